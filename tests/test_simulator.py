@@ -39,6 +39,7 @@ SCENARIOS = {
         hosts=2, faults=(LongTail(rank=1), Straggler(rank=2), Stall(rank=3), Bubble(), ClockSkew(host=1))
     ),
     "ascend": Scenario(platform="ascend", discrete=True, replica_size=2, tensor_parallel=2),
+    "ascend-in-worker": Scenario(platform="ascend", discrete=True, engine="worker"),
     "ascend-0.6.1": Scenario(platform="ascend", version="0.6.1", faults=(ExposedComm(),)),
     "ascend-db": Scenario(platform="ascend", ascend_export="db", placement="separate", replica_size=4),
 }
@@ -72,6 +73,9 @@ def read_spans(path):
     if path.suffix != ".db":
         return [(state_of(event), event["start_ns"], event["end_ns"]) for event in read_events(path)]
     with closing(sqlite3.connect(path)) as database:
+        # A capture without collectives has no such table.
+        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'COMMUNICATION_OP'").fetchall():
+            database.execute("CREATE TEMP TABLE COMMUNICATION_OP (startNs, endNs)")
         rows = database.execute(
             "SELECT 'compute', startNs, endNs FROM TASK JOIN COMPUTE_TASK_INFO USING (globalTaskId) "
             "UNION ALL SELECT 'comm', startNs, endNs FROM COMMUNICATION_OP "
