@@ -1,0 +1,108 @@
+"""Sets of time as sorted, disjoint, half-open intervals of integer nanoseconds."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Ints: TypeAlias = NDArray[np.int64]
+
+_MIN_NS, _MAX_NS = np.iinfo(np.int64).min, np.iinfo(np.int64).max
+
+
+def ints(values: ArrayLike) -> Ints:
+    return np.asarray(values, dtype=np.int64)
+
+
+def concat(parts: Iterable[Ints]) -> Ints:
+    return np.concatenate([*parts, ints([])])
+
+
+@dataclass(frozen=True, eq=False)
+class Intervals:
+    """No interval is empty and no two touch. Build from unordered spans with `of`."""
+
+    starts: Ints
+    ends: Ints
+
+    @staticmethod
+    def of(starts: ArrayLike, ends: ArrayLike) -> "Intervals":
+        """The union of spans in any order."""
+        first, last = ints(starts), ints(ends)
+        keep = last > first
+        # Sorted apart, the i-th end precedes the next start only where nothing is open.
+        first, last = np.sort(first[keep]), np.sort(last[keep])
+        if len(first) < 2:
+            return Intervals(first, last)
+        breaks = np.ones(len(first) + 1, dtype=bool)
+        breaks[1:-1] = first[1:] > last[:-1]
+        return Intervals(first[breaks[:-1]], last[breaks[1:]])
+
+    @staticmethod
+    def union(parts: Iterable["Intervals"]) -> "Intervals":
+        filled = [part for part in parts if len(part)]
+        if len(filled) < 2:
+            return filled[0] if filled else NO_TIME
+        return Intervals.of(concat(p.starts for p in filled), concat(p.ends for p in filled))
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __and__(self, other: "Intervals") -> "Intervals":
+        if not len(self) or not len(other):
+            return NO_TIME
+        few, many = (self, other) if len(self) < len(other) else (other, self)
+        low = many.ends.searchsorted(few.starts, "right")
+        counts = many.starts.searchsorted(few.ends, "left") - low
+        of_many = np.arange(counts.sum()) + np.repeat(low - (counts.cumsum() - counts), counts)
+        return Intervals(
+            np.maximum(np.repeat(few.starts, counts), many.starts[of_many]),
+            np.minimum(np.repeat(few.ends, counts), many.ends[of_many]),
+        )
+
+    def __sub__(self, other: "Intervals") -> "Intervals":
+        if not len(self) or not len(other):
+            return self
+        return self & Intervals(
+            concat([ints([_MIN_NS]), other.ends]), concat([other.starts, ints([_MAX_NS])])
+        )
+
+    def shifted(self, by_ns: int) -> "Intervals":
+        return Intervals(self.starts + by_ns, self.ends + by_ns)
+
+    @property
+    def total_ns(self) -> int:
+        return int((self.ends - self.starts).sum())
+
+    @cached_property
+    def _running_ns(self) -> Ints:
+        return concat([ints([0]), (self.ends - self.starts).cumsum()])
+
+    def time_before(self, times_ns: Ints) -> Ints:
+        """The covered time before each instant: one binary search each, whatever the set's size."""
+        if not len(self):
+            return np.zeros_like(times_ns)
+        begun = self.starts.searchsorted(times_ns, "right")
+        still_to_run_ns = np.maximum(self.ends[begun - 1] - times_ns, 0)
+        return self._running_ns[begun] - np.where(begun > 0, still_to_run_ns, 0)
+
+    def time_within(self, starts_ns: Ints, ends_ns: Ints) -> Ints:
+        return self.time_before(ends_ns) - self.time_before(starts_ns)
+
+    def contains(self, time_ns: int) -> bool:
+        index = int(self.ends.searchsorted(time_ns, "right"))
+        return index < len(self) and bool(self.starts[index] <= time_ns)
+
+
+NO_TIME = Intervals(ints([]), ints([]))
+
+
+def locate(starts_ns: Ints, ends_ns: Ints, times_ns: Ints) -> Ints:
+    """The index of the span that holds each instant, or -1. Spans are sorted and may touch."""
+    if not len(starts_ns):
+        return np.full_like(times_ns, -1)
+    index = starts_ns.searchsorted(times_ns, "right") - 1
+    return np.where(times_ns < ends_ns[index], index, -1)

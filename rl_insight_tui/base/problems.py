@@ -1,0 +1,46 @@
+"""What was wrong with the input, as named counters."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+
+import msgspec
+
+
+class Severity(StrEnum):
+    NOTE = "note"  # something was assumed or passed over; the numbers are whole
+    WARNING = "warning"  # something was repaired, or may mislead
+    LOSS = "loss"  # data is missing from the results; fails --strict
+
+
+class Problem(msgspec.Struct, frozen=True):
+    path: str
+    kind: str
+    count: int
+    message: str
+    severity: Severity
+
+
+class InputError(Exception):
+    """Input that cannot be read. The message gives the cause, and the catcher adds the path."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+class ProblemLog:
+    """The problems of one source. Repeats of a kind add to its count and keep its first message."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._by_kind: dict[str, Problem] = {}
+
+    def add(self, kind: str, message: str, severity: Severity, count: int = 1) -> None:
+        earlier = self._by_kind.get(kind)
+        if earlier:
+            self._by_kind[kind] = msgspec.structs.replace(earlier, count=earlier.count + count)
+        elif count:
+            self._by_kind[kind] = Problem(self.path, kind, count, message, severity)
+
+    def __iter__(self) -> Iterator[Problem]:
+        return iter(self._by_kind.values())

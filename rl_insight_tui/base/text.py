@@ -1,0 +1,70 @@
+"""Words and numbers as people read them."""
+
+import re
+from collections.abc import Iterable
+from itertools import groupby
+
+# Control characters drive terminals, bidi controls reorder text, and surrogates cannot be encoded.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+TIME_UNITS_NS = {"s": 10**9, "ms": 10**6, "µs": 10**3, "ns": 1}
+
+
+def printable(text: str) -> str:
+    """Input text with everything that could act on a terminal replaced."""
+    return text if text.isprintable() else _UNSAFE.sub("\ufffd", text)
+
+
+def duration(time_ns: float | None) -> str:
+    """Three significant digits, in the largest unit that fits."""
+    if time_ns is None:
+        return "-"
+    for unit, unit_ns in TIME_UNITS_NS.items():
+        value = time_ns / unit_ns
+        if abs(value) >= 0.9995:
+            decimals = 0 if abs(value) >= 99.95 or unit_ns == 1 else 1 if abs(value) >= 9.995 else 2
+            return f"{value:.{decimals}f} {unit}"
+    return "0"
+
+
+def instant(time_ns: int, resolution_ns: int, largest_ns: int | None = None) -> str:
+    """A time with just the decimals that tell it from one `resolution_ns` away.
+
+    The unit suits `largest_ns`, so that the labels of one ruler share it.
+    """
+    size_ns = abs(time_ns if largest_ns is None else largest_ns)
+    unit, unit_ns = next((item for item in TIME_UNITS_NS.items() if size_ns >= item[1]), ("s", 10**9))
+    decimals = max(0, len(str(unit_ns)) - len(str(max(resolution_ns, 1)))) if size_ns else 0
+    whole, part = divmod(abs(time_ns), unit_ns)
+    digits = str(unit_ns + part)[1 : 1 + decimals]
+    return f"{'-' if time_ns < 0 else ''}{whole}{'.' if digits else ''}{digits} {unit}"
+
+
+def percent(part: float | None, whole: float | None = 1.0) -> str:
+    """A share that reads 0% or 100% only when it is exactly that."""
+    if part is None or not whole:
+        return "-"
+    share = 100 * part / whole
+    if 0 < share < 1:
+        return "<1%"
+    return ">99%" if 99 < share < 100 else f"{share:.0f}%"
+
+
+def byte_size(size_bytes: float) -> str:
+    for unit, unit_bytes in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size_bytes >= unit_bytes:
+            return f"{size_bytes / unit_bytes:.1f} {unit}"
+    return f"{size_bytes:.0f} B"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def number_ranges(numbers: Iterable[int]) -> str:
+    """`0,4-7`, the spelling that --ranks and --steps take."""
+    pieces = []
+    for _, group in groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0]):
+        run = [number for _, number in group]
+        pieces.append(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}")
+    return ",".join(pieces)

@@ -1,0 +1,88 @@
+"""The `*_ascend_pt` folder that torch_npu writes, and what its text and database forms share."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from rl_insight_tui.base.problems import InputError
+from rl_insight_tui.base.text import printable
+from rl_insight_tui.formats.model import Collective, Identity, whole_number
+
+OUTPUT_FOLDER = "ASCEND_PROFILER_OUTPUT"
+_SUFFIX = "_ascend_pt"
+_MAX_SIDE_FILE_BYTES = 16_000_000
+_RANK_IN_NAME = re.compile(r"(?:profiler_info|ascend_pytorch_profiler)_(\d{1,9})\.")
+_HCCL_NAME = re.compile(r"hcom_([A-Za-z]+)_+(\d+)_(\d{1,18})_\d+")
+
+
+def is_capture_folder(folder: Path) -> bool:
+    return folder.name.endswith(_SUFFIX) or (folder / OUTPUT_FOLDER).is_dir()
+
+
+def enclosing_folder(path: Path) -> Path | None:
+    """The capture folder of an output folder, or of a file inside one."""
+    return next((inner.parent for inner in (path, path.parent) if inner.name == OUTPUT_FOLDER), None)
+
+
+def trace_files(folder: Path) -> list[Path]:
+    """The forms in which the folder holds its capture, best first."""
+    output = folder / OUTPUT_FOLDER
+    files = [*sorted(output.glob("ascend_pytorch_profiler*.db")), *sorted(output.glob("trace_view.json*"))]
+    if not files:
+        raise InputError(
+            "unparsed_ascend",
+            "this Ascend capture has not been parsed. On a machine with CANN, run in Python: "
+            f"import torch_npu; torch_npu.profiler.profiler.analyse({str(folder.absolute())!r})",
+        )
+    return files
+
+
+def side_files(trace: Path) -> list[Path]:
+    """The files beside a trace that say whose it is."""
+    folder = enclosing_folder(trace)
+    return sorted(folder.glob("profiler_*.json")) if folder else []
+
+
+def read_identity(trace: Path) -> Identity:
+    fields: dict[str, Any] = {}
+    files = side_files(trace)
+    for file in files:
+        fields |= _read_object(file)
+    rank = whole_number(fields.get("rank_id"))
+    if rank is None:
+        named = (_RANK_IN_NAME.match(file.name) for file in (*files, trace))
+        rank = next((int(match[1]) for match in named if match), None)
+    groups: dict[str, list[int]] = {}
+    world_size = None
+    described = fields.get("parallel_group_info")
+    for key, group in described.items() if isinstance(described, dict) else ():
+        ranks = group.get("global_ranks") if isinstance(group, dict) else None
+        if isinstance(ranks, list) and all(type(r) is int and r >= 0 for r in ranks):
+            groups[printable(key)] = ranks
+            world_size = len(ranks) if group.get("group_name") == "default_group" else world_size
+    return Identity(rank=rank, world_size=world_size, groups=groups)
+
+
+def _read_object(file: Path) -> dict[str, Any]:
+    try:
+        if not file.is_file() or file.stat().st_size > _MAX_SIDE_FILE_BYTES:
+            return {}
+        content = orjson.loads(file.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+    except (OSError, orjson.JSONDecodeError):
+        return {}  # the rank is also in the file's name, and a missing one is reported later
+    return content if isinstance(content, dict) else {}
+
+
+def hccl_collective(name: str, elements: object) -> Collective:
+    """An operation is named `hcom_<op>__<group hash>_<index in the group>_<iteration>`."""
+    match = _HCCL_NAME.match(name)
+    if not match:
+        return Collective(elements=whole_number(elements))
+    return Collective(match[1], match[2], sequence=int(match[3]), elements=whole_number(elements))
+
+
+def is_comm_helper(kernel_name: str) -> bool:
+    """Kernels that carry out a collective, which the vendor keeps out of compute."""
+    return kernel_name.endswith(("AicpuKernel", "AivKernel"))

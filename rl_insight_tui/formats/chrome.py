@@ -1,0 +1,175 @@
+"""The Chrome trace event format, which the torch and Ascend profilers both write."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.problems import ProblemLog, Severity
+from rl_insight_tui.formats.json_repair import Digits
+from rl_insight_tui.formats.json_runs import EventArray
+from rl_insight_tui.formats.model import NO_LINK, whole_number
+from rl_insight_tui.formats.streams import read_pieces
+from rl_insight_tui.formats.times import BAD_TIME, loses_digits, micros_to_ns, text_to_ns
+
+Id = int | str | None
+
+
+class Args(msgspec.Struct, frozen=True, gc=False):
+    """The few arguments needed while loading. The rest stay in the stored records."""
+
+    correlation: Any = NO_LINK
+    name: Any = None
+    task_type: str = msgspec.field(default="", name="Task Type")
+    event_type: Any = None
+    count: Any = None
+    collective: Any = msgspec.field(default=None, name="Collective name")
+    elements: Any = msgspec.field(default=None, name="In msg nelems")
+    group: Any = msgspec.field(default=None, name="Process Group Name")
+    group_ranks: Any = msgspec.field(default=None, name="Process Group Ranks")
+    group_size: Any = msgspec.field(default=None, name="Group size")
+    sequence: Any = msgspec.field(default=None, name="Seq")
+
+
+class Event(msgspec.Struct, gc=False):
+    # In the order that kineto writes them, which is the order that msgspec tries.
+    ph: str = ""
+    cat: str | None = None
+    name: str | None = None
+    pid: Id = None
+    tid: Id = None
+    ts: int | float | str | None = None
+    dur: int | float | str | None = 0
+    args: Args = Args()
+    id: Any = None
+
+
+class _WrittenTime(msgspec.Struct, gc=False):
+    ts: msgspec.Raw = msgspec.Raw(b"")
+
+
+_DECODE = msgspec.json.Decoder(list[Event]).decode
+_DECODE_TIMES = msgspec.json.Decoder(list[_WrittenTime]).decode
+_TIMED = b"XiIC"
+_FIRST_KEY = re.compile(rb'(?:\xef\xbb\xbf)?\s*\[\s*\{\s*"')
+
+
+def is_event_array(head: bytes) -> bool:
+    return bool(_FIRST_KEY.match(head)) and b'"ph"' in head
+
+
+@dataclass
+class EventRun:
+    """The spans, instants and counters of one run of the file."""
+
+    events: list[Event]
+    start_ns: Ints
+    duration_ns: Ints
+    record: Ints
+    records: bytes
+
+
+class ChromeTrace:
+    """Iterate for the timed events; process and thread names are complete only afterwards."""
+
+    def __init__(self, path: Path, problems: ProblemLog, launch_flow: str | None = None) -> None:
+        self.array = EventArray(read_pieces(path), _DECODE, _coerce, problems)
+        self.process_names: dict[Id, str] = {}
+        self.thread_names: dict[tuple[Id, Id], str] = {}
+        self._problems, self._launch_flow = problems, launch_flow
+        self._begun: defaultdict[tuple[Id, Id], list[tuple[Event, int]]] = defaultdict(list)
+
+    def __iter__(self) -> Iterator[EventRun]:
+        for records, events in self.array:
+            run = self._timed_events(records, events)
+            if run.events:
+                yield run
+        self._unmatched(sum(map(len, self._begun.values())))
+
+    def _timed_events(self, records: bytes, events: list[Event]) -> EventRun:
+        types = "".join([event.ph for event in events]).encode()
+        if len(types) != len(events) or not types.isalpha():
+            types = "".join([event.ph[:1] or "?" for event in events]).encode("ascii", "replace")
+        if b"M" in types:
+            self._note_names([event for event in events if event.ph == "M"])
+        has_pairs = b"B" in types or b"E" in types
+        wanted = _TIMED + b"BE"
+        keep = bytearray(types.translate(bytes(code in wanted for code in range(256))))
+        if self._launch_flow:
+            for index, event in enumerate(events):
+                keep[index] |= event.ph == "s" and event.cat == self._launch_flow
+        self._problems.add(
+            "untyped_event", 'events with no "ph" were left out', Severity.LOSS, types.count(b"?")
+        )
+        kept = list(compress(events, keep))
+        record = np.flatnonzero(np.frombuffer(keep, np.uint8))
+        times_us = [event.ts for event in kept]
+        array_us = np.array(times_us)
+        if loses_digits(array_us):
+            written = compress(_DECODE_TIMES(records), keep)
+            start_ns = ints([text_to_ns(bytes(time.ts).decode().strip('"')) for time in written])
+        else:
+            start_ns = micros_to_ns(times_us, array_us)
+        durations_us = [event.dur for event in kept]
+        run = EventRun(kept, start_ns, micros_to_ns(durations_us, np.array(durations_us)), record, records)
+        return self._pair(run) if has_pairs else run
+
+    def _note_names(self, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event.args.name, str) and event.name == "process_name":
+                self.process_names[event.pid] = event.args.name
+            elif isinstance(event.args.name, str) and event.name == "thread_name":
+                self.thread_names[event.pid, event.tid] = event.args.name
+
+    def _pair(self, run: EventRun) -> EventRun:
+        """Turn each end event into the span that it closes."""
+        keep = np.ones(len(run.events), dtype=bool)
+        for row, event in enumerate(run.events):
+            if event.ph not in "BE":
+                continue
+            begun = self._begun[event.pid, event.tid]
+            keep[row] = event.ph == "E" and bool(begun)
+            if event.ph == "B":
+                begun.append((event, int(run.start_ns[row])))
+            elif not begun:
+                self._unmatched(1)
+            else:
+                begin, start_ns = begun.pop()
+                run.events[row] = msgspec.structs.replace(begin, ph="X")
+                run.duration_ns[row] = max(int(run.start_ns[row]) - start_ns, BAD_TIME)
+                run.start_ns[row] = start_ns
+        events = list(compress(run.events, keep))
+        return EventRun(events, run.start_ns[keep], run.duration_ns[keep], run.record[keep], run.records)
+
+    def _unmatched(self, count: int) -> None:
+        message = "begin or end events with no partner were left out"
+        self._problems.add("unmatched_event", message, Severity.LOSS, count)
+
+
+def links(values: list[Any]) -> Ints:
+    try:
+        return np.fromiter(values, np.int64, len(values))
+    except (TypeError, ValueError, OverflowError):
+        return ints([NO_LINK if (link := whole_number(value)) is None else link for value in values])
+
+
+def _coerce(fields: dict[str, Any]) -> dict[str, Any]:
+    """Give a repaired event's fields the types of `Event`, so that none costs it its timing."""
+    event = dict(fields)
+    for key in ("cat", "name", "pid", "tid"):
+        value = event.get(key)
+        is_id = key.endswith("id") and isinstance(value, Digits) and value.lstrip("-").isdigit()
+        if value is not None and not is_id:
+            event[key] = "".join(value) if isinstance(value, str) else str(value)
+    args = event.get("args")
+    event["args"] = dict(args) if isinstance(args, dict) else {}
+    if type(event["args"].get("Task Type", "")) is not str:
+        del event["args"]["Task Type"]
+    return event

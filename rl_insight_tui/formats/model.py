@@ -1,0 +1,132 @@
+"""What every reader yields: batches of events, then the recording that they belong to."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+from itertools import islice
+from pathlib import Path
+from typing import Generic, TypeAlias, TypeVar
+
+import msgspec
+import numpy as np
+
+from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.problems import ProblemLog
+
+NO_LINK = -1
+
+
+class Kind(IntEnum):
+    """What an event is, whoever recorded it. docs/architecture.md describes each."""
+
+    COMPUTE = 0
+    COMM = 1
+    COPY = 2
+    DEVICE_OTHER = 3
+    DEVICE_ANNOTATION = 4
+    VENDOR_COMPUTE = 5
+    VENDOR_COMM = 6
+    VENDOR_OTHER = 7
+    OPERATOR = 8
+    HOST_COMM = 9
+    LAUNCH = 10
+    PYTHON = 11
+    ANNOTATION = 12
+    COMM_ANNOTATION = 13
+    STEP = 14
+    PROFILER = 15
+    INSTANT = 16
+    COUNTER = 17
+    OTHER = 18
+
+
+DEVICE_WORK = (Kind.COMPUTE, Kind.COMM, Kind.COPY)
+ON_DEVICE = tuple(kind for kind in Kind if kind <= Kind.VENDOR_OTHER)
+
+
+class Label(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """What many events share. Events hold an index into the recording's labels."""
+
+    name: str
+    kind: Kind
+    track: str
+
+
+class Collective(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """What a trace says about one communication event."""
+
+    op: str | None = None
+    group: str | None = None
+    group_ranks: str | None = None
+    group_size: int | None = None
+    sequence: int | None = None
+    elements: int | None = None
+
+
+@dataclass
+class Batch:
+    """Columns of a few thousand events, in any order. Times leave out `Recording.base_ns`."""
+
+    start_ns: Ints
+    duration_ns: Ints
+    label: Ints
+    link: Ints  # shared by a device event and the host event that launched it, or NO_LINK
+    record: Ints  # the event's index in `records`
+    records: bytes  # a JSON array of objects, whose "args" are the events' arguments
+    collectives: dict[int, Collective] = field(default_factory=dict)  # by row
+
+
+class Identity(msgspec.Struct, frozen=True):
+    """What the content of a capture says about its process."""
+
+    rank: int | None = None
+    world_size: int | None = None
+    host: str | None = None
+    pid: int | None = None
+    device_name: str | None = None
+    groups: dict[str, list[int]] = {}  # process group name to its ranks
+
+
+@dataclass
+class Recording:
+    """Closes a capture: it owns the batches since the previous recording."""
+
+    format: str
+    labels: list[Label]
+    identity: Identity
+    base_ns: int | None = None  # None: the times are absolute, or the base was lost
+    partial: bool = False
+
+
+Reading: TypeAlias = Iterator[Batch | Recording]
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    matches: Callable[[Path, bytes], bool]  # given the start of the content, decompressed
+    read: Callable[[Path, ProblemLog], Reading]
+
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+class Numbering(dict[Key, int], Generic[Key]):
+    """Numbers keys in order of first sight, at the speed of a dictionary lookup."""
+
+    def __missing__(self, key: Key) -> int:
+        self[key] = number = len(self)
+        return number
+
+    def numbers(self, keys: Iterable[Key], count: int) -> Ints:
+        return np.fromiter(map(self.__getitem__, keys), np.int64, count)
+
+    def newest(self, count: int) -> list[Key]:
+        return list(islice(reversed(self), count))[::-1]
+
+
+def whole_number(value: object) -> int | None:
+    """A non-negative integer that a producer may have quoted, or None for anything else."""
+    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 19:
+        return int(value)
+    return value if type(value) is int and 0 <= value < 2**63 else None

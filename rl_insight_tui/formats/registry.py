@@ -1,0 +1,25 @@
+"""The formats that we read. A new one is a module and a line here."""
+
+from pathlib import Path
+
+from rl_insight_tui.base.problems import InputError
+from rl_insight_tui.formats import ascend_db, ascend_text, kineto
+from rl_insight_tui.formats.model import Format
+from rl_insight_tui.formats.streams import DamagedStream, read_head
+
+# The first match wins, so narrower tests come first.
+FORMATS = (ascend_db.FORMAT, ascend_text.FORMAT, kineto.FORMAT)
+
+
+def detect(path: Path) -> Format:
+    """The format of a file, from its content alone."""
+    try:
+        head = read_head(path)
+    except DamagedStream as error:
+        raise InputError("unreadable_file", str(error)) from error
+    if not head:
+        raise InputError("empty_file", "the file is empty")
+    for candidate in FORMATS:
+        if candidate.matches(path, head):
+            return candidate
+    raise InputError("foreign_file", "not a profile in a format that we read")

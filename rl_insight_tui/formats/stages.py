@@ -1,0 +1,56 @@
+"""verl's stage labels, and the other names under which they appear in traces."""
+
+import re
+
+from rl_insight_tui.formats.model import Kind
+
+ROLLOUT = "rollout_generate"
+
+# Up to verl 0.9.0 a range is named after the worker's method, and from 0.9.1 after the label.
+_METHODS = {
+    "generate_sequences": ROLLOUT,
+    "compute_log_prob": "actor_compute_log_prob",
+    "compute_ref_log_prob": "ref_compute_log_prob",
+    "update_actor": "actor_update",
+    "update_critic": "critic_update",
+    "critic_compute_values": "compute_values",
+}
+# These run once per mini-batch, so their repeats do not begin a step.
+MINI_BATCH_STAGES = frozenset({"train_batch", "forward_backward"})
+
+# In the order of a step, with short names for narrow bars.
+SHORT_NAMES = {
+    ROLLOUT: "gen",
+    "reward": "reward",
+    "compute_rm_score": "rm",
+    "actor_compute_log_prob": "logp",
+    "ref_compute_log_prob": "ref",
+    "compute_values": "values",
+    "critic_update": "critic",
+    "train_batch": "batch",
+    "forward_backward": "fwd_bwd",
+    "actor_update": "update",
+    "update_weights": "sync",
+}
+_STAGES = {label: label for label in SHORT_NAMES} | _METHODS
+_PROFILER_STEP = re.compile(r"ProfilerStep#(\d{1,18})", re.ASCII)
+
+
+def known_stage(name: str) -> str | None:
+    return _STAGES.get(name)
+
+
+def profiler_step(name: str) -> int | None:
+    match = _PROFILER_STEP.fullmatch(name)
+    return int(match[1]) if match else None
+
+
+def host_range_kind(name: str, default: Kind) -> Kind:
+    """Some producers file ranges under operators, so the name has the last word."""
+    if name.startswith("gloo:"):
+        return Kind.HOST_COMM
+    if name.startswith(("nccl:", "rccl:", "hccl:", "xccl:")):
+        return Kind.COMM_ANNOTATION
+    if profiler_step(name) is not None:
+        return Kind.STEP
+    return Kind.ANNOTATION if name in _STAGES else default

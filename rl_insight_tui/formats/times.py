@@ -1,0 +1,47 @@
+"""Microseconds, as profilers write them, to exact integer nanoseconds."""
+
+from decimal import Decimal, DecimalException
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rl_insight_tui.base.intervals import Ints, ints
+
+BAD_TIME = -1  # negative times and durations are left out, and counted, when a capture is digested
+MAX_TIME_NS = 2**62 - 1  # so that a start plus a duration cannot overflow
+
+# Below this many microseconds (102 days) a float64 is within half a nanosecond of the text.
+_EXACT_FLOAT_US = 2.0**43
+
+
+def loses_digits(array_us: NDArray[Any]) -> bool:
+    """Whether decoding these times as floats may have rounded them."""
+    if array_us.dtype.kind == "f":
+        return bool(array_us.max(initial=0) >= _EXACT_FLOAT_US)
+    return array_us.dtype.kind == "O"
+
+
+def micros_to_ns(values_us: list[Any], array_us: NDArray[Any]) -> Ints:
+    """`array_us` is `np.array(values_us)`, whose type says if they are integers, floats or text."""
+    if array_us.dtype.kind not in "if":
+        return ints([text_to_ns(str(value)) for value in values_us])
+    valid = (array_us >= 0) & (array_us < MAX_TIME_NS // 1000)
+    safe_us = np.where(valid, array_us, 0)
+    whole_us = safe_us.astype(np.int64)
+    times_ns = whole_us * 1000
+    if array_us.dtype.kind == "f":
+        times_ns += np.rint((safe_us - whole_us) * 1000).astype(np.int64)
+    return np.where(valid, times_ns, BAD_TIME)
+
+
+def text_to_ns(text_us: str) -> int:
+    try:
+        if text_us[-4:-3] == "." and text_us[-3:].isdigit():
+            time_ns = int(text_us.replace(".", "", 1))
+        else:
+            value = Decimal(text_us)
+            time_ns = round(value * 1000) if value.adjusted() < 19 else BAD_TIME
+    except (ValueError, DecimalException, OverflowError):
+        return BAD_TIME
+    return time_ns if 0 <= time_ns <= MAX_TIME_NS else BAD_TIME
