@@ -1,0 +1,1 @@
+"""Phases, steps, summaries and gaps. Private."""

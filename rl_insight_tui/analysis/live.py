@@ -1,0 +1,80 @@
+"""Loads in the background, and offers the run so far."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from rl_insight_tui.loader.load import Loaded, load_captures
+from rl_insight_tui.loader.options import LoadOptions
+from rl_insight_tui.loader.worker import Abandoned
+
+if TYPE_CHECKING:
+    from rl_insight_tui.store.run import Run
+
+_MIN_REBUILD_INTERVAL_S = 0.3
+_REBUILD_TIME_SHARE = 0.1  # of the load, however large the run grows
+
+
+@dataclass(frozen=True)
+class LoadState:
+    loaded: Loaded = field(default_factory=Loaded)
+    run: "Run | None" = None
+    finished: bool = False
+
+
+class LiveLoad:
+    """`state` is replaced whole, so any thread may read it. `on_change` is called from the loader's."""
+
+    def __init__(self, paths: Sequence[Path], options: LoadOptions) -> None:
+        self.paths, self.options = paths, options
+        self.state = LoadState()
+        self.error: Exception | None = None
+        self.on_change: Callable[[], object] = lambda: None
+        self._cancelled = threading.Event()
+        self._thread = threading.Thread(target=self._load, daemon=True)
+        self._next_rebuild_s = 0.0
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cancelled.set()
+        self._thread.join(2)
+
+    def wait(self, timeout_s: float | None = None) -> None:
+        self._thread.join(timeout_s)
+
+    def _checkpoint(self) -> None:
+        if self._cancelled.is_set():
+            raise Abandoned
+
+    def _load(self) -> None:
+        try:
+            self._publish(
+                load_captures(self.paths, self.options, self._publish, self._checkpoint), finished=True
+            )
+        except Abandoned:
+            pass
+        except Exception as error:  # raised again by whoever waits
+            self.error = error
+            self.state = replace(self.state, finished=True)
+            self.on_change()
+
+    def _publish(self, loaded: Loaded, finished: bool = False) -> None:
+        run = self.state.run
+        if finished or (loaded.captures and time.monotonic() >= self._next_rebuild_s):
+            from rl_insight_tui.analysis.assemble import assemble, run_name
+
+            began_s = time.monotonic()
+            run = assemble(run_name(self.paths), loaded, self.options)
+            _ = run.spans  # computed here, where keys do not wait for it
+            took_s = time.monotonic() - began_s
+            self._next_rebuild_s = time.monotonic() + max(
+                _MIN_REBUILD_INTERVAL_S, took_s / _REBUILD_TIME_SHARE
+            )
+        self.state = LoadState(replace(loaded), run, finished)
+        self.on_change()

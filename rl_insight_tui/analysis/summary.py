@@ -1,0 +1,138 @@
+"""Totals of a run's spans, by phase, span, lane or step."""
+
+import polars as pl
+
+from rl_insight_tui.store.run import Run
+from rl_insight_tui.store.schema import STATE_COLUMNS
+
+DURATION_NS = pl.col("end_ns") - pl.col("start_ns")
+
+# A smaller lead than either share is jitter. They are of one lane's time, in the phase and in all.
+_LEAD_OF_PHASE, _LEAD_OF_RUN = 0.1, 0.02
+
+
+def totals(*columns: str) -> list[pl.Expr]:
+    """Sums that stay null where nothing is known, as for a source with no states."""
+    return [pl.when(pl.col(name).count() > 0).then(pl.col(name).sum()) for name in columns]
+
+
+def _median_ns(column: str) -> pl.Expr:
+    return pl.col(column).median().floor().cast(pl.Int64)
+
+
+def by_span(spans: pl.DataFrame) -> pl.DataFrame:
+    return spans.drop("first_work_ns", "last_work_ns")
+
+
+def phase_times(spans: pl.DataFrame) -> pl.DataFrame:
+    """One row per lane, step and phase.
+
+    `own_ns` leaves out waiting for others: exposed communication, and what follows the last work.
+    """
+    own_ns = pl.col("last_work_ns") - pl.col("start_ns") - pl.col("comm_ns")
+    own_ns = pl.when(pl.col("comm_ns").is_null()).then(DURATION_NS).otherwise(own_ns.fill_null(0))
+    return spans.group_by("lane", "step", "phase", maintain_order=True).agg(
+        pl.col("start_ns").min(),
+        pl.col("end_ns").max(),
+        *totals(*STATE_COLUMNS, "overlap_ns"),
+        duration_ns=DURATION_NS.sum(),
+        own_ns=own_ns.sum(),
+    )
+
+
+def by_phase(spans: pl.DataFrame) -> pl.DataFrame:
+    times = phase_times(spans)
+    # Against the step's own median, so that a lane is not slow for having recorded the longer steps.
+    slowest = (
+        times.filter(pl.col("phase").is_not_null())
+        .with_columns(excess_ns=pl.col("own_ns") - _median_ns("own_ns").over("phase", "step"))
+        .group_by("phase", "lane", maintain_order=True)
+        .agg(
+            slowest_excess_ns=pl.col("excess_ns").sum(),
+            slowest_step=pl.col("step").get(pl.col("excess_ns").arg_max()),
+        )
+        .sort("slowest_excess_ns", descending=True, maintain_order=True)
+        .unique("phase", keep="first")
+        .rename({"lane": "slowest_lane"})
+    )
+    lead_ns, total_ns = pl.col("slowest_excess_ns") * pl.col("lanes"), pl.col("total_ns")
+    return (
+        times.group_by("phase", maintain_order=True)
+        .agg(
+            *totals(*STATE_COLUMNS, "overlap_ns"),
+            count=pl.len().cast(pl.Int64),
+            lanes=pl.col("lane").n_unique().cast(pl.Int64),
+            min_ns=pl.col("duration_ns").min(),
+            median_ns=_median_ns("duration_ns"),
+            max_ns=pl.col("duration_ns").max(),
+            total_ns=pl.col("duration_ns").sum(),
+            first_ns=pl.col("start_ns").min(),
+        )
+        .join(slowest, on="phase", how="left")
+        .sort(pl.col("phase").is_null(), "first_ns", "phase")
+        .select(
+            *("phase", "count", "lanes", "min_ns", "median_ns", "max_ns", "total_ns"),
+            *("slowest_lane", "slowest_step", "slowest_excess_ns"),
+            ((lead_ns >= _LEAD_OF_PHASE * total_ns) & (lead_ns >= _LEAD_OF_RUN * total_ns.sum())).alias(
+                "slowest_stands_out"
+            ),
+            (total_ns / total_ns.sum()).alias("share"),
+            *STATE_COLUMNS,
+            "overlap_ns",
+        )
+    )
+
+
+def lanes_frame(run: Run) -> pl.DataFrame:
+    schema = {"lane": pl.String, "rank": pl.Int64, "pool": pl.String, "host": pl.String}
+    flags = {"host_only": pl.Boolean, "partial": pl.Boolean}
+    rows = [
+        (lane.label, lane.rank, lane.pool, lane.host, lane.host_only and lane.has_states, lane.partial)
+        for lane in run.lanes
+    ]
+    return pl.DataFrame(rows, schema | flags, orient="row")
+
+
+def by_lane(run: Run) -> pl.DataFrame:
+    work_span_ns = (pl.col("last_work_ns").max() - pl.col("first_work_ns").min()).fill_null(0)
+    summed = run.spans.group_by("lane").agg(
+        DURATION_NS.sum().alias("captured_ns"),
+        pl.when(pl.col("idle_ns").count() > 0).then(work_span_ns).alias("work_span_ns"),
+        *totals(*STATE_COLUMNS, "overlap_ns"),
+    )
+    return lanes_frame(run).join(summed, on="lane", how="left", maintain_order="left")
+
+
+def step_bounds(spans: pl.DataFrame) -> pl.DataFrame:
+    """Each step from its first captured instant on any lane to its last, by step."""
+    return (
+        spans.filter(pl.col("step").is_not_null())
+        .group_by("step")
+        .agg(pl.col("start_ns").min(), pl.col("end_ns").max(), inferred=pl.col("step_inferred").all())
+        .sort("step")
+    )
+
+
+def by_step(spans: pl.DataFrame) -> pl.DataFrame:
+    """`phases` lists each phase's time on the lane where it took longest, since the step waits for that."""
+    longest = (
+        phase_times(spans)
+        .filter(pl.col("phase").is_not_null())
+        .group_by("step", "phase")
+        .agg(pl.col("duration_ns").max(), pl.col("start_ns").min())
+        .sort("start_ns", "phase")
+        .group_by("step")
+        .agg(phases=pl.struct("phase", "duration_ns"))
+    )
+    states = spans.group_by("step").agg(*totals(*STATE_COLUMNS))
+    return (
+        step_bounds(spans)
+        .with_columns(duration_ns=DURATION_NS)
+        .join(longest, on="step", how="left", maintain_order="left")
+        .join(states, on="step", how="left", maintain_order="left")
+    )
+
+
+def state_totals(spans: pl.DataFrame) -> dict[str, int]:
+    """Lane-time in each state, by column name."""
+    return spans.select(pl.col(*STATE_COLUMNS).sum()).row(0, named=True)

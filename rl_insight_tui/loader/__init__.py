@@ -1,0 +1,1 @@
+"""Discovery, who is who, the worker pool and the cache. Private."""

@@ -1,0 +1,111 @@
+"""Where shards live, what makes one current, and when one goes."""
+
+import atexit
+import hashlib
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+
+from rl_insight_tui.base.problems import InputError
+
+FOLDER_VARIABLE = "RL_INSIGHT_TUI_CACHE"
+LIMIT_VARIABLE = "RL_INSIGHT_TUI_CACHE_GB"
+DEFAULT_LIMIT_GB = 20.0
+_SUFFIX, UNFINISHED_SUFFIX = ".shard", ".shard-part"
+_ABANDONED_AFTER_S = 3600
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+    size_bytes: int
+    used_s: float
+
+
+@cache
+def _code_version() -> bytes:
+    """Any change to the code that makes shards outdates them, with no number to remember to raise."""
+    package = Path(__file__).parents[1]
+    digest = hashlib.blake2b()
+    for folder in ("base", "formats", "loader"):
+        for file in sorted((package / folder).glob("*.py")):
+            digest.update(file.read_bytes())
+    return digest.digest()
+
+
+def shard_name(files: Iterable[Path]) -> str:
+    """A name that changes whenever one of the files does. ctime catches a restored mtime."""
+    digest = hashlib.blake2b(_code_version(), digest_size=16)
+    for file in files:
+        stat = file.stat()
+        digest.update(os.fsencode(file.name))
+        digest.update(repr((stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
+    return digest.hexdigest() + _SUFFIX
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get(FOLDER_VARIABLE) or platformdirs.user_cache_dir("rl-insight-tui")).expanduser()
+
+
+def prepare(folder: Path) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+@cache
+def scratch_folder() -> Path:
+    """Holds shards until this process ends, when the cache is off or cannot take them."""
+    folder = tempfile.mkdtemp(prefix="rl-insight-tui-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+def limit_bytes() -> int:
+    text = os.environ.get(LIMIT_VARIABLE) or str(DEFAULT_LIMIT_GB)
+    try:
+        return max(0, int(float(text) * 1e9))
+    except (ValueError, OverflowError):
+        raise InputError(
+            "bad_setting", f"{LIMIT_VARIABLE} must be a number such as 20, not {text!r}"
+        ) from None
+
+
+def mark_used(shard: Path) -> None:
+    with suppress(OSError):  # a read-only cache still serves
+        os.utime(shard)
+
+
+def entries(folder: Path) -> list[Entry]:
+    """Our files in the folder, least recently used first. It may hold other people's too."""
+    found = []
+    with suppress(OSError):
+        for path in (
+            *folder.glob(f"{'[0-9a-f]' * 32}{_SUFFIX}"),
+            *folder.glob(f"[0-9]*-*{UNFINISHED_SUFFIX}"),
+        ):
+            with suppress(FileNotFoundError):
+                stat = path.stat()
+                found.append(Entry(path, stat.st_size, stat.st_mtime))
+    return sorted(found, key=lambda entry: entry.used_s)
+
+
+def evict(folder: Path, max_bytes: int, keep: Collection[Path] = ()) -> None:
+    """Shrink to `max_bytes`, sparing `keep` (the open run) and files that are being written."""
+    found = entries(folder)
+    total_bytes = sum(entry.size_bytes for entry in found)
+    for entry in found:
+        if entry.path.suffix == UNFINISHED_SUFFIX:
+            remove = time.time() - entry.used_s > _ABANDONED_AFTER_S
+        else:
+            remove = total_bytes > max_bytes and entry.path not in keep
+        if remove:
+            with suppress(OSError):
+                entry.path.unlink()
+                total_bytes -= entry.size_bytes

@@ -1,0 +1,41 @@
+"""What the user asked to load. Imports nothing heavy, so that argument parsing stays quick."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A set such as `0,4-7`, kept as ranges because one may be vast."""
+
+    ranges: tuple[range, ...]
+
+    @staticmethod
+    def parse(text: str) -> "Numbers":
+        ranges = []
+        for piece in text.split(","):
+            first, dash, last = piece.strip().partition("-")
+            ranges.append(range(int(first), int(last if dash else first) + 1))
+            if not ranges[-1]:
+                raise ValueError(f"{piece} counts backwards")
+        return Numbers(tuple(ranges))
+
+    def __contains__(self, number: object) -> bool:
+        return isinstance(number, int) and any(number in each for each in self.ranges)
+
+    def any_within(self, first: int, stop: int | None) -> bool:
+        return any(each.stop > first and (stop is None or each.start < stop) for each in self.ranges)
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    ranks: Numbers | None = None
+    steps: Numbers | None = None
+    phases: frozenset[str] | None = None
+    placement: Literal["colocated", "separate"] | None = None
+    jobs: int | None = None
+    use_cache: bool = True
+
+    @property
+    def filters(self) -> bool:
+        return not (self.ranks is None and self.steps is None and self.phases is None)

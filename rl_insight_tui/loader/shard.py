@@ -1,0 +1,140 @@
+"""The cache's file format: checksummed, compressed blocks, then a footer that locates the header."""
+
+import os
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+from typing import BinaryIO, TypeAlias, TypeVar
+
+import msgspec
+import numpy as np
+import zstandard
+
+from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.problems import Problem
+from rl_insight_tui.formats.model import Collective, Identity
+
+Block: TypeAlias = tuple[int, int]  # offset and size in bytes
+Value = TypeVar("Value")
+
+_MAGIC = b"RLITSHRD"
+_FOOTER = struct.Struct("<QQ8s")
+_FAST_LEVEL = -3  # a third larger than level 1 on trace JSON, in 70% of the time
+
+
+class CorruptShard(Exception):
+    pass
+
+
+class EventGroup(msgspec.Struct, array_like=True, gc=False):
+    """One stored batch. Its time bounds let a window skip it."""
+
+    columns: Block  # start_ns, duration_ns, label, link, record
+    records: Block
+    rows: int
+    start_ns: int
+    end_ns: int
+
+
+class Ranges(msgspec.Struct):
+    """The host ranges that phases and steps are made from, by start."""
+
+    names: list[str] = []
+    starts_ns: list[int] = []
+    ends_ns: list[int] = []
+    settled_ns: list[int] = []  # when the range, and all the device work that it launched, had ended
+
+
+class Collectives(msgspec.Struct):
+    """A capture's communication events, by start."""
+
+    columns: Block  # start_ns, end_ns, launch_ns (-1 if unknown), label, event, index into `details`
+    details: Block  # list[Collective]
+
+
+class Digest(msgspec.Struct):
+    """One capture in a shard. Times leave out `base_ns`."""
+
+    format: str
+    identity: Identity
+    base_ns: int | None
+    partial: bool
+    start_ns: int
+    end_ns: int
+    valid_ns: tuple[int, int]  # events that reach outside these times are absurd
+    events: int
+    fingerprint: int  # equal for two copies of a capture
+    host_only: bool
+    has_states: bool
+    work: tuple[Block, Block, Block]  # merged compute, comm and copy intervals
+    ranges: Block
+    collectives: Collectives
+    labels: Block
+    groups: Block
+
+
+class Header(msgspec.Struct):
+    source: str
+    digests: list[Digest]
+    problems: list[Problem]
+
+
+CollectiveDetails: TypeAlias = list[Collective]
+
+
+class ShardReader:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._decompress = zstandard.ZstdDecompressor().decompress
+
+    def bytes(self, block: Block) -> bytes:
+        try:
+            return self._decompress(os.pread(self._file.fileno(), block[1], block[0]))
+        except (zstandard.ZstdError, MemoryError, OverflowError) as error:
+            raise CorruptShard(str(error)) from error
+
+    def columns(self, block: Block, count: int) -> Ints:
+        return np.frombuffer(self.bytes(block), "<i8").reshape(count, -1)
+
+    def value(self, block: Block, value_type: type[Value]) -> Value:
+        try:
+            return msgspec.msgpack.decode(self.bytes(block), type=value_type)
+        except msgspec.DecodeError as error:
+            raise CorruptShard(str(error)) from error
+
+    def header(self) -> Header:
+        footer_at = os.fstat(self._file.fileno()).st_size - _FOOTER.size
+        if footer_at < 0:
+            raise CorruptShard("no footer")
+        offset, size, magic = _FOOTER.unpack(os.pread(self._file.fileno(), _FOOTER.size, footer_at))
+        if magic != _MAGIC or offset + size != footer_at:
+            raise CorruptShard("no footer")
+        return self.value((offset, size), Header)
+
+
+class ShardWriter:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._compress = zstandard.ZstdCompressor(level=_FAST_LEVEL, write_checksum=True).compress
+
+    def bytes(self, data: bytes) -> Block:
+        return self._file.tell(), self._file.write(self._compress(data))
+
+    def columns(self, columns: Sequence[Ints]) -> Block:
+        return self.bytes(np.array(columns, "<i8").tobytes())
+
+    def value(self, value: object) -> Block:
+        return self.bytes(msgspec.msgpack.encode(value))
+
+    def reader(self) -> ShardReader:
+        """Reads back what has been written so far."""
+        self._file.flush()
+        return ShardReader(self._file)
+
+    def finish(self, header: Header) -> None:
+        self._file.write(_FOOTER.pack(*self.value(header), _MAGIC))
+        self._file.flush()
+
+
+def open_shard(path: Path) -> BinaryIO:
+    return path.open("rb", buffering=0)

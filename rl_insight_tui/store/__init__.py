@@ -1,0 +1,1 @@
+"""The run: lanes, interval indexes and the polars schemas. Private."""

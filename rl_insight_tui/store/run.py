@@ -1,0 +1,140 @@
+"""A run: everything loaded from the given paths, on one clock that starts at `origin_ns`."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from rl_insight_tui.base.intervals import Ints, concat, ints, locate
+from rl_insight_tui.base.problems import Problem
+from rl_insight_tui.loader.capture import Capture
+from rl_insight_tui.store.schema import SPANS, STATE_COLUMNS
+from rl_insight_tui.store.timeline import Timeline
+
+NONE = -1  # no phase, or no step, in the arrays of `Spans`
+
+
+@dataclass(frozen=True, eq=False)
+class Spans:
+    """A lane's captured time, cut wherever the phase or the step changes."""
+
+    starts: Ints
+    ends: Ints
+    phase: Ints  # position in Run.phases
+    step: Ints
+    step_inferred: NDArray[np.bool_]
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def where(self, keep: NDArray[np.bool_]) -> "Spans":
+        return Spans(
+            self.starts[keep], self.ends[keep], self.phase[keep], self.step[keep], self.step_inferred[keep]
+        )
+
+    def index_at(self, time_ns: int) -> int | None:
+        index = int(locate(self.starts, self.ends, ints([time_ns]))[0])
+        return None if index < 0 else index
+
+
+@dataclass(frozen=True, eq=False)
+class Lane:
+    label: str
+    rank: int | None
+    pool: str
+    host: str | None
+    captures: tuple[Capture, ...]
+    timeline: Timeline
+    spans: Spans
+
+    @cached_property
+    def host_only(self) -> bool:
+        return all(capture.digest.host_only for capture in self.captures)
+
+    @cached_property
+    def has_states(self) -> bool:
+        return any(capture.digest.has_states for capture in self.captures)
+
+    @cached_property
+    def partial(self) -> bool:
+        return any(capture.digest.partial for capture in self.captures)
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    name: str
+    origin_ns: int  # epoch time of the earliest capture's start
+    lanes: tuple[Lane, ...]
+    phases: tuple[str, ...]  # in order of first appearance
+    problems: tuple[Problem, ...]
+    inferences: tuple[str, ...]  # what was inferred, and from what
+
+    @cached_property
+    def captures(self) -> tuple[Capture, ...]:
+        return tuple(capture for lane in self.lanes for capture in lane.captures)
+
+    @cached_property
+    def capture_numbers(self) -> dict[Capture, int]:
+        return {capture: number for number, capture in enumerate(self.captures)}
+
+    @cached_property
+    def lane_numbers(self) -> dict[str, int]:
+        return {lane.label: number for number, lane in enumerate(self.lanes)}
+
+    @cached_property
+    def start_ns(self) -> int:
+        """Later than 0 only when a filter has cut the run."""
+        return min((int(lane.spans.starts[0]) for lane in self.lanes if len(lane.spans)), default=0)
+
+    @cached_property
+    def end_ns(self) -> int:
+        return max((int(lane.spans.ends[-1]) for lane in self.lanes if len(lane.spans)), default=0)
+
+    def phase_name(self, phase: int) -> str | None:
+        return None if phase == NONE else self.phases[phase]
+
+    @cached_property
+    def spans(self) -> pl.DataFrame:
+        return spans_frame(self, [(lane, lane.spans) for lane in self.lanes])
+
+
+def spans_frame(run: Run, parts: list[tuple[Lane, Spans]]) -> pl.DataFrame:
+    """The SPANS rows of any stretches of any lanes, such as those in a marked range."""
+    if not parts:
+        return SPANS.to_frame()
+    measured = np.concatenate([_measure(lane.timeline, spans) for lane, spans in parts], axis=1)
+    names = (*STATE_COLUMNS, "overlap_ns", "first_work_ns", "last_work_ns")
+    lanes = pl.DataFrame(
+        [(lane.label, lane.rank, lane.has_states) for lane, _ in parts],
+        {"lane": pl.String, "rank": pl.Int64, "has_states": pl.Boolean},
+        orient="row",
+    )
+    frame = lanes[np.repeat(np.arange(len(parts)), [len(spans) for _, spans in parts])].with_columns(
+        *(pl.Series(name, column) for name, column in zip(names, measured, strict=True)),
+        step=concat(spans.step for _, spans in parts),
+        phase=pl.Series([None, *run.phases], dtype=pl.String).gather(
+            concat(spans.phase for _, spans in parts) + 1
+        ),
+        start_ns=concat(spans.starts for _, spans in parts),
+        end_ns=concat(spans.ends for _, spans in parts),
+        step_inferred=np.concatenate([spans.step_inferred for _, spans in parts]),
+    )
+    has_work = pl.col("first_work_ns") < pl.col("last_work_ns")
+    return frame.with_columns(
+        pl.when(pl.col("step") != NONE).then("step"),
+        *(pl.when("has_states").then(name) for name in (*STATE_COLUMNS, "overlap_ns")),
+        *(pl.when(has_work).then(name) for name in ("first_work_ns", "last_work_ns")),
+    ).select(SPANS.names())
+
+
+def _measure(timeline: Timeline, spans: Spans) -> Ints:
+    bounds = spans.starts, spans.ends
+    return np.array(
+        [
+            *timeline.states_within(*bounds),
+            timeline.overlap.time_within(*bounds),
+            *timeline.work_bounds(*bounds),
+        ]
+    )

@@ -1,0 +1,79 @@
+"""The states of one lane, indexed so that any stretch's totals take two binary searches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rl_insight_tui.base.intervals import Intervals, Ints
+from rl_insight_tui.loader.capture import Capture
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """`compute`, `comm` and `copy` are disjoint and lie inside `captured`. The rest of it is idle."""
+
+    captured: Intervals
+    compute: Intervals
+    comm: Intervals
+    copy: Intervals
+    overlap: Intervals  # communication under compute
+
+    @staticmethod
+    def from_work(captured: Intervals, compute: Intervals, comm: Intervals, copy: Intervals) -> "Timeline":
+        return Timeline(captured, compute, comm - compute, copy - compute - comm, comm & compute)
+
+    @staticmethod
+    def from_captures(captures: Sequence[Capture], origin_ns: int) -> "Timeline":
+        def extent(some: Sequence[Capture]) -> Intervals:
+            return Intervals.of([c.start_ns - origin_ns for c in some], [c.end_ns - origin_ns for c in some])
+
+        def work(some: Sequence[Capture], state: int) -> Intervals:
+            return Intervals.union(c.work[state].shifted(c.offset_ns - origin_ns) for c in some)
+
+        on_device = [capture for capture in captures if not capture.digest.host_only]
+        on_host = [capture for capture in captures if capture.digest.host_only]
+        # Operators stand in for kernels only where no capture saw the device.
+        seen = extent(on_device)
+        states = (
+            Intervals.union([work(on_device, state), work(on_host, state) - seen]) for state in range(3)
+        )
+        return Timeline.from_work(extent(captures), *states)
+
+    def within(self, kept: Intervals) -> "Timeline":
+        parts = (self.captured, self.compute, self.comm, self.copy, self.overlap)
+        return Timeline(*(part & kept for part in parts))
+
+    @cached_property
+    def idle(self) -> Intervals:
+        """The lane's gaps."""
+        return self.captured - self.work()
+
+    def work(self) -> Intervals:
+        return Intervals.union([self.compute, self.comm, self.copy])
+
+    def states_before(self, times_ns: Ints) -> Ints:
+        """Rows of compute, comm, copy and idle time before each instant."""
+        totals = np.array(
+            [part.time_before(times_ns) for part in (self.compute, self.comm, self.copy, self.captured)]
+        )
+        totals[3] -= totals[:3].sum(axis=0)
+        return totals
+
+    def states_within(self, starts_ns: Ints, ends_ns: Ints) -> Ints:
+        return self.states_before(ends_ns) - self.states_before(starts_ns)
+
+    def work_bounds(self, starts_ns: Ints, ends_ns: Ints) -> tuple[Ints, Ints]:
+        """When work first begins and last ends in each stretch. With no work, first >= last."""
+        first_ns, last_ns = ends_ns, starts_ns
+        for part in (self.compute, self.comm, self.copy):
+            if len(part):
+                low, high = part.ends.searchsorted(starts_ns, "right"), part.starts.searchsorted(ends_ns)
+                first_ns = np.where(high > low, np.minimum(first_ns, part.starts[low % len(part)]), first_ns)
+                last_ns = np.where(high > low, np.maximum(last_ns, part.ends[high - 1]), last_ns)
+        return np.maximum(first_ns, starts_ns), np.minimum(last_ns, ends_ns)
+
+    def state_at(self, time_ns: int) -> str | None:
+        parts = {"compute": self.compute, "comm": self.comm, "copy": self.copy, "idle": self.captured}
+        return next((state for state, part in parts.items() if part.contains(time_ns)), None)
