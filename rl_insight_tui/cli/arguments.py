@@ -1,0 +1,85 @@
+"""Flags that every command shares, and parsers whose errors show a right value."""
+
+import argparse
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+
+from rl_insight_tui.base.text import TIME_UNITS_NS
+from rl_insight_tui.loader.options import LoadOptions, Numbers
+
+DONE, FAILED, WRONG_USAGE, GATE_FAILED, INTERRUPTED = 0, 1, 2, 3, 130
+
+_TIME = re.compile(r"(\d{1,12}(?:\.\d{0,12})?|\.\d{1,12})\s*(ns|us|µs|ms|s)")
+
+
+@dataclass(frozen=True)
+class Command:
+    """`--help` must stay quick, so a command's module imports what is heavy inside `run`."""
+
+    name: str
+    help: str
+    example: str
+    add_arguments: Callable[[argparse.ArgumentParser], None]
+    run: Callable[[argparse.Namespace], int]
+
+
+def numbers(text: str) -> Numbers:
+    try:
+        return Numbers.parse(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected numbers and ranges such as 0,4-7, not {text!r}") from None
+
+
+def names(text: str) -> frozenset[str]:
+    found = frozenset(filter(None, (name.strip() for name in text.split(","))))
+    if not found:
+        raise argparse.ArgumentTypeError("expected names such as rollout_generate,actor_update")
+    return found
+
+
+def count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text) or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, such as 4, not {text!r}")
+    return int(text)
+
+
+def time_ns(text: str) -> int:
+    match = _TIME.fullmatch("0ns" if text == "0" else text.strip())
+    if not match:
+        raise argparse.ArgumentTypeError(
+            f"expected a time with its unit, such as 1ms, 50us or 2.5s, not {text!r}"
+        )
+    return min(int(Decimal(match[1]) * TIME_UNITS_NS[match[2].replace("us", "µs")]), 2**62)
+
+
+def add_paths(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", metavar="PATH", nargs="+", type=Path, help="profile files or folders")
+    add_load_flags(parser)
+
+
+def add_load_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("loading")
+    group.add_argument("--ranks", type=numbers, metavar="LIST", help="keep these ranks, such as 0,4-7")
+    group.add_argument("--steps", type=numbers, metavar="LIST", help="keep these steps, such as 2-3")
+    group.add_argument("--phases", type=names, metavar="LIST", help="keep these phases, such as actor_update")
+    group.add_argument(
+        "--placement",
+        choices=("colocated", "separate"),
+        help="whether rollout shares the trainers' devices (default: inferred)",
+    )
+    group.add_argument(
+        "--jobs", type=count, metavar="N", help="loader processes (default: by cores and memory)"
+    )
+    group.add_argument("--no-cache", action="store_true", help="neither read nor write the cache")
+    group.add_argument("--strict", action="store_true", help="exit with 3 if any data was lost")
+
+
+def add_json_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+
+
+def load_options(args: argparse.Namespace) -> LoadOptions:
+    return LoadOptions(args.ranks, args.steps, args.phases, args.placement, args.jobs, not args.no_cache)

@@ -1,0 +1,39 @@
+"""`gaps`: the longest idle gaps."""
+
+import argparse
+
+from rl_insight_tui.base.text import duration
+from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths, count, time_ns
+
+
+def _add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--min", type=time_ns, default="1ms", metavar="TIME", help="shortest gap (default: 1ms)"
+    )
+    parser.add_argument("--top", type=count, default=20, metavar="N", help="how many to list (default: 20)")
+    add_json_flag(parser)
+    add_paths(parser)
+
+
+def _run(args: argparse.Namespace) -> int:
+    from rl_insight_tui.cli import loading, output
+
+    run = loading.open_run(args)
+
+    from rl_insight_tui.analysis.gaps import longest_gaps
+    from rl_insight_tui.render.palette import PhaseColours
+    from rl_insight_tui.render.tables import gaps_table
+
+    frame = longest_gaps(run, args.min, args.top)
+    if args.json:
+        output.print_json(run.origin_ns, rows=frame.to_dicts())
+    else:
+        output.print_table(
+            gaps_table(frame, PhaseColours.of(run.phases), f"No gap lasts {duration(args.min)} or more.")
+        )
+    return loading.exit_status(args, run.problems)
+
+
+COMMAND = Command(
+    "gaps", "list the longest idle gaps", "gaps outputs/profile --min 10ms --top 5", _add_arguments, _run
+)

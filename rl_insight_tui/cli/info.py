@@ -1,0 +1,92 @@
+"""`info`: what was loaded, what was inferred, and what was wrong."""
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths
+
+if TYPE_CHECKING:
+    from rl_insight_tui.store.run import Run
+
+
+def _add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_json_flag(parser)
+    add_paths(parser)
+
+
+def _captures(run: "Run") -> list[dict[str, Any]]:
+    return [
+        {
+            "path": capture.path,
+            "format": capture.digest.format,
+            "lane": lane.label,
+            "events": capture.digest.events,
+            "start_ns": capture.start_ns - run.origin_ns,
+            "end_ns": capture.end_ns - run.origin_ns,
+            "host_only": capture.digest.host_only and capture.digest.has_states,
+            "partial": capture.digest.partial,
+        }
+        for lane in run.lanes
+        for capture in lane.captures
+    ]
+
+
+def _print_text(run: "Run") -> None:
+    import polars as pl
+    from rich.text import Text
+
+    from rl_insight_tui.analysis.summary import by_lane
+    from rl_insight_tui.cli import loading, output
+    from rl_insight_tui.render import captions, palette, tables
+    from rl_insight_tui.render.table import Table
+
+    captures = pl.DataFrame(_captures(run))
+    counts = captures.group_by("lane").agg(
+        pl.col("events").sum(), captures=pl.len(), format=pl.col("format").unique().sort().str.join(", ")
+    )
+    columns = [
+        *(tables.name_column(key, key) for key in ("lane", "pool", "host", "format")),
+        *(tables.number_column(key, key) for key in ("captures", "events")),
+        tables.time_column("captured", "captured_ns"),
+        tables.LANE_NOTE,
+    ]
+    output.print_lines([captions.run_line(run), ""])
+    output.print_table(Table(by_lane(run).join(counts, on="lane", maintain_order="left"), columns))
+    sections = {
+        "Phases": [", ".join(run.phases)] if run.phases else [],
+        "Inferred": list(run.inferences),
+        "Problems": [loading.problem_line(problem) for problem in run.problems],
+    }
+    for title, lines in sections.items():
+        if lines:
+            output.print_lines(["", Text(title, palette.STRONG), *(f"  {line}" for line in lines)])
+
+
+def _run(args: argparse.Namespace) -> int:
+    import sys
+
+    import msgspec
+
+    from rl_insight_tui.cli import loading, output
+
+    # On a terminal the text already lists the problems, and stderr would repeat them.
+    run = loading.open_run(args, report=args.json or not sys.stdout.isatty())
+    if args.json:
+        from rl_insight_tui.analysis.summary import lanes_frame
+
+        output.print_json(
+            run.origin_ns,
+            lanes=lanes_frame(run).to_dicts(),
+            captures=_captures(run),
+            phases=run.phases,
+            inferences=run.inferences,
+            problems=msgspec.to_builtins(run.problems),
+        )
+    else:
+        _print_text(run)
+    return loading.exit_status(args, run.problems)
+
+
+COMMAND = Command(
+    "info", "show what was loaded, inferred and skipped", "info outputs/profile", _add_arguments, _run
+)

@@ -1,0 +1,96 @@
+"""Loads a command's run, with progress and problems on stderr."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rl_insight_tui.base.problems import InputError, Problem, Severity
+from rl_insight_tui.base.text import plural
+from rl_insight_tui.cli.arguments import DONE, GATE_FAILED, load_options
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from rl_insight_tui.loader.load import Loaded
+    from rl_insight_tui.loader.options import LoadOptions
+    from rl_insight_tui.store.run import Run
+
+_NOTES_NAMED_PER_KIND = 3
+
+
+def load(args: argparse.Namespace, paths: Sequence[Path] | None = None) -> "Loaded":
+    from rl_insight_tui.loader.load import load_captures
+
+    with _progress_bar() as on_progress:
+        return load_captures(paths or args.paths, load_options(args), on_progress)
+
+
+def open_run(args: argparse.Namespace, paths: Sequence[Path] | None = None, report: bool = True) -> "Run":
+    loaded = load(args, paths)
+    from rl_insight_tui.analysis.assemble import assemble, run_name
+
+    run = assemble(run_name(paths or args.paths), loaded, load_options(args))
+    if report or not run.lanes:
+        report_problems(run.problems)
+    require_lanes(run, load_options(args), loaded)
+    return run
+
+
+def require_lanes(run: "Run", options: "LoadOptions", loaded: "Loaded") -> None:
+    if run.lanes:
+        return
+    if options.filters and (loaded.captures or loaded.filtered_out):
+        raise InputError("no_match", f"nothing in {run.name} matches the filters; `info` lists what it holds")
+    raise InputError("nothing_readable", f"no readable profile was found in {run.name}")
+
+
+def exit_status(args: argparse.Namespace, problems: Sequence[Problem]) -> int:
+    lost = any(problem.severity is Severity.LOSS for problem in problems)
+    return GATE_FAILED if args.strict and lost else DONE
+
+
+def problem_line(problem: Problem) -> str:
+    count = f" ({problem.count:,})" if problem.count > 1 else ""
+    return f"{problem.severity}: {problem.path}: {problem.message}{count}"
+
+
+def report_problems(problems: Sequence[Problem]) -> None:
+    """Names every loss and warning. Notes come by the hundred, so `info` has their full list."""
+    ordered = sorted(problems, key=lambda problem: (list(Severity).index(problem.severity), problem.kind))
+    for (severity, _), group in groupby(ordered, lambda problem: (problem.severity, problem.kind)):
+        alike = list(group)
+        shown = alike[:_NOTES_NAMED_PER_KIND] if severity is Severity.NOTE else alike
+        for problem in shown:
+            print(problem_line(problem), file=sys.stderr)
+        if len(alike) > len(shown):
+            print(
+                f"note: {plural(len(alike) - len(shown), 'more path')} like that; `info` lists them",
+                file=sys.stderr,
+            )
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[["Loaded"], None]]:
+    """Appears only on a terminal, and only once there is something to index."""
+    with ExitStack() as stack:
+        bars: list[Progress] = []
+
+        def on_progress(loaded: "Loaded") -> None:
+            if not sys.stderr.isatty():
+                return
+            if not bars:
+                from rich.console import Console
+                from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+                columns = ("Indexing", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+                bars.append(
+                    stack.enter_context(Progress(*columns, console=Console(stderr=True), transient=True))
+                )
+                bars[0].add_task("", total=loaded.to_index)
+            bars[0].update(bars[0].task_ids[0], completed=loaded.indexed)
+
+        yield on_progress

@@ -1,0 +1,87 @@
+"""The entry point: picks a command, and turns every ending into a message and an exit status."""
+
+import argparse
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from rl_insight_tui import __version__
+from rl_insight_tui.base.machine import limit_threads
+from rl_insight_tui.base.problems import InputError
+from rl_insight_tui.base.text import printable
+from rl_insight_tui.cli import caching, explore, gaps, info, summary
+from rl_insight_tui.cli.arguments import DONE, FAILED, INTERRUPTED, WRONG_USAGE
+
+PROGRAM = "rl-insight-tui"
+COMMANDS = (explore.COMMAND, info.COMMAND, summary.COMMAND, gaps.COMMAND, caching.INDEX, caching.CACHE)
+
+
+def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    parser = argparse.ArgumentParser(
+        prog=PROGRAM,
+        usage=f"{PROGRAM} [COMMAND] PATH... [options]",
+        description="Find out where a distributed RL training run loses its time.\n"
+        "With no command, opens the explorer.",
+        epilog=f"examples:\n  {PROGRAM} outputs/profile\n  {PROGRAM} summary outputs/profile --by lane\n"
+        f"  {PROGRAM} gaps --help",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"{PROGRAM} {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", prog=PROGRAM)
+    for command in COMMANDS:
+        own = subparsers.add_parser(
+            command.name,
+            help=command.help,
+            description=f"{command.help[0].upper()}{command.help[1:]}.",
+            epilog=f"example:\n  {PROGRAM} {command.example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,  # or a new flag could break an old script
+        )
+        command.add_arguments(own)
+        own.set_defaults(run=command.run)
+    return parser, dict(subparsers.choices)
+
+
+def _dispatch(argv: list[str]) -> int:
+    parser, commands = build_parser()
+    if not argv:
+        parser.print_help(sys.stderr)
+        return WRONG_USAGE
+    if argv[0] in ("-h", "--help", "--version"):
+        parser.parse_args(argv[:1])
+    name = argv.pop(0) if argv[0] in commands else explore.COMMAND.name
+    args = commands[name].parse_intermixed_args(argv)
+    if name == explore.COMMAND.name and not Path(args.paths[0]).exists():
+        import difflib
+
+        for close in difflib.get_close_matches(str(args.paths[0]), commands, 1, 0.75):
+            parser.error(f"{printable(str(args.paths[0]))} is no path and no command. Did you mean {close}?")
+    return int(args.run(args))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    limit_threads()
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    if argv is None:  # as a program, end through `finally` blocks, so that workers and scratch files go too
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+    try:
+        status = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except InputError as error:
+        print(f"{PROGRAM}: {printable(str(error))}", file=sys.stderr)
+        return FAILED
+    except BrokenPipeError:  # `| head` has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return DONE
+    except OSError as error:
+        print(f"{PROGRAM}: {printable(str(error))}", file=sys.stderr)
+        return FAILED
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    return status

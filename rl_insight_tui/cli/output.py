@@ -1,0 +1,57 @@
+"""Results on stdout, as text or as one JSON document."""
+
+import re
+import sys
+from collections.abc import Iterable
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import orjson
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+    from rl_insight_tui.render.table import Table
+
+SCHEMA_VERSION = 1
+_NOT_ASCII = re.compile(r"[^\x00-\x7e]")
+
+
+def print_json(origin_ns: int | None, **content: Any) -> None:
+    document = {"schema_version": SCHEMA_VERSION, "origin_ns": origin_ns, **content}
+    text = orjson.dumps(document, option=orjson.OPT_INDENT_2).decode()
+    # Escaped, so that the document survives any locale and no name can act on a terminal.
+    print(_NOT_ASCII.sub(_escape, text))
+
+
+def _escape(match: re.Match[str]) -> str:
+    units = match[0].encode("utf-16-be").hex()
+    return "".join(f"\\u{units[at : at + 4]}" for at in range(0, len(units), 4))
+
+
+def terminal_width() -> int | None:
+    """None when piped, where nothing needs cutting."""
+    import shutil
+
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+
+
+def print_lines(lines: Iterable["Text | str"]) -> None:
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+    remaining = iter(lines)
+    while block := [Text(line) if isinstance(line, str) else line for line in islice(remaining, 500)]:
+        if console.is_terminal:
+            for line in block:
+                line.rstrip()
+            with console.capture() as captured:
+                console.print(Text("\n").join(block))
+            sys.stdout.write(captured.get())
+        else:
+            print("\n".join(line.plain.rstrip() for line in block))
+
+
+def print_table(table: "Table") -> None:
+    print_lines(table.layout(terminal_width()).lines() if len(table) else [table.empty_note])

@@ -1,0 +1,49 @@
+"""`summary`: a run's time by phase, span, lane or step."""
+
+import argparse
+
+from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths
+
+
+def _add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--by", choices=("phase", "span", "lane", "step"), default="phase", help="default: phase"
+    )
+    add_json_flag(parser)
+    add_paths(parser)
+
+
+def _run(args: argparse.Namespace) -> int:
+    from rl_insight_tui.cli import loading, output
+
+    run = loading.open_run(args)
+
+    from rl_insight_tui.analysis import summary
+    from rl_insight_tui.render import captions, tables
+    from rl_insight_tui.render.palette import PhaseColours
+
+    colours = PhaseColours.of(run.phases)
+    table = {
+        "phase": lambda: tables.phases_table(summary.by_phase(run.spans), colours),
+        "span": lambda: tables.spans_table(summary.by_span(run.spans), colours),
+        "lane": lambda: tables.lanes_table(summary.by_lane(run)),
+        "step": lambda: tables.steps_table(summary.by_step(run.spans), colours),
+    }[args.by]()
+    if args.json:
+        rows = table.frame.to_dicts()
+        for row in rows if args.by == "step" else ():
+            row["phases"] = {each["phase"]: each["duration_ns"] for each in row["phases"] or ()}
+        output.print_json(run.origin_ns, by=args.by, rows=rows)
+    else:
+        output.print_lines([captions.run_line(run), captions.run_shares(run), ""])
+        output.print_table(table)
+    return loading.exit_status(args, run.problems)
+
+
+COMMAND = Command(
+    "summary",
+    "total a run's time by phase, span, lane or step",
+    "summary outputs/profile --by lane",
+    _add_arguments,
+    _run,
+)

@@ -1,0 +1,1 @@
+"""A viewport turned into cells and tables, with no Textual. Private."""

@@ -1,0 +1,99 @@
+"""The single lines around the lanes: the run, the legend and what is under the cursor."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.text import Text
+
+from rl_insight_tui.analysis.summary import state_totals
+from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.base.text import duration, instant, number_ranges, percent, plural
+from rl_insight_tui.render import palette
+from rl_insight_tui.render.lanes import LanePainter
+from rl_insight_tui.render.navigation import gap_at
+from rl_insight_tui.render.viewport import Viewport
+from rl_insight_tui.store.run import NONE, Lane, Run
+from rl_insight_tui.store.schema import STATES
+
+
+def run_line(run: Run) -> Text:
+    hosts = {lane.host for lane in run.lanes if lane.host}
+    steps = run.spans["step"].drop_nulls().unique().to_list()
+    noun = "rank" if all(lane.rank is not None for lane in run.lanes) else "lane"
+    facts = [plural(len(run.lanes), noun)]
+    if any(lane.host_only and lane.has_states for lane in run.lanes):
+        facts.append("host-only" if all(lane.host_only for lane in run.lanes) else "some host-only")
+    if len(hosts) > 1:
+        facts.append(plural(len(hosts), "host"))
+    if steps:
+        facts.append(f"step{'s' if len(steps) > 1 else ''} {number_ranges(steps)}")
+    facts.append(duration(run.end_ns - run.start_ns))
+    return Text.assemble((run.name, palette.STRONG), " · ", " · ".join(facts))
+
+
+def state_shares(times_ns: Iterable[int]) -> str:
+    """`compute 54%  comm 9%  idle 37%`, without the states that do not occur."""
+    times_ns = list(times_ns)
+    shares = zip(STATES, times_ns, strict=True)
+    return "  ".join(f"{state} {percent(time_ns, sum(times_ns))}" for state, time_ns in shares if time_ns)
+
+
+def run_shares(run: Run) -> str:
+    return state_shares(state_totals(run.spans).values())
+
+
+def legend(painter: LanePainter, phases: Sequence[str], width: int) -> Text:
+    """The glyphs always fit. Phases get short names, then give way, as the line narrows."""
+    glyphs, lanes = painter.glyphs, painter.run.lanes
+    entries = []
+    if any(lane.has_states for lane in lanes):
+        entries.append((glyphs.heights[1] + glyphs.heights[6], "busy"))
+        if any(len(lane.timeline.comm) for lane in lanes):
+            entries.append((glyphs.comm, "comm"))
+        if any(len(lane.timeline.copy) for lane in lanes):
+            entries.append((glyphs.copy, "copy"))
+        entries.append((glyphs.idle, "idle"))
+    if not all(lane.has_states for lane in lanes):
+        entries.append((glyphs.no_states, "phase only"))
+    for gap in ("  ", " "):
+        states = Text(gap).join(
+            Text.assemble((glyph, palette.bar(palette.NO_PHASE_SLOT)), f" {meaning}")
+            for glyph, meaning in entries
+        )
+        states.append(f"{gap}blank: not captured" if gap == "  " else " blank=no capture", palette.DIM)
+        for names in (phases, [palette.short_name(name) for name in phases]):
+            swatches = [
+                Text.assemble((f"■{gap[1:]}{name}", painter.colours.ink(phase)), gap)
+                for phase, name in zip(phases, names, strict=True)
+            ]
+            if sum(swatch.cell_len for swatch in swatches) + states.cell_len < width:
+                return Text.assemble(*swatches, " ", states)
+    shown = Text()
+    for index, swatch in enumerate(swatches):
+        if shown.cell_len + swatch.cell_len + states.cell_len + 5 > width:
+            return Text.assemble(shown, (f"+{len(swatches) - index} ", palette.DIM), states)
+        shown += swatch
+    return shown + states
+
+
+def cursor_line(painter: LanePainter, lane: Lane, view: Viewport) -> Text:
+    time_ns = view.cursor_ns
+    parts = [Text(lane.label, palette.STRONG), Text(instant(time_ns, view.cell_ns, view.end_ns))]
+    index = lane.spans.index_at(time_ns)
+    if index is None:
+        return Text(" · ").join([*parts, Text("not captured", palette.DIM)])
+    spans = lane.spans
+    if spans.step[index] != NONE:
+        parts.append(Text(f"step {'~' if spans.step_inferred[index] else ''}{spans.step[index]}"))
+    phase = painter.run.phase_name(int(spans.phase[index]))
+    took = duration(int(spans.ends[index] - spans.starts[index]))
+    parts.append(Text(f"{phase or 'no phase'} {took}", painter.colours.ink(phase)))
+    gap = gap_at(lane, time_ns)
+    if gap and 2 * (gap[1] - gap[0]) >= view.cell_ns:
+        parts.append(Text(f"idle gap {duration(gap[1] - gap[0])}", palette.ALERT))
+    elif lane.has_states:
+        cell_start_ns = view.start_ns + view.cursor_column * view.cell_ns
+        states_ns = lane.timeline.states_within(ints([cell_start_ns]), ints([cell_start_ns + view.cell_ns]))
+        parts.append(Text(f"cell: {state_shares(states_ns[:, 0].tolist())}"))
+    if lane.host:
+        parts.append(Text(lane.host, palette.DIM))
+    return Text(" · ").join(parts)

@@ -1,0 +1,102 @@
+"""Draws a lane's bars and phase names as runs of styled text."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from rich.cells import cell_len, set_cell_size
+from rich.segment import Segment
+
+from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.text import duration, percent
+from rl_insight_tui.render import palette
+from rl_insight_tui.render.cells import NOT_CAPTURED, UNICODE, Glyphs, glyph_rows, lane_cells, visible
+from rl_insight_tui.render.palette import PhaseColours
+from rl_insight_tui.render.viewport import Viewport
+from rl_insight_tui.store.run import NONE, Lane, Run
+
+Line = list[Segment]
+_MAX_LABEL_CELLS = 18
+
+
+@dataclass(frozen=True, eq=False)
+class LanePainter:
+    run: Run
+    glyphs: Glyphs = UNICODE
+
+    @cached_property
+    def colours(self) -> PhaseColours:
+        return PhaseColours.of(self.run.phases)
+
+    @cached_property
+    def _slot_of_phase(self) -> Ints:
+        return ints([self.colours.slot(name) for name in (*self.run.phases, None)])
+
+    @cached_property
+    def label_cells(self) -> int:
+        return min(_MAX_LABEL_CELLS, max((cell_len(lane.label) for lane in self.run.lanes), default=2))
+
+    def bars(self, lane: Lane, view: Viewport, rows: int = 1) -> list[Line]:
+        """One segment per stretch of a phase, since each change of style costs bytes on the wire."""
+        cells = lane_cells(lane, view.edges_ns(), self._slot_of_phase)
+        if lane.has_states:
+            texts = glyph_rows(cells.states_ns, rows, self.glyphs)
+        else:
+            plain = "".join(
+                " " if slot == NOT_CAPTURED else self.glyphs.no_states for slot in cells.slot.tolist()
+            )
+            texts = [plain] * rows
+        cuts = [0, *(np.flatnonzero(np.diff(cells.slot)) + 1).tolist(), view.columns]
+        styles = [
+            palette.PLAIN if slot == NOT_CAPTURED else palette.bar(slot)
+            for slot in cells.slot[cuts[:-1]].tolist()
+        ]
+        return [
+            [
+                Segment(text[first:last], style)
+                for first, last, style in zip(cuts, cuts[1:], styles, strict=False)
+            ]
+            for text in texts
+        ]
+
+    def phase_names(self, lane: Lane, view: Viewport) -> Line:
+        """Names go on a row of their own, so that they never hide a cell."""
+        spans = lane.spans
+        shown = visible(spans, view.start_ns, view.end_ns)
+        starts_ns, ends_ns, phases = spans.starts[shown], spans.ends[shown], spans.phase[shown]
+        firsts, lasts = (
+            ((bound - view.start_ns + view.cell_ns // 2) // view.cell_ns).clip(0, view.columns)
+            for bound in (starts_ns, ends_ns)
+        )
+        line: Line = []
+        column = 0
+        for index in np.flatnonzero((lasts - firsts > 1) & (phases != NONE)).tolist():
+            name = self.run.phases[phases[index]]
+            first, last = int(firsts[index]), int(lasts[index])
+            text = _best_fit(name, duration(int(ends_ns[index] - starts_ns[index])), last - first - 1)
+            line += [
+                Segment(" " * (first - column), palette.PLAIN),
+                Segment(f"{text} ", self.colours.ink(name)),
+            ]
+            column = last
+        return [*line, Segment(" " * (view.columns - column), palette.PLAIN)]
+
+    def label(self, lane: Lane, view: Viewport) -> str:
+        """The lane's name, and the share of its captured time on screen that is compute."""
+        states_ns = lane.timeline.states_within(ints([view.start_ns]), ints([view.end_ns]))[:, 0]
+        share = percent(int(states_ns[0]), int(states_ns.sum())) if lane.has_states else ""
+        return f"{clip(lane.label, self.label_cells)} {share:>4}"
+
+
+def clip(text: str, cells: int, align_right: bool = False) -> str:
+    """Exactly `cells` wide, with an ellipsis where text was cut."""
+    width = cell_len(text)
+    if width > cells:
+        return set_cell_size(text, cells - 1) + "…" if cells > 0 else ""
+    return " " * (cells - width) + text if align_right else text + " " * (cells - width)
+
+
+def _best_fit(phase: str, took: str, cells: int) -> str:
+    short = palette.short_name(phase)
+    options = (f"{phase} {took}", f"{short} {took}", short)
+    return set_cell_size(next((text for text in options if cell_len(text) <= cells), short), cells)

@@ -1,0 +1,75 @@
+"""Colours. Each is one of the 256 that any modern terminal has, so none shifts over SSH."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from rich.style import Style
+
+from rl_insight_tui.formats.stages import SHORT_NAMES
+
+# Near the Okabe-Ito hues, which stay apart for colour-blind readers.
+_INKS = ("#5fafff", "#ffaf00", "#00d7af", "#ff87d7", "#ffff5f", "#ff875f", "#af87ff", "#afd7d7", "#afd75f")
+_USUAL_SLOTS = {
+    "rollout_generate": 0,
+    "actor_update": 1,
+    "actor_compute_log_prob": 2,
+    "ref_compute_log_prob": 3,
+    "reward": 4,
+    "critic_update": 5,
+    "compute_values": 6,
+    "update_weights": 7,
+}
+NO_PHASE_SLOT = len(_INKS)
+SLOT_COUNT = NO_PHASE_SLOT + 1
+_NO_PHASE_INK = "#a8a8a8"
+_CAPTURED_PAPER, _CURSOR_PAPER, _DARK_INK = "#262626", "#585858", "#121212"
+
+PLAIN = Style(color="#d0d0d0")
+STRONG = Style(color="#ffffff", bold=True)
+DIM = Style(color="#8a8a8a")
+ALERT = Style(color="#ff875f", bold=True)
+SELECTED = Style(bgcolor="#3a3a3a")
+CURSOR_COLUMN = Style(bgcolor=_CURSOR_PAPER)
+CURSOR = Style(color=_DARK_INK, bgcolor="#ffffff")
+
+
+@dataclass(frozen=True)
+class PhaseColours:
+    """A known phase has the same colour in every run. Others take the free ones, then repeat."""
+
+    slots: dict[str | None, int]
+
+    @staticmethod
+    def of(phases: Sequence[str]) -> "PhaseColours":
+        taken = {_USUAL_SLOTS[name] for name in phases if name in _USUAL_SLOTS}
+        free = [slot for slot in range(len(_INKS)) if slot not in taken]
+        others = [name for name in phases if name not in _USUAL_SLOTS]
+        slots: dict[str | None, int] = {name: free[index % len(free)] for index, name in enumerate(others)}
+        slots.update((name, _USUAL_SLOTS[name]) for name in phases if name in _USUAL_SLOTS)
+        return PhaseColours(slots)
+
+    def slot(self, phase: str | None) -> int:
+        return self.slots.get(phase, NO_PHASE_SLOT)
+
+    def ink(self, phase: str | None) -> Style:
+        return ink(self.slot(phase))
+
+
+def _colour(slot: int) -> str:
+    return _NO_PHASE_INK if slot == NO_PHASE_SLOT else _INKS[slot]
+
+
+@cache
+def ink(slot: int) -> Style:
+    return Style(color=_colour(slot))
+
+
+@cache
+def bar(slot: int) -> Style:
+    """Captured time has its own background, so that idle differs from not captured."""
+    return Style(color=_colour(slot), bgcolor=_CAPTURED_PAPER)
+
+
+def short_name(phase: str) -> str:
+    return SHORT_NAMES.get(phase, phase)

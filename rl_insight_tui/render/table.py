@@ -1,0 +1,96 @@
+"""Lays a frame out as a table, a row at a time, so that its length costs nothing."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import polars as pl
+from rich.text import Text
+
+from rl_insight_tui.render import palette
+
+Row: TypeAlias = dict[str, Any]
+GAP_CELLS = 2
+_MEASURED_ROWS = 100
+_MIN_TEXT_CELLS = 22
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    text: Callable[[Row], str | Text]  # never read as markup
+    sort_by: str | None = None
+    is_text: bool = False  # left-aligned, and cut short when space is tight; numbers never are
+    spare: int = 0  # on a narrow screen the highest goes first, and 0 never does
+
+    def cell(self, row: Row) -> Text:
+        text = self.text(row)
+        return Text(text) if isinstance(text, str) else text
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    frame: pl.DataFrame
+    columns: Sequence[Column]
+    empty_note: str = "Nothing to list."
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def row(self, index: int) -> Row:
+        return self.frame.row(index, named=True)
+
+    @cached_property
+    def natural_widths(self) -> list[int]:
+        """From rows spread over the table, and those that hold a column's longest text or extreme."""
+        sample = set(range(0, len(self), max(1, len(self) // _MEASURED_ROWS)))
+        if len(sample) < len(self):
+            text, numbers = pl.selectors.string().str.len_chars(), pl.selectors.numeric()
+            sample.update(self.frame.select(text.arg_max(), numbers.arg_max()).row(0))
+        rows = [self.row(index) for index in sample if index is not None]
+        return [
+            max([len(column.title), *(column.cell(row).cell_len for row in rows)]) for column in self.columns
+        ]
+
+    def layout(self, width: int | None) -> "Layout":
+        fields = list(zip(self.columns, self.natural_widths, strict=True))
+
+        def total(text_cells: int) -> int:
+            return sum(min(w, text_cells) if c.is_text else w for c, w in fields) + GAP_CELLS * (
+                len(fields) - 1
+            )
+
+        text_cells = max(self.natural_widths, default=0)
+        if width is not None:
+            while total(_MIN_TEXT_CELLS + 2) > width and any(column.spare for column, _ in fields):
+                most = max(column.spare for column, _ in fields)
+                fields = [(column, cells) for column, cells in fields if column.spare != most]
+            text_cells = min(text_cells, width)
+            while total(text_cells) > width and text_cells > 6:
+                text_cells -= 1
+        return Layout(self, [(c, min(w, text_cells) if c.is_text else w) for c, w in fields])
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    table: Table
+    fields: list[tuple[Column, int]]
+
+    def header(self) -> Text:
+        return self._line([Text(column.title, palette.DIM) for column, _ in self.fields])
+
+    def line(self, row: Row) -> Text:
+        return self._line([column.cell(row) for column, _ in self.fields])
+
+    def lines(self) -> Iterator[Text]:
+        yield self.header()
+        yield from map(self.line, self.table.frame.iter_rows(named=True))
+
+    def _line(self, cells: list[Text]) -> Text:
+        for cell, (column, width) in zip(cells, self.fields, strict=True):
+            if column.is_text:
+                cell.truncate(width, overflow="ellipsis", pad=True)
+            else:
+                cell.pad_left(max(0, width - cell.cell_len))
+        return Text(" " * GAP_CELLS, no_wrap=True).join(cells)

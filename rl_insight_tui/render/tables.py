@@ -1,0 +1,139 @@
+"""The columns of the summary and gap tables, shared by the commands and the explorer."""
+
+import polars as pl
+from rich.text import Text
+
+from rl_insight_tui.base.text import duration, instant, percent
+from rl_insight_tui.render import palette
+from rl_insight_tui.render.palette import PhaseColours
+from rl_insight_tui.render.table import Column, Row, Table
+from rl_insight_tui.store.schema import STATE_COLUMNS, STATES
+
+NO_PHASE = "(no phase)"
+_SHARE_BAR_CELLS = 12
+
+
+def name_column(title: str, key: str, spare: int = 0) -> Column:
+    return Column(
+        title, lambda row: "-" if row[key] is None else str(row[key]), key, is_text=True, spare=spare
+    )
+
+
+def number_column(title: str, key: str, spare: int = 0) -> Column:
+    return Column(title, lambda row: "-" if row[key] is None else f"{row[key]:,}", key, spare=spare)
+
+
+def time_column(title: str, key: str, spare: int = 0) -> Column:
+    return Column(title, lambda row: duration(row[key]), key, spare=spare)
+
+
+def start_column(frame: pl.DataFrame, spare: int = 0) -> Column:
+    last_ns = frame.select(pl.col("start_ns").max()).item() or 0
+    return Column(
+        "start", lambda row: instant(row["start_ns"], last_ns // 10**4, last_ns), "start_ns", spare=spare
+    )
+
+
+def step_column(inferred_key: str | None = None) -> Column:
+    def text(row: Row) -> str:
+        mark = "~" if inferred_key and row[inferred_key] else ""
+        return "-" if row["step"] is None else f"{mark}{row['step']}"
+
+    return Column("step", text, "step")
+
+
+def phase_column(colours: PhaseColours) -> Column:
+    return Column(
+        "phase", lambda row: Text(row["phase"] or NO_PHASE, colours.ink(row["phase"])), "phase", True
+    )
+
+
+def state_columns(copy_spare: int = 3) -> list[Column]:
+    def column(state: str, key: str) -> Column:
+        def text(row: Row) -> str:
+            return percent(row[key], sum(row[each] or 0 for each in STATE_COLUMNS))
+
+        return Column(state, text, key, spare={"copy": copy_spare, "compute": 1}.get(state, 0))
+
+    return [column(state, key) for state, key in zip(STATES, STATE_COLUMNS, strict=True)]
+
+
+def _slowest(row: Row) -> Text:
+    if row["slowest_lane"] is None or row["lanes"] < 2:
+        return Text("-", palette.DIM)
+    if not row["slowest_stands_out"]:
+        return Text("even", palette.DIM)
+    return Text(f"{row['slowest_lane']} +{duration(row['slowest_excess_ns'])}", palette.ALERT)
+
+
+def phases_table(frame: pl.DataFrame, colours: PhaseColours) -> Table:
+    def share_bar(row: Row) -> Text:
+        return Text("■" * round(row["share"] * _SHARE_BAR_CELLS), colours.ink(row["phase"]))
+
+    columns = [
+        phase_column(colours),
+        number_column("n", "count"),
+        time_column("min", "min_ns"),
+        time_column("median", "median_ns"),
+        time_column("max", "max_ns"),
+        Column("slowest", _slowest, "slowest_excess_ns", is_text=True),
+        Column("share", lambda row: percent(row["share"]), "share"),
+        Column("", share_bar, is_text=True, spare=4),
+        *state_columns(),
+    ]
+    return Table(frame, columns)
+
+
+def spans_table(frame: pl.DataFrame, colours: PhaseColours) -> Table:
+    took = Column("duration", lambda row: duration(row["end_ns"] - row["start_ns"]))
+    lead = [name_column("lane", "lane"), step_column("step_inferred"), phase_column(colours)]
+    return Table(frame, [*lead, start_column(frame), took, *state_columns()])
+
+
+def _lane_note(row: Row) -> str:
+    return ", ".join(note for note, key in (("host-only", "host_only"), ("partial", "partial")) if row[key])
+
+
+LANE_NOTE = Column("", _lane_note, is_text=True)
+
+
+def lanes_table(frame: pl.DataFrame) -> Table:
+    columns = [
+        name_column("lane", "lane"),
+        name_column("pool", "pool", spare=5),
+        name_column("host", "host", spare=4),
+        time_column("captured", "captured_ns"),
+        time_column("work span", "work_span_ns", spare=2),
+        *state_columns(),
+        time_column("overlap", "overlap_ns", spare=2),
+        LANE_NOTE,
+    ]
+    return Table(frame, columns)
+
+
+def steps_table(frame: pl.DataFrame, colours: PhaseColours) -> Table:
+    def phases(row: Row) -> Text:
+        return Text("  ").join(
+            Text(
+                f"{palette.short_name(each['phase'])} {duration(each['duration_ns'])}",
+                colours.ink(each["phase"]),
+            )
+            for each in row["phases"] or ()
+        )
+
+    idle = state_columns()[-1]
+    columns = [step_column("inferred"), time_column("duration", "duration_ns"), idle]
+    columns.append(Column("phases, on the lane where each took longest", phases, is_text=True))
+    return Table(frame, columns, "This run has no steps.")
+
+
+def gaps_table(frame: pl.DataFrame, colours: PhaseColours, empty_note: str = "No idle gaps.") -> Table:
+    columns = [
+        time_column("idle", "duration_ns"),
+        name_column("lane", "lane"),
+        step_column(),
+        phase_column(colours),
+        start_column(frame),
+        name_column("cause", "cause"),
+    ]
+    return Table(frame, columns, empty_note)
