@@ -14,7 +14,8 @@ _PAN_SHARE = 8
 
 class Timeline(Swimlanes, can_focus=True):
     HINTS = (("w/s", "zoom"), ("a/d", "pan"), ("[ ]", "step"), (", .", "phase"), ("i", "gap"),
-             ("tab", "tables"), ("0", "whole run"), ("f", "fit"), ("←→↑↓", "cursor"), ("⌫", "back"))  # fmt: skip
+             ("tab", "tables"), ("0", "whole run"), ("f", "fit"), ("←→↑↓", "cursor"),
+             ("⌫", "back"))  # fmt: skip
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("w,plus,equals_sign", "zoom(0.5)", "Zoom in at the cursor", id="zoom_in"),
         Binding("s,minus", "zoom(2)", "Zoom out", id="zoom_out"),

@@ -1,7 +1,7 @@
 """Lays a frame out as a table, a row at a time, so that its length costs nothing."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -23,6 +23,7 @@ class Column:
     sort_by: str | None = None
     is_text: bool = False  # left-aligned, and cut short when space is tight; numbers never are
     spare: int = 0  # on a narrow screen the highest goes first, and 0 never does
+    short: Callable[[Row], Text] | None = None  # used when the column has to be narrowed
 
     def cell(self, row: Row) -> Text:
         text = self.text(row)
@@ -69,7 +70,13 @@ class Table:
             text_cells = min(text_cells, width)
             while total(text_cells) > width and text_cells > 6:
                 text_cells -= 1
-        return Layout(self, [(c, min(w, text_cells) if c.is_text else w) for c, w in fields])
+        return Layout(self, [_narrowed(column, cells, text_cells) for column, cells in fields])
+
+
+def _narrowed(column: Column, cells: int, text_cells: int) -> tuple[Column, int]:
+    if not column.is_text or cells <= text_cells:
+        return column, cells
+    return replace(column, text=column.short or column.text), text_cells
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,9 +43,13 @@ def step_column(inferred_key: str | None = None) -> Column:
 
 
 def phase_column(colours: PhaseColours) -> Column:
-    return Column(
-        "phase", lambda row: Text(row["phase"] or NO_PHASE, colours.ink(row["phase"])), "phase", True
-    )
+    def text(row: Row) -> Text:
+        return Text(row["phase"] or NO_PHASE, colours.ink(row["phase"]))
+
+    def short(row: Row) -> Text:
+        return Text(palette.short_name(row["phase"] or NO_PHASE), colours.ink(row["phase"]))
+
+    return Column("phase", text, "phase", is_text=True, short=short)
 
 
 def state_columns(copy_spare: int = 3) -> list[Column]:

@@ -1,0 +1,69 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from rl_insight_tui.cli.main import main
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(autouse=True)
+def private_environment(monkeypatch, shared_cache):
+    """No test touches the user's cache, or depends on their terminal."""
+    monkeypatch.setenv("RL_INSIGHT_TUI_CACHE", str(shared_cache))
+    for name in ("NO_COLOR", "FORCE_COLOR", "RL_INSIGHT_TUI_CACHE_GB"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def cache_folder(monkeypatch, tmp_path_factory):
+    """An empty cache for this test alone."""
+    folder = tmp_path_factory.mktemp("own-cache") / "cache"
+    monkeypatch.setenv("RL_INSIGHT_TUI_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture
+def corpus():
+    folder = os.environ.get("RL_INSIGHT_TUI_CORPUS")
+    if not folder:
+        pytest.skip("RL_INSIGHT_TUI_CORPUS does not name a folder of public traces")
+    return Path(folder)
+
+
+class Cli:
+    """Runs a command in this process."""
+
+    def __init__(self, capsys):
+        self._capsys = capsys
+
+    def __call__(self, *args):
+        try:
+            self.status = main([str(arg) for arg in args])
+        except SystemExit as ending:
+            self.status = ending.code
+        self.out, self.err = self._capsys.readouterr()
+        return self
+
+    def json(self, *args):
+        assert self(*args, "--json").status == 0, self.err
+        return json.loads(self.out)
+
+    def rows(self, *args):
+        return self.json(*args)["rows"]
+
+
+@pytest.fixture
+def cli(capsys):
+    return Cli(capsys)

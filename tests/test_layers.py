@@ -1,0 +1,29 @@
+"""Data flows one way: a layer imports only the layers before it."""
+
+import ast
+from pathlib import Path
+
+import rl_insight_tui
+
+PACKAGE = Path(rl_insight_tui.__file__).parent
+LAYERS = ["base", "formats", "loader", "store", "analysis", "render", "export", "app", "cli"]
+# Worker processes start quickly because they import no polars, and only the app needs Textual.
+FIRST_USER = {"polars": "store", "rich": "render", "textual": "app"}
+
+
+def imports(file):
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def test_imports_follow_the_layers():
+    files = list(PACKAGE.glob("*/**/*.py"))
+    assert files
+    for file in files:
+        layer = LAYERS.index(file.relative_to(PACKAGE).parts[0])
+        for parts in imports(file):
+            needed = parts[1] if parts[0] == "rl_insight_tui" else FIRST_USER.get(parts[0])
+            assert needed not in LAYERS[layer + 1 :], f"{file} imports {'.'.join(parts)}"
