@@ -31,7 +31,10 @@ def assemble(name: str, loaded: Loaded, options: LoadOptions) -> Run:
     captures, problems = reconcile(loaded.captures)
     placement = place(captures, options)
     origin_ns = captures[0].start_ns if captures else 0
-    found = [LanePhases(seat.captures, lane_phases(seat.captures, origin_ns)) for seat in placement.seats]
+    found = [
+        LanePhases(seat.captures, lane_phases(seat.captures, origin_ns, options.phase_rules))
+        for seat in placement.seats
+    ]
     inferences = placement.inferences + assign_steps(found, origin_ns)
     in_order = sorted((phase for lane in found for phase in lane.phases), key=lambda phase: phase.start_ns)
     phases = tuple(dict.fromkeys(phase.name for phase in in_order))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from rl_insight_tui.base.config import PhaseRules
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.formats.stages import MINI_BATCH_STAGES, known_stage, profiler_step
 from rl_insight_tui.loader.capture import Capture
@@ -44,7 +45,12 @@ def outermost(capture: Capture, origin_ns: int, rename: Callable[[str], str | No
     return found
 
 
-def capture_phases(capture: Capture, origin_ns: int) -> list[Stretch]:
+def capture_phases(capture: Capture, origin_ns: int, rules: PhaseRules) -> list[Stretch]:
+    def by_rule(name: str) -> str | None:
+        return next((phase for pattern, phase in rules if pattern.fullmatch(name)), None)
+
+    if rules and (found := outermost(capture, origin_ns, by_rule)):
+        return found
     stage = capture.facts.stage
     found = outermost(capture, origin_ns, known_stage)
     # A schedule can cut the outer range off, and leave only its mini-batches in a file named for it.
@@ -57,9 +63,11 @@ def capture_phases(capture: Capture, origin_ns: int) -> list[Stretch]:
     return outermost(capture, origin_ns, lambda name: name if name and profiler_step(name) is None else None)
 
 
-def lane_phases(captures: Sequence[Capture], origin_ns: int) -> list[Stretch]:
+def lane_phases(captures: Sequence[Capture], origin_ns: int, rules: PhaseRules) -> list[Stretch]:
     """Where the captures of two processes overlap, a range beats a file name, then the earlier wins."""
-    found = sorted((s for c in captures for s in capture_phases(c, origin_ns)), key=lambda s: s.start_ns)
+    found = sorted(
+        (s for c in captures for s in capture_phases(c, origin_ns, rules)), key=lambda s: s.start_ns
+    )
     ranges = in_sequence([stretch for stretch in found if not stretch.spans_capture])
     named = in_sequence([stretch for stretch in found if stretch.spans_capture])
     if not ranges or not named:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
+from rl_insight_tui.base.config import load_config
 from rl_insight_tui.base.text import TIME_UNITS_NS
 from rl_insight_tui.loader.options import LoadOptions, Numbers
 
@@ -82,4 +83,12 @@ def add_json_flag(parser: argparse.ArgumentParser) -> None:
 
 
 def load_options(args: argparse.Namespace) -> LoadOptions:
-    return LoadOptions(args.ranks, args.steps, args.phases, args.placement, args.jobs, not args.no_cache)
+    return LoadOptions(
+        args.ranks,
+        args.steps,
+        args.phases,
+        args.placement,
+        args.jobs,
+        not args.no_cache,
+        load_config().phase_rules,
+    )

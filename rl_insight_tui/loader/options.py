@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from rl_insight_tui.base.config import PhaseRules
+
 
 @dataclass(frozen=True)
 class Numbers:
@@ -35,6 +37,7 @@ class LoadOptions:
     placement: Literal["colocated", "separate"] | None = None
     jobs: int | None = None
     use_cache: bool = True
+    phase_rules: PhaseRules = ()
 
     @property
     def filters(self) -> bool:

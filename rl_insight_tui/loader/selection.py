@@ -47,6 +47,8 @@ def _may_match(fact: PathFacts, options: LoadOptions, named_steps: list[int]) ->
         stop = fact.step + 1 if fact.stage else later[0] if later else None
         if not options.steps.any_within(fact.step, stop):
             return False
+    if options.phase_rules:  # they outrank the path
+        return True
     if options.phases and fact.stage and known_stage(fact.stage) and fact.stage not in MINI_BATCH_STAGES:
         return fact.stage in {known_stage(phase) for phase in options.phases}
     return True
