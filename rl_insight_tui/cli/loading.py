@@ -2,8 +2,10 @@
 
 import argparse
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,15 +24,29 @@ if TYPE_CHECKING:
 _NOTES_NAMED_PER_KIND = 3
 
 
-def load(args: argparse.Namespace, paths: Sequence[Path] | None = None) -> "Loaded":
+def load(
+    args: argparse.Namespace,
+    paths: Sequence[Path] | None = None,
+    while_parsing: Callable[[], None] = lambda: None,
+) -> "Loaded":
     from rl_insight_tui.loader.load import load_captures
 
-    with _progress_bar() as on_progress:
+    with _progress_bar() as show_progress:
+
+        def on_progress(loaded: "Loaded") -> None:
+            show_progress(loaded)
+            if loaded.indexed == 1:
+                while_parsing()
+
         return load_captures(paths or args.paths, load_options(args), on_progress)
 
 
 def open_run(args: argparse.Namespace, paths: Sequence[Path] | None = None, report: bool = True) -> "Run":
-    loaded = load(args, paths)
+    # polars is imported while the workers parse, rather than after them.
+    importer = threading.Thread(target=import_module, args=["polars"])
+    loaded = load(args, paths, importer.start)
+    if importer.ident:
+        importer.join()
     from rl_insight_tui.analysis.assemble import assemble, run_name
 
     run = assemble(run_name(paths or args.paths), loaded, load_options(args))

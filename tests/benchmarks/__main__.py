@@ -1,0 +1,196 @@
+"""Runs the benchmarks of docs/performance.md: `python -m tests.benchmarks --help`. Linux only."""
+
+import argparse
+import compileall
+import os
+import platform
+import shutil
+import statistics
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import rl_insight_tui
+from tests.benchmarks.processes import run, side_by_side
+from tests.benchmarks.terminal import Terminal
+from tests.benchmarks.workloads import STAGES, Workloads
+
+PROGRAM = Path(sys.executable).with_name("rl-insight-tui")
+HTA = """
+import sys
+from hta.trace_analysis import TraceAnalysis
+TraceAnalysis(trace_dir=sys.argv[1]).get_temporal_breakdown(visualize=False)
+"""
+ANALYSES = ("summary", "summary --by span --json", "summary --by op", "gaps", "triage")
+
+
+class Benchmarks:
+    def __init__(self, args):
+        self.work, self.peers, self.repeats = args.work, args.peers, args.repeats
+        self.inputs = Workloads(args.corpus, args.work / "inputs")
+
+    def cached(self, path):
+        """The command for `path`, which keeps a cache of its own."""
+        return [
+            "env",
+            f"RL_INSIGHT_TUI_CACHE={self.work / 'caches' / path.name}",
+            "RL_INSIGHT_TUI_CACHE_GB=99",
+            PROGRAM,
+        ]
+
+    def forget(self, path):
+        shutil.rmtree(self.work / "caches" / path.name, ignore_errors=True)
+
+    def warm(self, path, command="summary"):
+        name, *flags = command.split()
+        return run([*self.cached(path), name, *[path] * (2 if name == "diff" else 1), *flags])
+
+    def cold(self, path):
+        self.forget(path)
+        return self.warm(path)
+
+    def compare(self, contenders):
+        """The first contender is ours."""
+        costs = side_by_side(contenders, self.repeats)
+        ours = next(iter(costs.values()))
+        for name, cost in costs.items():
+            print(
+                f"  {name}: {cost}" + ("" if cost is ours else f", {cost.seconds / ours.seconds:.2f}x ours")
+            )
+
+    def rl_insight(self, path, parser):
+        if not self.peers:
+            return {}
+        flags = [f"input.path={path}", f"timeline.parser.type={parser}", f"output.path={self.work / 'peer'}"]
+        return {"rl-insight": partial(run, [self.peers / "bin/rl-insight-recipe", *flags])}
+
+    def load(self):
+        path = self.inputs.the_run()
+        gunzip = partial(run, ["gzip", "-dc", *path.glob("*/*.gz")])
+        self.compare(
+            {"cold summary": partial(self.cold, path), "gzip -dc": gunzip, **self.rl_insight(path, "torch")}
+        )
+
+    def stage(self):
+        path = self.inputs.the_run() / STAGES[0]
+        peer = (
+            {"HolisticTraceAnalysis": partial(run, [self.peers / "bin/python", "-c", HTA, path])}
+            if self.peers
+            else {}
+        )
+        self.compare({"cold summary": partial(self.cold, path), **peer})
+
+    def start(self):
+        path = self.inputs.the_run()
+        self.warm(path)
+        imports = [sys.executable, "-c", "import polars, textual.app"]
+        seconds = {"imports": [], "cached triage": [], "cached first frame": [], "--help": []}
+        for _ in range(3 * self.repeats):
+            seconds["imports"].append(run(imports).seconds)
+            seconds["cached triage"].append(self.warm(path, "triage").seconds)
+            seconds["--help"].append(run([PROGRAM, "--help"]).seconds)
+            terminal = Terminal([*self.cached(path), path])
+            seconds["cached first frame"].append(terminal.seconds_until("16 ranks"))
+            terminal.quit()
+        medians = {name: statistics.median(each) for name, each in seconds.items()}
+        for name, median in medians.items():
+            print(f"  {name}: {median:.2f} s, {median / medians['imports']:.2f}x the imports")
+        for key, name in (("q", "q"), ("\x03", "Ctrl-C")):
+            self.forget(path)
+            terminal = Terminal([*self.cached(path), path])
+            opened_s, lane_s = terminal.seconds_until("quit"), terminal.seconds_until(" r0 ")
+            print(
+                f"  cold: opens in {opened_s:.2f} s, first lane {lane_s:.2f} s, {name} {terminal.quit(key):.2f} s"
+            )
+
+    def memory(self):
+        for one_line in (False, True):
+            path = self.inputs.one_trace(84, one_line)
+            print(f"  2 GB{' on one line' * one_line}: cold summary {self.cold(path)}")
+        for command in ("triage", "summary --by op"):
+            print(f"  then {command}: {self.warm(path, command)}")
+
+    def explorer(self):
+        paths = {"100 k events": self.inputs.ranks(128, 1, 173), "100 M events": self.inputs.ranks(128, 6)}
+        for name, path in paths.items():
+            self.warm(path)
+            terminal = Terminal([*self.cached(path), path])
+            opened_s = terminal.seconds_until("128 ranks")
+            terminal.settle(quiet_s=8)  # the tables' analyses finish in the background
+            for key in "0" + "l" * 7:
+                terminal.press(key)
+            p95_ms, pans, moves = [], [], []
+            for _ in range(7):  # each level is 16 times closer than the last
+                for key in "ww":
+                    terminal.press(key)
+                frames = [terminal.press(key) for key in "daws" * 4 * self.repeats]
+                p95_ms.append(np.percentile([seconds for seconds, size in frames if size], 95) * 1e3)
+                pans += [size for _, size in frames[::4]]
+                moves += [terminal.press(key)[1] for key in "lhww"][:2]
+            print(
+                f"  {name}: opens in {opened_s:.2f} s, p95 by zoom {' '.join(f'{ms:.0f}' for ms in p95_ms)} ms"
+            )
+            print(
+                f"    largest pan {max(pans) / 1e3:.1f} kB, median cursor move {statistics.median(moves) / 1e3:.1f} kB"
+            )
+            for key in "0www":
+                terminal.press(key)
+            print(f"    a held key runs on for {terminal.hold('da') * 1e3:.0f} ms")
+            terminal.press("\r")
+            terminal.settle(quiet_s=3)
+            frames = [terminal.press(key) for key in "daws" * 4 * self.repeats]
+            opened_ms = np.percentile([seconds for seconds, size in frames if size], 95) * 1e3
+            print(f"    with a lane opened: p95 {opened_ms:.0f} ms; peak {terminal.peak_mb():.0f} MB")
+            terminal.quit()
+
+    def scaling(self):
+        pairs = {
+            "events, 0.54 M to 5.4 M in one file": [self.inputs.one_trace(copies) for copies in (8, 80)],
+            "ranks, 102 to 1,020": [self.inputs.ranks(ranks, 1, 11) for ranks in (102, 1020)],
+        }
+        for name, paths in pairs.items():
+            print(f"  {name}")
+            for command in ("load", *ANALYSES, "diff"):
+                measure = self.cold if command == "load" else partial(self.warm, command=command)
+                small, large = side_by_side(
+                    {path: partial(measure, path) for path in paths}, self.repeats
+                ).values()
+                print(
+                    f"    {command}: {small.seconds:.2f} s to {large}, {large.seconds / small.seconds:.1f}x"
+                )
+
+    def ascend(self):
+        for path in (self.inputs.ascend_text(), self.inputs.ascend_db()):
+            print(f"  {path.name}, {sum(file.stat().st_size for file in path.rglob('*.*')) / 1e6:.0f} MB")
+            peer = self.rl_insight(path, "mstx") if path.name == "ascend-text" else {}  # it reads no database
+            self.compare(
+                {"cold summary": partial(self.cold, path), "cached": partial(self.warm, path), **peer}
+            )
+
+
+def main():
+    names = ("load", "stage", "start", "memory", "explorer", "scaling", "ascend")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path, help="a folder with 12 GB free, for inputs and caches")
+    parser.add_argument(
+        "--corpus", type=Path, default=os.environ.get("RL_INSIGHT_TUI_CORPUS"), help="real traces"
+    )
+    parser.add_argument("--peers", type=Path, help="a venv with rl-insight and HolisticTraceAnalysis")
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--repeats", type=int, default=3)
+    args = parser.parse_args()
+    if not args.corpus:
+        parser.error("give --corpus, or set RL_INSIGHT_TUI_CORPUS")
+    sys.stdout.reconfigure(line_buffering=True)
+    print(f"{len(os.sched_getaffinity(0))} cores, {platform.machine()}, Python {platform.python_version()}")
+    compileall.compile_dir(Path(rl_insight_tui.__file__).parent, quiet=1)  # as installing does
+    benchmarks = Benchmarks(args)
+    for name in args.only:
+        print(name)
+        getattr(benchmarks, name)()
+
+
+if __name__ == "__main__":
+    main()

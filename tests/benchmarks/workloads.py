@@ -1,0 +1,159 @@
+"""Large inputs, made by re-ranking and time-shifting real traces so that the event mix stays real."""
+
+import gzip
+import json
+import re
+import shutil
+import sqlite3
+from contextlib import closing
+from functools import cached_property
+
+import numpy as np
+from isal import igzip
+
+KINETO = "public/kineto/hta-negative_queue_length_values_check/rank0.json.gz"
+ASCEND_TEXT = "public/ascend-text/msinsight-level1/rank0_ascend_pt/ASCEND_PROFILER_OUTPUT/trace_view.json"
+ASCEND_DB = (
+    "public/ascend-db/msinsight-level1/rank0_ascend_pt/ASCEND_PROFILER_OUTPUT/ascend_pytorch_profiler_0.db"
+)
+STAGES = ("actor_compute_log_prob", "actor_update")
+COPY_US = 2_000_000  # from one copy of the trace to the next; the trace lasts 1.24 s
+
+
+class Template:
+    """Text with some of its numbers cut out, to be put back shifted."""
+
+    def __init__(self, text, pattern):
+        self._pieces = re.split(pattern, text)
+        self._numbers = np.array(self._pieces[1::2]).astype(np.int64)
+
+    def shifted(self, by):
+        self._pieces[1::2] = [b"%d" % number for number in (self._numbers + by).tolist()]
+        return b"".join(self._pieces)
+
+
+class Workloads:
+    """Each method returns a folder, which it fills on first use."""
+
+    def __init__(self, corpus, folder):
+        self._corpus, self._folder = corpus, folder
+
+    def _made(self, name, make):
+        path = self._folder / name
+        if not path.exists():
+            print(f"making {name}", flush=True)
+            unfinished = self._folder / "unfinished"
+            shutil.rmtree(unfinished, ignore_errors=True)
+            unfinished.mkdir(parents=True)
+            make(unfinished)
+            unfinished.rename(path)
+        return path
+
+    @cached_property
+    def _parts(self):
+        text = gzip.decompress((self._corpus / KINETO).read_bytes())
+        start, end = re.search(rb'"traceEvents": \[', text).end(), text.rindex(b"]")
+        return text[:start], text[start:end].rstrip(), text[end:]
+
+    def _head(self, rank, ranks):
+        ranked = b'"rank": %d, "world_size": %d' % (rank, ranks)
+        return re.sub(rb'"rank": \d+, "world_size": \d+', ranked, self._parts[0])
+
+    def _events(self, keep_every=1):
+        text = self._parts[1]
+        if keep_every > 1:
+            text = json.dumps(json.loads(b"[%b]" % text)[::keep_every], indent=1)[1:-1].encode()
+        return Template(text, rb'(?<="ts": )(\d+)')
+
+    def the_run(self):
+        """16 ranks x 2 stage folders, as plain gzip files that the peers can read too."""
+
+        def make(folder):
+            events = self._events()
+            for index, stage in enumerate(STAGES):
+                (folder / stage).mkdir()
+                for rank in range(16):
+                    text = self._head(rank, 16) + events.shifted(index * COPY_US + rank) + self._parts[2]
+                    name = f"prof_rank-{rank}_{4000 + rank}_2026090112000{index}000.json.gz"
+                    (folder / stage / name).write_bytes(gzip.compress(text, 6))
+
+        return self._made("the-run", make)
+
+    def ranks(self, ranks, steps, keep_every=1):
+        """Two stages a step. Ranks share their compressed events, as a second gzip member."""
+
+        def make(folder):
+            events = self._events(keep_every)
+            for index in range(2 * steps):
+                body = gzip.compress(events.shifted(index * COPY_US) + self._parts[2], 6)
+                labels = f"actor_{STAGES[index % 2].replace('_', '-')}_step{index // 2 + 1}"
+                for rank in range(ranks):
+                    name = f"{labels}_rank{rank}-of-{ranks}_pid{4000 + rank}_20260901120000000.json.gz"
+                    (folder / name).write_bytes(gzip.compress(self._head(rank, ranks)) + body)
+
+        return self._made(f"ranks-{ranks}-steps-{steps}-every-{keep_every}", make)
+
+    def one_trace(self, copies, one_line=False):
+        """84 copies are 2 GB, with or without their line breaks."""
+
+        def make(folder):
+            events, links = self._events(), rb'(?:(?<="correlation": )|(?<="id": ))(\d+)'
+            with igzip.open(folder / "rank0.json.gz", "wb") as file:
+                for copy in range(copies):
+                    text = Template(events.shifted(copy * COPY_US), links).shifted(copy * 10**7)
+                    text = (b"," if copy else self._head(0, 1)) + text
+                    file.write(text.replace(b"\n", b"") if one_line else text)
+                file.write(b"]}")
+
+        return self._made(f"one-trace-{copies}{'-one-line' * one_line}", make)
+
+    def _ascend(self, name, write):
+        info = json.loads(
+            (self._corpus / ASCEND_TEXT).parents[1].joinpath("profiler_info_0.json").read_text()
+        )
+        info |= {"torch_npu_version": "2.1.0", "cann_version": "8.0"}  # rl-insight insists on them
+
+        def make(folder):
+            for rank in range(8):
+                capture = folder / "actor_update" / f"node_{4000 + rank}_20260901120000000_ascend_pt"
+                (capture / "ASCEND_PROFILER_OUTPUT").mkdir(parents=True)
+                (capture / f"profiler_info_{rank}.json").write_text(json.dumps(info | {"rank_id": rank}))
+                (capture / "profiler_metadata.json").write_text("{}")
+                write(capture / "ASCEND_PROFILER_OUTPUT", rank)
+
+        return self._made(name, make)
+
+    def ascend_text(self, copies=25):
+        def write(output, rank):
+            # The first ten digits are seconds, in a time and in the id of a launch flow.
+            text = (self._corpus / ASCEND_TEXT).read_bytes().strip()[1:-1]
+            events = Template(text, rb'(?:(?<="ts": ")|(?<="id": ))(17\d{8})(?=\d{6})')
+            (output / "trace_view.json").write_bytes(b"[%b]" % b",".join(map(events.shifted, range(copies))))
+
+        return self._ascend("ascend-text", write)
+
+    def ascend_db(self, copies=100):
+        tables = (
+            "TASK",
+            "COMPUTE_TASK_INFO",
+            "COMMUNICATION_OP",
+            "PYTORCH_API",
+            "CANN_API",
+            "CONNECTION_IDS",
+        )
+        strides = {"startNs": 10**9, "endNs": 10**9} | dict.fromkeys(
+            ("globalTaskId", "connectionId", "id", "opId"), 10**6
+        )
+
+        def write(output, rank):
+            path = shutil.copyfile(self._corpus / ASCEND_DB, output / f"ascend_pytorch_profiler_{rank}.db")
+            with closing(sqlite3.connect(path)) as db, db:
+                for table in tables:
+                    columns = [row[1] for row in db.execute(f"PRAGMA table_info({table})")]
+                    values = ", ".join(f"{c} + :copy * {strides[c]}" if c in strides else c for c in columns)
+                    db.execute(f"CREATE TEMP TABLE original AS SELECT * FROM {table}")
+                    for copy in range(1, copies):
+                        db.execute(f"INSERT INTO {table} SELECT {values} FROM original", {"copy": copy})
+                    db.execute("DROP TABLE original")
+
+        return self._ascend("ascend-db", write)
