@@ -23,9 +23,10 @@ from rl_insight_tui.formats.model import (
     Numbering,
     Reading,
     Recording,
+    note_devices,
     whole_number,
 )
-from rl_insight_tui.formats.sqlite import Database, open_database, table_names
+from rl_insight_tui.formats.sqlite import Database, journals, open_database, table_names
 from rl_insight_tui.formats.stages import host_range_kind
 from rl_insight_tui.formats.times import MAX_TIME_NS
 
@@ -93,8 +94,8 @@ def _queries(db: Database) -> Iterator[_Query]:
 
 
 def _read(path: Path, problems: ProblemLog) -> Reading:
-    with open_database(path) as db:
-        reader, partial = _Reader(db), False
+    with open_database(path, problems) as db:
+        reader, partial = _Reader(db), bool(journals(path))
         for query in _queries(db):
             try:
                 for rows in db.batches(query.sql) if query.table in db.tables else ():
@@ -102,6 +103,7 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
             except sqlite3.Error as error:
                 partial = True
                 problems.add("corrupt_table", f"table {query.table} is unreadable: {error}", Severity.LOSS)
+        note_devices(reader.device_count(), problems)
         labels = [reader.label(signature) for signature in reader.signatures]
         yield Recording(NAME, labels, reader.identity(path), partial=partial)
 
@@ -170,6 +172,12 @@ class _Reader:
         if kind is Kind.OPERATOR:
             kind = Kind.OTHER if name.startswith("mstx_") else host_range_kind(name, kind)
         return Label(name, kind, thread)
+
+    def device_count(self) -> int:
+        try:
+            return len(set(self._db.rows("NPU_INFO", "id")))
+        except sqlite3.Error:
+            return 0
 
     def identity(self, path: Path) -> Identity:
         def first(table: str, column: str) -> Any:

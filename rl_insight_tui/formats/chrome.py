@@ -14,9 +14,10 @@ import numpy as np
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.formats.json_repair import Digits
-from rl_insight_tui.formats.json_runs import EventArray
+from rl_insight_tui.formats.json_runs import EVENT_LIST, MAX_METADATA_BYTES, EventArray
+from rl_insight_tui.formats.json_salvage import Incomplete, strict_object
 from rl_insight_tui.formats.model import NO_LINK, whole_number
-from rl_insight_tui.formats.streams import read_pieces
+from rl_insight_tui.formats.streams import contains, read_pieces
 from rl_insight_tui.formats.times import BAD_TIME, loses_digits, micros_to_ns, text_to_ns
 
 Id = int | str | None
@@ -65,6 +66,20 @@ def is_event_array(head: bytes) -> bool:
     return bool(_FIRST_KEY.match(head)) and b'"ph"' in head
 
 
+def has_late_event_list(path: Path, head: bytes) -> bool:
+    """Whether an object that outlasts `head` has its events further on."""
+    try:
+        if strict_object(head.decode("latin-1"), head.find(b"{")):
+            return False  # a small file, or the first of many lines
+    except Incomplete:
+        pass
+    return contains(path, EVENT_LIST, MAX_METADATA_BYTES)
+
+
+def event_array(pieces: Iterator[bytes], problems: ProblemLog) -> EventArray[Event]:
+    return EventArray(pieces, _DECODE, _coerce, problems)
+
+
 @dataclass
 class EventRun:
     """The spans, instants and counters of one run of the file."""
@@ -80,7 +95,7 @@ class ChromeTrace:
     """Iterate for the timed events; process and thread names are complete only afterwards."""
 
     def __init__(self, path: Path, problems: ProblemLog, launch_flow: str | None = None) -> None:
-        self.array = EventArray(read_pieces(path), _DECODE, _coerce, problems)
+        self.array = event_array(read_pieces(path), problems)
         self.process_names: dict[Id, str] = {}
         self.thread_names: dict[tuple[Id, Id], str] = {}
         self._problems, self._launch_flow = problems, launch_flow
@@ -92,6 +107,7 @@ class ChromeTrace:
             if run.events:
                 yield run
         self._unmatched(sum(map(len, self._begun.values())))
+        self._begun.clear()
 
     def _timed_events(self, records: bytes, events: list[Event]) -> EventRun:
         types = "".join([event.ph for event in events]).encode()
@@ -168,6 +184,9 @@ def _coerce(fields: dict[str, Any]) -> dict[str, Any]:
         is_id = key.endswith("id") and isinstance(value, Digits) and value.lstrip("-").isdigit()
         if value is not None and not is_id:
             event[key] = "".join(value) if isinstance(value, str) else str(value)
+    for key in ("ts", "dur"):
+        if not isinstance(event.get(key, ""), str):
+            event[key] = None
     args = event.get("args")
     event["args"] = dict(args) if isinstance(args, dict) else {}
     if type(event["args"].get("Task Type", "")) is not str:

@@ -6,14 +6,15 @@ from typing import Any
 
 MAX_DEPTH = 100
 
-_SPACE = re.compile(r"\s*")
-_SEPARATORS = re.compile(r"[\s,]*")
+_SPACE = re.compile(r"\s*", re.ASCII)
+_SEPARATORS = re.compile(r"[\s,]*", re.ASCII)
+_JUNK = re.compile(r"[^,{}]*")
 _KEY = re.compile(r'"((?:[^"\\\n]|\\.){0,500})"\s*:\s*')
-_BARE = re.compile(r"[^,}\]\n]*")
+_BARE = re.compile(r'[^,{}\]\n"]*')
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,30})(?:\.\d+)?(?:[eE][-+]?\d{1,2})?", re.ASCII)
 _ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])')
 # A quote ends a string only when what follows could continue the enclosing container.
-_AFTER_CLOSER = r'\s*(?:,\s*(?:["{\[}\]]|$)|[}\]]|$)'
+_AFTER_CLOSER = r'\s*(?:,\s*(?:["\[}\]]|\{\s*["}]|$)|[}\]]|$)'
 _END_IN_OBJECT = re.compile(r'"(?=\s*(?:,\s*"[^"\n]{0,500}"\s*:|,?\s*\}' + _AFTER_CLOSER + r"|,?\s*$))")
 _END_IN_ARRAY = re.compile(r'"(?=\s*(?:,\s*["{\[\d-]|,?\s*\]' + _AFTER_CLOSER + r"|,?\s*$))")
 _VALID_STRING = re.compile(r'(?:[^"\\]++|\\.)*+', re.DOTALL)
@@ -48,8 +49,8 @@ def dump(value: Any) -> str:
 
 
 def _unescape(body: str) -> str:
-    if "\\" not in body:
-        return body
+    if "\\" not in body or "\\" in _ESCAPE.sub("", body):
+        return body  # a writer that left one backslash bare escaped none: C:\work\new.py has no newline
     text = _ESCAPE.sub(lambda match: json.loads(f'"{match[0]}"'), body)
     # Joins surrogate pairs, and replaces the halves that have no partner.
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
@@ -75,9 +76,15 @@ class _Parser:
         while self._next_char(_SEPARATORS) != "}":
             key = _KEY.match(self.text, self.at)
             if not key:
+                # Among an event's own fields, junk may be the rest of a number.
+                if not depth or not self._take(_JUNK):
+                    raise _Unfinished
+                continue
+            name = _unescape(key[1])
+            if not depth and name in found:  # the text has run on into another object
                 raise _Unfinished
             self.at = key.end()
-            found[_unescape(key[1])] = self._value(_END_IN_OBJECT, depth)
+            found[name] = self._value(_END_IN_OBJECT, depth)
         self.at += 1
 
     def _array(self, depth: int) -> list[Any]:

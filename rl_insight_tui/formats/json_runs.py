@@ -1,4 +1,4 @@
-"""Streams the event array of a JSON trace as runs of whole events.
+"""Streams the event list of a JSON trace as runs of whole events.
 
 A run is cut where the text looks like the boundary of two events, and the cut is proven by
 parsing: a run that starts at a true boundary is valid JSON only if it also ends at one. Only a
@@ -14,6 +14,7 @@ import msgspec
 
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.formats import json_repair
+from rl_insight_tui.formats.json_salvage import EVENT_START, Found, Incomplete, Piece, Salvage, strict_object
 from rl_insight_tui.formats.streams import DamagedStream
 
 MAX_EVENT_BYTES = 64_000_000
@@ -21,21 +22,20 @@ MAX_METADATA_BYTES = 64_000_000
 
 Event = TypeVar("Event")
 
+EVENT_LIST = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BOM = b"\xef\xbb\xbf"
-_BARE_ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[")
-_EVENT_ARRAY = re.compile(rb'"traceEvents"\s*:\s*\[')
-_NEXT_EVENT = r'\{\s*"(?:ph|name|cat|pid|tid|ts|dur|id|args|bp|s|cname)"\s*:'
-_BOUNDARY = re.compile(rb"\}\s*,\s*(?=" + _NEXT_EVENT.encode() + rb")")
-# Not after a colon, where it would be the "args" of the same event.
-_RESUME = re.compile(r"[^:\s]\s*(?=" + _NEXT_EVENT + ")")
-_SEPARATORS = re.compile(r"[\s,]*", re.ASCII)
-_AFTER_EVENTS = re.compile(r'\]\s*(?:,\s*"[^"\n]*"\s*:|,?\s*\}?\s*$)')
+_BARE_LIST = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[")
+_BOUNDARY = re.compile(rb"\}\s*+,\s*+(?=" + EVENT_START.encode() + rb")")
+_EVENT_TYPE = re.compile(rb'"ph"\s*:')
 _DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
-_SCAN = json.JSONDecoder(strict=False, parse_int=str, parse_float=str).scan_once  # type: ignore[attr-defined]
+_DAMAGED_TAIL_BYTES = 1 << 20
 
 
 class EventArray(Generic[Event]):
-    """Iterate for (valid JSON array, its events). Afterwards, read `metadata` and `partial`."""
+    """Iterate for (valid JSON array, its events). Afterwards, read `metadata` and `partial`.
+
+    A second writer may have put another trace in the file. While `has_more`, iterate again for it.
+    """
 
     def __init__(
         self,
@@ -47,42 +47,43 @@ class EventArray(Generic[Event]):
         self._pieces, self._decode, self._coerce, self._problems = pieces, decode, coerce, problems
         self._buffer = b""
         self._read_bytes = 0
-        self._head = self._tail = b""
-        self._at_end = self._closed = False
-        self._damage: str | None = None
-
-    @property
-    def partial(self) -> bool:
-        return self._damage is not None
-
-    def __iter__(self) -> Iterator[tuple[bytes, list[Event]]]:
-        self._skip_head()
-        while not self._closed:
-            size_before = len(self._buffer)
-            run = self._whole_run() or self._forgiving_run()
-            if run[1]:
-                yield run
-            if self._at_end:
-                if len(self._buffer) == size_before or not self._buffer:
-                    break
-            elif len(self._buffer) > MAX_EVENT_BYTES:
-                self._damage = f"an event is larger than {MAX_EVENT_BYTES // 10**6} MB"
-                break
-            else:
-                # Doubling keeps one huge event from being scanned once per piece.
-                self._read(len(self._buffer) if len(self._buffer) == size_before else 1)
-        self._finish()
+        self._at_end = self._closed = self._is_bare = False
+        self._damage: DamagedStream | None = None
+        self._metadata: dict[str, Any] = {}
+        self.has_more = self.partial = False
+        self.lost_metadata = False  # keys around the list may be missing
 
     def metadata(self) -> dict[str, Any]:
-        """The keys around the event array, which may lead or trail it."""
-        found: dict[str, Any] = {}
-        for text in (self._head + b"]}", b"{" + self._tail.lstrip(b", \t\r\n")):
-            try:
-                found.update(msgspec.json.decode(text, type=dict[str, Any]))
-            except _DECODE_ERRORS:
-                repaired, _ = json_repair.parse_object(text.decode("utf-8", "replace"))
-                found.update(json.loads(json_repair.dump(repaired)))
-        return found
+        """The keys around the event list, which may lead or trail it."""
+        return self._metadata
+
+    def __iter__(self) -> Iterator[tuple[bytes, list[Event]]]:
+        is_first = not self.has_more
+        self._metadata = {}
+        self.has_more = self._closed = self.lost_metadata = False
+        if not self._read_head():
+            if is_first:
+                raise InputError("no_events", str(self._damage or 'no "traceEvents" list was found'))
+            return
+        while not self.has_more:
+            offset_before, was_at_end = self._offset, self._at_end
+            run = (not self._closed and self._whole_run()) or self._forgiving_run()
+            if run[1]:
+                yield run
+            stuck = self._offset == offset_before
+            if was_at_end and (stuck or not self._buffer):
+                break
+            if stuck and len(self._buffer) > MAX_EVENT_BYTES:
+                message = f"an event is larger than the limit of {MAX_EVENT_BYTES // 10**6} MB"
+                self._damage = DamagedStream(message, "over_limit")
+                break
+            # Doubling keeps one huge event from being scanned once per piece.
+            self._read(len(self._buffer) if stuck else 1)
+        self._finish()
+
+    @property
+    def _offset(self) -> int:
+        return self._read_bytes - len(self._buffer)
 
     def _read(self, at_least_bytes: int) -> None:
         parts = [self._buffer]
@@ -94,28 +95,70 @@ class EventArray(Generic[Event]):
         except StopIteration:
             self._at_end = True
         except DamagedStream as error:
-            self._at_end, self._damage = True, str(error)
+            self._at_end, self._damage = True, error
         self._buffer = b"".join(parts)
 
-    def _skip_head(self) -> None:
-        while not (start := _BARE_ARRAY.match(self._buffer) or _EVENT_ARRAY.search(self._buffer)):
-            if self._at_end or len(self._buffer) > MAX_METADATA_BYTES:
-                raise InputError("no_events", self._damage or 'no "traceEvents" list was found')
+    def _lose(self, kind: str, message: str, count: int = 1) -> None:
+        self.partial = True
+        self._problems.add(kind, message, Severity.LOSS, count)
+
+    def _read_head(self) -> bool:
+        while not (start := _BARE_LIST.match(self._buffer) or EVENT_LIST.search(self._buffer)):
+            if len(self._buffer) > MAX_METADATA_BYTES:
+                message = f"no event list starts within the limit of {MAX_METADATA_BYTES // 10**6} MB"
+                raise InputError("over_limit", message)
+            if self._at_end:
+                return False
             self._read(len(self._buffer))
-        self._head = self._buffer[: start.end()].removeprefix(_BOM).lstrip()
+        self._is_bare = start.re is _BARE_LIST
+        if (
+            not self._is_bare
+            and self._take_keys(self._buffer[: start.end()].removeprefix(_BOM) + b"]}") is None
+        ):
+            self.lost_metadata = True
+            self._lose("lost_metadata", "some of the keys before the event list are unreadable")
         self._buffer = self._buffer[start.end() :]
+        return True
+
+    def _take_keys(self, text: bytes) -> int | None:
+        """Add an object's keys to the metadata. Returns its length, or None if it never closes."""
+        try:
+            found, length = msgspec.json.decode(text, type=dict[str, Any]), len(text)
+        except _DECODE_ERRORS:
+            start = text.find(b"{")
+            end = json_repair.parse_object(text.decode("latin-1"), start)[1]
+            repaired, _ = json_repair.parse_object(text[start:end].decode("utf-8", "replace"))
+            self._metadata = json.loads(json_repair.dump(repaired)) | self._metadata
+            return end
+        self._metadata = found | self._metadata
+        return length
+
+    def _read_tail(self) -> None:
+        """Take the keys after the list, and leave in the buffer whatever follows the trace."""
+        while True:
+            keys = self._buffer.lstrip(b", \t\r\n")
+            try:
+                strict = strict_object("{" + keys.decode("latin-1"), 0)
+                if strict or len(keys) > _DAMAGED_TAIL_BYTES:
+                    break
+            except Incomplete:
+                strict = None
+            if self._at_end or len(keys) > MAX_METADATA_BYTES:
+                break
+            self._read(len(self._buffer))
+        length = self._take_keys((b"{" + keys)[: strict[1] if strict else None])
+        self.lost_metadata |= length is None
+        if length is None and not self._damage:  # which is reported at the end
+            self._lose(
+                "truncated", f"the keys after the event list, from byte {self._offset:,}, are cut short"
+            )
+        self._buffer = keys[length - 1 :] if length else keys
 
     def _finish(self) -> None:
-        if self._closed:
-            if not self._at_end:
-                self._read(MAX_METADATA_BYTES)
-            self._tail = self._buffer
-        else:
-            self._damage = self._damage or "the event list is never closed"
-        if self._damage:
-            offset = self._read_bytes - (0 if self._closed else len(self._buffer))
-            message = f"{self._damage}; kept the events before byte {offset:,} of the JSON"
-            self._problems.add("truncated", message, Severity.LOSS)
+        self.lost_metadata |= not (self._closed or self._is_bare)
+        if not self.has_more and (self._damage or not self._closed):
+            cause = self._damage or DamagedStream("the event list is never closed")
+            self._lose(cause.kind, f"{cause}; kept the events before byte {self._offset:,} of the JSON")
 
     def _whole_run(self) -> tuple[bytes, list[Event]] | None:
         buffer = self._buffer
@@ -132,65 +175,66 @@ class EventArray(Generic[Event]):
         return None
 
     def _forgiving_run(self) -> tuple[bytes, list[Event]]:
-        text = self._buffer.decode("latin-1")  # one character per byte keeps the offsets
+        salvage = Salvage(self._buffer.decode("latin-1"), self._at_end)
         events: list[bytes] = []
-        at = 0
-        while (at := _SEPARATORS.match(text, at).end()) < len(text):  # type: ignore[union-attr]
-            if text[at] == "]" and (self._at_end or text[at + 1 :].strip()) and _AFTER_EVENTS.match(text, at):
-                self._closed, at = True, at + 1
+        found = None
+        for piece in salvage:
+            found = piece.found
+            if found is Found.NEW_TRACE or (self._closed and found in (Found.VALID, Found.REPAIRED)):
+                self._second_writer(piece)
+            if found in (Found.VALID, Found.REPAIRED):
+                self._keep(piece, salvage, events)
+            elif found is Found.STRAY:
+                self._count_repair(piece)
+            elif found is Found.RUBBLE or (found is Found.CUT and self._closed):
+                self._skip(piece)
+            elif found is Found.CUT:
+                salvage.at = piece.start
                 break
-            end = self._take_event(text, at, events)
-            if end is None:
-                break
-            at = end
-        self._buffer = self._buffer[at:]
+        self._buffer = self._buffer[salvage.at :]
+        if found is Found.LIST_END and not self._closed:
+            self._closed = True
+            if not self._is_bare:
+                self._read_tail()
         run = b"[" + b",".join(events) + b"]"
         return run, self._decode(run)
 
-    def _take_event(self, text: str, at: int, events: list[bytes]) -> int | None:
-        """Append the event at `at` and return its end, or None if more text is needed."""
-        end = _strict_end(text, at)
-        if end is not None:
-            event = self._buffer[at:end]
-            if self._is_valid(event):
-                events.append(event)
-            else:
-                self._keep_repaired(json_repair.parse_object(event.decode("utf-8", "replace"))[0], at, events)
-            return end
-        return self._take_damaged(text, at, events)
+    def _second_writer(self, piece: Piece) -> None:
+        self.has_more = piece.found is Found.NEW_TRACE
+        self._closed &= self.has_more
+        what = "another trace begins" if self.has_more else "events follow the end of the list"
+        where = f"byte {self._offset + piece.start:,} of the JSON"
+        self._lose("two_writers", f"{what} at {where}, as if two processes wrote the file")
 
-    def _take_damaged(self, text: str, at: int, events: list[bytes]) -> int | None:
-        # The next event that parses bounds the damage. Look-alikes inside a name do not parse.
-        resume = at
-        while match := _RESUME.search(text, resume):
-            resume = match.end()
-            if _strict_end(text, resume) or _closes_event(text, match.start()):
-                break
-        if not match and not self._at_end:
-            return None
-        limit = resume if match else len(text)
-        piece = self._buffer[at:limit].decode("utf-8", "surrogateescape")
-        fields, end = json_repair.parse_object(piece) if piece.startswith("{") else ({}, None)
-        if end is None and not match:
-            closer = _AFTER_EVENTS.search(text, at) if self._damage is None else None
-            if not closer or ("}" not in text[closer.start() :] and self._head != b"["):
-                return None  # the file stops inside this event
-            limit = max(closer.start(), at + 1)
-        elif end is not None:
-            limit = at + len(piece[:end].encode("utf-8", "surrogateescape"))
-            fields, _ = json_repair.parse_object(self._buffer[at:limit].decode("utf-8", "replace"))
-        # An event that never closes may have lost digits, unless it got as far as its arguments.
-        self._keep_repaired(fields if end is not None or "dur" in list(fields)[:-1] else {}, at, events)
-        return limit
-
-    def _keep_repaired(self, fields: dict[str, Any], at: int, events: list[bytes]) -> None:
-        where = f"the first at byte {self._read_bytes - len(self._buffer) + at:,} of the JSON"
-        event = json_repair.dump(self._coerce(fields)).encode()
-        if "ph" in fields and self._is_valid(event):
+    def _keep(self, piece: Piece, salvage: Salvage, events: list[bytes]) -> None:
+        event = self._buffer[piece.start : piece.end]
+        if piece.found is Found.VALID and self._is_valid(event):
             events.append(event)
-            self._problems.add("repaired_event", f"malformed events were repaired, {where}", Severity.WARNING)
+            return
+        event = json_repair.dump(
+            self._coerce(piece.fields or salvage.fields(piece.start, piece.end))
+        ).encode()
+        if _EVENT_TYPE.search(event) and self._is_valid(event):
+            events.append(event)
+            self._count_repair(piece)
         else:
-            self._problems.add("lost_event", f"unreadable events were left out, {where}", Severity.LOSS)
+            self._skip(piece)
+
+    def _count_repair(self, piece: Piece) -> None:
+        message = f"malformed events were repaired, {self._first_at(piece)}"
+        self._problems.add("repaired_event", message, Severity.WARNING)
+
+    def _skip(self, piece: Piece) -> None:
+        text = self._buffer[piece.start : piece.end]
+        count = len(_EVENT_TYPE.findall(text))
+        if count or not self._closed:
+            self._lose("lost_event", f"unreadable events were left out, {self._first_at(piece)}", count or 1)
+        elif text.strip(b"\0\x1a \t\r\n") and not self.lost_metadata:
+            message = f"text after the end of the trace was passed over, {self._first_at(piece)}"
+            self._problems.add("trailing_text", message, Severity.WARNING)
+
+    def _first_at(self, piece: Piece) -> str:
+        return f"the first at byte {self._offset + piece.start:,} of the JSON"
 
     def _is_valid(self, event: bytes) -> bool:
         try:
@@ -198,28 +242,3 @@ class EventArray(Generic[Event]):
         except _DECODE_ERRORS:
             return False
         return True
-
-
-def _strict_end(text: str, at: int) -> int | None:
-    if text[at] != "{":
-        return None
-    # A failure costs the scanner time in proportion to its offset, so give it a short text first.
-    for size in (1 << 12, len(text)):
-        try:
-            return at + int(_SCAN(text[at : at + size], 0)[1])
-        except json.JSONDecodeError as error:
-            if error.pos < size - 16 and not error.msg.startswith("Unterminated"):
-                break
-        except StopIteration as error:
-            if error.value < size - 16:
-                break
-        except RecursionError:
-            break
-    return None
-
-
-def _closes_event(text: str, comma_at: int) -> bool:
-    """Whether a whole event, if a damaged one, ends before a comma here."""
-    if text[comma_at] != ",":
-        return False
-    return text[max(0, comma_at - 64) : comma_at].rstrip().endswith("}") and text[comma_at + 1] in "\r\n "

@@ -10,8 +10,9 @@ import numpy as np
 
 from rl_insight_tui.base.problems import ProblemLog
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.formats.chrome import Args, ChromeTrace, Id, is_event_array, links
+from rl_insight_tui.formats.chrome import Args, ChromeTrace, Id, has_late_event_list, is_event_array, links
 from rl_insight_tui.formats.model import (
+    DEVICE_WORK,
     ON_DEVICE,
     Batch,
     Collective,
@@ -22,6 +23,7 @@ from rl_insight_tui.formats.model import (
     Numbering,
     Reading,
     Recording,
+    note_devices,
     whole_number,
 )
 from rl_insight_tui.formats.stages import host_range_kind
@@ -60,11 +62,17 @@ _SIGNATURE = attrgetter("ph", "cat", "name", "pid", "tid")
 def _matches(path: Path, head: bytes) -> bool:
     if is_event_array(head):
         return bool(_TORCH_EVENT.search(head))
-    return bool(_OBJECT.match(head) and _TOP_LEVEL_KEY.search(head))
+    return bool(_OBJECT.match(head) and (_TOP_LEVEL_KEY.search(head) or has_late_event_list(path, head)))
 
 
 def _read(path: Path, problems: ProblemLog) -> Reading:
     trace = ChromeTrace(path, problems)
+    yield from _read_trace(trace, problems)
+    while trace.array.has_more:
+        yield from _read_trace(trace, problems)
+
+
+def _read_trace(trace: ChromeTrace, problems: ProblemLog) -> Reading:
     signatures: Numbering[Signature] = Numbering()
     kinds: list[Kind] = []
     is_comm = bytearray()
@@ -80,6 +88,8 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
 
     metadata = trace.array.metadata()
     devices = {pid for (*_, pid, _), kind in zip(signatures, kinds, strict=True) if kind in ON_DEVICE}
+    working = {pid for (*_, pid, _), kind in zip(signatures, kinds, strict=True) if kind in DEVICE_WORK}
+    note_devices(len(working), problems)
     labels = [
         Label(printable(name or ""), kind, _track(trace, kind, pid, tid, len(devices) > 1))
         for (_, _, name, pid, tid), kind in zip(signatures, kinds, strict=True)
@@ -88,9 +98,9 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
     pids = Counter(pid for (*_, pid, _), kind in zip(signatures, kinds, strict=True) if kind in host_kinds)
     identity = _identity(metadata, whole_number(pids.most_common(1)[0][0]) if pids else None)
     base_ns = whole_number(metadata.get("baseTimeNanoseconds"))
-    yield Recording(
-        NAME, labels, identity, base_ns if (base_ns or 0) < MAX_TIME_NS else None, trace.array.partial
-    )
+    if base_ns is None or base_ns >= MAX_TIME_NS:
+        base_ns = None if trace.array.lost_metadata or "baseTimeNanoseconds" in metadata else 0
+    yield Recording(NAME, labels, identity, base_ns, trace.array.partial)
 
 
 def _kind(signature: Signature) -> Kind:

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from rl_insight_tui.base.intervals import Ints
-from rl_insight_tui.base.problems import ProblemLog
+from rl_insight_tui.base.problems import ProblemLog, Severity
 
 NO_LINK = -1
 
@@ -123,6 +123,12 @@ class Numbering(dict[Key, int], Generic[Key]):
 
     def newest(self, count: int) -> list[Key]:
         return list(islice(reversed(self), count))[::-1]
+
+
+def note_devices(count: int, problems: ProblemLog) -> None:
+    if count > 1:
+        message = f"its work ran on {count} devices; its lane counts as busy whenever one of them is"
+        problems.add("several_devices", message, Severity.NOTE)
 
 
 def whole_number(value: object) -> int | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.formats import ascend_db, ascend_text, kineto
 from rl_insight_tui.formats.model import Format
-from rl_insight_tui.formats.streams import DamagedStream, read_head
+from rl_insight_tui.formats.streams import DamagedStream, is_archive, is_zip, read_head
 
 # The first match wins, so narrower tests come first.
 FORMATS = (ascend_db.FORMAT, ascend_text.FORMAT, kineto.FORMAT)
@@ -22,4 +22,8 @@ def detect(path: Path) -> Format:
     for candidate in FORMATS:
         if candidate.matches(path, head):
             return candidate
+    if is_archive(head) and not is_zip(head):  # checkpoints are zip files too
+        raise InputError("foreign_file", "a tar archive; name it on the command line, or unpack it")
+    if not head.strip(b"\0 \t\r\n"):
+        raise InputError("empty_file", "the file starts with nothing but blanks or zeros")
     raise InputError("foreign_file", "not a profile in a format that we read")

@@ -1,12 +1,13 @@
 """Read-only access to a profiler's SQLite export."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from rl_insight_tui.base.problems import InputError
+from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 
 _MAGIC = b"SQLite format 3\0"
 BATCH_ROWS = 8192
@@ -38,18 +39,52 @@ class Database:
         return self._connection.execute(f"SELECT {', '.join(columns)} FROM {table}").fetchall()
 
 
+def journals(path: Path) -> list[Path]:
+    """The files in which a writer, alive or crashed, holds changes that the database lacks."""
+    found = []
+    for suffix in ("-wal", "-journal"):
+        with suppress(OSError):
+            if (journal := Path(os.path.realpath(path) + suffix)).stat().st_size:
+                found.append(journal)
+    return found
+
+
 @contextmanager
-def open_database(path: Path) -> Iterator[Database]:
-    """Opened as immutable, so that SQLite takes no lock and creates no file beside the input."""
+def open_database(path: Path, problems: ProblemLog | None = None) -> Iterator[Database]:
+    """Takes no lock, and creates no file beside the input.
+
+    Applying a journal means writing, so a database that has one is read from a private copy.
+    """
+    if not (pending := journals(path)):
+        with _connect(path, "mode=ro&immutable=1") as db:
+            yield db
+        return
+    if problems is not None:
+        message = "the database is still open, or its writer crashed; read what had been committed"
+        problems.add("live_database", message, Severity.WARNING)
+    import shutil
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="rl-insight-tui-") as folder:
+        copy = shutil.copyfile(path, Path(folder, "copy"))
+        for journal in pending:
+            with suppress(FileNotFoundError):  # the writer has just finished
+                shutil.copyfile(journal, f"{copy}-{journal.name.rpartition('-')[2]}")
+        with _connect(copy, "mode=rw") as db:
+            yield db
+
+
+@contextmanager
+def _connect(path: Path, options: str) -> Iterator[Database]:
     try:
-        with closing(
-            sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)
-        ) as connection:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?{options}", uri=True)) as connection:
             connection.text_factory = lambda data: data.decode("utf-8", "replace")
             connection.execute("PRAGMA trusted_schema = OFF")
             connection.execute("PRAGMA temp_store = MEMORY")
+            # Writes nothing: it makes SQLite read the pages that a cut file still has.
+            connection.execute("PRAGMA writable_schema = ON")
             yield Database(connection)
-    except sqlite3.Error as error:
+    except (sqlite3.Error, UnicodeDecodeError) as error:
         raise InputError("corrupt_database", f"the database cannot be read: {error}") from error
 
 
@@ -57,5 +92,8 @@ def table_names(path: Path, head: bytes) -> set[str]:
     """Empty for a file that is no database."""
     if not head.startswith(_MAGIC):
         return set()
+    with suppress(InputError), _connect(path, "mode=ro&immutable=1") as db:
+        if db.tables:  # spares copying some other program's live database
+            return db.tables
     with open_database(path) as db:
         return db.tables
