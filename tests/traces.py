@@ -94,3 +94,11 @@ def phases_of(run, lane="r0"):
 
 def problem_kinds(run):
     return {problem.kind: problem.count for problem in run.problems}
+
+
+def verl_name(rank, step=1, worker="actor", pid=None, world=2):
+    return f"{worker}_train_step{step}_rank{rank}-of-{world}_pid{pid or 100 + rank}_{STAMP}.json"
+
+
+def lane_labels(run):
+    return [lane.label for lane in run.lanes]

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from stat import S_ISDIR
 
 import platformdirs
 
@@ -20,6 +21,7 @@ FOLDER_VARIABLE = "RL_INSIGHT_TUI_CACHE"
 LIMIT_VARIABLE = "RL_INSIGHT_TUI_CACHE_GB"
 DEFAULT_LIMIT_GB = 20.0
 _SUFFIX, UNFINISHED_SUFFIX = ".shard", ".shard-part"
+UNPACKED_SUFFIX = ".unpacked"  # a folder, with the members of an archive
 _ABANDONED_AFTER_S = 3600
 
 
@@ -88,11 +90,15 @@ def entries(folder: Path) -> list[Entry]:
     with suppress(OSError):
         for path in (
             *folder.glob(f"{'[0-9a-f]' * 32}{_SUFFIX}"),
+            *folder.glob(f"{'[0-9a-f]' * 32}{UNPACKED_SUFFIX}"),
             *folder.glob(f"[0-9]*-*{UNFINISHED_SUFFIX}"),
         ):
             with suppress(FileNotFoundError):
                 stat = path.stat()
-                found.append(Entry(path, stat.st_size, stat.st_mtime))
+                size_bytes = (
+                    sum(f.stat().st_size for f in path.rglob("*")) if S_ISDIR(stat.st_mode) else stat.st_size
+                )
+                found.append(Entry(path, size_bytes, stat.st_mtime))
     return sorted(found, key=lambda entry: entry.used_s)
 
 
@@ -107,5 +113,5 @@ def evict(folder: Path, max_bytes: int, keep: Collection[Path] = ()) -> None:
             remove = total_bytes > max_bytes and entry.path not in keep
         if remove:
             with suppress(OSError):
-                entry.path.unlink()
+                (shutil.rmtree if entry.path.is_dir() else os.unlink)(entry.path)
                 total_bytes -= entry.size_bytes

@@ -1,15 +1,20 @@
 """A loaded capture: its overview in memory, and its events a read away."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.problems import InputError
+from rl_insight_tui.loader import cache
 from rl_insight_tui.loader.discover import Source
+from rl_insight_tui.loader.indexing import write_shard
 from rl_insight_tui.loader.paths import PathFacts
-from rl_insight_tui.loader.shard import CorruptShard, Digest, Header, Ranges, ShardReader, open_shard
+from rl_insight_tui.loader.shard import Block, CorruptShard, Digest, Header, Ranges, ShardReader, open_shard
+
+_mended: dict[Path, Path] = {}  # where shards were rebuilt when the cache could not take them
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +26,7 @@ class Capture:
     offset_ns: int  # turns the times of `digest`, `work` and `ranges` into epoch times
     work: tuple[Intervals, Intervals, Intervals]  # compute, comm and copy, which may overlap
     ranges: Ranges
+    source: Source
 
     @property
     def start_ns(self) -> int:
@@ -40,16 +46,48 @@ class Capture:
 
     @contextmanager
     def stored(self) -> Iterator[ShardReader]:
+        with closing(_MendingReader(self.shard, self.source)) as reader:
+            yield reader
+
+
+class _MendingReader(ShardReader):
+    """Loading checks only the overview, and any process may evict a shard. So it is made again on demand."""
+
+    def __init__(self, shard: Path, source: Source) -> None:
+        self._shard, self._source = shard, source
         try:
-            with open_shard(self.shard) as file:
-                yield ShardReader(file)
-        except (OSError, CorruptShard) as error:
-            with suppress(OSError):
-                self.shard.unlink()
-            message = (
-                f"{self.path}: its cached events were damaged or removed; open the run again to rebuild them"
-            )
-            raise InputError("cache_lost", message) from error
+            super().__init__(open_shard(_mended.get(shard, shard)))
+        except OSError:
+            super().__init__(self._rebuild())
+
+    def bytes(self, block: Block) -> bytes:
+        try:
+            return super().bytes(block)
+        except (OSError, CorruptShard):
+            self.close()
+            self._file = self._rebuild()
+            return super().bytes(block)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _rebuild(self) -> BinaryIO:
+        """The same source gives the same blocks, so the digests in memory still fit."""
+        source, shard = self._source, self._shard
+        try:
+            if cache.shard_name([*source.files, *source.side_files]) == shard.name:
+                try:
+                    write_shard(source.shown_path, source.files, shard, lambda: None)
+                except OSError:
+                    shard = cache.scratch_folder() / shard.name
+                    write_shard(source.shown_path, source.files, shard, lambda: None)
+                    _mended[self._shard] = shard
+                return open_shard(shard)
+            cause = "the file has changed since"
+        except OSError as error:
+            cause = error.strerror or str(error)
+        message = f"{source.shown_path}: its cached events are lost ({cause}); open the run again"
+        raise InputError("cache_lost", message)
 
 
 def read_captures(source: Source, shard: Path) -> tuple[list[Capture], Header]:
@@ -63,6 +101,8 @@ def read_captures(source: Source, shard: Path) -> tuple[list[Capture], Header]:
             ranges = reader.value(digest.ranges, Ranges)
             work = (compute, comm, copy)
             captures.append(
-                Capture(source.shown_path, source.facts, digest, shard, digest.base_ns or 0, work, ranges)
+                Capture(
+                    source.shown_path, source.facts, digest, shard, digest.base_ns or 0, work, ranges, source
+                )
             )
         return captures, header

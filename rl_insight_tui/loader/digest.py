@@ -17,7 +17,7 @@ from rl_insight_tui.formats.model import DEVICE_WORK, ON_DEVICE, Batch, Collecti
 from rl_insight_tui.loader.shard import Collectives, Digest, EventGroup, Ranges, ShardWriter
 
 _HOUR_NS = 3600 * 10**9
-MAX_REACH_NS = 7 * 24 * _HOUR_NS  # from a capture's median event, when it has no profiler span
+MAX_REACH_NS = 7 * 24 * _HOUR_NS  # from a capture's median event
 _PROFILER_SLACK_NS = 60 * 10**9
 _ROWS_AT_ONCE = 200_000
 _SIGNS_OF_STATES = (*ON_DEVICE, Kind.OPERATOR, Kind.HOST_COMM, Kind.LAUNCH, Kind.PYTHON, Kind.PROFILER)
@@ -46,7 +46,7 @@ class CaptureWriter:
     def __init__(self, shard: ShardWriter, problems: ProblemLog) -> None:
         self._shard, self._problems = shard, problems
         self._groups: list[EventGroup] = []
-        self._rows = 0
+        self._rows = self._opening = 0
         self._samples: list[Ints] = []
         self._details: Numbering[Collective] = Numbering()
         self._details[Collective()]  # number 0: the trace says nothing
@@ -59,6 +59,8 @@ class CaptureWriter:
         self._groups.append(
             EventGroup(self._shard.columns(columns), self._shard.bytes(batch.records), rows, *bounds_ns)
         )
+        if not self._rows:
+            self._opening = zlib.crc32(np.array([batch.start_ns[:4], batch.duration_ns[:4]]).data)
         self._samples.append(batch.start_ns[:: max(1, rows // 64)].copy())
         if batch.collectives:
             numbers = [self._details[details] for details in batch.collectives.values()]
@@ -118,6 +120,7 @@ class CaptureWriter:
             valid_ns=valid_ns,
             events=count,
             fingerprint=fingerprint,
+            opening=self._opening,
             host_only=host_only,
             has_states=not present.isdisjoint(_SIGNS_OF_STATES),
             work=(compute, comm, copy),
@@ -156,6 +159,11 @@ class CaptureWriter:
                 first_ns, last_ns = int(own.start_ns.min()), int(own.end_ns.max())
                 slack_ns = max(last_ns - first_ns, _PROFILER_SLACK_NS)
                 return max(low_ns, first_ns - slack_ns), min(high_ns, last_ns + slack_ns)
+        if len(sample_ns) and not set(kinds.tolist()).isdisjoint(_SIGNS_OF_STATES):
+            # A profile is dense, unlike a log, so its middle half gives its scale.
+            quarter = len(sample_ns) // 4
+            reach_ns = max(_HOUR_NS, 100 * int(sample_ns[-1 - quarter] - sample_ns[quarter]))
+            return max(low_ns, middle_ns - reach_ns), min(high_ns, middle_ns + reach_ns)
         return low_ns, high_ns
 
     def _collectives(self, events: _Events, launch_times: "_LaunchTimes") -> Collectives:

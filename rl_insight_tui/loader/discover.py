@@ -1,16 +1,25 @@
-"""Finds the candidate sources under the given paths, without opening any."""
+"""Finds the candidate sources under the given paths. Opens none but the named files and archives."""
 
+import errno
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats import ascend_folder
+from rl_insight_tui.formats.sqlite import journals
+from rl_insight_tui.formats.streams import DamagedStream, is_archive, read_head
 from rl_insight_tui.loader.paths import PathFacts, read_path
+
+_ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.zst")
+
+# Given an archive and whether the user named it: the folder with its members, and its problems.
+Unpack = Callable[[Path, bool], tuple[Path, list[Problem]]]
 
 
 @dataclass(frozen=True)
@@ -33,14 +42,15 @@ def natural_order(name: str) -> list[tuple[int, str]]:
     return [(len(part), part) if part.isdigit() else (0, part) for part in re.split(r"(\d+)", name)]
 
 
-def discover(paths: Iterable[Path]) -> tuple[list[Source], list[Problem]]:
-    walk = _Walk()
+def discover(paths: Iterable[Path], unpack: Unpack | None = None) -> tuple[list[Source], list[Problem]]:
+    walk = _Walk(unpack)
     return [source for path in paths for source in walk.sources(path)], walk.problems
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, unpack: Unpack | None) -> None:
         self.problems: list[Problem] = []
+        self._unpack = unpack
         self._seen: set[tuple[int, int]] = set()
 
     def sources(self, root: Path) -> Iterator[Source]:
@@ -54,7 +64,9 @@ class _Walk:
                     self._note(path, "duplicate", "already loaded under another path", Severity.NOTE)
                     continue
                 self._seen.add((status.st_dev, status.st_ino))
-                if not stat.S_ISDIR(status.st_mode):
+                if stat.S_ISREG(status.st_mode) and _is_archive(path, path is root):
+                    yield from self._archive(path, path is root)
+                elif not stat.S_ISDIR(status.st_mode):
                     yield self._file(path, status, path is root)
                 elif ascend_folder.is_capture_folder(path):
                     yield _ascend_source(path, ascend_folder.trace_files(path))
@@ -65,24 +77,55 @@ class _Walk:
                         if not (entry.name.startswith(".") and entry.is_dir()):
                             (links if entry.is_symlink() else pending).append(path / entry.name)
             except InputError as error:
-                expected = path is root or error.kind != "foreign_file"
+                expected = path is root or error.kind not in ("foreign_file", "skipped_file")
                 self._note(path, error.kind, str(error), Severity.LOSS if expected else Severity.NOTE)
             except OSError as error:
-                self._note(path, "unreadable_file", error.strerror or str(error), Severity.LOSS)
+                # A link that leads nowhere hides no data, unless it is named like a trace.
+                is_dead_link = error.errno in (errno.ELOOP, errno.ENOENT) and path is not root
+                harmless = is_dead_link and not read_path(path).looks_like_trace
+                severity = Severity.NOTE if harmless else Severity.LOSS
+                self._note(path, "unreadable_file", error.strerror or str(error), severity)
+
+    def _archive(self, archive: Path, named_by_user: bool) -> Iterator[Source]:
+        """The members, known by their paths under the archive's own."""
+        if self._unpack is None:
+            raise InputError(
+                "nested_archive", "an archive inside an archive is not opened; unpack the outer one"
+            )
+        folder, problems = self._unpack(archive, named_by_user)
+        inner = _Walk(None)
+        for source in inner.sources(folder):
+            path = archive / source.path.relative_to(folder)
+            yield replace(source, path=path, facts=read_path(Path(os.path.abspath(path))))
+        self.problems += problems
+        for problem in inner.problems:
+            shown = problem.path.replace(printable(str(folder)), str(archive), 1)
+            self._note(Path(shown), problem.kind, problem.message, problem.severity)
 
     def _file(self, path: Path, status: os.stat_result, named_by_user: bool) -> Source:
         if not stat.S_ISREG(status.st_mode):  # opening a pipe would hang
             raise InputError("foreign_file", "not a regular file")
         if folder := ascend_folder.enclosing_folder(path.absolute()):
             return _ascend_source(folder, [path.absolute()])
-        return Source(path, read_path(Path(os.path.abspath(path))), (path,), named_by_user=named_by_user)
+        return Source(path, read_path(Path(os.path.abspath(path))), (path,), _journals(path), named_by_user)
 
     def _note(self, path: Path, kind: str, message: str, severity: Severity) -> None:
         self.problems.append(Problem(printable(str(path)), kind, 1, printable(message), severity))
 
 
+def _is_archive(path: Path, named_by_user: bool) -> bool:
+    if named_by_user or path.name.lower().endswith(_ARCHIVE_SUFFIXES):
+        with suppress(DamagedStream):  # reported when it is read as a trace
+            return is_archive(read_head(path, 512))
+    return False
+
+
+def _journals(file: Path) -> tuple[Path, ...]:
+    return () if ".json" in file.name else tuple(journals(file))
+
+
 def _ascend_source(folder: Path, files: list[Path]) -> Source:
-    side_files = tuple(ascend_folder.side_files(files[0]))
+    side_files = (*ascend_folder.side_files(files[0]), *_journals(files[0]))
     return Source(
         folder, read_path(Path(os.path.abspath(folder))), tuple(files), side_files, named_by_user=True
     )

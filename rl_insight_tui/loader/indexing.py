@@ -7,7 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
+from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.model import Batch
 from rl_insight_tui.formats.registry import detect
 from rl_insight_tui.loader.cache import UNFINISHED_SUFFIX
@@ -16,7 +19,7 @@ from rl_insight_tui.loader.shard import Digest, Header, ShardWriter
 
 
 def write_shard(source: str, files: Sequence[Path], shard: Path, checkpoint: Callable[[], None]) -> None:
-    """Index the first of `files` that can be read; the others are the same capture in another form.
+    """Index one of `files`, which are forms of the same capture, best first.
 
     Bad input ends up among the shard's problems. An OSError means that nothing was written.
     `checkpoint` is called between batches, and may raise to abandon the work.
@@ -25,24 +28,40 @@ def write_shard(source: str, files: Sequence[Path], shard: Path, checkpoint: Cal
     try:
         with open(descriptor, "w+b") as file, _collector_paused():
             writer = ShardWriter(file)
-            failures = ProblemLog(source)
-            for candidate in files:
-                problems = ProblemLog(source)
-                try:
-                    digests = _digest(candidate, writer, problems, checkpoint)
-                except InputError as error:
-                    name = "" if str(candidate) == source else f"{candidate.name}: "
-                    severity = Severity.LOSS if candidate is files[-1] else Severity.WARNING
-                    failures.add(error.kind, f"{name}{error}", severity)
-                else:
-                    writer.finish(Header(source, digests, [*failures, *problems]))
-                    break
-            else:
-                writer.finish(Header(source, [], [*failures, *problems]))
+            writer.finish(_best_reading(source, files, writer, checkpoint))
         os.replace(unfinished, shard)
     finally:
         with suppress(FileNotFoundError):
             os.unlink(unfinished)
+
+
+def _best_reading(
+    source: str, files: Sequence[Path], writer: ShardWriter, checkpoint: Callable[[], None]
+) -> Header:
+    """The first whole form, or else the first that yields anything."""
+    readings: list[Header] = []
+    for file in files:
+        problems, digests = ProblemLog(source), []
+        try:
+            digests = _digest(file, writer, problems, checkpoint)
+        except InputError as error:
+            problems.add(error.kind, str(error), Severity.LOSS)
+        name = f"{file.name}: " if len(files) > 1 else ""
+        named = [replace(problem, message=printable(name + problem.message)) for problem in problems]
+        readings.append(Header(source, digests, named))
+        if digests and not any(digest.partial for digest in digests):
+            best = readings[-1]
+            break
+    else:
+        best = next((reading for reading in readings if reading.digests), readings[-1])
+    severity = Severity.WARNING if best.digests else Severity.LOSS
+    passed_over = [
+        replace(problem, severity=severity)
+        for reading in readings
+        for problem in reading.problems
+        if reading is not best and problem.severity is Severity.LOSS
+    ]
+    return Header(source, best.digests, passed_over + best.problems)
 
 
 def _digest(

@@ -1,9 +1,10 @@
 """From paths to captures: discover, take what the cache has, and index the rest."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -44,9 +45,10 @@ def load_captures(
     checkpoint: Callable[[], None] = lambda: None,
 ) -> Loaded:
     """`checkpoint` is called often, and may raise to abandon the load."""
-    found, problems = discover(paths)
+    load = _Load(Loaded(), options)
+    found, load.loaded.problems = discover(paths, partial(load.unpack, checkpoint=checkpoint))
     sources = select(found, options)
-    load = _Load(Loaded(problems=problems, filtered_out=len(found) - len(sources)), options)
+    load.loaded.filtered_out = len(found) - len(sources)
     pending = []
     for source in sources:
         checkpoint()
@@ -63,6 +65,15 @@ class _Load:
         self._folder = cache.cache_folder() if options.use_cache else None
         self._in_use: set[Path] = set()
         self._warned_of_cache = False
+
+    def unpack(
+        self, archive: Path, named_by_user: bool, checkpoint: Callable[[], None]
+    ) -> tuple[Path, list[Problem]]:
+        from rl_insight_tui.loader.unpack import unpack  # most loads need neither tarfile nor zipfile
+
+        folder, problems = unpack(archive, named_by_user, self._folder, checkpoint)
+        self._in_use.add(folder.parent)
+        return folder, problems
 
     def take_or_defer(self, source: Source) -> str | None:
         """The name of the shard to make, or None if the source needs no indexing."""
@@ -81,6 +92,8 @@ class _Load:
             expected = (
                 source.named_by_user or source.facts.looks_like_trace or error.kind == "unreadable_file"
             )
+            # A job that died before its first write leaves an empty trace under any name.
+            expected |= error.kind == "empty_file" and source.path.suffix == ".json"
             self._report(source, error.kind, str(error), Severity.LOSS if expected else Severity.NOTE)
         except OSError as error:
             self._report(source, "unreadable_file", error.strerror or str(error), Severity.LOSS)
@@ -112,7 +125,7 @@ class _Load:
             workers = 0
         self.loaded.to_index = len(jobs)
         on_progress(self.loaded)
-        with closing(run_jobs(jobs, workers, checkpoint)) as outcomes:
+        with closing(_run_with_retry(jobs, workers, checkpoint)) as outcomes:
             for index, outcome in outcomes:
                 self._finish(pending[index][0], outcome)
                 self.loaded.indexed += 1
@@ -168,6 +181,22 @@ class _Load:
 
     def _report(self, source: Source, kind: str, message: str, severity: Severity) -> None:
         self.loaded.problems.append(Problem(source.shown_path, kind, 1, printable(message), severity))
+
+
+def _run_with_retry(
+    jobs: list[Job], workers: int, checkpoint: Callable[[], None]
+) -> Generator[tuple[int, Outcome], None, None]:
+    """A worker that was killed for want of memory may well succeed alone."""
+    failed = []
+    with closing(run_jobs(jobs, workers, checkpoint)) as outcomes:
+        for index, outcome in outcomes:
+            if outcome.shard or not workers:
+                yield index, outcome
+            else:
+                failed.append(index)
+    if failed:
+        with closing(run_jobs([jobs[index] for index in failed], 1, checkpoint)) as outcomes:
+            yield from ((failed[index], outcome) for index, outcome in outcomes)
 
 
 def _size_bytes(source: Source) -> int:

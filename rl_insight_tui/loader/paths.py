@@ -17,6 +17,7 @@ class PathFacts:
     worker: str | None = None
     host: str | None = None
     pid: int | None = None
+    engine: str | None = None  # names a second group of replicas, such as a reward model's
     replica: int | None = None
     local_rank: int | None = None  # within a rollout engine
     engine_copy: int | None = None  # an engine's data-parallel index
@@ -37,7 +38,7 @@ _OLD_VERL = re.compile(
 _WORKER_AND_SCOPE = re.compile(rf"(?:(?P<worker>{_WORKERS})(?:_|$))?(?P<scope>.*)")
 _WHOLE_STEP_SCOPES = ("", "e2e", "train")
 _RELOCATED = re.compile(rf"rollout-replica(?P<replica>{_N})(?:-globalrank(?P<rank>{_N}))?_")
-_REPLICA_FOLDER = re.compile(rf".*rollout_replica_({_N})")
+_REPLICA_FOLDER = re.compile(rf"(?:agent_loop_)?(.*?)_?rollout_replica_({_N})")
 _STEP_FOLDER = re.compile(rf"(?:global_)?step[_-]?({_N})")
 _HOST_AND_PID = re.compile(rf"(?P<host>.+)_(?P<pid>{_N})(?:\.\d+\.pt\.trace|_\d{{17}}_ascend_pt)")
 _ANY_RANK = re.compile(rf"(?<![a-z])rank[-_]?({_N})(?!\d)|-TP-({_N})")
@@ -63,9 +64,9 @@ def read_path(path: PurePath) -> PathFacts:
         name, replica = name[relocated.end() :], int(relocated["replica"])
         global_rank = _number(relocated["rank"])
     folders = [folder.name for folder in list(path.parents)[:3]]
-    if replica is None:
-        replica = next((int(m[1]) for m in map(_REPLICA_FOLDER.fullmatch, folders) if m), None)
     facts = _read_name(name)
+    if replica is None and (folder := next(filter(None, map(_REPLICA_FOLDER.fullmatch, folders)), None)):
+        replica, facts = int(folder[2]), replace(facts, engine=printable(folder[1]) or None)
     if replica is not None:
         local_rank = facts.rank if facts.local_rank is None else facts.local_rank
         facts = replace(facts, replica=replica, rank=global_rank, local_rank=local_rank, stage=ROLLOUT)
@@ -76,6 +77,8 @@ def read_path(path: PurePath) -> PathFacts:
 
 
 def _read_name(name: str) -> PathFacts:
+    if name.startswith("._"):
+        return PathFacts(skip_reason="macOS metadata")
     if ".async_llm." in name:
         return PathFacts(skip_reason="vLLM's front end, which runs no model")
     if name.startswith("merged-") and ".trace.json" in name:

@@ -3,15 +3,20 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from rl_insight_tui.base.problems import Problem, Severity
+from rl_insight_tui.base.intervals import Intervals
+from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import number_ranges, percent, plural
+from rl_insight_tui.formats.model import Numbering
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.loader.ranks import global_ranks
+from rl_insight_tui.loader.runs import split_runs
 
 TRAIN_POOL, ROLLOUT_POOL = "train", "rollout"
 # Processes that take turns on a device still overlap a little, at weight sync and by clock error.
 MAX_SHARED_OVERLAP = 0.1
+MAX_LANES = 16_384
+_MAX_RIVALS = 8  # a thousand files may all claim rank 0, and comparing every pair would take minutes
 
 
 @dataclass
@@ -40,59 +45,132 @@ class Placement:
 def place(captures: list[Capture], options: LoadOptions) -> Placement:
     """`captures` are in order of start."""
     result = Placement([], [], [])
-    ranks = global_ranks(captures, result.inferences)
-    engines = [capture for capture in captures if capture.facts.replica is not None]
-    seats = _seat([c for c in captures if c.facts.replica is None], ranks, TRAIN_POOL)
-    if engines:
-        trainers: defaultdict[int | None, list[Seat]] = defaultdict(list)
-        for seat in seats:
-            trainers[seat.rank].append(seat)
-        engine_seats = _seat(engines, ranks, ROLLOUT_POOL)
-        colocated = _is_colocated(engine_seats, trainers, options, result.inferences)
-        joined: set[int | None] = set()
-        for seat in engine_seats:
-            if colocated and seat.rank not in joined and trainers[seat.rank]:
-                shared = trainers[seat.rank][0]
-                shared.captures = sorted(shared.captures + seat.captures, key=lambda c: c.start_ns)
-            else:
-                seat.pool = TRAIN_POOL if colocated and seat.rank not in joined else seat.pool
-                seats.append(seat)
-            joined.add(seat.rank)
-    result.seats = sorted(
-        seats, key=lambda s: (s.pool != ROLLOUT_POOL, s.pool != TRAIN_POOL, s.pool, s.rank is None, s.rank)
-    )
-    _label(result.seats)
-    result.problems = _rank_problems(result.seats, options)
+    for number, run in enumerate(split_runs(captures, result.problems), 1):
+        seats = _seat_run(run, options, result.inferences)
+        if len(result.seats) + len(seats) > MAX_LANES:
+            message = f"the captures make more than the limit of {MAX_LANES:,} lanes; name fewer paths"
+            raise InputError("over_limit", message)
+        _label(seats, f"run{number}-" if number > 1 else "")
+        result.problems += _rank_problems(seats, options)
+        if number > 1:
+            for seat in seats:
+                seat.pool = f"run{number}-{seat.pool}"
+        result.seats += seats
+    result.inferences = list(dict.fromkeys(result.inferences))
     return result
 
 
-def _seat(captures: list[Capture], ranks: dict[Capture, int | None], pool: str) -> list[Seat]:
+def _seat_run(captures: list[Capture], options: LoadOptions, inferences: list[str]) -> list[Seat]:
+    ranks = global_ranks(captures, inferences)
+    seats = _seat([c for c in captures if c.facts.replica is None], ranks, TRAIN_POOL, inferences)
+    by_engine: defaultdict[str | None, list[Capture]] = defaultdict(list)
+    for capture in captures:
+        if capture.facts.replica is not None:
+            by_engine[capture.facts.engine].append(capture)
+    if by_engine:
+        main = None if None in by_engine else min(by_engine, key=str)
+        engine_seats = _seat(by_engine.pop(main), ranks, ROLLOUT_POOL, inferences)
+        seats = _join_trainers(seats, engine_seats, options, inferences)
+    for engine, own in by_engine.items():
+        seats += _seat(own, ranks, f"{engine}-{ROLLOUT_POOL}", inferences)
+    return sorted(
+        seats, key=lambda s: (s.pool != ROLLOUT_POOL, s.pool != TRAIN_POOL, s.pool, s.rank is None, s.rank)
+    )
+
+
+def _join_trainers(
+    seats: list[Seat], engine_seats: list[Seat], options: LoadOptions, inferences: list[str]
+) -> list[Seat]:
+    trainers: defaultdict[int | None, list[Seat]] = defaultdict(list)
+    for seat in seats:
+        trainers[seat.rank].append(seat)
+    first_group = [seat for seat in engine_seats if seat.pool == ROLLOUT_POOL]
+    colocated = _is_colocated(first_group, trainers, options, inferences)
+    for seat in engine_seats:
+        if colocated and seat.pool == ROLLOUT_POOL:
+            if trainers[seat.rank]:
+                shared = trainers[seat.rank][0]
+                shared.captures = sorted(shared.captures + seat.captures, key=lambda c: c.start_ns)
+                continue
+            seat.pool = TRAIN_POOL
+        seats.append(seat)
+    return seats
+
+
+def _family(capture: Capture) -> tuple[object, ...]:
+    """What the processes of one group tend to have in common."""
+    folder = capture.source.path.parent
+    folder = folder if capture.facts.replica is None else folder.parent
+    return capture.facts.worker, capture.facts.world_size or capture.digest.identity.world_size, folder
+
+
+def _seat(
+    captures: list[Capture], ranks: dict[Capture, int | None], pool: str, inferences: list[str]
+) -> list[Seat]:
     """Group by rank, then apart again wherever one rank number stands for several devices."""
     by_process: defaultdict[object, list[Capture]] = defaultdict(list)
     for capture in captures:
         process = (capture.host, capture.pid)
         by_process[ranks[capture], process, capture.path if process == (None, None) else None].append(capture)
+    groups = [group for own in by_process.values() for group in _split_concurrent(own)]
+    # Seating one family after another gives every rank the same first group, whoever started first.
+    families: Numbering[tuple[object, ...]] = Numbering()
+    groups.sort(
+        key=lambda group: (not (group[0].facts.worker or "").startswith("actor"), families[_family(group[0])])
+    )
     by_rank: defaultdict[object, list[Seat]] = defaultdict(list)
-    for own in by_process.values():
-        rank = ranks[own[0]]
-        rivals = by_rank[(own[0].host, own[0].pid) if rank is None else rank]
-        for group in _split_concurrent(own):
-            seat = next((seat for seat in rivals if not _evidence_apart(seat.captures, group)), None)
-            if seat is None:
-                worker = group[0].facts.worker
-                is_other_group = rivals and rank is not None
-                has_own_name = worker and worker != rivals[0].captures[0].facts.worker if rivals else False
-                name = str(worker) if has_own_name else f"{pool}{len(rivals) + 1}"
-                rivals.append(seat := Seat(name if is_other_group else pool, rank))
-            seat.captures = sorted(seat.captures + group, key=lambda capture: capture.start_ns)
+    shared_ranks = set()
+    for group in groups:
+        first, rank = group[0], ranks[group[0]]
+        rivals = by_rank[(first.host, first.pid, first.pid is None and first.path) if rank is None else rank]
+        seat = next((seat for seat in rivals[:_MAX_RIVALS] if _may_share(seat.captures, group)), None)
+        if seat is None:
+            name = pool
+            if rivals and rank is not None:
+                is_new_name = all(
+                    r.captures[0].facts.worker != first.facts.worker for r in rivals[:_MAX_RIVALS]
+                )
+                name = first.facts.worker if first.facts.worker and is_new_name else pool
+                name = f"{name}{len(rivals) + 1}" if name in (pool, TRAIN_POOL) else name
+            rivals.append(seat := Seat(name, rank))
+        elif rank is not None and _other_processes(seat.captures[0], first):
+            shared_ranks.add(rank)
+        seat.captures = sorted(seat.captures + group, key=lambda capture: capture.start_ns)
+    if shared_ranks:
+        inferences.append(
+            f"Several processes are {pool} rank {number_ranges(shared_ranks)}. Those of one rank share "
+            "a lane, since neither hosts nor simultaneous work show that they had different devices."
+        )
     return [seat for rivals in by_rank.values() for seat in rivals]
+
+
+def _other_processes(one: Capture, other: Capture) -> bool:
+    return None not in (one.pid, other.pid) and one.pid != other.pid
+
+
+def _may_share(these: list[Capture], those: list[Capture]) -> bool:
+    one, other = these[0], those[0]
+    # verl runs the roles of one device in one process. Only an engine, which names its files its
+    # own way, is a second process there.
+    if _other_processes(one, other) and (one.facts.rank is None) == (other.facts.rank is None):
+        workers = {one.facts.worker, other.facts.worker}
+        if None not in workers and len(workers) > 1:
+            return False
+        spans = [
+            Intervals.of([c.start_ns for c in side], [c.end_ns for c in side]) for side in (these, those)
+        ]
+        if (spans[0] & spans[1]).total_ns > MAX_SHARED_OVERLAP * min(span.total_ns for span in spans):
+            return False
+    return not _evidence_apart(these, those)
 
 
 def _split_concurrent(captures: list[Capture]) -> list[list[Capture]]:
     """Containers reuse process ids, but one process never records two captures at once."""
     groups: list[list[Capture]] = []
     for capture in captures:
-        group = next((g for g in groups if _overlap(g[-1:], [capture]) <= MAX_SHARED_OVERLAP), None)
+        group = next(
+            (g for g in groups[:_MAX_RIVALS] if _overlap(g[-1:], [capture]) <= MAX_SHARED_OVERLAP), None
+        )
         if group is None:
             groups.append(group := [])
         group.append(capture)
@@ -158,12 +236,12 @@ def _is_colocated(
     return True
 
 
-def _label(seats: list[Seat]) -> None:
+def _label(seats: list[Seat], prefix: str) -> None:
     used: Counter[str] = Counter()
     for seat in seats:
         pid = seat.captures[0].pid
         name = f"r{seat.rank}" if seat.rank is not None else "lane" if pid is None else f"pid{pid}"
-        name = name if seat.pool == TRAIN_POOL else f"{seat.pool}-{name}"
+        name = prefix + (name if seat.pool == TRAIN_POOL else f"{seat.pool}-{name}")
         used[name] += 1
         seat.label = name if used[name] == 1 else f"{name}#{used[name]}"
 

@@ -7,14 +7,17 @@ from rl_insight_tui.loader.capture import Capture
 
 
 def global_ranks(captures: list[Capture], inferences: list[str]) -> dict[Capture, int | None]:
-    ranks = {capture: _own_rank(capture) for capture in captures}
-    engines = [c for c in captures if c.facts.replica is not None and c.facts.rank is None]
-    if engines:
+    ranks = {capture: own_rank(capture) for capture in captures}
+    by_engine: defaultdict[str | None, list[Capture]] = defaultdict(list)
+    for capture in captures:
+        if capture.facts.replica is not None and capture.facts.rank is None:
+            by_engine[capture.facts.engine].append(capture)
+    for engines in by_engine.values():  # each group has its own replica size
         ranks |= _engine_ranks(engines, inferences)
     return ranks
 
 
-def _own_rank(capture: Capture) -> int | None:
+def own_rank(capture: Capture) -> int | None:
     candidates = (capture.facts.rank, capture.digest.identity.rank, capture.facts.local_rank)
     return next((rank for rank in candidates if rank is not None), None)
 
@@ -42,7 +45,7 @@ def _engine_ranks(engines: list[Capture], inferences: list[str]) -> dict[Capture
 
 
 def _local_ranks(engines: list[Capture], inferences: list[str]) -> dict[Capture, int]:
-    known = {capture: rank for capture in engines if (rank := _own_rank(capture)) is not None}
+    known = {capture: rank for capture in engines if (rank := own_rank(capture)) is not None}
     # An engine's data-parallel copies may each count from 0 as well.
     copies: defaultdict[tuple[int | None, int], set[int | None]] = defaultdict(set)
     for capture, rank in known.items():

@@ -64,6 +64,7 @@ class Digest(msgspec.Struct):
     valid_ns: tuple[int, int]  # events that reach outside these times are absurd
     events: int
     fingerprint: int  # equal for two copies of a capture
+    opening: int  # the same for the first few events, which a cut copy also has
     host_only: bool
     has_states: bool
     work: tuple[Block, Block, Block]  # merged compute, comm and copy intervals
