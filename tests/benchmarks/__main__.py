@@ -101,9 +101,8 @@ class Benchmarks:
             self.forget(path)
             terminal = Terminal([*self.cached(path), path])
             opened_s, lane_s = terminal.seconds_until("quit"), terminal.seconds_until(" r0 ")
-            print(
-                f"  cold: opens in {opened_s:.2f} s, first lane {lane_s:.2f} s, {name} {terminal.quit(key):.2f} s"
-            )
+            quit_s = terminal.quit(key)
+            print(f"  cold: opens in {opened_s:.2f} s, first lane {lane_s:.2f} s, {name} {quit_s:.2f} s")
 
     def memory(self):
         for one_line in (False, True):
@@ -129,12 +128,10 @@ class Benchmarks:
                 p95_ms.append(np.percentile([seconds for seconds, size in frames if size], 95) * 1e3)
                 pans += [size for _, size in frames[::4]]
                 moves += [terminal.press(key)[1] for key in "lhww"][:2]
-            print(
-                f"  {name}: opens in {opened_s:.2f} s, p95 by zoom {' '.join(f'{ms:.0f}' for ms in p95_ms)} ms"
-            )
-            print(
-                f"    largest pan {max(pans) / 1e3:.1f} kB, median cursor move {statistics.median(moves) / 1e3:.1f} kB"
-            )
+            by_zoom = " ".join(f"{ms:.0f}" for ms in p95_ms)
+            print(f"  {name}: opens in {opened_s:.2f} s, p95 by zoom {by_zoom} ms")
+            pan_kb, move_kb = max(pans) / 1e3, statistics.median(moves) / 1e3
+            print(f"    largest pan {pan_kb:.1f} kB, median cursor move {move_kb:.1f} kB")
             for key in "0www":
                 terminal.press(key)
             print(f"    a held key runs on for {terminal.hold('da') * 1e3:.0f} ms")
