@@ -1,13 +1,20 @@
-"""A run's idle gaps, longest first."""
+"""A run's idle gaps: the longest, why each happened, and a histogram of them all."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.base.intervals import Ints, locate
+from rl_insight_tui.analysis.clocks import corrections_ns, estimate_clocks
+from rl_insight_tui.analysis.host_activity import host_activity, launched_late
+from rl_insight_tui.base.intervals import Intervals, Ints, ints, locate
+from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.store.run import NONE, Lane, Run
 from rl_insight_tui.store.schema import GAPS
+
+BETWEEN_PHASES, UNKNOWN = "between phases", "unknown"
+_BUCKET_EDGES_NS = ints([0, 10**4, 10**5, 10**6, 10**7, 10**8, 10**9])
+_MAX_LAUNCH_DELAY_NS = 1_000_000  # in a longer gap, what kept the host matters more than the late launch
 
 
 def longest_gaps(
@@ -34,7 +41,7 @@ def longest_gaps(
         )
         .with_columns(
             pl.when(pl.col("step") != NONE).then("step"),
-            cause=pl.when(between).then(pl.lit("between phases")).otherwise(pl.lit("unknown")),
+            cause=pl.when(between).then(pl.lit(BETWEEN_PHASES)).otherwise(pl.lit(UNKNOWN)),
         )
     )
 
@@ -50,3 +57,109 @@ def _lane_gaps(lane: Lane, number: int, min_ns: int, top: int | None) -> Ints:
     return np.array(
         [np.full_like(span, number), lane.spans.step[span], lane.spans.phase[span], start_ns, duration_ns]
     )
+
+
+def gap_histogram(run: Run) -> pl.DataFrame:
+    """Every gap, by powers of ten of its length. The totals add up to the run's idle time."""
+    counts, totals_ns = np.zeros((2, len(_BUCKET_EDGES_NS)), np.int64)
+    for lane in run.lanes:
+        if lane.has_states:
+            lengths_ns = lane.timeline.idle.ends - lane.timeline.idle.starts
+            bucket = _BUCKET_EDGES_NS.searchsorted(lengths_ns, "right") - 1
+            counts += np.bincount(bucket, minlength=len(counts))
+            np.add.at(totals_ns, bucket, lengths_ns)
+    frame = pl.DataFrame({"from_ns": _BUCKET_EDGES_NS, "count": counts, "total_ns": totals_ns})
+    return frame.select("from_ns", pl.col("from_ns").shift(-1).alias("below_ns"), "count", "total_ns")
+
+
+def with_causes(run: Run, gaps: pl.DataFrame) -> pl.DataFrame:
+    """The same rows, with each `cause` worked out. This reads events, so pass only the rows on show."""
+    if gaps.is_empty():
+        return gaps
+    peers = _Peers(run)
+    causes = [
+        _cause(run, peers, run.lanes[run.lane_numbers[label]], start_ns, start_ns + duration_ns)
+        for label, start_ns, duration_ns in gaps.select("lane", "start_ns", "duration_ns").rows()
+    ]
+    return gaps.with_columns(cause=pl.Series(causes, dtype=pl.String))
+
+
+def _cause(run: Run, peers: "_Peers", lane: Lane, start_ns: int, end_ns: int) -> str:
+    if waiting := peers.waited_for(lane, start_ns, end_ns):
+        return waiting
+    is_short = end_ns - start_ns < _MAX_LAUNCH_DELAY_NS and not lane.host_only
+    activity = host_activity(run, lane, start_ns, end_ns)
+    host = f"host in {activity.name} ({percent(activity.share)} of the gap)" if activity else ""
+    if is_short and launched_late(run, lane, Intervals.of([start_ns], [end_ns]))[0][0]:
+        return f"launch delay: {host or 'the next kernel was launched only during the gap'}"
+    index = lane.spans.index_at((start_ns + end_ns) // 2)
+    if index is not None and run.phases and lane.spans.phase[index] == NONE:
+        return f"{BETWEEN_PHASES}: {host}" if host else BETWEEN_PHASES
+    return host or UNKNOWN
+
+
+class _Peers:
+    """Who finished each phase last, and when."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        pools = {lane.label: lane.pool for lane in run.lanes}
+        offsets_ns = corrections_ns(estimate_clocks(run))
+        self._offsets_ns = offsets_ns
+        self._finishes = (
+            run.spans.filter(pl.col("phase").is_not_null(), pl.col("last_work_ns").is_not_null())
+            .group_by("lane", "step", "phase")
+            .agg(
+                finish_ns=pl.col("last_work_ns").max(),
+                took_ns=(pl.col("last_work_ns") - pl.col("start_ns")).sum(),
+                comm_ns=pl.col("comm_ns").sum(),
+            )
+            .with_columns(
+                pool=pl.col("lane").replace_strict(pools, return_dtype=pl.String),
+                offset_ns=pl.col("lane").replace_strict(offsets_ns, default=0, return_dtype=pl.Int64),
+            )
+            .sort("lane")
+        )
+
+    def waited_for(self, lane: Lane, start_ns: int, end_ns: int) -> str | None:
+        return self._own_pool(lane, start_ns, end_ns) or self._other_pool(lane, start_ns, end_ns)
+
+    def _own_pool(self, lane: Lane, start_ns: int, end_ns: int) -> str | None:
+        """The gap opens as the lane finishes a phase that took a peer longer by most of the gap."""
+        gap_ns = end_ns - start_ns
+        own = self._finishes.filter(
+            pl.col("lane") == lane.label, pl.col("finish_ns").is_between(start_ns - gap_ns // 10, start_ns)
+        )
+        for turn in own.sort("took_ns", descending=True).iter_rows(named=True):
+            early_ns = pl.min_horizontal(
+                pl.col("took_ns") - turn["took_ns"],
+                pl.col("finish_ns") - pl.col("offset_ns") - turn["finish_ns"] + turn["offset_ns"],
+            )
+            later = self._finishes.with_columns(early_ns=early_ns).filter(
+                pl.col("step").eq_missing(turn["step"]),
+                pl.col("phase") == turn["phase"],
+                pl.col("pool") == lane.pool,
+                2 * pl.col("early_ns") >= gap_ns,
+                10 * pl.col("early_ns") >= 9 * pl.col("early_ns").max().over("step", "phase", "pool"),
+            )
+            if len(later):  # of those who finished last together, the one that waited least
+                last = later.sort("comm_ns", maintain_order=True).row(0, named=True)
+                when = f"{turn['phase']} {duration(last['early_ns'])} later"
+                return f"waiting for {last['lane']}, which finished {when}"
+        return None
+
+    def _other_pool(self, lane: Lane, start_ns: int, end_ns: int) -> str | None:
+        """The gap closes as another pool finishes a phase that it ran meanwhile."""
+        offset_ns, slack_ns = self._offsets_ns.get(lane.label, 0), (end_ns - start_ns) // 10
+        finish_ns = pl.col("finish_ns") - pl.col("offset_ns") + offset_ns
+        ending = self._finishes.filter(
+            pl.col("pool") != lane.pool,
+            finish_ns == finish_ns.max().over("pool", "step"),
+            finish_ns.is_between(end_ns - slack_ns, end_ns + slack_ns),
+        )
+        if ending.is_empty():
+            return None
+        last = ending.row(0, named=True)
+        return (
+            f"waiting for the {last['pool']} pool: {last['lane']} finished {last['phase']} as the gap ended"
+        )

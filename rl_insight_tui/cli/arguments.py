@@ -78,7 +78,7 @@ def add_load_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--strict", action="store_true", help="exit with 3 if any data was lost")
 
 
-def add_json_flag(parser: argparse.ArgumentParser) -> None:
+def add_json_flag(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
 
 

@@ -12,11 +12,19 @@ from rl_insight_tui import __version__
 from rl_insight_tui.base.machine import limit_threads
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.cli import caching, explore, gaps, info, summary
+from rl_insight_tui.cli import caching, explore, gaps, info, summary, triage
 from rl_insight_tui.cli.arguments import DONE, FAILED, INTERRUPTED, WRONG_USAGE
 
 PROGRAM = "rl-insight-tui"
-COMMANDS = (explore.COMMAND, info.COMMAND, summary.COMMAND, gaps.COMMAND, caching.INDEX, caching.CACHE)
+COMMANDS = (
+    explore.COMMAND,
+    triage.COMMAND,
+    info.COMMAND,
+    summary.COMMAND,
+    gaps.COMMAND,
+    caching.INDEX,
+    caching.CACHE,
+)
 
 
 def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
@@ -25,7 +33,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
         usage=f"{PROGRAM} [COMMAND] PATH... [options]",
         description="Find out where a distributed RL training run loses its time.\n"
         "With no command, opens the explorer.",
-        epilog=f"examples:\n  {PROGRAM} outputs/profile\n  {PROGRAM} summary outputs/profile --by lane\n"
+        epilog=f"examples:\n  {PROGRAM} outputs/profile\n  {PROGRAM} triage outputs/profile\n"
         f"  {PROGRAM} gaps --help",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

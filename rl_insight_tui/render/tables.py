@@ -1,16 +1,38 @@
 """The columns of the summary and gap tables, shared by the commands and the explorer."""
 
+from collections.abc import Sequence
+from dataclasses import astuple
+
 import polars as pl
 from rich.text import Text
 
-from rl_insight_tui.base.text import duration, instant, percent
+from rl_insight_tui.analysis.findings import Finding
+from rl_insight_tui.base.text import duration, instant, number_ranges, percent
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.table import Column, Row, Table
 from rl_insight_tui.store.schema import STATE_COLUMNS, STATES
 
 NO_PHASE = "(no phase)"
+BALANCED = "No findings: as far as these captures show, the run is balanced, and no rank is to blame."
 _SHARE_BAR_CELLS = 12
+_FINDINGS = pl.Schema(
+    {
+        "kind": pl.String(),
+        "ranks": pl.List(pl.Int64),
+        "lanes": pl.List(pl.String),
+        "steps": pl.List(pl.Int64),
+        "phase": pl.String(),
+        "start_ns": pl.Int64(),
+        "duration_ns": pl.Int64(),
+        "lost_ns": pl.Int64(),
+        "share": pl.Float64(),
+        "message": pl.String(),
+        "hint": pl.String(),
+        "step_ns": pl.Int64(),
+        "estimated_step_ns": pl.Int64(),
+    }
+)
 
 
 def name_column(title: str, key: str, spare: int = 0) -> Column:
@@ -141,3 +163,22 @@ def gaps_table(frame: pl.DataFrame, colours: PhaseColours, empty_note: str = "No
         name_column("cause", "cause"),
     ]
     return Table(frame, columns, empty_note)
+
+
+def findings_table(findings: Sequence[Finding], colours: PhaseColours) -> Table:
+    def phase(row: Row) -> Text:
+        return Text(palette.short_name(row["phase"] or "-"), colours.ink(row["phase"]))
+
+    columns = [
+        Column(
+            "finding", lambda row: Text(row["kind"].replace("_", " "), palette.ALERT), "kind", is_text=True
+        ),
+        Column("lost", lambda row: duration(row["lost_ns"] or None), "lost_ns", spare=1),
+        Column("share", lambda row: percent(row["share"] or None), "share"),
+        Column("steps", lambda row: number_ranges(row["steps"]) or "-", is_text=True, spare=2),
+        Column("phase", phase, "phase", is_text=True),
+        name_column("evidence", "message"),
+    ]
+    return Table(
+        pl.DataFrame([astuple(each) for each in findings], _FINDINGS, orient="row"), columns, BALANCED
+    )

@@ -1,0 +1,193 @@
+"""Collectives matched across ranks, split into waiting and transfer, and traced to the rank at the root.
+
+Only durations are compared, so the hosts' clocks need not agree.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import polars as pl
+
+from rl_insight_tui.analysis.matching import Series, teams
+from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.loader.capture import Capture
+from rl_insight_tui.store.events import capture_collectives
+from rl_insight_tui.store.run import Lane, Run
+
+MATCHES = pl.Schema(
+    {
+        "lane": pl.String(),
+        "capture": pl.Int32(),
+        "event": pl.Int64(),
+        "name": pl.String(),
+        "start_ns": pl.Int64(),
+        "end_ns": pl.Int64(),
+        "match": pl.Int64(),  # shared by the ranks that made this call together
+        "wait_ns": pl.Int64(),
+        "transfer_ns": pl.Int64(),  # the shortest member's duration
+        "is_last": pl.Boolean(),
+        "complete": pl.Boolean(),  # False: a member was not recorded, so `transfer_ns` may hold waiting
+        "lost_ns": pl.Int64(),  # the part of the wait that no compute hid
+        "root": pl.String(),  # the lane at the end of the chain of waits
+        "root_ns": pl.Int64(),  # when that lane arrived late, on its own clock
+    }
+)
+
+_POINT_TO_POINT = "(?i)^(gloo:|hcom_)?(send|recv|receive|batchSendRecv)"
+_matched: WeakKeyDictionary[Run, pl.DataFrame] = WeakKeyDictionary()
+
+
+def match_collectives(run: Run) -> pl.DataFrame:
+    """MATCHES rows, by lane and start. A collective whose peers are unsure has no row."""
+    if run not in _matched:
+        _matched[run] = _match(run)
+    return _matched[run]
+
+
+def _match(run: Run) -> pl.DataFrame:
+    if len(run.lanes) < 2:
+        return MATCHES.to_frame()
+    owners = [(number, lane, capture) for number, lane in enumerate(run.lanes) for capture in lane.captures]
+    events = pl.concat([capture_collectives(run, lane, capture) for _, lane, capture in owners])
+    events = events.filter(~pl.coalesce("op", "name").str.contains(_POINT_TO_POINT))
+    if events.is_empty():
+        return MATCHES.to_frame()
+    match, size, series = (np.full(len(events), -1) for _ in range(3))
+    worlds, matches = _whole_worlds(run), 0
+    for (world, _, group, ranks), candidates in _candidates(run, events, owners).items():
+        for team in teams(candidates, is_one_group=bool(group and ranks)):
+            rows = concat(member.rows for member, _ in team)
+            calls, numbers = np.unique(concat(calls for _, calls in team), return_inverse=True)
+            match[rows] = matches + numbers
+            series[rows] = matches
+            size[rows] = len(team) if worlds.get(world) else len(run.lanes) + 1
+            matches += len(calls)
+    lane_of_capture = ints([number for number, _, _ in owners])
+    took_ns = pl.col("end_ns") - pl.col("start_ns")
+    frame = (
+        events.with_columns(
+            match=match, size=size, series=series, number=lane_of_capture[events["capture"].to_numpy()]
+        )
+        .with_columns(members=pl.len().over("match"), transfer_ns=took_ns.min().over("match"))
+        .filter(pl.col("members") > 1)
+        .with_columns(
+            wait_ns=took_ns - pl.col("transfer_ns"),
+            complete=pl.col("members") >= pl.coalesce("group_size", "size"),
+        )
+        .sort("number", "start_ns", maintain_order=True)
+        .with_row_index("row")
+        .with_columns(last=pl.col("row").get(pl.col("wait_ns").arg_min()).over("match"))
+    )
+    if frame.is_empty():
+        return MATCHES.to_frame()
+    lost_ns = _lost_ns(run, frame)
+    root = _root_rows(frame.with_columns(lost_ns=lost_ns))
+    return frame.with_columns(
+        is_last=pl.col("row") == pl.col("last"),
+        lost_ns=lost_ns,
+        root=frame["lane"].gather(root),
+        root_ns=frame["start_ns"].gather(root),
+    ).select(MATCHES.names())
+
+
+def _world(lane: Lane, capture: Capture) -> Hashable:
+    """Each rollout replica is a world of its own, though all name their groups alike."""
+    return lane.pool, capture.facts.replica
+
+
+def _whole_worlds(run: Run) -> dict[Hashable, bool]:
+    """Whether every rank of each world was recorded, as far as the traces tell."""
+    lanes: defaultdict[Hashable, set[str]] = defaultdict(set)
+    sizes: defaultdict[Hashable, int] = defaultdict(int)
+    for lane in run.lanes:
+        for capture in lane.captures:
+            world, identity = _world(lane, capture), capture.digest.identity
+            lanes[world].add(lane.label)
+            stated = identity.world_size or capture.facts.world_size
+            size = stated or max(map(len, identity.groups.values()), default=0)
+            sizes[world] = max(sizes[world], size, (identity.rank or 0) + 1)
+    return {world: len(lanes[world]) >= size for world, size in sizes.items()}
+
+
+def _rounds(run: Run) -> Iterator[Hashable]:
+    """For each capture, a key that it shares with the other ranks' captures of the same stretch."""
+    for lane in run.lanes:
+        seen: Counter[Hashable] = Counter()
+        for capture in lane.captures:
+            step = capture.facts.step
+            if step is None:  # where it ends, since a lane's captures may nest
+                index = int(lane.spans.starts.searchsorted(capture.end_ns - run.origin_ns)) - 1
+                is_whole = capture.facts.stage is None and len(lane.captures) == 1
+                step = None if is_whole or index < 0 else int(lane.spans.step[index])
+            key = capture.facts.replica, step, capture.facts.stage
+            seen[key] += 1
+            yield key, seen[key]
+
+
+def _candidates(
+    run: Run, events: pl.DataFrame, owners: list[tuple[int, Lane, Capture]]
+) -> dict[tuple[Hashable, Hashable, str | None, str | None], list[Series]]:
+    rounds = list(_rounds(run))
+    on_host = pl.Series([capture.digest.host_only for _, _, capture in owners]).gather(events["capture"])
+    # With no group name, a stream stands for a group. Gloo's threads take turns, so there a name does.
+    channel = pl.coalesce("group", pl.when(on_host).then("name").otherwise("track"))
+    grouped = (
+        events.with_row_index("row")
+        .group_by("capture", "group", "group_ranks", channel.alias("channel"), maintain_order=True)
+        .agg("row", counted=pl.col("sequence").drop_nulls().n_unique() == pl.len())
+    )
+    names = events.select(pl.coalesce("op", "name").hash()).to_series().to_numpy().view(np.int64)
+    starts_ns, ends_ns, sequence = (
+        events[column].fill_null(0).to_numpy() for column in ("start_ns", "end_ns", "sequence")
+    )
+    all_rows = np.split(ints(grouped["row"].explode()), ints(grouped["row"].list.len()).cumsum()[:-1])
+    found = defaultdict(list)
+    for rows, (index, group, ranks, _, counted) in zip(all_rows, grouped.drop("row").rows(), strict=True):
+        number, lane, capture = owners[index]
+        own = sequence[rows] if counted else None
+        found[_world(lane, capture), rounds[index], group, ranks].append(
+            Series(rows, number, lane.host, names[rows], starts_ns[rows], ends_ns[rows], own)
+        )
+    return found
+
+
+def _lost_ns(run: Run, frame: pl.DataFrame) -> Ints:
+    """Had nobody been late, a collective would have ended `wait_ns` sooner. Its end is what costs."""
+    ends_ns, waits_ns = frame["end_ns"].to_numpy(), frame["wait_ns"].to_numpy()
+    cuts = frame["number"].to_numpy().searchsorted(np.arange(len(run.lanes) + 1))
+    return concat(
+        lane.timeline.comm.time_within(ends_ns[first:last] - waits_ns[first:last], ends_ns[first:last])
+        for lane, first, last in zip(run.lanes, cuts, cuts[1:], strict=False)
+    )
+
+
+def _root_rows(frame: pl.DataFrame) -> Ints:
+    """For each row, the row of the late arrival that its wait goes back to.
+
+    A last arriver passes the blame on if, since its previous call in this group, it waited in other
+    groups longer than the rank that it held up, by at least half of the delay.
+    """
+    frame = frame.with_columns(
+        victim=pl.col("row").get(pl.col("lost_ns").arg_max()).over("match"),
+        since=pl.coalesce(
+            pl.col("row").shift().over("number", "series") + 1, pl.col("row").min().over("capture")
+        ),
+    )
+    last, lost_ns, victim, since = (ints(frame[name]) for name in ("last", "lost_ns", "victim", "since"))
+    before_ns = concat([ints([0]), lost_ns.cumsum()])
+    rows = np.arange(len(frame))
+    late_ns, waited_ns = lost_ns[victim], before_ns[rows] - before_ns[since]
+    inherits = (last == rows) & (late_ns > 0) & (2 * (waited_ns - waited_ns[victim]) >= late_ns)
+    heirs, parent = np.flatnonzero(inherits), last.copy()
+    if len(heirs):
+        by_loss = lost_ns.argsort()
+        bounds = np.stack([since[heirs], heirs], axis=1).ravel()
+        parent[heirs] = last[by_loss[np.maximum.reduceat(by_loss.argsort(), bounds)[::2]]]
+    for _ in range(len(frame).bit_length()):  # each pass doubles the reach
+        further = parent[parent]
+        if np.array_equal(further, parent):
+            break
+        parent = further
+    return parent

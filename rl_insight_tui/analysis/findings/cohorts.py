@@ -1,0 +1,115 @@
+"""The lanes of one pool in one phase of one step: the ones that it is fair to compare."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from rl_insight_tui.base.intervals import Intervals, ints
+from rl_insight_tui.store.run import Lane, Run
+from rl_insight_tui.store.schema import STATE_COLUMNS
+
+# Shorter delays are noise. A host's scheduler alone holds a process back for tens of milliseconds.
+DEVICE_NOISE_NS, HOST_NOISE_NS = 2_000_000, 50_000_000
+
+
+def noise_ns(lane: Lane) -> int:
+    return HOST_NOISE_NS if lane.host_only else DEVICE_NOISE_NS
+
+
+def lower_median(values: list[int]) -> int:
+    """The lower of two middles, so that half of the lanes can stand out."""
+    return sorted(values)[(len(values) - 1) // 2]
+
+
+@dataclass(eq=False)
+class Turn:
+    """One lane's part in a cohort, on its own clock."""
+
+    lane: Lane
+    spans_ns: list[tuple[int, int, int]] = field(default_factory=list)  # start, end of work, end
+    comm_ns: int = 0
+    busy_ns: int = 0  # compute and copies
+    idle_ns: int = 0  # before the end of work
+    explained_ns: int = 0  # of its own time, by the findings so far
+
+    @property
+    def start_ns(self) -> int:
+        return self.spans_ns[0][0]
+
+    @property
+    def finish_ns(self) -> int:
+        return self.spans_ns[-1][1]
+
+    @cached_property
+    def took_ns(self) -> int:
+        return sum(finish_ns - start_ns for start_ns, finish_ns, _ in self.spans_ns)
+
+    @cached_property
+    def working(self) -> Intervals:
+        """From each span's start to the end of its work. What follows is waiting."""
+        bounds_ns = ints(self.spans_ns)
+        return Intervals.of(bounds_ns[:, 0], bounds_ns[:, 1])
+
+
+@dataclass(eq=False)
+class Cohort:
+    pool: str
+    step: int | None
+    phase: str | None
+    is_between_phases: bool
+    turns: list[Turn]
+
+    @cached_property
+    def noise_ns(self) -> int:
+        return max(noise_ns(turn.lane) for turn in self.turns)
+
+    def own_ns(self, turn: Turn) -> int:
+        """The turn without its waiting. Between phases, idle time is waiting too."""
+        own_ns = turn.busy_ns if self.is_between_phases else turn.took_ns - turn.comm_ns
+        return own_ns - turn.explained_ns
+
+    def usual_own_ns(self) -> int:
+        return lower_median([self.own_ns(turn) for turn in self.turns])
+
+    def lead_ns(self, late: list[Turn]) -> int:
+        """How much sooner the phase could end if these were as quick as the slowest of the rest."""
+        chosen = set(late)
+        rest_ns = max((self.own_ns(turn) for turn in self.turns if turn not in chosen), default=0)
+        return max(0, max(self.own_ns(turn) for turn in late) - rest_ns)
+
+
+def find_cohorts(run: Run) -> list[Cohort]:
+    """Turns that a capture cut short are left out: they would make the whole ones look slow."""
+    by_key: defaultdict[tuple[str, int | None, str | None], dict[str, Turn]] = defaultdict(dict)
+    cut_ns = {
+        lane.label: [
+            (capture.start_ns - run.origin_ns, capture.end_ns - run.origin_ns)
+            for capture in lane.captures
+            if capture.digest.partial
+        ]
+        for lane in run.lanes
+    }
+    cut: set[Turn] = set()
+    columns = ("lane", "step", "phase", "start_ns", "end_ns", "last_work_ns", *STATE_COLUMNS[:3])
+    for label, step, phase, start_ns, end_ns, finish_ns, *states_ns in run.spans.select(columns).rows():
+        lane = run.lanes[run.lane_numbers[label]]
+        turns = by_key[lane.pool, step, phase]
+        turn = turns.get(label) or turns.setdefault(label, Turn(lane))
+        if lane.has_states:
+            finish_ns = start_ns if finish_ns is None else finish_ns
+            turn.comm_ns += states_ns[1]
+            turn.busy_ns += states_ns[0] + states_ns[2]
+            turn.idle_ns += finish_ns - start_ns - sum(states_ns)
+        turn.spans_ns.append((start_ns, end_ns if finish_ns is None else finish_ns, end_ns))
+        if any(first_ns < end_ns and start_ns < last_ns for first_ns, last_ns in cut_ns[label]):
+            cut.add(turn)
+    cohorts = []
+    for (pool, step, phase), turns in by_key.items():
+        whole = [t for t in turns.values() if t not in cut and (t.took_ns or phase is None)]
+        if whole and phase is not None:  # a lane that lacks one of the phase's calls lacks a capture
+            calls = Counter(len(turn.spans_ns) for turn in whole)
+            usual = max(calls, key=lambda count: (calls[count], count))
+            whole = [turn for turn in whole if len(turn.spans_ns) == usual]
+        if whole:
+            cohorts.append(Cohort(pool, step, phase, phase is None and bool(run.phases), whole))
+    return cohorts

@@ -1,0 +1,67 @@
+"""What detectors report, and the findings that their reports add up to."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+from rl_insight_tui.base.text import number_ranges, plural
+from rl_insight_tui.store.run import Lane
+
+_LANES_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    ranks: tuple[int, ...]
+    lanes: tuple[str, ...]
+    steps: tuple[int, ...]
+    phase: str | None  # None between phases, and when the cause spans several
+    start_ns: int  # with `duration_ns`, the worst occurrence
+    duration_ns: int
+    lost_ns: int  # lane-time, summed over lanes and occurrences
+    share: float
+    message: str
+    hint: str
+    step_ns: int | None = None  # the mean length of the steps that it struck
+    estimated_step_ns: int | None = None  # the same, had it not
+
+
+@dataclass
+class Occurrence:
+    """One cause striking once. Those of a kind with the same `cause` become one finding."""
+
+    kind: str
+    cause: Hashable
+    lanes: Sequence[Lane]
+    step: int | None
+    phase: str | None
+    start_ns: int
+    end_ns: int
+    lost_ns: int
+    delay_ns: int  # how much longer it made its pool's step
+    # Given all occurrences, the worst first, returns the message and the hint. It is called only for
+    # findings that are shown, so it may read events.
+    explain: Callable[[Sequence["Occurrence"]], tuple[str, str]]
+    counts: tuple[int, ...] = ()  # evidence, for `explain` to add up
+
+
+def lanes_of(occurrences: Iterable[Occurrence]) -> list[Lane]:
+    return list(dict.fromkeys(lane for occurrence in occurrences for lane in occurrence.lanes))
+
+
+def summed_counts(occurrences: Iterable[Occurrence]) -> list[int]:
+    return [sum(column) for column in zip(*(occurrence.counts for occurrence in occurrences), strict=True)]
+
+
+def name_lanes(lanes: Sequence[Lane]) -> str:
+    """`r2, r3`, or `ranks 0-15` when there are many."""
+    if len(lanes) <= _LANES_NAMED:
+        return ", ".join(lane.label for lane in lanes)
+    ranks = number_ranges(lane.rank for lane in lanes if lane.rank is not None)
+    if any(lane.rank is None for lane in lanes) or ranks.count(",") > _LANES_NAMED:
+        return f"{lanes[0].label} and {len(lanes) - 1:,} more"
+    return f"{lanes[0].label.rpartition('-')[0]} ranks {ranks}".lstrip()
+
+
+def count_lanes(count: int, like: Lane) -> str:
+    return plural(count, "lane" if like.rank is None else "rank")

@@ -1,0 +1,134 @@
+"""What the detectors share: the run's cohorts, its waits, and the ledger of time already charged."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from rl_insight_tui.analysis.clocks import clock_name, corrections_ns, estimate_clocks
+from rl_insight_tui.analysis.collectives import match_collectives
+from rl_insight_tui.analysis.findings.cohorts import Cohort, Turn, find_cohorts
+from rl_insight_tui.analysis.findings.model import Occurrence
+from rl_insight_tui.analysis.summary import DURATION_NS
+from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints, locate
+from rl_insight_tui.formats.stages import known_stage
+from rl_insight_tui.store.run import Lane, Run
+
+Waits = dict[Lane, Intervals]
+
+
+def stretch(start_ns: int, end_ns: int) -> Intervals:
+    return Intervals(ints([start_ns]), ints([end_ns])) if end_ns > start_ns else NO_TIME
+
+
+def last_part(time: Intervals, length_ns: int) -> Intervals:
+    """The final `length_ns` of a set of time."""
+    after_ns = time.total_ns - (time.ends - time.starts).cumsum()
+    return Intervals.of(np.maximum(time.starts, time.ends - (length_ns - after_ns)), time.ends)
+
+
+class Scene:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.cohorts = find_cohorts(run)
+        self.matches = match_collectives(run)
+        self.clocks = estimate_clocks(run)
+        self.occurrences: list[Occurrence] = []
+        self.charged: defaultdict[Lane, Intervals] = defaultdict(lambda: NO_TIME)
+        self.is_verl = any(known_stage(phase) for phase in run.phases)
+        self._offsets_ns = corrections_ns(self.clocks)
+        self._references = {lane: clock.reference for clock in self.clocks for lane in clock.lanes}
+
+    def lane(self, label: str) -> Lane:
+        return self.run.lanes[self.run.lane_numbers[label]]
+
+    def offset_ns(self, lane: Lane) -> int:
+        return self._offsets_ns.get(lane.label, 0)
+
+    def clocks_compare(self, one: Lane, other: Lane) -> bool:
+        first, second = (self._references.get(lane.label, clock_name(lane)) for lane in (one, other))
+        return first == second
+
+    def charge(self, waits: Waits) -> int:
+        """Enter lane-time in the ledger, and return how much of it was not there yet."""
+        lost_ns = 0
+        for lane, time in waits.items():
+            before = self.charged[lane]
+            self.charged[lane] = Intervals.union([before, time])
+            lost_ns += self.charged[lane].total_ns - before.total_ns
+        return lost_ns
+
+    @cached_property
+    def pools(self) -> dict[str, list[Lane]]:
+        pools = defaultdict(list)
+        for lane in self.run.lanes:
+            if lane.has_states:
+                pools[lane.pool].append(lane)
+        return dict(pools)
+
+    @cached_property
+    def usual_step_ns(self) -> int:
+        """A lane's captured time in one step."""
+        times = self.run.spans.group_by("lane", "step").agg(time_ns=DURATION_NS.sum())
+        return int(times.select(pl.col("time_ns").median()).item() or 0)
+
+    def step_ns(self, step: int | None) -> int | None:
+        return self._steps_ns.get(step)
+
+    @cached_property
+    def _steps_ns(self) -> dict[int | None, int]:
+        offset_ns = pl.col("lane").replace_strict(self._offsets_ns, default=0, return_dtype=pl.Int64)
+        length_ns = (pl.col("end_ns") - offset_ns).max() - (pl.col("start_ns") - offset_ns).min()
+        return dict(self.run.spans.drop_nulls("step").group_by("step").agg(length_ns).rows())
+
+    @cached_property
+    def _by_lane(self) -> dict[tuple[str, ...], pl.DataFrame]:
+        return self.matches.partition_by("lane", as_dict=True)
+
+    @cached_property
+    def _by_root(self) -> dict[tuple[str, ...], pl.DataFrame]:
+        return self.matches.filter(pl.col("lost_ns") > 0).partition_by("root", as_dict=True)
+
+    def collectives_of(self, turn: Turn) -> pl.DataFrame:
+        return self._within(self._by_lane, turn, "start_ns")
+
+    def held_up_by(self, turns: Sequence[Turn]) -> pl.DataFrame:
+        """The other lanes' waits in collectives that go back to these turns."""
+        rows = pl.concat([self._within(self._by_root, turn, "root_ns") for turn in turns])
+        return rows.filter(~pl.col("lane").is_in([turn.lane.label for turn in turns]))
+
+    def _within(self, frames: dict[tuple[str, ...], pl.DataFrame], turn: Turn, column: str) -> pl.DataFrame:
+        frame = frames.get((turn.lane.label,), self.matches.clear())
+        return frame.filter(locate(turn.working.starts, turn.working.ends, frame[column].to_numpy()) >= 0)
+
+    def waits_for(
+        self, cohort: Cohort, late: list[Turn], held_up: pl.DataFrame, at_most_ns: int | None = None
+    ) -> Waits:
+        """Time that `late` cost the others: in these collectives, and after their own last work."""
+        waits: Waits = {}
+        for (label,), rows in held_up.partition_by("lane", as_dict=True).items():
+            lane, ends_ns = self.lane(label), rows["end_ns"].to_numpy()
+            waits[lane] = Intervals.of(ends_ns - rows["wait_ns"].to_numpy(), ends_ns) & lane.timeline.comm
+        if not cohort.is_between_phases:
+            last, chosen = max(late, key=lambda turn: turn.took_ns), set(late)
+            for turn in cohort.turns:
+                early_ns = 0 if turn in chosen else self.earlier_ns(turn, last)
+                end_ns = turn.finish_ns + early_ns
+                after = stretch(end_ns - min(early_ns, at_most_ns or early_ns), end_ns)
+                after -= after & turn.lane.timeline.compute
+                waits[turn.lane] = Intervals.union([waits.get(turn.lane, NO_TIME), after])
+        return {lane: left for lane, time in waits.items() if len(left := time - self.charged[lane])}
+
+    def earlier_ns(self, turn: Turn, last: Turn) -> int:
+        """How much sooner a turn finished. Durations decide, and a trusted clock can only lessen it."""
+        early_ns = last.took_ns - turn.took_ns
+        if self.clocks_compare(turn.lane, last.lane):
+            skew_ns = self.offset_ns(last.lane) - self.offset_ns(turn.lane)
+            early_ns = min(early_ns, last.finish_ns - turn.finish_ns - skew_ns)
+        return max(0, early_ns)
+
+
+def longest_wait_ns(waits: Waits) -> int:
+    return max((time.total_ns for time in waits.values()), default=0)

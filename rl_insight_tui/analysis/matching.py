@@ -1,0 +1,116 @@
+"""Decides which communication events on different ranks are the same collective.
+
+A series is one capture's collectives in one process group. Series that describe the same calls form a
+team. Metadata proposes a team and timing confirms it: its members must be inside each call together.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rl_insight_tui.base.intervals import Ints
+
+_SLACK_NS = 50_000  # two devices of one host disagree about the time by less
+_AGREEING_SHARE = 0.8  # the root of a broadcast may leave before the others arrive
+_CALLS_TO_FIT_A_CLOCK = 3  # fewer would agree under some offset, whatever they are
+_MAX_MISSING_CALLS = 16
+_TEAMS_TRIED = 8
+
+
+class Series(NamedTuple):
+    rows: Ints  # in the frame of all collectives
+    lane: int
+    host: str | None
+    names: Ints
+    starts_ns: Ints
+    ends_ns: Ints
+    sequence: Ints | None  # the group's own count of its calls
+
+    def cut(self, first: int, count: int) -> "Series":
+        part = slice(first, first + count)
+        return self._replace(
+            rows=self.rows[part],
+            names=self.names[part],
+            starts_ns=self.starts_ns[part],
+            ends_ns=self.ends_ns[part],
+        )
+
+
+# Each member's rows, and the number of the call that each row is.
+Team = list[tuple[Series, Ints]]
+
+
+def teams(candidates: Sequence[Series], is_one_group: bool) -> list[Team]:
+    """`is_one_group`: the trace vouches that all the candidates belong to one process group."""
+    if is_one_group and all(series.sequence is not None for series in candidates):
+        return [[(s, s.sequence) for s in candidates if s.sequence is not None]]
+    alike: defaultdict[bytes, list[Series]] = defaultdict(list)
+    for series in candidates:
+        alike[series.names.tobytes()].append(series)
+    found = [team for same in alike.values() for team in _split_by_timing(same, is_one_group)]
+    found.sort(key=lambda team: (-len(team), -len(team[0][0].rows)))
+    result: list[Team] = []
+    for team in found:
+        if not any(_absorb(larger, team, is_one_group) for larger in result[:_TEAMS_TRIED]):
+            result.append(team)
+    return result
+
+
+def _split_by_timing(same: list[Series], is_one_group: bool) -> Iterator[Team]:
+    """Members leave each call together, so sorting by the rhythm of their ends makes them neighbours."""
+
+    def rhythm(series: Series) -> float:
+        if len(series.rows) < _CALLS_TO_FIT_A_CLOCK:
+            return float(series.ends_ns[-1])
+        return float((series.ends_ns - series.ends_ns[0]).mean())
+
+    team: Team = []
+    lanes: set[int] = set()
+    calls = np.arange(len(same[0].rows))
+    for series in sorted(same, key=rhythm):
+        if team and (series.lane in lanes or not _together(team[0][0], series, is_one_group)):
+            yield team
+            team, lanes = [], set()
+        team.append((series, calls))
+        lanes.add(series.lane)
+    yield team
+
+
+def _together(one: Series, other: Series, is_one_group: bool) -> bool:
+    def agree(offset_ns: int) -> bool:
+        last_in_ns = np.maximum(one.starts_ns, other.starts_ns + offset_ns)
+        first_out_ns = np.minimum(one.ends_ns, other.ends_ns + offset_ns)
+        return int(np.count_nonzero(last_in_ns <= first_out_ns + _SLACK_NS)) >= _AGREEING_SHARE * len(
+            one.rows
+        )
+
+    if agree(0):
+        return True
+    share_a_clock = one.host is not None and one.host == other.host
+    if share_a_clock or (len(one.rows) < _CALLS_TO_FIT_A_CLOCK and not is_one_group):
+        return False
+    return agree(int(np.sort(one.ends_ns - other.ends_ns)[len(one.rows) // 2]))
+
+
+def _absorb(larger: Team, team: Team, is_one_group: bool) -> bool:
+    """Join a team whose captures began or ended some calls apart, if exactly one alignment fits."""
+    one, other = larger[0][0], team[0][0]
+    spare = len(one.rows) - len(other.rows)
+    if spare == 0 and not is_one_group:
+        shifts = {0}  # sister groups make the same calls, and would fit by chance
+    else:
+        shifts = {0, spare, *range(-_MAX_MISSING_CALLS, _MAX_MISSING_CALLS + 1)}
+    fits = []
+    for shift in shifts:
+        count = min(len(one.rows) - max(shift, 0), len(other.rows) - max(-shift, 0))
+        if count < max(1, min(len(one.rows), len(other.rows)) // 2) or (spare and count < 2):
+            continue
+        here, there = one.cut(max(shift, 0), count), other.cut(max(-shift, 0), count)
+        if np.array_equal(here.names, there.names) and _together(here, there, False):
+            fits.append(shift)
+    if len(fits) != 1 or not {s.lane for s, _ in larger}.isdisjoint(s.lane for s, _ in team):
+        return False
+    larger += [(series, calls + fits[0]) for series, calls in team]
+    return True

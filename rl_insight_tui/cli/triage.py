@@ -1,0 +1,55 @@
+"""`triage`: one screenful that says where the time went, and who is to blame."""
+
+import argparse
+
+from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths
+
+_PASTE_WIDTH, _MAX_WIDTH = 100, 140
+
+
+def _add_arguments(parser: argparse.ArgumentParser) -> None:
+    form = parser.add_mutually_exclusive_group()
+    add_json_flag(form)
+    form.add_argument("--markdown", action="store_true", help="print Markdown, for a chat or an issue")
+    add_paths(parser)
+
+
+def _run(args: argparse.Namespace) -> int:
+    from rl_insight_tui.cli import loading, output
+
+    run = loading.open_run(args)
+
+    from dataclasses import asdict
+
+    from rl_insight_tui.analysis.clocks import estimate_clocks
+    from rl_insight_tui.analysis.triage import UNACCOUNTED, triage
+
+    result = triage(run)
+    if args.json:
+        output.print_json(
+            run.origin_ns,
+            findings=[asdict(finding) for finding in result.findings],
+            step_ns=result.step_ns,
+            breakdown=[
+                row | {"phase": None} if row["phase"] == UNACCOUNTED else row
+                for row in result.breakdown.to_dicts()
+            ],
+            clocks=[asdict(clock) for clock in estimate_clocks(run)],
+            notes=result.notes,
+        )
+    else:
+        from rl_insight_tui.render.triage import Report
+
+        width = None if args.markdown else output.terminal_width()
+        report = Report(run, result, max(40, min(width or _PASTE_WIDTH, _MAX_WIDTH)))
+        output.print_lines(report.markdown() if args.markdown else report.text())
+    return loading.exit_status(args, run.problems)
+
+
+COMMAND = Command(
+    "triage",
+    "say where the time went and who is to blame, in one screenful",
+    "triage outputs/profile --markdown",
+    _add_arguments,
+    _run,
+)

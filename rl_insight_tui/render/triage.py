@@ -1,0 +1,169 @@
+"""The triage report: one screenful that names where a run's time went."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from textwrap import wrap
+
+import polars as pl
+from rich.text import Text
+
+from rl_insight_tui.analysis.findings import Finding
+from rl_insight_tui.analysis.summary import step_bounds
+from rl_insight_tui.analysis.triage import UNACCOUNTED, Triage
+from rl_insight_tui.base.text import duration, number_ranges, percent, plural
+from rl_insight_tui.render import captions, palette, ruler, tables
+from rl_insight_tui.render.lanes import LanePainter
+from rl_insight_tui.render.palette import PhaseColours
+from rl_insight_tui.render.table import Column, Row, Table
+from rl_insight_tui.render.viewport import Viewport
+from rl_insight_tui.store.run import Lane, Run
+
+LANES_SHOWN, FINDINGS_SHOWN, PHASES_SHOWN = 8, 5, 7
+_BAR_CELLS = 20
+_MARKUP = re.compile(r"([\\`*_\[\]<>|&~#!$@])")
+
+
+@dataclass(frozen=True)
+class Report:
+    run: Run
+    triage: Triage
+    width: int
+
+    def text(self) -> Iterator[Text]:
+        yield from self._heading()
+        yield Text()
+        yield from self._picture()
+        yield Text()
+        yield from self._breakdown().layout(self.width).lines()
+        yield Text()
+        for number, finding in enumerate(self.triage.findings[:FINDINGS_SHOWN], 1):
+            yield Text.assemble(
+                (f"{number} {_title(finding)}", palette.ALERT), f" · {' · '.join(_facts(self.run, finding))}"
+            )
+            yield from self._wrapped(finding.message, "  ", "  ")
+            yield from (line for line in self._wrapped(finding.hint, "  try: ", "       ", dim=True))
+        for note in self._notes():
+            yield from self._wrapped(note, "", "  ", dim=bool(self.triage.findings))
+
+    def markdown(self) -> Iterator[str]:
+        title, *rest = (line.plain for line in self._heading(width=10**6))
+        yield from (f"### {_escape(title)}", *map(_escape, rest), "")
+        picture = [line.plain.rstrip() for line in self._picture()]
+        fence = "`" * max(3, *(len(ticks) + 1 for ticks in re.findall("`*", "".join(picture))))
+        yield from (f"{fence}text", *picture, fence, "")
+        table = self._breakdown()
+        columns = [column for column in table.columns if column.title]
+        yield f"| {' | '.join(column.title for column in columns)} |"
+        yield f"|{'|'.join('---' if column.is_text else '--:' for column in columns)}|"
+        for row in table.frame.iter_rows(named=True):
+            yield f"| {' | '.join(_escape(column.cell(row).plain) for column in columns)} |"
+        yield ""
+        for number, finding in enumerate(self.triage.findings[:FINDINGS_SHOWN], 1):
+            facts = _escape(" · ".join(_facts(self.run, finding)))
+            yield f"{number}. **{_title(finding)}** · {facts}: {_escape(finding.message)}"
+            yield f"   - Try: {_escape(finding.hint)}"
+        for note in self._notes():
+            yield from ("", _escape(note))
+
+    def _heading(self, width: int | None = None) -> list[Text]:
+        line, shares = captions.run_line(self.run), captions.run_shares(self.run)
+        if width is None and line.cell_len + len(shares) + 3 <= self.width:
+            return [line + Text(f"   {shares}")]
+        return [line, Text(shares)]
+
+    def _wrapped(self, text: str, first: str, rest: str, dim: bool = False) -> Iterator[Text]:
+        for line in wrap(
+            text, self.width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
+        ):
+            yield Text(line, palette.DIM if dim else "")
+
+    def _lanes(self) -> list[Lane]:
+        """The culprits of the top findings, and the rest spread over the run's pools and hosts."""
+        lanes = self.run.lanes
+        blamed = [
+            self.run.lane_numbers[label]
+            for finding in self.triage.findings[:FINDINGS_SHOWN]
+            for label in finding.lanes[: 2 if len(finding.lanes) <= 2 else 1]
+        ]
+        chosen = set(list(dict.fromkeys(blamed))[: LANES_SHOWN - 2])
+        rest = [number for number in range(len(lanes)) if number not in chosen]
+        spare = min(LANES_SHOWN - len(chosen), len(rest))
+        chosen.update(rest[index * (len(rest) - 1) // max(spare - 1, 1)] for index in range(spare))
+        return [lanes[number] for number in sorted(chosen)]
+
+    def _picture(self) -> Iterator[Text]:
+        run, painter, lanes = self.run, LanePainter(self.run), self._lanes()
+        margin = len(painter.label(lanes[0], Viewport())) + 1
+        view = Viewport(columns=max(10, self.width - margin)).fit(run.start_ns, run.end_ns)
+        steps = [ruler.StepMark(*row) for row in step_bounds(run.spans).sort("start_ns").rows()]
+        top = ruler.step_row(steps, view) if steps else ruler.time_row(view)
+        yield Text(" " * margin + top, palette.DIM)
+        for lane in lanes:
+            bars = painter.bars(lane, view)[0]
+            yield Text.assemble(
+                f"{painter.label(lane, view)} ", *((bar.text, bar.style or "") for bar in bars)
+            )
+        if not any(lane.has_states for lane in lanes) or len(lanes) == len(run.lanes):
+            hidden = ""
+        else:
+            hidden = f"  ({len(lanes)} of {len(run.lanes):,} lanes)"
+        # Pasted text has no colours, so the phases are named under the last lane.
+        names = painter.phase_names(lanes[-1], view)
+        if any(name.text.strip() for name in names):
+            yield Text.assemble(" " * margin, *((name.text, name.style or "") for name in names))
+        yield captions.legend(painter, [], self.width - len(hidden)) + Text(hidden, palette.DIM)
+
+    def _breakdown(self) -> Table:
+        colours, frame = PhaseColours.of(self.run.phases), self.triage.breakdown
+        if len(frame) > PHASES_SHOWN + 1:
+            named = frame.filter(pl.col("phase") != UNACCOUNTED)
+            small = named.sort("time_ns", descending=True, maintain_order=True).slice(PHASES_SHOWN - 1)
+            others = small.select(pl.exclude("pool", "phase").sum(), phase=pl.lit(f"{len(small)} others"))
+            kept = named.join(small, on=["pool", "phase"], how="anti", maintain_order="left")
+            frame = pl.concat([kept, others, frame.filter(pl.col("phase") == UNACCOUNTED)], how="diagonal")
+
+        def bar(row: Row) -> Text:
+            return Text("■" * round(row["share"] * _BAR_CELLS), colours.ink(row["phase"]))
+
+        has_pools = frame["pool"].drop_nulls().n_unique() > 1
+        columns = [
+            *([tables.name_column("pool", "pool")] if has_pools else []),
+            tables.phase_column(colours),
+            tables.time_column("per step" if self.triage.step_ns else "time", "time_ns"),
+            Column("share", lambda row: percent(row["share"])),
+            Column("", bar, is_text=True, spare=4),
+            *(column for column in tables.state_columns() if column.title != "copy"),
+        ]
+        return Table(frame, columns)
+
+    def _notes(self) -> Iterator[str]:
+        if not self.triage.findings:
+            yield tables.BALANCED
+        if (hidden := len(self.triage.findings) - FINDINGS_SHOWN) > 0:
+            yield f"{plural(hidden, 'smaller finding')}: see --json or the explorer."
+        yield from self.triage.notes
+
+
+def _title(finding: Finding) -> str:
+    return finding.kind.replace("_", " ")
+
+
+def _facts(run: Run, finding: Finding) -> Iterator[str]:
+    steps = (
+        f"step{'s' if len(finding.steps) > 1 else ''} {number_ranges(finding.steps)}" if finding.steps else ""
+    )
+    if where := f"{steps} {palette.short_name(finding.phase or '')}".strip():
+        yield where
+    if not finding.lost_ns:
+        yield "no time lost"
+        return
+    number, _, unit = duration(finding.lost_ns).partition(" ")
+    yield f"{number} lane-{unit} ({percent(finding.share)})"
+    if finding.estimated_step_ns is not None:
+        yield f"est. step {duration(finding.step_ns)} → {duration(finding.estimated_step_ns)}"
+
+
+def _escape(text: str) -> str:
+    """Names come from the input, and must stay text. An underscore inside a word already does."""
+    return re.sub(r"(?<=[^\W_])\\_(?=[^\W_])", "_", _MARKUP.sub(r"\\\1", text))
