@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from rl_insight_tui.analysis.clocks import corrections_ns, estimate_clocks
 from rl_insight_tui.analysis.phases import Stretch, lane_phases
 from rl_insight_tui.analysis.steps import LanePhases, assign_steps
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints, locate
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.text import plural, printable
 from rl_insight_tui.formats.stages import known_stage
+from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.discover import natural_order
 from rl_insight_tui.loader.load import Loaded
 from rl_insight_tui.loader.options import LoadOptions
@@ -29,6 +31,28 @@ def run_name(paths: Sequence[Path]) -> str:
 
 def assemble(name: str, loaded: Loaded, options: LoadOptions) -> Run:
     captures, problems = reconcile(loaded.captures)
+    if not options.align:
+        return _assemble(name, loaded, options, captures, problems)
+    # Filters would leave fewer collectives to measure by.
+    whole = _assemble(name, loaded, replace(options, ranks=None, steps=None, phases=None), captures, [])
+    clocks = estimate_clocks(whole)
+    offsets_ns = corrections_ns(clocks)
+    shifted = [
+        replace(capture, offset_ns=capture.offset_ns - offsets_ns.get(lane.label, 0))
+        for lane in whole.lanes
+        for capture in lane.captures
+    ]
+    run = _assemble(name, loaded, options, sorted(shifted, key=lambda capture: capture.start_ns), problems)
+    done = [
+        f"--align corrected {c.host or c.lanes[0]}, which was {c.describe()}." for c in clocks if c.is_off
+    ]
+    nothing = "--align changed nothing: no collectives show a host's clock to be off."
+    return replace(run, inferences=(*run.inferences, *(done or [nothing])))
+
+
+def _assemble(
+    name: str, loaded: Loaded, options: LoadOptions, captures: list[Capture], problems: list[Problem]
+) -> Run:
     placement = place(captures, options)
     origin_ns = captures[0].start_ns if captures else 0
     found = [

@@ -184,7 +184,14 @@ def _root_rows(frame: pl.DataFrame) -> Ints:
     if len(heirs):
         by_loss = lost_ns.argsort()
         bounds = np.stack([since[heirs], heirs], axis=1).ravel()
-        parent[heirs] = last[by_loss[np.maximum.reduceat(by_loss.argsort(), bounds)[::2]]]
+        source = by_loss[np.maximum.reduceat(by_loss.argsort(), bounds)[::2]]
+        # A call that both ranks made released them together, so it explains no lateness after it.
+        seat, lane = (
+            ints(frame["match"]) * (frame["number"].n_unique() + 1),
+            ints(frame["number"].rank("dense")),
+        )
+        apart = ~np.isin(seat[source] + lane[victim[heirs]], seat + lane)
+        parent[heirs[apart]] = last[source[apart]]
     for _ in range(len(frame).bit_length()):  # each pass doubles the reach
         further = parent[parent]
         if np.array_equal(further, parent):

@@ -180,10 +180,14 @@ class _Calendar:
         return self.steps[index] if index < len(self.steps) else self.steps[-1] + 1
 
 
-def _join_rollouts(lanes: list[LanePhases], calendar: _Calendar) -> bool:
+def _join_rollouts(lanes: list[LanePhases], whole_run: _Calendar) -> bool:
     joined = False
     for lane in lanes:
         number = 0
+        # Another host's clock may be off, so a lane that trained in every step goes by its own.
+        calendar = _Calendar([[phase for phase in lane.phases if not _is_engine(phase)]])
+        if calendar.steps != whole_run.steps:
+            calendar = whole_run
         for capture, phases in groupby(filter(_is_engine, lane.phases), key=lambda phase: phase.capture):
             own = list(phases)
             # The middle, because an engine may stop its profiler only after training has begun.

@@ -1,4 +1,4 @@
-"""Totals of a run's spans, by phase, span, lane or step."""
+"""Totals of a run's spans, by phase, span, lane, step, host or pool."""
 
 import polars as pl
 
@@ -101,6 +101,15 @@ def by_lane(run: Run) -> pl.DataFrame:
         *totals(*STATE_COLUMNS, "overlap_ns"),
     )
     return lanes_frame(run).join(summed, on="lane", how="left", maintain_order="left")
+
+
+def by_group(run: Run, key: str) -> pl.DataFrame:
+    """Lane-time by `host` or `pool`. The name is null where the traces give no host."""
+    return (
+        by_lane(run)
+        .group_by(pl.col(key).alias("name"), maintain_order=True)
+        .agg(pl.len().cast(pl.Int64).alias("lanes"), *totals("captured_ns", *STATE_COLUMNS, "overlap_ns"))
+    )
 
 
 def step_bounds(spans: pl.DataFrame) -> pl.DataFrame:

@@ -4,15 +4,12 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from rl_insight_tui.analysis.breakdown import step_breakdown, step_time_ns
 from rl_insight_tui.analysis.collectives import match_collectives
 from rl_insight_tui.analysis.findings import MIN_SHARE, Finding, find
-from rl_insight_tui.analysis.summary import DURATION_NS, totals
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.text import duration, percent, plural
 from rl_insight_tui.store.run import Run
-from rl_insight_tui.store.schema import STATE_COLUMNS
-
-UNACCOUNTED = "(unaccounted)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,48 +24,6 @@ def triage(run: Run) -> Triage:
     breakdown = step_breakdown(run)
     has_steps = run.spans["step"].count() > 0
     return Triage(find(run), breakdown, step_time_ns(breakdown) if has_steps else None, _notes(run))
-
-
-def stepped_spans(run: Run) -> pl.DataFrame:
-    """SPANS rows with their `pool`. Where a run has steps, time outside them is left out."""
-    pools = {lane.label: lane.pool for lane in run.lanes}
-    spans = run.spans.drop_nulls("step") if run.spans["step"].count() else run.spans
-    return spans.with_columns(pool=pl.col("lane").replace_strict(pools, return_dtype=pl.String))
-
-
-def step_breakdown(run: Run) -> pl.DataFrame:
-    return breakdown_of(stepped_spans(run))
-
-
-def breakdown_of(spans: pl.DataFrame) -> pl.DataFrame:
-    """A mean lane's mean step, for each pool. Its rows add up to the step's captured time."""
-    turns = pl.struct("lane", "step").n_unique().over("pool")
-    frame = (
-        spans.with_columns(pl.col("phase").fill_null(UNACCOUNTED), turns=turns)
-        .group_by("pool", "phase")
-        .agg(
-            *totals(*STATE_COLUMNS),
-            pl.col("start_ns").min(),
-            pl.col("turns").first(),
-            time_ns=DURATION_NS.sum(),
-        )
-        .with_columns(pl.col("time_ns", *STATE_COLUMNS) // pl.col("turns"))
-    )
-    missing = (
-        frame.select("pool").unique().with_columns(phase=pl.lit(UNACCOUNTED), time_ns=pl.lit(0, pl.Int64))
-    )
-    return (
-        pl.concat([frame, missing], how="diagonal")
-        .unique(["pool", "phase"], keep="first", maintain_order=True)
-        .sort("pool", pl.col("phase") == UNACCOUNTED, "start_ns", "phase")
-        .with_columns(share=pl.col("time_ns") / pl.col("time_ns").sum().over("pool").clip(lower_bound=1))
-        .select("pool", "phase", "time_ns", "share", *STATE_COLUMNS)
-    )
-
-
-def step_time_ns(breakdown: pl.DataFrame) -> int:
-    """Pools run side by side, so the longest sets the pace."""
-    return int(breakdown.group_by("pool").agg(pl.col("time_ns").sum()).select(pl.max("time_ns")).item() or 0)
 
 
 def _notes(run: Run) -> list[str]:

@@ -72,6 +72,9 @@ def add_load_flags(parser: argparse.ArgumentParser) -> None:
         help="whether rollout shares the trainers' devices (default: inferred)",
     )
     group.add_argument(
+        "--align", action="store_true", help="correct the hosts' clocks from their collectives"
+    )
+    group.add_argument(
         "--jobs", type=count, metavar="N", help="loader processes (default: by cores and memory)"
     )
     group.add_argument("--no-cache", action="store_true", help="neither read nor write the cache")
@@ -91,4 +94,5 @@ def load_options(args: argparse.Namespace) -> LoadOptions:
         args.jobs,
         not args.no_cache,
         load_config().phase_rules,
+        args.align,
     )

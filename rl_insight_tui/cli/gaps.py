@@ -20,20 +20,27 @@ def _run(args: argparse.Namespace) -> int:
 
     run = loading.open_run(args)
 
-    from rl_insight_tui.analysis.gaps import longest_gaps
+    from rl_insight_tui.analysis.gaps import gap_histogram, longest_gaps, with_causes
     from rl_insight_tui.render.palette import PhaseColours
-    from rl_insight_tui.render.tables import gaps_table
+    from rl_insight_tui.render.tables import gap_histogram_table, gaps_table
 
-    frame = longest_gaps(run, args.min, args.top)
+    frame, histogram = with_causes(run, longest_gaps(run, args.min, args.top)), gap_histogram(run)
     if args.json:
-        output.print_json(run.origin_ns, rows=frame.to_dicts())
+        output.print_json(run.origin_ns, rows=frame.to_dicts(), histogram=histogram.to_dicts())
     else:
         output.print_table(
             gaps_table(frame, PhaseColours.of(run.phases), f"No gap lasts {duration(args.min)} or more.")
         )
+        if len(table := gap_histogram_table(histogram)):
+            output.print_lines([""])
+            output.print_table(table)
     return loading.exit_status(args, run.problems)
 
 
 COMMAND = Command(
-    "gaps", "list the longest idle gaps", "gaps outputs/profile --min 10ms --top 5", _add_arguments, _run
+    "gaps",
+    "list the longest idle gaps, with their causes",
+    "gaps outputs/profile --min 10ms --top 5",
+    _add_arguments,
+    _run,
 )

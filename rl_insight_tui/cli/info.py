@@ -3,6 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
+from rl_insight_tui.base.text import duration
 from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ def _print_text(run: "Run") -> None:
     import polars as pl
     from rich.text import Text
 
+    from rl_insight_tui.analysis.clocks import estimate_clocks
     from rl_insight_tui.analysis.summary import by_lane
     from rl_insight_tui.cli import loading, output
     from rl_insight_tui.render import captions, palette, tables
@@ -55,6 +57,11 @@ def _print_text(run: "Run") -> None:
     sections = {
         "Phases": [", ".join(run.phases)] if run.phases else [],
         "Inferred": list(run.inferences),
+        "Clocks": [
+            f"{clock.host or clock.lanes[0]} is {clock.describe()}, give or take {duration(clock.error_ns)}"
+            for clock in estimate_clocks(run)
+            if clock.is_off or clock.host not in (None, clock.reference)
+        ],
         "Problems": [loading.problem_line(problem) for problem in run.problems],
     }
     for title, lines in sections.items():
@@ -72,6 +79,7 @@ def _run(args: argparse.Namespace) -> int:
     # On a terminal the text already lists the problems, and stderr would repeat them.
     run = loading.open_run(args, report=args.json or not sys.stdout.isatty())
     if args.json:
+        from rl_insight_tui.analysis.clocks import estimate_clocks
         from rl_insight_tui.analysis.summary import lanes_frame
 
         output.print_json(
@@ -80,6 +88,7 @@ def _run(args: argparse.Namespace) -> int:
             captures=_captures(run),
             phases=run.phases,
             inferences=run.inferences,
+            clocks=msgspec.to_builtins(estimate_clocks(run)),
             problems=msgspec.to_builtins(run.problems),
         )
     else:

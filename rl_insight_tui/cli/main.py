@@ -12,7 +12,7 @@ from rl_insight_tui import __version__
 from rl_insight_tui.base.machine import limit_threads
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.cli import caching, explore, gaps, info, summary, triage
+from rl_insight_tui.cli import caching, diff, explore, gaps, info, summary, triage
 from rl_insight_tui.cli.arguments import DONE, FAILED, INTERRUPTED, WRONG_USAGE
 
 PROGRAM = "rl-insight-tui"
@@ -22,6 +22,7 @@ COMMANDS = (
     info.COMMAND,
     summary.COMMAND,
     gaps.COMMAND,
+    diff.COMMAND,
     caching.INDEX,
     caching.CACHE,
 )

@@ -53,5 +53,10 @@ def print_lines(lines: Iterable["Text | str"]) -> None:
             print("\n".join(line.plain.rstrip() for line in block))
 
 
-def print_table(table: "Table") -> None:
-    print_lines(table.layout(terminal_width()).lines() if len(table) else [table.empty_note])
+def print_table(table: "Table", max_rows: int | None = None) -> None:
+    from dataclasses import replace
+
+    shown = table if max_rows is None else replace(table, frame=table.frame.head(max_rows))
+    print_lines(shown.layout(terminal_width()).lines() if len(table) else [table.empty_note])
+    if len(shown) < len(table):
+        print(f"and {len(table) - len(shown):,} more; --json has them all")

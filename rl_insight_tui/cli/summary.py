@@ -1,13 +1,18 @@
-"""`summary`: a run's time by phase, span, lane or step."""
+"""`summary`: a run's time by phase, span, lane, step, operator, host or pool."""
 
 import argparse
 
 from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths
 
+_OPS_SHOWN = 30
+
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--by", choices=("phase", "span", "lane", "step"), default="phase", help="default: phase"
+        "--by",
+        choices=("phase", "span", "lane", "step", "op", "host", "pool"),
+        default="phase",
+        help="default: phase",
     )
     add_json_flag(parser)
     add_paths(parser)
@@ -18,7 +23,7 @@ def _run(args: argparse.Namespace) -> int:
 
     run = loading.open_run(args)
 
-    from rl_insight_tui.analysis import summary
+    from rl_insight_tui.analysis import breakdown, summary
     from rl_insight_tui.render import captions, tables
     from rl_insight_tui.render.palette import PhaseColours
 
@@ -28,6 +33,9 @@ def _run(args: argparse.Namespace) -> int:
         "span": lambda: tables.spans_table(summary.by_span(run.spans), colours),
         "lane": lambda: tables.lanes_table(summary.by_lane(run)),
         "step": lambda: tables.steps_table(summary.by_step(run.spans), colours),
+        "op": lambda: tables.operators_table(breakdown.by_op(run)),
+        "host": lambda: tables.groups_table(summary.by_group(run, "host"), "host"),
+        "pool": lambda: tables.groups_table(summary.by_group(run, "pool"), "pool"),
     }[args.by]()
     if args.json:
         rows = table.frame.to_dicts()
@@ -36,13 +44,13 @@ def _run(args: argparse.Namespace) -> int:
         output.print_json(run.origin_ns, by=args.by, rows=rows)
     else:
         output.print_lines([captions.run_line(run), captions.run_shares(run), ""])
-        output.print_table(table)
+        output.print_table(table, _OPS_SHOWN if args.by == "op" else None)
     return loading.exit_status(args, run.problems)
 
 
 COMMAND = Command(
     "summary",
-    "total a run's time by phase, span, lane or step",
+    "total a run's time by phase, span, lane, step, operator, host or pool",
     "summary outputs/profile --by lane",
     _add_arguments,
     _run,

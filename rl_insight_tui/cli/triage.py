@@ -22,7 +22,7 @@ def _run(args: argparse.Namespace) -> int:
     from dataclasses import asdict
 
     from rl_insight_tui.analysis.clocks import estimate_clocks
-    from rl_insight_tui.analysis.triage import UNACCOUNTED, triage
+    from rl_insight_tui.analysis.triage import triage
 
     result = triage(run)
     if args.json:
@@ -30,10 +30,7 @@ def _run(args: argparse.Namespace) -> int:
             run.origin_ns,
             findings=[asdict(finding) for finding in result.findings],
             step_ns=result.step_ns,
-            breakdown=[
-                row | {"phase": None} if row["phase"] == UNACCOUNTED else row
-                for row in result.breakdown.to_dicts()
-            ],
+            breakdown=result.breakdown.to_dicts(),
             clocks=[asdict(clock) for clock in estimate_clocks(run)],
             notes=result.notes,
         )

@@ -38,6 +38,7 @@ class LoadOptions:
     jobs: int | None = None
     use_cache: bool = True
     phase_rules: PhaseRules = ()
+    align: bool = False
 
     @property
     def filters(self) -> bool:

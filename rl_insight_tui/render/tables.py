@@ -1,5 +1,6 @@
 """The columns of the summary and gap tables, shared by the commands and the explorer."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import astuple
 
@@ -16,6 +17,7 @@ from rl_insight_tui.store.schema import STATE_COLUMNS, STATES
 NO_PHASE = "(no phase)"
 BALANCED = "No findings: as far as these captures show, the run is balanced, and no rank is to blame."
 _SHARE_BAR_CELLS = 12
+_MAX_NAME_CELLS = 80  # C++ kernels have names of a thousand characters
 _FINDINGS = pl.Schema(
     {
         "kind": pl.String(),
@@ -182,3 +184,67 @@ def findings_table(findings: Sequence[Finding], colours: PhaseColours) -> Table:
     return Table(
         pl.DataFrame([astuple(each) for each in findings], _FINDINGS, orient="row"), columns, BALANCED
     )
+
+
+def groups_table(frame: pl.DataFrame, title: str) -> Table:
+    columns = [
+        name_column(title, "name"),
+        number_column("lanes", "lanes"),
+        time_column("lane-time", "captured_ns"),
+        *state_columns(),
+        time_column("overlap", "overlap_ns", spare=2),
+    ]
+    return Table(frame, columns)
+
+
+def _long_name_column(title: str) -> Column:
+    def text(row: Row) -> Text:
+        name = Text(row["name"])
+        name.truncate(_MAX_NAME_CELLS, overflow="ellipsis")
+        return name
+
+    return Column(title, text, "name", is_text=True)
+
+
+def operators_table(frame: pl.DataFrame) -> Table:
+    columns = [
+        time_column("self", "self_ns"),
+        time_column("total", "total_ns"),
+        number_column("calls", "count"),
+        time_column("mean", "mean_ns", spare=2),
+        name_column("kind", "kind", spare=1),
+        _long_name_column("name"),
+    ]
+    return Table(frame, columns, "This run has no operators or kernels.")
+
+
+def diff_table(frame: pl.DataFrame, title: str, step_ns: int) -> Table:
+    def change(row: Row) -> str:
+        return f"{'+' if row['delta_ns'] > 0 else ''}{duration(row['delta_ns'])}"
+
+    columns = [
+        Column("change", change, "delta_ns"),
+        Column("of A's step", lambda row: f"{row['delta_ns'] / step_ns:+.1%}", "delta_ns", spare=1),
+        time_column("A", "before_ns"),
+        time_column("B", "after_ns"),
+    ]
+    if "phase" in frame.columns:
+        columns.append(Column("most in", lambda row: palette.short_name(row["phase"] or "-"), is_text=True))
+    return Table(frame, [*columns, _long_name_column(title)], "Neither side has operators or kernels.")
+
+
+def gap_histogram_table(frame: pl.DataFrame) -> Table:
+    idle_ns = int(frame["total_ns"].sum())
+
+    def lengths(row: Row) -> str:
+        low, high = (re.sub(r"\.0+ ", " ", duration(row[key])) for key in ("from_ns", "below_ns"))
+        return f"{low} or more" if row["below_ns"] is None else f"{low} to {high}"
+
+    columns = [
+        Column("all gaps", lengths, is_text=True),
+        number_column("count", "count"),
+        time_column("total", "total_ns"),
+        Column("of idle", lambda row: percent(row["total_ns"], idle_ns)),
+        Column("", lambda row: "■" * round(_SHARE_BAR_CELLS * row["total_ns"] / idle_ns), is_text=True),
+    ]
+    return Table(frame.filter(pl.col("count") > 0), columns, "No idle gaps.")

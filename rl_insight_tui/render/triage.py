@@ -8,9 +8,10 @@ from textwrap import wrap
 import polars as pl
 from rich.text import Text
 
+from rl_insight_tui.analysis.breakdown import NOT_CAPTURED, UNACCOUNTED
 from rl_insight_tui.analysis.findings import Finding
 from rl_insight_tui.analysis.summary import step_bounds
-from rl_insight_tui.analysis.triage import UNACCOUNTED, Triage
+from rl_insight_tui.analysis.triage import Triage
 from rl_insight_tui.base.text import duration, number_ranges, percent, plural
 from rl_insight_tui.render import captions, palette, ruler, tables
 from rl_insight_tui.render.lanes import LanePainter
@@ -19,7 +20,7 @@ from rl_insight_tui.render.table import Column, Row, Table
 from rl_insight_tui.render.viewport import Viewport
 from rl_insight_tui.store.run import Lane, Run
 
-LANES_SHOWN, FINDINGS_SHOWN, PHASES_SHOWN = 8, 5, 7
+LANES_SHOWN, FINDINGS_SHOWN, PHASES_SHOWN = 8, 5, 6
 _BAR_CELLS = 20
 _MARKUP = re.compile(r"([\\`*_\[\]<>|&~#!$@])")
 
@@ -104,10 +105,7 @@ class Report:
             yield Text.assemble(
                 f"{painter.label(lane, view)} ", *((bar.text, bar.style or "") for bar in bars)
             )
-        if not any(lane.has_states for lane in lanes) or len(lanes) == len(run.lanes):
-            hidden = ""
-        else:
-            hidden = f"  ({len(lanes)} of {len(run.lanes):,} lanes)"
+        hidden = f"  ({len(lanes)} of {len(run.lanes):,} lanes)" if len(lanes) < len(run.lanes) else ""
         # Pasted text has no colours, so the phases are named under the last lane.
         names = painter.phase_names(lanes[-1], view)
         if any(name.text.strip() for name in names):
@@ -116,12 +114,13 @@ class Report:
 
     def _breakdown(self) -> Table:
         colours, frame = PhaseColours.of(self.run.phases), self.triage.breakdown
-        if len(frame) > PHASES_SHOWN + 1:
-            named = frame.filter(pl.col("phase") != UNACCOUNTED)
+        is_rest = pl.col("phase").is_in([UNACCOUNTED, NOT_CAPTURED])
+        frame = frame.filter((pl.col("phase") != NOT_CAPTURED) | (pl.col("share") >= 0.01))
+        if len(named := frame.filter(~is_rest)) > PHASES_SHOWN:
             small = named.sort("time_ns", descending=True, maintain_order=True).slice(PHASES_SHOWN - 1)
             others = small.select(pl.exclude("pool", "phase").sum(), phase=pl.lit(f"{len(small)} others"))
             kept = named.join(small, on=["pool", "phase"], how="anti", maintain_order="left")
-            frame = pl.concat([kept, others, frame.filter(pl.col("phase") == UNACCOUNTED)], how="diagonal")
+            frame = pl.concat([kept, others, frame.filter(is_rest)], how="diagonal")
 
         def bar(row: Row) -> Text:
             return Text("■" * round(row["share"] * _BAR_CELLS), colours.ink(row["phase"]))

@@ -22,7 +22,7 @@ def detect(scene: Scene) -> Iterator[Occurrence]:
         late = [turn for turn in cohort.turns if cohort.own_ns(turn) - usual_ns >= min_ns]
         if not late:
             continue
-        waits = scene.waits_for(cohort, late, scene.held_up_by(late), at_most_ns=None)
+        waits = scene.waits_for(cohort, late, scene.held_up_by(late))
         waiters = sum(time.total_ns >= min_ns for time in waits.values())
         if not waiters or 2 * waiters < len(cohort.turns) - len(late):  # they went on to other work
             continue

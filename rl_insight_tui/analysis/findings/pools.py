@@ -1,15 +1,15 @@
 """When a whole pool stood still, and whether it was waiting for another pool."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from rl_insight_tui.analysis.findings.cohorts import lower_median, noise_ns
 from rl_insight_tui.analysis.findings.scene import Scene
-from rl_insight_tui.base.intervals import Intervals, concat, ints
-from rl_insight_tui.store.run import Lane
+from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints, locate
+from rl_insight_tui.store.run import NONE, Lane
 
 MIN_SHARE_OF_STEP = 0.01
 _HANDOVER_SLACK = 0.25  # of the wait: the pools' clocks cannot be compared exactly
@@ -20,6 +20,7 @@ class Handover(NamedTuple):
 
     pool: str
     supplier: str
+    step: int | None  # the supplier's
     start_ns: int
     end_ns: int
 
@@ -53,35 +54,82 @@ def mostly_captured(scene: Scene, lanes: Sequence[Lane]) -> Intervals:
     return Intervals.of(cuts_ns[:-1][keep > len(lanes)], cuts_ns[1:][keep > len(lanes)])
 
 
+class _Schedule(NamedTuple):
+    """A pool's steps, on the common clock."""
+
+    steps: Ints
+    begins_ns: Ints  # of the first work in a phase
+    ends_ns: Ints  # of the last work in a phase
+    finishes_ns: Ints  # of the last work of all
+    active: Intervals
+    recorded: Intervals  # from its first capture to its last
+
+
+def _schedule(scene: Scene, lanes: list[Lane]) -> _Schedule:
+    offsets_ns = {lane.label: scene.offset_ns(lane) for lane in lanes}
+    offset_ns = pl.col("lane").replace_strict(offsets_ns, return_dtype=pl.Int64)
+    first_ns, last_ns = pl.col("first_work_ns"), pl.col("last_work_ns")
+    in_phase = pl.col("phase").is_not_null()
+    steps = (
+        scene.run.spans.filter(pl.col("lane").is_in(list(offsets_ns)), last_ns.is_not_null())
+        .with_columns(first_ns - offset_ns, last_ns - offset_ns, pl.col("step").fill_null(NONE))
+        .group_by("step")
+        .agg(
+            begins_ns=pl.coalesce(first_ns.filter(in_phase).min(), first_ns.min()),
+            ends_ns=pl.coalesce(last_ns.filter(in_phase).max(), last_ns.max()),
+            finishes_ns=last_ns.max(),
+        )
+        .sort("begins_ns")
+    )
+    captured = mostly_captured(scene, lanes)
+    step, begins_ns, ends_ns, finishes_ns = map(ints, steps.iter_columns())
+    recorded = Intervals.of(captured.starts[:1], captured.ends[-1:])
+    return _Schedule(step, begins_ns, ends_ns, finishes_ns, anyone_active(scene, lanes), recorded)
+
+
 def handovers(scene: Scene) -> Iterator[Handover]:
     if len(scene.pools) < 2:
         return
-    active = {pool: anyone_active(scene, lanes) for pool, lanes in scene.pools.items()}
-    finishes_ns: defaultdict[str, dict[int | None, int]] = defaultdict(dict)
-    for cohort in scene.cohorts:
-        own = finishes_ns[cohort.pool]
-        for turn in cohort.turns:
-            if turn.took_ns:
-                own[cohort.step] = max(own.get(cohort.step, 0), turn.finish_ns - scene.offset_ns(turn.lane))
-    for pool, lanes in scene.pools.items():
-        captured = mostly_captured(scene, lanes)
-        still = long_parts(Intervals.of(captured.starts[:1], captured.ends[-1:]) - active[pool], 1)
-        min_ns = min_standstill_ns(scene, lanes)
-        for start_ns, end_ns in zip(still.starts.tolist(), still.ends.tolist(), strict=True):
-            slack_ns = _HANDOVER_SLACK * (end_ns - start_ns)
-            for supplier in scene.pools:
-                if supplier == pool or end_ns - start_ns < min_ns:
+    schedules = {pool: _schedule(scene, lanes) for pool, lanes in scene.pools.items()}
+    for pool, own in schedules.items():
+        still = long_parts(own.recorded - own.active, min_standstill_ns(scene, scene.pools[pool]))
+        # Inputs are handed over between steps, so a standstill inside one has another cause.
+        inside = locate(own.begins_ns, own.ends_ns, (still.starts + still.ends) // 2) >= 0
+        found: list[Handover] = []
+        unseen: list[Handover] = []
+        for start_ns, end_ns in zip(
+            still.starts[~inside].tolist(), still.ends[~inside].tolist(), strict=True
+        ):
+            for supplier, other in schedules.items():
+                if supplier == pool:
                     continue
-                times_ns = [t for t in finishes_ns[supplier].values() if start_ns < t <= end_ns + slack_ns]
-                if not times_ns:
-                    continue
-                until_ns = end_ns if end_ns - max(times_ns) <= slack_ns else max(times_ns)
-                if (
-                    2 * active[supplier].time_within(ints([start_ns]), ints([until_ns]))[0]
-                    >= until_ns - start_ns
-                ):
-                    yield Handover(pool, supplier, start_ns, until_ns)
+                if handover := _handover(own, other, Handover(pool, supplier, None, start_ns, end_ns)):
+                    found.append(handover)
                     break
+                if not _mostly(other.recorded, start_ns, end_ns):
+                    unseen.append(Handover(pool, supplier, None, start_ns, end_ns))
+        # Before the supplier's profiler starts, a wait counts only if the same is seen later.
+        suppliers = {handover.supplier for handover in found}
+        yield from found + [handover for handover in unseen if handover.supplier in suppliers]
+
+
+def _handover(own: _Schedule, other: _Schedule, wait: Handover) -> Handover | None:
+    slack_ns = _HANDOVER_SLACK * (wait.end_ns - wait.start_ns)
+    fits = (other.finishes_ns > wait.start_ns) & (other.finishes_ns <= wait.end_ns + slack_ns)
+    if len(following := own.steps[own.ends_ns > wait.end_ns]):
+        fits &= other.steps <= following[0]  # a step does not wait for a later one
+    if not fits.any():
+        return None
+    index = np.flatnonzero(fits)[-1]
+    finish_ns, step = int(other.finishes_ns[index]), int(other.steps[index])
+    until_ns = wait.end_ns if wait.end_ns - finish_ns <= slack_ns else finish_ns
+    if not _mostly(other.active, wait.start_ns, until_ns):
+        return None
+    return wait._replace(step=None if step == NONE else step, end_ns=until_ns)
+
+
+def _mostly(time: Intervals, start_ns: int, end_ns: int) -> bool:
+    return 2 * int(time.time_within(ints([start_ns]), ints([end_ns]))[0]) >= end_ns - start_ns
 
 
 def usual_pause_ns(lane: Lane) -> int:

@@ -117,9 +117,9 @@ class Scene:
                 early_ns = 0 if turn in chosen else self.earlier_ns(turn, last)
                 end_ns = turn.finish_ns + early_ns
                 after = stretch(end_ns - min(early_ns, at_most_ns or early_ns), end_ns)
-                after -= after & turn.lane.timeline.compute
+                after -= after & turn.lane.timeline.compute  # cheaper than subtracting all of it
                 waits[turn.lane] = Intervals.union([waits.get(turn.lane, NO_TIME), after])
-        return {lane: left for lane, time in waits.items() if len(left := time - self.charged[lane])}
+        return {lane: time for lane, time in waits.items() if len(time)}
 
     def earlier_ns(self, turn: Turn, last: Turn) -> int:
         """How much sooner a turn finished. Durations decide, and a trusted clock can only lessen it."""

@@ -74,7 +74,7 @@ def _explain_spike(occurrences: Sequence[Occurrence]) -> tuple[str, str]:
     time_ns, usual_ns = (sum(each.counts[index] for each in same_step) for index in (0, 1))
     what = (worst.phase or "the work") if len(same_step) == 1 else f"{len(same_step)} phases"
     message = f"{what} took {duration(time_ns)} in step {worst.step}, against the usual {duration(usual_ns)}"
-    return message, "Compare it with a usual step: `diff PATH --step-pair USUAL,SLOW`."
+    return message, "Compare it with a usual step: `diff PATH --steps USUAL,SLOW`."
 
 
 def _explain_drift(occurrences: Sequence[Occurrence]) -> tuple[str, str]:
@@ -86,5 +86,5 @@ def _explain_drift(occurrences: Sequence[Occurrence]) -> tuple[str, str]:
     )
     return (
         message,
-        f"Look for growing responses or a leak: `diff PATH --step-pair {first_step},{worst.step}`.",
+        f"Look for growing responses or a leak: `diff PATH --steps {first_step},{worst.step}`.",
     )

@@ -9,7 +9,7 @@ from rl_insight_tui.analysis.findings.model import Occurrence
 from rl_insight_tui.analysis.findings.scene import Scene, last_part, stretch
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.text import duration
-from rl_insight_tui.store.run import NONE, Lane
+from rl_insight_tui.store.run import Lane
 
 KIND = "starved_pool"
 MIN_SHARE_OF_STEP = 0.05  # two pools never keep exactly the same pace
@@ -19,11 +19,10 @@ def detect(scene: Scene) -> Iterator[Occurrence]:
     causes: defaultdict[str, list[Occurrence]] = defaultdict(list)
     for occurrence in scene.occurrences:
         causes[occurrence.lanes[0].pool].append(occurrence)
-    for pool, supplier, start_ns, end_ns in pools.handovers(scene):
+    for pool, supplier, step, start_ns, end_ns in pools.handovers(scene):
         lanes = scene.pools[pool]
         waits = {lane: _wait(scene, lane, start_ns, end_ns) for lane in lanes}
         # Whatever held the supplier up in this step held this pool up too.
-        step = _step_before(scene.pools[supplier][0], (start_ns + end_ns) // 2)
         for cause in causes[supplier]:
             if cause.step == step:
                 cause.lost_ns += scene.charge(
@@ -55,11 +54,6 @@ def _wait(scene: Scene, lane: Lane, start_ns: int, end_ns: int) -> Intervals:
     unseen = whole - lane.timeline.captured
     waited = last_part(unseen, max(0, unseen.total_ns - 2 * pools.usual_pause_ns(lane)))
     return whole - (unseen - waited)
-
-
-def _step_before(lane: Lane, time_ns: int) -> int | None:
-    step = int(lane.spans.step[max(0, int(lane.spans.starts.searchsorted(time_ns)) - 1)])
-    return None if step == NONE else step
 
 
 def _explain(pool: str, supplier: str, occurrences: Sequence[Occurrence]) -> tuple[str, str]:

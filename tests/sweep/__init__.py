@@ -1,0 +1,1 @@
+"""Seeded simulated runs with planted faults, scored against the findings."""
