@@ -29,6 +29,8 @@ RESAVED = {
     "utf16": lambda: TEXT.decode().encode("utf-16"),
     "one line": lambda: json.dumps(json.loads(TEXT), separators=(",", ":"), ensure_ascii=False),
     "sorted": lambda: json.dumps(json.loads(TEXT), indent="\t", sort_keys=True),
+    "quoted base": lambda: json.dumps(LATE_KEYS | {"baseTimeNanoseconds": str(BASE_NS)}),
+    "float base": lambda: json.dumps(LATE_KEYS | {"baseTimeNanoseconds": float(BASE_NS)}),
     "long head": lambda: json.dumps({"INFO": ["log line"] * 90_000, **LATE_KEYS}),
     "long tail": lambda: json.dumps({"traceEvents": [], "INFO": [{"ph": "X"}] * 150_000, **LATE_KEYS}),
     "gzip members": lambda: gzip.compress(TEXT[:7]) + gzip.compress(TEXT[7:]) + bytes(9),
@@ -125,7 +127,7 @@ def test_repairs_are_counted_and_are_no_loss(tmp_path, cli):
 @pytest.mark.parametrize(
     "change",
     [
-        *({"ts": ts} for ts in (0, -5, 1e30, 2**64, DAY_US * 2, None, "soon", float("nan"), [1])),
+        *({"ts": ts} for ts in (0, -5, 1e30, 2**64, DAY_US * 2, None, "soon", "1" * 65, float("nan"), [1])),
         *({"dur": dur} for dur in (-1, 1e30, 2**32 - 1, DAY_US, None, float("inf"))),
     ],
     ids=str,

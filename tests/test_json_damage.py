@@ -153,3 +153,9 @@ def test_size_limits(monkeypatch):
     assert (found.events, found.problems) == (CLEAN, {"over_limit": 1})
     with pytest.raises(InputError, match="limit"):
         split(msgspec.json.encode({"a": "n" * 9000, "traceEvents": CLEAN}), 100)
+
+
+@pytest.mark.parametrize("junk", [b"]", b'{"traceEvents":['])
+def test_endless_lists_are_refused(junk):
+    found = split(document(CLEAN).rpartition(b'], "z"')[0] + junk * 9000, 4096)
+    assert (found.events, found.problems["over_limit"]) == (CLEAN, 1)

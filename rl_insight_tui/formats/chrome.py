@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -21,6 +21,9 @@ from rl_insight_tui.formats.streams import contains, read_pieces
 from rl_insight_tui.formats.times import BAD_TIME, loses_digits, micros_to_ns, text_to_ns
 
 Id = int | str | None
+# numpy pads every text of an array to the longest.
+_MAX_TIME_CHARS = 64
+_Time = int | float | Annotated[str, msgspec.Meta(max_length=_MAX_TIME_CHARS)] | None
 
 
 class Args(msgspec.Struct, frozen=True, gc=False):
@@ -46,8 +49,8 @@ class Event(msgspec.Struct, gc=False):
     name: str | None = None
     pid: Id = None
     tid: Id = None
-    ts: int | float | str | None = None
-    dur: int | float | str | None = 0
+    ts: _Time = None
+    dur: _Time = 0
     args: Args = Args()
     id: Any = None
 
@@ -181,11 +184,13 @@ def _coerce(fields: dict[str, Any]) -> dict[str, Any]:
     event = dict(fields)
     for key in ("cat", "name", "pid", "tid"):
         value = event.get(key)
+        if isinstance(value, Digits):
+            event[key] = value = Digits(value.removesuffix(".0"))
         is_id = key.endswith("id") and isinstance(value, Digits) and value.lstrip("-").isdigit()
         if value is not None and not is_id:
             event[key] = "".join(value) if isinstance(value, str) else str(value)
     for key in ("ts", "dur"):
-        if not isinstance(event.get(key, ""), str):
+        if not isinstance(time := event.get(key, ""), str) or len(time) > _MAX_TIME_CHARS:
             event[key] = None
     args = event.get("args")
     event["args"] = dict(args) if isinstance(args, dict) else {}

@@ -14,9 +14,9 @@ _BARE = re.compile(r'[^,{}\]\n"]*')
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,30})(?:\.\d+)?(?:[eE][-+]?\d{1,2})?", re.ASCII)
 _ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])')
 # A quote ends a string only when what follows could continue the enclosing container.
-_AFTER_CLOSER = r'\s*(?:,\s*(?:["\[}\]]|\{\s*["}]|$)|[}\]]|$)'
-_END_IN_OBJECT = re.compile(r'"(?=\s*(?:,\s*"[^"\n]{0,500}"\s*:|,?\s*\}' + _AFTER_CLOSER + r"|,?\s*$))")
-_END_IN_ARRAY = re.compile(r'"(?=\s*(?:,\s*["{\[\d-]|,?\s*\]' + _AFTER_CLOSER + r"|,?\s*$))")
+_AFTER_CLOSER = r'\s*+(?:,\s*+(?:["\[}\]]|\{\s*+["}]|$)|[}\]]|$)'
+_END_IN_OBJECT = re.compile(r'"(?=\s*+(?:,\s*+"[^"\n]{0,500}"\s*+:|,?\s*+\}' + _AFTER_CLOSER + r"|,?\s*+$))")
+_END_IN_ARRAY = re.compile(r'"(?=\s*+(?:,\s*+["{\[\d-]|,?\s*+\]' + _AFTER_CLOSER + r"|,?\s*+$))")
 _VALID_STRING = re.compile(r'(?:[^"\\]++|\\.)*+', re.DOTALL)
 
 

@@ -19,6 +19,7 @@ from rl_insight_tui.formats.streams import DamagedStream
 
 MAX_EVENT_BYTES = 64_000_000
 MAX_METADATA_BYTES = 64_000_000
+MAX_LIST_ENDS = 100  # in one file, where each writer leaves one
 
 Event = TypeVar("Event")
 
@@ -46,7 +47,7 @@ class EventArray(Generic[Event]):
     ) -> None:
         self._pieces, self._decode, self._coerce, self._problems = pieces, decode, coerce, problems
         self._buffer = b""
-        self._read_bytes = 0
+        self._read_bytes = self._list_ends = 0
         self._at_end = self._closed = self._is_bare = False
         self._damage: DamagedStream | None = None
         self._metadata: dict[str, Any] = {}
@@ -70,6 +71,10 @@ class EventArray(Generic[Event]):
             run = (not self._closed and self._whole_run()) or self._forgiving_run()
             if run[1]:
                 yield run
+            if self._list_ends > MAX_LIST_ENDS:
+                message = f"event lists begin or end more than the limit of {MAX_LIST_ENDS} times"
+                self._damage, self.has_more = DamagedStream(message, "over_limit"), False
+                break
             stuck = self._offset == offset_before
             if was_at_end and (stuck or not self._buffer):
                 break
@@ -192,6 +197,7 @@ class EventArray(Generic[Event]):
                 salvage.at = piece.start
                 break
         self._buffer = self._buffer[salvage.at :]
+        self._list_ends += found in (Found.LIST_END, Found.NEW_TRACE)
         if found is Found.LIST_END and not self._closed:
             self._closed = True
             if not self._is_bare:

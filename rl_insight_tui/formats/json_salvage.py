@@ -22,8 +22,10 @@ _TRACE = re.compile(_TRACE_START)
 _SEPARATORS = re.compile(r"[\s,]*+", re.ASCII)
 _LIST_END = re.compile(r'\}\s*+,?\s*+(?=\]\s*+(?:,\s*+"\w+"\s*:|\}?\s*+$))')
 _EVENT_TYPE = re.compile(r'"ph"\s*:\s*"(\w)"')
+_NEXT_ITEM = re.compile(r'[\s,]*+\{\s*+["}]')
 _HOLE = "\0" * 32  # what a crash or a second writer leaves where blocks were never written
 _LOOK_AHEAD_EVENTS = 6
+_PATIENCE = 100
 _SCAN = json.JSONDecoder(parse_int=str, parse_float=str).scan_once  # type: ignore[attr-defined]
 
 
@@ -116,6 +118,8 @@ class Salvage:
         # With no time, it may be only the part of an event up to a quote and a brace in its name.
         if strict and "ph" in strict[0] and ("ts" in strict[0] or strict[0]["ph"] == "M"):
             return Piece(Found.VALID, at, strict[1])
+        if strict and _NEXT_ITEM.match(text, strict[1]):
+            return Piece(Found.VALID, at, strict[1]) if "ph" in strict[0] else None
         starts = [match.start() for match in islice(_EVENT.finditer(text, at + 1), _LOOK_AHEAD_EVENTS)]
         if len(starts) == _LOOK_AHEAD_EVENTS:
             limit = starts[-1]
@@ -132,7 +136,7 @@ class Salvage:
         # A string that never closes runs on into the next event, and would take that one's timing.
         if any((inner := self._strict(start)) and inner[1] == end for start in starts if start < end):
             return None
-        return Piece(Found.REPAIRED, at, end, self.fields(at, end))
+        return Piece(Found.REPAIRED, at, end, fields if text[at:end].isascii() else self.fields(at, end))
 
     def fields(self, start: int, end: int) -> dict[str, Any]:
         text = self._text[start:end].encode("latin-1").decode("utf-8", "replace")
@@ -142,8 +146,7 @@ class Salvage:
         text = self._text
         if strict := self._strict(at):
             return Piece(Found.RUBBLE, at, strict[1])
-        starts = _RESUME.finditer(text, at + 1)
-        end = next((m.start() for m in starts if m["trace"] or self._begins_event(m.start())), None)
+        end = self._resume(at + 1)
         if end is None:
             if not self._final:
                 raise Incomplete
@@ -160,8 +163,16 @@ class Salvage:
                 return Piece(Found.REPAIRED, at, end, fields | {"ph": event_type[1]})
         return Piece(Found.RUBBLE, at, end)
 
-    def _begins_event(self, at: int) -> bool:
-        return bool(self._event(at) or self._before_args(at))
+    def _resume(self, at: int) -> int | None:
+        """Where the next event or trace begins."""
+        for tries, match in enumerate(_RESUME.finditer(self._text, at)):
+            start = match.start()
+            # So many false starts are one deep nest, and only a sibling can end it.
+            if tries > _PATIENCE and "}" not in self._text[max(start - 32, 0) : start]:
+                continue
+            if match["trace"] or self._event(start) or self._before_args(start):
+                return start
+        return None
 
     def _before_args(self, at: int) -> dict[str, Any] | None:
         """The fields that precede an event's arguments, if they hold its timing."""

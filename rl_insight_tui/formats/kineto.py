@@ -148,7 +148,7 @@ def _identity(metadata: dict[str, Any], pid: int | None) -> Identity:
     host = metadata.get("host_name")
     devices = [device.get("name") for device in _objects(metadata.get("deviceProperties"))]
     groups = {
-        printable(str(group.get("pg_name"))): [rank for rank in group["ranks"] if whole_number(rank) == rank]
+        printable(str(group.get("pg_name"))): [n for n in map(whole_number, group["ranks"]) if n is not None]
         for group in _objects(info.get("pg_config"))
         if isinstance(group.get("ranks"), list) and None not in group["ranks"]
     }

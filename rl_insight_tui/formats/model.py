@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+from decimal import Decimal
 from enum import IntEnum
 from itertools import islice
 from pathlib import Path
@@ -132,7 +133,9 @@ def note_devices(count: int, problems: ProblemLog) -> None:
 
 
 def whole_number(value: object) -> int | None:
-    """A non-negative integer that a producer may have quoted, or None for anything else."""
-    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 19:
-        return int(value)
+    """A non-negative integer that a producer may have quoted or given a point, or None for anything else."""
+    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 20:
+        value = int(value)
+    elif isinstance(value, float) and value.is_integer():
+        value = int(Decimal(repr(value)))  # the digits as written, not the float's
     return value if type(value) is int and 0 <= value < 2**63 else None

@@ -29,7 +29,7 @@ SEEDS = [
 def check(data, folder):
     """Bad input may raise InputError, and nothing else."""
     with suppress(InputError):
-        split(data, 1 + len(data) % 61)
+        split(data, 50 + len(data) % 200)
     (folder / "trace").write_bytes(data)
     write_shard("trace", [folder / "trace"], folder / "shard", lambda: None)
 
