@@ -20,9 +20,11 @@ def shared_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def private_environment(monkeypatch, shared_cache):
-    """No test touches the user's cache, or depends on their terminal."""
+    """No test touches the user's cache or config, or depends on their terminal."""
     monkeypatch.setenv("RL_INSIGHT_TUI_CACHE", str(shared_cache))
-    for name in ("NO_COLOR", "FORCE_COLOR", "RL_INSIGHT_TUI_CACHE_GB"):
+    monkeypatch.setenv("RL_INSIGHT_TUI_CONFIG", str(shared_cache / "no-config.toml"))
+    monkeypatch.setenv("COLORTERM", "truecolor")
+    for name in ("NO_COLOR", "COLORFGBG", "FORCE_COLOR", "RL_INSIGHT_TUI_CACHE_GB"):
         monkeypatch.delenv(name, raising=False)
 
 

@@ -34,24 +34,24 @@ def self_times(start_ns: Ints, end_ns: Ints, parent: Ints) -> Ints:
     return self_ns
 
 
-def with_self_time(events: pl.DataFrame) -> pl.DataFrame:
-    """EVENTS rows by capture, track and start, with `self_ns`."""
-    ordered = events.sort("capture", "track", "start_ns", "end_ns", descending=[False, False, False, True])
+def with_self_time(events: pl.DataFrame, window_ns: tuple[int, int] | None = None) -> pl.DataFrame:
+    """EVENTS rows by capture, track and start, with `parent`, and `total_ns` and `self_ns` in the window."""
+    ordered = events.sort(
+        "capture", "track", "start_ns", "end_ns", descending=[False, False, False, True], maintain_order=True
+    )
     track = ints(ordered.select(pl.struct("capture", "track").rle_id()).to_series().to_numpy())
     start_ns, end_ns = ints(ordered["start_ns"].to_numpy()), ints(ordered["end_ns"].to_numpy())
-    nested_ns = pl.Series(self_times(start_ns, end_ns, parents(track, end_ns)))
-    whole_ns = pl.col("end_ns") - pl.col("start_ns")
+    parent = parents(track, end_ns)
+    if window_ns:
+        start_ns, end_ns = start_ns.clip(*window_ns), end_ns.clip(*window_ns)
     return ordered.with_columns(
-        self_ns=pl.when(pl.col("kind").is_in(_LEAF_KINDS)).then(whole_ns).otherwise(nested_ns)
-    )
+        parent=parent, total_ns=end_ns - start_ns, self_ns=self_times(start_ns, end_ns, parent)
+    ).with_columns(self_ns=pl.when(pl.col("kind").is_in(_LEAF_KINDS)).then("total_ns").otherwise("self_ns"))
 
 
 def op_totals(events: pl.DataFrame) -> pl.DataFrame:
     """Count, total, self and mean time of each name and kind, by falling self time."""
-    rows = with_self_time(events).select(
-        "name", "kind", "self_ns", count=pl.lit(1, pl.Int64), total_ns=pl.col("end_ns") - pl.col("start_ns")
-    )
-    return merge_totals(rows)
+    return merge_totals(with_self_time(events).with_columns(count=pl.lit(1, pl.Int64)))
 
 
 def merge_totals(totals: pl.DataFrame) -> pl.DataFrame:

@@ -1,14 +1,19 @@
-"""The one-line widgets: header, legend, cursor status and key hints."""
+"""The one-line widgets: header, legend, cursor status, and key hints or the prompt."""
+
+from collections.abc import Callable, Hashable, Iterator
 
 from rich.text import Text
 from textual.strip import Strip
 
 from rl_insight_tui.app.line_widget import LineWidget
 from rl_insight_tui.app.session import Session
+from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.problems import Severity
-from rl_insight_tui.base.text import plural
+from rl_insight_tui.base.text import duration, instant, percent, plural
 from rl_insight_tui.render import captions, palette
-from rl_insight_tui.render.viewport import Viewport
+from rl_insight_tui.render.flame import FOLD
+from rl_insight_tui.render.names import short_event_name
+from rl_insight_tui.render.rows import GroupRow, TrackRow
 
 _PROGRESS_CELLS = 16
 
@@ -19,32 +24,33 @@ class Bar(LineWidget):
     def text(self, width: int) -> Text:
         raise NotImplementedError
 
-    def render_line(self, y: int) -> Strip:
-        text = self.text(self.size.width - 2)
-        text.truncate(max(1, self.size.width - 2), overflow="ellipsis")
-        return self.strip(Text.assemble(" ", text))
+    def draw(self) -> Iterator[Strip]:
+        width = max(1, self.session.width - 2)
+        text = self.text(width)
+        text.truncate(width, overflow="ellipsis")
+        yield self.strip(Text.assemble(" ", text))
+
+
+def _both_ends(left: Text, right: Text, width: int) -> Text:
+    if right:
+        left.truncate(max(1, width - right.cell_len - 1), overflow="ellipsis", pad=True)
+    return Text.assemble(left, " ", right) if right else left
 
 
 class Header(Bar):
-    DEFAULT_CSS = "Header { background: #262626; }"
+    PAPER = palette.BAND
 
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._progress: tuple[int, int] | None = (0, 0)
-
-    def show_progress(self, progress: tuple[int, int] | None) -> None:
-        """Files done and files in all, or None once the load has finished."""
-        self._progress = progress
-        self.refresh()
+    def depends_on(self) -> Hashable:
+        return self.session.run, self.session.progress
 
     def text(self, width: int) -> Text:
-        run = self.session.run
+        run, progress = self.session.run, self.session.progress
         left = captions.run_line(run) if run.lanes else Text("Loading…")
         right = Text()
         if serious := sum(problem.severity is not Severity.NOTE for problem in run.problems):
             right.append(f"{plural(serious, 'problem')}  ", palette.ALERT)
-        if self._progress and self._progress[1]:
-            done, total = self._progress
+        if progress and progress[1]:
+            done, total = progress
             filled = _PROGRESS_CELLS * done // total
             right += Text.assemble(
                 ("━" * filled, palette.ink(0)), ("─" * (_PROGRESS_CELLS - filled), palette.DIM)
@@ -56,43 +62,76 @@ class Header(Bar):
             right.append(shares if fits else shares.rpartition("  ")[2])
         if (excess := left.cell_len + right.cell_len + 1 - width) > 0 and len(run.name) > excess + 8:
             left = Text.assemble(left[: len(run.name) - excess - 1], "…", left[len(run.name) :])
-        left.truncate(max(1, width - right.cell_len - 1), overflow="ellipsis", pad=True)
-        return Text.assemble(left, " ", right)
+        return _both_ends(left, right, width)
 
 
 class Legend(Bar):
+    def depends_on(self) -> Hashable:
+        return self.session.run, self._on_track()
+
+    def _on_track(self) -> bool:
+        return bool(self.session.rows) and isinstance(self.session.row, TrackRow)
+
     def text(self, width: int) -> Text:
         run = self.session.run
+        if self._on_track():
+            kinds = [Text(f" {name} ", style) for name, style in palette.EVENT_STYLES.items()]
+            return Text.assemble(*kinds, " ", (f"{FOLD}×9{FOLD}", palette.FOLDED), " 9 too small to see")
         return captions.legend(self.session.painter, run.phases, width) if run.lanes else Text()
 
 
 class Status(Bar):
-    def view_changed(self, previous: Viewport) -> None:
-        self.refresh()
-
     def text(self, width: int) -> Text:
         session = self.session
-        if session.notice or not session.run.lanes:
+        if not session.rows:
             return Text(session.notice, palette.ALERT)
-        return captions.cursor_line(session.painter, session.lane, session.view)
+        left = (
+            Text(session.notice, palette.ALERT) if session.notice else self._marked() or self._under_cursor()
+        )
+        return _both_ends(left, self._found(), width)
+
+    def _marked(self) -> Text | None:
+        session, mark_ns = self.session, self.session.mark_ns
+        if session.anchor_ns is None or mark_ns is None:
+            return None
+        lane = session.lane
+        states_ns = lane.timeline.states_within(ints(mark_ns[:1]), ints(mark_ns[1:]))[:, 0].tolist()
+        shares = captions.state_shares(states_ns) if lane.has_states else ""
+        measured = f" · {lane.label}: {shares}" if shares else ""
+        return Text.assemble((f" marking {duration(mark_ns[1] - mark_ns[0])} ", palette.MARKED), measured)
+
+    def _under_cursor(self) -> Text:
+        session, view, row = self.session, self.session.view, self.session.row
+        now = instant(view.cursor_ns, view.cell_ns, view.end_ns)
+        if isinstance(row, GroupRow):
+            return Text.assemble(
+                (row.group.name, palette.STRONG), f" · {plural(len(row.lanes), 'lane')} · {now}"
+            )
+        if not isinstance(row, TrackRow):
+            return captions.cursor_line(session.painter, session.lane, view)
+        where = Text.assemble((session.lane.label, palette.STRONG), f" · {now} · ")
+        if event := session.event:
+            where.append(f"{duration(event.end_ns - event.start_ns)} · ")
+            where.append(short_event_name(event.name), palette.STRONG)
+        return where.append(f"{' ·' if event else 'no event on this row of'} {row.level.track}", palette.DIM)
+
+    def _found(self) -> Text:
+        session, matches = self.session, self.session.matches
+        if matches is None:
+            searching = session.query and session.search.pending
+            return Text(f" searching {percent(session.search.progress)} " if searching else "", palette.MATCH)
+        place = f"{session.match_index + 1:,} of " if matches and session.match_index >= 0 else ""
+        kept = f", {len(matches):,} listed" if len(matches) < matches.count else ""
+        counted = f"{place}{matches.count:,} on {plural(matches.lanes, 'lane')}{kept}"
+        return Text(f" {counted if matches else 'no match'} ", palette.MATCH)
 
 
-class Hints(Bar):
-    """The focused widget's most useful keys. Help and quit always fit."""
+class Footer(Bar):
+    PAPER = palette.BAND
 
-    DEFAULT_CSS = "Hints { background: #262626; }"
-
-    def on_mount(self) -> None:
-        self.watch(self.screen, "focused", self.run_changed)
+    def __init__(self, session: Session, text: Callable[[int], Text]) -> None:
+        super().__init__(session)
+        self._text = text
 
     def text(self, width: int) -> Text:
-        def joined(hints: list[tuple[str, str]]) -> Text:
-            return Text("  ").join(
-                Text.assemble((keys, palette.STRONG), f" {action}") for keys, action in hints
-            )
-
-        hints = list(getattr(self.screen.focused, "HINTS", ()))
-        always = [("?", "help"), ("q", "quit")]
-        while hints and joined(hints + always).cell_len > width:
-            hints.pop()
-        return joined(hints + always)
+        return self._text(width)

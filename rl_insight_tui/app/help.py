@@ -1,6 +1,6 @@
-"""The help screen, made from the bindings themselves so that it cannot drift from them."""
+"""The screens that open over the explorer. Help is made from the actions, so that it cannot drift from them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import ClassVar
 
 from rich.table import Table
@@ -8,58 +8,99 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
-from textual.keys import format_key
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
+from rl_insight_tui.app.actions import SECTIONS, Keymap
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.cells import UNICODE
+from rl_insight_tui.render.flame import FOLD
+from rl_insight_tui.render.ruler import BREAK
 
 _READING = (
     ("colour", "the phase"),
     (UNICODE.heights[:-1], "how much of the cell's captured time is busy"),
     (f"{UNICODE.comm} {UNICODE.sparse_comm}", "mostly communication, which includes waiting for peers"),
-    (UNICODE.copy, "mostly memory copies"),
-    (UNICODE.idle, "idle"),
+    (f"{UNICODE.copy}  {UNICODE.idle}", "mostly memory copies; idle"),
     ("blank", "not captured, which is never counted as idle"),
+    (BREAK * 3, "a folded stretch that no lane captured"),
+    (f"{FOLD}×12{FOLD}", "12 events too small to see; zoom in"),
     ("r2 58%", "the lane's compute share of its captured time on screen"),
+    ("● ◆", "named by the finding; pinned"),
+    ("r9 of 8 !", "in dense mode, the most unusual of 8 lanes; ! if it is an outlier"),
     ("~3", "a step number that was inferred"),
     ("slowest", "most time of its own beyond the median rank's, waits left out"),
 )
+_MOUSE = (
+    ("click", "select; twice to open. On a column's title, sort"),
+    ("drag", "pan. On the ruler, mark a range. On the minimap, move the view"),
+    ("wheel", "change row. With Ctrl, zoom. With Shift, pan"),
+)
 
 
-class Help(ModalScreen[None]):
+class _Overlay(ModalScreen[None]):
     DEFAULT_CSS = """
-    Help { align: center middle; }
-    Help > VerticalScroll { width: 78; max-width: 100%; height: auto; max-height: 100%; padding: 0 1;
-        border: round #8a8a8a; background: #1c1c1c; scrollbar-size-vertical: 1; }
+    _Overlay { align: center middle; background: transparent; }
+    _Overlay > VerticalScroll { width: 84; max-width: 100%; height: auto; max-height: 100%; padding: 0 1;
+        border: round #8a8a8a; background: #121212; color: #d0d0d0; scrollbar-size-vertical: 1; }
     """
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,question_mark,q", "dismiss", "Close")]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape,question_mark,q,enter", "dismiss"),
+        Binding("j", "scroll(1)"),
+        Binding("k", "scroll(-1)"),
+    ]
 
-    def __init__(self, sections: dict[str, Sequence[BindingType]]) -> None:
+    def action_scroll(self, lines: int) -> None:
+        self.query_one(VerticalScroll).scroll_relative(y=lines, animate=False)
+
+
+class Help(_Overlay):
+    def __init__(self, keymap: Keymap) -> None:
         super().__init__()
-        self._sections = sections
+        self._actions = keymap.actions
 
     def compose(self) -> ComposeResult:
         with VerticalScroll() as box:
             box.border_title, box.border_subtitle = "Help", "↑↓ scroll · esc close"
-            yield Static(_grid("Reading the lanes", [list(row) for row in _READING]))
-            for title, bindings in self._sections.items():
-                cells = [
-                    text
-                    for b in bindings
-                    if isinstance(b, Binding) and b.description
-                    for text in _describe(b)
+            yield Static(_grid("Reading the lanes", _READING))
+            for title, defaults in SECTIONS.items():
+                actions = [self._actions[each.name] for each in defaults]
+                pairs = [
+                    (
+                        " ".join(
+                            key
+                            for key in each.key_names[:2]
+                            if "+" not in key[1:] or key == each.key_names[0]
+                        ),
+                        each.description,
+                    )
+                    for each in actions
+                    if each.keys != (each.name.removeprefix("table_"),)
                 ]
+                pairs += [("1-9", "Go to a table")] * (len(pairs) < len(actions))
+                cells = [text for pair in pairs for text in pair]
                 yield Static(_grid(title, [cells[at : at + 4] for at in range(0, len(cells), 4)]))
+            yield Static(_grid("Mouse", _MOUSE))
 
 
-def _describe(binding: Binding) -> tuple[str, str]:
-    return binding.key_display or " ".join(map(format_key, binding.key.split(",")[:2])), binding.description
+class Shared(_Overlay):
+    DEFAULT_CSS = (
+        "Shared > VerticalScroll { width: 100%; padding: 0; border-left: none; border-right: none; }"
+    )
+
+    def __init__(self, command: str) -> None:
+        super().__init__()
+        self._command = command
+
+    def compose(self) -> ComposeResult:
+        with VerticalScroll() as box:
+            box.border_title = "This command reopens the view"
+            box.border_subtitle = "copied if the terminal allows · printed when you quit · esc close"
+            yield Static(Text(self._command, overflow="fold"))
 
 
-def _grid(title: str, rows: list[list[str]]) -> Table:
-    grid = Table.grid(padding=(0, 2))
+def _grid(title: str, rows: Iterable[Iterable[str]]) -> Table:
+    grid = Table.grid(padding=(0, 1))
     grid.title, grid.title_justify = Text(title, palette.ink(0)), "left"
     for row in rows:
         grid.add_row(

@@ -1,96 +1,305 @@
-"""The one state that every widget draws from: the run, and the viewport on it."""
+"""The one state that every widget draws from: the run, the viewport on it, and what is chosen."""
 
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
+from rl_insight_tui.analysis.scope import Scope
+from rl_insight_tui.analysis.search import Matches, search
+from rl_insight_tui.analysis.tracks import Event
+from rl_insight_tui.app.jobs import Job, Jobs, Post
+from rl_insight_tui.app.opened import OpenedLanes, track_key, within_budget
+from rl_insight_tui.render import navigation, screen
+from rl_insight_tui.render.arrangement import Arrangement, filtered, ordered
+from rl_insight_tui.render.axis import STRAIGHT, Axis
 from rl_insight_tui.render.lanes import LanePainter
-from rl_insight_tui.render.navigation import step_marks
+from rl_insight_tui.render.rows import GroupRow, LaneRow, Row, TrackRow, build_rows
 from rl_insight_tui.render.ruler import StepMark
 from rl_insight_tui.render.viewport import Viewport
 from rl_insight_tui.store.run import Lane, Run
 
 _HISTORY_LENGTH = 200
 _MARKER_CELLS, _SHARE_CELLS, SCROLLBAR_CELLS = 2, 6, 1
+_WIDE_LABEL_CELLS = 12  # for the names of groups and tracks
+
+
+class Place(NamedTuple):
+    view: Viewport
+    row_key: str
+    arrangement: Arrangement
+
+
+class EventKey(NamedTuple):
+    lane: int
+    capture: int
+    event: int
+    start_ns: int
+    end_ns: int
 
 
 class Session:
-    def __init__(self) -> None:
+    def __init__(self, post: Post, on_change: Callable[[], None]) -> None:
+        self.changed = on_change
+        self.jobs = Jobs(post, on_change, self.say)
         self.run = Run("", 0, (), (), (), ())
+        self.progress: tuple[int, int] | None = (0, 0)  # files done and in all; None once all are loaded
         self.painter = LanePainter(self.run)
         self.steps: list[StepMark] = []
         self.view = Viewport()
-        self.notice = ""  # why the last key did nothing
-        self.on_view: list[Callable[[Viewport], None]] = []  # given the previous viewport
-        self.on_run: list[Callable[[], None]] = []
-        self._history: deque[Viewport] = deque(maxlen=_HISTORY_LENGTH)
-        self._width = 80
+        self.notice = ""  # what the last key did, or why it did nothing
+
+        self.arrangement = Arrangement()
+        self.rows: list[Row] = []
+        self.pinned_rows = 0
+        self.row_number = 0
+        self.row_key = ""  # kept while its row is still being read
+        self.opened = OpenedLanes(self.jobs, self._lay_out)
+        self.fold: bool | None = None  # None: if most of the run was not captured
+        self.folded_axis = STRAIGHT
+
+        self.scope = Scope(self.run, ())  # the lanes that pass the filter, and the marked range
+        self.anchor_ns: int | None = None  # where a mark that is still being made began
+        self.flagged: tuple[str, ...] = ()  # the lanes that a finding names
+        self.query = ""
+        self.search: Job[Matches] = Job(self.jobs, lambda: self.on_found())
+        self.on_found: Callable[[], None] = lambda: None
+        self.match_index = -1
+        self.launched: EventKey | None = None  # the device event that the cursor left for its launch
+
+        self.in_tables = True
+        self.table_size: screen.TableSize = "normal"
+        self.width, self.height = 80, 24
+        self._lanes: list[int] = []
+        self._sought: EventKey | None = None
+        self._visited = ""  # a lane that was opened only to show an event
+        self._history: deque[Place] = deque(maxlen=_HISTORY_LENGTH)
 
     @property
     def lane(self) -> Lane:
         return self.run.lanes[self.view.lane]
 
     @property
+    def row(self) -> Row:
+        return self.rows[self.row_number]
+
+    @property
+    def selected(self) -> int | None:
+        """The event under the cursor, as a position in its row's tracks."""
+        row = self.row
+        return (
+            row.level.near(self.view.cursor_ns, self.view.cell_ns // 2) if isinstance(row, TrackRow) else None
+        )
+
+    @property
+    def event(self) -> Event | None:
+        row, selected = self.row, self.selected
+        return row.tracks.event(selected) if isinstance(row, TrackRow) and selected is not None else None
+
+    @property
+    def mark_ns(self) -> tuple[int, int] | None:
+        if self.anchor_ns is None:
+            return self.scope.range_ns
+        return min(self.anchor_ns, self.view.cursor_ns), max(self.anchor_ns, self.view.cursor_ns)
+
+    @property
+    def matches(self) -> Matches | None:
+        return (
+            self.search.get((self.run, self.query), partial(search, self.run, self.query))
+            if self.query
+            else None
+        )
+
+    @property
     def gutter_cells(self) -> int:
-        return _MARKER_CELLS + self.painter.label_cells + _SHARE_CELLS
+        arrangement, cells = self.arrangement, self.painter.label_cells
+        if arrangement.opened or arrangement.dense or arrangement.grouping != "none":
+            cells = max(cells, _WIDE_LABEL_CELLS + 6 * (self.width >= 120))
+        return min(_MARKER_CELLS + cells + _SHARE_CELLS, max(_MARKER_CELLS, self.width // 2))
+
+    @property
+    def timeline_lines(self) -> int:
+        return screen.timeline_lines(self.height, self.table_size)
 
     def whole_run(self) -> Viewport:
         return self.view.fit(self.run.start_ns, self.run.end_ns)
+
+    def say(self, notice: str) -> None:
+        self.notice = notice
+        self.changed()
 
     def set_run(self, run: Run) -> None:
         """A view of the whole run grows with it. Any other stays on its instant and its lane."""
         was_whole = self._shows_whole_run()
         old, self.run = self.run, run
+        shift_ns = old.origin_ns - run.origin_ns
+        self.folded_axis = Axis.folding(run)
 
         def carried(view: Viewport) -> Viewport:
-            if not old.lanes:
-                return view
-            shift_ns = old.origin_ns - run.origin_ns
-            lane = run.lane_numbers.get(old.lanes[view.lane].label, view.lane)
-            return self._clamped(
-                replace(
-                    view, start_ns=view.start_ns + shift_ns, cursor_ns=view.cursor_ns + shift_ns, lane=lane
-                )
+            lane = run.lane_numbers.get(old.lanes[view.lane].label, 0)
+            start_ns, end_ns, cursor_ns = (
+                ns + shift_ns for ns in (view.start_ns, view.end_ns, view.cursor_ns)
             )
+            return replace(view, axis=self._axis(), lane=lane, cursor_ns=cursor_ns).fit(start_ns, end_ns)
 
-        self.painter, self.steps = LanePainter(run), step_marks(run)
-        self._history = deque(map(carried, self._history), _HISTORY_LENGTH)
+        self.painter, self.steps = LanePainter(run), navigation.step_marks(run)
+        self._history = deque((p._replace(view=carried(p.view)) for p in self._history), _HISTORY_LENGTH)
         untouched = was_whole and (self.view.cursor_ns, self.view.lane) == (old.start_ns, 0)
-        self.view = replace(self.view, cursor_ns=run.start_ns) if untouched else carried(self.view)
-        self.view = self._laid_out(was_whole)
-        for listener in self.on_run:
-            listener()
+        self.view = (
+            replace(self.view, cursor_ns=run.start_ns, axis=self._axis()) if untouched else carried(self.view)
+        )
+        self.view = self.whole_run() if was_whole else self.view
+        self.anchor_ns, self._sought, self.launched = None, None, None
+        mark_ns = self.scope.range_ns
+        self.set_mark(mark_ns and (mark_ns[0] + shift_ns, mark_ns[1] + shift_ns))
 
-    def set_width(self, width: int) -> None:
-        self._width = width
-        self.move(self._laid_out(self._shows_whole_run()))
+    def set_size(self, width: int, height: int) -> None:
+        self.width, self.height = width, height
+        self._lay_out()
 
-    def move(self, view: Viewport, notice: str = "") -> None:
-        previous, self.view, self.notice = self.view, self._clamped(view), notice
-        for listener in self.on_view:
-            listener(previous)
+    def set_mark(self, range_ns: tuple[int, int] | None) -> None:
+        self.scope = replace(self.scope, range_ns=range_ns)
+        self._choose_lanes()
+        self._lay_out()
 
-    def jump(self, view: Viewport | None, otherwise: str = "") -> None:
+    def set_fold(self, fold: bool) -> None:
+        was_whole, self.fold = self._shows_whole_run(), fold
+        self.view = self.view.on_axis(self._axis())
+        self.move(self.whole_run() if was_whole else self.view)
+
+    def arrange(self, arrangement: Arrangement) -> None:
+        old, self.arrangement = (
+            self.arrangement,
+            replace(arrangement, opened=within_budget(self.run, arrangement.opened)),
+        )
+        if self.arrangement != arrangement:
+            self.notice = "Closed the lane that was opened first, to keep memory small."
+        if (old.filter, old.order, old.pinned) != (arrangement.filter, arrangement.order, arrangement.pinned):
+            self._choose_lanes()
+        if self.arrangement != old:
+            self._lay_out()
+
+    def move(self, view: Viewport, row_key: str | None = None) -> None:
+        """A move to another lane shows that lane, whatever hid it."""
+        previous, self.view, self._sought = self.view, self._clamped(view), None
+        if self.view.lane != previous.lane or row_key is not None:
+            self.row_key = row_key or ""
+            self._reveal()
+            self._find_row()
+        self._read_opened()
+        self.changed()
+
+    def go_to_row(self, number: int, lane: int) -> None:
+        self.row_number, self.row_key, self._sought = number, self.rows[number].key, None
+        self.view = replace(self.view, lane=lane)
+        self.changed()
+
+    def remember(self) -> None:
+        place = Place(self.view, self.row_key, self.arrangement)
+        if not self._history or self._history[-1] != place:
+            self._history.append(place)
+
+    def jump(self, view: Viewport | None, otherwise: str = "", row_key: str | None = None) -> None:
         """A move that going back undoes."""
         if view is None:
-            self.move(self.view, otherwise)
+            self.say(otherwise)
             return
-        if self._clamped(view) != self.view:
-            self._history.append(self.view)
-        self.move(view)
+        if self._clamped(view) != self.view or row_key not in (None, self.row_key):
+            self.remember()
+        self.move(view, row_key)
+
+    def show_event(self, key: EventKey) -> None:
+        """Opens the event's lane. The cursor gets to its row once the lane has been read."""
+        self.remember()
+        label, opened = self.run.lanes[key.lane].label, self.arrangement.opened
+        if label not in opened:
+            opened, self._visited = (*(each for each in opened if each != self._visited), label), label
+        self.arrange(replace(self.arrangement, opened=opened, dense=False))
+        self.move(replace(navigation.show_event(self.view, key.start_ns, key.end_ns), lane=key.lane), "")
+        self._sought = key
+        self._find_sought()
 
     def go_back(self) -> None:
-        if self._history:
-            self.move(self._history.pop().resize(self.view.columns))
-        else:
-            self.move(self.view, "Nothing to go back to.")
+        if not self._history:
+            self.say("Nothing to go back to.")
+            return
+        view, row_key, arrangement = self._history.pop()
+        self.arrange(arrangement)
+        self.move(view.on_axis(self.view.axis).resize(self.view.columns), row_key)
+
+    def _axis(self) -> Axis:
+        run, axis = self.run, self.folded_axis
+        is_sparse = 2 * (axis.place(run.end_ns) - run.start_ns) < run.end_ns - run.start_ns
+        return axis if (is_sparse if self.fold is None else self.fold) else STRAIGHT
+
+    def _choose_lanes(self) -> None:
+        run, arrangement = self.run, self.arrangement
+        passing = filtered(run, arrangement.filter) or range(len(run.lanes))
+        numbers = sorted(
+            {*passing, *(run.lane_numbers[p] for p in arrangement.pinned if p in run.lane_numbers)}
+        )
+        self.scope = Scope(run, tuple(run.lanes[number] for number in numbers), self.scope.range_ns)
+        self._lanes = ordered(run, numbers, arrangement.order, self.scope.bounds_ns)
+
+    def _read_opened(self) -> None:
+        self.opened.keep(
+            self.run, () if self.arrangement.dense else self.arrangement.opened, self.view.cursor_ns
+        )
+
+    def _lay_out(self) -> None:
+        was_whole = self._shows_whole_run()
+        self.view = self.view.resize(self.width - self.gutter_cells - SCROLLBAR_CELLS)
+        self.view = self._clamped(self.whole_run() if was_whole else self.view)
+        self._read_opened()
+        inside = partial(self.opened.rows, self.run)
+        self.rows, self.pinned_rows = build_rows(
+            self.run, self.arrangement, self._lanes, self.timeline_lines - 1, inside
+        )
+        if self.rows:
+            self._find_row()
+            self._find_sought()
+        self.changed()
+
+    def _reveal(self) -> None:
+        arrangement = self.arrangement
+        if self.view.lane not in self._lanes:
+            self.notice = f"Cleared the filter, which hid {self.lane.label}."
+            arrangement = replace(arrangement, filter="")
+        groups = [row for row in self.rows if isinstance(row, GroupRow) and self.view.lane in row.lanes]
+        if groups and all(row.collapsed and row.key != self.row_key for row in groups):
+            hiding = {row.group.name for row in groups}
+            arrangement = replace(
+                arrangement, collapsed=tuple(n for n in arrangement.collapsed if n not in hiding)
+            )
+        self.arrange(arrangement)
+
+    def _find_row(self) -> None:
+        """The row with the wanted key; else the lane's own, in the role that it has at the cursor."""
+        spans = self.lane.spans
+        index = spans.index_at(self.view.cursor_ns)
+        phase = None if index is None else spans.phase[index]
+
+        def fit(number: int) -> tuple[bool, ...]:
+            row = self.rows[number]
+            is_lane = isinstance(row, LaneRow)
+            return row.key == self.row_key, isinstance(row, LaneRow) and row.phase == phase, is_lane
+
+        own = [number for number, row in enumerate(self.rows) if self.view.lane in row.lanes]
+        self.row_number = max(own, key=fit, default=0)
+        if not own:
+            self.view, self.row_key = replace(self.view, lane=self.row.lanes[0]), self.row.key
+
+    def _find_sought(self) -> None:
+        if (key := self._sought) and (tracks := self.opened.tracks(key.lane)):
+            self._sought = None
+            if (index := tracks.find(key.capture, key.event)) is not None:
+                level = tracks.level_of(index)
+                self.row_key = track_key(level.track, level.depth)
+                self._find_row()
 
     def _shows_whole_run(self) -> bool:
         return not self.run.lanes or self.view.window == self.whole_run().window
-
-    def _laid_out(self, whole_run: bool) -> Viewport:
-        view = self.view.resize(self._width - self.gutter_cells - SCROLLBAR_CELLS)
-        return self._clamped(view.fit(self.run.start_ns, self.run.end_ns) if whole_run else view)
 
     def _clamped(self, view: Viewport) -> Viewport:
         return view.clamp(self.run.start_ns, self.run.end_ns, len(self.run.lanes))

@@ -1,136 +1,156 @@
-"""Draws the lanes that are on screen, with the cursor and a scroll bar."""
+"""Draws the rows that are on screen, with the cursor and a scroll bar."""
+
+from collections.abc import Hashable, Iterator
+from functools import partial
 
 from rich.segment import Segment
-from textual.geometry import Region
 from textual.strip import Strip
 
+from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.line_widget import LineWidget
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.render import palette
-from rl_insight_tui.render.lanes import Line
+from rl_insight_tui.render import palette, screen
+from rl_insight_tui.render.arrangement import Group
+from rl_insight_tui.render.cells import Cells
+from rl_insight_tui.render.crowds import Pick, most_unusual
+from rl_insight_tui.render.lanes import LanePainter, clip
+from rl_insight_tui.render.rows import BandRow, Canvas, Drawing, GroupRow, LaneRow, Row, restyle
 from rl_insight_tui.render.viewport import Viewport
 
-MAX_LANE_ROWS = 5
+_SUMMED_AT_ONCE = 40  # lanes; more take longer than a frame, and are summed in the background
+Picks = dict[tuple[int, ...], Pick]
 
 
-def lane_rows(lanes: int, height: int) -> int:
-    return max(1, min(MAX_LANE_ROWS, height // max(lanes, 1)))
+def _sums(
+    painter: LanePainter, view: Viewport, groups: tuple[Group, ...], report: Report
+) -> dict[Group, Cells]:
+    return {g: painter.cells([painter.run.lanes[lane] for lane in g.lanes], view, g.phase) for g in groups}
 
 
-def wanted_height(lanes: int, available: int) -> int:
-    rows = lane_rows(lanes, available)
-    return min(available, lanes * rows + (rows == 1))
+def _picks(painter: LanePainter, view: Viewport, bands: tuple[tuple[int, ...], ...], report: Report) -> Picks:
+    return dict(zip(bands, most_unusual(painter.run, bands, view.edges_ns()), strict=True))
 
 
 class Swimlanes(LineWidget):
-    """Tall lanes carry their own phase names. One-row lanes share a top row: the current lane's."""
+    """Tall lanes carry their own phase names. One-line lanes share a top line: the current lane's."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.top_lane = 0
-        self._drawn: dict[int, list[Line]] = {}
+        self.canvas = Canvas(session.painter, session.view)
+        self.row_at: list[int | None] = []  # by line
+        self.page_rows = 1
+        self._top = self._pinned = 0
+        self._lane_lines = 1
+        self._sums: Job[dict[Group, Cells]] = Job(session.jobs)
+        self._picks: Job[Picks] = Job(session.jobs)
+        self._picture: Hashable = None
+        self._laid_out: tuple[list[Row], int] = ([], 0)
+        self._drawings: dict[tuple[Row, int | None], Drawing] = {}
+        self._lines: dict[Hashable, Strip] = {}
 
-    @property
-    def rows_per_lane(self) -> int:
-        return lane_rows(len(self.session.run.lanes), self.size.height)
+    def _height_of(self, row: Row) -> int:
+        return self._lane_lines if isinstance(row, LaneRow) else 1
 
-    @property
-    def _shared_rows(self) -> int:
-        return int(self.rows_per_lane == 1 and self.size.height > 1)
+    def _rows_on_screen(self) -> list[int]:
+        session, rows, available = self.session, self.session.rows, self.session.timeline_lines
+        rearranged = rows is not self._laid_out[0] or available != self._laid_out[1]
+        if rearranged:
+            lanes = sum(isinstance(row, LaneRow) for row in rows)
+            is_plain = lanes and not (session.arrangement.opened or session.arrangement.dense)
+            self._lane_lines = screen.lane_lines(lanes, len(rows) - lanes, available) if is_plain else 1
+            self._laid_out = rows, available
+        room = len(rows) if self._lane_lines > 1 else max(1, available - 1)
+        self._pinned = pinned = session.pinned_rows if 2 * session.pinned_rows <= room else 0
+        self.page_rows, row = room - pinned, session.row_number - pinned
+        if rearranged and session.lane.label in session.arrangement.opened:
+            # As much of an opened lane as fits, from its own row down.
+            own = [number - pinned for number, each in enumerate(rows) if each.lanes == session.row.lanes]
+            for goal in (own[-1], own[0]):
+                self._top = screen.scrolled(self._top, goal, self.page_rows, len(rows) - pinned)
+        self._top = screen.scrolled(
+            self._top, row if row >= 0 else self._top, self.page_rows, len(rows) - pinned
+        )
+        return [*range(pinned), *range(pinned + self._top, min(len(rows), self._top + room))]
 
-    @property
-    def lanes_on_screen(self) -> int:
-        return max(1, (self.size.height - self._shared_rows) // self.rows_per_lane)
-
-    def lane_at(self, y: int) -> int | None:
-        lane = self.top_lane + (y - self._shared_rows) // self.rows_per_lane
-        return lane if y >= self._shared_rows and lane < len(self.session.run.lanes) else None
-
-    def on_resize(self) -> None:
-        self.run_changed()
-
-    def run_changed(self) -> None:
-        self._drawn.clear()
-        self._follow_cursor()
-        self.refresh()
-
-    def view_changed(self, previous: Viewport) -> None:
-        view = self.session.view
-        if previous.window != view.window:
-            self.run_changed()
-        elif self._follow_cursor():
-            self.refresh()
-        else:
-            regions = []
-            if previous.cursor_column != view.cursor_column:
-                gutter = self.session.gutter_cells
-                regions += [
-                    Region(gutter + v.cursor_column, 0, 1, self.size.height) for v in (previous, view)
-                ]
-            if previous.lane != view.lane:
-                regions += [self._region_of(v.lane) for v in (previous, view)]
-                regions.append(Region(0, 0, self.size.width, self._shared_rows))
-            if regions:
-                self.refresh(*regions)
-
-    def _region_of(self, lane: int) -> Region:
-        y = self._shared_rows + (lane - self.top_lane) * self.rows_per_lane
-        return Region(0, y, self.size.width, self.rows_per_lane)
-
-    def _follow_cursor(self) -> bool:
-        """Scroll the current lane into view, and say whether that took any scrolling."""
-        lane, shown = self.session.view.lane, self.lanes_on_screen
-        top = min(max(self.top_lane, lane - shown + 1), lane, max(0, len(self.session.run.lanes) - shown))
-        moved, self.top_lane = top != self.top_lane, top
-        if moved:
-            self._drawn = {
-                number: lines for number, lines in self._drawn.items() if top <= number < top + shown
-            }
-        return moved
-
-    def render_line(self, y: int) -> Strip:
+    def _prepare(self, rows: list[Row]) -> None:
+        """Until the background has caught up with the view, crowded rows keep their last result."""
         session, view = self.session, self.session.view
-        if y < self._shared_rows and session.run.lanes:
-            names = session.painter.phase_names(session.lane, view)
-            return self.strip([Segment(" " * session.gutter_cells), *names])
-        number = self.lane_at(y)
-        if number is None:
-            return self.strip([])
-        row = (y - self._shared_rows) % self.rows_per_lane
-        label, *cells = self._lane_lines(number)[row]
-        is_current, is_bar = number == view.lane, row > 0 or self.rows_per_lane == 1
-        if is_bar:
-            before, under, after = Segment.divide(
-                cells, [view.cursor_column, view.cursor_column + 1, view.columns + 1]
-            )
-            cursor = palette.CURSOR if is_current else palette.CURSOR_COLUMN
-            cells = [*before, *Segment.apply_style(under, post_style=cursor), *after]
-        marker = "▶ " if is_current and label.text.strip() else "  "
-        gutter = Segment(f"{marker}{label.text} ", palette.STRONG if is_current else palette.PLAIN)
-        return self.strip([gutter, *cells, self._scroll_bar(y)])
+        groups = tuple(row.group for row in rows if isinstance(row, GroupRow) and row.collapsed)
+        bands = tuple(row.lanes for row in rows if isinstance(row, BandRow))
+        window = (session.run, view.window)
+        in_background = sum(len(group.lanes) for group in groups) > _SUMMED_AT_ONCE
+        if in_background:
+            self._sums.get((window, groups), partial(_sums, session.painter, view, groups))
+        if bands:
+            self._picks.get((window, bands), partial(_picks, session.painter, view, bands))
+        matches, picks, sums = session.matches, self._picks.latest, self._sums.latest
+        picture = (window, groups, self._lane_lines, session.query, matches, id(picks), id(sums))
+        if picture == self._picture:
+            sums = dict(self.canvas.sums)
+        else:
+            self._picture, self._drawings, self._lines = picture, {}, {}
+            sums = sums if in_background else _sums(session.painter, view, groups, lambda done: None)
+        self.canvas = Canvas(session.painter, view, session.query, matches, sums or {}, picks or {})
 
-    def _lane_lines(self, number: int) -> list[Line]:
-        """Each line starts with its share of the gutter."""
-        if number not in self._drawn:
-            painter, view, rows = self.session.painter, self.session.view, self.rows_per_lane
-            lane = self.session.run.lanes[number]
-            lines = painter.bars(lane, view, max(1, rows - 1))
-            if rows > 1:
-                lines.insert(0, painter.phase_names(lane, view))
-            label, blank = painter.label(lane, view), " " * (self.session.gutter_cells - 3)
-            self._drawn[number] = [
-                [Segment(label if row == rows - 1 else blank), *line] for row, line in enumerate(lines)
-            ]
-        return self._drawn[number]
+    def draw(self) -> Iterator[Strip]:
+        session, view = self.session, self.session.view
+        self.row_at = []
+        if not session.rows:
+            return
+        numbers = self._rows_on_screen()
+        self._prepare([session.rows[number] for number in numbers])
+        if (lane := session.row.lane(self.canvas)) != view.lane:
+            session.go_to_row(session.row_number, lane)
+        if self._lane_lines == 1 and session.timeline_lines > 1:
+            self.row_at.append(None)
+            caption = Segment(clip(f"{session.lane.label}: ", session.gutter_cells, True), palette.DIM)
+            yield self.strip([caption, *session.painter.phase_names(session.lane, view)])
+        drawings, self._drawings, lines, self._lines = self._drawings, {}, self._lines, {}
+        for place, number in enumerate(numbers):
+            row, is_current = session.rows[number], number == session.row_number
+            key = row, session.selected if is_current else None
+            drawing = drawings.get(key) or row.draw(self.canvas, self._height_of(row), key[1])
+            self._drawings[key] = drawing
+            marks = self._marker(row, is_current), self._scroll_bar(place - self._pinned)
+            for y in range(len(drawing.lines)):
+                line_key = (key, y, view.cursor_column, is_current, marks)
+                self._lines[line_key] = lines.get(line_key) or self._line(
+                    drawing, y, is_current, key[1], *marks
+                )
+                self.row_at.append(number)
+                yield self._lines[line_key]
+
+    def _marker(self, row: Row, is_current: bool) -> str:
+        session, flag = self.session, " "
+        if isinstance(row, LaneRow | BandRow) or (isinstance(row, GroupRow) and row.collapsed):
+            shown = [row.lane(self.canvas)] if isinstance(row, BandRow) else row.lanes
+            if session.flagged and not {session.run.lanes[lane].label for lane in shown}.isdisjoint(
+                session.flagged
+            ):
+                flag = "●"
+            elif session.run.lanes[row.lanes[0]].label in session.arrangement.pinned:
+                flag = "◆"
+        return ("▶" if is_current else " ") + flag
+
+    def _line(
+        self, drawing: Drawing, y: int, is_current: bool, selected: int | None, marker: str, bar: Segment
+    ) -> Strip:
+        view, cells, line = self.session.view, self.session.gutter_cells, drawing.lines[y]
+        if (y or len(drawing.lines) == 1) and selected is None:
+            cursor = palette.CURSOR if is_current else palette.CURSOR_COLUMN
+            line = restyle(line, view.cursor_column, view.cursor_column + 1, cursor)
+        gutter = Segment(" " * cells)
+        if y == len(drawing.lines) - 1:
+            share = f" {drawing.share:>4} " if drawing.share else " "
+            style = palette.ALERT if "●" in marker else palette.STRONG if is_current else drawing.label_style
+            gutter = Segment(clip(marker + clip(drawing.label, cells - 2 - len(share)) + share, cells), style)
+        return self.strip([gutter, *Segment.adjust_line_length(line, view.columns), bar])
 
     def _scroll_bar(self, y: int) -> Segment:
-        lanes, shown = len(self.session.run.lanes), self.lanes_on_screen
-        if lanes <= shown:
+        rows, shown = len(self.session.rows) - self._pinned, self.page_rows
+        if rows <= shown or y < 0:
             return Segment(" ")
-        length = max(1, shown * shown // lanes)
-        first = round(self.top_lane * (shown - length) / (lanes - shown))
-        return (
-            Segment("┃", palette.PLAIN)
-            if first <= y - self._shared_rows < first + length
-            else Segment("│", palette.DIM)
-        )
+        length = max(1, shown * shown // rows)
+        first = round(self._top * (shown - length) / (rows - shown))
+        return Segment("┃", palette.PLAIN) if first <= y < first + length else Segment("│", palette.DIM)

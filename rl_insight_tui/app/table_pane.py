@@ -1,133 +1,237 @@
 """The tab strip and the table under it. Only the rows on screen are ever formatted."""
 
-from typing import ClassVar
+from collections.abc import Hashable, Iterator
 
 from rich.style import Style
 from rich.text import Text
 from textual import events
-from textual.binding import Binding, BindingType
-from textual.message import Message
 from textual.strip import Strip
 
 from rl_insight_tui.app.line_widget import LineWidget
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.tabs import TABS, Tab
+from rl_insight_tui.app.table_state import TableState
+from rl_insight_tui.app.tabs import TABS
+from rl_insight_tui.app.tabs.tab import Tab
+from rl_insight_tui.base.text import duration, plural
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.table import Layout
+from rl_insight_tui.render.screen import scrolled
+from rl_insight_tui.render.table import GAP_CELLS, Column, Layout, Row
+from rl_insight_tui.store.run import Run
 
-HEADING_ROWS = 2  # tabs and column titles
+_EXPLAINING_LINES = 8
+_WHEEL_ROWS = 3
 
 
-class TablePane(LineWidget, can_focus=True):
+class TablePane(LineWidget):
     DEFAULT_CSS = "TablePane { height: 1fr; }"
-    HINTS = (("↑↓", "row"), ("←→", "table"), ("enter", "show on the timeline"), ("tab", "timeline"))
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("k,up", "row(-1)", "Row above", id="row_up"),
-        Binding("j,down", "row(1)", "Row below", id="row_down"),
-        Binding("pageup", "page(-1)", "A page up", id="rows_up"),
-        Binding("pagedown", "page(1)", "A page down", id="rows_down"),
-        Binding("h,left", "turn(-1)", "Previous table", id="previous_table"),
-        Binding("l,right", "turn(1)", "Next table", id="next_table"),
-        Binding("enter", "open", "Show the row on the timeline", id="open_row"),
-    ]
-
-    class Opened(Message):
-        """A row has moved the timeline."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.tab = TABS[0]
-        self._rows: dict[Tab, int] = {}
-        self._top_row = 0
-        self._layouts: dict[Tab, Layout] = {}
+        self.lines = 0  # that the pane has
+        self._states = {tab: TableState(session, tab) for tab in TABS}
+        self._applying: tuple[Run | None, list[Tab]] = (None, [])
+        self._layout_now: Layout | None = None
+        self._page_rows = self._first_line = 1
+        self._tab_ends: list[tuple[int, Tab]] = []
 
     @property
     def tabs(self) -> list[Tab]:
-        return [tab for tab in TABS if tab.applies(self.session.run)]
+        if self._applying[0] is not (run := self.session.run):
+            self._applying = run, [tab for tab in TABS if tab.applies(run)]
+        return self._applying[1]
 
     @property
-    def table_layout(self) -> Layout:
-        if self.tab not in self._layouts:
-            self._layouts[self.tab] = self.tab.build(self.session).layout(self.size.width - 2)
-        return self._layouts[self.tab]
+    def state(self) -> TableState:
+        return self._states[self.tab]
 
     @property
-    def row(self) -> int:
-        return max(0, min(self._rows.get(self.tab, 0), len(self.table_layout.table) - 1))
+    def selected_row(self) -> Row | None:
+        state = self.state
+        state.update()
+        if not state.is_current or state.frame.is_empty():
+            return None
+        return state.frame.row(min(state.row, len(state.frame) - 1), named=True)
 
-    @property
-    def _page_rows(self) -> int:
-        return max(1, self.size.height - HEADING_ROWS)
+    def show(self, title: str) -> None:
+        self.tab = next((tab for tab in self.tabs if tab.title == title), self.tab)
+        if self.session.table_size == "hidden":
+            self.session.table_size = "normal"
+            self.session.set_size(self.session.width, self.session.height)
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return bool(self.session.run.lanes)
-
-    def run_changed(self) -> None:
-        self._layouts.clear()
-        self.refresh()
-
-    def on_resize(self) -> None:
-        self._layouts = {tab: old.table.layout(self.size.width - 2) for tab, old in self._layouts.items()}
-
-    def show_tab(self, index: int) -> None:
+    def go_to(self, index: int) -> None:
         if index < len(self.tabs):
-            self.tab = self.tabs[index]
-            self.refresh()
+            self.show(self.tabs[index].title)
+            self.session.in_tables = True
 
-    def action_turn(self, direction: int) -> None:
-        self.show_tab((self.tabs.index(self.tab) + direction) % len(self.tabs))
+    def turn(self, direction: int) -> None:
+        self.go_to((self.tabs.index(self.tab) + direction) % len(self.tabs) if self.tab in self.tabs else 0)
 
-    def action_row(self, by: int) -> None:
-        self._rows[self.tab] = self.row + by
-        self.refresh()
+    def move_rows(self, by: int) -> None:
+        self.state.row = max(0, min(self.state.row + by, len(self.state.frame) - 1))
 
-    def action_page(self, direction: int) -> None:
-        self.action_row(direction * self._page_rows)
+    def move_pages(self, by: int) -> None:
+        self.move_rows(by * self._page_rows)
 
-    def action_open(self) -> None:
-        table = self.table_layout.table
-        if len(table):
-            self.session.jump(self.tab.target(self.session, table.row(self.row)))
-            self.post_message(self.Opened())
+    def sort_next(self) -> None:
+        """By each column in turn, and then as built."""
+        state, columns = self.state, [column for column in self._columns() if self._sorts(column)]
+        keys = [column.sort_by for column in columns]
+        index = keys.index(state.sort[0]) + 1 if state.sort and state.sort[0] in keys else 0
+        if index < len(columns):
+            state.sort_by(columns[index])
+        else:
+            state.set_sort(None)
 
-    def on_click(self, event: events.Click) -> None:
-        if "tab" in event.style.meta:
-            self.show_tab(event.style.meta["tab"])
-        elif event.y >= HEADING_ROWS and self.session.run.lanes:
-            self.action_row(self._top_row + event.y - HEADING_ROWS - self.row)
-            if event.chain > 1:
-                self.action_open()
+    def reverse(self) -> None:
+        if sort := self.state.sort:
+            self.state.set_sort((sort[0], not sort[1]))
+        else:
+            self.sort_next()
 
-    def render_line(self, y: int) -> Strip:
-        if not self.session.run.lanes:
-            return self.strip([])
-        layout = self.table_layout
-        if y == 0:
-            return self.strip(self._tab_strip())
-        if y == 1:
-            return self.strip(Text(" ") + (layout.header() if len(layout.table) else layout.table.empty_note))
-        self._top_row = min(max(self._top_row, self.row - self._page_rows + 1), self.row)
-        index = self._top_row + y - HEADING_ROWS
-        if index >= len(layout.table):
-            return self.strip([])
-        is_selected = index == self.row and self.has_focus
-        line = Text.assemble("▶" if is_selected else " ", layout.line(layout.table.row(index)))
-        if is_selected:
-            line.truncate(self.size.width, pad=True)
-            line.stylize(palette.SELECTED)
-        return self.strip(line)
+    def open_row(self) -> None:
+        row = self.selected_row
+        if row is None:
+            self.session.say(self.state.waiting_note or "This table has no row to show.")
+        elif self.tab.open:
+            self.tab.open(self.session, row)
+            self.session.in_tables = False
+
+    def row_text(self) -> str:
+        """The selected row in full."""
+        state, row = self.state, self.selected_row
+        if row is None or state.table is None:
+            return ""
+        if 0 <= state.row - state.top < self._page_rows:
+            row = state.page(self._page_rows).row(
+                min(state.row, len(state.frame) - 1) - state.top, named=True
+            )
+        cells = [(column.title, column.cell(row).plain.strip()) for column in state.table.columns]
+        return "  ".join(f"{title}: {text}" if title else text for title, text in cells if text)
+
+    def _columns(self) -> list[Column]:
+        return [column for column, _ in self._layout_now.fields] if self._layout_now else []
+
+    def _sorts(self, column: Column) -> bool:
+        return bool(column.sort_by) and not (self.tab.enrich and column.sort_by == "cause")
+
+    def depends_on(self) -> Hashable:
+        session, state = self.session, self.state
+        if not session.rows:
+            return None
+        state.update()
+        if self.tab.enrich or state.table is None:
+            return None
+        return self.tab, state.table, state.sort, state.row, session.in_tables, self.lines, session.scope
+
+    def draw(self) -> Iterator[Strip]:
+        state, self._layout_now = self.state, None
+        if not self.session.rows or self.lines < 1:
+            return
+        if state.table is None or state.frame.is_empty():
+            yield self.strip(self._tab_strip())
+            note = Text(state.waiting_note if state.table is None else state.table.empty_note)
+            yield from (self.strip(line) for line in self._wrapped(note))
+            return
+        has_titles = any(column.title for column in state.table.columns)
+        self._first_line = 1 + has_titles
+        state.row = min(state.row, len(state.frame) - 1)
+        room = max(1, self.lines - self._first_line)
+        explanation = self._explanation(room)
+        self._page_rows = max(1, room - len(explanation))
+        state.top = scrolled(state.top, state.row, self._page_rows, len(state.frame))
+        page = state.page(self._page_rows)
+        self._layout_now = layout = state.page_table(page).layout(self.session.width - 2)
+        yield self.strip(self._tab_strip())
+        if has_titles:
+            yield self.strip(Text(" ") + self._titles(layout))
+        for index, row in enumerate(page.iter_rows(named=True), state.top):
+            is_selected = index == state.row and self.session.in_tables
+            line = Text.assemble("▶" if is_selected else " ", layout.line(row))
+            if is_selected:
+                line.truncate(self.session.width, pad=True)
+                line.stylize(palette.SELECTED)
+            yield self.strip(line)
+        yield from map(self.strip, explanation)
+
+    def _wrapped(self, text: Text) -> list[Text]:
+        return [
+            Text.assemble(" ", line) for line in text.wrap(self.app.console, max(8, self.session.width - 2))
+        ]
+
+    def _explanation(self, room: int) -> list[Text]:
+        """In the lines that the rows leave free, and in up to half of all while the table has the keys."""
+        state = self.state
+        text = self.tab.explain(state.frame.row(state.row, named=True)) if self.tab.explain else None
+        lines = min(
+            _EXPLAINING_LINES, max(room - len(state.frame), room // 2 if self.session.in_tables else 0)
+        )
+        if not text or lines < 1:
+            return []
+        wrapped = self._wrapped(text[: lines * self.session.width])
+        rule = [Text(" " + "─" * 8, palette.DIM)] if len(wrapped) < lines else []
+        return [*rule, *wrapped[:lines]]
+
+    def _titles(self, layout: Layout) -> Text:
+        """The arrow stands in the gap after the sorted column's title."""
+        titles, sort, x = layout.header(), self.state.sort, 0
+        for column, cells in layout.fields:
+            if sort and column.sort_by == sort[0]:
+                at = x + (min(len(column.title), cells) if column.is_text else cells)
+                return Text.assemble(titles[:at], ("▼" if sort[1] else "▲", palette.STRONG), titles[at + 1 :])
+            x += cells + GAP_CELLS
+        return titles
 
     def _tab_strip(self) -> Text:
-        line = Text("─", palette.DIM)
-        for index, tab in enumerate(self.tabs):
-            chosen = palette.STRONG + Style(reverse=self.has_focus, underline=not self.has_focus)
-            line.append(
-                f" {index + 1} {tab.title} ",
-                (chosen if tab is self.tab else palette.PLAIN) + Style(meta={"tab": index}),
-            )
-            line.append("─")
-        rows = len(self.table_layout.table)
-        place = f" {self.row + 1:,} of {rows:,} ─" if rows > self._page_rows else ""
-        return Text.assemble(
-            line, ("─" * (self.size.width - line.cell_len - len(place)) + place, palette.DIM)
-        )
+        session, scope, rows = self.session, self.session.scope, len(self.state.frame)
+        right = Text()
+        if self.tab.describes == "scope" and scope.range_ns:
+            right.append(f" marked {duration(scope.range_ns[1] - scope.range_ns[0])} ", palette.MARKED)
+        if self.tab.describes != "run" and len(scope.lanes) < len(session.run.lanes):
+            right.append(f" {plural(len(scope.lanes), 'lane')} ", palette.MARKED)
+        if rows > self._page_rows:
+            right.append(f" {self.state.row + 1:,}/{rows:,} ", palette.DIM)
+        room = session.width - right.cell_len
+        # Others' titles shrink, so that every table stays in sight.
+        for letters, gap in ((99, " "), (99, ""), (5, ""), (4, ""), (3, ""), (0, "")):
+            line, self._tab_ends = Text(), []
+            for number, tab in enumerate(self.tabs, 1):
+                is_shown = tab is self.tab
+                chosen = palette.STRONG + Style(reverse=session.in_tables, underline=not session.in_tables)
+                line.append(f"{gap} {number}{gap}", palette.DIM)
+                line.append(
+                    tab.title if is_shown else tab.title[:letters], chosen if is_shown else palette.PLAIN
+                )
+                self._tab_ends.append((line.cell_len, tab))
+            if line.cell_len < room:
+                break
+        return Text.assemble(line, " ", ("─" * (room - line.cell_len - 1), palette.DIM), right)
+
+    def on_click(self, event: events.Click) -> None:
+        session, state = self.session, self.state
+        if not session.rows:
+            return
+        session.in_tables = True
+        if event.y == 0:
+            self.show(next((tab for end, tab in self._tab_ends if event.x < end), self.tab).title)
+        elif event.y < self._first_line and self._layout_now:
+            x = 1
+            for column, cells in self._layout_now.fields:
+                if x <= event.x < (x := x + cells + GAP_CELLS) and self._sorts(column):
+                    state.sort_by(column)
+        elif event.y - self._first_line < self._page_rows:
+            self.move_rows(state.top + event.y - self._first_line - state.row)
+            if event.chain == 2:
+                self.open_row()
+        session.changed()
+
+    def on_mouse_scroll_up(self) -> None:
+        self._wheel(-1)
+
+    def on_mouse_scroll_down(self) -> None:
+        self._wheel(1)
+
+    def _wheel(self, direction: int) -> None:
+        self.session.in_tables = True
+        self.move_rows(direction * _WHEEL_ROWS)
+        self.session.changed()

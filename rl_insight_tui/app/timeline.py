@@ -1,108 +1,82 @@
-"""The keys and the mouse of the swimlanes. Handlers only move the viewport, so held keys never queue."""
+"""Moving between the swimlanes' rows, and their mouse."""
 
 from dataclasses import replace
-from typing import ClassVar
 
 from textual import events
-from textual.binding import Binding, BindingType
+from textual.message import Message
 
+from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.swimlanes import Swimlanes
-from rl_insight_tui.render import navigation
+from rl_insight_tui.render.viewport import Viewport
 
-_PAN_SHARE = 8
+_WHEEL_COLUMNS = 4
 
 
-class Timeline(Swimlanes, can_focus=True):
-    HINTS = (("w/s", "zoom"), ("a/d", "pan"), ("[ ]", "step"), (", .", "phase"), ("i", "gap"),
-             ("tab", "tables"), ("0", "whole run"), ("f", "fit"), ("←→↑↓", "cursor"),
-             ("⌫", "back"))  # fmt: skip
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("w,plus,equals_sign", "zoom(0.5)", "Zoom in at the cursor", id="zoom_in"),
-        Binding("s,minus", "zoom(2)", "Zoom out", id="zoom_out"),
-        Binding("a,shift+left", "pan(-1)", "Pan left", id="pan_left"),
-        Binding("d,shift+right", "pan(1)", "Pan right", id="pan_right"),
-        Binding("h,left", "cursor(-1)", "Cursor left", id="cursor_left"),
-        Binding("l,right", "cursor(1)", "Cursor right", id="cursor_right"),
-        Binding("k,up", "lane(-1)", "Lane above", id="lane_up"),
-        Binding("j,down", "lane(1)", "Lane below", id="lane_down"),
-        Binding("pageup", "page(-1)", "A screen of lanes up", id="page_up"),
-        Binding("pagedown", "page(1)", "A screen of lanes down", id="page_down"),
-        Binding("home", "edge(-1)", "Start of the run", id="run_start"),
-        Binding("end", "edge(1)", "End of the run", id="run_end"),
-        Binding("left_square_bracket", "step(-1)", "Previous step, fitted", id="previous_step"),
-        Binding("right_square_bracket", "step(1)", "Next step, fitted", id="next_step"),
-        Binding("comma", "phase(-1)", "Previous phase", id="previous_phase"),
-        Binding("full_stop", "phase(1)", "Next phase", id="next_phase"),
-        Binding("I", "gap(-1)", "Previous idle gap", id="previous_gap"),
-        Binding("i", "gap(1)", "Next idle gap", id="next_gap"),
-        Binding("f", "fit_selection", "Fit the gap or phase", id="fit_selection"),
-        Binding("0", "fit_run", "Fit the whole run", id="fit_run"),
-    ]
+class Timeline(Swimlanes):
+    class DoubleClicked(Message):
+        pass
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return bool(self.session.run.lanes)
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._grabbed: tuple[int, Viewport] | None = None
 
-    def action_zoom(self, factor: float) -> None:
-        self.session.move(self.session.view.zoom(factor))
-
-    def action_pan(self, direction: int) -> None:
-        view = self.session.view
-        self.session.move(view.pan(direction * max(1, view.columns // _PAN_SHARE)))
-
-    def action_cursor(self, direction: int) -> None:
-        view = self.session.view
-        self.session.move(view.move_cursor(view.time_of(view.cursor_column + direction)))
-
-    def action_lane(self, by: int) -> None:
-        self.session.move(replace(self.session.view, lane=self.session.view.lane + by))
-
-    def action_page(self, direction: int) -> None:
-        self.action_lane(direction * self.lanes_on_screen)
-
-    def action_edge(self, direction: int) -> None:
-        run = self.session.run
-        self.session.jump(self.session.view.move_cursor(run.start_ns if direction < 0 else run.end_ns - 1))
-
-    def action_step(self, direction: int) -> None:
+    def move_rows(self, by: int) -> None:
         session = self.session
-        session.jump(navigation.to_step(session.view, session.steps, direction), _no_more("step", direction))
+        number = max(0, min(session.row_number + by, len(session.rows) - 1))
+        session.go_to_row(number, session.rows[number].lane(replace(self.canvas, view=session.view)))
 
-    def action_phase(self, direction: int) -> None:
+    def move_pages(self, by: int) -> None:
+        self.move_rows(by * self.page_rows)
+
+    def _point_at(self, event: events.MouseEvent) -> None:
         session = self.session
-        session.jump(navigation.to_phase(session.view, session.lane, direction), _no_more("phase", direction))
+        if (column := event.x - session.gutter_cells) >= 0:
+            session.move(replace(session.view, cursor_ns=session.view.time_of(column)))
 
-    def action_gap(self, direction: int) -> None:
+    def on_mouse_down(self, event: events.MouseDown) -> None:
         session = self.session
-        what = "gap this wide on this lane; zoom in for shorter ones"
-        session.jump(navigation.to_gap(session.view, session.lane, direction), _no_more(what, direction))
+        if not session.rows:
+            return
+        session.in_tables, session.notice = False, ""
+        if 0 <= event.y < len(self.row_at) and (number := self.row_at[event.y]) is not None:
+            self.move_rows(number - session.row_number)
+        self._point_at(event)
+        self._grabbed = event.x, session.view
+        self.capture_mouse()
 
-    def action_fit_selection(self) -> None:
-        session = self.session
-        bounds_ns = navigation.selection(session.view, session.lane)
-        fitted = bounds_ns and session.view.fit(*bounds_ns, navigation.SELECTION_MARGIN)
-        session.jump(fitted, "Nothing was captured here.")
+    def on_mouse_move(self, event: events.MouseMove) -> None:
+        if self._grabbed:
+            x, view = self._grabbed
+            self.session.move(replace(self.session.view, start_ns=view.edge_of(x - event.x)))
 
-    def action_fit_run(self) -> None:
-        self.session.jump(self.session.whole_run())
+    def on_mouse_up(self) -> None:
+        self._grabbed = None
+        self.release_mouse()
 
     def on_click(self, event: events.Click) -> None:
-        view, lane = self.session.view, self.lane_at(event.y)
-        column = event.x - self.session.gutter_cells
-        cursor_ns = view.time_of(column) if column >= 0 else view.cursor_ns
-        self.session.move(replace(view, cursor_ns=cursor_ns, lane=view.lane if lane is None else lane))
+        if event.chain == 2 and self.session.rows:
+            self.post_message(self.DoubleClicked())
 
     def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
-        self._wheel(event, -1)
+        self._wheel(event, -1, event.shift)
 
     def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
-        self._wheel(event, 1)
+        self._wheel(event, 1, event.shift)
 
-    def _wheel(self, event: events.MouseEvent, direction: int) -> None:
+    def on_mouse_scroll_left(self, event: events.MouseScrollLeft) -> None:
+        self._wheel(event, -1, True)
+
+    def on_mouse_scroll_right(self, event: events.MouseScrollRight) -> None:
+        self._wheel(event, 1, True)
+
+    def _wheel(self, event: events.MouseEvent, direction: int, sideways: bool) -> None:
+        session = self.session
+        if not session.rows:
+            return
         if event.ctrl:
-            self.action_zoom(2.0**direction)
+            self._point_at(event)
+            session.move(session.view.zoom(2.0**direction))
+        elif sideways:
+            session.move(session.view.pan(direction * _WHEEL_COLUMNS))
         else:
-            self.action_lane(direction)
-
-
-def _no_more(what: str, direction: int) -> str:
-    return f"No {'later' if direction > 0 else 'earlier'} {what}."
+            self.move_rows(direction)

@@ -1,29 +1,72 @@
-"""The default command: the explorer on a terminal, and a summary when piped."""
+"""The default command: the explorer on a terminal, and the triage report when piped."""
 
 import argparse
+import os
 import sys
 
-from rl_insight_tui.cli import summary
+from rl_insight_tui.base.bookmark import Bookmark
+from rl_insight_tui.base.config import load_config
+from rl_insight_tui.cli import triage
 from rl_insight_tui.cli.arguments import DONE, Command, add_paths, load_options
+from rl_insight_tui.loader.options import Numbers
+
+# These change nothing that a colleague would see, or are not theirs to inherit.
+_NOT_SHARED = ("paths", "run", "view", "ascii", "jobs", "no_cache", "strict")
+_SWITCH_INTERVAL_S = 0.0005  # a frame takes the interpreter's lock many times, and waits this long for each
+
+
+def _bookmark(text: str) -> Bookmark:
+    try:
+        return Bookmark.parse(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(
+            f"expected a view as the explorer's Y key gives it: {error!a}"
+        ) from None
+
+
+def _add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_paths(parser)
+    parser.add_argument("--ascii", action="store_true", help="draw in ASCII (the default outside UTF-8)")
+    parser.add_argument("--view", type=_bookmark, help="reopen a view, as the Y key gives it")
+
+
+def same_run_command(args: argparse.Namespace) -> list[str]:
+    command = ["rl-insight-tui", *map(os.path.abspath, args.paths)]
+    for name, value in vars(args).items():
+        if value and name not in _NOT_SHARED:
+            if isinstance(value, Numbers):
+                value = ",".join(
+                    f"{r.start}-{r.stop - 1}" if r.stop - r.start > 1 else str(r.start) for r in value.ranges
+                )
+            text = ",".join(sorted(value)) if isinstance(value, frozenset) else value
+            command.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={text}"))
+    return command
 
 
 def _run(args: argparse.Namespace) -> int:
     if not (sys.stdout.isatty() and sys.stdin.isatty()):
-        return summary.COMMAND.run(argparse.Namespace(**vars(args), by="phase", json=False))
+        return triage.COMMAND.run(argparse.Namespace(**vars(args), json=False, markdown=False))
 
     from rl_insight_tui.analysis.live import LiveLoad
 
     # Started first, so that captures load while Textual is being imported.
     with LiveLoad(args.paths, load_options(args)) as load:
         from rl_insight_tui.app.explorer import Explorer
+        from rl_insight_tui.render.theme import terminal_is_utf8
 
-        app = Explorer(load)
+        only_ascii = args.ascii or not terminal_is_utf8()
+        app = Explorer(
+            load, load_config(), only_ascii=only_ascii, bookmark=args.view, command=same_run_command(args)
+        )
+        sys.setswitchinterval(_SWITCH_INTERVAL_S)
         app.run()
 
     from rl_insight_tui.cli import loading
 
     if load.error:
         raise load.error
+    if app.shared_command:
+        print(app.shared_command)
     state = load.state
     if app.return_code or not state.finished or state.run is None:
         return app.return_code or DONE
@@ -32,4 +75,6 @@ def _run(args: argparse.Namespace) -> int:
     return loading.exit_status(args, state.run.problems)
 
 
-COMMAND = Command("open", "explore a run (the default command)", "outputs/profile --steps 2", add_paths, _run)
+COMMAND = Command(
+    "open", "explore a run (the default command)", "outputs/profile --steps 2", _add_arguments, _run
+)

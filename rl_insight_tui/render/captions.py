@@ -91,8 +91,8 @@ def cursor_line(painter: LanePainter, lane: Lane, view: Viewport) -> Text:
     if gap and 2 * (gap[1] - gap[0]) >= view.cell_ns:
         parts.append(Text(f"idle gap {duration(gap[1] - gap[0])}", palette.ALERT))
     elif lane.has_states:
-        cell_start_ns = view.start_ns + view.cursor_column * view.cell_ns
-        states_ns = lane.timeline.states_within(ints([cell_start_ns]), ints([cell_start_ns + view.cell_ns]))
+        edges_ns = ints([view.edge_of(view.cursor_column), view.edge_of(view.cursor_column + 1)])
+        states_ns = lane.timeline.states_within(edges_ns[:1], edges_ns[1:])
         parts.append(Text(f"cell: {state_shares(states_ns[:, 0].tolist())}"))
     if lane.host:
         parts.append(Text(lane.host, palette.DIM))

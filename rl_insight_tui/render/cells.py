@@ -1,5 +1,6 @@
 """What each cell of a lane holds, as exact numbers, and the glyph that stands for them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,10 +33,34 @@ class Cells:
     slot: Ints  # the colour of the phase that fills most of the cell
 
 
-def lane_cells(lane: Lane, edges_ns: Ints, slot_of_phase: Ints) -> Cells:
-    """`slot_of_phase` ends with the slot for no phase."""
-    return Cells(
-        np.diff(lane.timeline.states_before(edges_ns)), _dominant_slots(lane.spans, edges_ns, slot_of_phase)
+def lane_cells(lane: Lane, edges_ns: Ints, slot_of_phase: Ints, phase: int | None = None) -> Cells:
+    """`slot_of_phase` ends with the slot for no phase. Given a phase, the rest counts as not captured."""
+    return summed_cells([lane], edges_ns, slot_of_phase, phase)
+
+
+def summed_cells(
+    lanes: Iterable[Lane], edges_ns: Ints, slot_of_phase: Ints, phase: int | None = None
+) -> Cells:
+    columns = len(edges_ns) - 1
+    states_ns, slots_ns = np.zeros((4, columns), np.int64), np.zeros((columns, SLOT_COUNT))
+    for lane in lanes:
+        spans = lane.spans if phase is None else lane.spans.where(lane.spans.phase == phase)
+        before_ns = lane.timeline.states_before(edges_ns) if phase is None else _inside(lane, spans, edges_ns)
+        if lane.has_states:
+            states_ns += before_ns[:, 1:] - before_ns[:, :-1]
+        slots_ns += _slot_times(spans, edges_ns, slot_of_phase)
+    return Cells(states_ns, np.where(slots_ns.any(axis=1), slots_ns.argmax(axis=1), NOT_CAPTURED))
+
+
+def _inside(lane: Lane, spans: Spans, times_ns: Ints) -> Ints:
+    """Like `Timeline.states_before`, but counting only the time in `spans`."""
+    if not len(spans):
+        return np.zeros((4, len(times_ns)), np.int64)
+    running_ns = lane.timeline.states_within(spans.starts, spans.ends).cumsum(axis=1)
+    span = spans.starts[1:].searchsorted(times_ns, "right")
+    ends_ns = spans.ends[span]
+    return running_ns[:, span] - lane.timeline.states_within(
+        times_ns.clip(spans.starts[span], ends_ns), ends_ns
     )
 
 
@@ -43,7 +68,7 @@ def visible(spans: Spans, start_ns: int, end_ns: int) -> slice:
     return slice(int(spans.ends.searchsorted(start_ns, "right")), int(spans.starts.searchsorted(end_ns)))
 
 
-def _dominant_slots(spans: Spans, edges_ns: Ints, slot_of_phase: Ints) -> Ints:
+def _slot_times(spans: Spans, edges_ns: Ints, slot_of_phase: Ints) -> Ints:
     shown = visible(spans, edges_ns[0], edges_ns[-1])
     starts_ns, ends_ns, columns = spans.starts[shown], spans.ends[shown], len(edges_ns) - 1
     cuts_ns = np.sort(concat([edges_ns, starts_ns, ends_ns]).clip(edges_ns[0], edges_ns[-1]))
@@ -51,8 +76,9 @@ def _dominant_slots(spans: Spans, edges_ns: Ints, slot_of_phase: Ints) -> Ints:
     piece = np.flatnonzero((span >= 0) & (cuts_ns[1:] > cuts_ns[:-1]))
     column = edges_ns.searchsorted(cuts_ns[piece], "right") - 1
     key = column * SLOT_COUNT + slot_of_phase[spans.phase[shown][span[piece]]]
-    time_ns = np.bincount(key, cuts_ns[piece + 1] - cuts_ns[piece], columns * SLOT_COUNT).reshape(columns, -1)
-    return np.where(time_ns.any(axis=1), time_ns.argmax(axis=1), NOT_CAPTURED)
+    return ints(np.bincount(key, cuts_ns[piece + 1] - cuts_ns[piece], columns * SLOT_COUNT)).reshape(
+        columns, -1
+    )
 
 
 def busy_levels(states_ns: Ints, levels: int) -> Ints:

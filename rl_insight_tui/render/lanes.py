@@ -1,5 +1,6 @@
 """Draws a lane's bars and phase names as runs of styled text."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +11,15 @@ from rich.segment import Segment
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.cells import NOT_CAPTURED, UNICODE, Glyphs, glyph_rows, lane_cells, visible
+from rl_insight_tui.render.cells import (
+    NOT_CAPTURED,
+    UNICODE,
+    Cells,
+    Glyphs,
+    glyph_rows,
+    summed_cells,
+    visible,
+)
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.viewport import Viewport
 from rl_insight_tui.store.run import NONE, Lane, Run
@@ -36,17 +45,22 @@ class LanePainter:
     def label_cells(self) -> int:
         return min(_MAX_LABEL_CELLS, max((cell_len(lane.label) for lane in self.run.lanes), default=2))
 
+    def cells(self, lanes: Iterable[Lane], view: Viewport, phase: int | None = None) -> Cells:
+        return summed_cells(lanes, view.edges_ns(), self._slot_of_phase, phase)
+
     def bars(self, lane: Lane, view: Viewport, rows: int = 1) -> list[Line]:
+        return self.paint(self.cells([lane], view), rows)
+
+    def paint(self, cells: Cells, rows: int = 1) -> list[Line]:
         """One segment per stretch of a phase, since each change of style costs bytes on the wire."""
-        cells = lane_cells(lane, view.edges_ns(), self._slot_of_phase)
-        if lane.has_states:
+        if cells.states_ns.any():
             texts = glyph_rows(cells.states_ns, rows, self.glyphs)
         else:
             plain = "".join(
                 " " if slot == NOT_CAPTURED else self.glyphs.no_states for slot in cells.slot.tolist()
             )
             texts = [plain] * rows
-        cuts = [0, *(np.flatnonzero(np.diff(cells.slot)) + 1).tolist(), view.columns]
+        cuts = [0, *(np.flatnonzero(np.diff(cells.slot)) + 1).tolist(), len(cells.slot)]
         styles = [
             palette.PLAIN if slot == NOT_CAPTURED else palette.bar(slot)
             for slot in cells.slot[cuts[:-1]].tolist()
@@ -64,10 +78,7 @@ class LanePainter:
         spans = lane.spans
         shown = visible(spans, view.start_ns, view.end_ns)
         starts_ns, ends_ns, phases = spans.starts[shown], spans.ends[shown], spans.phase[shown]
-        firsts, lasts = (
-            ((bound - view.start_ns + view.cell_ns // 2) // view.cell_ns).clip(0, view.columns)
-            for bound in (starts_ns, ends_ns)
-        )
+        firsts, lasts = view.nearest_edges(starts_ns), view.nearest_edges(ends_ns)
         line: Line = []
         column = 0
         for index in np.flatnonzero((lasts - firsts > 1) & (phases != NONE)).tolist():

@@ -5,13 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from rl_insight_tui.analysis.moment import state_bounds
 from rl_insight_tui.analysis.summary import step_bounds
-from rl_insight_tui.base.intervals import Ints, ints, locate
+from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.render.ruler import StepMark
 from rl_insight_tui.render.viewport import Viewport
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 SELECTION_MARGIN = 0.15
+_EVENT_MARGIN = 1.5
 
 
 def step_marks(run: Run) -> list[StepMark]:
@@ -21,6 +23,23 @@ def step_marks(run: Run) -> list[StepMark]:
 def show(view: Viewport, start_ns: int, end_ns: int) -> Viewport:
     """Fit a stretch with some of its surroundings, and put the cursor in it."""
     return replace(view.fit(start_ns, end_ns, SELECTION_MARGIN), cursor_ns=(start_ns + end_ns) // 2)
+
+
+def show_event(view: Viewport, start_ns: int, end_ns: int) -> Viewport:
+    """Put the cursor at an event's start. The zoom changes only if the event could not be read at it."""
+    if view.span_ns // 16 <= end_ns - start_ns <= view.span_ns // 2:
+        shown = view.start_ns <= start_ns and end_ns <= view.end_ns
+        view = view if shown else replace(view, start_ns=start_ns - view.span_ns // 4)
+    else:
+        view = view.fit(start_ns, end_ns, _EVENT_MARGIN)
+    return replace(view, cursor_ns=start_ns)
+
+
+def to_event(view: Viewport, starts_ns: Ints, selected: int | None, direction: int) -> Viewport | None:
+    """The event beside the selected one, or else beside the cursor."""
+    beside = int(starts_ns.searchsorted(view.cursor_ns)) - (direction < 0)
+    index = beside if selected is None else selected + direction
+    return view.move_cursor(int(starts_ns[index])) if 0 <= index < len(starts_ns) else None
 
 
 def to_step(view: Viewport, steps: Sequence[StepMark], direction: int) -> Viewport | None:
@@ -63,11 +82,8 @@ def _to_neighbour(view: Viewport, starts_ns: Ints, ends_ns: Ints, direction: int
 
 
 def gap_at(lane: Lane, time_ns: int) -> tuple[int, int] | None:
-    if not lane.has_states or lane.timeline.state_at(time_ns) != "idle":
-        return None
-    idle = lane.timeline.idle
-    index = locate(idle.starts, idle.ends, ints([time_ns]))[0]
-    return int(idle.starts[index]), int(idle.ends[index])
+    held = state_bounds(lane, time_ns)
+    return held[1:] if held and held[0] == "idle" else None
 
 
 def selection(view: Viewport, lane: Lane) -> tuple[int, int] | None:

@@ -9,7 +9,7 @@ from rich.style import Style
 from rl_insight_tui.formats.stages import SHORT_NAMES
 
 # Near the Okabe-Ito hues, which stay apart for colour-blind readers.
-_INKS = ("#5fafff", "#ffaf00", "#00d7af", "#ff87d7", "#ffff5f", "#ff875f", "#af87ff", "#afd7d7", "#afd75f")
+INKS = ("#5fafff", "#ffaf00", "#00d7af", "#ff87d7", "#ffff5f", "#ff875f", "#af87ff", "#afd7d7", "#afd75f")
 _USUAL_SLOTS = {
     "rollout_generate": 0,
     "actor_update": 1,
@@ -20,7 +20,7 @@ _USUAL_SLOTS = {
     "compute_values": 6,
     "update_weights": 7,
 }
-NO_PHASE_SLOT = len(_INKS)
+NO_PHASE_SLOT = len(INKS)
 SLOT_COUNT = NO_PHASE_SLOT + 1
 _NO_PHASE_INK = "#a8a8a8"
 _CAPTURED_PAPER, _CURSOR_PAPER, _DARK_INK = "#262626", "#585858", "#121212"
@@ -32,6 +32,26 @@ ALERT = Style(color="#ff875f", bold=True)
 SELECTED = Style(bgcolor="#3a3a3a")
 CURSOR_COLUMN = Style(bgcolor=_CURSOR_PAPER)
 CURSOR = Style(color=_DARK_INK, bgcolor="#ffffff")
+PAGE = PLAIN + Style(bgcolor="#121212")
+BAND = PLAIN + Style(bgcolor="#303030")
+MATCH = Style(color=_DARK_INK, bgcolor="#ffd700")
+MATCH_CELL = Style(bgcolor="#878700")
+MARKED = Style(color="#eeeeee", bgcolor="#005faf")
+FOLDED = Style(color="#a8a8a8", bgcolor=_CAPTURED_PAPER)
+
+# Events are dark bars under light text, so that they are never taken for the phases' bright colours.
+EVENT_STYLES = {
+    name: Style(color="#eeeeee", bgcolor=paper)
+    for name, paper in (
+        ("kernel", "#005f87"),
+        ("comm", "#875f00"),
+        ("copy", "#5f5f87"),
+        ("op", "#005f5f"),
+        ("launch", "#875f87"),
+        ("range", "#5f5f00"),
+        ("other", "#4e4e4e"),
+    )
+}
 
 
 @dataclass(frozen=True)
@@ -43,7 +63,7 @@ class PhaseColours:
     @staticmethod
     def of(phases: Sequence[str]) -> "PhaseColours":
         taken = {_USUAL_SLOTS[name] for name in phases if name in _USUAL_SLOTS}
-        free = [slot for slot in range(len(_INKS)) if slot not in taken]
+        free = [slot for slot in range(len(INKS)) if slot not in taken]
         others = [name for name in phases if name not in _USUAL_SLOTS]
         slots: dict[str | None, int] = {name: free[index % len(free)] for index, name in enumerate(others)}
         slots.update((name, _USUAL_SLOTS[name]) for name in phases if name in _USUAL_SLOTS)
@@ -57,7 +77,7 @@ class PhaseColours:
 
 
 def _colour(slot: int) -> str:
-    return _NO_PHASE_INK if slot == NO_PHASE_SLOT else _INKS[slot]
+    return _NO_PHASE_INK if slot == NO_PHASE_SLOT else INKS[slot]
 
 
 @cache

@@ -3,8 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rich.segment import Segment
+
+from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.text import duration, instant
+from rl_insight_tui.render import palette
 from rl_insight_tui.render.viewport import Viewport
+
+BREAK = "≈"
 
 
 class StepMark(NamedTuple):
@@ -19,31 +25,51 @@ class StepMark(NamedTuple):
 
 
 def ticks(view: Viewport) -> list[tuple[int, str]]:
-    """Columns and labels at round times, as close as their labels allow."""
-    for exponent in range(19):
-        for digit in (1, 2, 5):
-            every_ns = digit * 10**exponent
-            if every_ns >= view.cell_ns * (len(instant(view.end_ns, every_ns)) + 4):
-                first_ns = -(-view.start_ns // every_ns) * every_ns
-                return [
-                    (view.column_of(time_ns), instant(time_ns, every_ns, view.end_ns))
-                    for time_ns in range(first_ns, view.end_ns, every_ns)
-                ]
-    return []
+    """Columns and labels at round times, as close as their labels allow. A fold has none."""
+    end_ns = view.end_ns
+    every_ns = next(
+        (
+            every_ns
+            for every_ns in (digit * 10**exponent for exponent in range(19) for digit in (1, 2, 5))
+            if every_ns >= view.cell_ns * (len(instant(end_ns, every_ns)) + 4)
+        ),
+        10**19,
+    )
+    bounds_ns = [view.start_ns, *(bound for fold in _folds(view) for bound in fold), end_ns]
+    return [
+        (view.column_of(time_ns), instant(time_ns, every_ns, end_ns))
+        for first_ns, last_ns in zip(bounds_ns[::2], bounds_ns[1::2], strict=True)
+        # A short piece after a fold may hold no round time, and is then labelled at its start.
+        for time_ns in range(-(-first_ns // every_ns) * every_ns, last_ns, every_ns)
+        or range(first_ns, last_ns)[:1]
+    ]
+
+
+def _folds(view: Viewport) -> list[tuple[int, int]]:
+    end_ns = view.end_ns
+    return [fold for fold in view.axis.folds if fold[1] > view.start_ns and fold[0] < end_ns]
 
 
 def time_row(view: Viewport) -> str:
     row = [" "] * view.columns
+    for start_ns, end_ns in _folds(view):
+        first, last = view.nearest_edges(ints([start_ns, end_ns])).tolist()
+        first = min(first, view.columns - 1)
+        cells, label = max(1, last - first), f" {duration(end_ns - start_ns)} "
+        row[first : first + cells] = (label if len(label) + 2 <= cells else "").center(cells, BREAK)
     for column, label in ticks(view):
-        text = f"│{label}" if column + len(label) < view.columns else "│"
-        row[column : column + len(text)] = text
+        for text in (f"│{label}", "│"):
+            if row[column : column + len(text)] == [" "] * len(text):
+                row[column : column + len(text)] = text
+                break
     return "".join(row)
 
 
 def step_row(steps: Sequence[StepMark], view: Viewport) -> str:
     """`steps` are in order of start. Where two overlap, the later one takes over."""
     row = [" "] * view.columns
-    shown = [step for step in steps if step.end_ns > view.start_ns and step.start_ns < view.end_ns]
+    end_ns = view.end_ns
+    shown = [step for step in steps if step.end_ns > view.start_ns and step.start_ns < end_ns]
     for index, step in enumerate(shown):
         first, last = view.column_of(step.start_ns), view.column_of(step.end_ns - 1)
         if index + 1 < len(shown):
@@ -57,3 +83,17 @@ def step_row(steps: Sequence[StepMark], view: Viewport) -> str:
             label = next((text for text in options if len(text) <= inner), "")
             row[first : last + 1] = f"{left}{label:─<{inner}}{right}" if inner >= 0 else left
     return "".join(row)
+
+
+def with_window(line: list[Segment], whole: Viewport, view: Viewport) -> list[Segment]:
+    """The minimap's line, with brackets around the part that `view` shows."""
+    if view.cell_ns >= whole.cell_ns or whole.columns < 3:
+        return line
+    first = min(max(0, whole.column_of(view.start_ns)), whole.columns - 2)
+    last = min(max(first + 1, whole.column_of(view.end_ns - 1)), whole.columns - 1)
+    before, _, inside, _, after = [
+        *Segment.divide(line, [first, first + 1, last, last + 1, whole.columns + 1]),
+        [],
+    ][:5]
+    shown = Segment.apply_style(inside, post_style=palette.CURSOR_COLUMN)
+    return [*before, Segment("[", palette.CURSOR), *shown, Segment("]", palette.CURSOR), *after]

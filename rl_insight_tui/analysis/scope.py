@@ -1,0 +1,115 @@
+"""Phases, gaps and operators of some lanes in some stretch of time, in bounded memory."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import TypeAlias
+
+import polars as pl
+
+from rl_insight_tui.analysis.gaps import longest_gaps
+from rl_insight_tui.analysis.ops import with_self_time
+from rl_insight_tui.base.intervals import Intervals
+from rl_insight_tui.formats.model import DEVICE_WORK, ON_DEVICE, Kind
+from rl_insight_tui.store.events import capture_events
+from rl_insight_tui.store.run import Lane, Run, Spans, spans_frame
+from rl_insight_tui.store.schema import EVENTS
+
+# Told the share that is done. It raises once the result is no longer wanted.
+Report: TypeAlias = Callable[[float], None]
+
+EVENTS_AT_ONCE = 500_000
+EVENT_KEY = ("lane", "capture", "event", "start_ns", "end_ns")
+# The kinds that have a duration of their own to show.
+TIMED_KINDS = tuple(kind for kind in Kind if kind not in (Kind.PROFILER, Kind.INSTANT, Kind.COUNTER))
+_NESTED_KINDS = tuple(kind for kind in TIMED_KINDS if kind in DEVICE_WORK or kind not in ON_DEVICE)
+_OP_KINDS = ("compute", "comm", "copy", "operator", "host_comm", "launch")
+
+
+@dataclass(frozen=True)
+class Scope:
+    run: Run
+    lanes: tuple[Lane, ...]
+    range_ns: tuple[int, int] | None = None
+
+    @property
+    def bounds_ns(self) -> tuple[int, int]:
+        return self.range_ns or (self.run.start_ns, self.run.end_ns)
+
+
+def spans_in(scope: Scope) -> pl.DataFrame:
+    """SPANS rows, cut to the range."""
+    if scope.range_ns is None:
+        return scope.run.spans.filter(pl.col("lane").is_in([lane.label for lane in scope.lanes]))
+    return spans_frame(scope.run, [(lane, _cut(lane.spans, *scope.range_ns)) for lane in scope.lanes])
+
+
+def _cut(spans: Spans, start_ns: int, end_ns: int) -> Spans:
+    cut = replace(spans, starts=spans.starts.clip(start_ns, end_ns), ends=spans.ends.clip(start_ns, end_ns))
+    return cut.where(cut.ends > cut.starts)
+
+
+def gaps_in(scope: Scope, top: int, report: Report) -> pl.DataFrame:
+    """The longest GAPS rows, cut to the range. A lane at a time, so that only `top` are ever kept."""
+    kept = Intervals.of(*([bound] for bound in scope.bounds_ns))
+
+    def longest(parts: list[pl.DataFrame]) -> pl.DataFrame:
+        return (
+            pl.concat(parts)
+            .sort("duration_ns", "start_ns", descending=[True, False], maintain_order=True)
+            .head(top)
+        )
+
+    parts, count, min_ns = [longest_gaps(scope.run, lanes=[])], 0, 0
+    for number, lane in enumerate(scope.lanes):
+        report(number / len(scope.lanes))
+        cut = replace(lane, timeline=lane.timeline.within(kept))
+        parts.append(longest_gaps(scope.run, min_ns, top, [cut]))
+        count += len(parts[-1])
+        if count > 2 * top:
+            parts, count = [longest(parts)], top
+            min_ns = parts[0]["duration_ns"][-1]
+    return longest(parts)
+
+
+def pieces(
+    scope: Scope, kinds: Collection[Kind], report: Report
+) -> Iterator[tuple[pl.DataFrame, tuple[int, int]]]:
+    """EVENTS rows, a window of a capture at a time. `is_new` is false for an event that came before."""
+    run, (low_ns, high_ns) = scope.run, scope.bounds_ns
+    captures = [(lane, capture) for lane in scope.lanes for capture in lane.captures]
+    for number, (lane, capture) in enumerate(captures):
+        # One past the end, for an event of no duration that closes the capture.
+        first_ns, last_ns = capture.start_ns - run.origin_ns, capture.end_ns - run.origin_ns + 1
+        count = 1 + capture.digest.events // EVENTS_AT_ONCE
+        cuts_ns = {first_ns + (last_ns - first_ns) * part // count for part in range(count + 1)}
+        inside_ns = sorted({min(max(cut_ns, low_ns), high_ns) for cut_ns in cuts_ns})
+        for part, (start_ns, end_ns) in enumerate(pairwise(inside_ns)):
+            report((number + part / count) / len(captures))
+            begins_here = pl.col("start_ns") >= start_ns
+            events = capture_events(run, lane, capture, (start_ns, end_ns), kinds).filter(
+                pl.col("start_ns") < end_ns, begins_here | (pl.col("end_ns") > start_ns)
+            )
+            yield events.with_columns(is_new=begins_here | (part == 0)), (start_ns, end_ns)
+
+
+def ops_in(scope: Scope, report: Report) -> pl.DataFrame:
+    """The totals of kernels, operators and runtime calls inside the range, each with its longest event."""
+
+    def merged(rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.group_by("name", "kind").agg(
+            pl.col("count", "total_ns", "self_ns").sum(),
+            pl.col(*EVENT_KEY, "max_ns").get(pl.col("max_ns").arg_max()),
+        )
+
+    def totals(events: pl.DataFrame, window_ns: tuple[int, int]) -> pl.DataFrame:
+        start_ns, end_ns = (pl.col(name).clip(*scope.bounds_ns) for name in ("start_ns", "end_ns"))
+        rows = with_self_time(events, window_ns).filter(pl.col("kind").is_in(_OP_KINDS))
+        return merged(rows.with_columns(count=pl.col("is_new").cast(pl.Int64), max_ns=end_ns - start_ns))
+
+    found = totals(EVENTS.to_frame().with_columns(is_new=True), (0, 0))
+    for events, window_ns in pieces(scope, _NESTED_KINDS, report):
+        found = merged(pl.concat([found, totals(events, window_ns)]))
+    return found.with_columns(mean_ns=pl.col("total_ns") // pl.col("count")).sort(
+        "self_ns", "name", "kind", descending=[True, False, False]
+    )

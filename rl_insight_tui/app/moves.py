@@ -1,0 +1,154 @@
+"""What the keys that move through time and between ranks do."""
+
+import re
+from dataclasses import replace
+from decimal import Decimal
+
+from rl_insight_tui.analysis.moment import phase_by_lane
+from rl_insight_tui.app.session import Session
+from rl_insight_tui.base.text import TIME_UNITS_NS, duration
+from rl_insight_tui.render import navigation
+from rl_insight_tui.render.rows import TrackRow
+from rl_insight_tui.store.run import NONE
+
+_PAN_SHARE = 8
+_EVEN_SHARE = 0.1  # of the phase; a smaller lead is jitter
+_TIME = re.compile(r"(\d{1,19}(?:\.\d{0,12})?|\.\d{1,12}) *(ns|us|µs|ms|s|)")
+_STEP = re.compile(r"(?:step|s) *~?(\d{1,18})")
+_RANK = re.compile(r"(?:rank|r) *(\d{1,18})")
+
+
+def zoom(session: Session, factor: float) -> None:
+    session.move(session.view.zoom(factor))
+
+
+def pan(session: Session, direction: int) -> None:
+    session.move(session.view.pan(direction * max(1, session.view.columns // _PAN_SHARE)))
+
+
+def cursor(session: Session, direction: int) -> None:
+    view = session.view
+    session.move(view.move_cursor(view.time_of(view.cursor_column + direction)))
+
+
+def edge(session: Session, direction: int) -> None:
+    session.jump(session.view.move_cursor(session.run.start_ns if direction < 0 else session.run.end_ns - 1))
+
+
+def step(session: Session, direction: int) -> None:
+    session.jump(navigation.to_step(session.view, session.steps, direction), _no_more("step", direction))
+
+
+def phase_or_event(session: Session, direction: int) -> None:
+    row, selected = session.row, session.selected
+    if not isinstance(row, TrackRow):
+        session.jump(navigation.to_phase(session.view, session.lane, direction), _no_more("phase", direction))
+        return
+    index = None if selected is None else selected - row.level.first
+    if view := navigation.to_event(session.view, row.level.starts, index, direction):
+        session.move(view)
+    else:
+        session.say(_no_more("event on this row", direction))
+
+
+def gap(session: Session, direction: int) -> None:
+    what = "gap this wide on this lane; zoom in for shorter ones"
+    session.jump(navigation.to_gap(session.view, session.lane, direction), _no_more(what, direction))
+
+
+def selection_ns(session: Session) -> tuple[int, int] | None:
+    event = session.event
+    return (event.start_ns, event.end_ns) if event else navigation.selection(session.view, session.lane)
+
+
+def fit_selection(session: Session) -> None:
+    """The mark, if the cursor is in it and on no event."""
+    mark_ns = session.mark_ns
+    in_mark = mark_ns and mark_ns[0] <= session.view.cursor_ns <= mark_ns[1] and not session.event
+    bounds_ns = mark_ns if in_mark else selection_ns(session)
+    fitted = bounds_ns and session.view.fit(*bounds_ns, navigation.SELECTION_MARGIN)
+    session.jump(fitted, "Nothing was captured here.")
+
+
+def fit_run(session: Session) -> None:
+    session.jump(session.whole_run())
+
+
+def fold(session: Session) -> None:
+    folds = session.folded_axis.folds
+    session.set_fold(session.view.axis is not session.folded_axis or not folds)
+    if not folds:
+        session.say("Nothing to fold: no long stretch lies outside every capture.")
+    elif session.fold:
+        session.say(f"Folded {duration(sum(end - start for start, end in folds))} that no lane captured.")
+
+
+def slowest_rank(session: Session) -> None:
+    spans = session.lane.spans
+    index = spans.index_at(session.view.cursor_ns)
+    phase = None if index is None else session.run.phase_name(int(spans.phase[index]))
+    if index is None or phase is None:
+        session.say("Put the cursor in a phase first: `.` goes to the next one.")
+        return
+    times = phase_by_lane(session.run, phase, None if spans.step[index] == NONE else int(spans.step[index]))
+    if len(times) < 2:
+        session.say(f"Only {session.lane.label} has {phase} here.")
+        return
+    slowest = times.row(0, named=True)
+    lead_ns = slowest["own_ns"] - times["own_ns"][len(times) // 2]
+    view = replace(session.view, lane=session.run.lane_numbers[slowest["lane"]])
+    if not slowest["start_ns"] <= view.cursor_ns < slowest["end_ns"]:
+        view = view.move_cursor((slowest["start_ns"] + slowest["end_ns"]) // 2)
+    session.jump(view, row_key="")
+    if lead_ns >= _EVEN_SHARE * slowest["duration_ns"]:
+        session.say(
+            f"{slowest['lane']} is slowest in {phase}: {duration(lead_ns)} over the median, waits left out."
+        )
+    else:
+        session.say(f"{phase} is even here: {slowest['lane']} is only {duration(lead_ns)} over the median.")
+
+
+def mark(session: Session) -> None:
+    """Begins a mark, then ends it, then clears it."""
+    mark_ns, was_open = session.mark_ns, session.anchor_ns is not None
+    session.anchor_ns = None if mark_ns else session.view.cursor_ns
+    session.set_mark(mark_ns if was_open and mark_ns and mark_ns[0] < mark_ns[1] else None)
+
+
+def mark_selection(session: Session) -> None:
+    bounds_ns = selection_ns(session)
+    if bounds_ns and bounds_ns[0] < bounds_ns[1]:
+        session.anchor_ns = None
+        session.set_mark(bounds_ns)
+    else:
+        session.say("Nothing to mark here.")
+
+
+def clear(session: Session) -> None:
+    session.query, session.flagged, session.anchor_ns = "", (), None
+    session.search.cancel()
+    session.set_mark(None)
+
+
+def go_to(session: Session, text: str) -> None:
+    run, view, wanted = session.run, session.view, text.strip().lower()
+    if (lane := run.lane_numbers.get(text.strip())) is not None:
+        session.jump(replace(view, lane=lane), row_key="")
+    elif match := _RANK.fullmatch(wanted):
+        lanes = [number for number, each in enumerate(run.lanes) if each.rank == int(match[1])]
+        session.jump(replace(view, lane=lanes[0]) if lanes else None, f"This run has no rank {match[1]}.", "")
+    elif match := _STEP.fullmatch(wanted):
+        found = next((each for each in session.steps if each.step == int(match[1])), None)
+        fitted = found and replace(view.fit(found.start_ns, found.end_ns), cursor_ns=found.start_ns)
+        session.jump(fitted, f"This run has no step {match[1]}.")
+    elif match := _TIME.fullmatch(wanted):
+        time_ns = int(Decimal(match[1]) * TIME_UNITS_NS[match[2].replace("us", "µs") or "s"])
+        inside = run.start_ns <= time_ns <= run.end_ns
+        extent = f"The run goes from {duration(run.start_ns)} to {duration(run.end_ns)}."
+        session.jump(view.move_cursor(time_ns) if inside else None, extent)
+    elif wanted:
+        session.say("Give a time, a step or a rank, such as 1.5s, 200ms, step 2 or r3.")
+
+
+def _no_more(what: str, direction: int) -> str:
+    return f"No {'later' if direction > 0 else 'earlier'} {what}."

@@ -1,0 +1,69 @@
+"""The events of the opened lanes. No others are in memory, and these are bounded."""
+
+import threading
+from collections.abc import Callable, Iterable
+
+from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.analysis.tracks import MAX_LANE_EVENTS, Tracks, lane_events, read_tracks, window_around
+from rl_insight_tui.app.jobs import Job, Jobs
+from rl_insight_tui.render.rows import NoteRow, Row, TrackRow
+from rl_insight_tui.store.run import Run
+
+MAX_OPEN_EVENTS = 3 * MAX_LANE_EVENTS
+# Each gives further rows for a lane, by number, which go above its streams. Slow work belongs in a Job.
+EXTRA_TRACKS: list[Callable[[Run, int], Iterable[Row]]] = []
+
+
+def within_budget(run: Run, labels: tuple[str, ...]) -> tuple[str, ...]:
+    """The most recently opened lanes whose events fit in memory."""
+    events = 0
+    for count, label in enumerate(reversed(labels)):
+        if label in run.lane_numbers:
+            events += min(MAX_LANE_EVENTS, lane_events(run.lanes[run.lane_numbers[label]]))
+        if events > MAX_OPEN_EVENTS:
+            return labels[len(labels) - count :]
+    return labels
+
+
+def track_key(track: str, depth: int) -> str:
+    return f"{track}:{depth}"
+
+
+class OpenedLanes:
+    def __init__(self, jobs: Jobs, on_read: Callable[[], None]) -> None:
+        self._jobs, self._on_read = jobs, on_read
+        self._run: Run | None = None
+        self._by_lane: dict[int, Job[Tracks]] = {}
+        self._one_at_a_time = threading.Lock()  # reading takes a few times the memory of its result
+
+    def keep(self, run: Run, labels: Iterable[str], time_ns: int) -> None:
+        """Reads these lanes around an instant, and forgets the rest."""
+        numbers = [run.lane_numbers[label] for label in labels if label in run.lane_numbers]
+        for number in list(self._by_lane):
+            if run is not self._run or number not in numbers:
+                self._by_lane.pop(number).cancel()
+        self._run = run
+        for number in numbers:
+            self._read(run, number, window_around(run, run.lanes[number], time_ns))
+
+    def _read(self, run: Run, number: int, window_ns: tuple[int, int] | None) -> None:
+        def work(report: Report) -> Tracks:
+            with self._one_at_a_time:
+                report(0)
+                return read_tracks(run, run.lanes[number], window_ns)
+
+        self._by_lane.setdefault(number, Job(self._jobs, self._on_read)).get((number, window_ns), work)
+
+    def tracks(self, number: int) -> Tracks | None:
+        job = self._by_lane.get(number)
+        return job.latest if job and not job.pending else None
+
+    def rows(self, run: Run, number: int) -> list[Row]:
+        job, lanes = self._by_lane[number], (number,)
+        extra = [row for rows_of in EXTRA_TRACKS for row in rows_of(run, number)]
+        if (tracks := job.latest) is None:
+            return [*extra, NoteRow(lanes, "note", job.error or "Reading its events…")]
+        rows = [
+            TrackRow(lanes, track_key(level.track, level.depth), tracks, level) for level in tracks.levels
+        ]
+        return [*extra, *(rows or [NoteRow(lanes, "note", "It has no events with a duration here.")])]

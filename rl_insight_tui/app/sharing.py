@@ -1,0 +1,110 @@
+"""Taking something out of the explorer: the selection, a picture, or the view itself."""
+
+import re
+import shlex
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rl_insight_tui.analysis.search import query_error
+from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.tabs.details import describe
+from rl_insight_tui.app.tabs.tab import Cursor
+from rl_insight_tui.base.bookmark import VERSION, Bookmark
+from rl_insight_tui.base.text import printable
+from rl_insight_tui.render.arrangement import Arrangement, filtered
+from rl_insight_tui.render.axis import STRAIGHT
+
+if TYPE_CHECKING:
+    from rl_insight_tui.app.explorer import Explorer
+
+_REMOTE_FONTS = re.compile(r"@font-face\s*\{[^}]*\}")
+
+
+def copy_selection(app: "Explorer") -> None:
+    """Terminals may ignore a request to copy, and never say so. The text is shown as well."""
+    session = app.session
+
+    def copy(text: str) -> None:
+        app.copy_to_clipboard(text)
+        session.say(f"Copied: {' · '.join(text.splitlines())}" if text else "Nothing to copy.")
+
+    if session.in_tables and app.tables.tab.title != "Details":
+        copy(app.tables.row_text())
+        return
+    run, cursor = session.run, Cursor.of(session)
+    app.when_done(
+        lambda report: "\n".join(f"{name:<6} {value}" for name, value in describe(run, cursor)), copy
+    )
+
+
+def save_svg(app: "Explorer") -> None:
+    # The picture's text uses the viewer's own font, and so fetches nothing.
+    svg = _REMOTE_FONTS.sub("", app.export_screenshot(title="rl-insight-tui", simplify=True))
+    for number in count(1):
+        path = Path(f"rl-insight-tui-{number}.svg")
+        try:
+            with path.open("x", encoding="utf-8") as file:
+                file.write(svg)
+        except FileExistsError:
+            continue
+        except OSError as error:
+            app.session.say(f"Could not save {path} in this folder: {error.strerror}.")
+        else:
+            app.session.say(f"Saved {path} in {printable(str(path.absolute().parent))}")
+        return
+
+
+def share_view(app: "Explorer") -> None:
+    from rl_insight_tui.app.help import Shared
+
+    command = shlex.join([*app.command, "--view", bookmark_of(app.session, app.tables.tab.title).text()])
+    app.shared_command = printable(command)
+    app.copy_to_clipboard(app.shared_command)
+    app.push_screen(Shared(app.shared_command))
+
+
+def bookmark_of(session: Session, table: str) -> Bookmark:
+    view, arrangement = session.view, session.arrangement
+    return Bookmark(
+        v=VERSION,
+        start=view.start_ns,
+        end=view.end_ns,
+        at=view.cursor_ns,
+        lane=session.lane.label,
+        row=session.row_key,
+        fold=view.axis is not STRAIGHT,
+        group=arrangement.grouping,
+        order=arrangement.order,
+        filter=arrangement.filter,
+        dense=arrangement.dense,
+        open=arrangement.opened,
+        pin=arrangement.pinned,
+        collapse=arrangement.collapsed,
+        flag=session.flagged,
+        mark=session.scope.range_ns or (),
+        search=session.query,
+        table=table,
+    )
+
+
+def restore(session: Session, bookmark: Bookmark) -> None:
+    run, mark = session.run, bookmark.mark
+    lane_filter = bookmark.filter if filtered(run, bookmark.filter) else ""
+    opened, pinned = (tuple(dict.fromkeys(labels)) for labels in (bookmark.open, bookmark.pin))
+    session.in_tables, session.flagged = False, bookmark.flag
+    session.query = "" if query_error(bookmark.search) else printable(bookmark.search)
+    session.set_fold(bookmark.fold)
+    session.set_mark((mark[0], mark[1]) if len(mark) == 2 and mark[0] < mark[1] else None)
+    session.arrange(
+        Arrangement(
+            bookmark.group, bookmark.order, lane_filter, bookmark.dense, opened, pinned, bookmark.collapse
+        )
+    )
+    view = session.view.fit(bookmark.start, bookmark.end)
+    session.move(
+        replace(view, cursor_ns=bookmark.at, lane=run.lane_numbers.get(bookmark.lane, 0)), bookmark.row
+    )
+    if bookmark.lane not in run.lane_numbers or not run.start_ns <= bookmark.at <= run.end_ns:
+        session.say("This view was made on another run, or with other filters. This is the nearest place.")

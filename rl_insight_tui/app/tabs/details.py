@@ -1,0 +1,131 @@
+"""All that is known about the selected event, or else about the lane at the cursor."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import polars as pl
+from rich.cells import chop_cells
+from rich.text import Text
+
+from rl_insight_tui.analysis import gaps
+from rl_insight_tui.analysis.moment import state_bounds
+from rl_insight_tui.analysis.scope import Report, Scope, gaps_in
+from rl_insight_tui.analysis.tracks import Event
+from rl_insight_tui.app.tabs.tab import Cursor, Request, Tab
+from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.base.text import duration, instant, printable
+from rl_insight_tui.render import palette
+from rl_insight_tui.render.captions import state_shares
+from rl_insight_tui.render.table import GAP_CELLS, Column, Table
+from rl_insight_tui.store.events import event_arguments
+from rl_insight_tui.store.run import NONE, Lane, Run
+
+Field = tuple[str, str]
+_NAME_CELLS, _MAX_CHARACTERS = 22, 20_000
+# Of the arguments, these come first, and bookkeeping last.
+_TELLING = (
+    "dims",
+    "shape",
+    "collective",
+    "nelems",
+    "group",
+    "count",
+    "dtype",
+    "type",
+    "bytes",
+    "stack",
+    "grid",
+    "block",
+)
+
+
+def _where(run: Run, lane: Lane, time_ns: int) -> str:
+    parts, spans = [lane.label], lane.spans
+    if (index := spans.index_at(time_ns)) is None:
+        return f"{lane.label} · not captured"
+    if spans.step[index] != NONE:
+        parts.append(f"step {'~' if spans.step_inferred[index] else ''}{spans.step[index]}")
+    return " · ".join([*parts, run.phase_name(int(spans.phase[index])) or "no phase"])
+
+
+def _times(start_ns: int, end_ns: int) -> str:
+    return f"{instant(start_ns, 1, end_ns)} to {instant(end_ns, 1)}"
+
+
+def _event_fields(run: Run, cursor: Cursor, event: Event) -> Iterator[Field]:
+    capture = run.captures[event.capture]
+    took = f"{duration(event.end_ns - event.start_ns)} · self {duration(event.self_ns)}"
+    yield "name", event.name
+    yield "time", f"{took} · {_times(event.start_ns, event.end_ns)}"
+    yield "where", f"{_where(run, cursor.lane, event.start_ns)} · {cursor.track} · {event.kind.name.lower()}"
+    arguments = event_arguments(capture, event.event)
+
+    def rank(name: str) -> int:
+        return next((at for at, word in enumerate(_TELLING) if word in name.lower()), len(_TELLING))
+
+    for name in sorted(arguments, key=rank):
+        text = str(arguments[name])
+        frames = text.replace(";", "\n").splitlines() if "stack" in name.lower() else [text]
+        yield from ((name if at == 0 else "", frame) for at, frame in enumerate(filter(None, frames)))
+    yield "file", capture.path
+
+
+def _lane_fields(run: Run, cursor: Cursor) -> Iterator[Field]:
+    lane, time_ns = cursor.lane, cursor.time_ns
+    yield "where", " · ".join(filter(None, (_where(run, lane, time_ns), lane.host, f"{lane.pool} pool")))
+    if (index := lane.spans.index_at(time_ns)) is not None:
+        start_ns, end_ns = int(lane.spans.starts[index]), int(lane.spans.ends[index])
+        yield "phase", f"{duration(end_ns - start_ns)} · {_times(start_ns, end_ns)}"
+        if lane.has_states:
+            yield (
+                "",
+                state_shares(lane.timeline.states_within(ints([start_ns]), ints([end_ns]))[:, 0].tolist()),
+            )
+    if held := state_bounds(lane, time_ns):
+        state, start_ns, end_ns = held
+        yield state, f"{duration(end_ns - start_ns)} · {_times(start_ns, end_ns)}"
+        if state == "idle":
+            gap = gaps_in(Scope(run, (lane,), (start_ns, end_ns)), 1, lambda done: None)
+            yield "cause", gaps.with_causes(run, gap)["cause"][0]
+    yield from (("file", c.path) for c in lane.captures if c.start_ns <= time_ns + run.origin_ns < c.end_ns)
+
+
+def _own_fields(run: Run, cursor: Cursor) -> Iterable[Field]:
+    return _event_fields(run, cursor, cursor.event) if cursor.event else _lane_fields(run, cursor)
+
+
+# Each adds its lines about what is under the cursor.
+SECTIONS: list[Callable[[Run, Cursor], Iterable[Field]]] = [_own_fields]
+
+
+def describe(run: Run, cursor: Cursor) -> list[Field]:
+    return [
+        (
+            printable(name),
+            printable(value if len(value) <= _MAX_CHARACTERS else f"{value[:_MAX_CHARACTERS]}…"),
+        )
+        for section in SECTIONS
+        for name, value in section(run, cursor)
+    ]
+
+
+def _build(request: Request, report: Report) -> Table:
+    assert request.cursor
+    fields = describe(request.run, request.cursor)
+    name_cells = min(_NAME_CELLS, max(len(name) for name, _ in fields))
+    cells = max(10, request.width - name_cells - GAP_CELLS - 2)
+    rows = [
+        ("" if at else name, line)
+        for name, value in fields
+        for at, line in enumerate(chop_cells(value, cells))
+    ]
+
+    def name(row: dict[str, str]) -> Text:
+        text = Text(row["name"], palette.DIM)
+        text.truncate(name_cells, overflow="ellipsis")
+        return text
+
+    columns = [Column("", name, is_text=True), Column("", lambda row: row["value"], is_text=True)]
+    return Table(pl.DataFrame(rows, {"name": pl.String, "value": pl.String}, orient="row"), columns)
+
+
+TAB = Tab("Details", _build, "cursor", fills_width=True)

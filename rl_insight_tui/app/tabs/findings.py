@@ -1,0 +1,33 @@
+"""Where the time went. A row leads to its evidence, and flags the ranks that it names."""
+
+from rich.text import Text
+
+from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.tabs.tab import Request, Tab, show_on_lane
+from rl_insight_tui.render import palette, tables
+from rl_insight_tui.render.table import Row, Table
+
+
+def _build(request: Request, report: Report) -> Table:
+    from rl_insight_tui.analysis.findings import find  # not before the first frame
+
+    return tables.findings_table(find(request.run), request.colours)
+
+
+def _open(session: Session, row: Row) -> None:
+    lanes = [label for label in row["lanes"] if label in session.run.lane_numbers]
+    session.flagged = tuple(lanes)
+    show_on_lane(
+        session,
+        lanes[0] if lanes else session.lane.label,
+        row["start_ns"],
+        row["start_ns"] + row["duration_ns"],
+    )
+
+
+def _explain(row: Row) -> Text:
+    return Text.assemble(row["message"], "\n", (row["hint"], palette.DIM))
+
+
+TAB = Tab("Findings", _build, "run", _open, explain=_explain, needs_whole_run=True)

@@ -1,0 +1,24 @@
+"""The longest idle gaps. Causes need events, so they are found only for the rows on screen."""
+
+import polars as pl
+
+from rl_insight_tui.analysis import gaps
+from rl_insight_tui.analysis.scope import Report, gaps_in
+from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.tabs.tab import Request, Tab, has_states, show_on_lane
+from rl_insight_tui.render.table import Row, Table
+from rl_insight_tui.render.tables import gaps_table
+
+LISTED_GAPS = 100_000
+
+
+def _build(request: Request, report: Report) -> Table:
+    frame = gaps_in(request.scope, LISTED_GAPS, report)
+    return gaps_table(frame.with_columns(cause=pl.lit("…")), request.colours)
+
+
+def _open(session: Session, row: Row) -> None:
+    show_on_lane(session, row["lane"], row["start_ns"], row["start_ns"] + row["duration_ns"])
+
+
+TAB = Tab("Gaps", _build, "scope", _open, has_states, enrich=gaps.with_causes)

@@ -1,0 +1,34 @@
+"""Kernels, operators and runtime calls by name. A row leads to its longest event."""
+
+from rich.text import Text
+
+from rl_insight_tui.analysis.scope import EVENT_KEY, Report, ops_in
+from rl_insight_tui.app.session import EventKey, Session
+from rl_insight_tui.app.tabs.tab import Request, Tab, has_states
+from rl_insight_tui.render.names import short_event_name
+from rl_insight_tui.render.table import Column, Row, Table
+from rl_insight_tui.render.tables import name_column, number_column, time_column
+
+
+def _build(request: Request, report: Report) -> Table:
+    columns = [
+        time_column("self", "self_ns"),
+        time_column("total", "total_ns"),
+        number_column("count", "count"),
+        time_column("mean", "mean_ns"),
+        time_column("max", "max_ns", spare=2),
+        name_column("kind", "kind", spare=1),
+        Column("name", lambda row: short_event_name(row["name"]), "name", is_text=True),
+    ]
+    return Table(ops_in(request.scope, report), columns, "No kernel or operator ran here.")
+
+
+def _open(session: Session, row: Row) -> None:
+    session.show_event(EventKey(session.run.lane_numbers[row["lane"]], *(row[key] for key in EVENT_KEY[1:])))
+
+
+def _explain(row: Row) -> Text:
+    return Text("" if short_event_name(row["name"]) == row["name"] else row["name"])
+
+
+TAB = Tab("Ops", _build, "scope", _open, has_states, _explain)

@@ -1,0 +1,31 @@
+"""Each phase's times. A row leads to its slowest lane."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from rl_insight_tui.analysis import summary
+from rl_insight_tui.analysis.scope import Report, spans_in
+from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.tabs.tab import Request, Tab, show_on_lane
+from rl_insight_tui.render.table import Row, Table
+from rl_insight_tui.render.tables import phases_table
+
+
+def _build(request: Request, report: Report) -> Table:
+    table = phases_table(summary.by_phase(spans_in(request.scope)), request.colours)
+    return replace(table, empty_note="Nothing was captured here.")
+
+
+def _open(session: Session, row: Row) -> None:
+    """The slowest lane in its worst step; for time in no phase, its longest stretch."""
+    spans = spans_in(session.scope).filter(pl.col("phase").eq_missing(row["phase"]))
+    if row["slowest_lane"] is not None:
+        spans = spans.filter(
+            pl.col("lane") == row["slowest_lane"], pl.col("step").eq_missing(row["slowest_step"])
+        )
+    for span in spans.top_k(1, by=summary.DURATION_NS).iter_rows(named=True):
+        show_on_lane(session, span["lane"], span["start_ns"], span["end_ns"])
+
+
+TAB = Tab("Phases", _build, "scope", _open)

@@ -1,0 +1,44 @@
+"""Each step, with a stacked bar of its phases."""
+
+from dataclasses import replace
+
+from rich.text import Text
+
+from rl_insight_tui.analysis import summary
+from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.tabs.tab import Request, Tab
+from rl_insight_tui.render.stacked import stacked_bar
+from rl_insight_tui.render.table import Column, Row, Table
+from rl_insight_tui.render.tables import steps_table
+
+_LEAST_BAR_CELLS, _NUMBERS_CELLS = 10, 28
+
+
+def _build(request: Request, report: Report) -> Table:
+    frame = summary.by_step(request.run.spans)
+    listed = steps_table(frame, request.colours)
+    # Pools that work side by side may have more phase time than the step is long.
+    longest_ns = max(
+        (
+            max(took_ns, sum(p["duration_ns"] for p in phases or ()))
+            for took_ns, phases in frame.select("duration_ns", "phases").rows()
+        ),
+        default=1,
+    )
+
+    cells = max(_LEAST_BAR_CELLS, request.width - _NUMBERS_CELLS)
+
+    def bar(row: Row) -> Text:
+        parts = [(each["phase"], each["duration_ns"]) for each in row["phases"] or ()]
+        return stacked_bar(parts, row["duration_ns"], longest_ns / cells, request.colours)
+
+    stacked = Column("phases, each on the lane where it took longest", bar, is_text=True)
+    return replace(listed, columns=[*listed.columns[:-1], stacked])
+
+
+def _open(session: Session, row: Row) -> None:
+    session.jump(replace(session.view.fit(row["start_ns"], row["end_ns"]), cursor_ns=row["start_ns"]))
+
+
+TAB = Tab("Steps", _build, "run", _open, fills_width=True)

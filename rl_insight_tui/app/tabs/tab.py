@@ -1,0 +1,75 @@
+"""What a table of the explorer consists of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import polars as pl
+from rich.text import Text
+
+from rl_insight_tui.analysis.scope import Report, Scope
+from rl_insight_tui.analysis.tracks import Event
+from rl_insight_tui.app.session import Session
+from rl_insight_tui.render import navigation
+from rl_insight_tui.render.palette import PhaseColours
+from rl_insight_tui.render.rows import TrackRow
+from rl_insight_tui.render.table import Row, Table
+from rl_insight_tui.store.run import Lane, Run
+
+
+class Cursor(NamedTuple):
+    lane: Lane
+    time_ns: int
+    track: str
+    event: Event | None
+
+    @staticmethod
+    def of(session: Session) -> "Cursor":
+        track = session.row.level.track if isinstance(session.row, TrackRow) else ""
+        return Cursor(session.lane, session.view.cursor_ns, track, session.event)
+
+
+class Request(NamedTuple):
+    """What a table is built from. It never changes, so another thread may read it."""
+
+    scope: Scope
+    cursor: Cursor | None = None
+    width: int = 0  # only for a table that fills it
+
+    @property
+    def run(self) -> Run:
+        return self.scope.run
+
+    @property
+    def colours(self) -> PhaseColours:
+        return PhaseColours.of(self.run.phases)
+
+
+@dataclass(frozen=True)
+class Tab:
+    title: str
+    # Called off the UI thread, and again whenever what it `describes` has changed.
+    build: Callable[[Request, Report], Table]
+    describes: Literal["run", "scope", "cursor"] = "run"
+    open: Callable[[Session, Row], None] | None = None  # shows a row on the timeline
+    applies: Callable[[Run], bool] = lambda run: True
+    explain: Callable[[Row], Text] | None = None  # shown under the table, for the selected row
+    enrich: Callable[[Run, pl.DataFrame], pl.DataFrame] | None = None  # off the UI thread, for rows on screen
+    needs_whole_run: bool = False
+    fills_width: bool = False
+
+    def request(self, session: Session) -> Request:
+        return Request(
+            Scope(session.run, session.run.lanes) if self.describes == "run" else session.scope,
+            Cursor.of(session) if self.describes == "cursor" else None,
+            session.width if self.fills_width else 0,
+        )
+
+
+def show_on_lane(session: Session, lane: str, start_ns: int, end_ns: int) -> None:
+    view = replace(navigation.show(session.view, start_ns, end_ns), lane=session.run.lane_numbers[lane])
+    session.jump(view, row_key="")
+
+
+def has_states(run: Run) -> bool:
+    return any(lane.has_states for lane in run.lanes)

@@ -1,0 +1,40 @@
+"""Short forms of the long names that C++ kernels and Python frames have."""
+
+import re
+from functools import lru_cache
+
+_MAX_CHARACTERS = 2000
+_INNERMOST_TEMPLATE = re.compile(r"<([^<>]*)>")
+_ARGUMENTS = re.compile(r"\([^()]*\)")
+_IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
+_PYTHON_FRAME = re.compile(r"(?:.*/)?([^/]+)\(\d+\): (.+)")
+_BUILT_IN = re.compile(r"<built-in (?:method|function) (\w+)")
+# A launcher such as `elementwise_kernel` says nothing without the function that it is given.
+_LAUNCHER = re.compile(r"elementwise|^reduce_kernel|^multi_tensor_apply|^(?:device_kernel|Kernel2?)$")
+_TELLING = re.compile(r"Functor|Ops$|_kernel|^launch_|^cutlass_|Gemm|Flash")
+_GENERIC = re.compile(r"^(?:[AB]?Unary|Binary)Functor$|^gpu_|^func_wrapper|^TensorList")
+
+
+@lru_cache(maxsize=4096)
+def short_event_name(name: str) -> str:
+    """`void at::native::fill_kernel<float>(int)` becomes `fill_kernel`. Other names stay as they are."""
+    text = name[:_MAX_CHARACTERS]
+    if frame := _PYTHON_FRAME.fullmatch(text):
+        return f"{frame[2]} ({frame[1]})"
+    if built_in := _BUILT_IN.match(text):
+        return built_in[1]
+    is_function = text.startswith("void ") or ("::" in text and ("<" in text or text.endswith(")")))
+    if not is_function and not re.fullmatch(r"\w+\(.*[*,:].*\)", text):
+        return name
+    text = outer = text.replace("(anonymous namespace)::", "")
+    for pattern in (_INNERMOST_TEMPLATE, _ARGUMENTS):
+        while (shorter := pattern.sub("", outer)) != outer:
+            outer = shorter
+    words = re.split(r"[<(]", outer)[0].split()
+    function = words[-1].rpartition("::")[2] if words else ""
+    if _LAUNCHER.search(function):
+        inner = _IDENTIFIER.findall(text.partition("<")[2])
+        for word in inner:
+            if _TELLING.search(word) and not _GENERIC.search(word):
+                return f"{word} ({function})"
+    return function or name

@@ -1,0 +1,49 @@
+"""How the screen's lines are shared out, and which part of a line has changed."""
+
+from collections.abc import Sequence
+from os.path import commonprefix
+from typing import Literal, TypeAlias
+
+from rich.cells import cell_len
+from rich.segment import Segment
+
+TableSize: TypeAlias = Literal["normal", "large", "hidden"]
+FIXED_LINES = 7  # header, minimap, ruler, legend, status and hints
+MAX_LANE_LINES = 5
+_TABLE_LINES, _LEAST_TIMELINE_LINES = 8, 3
+
+
+def timeline_lines(height: int, tables: TableSize) -> int:
+    """The most that the timeline may take. What it does not need goes to the tables."""
+    free = height - FIXED_LINES
+    for_tables = {
+        "normal": min(free // 2, max(_TABLE_LINES, free // 4)),
+        "large": free - max(_LEAST_TIMELINE_LINES, free // 5),
+        "hidden": 1,
+    }
+    return max(1, free - max(0, for_tables[tables]))
+
+
+def lane_lines(lanes: int, other_rows: int, available: int) -> int:
+    return max(1, min(MAX_LANE_LINES, (available - other_rows) // max(lanes, 1)))
+
+
+def scrolled(top: int, row: int, shown: int, rows: int) -> int:
+    """The first row on screen, moved just enough to show `row`."""
+    return max(0, min(max(top, row - shown + 1), row, rows - shown))
+
+
+def changed_cells(old: Sequence[Segment], new: Sequence[Segment], width: int) -> tuple[int, int]:
+    """The columns between which two lines of one width differ."""
+    return _same_cells(old, new, 1), width - _same_cells(old, new, -1)
+
+
+def _same_cells(old: Sequence[Segment], new: Sequence[Segment], direction: int) -> int:
+    cells = 0
+    for before, after in zip(old[::direction], new[::direction], strict=False):
+        if before.style != after.style:
+            break
+        cells += cell_len(commonprefix([before.text[::direction], after.text[::direction]]))
+        if before.text != after.text:
+            break
+    return cells
