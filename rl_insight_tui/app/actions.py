@@ -1,17 +1,11 @@
 """Every action, with its keys. Help, the hints, the command palette and the config all read this list."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
-
-from rich.text import Text
-from textual.keys import Keys
 
 from rl_insight_tui.app import arranging, links, moves, sharing
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.base.config import config_error
-from rl_insight_tui.render import palette
-from rl_insight_tui.render.rows import GroupRow, TrackRow
 
 if TYPE_CHECKING:
     from rl_insight_tui.app.explorer import Explorer
@@ -20,7 +14,6 @@ if TYPE_CHECKING:
 Pane: TypeAlias = Literal["timeline", "tables", "any"]
 Perform: TypeAlias = Callable[["Explorer"], object]
 _KEY_NAMES = {"left": "←", "right": "→", "up": "↑", "down": "↓", "backspace": "⌫", "escape": "esc"}
-_NAMED_KEYS = {key.value for key in Keys}
 WHILE_EMPTY = ("help", "quit", "theme", "palette")  # the actions that need no run
 
 
@@ -53,7 +46,10 @@ def _section(pane: Pane, *rows: tuple[str, str, str, Perform]) -> list[Action]:
     return [Action(name, tuple(keys.split()), text, perform, pane) for name, keys, text, perform in rows]
 
 
-# fmt: off
+_ASK_PLACE = _asking("Go to", "1.5s, 200ms, step 2 or r3", moves.go_to)
+_ASK_NAME = _asking("/", "text, or re: and a regular expression", links.find)
+_ASK_LANES = _asking("Show", "0,4-7, or a host or pool; nothing for all", arranging.filter_lanes)
+
 SECTIONS = {
     "Through time": _section(
         "timeline",
@@ -73,7 +69,7 @@ SECTIONS = {
         ("next_gap", "i", "Next idle gap", _with(moves.gap, 1)),
         ("fit_selection", "f", "Fit the selection", _with(moves.fit_selection)),
         ("fit_run", "0", "Fit the whole run", _with(moves.fit_run)),
-        ("go_to", "g", "Go to a time, step or rank", _asking("Go to", "1.5s, 200ms, step 2 or r3", moves.go_to)),
+        ("go_to", "g", "Go to a time, step or rank", _ASK_PLACE),
         ("fold", "z", "Fold what was not captured", _with(moves.fold)),
         ("mark", "m", "Begin, end or clear a mark", _with(moves.mark)),
         ("mark_selection", "M", "Mark the selection", _with(moves.mark_selection)),
@@ -81,7 +77,7 @@ SECTIONS = {
     "Down to events": _section(
         "timeline",
         ("open", "enter", "Open a lane, group or event", lambda app: app.open_selection()),
-        ("search", "/", "Search names on all ranks", _asking("/", "text, or re: and a regular expression", links.find)),
+        ("search", "/", "Search names on all ranks", _ASK_NAME),
         ("previous_match", "N", "Previous match", _with(links.next_match, -1)),
         ("next_match", "n", "Next match", _with(links.next_match, 1)),
         ("launch", "c", "Kernel to its call, and back", _with(links.launch)),
@@ -98,7 +94,7 @@ SECTIONS = {
         ("group", "G", "Group by host, pool or role", _with(arranging.group)),
         ("collapse", "C", "Collapse or open all groups", _with(arranging.collapse_all)),
         ("sort_lanes", "o", "Sort by rank, start or idle", _with(arranging.sort)),
-        ("filter", "F", "Filter lanes", _asking("Show", "0,4-7, or a host or pool; nothing for all", arranging.filter_lanes)),
+        ("filter", "F", "Filter lanes", _ASK_LANES),
         ("pin", "p", "Pin the lane to the top", _with(arranging.pin)),
         ("dense", "D", "Dense: all lanes on one screen", _with(arranging.dense)),
     ),
@@ -129,64 +125,9 @@ SECTIONS = {
         ("palette", ": ctrl+p", "Command palette", lambda app: app.action_command_palette()),
         ("help", "?", "Help", lambda app: app.show_help()),
         ("quit", "q", "Quit", lambda app: app.exit()),
-        *((f"table_{index + 1}", str(index + 1), f"Go to table {index + 1}", _table(index)) for index in range(9)),
+        *(
+            (f"table_{index + 1}", str(index + 1), f"Go to table {index + 1}", _table(index))
+            for index in range(9)
+        ),
     ),
 }
-# Each hint names its actions. The first ones that fit are shown.
-_HINTS = {
-    "tables": "row_down row_up:row|open_row:show|previous_table next_table:table|switch_pane:timeline|zoom_in zoom_out:zoom"
-    "|sort_table:sort|table_size:size|copy:copy",
-    "lane": "zoom_in zoom_out:zoom|pan_left pan_right:pan|previous_step next_step:step|open:open|search:search"
-    "|switch_pane:tables|slowest:slowest|next_gap:gap|mark:mark|fit_run:whole run|back:back|dense:dense|group:group",
-    "group": "open:collapse or open|collapse:all|group:regroup|zoom_in zoom_out:zoom|pan_left pan_right:pan",
-    "track": "previous_phase next_phase:event|open:details|fit_selection:fit|launch:call|last_arrival:last rank|back:back"
-    "|zoom_in zoom_out:zoom|pan_left pan_right:pan|search:search|copy:copy",
-}
-# fmt: on
-
-
-class Keymap:
-    def __init__(self, own_keys: Mapping[str, tuple[str, ...]]) -> None:
-        """A key that the user gives to one action is taken from any other that would get it first."""
-        defaults = {action.name: action for actions in SECTIONS.values() for action in actions}
-        for name, keys in own_keys.items():
-            if name not in defaults:
-                raise config_error(f"[keys] has no action {name!r}; the explorer's palette, `:`, lists them")
-            for key in keys:
-                if len(base := key.rpartition("+")[2] or key) != 1 and base not in _NAMED_KEYS:
-                    raise config_error(
-                        f"{key!r} is no key; write one character, or a name such as ctrl+f or f2"
-                    )
-
-        def remapped(action: Action) -> Action:
-            rivals = [name for name in own_keys if len({defaults[name].pane, action.pane} - {"any"}) < 2]
-            free = tuple(key for key in action.keys if not any(key in own_keys[name] for name in rivals))
-            return replace(action, keys=own_keys.get(action.name, free))
-
-        self.actions = {name: remapped(action) for name, action in defaults.items()}
-        self._by_key = {(action.pane, key): action for action in self.actions.values() for key in action.keys}
-
-    def find(self, key: str, in_tables: bool) -> Action | None:
-        panes: tuple[Pane, ...] = ("tables", "any", "timeline") if in_tables else ("timeline", "any")
-        return next((self._by_key[pane, key] for pane in panes if (pane, key) in self._by_key), None)
-
-    def hints(self, session: Session, width: int) -> Text:
-        """The most useful keys for where the cursor is. Help and quit always fit."""
-
-        def hint(text: str) -> Text:
-            names, _, meaning = text.partition(":")
-            keys = "/".join(key for name in names.split() for key in self.actions[name].key_names[:1])
-            return Text.assemble((keys, palette.STRONG), f" {meaning}  ")
-
-        row = session.row if session.rows else None
-        where = "track" if isinstance(row, TrackRow) else "group" if isinstance(row, GroupRow) else "lane"
-        wanted = _HINTS["tables" if session.in_tables else where].split("|") if row else []
-        if session.anchor_ns is not None or (session.query and not session.in_tables):
-            lead = "next_match previous_match:match" if session.anchor_ns is None else "mark:end the mark"
-            wanted = [lead, "clear:clear", *wanted]
-        line, always = Text(), hint("help:help") + hint("quit:quit")
-        for each in map(hint, wanted):
-            if line.cell_len + each.cell_len + always.cell_len - 2 > width:
-                break
-            line += each
-        return (line + always)[:-2]

@@ -14,9 +14,10 @@ from textual.screen import Screen
 from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app import arranging, sharing
-from rl_insight_tui.app.actions import WHILE_EMPTY, Action, Keymap
+from rl_insight_tui.app.actions import WHILE_EMPTY, Action
 from rl_insight_tui.app.bars import Footer, Header, Legend, Status
 from rl_insight_tui.app.jobs import Job
+from rl_insight_tui.app.keymap import Keymap
 from rl_insight_tui.app.links import LastArrival
 from rl_insight_tui.app.look import LookFilter
 from rl_insight_tui.app.prompt import Prompt
@@ -37,6 +38,9 @@ class Explorer(App[None], inherit_bindings=False):
     Screen { overflow: hidden; }
     CommandList > .option-list--option-highlighted { text-style: reverse; }
     """
+    timeline: Timeline
+    tables: TablePane
+    last_arrival: LastArrival
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The screens that open over the explorer. Help is made from the actions, so that it cannot drift from them."""
+"""The screens that open over the explorer. Help is made from the actions, and so cannot drift."""
 
 from collections.abc import Iterable
 from typing import ClassVar
@@ -11,7 +11,8 @@ from textual.containers import VerticalScroll
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from rl_insight_tui.app.actions import SECTIONS, Keymap
+from rl_insight_tui.app.actions import SECTIONS
+from rl_insight_tui.app.keymap import Keymap
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.cells import UNICODE
 from rl_insight_tui.render.flame import FOLD

@@ -4,6 +4,7 @@ from functools import partial
 
 import polars as pl
 
+from rl_insight_tui.analysis.collectives import match_collectives
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.analysis.search import query_error
 from rl_insight_tui.analysis.tracks import Event
@@ -78,8 +79,6 @@ def launch(session: Session) -> None:
 
 
 def _matched(run: Run, report: Report) -> pl.DataFrame:
-    from rl_insight_tui.analysis.collectives import match_collectives
-
     return match_collectives(run)
 
 

@@ -63,7 +63,7 @@ class OpenedLanes:
         extra = [row for rows_of in EXTRA_TRACKS for row in rows_of(run, number)]
         if (tracks := job.latest) is None:
             return [*extra, NoteRow(lanes, "note", job.error or "Reading its events…")]
-        rows = [
+        rows: list[Row] = [
             TrackRow(lanes, track_key(level.track, level.depth), tracks, level) for level in tracks.levels
         ]
         return [*extra, *(rows or [NoteRow(lanes, "note", "It has no events with a duration here.")])]

@@ -59,9 +59,8 @@ def _inside(lane: Lane, spans: Spans, times_ns: Ints) -> Ints:
     running_ns = lane.timeline.states_within(spans.starts, spans.ends).cumsum(axis=1)
     span = spans.starts[1:].searchsorted(times_ns, "right")
     ends_ns = spans.ends[span]
-    return running_ns[:, span] - lane.timeline.states_within(
-        times_ns.clip(spans.starts[span], ends_ns), ends_ns
-    )
+    to_come_ns = lane.timeline.states_within(times_ns.clip(spans.starts[span], ends_ns), ends_ns)
+    return ints(running_ns[:, span] - to_come_ns)
 
 
 def visible(spans: Spans, start_ns: int, end_ns: int) -> slice:

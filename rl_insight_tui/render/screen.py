@@ -43,7 +43,7 @@ def _same_cells(old: Sequence[Segment], new: Sequence[Segment], direction: int) 
     for before, after in zip(old[::direction], new[::direction], strict=False):
         if before.style != after.style:
             break
-        cells += cell_len(commonprefix([before.text[::direction], after.text[::direction]]))
+        cells += cell_len(commonprefix([before.text[::direction], after.text[::direction]]))  # noqa: RUF071
         if before.text != after.text:
             break
     return cells

@@ -2,6 +2,7 @@
 
 from rich.text import Text
 
+from rl_insight_tui.analysis.findings import find
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs.tab import Request, Tab, show_on_lane
@@ -10,8 +11,6 @@ from rl_insight_tui.render.table import Row, Table
 
 
 def _build(request: Request, report: Report) -> Table:
-    from rl_insight_tui.analysis.findings import find  # not before the first frame
-
     return tables.findings_table(find(request.run), request.colours)
 
 

@@ -1,0 +1,87 @@
+"""Which key does what, once the user's own are applied, and the hints that say so."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from rich.text import Text
+from textual.keys import Keys
+
+from rl_insight_tui.app.actions import SECTIONS, Action, Pane
+from rl_insight_tui.app.session import Session
+from rl_insight_tui.base.config import config_error
+from rl_insight_tui.render import palette
+from rl_insight_tui.render.rows import GroupRow, TrackRow
+
+_NAMED_KEYS = {key.value for key in Keys}
+_MOVING = {"zoom": "zoom_in zoom_out", "pan": "pan_left pan_right"}
+# What a hint says, and its actions. The first ones that fit are shown.
+_IN_TABLES = {
+    "row": "row_up row_down", "show": "open_row", "table": "previous_table next_table",
+    "timeline": "switch_pane", **_MOVING, "sort": "sort_table", "size": "table_size", "copy": "copy",
+}  # fmt: skip
+_ON_LANE = {
+    **_MOVING, "step": "previous_step next_step", "open": "open", "search": "search", "tables": "switch_pane",
+    "slowest": "slowest", "gap": "next_gap", "mark": "mark", "whole run": "fit_run", "back": "back",
+    "dense": "dense", "group": "group", "go to": "go_to", "all actions": "palette",
+}  # fmt: skip
+_ON_GROUP = {"collapse or open": "open", "all": "collapse", "regroup": "group", **_MOVING}
+_ON_TRACK = {
+    "event": "previous_phase next_phase", "details": "open", "fit": "fit_selection", "call": "launch",
+    "last rank": "last_arrival", "back": "back", **_MOVING, "search": "search", "copy": "copy",
+}  # fmt: skip
+
+
+class Keymap:
+    def __init__(self, own_keys: Mapping[str, tuple[str, ...]]) -> None:
+        """A key that the user gives to one action is taken from any other that would get it first."""
+        defaults = {action.name: action for actions in SECTIONS.values() for action in actions}
+        for name, keys in own_keys.items():
+            if name not in defaults:
+                raise config_error(f"[keys] has no action {name!r}; the explorer's palette, `:`, lists them")
+            for key in keys:
+                if len(base := key.rpartition("+")[2] or key) != 1 and base not in _NAMED_KEYS:
+                    raise config_error(f"{key!r} is no key; write one character, or a name such as ctrl+f")
+
+        def remapped(action: Action) -> Action:
+            rivals = [name for name in own_keys if len({defaults[name].pane, action.pane} - {"any"}) < 2]
+            free = tuple(key for key in action.keys if not any(key in own_keys[name] for name in rivals))
+            return replace(action, keys=own_keys.get(action.name, free))
+
+        self.actions = {name: remapped(action) for name, action in defaults.items()}
+        self._by_key = {(action.pane, key): action for action in self.actions.values() for key in action.keys}
+
+    def find(self, key: str, in_tables: bool) -> Action | None:
+        panes: tuple[Pane, ...] = ("tables", "any", "timeline") if in_tables else ("timeline", "any")
+        return next((self._by_key[pane, key] for pane in panes if (pane, key) in self._by_key), None)
+
+    def hints(self, session: Session, width: int) -> Text:
+        """The most useful keys for where the cursor is. Help and quit always fit."""
+
+        def hint(meaning: str, names: str) -> tuple[str, str]:
+            keys = [key for name in names.split() for key in self.actions[name].key_names[:1]]
+            return ("/" if all(map(str.isalpha, keys)) else " ").join(keys), f" {meaning}  "
+
+        always, shown = [hint("help", "help"), hint("quit", "quit")], []
+        room = width + 2 - sum(len(keys + meaning) for keys, meaning in always)
+        for wanted in _useful(session).items():
+            keys, meaning = hint(*wanted)
+            if (room := room - len(keys + meaning)) < 0:
+                break
+            shown.append((keys, meaning))
+        line = Text.assemble(
+            *(part for keys, text in shown + always for part in ((keys, palette.STRONG), text))
+        )
+        line.rstrip()
+        return line
+
+
+def _useful(session: Session) -> dict[str, str]:
+    if not session.rows:
+        return {}
+    if session.in_tables:
+        return _IN_TABLES
+    row = session.row
+    usual = _ON_TRACK if isinstance(row, TrackRow) else _ON_GROUP if isinstance(row, GroupRow) else _ON_LANE
+    if session.anchor_ns is not None:
+        return {"end the mark": "mark", "clear": "clear", **usual}
+    return {"match": "next_match previous_match", "clear": "clear", **usual} if session.query else usual
