@@ -1,7 +1,7 @@
 import json
 
 from tests import traces as t
-from tests.screens import explore, screen_text
+from tests.screens import explore, open_table, press, screen_text
 from tests.traces import SAMPLES, write_trace
 
 FAULTS, GPU = SAMPLES / "verl_faults", SAMPLES / "verl_gpu"
@@ -31,18 +31,18 @@ async def test_zoom_keeps_the_cursor_and_pan_moves_the_window():
     async with explore(GPU) as pilot:
         session = pilot.app.session
         whole = session.view
-        await pilot.press(*"l" * 12)
+        await press(pilot, *"l" * 12)
         before = session.view
         assert before.cursor_column == 12
-        await pilot.press("w", "+")
+        await press(pilot, "w", "+")
         assert (session.view.cursor_ns, session.view.cursor_column) == (before.cursor_ns, 12)
         assert abs(session.view.cell_ns - whole.cell_ns / 4) <= 1
         zoomed = session.view
-        await pilot.press("d")
+        await press(pilot, "d")
         assert session.view.start_ns > zoomed.start_ns
-        await pilot.press("a")
+        await press(pilot, "a")
         assert session.view == zoomed
-        await pilot.press("s", "s", "s")
+        await press(pilot, "s", "s", "s")
         assert session.view.window == whole.window
 
 
@@ -52,61 +52,57 @@ async def test_steps_are_fitted_and_going_back_undoes_a_jump():
     async with explore(GPU) as pilot:
         session = pilot.app.session
         whole = session.view
-        await pilot.press("]", "]")
+        await press(pilot, "]", "]")
         second, origin_ns = session.view, session.run.origin_ns
         assert origin_ns + second.start_ns == min(capture["start_ns"] for capture in captures)
         assert 0 <= origin_ns + second.end_ns - max(capture["end_ns"] for capture in captures) < 100
-        await pilot.press("]", "]")
+        await press(pilot, "]", "]")
         assert "No later step" in screen_text(pilot.app)
-        await pilot.press("[")
+        await press(pilot, "[")
         assert session.view == second
-        await pilot.press("0")
+        await press(pilot, "0")
         assert session.view.window == whole.window
-        await pilot.press("backspace")
+        await press(pilot, "backspace")
         assert session.view == second
 
 
 async def test_phase_and_gap_keys():
     async with explore(FAULTS) as pilot:
-        await pilot.press(".", ".")
+        await press(pilot, ".", ".")
         assert "step 1 · actor_compute_log_prob" in screen_text(pilot.app)
-        await pilot.press(",")
+        await press(pilot, ",")
         assert "step 1 · rollout_generate" in screen_text(pilot.app)
-        await pilot.press("j", "j", "j", "end", "I")
+        await press(pilot, "j", "j", "j", "end", "I")
         assert "step 3 · actor_compute_log_prob 406 ms · idle gap 400 ms" in screen_text(pilot.app)
-        await pilot.press("I", "i", "f")
+        await press(pilot, "I", "i", "f")
         assert 400e6 < pilot.app.session.view.span_ns < 600e6
-
-
-async def open_table(pilot, title):
-    await pilot.press(str([tab.title for tab in pilot.app.tables.tabs].index(title) + 1))
 
 
 async def test_enter_on_a_row_jumps_the_timeline():
     async with explore(FAULTS, size=(120, 36)) as pilot:
         await open_table(pilot, "Phases")
-        await pilot.press("enter")
+        await press(pilot, "enter")
         assert pilot.app.session.lane.label == "r2"
         assert "step 2 · rollout_generate 519 ms" in screen_text(pilot.app)
         await open_table(pilot, "Gaps")
-        await pilot.press("enter")
+        await press(pilot, "enter")
         assert pilot.app.session.lane.label == "r3"
         assert "idle gap 400 ms" in screen_text(pilot.app)
-        assert pilot.app.timeline.has_focus
+        assert not pilot.app.session.in_tables
 
 
 async def test_lanes_scroll_with_the_cursor():
     async with explore(GPU) as pilot:
         assert " r15 " not in screen_text(pilot.app)
-        await pilot.press("pagedown", "pagedown", "pagedown")
+        await press(pilot, "tab", "pagedown", "pagedown", "pagedown")
         assert lane_line(pilot.app, "r15").startswith("▶")
 
 
 async def test_help_and_quit():
     async with explore(FAULTS) as pilot:
-        await pilot.press("?")
+        await press(pilot, "?")
         assert "not captured" in screen_text(pilot.app)
-        await pilot.press("q")
+        await press(pilot, "q")
         assert pilot.app.return_code is None
-        await pilot.press("q")
+        await press(pilot, "q")
     assert pilot.app.return_code == 0

@@ -1,6 +1,7 @@
 """Interval arithmetic and cell values, against sets of single nanoseconds."""
 
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 from hypothesis import given
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 from rl_insight_tui.base.intervals import Intervals, ints
 from rl_insight_tui.render.cells import NOT_CAPTURED, busy_levels, glyph_rows, lane_cells
-from rl_insight_tui.store.run import Lane, Spans
+from rl_insight_tui.store.run import Spans
 from rl_insight_tui.store.timeline import Timeline
 
 END = 120
@@ -59,7 +60,8 @@ def test_cells_hold_the_exact_state_mix_and_the_dominant_phase(
     times = ints(sorted(state_at))
     phase_at = {time: rng.randrange(-1, 2) for time in times.tolist()}
     phases = ints(list(phase_at.values()))
-    lane = Lane("r0", 0, "train", None, (), timeline, Spans(times, times + 1, phases, phases, phases > 0))
+    spans = Spans(times, times + 1, phases, phases, phases > 0)
+    lane = SimpleNamespace(timeline=timeline, spans=spans, has_states=True)
     slots = ints([4, 2, 9])
     cells = lane_cells(lane, first + width * np.arange(9), slots)
     for column in range(8):
@@ -72,6 +74,10 @@ def test_cells_hold_the_exact_state_mix_and_the_dominant_phase(
             assert by_slot[int(cells.slot[column])] == max(by_slot.values())
         else:
             assert cells.slot[column] == NOT_CAPTURED
+        in_role = lane_cells(lane, first + width * np.arange(9), slots, phase=1).states_ns[:, column]
+        assert in_role.tolist() == [
+            sum((state_at[t], phase_at[t]) == (s, 1) for t in inside) for s in range(4)
+        ]
 
 
 @given(spans, spans, spans, spans, st.integers(0, END), st.integers(1, 50))

@@ -43,6 +43,10 @@ class Level:
     starts: Ints
     ends: Ints
 
+    def touches(self, start_ns: int, end_ns: int) -> bool:
+        index = int(self.ends.searchsorted(start_ns))
+        return index < len(self.starts) and bool(self.starts[index] < end_ns)
+
     def near(self, time_ns: int, reach_ns: int) -> int | None:
         """The event that holds an instant, else the nearest within reach."""
         after = int(self.starts.searchsorted(time_ns, "right"))

@@ -1,5 +1,6 @@
 """Draws the rows that are on screen, with the cursor and a scroll bar."""
 
+from bisect import bisect_left
 from collections.abc import Hashable, Iterator
 from functools import partial
 
@@ -15,7 +16,7 @@ from rl_insight_tui.render.arrangement import Group
 from rl_insight_tui.render.cells import Cells
 from rl_insight_tui.render.crowds import Pick, most_unusual
 from rl_insight_tui.render.lanes import LanePainter, clip
-from rl_insight_tui.render.rows import BandRow, Canvas, Drawing, GroupRow, LaneRow, Row, restyle
+from rl_insight_tui.render.rows import BandRow, Canvas, Drawing, GroupRow, LaneRow, Row, TrackRow, restyle
 from rl_insight_tui.render.viewport import Viewport
 
 _SUMMED_AT_ONCE = 40  # lanes; more take longer than a frame, and are summed in the background
@@ -46,11 +47,27 @@ class Swimlanes(LineWidget):
         self._picks: Job[Picks] = Job(session.jobs)
         self._picture: Hashable = None
         self._laid_out: tuple[list[Row], int] = ([], 0)
+        self._listed: list[int] = []
+        self._listed_from: object = None
         self._drawings: dict[tuple[Row, int | None], Drawing] = {}
         self._lines: dict[Hashable, Strip] = {}
 
     def _height_of(self, row: Row) -> int:
         return self._lane_lines if isinstance(row, LaneRow) else 1
+
+    def listed_rows(self) -> list[int]:
+        """Tracks with nothing within a screen of the view take no line. Most pans then shift none."""
+        session, view = self.session, self.session.view
+        if (inputs := (session.rows, view.window, session.row_number)) != self._listed_from:
+            self._listed_from, self._listed = inputs, list(range(len(session.rows)))
+            if session.arrangement.opened:
+                near_ns = view.edge_of(-view.columns), view.edge_of(2 * view.columns)
+                self._listed = [
+                    number
+                    for number, row in enumerate(session.rows)
+                    if number == session.row_number or row.is_worth_a_line(*near_ns)
+                ]
+        return self._listed
 
     def _rows_on_screen(self) -> list[int]:
         session, rows, available = self.session, self.session.rows, self.session.timeline_lines
@@ -60,18 +77,20 @@ class Swimlanes(LineWidget):
             is_plain = lanes and not (session.arrangement.opened or session.arrangement.dense)
             self._lane_lines = screen.lane_lines(lanes, len(rows) - lanes, available) if is_plain else 1
             self._laid_out = rows, available
+        listed = self.listed_rows()
         room = len(rows) if self._lane_lines > 1 else max(1, available - 1)
-        self._pinned = pinned = session.pinned_rows if 2 * session.pinned_rows <= room else 0
-        self.page_rows, row = room - pinned, session.row_number - pinned
+        pinned = bisect_left(listed, session.pinned_rows)
+        self._pinned = pinned = pinned if 2 * pinned <= room else 0
+        self.page_rows, scrolling = room - pinned, listed[pinned:]
+        goals = [session.row_number]
         if rearranged and session.lane.label in session.arrangement.opened:
             # As much of an opened lane as fits, from its own row down.
-            own = [number - pinned for number, each in enumerate(rows) if each.lanes == session.row.lanes]
-            for goal in (own[-1], own[0]):
-                self._top = screen.scrolled(self._top, goal, self.page_rows, len(rows) - pinned)
-        self._top = screen.scrolled(
-            self._top, row if row >= 0 else self._top, self.page_rows, len(rows) - pinned
-        )
-        return [*range(pinned), *range(pinned + self._top, min(len(rows), self._top + room))]
+            own = [number for number in listed if rows[number].lanes == session.row.lanes]
+            goals = [own[-1], own[0], *goals]
+        for goal in goals:
+            place = bisect_left(scrolling, goal) if scrolling and goal >= scrolling[0] else self._top
+            self._top = screen.scrolled(self._top, place, self.page_rows, len(scrolling))
+        return listed[:pinned] + scrolling[self._top : self._top + self.page_rows]
 
     def _prepare(self, rows: list[Row]) -> None:
         """Until the background has caught up with the view, crowded rows keep their last result."""
@@ -107,14 +126,18 @@ class Swimlanes(LineWidget):
             caption = Segment(clip(f"{session.lane.label}: ", session.gutter_cells, True), palette.DIM)
             yield self.strip([caption, *session.painter.phase_names(session.lane, view)])
         drawings, self._drawings, lines, self._lines = self._drawings, {}, self._lines, {}
+        above: object = None
         for place, number in enumerate(numbers):
             row, is_current = session.rows[number], number == session.row_number
             key = row, session.selected if is_current else None
             drawing = drawings.get(key) or row.draw(self.canvas, self._height_of(row), key[1])
             self._drawings[key] = drawing
+            # A track is named on the first of its rows that is on screen.
+            track = (row.lanes, row.level.track) if isinstance(row, TrackRow) else row
+            drawing, above = drawing._replace(label=" │") if track == above else drawing, track
             marks = self._marker(row, is_current), self._scroll_bar(place - self._pinned)
             for y in range(len(drawing.lines)):
-                line_key = (key, y, view.cursor_column, is_current, marks)
+                line_key = (key, y, view.cursor_column, is_current, marks, drawing.label)
                 self._lines[line_key] = lines.get(line_key) or self._line(
                     drawing, y, is_current, key[1], *marks
                 )
@@ -148,7 +171,7 @@ class Swimlanes(LineWidget):
         return self.strip([gutter, *Segment.adjust_line_length(line, view.columns), bar])
 
     def _scroll_bar(self, y: int) -> Segment:
-        rows, shown = len(self.session.rows) - self._pinned, self.page_rows
+        rows, shown = len(self._listed) - self._pinned, self.page_rows
         if rows <= shown or y < 0:
             return Segment(" ")
         length = max(1, shown * shown // rows)

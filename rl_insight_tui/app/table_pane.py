@@ -168,9 +168,12 @@ class TablePane(LineWidget):
         )
         if not text or lines < 1:
             return []
-        wrapped = self._wrapped(text[: lines * self.session.width])
-        rule = [Text(" " + "─" * 8, palette.DIM)] if len(wrapped) < lines else []
-        return [*rule, *wrapped[:lines]]
+        wrapped = list(
+            text[: lines * self.session.width].wrap(self.app.console, max(8, self.session.width - 5))
+        )
+        if len(wrapped) > lines:
+            wrapped[lines - 1].append("…")
+        return [Text.assemble((" │ ", palette.ink(0)), line) for line in wrapped[:lines]]
 
     def _titles(self, layout: Layout) -> Text:
         """The arrow stands in the gap after the sorted column's title."""

@@ -1,5 +1,6 @@
 """Moving between the swimlanes' rows, and their mouse."""
 
+from bisect import bisect_left
 from dataclasses import replace
 
 from textual import events
@@ -22,7 +23,11 @@ class Timeline(Swimlanes):
 
     def move_rows(self, by: int) -> None:
         session = self.session
-        number = max(0, min(session.row_number + by, len(session.rows) - 1))
+        listed = self.listed_rows()
+        self._go_to(listed[max(0, min(bisect_left(listed, session.row_number) + by, len(listed) - 1))])
+
+    def _go_to(self, number: int) -> None:
+        session = self.session
         session.go_to_row(number, session.rows[number].lane(replace(self.canvas, view=session.view)))
 
     def move_pages(self, by: int) -> None:
@@ -39,7 +44,7 @@ class Timeline(Swimlanes):
             return
         session.in_tables, session.notice = False, ""
         if 0 <= event.y < len(self.row_at) and (number := self.row_at[event.y]) is not None:
-            self.move_rows(number - session.row_number)
+            self._go_to(min(number, len(session.rows) - 1))
         self._point_at(event)
         self._grabbed = event.x, session.view
         self.capture_mouse()

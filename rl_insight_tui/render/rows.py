@@ -50,6 +50,9 @@ class Row:
         """Only a `LaneRow` is ever higher than one line."""
         raise NotImplementedError
 
+    def is_worth_a_line(self, start_ns: int, end_ns: int) -> bool:
+        return True
+
     def lane(self, canvas: Canvas) -> int:
         """The lane that the cursor takes on this row."""
         return canvas.view.lane if canvas.view.lane in self.lanes else self.lanes[0]
@@ -153,8 +156,11 @@ class TrackRow(Row):
         if window_ns := self.tracks.window_ns:
             first, last = canvas.view.nearest_edges(np.array(window_ns)).tolist()
             read = [*Segment.divide(line, [first, last]), [], []][1]
-            line = [_unread(first, level), *read, _unread(canvas.view.columns - last, level)]
-        return Drawing([line], " │" if level.depth else f" {level.track}", "", palette.DIM)
+            line = [_unread(first), *read, _unread(canvas.view.columns - last)]
+        return Drawing([line], f" {level.track}", "", palette.DIM)
+
+    def is_worth_a_line(self, start_ns: int, end_ns: int) -> bool:
+        return self.level.touches(start_ns, end_ns) or not self.level.first
 
     def _matching(self, query: str) -> Ints | None:
         if query and query not in self._matches:
@@ -167,8 +173,8 @@ class TrackRow(Row):
         return self._matches.get(query)
 
 
-def _unread(cells: int, level: Level) -> Segment:
-    text = "" if level.depth else " read when the cursor comes here "
+def _unread(cells: int) -> Segment:
+    text = " read when the cursor comes here "
     return Segment((text if len(text) <= cells else "").center(cells, "?"), palette.DIM)
 
 

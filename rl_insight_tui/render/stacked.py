@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from rich.cells import cell_len
+from rich.style import Style
 from rich.text import Text
 
 from rl_insight_tui.base.text import duration
@@ -19,5 +20,6 @@ def stacked_bar(
         done_ns += took_ns
         cells, name = round(done_ns / cell_ns) - bar.cell_len, palette.short_name(phase)
         label = next((text for text in (f"{name} {duration(took_ns)}", name) if cell_len(text) < cells), "")
-        bar.append(label + "▇" * (cells - cell_len(label)), colours.ink(phase))
+        bar.append(label, colours.ink(phase) + Style(reverse=True))
+        bar.append("█" * (cells - cell_len(label)), colours.ink(phase))
     return bar.append("·" * (round(whole_ns / cell_ns) - bar.cell_len), palette.DIM)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 import polars as pl
-from rich.cells import chop_cells
+from rich.cells import cell_len, chop_cells
 from rich.text import Text
 
 from rl_insight_tui.analysis import gaps
@@ -15,12 +15,13 @@ from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.text import duration, instant, printable
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.captions import state_shares
+from rl_insight_tui.render.names import short_event_name
 from rl_insight_tui.render.table import GAP_CELLS, Column, Table
 from rl_insight_tui.store.events import event_arguments
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 Field = tuple[str, str]
-_NAME_CELLS, _MAX_CHARACTERS = 22, 20_000
+_NAME_CELLS, _MAX_CHARACTERS = 12, 20_000
 # Of the arguments, these come first, and bookkeeping last.
 _TELLING = (
     "dims",
@@ -54,9 +55,11 @@ def _times(start_ns: int, end_ns: int) -> str:
 def _event_fields(run: Run, cursor: Cursor, event: Event) -> Iterator[Field]:
     capture = run.captures[event.capture]
     took = f"{duration(event.end_ns - event.start_ns)} · self {duration(event.self_ns)}"
-    yield "name", event.name
+    yield "name", (short := short_event_name(event.name))
     yield "time", f"{took} · {_times(event.start_ns, event.end_ns)}"
     yield "where", f"{_where(run, cursor.lane, event.start_ns)} · {cursor.track} · {event.kind.name.lower()}"
+    if short != event.name:
+        yield "full name", event.name
     arguments = event_arguments(capture, event.event)
 
     def rank(name: str) -> int:
@@ -111,20 +114,19 @@ def describe(run: Run, cursor: Cursor) -> list[Field]:
 def _build(request: Request, report: Report) -> Table:
     assert request.cursor
     fields = describe(request.run, request.cursor)
-    name_cells = min(_NAME_CELLS, max(len(name) for name, _ in fields))
-    cells = max(10, request.width - name_cells - GAP_CELLS - 2)
+    cells = max(10, request.width - _NAME_CELLS - GAP_CELLS - 2)
+    short = [
+        (name, value) if cell_len(name) <= _NAME_CELLS else ("", f"{name}: {value}") for name, value in fields
+    ]
     rows = [
         ("" if at else name, line)
-        for name, value in fields
+        for name, value in short
         for at, line in enumerate(chop_cells(value, cells))
     ]
-
-    def name(row: dict[str, str]) -> Text:
-        text = Text(row["name"], palette.DIM)
-        text.truncate(name_cells, overflow="ellipsis")
-        return text
-
-    columns = [Column("", name, is_text=True), Column("", lambda row: row["value"], is_text=True)]
+    columns = [
+        Column("", lambda row: Text(row["name"], palette.DIM), is_text=True),
+        Column("", lambda row: row["value"], is_text=True),
+    ]
     return Table(pl.DataFrame(rows, {"name": pl.String, "value": pl.String}, orient="row"), columns)
 
 

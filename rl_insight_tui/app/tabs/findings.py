@@ -6,6 +6,7 @@ from rl_insight_tui.analysis.findings import find
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs.tab import Request, Tab, show_on_lane
+from rl_insight_tui.base.text import duration
 from rl_insight_tui.render import palette, tables
 from rl_insight_tui.render.table import Row, Table
 
@@ -26,7 +27,11 @@ def _open(session: Session, row: Row) -> None:
 
 
 def _explain(row: Row) -> Text:
-    return Text.assemble(row["message"], "\n", (row["hint"], palette.DIM))
+    text = Text(f"{row['message']}. ")
+    if row["estimated_step_ns"] is not None:
+        text.append(f"Without it, a step of {duration(row['step_ns'])} would take an estimated ")
+        text.append(f"{duration(row['estimated_step_ns'])}. ")
+    return text.append(row["hint"], palette.DIM)
 
 
 TAB = Tab("Findings", _build, "run", _open, explain=_explain, needs_whole_run=True)

@@ -1,5 +1,6 @@
 """Kernels, operators and runtime calls by name. A row leads to its longest event."""
 
+import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.analysis.scope import EVENT_KEY, Report, ops_in
@@ -20,7 +21,13 @@ def _build(request: Request, report: Report) -> Table:
         name_column("kind", "kind", spare=1),
         Column("name", lambda row: short_event_name(row["name"]), "name", is_text=True),
     ]
-    return Table(ops_in(request.scope, report), columns, "No kernel or operator ran here.")
+    # The host's calls are mostly waiting for the device, and would bury what it waits for.
+    on_host = ~pl.col("kind").is_in(("compute", "comm", "copy"))
+    return Table(
+        ops_in(request.scope, report).sort(on_host, maintain_order=True),
+        columns,
+        "No kernel or operator ran here.",
+    )
 
 
 def _open(session: Session, row: Row) -> None:
