@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from rl_insight_tui.base.problems import InputError
-from rl_insight_tui.loader import cache
+from rl_insight_tui.loader import cache, pool
 from rl_insight_tui.loader.load import load_captures
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.events import read_events
@@ -91,6 +91,19 @@ def test_a_full_cache(trace, cache_folder, monkeypatch):
     run = load(trace)
     assert (names(run), problem_kinds(run)) == (NAMES, {"cache_unwritable": 1})
     assert not list(cache_folder.iterdir())
+
+
+def test_the_job_of_a_killed_worker_is_tried_again(trace, monkeypatch):
+    send, killed = pool._Worker.send, []
+
+    def kill_once(worker, job):
+        if not killed:
+            killed.append(worker.process.kill())
+        send(worker, job)
+
+    monkeypatch.setattr(pool._Worker, "send", kill_once)
+    run = load(trace, jobs=2)
+    assert (len(killed), names(run), run.problems) == (1, NAMES, ())
 
 
 def test_two_processes_share_a_cache(cache_folder, cli):

@@ -72,7 +72,7 @@ def test_clearing_the_cache_leaves_other_files(cli, cache_folder):
 
 
 @linux_only
-def test_a_killed_worker_costs_one_file(cache_folder):
+def test_a_killed_worker_costs_nothing(cache_folder):
     killed = []
 
     def kill_a_worker():
@@ -81,8 +81,9 @@ def test_a_killed_worker_costs_one_file(cache_folder):
             killed.append(workers[0])
 
     loaded = load_captures([SAMPLES / "verl_faults/profile"], LoadOptions(jobs=2), checkpoint=kill_a_worker)
-    assert len(loaded.captures) == 11
-    assert [problem.kind for problem in loaded.problems] == ["load_failed"]
+    assert len(loaded.captures) == 12
+    assert killed
+    assert not loaded.problems
 
 
 @linux_only

@@ -1,7 +1,7 @@
 """From paths to captures: discover, take what the cache has, and index the rest."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -125,7 +125,7 @@ class _Load:
             workers = 0
         self.loaded.to_index = len(jobs)
         on_progress(self.loaded)
-        with closing(run_jobs(jobs, workers, checkpoint)) as outcomes:
+        with closing(_run_with_retry(jobs, workers, checkpoint)) as outcomes:
             for index, outcome in outcomes:
                 self._finish(pending[index][0], outcome)
                 self.loaded.indexed += 1
@@ -181,6 +181,22 @@ class _Load:
 
     def _report(self, source: Source, kind: str, message: str, severity: Severity) -> None:
         self.loaded.problems.append(Problem(source.shown_path, kind, 1, printable(message), severity))
+
+
+def _run_with_retry(
+    jobs: list[Job], workers: int, checkpoint: Callable[[], None]
+) -> Generator[tuple[int, Outcome], None, None]:
+    """A worker that was killed for want of memory may well succeed alone."""
+    failed = []
+    with closing(run_jobs(jobs, workers, checkpoint)) as outcomes:
+        for index, outcome in outcomes:
+            if outcome.shard or not workers:
+                yield index, outcome
+            else:
+                failed.append(index)
+    if failed:
+        with closing(run_jobs([jobs[index] for index in failed], 1, checkpoint)) as outcomes:
+            yield from ((failed[index], outcome) for index, outcome in outcomes)
 
 
 def _size_bytes(source: Source) -> int:
