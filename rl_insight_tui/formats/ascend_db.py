@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -114,10 +115,11 @@ class _Reader:
         self.signatures: Numbering[Signature] = Numbering()
         self._strings: dict[Any, str] = {key: str(text) for key, text in db.rows("STRING_IDS", "id", "value")}
         self._connections = _Connections(db)
-        self._stacks: dict[Any, list[Any]] = {}
+        self._stacks: dict[Any, list[str]] = {}
+        frame_text = cache(self._text)
         frames = db.rows("PYTORCH_CALLCHAINS", "id", "stack", "stackDepth")
         for chain, frame, _ in sorted(frames, key=lambda row: whole_number(row[2]) or 0):
-            self._stacks.setdefault(chain, []).append(frame)
+            self._stacks.setdefault(chain, []).append(frame_text(frame))
 
     def batch(self, query: _Query, rows: list[Any]) -> Batch:
         starts, ends, link_ids, names, types, tracks, *args = zip(*rows, strict=True)
@@ -145,7 +147,7 @@ class _Reader:
         args: dict[str, Any] = {}
         for (key, _), value in zip(query.args, values, strict=True):
             if key == "Call stack":
-                args[key] = ";\n".join(map(self._text, self._stacks.get(value, ())))
+                args[key] = ";\n".join(self._stacks.get(value, ()))
             else:
                 args[key] = whole_number(value) if key == "count" else self._strings.get(value)
         return {key: value for key, value in args.items() if value not in (None, "")}

@@ -1,6 +1,7 @@
 """The Chrome trace event format, which the torch and Ascend profilers both write."""
 
 import re
+import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from rl_insight_tui.formats.json_runs import EVENT_LIST, MAX_METADATA_BYTES, Eve
 from rl_insight_tui.formats.json_salvage import Incomplete, strict_object
 from rl_insight_tui.formats.model import NO_LINK, whole_number
 from rl_insight_tui.formats.streams import contains, read_pieces
-from rl_insight_tui.formats.times import BAD_TIME, loses_digits, micros_to_ns, text_to_ns
+from rl_insight_tui.formats.times import BAD_TIME, as_array, loses_digits, micros_to_ns, texts_to_ns
 
 Id = int | str | None
 # numpy pads every text of an array to the longest.
@@ -61,7 +62,7 @@ class _WrittenTime(msgspec.Struct, gc=False):
 
 _DECODE = msgspec.json.Decoder(list[Event]).decode
 _DECODE_TIMES = msgspec.json.Decoder(list[_WrittenTime]).decode
-_TIMED = b"XiIC"
+_IS_TIMED = bytes(code in b"XiICBE" for code in range(256))
 _FIRST_KEY = re.compile(rb'(?:\xef\xbb\xbf)?\s*\[\s*\{\s*"')
 
 
@@ -119,8 +120,7 @@ class ChromeTrace:
         if b"M" in types:
             self._note_names([event for event in events if event.ph == "M"])
         has_pairs = b"B" in types or b"E" in types
-        wanted = _TIMED + b"BE"
-        keep = bytearray(types.translate(bytes(code in wanted for code in range(256))))
+        keep = bytearray(types.translate(_IS_TIMED))
         if self._launch_flow:
             for index, event in enumerate(events):
                 keep[index] |= event.ph == "s" and event.cat == self._launch_flow
@@ -130,14 +130,14 @@ class ChromeTrace:
         kept = list(compress(events, keep))
         record = np.flatnonzero(np.frombuffer(keep, np.uint8))
         times_us = [event.ts for event in kept]
-        array_us = np.array(times_us)
+        array_us = as_array(times_us)
         if loses_digits(array_us):
             written = compress(_DECODE_TIMES(records), keep)
-            start_ns = ints([text_to_ns(bytes(time.ts).decode().strip('"')) for time in written])
+            start_ns = texts_to_ns([bytes(time.ts).decode().strip('"') for time in written])
         else:
             start_ns = micros_to_ns(times_us, array_us)
         durations_us = [event.dur for event in kept]
-        run = EventRun(kept, start_ns, micros_to_ns(durations_us, np.array(durations_us)), record, records)
+        run = EventRun(kept, start_ns, micros_to_ns(durations_us, as_array(durations_us)), record, records)
         return self._pair(run) if has_pairs else run
 
     def _note_names(self, events: list[Event]) -> None:
@@ -174,8 +174,8 @@ class ChromeTrace:
 
 def links(values: list[Any]) -> Ints:
     try:
-        return np.fromiter(values, np.int64, len(values))
-    except (TypeError, ValueError, OverflowError):
+        return np.frombuffer(struct.pack(f"{len(values)}q", *values), np.int64)
+    except struct.error:
         return ints([NO_LINK if (link := whole_number(value)) is None else link for value in values])
 
 

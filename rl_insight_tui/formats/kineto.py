@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +55,6 @@ _TOP_LEVEL_KEY = re.compile(rb'"(?:traceEvents|deviceProperties|distributedInfo|
 _TORCH_EVENT = re.compile(rb'"CPU functions"|"cat"\s*:\s*"(?:cpu_op|kernel|user_annotation|cuda_runtime)"')
 
 Signature = tuple[str, str | None, str | None, Id, Id]
-_SIGNATURE = attrgetter("ph", "cat", "name", "pid", "tid")
 
 
 def _matches(path: Path, head: bytes) -> bool:
@@ -77,7 +75,7 @@ def _read_trace(trace: ChromeTrace, problems: ProblemLog) -> Reading:
     kinds: list[Kind] = []
     is_comm = bytearray()
     for run in trace:
-        label = signatures.numbers(map(_SIGNATURE, run.events), len(run.events))
+        label = signatures.numbers([(e.ph, e.cat, e.name, e.pid, e.tid) for e in run.events], len(run.events))
         for signature in signatures.newest(len(signatures) - len(kinds)):
             kinds.append(_kind(signature))
             is_comm.append(kinds[-1] in (Kind.COMM, Kind.HOST_COMM))

@@ -1,5 +1,8 @@
 """Microseconds, as profilers write them, to exact integer nanoseconds."""
 
+import re
+import struct
+from contextlib import suppress
 from decimal import Decimal, DecimalException
 from typing import Any
 
@@ -13,6 +16,17 @@ MAX_TIME_NS = 2**62 - 1  # so that a start plus a duration cannot overflow
 
 # Below this many microseconds (102 days) a float64 is within half a nanosecond of the text.
 _EXACT_FLOAT_US = 2.0**43
+# How producers write epoch times. Without the point, such a time is nanoseconds below MAX_TIME_NS.
+_THREE_DECIMALS = re.compile(r"(?:[1-3][0-9]{15}\.[0-9]{3},)++")
+
+
+def as_array(values: list[Any]) -> NDArray[Any]:
+    """`np.array(values)`, with a quicker way for the usual list of plain numbers."""
+    code = {int: "q", float: "d"}.get(type(values[0])) if values else None
+    if code:
+        with suppress(struct.error):
+            return np.frombuffer(struct.pack(f"{len(values)}{code}", *values), code)
+    return np.array(values)
 
 
 def loses_digits(array_us: NDArray[Any]) -> bool:
@@ -25,7 +39,7 @@ def loses_digits(array_us: NDArray[Any]) -> bool:
 def micros_to_ns(values_us: list[Any], array_us: NDArray[Any]) -> Ints:
     """`array_us` is `np.array(values_us)`, whose type says if they are integers, floats or text."""
     if array_us.dtype.kind not in "if":
-        return ints([text_to_ns(str(value)) for value in values_us])
+        return texts_to_ns(values_us if set(map(type, values_us)) == {str} else list(map(str, values_us)))
     valid = (array_us >= 0) & (array_us < MAX_TIME_NS // 1000)
     safe_us = np.where(valid, array_us, 0)
     whole_us = safe_us.astype(np.int64)
@@ -35,13 +49,17 @@ def micros_to_ns(values_us: list[Any], array_us: NDArray[Any]) -> Ints:
     return np.where(valid, times_ns, BAD_TIME)
 
 
-def text_to_ns(text_us: str) -> int:
+def texts_to_ns(texts_us: list[str]) -> Ints:
+    joined = ",".join(texts_us) + ","
+    if joined.count(",") == len(texts_us) and _THREE_DECIMALS.fullmatch(joined):
+        return np.fromstring(joined[:-1].replace(".", ""), np.int64, sep=",")
+    return ints([_text_to_ns(text) for text in texts_us])
+
+
+def _text_to_ns(text_us: str) -> int:
     try:
-        if text_us[-4:-3] == "." and text_us[-3:].isdigit():
-            time_ns = int(text_us.replace(".", "", 1))
-        else:
-            value = Decimal(text_us)
-            time_ns = round(value * 1000) if value.adjusted() < 19 else BAD_TIME
+        value = Decimal(text_us)
+        time_ns = round(value * 1000) if value.adjusted() < 19 else BAD_TIME
     except (ValueError, DecimalException, OverflowError):
         return BAD_TIME
     return time_ns if 0 <= time_ns <= MAX_TIME_NS else BAD_TIME

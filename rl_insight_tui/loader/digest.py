@@ -48,6 +48,7 @@ class CaptureWriter:
         self._groups: list[EventGroup] = []
         self._rows = self._opening = 0
         self._samples: list[Ints] = []
+        self._held: list[Ints] = []  # the columns of a small capture, which need not be read back
         self._details: Numbering[Collective] = Numbering()
         self._details[Collective()]  # number 0: the trace says nothing
         self._described: list[Ints] = []  # pairs of an event and the number of its details
@@ -66,6 +67,10 @@ class CaptureWriter:
             numbers = [self._details[details] for details in batch.collectives.values()]
             self._described.append(ints([[self._rows + row for row in batch.collectives], numbers]))
         self._rows += rows
+        if self._rows > _ROWS_AT_ONCE:
+            self._held.clear()
+        else:
+            self._held.append(np.array(columns))
 
     def finish(self, recording: Recording) -> Digest | None:
         """None if the capture has no event with a usable time."""
@@ -133,8 +138,8 @@ class CaptureWriter:
     def _stored_events(self) -> Iterator[_Events]:
         reader = self._shard.reader()
         first_row, pending, pending_rows = 0, [], 0
-        for group in self._groups:
-            pending.append(reader.columns(group.columns, 5))
+        for index, group in enumerate(self._groups):
+            pending.append(self._held[index] if self._held else reader.columns(group.columns, 5))
             pending_rows += group.rows
             if pending_rows >= _ROWS_AT_ONCE or group is self._groups[-1]:
                 start_ns, duration_ns, label, link, _ = np.concatenate(pending, axis=1)
