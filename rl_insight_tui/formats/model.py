@@ -86,6 +86,27 @@ class Identity(msgspec.Struct, frozen=True):
     pid: int | None = None
     device_name: str | None = None
     groups: dict[str, list[int]] = {}  # process group name to its ranks
+    # A format that knows who is who names both, and captures with the same `lane` then share one.
+    lane: str | None = None
+    pool: str | None = None
+
+
+class Stated(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """A phase that the reader knows. With no name, it only gives its step to the time that it covers."""
+
+    name: str | None
+    start_ns: int
+    end_ns: int
+    step: int | None = None  # None: inferred from the order of phases
+    step_inferred: bool = False
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """Data that is not events, such as a log's timers. It is read back only on demand."""
+
+    kind: str
+    value: object  # anything that msgspec can encode
 
 
 @dataclass
@@ -97,9 +118,12 @@ class Recording:
     identity: Identity
     base_ns: int | None = None  # None: the times are absolute, or the base was lost
     partial: bool = False
+    stated: list[Stated] = field(default_factory=list)  # replaces the search for phases in ranges and paths
+    reconstructed: bool = False  # laid out from durations alone, so on no real clock
 
 
-Reading: TypeAlias = Iterator[Batch | Recording]
+# An attachment belongs to the recording that follows it, or with none, to the source alone.
+Reading: TypeAlias = Iterator[Batch | Attachment | Recording]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,16 @@ from rl_insight_tui.loader import cache
 from rl_insight_tui.loader.discover import Source
 from rl_insight_tui.loader.indexing import write_shard
 from rl_insight_tui.loader.paths import PathFacts
-from rl_insight_tui.loader.shard import Block, CorruptShard, Digest, Header, Ranges, ShardReader, open_shard
+from rl_insight_tui.loader.shard import (
+    Block,
+    CorruptShard,
+    Digest,
+    Header,
+    Ranges,
+    ShardReader,
+    Value,
+    open_shard,
+)
 
 _mended: dict[Path, Path] = {}  # where shards were rebuilt when the cache could not take them
 
@@ -48,6 +57,24 @@ class Capture:
     def stored(self) -> Iterator[ShardReader]:
         with closing(_MendingReader(self.shard, self.source)) as reader:
             yield reader
+
+    def attached(self, kind: str, value_type: type[Value]) -> list[Value]:
+        return Attachments(self.source, self.shard, self.digest.attachments).read(kind, value_type)
+
+
+@dataclass(frozen=True, eq=False)
+class Attachments:
+    """What a source holds besides captures."""
+
+    source: Source
+    shard: Path
+    blocks: dict[str, list[Block]]
+
+    def read(self, kind: str, value_type: type[Value]) -> list[Value]:
+        if kind not in self.blocks:
+            return []
+        with closing(_MendingReader(self.shard, self.source)) as reader:
+            return [reader.value(block, value_type) for block in self.blocks[kind]]
 
 
 class _MendingReader(ShardReader):

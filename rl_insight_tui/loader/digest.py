@@ -13,8 +13,17 @@ from numpy.typing import NDArray
 
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
 from rl_insight_tui.base.problems import ProblemLog, Severity
-from rl_insight_tui.formats.model import DEVICE_WORK, ON_DEVICE, Batch, Collective, Kind, Numbering, Recording
-from rl_insight_tui.loader.shard import Collectives, Digest, EventGroup, Ranges, ShardWriter
+from rl_insight_tui.formats.model import (
+    DEVICE_WORK,
+    ON_DEVICE,
+    Attachment,
+    Batch,
+    Collective,
+    Kind,
+    Numbering,
+    Recording,
+)
+from rl_insight_tui.loader.shard import Block, Collectives, Digest, EventGroup, Ranges, ShardWriter
 
 _HOUR_NS = 3600 * 10**9
 MAX_REACH_NS = 7 * 24 * _HOUR_NS  # from a capture's median event
@@ -47,6 +56,7 @@ class CaptureWriter:
         self._shard, self._problems = shard, problems
         self._groups: list[EventGroup] = []
         self._rows = self._opening = 0
+        self.attachments: dict[str, list[Block]] = {}
         self._samples: list[Ints] = []
         self._held: list[Ints] = []  # the columns of a small capture, which need not be read back
         self._details: Numbering[Collective] = Numbering()
@@ -71,6 +81,9 @@ class CaptureWriter:
             self._held.clear()
         else:
             self._held.append(np.array(columns))
+
+    def attach(self, attachment: Attachment) -> None:
+        self.attachments.setdefault(attachment.kind, []).append(self._shard.value(attachment.value))
 
     def finish(self, recording: Recording) -> Digest | None:
         """None if the capture has no event with a usable time."""
@@ -113,6 +126,8 @@ class CaptureWriter:
             return None
 
         launch_times = _LaunchTimes(launches)
+        found_ranges = _ranges(_Events.join(ranges), recording, launch_times, on_device)
+        found_ranges.stated = sorted(recording.stated, key=lambda stated: stated.start_ns)
         merged = [Intervals.union(parts) for parts in work]
         compute, comm, copy = (self._shard.columns([part.starts, part.ends]) for part in merged)
         return Digest(
@@ -129,10 +144,12 @@ class CaptureWriter:
             host_only=host_only,
             has_states=not present.isdisjoint(_SIGNS_OF_STATES),
             work=(compute, comm, copy),
-            ranges=self._shard.value(_ranges(_Events.join(ranges), recording, launch_times, on_device)),
+            ranges=self._shard.value(found_ranges),
             collectives=self._collectives(_Events.join(comms), launch_times),
             labels=self._shard.value(recording.labels),
             groups=self._shard.value(self._groups),
+            reconstructed=recording.reconstructed,
+            attachments=self.attachments,
         )
 
     def _stored_events(self) -> Iterator[_Events]:

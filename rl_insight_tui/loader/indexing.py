@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.formats.model import Batch
+from rl_insight_tui.formats.model import Attachment, Batch
 from rl_insight_tui.formats.registry import detect
 from rl_insight_tui.loader.cache import UNFINISHED_SUFFIX
 from rl_insight_tui.loader.digest import CaptureWriter
-from rl_insight_tui.loader.shard import Digest, Header, ShardWriter
+from rl_insight_tui.loader.shard import Block, Digest, Header, ShardWriter
 
 
 def write_shard(source: str, files: Sequence[Path], shard: Path, checkpoint: Callable[[], None]) -> None:
@@ -41,14 +41,14 @@ def _best_reading(
     """The first whole form, or else the first that yields anything."""
     readings: list[Header] = []
     for file in files:
-        problems, digests = ProblemLog(source), []
+        problems, digests, attachments = ProblemLog(source), list[Digest](), dict[str, list[Block]]()
         try:
-            digests = _digest(file, writer, problems, checkpoint)
+            digests, attachments = _digest(file, writer, problems, checkpoint)
         except InputError as error:
             problems.add(error.kind, str(error), Severity.LOSS)
         name = f"{file.name}: " if len(files) > 1 else ""
         named = [replace(problem, message=printable(name + problem.message)) for problem in problems]
-        readings.append(Header(source, digests, named))
+        readings.append(Header(source, digests, named, attachments))
         if digests and not any(digest.partial for digest in digests):
             best = readings[-1]
             break
@@ -61,24 +61,26 @@ def _best_reading(
         for problem in reading.problems
         if reading is not best and problem.severity is Severity.LOSS
     ]
-    return Header(source, best.digests, passed_over + best.problems)
+    return replace(best, problems=passed_over + best.problems)
 
 
 def _digest(
     file: Path, writer: ShardWriter, problems: ProblemLog, checkpoint: Callable[[], None]
-) -> list[Digest]:
+) -> tuple[list[Digest], dict[str, list[Block]]]:
     digests = []
     capture = CaptureWriter(writer, problems)
     for item in detect(file).read(file, problems):
         checkpoint()
         if isinstance(item, Batch):
             capture.add(item)
+        elif isinstance(item, Attachment):
+            capture.attach(item)
         else:
             digests.append(capture.finish(item))
             capture = CaptureWriter(writer, problems)
-    if not any(digests):
+    if not any(digests) and not capture.attachments:
         raise InputError("no_events", "the trace holds no event with a usable time")
-    return [digest for digest in digests if digest]
+    return [digest for digest in digests if digest], capture.attachments
 
 
 @contextmanager

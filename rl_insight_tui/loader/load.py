@@ -14,7 +14,7 @@ from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.registry import detect
 from rl_insight_tui.loader import cache
-from rl_insight_tui.loader.capture import Capture, read_captures
+from rl_insight_tui.loader.capture import Attachments, Capture, read_captures
 from rl_insight_tui.loader.discover import Source, discover
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.loader.pool import run_jobs
@@ -31,6 +31,7 @@ class Loaded:
     """The state of a load, which grows as sources finish."""
 
     captures: list[Capture] = field(default_factory=list)
+    attachments: list[Attachments] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     to_index: int = 0
     indexed: int = 0
@@ -164,6 +165,8 @@ class _Load:
             return False
         self._in_use.add(shard.absolute())
         self.loaded.captures += captures
+        if header.attachments:
+            self.loaded.attachments.append(Attachments(source, shard, header.attachments))
         for problem in header.problems:  # the shard may have been made through another path
             shown = msgspec.structs.replace(
                 problem, path=source.shown_path, message=printable(problem.message)

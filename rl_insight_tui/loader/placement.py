@@ -8,6 +8,7 @@ from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import number_ranges, percent, plural
 from rl_insight_tui.formats.model import Numbering
 from rl_insight_tui.loader.capture import Capture
+from rl_insight_tui.loader.discover import natural_order
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.loader.ranks import global_ranks
 from rl_insight_tui.loader.runs import split_runs
@@ -45,19 +46,33 @@ class Placement:
 def place(captures: list[Capture], options: LoadOptions) -> Placement:
     """`captures` are in order of start."""
     result = Placement([], [], [])
-    for number, run in enumerate(split_runs(captures, result.problems), 1):
+    unnamed = [capture for capture in captures if capture.digest.identity.lane is None]
+    for number, run in enumerate(split_runs(unnamed, result.problems) if unnamed else (), 1):
         seats = _seat_run(run, options, result.inferences)
-        if len(result.seats) + len(seats) > MAX_LANES:
-            message = f"the captures make more than the limit of {MAX_LANES:,} lanes; name fewer paths"
-            raise InputError("over_limit", message)
         _label(seats, f"run{number}-" if number > 1 else "")
         result.problems += _rank_problems(seats, options)
         if number > 1:
             for seat in seats:
                 seat.pool = f"run{number}-{seat.pool}"
         result.seats += seats
+    result.seats += _named_seats(captures, {seat.label for seat in result.seats})
+    if len(result.seats) > MAX_LANES:
+        message = f"the captures make more than the limit of {MAX_LANES:,} lanes; name fewer paths"
+        raise InputError("over_limit", message)
     result.inferences = list(dict.fromkeys(result.inferences))
     return result
+
+
+def _named_seats(captures: list[Capture], taken: set[str]) -> list[Seat]:
+    """The lanes that their formats have named."""
+    seats: dict[str, Seat] = {}
+    for capture in captures:
+        identity = capture.digest.identity
+        if identity.lane is not None:
+            label = f"{identity.lane}#{capture.digest.format}" if identity.lane in taken else identity.lane
+            seat = seats.setdefault(label, Seat(identity.pool or TRAIN_POOL, identity.rank, label=label))
+            seat.captures.append(capture)
+    return sorted(seats.values(), key=lambda seat: (seat.pool, natural_order(seat.label)))
 
 
 def _seat_run(captures: list[Capture], options: LoadOptions, inferences: list[str]) -> list[Seat]:

@@ -55,7 +55,7 @@ def _distinct(captures: list[Capture], problems: list[Problem]) -> list[Capture]
     ):
         digest = capture.digest
         key = (digest.fingerprint, digest.events, capture.start_ns, digest.identity.rank, digest.identity.pid)
-        same_events = originals.setdefault((*key, digest.identity.host), [])
+        same_events = originals.setdefault((*key, digest.identity.host, digest.identity.lane), [])
         original = next((other for other in same_events if _names_agree(capture, other)), None)
         if original:
             problems.append(

@@ -12,7 +12,7 @@ import zstandard
 
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.problems import Problem
-from rl_insight_tui.formats.model import Collective, Identity
+from rl_insight_tui.formats.model import Collective, Identity, Stated
 
 Block: TypeAlias = tuple[int, int]  # offset and size in bytes
 Value = TypeVar("Value")
@@ -43,6 +43,7 @@ class Ranges(msgspec.Struct):
     starts_ns: list[int] = []
     ends_ns: list[int] = []
     settled_ns: list[int] = []  # when the range, and all the device work that it launched, had ended
+    stated: list[Stated] = []
 
 
 class Collectives(msgspec.Struct):
@@ -72,12 +73,15 @@ class Digest(msgspec.Struct):
     collectives: Collectives
     labels: Block
     groups: Block
+    reconstructed: bool
+    attachments: dict[str, list[Block]] = {}  # by kind
 
 
 class Header(msgspec.Struct):
     source: str
     digests: list[Digest]
     problems: list[Problem]
+    attachments: dict[str, list[Block]] = {}  # those of no capture, by kind
 
 
 CollectiveDetails: TypeAlias = list[Collective]

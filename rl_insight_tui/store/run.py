@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rl_insight_tui.base.intervals import Ints, concat, ints, locate
 from rl_insight_tui.base.problems import Problem
-from rl_insight_tui.loader.capture import Capture
+from rl_insight_tui.loader.capture import Attachments, Capture
 from rl_insight_tui.store.schema import SPANS, STATE_COLUMNS
 from rl_insight_tui.store.timeline import Timeline
 
@@ -70,6 +70,7 @@ class Run:
     phases: tuple[str, ...]  # in order of first appearance
     problems: tuple[Problem, ...]
     inferences: tuple[str, ...]  # what was inferred, and from what
+    attachments: tuple[Attachments, ...] = ()
 
     @cached_property
     def captures(self) -> tuple[Capture, ...]:
