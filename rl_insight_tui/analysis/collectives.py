@@ -98,7 +98,7 @@ def _world(lane: Lane, capture: Capture) -> Hashable:
 
 
 def _whole_worlds(run: Run) -> dict[Hashable, bool]:
-    """Whether every rank of each world was recorded, as far as the traces tell."""
+    """Whether every rank of each world is known to have been recorded."""
     lanes: defaultdict[Hashable, set[str]] = defaultdict(set)
     sizes: defaultdict[Hashable, int] = defaultdict(int)
     for lane in run.lanes:
@@ -107,8 +107,8 @@ def _whole_worlds(run: Run) -> dict[Hashable, bool]:
             lanes[world].add(lane.label)
             stated = identity.world_size or capture.facts.world_size
             size = stated or max(map(len, identity.groups.values()), default=0)
-            sizes[world] = max(sizes[world], size, (identity.rank or 0) + 1)
-    return {world: len(lanes[world]) >= size for world, size in sizes.items()}
+            sizes[world] = max(sizes[world], size)
+    return {world: 0 < size <= len(lanes[world]) for world, size in sizes.items()}
 
 
 def _rounds(run: Run) -> Iterator[Hashable]:

@@ -19,6 +19,7 @@ _LAUNCH_LATENCY_NS = 5_000
 class Activity(NamedTuple):
     name: str
     share: float  # of the gap
+    is_work: bool  # an operator, and not a runtime call, a collective or a frame that may be waiting
 
 
 def host_activity(run: Run, lane: Lane, start_ns: int, end_ns: int) -> Activity | None:
@@ -34,7 +35,12 @@ def host_activity(run: Run, lane: Lane, start_ns: int, end_ns: int) -> Activity 
     )
     if covering.is_empty():
         return None
-    return Activity(covering["name"][0], covering["covered_ns"][0] / (end_ns - start_ns))
+    deepest = covering.row(0, named=True)
+    callers = covering.filter(pl.col("kind") != "launch", pl.col("track") == deepest["track"])
+    name = deepest["name"]
+    if deepest["kind"] == "launch" and len(callers):  # a runtime call says little without its caller
+        name = f"{callers['name'][0]} > {name}"
+    return Activity(name, deepest["covered_ns"] / (end_ns - start_ns), deepest["kind"] == "operator")
 
 
 def launched_late(run: Run, lane: Lane, gaps: Intervals) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:

@@ -28,13 +28,18 @@ def triage(run: Run) -> Triage:
 
 def _notes(run: Run) -> list[str]:
     notes = []
-    if unsure_ns := _unsure_comm_ns(run):
-        captured_ns = sum(lane.timeline.captured.total_ns for lane in run.lanes)
-        if unsure_ns >= MIN_SHARE * captured_ns:
-            notes.append(
-                f"Unsure: {duration(unsure_ns)} of exposed communication ({percent(unsure_ns, captured_ns)}) "
-                "may be waiting or transfer, because its peers were not all recorded or could not be matched."
-            )
+    captured_ns = sum(lane.timeline.captured.total_ns for lane in run.lanes)
+    if (unsure_ns := _unsure_comm_ns(run)) >= MIN_SHARE * captured_ns:
+        notes.append(
+            f"Unsure: {duration(unsure_ns)} of exposed communication ({percent(unsure_ns, captured_ns)}) "
+            "may be waiting or transfer, since its peers are not all known to be recorded and matched."
+        )
+    outside = run.spans.filter(pl.col("step").is_null()).select(pl.sum("idle_ns")).item()
+    if run.spans["step"].count() and outside >= MIN_SHARE * captured_ns:
+        notes.append(
+            f"Not judged: {duration(outside)} of idle time outside the steps ({percent(outside, captured_ns)}), "
+            "as when a profiler warms up."
+        )
     if partial := sum(capture.digest.partial for capture in run.captures):
         notes.append(f"Left out of the comparison between ranks: {plural(partial, 'partial capture')}.")
     return notes

@@ -14,14 +14,14 @@ from rl_insight_tui.analysis.summary import step_bounds
 from rl_insight_tui.analysis.triage import Triage
 from rl_insight_tui.base.text import duration, number_ranges, percent, plural
 from rl_insight_tui.render import captions, palette, ruler, tables
-from rl_insight_tui.render.lanes import LanePainter
+from rl_insight_tui.render.lanes import LanePainter, clip
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.table import Column, Row, Table
 from rl_insight_tui.render.viewport import Viewport
 from rl_insight_tui.store.run import Lane, Run
 
 LANES_SHOWN, FINDINGS_SHOWN, PHASES_SHOWN = 8, 5, 6
-_BAR_CELLS = 20
+_BAR_CELLS, _PHASE_CELLS = 20, 24
 _MARKUP = re.compile(r"([\\`*_\[\]<>|&~#!$@])")
 
 
@@ -40,7 +40,7 @@ class Report:
         yield Text()
         for number, finding in enumerate(self.triage.findings[:FINDINGS_SHOWN], 1):
             yield Text.assemble(
-                (f"{number} {_title(finding)}", palette.ALERT), f" · {' · '.join(_facts(self.run, finding))}"
+                (f"{number} {_title(finding)}", palette.ALERT), f" · {' · '.join(_facts(finding))}"
             )
             yield from self._wrapped(finding.message, "  ", "  ")
             yield from (line for line in self._wrapped(finding.hint, "  try: ", "       ", dim=True))
@@ -61,7 +61,7 @@ class Report:
             yield f"| {' | '.join(_escape(column.cell(row).plain) for column in columns)} |"
         yield ""
         for number, finding in enumerate(self.triage.findings[:FINDINGS_SHOWN], 1):
-            facts = _escape(" · ".join(_facts(self.run, finding)))
+            facts = _escape(" · ".join(_facts(finding)))
             yield f"{number}. **{_title(finding)}** · {facts}: {_escape(finding.message)}"
             yield f"   - Try: {_escape(finding.hint)}"
         for note in self._notes():
@@ -138,7 +138,8 @@ class Report:
 
     def _notes(self) -> Iterator[str]:
         if not self.triage.findings:
-            yield tables.BALANCED
+            can_tell = len(self.run.lanes) > 1 and not self.triage.notes
+            yield tables.BALANCED if can_tell else "No findings, and no rank is blamed."
         if (hidden := len(self.triage.findings) - FINDINGS_SHOWN) > 0:
             yield f"{plural(hidden, 'smaller finding')}: see --json or the explorer."
         yield from self.triage.notes
@@ -148,11 +149,12 @@ def _title(finding: Finding) -> str:
     return finding.kind.replace("_", " ")
 
 
-def _facts(run: Run, finding: Finding) -> Iterator[str]:
+def _facts(finding: Finding) -> Iterator[str]:
     steps = (
         f"step{'s' if len(finding.steps) > 1 else ''} {number_ranges(finding.steps)}" if finding.steps else ""
     )
-    if where := f"{steps} {palette.short_name(finding.phase or '')}".strip():
+    phase = clip(palette.short_name(finding.phase or ""), _PHASE_CELLS)
+    if where := f"{steps} {phase}".strip():
         yield where
     if not finding.lost_ns:
         yield "no time lost"

@@ -23,7 +23,7 @@ def main():
     from tests.sweep.scenarios import CASES, case_of, scenario_of
     from tests.sweep.score import score
 
-    runs, right, unjust, sizes = Counter(), Counter(), Counter(), Counter()
+    runs, right, unjust, wordy, sizes = (Counter() for _ in range(5))
     for seed in range(args.first, args.first + args.runs):
         scenario, case = scenario_of(seed, args.max_ranks), case_of(seed)
         with tempfile.TemporaryDirectory() as folder:
@@ -32,17 +32,18 @@ def main():
         runs[case] += 1
         right[case] += result.named_first
         unjust[case] += result.blames_innocent
+        wordy[case] += result.says_more
         sizes[scenario.ranks] += 1
-        if result.blames_innocent or not result.named_first:
+        if result.blames_innocent or result.says_more or not result.named_first:
             print(f"seed {seed}: {scenario}")
             for finding in result.found:
                 print(
                     f"  {finding.kind} {finding.steps} {finding.phase} {finding.share:.1%}: {finding.message}"
                 )
             sys.stdout.flush()
-    print(f"{'planted':<14}runs  named first  innocent blamed")
+    print(f"{'planted':<14}runs  named first  innocent blamed  extra findings")
     for case in dict.fromkeys(CASES):
-        print(f"{case:<14}{runs[case]:>4}{right[case]:>13}{unjust[case]:>17}")
+        print(f"{case:<14}{runs[case]:>4}{right[case]:>13}{unjust[case]:>17}{wordy[case]:>16}")
     print("runs by ranks:", dict(sorted(sizes.items())))
     faulty = runs.total() - runs["healthy"]
     named = right.total() - right["healthy"]

@@ -13,7 +13,7 @@ BLAMING = ("long_tail", "straggler", "stall")
 class Score(NamedTuple):
     named_first: bool  # the planted causes are the top findings; for a healthy run, nothing is found
     blames_innocent: bool
-    planted: list
+    says_more: bool  # than one finding for each planted cause
     found: list
 
 
@@ -26,7 +26,8 @@ def score(scenario, folder):
     named = all(any(names(finding, fault) for finding in top) for fault in truth.faults)
     guilty = {lane for fault in truth.faults if fault.kind in BLAMING for lane in lanes_of(fault)}
     accused = {lane for finding in findings if finding.kind in BLAMING for lane in finding.lanes}
-    return Score(named and bool(truth.faults or not findings), not accused <= guilty, truth.faults, findings)
+    says_more = len(findings) > len(truth.faults)
+    return Score(named and bool(truth.faults or not findings), not accused <= guilty, says_more, findings)
 
 
 def lanes_of(fault):

@@ -6,11 +6,10 @@ from functools import partial
 import numpy as np
 
 from rl_insight_tui.analysis.findings import pools
-from rl_insight_tui.analysis.findings.model import Occurrence, count_lanes
+from rl_insight_tui.analysis.findings.model import Occurrence, count_lanes, how_long, name_lanes
 from rl_insight_tui.analysis.findings.scene import Scene, stretch
 from rl_insight_tui.analysis.host_activity import host_activity
-from rl_insight_tui.base.intervals import Intervals, ints
-from rl_insight_tui.base.text import duration
+from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.formats.stages import ROLLOUT
 from rl_insight_tui.store.run import NONE, Lane
 
@@ -24,9 +23,18 @@ def detect(scene: Scene) -> Iterator[Occurrence]:
         own = [handover for handover in handovers if handover.pool == pool]
         starved = Intervals.of([each.start_ns for each in own], [each.end_ns for each in own])
         still = pools.mostly_captured(scene, lanes) - pools.anyone_active(scene, lanes) - starved
+        if in_steps := _in_steps(scene, lanes):  # outside them, the profiler is warming up or stopping
+            still &= in_steps
         still = pools.long_parts(still, pools.min_standstill_ns(scene, lanes))
         for start_ns, end_ns in zip(still.starts.tolist(), still.ends.tolist(), strict=True):
             yield from _bubble(scene, lanes, start_ns, end_ns)
+
+
+def _in_steps(scene: Scene, lanes: list[Lane]) -> Intervals:
+    parts = ((lane, lane.spans.where(lane.spans.step != NONE)) for lane in lanes)
+    return Intervals.union(
+        Intervals.of(own.starts, own.ends).shifted(-scene.offset_ns(lane)) for lane, own in parts
+    )
 
 
 def _bubble(scene: Scene, lanes: list[Lane], start_ns: int, end_ns: int) -> Iterator[Occurrence]:
@@ -64,19 +72,18 @@ def _place(scene: Scene, lane: Lane, index: int) -> str:
     named = np.flatnonzero((spans.phase != NONE) & (spans.step == spans.step[index]))
     for word, near in (("before", named[named > index][:1]), ("after", named[named < index][-1:])):
         if len(near):
-            return f" {word} {scene.run.phases[ints(spans.phase[near])[0]]}"
+            return f" {word} {scene.run.phases[int(spans.phase[near[0]])]}"
     return ""
 
 
 def _explain(scene: Scene, guide: Lane, place: str, occurrences: Sequence[Occurrence]) -> tuple[str, str]:
     worst = occurrences[0]
-    lanes, took = worst.lanes, duration(worst.end_ns - worst.start_ns)
+    lanes = worst.lanes
     pool = f" of {guide.pool}" if len(scene.pools) > 1 else ""
-    who = guide.label if len(lanes) == 1 else f"all {count_lanes(len(lanes), guide)}{pool}"
-    how_long = f"for {took}" if len(occurrences) == 1 else f"{len(occurrences)} times, for up to {took}"
-    message = f"{who} sat idle{place} {how_long}"
+    who = name_lanes(lanes) if len(lanes) <= 2 else f"all {count_lanes(len(lanes), guide)}{pool}"
+    message = f"{who} sat idle{place} {how_long(occurrences)}"
     if activity := host_activity(scene.run, guide, worst.start_ns, worst.end_ns):
-        return f"{message}, in {activity.name}", "Shorten that host call, or overlap it with device work."
+        return f"{message} in {activity.name}", "Shorten that host call, or overlap it with device work."
     if not scene.is_verl:
         return message, "Nothing recorded covers the gap. Profile with stacks to see what the host was doing."
     if ROLLOUT not in scene.run.phases:

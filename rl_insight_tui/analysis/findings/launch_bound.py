@@ -88,5 +88,5 @@ def _explain(occurrences: Sequence[Occurrence]) -> tuple[str, str]:
         return message, "Let the engine replay graphs: actor_rollout_ref.rollout.enforce_eager=False."
     return (
         message,
-        "Launch fewer, larger kernels: bigger batches, torch.compile or graphs. Profiling adds to this.",
+        "Launch fewer kernels: bigger batches, torch.compile, graphs. Profiling adds to this.",
     )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
-from rl_insight_tui.base.text import number_ranges, plural
+from rl_insight_tui.base.text import duration, number_ranges, plural
 from rl_insight_tui.store.run import Lane
 
 _LANES_NAMED = 3
@@ -51,6 +51,12 @@ def lanes_of(occurrences: Iterable[Occurrence]) -> list[Lane]:
 
 def summed_counts(occurrences: Iterable[Occurrence]) -> list[int]:
     return [sum(column) for column in zip(*(occurrence.counts for occurrence in occurrences), strict=True)]
+
+
+def how_long(occurrences: Sequence[Occurrence]) -> str:
+    """`for 2 s`, or `3 times, at worst for 2 s`."""
+    took = duration(occurrences[0].end_ns - occurrences[0].start_ns)
+    return f"for {took}" if len(occurrences) == 1 else f"{len(occurrences):,} times, at worst for {took}"
 
 
 def name_lanes(lanes: Sequence[Lane]) -> str:

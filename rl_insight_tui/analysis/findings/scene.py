@@ -89,7 +89,7 @@ class Scene:
 
     @cached_property
     def _by_root(self) -> dict[tuple[str, ...], pl.DataFrame]:
-        return self.matches.filter(pl.col("lost_ns") > 0).partition_by("root", as_dict=True)
+        return self.matches.filter(pl.col("wait_ns") > 0).partition_by("root", as_dict=True)
 
     def collectives_of(self, turn: Turn) -> pl.DataFrame:
         return self._within(self._by_lane, turn, "start_ns")

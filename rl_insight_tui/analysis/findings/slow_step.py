@@ -32,8 +32,10 @@ def detect(scene: Scene) -> Iterator[Occurrence]:
             usual_ns = lower_median(times_ns)
             deviation_ns = lower_median([abs(time_ns - usual_ns) for time_ns in times_ns])
             min_ns = max((MIN_FACTOR - 1) * usual_ns, MIN_DEVIATIONS * deviation_ns)
-        for cohort, time_ns in zip(cohorts, times_ns, strict=True):
-            extra_ns = time_ns - usual_ns
+        took_ns = [lower_median([turn.took_ns for turn in each.turns]) for each in cohorts]
+        usually_took_ns = took_ns[0] if is_drift else lower_median(took_ns)
+        for cohort, time_ns, whole_ns in zip(cohorts, times_ns, took_ns, strict=True):
+            extra_ns = min(time_ns - usual_ns, whole_ns - usually_took_ns)
             if extra_ns < max(min_ns, cohort.noise_ns):
                 continue
             extra = {t.lane: last_part(t.working - scene.charged[t.lane], extra_ns) for t in cohort.turns}
@@ -48,7 +50,7 @@ def detect(scene: Scene) -> Iterator[Occurrence]:
                 scene.charge(extra),
                 extra_ns,
                 _explain_drift if is_drift else _explain_spike,
-                (time_ns, usual_ns, cohorts[0].step or 0),
+                (whole_ns, usually_took_ns, cohorts[0].step or 0),
             )
 
 

@@ -58,7 +58,7 @@ def _wait(scene: Scene, lane: Lane, start_ns: int, end_ns: int) -> Intervals:
 
 def _explain(pool: str, supplier: str, occurrences: Sequence[Occurrence]) -> tuple[str, str]:
     took = duration(occurrences[0].delay_ns)
-    how_long = f"for {took}" if len(occurrences) == 1 else f"{len(occurrences)} times, for up to {took},"
+    how_long = f"for {took}" if len(occurrences) == 1 else f"{len(occurrences)} times, at worst for {took},"
     return (
         f"the {pool} pool waited {how_long} until {supplier} had finished",
         f"Move devices from {pool} to {supplier}, or let {supplier} run further ahead.",

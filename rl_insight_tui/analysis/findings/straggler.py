@@ -39,7 +39,7 @@ def _straggler(
     worst = max(turns, key=cohort.own_ns)
     lead_ns = cohort.own_ns(worst) - usual_ns
     held_up = scene.held_up_by(turns).filter(~pl.col("lane").is_in([turn.lane.label for turn in all_slow]))
-    delays_ns = held_up.group_by("match").agg(pl.col("lost_ns").max())["lost_ns"]
+    delays_ns = held_up.group_by("match").agg(pl.max("wait_ns"))["wait_ns"]
     # One long wait and some jitter is a single late finish, which is a tail.
     if len(delays_ns) < MIN_LATE_ARRIVALS or 10 * delays_ns.sort()[-1] > 9 * delays_ns.sum():
         return
@@ -91,5 +91,5 @@ def _explain(scene: Scene, occurrences: Sequence[Occurrence]) -> tuple[str, str]
         f"{name_lanes(lanes)} arrived last at {last:,} of {calls:,} collectives, "
         f"after {duration(own_ns / steps)} of own work against the usual {duration(usual_ns / steps)}"
     )
-    hint = "Check that device for throttling or a noisy neighbour, and whether it gets more work"
+    hint = "Check that device for throttling, and whether it gets more work"
     return message, f"{hint} (trainer.balance_batch=True)." if scene.is_verl else f"{hint}."
