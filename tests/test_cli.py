@@ -25,6 +25,14 @@ CONTRACT = [
     ),
     ("summary --by step", "rows", {"step", "duration_ns", "phases"}),
     ("gaps", "rows", {"lane", "rank", "step", "phase", "start_ns", "duration_ns", "cause"}),
+    ("summary --by op", "rows", {"name", "count", "total_ns", "self_ns"}),
+    (
+        "triage",
+        "findings",
+        {"kind", "ranks", "lanes", "steps", "phase", "start_ns", "duration_ns", "lost_ns", "message"},
+    ),
+    ("diff --steps 1,2", "rows", {"name", "before_ns", "after_ns", "delta_ns"}),
+    ("diff --steps 1,2 --by op", "rows", {"name", "before_ns", "after_ns", "delta_ns"}),
 ]
 
 

@@ -13,7 +13,7 @@ import polars as pl
 from rl_insight_tui.analysis.matching import Series, teams
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.loader.capture import Capture
-from rl_insight_tui.store.events import capture_collectives
+from rl_insight_tui.store.collectives import read_collectives
 from rl_insight_tui.store.run import Lane, Run
 
 MATCHES = pl.Schema(
@@ -25,6 +25,7 @@ MATCHES = pl.Schema(
         "start_ns": pl.Int64(),
         "end_ns": pl.Int64(),
         "match": pl.Int64(),  # shared by the ranks that made this call together
+        "members": pl.UInt32(),
         "wait_ns": pl.Int64(),
         "transfer_ns": pl.Int64(),  # the shortest member's duration
         "is_last": pl.Boolean(),
@@ -50,8 +51,7 @@ def _match(run: Run) -> pl.DataFrame:
     if len(run.lanes) < 2:
         return MATCHES.to_frame()
     owners = [(number, lane, capture) for number, lane in enumerate(run.lanes) for capture in lane.captures]
-    events = pl.concat([capture_collectives(run, lane, capture) for _, lane, capture in owners])
-    events = events.filter(~pl.coalesce("op", "name").str.contains(_POINT_TO_POINT))
+    events = read_collectives(run).filter(~pl.coalesce("op", "name").str.contains(_POINT_TO_POINT))
     if events.is_empty():
         return MATCHES.to_frame()
     match, size, series = (np.full(len(events), -1) for _ in range(3))
@@ -148,7 +148,16 @@ def _candidates(
         number, lane, capture = owners[index]
         own = sequence[rows] if counted else None
         found[_world(lane, capture), rounds[index], group, ranks].append(
-            Series(rows, number, lane.host, names[rows], starts_ns[rows], ends_ns[rows], own)
+            Series(
+                rows,
+                number,
+                lane.host,
+                capture.digest.host_only,
+                names[rows],
+                starts_ns[rows],
+                ends_ns[rows],
+                own,
+            )
         )
     return found
 
@@ -167,7 +176,7 @@ def _root_rows(frame: pl.DataFrame) -> Ints:
     """For each row, the row of the late arrival that its wait goes back to.
 
     A last arriver passes the blame on if, since its previous call in this group, it waited in other
-    groups longer than the rank that it held up, by at least half of the delay.
+    groups for at least half as long as it then kept this one waiting.
     """
     frame = frame.with_columns(
         victim=pl.col("row").get(pl.col("lost_ns").arg_max()).over("match"),
@@ -179,7 +188,7 @@ def _root_rows(frame: pl.DataFrame) -> Ints:
     before_ns = concat([ints([0]), lost_ns.cumsum()])
     rows = np.arange(len(frame))
     late_ns, waited_ns = lost_ns[victim], before_ns[rows] - before_ns[since]
-    inherits = (last == rows) & (late_ns > 0) & (2 * (waited_ns - waited_ns[victim]) >= late_ns)
+    inherits = (last == rows) & (late_ns > 0) & (2 * waited_ns >= late_ns)
     heirs, parent = np.flatnonzero(inherits), last.copy()
     if len(heirs):
         by_loss = lost_ns.argsort()

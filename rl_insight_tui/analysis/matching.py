@@ -1,7 +1,7 @@
 """Decides which communication events on different ranks are the same collective.
 
 A series is one capture's collectives in one process group. Series that describe the same calls form a
-team. Metadata proposes a team and timing confirms it: its members must be inside each call together.
+team. Metadata proposes a team and timing confirms it: its members must leave each call together.
 """
 
 from collections import defaultdict
@@ -13,6 +13,7 @@ import numpy as np
 from rl_insight_tui.base.intervals import Ints
 
 _SLACK_NS = 50_000  # two devices of one host disagree about the time by less
+_DRIFT_ONE_IN = 20_000  # the clocks of two hosts run apart by up to 50 µs a second
 _AGREEING_SHARE = 0.8  # the root of a broadcast may leave before the others arrive
 _CALLS_TO_FIT_A_CLOCK = 3  # fewer would agree under some offset, whatever they are
 _MAX_MISSING_CALLS = 16
@@ -23,6 +24,7 @@ class Series(NamedTuple):
     rows: Ints  # in the frame of all collectives
     lane: int
     host: str | None
+    on_host: bool
     names: Ints
     starts_ns: Ints
     ends_ns: Ints
@@ -69,39 +71,50 @@ def _split_by_timing(same: list[Series], is_one_group: bool) -> Iterator[Team]:
     team: Team = []
     lanes: set[int] = set()
     calls = np.arange(len(same[0].rows))
+    anchor = same[0]
     for series in sorted(same, key=rhythm):
-        if team and (series.lane in lanes or not _together(team[0][0], series, is_one_group)):
+        if team and (series.lane in lanes or not _together(anchor, series, is_one_group)):
             yield team
             team, lanes = [], set()
+        # The anchor keeps each call's shortest duration, since a long wait would fit any stranger.
+        anchor = anchor if team else series
+        took_ns = np.minimum(anchor.ends_ns - anchor.starts_ns, series.ends_ns - series.starts_ns)
+        anchor = anchor._replace(starts_ns=anchor.ends_ns - took_ns)
         team.append((series, calls))
         lanes.add(series.lane)
     yield team
 
 
 def _together(one: Series, other: Series, is_one_group: bool) -> bool:
-    def agree(offset_ns: int) -> bool:
-        last_in_ns = np.maximum(one.starts_ns, other.starts_ns + offset_ns)
-        first_out_ns = np.minimum(one.ends_ns, other.ends_ns + offset_ns)
-        return int(np.count_nonzero(last_in_ns <= first_out_ns + _SLACK_NS)) >= _AGREEING_SHARE * len(
-            one.rows
-        )
+    """Devices leave a call at most its transfer time apart. Host threads only overlap in it."""
+    one_ns, other_ns = one.ends_ns - one.starts_ns, other.ends_ns - other.starts_ns
+    ahead_ns = one.ends_ns - other.ends_ns
 
-    if agree(0):
+    def agree(apart_ns: Ints, slack_ns: Ints | int) -> bool:
+        reach_ns = np.where(apart_ns > 0, one_ns, other_ns) if one.on_host else np.minimum(one_ns, other_ns)
+        agreeing = int(np.count_nonzero(np.abs(apart_ns) <= reach_ns + slack_ns))
+        return agreeing >= _AGREEING_SHARE * len(one.rows)
+
+    if agree(ahead_ns, _SLACK_NS):
         return True
     share_a_clock = one.host is not None and one.host == other.host
     if share_a_clock or (len(one.rows) < _CALLS_TO_FIT_A_CLOCK and not is_one_group):
         return False
-    return agree(int(np.sort(one.ends_ns - other.ends_ns)[len(one.rows) // 2]))
+    middle = len(one.rows) // 2
+    drift_ns = np.abs(one.ends_ns - one.ends_ns[middle]) // _DRIFT_ONE_IN
+    return agree(ahead_ns - np.sort(ahead_ns)[middle], _SLACK_NS + drift_ns)
 
 
 def _absorb(larger: Team, team: Team, is_one_group: bool) -> bool:
     """Join a team whose captures began or ended some calls apart, if exactly one alignment fits."""
     one, other = larger[0][0], team[0][0]
     spare = len(one.rows) - len(other.rows)
-    if spare == 0 and not is_one_group:
-        shifts = {0}  # sister groups make the same calls, and would fit by chance
-    else:
-        shifts = {0, spare, *range(-_MAX_MISSING_CALLS, _MAX_MISSING_CALLS + 1)}
+    shorter, longer = (other, one) if spare > 0 else (one, other)
+    if shorter.names[len(shorter.rows) // 2] not in longer.names:
+        return False
+    if spare == 0 and not is_one_group:  # a sister group makes the same calls, and might fit by chance
+        return False
+    shifts = {0, spare, *range(-_MAX_MISSING_CALLS, _MAX_MISSING_CALLS + 1)}
     fits = []
     for shift in shifts:
         count = min(len(one.rows) - max(shift, 0), len(other.rows) - max(-shift, 0))

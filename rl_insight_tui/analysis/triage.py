@@ -37,8 +37,8 @@ def _notes(run: Run) -> list[str]:
     outside = run.spans.filter(pl.col("step").is_null()).select(pl.sum("idle_ns")).item()
     if run.spans["step"].count() and outside >= MIN_SHARE * captured_ns:
         notes.append(
-            f"Not judged: {duration(outside)} of idle time outside the steps ({percent(outside, captured_ns)}), "
-            "as when a profiler warms up."
+            f"Not judged: {duration(outside)} of idle time ({percent(outside, captured_ns)}) "
+            "outside the steps, as when a profiler warms up."
         )
     if partial := sum(capture.digest.partial for capture in run.captures):
         notes.append(f"Left out of the comparison between ranks: {plural(partial, 'partial capture')}.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from rl_insight_tui.analysis.findings import pools
 from rl_insight_tui.analysis.findings.model import Occurrence, count_lanes, how_long, name_lanes
-from rl_insight_tui.analysis.findings.scene import Scene, stretch
+from rl_insight_tui.analysis.findings.scene import Scene
 from rl_insight_tui.analysis.host_activity import host_activity
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.formats.stages import ROLLOUT
@@ -26,8 +26,8 @@ def detect(scene: Scene) -> Iterator[Occurrence]:
         if in_steps := _in_steps(scene, lanes):  # outside them, the profiler is warming up or stopping
             still &= in_steps
         still = pools.long_parts(still, pools.min_standstill_ns(scene, lanes))
-        for start_ns, end_ns in zip(still.starts.tolist(), still.ends.tolist(), strict=True):
-            yield from _bubble(scene, lanes, start_ns, end_ns)
+        if len(still):
+            yield from _bubbles(scene, lanes, still)
 
 
 def _in_steps(scene: Scene, lanes: list[Lane]) -> Intervals:
@@ -37,33 +37,40 @@ def _in_steps(scene: Scene, lanes: list[Lane]) -> Intervals:
     )
 
 
-def _bubble(scene: Scene, lanes: list[Lane], start_ns: int, end_ns: int) -> Iterator[Occurrence]:
-    middle_ns = (start_ns + end_ns) // 2
-    spans = ((lane, lane.spans.index_at(middle_ns + scene.offset_ns(lane))) for lane in lanes)
-    guide, index = next((lane, index) for lane, index in spans if index is not None)
-    offset_ns, own = scene.offset_ns(guide), guide.spans
-    phase = scene.run.phase_name(int(own.phase[index]))
-    if phase == ROLLOUT and end_ns - start_ns < MIN_SHARE_OF_ROLLOUT * (own.ends[index] - own.starts[index]):
-        return
-    whole = stretch(start_ns, end_ns)
-    lost_ns = scene.charge(
-        {lane: whole.shifted(scene.offset_ns(lane)) & lane.timeline.captured for lane in lanes}
-    )
-    if 2 * lost_ns < (end_ns - start_ns) * (len(lanes) // 2 + 1):  # one rank's stall, and those who waited
-        return
-    place = "" if phase else _place(scene, guide, index)
-    yield Occurrence(
-        KIND,
-        (guide.pool, phase, place),
-        lanes,
-        None if own.step[index] == NONE else int(own.step[index]),
-        phase,
-        start_ns + offset_ns,
-        end_ns + offset_ns,
-        lost_ns,
-        end_ns - start_ns,
-        partial(_explain, scene, guide, place),
-    )
+def _bubbles(scene: Scene, lanes: list[Lane], still: Intervals) -> Iterator[Occurrence]:
+    def on_lane(lane: Lane, time: Intervals) -> Intervals:
+        return time.shifted(scene.offset_ns(lane)) & scene.whole_captures(lane)
+
+    lost_ns = np.zeros(len(still), np.int64)
+    for lane in lanes:
+        fresh = (on_lane(lane, still) - scene.charged[lane]).shifted(-scene.offset_ns(lane))
+        lost_ns += fresh.time_within(still.starts, still.ends)
+    # Time that is mostly charged already was one rank's stall, and the others' wait for it.
+    keep = 2 * lost_ns >= (still.ends - still.starts) * (len(lanes) // 2 + 1)
+    for number in np.flatnonzero(keep).tolist():
+        start_ns, end_ns = int(still.starts[number]), int(still.ends[number])
+        middle_ns = (start_ns + end_ns) // 2
+        spans = ((lane, lane.spans.index_at(middle_ns + scene.offset_ns(lane))) for lane in lanes)
+        guide, index = next((lane, index) for lane, index in spans if index is not None)
+        own, offset_ns = guide.spans, scene.offset_ns(guide)
+        phase = scene.run.phase_name(int(own.phase[index]))
+        if phase == ROLLOUT and end_ns - start_ns < MIN_SHARE_OF_ROLLOUT * (own.ends - own.starts)[index]:
+            keep[number] = False
+            continue
+        place = "" if phase else _place(scene, guide, index)
+        yield Occurrence(
+            KIND,
+            (guide.pool, phase, place),
+            lanes,
+            None if own.step[index] == NONE else int(own.step[index]),
+            phase,
+            start_ns + offset_ns,
+            end_ns + offset_ns,
+            int(lost_ns[number]),
+            end_ns - start_ns,
+            partial(_explain, scene, guide, place),
+        )
+    scene.charge({lane: on_lane(lane, Intervals(still.starts[keep], still.ends[keep])) for lane in lanes})
 
 
 def _place(scene: Scene, lane: Lane, index: int) -> str:

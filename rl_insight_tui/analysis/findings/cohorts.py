@@ -78,20 +78,23 @@ class Cohort:
         return max(0, max(self.own_ns(turn) for turn in late) - rest_ns)
 
 
+def cut_short(run: Run, lane: Lane) -> Intervals:
+    """The time of the lane's partial captures."""
+    cut = [capture for capture in lane.captures if capture.digest.partial]
+    return Intervals.of([c.start_ns for c in cut], [c.end_ns for c in cut]).shifted(-run.origin_ns)
+
+
 def find_cohorts(run: Run) -> list[Cohort]:
     """Turns that a capture cut short are left out: they would make the whole ones look slow."""
     by_key: defaultdict[tuple[str, int | None, str | None], dict[str, Turn]] = defaultdict(dict)
-    cut_ns = {
-        lane.label: [
-            (capture.start_ns - run.origin_ns, capture.end_ns - run.origin_ns)
-            for capture in lane.captures
-            if capture.digest.partial
-        ]
-        for lane in run.lanes
-    }
+    partial = {lane.label: cut_short(run, lane) for lane in run.lanes if lane.partial}
     cut: set[Turn] = set()
-    columns = ("lane", "step", "phase", "start_ns", "end_ns", "last_work_ns", *STATE_COLUMNS[:3])
-    for label, step, phase, start_ns, end_ns, finish_ns, *states_ns in run.spans.select(columns).rows():
+    opened_ns = {lane.label: {c.start_ns - run.origin_ns for c in lane.captures} for lane in run.lanes}
+    times = ("start_ns", "end_ns", "first_work_ns", "last_work_ns", *STATE_COLUMNS[:3])
+    rows = run.spans.select("lane", "step", "phase", *times).rows()
+    for label, step, phase, start_ns, end_ns, first_ns, finish_ns, *states_ns in rows:
+        if start_ns in opened_ns[label] and first_ns is not None:
+            start_ns = first_ns  # a profiler that started early makes no rank slow
         lane = run.lanes[run.lane_numbers[label]]
         turns = by_key[lane.pool, step, phase]
         turn = turns.get(label) or turns.setdefault(label, Turn(lane))
@@ -101,7 +104,7 @@ def find_cohorts(run: Run) -> list[Cohort]:
             turn.busy_ns += states_ns[0] + states_ns[2]
             turn.idle_ns += finish_ns - start_ns - sum(states_ns)
         turn.spans_ns.append((start_ns, end_ns if finish_ns is None else finish_ns, end_ns))
-        if any(first_ns < end_ns and start_ns < last_ns for first_ns, last_ns in cut_ns[label]):
+        if label in partial and len(partial[label] & Intervals.of([start_ns], [end_ns])):
             cut.add(turn)
     cohorts = []
     for (pool, step, phase), turns in by_key.items():

@@ -38,14 +38,14 @@ def anyone_active(scene: Scene, lanes: Sequence[Lane]) -> Intervals:
     """On the common clock. Gaps too short to matter count as activity, which keeps the sets small."""
     min_ns = min_standstill_ns(scene, lanes)
     return Intervals.union(
-        (lane.timeline.captured - long_parts(lane.timeline.idle, min_ns)).shifted(-scene.offset_ns(lane))
+        (scene.whole_captures(lane) - long_parts(lane.timeline.idle, min_ns)).shifted(-scene.offset_ns(lane))
         for lane in lanes
     )
 
 
 def mostly_captured(scene: Scene, lanes: Sequence[Lane]) -> Intervals:
     """When more than half of the lanes were being recorded, on the common clock."""
-    parts = [lane.timeline.captured.shifted(-scene.offset_ns(lane)) for lane in lanes]
+    parts = [scene.whole_captures(lane).shifted(-scene.offset_ns(lane)) for lane in lanes]
     starts_ns, ends_ns = (
         np.sort(concat(bounds)) for bounds in zip(*((p.starts, p.ends) for p in parts), strict=True)
     )
@@ -62,6 +62,7 @@ class _Schedule(NamedTuple):
     ends_ns: Ints  # of the last work in a phase
     finishes_ns: Ints  # of the last work of all
     active: Intervals
+    in_steps: Intervals  # active, or between two pieces of one step's work
     recorded: Intervals  # from its first capture to its last
 
 
@@ -84,7 +85,9 @@ def _schedule(scene: Scene, lanes: list[Lane]) -> _Schedule:
     captured = mostly_captured(scene, lanes)
     step, begins_ns, ends_ns, finishes_ns = map(ints, steps.iter_columns())
     recorded = Intervals.of(captured.starts[:1], captured.ends[-1:])
-    return _Schedule(step, begins_ns, ends_ns, finishes_ns, anyone_active(scene, lanes), recorded)
+    active = anyone_active(scene, lanes)
+    in_steps = Intervals.union([active, Intervals.of(begins_ns, ends_ns)])
+    return _Schedule(step, begins_ns, ends_ns, finishes_ns, active, in_steps, recorded)
 
 
 def handovers(scene: Scene) -> Iterator[Handover]:
@@ -106,7 +109,7 @@ def handovers(scene: Scene) -> Iterator[Handover]:
                 if handover := _handover(own, other, Handover(pool, supplier, None, start_ns, end_ns)):
                     found.append(handover)
                     break
-                if not _mostly(other.recorded, start_ns, end_ns):
+                if len(other.recorded) and (start_ns + end_ns) // 2 < other.recorded.starts[0]:
                     unseen.append(Handover(pool, supplier, None, start_ns, end_ns))
         # Before the supplier's profiler starts, a wait counts only if the same is seen later.
         suppliers = {handover.supplier for handover in found}
@@ -123,7 +126,7 @@ def _handover(own: _Schedule, other: _Schedule, wait: Handover) -> Handover | No
     index = np.flatnonzero(fits)[-1]
     finish_ns, step = int(other.finishes_ns[index]), int(other.steps[index])
     until_ns = wait.end_ns if wait.end_ns - finish_ns <= slack_ns else finish_ns
-    if not _mostly(other.active, wait.start_ns, until_ns):
+    if not _mostly(other.in_steps, wait.start_ns, until_ns):
         return None
     return wait._replace(step=None if step == NONE else step, end_ns=until_ns)
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from rl_insight_tui.analysis.clocks import clock_name, corrections_ns, estimate_clocks
 from rl_insight_tui.analysis.collectives import match_collectives
-from rl_insight_tui.analysis.findings.cohorts import Cohort, Turn, find_cohorts
+from rl_insight_tui.analysis.findings.cohorts import Cohort, Turn, cut_short, find_cohorts
 from rl_insight_tui.analysis.findings.model import Occurrence
 from rl_insight_tui.analysis.summary import DURATION_NS
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints, locate
@@ -50,6 +50,10 @@ class Scene:
     def clocks_compare(self, one: Lane, other: Lane) -> bool:
         first, second = (self._references.get(lane.label, clock_name(lane)) for lane in (one, other))
         return first == second
+
+    def whole_captures(self, lane: Lane) -> Intervals:
+        """A partial capture may have lost its kernels, so its idle time proves nothing."""
+        return lane.timeline.captured - cut_short(self.run, lane)
 
     def charge(self, waits: Waits) -> int:
         """Enter lane-time in the ledger, and return how much of it was not there yet."""

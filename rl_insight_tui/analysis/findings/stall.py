@@ -10,7 +10,6 @@ from rl_insight_tui.analysis.findings.cohorts import Cohort, Turn, lower_median
 from rl_insight_tui.analysis.findings.model import Occurrence, count_lanes, how_long, name_lanes
 from rl_insight_tui.analysis.findings.scene import Scene, stretch
 from rl_insight_tui.analysis.host_activity import host_activity
-from rl_insight_tui.base.intervals import Intervals
 
 KIND = "stall"
 TIMES_PEERS_LONGEST_GAP = 4
@@ -37,7 +36,7 @@ def detect(scene: Scene) -> Iterator[Occurrence]:
         ]
         if not suspects:
             continue
-        gaps = {turn: _gaps(cohort, turn) for turn in cohort.turns}
+        gaps = {turn: turn.working & turn.lane.timeline.idle for turn in cohort.turns}
         peers_ns = lower_median([int((own.ends - own.starts).max(initial=0)) for own in gaps.values()])
         min_ns = max(min_ns, TIMES_PEERS_LONGEST_GAP * peers_ns)
         long = [
@@ -48,13 +47,6 @@ def detect(scene: Scene) -> Iterator[Occurrence]:
         ]
         for together in _simultaneous(long):
             yield from _stall(scene, cohort, together)
-
-
-def _gaps(cohort: Cohort, turn: Turn) -> Intervals:
-    gaps = turn.working & turn.lane.timeline.idle
-    if cohort.phase is None and len(gaps) and gaps.starts[0] == turn.start_ns:
-        return Intervals(gaps.starts[1:], gaps.ends[1:])  # the profiler was starting up
-    return gaps
 
 
 def _simultaneous(gaps: list[_Gap]) -> list[list[_Gap]]:
@@ -96,8 +88,7 @@ def _stall(scene: Scene, cohort: Cohort, gaps: list[_Gap]) -> Iterator[Occurrenc
     waited_ns = (pl.col("lost_ns").cum_sum() - pl.col("lost_ns")).over("lane")
     waits = scene.waits_for(cohort, turns, held_up.filter(4 * waited_ns < 3 * gap_ns), at_most_ns=gap_ns)
     waiters = sum(4 * time.total_ns >= gap_ns for time in waits.values())
-    delay_ns = min(gap_ns, cohort.lead_ns(turns))
-    if not waiters and 2 * delay_ns < gap_ns:
+    if not waiters:
         return
     lost_ns = scene.charge(waits) + scene.charge({t.lane: stretch(first, last) for t, first, last in gaps})
     for gap in gaps:
@@ -114,7 +105,7 @@ def _stall(scene: Scene, cohort: Cohort, gaps: list[_Gap]) -> Iterator[Occurrenc
         shown.start_ns,
         shown.end_ns,
         lost_ns,
-        delay_ns,
+        min(gap_ns, cohort.lead_ns(turns)),
         partial(_explain, scene),
         (waiters + len(gaps) - len(culprits),),
     )
@@ -125,7 +116,7 @@ def _explain(scene: Scene, occurrences: Sequence[Occurrence]) -> tuple[str, str]
     lane, (waiters,) = worst.lanes[0], worst.counts
     activity = host_activity(scene.run, lane, worst.start_ns, worst.end_ns)
     inside = f" in {activity.name}" if activity else ""
-    waiting = f" while {count_lanes(waiters, lane)} waited" if waiters else ""
+    waiting = f" while {count_lanes(waiters, lane)} waited"
     message = f"{name_lanes(worst.lanes)} sat idle {how_long(occurrences)}{inside}{waiting}"
     if activity:
         return (

@@ -46,7 +46,7 @@ def _straggler(
     own = pl.concat([scene.collectives_of(turn) for turn in turns])
     last = own.filter(pl.col("is_last"))["match"].n_unique()
     calls = own["match"].n_unique()
-    if lead_ns < CLEAR_LEAD * usual_ns and _chance(scene, own, len(cohort.turns)) > MAX_CHANCE:
+    if lead_ns < CLEAR_LEAD * usual_ns and _chance(own, len(cohort.turns)) > MAX_CHANCE:
         return
     waits = scene.waits_for(cohort, turns, held_up, at_most_ns=lead_ns)
     if (
@@ -74,10 +74,9 @@ def _straggler(
     )
 
 
-def _chance(scene: Scene, own: pl.DataFrame, lanes: int) -> float:
+def _chance(own: pl.DataFrame, lanes: int) -> float:
     """An upper bound on the chance that any of so many equal lanes is last this often (Chernoff)."""
-    members = scene.matches.filter(pl.col("match").is_in(own["match"].implode()))["match"].value_counts()
-    expected, last = float((1 / members["count"]).sum()), int(own["is_last"].sum())
+    expected, last = float((1 / own["members"]).sum()), int(own["is_last"].sum())
     if last <= expected or 2 * last < len(own):
         return 1.0
     return lanes * math.exp(last - expected - last * math.log(last / expected))
