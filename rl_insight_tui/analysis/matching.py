@@ -6,6 +6,7 @@ team. Metadata proposes a team and timing confirms it: its members must leave ea
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ _SLACK_NS = 50_000  # two devices of one host disagree about the time by less
 _DRIFT_ONE_IN = 20_000  # the clocks of two hosts run apart by up to 50 µs a second
 _AGREEING_SHARE = 0.8  # the root of a broadcast may leave before the others arrive
 _CALLS_TO_FIT_A_CLOCK = 3  # fewer would agree under some offset, whatever they are
+_SISTERS_APART = 20
 _MAX_MISSING_CALLS = 16
 _TEAMS_TRIED = 8
 
@@ -52,6 +54,8 @@ def teams(candidates: Sequence[Series], is_one_group: bool) -> list[Team]:
     for series in candidates:
         alike[series.names.tobytes()].append(series)
     found = [team for same in alike.values() for team in _split_by_timing(same, is_one_group)]
+    if not is_one_group:
+        found = [part for team in found for part in _split_sisters(team)]
     found.sort(key=lambda team: (-len(team), -len(team[0][0].rows)))
     result: list[Team] = []
     for team in found:
@@ -83,6 +87,18 @@ def _split_by_timing(same: list[Series], is_one_group: bool) -> Iterator[Team]:
         team.append((series, calls))
         lanes.add(series.lane)
     yield team
+
+
+def _split_sisters(team: Team) -> list[Team]:
+    """Sister groups that run in step show as equal clusters, each far tighter than the gaps between them."""
+    if len(team) < 4 or team[0][0].on_host:
+        return [team]
+    ahead_ns = np.diff([series.ends_ns for series, _ in team], axis=0)
+    apart_ns = np.abs(ahead_ns - np.median(ahead_ns, axis=1, keepdims=True)).mean(axis=1)
+    usual_ns = np.sort(apart_ns)[(len(apart_ns) - 1) // 2]
+    cuts = [0, *(np.flatnonzero(apart_ns > _SISTERS_APART * (usual_ns + 1000)) + 1).tolist(), len(team)]
+    parts = [team[first:last] for first, last in pairwise(cuts)]
+    return parts if len(parts[0]) > 1 and len({len(part) for part in parts}) == 1 else [team]
 
 
 def _together(one: Series, other: Series, is_one_group: bool) -> bool:

@@ -90,6 +90,7 @@ def _stall(scene: Scene, cohort: Cohort, gaps: list[_Gap]) -> Iterator[Occurrenc
     waiters = sum(4 * time.total_ns >= gap_ns for time in waits.values())
     if not waiters:
         return
+    delay_ns = min(gap_ns, cohort.lead_ns(turns))
     lost_ns = scene.charge(waits) + scene.charge({t.lane: stretch(first, last) for t, first, last in gaps})
     for gap in gaps:
         gap.turn.explained_ns += gap.end_ns - gap.start_ns
@@ -105,7 +106,7 @@ def _stall(scene: Scene, cohort: Cohort, gaps: list[_Gap]) -> Iterator[Occurrenc
         shown.start_ns,
         shown.end_ns,
         lost_ns,
-        min(gap_ns, cohort.lead_ns(turns)),
+        delay_ns,
         partial(_explain, scene),
         (waiters + len(gaps) - len(culprits),),
     )
