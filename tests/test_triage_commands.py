@@ -1,6 +1,10 @@
 """`triage`, `diff`, gap causes and the summaries by operator, host and pool."""
 
+from functools import partial
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from simulator import LongTail, Scenario, SlowStep, Stall, StarvedPool, simulate
 
 from tests import traces as t
@@ -14,7 +18,7 @@ def test_triage_is_one_screenful(cli):
     assert len(lines) <= 40
     assert max(map(len, lines)) <= 100
     assert {"r4", "r7", "r11"} <= {line.split(" ")[0] for line in lines}  # the picture keeps the culprits
-    for words in ("16 ranks", "(unaccounted)", "1 long tail", "lane-s", "est. step", "try:"):
+    for words in ("16 ranks", "(unaccounted)", "1 long tail", "lane-s", "est. step", "hint:"):
         assert words in cli.out
 
 
@@ -136,3 +140,27 @@ def test_diff_of_two_steps(cli):
     assert (cli("diff", FAULTS, "--steps", "1,9").status, "no step 9" in cli.err) == (1, True)
     for flags in ([], ["--steps", "1-999999999999"], [FAULTS, "--fail-above", "5"]):
         assert (cli("diff", FAULTS, *flags).status, "such as" in cli.err) == (2, True)
+
+
+EVENT = st.builds(
+    lambda make, start, length: make(10 + start * 3000, 10 + (start + length) * 3000),
+    st.sampled_from(
+        [t.kernel, t.nccl, t.operator, t.profiler]
+        + [partial(t.annotation, name) for name in ("actor_update", "generate_sequences", "ProfilerStep#2")]
+    ),
+    st.integers(0, 40),
+    st.integers(0, 40),
+)
+
+
+@settings(max_examples=40)
+@given(ranks=st.lists(st.lists(EVENT, min_size=1, max_size=8), min_size=1, max_size=3))
+def test_any_run_gets_a_report(cli, tmp_path_factory, ranks):
+    folder = tmp_path_factory.mktemp("any")
+    for rank, events in enumerate(ranks):
+        write_trace(folder / f"{rank}.json", events, rank=rank, world=len(ranks))
+    status = cli("info", folder).status
+    for command in (["triage", "--align"], ["gaps"], ["summary", "--by", "op"], ["diff", folder]):
+        assert cli(*command, folder).status == status
+    if status == 0:
+        assert sum(finding["share"] for finding in cli.json("triage", folder)["findings"]) <= 1.000001

@@ -82,8 +82,9 @@ def _split_by_timing(same: list[Series], is_one_group: bool) -> Iterator[Team]:
             team, lanes = [], set()
         # The anchor keeps each call's shortest duration, since a long wait would fit any stranger.
         anchor = anchor if team else series
-        took_ns = np.minimum(anchor.ends_ns - anchor.starts_ns, series.ends_ns - series.starts_ns)
-        anchor = anchor._replace(starts_ns=anchor.ends_ns - took_ns)
+        if not series.on_host:
+            took_ns = np.minimum(anchor.ends_ns - anchor.starts_ns, series.ends_ns - series.starts_ns)
+            anchor = anchor._replace(starts_ns=anchor.ends_ns - took_ns)
         team.append((series, calls))
         lanes.add(series.lane)
     yield team

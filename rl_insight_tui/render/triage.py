@@ -43,7 +43,7 @@ class Report:
                 (f"{number} {_title(finding)}", palette.ALERT), f" · {' · '.join(_facts(finding))}"
             )
             yield from self._wrapped(finding.message, "  ", "  ")
-            yield from (line for line in self._wrapped(finding.hint, "  try: ", "       ", dim=True))
+            yield from self._wrapped(finding.hint, "  hint: ", "        ", dim=True)
         for note in self._notes():
             yield from self._wrapped(note, "", "  ", dim=bool(self.triage.findings))
 
@@ -63,7 +63,7 @@ class Report:
         for number, finding in enumerate(self.triage.findings[:FINDINGS_SHOWN], 1):
             facts = _escape(" · ".join(_facts(finding)))
             yield f"{number}. **{_title(finding)}** · {facts}: {_escape(finding.message)}"
-            yield f"   - Try: {_escape(finding.hint)}"
+            yield f"   - Hint: {_escape(finding.hint)}"
         for note in self._notes():
             yield from ("", _escape(note))
 

@@ -90,7 +90,11 @@ def _explain(scene: Scene, guide: Lane, place: str, occurrences: Sequence[Occurr
     who = name_lanes(lanes) if len(lanes) <= 2 else f"all {count_lanes(len(lanes), guide)}{pool}"
     message = f"{who} sat idle{place} {how_long(occurrences)}"
     if activity := host_activity(scene.run, guide, worst.start_ns, worst.end_ns):
-        return f"{message} in {activity.name}", "Shorten that host call, or overlap it with device work."
+        whose = f", with {guide.label}'s host" if len(lanes) > 1 else ""
+        return (
+            f"{message}{whose} in {activity.name}",
+            "Shorten that host call, or overlap it with device work.",
+        )
     if not scene.is_verl:
         return message, "Nothing recorded covers the gap. Profile with stacks to see what the host was doing."
     if ROLLOUT not in scene.run.phases:

@@ -90,5 +90,5 @@ def _explain(scene: Scene, occurrences: Sequence[Occurrence]) -> tuple[str, str]
         f"{name_lanes(lanes)} arrived last at {last:,} of {calls:,} collectives, "
         f"after {duration(own_ns / steps)} of own work against the usual {duration(usual_ns / steps)}"
     )
-    hint = "Check that device for throttling, and whether it gets more work"
-    return message, f"{hint} (trainer.balance_batch=True)." if scene.is_verl else f"{hint}."
+    hint = "Check that device for throttling, or for more work"
+    return message, f"{hint} (is trainer.balance_batch on?)." if scene.is_verl else f"{hint}."
