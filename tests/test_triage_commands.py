@@ -159,8 +159,8 @@ def test_any_run_gets_a_report(cli, tmp_path_factory, ranks):
     folder = tmp_path_factory.mktemp("any")
     for rank, events in enumerate(ranks):
         write_trace(folder / f"{rank}.json", events, rank=rank, world=len(ranks))
-    status = cli("info", folder).status
+    has_time = any(event["dur"] for events in ranks for event in events)
     for command in (["triage", "--align"], ["gaps"], ["summary", "--by", "op"], ["diff", folder]):
-        assert cli(*command, folder).status == status
-    if status == 0:
+        assert cli(*command, folder).status in ((0,) if has_time else (0, 1))
+    if has_time:
         assert sum(finding["share"] for finding in cli.json("triage", folder)["findings"]) <= 1.000001

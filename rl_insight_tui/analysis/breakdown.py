@@ -6,13 +6,14 @@ from collections.abc import Iterator
 import polars as pl
 
 from rl_insight_tui.analysis.clocks import corrections_ns, estimate_clocks
-from rl_insight_tui.analysis.ops import merge_totals, with_self_time
+from rl_insight_tui.analysis.ops import merge_totals, op_totals, with_self_time
 from rl_insight_tui.analysis.summary import DURATION_NS, totals
 from rl_insight_tui.base.intervals import Intervals, ints, locate
+from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.formats.model import DEVICE_WORK, Kind
 from rl_insight_tui.store.events import capture_events
 from rl_insight_tui.store.run import Run
-from rl_insight_tui.store.schema import STATE_COLUMNS
+from rl_insight_tui.store.schema import EVENTS, STATE_COLUMNS
 
 UNACCOUNTED, NOT_CAPTURED = "(unaccounted)", "(not captured)"
 _OPERATORS = (*DEVICE_WORK, Kind.OPERATOR, Kind.HOST_COMM)
@@ -24,6 +25,8 @@ def step_breakdown(run: Run, step: int | None = None) -> pl.DataFrame:
     A phase has its time on the lane where it took longest, since the step waits for that. `step_ns` is
     the pool's whole step, which the rows add up to unless different lanes ran two phases at once.
     """
+    if run.spans.is_empty():
+        raise InputError("no_time", f"{run.name} holds no event that lasts any time")
     pools = {lane.label: lane.pool for lane in run.lanes}
     offsets_ns = corrections_ns(estimate_clocks(run))
     offset_ns = pl.col("lane").replace_strict(offsets_ns, default=0, return_dtype=pl.Int64)
@@ -83,7 +86,7 @@ def _op_rows(run: Run) -> Iterator[pl.DataFrame]:
     names = pl.Series([None, *run.phases], dtype=pl.String)
     for lane in run.lanes:
         spans = lane.spans
-        for capture in lane.captures:
+        for capture in lane.captures if len(spans) else ():
             # Runtime calls are read only so that the waiting in them leaves their operators' self time.
             events = with_self_time(capture_events(run, lane, capture, kinds=(*_OPERATORS, Kind.LAUNCH)))
             events = events.filter(pl.col("kind") != "launch")
@@ -99,7 +102,7 @@ def _op_rows(run: Run) -> Iterator[pl.DataFrame]:
 
 def by_op(run: Run) -> pl.DataFrame:
     """Kernels and host operators over all lanes, by falling self time."""
-    return merge_totals(pl.concat(_op_rows(run)))
+    return merge_totals(pl.concat(list(_op_rows(run)) or [op_totals(EVENTS.to_frame())]))
 
 
 def op_breakdown(run: Run, step: int | None = None) -> pl.DataFrame:

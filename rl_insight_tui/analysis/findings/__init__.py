@@ -43,7 +43,7 @@ _ONE_PHASE_SHARE = 0.9
 
 def find(run: Run) -> list[Finding]:
     """Costliest first."""
-    if not run.lanes:
+    if run.spans.is_empty():
         return []
     scene = Scene(run)
     for detect in DETECTORS:

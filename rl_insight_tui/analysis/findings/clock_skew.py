@@ -27,9 +27,9 @@ def detect(scene: Scene) -> Iterator[Occurrence]:
             groups.append([clock])
     for clocks in groups:
         lanes = [scene.lane(label) for clock in clocks for label in clock.lanes]
-        start_ns = int(lanes[0].spans.starts[0])
-        window_ns = start_ns - abs(clocks[0].offset_ns), start_ns + abs(clocks[0].offset_ns)
-        start_ns, end_ns = max(window_ns[0], scene.run.start_ns), window_ns[1]
+        # The evidence is the start of the run, where these lanes begin apart from the rest.
+        start_ns = scene.run.start_ns
+        end_ns = start_ns + 3 * abs(clocks[0].offset_ns)
         yield Occurrence(
             KIND, lanes[0], lanes, None, None, start_ns, end_ns, 0, 0, partial(_explain, clocks[0])
         )
