@@ -80,7 +80,7 @@ def _explain_spike(occurrences: Sequence[Occurrence]) -> tuple[str, str]:
 
 
 def _explain_drift(occurrences: Sequence[Occurrence]) -> tuple[str, str]:
-    worst = occurrences[0]
+    worst = max(occurrences, key=lambda each: each.delay_ns)
     time_ns, first_ns, first_step = worst.counts
     message = (
         f"{worst.phase or 'the work'} grew steadily, from {duration(first_ns)} in step {first_step} "
