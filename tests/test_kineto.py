@@ -4,7 +4,8 @@ import polars as pl
 import pytest
 
 from rl_insight_tui.analysis.summary import by_lane
-from rl_insight_tui.store.events import capture_collectives, event_arguments, read_events
+from rl_insight_tui.store.collectives import read_collectives
+from rl_insight_tui.store.events import event_arguments, read_events
 from rl_insight_tui.store.schema import EVENTS
 from tests import traces as t
 from tests.traces import BASE_NS, US, load, write, write_trace
@@ -103,5 +104,5 @@ def test_events_and_their_arguments_stay_reachable(tmp_path):
     late = read_events(run, window_ns=(8500 * US + 1, 8500 * US + 2)).row(0, named=True)
     assert late["name"] == "op8500"
     assert event_arguments(run.captures[late["capture"]], late["event"]) == {"Input Dims": [[8500, 2]]}
-    collectives = capture_collectives(run, run.lanes[0], run.captures[0])
+    collectives = read_collectives(run)
     assert collectives.select("group", "launch_ns", "start_ns").rows() == [("3", 10 * US, 20 * US)]

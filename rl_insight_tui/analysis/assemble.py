@@ -9,6 +9,7 @@ import numpy as np
 
 from rl_insight_tui.analysis.clocks import corrections_ns, estimate_clocks
 from rl_insight_tui.analysis.phases import Stretch, lane_phases
+from rl_insight_tui.analysis.stated import has_steps, stated_phases
 from rl_insight_tui.analysis.steps import LanePhases, assign_steps
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints, locate
 from rl_insight_tui.base.problems import Problem, Severity
@@ -56,10 +57,13 @@ def _assemble(
     placement = place(captures, options)
     origin_ns = captures[0].start_ns if captures else 0
     found = [
-        LanePhases(seat.captures, lane_phases(seat.captures, origin_ns, options.phase_rules))
+        stated_phases(seat.captures, origin_ns)
+        or LanePhases(seat.captures, lane_phases(seat.captures, origin_ns, options.phase_rules))
         for seat in placement.seats
     ]
-    inferences = placement.inferences + assign_steps(found, origin_ns)
+    inferences = placement.inferences + assign_steps(
+        [lane for lane in found if not has_steps(lane)], origin_ns
+    )
     in_order = sorted((phase for lane in found for phase in lane.phases), key=lambda phase: phase.start_ns)
     phases = tuple(dict.fromkeys(phase.name for phase in in_order))
     phase_numbers = {name: number for number, name in enumerate(phases)}
@@ -88,7 +92,9 @@ def _assemble(
             problem.kind,
         ),
     )
-    return Run(name, origin_ns, tuple(lanes), phases, tuple(problems), tuple(inferences))
+    return Run(
+        name, origin_ns, tuple(lanes), phases, tuple(problems), tuple(inferences), tuple(loaded.attachments)
+    )
 
 
 def _hidden_stages(lanes: list[LanePhases]) -> Iterator[Problem]:

@@ -12,7 +12,20 @@ from rl_insight_tui import __version__
 from rl_insight_tui.base.machine import limit_threads
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.cli import caching, diff, explore, gaps, info, summary, triage
+from rl_insight_tui.cli import (
+    caching,
+    diff,
+    experts,
+    explain,
+    explore,
+    export,
+    gaps,
+    info,
+    memory,
+    query,
+    summary,
+    triage,
+)
 from rl_insight_tui.cli.arguments import DONE, FAILED, INTERRUPTED, WRONG_USAGE
 
 PROGRAM = "rl-insight-tui"
@@ -23,6 +36,11 @@ COMMANDS = (
     summary.COMMAND,
     gaps.COMMAND,
     diff.COMMAND,
+    memory.COMMAND,
+    experts.COMMAND,
+    explain.COMMAND,
+    export.COMMAND,
+    query.COMMAND,
     caching.INDEX,
     caching.CACHE,
 )

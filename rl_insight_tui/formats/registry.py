@@ -3,12 +3,42 @@
 from pathlib import Path
 
 from rl_insight_tui.base.problems import InputError
-from rl_insight_tui.formats import ascend_db, ascend_text, kineto
+from rl_insight_tui.formats import (
+    any_chrome,
+    ascend_db,
+    ascend_text,
+    expert_dump,
+    exported_parquet,
+    exported_perfetto,
+    kineto,
+    nsight_db,
+    nsight_jsonl,
+    nsight_report,
+    phase_table,
+    ray_timeline,
+    tune,
+    verl_log,
+)
 from rl_insight_tui.formats.model import Format
 from rl_insight_tui.formats.streams import DamagedStream, is_archive, is_zip, read_head
 
 # The first match wins, so narrower tests come first.
-FORMATS = (ascend_db.FORMAT, ascend_text.FORMAT, kineto.FORMAT)
+FORMATS = (
+    exported_parquet.FORMAT,
+    exported_perfetto.FORMAT,
+    ascend_db.FORMAT,
+    nsight_db.FORMAT,
+    nsight_report.FORMAT,
+    nsight_jsonl.FORMAT,
+    ascend_text.FORMAT,
+    ray_timeline.FORMAT,
+    tune.FORMAT,
+    kineto.FORMAT,
+    any_chrome.FORMAT,
+    phase_table.FORMAT,
+    expert_dump.FORMAT,
+    verl_log.FORMAT,
+)
 
 
 def detect(path: Path) -> Format:

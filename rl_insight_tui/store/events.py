@@ -9,12 +9,12 @@ import polars as pl
 
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.formats import json_repair
-from rl_insight_tui.formats.model import Collective, Kind, Label
+from rl_insight_tui.formats.model import Kind, Label
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.digest import valid_rows
 from rl_insight_tui.loader.shard import EventGroup
 from rl_insight_tui.store.run import Lane, Run
-from rl_insight_tui.store.schema import COLLECTIVES, EVENTS, KIND
+from rl_insight_tui.store.schema import EVENTS, KIND
 
 
 def read_events(
@@ -67,33 +67,6 @@ def capture_events(
         .with_columns(event=event, start_ns=start_ns + shift_ns, end_ns=end_ns + shift_ns, link=link)
         .with_columns(pl.when(pl.col("link") >= 0).then("link"), *_owner(run, lane, capture))
         .select(EVENTS.names())
-    )
-
-
-def capture_collectives(run: Run, lane: Lane, capture: Capture) -> pl.DataFrame:
-    """COLLECTIVES rows by start. They are stored apart, so this reads no other event."""
-    shift_ns = capture.offset_ns - run.origin_ns
-    with capture.stored() as shard:
-        start_ns, end_ns, launch_ns, label, event, detail = shard.columns(
-            capture.digest.collectives.columns, 6
-        )
-        if not len(event):
-            return COLLECTIVES.to_frame()
-        labels = shard.value(capture.digest.labels, list[Label])
-        details = shard.value(capture.digest.collectives.details, list[Collective])
-    schema = {name: COLLECTIVES[name] for name in Collective.__struct_fields__}
-    described = pl.DataFrame([msgspec.structs.astuple(each) for each in details], schema, orient="row")
-    return (
-        described.gather(detail)
-        .hstack(_labels_frame(labels).gather(label))
-        .with_columns(
-            event=event, start_ns=start_ns + shift_ns, end_ns=end_ns + shift_ns, launch_ns=launch_ns
-        )
-        .with_columns(
-            pl.when(pl.col("launch_ns") >= 0).then(pl.col("launch_ns") + shift_ns),
-            *_owner(run, lane, capture),
-        )
-        .select(COLLECTIVES.names())
     )
 
 

@@ -58,6 +58,10 @@ class Lane:
         return any(capture.digest.has_states for capture in self.captures)
 
     @cached_property
+    def reconstructed(self) -> bool:
+        return any(capture.digest.reconstructed for capture in self.captures)
+
+    @cached_property
     def partial(self) -> bool:
         return any(capture.digest.partial for capture in self.captures)
 

@@ -16,6 +16,7 @@ from rl_insight_tui.analysis.findings import (
     stall,
     starved_pool,
     straggler,
+    timers,
 )
 from rl_insight_tui.analysis.findings.model import Finding, Occurrence, lanes_of
 from rl_insight_tui.analysis.findings.scene import Scene
@@ -34,6 +35,7 @@ DETECTORS: tuple[Callable[[Scene], Iterable[Occurrence]], ...] = (
     slow_step.detect,
     starved_pool.detect,
     clock_skew.detect,
+    timers.detect,
 )
 MIN_SHARE = 0.01
 _ALWAYS_SHOWN = {clock_skew.KIND}

@@ -1,0 +1,5 @@
+"""Not read yet."""
+
+from rl_insight_tui.formats.model import Format
+
+FORMAT = Format("ray_timeline", lambda path, head: False, lambda path, problems: iter(()))
