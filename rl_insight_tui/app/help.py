@@ -28,7 +28,7 @@ _READING = (
     (f"{FOLD}×12{FOLD}", "12 events too small to see; zoom in"),
     ("r2 58%", "the lane's compute share of its captured time on screen"),
     ("● ◆", "named by the finding; pinned"),
-    ("r9 of 8 !", "in dense mode, the most unusual of 8 lanes; ! if it is an outlier"),
+    ("!r9 +7", "dense mode: the most unusual of 8 lanes; ! if it is an outlier"),
     ("~3", "a step number that was inferred"),
     ("slowest", "most time of its own beyond the median rank's, waits left out"),
 )

@@ -85,11 +85,11 @@ def fold(session: Session) -> None:
 
 def slowest_rank(session: Session) -> None:
     spans = session.lane.spans
-    index = spans.index_at(session.view.cursor_ns)
-    phase = None if index is None else session.run.phase_name(int(spans.phase[index]))
-    if index is None or phase is None:
-        session.say("Put the cursor in a phase first: `.` goes to the next one.")
+    index = navigation.phase_near(session.lane, session.view.cursor_ns)
+    if index is None:
+        session.say(f"{session.lane.label} has no phases to compare.")
         return
+    phase = session.run.phases[spans.phase[index]]
     times = phase_by_lane(session.run, phase, None if spans.step[index] == NONE else int(spans.step[index]))
     if len(times) < 2:
         session.say(f"Only {session.lane.label} has {phase} here.")

@@ -22,7 +22,7 @@ from rl_insight_tui.store.run import Lane, Run
 
 _HISTORY_LENGTH = 200
 _MARKER_CELLS, _SHARE_CELLS, SCROLLBAR_CELLS = 2, 6, 1
-_WIDE_LABEL_CELLS = 12  # for the names of groups and tracks
+_WIDE_LABEL_CELLS = 13  # for the names of groups and tracks
 
 
 class Place(NamedTuple):

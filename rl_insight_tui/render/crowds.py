@@ -8,10 +8,8 @@ import numpy as np
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.store.run import Run
 
-_FLOOR, _TIMES_TYPICAL = (
-    0.05,
-    4,
-)  # an outlier is this far from the median lane, in cells and against its peers
+# An outlier differs from the median lane by half a cell or more, and by several times what is usual.
+_FLOOR, _TIMES_TYPICAL = 0.5, 4
 
 
 class Pick(NamedTuple):

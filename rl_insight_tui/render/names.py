@@ -24,7 +24,7 @@ def short_event_name(name: str) -> str:
     if built_in := _BUILT_IN.match(text):
         return built_in[1]
     is_function = text.startswith("void ") or ("::" in text and ("<" in text or text.endswith(")")))
-    if not is_function and not re.fullmatch(r"\w+\(.*[*,:].*\)", text):
+    if not is_function and not re.fullmatch(r"\w+\(.*[*,:<].*\)", text):
         return name
     text = outer = text.replace("(anonymous namespace)::", "")
     for pattern in (_INNERMOST_TEMPLATE, _ARGUMENTS):

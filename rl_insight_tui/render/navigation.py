@@ -81,6 +81,17 @@ def _to_neighbour(view: Viewport, starts_ns: Ints, ends_ns: Ints, direction: int
     return view.move_cursor(min(start_ns + view.cell_ns // 2, (start_ns + end_ns) // 2))
 
 
+def phase_near(lane: Lane, time_ns: int) -> int | None:
+    """The span of the phase at an instant. Outside any, the one just left in this step, else the next."""
+    spans = lane.spans
+    in_phase = np.flatnonzero(spans.phase != NONE)
+    if not len(in_phase):
+        return None
+    last, here = int(spans.starts[in_phase].searchsorted(time_ns, "right")) - 1, spans.index_at(time_ns)
+    is_just_left = last >= 0 and here is not None and spans.step[here] == spans.step[in_phase[last]]
+    return int(in_phase[last if is_just_left else min(last + 1, len(in_phase) - 1)])
+
+
 def gap_at(lane: Lane, time_ns: int) -> tuple[int, int] | None:
     held = state_bounds(lane, time_ns)
     return held[1:] if held and held[0] == "idle" else None

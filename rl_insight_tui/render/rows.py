@@ -131,9 +131,9 @@ class BandRow(Row):
         lane = canvas.painter.run.lanes[pick.lane]
         cells = canvas.painter.cells([lane], canvas.view)
         line = _with_matches(canvas.painter.paint(cells)[0], canvas, [pick.lane])
-        label = lane.label + (f" of {len(self.lanes)}" if len(self.lanes) > 1 else "")
+        label = lane.label + (f" +{len(self.lanes) - 1}" if len(self.lanes) > 1 else "")
         style = palette.ALERT if pick.stands_out else palette.PLAIN
-        return Drawing([line], f"{label}{' !' if pick.stands_out else ''}", _compute_share(cells), style)
+        return Drawing([line], f"{'!' if pick.stands_out else ' '}{label}", _compute_share(cells), style)
 
 
 @dataclass(frozen=True, eq=False)
