@@ -222,5 +222,9 @@ def test_in_a_real_terminal(monkeypatch, environment, colours):
         os.close(master)
         os.close(slave)
     assert output.isascii() == (environment["LC_ALL"] == "C")
-    codes = {"16": rb"\x1b\[(?:\d;)*[39][1-6](?:;\d+)*m", "256": rb"[34]8;5;\d+", "true": rb"[34]8;2;\d+;\d+;\d+"}
+    codes = {
+        "16": rb"\x1b\[(?:\d;)*[39][1-6](?:;\d+)*m",
+        "256": rb"[34]8;5;\d+",
+        "true": rb"[34]8;2;\d+;\d+;\d+",
+    }
     assert {name for name, code in codes.items() if re.search(code, output)} == colours

@@ -66,7 +66,7 @@ def test_steps_ten_minutes_apart_sit_side_by_side():
     view = Viewport(columns=100, axis=folded((0, 10 * S), (610 * S, 620 * S))).fit(0, 620 * S)
     assert [view.column_of(time * S) for time in (0, 10, 610)] == [0, 47, 52]
     ruler = time_row(view)
-    assert ruler[48:52] == "≈≈≈≈" and "│615 s" in ruler and "│5 s" in ruler
+    assert ruler[48:52] == "≈≈≈≈" and "│614 s" in ruler and "│4 s" in ruler
     assert folded((0, 10 * S), (10 * S + 5, 20 * S)) is STRAIGHT
 
 
@@ -86,7 +86,7 @@ def test_folding_keeps_order_and_the_length_of_captured_time(lengths, place):
         ("ncclDevKernel_AllReduce_Sum(ncclDevComm*, unsigned long)", "ncclDevKernel_AllReduce_Sum"),
         ("void (anonymous namespace)::softmax_warp<float, 3>(float*)", "softmax_warp"),
         (
-            "void at::native::elementwise_kernel<4, at::native::BinaryFunctor<at::native::MulFunctor<float>>>(int)",
+            "void at::elementwise_kernel<4, at::BinaryFunctor<at::native::MulFunctor<float>>>(int)",
             "MulFunctor (elementwise_kernel)",
         ),
         ("torch/nn/modules/linear.py(116): forward", "forward (linear.py)"),

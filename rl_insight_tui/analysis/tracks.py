@@ -1,7 +1,9 @@
 """A lane's events, dealt into rows in which none overlap."""
 
 import heapq
+from collections.abc import Container
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,16 +12,15 @@ import polars as pl
 
 from rl_insight_tui.analysis.ops import NO_PARENT, with_self_time
 from rl_insight_tui.analysis.scope import TIMED_KINDS
-from rl_insight_tui.base.intervals import Ints, ints
-from rl_insight_tui.formats.model import DEVICE_WORK, ON_DEVICE, Kind
+from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.formats.model import DEVICE_WORK, ON_DEVICE, Kind, Numbering
 from rl_insight_tui.loader.discover import natural_order
-from rl_insight_tui.store.events import read_events
+from rl_insight_tui.store.events import capture_events
 from rl_insight_tui.store.run import Lane, Run
 
 MAX_LANE_EVENTS = 1_000_000  # of a longer lane, about this many around the cursor are read
 # Ranges and waits on a stream get rows of their own, so that its kernels stay on one.
 _SUFFIXES = {"device_annotation": " ranges", "device_other": " other"}
-_KIND = pl.col("kind").cat.physical()
 
 
 class Event(NamedTuple):
@@ -63,6 +64,14 @@ class Tracks:
     names: pl.Series
     levels: list[Level]
     window_ns: tuple[int, int] | None  # what was read, if not the whole lane
+
+    @cached_property
+    def kinds(self) -> Ints:
+        return self.frame["kind"].to_numpy()
+
+    @cached_property
+    def name_numbers(self) -> Ints:
+        return self.frame["name"].to_numpy()
 
     def event(self, index: int) -> Event:
         capture, event, kind, name, *rest = self.frame.row(index)
@@ -120,48 +129,70 @@ def window_around(run: Run, lane: Lane, time_ns: int) -> tuple[int, int] | None:
     return int(start_ns), int(end_ns)
 
 
-def read_tracks(run: Run, lane: Lane, window_ns: tuple[int, int] | None = None) -> Tracks:
-    events = read_events(run, [lane], window_ns, TIMED_KINDS).drop("lane")
-    names = events["name"].unique()
-    events = events.with_columns(pl.col("name").cast(pl.Enum(names)).cat.physical())
-    suffix = pl.col("kind").cast(pl.String).replace_strict(_SUFFIXES, default="")
-    titles = events.select("track", "kind").unique().with_columns(title=pl.col("track") + suffix)
-    first_kinds = titles.group_by("title").agg(_KIND.min()).rows()
-    first_kinds.sort(
-        key=lambda row: (row[1] not in ON_DEVICE, row[1] > max(DEVICE_WORK), natural_order(row[0]))
+def _numbered(column: pl.Series, numbering: Numbering[str]) -> pl.Series:
+    distinct = column.unique()
+    numbers = pl.Series(column.name, [numbering[each] for each in distinct], pl.UInt32)
+    return numbers.gather(column.cast(pl.Enum(distinct)).cat.physical())
+
+
+def _nested(events: pl.DataFrame, names: Numbering[str], tracks: Numbering[str]) -> pl.DataFrame:
+    """One capture's events, with their depth, and with numbers for text, which take far less memory."""
+    suffix = pl.col("kind").replace_strict(_SUFFIXES, default="", return_dtype=pl.String)
+    events = events.with_columns(pl.col("track") + suffix).drop("lane")
+    events = with_self_time(
+        events.with_columns(_numbered(events["name"], names), _numbered(events["track"], tracks))
     )
-    tracks = [title for title, _ in first_kinds]
-    titles = titles.with_columns(pl.col("title").cast(pl.Enum(tracks)).cat.physical())
-    events = events.join(titles, on=("track", "kind"), maintain_order="left").drop("track")
-    events = with_self_time(events.rename({"title": "track"}))
+    depth = _depths(ints(events["parent"].to_numpy())).astype(np.int32)
+    return events.with_columns(pl.col("kind").cat.physical(), depth=depth).select(
+        "track", "depth", *Event._fields
+    )
 
-    depth = _depths(ints(events["parent"].to_numpy()))
-    events = events.with_columns(_KIND, depth=depth).select("track", "depth", *Event._fields)
-    events = events.sort("track", "depth", "start_ns")
-    starts, ends = _times(events)
-    spill = np.zeros(len(events), np.int32)
-    for first, last in _runs(events, "track", "depth"):
-        spill[first:last] = spread(starts[first:last], ends[first:last])
-    events = events.with_columns(spill=spill)
-    if spill.any():
-        events = events.sort("track", "depth", "spill", "start_ns")
-    events = events.rechunk()
-    starts, ends = _times(events)
+
+def read_tracks(run: Run, lane: Lane, window_ns: tuple[int, int] | None = None) -> Tracks:
+    """Streams with work come first, then the device's other tracks, then the host's."""
+    names: Numbering[str] = Numbering()
+    numbers: Numbering[str] = Numbering()
+    events = pl.concat(
+        _nested(capture_events(run, lane, capture, window_ns, TIMED_KINDS), names, numbers)
+        for capture in lane.captures
+    )
+    kinds = dict(events.group_by("track").agg(pl.col("kind").min()).rows())
+
+    def place(track: str) -> tuple[object, ...]:
+        kind = kinds[numbers[track]]
+        return kind not in ON_DEVICE, kind not in DEVICE_WORK, natural_order(track)
+
+    tracks = sorted(numbers, key=place)
+    places = np.argsort([numbers[track] for track in tracks]).astype(np.int32)
+    track, depth = places[events["track"].to_numpy()], events["depth"].to_numpy()
+    starts, ends = events["start_ns"].to_numpy(), events["end_ns"].to_numpy()
+    order = np.lexsort((starts, depth, track))
+    # Where each level's events are in `events`, by start.
+    dealt: list[tuple[str, Ints]] = []
+    begins = np.flatnonzero(
+        (np.diff(track[order], prepend=-1) != 0) | (np.diff(depth[order], prepend=-1) != 0)
+    )
+    for first, last in pairwise([*begins.tolist(), len(order)]):
+        rows = order[first:last]
+        spill = spread(starts[rows], ends[rows])
+        by_row = np.split(rows[spill.argsort(kind="stable")], np.bincount(spill).cumsum()[:-1])
+        dealt += [(_title(tracks[track[rows[0]]], numbers), each) for each in by_row]
+    order = concat(rows for _, rows in dealt)
+    frame = pl.DataFrame([events[name].gather(order) for name in Event._fields]).rechunk()
+    starts, ends = frame["start_ns"].to_numpy(), frame["end_ns"].to_numpy()
     levels: list[Level] = []
-    for first, last in _runs(events, "track", "depth", "spill"):
-        track = tracks[events["track"][first]]
-        row = levels[-1].depth + 1 if levels and levels[-1].track == track else 0
-        levels.append(Level(track, row, first, starts[first:last], ends[first:last]))
-    return Tracks(events.select(Event._fields), names, levels, window_ns)
+    for title, rows in dealt:
+        first = levels[-1].first + len(levels[-1].starts) if levels else 0
+        row = levels[-1].depth + 1 if levels and levels[-1].track == title else 0
+        own = slice(first, first + len(rows))
+        levels.append(Level(title, row, first, starts[own], ends[own]))
+    return Tracks(frame, pl.Series(list(names), dtype=pl.String), levels, window_ns)
 
 
-def _times(events: pl.DataFrame) -> tuple[Ints, Ints]:
-    return ints(events["start_ns"].to_numpy()), ints(events["end_ns"].to_numpy())
-
-
-def _runs(events: pl.DataFrame, *keys: str) -> list[tuple[int, int]]:
-    run = events.select(pl.struct(*keys).rle_id()).to_series().to_numpy()
-    return list(pairwise([*np.flatnonzero(np.diff(ints(run), prepend=-1)).tolist(), len(events)]))
+def _title(track: str, tracks: Container[str]) -> str:
+    """A suffix is needed only beside the track's own work."""
+    plain = track.removesuffix(_SUFFIXES["device_other"])
+    return track if plain in tracks else plain
 
 
 def _depths(parent: Ints) -> Ints:

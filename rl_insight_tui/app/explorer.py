@@ -124,7 +124,13 @@ class Explorer(App[None], inherit_bindings=False):
         for part in self._parts:
             part.redraw()
             if part is self.timeline:
-                lines = len(self.timeline.row_at) or session.timeline_lines
+                # Tracks come and go with the view, and must not move the tables about.
+                most = min(len(session.rows) + 1, session.timeline_lines)
+                lines = (
+                    most
+                    if session.arrangement.opened
+                    else len(self.timeline.row_at) or session.timeline_lines
+                )
                 if part.styles.height is None or part.styles.height.value != lines:
                     part.styles.height = lines
                 self.tables.lines = session.height - FIXED_LINES - lines

@@ -86,7 +86,7 @@ class Help(_Overlay):
 
 class Shared(_Overlay):
     DEFAULT_CSS = (
-        "Shared > VerticalScroll { width: 100%; padding: 0; border-left: none; border-right: none; }"
+        "Shared > VerticalScroll { width: 100%; padding: 1 0; border-left: none; border-right: none; }"
     )
 
     def __init__(self, command: str) -> None:

@@ -7,6 +7,7 @@ from itertools import zip_longest
 from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
+from textual.color import TRANSPARENT
 from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
@@ -50,9 +51,20 @@ class LineWidget(Widget):
         if regions:
             self.refresh(*regions)
 
-    def render_line(self, y: int) -> Strip:
-        strip = self._strips[y] if y < len(self._strips) else self.strip([])
-        return strip.adjust_cell_length(self.size.width, self.PAPER)
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """Our lines are finished, so Textual's styling of each one is skipped."""
+        lines = []
+        for y in crop.line_range:
+            strip = self._strips[y] if y < len(self._strips) else self.strip([])
+            strip = (
+                strip.crop_extend(crop.x, crop.right, self.PAPER)
+                if crop.width != strip.cell_length
+                else strip
+            )
+            for each in self.app.get_line_filters():
+                strip = strip.apply_filter(each, TRANSPARENT)
+            lines.append(strip)
+        return lines
 
     def strip(self, content: Text | Iterable[Segment]) -> Strip:
         """Padded to the screen. Every segment gets a style, which Textual's filters need."""

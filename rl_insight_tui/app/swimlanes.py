@@ -126,6 +126,10 @@ class Swimlanes(LineWidget):
             caption = Segment(clip(f"{session.lane.label}: ", session.gutter_cells, True), palette.DIM)
             yield self.strip([caption, *session.painter.phase_names(session.lane, view)])
         drawings, self._drawings, lines, self._lines = self._drawings, {}, self._lines, {}
+        drawn = {row for row, _ in drawings}
+        self.canvas.prepare(
+            (row for at in numbers if (row := session.rows[at]) not in drawn), self._lane_lines
+        )
         above: object = None
         for place, number in enumerate(numbers):
             row, is_current = session.rows[number], number == session.row_number

@@ -1,6 +1,7 @@
 """The default command: the explorer on a terminal, and the triage report when piped."""
 
 import argparse
+import gc
 import os
 import sys
 
@@ -59,6 +60,7 @@ def _run(args: argparse.Namespace) -> int:
             load, load_config(), only_ascii=only_ascii, bookmark=args.view, command=same_run_command(args)
         )
         sys.setswitchinterval(_SWITCH_INTERVAL_S)
+        gc.freeze()  # or a full collection over all that was imported would hold up a frame
         app.run()
 
     from rl_insight_tui.cli import loading

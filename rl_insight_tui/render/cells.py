@@ -1,16 +1,17 @@
 """What each cell of a lane holds, as exact numbers, and the glyph that stands for them."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rl_insight_tui.base.intervals import Ints, concat, ints, locate
+from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.render.palette import SLOT_COUNT
 from rl_insight_tui.store.run import Lane, Spans
 
 NOT_CAPTURED = -1  # in `Cells.slot`
+Part = tuple[Lane, int | None]  # a lane, and perhaps a phase outside which it counts as not captured
 
 
 @dataclass(frozen=True)
@@ -34,28 +35,54 @@ class Cells:
 
 
 def lane_cells(lane: Lane, edges_ns: Ints, slot_of_phase: Ints, phase: int | None = None) -> Cells:
-    """`slot_of_phase` ends with the slot for no phase. Given a phase, the rest counts as not captured."""
-    return summed_cells([lane], edges_ns, slot_of_phase, phase)
+    return joined_cells([(lane, phase)], edges_ns, slot_of_phase)
 
 
-def summed_cells(
-    lanes: Iterable[Lane], edges_ns: Ints, slot_of_phase: Ints, phase: int | None = None
-) -> Cells:
-    columns = len(edges_ns) - 1
-    states_ns, slots_ns = np.zeros((4, columns), np.int64), np.zeros((columns, SLOT_COUNT))
-    for lane in lanes:
+def joined_cells(parts: Sequence[Part], edges_ns: Ints, slot_of_phase: Ints) -> Cells:
+    """The cells of one lane after another, since numpy's cost is per call at this size.
+
+    `slot_of_phase` ends with the slot for no phase.
+    """
+    states_ns, slots_ns = _times(parts, edges_ns, slot_of_phase)
+    return _cells(states_ns.transpose(1, 0, 2).reshape(4, -1), slots_ns.reshape(-1, SLOT_COUNT))
+
+
+def summed_cells(parts: Sequence[Part], edges_ns: Ints, slot_of_phase: Ints) -> Cells:
+    states_ns, slots_ns = _times(parts, edges_ns, slot_of_phase)
+    return _cells(states_ns.sum(axis=0), slots_ns.sum(axis=0))
+
+
+def _cells(states_ns: Ints, slots_ns: NDArray[np.float64]) -> Cells:
+    slot = slots_ns.argmax(axis=1)
+    return Cells(states_ns, np.where(slots_ns[np.arange(len(slot)), slot] > 0, slot, NOT_CAPTURED))
+
+
+def _times(parts: Sequence[Part], edges_ns: Ints, slot_of_phase: Ints) -> tuple[Ints, NDArray[np.float64]]:
+    """The time by lane, state and column, and by lane, column and colour."""
+    before_ns, shown = np.zeros((len(parts), 4, len(edges_ns)), np.int64), []
+    for number, (lane, phase) in enumerate(parts):
         spans = lane.spans if phase is None else lane.spans.where(lane.spans.phase == phase)
-        before_ns = lane.timeline.states_before(edges_ns) if phase is None else _inside(lane, spans, edges_ns)
-        if lane.has_states:
-            states_ns += before_ns[:, 1:] - before_ns[:, :-1]
-        slots_ns += _slot_times(spans, edges_ns, slot_of_phase)
-    return Cells(states_ns, np.where(slots_ns.any(axis=1), slots_ns.argmax(axis=1), NOT_CAPTURED))
+        rows = visible(spans, edges_ns[0], edges_ns[-1])
+        shown.append((spans.starts[rows], spans.ends[rows], spans.phase[rows]))
+        if lane.has_states and rows.stop > rows.start:
+            before_ns[number] = (
+                lane.timeline.states_before(edges_ns) if phase is None else _inside(lane, spans, edges_ns)
+            )
+    starts_ns, ends_ns, phases = map(concat, zip(*shown, strict=True))
+    owner, columns = np.repeat(np.arange(len(parts)), [len(each[0]) for each in shown]), len(edges_ns) - 1
+    # One piece for each column that a span touches.
+    first = edges_ns[1:].searchsorted(starts_ns, "right")
+    counts = edges_ns[:-1].searchsorted(ends_ns) - first
+    span = np.repeat(np.arange(len(counts)), counts)
+    column = np.arange(len(span)) + (first - counts.cumsum() + counts)[span]
+    piece_ns = np.minimum(ends_ns[span], edges_ns[column + 1]) - np.maximum(starts_ns[span], edges_ns[column])
+    key = (owner * columns * SLOT_COUNT + slot_of_phase[phases])[span] + column * SLOT_COUNT
+    slots_ns = np.bincount(key, piece_ns, len(parts) * columns * SLOT_COUNT).astype(np.float64, copy=False)
+    return np.diff(before_ns), slots_ns.reshape(len(parts), columns, SLOT_COUNT)
 
 
 def _inside(lane: Lane, spans: Spans, times_ns: Ints) -> Ints:
     """Like `Timeline.states_before`, but counting only the time in `spans`."""
-    if not len(spans):
-        return np.zeros((4, len(times_ns)), np.int64)
     running_ns = lane.timeline.states_within(spans.starts, spans.ends).cumsum(axis=1)
     span = spans.starts[1:].searchsorted(times_ns, "right")
     ends_ns = spans.ends[span]
@@ -65,19 +92,6 @@ def _inside(lane: Lane, spans: Spans, times_ns: Ints) -> Ints:
 
 def visible(spans: Spans, start_ns: int, end_ns: int) -> slice:
     return slice(int(spans.ends.searchsorted(start_ns, "right")), int(spans.starts.searchsorted(end_ns)))
-
-
-def _slot_times(spans: Spans, edges_ns: Ints, slot_of_phase: Ints) -> Ints:
-    shown = visible(spans, edges_ns[0], edges_ns[-1])
-    starts_ns, ends_ns, columns = spans.starts[shown], spans.ends[shown], len(edges_ns) - 1
-    cuts_ns = np.sort(concat([edges_ns, starts_ns, ends_ns]).clip(edges_ns[0], edges_ns[-1]))
-    span = locate(starts_ns, ends_ns, cuts_ns[:-1])
-    piece = np.flatnonzero((span >= 0) & (cuts_ns[1:] > cuts_ns[:-1]))
-    column = edges_ns.searchsorted(cuts_ns[piece], "right") - 1
-    key = column * SLOT_COUNT + slot_of_phase[spans.phase[shown][span[piece]]]
-    return ints(np.bincount(key, cuts_ns[piece + 1] - cuts_ns[piece], columns * SLOT_COUNT)).reshape(
-        columns, -1
-    )
 
 
 def busy_levels(states_ns: Ints, levels: int) -> Ints:

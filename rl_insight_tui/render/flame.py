@@ -26,7 +26,9 @@ _FAMILIES = {
     "launch": (Kind.LAUNCH,),
     "range": (Kind.ANNOTATION, Kind.DEVICE_ANNOTATION, Kind.STEP),
 }
-_STYLES = {kind: palette.EVENT_STYLES[family] for family, kinds in _FAMILIES.items() for kind in kinds}
+_STYLES: dict[int, Style] = {
+    kind: palette.EVENT_STYLES[family] for family, kinds in _FAMILIES.items() for kind in kinds
+}
 
 
 class Piece(NamedTuple):
@@ -70,9 +72,6 @@ def flame_line(
 ) -> Line:
     """`selected` and the sorted `matches` are positions in `tracks`."""
     found = pieces(level.starts, level.ends, view.edges_ns())
-    rows = [level.first + piece.first_event for piece in found if piece.events == 1]
-    kinds = iter(tracks.frame["kind"].gather(rows).to_list() if rows else ())
-    names = iter(tracks.names.gather(tracks.frame["name"].gather(rows)).to_list() if rows else ())
     line = []
     for _, cells, index, events in found:
         first = level.first + index
@@ -80,8 +79,12 @@ def flame_line(
         if not events:
             text, style = " " * cells, palette.PLAIN
         elif events == 1:
-            text = _bar_text(next(names), int(level.ends[index] - level.starts[index]), cells)
-            style = _STYLES.get(next(kinds), palette.EVENT_STYLES["other"])
+            text = _bar_text(
+                tracks.names[int(tracks.name_numbers[first])],
+                int(level.ends[index] - level.starts[index]),
+                cells,
+            )
+            style = _STYLES.get(int(tracks.kinds[first]), palette.EVENT_STYLES["other"])
         else:
             count = f"×{events:,}"
             text, style = (count if len(count) <= cells else "").center(cells, FOLD), palette.FOLDED

@@ -1,8 +1,9 @@
 """Draws a lane's bars and phase names as runs of styled text."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from rich.cells import cell_len, set_cell_size
@@ -16,7 +17,9 @@ from rl_insight_tui.render.cells import (
     UNICODE,
     Cells,
     Glyphs,
+    Part,
     glyph_rows,
+    joined_cells,
     summed_cells,
     visible,
 )
@@ -26,6 +29,11 @@ from rl_insight_tui.store.run import NONE, Lane, Run
 
 Line = list[Segment]
 _MAX_LABEL_CELLS = 18
+
+
+class Bars(NamedTuple):
+    lines: list[Line]
+    compute_share: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,32 +54,34 @@ class LanePainter:
         return min(_MAX_LABEL_CELLS, max((cell_len(lane.label) for lane in self.run.lanes), default=2))
 
     def cells(self, lanes: Iterable[Lane], view: Viewport, phase: int | None = None) -> Cells:
-        return summed_cells(lanes, view.edges_ns(), self._slot_of_phase, phase)
+        """Summed over the lanes."""
+        return summed_cells([(lane, phase) for lane in lanes], view.edges_ns(), self._slot_of_phase)
 
     def bars(self, lane: Lane, view: Viewport, rows: int = 1) -> list[Line]:
-        return self.paint(self.cells([lane], view), rows)
+        return self.each([(lane, None)], view, rows)[0].lines
 
-    def paint(self, cells: Cells, rows: int = 1) -> list[Line]:
+    def each(self, parts: Sequence[Part], view: Viewport, rows: int = 1) -> list[Bars]:
+        return self.paint(joined_cells(parts, view.edges_ns(), self._slot_of_phase), rows, len(parts))
+
+    def paint(self, cells: Cells, rows: int = 1, lanes: int = 1) -> list[Bars]:
         """One segment per stretch of a phase, since each change of style costs bytes on the wire."""
-        if cells.states_ns.any():
-            texts = glyph_rows(cells.states_ns, rows, self.glyphs)
-        else:
-            plain = "".join(
-                " " if slot == NOT_CAPTURED else self.glyphs.no_states for slot in cells.slot.tolist()
-            )
-            texts = [plain] * rows
-        cuts = [0, *(np.flatnonzero(np.diff(cells.slot)) + 1).tolist(), len(cells.slot)]
-        styles = [
-            palette.PLAIN if slot == NOT_CAPTURED else palette.bar(slot)
-            for slot in cells.slot[cuts[:-1]].tolist()
-        ]
-        return [
-            [
-                Segment(text[first:last], style)
-                for first, last, style in zip(cuts, cuts[1:], styles, strict=False)
-            ]
-            for text in texts
-        ]
+        columns = len(cells.slot) // lanes
+        texts = glyph_rows(cells.states_ns, rows, self.glyphs)
+        totals_ns = cells.states_ns.reshape(4, lanes, columns).sum(axis=2).T.tolist()
+        begins = np.ones(len(cells.slot) + 1, bool)
+        begins[1:-1], begins[::columns] = cells.slot[1:] != cells.slot[:-1], True
+        cuts = np.flatnonzero(begins).tolist()
+        painted = [Bars([[] for _ in texts], percent(each[0], sum(each))) for each in totals_ns]
+        for first, last, slot in zip(cuts, cuts[1:], cells.slot[cuts[:-1]].tolist(), strict=False):
+            style = palette.PLAIN if slot == NOT_CAPTURED else palette.bar(slot)
+            has_no_states = slot != NOT_CAPTURED and not any(totals_ns[first // columns])
+            for line, text in zip(painted[first // columns].lines, texts, strict=True):
+                line.append(
+                    Segment(
+                        self.glyphs.no_states * (last - first) if has_no_states else text[first:last], style
+                    )
+                )
+        return painted
 
     def phase_names(self, lane: Lane, view: Viewport) -> Line:
         """Names go on a row of their own, so that they never hide a cell."""

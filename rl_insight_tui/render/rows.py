@@ -1,6 +1,6 @@
 """The rows of the timeline. Each kind draws itself, so a new kind of track is one subclass of `Row`."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,13 +11,13 @@ from rich.style import Style
 from rl_insight_tui.analysis.search import Matches, matching
 from rl_insight_tui.analysis.tracks import Level, Tracks
 from rl_insight_tui.base.intervals import Ints
-from rl_insight_tui.base.text import percent, plural
+from rl_insight_tui.base.text import plural
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.arrangement import Arrangement, Group, grouped
 from rl_insight_tui.render.cells import Cells
 from rl_insight_tui.render.crowds import Pick
 from rl_insight_tui.render.flame import flame_line
-from rl_insight_tui.render.lanes import LanePainter, Line, clip
+from rl_insight_tui.render.lanes import Bars, LanePainter, Line, clip
 from rl_insight_tui.render.viewport import Viewport
 from rl_insight_tui.store.run import Run
 
@@ -32,6 +32,20 @@ class Canvas:
     matches: Matches | None = None
     sums: Mapping[Group, Cells] = field(default_factory=dict)
     picks: Mapping[tuple[int, ...], Pick] = field(default_factory=dict)
+    _bars: dict[tuple[int, int | None], Bars] = field(default_factory=dict)
+
+    def prepare(self, rows: Iterable["Row"], height: int) -> None:
+        """Paints the lanes of these rows in one go, which is several times quicker."""
+        wanted = [(row.lane(self), row.phase) for row in rows if isinstance(row, LaneRow | BandRow)]
+        if parts := [(self.painter.run.lanes[lane], phase) for lane, phase in wanted]:
+            self._bars.update(
+                zip(wanted, self.painter.each(parts, self.view, max(1, height - 1)), strict=True)
+            )
+
+    def bars(self, row: "LaneRow | BandRow") -> Bars:
+        """Of a prepared row, with the cells marked in which a match begins."""
+        lines, share = self._bars[lane := row.lane(self), row.phase]
+        return Bars([*lines[:-1], _with_matches(lines[-1], self, lane)], share)
 
 
 class Drawing(NamedTuple):
@@ -63,16 +77,11 @@ def restyle(line: Line, first: int, last: int, style: Style) -> Line:
     return [*before, *Segment.apply_style(inside, post_style=style), *after]
 
 
-def _compute_share(cells: Cells) -> str:
-    return percent(int(cells.states_ns[0].sum()), int(cells.states_ns.sum()))
-
-
-def _with_matches(line: Line, canvas: Canvas, lanes: Sequence[int]) -> Line:
-    """Marks the cells in which a match begins."""
+def _with_matches(line: Line, canvas: Canvas, lane: int) -> Line:
     if not canvas.matches:
         return line
     edges_ns = canvas.view.edges_ns()
-    hit = np.any([np.diff(canvas.matches.starts_on(lane).searchsorted(edges_ns)) for lane in lanes], axis=0)
+    hit = np.diff(canvas.matches.starts_on(lane).searchsorted(edges_ns)) > 0
     cuts = np.flatnonzero(np.diff(hit, prepend=False, append=False)).tolist()
     parts = Segment.divide(line, [*cuts, len(edges_ns)])
     return [
@@ -87,13 +96,9 @@ class LaneRow(Row):
     phase: int | None = None
 
     def draw(self, canvas: Canvas, height: int, selected: int | None) -> Drawing:
-        painter, lane = canvas.painter, canvas.painter.run.lanes[self.lanes[0]]
-        cells = painter.cells([lane], canvas.view, self.phase)
-        lines = painter.paint(cells, max(1, height - 1))
-        lines[-1] = _with_matches(lines[-1], canvas, self.lanes)
-        if height > 1:
-            lines.insert(0, painter.phase_names(lane, canvas.view))
-        return Drawing(lines, lane.label, _compute_share(cells) if lane.has_states else "")
+        lane, (lines, share) = canvas.painter.run.lanes[self.lanes[0]], canvas.bars(self)
+        names = [canvas.painter.phase_names(lane, canvas.view)] if height > 1 else []
+        return Drawing([*names, *lines], lane.label, share if lane.has_states else "")
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,12 +119,15 @@ class GroupRow(Row):
             ]
             return Drawing([line], f"{'▸' if self.collapsed else '▾'} {label}", "", palette.STRONG)
         label = f"▸ {label} ×{len(self.lanes)}"
-        return Drawing(canvas.painter.paint(cells), label, _compute_share(cells), palette.STRONG)
+        lines, share = canvas.painter.paint(cells)[0]
+        return Drawing(lines, label, share, palette.STRONG)
 
 
 @dataclass(frozen=True, eq=False)
 class BandRow(Row):
     """Stands for many lanes in dense mode, and shows the most unusual one."""
+
+    phase = None
 
     def lane(self, canvas: Canvas) -> int:
         return canvas.picks.get(self.lanes, Pick(self.lanes[0], False)).lane
@@ -129,11 +137,10 @@ class BandRow(Row):
         if pick is None:
             return Drawing([[]], "…")
         lane = canvas.painter.run.lanes[pick.lane]
-        cells = canvas.painter.cells([lane], canvas.view)
-        line = _with_matches(canvas.painter.paint(cells)[0], canvas, [pick.lane])
+        lines, share = canvas.bars(self)
         label = lane.label + (f" +{len(self.lanes) - 1}" if len(self.lanes) > 1 else "")
         style = palette.ALERT if pick.stands_out else palette.PLAIN
-        return Drawing([line], f"{'!' if pick.stands_out else ' '}{label}", _compute_share(cells), style)
+        return Drawing(lines, f"{'!' if pick.stands_out else ' '}{label}", share, style)
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,7 +172,7 @@ class TrackRow(Row):
     def _matching(self, query: str) -> Ints | None:
         if query and query not in self._matches:
             level = self.level
-            names = self.tracks.frame["name"].slice(level.first, len(level.starts)).to_numpy()
+            names = self.tracks.name_numbers[level.first : level.first + len(level.starts)]
             self._matches.clear()
             self._matches[query] = level.first + np.flatnonzero(
                 matching(self.tracks.names, query).to_numpy()[names]

@@ -1,7 +1,6 @@
 """How the screen's lines are shared out, and which part of a line has changed."""
 
 from collections.abc import Sequence
-from os.path import commonprefix
 from typing import Literal, TypeAlias
 
 from rich.cells import cell_len
@@ -43,7 +42,8 @@ def _same_cells(old: Sequence[Segment], new: Sequence[Segment], direction: int) 
     for before, after in zip(old[::direction], new[::direction], strict=False):
         if before.style != after.style:
             break
-        cells += cell_len(commonprefix([before.text[::direction], after.text[::direction]]))  # noqa: RUF071
-        if before.text != after.text:
+        shorter, longer = sorted((before.text[::direction], after.text[::direction]), key=len)
+        cells += cell_len(shorter) if longer.startswith(shorter) else 0
+        if shorter != longer:
             break
     return cells

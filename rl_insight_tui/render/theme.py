@@ -19,15 +19,15 @@ Colours: TypeAlias = Literal["many", "sixteen", "none"]
 
 # Each colour of the dark palette: on a light page, and among the terminal's own sixteen.
 _INKS = {
-    "#5fafff": ("#005fd7", "bright_blue"),
+    "#5fafff": ("#005fd7", "cyan"),
     "#ffaf00": ("#d75f00", "yellow"),
-    "#00d7af": ("#00875f", "cyan"),
+    "#00d7af": ("#00875f", "green"),
     "#ff87d7": ("#d70087", "bright_magenta"),
-    "#ffff5f": ("#878700", "bright_green"),
+    "#ffff5f": ("#878700", "bright_yellow"),
     "#ff875f": ("#af0000", "bright_red"),
     "#af87ff": ("#5f00d7", "magenta"),
     "#afd7d7": ("#5f8787", "bright_cyan"),
-    "#afd75f": ("#005f00", "green"),
+    "#afd75f": ("#005f00", "bright_blue"),
     "#a8a8a8": ("#626262", "default"),
     "#d0d0d0": ("#262626", "default"),
     "#ffffff": ("#000000", "default"),
@@ -108,5 +108,6 @@ def restyled(style: Style, look: Look) -> Style:
     _, own_paper, stand_in = _PAPERS.get(paper, ("", "default", _NOTHING))
     bare = style.without_color + Style(dim=(style.color == palette.DIM.color) or None)
     if look.colours == "none" or own_paper is None:
-        return bare + stand_in + Style(color=Color.default(), bgcolor=Color.default())
-    return bare + Style(color=_INKS[ink][1] if ink in _INKS else "default", bgcolor=own_paper)
+        return bare + stand_in
+    names = _INKS[ink][1] if ink in _INKS else "default", own_paper
+    return bare + Style.from_color(*(None if name == "default" else Color.parse(name) for name in names))
