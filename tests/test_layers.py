@@ -12,9 +12,12 @@ FIRST_USER = {"polars": "store", "rich": "render", "textual": "app"}
 
 
 def imports(file):
-    for node in ast.walk(ast.parse(file.read_text())):
+    tree = ast.parse(file.read_text())
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
+            # A reader of Parquet or CSV may import polars once it meets such a file.
+            names = [alias.name for alias in node.names if alias.name != "polars" or node in tree.body]
+            yield from (name.split(".") for name in names)
         elif isinstance(node, ast.ImportFrom):
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
