@@ -1,0 +1,157 @@
+"""The processes of a Ray timeline: their calls, their class, and when they were at work."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import msgspec
+
+ATTACHMENT = "ray_process"
+EXECUTE = "task:execute"
+WAITS = ("ray.get", "ray.wait")
+OVERHEAD = {
+    "task:deserialize_arguments": "unpack",
+    "task:store_outputs": "store",
+    "ray.put": "store",
+    "submit_task": "submit",
+}
+_TRAIN_METHODS = ("train", "train_buffered")
+_ONCE_A_CALL = ("task:deserialize_arguments", EXECUTE, "task:store_outputs")
+_MAX_OPEN_CALLS = 64  # searched for a span's owner; an async actor may have thousands
+
+
+class Role(StrEnum):
+    ALGORITHM = "algorithm"
+    RUNNER = "runner"
+    LEARNER = "learner"
+    DRIVER = "driver"
+    OTHER = "other"
+
+
+class Facts(msgspec.Struct, frozen=True):
+    """The attachment of each lane."""
+
+    role: Role
+    class_name: str
+    worker: str
+    inferred_phases: bool
+    driver_polls: int  # events of the file's Tune driver, which has no lane
+    overhead: dict[str, list[tuple[int, int]]]  # by the values of OVERHEAD
+
+
+@dataclass(slots=True)
+class Span:
+    category: str
+    name: str
+    start_ns: int
+    end_ns: int
+    record: msgspec.Raw
+
+
+@dataclass(slots=True)
+class Call:
+    span: Span
+    class_name: str | None
+    method: str
+    track: int
+    parts: list[Span] = field(default_factory=list)
+
+    @property
+    def title(self) -> str:
+        return f"{self.class_name}.{self.method}" if self.class_name else self.method
+
+    @property
+    def own_ns(self) -> int:
+        waited_ns = sum(part.end_ns - part.start_ns for part in self.parts if part.category in WAITS)
+        return self.span.end_ns - self.span.start_ns - waited_ns
+
+
+class Process:
+    def __init__(self, worker: str, host: str | None, spans: list[Span]) -> None:
+        self.worker, self.host = worker, host
+        self.spans = sorted(spans, key=lambda span: (span.start_ns, not _is_call(span), -span.end_ns))
+        self.start_ns, self.end_ns = self.spans[0].start_ns, max(span.end_ns for span in spans)
+        self.calls, self.loose = _nest(self.spans)
+        self.methods = Counter(call.method for call in self.calls)
+        self.class_name = self._class_name()
+        self.role = self._role()
+        self.trains = [call.span for call in self.calls if call.method in _TRAIN_METHODS]
+
+    def _class_name(self) -> str:
+        if self.worker.startswith("driver:"):
+            return "driver"
+        built = (call.class_name for call in self.calls if call.method == "__init__")
+        named = Counter(call.class_name for call in self.calls if call.class_name)
+        return next(filter(None, built), None) or next(
+            (name for name, _ in named.most_common(1)), "actor" if "__init__" in self.methods else "worker"
+        )
+
+    def _role(self) -> Role:
+        name = self.class_name
+        if name == "driver":
+            return Role.DRIVER
+        if name.endswith(("EnvRunner", "RolloutWorker")) or name == "CWorker":
+            return Role.RUNNER
+        # Ray Train wraps any class this way, and RLlib's learners are those that it calls `apply` on.
+        if name == "GWorker" or (name == "_WrappedExecutable" and "apply" in self.methods):
+            return Role.LEARNER
+        return Role.OTHER
+
+
+def _is_call(span: Span) -> bool:
+    return span.category == "task" or span.category.startswith("task::")
+
+
+def _target(span: Span) -> tuple[str | None, str]:
+    """The class and the method. A function has no class, and in 2019 nothing had."""
+    if span.category == "task":
+        return None, span.name.rpartition(".")[2]
+    text = span.category.removeprefix("task::")
+    owner, _, method = text.rpartition(":")[2].rpartition(".")
+    if not owner:
+        return None, text
+    is_method = span.name in (method, span.category) and owner.isidentifier()
+    return (owner if is_method and not owner.startswith("_RayTrainWorker") else None), method
+
+
+def _nest(spans: list[Span]) -> tuple[list[Call], list[Span]]:
+    """Give each span to the latest call that holds it. Calls that overlap take separate tracks."""
+    calls: list[Call] = []
+    loose: list[Span] = []
+    running: dict[int, tuple[Call, set[str]]] = {}  # by track, oldest first, with the parts seen
+    ends: list[tuple[int, int]] = []
+    free: list[int] = []
+    for span in spans:
+        while ends and ends[0][0] <= span.start_ns:
+            heapq.heappush(free, track := heapq.heappop(ends)[1])
+            del running[track]
+        if _is_call(span):
+            track = heapq.heappop(free) if free else len(running)
+            calls.append(Call(span, *_target(span), track))
+            running[track] = calls[-1], set()
+            heapq.heappush(ends, (span.end_ns, track))
+            continue
+        for _, (call, seen) in zip(range(_MAX_OPEN_CALLS), reversed(running.values()), strict=False):
+            # The dashboard rounds durations, so a part may outlast its call by a microsecond.
+            if span.end_ns <= call.span.end_ns + 1000 and span.category not in seen:
+                call.parts.append(span)
+                if span.category in _ONCE_A_CALL:
+                    seen.add(span.category)
+                break
+        else:
+            loose.append(span)
+    return calls, loose
+
+
+def between_waits(start_ns: int, end_ns: int, waits: list[Span]) -> Iterator[tuple[int, int]]:
+    """What is left of a stretch without these waits, which are in order of start."""
+    for wait in waits:
+        if wait.start_ns >= end_ns:
+            break
+        if wait.start_ns > start_ns:
+            yield start_ns, wait.start_ns
+        start_ns = max(start_ns, wait.end_ns)
+    if end_ns > start_ns:
+        yield start_ns, end_ns
