@@ -100,6 +100,9 @@ async def test_dense_mode_keeps_one_outlier_of_1024_in_sight(tmp_path):
         assert len(flagged) == 1 and "r777" in flagged[0]
         await press(pilot, *"j" * (777 // 128), "enter")
         assert session.arrangement.opened == ("r777",)
+        await press(pilot, "backspace")
+        await answer(pilot, "g", "r700")
+        assert "▶ r700" in screen_text(pilot.app)
 
 
 async def test_distant_steps_are_folded_at_first(tmp_path):

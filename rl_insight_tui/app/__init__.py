@@ -1,1 +1,8 @@
-"""The Textual explorer. Private."""
+"""The explorer: small Textual widgets around one `Session`. Private.
+
+A key finds its `Action`, which changes the session. One redraw then follows all waiting keys, and each
+widget refreshes only the cells that differ. Whatever is slow runs in a `Job`.
+
+To add a key, list it in `actions.SECTIONS`; a table, in `tabs.TABS`; rows under an opened lane, in
+`opened.EXTRA_TRACKS`; lines about the selection, in `tabs.details.SECTIONS`.
+"""

@@ -36,7 +36,7 @@ from rl_insight_tui.render.theme import Colours, Look, terminal_theme
 class Explorer(App[None], inherit_bindings=False):
     CSS = """
     Screen { overflow: hidden; }
-    CommandList > .option-list--option-highlighted { text-style: reverse; }
+    CommandList > .option-list--option-highlighted { background: #3a3a3a; color: #ffffff; }
     """
     timeline: Timeline
     tables: TablePane

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.analysis.tracks import MAX_LANE_EVENTS, Tracks, lane_events, read_tracks, window_around
@@ -10,7 +11,7 @@ from rl_insight_tui.render.rows import NoteRow, Row, TrackRow
 from rl_insight_tui.store.run import Run
 
 MAX_OPEN_EVENTS = 3 * MAX_LANE_EVENTS
-# Each gives further rows for a lane, by number, which go above its streams. Slow work belongs in a Job.
+# Each gives further rows for a lane, by number, which go above its streams. It runs off the UI thread.
 EXTRA_TRACKS: list[Callable[[Run, int], Iterable[Row]]] = []
 
 
@@ -29,11 +30,16 @@ def track_key(track: str, depth: int) -> str:
     return f"{track}:{depth}"
 
 
+class _Read(NamedTuple):
+    tracks: Tracks
+    rows: list[Row]
+
+
 class OpenedLanes:
     def __init__(self, jobs: Jobs, on_read: Callable[[], None]) -> None:
         self._jobs, self._on_read = jobs, on_read
         self._run: Run | None = None
-        self._by_lane: dict[int, Job[Tracks]] = {}
+        self._by_lane: dict[int, Job[_Read]] = {}
         self._one_at_a_time = threading.Lock()  # reading takes a few times the memory of its result
 
     def keep(self, run: Run, labels: Iterable[str], time_ns: int) -> None:
@@ -47,23 +53,28 @@ class OpenedLanes:
             self._read(run, number, window_around(run, run.lanes[number], time_ns))
 
     def _read(self, run: Run, number: int, window_ns: tuple[int, int] | None) -> None:
-        def work(report: Report) -> Tracks:
+        def work(report: Report) -> _Read:
             with self._one_at_a_time:
                 report(0)
-                return read_tracks(run, run.lanes[number], window_ns)
+                tracks = read_tracks(run, run.lanes[number], window_ns)
+                rows = [row for rows_of in EXTRA_TRACKS for row in rows_of(run, number)]
+            rows += [
+                TrackRow((number,), track_key(each.track, each.depth), tracks, each) for each in tracks.levels
+            ]
+            return _Read(
+                tracks, rows or [NoteRow((number,), "note", "It has no events with a duration here.")]
+            )
 
         self._by_lane.setdefault(number, Job(self._jobs, self._on_read)).get((number, window_ns), work)
 
     def tracks(self, number: int) -> Tracks | None:
         job = self._by_lane.get(number)
-        return job.latest if job and not job.pending else None
+        return job.latest.tracks if job and job.latest and not job.pending else None
 
-    def rows(self, run: Run, number: int) -> list[Row]:
-        job, lanes = self._by_lane[number], (number,)
-        extra = [row for rows_of in EXTRA_TRACKS for row in rows_of(run, number)]
-        if (tracks := job.latest) is None:
-            return [*extra, NoteRow(lanes, "note", job.error or "Reading its events…")]
-        rows: list[Row] = [
-            TrackRow(lanes, track_key(level.track, level.depth), tracks, level) for level in tracks.levels
-        ]
-        return [*extra, *(rows or [NoteRow(lanes, "note", "It has no events with a duration here.")])]
+    def rows(self, number: int) -> list[Row]:
+        job = self._by_lane[number]
+        return (
+            job.latest.rows
+            if job.latest
+            else [NoteRow((number,), "note", job.error or "Reading its events…")]
+        )

@@ -208,6 +208,8 @@ class Session:
         if self._clamped(view) != self.view or row_key not in (None, self.row_key):
             self.remember()
         self.move(view, row_key)
+        if row_key is not None:  # a dense row may show another lane than the one that was asked for
+            self.arrange(replace(self.arrangement, dense=False))
 
     def show_event(self, key: EventKey) -> None:
         """Opens the event's lane. The cursor gets to its row once the lane has been read."""
@@ -252,9 +254,8 @@ class Session:
         self.view = self.view.resize(self.width - self.gutter_cells - SCROLLBAR_CELLS)
         self.view = self._clamped(self.whole_run() if was_whole else self.view)
         self._read_opened()
-        inside = partial(self.opened.rows, self.run)
         self.rows, self.pinned_rows = build_rows(
-            self.run, self.arrangement, self._lanes, self.timeline_lines - 1, inside
+            self.run, self.arrangement, self._lanes, self.timeline_lines - 1, self.opened.rows
         )
         if self.rows:
             self._find_row()

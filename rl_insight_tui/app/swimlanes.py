@@ -16,7 +16,17 @@ from rl_insight_tui.render.arrangement import Group
 from rl_insight_tui.render.cells import Cells
 from rl_insight_tui.render.crowds import Pick, most_unusual
 from rl_insight_tui.render.lanes import LanePainter, clip
-from rl_insight_tui.render.rows import BandRow, Canvas, Drawing, GroupRow, LaneRow, Row, TrackRow, restyle
+from rl_insight_tui.render.rows import (
+    BandRow,
+    Canvas,
+    Drawing,
+    GroupRow,
+    LaneRow,
+    Row,
+    TrackRow,
+    cursor_style,
+    restyle,
+)
 from rl_insight_tui.render.viewport import Viewport
 
 _SUMMED_AT_ONCE = 40  # lanes; more take longer than a frame, and are summed in the background
@@ -165,7 +175,7 @@ class Swimlanes(LineWidget):
     ) -> Strip:
         view, cells, line = self.session.view, self.session.gutter_cells, drawing.lines[y]
         if (y or len(drawing.lines) == 1) and selected is None:
-            cursor = palette.CURSOR if is_current else palette.CURSOR_COLUMN
+            cursor = cursor_style(line, view.cursor_column) if is_current else palette.CURSOR_COLUMN
             line = restyle(line, view.cursor_column, view.cursor_column + 1, cursor)
         gutter = Segment(" " * cells)
         if y == len(drawing.lines) - 1:

@@ -11,12 +11,22 @@ from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs.tab import Request, Tab
 from rl_insight_tui.base.text import percent
 from rl_insight_tui.render.table import Column, Table
+from rl_insight_tui.store.schema import STATE_COLUMNS
 
 
 def _build(tab: Tab, request: Request, report: Report) -> tuple[Request, Table]:
     table = tab.build(request, report)
     _ = table.natural_widths  # measured here, where keys do not wait for it
     return request, table
+
+
+def _sort_keys(name: str, columns: list[str]) -> list[pl.Expr]:
+    """As the column reads: lanes by rank, and states by their share."""
+    if name == "lane" and "rank" in columns:
+        return [pl.col("rank"), pl.col("lane")]
+    if name in STATE_COLUMNS and set(STATE_COLUMNS) <= set(columns):
+        return [pl.col(name) / pl.sum_horizontal(STATE_COLUMNS)]
+    return [pl.col(name)]
 
 
 class TableState:
@@ -72,9 +82,8 @@ class TableState:
         self._enriched.cancel()
         self.frame = pl.DataFrame() if self.table is None else self.table.frame
         if self.sort and self.sort[0] in self.frame.columns:
-            self.frame = self.frame.sort(
-                self.sort[0], descending=self.sort[1], nulls_last=True, maintain_order=True
-            )
+            keys = _sort_keys(self.sort[0], self.frame.columns)
+            self.frame = self.frame.sort(keys, descending=self.sort[1], nulls_last=True, maintain_order=True)
 
     def page(self, rows: int) -> pl.DataFrame:
         """The rows on screen, from `top`."""

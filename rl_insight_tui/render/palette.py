@@ -32,6 +32,7 @@ ALERT = Style(color="#ff875f", bold=True)
 SELECTED = Style(bgcolor="#3a3a3a")
 CURSOR_COLUMN = Style(bgcolor=_CURSOR_PAPER)
 CURSOR = Style(color=_DARK_INK, bgcolor="#ffffff")
+CURSOR_ON_BAR = CURSOR + Style(reverse=True)  # dark ink would turn a full bar into a hole
 PAGE = PLAIN + Style(bgcolor="#121212")
 BAND = PLAIN + Style(bgcolor="#303030")
 MATCH = Style(color=_DARK_INK, bgcolor="#ffd700")

@@ -14,7 +14,7 @@ from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.text import plural
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.arrangement import Arrangement, Group, grouped
-from rl_insight_tui.render.cells import Cells
+from rl_insight_tui.render.cells import UNICODE, Cells
 from rl_insight_tui.render.crowds import Pick
 from rl_insight_tui.render.flame import flame_line
 from rl_insight_tui.render.lanes import Bars, LanePainter, Line, clip
@@ -75,6 +75,11 @@ class Row:
 def restyle(line: Line, first: int, last: int, style: Style) -> Line:
     before, inside, after = [*Segment.divide(line, [first, last, 10**6]), [], [], []][:3]
     return [*before, *Segment.apply_style(inside, post_style=style), *after]
+
+
+def cursor_style(line: Line, column: int) -> Style:
+    glyph = "".join(segment.text for segment in line)[column : column + 1]
+    return palette.CURSOR_ON_BAR if glyph and glyph in UNICODE.heights[4:] else palette.CURSOR
 
 
 def _with_matches(line: Line, canvas: Canvas, lane: int) -> Line:

@@ -1,5 +1,7 @@
 """Where the time went. A row leads to its evidence, and flags the ranks that it names."""
 
+from dataclasses import replace
+
 from rich.text import Text
 
 from rl_insight_tui.analysis.findings import find
@@ -12,7 +14,10 @@ from rl_insight_tui.render.table import Row, Table
 
 
 def _build(request: Request, report: Report) -> Table:
-    return tables.findings_table(find(request.run), request.colours)
+    table = tables.findings_table(find(request.run), request.colours)
+    # Summed over lanes, it may exceed the run's length, which "lost" alone would not explain.
+    columns = [replace(each, title="lane-time") if each.title == "lost" else each for each in table.columns]
+    return replace(table, columns=columns)
 
 
 def _open(session: Session, row: Row) -> None:

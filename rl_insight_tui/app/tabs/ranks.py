@@ -17,7 +17,7 @@ _STYLES = {"idle": palette.ALERT, NOT_CAPTURED: palette.DIM}
 def _build(request: Request, report: Report) -> Table:
     assert request.cursor
     columns = [
-        replace(tables.name_column("lane", "lane"), sort_by="rank"),
+        tables.name_column("lane", "lane"),
         Column(
             "state now", lambda row: Text(row["state"] or "-", _STYLES.get(row["state"], "")), "state", True
         ),
