@@ -18,13 +18,16 @@ from pathlib import Path
 
 import pytest
 
+from rl_insight_tui.analysis.live import LiveLoad, LoadState
 from rl_insight_tui.app.actions import SECTIONS
+from rl_insight_tui.app.explorer import Explorer
 from rl_insight_tui.app.keymap import Keymap
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.base.config import load_config
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.cli.explore import same_run_command
 from rl_insight_tui.cli.main import build_parser
+from rl_insight_tui.loader.options import LoadOptions
 from tests import traces as t
 from tests.screens import answer, explore, press, screen_text, settle
 
@@ -78,6 +81,21 @@ async def hammer(pilot, seed, count):
 async def test_random_keys_and_sizes(seed, path):
     async with explore(path) as pilot:
         await hammer(pilot, seed, 200)
+
+
+async def test_random_keys_while_the_run_grows():
+    """Files arrive in any order, so the origin, the lanes and the steps all change under the view."""
+    files = sorted((GPU / "profile").rglob("*.gz"))
+    random.Random(0).shuffle(files)
+    load = LiveLoad([GPU], LoadOptions())
+    async with Explorer(load).run_test() as pilot:
+        await press(pilot, "w", "enter", "5")
+        for count in (1, 3, 10, 30, len(files)):
+            load.state = LoadState(run=t.load(*files[:count]), finished=count == len(files))
+            load.on_change()
+            await pilot.pause()
+            await hammer(pilot, count, 40)
+        assert pilot.app.session.progress is None and len(pilot.app.session.run.lanes) == 16
 
 
 async def test_resizing_keeps_the_place():

@@ -2,6 +2,8 @@
 
 import threading
 
+from textual import events
+
 from rl_insight_tui.analysis.live import LiveLoad, LoadState
 from rl_insight_tui.app.explorer import Explorer
 from rl_insight_tui.app.tabs import ops
@@ -166,3 +168,19 @@ async def test_the_mouse_selects_pans_marks_and_opens():
         await settle(pilot)
         await pilot.click(offset=(10, y + 1))
         assert pilot.app.tables.selected_row["step"] == 2  # the longest
+
+
+async def test_the_wheel_changes_lane_zooms_and_pans():
+    async with explore(GPU, size=(120, 40)) as pilot:
+        session, whole = pilot.app.session, pilot.app.session.view
+
+        async def wheel(kind, shift=False, ctrl=False):
+            pilot.app.post_message(kind(None, 60, 8, 0, 0, 0, shift, False, ctrl))
+            await settle(pilot)
+            return session.view
+
+        assert (await wheel(events.MouseScrollDown)).lane == 1
+        zoomed = await wheel(events.MouseScrollUp, ctrl=True)
+        assert zoomed.cursor_column == 60 - session.gutter_cells
+        assert round(whole.cell_ns / zoomed.cell_ns) == 2
+        assert (await wheel(events.MouseScrollDown, shift=True)).start_ns > zoomed.start_ns
