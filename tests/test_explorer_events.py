@@ -187,3 +187,13 @@ async def test_names_are_literal_text_everywhere(tmp_path, name):
             assert {cell_len(line) for line in lines} == {120} and "\x1b" not in "".join(lines)
         await open_table(pilot, "Problems")
         assert "[b].json" in screen_text(pilot.app) and "problem" in screen_text(pilot.app).splitlines()[0]
+
+
+@pytest.mark.parametrize("folder", ["ascend-text/msinsight-level1", "ascend-db/msinsight-level1"])
+def test_real_ascend_kernels_lead_to_calls_that_began_before_them(corpus, folder):
+    run = t.load(corpus / "public" / folder)
+    read = tracks.read_tracks(run, run.lanes[0])
+    for index in (read.kinds == 0).nonzero()[0][::10].tolist():
+        kernel, call = read.event(index), read.event(read.counterpart(index))
+        assert call.start_ns < min(call.end_ns, kernel.start_ns)
+        assert read.counterpart(read.counterpart(index)) is not None

@@ -89,11 +89,9 @@ class Tracks:
         in_capture, is_work = pl.col("capture") == event.capture, pl.col("kind") <= int(max(DEVICE_WORK))
         on_host = pl.col("kind") > int(max(ON_DEVICE))
         if event.kind in ON_DEVICE:
-            return (
-                None
-                if event.link is None
-                else self._earliest(in_capture & on_host & (pl.col("link") == event.link))
-            )
+            linked = pl.col("link") == event.link if event.link is not None else pl.lit(False)
+            launch = self._earliest(in_capture & on_host & linked)
+            return None if launch is None else self._lasting(launch)
         track = self.level_of(index).track
         own = [level for level in self.levels if level.track == track]
         inside = self.frame[own[0].first : own[-1].first + len(own[-1].starts)].filter(
@@ -102,6 +100,17 @@ class Tracks:
         return self._earliest(
             in_capture & is_work & pl.col("link").is_in(inside["link"].drop_nulls().implode())
         )
+
+    def _lasting(self, index: int) -> int:
+        """Ascend's text export marks a launch with an instant. The call is the innermost event around it."""
+        event, own = self.event(index), self.level_of(index)
+        for level in reversed(self.levels) if event.end_ns == event.start_ns else ():
+            around = level.near(event.start_ns, 0) if level.track == own.track else None
+            if around is not None and (found := self.event(around)).end_ns > max(
+                found.start_ns, event.start_ns
+            ):
+                return around
+        return index
 
     def _earliest(self, condition: pl.Expr) -> int | None:
         rows = self.frame.select(pl.arg_where(condition)).to_series()

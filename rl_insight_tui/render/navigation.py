@@ -27,7 +27,7 @@ def show(view: Viewport, start_ns: int, end_ns: int) -> Viewport:
 
 def show_event(view: Viewport, start_ns: int, end_ns: int) -> Viewport:
     """Put the cursor at an event's start. The zoom changes only if the event could not be read at it."""
-    if view.span_ns // 16 <= end_ns - start_ns <= view.span_ns // 2:
+    if end_ns == start_ns or view.span_ns // 16 <= end_ns - start_ns <= view.span_ns // 2:
         shown = view.start_ns <= start_ns and end_ns <= view.end_ns
         view = view if shown else replace(view, start_ns=start_ns - view.span_ns // 4)
     else:
