@@ -1,5 +1,129 @@
-"""Not built yet."""
+"""`export`: a run as a file for another program, or for a report."""
 
-from rl_insight_tui.cli.arguments import FAILED, Command, add_paths
+import argparse
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
 
-COMMAND = Command("export", "not built yet", "export", add_paths, lambda args: FAILED)
+from rl_insight_tui.base.problems import InputError
+from rl_insight_tui.base.text import byte_size, duration, printable
+from rl_insight_tui.cli.arguments import Command, add_paths, time_ns
+
+if TYPE_CHECKING:
+    from rl_insight_tui.analysis.findings import Finding
+    from rl_insight_tui.store.run import Run
+
+FORMATS = ("parquet", "perfetto", "csv", "rl-insight", "html", "svg", "png")
+TABLES = ("events", "phases", "gaps", "lanes", "findings")
+_FORMAT_OF_SUFFIX = {f".{name}": name for name in ("parquet", "csv", "html", "svg", "png")} | {
+    ".json": "perfetto",
+    ".json.gz": "perfetto",
+}
+
+
+def _add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--output", "-o", type=Path, required=True, metavar="FILE", help="the file to write")
+    parser.add_argument("--format", choices=FORMATS, help="default: by the suffix of FILE")
+    parser.add_argument("--table", choices=TABLES, help="what a csv holds (default: phases)")
+    parser.add_argument(
+        "--from",
+        dest="from_ns",
+        type=time_ns,
+        metavar="TIME",
+        help="keep from this time of the run, such as 30s",
+    )
+    parser.add_argument("--to", dest="to_ns", type=time_ns, metavar="TIME", help="keep up to this time")
+    parser.set_defaults(width_px=1400, scale=2)
+    add_paths(parser)
+
+
+def _settle_usage(args: argparse.Namespace) -> None:
+    name = args.output.name.lower()
+    args.format = args.format or next(
+        (to for end, to in _FORMAT_OF_SUFFIX.items() if name.endswith(end)), None
+    )
+    if not args.format:
+        args.parser.error(f"the output's name gives no format; add --format, one of {', '.join(FORMATS)}")
+    if args.table and args.format != "csv":
+        args.parser.error("--table goes with --format csv")
+    if args.to_ns is not None and args.to_ns <= (args.from_ns or 0):
+        args.parser.error("--to must be later than --from")
+    if args.format == "png" and not find_spec("PIL"):
+        raise InputError("missing_extra", "png needs Pillow (pip install pillow); svg needs nothing")
+
+
+def _run(args: argparse.Namespace) -> int:
+    _settle_usage(args)
+    from rl_insight_tui.cli import loading
+    from rl_insight_tui.export import target
+
+    target.check_output(args.output, args.paths)
+    run = shown = loading.open_run(args)
+    if args.from_ns is not None or args.to_ns is not None:
+        from rl_insight_tui.export.window import within
+
+        shown = within(run, args.from_ns or 0, args.to_ns or max(run.end_ns, args.from_ns))
+    if shown.spans.is_empty():
+        extent = f"{duration(run.start_ns)} to {duration(run.end_ns)}"
+        raise InputError("no_match", f"no captured time is left to export; the run lasts from {extent}")
+    with target.written_whole(args.output) as file:
+        _write(args, run, shown, file)
+    if args.format in ("parquet", "perfetto", "rl-insight") and target.lies_in(args.output, args.paths):
+        print("warning: the export lies among the inputs, and would be loaded with them", file=sys.stderr)
+    print(f"wrote {printable(str(args.output))} ({byte_size(args.output.stat().st_size)})")
+    return loading.exit_status(args, run.problems)
+
+
+def _findings(run: "Run", shown: "Run") -> list["Finding"]:
+    """Judged on the whole run, since half a phase could make any rank look slow."""
+    from rl_insight_tui.analysis.findings import find
+
+    steps = set(shown.spans["step"].unique())
+    return [
+        each
+        for each in find(run)
+        if shown is run
+        or (each.start_ns < shown.end_ns and each.start_ns + each.duration_ns > shown.start_ns)
+        or steps.intersection(each.steps)
+    ]
+
+
+def _write(args: argparse.Namespace, run: "Run", shown: "Run", file: BinaryIO) -> None:
+    from rl_insight_tui.analysis.summary import by_lane
+    from rl_insight_tui.export import images, page, parquet, perfetto, picture, rows, sheets, tables
+
+    suffix = args.output.suffix.lower()
+    if args.format in ("parquet", "perfetto") and (kinds := rows.left_out(shown)):
+        print(f"warning: the export leaves out this data: {', '.join(kinds)}", file=sys.stderr)
+    match args.format:
+        case "parquet":
+            parquet.write_parquet(shown, file)
+        case "perfetto":
+            perfetto.write_perfetto(shown, file, compressed=suffix == ".gz")
+        case "rl-insight":
+            sheets.write_summary_table(shown, file, suffix)
+        case "html":
+            page.write_page(shown, _findings(run, shown), file)
+        case "svg":
+            images.write_svg(picture.draw(shown, _findings(run, shown), args.width_px), file)
+        case "png":
+            images.write_png(picture.draw(shown, _findings(run, shown), args.width_px), file, args.scale)
+        case "csv":
+            frames = {
+                "events": lambda: tables.event_frames(shown),
+                "phases": lambda: [tables.phases(shown)],
+                "gaps": lambda: [tables.gaps(shown)],
+                "lanes": lambda: [by_lane(shown)],
+                "findings": lambda: [tables.findings(_findings(run, shown))],
+            }[args.table or "phases"]
+            sheets.write_csv(frames(), file)
+
+
+COMMAND = Command(
+    "export",
+    "write a run as parquet, perfetto, csv, rl-insight, html, svg or png",
+    "export outputs/profile --steps 2 --format html --output step2.html",
+    _add_arguments,
+    _run,
+)

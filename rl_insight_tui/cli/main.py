@@ -14,6 +14,7 @@ from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.cli import (
     caching,
+    completion,
     diff,
     experts,
     explain,
@@ -23,6 +24,7 @@ from rl_insight_tui.cli import (
     info,
     memory,
     query,
+    rl_insight,
     summary,
     triage,
 )
@@ -43,6 +45,7 @@ COMMANDS = (
     query.COMMAND,
     caching.INDEX,
     caching.CACHE,
+    completion.COMMAND,
 )
 
 
@@ -68,7 +71,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
             allow_abbrev=False,  # or a new flag could break an old script
         )
         command.add_arguments(own)
-        own.set_defaults(run=command.run)
+        own.set_defaults(run=command.run, parser=own, program_parser=parser)
     return parser, dict(subparsers.choices)
 
 
@@ -79,6 +82,8 @@ def _dispatch(argv: list[str]) -> int:
         return WRONG_USAGE
     if argv[0] in ("-h", "--help", "--version"):
         parser.parse_args(argv[:1])
+    if argv[0] not in commands and rl_insight.is_its_spelling(argv):
+        return rl_insight.run(argv, commands[export.COMMAND.name])
     name = argv.pop(0) if argv[0] in commands else explore.COMMAND.name
     args = commands[name].parse_intermixed_args(argv)
     if name == explore.COMMAND.name and not Path(args.paths[0]).exists():

@@ -19,7 +19,7 @@ _NOT_ASCII = re.compile(r"[^\x00-\x7e]")
 
 def print_json(origin_ns: int | None, **content: Any) -> None:
     document = {"schema_version": SCHEMA_VERSION, "origin_ns": origin_ns, **content}
-    text = orjson.dumps(document, option=orjson.OPT_INDENT_2).decode()
+    text = orjson.dumps(document, default=str, option=orjson.OPT_INDENT_2).decode()
     # Escaped, so that the document survives any locale and no name can act on a terminal.
     print(_NOT_ASCII.sub(_escape, text))
 

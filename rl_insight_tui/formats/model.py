@@ -77,6 +77,14 @@ class Batch:
     collectives: dict[int, Collective] = field(default_factory=dict)  # by row
 
 
+class Filing(msgspec.Struct, frozen=True):
+    """What a capture's path said, kept by an export because its own path says nothing."""
+
+    replica: int | None = None
+    step: int | None = None
+    stage: str | None = None
+
+
 class Identity(msgspec.Struct, frozen=True):
     """What the content of a capture says about its process."""
 
@@ -89,6 +97,7 @@ class Identity(msgspec.Struct, frozen=True):
     # A format that knows who is who names both, and captures with the same `lane` then share one.
     lane: str | None = None
     pool: str | None = None
+    filing: Filing | None = None
 
 
 class Stated(msgspec.Struct, array_like=True, frozen=True, gc=False):

@@ -15,6 +15,7 @@ from rl_insight_tui.formats import (
     nsight_jsonl,
     nsight_report,
     phase_table,
+    plugins,
     ray_timeline,
     tune,
     verl_log,
@@ -52,6 +53,8 @@ def detect(path: Path) -> Format:
     for candidate in FORMATS:
         if candidate.matches(path, head):
             return candidate
+    if found := plugins.detect(path, head):
+        return found
     if is_archive(head) and not is_zip(head):  # checkpoints are zip files too
         raise InputError("foreign_file", "a tar archive; name it on the command line, or unpack it")
     if not head.strip(b"\0 \t\r\n"):

@@ -16,6 +16,7 @@ from stat import S_ISDIR
 import platformdirs
 
 from rl_insight_tui.base.problems import InputError
+from rl_insight_tui.formats import plugins
 
 FOLDER_VARIABLE = "RL_INSIGHT_TUI_CACHE"
 LIMIT_VARIABLE = "RL_INSIGHT_TUI_CACHE_GB"
@@ -40,6 +41,7 @@ def _code_version() -> bytes:
     for folder in ("base", "formats", "loader"):
         for file in sorted((package / folder).glob("*.py")):
             digest.update(file.read_bytes())
+    digest.update(repr(plugins.releases()).encode())
     return digest.digest()
 
 

@@ -1,0 +1,143 @@
+"""The Python API. docs/python.md describes it."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+import polars as pl
+
+from rl_insight_tui.analysis import breakdown, summary
+from rl_insight_tui.analysis.assemble import assemble, run_name
+from rl_insight_tui.analysis.findings import find
+from rl_insight_tui.base.config import load_config
+from rl_insight_tui.base.problems import InputError, Severity
+from rl_insight_tui.base.text import number_ranges, plural
+from rl_insight_tui.cli.loading import problem_line, require_lanes
+from rl_insight_tui.export import tables
+from rl_insight_tui.loader.load import load_captures
+from rl_insight_tui.loader.options import LoadOptions, Numbers
+from rl_insight_tui.store import run as stored
+
+_PROBLEMS = {
+    "path": pl.String,
+    "kind": pl.String,
+    "count": pl.Int64,
+    "message": pl.String,
+    "severity": pl.String,
+}
+
+
+class Run:
+    """What `load` returns. Times are integer nanoseconds from `origin_ns`."""
+
+    def __init__(self, run: stored.Run) -> None:
+        self._run = run
+
+    def __repr__(self) -> str:
+        run = self._run
+        return f"<Run {run.name}: {plural(len(run.lanes), 'lane')}, {plural(len(run.captures), 'capture')}>"
+
+    @property
+    def origin_ns(self) -> int:
+        """The epoch time at which the earliest capture starts."""
+        return self._run.origin_ns
+
+    def events(self) -> pl.DataFrame:
+        """Every event, in memory at once. For a large run, use `query` or the filters of `load`."""
+        return pl.concat(tables.event_frames(self._run))
+
+    def phases(self) -> pl.DataFrame:
+        """One row for each stretch of a phase, or of no phase, on a lane."""
+        return tables.phases(self._run)
+
+    def gaps(self, *, min_ns: int = 1_000_000) -> pl.DataFrame:
+        """Idle gaps, longest first. The 100 longest have a `cause`."""
+        return tables.gaps(self._run, min_ns)
+
+    def summary(
+        self, by: Literal["phase", "span", "lane", "step", "op", "host", "pool"] = "phase"
+    ) -> pl.DataFrame:
+        """The rows of the `summary` command."""
+        run = self._run
+        frames: dict[str, Callable[[], pl.DataFrame]] = {
+            "phase": lambda: summary.by_phase(run.spans),
+            "span": lambda: summary.by_span(run.spans),
+            "lane": lambda: summary.by_lane(run),
+            "step": lambda: summary.by_step(run.spans),
+            "op": lambda: breakdown.by_op(run),
+            "host": lambda: summary.by_group(run, "host"),
+            "pool": lambda: summary.by_group(run, "pool"),
+        }
+        if by not in frames:
+            raise ValueError(f"by must be one of {', '.join(frames)}, not {by!r}")
+        return frames[by]()
+
+    def findings(self) -> pl.DataFrame:
+        """Explained losses of time, costliest first."""
+        return tables.findings(find(self._run))
+
+    def problems(self) -> pl.DataFrame:
+        """What was wrong with the input."""
+        return pl.DataFrame(msgspec.to_builtins(list(self._run.problems)), _PROBLEMS)
+
+    def query(self, sql: str) -> pl.DataFrame:
+        """SQL over `events`, `phases`, `gaps`, `lanes` and `findings`, reading a capture at a time."""
+        return tables.query(self._run, sql)
+
+
+def _numbers(name: str, given: int | str | Iterable[int] | None) -> Numbers | None:
+    if given is None:
+        return None
+    try:
+        return Numbers.parse(str(given) if isinstance(given, int | str) else number_ranges(given))
+    except (ValueError, TypeError):
+        raise ValueError(f"{name} must be such as 3, [0, 1] or '0,4-7', not {given!r}") from None
+
+
+def load(
+    path: str | os.PathLike[str],
+    *more_paths: str | os.PathLike[str],
+    ranks: int | str | Iterable[int] | None = None,
+    steps: int | str | Iterable[int] | None = None,
+    phases: str | Iterable[str] | None = None,
+    placement: Literal["colocated", "separate"] | None = None,
+    align: bool = False,
+    jobs: int | None = None,
+    cache: bool = True,
+) -> Run:
+    """Load profile files or folders as one run. The options are the command line's.
+
+    Raises `InputError` if nothing is readable or matches, and warns if some data was lost.
+    """
+    if placement not in (None, "colocated", "separate"):
+        raise ValueError(f"placement must be 'colocated' or 'separate', not {placement!r}")
+    if jobs is not None and jobs < 1:
+        raise ValueError(f"jobs must be 1 or more, not {jobs!r}")
+    names = None if phases is None else frozenset(phases.split(",") if isinstance(phases, str) else phases)
+    if names is not None and not any(names):
+        raise ValueError("phases must name at least one phase")
+    paths = [Path(each).expanduser() for each in (path, *more_paths)]
+    options = LoadOptions(
+        ranks=_numbers("ranks", ranks),
+        steps=_numbers("steps", steps),
+        phases=names,
+        placement=placement,
+        jobs=jobs,
+        use_cache=cache,
+        phase_rules=load_config().phase_rules,
+        align=align,
+    )
+    loaded = load_captures(paths, options)
+    run = assemble(run_name(paths), loaded, options)
+    losses = [problem_line(problem) for problem in run.problems if problem.severity is Severity.LOSS]
+    try:
+        require_lanes(run, options, loaded)
+    except InputError as error:
+        raise InputError(error.kind, "; ".join([str(error), *losses[:3]])) from None
+    if losses:
+        more = f", and {len(losses) - 1:,} more" if len(losses) > 1 else ""
+        warnings.warn(f"{losses[0]}{more}; see Run.problems()", stacklevel=2)
+    return Run(run)

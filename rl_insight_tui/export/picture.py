@@ -1,0 +1,164 @@
+"""A run's timeline and findings as plain shapes, which SVG and PNG both draw."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from rl_insight_tui.analysis.findings import Finding
+from rl_insight_tui.analysis.summary import step_bounds
+from rl_insight_tui.base.intervals import Ints, ints, locate
+from rl_insight_tui.base.text import duration, instant, percent
+from rl_insight_tui.render import captions
+from rl_insight_tui.render.axis import Axis
+from rl_insight_tui.render.palette import INKS, PhaseColours
+from rl_insight_tui.store.run import NONE, Lane, Run
+
+PAPER, INK, DIM = "#121212", "#e4e4e4", "#9e9e9e"
+FONT_PX, _CHAR_PX, _LINE_PX, _MARGIN_PX = 13, 7.6, 20, 16
+_LANES_PX, _LABEL_CHARS, _TICK_PX, _FINDINGS_SHOWN = 1100, 28, 110, 8
+# How much of a phase's colour each state gets. Height is the state's share of the time.
+COMPUTE_SHADE, COMM_SHADE, IDLE_SHADE = 1.0, 0.55, 0.16
+
+
+class Text(NamedTuple):
+    x: int
+    y: int  # the baseline
+    text: str
+    colour: str = INK
+
+
+@dataclass
+class Picture:
+    width: int
+    height: int = 0
+    boxes: list[tuple[str, list[list[int]]]] = field(default_factory=list)  # a colour; x, y, width, height
+    texts: list[Text] = field(default_factory=list)
+
+    def add_line(self, text: str, colour: str = INK) -> None:
+        for line in textwrap.wrap(text, int((self.width - 2 * _MARGIN_PX) / _CHAR_PX), max_lines=3):
+            self.height += _LINE_PX
+            self.texts.append(Text(_MARGIN_PX, self.height, line, colour))
+
+
+def phase_inks(run: Run) -> list[str]:
+    """By phase number. The last, which NONE picks, is for time in no phase."""
+    colours = PhaseColours.of(run.phases)
+    return [*(INKS[colours.slot(phase)] for phase in run.phases), DIM]
+
+
+def headline(run: Run) -> str:
+    return "   ".join(filter(None, (captions.run_line(run).plain, captions.run_shares(run))))
+
+
+def finding_title(finding: Finding) -> str:
+    cost = f", {duration(finding.lost_ns)} of lane-time ({percent(finding.share)})" if finding.lost_ns else ""
+    return finding.kind.replace("_", " ") + cost
+
+
+def _shade(colour: str, strength: float) -> str:
+    pairs = zip(bytes.fromhex(colour[1:]), bytes.fromhex(PAPER[1:]), strict=True)
+    return "#" + bytes(round(paper + (ink - paper) * strength) for ink, paper in pairs).hex()
+
+
+def _cut(text: str, chars: int) -> str:
+    return text if len(text) <= chars else text[: chars - 3] + "..."
+
+
+def draw(run: Run, findings: Sequence[Finding], width: int) -> Picture:
+    picture, inks = Picture(width, _MARGIN_PX // 2), phase_inks(run)
+    picture.add_line(headline(run))
+    left = _MARGIN_PX + int(_CHAR_PX * min(_LABEL_CHARS, max(len(lane.label) for lane in run.lanes))) + 8
+    axis, columns = Axis.folding(run), width - left - _MARGIN_PX
+    first, last = axis.place(run.start_ns), axis.place(run.end_ns)
+    edges_ns = axis.times_of(ints([first + (last - first) * x // columns for x in range(columns + 1)]))
+    _add_ruler(picture, run, axis, edges_ns, left)
+    row_px = min(26, max(4, _LANES_PX // len(run.lanes)))
+    for number, lane in enumerate(run.lanes):
+        if number % -(-FONT_PX // row_px) == 0:
+            baseline = picture.height + max(row_px, FONT_PX) // 2 + 4
+            picture.texts.append(Text(_MARGIN_PX, baseline, _cut(lane.label, _LABEL_CHARS)))
+        picture.boxes += _lane_boxes(lane, edges_ns, inks, left, picture.height, row_px - 1 - row_px // 10)
+        picture.height += row_px
+    _add_legend(picture, run, inks)
+    picture.height += _LINE_PX // 2
+    for number, finding in enumerate(findings[:_FINDINGS_SHOWN], 1):
+        picture.add_line(f"{number}. {finding_title(finding)}: {finding.message}")
+    if len(findings) > _FINDINGS_SHOWN:
+        picture.add_line(f"and {len(findings) - _FINDINGS_SHOWN} more findings", DIM)
+    picture.height += _MARGIN_PX
+    return picture
+
+
+def _add_ruler(picture: Picture, run: Run, axis: Axis, edges_ns: Ints, left: int) -> None:
+    def add_marks(marks: Sequence[tuple[int, str]], colour: str) -> None:
+        picture.height += _LINE_PX
+        free_x = 0.0
+        for time_ns, label in marks:
+            x = left + int(edges_ns.searchsorted(time_ns))
+            if free_x <= x <= picture.width - len(label) * _CHAR_PX:
+                picture.boxes.append((colour, [[x, picture.height - 12, 1, 16]]))
+                picture.texts.append(Text(x + 4, picture.height, label, colour))
+                free_x = x + (len(label) + 1) * _CHAR_PX
+
+    picture.height += _LINE_PX // 2
+    steps = step_bounds(run.spans).sort("start_ns").select("start_ns", "step").rows()
+    if steps:
+        add_marks([(start_ns, f"step {step}") for start_ns, step in steps], INK)
+    least_ns = (axis.place(run.end_ns) - axis.place(run.start_ns)) * _TICK_PX // len(edges_ns)
+    tick_ns = next(
+        size for power in range(19) for unit in (1, 2, 5) if (size := unit * 10**power) >= least_ns
+    )
+    bounds_ns = [run.start_ns, *(time_ns for fold in axis.folds for time_ns in fold), run.end_ns]
+    marks = [
+        (time_ns, instant(time_ns, tick_ns, run.end_ns))
+        for start_ns, end_ns in zip(bounds_ns[::2], bounds_ns[1::2], strict=True)
+        for time_ns in range(-(-start_ns // tick_ns) * tick_ns, end_ns, tick_ns) or [start_ns]
+    ]
+    add_marks(sorted([*marks, *((start_ns, "//") for start_ns, _ in axis.folds)]), DIM)
+    picture.height += 8
+
+
+def _lane_boxes(
+    lane: Lane, edges_ns: Ints, inks: list[str], left: int, top: int, height: int
+) -> Iterator[tuple[str, list[list[int]]]]:
+    """Each column's bars are as high as the exact share of its captured time."""
+    compute, comm, copy, idle = np.diff(lane.timeline.states_before(edges_ns))
+    captured = compute + comm + copy + idle
+    spans = lane.spans
+    if not len(spans):
+        return
+    span = locate(spans.starts, spans.ends, (edges_ns[:-1] + edges_ns[1:]) // 2)
+    nearest = spans.ends.searchsorted(edges_ns[:-1], "right").clip(max=len(spans) - 1)
+    phase = spans.phase[np.where(span >= 0, span, nearest)]
+    layers = [(IDLE_SHADE, captured), (COMM_SHADE, captured - idle), (COMPUTE_SHADE, compute)]
+    for strength, time_ns in layers if lane.has_states else [(COMPUTE_SHADE, captured)]:
+        heights = ints(np.rint(height * (time_ns / np.maximum(captured, 1))))
+        starts = np.flatnonzero(np.diff(heights, prepend=-1) | np.diff(phase, prepend=NONE - 1))
+        tall = heights[starts]
+        boxes = np.stack(
+            [left + starts, top + height - tall, np.diff(starts, append=len(phase)), tall], axis=1
+        )
+        for number in np.unique(phase[starts][tall > 0]).tolist():
+            yield _shade(inks[number], strength), boxes[(tall > 0) & (phase[starts] == number)].tolist()
+
+
+def _add_legend(picture: Picture, run: Run, inks: list[str]) -> None:
+    shown = set(run.spans["phase"].unique())
+    named = zip([*run.phases, None], inks, strict=True)
+    rows = [[(_cut(name or "no phase", 40), ink) for name, ink in named if name in shown][:40]]
+    if any(lane.has_states for lane in run.lanes):
+        shades = {"compute": COMPUTE_SHADE, "comm or copy": COMM_SHADE, "idle": IDLE_SHADE}
+        rows.append([(name, _shade("#ffffff", strength)) for name, strength in shades.items()])
+    picture.height += 4
+    for entries in rows:
+        x = picture.width
+        for name, colour in entries:
+            size = int(len(name) * _CHAR_PX) + 30
+            if x + size > picture.width:
+                x, picture.height = _MARGIN_PX, picture.height + _LINE_PX
+            picture.boxes.append((colour, [[x, picture.height - 10, 11, 11]]))
+            picture.texts.append(Text(x + 16, picture.height, name, DIM))
+            x += size

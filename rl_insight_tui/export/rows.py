@@ -1,0 +1,162 @@
+"""A run as the rows of `formats.exported`, a capture at a time."""
+
+import base64
+from collections.abc import Iterator, Sequence
+from itertools import count
+
+import msgspec
+import polars as pl
+
+from rl_insight_tui import __version__
+from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.base.problems import Severity
+from rl_insight_tui.export.window import is_whole, kept_time
+from rl_insight_tui.formats import exported
+from rl_insight_tui.formats.model import Kind, Label
+from rl_insight_tui.loader.capture import Attachments, Capture
+from rl_insight_tui.loader.shard import EventGroup
+from rl_insight_tui.store.collectives import read_collectives
+from rl_insight_tui.store.events import capture_events
+from rl_insight_tui.store.run import NONE, Lane, Run
+
+SCHEMA = exported.row_schema()
+_DETAILS = exported.CollectiveArgs.__struct_fields__
+
+
+class _Record(msgspec.Struct, gc=False):
+    args: msgspec.Raw = msgspec.Raw(b"")
+
+
+def header(run: Run) -> str:
+    return _json(exported.Header(exported.VERSION, run.origin_ns, __version__))
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _frame(rows: Sequence[dict[str, object]]) -> pl.DataFrame:
+    return pl.DataFrame(rows, SCHEMA)
+
+
+def run_rows(run: Run) -> Iterator[pl.DataFrame]:
+    """Each stretch that the filters leave of a capture becomes a capture of its own."""
+    yield _frame(
+        [
+            {"kind": exported.PROBLEM, "name": problem.kind, "args": _json(problem)}
+            for problem in run.problems
+            if problem.severity is not Severity.NOTE and problem.kind != "cache_unwritable"
+        ]
+    )
+    collectives = read_collectives(run).filter(pl.any_horizontal(pl.col(_DETAILS).is_not_null()))
+    numbers = count()
+    for lane in run.lanes:
+        spans = _span_rows(run, lane)
+        for capture in lane.captures:
+            own = run.capture_numbers[capture]
+            first, last = ints(collectives["capture"].search_sorted(pl.Series([own, own + 1]), "left"))
+            details = collectives[int(first) : int(last)].select(
+                "event", collective=pl.struct(_DETAILS).struct.json_encode()
+            )
+            kept = kept_time(run, lane, capture)
+            whole = is_whole(capture, kept)
+            bounds = [(capture.start_ns - run.origin_ns, capture.end_ns - run.origin_ns)]
+            # What is attached covers the whole capture, so a part of one cannot carry it.
+            extras = (
+                _extra_rows(Attachments(capture.source, capture.shard, capture.digest.attachments))
+                if whole
+                else []
+            )
+            for start_ns, end_ns in (
+                bounds if whole else zip(kept.starts.tolist(), kept.ends.tolist(), strict=True)
+            ):
+                owner = pl.lit(lane.label).alias("lane"), pl.lit(next(numbers), pl.Int64).alias("capture")
+                opening = _capture_row(lane, capture) | {"start_ns": start_ns, "end_ns": end_ns}
+                yield _frame([opening, *spans, *extras]).with_columns(owner)
+                spans = []
+                for events in _events(run, lane, capture, None if whole else (start_ns, end_ns)):
+                    events = events.join(details, on="event", how="left", maintain_order="left")
+                    yield events.with_columns(owner).select(SCHEMA.names()).cast(SCHEMA)
+
+
+def left_out(run: Run) -> list[str]:
+    """The kinds of attached data that the rows do not hold."""
+    kinds = {kind for attachments in run.attachments for kind in attachments.blocks}
+    for lane in run.lanes:
+        for capture in lane.captures:
+            if not is_whole(capture, kept_time(run, lane, capture)):
+                kinds.update(capture.digest.attachments)
+    return sorted(kinds)
+
+
+def _capture_row(lane: Lane, capture: Capture) -> dict[str, object]:
+    digest, identity = capture.digest, capture.digest.identity
+    states: exported.States | None = "operators" if digest.has_states else None
+    if not digest.host_only:
+        with capture.stored() as shard:
+            kinds = {label.kind for label in shard.value(digest.labels, list[Label])}
+        states = "vendor" if kinds & {Kind.VENDOR_COMPUTE, Kind.VENDOR_COMM} else "kernels"
+    args = exported.CaptureArgs(
+        lane=lane.label,
+        pool=lane.pool,
+        format=digest.format,
+        states=states,
+        rank=lane.rank,
+        host=lane.host,
+        pid=capture.pid,
+        device=identity.device_name,
+        world_size=identity.world_size or capture.facts.world_size,
+        groups=identity.groups,
+        replica=capture.facts.replica,
+        step=capture.facts.step,
+        stage=capture.facts.stage,
+        partial=digest.partial,
+        reconstructed=digest.reconstructed,
+    )
+    return {"kind": exported.CAPTURE, "name": capture.path.rpartition("/")[2], "args": _json(args)}
+
+
+def _span_rows(run: Run, lane: Lane) -> list[dict[str, object]]:
+    spans = lane.spans
+    columns = spans.starts, spans.ends, spans.phase, spans.step, spans.step_inferred
+    return [
+        {
+            "kind": exported.SPAN,
+            "name": run.phase_name(phase),
+            "start_ns": start_ns,
+            "end_ns": end_ns,
+            "args": _json(exported.SpanArgs(run.phase_name(phase), None if step == NONE else step, inferred)),
+        }
+        for start_ns, end_ns, phase, step, inferred in zip(*(each.tolist() for each in columns), strict=True)
+    ]
+
+
+def _extra_rows(attachments: Attachments) -> list[dict[str, object]]:
+    return [
+        {"kind": exported.EXTRA, "name": kind, "args": _json({"data": base64.b64encode(value).decode()})}
+        for kind in attachments.blocks
+        for value in attachments.read(kind, msgspec.Raw)
+    ]
+
+
+def _events(
+    run: Run, lane: Lane, capture: Capture, window_ns: tuple[int, int] | None
+) -> Iterator[pl.DataFrame]:
+    """With their arguments, which are far larger than the rest, and so come a stored batch at a time."""
+    events = capture_events(run, lane, capture, window_ns)
+    if window_ns:
+        start_ns, end_ns = pl.col("start_ns"), pl.col("end_ns")
+        inside = (start_ns == end_ns) | ((end_ns > window_ns[0]) & (start_ns < window_ns[1]))
+        events = events.filter(inside).with_columns(pl.col("start_ns", "end_ns").clip(*window_ns))
+    positions, first = ints(events["event"]), 0
+    with capture.stored() as shard:
+        for group in shard.value(capture.digest.groups, list[EventGroup]):
+            low, high = positions.searchsorted([first, first + group.rows]).tolist()
+            if high > low:
+                records = msgspec.json.decode(shard.bytes(group.records), type=list[_Record])
+                wanted = shard.columns(group.columns, 5)[4, positions[low:high] - first].tolist()
+                args = [str(memoryview(records[index].args), "utf-8", "replace") for index in wanted]
+                texts = pl.Series("args", args, pl.String).replace(["", "null"], None)
+                # JSON allows a line break only between its tokens.
+                yield events[low:high].with_columns(texts.str.replace_all(r"[\r\n]\s*", ""))
+            first += group.rows

@@ -1,0 +1,49 @@
+"""Flat tables: CSV for a spreadsheet, and rl-insight's summary table."""
+
+from collections.abc import Iterable
+from typing import BinaryIO
+
+import polars as pl
+
+from rl_insight_tui.store.run import Run
+
+_FORMULA = r"^(\s*[=+\-@＝＋－＠])"
+
+
+def write_csv(frames: Iterable[pl.DataFrame], file: BinaryIO) -> None:
+    """A spreadsheet runs what looks like a formula, even in quotes, unless an apostrophe leads."""
+    for number, frame in enumerate(frames):
+        flat = frame.with_columns(pl.selectors.list().cast(pl.List(pl.String)).list.join(" "))
+        safe = flat.with_columns(pl.selectors.string().str.replace(_FORMULA, "'$1"))
+        file.write(safe.write_csv(include_header=not number, quote_style="non_numeric").encode())
+
+
+def write_summary_table(run: Run, file: BinaryIO, suffix: str) -> None:
+    """One row for each stretch of a phase. Lanes with no rank are numbered after the last that has one."""
+    spare = max((lane.rank for lane in run.lanes if lane.rank is not None), default=-1) + 1
+    unranked = [lane.label for lane in run.lanes if lane.rank is None]
+    ranks = {lane.label: lane.rank for lane in run.lanes} | {
+        label: n for n, label in enumerate(unranked, spare)
+    }
+    pids = {lane.label: lane.captures[0].pid or 0 for lane in run.lanes}
+    start_ms, end_ms = ((pl.col(name) + run.origin_ns) // 1000 / 1000 for name in ("start_ns", "end_ns"))
+    table = (
+        run.spans.drop_nulls("phase")
+        .sort("start_ns", maintain_order=True)
+        .select(
+            name="phase",
+            role="phase",
+            domain=pl.lit("default"),
+            start_time_ms=start_ms,
+            end_time_ms=end_ms,
+            duration_ms=(end_ms - start_ms).round(3),
+            rank_id=pl.col("lane").replace_strict(ranks, return_dtype=pl.Int64),
+            tid=pl.col("lane").replace_strict(pids, return_dtype=pl.Int64),
+        )
+    )
+    if suffix == ".csv":
+        write_csv([table], file)
+    elif suffix == ".parquet":
+        table.write_parquet(file)
+    else:
+        table.write_json(file)

@@ -1,0 +1,124 @@
+"""Formats that other packages add through an entry point. docs/python.md is their contract."""
+
+import os
+import sys
+from collections import defaultdict
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+
+from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
+from rl_insight_tui.base.text import printable
+from rl_insight_tui.formats.model import (
+    NO_LINK,
+    Batch,
+    Format,
+    Identity,
+    Kind,
+    Label,
+    Numbering,
+    Reading,
+    Recording,
+    Stated,
+)
+from rl_insight_tui.formats.stages import known_stage
+
+GROUP = "rl_insight_tui.formats"
+_KINDS = {"phase": Kind.ANNOTATION, "compute": Kind.COMPUTE, "comm": Kind.COMM, "copy": Kind.COPY}
+_Number = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+
+
+class _Event(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    rank: _Number
+    name: str
+    start_ns: _Number
+    end_ns: _Number
+    kind: Literal["phase", "compute", "comm", "copy"] = "phase"
+    step: _Number | None = None
+
+
+@cache
+def releases() -> list[str]:
+    """The name and version of each package that adds formats.
+
+    Every load asks, and importlib.metadata would take ten times as long to find none.
+    """
+    found = set()
+    for folder in sys.path:
+        with suppress(OSError):
+            for name in os.listdir(folder or "."):
+                if name.endswith((".dist-info", ".egg-info")):
+                    with (
+                        suppress(OSError),
+                        open(os.path.join(folder, name, "entry_points.txt"), "rb") as file,
+                    ):
+                        if f"[{GROUP}]".encode() in file.read():
+                            found.add(name)
+    return sorted(found)
+
+
+@cache
+def _plugins() -> dict[str, Any]:
+    """Each one's reader, or why it failed to import."""
+    from importlib.metadata import entry_points
+
+    found: dict[str, Any] = {}
+    for entry in sorted(entry_points(group=GROUP), key=lambda entry: entry.name):
+        try:
+            found[entry.name] = entry.load()
+        except Exception as error:
+            found[entry.name] = error
+    return found
+
+
+def detect(path: Path, head: bytes) -> Format | None:
+    """For a file that none of our own formats takes."""
+    failure = None
+    for name, plugin in _plugins().items() if releases() else ():
+        try:
+            if isinstance(plugin, Exception):
+                failure = _failed(name, plugin)
+            elif plugin.matches(path, head):
+                return Format(name, plugin.matches, partial(_read, name, plugin))
+        except Exception as error:
+            failure = _failed(name, error)
+    if failure:
+        raise InputError("foreign_file", f"not a profile in a format that we read, and {failure}")
+    return None
+
+
+def _failed(name: str, error: Exception) -> str:
+    return f"the format plugin {name} failed ({type(error).__name__}: {error})"
+
+
+def _read(name: str, plugin: Any, path: Path, problems: ProblemLog) -> Reading:
+    by_rank: defaultdict[int, list[_Event]] = defaultdict(list)
+    is_cut = False
+    try:
+        for item in plugin.read(path):
+            event = msgspec.convert(item, _Event)
+            by_rank[event.rank].append(event)
+    except Exception as error:
+        if not by_rank:
+            raise InputError("plugin_failed", _failed(name, error)) from error
+        is_cut = True
+        problems.add("plugin_failed", f"{_failed(name, error)}; kept the events before that", Severity.LOSS)
+    for rank, events in sorted(by_rank.items()):
+        keys: Numbering[tuple[str, str]] = Numbering()
+        label = keys.numbers(((event.name, event.kind) for event in events), len(events))
+        start_ns, end_ns = ints([(event.start_ns, event.end_ns) for event in events]).T
+        yield Batch(
+            start_ns, end_ns - start_ns, label, np.full_like(label, NO_LINK), np.zeros_like(label), b"[{}]"
+        )
+        phases = [
+            Stated(known_stage(event.name) or printable(event.name), event.start_ns, event.end_ns, event.step)
+            for event in events
+            if event.kind == "phase"
+        ]
+        labels = [Label(printable(text), _KINDS[kind], kind) for text, kind in keys]
+        yield Recording(printable(name), labels, Identity(rank=rank), 0, partial=is_cut, stated=phases)
