@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
@@ -11,6 +12,8 @@ from rl_insight_tui.base.text import byte_size, duration, printable
 from rl_insight_tui.cli.arguments import Command, add_paths, time_ns
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from rl_insight_tui.analysis.findings import Finding
     from rl_insight_tui.store.run import Run
 
@@ -90,8 +93,7 @@ def _findings(run: "Run", shown: "Run") -> list["Finding"]:
 
 
 def _write(args: argparse.Namespace, run: "Run", shown: "Run", file: BinaryIO) -> None:
-    from rl_insight_tui.analysis.summary import by_lane
-    from rl_insight_tui.export import images, page, parquet, perfetto, picture, rows, sheets, tables
+    from rl_insight_tui.export import images, page, parquet, perfetto, picture, rows, sheets
 
     suffix = args.output.suffix.lower()
     if args.format in ("parquet", "perfetto") and (kinds := rows.left_out(shown)):
@@ -110,14 +112,20 @@ def _write(args: argparse.Namespace, run: "Run", shown: "Run", file: BinaryIO) -
         case "png":
             images.write_png(picture.draw(shown, _findings(run, shown), args.width_px), file, args.scale)
         case "csv":
-            frames = {
-                "events": lambda: tables.event_frames(shown),
-                "phases": lambda: [tables.phases(shown)],
-                "gaps": lambda: [tables.gaps(shown)],
-                "lanes": lambda: [by_lane(shown)],
-                "findings": lambda: [tables.findings(_findings(run, shown))],
-            }[args.table or "phases"]
-            sheets.write_csv(frames(), file)
+            sheets.write_csv(_table(args.table or "phases", run, shown), file)
+
+
+def _table(name: str, run: "Run", shown: "Run") -> Iterable["pl.DataFrame"]:
+    from rl_insight_tui.analysis.summary import by_lane
+    from rl_insight_tui.export import tables
+
+    if name == "events":
+        return tables.event_frames(shown)
+    if name == "findings":
+        return [tables.findings(_findings(run, shown))]
+    if name == "gaps":
+        return [tables.gaps(shown)]
+    return [by_lane(shown) if name == "lanes" else tables.phases(shown)]
 
 
 COMMAND = Command(

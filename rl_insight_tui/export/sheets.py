@@ -46,4 +46,4 @@ def write_summary_table(run: Run, file: BinaryIO, suffix: str) -> None:
     elif suffix == ".parquet":
         table.write_parquet(file)
     else:
-        table.write_json(file)
+        file.write(table.write_json().encode())
