@@ -1,6 +1,7 @@
 """Gives every phase its step: from the path, else from the repeating order of phases."""
 
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -68,11 +69,16 @@ def _cycles(phases: list[Stretch]) -> list[list[Stretch]]:
     leaders = {name for name in names if known_stage(name)} - MINI_BATCH_STAGES
     if not leaders and phases and not known_stage(phases[0].name):
         leaders = {phases[0].name}  # other names may well repeat within a step
+    # Nsight's file names do not say whether a capture is a step or a stage, but its ranges do.
+    stages: defaultdict[Capture, set[str]] = defaultdict(set)
+    for phase in phases:
+        stages[phase.capture].add(phase.name)
+    by_stage = len(names) > 1 and all(len(each) == 1 for each in stages.values())
     cycles: list[list[Stretch]] = []
     seen: set[str] = set()
     for phase in phases:
         previous = cycles[-1][-1] if cycles else None
-        if previous is None or _starts_over(phase, previous, seen, leaders, len(names) == 1):
+        if previous is None or _starts_over(phase, previous, seen, leaders, len(names) == 1, by_stage):
             cycles.append([])
             seen = set()
         cycles[-1].append(phase)
@@ -81,14 +87,15 @@ def _cycles(phases: list[Stretch]) -> list[list[Stretch]]:
 
 
 def _starts_over(
-    phase: Stretch, previous: Stretch, seen: set[str], leaders: set[str], is_alone: bool
+    phase: Stretch, previous: Stretch, seen: set[str], leaders: set[str], is_alone: bool, by_stage: bool
 ) -> bool:
     capture = phase.capture
     if capture is not previous.capture:
         if capture.facts.continues_step:
             return False
         if (
-            not capture.facts.stage
+            not by_stage
+            and not capture.facts.stage
             and not previous.capture.facts.stage
             and capture.pid == previous.capture.pid
         ):
@@ -193,7 +200,10 @@ def _join_rollouts(lanes: list[LanePhases], whole_run: _Calendar) -> bool:
             # The middle, because an engine may stop its profiler only after training has begun.
             middle_ns = own[0].host_start_ns + (capture.end_ns - capture.start_ns) // 2
             number = calendar.consumer(middle_ns) if calendar.steps else number + 1
+            has_many = calendar.steps and sum(phase.name == ROLLOUT for phase in own) > 1
             for phase in own:
+                if has_many and not phase.spans_capture:  # NeMo-RL records several steps in one file
+                    number = calendar.consumer(_middle_ns(phase))
                 phase.step = number
                 phase.step_inferred = number in calendar.inferred or number not in calendar.steps
             joined = joined or bool(calendar.steps)

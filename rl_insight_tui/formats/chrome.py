@@ -14,6 +14,7 @@ import numpy as np
 
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.problems import ProblemLog, Severity
+from rl_insight_tui.formats.json_lines import as_event_list
 from rl_insight_tui.formats.json_repair import Digits
 from rl_insight_tui.formats.json_runs import EVENT_LIST, MAX_METADATA_BYTES, EventArray
 from rl_insight_tui.formats.json_salvage import Incomplete, strict_object
@@ -60,9 +61,16 @@ class _WrittenTime(msgspec.Struct, gc=False):
     ts: msgspec.Raw = msgspec.Raw(b"")
 
 
+class _Arguments(msgspec.Struct, gc=False):
+    args: dict[str, msgspec.Raw] = {}
+
+
+_DECODE_ARGUMENTS = msgspec.json.Decoder(_Arguments).decode
 _DECODE = msgspec.json.Decoder(list[Event]).decode
 _DECODE_TIMES = msgspec.json.Decoder(list[_WrittenTime]).decode
 _IS_TIMED = bytes(code in b"XiICBE" for code in range(256))
+_IS_TIMED_OR_ASYNC = bytes(code in b"XiICBEben" for code in range(256))
+split_records = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _FIRST_KEY = re.compile(rb'(?:\xef\xbb\xbf)?\s*\[\s*\{\s*"')
 
 
@@ -98,12 +106,15 @@ class EventRun:
 class ChromeTrace:
     """Iterate for the timed events; process and thread names are complete only afterwards."""
 
-    def __init__(self, path: Path, problems: ProblemLog, launch_flow: str | None = None) -> None:
-        self.array = event_array(read_pieces(path), problems)
+    def __init__(
+        self, path: Path, problems: ProblemLog, launch_flow: str | None = None, with_async: bool = False
+    ) -> None:
+        self.array = event_array(as_event_list(read_pieces(path)), problems)
+        self._is_timed = _IS_TIMED_OR_ASYNC if with_async else _IS_TIMED
         self.process_names: dict[Id, str] = {}
         self.thread_names: dict[tuple[Id, Id], str] = {}
         self._problems, self._launch_flow = problems, launch_flow
-        self._begun: defaultdict[tuple[Id, Id], list[tuple[Event, int]]] = defaultdict(list)
+        self._begun: defaultdict[tuple[Id, ...], list[tuple[Event, int, bytes]]] = defaultdict(list)
 
     def __iter__(self) -> Iterator[EventRun]:
         for records, events in self.array:
@@ -119,8 +130,8 @@ class ChromeTrace:
             types = "".join([event.ph[:1] or "?" for event in events]).encode("ascii", "replace")
         if b"M" in types:
             self._note_names([event for event in events if event.ph == "M"])
-        has_pairs = b"B" in types or b"E" in types
-        keep = bytearray(types.translate(_IS_TIMED))
+        has_pairs = b"B" in types or b"E" in types or b"b" in types or b"e" in types
+        keep = bytearray(types.translate(self._is_timed))
         if self._launch_flow:
             for index, event in enumerate(events):
                 keep[index] |= event.ph == "s" and event.cat == self._launch_flow
@@ -150,26 +161,41 @@ class ChromeTrace:
     def _pair(self, run: EventRun) -> EventRun:
         """Turn each end event into the span that it closes."""
         keep = np.ones(len(run.events), dtype=bool)
+        records: list[bytes | msgspec.Raw] = list(split_records(run.records))
         for row, event in enumerate(run.events):
-            if event.ph not in "BE":
+            if event.ph not in ("B", "E", "b", "e"):
                 continue
-            begun = self._begun[event.pid, event.tid]
-            keep[row] = event.ph == "E" and bool(begun)
-            if event.ph == "B":
-                begun.append((event, int(run.start_ns[row])))
+            is_async, record = event.ph.islower(), run.record[row]
+            key = (event.pid, event.cat, event.name, str(event.id)) if is_async else (event.pid, event.tid)
+            begun = self._begun[key]
+            keep[row] = event.ph in "Ee" and bool(begun)
+            if event.ph in "Bb":
+                begun.append((event, int(run.start_ns[row]), bytes(records[record])))
             elif not begun:
                 self._unmatched(1)
             else:
-                begin, start_ns = begun.pop()
-                run.events[row] = msgspec.structs.replace(begin, ph="X")
+                begin, start_ns, opening = begun.pop()
+                run.events[row] = begin if is_async else msgspec.structs.replace(begin, ph="X")
+                records[record] = _with_arguments(opening, bytes(records[record]))
                 run.duration_ns[row] = max(int(run.start_ns[row]) - start_ns, BAD_TIME)
                 run.start_ns[row] = start_ns
-        events = list(compress(run.events, keep))
-        return EventRun(events, run.start_ns[keep], run.duration_ns[keep], run.record[keep], run.records)
+        events, text = list(compress(run.events, keep)), b"[" + b",".join(records) + b"]"
+        return EventRun(events, run.start_ns[keep], run.duration_ns[keep], run.record[keep], text)
 
     def _unmatched(self, count: int) -> None:
         message = "begin or end events with no partner were left out"
         self._problems.add("unmatched_event", message, Severity.LOSS, count)
+
+
+def _with_arguments(begin: bytes, end: bytes) -> bytes:
+    """The record of a begin event, with the arguments that its end adds."""
+    if b'"args"' not in end:
+        return begin
+    try:
+        first, last = (_DECODE_ARGUMENTS(text.decode("utf-8", "replace")).args for text in (begin, end))
+    except (msgspec.DecodeError, RecursionError):
+        return begin
+    return msgspec.json.encode({"args": first | last})
 
 
 def links(values: list[Any]) -> Ints:

@@ -46,9 +46,9 @@ def is_archive(head: bytes) -> bool:
 
 
 def may_be_profile(raw_head: bytes) -> bool:
-    """Whether a file's first bytes are text, a database, or compressed."""
+    """Whether a file's first bytes are text, a database, Parquet, or compressed."""
     marks = (_GZIP_MAGIC, _ZSTD_MAGIC, b"SQLite format 3", b"\x37\x7f\x06", codecs.BOM_UTF16_LE)  # 4th: a WAL
-    return raw_head.startswith(marks) or b"\0" not in raw_head
+    return raw_head.startswith((*marks, b"PAR1")) or b"\0" not in raw_head
 
 
 def read_pieces(path: Path, piece_bytes: int = PIECE_BYTES) -> Generator[bytes, None, None]:

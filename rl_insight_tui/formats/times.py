@@ -53,13 +53,13 @@ def texts_to_ns(texts_us: list[str]) -> Ints:
     joined = ",".join(texts_us) + ","
     if joined.count(",") == len(texts_us) and _THREE_DECIMALS.fullmatch(joined):
         return np.fromstring(joined[:-1].replace(".", ""), np.int64, sep=",")
-    return ints([_text_to_ns(text) for text in texts_us])
+    return ints([text_to_ns(text) for text in texts_us])
 
 
-def _text_to_ns(text_us: str) -> int:
+def text_to_ns(text: str, unit_ns: int = 1000) -> int:
     try:
-        value = Decimal(text_us)
-        time_ns = round(value * 1000) if value.adjusted() < 19 else BAD_TIME
+        value = Decimal(text)
+        time_ns = round(value * unit_ns) if value.adjusted() < 19 else BAD_TIME
     except (ValueError, DecimalException, OverflowError):
         return BAD_TIME
     return time_ns if 0 <= time_ns <= MAX_TIME_NS else BAD_TIME

@@ -1,10 +1,11 @@
-"""What a capture's path says about it: the naming rules of verl and its rollout engines."""
+"""What a capture's path says about it: the naming rules of verl, its engines, slime and NeMo-RL."""
 
 import re
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from rl_insight_tui.base.text import printable
+from rl_insight_tui.formats.nsight_report import export_beside
 from rl_insight_tui.formats.stages import ROLLOUT, known_stage
 
 
@@ -43,8 +44,12 @@ _STEP_FOLDER = re.compile(rf"(?:global_)?step[_-]?({_N})")
 _HOST_AND_PID = re.compile(rf"(?P<host>.+)_(?P<pid>{_N})(?:\.\d+\.pt\.trace|_\d{{17}}_ascend_pt)")
 _ANY_RANK = re.compile(rf"(?<![a-z])rank[-_]?({_N})(?!\d)|-TP-({_N})")
 _ENGINE_COPY = re.compile(rf"-DP-({_N})|(?<![a-z])dp({_N})_pp")
+_SLIME = re.compile(rf"train_(?P<target>overall|actor|log_probs)_rank_(?P<rank>{_N})\.")
+_SLIME_STAGES = {"actor": "actor_update", "log_probs": "actor_compute_log_prob"}
+_NEMO = re.compile(rf"(?P<worker>\w+_worker(?:_v\d)?)_(?P<step>{_N})[:_-]{_N}_\d+\.(?:nsys-rep|sqlite|jsonl)")
 _TRACE_NAME = re.compile(
     r"\.trace\.json|\.json\.(?:gz|zst)|_ascend_pt$|^trace_view\.json|^ascend_pytorch_profiler"
+    r"|\.nsys-rep$|\.qdrep$|worker_process_\d+[.\d]*\.(?:sqlite|jsonl)|^traces-r\d+\.jsonl"
 )
 
 
@@ -59,6 +64,8 @@ def _first_number(pattern: re.Pattern[str], text: str) -> int | None:
 
 def read_path(path: PurePath) -> PathFacts:
     """`path` is a trace file or an `*_ascend_pt` folder, and should be absolute."""
+    if export := export_beside(path):
+        return PathFacts(skip_reason=f"its export, {printable(export)}, is read instead")
     name, replica, global_rank = path.name, None, None
     if relocated := _RELOCATED.match(name):
         name, replica = name[relocated.end() :], int(relocated["replica"])
@@ -101,6 +108,14 @@ def _read_name(name: str) -> PathFacts:
             continues_step=bool(_number(match["part"] or match["batch"])),
             looks_like_trace=True,
         )
+    if match := _SLIME.match(name):
+        return PathFacts(
+            rank=int(match["rank"]), stage=_SLIME_STAGES.get(match["target"]), looks_like_trace=True
+        )
+    if match := _NEMO.match(name):
+        if name.startswith(("vllm", "sglang")):  # an engine, which may or may not share the trainers' devices
+            return PathFacts(replica=0, looks_like_trace=True)
+        return PathFacts(worker=printable(match["worker"]), step=int(match["step"]), looks_like_trace=True)
     if match := _OLD_VERL.match(name):
         return PathFacts(
             rank=int(match["rank"] or match["r"]), pid=_number(match["pid"]), looks_like_trace=True

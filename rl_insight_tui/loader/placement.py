@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import number_ranges, percent, plural
+from rl_insight_tui.formats.any_chrome import NAME as CHROME
 from rl_insight_tui.formats.model import Numbering
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.discover import natural_order
@@ -66,10 +67,19 @@ def place(captures: list[Capture], options: LoadOptions) -> Placement:
 def _named_seats(captures: list[Capture], taken: set[str]) -> list[Seat]:
     """The lanes that their formats have named."""
     seats: dict[str, Seat] = {}
+    repeats: Counter[str] = Counter()
     for capture in captures:
         identity = capture.digest.identity
         if identity.lane is not None:
             label = f"{identity.lane}#{capture.digest.format}" if identity.lane in taken else identity.lane
+            # Names in a Chrome trace are not unique, and AReaL's clock starts again with its process.
+            if (
+                capture.digest.format == CHROME
+                and label in seats
+                and capture.start_ns < seats[label].captures[-1].end_ns
+            ):
+                repeats[label] += 1
+                label = f"{label}#{repeats[label] + 1}"
             seat = seats.setdefault(label, Seat(identity.pool or TRAIN_POOL, identity.rank, label=label))
             seat.captures.append(capture)
     return sorted(seats.values(), key=lambda seat: (seat.pool, natural_order(seat.label)))
@@ -88,6 +98,9 @@ def _seat_run(captures: list[Capture], options: LoadOptions, inferences: list[st
         seats = _join_trainers(seats, engine_seats, options, inferences)
     for engine, own in by_engine.items():
         seats += _seat(own, ranks, f"{engine}-{ROLLOUT_POOL}", inferences)
+    seats.sort(
+        key=lambda seat: (seat.host or "", seat.captures[0].pid or 0) if seat.rank is None else ("", 0)
+    )
     return sorted(
         seats, key=lambda s: (s.pool != ROLLOUT_POOL, s.pool != TRAIN_POOL, s.pool, s.rank is None, s.rank)
     )
