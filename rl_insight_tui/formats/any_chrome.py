@@ -44,6 +44,7 @@ _AREAL_PROCESS = re.compile(rb'Rank \d+, Process"')
 _OBJECT = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"')
 _RANK_IN_NAME = re.compile(r"(?<![a-z])rank[ _=:#-]*(\d{1,9})(?!\d)", re.IGNORECASE)
 _EARLIEST_EPOCH_NS = 10**17
+_AREAL_ORIGIN_NS = 24 * 3600 * 10**9  # any instant would do
 
 
 class _Args(msgspec.Struct, frozen=True, gc=False):
@@ -148,19 +149,25 @@ class _Reader:
             ranges, first_ns = [], _EARLIEST_EPOCH_NS
             for batch in self._spool.batches(owners):
                 yield batch
-                first_ns = min(first_ns, int(batch.start_ns.max()))
+                first_ns = int(batch.start_ns.min(initial=first_ns, where=batch.start_ns >= 0))
                 rows = np.array([batch.start_ns, batch.duration_ns, batch.label]).T.tolist() if steps else []
                 for start_ns, duration_ns, number in rows:
                     (_, _, name, _, tid), kind = own[number]
                     if kind is Kind.ANNOTATION and tid in threads:
                         step = steps.get((start_ns, duration_ns, tid))
                         ranges.append(Stated(printable(name or ""), start_ns, start_ns + duration_ns, step))
+            base_ns = 0
             if self._is_areal and first_ns < _EARLIEST_EPOCH_NS:
-                message = "AReaL counts time from each process's own start: compare durations, not positions"
+                base_ns = _AREAL_ORIGIN_NS - min((start_ns for start_ns, _, _ in steps), default=first_ns)
+                message = (
+                    "AReaL's processes share no clock, so they were lined up at their first step or event"
+                )
                 problems.add("local_clock", message, Severity.NOTE)
             labels = [Label(printable(each[2] or ""), kind, self._track(each)) for each, kind in own]
             identity = self._identity(process, len(processes) > 1)
-            yield Recording(NAME, labels, identity, 0, self._trace.array.partial, phases_and_steps(ranges))
+            yield Recording(
+                NAME, labels, identity, base_ns, self._trace.array.partial, phases_and_steps(ranges)
+            )
 
     def _processes(self) -> dict[_Owner, list[int]]:
         """Events that name no rank or no role join the one owner of their pid that agrees with them."""

@@ -61,7 +61,7 @@ class Export:
 
     def _nvtx_events(self, rows: list[Any]) -> list[Any]:
         """Marks and closed ranges, with their input sizes as a further column."""
-        kept = []
+        kept: list[Any] = []
         for start, end, thread, link, event_type, domain, name_id, text in rows:
             if event_type == names.NVTX_DOMAIN:
                 self._domains.append((thread, domain, text or name_id))
@@ -194,10 +194,11 @@ def _is_driver(labels: list[Label]) -> bool:
 
 
 def _timers(batch: Batch, labels: list[Label]) -> Iterator[Stated]:
+    """Named apart from the workers' phases: the driver waits for them, and would always look slowest."""
     columns = (batch.start_ns, batch.start_ns + batch.duration_ns, batch.label)
     for start_ns, end_ns, number in zip(*(column.tolist() for column in columns), strict=True):
         if (label := labels[number]).kind is Kind.ANNOTATION:
-            yield Stated(names.DRIVER_STAGES.get(label.name, label.name), start_ns, end_ns)
+            yield Stated(label.name if label.name == "step" else f"{label.name} ({DRIVER})", start_ns, end_ns)
 
 
 def _stage_labels(labels: list[Label]) -> Ints:

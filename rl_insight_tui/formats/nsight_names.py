@@ -27,14 +27,6 @@ _NEMO_STAGES = {
     re.compile(r"(?:\w*policy_worker|vllm_|sglang_)\w*/generate\w*"): ROLLOUT,
     re.compile(r"(?:vllm|sglang)_\w+/update_weights\w*"): "update_weights",
 }
-# The timers of verl's driver that a worker's range has another name for.
-DRIVER_STAGES = {
-    "gen": ROLLOUT,
-    "old_log_prob": "actor_compute_log_prob",
-    "ref": "ref_compute_log_prob",
-    "RefPolicy": "ref_compute_log_prob",
-    "values": "compute_values",
-}
 
 
 class Signature(NamedTuple):

@@ -8,7 +8,7 @@ from typing import IO, NamedTuple
 import msgspec
 import numpy as np
 
-from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.formats.model import Batch
 
@@ -51,7 +51,7 @@ class Spool:
 
     def batches(self, owners: Sequence[int]) -> Iterator[Batch]:
         """Their `label` is an index into `labels(owners)`."""
-        labels = np.array(self.labels(owners))
+        labels = ints(self.labels(owners))
         parts = sorted(part for owner in owners for part in self._parts[owner])
         tables, texts, rows, records = [], [], 0, 0
         for part in parts:
@@ -63,7 +63,7 @@ class Spool:
             if rows >= _BATCH_ROWS or part is parts[-1]:
                 start_ns, duration_ns, label, link, record = np.concatenate(tables, axis=1)
                 text = b"[" + b",".join(texts) + b"]"
-                yield Batch(start_ns, duration_ns, labels.searchsorted(label), link, record, text)
+                yield Batch(start_ns, duration_ns, ints(labels.searchsorted(label)), link, record, text)
                 tables, texts, rows, records = [], [], 0, 0
 
 
