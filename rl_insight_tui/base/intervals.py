@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -46,7 +47,10 @@ class Intervals:
         filled = [part for part in parts if len(part)]
         if len(filled) < 2:
             return filled[0] if filled else NO_TIME
-        return Intervals.of(concat(p.starts for p in filled), concat(p.ends for p in filled))
+        starts, ends = concat(p.starts for p in filled), concat(p.ends for p in filled)
+        if all(one.ends[-1] < other.starts[0] for one, other in pairwise(filled)):
+            return Intervals(starts, ends)  # as the captures of a lane usually are
+        return Intervals.of(starts, ends)
 
     def __len__(self) -> int:
         return len(self.starts)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rl_insight_tui.base.intervals import Intervals, Ints
+from rl_insight_tui.base.intervals import Intervals, Ints, concat
 from rl_insight_tui.loader.capture import Capture
 
 
@@ -48,10 +48,12 @@ class Timeline:
     @cached_property
     def idle(self) -> Intervals:
         """The lane's gaps."""
-        return self.captured - self.work()
-
-    def work(self) -> Intervals:
-        return Intervals.union([self.compute, self.comm, self.copy])
+        # Work is disjoint, so a gap runs from each end or capture start to the next start or capture end.
+        work = (self.compute, self.comm, self.copy)
+        starts = np.sort(concat([self.captured.starts, *(part.ends for part in work)]), kind="stable")
+        ends = np.sort(concat([self.captured.ends, *(part.starts for part in work)]), kind="stable")
+        keep = ends > starts
+        return Intervals(starts[keep], ends[keep])
 
     def states_before(self, times_ns: Ints) -> Ints:
         """Rows of compute, comm, copy and idle time before each instant."""

@@ -112,7 +112,7 @@ class Benchmarks:
             print(f"  then {command}: {self.warm(path, command)}")
 
     def explorer(self):
-        paths = {"100 k events": self.inputs.ranks(128, 1, 173), "100 M events": self.inputs.ranks(128, 6)}
+        paths = {"100 k events": self.inputs.ranks(128, 6, 1031), "100 M events": self.inputs.ranks(128, 6)}
         for name, path in paths.items():
             self.warm(path)
             terminal = Terminal([*self.cached(path), path])
