@@ -7,6 +7,7 @@ import polars as pl
 
 from rl_insight_tui.analysis.clocks import corrections_ns, estimate_clocks
 from rl_insight_tui.analysis.host_activity import host_activity, launched_late
+from rl_insight_tui.analysis.ray import is_ray, steady_time
 from rl_insight_tui.base.intervals import Intervals, Ints, ints, locate
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.store.run import NONE, Lane, Run
@@ -20,9 +21,9 @@ _MAX_LAUNCH_DELAY_NS = 1_000_000  # in a longer gap, what kept the host matters 
 def longest_gaps(
     run: Run, min_ns: int = 0, top: int | None = None, lanes: Sequence[Lane] | None = None
 ) -> pl.DataFrame:
-    """GAPS rows. A gap that crosses phases is listed under the one at its middle."""
+    """GAPS rows. A gap that crosses phases is listed under the one at its middle. Ray's start-up has none."""
     lanes = [lane for lane in (run.lanes if lanes is None else lanes) if lane.has_states]
-    parts = [_lane_gaps(lane, number, min_ns, top) for number, lane in enumerate(lanes)]
+    parts = [_lane_gaps(run, lane, number, min_ns, top) for number, lane in enumerate(lanes)]
     if not parts:
         return GAPS.to_frame()
     columns = np.concatenate(parts, axis=1)
@@ -46,8 +47,8 @@ def longest_gaps(
     )
 
 
-def _lane_gaps(lane: Lane, number: int, min_ns: int, top: int | None) -> Ints:
-    idle = lane.timeline.idle
+def _lane_gaps(run: Run, lane: Lane, number: int, min_ns: int, top: int | None) -> Ints:
+    idle = lane.timeline.idle & steady_time(run, lane) if is_ray(lane) else lane.timeline.idle
     duration_ns = idle.ends - idle.starts
     if top and len(duration_ns) > top:
         min_ns = max(min_ns, int(np.partition(duration_ns, -top)[-top]))
@@ -85,6 +86,8 @@ def with_causes(run: Run, gaps: pl.DataFrame) -> pl.DataFrame:
 
 
 def _cause(run: Run, peers: "_Peers", lane: Lane, start_ns: int, end_ns: int) -> str:
+    if is_ray(lane):
+        return _actor_cause(run, lane, start_ns, end_ns)
     if waiting := peers.waited_for(lane, start_ns, end_ns):
         return waiting
     is_short = end_ns - start_ns < _MAX_LAUNCH_DELAY_NS and not lane.host_only
@@ -96,6 +99,19 @@ def _cause(run: Run, peers: "_Peers", lane: Lane, start_ns: int, end_ns: int) ->
     if index is not None and run.phases and lane.spans.phase[index] == NONE:
         return f"{BETWEEN_PHASES}: {host}" if host else BETWEEN_PHASES
     return host or UNKNOWN
+
+
+def _actor_cause(run: Run, lane: Lane, start_ns: int, end_ns: int) -> str:
+    """An actor is idle inside a wait, or for want of a call. The timeline does not say whose."""
+    activity = host_activity(run, lane, start_ns, end_ns)
+    cause = f"blocked in {activity.name}" if activity else "no call to run"
+    bounds_ns = ints([start_ns]), ints([end_ns])
+    others = (each for each in run.lanes if each is not lane)
+    busy_ns, label = max(
+        ((int(each.timeline.compute.time_within(*bounds_ns)[0]), each.label) for each in others),
+        default=(0, ""),
+    )
+    return f"{cause}, while {label} worked" if 2 * busy_ns > end_ns - start_ns else cause
 
 
 class _Peers:

@@ -9,6 +9,8 @@ from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths
 if TYPE_CHECKING:
     from rl_insight_tui.store.run import Run
 
+_TRIALS_SHOWN = 3
+
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add_json_flag(parser)
@@ -36,10 +38,12 @@ def _print_text(run: "Run") -> None:
     import polars as pl
     from rich.text import Text
 
+    from rl_insight_tui.analysis import ray
     from rl_insight_tui.analysis.clocks import estimate_clocks
     from rl_insight_tui.analysis.summary import by_lane
     from rl_insight_tui.cli import loading, output
     from rl_insight_tui.render import captions, palette, tables
+    from rl_insight_tui.render.resources import resource_lines
     from rl_insight_tui.render.table import Table
 
     captures = pl.DataFrame(_captures(run))
@@ -54,15 +58,18 @@ def _print_text(run: "Run") -> None:
     ]
     output.print_lines([captions.run_line(run), ""])
     output.print_table(Table(by_lane(run).join(counts, on="lane", maintain_order="left"), columns))
+    resources = resource_lines(run, _TRIALS_SHOWN)
+    item_cells = max((len(line.item) for line in resources), default=0)
     sections = {
+        "Resources": [f"{line.item:{item_cells}}  {line.text}" for line in resources],
         "Phases": [", ".join(run.phases)] if run.phases else [],
-        "Inferred": list(run.inferences),
+        "Inferred": [*run.inferences, *ray.inferences(run)],
         "Clocks": [
             f"{clock.host or clock.lanes[0]} is {clock.describe()}, give or take {duration(clock.error_ns)}"
             for clock in estimate_clocks(run)
             if clock.is_off or clock.host not in (None, clock.reference)
         ],
-        "Problems": [loading.problem_line(problem) for problem in run.problems],
+        "Problems": list(dict.fromkeys(map(loading.problem_line, run.problems))),
     }
     for title, lines in sections.items():
         if lines:
@@ -79,7 +86,9 @@ def _run(args: argparse.Namespace) -> int:
     # On a terminal the text already lists the problems, and stderr would repeat them.
     run = loading.open_run(args, report=args.json or not sys.stdout.isatty())
     if args.json:
+        from rl_insight_tui.analysis import ray
         from rl_insight_tui.analysis.clocks import estimate_clocks
+        from rl_insight_tui.analysis.resources import resources
         from rl_insight_tui.analysis.summary import lanes_frame
 
         output.print_json(
@@ -87,7 +96,9 @@ def _run(args: argparse.Namespace) -> int:
             lanes=lanes_frame(run).to_dicts(),
             captures=_captures(run),
             phases=run.phases,
-            inferences=run.inferences,
+            inferences=[*run.inferences, *ray.inferences(run)],
+            resources=resources(run),
+            ray_overhead=ray.overhead(run),
             clocks=msgspec.to_builtins(estimate_clocks(run)),
             problems=msgspec.to_builtins(run.problems),
         )

@@ -8,13 +8,13 @@ from statistics import median_low
 
 import numpy as np
 
-from rl_insight_tui.base.intervals import Intervals, ints
+from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.model import Stated
-from rl_insight_tui.formats.ray_processes import Call, Process, Role, Span
+from rl_insight_tui.formats.ray_processes import WAITS, Call, Process, Role, Span
 
 SAMPLING, LEARNING, WEIGHT_SYNC = "sampling", "learning", "weight_sync"
-START_UP, SHUT_DOWN = "start_up", "shut_down"
+START_UP, SHUT_DOWN, EVALUATION = "start_up", "shut_down", "evaluation"
 
 _NAMED = {
     Role.RUNNER: dict.fromkeys(
@@ -25,7 +25,8 @@ _NAMED = {
     Role.LEARNER: dict.fromkeys(("update", "get_grads", "step"), LEARNING)
     | dict.fromkeys(("set_weights", "get_state"), WEIGHT_SYNC),
 }
-_MAIN_PHASE = {Role.RUNNER: SAMPLING, Role.LEARNER: LEARNING}
+_MAIN_PHASE = {Role.RUNNER: SAMPLING, Role.LEARNER: LEARNING, Role.EVALUATOR: EVALUATION}
+_ANSWER_NS = 1_000_000_000  # from a runner being built to the algorithm hearing of it
 _LONG_SHARE = 0.2  # of a lane's usual longest `apply` in a step
 
 
@@ -68,7 +69,30 @@ def find_trials(processes: list[Process]) -> list[Trial]:
                 for sent_ns in submits_ns
             ]
             trials[int(np.argmin(lags_ns)) if lags_ns else 0].members.append(process)
+    for trial in trials:
+        _mark_evaluators(trial)
     return trials
+
+
+def _mark_evaluators(trial: Trial) -> None:
+    """RLlib waits for its training runners before it builds those that evaluate, which do other work."""
+    built = {
+        process: process.calls[0].span
+        for process in trial.members
+        if process.role is Role.RUNNER and process.calls[0].method == "__init__"
+    }
+    if not trial.algorithm or not built:
+        return
+    first_ns = min(span.end_ns for span in built.values())
+    waits = (span for span in trial.algorithm.spans if span.category in WAITS)
+    heard_ns = next((span.end_ns for span in waits if span.start_ns <= first_ns <= span.end_ns), None)
+    if heard_ns is None:
+        return
+    ready_ns = max(span.end_ns for span in built.values() if span.start_ns <= heard_ns)
+    if 0 <= heard_ns - ready_ns <= _ANSWER_NS:  # or the wait timed out
+        for process, span in built.items():
+            if heard_ns < span.start_ns < trial.algorithm.trains[0].start_ns:
+                process.role = Role.EVALUATOR
 
 
 def state_phases(trial: Trial) -> dict[Process, list[Stated]]:
@@ -128,19 +152,22 @@ def _algorithm_phases(algorithm: Process, members: dict[Process, list[Stated]]) 
             by_step[each.step].append(each)
     has_learner = any(process.role is Role.LEARNER for process in members)
     for step, train in enumerate(algorithm.trains, 1):
-        sampling, learning, sync = (
+        sampling, learning, sync, evaluation = (
             Intervals.of(
                 *ints([(s.start_ns, s.end_ns) for s in by_step[step] if s.name == name]).reshape(-1, 2).T
             )
-            for name in (SAMPLING, LEARNING, WEIGHT_SYNC)
+            for name in (SAMPLING, LEARNING, WEIGHT_SYNC, EVALUATION)
         )
         if not len(sampling) and not len(learning):
             yield Stated("train", train.start_ns, train.end_ns, step)
             continue
+        # Evaluation that runs beside training is not what the algorithm waits for.
+        alone = NO_TIME if len(evaluation & sampling) else evaluation
         if not has_learner:
-            learning = _local_learning(sampling, sync, train.end_ns)
+            learning = _local_learning(sampling, Intervals.union([sync, alone]), train.end_ns)
         begins = sorted(
-            [(start_ns, SAMPLING) for start_ns in (sampling - learning).starts.tolist()]
+            [(start_ns, EVALUATION) for start_ns in (alone - learning).starts.tolist()]
+            + [(start_ns, SAMPLING) for start_ns in (sampling - learning).starts.tolist()]
             + [(start_ns, LEARNING) for start_ns in learning.starts.tolist()]
             + [(start_ns, WEIGHT_SYNC) for start_ns in (sync - learning - sampling).starts.tolist()]
         )

@@ -26,6 +26,7 @@ class Role(StrEnum):
     ALGORITHM = "algorithm"
     RUNNER = "runner"
     LEARNER = "learner"
+    EVALUATOR = "evaluator"
     DRIVER = "driver"
     OTHER = "other"
 
@@ -36,6 +37,7 @@ class Facts(msgspec.Struct, frozen=True):
     role: Role
     class_name: str
     worker: str
+    trial: str  # shared by the lanes that work for one algorithm
     inferred_phases: bool
     driver_polls: int  # events of the file's Tune driver, which has no lane
     overhead: dict[str, list[tuple[int, int]]]  # by the values of OVERHEAD

@@ -28,7 +28,7 @@ from rl_insight_tui.formats.model import (
     Reading,
     Recording,
 )
-from rl_insight_tui.formats.ray_phases import find_trials, is_run_by_tune, state_phases
+from rl_insight_tui.formats.ray_phases import EVALUATION, find_trials, is_run_by_tune, state_phases
 from rl_insight_tui.formats.ray_processes import (
     ATTACHMENT,
     EXECUTE,
@@ -99,7 +99,7 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
             rows = iter(sorted(_rows(process), key=lambda row: row.start_ns))
             while some := list(islice(rows, _BATCH_ROWS)):
                 yield _batch(some, labels)
-            yield Attachment(ATTACHMENT, _facts(process, polls))
+            yield Attachment(ATTACHMENT, _facts(process, (trial.algorithm or processes[0]).worker, polls))
             identity = Identity(
                 host=process.host,
                 # Ray gives no pid. This stands in, so that both forms of one timeline count once.
@@ -159,6 +159,8 @@ def _pool(process: Process) -> str:
         return printable(
             f"actor.{min(process.methods, key=lambda m: (m == '__init__', -process.methods[m], m))}"
         )
+    if process.role is Role.EVALUATOR:
+        return EVALUATION
     if process.role is Role.LEARNER and process.class_name not in _POOLS:
         return "Learner"
     return _POOLS.get(process.class_name) or printable(process.class_name)
@@ -209,14 +211,14 @@ def _batch(rows: list[_Row], labels: Numbering[Label]) -> Batch:
     )
 
 
-def _facts(process: Process, polls: int) -> Facts:
+def _facts(process: Process, trial: str, polls: int) -> Facts:
     overhead = defaultdict(list)
     for span in process.spans:
         if span.category in OVERHEAD:
             overhead[OVERHEAD[span.category]].append((span.start_ns, span.end_ns))
     is_inferred = process.role in (Role.RUNNER, Role.LEARNER) and "apply" in process.methods
     return Facts(
-        process.role, printable(process.class_name), process.worker, is_inferred, polls, dict(overhead)
+        process.role, printable(process.class_name), process.worker, trial, is_inferred, polls, dict(overhead)
     )
 
 

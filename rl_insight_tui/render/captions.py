@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from rich.text import Text
 
+from rl_insight_tui.analysis import ray
 from rl_insight_tui.analysis.summary import state_totals
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.text import duration, instant, number_ranges, percent, plural
@@ -20,7 +21,7 @@ def run_line(run: Run) -> Text:
     steps = run.spans["step"].drop_nulls().unique().to_list()
     noun = "rank" if all(lane.rank is not None for lane in run.lanes) else "lane"
     facts = [plural(len(run.lanes), noun)]
-    if any(lane.host_only and lane.has_states for lane in run.lanes):
+    if any(lane.host_only and lane.has_states and not ray.is_ray(lane) for lane in run.lanes):
         facts.append("host-only" if all(lane.host_only for lane in run.lanes) else "some host-only")
     if len(hosts) > 1:
         facts.append(plural(len(hosts), "host"))
@@ -86,7 +87,8 @@ def cursor_line(painter: LanePainter, lane: Lane, view: Viewport) -> Text:
         parts.append(Text(f"step {'~' if spans.step_inferred[index] else ''}{spans.step[index]}"))
     phase = painter.run.phase_name(int(spans.phase[index]))
     took = duration(int(spans.ends[index] - spans.starts[index]))
-    parts.append(Text(f"{phase or 'no phase'} {took}", painter.colours.ink(phase)))
+    mark = " (inferred)" if ray.is_inferred(lane, phase) else ""
+    parts.append(Text(f"{phase or 'no phase'}{mark} {took}", painter.colours.ink(phase)))
     gap = gap_at(lane, time_ns)
     if gap and 2 * (gap[1] - gap[0]) >= view.cell_ns:
         parts.append(Text(f"idle gap {duration(gap[1] - gap[0])}", palette.ALERT))

@@ -12,6 +12,8 @@ from rl_insight_tui.analysis.findings import (
     exposed_comm,
     launch_bound,
     long_tail,
+    ray_pools,
+    slow_runner,
     slow_step,
     stall,
     starved_pool,
@@ -35,7 +37,9 @@ DETECTORS: tuple[Callable[[Scene], Iterable[Occurrence]], ...] = (
     slow_step.detect,
     starved_pool.detect,
     clock_skew.detect,
+    slow_runner.detect,
     timers.detect,
+    ray_pools.detect,
 )
 MIN_SHARE = 0.01
 _ALWAYS_SHOWN = {clock_skew.KIND}

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import polars as pl
 
+from rl_insight_tui.analysis.ray import is_ray
 from rl_insight_tui.base.intervals import Intervals, ints
 from rl_insight_tui.store.run import Lane, Run
 from rl_insight_tui.store.schema import STATE_COLUMNS
@@ -93,9 +94,9 @@ def find_cohorts(run: Run) -> list[Cohort]:
     cut: set[Turn] = set()
     opened_ns = {lane.label: {c.start_ns - run.origin_ns for c in lane.captures} for lane in run.lanes}
     times = ("start_ns", "end_ns", "first_work_ns", "last_work_ns", *STATE_COLUMNS[:3])
-    # Timers have their own detector, which knows what validation and checkpoints cost.
-    from_timers = [lane.label for lane in run.lanes if lane.reconstructed]
-    rows = run.spans.filter(~pl.col("lane").is_in(from_timers)).select("lane", "step", "phase", *times).rows()
+    # Timers and Ray actors have their own detectors: validation is no fault, nor is an actor with no task.
+    others = [lane.label for lane in run.lanes if lane.reconstructed or is_ray(lane)]
+    rows = run.spans.filter(~pl.col("lane").is_in(others)).select("lane", "step", "phase", *times).rows()
     for label, step, phase, start_ns, end_ns, first_ns, finish_ns, *states_ns in rows:
         if start_ns in opened_ns[label] and first_ns is not None:
             start_ns = first_ns  # a profiler that started early makes no rank slow

@@ -11,6 +11,7 @@ from rl_insight_tui.analysis.clocks import clock_name, corrections_ns, estimate_
 from rl_insight_tui.analysis.collectives import match_collectives
 from rl_insight_tui.analysis.findings.cohorts import Cohort, Turn, cut_short, find_cohorts
 from rl_insight_tui.analysis.findings.model import Occurrence
+from rl_insight_tui.analysis.ray import is_ray
 from rl_insight_tui.analysis.summary import DURATION_NS
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints, locate
 from rl_insight_tui.formats.stages import known_stage
@@ -68,7 +69,7 @@ class Scene:
     def pools(self) -> dict[str, list[Lane]]:
         pools = defaultdict(list)
         for lane in self.run.lanes:
-            if lane.has_states:
+            if lane.has_states and not is_ray(lane):
                 pools[lane.pool].append(lane)
         return dict(pools)
 

@@ -1,8 +1,13 @@
-"""Not built yet."""
+"""What the run had or asked for, how busy each pool was, and the model."""
 
-import polars as pl
+from rich.text import Text
 
 from rl_insight_tui.app.tabs.tab import Tab
-from rl_insight_tui.render.table import Table
+from rl_insight_tui.render.resources import resource_lines, resources_table
 
-TAB = Tab("Resources", lambda request, report: Table(pl.DataFrame(), []), applies=lambda run: False)
+TAB = Tab(
+    "Resources",
+    lambda request, report: resources_table(resource_lines(request.run)),
+    explain=lambda row: Text(row["text"]),
+    needs_whole_run=True,
+)

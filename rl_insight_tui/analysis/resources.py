@@ -1,0 +1,108 @@
+"""What a run had or asked for, beside how busy each pool was."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from rl_insight_tui.analysis import ray
+from rl_insight_tui.analysis.rllib_config import LEARNERS, MAIN, RUNNERS, Trial, configured_trials
+from rl_insight_tui.formats.ray_processes import Role
+from rl_insight_tui.store.run import Lane, Run
+
+_CONFIGURED_AS = {Role.RUNNER: RUNNERS, Role.LEARNER: LEARNERS, Role.ALGORITHM: MAIN}
+
+
+@dataclass(frozen=True)
+class Pool:
+    name: str
+    lanes: int
+    busy_share: float | None  # of captured time, without Ray's start-up; None for a source with no states
+    compute_share: float | None
+    configured_as: str | None  # the `applies_to` of its settings
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str | None
+    lanes: int
+    ranks: list[int]
+    devices: dict[str, int]  # lanes by the name of their device
+
+
+@dataclass(frozen=True)
+class Group:
+    ranks: list[int]
+    names: list[str]
+    in_replica: bool  # of a rollout engine, which counts its ranks per replica
+
+
+@dataclass(frozen=True)
+class Resources:
+    pools: list[Pool]
+    hosts: list[Host]
+    world_size: int | None
+    groups: list[Group]
+    trials: list[Trial]
+
+
+def resources(run: Run) -> Resources:
+    pools: defaultdict[str, list[Lane]] = defaultdict(list)
+    hosts: defaultdict[str | None, list[Lane]] = defaultdict(list)
+    for lane in run.lanes:
+        if not lane.reconstructed:
+            pools[lane.pool].append(lane)
+            hosts[lane.host].append(lane)
+    trainers = [capture for capture in run.captures if capture.facts.replica is None]
+    sizes = [capture.facts.world_size or capture.digest.identity.world_size for capture in trainers]
+    return Resources(
+        [_pool(run, name, lanes) for name, lanes in pools.items()],
+        [_host(name, lanes) for name, lanes in hosts.items()],
+        max(filter(None, sizes), default=None),
+        _groups(run),
+        configured_trials(run),
+    )
+
+
+def _pool(run: Run, name: str, lanes: list[Lane]) -> Pool:
+    compute_ns = idle_ns = whole_ns = 0
+    for lane in (lane for lane in lanes if lane.has_states):
+        time = ray.steady_time(run, lane) if ray.is_ray(lane) else lane.timeline.captured
+        states_ns = lane.timeline.states_within(time.starts, time.ends).sum(axis=1).tolist()
+        compute_ns, idle_ns, whole_ns = (
+            compute_ns + states_ns[0],
+            idle_ns + states_ns[3],
+            whole_ns + sum(states_ns),
+        )
+    facts = ray.ray_facts(lanes[0])
+    return Pool(
+        name,
+        len(lanes),
+        1 - idle_ns / whole_ns if whole_ns else None,
+        compute_ns / whole_ns if whole_ns else None,
+        _CONFIGURED_AS.get(facts.role) if facts else None,
+    )
+
+
+def _host(name: str | None, lanes: list[Lane]) -> Host:
+    devices = Counter(_first(c.digest.identity.device_name for c in lane.captures) for lane in lanes)
+    ranks = sorted({lane.rank for lane in lanes if lane.rank is not None})
+    return Host(name, len(lanes), ranks, {device: count for device, count in devices.items() if device})
+
+
+def _first(names: Iterable[str | None]) -> str | None:
+    return next(filter(None, names), None)
+
+
+def _groups(run: Run) -> list[Group]:
+    names: defaultdict[tuple[bool, tuple[int, ...]], set[str]] = defaultdict(set)
+    # A process states the same groups in each of its captures.
+    for capture in {
+        (c.host, c.pid, c.digest.identity.rank): c for c in run.captures if c.digest.identity.groups
+    }.values():
+        for name, ranks in capture.digest.identity.groups.items():
+            if ranks:
+                names[capture.facts.replica is not None, tuple(ranks)].add(name)
+    in_order = sorted(names, key=lambda key: (key[0], -len(key[1]), key[1]))
+    return [
+        Group(list(ranks), sorted(names[in_replica, ranks]), in_replica) for in_replica, ranks in in_order
+    ]
