@@ -39,7 +39,8 @@ def state_shares(times_ns: Iterable[int]) -> str:
 
 
 def run_shares(run: Run) -> str:
-    return state_shares(state_totals(run.spans).values())
+    shares, cost = state_shares(state_totals(run.spans).values()), ray.overhead(run)
+    return f"{shares}  Ray overhead {cost.share:.1%}" if cost else shares
 
 
 def legend(painter: LanePainter, phases: Sequence[str], width: int) -> Text:

@@ -115,11 +115,17 @@ def _model(trial: Trial) -> Iterator[Line]:
 def _layout(found: Resources) -> Iterator[Line]:
     if found.world_size:
         yield Line("world size", f"{found.world_size:,}")
+    elif ranks := [rank for each in (*found.hosts, *found.groups) for rank in each.ranks]:
+        yield Line("world size", f"not stated; at least {max(ranks) + 1:,}")
     for (in_replica, size), own in groupby(found.groups, lambda group: (group.in_replica, len(group.ranks))):
         yield Line("engine groups" if in_replica else "groups", _describe_groups(list(own), size))
     for host in found.hosts:
-        facts = [f"ranks {_ranks(host.ranks)}" if len(host.ranks) > 1 else plural(host.lanes, "lane")]
-        facts += [f"{count} x {device}" for device, count in host.devices.items()]
+        facts = [
+            f"rank{'s' * (len(host.ranks) > 1)} {_ranks(host.ranks)}"
+            if host.ranks
+            else plural(host.lanes, "lane")
+        ]
+        facts += [f"{plural(count, 'lane')} on {device}" for device, count in host.devices.items()]
         if host.name or host.devices:
             yield Line(f"host {host.name or '(unnamed)'}", ", ".join(facts))
 
