@@ -181,7 +181,9 @@ def test_the_dashboards_copy_reads_the_same_and_counts_once(cli, path):
     copy.write_text(json.dumps(as_dashboard(json.loads((SAMPLE / "timeline.json").read_text()))))
     shutil.copy(SAMPLE / "timeline.json", path)
     alone, both = cli.json("info", path), cli.json("info", path.parent)
-    assert both["captures"] == alone["captures"]
+    assert [(c["lane"], c["events"]) for c in both["captures"]] == [
+        (c["lane"], c["events"]) for c in alone["captures"]
+    ]
     assert [lane["lane"] for lane in cli.json("info", copy)["lanes"]] == [x["lane"] for x in alone["lanes"]]
     assert blamed(cli, copy) == blamed(cli, path)
 

@@ -44,8 +44,8 @@ _LAYER_KEYS = (
     "vf_share_layers",
 )
 _DEFAULT_HIDDENS = [256, 256]
-# One argument in the repr of a dataclass: a list of lists, or a plain value.
-_ARGUMENT = re.compile(r"(\w+)=([\[(](?:[\d, ]|[\[(][\d, \[\]()]*?[\])])*+[\])]|[^,()]*)")
+# One argument in the repr of a dataclass: nested lists of numbers, or a plain value.
+_ARGUMENT = re.compile(r"(\w+)=([\[(][\d, \[\]()]*[\])]|[^,()]*)")
 _MAX_TEXT = 200
 
 
@@ -160,7 +160,7 @@ def _model(config: Config, stack: str | None, parameters: dict[str, int]) -> Mod
 
 def _options(value: object) -> Config:
     if isinstance(value, str):
-        return dict(_arguments(value[:10_000]))
+        return dict(_arguments(value[:10_000].removesuffix(")")))
     return value if isinstance(value, dict) else {}
 
 

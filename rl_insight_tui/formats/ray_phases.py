@@ -51,11 +51,10 @@ def find_trials(processes: list[Process]) -> list[Trial]:
         algorithm.role = Role.ALGORITHM
     trials = [Trial(algorithm) for algorithm in algorithms] or [Trial(None)]
     submits_ns = [
-        ints(
+        np.sort(
             [
                 span.start_ns
-                for span in each.spans
-                if span.category == "submit_task" or span in each.trains[:1]
+                for span in (*each.trains, *(s for s in each.spans if s.category == "submit_task"))
             ]
         )
         for each in (algorithms if len(algorithms) > 1 else ())
@@ -65,7 +64,9 @@ def find_trials(processes: list[Process]) -> list[Trial]:
             # No span names its caller, but a call starts just after its caller has submitted it.
             starts_ns = ints([call.span.start_ns for call in process.calls] or [process.start_ns])
             lags_ns = [
-                np.median(np.abs(starts_ns - sent_ns[(sent_ns.searchsorted(starts_ns, "right") - 1).clip(0)]))
+                np.quantile(
+                    abs(starts_ns - sent_ns[(sent_ns.searchsorted(starts_ns, "right") - 1).clip(0)]), 0.25
+                )
                 for sent_ns in submits_ns
             ]
             trials[int(np.argmin(lags_ns)) if lags_ns else 0].members.append(process)

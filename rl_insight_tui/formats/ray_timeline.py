@@ -93,7 +93,14 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
         polls = sum(len(process.spans) for process in processes if process.role is Role.DRIVER)
         processes = [process for process in processes if process.role is not Role.DRIVER]
     lanes = _lane_names(processes)
-    for number, trial in enumerate(find_trials(processes), 1):
+    trials = find_trials(processes)
+    if len(trials) > 1:
+        message = (
+            f"it holds {len(trials):,} trials, whose steps each count from 1; "
+            "actors were given to trials by the timing of their calls"
+        )
+        problems.add("several_trials", message, Severity.WARNING)
+    for number, trial in enumerate(trials, 1):
         for process, stated in state_phases(trial).items():
             labels: Numbering[Label] = Numbering()
             rows = iter(sorted(_rows(process), key=lambda row: row.start_ns))

@@ -43,6 +43,7 @@ class Occurrence:
     # findings that are shown, so it may read events.
     explain: Callable[[Sequence["Occurrence"]], tuple[str, str]]
     counts: tuple[int, ...] = ()  # evidence, for `explain` to add up
+    can_estimate: bool = True  # whether its step would be shorter by `delay_ns` without it
 
 
 def lanes_of(occurrences: Iterable[Occurrence]) -> list[Lane]:

@@ -22,10 +22,15 @@ MIN_CALLS = 3
 
 
 def detect(scene: Scene) -> Iterator[Occurrence]:
-    for number, trial in enumerate(ray.trials(scene.run)):
-        runners = [lane.label for lane, facts in trial.items() if facts.role is Role.RUNNER]
+    trials = ray.trials(scene.run)
+    for number, trial in enumerate(trials):
+        runners = [
+            lane.label for lane, facts in trial.items() if facts.role is Role.RUNNER and not lane.partial
+        ]
         if len(runners) > 1:
-            yield from _occurrences(scene, number, list(trial), _late_turns(scene, runners))
+            for each in _occurrences(scene, number, list(trial), _late_turns(scene, runners)):
+                each.can_estimate &= len(trials) == 1  # trials share their step numbers
+                yield each
 
 
 def _late_turns(scene: Scene, runners: list[str]) -> pl.DataFrame:
@@ -90,6 +95,7 @@ def _occurrences(scene: Scene, trial: int, lanes: list[Lane], late: pl.DataFrame
             0 if is_async else last["end_ns"] - start_ns,
             partial(_explain, last["always"], last["rounds"]),
             (last["call_ns"], last["usual_ns"]),
+            can_estimate=not is_async,
         )
 
 
