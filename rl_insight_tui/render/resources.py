@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import polars as pl
@@ -115,7 +115,7 @@ def _model(trial: Trial) -> Iterator[Line]:
 def _layout(found: Resources) -> Iterator[Line]:
     if found.world_size:
         yield Line("world size", f"{found.world_size:,}")
-    elif ranks := [rank for each in (*found.hosts, *found.groups) for rank in each.ranks]:
+    elif ranks := list(chain(*(h.ranks for h in found.hosts), *(g.ranks for g in found.groups))):
         yield Line("world size", f"not stated; at least {max(ranks) + 1:,}")
     for (in_replica, size), own in groupby(found.groups, lambda group: (group.in_replica, len(group.ranks))):
         yield Line("engine groups" if in_replica else "groups", _describe_groups(list(own), size))
