@@ -93,6 +93,19 @@ def test_a_launchers_rank_is_not_given_to_its_children(tmp_path, name, lanes):
     assert sorted(lane.timeline.compute.total_ns for lane in run.lanes) == [40 * MS, 90 * MS]
 
 
+def test_processes_on_one_physical_gpu_share_a_lane(tmp_path):
+    export = NsightExport()
+    for pid, gpu, start in ((100, 4, 0), (101, 5, 0), (102, 4, 50)):
+        export.pid = pid
+        export.add("TARGET_INFO_CUDA_DEVICE", pid=pid, cudaId=0, gpuId=gpu)
+        export.kernel("gemm", start, start + 40)
+    run = load(export.write(tmp_path / "a.sqlite"))
+    assert [(lane.label, lane.timeline.compute.total_ns // MS) for lane in run.lanes] == [
+        ("pid100", 80),
+        ("pid101", 40),
+    ]
+
+
 def test_torchs_and_libraries_ranges_are_no_phases(tmp_path):
     export = NsightExport(RANK=0)
     export.kernel("gemm", 0, 50)

@@ -6,6 +6,7 @@ import shutil
 import polars as pl
 import pytest
 
+from rl_insight_tui.formats.registry import detect
 from rl_insight_tui.store.events import read_events
 from tests.traces import (
     SAMPLES,
@@ -63,6 +64,11 @@ def test_a_torch_trace_stays_one_however_it_is_saved(tmp_path, layout, filler):
     run = load(write(tmp_path / "t.json", layout(events)))
     assert [(c.digest.format, c.digest.events) for c in run.captures] == [("kineto", filler + 2)]
     assert run.lanes[0].timeline.compute.total_ns == 20_000
+
+
+def test_a_trimmed_torch_trace_is_not_even_tried(tmp_path):
+    for layout in (LAYOUTS["array"], LAYOUTS["object"]):
+        assert detect(write(tmp_path / "t.json", layout([kernel(10, 30)]))).name == "kineto"
 
 
 def test_so_does_one_known_only_by_its_trailing_keys(tmp_path):
@@ -156,6 +162,17 @@ def test_bad_rows_are_named_and_the_rest_is_kept(tmp_path):
     assert "row 3, whose start_time_ms is 'soon'" in run.problems[0].message
     run = load(write(tmp_path / "t.json", json.dumps(RECORDS)[:-10]))
     assert (problem_kinds(run), len(phases(run))) == ({"lost_event": 1}, 1)
+
+
+def test_a_bad_row_spoils_only_its_own_rank(tmp_path):
+    run = load(write(tmp_path / "t.csv", CSV + "a,a,1,1790857026000,1790857026001\nb,b,1,n/a,2\n"))
+    assert [lane.partial for lane in run.lanes] == [False, True]
+
+
+def test_a_damaged_parquet_file_is_named(tmp_path):
+    pl.DataFrame(RECORDS).write_parquet(path := tmp_path / "t.parquet")
+    path.write_bytes(b"PAR1" + b"\xff" * 60 + path.read_bytes()[64:])
+    assert problem_kinds(load(path)) == {"corrupt_table": 1}
 
 
 def test_a_missing_column_is_named(cli, tmp_path):

@@ -75,7 +75,9 @@ def _matches(path: Path, head: bytes) -> bool:
         return False
     categories = set(re.findall(rb'"cat"\s*:\s*"(\w+)"', head))
     is_torch = any(_TORCH_CATEGORY.fullmatch(category.decode()) for category in categories)
-    return not is_torch or is_event_array(head) or bool(_AREAL_PROCESS.search(head))
+    if _AREAL_PROCESS.search(head) or not (is_torch or b'"CPU functions"' in head):
+        return True
+    return not kineto.FORMAT.matches(path, head)  # `_read` hands over what kineto would not know
 
 
 def _read(path: Path, problems: ProblemLog) -> Reading:

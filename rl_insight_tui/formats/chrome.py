@@ -130,7 +130,8 @@ class ChromeTrace:
             types = "".join([event.ph[:1] or "?" for event in events]).encode("ascii", "replace")
         if b"M" in types:
             self._note_names([event for event in events if event.ph == "M"])
-        has_pairs = b"B" in types or b"E" in types or b"b" in types or b"e" in types
+        has_pairs = b"B" in types or b"E" in types
+        has_pairs |= self._is_timed is _IS_TIMED_OR_ASYNC and (b"b" in types or b"e" in types)
         keep = bytearray(types.translate(self._is_timed))
         if self._launch_flow:
             for index, event in enumerate(events):

@@ -34,6 +34,7 @@ from rl_insight_tui.formats.times import BAD_TIME, MAX_TIME_NS
 
 DRIVER, HOST_POOL = "driver", "host"
 _NO_TIME = -MAX_TIME_NS  # a range that began before its capture has a small negative start
+_LINK_BITS = 40
 _NAMED_PROCESS = re.compile(r"worker_process_(\d{1,9})")
 _SIZES = re.compile(r", sizes = (\[.*?\])(?:, \w+ = |$)")
 
@@ -90,21 +91,24 @@ class Export:
         records = [orjson.dumps({"args": _arguments(*values)}) for values in distinct]
         start_ns, end_ns = _times(starts), _times(ends)
         duration_ns = np.where(start_ns > _NO_TIME, end_ns - start_ns, BAD_TIME)
-        self._spool.add(owner, (start_ns, duration_ns, label, links(list(link_ids)), record), records)
+        link = links(list(link_ids))
+        link = np.where(link < 0, link, link | owner << _LINK_BITS)  # each process counts its own
+        self._spool.add(owner, (start_ns, duration_ns, label, link, record), records)
 
     def captures(self, format_name: str, path: Path) -> Reading:
         facts, base_ns = self._facts, self._base_ns()
         signatures = [names.Signature(*signature) for signature in self._signatures]
-        own = {
-            process: [signatures[number] for number in self._spool.labels([owner])]
-            for process, owner in sorted(self._processes.items())
+        members = self._by_gpu(signatures)
+        owners = {process: [self._processes[each] for each in own] for process, own in members.items()}
+        labels = {
+            process: self._labels([signatures[number] for number in self._spool.labels(own)])
+            for process, own in owners.items()
         }
-        labels = {process: self._labels(each) for process, each in own.items()}
         workers = [process for process, each in labels.items() if _has_kind(each, *DEVICE_WORK)]
         ranged = [
             process for process, each in labels.items() if _has_kind(each, Kind.ANNOTATION, Kind.OPERATOR)
         ]
-        ranked = _ranked_process(workers or ranged, path)
+        ranked = _ranked_process({process: members[process] for process in workers or ranged}, path)
         kept = {*workers, *ranged}
         message = "processes with neither device work nor NVTX ranges were passed over"
         self._problems.add("skipped_process", message, Severity.NOTE, len(labels) - len(kept))
@@ -121,19 +125,35 @@ class Export:
                 identity = replace(identity, lane=f"{facts.host or HOST_POOL}-pid{pid}", pool=HOST_POOL)
             timers: list[Stated] = []
             stages = _stage_labels(labels[process])
-            for batch in self._spool.batches([self._processes[process]]):
+            for batch in self._spool.batches(owners[process]):
                 batch.start_ns = np.minimum(batch.start_ns + base_ns, MAX_TIME_NS)
                 yield batch
                 yield from _stage_ranges(batch, stages)
                 timers += _timers(batch, labels[process]) if is_driver else []
             yield Recording(format_name, labels[process], identity, 0, self.partial, phases_and_steps(timers))
 
+    def _by_gpu(self, signatures: list[names.Signature]) -> dict[int, list[int]]:
+        """The processes of each capture, by the first. Apart, those that share a GPU would each look idle."""
+        gpus: dict[int, set[Any]] = {process: set() for process in sorted(self._processes)}
+        for each in signatures:
+            if each.table in tables.WORK_TABLES:
+                process = names.process_of(each.owner)
+                gpus[process].add(self._facts.gpus.get((process & 0xFFFFFF, each.place)))
+        groups: dict[object, list[int]] = {}
+        for process, own in gpus.items():
+            groups.setdefault(frozenset(own) if own and None not in own else process, []).append(process)
+        return {group[0]: group for group in groups.values()}
+
     def _labels(self, signatures: list[names.Signature]) -> list[Label]:
         facts = self._facts
         domains = {
             (names.process_of(thread), number): facts.text(name) for thread, number, name in self._domains
         }
-        devices = {each.place for each in signatures if each.table in tables.DEVICE_TABLES[:-1]}
+        devices = {
+            facts.gpus.get((names.process_of(each.owner) & 0xFFFFFF, each.place), each.place)
+            for each in signatures
+            if each.table in tables.WORK_TABLES
+        }
         note_devices(len(devices), self._problems)
         labels = [
             names.device_label(each, facts, len(devices) > 1)
@@ -181,10 +201,11 @@ def _has_kind(labels: list[Label], *kinds: Kind) -> bool:
     return any(label.kind in kinds for label in labels)
 
 
-def _ranked_process(processes: list[int], path: Path) -> int | None:
+def _ranked_process(members: dict[int, list[int]], path: Path) -> int | None:
     """The stored environment is that of the process that nsys started, which may be only a launcher."""
+    processes = list(members)
     if len(processes) > 1 and (named := _NAMED_PROCESS.search(path.name)):
-        processes = [process for process in processes if process & 0xFFFFFF == int(named[1])]
+        processes = [first for first, own in members.items() if int(named[1]) in {p & 0xFFFFFF for p in own}]
     return processes[0] if len(processes) == 1 else None
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from rl_insight_tui.base.problems import ProblemLog
 from rl_insight_tui.formats.json_lines import objects
-from rl_insight_tui.formats.model import Format, Reading
+from rl_insight_tui.formats.model import Format, Reading, whole_number
 from rl_insight_tui.formats.nsight_export import Export
 from rl_insight_tui.formats.nsight_tables import EVENT_COLUMNS, FACT_COLUMNS
 from rl_insight_tui.formats.spool import open_spool
@@ -34,6 +34,8 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
             if not isinstance(table := fields.get("table"), str) or table not in _COLUMNS:
                 continue
             row = tuple(map(fields.get, _COLUMNS[table]))
+            if isinstance(row[0], str) and row[0].isdigit():  # some tools quote 64-bit numbers
+                row = tuple(value if (number := whole_number(value)) is None else number for value in row)
             try:
                 hash(row)
             except TypeError:

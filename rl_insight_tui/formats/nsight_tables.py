@@ -12,7 +12,8 @@ KERNEL, MEMCPY, MEMSET, GRAPH, SYNC, RUNTIME = (
     for kind in ("KERNEL", "MEMCPY", "MEMSET", "GRAPH_TRACE", "SYNCHRONIZATION", "RUNTIME")
 )
 NVTX, CUBLAS, OS_CALL = "NVTX_EVENTS", "CUBLAS_EVENTS", "OSRT_API"
-DEVICE_TABLES = (KERNEL, MEMCPY, MEMSET, GRAPH, SYNC)
+WORK_TABLES = (KERNEL, MEMCPY, MEMSET, GRAPH)
+DEVICE_TABLES = (*WORK_TABLES, SYNC)
 
 _DEVICE = ("start", "end", "globalPid", "correlationId", "deviceId", "streamId")
 _HOST = ("start", "end", "globalTid", "correlationId")
@@ -35,6 +36,7 @@ FACT_COLUMNS = {
     "TARGET_INFO_SESSION_START_TIME": ("utcEpochNs",),
     "ANALYSIS_DETAILS": ("startTime",),
     "TARGET_INFO_GPU": ("name",),
+    "TARGET_INFO_CUDA_DEVICE": ("pid", "cudaId", "gpuId"),
     "TARGET_INFO_SYSTEM_ENV": ("name", "value"),
     "META_DATA_EXPORT": ("name", "value"),
     "META_DATA_CAPTURE": ("name", "value"),
@@ -48,6 +50,7 @@ class Facts:
 
     strings: dict[Any, Any] = field(default_factory=dict)
     thread_names: dict[Any, Any] = field(default_factory=dict)
+    gpus: dict[tuple[Any, Any], Any] = field(default_factory=dict)  # by pid and its own number for the GPU
     rank: int | None = None
     host: str | None = None
     device_name: str | None = None
@@ -65,6 +68,8 @@ class Facts:
             self.utc_ns = whole_number(rows[0][0])
         elif table == "ANALYSIS_DETAILS":
             self.host_clock_ns = whole_number(rows[0][0])
+        elif table == "TARGET_INFO_CUDA_DEVICE":
+            self.gpus |= {(pid, device): gpu for pid, device, gpu in rows}
         elif table == "TARGET_INFO_GPU":
             self.device_name = printable(str(rows[0][0] or "")) or None
         else:

@@ -68,7 +68,10 @@ def _matches(path: Path, head: bytes) -> bool:
 
 
 def _read(path: Path, problems: ProblemLog) -> Reading:
+    partial: set[int | None] = set()  # the ranks that lost rows; None for any
+
     def lose(kind: str, message: str) -> None:
+        partial.add(None)
         problems.add(kind, message, Severity.LOSS)
 
     rows, columns = [], set[str]()
@@ -77,10 +80,12 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
         try:
             rows.append(_row(fields))
         except ValueError as error:
-            lose("bad_row", f"rows were left out; the first is row {number:,}, {error}")
+            problems.add(
+                "bad_row", f"rows were left out; the first is row {number:,}, {error}", Severity.LOSS
+            )
+            partial |= {_count(fields.get("rank_id"))} - {None}
     if columns and (missing := sorted({"name", "rank_id", _START} - columns)) and not rows:
         raise InputError("missing_column", f"the table has no column {' or '.join(missing)}")
-    partial = any(problem.severity is Severity.LOSS for problem in problems)
     pools = _pools(rows)
     lanes: defaultdict[tuple[str, int], list[_Row]] = defaultdict(list)
     for row in rows:
@@ -98,7 +103,7 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
         lane = f"r{rank}" if pool == _MAIN_POOL else f"{pool}-r{rank}"
         identity = Identity(rank, host=own[0].host or None, lane=lane, pool=pool)
         stated = phases_and_steps(Stated(row.name, row.start_ns, row.end_ns, row.step) for row in own)
-        yield Recording(NAME, list(labels), identity, 0, partial, stated)
+        yield Recording(NAME, list(labels), identity, 0, not partial.isdisjoint((rank, None)), stated)
 
 
 def _row(fields: table_rows.Row) -> _Row:

@@ -4,6 +4,7 @@ import codecs
 import csv
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -21,6 +22,12 @@ _FOOTER_BYTES = 1 << 16
 _JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{\s*"')
 _FLAT_OBJECT = re.compile(r'\{(?:[^{}"\n]++|\n|"(?:[^"\\\n]|\\.)*+")*+\}')
 _DELIMITERS = ",;\t|"
+_PARQUET_TO_JSON = """
+import sys, polars as pl
+frame = pl.read_parquet(sys.stdin.buffer.read())
+plain = [name for name, dtype in frame.schema.items() if not dtype.is_nested() and dtype != pl.Binary]
+sys.stdout.buffer.write(frame[plain].write_json().encode())
+"""
 
 
 def is_json(head: bytes) -> bool:
@@ -53,22 +60,25 @@ def read_rows(path: Path, needed: str, lose: Lose) -> Iterator[Row]:
     """`needed` is a column that tells the table from whatever surrounds it."""
     head = read_head(path)
     if head.startswith(PARQUET_MAGIC):
-        return _parquet_rows(path)
+        return _json_rows(_parquet_as_json(path), needed, lose)
     text = (line.decode("utf-8", "replace") for line in lines(path, lose))
     if is_json(head.removeprefix(codecs.BOM_UTF8)):
         return _json_rows("\n".join(text), needed, lose)
     return _csv_rows(chain.from_iterable(line.rstrip("\r").split("\r") for line in text), needed, lose)
 
 
-def _parquet_rows(path: Path) -> Iterator[Row]:
-    import polars as pl
+def _parquet_as_json(path: Path) -> str:
+    """In a process of its own, because polars answers some damage by aborting."""
+    import subprocess
 
-    try:
-        with path.open("rb") as file:
-            frame = pl.read_parquet(file)
-        yield from frame.rename(column_name).iter_rows(named=True)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise InputError("corrupt_table", f"the Parquet file cannot be read: {error}") from error
+    with path.open("rb") as file:
+        done = subprocess.run(
+            [sys.executable, "-Pc", _PARQUET_TO_JSON], stdin=file, capture_output=True, check=False
+        )
+    if done.returncode:
+        cause = done.stderr.decode("utf-8", "replace").strip().rpartition("\n")[2][:200]
+        raise InputError("corrupt_table", f"the Parquet file cannot be read: {cause}")
+    return done.stdout.decode("utf-8", "replace")
 
 
 def _csv_rows(text: Iterator[str], needed: str, lose: Lose) -> Iterator[Row]:
