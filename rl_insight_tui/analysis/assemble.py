@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from rl_insight_tui.analysis.clocks import corrections_ns, estimate_clocks
+from rl_insight_tui.analysis.logs import read_logs, reconstructed_captures, with_logs
 from rl_insight_tui.analysis.phases import Stretch, lane_phases
 from rl_insight_tui.analysis.stated import has_steps, stated_phases
 from rl_insight_tui.analysis.steps import LanePhases, assign_steps
@@ -16,7 +17,7 @@ from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.text import plural, printable
 from rl_insight_tui.formats.stages import known_stage
 from rl_insight_tui.loader.capture import Capture
-from rl_insight_tui.loader.discover import natural_order
+from rl_insight_tui.loader.discover import STDIN, natural_order
 from rl_insight_tui.loader.load import Loaded
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.loader.placement import place
@@ -26,12 +27,23 @@ from rl_insight_tui.store.timeline import Timeline
 
 
 def run_name(paths: Sequence[Path]) -> str:
+    if not (paths := [path for path in paths if path != STDIN]):
+        return "stdin"
     path = Path(os.path.commonpath([os.path.abspath(path) for path in paths]))
     return printable(f"{path.parent.name}/{path.name}" if path.name == "profile" else path.name or str(path))
 
 
 def assemble(name: str, loaded: Loaded, options: LoadOptions) -> Run:
-    captures, problems = reconcile(loaded.captures)
+    captures, problems = reconcile([c for c in loaded.captures if not c.digest.reconstructed])
+    logs = read_logs(loaded, problems)
+    # A log is on no real clock, so it gets a lane only where nothing else does.
+    captures = captures or reconstructed_captures(loaded, logs)
+    return with_logs(_aligned(name, loaded, options, captures, problems), logs, options)
+
+
+def _aligned(
+    name: str, loaded: Loaded, options: LoadOptions, captures: list[Capture], problems: list[Problem]
+) -> Run:
     if not options.align:
         return _assemble(name, loaded, options, captures, problems)
     # Filters would leave fewer collectives to measure by.

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from rl_insight_tui.analysis.logs import RECONSTRUCTED_MARK
 from rl_insight_tui.store.run import Run
 from rl_insight_tui.store.schema import STATE_COLUMNS
 
@@ -134,9 +135,14 @@ def by_step(spans: pl.DataFrame) -> pl.DataFrame:
         .agg(phases=pl.struct("phase", "duration_ns"))
     )
     states = spans.group_by("step").agg(*totals(*STATE_COLUMNS))
+    bounds = step_bounds(spans)
+    if len(spans) and spans["lane"].str.starts_with(RECONSTRUCTED_MARK).all():
+        # Two logs share no clock, so a step is that of the log in which it took longest.
+        own = spans.group_by("step", "lane").agg(pl.min("start_ns"), pl.max("end_ns"))
+        slowest = own.sort(DURATION_NS, "lane").unique("step", keep="last").drop("lane")
+        bounds = bounds.update(slowest, on="step")
     return (
-        step_bounds(spans)
-        .with_columns(duration_ns=DURATION_NS)
+        bounds.with_columns(duration_ns=DURATION_NS)
         .join(longest, on="step", how="left", maintain_order="left")
         .join(states, on="step", how="left", maintain_order="left")
     )

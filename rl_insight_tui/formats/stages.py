@@ -32,6 +32,19 @@ SHORT_NAMES = {
     "actor_update": "update",
     "update_weights": "sync",
 }
+# The timers of a training log, in the order in which they run, and the phases that they measure.
+TIMER_PHASES = {
+    "gen": ROLLOUT,
+    "gen_max": "gen_max",
+    "reward": "reward",
+    "old_log_prob": "actor_compute_log_prob",
+    "ref": "ref_compute_log_prob",
+    "values": "compute_values",
+    "adv": "adv",
+    "update_critic": "critic_update",
+    "update_actor": "actor_update",
+    "update_weights": "update_weights",
+}
 _STAGES = {label: label for label in SHORT_NAMES} | _METHODS
 _PROFILER_STEP = re.compile(r"ProfilerStep#(\d{1,18})", re.ASCII)
 

@@ -1,36 +1,147 @@
 """Ray Tune's files of one trial: result.json, progress.csv and params.json."""
 
+import codecs
+import csv
 import json
+import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from rl_insight_tui.base.problems import InputError, ProblemLog
-from rl_insight_tui.formats.model import Attachment, Format, Reading
-from rl_insight_tui.formats.streams import read_pieces
+from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
+from rl_insight_tui.formats import timers
+from rl_insight_tui.formats.model import Attachment, Format, Reading, whole_number
+from rl_insight_tui.formats.rllib_timers import WALL, WANTED, timer_log
+from rl_insight_tui.formats.streams import DamagedStream, read_head
 
-_RESULT = re.compile(rb'\s*\{.*"time_this_iter_s": ?\d')
-_PARAMS = re.compile(rb'"(?:rollout_fragment_length|num_env_runners|num_workers|train_batch_size)":')
+NAME, CSV_NAME = "tune", "tune-csv"
+_RESULT = re.compile(rb'\s*\{.*"time_this_iter_s" ?: ?"?\d')
+_LONG_RESULT = re.compile(rb'\s*\{.*"(?:episode_reward_max|env_runners|custom_metrics)":')
+_HEADER = re.compile(rb'(?:^|[,;\t])"? ?time_this_iter_s ?"?(?:[,;\t]|\r?$)', re.MULTILINE)
+_PARAMS = re.compile(rb'"(?:rollout_fragment_length|num_env_runners|train_batch_size)" ?:')
+_PARAMETERS = re.compile(r"learners/([^/]+)/num_trainable_parameters")
+_MAX_CONFIG_BYTES = 16_000_000
 
 
-def _matches(path: Path, head: bytes) -> bool:
-    return bool(_RESULT.match(head) or (path.name.startswith("params") and _PARAMS.search(head)))
+def _form(path: Path, head: bytes) -> str | None:
+    head = head.removeprefix(codecs.BOM_UTF8)
+    if not head.lstrip().startswith(b"{"):
+        first_lines = b"\n".join(head.splitlines()[:5])
+        return "csv" if b"time_this_iter_s" in first_lines and _HEADER.search(first_lines) else None
+    if path.name.startswith("experiment_state"):  # repeats the last result of each trial
+        return None
+    if _RESULT.match(head) or (path.name.startswith("result.json") and _LONG_RESULT.match(head)):
+        return "json"
+    return "params" if path.name.startswith("params") and _PARAMS.search(head) else None
 
 
-def _parameters(row: dict[str, Any]) -> Iterator[tuple[str, int]]:
-    for module, own in (row.get("learners") or {}).items():
-        if isinstance(count := own.get("num_trainable_parameters"), int | float) and count >= 0:
-            yield module, int(count)
+def _flat(row: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in row.items():
+        if not isinstance(value, dict):
+            yield prefix + key, value
+        elif key != "config":
+            yield from _flat(value, f"{prefix}{key}/")
+
+
+def _json_rows(path: Path, problems: ProblemLog, config: dict[str, Any]) -> Iterator[dict[str, object]]:
+    for number, line in enumerate(timers.lines_of(path, problems), 1):
+        if not line.strip():
+            continue
+        try:
+            row = json.loads(line.decode("utf-8-sig", "replace"))  # the only parser that takes a bare NaN
+            flat = dict(_flat(row))
+        except (ValueError, AttributeError, RecursionError):
+            problems.add("bad_line", f"line {number} is cut or damaged", Severity.LOSS)
+            continue
+        if not config and isinstance(row.get("config"), dict):
+            config.update(row["config"])
+        yield flat
+
+
+def _csv_rows(path: Path, problems: ProblemLog) -> Iterator[dict[str, object]]:
+    lines = timers.lines_of(path, problems)
+    first = next((line for line in lines if _HEADER.search(line.removeprefix(codecs.BOM_UTF8))), b"")
+    delimiter = max(",;\t", key=lambda mark: first.count(mark.encode()))
+    csv.field_size_limit(1 << 30)  # a cell may list every episode
+    text = (line.decode("utf-8-sig", "replace") for line in chain([first], lines))
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+    try:
+        header = [name.strip() for name in next(reader, [])]
+        for cells in reader:
+            if not any(cell.strip() for cell in cells) or WALL in cells:  # a resumed trial may repeat it
+                continue
+            if len(cells) < len(header) or any(cells[len(header) :]):
+                message = f"line {reader.line_num} has {len(cells)} cells, not {len(header)}"
+                problems.add("bad_line", message, Severity.LOSS)
+                continue
+            cells = cells if delimiter == "," else [cell.replace(",", ".") for cell in cells]
+            yield dict(zip(header, cells, strict=False))
+    except csv.Error as error:
+        problems.add("bad_line", f"unreadable from line {reader.line_num} on ({error})", Severity.LOSS)
+
+
+def _numbers(row: dict[str, object]) -> dict[str, float]:
+    numbers = {}
+    for key, value in row.items():
+        if isinstance(value, str | int | float) and (WANTED.fullmatch(key) or _PARAMETERS.fullmatch(key)):
+            with suppress(ValueError, OverflowError):
+                if math.isfinite(number := float(value)):
+                    numbers[key] = number
+    return numbers
+
+
+def _config(path: Path) -> dict[str, Any]:
+    try:
+        config = json.loads(read_head(path, _MAX_CONFIG_BYTES).decode("utf-8-sig", "replace"))
+    except (ValueError, RecursionError, DamagedStream) as error:
+        raise InputError("bad_json", f"the trial's config is not valid JSON ({error})") from error
+    return config if isinstance(config, dict) else {}
+
+
+def _storable(value: Any, depth: int = 0) -> Any:
+    """The cache holds neither integers of any size nor broken text."""
+    if isinstance(value, dict | list) and depth > 20:
+        return None
+    if isinstance(value, dict):
+        return {_storable(key): _storable(each, depth + 1) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_storable(each, depth + 1) for each in value]
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()
+    return str(value) if isinstance(value, int) and abs(value) >= 2**63 else value
+
+
+def _config_attachment(config: dict[str, Any], parameters: dict[str, int]) -> Attachment:
+    return Attachment("tune_config", _storable({"config": config, "parameters": parameters}))
 
 
 def _read(path: Path, problems: ProblemLog) -> Reading:
-    text = b"".join(read_pieces(path))
-    try:
-        row = json.loads(text.partition(b"\n")[0]) if _RESULT.match(text) else {"config": json.loads(text)}
-    except ValueError as error:
-        raise InputError("bad_json", f"not valid JSON ({error})") from error
-    yield Attachment("tune_config", {"config": row.get("config", {}), "parameters": dict(_parameters(row))})
+    form, config = _form(path, read_head(path)), dict[str, Any]()
+    if form == "params":
+        yield _config_attachment(_config(path), {})
+        return
+    if form == "csv" and (beside := path.with_name("params.json")).is_file():
+        with suppress(InputError, OSError):  # reported when that file is loaded
+            config = _config(beside)
+    rows: list[tuple[int, dict[str, float]]] = []
+    parameters = {}
+    for fields in _csv_rows(path, problems) if form == "csv" else _json_rows(path, problems, config):
+        row = _numbers(fields)
+        parameters |= {m[1]: int(row.pop(m[0])) for m in map(_PARAMETERS.fullmatch, list(row)) if m}
+        step = whole_number(row.get("training_iteration", rows[-1][0] + 1 if rows else 1))
+        if step is not None and 0 < row.get(WALL, 0) * 1e9 <= timers.MAX_TIME_NS:
+            rows.append((step, row))
+        else:
+            problems.add("bad_time", f"results with no usable {WALL} were left out", Severity.LOSS)
+    if not rows:
+        raise InputError("no_events", "the trial holds no whole iteration")
+    log = timer_log(timers.latest_attempts(rows, problems), config)
+    yield from timers.reconstruct(log, CSV_NAME if form == "csv" else NAME)
+    if form == "json" or parameters:
+        yield _config_attachment(config, parameters)
 
 
-FORMAT = Format("tune", _matches, _read)
+FORMAT = Format(NAME, lambda path, head: _form(path, head) is not None, _read)

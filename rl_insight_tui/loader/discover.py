@@ -3,7 +3,10 @@
 import errno
 import os
 import re
+import shutil
 import stat
+import sys
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,8 +17,10 @@ from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats import ascend_folder
 from rl_insight_tui.formats.sqlite import journals
 from rl_insight_tui.formats.streams import DamagedStream, is_archive, read_head
+from rl_insight_tui.loader.cache import scratch_folder
 from rl_insight_tui.loader.paths import PathFacts, read_path
 
+STDIN = Path("-")
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.zst")
 
 # Given an archive and whether the user named it: the folder with its members, and its problems.
@@ -54,6 +59,9 @@ class _Walk:
         self._seen: set[tuple[int, int]] = set()
 
     def sources(self, root: Path) -> Iterator[Source]:
+        if root == STDIN:
+            yield _standard_input()
+            return
         # Links wait until the end, so that a capture is known by its own name where it has one.
         pending, links = [root], list[Path]()
         while pending or links:
@@ -111,6 +119,15 @@ class _Walk:
 
     def _note(self, path: Path, kind: str, message: str, severity: Severity) -> None:
         self.problems.append(Problem(printable(str(path)), kind, 1, printable(message), severity))
+
+
+def _standard_input() -> Source:
+    """Copied to a file, since a reader looks at its input more than once."""
+    if sys.stdin is None or sys.stdin.isatty():
+        raise InputError("no_input", "- reads standard input, as in: cat train.log | rl-insight-tui -")
+    with tempfile.NamedTemporaryFile(dir=scratch_folder(), delete=False) as copy:
+        shutil.copyfileobj(sys.stdin.buffer, copy)
+    return Source(Path("stdin"), PathFacts(), (Path(copy.name),), named_by_user=True)
 
 
 def _is_archive(path: Path, named_by_user: bool) -> bool:

@@ -1,0 +1,180 @@
+"""Nested timers for each step, as training logs hold them, and the timeline that they imply."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.base.problems import ProblemLog, Severity
+from rl_insight_tui.formats.model import (
+    NO_LINK,
+    Attachment,
+    Batch,
+    Identity,
+    Kind,
+    Label,
+    Reading,
+    Recording,
+    Stated,
+)
+from rl_insight_tui.formats.streams import DamagedStream, read_pieces
+
+Floats: TypeAlias = NDArray[np.float64]
+# exact: as logged. recovered: a running average, undone. smoothed: a running average, as logged.
+# estimated: the mean of a call, times the number of calls.
+Basis: TypeAlias = Literal["exact", "recovered", "smoothed", "estimated"]
+
+ATTACHMENT = "timers"
+THROUGHPUT, RESPONSE_LENGTH = "throughput", "response length"
+MAX_TIME_NS = 3 * 24 * 3600 * 10**9  # of one timer, and about that of one capture
+MAX_TIMERS = 200
+_MAX_LINE_BYTES = 64_000_000
+_SLACK_SHARE, _SLACK_NS = 0.01, 5e6  # logs round to a millisecond
+_MIN_FITTING_SHARE = 0.9
+
+
+class Timer(msgspec.Struct):
+    key: str  # as the log spells it
+    name: str
+    times_ns: list[float]  # for each step; NaN where it did not run
+    parent: str | None = None  # a key; None is the whole step
+    phase: str | None = None  # makes it a phase of the timeline
+    basis: Basis = "exact"
+    stacked: bool = True  # False: it may overlap the others, so it is added to nothing
+    occasional: bool = False  # validation or a checkpoint, which makes no step slow
+    call_ns: float | None = None  # the logged mean of one call, if a step has many
+
+    @property
+    def values(self) -> Floats:
+        return np.array(self.times_ns, np.float64)
+
+    @property
+    def spent(self) -> Floats:
+        return np.nan_to_num(self.values)
+
+
+class Measure(msgspec.Struct):
+    """A number for each step that is not a time."""
+
+    name: str
+    unit: str
+    values: list[float]
+
+
+class TimerLog(msgspec.Struct):
+    framework: Literal["verl", "rllib"]
+    steps: list[int]  # rising
+    whole: Timer
+    timers: list[Timer]  # a parent comes before its children, and those in the order in which they run
+    measures: list[Measure] = []
+    notes: list[str] = []
+    ends_s: list[float] = []  # the epoch time at which each step ended, if logged
+    callbacks: str | None = None  # names the user's own
+    runners: int | None = None
+
+    def children(self, parent: str | None) -> list[Timer]:
+        return [timer for timer in self.timers if timer.parent == parent]
+
+    def timer(self, *keys: str) -> Timer | None:
+        return next((timer for timer in self.timers if timer.key in keys), None)
+
+    def measure(self, name: str) -> Measure | None:
+        return next((measure for measure in self.measures if measure.name == name), None)
+
+
+def typical(values: Floats) -> float:
+    """The median of the known values, or 0."""
+    known = values[~np.isnan(values)]
+    return float(np.median(known)) if len(known) else 0.0
+
+
+def fits(part_ns: Floats, room_ns: Floats, whole_ns: Floats) -> bool:
+    """Whether a timer finds room in nearly all the steps in which it ran."""
+    ran = ~np.isnan(part_ns)
+    inside = (part_ns <= room_ns + _SLACK_SHARE * whole_ns + _SLACK_NS)[ran]
+    return bool(inside.sum() >= _MIN_FITTING_SHARE * len(inside))
+
+
+def stack(timers: Sequence[Timer], whole_ns: Floats) -> Floats:
+    """Unstacks each timer that those before it leave no room for. Returns the room that remains."""
+    room_ns = whole_ns.copy()
+    for timer in timers:
+        if timer.basis in ("smoothed", "estimated"):  # these lag, so only their level can be judged
+            has_room = typical(timer.values - room_ns) <= 0.1 * typical(whole_ns)
+        else:
+            has_room = fits(timer.values, room_ns, whole_ns)
+        timer.stacked = timer.stacked and has_room
+        if timer.stacked:
+            room_ns -= timer.spent
+    return room_ns
+
+
+def lines_of(path: Path, problems: ProblemLog) -> Iterator[bytes]:
+    """Each with its line end, so that a last one that was cut shows."""
+    rest = b""
+    try:
+        for piece in read_pieces(path):
+            *lines, rest = (rest + piece).splitlines(keepends=True)
+            yield from lines
+            if len(rest) > _MAX_LINE_BYTES:
+                problems.add("over_limit", "a line of over 64 MB was left out", Severity.LOSS)
+                rest = b""
+    except DamagedStream as error:
+        problems.add(error.kind, f"{error}; what comes before was read", Severity.LOSS)
+    if rest:
+        yield rest
+
+
+def latest_attempts(
+    rows: Sequence[tuple[int, dict[str, float]]], problems: ProblemLog
+) -> dict[int, dict[str, float]]:
+    """One row for each step, in order. A run that resumes from a checkpoint does some steps again."""
+    by_step: dict[int, dict[str, float]] = {}
+    for step, row in rows:
+        if by_step.get(step, row) != row:
+            message = f"step {step} comes again, as after a restart; the last attempt of such steps is used"
+            problems.add("repeated_step", message, Severity.WARNING)
+        by_step[step] = row
+    return dict(sorted(by_step.items()))
+
+
+def reconstruct(log: TimerLog, format_name: str) -> Reading:
+    """Lays the steps end to end, and each step's stacked timers end to end inside their parent."""
+    whole_ns = np.maximum(log.whole.spent.round().astype(np.int64), 1)
+    starts_ns = whole_ns.cumsum() - whole_ns
+    placed = [(log.whole, starts_ns, whole_ns)]
+    for parent, from_ns, room_ns in placed:
+        children = [t for t in log.children(None if parent is log.whole else parent.key) if t.stacked]
+        # Rounding and smoothing can make the parts a little longer than their whole.
+        end_ns, asked_ns = from_ns + room_ns, sum((timer.spent for timer in children), np.zeros(len(room_ns)))
+        is_exact = all(timer.basis == "exact" for timer in children)
+        scale = 1.0 if is_exact else np.minimum(1, room_ns / np.maximum(asked_ns, 1))
+        for timer in children:
+            took_ns = np.minimum((timer.spent * scale).round().astype(np.int64), end_ns - from_ns)
+            placed.append((timer, from_ns, took_ns))
+            from_ns = from_ns + took_ns
+    labels = [Label(timer.name, Kind.ANNOTATION, "timers") for timer, _, _ in placed]
+    steps = ints(log.steps)
+    # The loader takes a time that is weeks from the rest of its capture for damage.
+    parts = starts_ns // MAX_TIME_NS
+    for part in np.unique(parts):
+        base_ns = int(starts_ns[parts == part][0]) - 1  # and a time of 0 for a missing one
+        stated = []
+        for number, (timer, from_ns, took_ns) in enumerate(placed):
+            rows = (parts == part) & (took_ns > 0)
+            if not rows.any():
+                continue
+            start_ns, duration_ns = from_ns[rows] - base_ns, took_ns[rows]
+            record = msgspec.json.encode([{"args": {"timer": timer.key, "basis": timer.basis}}])
+            yield Batch(
+                start_ns, duration_ns, *(np.full_like(start_ns, n) for n in (number, NO_LINK, 0)), record
+            )
+            if timer.phase or timer is log.whole:
+                bounds = np.array([start_ns, start_ns + duration_ns, steps[rows]]).T.tolist()
+                stated += [Stated(timer.phase, *each) for each in bounds]
+        yield Recording(format_name, labels, Identity(lane="log"), base_ns, stated=stated, reconstructed=True)
+    yield Attachment(ATTACHMENT, log)
