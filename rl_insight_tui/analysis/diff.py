@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import polars as pl
 
 from rl_insight_tui.analysis.breakdown import op_breakdown, step_breakdown, step_time_ns
+from rl_insight_tui.analysis.logs import logs_of
+from rl_insight_tui.analysis.timers import measures, timer_tree
 from rl_insight_tui.store.run import Run
 
 _DELTA_NS = pl.col("after_ns") - pl.col("before_ns")
@@ -23,6 +26,15 @@ class Side:
     @property
     def step_ns(self) -> int:
         return step_time_ns(self.breakdown)
+
+    @cached_property
+    def timers(self) -> tuple[pl.DataFrame, list[dict[str, Any]]] | None:
+        """The tree and the measures of its log, if it has just one."""
+        logs = [log for log in logs_of(self.run) if log.run_steps]
+        if len(logs) != 1:
+            return None
+        rows = [row for row, step in logs[0].run_steps.items() if self.step in (None, step)]
+        return (timer_tree(self.run, logs[0], rows), measures(logs[0], rows)) if rows else None
 
 
 def diff_phases(before: Side, after: Side) -> pl.DataFrame:
@@ -45,6 +57,39 @@ def diff_ops(before: Side, after: Side) -> pl.DataFrame:
         .group_by("name", "kind")
         .agg(pl.col("phase").get(_DELTA_NS.abs().arg_max()), pl.sum("before_ns", "after_ns"))
     )
+
+
+def diff_timers(before: Side, after: Side) -> pl.DataFrame | None:
+    """In the order of B's tree, then those that only A has. None unless both have a log of one kind."""
+    if not before.timers or not after.timers or before.timers[0]["timer"][0] != after.timers[0]["timer"][0]:
+        return None
+    keys = ["timer", "name", "parent", "depth"]
+    one, other = (tree.select(*keys, "mean_ns") for tree in (before.timers[0], after.timers[0]))
+    return (
+        other.rename({"mean_ns": "after_ns"})
+        .join(
+            one.rename({"mean_ns": "before_ns"}),
+            keys,
+            "full",
+            coalesce=True,
+            nulls_equal=True,
+            maintain_order="left_right",
+        )
+        .select(*keys, pl.col("before_ns", "after_ns").fill_null(0))
+        .with_columns(delta_ns=_DELTA_NS)
+    )
+
+
+def diff_measures(before: Side, after: Side) -> list[dict[str, Any]]:
+    """The medians of throughput and the like, where both sides have them."""
+    if not before.timers or not after.timers:
+        return []
+    return [
+        {"name": one["name"], "unit": one["unit"], "before": one["median"], "after": other["median"]}
+        for one in before.timers[1]
+        for other in after.timers[1]
+        if one["unit"] == other["unit"]
+    ]
 
 
 def _joined(before: pl.DataFrame, after: pl.DataFrame, keys: list[str]) -> pl.DataFrame:

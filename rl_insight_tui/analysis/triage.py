@@ -1,5 +1,6 @@
 """Everything that the triage report says: findings, the mean step by phase, and what stays unsure."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
@@ -7,9 +8,15 @@ import polars as pl
 from rl_insight_tui.analysis.breakdown import step_breakdown, step_time_ns
 from rl_insight_tui.analysis.collectives import match_collectives
 from rl_insight_tui.analysis.findings import MIN_SHARE, Finding, find
+from rl_insight_tui.analysis.findings.timers import has_findings, losses
+from rl_insight_tui.analysis.logs import logs_of
+from rl_insight_tui.analysis.timers import timer_tree, untraced
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.text import duration, percent, plural
 from rl_insight_tui.store.run import Run
+
+_LOSSES_NOTED, _PHASES_NOTED = 3, 5
+_MAX_TRACED_FACTOR = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +49,28 @@ def _notes(run: Run) -> list[str]:
         )
     if partial := sum(capture.digest.partial for capture in run.captures):
         notes.append(f"Left out of the comparison between ranks: {plural(partial, 'partial capture')}.")
-    return notes
+    return [*notes, *log_notes(run)]
+
+
+def log_notes(run: Run) -> Iterator[str]:
+    """What logs add that has no place on the timeline."""
+    logs = logs_of(run)
+    for log in logs:
+        yield from (f"{log.name}: {note}" if len(logs) > 1 else note for note in log.timers.notes)
+        if has_findings(log) or not log.kept:
+            continue
+        tree = timer_tree(run, log)
+        if len(unseen := untraced(log, tree).sort("mean_ns", descending=True, maintain_order=True)):
+            named = [f"{name} {duration(ns)}" for name, ns in unseen.select("name", "mean_ns").rows()]
+            listed = ", ".join(named[:_PHASES_NOTED]) + " and more" * (len(named) > _PHASES_NOTED)
+            share = percent(unseen.select(pl.sum("share")).item())
+            yield f"In {log.name} but in no trace: {listed} a step, or {share} of it."
+        if tree["traced_ns"].sum() > _MAX_TRACED_FACTOR * tree["mean_ns"][0]:
+            yield f"The traced phases far outlast the steps of {log.name}: it may be another run's log."
+        least_ns = MIN_SHARE * log.timers.whole.spent[list(log.kept)].sum()
+        for loss in sorted(losses(log), key=lambda each: -sum(each.lost_ns.values()))[:_LOSSES_NOTED]:
+            if sum(loss.lost_ns.values()) >= least_ns:
+                yield f"From {log.name}: {loss.message}."
 
 
 def _unsure_comm_ns(run: Run) -> int:

@@ -74,27 +74,37 @@ def _run(args: argparse.Namespace) -> int:
         print("diff: give two runs, or one run and two steps, such as --steps 1,3", file=sys.stderr)
         return WRONG_USAGE
 
-    from rl_insight_tui.analysis.diff import diff_ops, diff_phases
-    from rl_insight_tui.render import tables
+    from rl_insight_tui.analysis.diff import diff_measures, diff_ops, diff_phases, diff_timers
+    from rl_insight_tui.render import tables, timers
 
     before, after = sides
     delta_ns = after.step_ns - before.step_ns
     change = f"{delta_ns / before.step_ns:+.1%}"
+    tree, rates = diff_timers(before, after), diff_measures(before, after)
     if args.json:
         output.print_json(
             before.run.origin_ns,
             by=args.by or "phase",
             step={"before_ns": before.step_ns, "after_ns": after.step_ns, "delta_ns": delta_ns},
             rows=(diff_ops if args.by == "op" else diff_phases)(before, after).to_dicts(),
+            timers=[] if tree is None else tree.to_dicts(),
+            measures=rates,
         )
     else:
         took = f"{duration(before.step_ns)} → {duration(after.step_ns)}"
         output.print_lines(
             [f"A: {_describe(before)}", f"B: {_describe(after)}", f"step time {took} ({change})"]
         )
+        output.print_lines(
+            f"{each['name']} {timers.amount(each['before'])} → {timers.amount(each['after'])} {each['unit']}"
+            for each in rates
+        )
         if args.by != "op":
             output.print_lines([""])
             output.print_table(tables.diff_table(diff_phases(before, after), "phase", before.step_ns))
+        if tree is not None and not args.by:
+            output.print_lines([""])
+            output.print_table(timers.diff_table(tree, before.step_ns))
         if args.by != "phase" and (len(ops := diff_ops(before, after)) or args.by):
             output.print_lines([""])
             table = tables.diff_table(ops, "operator, self time per lane", before.step_ns)

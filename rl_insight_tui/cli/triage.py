@@ -22,6 +22,8 @@ def _run(args: argparse.Namespace) -> int:
     from dataclasses import asdict
 
     from rl_insight_tui.analysis.clocks import estimate_clocks
+    from rl_insight_tui.analysis.logs import logs_of
+    from rl_insight_tui.analysis.timers import as_json
     from rl_insight_tui.analysis.triage import triage
 
     result = triage(run)
@@ -33,6 +35,7 @@ def _run(args: argparse.Namespace) -> int:
             breakdown=result.breakdown.to_dicts(),
             clocks=[asdict(clock) for clock in estimate_clocks(run)],
             notes=result.notes,
+            timers=[as_json(run, log) for log in logs_of(run)],
         )
     else:
         from rl_insight_tui.render.triage import Report

@@ -11,10 +11,11 @@ from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.text import number_ranges, printable
 from rl_insight_tui.formats import timers
 from rl_insight_tui.formats.model import whole_number
+from rl_insight_tui.formats.ray_phases import LEARNING, SAMPLING, WEIGHT_SYNC
 from rl_insight_tui.formats.timers import Floats, Measure, Timer, TimerLog, stack, typical
 
 WALL = "time_this_iter_s"
-SAMPLING, LEARNING, WEIGHT_SYNC = "sampling", "learning", "weight_sync"
+
 RUNNER_SAMPLE = "env_runners/sample"
 ENV = ("env_runners/env_step_timer", "sampler_perf/mean_env_wait_ms")
 INFERENCE = ("env_runners/rlmodule_inference_timer", "sampler_perf/mean_inference_ms")
@@ -44,7 +45,7 @@ _NEW_PARTS = {
     "replay_buffer_update_prios_timer": None,
     "synch_weights": WEIGHT_SYNC,
 }
-_OLD_PARTS = {
+_OLD_PARTS: dict[str, str | None] = {
     "sample_time_ms": SAMPLING,
     "load_time_ms": "loading",
     "learn_time_ms": LEARNING,
@@ -142,7 +143,7 @@ class _Trial:
             r"^(?:timers|sampler_perf|learners/__all_modules__|info)/|/connector_pipeline_timer$", "", key
         )
         name = name if key == RUNNER_SAMPLE else name.removeprefix("env_runners/")
-        self.timers.append(Timer(key, name, times_ns.tolist(), parent and parent.key, basis=basis))
+        self.timers.append(Timer(key, name, times_ns.tolist(), parent.key if parent else None, basis=basis))
         return self.timers[-1]
 
     def add_once_a_row(
@@ -222,7 +223,7 @@ def _add_evaluation(trial: _Trial) -> Floats:
             times_ns = np.where(np.isnan(times_ns), math.nan, trial.logged_ns(key))
         timer = trial.add(key, times_ns, None, "recovered" if is_valid else "smoothed")
         timer.phase, timer.occasional = "evaluation", True
-    return np.nan_to_num(times_ns)
+    return np.where(np.isnan(times_ns), 0, times_ns)
 
 
 def _add_parts(

@@ -170,9 +170,8 @@ def reconstruct(log: TimerLog, format_name: str) -> Reading:
                 continue
             start_ns, duration_ns = from_ns[rows] - base_ns, took_ns[rows]
             record = msgspec.json.encode([{"args": {"timer": timer.key, "basis": timer.basis}}])
-            yield Batch(
-                start_ns, duration_ns, *(np.full_like(start_ns, n) for n in (number, NO_LINK, 0)), record
-            )
+            label, link, first = (np.full_like(start_ns, each) for each in (number, NO_LINK, 0))
+            yield Batch(start_ns, duration_ns, label, link, first, record)
             if timer.phase or timer is log.whole:
                 bounds = np.array([start_ns, start_ns + duration_ns, steps[rows]]).T.tolist()
                 stated += [Stated(timer.phase, *each) for each in bounds]

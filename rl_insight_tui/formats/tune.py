@@ -127,7 +127,7 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
         with suppress(InputError, OSError):  # reported when that file is loaded
             config = _config(beside)
     rows: list[tuple[int, dict[str, float]]] = []
-    parameters = {}
+    parameters: dict[str, int] = {}
     for fields in _csv_rows(path, problems) if form == "csv" else _json_rows(path, problems, config):
         row = _numbers(fields)
         parameters |= {m[1]: int(row.pop(m[0])) for m in map(_PARAMETERS.fullmatch, list(row)) if m}

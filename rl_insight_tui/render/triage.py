@@ -10,10 +10,12 @@ from rich.text import Text
 
 from rl_insight_tui.analysis.breakdown import NOT_CAPTURED, UNACCOUNTED
 from rl_insight_tui.analysis.findings import Finding
+from rl_insight_tui.analysis.logs import Log, is_reconstructed, logs_of
 from rl_insight_tui.analysis.summary import step_bounds
+from rl_insight_tui.analysis.timers import timer_tree
 from rl_insight_tui.analysis.triage import Triage
-from rl_insight_tui.base.text import duration, number_ranges, percent, plural
-from rl_insight_tui.render import captions, palette, ruler, tables
+from rl_insight_tui.base.text import duration, percent, plural
+from rl_insight_tui.render import captions, palette, ruler, tables, timers
 from rl_insight_tui.render.lanes import LanePainter, clip
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.table import Column, Row, Table
@@ -21,6 +23,7 @@ from rl_insight_tui.render.viewport import Viewport
 from rl_insight_tui.store.run import Lane, Run
 
 LANES_SHOWN, FINDINGS_SHOWN, PHASES_SHOWN = 8, 5, 6
+LOGS_SHOWN, TIMERS_SHOWN = 2, 14
 _BAR_CELLS, _PHASE_CELLS = 20, 24
 _MARKUP = re.compile(r"([\\`*_\[\]<>|&~#!$@])")
 
@@ -36,8 +39,10 @@ class Report:
         yield Text()
         yield from self._picture()
         yield Text()
-        yield from self._breakdown().layout(self.width).lines()
-        yield Text()
+        for above, table, below, key in self._tables():
+            yield from (*above, *table.layout(self.width).lines(), *below)
+            yield from self._wrapped(key, "", "  ", dim=True)
+            yield Text()
         for number, finding in enumerate(self.triage.findings[:FINDINGS_SHOWN], 1):
             yield Text.assemble(
                 (f"{number} {_title(finding)}", palette.ALERT), f" · {' · '.join(_facts(finding))}"
@@ -53,13 +58,12 @@ class Report:
         picture = [line.plain.rstrip() for line in self._picture()]
         fence = "`" * max(3, *(len(ticks) + 1 for ticks in re.findall("`*", "".join(picture))))
         yield from (f"{fence}text", *picture, fence, "")
-        table = self._breakdown()
-        columns = [column for column in table.columns if column.title]
-        yield f"| {' | '.join(column.title for column in columns)} |"
-        yield f"|{'|'.join('---' if column.is_text else '--:' for column in columns)}|"
-        for row in table.frame.iter_rows(named=True):
-            yield f"| {' | '.join(_escape(column.cell(row).plain) for column in columns)} |"
-        yield ""
+        for above, table, below, key in self._tables():
+            for line in above:
+                yield from (_escape(line.plain), "")
+            yield from (*_markdown_table(table), "")
+            for text in filter(None, (*(line.plain for line in below), key)):
+                yield from (_escape(text), "")
         for number, finding in enumerate(self.triage.findings[:FINDINGS_SHOWN], 1):
             facts = _escape(" · ".join(_facts(finding)))
             yield f"{number}. **{_title(finding)}** · {facts}: {_escape(finding.message)}"
@@ -71,7 +75,7 @@ class Report:
         line, shares = captions.run_line(self.run), captions.run_shares(self.run)
         if width is None and line.cell_len + len(shares) + 3 <= self.width:
             return [line + Text(f"   {shares}")]
-        return [line, Text(shares)]
+        return [line, Text(shares)] if shares else [line]
 
     def _wrapped(self, text: str, first: str, rest: str, dim: bool = False) -> Iterator[Text]:
         for line in wrap(
@@ -112,6 +116,25 @@ class Report:
             yield Text.assemble(" " * margin, *((name.text, name.style or "") for name in names))
         yield captions.legend(painter, [], self.width - len(hidden)) + Text(hidden, palette.DIM)
 
+    def _logs(self) -> list[Log]:
+        """Those that describe the run come first."""
+        return sorted((log for log in logs_of(self.run) if log.shown_rows), key=lambda log: not log.run_steps)
+
+    def _tables(self) -> Iterator[tuple[list[Text], Table, list[Text], str]]:
+        """Each with the lines above and below it, and the key to its marks."""
+        logs, colours = self._logs(), PhaseColours.of(self.run.phases)
+        is_iteration = any(log.is_joined and log.timers.framework == "rllib" for log in logs)
+        # The tree says all that the phases would, and more.
+        if not logs or not (is_reconstructed(self.run) or (is_iteration and len(logs) == 1)):
+            yield [], self._breakdown(), [], ""
+        if len(logs) > LOGS_SHOWN:
+            yield [], timers.logs_table(self.run, logs[: 2 * LANES_SHOWN], colours), [], ""
+            return
+        for log in logs:
+            tree = timers.pruned(timer_tree(self.run, log), TIMERS_SHOWN)
+            table = timers.tree_table(tree, colours, log.is_joined and not is_iteration)
+            yield [timers.heading(log)], table, list(timers.measure_lines(log)), timers.key_line(tree)
+
     def _breakdown(self) -> Table:
         colours, frame = PhaseColours.of(self.run.phases), self.triage.breakdown
         is_rest = pl.col("phase").is_in([UNACCOUNTED, NOT_CAPTURED])
@@ -137,12 +160,25 @@ class Report:
         return Table(frame, columns)
 
     def _notes(self) -> Iterator[str]:
+        if len(logs := self._logs()) > LOGS_SHOWN:
+            yield f"{plural(len(logs), 'log')}: name one for its timers, or see --json or the explorer."
         if not self.triage.findings:
-            can_tell = len(self.run.lanes) > 1 and not self.triage.notes
+            can_tell = len(self.run.lanes) > 1 and not self.triage.notes and not is_reconstructed(self.run)
             yield tables.BALANCED if can_tell else "No findings, and no rank is blamed."
         if (hidden := len(self.triage.findings) - FINDINGS_SHOWN) > 0:
             yield f"{plural(hidden, 'smaller finding')}: see --json or the explorer."
         yield from self.triage.notes
+
+
+def _markdown_table(table: Table) -> Iterator[str]:
+    def cell(text: str) -> str:  # a tree's indentation would be dropped
+        return re.sub(r"^(?:  )+", lambda spaces: "· " * (len(spaces[0]) // 2), _escape(text))
+
+    columns = [column for column in table.columns if column.title]
+    yield f"| {' | '.join(column.title for column in columns)} |"
+    yield f"|{'|'.join('---' if column.is_text else '--:' for column in columns)}|"
+    for row in table.frame.iter_rows(named=True):
+        yield f"| {' | '.join(cell(column.cell(row).plain) for column in columns)} |"
 
 
 def _title(finding: Finding) -> str:
@@ -151,7 +187,9 @@ def _title(finding: Finding) -> str:
 
 def _facts(finding: Finding) -> Iterator[str]:
     steps = (
-        f"step{'s' if len(finding.steps) > 1 else ''} {number_ranges(finding.steps)}" if finding.steps else ""
+        f"step{'s' if len(finding.steps) > 1 else ''} {timers.short_ranges(finding.steps)}"
+        if finding.steps
+        else ""
     )
     phase = clip(palette.short_name(finding.phase or ""), _PHASE_CELLS)
     if where := f"{steps} {phase}".strip():

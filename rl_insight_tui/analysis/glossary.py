@@ -1,0 +1,89 @@
+"""What each timer, phase and term means. The texts are in glossary.toml."""
+
+import difflib
+import re
+import tomllib
+from functools import cache
+from importlib.resources import files
+
+import msgspec
+
+_PREFIX = re.compile(r"^(?:timing(?:_s)?|timers|sampler_perf|(?:env_runners|sampler_results)/sampler_perf)/")
+_STATISTICS = re.compile(r"(?:timing_s/)?(agent_loop|generation_timing|timing_per_token_ms)/.*")
+
+
+class Entry(msgspec.Struct, frozen=True):
+    group: str
+    name: str
+    covers: str
+    unit: str | None = None
+    averaged: str | None = None
+    nests_in: str | None = None
+    high: str | None = None
+    also: tuple[str, ...] = ()
+
+    def fields(self) -> list[tuple[str, str]]:
+        named = {
+            "covers": self.covers,
+            "unit": self.unit,
+            "averaged": self.averaged,
+            "nests in": self.nests_in,
+            "if high": self.high,
+        }
+        return [(label, text) for label, text in named.items() if text]
+
+    def paragraph(self) -> str:
+        """What matters most comes first, since a pane may cut it short."""
+        rest = (
+            ("If high", self.high),
+            ("Unit", self.unit),
+            ("Averaged", self.averaged),
+            ("In", self.nests_in),
+        )
+        return " ".join([self.covers, *(f"{label}: {text.rstrip('.')}." for label, text in rest if text)])
+
+
+@cache
+def entries() -> list[Entry]:
+    """A group's `defaults` apply to each of its entries."""
+    found = []
+    for group, own in tomllib.loads((files(__package__) / "glossary.toml").read_text("utf-8")).items():
+        defaults = own.pop("defaults", {})
+        found += [
+            msgspec.convert({"group": group, "name": name} | defaults | each, Entry)
+            for name, each in own.items()
+        ]
+    return found
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", name.strip("() ").lower())
+
+
+@cache
+def _by_spelling() -> dict[str, list[Entry]]:
+    found: dict[str, list[Entry]] = {}
+    for entry in entries():
+        names = [_plain(name) for name in (entry.name, *entry.also)]
+        bare = [name.removesuffix("/connector_pipeline_timer").rpartition("/")[2] for name in names]
+        for spelling in dict.fromkeys(names + [each for each in bare if each != "*"]):
+            found.setdefault(spelling, []).append(entry)
+    return found
+
+
+def look_up(name: str) -> list[Entry]:
+    """A short name may mean one thing to verl and another to RLlib."""
+    name, known = _plain(name), _by_spelling()
+    if statistic := _STATISTICS.fullmatch(name):
+        name = f"{statistic[1]}/*"
+    elif "/timers/connectors/" in name:
+        name = "timers/connectors/*"
+    respelt = re.sub(r"^timing/", "timing_s/", re.sub(r"^\w+/(?=sampler_perf/)", "", name))
+    return known.get(name) or known.get(respelt) or []
+
+
+def suggestions(name: str) -> list[str]:
+    name, known = _PREFIX.sub("", _plain(name)), _by_spelling()
+    close = difflib.get_close_matches(name[:200], known, 8, 0.6)
+    holding = [spelling for spelling in known if len(name) > 2 and name in spelling]
+    return list(dict.fromkeys(entry.name for spelling in close + holding for entry in known[spelling]))[:5]
