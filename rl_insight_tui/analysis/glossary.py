@@ -82,6 +82,13 @@ def look_up(name: str) -> list[Entry]:
     return known.get(name) or known.get(respelt) or []
 
 
+def paragraph(name: str) -> str:
+    """The text for a full key or a phase, or "" for one that we do not know."""
+    found = look_up(name)
+    exact = [entry for entry in found if name in (entry.name, *entry.also)]
+    return (exact or found)[0].paragraph() if found else ""
+
+
 def suggestions(name: str) -> list[str]:
     name, known = _PREFIX.sub("", _plain(name)), _by_spelling()
     close = difflib.get_close_matches(name[:200], known, 8, 0.6)

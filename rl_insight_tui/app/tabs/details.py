@@ -6,7 +6,7 @@ import polars as pl
 from rich.cells import cell_len, chop_cells
 from rich.text import Text
 
-from rl_insight_tui.analysis import gaps
+from rl_insight_tui.analysis import gaps, glossary
 from rl_insight_tui.analysis.moment import state_bounds
 from rl_insight_tui.analysis.scope import Report, Scope, gaps_in
 from rl_insight_tui.analysis.tracks import Event
@@ -96,8 +96,22 @@ def _own_fields(run: Run, cursor: Cursor) -> Iterable[Field]:
     return _event_fields(run, cursor, cursor.event) if cursor.event else _lane_fields(run, cursor)
 
 
+def _meaning(run: Run, cursor: Cursor) -> Iterator[Field]:
+    """What `explain` says about the selected timer, or else the phase."""
+    lane, name = cursor.lane, None
+    if cursor.event:
+        if lane.reconstructed:
+            name = event_arguments(run.captures[cursor.event.capture], cursor.event.event).get("timer")
+    elif (index := lane.spans.index_at(cursor.time_ns)) is not None:
+        name = run.phase_name(int(lane.spans.phase[index]))
+    if lane.reconstructed:
+        yield "clock", "none: reconstructed from a log's durations"
+    if text := glossary.paragraph(str(name or "")):
+        yield "meaning", text
+
+
 # Each adds its lines about what is under the cursor.
-SECTIONS: list[Callable[[Run, Cursor], Iterable[Field]]] = [_own_fields]
+SECTIONS: list[Callable[[Run, Cursor], Iterable[Field]]] = [_own_fields, _meaning]
 
 
 def describe(run: Run, cursor: Cursor) -> list[Field]:

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 import polars as pl
+from rich.text import Text
 
-from rl_insight_tui.analysis import summary
+from rl_insight_tui.analysis import glossary, summary
 from rl_insight_tui.analysis.scope import Report, spans_in
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs.tab import Request, Tab, show_on_lane
@@ -28,4 +29,8 @@ def _open(session: Session, row: Row) -> None:
         show_on_lane(session, span["lane"], span["start_ns"], span["end_ns"])
 
 
-TAB = Tab("Phases", _build, "scope", _open)
+def _explain(row: Row) -> Text:
+    return Text(glossary.paragraph(row["phase"] or "unaccounted"))
+
+
+TAB = Tab("Phases", _build, "scope", _open, explain=_explain)

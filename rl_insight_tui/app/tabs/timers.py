@@ -1,8 +1,117 @@
-"""Not built yet."""
+"""A log's timers as a tree, with the step at the cursor. A row leads to the step where it took longest."""
+
+from dataclasses import replace
 
 import polars as pl
+from rich.text import Text
 
-from rl_insight_tui.app.tabs.tab import Tab
-from rl_insight_tui.render.table import Table
+from rl_insight_tui.analysis import glossary
+from rl_insight_tui.analysis.logs import Log, logs_of
+from rl_insight_tui.analysis.scope import Report, spans_in
+from rl_insight_tui.analysis.timers import measures, timer_tree
+from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.tabs.tab import Request, Tab, show_on_lane
+from rl_insight_tui.render import palette, timers
+from rl_insight_tui.render.table import Column, Row, Table
 
-TAB = Tab("Timers", lambda request, report: Table(pl.DataFrame(), []), applies=lambda run: False)
+_MAX_LOGS = 20
+
+
+def _rows(request: Request, log: Log, step: int | None) -> pl.DataFrame:
+    """The tree, then the measures. A marked range narrows both to its steps."""
+    rows = log.shown_rows
+    if request.scope.range_ns and log.run_steps:
+        spans = spans_in(request.scope)
+        marked = set((spans if log.is_joined else spans.filter(pl.col("lane") == log.lane))["step"])
+        rows = [row for row, own in log.run_steps.items() if own in marked]
+    tree = timer_tree(request.run, log, rows)
+    at = next((log.kept.index(row) for row, own in log.run_steps.items() if own == step), None)
+    steps = {log.timers.steps[row]: own for row, own in log.run_steps.items()}
+    tree = tree.with_columns(
+        at_cursor=pl.lit(None, pl.Float64)
+        if at is None
+        else pl.col("times_ns").list.get(at).cast(pl.Float64),
+        worst_step=pl.col("max_step").replace_strict(steps, default=None, return_dtype=pl.Int64),
+        lane=pl.lit(None if log.is_joined else log.lane, pl.String),
+        unit=pl.lit(None, pl.String),
+    )
+    rates = [
+        {
+            "name": f"{each['name']}, {each['unit']}",
+            "depth": 0,
+            "unit": each["unit"],
+            "times_ns": each["values"],
+        }
+        | {"mean_ns": each["median"], "at_cursor": None if at is None else each["values"][at]}
+        for each in measures(log, rows)
+    ]
+    floats = tree.cast({"times_ns": pl.List(pl.Float64), "mean_ns": pl.Float64})
+    return pl.concat([floats, pl.DataFrame(rates, floats.schema)])
+
+
+def _for_measures(column: Column) -> Column:
+    """A measure has a median and a trend, but is no time."""
+
+    def text(row: Row) -> str | Text:
+        if row["unit"] is None or column.is_text:
+            return column.text(row)
+        value = (
+            row["mean_ns"]
+            if column.title == "median"
+            else row["at_cursor"]
+            if column.title.startswith("step")
+            else None
+        )
+        return "" if value is None else timers.amount(value)
+
+    return replace(column, text=text)
+
+
+def _build(request: Request, report: Report) -> Table:
+    assert request.cursor
+    lane, logs = request.cursor.lane, logs_of(request.run)
+    index = lane.spans.index_at(request.cursor.time_ns)
+    step = None if index is None or lane.spans.step[index] < 0 else int(lane.spans.step[index])
+    shown = [log for log in logs if lane.reconstructed and log.lane == lane.label]
+    shown = shown or sorted(logs, key=lambda log: not log.is_joined)[:_MAX_LOGS]
+    frames = [_rows(request, log, step) for log in shown]
+    if len(logs) > 1 or not shown[0].run_steps:
+        is_root = (pl.col("depth") == 0) & pl.col("unit").is_null()
+        frames = [
+            frame.with_columns(name=pl.when(is_root).then(pl.lit(log.name)).otherwise("name"))
+            for frame, log in zip(frames, shown, strict=True)
+        ]
+    at_cursor = Column(
+        f"step {'-' if step is None else step}", lambda row: timers.marked(row, row["at_cursor"])
+    )
+    is_joined = any(log.is_joined and log.timers.framework == "verl" for log in shown)
+    table = timers.tree_table(pl.concat(frames), request.colours, is_joined, [at_cursor])
+    return replace(table, columns=[_for_measures(column) for column in table.columns])
+
+
+def _open(session: Session, row: Row) -> None:
+    spans = (
+        session.run.spans.filter(pl.col("step") == row["worst_step"])
+        if row["worst_step"] is not None
+        else None
+    )
+    if spans is None:
+        return
+    if row["lane"]:
+        spans = spans.filter(pl.col("lane") == row["lane"])
+    if len(in_phase := spans.filter(pl.col("phase").eq_missing(row["phase"]))) and row["phase"]:
+        spans = in_phase.top_k(1, by=pl.col("end_ns") - pl.col("start_ns"))
+    if len(spans):
+        show_on_lane(session, *spans.select(pl.first("lane"), pl.min("start_ns"), pl.max("end_ns")).row(0))
+
+
+def _explain(row: Row) -> Text:
+    text = glossary.paragraph(row["timer"] or row["name"].partition(",")[0])
+    if row["unit"]:
+        return Text(text or "As logged for each step.")
+    return Text.assemble(
+        text or "A timer that we do not know.", (f" Here, {timers.describe_row(row)}.", palette.DIM)
+    )
+
+
+TAB = Tab("Timers", _build, "cursor", _open, lambda run: bool(logs_of(run)), _explain)
