@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import shutil
 import sqlite3
 import sys
 from contextlib import closing
@@ -65,6 +66,14 @@ def test_the_environment_is_neither_shown_nor_cached(cli, tmp_path, cache_folder
     path = worker().write(tmp_path / f"a{suffix}")
     assert SECRET not in cli("info", path, "--json").out + cli.err
     assert b"update_actor" in everything_in(cache_folder)
+    assert SECRET.encode() not in everything_in(cache_folder)
+
+
+@both_forms
+def test_nor_is_it_cached_from_an_archive(tmp_path, cache_folder, suffix):
+    worker().write(tmp_path / f"run/a{suffix}")
+    shutil.make_archive(tmp_path / "packed", "gztar", tmp_path / "run")
+    assert lane_labels(load(tmp_path / "packed.tar.gz")) == ["r3"]
     assert SECRET.encode() not in everything_in(cache_folder)
 
 

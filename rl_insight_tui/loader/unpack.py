@@ -12,8 +12,8 @@ import msgspec
 
 from rl_insight_tui.base.problems import InputError, Problem, ProblemLog, Severity
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.formats import archives
-from rl_insight_tui.formats.streams import DamagedStream, check_inflation, may_be_profile
+from rl_insight_tui.formats import archives, nsight_db, nsight_jsonl
+from rl_insight_tui.formats.streams import DamagedStream, check_inflation, may_be_profile, read_head
 from rl_insight_tui.loader import cache
 
 MAX_MEMBERS = 200_000
@@ -47,6 +47,11 @@ def _unpack_to(
         unfinished = Path(tempfile.mkdtemp(cache.UNFINISHED_SUFFIX, f"{os.getpid()}-", folder.parent))
         try:
             problems = _Extraction(archive, unfinished / _CONTENT, checkpoint).run(named_by_user)
+            if (
+                any(map(_holds_environment, unfinished.rglob("*")))
+                and folder.parent != cache.scratch_folder()
+            ):
+                raise PermissionError("an Nsight export must not outlive this process")
             manifest = _Manifest(_state(unfinished), problems)
             (unfinished / _MANIFEST).write_bytes(msgspec.json.encode(manifest))
             if _current_manifest(folder) is None:  # or another process was quicker, and is reading its copy
@@ -57,6 +62,14 @@ def _unpack_to(
     cache.mark_used(folder)
     shown = printable(str(archive))
     return folder / _CONTENT, [msgspec.structs.replace(problem, path=shown) for problem in manifest.problems]
+
+
+def _holds_environment(path: Path) -> bool:
+    """An Nsight export has the job's whole environment, secrets included."""
+    with suppress(OSError, DamagedStream, InputError):
+        head = read_head(path)
+        return nsight_db.FORMAT.matches(path, head) or nsight_jsonl.FORMAT.matches(path, head)
+    return False
 
 
 def _state(folder: Path) -> str:
