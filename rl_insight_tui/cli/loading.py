@@ -41,7 +41,12 @@ def load(
         return load_captures(paths or args.paths, load_options(args), on_progress)
 
 
-def open_run(args: argparse.Namespace, paths: Sequence[Path] | None = None, report: bool = True) -> "Run":
+def open_run(
+    args: argparse.Namespace,
+    paths: Sequence[Path] | None = None,
+    report: bool = True,
+    needs_lanes: bool = True,
+) -> "Run":
     # polars is imported while the workers parse, rather than after them.
     importer = threading.Thread(target=import_module, args=["polars"])
     loaded = load(args, paths, importer.start)
@@ -52,7 +57,8 @@ def open_run(args: argparse.Namespace, paths: Sequence[Path] | None = None, repo
     run = assemble(run_name(paths or args.paths), loaded, load_options(args))
     if report or not run.lanes:
         report_problems(run.problems)
-    require_lanes(run, load_options(args), loaded)
+    if needs_lanes:
+        require_lanes(run, load_options(args), loaded)
     return run
 
 
@@ -61,6 +67,11 @@ def require_lanes(run: "Run", options: "LoadOptions", loaded: "Loaded") -> None:
         return
     if options.filters and (loaded.captures or loaded.filtered_out):
         raise InputError("no_match", f"nothing in {run.name} matches the filters; `info` lists what it holds")
+    from rl_insight_tui.analysis.experts import has_experts
+
+    if has_experts(run):
+        message = f"{run.name} holds only expert dumps, which have no times; `experts` shows them"
+        raise InputError("only_experts", message)
     raise InputError("nothing_readable", f"no readable profile was found in {run.name}")
 
 

@@ -1,5 +1,116 @@
-"""Not built yet."""
+"""`memory`: the peak of each rank and phase, and what held the highest."""
 
-from rl_insight_tui.cli.arguments import FAILED, Command, add_paths
+import argparse
+from typing import TYPE_CHECKING
 
-COMMAND = Command("memory", "not built yet", "memory", add_paths, lambda args: FAILED)
+from rl_insight_tui.base.problems import InputError
+from rl_insight_tui.base.text import instant, plural
+from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths, count
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from rl_insight_tui.analysis.memory import Peaks
+    from rl_insight_tui.store.run import Run
+
+_LANES_SHOWN, _FRAMES_SHOWN, _STACKS_SHOWN = 8, 6, 3
+
+
+def _add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--top", type=count, default=10, metavar="N", help="how many holders to list (default: 10)"
+    )
+    add_json_flag(parser)
+    add_paths(parser)
+
+
+def _run(args: argparse.Namespace) -> int:
+    from rl_insight_tui.cli import loading, output
+
+    run = loading.open_run(args)
+
+    from rl_insight_tui.analysis.holders import holders
+    from rl_insight_tui.analysis.memory import PEAK_KEY, peaks
+    from rl_insight_tui.analysis.scope import Scope
+
+    found = peaks(Scope(run, run.lanes))
+    if found.rows.is_empty():
+        raise InputError(
+            "no_memory",
+            f"{run.name} has no memory records in its captured time; "
+            "profile with profile_memory=True (in verl, add `memory` to the profiler's `contents`)",
+        )
+    held = holders(run, found.highest)
+    if args.json:
+        output.print_json(
+            run.origin_ns,
+            rows=found.rows.drop(PEAK_KEY).to_dicts(),
+            peak={key: value for key, value in found.highest.items() if key not in PEAK_KEY},
+            holders=held.head(args.top).to_dicts(),
+            records_outside=found.outside,
+        )
+    else:
+        _print_peaks(run, found)
+        _print_holders(found, held, args.top)
+    return loading.exit_status(args, run.problems)
+
+
+def _print_peaks(run: "Run", found: "Peaks") -> None:
+    import polars as pl
+
+    from rl_insight_tui.cli import output
+    from rl_insight_tui.render import captions, memory
+    from rl_insight_tui.render.palette import PhaseColours
+
+    lanes = found.rows.sort("allocated_bytes", descending=True, maintain_order=True)["lane"]
+    lanes = lanes.unique(maintain_order=True)
+    shown = found.rows.filter(pl.col("lane").is_in(lanes.head(_LANES_SHOWN).to_list()))
+    output.print_lines([captions.run_line(run), ""])
+    output.print_table(memory.peaks_table(shown, PhaseColours.of(run.phases)))
+    notes = [memory.RELATIVE_NOTE] if shown["relative"].any() else []
+    if len(lanes) > _LANES_SHOWN:
+        notes.append(f"and {plural(len(lanes) - _LANES_SHOWN, 'lane')} no higher; --json has them all")
+    if len(lanes) < len(run.lanes):
+        notes.append(f"{plural(len(run.lanes) - len(lanes), 'lane')} recorded no memory.")
+    if found.outside:
+        highest = memory.size_text(found.outside_bytes)
+        notes.append(
+            f"Left out: {plural(found.outside, 'record')} outside the captured time, up to {highest}."
+        )
+    output.print_lines(notes)
+
+
+def _print_holders(found: "Peaks", held: "pl.DataFrame", top: int) -> None:
+    from rich.text import Text
+
+    from rl_insight_tui.analysis.holders import own_frames
+    from rl_insight_tui.cli import output
+    from rl_insight_tui.render import memory, palette
+
+    peak, table = found.highest, memory.holders_table(held)
+    step = None if peak["step"] is None else f"step {peak['step']}"
+    when = instant(peak["time_ns"], peak["time_ns"] // 10**4)
+    where = " · ".join(filter(None, (peak["lane"], step, peak["phase"], when)))
+    title = Text.assemble(
+        (f"Held at the peak of {memory.allocated_text(peak)}", palette.STRONG), f" · {where}"
+    )
+    output.print_lines(["", title])
+    lines: list[Text | str] = [*table.layout(output.terminal_width()).lines()][: top + 1]
+    if len(held) > top:
+        rest = memory.size_text(int(held["bytes"][top:].sum()))
+        lines.append(f"and {len(held) - top:,} more, with {rest}; --top lists more")
+    if held["estimated"].any():
+        lines.append(memory.ESTIMATED_NOTE)
+    for row in held.head(top).drop_nulls("site").head(_STACKS_SHOWN).iter_rows(named=True):
+        lines += ["", Text(f"{row['name']}, {memory.size_text(row['bytes'])}", palette.STRONG)]
+        lines += [f"  {frame}" for frame in own_frames(row["stack"])[:_FRAMES_SHOWN]]
+    output.print_lines(lines if len(held) else [table.empty_note])
+
+
+COMMAND = Command(
+    "memory",
+    "show each rank's peak memory by phase, and what held it",
+    "memory outputs/profile --ranks 0 --phases actor_update",
+    _add_arguments,
+    _run,
+)

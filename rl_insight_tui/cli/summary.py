@@ -1,4 +1,4 @@
-"""`summary`: a run's time by phase, span, lane, step, operator, host or pool."""
+"""`summary`: a run's time by phase, span, lane, step, operator, module, host or pool."""
 
 import argparse
 
@@ -10,7 +10,7 @@ _OPS_SHOWN = 30
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--by",
-        choices=("phase", "span", "lane", "step", "op", "host", "pool"),
+        choices=("phase", "span", "lane", "step", "op", "module", "host", "pool"),
         default="phase",
         help="default: phase",
     )
@@ -23,8 +23,10 @@ def _run(args: argparse.Namespace) -> int:
 
     run = loading.open_run(args)
 
-    from rl_insight_tui.analysis import breakdown, summary
+    from rl_insight_tui.analysis import breakdown, modules, summary
+    from rl_insight_tui.analysis.scope import Scope
     from rl_insight_tui.render import captions, tables
+    from rl_insight_tui.render.modules import modules_table
     from rl_insight_tui.render.palette import PhaseColours
 
     colours = PhaseColours.of(run.phases)
@@ -34,6 +36,7 @@ def _run(args: argparse.Namespace) -> int:
         "lane": lambda: tables.lanes_table(summary.by_lane(run)),
         "step": lambda: tables.steps_table(summary.by_step(run.spans), colours),
         "op": lambda: tables.operators_table(breakdown.by_op(run)),
+        "module": lambda: modules_table(modules.module_tree(Scope(run, run.lanes)).select(modules.TOTALS)),
         "host": lambda: tables.groups_table(summary.by_group(run, "host"), "host"),
         "pool": lambda: tables.groups_table(summary.by_group(run, "pool"), "pool"),
     }[args.by]()
@@ -50,7 +53,7 @@ def _run(args: argparse.Namespace) -> int:
 
 COMMAND = Command(
     "summary",
-    "total a run's time by phase, span, lane, step, operator, host or pool",
+    "total a run's time by phase, span, lane, step, operator, module, host or pool",
     "summary outputs/profile --by lane",
     _add_arguments,
     _run,

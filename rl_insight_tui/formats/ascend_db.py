@@ -14,7 +14,7 @@ import orjson
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.formats import ascend_folder
+from rl_insight_tui.formats import ascend_folder, ascend_memory
 from rl_insight_tui.formats.model import (
     Batch,
     Format,
@@ -104,6 +104,9 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
             except sqlite3.Error as error:
                 partial = True
                 problems.add("corrupt_table", f"table {query.table} is unreadable: {error}", Severity.LOSS)
+        if db.tables.isdisjoint(ascend_memory.TABLES):
+            yield from ascend_memory.from_files(path, problems)
+        yield from ascend_memory.from_database(db, reader.text, problems)
         note_devices(reader.device_count(), problems)
         labels = [reader.label(signature) for signature in reader.signatures]
         yield Recording(NAME, labels, reader.identity(path), partial=partial)
@@ -116,7 +119,7 @@ class _Reader:
         self._strings: dict[Any, str] = {key: str(text) for key, text in db.rows("STRING_IDS", "id", "value")}
         self._connections = _Connections(db)
         self._stacks: dict[Any, list[str]] = {}
-        frame_text = cache(self._text)
+        frame_text = cache(self.text)
         frames = db.rows("PYTORCH_CALLCHAINS", "id", "stack", "stackDepth")
         for chain, frame, _ in sorted(frames, key=lambda row: whole_number(row[2]) or 0):
             self._stacks.setdefault(chain, []).append(frame_text(frame))
@@ -135,12 +138,12 @@ class _Reader:
         batch = Batch(start_ns, end_ns - start_ns, label, link, record, records)
         if query.table == "COMMUNICATION_OP":
             for row, (name, group, count) in enumerate(zip(names, tracks, args[-1], strict=True)):
-                collective = ascend_folder.hccl_collective(self._text(name), count)
-                group_name = self._text(group) or collective.group  # whole, where the name has a hash
+                collective = ascend_folder.hccl_collective(self.text(name), count)
+                group_name = self.text(group) or collective.group  # whole, where the name has a hash
                 batch.collectives[row] = msgspec.structs.replace(collective, group=group_name)
         return batch
 
-    def _text(self, string_id: Any) -> str:
+    def text(self, string_id: Any) -> str:
         return printable(self._strings.get(string_id, string_id if isinstance(string_id, str) else ""))
 
     def _args(self, query: _Query, values: tuple[Any, ...]) -> dict[str, Any]:
@@ -154,7 +157,7 @@ class _Reader:
 
     def label(self, signature: Signature) -> Label:
         table, name_id, event_type, track = signature
-        name = self._text(name_id)
+        name = self.text(name_id)
         thread = f"thread {(whole_number(track) or 0) & 0xFFFFFFFF}"
         if table == "TASK":
             is_compute = event_type and not ascend_folder.is_comm_helper(name)
@@ -162,7 +165,7 @@ class _Reader:
                 name, Kind.COMPUTE if is_compute else Kind.DEVICE_OTHER, f"stream {whole_number(track)}"
             )
         if table == "COMMUNICATION_OP":
-            return Label(name, Kind.COMM, f"HCCL {self._text(track)}")
+            return Label(name, Kind.COMM, f"HCCL {self.text(track)}")
         if table == "STEP_TIME":
             return Label(f"ProfilerStep#{whole_number(name_id) or 0}", Kind.STEP, "steps")
         if table == "CANN_API":
@@ -193,9 +196,9 @@ class _Reader:
         return msgspec.structs.replace(
             identity,
             rank=whole_number(first("RANK_DEVICE_MAP", "rankId")) if identity.rank is None else identity.rank,
-            host=self._text(first("HOST_INFO", "hostName")) or None,
+            host=self.text(first("HOST_INFO", "hostName")) or None,
             pid=next((thread >> 32 for thread in threads if thread), None),
-            device_name=self._text(first("NPU_INFO", "name")) or None,
+            device_name=self.text(first("NPU_INFO", "name")) or None,
         )
 
 

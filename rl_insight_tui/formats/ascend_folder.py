@@ -11,6 +11,7 @@ from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.model import Collective, Identity, whole_number
 
 OUTPUT_FOLDER = "ASCEND_PROFILER_OUTPUT"
+MEMORY_FILES = ("memory_record.csv", "operator_memory.csv")
 _SUFFIX = "_ascend_pt"
 _MAX_SIDE_FILE_BYTES = 16_000_000
 _RANK_IN_NAME = re.compile(r"(?:profiler_info|ascend_pytorch_profiler)_(\d{1,9})\.")
@@ -40,14 +41,23 @@ def trace_files(folder: Path) -> list[Path]:
 
 
 def side_files(trace: Path) -> list[Path]:
-    """The files beside a trace that say whose it is."""
+    """The other files that are read with a trace, so that a change to one outdates the cache."""
+    return [*_identity_files(trace), *memory_files(trace)]
+
+
+def memory_files(trace: Path) -> list[Path]:
+    beside = [trace.with_name(name) for name in MEMORY_FILES] if enclosing_folder(trace) else []
+    return [file for file in beside if file.is_file()]
+
+
+def _identity_files(trace: Path) -> list[Path]:
     folder = enclosing_folder(trace)
     return sorted(folder.glob("profiler_*.json")) if folder else []
 
 
 def read_identity(trace: Path) -> Identity:
     fields: dict[str, Any] = {}
-    files = side_files(trace)
+    files = _identity_files(trace)
     for file in files:
         fields |= _read_object(file)
     rank = whole_number(fields.get("rank_id"))

@@ -7,7 +7,7 @@ import msgspec
 
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.formats import ascend_folder
+from rl_insight_tui.formats import ascend_folder, ascend_memory
 from rl_insight_tui.formats.chrome import ChromeTrace, Id, is_event_array, links
 from rl_insight_tui.formats.model import (
     NO_LINK,
@@ -66,6 +66,7 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
         label = signatures.numbers(keys, len(keys))
         yield Batch(run.start_ns, run.duration_ns, label, link, run.record, run.records, collectives)
 
+    yield from ascend_memory.from_files(path, problems)
     labels = [_label(trace, signature) for signature in signatures]
     kinds = {label.kind for label in labels}
     if Kind.COMPUTE in kinds and Kind.VENDOR_COMPUTE not in kinds:

@@ -1,5 +1,85 @@
-"""Not read yet."""
+"""MoE expert load: the `group_list` argument of a grouped matmul, as `torch.save` wrote it.
 
-from rl_insight_tui.formats.model import Format
+The file is a zip of a pickle and the tensor's bytes. The pickle is only tokenised, for the
+tensor's type and shape; nothing in it is imported, built or called.
+"""
 
-FORMAT = Format("expert_dump", lambda path, head: False, lambda path, problems: iter(()))
+import re
+import zlib
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from rl_insight_tui.base.problems import InputError, ProblemLog
+from rl_insight_tui.formats.model import Attachment, Format, Reading
+
+NAME = "expert-dump"
+LOADS = "expert_load"  # a list with a number for each expert
+
+# torch names the zip's folder after the file, so a checkpoint is ruled out by its first bytes.
+_FIRST_MEMBER = re.compile(rb"PK\x03\x04.{26}[^/\0]{0,255}group_list/data\.pkl", re.DOTALL)
+_MAX_MEMBER_BYTES, _MAX_PICKLE_BYTES, _MAX_EXPERTS, _MAX_TOKENS = 1 << 24, 1 << 12, 1 << 16, 1 << 40
+_TYPES = {"torch LongStorage": "i8", "torch IntStorage": "i4", "torch ShortStorage": "i2"}
+
+
+class _Layout(NamedTuple):
+    dtype: str
+    key: str
+    offset: int
+    length: int
+    stride: int
+
+
+def is_dump(path: Path, head: bytes) -> bool:
+    return path.name.endswith("group_list.pt") or bool(_FIRST_MEMBER.match(head))
+
+
+def _read(path: Path, problems: ProblemLog) -> Reading:
+    import zipfile
+
+    def member(name: str, most_bytes: int = _MAX_MEMBER_BYTES) -> bytes:
+        with archive.open(f"{folder}/{name}") as file:
+            if len(data := file.read(most_bytes + 1)) > most_bytes:
+                raise ValueError(f"its {name} is too large for a list of experts")
+        return data
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+            folder = names[0].partition("/")[0]
+            layout = _layout(member("data.pkl", _MAX_PICKLE_BYTES))
+            is_big = f"{folder}/byteorder" in names and member("byteorder") == b"big"
+            storage = np.frombuffer(member(f"data/{layout.key}"), (">" if is_big else "<") + layout.dtype)
+        loads = storage[layout.offset + layout.stride * np.arange(layout.length)]
+        if loads.min() < 0 or int(loads.max()) > _MAX_TOKENS:
+            raise ValueError("it holds a negative or absurd number of tokens")
+    except zipfile.BadZipFile as error:
+        message = f"this expert dump is cut short, damaged, or not in torch.save's zip format ({error})"
+        raise InputError("bad_expert_dump", message) from error
+    except (ValueError, LookupError, RuntimeError, EOFError, OverflowError, OSError, zlib.error) as error:
+        raise InputError("bad_expert_dump", f"this expert dump cannot be read: {error}") from error
+    yield Attachment(LOADS, loads.tolist())
+
+
+@lru_cache(maxsize=64)
+def _layout(pickled: bytes) -> _Layout:
+    import pickletools
+
+    tokens = [(code.name, value) for code, value, _ in pickletools.genops(pickled)]
+    texts = [value for _, value in tokens if isinstance(value, str)]
+    numbers = [value for name, value in tokens if name.startswith(("BININT", "LONG1")) and value is not None]
+    if len(texts) < 4 or not texts[0].startswith("torch._utils _rebuild_tensor") or texts[1] != "storage":
+        raise ValueError("it does not hold a plain tensor")
+    if texts[2] not in _TYPES:
+        raise ValueError(f"it holds a {texts[2].replace(' ', '.')}, not whole numbers")
+    if len(numbers) != 4:  # the storage's size and the offset, then a length and a stride per dimension
+        raise ValueError("its tensor is not one number per expert")
+    _, offset, length, stride = numbers
+    if not 0 < length <= _MAX_EXPERTS or offset < 0 or stride < 0:
+        raise ValueError(f"its tensor has {length:,} values from {offset:,}, which is no list of experts")
+    return _Layout(_TYPES[texts[2]], texts[3], offset, length, stride)
+
+
+FORMAT = Format(NAME, is_dump, _read)

@@ -10,6 +10,7 @@ import numpy as np
 from rl_insight_tui.base.problems import ProblemLog
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.chrome import Args, ChromeTrace, Id, has_late_event_list, is_event_array, links
+from rl_insight_tui.formats.kineto_memory import EVENT_NAME, memory_samples
 from rl_insight_tui.formats.model import (
     DEVICE_WORK,
     ON_DEVICE,
@@ -74,15 +75,21 @@ def _read_trace(trace: ChromeTrace, problems: ProblemLog) -> Reading:
     signatures: Numbering[Signature] = Numbering()
     kinds: list[Kind] = []
     is_comm = bytearray()
+    memory_labels: list[int] = []
     for run in trace:
         label = signatures.numbers([(e.ph, e.cat, e.name, e.pid, e.tid) for e in run.events], len(run.events))
         for signature in signatures.newest(len(signatures) - len(kinds)):
+            if signature[2] == EVENT_NAME and signature[0] != "X":
+                memory_labels.append(len(kinds))
             kinds.append(_kind(signature))
             is_comm.append(kinds[-1] in (Kind.COMM, Kind.HOST_COMM))
         comm_rows = np.flatnonzero(np.frombuffer(is_comm, np.uint8)[label]).tolist()
         collectives = {row: _collective(run.events[row].args) for row in comm_rows}
         link = links([event.args.correlation for event in run.events])
-        yield Batch(run.start_ns, run.duration_ns, label, link, run.record, run.records, collectives)
+        batch = Batch(run.start_ns, run.duration_ns, label, link, run.record, run.records, collectives)
+        yield batch
+        if memory_labels and len(memory_rows := np.flatnonzero(np.isin(label, memory_labels))):
+            yield from memory_samples(batch, memory_rows, problems)
 
     metadata = trace.array.metadata()
     devices = {pid for (*_, pid, _), kind in zip(signatures, kinds, strict=True) if kind in ON_DEVICE}
@@ -121,7 +128,8 @@ def _track(trace: ChromeTrace, kind: Kind, pid: Id, tid: Id, name_device: bool) 
     if kind in ON_DEVICE:
         stream = f"stream {str(tid).removeprefix('stream ')}"
         return printable(f"device {pid} {stream}" if name_device else stream)
-    name = trace.thread_names.get((pid, tid), "").strip()
+    # Traces of 2021 give one thread as a number in some events, and as text in others.
+    name = (trace.thread_names.get((pid, tid)) or trace.thread_names.get((pid, str(tid)), "")).strip()
     return printable(name if str(tid) in name else f"thread {tid} {name}".strip())
 
 

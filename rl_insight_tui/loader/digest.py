@@ -20,11 +20,14 @@ from rl_insight_tui.formats.model import (
     Batch,
     Collective,
     Kind,
+    Label,
     Numbering,
     Recording,
 )
 from rl_insight_tui.loader.shard import Block, Collectives, Digest, EventGroup, Ranges, ShardWriter
 
+MODULE_PREFIX = "nn.Module: "
+HAS_MODULES = "modules"  # an attachment whose presence is all that it says
 _HOUR_NS = 3600 * 10**9
 MAX_REACH_NS = 7 * 24 * _HOUR_NS  # from a capture's median event
 _PROFILER_SLACK_NS = 60 * 10**9
@@ -49,6 +52,10 @@ class _Events(NamedTuple):
 
 def valid_rows(start_ns: Ints, end_ns: Ints, valid_ns: tuple[int, int]) -> NDArray[np.bool_]:
     return (start_ns >= valid_ns[0]) & (end_ns >= start_ns) & (end_ns <= valid_ns[1])
+
+
+def is_module(label: Label) -> bool:
+    return label.kind is Kind.PYTHON and label.name.startswith(MODULE_PREFIX)
 
 
 class CaptureWriter:
@@ -125,6 +132,8 @@ class CaptureWriter:
         if not bounds_ns:
             return None
 
+        if Kind.PYTHON in present and any(map(is_module, recording.labels)):
+            self.attach(Attachment(HAS_MODULES, True))
         launch_times = _LaunchTimes(launches)
         found_ranges = _ranges(_Events.join(ranges), recording, launch_times, on_device)
         found_ranges.stated = sorted(recording.stated, key=lambda stated: stated.start_ns)

@@ -1,13 +1,15 @@
 """Events, read from the shards on demand for the lanes and the window that are asked for."""
 
-from collections.abc import Collection, Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.formats import json_repair
 from rl_insight_tui.formats.model import Kind, Label
 from rl_insight_tui.loader.capture import Capture
@@ -39,15 +41,49 @@ def capture_events(
     window_ns: tuple[int, int] | None = None,
     kinds: Collection[Kind] | None = None,
 ) -> pl.DataFrame:
+    found = capture_columns(run, capture, lambda label: kinds is None or label.kind in kinds, window_ns)
+    if not found.labels:
+        return EVENTS.to_frame()
+    return (
+        _labels_frame(found.labels)
+        .gather(found.label)
+        .with_columns(event=found.event, start_ns=found.start_ns, end_ns=found.end_ns, link=found.link)
+        .with_columns(pl.when(pl.col("link") >= 0).then("link"), *_owner(run, lane, capture))
+        .select(EVENTS.names())
+    )
+
+
+class Columns(NamedTuple):
+    """Events as numbers alone, which take far less memory than EVENTS rows."""
+
+    labels: list[Label]
+    start_ns: Ints
+    end_ns: Ints
+    label: Ints
+    link: Ints
+    event: Ints
+
+    def where(self, rows: NDArray[np.bool_] | Ints) -> "Columns":
+        return Columns(self.labels, *(column[rows] for column in self[1:]))
+
+
+def capture_columns(
+    run: Run,
+    capture: Capture,
+    wants: Callable[[Label], bool],
+    window_ns: tuple[int, int] | None = None,
+    keeps: Callable[[Columns], NDArray[np.bool_]] | None = None,
+) -> Columns:
+    """`keeps` picks among the wanted events of each stored batch, so the rest are never held."""
     shift_ns = capture.offset_ns - run.origin_ns
     digest = capture.digest
     low_ns, high_ns = digest.valid_ns if window_ns is None else (bound - shift_ns for bound in window_ns)
-    if low_ns > digest.end_ns or high_ns < digest.start_ns:
-        return EVENTS.to_frame()
     parts, first_row = [np.empty((5, 0), np.int64)], 0
+    if low_ns > digest.end_ns or high_ns < digest.start_ns:
+        return Columns([], *parts[0])
     with capture.stored() as shard:
         labels = shard.value(digest.labels, list[Label])
-        wanted = np.array([kinds is None or label.kind in kinds for label in labels])
+        wanted = np.array([wants(label) for label in labels])
         for group in shard.value(digest.groups, list[EventGroup]):
             if group.start_ns <= high_ns and group.end_ns >= low_ns:
                 start_ns, duration_ns, label, link, _ = shard.columns(group.columns, 5)
@@ -56,29 +92,32 @@ def capture_events(
                     valid_rows(start_ns, end_ns, digest.valid_ns) & (start_ns <= high_ns) & (end_ns >= low_ns)
                 )
                 rows = np.flatnonzero(keep & wanted[label])
-                parts.append(
-                    np.array([start_ns[rows], end_ns[rows], label[rows], link[rows], first_row + rows])
-                )
+                times_ns = start_ns[rows] + shift_ns, end_ns[rows] + shift_ns
+                part = np.array([*times_ns, label[rows], link[rows], first_row + rows])
+                parts.append(part[:, keeps(Columns(labels, *part))] if keeps else part)
             first_row += group.rows
-    start_ns, end_ns, label, link, event = np.concatenate(parts, axis=1)
-    return (
-        _labels_frame(labels)
-        .gather(label)
-        .with_columns(event=event, start_ns=start_ns + shift_ns, end_ns=end_ns + shift_ns, link=link)
-        .with_columns(pl.when(pl.col("link") >= 0).then("link"), *_owner(run, lane, capture))
-        .select(EVENTS.names())
-    )
+    return Columns(labels, *np.concatenate(parts, axis=1))
 
 
 def event_arguments(capture: Capture, event: int) -> dict[str, Any]:
     """An event's arguments as the trace has them. Their text is not yet safe for a terminal."""
+    return dict(each_event_arguments(capture, [event]))[event]
+
+
+def each_event_arguments(capture: Capture, events: Iterable[int]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """In the order of the file, so that each stored batch is unpacked once."""
     with capture.stored() as shard:
         groups = shard.value(capture.digest.groups, list[EventGroup])
         ends = ints([group.rows for group in groups]).cumsum()
-        index = int(ends.searchsorted(event, "right"))
-        group = groups[index]
-        record = shard.columns(group.columns, 5)[4, event - ends[index] + group.rows]
-        text = bytes(msgspec.json.decode(shard.bytes(group.records), type=list[msgspec.Raw])[record])
+        for index, own in groupby(sorted(set(events)), lambda event: int(ends.searchsorted(event, "right"))):
+            group = groups[index]
+            record = shard.columns(group.columns, 5)[4]
+            texts = msgspec.json.decode(shard.bytes(group.records), type=list[msgspec.Raw])
+            for event in own:
+                yield event, _arguments(bytes(texts[record[event - ends[index] + group.rows]]))
+
+
+def _arguments(text: bytes) -> dict[str, Any]:
     try:
         fields = msgspec.json.decode(text)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):  # loading never looked this deep
