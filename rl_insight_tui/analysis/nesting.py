@@ -34,7 +34,7 @@ class Nest:
         return found
 
     def name(self, row: int) -> str:
-        return self.events.labels[self.events.label[row]].name
+        return self.events.labels[int(self.events.label[row])].name
 
     def outwards(self, row: int) -> list[int]:
         """An event and those around it, innermost first."""

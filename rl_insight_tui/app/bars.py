@@ -12,6 +12,7 @@ from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import duration, instant, percent, plural
 from rl_insight_tui.render import captions, palette
 from rl_insight_tui.render.flame import FOLD
+from rl_insight_tui.render.memory import MemoryRow, track_legend
 from rl_insight_tui.render.names import short_event_name
 from rl_insight_tui.render.rows import GroupRow, TrackRow
 
@@ -46,6 +47,10 @@ class Header(Bar):
     def text(self, width: int) -> Text:
         run, progress = self.session.run, self.session.progress
         left = captions.run_line(run) if run.lanes else Text("Loading…")
+        if run.attachments and not run.lanes:
+            left = Text.assemble(
+                (run.name, palette.STRONG), f" · {plural(len(run.attachments), 'file')} · no timeline"
+            )
         right = Text()
         if serious := sum(problem.severity is not Severity.NOTE for problem in run.problems):
             right.append(f"{plural(serious, 'problem')}  ", palette.ALERT)
@@ -67,14 +72,16 @@ class Header(Bar):
 
 class Legend(Bar):
     def depends_on(self) -> Hashable:
-        return self.session.run, self._on_track()
+        return self.session.run, self._row_type()
 
-    def _on_track(self) -> bool:
-        return bool(self.session.rows) and isinstance(self.session.row, TrackRow)
+    def _row_type(self) -> type | None:
+        return type(self.session.row) if self.session.rows else None
 
     def text(self, width: int) -> Text:
         run = self.session.run
-        if self._on_track():
+        if self._row_type() is MemoryRow:
+            return track_legend()
+        if self._row_type() is TrackRow:
             kinds = [Text(f" {name} ", style) for name, style in palette.EVENT_STYLES.items()]
             return Text.assemble(*kinds, " ", (f"{FOLD}×9{FOLD}", palette.FOLDED), " 9 too small to see")
         return captions.legend(self.session.painter, run.phases, width) if run.lanes else Text()
@@ -107,6 +114,8 @@ class Status(Bar):
             return Text.assemble(
                 (row.group.name, palette.STRONG), f" · {plural(len(row.lanes), 'lane')} · {now}"
             )
+        if isinstance(row, MemoryRow):
+            return Text.assemble((session.lane.label, palette.STRONG), f" · {now} · {row.at_cursor(view)}")
         if not isinstance(row, TrackRow):
             return captions.cursor_line(session.painter, session.lane, view)
         where = Text.assemble((session.lane.label, palette.STRONG), f" · {now} · ")

@@ -7,12 +7,13 @@ from typing import NamedTuple
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.analysis.tracks import MAX_LANE_EVENTS, Tracks, lane_events, read_tracks, window_around
 from rl_insight_tui.app.jobs import Job, Jobs
+from rl_insight_tui.render.memory import memory_rows
 from rl_insight_tui.render.rows import NoteRow, Row, TrackRow
 from rl_insight_tui.store.run import Run
 
 MAX_OPEN_EVENTS = 3 * MAX_LANE_EVENTS
 # Each gives further rows for a lane, by number, which go above its streams. It runs off the UI thread.
-EXTRA_TRACKS: list[Callable[[Run, int], Iterable[Row]]] = []
+EXTRA_TRACKS: list[Callable[[Run, int], Iterable[Row]]] = [memory_rows]
 
 
 def within_budget(run: Run, labels: tuple[str, ...]) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from rl_insight_tui.app.table_state import TableState
 from rl_insight_tui.app.tabs import TABS
 from rl_insight_tui.app.tabs.tab import Tab
 from rl_insight_tui.base.text import duration, plural
+from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.screen import scrolled
 from rl_insight_tui.render.table import GAP_CELLS, Column, Layout, Row
@@ -20,16 +21,17 @@ from rl_insight_tui.store.run import Run
 
 _EXPLAINING_LINES = 8
 _WHEEL_ROWS = 3
+_WITHOUT_LANES = ("Experts", "Timers", "Resources", "Problems")
 
 
 class TablePane(LineWidget):
     DEFAULT_CSS = "TablePane { height: 1fr; }"
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, options: LoadOptions | None = None) -> None:
         super().__init__(session)
         self.tab = TABS[0]
         self.lines = 0  # that the pane has
-        self._states = {tab: TableState(session, tab) for tab in TABS}
+        self._states = {tab: TableState(session, tab, options or LoadOptions()) for tab in TABS}
         self._applying: tuple[Run | None, list[Tab]] = (None, [])
         self._layout_now: Layout | None = None
         self._page_rows = self._first_line = 1
@@ -38,8 +40,16 @@ class TablePane(LineWidget):
     @property
     def tabs(self) -> list[Tab]:
         if self._applying[0] is not (run := self.session.run):
-            self._applying = run, [tab for tab in TABS if tab.applies(run)]
+            self._applying = (
+                run,
+                [tab for tab in TABS if tab.applies(run) and (run.lanes or tab.title in _WITHOUT_LANES)],
+            )
         return self._applying[1]
+
+    @property
+    def _has_data(self) -> bool:
+        """A run of expert dumps has tables, though no lanes."""
+        return bool(self.session.rows or self.session.run.attachments)
 
     @property
     def state(self) -> TableState:
@@ -117,16 +127,16 @@ class TablePane(LineWidget):
 
     def depends_on(self) -> Hashable:
         session, state = self.session, self.state
-        if not session.rows:
+        if not self._has_data:
             return None
         state.update()
-        if self.tab.enrich or state.table is None:
+        if self.tab.enrich or self.tab.study or state.table is None:
             return None
         return self.tab, state.table, state.sort, state.row, session.in_tables, self.lines, session.scope
 
     def draw(self) -> Iterator[Strip]:
         state, self._layout_now = self.state, None
-        if not self.session.rows or self.lines < 1:
+        if not self._has_data or self.lines < 1:
             return
         if state.table is None or state.frame.is_empty():
             yield self.strip(self._tab_strip())
@@ -161,7 +171,12 @@ class TablePane(LineWidget):
 
     def _explanation(self, room: int) -> list[Text]:
         """In the lines that the rows leave free, and in up to half of all while the table has the keys."""
-        state = self.state
+        state, margin = self.state, (" │ ", palette.ink(0))
+        if self.tab.study:
+            # Its own length plays no part, so that the rows stay put while the selection moves.
+            lines = max(room - len(state.frame), room - max(2, room // 3) if self.session.in_tables else 0)
+            studied = state.study(max(8, self.session.width - 4))[:lines] if lines > 0 else []
+            return [Text.assemble(margin, line) for line in studied] + [Text()] * (lines - len(studied))
         text = self.tab.explain(state.frame.row(state.row, named=True)) if self.tab.explain else None
         lines = min(
             _EXPLAINING_LINES, max(room - len(state.frame), room // 2 if self.session.in_tables else 0)
@@ -173,7 +188,7 @@ class TablePane(LineWidget):
         )
         if len(wrapped) > lines:
             wrapped[lines - 1].append("…")
-        return [Text.assemble((" │ ", palette.ink(0)), line) for line in wrapped[:lines]]
+        return [Text.assemble(margin, line) for line in wrapped[:lines]]
 
     def _titles(self, layout: Layout) -> Text:
         """The arrow stands in the gap after the sorted column's title."""
@@ -212,7 +227,7 @@ class TablePane(LineWidget):
 
     def on_click(self, event: events.Click) -> None:
         session, state = self.session, self.state
-        if not session.rows:
+        if not self._has_data:
             return
         session.in_tables = True
         if event.y == 0:

@@ -4,12 +4,14 @@ from dataclasses import replace
 from functools import partial
 
 import polars as pl
+from rich.text import Text
 
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs.tab import Request, Tab
 from rl_insight_tui.base.text import percent
+from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.render.table import Column, Table
 from rl_insight_tui.store.schema import STATE_COLUMNS
 
@@ -30,14 +32,15 @@ def _sort_keys(name: str, columns: list[str]) -> list[pl.Expr]:
 
 
 class TableState:
-    def __init__(self, session: Session, tab: Tab) -> None:
-        self.session, self.tab = session, tab
+    def __init__(self, session: Session, tab: Tab, options: LoadOptions) -> None:
+        self.session, self.tab, self._options = session, tab, options
         self.table: Table | None = None  # as built
         self.frame = pl.DataFrame()  # as sorted
         self.sort: tuple[str, bool] | None = None  # a column of the frame, and whether it falls
         self.row = self.top = 0
         self._built: Job[tuple[Request, Table]] = Job(session.jobs)
         self._enriched: Job[pl.DataFrame] = Job(session.jobs)
+        self._studied: Job[list[Text]] = Job(session.jobs)
         self._version = 0
 
     @property
@@ -53,7 +56,7 @@ class TableState:
         session, tab = self.session, self.tab
         if tab.needs_whole_run and session.progress is not None:
             return
-        request = tab.request(session)
+        request = tab.request(session, self._options)
         built = self._built.get(request, partial(_build, tab, request))
         if built is None and (old := self._built.latest):
             built = old if old[0].scope == request.scope or session.progress is not None else None
@@ -92,6 +95,15 @@ class TableState:
             return plain
         enriched = self._enriched.get((self._version, self.top, rows), lambda report: enrich(run, plain))
         return plain if enriched is None else enriched
+
+    def study(self, width: int) -> list[Text]:
+        """The lines about the selected row. Another row's would mislead, so there is a wait."""
+        study, run = self.tab.study, self.session.run
+        if study is None or not self.is_current:
+            return []
+        row = self.frame.row(self.row, named=True)
+        lines = self._studied.get((self._version, self.row, width), lambda report: study(run, row, width))
+        return [Text(self._studied.error or "Working…")] if lines is None else lines
 
     def page_table(self, page: pl.DataFrame) -> Table:
         """What the columns' widths come from."""

@@ -1,6 +1,7 @@
 """`memory`: the peak of each rank and phase, and what held the highest."""
 
 import argparse
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from rl_insight_tui.base.problems import InputError
@@ -95,7 +96,7 @@ def _print_holders(found: "Peaks", held: "pl.DataFrame", top: int) -> None:
         (f"Held at the peak of {memory.allocated_text(peak)}", palette.STRONG), f" · {where}"
     )
     output.print_lines(["", title])
-    lines: list[Text | str] = [*table.layout(output.terminal_width()).lines()][: top + 1]
+    lines: list[Text | str] = [*islice(table.layout(output.terminal_width()).lines(), top + 1)]
     if len(held) > top:
         rest = memory.size_text(int(held["bytes"][top:].sum()))
         lines.append(f"and {len(held) - top:,} more, with {rest}; --top lists more")

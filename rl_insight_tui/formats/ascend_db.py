@@ -130,7 +130,7 @@ class _Reader:
         label = self.signatures.numbers(
             zip([query.table] * len(rows), names, types, tracks, strict=True), len(rows)
         )
-        link = self._connections.resolve(ints(link_ids)) if query.table == "PYTORCH_API" else ints(link_ids)
+        link = self._connections.links(ints(link_ids), of_torch_calls=query.table == "PYTORCH_API")
         # Rows with equal arguments share one record.
         distinct: Numbering[tuple[Any, ...]] = Numbering()
         record = distinct.numbers(zip(*args, strict=True) if args else [()] * len(rows), len(rows))
@@ -203,24 +203,31 @@ class _Reader:
 
 
 class _Connections:
-    """A torch call names its device tasks through CONNECTION_IDS. We follow it to the last one."""
+    """A torch call names its device tasks through CONNECTION_IDS. All of them take the last one's link."""
 
     def __init__(self, db: Database) -> None:
         pairs = [np.empty((0, 2), np.int64)]
         if {"id", "connectionId"} <= db.columns("CONNECTION_IDS") and "connectionId" in db.columns("TASK"):
             query = (
-                "SELECT CAST(id AS INTEGER), CAST(MAX(connectionId) AS INTEGER) FROM CONNECTION_IDS "
-                "WHERE id IS NOT NULL AND connectionId IN (SELECT connectionId FROM TASK) "
-                "GROUP BY 1 ORDER BY 1"
+                "SELECT CAST(id AS INTEGER), CAST(connectionId AS INTEGER) FROM CONNECTION_IDS "
+                "WHERE id IS NOT NULL AND connectionId IN (SELECT connectionId FROM TASK)"
             )
+            if {"type", "connectionId"} <= db.columns("PYTORCH_API"):  # the queue numbers its own connections
+                query += " AND id IN (SELECT connectionId FROM PYTORCH_API WHERE type IS NOT 50002)"
             pairs += map(ints, db.batches(query))
-        self._ids, self._links = np.concatenate(pairs).T.copy()
+        calls, tasks = np.concatenate(pairs).T
+        order = np.lexsort((-tasks, calls))
+        calls, tasks = calls[order], tasks[order]
+        links, by_task = tasks[calls.searchsorted(calls)], tasks.argsort(kind="stable")
+        self._of_calls, self._of_tasks = (calls, links), (tasks[by_task], links[by_task])
 
-    def resolve(self, ids: Ints) -> Ints:
-        if not len(self._ids):
-            return np.full_like(ids, -1)
-        index = self._ids.searchsorted(ids).clip(max=len(self._ids) - 1)
-        return np.where(self._ids[index] == ids, self._links[index], -1)
+    def links(self, ids: Ints, of_torch_calls: bool) -> Ints:
+        known, links = self._of_calls if of_torch_calls else self._of_tasks
+        otherwise = np.full_like(ids, -1) if of_torch_calls else ids
+        if not len(known):
+            return otherwise
+        index = known.searchsorted(ids).clip(max=len(known) - 1)
+        return np.where(known[index] == ids, links[index], otherwise)
 
 
 FORMAT = Format(NAME, _matches, _read)

@@ -50,7 +50,7 @@ def _axis(experts: int, cells: int) -> str:
 
 
 def heat_legend() -> Text:
-    legend = Text.assemble(("load against the layer's mean: ", palette.DIM), _UNUSED, " none")
+    legend = Text.assemble(("of the layer's mean: ", palette.DIM), _UNUSED, " none")
     for (glyph, style), ratio in zip(_HEAT, _FROM_RATIOS, strict=True):
         legend += Text.assemble("  ", (glyph, style), f" {ratio:g}×" if ratio else " low")
     return legend.append(" or more")

@@ -12,6 +12,7 @@ from rich.text import Text
 from rl_insight_tui.analysis.holders import own_frames
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.text import instant, percent
+from rl_insight_tui.formats.memory import HOST
 from rl_insight_tui.render import palette, rows
 from rl_insight_tui.render.cells import UNICODE
 from rl_insight_tui.render.names import short_event_name
@@ -19,11 +20,12 @@ from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.table import Column, Row, Table
 from rl_insight_tui.render.tables import name_column, number_column, phase_column, step_column
 from rl_insight_tui.render.viewport import Viewport
-from rl_insight_tui.store.memory import NOTHING, Usage
-from rl_insight_tui.store.run import Spans
+from rl_insight_tui.store.memory import NOTHING, Usage, read_usage
+from rl_insight_tui.store.run import Run, Spans
 
 RELATIVE_NOTE = "~ counts from the start of profiling: the trace does not say what was allocated before."
 ESTIMATED_NOTE = "The trace has no addresses, so each free was matched to the newest block of its size."
+TOP_ROW_KEY = "memory:0"
 _BAR_CELLS = 12
 _TRACK_LINES = 2
 _ALLOCATED, _RESERVED = palette.bar(palette.INKS.index("#af87ff")), palette.bar(palette.NO_PHASE_SLOT)
@@ -141,7 +143,16 @@ class MemoryRow(rows.Row):
         return ints(np.maximum(eighths, size_bytes > 0))
 
 
-def memory_rows(lane: int, spans: Spans, usages: Sequence[Usage]) -> list[rows.Row]:
+def track_legend() -> Text:
+    return Text.assemble(
+        ("▃▇", _ALLOCATED), " allocated  ", ("░░", _RESERVED), " reserved  each cell at its highest"
+    )
+
+
+def memory_rows(run: Run, lane: int) -> list[rows.Row]:
+    spans, captures = run.lanes[lane].spans, run.lanes[lane].captures
+    usages = [usage for capture in captures for usage in read_usage(run, capture)]
+    usages = [usage for usage in usages if usage.device != HOST] or usages
     top_bytes = max([1, *(int(max(each.allocated.max(), each.reserved.max())) for each in usages)])
     return [
         MemoryRow((lane,), f"memory:{line}", usages, spans, line, top_bytes)

@@ -1,8 +1,41 @@
-"""Not built yet."""
+"""The heat map of MoE expert load: a row per step, role, rank and layer, and a cell per expert."""
+
+from functools import lru_cache
 
 import polars as pl
+from rich.text import Text
 
-from rl_insight_tui.app.tabs.tab import Tab
-from rl_insight_tui.render.table import Table
+from rl_insight_tui.analysis.experts import expert_load, has_experts
+from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.app.tabs.tab import Request, Tab
+from rl_insight_tui.base.text import plural
+from rl_insight_tui.loader.options import LoadOptions
+from rl_insight_tui.render import experts
+from rl_insight_tui.render.table import Row, Table
+from rl_insight_tui.store.run import Run
 
-TAB = Tab("Experts", lambda request, report: Table(pl.DataFrame(), []), applies=lambda run: False)
+_HOTTEST_SHOWN = 3
+
+
+@lru_cache(maxsize=1)  # a resize lays the map out again, but need not read the dumps
+def _layers(run: Run, options: LoadOptions) -> pl.DataFrame:
+    return expert_load(run, options).layers
+
+
+def _build(request: Request, report: Report) -> Table:
+    return experts.heat_table(_layers(request.run, request.options), request.width - 2, with_place=True)
+
+
+def _explain(row: Row) -> Text:
+    loads, mean = row["loads"], row["tokens"] / len(row["loads"])
+    hottest = sorted(range(len(loads)), key=lambda expert: -loads[expert])[:_HOTTEST_SHOWN]
+    named = ", ".join(
+        f"{each} ({loads[each]:,}, {loads[each] / mean:.1f}×)" for each in hottest if loads[each]
+    )
+    facts = (
+        f"{plural(row['tokens'], 'token')} · {row['unused']} of {len(loads)} unused · hottest {named or '-'}"
+    )
+    return Text.assemble(facts, "\n", experts.heat_legend())
+
+
+TAB = Tab("Experts", _build, applies=has_experts, explain=_explain, needs_whole_run=True, fills_width=True)

@@ -1,8 +1,48 @@
-"""Not built yet."""
+"""The peak of memory in each phase of each lane, with what held the selected one."""
 
-import polars as pl
+from dataclasses import replace
 
-from rl_insight_tui.app.tabs.tab import Tab
-from rl_insight_tui.render.table import Table
+from rich.text import Text
 
-TAB = Tab("Memory", lambda request, report: Table(pl.DataFrame(), []), applies=lambda run: False)
+from rl_insight_tui.analysis.holders import holders
+from rl_insight_tui.analysis.memory import peaks
+from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.tabs.tab import Request, Tab
+from rl_insight_tui.render import memory, palette
+from rl_insight_tui.render.table import Row, Table
+from rl_insight_tui.store.memory import has_memory
+from rl_insight_tui.store.run import Run
+
+_HOLDERS_SHOWN, _FRAMES_SHOWN = 30, 4
+
+
+def _build(request: Request, report: Report) -> Table:
+    rows = peaks(request.scope, report).rows.sort("allocated_bytes", descending=True, maintain_order=True)
+    return memory.peaks_table(rows, request.colours)
+
+
+def _open(session: Session, row: Row) -> None:
+    """Fits the phase that holds the peak, with the cursor on the lane's memory track."""
+    number, opened = session.run.lane_numbers[row["lane"]], session.arrangement.opened
+    spans = session.run.lanes[number].spans
+    index = spans.index_at(row["time_ns"]) or 0
+    session.remember()
+    if row["lane"] not in opened:
+        session.arrange(replace(session.arrangement, opened=(*opened, row["lane"]), dense=False))
+    view = session.view.fit(int(spans.starts[index]), int(spans.ends[index]), 0.05)
+    session.move(replace(view, lane=number, cursor_ns=row["time_ns"]), memory.TOP_ROW_KEY)
+
+
+def _study(run: Run, row: Row, width: int) -> list[Text]:
+    held = holders(run, row)
+    table = memory.holders_table(held, _FRAMES_SHOWN)
+    if held.is_empty():
+        return [Text(table.empty_note, palette.DIM)]
+    layout = table.layout(width)
+    lines = [layout.header(), *map(layout.line, held.head(_HOLDERS_SHOWN).iter_rows(named=True))]
+    notes = {memory.RELATIVE_NOTE: row["relative"], memory.ESTIMATED_NOTE: held["estimated"].any()}
+    return lines + [Text(note, palette.DIM) for note, applies in notes.items() if applies]
+
+
+TAB = Tab("Memory", _build, "scope", _open, has_memory, study=_study, needs_whole_run=True)

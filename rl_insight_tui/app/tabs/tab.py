@@ -10,6 +10,7 @@ from rich.text import Text
 from rl_insight_tui.analysis.scope import Report, Scope
 from rl_insight_tui.analysis.tracks import Event
 from rl_insight_tui.app.session import Session
+from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.render import navigation
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.rows import TrackRow
@@ -35,6 +36,7 @@ class Request(NamedTuple):
     scope: Scope
     cursor: Cursor | None = None
     width: int = 0  # only for a table that fills it
+    options: LoadOptions = LoadOptions()  # for data that is not on lanes, which loading has not filtered
 
     @property
     def run(self) -> Run:
@@ -57,12 +59,15 @@ class Tab:
     enrich: Callable[[Run, pl.DataFrame], pl.DataFrame] | None = None  # off the UI thread, for rows on screen
     needs_whole_run: bool = False
     fills_width: bool = False
+    # Like `explain`, but off the UI thread, and as lines of the given width.
+    study: Callable[[Run, Row, int], list[Text]] | None = None
 
-    def request(self, session: Session) -> Request:
+    def request(self, session: Session, options: LoadOptions) -> Request:
         return Request(
             Scope(session.run, session.run.lanes) if self.describes == "run" else session.scope,
             Cursor.of(session) if self.describes == "cursor" else None,
             session.width if self.fills_width else 0,
+            options,
         )
 
 
