@@ -10,7 +10,8 @@ from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths, coun
 if TYPE_CHECKING:
     from rl_insight_tui.analysis.experts import ExpertLoad
 
-_MAPS_SHOWN, _LAYERS_SHOWN, _PIPED_CELLS = 3, 128, 290
+_MAPS_SHOWN, _LAYERS_SHOWN = 3, 128
+_PIPED_CELLS, _NUMBERS_CELLS = 80, 26
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -70,7 +71,8 @@ def _print(name: str, load: "ExpertLoad", top: int) -> None:
     for place in maps.iter_rows(named=True):
         layers = load.layers.filter(pl.col(key).eq_missing(place[key]) for key in GROUP)
         title(experts.place_text(place))
-        table = experts.heat_table(layers, output.terminal_width() or _PIPED_CELLS, with_place=False)
+        whole = max(_PIPED_CELLS, _NUMBERS_CELLS + max(layers["loads"].list.len()))  # a pipe needs no binning
+        table = experts.heat_table(layers, output.terminal_width() or whole, with_place=False)
         output.print_table(table, _LAYERS_SHOWN)
     output.print_lines([experts.heat_legend()])
     if len(maps) < len(ranks):
