@@ -12,7 +12,7 @@ from rich.text import Text
 from rl_insight_tui.analysis.holders import own_frames
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.text import instant, percent
-from rl_insight_tui.formats.memory import HOST
+from rl_insight_tui.formats.memory import HOST, UNKNOWN
 from rl_insight_tui.render import palette, rows
 from rl_insight_tui.render.cells import UNICODE
 from rl_insight_tui.render.names import short_event_name
@@ -25,9 +25,9 @@ from rl_insight_tui.store.run import Run, Spans
 
 RELATIVE_NOTE = "~ counts from the start of profiling: the trace does not say what was allocated before."
 ESTIMATED_NOTE = "The trace has no addresses, so each free was matched to the newest block of its size."
-TOP_ROW_KEY = "memory:0"
+ALLOCATED_ROW_KEY = "memory:1"
 _BAR_CELLS = 12
-_TRACK_LINES = 2
+_RESERVED_LINE, _TRACK_LINES = 0, 3
 _ALLOCATED, _RESERVED = palette.bar(palette.INKS.index("#af87ff")), palette.bar(palette.NO_PHASE_SLOT)
 
 
@@ -91,7 +91,7 @@ def short_frame(frame: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class MemoryRow(rows.Row):
-    """One line of a chart of each cell's highest value. Reserved memory shows behind allocated."""
+    """One line of the track: the first charts reserved memory, and two more allocated."""
 
     usages: Sequence[Usage]
     spans: Spans
@@ -100,21 +100,18 @@ class MemoryRow(rows.Row):
 
     def draw(self, canvas: rows.Canvas, height: int, selected: int | None) -> rows.Drawing:
         allocated, reserved = self.highest(canvas.view.edges_ns())
-        below = 8 * (_TRACK_LINES - 1 - self.line)
-        front, back = ((self._eighths(each) - below).clip(0, 8).tolist() for each in (allocated, reserved))
+        if self.line == _RESERVED_LINE:
+            sizes, style, levels = reserved, _RESERVED, self._levels(reserved, 7)
+        else:
+            sizes, style, levels = allocated, _ALLOCATED, self._levels(allocated, 15) - 8 * (self.line == 1)
         glyphs = " " + UNICODE.heights
-        cells = [
-            (glyphs[own], _ALLOCATED)
-            if own
-            else ("░" if behind else " ", _RESERVED if is_known else palette.PLAIN)
-            for own, behind, is_known in zip(front, back, (allocated > NOTHING).tolist(), strict=True)
-        ]
+        cells = zip((sizes > UNKNOWN).tolist(), levels.clip(0, 8).tolist(), strict=True)
         line = [
-            Segment("".join(glyph for glyph, _ in same), style)
-            for style, same in groupby(cells, lambda cell: cell[1])
+            Segment("".join(glyphs[level] for _, level in same), style if is_known else palette.PLAIN)
+            for is_known, same in groupby(cells, lambda cell: cell[0])
         ]
-        label = f" 0-{size_text(self.top_bytes)}" if self.line else " memory"
-        return rows.Drawing([line], label, "", palette.DIM)
+        label = ("reserved", "allocated", f"0-{size_text(self.top_bytes)}")[self.line]
+        return rows.Drawing([line], f" {label}", "", palette.DIM)
 
     def highest(self, edges_ns: Ints) -> tuple[Ints, Ints]:
         """Allocated and reserved bytes in each cell, or NOTHING."""
@@ -138,15 +135,14 @@ class MemoryRow(rows.Row):
         )
         return f"{text} · {size_text(reserved)} reserved" if reserved >= 0 else text
 
-    def _eighths(self, size_bytes: Ints) -> Ints:
-        eighths = np.rint(size_bytes.clip(0) / self.top_bytes * 8 * _TRACK_LINES)
-        return ints(np.maximum(eighths, size_bytes > 0))
+    def _levels(self, size_bytes: Ints, most: int) -> Ints:
+        """A chart's top eighth stays empty, to part it from the line above."""
+        return ints(np.maximum(np.rint(size_bytes.clip(0) / self.top_bytes * most), size_bytes > 0))
 
 
 def track_legend() -> Text:
-    return Text.assemble(
-        ("▃▇", _ALLOCATED), " allocated  ", ("░░", _RESERVED), " reserved  each cell at its highest"
-    )
+    keys = (("▃▇", _RESERVED), " reserved  ", ("▃▇", _ALLOCATED), " allocated  ")
+    return Text.assemble(*keys, ("on one scale, each cell at its highest", palette.DIM))
 
 
 def memory_rows(run: Run, lane: int) -> list[rows.Row]:
@@ -154,7 +150,6 @@ def memory_rows(run: Run, lane: int) -> list[rows.Row]:
     usages = [usage for capture in captures for usage in read_usage(run, capture)]
     usages = [usage for usage in usages if usage.device != HOST] or usages
     top_bytes = max([1, *(int(max(each.allocated.max(), each.reserved.max())) for each in usages)])
-    return [
-        MemoryRow((lane,), f"memory:{line}", usages, spans, line, top_bytes)
-        for line in range(_TRACK_LINES if usages else 0)
-    ]
+    has_reserved = any(usage.reserved.max() > UNKNOWN for usage in usages)
+    lines = range(0 if has_reserved else 1, _TRACK_LINES if usages else 0)
+    return [MemoryRow((lane,), f"memory:{line}", usages, spans, line, top_bytes) for line in lines]

@@ -31,7 +31,7 @@ def _open(session: Session, row: Row) -> None:
     if row["lane"] not in opened:
         session.arrange(replace(session.arrangement, opened=(*opened, row["lane"]), dense=False))
     view = session.view.fit(int(spans.starts[index]), int(spans.ends[index]), 0.05)
-    session.move(replace(view, lane=number, cursor_ns=row["time_ns"]), memory.TOP_ROW_KEY)
+    session.move(replace(view, lane=number, cursor_ns=row["time_ns"]), memory.ALLOCATED_ROW_KEY)
 
 
 def _study(run: Run, row: Row, width: int) -> list[Text]:
