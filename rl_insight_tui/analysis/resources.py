@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rl_insight_tui.analysis import ray
-from rl_insight_tui.analysis.rllib_config import LEARNERS, MAIN, RUNNERS, Trial, configured_trials
+from rl_insight_tui.analysis.rllib_config import LEARNERS, MAIN, RUNNERS, Trial, configured_trials, trial_path
 from rl_insight_tui.formats.ray_processes import Role
 from rl_insight_tui.store.run import Lane, Run
 
@@ -54,13 +54,23 @@ def resources(run: Run) -> Resources:
             hosts[lane.host].append(lane)
     trainers = [capture for capture in run.captures if capture.facts.replica is None]
     sizes = [capture.facts.world_size or capture.digest.identity.world_size for capture in trainers]
+    timed = {trial_path(a.captures[0].source): _phase_shares(run, a) for a in run.lanes if a.reconstructed}
     return Resources(
         [_pool(run, name, lanes) for name, lanes in pools.items()],
         [_host(name, lanes) for name, lanes in hosts.items()],
         max(filter(None, sizes), default=None),
         _groups(run),
-        configured_trials(run),
+        [replace(trial, phase_shares=timed.get(trial.path, {})) for trial in configured_trials(run)],
     )
+
+
+def _phase_shares(run: Run, lane: Lane) -> dict[str, float]:
+    lengths_ns = lane.spans.ends - lane.spans.starts
+    return {
+        name: float(lengths_ns[lane.spans.phase == number].sum() / lengths_ns.sum())
+        for number, name in enumerate(run.phases)
+        if number in lane.spans.phase
+    }
 
 
 def _pool(run: Run, name: str, lanes: list[Lane]) -> Pool:

@@ -4,12 +4,13 @@ import ast
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
 from rl_insight_tui.base.text import printable
+from rl_insight_tui.loader.discover import Source
 from rl_insight_tui.store.run import Run
 
 MAIN, RUNNERS, LEARNERS, BATCH = "main process", "env runners", "learners", "batch"
@@ -77,9 +78,15 @@ class Trial:
     api_stack: str | None
     settings: list[Setting]
     model: Model
+    # With timers and no timeline: the share of the iterations' time that each phase took.
+    phase_shares: dict[str, float] = field(default_factory=dict)
 
     def value(self, name: str) -> int | float | str | None:
         return next((each.value for each in self.settings if each.name == name and not each.no_effect), None)
+
+
+def trial_path(source: Source) -> str:
+    return source.shown_path.rpartition("/")[0] or "."
 
 
 def configured_trials(run: Run) -> list[Trial]:
@@ -89,7 +96,7 @@ def configured_trials(run: Run) -> list[Trial]:
     folders: dict[str, _Stored] = {}
     for source, values in found:
         for stored in values:
-            known = folders.setdefault(source.shown_path.rpartition("/")[0] or ".", _Stored())
+            known = folders.setdefault(trial_path(source), _Stored())
             less, more = sorted((known.config, stored.config), key=len)
             known.config, known.parameters = less | more, known.parameters | stored.parameters
     trials = [describe_trial(path, each.config, each.parameters) for path, each in sorted(folders.items())]

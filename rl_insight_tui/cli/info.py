@@ -57,7 +57,10 @@ def _print_text(run: "Run") -> None:
         tables.LANE_NOTE,
     ]
     output.print_lines([captions.run_line(run), ""])
-    output.print_table(Table(by_lane(run).join(counts, on="lane", maintain_order="left"), columns))
+    # A Ray timeline never has device events, so their absence is not worth a note.
+    actors = [lane.label for lane in ray.ray_lanes(run)]
+    lanes = by_lane(run).with_columns(pl.col("host_only") & ~pl.col("lane").is_in(actors))
+    output.print_table(Table(lanes.join(counts, on="lane", maintain_order="left"), columns))
     resources = resource_lines(run, _TRIALS_SHOWN)
     item_cells = max((len(line.item) for line in resources), default=0)
     sections = {

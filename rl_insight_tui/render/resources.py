@@ -1,7 +1,8 @@
 """Resources and model as one table, for `info` and the explorer."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, groupby
 from typing import NamedTuple
 
@@ -12,11 +13,13 @@ from rl_insight_tui.analysis import ray
 from rl_insight_tui.analysis.resources import Group, Pool, Resources, resources
 from rl_insight_tui.analysis.rllib_config import BATCH, LEARNERS, MAIN, RUNNERS, Setting, Trial
 from rl_insight_tui.base.text import duration, number_ranges, percent, plural
+from rl_insight_tui.formats.ray_phases import LEARNING, SAMPLING
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.table import Column, Row, Table
 from rl_insight_tui.store.run import Run
 
 _GROUPS_SHOWN = 4
+_LINE_CELLS = 60  # what is left of 80 columns
 
 
 class Line(NamedTuple):
@@ -38,6 +41,8 @@ def resource_lines(run: Run, max_trials: int | None = None) -> list[Line]:
         if len(found.trials) > 1:
             more = f", and {len(others):,} more like it" if others else ""
             lines.append(Line("trial", trial.path.rpartition("/")[2] + more))
+        if others:  # they share the config, not the timers
+            trial = replace(trial, phase_shares={})
         lines += [*_settings(trial, joined), *_model(trial)]
     if max_trials is not None and len(alike) > max_trials:
         lines.append(Line("trial", f"{plural(len(alike) - max_trials, 'other config')}; --json has them all"))
@@ -73,21 +78,33 @@ def _written(setting: Setting) -> str:
     return f"{setting.key.lstrip('_')}={setting.value}"
 
 
+def _packed(texts: Iterable[str]) -> list[str]:
+    lines: list[str] = []
+    for text in texts:
+        if lines and len(lines[-1]) + len(text) + 2 <= _LINE_CELLS:
+            lines[-1] += f"  {text}"
+        else:
+            lines.append(text)
+    return lines
+
+
 def _settings(trial: Trial, pools: list[Pool]) -> Iterator[Line]:
-    for item, count_name, job in (
-        (RUNNERS, "num_env_runners", "samples"),
-        (LEARNERS, "num_learners", "learns"),
+    for item, count_name, phase in (
+        (RUNNERS, "num_env_runners", SAMPLING),
+        (LEARNERS, "num_learners", LEARNING),
         (MAIN, None, None),
         (BATCH, None, None),
     ):
         asked = trial.value(count_name) if count_name else None
         uses = [f"{pool.name}: {_use(pool)}" for pool in pools if pool.configured_as == item]
         if asked == 0 or (item == LEARNERS and trial.api_stack == "old"):
-            uses = uses or [f"none: the main process {job}"]
+            uses = uses or [f"none: {phase} runs in the main process"]
+        if phase in trial.phase_shares:
+            uses.append(f"by the timers, {phase} takes {percent(trial.phase_shares[phase])} of the time")
         own = [each for each in trial.settings if each.applies_to == item and not each.no_effect]
         if item == LEARNERS and trial.api_stack == "old":
             own = []
-        texts = [*uses, *filter(None, ["  ".join(map(_written, own))])]
+        texts = [*uses, *_packed(map(_written, own))]
         yield from (Line("" if index else item, text) for index, text in enumerate(texts))
         seen = sum(pool.lanes for pool in pools if pool.configured_as == item)
         if pools and isinstance(asked, int) and seen != asked and trial.api_stack:
@@ -103,7 +120,7 @@ def _model(trial: Trial) -> Iterator[Line]:
     if len(model.module_parameters) > 1:
         texts.append("  ".join(f"{name}: {count:,}" for name, count in model.module_parameters.items()))
     if model.layers:
-        texts.append("  ".join(f"{key}={value}" for key, value in model.layers.items()))
+        texts += _packed(f"{key}={value}" for key, value in model.layers.items())
     if model.custom:
         texts.append(f"custom, so the layers may differ: {model.custom}")
     if texts and not model.parameters:
