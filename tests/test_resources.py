@@ -87,3 +87,9 @@ def test_hosts_devices_and_groups_of_a_torch_run(cli):
 
 def test_groups_of_an_ascend_run(cli):
     assert "1 of 4 ranks: 0-3" in cli("info", SAMPLES / "verl_ascend" / "profile").out
+
+
+def test_with_no_timeline_the_timers_give_the_use(cli):
+    (trial,) = cli.json("info", SAMPLES / "ray_ppo" / "trial")["resources"]["trials"]
+    # The timeline beside it has 1.9 to 2.3 s of sampling in iterations of 2.0 to 2.4 s.
+    assert trial["phase_shares"]["sampling"] == pytest.approx(0.94, abs=0.02)
