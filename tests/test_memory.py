@@ -195,7 +195,10 @@ def test_an_ascend_operator_file_alone_gives_totals_and_stacks(cli, tmp_path):
     ]
     assert "memory records" in cli.err
 
-    write(output / "operator_memory.csv", header.replace(",", ";"))
+    write(output / "operator_memory.csv", f"{header} \naten::mm,1,{at(5)},,3,NPU:0\n".replace(",", ";"))
+    assert cli.json("memory", tmp_path, "--strict")["peak"]["allocated_bytes"] == 3 * 2**20
+
+    write(output / "operator_memory.csv", header.replace("(KB)", ""))
     assert cli("memory", tmp_path).status == 1 and "operator_memory.csv is unreadable" in cli.err
 
 

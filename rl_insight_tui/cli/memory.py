@@ -38,7 +38,7 @@ def _run(args: argparse.Namespace) -> int:
     if found.rows.is_empty():
         raise InputError(
             "no_memory",
-            f"{run.name} has no memory records in its captured time; "
+            f"{run.name} has no readable memory records in its captured time; "
             "profile with profile_memory=True (in verl, add `memory` to the profiler's `contents`)",
         )
     held = holders(run, found.highest)

@@ -32,7 +32,8 @@ from rl_insight_tui.formats.times import MAX_TIME_NS, texts_to_ns
 _PRECEDENCE = {"PTA+GE": 0, "PTA": 1}
 _FROM_BLOCKS = 2  # each block also has the totals at its allocation and at its release
 _GRAPH_ENGINE = "cann::"  # whose blocks have that allocator's totals, not the framework's
-_UNITS = {"kb": 2**10, "mb": 2**20, "gb": 2**30}
+_UNITS = {"b": 1, "kb": 2**10, "mb": 2**20, "gb": 2**30}
+_MAX_HEADER_CHARS = 4096
 _TITLE = re.compile(r"([^(]*)(?:\((\w+)\))?")
 
 
@@ -108,15 +109,21 @@ def _table_rows(db: Database, table: _Table, text: Callable[[Any], str]) -> Iter
 
 def _file_rows(file: Path, table: _Table, problems: ProblemLog) -> Iterator[_Rows]:
     with file.open(encoding="utf-8-sig", errors="replace", newline="") as lines:
-        reader = filter(any, csv.reader(lines))
+        delimiter = max(
+            ",;\t", key=lines.readline(_MAX_HEADER_CHARS).count
+        )  # a spreadsheet may have saved it
+        lines.seek(0)
+        reader = (row for row in csv.reader(lines, delimiter=delimiter) if any(map(str.strip, row)))
         if not (header := next(reader, None)):
             return  # the profiler leaves it empty when nothing was allocated
         found = {name: (index, unit) for index, (name, unit) in enumerate(map(_plain, header))}
         if missing := table.required - set(found):
             raise csv.Error(
                 f"its first line has no column for {', '.join(sorted(missing))}; "
-                "use the comma-separated file that the profiler wrote"
+                "use the file that the profiler wrote"
             )
+        if unknown := [name for name in table.sizes if name in found and found[name][1] not in _UNITS]:
+            raise csv.Error(f"its column {header[found[unknown[0]][0]]!r} has no unit such as (MB)")
         while rows := list(islice(reader, BATCH_ROWS)):
             whole = [row for row in rows if len(row) == len(header)]
             _left_out(table.file, len(rows) - len(whole), problems)
@@ -157,6 +164,8 @@ def _attachments(table: _Table, parts: Iterable[_Rows], problems: ProblemLog) ->
         times_ns, sizes = numbers[: len(table.times)], numbers[len(table.times) :]
         usable = (numbers >= UNKNOWN).all(axis=0) & (times_ns >= 0).any(axis=0)
         usable &= (times_ns <= MAX_TIME_NS).all(axis=0) & (sizes < MAX_BYTES).all(axis=0)
+        if table is _OPERATORS:  # the other table has rows of the whole process, with no allocated total
+            usable &= sizes[0] != UNKNOWN
         _left_out(table.name.lower(), int((~usable).sum()), problems)
         names, device_of = np.array(texts, object), np.array(devices, object)
         for device in sorted(set(devices)):

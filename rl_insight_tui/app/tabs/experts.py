@@ -14,7 +14,7 @@ from rl_insight_tui.render import experts
 from rl_insight_tui.render.table import Row, Table
 from rl_insight_tui.store.run import Run
 
-_HOTTEST_SHOWN = 3
+_HOTTEST_SHOWN = 2  # so that the line fits 80 columns
 
 
 @lru_cache(maxsize=1)  # a resize lays the map out again, but need not read the dumps
