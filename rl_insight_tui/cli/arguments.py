@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rl_insight_tui.base.config import load_config
 from rl_insight_tui.base.text import TIME_UNITS_NS
-from rl_insight_tui.loader.options import LoadOptions, Numbers
+from rl_insight_tui.loader.options import LoadOptions, Numbers, ray_address
 
 DONE, FAILED, WRONG_USAGE, GATE_FAILED, INTERRUPTED = 0, 1, 2, 3, 130
 
@@ -56,6 +56,13 @@ def time_ns(text: str) -> int:
     return min(int(Decimal(match[1]) * TIME_UNITS_NS[match[2].replace("us", "µs")]), 2**62)
 
 
+def _ray_address(text: str) -> str:
+    try:
+        return ray_address(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def add_paths(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", metavar="PATH", nargs="+", type=Path, help="profile files or folders")
     add_load_flags(parser)
@@ -77,6 +84,13 @@ def add_load_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--jobs", type=count, metavar="N", help="loader processes (default: by cores and memory)"
     )
+    group.add_argument(
+        "--ray",
+        type=_ray_address,
+        metavar="ADDRESS",
+        help="read the paths on every node of a running Ray cluster: auto, or HOST:PORT. "
+        "Each node needs this version of rl-insight-tui",
+    )
     group.add_argument("--no-cache", action="store_true", help="neither read nor write the cache")
     group.add_argument("--strict", action="store_true", help="exit with 3 if any data was lost")
 
@@ -95,4 +109,5 @@ def load_options(args: argparse.Namespace) -> LoadOptions:
         not args.no_cache,
         load_config().phase_rules,
         args.align,
+        args.ray,
     )

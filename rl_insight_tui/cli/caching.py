@@ -17,12 +17,13 @@ def _index(args: argparse.Namespace) -> int:
 
     loaded = loading.load(args)
     loading.report_problems(loaded.problems)
-    if not loaded.captures:
+    if not (loaded.captures or loaded.attachments):
         raise InputError("nothing_readable", "no readable profile was found")
     events = sum(capture.digest.events for capture in loaded.captures)
     if args.json:
         counts = {"captures": len(loaded.captures), "parsed": loaded.indexed, "cached": loaded.from_cache}
-        output.print_json(min(capture.start_ns for capture in loaded.captures), events=events, **counts)
+        origin_ns = min((capture.start_ns for capture in loaded.captures), default=None)
+        output.print_json(origin_ns, events=events, **counts)
     else:
         print(
             f"{plural(len(loaded.captures), 'capture')}, {plural(events, 'event')}: "

@@ -1,7 +1,7 @@
 """A loaded capture: its overview in memory, and its events a read away."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -113,6 +113,8 @@ class _MendingReader(ShardReader):
             cause = "the file has changed since"
         except OSError as error:
             cause = error.strerror or str(error)
+        with suppress(OSError):  # or a shard from another node would fail in every later load too
+            self._shard.unlink()
         message = f"{source.shown_path}: its cached events are lost ({cause}); open the run again"
         raise InputError("cache_lost", message)
 

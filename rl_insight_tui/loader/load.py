@@ -1,29 +1,24 @@
 """From paths to captures: discover, take what the cache has, and index the rest."""
 
+import errno
 import os
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from rl_insight_tui.base.machine import default_workers
 from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.formats.registry import detect
 from rl_insight_tui.loader import cache
 from rl_insight_tui.loader.capture import Attachments, Capture, read_captures
-from rl_insight_tui.loader.discover import Source, discover
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.loader.pool import run_jobs
 from rl_insight_tui.loader.selection import select
 from rl_insight_tui.loader.shard import CorruptShard
-from rl_insight_tui.loader.worker import Job, Outcome
-
-# Less than this is indexed sooner than a worker process starts.
-_IN_PROCESS_BYTES = 1_500_000
+from rl_insight_tui.loader.site import Site, ThisMachine
+from rl_insight_tui.loader.survey import Found, problem_of
+from rl_insight_tui.loader.worker import Outcome
 
 
 @dataclass
@@ -38,6 +33,22 @@ class Loaded:
     from_cache: int = 0
     filtered_out: int = 0
 
+    def add(self, reading: "Reading") -> None:
+        self.captures += reading.captures
+        self.attachments += reading.attachments
+        self.problems += reading.problems
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """What one version of a source came to."""
+
+    found: Found
+    problems: Sequence[Problem]
+    captures: Sequence[Capture] = ()
+    attachments: Sequence[Attachments] = ()
+    shard: Path | None = None
+
 
 def load_captures(
     paths: Sequence[Path],
@@ -46,93 +57,91 @@ def load_captures(
     checkpoint: Callable[[], None] = lambda: None,
 ) -> Loaded:
     """`checkpoint` is called often, and may raise to abandon the load."""
-    load = _Load(Loaded(), options)
-    found, load.loaded.problems = discover(paths, partial(load.unpack, checkpoint=checkpoint))
-    sources = select(found, options)
-    load.loaded.filtered_out = len(found) - len(sources)
-    pending = []
-    for source in sources:
-        checkpoint()
-        if name := load.take_or_defer(source):
-            pending.append((source, name))
-    if pending:
-        load.index(pending, on_progress, checkpoint)
-    return load.loaded
-
-
-class _Load:
-    def __init__(self, loaded: Loaded, options: LoadOptions) -> None:
-        self.loaded, self._options = loaded, options
-        self._folder = cache.cache_folder() if options.use_cache else None
-        self._in_use: set[Path] = set()
-        self._warned_of_cache = False
-
-    def unpack(
-        self, archive: Path, named_by_user: bool, checkpoint: Callable[[], None]
-    ) -> tuple[Path, list[Problem]]:
-        from rl_insight_tui.loader.unpack import unpack  # most loads need neither tarfile nor zipfile
-
-        folder, problems = unpack(archive, named_by_user, self._folder, checkpoint)
-        self._in_use.add(folder.parent)
-        return folder, problems
-
-    def take_or_defer(self, source: Source) -> str | None:
-        """The name of the shard to make, or None if the source needs no indexing."""
-        if source.facts.skip_reason and not source.named_by_user:
-            self._report(source, "skipped_file", f"skipped: {source.facts.skip_reason}", Severity.NOTE)
-            return None
-        try:
-            name = cache.shard_name([*source.files, *source.side_files])
-            if self._folder and self._take(source, self._folder / name):
-                self.loaded.from_cache += 1
-                cache.mark_used(self._folder / name)
-                return None
-            if len(source.files) == 1:  # so that checkpoints and the like never reach a worker
-                detect(source.files[0])
-        except InputError as error:
-            expected = (
-                source.named_by_user or source.facts.looks_like_trace or error.kind == "unreadable_file"
-            )
-            # A job that died before its first write leaves an empty trace under any name.
-            expected |= error.kind == "empty_file" and source.path.suffix == ".json"
-            self._report(source, error.kind, str(error), Severity.LOSS if expected else Severity.NOTE)
-        except OSError as error:
-            self._report(source, "unreadable_file", error.strerror or str(error), Severity.LOSS)
-        else:
-            return name
-        return None
-
-    def index(
-        self,
-        pending: list[tuple[Source, str]],
-        on_progress: Callable[[Loaded], None],
-        checkpoint: Callable[[], None],
-    ) -> None:
-        max_bytes = cache.limit_bytes()
-        folders = self._shard_folders()
-        jobs = [
-            Job(
-                source.shown_path,
-                [os.fsencode(file.absolute()) for file in source.files],
-                [os.fsencode(folder.absolute() / name) for folder in folders],
-            )
-            for source, name in pending
+    with closing(Loader(options, checkpoint)) as loader:
+        loaded = Loaded()
+        found, missing = loader.look(paths, loaded)
+        absent = (
+            "no such file or folder on any node that answered" if options.ray else os.strerror(errno.ENOENT)
+        )
+        loaded.problems += [
+            Problem(printable(str(path)), "unreadable_file", 1, absent, Severity.LOSS) for path in missing
         ]
-        workers = min(self._options.jobs or default_workers(), len(jobs))
-        if (
-            self._options.jobs is None
-            and sum(_size_bytes(source) for source, _ in pending) < _IN_PROCESS_BYTES
-        ):
-            workers = 0
-        self.loaded.to_index = len(jobs)
-        on_progress(self.loaded)
-        with closing(_run_with_retry(jobs, workers, checkpoint)) as outcomes:
+        readings = []
+        for reading in loader.read(found, loaded, on_progress):
+            loaded.add(reading)
+            readings.append(reading)
+        loaded.problems += loader.cache_problems
+        if loaded.indexed:
+            loader.trim_cache(readings)
+        return loaded
+
+
+class Loader:
+    """The steps of a load, which `--follow` takes again and again."""
+
+    def __init__(self, options: LoadOptions, checkpoint: Callable[[], None]) -> None:
+        self._options, self._checkpoint = options, checkpoint
+        self._folder = cache.cache_folder() if options.use_cache else None
+        self.cache_problems: list[Problem] = []
+        self._site: Site
+        if options.ray:
+            from rl_insight_tui.loader.cluster import Cluster
+
+            self._site = Cluster(options.ray, options.jobs, checkpoint)
+        else:
+            self._site = ThisMachine(options.jobs, self._folder, checkpoint)
+
+    def close(self) -> None:
+        self._site.close()
+
+    def look(self, paths: Sequence[Path], loaded: Loaded) -> tuple[list[Found], list[Path]]:
+        """The sources that may pass the filters, and the paths that do not exist."""
+        survey = self._site.survey(paths)
+        wanted = set(select([found.source for found in survey.found], self._options))
+        chosen = [found for found in survey.found if found.source in wanted]
+        loaded.problems += survey.problems
+        loaded.filtered_out = len(survey.found) - len(chosen)
+        return chosen, survey.missing
+
+    def read(
+        self, wanted: Sequence[Found], loaded: Loaded, on_progress: Callable[[Loaded], None]
+    ) -> Iterator[Reading]:
+        """Keeps the counts in `loaded`. The caller adds the readings that it wants."""
+        pending = []
+        for found in wanted:
+            self._checkpoint()
+            if found.unread:
+                yield Reading(found, [found.unread])
+            elif self._folder and (reading := self._take(found, self._folder / found.shard_name)):
+                loaded.from_cache += 1
+                cache.mark_used(self._folder / found.shard_name)
+                yield reading
+            elif problem := self._site.refusal(found):
+                yield Reading(found, [problem])
+            else:
+                pending.append(found)
+        if not pending:
+            return
+        cache.limit_bytes()  # a bad setting is reported before the work, not after
+        folders = self._shard_folders()
+        loaded.to_index = len(pending)
+        on_progress(loaded)
+        with closing(self._site.index(pending, folders)) as outcomes:
             for index, outcome in outcomes:
-                self._finish(pending[index][0], outcome)
-                self.loaded.indexed += 1
-                on_progress(self.loaded)
+                yield self._finish(pending[index], outcome)
+                if outcome.refusal:
+                    loaded.to_index -= 1
+                else:
+                    loaded.indexed += 1
+                    on_progress(loaded)
+
+    def in_use(self, readings: Iterable[Reading]) -> set[Path]:
+        """The shards and unpacked archives that these readings need."""
+        return {reading.shard.absolute() for reading in readings if reading.shard} | self._site.unpacked
+
+    def trim_cache(self, readings: Iterable[Reading]) -> None:
         if self._folder:
-            cache.evict(self._folder.absolute(), max_bytes, self._in_use)
+            cache.evict(self._folder.absolute(), cache.limit_bytes(), self.in_use(readings))
 
     def _shard_folders(self) -> list[Path]:
         folders = []
@@ -150,60 +159,33 @@ class _Load:
                 raise InputError("no_space", message) from error
         return folders
 
-    def _finish(self, source: Source, outcome: Outcome) -> None:
-        if outcome.shard and self._take(source, Path(os.fsdecode(outcome.shard))):
+    def _finish(self, found: Found, outcome: Outcome) -> Reading:
+        if outcome.shard and (reading := self._take(found, Path(os.fsdecode(outcome.shard)))):
             if outcome.error:
                 self._warn_of_cache(outcome.error)
-        else:
-            message = f"not loaded: {outcome.error or 'its index could not be read back'}"
-            self._report(source, "load_failed", message, Severity.LOSS)
+            return reading
+        if outcome.refusal:
+            return Reading(found, [self._located(found, outcome.refusal)])
+        message = f"not loaded: {outcome.error or 'its index could not be read back'}"
+        return Reading(found, [problem_of(found.source, "load_failed", message)])
 
-    def _take(self, source: Source, shard: Path) -> bool:
+    def _take(self, found: Found, shard: Path) -> Reading | None:
         try:
-            captures, header = read_captures(source, shard)
+            captures, header = read_captures(found.source, shard)
         except (OSError, CorruptShard):
-            return False
-        self._in_use.add(shard.absolute())
-        self.loaded.captures += captures
-        if header.attachments:
-            self.loaded.attachments.append(Attachments(source, shard, header.attachments))
-        for problem in header.problems:  # the shard may have been made through another path
-            shown = msgspec.structs.replace(
-                problem, path=source.shown_path, message=printable(problem.message)
-            )
-            self.loaded.problems.append(shown)
-        return True
+            return None
+        attachments = [Attachments(found.source, shard, header.attachments)] if header.attachments else []
+        problems = [self._located(found, problem) for problem in header.problems]
+        return Reading(found, problems, captures, attachments, shard)
+
+    def _located(self, found: Found, problem: Problem) -> Problem:
+        """A shard may have been made through another path."""
+        message = printable(problem.message + self._site.whereabouts(found))
+        return msgspec.structs.replace(problem, path=found.source.shown_path, message=message)
 
     def _warn_of_cache(self, cause: str) -> None:
-        if not self._warned_of_cache:
-            self._warned_of_cache = True
+        if not self.cache_problems:
             message = f"the cache cannot be written ({cause}), so the next load will be as slow"
-            self.loaded.problems.append(
+            self.cache_problems.append(
                 Problem(printable(str(self._folder)), "cache_unwritable", 1, message, Severity.WARNING)
             )
-
-    def _report(self, source: Source, kind: str, message: str, severity: Severity) -> None:
-        self.loaded.problems.append(Problem(source.shown_path, kind, 1, printable(message), severity))
-
-
-def _run_with_retry(
-    jobs: list[Job], workers: int, checkpoint: Callable[[], None]
-) -> Generator[tuple[int, Outcome], None, None]:
-    """A worker that was killed for want of memory may well succeed alone."""
-    failed = []
-    with closing(run_jobs(jobs, workers, checkpoint)) as outcomes:
-        for index, outcome in outcomes:
-            if outcome.shard or not workers:
-                yield index, outcome
-            else:
-                failed.append(index)
-    if failed:
-        with closing(run_jobs([jobs[index] for index in failed], 1, checkpoint)) as outcomes:
-            yield from ((failed[index], outcome) for index, outcome in outcomes)
-
-
-def _size_bytes(source: Source) -> int:
-    try:
-        return source.files[0].stat().st_size
-    except OSError:  # gone since it was found; indexing will say so
-        return 0

@@ -1,5 +1,6 @@
 """What the user asked to load. Imports nothing heavy, so that argument parsing stays quick."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -29,6 +30,21 @@ class Numbers:
         return any(each.stop > first and (stop is None or each.start < stop) for each in self.ranges)
 
 
+def is_host_and_port(text: str) -> bool:
+    match = re.fullmatch(r"(?:[A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})", text)
+    return bool(match and 0 < int(match[1]) < 65536)
+
+
+def ray_address(text: str) -> str:
+    """Only forms that join a cluster pass. Given `local` or nothing, Ray would start one."""
+    if text == "auto" or is_host_and_port(text):
+        return text
+    why = "; Ray Client and dashboard addresses do not serve" if "://" in text else "; none is ever started"
+    raise ValueError(
+        f"expected auto, or a running Ray cluster's HOST:PORT such as head:6379, not {text!a}{why}"
+    )
+
+
 @dataclass(frozen=True)
 class LoadOptions:
     ranks: Numbers | None = None
@@ -39,6 +55,7 @@ class LoadOptions:
     use_cache: bool = True
     phase_rules: PhaseRules = ()
     align: bool = False
+    ray: str | None = None  # the address of a cluster whose nodes hold the paths
 
     @property
     def filters(self) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from rl_insight_tui.base.problems import Problem
 from rl_insight_tui.loader.indexing import write_shard
 
 
@@ -23,6 +24,7 @@ class Job(msgspec.Struct, frozen=True):
 class Outcome(msgspec.Struct, frozen=True):
     shard: bytes | None = None
     error: str | None = None  # why the job failed, or why a later place had to be used
+    refusal: Problem | None = None  # the source turned out to be no profile
 
 
 class Abandoned(BaseException):
