@@ -9,10 +9,11 @@ from rl_insight_tui.loader.options import LoadOptions
 
 
 @asynccontextmanager
-async def explore(*paths, size=(80, 24), app=None, **options):
+async def explore(*paths, size=(80, 24), app=None, follow=False, **options):
     """`app` holds further arguments for the Explorer."""
-    with LiveLoad(paths, LoadOptions(**options)) as load:
-        load.wait()
+    with LiveLoad(paths, LoadOptions(**options), follow) as load:
+        while not load.state.finished:
+            load.wait(0.02)
         async with Explorer(load, **app or {}).run_test(size=size) as pilot:
             await settle(pilot)
             yield pilot

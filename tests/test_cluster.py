@@ -46,7 +46,7 @@ def folder(tmp_path_factory):
         patch.setenv("RL_INSIGHT_TUI_CONFIG", str(folder / "no-config.toml"))
         done = sandbox.run("tests.cluster.scenes", folder, timeout_s=400)
     print(done.stdout)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stderr[-3000:]
     return folder
 
 

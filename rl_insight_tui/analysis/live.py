@@ -3,10 +3,12 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from rl_insight_tui.loader.follow import Follower
 from rl_insight_tui.loader.load import Loaded, load_captures
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.loader.worker import Abandoned
@@ -22,14 +24,14 @@ _REBUILD_TIME_SHARE = 0.1  # of the load, however large the run grows
 class LoadState:
     loaded: Loaded = field(default_factory=Loaded)
     run: "Run | None" = None
-    finished: bool = False
+    finished: bool = False  # when following: caught up with what was there at the start
 
 
 class LiveLoad:
     """`state` is replaced whole, so any thread may read it. `on_change` is called from the loader's."""
 
-    def __init__(self, paths: Sequence[Path], options: LoadOptions) -> None:
-        self.paths, self.options = paths, options
+    def __init__(self, paths: Sequence[Path], options: LoadOptions, follow: bool = False) -> None:
+        self.paths, self.options, self.follow = paths, options, follow
         self.state = LoadState()
         self.error: Exception | None = None
         self.on_change: Callable[[], object] = lambda: None
@@ -54,15 +56,28 @@ class LiveLoad:
 
     def _load(self) -> None:
         try:
-            self._publish(
-                load_captures(self.paths, self.options, self._publish, self._checkpoint), finished=True
-            )
+            if self.follow:
+                self._follow()
+            else:
+                loaded = load_captures(self.paths, self.options, self._publish, self._checkpoint)
+                self._publish(loaded, finished=True)
         except Abandoned:
             pass
         except Exception as error:  # raised again by whoever waits
             self.error = error
             self.state = replace(self.state, finished=True)
             self.on_change()
+
+    def _follow(self) -> None:
+        def while_catching_up(loaded: Loaded) -> None:
+            if not self.state.finished:
+                self._publish(loaded)
+
+        with closing(Follower(self.paths, self.options, self._checkpoint)) as follower:
+            while not self._cancelled.is_set():
+                if loaded := follower.poll(while_catching_up):
+                    self._publish(loaded, finished=True)
+                self._cancelled.wait(max(follower.pause_s, self._next_rebuild_s - time.monotonic()))
 
     def _publish(self, loaded: Loaded, finished: bool = False) -> None:
         run = self.state.run

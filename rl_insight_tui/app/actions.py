@@ -15,6 +15,7 @@ Pane: TypeAlias = Literal["timeline", "tables", "any"]
 Perform: TypeAlias = Callable[["Explorer"], object]
 _KEY_NAMES = {"left": "←", "right": "→", "up": "↑", "down": "↓", "backspace": "⌫", "escape": "esc"}
 WHILE_EMPTY = ("help", "quit", "theme", "palette")  # the actions that need no run
+WITHOUT_LANES = ("copy", "save_svg", *(f"table_{number}" for number in range(1, 10)))  # and the tables' own
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ SECTIONS = {
         ("run_end", "end", "End of the run", _with(moves.edge, 1)),
         ("previous_step", "[", "Previous step, fitted", _with(moves.step, -1)),
         ("next_step", "]", "Next step, fitted", _with(moves.step, 1)),
+        ("newest_step", "L", "Newest step, and stay on it", _with(moves.newest_step)),
         ("previous_phase", ",", "Previous phase or event", _with(moves.phase_or_event, -1)),
         ("next_phase", ".", "Next phase or event", _with(moves.phase_or_event, 1)),
         ("previous_gap", "I", "Previous idle gap", _with(moves.gap, -1)),

@@ -14,7 +14,7 @@ from textual.screen import Screen
 from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app import arranging, sharing
-from rl_insight_tui.app.actions import WHILE_EMPTY, Action
+from rl_insight_tui.app.actions import WHILE_EMPTY, WITHOUT_LANES, Action
 from rl_insight_tui.app.bars import Footer, Header, Legend, Status
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.keymap import Keymap
@@ -65,6 +65,7 @@ class Explorer(App[None], inherit_bindings=False):
         self._set_look(Look(config.theme or terminal_theme(), self._colours(), only_ascii))
 
         self.session = session = Session(self.call_later, self._changed)
+        session.following = load.follow
         self.last_arrival = LastArrival(session)
         self.timeline, self.tables = Timeline(session), TablePane(session)
         footer = Footer(
@@ -96,13 +97,19 @@ class Explorer(App[None], inherit_bindings=False):
     def _take_load(self) -> None:
         self._load_due = False
         state, session = self._load.state, self.session
-        if state.finished and (self._load.error or not (state.run and state.run.lanes)):
+        run = state.run
+        is_empty = not (run and (run.lanes or run.attachments))
+        if state.finished and (self._load.error or (is_empty and not session.following)):
             self.exit()  # the command says why, where the message stays on screen
             return
         session.progress = None if state.finished else (state.loaded.indexed, state.loaded.to_index)
-        if state.run and state.run.lanes and state.run is not session.run:
-            session.set_run(state.run)
-        if state.finished and self._bookmark:
+        if run and run is not session.run and (run.lanes or state.finished):
+            session.set_run(run)
+            if not run.lanes:
+                session.in_tables = True
+                own = [tab for tab in self.tables.tabs if tab.title == "Experts"]
+                self.tables.tab = own[0] if own and self.tables.tab is TABS[0] else self.tables.tab
+        if state.finished and self._bookmark and session.rows:
             sharing.restore(session, self._bookmark)
             self.tables.show(self._bookmark.table)
             self._bookmark = None
@@ -131,12 +138,19 @@ class Explorer(App[None], inherit_bindings=False):
                     if session.arrangement.opened
                     else len(self.timeline.row_at) or session.timeline_lines
                 )
+                lines = 0 if session.has_tables and not session.rows else lines
                 if part.styles.height is None or part.styles.height.value != lines:
                     part.styles.height = lines
                 self.tables.lines = session.height - FIXED_LINES - lines
         # With no finding to choose, the keys belong to the timeline.
         findings = self.tables.state.table if self.tables.tab is TABS[0] else None
-        if session.in_tables and not self._any_key and findings is not None and not len(findings):
+        if (
+            session.rows
+            and session.in_tables
+            and not self._any_key
+            and findings is not None
+            and not len(findings)
+        ):
             session.in_tables, self._any_key = False, True
             session.changed()
 
@@ -170,7 +184,10 @@ class Explorer(App[None], inherit_bindings=False):
             prompt.edit(key)
 
     def perform(self, action: Action) -> None:
-        if self.session.rows or action.name in WHILE_EMPTY:
+        needs_no_lane = action.name in WITHOUT_LANES or (
+            action.pane == "tables" and action.name != "open_row"
+        )
+        if self.session.rows or action.name in WHILE_EMPTY or (needs_no_lane and self.session.has_tables):
             if action.pane != "any":
                 self.session.in_tables = action.pane == "tables"
             action.perform(self)

@@ -19,6 +19,7 @@ _IN_TABLES = {
     "row": "row_up row_down", "show": "open_row", "table": "previous_table next_table",
     "timeline": "switch_pane", **_MOVING, "sort": "sort_table", "size": "table_size", "copy": "copy",
 }  # fmt: skip
+_WITHOUT_LANES = {meaning: _IN_TABLES[meaning] for meaning in ("row", "table", "sort", "copy")}
 _ON_LANE = {
     **_MOVING, "step": "previous_step next_step", "open": "open", "search": "search", "tables": "switch_pane",
     "slowest": "slowest", "gap": "next_gap", "mark": "mark", "whole run": "fit_run", "back": "back",
@@ -63,13 +64,18 @@ class Keymap:
 
         always, shown = [hint("help", "help"), hint("quit", "quit")], []
         room = width + 2 - sum(len(keys + meaning) for keys, meaning in always)
-        for wanted in _useful(session).items():
+        useful, badge = _useful(session), Text()
+        if session.following:
+            badge = Text.assemble((" newest " if session.sticks else " following ", palette.MARKED), " ")
+            useful = {"let go" if session.sticks else "newest": "newest_step", **useful} if useful else {}
+            room -= badge.cell_len
+        for wanted in useful.items():
             keys, meaning = hint(*wanted)
             if (room := room - len(keys + meaning)) < 0:
                 break
             shown.append((keys, meaning))
         line = Text.assemble(
-            *(part for keys, text in shown + always for part in ((keys, palette.STRONG), text))
+            badge, *(part for keys, text in shown + always for part in ((keys, palette.STRONG), text))
         )
         line.rstrip()
         return line
@@ -77,7 +83,7 @@ class Keymap:
 
 def _useful(session: Session) -> dict[str, str]:
     if not session.rows:
-        return {}
+        return _WITHOUT_LANES if session.has_tables else {}
     if session.in_tables:
         return _IN_TABLES
     row = session.row

@@ -39,6 +39,17 @@ def step(session: Session, direction: int) -> None:
     session.jump(navigation.to_step(session.view, session.steps, direction), _no_more("step", direction))
 
 
+def newest_step(session: Session) -> None:
+    if session.sticks:
+        session.sticks = False
+    elif session.steps or session.following:
+        session.remember()
+        session.stick()
+        session.sticks = session.following
+    else:
+        session.say("This run has no steps.")
+
+
 def phase_or_event(session: Session, direction: int) -> None:
     row, selected = session.row, session.selected
     if not isinstance(row, TrackRow):

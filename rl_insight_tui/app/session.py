@@ -49,6 +49,8 @@ class Session:
         self.steps: list[StepMark] = []
         self.view = Viewport()
         self.notice = ""  # what the last key did, or why it did nothing
+        self.following = False
+        self.sticks = False  # to the newest step, until the user moves the view
 
         self.arrangement = Arrangement()
         self.rows: list[Row] = []
@@ -75,6 +77,11 @@ class Session:
         self._sought: EventKey | None = None
         self._visited = ""  # a lane that was opened only to show an event
         self._history: deque[Place] = deque(maxlen=_HISTORY_LENGTH)
+
+    @property
+    def has_tables(self) -> bool:
+        """Expert dumps fill a table, and no lane."""
+        return bool(self.rows or self.run.attachments)
 
     @property
     def lane(self) -> Lane:
@@ -131,6 +138,10 @@ class Session:
 
     def set_run(self, run: Run) -> None:
         """A view of the whole run grows with it. Any other stays on its instant and its lane."""
+        if not (run.lanes and self.run.lanes):  # there is no place to keep
+            self._history.clear()
+            self.run, self.view = replace(self.run, lanes=()), Viewport().resize(self.view.columns)
+            self.anchor_ns, self.scope = None, Scope(run, ())
         was_whole = self._shows_whole_run()
         old, self.run = self.run, run
         shift_ns = old.origin_ns - run.origin_ns
@@ -150,9 +161,18 @@ class Session:
             replace(self.view, cursor_ns=run.start_ns, axis=self._axis()) if untouched else carried(self.view)
         )
         self.view = self.whole_run() if was_whole else self.view
-        self.anchor_ns, self._sought, self.launched = None, None, None
+        self.anchor_ns = None if self.anchor_ns is None else self.anchor_ns + shift_ns
+        self._sought, self.launched = None, None
         mark_ns = self.scope.range_ns
         self.set_mark(mark_ns and (mark_ns[0] + shift_ns, mark_ns[1] + shift_ns))
+        if self.sticks:
+            self.stick()
+
+    def stick(self) -> None:
+        if self.steps:
+            _, start_ns, end_ns, _ = self.steps[-1]
+            self.move(replace(self.view.fit(start_ns, end_ns), cursor_ns=start_ns))
+        self.sticks = True
 
     def set_size(self, width: int, height: int) -> None:
         self.width, self.height = width, height
@@ -183,6 +203,7 @@ class Session:
     def move(self, view: Viewport, row_key: str | None = None) -> None:
         """A move to another lane shows that lane, whatever hid it."""
         previous, self.view, self._sought = self.view, self._clamped(view), None
+        self.sticks &= self.view.window == previous.window
         if self.view.lane != previous.lane or row_key is not None:
             self.row_key = row_key or ""
             self._reveal()

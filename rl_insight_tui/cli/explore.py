@@ -12,7 +12,7 @@ from rl_insight_tui.cli.arguments import DONE, Command, add_paths, load_options
 from rl_insight_tui.loader.options import Numbers
 
 # These change nothing that a colleague would see, or are not theirs to inherit.
-_NOT_SHARED = ("paths", "run", "view", "ascii", "jobs", "no_cache", "strict")
+_NOT_SHARED = ("paths", "run", "view", "ascii", "jobs", "no_cache", "strict", "follow")
 _SWITCH_INTERVAL_S = 0.0005  # a frame takes the interpreter's lock many times, and waits this long for each
 
 
@@ -27,6 +27,9 @@ def _bookmark(text: str) -> Bookmark:
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add_paths(parser)
+    parser.add_argument(
+        "--follow", action="store_true", help="keep reading while training runs; piped, print each new step"
+    )
     parser.add_argument("--ascii", action="store_true", help="draw in ASCII (the default outside UTF-8)")
     parser.add_argument("--view", type=_bookmark, help="reopen a view, as the Y key gives it")
 
@@ -46,12 +49,16 @@ def same_run_command(args: argparse.Namespace) -> list[str]:
 
 def _run(args: argparse.Namespace) -> int:
     if not (sys.stdout.isatty() and sys.stdin.isatty()):
+        if args.follow:
+            from rl_insight_tui.cli.news import follow
+
+            return follow(args)
         return triage.COMMAND.run(argparse.Namespace(**vars(args), json=False, markdown=False))
 
     from rl_insight_tui.analysis.live import LiveLoad
 
     # Started first, so that captures load while Textual is being imported.
-    with LiveLoad(args.paths, load_options(args)) as load:
+    with LiveLoad(args.paths, load_options(args), args.follow) as load:
         from rl_insight_tui.app.explorer import Explorer
         from rl_insight_tui.render.theme import terminal_is_utf8
 
@@ -73,7 +80,8 @@ def _run(args: argparse.Namespace) -> int:
     if app.return_code or not state.finished or state.run is None:
         return app.return_code or DONE
     loading.report_problems(state.run.problems)
-    loading.require_lanes(state.run, load.options, state.loaded)
+    if not (args.follow or state.run.attachments):
+        loading.require_lanes(state.run, load.options, state.loaded)
     return loading.exit_status(args, state.run.problems)
 
 

@@ -16,7 +16,7 @@ from rl_insight_tui.loader.cluster_link import NODES, Link, Node, Reply
 from rl_insight_tui.loader.cluster_node import Holdings, Search, Sighting, decode, encode
 from rl_insight_tui.loader.options import is_host_and_port, ray_address
 from rl_insight_tui.loader.site import Outcomes, shard_places
-from rl_insight_tui.loader.survey import Found, Survey
+from rl_insight_tui.loader.survey import STDIN, Found, Survey
 from rl_insight_tui.loader.worker import Outcome
 
 TASKS_PER_NODE, TASKS_IN_ALL = 4, 64  # unless --jobs says otherwise
@@ -57,6 +57,8 @@ class Cluster:
         return f" (on node {self._names[holders[0]]})" if 0 < len(holders) < len(self._holdings) else ""
 
     def survey(self, paths: Sequence[Path]) -> Survey:
+        if STDIN in paths:
+            raise InputError("no_input", "--ray reads the nodes' files, not standard input")
         given = {Path(os.path.abspath(path)): path for path in paths}
         problems = self._search_nodes(list(given))
         answers = [

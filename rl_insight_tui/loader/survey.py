@@ -10,6 +10,8 @@ from rl_insight_tui.formats.registry import detect
 from rl_insight_tui.loader import cache
 from rl_insight_tui.loader.discover import Source, Unpack, discover
 
+STDIN = Path("-")
+
 
 @dataclass(frozen=True)
 class Found:
@@ -30,7 +32,7 @@ class Survey:
 
 
 def survey(paths: Sequence[Path], unpack: Unpack) -> Survey:
-    missing = [path for path in paths if _is_missing(path)]
+    missing = [path for path in paths if path != STDIN and _is_missing(path)]
     sources, problems = discover([path for path in paths if path not in missing], unpack)
     return Survey([_version(source) for source in sources], problems, missing)
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 _UNSHARE = "unshare --map-root-user --net --mount --uts --pid --fork --kill-child --mount-proc".split()  # noqa: SIM905
-_ENTER = [*_UNSHARE, "sh", "-c", 'ip link set lo up && hostname node-a && exec "$@"', "sh"]
+_ENTER = [*_UNSHARE, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
 def obstacle():

@@ -3,8 +3,10 @@
 `shared` is one folder for both nodes. `own` is the same path on both, with another disk behind it on each.
 """
 
+import ctypes
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -13,22 +15,39 @@ from pathlib import Path
 from tests.cluster import sandbox
 
 ADDRESS = "127.0.0.1:6379"
-RAY = [sys.executable, "-m", "ray.scripts.scripts"]
+_NEW_MOUNTS_AND_HOST_NAME = 0x00020000 | 0x04000000
 
 
-def start_node(host, folder, *flags):
-    prepare = f'hostname {host} && mount --bind "$0/{host}" "$0/own" && exec "$@"'
-    ray = [*RAY, "start", "--node-ip-address=127.0.0.1", *flags]
-    ray += ["--num-gpus=0", "--object-store-memory=80000000", f"--plasma-directory={Path.home()}"]
-    environment = os.environ | {
-        "PYTHONPATH": str(Path(__file__).parent),
-        "RAY_health_check_initial_delay_ms": "0",
-        "RAY_health_check_period_ms": "500",
-    }
-    with (Path.home() / f"{host}.log").open("w+") as log:
-        command = ["unshare", "--mount", "--uts", "sh", "-c", prepare, folder, *ray]
-        if subprocess.run(command, env=environment, stdout=log, stderr=log).returncode:
-            sys.exit(Path(log.name).read_text())
+def become(host, folder):
+    """Processes started from now on have this host's name and disk."""
+    if ctypes.CDLL(None).unshare(_NEW_MOUNTS_AND_HOST_NAME):
+        sys.exit("cannot make a mount namespace")
+    socket.sethostname(host)
+    Path(folder, host).mkdir(exist_ok=True)
+    subprocess.run(["mount", "--bind", Path(folder, host), Path(folder, "own")], check=True)
+
+
+def start_cluster(folder):
+    os.environ.update(
+        PYTHONPATH=str(Path(__file__).parent),
+        RAY_health_check_initial_delay_ms="0",
+        RAY_health_check_period_ms="500",
+    )
+    # Newer Ray starts only with a token, which this puts in the sandbox's own home. Older Ray has none.
+    generate = [sys.executable, "-m", "ray.scripts.scripts", "get-auth-token", "--generate"]
+    subprocess.run(generate, capture_output=True)
+    from ray.cluster_utils import Cluster  # `ray start` allows only one node in loopback mode
+
+    cluster = Cluster(shutdown_at_exit=False)
+    small = dict(
+        node_ip_address="127.0.0.1", object_store_memory=80_000_000, plasma_directory=str(Path.home())
+    )
+    become("node-a", folder)
+    cluster.add_node(num_cpus=0, gcs_server_port=6379, include_dashboard=False, **small)
+    become("node-b", folder)
+    cluster.add_node(num_cpus=1, **small)
+    become("user", folder)  # the commands see neither node's disk
+    return cluster
 
 
 def main(folder):
@@ -50,10 +69,7 @@ def main(folder):
 
     record("refused", "info", "shared", address="127.0.0.1:9")
     record("no cluster", "info", "shared", address="auto", RAY_ADDRESS="local")
-    # Newer Ray starts only with a token, which this puts in the sandbox's own home. Older Ray has none.
-    subprocess.run([*RAY, "get-auth-token", "--generate"], capture_output=True)
-    start_node("node-a", folder, "--head", "--port=6379", "--include-dashboard=false", "--num-cpus=0")
-    start_node("node-b", folder, f"--address={ADDRESS}", "--num-cpus=1")
+    _cluster = start_cluster(folder)
     record("shared", "info", "shared", address="auto")
     record("own", "triage", "own/run")
     record("cached", "summary", "--by", "op", "own/run")
