@@ -15,7 +15,7 @@ from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app import arranging, sharing
 from rl_insight_tui.app.actions import WHILE_EMPTY, WITHOUT_LANES, Action
-from rl_insight_tui.app.bars import Footer, Header, Legend, Status
+from rl_insight_tui.app.bars import Footer, Legend, Status
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.keymap import Keymap
 from rl_insight_tui.app.links import LastArrival
@@ -26,8 +26,10 @@ from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.table_pane import TablePane
 from rl_insight_tui.app.tabs import TABS
 from rl_insight_tui.app.timeline import Timeline
+from rl_insight_tui.app.waiting import WaitingHeader
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.base.config import Config
+from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.render.rows import TrackRow
 from rl_insight_tui.render.screen import FIXED_LINES
 from rl_insight_tui.render.theme import Colours, Look, terminal_theme
@@ -71,7 +73,10 @@ class Explorer(App[None], inherit_bindings=False):
         footer = Footer(
             session, lambda w: self.prompt.line(w) if self.prompt else self.keymap.hints(session, w)
         )
-        above, below = (Header(session), Minimap(session), Ruler(session)), (Legend(session), Status(session))
+        above, below = (
+            (WaitingHeader(session), Minimap(session), Ruler(session)),
+            (Legend(session), Status(session)),
+        )
         self._parts = (*above, self.timeline, *below, self.tables, footer)
 
     def compose(self) -> ComposeResult:
@@ -104,9 +109,12 @@ class Explorer(App[None], inherit_bindings=False):
             return
         session.progress = None if state.finished else (state.loaded.indexed, state.loaded.to_index)
         if run and run is not session.run and (run.lanes or state.finished):
+            session.notice = session.notice if session.rows else ""
             session.set_run(run)
             if not run.lanes:
                 session.in_tables = True
+                worst = next((p for p in run.problems if p.severity is not Severity.NOTE), None)
+                session.notice = f"{worst.path}: {worst.message}" if worst else ""
                 own = [tab for tab in self.tables.tabs if tab.title == "Experts"]
                 self.tables.tab = own[0] if own and self.tables.tab is TABS[0] else self.tables.tab
         if state.finished and self._bookmark and session.rows:

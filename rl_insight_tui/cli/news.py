@@ -3,7 +3,7 @@
 import argparse
 import sys
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 
 from rl_insight_tui.analysis.assemble import assemble, run_name
@@ -22,7 +22,7 @@ _PHASES_NAMED = 3
 class News:
     def __init__(self) -> None:
         self._steps: dict[int, str] = {}
-        self._findings: dict[Hashable, Finding] = {}
+        self._findings: dict[tuple[str, tuple[str, ...], str | None], Finding] = {}
         self._problems: set[Problem] = set()
 
     def problems(self, run: Run) -> list[Problem]:
