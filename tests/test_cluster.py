@@ -38,6 +38,8 @@ def folder(tmp_path_factory):
     trace(b / "faults/kills-once.json", 2)
     trace(b / "faults/kills-worker.json", 3)
     write(b / "faults/cut.json", trace_text([kernel(0, 5), kernel(6, 9)], rank=4)[:-40])
+    trace(a / "live/first.json", 0)
+    trace(b / "later/second.json", 1)
     trace(a / "fatal/fine.json", 0)
     trace(b / "fatal/kills-node.json", 1)
 
@@ -99,6 +101,10 @@ def test_namesakes_damage_and_missing_paths_are_told_by_node(scenes):
     cut = [p["message"] for p in scene["json"]["problems"] if p["path"] == "own/faults/cut.json"]
     assert cut and all(message.endswith("(on node node-b)") for message in cut)
     assert list(messages(scene, "unreadable_file")) == ["own/nowhere"]
+
+
+def test_following_sees_a_new_file_on_another_node(scenes):
+    assert scenes["follow"] == ["1 capture on 1 lane, no steps\n", "2 captures on 2 lanes, no steps\n"]
 
 
 def test_a_node_without_the_package_is_named_with_the_cure(scenes):

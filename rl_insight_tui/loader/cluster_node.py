@@ -102,7 +102,8 @@ def index(message: bytes) -> Iterator[bytes]:
         yield encode(outcome)
         if outcome.shard:
             with shard.open("rb") as file:
-                yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
+                while chunk := file.read(_CHUNK_BYTES):
+                    yield chunk
 
 
 TASKS: dict[str, Callable[[bytes], Iterator[bytes]]] = {"search": search, "index": index}

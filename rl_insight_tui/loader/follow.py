@@ -156,9 +156,9 @@ def _pause_s(took_s: float) -> float:
 
 
 def _is_half_written(reading: Reading) -> bool:
-    """A log, which has no states, is never whole, and its finished lines are good."""
+    """A log is never whole, and the steps reconstructed from its finished lines are good."""
     if reading.captures or reading.attachments:
-        return any(capture.digest.partial and capture.digest.has_states for capture in reading.captures)
+        return any(each.digest.partial and not each.digest.reconstructed for each in reading.captures)
     return any(p.severity is Severity.LOSS and p.kind not in _LASTING for p in reading.problems)
 
 

@@ -50,6 +50,17 @@ def start_cluster(folder):
     return cluster
 
 
+def follow(folder):
+    """What is printed at first, and once a capture has turned up on the other node."""
+    command = [sys.executable, "-m", "rl_insight_tui", "own/live", "--follow", "--ray", ADDRESS]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
+        lines = [process.stdout.readline()]
+        Path(folder, "node-b/later").rename(Path(folder, "node-b/live"))
+        lines.append(process.stdout.readline())
+        process.terminate()
+    return lines
+
+
 def main(folder):
     sandbox.require_inside()
     results, indexed = {}, Path.home() / "indexed"
@@ -65,7 +76,7 @@ def main(folder):
             "err": done.stderr,
             "indexed_on": indexed.read_text().split(),
         }
-        print(f"{scene}: {time.monotonic() - began_s:.1f} s", flush=True)
+        print(f"{scene}: {time.monotonic() - began_s:.1f} s", done.stderr, flush=True)
 
     record("refused", "info", "shared", address="127.0.0.1:9")
     record("no cluster", "info", "shared", address="auto", RAY_ADDRESS="local")
@@ -74,6 +85,7 @@ def main(folder):
     record("own", "triage", "own/run")
     record("cached", "summary", "--by", "op", "own/run")
     record("faults", "info", "own/faults", "own/nowhere", "--strict")
+    results["follow"] = follow(folder)
     (bare := Path.home() / "bare-node-b").touch()
     record("bare", "info", "own/run")
     bare.unlink()
