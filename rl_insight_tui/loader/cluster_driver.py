@@ -115,7 +115,8 @@ def _cause(error: BaseException) -> str:
         return cause
     error = getattr(error, "cause", None) or error  # what the task itself raised
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    return " ".join(text.split())[:400]
+    # Its advice names flags that we do not have.
+    return " ".join(text.partition("Please specify")[0].split())[:400].rstrip(".")
 
 
 def main() -> None:
