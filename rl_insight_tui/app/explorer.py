@@ -115,8 +115,8 @@ class Explorer(App[None], inherit_bindings=False):
                 session.in_tables = True
                 worst = next((p for p in run.problems if p.severity is not Severity.NOTE), None)
                 session.notice = f"{worst.path}: {worst.message}" if worst else ""
-                own = [tab for tab in self.tables.tabs if tab.title == "Experts"]
-                self.tables.tab = own[0] if own and self.tables.tab is TABS[0] else self.tables.tab
+            if session.has_tables and self.tables.tab not in self.tables.tabs:
+                self.tables.tab = self.tables.tabs[0]
         if state.finished and self._bookmark and session.rows:
             sharing.restore(session, self._bookmark)
             self.tables.show(self._bookmark.table)

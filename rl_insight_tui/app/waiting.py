@@ -1,4 +1,4 @@
-"""The header of a run that has loaded and has no lanes: it is awaited, or it holds only tables."""
+"""The header of a run that is followed, and holds nothing yet."""
 
 from rich.text import Text
 
@@ -11,10 +11,9 @@ from rl_insight_tui.render import palette
 class WaitingHeader(Header):
     def text(self, width: int) -> Text:
         run = self.session.run
-        if run.lanes or self.session.progress is not None:
+        if run.lanes or run.attachments or self.session.progress is not None:
             return super().text(width)
-        state = "no timeline in these files" if run.attachments else "waiting for profiles or logs…"
-        text = Text.assemble((run.name, palette.STRONG), f" · {state}")
+        text = Text.assemble((run.name, palette.STRONG), " · waiting for profiles or logs…")
         if serious := sum(problem.severity is not Severity.NOTE for problem in run.problems):
             text.append(f"  {plural(serious, 'problem')}", palette.ALERT)
         return text
