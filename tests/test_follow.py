@@ -121,10 +121,10 @@ def test_a_growing_log_keeps_a_few_shards_and_noise_is_no_news(tmp_path, cache_f
             assert len(cache.entries(cache_folder)) <= 3
         append(log, "a line that is no step\n")
         assert not watch.poll()
-        append(log, log_line(12)[:-4])
+        append(log, log_line(12)[:-20])
         watch.poll()
         assert watch.steps[-1] == 11
-        append(log, log_line(12)[-4:])
+        append(log, log_line(12)[-20:])
         assert watch.poll() and watch.steps[-1] == 12 and not watch.run.problems
     assert len(cache.entries(cache_folder)) == 1
 
@@ -209,3 +209,17 @@ async def test_the_explorer_waits_keeps_its_place_and_sticks_when_asked(tmp_path
         await add(1)
         await press(pilot, "backspace", "j")
         assert "r1" in screen_text(pilot.app)
+
+
+async def test_expert_dumps_alone_keep_the_explorer_open(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    async with explore(t.SAMPLES / "moe_experts") as pilot:
+        app = pilot.app
+        assert not app.session.run.lanes and "no timeline" in screen_text(app)
+        await press(pilot, "down")
+        assert (app.tables.tab.title, app.tables.state.row) == ("Experts", 1)
+        for action in app.keymap.actions.values():
+            if action.name not in ("quit", "help", "palette"):
+                app.perform(action)
+                await settle(pilot)
+        assert app.is_running and "Experts" in screen_text(app)

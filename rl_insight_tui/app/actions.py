@@ -64,7 +64,6 @@ SECTIONS = {
         ("run_end", "end", "End of the run", _with(moves.edge, 1)),
         ("previous_step", "[", "Previous step, fitted", _with(moves.step, -1)),
         ("next_step", "]", "Next step, fitted", _with(moves.step, 1)),
-        ("newest_step", "L", "Newest step, and stay on it", _with(moves.newest_step)),
         ("previous_phase", ",", "Previous phase or event", _with(moves.phase_or_event, -1)),
         ("next_phase", ".", "Next phase or event", _with(moves.phase_or_event, 1)),
         ("previous_gap", "I", "Previous idle gap", _with(moves.gap, -1)),
@@ -75,6 +74,7 @@ SECTIONS = {
         ("fold", "z", "Fold what was not captured", _with(moves.fold)),
         ("mark", "m", "Begin, end or clear a mark", _with(moves.mark)),
         ("mark_selection", "M", "Mark the selection", _with(moves.mark_selection)),
+        ("newest_step", "L", "Stay on the newest step", _with(moves.newest_step)),
     ),
     "Down to events": _section(
         "timeline",

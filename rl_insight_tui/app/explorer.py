@@ -34,6 +34,8 @@ from rl_insight_tui.render.rows import TrackRow
 from rl_insight_tui.render.screen import FIXED_LINES
 from rl_insight_tui.render.theme import Colours, Look, terminal_theme
 
+_BAR_LINES = 3  # header, status and hints
+
 
 class Explorer(App[None], inherit_bindings=False):
     CSS = """
@@ -69,7 +71,7 @@ class Explorer(App[None], inherit_bindings=False):
         self.session = session = Session(self.call_later, self._changed)
         session.following = load.follow
         self.last_arrival = LastArrival(session)
-        self.timeline, self.tables = Timeline(session), TablePane(session)
+        self.timeline, self.tables = Timeline(session), TablePane(session, load.options)
         footer = Footer(
             session, lambda w: self.prompt.line(w) if self.prompt else self.keymap.hints(session, w)
         )
@@ -136,7 +138,10 @@ class Explorer(App[None], inherit_bindings=False):
     def _redraw(self) -> None:
         self._redraw_due = False
         session = self.session
+        only_tables = session.has_tables and not session.rows
         for part in self._parts:
+            if isinstance(part, Minimap | Ruler | Legend) and part.display == only_tables:
+                part.display = not only_tables
             part.redraw()
             if part is self.timeline:
                 # Tracks come and go with the view, and must not move the tables about.
@@ -146,10 +151,10 @@ class Explorer(App[None], inherit_bindings=False):
                     if session.arrangement.opened
                     else len(self.timeline.row_at) or session.timeline_lines
                 )
-                lines = 0 if session.has_tables and not session.rows else lines
+                lines = 0 if only_tables else lines
                 if part.styles.height is None or part.styles.height.value != lines:
                     part.styles.height = lines
-                self.tables.lines = session.height - FIXED_LINES - lines
+                self.tables.lines = session.height - (_BAR_LINES if only_tables else FIXED_LINES) - lines
         # With no finding to choose, the keys belong to the timeline.
         findings = self.tables.state.table if self.tables.tab is TABS[0] else None
         if (

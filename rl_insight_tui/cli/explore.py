@@ -11,8 +11,7 @@ from rl_insight_tui.cli import triage
 from rl_insight_tui.cli.arguments import DONE, Command, add_paths, load_options
 from rl_insight_tui.loader.options import Numbers
 
-# These change nothing that a colleague would see, or are not theirs to inherit.
-_NOT_SHARED = ("paths", "run", "view", "ascii", "jobs", "no_cache", "strict", "follow")
+_SHARED = ("ranks", "steps", "phases", "placement", "align", "ray")  # what changes a colleague's view
 _SWITCH_INTERVAL_S = 0.0005  # a frame takes the interpreter's lock many times, and waits this long for each
 
 
@@ -36,8 +35,8 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def same_run_command(args: argparse.Namespace) -> list[str]:
     command = ["rl-insight-tui", *map(os.path.abspath, args.paths)]
-    for name, value in vars(args).items():
-        if value and name not in _NOT_SHARED:
+    for name in _SHARED:
+        if value := getattr(args, name):
             if isinstance(value, Numbers):
                 value = ",".join(
                     f"{r.start}-{r.stop - 1}" if r.stop - r.start > 1 else str(r.start) for r in value.ranges

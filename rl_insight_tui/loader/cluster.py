@@ -14,9 +14,10 @@ from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.loader.cluster_link import NODES, Link, Node, Reply
 from rl_insight_tui.loader.cluster_node import Holdings, Search, Sighting, decode, encode
+from rl_insight_tui.loader.discover import STDIN
 from rl_insight_tui.loader.options import is_host_and_port, ray_address
 from rl_insight_tui.loader.site import Outcomes, shard_places
-from rl_insight_tui.loader.survey import STDIN, Found, Survey
+from rl_insight_tui.loader.survey import Found, Survey
 from rl_insight_tui.loader.worker import Outcome
 
 TASKS_PER_NODE, TASKS_IN_ALL = 4, 64  # unless --jobs says otherwise

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rl_insight_tui.base.problems import InputError, Severity
+from rl_insight_tui.loader.discover import STDIN
 from rl_insight_tui.loader.load import Loaded, Loader, Reading
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.loader.survey import STDIN, Found, problem_of
+from rl_insight_tui.loader.survey import Found, problem_of
 
 POLL_S, CLUSTER_POLL_S = 1.0, 5.0
 PATIENCE_S = 60.0  # a half-written file that rests this long is taken to be damaged

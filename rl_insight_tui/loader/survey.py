@@ -8,9 +8,7 @@ from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.registry import detect
 from rl_insight_tui.loader import cache
-from rl_insight_tui.loader.discover import Source, Unpack, discover
-
-STDIN = Path("-")
+from rl_insight_tui.loader.discover import STDIN, Source, Unpack, discover
 
 
 @dataclass(frozen=True)
