@@ -5,9 +5,19 @@ from pathlib import Path
 
 from rl_insight_tui.cli.arguments import DONE, Command
 
+# A path may stand where the command does, which argparse cannot tell shtab.
+_ALSO_PATHS = {
+    "bash": ("complete -o bashdefault ", "complete -o bashdefault -o default "),
+    "zsh": ("  _describe ", "  _files\n  _describe "),
+    "fish": (
+        "complete -c rl-insight-tui -f\n",
+        "complete -c rl-insight-tui -f\ncomplete -c rl-insight-tui -n __fish_is_first_arg -F\n",
+    ),
+}
+
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("shell", choices=("bash", "zsh", "fish"))
+    parser.add_argument("shell", choices=_ALSO_PATHS)
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -20,7 +30,8 @@ def _run(args: argparse.Namespace) -> int:
                 action.complete = shtab.FILE
             elif isinstance(action, argparse._SubParsersAction):
                 parsers += action.choices.values()
-    print(shtab.complete(args.program_parser, args.shell))
+    script = shtab.complete(args.program_parser, args.shell)
+    print(script.replace(*_ALSO_PATHS[args.shell]))
     return DONE
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from rl_insight_tui.base.problems import InputError
-from rl_insight_tui.base.text import byte_size, duration, printable
+from rl_insight_tui.base.text import byte_size, duration, plural, printable
 from rl_insight_tui.cli.arguments import Command, add_paths, time_ns
 
 if TYPE_CHECKING:
@@ -96,8 +96,10 @@ def _write(args: argparse.Namespace, run: "Run", shown: "Run", file: BinaryIO) -
     from rl_insight_tui.export import images, page, parquet, perfetto, picture, rows, sheets
 
     suffix = args.output.suffix.lower()
-    if args.format in ("parquet", "perfetto") and (kinds := rows.left_out(shown)):
-        print(f"warning: the export leaves out this data: {', '.join(kinds)}", file=sys.stderr)
+    if args.format in ("parquet", "perfetto") and (paths := rows.left_out(shown)):
+        more = f" and {plural(len(paths) - 1, 'more file')}" if len(paths) > 1 else ""
+        message = f"the export leaves out the timers and other data with no timeline of {paths[0]}{more}"
+        print(f"warning: {message}", file=sys.stderr)
     match args.format:
         case "parquet":
             parquet.write_parquet(shown, file)

@@ -61,32 +61,34 @@ def run_rows(run: Run) -> Iterator[pl.DataFrame]:
             kept = kept_time(run, lane, capture)
             whole = is_whole(capture, kept)
             bounds = [(capture.start_ns - run.origin_ns, capture.end_ns - run.origin_ns)]
-            # What is attached covers the whole capture, so a part of one cannot carry it.
-            extras = (
-                _extra_rows(Attachments(capture.source, capture.shard, capture.digest.attachments))
-                if whole
-                else []
-            )
+            extras = _extra_rows(Attachments(capture.source, capture.shard, capture.digest.attachments))
             for start_ns, end_ns in (
                 bounds if whole else zip(kept.starts.tolist(), kept.ends.tolist(), strict=True)
             ):
                 owner = pl.lit(lane.label).alias("lane"), pl.lit(next(numbers), pl.Int64).alias("capture")
                 opening = _capture_row(lane, capture) | {"start_ns": start_ns, "end_ns": end_ns}
                 yield _frame([opening, *spans, *extras]).with_columns(owner)
-                spans = []
+                spans, extras = [], []
                 for events in _events(run, lane, capture, None if whole else (start_ns, end_ns)):
                     events = events.join(details, on="event", how="left", maintain_order="left")
                     yield events.with_columns(owner).select(SCHEMA.names()).cast(SCHEMA)
+    if not left_out(run):
+        yield from (_frame(_extra_rows(attachments)) for attachments in run.attachments)
 
 
 def left_out(run: Run) -> list[str]:
-    """The kinds of attached data that the rows do not hold."""
-    kinds = {kind for attachments in run.attachments for kind in attachments.blocks}
-    for lane in run.lanes:
-        for capture in lane.captures:
-            if not is_whole(capture, kept_time(run, lane, capture)):
-                kinds.update(capture.digest.attachments)
-    return sorted(kinds)
+    """The files whose data of no capture, such as a log's timers, the rows do not hold.
+
+    Such data is known by its file and cannot be cut. So one file's fits, unless its own lane was cut.
+    """
+    sources = {attachments.source for attachments in run.attachments}
+    fits = len(sources) == 1 and all(
+        is_whole(capture, kept_time(run, lane, capture))
+        for lane in run.lanes
+        for capture in lane.captures
+        if capture.source in sources
+    )
+    return [] if fits else sorted(source.shown_path for source in sources)
 
 
 def _capture_row(lane: Lane, capture: Capture) -> dict[str, object]:
@@ -101,6 +103,7 @@ def _capture_row(lane: Lane, capture: Capture) -> dict[str, object]:
         pool=lane.pool,
         format=digest.format,
         states=states,
+        base_ns=capture.offset_ns,
         rank=lane.rank,
         host=lane.host,
         pid=capture.pid,

@@ -39,9 +39,9 @@ CAPTURE, SPAN, PROBLEM, EXTRA = "capture", "span", "problem", "extra"  # the kin
 _TEXT_COLUMNS = ("kind", "lane", "track", "name", "args", "collective")
 
 _KINDS = {kind.name.lower(): kind for kind in Kind}
-_LEAD_NS = 10**15  # keeps times above 0, which loading takes for a time that a profiler failed to place
 _MAX_NS = 2**61
 _Number = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+_Epoch = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
 _Args = TypeVar("_Args")
 
 States = Literal["kernels", "vendor", "operators"]
@@ -50,7 +50,7 @@ _WORK_KINDS = {"kernels": Kind.COMPUTE, "vendor": Kind.VENDOR_COMPUTE, "operator
 
 class Header(msgspec.Struct):
     version: int
-    origin_ns: Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)] = 0
+    origin_ns: _Epoch = 0
     release: str = ""
 
 
@@ -59,6 +59,7 @@ class CaptureArgs(msgspec.Struct):
     pool: str
     format: str
     states: States | None  # which events decide the states
+    base_ns: _Epoch  # the epoch time from which its own file counted
     rank: _Number | None = None
     host: str | None = None
     pid: _Number | None = None
@@ -122,16 +123,16 @@ def read_rows(
 
     capture: _Capture | None = None
     is_event = pl.col("kind").is_in(list(_KINDS)).fill_null(False)
-    times = pl.col("start_ns", "end_ns").fill_null(-_MAX_NS).clip(-_MAX_NS, _MAX_NS) + _LEAD_NS
+    times = pl.col("start_ns", "end_ns").fill_null(-_MAX_NS).clip(-_MAX_NS, _MAX_NS)
     for frame in frames:
         for rows in frame.with_columns(times, part=pl.col("capture").rle_id()).partition_by("part"):
             number, events = rows["capture"][0], rows.filter(is_event)
             if capture and capture.number != number:
-                yield from capture.close(header, is_cut())
+                yield from capture.close(is_cut())
                 capture = None
             for row in rows.filter(~is_event).iter_rows(named=True):
                 if row["kind"] == CAPTURE and not capture:
-                    capture = _Capture(row)
+                    capture = _Capture(row, header.origin_ns)
                 elif row["kind"] == SPAN and capture:
                     capture.add_span(row)
                 elif row["kind"] == EXTRA and (capture or number is None):
@@ -147,7 +148,7 @@ def read_rows(
             else:
                 problems.add("lost_event", "events of no capture were left out", Severity.LOSS, len(events))
     if capture:
-        yield from capture.close(header, is_cut())
+        yield from capture.close(is_cut())
 
 
 def _extra(row: dict[str, Any], header: Header, problems: ProblemLog) -> Reading:
@@ -163,25 +164,29 @@ def _extra(row: dict[str, Any], header: Header, problems: ProblemLog) -> Reading
 
 
 class _Capture:
-    def __init__(self, row: dict[str, Any]) -> None:
+    def __init__(self, row: dict[str, Any], origin_ns: int) -> None:
         self.number = row["capture"]
         self._args = decode(row["args"], CaptureArgs)
-        self._bounds_ns = row["start_ns"], row["end_ns"]
+        self._shift_ns = max(-_MAX_NS, min(origin_ns - self._args.base_ns, 2 * _MAX_NS))
+        self._bounds_ns = self._own_times(row)
         self._seen_ns: list[int] = []
         self._labels: Numbering[tuple[str, str, str]] = Numbering()
         self._stated: list[Stated] = []
+
+    def _own_times(self, row: dict[str, Any]) -> tuple[int, int]:
+        return row["start_ns"] + self._shift_ns, row["end_ns"] + self._shift_ns
 
     def add_span(self, row: dict[str, Any]) -> None:
         args = decode(row["args"], SpanArgs)
         # The nameless twin gives the step, so that none is inferred where the run had none.
         for name in {None, _safe(args.phase)}:
-            self._stated.append(Stated(name, row["start_ns"], row["end_ns"], args.step, args.step_inferred))
+            self._stated.append(Stated(name, *self._own_times(row), args.step, args.step_inferred))
 
     def batch(self, events: "pl.DataFrame") -> Batch:
         import polars as pl
 
         keys = events.select(pl.col("name", "kind", "track").fill_null(""))
-        start_ns, end_ns = ints(events["start_ns"]), ints(events["end_ns"])
+        start_ns, end_ns = (ints(events[name]) + self._shift_ns for name in ("start_ns", "end_ns"))
         if (timed := (events["kind"] != "counter").to_numpy()).any():
             self._seen_ns += [int(start_ns[timed].min()), int(end_ns[timed].max())]
         records = events.select(pl.format('{{"args":{}}}', pl.col("args").fill_null("null")).str.join(","))
@@ -199,7 +204,7 @@ class _Capture:
             {row: _collective(details) for row, details in described},
         )
 
-    def close(self, header: Header, is_cut: bool) -> Reading:
+    def close(self, is_cut: bool) -> Reading:
         args, (start_ns, end_ns) = self._args, self._bounds_ns
         seen_ns = self._seen_ns
         # A filter may have cut where nothing ran. That time was captured, unless its events were lost.
@@ -229,7 +234,7 @@ class _Capture:
             printable(args.format),
             labels,
             identity,
-            header.origin_ns - _LEAD_NS,
+            args.base_ns,
             partial=args.partial or is_cut,
             stated=self._stated,
             reconstructed=args.reconstructed,

@@ -1,0 +1,191 @@
+"""Parquet and Perfetto exports reopen with the same numbers, and no export harms a file."""
+
+import json
+import shutil
+from pathlib import Path
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import rl_insight_tui
+from rl_insight_tui.base.problems import InputError
+from rl_insight_tui.export import rows
+from rl_insight_tui.formats import exported
+from rl_insight_tui.store.events import event_arguments
+from tests import traces as t
+
+VERSION_1 = Path(__file__).parent / "exports"
+REOPENED = pytest.mark.parametrize("name", ["run.parquet", "run.json.gz"])
+
+
+def write_small_run(folder):
+    """The run of the version 1 fixtures."""
+    for rank, late in enumerate((0, 20)):
+        events = [
+            t.profiler(100, 1100),
+            t.annotation("update_actor", 200, 900),
+            t.launch(210, 5),
+            t.kernel(300, 500 + late, correlation=5, grid=[1, 2, 3]),
+            t.nccl(500 + late, 600, **{"Collective name": "allreduce", "Group size": 2}),
+            t.memcpy(700, 750),
+        ]
+        t.write_trace(folder / t.verl_name(rank, step=4), events, rank=rank, world=2, host="node-a")
+    return folder
+
+
+@pytest.fixture
+def small(tmp_path):
+    return write_small_run(tmp_path / "profile")
+
+
+def states(cli, *args):
+    keys = ("captured_ns", "compute_ns", "comm_ns", "copy_ns", "idle_ns")
+    return [[row[key] / t.US for key in keys] for row in cli.rows("summary", "--by", "lane", *args)]
+
+
+def on_epoch(run):
+    return run.phases().with_columns(pl.col("start_ns", "end_ns") + run.origin_ns)
+
+
+@REOPENED
+@pytest.mark.parametrize("sample", ["verl_gpu", "verl_ascend", "verl_faults"])
+def test_a_run_reopens_the_same(cli, tmp_path, sample, name):
+    assert cli("export", t.SAMPLES / sample, "-o", tmp_path / name).status == 0
+    before, after = rl_insight_tui.load(t.SAMPLES / sample), rl_insight_tui.load(tmp_path / name)
+    assert after.origin_ns == before.origin_ns
+    assert len(before.findings()) and after.problems().is_empty()
+    for table in ("phases", "events", "findings", "summary"):
+        assert_frame_equal(getattr(after, table)(), getattr(before, table)())
+    assert_frame_equal(after.summary("lane"), before.summary("lane"))
+
+
+@REOPENED
+@pytest.mark.parametrize("sample", ["verl_ascend", "verl_faults"])
+def test_a_filtered_run_reopens_the_same(cli, tmp_path, sample, name):
+    filters = {"ranks": "1-2", "steps": "2", "phases": "rollout_generate,actor_update"}
+    flags = [f"--{key}={value}" for key, value in filters.items()]
+    assert cli("export", t.SAMPLES / sample, *flags, "-o", tmp_path / name).status == 0
+    before, after = rl_insight_tui.load(t.SAMPLES / sample, **filters), rl_insight_tui.load(tmp_path / name)
+    assert_frame_equal(on_epoch(after), on_epoch(before))
+
+
+@REOPENED
+@pytest.mark.parametrize(
+    ("window", "expected"),
+    [
+        (("300us", "620us"), [[320, 100, 100, 20, 100], [320, 120, 80, 20, 100]]),
+        (("800us", "900us"), [[100, 0, 0, 0, 100]] * 2),  # no device event is left, and it is still idle
+    ],
+)
+def test_a_window_cuts_events(cli, small, tmp_path, name, window, expected):
+    assert cli("export", small, "--from", window[0], "--to", window[1], "-o", tmp_path / name).status == 0
+    assert states(cli, tmp_path / name) == expected
+    assert not rl_insight_tui.load(tmp_path / name).summary("lane")["host_only"].any()
+
+
+@pytest.mark.parametrize("name", ["version1.parquet", "version1.json"])
+def test_version_1_still_opens(cli, name):
+    """Users keep such files. Never make these two again."""
+    assert states(cli, VERSION_1 / name) == [[1000, 200, 100, 50, 650], [1000, 220, 80, 50, 650]]
+    run = t.load(VERSION_1 / name)
+    assert run.origin_ns == t.BASE_NS + 100 * t.US and not run.problems
+    assert [(lane.label, lane.rank, lane.host) for lane in run.lanes] == [
+        ("r0", 0, "node-a"),
+        ("r1", 1, "node-a"),
+    ]
+    assert t.phases_of(run) == [(4, "actor_update", 200, 900)]
+    assert event_arguments(run.captures[0], 3)["grid"] == [1, 2, 3]
+
+
+def test_a_newer_version_says_so(cli, tmp_path):
+    newer = tmp_path / "newer.parquet"
+    pl.DataFrame({"x": [1]}).write_parquet(newer, metadata={exported.KEY: '{"version": 2}'})
+    assert cli("summary", newer).status == 1
+    assert "version 2" in cli.err and "upgrade" in cli.err
+
+
+def test_perfetto_is_a_plain_chrome_trace(cli, small, tmp_path):
+    cli("export", small, "--format", "perfetto", "-o", tmp_path / "trace")
+    events = json.loads((tmp_path / "trace").read_text())["traceEvents"]
+    names = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
+    assert [e["args"]["name"] for e in events if e["name"] == "process_name"] == [
+        "r0 (node-a)",
+        "r1 (node-a)",
+    ]
+    slices = {
+        (names[e["tid"]], e["name"], e["ts"], e["dur"]) for e in events if e["ph"] == "X" and e["pid"] == 2
+    }
+    assert {("steps", "step 4", 0, 1000), ("phases", "actor_update", 100, 700)} <= slices
+    assert [each[2:] for each in slices if each[1] == "gemm"] == [(200, 220)]
+
+
+def test_a_cut_perfetto_file_is_partial(cli, tmp_path):
+    text = (VERSION_1 / "version1.json").read_text()
+    cut = t.write(tmp_path / "cut.json", text[: text.rindex("Memcpy")])
+    assert [lane["partial"] for lane in cli.json("info", cut)["lanes"]][-1]
+    assert cli("summary", cut, "--strict").status == 3
+
+
+@pytest.mark.parametrize("name", ["version1.parquet", "version1.json"])
+def test_damage_gets_a_message(cli, tmp_path, name):
+    whole = (VERSION_1 / name).read_bytes()
+    for at in range(8, len(whole), len(whole) // 25):
+        path = t.write(tmp_path / f"{at}-{name}", whole[:at] + b"9" * 12 + whole[at + 12 :])
+        assert cli("summary", path).status in (0, 1)
+        assert "the reader failed" not in cli.err
+
+
+@REOPENED
+def test_lost_data_is_reported_again(cli, small, tmp_path, name):
+    t.write(small / t.verl_name(2, step=4), "")
+    assert cli("export", small, "--strict", "-o", tmp_path / name).status == 3
+    assert cli("summary", tmp_path / name, "--strict").status == 3
+    assert "before the export" in cli.err and "rank2" in cli.err
+
+
+def test_an_input_is_never_overwritten(cli, small, tmp_path):
+    trace = next(small.iterdir())
+    outside = Path(shutil.move(shutil.copy(trace, small / "x"), tmp_path / "outside.json"))
+    (small / "linked.json").symlink_to(outside)
+    (tmp_path / "alias.json").symlink_to(trace)
+    content = trace.read_bytes()
+    for paths, output in ((trace, trace), (small, trace), (small, outside), (small, tmp_path / "alias.json")):
+        assert cli("export", paths, "--ranks", "1", "-o", output).status == 1
+        assert "one of the inputs" in cli.err
+    assert trace.read_bytes() == outside.read_bytes() == content
+
+
+@pytest.mark.parametrize("name", ["report.html", "report.csv", "report.svg"])
+def test_a_report_beside_the_profiles_is_replaced(cli, small, name):
+    assert [cli("export", small, "-o", small / name).status for _ in range(2)] == [0, 0]
+
+
+@REOPENED
+def test_a_failure_leaves_the_old_file(cli, small, tmp_path, monkeypatch, name):
+    def fail(*_):
+        raise InputError("cache_lost", "its cached events are lost")
+
+    output = tmp_path / "out" / name
+    output.parent.mkdir()
+    output.write_text("old")
+    monkeypatch.setattr(rows, "_events", fail)
+    assert cli("export", small, "-o", output).status == 1
+    assert "cached events are lost" in cli.err
+    assert list(output.parent.iterdir()) == [output] and output.read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "message"),
+    [
+        (["-o", "run.xyz"], 2, "add --format"),
+        (["-o", "run.svg", "--table", "gaps"], 2, "--format csv"),
+        (["-o", "run.svg", "--from", "2s", "--to", "1s"], 2, "later than"),
+        (["-o", "run.svg", "--from", "2s"], 1, "lasts from 0 to 1.00 ms"),
+        (["-o", ".", "--format", "svg"], 1, "not a file"),
+    ],
+)
+def test_wrong_usage(cli, small, tmp_path, monkeypatch, flags, status, message):
+    monkeypatch.chdir(tmp_path)
+    assert cli("export", small, *flags).status == status
+    assert message in cli.err
