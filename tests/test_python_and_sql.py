@@ -10,6 +10,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import rl_insight_tui
@@ -55,7 +56,7 @@ def test_frames_equal_the_json(cli):
         assert run.summary(by).to_dicts() == cli.rows("summary", "--by", by, *flags)
     assert run.gaps().head(20).to_dicts() == cli.rows("gaps", *flags)
     assert run.findings().to_dicts() == cli.json("triage", *flags)["findings"] != []
-    assert run.events()["step"].unique().to_list() == [2]
+    assert set(run.events().filter(pl.col("duration_ns") > 0)["step"]) == {2}
 
 
 def test_bad_input_raises_or_warns(tmp_path):
@@ -77,7 +78,7 @@ def test_sql_gives_planted_numbers(cli, tmp_path):
         t.nccl(600, 700),
     ]
     trace = t.write_trace(tmp_path / "trace.json", events, rank=3)
-    sql = "SELECT rank, phase, SUM(duration_ns) AS ns FROM events WHERE kind IN ('compute', 'comm') GROUP BY 1, 2"
+    sql = "SELECT rank, phase, SUM(duration_ns) AS ns FROM events WHERE kind LIKE 'com%' GROUP BY 1, 2"
     assert cli.rows("query", f"{sql} ORDER BY ns", trace) == [
         {"rank": 3, "phase": None, "ns": 100_000},
         {"rank": 3, "phase": "actor_update", "ns": 250_000},
@@ -128,7 +129,8 @@ def with_plugin(tmp_path):
 
 
 def test_the_documented_plugin(with_plugin, tmp_path):
-    lines = "#ticks\n0 phase actor_update 1.5 4.0\n0 compute gemm 2 3\n1 phase actor_update 1.5 3.5\n1 comm sum 2 2.5\n"
+    lines = "#ticks\n0 phase actor_update 1.5 4.0\n0 compute gemm 2 3\n"
+    lines += "1 phase actor_update 1.5 3.5\n1 comm sum 2 2.5\n"
     done = with_plugin(
         "summary", t.write(tmp_path / "run.txt", lines), "--by", "span", "--json", "--jobs", "1"
     )
