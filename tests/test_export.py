@@ -49,12 +49,12 @@ def on_epoch(run):
 
 
 @REOPENED
-@pytest.mark.parametrize("sample", ["verl_gpu", "verl_ascend", "verl_faults"])
+@pytest.mark.parametrize("sample", ["verl_gpu", "verl_ascend", "verl_faults", "verl_nsight", "ray_ppo"])
 def test_a_run_reopens_the_same(cli, tmp_path, sample, name):
     assert cli("export", t.SAMPLES / sample, "-o", tmp_path / name).status == 0
     before, after = rl_insight_tui.load(t.SAMPLES / sample), rl_insight_tui.load(tmp_path / name)
     assert after.origin_ns == before.origin_ns
-    assert len(before.findings()) and after.problems().is_empty()
+    assert len(before.phases()) and after.problems().is_empty()
     for table in ("phases", "events", "findings", "summary"):
         assert_frame_equal(getattr(after, table)(), getattr(before, table)())
     assert_frame_equal(after.summary("lane"), before.summary("lane"))

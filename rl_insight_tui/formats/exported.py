@@ -228,7 +228,7 @@ class _Capture:
             groups={printable(name): ranks for name, ranks in args.groups.items()},
             lane=printable(args.lane),
             pool=printable(args.pool),
-            filing=Filing(args.replica, args.step, _safe(args.stage)),
+            filing=Filing(self.number or 0, args.replica, args.step, _safe(args.stage)),
         )
         yield Recording(
             printable(args.format),

@@ -78,8 +78,9 @@ class Batch:
 
 
 class Filing(msgspec.Struct, frozen=True):
-    """What a capture's path said, kept by an export because its own path says nothing."""
+    """Where a capture stood in the run that was exported, and what its path said."""
 
+    position: int
     replica: int | None = None
     step: int | None = None
     stage: str | None = None

@@ -88,6 +88,13 @@ class Run:
     inferences: tuple[str, ...]  # what was inferred, and from what
     attachments: tuple[Attachments, ...] = ()
 
+    def __post_init__(self) -> None:
+        """A reopened export has its lanes in their first order, which also settles ties between them."""
+        filings = {lane: lane.captures[0].digest.identity.filing for lane in self.lanes if lane.captures}
+        positions = {lane: filing.position for lane, filing in filings.items() if filing}
+        if len(positions) == len(self.lanes) and len({lane.captures[0].path for lane in positions}) == 1:
+            object.__setattr__(self, "lanes", tuple(sorted(positions, key=positions.__getitem__)))
+
     @cached_property
     def captures(self) -> tuple[Capture, ...]:
         return tuple(capture for lane in self.lanes for capture in lane.captures)
