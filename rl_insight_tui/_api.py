@@ -9,9 +9,10 @@ from typing import Literal
 import msgspec
 import polars as pl
 
-from rl_insight_tui.analysis import breakdown, summary
+from rl_insight_tui.analysis import breakdown, modules, summary
 from rl_insight_tui.analysis.assemble import assemble, run_name
 from rl_insight_tui.analysis.findings import find
+from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.base.config import load_config
 from rl_insight_tui.base.problems import InputError, Severity
 from rl_insight_tui.base.text import number_ranges, plural
@@ -58,7 +59,7 @@ class Run:
         return tables.gaps(self._run, min_ns)
 
     def summary(
-        self, by: Literal["phase", "span", "lane", "step", "op", "host", "pool"] = "phase"
+        self, by: Literal["phase", "span", "lane", "step", "op", "module", "host", "pool"] = "phase"
     ) -> pl.DataFrame:
         """The rows of the `summary` command."""
         run = self._run
@@ -68,6 +69,7 @@ class Run:
             "lane": lambda: summary.by_lane(run),
             "step": lambda: summary.by_step(run.spans),
             "op": lambda: breakdown.by_op(run),
+            "module": lambda: modules.module_tree(Scope(run, run.lanes)).select(modules.TOTALS),
             "host": lambda: summary.by_group(run, "host"),
             "pool": lambda: summary.by_group(run, "pool"),
         }

@@ -98,6 +98,27 @@ def test_version_1_still_opens(cli, name):
     assert event_arguments(run.captures[0], 3)["grid"] == [1, 2, 3]
 
 
+@REOPENED
+def test_a_log_keeps_its_timers(cli, tmp_path, name):
+    log = t.SAMPLES / "verl_log" / "train.log"
+    assert cli("export", log, "-o", tmp_path / name).status == 0 and "leaves out" not in cli.err
+    before, after = rl_insight_tui.load(log), rl_insight_tui.load(tmp_path / name)
+    assert_frame_equal(after.phases().drop("lane"), before.phases().drop("lane"))
+    assert after.findings()["lost_ns"].to_list() == before.findings()["lost_ns"].to_list() != []
+    assert "leaves out the timers" in cli("export", log, "--steps", "2-3", "-o", tmp_path / name).err
+    assert cli("triage", tmp_path / name).status == 0
+
+
+def test_memory_and_modules_reopen(cli, tmp_path, monkeypatch):
+    sample, output = t.SAMPLES / "verl_stack_memory", tmp_path / "run.parquet"
+    cli("export", sample, "-o", output)
+    for command in (["memory"], ["summary", "--by", "module"]):
+        assert cli.json(*command, output) == cli.json(*command, sample)
+    monkeypatch.setattr(exported, "__version__", "9.0")
+    assert states(cli, output, "--no-cache") == states(cli, sample)
+    assert "read only by release" in cli("summary", output, "--no-cache").err
+
+
 def test_a_newer_version_says_so(cli, tmp_path):
     newer = tmp_path / "newer.parquet"
     pl.DataFrame({"x": [1]}).write_parquet(newer, metadata={exported.KEY: '{"version": 2}'})

@@ -52,7 +52,7 @@ def test_the_documented_script_runs_unguarded_with_workers(outputs, tmp_path, ca
 def test_frames_equal_the_json(cli):
     run = rl_insight_tui.load(GPU, ranks=range(4, 12), steps=2)
     flags = (GPU, "--ranks", "4-11", "--steps", "2")
-    for by in ("phase", "span", "lane", "op", "host", "pool"):
+    for by in ("phase", "span", "lane", "op", "module", "host", "pool"):
         assert run.summary(by).to_dicts() == cli.rows("summary", "--by", by, *flags)
     assert run.gaps().head(20).to_dicts() == cli.rows("gaps", *flags)
     assert run.findings().to_dicts() == cli.json("triage", *flags)["findings"] != []

@@ -98,7 +98,7 @@ def _write(args: argparse.Namespace, run: "Run", shown: "Run", file: BinaryIO) -
     suffix = args.output.suffix.lower()
     if args.format in ("parquet", "perfetto") and (paths := rows.left_out(shown)):
         more = f" and {plural(len(paths) - 1, 'more file')}" if len(paths) > 1 else ""
-        message = f"the export leaves out the timers and other data with no timeline of {paths[0]}{more}"
+        message = f"the export leaves out the timers, config or expert load of {paths[0]}{more}"
         print(f"warning: {message}", file=sys.stderr)
     match args.format:
         case "parquet":

@@ -62,7 +62,7 @@ def _event_texts(run: Run) -> Iterator[list[str]]:
     label, pid = None, 0
     tracks: Numbering[str] = Numbering()
     for frame in rows.run_rows(run):
-        if len(frame) and frame["lane"][0] != label:
+        if len(frame) and frame["lane"][0] not in (None, label):
             label, tracks = frame["lane"][0], Numbering()
             pid = run.lane_numbers[label] + 1
             host = run.lanes[pid - 1].host

@@ -1,6 +1,6 @@
 """A run as the rows of `formats.exported`, a capture at a time."""
 
-import base64
+import zlib
 from collections.abc import Iterator, Sequence
 from itertools import count
 
@@ -8,11 +8,14 @@ import msgspec
 import polars as pl
 
 from rl_insight_tui import __version__
+from rl_insight_tui.analysis.logs import logs_of
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.export.window import is_whole, kept_time
 from rl_insight_tui.formats import exported
+from rl_insight_tui.formats.expert_dump import LOADS
 from rl_insight_tui.formats.model import Kind, Label
+from rl_insight_tui.formats.timers import ATTACHMENT as TIMERS
 from rl_insight_tui.loader.capture import Attachments, Capture
 from rl_insight_tui.loader.shard import EventGroup
 from rl_insight_tui.store.collectives import read_collectives
@@ -72,23 +75,28 @@ def run_rows(run: Run) -> Iterator[pl.DataFrame]:
                 for events in _events(run, lane, capture, None if whole else (start_ns, end_ns)):
                     events = events.join(details, on="event", how="left", maintain_order="left")
                     yield events.with_columns(owner).select(SCHEMA.names()).cast(SCHEMA)
-    if not left_out(run):
-        yield from (_frame(_extra_rows(attachments)) for attachments in run.attachments)
+    yield from (_frame(_extra_rows(attachments)) for attachments in _loose_data(run)[0])
 
 
 def left_out(run: Run) -> list[str]:
-    """The files whose data of no capture, such as a log's timers, the rows do not hold.
+    """The files whose data of no capture, such as a log's timers, the rows do not hold."""
+    return sorted(attachments.source.shown_path for attachments in _loose_data(run)[1])
 
-    Such data is known by its file and cannot be cut. So one file's fits, unless its own lane was cut.
-    """
-    sources = {attachments.source for attachments in run.attachments}
-    fits = len(sources) == 1 and all(
-        is_whole(capture, kept_time(run, lane, capture))
+
+def _loose_data(run: Run) -> tuple[list[Attachments], list[Attachments]]:
+    """What fits, and what does not. Such data is known by its path, and cannot be cut to a window."""
+    logs = logs_of(run)
+    dumps = [each for each in run.attachments if LOADS in each.blocks]
+    # Other sources with timers are second copies of a log.
+    rest = [each for each in run.attachments if each.blocks.keys().isdisjoint((LOADS, TIMERS))] + [*logs]
+    is_cut = any(
+        not is_whole(capture, kept_time(run, lane, capture))
         for lane in run.lanes
         for capture in lane.captures
-        if capture.source in sources
+        if lane.reconstructed
     )
-    return [] if fits else sorted(source.shown_path for source in sources)
+    fits = len(logs) < 2 and len({each.source.path.parent for each in rest}) < 2 and not is_cut
+    return (rest, dumps) if fits else ([], rest + dumps)
 
 
 def _capture_row(lane: Lane, capture: Capture) -> dict[str, object]:
@@ -136,9 +144,9 @@ def _span_rows(run: Run, lane: Lane) -> list[dict[str, object]]:
 
 def _extra_rows(attachments: Attachments) -> list[dict[str, object]]:
     return [
-        {"kind": exported.EXTRA, "name": kind, "args": _json({"data": base64.b64encode(value).decode()})}
+        {"kind": exported.EXTRA, "name": kind, "args": _json(exported.ExtraArgs(data, zlib.crc32(data)))}
         for kind in attachments.blocks
-        for value in attachments.read(kind, msgspec.Raw)
+        for data in map(bytes, attachments.read(kind, msgspec.Raw))
     ]
 
 

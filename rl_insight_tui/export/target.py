@@ -10,7 +10,7 @@ from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.formats import ascend_folder
 from rl_insight_tui.formats.registry import detect
 from rl_insight_tui.formats.streams import is_archive, read_head
-from rl_insight_tui.loader.discover import discover
+from rl_insight_tui.loader.discover import STDIN, discover
 from rl_insight_tui.loader.paths import read_path
 
 
@@ -22,6 +22,7 @@ def check_output(output: Path, inputs: Sequence[Path]) -> None:
     """Before loading, which may take minutes."""
     if not output.exists():
         return
+    inputs = [Path("/dev/stdin") if path == STDIN else path for path in inputs]  # it may be redirected
     if not output.is_file():
         raise InputError("bad_output", f"{output} is not a file; name the file to write")
     if _is_among(output, inputs) or (_is_reached(output, inputs) and _holds_data(output)):

@@ -4,7 +4,7 @@ Every later release must read these files. So the layout has its own types and w
 the meaning of any of them takes a new VERSION.
 """
 
-import base64
+import zlib
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
@@ -87,6 +87,11 @@ class ProblemArgs(msgspec.Struct):
     severity: Literal["note", "warning", "loss"]
 
 
+class ExtraArgs(msgspec.Struct):
+    data: bytes
+    crc32: int
+
+
 class CollectiveArgs(msgspec.Struct):
     op: str | None = None
     group: str | None = None
@@ -156,11 +161,11 @@ def _extra(row: dict[str, Any], header: Header, problems: ProblemLog) -> Reading
         message = f"its {row['name']} data is read only by release {header.release}, which exported it"
         problems.add("other_release", message, Severity.LOSS)
         return
-    try:
-        value = msgspec.msgpack.decode(base64.b64decode(decode(row["args"], dict[str, str])["data"]))
-    except (KeyError, ValueError, RecursionError, msgspec.DecodeError) as error:
-        raise InputError("damaged_export", f"the export's {row['name']} data is damaged") from error
-    yield Attachment(str(row["name"]), value)
+    args = decode(row["args"], ExtraArgs)
+    if zlib.crc32(args.data) == args.crc32:
+        yield Attachment(str(row["name"]), msgspec.Raw(args.data))
+    else:
+        problems.add("damaged_export", f"its {row['name']} data is damaged", Severity.LOSS)
 
 
 class _Capture:
