@@ -73,6 +73,8 @@ def test_every_spelling_gives_the_same_steps(cli, log, tmp_path):
         log(["start-up " * 20] * 1000 + ["step:0 - val/acc:0.2", *plain, "step:5 - val/acc:0.3"], "late"),
         log([json.dumps({"step": n, "data": data}) for n in (4, 5)], "file.jsonl"),
         log([plain[0], *plain], "echoed"),
+        log(["a\0b", *plain], "zero"),
+        log([line(4), "step:5 - timing_s/gen:6", line(5, {"update_actor": 3, "step": 10})], "split"),
         tmp_path / "log.gz",
         tmp_path / "utf16",
     ]

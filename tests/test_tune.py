@@ -152,6 +152,40 @@ def test_a_trial_cut_anywhere_keeps_its_whole_rows(cli, tmp_path):
             assert (run.spans["step"].n_unique(), "bad_line" in problem_kinds(run)) == (rows, True)
 
 
+def test_a_trial_with_no_timers_has_its_iterations(cli, tmp_path):
+    trial(tmp_path, [{"loss": 1, "time_this_iter_s": took} for took in (2, 3)])
+    assert tree(cli, tmp_path)["(unaccounted)"]["times_ns"] == [2 * S, 3 * S]
+
+
+def test_evaluation_is_set_apart(cli, tmp_path):
+    rows = list(new_stack([USUAL] * 6))
+    for row, took, logged in ((rows[2], 4, 4), (rows[3], 0, 4), (rows[4], 0, 4), (rows[5], 5, 4.01)):
+        row["timers"] = row["timers"] | {"evaluation_iteration": logged}
+        row["time_this_iter_s"] += took
+    (found,) = cli.json("triage", trial(tmp_path, rows))["findings"]
+    assert (found["kind"], found["steps"]) == ("validation", [3, 6])
+    assert tree(cli, tmp_path)["evaluation_iteration"]["max_ns"] == pytest.approx(5 * S)
+
+
+def test_a_resumed_trial_joins_its_timeline_and_a_late_callback_shows(cli, tmp_path):
+    start_s, planted = 1_800_000_000, [USUAL | {"sample": 1 + number % 3 / 10} for number in range(9)]
+    rows, events = list(new_stack(planted, config=CONFIG | {"callbacks": "<class 'my.Late'>"})), []
+    for row in rows:
+        took_s = row["time_this_iter_s"]
+        row["timestamp"] = int(start_s + took_s)
+        call = {"ph": "X", "pid": "10.0.0.1", "tid": "worker:abcdef", "ts": start_s * 1e6, "args": {}}
+        for cat, name in (("task::PPO.train", "train"), ("task:execute", "task:execute")):
+            if row["training_iteration"] > 5:
+                events.append(call | {"cat": cat, "name": name, "dur": (took_s + 1) * 1e6, "cname": "x"})
+        start_s += took_s + 1.02
+    (trial(tmp_path, rows) / "timeline.json").write_text(json.dumps(events))
+    report = cli.json("triage", tmp_path)
+    assert report["timers"][0]["joined_steps"] == [6, 7, 8, 9]
+    assert [(each["kind"], each["lost_ns"]) for each in report["findings"]] == [
+        ("callbacks", pytest.approx(4 * S, rel=0.001))
+    ]
+
+
 def test_explain(cli):
     assert "not one gradient step" in " ".join(cli("explain", "learn_time_ms").out.split())
     assert cli("explain", "timing/gen").out == cli("explain", "rollout_generate").out != ""

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from rl_insight_tui.analysis.clocks import corrections_ns, estimate_clocks
-from rl_insight_tui.analysis.logs import read_logs, reconstructed_captures, with_logs
+from rl_insight_tui.analysis.logs import read_logs, reconstructed_captures, with_logs, without_timers
 from rl_insight_tui.analysis.phases import Stretch, lane_phases
 from rl_insight_tui.analysis.stated import has_steps, stated_phases
 from rl_insight_tui.analysis.steps import LanePhases, assign_steps
@@ -37,7 +37,10 @@ def assemble(name: str, loaded: Loaded, options: LoadOptions) -> Run:
     captures, problems = reconcile([c for c in loaded.captures if not c.digest.reconstructed])
     logs = read_logs(loaded, problems)
     # A log is on no real clock, so it gets a lane only where nothing else does.
-    captures = captures or reconstructed_captures(loaded, logs)
+    if captures:
+        problems += without_timers(loaded)
+    else:
+        captures = reconstructed_captures(loaded, logs)
     return with_logs(_aligned(name, loaded, options, captures, problems), logs, options)
 
 

@@ -98,10 +98,22 @@ def read_logs(loaded: Loaded, problems: list[Problem]) -> list[Log]:
     return named
 
 
+def _timed_sources(loaded: Loaded) -> set[Source]:
+    return {each.source for each in loaded.attachments if ATTACHMENT in each.blocks}
+
+
+def without_timers(loaded: Loaded) -> list[Problem]:
+    """An export of a log holds only its lane, which has no place beside traces."""
+    timed = _timed_sources(loaded)
+    paths = {c.path for c in loaded.captures if c.digest.reconstructed and c.source not in timed}
+    message = "its timeline is reconstructed, so it cannot share the traces' clock; load the log itself"
+    return [Problem(path, "log_not_joined", 1, message, Severity.LOSS) for path in sorted(paths)]
+
+
 def reconstructed_captures(loaded: Loaded, logs: list[Log]) -> list[Capture]:
     """A lane and a pool for each log, since two logs share nothing."""
     names = {log.source: log.name for log in logs}
-    passed_over = {each.source for each in loaded.attachments if ATTACHMENT in each.blocks}
+    passed_over = _timed_sources(loaded)
     captures = []
     for capture in loaded.captures:
         if name := names.get(capture.source):
@@ -116,7 +128,7 @@ def reconstructed_captures(loaded: Loaded, logs: list[Log]) -> list[Capture]:
 
 def with_logs(run: Run, logs: list[Log], options: LoadOptions) -> Run:
     if not logs:
-        return run
+        return replace(run, name=f"{run.name} (reconstructed)") if is_reconstructed(run) else run
     name, inferences, problems = run.name, list(run.inferences), list(run.problems)
     bounds = (
         run.spans.drop_nulls("step")
@@ -173,17 +185,19 @@ def _paired(log: Log, by_lane: dict[str, pl.DataFrame], origin_ns: int) -> Log:
     best, best_error = log, np.inf
     for label, own in by_lane.items():
         traced, took_ns = own["step"].to_numpy(), own["took_ns"].to_numpy()
-        near = np.abs(ends_s - (origin_ns + own["end_ns"][0]) / 1e9) <= _CLOCK_SLACK_S
-        on_time = set((steps[near] - traced[0]).tolist())
-        for shift in sorted({0, *on_time}, key=abs):
+        until_s = (own["end_ns"].to_numpy() + origin_ns) / 1e9 + _CLOCK_SLACK_S
+        from_s = until_s - took_ns / 1e9 - 2 * _CLOCK_SLACK_S
+        shifts = steps[(ends_s >= from_s[0]) & (ends_s <= until_s[0])] - traced[0]
+        for shift in sorted({0, *shifts.tolist()}, key=abs):
             _, rows, found = np.intersect1d(steps, traced + shift, return_indices=True)
             if not len(rows) or 2 * len(rows) < min(len(steps), len(traced)):
                 continue
             # A `train` call holds its iteration, and may outlast it by a callback.
             over = (took_ns[found] - wall_ns[rows]) / wall_ns[rows]
             error = float(np.abs(over).mean())
-            agrees = np.median(over) >= -0.02 and (
-                shift in on_time or (error <= 0.01 and np.isnan(ends_s).all())
+            on_time = ((ends_s[rows] >= from_s[found]) & (ends_s[rows] <= until_s[found])).all()
+            agrees = np.quantile(over, 0.25) >= -0.02 and (
+                on_time or (error <= 0.01 and np.isnan(ends_s).all())
             )
             if agrees and error < best_error:
                 pairs = dict(zip(rows.tolist(), traced[found].tolist(), strict=True))

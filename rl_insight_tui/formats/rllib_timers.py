@@ -253,6 +253,8 @@ def _add_iteration(trial: _Trial, suffix: str, parts: dict[str, str | None]) -> 
     if key not in trial.keys or (trial.is_old and typical(trial.logged_ns(key) / trial.wall_ns) < 0.3):
         return _add_parts(trial, parts, None, calls)  # Ray 2.2 times one training step under this key
     may_evaluate = trial.is_old and bool(trial.config.get("evaluation_interval"))
+    if may_evaluate:
+        trial.notes.append("Evaluation is part of the iteration's unaccounted time.")
     least_ns = 0 if may_evaluate else 0.7 * (trial.wall_ns - evaluation_ns) - 5e7
     (parent,) = trial.add_once_a_row(
         [key], None, lambda undone: (undone[0] >= least_ns) & (undone[0] <= 1.02 * trial.wall_ns + 5e6)

@@ -135,7 +135,9 @@ def latest_attempts(
     """One row for each step, in order. A run that resumes from a checkpoint does some steps again."""
     by_step: dict[int, dict[str, float]] = {}
     for step, row in rows:
-        if by_step.get(step, row) != row:
+        if step in by_step and by_step[step].keys().isdisjoint(row):  # one step on two lines
+            row = by_step[step] | row
+        elif by_step.get(step, row) != row:
             message = f"step {step} comes again, as after a restart; the last attempt of such steps is used"
             problems.add("repeated_step", message, Severity.WARNING)
         by_step[step] = row

@@ -22,7 +22,8 @@ _PREFIX = "timing_s/"
 _SEARCHED_BYTES = 16_000_000  # start-up messages come first
 _CONSOLE_MARK = re.compile(rb" - timing(?:_s)?/[\w/]{1,80}: ?(?:np\.float\d\d\()?\d")
 _JSON_MARK = re.compile(rb'"timing(?:_s)?\\?/')
-_JSON_START = re.compile(rb'\s*\{\s*(?:"step"\s*:\s*"?\d[^{]*)?"data"\s*:\s*\{')
+_JSON_START = re.compile(rb'(?:.*\n){0,5}?\s*\{\s*(?:"step"\s*:\s*"?\d[^{]*)?"data"\s*:\s*\{')
+_BINARY = re.compile(rb"[\x00-\x07\x0e-\x1a]")
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _STEP = re.compile(r"(?<![\w/])step: ?(\d{1,15})(?= - )")
 _VALUE = re.compile(r"\s*(?:(?:np\.\w+|tensor)\()?([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(?![\d.]|,\d)")
@@ -48,7 +49,8 @@ _ASYNC = (
 def _matches(path: Path, head: bytes) -> bool:
     if _JSON_START.match(head.removeprefix(codecs.BOM_UTF8)):
         return contains(path, _JSON_MARK, _SEARCHED_BYTES)
-    return b"\0" not in head[:512] and contains(path, _CONSOLE_MARK, _SEARCHED_BYTES)
+    is_text = len(_BINARY.findall(head[:1024])) < 10
+    return is_text and contains(path, _CONSOLE_MARK, _SEARCHED_BYTES)
 
 
 def _fields(line: str) -> Iterator[tuple[int, dict[str, object]]]:
@@ -80,7 +82,7 @@ def _rows(path: Path, problems: ProblemLog) -> Iterator[tuple[int, dict[str, flo
     for number, raw in enumerate(timers.lines_of(path, problems), 1):
         if b"timing" not in raw:
             continue
-        line = raw.decode("utf-8-sig", "replace").strip()
+        line = raw.decode("utf-8-sig", "replace").replace("\0", "").strip()
         try:
             found = list(_fields(line))
         except (ValueError, RecursionError):
