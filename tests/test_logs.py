@@ -169,6 +169,7 @@ def test_two_logs_get_a_lane_each_and_one_log_in_two_forms_does_not(cli, log, tm
     log([json.dumps({"step": n, "data": {"timing_s/step": 10.0004}}) for n in (1, 2)], "c.jsonl")
     assert [lane.label for lane in load(tmp_path).lanes] == ["~b", "~c"]
     assert [took_ns for took_ns, _ in steps(cli, tmp_path).values()] == [12 * S] * 2
+    assert "step 2 · 12.0 s" in cli("triage", tmp_path).out
 
 
 def test_beside_traces_a_log_adds_what_they_cannot_see_and_changes_nothing(cli, log):
@@ -199,6 +200,15 @@ async def test_the_explorer_explains_a_timer_and_leads_to_its_worst_step():
         assert "Scoring the responses" in screen_text(pilot.app)
         await press(pilot, "enter")
         assert "step 17 · reward" in screen_text(pilot.app)
+
+
+async def test_a_mark_narrows_the_timers(log):
+    paths = SAMPLES / "verl_faults/profile", log([line(2)]), log([line(70)], "other.log")
+    async with explore(*paths, size=(100, 50)) as pilot:
+        await open_table(pilot, "Timers")
+        assert screen_text(pilot.app).count("(unaccounted)") == 2
+        await press(pilot, "tab", "m", "l", "l", "m")  # in step 1, which the log lacks
+        assert screen_text(pilot.app).count("(unaccounted)") == 1
 
 
 def test_a_real_log_equals_its_own_numbers(cli, corpus):

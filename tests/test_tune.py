@@ -181,9 +181,18 @@ def test_a_resumed_trial_joins_its_timeline_and_a_late_callback_shows(cli, tmp_p
     (trial(tmp_path, rows) / "timeline.json").write_text(json.dumps(events))
     report = cli.json("triage", tmp_path)
     assert report["timers"][0]["joined_steps"] == [6, 7, 8, 9]
+    assert cli.json("triage", tmp_path, "--steps", "2")["timers"][0]["steps"] == [7]
     assert [(each["kind"], each["lost_ns"]) for each in report["findings"]] == [
         ("callbacks", pytest.approx(4 * S, rel=0.001))
     ]
+
+
+def test_a_bad_value_is_named_and_costs_its_row_no_phase(cli, tmp_path):
+    rows = list(new_stack(SPIKE))
+    rows[0]["timers"] = rows[0]["timers"] | {"training_iteration": "#REF!"}
+    found = cli.rows("summary", trial(tmp_path, rows), "--by", "step")
+    assert [found[row]["phases"]["learning"] / S for row in (0, 12)] == pytest.approx([0.9, 4])
+    assert "'#REF!', which is no number" in cli.err
 
 
 def test_explain(cli):

@@ -41,7 +41,10 @@ def assemble(name: str, loaded: Loaded, options: LoadOptions) -> Run:
         problems += without_timers(loaded)
     else:
         captures = reconstructed_captures(loaded, logs)
-    return with_logs(_aligned(name, loaded, options, captures, problems), logs, options)
+    run = whole = _aligned(name, loaded, options, captures, problems)
+    if options.filters and any(log.timers.framework == "rllib" for log in logs):  # paired by all their steps
+        whole = _assemble(name, loaded, replace(options, ranks=None, steps=None, phases=None), captures, [])
+    return with_logs(run, whole, logs, options)
 
 
 def _aligned(

@@ -63,8 +63,8 @@ def diff_timers(before: Side, after: Side) -> pl.DataFrame | None:
     """In the order of B's tree, then those that only A has. None unless both have a log of one kind."""
     if not before.timers or not after.timers or before.timers[0]["timer"][0] != after.timers[0]["timer"][0]:
         return None
-    keys = ["timer", "name", "parent", "depth"]
-    one, other = (tree.select(*keys, "mean_ns") for tree in (before.timers[0], after.timers[0]))
+    keys = ["timer", "name", "parent", "depth", "stacked"]
+    one, other = (tree.select(*keys, "basis", "mean_ns") for tree in (before.timers[0], after.timers[0]))
     return (
         other.rename({"mean_ns": "after_ns"})
         .join(
@@ -75,7 +75,12 @@ def diff_timers(before: Side, after: Side) -> pl.DataFrame | None:
             nulls_equal=True,
             maintain_order="left_right",
         )
-        .select(*keys, pl.col("before_ns", "after_ns").fill_null(0))
+        .select(
+            *keys,
+            pl.col("before_ns", "after_ns").fill_null(0),
+            before_basis="basis_right",
+            after_basis="basis",
+        )
         .with_columns(delta_ns=_DELTA_NS)
     )
 

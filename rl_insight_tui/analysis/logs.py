@@ -126,17 +126,24 @@ def reconstructed_captures(loaded: Loaded, logs: list[Log]) -> list[Capture]:
     return sorted(captures, key=lambda capture: capture.start_ns)
 
 
-def with_logs(run: Run, logs: list[Log], options: LoadOptions) -> Run:
-    if not logs:
-        return replace(run, name=f"{run.name} (reconstructed)") if is_reconstructed(run) else run
-    name, inferences, problems = run.name, list(run.inferences), list(run.problems)
+def _steps_by_lane(run: Run) -> dict[str, pl.DataFrame]:
     bounds = (
         run.spans.drop_nulls("step")
         .group_by("lane", "step")
-        .agg(pl.max("end_ns"), pl.col("step_inferred").all(), took_ns=pl.max("end_ns") - pl.min("start_ns"))
+        .agg(pl.max("end_ns"), took_ns=pl.max("end_ns") - pl.min("start_ns"))
         .sort("lane", "step")
     )
-    by_lane = {str(label): own for (label,), own in bounds.partition_by("lane", as_dict=True).items()}
+    return {str(label): own for (label,), own in bounds.partition_by("lane", as_dict=True).items()}
+
+
+def with_logs(run: Run, whole: Run, logs: list[Log], options: LoadOptions) -> Run:
+    """`whole` is the run without its filters."""
+    if not logs:
+        return replace(run, name=f"{run.name} (reconstructed)") if is_reconstructed(run) else run
+    name, inferences, problems = run.name, list(run.inferences), list(run.problems)
+    by_lane = _steps_by_lane(run)
+    unfiltered = by_lane if whole is run else _steps_by_lane(whole)
+    numbered = set(run.spans.filter(~pl.col("step_inferred"))["step"])
     placed = []
     for log in logs:
         steps = log.timers.steps
@@ -146,12 +153,16 @@ def with_logs(run: Run, logs: list[Log], options: LoadOptions) -> Run:
         if is_reconstructed(run):
             label = RECONSTRUCTED_MARK + log.name
             if label in by_lane:
-                placed.append(replace(log, lane=label, run_steps=_by_number(steps, by_lane[label])))
+                placed.append(
+                    replace(log, lane=label, run_steps=_by_number(steps, set(by_lane[label]["step"])))
+                )
             continue
         if log.timers.framework == "verl":
-            log = replace(log, run_steps=_by_number(steps, bounds.filter(~pl.col("step_inferred"))))
+            log = replace(log, run_steps=_by_number(steps, numbered))
         else:
-            log = _paired(log, by_lane, run.origin_ns)
+            log = _paired(log, unfiltered, whole.origin_ns)
+            if whole is not run and log.run_steps:
+                log = _narrowed(log, by_lane)
         placed.append(replace(log, is_joined=bool(log.run_steps)))
         if log.run_steps:
             shared = number_ranges(log.run_steps.values())
@@ -174,9 +185,16 @@ def with_logs(run: Run, logs: list[Log], options: LoadOptions) -> Run:
     )
 
 
-def _by_number(steps: list[int], bounds: pl.DataFrame) -> dict[int, int]:
-    shared = set(bounds["step"])
+def _by_number(steps: list[int], shared: set[int]) -> dict[int, int]:
     return {row: step for row, step in enumerate(steps) if step in shared}
+
+
+def _narrowed(log: Log, by_lane: dict[str, pl.DataFrame]) -> Log:
+    """To what the filters have kept of the timeline, since they count steps as that does."""
+    lane = log.lane if log.lane in by_lane else next(iter(by_lane), None)
+    steps = set(by_lane[lane]["step"]) if lane else set()
+    run_steps = {row: step for row, step in log.run_steps.items() if step in steps}
+    return replace(log, lane=lane if run_steps else None, run_steps=run_steps, kept=tuple(run_steps))
 
 
 def _paired(log: Log, by_lane: dict[str, pl.DataFrame], origin_ns: int) -> Log:

@@ -113,14 +113,24 @@ def by_group(run: Run, key: str) -> pl.DataFrame:
     )
 
 
-def step_bounds(spans: pl.DataFrame) -> pl.DataFrame:
-    """Each step from its first captured instant on any lane to its last, by step."""
+def _is_from_logs(spans: pl.DataFrame) -> bool:
+    """Two logs share no clock, so no step runs from one's lane to another's."""
+    return len(spans) > 0 and spans["lane"].str.starts_with(RECONSTRUCTED_MARK).all()
+
+
+def _bounds(spans: pl.DataFrame, *keys: str) -> pl.DataFrame:
     return (
         spans.filter(pl.col("step").is_not_null())
-        .group_by("step")
+        .group_by(keys)
         .agg(pl.col("start_ns").min(), pl.col("end_ns").max(), inferred=pl.col("step_inferred").all())
-        .sort("step")
     )
+
+
+def step_bounds(spans: pl.DataFrame) -> pl.DataFrame:
+    """Each step from its first captured instant on any lane to its last, by step. Of logs, the longest's."""
+    if _is_from_logs(spans):
+        spans = spans.filter(pl.col("lane") == pl.col("lane").get(pl.col("end_ns").arg_max()))
+    return _bounds(spans, "step").sort("step")
 
 
 def by_step(spans: pl.DataFrame) -> pl.DataFrame:
@@ -135,12 +145,11 @@ def by_step(spans: pl.DataFrame) -> pl.DataFrame:
         .agg(phases=pl.struct("phase", "duration_ns"))
     )
     states = spans.group_by("step").agg(*totals(*STATE_COLUMNS))
-    bounds = step_bounds(spans)
-    if len(spans) and spans["lane"].str.starts_with(RECONSTRUCTED_MARK).all():
-        # Two logs share no clock, so a step is that of the log in which it took longest.
-        own = spans.group_by("step", "lane").agg(pl.min("start_ns"), pl.max("end_ns"))
-        slowest = own.sort(DURATION_NS, "lane").unique("step", keep="last").drop("lane")
-        bounds = bounds.update(slowest, on="step")
+    if _is_from_logs(spans):  # a step is that of the log in which it took longest
+        own = _bounds(spans, "step", "lane").sort(DURATION_NS, "lane")
+        bounds = own.unique("step", keep="last").drop("lane").sort("step")
+    else:
+        bounds = step_bounds(spans)
     return (
         bounds.with_columns(duration_ns=DURATION_NS)
         .join(longest, on="step", how="left", maintain_order="left")

@@ -135,7 +135,7 @@ class _Trial:
             return _undo_window(logged_ns, follows, np.nan_to_num(self.column("iterations_since_restore")))
         before_ns = np.append(math.nan, logged_ns[:-1])
         undone_ns = before_ns + (logged_ns - before_ns) / _EMA_WEIGHT
-        is_first = np.isnan(before_ns) & (follows | (self.steps == 1))
+        is_first = ((~np.isnan(before_ns)).cumsum() == 0) & (follows | (self.steps == 1))
         return np.where(is_first, logged_ns, np.where(follows, undone_ns, math.nan))
 
     def add(self, key: str, times_ns: Floats, parent: Timer | None, basis: timers.Basis) -> Timer:
@@ -301,8 +301,11 @@ def timer_log(rows: dict[int, dict[str, float]], config: dict[str, Any]) -> Time
     elif sampling := _add_iteration(trial, "_time_ms", _OLD_PARTS).get(SAMPLING):
         trial.add_per_call(_OLD_LOOP, sampling, trial.loops())
     trial.add_rest()
-    for timer in trial.timers:
+    for timer in reversed(trial.timers):
         timer.phase = timer.phase if timer.stacked else None
+        if inner := [each.spent for each in trial.timers if each.parent == timer.key and each.stacked]:
+            is_missing = np.isnan(timer.values) & (sum(inner) > 0)  # or its children would have no place
+            timer.times_ns = np.where(is_missing, sum(inner), timer.values).tolist()
     rates = trial.sampled() * 1e9 / trial.wall_ns
     return TimerLog(
         "rllib",

@@ -83,13 +83,17 @@ def _csv_rows(path: Path, problems: ProblemLog) -> Iterator[dict[str, object]]:
         problems.add("bad_line", f"unreadable from line {reader.line_num} on ({error})", Severity.LOSS)
 
 
-def _numbers(row: dict[str, object]) -> dict[str, float]:
+def _numbers(row: dict[str, object], problems: ProblemLog) -> dict[str, float]:
     numbers = {}
     for key, value in row.items():
         if isinstance(value, str | int | float) and (WANTED.fullmatch(key) or _PARAMETERS.fullmatch(key)):
-            with suppress(ValueError, OverflowError):
-                if math.isfinite(number := float(value)):
-                    numbers[key] = number
+            try:
+                number = math.nan if value == "" else float(value)
+            except (ValueError, OverflowError):
+                problems.add("bad_time", f"{key} is {str(value)[:20]!r}, which is no number", Severity.LOSS)
+                continue
+            if math.isfinite(number):
+                numbers[key] = number
     return numbers
 
 
@@ -129,7 +133,7 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
     rows: list[tuple[int, dict[str, float]]] = []
     parameters: dict[str, int] = {}
     for fields in _csv_rows(path, problems) if form == "csv" else _json_rows(path, problems, config):
-        row = _numbers(fields)
+        row = _numbers(fields, problems)
         parameters |= {m[1]: int(row.pop(m[0])) for m in map(_PARAMETERS.fullmatch, list(row)) if m}
         step = whole_number(row.get("training_iteration", rows[-1][0] + 1 if rows else 1))
         if step is not None and 0 < row.get(WALL, 0) * 1e9 <= timers.MAX_TIME_NS:

@@ -178,5 +178,10 @@ def describe_row(row: dict[str, Any]) -> str:
 
 
 def diff_table(frame: pl.DataFrame, step_ns: int) -> Table:
-    indented = frame.with_columns(name=pl.lit("  ").repeat_by("depth").list.join("") + pl.col("name"))
-    return tables.diff_table(indented, "timer", step_ns)
+    def name(row: Row) -> str:
+        notes = [basis for basis in _MARKS if basis in (row["before_basis"], row["after_basis"])]
+        notes += [] if row["stacked"] else ["apart"]
+        return f"{'  ' * row['depth']}{row['name']}" + (f" ({', '.join(notes)})" if notes else "")
+
+    names = pl.Series("name", [name(row) for row in frame.iter_rows(named=True)])
+    return tables.diff_table(frame.with_columns(names), "timer", step_ns)

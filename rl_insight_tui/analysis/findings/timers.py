@@ -27,6 +27,7 @@ def has_findings(log: Log) -> bool:
 
 def detect(scene: Scene) -> Iterator[Occurrence]:
     logs = [log for log in logs_of(scene.run) if has_findings(log)]
+    filtered_out = set(scene.run.phases) - set(scene.run.spans["phase"].unique()) if logs else set()
     for log in logs:
         assert log.lane
         lane = scene.lane(log.lane)
@@ -37,7 +38,9 @@ def detect(scene: Scene) -> Iterator[Occurrence]:
             lost_ns = {
                 log.run_steps[row]: round(ns) for row, ns in loss.lost_ns.items() if row in log.run_steps
             }
-            if not lost_ns or (log.is_joined and loss.kind == UNEVEN):  # the timeline names the runner
+            if not lost_ns or loss.phase in filtered_out:
+                continue
+            if log.is_joined and loss.kind == UNEVEN:  # the timeline names the runner
                 continue
             if log.is_joined:
                 charged_ns = _charge_traced(scene, log, loss, lost_ns, bounds_ns)
@@ -105,8 +108,10 @@ def _charge_traced(
     if loss.kind == SLOW_STEP:
         # The timeline has seen the same slow step, a pool at a time. One cause is one finding.
         for seen in [each for each in scene.occurrences if each.kind == SLOW_STEP and each.step in lost_ns]:
-            scene.occurrences.remove(seen)
             assert seen.step is not None
+            if not bounds_ns[seen.step][0] <= (seen.start_ns + seen.end_ns) // 2 < bounds_ns[seen.step][1]:
+                continue  # another trial's
+            scene.occurrences.remove(seen)
             charged_ns[seen.step] = charged_ns.get(seen.step, 0) + seen.lost_ns
     steps = Intervals.union(stretch(*bounds_ns[step]) for step in lost_ns)
     if loss.kind == SLOW_STEP:
