@@ -1,6 +1,7 @@
 """Expert load, against the sample's planted truth, hand-made dumps and real ones."""
 
 import json
+import shutil
 import zipfile
 from itertools import accumulate
 
@@ -112,3 +113,17 @@ async def test_the_explorer_shows_the_map_beside_traces():
         await open_table(pilot, "Experts")
         await press(pilot, *["down"] * 5)
         assert "hottest 5 (900," in screen_text(pilot.app)
+
+
+def test_dumps_may_be_named_one_by_one_or_lie_in_an_archive(cli, tmp_path):
+    root = write_calls(tmp_path / "run", expected := [[9, 1], [8, 2]])
+    assert loads_of(cli, *root.rglob("*.pt")) == expected
+    assert loads_of(cli, shutil.make_archive(tmp_path / "run", "gztar", root)) == expected
+    assert loads_of(cli, root) == expected
+    assert loads_of(cli, write_calls(root, [[5, 4]])) == [[5, 4], [8, 2]]  # the cache sees the change
+
+
+async def test_the_explorer_applies_the_filters_to_dumps():
+    async with explore(SAMPLE, SAMPLES / "verl_stack_memory", phases=frozenset({"actor_update"})) as pilot:
+        await open_table(pilot, "Experts")
+        assert set(pilot.app.tables.state.frame["role"]) == {"actor_update"}

@@ -86,16 +86,17 @@ def expert_load(
 
 def _read_dumps(run: Run, report: Report) -> dict[Place, list[Loads]]:
     """Each folder's forward calls, in order."""
-    found: defaultdict[str, list[tuple[int, str, Loads]]] = defaultdict(list)
+    found: defaultdict[str, dict[tuple[int, int, str], Loads]] = defaultdict(dict)
     for number, attachments in enumerate(run.attachments):
         report(number / len(run.attachments))
-        folder, name = os.path.split(os.path.abspath(attachments.source.path))
-        call = _CALL.search(name)
-        for loads in attachments.read(LOADS, list[int]):
-            if not call or call[2] == "forward":
-                found[folder].append((int(call[1]) if call else 0, name, tuple(loads)))
+        source = attachments.source
+        folder = os.path.abspath(source.path if source.files[0].is_dir() else source.path.parent)
+        for dumps in attachments.read(LOADS, dict[str, list[int]]):
+            for name, loads in dumps.items():
+                if not (call := _CALL.search(name)) or call[2] == "forward":
+                    found[folder][int(call[1]) if call else 0, len(name), name] = tuple(loads)
     return {
-        _place(folder): [loads for *_, loads in sorted(found[folder], key=lambda c: (c[0], len(c[1]), c[1]))]
+        _place(folder): [loads for _, loads in sorted(found[folder].items())]
         for folder in sorted(found, key=natural_order)
     }
 

@@ -48,9 +48,7 @@ class Header(Bar):
         run, progress = self.session.run, self.session.progress
         left = captions.run_line(run) if run.lanes else Text("Loading…")
         if run.attachments and not run.lanes:
-            left = Text.assemble(
-                (run.name, palette.STRONG), f" · {plural(len(run.attachments), 'file')} · no timeline"
-            )
+            left = Text.assemble((run.name, palette.STRONG), " · no timeline")
         right = Text()
         if serious := sum(problem.severity is not Severity.NOTE for problem in run.problems):
             right.append(f"{plural(serious, 'problem')}  ", palette.ALERT)

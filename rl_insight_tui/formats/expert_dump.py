@@ -4,6 +4,7 @@ The file is a zip of a pickle and the tensor's bytes. The pickle is only tokenis
 tensor's type and shape; nothing in it is imported, built or called.
 """
 
+import os
 import re
 import zlib
 from functools import lru_cache
@@ -12,15 +13,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rl_insight_tui.base.problems import InputError, ProblemLog
+from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
+from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.model import Attachment, Format, Reading
 
 NAME = "expert-dump"
-LOADS = "expert_load"  # a list with a number for each expert
+LOADS = "expert_load"  # by file name, a number for each expert
+SUFFIX = "group_list.pt"
 
 # torch names the zip's folder after the file, so a checkpoint is ruled out by its first bytes.
 _FIRST_MEMBER = re.compile(rb"PK\x03\x04.{26}[^/\0]{0,255}group_list/data\.pkl", re.DOTALL)
 _MAX_MEMBER_BYTES, _MAX_PICKLE_BYTES, _MAX_EXPERTS, _MAX_TOKENS = 1 << 24, 1 << 12, 1 << 16, 1 << 40
+_DUMPS_AT_ONCE = 1000
 _TYPES = {"torch LongStorage": "i8", "torch IntStorage": "i4", "torch ShortStorage": "i2"}
 
 
@@ -33,10 +37,37 @@ class _Layout(NamedTuple):
 
 
 def is_dump(path: Path, head: bytes) -> bool:
-    return path.name.endswith("group_list.pt") or bool(_FIRST_MEMBER.match(head))
+    return path.name.endswith(SUFFIX) or bool(_FIRST_MEMBER.match(head))
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Dumps come by the thousand, so those of a folder are one source, with one shard."""
+    with os.scandir(folder) as entries:
+        names = sorted(entry.name for entry in entries if is_listed(entry))
+    return [folder / name for name in names]
+
+
+def is_listed(entry: os.DirEntry[str]) -> bool:
+    return entry.name.endswith(SUFFIX) and not entry.name.startswith("._") and entry.is_file()
 
 
 def _read(path: Path, problems: ProblemLog) -> Reading:
+    if not path.is_dir():
+        yield Attachment(LOADS, {printable(path.name): _loads(path)})
+        return
+    files = files_in(path)
+    for first in range(0, len(files), _DUMPS_AT_ONCE):
+        loads = {}
+        for file in files[first : first + _DUMPS_AT_ONCE]:
+            try:
+                loads[printable(file.name)] = _loads(file)
+            except InputError as error:
+                problems.add(error.kind, f"{file.name}: {error}", Severity.LOSS)
+        if loads:
+            yield Attachment(LOADS, loads)
+
+
+def _loads(path: Path) -> list[int]:
     import zipfile
 
     def member(name: str, most_bytes: int = _MAX_MEMBER_BYTES) -> bytes:
@@ -60,7 +91,7 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
         raise InputError("bad_expert_dump", message) from error
     except (ValueError, LookupError, RuntimeError, EOFError, OverflowError, OSError, zlib.error) as error:
         raise InputError("bad_expert_dump", f"this expert dump cannot be read: {error}") from error
-    yield Attachment(LOADS, loads.tolist())
+    return list(map(int, loads.tolist()))
 
 
 @lru_cache(maxsize=64)

@@ -44,6 +44,8 @@ FORMATS = (
 
 def detect(path: Path) -> Format:
     """The format of a file, from its content alone."""
+    if path.is_dir():  # discovery offers no other folder
+        return expert_dump.FORMAT
     try:
         head = read_head(path)
     except DamagedStream as error:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.formats import ascend_folder
+from rl_insight_tui.formats import ascend_folder, expert_dump
 from rl_insight_tui.formats.sqlite import journals
 from rl_insight_tui.formats.streams import DamagedStream, is_archive, read_head
 from rl_insight_tui.loader.cache import scratch_folder
@@ -81,7 +81,11 @@ class _Walk:
                 elif path.name == ascend_folder.OUTPUT_FOLDER:
                     yield _ascend_source(path.parent, ascend_folder.trace_files(path.parent))
                 else:
-                    for entry in sorted(os.scandir(path), key=lambda e: natural_order(e.name), reverse=True):
+                    entries = list(os.scandir(path))
+                    others = [entry for entry in entries if not expert_dump.is_listed(entry)]
+                    if len(others) < len(entries):
+                        yield Source(path, PathFacts(), (path,), tuple(expert_dump.files_in(path)), True)
+                    for entry in sorted(others, key=lambda e: natural_order(e.name), reverse=True):
                         if not (entry.name.startswith(".") and entry.is_dir()):
                             (links if entry.is_symlink() else pending).append(path / entry.name)
             except InputError as error:
@@ -133,7 +137,8 @@ def _standard_input() -> Source:
 def _is_archive(path: Path, named_by_user: bool) -> bool:
     if named_by_user or path.name.lower().endswith(_ARCHIVE_SUFFIXES):
         with suppress(DamagedStream):  # reported when it is read as a trace
-            return is_archive(read_head(path, 512))
+            head = read_head(path, 512)
+            return is_archive(head) and not expert_dump.is_dump(path, head)
     return False
 
 

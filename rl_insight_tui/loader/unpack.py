@@ -12,7 +12,7 @@ import msgspec
 
 from rl_insight_tui.base.problems import InputError, Problem, ProblemLog, Severity
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.formats import archives, nsight_db, nsight_jsonl
+from rl_insight_tui.formats import archives, expert_dump, nsight_db, nsight_jsonl
 from rl_insight_tui.formats.streams import DamagedStream, check_inflation, may_be_profile, read_head
 from rl_insight_tui.loader import cache
 
@@ -108,7 +108,7 @@ class _Extraction:
             if number == MAX_MEMBERS:
                 raise DamagedStream(f"it has more than the limit of {MAX_MEMBERS:,} members", "over_limit")
             head = member.content.read(512) if member.content else b""
-            if member.content and may_be_profile(head):
+            if member.content and (may_be_profile(head) or member.name.endswith(expert_dump.SUFFIX)):
                 self._copy(member.name, head, member.content)
                 wanted |= b"traceEvents" in head or any(m in member.name for m in (".json.", "trace", "_pt/"))
             elif member.size_bytes > _BULKY_BYTES and not wanted:
