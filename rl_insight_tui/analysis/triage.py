@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from rl_insight_tui.analysis import ray
 from rl_insight_tui.analysis.breakdown import step_breakdown, step_time_ns
 from rl_insight_tui.analysis.collectives import match_collectives
 from rl_insight_tui.analysis.findings import MIN_SHARE, Finding, find
@@ -41,7 +42,12 @@ def _notes(run: Run) -> list[str]:
             f"Unsure: {duration(unsure_ns)} of exposed communication ({percent(unsure_ns, captured_ns)}) "
             "may be waiting or transfer, since its peers are not all known to be recorded and matched."
         )
-    outside = run.spans.filter(pl.col("step").is_null()).select(pl.sum("idle_ns")).item()
+    actors = [lane.label for lane in ray.ray_lanes(run)]  # their start-up has a note of its own
+    outside = (
+        run.spans.filter(pl.col("step").is_null(), ~pl.col("lane").is_in(actors))
+        .select(pl.sum("idle_ns"))
+        .item()
+    )
     if run.spans["step"].count() and outside >= MIN_SHARE * captured_ns:
         notes.append(
             f"Not judged: {duration(outside)} of idle time ({percent(outside, captured_ns)}) "
@@ -49,7 +55,7 @@ def _notes(run: Run) -> list[str]:
         )
     if partial := sum(capture.digest.partial for capture in run.captures):
         notes.append(f"Left out of the comparison between ranks: {plural(partial, 'partial capture')}.")
-    return [*notes, *log_notes(run)]
+    return [*notes, *ray.notes(run), *log_notes(run)]
 
 
 def log_notes(run: Run) -> Iterator[str]:

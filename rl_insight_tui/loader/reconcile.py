@@ -17,7 +17,7 @@ def reconcile(captures: list[Capture]) -> tuple[list[Capture], list[Problem]]:
     """The distinct captures in order of start."""
     problems: list[Problem] = []
     captures = _without_other_forms(_distinct(_with_bases(captures, problems), problems), problems)
-    return sorted(captures, key=lambda capture: capture.start_ns), problems
+    return sorted(captures, key=lambda capture: capture.start_ns), list(dict.fromkeys(problems))
 
 
 def _with_bases(captures: list[Capture], problems: list[Problem]) -> list[Capture]:
