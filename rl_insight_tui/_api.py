@@ -2,17 +2,16 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 import polars as pl
 
-from rl_insight_tui.analysis import breakdown, modules, summary
 from rl_insight_tui.analysis.assemble import assemble, run_name
 from rl_insight_tui.analysis.findings import find
-from rl_insight_tui.analysis.scope import Scope
+from rl_insight_tui.analysis.groupings import SUMMARIES
 from rl_insight_tui.base.config import load_config
 from rl_insight_tui.base.problems import InputError, Severity
 from rl_insight_tui.base.text import number_ranges, plural
@@ -62,20 +61,9 @@ class Run:
         self, by: Literal["phase", "span", "lane", "step", "op", "module", "host", "pool"] = "phase"
     ) -> pl.DataFrame:
         """The rows of the `summary` command."""
-        run = self._run
-        frames: dict[str, Callable[[], pl.DataFrame]] = {
-            "phase": lambda: summary.by_phase(run.spans),
-            "span": lambda: summary.by_span(run.spans),
-            "lane": lambda: summary.by_lane(run),
-            "step": lambda: summary.by_step(run.spans),
-            "op": lambda: breakdown.by_op(run),
-            "module": lambda: modules.module_tree(Scope(run, run.lanes)).select(modules.TOTALS),
-            "host": lambda: summary.by_group(run, "host"),
-            "pool": lambda: summary.by_group(run, "pool"),
-        }
-        if by not in frames:
-            raise ValueError(f"by must be one of {', '.join(frames)}, not {by!r}")
-        return frames[by]()
+        if by not in SUMMARIES:
+            raise ValueError(f"by must be one of {', '.join(SUMMARIES)}, not {by!r}")
+        return SUMMARIES[by](self._run)
 
     def findings(self) -> pl.DataFrame:
         """Explained losses of time, costliest first."""

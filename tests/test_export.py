@@ -109,14 +109,32 @@ def test_a_log_keeps_its_timers(cli, tmp_path, name):
     assert cli("triage", tmp_path / name).status == 0
 
 
-def test_memory_and_modules_reopen(cli, tmp_path, monkeypatch):
+def test_memory_and_modules_reopen(cli, tmp_path):
     sample, output = t.SAMPLES / "verl_stack_memory", tmp_path / "run.parquet"
     cli("export", sample, "-o", output)
     for command in (["memory"], ["summary", "--by", "module"]):
         assert cli.json(*command, output) == cli.json(*command, sample)
-    monkeypatch.setattr(exported, "__version__", "9.0")
-    assert states(cli, output, "--no-cache") == states(cli, sample)
-    assert "read only by release" in cli("summary", output, "--no-cache").err
+
+
+@pytest.mark.parametrize(
+    ("sample", "commands"),
+    [
+        ("verl_stack_memory", {"memory": "rows", "summary --by module": "rows"}),
+        ("verl_log", {"triage": "findings"}),
+        ("ray_ppo", {"triage": "findings", "info": "ray_overhead"}),
+    ],
+)
+def test_version_1_keeps_the_data_that_is_not_events(cli, sample, commands):
+    """These fixtures too are never made again. If this fails, `exported._extra` needs a migration."""
+
+    def result(path, command, key):
+        value = cli.json(*command.split(), path)[key]
+        return [(each["kind"], each["lost_ns"]) for each in value] if key == "findings" else value
+
+    for command, key in commands.items():
+        expected = result(t.SAMPLES / sample, command, key)
+        assert expected
+        assert result(VERSION_1 / f"version1-{sample}.parquet", command, key) == expected
 
 
 def test_a_newer_version_says_so(cli, tmp_path):

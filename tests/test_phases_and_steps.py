@@ -17,6 +17,13 @@ def test_a_phase_lasts_until_its_device_work_ends(tmp_path):
     assert run.spans["phase"].to_list() == [LOGP, UPDATE, None]
 
 
+def test_a_launch_where_two_ranges_overlap_belongs_to_the_later(tmp_path):
+    events = [t.annotation(LOGP, 10, 21), t.annotation(UPDATE, 20, 50)]
+    events += [t.launch(20, 1), t.kernel(22, 60, correlation=1)]
+    run = load(write_trace(tmp_path / "a.json", events))
+    assert phases_of(run) == [(1, LOGP, 10, 21), (1, UPDATE, 21, 60)]
+
+
 def test_a_stage_in_the_path_beats_plain_annotations_and_spans_the_capture(tmp_path):
     write_trace(tmp_path / UPDATE / "prof_rank-0.json", [t.profiler(5, 60), t.annotation("forward", 10, 20)])
     assert phases_of(load(tmp_path)) == [(1, UPDATE, 5, 60)]

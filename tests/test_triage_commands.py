@@ -133,6 +133,14 @@ def test_diff_is_per_step_and_ranks_the_change_first(cli, tmp_path):
     assert [cli("diff", x, y, "--fail-above", limit).status for x, y, limit in gates] == [3, 0, 0, 0]
 
 
+def test_diff_leaves_out_the_time_between_captures(cli, tmp_path):
+    for name, second_start in (("a", 200), ("b", 900)):
+        for stage, start in (("actor_compute_log_prob", 10), ("actor_update", second_start)):
+            write_trace(tmp_path / name / stage / "prof_rank-0.json", [t.kernel(start, start + 100)])
+    step = cli.json("diff", tmp_path / "a", tmp_path / "b", "--fail-above", "1%")["step"]
+    assert (step["before_ns"], step["after_ns"]) == (200 * US, 200 * US)
+
+
 def test_diff_of_two_steps(cli):
     first = cli.rows("diff", FAULTS, "--steps", "1,2")[0]
     assert (first["name"], first["delta_ns"]) == ("rollout_generate", pytest.approx(500e6, rel=0.1))

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from rl_insight_tui.analysis.breakdown import op_breakdown, step_breakdown, step_time_ns
+from rl_insight_tui.analysis.breakdown import NOT_CAPTURED, op_breakdown, step_breakdown, step_time_ns
 from rl_insight_tui.analysis.logs import logs_of
 from rl_insight_tui.analysis.timers import measures, timer_tree
 from rl_insight_tui.store.run import Run
@@ -21,7 +21,13 @@ class Side:
 
     @cached_property
     def breakdown(self) -> pl.DataFrame:
-        return step_breakdown(self.run, self.step)
+        """Without the time between captures, which is mostly the profiler writing its files."""
+        unseen = pl.col("phase") == NOT_CAPTURED
+        return (
+            step_breakdown(self.run, self.step)
+            .with_columns(pl.col("step_ns") - pl.col("time_ns").filter(unseen).sum().over("pool"))
+            .filter(~unseen)
+        )
 
     @property
     def step_ns(self) -> int:

@@ -23,22 +23,21 @@ def _run(args: argparse.Namespace) -> int:
 
     run = loading.open_run(args)
 
-    from rl_insight_tui.analysis import breakdown, modules, summary
-    from rl_insight_tui.analysis.scope import Scope
+    from rl_insight_tui.analysis.groupings import SUMMARIES
     from rl_insight_tui.render import captions, tables
     from rl_insight_tui.render.modules import modules_table
     from rl_insight_tui.render.palette import PhaseColours
 
-    colours = PhaseColours.of(run.phases)
+    frame, colours = SUMMARIES[args.by](run), PhaseColours.of(run.phases)
     table = {
-        "phase": lambda: tables.phases_table(summary.by_phase(run.spans), colours),
-        "span": lambda: tables.spans_table(summary.by_span(run.spans), colours),
-        "lane": lambda: tables.lanes_table(summary.by_lane(run)),
-        "step": lambda: tables.steps_table(summary.by_step(run.spans), colours),
-        "op": lambda: tables.operators_table(breakdown.by_op(run)),
-        "module": lambda: modules_table(modules.module_tree(Scope(run, run.lanes)).select(modules.TOTALS)),
-        "host": lambda: tables.groups_table(summary.by_group(run, "host"), "host"),
-        "pool": lambda: tables.groups_table(summary.by_group(run, "pool"), "pool"),
+        "phase": lambda: tables.phases_table(frame, colours),
+        "span": lambda: tables.spans_table(frame, colours),
+        "lane": lambda: tables.lanes_table(frame),
+        "step": lambda: tables.steps_table(frame, colours),
+        "op": lambda: tables.operators_table(frame),
+        "module": lambda: modules_table(frame),
+        "host": lambda: tables.groups_table(frame, "host"),
+        "pool": lambda: tables.groups_table(frame, "pool"),
     }[args.by]()
     if args.json:
         rows = table.frame.to_dicts()

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 import msgspec
 import numpy as np
 
-from rl_insight_tui import __version__
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.base.text import printable
@@ -141,7 +140,7 @@ def read_rows(
                 elif row["kind"] == SPAN and capture:
                     capture.add_span(row)
                 elif row["kind"] == EXTRA and (capture or number is None):
-                    yield from _extra(row, header, problems)
+                    yield from _extra(row, problems)
                 elif row["kind"] == PROBLEM:
                     old = decode(row["args"], ProblemArgs)
                     message = f"before the export, {old.path}: {old.message}"
@@ -156,11 +155,8 @@ def read_rows(
         yield from capture.close(is_cut())
 
 
-def _extra(row: dict[str, Any], header: Header, problems: ProblemLog) -> Reading:
-    if header.release != __version__:
-        message = f"its {row['name']} data is read only by release {header.release}, which exported it"
-        problems.add("other_release", message, Severity.LOSS)
-        return
+def _extra(row: dict[str, Any], problems: ProblemLog) -> Reading:
+    """An attachment as it was stored. A change to its type needs a migration here."""
     args = decode(row["args"], ExtraArgs)
     if zlib.crc32(args.data) == args.crc32:
         yield Attachment(str(row["name"]), msgspec.Raw(args.data))

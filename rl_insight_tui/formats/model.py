@@ -113,7 +113,10 @@ class Stated(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
 @dataclass(frozen=True)
 class Attachment:
-    """Data that is not events, such as a log's timers. It is read back only on demand."""
+    """Data that is not events, such as a log's timers. It is read back only on demand.
+
+    Exports store it as it is, so its type may gain fields with defaults, and may not otherwise change.
+    """
 
     kind: str
     value: object  # anything that msgspec can encode

@@ -33,7 +33,6 @@ class Capture:
     digest: Digest
     shard: Path
     offset_ns: int  # turns the times of `digest`, `work` and `ranges` into epoch times
-    work: tuple[Intervals, Intervals, Intervals]  # compute, comm and copy, which may overlap
     ranges: Ranges
     source: Source
 
@@ -52,6 +51,11 @@ class Capture:
     @property
     def pid(self) -> int | None:
         return self.digest.identity.pid if self.facts.pid is None else self.facts.pid
+
+    def work(self) -> list[Intervals]:
+        """Compute, comm and copy, which may overlap. Read anew each time, since its lane holds a copy."""
+        with self.stored() as shard:
+            return [Intervals(*shard.columns(block, 2)) for block in self.digest.work]
 
     @contextmanager
     def stored(self) -> Iterator[ShardReader]:
@@ -126,12 +130,12 @@ def read_captures(source: Source, shard: Path) -> tuple[list[Capture], Header]:
         header = reader.header()
         captures = []
         for digest in header.digests:
-            compute, comm, copy = (Intervals(*reader.columns(block, 2)) for block in digest.work)
-            ranges = reader.value(digest.ranges, Ranges)
-            work = (compute, comm, copy)
+            for block in digest.work:
+                reader.bytes(block)  # damage is best found now, while any source can still be indexed again
+            ranges, facts = reader.value(digest.ranges, Ranges), source.facts
+            if filing := digest.identity.filing:  # an export knows what its first path said
+                facts = PathFacts(replica=filing.replica, step=filing.step, stage=filing.stage)
             captures.append(
-                Capture(
-                    source.shown_path, source.facts, digest, shard, digest.base_ns or 0, work, ranges, source
-                )
+                Capture(source.shown_path, facts, digest, shard, digest.base_ns or 0, ranges, source)
             )
         return captures, header

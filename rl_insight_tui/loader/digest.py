@@ -5,6 +5,7 @@ back a few at a time, so memory follows the device's work and not the size of th
 """
 
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -153,6 +154,7 @@ class CaptureWriter:
             host_only=host_only,
             has_states=not present.isdisjoint(_SIGNS_OF_STATES),
             work=(compute, comm, copy),
+            compute_ns=merged[0].total_ns,
             ranges=self._shard.value(found_ranges),
             collectives=self._collectives(_Events.join(comms), launch_times),
             labels=self._shard.value(recording.labels),
@@ -241,10 +243,27 @@ def _ranges(
     launch_ns = launch_times.of(links)
     order = launch_ns.argsort()
     # Any thread counts: backward kernels are launched by the autograd thread, not the range's own.
-    first, last = (launch_ns[order].searchsorted(bound) for bound in (events.start_ns, events.end_ns))
+    bounds_ns = events.start_ns, _launching_until_ns(events, recording)
+    first, last = (launch_ns[order].searchsorted(bound) for bound in bounds_ns)
     latest_ns = np.maximum.reduceat(
         np.append(work_end_ns[order], 0), np.stack([first, last], axis=1).ravel()
     )[::2]
     settled_ns = np.maximum(events.end_ns, np.where(last > first, latest_ns, 0))
     names = [recording.labels[label].name for label in events.label.tolist()]
     return Ranges(names, events.start_ns.tolist(), events.end_ns.tolist(), settled_ns.tolist())
+
+
+def _launching_until_ns(ranges: _Events, recording: Recording) -> Ints:
+    """Rounding makes a thread's ranges overlap a little. A launch inside two belongs to the later one."""
+    ends_ns = ranges.end_ns.tolist()
+    open_rows: defaultdict[str, list[int]] = defaultdict(list)
+    for row, (start_ns, label) in enumerate(
+        zip(ranges.start_ns.tolist(), ranges.label.tolist(), strict=True)
+    ):
+        stack = open_rows[recording.labels[label].track]
+        # A range that is mostly inside another is its child, even if it sticks out.
+        while stack and ends_ns[stack[-1]] - start_ns < ends_ns[row] - ends_ns[stack[-1]]:
+            earlier = stack.pop()
+            ends_ns[earlier] = min(ends_ns[earlier], start_ns)
+        stack.append(row)
+    return ints(ends_ns)

@@ -232,10 +232,10 @@ def _overlap(these: list[Capture], those: list[Capture]) -> float:
             if other.start_ns >= one.end_ns:
                 break
             if one.digest.host_only == other.digest.host_only:  # operators are no evidence about a device
-                both_ns += (one.work[0] & other.work[0].shifted(other.offset_ns - one.offset_ns)).total_ns
+                both_ns += (one.work()[0] & other.work()[0].shifted(other.offset_ns - one.offset_ns)).total_ns
     if not both_ns:
         return 0.0
-    return both_ns / min(sum(capture.work[0].total_ns for capture in side) for side in (these, those))
+    return both_ns / min(sum(capture.digest.compute_ns for capture in side) for side in (these, those))
 
 
 def _is_colocated(

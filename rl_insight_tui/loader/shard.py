@@ -69,6 +69,7 @@ class Digest(msgspec.Struct):
     host_only: bool
     has_states: bool
     work: tuple[Block, Block, Block]  # merged compute, comm and copy intervals
+    compute_ns: int
     ranges: Block
     collectives: Collectives
     labels: Block

@@ -8,6 +8,8 @@ from typing import Protocol
 
 from rl_insight_tui.base.machine import default_workers
 from rl_insight_tui.base.problems import Problem
+from rl_insight_tui.formats.streams import DamagedStream, read_head
+from rl_insight_tui.formats.table_rows import PARQUET_MAGIC
 from rl_insight_tui.loader.pool import run_jobs
 from rl_insight_tui.loader.survey import Found, Survey, refusal, survey
 from rl_insight_tui.loader.worker import Job, Outcome
@@ -69,7 +71,8 @@ class ThisMachine:
         ]
         workers = min(self._jobs or default_workers(), len(jobs))
         if self._jobs is None and sum(found.size_bytes for found in pending) < _IN_PROCESS_BYTES:
-            workers = 0
+            # polars can abort on damaged Parquet, which must take only a worker with it.
+            workers = int(any(_is_parquet(found) for found in pending))
         failed = []
         with closing(run_jobs(jobs, workers, self._checkpoint)) as outcomes:
             for index, outcome in outcomes:
@@ -86,3 +89,10 @@ class ThisMachine:
 
     def close(self) -> None:
         pass
+
+
+def _is_parquet(found: Found) -> bool:
+    try:
+        return read_head(found.source.files[0], len(PARQUET_MAGIC)).startswith(PARQUET_MAGIC)
+    except (OSError, DamagedStream):  # indexing will say so
+        return False

@@ -1,6 +1,6 @@
 """A run: everything loaded from the given paths, on one clock that starts at `origin_ns`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from rl_insight_tui.base.intervals import Ints, concat, ints, locate
 from rl_insight_tui.base.problems import Problem
 from rl_insight_tui.loader.capture import Attachments, Capture
-from rl_insight_tui.loader.paths import PathFacts
 from rl_insight_tui.store.schema import SPANS, STATE_COLUMNS
 from rl_insight_tui.store.timeline import Timeline
 
@@ -40,14 +39,6 @@ class Spans:
         return None if index < 0 else index
 
 
-def _as_filed(capture: Capture) -> Capture:
-    """A capture from an export, with the facts of its first path in place of the export's."""
-    if (filing := capture.digest.identity.filing) is None:
-        return capture
-    facts = PathFacts(replica=filing.replica, step=filing.step, stage=filing.stage)
-    return capture if facts == capture.facts else replace(capture, facts=facts)
-
-
 @dataclass(frozen=True, eq=False)
 class Lane:
     label: str
@@ -57,9 +48,6 @@ class Lane:
     captures: tuple[Capture, ...]
     timeline: Timeline
     spans: Spans
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "captures", tuple(map(_as_filed, self.captures)))
 
     @cached_property
     def host_only(self) -> bool:

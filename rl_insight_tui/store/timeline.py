@@ -29,8 +29,10 @@ class Timeline:
         def extent(some: Sequence[Capture]) -> Intervals:
             return Intervals.of([c.start_ns - origin_ns for c in some], [c.end_ns - origin_ns for c in some])
 
+        stored = {capture: capture.work() for capture in captures}
+
         def work(some: Sequence[Capture], state: int) -> Intervals:
-            return Intervals.union(c.work[state].shifted(c.offset_ns - origin_ns) for c in some)
+            return Intervals.union(stored[c][state].shifted(c.offset_ns - origin_ns) for c in some)
 
         on_device = [capture for capture in captures if not capture.digest.host_only]
         on_host = [capture for capture in captures if capture.digest.host_only]
