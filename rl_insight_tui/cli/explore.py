@@ -4,6 +4,7 @@ import argparse
 import gc
 import os
 import sys
+from dataclasses import replace
 
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.base.config import load_config
@@ -12,6 +13,7 @@ from rl_insight_tui.cli.arguments import DONE, Command, add_paths, load_options
 from rl_insight_tui.loader.options import Numbers
 
 _SHARED = ("ranks", "steps", "phases", "placement", "align", "ray")  # what changes a colleague's view
+_WORKER_NICENESS = 10
 _SWITCH_INTERVAL_S = 0.0005  # a frame takes the interpreter's lock many times, and waits this long for each
 
 
@@ -57,7 +59,7 @@ def _run(args: argparse.Namespace) -> int:
     from rl_insight_tui.analysis.live import LiveLoad
 
     # Started first, so that captures load while Textual is being imported.
-    with LiveLoad(args.paths, load_options(args), args.follow) as load:
+    with LiveLoad(args.paths, replace(load_options(args), niceness=_WORKER_NICENESS), args.follow) as load:
         from rl_insight_tui.app.explorer import Explorer
         from rl_insight_tui.render.theme import terminal_is_utf8
 

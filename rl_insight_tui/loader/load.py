@@ -89,7 +89,7 @@ class Loader:
 
             self._site = Cluster(options.ray, options.jobs, checkpoint)
         else:
-            self._site = ThisMachine(options.jobs, self._folder, checkpoint)
+            self._site = ThisMachine(options.jobs, self._folder, checkpoint, options.niceness)
 
     def close(self) -> None:
         self._site.close()

@@ -56,6 +56,7 @@ class LoadOptions:
     phase_rules: PhaseRules = ()
     align: bool = False
     ray: str | None = None  # the address of a cluster whose nodes hold the paths
+    niceness: int = 0  # added to the workers' own, so that a screen stays ahead of them
 
     @property
     def filters(self) -> bool:

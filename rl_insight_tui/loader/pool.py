@@ -22,7 +22,7 @@ _START = "import sys; sys.path[:] = sys.argv[1:]; from rl_insight_tui.loader.wor
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, niceness: int) -> None:
         self.process = subprocess.Popen(
             [sys.executable, "-c", _START, *sys.path],
             stdin=subprocess.PIPE,
@@ -31,6 +31,8 @@ class _Worker:
             env={**os.environ, "OPENBLAS_NUM_THREADS": "1", "POLARS_MAX_THREADS": "1"},
             process_group=0,  # Ctrl-C is the parent's to handle
         )
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, self.process.pid, os.nice(0) + niceness)
         assert self.process.stdin and self.process.stdout
         self.jobs, self.outcomes = self.process.stdin, self.process.stdout
 
@@ -58,7 +60,7 @@ class _Worker:
 
 
 def run_jobs(
-    jobs: Sequence[Job], workers: int, checkpoint: Callable[[], None]
+    jobs: Sequence[Job], workers: int, checkpoint: Callable[[], None], niceness: int = 0
 ) -> Generator[tuple[int, Outcome], None, None]:
     """Yield each job's index and outcome as it finishes. With no workers, run in this process."""
     if not workers:
@@ -72,7 +74,7 @@ def run_jobs(
             if not waiting:
                 return
             if worker is None or worker.process.poll() is not None:
-                started.append(worker := _Worker())
+                started.append(worker := _Worker(niceness))
             index = waiting.popleft()
             worker.send(jobs[index])
             selector.register(worker.outcomes, selectors.EVENT_READ, (worker, index))

@@ -42,7 +42,10 @@ def shard_places(found: Found, folders: Sequence[Path]) -> list[bytes]:
 
 
 class ThisMachine:
-    def __init__(self, jobs: int | None, cache_folder: Path | None, checkpoint: Callable[[], None]) -> None:
+    def __init__(
+        self, jobs: int | None, cache_folder: Path | None, checkpoint: Callable[[], None], niceness: int = 0
+    ) -> None:
+        self._niceness = niceness
         self._jobs, self._cache_folder, self._checkpoint = jobs, cache_folder, checkpoint
         self.unpacked: set[Path] = set()
 
@@ -74,7 +77,7 @@ class ThisMachine:
             # polars can abort on damaged Parquet, which must take only a worker with it.
             workers = int(any(_is_parquet(found) for found in pending))
         failed = []
-        with closing(run_jobs(jobs, workers, self._checkpoint)) as outcomes:
+        with closing(run_jobs(jobs, workers, self._checkpoint, self._niceness)) as outcomes:
             for index, outcome in outcomes:
                 if outcome.shard or not workers:
                     yield index, outcome
