@@ -286,3 +286,32 @@ def test_rl_insights_sample_is_one_step(corpus):
         (1, "critic_update"),
     ]
     assert int(run.lanes[0].spans.starts[0]) + run.origin_ns == 6589107243593703 + 20979323
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil"),
+    [
+        ("a.sqlite.gz", gzip.compress),
+        ("a.sqlite", lambda data: data[:100] + bytes(400) + data[500:]),
+        ("a.sqlite-wal", lambda data: b"\x37\x7f\x06\x82" + data),
+        ("a.nsys-rep", lambda data: b"NVIDIA Tegra Profiler Report\n\0" + data),
+    ],
+)
+def test_nor_from_a_member_that_cannot_be_read(tmp_path, cache_folder, name, spoil):
+    data = worker().write(tmp_path / "whole.sqlite").read_bytes()
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run" / name).write_bytes(spoil(data))
+    shutil.copy(SAMPLES / "phase_table/phases.csv", tmp_path / "run")
+    shutil.make_archive(tmp_path / "packed", "gztar", tmp_path / "run")
+    assert load(tmp_path / "packed.tar.gz").lanes
+    assert not list(cache_folder.rglob(name))
+
+
+def test_a_report_in_an_archive_is_a_loss_unless_its_export_is_there(tmp_path):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/a.nsys-rep").write_bytes(b"NVIDIA Tegra Profiler Report\n\0")
+    shutil.make_archive(tmp_path / "packed", "gztar", tmp_path / "run")
+    assert "needs_nsys" in problem_kinds(load(tmp_path / "packed.tar.gz"))
+    worker().write(tmp_path / "run/a.sqlite")
+    shutil.make_archive(tmp_path / "both", "gztar", tmp_path / "run")
+    assert "needs_nsys" not in problem_kinds(load(tmp_path / "both.tar.gz"))

@@ -93,4 +93,10 @@ def suggestions(name: str) -> list[str]:
     name, known = _PREFIX.sub("", _plain(name)), _by_spelling()
     close = difflib.get_close_matches(name[:200], known, 8, 0.6)
     holding = [spelling for spelling in known if len(name) > 2 and name in spelling]
-    return list(dict.fromkeys(entry.name for spelling in close + holding for entry in known[spelling]))[:5]
+    words = {word for spelling in known for word in re.split("[_/]", spelling)}
+    meant = "_".join(
+        next(iter(difflib.get_close_matches(word, words, 1, 0.7)), word) for word in name[:200].split("_")
+    )
+    mended = [spelling for spelling in known if len(meant) > 2 and meant in spelling]
+    found = (entry.name for spelling in close + holding + mended for entry in known[spelling])
+    return list(dict.fromkeys(found))[:5]

@@ -15,7 +15,7 @@ from rl_insight_tui.render import palette, screen
 from rl_insight_tui.render.arrangement import Group
 from rl_insight_tui.render.cells import Cells
 from rl_insight_tui.render.crowds import Pick, most_unusual
-from rl_insight_tui.render.lanes import LanePainter, clip
+from rl_insight_tui.render.lanes import LanePainter, clip, clip_label
 from rl_insight_tui.render.rows import (
     BandRow,
     Canvas,
@@ -181,7 +181,8 @@ class Swimlanes(LineWidget):
         if y == len(drawing.lines) - 1:
             share = f" {drawing.share:>4} " if drawing.share else " "
             style = palette.ALERT if "●" in marker else palette.STRONG if is_current else drawing.label_style
-            gutter = Segment(clip(marker + clip(drawing.label, cells - 2 - len(share)) + share, cells), style)
+            label = (clip_label if drawing.is_lane else clip)(drawing.label, cells - 2 - len(share))
+            gutter = Segment(clip(marker + label + share, cells), style)
         return self.strip([gutter, *Segment.adjust_line_length(line, view.columns), bar])
 
     def _scroll_bar(self, y: int) -> Segment:

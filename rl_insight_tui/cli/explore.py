@@ -36,7 +36,7 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def same_run_command(args: argparse.Namespace) -> list[str]:
-    command = ["rl-insight-tui", *map(os.path.abspath, args.paths)]
+    command = ["rl-insight-tui", *("-" if str(p) == "-" else os.path.abspath(p) for p in args.paths)]
     for name in _SHARED:
         if value := getattr(args, name):
             if isinstance(value, Numbers):
@@ -48,8 +48,30 @@ def same_run_command(args: argparse.Namespace) -> list[str]:
     return command
 
 
+def _find_keyboard(args: argparse.Namespace) -> bool:
+    """Where `-` takes up standard input, that is read to its end, and the terminal takes its place."""
+    if sys.stdin.isatty():
+        return True
+    if args.follow or "-" not in map(str, args.paths):
+        return False
+    try:
+        terminal = os.open("/dev/tty", os.O_RDWR)
+    except OSError:
+        return False
+    import shutil
+    import tempfile
+
+    piped = tempfile.TemporaryFile("w+")  # noqa: SIM115  (the loader reads it, as standard input)
+    shutil.copyfileobj(sys.stdin.buffer, piped.buffer)
+    piped.seek(0)
+    os.dup2(terminal, sys.stdin.fileno())
+    os.close(terminal)
+    sys.stdin = piped  # Textual reads the descriptor
+    return True
+
+
 def _run(args: argparse.Namespace) -> int:
-    if not (sys.stdout.isatty() and sys.stdin.isatty()):
+    if not (sys.stdout.isatty() and _find_keyboard(args)):
         if args.follow:
             from rl_insight_tui.cli.news import follow
 

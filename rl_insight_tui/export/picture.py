@@ -13,6 +13,7 @@ from rl_insight_tui.base.intervals import Ints, ints, locate
 from rl_insight_tui.base.text import duration, instant, percent
 from rl_insight_tui.render import captions
 from rl_insight_tui.render.axis import Axis
+from rl_insight_tui.render.lanes import clip_label
 from rl_insight_tui.render.palette import INKS, PhaseColours
 from rl_insight_tui.store.run import NONE, Lane, Run
 
@@ -79,7 +80,7 @@ def draw(run: Run, findings: Sequence[Finding], width: int) -> Picture:
     for number, lane in enumerate(run.lanes):
         if number % -(-FONT_PX // row_px) == 0:
             baseline = picture.height + max(row_px, FONT_PX) // 2 + 4
-            picture.texts.append(Text(_MARGIN_PX, baseline, _cut(lane.label, _LABEL_CHARS)))
+            picture.texts.append(Text(_MARGIN_PX, baseline, clip_label(lane.label, _LABEL_CHARS).rstrip()))
         picture.boxes += _lane_boxes(lane, edges_ns, inks, left, picture.height, row_px - 1 - row_px // 10)
         picture.height += row_px
     _add_legend(picture, run, inks)

@@ -5,6 +5,7 @@ from typing import BinaryIO
 
 import polars as pl
 
+from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.store.run import Run
 
 _FORMULA = r"^(\s*[=+\-@＝＋－＠])"
@@ -20,6 +21,8 @@ def write_csv(frames: Iterable[pl.DataFrame], file: BinaryIO) -> None:
 
 def write_summary_table(run: Run, file: BinaryIO, suffix: str) -> None:
     """One row for each stretch of a phase. Lanes with no rank are numbered after the last that has one."""
+    if not run.spans["phase"].count():
+        raise InputError("no_match", f"rl-insight's table lists phases, and {run.name} has none here")
     spare = max((lane.rank for lane in run.lanes if lane.rank is not None), default=-1) + 1
     unranked = [lane.label for lane in run.lanes if lane.rank is None]
     ranks = {lane.label: lane.rank for lane in run.lanes} | {

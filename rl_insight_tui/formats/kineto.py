@@ -26,7 +26,7 @@ from rl_insight_tui.formats.model import (
     note_devices,
     whole_number,
 )
-from rl_insight_tui.formats.stages import host_range_kind
+from rl_insight_tui.formats.stages import host_range_kind, is_comm_kernel
 from rl_insight_tui.formats.times import MAX_TIME_NS
 
 NAME = "kineto"
@@ -46,11 +46,6 @@ _KIND_OF_CATEGORY = {
     "python_function": Kind.PYTHON,
     "trace": Kind.PROFILER,
 }
-_COMM_KERNEL = re.compile(
-    r"\b(?:nccl|rccl|msccl)\w*kernel|\b(?:nccl|mscclpp|deep_ep)::|\b(?:internode|intranode|internode_ll)::"
-    r"|cross_device_reduce|\b(?:one|two)_?shot_?all_?reduce|multimem_all_(?:reduce|gather)",
-    re.IGNORECASE,
-)
 _OBJECT = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"')
 _TOP_LEVEL_KEY = re.compile(rb'"(?:traceEvents|deviceProperties|distributedInfo|baseTimeNanoseconds)"\s*:')
 _TORCH_EVENT = re.compile(rb'"CPU functions"|"cat"\s*:\s*"(?:cpu_op|kernel|user_annotation|cuda_runtime)"')
@@ -117,7 +112,7 @@ def _kind(signature: Signature) -> Kind:
     kind = _KIND_OF_CATEGORY.get(category, Kind.OTHER)
     if pid in ("CPU functions", "CUDA functions"):  # the profiler that came before kineto
         kind = Kind.OPERATOR if pid == "CPU functions" else Kind.COMPUTE
-    if kind is Kind.COMPUTE and _COMM_KERNEL.search(name):
+    if kind is Kind.COMPUTE and is_comm_kernel(name):
         return Kind.COMM
     if kind in (Kind.OPERATOR, Kind.ANNOTATION):
         return host_range_kind(name, kind)

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats import nsight_tables as tables
-from rl_insight_tui.formats.kineto import _COMM_KERNEL
 from rl_insight_tui.formats.model import Kind, Label, whole_number
-from rl_insight_tui.formats.stages import ROLLOUT, host_range_kind
+from rl_insight_tui.formats.stages import ROLLOUT, host_range_kind, is_comm_kernel
 
 NVTX_RANGES = (59, 60, 70, 71)  # push/pop and start/end, then the same from an imported file
 NVTX_MARKS = (34, 69)
@@ -55,7 +54,7 @@ def device_label(signature: Signature, facts: tables.Facts, name_device: bool) -
     track = f"device {whole_number(device)} " * name_device + f"stream {whole_number(stream)}"
     if table == tables.KERNEL:
         name = printable(facts.text(name_id) or facts.text(other_id))
-        return Label(name, Kind.COMM if _COMM_KERNEL.search(name) else Kind.COMPUTE, track)
+        return Label(name, Kind.COMM if is_comm_kernel(name) else Kind.COMPUTE, track)
     if table == tables.GRAPH:
         return Label("CUDA graph", Kind.COMPUTE, track)
     if table == tables.SYNC:  # a wait for the whole device has no stream

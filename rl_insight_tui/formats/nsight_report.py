@@ -14,12 +14,13 @@ from rl_insight_tui.formats.sqlite import open_database
 
 NAME = "nsight-report"
 SUFFIXES = (".nsys-rep", ".qdrep")
+EXPORT_SUFFIXES = (".sqlite", ".jsonl")
 _MAGIC = b"NVIDIA Tegra Profiler Report"
 
 
 def export_beside(report: PurePath) -> str | None:
     """The name of an export of this report that is not older than it."""
-    for suffix in (".sqlite", ".jsonl") if report.suffix in SUFFIXES else ():
+    for suffix in EXPORT_SUFFIXES if report.suffix in SUFFIXES else ():
         with suppress(OSError):
             export = os.stat(report.with_suffix(suffix))
             if export.st_size and export.st_mtime >= os.stat(report).st_mtime:

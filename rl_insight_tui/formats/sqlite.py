@@ -9,7 +9,8 @@ from typing import Any
 
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 
-_MAGIC = b"SQLite format 3\0"
+MAGIC = b"SQLite format 3\0"
+WAL_MAGIC = b"\x37\x7f\x06"
 BATCH_ROWS = 8192
 
 
@@ -90,7 +91,7 @@ def _connect(path: Path, options: str) -> Iterator[Database]:
 
 def table_names(path: Path, head: bytes) -> set[str]:
     """Empty for a file that is no database."""
-    if not head.startswith(_MAGIC):
+    if not head.startswith(MAGIC):
         return set()
     with suppress(InputError), _connect(path, "mode=ro&immutable=1") as db:
         if db.tables:  # spares copying some other program's live database

@@ -1,4 +1,4 @@
-"""verl's stage labels, and the other names under which they appear in traces."""
+"""Names that mean the same in every format: verl's stages in their spellings, and communication."""
 
 import re
 
@@ -46,6 +46,11 @@ TIMER_PHASES = {
     "update_weights": "update_weights",
 }
 _STAGES = {label: label for label in SHORT_NAMES} | _METHODS
+_COMM_KERNEL = re.compile(
+    r"\b(?:nccl|rccl|msccl)\w*kernel|\b(?:nccl|mscclpp|deep_ep)::|\b(?:internode|intranode|internode_ll)::"
+    r"|cross_device_reduce|\b(?:one|two)_?shot_?all_?reduce|multimem_all_(?:reduce|gather)",
+    re.IGNORECASE,
+)
 _PROFILER_STEP = re.compile(r"ProfilerStep#(\d{1,18})", re.ASCII)
 
 
@@ -56,6 +61,10 @@ def known_stage(name: str) -> str | None:
 def profiler_step(name: str) -> int | None:
     match = _PROFILER_STEP.fullmatch(name)
     return int(match[1]) if match else None
+
+
+def is_comm_kernel(name: str) -> bool:
+    return bool(_COMM_KERNEL.search(name))
 
 
 def host_range_kind(name: str, default: Kind) -> Kind:

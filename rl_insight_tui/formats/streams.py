@@ -12,6 +12,8 @@ from typing import Any, BinaryIO
 import zstandard
 from isal import isal_zlib
 
+from rl_insight_tui.formats import sqlite
+
 PIECE_BYTES = 1 << 19
 MAX_INFLATION = 250  # real traces shrink 10 to 30 times
 FREE_INFLATION_BYTES = 32_000_000
@@ -47,7 +49,7 @@ def is_archive(head: bytes) -> bool:
 
 def may_be_profile(raw_head: bytes) -> bool:
     """Whether a file's first bytes are text, a database, Parquet, or compressed."""
-    marks = (_GZIP_MAGIC, _ZSTD_MAGIC, b"SQLite format 3", b"\x37\x7f\x06", codecs.BOM_UTF16_LE)  # 4th: a WAL
+    marks = (_GZIP_MAGIC, _ZSTD_MAGIC, sqlite.MAGIC, sqlite.WAL_MAGIC, codecs.BOM_UTF16_LE)
     return raw_head.startswith((*marks, b"PAR1")) or b"\0" not in raw_head
 
 

@@ -5,14 +5,14 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO
 
 import msgspec
 
 from rl_insight_tui.base.problems import InputError, Problem, ProblemLog, Severity
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.formats import archives, expert_dump, nsight_db, nsight_jsonl
+from rl_insight_tui.formats import archives, expert_dump, nsight_db, nsight_jsonl, nsight_report, sqlite
 from rl_insight_tui.formats.streams import DamagedStream, check_inflation, may_be_profile, read_head
 from rl_insight_tui.loader import cache
 
@@ -28,30 +28,29 @@ class _Manifest(msgspec.Struct):
     problems: list[Problem]
 
 
+class _NotForTheCache(Exception):
+    """A member must not outlive this process."""
+
+
 def unpack(
     archive: Path, named_by_user: bool, cache_folder: Path | None, checkpoint: Callable[[], None]
 ) -> tuple[Path, list[Problem]]:
     """The folder that holds the members, and what was wrong with the archive."""
     name = Path(cache.shard_name([archive])).with_suffix(cache.UNPACKED_SUFFIX)
     if cache_folder:
-        with suppress(OSError):  # indexing warns of an unwritable cache
-            return _unpack_to(cache_folder.absolute() / name, archive, named_by_user, checkpoint)
-    return _unpack_to(cache.scratch_folder() / name, archive, named_by_user, checkpoint)
+        with suppress(OSError, _NotForTheCache):  # indexing warns of an unwritable cache
+            return _unpack_to(cache_folder.absolute() / name, archive, named_by_user, checkpoint, True)
+    return _unpack_to(cache.scratch_folder() / name, archive, named_by_user, checkpoint, False)
 
 
 def _unpack_to(
-    folder: Path, archive: Path, named_by_user: bool, checkpoint: Callable[[], None]
+    folder: Path, archive: Path, named_by_user: bool, checkpoint: Callable[[], None], is_kept: bool
 ) -> tuple[Path, list[Problem]]:
     if (manifest := _current_manifest(folder)) is None:
         cache.prepare(folder.parent)
         unfinished = Path(tempfile.mkdtemp(cache.UNFINISHED_SUFFIX, f"{os.getpid()}-", folder.parent))
         try:
-            problems = _Extraction(archive, unfinished / _CONTENT, checkpoint).run(named_by_user)
-            if (
-                any(map(_holds_environment, unfinished.rglob("*")))
-                and folder.parent != cache.scratch_folder()
-            ):
-                raise PermissionError("an Nsight export must not outlive this process")
+            problems = _Extraction(archive, unfinished / _CONTENT, checkpoint, is_kept).run(named_by_user)
             manifest = _Manifest(_state(unfinished), problems)
             (unfinished / _MANIFEST).write_bytes(msgspec.json.encode(manifest))
             if _current_manifest(folder) is None:  # or another process was quicker, and is reading its copy
@@ -64,12 +63,15 @@ def _unpack_to(
     return folder / _CONTENT, [msgspec.structs.replace(problem, path=shown) for problem in manifest.problems]
 
 
-def _holds_environment(path: Path) -> bool:
-    """An Nsight export has the job's whole environment, secrets included."""
-    with suppress(OSError, DamagedStream, InputError):
+def _may_hold_environment(path: Path) -> bool:
+    """An Nsight export has the job's secrets. So may any database, or its journal, that we cannot read."""
+    try:
         head = read_head(path)
-        return nsight_db.FORMAT.matches(path, head) or nsight_jsonl.FORMAT.matches(path, head)
-    return False
+        if head.startswith(sqlite.MAGIC):
+            return not sqlite.table_names(path, head) or nsight_db.FORMAT.matches(path, head)
+    except (DamagedStream, InputError):
+        return True
+    return head.startswith(sqlite.WAL_MAGIC) or nsight_jsonl.FORMAT.matches(path, head)
 
 
 def _state(folder: Path) -> str:
@@ -85,10 +87,13 @@ def _current_manifest(folder: Path) -> _Manifest | None:
 
 
 class _Extraction:
-    def __init__(self, archive: Path, folder: Path, checkpoint: Callable[[], None]) -> None:
+    def __init__(self, archive: Path, folder: Path, checkpoint: Callable[[], None], is_kept: bool) -> None:
         self._archive, self._folder, self._checkpoint = archive, folder, checkpoint
         self._archive_bytes = archive.stat().st_size
+        self._is_kept = is_kept  # whether the folder outlives this process
         self._written_bytes = 0
+        self._reports: list[PurePosixPath] = []
+        self._copied: set[PurePosixPath] = set()
         self._problems = ProblemLog("")
 
     def run(self, named_by_user: bool) -> list[Problem]:
@@ -99,6 +104,10 @@ class _Extraction:
             kind = error.kind if isinstance(error, DamagedStream) else "corrupt_archive"
             message = printable(f"the archive cannot be read to its end: {error}")
             self._problems.add(kind, message, Severity.LOSS)
+        for report in self._reports:
+            if self._copied.isdisjoint(map(report.with_suffix, nsight_report.EXPORT_SUFFIXES)):
+                message = f"Nsight reports such as {report} are not converted inside an archive; unpack it"
+                self._problems.add("needs_nsys", printable(message), Severity.LOSS)
         return list(self._problems)
 
     def _copy_members(self, named_by_user: bool) -> None:
@@ -108,8 +117,13 @@ class _Extraction:
             if number == MAX_MEMBERS:
                 raise DamagedStream(f"it has more than the limit of {MAX_MEMBERS:,} members", "over_limit")
             head = member.content.read(512) if member.content else b""
-            if member.content and (may_be_profile(head) or member.name.endswith(expert_dump.SUFFIX)):
+            name = PurePosixPath(member.name)
+            if member.content and name.suffix in nsight_report.SUFFIXES:
+                self._reports.append(name)
+                wanted = True
+            elif member.content and (may_be_profile(head) or member.name.endswith(expert_dump.SUFFIX)):
                 self._copy(member.name, head, member.content)
+                self._copied.add(name)
                 wanted |= b"traceEvents" in head or any(m in member.name for m in (".json.", "trace", "_pt/"))
             elif member.size_bytes > _BULKY_BYTES and not wanted:
                 raise InputError(
@@ -132,9 +146,18 @@ class _Extraction:
             message = f"members whose names cannot be file names were left out, the first being {name[:200]}"
             self._problems.add("lost_member", printable(message), Severity.LOSS)
             return
-        with open(descriptor, "wb") as file:
-            while data:
-                self._checkpoint()
-                self._written_bytes += file.write(data)
-                check_inflation(self._archive_bytes, self._written_bytes)
-                data = content.read(_STEP_BYTES)
+        try:
+            with open(descriptor, "wb") as file:
+                while data:
+                    self._checkpoint()
+                    self._written_bytes += file.write(data)
+                    check_inflation(self._archive_bytes, self._written_bytes)
+                    data = content.read(_STEP_BYTES)
+        except archives.ERRORS:
+            self._refuse_secrets(target)  # what precedes the damage is kept
+            raise
+        self._refuse_secrets(target)
+
+    def _refuse_secrets(self, member: Path) -> None:
+        if self._is_kept and _may_hold_environment(member):
+            raise _NotForTheCache

@@ -106,10 +106,10 @@ class LanePainter:
         """The lane's name, and the share of its captured time on screen that is compute."""
         states_ns = lane.timeline.states_within(ints([view.start_ns]), ints([view.end_ns]))[:, 0]
         share = percent(int(states_ns[0]), int(states_ns.sum())) if lane.has_states else ""
-        return f"{_clip_label(lane.label, self.label_cells)} {share:>4}"
+        return f"{clip_label(lane.label, self.label_cells)} {share:>4}"
 
 
-def _clip_label(label: str, cells: int) -> str:
+def clip_label(label: str, cells: int) -> str:
     """What follows the last hyphen tells a pool's lanes apart, so the cut falls before it."""
     head, hyphen, tail = label.rpartition("-")
     spare = cells - cell_len(tail)

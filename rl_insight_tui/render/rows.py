@@ -53,6 +53,7 @@ class Drawing(NamedTuple):
     label: str  # beside the last line
     share: str = ""
     label_style: Style = palette.PLAIN
+    is_lane: bool = False  # the end of such a label tells it from its peers
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +104,7 @@ class LaneRow(Row):
     def draw(self, canvas: Canvas, height: int, selected: int | None) -> Drawing:
         lane, (lines, share) = canvas.painter.run.lanes[self.lanes[0]], canvas.bars(self)
         names = [canvas.painter.phase_names(lane, canvas.view)] if height > 1 else []
-        return Drawing([*names, *lines], lane.label, share if lane.has_states else "")
+        return Drawing([*names, *lines], lane.label, share if lane.has_states else "", is_lane=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +146,7 @@ class BandRow(Row):
         lines, share = canvas.bars(self)
         label = lane.label + (f" +{len(self.lanes) - 1}" if len(self.lanes) > 1 else "")
         style = palette.ALERT if pick.stands_out else palette.PLAIN
-        return Drawing(lines, f"{'!' if pick.stands_out else ' '}{label}", share, style)
+        return Drawing(lines, f"{'!' if pick.stands_out else ' '}{label}", share, style, is_lane=True)
 
 
 @dataclass(frozen=True, eq=False)

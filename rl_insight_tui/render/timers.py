@@ -157,9 +157,8 @@ def amount(value: float) -> str:
 
 def measure_lines(log: Log) -> Iterator[Text]:
     for each in measures(log):
-        yield Text(
-            f"{each['name']} {sparkline(each['values'])} median {amount(each['median'])} {each['unit']}"
-        )
+        trend = f" {plot} median" if (plot := sparkline(each["values"])) else ""
+        yield Text(f"{each['name']}{trend} {amount(each['median'])} {each['unit']}")
 
 
 def key_line(tree: pl.DataFrame) -> str:

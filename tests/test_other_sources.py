@@ -1,0 +1,77 @@
+"""Logs and Ray runs, where they meet the explorer, the exports and `explain`."""
+
+import asyncio
+import fcntl
+import os
+import pty
+import select
+import struct
+import subprocess
+import sys
+import termios
+
+from tests.screens import explore, screen_text
+from tests.traces import SAMPLES
+
+RUNNERS = ("1c177b", "28c45f")  # the sample's worker ids
+# Makes standard output the /dev/tty of its new session.
+ON_ITS_TERMINAL = (
+    "import fcntl, runpy, termios; fcntl.ioctl(1, termios.TIOCSCTTY, 0); "
+    "runpy.run_module('rl_insight_tui', run_name='__main__')"
+)
+
+
+def test_the_explorer_opens_on_a_piped_log():
+    master, slave = pty.openpty()
+    fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("HHHH", 24, 80, 0, 0))
+    command = [sys.executable, "-c", ON_ITS_TERMINAL, "-"]
+    process = subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=slave, stderr=slave, start_new_session=True
+    )
+    try:
+        with process.stdin:
+            process.stdin.write((SAMPLES / "verl_log/train.log").read_bytes())
+        for keys, text in ((b"", b"steps 1-60"), (b"q", b"\x1b[?1049l")):
+            os.write(master, keys)
+            seen = b""
+            while text not in seen:
+                assert select.select([master], [], [], 60)[0], seen[-2000:]
+                seen += os.read(master, 1 << 16)
+        assert process.wait(60) == 0
+    finally:
+        process.kill()
+        os.close(master)
+        os.close(slave)
+
+
+def test_a_narrow_explorer_tells_actors_apart():
+    async def gutter():
+        async with explore(SAMPLES / "ray_ppo") as pilot:
+            return "".join(line[:21] for line in screen_text(pilot.app).splitlines())
+
+    labels = asyncio.run(gutter())
+    assert all(runner in labels for runner in RUNNERS)
+
+
+def test_a_picture_tells_actors_apart(cli, tmp_path):
+    timeline = (SAMPLES / "ray_ppo/timeline.json").read_text()
+    (tmp_path / "a.json").write_text(timeline.replace("SingleAgent", "AVeryLongNameForThisKindOf"))
+    cli("export", tmp_path / "a.json", "--format", "svg", "--output", tmp_path / "a.svg")
+    assert all(f"…{runner}<" in (tmp_path / "a.svg").read_text() for runner in RUNNERS)
+
+
+def test_a_run_with_no_phases_is_not_exported_as_an_empty_table(cli, tmp_path):
+    (tmp_path / "a.log").write_text("step:1 - timing_s/step:5.0\n")
+    output = tmp_path / "a.csv"
+    assert cli("export", tmp_path / "a.log", "--format", "rl-insight", "--output", output).status == 1
+    assert "has none" in cli.err
+    assert not output.exists()
+
+
+def test_one_step_has_no_trend(cli):
+    assert "median" not in cli("triage", SAMPLES / "verl_log", "--steps", "2").out.split("throughput")[1][:20]
+
+
+def test_a_misspelt_part_of_a_name_gets_a_suggestion(cli):
+    assert cli("explain", "env_wiat").status == 1
+    assert "mean_env_wait_ms" in cli.err
