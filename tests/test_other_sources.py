@@ -53,6 +53,14 @@ def test_a_narrow_explorer_tells_actors_apart():
     assert all(runner in labels for runner in RUNNERS)
 
 
+def test_a_log_has_no_column_for_compute():
+    async def ruler():
+        async with explore(SAMPLES / "verl_log") as pilot:
+            return screen_text(pilot.app).splitlines()[3]
+
+    assert asyncio.run(ruler()).lstrip().startswith("│0 s")
+
+
 def test_a_picture_tells_actors_apart(cli, tmp_path):
     timeline = (SAMPLES / "ray_ppo/timeline.json").read_text()
     (tmp_path / "a.json").write_text(timeline.replace("SingleAgent", "AVeryLongNameForThisKindOf"))
