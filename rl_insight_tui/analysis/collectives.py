@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.matching import Series, teams
+from rl_insight_tui.analysis.sisters import Families, with_hidden_waits, without_false_offsets
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.collectives import read_collectives
@@ -54,27 +55,16 @@ def _match(run: Run) -> pl.DataFrame:
     events = read_collectives(run).filter(~pl.coalesce("op", "name").str.contains(_POINT_TO_POINT))
     if events.is_empty():
         return MATCHES.to_frame()
-    match, size, series = (np.full(len(events), -1) for _ in range(3))
-    worlds, matches = _whole_worlds(run), 0
-    for (world, _, group, ranks), candidates in _candidates(run, events, owners).items():
-        for team in teams(candidates, is_one_group=bool(group and ranks)):
-            rows = concat(member.rows for member, _ in team)
-            calls, numbers = np.unique(concat(calls for _, calls in team), return_inverse=True)
-            match[rows] = matches + numbers
-            series[rows] = matches
-            size[rows] = len(team) if worlds.get(world) else len(run.lanes) + 1
-            matches += len(calls)
+    events = _with_teams(run, events, owners)
     lane_of_capture = ints([number for number, _, _ in owners])
     took_ns = pl.col("end_ns") - pl.col("start_ns")
     frame = (
-        events.with_columns(
-            match=match, size=size, series=series, number=lane_of_capture[events["capture"].to_numpy()]
-        )
+        events.with_columns(number=lane_of_capture[events["capture"].to_numpy()])
         .with_columns(members=pl.len().over("match"), transfer_ns=took_ns.min().over("match"))
         .filter(pl.col("members") > 1)
         .with_columns(
             wait_ns=took_ns - pl.col("transfer_ns"),
-            complete=pl.col("members") >= pl.coalesce("group_size", "size"),
+            complete=(pl.col("members") >= pl.coalesce("group_size", "size")) & ~pl.col("doubtful"),
         )
         .sort("number", "start_ns", maintain_order=True)
         .with_row_index("row")
@@ -90,6 +80,34 @@ def _match(run: Run) -> pl.DataFrame:
         root=frame["lane"].gather(root),
         root_ns=frame["start_ns"].gather(root),
     ).select(MATCHES.names())
+
+
+def _with_teams(run: Run, events: pl.DataFrame, owners: list[tuple[int, Lane, Capture]]) -> pl.DataFrame:
+    """Adds each row's `match`, its team's `series` and `size`, and whether the team is `doubtful` there."""
+    stretches, proposed, vouched = [], [], []
+    for stretch, candidates in _candidates(run, events, owners).items():
+        _, _, group, ranks = stretch
+        for team in teams(candidates, is_one_group=bool(group and ranks)):
+            stretches.append(stretch)
+            proposed.append(team)
+            vouched.append(bool(group and ranks))
+    match, size, series, family, call = (np.full(len(events), -1) for _ in range(5))
+    worlds, families, matches = _whole_worlds(run), Families(), 0
+    for stretch, sure, parts in zip(
+        stretches, vouched, without_false_offsets(proposed, vouched), strict=True
+    ):
+        for team in parts:
+            rows = concat(member.rows for member, _ in team)
+            call[rows] = concat(calls for _, calls in team)
+            calls, numbers = np.unique(call[rows], return_inverse=True)
+            match[rows] = matches + numbers
+            series[rows] = matches
+            size[rows] = len(team) if worlds.get(stretch[0]) else len(run.lanes) + 1
+            family[rows] = -1 if sure else families.number(stretch, team)
+            matches += len(calls)
+    return with_hidden_waits(
+        events.with_columns(match=match, size=size, series=series, family=family, call=call)
+    )
 
 
 def _world(lane: Lane, capture: Capture) -> Hashable:
@@ -144,7 +162,9 @@ def _candidates(
     )
     all_rows = np.split(ints(grouped["row"].explode()), ints(grouped["row"].list.len()).cumsum()[:-1])
     found = defaultdict(list)
-    for rows, (index, group, ranks, _, counted) in zip(all_rows, grouped.drop("row").rows(), strict=True):
+    for rows, (index, group, ranks, stream, counted) in zip(
+        all_rows, grouped.drop("row").rows(), strict=True
+    ):
         number, lane, capture = owners[index]
         own = sequence[rows] if counted else None
         found[_world(lane, capture), rounds[index], group, ranks].append(
@@ -153,6 +173,7 @@ def _candidates(
                 number,
                 lane.host,
                 capture.digest.host_only,
+                stream,
                 names[rows],
                 starts_ns[rows],
                 ends_ns[rows],

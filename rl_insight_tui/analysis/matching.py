@@ -13,10 +13,10 @@ import numpy as np
 
 from rl_insight_tui.base.intervals import Ints
 
-_SLACK_NS = 50_000  # two devices of one host disagree about the time by less
-_DRIFT_ONE_IN = 20_000  # the clocks of two hosts run apart by up to 50 µs a second
+SLACK_NS = 50_000  # two devices of one host disagree about the time by less
+DRIFT_ONE_IN = 20_000  # the clocks of two hosts run apart by up to 50 µs a second
 _AGREEING_SHARE = 0.8  # the root of a broadcast may leave before the others arrive
-_CALLS_TO_FIT_A_CLOCK = 3  # fewer would agree under some offset, whatever they are
+CALLS_TO_FIT_A_CLOCK = 3  # fewer would agree under some offset, whatever they are
 _SISTERS_APART = 20
 _MAX_MISSING_CALLS = 16
 _TEAMS_TRIED = 8
@@ -27,6 +27,7 @@ class Series(NamedTuple):
     lane: int
     host: str | None
     on_host: bool
+    channel: str | None  # the group, or what stands for it
     names: Ints
     starts_ns: Ints
     ends_ns: Ints
@@ -68,7 +69,7 @@ def _split_by_timing(same: list[Series], is_one_group: bool) -> Iterator[Team]:
     """Members leave each call together, so sorting by the rhythm of their ends makes them neighbours."""
 
     def rhythm(series: Series) -> float:
-        if len(series.rows) < _CALLS_TO_FIT_A_CLOCK:
+        if len(series.rows) < CALLS_TO_FIT_A_CLOCK:
             return float(series.ends_ns[-1])
         return float((series.ends_ns - series.ends_ns[0]).mean())
 
@@ -112,14 +113,14 @@ def _together(one: Series, other: Series, is_one_group: bool) -> bool:
         agreeing = int(np.count_nonzero(np.abs(apart_ns) <= reach_ns + slack_ns))
         return agreeing >= _AGREEING_SHARE * len(one.rows)
 
-    if agree(ahead_ns, _SLACK_NS):
+    if agree(ahead_ns, SLACK_NS):
         return True
     share_a_clock = one.host is not None and one.host == other.host
-    if share_a_clock or (len(one.rows) < _CALLS_TO_FIT_A_CLOCK and not is_one_group):
+    if share_a_clock or (len(one.rows) < CALLS_TO_FIT_A_CLOCK and not is_one_group):
         return False
     middle = len(one.rows) // 2
-    drift_ns = np.abs(one.ends_ns - one.ends_ns[middle]) // _DRIFT_ONE_IN
-    return agree(ahead_ns - np.sort(ahead_ns)[middle], _SLACK_NS + drift_ns)
+    drift_ns = np.abs(one.ends_ns - one.ends_ns[middle]) // DRIFT_ONE_IN
+    return agree(ahead_ns - np.sort(ahead_ns)[middle], SLACK_NS + drift_ns)
 
 
 def _absorb(larger: Team, team: Team, is_one_group: bool) -> bool:
