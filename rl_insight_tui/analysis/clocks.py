@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from rl_insight_tui.analysis.collectives import match_collectives
+from rl_insight_tui.analysis.collectives import match_communication
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.store.run import Lane, Run
 
@@ -81,7 +81,7 @@ def _links(run: Run) -> dict[str, list[tuple[str, int, int]]]:
     names = {lane.label: clock_name(lane) for lane in run.lanes}
     ahead_ns = pl.col("ahead_ns")
     pairs = (
-        match_collectives(run)
+        match_communication(run)
         .with_columns(clock=pl.col("lane").replace_strict(names, return_dtype=pl.String))
         .unique(["match", "clock"], keep="first", maintain_order=True)
         .with_columns(

@@ -38,11 +38,18 @@ MATCHES = pl.Schema(
 )
 
 _POINT_TO_POINT = "(?i)^(gloo:|hcom_)?(send|recv|receive|batchSendRecv)"
+_NO_EVENT = -1
 _matched: WeakKeyDictionary[Run, pl.DataFrame] = WeakKeyDictionary()
 
 
 def match_collectives(run: Run) -> pl.DataFrame:
     """MATCHES rows, by lane and start. A collective whose peers are unsure has no row."""
+    rows = match_communication(run)
+    return rows.filter(pl.col("event") != _NO_EVENT) if _NO_EVENT in rows["event"] else rows
+
+
+def match_communication(run: Run) -> pl.DataFrame:
+    """The same, and the stretches of communication of captures that list no calls."""
     if run not in _matched:
         _matched[run] = _match(run)
     return _matched[run]
@@ -52,7 +59,8 @@ def _match(run: Run) -> pl.DataFrame:
     if len(run.lanes) < 2:
         return MATCHES.to_frame()
     owners = [(number, lane, capture) for number, lane in enumerate(run.lanes) for capture in lane.captures]
-    events = read_collectives(run).filter(~pl.coalesce("op", "name").str.contains(_POINT_TO_POINT))
+    events = _with_unlisted(run, read_collectives(run))
+    events = events.filter(~pl.coalesce("op", "name").str.contains(_POINT_TO_POINT))
     if events.is_empty():
         return MATCHES.to_frame()
     events = _with_teams(run, events, owners)
@@ -64,7 +72,9 @@ def _match(run: Run) -> pl.DataFrame:
         .filter(pl.col("members") > 1)
         .with_columns(
             wait_ns=took_ns - pl.col("transfer_ns"),
-            complete=(pl.col("members") >= pl.coalesce("group_size", "size")) & ~pl.col("doubtful"),
+            complete=(pl.col("members") >= pl.coalesce("group_size", "size"))
+            & ~pl.col("doubtful")
+            & (pl.col("event") != _NO_EVENT),
         )
         .sort("number", "start_ns", maintain_order=True)
         .with_row_index("row")
@@ -80,6 +90,21 @@ def _match(run: Run) -> pl.DataFrame:
         root=frame["lane"].gather(root),
         root_ns=frame["start_ns"].gather(root),
     ).select(MATCHES.names())
+
+
+def _with_unlisted(run: Run, events: pl.DataFrame) -> pl.DataFrame:
+    """A vendor's summary rows say when a rank communicated, but not in which call."""
+    listed = set(events["capture"].unique())
+    parts = []
+    for lane in run.lanes:
+        for capture in lane.captures:
+            if len(capture.work[1]) and (number := run.capture_numbers[capture]) not in listed:
+                comm = capture.work[1].shifted(capture.offset_ns - run.origin_ns)
+                known = {"lane": lane.label, "capture": number, "event": _NO_EVENT, "name": "communication"}
+                parts.append(pl.DataFrame({"start_ns": comm.starts, "end_ns": comm.ends, **known}))
+    if not parts:
+        return events
+    return pl.concat([events, *parts], how="diagonal_relaxed").cast(events.schema)
 
 
 def _with_teams(run: Run, events: pl.DataFrame, owners: list[tuple[int, Lane, Capture]]) -> pl.DataFrame:

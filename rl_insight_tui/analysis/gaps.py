@@ -1,11 +1,14 @@
 """A run's idle gaps: the longest, why each happened, and a histogram of them all."""
 
 from collections.abc import Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.clocks import corrections_ns, estimate_clocks
+from rl_insight_tui.analysis.findings.cohorts import noise_ns
+from rl_insight_tui.analysis.findings.scene import Scene
 from rl_insight_tui.analysis.host_activity import host_activity, launched_late
 from rl_insight_tui.analysis.ray import is_ray, steady_time
 from rl_insight_tui.base.intervals import Intervals, Ints, ints, locate
@@ -16,6 +19,8 @@ from rl_insight_tui.store.schema import GAPS
 BETWEEN_PHASES, UNKNOWN = "between phases", "unknown"
 _BUCKET_EDGES_NS = ints([0, 10**4, 10**5, 10**6, 10**7, 10**8, 10**9])
 _MAX_LAUNCH_DELAY_NS = 1_000_000  # in a longer gap, what kept the host matters more than the late launch
+_IdleWaits = dict[str, list[tuple[Intervals, str]]]  # by lane: when it waited, and for whom
+_known_waits: WeakKeyDictionary[Run, _IdleWaits] = WeakKeyDictionary()
 
 
 def longest_gaps(
@@ -23,11 +28,17 @@ def longest_gaps(
 ) -> pl.DataFrame:
     """GAPS rows. A gap that crosses phases is listed under the one at its middle. Ray's start-up has none."""
     lanes = [lane for lane in (run.lanes if lanes is None else lanes) if lane.has_states]
-    parts = [_lane_gaps(run, lane, number, min_ns, top) for number, lane in enumerate(lanes)]
-    if not parts:
+    if not lanes:
         return GAPS.to_frame()
-    columns = np.concatenate(parts, axis=1)
-    number, step, phase, start_ns, duration_ns = columns[:, np.lexsort((columns[3], -columns[4]))[:top]]
+    parts: list[Ints] = []
+    held = 0
+    for place, lane in enumerate(lanes):
+        parts.append(_lane_gaps(run, lane, place, min_ns, top))
+        held += parts[-1].shape[1]
+        if top and held >= 2 * top:  # so that memory follows `top`, and not the number of lanes
+            parts, held = [_longest(parts, top)], top
+            min_ns = int(parts[0][4, -1])
+    number, step, phase, start_ns, duration_ns = _longest(parts, top)
     names = pl.DataFrame(
         [(lane.label, lane.rank) for lane in lanes], {"lane": pl.String, "rank": pl.Int64}, orient="row"
     )
@@ -45,6 +56,11 @@ def longest_gaps(
             cause=pl.when(between).then(pl.lit(BETWEEN_PHASES)).otherwise(pl.lit(UNKNOWN)),
         )
     )
+
+
+def _longest(parts: list[Ints], top: int | None) -> Ints:
+    columns = np.concatenate(parts, axis=1)
+    return columns[:, np.lexsort((columns[3], -columns[4]))[:top]]
 
 
 def _lane_gaps(run: Run, lane: Lane, number: int, min_ns: int, top: int | None) -> Ints:
@@ -114,6 +130,16 @@ def _actor_cause(run: Run, lane: Lane, start_ns: int, end_ns: int) -> str:
     return f"{cause}, while {label} worked" if 2 * busy_ns > end_ns - start_ns else cause
 
 
+def _idle_waits(run: Run) -> _IdleWaits:
+    if run not in _known_waits:
+        found: _IdleWaits = {}
+        for turn in (turn for cohort in Scene(run).cohorts for turn in cohort.turns):
+            if turn.waited_for:
+                found.setdefault(turn.lane.label, []).append((turn.idle_waits, turn.waited_for.lane.label))
+        _known_waits[run] = found
+    return _known_waits[run]
+
+
 class _Peers:
     """Who finished each phase last, and when."""
 
@@ -138,7 +164,19 @@ class _Peers:
         )
 
     def waited_for(self, lane: Lane, start_ns: int, end_ns: int) -> str | None:
-        return self._own_pool(lane, start_ns, end_ns) or self._other_pool(lane, start_ns, end_ns)
+        return (
+            self._own_pool(lane, start_ns, end_ns)
+            or self._other_pool(lane, start_ns, end_ns)
+            or self._busier_peer(lane, start_ns, end_ns)
+        )
+
+    def _busier_peer(self, lane: Lane, start_ns: int, end_ns: int) -> str | None:
+        """The lane had some work left, but not before a peer was done with its own."""
+        if end_ns - start_ns >= noise_ns(lane):
+            for waits, label in _idle_waits(self._run).get(lane.label, ()):
+                if waits.contains((start_ns + end_ns) // 2):
+                    return f"waiting for {label}, which had more work and was still at it"
+        return None
 
     def _own_pool(self, lane: Lane, start_ns: int, end_ns: int) -> str | None:
         """The gap opens as the lane finishes a phase that took a peer longer by most of the gap."""

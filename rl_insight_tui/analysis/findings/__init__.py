@@ -20,11 +20,12 @@ from rl_insight_tui.analysis.findings import (
     straggler,
     timers,
 )
+from rl_insight_tui.analysis.findings.late_starts import count_late_starts
 from rl_insight_tui.analysis.findings.model import Finding, Occurrence, lanes_of
 from rl_insight_tui.analysis.findings.scene import Scene
 from rl_insight_tui.store.run import Run
 
-__all__ = ["Finding", "find"]
+__all__ = ["Finding", "examine", "find"]
 
 # Time goes to the first detector that claims it, so the more specific explanations come first.
 DETECTORS: tuple[Callable[[Scene], Iterable[Occurrence]], ...] = (
@@ -49,9 +50,21 @@ _ONE_PHASE_SHARE = 0.9
 
 def find(run: Run) -> list[Finding]:
     """Costliest first."""
+    return [] if run.spans.is_empty() else _find(Scene(run))
+
+
+def examine(run: Run) -> tuple[list[Finding], int]:
+    """The findings, and the lane-time spent waiting that no rule explains."""
     if run.spans.is_empty():
-        return []
+        return [], 0
     scene = Scene(run)
+    return _find(scene), scene.unexplained_waiting_ns()
+
+
+def _find(scene: Scene) -> list[Finding]:
+    run = scene.run
+    for cohort in scene.cohorts:
+        count_late_starts(scene, cohort)
     for detect in DETECTORS:
         scene.occurrences += list(detect(scene))
     by_cause: defaultdict[Hashable, list[Occurrence]] = defaultdict(list)

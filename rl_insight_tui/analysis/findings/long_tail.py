@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from rl_insight_tui.analysis.findings.cohorts import Cohort, Turn
 from rl_insight_tui.analysis.findings.model import Occurrence, count_lanes, name_lanes
 from rl_insight_tui.analysis.findings.scene import Scene
 from rl_insight_tui.base.text import duration
@@ -9,14 +10,16 @@ from rl_insight_tui.formats.stages import ROLLOUT
 
 KIND = "long_tail"
 MIN_LEAD = 0.1  # over the median rank's own time
+MIN_FACTOR_OF_MOST = 1.5  # over the quickest quarter, when most ranks are late
 
 
 def detect(scene: Scene) -> Iterator[Occurrence]:
     for cohort in scene.cohorts:
         if cohort.phase is None:
             continue
-        usual_ns = cohort.usual_own_ns()
         worst = max(cohort.turns, key=cohort.own_ns)
+        early_ns = _early_own_ns(cohort, worst)
+        usual_ns = cohort.usual_own_ns() if early_ns is None else early_ns
         lead_ns = cohort.own_ns(worst) - usual_ns
         min_ns = max(cohort.noise_ns, MIN_LEAD * usual_ns, lead_ns / 2)
         late = [turn for turn in cohort.turns if cohort.own_ns(turn) - usual_ns >= min_ns]
@@ -37,15 +40,25 @@ def detect(scene: Scene) -> Iterator[Occurrence]:
             scene.charge(waits),
             cohort.lead_ns(late),
             _explain,
-            (lead_ns, waiters),
+            (lead_ns, waiters, early_ns is not None),
         )
+
+
+def _early_own_ns(cohort: Cohort, worst: Turn) -> int | None:
+    """The own time of the quickest quarter, if the median rank is itself late, and for work and not idling."""
+    by_time = sorted(cohort.turns, key=cohort.own_ns)
+    early, median = by_time[(len(by_time) - 1) // 4], by_time[(len(by_time) - 1) // 2]
+    early_ns, median_ns = cohort.own_ns(early), cohort.own_ns(median)
+    is_late = median_ns >= max(MIN_FACTOR_OF_MOST * early_ns, (early_ns + cohort.own_ns(worst)) / 2)
+    return early_ns if is_late and median.busy_ns > MIN_FACTOR_OF_MOST * early.busy_ns else None
 
 
 def _explain(occurrences: Sequence[Occurrence]) -> tuple[str, str]:
     worst = occurrences[0]
-    lead_ns, waiters = worst.counts
+    lead_ns, waiters, most_are_late = worst.counts
+    usual = "the first to finish" if most_are_late else "the median"
     message = (
-        f"{name_lanes(worst.lanes)} ran {duration(lead_ns)} past the median "
+        f"{name_lanes(worst.lanes)} ran {duration(lead_ns)} past {usual} "
         f"while {count_lanes(waiters, worst.lanes[0])} waited"
     )
     if len(occurrences) > 1:

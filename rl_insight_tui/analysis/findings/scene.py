@@ -8,14 +8,15 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.clocks import clock_name, corrections_ns, estimate_clocks
-from rl_insight_tui.analysis.collectives import match_collectives
-from rl_insight_tui.analysis.findings.cohorts import Cohort, Turn, cut_short, find_cohorts
+from rl_insight_tui.analysis.collectives import match_communication
+from rl_insight_tui.analysis.findings.cohorts import Cohort, Turn, cut_short, find_cohorts, noise_ns
+from rl_insight_tui.analysis.findings.idle_waits import mark_idle_waits
 from rl_insight_tui.analysis.findings.model import Occurrence
 from rl_insight_tui.analysis.ray import is_ray
 from rl_insight_tui.analysis.summary import DURATION_NS
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints, locate
 from rl_insight_tui.formats.stages import known_stage
-from rl_insight_tui.store.run import Lane, Run
+from rl_insight_tui.store.run import NONE, Lane, Run
 
 Waits = dict[Lane, Intervals]
 
@@ -34,13 +35,15 @@ class Scene:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.cohorts = find_cohorts(run)
-        self.matches = match_collectives(run)
+        self.matches = match_communication(run)
         self.clocks = estimate_clocks(run)
         self.occurrences: list[Occurrence] = []
         self.charged: defaultdict[Lane, Intervals] = defaultdict(lambda: NO_TIME)
         self.is_verl = any(known_stage(phase) for phase in run.phases)
         self._offsets_ns = corrections_ns(self.clocks)
         self._references = {lane: clock.reference for clock in self.clocks for lane in clock.lanes}
+        for cohort in self.cohorts:
+            mark_idle_waits(cohort, self.ahead_ns)
 
     def lane(self, label: str) -> Lane:
         return self.run.lanes[self.run.lane_numbers[label]]
@@ -51,6 +54,12 @@ class Scene:
     def clocks_compare(self, one: Lane, other: Lane) -> bool:
         first, second = (self._references.get(lane.label, clock_name(lane)) for lane in (one, other))
         return first == second
+
+    def ahead_ns(self, turn: Turn, other: Turn) -> int:
+        """What turns the other's times into this turn's. Without a trusted clock, they began together."""
+        if self.clocks_compare(turn.lane, other.lane):
+            return self.offset_ns(turn.lane) - self.offset_ns(other.lane)
+        return turn.start_ns - other.start_ns
 
     def whole_captures(self, lane: Lane) -> Intervals:
         """A partial capture may have lost its kernels, so its idle time proves nothing."""
@@ -111,7 +120,7 @@ class Scene:
     def waits_for(
         self, cohort: Cohort, late: list[Turn], held_up: pl.DataFrame, at_most_ns: int | None = None
     ) -> Waits:
-        """Time that `late` cost the others: in these collectives, and after their own last work."""
+        """Time that `late` cost the others: in these collectives, in idle waits, and after their last work."""
         waits: Waits = {}
         for (label,), rows in held_up.partition_by("lane", as_dict=True).items():
             lane, ends_ns = self.lane(label), rows["end_ns"].to_numpy()
@@ -123,8 +132,26 @@ class Scene:
                 end_ns = turn.finish_ns + early_ns
                 after = stretch(end_ns - min(early_ns, at_most_ns or early_ns), end_ns)
                 after -= after & turn.lane.timeline.compute  # cheaper than subtracting all of it
-                waits[turn.lane] = Intervals.union([waits.get(turn.lane, NO_TIME), after])
+                idle = turn.idle_waits if turn.waited_for in chosen and turn not in chosen else NO_TIME
+                if at_most_ns and len(idle):
+                    idle = last_part(idle, max(0, at_most_ns - after.total_ns))
+                waits[turn.lane] = Intervals.union([waits.get(turn.lane, NO_TIME), after, idle])
         return {lane: time for lane, time in waits.items() if len(time)}
+
+    def unexplained_waiting_ns(self) -> int:
+        """Waits in collectives, and long gaps inside phases, that `charged` does not hold."""
+        waiting: defaultdict[Lane, list[Intervals]] = defaultdict(list)
+        for (label,), rows in self._by_lane.items():
+            lane, ends_ns = self.lane(label), rows["end_ns"].to_numpy()
+            waiting[lane].append(
+                Intervals.of(ends_ns - rows["wait_ns"].to_numpy(), ends_ns) & lane.timeline.comm
+            )
+        for lane in (lane for lanes in self.pools.values() if len(lanes) > 1 for lane in lanes):
+            spans = lane.spans.where(lane.spans.phase != NONE)
+            gaps = lane.timeline.idle & Intervals.of(spans.starts, spans.ends) & self.whole_captures(lane)
+            keep = gaps.ends - gaps.starts >= noise_ns(lane)
+            waiting[lane].append(Intervals(gaps.starts[keep], gaps.ends[keep]))
+        return sum((Intervals.union(parts) - self.charged[lane]).total_ns for lane, parts in waiting.items())
 
     def earlier_ns(self, turn: Turn, last: Turn) -> int:
         """How much sooner a turn finished. Durations decide, and a trusted clock can only lessen it."""

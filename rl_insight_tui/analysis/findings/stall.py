@@ -1,5 +1,6 @@
 """One rank went idle inside a phase, far longer than its peers."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -8,14 +9,17 @@ import polars as pl
 
 from rl_insight_tui.analysis.findings.cohorts import Cohort, Turn, lower_median
 from rl_insight_tui.analysis.findings.model import Occurrence, count_lanes, how_long, name_lanes
-from rl_insight_tui.analysis.findings.scene import Scene, stretch
+from rl_insight_tui.analysis.findings.scene import Scene, Waits, stretch
 from rl_insight_tui.analysis.host_activity import host_activity
+from rl_insight_tui.base.intervals import ints
 
 KIND = "stall"
 TIMES_PEERS_LONGEST_GAP = 4
 MIN_SHARE_OF_PHASE = 0.05
 _SAME_GAP_SHARE = 0.7
 _MAX_HOSTS_READ = 16
+_MIN_WORK_AFTER = 0.25  # of a gap that nobody waited for; with less, the rank had run out of work
+_WAITING_CALL = re.compile(r"(?i)gloo|c10d|barrier|wait|synchronize|recv|all_?(reduce|gather)|broadcast")
 
 
 class _Gap(NamedTuple):
@@ -30,23 +34,26 @@ def detect(scene: Scene) -> Iterator[Occurrence]:
             continue
         usual_ns = cohort.usual_own_ns()
         min_ns = max(cohort.noise_ns, int(MIN_SHARE_OF_PHASE * usual_ns))
-        # A rank that idles because it waits on the host is no later than its peers.
-        suspects = [
-            t for t in cohort.turns if t.idle_ns >= min_ns and 2 * (cohort.own_ns(t) - usual_ns) >= min_ns
-        ]
+        busy_ns = lower_median([turn.busy_ns for turn in cohort.turns])
+        # A gap either made its rank late, or took the place of work that the peers did.
+        reach_ns = {t: 2 * max(cohort.own_ns(t) - usual_ns, busy_ns - t.busy_ns) for t in cohort.turns}
+        suspects = [turn for turn in cohort.turns if min(turn.idle_ns, reach_ns[turn]) >= min_ns]
         if not suspects:
             continue
-        gaps = {turn: turn.working & turn.lane.timeline.idle for turn in cohort.turns}
+        gaps = {turn: (turn.working & turn.lane.timeline.idle) - turn.idle_waits for turn in cohort.turns}
         peers_ns = lower_median([int((own.ends - own.starts).max(initial=0)) for own in gaps.values()])
         min_ns = max(min_ns, TIMES_PEERS_LONGEST_GAP * peers_ns)
         long = [
             _Gap(turn, start_ns, end_ns)
             for turn in suspects
             for start_ns, end_ns in zip(gaps[turn].starts.tolist(), gaps[turn].ends.tolist(), strict=True)
-            if min_ns <= end_ns - start_ns <= 2 * (cohort.own_ns(turn) - usual_ns)
+            if min_ns <= end_ns - start_ns <= reach_ns[turn]
         ]
-        for together in _simultaneous(long):
+        delaying = {g for g in long if g.end_ns - g.start_ns <= 2 * (cohort.own_ns(g.turn) - usual_ns)}
+        for together in _simultaneous([gap for gap in long if gap in delaying]):
             yield from _stall(scene, cohort, together)
+        for together in _simultaneous([gap for gap in long if gap not in delaying]):
+            yield from _lone_stall(scene, cohort, together)
 
 
 def _simultaneous(gaps: list[_Gap]) -> list[list[_Gap]]:
@@ -88,27 +95,58 @@ def _stall(scene: Scene, cohort: Cohort, gaps: list[_Gap]) -> Iterator[Occurrenc
     waited_ns = (pl.col("lost_ns").cum_sum() - pl.col("lost_ns")).over("lane")
     waits = scene.waits_for(cohort, turns, held_up.filter(4 * waited_ns < 3 * gap_ns), at_most_ns=gap_ns)
     waiters = sum(4 * time.total_ns >= gap_ns for time in waits.values())
-    if not waiters:
+    if waiters:
+        yield _occurrence(scene, cohort, gaps, waits, waiters, min(gap_ns, cohort.lead_ns(turns)))
+    else:
+        yield from _lone_stall(scene, cohort, gaps)
+
+
+def _lone_stall(scene: Scene, cohort: Cohort, gaps: list[_Gap]) -> Iterator[Occurrence]:
+    """Nobody waited, so the rank itself may have: it must stop in mid-work, while most of its peers work."""
+    turn, start_ns, end_ns = gaps[0]
+    gap_ns = end_ns - start_ns
+
+    def computed_ns(peer: Turn, first_ns: int, last_ns: int) -> int:
+        first, last = ints([[first_ns], [last_ns]]) + scene.ahead_ns(peer, turn)
+        return int(peer.lane.timeline.compute.time_within(first, last)[0])
+
+    if start_ns <= turn.first_work_ns or computed_ns(turn, end_ns, turn.finish_ns) < _MIN_WORK_AFTER * gap_ns:
         return
-    delay_ns = min(gap_ns, cohort.lead_ns(turns))
+    working = sum(2 * computed_ns(peer, start_ns, end_ns) > gap_ns for peer in cohort.turns)
+    if 2 * working <= len(cohort.turns):
+        return
+    activity = host_activity(scene.run, turn.lane, start_ns, end_ns)
+    if not (activity and _WAITING_CALL.search(activity.name)):
+        yield _occurrence(scene, cohort, gaps, {}, 0, 0)
+
+
+def _occurrence(
+    scene: Scene, cohort: Cohort, gaps: list[_Gap], waits: Waits, waiters: int, delay_ns: int
+) -> Occurrence:
     lost_ns = scene.charge(waits) + scene.charge({t.lane: stretch(first, last) for t, first, last in gaps})
     for gap in gaps:
-        gap.turn.explained_ns += gap.end_ns - gap.start_ns
+        # A lone stall did not lengthen the turn.
+        gap.turn.explained_ns += gap.end_ns - gap.start_ns if waiters else 0
     culprits = _culprits(scene, gaps)
     lanes = sorted((gap.turn.lane for gap in culprits), key=lambda lane: scene.run.lane_numbers[lane.label])
     shown = next(gap for gap in culprits if gap.turn.lane is lanes[0])
-    yield Occurrence(
+    # A late start may lie before the phase that it held up.
+    spans, middle_ns = shown.turn.lane.spans, (shown.start_ns + shown.end_ns) // 2
+    index = spans.index_at(middle_ns)
+    phase = cohort.phase if index is None else scene.run.phase_name(int(spans.phase[index]))
+    return Occurrence(
         KIND,
-        (tuple(lanes), cohort.phase),
+        (tuple(lanes), phase),
         lanes,
         cohort.step,
-        cohort.phase,
+        phase,
         shown.start_ns,
         shown.end_ns,
         lost_ns,
         delay_ns,
         partial(_explain, scene),
         (waiters + len(gaps) - len(culprits),),
+        can_estimate=waiters > 0,
     )
 
 
@@ -117,7 +155,7 @@ def _explain(scene: Scene, occurrences: Sequence[Occurrence]) -> tuple[str, str]
     lane, (waiters,) = worst.lanes[0], worst.counts
     activity = host_activity(scene.run, lane, worst.start_ns, worst.end_ns)
     inside = f" in {activity.name}" if activity else ""
-    waiting = f" while {count_lanes(waiters, lane)} waited"
+    waiting = f" while {count_lanes(waiters, lane)} waited" if waiters else " while the other ranks worked"
     message = f"{name_lanes(worst.lanes)} sat idle {how_long(occurrences)}{inside}{waiting}"
     if activity:
         return (
