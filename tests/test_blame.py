@@ -113,7 +113,9 @@ def test_most_ranks_waiting_on_the_host_again_and_again(tmp_path):
     assert costs(run_of(tmp_path, events_of)) == [("long_tail", (2,), 3 * 4 * 100)]
 
 
-@pytest.mark.parametrize(("host_call", "found"), [("aten::item", [("stall", (2,), 500)]), ("gloo:barrier", [])])
+@pytest.mark.parametrize(
+    ("host_call", "found"), [("aten::item", [("stall", (2,), 500)]), ("gloo:barrier", [])]
+)
 def test_a_stall_that_nobody_waits_for(tmp_path, host_call, found):
     def events_of(rank):
         if rank != 2:

@@ -172,11 +172,12 @@ class _Peers:
 
     def _busier_peer(self, lane: Lane, start_ns: int, end_ns: int) -> str | None:
         """The lane had some work left, but not before a peer was done with its own."""
-        if end_ns - start_ns >= noise_ns(lane):
-            for waits, label in _idle_waits(self._run).get(lane.label, ()):
-                if waits.contains((start_ns + end_ns) // 2):
-                    return f"waiting for {label}, which had more work and was still at it"
-        return None
+        label = end_ns - start_ns >= noise_ns(lane) and self._idled_for(lane.label, start_ns, end_ns)
+        return f"waiting for {label}, which had more work and was still at it" if label else None
+
+    def _idled_for(self, label: str, start_ns: int, end_ns: int) -> str | None:
+        known = _idle_waits(self._run).get(label, ())
+        return next((peer for waits, peer in known if waits.contains((start_ns + end_ns) // 2)), None)
 
     def _own_pool(self, lane: Lane, start_ns: int, end_ns: int) -> str | None:
         """The gap opens as the lane finishes a phase that took a peer longer by most of the gap."""
@@ -199,7 +200,9 @@ class _Peers:
             if len(later):  # of those who finished last together, the one that waited least
                 last = later.sort("comm_ns", maintain_order=True).row(0, named=True)
                 when = f"{turn['phase']} {duration(last['early_ns'])} later"
-                return f"waiting for {last['lane']}, which finished {when}"
+                first_ns = last["finish_ns"] - last["early_ns"]
+                label = self._idled_for(last["lane"], first_ns, last["finish_ns"]) or last["lane"]
+                return f"waiting for {label}, which finished {when}"
         return None
 
     def _other_pool(self, lane: Lane, start_ns: int, end_ns: int) -> str | None:

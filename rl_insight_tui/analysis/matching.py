@@ -77,7 +77,8 @@ def _split_by_timing(same: list[Series], is_one_group: bool) -> Iterator[Team]:
     lanes: set[int] = set()
     calls = np.arange(len(same[0].rows))
     anchor = same[0]
-    for series in sorted(same, key=rhythm):
+    # In a perfectly regular run every group has the same rhythm.
+    for series in sorted(same, key=lambda each: (rhythm(each), each.channel or "", each.ends_ns[-1])):
         if team and (series.lane in lanes or not _together(anchor, series, is_one_group)):
             yield team
             team, lanes = [], set()

@@ -118,7 +118,7 @@ def _split(team: Team, leads: list[_Lead], false: set[int]) -> list[Team]:
 
 
 class Families:
-    """Numbers the teams so that sisters share a number: other lanes, with the same calls on the same stream."""
+    """Gives sister teams one number: they are other lanes, with the same calls on the same stream."""
 
     def __init__(self) -> None:
         self._families: dict[Hashable, tuple[int, set[int]]] = {}

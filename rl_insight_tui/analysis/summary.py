@@ -10,6 +10,7 @@ DURATION_NS = pl.col("end_ns") - pl.col("start_ns")
 
 # A smaller lead than either share is jitter. They are of one lane's time, in the phase and in all.
 _LEAD_OF_PHASE, _LEAD_OF_RUN = 0.1, 0.02
+_TOGETHER = 0.02  # lanes whose own times differ by less than this share finished together
 
 
 def totals(*columns: str) -> list[pl.Expr]:
@@ -28,17 +29,23 @@ def by_span(spans: pl.DataFrame) -> pl.DataFrame:
 def phase_times(spans: pl.DataFrame) -> pl.DataFrame:
     """One row per lane, step and phase.
 
-    `own_ns` leaves out waiting for others: exposed communication, and what follows the last work.
+    `own_ns` leaves out waiting for others: exposed communication, what follows the last work, and the idle
+    time of a lane that had less work than the busiest but finished with it.
     """
     own_ns = pl.col("last_work_ns") - pl.col("start_ns") - pl.col("comm_ns")
     own_ns = pl.when(pl.col("comm_ns").is_null()).then(DURATION_NS).otherwise(own_ns.fill_null(0))
-    return spans.group_by("lane", "step", "phase", maintain_order=True).agg(
+    times = spans.group_by("lane", "step", "phase", maintain_order=True).agg(
         pl.col("start_ns").min(),
         pl.col("end_ns").max(),
         *totals(*STATE_COLUMNS, "overlap_ns"),
         duration_ns=DURATION_NS.sum(),
         own_ns=own_ns.sum(),
     )
+    own_ns, busy_ns = pl.col("own_ns"), (pl.col("compute_ns") + pl.col("copy_ns")).fill_null(0)
+    busiest_ns = own_ns.get(busy_ns.arg_max()).over("step", "phase")
+    waited_ns = pl.min_horizontal(own_ns - busy_ns, busy_ns.max().over("step", "phase") - busy_ns)
+    has_waited = pl.col("compute_ns").is_not_null() & ((own_ns - busiest_ns).abs() <= _TOGETHER * busiest_ns)
+    return times.with_columns(own_ns=own_ns - pl.when(has_waited).then(waited_ns).otherwise(0))
 
 
 def by_phase(spans: pl.DataFrame) -> pl.DataFrame:

@@ -7,8 +7,8 @@ import polars as pl
 
 from rl_insight_tui.analysis import ray
 from rl_insight_tui.analysis.breakdown import step_breakdown, step_time_ns
-from rl_insight_tui.analysis.collectives import match_collectives
-from rl_insight_tui.analysis.findings import MIN_SHARE, Finding, find
+from rl_insight_tui.analysis.collectives import match_communication
+from rl_insight_tui.analysis.findings import MIN_SHARE, Finding, examine
 from rl_insight_tui.analysis.findings.timers import has_findings, losses
 from rl_insight_tui.analysis.logs import logs_of
 from rl_insight_tui.analysis.timers import timer_tree, untraced
@@ -18,6 +18,7 @@ from rl_insight_tui.store.run import Run
 
 _LOSSES_NOTED, _PHASES_NOTED = 3, 5
 _MAX_TRACED_FACTOR = 1.5
+_MUCH_WAITING = 0.1  # of captured lane-time; jitter alone costs a few percent
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +32,13 @@ class Triage:
 def triage(run: Run) -> Triage:
     breakdown = step_breakdown(run)
     has_steps = run.spans["step"].count() > 0
-    return Triage(find(run), breakdown, step_time_ns(breakdown) if has_steps else None, _notes(run))
+    findings, unexplained_ns = examine(run)
+    return Triage(
+        findings, breakdown, step_time_ns(breakdown) if has_steps else None, _notes(run, unexplained_ns)
+    )
 
 
-def _notes(run: Run) -> list[str]:
+def _notes(run: Run, unexplained_ns: int) -> list[str]:
     notes = []
     captured_ns = sum(lane.timeline.captured.total_ns for lane in run.lanes)
     if (unsure_ns := _unsure_comm_ns(run)) >= MIN_SHARE * captured_ns:
@@ -43,6 +47,11 @@ def _notes(run: Run) -> list[str]:
             "may be waiting or transfer, since its peers are not all known to be recorded and matched."
         )
     actors = [lane.label for lane in ray.ray_lanes(run)]  # their start-up has a note of its own
+    if unexplained_ns >= max(1, _MUCH_WAITING * captured_ns):
+        notes.append(
+            f"Unsure: {duration(unexplained_ns)} of waiting ({percent(unexplained_ns, captured_ns)}), "
+            "in collectives or in gaps inside phases, has no one cause that the captures show."
+        )
     outside = (
         run.spans.filter(pl.col("step").is_null(), ~pl.col("lane").is_in(actors))
         .select(pl.sum("idle_ns"))
@@ -80,7 +89,7 @@ def log_notes(run: Run) -> Iterator[str]:
 
 
 def _unsure_comm_ns(run: Run) -> int:
-    matches = match_collectives(run).with_columns(
+    matches = match_communication(run).with_columns(
         from_ns=pl.when("complete").then("start_ns").otherwise(pl.col("end_ns") - pl.col("wait_ns"))
     )
     unsure_ns = sum(lane.timeline.comm.total_ns for lane in run.lanes)

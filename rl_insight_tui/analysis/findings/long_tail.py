@@ -45,7 +45,7 @@ def detect(scene: Scene) -> Iterator[Occurrence]:
 
 
 def _early_own_ns(cohort: Cohort, worst: Turn) -> int | None:
-    """The own time of the quickest quarter, if the median rank is itself late, and for work and not idling."""
+    """The own time of the quickest quarter, if the median rank is itself late for having more work."""
     by_time = sorted(cohort.turns, key=cohort.own_ns)
     early, median = by_time[(len(by_time) - 1) // 4], by_time[(len(by_time) - 1) // 2]
     early_ns, median_ns = cohort.own_ns(early), cohort.own_ns(median)

@@ -120,7 +120,7 @@ class Scene:
     def waits_for(
         self, cohort: Cohort, late: list[Turn], held_up: pl.DataFrame, at_most_ns: int | None = None
     ) -> Waits:
-        """Time that `late` cost the others: in these collectives, in idle waits, and after their last work."""
+        """Time that `late` cost the others: in these collectives, in idle waits, and after finishing."""
         waits: Waits = {}
         for (label,), rows in held_up.partition_by("lane", as_dict=True).items():
             lane, ends_ns = self.lane(label), rows["end_ns"].to_numpy()
