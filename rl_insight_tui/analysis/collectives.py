@@ -12,7 +12,7 @@ import polars as pl
 
 from rl_insight_tui.analysis.matching import Series, teams
 from rl_insight_tui.analysis.sisters import Families, with_hidden_waits, without_false_offsets
-from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.collectives import read_collectives
 from rl_insight_tui.store.run import Lane, Run
@@ -49,7 +49,7 @@ def match_collectives(run: Run) -> pl.DataFrame:
 
 
 def match_communication(run: Run) -> pl.DataFrame:
-    """The same, and the stretches of communication of captures that list no calls."""
+    """The same, and the stretches of communication of lanes that list no calls."""
     if run not in _matched:
         _matched[run] = _match(run)
     return _matched[run]
@@ -97,9 +97,14 @@ def _with_unlisted(run: Run, events: pl.DataFrame) -> pl.DataFrame:
     listed = set(events["capture"].unique())
     parts = []
     for lane in run.lanes:
-        for capture in lane.captures:
-            if len(capture.work[1]) and (number := run.capture_numbers[capture]) not in listed:
-                comm = capture.work[1].shifted(capture.offset_ns - run.origin_ns)
+        numbers = [run.capture_numbers[capture] for capture in lane.captures]
+        if not len(lane.timeline.comm) or not listed.isdisjoint(numbers):
+            continue
+        left = Intervals.union([lane.timeline.comm, lane.timeline.overlap])
+        for number, capture in zip(numbers, lane.captures, strict=True):
+            comm = left & Intervals.of([capture.start_ns], [capture.end_ns]).shifted(-run.origin_ns)
+            if len(comm):
+                left -= comm  # a lane's captures may nest
                 known = {"lane": lane.label, "capture": number, "event": _NO_EVENT, "name": "communication"}
                 parts.append(pl.DataFrame({"start_ns": comm.starts, "end_ns": comm.ends, **known}))
     if not parts:
