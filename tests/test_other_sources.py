@@ -83,3 +83,12 @@ def test_one_step_has_no_trend(cli):
 def test_a_misspelt_part_of_a_name_gets_a_suggestion(cli):
     assert cli("explain", "env_wiat").status == 1
     assert "mean_env_wait_ms" in cli.err
+
+
+def test_an_idle_learner_is_not_unaccounted_time_in_a_diff(cli):
+    rows = cli.rows("diff", SAMPLES / "ray_ppo", SAMPLES / "ray_ppo")
+    assert sum(row["after_ns"] for row in rows) < 1.05 * 2.11e9  # the mean iteration in result.json
+
+
+def test_a_log_does_not_claim_to_have_no_gaps(cli):
+    assert "phases only" in cli("gaps", SAMPLES / "verl_log").out

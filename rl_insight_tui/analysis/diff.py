@@ -48,8 +48,10 @@ def diff_phases(before: Side, after: Side) -> pl.DataFrame:
 
     def times(side: Side) -> pl.DataFrame:
         paces = pl.col("step_ns") == pl.max("step_ns")
-        own = side.breakdown.filter(paces | pl.col("phase").is_in(side.run.phases))
-        return own.group_by(name="phase").agg(pl.max("time_ns"))
+        is_phase = pl.col("phase").is_in(side.run.phases)
+        # Among pools that keep one pace, what one leaves unaccounted may be another's phase.
+        time_ns = pl.when(is_phase.first()).then(pl.max("time_ns")).otherwise(pl.min("time_ns"))
+        return side.breakdown.filter(paces | is_phase).group_by(name="phase").agg(time_ns=time_ns)
 
     return _ranked(_joined(times(before), times(after), ["name"]))
 
