@@ -49,9 +49,6 @@ def test_a_command_runs(cli, command, tmp_path, monkeypatch):
         parsers = build_parser()[1]
         args = parsers[words.pop(0) if words[0] in parsers else "open"].parse_intermixed_args(words)
         assert args.ray or args.follow
-    elif words[0] in ("memory", "experts") and "--ranks" in words:  # these filters miss the small samples
-        assert cli(*words).status == 1
-        assert re.search("match|no readable memory", cli.err)
     else:
         assert cli(*words).status == 0, cli.err
         assert cli.out or any(tmp_path.iterdir())

@@ -141,6 +141,10 @@ def test_diff_leaves_out_the_time_between_captures(cli, tmp_path):
     assert (step["before_ns"], step["after_ns"]) == (200 * US, 200 * US)
 
 
+def test_diff_against_a_log_lists_no_operators(cli):
+    assert cli.rows("diff", SAMPLES / "verl_log", SAMPLES / "verl_faults", "--by", "op") == []
+
+
 def test_diff_of_two_steps(cli):
     first = cli.rows("diff", FAULTS, "--steps", "1,2")[0]
     assert (first["name"], first["delta_ns"]) == ("rollout_generate", pytest.approx(500e6, rel=0.1))

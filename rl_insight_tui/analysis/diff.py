@@ -59,6 +59,8 @@ def diff_phases(before: Side, after: Side) -> pl.DataFrame:
 def diff_ops(before: Side, after: Side) -> pl.DataFrame:
     """`phase` is where the operator changed most."""
     times = [op_breakdown(side.run, side.step) for side in (before, after)]
+    if not all(map(len, times)):  # a side that recorded no operators did not spend 0 in each
+        times = [each.clear() for each in times]
     return _ranked(
         _joined(times[0], times[1], ["name", "kind", "phase"])
         .sort("phase")

@@ -178,9 +178,8 @@ class TablePane(LineWidget):
             studied = state.study(max(8, self.session.width - 4))[:lines] if lines > 0 else []
             return [Text.assemble(margin, line) for line in studied] + [Text()] * (lines - len(studied))
         text = self.tab.explain(state.frame.row(state.row, named=True)) if self.tab.explain else None
-        lines = min(
-            _EXPLAINING_LINES, max(room - len(state.frame), room // 2 if self.session.in_tables else 0)
-        )
+        share = room // 2 if self.session.in_tables and not self.tab.rows_first else 0
+        lines = min(_EXPLAINING_LINES, max(room - len(state.frame), share))
         if not text or lines < 1:
             return []
         wrapped = list(

@@ -33,4 +33,4 @@ def _explain(row: Row) -> Text:
     return Text(glossary.paragraph(row["phase"] or "unaccounted"))
 
 
-TAB = Tab("Phases", _build, "scope", _open, explain=_explain)
+TAB = Tab("Phases", _build, "scope", _open, rows_first=True, explain=_explain)

@@ -57,6 +57,7 @@ class Tab:
     applies: Callable[[Run], bool] = lambda run: True
     explain: Callable[[Row], Text] | None = None  # shown under the table, for the selected row
     enrich: Callable[[Run, pl.DataFrame], pl.DataFrame] | None = None  # off the UI thread, for rows on screen
+    rows_first: bool = False  # the explanation gets only the lines that the rows leave free
     needs_whole_run: bool = False
     fills_width: bool = False
     # Like `explain`, but off the UI thread, and as lines of the given width.
