@@ -145,6 +145,13 @@ def test_diff_against_a_log_lists_no_operators(cli):
     assert cli.rows("diff", SAMPLES / "verl_log", SAMPLES / "verl_faults", "--by", "op") == []
 
 
+def test_operator_totals_do_not_depend_on_how_much_is_read_at_once(cli, monkeypatch):
+    command = ("summary", SAMPLES / "verl_stack_memory", "--by", "op")
+    whole = cli.rows(*command)
+    monkeypatch.setattr("rl_insight_tui.analysis.breakdown.EVENTS_AT_ONCE", 500)
+    assert cli.rows(*command) == whole != []
+
+
 def test_diff_of_two_steps(cli):
     first = cli.rows("diff", FAULTS, "--steps", "1,2")[0]
     assert (first["name"], first["delta_ns"]) == ("rollout_generate", pytest.approx(500e6, rel=0.1))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 
 import polars as pl
 
@@ -11,11 +12,13 @@ from rl_insight_tui.analysis.summary import DURATION_NS, totals
 from rl_insight_tui.base.intervals import Intervals, ints, locate
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.formats.model import DEVICE_WORK, Kind
+from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.events import capture_events
-from rl_insight_tui.store.run import Run
+from rl_insight_tui.store.run import Lane, Run
 from rl_insight_tui.store.schema import EVENTS, STATE_COLUMNS
 
 UNACCOUNTED, NOT_CAPTURED = "(unaccounted)", "(not captured)"
+EVENTS_AT_ONCE = 400_000
 _OPERATORS = (*DEVICE_WORK, Kind.OPERATOR, Kind.HOST_COMM)
 
 
@@ -81,21 +84,31 @@ def step_time_ns(breakdown: pl.DataFrame) -> int:
     return int(breakdown.select(pl.max("step_ns")).item())
 
 
+def _windows(run: Run, lane: Lane) -> Iterator[tuple[Capture, tuple[int, int]]]:
+    """Each capture in equal stretches of time, so that a huge one is never in memory whole."""
+    for capture in lane.captures:
+        start_ns, length_ns = capture.start_ns - run.origin_ns, capture.end_ns - capture.start_ns + 1
+        parts = capture.digest.events // EVENTS_AT_ONCE + 1
+        for window_ns in pairwise(start_ns + length_ns * part // parts for part in range(parts + 1)):
+            yield capture, window_ns
+
+
 def _op_rows(run: Run) -> Iterator[pl.DataFrame]:
-    """Totals by operator, step and phase, a capture at a time. An event counts where it starts."""
+    """Totals by operator, step and phase, a window at a time. An event counts where it starts."""
     names = pl.Series([None, *run.phases], dtype=pl.String)
     for lane in run.lanes:
         spans = lane.spans
-        for capture in lane.captures if len(spans) else ():
+        for capture, window_ns in _windows(run, lane) if len(spans) else ():
             # Runtime calls are read only so that the waiting in them leaves their operators' self time.
-            events = with_self_time(capture_events(run, lane, capture, kinds=(*_OPERATORS, Kind.LAUNCH)))
-            events = events.filter(pl.col("kind") != "launch")
+            events = capture_events(run, lane, capture, window_ns, (*_OPERATORS, Kind.LAUNCH))
+            events = with_self_time(events, window_ns).filter(pl.col("kind") != "launch")
+            starts_here = pl.col("start_ns").is_between(*window_ns, closed="left")
             index = locate(spans.starts, spans.ends, ints(events["start_ns"]))
             yield (
                 events.with_columns(step=spans.step[index], phase=names.gather(spans.phase[index] + 1))
                 .filter(index >= 0)
                 .group_by("name", "kind", "step", "phase")
-                .agg(pl.sum("self_ns"), count=pl.len().cast(pl.Int64), total_ns=DURATION_NS.sum())
+                .agg(pl.sum("self_ns"), pl.sum("total_ns"), count=starts_here.sum().cast(pl.Int64))
                 .with_columns(pl.when(pl.col("step") >= 0).then("step"), pool=pl.lit(lane.pool))
             )
 

@@ -1,6 +1,8 @@
 """The entry point: picks a command, and turns every ending into a message and an exit status."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import signal
@@ -102,6 +104,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # as a program, end through `finally` blocks, so that workers and scratch files go too
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda received, _: sys.exit(128 + received))
+        # Imports make many objects and little garbage, and the collection at exit frees nothing that matters.
+        gc.set_threshold(20_000)
+        atexit.register(gc.freeze)
     try:
         status = _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()

@@ -5,9 +5,11 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from itertools import compress
+from operator import or_
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import msgspec
 import numpy as np
@@ -67,6 +69,29 @@ class _Arguments(msgspec.Struct, gc=False):
 
 _DECODE_ARGUMENTS = msgspec.json.Decoder(_Arguments).decode
 _DECODE = msgspec.json.Decoder(list[Event]).decode
+
+
+def _of_type(ph: str, keep_fields: bool) -> type:
+    fields = [
+        (f.name, f.type, f.default) for f in msgspec.structs.fields(Event) if f.name not in ("ph", "id")
+    ]
+    return msgspec.defstruct(
+        f"Event_{ph}", fields if keep_fields else [], namespace={"ph": ph}, tag=ph, tag_field="ph", gc=False
+    )
+
+
+# A third of a GPU trace is flows, which we do not need. Told apart by type, they are skipped unbuilt.
+_USUAL_TYPES = [_of_type(ph, keep_fields=ph not in "sf") for ph in "XsfiMC"]
+_DECODE_USUAL = msgspec.json.Decoder(list[reduce(or_, _USUAL_TYPES)]).decode  # type: ignore[misc]
+
+
+def _decode_without_flows(text: bytes) -> list[Event]:
+    try:
+        return cast(list[Event], _DECODE_USUAL(text))
+    except msgspec.ValidationError:
+        return _DECODE(text)
+
+
 _DECODE_TIMES = msgspec.json.Decoder(list[_WrittenTime]).decode
 _IS_TIMED = bytes(code in b"XiICBE" for code in range(256))
 _IS_TIMED_OR_ASYNC = bytes(code in b"XiICBEben" for code in range(256))
@@ -88,8 +113,8 @@ def has_late_event_list(path: Path, head: bytes) -> bool:
     return contains(path, EVENT_LIST, MAX_METADATA_BYTES)
 
 
-def event_array(pieces: Iterator[bytes], problems: ProblemLog) -> EventArray[Event]:
-    return EventArray(pieces, _DECODE, _coerce, problems)
+def event_array(pieces: Iterator[bytes], problems: ProblemLog, with_flows: bool = False) -> EventArray[Event]:
+    return EventArray(pieces, _DECODE if with_flows else _decode_without_flows, _coerce, problems)
 
 
 @dataclass
@@ -109,7 +134,7 @@ class ChromeTrace:
     def __init__(
         self, path: Path, problems: ProblemLog, launch_flow: str | None = None, with_async: bool = False
     ) -> None:
-        self.array = event_array(as_event_list(read_pieces(path)), problems)
+        self.array = event_array(as_event_list(read_pieces(path)), problems, with_flows=bool(launch_flow))
         self._is_timed = _IS_TIMED_OR_ASYNC if with_async else _IS_TIMED
         self.process_names: dict[Id, str] = {}
         self.thread_names: dict[tuple[Id, Id], str] = {}

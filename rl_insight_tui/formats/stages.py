@@ -1,6 +1,7 @@
 """Names that mean the same in every format: verl's stages in their spellings, and communication."""
 
 import re
+from functools import lru_cache
 
 from rl_insight_tui.formats.model import Kind
 
@@ -63,6 +64,7 @@ def profiler_step(name: str) -> int | None:
     return int(match[1]) if match else None
 
 
+@lru_cache(maxsize=4096)  # the search is slow on template names, and every rank runs the same kernels
 def is_comm_kernel(name: str) -> bool:
     return bool(_COMM_KERNEL.search(name))
 

@@ -18,7 +18,12 @@ from rl_insight_tui.loader.worker import Job, Outcome, run_job
 
 _POLL_S = 0.05
 _EXIT_GRACE_S = 0.2
-_START = "import sys; sys.path[:] = sys.argv[1:]; from rl_insight_tui.loader.worker import main; main()"
+# Otherwise glibc returns each run's buffers to the kernel, and faults them in again for the next.
+_KEEP_BUFFERS = {"MALLOC_TRIM_THRESHOLD_": str(32 << 20), "MALLOC_MMAP_THRESHOLD_": str(8 << 20)}
+_START = (
+    "import gc, sys; gc.set_threshold(50_000); sys.path[:] = sys.argv[1:]; "
+    "from rl_insight_tui.loader.worker import main; main()"
+)
 
 
 class _Worker:
@@ -28,7 +33,7 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env={**os.environ, "OPENBLAS_NUM_THREADS": "1", "POLARS_MAX_THREADS": "1"},
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1", "POLARS_MAX_THREADS": "1", **_KEEP_BUFFERS},
             process_group=0,  # Ctrl-C is the parent's to handle
         )
         with suppress(OSError):

@@ -15,6 +15,7 @@ from rl_insight_tui.render.table import Column, Row, Table
 from rl_insight_tui.store.schema import STATE_COLUMNS, STATES
 
 NO_PHASE = "(no phase)"
+NO_FINDINGS = "No findings, and no rank is blamed."
 BALANCED = "No findings: as far as these captures show, the run is balanced, and no rank is to blame."
 _SHARE_BAR_CELLS = 12
 _MAX_NAME_CELLS = 80  # C++ kernels have names of a thousand characters
@@ -182,7 +183,7 @@ def findings_table(findings: Sequence[Finding], colours: PhaseColours) -> Table:
         name_column("evidence", "message"),
     ]
     return Table(
-        pl.DataFrame([astuple(each) for each in findings], _FINDINGS, orient="row"), columns, BALANCED
+        pl.DataFrame([astuple(each) for each in findings], _FINDINGS, orient="row"), columns, NO_FINDINGS
     )
 
 

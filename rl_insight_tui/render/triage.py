@@ -164,7 +164,7 @@ class Report:
             yield f"{plural(len(logs), 'log')}: name one for its timers, or see --json or the explorer."
         if not self.triage.findings:
             can_tell = len(self.run.lanes) > 1 and not self.triage.notes and not is_reconstructed(self.run)
-            yield tables.BALANCED if can_tell else "No findings, and no rank is blamed."
+            yield tables.BALANCED if can_tell else tables.NO_FINDINGS
         if (hidden := len(self.triage.findings) - FINDINGS_SHOWN) > 0:
             yield f"{plural(hidden, 'smaller finding')}: see --json or the explorer."
         yield from self.triage.notes

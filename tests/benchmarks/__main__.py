@@ -60,18 +60,16 @@ class Benchmarks:
                 f"  {name}: {cost}" + ("" if cost is ours else f", {cost.seconds / ours.seconds:.2f}x ours")
             )
 
-    def rl_insight(self, path, parser):
+    def rl_insight(self, path):
         if not self.peers:
             return {}
-        flags = [f"input.path={path}", f"timeline.parser.type={parser}", f"output.path={self.work / 'peer'}"]
+        flags = [f"input.path={path}", "timeline.parser.type=torch", f"output.path={self.work / 'peer'}"]
         return {"rl-insight": partial(run, [self.peers / "bin/rl-insight-recipe", *flags])}
 
     def load(self):
         path = self.inputs.the_run()
         gunzip = partial(run, ["gzip", "-dc", *path.glob("*/*.gz")])
-        self.compare(
-            {"cold summary": partial(self.cold, path), "gzip -dc": gunzip, **self.rl_insight(path, "torch")}
-        )
+        self.compare({"cold summary": partial(self.cold, path), "gzip -dc": gunzip, **self.rl_insight(path)})
 
     def stage(self):
         path = self.inputs.the_run() / STAGES[0]
@@ -161,10 +159,7 @@ class Benchmarks:
     def ascend(self):
         for path in (self.inputs.ascend_text(), self.inputs.ascend_db()):
             print(f"  {path.name}, {sum(file.stat().st_size for file in path.rglob('*.*')) / 1e6:.0f} MB")
-            peer = self.rl_insight(path, "mstx") if path.name == "ascend-text" else {}  # it reads no database
-            self.compare(
-                {"cold summary": partial(self.cold, path), "cached": partial(self.warm, path), **peer}
-            )
+            self.compare({"cold summary": partial(self.cold, path), "cached": partial(self.warm, path)})
 
 
 def main():

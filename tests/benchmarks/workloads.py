@@ -111,7 +111,6 @@ class Workloads:
         info = json.loads(
             (self._corpus / ASCEND_TEXT).parents[1].joinpath("profiler_info_0.json").read_text()
         )
-        info |= {"torch_npu_version": "2.1.0", "cann_version": "8.0"}  # rl-insight insists on them
 
         def make(folder):
             for rank in range(8):
