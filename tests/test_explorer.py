@@ -106,3 +106,13 @@ async def test_help_and_quit():
         assert pilot.app.return_code is None
         await press(pilot, "q")
     assert pilot.app.return_code == 0
+
+
+async def test_a_ray_run_opens_on_its_steps_and_not_its_start_up():
+    events = json.loads((SAMPLES / "ray_ppo/timeline.json").read_text())
+    first_train_us = min(event["ts"] for event in events if event["cat"] == "task::PPO.train")
+    async with explore(SAMPLES / "ray_ppo") as pilot:
+        session = pilot.app.session
+        assert abs((session.run.origin_ns + session.view.start_ns) / 1000 - first_train_us) < 200_000
+        await pilot.press("0")
+        assert session.view.start_ns == 0

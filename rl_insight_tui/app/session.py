@@ -11,6 +11,7 @@ from rl_insight_tui.analysis.search import Matches, search
 from rl_insight_tui.analysis.tracks import Event
 from rl_insight_tui.app.jobs import Job, Jobs, Post
 from rl_insight_tui.app.opened import OpenedLanes, track_key, within_budget
+from rl_insight_tui.formats.ray_phases import START_UP
 from rl_insight_tui.render import navigation, screen
 from rl_insight_tui.render.arrangement import Arrangement, filtered, ordered
 from rl_insight_tui.render.axis import STRAIGHT, Axis
@@ -165,6 +166,8 @@ class Session:
         self._sought, self.launched = None, None
         mark_ns = self.scope.range_ns
         self.set_mark(mark_ns and (mark_ns[0] + shift_ns, mark_ns[1] + shift_ns))
+        if not old.lanes and self.steps and START_UP in run.phases:  # Ray's start-up can fill half the screen
+            self.move(self.view.fit(self.steps[0].start_ns, max(step.end_ns for step in self.steps)))
         if self.sticks:
             self.stick()
 
