@@ -9,16 +9,15 @@ from typing import Literal
 import msgspec
 import polars as pl
 
-from rl_insight_tui.analysis.assemble import assemble, run_name
-from rl_insight_tui.analysis.findings import find
+from rl_insight_tui.analysis.assemble import assemble, require_data, run_name
+from rl_insight_tui.analysis.findings import find, findings_frame
 from rl_insight_tui.analysis.groupings import SUMMARIES
 from rl_insight_tui.base.config import load_config
 from rl_insight_tui.base.problems import InputError, Severity
 from rl_insight_tui.base.text import number_ranges, plural
-from rl_insight_tui.cli.loading import problem_line, require_lanes
 from rl_insight_tui.export import tables
 from rl_insight_tui.loader.load import load_captures
-from rl_insight_tui.loader.options import LoadOptions, Numbers
+from rl_insight_tui.loader.options import LoadOptions, Numbers, ray_address
 from rl_insight_tui.store import run as stored
 
 _PROBLEMS = {
@@ -67,7 +66,7 @@ class Run:
 
     def findings(self) -> pl.DataFrame:
         """Explained losses of time, costliest first."""
-        return tables.findings(find(self._run))
+        return findings_frame(find(self._run))
 
     def problems(self) -> pl.DataFrame:
         """What was wrong with the input."""
@@ -97,6 +96,7 @@ def load(
     align: bool = False,
     jobs: int | None = None,
     cache: bool = True,
+    ray: str | None = None,
 ) -> Run:
     """Load profile files or folders as one run. The options are the command line's.
 
@@ -119,12 +119,13 @@ def load(
         use_cache=cache,
         phase_rules=load_config().phase_rules,
         align=align,
+        ray=ray if ray is None else ray_address(ray),
     )
     loaded = load_captures(paths, options)
     run = assemble(run_name(paths), loaded, options)
-    losses = [problem_line(problem) for problem in run.problems if problem.severity is Severity.LOSS]
+    losses = [problem.line() for problem in run.problems if problem.severity is Severity.LOSS]
     try:
-        require_lanes(run, options, loaded)
+        require_data(run, options, loaded)
     except InputError as error:
         raise InputError(error.kind, "; ".join([str(error), *losses[:3]])) from None
     if losses:

@@ -6,6 +6,7 @@ import pytest
 from rich.cells import cell_len
 
 from rl_insight_tui.analysis import scope, search, tracks
+from rl_insight_tui.analysis.ops import ops_in
 from rl_insight_tui.app import opened
 from tests import traces as t
 from tests.screens import answer, explore, open_table, press, screen_text
@@ -135,7 +136,7 @@ def test_reading_in_pieces_changes_no_total(monkeypatch):
     whole = scope.Scope(run, run.lanes[:1])
 
     def totals():
-        return scope.ops_in(whole, lambda done: None).drop(*scope.EVENT_KEY).rows()
+        return ops_in(whole, lambda done: None).drop(*scope.EVENT_KEY).rows()
 
     at_once = totals()
     monkeypatch.setattr(scope, "EVENTS_AT_ONCE", 500)

@@ -98,15 +98,72 @@ def test_version_1_still_opens(cli, name):
     assert event_arguments(run.captures[0], 3)["grid"] == [1, 2, 3]
 
 
+def without_paths(value):
+    if isinstance(value, dict):
+        return {key: without_paths(each) for key, each in value.items() if key != "path"}
+    return list(map(without_paths, value)) if isinstance(value, list) else value
+
+
+def timers_and_findings(cli, *args):
+    """With times from the first captured instant, which becomes an export's origin."""
+    first_ns = min(row["start_ns"] for row in cli.rows("summary", "--by", "span", *args))
+    report = cli.json("triage", *args)
+    findings = [each | {"start_ns": each["start_ns"] - first_ns} for each in report["findings"]]
+    return without_paths([report["timers"], findings, cli.json("info", *args)["resources"]["trials"]])
+
+
 @REOPENED
-def test_a_log_keeps_its_timers(cli, tmp_path, name):
-    log = t.SAMPLES / "verl_log" / "train.log"
-    assert cli("export", log, "-o", tmp_path / name).status == 0 and "leaves out" not in cli.err
-    before, after = rl_insight_tui.load(log), rl_insight_tui.load(tmp_path / name)
-    assert_frame_equal(after.phases().drop("lane"), before.phases().drop("lane"))
-    assert after.findings()["lost_ns"].to_list() == before.findings()["lost_ns"].to_list() != []
-    assert "leaves out the timers" in cli("export", log, "--steps", "2-3", "-o", tmp_path / name).err
-    assert cli("triage", tmp_path / name).status == 0
+@pytest.mark.parametrize(
+    ("samples", "flags"),
+    [
+        (["verl_log"], []),
+        (["verl_log"], ["--steps", "5-25"]),
+        (["verl_log"], ["--phases", "rollout_generate"]),
+        (["verl_log", "verl_ascend"], ["--steps", "2"]),
+        (["ray_ppo"], ["--steps", "2,4-5"]),
+        (["ray_ppo"], ["--phases", "sampling"]),
+    ],
+)
+def test_timers_reopen(cli, tmp_path, name, samples, flags):
+    args = [*(t.SAMPLES / sample for sample in samples), *flags]
+    assert cli("export", *args, "-o", tmp_path / name).status == 0
+    before = timers_and_findings(cli, *args)
+    assert before[0] and timers_and_findings(cli, tmp_path / name) == before
+
+
+@REOPENED
+def test_several_logs_and_trials_reopen(cli, tmp_path, name):
+    runs, trial = tmp_path / "runs", next((t.SAMPLES / "ray_ppo").rglob("result.json")).parent
+    lines = (t.SAMPLES / "verl_log/train.log").read_text().splitlines(keepends=True)
+    for number, folder in enumerate(("a/1/2/3/4/5/6", "b/1/2/3/4/5/6", "c"), 1):  # two paths end alike
+        t.write(runs / folder / "train.log", "".join(lines[: -3 * number]))
+    for number in (1, 2):
+        result = shutil.copytree(trial, runs / f"trial{number}") / "result.json"
+        result.write_text("".join(result.read_text().splitlines(keepends=True)[:-number]))
+    first, second = tmp_path / name, tmp_path / f"again-{name}"
+    assert [cli("export", a, "-o", b).status for a, b in ((runs, first), (first, second))] == [0, 0]
+    before = timers_and_findings(cli, runs)
+    assert [len(before[0]), len(before[2])] == [5, 2]
+    for export in (first, second):
+        assert timers_and_findings(cli, export) == before
+        assert_frame_equal(rl_insight_tui.load(export).phases(), rl_insight_tui.load(runs).phases())
+
+
+def test_a_window_keeps_the_timers_of_its_steps(cli, tmp_path):
+    log = t.write(tmp_path / "train.log", "".join(f"step:{n} - timing_s/gen:{n}\n" for n in range(1, 6)))
+    assert cli("export", log, "--from", "2s", "--to", "5s", "-o", tmp_path / "run.parquet").status == 0
+    (timers,) = cli.json("triage", tmp_path / "run.parquet")["timers"]
+    assert (timers["log"], timers["steps"]) == ("train", [2, 3])
+    assert timers["rows"][0]["times_ns"] == [2 * 10**9, 3 * 10**9]
+
+
+@REOPENED
+@pytest.mark.parametrize("flags", [[], ["--ranks", "1"]])
+def test_expert_load_reopens(cli, tmp_path, name, flags):
+    dumps = t.SAMPLES / "moe_experts"
+    assert cli("export", dumps, *flags, "-o", tmp_path / name).status == 0
+    assert cli.json("experts", tmp_path / name) == cli.json("experts", dumps, *flags)
+    assert cli("export", dumps, "--steps", "99", "-o", tmp_path / name).status == 1
 
 
 def test_memory_and_modules_reopen(cli, tmp_path):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rl_insight_tui.base.intervals import Intervals, ints
-from rl_insight_tui.render.cells import NOT_CAPTURED, busy_levels, glyph_rows, lane_cells
+from rl_insight_tui.render.cells import NOT_CAPTURED, busy_levels, glyph_rows, joined_cells
 from rl_insight_tui.store.run import Spans
 from rl_insight_tui.store.timeline import Timeline
 
@@ -63,7 +63,7 @@ def test_cells_hold_the_exact_state_mix_and_the_dominant_phase(
     spans = Spans(times, times + 1, phases, phases, phases > 0)
     lane = SimpleNamespace(timeline=timeline, spans=spans, has_states=True)
     slots = ints([4, 2, 9])
-    cells = lane_cells(lane, first + width * np.arange(9), slots)
+    cells = joined_cells([(lane, None)], first + width * np.arange(9), slots)
     for column in range(8):
         inside = [t for t in range(first + column * width, first + (column + 1) * width) if t in state_at]
         assert cells.states_ns[:, column].tolist() == [
@@ -74,7 +74,7 @@ def test_cells_hold_the_exact_state_mix_and_the_dominant_phase(
             assert by_slot[int(cells.slot[column])] == max(by_slot.values())
         else:
             assert cells.slot[column] == NOT_CAPTURED
-        in_role = lane_cells(lane, first + width * np.arange(9), slots, phase=1).states_ns[:, column]
+        in_role = joined_cells([(lane, 1)], first + width * np.arange(9), slots).states_ns[:, column]
         assert in_role.tolist() == [
             sum((state_at[t], phase_at[t]) == (s, 1) for t in inside) for s in range(4)
         ]

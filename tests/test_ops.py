@@ -3,10 +3,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rl_insight_tui.analysis.ops import op_totals, parents, self_times
+from rl_insight_tui.analysis.nesting import parents, self_times
+from rl_insight_tui.analysis.ops import by_op
 from rl_insight_tui.base.intervals import ints
-from rl_insight_tui.store.events import read_events
-from rl_insight_tui.store.schema import EVENTS
 from tests import traces as t
 
 
@@ -28,9 +27,8 @@ def test_parents_and_self_times(drawn):
 def test_totals(tmp_path):
     host = [t.operator(10, 110, "linear"), t.operator(20, 50), t.operator(60, 70), t.operator(30, 40, tid=8)]
     run = t.load(t.write_trace(tmp_path / "a.json", [*host, t.kernel(10, 40), t.kernel(20, 30)]))
-    assert op_totals(read_events(run)).rows() == [
+    assert by_op(run).rows() == [
         ("linear", "operator", 1, 100_000, 60_000, 100_000),
         ("aten::mm", "operator", 3, 50_000, 50_000, 16_666),
         ("gemm", "compute", 2, 40_000, 40_000, 20_000),
     ]
-    assert op_totals(EVENTS.to_frame()).columns == ["name", "kind", "count", "total_ns", "self_ns", "mean_ns"]

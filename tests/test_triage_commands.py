@@ -148,7 +148,7 @@ def test_diff_against_a_log_lists_no_operators(cli):
 def test_operator_totals_do_not_depend_on_how_much_is_read_at_once(cli, monkeypatch):
     command = ("summary", SAMPLES / "verl_stack_memory", "--by", "op")
     whole = cli.rows(*command)
-    monkeypatch.setattr("rl_insight_tui.analysis.breakdown.EVENTS_AT_ONCE", 500)
+    monkeypatch.setattr("rl_insight_tui.analysis.scope.EVENTS_AT_ONCE", 500)
     assert cli.rows(*command) == whole != []
 
 

@@ -8,12 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from rl_insight_tui.analysis.clocks import corrections_ns, estimate_clocks
-from rl_insight_tui.analysis.logs import read_logs, reconstructed_captures, with_logs, without_timers
+from rl_insight_tui.analysis.expert_dumps import dump_folders, has_experts
+from rl_insight_tui.analysis.log_steps import with_logs
+from rl_insight_tui.analysis.logs import read_logs, reconstructed_captures, without_timers
 from rl_insight_tui.analysis.phases import Stretch, lane_phases
 from rl_insight_tui.analysis.stated import has_steps, stated_phases
 from rl_insight_tui.analysis.steps import LanePhases, assign_steps
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints, locate
-from rl_insight_tui.base.problems import Problem, Severity
+from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import plural, printable
 from rl_insight_tui.formats.stages import known_stage
 from rl_insight_tui.loader.capture import Capture
@@ -45,6 +47,18 @@ def assemble(name: str, loaded: Loaded, options: LoadOptions) -> Run:
     if options.filters and any(log.timers.framework == "rllib" for log in logs):  # paired by all their steps
         whole = _assemble(name, loaded, replace(options, ranks=None, steps=None, phases=None), captures, [])
     return with_logs(run, whole, logs, options)
+
+
+def require_data(run: Run, options: LoadOptions, loaded: Loaded, takes_dumps: bool = False) -> None:
+    """Says why a run has nothing to show. Expert dumps have no lanes, so only some commands take them."""
+    if run.lanes or (takes_dumps and any(folder.passes(options) for folder in dump_folders(run))):
+        return
+    if has_experts(run) and not takes_dumps:
+        message = f"{run.name} holds only expert dumps, which have no times; `experts` shows them"
+        raise InputError("only_experts", message)
+    if options.filters and (loaded.captures or loaded.filtered_out or has_experts(run)):
+        raise InputError("no_match", f"nothing in {run.name} matches the filters; `info` lists what it holds")
+    raise InputError("nothing_readable", f"no readable profile was found in {run.name}")
 
 
 def _aligned(

@@ -102,7 +102,7 @@ def _with_unlisted(run: Run, events: pl.DataFrame) -> pl.DataFrame:
             continue
         left = Intervals.union([lane.timeline.comm, lane.timeline.overlap])
         for number, capture in zip(numbers, lane.captures, strict=True):
-            comm = left & Intervals.of([capture.start_ns], [capture.end_ns]).shifted(-run.origin_ns)
+            comm = left & Intervals.between(capture.start_ns, capture.end_ns).shifted(-run.origin_ns)
             if len(comm):
                 left -= comm  # a lane's captures may nest
                 known = {"lane": lane.label, "capture": number, "event": _NO_EVENT, "name": "communication"}

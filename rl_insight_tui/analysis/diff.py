@@ -6,8 +6,9 @@ from typing import Any
 
 import polars as pl
 
-from rl_insight_tui.analysis.breakdown import NOT_CAPTURED, op_breakdown, step_breakdown, step_time_ns
+from rl_insight_tui.analysis.breakdown import NOT_CAPTURED, step_breakdown, step_time_ns
 from rl_insight_tui.analysis.logs import logs_of
+from rl_insight_tui.analysis.ops import op_breakdown
 from rl_insight_tui.analysis.timers import measures, timer_tree
 from rl_insight_tui.store.run import Run
 

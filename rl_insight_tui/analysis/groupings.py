@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import polars as pl
 
-from rl_insight_tui.analysis import breakdown, modules, summary
+from rl_insight_tui.analysis import modules, ops, summary
 from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.store.run import Run
 
@@ -13,7 +13,7 @@ SUMMARIES: dict[str, Callable[[Run], pl.DataFrame]] = {
     "span": lambda run: summary.by_span(run.spans),
     "lane": summary.by_lane,
     "step": lambda run: summary.by_step(run.spans),
-    "op": breakdown.by_op,
+    "op": ops.by_op,
     "module": lambda run: modules.module_tree(Scope(run, run.lanes)).select(modules.TOTALS),
     "host": lambda run: summary.by_group(run, "host"),
     "pool": lambda run: summary.by_group(run, "pool"),

@@ -128,7 +128,7 @@ def _traced_blocks(run: Run, usage: Usage, rows: Ints) -> list[_Block]:
 def _named_blocks(run: Run, usage: Usage, at_ns: int) -> list[_Block]:
     """The profiler has named each block's operator. Its stack is that of the last call of that name."""
     shift_ns, live = usage.capture.offset_ns - run.origin_ns, []
-    for blocks in usage.capture.attached(BLOCKS, Blocks):
+    for blocks in usage.capture.attachments.read(BLOCKS, Blocks):
         from_ns, to_ns, size = unpacked(blocks.columns, 3)
         is_live = (from_ns >= 0) & (from_ns <= at_ns - shift_ns) & (to_ns > at_ns - shift_ns) & (size > 0)
         for row in np.flatnonzero(is_live & (blocks.device == usage.device)).tolist():

@@ -1,4 +1,4 @@
-"""Gives each log of timers its place in a run: a reconstructed lane, or a join with the traces by step."""
+"""The logs of timers in a load: each once, under a name of its own, and with a lane if it needs one."""
 
 import re
 from collections import Counter, defaultdict
@@ -7,20 +7,17 @@ from functools import cached_property
 
 import msgspec
 import numpy as np
-import polars as pl
 
 from rl_insight_tui.base.problems import Problem, Severity
-from rl_insight_tui.base.text import number_ranges, plural, printable
+from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.model import Identity
 from rl_insight_tui.formats.timers import ATTACHMENT, TimerLog
 from rl_insight_tui.loader.capture import Attachments, Capture
 from rl_insight_tui.loader.discover import Source, natural_order
 from rl_insight_tui.loader.load import Loaded
-from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.run import Run
 
 RECONSTRUCTED_MARK = "~"  # begins the label of such a lane
-_CLOCK_SLACK_S = 3  # Tune cuts its timestamps to seconds
 _TRIAL_FOLDER = re.compile(r"(.+?_[0-9a-f]{5}_\d{5})_.*")
 _TUNE_FILES = ("result.json", "progress.csv")
 
@@ -103,7 +100,7 @@ def _timed_sources(loaded: Loaded) -> set[Source]:
 
 
 def without_timers(loaded: Loaded) -> list[Problem]:
-    """An export of a log holds only its lane, which has no place beside traces."""
+    """The lane of an exported log whose timers were damaged has no place beside traces."""
     timed = _timed_sources(loaded)
     paths = {c.path for c in loaded.captures if c.digest.reconstructed and c.source not in timed}
     message = "its timeline is reconstructed, so it cannot share the traces' clock; load the log itself"
@@ -121,103 +118,6 @@ def reconstructed_captures(loaded: Loaded, logs: list[Log]) -> list[Capture]:
             captures.append(
                 replace(capture, digest=msgspec.structs.replace(capture.digest, identity=identity))
             )
-        elif capture.source not in passed_over:  # exported from a log, and so without its timers
+        elif capture.source not in passed_over:  # exported, and its timers were damaged
             captures.append(capture)
     return sorted(captures, key=lambda capture: capture.start_ns)
-
-
-def _steps_by_lane(run: Run) -> dict[str, pl.DataFrame]:
-    bounds = (
-        run.spans.drop_nulls("step")
-        .group_by("lane", "step")
-        .agg(pl.max("end_ns"), took_ns=pl.max("end_ns") - pl.min("start_ns"))
-        .sort("lane", "step")
-    )
-    return {str(label): own for (label,), own in bounds.partition_by("lane", as_dict=True).items()}
-
-
-def with_logs(run: Run, whole: Run, logs: list[Log], options: LoadOptions) -> Run:
-    """`whole` is the run without its filters."""
-    if not logs:
-        return replace(run, name=f"{run.name} (reconstructed)") if is_reconstructed(run) else run
-    name, inferences, problems = run.name, list(run.inferences), list(run.problems)
-    by_lane = _steps_by_lane(run)
-    unfiltered = by_lane if whole is run else _steps_by_lane(whole)
-    numbered = set(run.spans.filter(~pl.col("step_inferred"))["step"])
-    placed = []
-    for log in logs:
-        steps = log.timers.steps
-        log = replace(
-            log, kept=tuple(r for r, s in enumerate(steps) if not options.steps or s in options.steps)
-        )
-        if is_reconstructed(run):
-            label = RECONSTRUCTED_MARK + log.name
-            if label in by_lane:
-                placed.append(
-                    replace(log, lane=label, run_steps=_by_number(steps, set(by_lane[label]["step"])))
-                )
-            continue
-        if log.timers.framework == "verl":
-            log = replace(log, run_steps=_by_number(steps, numbered))
-        else:
-            log = _paired(log, unfiltered, whole.origin_ns)
-            if whole is not run and log.run_steps:
-                log = _narrowed(log, by_lane)
-        placed.append(replace(log, is_joined=bool(log.run_steps)))
-        if log.run_steps:
-            shared = number_ranges(log.run_steps.values())
-            inferences.append(f"The timers of {log.name} were joined to the traces in steps {shared}.")
-        elif run.lanes:
-            message = (
-                "it shares no numbered step with the traces, so its timers stand apart from the timeline"
-            )
-            problems.append(Problem(log.source.shown_path, "log_not_joined", 1, message, Severity.NOTE))
-    if is_reconstructed(run):
-        name = f"{name} (reconstructed)"
-        inferences.append(
-            f"The timeline is reconstructed from the timers of {plural(len(placed), 'log')}: steps and their "
-            "phases lie end to end, on no real clock."
-        )
-    sources = {log.source for log in placed}
-    attachments = (*(each for each in run.attachments if each.source not in sources), *placed)
-    return replace(
-        run, name=name, inferences=tuple(inferences), problems=tuple(problems), attachments=attachments
-    )
-
-
-def _by_number(steps: list[int], shared: set[int]) -> dict[int, int]:
-    return {row: step for row, step in enumerate(steps) if step in shared}
-
-
-def _narrowed(log: Log, by_lane: dict[str, pl.DataFrame]) -> Log:
-    """To what the filters have kept of the timeline, since they count steps as that does."""
-    lane = log.lane if log.lane in by_lane else next(iter(by_lane), None)
-    steps = set(by_lane[lane]["step"]) if lane else set()
-    run_steps = {row: step for row, step in log.run_steps.items() if step in steps}
-    return replace(log, lane=lane if run_steps else None, run_steps=run_steps, kept=tuple(run_steps))
-
-
-def _paired(log: Log, by_lane: dict[str, pl.DataFrame], origin_ns: int) -> Log:
-    """A timeline counts `train` calls from 1, even in a resumed trial. So clocks and durations decide."""
-    steps, wall_ns, ends_s = np.array(log.timers.steps), log.timers.whole.values, np.array(log.timers.ends_s)
-    best, best_error = log, np.inf
-    for label, own in by_lane.items():
-        traced, took_ns = own["step"].to_numpy(), own["took_ns"].to_numpy()
-        until_s = (own["end_ns"].to_numpy() + origin_ns) / 1e9 + _CLOCK_SLACK_S
-        from_s = until_s - took_ns / 1e9 - 2 * _CLOCK_SLACK_S
-        shifts = steps[(ends_s >= from_s[0]) & (ends_s <= until_s[0])] - traced[0]
-        for shift in sorted({0, *shifts.tolist()}, key=abs):
-            _, rows, found = np.intersect1d(steps, traced + shift, return_indices=True)
-            if not len(rows) or 2 * len(rows) < min(len(steps), len(traced)):
-                continue
-            # A `train` call holds its iteration, and may outlast it by a callback.
-            over = (took_ns[found] - wall_ns[rows]) / wall_ns[rows]
-            error = float(np.abs(over).mean())
-            on_time = ((ends_s[rows] >= from_s[found]) & (ends_s[rows] <= until_s[found])).all()
-            agrees = np.quantile(over, 0.25) >= -0.02 and (
-                on_time or (error <= 0.01 and np.isnan(ends_s).all())
-            )
-            if agrees and error < best_error:
-                pairs = dict(zip(rows.tolist(), traced[found].tolist(), strict=True))
-                best, best_error = replace(log, lane=label, run_steps=pairs), error
-    return best

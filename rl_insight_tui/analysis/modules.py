@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.nesting import Nest
-from rl_insight_tui.analysis.ops import NO_PARENT, self_times
+from rl_insight_tui.analysis.nesting import NO_PARENT, Nest, self_times
 from rl_insight_tui.analysis.scope import Report, Scope
 from rl_insight_tui.base.intervals import Ints, ints, locate
 from rl_insight_tui.formats.model import DEVICE_WORK, Kind, Numbering

@@ -1,64 +1,87 @@
-"""How events nest on their track, and the totals of each operator."""
+"""The totals of each kernel and operator: over a run, in its mean step, or in a marked range."""
 
-import numpy as np
+from collections import Counter
+from collections.abc import Iterator
+
 import polars as pl
 
-from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.analysis.breakdown import in_steps
+from rl_insight_tui.analysis.nesting import with_self_time
+from rl_insight_tui.analysis.scope import EVENT_KEY, TIMED_KINDS, Report, Scope, pieces
+from rl_insight_tui.base.intervals import ints, locate
+from rl_insight_tui.formats.model import DEVICE_WORK, ON_DEVICE, Kind
+from rl_insight_tui.store.run import Run
+from rl_insight_tui.store.schema import EVENTS
 
-NO_PARENT = -1
-# Kernels that overlap on a stream run side by side: one is never a part of the other.
-_LEAF_KINDS = ("compute", "comm", "copy")
-
-
-def parents(track: Ints, end_ns: Ints) -> Ints:
-    """The innermost event that contains each one. Events are sorted by track, start and falling end."""
-    parent = np.arange(len(end_ns), dtype=np.int64) - 1
-    parent[1:][track[1:] != track[:-1]] = NO_PARENT
-    open_rows = np.flatnonzero(parent != NO_PARENT)
-    while len(open_rows := open_rows[end_ns[parent[open_rows]] < end_ns[open_rows]]):
-        # Whatever a candidate that ends too early has ruled out also ends too early.
-        parent[open_rows] = parent[parent[open_rows]]
-        open_rows = open_rows[parent[open_rows] != NO_PARENT]
-    return parent
+# Runtime calls are read so that the waiting in them leaves their operators' self time.
+_OP_KINDS = (*DEVICE_WORK, Kind.OPERATOR, Kind.HOST_COMM, Kind.LAUNCH)
+_NESTED_KINDS = tuple(kind for kind in TIMED_KINDS if kind in DEVICE_WORK or kind not in ON_DEVICE)
+_EVERYWHERE = (-(2**62), 2**62)  # so that an event is whole, even if it outlasts what the filters keep
+_TOTALS = ("count", "total_ns", "self_ns")
 
 
-def self_times(start_ns: Ints, end_ns: Ints, parent: Ints) -> Ints:
-    """Each event's time less the union of its children's."""
-    child = np.flatnonzero(parent != NO_PARENT)
-    child = child[parent[child].argsort(kind="stable")]
-    owner, from_ns = parent[child], start_ns[child]
-    follows = np.flatnonzero(owner[1:] == owner[:-1]) + 1
-    from_ns[follows] = np.maximum(from_ns[follows], end_ns[child[follows - 1]])
-    self_ns = end_ns - start_ns
-    np.subtract.at(self_ns, owner, end_ns[child] - from_ns)
-    return self_ns
+def _timed(events: pl.DataFrame, window_ns: tuple[int, int]) -> pl.DataFrame:
+    return with_self_time(events, window_ns).with_columns(count=pl.col("is_new").cast(pl.Int64))
 
 
-def with_self_time(events: pl.DataFrame, window_ns: tuple[int, int] | None = None) -> pl.DataFrame:
-    """EVENTS rows by capture, track and start, with `parent`, and `total_ns` and `self_ns` in the window."""
-    ordered = events.sort(
-        "capture", "track", "start_ns", "end_ns", descending=[False, False, False, True], maintain_order=True
+def _no_rows() -> pl.DataFrame:
+    return _timed(EVENTS.to_frame().with_columns(is_new=True), (0, 0))
+
+
+def _ranked(totals: pl.DataFrame) -> pl.DataFrame:
+    return totals.with_columns(mean_ns=pl.col("total_ns") // pl.col("count")).sort(
+        "self_ns", "name", "kind", descending=[True, False, False]
     )
-    track = ints(ordered.select(pl.struct("capture", "track").rle_id()).to_series().to_numpy())
-    start_ns, end_ns = ints(ordered["start_ns"].to_numpy()), ints(ordered["end_ns"].to_numpy())
-    parent = parents(track, end_ns)
-    if window_ns:
-        start_ns, end_ns = start_ns.clip(*window_ns), end_ns.clip(*window_ns)
-    return ordered.with_columns(
-        parent=parent, total_ns=end_ns - start_ns, self_ns=self_times(start_ns, end_ns, parent)
-    ).with_columns(self_ns=pl.when(pl.col("kind").is_in(_LEAF_KINDS)).then("total_ns").otherwise("self_ns"))
 
 
-def op_totals(events: pl.DataFrame) -> pl.DataFrame:
-    """Count, total, self and mean time of each name and kind, by falling self time."""
-    return merge_totals(with_self_time(events).with_columns(count=pl.lit(1, pl.Int64)))
+def _by_step_and_phase(run: Run) -> Iterator[pl.DataFrame]:
+    """A window of a capture at a time. An event counts where it starts."""
+    for lane in (lane for lane in run.lanes if len(lane.spans)):
+        spans = lane.spans
+        for events, window_ns in pieces(Scope(run, (lane,), _EVERYWHERE), _OP_KINDS, lambda done: None):
+            events = _timed(events, window_ns).filter(pl.col("kind") != "launch")
+            index = locate(spans.starts, spans.ends, ints(events["start_ns"]))
+            yield (
+                events.with_columns(step=spans.step[index], phase=run.phase_names(spans.phase[index]))
+                .filter(index >= 0)
+                .group_by("name", "kind", "step", "phase")
+                .agg(pl.col(_TOTALS).sum())
+                .with_columns(pl.when(pl.col("step") >= 0).then("step"), pool=pl.lit(lane.pool))
+            )
 
 
-def merge_totals(totals: pl.DataFrame) -> pl.DataFrame:
-    """Adds up rows of `op_totals`, so that a large run can be read a capture at a time."""
+def by_op(run: Run) -> pl.DataFrame:
+    """Kernels and host operators over all lanes, by falling self time."""
+    rows = pl.concat(list(_by_step_and_phase(run)) or [_no_rows()])
+    return _ranked(rows.group_by("name", "kind").agg(pl.col(_TOTALS).sum()))
+
+
+def op_breakdown(run: Run, step: int | None = None) -> pl.DataFrame:
+    """Each operator's self time in each phase, for a mean lane of its pool in a mean step."""
+    labels = in_steps(run.spans, run, step).unique(["lane", "step"])["lane"]
+    turns = Counter(run.lanes[run.lane_numbers[label]].pool for label in labels)
+    per_turn_ns = pl.col("self_ns") / pl.col("pool").replace_strict(turns, return_dtype=pl.Int64)
     return (
-        totals.group_by("name", "kind")
-        .agg(pl.col("count", "total_ns", "self_ns").sum())
-        .with_columns(mean_ns=pl.col("total_ns") // pl.col("count"))
-        .sort("self_ns", "name", "kind", descending=[True, False, False])
+        pl.concat(in_steps(rows, run, step) for rows in _by_step_and_phase(run))
+        .group_by("name", "kind", "phase")
+        .agg(time_ns=per_turn_ns.sum().round().cast(pl.Int64))
     )
+
+
+def ops_in(scope: Scope, report: Report) -> pl.DataFrame:
+    """The totals of kernels, operators and runtime calls inside the range, each with its longest event."""
+
+    def merged(rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.group_by("name", "kind").agg(
+            pl.col(_TOTALS).sum(), pl.col(*EVENT_KEY, "max_ns").get(pl.col("max_ns").arg_max())
+        )
+
+    def totals(rows: pl.DataFrame) -> pl.DataFrame:
+        start_ns, end_ns = (pl.col(name).clip(*scope.bounds_ns) for name in ("start_ns", "end_ns"))
+        is_op = pl.col("kind").is_in([kind.name.lower() for kind in _OP_KINDS])
+        return merged(rows.filter(is_op).with_columns(max_ns=end_ns - start_ns))
+
+    found = totals(_no_rows())
+    for events, window_ns in pieces(scope, _NESTED_KINDS, report):
+        found = merged(pl.concat([found, totals(_timed(events, window_ns))]))
+    return _ranked(found)

@@ -74,7 +74,7 @@ def lane_phases(captures: Sequence[Capture], origin_ns: int, rules: PhaseRules) 
         return ranges or named
     taken = Intervals.of([s.start_ns for s in ranges], [s.end_ns for s in ranges])
     for stretch in named:
-        left = Intervals.of([stretch.start_ns], [stretch.end_ns]) - taken
+        left = Intervals.between(stretch.start_ns, stretch.end_ns) - taken
         for start_ns, end_ns in zip(left.starts.tolist(), left.ends.tolist(), strict=True):
             ranges.append(replace(stretch, start_ns=start_ns, end_ns=end_ns, host_start_ns=start_ns))
     return sorted(ranges, key=lambda stretch: stretch.start_ns)

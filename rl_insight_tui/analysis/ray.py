@@ -42,7 +42,7 @@ def _facts_of(lane: Lane) -> dict[Capture, Facts]:
     own = [capture for capture in lane.captures if ATTACHMENT in capture.digest.attachments]
     for capture in own:
         if capture not in _facts:
-            _facts[capture] = capture.attached(ATTACHMENT, Facts)[0]
+            _facts[capture] = capture.attachments.read(ATTACHMENT, Facts)[0]
     return {capture: _facts[capture] for capture in own}
 
 

@@ -10,13 +10,13 @@ from typing import Any
 import msgspec
 
 from rl_insight_tui.base.text import printable
+from rl_insight_tui.formats.tune import CONFIG
 from rl_insight_tui.loader.discover import Source
 from rl_insight_tui.store.run import Run
 
 MAIN, RUNNERS, LEARNERS, BATCH = "main process", "env runners", "learners", "batch"
 Config = dict[str, Any]
 
-_ATTACHMENT = "tune_config"
 # Today's spelling first.
 _SETTINGS = {
     ("num_env_runners", "num_rollout_workers", "num_workers"): RUNNERS,
@@ -91,8 +91,8 @@ def trial_path(source: Source) -> str:
 
 def configured_trials(run: Run) -> list[Trial]:
     """One for each folder. Its params.json may be partial, so the fuller config wins."""
-    found = [(each.source, each.read(_ATTACHMENT, _Stored)) for each in run.attachments]
-    found += [(capture.source, capture.attached(_ATTACHMENT, _Stored)) for capture in run.captures]
+    found = [(each.source, each.read(CONFIG, _Stored)) for each in run.attachments]
+    found += [(capture.source, capture.attachments.read(CONFIG, _Stored)) for capture in run.captures]
     folders: dict[str, _Stored] = {}
     for source, values in found:
         for stored in values:

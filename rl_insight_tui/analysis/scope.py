@@ -1,4 +1,4 @@
-"""Phases, gaps and operators of some lanes in some stretch of time, in bounded memory."""
+"""The spans, gaps and events of some lanes in some stretch of time, in bounded memory."""
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
@@ -8,22 +8,18 @@ from typing import TypeAlias
 import polars as pl
 
 from rl_insight_tui.analysis.gaps import longest_gaps
-from rl_insight_tui.analysis.ops import with_self_time
 from rl_insight_tui.base.intervals import Intervals
-from rl_insight_tui.formats.model import DEVICE_WORK, ON_DEVICE, Kind
+from rl_insight_tui.formats.model import Kind
 from rl_insight_tui.store.events import capture_events
 from rl_insight_tui.store.run import Lane, Run, Spans, spans_frame
-from rl_insight_tui.store.schema import EVENTS
 
 # Told the share that is done. It raises once the result is no longer wanted.
 Report: TypeAlias = Callable[[float], None]
 
-EVENTS_AT_ONCE = 500_000
+EVENTS_AT_ONCE = 400_000
 EVENT_KEY = ("lane", "capture", "event", "start_ns", "end_ns")
 # The kinds that have a duration of their own to show.
 TIMED_KINDS = tuple(kind for kind in Kind if kind not in (Kind.PROFILER, Kind.INSTANT, Kind.COUNTER))
-_NESTED_KINDS = tuple(kind for kind in TIMED_KINDS if kind in DEVICE_WORK or kind not in ON_DEVICE)
-_OP_KINDS = ("compute", "comm", "copy", "operator", "host_comm", "launch")
 
 
 @dataclass(frozen=True)
@@ -51,7 +47,7 @@ def _cut(spans: Spans, start_ns: int, end_ns: int) -> Spans:
 
 def gaps_in(scope: Scope, top: int, report: Report) -> pl.DataFrame:
     """The longest GAPS rows, cut to the range. A lane at a time, so that only `top` are ever kept."""
-    kept = Intervals.of(*([bound] for bound in scope.bounds_ns))
+    kept = Intervals.between(*scope.bounds_ns)
 
     def longest(parts: list[pl.DataFrame]) -> pl.DataFrame:
         return (
@@ -91,25 +87,3 @@ def pieces(
                 pl.col("start_ns") < end_ns, begins_here | (pl.col("end_ns") > start_ns)
             )
             yield events.with_columns(is_new=begins_here | (part == 0)), (start_ns, end_ns)
-
-
-def ops_in(scope: Scope, report: Report) -> pl.DataFrame:
-    """The totals of kernels, operators and runtime calls inside the range, each with its longest event."""
-
-    def merged(rows: pl.DataFrame) -> pl.DataFrame:
-        return rows.group_by("name", "kind").agg(
-            pl.col("count", "total_ns", "self_ns").sum(),
-            pl.col(*EVENT_KEY, "max_ns").get(pl.col("max_ns").arg_max()),
-        )
-
-    def totals(events: pl.DataFrame, window_ns: tuple[int, int]) -> pl.DataFrame:
-        start_ns, end_ns = (pl.col(name).clip(*scope.bounds_ns) for name in ("start_ns", "end_ns"))
-        rows = with_self_time(events, window_ns).filter(pl.col("kind").is_in(_OP_KINDS))
-        return merged(rows.with_columns(count=pl.col("is_new").cast(pl.Int64), max_ns=end_ns - start_ns))
-
-    found = totals(EVENTS.to_frame().with_columns(is_new=True), (0, 0))
-    for events, window_ns in pieces(scope, _NESTED_KINDS, report):
-        found = merged(pl.concat([found, totals(events, window_ns)]))
-    return found.with_columns(mean_ns=pl.col("total_ns") // pl.col("count")).sort(
-        "self_ns", "name", "kind", descending=[True, False, False]
-    )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.ops import NO_PARENT, with_self_time
+from rl_insight_tui.analysis.nesting import NO_PARENT, with_self_time
 from rl_insight_tui.analysis.scope import TIMED_KINDS
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.formats.model import DEVICE_WORK, ON_DEVICE, Kind, Numbering

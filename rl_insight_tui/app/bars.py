@@ -7,7 +7,6 @@ from textual.strip import Strip
 
 from rl_insight_tui.app.line_widget import LineWidget
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import duration, instant, percent, plural
 from rl_insight_tui.render import captions, palette
@@ -46,9 +45,13 @@ class Header(Bar):
 
     def text(self, width: int) -> Text:
         run, progress = self.session.run, self.session.progress
-        left = captions.run_line(run) if run.lanes else Text("Loading…")
-        if run.attachments and not run.lanes:
-            left = Text.assemble((run.name, palette.STRONG), " · no timeline")
+        if run.lanes:
+            left = captions.run_line(run)
+        elif run.attachments or progress is None:
+            state = "no timeline" if run.attachments else "waiting for profiles or logs…"
+            left = Text.assemble((run.name, palette.STRONG), f" · {state}")
+        else:
+            left = Text("Loading…")
         right = Text()
         if serious := sum(problem.severity is not Severity.NOTE for problem in run.problems):
             right.append(f"{plural(serious, 'problem')}  ", palette.ALERT)
@@ -100,7 +103,7 @@ class Status(Bar):
         if session.anchor_ns is None or mark_ns is None:
             return None
         lane = session.lane
-        states_ns = lane.timeline.states_within(ints(mark_ns[:1]), ints(mark_ns[1:]))[:, 0].tolist()
+        states_ns = lane.timeline.states_between(*mark_ns)
         shares = captions.state_shares(states_ns) if lane.has_states else ""
         measured = f" · {lane.label}: {shares}" if shares else ""
         return Text.assemble((f" marking {duration(mark_ns[1] - mark_ns[0])} ", palette.MARKED), measured)

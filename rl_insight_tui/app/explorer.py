@@ -15,18 +15,18 @@ from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app import arranging, sharing
 from rl_insight_tui.app.actions import WHILE_EMPTY, WITHOUT_LANES, Action
-from rl_insight_tui.app.bars import Footer, Legend, Status
+from rl_insight_tui.app.bars import Footer, Header, Legend, Status
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.keymap import Keymap
 from rl_insight_tui.app.links import LastArrival
 from rl_insight_tui.app.look import LookFilter
+from rl_insight_tui.app.minimap import Minimap
 from rl_insight_tui.app.prompt import Prompt
-from rl_insight_tui.app.ruler import Minimap, Ruler
+from rl_insight_tui.app.ruler import Ruler
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.table_pane import TablePane
 from rl_insight_tui.app.tabs import TABS
 from rl_insight_tui.app.timeline import Timeline
-from rl_insight_tui.app.waiting import WaitingHeader
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.base.config import Config
 from rl_insight_tui.base.problems import Severity
@@ -76,7 +76,7 @@ class Explorer(App[None], inherit_bindings=False):
             session, lambda w: self.prompt.line(w) if self.prompt else self.keymap.hints(session, w)
         )
         above, below = (
-            (WaitingHeader(session), Minimap(session), Ruler(session)),
+            (Header(session), Minimap(session), Ruler(session)),
             (Legend(session), Status(session)),
         )
         self._parts = (*above, self.timeline, *below, self.tables, footer)

@@ -14,15 +14,15 @@ from textual.widgets import Static
 from rl_insight_tui.app.actions import SECTIONS
 from rl_insight_tui.app.keymap import Keymap
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.cells import UNICODE
+from rl_insight_tui.render.cells import COMM, COPY, HEIGHTS, IDLE, SPARSE_COMM
 from rl_insight_tui.render.flame import FOLD
 from rl_insight_tui.render.ruler import BREAK
 
 _READING = (
     ("colour", "the phase"),
-    (UNICODE.heights[:-1], "how much of the cell's captured time is busy"),
-    (f"{UNICODE.comm} {UNICODE.sparse_comm}", "mostly communication, which includes waiting for peers"),
-    (f"{UNICODE.copy}  {UNICODE.idle}", "mostly memory copies; idle"),
+    (HEIGHTS[:-1], "how much of the cell's captured time is busy"),
+    (f"{COMM} {SPARSE_COMM}", "mostly communication, which includes waiting for peers"),
+    (f"{COPY}  {IDLE}", "mostly memory copies; idle"),
     ("blank", "not captured, which is never counted as idle"),
     (BREAK * 3, "a folded stretch that no lane captured"),
     (f"{FOLD}×12{FOLD}", "12 events too small to see; zoom in"),

@@ -2,18 +2,16 @@
 
 import re
 from dataclasses import replace
-from decimal import Decimal
 
 from rl_insight_tui.analysis.moment import phase_by_lane
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.base.text import TIME_UNITS_NS, duration
+from rl_insight_tui.base.text import duration, parse_time_ns
 from rl_insight_tui.render import navigation
 from rl_insight_tui.render.rows import TrackRow
 from rl_insight_tui.store.run import NONE
 
 _PAN_SHARE = 8
 _EVEN_SHARE = 0.1  # of the phase; a smaller lead is jitter
-_TIME = re.compile(r"(\d{1,19}(?:\.\d{0,12})?|\.\d{1,12}) *(ns|us|µs|ms|s|)")
 _STEP = re.compile(r"(?:step|s) *~?(\d{1,18})")
 _RANK = re.compile(r"(?:rank|r) *(\d{1,18})")
 
@@ -152,8 +150,7 @@ def go_to(session: Session, text: str) -> None:
         found = next((each for each in session.steps if each.step == int(match[1])), None)
         fitted = found and replace(view.fit(found.start_ns, found.end_ns), cursor_ns=found.start_ns)
         session.jump(fitted, f"This run has no step {match[1]}.")
-    elif match := _TIME.fullmatch(wanted):
-        time_ns = int(Decimal(match[1]) * TIME_UNITS_NS[match[2].replace("us", "µs") or "s"])
+    elif (time_ns := parse_time_ns(wanted, "s")) is not None:
         inside = run.start_ns <= time_ns <= run.end_ns
         extent = f"The run goes from {duration(run.start_ns)} to {duration(run.end_ns)}."
         session.jump(view.move_cursor(time_ns) if inside else None, extent)

@@ -14,8 +14,9 @@ from rl_insight_tui.app.session import Session
 from rl_insight_tui.render import palette, screen
 from rl_insight_tui.render.arrangement import Group
 from rl_insight_tui.render.cells import Cells
+from rl_insight_tui.render.clipping import clip, clip_label
 from rl_insight_tui.render.crowds import Pick, most_unusual
-from rl_insight_tui.render.lanes import LanePainter, clip, clip_label
+from rl_insight_tui.render.lanes import LanePainter
 from rl_insight_tui.render.rows import (
     BandRow,
     Canvas,

@@ -47,11 +47,6 @@ class TablePane(LineWidget):
         return self._applying[1]
 
     @property
-    def _has_data(self) -> bool:
-        """A run of expert dumps has tables, though no lanes."""
-        return bool(self.session.rows or self.session.run.attachments)
-
-    @property
     def state(self) -> TableState:
         return self._states[self.tab]
 
@@ -127,7 +122,7 @@ class TablePane(LineWidget):
 
     def depends_on(self) -> Hashable:
         session, state = self.session, self.state
-        if not self._has_data:
+        if not self.session.has_tables:
             return None
         state.update()
         if self.tab.enrich or self.tab.study or state.table is None:
@@ -136,7 +131,7 @@ class TablePane(LineWidget):
 
     def draw(self) -> Iterator[Strip]:
         state, self._layout_now = self.state, None
-        if not self._has_data or self.lines < 1:
+        if not self.session.has_tables or self.lines < 1:
             return
         if state.table is None or state.frame.is_empty():
             yield self.strip(self._tab_strip())
@@ -226,7 +221,7 @@ class TablePane(LineWidget):
 
     def on_click(self, event: events.Click) -> None:
         session, state = self.session, self.state
-        if not self._has_data:
+        if not self.session.has_tables:
             return
         session.in_tables = True
         if event.y == 0:

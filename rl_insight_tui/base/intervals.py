@@ -43,6 +43,10 @@ class Intervals:
         return Intervals(first[breaks[:-1]], last[breaks[1:]])
 
     @staticmethod
+    def between(start_ns: int, end_ns: int) -> "Intervals":
+        return Intervals(ints([start_ns]), ints([end_ns])) if end_ns > start_ns else NO_TIME
+
+    @staticmethod
     def union(parts: Iterable["Intervals"]) -> "Intervals":
         filled = [part for part in parts if len(part)]
         if len(filled) < 2:
@@ -77,13 +81,28 @@ class Intervals:
     def shifted(self, by_ns: int) -> "Intervals":
         return Intervals(self.starts + by_ns, self.ends + by_ns)
 
+    def where(self, keep: NDArray[np.bool_] | slice) -> "Intervals":
+        return Intervals(self.starts[keep], self.ends[keep])
+
+    def at_least(self, length_ns: float) -> "Intervals":
+        return self.where(self.lengths_ns >= length_ns)
+
+    def last(self, length_ns: int) -> "Intervals":
+        """The final `length_ns` of the covered time."""
+        after_ns = self.total_ns - self.lengths_ns.cumsum()
+        return Intervals.of(np.maximum(self.starts, self.ends - (length_ns - after_ns)), self.ends)
+
+    @property
+    def lengths_ns(self) -> Ints:
+        return self.ends - self.starts
+
     @property
     def total_ns(self) -> int:
-        return int((self.ends - self.starts).sum())
+        return int(self.lengths_ns.sum())
 
     @cached_property
     def _running_ns(self) -> Ints:
-        return concat([ints([0]), (self.ends - self.starts).cumsum()])
+        return concat([ints([0]), self.lengths_ns.cumsum()])
 
     def time_before(self, times_ns: Ints) -> Ints:
         """The covered time before each instant: one binary search each, whatever the set's size."""
@@ -95,6 +114,9 @@ class Intervals:
 
     def time_within(self, starts_ns: Ints, ends_ns: Ints) -> Ints:
         return self.time_before(ends_ns) - self.time_before(starts_ns)
+
+    def time_between(self, start_ns: int, end_ns: int) -> int:
+        return int(self.time_within(ints([start_ns]), ints([end_ns]))[0])
 
     def contains(self, time_ns: int) -> bool:
         index = int(self.ends.searchsorted(time_ns, "right"))

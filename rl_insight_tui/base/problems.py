@@ -19,6 +19,9 @@ class Problem(msgspec.Struct, frozen=True):
     message: str
     severity: Severity
 
+    def line(self) -> str:
+        return f"{self.severity}: {self.path}: {self.message}" + (f" ({self.count:,})" * (self.count > 1))
+
 
 class InputError(Exception):
     """Input that cannot be read. The message gives the cause, and the catcher adds the path."""

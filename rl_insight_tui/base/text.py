@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 from itertools import groupby
 
 # Control characters drive terminals, bidi controls reorder text, and surrogates cannot be encoded.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 TIME_UNITS_NS = {"s": 10**9, "ms": 10**6, "µs": 10**3, "ns": 1}
+_TIME = re.compile(r"(\d{1,19}(?:\.\d{0,12})?|\.\d{1,12})\s*([nuµm]?s|)")
 
 
 def printable(text: str) -> str:
@@ -38,6 +40,13 @@ def instant(time_ns: int, resolution_ns: int, largest_ns: int | None = None) -> 
     whole, part = divmod(abs(time_ns), unit_ns)
     digits = str(unit_ns + part)[1 : 1 + decimals]
     return f"{'-' if time_ns < 0 else ''}{whole}{'.' if digits else ''}{digits} {unit}"
+
+
+def parse_time_ns(text: str, default_unit: str = "") -> int | None:
+    """`1.5s`, `200 ms` or `50us`."""
+    match = _TIME.fullmatch(text.strip())
+    unit_ns = match and TIME_UNITS_NS.get(match[2].replace("us", "µs") or default_unit)
+    return min(int(Decimal(match[1]) * unit_ns), 2**62) if match and unit_ns else None
 
 
 def percent(part: float | None, whole: float | None = 1.0) -> str:

@@ -4,16 +4,13 @@ import argparse
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from decimal import Decimal
 from pathlib import Path
 
 from rl_insight_tui.base.config import load_config
-from rl_insight_tui.base.text import TIME_UNITS_NS
+from rl_insight_tui.base.text import parse_time_ns
 from rl_insight_tui.loader.options import LoadOptions, Numbers, ray_address
 
 DONE, FAILED, WRONG_USAGE, GATE_FAILED, INTERRUPTED = 0, 1, 2, 3, 130
-
-_TIME = re.compile(r"(\d{1,12}(?:\.\d{0,12})?|\.\d{1,12})\s*(ns|us|µs|ms|s)")
 
 
 @dataclass(frozen=True)
@@ -48,12 +45,11 @@ def count(text: str) -> int:
 
 
 def time_ns(text: str) -> int:
-    match = _TIME.fullmatch("0ns" if text == "0" else text.strip())
-    if not match:
+    if (parsed_ns := 0 if text == "0" else parse_time_ns(text)) is None:
         raise argparse.ArgumentTypeError(
             f"expected a time with its unit, such as 1ms, 50us or 2.5s, not {text!r}"
         )
-    return min(int(Decimal(match[1]) * TIME_UNITS_NS[match[2].replace("us", "µs")]), 2**62)
+    return parsed_ns
 
 
 def _ray_address(text: str) -> str:
@@ -101,13 +97,13 @@ def add_json_flag(parser: argparse._ActionsContainer) -> None:
 
 def load_options(args: argparse.Namespace) -> LoadOptions:
     return LoadOptions(
-        args.ranks,
-        args.steps,
-        args.phases,
-        args.placement,
-        args.jobs,
-        not args.no_cache,
-        load_config().phase_rules,
-        args.align,
-        args.ray,
+        ranks=args.ranks,
+        steps=args.steps,
+        phases=args.phases,
+        placement=args.placement,
+        jobs=args.jobs,
+        use_cache=not args.no_cache,
+        phase_rules=load_config().phase_rules,
+        align=args.align,
+        ray=args.ray,
     )

@@ -28,11 +28,12 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
 def _run(args: argparse.Namespace) -> int:
     from rl_insight_tui.cli import loading, output
 
-    run = loading.open_run(args, needs_lanes=False)
+    run = loading.open_run(args, takes_dumps=True)
 
     from rl_insight_tui.analysis import experts
+    from rl_insight_tui.analysis.expert_dumps import has_experts
 
-    if not experts.has_experts(run):
+    if not has_experts(run):
         raise InputError("no_experts", f"no readable expert dump (*group_list.pt) was found in {run.name}")
     load = experts.expert_load(run, load_options(args), args.layers)
     if load.layers.is_empty():

@@ -93,6 +93,7 @@ def _run(args: argparse.Namespace) -> int:
         gc.freeze()  # or a full collection over all that was imported would hold up a frame
         app.run()
 
+    from rl_insight_tui.analysis.assemble import require_data
     from rl_insight_tui.cli import loading
 
     if load.error:
@@ -104,7 +105,7 @@ def _run(args: argparse.Namespace) -> int:
         return app.return_code or DONE
     loading.report_problems(state.run.problems)
     if not (args.follow or state.run.attachments):
-        loading.require_lanes(state.run, load.options, state.loaded)
+        require_data(state.run, load.options, state.loaded)
     return loading.exit_status(args, state.run.problems)
 
 

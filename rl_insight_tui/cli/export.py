@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from rl_insight_tui.base.problems import InputError
-from rl_insight_tui.base.text import byte_size, duration, plural, printable
-from rl_insight_tui.cli.arguments import Command, add_paths, time_ns
+from rl_insight_tui.base.text import byte_size, duration, printable
+from rl_insight_tui.cli.arguments import Command, add_paths, load_options, time_ns
 
 if TYPE_CHECKING:
     import polars as pl
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rl_insight_tui.store.run import Run
 
 FORMATS = ("parquet", "perfetto", "csv", "rl-insight", "html", "svg", "png")
+_WHOLE_RUN = ("parquet", "perfetto")
 TABLES = ("events", "phases", "gaps", "lanes", "findings")
 _FORMAT_OF_SUFFIX = {f".{name}": name for name in ("parquet", "csv", "html", "svg", "png")} | {
     ".json": "perfetto",
@@ -62,17 +63,17 @@ def _run(args: argparse.Namespace) -> int:
     from rl_insight_tui.export import target
 
     target.check_output(args.output, args.paths)
-    run = shown = loading.open_run(args)
+    run = shown = loading.open_run(args, takes_dumps=args.format in _WHOLE_RUN)
     if args.from_ns is not None or args.to_ns is not None:
         from rl_insight_tui.export.window import within
 
         shown = within(run, args.from_ns or 0, args.to_ns or max(run.end_ns, args.from_ns))
-    if shown.spans.is_empty():
+    if run.lanes and shown.spans.is_empty():
         extent = f"{duration(run.start_ns)} to {duration(run.end_ns)}"
         raise InputError("no_match", f"no captured time is left to export; the run lasts from {extent}")
     with target.written_whole(args.output) as file:
         _write(args, run, shown, file)
-    if args.format in ("parquet", "perfetto", "rl-insight") and target.lies_in(args.output, args.paths):
+    if args.format in (*_WHOLE_RUN, "rl-insight") and target.lies_in(args.output, args.paths):
         print("warning: the export lies among the inputs, and would be loaded with them", file=sys.stderr)
     print(f"wrote {printable(str(args.output))} ({byte_size(args.output.stat().st_size)})")
     return loading.exit_status(args, run.problems)
@@ -93,18 +94,14 @@ def _findings(run: "Run", shown: "Run") -> list["Finding"]:
 
 
 def _write(args: argparse.Namespace, run: "Run", shown: "Run", file: BinaryIO) -> None:
-    from rl_insight_tui.export import images, page, parquet, perfetto, picture, rows, sheets
+    from rl_insight_tui.export import images, page, parquet, perfetto, picture, sheets
 
     suffix = args.output.suffix.lower()
-    if args.format in ("parquet", "perfetto") and (paths := rows.left_out(shown)):
-        more = f" and {plural(len(paths) - 1, 'more file')}" if len(paths) > 1 else ""
-        message = f"the export leaves out the timers, config or expert load of {paths[0]}{more}"
-        print(f"warning: {message}", file=sys.stderr)
     match args.format:
         case "parquet":
-            parquet.write_parquet(shown, file)
+            parquet.write_parquet(shown, load_options(args), file)
         case "perfetto":
-            perfetto.write_perfetto(shown, file, compressed=suffix == ".gz")
+            perfetto.write_perfetto(shown, load_options(args), file, compressed=suffix == ".gz")
         case "rl-insight":
             sheets.write_summary_table(shown, file, suffix)
         case "html":
@@ -118,13 +115,14 @@ def _write(args: argparse.Namespace, run: "Run", shown: "Run", file: BinaryIO) -
 
 
 def _table(name: str, run: "Run", shown: "Run") -> Iterable["pl.DataFrame"]:
+    from rl_insight_tui.analysis.findings import findings_frame
     from rl_insight_tui.analysis.summary import by_lane
     from rl_insight_tui.export import tables
 
     if name == "events":
         return tables.event_frames(shown)
     if name == "findings":
-        return [tables.findings(_findings(run, shown))]
+        return [findings_frame(_findings(run, shown))]
     if name == "gaps":
         return [tables.gaps(shown)]
     return [by_lane(shown) if name == "lanes" else tables.phases(shown)]

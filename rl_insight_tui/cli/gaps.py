@@ -20,7 +20,8 @@ def _run(args: argparse.Namespace) -> int:
 
     run = loading.open_run(args)
 
-    from rl_insight_tui.analysis.gaps import gap_histogram, longest_gaps, with_causes
+    from rl_insight_tui.analysis.gap_causes import with_causes
+    from rl_insight_tui.analysis.gaps import gap_histogram, longest_gaps
     from rl_insight_tui.render.palette import PhaseColours
     from rl_insight_tui.render.tables import gap_histogram_table, gaps_table
 

@@ -41,7 +41,7 @@ def _print_text(run: "Run") -> None:
     from rl_insight_tui.analysis import ray
     from rl_insight_tui.analysis.clocks import estimate_clocks
     from rl_insight_tui.analysis.summary import by_lane
-    from rl_insight_tui.cli import loading, output
+    from rl_insight_tui.cli import output
     from rl_insight_tui.render import captions, palette, tables
     from rl_insight_tui.render.resources import resource_lines
     from rl_insight_tui.render.table import Table
@@ -72,7 +72,7 @@ def _print_text(run: "Run") -> None:
             for clock in estimate_clocks(run)
             if clock.is_off or clock.host not in (None, clock.reference)
         ],
-        "Problems": list(dict.fromkeys(map(loading.problem_line, run.problems))),
+        "Problems": list(dict.fromkeys(problem.line() for problem in run.problems)),
     }
     for title, lines in sections.items():
         if lines:

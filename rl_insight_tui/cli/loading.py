@@ -10,7 +10,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rl_insight_tui.base.problems import InputError, Problem, Severity
+from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.text import plural
 from rl_insight_tui.cli.arguments import DONE, GATE_FAILED, load_options
 
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
     from rl_insight_tui.loader.load import Loaded
-    from rl_insight_tui.loader.options import LoadOptions
     from rl_insight_tui.store.run import Run
 
 _NOTES_NAMED_PER_KIND = 3
@@ -45,44 +44,25 @@ def open_run(
     args: argparse.Namespace,
     paths: Sequence[Path] | None = None,
     report: bool = True,
-    needs_lanes: bool = True,
+    takes_dumps: bool = False,
 ) -> "Run":
     # polars is imported while the workers parse, rather than after them.
     importer = threading.Thread(target=import_module, args=["polars"])
     loaded = load(args, paths, importer.start)
     if importer.ident:
         importer.join()
-    from rl_insight_tui.analysis.assemble import assemble, run_name
+    from rl_insight_tui.analysis.assemble import assemble, require_data, run_name
 
     run = assemble(run_name(paths or args.paths), loaded, load_options(args))
     if report or not run.lanes:
         report_problems(run.problems)
-    if needs_lanes:
-        require_lanes(run, load_options(args), loaded)
+    require_data(run, load_options(args), loaded, takes_dumps)
     return run
-
-
-def require_lanes(run: "Run", options: "LoadOptions", loaded: "Loaded") -> None:
-    if run.lanes:
-        return
-    if options.filters and (loaded.captures or loaded.filtered_out):
-        raise InputError("no_match", f"nothing in {run.name} matches the filters; `info` lists what it holds")
-    from rl_insight_tui.analysis.experts import has_experts
-
-    if has_experts(run):
-        message = f"{run.name} holds only expert dumps, which have no times; `experts` shows them"
-        raise InputError("only_experts", message)
-    raise InputError("nothing_readable", f"no readable profile was found in {run.name}")
 
 
 def exit_status(args: argparse.Namespace, problems: Sequence[Problem]) -> int:
     lost = any(problem.severity is Severity.LOSS for problem in problems)
     return GATE_FAILED if args.strict and lost else DONE
-
-
-def problem_line(problem: Problem) -> str:
-    count = f" ({problem.count:,})" if problem.count > 1 else ""
-    return f"{problem.severity}: {problem.path}: {problem.message}{count}"
 
 
 def report_problems(problems: Sequence[Problem]) -> None:
@@ -92,7 +72,7 @@ def report_problems(problems: Sequence[Problem]) -> None:
         alike = list(group)
         shown = alike[:_NOTES_NAMED_PER_KIND] if severity is Severity.NOTE else alike
         for problem in shown:
-            print(problem_line(problem), file=sys.stderr)
+            print(problem.line(), file=sys.stderr)
         if len(alike) > len(shown):
             print(
                 f"note: {plural(len(alike) - len(shown), 'more path')} like that; `info` lists them",

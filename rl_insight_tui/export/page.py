@@ -25,9 +25,7 @@ _PROBLEMS_SHOWN = 20
 def write_page(run: Run, findings: Sequence[Finding], file: BinaryIO) -> None:
     axis, inks = Axis.folding(run), picture.phase_inks(run)
     lanes = [_lane(lane, max(_MIN_CUTS_PER_LANE, _MAX_CUTS // len(run.lanes))) for lane in run.lanes]
-    problems = [
-        f"{p.severity}: {p.path}: {p.message}" for p in run.problems if p.severity is not Severity.NOTE
-    ]
+    problems = [p.line() for p in run.problems if p.severity is not Severity.NOTE]
     notes = problems[:_PROBLEMS_SHOWN]
     if len(problems) > len(notes):
         notes.append(f"and {len(problems) - len(notes):,} more problems")

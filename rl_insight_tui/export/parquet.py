@@ -3,14 +3,15 @@
 from typing import BinaryIO
 
 from rl_insight_tui.export import rows
-from rl_insight_tui.export.tables import Lazy
+from rl_insight_tui.export.lazy import Lazy
 from rl_insight_tui.formats import exported
 from rl_insight_tui.formats.exported_parquet import ROWS_AT_ONCE
+from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.run import Run
 
 
-def write_parquet(run: Run, file: BinaryIO) -> None:
+def write_parquet(run: Run, options: LoadOptions, file: BinaryIO) -> None:
     with Lazy() as lazy:
-        lazy.frame(rows.SCHEMA, lambda _: rows.run_rows(run)).sink_parquet(
+        lazy.frame(rows.SCHEMA, lambda _: rows.run_rows(run, options)).sink_parquet(
             file, row_group_size=ROWS_AT_ONCE, statistics=False, metadata={exported.KEY: rows.header(run)}
         )

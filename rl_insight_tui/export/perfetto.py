@@ -11,6 +11,7 @@ from rl_insight_tui.export import rows
 from rl_insight_tui.formats import exported
 from rl_insight_tui.formats.exported_perfetto import STEP_BAR
 from rl_insight_tui.formats.model import Numbering
+from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.run import Run
 
 _STEPS_THREAD = 1
@@ -20,18 +21,18 @@ _PHASE_OF_KIND = {"instant": "i", "counter": "C", exported.EXTRA: "M", exported.
 _THREADS_PER_LANE = 100_000  # Perfetto takes a thread id to be unique across processes
 
 
-def write_perfetto(run: Run, file: BinaryIO, compressed: bool) -> None:
+def write_perfetto(run: Run, options: LoadOptions, file: BinaryIO, compressed: bool) -> None:
     if compressed:
         with gzip.GzipFile("", "wb", 1, file, mtime=0) as packed:
-            packed.writelines(_pieces(run))
+            packed.writelines(_pieces(run, options))
     else:
-        file.writelines(_pieces(run))
+        file.writelines(_pieces(run, options))
 
 
-def _pieces(run: Run) -> Iterator[bytes]:
+def _pieces(run: Run, options: LoadOptions) -> Iterator[bytes]:
     yield (f'{{"{exported.KEY}":{rows.header(run)},"displayTimeUnit":"ms","traceEvents":['.encode())
     separator = b"\n"
-    for events in _event_texts(run):
+    for events in _event_texts(run, options):
         if events:
             yield (separator + ",\n".join(events).encode())
             separator = b",\n"
@@ -50,7 +51,7 @@ def _thread(pid: int, thread: int, name: str) -> list[str]:
     ]
 
 
-def _event_texts(run: Run) -> Iterator[list[str]]:
+def _event_texts(run: Run, options: LoadOptions) -> Iterator[list[str]]:
     steps = (
         run.spans.with_columns(bar=pl.struct("lane", "step").rle_id())
         .drop_nulls("step")
@@ -61,7 +62,7 @@ def _event_texts(run: Run) -> Iterator[list[str]]:
     )
     label, pid = None, 0
     tracks: Numbering[str] = Numbering()
-    for frame in rows.run_rows(run):
+    for frame in rows.run_rows(run, options):
         if len(frame) and frame["lane"][0] not in (None, label):
             label, tracks = frame["lane"][0], Numbering()
             pid = run.lane_numbers[label] + 1

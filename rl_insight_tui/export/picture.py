@@ -13,7 +13,7 @@ from rl_insight_tui.base.intervals import Ints, ints, locate
 from rl_insight_tui.base.text import duration, instant, percent
 from rl_insight_tui.render import captions
 from rl_insight_tui.render.axis import Axis
-from rl_insight_tui.render.lanes import clip_label
+from rl_insight_tui.render.clipping import clip_label
 from rl_insight_tui.render.palette import INKS, PhaseColours
 from rl_insight_tui.store.run import NONE, Lane, Run
 

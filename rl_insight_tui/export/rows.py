@@ -8,15 +8,14 @@ import msgspec
 import polars as pl
 
 from rl_insight_tui import __version__
-from rl_insight_tui.analysis.logs import logs_of
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.problems import Severity
+from rl_insight_tui.export.extras import loose_attachments, origins, stored
 from rl_insight_tui.export.window import is_whole, kept_time
 from rl_insight_tui.formats import exported
-from rl_insight_tui.formats.expert_dump import LOADS
-from rl_insight_tui.formats.model import Kind, Label
-from rl_insight_tui.formats.timers import ATTACHMENT as TIMERS
-from rl_insight_tui.loader.capture import Attachments, Capture
+from rl_insight_tui.formats.model import Attachment, Kind, Label
+from rl_insight_tui.loader.capture import Capture
+from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.loader.shard import EventGroup
 from rl_insight_tui.store.collectives import read_collectives
 from rl_insight_tui.store.events import capture_events
@@ -42,7 +41,7 @@ def _frame(rows: Sequence[dict[str, object]]) -> pl.DataFrame:
     return pl.DataFrame(rows, SCHEMA)
 
 
-def run_rows(run: Run) -> Iterator[pl.DataFrame]:
+def run_rows(run: Run, options: LoadOptions) -> Iterator[pl.DataFrame]:
     """Each stretch that the filters leave of a capture becomes a capture of its own."""
     yield _frame(
         [
@@ -52,7 +51,7 @@ def run_rows(run: Run) -> Iterator[pl.DataFrame]:
         ]
     )
     collectives = read_collectives(run).filter(pl.any_horizontal(pl.col(_DETAILS).is_not_null()))
-    numbers = count()
+    numbers, origin_of = count(), origins(run)
     for lane in run.lanes:
         spans = _span_rows(run, lane)
         for capture in lane.captures:
@@ -64,42 +63,22 @@ def run_rows(run: Run) -> Iterator[pl.DataFrame]:
             kept = kept_time(run, lane, capture)
             whole = is_whole(capture, kept)
             bounds = [(capture.start_ns - run.origin_ns, capture.end_ns - run.origin_ns)]
-            extras = _extra_rows(Attachments(capture.source, capture.shard, capture.digest.attachments))
+            extras = [_extra_row(each) for each in stored(capture.attachments)]
+            described = _capture_row(lane, capture, origin_of.get(capture.source, "") * lane.reconstructed)
             for start_ns, end_ns in (
                 bounds if whole else zip(kept.starts.tolist(), kept.ends.tolist(), strict=True)
             ):
                 owner = pl.lit(lane.label).alias("lane"), pl.lit(next(numbers), pl.Int64).alias("capture")
-                opening = _capture_row(lane, capture) | {"start_ns": start_ns, "end_ns": end_ns}
+                opening = described | {"start_ns": start_ns, "end_ns": end_ns}
                 yield _frame([opening, *spans, *extras]).with_columns(owner)
                 spans, extras = [], []
                 for events in _events(run, lane, capture, None if whole else (start_ns, end_ns)):
                     events = events.join(details, on="event", how="left", maintain_order="left")
                     yield events.with_columns(owner).select(SCHEMA.names()).cast(SCHEMA)
-    yield from (_frame(_extra_rows(attachments)) for attachments in _loose_data(run)[0])
+    yield from (_frame([_extra_row(each)]) for each in loose_attachments(run, options))
 
 
-def left_out(run: Run) -> list[str]:
-    """The files whose data of no capture, such as a log's timers, the rows do not hold."""
-    return sorted(attachments.source.shown_path for attachments in _loose_data(run)[1])
-
-
-def _loose_data(run: Run) -> tuple[list[Attachments], list[Attachments]]:
-    """What fits, and what does not. Such data is known by its path, and cannot be cut to a window."""
-    logs = logs_of(run)
-    dumps = [each for each in run.attachments if LOADS in each.blocks]
-    # Other sources with timers are second copies of a log.
-    rest = [each for each in run.attachments if each.blocks.keys().isdisjoint((LOADS, TIMERS))] + [*logs]
-    is_cut = any(
-        not is_whole(capture, kept_time(run, lane, capture))
-        for lane in run.lanes
-        for capture in lane.captures
-        if lane.reconstructed
-    )
-    fits = len(logs) < 2 and len({each.source.path.parent for each in rest}) < 2 and not is_cut
-    return (rest, dumps) if fits else ([], rest + dumps)
-
-
-def _capture_row(lane: Lane, capture: Capture) -> dict[str, object]:
+def _capture_row(lane: Lane, capture: Capture, origin: str) -> dict[str, object]:
     digest, identity = capture.digest, capture.digest.identity
     states: exported.States | None = "operators" if digest.has_states else None
     if not digest.host_only:
@@ -123,6 +102,7 @@ def _capture_row(lane: Lane, capture: Capture) -> dict[str, object]:
         stage=capture.facts.stage,
         partial=digest.partial,
         reconstructed=digest.reconstructed,
+        origin=origin,
     )
     return {"kind": exported.CAPTURE, "name": capture.path.rpartition("/")[2], "args": _json(args)}
 
@@ -142,12 +122,10 @@ def _span_rows(run: Run, lane: Lane) -> list[dict[str, object]]:
     ]
 
 
-def _extra_rows(attachments: Attachments) -> list[dict[str, object]]:
-    return [
-        {"kind": exported.EXTRA, "name": kind, "args": _json(exported.ExtraArgs(data, zlib.crc32(data)))}
-        for kind in attachments.blocks
-        for data in map(bytes, attachments.read(kind, msgspec.Raw))
-    ]
+def _extra_row(attachment: Attachment) -> dict[str, object]:
+    data = msgspec.msgpack.encode(attachment.value)
+    args = exported.ExtraArgs(data, zlib.crc32(data), attachment.origin)
+    return {"kind": exported.EXTRA, "name": attachment.kind, "args": _json(args)}
 
 
 def _events(

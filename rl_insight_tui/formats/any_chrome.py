@@ -11,7 +11,7 @@ import numpy as np
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats import kineto
-from rl_insight_tui.formats.chrome import ChromeTrace, EventRun, Id, is_event_array, split_records
+from rl_insight_tui.formats.chrome import ChromeTrace, EventRun, Id, is_event_array, is_object, split_records
 from rl_insight_tui.formats.json_lines import is_event_lines
 from rl_insight_tui.formats.json_runs import EVENT_LIST
 from rl_insight_tui.formats.model import (
@@ -30,6 +30,7 @@ from rl_insight_tui.formats.ranges import phases_and_steps
 from rl_insight_tui.formats.spool import Spool, open_spool
 from rl_insight_tui.formats.stages import known_stage, profiler_step
 from rl_insight_tui.formats.streams import read_head
+from rl_insight_tui.formats.times import EARLIEST_EPOCH_NS
 
 NAME = "chrome"
 
@@ -41,9 +42,7 @@ _TORCH_CATEGORY = re.compile(
 )
 _TORCH_PROCESSES = ("CPU functions", "CUDA functions")
 _AREAL_PROCESS = re.compile(rb'Rank \d+, Process"')
-_OBJECT = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"')
 _RANK_IN_NAME = re.compile(r"(?<![a-z])rank[ _=:#-]*(\d{1,9})(?!\d)", re.IGNORECASE)
-_EARLIEST_EPOCH_NS = 10**17
 _AREAL_ORIGIN_NS = 24 * 3600 * 10**9  # any instant would do
 
 
@@ -70,7 +69,7 @@ def _matches(path: Path, head: bytes) -> bool:
     if is_event_lines(head):
         return True
     if not is_event_array(head) and not (
-        _OBJECT.match(head) and not _TORCH_KEY.search(head) and EVENT_LIST.search(head)
+        is_object(head) and not _TORCH_KEY.search(head) and EVENT_LIST.search(head)
     ):
         return False
     categories = set(re.findall(rb'"cat"\s*:\s*"(\w+)"', head))
@@ -148,7 +147,7 @@ class _Reader:
             steps = {key: step for owner in owners for key, step in self._steps[owner].items()}
             # Other threads run beside the loop that counts the steps, and hold no phases of it.
             threads = {tid for _, _, tid in steps}
-            ranges, first_ns = [], _EARLIEST_EPOCH_NS
+            ranges, first_ns = [], EARLIEST_EPOCH_NS
             for batch in self._spool.batches(owners):
                 yield batch
                 first_ns = int(batch.start_ns.min(initial=first_ns, where=batch.start_ns >= 0))
@@ -159,7 +158,7 @@ class _Reader:
                         step = steps.get((start_ns, duration_ns, tid))
                         ranges.append(Stated(printable(name or ""), start_ns, start_ns + duration_ns, step))
             base_ns = 0
-            if self._is_areal and first_ns < _EARLIEST_EPOCH_NS:
+            if self._is_areal and first_ns < EARLIEST_EPOCH_NS:
                 base_ns = _AREAL_ORIGIN_NS - min((start_ns for start_ns, _, _ in steps), default=first_ns)
                 message = (
                     "AReaL's processes share no clock, so they were lined up at their first step or event"

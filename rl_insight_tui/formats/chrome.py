@@ -96,7 +96,12 @@ _DECODE_TIMES = msgspec.json.Decoder(list[_WrittenTime]).decode
 _IS_TIMED = bytes(code in b"XiICBE" for code in range(256))
 _IS_TIMED_OR_ASYNC = bytes(code in b"XiICBEben" for code in range(256))
 split_records = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_OBJECT = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"')
 _FIRST_KEY = re.compile(rb'(?:\xef\xbb\xbf)?\s*\[\s*\{\s*"')
+
+
+def is_object(head: bytes) -> bool:
+    return bool(_OBJECT.match(head))
 
 
 def is_event_array(head: bytes) -> bool:

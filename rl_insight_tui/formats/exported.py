@@ -70,6 +70,7 @@ class CaptureArgs(msgspec.Struct):
     stage: str | None = None
     partial: bool = False
     reconstructed: bool = False
+    origin: str = ""
 
 
 class SpanArgs(msgspec.Struct):
@@ -89,6 +90,7 @@ class ProblemArgs(msgspec.Struct):
 class ExtraArgs(msgspec.Struct):
     data: bytes
     crc32: int
+    origin: str = ""
 
 
 class CollectiveArgs(msgspec.Struct):
@@ -117,6 +119,11 @@ def decode(text: str | bytes | None, args_type: type[_Args]) -> _Args:
 
 def _safe(text: str | None) -> str | None:
     return printable(text) if text else None
+
+
+def _relative(origin: str) -> str:
+    """It only ever names things, but must still stay under the export's own path."""
+    return "/".join(part for part in printable(origin).split("/") if part not in ("", ".", ".."))
 
 
 def read_rows(
@@ -159,7 +166,7 @@ def _extra(row: dict[str, Any], problems: ProblemLog) -> Reading:
     """An attachment as it was stored. A change to its type needs a migration here."""
     args = decode(row["args"], ExtraArgs)
     if zlib.crc32(args.data) == args.crc32:
-        yield Attachment(str(row["name"]), msgspec.Raw(args.data))
+        yield Attachment(str(row["name"]), msgspec.Raw(args.data), _relative(args.origin))
     else:
         problems.add("damaged_export", f"its {row['name']} data is damaged", Severity.LOSS)
 
@@ -229,7 +236,9 @@ class _Capture:
             groups={printable(name): ranks for name, ranks in args.groups.items()},
             lane=printable(args.lane),
             pool=printable(args.pool),
-            filing=Filing(self.number or 0, args.replica, args.step, _safe(args.stage)),
+            filing=Filing(
+                self.number or 0, args.replica, args.step, _safe(args.stage), _relative(args.origin)
+            ),
         )
         yield Recording(
             printable(args.format),

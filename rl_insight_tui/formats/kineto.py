@@ -9,7 +9,15 @@ import numpy as np
 
 from rl_insight_tui.base.problems import ProblemLog
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.formats.chrome import Args, ChromeTrace, Id, has_late_event_list, is_event_array, links
+from rl_insight_tui.formats.chrome import (
+    Args,
+    ChromeTrace,
+    Id,
+    has_late_event_list,
+    is_event_array,
+    is_object,
+    links,
+)
 from rl_insight_tui.formats.kineto_memory import EVENT_NAME, memory_samples
 from rl_insight_tui.formats.model import (
     DEVICE_WORK,
@@ -46,7 +54,6 @@ _KIND_OF_CATEGORY = {
     "python_function": Kind.PYTHON,
     "trace": Kind.PROFILER,
 }
-_OBJECT = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"')
 _TOP_LEVEL_KEY = re.compile(rb'"(?:traceEvents|deviceProperties|distributedInfo|baseTimeNanoseconds)"\s*:')
 _TORCH_EVENT = re.compile(rb'"CPU functions"|"cat"\s*:\s*"(?:cpu_op|kernel|user_annotation|cuda_runtime)"')
 
@@ -56,7 +63,7 @@ Signature = tuple[str, str | None, str | None, Id, Id]
 def _matches(path: Path, head: bytes) -> bool:
     if is_event_array(head):
         return bool(_TORCH_EVENT.search(head))
-    return bool(_OBJECT.match(head) and (_TOP_LEVEL_KEY.search(head) or has_late_event_list(path, head)))
+    return bool(is_object(head) and (_TOP_LEVEL_KEY.search(head) or has_late_event_list(path, head)))
 
 
 def _read(path: Path, problems: ProblemLog) -> Reading:

@@ -8,6 +8,7 @@ import numpy as np
 
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.problems import ProblemLog, Severity
+from rl_insight_tui.formats.chrome import split_records
 from rl_insight_tui.formats.memory import HOST, MAX_BYTES, SAMPLES, UNKNOWN, Samples, packed
 from rl_insight_tui.formats.model import Attachment, Batch, whole_number
 
@@ -30,7 +31,6 @@ class _Event(msgspec.Struct, gc=False):
 
 
 _DECODE = msgspec.json.Decoder(list[_Event]).decode
-_SPLIT = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 def memory_samples(batch: Batch, rows: Ints, problems: ProblemLog) -> Iterator[Attachment]:
@@ -53,7 +53,7 @@ def _arguments(records: bytes, wanted: list[int]) -> list[_Args]:
     try:
         events = _DECODE(records)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):  # some event's, perhaps not ours
-        texts = _SPLIT(records)
+        texts = split_records(records)
         return [_lone_arguments(texts[index]) for index in wanted]
     return [events[index].args for index in wanted]
 

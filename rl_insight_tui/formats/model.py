@@ -84,6 +84,7 @@ class Filing(msgspec.Struct, frozen=True):
     replica: int | None = None
     step: int | None = None
     stage: str | None = None
+    origin: str = ""  # of the log that it was reconstructed from, as in `Attachment`
 
 
 class Identity(msgspec.Struct, frozen=True):
@@ -120,6 +121,8 @@ class Attachment:
 
     kind: str
     value: object  # anything that msgspec can encode
+    # In an export, the path of the file that it came from. It then belongs to no recording.
+    origin: str = ""
 
 
 @dataclass

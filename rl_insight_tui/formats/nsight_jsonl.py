@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_insight_tui.base.problems import ProblemLog
+from rl_insight_tui.formats.chrome import is_object
 from rl_insight_tui.formats.json_lines import objects
 from rl_insight_tui.formats.model import Format, Reading, whole_number
 from rl_insight_tui.formats.nsight_export import Export
@@ -16,14 +17,13 @@ from rl_insight_tui.formats.sqlite import BATCH_ROWS
 NAME = "nsight-jsonl"
 
 _COLUMNS = FACT_COLUMNS | EVENT_COLUMNS
-_OBJECT = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"')
 _TABLE = re.compile(
     rb'"table"\s*:\s*"(?:StringIds"|ANALYSIS_|NVTX_|CUPTI_|META_DATA_|TARGET_INFO_|ENUM_(?:NSYS|CUDA)_)'
 )
 
 
 def _matches(path: Path, head: bytes) -> bool:
-    return bool(_OBJECT.match(head)) and b'"table"' in head and bool(_TABLE.search(head))
+    return is_object(head) and b'"table"' in head and bool(_TABLE.search(head))
 
 
 def _read(path: Path, problems: ProblemLog) -> Reading:

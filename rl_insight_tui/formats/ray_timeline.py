@@ -15,7 +15,7 @@ import numpy as np
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.formats.chrome import ChromeTrace, Id, is_event_array
+from rl_insight_tui.formats.chrome import ChromeTrace, Id, is_event_array, split_records
 from rl_insight_tui.formats.model import (
     NO_LINK,
     Attachment,
@@ -56,7 +56,6 @@ _POOLS = {
 _ID_CHARACTERS = 6
 _BATCH_ROWS = 4096
 _MAX_REACH_NS = 90 * 24 * 3600 * 10**9  # from the median event
-_SPLIT = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 class _Row(NamedTuple):
@@ -123,7 +122,7 @@ def _processes(trace: ChromeTrace, problems: ProblemLog) -> list[Process]:
     found: defaultdict[tuple[Id, Id], list[Span]] = defaultdict(list)
     while True:
         for run in trace:
-            records = _SPLIT(run.records)
+            records = split_records(run.records)
             columns = (run.start_ns.tolist(), run.duration_ns.tolist(), run.record.tolist())
             for event, start_ns, duration_ns, record in zip(run.events, *columns, strict=True):
                 span = Span(

@@ -1,15 +1,14 @@
 """Nested timers for each step, as training logs hold them, and the timeline that they imply."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from rl_insight_tui.base.intervals import ints
-from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.formats.model import (
     NO_LINK,
     Attachment,
@@ -21,7 +20,6 @@ from rl_insight_tui.formats.model import (
     Recording,
     Stated,
 )
-from rl_insight_tui.formats.streams import DamagedStream, read_pieces
 
 Floats: TypeAlias = NDArray[np.float64]
 # exact: as logged. recovered: a running average, undone. smoothed: a running average, as logged.
@@ -32,7 +30,6 @@ ATTACHMENT = "timers"
 THROUGHPUT, RESPONSE_LENGTH = "throughput", "response length"
 MAX_TIME_NS = 3 * 24 * 3600 * 10**9  # of one timer, and about that of one capture
 MAX_TIMERS = 200
-_MAX_LINE_BYTES = 64_000_000
 _SLACK_SHARE, _SLACK_NS = 0.01, 5e6  # logs round to a millisecond
 _MIN_FITTING_SHARE = 0.9
 
@@ -65,6 +62,13 @@ class Measure(msgspec.Struct):
     values: list[float]
 
 
+class Pairing(msgspec.Struct):
+    """How a trial lay against its timeline when it was exported. A filter may leave too little to tell."""
+
+    lane: str
+    steps: list[int | None]  # the timeline's, for each of the log's
+
+
 class TimerLog(msgspec.Struct):
     framework: Literal["verl", "rllib"]
     steps: list[int]  # rising
@@ -75,6 +79,23 @@ class TimerLog(msgspec.Struct):
     ends_s: list[float] = []  # the epoch time at which each step ended, if logged
     callbacks: str | None = None  # names the user's own
     runners: int | None = None
+    pairing: Pairing | None = None
+
+    def only(self, rows: Sequence[int]) -> "TimerLog":
+        """The log of some of its steps."""
+
+        def cut(timer: Timer) -> Timer:
+            return replace(timer, times_ns=[timer.times_ns[row] for row in rows])
+
+        return replace(
+            self,
+            steps=[self.steps[row] for row in rows],
+            whole=cut(self.whole),
+            timers=list(map(cut, self.timers)),
+            measures=[replace(each, values=[each.values[row] for row in rows]) for each in self.measures],
+            ends_s=self.ends_s and [self.ends_s[row] for row in rows],
+            pairing=None,
+        )
 
     def children(self, parent: str | None) -> list[Timer]:
         return [timer for timer in self.timers if timer.parent == parent]
@@ -111,37 +132,6 @@ def stack(timers: Sequence[Timer], whole_ns: Floats) -> Floats:
         if timer.stacked:
             room_ns -= timer.spent
     return room_ns
-
-
-def lines_of(path: Path, problems: ProblemLog) -> Iterator[bytes]:
-    """Each with its line end, so that a last one that was cut shows."""
-    rest = b""
-    try:
-        for piece in read_pieces(path):
-            *lines, rest = (rest + piece).splitlines(keepends=True)
-            yield from lines
-            if len(rest) > _MAX_LINE_BYTES:
-                problems.add("over_limit", "a line of over 64 MB was left out", Severity.LOSS)
-                rest = b""
-    except DamagedStream as error:
-        problems.add(error.kind, f"{error}; what comes before was read", Severity.LOSS)
-    if rest:
-        yield rest
-
-
-def latest_attempts(
-    rows: Sequence[tuple[int, dict[str, float]]], problems: ProblemLog
-) -> dict[int, dict[str, float]]:
-    """One row for each step, in order. A run that resumes from a checkpoint does some steps again."""
-    by_step: dict[int, dict[str, float]] = {}
-    for step, row in rows:
-        if step in by_step and by_step[step].keys().isdisjoint(row):  # one step on two lines
-            row = by_step[step] | row
-        elif by_step.get(step, row) != row:
-            message = f"step {step} comes again, as after a restart; the last attempt of such steps is used"
-            problems.add("repeated_step", message, Severity.WARNING)
-        by_step[step] = row
-    return dict(sorted(by_step.items()))
 
 
 def reconstruct(log: TimerLog, format_name: str) -> Reading:

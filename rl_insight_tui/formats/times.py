@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from rl_insight_tui.base.intervals import Ints, ints
 
 BAD_TIME = -1  # negative times and durations are left out, and counted, when a capture is digested
+EARLIEST_EPOCH_NS = 10**17  # 1973: a time before this counts from some base
 MAX_TIME_NS = 2**62 - 1  # so that a start plus a duration cannot overflow
 
 # Below this many microseconds (102 days) a float64 is within half a nanosecond of the text.

@@ -13,11 +13,13 @@ from typing import Any
 
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.formats import timers
+from rl_insight_tui.formats.log_lines import latest_attempts, lines_of
 from rl_insight_tui.formats.model import Attachment, Format, Reading, whole_number
 from rl_insight_tui.formats.rllib_timers import WALL, WANTED, timer_log
 from rl_insight_tui.formats.streams import DamagedStream, read_head
 
 NAME, CSV_NAME = "tune", "tune-csv"
+CONFIG = "tune_config"  # an attachment
 _RESULT = re.compile(rb'\s*\{.*"time_this_iter_s" ?: ?"?\d')
 _LONG_RESULT = re.compile(rb'\s*\{.*"(?:episode_reward_max|env_runners|custom_metrics)":')
 _HEADER = re.compile(rb'(?:^|[,;\t])"? ?time_this_iter_s ?"?(?:[,;\t]|\r?$)', re.MULTILINE)
@@ -47,7 +49,7 @@ def _flat(row: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]
 
 
 def _json_rows(path: Path, problems: ProblemLog, config: dict[str, Any]) -> Iterator[dict[str, object]]:
-    for number, line in enumerate(timers.lines_of(path, problems), 1):
+    for number, line in enumerate(lines_of(path, problems), 1):
         if not line.strip():
             continue
         try:
@@ -62,7 +64,7 @@ def _json_rows(path: Path, problems: ProblemLog, config: dict[str, Any]) -> Iter
 
 
 def _csv_rows(path: Path, problems: ProblemLog) -> Iterator[dict[str, object]]:
-    lines = timers.lines_of(path, problems)
+    lines = lines_of(path, problems)
     first = next((line for line in lines if _HEADER.search(line.removeprefix(codecs.BOM_UTF8))), b"")
     delimiter = max(",;\t", key=lambda mark: first.count(mark.encode()))
     csv.field_size_limit(1 << 30)  # a cell may list every episode
@@ -119,7 +121,7 @@ def _storable(value: Any, depth: int = 0) -> Any:
 
 
 def _config_attachment(config: dict[str, Any], parameters: dict[str, int]) -> Attachment:
-    return Attachment("tune_config", _storable({"config": config, "parameters": parameters}))
+    return Attachment(CONFIG, _storable({"config": config, "parameters": parameters}))
 
 
 def _read(path: Path, problems: ProblemLog) -> Reading:
@@ -142,7 +144,7 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
             problems.add("bad_time", f"results with no usable {WALL} were left out", Severity.LOSS)
     if not rows:
         raise InputError("no_events", "the trial holds no whole iteration")
-    log = timer_log(timers.latest_attempts(rows, problems), config)
+    log = timer_log(latest_attempts(rows, problems), config)
     yield from timers.reconstruct(log, CSV_NAME if form == "csv" else NAME)
     if form == "json" or parameters:
         yield _config_attachment(config, parameters)

@@ -12,6 +12,7 @@ import numpy as np
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats import timers
+from rl_insight_tui.formats.log_lines import latest_attempts, lines_of
 from rl_insight_tui.formats.model import Format, Reading, whole_number
 from rl_insight_tui.formats.stages import TIMER_PHASES
 from rl_insight_tui.formats.streams import contains
@@ -79,7 +80,7 @@ def _number(value: object) -> float:
 
 def _rows(path: Path, problems: ProblemLog) -> Iterator[tuple[int, dict[str, float]]]:
     last_key = None
-    for number, raw in enumerate(timers.lines_of(path, problems), 1):
+    for number, raw in enumerate(lines_of(path, problems), 1):
         if b"timing" not in raw:
             continue
         line = raw.decode("utf-8-sig", "replace").replace("\0", "").strip()
@@ -162,7 +163,7 @@ def _nest(found: dict[str, Timer], count: int, notes: list[str]) -> tuple[Timer,
 
 
 def _read(path: Path, problems: ProblemLog) -> Reading:
-    rows = timers.latest_attempts(list(_rows(path, problems)), problems)
+    rows = latest_attempts(list(_rows(path, problems)), problems)
     if not rows:
         raise InputError("no_events", "the log holds no step with a usable timer")
 

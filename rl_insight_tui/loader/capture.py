@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import BinaryIO
 
 from rl_insight_tui.base.intervals import Intervals
-from rl_insight_tui.base.problems import InputError
+from rl_insight_tui.base.problems import InputError, Problem
 from rl_insight_tui.loader import cache
 from rl_insight_tui.loader.discover import Source
 from rl_insight_tui.loader.indexing import write_shard
 from rl_insight_tui.loader.paths import PathFacts
 from rl_insight_tui.loader.shard import (
     Block,
+    BlocksByKind,
     CorruptShard,
     Digest,
-    Header,
     Ranges,
     ShardReader,
     Value,
@@ -62,8 +62,9 @@ class Capture:
         with closing(_MendingReader(self.shard, self.source)) as reader:
             yield reader
 
-    def attached(self, kind: str, value_type: type[Value]) -> list[Value]:
-        return Attachments(self.source, self.shard, self.digest.attachments).read(kind, value_type)
+    @property
+    def attachments(self) -> "Attachments":
+        return Attachments(self.source, self.shard, self.digest.attachments)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +73,7 @@ class Attachments:
 
     source: Source
     shard: Path
-    blocks: dict[str, list[Block]]
+    blocks: BlocksByKind
 
     def read(self, kind: str, value_type: type[Value]) -> list[Value]:
         if kind not in self.blocks:
@@ -123,7 +124,7 @@ class _MendingReader(ShardReader):
         raise InputError("cache_lost", message)
 
 
-def read_captures(source: Source, shard: Path) -> tuple[list[Capture], Header]:
+def read_shard(source: Source, shard: Path) -> tuple[list[Capture], list[Attachments], list[Problem]]:
     """Raises OSError or CorruptShard if the shard must be made again."""
     with open_shard(shard) as file:
         reader = ShardReader(file)
@@ -132,10 +133,10 @@ def read_captures(source: Source, shard: Path) -> tuple[list[Capture], Header]:
         for digest in header.digests:
             for block in digest.work:
                 reader.bytes(block)  # damage is best found now, while any source can still be indexed again
-            ranges, facts = reader.value(digest.ranges, Ranges), source.facts
+            ranges, facts, own = reader.value(digest.ranges, Ranges), source.facts, source
             if filing := digest.identity.filing:  # an export knows what its first path said
                 facts = PathFacts(replica=filing.replica, step=filing.step, stage=filing.stage)
-            captures.append(
-                Capture(source.shown_path, facts, digest, shard, digest.base_ns or 0, ranges, source)
-            )
-        return captures, header
+                own = source.part(filing.origin)
+            captures.append(Capture(own.shown_path, facts, digest, shard, digest.base_ns or 0, ranges, own))
+    loose = [Attachments(source.part(origin), shard, blocks) for origin, blocks in header.attachments.items()]
+    return captures, loose, header.problems

@@ -5,9 +5,7 @@ back a few at a time, so memory follows the device's work and not the size of th
 """
 
 import zlib
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +23,14 @@ from rl_insight_tui.formats.model import (
     Numbering,
     Recording,
 )
-from rl_insight_tui.loader.shard import Block, Collectives, Digest, EventGroup, Ranges, ShardWriter
+from rl_insight_tui.loader.launches import Events, LaunchTimes, settled_ranges
+from rl_insight_tui.loader.shard import (
+    BlocksByKind,
+    Collectives,
+    Digest,
+    EventGroup,
+    ShardWriter,
+)
 
 MODULE_PREFIX = "nn.Module: "
 HAS_MODULES = "modules"  # an attachment whose presence is all that it says
@@ -34,21 +39,6 @@ MAX_REACH_NS = 7 * 24 * _HOUR_NS  # from a capture's median event
 _PROFILER_SLACK_NS = 60 * 10**9
 _ROWS_AT_ONCE = 200_000
 _SIGNS_OF_STATES = (*ON_DEVICE, Kind.OPERATOR, Kind.HOST_COMM, Kind.LAUNCH, Kind.PYTHON, Kind.PROFILER)
-
-
-class _Events(NamedTuple):
-    start_ns: Ints
-    end_ns: Ints
-    label: Ints
-    link: Ints
-    event: Ints  # position in the capture
-
-    def where(self, rows: NDArray[np.bool_] | Ints) -> "_Events":
-        return _Events(*(column[rows] for column in self))
-
-    @staticmethod
-    def join(parts: Sequence["_Events"]) -> "_Events":
-        return _Events(*(concat(part[index] for part in parts) for index in range(len(_Events._fields))))
 
 
 def valid_rows(start_ns: Ints, end_ns: Ints, valid_ns: tuple[int, int]) -> NDArray[np.bool_]:
@@ -64,7 +54,7 @@ class CaptureWriter:
         self._shard, self._problems = shard, problems
         self._groups: list[EventGroup] = []
         self._rows = self._opening = 0
-        self.attachments: dict[str, list[Block]] = {}
+        self.attachments: BlocksByKind = {}
         self._samples: list[Ints] = []
         self._held: list[Ints] = []  # the columns of a small capture, which need not be read back
         self._details: Numbering[Collective] = Numbering()
@@ -135,8 +125,8 @@ class CaptureWriter:
 
         if Kind.PYTHON in present and any(map(is_module, recording.labels)):
             self.attach(Attachment(HAS_MODULES, True))
-        launch_times = _LaunchTimes(launches)
-        found_ranges = _ranges(_Events.join(ranges), recording, launch_times, on_device)
+        launch_times = LaunchTimes(launches)
+        found_ranges = settled_ranges(Events.join(ranges), recording, launch_times, on_device)
         found_ranges.stated = sorted(recording.stated, key=lambda stated: stated.start_ns)
         merged = [Intervals.union(parts) for parts in work]
         compute, comm, copy = (self._shard.columns([part.starts, part.ends]) for part in merged)
@@ -156,14 +146,14 @@ class CaptureWriter:
             work=(compute, comm, copy),
             compute_ns=merged[0].total_ns,
             ranges=self._shard.value(found_ranges),
-            collectives=self._collectives(_Events.join(comms), launch_times),
+            collectives=self._collectives(Events.join(comms), launch_times),
             labels=self._shard.value(recording.labels),
             groups=self._shard.value(self._groups),
             reconstructed=recording.reconstructed,
             attachments=self.attachments,
         )
 
-    def _stored_events(self) -> Iterator[_Events]:
+    def _stored_events(self) -> Iterator[Events]:
         reader = self._shard.reader()
         first_row, pending, pending_rows = 0, [], 0
         for index, group in enumerate(self._groups):
@@ -171,7 +161,7 @@ class CaptureWriter:
             pending_rows += group.rows
             if pending_rows >= _ROWS_AT_ONCE or group is self._groups[-1]:
                 start_ns, duration_ns, label, link, _ = np.concatenate(pending, axis=1)
-                yield _Events(
+                yield Events(
                     start_ns, start_ns + duration_ns, label, link, first_row + np.arange(pending_rows)
                 )
                 first_row, pending, pending_rows = first_row + pending_rows, [], 0
@@ -184,7 +174,7 @@ class CaptureWriter:
         earliest_ns = 1 if middle_ns > _HOUR_NS else 0
         low_ns, high_ns = max(earliest_ns, middle_ns - MAX_REACH_NS), middle_ns + MAX_REACH_NS
         if Kind.PROFILER in kinds:
-            own = _Events.join(
+            own = Events.join(
                 [part.where(kinds[part.label] == Kind.PROFILER) for part in self._stored_events()]
             )
             own = own.where(valid_rows(own.start_ns, own.end_ns, (low_ns, high_ns)))
@@ -199,7 +189,7 @@ class CaptureWriter:
             return max(low_ns, middle_ns - reach_ns), min(high_ns, middle_ns + reach_ns)
         return low_ns, high_ns
 
-    def _collectives(self, events: _Events, launch_times: "_LaunchTimes") -> Collectives:
+    def _collectives(self, events: Events, launch_times: "LaunchTimes") -> Collectives:
         events = events.where(events.start_ns.argsort(kind="stable"))
         described, numbers = np.concatenate([*self._described, ints([[self._rows], [0]])], axis=1)
         index = described.searchsorted(events.event)
@@ -213,57 +203,3 @@ class CaptureWriter:
             detail,
         ]
         return Collectives(self._shard.columns(columns), self._shard.value(list(self._details)))
-
-
-class _LaunchTimes:
-    def __init__(self, parts: list[Ints]) -> None:
-        links, starts_ns = np.concatenate(parts, axis=1)
-        parts.clear()
-        order = links.argsort(kind="stable")
-        self._links, self._starts_ns = links[order], starts_ns[order]
-        if len(order):  # several host events may share a link, and the first one launched the work
-            first = np.flatnonzero(np.diff(self._links, prepend=-1))
-            self._links, self._starts_ns = self._links[first], np.minimum.reduceat(self._starts_ns, first)
-
-    def of(self, links: Ints) -> Ints:
-        """When each link was launched, or -1."""
-        if not len(self._links):
-            return np.full_like(links, -1)
-        index = self._links.searchsorted(links).clip(max=len(self._links) - 1)
-        return np.where(self._links[index] == links, self._starts_ns[index], -1)
-
-
-def _ranges(
-    events: _Events, recording: Recording, launch_times: _LaunchTimes, on_device: list[Ints]
-) -> Ranges:
-    events = events.where(np.lexsort((-events.end_ns, events.start_ns)))
-    if not len(events.start_ns):
-        return Ranges()
-    links, work_end_ns = np.concatenate(on_device, axis=1)
-    launch_ns = launch_times.of(links)
-    order = launch_ns.argsort()
-    # Any thread counts: backward kernels are launched by the autograd thread, not the range's own.
-    bounds_ns = events.start_ns, _launching_until_ns(events, recording)
-    first, last = (launch_ns[order].searchsorted(bound) for bound in bounds_ns)
-    latest_ns = np.maximum.reduceat(
-        np.append(work_end_ns[order], 0), np.stack([first, last], axis=1).ravel()
-    )[::2]
-    settled_ns = np.maximum(events.end_ns, np.where(last > first, latest_ns, 0))
-    names = [recording.labels[label].name for label in events.label.tolist()]
-    return Ranges(names, events.start_ns.tolist(), events.end_ns.tolist(), settled_ns.tolist())
-
-
-def _launching_until_ns(ranges: _Events, recording: Recording) -> Ints:
-    """Rounding makes a thread's ranges overlap a little. A launch inside two belongs to the later one."""
-    ends_ns = ranges.end_ns.tolist()
-    open_rows: defaultdict[str, list[int]] = defaultdict(list)
-    for row, (start_ns, label) in enumerate(
-        zip(ranges.start_ns.tolist(), ranges.label.tolist(), strict=True)
-    ):
-        stack = open_rows[recording.labels[label].track]
-        # A range that is mostly inside another is its child, even if it sticks out.
-        while stack and ends_ns[stack[-1]] - start_ns < ends_ns[row] - ends_ns[stack[-1]]:
-            earlier = stack.pop()
-            ends_ns[earlier] = min(ends_ns[earlier], start_ns)
-        stack.append(row)
-    return ints(ends_ns)

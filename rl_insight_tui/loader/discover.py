@@ -41,6 +41,10 @@ class Source:
     def shown_path(self) -> str:
         return printable(str(self.path))
 
+    def part(self, origin: str) -> "Source":
+        """What an export holds of another file. Like an archive's member, it has a path under ours."""
+        return replace(self, path=self.path / origin) if origin else self
+
 
 def natural_order(name: str) -> list[tuple[int, str]]:
     """Puts rank2 before rank10."""

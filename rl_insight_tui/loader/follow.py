@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rl_insight_tui.base.problems import InputError, Severity
 from rl_insight_tui.loader.discover import STDIN
-from rl_insight_tui.loader.load import Loaded, Loader, Reading
+from rl_insight_tui.loader.load import Harvest, Loaded, Loader
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.loader.survey import Found, problem_of
 
@@ -26,8 +26,8 @@ _LASTING = ("load_failed", "unreadable_file")  # problems that are no sign of a 
 class _Watched:
     found: Found
     changed_s: float
-    latest: Reading | None = None
-    shown: Reading | None = None
+    latest: Harvest | None = None
+    shown: Harvest | None = None
     next_read_s: float = 0.0
 
     @property
@@ -70,12 +70,12 @@ class Follower:
         self._note_versions(found, now_s, is_first)
 
         progress = Loaded()
-        for reading in self._loader.read(self._due(now_s, is_first), progress, on_progress):
-            watched = self._watched[_key(reading.found)]
-            watched.latest = reading
+        for harvest in self._loader.read(self._due(now_s, is_first), progress, on_progress):
+            watched = self._watched[_key(harvest.found)]
+            watched.latest = harvest
             watched.next_read_s = now_s + (0 if is_first else _pause_s(self._clock() - now_s))
-            if not _is_half_written(reading):
-                progress.add(reading)
+            if not _is_half_written(harvest):
+                progress.add(harvest)
 
         for watched in self._watched.values():
             self._choose(watched, now_s, loaded)
@@ -135,11 +135,11 @@ class Follower:
                     self._inodes[path] = path.stat().st_ino
 
     def _retire(self, trim: bool) -> None:
-        readings = [each for w in self._watched.values() for each in (w.latest, w.shown) if each]
-        in_use = self._loader.in_use(readings)
+        harvests = [each for w in self._watched.values() for each in (w.latest, w.shown) if each]
+        in_use = self._loader.in_use(harvests)
         self._superseded, self._in_use = self._in_use - in_use, in_use
         if trim:
-            self._loader.trim_cache(readings)
+            self._loader.trim_cache(harvests)
 
     def _remove_superseded(self) -> None:
         for path in self._superseded:
@@ -156,18 +156,18 @@ def _pause_s(took_s: float) -> float:
     return min(took_s / _TIME_SHARE, _MAX_PAUSE_S)
 
 
-def _is_half_written(reading: Reading) -> bool:
+def _is_half_written(harvest: Harvest) -> bool:
     """A log is never whole, and the steps reconstructed from its finished lines are good."""
-    if reading.captures or reading.attachments:
-        return any(each.digest.partial and not each.digest.reconstructed for each in reading.captures)
-    return any(p.severity is Severity.LOSS and p.kind not in _LASTING for p in reading.problems)
+    if harvest.captures or harvest.attachments:
+        return any(each.digest.partial and not each.digest.reconstructed for each in harvest.captures)
+    return any(p.severity is Severity.LOSS and p.kind not in _LASTING for p in harvest.problems)
 
 
-def _adds_nothing(new: Reading, old: Reading) -> bool:
+def _adds_nothing(new: Harvest, old: Harvest) -> bool:
     """Most lines of a log are no step, and must not have the run worked out anew."""
 
-    def content(reading: Reading) -> object:
-        digests = [capture.digest for capture in reading.captures]
-        return digests, [each.blocks for each in reading.attachments], reading.problems
+    def content(harvest: Harvest) -> object:
+        digests = [capture.digest for capture in harvest.captures]
+        return digests, [each.blocks for each in harvest.attachments], harvest.problems
 
     return new is old or (new.found.size_bytes > old.found.size_bytes and content(new) == content(old))

@@ -15,7 +15,7 @@ from rl_insight_tui.formats.model import Attachment, Batch
 from rl_insight_tui.formats.registry import detect
 from rl_insight_tui.loader.cache import UNFINISHED_SUFFIX
 from rl_insight_tui.loader.digest import CaptureWriter
-from rl_insight_tui.loader.shard import Block, Digest, Header, ShardWriter
+from rl_insight_tui.loader.shard import BlocksByKind, Digest, Header, ShardWriter
 
 
 def write_shard(source: str, files: Sequence[Path], shard: Path, checkpoint: Callable[[], None]) -> None:
@@ -41,7 +41,7 @@ def _best_reading(
     """The first whole form, or else the first that yields anything."""
     readings: list[Header] = []
     for file in files:
-        problems, digests, attachments = ProblemLog(source), list[Digest](), dict[str, list[Block]]()
+        problems, digests, attachments = ProblemLog(source), list[Digest](), dict[str, BlocksByKind]()
         try:
             digests, attachments = _digest(file, writer, problems, checkpoint)
         except InputError as error:
@@ -66,21 +66,25 @@ def _best_reading(
 
 def _digest(
     file: Path, writer: ShardWriter, problems: ProblemLog, checkpoint: Callable[[], None]
-) -> tuple[list[Digest], dict[str, list[Block]]]:
-    digests = []
+) -> tuple[list[Digest], dict[str, BlocksByKind]]:
+    digests, loose = [], dict[str, BlocksByKind]()
     capture = CaptureWriter(writer, problems)
     for item in detect(file).read(file, problems):
         checkpoint()
         if isinstance(item, Batch):
             capture.add(item)
+        elif isinstance(item, Attachment) and item.origin:
+            loose.setdefault(item.origin, {}).setdefault(item.kind, []).append(writer.value(item.value))
         elif isinstance(item, Attachment):
             capture.attach(item)
         else:
             digests.append(capture.finish(item))
             capture = CaptureWriter(writer, problems)
-    if not any(digests) and not capture.attachments:
+    if capture.attachments:
+        loose[""] = capture.attachments
+    if not any(digests) and not loose:
         raise InputError("no_events", "the trace holds no event with a usable time")
-    return [digest for digest in digests if digest], capture.attachments
+    return [digest for digest in digests if digest], loose
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import msgspec
 from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.loader import cache
-from rl_insight_tui.loader.capture import Attachments, Capture, read_captures
+from rl_insight_tui.loader.capture import Attachments, Capture, read_shard
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.loader.selection import select
 from rl_insight_tui.loader.shard import CorruptShard
@@ -33,14 +33,14 @@ class Loaded:
     from_cache: int = 0
     filtered_out: int = 0
 
-    def add(self, reading: "Reading") -> None:
-        self.captures += reading.captures
-        self.attachments += reading.attachments
-        self.problems += reading.problems
+    def add(self, harvest: "Harvest") -> None:
+        self.captures += harvest.captures
+        self.attachments += harvest.attachments
+        self.problems += harvest.problems
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class Harvest:
     """What one version of a source came to."""
 
     found: Found
@@ -66,13 +66,13 @@ def load_captures(
         loaded.problems += [
             Problem(printable(str(path)), "unreadable_file", 1, absent, Severity.LOSS) for path in missing
         ]
-        readings = []
-        for reading in loader.read(found, loaded, on_progress):
-            loaded.add(reading)
-            readings.append(reading)
+        harvests = []
+        for harvest in loader.read(found, loaded, on_progress):
+            loaded.add(harvest)
+            harvests.append(harvest)
         loaded.problems += loader.cache_problems
         if loaded.indexed:
-            loader.trim_cache(readings)
+            loader.trim_cache(harvests)
         return loaded
 
 
@@ -105,19 +105,19 @@ class Loader:
 
     def read(
         self, wanted: Sequence[Found], loaded: Loaded, on_progress: Callable[[Loaded], None]
-    ) -> Iterator[Reading]:
-        """Keeps the counts in `loaded`. The caller adds the readings that it wants."""
+    ) -> Iterator[Harvest]:
+        """Keeps the counts in `loaded`. The caller adds the harvests that it wants."""
         pending = []
         for found in wanted:
             self._checkpoint()
             if found.unread:
-                yield Reading(found, [found.unread])
-            elif self._folder and (reading := self._take(found, self._folder / found.shard_name)):
+                yield Harvest(found, [found.unread])
+            elif self._folder and (harvest := self._take(found, self._folder / found.shard_name)):
                 loaded.from_cache += 1
                 cache.mark_used(self._folder / found.shard_name)
-                yield reading
+                yield harvest
             elif problem := self._site.refusal(found):
-                yield Reading(found, [problem])
+                yield Harvest(found, [problem])
             else:
                 pending.append(found)
         if not pending:
@@ -135,13 +135,13 @@ class Loader:
                     loaded.indexed += 1
                     on_progress(loaded)
 
-    def in_use(self, readings: Iterable[Reading]) -> set[Path]:
-        """The shards and unpacked archives that these readings need."""
-        return {reading.shard.absolute() for reading in readings if reading.shard} | self._site.unpacked
+    def in_use(self, harvests: Iterable[Harvest]) -> set[Path]:
+        """The shards and unpacked archives that these harvests need."""
+        return {harvest.shard.absolute() for harvest in harvests if harvest.shard} | self._site.unpacked
 
-    def trim_cache(self, readings: Iterable[Reading]) -> None:
+    def trim_cache(self, harvests: Iterable[Harvest]) -> None:
         if self._folder:
-            cache.evict(self._folder.absolute(), cache.limit_bytes(), self.in_use(readings))
+            cache.evict(self._folder.absolute(), cache.limit_bytes(), self.in_use(harvests))
 
     def _shard_folders(self) -> list[Path]:
         folders = []
@@ -159,24 +159,23 @@ class Loader:
                 raise InputError("no_space", message) from error
         return folders
 
-    def _finish(self, found: Found, outcome: Outcome) -> Reading:
-        if outcome.shard and (reading := self._take(found, Path(os.fsdecode(outcome.shard)))):
+    def _finish(self, found: Found, outcome: Outcome) -> Harvest:
+        if outcome.shard and (harvest := self._take(found, Path(os.fsdecode(outcome.shard)))):
             if outcome.error:
                 self._warn_of_cache(outcome.error)
-            return reading
+            return harvest
         if outcome.refusal:
-            return Reading(found, [self._located(found, outcome.refusal)])
+            return Harvest(found, [self._located(found, outcome.refusal)])
         message = f"not loaded: {outcome.error or 'its index could not be read back'}"
-        return Reading(found, [problem_of(found.source, "load_failed", message)])
+        return Harvest(found, [problem_of(found.source, "load_failed", message)])
 
-    def _take(self, found: Found, shard: Path) -> Reading | None:
+    def _take(self, found: Found, shard: Path) -> Harvest | None:
         try:
-            captures, header = read_captures(found.source, shard)
+            captures, attachments, problems = read_shard(found.source, shard)
         except (OSError, CorruptShard):
             return None
-        attachments = [Attachments(found.source, shard, header.attachments)] if header.attachments else []
-        problems = [self._located(found, problem) for problem in header.problems]
-        return Reading(found, problems, captures, attachments, shard)
+        located = [self._located(found, problem) for problem in problems]
+        return Harvest(found, located, captures, attachments, shard)
 
     def _located(self, found: Found, problem: Problem) -> Problem:
         """A shard may have been made through another path."""

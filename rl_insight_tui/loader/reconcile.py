@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.text import duration
+from rl_insight_tui.formats.times import EARLIEST_EPOCH_NS
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.discover import natural_order
 
 _DAY_NS = 24 * 3600 * 10**9
-_EARLIEST_EPOCH_NS = 10**17  # 1973: a time before this counts from some base
 
 
 def reconcile(captures: list[Capture]) -> tuple[list[Capture], list[Problem]]:
@@ -29,7 +29,7 @@ def _with_bases(captures: list[Capture], problems: list[Problem]) -> list[Captur
     result = []
     for capture in captures:
         digest = capture.digest
-        if digest.base_ns is None and digest.partial and digest.start_ns < _EARLIEST_EPOCH_NS:
+        if digest.base_ns is None and digest.partial and digest.start_ns < EARLIEST_EPOCH_NS:
             nearest = ((_distance(digest.start_ns, starts), base) for base, starts in starts_by_base.items())
             distance_ns, base_ns = min(nearest, default=(_DAY_NS, 0))
             if distance_ns < _DAY_NS:

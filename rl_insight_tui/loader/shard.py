@@ -12,9 +12,10 @@ import zstandard
 
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.problems import Problem
-from rl_insight_tui.formats.model import Collective, Identity, Stated
+from rl_insight_tui.formats.model import Identity, Stated
 
 Block: TypeAlias = tuple[int, int]  # offset and size in bytes
+BlocksByKind: TypeAlias = dict[str, list[Block]]
 Value = TypeVar("Value")
 
 _MAGIC = b"RLITSHRD"
@@ -75,17 +76,14 @@ class Digest(msgspec.Struct):
     labels: Block
     groups: Block
     reconstructed: bool
-    attachments: dict[str, list[Block]] = {}  # by kind
+    attachments: BlocksByKind = {}
 
 
 class Header(msgspec.Struct):
     source: str
     digests: list[Digest]
     problems: list[Problem]
-    attachments: dict[str, list[Block]] = {}  # those of no capture, by kind
-
-
-CollectiveDetails: TypeAlias = list[Collective]
+    attachments: dict[str, BlocksByKind] = {}  # those of no capture, by origin
 
 
 class ShardReader:

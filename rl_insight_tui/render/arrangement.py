@@ -59,8 +59,8 @@ def ordered(run: Run, lanes: Sequence[int], order: Order, bounds_ns: tuple[int, 
         return int(lane.timeline.work_bounds(start_ns, end_ns)[0][0])
 
     def busy_share(lane: Lane) -> float:
-        states_ns = lane.timeline.states_within(start_ns, end_ns)[:, 0]
-        return float(1 - states_ns[3] / states_ns.sum()) if lane.has_states and states_ns.any() else np.inf
+        states_ns = lane.timeline.states_between(*bounds_ns)
+        return 1 - states_ns[3] / sum(states_ns) if lane.has_states and any(states_ns) else np.inf
 
     if order == "rank":
         return list(lanes)

@@ -6,9 +6,9 @@ from rich.text import Text
 
 from rl_insight_tui.analysis import ray
 from rl_insight_tui.analysis.summary import state_totals
-from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.text import duration, instant, number_ranges, percent, plural
 from rl_insight_tui.render import palette
+from rl_insight_tui.render.cells import COMM, COPY, HEIGHTS, IDLE, NO_STATES
 from rl_insight_tui.render.lanes import LanePainter
 from rl_insight_tui.render.navigation import gap_at
 from rl_insight_tui.render.viewport import Viewport
@@ -45,17 +45,17 @@ def run_shares(run: Run) -> str:
 
 def legend(painter: LanePainter, phases: Sequence[str], width: int) -> Text:
     """The glyphs always fit. Phases get short names, then give way, as the line narrows."""
-    glyphs, lanes = painter.glyphs, painter.run.lanes
+    lanes = painter.run.lanes
     entries = []
     if any(lane.has_states for lane in lanes):
-        entries.append((glyphs.heights[1] + glyphs.heights[6], "busy"))
+        entries.append((HEIGHTS[1] + HEIGHTS[6], "busy"))
         if any(len(lane.timeline.comm) for lane in lanes):
-            entries.append((glyphs.comm, "comm"))
+            entries.append((COMM, "comm"))
         if any(len(lane.timeline.copy) for lane in lanes):
-            entries.append((glyphs.copy, "copy"))
-        entries.append((glyphs.idle, "idle"))
+            entries.append((COPY, "copy"))
+        entries.append((IDLE, "idle"))
     if not all(lane.has_states for lane in lanes):
-        entries.append((glyphs.no_states, "phase only"))
+        entries.append((NO_STATES, "phase only"))
     for gap in ("  ", " "):
         states = Text(gap).join(
             Text.assemble((glyph, palette.bar(palette.NO_PHASE_SLOT)), f" {meaning}")
@@ -94,9 +94,7 @@ def cursor_line(painter: LanePainter, lane: Lane, view: Viewport) -> Text:
     if gap and 2 * (gap[1] - gap[0]) >= view.cell_ns:
         parts.append(Text(f"idle gap {duration(gap[1] - gap[0])}", palette.ALERT))
     elif lane.has_states:
-        edges_ns = ints([view.edge_of(view.cursor_column), view.edge_of(view.cursor_column + 1)])
-        states_ns = lane.timeline.states_within(edges_ns[:1], edges_ns[1:])
-        parts.append(Text(f"cell: {state_shares(states_ns[:, 0].tolist())}"))
+        parts.append(Text(f"cell: {state_shares(lane.timeline.states_between(*view.cursor_cell_ns))}"))
     if lane.host:
         parts.append(Text(lane.host, palette.DIM))
     return Text(" · ").join(parts)

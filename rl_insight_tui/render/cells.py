@@ -14,17 +14,8 @@ NOT_CAPTURED = -1  # in `Cells.slot`
 Part = tuple[Lane, int | None]  # a lane, and perhaps a phase outside which it counts as not captured
 
 
-@dataclass(frozen=True)
-class Glyphs:
-    heights: str = "▁▂▃▄▅▆▇█"
-    comm: str = "▒"
-    sparse_comm: str = "░"
-    copy: str = "≡"
-    idle: str = "·"
-    no_states: str = "━"
-
-
-UNICODE = Glyphs()
+HEIGHTS = "▁▂▃▄▅▆▇█"
+COMM, SPARSE_COMM, COPY, IDLE, NO_STATES = "▒", "░", "≡", "·", "━"
 _EIGHTHS = 8
 
 
@@ -32,10 +23,6 @@ _EIGHTHS = 8
 class Cells:
     states_ns: Ints  # rows of compute, comm, copy and idle time
     slot: Ints  # the colour of the phase that fills most of the cell
-
-
-def lane_cells(lane: Lane, edges_ns: Ints, slot_of_phase: Ints, phase: int | None = None) -> Cells:
-    return joined_cells([(lane, phase)], edges_ns, slot_of_phase)
 
 
 def joined_cells(parts: Sequence[Part], edges_ns: Ints, slot_of_phase: Ints) -> Cells:
@@ -102,13 +89,13 @@ def busy_levels(states_ns: Ints, levels: int) -> Ints:
     return np.where(busy_ns > 0, np.maximum(rounded, 1), 0)
 
 
-def glyph_rows(states_ns: Ints, rows: int, glyphs: Glyphs = UNICODE) -> list[str]:
+def glyph_rows(states_ns: Ints, rows: int) -> list[str]:
     """A lane's bars, top row first. The top eighth stays empty, to part it from the lane above."""
     compute_ns, comm_ns, copy_ns, idle_ns = states_ns
     level = busy_levels(states_ns, rows * _EIGHTHS - 1)
     is_comm = (comm_ns > compute_ns) & (comm_ns >= copy_ns)
     is_copy = (copy_ns > compute_ns) & (copy_ns > comm_ns)
-    alphabet = " " + glyphs.heights + glyphs.comm + glyphs.sparse_comm + glyphs.copy + glyphs.idle
+    alphabet = " " + HEIGHTS + COMM + SPARSE_COMM + COPY + IDLE
     comm, sparse_comm, copy, idle = range(_EIGHTHS + 1, _EIGHTHS + 5)
     codes = ints([ord(glyph) for glyph in alphabet]).astype("<u4")
     lines = []

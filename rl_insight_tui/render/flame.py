@@ -12,7 +12,8 @@ from rl_insight_tui.base.intervals import Ints, locate
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.formats.model import Kind
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.lanes import Line, clip
+from rl_insight_tui.render.clipping import clip
+from rl_insight_tui.render.lanes import Line
 from rl_insight_tui.render.names import short_event_name
 from rl_insight_tui.render.viewport import Viewport
 

@@ -13,16 +13,16 @@ from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.cells import (
+    NO_STATES,
     NOT_CAPTURED,
-    UNICODE,
     Cells,
-    Glyphs,
     Part,
     glyph_rows,
     joined_cells,
     summed_cells,
     visible,
 )
+from rl_insight_tui.render.clipping import clip_label
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.viewport import Viewport
 from rl_insight_tui.store.run import NONE, Lane, Run
@@ -39,7 +39,6 @@ class Bars(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class LanePainter:
     run: Run
-    glyphs: Glyphs = UNICODE
 
     @cached_property
     def colours(self) -> PhaseColours:
@@ -66,7 +65,7 @@ class LanePainter:
     def paint(self, cells: Cells, rows: int = 1, lanes: int = 1) -> list[Bars]:
         """One segment per stretch of a phase, since each change of style costs bytes on the wire."""
         columns = len(cells.slot) // lanes
-        texts = glyph_rows(cells.states_ns, rows, self.glyphs)
+        texts = glyph_rows(cells.states_ns, rows)
         totals_ns = cells.states_ns.reshape(4, lanes, columns).sum(axis=2).T.tolist()
         begins = np.ones(len(cells.slot) + 1, bool)
         begins[1:-1], begins[::columns] = cells.slot[1:] != cells.slot[:-1], True
@@ -76,11 +75,7 @@ class LanePainter:
             style = palette.PLAIN if slot == NOT_CAPTURED else palette.bar(slot)
             has_no_states = slot != NOT_CAPTURED and not any(totals_ns[first // columns])
             for line, text in zip(painted[first // columns].lines, texts, strict=True):
-                line.append(
-                    Segment(
-                        self.glyphs.no_states * (last - first) if has_no_states else text[first:last], style
-                    )
-                )
+                line.append(Segment(NO_STATES * (last - first) if has_no_states else text[first:last], style))
         return painted
 
     def phase_names(self, lane: Lane, view: Viewport) -> Line:
@@ -104,24 +99,9 @@ class LanePainter:
 
     def label(self, lane: Lane, view: Viewport) -> str:
         """The lane's name, and the share of its captured time on screen that is compute."""
-        states_ns = lane.timeline.states_within(ints([view.start_ns]), ints([view.end_ns]))[:, 0]
-        share = percent(int(states_ns[0]), int(states_ns.sum())) if lane.has_states else ""
+        states_ns = lane.timeline.states_between(view.start_ns, view.end_ns)
+        share = percent(states_ns[0], sum(states_ns)) if lane.has_states else ""
         return f"{clip_label(lane.label, self.label_cells)} {share:>4}"
-
-
-def clip_label(label: str, cells: int) -> str:
-    """What follows the last hyphen tells a pool's lanes apart, so the cut falls before it."""
-    head, hyphen, tail = label.rpartition("-")
-    spare = cells - cell_len(tail)
-    return clip(head + hyphen, spare) + tail if cell_len(label) > cells and spare > 3 else clip(label, cells)
-
-
-def clip(text: str, cells: int, align_right: bool = False) -> str:
-    """Exactly `cells` wide, with an ellipsis where text was cut."""
-    width = cell_len(text)
-    if width > cells:
-        return set_cell_size(text, cells - 1) + "…" if cells > 0 else ""
-    return " " * (cells - width) + text if align_right else text + " " * (cells - width)
 
 
 def _best_fit(phase: str, took: str, cells: int) -> str:

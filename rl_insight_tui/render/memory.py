@@ -14,7 +14,7 @@ from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.text import instant, percent
 from rl_insight_tui.formats.memory import HOST, UNKNOWN
 from rl_insight_tui.render import palette, rows
-from rl_insight_tui.render.cells import UNICODE
+from rl_insight_tui.render.cells import HEIGHTS
 from rl_insight_tui.render.names import short_event_name
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.table import Column, Row, Table
@@ -104,7 +104,7 @@ class MemoryRow(rows.Row):
             sizes, style, levels = reserved, _RESERVED, self._levels(reserved, 7)
         else:
             sizes, style, levels = allocated, _ALLOCATED, self._levels(allocated, 15) - 8 * (self.line == 1)
-        glyphs = " " + UNICODE.heights
+        glyphs = " " + HEIGHTS
         cells = zip((sizes > UNKNOWN).tolist(), levels.clip(0, 8).tolist(), strict=True)
         line = [
             Segment("".join(glyphs[level] for _, level in same), style if is_known else palette.PLAIN)
@@ -126,8 +126,7 @@ class MemoryRow(rows.Row):
         return allocated, reserved
 
     def at_cursor(self, view: Viewport) -> str:
-        edges_ns = ints([view.edge_of(view.cursor_column), view.edge_of(view.cursor_column + 1)])
-        allocated, reserved = (int(each[0]) for each in self.highest(edges_ns))
+        allocated, reserved = (int(each[0]) for each in self.highest(ints(view.cursor_cell_ns)))
         if allocated == NOTHING:
             return "no memory was recorded here"
         text = (

@@ -64,7 +64,7 @@ def to_gap(view: Viewport, lane: Lane, direction: int) -> Viewport | None:
     idle = lane.timeline.idle
     if not lane.has_states or not len(idle):
         return None
-    duration_ns = idle.ends - idle.starts
+    duration_ns = idle.lengths_ns
     wide = np.flatnonzero(duration_ns >= min(view.cell_ns, duration_ns.max() // 2))
     return _to_neighbour(view, idle.starts[wide], idle.ends[wide], direction)
 

@@ -14,10 +14,11 @@ from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.text import plural
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.arrangement import Arrangement, Group, grouped
-from rl_insight_tui.render.cells import UNICODE, Cells
+from rl_insight_tui.render.cells import HEIGHTS, Cells
+from rl_insight_tui.render.clipping import clip
 from rl_insight_tui.render.crowds import Pick
 from rl_insight_tui.render.flame import flame_line
-from rl_insight_tui.render.lanes import Bars, LanePainter, Line, clip
+from rl_insight_tui.render.lanes import Bars, LanePainter, Line
 from rl_insight_tui.render.viewport import Viewport
 from rl_insight_tui.store.run import Run
 
@@ -80,7 +81,7 @@ def restyle(line: Line, first: int, last: int, style: Style) -> Line:
 
 def cursor_style(line: Line, column: int) -> Style:
     glyph = "".join(segment.text for segment in line)[column : column + 1]
-    return palette.CURSOR_ON_BAR if glyph and glyph in UNICODE.heights[4:] else palette.CURSOR
+    return palette.CURSOR_ON_BAR if glyph and glyph in HEIGHTS[4:] else palette.CURSOR
 
 
 def _with_matches(line: Line, canvas: Canvas, lane: int) -> Line:

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import astuple
 
 import polars as pl
 from rich.text import Text
 
-from rl_insight_tui.analysis.findings import Finding
+from rl_insight_tui.analysis.findings import Finding, findings_frame
 from rl_insight_tui.base.text import duration, instant, number_ranges, percent
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.palette import PhaseColours
@@ -19,23 +18,6 @@ NO_FINDINGS = "No findings, and no rank is blamed."
 BALANCED = "No findings: as far as these captures show, the run is balanced, and no rank is to blame."
 _SHARE_BAR_CELLS = 12
 _MAX_NAME_CELLS = 80  # C++ kernels have names of a thousand characters
-_FINDINGS = pl.Schema(
-    {
-        "kind": pl.String(),
-        "ranks": pl.List(pl.Int64),
-        "lanes": pl.List(pl.String),
-        "steps": pl.List(pl.Int64),
-        "phase": pl.String(),
-        "start_ns": pl.Int64(),
-        "duration_ns": pl.Int64(),
-        "lost_ns": pl.Int64(),
-        "share": pl.Float64(),
-        "message": pl.String(),
-        "hint": pl.String(),
-        "step_ns": pl.Int64(),
-        "estimated_step_ns": pl.Int64(),
-    }
-)
 
 
 def name_column(title: str, key: str, spare: int = 0) -> Column:
@@ -182,9 +164,7 @@ def findings_table(findings: Sequence[Finding], colours: PhaseColours) -> Table:
         Column("phase", phase, "phase", is_text=True),
         name_column("evidence", "message"),
     ]
-    return Table(
-        pl.DataFrame([astuple(each) for each in findings], _FINDINGS, orient="row"), columns, NO_FINDINGS
-    )
+    return Table(findings_frame(findings), columns, NO_FINDINGS)
 
 
 def groups_table(frame: pl.DataFrame, title: str) -> Table:

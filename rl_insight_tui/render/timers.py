@@ -11,12 +11,13 @@ from rl_insight_tui.analysis.logs import Log
 from rl_insight_tui.analysis.timers import measures, timer_tree
 from rl_insight_tui.base.text import duration, number_ranges, percent, plural
 from rl_insight_tui.render import palette, tables
+from rl_insight_tui.render.cells import HEIGHTS
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.table import Column, Row, Table
 from rl_insight_tui.store.run import Run
 
 TREND_CELLS = 14
-_HEIGHTS = "▁▂▃▄▅▆▇"
+_HEIGHTS = HEIGHTS[:-1]
 _MIN_SHOWN_SHARE = 0.01
 _BASES = {
     "recovered": "a running average, undone",

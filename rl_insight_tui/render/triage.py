@@ -16,7 +16,8 @@ from rl_insight_tui.analysis.timers import timer_tree
 from rl_insight_tui.analysis.triage import Triage
 from rl_insight_tui.base.text import duration, percent, plural
 from rl_insight_tui.render import captions, palette, ruler, tables, timers
-from rl_insight_tui.render.lanes import LanePainter, clip
+from rl_insight_tui.render.clipping import clip
+from rl_insight_tui.render.lanes import LanePainter
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.table import Column, Row, Table
 from rl_insight_tui.render.viewport import Viewport

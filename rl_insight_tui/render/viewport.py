@@ -32,6 +32,10 @@ class Viewport:
         return self.column_of(self.cursor_ns)
 
     @property
+    def cursor_cell_ns(self) -> tuple[int, int]:
+        return self.edge_of(self.cursor_column), self.edge_of(self.cursor_column + 1)
+
+    @property
     def window(self) -> tuple[int, int, int, Axis]:
         """What decides the picture, the cursor aside."""
         return self.start_ns, self.cell_ns, self.columns, self.axis

@@ -61,7 +61,7 @@ def has_memory(run: Run) -> bool:
 def read_usage(run: Run, capture: Capture) -> list[Usage]:
     """One for each device. The host counts only in a capture that has no other."""
     accounts: defaultdict[str, defaultdict[int, list[Ints]]] = defaultdict(lambda: defaultdict(list))
-    for samples in capture.attached(SAMPLES, Samples):
+    for samples in capture.attachments.read(SAMPLES, Samples):
         accounts[samples.device][samples.precedence].append(unpacked(samples.columns, 6))
     devices = sorted(set(accounts) - {HOST}) or list(accounts)
     found = (_usage(run, capture, device, accounts[device][min(accounts[device])]) for device in devices)

@@ -80,7 +80,7 @@ class Run:
         """A reopened export has its lanes in their first order, which also settles ties between them."""
         filings = {lane: lane.captures[0].digest.identity.filing for lane in self.lanes if lane.captures}
         positions = {lane: filing.position for lane, filing in filings.items() if filing}
-        if len(positions) == len(self.lanes) and len({lane.captures[0].path for lane in positions}) == 1:
+        if len(positions) == len(self.lanes) and len({lane.captures[0].shard for lane in positions}) == 1:
             object.__setattr__(self, "lanes", tuple(sorted(positions, key=positions.__getitem__)))
 
     @cached_property
@@ -107,6 +107,9 @@ class Run:
     def phase_name(self, phase: int) -> str | None:
         return None if phase == NONE else self.phases[phase]
 
+    def phase_names(self, phases: Ints) -> pl.Series:
+        return pl.Series([None, *self.phases], dtype=pl.String).gather(phases - NONE)
+
     @cached_property
     def spans(self) -> pl.DataFrame:
         return spans_frame(self, [(lane, lane.spans) for lane in self.lanes])
@@ -126,9 +129,7 @@ def spans_frame(run: Run, parts: list[tuple[Lane, Spans]]) -> pl.DataFrame:
     frame = lanes[np.repeat(np.arange(len(parts)), [len(spans) for _, spans in parts])].with_columns(
         *(pl.Series(name, column) for name, column in zip(names, measured, strict=True)),
         step=concat(spans.step for _, spans in parts),
-        phase=pl.Series([None, *run.phases], dtype=pl.String).gather(
-            concat(spans.phase for _, spans in parts) + 1
-        ),
+        phase=run.phase_names(concat(spans.phase for _, spans in parts)),
         start_ns=concat(spans.starts for _, spans in parts),
         end_ns=concat(spans.ends for _, spans in parts),
         step_inferred=np.concatenate([spans.step_inferred for _, spans in parts]),

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rl_insight_tui.base.intervals import Intervals, Ints, concat
+from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
 from rl_insight_tui.loader.capture import Capture
 
 
@@ -67,6 +67,9 @@ class Timeline:
 
     def states_within(self, starts_ns: Ints, ends_ns: Ints) -> Ints:
         return self.states_before(ends_ns) - self.states_before(starts_ns)
+
+    def states_between(self, start_ns: int, end_ns: int) -> list[int]:
+        return list(np.diff(self.states_before(ints([start_ns, end_ns])))[:, 0].tolist())
 
     def work_bounds(self, starts_ns: Ints, ends_ns: Ints) -> tuple[Ints, Ints]:
         """When work first begins and last ends in each stretch. With no work, first >= last."""

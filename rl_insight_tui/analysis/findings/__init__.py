@@ -21,11 +21,11 @@ from rl_insight_tui.analysis.findings import (
     timers,
 )
 from rl_insight_tui.analysis.findings.late_starts import count_late_starts
-from rl_insight_tui.analysis.findings.model import Finding, Occurrence, lanes_of
+from rl_insight_tui.analysis.findings.model import Finding, Occurrence, findings_frame, lanes_of
 from rl_insight_tui.analysis.findings.scene import Scene
 from rl_insight_tui.store.run import Run
 
-__all__ = ["Finding", "examine", "find"]
+__all__ = ["Finding", "examine", "find", "findings_frame"]
 
 # Time goes to the first detector that claims it, so the more specific explanations come first.
 DETECTORS: tuple[Callable[[Scene], Iterable[Occurrence]], ...] = (

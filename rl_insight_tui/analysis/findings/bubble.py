@@ -25,7 +25,7 @@ def detect(scene: Scene) -> Iterator[Occurrence]:
         still = pools.mostly_captured(scene, lanes) - pools.anyone_active(scene, lanes) - starved
         if in_steps := _in_steps(scene, lanes):  # outside them, the profiler is warming up or stopping
             still &= in_steps
-        still = pools.long_parts(still, pools.min_standstill_ns(scene, lanes))
+        still = still.at_least(pools.min_standstill_ns(scene, lanes))
         if len(still):
             yield from _bubbles(scene, lanes, still)
 
@@ -46,7 +46,7 @@ def _bubbles(scene: Scene, lanes: list[Lane], still: Intervals) -> Iterator[Occu
         fresh = (on_lane(lane, still) - scene.charged[lane]).shifted(-scene.offset_ns(lane))
         lost_ns += fresh.time_within(still.starts, still.ends)
     # Time that is mostly charged already was one rank's stall, and the others' wait for it.
-    keep = 2 * lost_ns >= (still.ends - still.starts) * (len(lanes) // 2 + 1)
+    keep = 2 * lost_ns >= still.lengths_ns * (len(lanes) // 2 + 1)
     for number in np.flatnonzero(keep).tolist():
         start_ns, end_ns = int(still.starts[number]), int(still.ends[number])
         middle_ns = (start_ns + end_ns) // 2
@@ -70,7 +70,7 @@ def _bubbles(scene: Scene, lanes: list[Lane], still: Intervals) -> Iterator[Occu
             end_ns - start_ns,
             partial(_explain, scene, guide, place),
         )
-    scene.charge({lane: on_lane(lane, Intervals(still.starts[keep], still.ends[keep])) for lane in lanes})
+    scene.charge({lane: on_lane(lane, still.where(keep)) for lane in lanes})
 
 
 def _place(scene: Scene, lane: Lane, index: int) -> str:

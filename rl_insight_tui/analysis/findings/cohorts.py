@@ -134,7 +134,7 @@ def find_cohorts(run: Run) -> list[Cohort]:
             turn.busy_ns += states_ns[0] + states_ns[2]
             turn.idle_ns += finish_ns - start_ns - sum(states_ns)
         turn.spans_ns.append((start_ns, end_ns if finish_ns is None else finish_ns, end_ns))
-        if label in partial and len(partial[label] & Intervals.of([start_ns], [end_ns])):
+        if label in partial and len(partial[label] & Intervals.between(start_ns, end_ns)):
             cut.add(turn)
     cohorts = []
     for (pool, step, phase), turns in by_key.items():

@@ -24,8 +24,8 @@ def mark_idle_waits(cohort: Cohort, ahead_ns: Callable[[Turn, Turn], int]) -> No
     found = {}
     for turn in idlers:
         gaps, peer = _long_gaps(cohort, turn), active.shifted(ahead_ns(turn, busiest))
-        keep = peer.time_within(gaps.starts, gaps.ends) >= _COVERED_SHARE * (gaps.ends - gaps.starts)
-        waits = Intervals(gaps.starts[keep], gaps.ends[keep])
+        keep = peer.time_within(gaps.starts, gaps.ends) >= _COVERED_SHARE * gaps.lengths_ns
+        waits = gaps.where(keep)
         spare_ns = active.total_ns - (turn.took_ns - turn.comm_ns - gaps.total_ns)
         if min_ns <= waits.total_ns <= spare_ns / _COVERED_SHARE:
             found[turn] = waits
@@ -37,9 +37,7 @@ def mark_idle_waits(cohort: Cohort, ahead_ns: Callable[[Turn, Turn], int]) -> No
 
 
 def _long_gaps(cohort: Cohort, turn: Turn) -> Intervals:
-    gaps = turn.working & turn.lane.timeline.idle
-    keep = gaps.ends - gaps.starts >= cohort.noise_ns
-    return Intervals(gaps.starts[keep], gaps.ends[keep])
+    return (turn.working & turn.lane.timeline.idle).at_least(cohort.noise_ns)
 
 
 def _active(cohort: Cohort, turn: Turn) -> Intervals:
@@ -49,5 +47,5 @@ def _active(cohort: Cohort, turn: Turn) -> Intervals:
 def _closing(turn: Turn, gaps: Intervals) -> Intervals:
     timeline, finish_ns = turn.lane.timeline, ints([turn.finish_ns])
     after_ns = sum(part.time_within(gaps.ends, finish_ns) for part in (timeline.compute, timeline.copy))
-    keep = after_ns <= _CLOSING_SHARE * (gaps.ends - gaps.starts)
-    return Intervals(gaps.starts[keep], gaps.ends[keep])
+    keep = after_ns <= _CLOSING_SHARE * gaps.lengths_ns
+    return gaps.where(keep)

@@ -64,17 +64,16 @@ def _tiny_gaps(turn: Turn) -> Intervals | None:
     if turn.lane.host_only or not turn.idle_ns or turn.idle_ns < min_ns:
         return None
     gaps = turn.working & turn.lane.timeline.idle
-    is_tiny = gaps.ends - gaps.starts < TINY_GAP_NS
-    tiny = Intervals(gaps.starts[is_tiny], gaps.ends[is_tiny])
+    tiny = gaps.where(gaps.lengths_ns < TINY_GAP_NS)
     return tiny if len(tiny) >= MIN_GAPS and tiny.total_ns >= min_ns else None
 
 
 def _host_is_late(scene: Scene, turn: Turn, gaps: Intervals) -> bool:
     """False if the kernels were queued in time. A trace with no launches cannot clear the host."""
     first = max(0, (len(gaps) - _GAPS_CHECKED) // 2)
-    sample = Intervals(gaps.starts[first:][:_GAPS_CHECKED], gaps.ends[first:][:_GAPS_CHECKED])
+    sample = gaps.where(slice(first, first + _GAPS_CHECKED))
     late, known = launched_late(scene.run, turn.lane, sample)
-    lengths_ns = sample.ends - sample.starts
+    lengths_ns = sample.lengths_ns
     return bool(2 * lengths_ns[late].sum() >= lengths_ns[known].sum())
 
 

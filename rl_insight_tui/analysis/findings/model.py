@@ -1,10 +1,13 @@
 """What detectors report, and the findings that their reports add up to."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+
+import polars as pl
 
 from rl_insight_tui.base.text import duration, number_ranges, plural
 from rl_insight_tui.store.run import Lane
+from rl_insight_tui.store.schema import FINDINGS
 
 _LANES_NAMED = 3
 
@@ -44,6 +47,10 @@ class Occurrence:
     explain: Callable[[Sequence["Occurrence"]], tuple[str, str]]
     counts: tuple[int, ...] = ()  # evidence, for `explain` to add up
     can_estimate: bool = True  # whether its step would be shorter by `delay_ns` without it
+
+
+def findings_frame(findings: Iterable[Finding]) -> pl.DataFrame:
+    return pl.DataFrame([asdict(finding) for finding in findings], FINDINGS)
 
 
 def lanes_of(occurrences: Iterable[Occurrence]) -> list[Lane]:

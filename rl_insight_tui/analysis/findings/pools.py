@@ -29,16 +29,11 @@ def min_standstill_ns(scene: Scene, lanes: Sequence[Lane]) -> int:
     return max(int(MIN_SHARE_OF_STEP * scene.usual_step_ns), *map(noise_ns, lanes))
 
 
-def long_parts(time: Intervals, min_ns: int) -> Intervals:
-    keep = time.ends - time.starts >= min_ns
-    return Intervals(time.starts[keep], time.ends[keep])
-
-
 def anyone_active(scene: Scene, lanes: Sequence[Lane]) -> Intervals:
     """On the common clock. Gaps too short to matter count as activity, which keeps the sets small."""
     min_ns = min_standstill_ns(scene, lanes)
     return Intervals.union(
-        (scene.whole_captures(lane) - long_parts(lane.timeline.idle, min_ns)).shifted(-scene.offset_ns(lane))
+        (scene.whole_captures(lane) - lane.timeline.idle.at_least(min_ns)).shifted(-scene.offset_ns(lane))
         for lane in lanes
     )
 
@@ -95,7 +90,7 @@ def handovers(scene: Scene) -> Iterator[Handover]:
         return
     schedules = {pool: _schedule(scene, lanes) for pool, lanes in scene.pools.items()}
     for pool, own in schedules.items():
-        still = long_parts(own.recorded - own.active, min_standstill_ns(scene, scene.pools[pool]))
+        still = (own.recorded - own.active).at_least(min_standstill_ns(scene, scene.pools[pool]))
         # Inputs are handed over between steps, so a standstill inside one has another cause.
         inside = locate(own.begins_ns, own.ends_ns, (still.starts + still.ends) // 2) >= 0
         found: list[Handover] = []
@@ -126,13 +121,9 @@ def _handover(own: _Schedule, other: _Schedule, wait: Handover) -> Handover | No
     index = np.flatnonzero(fits)[-1]
     finish_ns, step = int(other.finishes_ns[index]), int(other.steps[index])
     until_ns = wait.end_ns if wait.end_ns - finish_ns <= slack_ns else finish_ns
-    if not _mostly(other.in_steps, wait.start_ns, until_ns):
+    if 2 * other.in_steps.time_between(wait.start_ns, until_ns) < until_ns - wait.start_ns:
         return None
     return wait._replace(step=None if step == NONE else step, end_ns=until_ns)
-
-
-def _mostly(time: Intervals, start_ns: int, end_ns: int) -> bool:
-    return 2 * int(time.time_within(ints([start_ns]), ints([end_ns]))[0]) >= end_ns - start_ns
 
 
 def usual_pause_ns(lane: Lane) -> int:

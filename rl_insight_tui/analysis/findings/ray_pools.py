@@ -11,7 +11,7 @@ from rl_insight_tui.analysis import ray
 from rl_insight_tui.analysis.findings import slow_step, starved_pool
 from rl_insight_tui.analysis.findings.cohorts import HOST_NOISE_NS, lower_median
 from rl_insight_tui.analysis.findings.model import Occurrence
-from rl_insight_tui.analysis.findings.scene import Scene, last_part, stretch
+from rl_insight_tui.analysis.findings.scene import Scene
 from rl_insight_tui.base.intervals import Intervals, ints
 from rl_insight_tui.base.text import duration, percent, plural
 from rl_insight_tui.formats.ray_processes import Facts, Role
@@ -57,9 +57,9 @@ def _slow_iterations(scene: Scene, number: int, trial: dict[Lane, Facts]) -> Ite
             int(each[index]) for each in (steps, starts_ns, ends_ns, extra_ns)
         )
         if step not in reported:
-            whole = stretch(start_ns, end_ns)
+            whole = Intervals.between(start_ns, end_ns)
             extra = {
-                lane: last_part((whole & lane.timeline.captured) - scene.charged[lane], delay_ns)
+                lane: ((whole & lane.timeline.captured) - scene.charged[lane]).last(delay_ns)
                 for lane in trial
             }
             explain = partial(_explain_iteration, usually_took_ns)
@@ -106,7 +106,7 @@ def _idle_pools(scene: Scene, trial: dict[Lane, Facts]) -> Iterator[Occurrence]:
         if 2 * meanwhile_ns >= still.total_ns:
             message += f", mostly while {other} worked"
         hint = _HINTS.get(role, "Fewer of these actors would do, unless they can be sent work sooner.")
-        longest = int((still.ends - still.starts).argmax())
+        longest = int(still.lengths_ns.argmax())
         start_ns, end_ns = int(still.starts[longest]), int(still.ends[longest])
         explain = partial(_as_given, message, hint)
         yield Occurrence(

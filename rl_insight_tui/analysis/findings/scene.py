@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
-import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.clocks import clock_name, corrections_ns, estimate_clocks
@@ -14,21 +13,11 @@ from rl_insight_tui.analysis.findings.idle_waits import mark_idle_waits
 from rl_insight_tui.analysis.findings.model import Occurrence
 from rl_insight_tui.analysis.ray import is_ray
 from rl_insight_tui.analysis.summary import DURATION_NS
-from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints, locate
+from rl_insight_tui.base.intervals import NO_TIME, Intervals, locate
 from rl_insight_tui.formats.stages import known_stage
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 Waits = dict[Lane, Intervals]
-
-
-def stretch(start_ns: int, end_ns: int) -> Intervals:
-    return Intervals(ints([start_ns]), ints([end_ns])) if end_ns > start_ns else NO_TIME
-
-
-def last_part(time: Intervals, length_ns: int) -> Intervals:
-    """The final `length_ns` of a set of time."""
-    after_ns = time.total_ns - (time.ends - time.starts).cumsum()
-    return Intervals.of(np.maximum(time.starts, time.ends - (length_ns - after_ns)), time.ends)
 
 
 class Scene:
@@ -123,18 +112,17 @@ class Scene:
         """Time that `late` cost the others: in these collectives, in idle waits, and after finishing."""
         waits: Waits = {}
         for (label,), rows in held_up.partition_by("lane", as_dict=True).items():
-            lane, ends_ns = self.lane(label), rows["end_ns"].to_numpy()
-            waits[lane] = Intervals.of(ends_ns - rows["wait_ns"].to_numpy(), ends_ns) & lane.timeline.comm
+            waits[self.lane(label)] = _exposed_waits(self.lane(label), rows)
         if not cohort.is_between_phases:
             last, chosen = max(late, key=lambda turn: turn.took_ns), set(late)
             for turn in cohort.turns:
                 early_ns = 0 if turn in chosen else self.earlier_ns(turn, last)
                 end_ns = turn.finish_ns + early_ns
-                after = stretch(end_ns - min(early_ns, at_most_ns or early_ns), end_ns)
+                after = Intervals.between(end_ns - min(early_ns, at_most_ns or early_ns), end_ns)
                 after -= after & turn.lane.timeline.compute  # cheaper than subtracting all of it
                 idle = turn.idle_waits if turn.waited_for in chosen and turn not in chosen else NO_TIME
                 if at_most_ns and len(idle):
-                    idle = last_part(idle, max(0, at_most_ns - after.total_ns))
+                    idle = idle.last(max(0, at_most_ns - after.total_ns))
                 waits[turn.lane] = Intervals.union([waits.get(turn.lane, NO_TIME), after, idle])
         return {lane: time for lane, time in waits.items() if len(time)}
 
@@ -142,15 +130,11 @@ class Scene:
         """Waits in collectives, and long gaps inside phases, that `charged` does not hold."""
         waiting: defaultdict[Lane, list[Intervals]] = defaultdict(list)
         for (label,), rows in self._by_lane.items():
-            lane, ends_ns = self.lane(label), rows["end_ns"].to_numpy()
-            waiting[lane].append(
-                Intervals.of(ends_ns - rows["wait_ns"].to_numpy(), ends_ns) & lane.timeline.comm
-            )
+            waiting[self.lane(label)].append(_exposed_waits(self.lane(label), rows))
         for lane in (lane for lanes in self.pools.values() if len(lanes) > 1 for lane in lanes):
             spans = lane.spans.where(lane.spans.phase != NONE)
             gaps = lane.timeline.idle & Intervals.of(spans.starts, spans.ends) & self.whole_captures(lane)
-            keep = gaps.ends - gaps.starts >= noise_ns(lane)
-            waiting[lane].append(Intervals(gaps.starts[keep], gaps.ends[keep]))
+            waiting[lane].append(gaps.at_least(noise_ns(lane)))
         return sum((Intervals.union(parts) - self.charged[lane]).total_ns for lane, parts in waiting.items())
 
     def earlier_ns(self, turn: Turn, last: Turn) -> int:
@@ -162,5 +146,6 @@ class Scene:
         return max(0, early_ns)
 
 
-def longest_wait_ns(waits: Waits) -> int:
-    return max((time.total_ns for time in waits.values()), default=0)
+def _exposed_waits(lane: Lane, matches: pl.DataFrame) -> Intervals:
+    ends_ns = matches["end_ns"].to_numpy()
+    return Intervals.of(ends_ns - matches["wait_ns"].to_numpy(), ends_ns) & lane.timeline.comm

@@ -6,7 +6,7 @@ from statistics import correlation
 
 from rl_insight_tui.analysis.findings.cohorts import Cohort, Turn, lower_median
 from rl_insight_tui.analysis.findings.model import Occurrence
-from rl_insight_tui.analysis.findings.scene import Scene, last_part
+from rl_insight_tui.analysis.findings.scene import Scene
 from rl_insight_tui.base.text import duration
 
 KIND = "slow_step"
@@ -38,7 +38,7 @@ def detect(scene: Scene) -> Iterator[Occurrence]:
             extra_ns = min(time_ns - usual_ns, whole_ns - usually_took_ns)
             if extra_ns < max(min_ns, cohort.noise_ns):
                 continue
-            extra = {t.lane: last_part(t.working - scene.charged[t.lane], extra_ns) for t in cohort.turns}
+            extra = {t.lane: (t.working - scene.charged[t.lane]).last(extra_ns) for t in cohort.turns}
             yield Occurrence(
                 KIND,
                 (cohort.pool, is_drift),

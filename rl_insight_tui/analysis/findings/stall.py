@@ -9,9 +9,9 @@ import polars as pl
 
 from rl_insight_tui.analysis.findings.cohorts import Cohort, Turn, lower_median
 from rl_insight_tui.analysis.findings.model import Occurrence, count_lanes, how_long, name_lanes
-from rl_insight_tui.analysis.findings.scene import Scene, Waits, stretch
+from rl_insight_tui.analysis.findings.scene import Scene, Waits
 from rl_insight_tui.analysis.host_activity import host_activity
-from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.base.intervals import Intervals
 
 KIND = "stall"
 TIMES_PEERS_LONGEST_GAP = 4
@@ -41,7 +41,7 @@ def detect(scene: Scene) -> Iterator[Occurrence]:
         if not suspects:
             continue
         gaps = {turn: (turn.working & turn.lane.timeline.idle) - turn.idle_waits for turn in cohort.turns}
-        peers_ns = lower_median([int((own.ends - own.starts).max(initial=0)) for own in gaps.values()])
+        peers_ns = lower_median([int(own.lengths_ns.max(initial=0)) for own in gaps.values()])
         min_ns = max(min_ns, TIMES_PEERS_LONGEST_GAP * peers_ns)
         long = [
             _Gap(turn, start_ns, end_ns)
@@ -107,8 +107,8 @@ def _lone_stall(scene: Scene, cohort: Cohort, gaps: list[_Gap]) -> Iterator[Occu
     gap_ns = end_ns - start_ns
 
     def computed_ns(peer: Turn, first_ns: int, last_ns: int) -> int:
-        first, last = ints([[first_ns], [last_ns]]) + scene.ahead_ns(peer, turn)
-        return int(peer.lane.timeline.compute.time_within(first, last)[0])
+        ahead_ns = scene.ahead_ns(peer, turn)
+        return peer.lane.timeline.compute.time_between(first_ns + ahead_ns, last_ns + ahead_ns)
 
     if start_ns <= turn.first_work_ns or computed_ns(turn, end_ns, turn.finish_ns) < _MIN_WORK_AFTER * gap_ns:
         return
@@ -123,7 +123,9 @@ def _lone_stall(scene: Scene, cohort: Cohort, gaps: list[_Gap]) -> Iterator[Occu
 def _occurrence(
     scene: Scene, cohort: Cohort, gaps: list[_Gap], waits: Waits, waiters: int, delay_ns: int
 ) -> Occurrence:
-    lost_ns = scene.charge(waits) + scene.charge({t.lane: stretch(first, last) for t, first, last in gaps})
+    lost_ns = scene.charge(waits) + scene.charge(
+        {t.lane: Intervals.between(first, last) for t, first, last in gaps}
+    )
     for gap in gaps:
         # A lone stall did not lengthen the turn.
         gap.turn.explained_ns += gap.end_ns - gap.start_ns if waiters else 0

@@ -6,7 +6,7 @@ from functools import partial
 
 from rl_insight_tui.analysis.findings import pools
 from rl_insight_tui.analysis.findings.model import Occurrence
-from rl_insight_tui.analysis.findings.scene import Scene, last_part, stretch
+from rl_insight_tui.analysis.findings.scene import Scene
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.store.run import Lane
@@ -26,10 +26,7 @@ def detect(scene: Scene) -> Iterator[Occurrence]:
         for cause in causes[supplier]:
             if cause.step == step:
                 cause.lost_ns += scene.charge(
-                    {
-                        lane: last_part(time - scene.charged[lane], cause.delay_ns)
-                        for lane, time in waits.items()
-                    }
+                    {lane: (time - scene.charged[lane]).last(cause.delay_ns) for lane, time in waits.items()}
                 )
         left_ns = sum((time - scene.charged[lane]).total_ns for lane, time in waits.items()) // len(lanes)
         if left_ns and left_ns >= MIN_SHARE_OF_STEP * scene.usual_step_ns:
@@ -50,9 +47,9 @@ def detect(scene: Scene) -> Iterator[Occurrence]:
 
 def _wait(scene: Scene, lane: Lane, start_ns: int, end_ns: int) -> Intervals:
     """Time between captures counts only beyond twice what the profiler usually takes there."""
-    whole = stretch(start_ns, end_ns).shifted(scene.offset_ns(lane))
+    whole = Intervals.between(start_ns, end_ns).shifted(scene.offset_ns(lane))
     unseen = whole - lane.timeline.captured
-    waited = last_part(unseen, max(0, unseen.total_ns - 2 * pools.usual_pause_ns(lane)))
+    waited = unseen.last(max(0, unseen.total_ns - 2 * pools.usual_pause_ns(lane)))
     return whole - (unseen - waited)
 
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from rl_insight_tui.analysis.findings.cohorts import Cohort, Turn
 from rl_insight_tui.analysis.findings.model import Occurrence, lanes_of, name_lanes, summed_counts
-from rl_insight_tui.analysis.findings.scene import Scene, longest_wait_ns
+from rl_insight_tui.analysis.findings.scene import Scene
 from rl_insight_tui.base.text import duration
 
 KIND = "straggler"
@@ -49,11 +49,7 @@ def _straggler(
     if lead_ns < CLEAR_LEAD * usual_ns and _chance(own, len(cohort.turns)) > MAX_CHANCE:
         return
     waits = scene.waits_for(cohort, turns, held_up, at_most_ns=lead_ns)
-    if (
-        last < MIN_LATE_ARRIVALS
-        or 4 * len(all_slow) * delays_ns.sum() < lead_ns
-        or not longest_wait_ns(waits)
-    ):
+    if last < MIN_LATE_ARRIVALS or 4 * len(all_slow) * delays_ns.sum() < lead_ns or not waits:
         return
     delay_ns, lost_ns = cohort.lead_ns(turns), scene.charge(waits)
     counts = last, calls, cohort.own_ns(worst), usual_ns

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.findings.model import Occurrence
-from rl_insight_tui.analysis.findings.scene import Scene, last_part, stretch
+from rl_insight_tui.analysis.findings.scene import Scene
 from rl_insight_tui.analysis.logs import Log, logs_of
 from rl_insight_tui.analysis.timer_bounds import CALLBACKS, MIN_SHARE_OF_CALLBACKS, UNEVEN, Bounds
 from rl_insight_tui.analysis.timer_trends import SLOW_STEP, Loss, Trends
@@ -27,9 +27,9 @@ def has_findings(log: Log) -> bool:
 
 def detect(scene: Scene) -> Iterator[Occurrence]:
     logs = [log for log in logs_of(scene.run) if has_findings(log)]
-    filtered_out = set(scene.run.phases) - set(scene.run.spans["phase"].unique()) if logs else set()
     for log in logs:
         assert log.lane
+        filtered_out = _filtered_out(scene.run, log)
         lane = scene.lane(log.lane)
         spans = scene.run.spans.filter(pl.col("lane") == lane.label).drop_nulls("step")
         steps = spans.group_by("step").agg(pl.min("start_ns"), pl.max("end_ns")).rows()
@@ -56,6 +56,12 @@ def detect(scene: Scene) -> Iterator[Occurrence]:
                 yield Occurrence(
                     loss.kind, cause, lanes, step, loss.phase, *bounds_ns[step], time_ns, 0, explain
                 )
+
+
+def _filtered_out(run: Run, log: Log) -> set[str]:
+    """An export no longer lists the phases that a filter took, but it still has the log's others."""
+    shown, timed = set(run.spans["phase"].unique()), {t.phase for t in log.timers.timers if t.phase}
+    return {*run.phases, *(timed if timed & shown else ())} - shown
 
 
 def _explain(prefix: str, loss: Loss, occurrences: Sequence[Occurrence]) -> tuple[str, str]:
@@ -95,7 +101,7 @@ def _charge(
 ) -> dict[int, int]:
     """Charges up to each step's loss to what is still free of `time` in that step."""
     free = time - scene.charged[lane]
-    taken = {step: last_part(stretch(*bounds_ns[step]) & free, ns) for step, ns in lost_ns.items()}
+    taken = {step: (Intervals.between(*bounds_ns[step]) & free).last(ns) for step, ns in lost_ns.items()}
     scene.charge({lane: Intervals.union(taken.values())})
     return {step: own.total_ns for step, own in taken.items() if len(own)}
 
@@ -113,7 +119,7 @@ def _charge_traced(
                 continue  # another trial's
             scene.occurrences.remove(seen)
             charged_ns[seen.step] = charged_ns.get(seen.step, 0) + seen.lost_ns
-    steps = Intervals.union(stretch(*bounds_ns[step]) for step in lost_ns)
+    steps = Intervals.union(Intervals.between(*bounds_ns[step]) for step in lost_ns)
     if loss.kind == SLOW_STEP:
         lane = max(
             run.lanes, key=lambda each: ((steps & each.timeline.captured) - scene.charged[each]).total_ns
@@ -123,7 +129,7 @@ def _charge_traced(
     else:
         if loss.phase is None:
             steps = Intervals.union(
-                stretch(bounds_ns[s][1] - ns, bounds_ns[s][1]) for s, ns in lost_ns.items()
+                Intervals.between(bounds_ns[s][1] - ns, bounds_ns[s][1]) for s, ns in lost_ns.items()
             )
         times = {
             lane: steps & _in_phase(run, log, lane, loss.phase) & lane.timeline.compute for lane in run.lanes

@@ -6,12 +6,12 @@ import polars as pl
 from rich.cells import cell_len, chop_cells
 from rich.text import Text
 
-from rl_insight_tui.analysis import gaps, glossary
+from rl_insight_tui.analysis import glossary
+from rl_insight_tui.analysis.gap_causes import with_causes
 from rl_insight_tui.analysis.moment import state_bounds
 from rl_insight_tui.analysis.scope import Report, Scope, gaps_in
 from rl_insight_tui.analysis.tracks import Event
 from rl_insight_tui.app.tabs.tab import Cursor, Request, Tab
-from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.text import duration, instant, printable
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.captions import state_shares
@@ -79,16 +79,13 @@ def _lane_fields(run: Run, cursor: Cursor) -> Iterator[Field]:
         start_ns, end_ns = int(lane.spans.starts[index]), int(lane.spans.ends[index])
         yield "phase", f"{duration(end_ns - start_ns)} · {_times(start_ns, end_ns)}"
         if lane.has_states:
-            yield (
-                "",
-                state_shares(lane.timeline.states_within(ints([start_ns]), ints([end_ns]))[:, 0].tolist()),
-            )
+            yield "", state_shares(lane.timeline.states_between(start_ns, end_ns))
     if held := state_bounds(lane, time_ns):
         state, start_ns, end_ns = held
         yield state, f"{duration(end_ns - start_ns)} · {_times(start_ns, end_ns)}"
         if state == "idle":
             gap = gaps_in(Scope(run, (lane,), (start_ns, end_ns)), 1, lambda done: None)
-            yield "cause", gaps.with_causes(run, gap)["cause"][0]
+            yield "cause", with_causes(run, gap)["cause"][0]
     yield from (("file", c.path) for c in lane.captures if c.start_ns <= time_ns + run.origin_ns < c.end_ns)
 
 

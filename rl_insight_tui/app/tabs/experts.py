@@ -5,7 +5,8 @@ from functools import lru_cache
 import polars as pl
 from rich.text import Text
 
-from rl_insight_tui.analysis.experts import expert_load, has_experts
+from rl_insight_tui.analysis.expert_dumps import has_experts
+from rl_insight_tui.analysis.experts import expert_load
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.tabs.tab import Request, Tab
 from rl_insight_tui.base.text import plural

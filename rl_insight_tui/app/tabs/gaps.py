@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from rl_insight_tui.analysis import gaps
+from rl_insight_tui.analysis.gap_causes import with_causes
 from rl_insight_tui.analysis.scope import Report, gaps_in
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs.tab import Request, Tab, has_states, show_on_lane
@@ -21,4 +21,4 @@ def _open(session: Session, row: Row) -> None:
     show_on_lane(session, row["lane"], row["start_ns"], row["start_ns"] + row["duration_ns"])
 
 
-TAB = Tab("Gaps", _build, "scope", _open, has_states, enrich=gaps.with_causes)
+TAB = Tab("Gaps", _build, "scope", _open, has_states, enrich=with_causes)

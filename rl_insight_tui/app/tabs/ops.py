@@ -3,9 +3,9 @@
 import polars as pl
 from rich.text import Text
 
-from rl_insight_tui.analysis.scope import EVENT_KEY, Report, ops_in
-from rl_insight_tui.app.session import EventKey, Session
-from rl_insight_tui.app.tabs.tab import Request, Tab, has_states
+from rl_insight_tui.analysis.ops import ops_in
+from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.app.tabs.tab import Request, Tab, has_states, show_longest_event
 from rl_insight_tui.render.names import short_event_name
 from rl_insight_tui.render.table import Column, Row, Table
 from rl_insight_tui.render.tables import name_column, number_column, time_column
@@ -30,12 +30,8 @@ def _build(request: Request, report: Report) -> Table:
     )
 
 
-def _open(session: Session, row: Row) -> None:
-    session.show_event(EventKey(session.run.lane_numbers[row["lane"]], *(row[key] for key in EVENT_KEY[1:])))
-
-
 def _explain(row: Row) -> Text:
     return Text("" if short_event_name(row["name"]) == row["name"] else row["name"])
 
 
-TAB = Tab("Ops", _build, "scope", _open, has_states, _explain)
+TAB = Tab("Ops", _build, "scope", show_longest_event, has_states, _explain)

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 import polars as pl
 from rich.text import Text
 
-from rl_insight_tui.analysis.scope import Report, Scope
+from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope
 from rl_insight_tui.analysis.tracks import Event
-from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.session import EventKey, Session
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.render import navigation
 from rl_insight_tui.render.palette import PhaseColours
@@ -75,6 +75,10 @@ class Tab:
 def show_on_lane(session: Session, lane: str, start_ns: int, end_ns: int) -> None:
     view = replace(navigation.show(session.view, start_ns, end_ns), lane=session.run.lane_numbers[lane])
     session.jump(view, row_key="")
+
+
+def show_longest_event(session: Session, row: Row) -> None:
+    session.show_event(EventKey(session.run.lane_numbers[row["lane"]], *(row[key] for key in EVENT_KEY[1:])))
 
 
 def has_states(run: Run) -> bool:

@@ -1,0 +1,43 @@
+"""Lazy polars frames whose rows come from a generator."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from rl_insight_tui.base.problems import InputError
+
+
+class Lazy:
+    """Makes lazy frames of generators. Inside `with`, their errors come out as they were raised."""
+
+    def __init__(self) -> None:
+        self._error: BaseException | None = None
+
+    def __enter__(self) -> "Lazy":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._error:
+            raise self._error from None
+
+    def frame(self, schema: pl.Schema, parts: Callable[[list[str]], Iterable[pl.DataFrame]]) -> pl.LazyFrame:
+        """`parts` is told which columns are needed."""
+
+        def source(
+            columns: list[str] | None, predicate: pl.Expr | None, rows: int | None, _: int | None
+        ) -> Iterator[pl.DataFrame]:
+            try:
+                for part in parts(schema.names() if columns is None else columns):
+                    if rows is not None:
+                        part = part.head(rows)
+                        rows -= len(part)
+                    part = part if predicate is None else part.filter(predicate)
+                    yield part if columns is None else part.select(columns)
+                    if rows == 0:
+                        return
+            except (InputError, OSError, KeyboardInterrupt, SystemExit) as error:
+                self._error = error
+                raise RuntimeError from error
+
+        return register_io_source(source, schema=schema)

@@ -1,0 +1,18 @@
+"""Text cut or padded to a number of cells."""
+
+from rich.cells import cell_len, set_cell_size
+
+
+def clip_label(label: str, cells: int) -> str:
+    """What follows the last hyphen tells a pool's lanes apart, so the cut falls before it."""
+    head, hyphen, tail = label.rpartition("-")
+    spare = cells - cell_len(tail)
+    return clip(head + hyphen, spare) + tail if cell_len(label) > cells and spare > 3 else clip(label, cells)
+
+
+def clip(text: str, cells: int, align_right: bool = False) -> str:
+    """Exactly `cells` wide, with an ellipsis where text was cut."""
+    width = cell_len(text)
+    if width > cells:
+        return set_cell_size(text, cells - 1) + "…" if cells > 0 else ""
+    return " " * (cells - width) + text if align_right else text + " " * (cells - width)
