@@ -24,7 +24,7 @@ def private_environment(monkeypatch, shared_cache):
     monkeypatch.setenv("RL_INSIGHT_TUI_CACHE", str(shared_cache))
     monkeypatch.setenv("RL_INSIGHT_TUI_CONFIG", str(shared_cache / "no-config.toml"))
     monkeypatch.setenv("COLORTERM", "truecolor")
-    for name in ("NO_COLOR", "COLORFGBG", "FORCE_COLOR", "RL_INSIGHT_TUI_CACHE_GB"):
+    for name in ("COLUMNS", "NO_COLOR", "COLORFGBG", "FORCE_COLOR", "RL_INSIGHT_TUI_CACHE_GB"):
         monkeypatch.delenv(name, raising=False)
 
 

@@ -175,7 +175,8 @@ async def test_a_lost_cache_is_a_notice(folder, cache_folder):
 @pytest.mark.parametrize("name", ["[CUDA memcpy HtoD]", "[/x]", ":fire: \x1b]0;t\x07", "矩阵乘法算子"])
 async def test_names_are_literal_text_everywhere(tmp_path, name):
     events = [t.annotation(name, 10, 900), t.kernel(10, 800, name, **{name[:3]: name})]
-    t.write_trace(tmp_path / "a.json", events, host=name)
+    for rank in (0, 1):
+        t.write_trace(tmp_path / f"{rank}.json", events, rank=rank, host=name)
     (tmp_path / "[b].json").write_text(json.dumps({"traceEvents": []})[:-2])
     shown = name.replace("\x1b", "\ufffd").replace("\x07", "\ufffd")
     async with explore(tmp_path, size=(120, 30)) as pilot:

@@ -285,3 +285,9 @@ def test_wrong_usage(cli, small, tmp_path, monkeypatch, flags, status, message):
     monkeypatch.chdir(tmp_path)
     assert cli("export", small, *flags).status == status
     assert message in cli.err
+
+
+def test_a_dash_is_standard_output(cli, small, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lines = cli("export", small, "--format", "csv", "--table", "lanes", "-o", "-").out.splitlines()
+    assert [line.split(",")[0] for line in lines] == ['"lane"', '"r0"', '"r1"'] and not Path("-").exists()

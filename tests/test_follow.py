@@ -123,10 +123,21 @@ def test_a_growing_log_keeps_a_few_shards_and_noise_is_no_news(tmp_path, cache_f
         assert not watch.poll()
         append(log, log_line(12)[:-20])
         watch.poll()
-        assert watch.steps[-1] == 11
+        assert watch.steps[-1] == 11 and not watch.run.problems
         append(log, log_line(12)[-20:])
         assert watch.poll() and watch.steps[-1] == 12 and not watch.run.problems
     assert len(cache.entries(cache_folder)) == 1
+
+
+def test_a_line_that_stops_inside_its_last_number_waits(tmp_path):
+    log = t.write(tmp_path / "train.log", log_line(1))
+    with closing(Watch(log)) as watch:
+        watch.poll()
+        append(log, log_line(2).removesuffix("0.0\n"))
+        watch.poll()
+        assert watch.steps == [1] and t.problem_kinds(watch.run) == {"being_written": 1}
+        append(log, "0.0\n")
+        assert watch.poll() and watch.run.end_ns == 20 * 10**9 and not watch.run.problems
 
 
 @pytest.mark.parametrize("named", ["train.log", "."])

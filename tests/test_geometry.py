@@ -12,7 +12,7 @@ from rich.segment import Segment
 
 from rl_insight_tui.analysis.tracks import spread
 from rl_insight_tui.base.intervals import Intervals, ints
-from rl_insight_tui.render import palette, theme
+from rl_insight_tui.render import palette, ruler, screen, theme
 from rl_insight_tui.render.axis import STRAIGHT, Axis
 from rl_insight_tui.render.flame import pieces
 from rl_insight_tui.render.names import short_event_name
@@ -99,10 +99,9 @@ def test_short_names(name, short):
 
 
 def test_a_stacked_bar_is_in_proportion():
-    bar = stacked_bar(
-        [("rollout_generate", 20 * S), ("actor_update", 3 * S)], 25 * S, S, palette.PhaseColours({})
-    )
-    assert bar.plain == "gen 20.0 s" + "█" * 13 + "··"
+    parts, colours = [("rollout_generate", 20 * S), ("actor_update", 3 * S)], palette.PhaseColours({})
+    assert stacked_bar(parts, 25 * S, S, 25, colours).plain == "gen 20.0 s" + "█" * 13 + "··"
+    assert stacked_bar(parts, 25 * S, S, 12, colours).plain == "gen 20.0 s█▶"
 
 
 def test_only_the_cells_of_a_moved_cursor_count_as_changed():
@@ -139,3 +138,30 @@ def test_text_has_contrast_in_both_themes():
             shown = theme.restyled(palette.PAGE + style, theme.Look(name))
             low, high = sorted(map(luminance, (shown.color, shown.bgcolor)))
             assert high / low >= 3 or style is palette.MATCH_CELL, (style, name)
+
+
+def test_crowded_steps_are_marked_at_round_numbers():
+    steps = [ruler.StepMark(step, 10 * (step - 1), 10 * step, False) for step in range(1, 61)]
+    row = ruler.step_row(steps, Viewport(cell_ns=10, columns=60))
+    assert row == "─" * 9 + "├ step 10 ├ step 20 ├ step 30 ├ step 40 ├ step 50 ─"
+
+
+@pytest.mark.parametrize("cells", range(16, 110, 7))
+def test_tab_titles_are_never_cut_and_hold_the_current_one(cells):
+    titles = [
+        "Findings",
+        "Phases",
+        "Steps",
+        "Timers",
+        "Gaps",
+        "Ops",
+        "Resources",
+        "Ranks",
+        "Details",
+        "Problems",
+    ]
+    for current, title in enumerate(titles):
+        tabs = screen.tab_titles(titles, current, cells)
+        assert sum(len(before + text) for _, before, text in tabs) <= cells
+        assert (current, title) in [(index, text) for index, _, text in tabs]
+        assert all(text in (titles[index], "‹", "›") for index, _, text in tabs)

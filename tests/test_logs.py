@@ -80,7 +80,8 @@ def test_every_spelling_gives_the_same_steps(cli, log, tmp_path):
     ]
     expected = dict.fromkeys((4, 5), (10 * S, {"rollout_generate": 6 * S, "actor_update": 3 * S}))
     for path in forms:
-        assert (steps(cli, path), cli.err) == (expected, ""), path
+        assert steps(cli, path) == expected, path
+        assert set(problem_kinds(load(path))) == ({"open_line"} if path in forms[-2:] else set())
 
 
 def test_standard_input(cli, monkeypatch):
@@ -111,6 +112,29 @@ def test_a_forks_timers_are_stacked_only_if_they_fit(cli, log):
         False,
     ]
     assert rows["(unaccounted)"]["mean_ns"] == S // 4
+
+
+def test_a_rotated_log_is_one_log(cli, log, tmp_path):
+    lines = (SAMPLE / "train.log").read_text().splitlines()
+    for name, part in (("train.log.2", lines[:9]), ("train.log.1", lines[9:40]), ("train.log", lines[40:])):
+        log(part, name)
+    export = tmp_path.parent / "rotated.parquet"
+    assert cli("export", tmp_path, "-o", export).status == 0
+    for path in (tmp_path, export):
+        assert cli.rows("summary", path, "--by", "span") == cli.rows("summary", SAMPLE, "--by", "span")
+        assert cli.json("triage", path)["findings"] == cli.json("triage", SAMPLE)["findings"]
+
+
+def test_a_rotated_log_that_starts_again_is_two(log, tmp_path):
+    log([line(1), line(2)], "train.log.1"), log([line(1)])
+    assert len(load(tmp_path).lanes) == 2
+
+
+def test_a_phase_filter_drops_what_is_true_of_whole_steps_only(cli):
+    assert None in [each["phase"] for each in cli.json("triage", SAMPLE)["findings"]]
+    assert [each["phase"] for each in cli.json("triage", SAMPLE, "--phases", "reward")["findings"]] == [
+        "reward"
+    ]
 
 
 def test_a_resumed_run_keeps_the_last_attempt(cli, log):

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from rl_insight_tui.analysis.nesting import parents, self_times
 from rl_insight_tui.analysis.ops import by_op
 from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.store.events import read_events
 from tests import traces as t
 
 
@@ -32,3 +33,11 @@ def test_totals(tmp_path):
         ("aten::mm", "operator", 3, 50_000, 50_000, 16_666),
         ("gemm", "compute", 2, 40_000, 40_000, 20_000),
     ]
+
+
+def test_the_calls_of_one_ascend_collective_are_one_row():
+    run = t.load(t.SAMPLES / "verl_ascend")
+    calls = read_events(run).filter(kind="comm")["name"]
+    rows = by_op(run).filter(kind="comm")
+    assert calls.n_unique() > 3 * len(rows) and rows["count"].sum() == len(calls)
+    assert {"hcom_allGather", "hcom_reduceScatter"} <= set(rows["name"])

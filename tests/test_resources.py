@@ -86,7 +86,7 @@ def test_hosts_devices_and_groups_of_a_torch_run(cli):
 
 
 def test_groups_of_an_ascend_run(cli):
-    assert "1 of 4 ranks: 0-3" in cli("info", SAMPLES / "verl_ascend" / "profile").out
+    assert "1 × 4 ranks: 0-3" in cli("info", SAMPLES / "verl_ascend" / "profile").out
 
 
 def test_with_no_timeline_the_timers_give_the_use(cli):

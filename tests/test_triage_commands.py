@@ -183,3 +183,9 @@ def test_any_run_gets_a_report(cli, tmp_path_factory, ranks):
         assert cli(*command, folder).status in ((0,) if has_time else (0, 1))
     if has_time:
         assert sum(finding["share"] for finding in cli.json("triage", folder)["findings"]) <= 1.000001
+
+
+def test_triage_takes_ascii_and_the_width_of_a_pipe(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    text = cli("triage", SAMPLES / "verl_gpu", "--ascii").out
+    assert text.isascii() and "long tail" in text and max(map(len, text.splitlines())) == 80

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from rl_insight_tui.analysis.clocks import corrections_ns, estimate_clocks
+from rl_insight_tui.analysis.coverage import holes
 from rl_insight_tui.analysis.expert_dumps import dump_folders, has_experts
 from rl_insight_tui.analysis.log_steps import with_logs
 from rl_insight_tui.analysis.logs import read_logs, reconstructed_captures, without_timers
@@ -17,7 +18,7 @@ from rl_insight_tui.analysis.steps import LanePhases, assign_steps
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints, locate
 from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import plural, printable
-from rl_insight_tui.formats.stages import known_stage
+from rl_insight_tui.formats.stages import phases_named
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.discover import STDIN, natural_order
 from rl_insight_tui.loader.load import Loaded
@@ -46,7 +47,16 @@ def assemble(name: str, loaded: Loaded, options: LoadOptions) -> Run:
     run = whole = _aligned(name, loaded, options, captures, problems)
     if options.filters and any(log.timers.framework == "rllib" for log in logs):  # paired by all their steps
         whole = _assemble(name, loaded, replace(options, ranks=None, steps=None, phases=None), captures, [])
-    return with_logs(run, whole, logs, options)
+    run = with_logs(run, whole, logs, options)
+    problems = sorted(
+        [*run.problems, *holes(run, options)],
+        key=lambda problem: (
+            -list(Severity).index(problem.severity),
+            natural_order(problem.path),
+            problem.kind,
+        ),
+    )
+    return run if tuple(problems) == run.problems else replace(run, problems=tuple(problems))
 
 
 def require_data(run: Run, options: LoadOptions, loaded: Loaded, takes_dumps: bool = False) -> None:
@@ -116,14 +126,7 @@ def _assemble(
         inferences.append(
             f"{plural(loaded.filtered_out, 'file')} went unread, since their paths miss the filters."
         )
-    problems = sorted(
-        [*loaded.problems, *problems, *placement.problems],
-        key=lambda problem: (
-            -list(Severity).index(problem.severity),
-            natural_order(problem.path),
-            problem.kind,
-        ),
-    )
+    problems = [*loaded.problems, *problems, *placement.problems]
     return Run(
         name, origin_ns, tuple(lanes), phases, tuple(problems), tuple(inferences), tuple(loaded.attachments)
     )
@@ -171,7 +174,7 @@ def _filtered(lane: Lane, phases: tuple[str, ...], options: LoadOptions, origin_
     if options.steps:
         keep &= np.array([step in options.steps for step in lane.spans.step.tolist()], dtype=bool)
     if options.phases:
-        wanted = options.phases | {known_stage(name) for name in options.phases}
+        wanted = phases_named(options.phases)
         keep &= np.array([*(name in wanted for name in phases), False])[lane.spans.phase]
     spans = lane.spans.where(keep)
     kept = Intervals.of(spans.starts, spans.ends)

@@ -26,6 +26,8 @@ class Clock:
         return abs(self.offset_ns) >= max(MIN_SKEW_NS, 2 * self.error_ns)
 
     def describe(self) -> str:
+        if not self.offset_ns:
+            return f"level with {self.reference}"
         side = "ahead of" if self.offset_ns > 0 else "behind"
         return f"{duration(abs(self.offset_ns))} {side} {self.reference}"
 

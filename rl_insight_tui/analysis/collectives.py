@@ -153,7 +153,7 @@ def _whole_worlds(run: Run) -> dict[Hashable, bool]:
         for capture in lane.captures:
             world, identity = _world(lane, capture), capture.digest.identity
             lanes[world].add(lane.label)
-            stated = identity.world_size or capture.facts.world_size
+            stated = capture.world_size
             size = stated or max(map(len, identity.groups.values()), default=0)
             sizes[world] = max(sizes[world], size)
     return {world: 0 < size <= len(lanes[world]) for world, size in sizes.items()}

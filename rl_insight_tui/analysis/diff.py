@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from rl_insight_tui.analysis.breakdown import NOT_CAPTURED, step_breakdown, step_time_ns
+from rl_insight_tui.analysis.breakdown import NOT_CAPTURED, mean_step_notes, step_breakdown, step_time_ns
 from rl_insight_tui.analysis.logs import logs_of
 from rl_insight_tui.analysis.ops import op_breakdown
 from rl_insight_tui.analysis.timers import measures, timer_tree
@@ -29,6 +29,10 @@ class Side:
             .with_columns(pl.col("step_ns") - pl.col("time_ns").filter(unseen).sum().over("pool"))
             .filter(~unseen)
         )
+
+    @property
+    def notes(self) -> list[str]:
+        return mean_step_notes(self.run) if self.step is None else []
 
     @property
     def step_ns(self) -> int:

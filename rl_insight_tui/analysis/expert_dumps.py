@@ -12,7 +12,7 @@ import msgspec
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.expert_dump import LOADS
-from rl_insight_tui.formats.stages import known_stage
+from rl_insight_tui.formats.stages import known_stage, phases_named
 from rl_insight_tui.loader.discover import Source, natural_order
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.run import Run
@@ -46,7 +46,7 @@ class DumpFolder:
     form: Form
 
     def passes(self, options: LoadOptions) -> bool:
-        roles = {known_stage(name) or name for name in options.phases or ()}
+        roles = phases_named(options.phases or ())
         return (
             (not options.ranks or self.rank in options.ranks)
             and (not options.steps or self.step in options.steps)

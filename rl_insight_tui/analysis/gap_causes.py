@@ -5,6 +5,7 @@ from weakref import WeakKeyDictionary
 import polars as pl
 
 from rl_insight_tui.analysis.clocks import corrections_ns, estimate_clocks
+from rl_insight_tui.analysis.coverage import cut_short, maybe_generating
 from rl_insight_tui.analysis.findings.cohorts import noise_ns
 from rl_insight_tui.analysis.findings.scene import Scene
 from rl_insight_tui.analysis.gaps import BETWEEN_PHASES, UNKNOWN
@@ -32,8 +33,14 @@ def with_causes(run: Run, gaps: pl.DataFrame) -> pl.DataFrame:
 
 
 def _cause(run: Run, peers: "_Peers", lane: Lane, start_ns: int, end_ns: int) -> str:
+    middle_ns = (start_ns + end_ns) // 2
+    if lane.partial and cut_short(run, lane).contains(end_ns - 1):
+        return "unsure: the capture is cut short or damaged, so its work here may be lost"
     if is_ray(lane):
         return _actor_cause(run, lane, start_ns, end_ns)
+    index = lane.spans.index_at(middle_ns)
+    if lane in peers.unseen and peers.unseen[lane].contains(middle_ns):
+        return "unsure: no rollout capture shows what this rank's engine did"
     if waiting := peers.waited_for(lane, start_ns, end_ns):
         return waiting
     is_short = end_ns - start_ns < _MAX_LAUNCH_DELAY_NS and not lane.host_only
@@ -41,7 +48,6 @@ def _cause(run: Run, peers: "_Peers", lane: Lane, start_ns: int, end_ns: int) ->
     host = f"host in {activity.name} ({percent(activity.share)} of the gap)" if activity else ""
     if is_short and launched_late(run, lane, Intervals.between(start_ns, end_ns))[0][0]:
         return f"launch delay: {host or 'the next kernel was launched only during the gap'}"
-    index = lane.spans.index_at((start_ns + end_ns) // 2)
     if index is not None and run.phases and lane.spans.phase[index] == NONE:
         return f"{BETWEEN_PHASES}: {host}" if host else BETWEEN_PHASES
     return host or UNKNOWN
@@ -73,7 +79,7 @@ class _Peers:
     """Who finished each phase last, and when."""
 
     def __init__(self, run: Run) -> None:
-        self._run = run
+        self._run, self.unseen = run, maybe_generating(run)
         pools = {lane.label: lane.pool for lane in run.lanes}
         offsets_ns = corrections_ns(estimate_clocks(run))
         self._offsets_ns = offsets_ns

@@ -4,6 +4,8 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -19,6 +21,7 @@ from rl_insight_tui.store.run import Run
 
 RECONSTRUCTED_MARK = "~"  # begins the label of such a lane
 _TRIAL_FOLDER = re.compile(r"(.+?_[0-9a-f]{5}_\d{5})_.*")
+_ROTATION = re.compile(r"[.-]\d[\d_-]*(?:\.gz|\.zst)?$")  # as logrotate and Python's logging name them
 _TUNE_FILES = ("result.json", "progress.csv")
 
 
@@ -28,6 +31,7 @@ class Log(Attachments):
 
     timers: TimerLog
     name: str
+    earlier: tuple[tuple[Source, int], ...] = ()  # the files that it was rotated into, and their lengths
     lane: str | None = None  # its reconstructed lane, or the traced one whose steps it times
     is_joined: bool = False
     run_steps: dict[int, int] = field(default_factory=dict)  # by row: the step of the run that it describes
@@ -79,9 +83,8 @@ def read_logs(loaded: Loaded, problems: list[Problem]) -> list[Log]:
             problems.append(Problem(log.source.shown_path, "duplicate", 1, message, Severity.NOTE))
         else:
             alike.append(log)
-    logs = sorted(
-        (log for own in distinct.values() for log in own), key=lambda g: natural_order(g.source.shown_path)
-    )
+    logs = _with_rotations([log for own in distinct.values() for log in own])
+    logs.sort(key=lambda log: natural_order(log.source.shown_path))
     counts, used = Counter(log.name for log in logs), Counter[str]()
     named = []
     for log in logs:
@@ -93,6 +96,23 @@ def read_logs(loaded: Loaded, problems: list[Problem]) -> list[Log]:
         used[name] += 1
         named.append(replace(log, name=name if used[name] == 1 else f"{name}#{used[name]}"))
     return named
+
+
+def _with_rotations(logs: list[Log]) -> list[Log]:
+    """`train.log` goes on from `train.log.1`, unless it does the same steps again."""
+    joined: list[Log] = []
+    latest: dict[tuple[Path, str], int] = {}
+    for log in sorted(logs, key=lambda log: log.timers.steps[0]):
+        key = log.source.path.parent, _ROTATION.sub("", log.source.path.name)
+        old = joined[latest[key]] if key in latest else None
+        if old and log.timers.framework == "verl" and old.timers.steps[-1] < log.timers.steps[0]:
+            length_ns = int(old.timers.lengths_ns.sum()) - sum(ns for _, ns in old.earlier)
+            earlier = (*old.earlier, (old.source, length_ns))
+            joined[latest[key]] = replace(log, timers=old.timers.followed_by(log.timers), earlier=earlier)
+        else:
+            latest[key] = len(joined)
+            joined.append(log)
+    return joined
 
 
 def _timed_sources(loaded: Loaded) -> set[Source]:
@@ -109,15 +129,23 @@ def without_timers(loaded: Loaded) -> list[Problem]:
 
 def reconstructed_captures(loaded: Loaded, logs: list[Log]) -> list[Capture]:
     """A lane and a pool for each log, since two logs share nothing."""
-    names = {log.source: log.name for log in logs}
+    places = {
+        source: (log.name, shift_ns)
+        for log in logs
+        for source, shift_ns in zip(
+            [*(source for source, _ in log.earlier), log.source],
+            accumulate((length_ns for _, length_ns in log.earlier), initial=0),
+            strict=True,
+        )
+    }
     passed_over = _timed_sources(loaded)
     captures = []
     for capture in loaded.captures:
-        if name := names.get(capture.source):
+        if capture.source in places:
+            name, shift_ns = places[capture.source]
             identity = Identity(lane=RECONSTRUCTED_MARK + name, pool=name)
-            captures.append(
-                replace(capture, digest=msgspec.structs.replace(capture.digest, identity=identity))
-            )
+            digest = msgspec.structs.replace(capture.digest, identity=identity)
+            captures.append(replace(capture, digest=digest, offset_ns=capture.offset_ns + shift_ns))
         elif capture.source not in passed_over:  # exported, and its timers were damaged
             captures.append(capture)
     return sorted(captures, key=lambda capture: capture.start_ns)

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from rl_insight_tui.analysis.breakdown import in_steps
+from rl_insight_tui.analysis.breakdown import chosen_spans
 from rl_insight_tui.analysis.nesting import with_self_time
 from rl_insight_tui.analysis.scope import EVENT_KEY, TIMED_KINDS, Report, Scope, pieces
 from rl_insight_tui.base.intervals import ints, locate
+from rl_insight_tui.formats.ascend_folder import HCCL_CALL
 from rl_insight_tui.formats.model import DEVICE_WORK, ON_DEVICE, Kind
 from rl_insight_tui.store.run import Run
 from rl_insight_tui.store.schema import EVENTS
@@ -21,7 +22,10 @@ _TOTALS = ("count", "total_ns", "self_ns")
 
 
 def _timed(events: pl.DataFrame, window_ns: tuple[int, int]) -> pl.DataFrame:
-    return with_self_time(events, window_ns).with_columns(count=pl.col("is_new").cast(pl.Int64))
+    timed = with_self_time(events, window_ns).with_columns(count=pl.col("is_new").cast(pl.Int64))
+    if timed.filter(pl.col("kind") == "comm")["name"].str.contains(HCCL_CALL).any():
+        return timed.with_columns(pl.col("name").str.replace(HCCL_CALL, "$1"))
+    return timed
 
 
 def _no_rows() -> pl.DataFrame:
@@ -58,11 +62,12 @@ def by_op(run: Run) -> pl.DataFrame:
 
 def op_breakdown(run: Run, step: int | None = None) -> pl.DataFrame:
     """Each operator's self time in each phase, for a mean lane of its pool in a mean step."""
-    labels = in_steps(run.spans, run, step).unique(["lane", "step"])["lane"]
-    turns = Counter(run.lanes[run.lane_numbers[label]].pool for label in labels)
+    turns_of = chosen_spans(run, step).select("lane", "pool", "step").unique()
+    turns, steps = Counter(turns_of["pool"]), turns_of.drop("lane").unique()
     per_turn_ns = pl.col("self_ns") / pl.col("pool").replace_strict(turns, return_dtype=pl.Int64)
     return (
-        pl.concat(in_steps(rows, run, step) for rows in _by_step_and_phase(run))
+        pl.concat(_by_step_and_phase(run))
+        .join(steps, on=["pool", "step"], how="semi", nulls_equal=True)
         .group_by("name", "kind", "phase")
         .agg(time_ns=per_turn_ns.sum().round().cast(pl.Int64))
     )

@@ -8,8 +8,8 @@ import numpy as np
 
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints
 from rl_insight_tui.base.text import duration, plural
-from rl_insight_tui.formats.ray_phases import EVALUATION, LEARNING, SAMPLING, SHUT_DOWN, START_UP, WEIGHT_SYNC
 from rl_insight_tui.formats.ray_processes import ATTACHMENT, OVERHEAD, Facts, Role
+from rl_insight_tui.formats.stages import EVALUATION, LEARNING, SAMPLING, SHUT_DOWN, START_UP, WEIGHT_SYNC
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.run import NONE, Lane, Run
 

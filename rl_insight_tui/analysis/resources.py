@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from rl_insight_tui.analysis import ray
 from rl_insight_tui.analysis.rllib_config import LEARNERS, MAIN, RUNNERS, Trial, configured_trials, trial_path
 from rl_insight_tui.formats.ray_processes import Role
+from rl_insight_tui.formats.tune import CONFIG
 from rl_insight_tui.store.run import Lane, Run
 
 _CONFIGURED_AS = {Role.RUNNER: RUNNERS, Role.LEARNER: LEARNERS, Role.ALGORITHM: MAIN}
@@ -45,6 +46,12 @@ class Resources:
     trials: list[Trial]
 
 
+def has_resources(run: Run) -> bool:
+    return any(not lane.reconstructed for lane in run.lanes) or any(
+        CONFIG in each.blocks for each in run.attachments
+    )
+
+
 def resources(run: Run) -> Resources:
     pools: defaultdict[str, list[Lane]] = defaultdict(list)
     hosts: defaultdict[str | None, list[Lane]] = defaultdict(list)
@@ -53,7 +60,7 @@ def resources(run: Run) -> Resources:
             pools[lane.pool].append(lane)
             hosts[lane.host].append(lane)
     trainers = [capture for capture in run.captures if capture.facts.replica is None]
-    sizes = [capture.facts.world_size or capture.digest.identity.world_size for capture in trainers]
+    sizes = [capture.world_size for capture in trainers]
     timed = {trial_path(a.captures[0].source): _phase_shares(run, a) for a in run.lanes if a.reconstructed}
     return Resources(
         [_pool(run, name, lanes) for name, lanes in pools.items()],

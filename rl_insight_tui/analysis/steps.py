@@ -1,7 +1,7 @@
 """Gives every phase its step: from the path, else from the repeating order of phases."""
 
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -190,16 +190,13 @@ class _Calendar:
 def _join_rollouts(lanes: list[LanePhases], whole_run: _Calendar) -> bool:
     joined = False
     for lane in lanes:
-        number = 0
         # Another host's clock may be off, so a lane that trained in every step goes by its own.
         calendar = _Calendar([[phase for phase in lane.phases if not _is_engine(phase)]])
         if calendar.steps != whole_run.steps:
             calendar = whole_run
-        for capture, phases in groupby(filter(_is_engine, lane.phases), key=lambda phase: phase.capture):
-            own = list(phases)
-            # The middle, because an engine may stop its profiler only after training has begun.
-            middle_ns = own[0].host_start_ns + (capture.end_ns - capture.start_ns) // 2
-            number = calendar.consumer(middle_ns) if calendar.steps else number + 1
+        engines = filter(_is_engine, lane.phases)
+        by_capture = [list(own) for _, own in groupby(engines, key=lambda phase: phase.capture)]
+        for number, own in zip(_rollout_steps(by_capture, calendar), by_capture, strict=True):
             has_many = calendar.steps and sum(phase.name == ROLLOUT for phase in own) > 1
             for phase in own:
                 if has_many and not phase.spans_capture:  # NeMo-RL records several steps in one file
@@ -208,6 +205,25 @@ def _join_rollouts(lanes: list[LanePhases], whole_run: _Calendar) -> bool:
                 phase.step_inferred = number in calendar.inferred or number not in calendar.steps
             joined = joined or bool(calendar.steps)
     return joined
+
+
+def _rollout_steps(by_capture: list[list[Stretch]], calendar: _Calendar) -> list[int]:
+    """Each capture joins the step that consumes it. Surplus ones go to steps whose training is missing."""
+    if not calendar.steps:
+        return list(range(1, len(by_capture) + 1))
+    # The middle, because an engine may stop its profiler only after training has begun.
+    counts = Counter(
+        calendar.consumer(first.host_start_ns + (first.capture.end_ns - first.capture.start_ns) // 2)
+        for first, *_ in by_capture
+    )
+    usual, steps = min(counts.values(), default=1), list[int]()
+    for step, count in counts.items():
+        if step in calendar.steps:
+            lowest = max((each for each in calendar.steps if each < step), default=min(step - 1, 0)) + 1
+            steps += [max(lowest, step - later // usual) for later in reversed(range(count))]
+        else:
+            steps += [step + earlier // usual for earlier in range(count)]
+    return steps
 
 
 def _step_stretches(lane: LanePhases, origin_ns: int) -> list[Stretch]:

@@ -3,6 +3,7 @@
 import polars as pl
 
 from rl_insight_tui.analysis.logs import RECONSTRUCTED_MARK
+from rl_insight_tui.formats.stages import SHUT_DOWN, START_UP
 from rl_insight_tui.store.run import Run
 from rl_insight_tui.store.schema import STATE_COLUMNS
 
@@ -52,11 +53,12 @@ def by_phase(spans: pl.DataFrame) -> pl.DataFrame:
     times = phase_times(spans)
     # Against the step's own median, so that a lane is not slow for having recorded the longer steps.
     slowest = (
-        times.filter(pl.col("phase").is_not_null())
+        times.filter(~pl.col("phase").is_in([START_UP, SHUT_DOWN]))  # nor time in no phase
         .with_columns(excess_ns=pl.col("own_ns") - _median_ns("own_ns").over("phase", "step"))
         .group_by("phase", "lane", maintain_order=True)
         .agg(
             slowest_excess_ns=pl.col("excess_ns").sum(),
+            slowest_step_excess_ns=pl.col("excess_ns").max(),
             slowest_step=pl.col("step").get(pl.col("excess_ns").arg_max()),
         )
         .sort("slowest_excess_ns", descending=True, maintain_order=True)
@@ -80,7 +82,7 @@ def by_phase(spans: pl.DataFrame) -> pl.DataFrame:
         .sort(pl.col("phase").is_null(), "first_ns", "phase")
         .select(
             *("phase", "count", "lanes", "min_ns", "median_ns", "max_ns", "total_ns"),
-            *("slowest_lane", "slowest_step", "slowest_excess_ns"),
+            *("slowest_lane", "slowest_step", "slowest_excess_ns", "slowest_step_excess_ns"),
             ((lead_ns >= _LEAD_OF_PHASE * total_ns) & (lead_ns >= _LEAD_OF_RUN * total_ns.sum())).alias(
                 "slowest_stands_out"
             ),

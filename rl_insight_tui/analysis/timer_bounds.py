@@ -8,8 +8,8 @@ from rl_insight_tui.analysis.logs import Log
 from rl_insight_tui.analysis.timer_trends import Loss
 from rl_insight_tui.analysis.timers import unaccounted_ns
 from rl_insight_tui.base.text import duration, percent
-from rl_insight_tui.formats.ray_phases import LEARNING, SAMPLING, WEIGHT_SYNC
 from rl_insight_tui.formats.rllib_timers import ENV, INFERENCE, OBSERVATIONS, RUNNER_SAMPLE
+from rl_insight_tui.formats.stages import LEARNING, SAMPLING, WEIGHT_SYNC
 from rl_insight_tui.formats.timers import Floats, Timer, typical
 
 CALLBACKS, UNEVEN = "callbacks", "uneven_runners"

@@ -189,8 +189,13 @@ class Trends:
             and usual_ns_by_row.sum() >= MIN_SHARE_OF_OCCASIONAL * whole_ns
         ):
             kind, hint = _OCCASIONAL[timer.name]
+            took = (
+                f"usually for {duration(usual_ns)}"
+                if count >= MIN_STEPS
+                else f"for {duration(times_ns.sum())}"
+            )
             message = (
-                f"{timer.name} ran in {count:,} of {plural(len(times_ns), self._noun)}, usually for "
-                f"{duration(usual_ns)}: {percent(usual_ns_by_row.sum(), whole_ns)} of the logged time"
+                f"{timer.name} ran in {count:,} of {plural(len(times_ns), self._noun)}, "
+                f"{took}: {percent(usual_ns_by_row.sum(), whole_ns)} of the logged time"
             )
             yield Loss(kind, timer.key, self._by_row(usual_ns_by_row), timer.phase, message, hint)

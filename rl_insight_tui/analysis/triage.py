@@ -6,14 +6,16 @@ from dataclasses import dataclass
 import polars as pl
 
 from rl_insight_tui.analysis import ray
-from rl_insight_tui.analysis.breakdown import step_breakdown, step_time_ns
+from rl_insight_tui.analysis.breakdown import mean_step_notes, step_breakdown, step_time_ns
 from rl_insight_tui.analysis.collectives import match_communication
+from rl_insight_tui.analysis.coverage import cut_short, unrecorded_rollouts
 from rl_insight_tui.analysis.findings import MIN_SHARE, Finding, examine
 from rl_insight_tui.analysis.findings.timers import has_findings, losses
+from rl_insight_tui.analysis.lane_names import name_lanes
 from rl_insight_tui.analysis.logs import logs_of
 from rl_insight_tui.analysis.timers import timer_tree, untraced
 from rl_insight_tui.base.intervals import Intervals
-from rl_insight_tui.base.text import duration, percent, plural
+from rl_insight_tui.base.text import duration, numbered, percent, plural
 from rl_insight_tui.store.run import Run
 
 _LOSSES_NOTED, _PHASES_NOTED = 3, 5
@@ -63,8 +65,15 @@ def _notes(run: Run, unexplained_ns: int) -> list[str]:
             "outside the steps, as when a profiler warms up."
         )
     if partial := sum(capture.digest.partial for capture in run.captures):
-        notes.append(f"Left out of the comparison between ranks: {plural(partial, 'partial capture')}.")
-    return [*notes, *ray.notes(run), *log_notes(run)]
+        cut = [lane for lane in run.lanes if lane.partial]
+        idle_ns = sum((lane.timeline.idle & cut_short(run, lane)).total_ns for lane in cut if lane.has_states)
+        doubt = f" Of the idle time, {duration(idle_ns)} lies there and may be lost work." * (idle_ns > 0)
+        which = f"{plural(partial, 'partial capture')} of {name_lanes(cut)}"
+        notes.append(f"Left out of the comparison between ranks: {which}.{doubt}")
+    if unrecorded := unrecorded_rollouts(run):
+        steps = numbered("step", {step for _, step in unrecorded})
+        notes.append(f"Not judged: the rollout of {steps}, since some ranks have no capture of it.")
+    return [*notes, *mean_step_notes(run), *ray.notes(run), *log_notes(run)]
 
 
 def log_notes(run: Run) -> Iterator[str]:

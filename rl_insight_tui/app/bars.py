@@ -63,9 +63,14 @@ class Header(Bar):
             )
             right.append(f" {done}/{total} files")
         elif run.lanes:
-            shares = captions.run_shares(run)
-            fits = left.cell_len + right.cell_len + len(shares) < width
-            right.append(shares if fits else shares.rpartition("  ")[2])
+            shares = captions.run_shares(run).split("  ")
+            # Waiting says the most, so even the run's name gives way to it.
+            room = width - left.cell_len - right.cell_len
+            for word in ("copy", "compute", "comm"):
+                spare = max(0, len(run.name) - 9) * (word == "comm")
+                if len("  ".join(shares)) >= room + spare and len(shares) > 1:
+                    shares = [share for share in shares if not share.startswith(word)]
+            right.append("  ".join(shares))
         if (excess := left.cell_len + right.cell_len + 1 - width) > 0 and len(run.name) > excess + 8:
             left = Text.assemble(left[: len(run.name) - excess - 1], "…", left[len(run.name) :])
         return _both_ends(left, right, width)

@@ -30,7 +30,7 @@ _READING = (
     ("● ◆", "named by the finding; pinned"),
     ("!r9 +7", "dense mode: the most unusual of 8 lanes; ! if it is an outlier"),
     ("~3", "a step number that was inferred"),
-    ("slowest", "most time of its own beyond the median rank's, waits left out"),
+    ("slowest", "most time of its own, waits left out; its lead in its worst step"),
 )
 _MOUSE = (
     ("click", "select; twice to open. On a column's title, sort"),

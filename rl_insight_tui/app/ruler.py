@@ -35,7 +35,7 @@ class Ruler(LineWidget):
             )
             times = restyle(times, first, last, palette.MARKED)
         steps = [Segment(step_row(session.steps, view), palette.PLAIN)]
-        shares = "compute " if any(lane.has_states for lane in session.run.lanes) else ""
+        shares = "compute " if session.run.has_states else ""
         for caption, line in ((f"↔ {duration(view.end_ns - view.start_ns)} ", steps), (shares, times)):
             yield self.strip(
                 [Segment(clip(caption, session.gutter_cells, align_right=True), palette.DIM), *line]

@@ -11,7 +11,6 @@ from rl_insight_tui.analysis.search import Matches, search
 from rl_insight_tui.analysis.tracks import Event
 from rl_insight_tui.app.jobs import Job, Jobs, Post
 from rl_insight_tui.app.opened import OpenedLanes, track_key, within_budget
-from rl_insight_tui.formats.ray_phases import START_UP
 from rl_insight_tui.render import navigation, screen
 from rl_insight_tui.render.arrangement import Arrangement, filtered, ordered
 from rl_insight_tui.render.axis import STRAIGHT, Axis
@@ -166,8 +165,8 @@ class Session:
         self._sought, self.launched = None, None
         mark_ns = self.scope.range_ns
         self.set_mark(mark_ns and (mark_ns[0] + shift_ns, mark_ns[1] + shift_ns))
-        if not old.lanes and self.steps and START_UP in run.phases:  # Ray's start-up can fill half the screen
-            self.move(self.view.fit(self.steps[0].start_ns, max(step.end_ns for step in self.steps)))
+        if not old.lanes and (bounds_ns := navigation.worth_a_look(run)) != (run.start_ns, run.end_ns):
+            self.move(self.view.fit(*bounds_ns))
         if self.sticks:
             self.stick()
 
@@ -255,9 +254,8 @@ class Session:
         self.move(view.on_axis(self.view.axis).resize(self.view.columns), row_key)
 
     def _axis(self) -> Axis:
-        run, axis = self.run, self.folded_axis
-        is_sparse = 2 * (axis.place(run.end_ns) - run.start_ns) < run.end_ns - run.start_ns
-        return axis if (is_sparse if self.fold is None else self.fold) else STRAIGHT
+        axis = self.folded_axis
+        return axis if (axis.halves(self.run) if self.fold is None else self.fold) else STRAIGHT
 
     def _choose_lanes(self) -> None:
         run, arrangement = self.run, self.arrangement

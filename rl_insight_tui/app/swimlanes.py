@@ -86,7 +86,8 @@ class Swimlanes(LineWidget):
         if rearranged:
             lanes = sum(isinstance(row, LaneRow) for row in rows)
             is_plain = lanes and not (session.arrangement.opened or session.arrangement.dense)
-            self._lane_lines = screen.lane_lines(lanes, len(rows) - lanes, available) if is_plain else 1
+            lines = screen.lane_lines(lanes, len(rows) - lanes, available, session.run.has_states)
+            self._lane_lines = lines if is_plain else 1
             self._laid_out = rows, available
         listed = self.listed_rows()
         room = len(rows) if self._lane_lines > 1 else max(1, available - 1)

@@ -15,7 +15,7 @@ from rl_insight_tui.app.tabs.tab import Tab
 from rl_insight_tui.base.text import duration, plural
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.screen import scrolled
+from rl_insight_tui.render.screen import scrolled, tab_titles
 from rl_insight_tui.render.table import GAP_CELLS, Column, Layout, Row
 from rl_insight_tui.store.run import Run
 
@@ -204,19 +204,15 @@ class TablePane(LineWidget):
         if rows > self._page_rows:
             right.append(f" {self.state.row + 1:,}/{rows:,} ", palette.DIM)
         room = session.width - right.cell_len
-        # Others' titles shrink, so that every table stays in sight.
-        for letters, gap in ((99, " "), (99, ""), (5, ""), (4, ""), (3, ""), (0, "")):
-            line, self._tab_ends = Text(), []
-            for number, tab in enumerate(self.tabs, 1):
-                is_shown = tab is self.tab
-                chosen = palette.STRONG + Style(reverse=session.in_tables, underline=not session.in_tables)
-                line.append(f"{gap} {number}{gap}", palette.DIM)
-                line.append(
-                    tab.title if is_shown else tab.title[:letters], chosen if is_shown else palette.PLAIN
-                )
-                self._tab_ends.append((line.cell_len, tab))
-            if line.cell_len < room:
-                break
+        chosen = palette.STRONG + Style(reverse=session.in_tables, underline=not session.in_tables)
+        titles, current = (
+            [tab.title for tab in self.tabs],
+            self.tabs.index(self.tab) if self.tab in self.tabs else 0,
+        )
+        line, self._tab_ends = Text(), []
+        for index, before, title in tab_titles(titles, current, room - 1):
+            line.append(before, palette.DIM).append(title, chosen if index == current else palette.PLAIN)
+            self._tab_ends.append((line.cell_len, self.tabs[index]))
         return Text.assemble(line, " ", ("─" * (room - line.cell_len - 1), palette.DIM), right)
 
     def on_click(self, event: events.Click) -> None:

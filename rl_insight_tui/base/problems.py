@@ -20,7 +20,9 @@ class Problem(msgspec.Struct, frozen=True):
     severity: Severity
 
     def line(self) -> str:
-        return f"{self.severity}: {self.path}: {self.message}" + (f" ({self.count:,})" * (self.count > 1))
+        return f"{self.severity}: {self.path}: {self.message}" + (
+            f" (count: {self.count:,})" * (self.count > 1)
+        )
 
 
 class InputError(Exception):

@@ -1,7 +1,7 @@
 """Words and numbers as people read them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from decimal import Decimal
 from itertools import groupby
 
@@ -9,6 +9,7 @@ from itertools import groupby
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 TIME_UNITS_NS = {"s": 10**9, "ms": 10**6, "µs": 10**3, "ns": 1}
+_DURATION_UNITS_NS = {"h": 3600 * 10**9, **TIME_UNITS_NS}
 _TIME = re.compile(r"(\d{1,19}(?:\.\d{0,12})?|\.\d{1,12})\s*([nuµm]?s|)")
 
 
@@ -21,7 +22,7 @@ def duration(time_ns: float | None) -> str:
     """Three significant digits, in the largest unit that fits."""
     if time_ns is None:
         return "-"
-    for unit, unit_ns in TIME_UNITS_NS.items():
+    for unit, unit_ns in _DURATION_UNITS_NS.items():
         value = time_ns / unit_ns
         if abs(value) >= 0.9995:
             decimals = 0 if abs(value) >= 99.95 or unit_ns == 1 else 1 if abs(value) >= 9.995 else 2
@@ -77,3 +78,11 @@ def number_ranges(numbers: Iterable[int]) -> str:
         run = [number for _, number in group]
         pieces.append(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}")
     return ",".join(pieces)
+
+
+def numbered(noun: str, numbers: Collection[int]) -> str:
+    """`step 2` or `steps 1-3`. A long list gives its ends and its count."""
+    text = number_ranges(numbers)
+    if text.count(",") >= 6:
+        text = f"{min(numbers)}…{max(numbers)} ({len(numbers):,})"
+    return f"{noun}{'s' * (len(numbers) > 1)} {text}" if noun else text

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rl_insight_tui.base.problems import InputError
-from rl_insight_tui.base.text import duration, number_ranges, plural
+from rl_insight_tui.base.text import duration, numbered, plural
 from rl_insight_tui.cli.arguments import GATE_FAILED, WRONG_USAGE, Command, add_json_flag, add_load_flags
 
 if TYPE_CHECKING:
@@ -61,8 +61,10 @@ def _sides(args: argparse.Namespace) -> "tuple[Side, Side] | None":
 
 
 def _describe(side: "Side") -> str:
-    steps = [side.step] if side.step is not None else side.run.spans["step"].drop_nulls().unique().to_list()
-    which = f"{'mean of steps' if len(steps) > 1 else 'step'} {number_ranges(steps)}" if steps else "no steps"
+    from rl_insight_tui.analysis.breakdown import chosen_spans
+
+    steps = chosen_spans(side.run, side.step)["step"].drop_nulls().unique().to_list()
+    which = "mean of " * (len(steps) > 1) + numbered("step", steps) if steps else "no steps"
     return f"{side.run.name} · {plural(len(side.run.lanes), 'lane')} · {which}"
 
 
@@ -78,6 +80,9 @@ def _run(args: argparse.Namespace) -> int:
     from rl_insight_tui.render import tables, timers
 
     before, after = sides
+    for letter, side in zip("AB", sides, strict=True):
+        for note in side.notes:
+            print(f"note: {letter}: {note}", file=sys.stderr)
     delta_ns = after.step_ns - before.step_ns
     change = f"{delta_ns / before.step_ns:+.1%}"
     tree, rates = diff_timers(before, after), diff_measures(before, after)

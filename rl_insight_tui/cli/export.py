@@ -27,7 +27,9 @@ _FORMAT_OF_SUFFIX = {f".{name}": name for name in ("parquet", "csv", "html", "sv
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--output", "-o", type=Path, required=True, metavar="FILE", help="the file to write")
+    parser.add_argument(
+        "--output", "-o", type=Path, required=True, metavar="FILE", help="the file, or - for stdout"
+    )
     parser.add_argument("--format", choices=FORMATS, help="default: by the suffix of FILE")
     parser.add_argument("--table", choices=TABLES, help="what a csv holds (default: phases)")
     parser.add_argument(
@@ -53,6 +55,8 @@ def _settle_usage(args: argparse.Namespace) -> None:
         args.parser.error("--table goes with --format csv")
     if args.to_ns is not None and args.to_ns <= (args.from_ns or 0):
         args.parser.error("--to must be later than --from")
+    if str(args.output) == "-" and args.format in ("parquet", "png") and sys.stdout.isatty():
+        args.parser.error(f"{args.format} is binary; name a file, or redirect the output")
     if args.format == "png" and not find_spec("PIL"):
         raise InputError("missing_extra", "png needs Pillow (pip install pillow); svg needs nothing")
 
@@ -62,7 +66,8 @@ def _run(args: argparse.Namespace) -> int:
     from rl_insight_tui.cli import loading
     from rl_insight_tui.export import target
 
-    target.check_output(args.output, args.paths)
+    if not (to_stdout := str(args.output) == "-"):
+        target.check_output(args.output, args.paths)
     run = shown = loading.open_run(args, takes_dumps=args.format in _WHOLE_RUN)
     if args.from_ns is not None or args.to_ns is not None:
         from rl_insight_tui.export.window import within
@@ -71,6 +76,9 @@ def _run(args: argparse.Namespace) -> int:
     if run.lanes and shown.spans.is_empty():
         extent = f"{duration(run.start_ns)} to {duration(run.end_ns)}"
         raise InputError("no_match", f"no captured time is left to export; the run lasts from {extent}")
+    if to_stdout:
+        _write(args, run, shown, sys.stdout.buffer)
+        return loading.exit_status(args, run.problems)
     with target.written_whole(args.output) as file:
         _write(args, run, shown, file)
     if args.format in (*_WHOLE_RUN, "rl-insight") and target.lies_in(args.output, args.paths):

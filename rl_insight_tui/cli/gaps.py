@@ -30,7 +30,7 @@ def _run(args: argparse.Namespace) -> int:
         output.print_json(run.origin_ns, rows=frame.to_dicts(), histogram=histogram.to_dicts())
     else:
         if_none = f"No gap lasts {duration(args.min)} or more."
-        if not any(lane.has_states for lane in run.lanes):
+        if not run.has_states:
             if_none = "This run has phases only, so it does not show when a device was idle."
         output.print_table(gaps_table(frame, PhaseColours.of(run.phases), if_none))
         if len(table := gap_histogram_table(histogram)):

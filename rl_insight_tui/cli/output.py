@@ -36,21 +36,25 @@ def terminal_width() -> int | None:
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
 
 
-def print_lines(lines: Iterable["Text | str"]) -> None:
+def print_lines(lines: Iterable["Text | str"], only_ascii: bool = False) -> None:
     from rich.console import Console
     from rich.text import Text
 
+    from rl_insight_tui.render.theme import terminal_is_utf8, to_ascii
+
     console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-    remaining = iter(lines)
+    # A pipe that takes UTF-8 gets it whatever the locale, since ASCII would lose names.
+    only_ascii |= not (terminal_is_utf8() if console.is_terminal else console.encoding.startswith("utf"))
+    convert, remaining = to_ascii if only_ascii else str, iter(lines)
     while block := [Text(line) if isinstance(line, str) else line for line in islice(remaining, 500)]:
         if console.is_terminal:
             for line in block:
                 line.rstrip()
             with console.capture() as captured:
                 console.print(Text("\n").join(block))
-            sys.stdout.write(captured.get())
+            sys.stdout.write(convert(captured.get()))
         else:
-            print("\n".join(line.plain.rstrip() for line in block))
+            print(convert("\n".join(line.plain.rstrip() for line in block)))
 
 
 def print_table(table: "Table", max_rows: int | None = None) -> None:

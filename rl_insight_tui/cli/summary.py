@@ -1,8 +1,12 @@
 """`summary`: a run's time by phase, span, lane, step, operator, module, host or pool."""
 
 import argparse
+from typing import TYPE_CHECKING
 
 from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths
+
+if TYPE_CHECKING:
+    from rl_insight_tui.store.run import Run
 
 _OPS_SHOWN = 30
 
@@ -16,6 +20,21 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_json_flag(parser)
     add_paths(parser)
+
+
+def _print_timers(run: "Run") -> None:
+    """Phases are flat, so a log's nested timers follow them."""
+    from rl_insight_tui.analysis.logs import logs_of
+    from rl_insight_tui.analysis.timers import timer_tree
+    from rl_insight_tui.cli import output
+    from rl_insight_tui.render import timers
+    from rl_insight_tui.render.palette import PhaseColours
+
+    if len(logs := [log for log in logs_of(run) if log.shown_rows]) == 1:
+        tree, in_traces = timer_tree(run, logs[0]), logs[0].is_joined and logs[0].timers.framework == "verl"
+        output.print_lines(["", timers.heading(logs[0])])
+        output.print_table(timers.tree_table(tree, PhaseColours.of(run.phases), in_traces))
+        output.print_lines([*timers.measure_lines(logs[0]), *filter(None, [timers.key_line(tree)])])
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -45,8 +64,10 @@ def _run(args: argparse.Namespace) -> int:
             row["phases"] = {each["phase"]: each["duration_ns"] for each in row["phases"] or ()}
         output.print_json(run.origin_ns, by=args.by, rows=rows)
     else:
-        output.print_lines([captions.run_line(run), captions.run_shares(run), ""])
+        output.print_lines([captions.run_line(run), *filter(None, [captions.run_shares(run)]), ""])
         output.print_table(table, _OPS_SHOWN if args.by == "op" else None)
+        if args.by == "phase":
+            _print_timers(run)
     return loading.exit_status(args, run.problems)
 
 

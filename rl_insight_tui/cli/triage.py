@@ -1,6 +1,7 @@
 """`triage`: one screenful that says where the time went, and who is to blame."""
 
 import argparse
+import shutil
 
 from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths
 
@@ -11,6 +12,7 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     form = parser.add_mutually_exclusive_group()
     add_json_flag(form)
     form.add_argument("--markdown", action="store_true", help="print Markdown, for a chat or an issue")
+    parser.add_argument("--ascii", action="store_true", help="draw in ASCII (the default outside UTF-8)")
     add_paths(parser)
 
 
@@ -40,9 +42,9 @@ def _run(args: argparse.Namespace) -> int:
     else:
         from rl_insight_tui.render.triage import Report
 
-        width = None if args.markdown else output.terminal_width()
+        width = None if args.markdown else shutil.get_terminal_size((_PASTE_WIDTH, 0)).columns
         report = Report(run, result, max(40, min(width or _PASTE_WIDTH, _MAX_WIDTH)))
-        output.print_lines(report.markdown() if args.markdown else report.text())
+        output.print_lines(report.markdown() if args.markdown else report.text(), args.ascii)
     return loading.exit_status(args, run.problems)
 
 

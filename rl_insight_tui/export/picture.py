@@ -15,6 +15,7 @@ from rl_insight_tui.render import captions
 from rl_insight_tui.render.axis import Axis
 from rl_insight_tui.render.clipping import clip_label
 from rl_insight_tui.render.palette import INKS, PhaseColours
+from rl_insight_tui.render.ruler import round_numbers
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 PAPER, INK, DIM = "#121212", "#e4e4e4", "#9e9e9e"
@@ -109,9 +110,7 @@ def _add_ruler(picture: Picture, run: Run, axis: Axis, edges_ns: Ints, left: int
     if steps:
         add_marks([(start_ns, f"step {step}") for start_ns, step in steps], INK)
     least_ns = (axis.place(run.end_ns) - axis.place(run.start_ns)) * _TICK_PX // len(edges_ns)
-    tick_ns = next(
-        size for power in range(19) for unit in (1, 2, 5) if (size := unit * 10**power) >= least_ns
-    )
+    tick_ns = next(size for size in round_numbers() if size >= least_ns)
     bounds_ns = [run.start_ns, *(time_ns for fold in axis.folds for time_ns in fold), run.end_ns]
     marks = [
         (time_ns, instant(time_ns, tick_ns, run.end_ns))
@@ -150,7 +149,7 @@ def _add_legend(picture: Picture, run: Run, inks: list[str]) -> None:
     shown = set(run.spans["phase"].unique())
     named = zip([*run.phases, None], inks, strict=True)
     rows = [[(_cut(name or "no phase", 40), ink) for name, ink in named if name in shown][:40]]
-    if any(lane.has_states for lane in run.lanes):
+    if run.has_states:
         shades = {"compute": COMPUTE_SHADE, "comm or copy": COMM_SHADE, "idle": IDLE_SHADE}
         rows.append([(name, _shade("#ffffff", strength)) for name, strength in shades.items()])
     picture.height += 4

@@ -8,6 +8,7 @@ import msgspec
 import polars as pl
 
 from rl_insight_tui import __version__
+from rl_insight_tui.analysis.logs import logs_of
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.export.extras import loose_attachments, origins, stored
@@ -22,6 +23,7 @@ from rl_insight_tui.store.events import capture_events
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 SCHEMA = exported.row_schema()
+_FOUND_AGAIN = ("cache_unwritable", "missing_rollout")  # on reopening, if they still hold
 _DETAILS = exported.CollectiveArgs.__struct_fields__
 
 
@@ -47,11 +49,12 @@ def run_rows(run: Run, options: LoadOptions) -> Iterator[pl.DataFrame]:
         [
             {"kind": exported.PROBLEM, "name": problem.kind, "args": _json(problem)}
             for problem in run.problems
-            if problem.severity is not Severity.NOTE and problem.kind != "cache_unwritable"
+            if problem.severity is not Severity.NOTE and problem.kind not in _FOUND_AGAIN
         ]
     )
     collectives = read_collectives(run).filter(pl.any_horizontal(pl.col(_DETAILS).is_not_null()))
     numbers, origin_of = count(), origins(run)
+    origin_of_lane = {log.lane: origin_of[log.source] for log in logs_of(run) if not log.is_joined}
     for lane in run.lanes:
         spans = _span_rows(run, lane)
         for capture in lane.captures:
@@ -64,7 +67,7 @@ def run_rows(run: Run, options: LoadOptions) -> Iterator[pl.DataFrame]:
             whole = is_whole(capture, kept)
             bounds = [(capture.start_ns - run.origin_ns, capture.end_ns - run.origin_ns)]
             extras = [_extra_row(each) for each in stored(capture.attachments)]
-            described = _capture_row(lane, capture, origin_of.get(capture.source, "") * lane.reconstructed)
+            described = _capture_row(lane, capture, origin_of_lane.get(lane.label, ""))
             for start_ns, end_ns in (
                 bounds if whole else zip(kept.starts.tolist(), kept.ends.tolist(), strict=True)
             ):
@@ -95,7 +98,7 @@ def _capture_row(lane: Lane, capture: Capture, origin: str) -> dict[str, object]
         host=lane.host,
         pid=capture.pid,
         device=identity.device_name,
-        world_size=identity.world_size or capture.facts.world_size,
+        world_size=capture.world_size,
         groups=identity.groups,
         replica=capture.facts.replica,
         step=capture.facts.step,

@@ -36,7 +36,10 @@ def event_frames(run: Run) -> Iterator[pl.DataFrame]:
             whole = is_whole(capture, kept)
             window_ns = None if whole else (int(kept.starts[0]), int(kept.ends[-1]))
             events = capture_events(run, lane, capture, window_ns)
-            span = locate(spans.starts, spans.ends, ints(events["start_ns"]))
+            # A phase's own range opens while the device is still busy with the one before.
+            is_range = pl.col("kind") == "annotation"
+            at_ns = events.select(pl.col("start_ns") + pl.when(is_range).then(DURATION_NS // 2).otherwise(0))
+            span = locate(spans.starts, spans.ends, ints(at_ns.to_series()))
             yield (
                 events.with_columns(
                     rank=pl.lit(lane.rank, pl.Int64),

@@ -12,6 +12,8 @@ from rl_insight_tui.formats.model import Collective, Identity, whole_number
 
 OUTPUT_FOLDER = "ASCEND_PROFILER_OUTPUT"
 MEMORY_FILES = ("memory_record.csv", "operator_memory.csv")
+# The name of each call ends in its group and its number. Totals go by what precedes them.
+HCCL_CALL = r"^(hcom_[A-Za-z]+)_+\d+_\d+_\d+$"
 _SUFFIX = "_ascend_pt"
 _MAX_SIDE_FILE_BYTES = 16_000_000
 _RANK_IN_NAME = re.compile(r"(?:profiler_info|ascend_pytorch_profiler)_(\d{1,9})\.")

@@ -12,9 +12,7 @@ from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.model import Stated
 from rl_insight_tui.formats.ray_processes import WAITS, Call, Process, Role, Span
-
-SAMPLING, LEARNING, WEIGHT_SYNC = "sampling", "learning", "weight_sync"
-START_UP, SHUT_DOWN, EVALUATION = "start_up", "shut_down", "evaluation"
+from rl_insight_tui.formats.stages import EVALUATION, LEARNING, SAMPLING, SHUT_DOWN, START_UP, WEIGHT_SYNC
 
 _NAMED = {
     Role.RUNNER: dict.fromkeys(

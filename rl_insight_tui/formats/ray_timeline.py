@@ -28,7 +28,7 @@ from rl_insight_tui.formats.model import (
     Reading,
     Recording,
 )
-from rl_insight_tui.formats.ray_phases import EVALUATION, find_trials, is_run_by_tune, state_phases
+from rl_insight_tui.formats.ray_phases import find_trials, is_run_by_tune, state_phases
 from rl_insight_tui.formats.ray_processes import (
     ATTACHMENT,
     EXECUTE,
@@ -40,6 +40,7 @@ from rl_insight_tui.formats.ray_processes import (
     Span,
     between_waits,
 )
+from rl_insight_tui.formats.stages import EVALUATION
 
 NAME, DASHBOARD = "ray", "ray-dashboard"
 

@@ -11,7 +11,7 @@ from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.text import number_ranges, printable
 from rl_insight_tui.formats import timers
 from rl_insight_tui.formats.model import whole_number
-from rl_insight_tui.formats.ray_phases import LEARNING, SAMPLING, WEIGHT_SYNC
+from rl_insight_tui.formats.stages import LEARNING, SAMPLING, WEIGHT_SYNC
 from rl_insight_tui.formats.timers import Floats, Measure, Timer, TimerLog, stack, typical
 
 WALL = "time_this_iter_s"

@@ -1,11 +1,15 @@
 """Names that mean the same in every format: verl's stages in their spellings, and communication."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 from rl_insight_tui.formats.model import Kind
 
 ROLLOUT = "rollout_generate"
+# Of Ray runs.
+SAMPLING, LEARNING, WEIGHT_SYNC = "sampling", "learning", "weight_sync"
+START_UP, SHUT_DOWN, EVALUATION = "start_up", "shut_down", "evaluation"
 
 # Up to verl 0.9.0 a range is named after the worker's method, and from 0.9.1 after the label.
 _METHODS = {
@@ -20,7 +24,7 @@ _METHODS = {
 MINI_BATCH_STAGES = frozenset({"train_batch", "forward_backward"})
 
 # In the order of a step, with short names for narrow bars.
-SHORT_NAMES = {
+_SHORT_STAGES = {
     ROLLOUT: "gen",
     "reward": "reward",
     "compute_rm_score": "rm",
@@ -33,6 +37,7 @@ SHORT_NAMES = {
     "actor_update": "update",
     "update_weights": "sync",
 }
+SHORT_NAMES = _SHORT_STAGES | {SAMPLING: "sample", LEARNING: "learn", WEIGHT_SYNC: "sync"}
 # The timers of a training log, in the order in which they run, and the phases that they measure.
 TIMER_PHASES = {
     "gen": ROLLOUT,
@@ -46,7 +51,7 @@ TIMER_PHASES = {
     "update_actor": "actor_update",
     "update_weights": "update_weights",
 }
-_STAGES = {label: label for label in SHORT_NAMES} | _METHODS
+_STAGES = {label: label for label in _SHORT_STAGES} | _METHODS
 _COMM_KERNEL = re.compile(
     r"\b(?:nccl|rccl|msccl)\w*kernel|\b(?:nccl|mscclpp|deep_ep)::|\b(?:internode|intranode|internode_ll)::"
     r"|cross_device_reduce|\b(?:one|two)_?shot_?all_?reduce|multimem_all_(?:reduce|gather)",
@@ -57,6 +62,13 @@ _PROFILER_STEP = re.compile(r"ProfilerStep#(\d{1,18})", re.ASCII)
 
 def known_stage(name: str) -> str | None:
     return _STAGES.get(name)
+
+
+def phases_named(names: Iterable[str]) -> set[str]:
+    """What the user may mean: a phase under either of verl's spellings, its timer, or its short name."""
+    wanted = set(names)
+    by_short_name = {phase for phase, short in SHORT_NAMES.items() if short in wanted}
+    return wanted | by_short_name | {known_stage(name) or TIMER_PHASES.get(name, name) for name in wanted}
 
 
 def profiler_step(name: str) -> int | None:

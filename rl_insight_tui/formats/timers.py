@@ -1,6 +1,8 @@
 """Nested timers for each step, as training logs hold them, and the timeline that they imply."""
 
+import math
 from collections.abc import Sequence
+from itertools import chain
 from typing import Literal, TypeAlias
 
 import msgspec
@@ -8,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.formats.model import (
     NO_LINK,
     Attachment,
@@ -97,6 +99,39 @@ class TimerLog(msgspec.Struct):
             pairing=None,
         )
 
+    def followed_by(self, later: "TimerLog") -> "TimerLog":
+        """One log of both. The longer says how the timers nest."""
+        parts = (self, later)
+        by_length = sorted(parts, key=lambda log: -len(log.steps))
+
+        def column(found: Sequence[dict[str, list[float]]], key: str) -> list[float]:
+            own = (
+                values.get(key, [math.nan] * len(log.steps)) for values, log in zip(found, parts, strict=True)
+            )
+            return [*chain.from_iterable(own)]
+
+        times_ns = [{timer.key: timer.times_ns for timer in log.timers} for log in parts]
+        values = [{measure.name: measure.values for measure in log.measures} for log in parts]
+        timers, measures = dict[str, Timer](), dict[str, Measure]()
+        for log in by_length:
+            for timer in log.timers:
+                timers.setdefault(timer.key, replace(timer, times_ns=column(times_ns, timer.key)))
+            for each in log.measures:
+                measures.setdefault(each.name, replace(each, values=column(values, each.name)))
+        return TimerLog(
+            self.framework,
+            self.steps + later.steps,
+            replace(self.whole, times_ns=self.whole.times_ns + later.whole.times_ns),
+            list(timers.values()),
+            list(measures.values()),
+            list(dict.fromkeys(self.notes + later.notes)),
+        )
+
+    @property
+    def lengths_ns(self) -> Ints:
+        """Of the steps on the reconstructed timeline."""
+        return np.maximum(self.whole.spent.round().astype(np.int64), 1)
+
     def children(self, parent: str | None) -> list[Timer]:
         return [timer for timer in self.timers if timer.parent == parent]
 
@@ -136,7 +171,7 @@ def stack(timers: Sequence[Timer], whole_ns: Floats) -> Floats:
 
 def reconstruct(log: TimerLog, format_name: str) -> Reading:
     """Lays the steps end to end, and each step's stacked timers end to end inside their parent."""
-    whole_ns = np.maximum(log.whole.spent.round().astype(np.int64), 1)
+    whole_ns = log.lengths_ns
     starts_ns = whole_ns.cumsum() - whole_ns
     placed = [(log.whole, starts_ns, whole_ns)]
     for parent, from_ns, room_ns in placed:

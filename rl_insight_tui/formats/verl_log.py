@@ -19,6 +19,7 @@ from rl_insight_tui.formats.streams import contains
 from rl_insight_tui.formats.timers import Floats, Measure, Timer, TimerLog, fits, stack, typical
 
 NAME = "verl-log"
+OPEN_LINE = "open_line"  # a kind of problem
 _PREFIX = "timing_s/"
 _SEARCHED_BYTES = 16_000_000  # start-up messages come first
 _CONSOLE_MARK = re.compile(rb" - timing(?:_s)?/[\w/]{1,80}: ?(?:np\.float\d\d\()?\d")
@@ -96,9 +97,16 @@ def _rows(path: Path, problems: ProblemLog) -> Iterator[tuple[int, dict[str, flo
                 problems.add("truncated", f"the last line, of step {step}, is cut short", Severity.LOSS)
                 continue
             row = _row(fields, number, problems)
+            if is_open and _is_read(next(reversed(fields))):
+                message = f"the last line has no line end, so the last value of step {step} may lack digits"
+                problems.add(OPEN_LINE, message, Severity.NOTE)
             if any(key.startswith(_PREFIX) for key in row):
                 last_key = next(reversed(fields))
                 yield step, row
+
+
+def _is_read(key: str) -> bool:
+    return key in _MEASURES or key == _TOKENS or bool(_TIMER_KEY.fullmatch(key))
 
 
 def _row(fields: dict[str, object], line_number: int, problems: ProblemLog) -> dict[str, float]:

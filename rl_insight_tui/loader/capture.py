@@ -52,6 +52,10 @@ class Capture:
     def pid(self) -> int | None:
         return self.digest.identity.pid if self.facts.pid is None else self.facts.pid
 
+    @property
+    def world_size(self) -> int | None:
+        return self.facts.world_size or self.digest.identity.world_size
+
     def work(self) -> list[Intervals]:
         """Compute, comm and copy, which may overlap. Read anew each time, since its lane holds a copy."""
         with self.stored() as shard:

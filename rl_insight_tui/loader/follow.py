@@ -5,10 +5,11 @@ import shutil
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rl_insight_tui.base.problems import InputError, Severity
+from rl_insight_tui.formats.verl_log import OPEN_LINE
 from rl_insight_tui.loader.discover import STDIN
 from rl_insight_tui.loader.load import Harvest, Loaded, Loader
 from rl_insight_tui.loader.options import LoadOptions
@@ -110,14 +111,16 @@ class Follower:
         ]
 
     def _choose(self, watched: _Watched, now_s: float, loaded: Loaded) -> None:
-        latest = watched.latest
-        if latest and _is_half_written(latest) and now_s - watched.changed_s < PATIENCE_S:
+        latest, is_fresh = watched.latest, now_s - watched.changed_s < PATIENCE_S
+        if latest and is_fresh and _is_half_written(latest):
             message = "it seems to be half-written, and is read when it is complete"
             loaded.problems.append(problem_of(latest.found.source, "being_written", message, Severity.NOTE))
         elif latest and not (watched.shown and _adds_nothing(latest, watched.shown)):
             watched.shown = latest
-        if watched.shown:
-            loaded.add(watched.shown)
+        if shown := watched.shown:
+            # A buffered writer leaves a log in mid-line nearly all the time, and nothing is lost by that.
+            problems = [each for each in shown.problems if not (is_fresh and each.kind == "truncated")]
+            loaded.add(replace(shown, problems=problems))
 
     def _follow_rotations(self) -> None:
         """A named log that was renamed within its folder stays part of the run."""
@@ -158,6 +161,8 @@ def _pause_s(took_s: float) -> float:
 
 def _is_half_written(harvest: Harvest) -> bool:
     """A log is never whole, and the steps reconstructed from its finished lines are good."""
+    if any(problem.kind == OPEN_LINE for problem in harvest.problems):
+        return True
     if harvest.captures or harvest.attachments:
         return any(each.digest.partial and not each.digest.reconstructed for each in harvest.captures)
     return any(p.severity is Severity.LOSS and p.kind not in _LASTING for p in harvest.problems)

@@ -129,7 +129,7 @@ def _family(capture: Capture) -> tuple[object, ...]:
     """What the processes of one group tend to have in common."""
     folder = capture.source.path.parent
     folder = folder if capture.facts.replica is None else folder.parent
-    return capture.facts.worker, capture.facts.world_size or capture.digest.identity.world_size, folder
+    return capture.facts.worker, capture.world_size, folder
 
 
 def _seat(
@@ -286,7 +286,7 @@ def _rank_problems(seats: list[Seat], options: LoadOptions) -> list[Problem]:
             problems.append(Problem(path, "repeated_rank", 1, message, Severity.NOTE))
     trainers = [seat for seat in seats if seat.pool == TRAIN_POOL and seat.rank is not None]
     own = [capture for seat in trainers for capture in seat.captures if capture.facts.replica is None]
-    world_size = max((c.facts.world_size or c.digest.identity.world_size or 0 for c in own), default=0)
+    world_size = max((c.world_size or 0 for c in own), default=0)
     present = {seat.rank for seat in trainers if seat.rank is not None and seat.rank < world_size}
     if not options.filters and len(present) < world_size:
         message = f"only {len(present)} of {world_size} ranks have a capture: {number_ranges(present)}"

@@ -11,6 +11,7 @@ from rl_insight_tui.formats.stages import MINI_BATCH_STAGES, ROLLOUT
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.ranks import own_rank
 
+UNRELATED = "unrelated_run"  # a kind of problem
 _SECOND_NS = 10**9
 _HOUR_NS = 3600 * _SECOND_NS
 _RESTART_NS = 20 * _SECOND_NS  # no distributed job starts again sooner
@@ -19,6 +20,19 @@ _RESTART_NS = 20 * _SECOND_NS  # no distributed job starts again sooner
 def _role(capture: Capture) -> tuple[object, ...]:
     facts = capture.facts
     return own_rank(capture), facts.worker, facts.stage, facts.engine, facts.replica, facts.engine_copy
+
+
+def _post(capture: Capture) -> tuple[object, ...]:
+    """What verl's file names give to one process at a time, whichever stage it records."""
+    facts = capture.facts
+    return (facts.rank, facts.worker) if facts.worker and facts.rank is not None else _role(capture)
+
+
+def _repeats(old: Capture, new: Capture) -> bool:
+    """Another process holds the post, and does a step that was done already."""
+    before, after = old.facts.step, new.facts.step
+    is_other = new.facts.worker and None not in (old.pid, new.pid) and old.pid != new.pid
+    return bool(is_other) and before is not None and after is not None and after <= before
 
 
 def _process(capture: Capture) -> tuple[object, ...]:
@@ -34,14 +48,16 @@ class _Run:
 
     def add(self, captures: list[Capture]) -> None:
         self.captures += captures
-        self.latest |= {_role(c): c for c in captures if own_rank(c) is not None}
+        self.latest |= {key(c): c for c in captures if own_rank(c) is not None for key in (_role, _post)}
         self.hosts |= {c.host for c in captures if c.host}
         self.processes |= {_process(c) for c in captures if c.pid is not None}
 
     def successions(self, captures: list[Capture]) -> list[tuple[Capture, Capture]]:
         """For each role that both sides have, its last capture here and its first there."""
         firsts = {_role(capture): capture for capture in reversed(captures)}
-        return [(self.latest[role], first) for role, first in firsts.items() if role in self.latest]
+        pairs = [(self.latest[role], first) for role, first in firsts.items() if role in self.latest]
+        posts = ((self.latest.get(_post(first)), first) for first in firsts.values())
+        return pairs or [(old, first) for old, first in posts if old and _repeats(old, first)]
 
 
 def split_runs(captures: list[Capture], problems: list[Problem]) -> list[list[Capture]]:
@@ -59,7 +75,7 @@ def split_runs(captures: list[Capture], problems: list[Problem]) -> list[list[Ca
         )
         steps = [(old.facts.step, new.facts.step) for old, new in pairs]
         resumed = any(old is not None and new is not None and new > old for old, new in steps)
-        kind, message = "unrelated_run", None
+        kind, message = UNRELATED, None
         if evidence := next(filter(None, (_restart(old, new) for old, new in pairs)), None):
             message = f"{evidence}, so it belongs to another run"
         elif replaced and resumed:
@@ -81,11 +97,14 @@ def split_runs(captures: list[Capture], problems: list[Problem]) -> list[list[Ca
 def _bursts(captures: list[Capture]) -> list[tuple[int, list[Capture]]]:
     """The stretches between long pauses, each with the pause before it."""
     bursts: list[tuple[int, list[Capture]]] = []
-    end_ns = 0
+    end_ns, holders = 0, dict[tuple[object, ...], Capture]()
     for capture in captures:
-        if not bursts or capture.start_ns - end_ns >= _RESTART_NS:
-            bursts.append((capture.start_ns - end_ns, []))
+        pause_ns, holder = capture.start_ns - end_ns, holders.get(_post(capture))
+        if not bursts or pause_ns >= _RESTART_NS or (pause_ns > 0 and holder and _repeats(holder, capture)):
+            bursts.append((pause_ns, []))
+            holders = {}
         bursts[-1][1].append(capture)
+        holders[_post(capture)] = capture
         end_ns = max(end_ns, capture.end_ns)
     return bursts
 
@@ -94,7 +113,7 @@ def _restart(old: Capture, new: Capture) -> str | None:
     """Evidence that holds even where a container gives every run the same process ids."""
     if _process(old) != _process(new) and old.facts.worker is None and old.facts.step is None:
         return None  # perhaps two groups
-    sizes = [c.facts.world_size or c.digest.identity.world_size for c in (old, new)]
+    sizes = [c.world_size for c in (old, new)]
     if all(sizes) and sizes[0] != sizes[1]:
         return f"the world size changes from {sizes[0]} to {sizes[1]}"
     before, after = old.facts.step, new.facts.step

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 
-from rl_insight_tui.formats.stages import MINI_BATCH_STAGES, known_stage
+from rl_insight_tui.formats.stages import MINI_BATCH_STAGES, known_stage, phases_named
 from rl_insight_tui.loader.discover import Source
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.loader.paths import PathFacts
@@ -50,5 +50,5 @@ def _may_match(fact: PathFacts, options: LoadOptions, named_steps: list[int]) ->
     if options.phase_rules:  # they outrank the path
         return True
     if options.phases and fact.stage and known_stage(fact.stage) and fact.stage not in MINI_BATCH_STAGES:
-        return fact.stage in {known_stage(phase) for phase in options.phases}
+        return fact.stage in phases_named(options.phases)
     return True

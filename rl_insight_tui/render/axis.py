@@ -35,6 +35,9 @@ class Axis:
         ratios = concat([ints([1]), np.stack([ratios, np.ones_like(ratios)], axis=1).ravel()])
         return Axis(times_ns, concat([times_ns[:1], np.diff(times_ns) // ratios[:-1]]).cumsum(), ratios)
 
+    def halves(self, run: Run) -> bool:
+        return 2 * (self.place(run.end_ns) - run.start_ns) < run.end_ns - run.start_ns
+
     @property
     def folds(self) -> list[tuple[int, int]]:
         return list(zip(self.times_ns[1::2].tolist(), self.times_ns[2::2].tolist(), strict=True))

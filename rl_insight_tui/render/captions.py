@@ -2,18 +2,23 @@
 
 from collections.abc import Iterable, Sequence
 
+import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.analysis import ray
 from rl_insight_tui.analysis.summary import state_totals
-from rl_insight_tui.base.text import duration, instant, number_ranges, percent, plural
+from rl_insight_tui.base.text import duration, instant, numbered, percent, plural
+from rl_insight_tui.formats.stages import SHUT_DOWN, START_UP
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.cells import COMM, COPY, HEIGHTS, IDLE, NO_STATES
+from rl_insight_tui.render.cells import COMM, COPY, HEIGHTS, IDLE, NO_STATES, visible
+from rl_insight_tui.render.clipping import clip
 from rl_insight_tui.render.lanes import LanePainter
 from rl_insight_tui.render.navigation import gap_at
 from rl_insight_tui.render.viewport import Viewport
 from rl_insight_tui.store.run import NONE, Lane, Run
 from rl_insight_tui.store.schema import STATES
+
+_NAME_CELLS = 14
 
 
 def run_line(run: Run) -> Text:
@@ -26,7 +31,7 @@ def run_line(run: Run) -> Text:
     if len(hosts) > 1:
         facts.append(plural(len(hosts), "host"))
     if steps:
-        facts.append(f"step{'s' if len(steps) > 1 else ''} {number_ranges(steps)}")
+        facts.append(numbered("step", steps))
     facts.append(duration(run.end_ns - run.start_ns))
     return Text.assemble((run.name, palette.STRONG), " · ", " · ".join(facts))
 
@@ -39,7 +44,11 @@ def state_shares(times_ns: Iterable[int]) -> str:
 
 
 def run_shares(run: Run) -> str:
-    shares, cost = state_shares(state_totals(run.spans).values()), ray.overhead(run)
+    """Without a Ray run's start-up and shut-down."""
+    spans, cost = run.spans, ray.overhead(run)
+    if cost:
+        spans = spans.filter(~pl.col("phase").is_in([START_UP, SHUT_DOWN]).fill_null(False))
+    shares = state_shares(state_totals(spans).values())
     return f"{shares}  Ray overhead {cost.share:.1%}" if cost else shares
 
 
@@ -62,7 +71,7 @@ def legend(painter: LanePainter, phases: Sequence[str], width: int) -> Text:
             for glyph, meaning in entries
         )
         states.append(f"{gap}blank: not captured" if gap == "  " else " blank=no capture", palette.DIM)
-        for names in (phases, [palette.short_name(name) for name in phases]):
+        for names in (phases, [clip(palette.short_name(name), _NAME_CELLS).rstrip() for name in phases]):
             swatches = [
                 Text.assemble((f"■{gap[1:]}{name}", painter.colours.ink(phase)), gap)
                 for phase, name in zip(phases, names, strict=True)
@@ -81,6 +90,8 @@ def cursor_line(painter: LanePainter, lane: Lane, view: Viewport) -> Text:
     time_ns = view.cursor_ns
     parts = [Text(lane.label, palette.STRONG), Text(instant(time_ns, view.cell_ns, view.end_ns))]
     index = lane.spans.index_at(time_ns)
+    if index is None and (in_cell := visible(lane.spans, *view.cursor_cell_ns)).start < in_cell.stop:
+        index = in_cell.start  # the cell shows work, so "not captured" would belie it
     if index is None:
         return Text(" · ").join([*parts, Text("not captured", palette.DIM)])
     spans = lane.spans

@@ -10,6 +10,12 @@ def clip_label(label: str, cells: int) -> str:
     return clip(head + hyphen, spare) + tail if cell_len(label) > cells and spare > 3 else clip(label, cells)
 
 
+def clip_middle(text: str, cells: int) -> str:
+    """For a text that is too long. The end gets two thirds, as lanes differ there."""
+    tail = set_cell_size(text[::-1], 2 * cells // 3)[::-1]
+    return clip(text, cells - cell_len(tail)) + tail
+
+
 def clip(text: str, cells: int, align_right: bool = False) -> str:
     """Exactly `cells` wide, with an ellipsis where text was cut."""
     width = cell_len(text)

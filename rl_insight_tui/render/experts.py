@@ -8,7 +8,7 @@ import polars as pl
 from rich.style import Style
 from rich.text import Text
 
-from rl_insight_tui.base.text import number_ranges, plural
+from rl_insight_tui.base.text import number_ranges, numbered, plural
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.table import Column, Row, Table
 from rl_insight_tui.render.tables import name_column, number_column, step_column
@@ -117,6 +117,6 @@ def extent_text(layers: pl.DataFrame) -> str:
     steps, ranks = (layers[key].drop_nulls().unique().to_list() for key in ("step", "rank"))
     facts = [plural(len(ranks), "rank")] if ranks else []
     if steps:
-        facts.append(f"step{'s' if len(steps) > 1 else ''} {number_ranges(steps)}")
+        facts.append(numbered("step", steps))
     experts = layers["loads"].list.len().unique().to_list()
     return " · ".join([*facts, f"{number_ranges(experts)} experts a layer"])

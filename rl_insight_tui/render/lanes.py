@@ -22,7 +22,7 @@ from rl_insight_tui.render.cells import (
     summed_cells,
     visible,
 )
-from rl_insight_tui.render.clipping import clip_label
+from rl_insight_tui.render.clipping import clip, clip_label
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.viewport import Viewport
 from rl_insight_tui.store.run import NONE, Lane, Run
@@ -107,4 +107,5 @@ class LanePainter:
 def _best_fit(phase: str, took: str, cells: int) -> str:
     short = palette.short_name(phase)
     options = (f"{phase} {took}", f"{short} {took}", short)
-    return set_cell_size(next((text for text in options if cell_len(text) <= cells), short), cells)
+    text = next((text for text in options if cell_len(text) <= cells), short)
+    return clip(text, cells) if cells > 3 else set_cell_size(text, cells)

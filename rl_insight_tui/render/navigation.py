@@ -8,6 +8,7 @@ import numpy as np
 from rl_insight_tui.analysis.moment import state_bounds
 from rl_insight_tui.analysis.summary import step_bounds
 from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.formats.stages import START_UP
 from rl_insight_tui.render.ruler import StepMark
 from rl_insight_tui.render.viewport import Viewport
 from rl_insight_tui.store.run import NONE, Lane, Run
@@ -18,6 +19,13 @@ _EVENT_MARGIN = 1.5
 
 def step_marks(run: Run) -> list[StepMark]:
     return [StepMark(*row) for row in step_bounds(run.spans).sort("start_ns", "step").iter_rows()]
+
+
+def worth_a_look(run: Run) -> tuple[int, int]:
+    """The whole run, but for Ray's start-up, which can fill half the screen."""
+    if START_UP in run.phases and (steps := step_marks(run)):
+        return steps[0].start_ns, max(step.end_ns for step in steps)
+    return run.start_ns, run.end_ns
 
 
 def show(view: Viewport, start_ns: int, end_ns: int) -> Viewport:

@@ -13,7 +13,7 @@ from rl_insight_tui.analysis import ray
 from rl_insight_tui.analysis.resources import Group, Pool, Resources, resources
 from rl_insight_tui.analysis.rllib_config import BATCH, LEARNERS, MAIN, RUNNERS, Setting, Trial
 from rl_insight_tui.base.text import duration, number_ranges, percent, plural
-from rl_insight_tui.formats.ray_phases import LEARNING, SAMPLING
+from rl_insight_tui.formats.stages import LEARNING, SAMPLING
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.table import Column, Row, Table
 from rl_insight_tui.store.run import Run
@@ -152,9 +152,7 @@ def _describe_groups(groups: list[Group], size: int) -> str:
     names = sorted({name for group in groups for name in group.names if not name[-1:].isdigit()})
     shown = " | ".join(_ranks(group.ranks) for group in groups[:_GROUPS_SHOWN])
     named = f" ({', '.join(names[:_GROUPS_SHOWN])})" if names else ""
-    return (
-        f"{len(groups):,} of {plural(size, 'rank')}{named}: {shown}{' | …' * (len(groups) > _GROUPS_SHOWN)}"
-    )
+    return f"{len(groups):,} × {plural(size, 'rank')}{named}: {shown}{' | …' * (len(groups) > _GROUPS_SHOWN)}"
 
 
 def _ranks(ranks: list[int]) -> str:

@@ -1,6 +1,6 @@
 """The two rows above the lanes: step marks and times."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rich.segment import Segment
@@ -24,13 +24,17 @@ class StepMark(NamedTuple):
         return f"~{self.step}" if self.inferred else str(self.step)
 
 
+def round_numbers() -> Iterator[int]:
+    return (digit * 10**exponent for exponent in range(19) for digit in (1, 2, 5))
+
+
 def ticks(view: Viewport) -> list[tuple[int, str]]:
     """Columns and labels at round times, as close as their labels allow. A fold has none."""
     end_ns = view.end_ns
     every_ns = next(
         (
             every_ns
-            for every_ns in (digit * 10**exponent for exponent in range(19) for digit in (1, 2, 5))
+            for every_ns in round_numbers()
             if every_ns >= view.cell_ns * (len(instant(end_ns, every_ns)) + 4)
         ),
         10**19,
@@ -70,6 +74,8 @@ def step_row(steps: Sequence[StepMark], view: Viewport) -> str:
     row = [" "] * view.columns
     end_ns = view.end_ns
     shown = [step for step in steps if step.end_ns > view.start_ns and step.start_ns < end_ns]
+    if shown and len(shown) * (len(shown[-1].number) + 2) > view.columns:
+        return _crowded_step_row(shown, view)
     for index, step in enumerate(shown):
         first, last = view.column_of(step.start_ns), view.column_of(step.end_ns - 1)
         if index + 1 < len(shown):
@@ -83,6 +89,18 @@ def step_row(steps: Sequence[StepMark], view: Viewport) -> str:
             label = next((text for text in options if len(text) <= inner), "")
             row[first : last + 1] = f"{left}{label:─<{inner}}{right}" if inner >= 0 else left
     return "".join(row)
+
+
+def _crowded_step_row(steps: Sequence[StepMark], view: Viewport) -> str:
+    """With no room for every number, round ones mark where their steps begin."""
+    room = len(steps) * (len(steps[-1].number) + 8) / view.columns
+    every = next(size for size in round_numbers() if size >= room)
+    row = ""
+    for step in [step for step in steps if step.step % every == 0] or steps:
+        column, label = view.column_of(step.start_ns), f"├ step {step.number} "
+        if len(row) <= column <= view.columns - len(label):
+            row = row.ljust(column, "─") + label
+    return row.ljust(view.columns, "─")
 
 
 def with_window(line: list[Segment], whole: Viewport, view: Viewport) -> list[Segment]:

@@ -23,8 +23,21 @@ def timeline_lines(height: int, tables: TableSize) -> int:
     return max(1, free - max(0, for_tables[tables]))
 
 
-def lane_lines(lanes: int, other_rows: int, available: int) -> int:
-    return max(1, min(MAX_LANE_LINES, (available - other_rows) // max(lanes, 1)))
+def lane_lines(lanes: int, other_rows: int, available: int, has_states: bool = True) -> int:
+    """A bar with no states has no height to show, so it takes one line under its names."""
+    return max(1, min(MAX_LANE_LINES if has_states else 2, (available - other_rows) // max(lanes, 1)))
+
+
+def tab_titles(titles: Sequence[str], current: int, cells: int) -> list[tuple[int, str, str]]:
+    """Each tab's index, what leads its title, and the title. Numbers give way first, then far tabs."""
+    for lead in ("  {} ", " {} ", " "):
+        tabs = [(at, lead.format(at + 1) if at < 9 else "  "[: len(lead)], t) for at, t in enumerate(titles)]
+        if sum(len(before + title) for _, before, title in tabs) <= cells:
+            return tabs
+    first, last = 0, len(tabs)
+    while last - first > 1 and sum(len(title) + 1 for title in titles[first:last]) + 4 > cells:
+        first, last = (first + 1, last) if current - first >= last - current else (first, last - 1)
+    return [(first - 1, " ", "‹")] * (first > 0) + tabs[first:last] + [(last, " ", "›")] * (last < len(tabs))
 
 
 def scrolled(top: int, row: int, shown: int, rows: int) -> int:

@@ -9,11 +9,11 @@ import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.render import palette
+from rl_insight_tui.render.clipping import clip_middle
 
 Row: TypeAlias = dict[str, Any]
 GAP_CELLS = 2
 _MEASURED_ROWS = 100
-_MIN_TEXT_CELLS = 22
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Column:
     is_text: bool = False  # left-aligned, and cut short when space is tight; numbers never are
     spare: int = 0  # on a narrow screen the highest goes first, and 0 never does
     short: Callable[[Row], Text] | None = None  # used when the column has to be narrowed
+    keeps_end: bool = False  # it is cut in the middle, since its end tells it from its peers
+    least_cells: int = 24  # of text, which spare columns give way to
 
     def cell(self, row: Row) -> Text:
         text = self.text(row)
@@ -57,14 +59,13 @@ class Table:
     def layout(self, width: int | None) -> "Layout":
         fields = list(zip(self.columns, self.natural_widths, strict=True))
 
-        def total(text_cells: int) -> int:
-            return sum(min(w, text_cells) if c.is_text else w for c, w in fields) + GAP_CELLS * (
-                len(fields) - 1
-            )
+        def total(text_cells: int | None) -> int:
+            widths = (min(w, text_cells or c.least_cells) if c.is_text else w for c, w in fields)
+            return sum(widths) + GAP_CELLS * (len(fields) - 1)
 
         text_cells = max(self.natural_widths, default=0)
         if width is not None:
-            while total(_MIN_TEXT_CELLS + 2) > width and any(column.spare for column, _ in fields):
+            while total(None) > width and any(column.spare for column, _ in fields):
                 most = max(column.spare for column, _ in fields)
                 fields = [(column, cells) for column, cells in fields if column.spare != most]
             text_cells = min(text_cells, width)
@@ -95,8 +96,10 @@ class Layout:
         yield from map(self.line, self.table.frame.iter_rows(named=True))
 
     def _line(self, cells: list[Text]) -> Text:
-        for cell, (column, width) in zip(cells, self.fields, strict=True):
-            if column.is_text:
+        for at, (cell, (column, width)) in enumerate(zip(cells, self.fields, strict=True)):
+            if column.keeps_end and cell.cell_len > width:
+                cells[at] = Text(clip_middle(cell.plain, width), cell.style)
+            elif column.is_text:
                 cell.truncate(width, overflow="ellipsis", pad=True)
             else:
                 cell.pad_left(max(0, width - cell.cell_len))

@@ -7,12 +7,13 @@ import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.analysis.findings import Finding, findings_frame
-from rl_insight_tui.base.text import duration, instant, number_ranges, percent
+from rl_insight_tui.base.text import duration, instant, numbered, percent
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.table import Column, Row, Table
 from rl_insight_tui.store.schema import STATE_COLUMNS, STATES
 
+NOTE = "note"  # the kind of a row that follows the findings
 NO_PHASE = "(no phase)"
 NO_FINDINGS = "No findings, and no rank is blamed."
 BALANCED = "No findings: as far as these captures show, the run is balanced, and no rank is to blame."
@@ -22,7 +23,12 @@ _MAX_NAME_CELLS = 80  # C++ kernels have names of a thousand characters
 
 def name_column(title: str, key: str, spare: int = 0) -> Column:
     return Column(
-        title, lambda row: "-" if row[key] is None else str(row[key]), key, is_text=True, spare=spare
+        title,
+        lambda row: "-" if row[key] is None else str(row[key]),
+        key,
+        True,
+        spare,
+        keeps_end=key == "lane",
     )
 
 
@@ -59,14 +65,16 @@ def phase_column(colours: PhaseColours) -> Column:
     return Column("phase", text, "phase", is_text=True, short=short)
 
 
-def state_columns(copy_spare: int = 3) -> list[Column]:
+def state_columns(frame: pl.DataFrame) -> list[Column]:
+    """None for a source that has no states."""
+
     def column(state: str, key: str) -> Column:
         def text(row: Row) -> str:
             return percent(row[key], sum(row[each] or 0 for each in STATE_COLUMNS))
 
-        return Column(state, text, key, spare={"copy": copy_spare, "compute": 1}.get(state, 0))
+        return Column(state, text, key, spare={"copy": 3, "compute": 1}.get(state, 0))
 
-    return [column(state, key) for state, key in zip(STATES, STATE_COLUMNS, strict=True)]
+    return list(map(column, STATES, STATE_COLUMNS)) if frame["idle_ns"].count() else []
 
 
 def _slowest(row: Row) -> Text:
@@ -74,7 +82,7 @@ def _slowest(row: Row) -> Text:
         return Text("-", palette.DIM)
     if not row["slowest_stands_out"]:
         return Text("even", palette.DIM)
-    return Text(f"{row['slowest_lane']} +{duration(row['slowest_excess_ns'])}", palette.ALERT)
+    return Text(f"{row['slowest_lane']} +{duration(row['slowest_step_excess_ns'])}", palette.ALERT)
 
 
 def phases_table(frame: pl.DataFrame, colours: PhaseColours) -> Table:
@@ -87,10 +95,11 @@ def phases_table(frame: pl.DataFrame, colours: PhaseColours) -> Table:
         time_column("min", "min_ns"),
         time_column("median", "median_ns"),
         time_column("max", "max_ns"),
-        Column("slowest", _slowest, "slowest_excess_ns", is_text=True),
+        *[Column("slowest", _slowest, "slowest_step_excess_ns", is_text=True, keeps_end=True)]
+        * (frame["lanes"] > 1).any(),
         Column("share", lambda row: percent(row["share"]), "share"),
         Column("", share_bar, is_text=True, spare=4),
-        *state_columns(),
+        *state_columns(frame),
     ]
     return Table(frame, columns)
 
@@ -98,7 +107,7 @@ def phases_table(frame: pl.DataFrame, colours: PhaseColours) -> Table:
 def spans_table(frame: pl.DataFrame, colours: PhaseColours) -> Table:
     took = Column("duration", lambda row: duration(row["end_ns"] - row["start_ns"]))
     lead = [name_column("lane", "lane"), step_column("step_inferred"), phase_column(colours)]
-    return Table(frame, [*lead, start_column(frame), took, *state_columns()])
+    return Table(frame, [*lead, start_column(frame), took, *state_columns(frame)])
 
 
 def _lane_note(row: Row) -> str:
@@ -115,7 +124,7 @@ def lanes_table(frame: pl.DataFrame) -> Table:
         name_column("host", "host", spare=4),
         time_column("captured", "captured_ns"),
         time_column("work span", "work_span_ns", spare=2),
-        *state_columns(),
+        *state_columns(frame),
         time_column("overlap", "overlap_ns", spare=2),
         LANE_NOTE,
     ]
@@ -132,8 +141,7 @@ def steps_table(frame: pl.DataFrame, colours: PhaseColours) -> Table:
             for each in row["phases"] or ()
         )
 
-    idle = state_columns()[-1]
-    columns = [step_column("inferred"), time_column("duration", "duration_ns"), idle]
+    columns = [step_column("inferred"), time_column("duration", "duration_ns"), *state_columns(frame)[-1:]]
     columns.append(Column("phases, on the lane where each took longest", phases, is_text=True))
     return Table(frame, columns, "This run has no steps.")
 
@@ -151,16 +159,17 @@ def gaps_table(frame: pl.DataFrame, colours: PhaseColours, empty_note: str = "No
 
 
 def findings_table(findings: Sequence[Finding], colours: PhaseColours) -> Table:
+    def kind(row: Row) -> Text:
+        return Text(row["kind"].replace("_", " "), palette.DIM if row["kind"] == NOTE else palette.ALERT)
+
     def phase(row: Row) -> Text:
         return Text(palette.short_name(row["phase"] or "-"), colours.ink(row["phase"]))
 
     columns = [
-        Column(
-            "finding", lambda row: Text(row["kind"].replace("_", " "), palette.ALERT), "kind", is_text=True
-        ),
-        Column("lost", lambda row: duration(row["lost_ns"] or None), "lost_ns", spare=1),
+        Column("finding", kind, "kind", is_text=True),
+        Column("lane-time", lambda row: duration(row["lost_ns"] or None), "lost_ns", spare=1),
         Column("share", lambda row: percent(row["share"] or None), "share"),
-        Column("steps", lambda row: number_ranges(row["steps"]) or "-", is_text=True, spare=2),
+        Column("steps", lambda row: numbered("", row["steps"]) or "-", is_text=True, spare=2),
         Column("phase", phase, "phase", is_text=True),
         name_column("evidence", "message"),
     ]
@@ -172,7 +181,7 @@ def groups_table(frame: pl.DataFrame, title: str) -> Table:
         name_column(title, "name"),
         number_column("lanes", "lanes"),
         time_column("lane-time", "captured_ns"),
-        *state_columns(),
+        *state_columns(frame),
         time_column("overlap", "overlap_ns", spare=2),
     ]
     return Table(frame, columns)

@@ -9,14 +9,14 @@ from rich.text import Text
 
 from rl_insight_tui.analysis.logs import Log
 from rl_insight_tui.analysis.timers import measures, timer_tree
-from rl_insight_tui.base.text import duration, number_ranges, percent, plural
+from rl_insight_tui.base.text import duration, numbered, percent, plural
 from rl_insight_tui.render import palette, tables
 from rl_insight_tui.render.cells import HEIGHTS
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.table import Column, Row, Table
 from rl_insight_tui.store.run import Run
 
-TREND_CELLS = 14
+TREND_CELLS, _OTHER_CELLS = 14, 112
 _HEIGHTS = HEIGHTS[:-1]
 _MIN_SHOWN_SHARE = 0.01
 _BASES = {
@@ -46,11 +46,6 @@ def sparkline(values: Sequence[float | None], cells: int = TREND_CELLS) -> str:
         else _HEIGHTS[max(0, round(mean / top * len(_HEIGHTS)) - 1)]
         for mean in means
     )
-
-
-def short_ranges(steps: Sequence[int]) -> str:
-    text = number_ranges(steps)
-    return text if text.count(",") < 6 else f"{min(steps)}…{max(steps)} ({len(steps):,})"
 
 
 def marked(row: Row, time_ns: float | None) -> str:
@@ -83,7 +78,7 @@ def pruned(tree: pl.DataFrame, most_rows: int) -> pl.DataFrame:
 
 
 def tree_table(
-    tree: pl.DataFrame, colours: PhaseColours, is_joined: bool, extra: Sequence[Column] = ()
+    tree: pl.DataFrame, colours: PhaseColours, is_joined: bool, extra: Sequence[Column] = (), width: int = 0
 ) -> Table:
     def name(row: Row) -> Text:
         style = colours.ink(row["phase"]) if row["phase"] else "" if row["timer"] else palette.DIM
@@ -95,7 +90,9 @@ def tree_table(
         return duration(row["traced_ns"]) if row["phase"] else ""
 
     def trend(row: Row) -> Text:
-        return Text(sparkline(row["times_ns"]), colours.ink(row["phase"]))
+        return Text(
+            sparkline(row["times_ns"], max(TREND_CELLS, width - _OTHER_CELLS)), colours.ink(row["phase"])
+        )
 
     has_calls = tree["call_ns"].count() > 0
     columns = [
@@ -146,7 +143,7 @@ def logs_table(run: Run, logs: Sequence[Log], colours: PhaseColours) -> Table:
 def heading(log: Log) -> Text:
     steps, noun = log.timers.steps, log.timers.whole.name
     shown = [steps[row] for row in log.shown_rows]
-    text = f" · {noun}{'s' * (len(shown) > 1)} {short_ranges(shown)}"
+    text = f" · {numbered(noun, shown)}"
     if len(shown) < len(log.kept):
         text += f" · trends over {plural(len(log.kept), noun)}"
     return Text.assemble("Timers of ", (log.name, palette.STRONG), text)

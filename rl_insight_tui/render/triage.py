@@ -11,21 +11,24 @@ from rich.text import Text
 from rl_insight_tui.analysis.breakdown import NOT_CAPTURED, UNACCOUNTED
 from rl_insight_tui.analysis.findings import Finding
 from rl_insight_tui.analysis.logs import Log, is_reconstructed, logs_of
-from rl_insight_tui.analysis.summary import step_bounds
 from rl_insight_tui.analysis.timers import timer_tree
 from rl_insight_tui.analysis.triage import Triage
-from rl_insight_tui.base.text import duration, percent, plural
+from rl_insight_tui.base.text import duration, numbered, percent, plural
 from rl_insight_tui.render import captions, palette, ruler, tables, timers
+from rl_insight_tui.render.axis import STRAIGHT, Axis
 from rl_insight_tui.render.clipping import clip
 from rl_insight_tui.render.lanes import LanePainter
+from rl_insight_tui.render.navigation import step_marks, worth_a_look
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.table import Column, Row, Table
 from rl_insight_tui.render.viewport import Viewport
 from rl_insight_tui.store.run import Lane, Run
+from rl_insight_tui.store.schema import STATE_COLUMNS
 
 LANES_SHOWN, FINDINGS_SHOWN, PHASES_SHOWN = 8, 5, 6
 LOGS_SHOWN, TIMERS_SHOWN = 2, 14
 _BAR_CELLS, _PHASE_CELLS = 20, 24
+_OVERFULL = "Each phase has its time on the lane where it took longest, so the rows exceed the step."
 _MARKUP = re.compile(r"([\\`*_\[\]<>|&~#!$@])")
 
 
@@ -101,10 +104,13 @@ class Report:
     def _picture(self) -> Iterator[Text]:
         run, painter, lanes = self.run, LanePainter(self.run), self._lanes()
         margin = len(painter.label(lanes[0], Viewport())) + 1
-        view = Viewport(columns=max(10, self.width - margin)).fit(run.start_ns, run.end_ns)
-        steps = [ruler.StepMark(*row) for row in step_bounds(run.spans).sort("start_ns").rows()]
-        top = ruler.step_row(steps, view) if steps else ruler.time_row(view)
-        yield Text(" " * margin + top, palette.DIM)
+        axis, steps = Axis.folding(run), step_marks(run)
+        view = Viewport(columns=max(10, self.width - margin), axis=axis if axis.halves(run) else STRAIGHT)
+        view = view.fit(*worth_a_look(run))
+        if steps:
+            yield Text(" " * margin + ruler.step_row(steps, view), palette.DIM)
+        if not steps or view.axis.folds:
+            yield Text(" " * margin + ruler.time_row(view), palette.DIM)
         for lane in lanes:
             bars = painter.bars(lane, view)[0]
             yield Text.assemble(
@@ -127,7 +133,8 @@ class Report:
         is_iteration = any(log.is_joined and log.timers.framework == "rllib" for log in logs)
         # The tree says all that the phases would, and more.
         if not logs or not (is_reconstructed(self.run) or (is_iteration and len(logs) == 1)):
-            yield [], self._breakdown(), [], ""
+            overfull = self.triage.breakdown.group_by("pool").agg(pl.sum("share"))["share"] > 1.01
+            yield [], self._breakdown(), [], _OVERFULL if overfull.any() else ""
         if len(logs) > LOGS_SHOWN:
             yield [], timers.logs_table(self.run, logs[: 2 * LANES_SHOWN], colours), [], ""
             return
@@ -138,25 +145,20 @@ class Report:
 
     def _breakdown(self) -> Table:
         colours, frame = PhaseColours.of(self.run.phases), self.triage.breakdown
-        is_rest = pl.col("phase").is_in([UNACCOUNTED, NOT_CAPTURED])
         frame = frame.filter((pl.col("phase") != NOT_CAPTURED) | (pl.col("share") >= 0.01))
-        if len(named := frame.filter(~is_rest)) > PHASES_SHOWN:
-            small = named.sort("time_ns", descending=True, maintain_order=True).slice(PHASES_SHOWN - 1)
-            others = small.select(pl.exclude("pool", "phase").sum(), phase=pl.lit(f"{len(small)} others"))
-            kept = named.join(small, on=["pool", "phase"], how="anti", maintain_order="left")
-            frame = pl.concat([kept, others, frame.filter(is_rest)], how="diagonal")
+        pools = frame.partition_by("pool")
+        frame = pl.concat(_largest(own, max(3, PHASES_SHOWN // len(pools))) for own in pools)
 
         def bar(row: Row) -> Text:
             return Text("■" * round(row["share"] * _BAR_CELLS), colours.ink(row["phase"]))
 
-        has_pools = frame["pool"].drop_nulls().n_unique() > 1
         columns = [
-            *([tables.name_column("pool", "pool")] if has_pools else []),
+            *([tables.name_column("pool", "pool")] if len(pools) > 1 else []),
             tables.phase_column(colours),
             tables.time_column("per step" if self.triage.step_ns else "time", "time_ns"),
-            Column("share", lambda row: percent(row["share"])),
+            Column("of step" if self.triage.step_ns else "share", lambda row: percent(row["share"])),
             Column("", bar, is_text=True, spare=4),
-            *(column for column in tables.state_columns() if column.title != "copy"),
+            *(column for column in tables.state_columns(frame) if column.title != "copy"),
         ]
         return Table(frame, columns)
 
@@ -169,6 +171,21 @@ class Report:
         if (hidden := len(self.triage.findings) - FINDINGS_SHOWN) > 0:
             yield f"{plural(hidden, 'smaller finding')}: see --json or the explorer."
         yield from self.triage.notes
+
+
+def _largest(breakdown: pl.DataFrame, count: int) -> pl.DataFrame:
+    """A pool's rows, with its small phases as one."""
+    is_rest = pl.col("phase").is_in([UNACCOUNTED, NOT_CAPTURED])
+    named, rest = breakdown.filter(~is_rest), breakdown.filter(is_rest)
+    if len(named) > count:
+        small = named.sort("time_ns", descending=True, maintain_order=True).slice(count - 1)
+        others = small.select(
+            pl.exclude("pool", "phase").sum(), pl.first("pool"), phase=pl.lit(f"{len(small)} others")
+        )
+        named = pl.concat(
+            [named.join(small, on="phase", how="anti", maintain_order="left"), others], how="diagonal"
+        )
+    return pl.concat([named, rest.with_columns(pl.when(pl.col("time_ns") > 0).then(pl.col(STATE_COLUMNS)))])
 
 
 def _markdown_table(table: Table) -> Iterator[str]:
@@ -187,11 +204,7 @@ def _title(finding: Finding) -> str:
 
 
 def _facts(finding: Finding) -> Iterator[str]:
-    steps = (
-        f"step{'s' if len(finding.steps) > 1 else ''} {timers.short_ranges(finding.steps)}"
-        if finding.steps
-        else ""
-    )
+    steps = numbered("step", finding.steps) if finding.steps else ""
     phase = clip(palette.short_name(finding.phase or ""), _PHASE_CELLS)
     if where := f"{steps} {phase}".strip():
         yield where

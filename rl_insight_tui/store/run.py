@@ -104,6 +104,10 @@ class Run:
     def end_ns(self) -> int:
         return max((int(lane.spans.ends[-1]) for lane in self.lanes if len(lane.spans)), default=0)
 
+    @cached_property
+    def has_states(self) -> bool:
+        return any(lane.has_states for lane in self.lanes)
+
     def phase_name(self, phase: int) -> str | None:
         return None if phase == NONE else self.phases[phase]
 

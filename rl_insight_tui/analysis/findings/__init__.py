@@ -90,7 +90,7 @@ def _merge(scene: Scene, occurrences: list[Occurrence], whole_ns: int) -> Findin
         by_phase[each.phase] += each.lost_ns
     phase, in_phase_ns = by_phase.most_common(1)[0]
     step_ns = estimated_step_ns = None
-    if steps and worst.kind in _ESTIMATED and worst.can_estimate:
+    if steps and worst.kind in _ESTIMATED and worst.can_estimate and scene.is_one_run:
         step_ns = sum(scene.step_ns(step) or 0 for step in steps) // len(steps)
         delay_ns = sum(each.delay_ns for each in occurrences if each.step is not None) // len(steps)
         estimated_step_ns = max(0, step_ns - delay_ns)

@@ -5,10 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from rl_insight_tui.analysis.coverage import maybe_generating
 from rl_insight_tui.analysis.findings import pools
-from rl_insight_tui.analysis.findings.model import Occurrence, count_lanes, how_long, name_lanes
+from rl_insight_tui.analysis.findings.model import Occurrence, how_long
 from rl_insight_tui.analysis.findings.scene import Scene
 from rl_insight_tui.analysis.host_activity import host_activity
+from rl_insight_tui.analysis.lane_names import count_lanes, name_lanes
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.formats.stages import ROLLOUT
 from rl_insight_tui.store.run import NONE, Lane
@@ -19,12 +21,14 @@ MIN_SHARE_OF_ROLLOUT = 0.1  # an engine pauses between its iterations as a matte
 
 def detect(scene: Scene) -> Iterator[Occurrence]:
     handovers = list(pools.handovers(scene))
+    unseen = maybe_generating(scene.run)
     for pool, lanes in scene.pools.items():
         own = [handover for handover in handovers if handover.pool == pool]
         starved = Intervals.of([each.start_ns for each in own], [each.end_ns for each in own])
         still = pools.mostly_captured(scene, lanes) - pools.anyone_active(scene, lanes) - starved
         if in_steps := _in_steps(scene, lanes):  # outside them, the profiler is warming up or stopping
             still &= in_steps
+        still -= Intervals.union(unseen[a].shifted(-scene.offset_ns(a)) for a in lanes if a in unseen)
         still = still.at_least(pools.min_standstill_ns(scene, lanes))
         if len(still):
             yield from _bubbles(scene, lanes, still)
@@ -88,15 +92,24 @@ def _explain(scene: Scene, guide: Lane, place: str, occurrences: Sequence[Occurr
     lanes = worst.lanes
     pool = f" of {guide.pool}" if len(scene.pools) > 1 else ""
     who = name_lanes(lanes) if len(lanes) <= 2 else f"all {count_lanes(len(lanes), guide)}{pool}"
+    world_size = max((c.world_size or 0 for c in guide.captures if c.facts.replica is None), default=0)
+    if (is_a_part := len(lanes) < world_size) and len(lanes) > 2:
+        who = f"the {len(lanes):,} loaded ranks of {world_size:,}"
     message = f"{who} sat idle{place} {how_long(occurrences)}"
-    if activity := host_activity(scene.run, guide, worst.start_ns, worst.end_ns):
+    activity = host_activity(scene.run, guide, worst.start_ns, worst.end_ns)
+    if scene.is_verl and ROLLOUT not in scene.run.phases and worst.phase is None and not activity:
+        return (
+            f"{message}; no rollout was recorded, so an engine may have had the devices",
+            "Profile the rollout too.",
+        )
+    if activity:
         whose = f", with {guide.label}'s host" if len(lanes) > 1 else ""
         return (
             f"{message}{whose} in {activity.name}",
             "Shorten that host call, or overlap it with device work.",
         )
+    if is_a_part:
+        return message, "They may have waited for ranks that were not profiled or loaded."
     if not scene.is_verl:
         return message, "Nothing recorded covers the gap. Profile with stacks to see what the host was doing."
-    if ROLLOUT not in scene.run.phases:
-        return message, "No rollout was recorded, so an engine may have had the devices. Profile it too."
     return message, "They wait for the driver: time its reward, advantage, weight sync and checkpoint work."

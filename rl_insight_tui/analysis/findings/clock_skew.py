@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from rl_insight_tui.analysis.clocks import MIN_SKEW_NS, Clock
-from rl_insight_tui.analysis.findings.model import Occurrence, name_lanes
+from rl_insight_tui.analysis.findings.model import Occurrence
 from rl_insight_tui.analysis.findings.scene import Scene
+from rl_insight_tui.analysis.lane_names import name_lanes
 
 KIND = "clock_skew"
 

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import polars as pl
 
+from rl_insight_tui.analysis.coverage import cut_short
 from rl_insight_tui.analysis.ray import is_ray
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints
 from rl_insight_tui.formats.stages import known_stage
@@ -94,12 +95,6 @@ class Cohort:
         chosen = set(late)
         rest_ns = max((self.own_ns(turn) for turn in self.turns if turn not in chosen), default=0)
         return max(0, max(self.own_ns(turn) for turn in late) - rest_ns)
-
-
-def cut_short(run: Run, lane: Lane) -> Intervals:
-    """The time of the lane's partial captures."""
-    cut = [capture for capture in lane.captures if capture.digest.partial]
-    return Intervals.of([c.start_ns for c in cut], [c.end_ns for c in cut]).shifted(-run.origin_ns)
 
 
 def _opens_with_a_stage(capture: Capture) -> bool:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from rl_insight_tui.analysis.findings.cohorts import Turn, lower_median
-from rl_insight_tui.analysis.findings.model import Occurrence, lanes_of, name_lanes, summed_counts
+from rl_insight_tui.analysis.findings.model import Occurrence, lanes_of, summed_counts
 from rl_insight_tui.analysis.findings.scene import Scene
 from rl_insight_tui.analysis.host_activity import launched_late
+from rl_insight_tui.analysis.lane_names import name_lanes
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.formats.stages import ROLLOUT

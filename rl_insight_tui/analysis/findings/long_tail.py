@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from rl_insight_tui.analysis.findings.cohorts import Cohort, Turn
-from rl_insight_tui.analysis.findings.model import Occurrence, count_lanes, name_lanes
+from rl_insight_tui.analysis.findings.model import Occurrence
 from rl_insight_tui.analysis.findings.scene import Scene
+from rl_insight_tui.analysis.lane_names import count_lanes, name_lanes
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.formats.stages import ROLLOUT
 

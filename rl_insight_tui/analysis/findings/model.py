@@ -5,11 +5,9 @@ from dataclasses import asdict, dataclass
 
 import polars as pl
 
-from rl_insight_tui.base.text import duration, number_ranges, plural
+from rl_insight_tui.base.text import duration
 from rl_insight_tui.store.run import Lane
 from rl_insight_tui.store.schema import FINDINGS
-
-_LANES_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -65,17 +63,3 @@ def how_long(occurrences: Sequence[Occurrence]) -> str:
     """`for 2 s`, or `3 times, at worst for 2 s`."""
     took = duration(occurrences[0].end_ns - occurrences[0].start_ns)
     return f"for {took}" if len(occurrences) == 1 else f"{len(occurrences):,} times, at worst for {took}"
-
-
-def name_lanes(lanes: Sequence[Lane]) -> str:
-    """`r2, r3`, or `ranks 0-15` when there are many."""
-    if len(lanes) <= _LANES_NAMED:
-        return ", ".join(lane.label for lane in lanes)
-    ranks = number_ranges(lane.rank for lane in lanes if lane.rank is not None)
-    if any(lane.rank is None for lane in lanes) or ranks.count(",") > _LANES_NAMED:
-        return f"{lanes[0].label} and {len(lanes) - 1:,} more"
-    return f"{lanes[0].label.rpartition('-')[0]} ranks {ranks}".lstrip()
-
-
-def count_lanes(count: int, like: Lane) -> str:
-    return plural(count, "lane" if like.rank is None else "rank")

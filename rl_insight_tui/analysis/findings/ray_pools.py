@@ -62,18 +62,18 @@ def _slow_iterations(scene: Scene, number: int, trial: dict[Lane, Facts]) -> Ite
                 lane: ((whole & lane.timeline.captured) - scene.charged[lane]).last(delay_ns)
                 for lane in trial
             }
-            explain = partial(_explain_iteration, usually_took_ns)
+            explain = partial(_explain_iteration, usually_took_ns, int(steps[took_ns == usually_took_ns][0]))
             lost_ns = scene.charge(extra)
             yield Occurrence(
                 slow_step.KIND, ("ray", number), (), step, None, start_ns, end_ns, lost_ns, delay_ns, explain
             )
 
 
-def _explain_iteration(usual_ns: int, occurrences: Sequence[Occurrence]) -> tuple[str, str]:
+def _explain_iteration(usual_ns: int, usual_step: int, occurrences: Sequence[Occurrence]) -> tuple[str, str]:
     worst = occurrences[0]
     took = duration(worst.end_ns - worst.start_ns)
     message = f"iteration {worst.step} took {took}, against the usual {duration(usual_ns)}"
-    return message, f"Compare it with a usual one: `diff PATH --steps USUAL,{worst.step}`."
+    return message, f"Compare it with a usual one: `diff PATH --steps {usual_step},{worst.step}`."
 
 
 def _idle_pools(scene: Scene, trial: dict[Lane, Facts]) -> Iterator[Occurrence]:

@@ -8,13 +8,15 @@ import polars as pl
 
 from rl_insight_tui.analysis.clocks import clock_name, corrections_ns, estimate_clocks
 from rl_insight_tui.analysis.collectives import match_communication
-from rl_insight_tui.analysis.findings.cohorts import Cohort, Turn, cut_short, find_cohorts, noise_ns
+from rl_insight_tui.analysis.coverage import cut_short
+from rl_insight_tui.analysis.findings.cohorts import Cohort, Turn, find_cohorts, noise_ns
 from rl_insight_tui.analysis.findings.idle_waits import mark_idle_waits
 from rl_insight_tui.analysis.findings.model import Occurrence
 from rl_insight_tui.analysis.ray import is_ray
 from rl_insight_tui.analysis.summary import DURATION_NS
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, locate
 from rl_insight_tui.formats.stages import known_stage
+from rl_insight_tui.loader.runs import UNRELATED
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 Waits = dict[Lane, Intervals]
@@ -29,6 +31,7 @@ class Scene:
         self.occurrences: list[Occurrence] = []
         self.charged: defaultdict[Lane, Intervals] = defaultdict(lambda: NO_TIME)
         self.is_verl = any(known_stage(phase) for phase in run.phases)
+        self.is_one_run = all(problem.kind != UNRELATED for problem in run.problems)  # or steps span both
         self._offsets_ns = corrections_ns(self.clocks)
         self._references = {lane: clock.reference for clock in self.clocks for lane in clock.lanes}
         for cohort in self.cohorts:

@@ -8,12 +8,13 @@ import polars as pl
 from rl_insight_tui.analysis import ray
 from rl_insight_tui.analysis.findings import long_tail, straggler
 from rl_insight_tui.analysis.findings.cohorts import HOST_NOISE_NS, lower_median
-from rl_insight_tui.analysis.findings.model import Occurrence, lanes_of, name_lanes
+from rl_insight_tui.analysis.findings.model import Occurrence, lanes_of
 from rl_insight_tui.analysis.findings.scene import Scene
+from rl_insight_tui.analysis.lane_names import name_lanes
 from rl_insight_tui.base.intervals import Intervals, ints
 from rl_insight_tui.base.text import duration, plural
-from rl_insight_tui.formats.ray_phases import SAMPLING
 from rl_insight_tui.formats.ray_processes import Role
+from rl_insight_tui.formats.stages import SAMPLING
 from rl_insight_tui.store.run import Lane
 
 # Healthy runners differ by 1.3 times, and in a single round by more.

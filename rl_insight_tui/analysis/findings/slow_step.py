@@ -50,7 +50,7 @@ def detect(scene: Scene) -> Iterator[Occurrence]:
                 scene.charge(extra),
                 extra_ns,
                 _explain_drift if is_drift else _explain_spike,
-                (whole_ns, usually_took_ns, cohorts[0].step or 0),
+                (whole_ns, usually_took_ns, cohorts[took_ns.index(usually_took_ns)].step or 0),
             )
 
 
@@ -76,7 +76,9 @@ def _explain_spike(occurrences: Sequence[Occurrence]) -> tuple[str, str]:
     time_ns, usual_ns = (sum(each.counts[index] for each in same_step) for index in (0, 1))
     what = (worst.phase or "the work") if len(same_step) == 1 else f"{len(same_step)} phases"
     message = f"{what} took {duration(time_ns)} in step {worst.step}, against the usual {duration(usual_ns)}"
-    return message, "Compare it with a usual step: `diff PATH --steps USUAL,SLOW`."
+    if (steps := len({each.step for each in occurrences})) > 1:
+        message += f", the worst of {steps:,}"
+    return message, f"Compare it with a usual step: `diff PATH --steps {worst.counts[2]},{worst.step}`."
 
 
 def _explain_drift(occurrences: Sequence[Occurrence]) -> tuple[str, str]:

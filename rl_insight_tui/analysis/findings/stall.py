@@ -8,9 +8,10 @@ from typing import NamedTuple
 import polars as pl
 
 from rl_insight_tui.analysis.findings.cohorts import Cohort, Turn, lower_median
-from rl_insight_tui.analysis.findings.model import Occurrence, count_lanes, how_long, name_lanes
+from rl_insight_tui.analysis.findings.model import Occurrence, how_long
 from rl_insight_tui.analysis.findings.scene import Scene, Waits
 from rl_insight_tui.analysis.host_activity import host_activity
+from rl_insight_tui.analysis.lane_names import count_lanes, name_lanes
 from rl_insight_tui.base.intervals import Intervals
 
 KIND = "stall"

@@ -7,8 +7,9 @@ from functools import partial
 import polars as pl
 
 from rl_insight_tui.analysis.findings.cohorts import Cohort, Turn
-from rl_insight_tui.analysis.findings.model import Occurrence, lanes_of, name_lanes, summed_counts
+from rl_insight_tui.analysis.findings.model import Occurrence, lanes_of, summed_counts
 from rl_insight_tui.analysis.findings.scene import Scene
+from rl_insight_tui.analysis.lane_names import name_lanes
 from rl_insight_tui.base.text import duration
 
 KIND = "straggler"

@@ -58,10 +58,15 @@ def detect(scene: Scene) -> Iterator[Occurrence]:
                 )
 
 
-def _filtered_out(run: Run, log: Log) -> set[str]:
+def _filtered_out(run: Run, log: Log) -> set[str | None]:
     """An export no longer lists the phases that a filter took, but it still has the log's others."""
     shown, timed = set(run.spans["phase"].unique()), {t.phase for t in log.timers.timers if t.phase}
-    return {*run.phases, *(timed if timed & shown else ())} - shown
+    gone: set[str | None] = {*run.phases, *(timed if timed & shown else ())} - shown
+    kept = list(log.kept)
+    usual = {t.phase for t in log.timers.timers if not t.occasional and t.spent[kept].any()}
+    # What is true of whole steps cannot be charged to some of their phases.
+    is_narrowed = not gone.isdisjoint(usual & set(run.phases) if log.is_joined else usual)
+    return gone | {None} if is_narrowed else gone
 
 
 def _explain(prefix: str, loss: Loss, occurrences: Sequence[Occurrence]) -> tuple[str, str]:

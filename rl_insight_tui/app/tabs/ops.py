@@ -8,7 +8,12 @@ from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.tabs.tab import Request, Tab, has_states, show_longest_event
 from rl_insight_tui.render.names import short_event_name
 from rl_insight_tui.render.table import Column, Row, Table
-from rl_insight_tui.render.tables import name_column, number_column, time_column
+from rl_insight_tui.render.tables import number_column, time_column
+
+
+def _kind(row: Row) -> str:
+    """A runtime call may also be a wait, such as cudaStreamSynchronize or ray.get."""
+    return "call" if row["kind"] == "launch" else str(row["kind"])
 
 
 def _build(request: Request, report: Report) -> Table:
@@ -16,10 +21,10 @@ def _build(request: Request, report: Report) -> Table:
         time_column("self", "self_ns"),
         time_column("total", "total_ns"),
         number_column("count", "count"),
-        time_column("mean", "mean_ns"),
+        time_column("mean", "mean_ns", spare=1),
         time_column("max", "max_ns", spare=2),
-        name_column("kind", "kind", spare=1),
-        Column("name", lambda row: short_event_name(row["name"]), "name", is_text=True),
+        Column("kind", _kind, "kind", is_text=True, spare=3),
+        Column("name", lambda row: short_event_name(row["name"]), "name", True, least_cells=48),
     ]
     # The host's calls are mostly waiting for the device, and would bury what it waits for.
     on_host = ~pl.col("kind").is_in(("compute", "comm", "copy"))

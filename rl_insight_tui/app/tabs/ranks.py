@@ -35,4 +35,4 @@ def _open(session: Session, row: Row) -> None:
     session.jump(replace(session.view, lane=session.run.lane_numbers[row["lane"]]), row_key="")
 
 
-TAB = Tab("Ranks", _build, "cursor", _open)
+TAB = Tab("Ranks", _build, "cursor", _open, lambda run: len(run.lanes) > 1)

@@ -2,12 +2,14 @@
 
 from rich.text import Text
 
+from rl_insight_tui.analysis.resources import has_resources
 from rl_insight_tui.app.tabs.tab import Tab
 from rl_insight_tui.render.resources import resource_lines, resources_table
 
 TAB = Tab(
     "Resources",
     lambda request, report: resources_table(resource_lines(request.run)),
+    applies=has_resources,
     explain=lambda row: Text(row["text"]),
     needs_whole_run=True,
 )

@@ -1,6 +1,7 @@
 """Each step, with a stacked bar of its phases."""
 
 from dataclasses import replace
+from statistics import median_high
 
 from rich.text import Text
 
@@ -13,25 +14,25 @@ from rl_insight_tui.render.table import Column, Row, Table
 from rl_insight_tui.render.tables import steps_table
 
 _LEAST_BAR_CELLS, _NUMBERS_CELLS = 10, 28
+_TIMES_THE_USUAL = 4
 
 
 def _build(request: Request, report: Report) -> Table:
     frame = summary.by_step(request.run.spans)
     listed = steps_table(frame, request.colours)
     # Pools that work side by side may have more phase time than the step is long.
-    longest_ns = max(
-        (
-            max(took_ns, sum(p["duration_ns"] for p in phases or ()))
-            for took_ns, phases in frame.select("duration_ns", "phases").rows()
-        ),
-        default=1,
-    )
-
+    lengths_ns = [
+        max(took_ns, sum(p["duration_ns"] for p in phases or ()))
+        for took_ns, phases in frame.select("duration_ns", "phases").rows()
+    ] or [1]
+    # One step that hung for hours would shrink all the others to a cell, so its bar is cut off.
+    limit_ns = _TIMES_THE_USUAL * median_high(lengths_ns)
+    longest_ns = max(length_ns for length_ns in lengths_ns if length_ns <= limit_ns)
     cells = max(_LEAST_BAR_CELLS, request.width - _NUMBERS_CELLS)
 
     def bar(row: Row) -> Text:
         parts = [(each["phase"], each["duration_ns"]) for each in row["phases"] or ()]
-        return stacked_bar(parts, row["duration_ns"], longest_ns / cells, request.colours)
+        return stacked_bar(parts, row["duration_ns"], longest_ns / cells, cells, request.colours)
 
     stacked = Column("phases, each on the lane where it took longest", bar, is_text=True)
     return replace(listed, columns=[*listed.columns[:-1], stacked])
@@ -41,4 +42,4 @@ def _open(session: Session, row: Row) -> None:
     session.jump(replace(session.view.fit(row["start_ns"], row["end_ns"]), cursor_ns=row["start_ns"]))
 
 
-TAB = Tab("Steps", _build, "run", _open, fills_width=True)
+TAB = Tab("Steps", _build, "run", _open, lambda run: run.spans["step"].count() > 0, fills_width=True)

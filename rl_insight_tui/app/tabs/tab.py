@@ -82,4 +82,4 @@ def show_longest_event(session: Session, row: Row) -> None:
 
 
 def has_states(run: Run) -> bool:
-    return any(lane.has_states for lane in run.lanes)
+    return run.has_states

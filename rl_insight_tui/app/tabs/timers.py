@@ -85,7 +85,7 @@ def _build(request: Request, report: Report) -> Table:
         f"step {'-' if step is None else step}", lambda row: timers.marked(row, row["at_cursor"])
     )
     is_joined = any(log.is_joined and log.timers.framework == "verl" for log in shown)
-    table = timers.tree_table(pl.concat(frames), request.colours, is_joined, [at_cursor])
+    table = timers.tree_table(pl.concat(frames), request.colours, is_joined, [at_cursor], request.width)
     return replace(table, columns=[_for_measures(column) for column in table.columns])
 
 
@@ -114,4 +114,4 @@ def _explain(row: Row) -> Text:
     )
 
 
-TAB = Tab("Timers", _build, "cursor", _open, lambda run: bool(logs_of(run)), _explain)
+TAB = Tab("Timers", _build, "cursor", _open, lambda run: bool(logs_of(run)), _explain, fills_width=True)
