@@ -55,7 +55,7 @@ def _longest(parts: list[Ints], top: int | None) -> Ints:
 
 
 def _lane_gaps(run: Run, lane: Lane, number: int, min_ns: int, top: int | None) -> Ints:
-    idle = lane.timeline.idle & steady_time(run, lane) if is_ray(lane) else lane.timeline.idle
+    idle = lane.timeline.idle_in(steady_time(run, lane)) if is_ray(lane) else lane.timeline.idle
     duration_ns = idle.lengths_ns
     if top and len(duration_ns) > top:
         min_ns = max(min_ns, int(np.partition(duration_ns, -top)[-top]))

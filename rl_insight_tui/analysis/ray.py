@@ -82,7 +82,7 @@ def overhead(run: Run) -> Overhead | None:
         for lane in trial:
             steady = steady_time(run, lane)
             of_ns += steady.total_ns
-            parts_ns[BETWEEN_ITERATIONS] += (pauses & steady & lane.timeline.idle).total_ns
+            parts_ns[BETWEEN_ITERATIONS] += lane.timeline.idle_in(pauses & steady).total_ns
             left = steady & lane.timeline.compute  # unpacking may hold a wait, and storing a put
             for name in dict.fromkeys(OVERHEAD.values()):
                 time = left & Intervals.union(
@@ -101,7 +101,7 @@ def _pauses(run: Run, algorithm: Lane) -> Intervals:
     spans = algorithm.spans.where(algorithm.spans.step == NONE)
     if not len(spans):
         return NO_TIME
-    return Intervals.of(spans.starts, spans.ends) & steady_time(run, algorithm) & algorithm.timeline.idle
+    return algorithm.timeline.idle_in(Intervals.of(spans.starts, spans.ends) & steady_time(run, algorithm))
 
 
 def start_up_ns(run: Run) -> int:

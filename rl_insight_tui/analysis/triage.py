@@ -66,7 +66,7 @@ def _notes(run: Run, unexplained_ns: int) -> list[str]:
         )
     if partial := sum(capture.digest.partial for capture in run.captures):
         cut = [lane for lane in run.lanes if lane.partial]
-        idle_ns = sum((lane.timeline.idle & cut_short(run, lane)).total_ns for lane in cut if lane.has_states)
+        idle_ns = sum(a.timeline.idle_in(cut_short(run, a)).total_ns for a in cut if a.has_states)
         doubt = f" Of the idle time, {duration(idle_ns)} lies there and may be lost work." * (idle_ns > 0)
         which = f"{plural(partial, 'partial capture')} of {name_lanes(cut)}"
         notes.append(f"Left out of the comparison between ranks: {which}.{doubt}")

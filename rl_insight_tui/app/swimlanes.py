@@ -41,7 +41,7 @@ def _sums(
 
 
 def _picks(painter: LanePainter, view: Viewport, bands: tuple[tuple[int, ...], ...], report: Report) -> Picks:
-    return dict(zip(bands, most_unusual(painter.run, bands, view.edges_ns()), strict=True))
+    return dict(zip(bands, most_unusual(painter.run, bands, view.edges_ns), strict=True))
 
 
 class Swimlanes(LineWidget):

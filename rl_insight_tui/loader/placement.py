@@ -289,7 +289,7 @@ def _rank_problems(seats: list[Seat], options: LoadOptions) -> list[Problem]:
     world_size = max((c.world_size or 0 for c in own), default=0)
     present = {seat.rank for seat in trainers if seat.rank is not None and seat.rank < world_size}
     if not options.filters and len(present) < world_size:
-        message = f"only {len(present)} of {world_size} ranks have a capture: {number_ranges(present)}"
+        message = f"ranks are missing: of {world_size}, only these have a capture: {number_ranges(present)}"
         problems.append(
             Problem(own[0].path, "missing_ranks", world_size - len(present), message, Severity.NOTE)
         )

@@ -44,26 +44,29 @@ class Piece(NamedTuple):
 def pieces(starts_ns: Ints, ends_ns: Ints, edges_ns: Ints) -> list[Piece]:
     """Every event that starts on screen is in exactly one piece. The cost follows the columns alone."""
     firsts = starts_ns.searchsorted(edges_ns)
-    widths_ns = np.diff(edges_ns)
+    widths_ns, begun = edges_ns[1:] - edges_ns[:-1], firsts[1:] - firsts[:-1]
+    if firsts[0] == firsts[-1]:  # as on most rows of a close view
+        if not firsts[0] or ends_ns[firsts[0] - 1] <= edges_ns[0]:
+            return [Piece(0, len(begun), 0, 0)]
+        if ends_ns[firsts[0] - 1] >= edges_ns[-1] and len(begun) > 1:
+            return [Piece(0, len(begun), int(firsts[0]) - 1, 1)]
 
     def is_wide(index: Ints) -> np.typing.NDArray[np.bool_]:
         # Two cells long, it fills one of them alone.
         return (index >= 0) & (ends_ns[index] - starts_ns[index] >= 2 * widths_ns)
 
-    begun = np.diff(firsts)
     small = begun - ((begun > 0) & is_wide(firsts[1:] - 1))
     under = locate(starts_ns, ends_ns, edges_ns[:-1] + widths_ns // 2)
-    owner = np.where(
-        (small == 0) & is_wide(under), under, np.where((small > 0) | (under >= 0), _SMALL, _EMPTY)
-    )
-    cuts = [0, *(np.flatnonzero(np.diff(owner)) + 1).tolist(), len(owner)]
+    on_bar, crowded = is_wide(under), small > 0
+    owner = np.where(on_bar & ~crowded, under, np.where(crowded | (under >= 0), _SMALL, _EMPTY))
+    cuts = [0, *((owner[1:] != owner[:-1]).nonzero()[0] + 1).tolist(), len(owner)]
     counts = np.add.reduceat(small, cuts[:-1]).tolist()
     found = []
     for first, last, index, count in zip(cuts, cuts[1:], owner[cuts[:-1]].tolist(), counts, strict=False):
         if index != _SMALL:
             found.append(Piece(first, last - first, max(index, 0), int(index != _EMPTY)))
         else:  # at the left edge, a run may open with an event that began off screen
-            carried = int(0 <= under[first] < firsts[first] and not is_wide(under)[first])
+            carried = int(0 <= under[first] < firsts[first] and not on_bar[first])
             found.append(Piece(first, last - first, int(firsts[first]) - carried, count + carried))
     return found
 
@@ -72,7 +75,7 @@ def flame_line(
     tracks: Tracks, level: Level, view: Viewport, selected: int | None, matches: Ints | None
 ) -> Line:
     """`selected` and the sorted `matches` are positions in `tracks`."""
-    found = pieces(level.starts, level.ends, view.edges_ns())
+    found = pieces(level.starts, level.ends, view.edges_ns)
     line = []
     for _, cells, index, events in found:
         first = level.first + index

@@ -54,13 +54,13 @@ class LanePainter:
 
     def cells(self, lanes: Iterable[Lane], view: Viewport, phase: int | None = None) -> Cells:
         """Summed over the lanes."""
-        return summed_cells([(lane, phase) for lane in lanes], view.edges_ns(), self._slot_of_phase)
+        return summed_cells([(lane, phase) for lane in lanes], view.edges_ns, self._slot_of_phase)
 
     def bars(self, lane: Lane, view: Viewport, rows: int = 1) -> list[Line]:
         return self.each([(lane, None)], view, rows)[0].lines
 
     def each(self, parts: Sequence[Part], view: Viewport, rows: int = 1) -> list[Bars]:
-        return self.paint(joined_cells(parts, view.edges_ns(), self._slot_of_phase), rows, len(parts))
+        return self.paint(joined_cells(parts, view.edges_ns, self._slot_of_phase), rows, len(parts))
 
     def paint(self, cells: Cells, rows: int = 1, lanes: int = 1) -> list[Bars]:
         """One segment per stretch of a phase, since each change of style costs bytes on the wire."""

@@ -99,7 +99,7 @@ class MemoryRow(rows.Row):
     top_bytes: int
 
     def draw(self, canvas: rows.Canvas, height: int, selected: int | None) -> rows.Drawing:
-        allocated, reserved = self.highest(canvas.view.edges_ns())
+        allocated, reserved = self.highest(canvas.view.edges_ns)
         if self.line == _RESERVED_LINE:
             sizes, style, levels = reserved, _RESERVED, self._levels(reserved, 7)
         else:

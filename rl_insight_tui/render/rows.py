@@ -87,7 +87,7 @@ def cursor_style(line: Line, column: int) -> Style:
 def _with_matches(line: Line, canvas: Canvas, lane: int) -> Line:
     if not canvas.matches:
         return line
-    edges_ns = canvas.view.edges_ns()
+    edges_ns = canvas.view.edges_ns
     hit = np.diff(canvas.matches.starts_on(lane).searchsorted(edges_ns)) > 0
     cuts = np.flatnonzero(np.diff(hit, prepend=False, append=False)).tolist()
     parts = Segment.divide(line, [*cuts, len(edges_ns)])

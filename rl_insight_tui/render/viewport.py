@@ -1,6 +1,7 @@
 """The stretch of time on screen, with the cursor. Every move returns a new viewport."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -55,6 +56,7 @@ class Viewport:
         """The middle of a column."""
         return self._shifted(self.start_ns, column * self.cell_ns + self.cell_ns // 2)
 
+    @cached_property
     def edges_ns(self) -> Ints:
         offsets = self.cell_ns * np.arange(self.columns + 1, dtype=np.int64)
         return self.axis.times_of(self.axis.place(self.start_ns) + offsets)

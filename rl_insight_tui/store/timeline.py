@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -47,15 +46,18 @@ class Timeline:
         parts = (self.captured, self.compute, self.comm, self.copy, self.overlap)
         return Timeline(*(part & kept for part in parts))
 
-    @cached_property
+    def idle_in(self, time: Intervals) -> Intervals:
+        return self.within(time).idle
+
+    @property
     def idle(self) -> Intervals:
-        """The lane's gaps."""
+        """The lane's gaps. They are as many as its kernels, so they are worked out and not kept."""
         # Work is disjoint, so a gap runs from each end or capture start to the next start or capture end.
         work = (self.compute, self.comm, self.copy)
         starts = np.sort(concat([self.captured.starts, *(part.ends for part in work)]), kind="stable")
         ends = np.sort(concat([self.captured.ends, *(part.starts for part in work)]), kind="stable")
         keep = ends > starts
-        return Intervals(starts[keep], ends[keep])
+        return Intervals(starts, ends).where(keep)
 
     def states_before(self, times_ns: Ints) -> Ints:
         """Rows of compute, comm, copy and idle time before each instant."""

@@ -69,6 +69,9 @@ class Turn:
         bounds_ns = ints(self.spans_ns)
         return Intervals.of(bounds_ns[:, 0], bounds_ns[:, 1])
 
+    def gaps(self) -> Intervals:
+        return self.lane.timeline.idle_in(self.working)
+
 
 @dataclass(eq=False)
 class Cohort:

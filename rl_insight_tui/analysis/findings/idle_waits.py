@@ -37,7 +37,7 @@ def mark_idle_waits(cohort: Cohort, ahead_ns: Callable[[Turn, Turn], int]) -> No
 
 
 def _long_gaps(cohort: Cohort, turn: Turn) -> Intervals:
-    return (turn.working & turn.lane.timeline.idle).at_least(cohort.noise_ns)
+    return turn.gaps().at_least(cohort.noise_ns)
 
 
 def _active(cohort: Cohort, turn: Turn) -> Intervals:

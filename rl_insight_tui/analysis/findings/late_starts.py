@@ -4,6 +4,7 @@ import polars as pl
 
 from rl_insight_tui.analysis.findings.cohorts import Cohort, Turn, lower_median
 from rl_insight_tui.analysis.findings.scene import Scene
+from rl_insight_tui.base.intervals import Intervals
 
 MIN_SHARE_OF_PHASE = 0.05
 
@@ -29,10 +30,11 @@ def count_late_starts(scene: Scene, cohort: Cohort) -> None:
             late_ns = max(late_ns, _kept_waiting_ns(scene, turn, by_label))
         if late_ns < min_ns:
             continue
-        idle = turn.lane.timeline.idle
-        index = int(idle.ends.searchsorted(turn.first_work_ns))
-        if index < len(idle) and idle.ends[index] == turn.first_work_ns:
-            turn.start_at(max(int(idle.starts[index]), turn.first_work_ns - late_ns))
+        before = turn.lane.timeline.idle_in(
+            Intervals.between(turn.first_work_ns - late_ns, turn.first_work_ns)
+        )
+        if len(before) and before.ends[-1] == turn.first_work_ns:
+            turn.start_at(int(before.starts[-1]))
 
 
 def _kept_waiting_ns(scene: Scene, turn: Turn, by_label: dict[str, Turn]) -> int:

@@ -64,7 +64,7 @@ def _tiny_gaps(turn: Turn) -> Intervals | None:
     min_ns = MIN_SHARE_OF_PHASE * turn.took_ns
     if turn.lane.host_only or not turn.idle_ns or turn.idle_ns < min_ns:
         return None
-    gaps = turn.working & turn.lane.timeline.idle
+    gaps = turn.gaps()
     tiny = gaps.where(gaps.lengths_ns < TINY_GAP_NS)
     return tiny if len(tiny) >= MIN_GAPS and tiny.total_ns >= min_ns else None
 

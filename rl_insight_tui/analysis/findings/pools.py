@@ -33,7 +33,7 @@ def anyone_active(scene: Scene, lanes: Sequence[Lane]) -> Intervals:
     """On the common clock. Gaps too short to matter count as activity, which keeps the sets small."""
     min_ns = min_standstill_ns(scene, lanes)
     return Intervals.union(
-        (scene.whole_captures(lane) - lane.timeline.idle.at_least(min_ns)).shifted(-scene.offset_ns(lane))
+        (scene.whole_captures(lane) - scene.long_gaps(lane).at_least(min_ns)).shifted(-scene.offset_ns(lane))
         for lane in lanes
     )
 

@@ -89,7 +89,7 @@ def _idle_pools(scene: Scene, trial: dict[Lane, Facts]) -> Iterator[Occurrence]:
         if not (role in _HINTS or is_a_set) or len(pools) < 2 or any(lane.partial for lane in lanes):
             continue
         left = {lane: steady[lane] - scene.charged[lane] for lane in lanes}
-        waits = {lane: time & lane.timeline.idle for lane, time in left.items()}
+        waits = {lane: lane.timeline.idle_in(time) for lane, time in left.items()}
         idle_ns, left_ns = (sum(time.total_ns for time in each.values()) for each in (waits, left))
         still = Intervals.union(waits.values()) - busy[pool]
         if not len(still) or idle_ns < MIN_IDLE_SHARE * left_ns:

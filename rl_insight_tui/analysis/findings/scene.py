@@ -32,6 +32,7 @@ class Scene:
         self.charged: defaultdict[Lane, Intervals] = defaultdict(lambda: NO_TIME)
         self.is_verl = any(known_stage(phase) for phase in run.phases)
         self.is_one_run = all(problem.kind != UNRELATED for problem in run.problems)  # or steps span both
+        self._long_gaps: dict[Lane, Intervals] = {}
         self._offsets_ns = corrections_ns(self.clocks)
         self._references = {lane: clock.reference for clock in self.clocks for lane in clock.lanes}
         for cohort in self.cohorts:
@@ -56,6 +57,12 @@ class Scene:
     def whole_captures(self, lane: Lane) -> Intervals:
         """A partial capture may have lost its kernels, so its idle time proves nothing."""
         return lane.timeline.captured - cut_short(self.run, lane)
+
+    def long_gaps(self, lane: Lane) -> Intervals:
+        """Those that are more than noise."""
+        if lane not in self._long_gaps:
+            self._long_gaps[lane] = lane.timeline.idle.at_least(noise_ns(lane))
+        return self._long_gaps[lane]
 
     def charge(self, waits: Waits) -> int:
         """Enter lane-time in the ledger, and return how much of it was not there yet."""
@@ -136,7 +143,7 @@ class Scene:
             waiting[self.lane(label)].append(_exposed_waits(self.lane(label), rows))
         for lane in (lane for lanes in self.pools.values() if len(lanes) > 1 for lane in lanes):
             spans = lane.spans.where(lane.spans.phase != NONE)
-            gaps = lane.timeline.idle & Intervals.of(spans.starts, spans.ends) & self.whole_captures(lane)
+            gaps = self.long_gaps(lane) & Intervals.of(spans.starts, spans.ends) & self.whole_captures(lane)
             waiting[lane].append(gaps.at_least(noise_ns(lane)))
         return sum((Intervals.union(parts) - self.charged[lane]).total_ns for lane, parts in waiting.items())
 

@@ -75,7 +75,7 @@ def _occurrences(scene: Scene, trial: int, lanes: list[Lane], late: pl.DataFrame
     extras_ns = ints([(rows[-1]["call_ns"] - rows[-1]["usual_ns"]) * rows[-1]["calls"] for rows in rounds])
     starts_ns = ints([rows[-1]["rest_end_ns"] for rows in rounds]).clip(ends_ns - extras_ns, ends_ns)
     held_up = Intervals.of(starts_ns, ends_ns)
-    waits = {lane: (held_up & lane.timeline.idle) - scene.charged[lane] for lane in lanes}
+    waits = {lane: lane.timeline.idle_in(held_up) - scene.charged[lane] for lane in lanes}
     waited_ns = ints([time.time_within(starts_ns, ends_ns) for time in waits.values()]).sum(axis=0)
     scene.charge(waits)
     for rows, start_ns, lost_ns in zip(rounds, starts_ns.tolist(), waited_ns.tolist(), strict=True):

@@ -41,7 +41,7 @@ def detect(scene: Scene) -> Iterator[Occurrence]:
         suspects = [turn for turn in cohort.turns if min(turn.idle_ns, reach_ns[turn]) >= min_ns]
         if not suspects:
             continue
-        gaps = {turn: (turn.working & turn.lane.timeline.idle) - turn.idle_waits for turn in cohort.turns}
+        gaps = {turn: turn.gaps() - turn.idle_waits for turn in cohort.turns}
         peers_ns = lower_median([int(own.lengths_ns.max(initial=0)) for own in gaps.values()])
         min_ns = max(min_ns, TIMES_PEERS_LONGEST_GAP * peers_ns)
         long = [
