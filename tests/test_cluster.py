@@ -86,6 +86,10 @@ def test_events_come_from_the_cache_the_second_time(scenes, folder, cli):
     assert scenes["cached"]["json"] == cli.json("summary", "--by", "op", folder / "whole/run")
 
 
+def test_python_loads_from_the_cluster(scenes):
+    assert scenes["python"] == scenes["own"]["json"]["findings"]
+
+
 def test_a_killed_worker_costs_at_most_its_file(scenes):
     scene = scenes["faults"]
     assert (scene["status"], ranks(scene)) == (3, [0, 1, 2, 4])

@@ -179,6 +179,7 @@ def test_memory_and_modules_reopen(cli, tmp_path):
         ("verl_stack_memory", {"memory": "rows", "summary --by module": "rows"}),
         ("verl_log", {"triage": "findings"}),
         ("ray_ppo", {"triage": "findings", "info": "ray_overhead"}),
+        ("moe_experts", {"experts": "rows"}),
     ],
 )
 def test_version_1_keeps_the_data_that_is_not_events(cli, sample, commands):
@@ -192,6 +193,16 @@ def test_version_1_keeps_the_data_that_is_not_events(cli, sample, commands):
         expected = result(t.SAMPLES / sample, command, key)
         assert expected
         assert result(VERSION_1 / f"version1-{sample}.parquet", command, key) == expected
+
+
+def test_version_1_keeps_a_joined_log_and_ascend_memory(cli):
+    """An Ascend capture with a block of 1 MiB, a trace of step 1, and a log of steps that took 4 and 6 s."""
+    path = VERSION_1 / "version1-joined.parquet"
+    (timers,) = cli.json("triage", path, "--strict")["timers"]
+    assert (timers["log"], timers["joined_steps"]) == ("train", [1])
+    assert timers["rows"][0]["times_ns"] == [4 * 10**9, 6 * 10**9]
+    holders = cli.json("memory", path)["holders"]
+    assert [each["bytes"] for each in holders if each["name"] == "aten::mm"] == [2**20]
 
 
 def test_a_newer_version_says_so(cli, tmp_path):
@@ -214,6 +225,26 @@ def test_perfetto_is_a_plain_chrome_trace(cli, small, tmp_path):
     }
     assert {("steps", "step 4", 0, 1000), ("phases", "actor_update", 100, 700)} <= slices
     assert [each[2:] for each in slices if each[1] == "gemm"] == [(200, 220)]
+
+
+def test_perfetto_gets_no_slices_that_it_would_drop(cli, tmp_path):
+    """Those that partly overlap on a thread: here kernels, host ranges, and two captures of a lane."""
+    kernels = [t.kernel(10 * n, 10 * n + 15, correlation=n) for n in range(1, 6)]
+    early = {"ph": "C", "name": "power", "pid": 7, "tid": 7, "ts": kernels[0]["ts"] - 20, "args": {"W": 1}}
+    host = [t.launch(5, 1), t.operator(0, 30), t.annotation("mine", 20, 90)]
+    t.write_trace(tmp_path / "run/a.json", [*kernels, *host, early])
+    t.write_trace(tmp_path / "run/b.json", [t.operator(80, 200), t.kernel(150, 190)])
+    output = tmp_path / "out.json"
+    assert cli("export", tmp_path / "run", "-o", output).status == 0
+    events = json.loads(output.read_text())["traceEvents"]
+    slices = [(e["tid"], e["ts"], e["ts"] + e["dur"]) for e in events if e["ph"] == "X"]
+    assert not [(a, b) for a in slices for b in slices if a[0] == b[0] and a[1] < b[1] < a[2] < b[2]]
+    assert min(e.get("ts", 0) for e in events) == 0
+    names = [e["args"]["name"] for e in events if e["name"] == "thread_name"]
+    assert (names.count("stream 7"), names.count("captures")) == (2, 2)
+    (arrow,) = (e["bind_id"] for e in events if e.get("flow_out"))
+    assert [e["ts"] for e in events if e.get("flow_in") and e["bind_id"] == arrow] == [10]
+    assert_frame_equal(rl_insight_tui.load(output).events(), rl_insight_tui.load(tmp_path / "run").events())
 
 
 def test_a_cut_perfetto_file_is_partial(cli, tmp_path):

@@ -8,17 +8,18 @@ import msgspec
 import polars as pl
 
 from rl_insight_tui.export import rows
+from rl_insight_tui.export.threads import Threads
 from rl_insight_tui.formats import exported
 from rl_insight_tui.formats.exported_perfetto import STEP_BAR
-from rl_insight_tui.formats.model import Numbering
+from rl_insight_tui.formats.model import DEVICE_WORK
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.run import Run
 
-_STEPS_THREAD = 1
-_OWN_THREADS = {"steps": _STEPS_THREAD, "phases": 2, "captures": 3}
-_THREAD_OF_KIND = {exported.SPAN: 2, exported.CAPTURE: 3}
+_OWN_THREADS = ("", "steps", "phases")  # the first holds what is not drawn
+_THREAD_OF_KIND = {STEP_BAR: 1, exported.SPAN: 2}
 _PHASE_OF_KIND = {"instant": "i", "counter": "C", exported.EXTRA: "M", exported.PROBLEM: "M"}
 _THREADS_PER_LANE = 100_000  # Perfetto takes a thread id to be unique across processes
+_LINKS_PER_CAPTURE = 2**32
 
 
 def write_perfetto(run: Run, options: LoadOptions, file: BinaryIO, compressed: bool) -> None:
@@ -46,7 +47,7 @@ def _metadata(what: str, pid: int, tid: int, **args: object) -> str:
 def _thread(pid: int, thread: int, name: str) -> list[str]:
     tid = pid * _THREADS_PER_LANE + thread
     return [
-        _metadata("thread_name", pid, tid, name=name),
+        *([_metadata("thread_name", pid, tid, name=name)] if name else []),  # Perfetto takes no empty name
         _metadata("thread_sort_index", pid, tid, sort_index=thread),
     ]
 
@@ -60,30 +61,39 @@ def _event_texts(run: Run, options: LoadOptions) -> Iterator[list[str]]:
         .select("lane", "start_ns", "end_ns", kind=pl.lit(STEP_BAR), name=pl.format("step {}", "step"))
         .partition_by("lane", as_dict=True)
     )
-    label, pid = None, 0
-    tracks: Numbering[str] = Numbering()
-    for frame in rows.run_rows(run, options):
+    label, pid, named = None, 0, 0
+    threads = Threads(*_OWN_THREADS)
+
+    def prepare(events: pl.DataFrame) -> pl.DataFrame:
+        return threads.with_thread(events).with_columns(arrow=_arrow())
+
+    for frame in rows.run_rows(run, options, prepare):
         if len(frame) and frame["lane"][0] not in (None, label):
-            label, tracks = frame["lane"][0], Numbering()
+            label, threads, named = frame["lane"][0], Threads(*_OWN_THREADS), 1
             pid = run.lane_numbers[label] + 1
             host = run.lanes[pid - 1].host
             yield [
                 _metadata("process_name", pid, 0, name=f"{label} ({host})" if host else label),
                 _metadata("process_sort_index", pid, 0, sort_index=pid),
-                *(text for name, thread in _OWN_THREADS.items() for text in _thread(pid, thread, name)),
             ]
             if (label,) in steps:
                 bars = pl.concat([rows.SCHEMA.to_frame(), steps[label,]], how="diagonal")
-                yield _texts(bars, pid, pl.lit(_STEPS_THREAD))
-        threads = {}
-        for track in frame["track"].drop_nulls().unique(maintain_order=True):
-            is_new = track not in tracks
-            threads[track] = tracks[track] + len(_OWN_THREADS) + 1
-            if is_new:
-                yield _thread(pid, threads[track], track)
-        of_track = pl.col("track").replace_strict(threads, default=None, return_dtype=pl.Int64)
-        of_kind = pl.col("kind").replace_strict(_THREAD_OF_KIND, default=0, return_dtype=pl.Int64)
-        yield _texts(frame, pid, pl.coalesce(of_track, of_kind))
+                yield _texts(_on_own_threads(bars, threads), pid)
+        if "thread" not in frame:
+            frame = _on_own_threads(frame, threads)
+        if label:
+            for number in range(named, named := len(threads.names)):
+                yield _thread(pid, number, threads.names[number])
+        yield _texts(frame, pid)
+
+
+def _on_own_threads(frame: pl.DataFrame, threads: Threads) -> pl.DataFrame:
+    """Rows that are not events. That of a capture comes first."""
+    thread_of_kind = dict(_THREAD_OF_KIND)
+    if len(frame) and frame["kind"][0] == exported.CAPTURE:
+        thread_of_kind[exported.CAPTURE] = threads.take("captures", frame["start_ns"][0], frame["end_ns"][0])
+    thread = pl.col("kind").replace_strict(thread_of_kind, default=0, return_dtype=pl.Int64)
+    return frame.with_columns(thread=thread, arrow=pl.lit(None, pl.String))
 
 
 def _micros(time_ns: pl.Expr) -> pl.Expr:
@@ -94,21 +104,37 @@ def _micros(time_ns: pl.Expr) -> pl.Expr:
     )
 
 
-def _texts(frame: pl.DataFrame, pid: int, thread: pl.Expr) -> list[str]:
+def _arrow() -> pl.Expr:
+    """From a launch to its work on the device."""
+    is_launch = (pl.col("kind") == "launch") & pl.struct("kind", "link").is_first_distinct()
+    is_work = pl.col("kind").is_in([kind.name.lower() for kind in DEVICE_WORK])
+    end = pl.when(is_launch).then(pl.lit("flow_out")).when(is_work).then(pl.lit("flow_in"))
+    number = pl.col("capture").cast(pl.Int64) * _LINKS_PER_CAPTURE + pl.col("link") % _LINKS_PER_CAPTURE
+    return pl.format(',"bind_id":{},"{}":true', number, end)
+
+
+def _texts(frame: pl.DataFrame, pid: int) -> list[str]:
+    # Perfetto reports an error for a counter that has no value, or that precedes the run.
+    is_counter, start = pl.col("kind") == "counter", _micros(pl.col("start_ns"))
+    is_early = is_counter & (pl.col("start_ns") < 0)
+    is_odd = is_early | (is_counter & pl.col("args").is_null())
+    phase = pl.col("kind").replace_strict(_PHASE_OF_KIND, default="X")
     opening = pl.struct(
-        ph=pl.col("kind").replace_strict(_PHASE_OF_KIND, default="X"),
+        ph=pl.when(is_odd).then(pl.lit("M")).otherwise(phase),
         cat="kind",
         name=pl.col("name").fill_null("(no phase)"),
         pid=pl.lit(pid),
-        tid=thread.cast(pl.Int64) + pid * _THREADS_PER_LANE,
+        tid=pl.col("thread") + pid * _THREADS_PER_LANE,
     )
     rest = {
-        "ts": _micros(pl.col("start_ns")),
+        "ts": pl.when(~is_early).then(start),
+        "early_ts": pl.when(is_early).then(start),
         "dur": _micros(pl.col("end_ns") - pl.col("start_ns")),
         **{name: pl.col(name).cast(pl.String) for name in ("capture", "link", "collective", "args")},
     }
     parts = [
         opening.struct.json_encode().str.head(-1),
+        pl.col("arrow"),
         *(f',"{key}":' + value for key, value in rest.items()),
     ]
     return frame.select(pl.concat_str(*parts, pl.lit("}"), ignore_nulls=True)).to_series().to_list()

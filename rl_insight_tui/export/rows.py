@@ -1,7 +1,7 @@
 """A run as the rows of `formats.exported`, a capture at a time."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 
 import msgspec
@@ -43,8 +43,13 @@ def _frame(rows: Sequence[dict[str, object]]) -> pl.DataFrame:
     return pl.DataFrame(rows, SCHEMA)
 
 
-def run_rows(run: Run, options: LoadOptions) -> Iterator[pl.DataFrame]:
-    """Each stretch that the filters leave of a capture becomes a capture of its own."""
+def run_rows(
+    run: Run, options: LoadOptions, prepare: Callable[[pl.DataFrame], pl.DataFrame] = lambda events: events
+) -> Iterator[pl.DataFrame]:
+    """Each stretch that the filters leave of a capture becomes a capture of its own.
+
+    `prepare` sees all its events at once, after its opening rows, and may add columns to them.
+    """
     yield _frame(
         [
             {"kind": exported.PROBLEM, "name": problem.kind, "args": _json(problem)}
@@ -75,9 +80,11 @@ def run_rows(run: Run, options: LoadOptions) -> Iterator[pl.DataFrame]:
                 opening = described | {"start_ns": start_ns, "end_ns": end_ns}
                 yield _frame([opening, *spans, *extras]).with_columns(owner)
                 spans, extras = [], []
-                for events in _events(run, lane, capture, None if whole else (start_ns, end_ns)):
-                    events = events.join(details, on="event", how="left", maintain_order="left")
-                    yield events.with_columns(owner).select(SCHEMA.names()).cast(SCHEMA)
+                events = prepare(_events(run, lane, capture, None if whole else (start_ns, end_ns)))
+                for batch in _with_args(capture, events):
+                    batch = batch.join(details, on="event", how="left", maintain_order="left")
+                    added = pl.exclude(*SCHEMA, "event")
+                    yield batch.with_columns(owner).select(*SCHEMA, added).cast(SCHEMA)
     yield from (_frame([_extra_row(each)]) for each in loose_attachments(run, options))
 
 
@@ -131,15 +138,17 @@ def _extra_row(attachment: Attachment) -> dict[str, object]:
     return {"kind": exported.EXTRA, "name": attachment.kind, "args": _json(args)}
 
 
-def _events(
-    run: Run, lane: Lane, capture: Capture, window_ns: tuple[int, int] | None
-) -> Iterator[pl.DataFrame]:
-    """With their arguments, which are far larger than the rest, and so come a stored batch at a time."""
+def _events(run: Run, lane: Lane, capture: Capture, window_ns: tuple[int, int] | None) -> pl.DataFrame:
     events = capture_events(run, lane, capture, window_ns)
     if window_ns:
         start_ns, end_ns = pl.col("start_ns"), pl.col("end_ns")
         inside = (start_ns == end_ns) | ((end_ns > window_ns[0]) & (start_ns < window_ns[1]))
         events = events.filter(inside).with_columns(pl.col("start_ns", "end_ns").clip(*window_ns))
+    return events
+
+
+def _with_args(capture: Capture, events: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Arguments are far larger than the rest, and so come a stored batch at a time."""
     positions, first = ints(events["event"]), 0
     with capture.stored() as shard:
         for group in shard.value(capture.digest.groups, list[EventGroup]):

@@ -28,6 +28,7 @@ class _Event(msgspec.Struct, gc=False):
     pid: int = 0
     tid: int = 0
     ts: msgspec.Raw = _ZERO
+    early_ts: msgspec.Raw = _NOTHING  # in place of a negative `ts`, which Perfetto refuses
     dur: msgspec.Raw = _ZERO
     capture: _Number | None = None
     link: _Number | None = None
@@ -50,13 +51,13 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
     def frames() -> Iterator[pl.DataFrame]:
         for _, run in array:
             for event in run:
-                if event.ph == "M" and event.name == "thread_name":
+                if event.cat is None and event.name == "thread_name":
                     tracks[event.pid, event.tid] = exported.decode(_text(event.args), dict[str, str]).get(
                         "name", ""
                     )
             if not (events := [event for event in run if event.cat not in (None, STEP_BAR)]):
                 continue
-            start_ns = texts_to_ns([_text(event.ts) for event in events])
+            start_ns = texts_to_ns([_text(event.early_ts or event.ts) for event in events])
             columns = {
                 "kind": [event.cat for event in events],
                 "lane": [None] * len(events),

@@ -84,6 +84,8 @@ def main(folder):
     record("shared", "info", "shared", address="auto")
     record("own", "triage", "own/run")
     record("cached", "summary", "--by", "op", "own/run")
+    script = f"import rl_insight_tui as r; print(r.load('own/run', ray='{ADDRESS}').findings().write_json())"
+    results["python"] = json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=folder))
     record("faults", "info", "own/faults", "own/nowhere", "--strict")
     results["follow"] = follow(folder)
     (bare := Path.home() / "bare-node-b").touch()
