@@ -57,6 +57,7 @@ def test_an_engine_that_was_not_recorded_is_no_bubble(cli, without, replicas):
     folder = without(f"agent_loop_rollout_replica_{replicas}/*")  # ranks 4 and 5 had the long tail
     assert blamed(cli, folder) == [each for each in PLANTED if each[0] != "long_tail"]
     assert "no rollout capture of" in cli.err
+    assert any(note.startswith("Not judged: ") for note in json.loads(cli.out)["notes"])
     assert cli.rows("gaps", folder)[0]["cause"].startswith("unsure: no rollout capture")
 
 

@@ -72,7 +72,8 @@ def _notes(run: Run, unexplained_ns: int) -> list[str]:
         notes.append(f"Left out of the comparison between ranks: {which}.{doubt}")
     if unrecorded := unrecorded_rollouts(run):
         steps = numbered("step", {step for _, step in unrecorded})
-        notes.append(f"Not judged: the rollout of {steps}, since some ranks have no capture of it.")
+        lanes = list(dict.fromkeys(lane for own in unrecorded.values() for lane in own))
+        notes.append(f"Not judged: {name_lanes(lanes)} in the rollout of {steps}, for want of a capture.")
     return [*notes, *mean_step_notes(run), *ray.notes(run), *log_notes(run)]
 
 
