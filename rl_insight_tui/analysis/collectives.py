@@ -5,7 +5,6 @@ Only durations are compared, so the hosts' clocks need not agree.
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
@@ -13,6 +12,7 @@ import polars as pl
 from rl_insight_tui.analysis.matching import Series, teams
 from rl_insight_tui.analysis.sisters import Families, with_hidden_waits, without_false_offsets
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
+from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.collectives import read_collectives
 from rl_insight_tui.store.run import Lane, Run
@@ -39,7 +39,6 @@ MATCHES = pl.Schema(
 
 _POINT_TO_POINT = "(?i)^(gloo:|hcom_)?(send|recv|receive|batchSendRecv)"
 _NO_EVENT = -1
-_matched: WeakKeyDictionary[Run, pl.DataFrame] = WeakKeyDictionary()
 
 
 def match_collectives(run: Run) -> pl.DataFrame:
@@ -48,14 +47,9 @@ def match_collectives(run: Run) -> pl.DataFrame:
     return rows.filter(pl.col("event") != _NO_EVENT) if _NO_EVENT in rows["event"] else rows
 
 
+@once_each
 def match_communication(run: Run) -> pl.DataFrame:
     """The same, and the stretches of communication of lanes that list no calls."""
-    if run not in _matched:
-        _matched[run] = _match(run)
-    return _matched[run]
-
-
-def _match(run: Run) -> pl.DataFrame:
     if len(run.lanes) < 2:
         return MATCHES.to_frame()
     owners = [(number, lane, capture) for number, lane in enumerate(run.lanes) for capture in lane.captures]

@@ -1,7 +1,5 @@
 """Why a gap happened. docs/findings.md lists the causes."""
 
-from weakref import WeakKeyDictionary
-
 import polars as pl
 
 from rl_insight_tui.analysis.clocks import corrections_ns, estimate_clocks
@@ -12,12 +10,12 @@ from rl_insight_tui.analysis.gaps import BETWEEN_PHASES, UNKNOWN
 from rl_insight_tui.analysis.host_activity import host_activity, launched_late
 from rl_insight_tui.analysis.ray import is_ray
 from rl_insight_tui.base.intervals import Intervals
+from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 _MAX_LAUNCH_DELAY_NS = 1_000_000  # in a longer gap, what kept the host matters more than the late launch
 _IdleWaits = dict[str, list[tuple[Intervals, str]]]  # by lane: when it waited, and for whom
-_known_waits: WeakKeyDictionary[Run, _IdleWaits] = WeakKeyDictionary()
 
 
 def with_causes(run: Run, gaps: pl.DataFrame) -> pl.DataFrame:
@@ -65,14 +63,13 @@ def _actor_cause(run: Run, lane: Lane, start_ns: int, end_ns: int) -> str:
     return f"{cause}, while {label} worked" if 2 * busy_ns > end_ns - start_ns else cause
 
 
+@once_each
 def _idle_waits(run: Run) -> _IdleWaits:
-    if run not in _known_waits:
-        found: _IdleWaits = {}
-        for turn in (turn for cohort in Scene(run).cohorts for turn in cohort.turns):
-            if turn.waited_for:
-                found.setdefault(turn.lane.label, []).append((turn.idle_waits, turn.waited_for.lane.label))
-        _known_waits[run] = found
-    return _known_waits[run]
+    found: _IdleWaits = {}
+    for turn in (turn for cohort in Scene(run).cohorts for turn in cohort.turns):
+        if turn.waited_for:
+            found.setdefault(turn.lane.label, []).append((turn.idle_waits, turn.waited_for.lane.label))
+    return found
 
 
 class _Peers:

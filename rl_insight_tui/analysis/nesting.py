@@ -6,10 +6,9 @@ import polars as pl
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.formats.model import Numbering
 from rl_insight_tui.store.events import Columns
+from rl_insight_tui.store.schema import WORK_KINDS
 
 NO_PARENT = -1
-# Kernels that overlap on a stream run side by side: one is never a part of the other.
-_LEAF_KINDS = ("compute", "comm", "copy")
 
 
 def parents(track: Ints, end_ns: Ints) -> Ints:
@@ -46,9 +45,10 @@ def with_self_time(events: pl.DataFrame, window_ns: tuple[int, int] | None = Non
     parent = parents(track, end_ns)
     if window_ns:
         start_ns, end_ns = start_ns.clip(*window_ns), end_ns.clip(*window_ns)
+    # Kernels that overlap on a stream run side by side: one is never a part of the other.
     return ordered.with_columns(
         parent=parent, total_ns=end_ns - start_ns, self_ns=self_times(start_ns, end_ns, parent)
-    ).with_columns(self_ns=pl.when(pl.col("kind").is_in(_LEAF_KINDS)).then("total_ns").otherwise("self_ns"))
+    ).with_columns(self_ns=pl.when(pl.col("kind").is_in(WORK_KINDS)).then("total_ns").otherwise("self_ns"))
 
 
 class Nest:

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints
+from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.text import duration, plural
 from rl_insight_tui.formats.ray_processes import ATTACHMENT, OVERHEAD, Facts, Role
 from rl_insight_tui.formats.stages import EVALUATION, LEARNING, SAMPLING, SHUT_DOWN, START_UP, WEIGHT_SYNC
@@ -14,8 +14,6 @@ from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 BETWEEN_ITERATIONS = "between_iterations"
-
-_facts: WeakKeyDictionary[Capture, Facts] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -34,16 +32,18 @@ class Overhead:
         return f"{self.share:.1%} of lane-time" + (f" ({parts})" if parts else "")
 
 
+@once_each
+def _facts(capture: Capture) -> Facts:
+    return capture.attachments.read(ATTACHMENT, Facts)[0]
+
+
 def is_ray(lane: Lane) -> bool:
     return any(ATTACHMENT in capture.digest.attachments for capture in lane.captures)
 
 
 def _facts_of(lane: Lane) -> dict[Capture, Facts]:
     own = [capture for capture in lane.captures if ATTACHMENT in capture.digest.attachments]
-    for capture in own:
-        if capture not in _facts:
-            _facts[capture] = capture.attachments.read(ATTACHMENT, Facts)[0]
-    return {capture: _facts[capture] for capture in own}
+    return {capture: _facts(capture) for capture in own}
 
 
 def ray_facts(lane: Lane) -> Facts | None:

@@ -11,9 +11,9 @@ from rl_insight_tui.export import rows
 from rl_insight_tui.export.threads import Threads
 from rl_insight_tui.formats import exported
 from rl_insight_tui.formats.exported_perfetto import STEP_BAR
-from rl_insight_tui.formats.model import DEVICE_WORK
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.run import Run
+from rl_insight_tui.store.schema import WORK_KINDS
 
 _OWN_THREADS = ("", "steps", "phases")  # the first holds what is not drawn
 _THREAD_OF_KIND = {STEP_BAR: 1, exported.SPAN: 2}
@@ -82,8 +82,9 @@ def _event_texts(run: Run, options: LoadOptions) -> Iterator[list[str]]:
         if "thread" not in frame:
             frame = _on_own_threads(frame, threads)
         if label:
-            for number in range(named, named := len(threads.names)):
-                yield _thread(pid, number, threads.names[number])
+            for number, name in enumerate(threads.names[named:], named):
+                yield _thread(pid, number, name)
+            named = len(threads.names)
         yield _texts(frame, pid)
 
 
@@ -107,7 +108,7 @@ def _micros(time_ns: pl.Expr) -> pl.Expr:
 def _arrow() -> pl.Expr:
     """From a launch to its work on the device."""
     is_launch = (pl.col("kind") == "launch") & pl.struct("kind", "link").is_first_distinct()
-    is_work = pl.col("kind").is_in([kind.name.lower() for kind in DEVICE_WORK])
+    is_work = pl.col("kind").is_in(WORK_KINDS)
     end = pl.when(is_launch).then(pl.lit("flow_out")).when(is_work).then(pl.lit("flow_in"))
     number = pl.col("capture").cast(pl.Int64) * _LINKS_PER_CAPTURE + pl.col("link") % _LINKS_PER_CAPTURE
     return pl.format(',"bind_id":{},"{}":true', number, end)

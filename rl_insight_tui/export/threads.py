@@ -38,17 +38,17 @@ class Threads:
 def _layers(ordered: pl.DataFrame) -> list[int]:
     """For each event, the first layer of its track in which it nests."""
     open_ends_ns: dict[str, list[list[int]]] = {}
-    layers = []
-    for track, start_ns, end_ns in ordered.select("track", "start_ns", "end_ns").iter_rows():
-        stacks = open_ends_ns.setdefault(track, [])
-        for layer, stack in enumerate(stacks):  # noqa: B007
-            while stack and stack[-1] <= start_ns:
-                stack.pop()
-            if not stack or end_ns <= stack[-1]:
-                stack.append(end_ns)
-                break
-        else:
-            layer = len(stacks)
-            stacks.append([end_ns])
-        layers.append(layer)
-    return layers
+    events = ordered.select("track", "start_ns", "end_ns").iter_rows()
+    return [_place(open_ends_ns.setdefault(track, []), *times_ns) for track, *times_ns in events]
+
+
+def _place(stacks: list[list[int]], start_ns: int, end_ns: int) -> int:
+    """Each layer is a stack of the ends of its open events."""
+    for layer, stack in enumerate(stacks):
+        while stack and stack[-1] <= start_ns:
+            stack.pop()
+        if not stack or end_ns <= stack[-1]:
+            stack.append(end_ns)
+            return layer
+    stacks.append([end_ns])
+    return len(stacks) - 1

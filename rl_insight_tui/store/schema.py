@@ -2,12 +2,13 @@
 
 import polars as pl
 
-from rl_insight_tui.formats.model import Kind
+from rl_insight_tui.formats.model import DEVICE_WORK, Kind
 
 STATES = ("compute", "comm", "copy", "idle")
 STATE_COLUMNS = tuple(f"{state}_ns" for state in STATES)
 
 KIND = pl.Enum([kind.name.lower() for kind in Kind])
+WORK_KINDS = tuple(kind.name.lower() for kind in DEVICE_WORK)
 
 EVENTS = pl.Schema(
     {

@@ -9,6 +9,7 @@ from rl_insight_tui.app.tabs.tab import Request, Tab, has_states, show_longest_e
 from rl_insight_tui.render.names import short_event_name
 from rl_insight_tui.render.table import Column, Row, Table
 from rl_insight_tui.render.tables import number_column, time_column
+from rl_insight_tui.store.schema import WORK_KINDS
 
 
 def _kind(row: Row) -> str:
@@ -27,7 +28,7 @@ def _build(request: Request, report: Report) -> Table:
         Column("name", lambda row: short_event_name(row["name"]), "name", True, least_cells=48),
     ]
     # The host's calls are mostly waiting for the device, and would bury what it waits for.
-    on_host = ~pl.col("kind").is_in(("compute", "comm", "copy"))
+    on_host = ~pl.col("kind").is_in(WORK_KINDS)
     return Table(
         ops_in(request.scope, report).sort(on_host, maintain_order=True),
         columns,
