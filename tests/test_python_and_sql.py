@@ -143,6 +143,17 @@ def test_the_documented_plugin(with_plugin, tmp_path):
     assert done.returncode == 3 and "the format plugin ticks failed (ValueError" in done.stderr
 
 
+def test_a_file_that_a_plugin_reads_beside_its_input_outdates_the_cache(with_plugin, tmp_path):
+    reader = 'def read(p): yield dict(rank=0, name=p.with_name("name").read_text(), start_ns=1, end_ns=9)'
+    t.write(tmp_path / "site" / "ticks_format.py", f"{blocks('python.md', 'python')[1]}\n{reader}")
+    run = t.write(tmp_path / "run.txt", "#ticks\n")
+    for name in ("first", "second"):
+        t.write(tmp_path / "name", name)
+        assert [row["phase"] for row in json.loads(with_plugin("summary", run, "--json").stdout)["rows"]] == [
+            name
+        ]
+
+
 def test_a_broken_plugin_costs_no_other_file(with_plugin, tmp_path):
     t.write(tmp_path / "site" / "ticks_format.py", "import absent_module")
     done = with_plugin("summary", GPU, t.write(tmp_path / "run.txt", "#ticks\n"))

@@ -128,7 +128,14 @@ def _assemble(
         )
     problems = [*loaded.problems, *problems, *placement.problems]
     return Run(
-        name, origin_ns, tuple(lanes), phases, tuple(problems), tuple(inferences), tuple(loaded.attachments)
+        name,
+        origin_ns,
+        tuple(lanes),
+        phases,
+        tuple(problems),
+        tuple(inferences),
+        tuple(loaded.attachments),
+        loaded.paths,
     )
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from rl_insight_tui.analysis import ray
-from rl_insight_tui.analysis.rllib_config import LEARNERS, MAIN, RUNNERS, Trial, configured_trials, trial_path
+from rl_insight_tui.analysis.rllib_config import Trial, configured_trials, trial_path
 from rl_insight_tui.formats.ray_processes import Role
-from rl_insight_tui.formats.tune import CONFIG
+from rl_insight_tui.formats.tune_config import CONFIG, LEARNERS, MAIN, RUNNERS
 from rl_insight_tui.store.run import Lane, Run
 
 _CONFIGURED_AS = {Role.RUNNER: RUNNERS, Role.LEARNER: LEARNERS, Role.ALGORITHM: MAIN}

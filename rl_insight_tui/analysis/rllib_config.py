@@ -1,58 +1,23 @@
 """What an RLlib config asks for, which of it has no effect, and the model that it describes."""
 
-import ast
-import re
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
-
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.formats.tune import CONFIG
+from rl_insight_tui.formats.tune_config import (
+    CONFIG,
+    LAYER_KEYS,
+    NEW_STACK_FLAGS,
+    SETTINGS,
+    Config,
+    TrialConfig,
+    model_options,
+)
 from rl_insight_tui.loader.discover import Source
 from rl_insight_tui.store.run import Run
 
-MAIN, RUNNERS, LEARNERS, BATCH = "main process", "env runners", "learners", "batch"
-Config = dict[str, Any]
-
-# Today's spelling first.
-_SETTINGS = {
-    ("num_env_runners", "num_rollout_workers", "num_workers"): RUNNERS,
-    ("num_envs_per_env_runner", "num_envs_per_worker"): RUNNERS,
-    ("num_cpus_per_env_runner", "num_cpus_per_worker"): RUNNERS,
-    ("num_gpus_per_env_runner", "num_gpus_per_worker"): RUNNERS,
-    ("num_learners", "num_learner_workers"): LEARNERS,
-    ("num_cpus_per_learner", "num_cpus_per_learner_worker"): LEARNERS,
-    ("num_gpus_per_learner", "num_gpus_per_learner_worker"): LEARNERS,
-    ("num_cpus_for_main_process", "num_cpus_for_driver", "num_cpus_for_local_worker"): MAIN,
-    ("num_gpus",): MAIN,
-    ("train_batch_size_per_learner", "_train_batch_size_per_learner"): BATCH,
-    ("train_batch_size",): BATCH,
-    ("minibatch_size", "sgd_minibatch_size"): BATCH,
-    ("num_epochs", "num_sgd_iter"): BATCH,
-}
-_NEW_STACK_FLAGS = ("enable_rl_module_and_learner", "_enable_new_api_stack", "_enable_learner_api")
-_LAYER_KEYS = (
-    "conv_filters",
-    "fcnet_hiddens",
-    "fcnet_activation",
-    "post_fcnet_hiddens",
-    "head_fcnet_hiddens",
-    "use_lstm",
-    "use_attention",
-    "vf_share_layers",
-)
 _DEFAULT_HIDDENS = [256, 256]
-# One argument in the repr of a dataclass: nested lists of numbers, or a plain value.
-_ARGUMENT = re.compile(r"(\w+)=([\[(][\d, \[\]()]*[\])]|[^,()]*)")
 _MAX_TEXT = 200
-
-
-class _Stored(msgspec.Struct):
-    config: Config = {}
-    parameters: dict[str, int] = {}
 
 
 @dataclass(frozen=True)
@@ -91,12 +56,12 @@ def trial_path(source: Source) -> str:
 
 def configured_trials(run: Run) -> list[Trial]:
     """One for each folder. Its params.json may be partial, so the fuller config wins."""
-    found = [(each.source, each.read(CONFIG, _Stored)) for each in run.attachments]
-    found += [(capture.source, capture.attachments.read(CONFIG, _Stored)) for capture in run.captures]
-    folders: dict[str, _Stored] = {}
+    found = [(each.source, each.read(CONFIG, TrialConfig)) for each in run.attachments]
+    found += [(capture.source, capture.attachments.read(CONFIG, TrialConfig)) for capture in run.captures]
+    folders: dict[str, TrialConfig] = {}
     for source, values in found:
         for stored in values:
-            known = folders.setdefault(trial_path(source), _Stored())
+            known = folders.setdefault(trial_path(source), TrialConfig())
             less, more = sorted((known.config, stored.config), key=len)
             known.config, known.parameters = less | more, known.parameters | stored.parameters
     trials = [describe_trial(path, each.config, each.parameters) for path, each in sorted(folders.items())]
@@ -107,7 +72,7 @@ def describe_trial(path: str, config: Config, parameters: dict[str, int]) -> Tri
     stack = _api_stack(config, parameters)
     given = {
         names[0]: (key, applies_to)
-        for names, applies_to in _SETTINGS.items()
+        for names, applies_to in SETTINGS.items()
         if (key := next((name for name in names if _is_set(config.get(name))), None))
     }
     values = {name: config[key] for name, (key, _) in given.items()}
@@ -115,7 +80,7 @@ def describe_trial(path: str, config: Config, parameters: dict[str, int]) -> Tri
         Setting(name, key, _safe(values[name]), applies_to, _why_no_effect(name, values, stack))
         for name, (key, applies_to) in given.items()
     ]
-    ignored = _options(config.get("model")).get("fcnet_hiddens", _DEFAULT_HIDDENS)
+    ignored = model_options(config.get("model")).get("fcnet_hiddens", _DEFAULT_HIDDENS)
     model = _model(config, stack, parameters)
     if stack == "new" and ignored not in (_DEFAULT_HIDDENS, model.layers.get("fcnet_hiddens")):
         why = "the new API stack reads model_config"
@@ -129,7 +94,7 @@ def _is_set(value: object) -> bool:
 
 
 def _api_stack(config: Config, parameters: dict[str, int]) -> str | None:
-    flag = next((config[key] for key in _NEW_STACK_FLAGS if isinstance(config.get(key), bool)), None)
+    flag = next((config[key] for key in NEW_STACK_FLAGS if isinstance(config.get(key), bool)), None)
     if flag is not None:
         return "new" if flag else "old"
     # Only the new stack counts parameters, and only a whole config of Ray 1 has this key and no flag.
@@ -151,31 +116,18 @@ def _why_no_effect(name: str, values: Config, stack: str | None) -> str | None:
 
 
 def _model(config: Config, stack: str | None, parameters: dict[str, int]) -> Model:
-    options = _options(config.get("_model_config") or config.get("model_config"))
+    options = model_options(config.get("_model_config") or config.get("model_config"))
     if stack == "old" or (stack is None and not options):
-        options = _options(config.get("model"))
+        options = model_options(config.get("model"))
         custom = options.get("custom_model")
     else:
         custom = config.get("_rl_module_spec") or config.get("rl_module_spec")
-    layers = {key: _safe(options[key]) for key in _LAYER_KEYS if options.get(key)}
+    layers = {key: _safe(options[key]) for key in LAYER_KEYS if options.get(key)}
     if stack and not custom and "fcnet_hiddens" not in options:
         layers = {"fcnet_hiddens": _DEFAULT_HIDDENS, **layers}
     modules = {printable(name): count for name, count in parameters.items() if name != "__all_modules__"}
     total = parameters.get("__all_modules__", sum(modules.values())) or None
     return Model(layers, _safe(str(custom)) if custom else None, total, modules)
-
-
-def _options(value: object) -> Config:
-    if isinstance(value, str):
-        return dict(_arguments(value[:10_000].removesuffix(")")))
-    return value if isinstance(value, dict) else {}
-
-
-def _arguments(text: str) -> Iterator[tuple[str, object]]:
-    for name, written in _ARGUMENT.findall(text):
-        if name in _LAYER_KEYS and len(written) <= _MAX_TEXT:
-            with suppress(ValueError, SyntaxError, TypeError):
-                yield name, ast.literal_eval(written)
 
 
 def _safe(value: Any) -> Any:

@@ -34,7 +34,6 @@ def _index(args: argparse.Namespace) -> int:
 
 def _add_cache_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("action", nargs="?", choices=("show", "clear"), default="show", help="default: show")
-    parser.add_argument("--clear", action="store_true", help="the same as the action `clear`")
     add_json_flag(parser)
 
 
@@ -44,7 +43,7 @@ def _cache(args: argparse.Namespace) -> int:
 
     folder, limit_bytes = cache.cache_folder(), cache.limit_bytes()
     before_bytes = sum(entry.size_bytes for entry in cache.entries(folder))
-    clear = args.clear or args.action == "clear"
+    clear = args.action == "clear"
     if clear:
         cache.evict(folder, 0)
     entries = cache.entries(folder)

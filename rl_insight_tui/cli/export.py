@@ -79,6 +79,7 @@ def _run(args: argparse.Namespace) -> int:
     if to_stdout:
         _write(args, run, shown, sys.stdout.buffer)
         return loading.exit_status(args, run.problems)
+    target.check_unused(args.output, run)
     with target.written_whole(args.output) as file:
         _write(args, run, shown, file)
     if args.format in (*_WHOLE_RUN, "rl-insight") and target.lies_in(args.output, args.paths):

@@ -1,32 +1,19 @@
 """The data of a run that belongs to no capture: timers, trial configs and expert load."""
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
 
 import msgspec
 
 from rl_insight_tui.analysis.expert_dumps import FORM, dump_folders
 from rl_insight_tui.analysis.logs import Log
+from rl_insight_tui.export.paths import origins
 from rl_insight_tui.formats.expert_dump import LOADS
 from rl_insight_tui.formats.model import Attachment
 from rl_insight_tui.formats.timers import ATTACHMENT as TIMERS
 from rl_insight_tui.formats.timers import Pairing, TimerLog
 from rl_insight_tui.loader.capture import Attachments
-from rl_insight_tui.loader.discover import Source
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.run import Run
-
-_TELLING_PARTS = 6  # as in step_1/actor/step0/rank0/dump_tensor_data/FILE
-
-
-def origins(run: Run) -> dict[Source, str]:
-    """Such data is known by its path. The end of that is kept, and more only to tell two apart."""
-    paths = {each.source: Path(os.path.abspath(each.source.shown_path)) for each in run.attachments}
-    count = _TELLING_PARTS
-    while len({path.parts[-count:] for path in paths.values()}) < len(set(paths.values())):
-        count += 1
-    return {source: "/".join(path.parts[1:][-count:]) for source, path in paths.items()}
 
 
 def stored(attachments: Attachments, origin: str = "") -> Iterator[Attachment]:

@@ -15,6 +15,7 @@ from rl_insight_tui.analysis.summary import step_bounds
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.export import picture
+from rl_insight_tui.export.paths import shared_problem
 from rl_insight_tui.render.axis import Axis
 from rl_insight_tui.store.run import Lane, Run
 
@@ -25,7 +26,7 @@ _PROBLEMS_SHOWN = 20
 def write_page(run: Run, findings: Sequence[Finding], file: BinaryIO) -> None:
     axis, inks = Axis.folding(run), picture.phase_inks(run)
     lanes = [_lane(lane, max(_MIN_CUTS_PER_LANE, _MAX_CUTS // len(run.lanes))) for lane in run.lanes]
-    problems = [p.line() for p in run.problems if p.severity is not Severity.NOTE]
+    problems = [shared_problem(run, p).line() for p in run.problems if p.severity is not Severity.NOTE]
     notes = problems[:_PROBLEMS_SHOWN]
     if len(problems) > len(notes):
         notes.append(f"and {len(problems) - len(notes):,} more problems")

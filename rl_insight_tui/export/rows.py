@@ -11,7 +11,8 @@ from rl_insight_tui import __version__
 from rl_insight_tui.analysis.logs import logs_of
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.problems import Severity
-from rl_insight_tui.export.extras import loose_attachments, origins, stored
+from rl_insight_tui.export.extras import loose_attachments, stored
+from rl_insight_tui.export.paths import origins, shared_problem
 from rl_insight_tui.export.window import is_whole, kept_time
 from rl_insight_tui.formats import exported
 from rl_insight_tui.formats.model import Attachment, Kind, Label
@@ -52,7 +53,7 @@ def run_rows(
     """
     yield _frame(
         [
-            {"kind": exported.PROBLEM, "name": problem.kind, "args": _json(problem)}
+            {"kind": exported.PROBLEM, "name": problem.kind, "args": _json(shared_problem(run, problem))}
             for problem in run.problems
             if problem.severity is not Severity.NOTE and problem.kind not in _FOUND_AGAIN
         ]

@@ -1,6 +1,8 @@
 """Flat tables: CSV for a spreadsheet, and rl-insight's summary table."""
 
+import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import BinaryIO
 
 import polars as pl
@@ -9,6 +11,20 @@ from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.store.run import Run
 
 _FORMULA = r"^(\s*[=+\-@＝＋－＠])"
+# rl-insight fixes the summary table's columns, so ours is told from the user's own by its framing.
+_PARQUET_MARK, _JSON_MARK = "rl-insight-tui summary table", b" \t \n"
+_CSV_MARK = b'"name","role","domain","start_time_ms","end_time_ms","duration_ms","rank_id","tid"\n'
+_MARK_BYTES = 1 << 14
+
+
+def is_own_table(path: Path) -> bool:
+    with path.open("rb") as file:
+        head = file.read(len(_CSV_MARK))
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _MARK_BYTES))
+        tail = file.read()
+    if head.startswith(b"PAR1"):
+        return _PARQUET_MARK.encode() in tail
+    return head == _CSV_MARK or (head.startswith(b'[{"name":') and tail.endswith(b"]" + _JSON_MARK))
 
 
 def write_csv(frames: Iterable[pl.DataFrame], file: BinaryIO) -> None:
@@ -47,6 +63,6 @@ def write_summary_table(run: Run, file: BinaryIO, suffix: str) -> None:
     if suffix == ".csv":
         write_csv([table], file)
     elif suffix == ".parquet":
-        table.write_parquet(file)
+        table.write_parquet(file, metadata={"written_by": _PARQUET_MARK})
     else:
-        file.write(table.write_json().encode())
+        file.write(table.write_json().encode() + _JSON_MARK)

@@ -1,5 +1,6 @@
 """The documented tables that SQL, CSV and the Python API share. Each is computed only when it is read."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,6 +19,12 @@ from rl_insight_tui.store.schema import FINDINGS, GAPS
 
 GAPS_WITH_CAUSES = 100  # each cause reads events
 
+# polars runs one statement, and only COPY writes. A nested comment could hide the first word.
+_READS_ONLY = re.compile(
+    r"(?:[\s(;]|--[^\r\n]*+|/\*(?:(?!/\*|\*/).)*+\*/)*+"
+    r"(?:select|with|from|values|show|describe|explain)\b",
+    re.IGNORECASE | re.DOTALL,
+)
 _TEXT, _NUMBER = pl.String(), pl.Int64()
 _EVENTS = pl.Schema(
     {"lane": _TEXT, "rank": _NUMBER, "step": _NUMBER}
@@ -66,6 +73,10 @@ def gaps(run: Run, min_ns: int = 0, explained: int = GAPS_WITH_CAUSES) -> pl.Dat
 
 def query(run: Run, sql: str) -> pl.DataFrame:
     """Raises polars' own errors for a wrong query."""
+    if not _READS_ONLY.match(sql):
+        raise pl.exceptions.SQLInterfaceError(
+            "a query only reads, so it begins with SELECT or WITH; `export` writes files"
+        )
     with Lazy() as lazy:
         tables = {
             "events": lazy.frame(_EVENTS, lambda _: event_frames(run)),

@@ -29,6 +29,7 @@ from rl_insight_tui.formats.model import (
     Recording,
     Stated,
 )
+from rl_insight_tui.formats.tune_config import CONFIG, TrialConfig, used_settings
 
 if TYPE_CHECKING:
     import polars as pl
@@ -165,10 +166,15 @@ def read_rows(
 def _extra(row: dict[str, Any], problems: ProblemLog) -> Reading:
     """An attachment as it was stored. A change to its type needs a migration here."""
     args = decode(row["args"], ExtraArgs)
-    if zlib.crc32(args.data) == args.crc32:
-        yield Attachment(str(row["name"]), msgspec.Raw(args.data), _relative(args.origin))
-    else:
+    if zlib.crc32(args.data) != args.crc32:
         problems.add("damaged_export", f"its {row['name']} data is damaged", Severity.LOSS)
+    elif row["name"] == CONFIG:  # an early export holds the whole config, secrets included
+        trial = msgspec.msgpack.decode(args.data, type=TrialConfig)
+        yield Attachment(
+            CONFIG, TrialConfig(used_settings(trial.config), trial.parameters), _relative(args.origin)
+        )
+    else:
+        yield Attachment(str(row["name"]), msgspec.Raw(args.data), _relative(args.origin))
 
 
 class _Capture:

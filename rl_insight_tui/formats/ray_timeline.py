@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from statistics import median_low
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -64,6 +64,29 @@ class _Row(NamedTuple):
     start_ns: int
     end_ns: int
     record: msgspec.Raw
+
+
+class _Arguments(msgspec.Struct, omit_defaults=True, gc=False):
+    """What identifies a call. The rest, such as a `runtime_env` or an error's text, may hold secrets."""
+
+    name: Any = None
+    task_id: Any = None
+    job_id: Any = None
+    actor_id: Any = None
+    attempt_number: Any = None
+    func_or_class_name: Any = None
+    type: Any = None  # of the error that it raised
+
+
+class _Record(msgspec.Struct, gc=False):
+    args: _Arguments | None = None
+
+
+def _used_arguments(record: msgspec.Raw) -> msgspec.Raw:
+    try:
+        return msgspec.Raw(msgspec.json.encode(msgspec.json.decode(record, type=_Record)))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return msgspec.Raw(b"{}")
 
 
 def _is_empty(head: bytes) -> bool:
@@ -123,7 +146,7 @@ def _processes(trace: ChromeTrace, problems: ProblemLog) -> list[Process]:
     found: defaultdict[tuple[Id, Id], list[Span]] = defaultdict(list)
     while True:
         for run in trace:
-            records = split_records(run.records)
+            records = list(map(_used_arguments, split_records(run.records)))
             columns = (run.start_ns.tolist(), run.duration_ns.tolist(), run.record.tolist())
             for event, start_ns, duration_ns, record in zip(run.events, *columns, strict=True):
                 span = Span(

@@ -12,14 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
+from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats import timers
 from rl_insight_tui.formats.log_lines import latest_attempts, lines_of
 from rl_insight_tui.formats.model import Attachment, Format, Reading, whole_number
 from rl_insight_tui.formats.rllib_timers import WALL, WANTED, timer_log
 from rl_insight_tui.formats.streams import DamagedStream, read_head
+from rl_insight_tui.formats.tune_config import CONFIG, TrialConfig, used_settings
 
 NAME, CSV_NAME = "tune", "tune-csv"
-CONFIG = "tune_config"  # an attachment
 _RESULT = re.compile(rb'\s*\{.*"time_this_iter_s" ?: ?"?\d')
 _LONG_RESULT = re.compile(rb'\s*\{.*"(?:episode_reward_max|env_runners|custom_metrics)":')
 _HEADER = re.compile(rb'(?:^|[,;\t])"? ?time_this_iter_s ?"?(?:[,;\t]|\r?$)', re.MULTILINE)
@@ -107,21 +108,15 @@ def _config(path: Path) -> dict[str, Any]:
     return config if isinstance(config, dict) else {}
 
 
-def _storable(value: Any, depth: int = 0) -> Any:
-    """The cache holds neither integers of any size nor broken text."""
-    if isinstance(value, dict | list) and depth > 20:
-        return None
-    if isinstance(value, dict):
-        return {_storable(key): _storable(each, depth + 1) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_storable(each, depth + 1) for each in value]
-    if isinstance(value, str):
-        return value.encode(errors="replace").decode()
-    return str(value) if isinstance(value, int) and abs(value) >= 2**63 else value
-
-
 def _config_attachment(config: dict[str, Any], parameters: dict[str, int]) -> Attachment:
-    return Attachment(CONFIG, _storable({"config": config, "parameters": parameters}))
+    counts = {printable(name): count for name, count in parameters.items() if abs(count) < 2**63}
+    return Attachment(CONFIG, TrialConfig(used_settings(config), counts))
+
+
+def side_files(path: Path) -> list[Path]:
+    """progress.csv has no config, and is read with the one beside it. It may go by any name."""
+    beside = path.with_name("params.json")
+    return [beside] if ".json" not in path.name and beside.is_file() else []
 
 
 def _read(path: Path, problems: ProblemLog) -> Reading:
@@ -129,7 +124,7 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
     if form == "params":
         yield _config_attachment(_config(path), {})
         return
-    if form == "csv" and (beside := path.with_name("params.json")).is_file():
+    for beside in side_files(path) if form == "csv" else ():
         with suppress(InputError, OSError):  # reported when that file is loaded
             config = _config(beside)
     rows: list[tuple[int, dict[str, float]]] = []

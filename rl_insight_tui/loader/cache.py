@@ -1,6 +1,7 @@
 """Where shards live, what makes one current, and when one goes."""
 
 import atexit
+import errno
 import hashlib
 import os
 import shutil
@@ -20,7 +21,8 @@ from rl_insight_tui.formats import plugins
 
 FOLDER_VARIABLE = "RL_INSIGHT_TUI_CACHE"
 LIMIT_VARIABLE = "RL_INSIGHT_TUI_CACHE_GB"
-DEFAULT_LIMIT_GB = 20.0
+MAX_DEFAULT_BYTES = 20 * 10**9
+_SHARE_OF_ROOM = 0.25  # a home folder is small, and has other uses
 _SUFFIX, UNFINISHED_SUFFIX = ".shard", ".shard-part"
 UNPACKED_SUFFIX = ".unpacked"  # a folder, with the members of an archive
 _ABANDONED_AFTER_S = 3600
@@ -71,14 +73,32 @@ def scratch_folder() -> Path:
     return Path(folder)
 
 
-def limit_bytes() -> int:
-    text = os.environ.get(LIMIT_VARIABLE) or str(DEFAULT_LIMIT_GB)
-    try:
-        return max(0, int(float(text) * 1e9))
-    except (ValueError, OverflowError):
-        raise InputError(
-            "bad_setting", f"{LIMIT_VARIABLE} must be a number such as 20, not {text!r}"
-        ) from None
+def limit_bytes(folder: Path | None = None) -> int:
+    """The user's cap, or else a share of the room that the disk would have without the cache."""
+    if text := os.environ.get(LIMIT_VARIABLE):
+        try:
+            return max(0, int(float(text) * 1e9))
+        except (ValueError, OverflowError):
+            message = f"{LIMIT_VARIABLE} must be a number such as 20, not {text!r}"
+            raise InputError("bad_setting", message) from None
+    folder = folder or cache_folder()
+    free = free_bytes(folder)
+    if _SHARE_OF_ROOM * free >= MAX_DEFAULT_BYTES:
+        return MAX_DEFAULT_BYTES
+    room_bytes = free + sum(entry.size_bytes for entry in entries(folder))
+    return min(MAX_DEFAULT_BYTES, int(_SHARE_OF_ROOM * room_bytes))
+
+
+def free_bytes(folder: Path) -> int:
+    """On the disk that holds the folder, or would."""
+    for place in (folder.absolute(), *folder.absolute().parents):
+        with suppress(OSError):
+            return shutil.disk_usage(place).free
+    return 0
+
+
+def is_full(cause: str) -> bool:
+    return cause in map(os.strerror, (errno.ENOSPC, errno.EDQUOT))
 
 
 def mark_used(shard: Path) -> None:

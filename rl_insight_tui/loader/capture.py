@@ -11,6 +11,7 @@ from rl_insight_tui.base.problems import InputError, Problem
 from rl_insight_tui.loader import cache
 from rl_insight_tui.loader.discover import Source
 from rl_insight_tui.loader.indexing import write_shard
+from rl_insight_tui.loader.opened_files import are_current
 from rl_insight_tui.loader.paths import PathFacts
 from rl_insight_tui.loader.shard import (
     Block,
@@ -128,11 +129,15 @@ class _MendingReader(ShardReader):
         raise InputError("cache_lost", message)
 
 
-def read_shard(source: Source, shard: Path) -> tuple[list[Capture], list[Attachments], list[Problem]]:
+def read_shard(
+    source: Source, shard: Path, is_old: bool
+) -> tuple[list[Capture], list[Attachments], list[Problem]]:
     """Raises OSError or CorruptShard if the shard must be made again."""
     with open_shard(shard) as file:
         reader = ShardReader(file)
         header = reader.header()
+        if is_old and not are_current(header.opened):
+            raise CorruptShard("a file that its reader opened has changed")
         captures = []
         for digest in header.digests:
             for block in digest.work:

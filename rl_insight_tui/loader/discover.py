@@ -14,7 +14,7 @@ from pathlib import Path
 
 from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.formats import ascend_folder, expert_dump
+from rl_insight_tui.formats import ascend_folder, expert_dump, tune
 from rl_insight_tui.formats.sqlite import journals
 from rl_insight_tui.formats.streams import DamagedStream, is_archive, read_head
 from rl_insight_tui.loader.cache import scratch_folder
@@ -123,7 +123,8 @@ class _Walk:
             raise InputError("foreign_file", "not a regular file")
         if folder := ascend_folder.enclosing_folder(path.absolute()):
             return _ascend_source(folder, [path.absolute()])
-        return Source(path, read_path(Path(os.path.abspath(path))), (path,), _journals(path), named_by_user)
+        side_files = (*_journals(path), *tune.side_files(path))
+        return Source(path, read_path(Path(os.path.abspath(path))), (path,), side_files, named_by_user)
 
     def _note(self, path: Path, kind: str, message: str, severity: Severity) -> None:
         self.problems.append(Problem(printable(str(path)), kind, 1, printable(message), severity))

@@ -4,17 +4,19 @@ import gc
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.base.text import printable
+from rl_insight_tui.formats import plugins
 from rl_insight_tui.formats.model import Attachment, Batch
 from rl_insight_tui.formats.registry import detect
 from rl_insight_tui.loader.cache import UNFINISHED_SUFFIX
 from rl_insight_tui.loader.digest import CaptureWriter
+from rl_insight_tui.loader.opened_files import Versions, watching
 from rl_insight_tui.loader.shard import BlocksByKind, Digest, Header, ShardWriter
 
 
@@ -28,7 +30,10 @@ def write_shard(source: str, files: Sequence[Path], shard: Path, checkpoint: Cal
     try:
         with open(descriptor, "w+b") as file, _collector_paused():
             writer = ShardWriter(file)
-            writer.finish(_best_reading(source, files, writer, checkpoint))
+            opened: Versions = {}
+            with watching(opened) if plugins.releases() else nullcontext():
+                header = _best_reading(source, files, writer, checkpoint)
+            writer.finish(replace(header, opened=opened))
         os.replace(unfinished, shard)
     finally:
         with suppress(FileNotFoundError):

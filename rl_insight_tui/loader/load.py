@@ -2,9 +2,11 @@
 
 import errno
 import os
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 
 import msgspec
@@ -20,11 +22,14 @@ from rl_insight_tui.loader.site import Site, ThisMachine
 from rl_insight_tui.loader.survey import Found, problem_of
 from rl_insight_tui.loader.worker import Outcome
 
+_MAX_SHARD_FACTOR = 3  # of its source's size: a shard is packed less tightly than gzip
+
 
 @dataclass
 class Loaded:
     """The state of a load, which grows as sources finish."""
 
+    paths: tuple[Path, ...] = ()  # as the user gave them
     captures: list[Capture] = field(default_factory=list)
     attachments: list[Attachments] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
@@ -83,6 +88,7 @@ class Loader:
         self._options, self._checkpoint = options, checkpoint
         self._folder = cache.cache_folder() if options.use_cache else None
         self.cache_problems: list[Problem] = []
+        self._needed: set[Path] = set()  # the shards of the load in progress
         self._site: Site
         if options.ray:
             from rl_insight_tui.loader.cluster import Cluster
@@ -99,6 +105,7 @@ class Loader:
         survey = self._site.survey(paths)
         wanted = set(select([found.source for found in survey.found], self._options))
         chosen = [found for found in survey.found if found.source in wanted]
+        loaded.paths = tuple(paths)
         loaded.problems += survey.problems
         loaded.filtered_out = len(survey.found) - len(chosen)
         return chosen, survey.missing
@@ -108,11 +115,16 @@ class Loader:
     ) -> Iterator[Harvest]:
         """Keeps the counts in `loaded`. The caller adds the harvests that it wants."""
         pending = []
+        self._needed = (
+            {self._folder.absolute() / each.shard_name for each in wanted} if self._folder else set()
+        )
         for found in wanted:
             self._checkpoint()
             if found.unread:
                 yield Harvest(found, [found.unread])
-            elif self._folder and (harvest := self._take(found, self._folder / found.shard_name)):
+            elif self._folder and (
+                harvest := self._take(found, self._folder / found.shard_name, is_old=True)
+            ):
                 loaded.from_cache += 1
                 cache.mark_used(self._folder / found.shard_name)
                 yield harvest
@@ -126,14 +138,31 @@ class Loader:
         folders = self._shard_folders()
         loaded.to_index = len(pending)
         on_progress(loaded)
-        with closing(self._site.index(pending, folders)) as outcomes:
-            for index, outcome in outcomes:
-                yield self._finish(pending[index], outcome)
-                if outcome.refusal:
-                    loaded.to_index -= 1
-                else:
-                    loaded.indexed += 1
-                    on_progress(loaded)
+        fitting = self._make_room(pending) if len(folders) > 1 else len(pending)
+        for some, places in ((pending[:fitting], folders), (pending[fitting:], folders[-1:])):
+            with closing(self._site.index(some, places)) as outcomes:
+                for index, outcome in outcomes:
+                    yield self._finish(some[index], outcome)
+                    if outcome.refusal:
+                        loaded.to_index -= 1
+                    else:
+                        loaded.indexed += 1
+                        on_progress(loaded)
+
+    def _make_room(self, pending: Sequence[Found]) -> int:
+        """How many sources the cache's disk can take. The shards of the rest last only for this process."""
+        assert self._folder
+        sizes_bytes = list(accumulate(_MAX_SHARD_FACTOR * found.size_bytes for found in pending))
+        if sizes_bytes[-1] > cache.free_bytes(self._folder) // 2:
+            self._evict(cache.limit_bytes() - sizes_bytes[-1])
+        fitting = bisect_right(sizes_bytes, cache.free_bytes(self._folder) // 2)
+        if fitting < len(pending):
+            self._warn_of_cache("its disk has too little room")
+        return fitting
+
+    def _evict(self, max_bytes: int) -> None:
+        if self._folder:
+            cache.evict(self._folder.absolute(), max_bytes, self._needed | self._site.unpacked)
 
     def in_use(self, harvests: Iterable[Harvest]) -> set[Path]:
         """The shards and unpacked archives that these harvests need."""
@@ -161,6 +190,8 @@ class Loader:
 
     def _finish(self, found: Found, outcome: Outcome) -> Harvest:
         if outcome.shard and (harvest := self._take(found, Path(os.fsdecode(outcome.shard)))):
+            if outcome.error and cache.is_full(outcome.error):  # a quota does not show in the free space
+                self._evict(0)
             if outcome.error:
                 self._warn_of_cache(outcome.error)
             return harvest
@@ -169,9 +200,9 @@ class Loader:
         message = f"not loaded: {outcome.error or 'its index could not be read back'}"
         return Harvest(found, [problem_of(found.source, "load_failed", message)])
 
-    def _take(self, found: Found, shard: Path) -> Harvest | None:
+    def _take(self, found: Found, shard: Path, is_old: bool = False) -> Harvest | None:
         try:
-            captures, attachments, problems = read_shard(found.source, shard)
+            captures, attachments, problems = read_shard(found.source, shard, is_old)
         except (OSError, CorruptShard):
             return None
         located = [self._located(found, problem) for problem in problems]

@@ -84,6 +84,7 @@ class Header(msgspec.Struct):
     digests: list[Digest]
     problems: list[Problem]
     attachments: dict[str, BlocksByKind] = {}  # those of no capture, by origin
+    opened: dict[bytes, list[int]] = {}  # see opened_files.py
 
 
 class ShardReader:

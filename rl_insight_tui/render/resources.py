@@ -11,9 +11,10 @@ from rich.text import Text
 
 from rl_insight_tui.analysis import ray
 from rl_insight_tui.analysis.resources import Group, Pool, Resources, resources
-from rl_insight_tui.analysis.rllib_config import BATCH, LEARNERS, MAIN, RUNNERS, Setting, Trial
+from rl_insight_tui.analysis.rllib_config import Setting, Trial
 from rl_insight_tui.base.text import duration, number_ranges, percent, plural
 from rl_insight_tui.formats.stages import LEARNING, SAMPLING
+from rl_insight_tui.formats.tune_config import BATCH, LEARNERS, MAIN, RUNNERS
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.table import Column, Row, Table
 from rl_insight_tui.store.run import Run

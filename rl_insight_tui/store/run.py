@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -75,6 +76,7 @@ class Run:
     problems: tuple[Problem, ...]
     inferences: tuple[str, ...]  # what was inferred, and from what
     attachments: tuple[Attachments, ...] = ()
+    paths: tuple[Path, ...] = ()  # as the user gave them
 
     def __post_init__(self) -> None:
         """A reopened export has its lanes in their first order, which also settles ties between them."""

@@ -1,0 +1,69 @@
+"""Paths as an export gives them: relative to the run, since the rest names the sender's machine."""
+
+import os
+import re
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+
+from rl_insight_tui.analysis.expert_dumps import dump_folders
+from rl_insight_tui.base.problems import Problem
+from rl_insight_tui.base.text import printable
+from rl_insight_tui.formats.tune_config import CONFIG
+from rl_insight_tui.loader.discover import Source
+from rl_insight_tui.store.run import Run
+
+_FOLDERS = re.compile(r"""(?<![^\s'"(=:])/(?:[^/\s'"]+/)+""")  # of an absolute path inside a message
+_TRIAL_FILES = ("result.json", "progress.csv")
+
+
+def relative_path(run: Run, path: str) -> str:
+    """From the folder that the user named. Among several paths, or for a file, from its own name on."""
+    whole = Path(os.path.abspath(path))
+    for given in run.paths:
+        root = Path(printable(os.path.abspath(given)))
+        if whole.is_relative_to(root):
+            is_the_run = len(run.paths) == 1 and whole != root
+            return str(whole.relative_to(root if is_the_run else root.parent))
+    return whole.name
+
+
+def shared_problem(run: Run, problem: Problem) -> Problem:
+    message = problem.message
+    for given in run.paths:
+        for spelling in dict.fromkeys((os.path.abspath(given), str(given))):
+            if "/" in spelling.strip("/"):  # the pattern below would stop at a space in it
+                message = message.replace(printable(spelling), printable(given.name))
+    path, message = relative_path(run, problem.path), _FOLDERS.sub("", message)
+    return msgspec.structs.replace(problem, path=path, message=message)
+
+
+def origins(run: Run) -> dict[Source, str]:
+    """The path by which each log, trial or expert dump is known. Their folders can carry meaning."""
+    found = {each.source: relative_path(run, each.source.shown_path) for each in run.attachments}
+    for each in run.attachments:
+        is_trial = CONFIG in each.blocks or each.source.path.name.startswith(_TRIAL_FILES)
+        if is_trial and "/" not in found[each.source]:  # the folder is the trial's name
+            found[each.source] = "/".join(Path(os.path.abspath(each.source.shown_path)).parts[-2:])
+    for folder in dump_folders(run):
+        step = None if folder.step is None else f"step_{folder.step}"
+        rank = None if folder.rank is None else f"rank{folder.rank}"
+        place = [part for part in (step, folder.role, rank) if part]
+        for source in folder.sources:
+            if not set(place) <= set(found[source].split("/")):
+                name = "" if printable(os.path.abspath(source.path)) == folder.path else source.path.name
+                found[source] = "/".join([*place, "dump_tensor_data", printable(name)]).rstrip("/")
+    return _told_apart(found)
+
+
+def _told_apart(found: dict[Source, str]) -> dict[Source, str]:
+    """Two of the user's paths may end alike. The files of one folder stay together."""
+    counts = Counter(found.values())
+    folders = list(dict.fromkeys(s.path.parent for s, origin in found.items() if counts[origin] > 1))
+    return {
+        source: f"{folders.index(source.path.parent) + 1}/{origin}"
+        if source.path.parent in folders
+        else origin
+        for source, origin in found.items()
+    }

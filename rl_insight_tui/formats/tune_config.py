@@ -1,0 +1,93 @@
+"""The settings of a Tune trial that we use. The rest may hold secrets, and is dropped on reading."""
+
+import ast
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from rl_insight_tui.base.text import printable
+
+CONFIG = "tune_config"  # an attachment
+MAIN, RUNNERS, LEARNERS, BATCH = "main process", "env runners", "learners", "batch"
+Config = dict[str, Any]
+# Today's spelling first.
+SETTINGS = {
+    ("num_env_runners", "num_rollout_workers", "num_workers"): RUNNERS,
+    ("num_envs_per_env_runner", "num_envs_per_worker"): RUNNERS,
+    ("num_cpus_per_env_runner", "num_cpus_per_worker"): RUNNERS,
+    ("num_gpus_per_env_runner", "num_gpus_per_worker"): RUNNERS,
+    ("num_learners", "num_learner_workers"): LEARNERS,
+    ("num_cpus_per_learner", "num_cpus_per_learner_worker"): LEARNERS,
+    ("num_gpus_per_learner", "num_gpus_per_learner_worker"): LEARNERS,
+    ("num_cpus_for_main_process", "num_cpus_for_driver", "num_cpus_for_local_worker"): MAIN,
+    ("num_gpus",): MAIN,
+    ("train_batch_size_per_learner", "_train_batch_size_per_learner"): BATCH,
+    ("train_batch_size",): BATCH,
+    ("minibatch_size", "sgd_minibatch_size"): BATCH,
+    ("num_epochs", "num_sgd_iter"): BATCH,
+}
+NEW_STACK_FLAGS = ("enable_rl_module_and_learner", "_enable_new_api_stack", "_enable_learner_api")
+LAYER_KEYS = (
+    "conv_filters",
+    "fcnet_hiddens",
+    "fcnet_activation",
+    "post_fcnet_hiddens",
+    "head_fcnet_hiddens",
+    "use_lstm",
+    "use_attention",
+    "vf_share_layers",
+)
+# One argument in the repr of a dataclass: nested lists of numbers, or a plain value.
+_ARGUMENT = re.compile(r"(\w+)=([\[(][\d, \[\]()]*[\])]|[^,()]*)")
+_MODEL_KEYS = ("model", "model_config", "_model_config")
+_MODULE_KEYS = ("rl_module_spec", "_rl_module_spec")
+_CLASS_NAME = re.compile(r"module_class=<class '([\w.]+)'>|^<class '([\w.]+)'>|^<?([\w.]+)(?:$|[( ])")
+_MAX_TEXT, _MAX_DEPTH = 200, 4
+
+
+class TrialConfig(msgspec.Struct):
+    config: Config = {}
+    parameters: dict[str, int] = {}  # trainable ones, by module
+
+
+def used_settings(config: Config) -> Config:
+    names = (*(name for spellings in SETTINGS for name in spellings), *NEW_STACK_FLAGS)
+    kept = {name: _plain(config[name]) for name in names if name in config}
+    for key in _MODEL_KEYS:
+        if options := model_options(config.get(key)):
+            kept[key] = {name: _plain(options[name]) for name in LAYER_KEYS if name in options}
+            if custom := options.get("custom_model"):
+                kept[key]["custom_model"] = _class_name(custom)
+    return kept | {key: _class_name(config[key]) for key in _MODULE_KEYS if config.get(key)}
+
+
+def _class_name(value: object) -> str:
+    """The repr of a custom module lists its arguments, which are the user's own."""
+    found = [match for match in _CLASS_NAME.finditer(str(value)[:10_000]) if match.lastindex]
+    return printable(found[-1][found[-1].lastindex or 0])[:_MAX_TEXT] if found else "a custom module"
+
+
+def _plain(value: object, depth: int = 0) -> Any:
+    """Numbers, words and lists of them. The cache holds neither huge integers nor broken text."""
+    if isinstance(value, list | tuple) and depth < _MAX_DEPTH:
+        return [_plain(each, depth + 1) for each in value[:_MAX_TEXT]]
+    if isinstance(value, str) or (isinstance(value, int) and abs(value) >= 2**63):
+        return printable(str(value))[:_MAX_TEXT]
+    return value if isinstance(value, int | float) else None
+
+
+def model_options(value: object) -> Config:
+    """Tune writes a model's config as a dictionary, or as the repr of a dataclass."""
+    if isinstance(value, str):
+        return dict(_arguments(value[:10_000].removesuffix(")")))
+    return value if isinstance(value, dict) else {}
+
+
+def _arguments(text: str) -> Iterator[tuple[str, object]]:
+    for name, written in _ARGUMENT.findall(text):
+        if name in LAYER_KEYS and len(written) <= _MAX_TEXT:
+            with suppress(ValueError, SyntaxError, TypeError):
+                yield name, ast.literal_eval(written)
