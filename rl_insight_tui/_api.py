@@ -1,4 +1,4 @@
-"""The Python API. docs/python.md describes it."""
+"""The Python API. docs/reference/python.md describes it."""
 
 import os
 import warnings
@@ -9,13 +9,14 @@ from typing import Literal
 import msgspec
 import polars as pl
 
-from rl_insight_tui.analysis.assemble import assemble, require_data, run_name
-from rl_insight_tui.analysis.findings import find, findings_frame
 from rl_insight_tui.analysis.groupings import SUMMARIES
+from rl_insight_tui.analysis.opening import build_run, require_data, run_name
 from rl_insight_tui.base.config import load_config
 from rl_insight_tui.base.problems import InputError, Severity
 from rl_insight_tui.base.text import number_ranges, plural
 from rl_insight_tui.export import tables
+from rl_insight_tui.findings.model import findings_frame
+from rl_insight_tui.findings.rules import find
 from rl_insight_tui.loader.load import load_captures
 from rl_insight_tui.loader.options import LoadOptions, Numbers, ray_address
 from rl_insight_tui.store import run as stored
@@ -122,7 +123,7 @@ def load(
         ray=ray if ray is None else ray_address(ray),
     )
     loaded = load_captures(paths, options)
-    run = assemble(run_name(paths), loaded, options)
+    run = build_run(run_name(paths), loaded, options)
     losses = [problem.line() for problem in run.problems if problem.severity is Severity.LOSS]
     try:
         require_data(run, options, loaded)

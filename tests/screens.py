@@ -37,7 +37,7 @@ async def press(pilot, *keys):
 
 async def answer(pilot, key, text):
     await pilot.press(key)
-    pilot.app.prompt.type(text)
+    pilot.app.prompt.field.insert_text_at_cursor(text)
     await press(pilot, "enter")
 
 

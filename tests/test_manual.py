@@ -12,7 +12,7 @@ from rl_insight_tui.cli.main import build_parser
 from tests.traces import SAMPLES
 
 ROOT = SAMPLES.parent
-PAGES = [ROOT / "README.md", SAMPLES / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", SAMPLES / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 LOG = SAMPLES / "verl_log/train.log"
 # The samples that stand in for the reader's own files.
 STAND_INS = {

@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 import rl_insight_tui
-from rl_insight_tui.loader import cache
+from rl_insight_tui.loader.cache import folder as cache
 from tests import traces as t
 
 SECRET = "sk-not-for-export"

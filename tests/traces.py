@@ -4,7 +4,7 @@ import gzip
 import json
 from pathlib import Path
 
-from rl_insight_tui.analysis.assemble import assemble
+from rl_insight_tui.analysis.opening import build_run
 from rl_insight_tui.loader.load import load_captures
 from rl_insight_tui.loader.options import LoadOptions
 
@@ -79,7 +79,7 @@ def write_trace(path, events, **metadata):
 
 def load(*paths, **options):
     chosen = LoadOptions(**options)
-    return assemble("run", load_captures(paths, chosen), chosen)
+    return build_run("run", load_captures(paths, chosen), chosen)
 
 
 def phases_of(run, lane="r0"):

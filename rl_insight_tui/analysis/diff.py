@@ -6,10 +6,15 @@ from typing import Any
 
 import polars as pl
 
-from rl_insight_tui.analysis.breakdown import NOT_CAPTURED, mean_step_notes, step_breakdown, step_time_ns
-from rl_insight_tui.analysis.logs import logs_of
-from rl_insight_tui.analysis.ops import op_breakdown
-from rl_insight_tui.analysis.timers import measures, timer_tree
+from rl_insight_tui.analysis.account.breakdown import (
+    NOT_CAPTURED,
+    mean_step_notes,
+    step_breakdown,
+    step_time_ns,
+)
+from rl_insight_tui.analysis.kernels.ops import op_breakdown
+from rl_insight_tui.analysis.timers.tree import measures, timer_tree
+from rl_insight_tui.assemble.logs import logs_of
 from rl_insight_tui.store.run import Run
 
 _DELTA_NS = pl.col("after_ns") - pl.col("before_ns")

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import polars as pl
 
-from rl_insight_tui.analysis import modules, ops, summary
+from rl_insight_tui.analysis import summary
+from rl_insight_tui.analysis.kernels import modules, ops
 from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.store.run import Run
 

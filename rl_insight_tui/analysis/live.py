@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 from rl_insight_tui.loader.follow import Follower
 from rl_insight_tui.loader.load import Loaded, load_captures
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.loader.worker import Abandoned
+from rl_insight_tui.loader.workers.worker import Abandoned
 
 if TYPE_CHECKING:
     from rl_insight_tui.store.run import Run
@@ -82,10 +82,10 @@ class LiveLoad:
     def _publish(self, loaded: Loaded, finished: bool = False) -> None:
         run = self.state.run
         if finished or (loaded.captures and time.monotonic() >= self._next_rebuild_s):
-            from rl_insight_tui.analysis.assemble import assemble, run_name
+            from rl_insight_tui.analysis.opening import build_run, run_name
 
             began_s = time.monotonic()
-            run = assemble(run_name(self.paths), loaded, self.options)
+            run = build_run(run_name(self.paths), loaded, self.options)
             _ = run.spans  # computed here, where keys do not wait for it
             took_s = time.monotonic() - began_s
             self._next_rebuild_s = time.monotonic() + max(

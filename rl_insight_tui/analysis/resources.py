@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from rl_insight_tui.analysis import ray
-from rl_insight_tui.analysis.rllib_config import Trial, configured_trials, trial_path
-from rl_insight_tui.formats.ray_processes import Role
-from rl_insight_tui.formats.tune_config import CONFIG, LEARNERS, MAIN, RUNNERS
+from rl_insight_tui.analysis.ray import actors as ray
+from rl_insight_tui.analysis.ray.trials import Trial, configured_trials, trial_path
+from rl_insight_tui.formats.ray.processes import Role
+from rl_insight_tui.frameworks.rllib.settings import CONFIG, LEARNERS, MAIN, RUNNERS
 from rl_insight_tui.store.run import Lane, Run
 
 _CONFIGURED_AS = {Role.RUNNER: RUNNERS, Role.LEARNER: LEARNERS, Role.ALGORITHM: MAIN}
@@ -83,7 +83,7 @@ def _phase_shares(run: Run, lane: Lane) -> dict[str, float]:
 def _pool(run: Run, name: str, lanes: list[Lane]) -> Pool:
     compute_ns = idle_ns = whole_ns = 0
     for lane in (lane for lane in lanes if lane.has_states):
-        time = ray.steady_time(run, lane) if ray.is_ray(lane) else lane.timeline.captured
+        time = ray.steady_time(run, lane) if lane.is_actor else lane.timeline.captured
         states_ns = lane.timeline.states_within(time.starts, time.ends).sum(axis=1).tolist()
         compute_ns, idle_ns, whole_ns = (
             compute_ns + states_ns[0],

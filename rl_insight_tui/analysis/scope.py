@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import polars as pl
 
-from rl_insight_tui.analysis.gaps import longest_gaps
+from rl_insight_tui.analysis.account.gaps import longest_gaps
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.formats.model import Kind
 from rl_insight_tui.store.events import capture_events

@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from rl_insight_tui.analysis.logs import RECONSTRUCTED_MARK
-from rl_insight_tui.formats.stages import SHUT_DOWN, START_UP
+from rl_insight_tui.assemble.logs import RECONSTRUCTED_MARK
+from rl_insight_tui.frameworks.phases import SHUT_DOWN, START_UP
 from rl_insight_tui.store.run import Run
 from rl_insight_tui.store.schema import STATE_COLUMNS
 

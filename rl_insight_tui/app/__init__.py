@@ -1,7 +1,8 @@
-"""The explorer: small Textual widgets around one `Session`. Private.
+"""The explorer: small Textual widgets around one `Session`.
 
-A key finds its `Action`, which changes the session. One redraw then follows all waiting keys, and each
-widget refreshes only the cells that differ. Whatever is slow runs in a `Job`.
+A Textual binding runs its `Action`, which changes the session. One redraw then follows all
+waiting keys, and each widget refreshes only the cells that differ.
+Whatever is slow runs in a `Job`.
 
 To add a key, list it in `actions.SECTIONS`; a table, in `tabs.TABS`; rows under an opened lane, in
 `opened.EXTRA_TRACKS`; lines about the selection, in `tabs.details.SECTIONS`.

@@ -2,17 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from rl_insight_tui.app import arranging, links, moves, sharing
+from rl_insight_tui.app.controls import Controls
 from rl_insight_tui.app.session import Session
-
-if TYPE_CHECKING:
-    from rl_insight_tui.app.explorer import Explorer
 
 # A timeline key that the tables do not use works there too, and hands the keys back to the timeline.
 Pane: TypeAlias = Literal["timeline", "tables", "any"]
-Perform: TypeAlias = Callable[["Explorer"], object]
+Perform: TypeAlias = Callable[[Controls], object]
 _KEY_NAMES = {"left": "←", "right": "→", "up": "↑", "down": "↓", "backspace": "⌫", "escape": "esc"}
 WHILE_EMPTY = ("help", "quit", "theme", "palette")  # the actions that need no run
 WITHOUT_LANES = ("copy", "save_svg", *(f"table_{number}" for number in range(1, 10)))  # and the tables' own

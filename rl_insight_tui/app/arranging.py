@@ -6,9 +6,9 @@ from typing import TypeVar, get_args
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.base.bookmark import Grouping, Order
 from rl_insight_tui.base.text import plural
-from rl_insight_tui.render.arrangement import filtered, toggled
-from rl_insight_tui.render.rows import GroupRow
 from rl_insight_tui.render.screen import TableSize
+from rl_insight_tui.render.timeline.arrangement import filtered, toggled
+from rl_insight_tui.render.timeline.rows import GroupRow
 
 Choice = TypeVar("Choice")
 _ORDERS = {"rank": "rank", "start": "first work, earliest first", "idle": "idle share, idlest first"}
@@ -75,6 +75,6 @@ def dense(session: Session) -> None:
 
 
 def resize_tables(session: Session) -> None:
-    session.table_size = following(get_args(TableSize), session.table_size)
-    session.in_tables &= session.table_size != "hidden"
-    session.set_size(session.width, session.height)
+    session.panes.table_size = following(get_args(TableSize), session.panes.table_size)
+    session.panes.in_tables &= session.panes.table_size != "hidden"
+    session.set_size(session.panes.width, session.panes.height)

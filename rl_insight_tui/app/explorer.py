@@ -4,40 +4,54 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from textual import events
 from textual.app import App, ComposeResult, SystemCommand
+from textual.binding import Binding, BindingType
 from textual.filter import LineFilter
+from textual.reactive import reactive
 from textual.screen import Screen
 
 from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app import arranging, sharing
 from rl_insight_tui.app.actions import WHILE_EMPTY, WITHOUT_LANES, Action
-from rl_insight_tui.app.bars import Footer, Header, Legend, Status
 from rl_insight_tui.app.jobs import Job
-from rl_insight_tui.app.keymap import Keymap
+from rl_insight_tui.app.keymap import Keymap, bindings
 from rl_insight_tui.app.links import LastArrival
-from rl_insight_tui.app.look import LookFilter
-from rl_insight_tui.app.minimap import Minimap
-from rl_insight_tui.app.prompt import Prompt
-from rl_insight_tui.app.ruler import Ruler
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.table_pane import TablePane
 from rl_insight_tui.app.tabs import TABS
-from rl_insight_tui.app.timeline import Timeline
+from rl_insight_tui.app.widgets.bars import Footer, Header, Legend, Status
+from rl_insight_tui.app.widgets.look import LookFilter
+from rl_insight_tui.app.widgets.minimap import Minimap
+from rl_insight_tui.app.widgets.prompt import Prompt
+from rl_insight_tui.app.widgets.ruler import Ruler
+from rl_insight_tui.app.widgets.table_pane import TablePane
+from rl_insight_tui.app.widgets.timeline import Timeline
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.base.config import Config
 from rl_insight_tui.base.problems import Severity
-from rl_insight_tui.render.rows import TrackRow
 from rl_insight_tui.render.screen import FIXED_LINES
 from rl_insight_tui.render.theme import Colours, Look, terminal_theme
+from rl_insight_tui.render.timeline.rows import TrackRow
 
 _BAR_LINES = 3  # header, status and hints
 
 
+class _Main(Screen[None], inherit_bindings=False):
+    AUTO_FOCUS = ""
+    BINDINGS: ClassVar[list[BindingType]] = bindings("timeline", "any")
+
+
 class Explorer(App[None], inherit_bindings=False):
+    # The app is asked first, and `check_action` passes on a table's key while the timeline has the keys.
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *bindings("tables"),
+        Binding("ctrl+c,ctrl+q", "quit", priority=True),
+    ]
+    COMMAND_PALETTE_BINDING = "unbound"  # its keys are those of the `palette` action
+    look: reactive[Look] = reactive(Look(), init=False)
     CSS = """
     Screen { overflow: hidden; }
     CommandList > .option-list--option-highlighted { background: #3a3a3a; color: #ffffff; }
@@ -63,18 +77,17 @@ class Explorer(App[None], inherit_bindings=False):
         self.keymap = Keymap(config.keys)
         self.command = list(command) or ["rl-insight-tui", *map(os.path.abspath, load.paths)]
         self.shared_command = ""
-        self.prompt: Prompt | None = None
         self._load, self._bookmark = load, bookmark
         self._redraw_due = self._load_due = self._any_key = False
-        self._set_look(Look(config.theme or terminal_theme(), self._colours(), only_ascii))
+        self.set_reactive(Explorer.look, Look(config.theme or terminal_theme(), self._colours(), only_ascii))
+        self._apply_look()
 
         self.session = session = Session(self.call_later, self._changed)
-        session.following = load.follow
+        session.loading.following = load.follow
         self.last_arrival = LastArrival(session)
         self.timeline, self.tables = Timeline(session), TablePane(session, load.options)
-        footer = Footer(
-            session, lambda w: self.prompt.line(w) if self.prompt else self.keymap.hints(session, w)
-        )
+        self.prompt = Prompt(session.changed)
+        self._footer = footer = Footer(session, partial(self.keymap.hints, session))
         above, below = (
             (Header(session), Minimap(session), Ruler(session)),
             (Legend(session), Status(session)),
@@ -82,9 +95,13 @@ class Explorer(App[None], inherit_bindings=False):
         self._parts = (*above, self.timeline, *below, self.tables, footer)
 
     def compose(self) -> ComposeResult:
-        yield from self._parts
+        yield from (*self._parts, self.prompt)
+
+    def get_default_screen(self) -> Screen[None]:
+        return _Main()
 
     def on_mount(self) -> None:
+        self.set_keymap(self.keymap.changes)
         self.session.set_size(*self.size)
         self._load.on_change = self._load_changed
         self._take_load()
@@ -106,15 +123,15 @@ class Explorer(App[None], inherit_bindings=False):
         state, session = self._load.state, self.session
         run = state.run
         is_empty = not (run and (run.lanes or run.attachments))
-        if state.finished and (self._load.error or (is_empty and not session.following)):
+        if state.finished and (self._load.error or (is_empty and not session.loading.following)):
             self.exit()  # the command says why, where the message stays on screen
             return
-        session.progress = None if state.finished else (state.loaded.indexed, state.loaded.to_index)
+        session.loading.progress = None if state.finished else (state.loaded.indexed, state.loaded.to_index)
         if run and run is not session.run and (run.lanes or state.finished):
             session.notice = session.notice if session.rows else ""
             session.set_run(run)
             if not run.lanes:
-                session.in_tables = True
+                session.panes.in_tables = True
                 worst = next((p for p in run.problems if p.severity is not Severity.NOTE), None)
                 session.notice = f"{worst.path}: {worst.message}" if worst else ""
             if session.has_tables and self.tables.tab not in self.tables.tabs:
@@ -138,6 +155,7 @@ class Explorer(App[None], inherit_bindings=False):
     def _redraw(self) -> None:
         self._redraw_due = False
         session = self.session
+        self._footer.display = not self.prompt.is_open
         only_tables = session.has_tables and not session.rows
         for part in self._parts:
             if isinstance(part, Minimap | Ruler | Legend) and part.display == only_tables:
@@ -145,56 +163,48 @@ class Explorer(App[None], inherit_bindings=False):
             part.redraw()
             if part is self.timeline:
                 # Tracks come and go with the view, and must not move the tables about.
-                most = min(len(session.rows) + 1, session.timeline_lines)
+                most = min(len(session.rows) + 1, session.panes.timeline_lines)
                 lines = (
                     most
                     if session.arrangement.opened
-                    else len(self.timeline.row_at) or session.timeline_lines
+                    else len(self.timeline.row_at) or session.panes.timeline_lines
                 )
                 lines = 0 if only_tables else lines
                 if part.styles.height is None or part.styles.height.value != lines:
                     part.styles.height = lines
-                self.tables.lines = session.height - (_BAR_LINES if only_tables else FIXED_LINES) - lines
+                self.tables.lines = (
+                    session.panes.height - (_BAR_LINES if only_tables else FIXED_LINES) - lines
+                )
         # With no finding to choose, the keys belong to the timeline.
         findings = self.tables.state.table if self.tables.tab is TABS[0] else None
         if (
             session.rows
-            and session.in_tables
+            and session.panes.in_tables
             and not self._any_key
             and findings is not None
             and not len(findings)
         ):
-            session.in_tables, self._any_key = False, True
+            session.panes.in_tables, self._any_key = False, True
             session.changed()
 
     async def on_event(self, event: events.Event) -> None:
-        if isinstance(event, events.Key) and event.key in ("ctrl+c", "ctrl+q"):
-            self.exit()
-        elif isinstance(event, events.Key | events.Paste) and len(self.screen_stack) == 1:
+        is_typed = isinstance(event, events.Key | events.Paste) and not event.is_forwarded
+        if is_typed and len(self.screen_stack) == 1:
             self._any_key, self.session.notice = True, ""
-            if isinstance(event, events.Key):
-                self._press(
-                    event.character if event.is_printable and "+" not in event.key else None, event.key
-                )
-            elif self.prompt:
-                self.prompt.type(event.text.strip("\r\n"))
             self.session.changed()
-        else:
-            await super().on_event(event)
+        await super().on_event(event)
+        if is_typed and self.prompt.is_open:
+            await self.prompt.catch_up()
 
-    def _press(self, character: str | None, key: str) -> None:
-        if (prompt := self.prompt) is None:
-            in_tables = self.session.in_tables
-            if action := self.keymap.find(character or key, in_tables) or self.keymap.find(key, in_tables):
-                self.perform(action)
-        elif character:
-            prompt.type(character)
-        elif key in ("enter", "escape"):
-            self.prompt = None
-            if key == "enter":
-                prompt.submit(prompt.text)
-        else:
-            prompt.edit(key)
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action != "perform":
+            return True
+        is_for_a_table = self.keymap.actions[str(parameters[0])].pane == "tables"
+        is_covered = self.prompt.is_open or len(self.screen_stack) > 1
+        return not is_covered and (self.session.panes.in_tables or not is_for_a_table)
+
+    def action_perform(self, name: str) -> None:
+        self.perform(self.keymap.actions[name])
 
     def perform(self, action: Action) -> None:
         needs_no_lane = action.name in WITHOUT_LANES or (
@@ -202,7 +212,7 @@ class Explorer(App[None], inherit_bindings=False):
         )
         if self.session.rows or action.name in WHILE_EMPTY or (needs_no_lane and self.session.has_tables):
             if action.pane != "any":
-                self.session.in_tables = action.pane == "tables"
+                self.session.panes.in_tables = action.pane == "tables"
             action.perform(self)
         self.session.changed()
 
@@ -215,14 +225,14 @@ class Explorer(App[None], inherit_bindings=False):
                 )
 
     def ask(self, label: str, example: str, submit: Callable[[str], None]) -> None:
-        self.prompt = Prompt(label, example, submit)
+        self.prompt.open(label, example, submit)
 
     def when_done(self, work: Callable[[Report], str], then: Callable[[str], None]) -> None:
         job: Job[str] = Job(self.session.jobs, lambda: then(job.latest or ""))
         job.get(True, work)
 
     def switch_pane(self) -> None:
-        self.session.in_tables = not self.session.in_tables
+        self.session.panes.in_tables = not self.session.panes.in_tables
         self.tables.show(self.tables.tab.title)
 
     def open_selection(self) -> None:
@@ -236,24 +246,33 @@ class Explorer(App[None], inherit_bindings=False):
         self.open_selection()
 
     def show_help(self) -> None:
-        from rl_insight_tui.app.help import Help
+        from rl_insight_tui.app.widgets.help import Help
 
         self.push_screen(Help(self.keymap))
+
+    def show_shared(self, command: str) -> None:
+        from rl_insight_tui.app.widgets.help import Shared
+
+        self.shared_command = command
+        self.copy_to_clipboard(command)
+        self.push_screen(Shared(command))
 
     def _colours(self) -> Colours:
         if self.no_color or self.console.color_system is None:
             return "none"
         return "sixteen" if self.console.color_system == "standard" else "many"
 
-    def _set_look(self, look: Look) -> None:
-        self._look = LookFilter(look)
-        self.theme = f"textual-{look.theme}"
+    def _apply_look(self) -> None:
+        self._look = LookFilter(self.look)
+        self.theme = f"textual-{self.look.theme}"
 
-    def switch_theme(self) -> None:
-        look = self._look.look
-        self._set_look(replace(look, theme="light" if look.theme == "dark" else "dark"))
+    def watch_look(self) -> None:
+        self._apply_look()
         for part in self._parts:
             part.refresh()
+
+    def switch_theme(self) -> None:
+        self.look = replace(self.look, theme="light" if self.look.theme == "dark" else "dark")
 
     def get_line_filters(self) -> Sequence[LineFilter]:
         return [self._look] if self._look.enabled else []

@@ -9,7 +9,7 @@ from typing import Generic, TypeAlias, TypeVar
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.loader.worker import Abandoned
+from rl_insight_tui.loader.workers.worker import Abandoned
 
 Result = TypeVar("Result")
 Post: TypeAlias = Callable[[Callable[[], None]], object]  # runs a function on the UI thread, soon

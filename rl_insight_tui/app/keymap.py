@@ -1,16 +1,17 @@
-"""Which key does what, once the user's own are applied, and the hints that say so."""
+"""The actions as Textual bindings, the user's own keys for them, and the hints that name those keys."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
 from rich.text import Text
+from textual.binding import Binding, BindingType
 from textual.keys import Keys
 
 from rl_insight_tui.app.actions import SECTIONS, Action, Pane
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.base.config import config_error
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.rows import GroupRow, TrackRow
+from rl_insight_tui.render.timeline.rows import GroupRow, TrackRow
 
 _NAMED_KEYS = {key.value for key in Keys}
 _MOVING = {"zoom": "zoom_in zoom_out", "pan": "pan_left pan_right"}
@@ -32,6 +33,22 @@ _ON_TRACK = {
 }  # fmt: skip
 
 
+def _key_list(keys: tuple[str, ...]) -> str:
+    return ",".join("comma" if key == "," else key for key in keys)
+
+
+def bindings(*panes: Pane) -> list[BindingType]:
+    """With priority, so that keys act in the order in which they came, whatever has the focus."""
+    return [
+        Binding(
+            _key_list(each.keys), f"app.perform({each.name!r})", each.description, priority=True, id=each.name
+        )
+        for actions in SECTIONS.values()
+        for each in actions
+        if each.pane in panes
+    ]
+
+
 class Keymap:
     def __init__(self, own_keys: Mapping[str, tuple[str, ...]]) -> None:
         """A key that the user gives to one action is taken from any other that would get it first."""
@@ -49,11 +66,12 @@ class Keymap:
             return replace(action, keys=own_keys.get(action.name, free))
 
         self.actions = {name: remapped(action) for name, action in defaults.items()}
-        self._by_key = {(action.pane, key): action for action in self.actions.values() for key in action.keys}
-
-    def find(self, key: str, in_tables: bool) -> Action | None:
-        panes: tuple[Pane, ...] = ("tables", "any", "timeline") if in_tables else ("timeline", "any")
-        return next((self._by_key[pane, key] for pane in panes if (pane, key) in self._by_key), None)
+        # For Textual's keymap, which cannot say that an action has no key left.
+        self.changes = {
+            name: _key_list(action.keys or ("unbound",))
+            for name, action in self.actions.items()
+            if action.keys != defaults[name].keys
+        }
 
     def hints(self, session: Session, width: int) -> Text:
         """The most useful keys for where the cursor is. Help and quit always fit."""
@@ -65,9 +83,13 @@ class Keymap:
         always, shown = [hint("help", "help"), hint("quit", "quit")], []
         room = width + 2 - sum(len(keys + meaning) for keys, meaning in always)
         useful, badge = _useful(session), Text()
-        if session.following:
-            badge = Text.assemble((" newest " if session.sticks else " following ", palette.MARKED), " ")
-            useful = {"let go" if session.sticks else "newest": "newest_step", **useful} if useful else {}
+        if session.loading.following:
+            badge = Text.assemble(
+                (" newest " if session.loading.sticks else " following ", palette.MARKED), " "
+            )
+            useful = (
+                {"let go" if session.loading.sticks else "newest": "newest_step", **useful} if useful else {}
+            )
             room -= badge.cell_len
         for wanted in useful.items():
             keys, meaning = hint(*wanted)
@@ -84,10 +106,12 @@ class Keymap:
 def _useful(session: Session) -> dict[str, str]:
     if not session.rows:
         return _WITHOUT_LANES if session.has_tables else {}
-    if session.in_tables:
+    if session.panes.in_tables:
         return _IN_TABLES
     row = session.row
     usual = _ON_TRACK if isinstance(row, TrackRow) else _ON_GROUP if isinstance(row, GroupRow) else _ON_LANE
     if session.anchor_ns is not None:
         return {"end the mark": "mark", "clear": "clear", **usual}
-    return {"match": "next_match previous_match", "clear": "clear", **usual} if session.query else usual
+    return (
+        {"match": "next_match previous_match", "clear": "clear", **usual} if session.search.query else usual
+    )

@@ -4,15 +4,15 @@ from functools import partial
 
 import polars as pl
 
-from rl_insight_tui.analysis.collectives import match_collectives
+from rl_insight_tui.analysis.collectives.waits import match_collectives
+from rl_insight_tui.analysis.kernels.search import query_error
+from rl_insight_tui.analysis.kernels.tracks import Event
 from rl_insight_tui.analysis.scope import Report
-from rl_insight_tui.analysis.search import query_error
-from rl_insight_tui.analysis.tracks import Event
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.session import EventKey, Session
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.formats.model import ON_DEVICE, Kind
-from rl_insight_tui.render.rows import TrackRow
+from rl_insight_tui.render.timeline.rows import TrackRow
 from rl_insight_tui.store.run import Run
 
 
@@ -21,25 +21,27 @@ def find(session: Session, query: str) -> None:
         session.say(error)
         return
     asked_at = session.view
-    session.search.cancel()
-    session.query, session.match_index = query, -1
+    session.search.job.cancel()
+    session.search.query, session.search.index = query, -1
 
     def on_found() -> None:
         # Whoever has moved on meanwhile is not pulled away.
-        if session.view == asked_at and session.match_index < 0:
+        if session.view == asked_at and session.search.index < 0:
             next_match(session, 1)
 
-    session.on_found = on_found
+    session.search.on_found = on_found
     _ = session.matches  # starts the search
 
 
 def next_match(session: Session, direction: int) -> None:
-    matches, view, index = session.matches, session.view, session.match_index
+    matches, view, index = session.matches, session.view, session.search.index
     if not matches:
         missing = (
-            "Still searching." if session.search.pending else f"No event's name matches {session.query}."
+            "Still searching."
+            if session.search.job.pending
+            else f"No event's name matches {session.search.query}."
         )
-        session.say(missing if session.query else "Search with / first.")
+        session.say(missing if session.search.query else "Search with / first.")
         return
     if 0 <= index < len(matches) and (matches.lane_of(index), matches.start_ns[index]) == (
         view.lane,
@@ -48,7 +50,7 @@ def next_match(session: Session, direction: int) -> None:
         index += direction
     else:
         index = matches.first_from(view.lane, view.cursor_ns) - (direction < 0)
-    session.match_index = index = index % len(matches)
+    session.search.index = index = index % len(matches)
     columns = (matches.capture, matches.event, matches.start_ns, matches.end_ns)
     session.show_event(EventKey(matches.lane_of(index), *(int(column[index]) for column in columns)))
 
@@ -92,7 +94,7 @@ class LastArrival:
 
     def go(self) -> None:
         session = self._session
-        if session.progress is not None:
+        if session.loading.progress is not None:
             session.say("Collectives are matched once every file has loaded.")
             return
         self._asked_at = (session.view, session.row_key)

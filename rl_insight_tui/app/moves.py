@@ -6,8 +6,8 @@ from dataclasses import replace
 from rl_insight_tui.analysis.moment import phase_by_lane
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.base.text import duration, parse_time_ns
-from rl_insight_tui.render import navigation
-from rl_insight_tui.render.rows import TrackRow
+from rl_insight_tui.render.timeline import navigation
+from rl_insight_tui.render.timeline.rows import TrackRow
 from rl_insight_tui.store.run import NONE
 
 _PAN_SHARE = 8
@@ -38,12 +38,12 @@ def step(session: Session, direction: int) -> None:
 
 
 def newest_step(session: Session) -> None:
-    if session.sticks:
-        session.sticks = False
-    elif session.steps or session.following:
+    if session.loading.sticks:
+        session.loading.sticks = False
+    elif session.steps or session.loading.following:
         session.remember()
         session.stick()
-        session.sticks = session.following
+        session.loading.sticks = session.loading.following
     else:
         session.say("This run has no steps.")
 
@@ -134,8 +134,8 @@ def mark_selection(session: Session) -> None:
 
 
 def clear(session: Session) -> None:
-    session.query, session.flagged, session.anchor_ns = "", (), None
-    session.search.cancel()
+    session.search.query, session.flagged, session.anchor_ns = "", (), None
+    session.search.job.cancel()
     session.set_mark(None)
 
 

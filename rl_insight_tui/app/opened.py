@@ -4,11 +4,17 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from rl_insight_tui.analysis.kernels.tracks import (
+    MAX_LANE_EVENTS,
+    Tracks,
+    lane_events,
+    read_tracks,
+    window_around,
+)
 from rl_insight_tui.analysis.scope import Report
-from rl_insight_tui.analysis.tracks import MAX_LANE_EVENTS, Tracks, lane_events, read_tracks, window_around
 from rl_insight_tui.app.jobs import Job, Jobs
-from rl_insight_tui.render.memory import memory_rows
-from rl_insight_tui.render.rows import NoteRow, Row, TrackRow
+from rl_insight_tui.render.tables.memory import memory_rows
+from rl_insight_tui.render.timeline.rows import NoteRow, Row, TrackRow
 from rl_insight_tui.store.run import Run
 
 MAX_OPEN_EVENTS = 3 * MAX_LANE_EVENTS

@@ -3,21 +3,21 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
+from rl_insight_tui.analysis.kernels.search import Matches
+from rl_insight_tui.analysis.kernels.tracks import Event
 from rl_insight_tui.analysis.scope import Scope
-from rl_insight_tui.analysis.search import Matches, search
-from rl_insight_tui.analysis.tracks import Event
-from rl_insight_tui.app.jobs import Job, Jobs, Post
+from rl_insight_tui.app.jobs import Jobs, Post
 from rl_insight_tui.app.opened import OpenedLanes, track_key, within_budget
-from rl_insight_tui.render import navigation, screen
-from rl_insight_tui.render.arrangement import Arrangement, filtered, ordered
-from rl_insight_tui.render.axis import STRAIGHT, Axis
-from rl_insight_tui.render.lanes import LanePainter
-from rl_insight_tui.render.rows import GroupRow, LaneRow, Row, TrackRow, build_rows
-from rl_insight_tui.render.ruler import StepMark
-from rl_insight_tui.render.viewport import Viewport
+from rl_insight_tui.app.state import Loading, Panes, Search
+from rl_insight_tui.render.timeline import navigation
+from rl_insight_tui.render.timeline.arrangement import Arrangement, filtered, ordered
+from rl_insight_tui.render.timeline.axis import STRAIGHT, Axis
+from rl_insight_tui.render.timeline.lanes import LanePainter
+from rl_insight_tui.render.timeline.rows import GroupRow, LaneRow, Row, TrackRow, build_rows
+from rl_insight_tui.render.timeline.ruler import StepMark
+from rl_insight_tui.render.timeline.viewport import Viewport
 from rl_insight_tui.store.run import Lane, Run
 
 _HISTORY_LENGTH = 200
@@ -44,13 +44,11 @@ class Session:
         self.changed = on_change
         self.jobs = Jobs(post, on_change, self.say)
         self.run = Run("", 0, (), (), (), ())
-        self.progress: tuple[int, int] | None = (0, 0)  # files done and in all; None once all are loaded
+        self.loading, self.panes, self.search = Loading(), Panes(), Search(self.jobs)
         self.painter = LanePainter(self.run)
         self.steps: list[StepMark] = []
         self.view = Viewport()
         self.notice = ""  # what the last key did, or why it did nothing
-        self.following = False
-        self.sticks = False  # to the newest step, until the user moves the view
 
         self.arrangement = Arrangement()
         self.rows: list[Row] = []
@@ -64,15 +62,8 @@ class Session:
         self.scope = Scope(self.run, ())  # the lanes that pass the filter, and the marked range
         self.anchor_ns: int | None = None  # where a mark that is still being made began
         self.flagged: tuple[str, ...] = ()  # the lanes that a finding names
-        self.query = ""
-        self.search: Job[Matches] = Job(self.jobs, lambda: self.on_found())
-        self.on_found: Callable[[], None] = lambda: None
-        self.match_index = -1
         self.launched: EventKey | None = None  # the device event that the cursor left for its launch
 
-        self.in_tables = True
-        self.table_size: screen.TableSize = "normal"
-        self.width, self.height = 80, 24
         self._lanes: list[int] = []
         self._sought: EventKey | None = None
         self._visited = ""  # a lane that was opened only to show an event
@@ -112,22 +103,14 @@ class Session:
 
     @property
     def matches(self) -> Matches | None:
-        return (
-            self.search.get((self.run, self.query), partial(search, self.run, self.query))
-            if self.query
-            else None
-        )
+        return self.search.matches(self.run)
 
     @property
     def gutter_cells(self) -> int:
         arrangement, cells = self.arrangement, self.painter.label_cells
         if arrangement.opened or arrangement.dense or arrangement.grouping != "none":
-            cells = max(cells, _WIDE_LABEL_CELLS + 6 * (self.width >= 120))
-        return min(_MARKER_CELLS + cells + _SHARE_CELLS, max(_MARKER_CELLS, self.width // 2))
-
-    @property
-    def timeline_lines(self) -> int:
-        return screen.timeline_lines(self.height, self.table_size)
+            cells = max(cells, _WIDE_LABEL_CELLS + 6 * (self.panes.width >= 120))
+        return min(_MARKER_CELLS + cells + _SHARE_CELLS, max(_MARKER_CELLS, self.panes.width // 2))
 
     def whole_run(self) -> Viewport:
         return self.view.fit(self.run.start_ns, self.run.end_ns)
@@ -167,17 +150,17 @@ class Session:
         self.set_mark(mark_ns and (mark_ns[0] + shift_ns, mark_ns[1] + shift_ns))
         if not old.lanes and (bounds_ns := navigation.worth_a_look(run)) != (run.start_ns, run.end_ns):
             self.move(self.view.fit(*bounds_ns))
-        if self.sticks:
+        if self.loading.sticks:
             self.stick()
 
     def stick(self) -> None:
         if self.steps:
             _, start_ns, end_ns, _ = self.steps[-1]
             self.move(replace(self.view.fit(start_ns, end_ns), cursor_ns=start_ns))
-        self.sticks = True
+        self.loading.sticks = True
 
     def set_size(self, width: int, height: int) -> None:
-        self.width, self.height = width, height
+        self.panes.width, self.panes.height = width, height
         self._lay_out()
 
     def set_mark(self, range_ns: tuple[int, int] | None) -> None:
@@ -205,7 +188,7 @@ class Session:
     def move(self, view: Viewport, row_key: str | None = None) -> None:
         """A move to another lane shows that lane, whatever hid it."""
         previous, self.view, self._sought = self.view, self._clamped(view), None
-        self.sticks &= self.view.window == previous.window
+        self.loading.sticks &= self.view.window == previous.window
         if self.view.lane != previous.lane or row_key is not None:
             self.row_key = row_key or ""
             self._reveal()
@@ -273,11 +256,11 @@ class Session:
 
     def _lay_out(self) -> None:
         was_whole = self._shows_whole_run()
-        self.view = self.view.resize(self.width - self.gutter_cells - SCROLLBAR_CELLS)
+        self.view = self.view.resize(self.panes.width - self.gutter_cells - SCROLLBAR_CELLS)
         self.view = self._clamped(self.whole_run() if was_whole else self.view)
         self._read_opened()
         self.rows, self.pinned_rows = build_rows(
-            self.run, self.arrangement, self._lanes, self.timeline_lines - 1, self.opened.rows
+            self.run, self.arrangement, self._lanes, self.panes.timeline_lines - 1, self.opened.rows
         )
         if self.rows:
             self._find_row()

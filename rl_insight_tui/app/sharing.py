@@ -5,24 +5,21 @@ import shlex
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from rl_insight_tui.analysis.search import query_error
+from rl_insight_tui.analysis.kernels.search import query_error
+from rl_insight_tui.app.controls import Controls
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs.details import describe
 from rl_insight_tui.app.tabs.tab import Cursor
 from rl_insight_tui.base.bookmark import VERSION, Bookmark
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.render.arrangement import Arrangement, filtered
-from rl_insight_tui.render.axis import STRAIGHT
-
-if TYPE_CHECKING:
-    from rl_insight_tui.app.explorer import Explorer
+from rl_insight_tui.render.timeline.arrangement import Arrangement, filtered
+from rl_insight_tui.render.timeline.axis import STRAIGHT
 
 _REMOTE_FONTS = re.compile(r"@font-face\s*\{[^}]*\}")
 
 
-def copy_selection(app: "Explorer") -> None:
+def copy_selection(app: Controls) -> None:
     """Terminals may ignore a request to copy, and never say so. The text is shown as well."""
     session = app.session
 
@@ -30,7 +27,7 @@ def copy_selection(app: "Explorer") -> None:
         app.copy_to_clipboard(text)
         session.say(f"Copied: {' · '.join(text.splitlines())}" if text else "Nothing to copy.")
 
-    if session.in_tables and app.tables.tab.title != "Details":
+    if session.panes.in_tables and app.tables.tab.title != "Details":
         copy(app.tables.row_text())
         return
     run, cursor = session.run, Cursor.of(session)
@@ -39,7 +36,7 @@ def copy_selection(app: "Explorer") -> None:
     )
 
 
-def save_svg(app: "Explorer") -> None:
+def save_svg(app: Controls) -> None:
     # The picture's text uses the viewer's own font, and so fetches nothing.
     svg = _REMOTE_FONTS.sub("", app.export_screenshot(title="rl-insight-tui", simplify=True))
     for number in count(1):
@@ -56,13 +53,10 @@ def save_svg(app: "Explorer") -> None:
         return
 
 
-def share_view(app: "Explorer") -> None:
-    from rl_insight_tui.app.help import Shared
+def share_view(app: Controls) -> None:
 
     command = shlex.join([*app.command, "--view", bookmark_of(app.session, app.tables.tab.title).text()])
-    app.shared_command = printable(command)
-    app.copy_to_clipboard(app.shared_command)
-    app.push_screen(Shared(app.shared_command))
+    app.show_shared(printable(command))
 
 
 def bookmark_of(session: Session, table: str) -> Bookmark:
@@ -84,7 +78,7 @@ def bookmark_of(session: Session, table: str) -> Bookmark:
         collapse=arrangement.collapsed,
         flag=session.flagged,
         mark=session.scope.range_ns or (),
-        search=session.query,
+        search=session.search.query,
         table=table,
     )
 
@@ -93,8 +87,8 @@ def restore(session: Session, bookmark: Bookmark) -> None:
     run, mark = session.run, bookmark.mark
     lane_filter = bookmark.filter if filtered(run, bookmark.filter) else ""
     opened, pinned = (tuple(dict.fromkeys(labels)) for labels in (bookmark.open, bookmark.pin))
-    session.in_tables, session.flagged = False, bookmark.flag
-    session.query = "" if query_error(bookmark.search) else printable(bookmark.search)
+    session.panes.in_tables, session.flagged = False, bookmark.flag
+    session.search.query = "" if query_error(bookmark.search) else printable(bookmark.search)
     session.set_fold(bookmark.fold)
     session.set_mark((mark[0], mark[1]) if len(mark) == 2 and mark[0] < mark[1] else None)
     session.arrange(

@@ -1,1 +1,4 @@
-"""Arguments and printing. Private."""
+"""Arguments and printing.
+
+A new command is a module with a `Command`, listed in `main.COMMANDS`.
+"""

@@ -39,7 +39,7 @@ def _add_cache_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _cache(args: argparse.Namespace) -> int:
     from rl_insight_tui.cli import output
-    from rl_insight_tui.loader import cache
+    from rl_insight_tui.loader.cache import folder as cache
 
     folder, limit_bytes = cache.cache_folder(), cache.limit_bytes()
     before_bytes = sum(entry.size_bytes for entry in cache.entries(folder))

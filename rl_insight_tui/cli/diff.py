@@ -61,7 +61,7 @@ def _sides(args: argparse.Namespace) -> "tuple[Side, Side] | None":
 
 
 def _describe(side: "Side") -> str:
-    from rl_insight_tui.analysis.breakdown import chosen_spans
+    from rl_insight_tui.analysis.account.breakdown import chosen_spans
 
     steps = chosen_spans(side.run, side.step)["step"].drop_nulls().unique().to_list()
     which = "mean of " * (len(steps) > 1) + numbered("step", steps) if steps else "no steps"
@@ -77,7 +77,7 @@ def _run(args: argparse.Namespace) -> int:
         return WRONG_USAGE
 
     from rl_insight_tui.analysis.diff import diff_measures, diff_ops, diff_phases, diff_timers
-    from rl_insight_tui.render import tables, timers
+    from rl_insight_tui.render.tables import common as tables, timers
 
     before, after = sides
     for letter, side in zip("AB", sides, strict=True):

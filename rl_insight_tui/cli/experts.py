@@ -8,7 +8,7 @@ from rl_insight_tui.base.text import plural
 from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths, count, load_options
 
 if TYPE_CHECKING:
-    from rl_insight_tui.analysis.experts import ExpertLoad
+    from rl_insight_tui.analysis.experts.load import ExpertLoad
 
 _MAPS_SHOWN, _LAYERS_SHOWN = 3, 128
 _PIPED_CELLS, _NUMBERS_CELLS = 80, 26
@@ -30,8 +30,8 @@ def _run(args: argparse.Namespace) -> int:
 
     run = loading.open_run(args, takes_dumps=True)
 
-    from rl_insight_tui.analysis import experts
-    from rl_insight_tui.analysis.expert_dumps import has_experts
+    from rl_insight_tui.analysis.experts import load as experts
+    from rl_insight_tui.analysis.experts.dumps import has_experts
 
     if not has_experts(run):
         raise InputError("no_experts", f"no readable expert dump (*group_list.pt) was found in {run.name}")
@@ -55,9 +55,10 @@ def _print(name: str, load: "ExpertLoad", top: int) -> None:
     import polars as pl
     from rich.text import Text
 
-    from rl_insight_tui.analysis.experts import GROUP, by_rank, hottest
+    from rl_insight_tui.analysis.experts.load import GROUP, by_rank, hottest
     from rl_insight_tui.cli import output
-    from rl_insight_tui.render import experts, palette
+    from rl_insight_tui.render import palette
+    from rl_insight_tui.render.tables import experts
 
     def title(text: str) -> None:
         output.print_lines(["", Text(text, palette.STRONG)])

@@ -93,7 +93,7 @@ def _run(args: argparse.Namespace) -> int:
         gc.freeze()  # or a full collection over all that was imported would hold up a frame
         app.run()
 
-    from rl_insight_tui.analysis.assemble import require_data
+    from rl_insight_tui.analysis.opening import require_data
     from rl_insight_tui.cli import loading
 
     if load.error:

@@ -14,7 +14,7 @@ from rl_insight_tui.cli.arguments import Command, add_paths, load_options, time_
 if TYPE_CHECKING:
     import polars as pl
 
-    from rl_insight_tui.analysis.findings import Finding
+    from rl_insight_tui.findings.model import Finding
     from rl_insight_tui.store.run import Run
 
 FORMATS = ("parquet", "perfetto", "csv", "rl-insight", "html", "svg", "png")
@@ -90,7 +90,7 @@ def _run(args: argparse.Namespace) -> int:
 
 def _findings(run: "Run", shown: "Run") -> list["Finding"]:
     """Judged on the whole run, since half a phase could make any rank look slow."""
-    from rl_insight_tui.analysis.findings import find
+    from rl_insight_tui.findings.rules import find
 
     steps = set(shown.spans["step"].unique())
     return [
@@ -124,9 +124,9 @@ def _write(args: argparse.Namespace, run: "Run", shown: "Run", file: BinaryIO) -
 
 
 def _table(name: str, run: "Run", shown: "Run") -> Iterable["pl.DataFrame"]:
-    from rl_insight_tui.analysis.findings import findings_frame
     from rl_insight_tui.analysis.summary import by_lane
     from rl_insight_tui.export import tables
+    from rl_insight_tui.findings.model import findings_frame
 
     if name == "events":
         return tables.event_frames(shown)

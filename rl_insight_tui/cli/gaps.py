@@ -20,10 +20,10 @@ def _run(args: argparse.Namespace) -> int:
 
     run = loading.open_run(args)
 
-    from rl_insight_tui.analysis.gap_causes import with_causes
-    from rl_insight_tui.analysis.gaps import gap_histogram, longest_gaps
+    from rl_insight_tui.analysis.account.gap_causes import with_causes
+    from rl_insight_tui.analysis.account.gaps import gap_histogram, longest_gaps
     from rl_insight_tui.render.palette import PhaseColours
-    from rl_insight_tui.render.tables import gap_histogram_table, gaps_table
+    from rl_insight_tui.render.tables.common import gap_histogram_table, gaps_table
 
     frame, histogram = with_causes(run, longest_gaps(run, args.min, args.top)), gap_histogram(run)
     if args.json:

@@ -38,13 +38,15 @@ def _print_text(run: "Run") -> None:
     import polars as pl
     from rich.text import Text
 
-    from rl_insight_tui.analysis import ray
-    from rl_insight_tui.analysis.clocks import estimate_clocks
+    from rl_insight_tui.analysis.collectives.clocks import estimate_clocks
+    from rl_insight_tui.analysis.ray import actors as ray
     from rl_insight_tui.analysis.summary import by_lane
     from rl_insight_tui.cli import output
-    from rl_insight_tui.render import captions, palette, tables
-    from rl_insight_tui.render.resources import resource_lines
-    from rl_insight_tui.render.table import Table
+    from rl_insight_tui.render import palette
+    from rl_insight_tui.render.tables import common as tables
+    from rl_insight_tui.render.tables.resources import resource_lines
+    from rl_insight_tui.render.tables.table import Table
+    from rl_insight_tui.render.timeline import captions
 
     captures = pl.DataFrame(_captures(run))
     counts = captures.group_by("lane").agg(
@@ -89,8 +91,8 @@ def _run(args: argparse.Namespace) -> int:
     # On a terminal the text already lists the problems, and stderr would repeat them.
     run = loading.open_run(args, report=args.json or not sys.stdout.isatty())
     if args.json:
-        from rl_insight_tui.analysis import ray
-        from rl_insight_tui.analysis.clocks import estimate_clocks
+        from rl_insight_tui.analysis.collectives.clocks import estimate_clocks
+        from rl_insight_tui.analysis.ray import actors as ray
         from rl_insight_tui.analysis.resources import resources
         from rl_insight_tui.analysis.summary import lanes_frame
 

@@ -51,9 +51,9 @@ def open_run(
     loaded = load(args, paths, importer.start)
     if importer.ident:
         importer.join()
-    from rl_insight_tui.analysis.assemble import assemble, require_data, run_name
+    from rl_insight_tui.analysis.opening import build_run, require_data, run_name
 
-    run = assemble(run_name(paths or args.paths), loaded, load_options(args))
+    run = build_run(run_name(paths or args.paths), loaded, load_options(args))
     if report or not run.lanes:
         report_problems(run.problems)
     require_data(run, load_options(args), loaded, takes_dumps)

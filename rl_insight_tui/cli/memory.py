@@ -11,7 +11,7 @@ from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths, coun
 if TYPE_CHECKING:
     import polars as pl
 
-    from rl_insight_tui.analysis.memory import Peaks
+    from rl_insight_tui.analysis.memory.peaks import Peaks
     from rl_insight_tui.store.run import Run
 
 _LANES_SHOWN, _FRAMES_SHOWN, _STACKS_SHOWN = 8, 6, 3
@@ -19,7 +19,7 @@ _LANES_SHOWN, _FRAMES_SHOWN, _STACKS_SHOWN = 8, 6, 3
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--top", type=count, default=10, metavar="N", help="how many holders to list (default: 10)"
+        "--top", type=count, default=10, metavar="N", help="how many operators to list (default: 10)"
     )
     add_json_flag(parser)
     add_paths(parser)
@@ -30,8 +30,8 @@ def _run(args: argparse.Namespace) -> int:
 
     run = loading.open_run(args)
 
-    from rl_insight_tui.analysis.holders import holders
-    from rl_insight_tui.analysis.memory import PEAK_KEY, peaks
+    from rl_insight_tui.analysis.memory.allocations import live_allocations
+    from rl_insight_tui.analysis.memory.peaks import PEAK_KEY, peaks
     from rl_insight_tui.analysis.scope import Scope
 
     found = peaks(Scope(run, run.lanes))
@@ -41,7 +41,7 @@ def _run(args: argparse.Namespace) -> int:
             f"{run.name} has no readable memory records in its captured time; "
             "profile with profile_memory=True (in verl, add `memory` to the profiler's `contents`)",
         )
-    held = holders(run, found.highest)
+    held = live_allocations(run, found.highest)
     if args.json:
         output.print_json(
             run.origin_ns,
@@ -52,7 +52,7 @@ def _run(args: argparse.Namespace) -> int:
         )
     else:
         _print_peaks(run, found)
-        _print_holders(found, held, args.top)
+        _print_allocations(found, held, args.top)
     return loading.exit_status(args, run.problems)
 
 
@@ -60,8 +60,9 @@ def _print_peaks(run: "Run", found: "Peaks") -> None:
     import polars as pl
 
     from rl_insight_tui.cli import output
-    from rl_insight_tui.render import captions, memory
     from rl_insight_tui.render.palette import PhaseColours
+    from rl_insight_tui.render.tables import memory
+    from rl_insight_tui.render.timeline import captions
 
     lanes = found.rows.sort("allocated_bytes", descending=True, maintain_order=True)["lane"]
     lanes = lanes.unique(maintain_order=True)
@@ -81,14 +82,15 @@ def _print_peaks(run: "Run", found: "Peaks") -> None:
     output.print_lines(notes)
 
 
-def _print_holders(found: "Peaks", held: "pl.DataFrame", top: int) -> None:
+def _print_allocations(found: "Peaks", held: "pl.DataFrame", top: int) -> None:
     from rich.text import Text
 
-    from rl_insight_tui.analysis.holders import own_frames
+    from rl_insight_tui.analysis.memory.allocations import own_frames
     from rl_insight_tui.cli import output
-    from rl_insight_tui.render import memory, palette
+    from rl_insight_tui.render import palette
+    from rl_insight_tui.render.tables import memory
 
-    peak, table = found.highest, memory.holders_table(held)
+    peak, table = found.highest, memory.allocations_table(held)
     step = None if peak["step"] is None else f"step {peak['step']}"
     when = instant(peak["time_ns"], peak["time_ns"] // 10**4)
     where = " · ".join(filter(None, (peak["lane"], step, peak["phase"], when)))

@@ -6,13 +6,14 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 
-from rl_insight_tui.analysis.assemble import assemble, run_name
-from rl_insight_tui.analysis.findings import Finding, find
+from rl_insight_tui.analysis.opening import build_run, run_name
 from rl_insight_tui.analysis.summary import by_step
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.text import duration, plural
 from rl_insight_tui.cli.arguments import load_options
 from rl_insight_tui.cli.loading import report_problems
+from rl_insight_tui.findings.model import Finding
+from rl_insight_tui.findings.rules import find
 from rl_insight_tui.loader.follow import Follower
 from rl_insight_tui.store.run import Run
 
@@ -62,7 +63,7 @@ def follow(args: argparse.Namespace) -> int:
         print(f"Following {name}; Ctrl-C ends.", file=sys.stderr)
         while True:
             if loaded := follower.poll():
-                run = assemble(name, loaded, options)
+                run = build_run(name, loaded, options)
                 report_problems(news.problems(run))
                 for line in news.lines(run):
                     print(line, flush=True)

@@ -1,32 +1,27 @@
 """Results on stdout, as text or as one JSON document."""
 
-import re
+import json
 import sys
 from collections.abc import Iterable
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import orjson
 
 if TYPE_CHECKING:
     from rich.text import Text
 
-    from rl_insight_tui.render.table import Table
+    from rl_insight_tui.render.tables.table import Table
 
 SCHEMA_VERSION = 1
-_NOT_ASCII = re.compile(r"[^\x00-\x7e]")
 
 
 def print_json(origin_ns: int | None, **content: Any) -> None:
     document = {"schema_version": SCHEMA_VERSION, "origin_ns": origin_ns, **content}
-    text = orjson.dumps(document, default=str, option=orjson.OPT_INDENT_2).decode()
-    # Escaped, so that the document survives any locale and no name can act on a terminal.
-    print(_NOT_ASCII.sub(_escape, text))
-
-
-def _escape(match: re.Match[str]) -> str:
-    units = match[0].encode("utf-16-be").hex()
-    return "".join(f"\\u{units[at : at + 4]}" for at in range(0, len(units), 4))
+    plain = orjson.loads(orjson.dumps(document, default=str))
+    # In ASCII, so that the document survives any locale and no name can act on a terminal.
+    print(msgspec.json.format(json.dumps(plain, ensure_ascii=True), indent=2))
 
 
 def terminal_width() -> int | None:

@@ -11,7 +11,7 @@ from rl_insight_tui.cli.export import TABLES
 if TYPE_CHECKING:
     import polars as pl
 
-    from rl_insight_tui.render.table import Column
+    from rl_insight_tui.render.tables.table import Column
 
 _ROWS_SHOWN = 200  # on a terminal
 
@@ -29,7 +29,7 @@ def _cell(value: Any) -> str:
 
 
 def _column(name: str, dtype: "pl.DataType") -> "Column":
-    from rl_insight_tui.render.table import Column
+    from rl_insight_tui.render.tables.table import Column
 
     return Column(printable(name), lambda row: _cell(row[name]), is_text=not dtype.is_numeric())
 
@@ -42,7 +42,7 @@ def _run(args: argparse.Namespace) -> int:
     import polars as pl
 
     from rl_insight_tui.export.tables import query
-    from rl_insight_tui.render.table import Table
+    from rl_insight_tui.render.tables.table import Table
 
     try:
         frame = query(run, args.sql)

@@ -1,4 +1,4 @@
-"""rl-insight's two command lines, turned into an `export`. docs/rl-insight.md maps them."""
+"""rl-insight's two command lines, turned into an `export`. docs/guides/rl-insight.md maps them."""
 
 import argparse
 import re

@@ -24,14 +24,17 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _print_timers(run: "Run") -> None:
     """Phases are flat, so a log's nested timers follow them."""
-    from rl_insight_tui.analysis.logs import logs_of
-    from rl_insight_tui.analysis.timers import timer_tree
+    from rl_insight_tui.analysis.timers.tree import timer_tree
+    from rl_insight_tui.assemble.logs import logs_of
     from rl_insight_tui.cli import output
-    from rl_insight_tui.render import timers
     from rl_insight_tui.render.palette import PhaseColours
+    from rl_insight_tui.render.tables import timers
 
     if len(logs := [log for log in logs_of(run) if log.shown_rows]) == 1:
-        tree, in_traces = timer_tree(run, logs[0]), logs[0].is_joined and logs[0].timers.framework == "verl"
+        tree, in_traces = (
+            timer_tree(run, logs[0]),
+            logs[0].is_joined and logs[0].framework.numbers_steps_alike,
+        )
         output.print_lines(["", timers.heading(logs[0])])
         output.print_table(timers.tree_table(tree, PhaseColours.of(run.phases), in_traces))
         output.print_lines([*timers.measure_lines(logs[0]), *filter(None, [timers.key_line(tree)])])
@@ -43,9 +46,10 @@ def _run(args: argparse.Namespace) -> int:
     run = loading.open_run(args)
 
     from rl_insight_tui.analysis.groupings import SUMMARIES
-    from rl_insight_tui.render import captions, tables
-    from rl_insight_tui.render.modules import modules_table
     from rl_insight_tui.render.palette import PhaseColours
+    from rl_insight_tui.render.tables import common as tables
+    from rl_insight_tui.render.tables.modules import modules_table
+    from rl_insight_tui.render.timeline import captions
 
     frame, colours = SUMMARIES[args.by](run), PhaseColours.of(run.phases)
     table = {

@@ -23,10 +23,10 @@ def _run(args: argparse.Namespace) -> int:
 
     from dataclasses import asdict
 
-    from rl_insight_tui.analysis.clocks import estimate_clocks
-    from rl_insight_tui.analysis.logs import logs_of
-    from rl_insight_tui.analysis.timers import as_json
-    from rl_insight_tui.analysis.triage import triage
+    from rl_insight_tui.analysis.collectives.clocks import estimate_clocks
+    from rl_insight_tui.analysis.timers.tree import as_json
+    from rl_insight_tui.assemble.logs import logs_of
+    from rl_insight_tui.findings.triage import triage
 
     result = triage(run)
     if args.json:

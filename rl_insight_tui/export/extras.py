@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 import msgspec
 
-from rl_insight_tui.analysis.expert_dumps import FORM, dump_folders
-from rl_insight_tui.analysis.logs import Log
+from rl_insight_tui.analysis.experts.dumps import FORM, dump_folders
+from rl_insight_tui.assemble.logs import Log
 from rl_insight_tui.export.paths import origins
-from rl_insight_tui.formats.expert_dump import LOADS
 from rl_insight_tui.formats.model import Attachment
-from rl_insight_tui.formats.timers import ATTACHMENT as TIMERS
-from rl_insight_tui.formats.timers import Pairing, TimerLog
+from rl_insight_tui.formats.torch.expert_dump import LOADS
+from rl_insight_tui.frameworks.timers import ATTACHMENT as TIMERS, Pairing, TimerLog
 from rl_insight_tui.loader.capture import Attachments
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.run import Run

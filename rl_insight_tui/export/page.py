@@ -10,13 +10,13 @@ from typing import Any, BinaryIO
 import msgspec
 import numpy as np
 
-from rl_insight_tui.analysis.findings import Finding
 from rl_insight_tui.analysis.summary import step_bounds
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.export import picture
 from rl_insight_tui.export.paths import shared_problem
-from rl_insight_tui.render.axis import Axis
+from rl_insight_tui.findings.model import Finding
+from rl_insight_tui.render.timeline.axis import Axis
 from rl_insight_tui.store.run import Lane, Run
 
 _MAX_CUTS, _MIN_CUTS_PER_LANE = 600_000, 400  # a cut takes about 15 bytes of the page

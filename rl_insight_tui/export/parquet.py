@@ -4,8 +4,8 @@ from typing import BinaryIO
 
 from rl_insight_tui.export import rows
 from rl_insight_tui.export.lazy import Lazy
-from rl_insight_tui.formats import exported
-from rl_insight_tui.formats.exported_parquet import ROWS_AT_ONCE
+from rl_insight_tui.formats.exported import rows as exported
+from rl_insight_tui.formats.exported.parquet import ROWS_AT_ONCE
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.run import Run
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import msgspec
 
-from rl_insight_tui.analysis.expert_dumps import dump_folders
+from rl_insight_tui.analysis.experts.dumps import dump_folders
 from rl_insight_tui.base.problems import Problem
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.formats.tune_config import CONFIG
-from rl_insight_tui.loader.discover import Source
+from rl_insight_tui.frameworks.rllib.settings import CONFIG
+from rl_insight_tui.loader.discovery.walk import Source
 from rl_insight_tui.store.run import Run
 
 _FOLDERS = re.compile(r"""(?<![^\s'"(=:])/(?:[^/\s'"]+/)+""")  # of an absolute path inside a message

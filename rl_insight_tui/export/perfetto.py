@@ -9,8 +9,8 @@ import polars as pl
 
 from rl_insight_tui.export import rows
 from rl_insight_tui.export.threads import Threads
-from rl_insight_tui.formats import exported
-from rl_insight_tui.formats.exported_perfetto import STEP_BAR
+from rl_insight_tui.formats.exported import rows as exported
+from rl_insight_tui.formats.exported.perfetto import STEP_BAR
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.run import Run
 from rl_insight_tui.store.schema import WORK_KINDS

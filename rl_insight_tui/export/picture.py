@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rl_insight_tui.analysis.findings import Finding
 from rl_insight_tui.analysis.summary import step_bounds
 from rl_insight_tui.base.intervals import Ints, ints, locate
 from rl_insight_tui.base.text import duration, instant, percent
-from rl_insight_tui.render import captions
-from rl_insight_tui.render.axis import Axis
+from rl_insight_tui.findings.model import Finding
 from rl_insight_tui.render.clipping import clip_label
 from rl_insight_tui.render.palette import INKS, PhaseColours
-from rl_insight_tui.render.ruler import round_numbers
+from rl_insight_tui.render.timeline import captions
+from rl_insight_tui.render.timeline.axis import Axis
+from rl_insight_tui.render.timeline.ruler import round_numbers
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 PAPER, INK, DIM = "#121212", "#e4e4e4", "#9e9e9e"

@@ -8,17 +8,18 @@ import msgspec
 import polars as pl
 
 from rl_insight_tui import __version__
-from rl_insight_tui.analysis.logs import logs_of
+from rl_insight_tui.assemble.logs import logs_of
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.export.extras import loose_attachments, stored
 from rl_insight_tui.export.paths import origins, shared_problem
 from rl_insight_tui.export.window import is_whole, kept_time
-from rl_insight_tui.formats import exported
+from rl_insight_tui.formats.exported import rows as exported
+from rl_insight_tui.formats.exported.extras import to_stored
 from rl_insight_tui.formats.model import Attachment, Kind, Label
+from rl_insight_tui.loader.cache.shard import EventColumns, EventGroup
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.loader.shard import EventGroup
 from rl_insight_tui.store.collectives import read_collectives
 from rl_insight_tui.store.events import capture_events
 from rl_insight_tui.store.run import NONE, Lane, Run
@@ -114,6 +115,7 @@ def _capture_row(lane: Lane, capture: Capture, origin: str) -> dict[str, object]
         partial=digest.partial,
         reconstructed=digest.reconstructed,
         origin=origin,
+        framework=capture.facts.framework,
     )
     return {"kind": exported.CAPTURE, "name": capture.path.rpartition("/")[2], "args": _json(args)}
 
@@ -134,7 +136,7 @@ def _span_rows(run: Run, lane: Lane) -> list[dict[str, object]]:
 
 
 def _extra_row(attachment: Attachment) -> dict[str, object]:
-    data = msgspec.msgpack.encode(attachment.value)
+    data = to_stored(attachment.kind, attachment.value)
     args = exported.ExtraArgs(data, zlib.crc32(data), attachment.origin)
     return {"kind": exported.EXTRA, "name": attachment.kind, "args": _json(args)}
 
@@ -156,7 +158,9 @@ def _with_args(capture: Capture, events: pl.DataFrame) -> Iterator[pl.DataFrame]
             low, high = positions.searchsorted([first, first + group.rows]).tolist()
             if high > low:
                 records = msgspec.json.decode(shard.bytes(group.records), type=list[_Record])
-                wanted = shard.columns(group.columns, 5)[4, positions[low:high] - first].tolist()
+                wanted = (
+                    shard.columns(group.columns, EventColumns).record[positions[low:high] - first].tolist()
+                )
                 args = [str(memoryview(records[index].args), "utf-8", "replace") for index in wanted]
                 texts = pl.Series("args", args, pl.String).replace(["", "null"], None)
                 # JSON allows a line break only between its tokens.

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.findings import find, findings_frame
-from rl_insight_tui.analysis.gap_causes import with_causes
-from rl_insight_tui.analysis.gaps import longest_gaps
+from rl_insight_tui.analysis.account.gap_causes import with_causes
+from rl_insight_tui.analysis.account.gaps import longest_gaps
 from rl_insight_tui.analysis.summary import DURATION_NS, by_lane, by_span
 from rl_insight_tui.base.intervals import ints, locate
 from rl_insight_tui.export.lazy import Lazy
 from rl_insight_tui.export.window import is_whole, kept_time
+from rl_insight_tui.findings.model import findings_frame
+from rl_insight_tui.findings.rules import find
 from rl_insight_tui.store.events import capture_events
 from rl_insight_tui.store.run import NONE, Run
 from rl_insight_tui.store.schema import FINDINGS, GAPS

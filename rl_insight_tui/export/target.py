@@ -10,11 +10,12 @@ from typing import BinaryIO
 
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.export.sheets import is_own_table
-from rl_insight_tui.formats import ascend_folder, exported_parquet, exported_perfetto
+from rl_insight_tui.formats.ascend import folder as ascend_folder
+from rl_insight_tui.formats.exported import parquet as exported_parquet, perfetto as exported_perfetto
+from rl_insight_tui.formats.io.streams import is_archive, read_head
 from rl_insight_tui.formats.registry import detect
-from rl_insight_tui.formats.streams import is_archive, read_head
-from rl_insight_tui.loader.discover import STDIN, discover
-from rl_insight_tui.loader.paths import read_path
+from rl_insight_tui.loader.discovery.paths import read_path
+from rl_insight_tui.loader.discovery.walk import STDIN, discover
 from rl_insight_tui.store.run import Run
 
 
@@ -65,10 +66,17 @@ def _holds_data(file: Path) -> bool:
             error.kind not in ("foreign_file", "empty_file")
             or is_archive(read_head(file))
             or file.resolve().name == "params.json"
-            or read_path(Path(str(file.resolve()).removesuffix(".gz"))).looks_like_trace
+            or _is_named_like_a_trace(file.resolve())
             or any(ascend_folder.is_capture_folder(folder) for folder in file.resolve().parents[:2])
         )
     return found not in (exported_parquet.FORMAT, exported_perfetto.FORMAT) and not is_own_table(file)
+
+
+def _is_named_like_a_trace(file: Path) -> bool:
+    """Our Perfetto exports end in .json.gz too, so that suffix counts only on packed data."""
+    with file.open("rb") as content:
+        is_packed = content.read(2) == b"\x1f\x8b"
+    return read_path(file if is_packed else file.with_name(file.name.removesuffix(".gz"))).looks_like_trace
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from rl_insight_tui.analysis.log_steps import with_narrowed_logs
+from rl_insight_tui.assemble.log_steps import with_narrowed_logs
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.run import Lane, Run

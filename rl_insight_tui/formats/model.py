@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from decimal import Decimal
 from enum import IntEnum
 from itertools import islice
 from pathlib import Path
@@ -77,7 +76,7 @@ class Batch:
     collectives: dict[int, Collective] = field(default_factory=dict)  # by row
 
 
-class Filing(msgspec.Struct, frozen=True):
+class ExportOrigin(msgspec.Struct, frozen=True):
     """Where a capture stood in the run that was exported, and what its path said."""
 
     position: int
@@ -85,6 +84,7 @@ class Filing(msgspec.Struct, frozen=True):
     step: int | None = None
     stage: str | None = None
     origin: str = ""  # of the log that it was reconstructed from, as in `Attachment`
+    framework: str | None = None
 
 
 class Identity(msgspec.Struct, frozen=True):
@@ -99,10 +99,10 @@ class Identity(msgspec.Struct, frozen=True):
     # A format that knows who is who names both, and captures with the same `lane` then share one.
     lane: str | None = None
     pool: str | None = None
-    filing: Filing | None = None
+    export_origin: ExportOrigin | None = None
 
 
-class Stated(msgspec.Struct, array_like=True, frozen=True, gc=False):
+class RecordedRange(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """A phase that the reader knows. With no name, it only gives its step to the time that it covers."""
 
     name: str | None
@@ -116,7 +116,7 @@ class Stated(msgspec.Struct, array_like=True, frozen=True, gc=False):
 class Attachment:
     """Data that is not events, such as a log's timers. It is read back only on demand.
 
-    Exports store it as it is, so its type may gain fields with defaults, and may not otherwise change.
+    Exports keep it, in the form that `exported/extras.py` defines.
     """
 
     kind: str
@@ -134,7 +134,10 @@ class Recording:
     identity: Identity
     base_ns: int | None = None  # None: the times are absolute, or the base was lost
     partial: bool = False
-    stated: list[Stated] = field(default_factory=list)  # replaces the search for phases in ranges and paths
+    recorded: list[RecordedRange] = field(
+        default_factory=list
+    )  # replaces the search for phases in ranges and paths
+    nested: bool = False  # `recorded` are raw ranges, of which the outermost become phases and steps
     reconstructed: bool = False  # laid out from durations alone, so on no real clock
 
 
@@ -170,12 +173,3 @@ def note_devices(count: int, problems: ProblemLog) -> None:
     if count > 1:
         message = f"its work ran on {count} devices; its lane counts as busy whenever one of them is"
         problems.add("several_devices", message, Severity.NOTE)
-
-
-def whole_number(value: object) -> int | None:
-    """A non-negative integer that a producer may have quoted or given a point, or None for anything else."""
-    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 20:
-        value = int(value)
-    elif isinstance(value, float) and value.is_integer():
-        value = int(Decimal(repr(value)))  # the digits as written, not the float's
-    return value if type(value) is int and 0 <= value < 2**63 else None

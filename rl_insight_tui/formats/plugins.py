@@ -1,10 +1,11 @@
-"""Formats that other packages add through an entry point. docs/python.md is their contract."""
+"""Formats that other packages add through an entry point. docs/reference/python.md is their contract."""
 
-import os
 import sys
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from functools import cache, partial
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -23,10 +24,10 @@ from rl_insight_tui.formats.model import (
     Label,
     Numbering,
     Reading,
+    RecordedRange,
     Recording,
-    Stated,
 )
-from rl_insight_tui.formats.stages import known_stage
+from rl_insight_tui.frameworks.registry import known_stage
 
 GROUP = "rl_insight_tui.formats"
 _KINDS = {"phase": Kind.ANNOTATION, "compute": Kind.COMPUTE, "comm": Kind.COMM, "copy": Kind.COPY}
@@ -44,31 +45,21 @@ class _Event(msgspec.Struct, gc=False, forbid_unknown_fields=True):
 
 @cache
 def releases() -> list[str]:
-    """The name and version of each package that adds formats.
+    """The name and version of each package that adds formats."""
+    return sorted({f"{entry.dist.name} {entry.dist.version}" for entry in _entries() if entry.dist})
 
-    Every load asks, and importlib.metadata would take ten times as long to find none.
-    """
-    found = set()
-    for folder in sys.path:
-        with suppress(OSError):
-            for name in os.listdir(folder or "."):
-                if name.endswith((".dist-info", ".egg-info")):
-                    with (
-                        suppress(OSError),
-                        open(os.path.join(folder, name, "entry_points.txt"), "rb") as file,
-                    ):
-                        if f"[{GROUP}]".encode() in file.read():
-                            found.add(name)
-    return sorted(found)
+
+@cache
+def _entries() -> list[EntryPoint]:
+    return sorted(entry_points(group=GROUP), key=lambda entry: entry.name)
 
 
 @cache
 def _plugins() -> dict[str, Any]:
     """Each one's reader, or why it failed to import."""
-    from importlib.metadata import entry_points
 
     found: dict[str, Any] = {}
-    for entry in sorted(entry_points(group=GROUP), key=lambda entry: entry.name):
+    for entry in _entries():
         try:
             found[entry.name] = entry.load()
         except Exception as error:
@@ -76,10 +67,18 @@ def _plugins() -> dict[str, Any]:
     return found
 
 
+@contextmanager
+def _prints_to_stderr() -> Iterator[None]:
+    """What a plugin prints must not end up inside our results."""
+    with redirect_stdout(sys.stderr):
+        yield
+
+
+@_prints_to_stderr()
 def detect(path: Path, head: bytes) -> Format | None:
     """For a file that none of our own formats takes."""
     failure = None
-    for name, plugin in _plugins().items() if releases() else ():
+    for name, plugin in _plugins().items():
         try:
             if isinstance(plugin, Exception):
                 failure = _failed(name, plugin)
@@ -100,9 +99,10 @@ def _read(name: str, plugin: Any, path: Path, problems: ProblemLog) -> Reading:
     by_rank: defaultdict[int, list[_Event]] = defaultdict(list)
     is_cut = False
     try:
-        for item in plugin.read(path):
-            event = msgspec.convert(item, _Event)
-            by_rank[event.rank].append(event)
+        with _prints_to_stderr():
+            for item in plugin.read(path):
+                event = msgspec.convert(item, _Event)
+                by_rank[event.rank].append(event)
     except Exception as error:
         if not by_rank:
             raise InputError("plugin_failed", _failed(name, error)) from error
@@ -116,9 +116,11 @@ def _read(name: str, plugin: Any, path: Path, problems: ProblemLog) -> Reading:
             start_ns, end_ns - start_ns, label, np.full_like(label, NO_LINK), np.zeros_like(label), b"[{}]"
         )
         phases = [
-            Stated(known_stage(event.name) or printable(event.name), event.start_ns, event.end_ns, event.step)
+            RecordedRange(
+                known_stage(event.name) or printable(event.name), event.start_ns, event.end_ns, event.step
+            )
             for event in events
             if event.kind == "phase"
         ]
         labels = [Label(printable(text), _KINDS[kind], kind) for text, kind in keys]
-        yield Recording(printable(name), labels, Identity(rank=rank), 0, partial=is_cut, stated=phases)
+        yield Recording(printable(name), labels, Identity(rank=rank), 0, partial=is_cut, recorded=phases)

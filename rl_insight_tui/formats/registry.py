@@ -3,25 +3,20 @@
 from pathlib import Path
 
 from rl_insight_tui.base.problems import InputError
-from rl_insight_tui.formats import (
-    any_chrome,
-    ascend_db,
-    ascend_text,
-    expert_dump,
-    exported_parquet,
-    exported_perfetto,
-    kineto,
-    nsight_db,
-    nsight_jsonl,
-    nsight_report,
-    phase_table,
-    plugins,
-    ray_timeline,
-    tune,
-    verl_log,
-)
+from rl_insight_tui.formats import plugins
+from rl_insight_tui.formats.ascend import database as ascend_db, text as ascend_text
+from rl_insight_tui.formats.chrome import generic as any_chrome
+from rl_insight_tui.formats.exported import parquet as exported_parquet, perfetto as exported_perfetto
+from rl_insight_tui.formats.io.streams import DamagedStream, is_archive, is_zip, read_head
+from rl_insight_tui.formats.logs import console as verl_log, phase_table, tune
 from rl_insight_tui.formats.model import Format
-from rl_insight_tui.formats.streams import DamagedStream, is_archive, is_zip, read_head
+from rl_insight_tui.formats.nsight import (
+    database as nsight_db,
+    jsonl as nsight_jsonl,
+    report as nsight_report,
+)
+from rl_insight_tui.formats.ray import timeline as ray_timeline
+from rl_insight_tui.formats.torch import expert_dump, kineto
 
 # The first match wins, so narrower tests come first.
 FORMATS = (

@@ -8,21 +8,22 @@ from typing import BinaryIO
 
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.problems import InputError, Problem
-from rl_insight_tui.loader import cache
-from rl_insight_tui.loader.discover import Source
-from rl_insight_tui.loader.indexing import write_shard
-from rl_insight_tui.loader.opened_files import are_current
-from rl_insight_tui.loader.paths import PathFacts
-from rl_insight_tui.loader.shard import (
+from rl_insight_tui.frameworks.framework import PathFacts
+from rl_insight_tui.loader.cache import folder as cache
+from rl_insight_tui.loader.cache.opened_files import are_current
+from rl_insight_tui.loader.cache.shard import (
     Block,
     BlocksByKind,
     CorruptShard,
     Digest,
+    IntervalColumns,
     Ranges,
     ShardReader,
     Value,
     open_shard,
 )
+from rl_insight_tui.loader.discovery.walk import Source
+from rl_insight_tui.loader.workers.indexing import write_shard
 
 _mended: dict[Path, Path] = {}  # where shards were rebuilt when the cache could not take them
 
@@ -60,7 +61,7 @@ class Capture:
     def work(self) -> list[Intervals]:
         """Compute, comm and copy, which may overlap. Read anew each time, since its lane holds a copy."""
         with self.stored() as shard:
-            return [Intervals(*shard.columns(block, 2)) for block in self.digest.work]
+            return [Intervals(*shard.columns(block, IntervalColumns)) for block in self.digest.work]
 
     @contextmanager
     def stored(self) -> Iterator[ShardReader]:
@@ -143,9 +144,14 @@ def read_shard(
             for block in digest.work:
                 reader.bytes(block)  # damage is best found now, while any source can still be indexed again
             ranges, facts, own = reader.value(digest.ranges, Ranges), source.facts, source
-            if filing := digest.identity.filing:  # an export knows what its first path said
-                facts = PathFacts(replica=filing.replica, step=filing.step, stage=filing.stage)
-                own = source.part(filing.origin)
+            if export_origin := digest.identity.export_origin:  # an export knows what its first path said
+                facts = PathFacts(
+                    replica=export_origin.replica,
+                    step=export_origin.step,
+                    stage=export_origin.stage,
+                    framework=export_origin.framework,
+                )
+                own = source.part(export_origin.origin)
             captures.append(Capture(own.shown_path, facts, digest, shard, digest.base_ns or 0, ranges, own))
     loose = [Attachments(source.part(origin), shard, blocks) for origin, blocks in header.attachments.items()]
     return captures, loose, header.problems

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rl_insight_tui.base.problems import InputError, Severity
-from rl_insight_tui.formats.verl_log import OPEN_LINE
-from rl_insight_tui.loader.discover import STDIN
-from rl_insight_tui.loader.load import Harvest, Loaded, Loader
+from rl_insight_tui.formats.logs.console import OPEN_LINE
+from rl_insight_tui.loader.discovery.survey import SourceVersion, problem_of
+from rl_insight_tui.loader.discovery.walk import STDIN
+from rl_insight_tui.loader.load import Loaded, LoadedSource, Loader
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.loader.survey import Found, problem_of
 
 POLL_S, CLUSTER_POLL_S = 1.0, 5.0
 PATIENCE_S = 60.0  # a half-written file that rests this long is taken to be damaged
@@ -25,10 +25,10 @@ _LASTING = ("load_failed", "unreadable_file")  # problems that are no sign of a 
 
 @dataclass
 class _Watched:
-    found: Found
+    found: SourceVersion
     changed_s: float
-    latest: Harvest | None = None
-    shown: Harvest | None = None
+    latest: LoadedSource | None = None
+    shown: LoadedSource | None = None
     next_read_s: float = 0.0
 
     @property
@@ -71,12 +71,12 @@ class Follower:
         self._note_versions(found, now_s, is_first)
 
         progress = Loaded()
-        for harvest in self._loader.read(self._due(now_s, is_first), progress, on_progress):
-            watched = self._watched[_key(harvest.found)]
-            watched.latest = harvest
+        for result in self._loader.read(self._due(now_s, is_first), progress, on_progress):
+            watched = self._watched[_key(result.found)]
+            watched.latest = result
             watched.next_read_s = now_s + (0 if is_first else _pause_s(self._clock() - now_s))
-            if not _is_half_written(harvest):
-                progress.add(harvest)
+            if not _is_half_written(result):
+                progress.add(result)
 
         for watched in self._watched.values():
             self._choose(watched, now_s, loaded)
@@ -86,7 +86,7 @@ class Follower:
         is_news, self._told = told != self._told, told
         return loaded if is_news else None
 
-    def _note_versions(self, found: list[Found], now_s: float, is_first: bool) -> None:
+    def _note_versions(self, found: list[SourceVersion], now_s: float, is_first: bool) -> None:
         before, self._watched = self._watched, {}
         for each in found:
             age_s = abs(time.time() - each.changed_s) if is_first else 0.0
@@ -95,7 +95,7 @@ class Follower:
                 watched.found, watched.changed_s = each, now_s
             self._watched[_key(each)] = watched
 
-    def _due(self, now_s: float, is_first: bool) -> list[Found]:
+    def _due(self, now_s: float, is_first: bool) -> list[SourceVersion]:
         """A log is read as it grows. Traces wait until they rest, and for each other, so that the ranks
         of a step are compared together."""
         due = [watched for watched in self._watched.values() if watched.is_due]
@@ -138,11 +138,11 @@ class Follower:
                     self._inodes[path] = path.stat().st_ino
 
     def _retire(self, trim: bool) -> None:
-        harvests = [each for w in self._watched.values() for each in (w.latest, w.shown) if each]
-        in_use = self._loader.in_use(harvests)
+        results = [each for w in self._watched.values() for each in (w.latest, w.shown) if each]
+        in_use = self._loader.in_use(results)
         self._superseded, self._in_use = self._in_use - in_use, in_use
         if trim:
-            self._loader.trim_cache(harvests)
+            self._loader.trim_cache(results)
 
     def _remove_superseded(self) -> None:
         for path in self._superseded:
@@ -151,7 +151,7 @@ class Follower:
         self._superseded = set()
 
 
-def _key(found: Found) -> tuple[Path, Path]:
+def _key(found: SourceVersion) -> tuple[Path, Path]:
     return found.source.path, found.source.files[0]
 
 
@@ -159,20 +159,20 @@ def _pause_s(took_s: float) -> float:
     return min(took_s / _TIME_SHARE, _MAX_PAUSE_S)
 
 
-def _is_half_written(harvest: Harvest) -> bool:
+def _is_half_written(result: LoadedSource) -> bool:
     """A log is never whole, and the steps reconstructed from its finished lines are good."""
-    if any(problem.kind == OPEN_LINE for problem in harvest.problems):
+    if any(problem.kind == OPEN_LINE for problem in result.problems):
         return True
-    if harvest.captures or harvest.attachments:
-        return any(each.digest.partial and not each.digest.reconstructed for each in harvest.captures)
-    return any(p.severity is Severity.LOSS and p.kind not in _LASTING for p in harvest.problems)
+    if result.captures or result.attachments:
+        return any(each.digest.partial and not each.digest.reconstructed for each in result.captures)
+    return any(p.severity is Severity.LOSS and p.kind not in _LASTING for p in result.problems)
 
 
-def _adds_nothing(new: Harvest, old: Harvest) -> bool:
+def _adds_nothing(new: LoadedSource, old: LoadedSource) -> bool:
     """Most lines of a log are no step, and must not have the run worked out anew."""
 
-    def content(harvest: Harvest) -> object:
-        digests = [capture.digest for capture in harvest.captures]
-        return digests, [each.blocks for each in harvest.attachments], harvest.problems
+    def content(result: LoadedSource) -> object:
+        digests = [capture.digest for capture in result.captures]
+        return digests, [each.blocks for each in result.attachments], result.problems
 
     return new is old or (new.found.size_bytes > old.found.size_bytes and content(new) == content(old))

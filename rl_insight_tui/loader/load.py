@@ -13,14 +13,14 @@ import msgspec
 
 from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.loader import cache
+from rl_insight_tui.loader.cache import folder as cache
+from rl_insight_tui.loader.cache.shard import CorruptShard
 from rl_insight_tui.loader.capture import Attachments, Capture, read_shard
+from rl_insight_tui.loader.discovery.selection import select
+from rl_insight_tui.loader.discovery.survey import SourceVersion, problem_of
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.loader.selection import select
-from rl_insight_tui.loader.shard import CorruptShard
-from rl_insight_tui.loader.site import Site, ThisMachine
-from rl_insight_tui.loader.survey import Found, problem_of
-from rl_insight_tui.loader.worker import Outcome
+from rl_insight_tui.loader.workers.backend import Backend, LocalBackend
+from rl_insight_tui.loader.workers.worker import Outcome
 
 _MAX_SHARD_FACTOR = 3  # of its source's size: a shard is packed less tightly than gzip
 
@@ -38,17 +38,17 @@ class Loaded:
     from_cache: int = 0
     filtered_out: int = 0
 
-    def add(self, harvest: "Harvest") -> None:
-        self.captures += harvest.captures
-        self.attachments += harvest.attachments
-        self.problems += harvest.problems
+    def add(self, result: "LoadedSource") -> None:
+        self.captures += result.captures
+        self.attachments += result.attachments
+        self.problems += result.problems
 
 
 @dataclass(frozen=True, eq=False)
-class Harvest:
+class LoadedSource:
     """What one version of a source came to."""
 
-    found: Found
+    found: SourceVersion
     problems: Sequence[Problem]
     captures: Sequence[Capture] = ()
     attachments: Sequence[Attachments] = ()
@@ -71,13 +71,13 @@ def load_captures(
         loaded.problems += [
             Problem(printable(str(path)), "unreadable_file", 1, absent, Severity.LOSS) for path in missing
         ]
-        harvests = []
-        for harvest in loader.read(found, loaded, on_progress):
-            loaded.add(harvest)
-            harvests.append(harvest)
+        results = []
+        for result in loader.read(found, loaded, on_progress):
+            loaded.add(result)
+            results.append(result)
         loaded.problems += loader.cache_problems
         if loaded.indexed:
-            loader.trim_cache(harvests)
+            loader.trim_cache(results)
         return loaded
 
 
@@ -89,20 +89,20 @@ class Loader:
         self._folder = cache.cache_folder() if options.use_cache else None
         self.cache_problems: list[Problem] = []
         self._needed: set[Path] = set()  # the shards of the load in progress
-        self._site: Site
+        self._backend: Backend
         if options.ray:
-            from rl_insight_tui.loader.cluster import Cluster
+            from rl_insight_tui.loader.cluster.backend import Cluster
 
-            self._site = Cluster(options.ray, options.jobs, checkpoint)
+            self._backend = Cluster(options.ray, options.jobs, checkpoint)
         else:
-            self._site = ThisMachine(options.jobs, self._folder, checkpoint, options.niceness)
+            self._backend = LocalBackend(options.jobs, self._folder, checkpoint, options.niceness)
 
     def close(self) -> None:
-        self._site.close()
+        self._backend.close()
 
-    def look(self, paths: Sequence[Path], loaded: Loaded) -> tuple[list[Found], list[Path]]:
+    def look(self, paths: Sequence[Path], loaded: Loaded) -> tuple[list[SourceVersion], list[Path]]:
         """The sources that may pass the filters, and the paths that do not exist."""
-        survey = self._site.survey(paths)
+        survey = self._backend.survey(paths)
         wanted = set(select([found.source for found in survey.found], self._options))
         chosen = [found for found in survey.found if found.source in wanted]
         loaded.paths = tuple(paths)
@@ -111,9 +111,9 @@ class Loader:
         return chosen, survey.missing
 
     def read(
-        self, wanted: Sequence[Found], loaded: Loaded, on_progress: Callable[[Loaded], None]
-    ) -> Iterator[Harvest]:
-        """Keeps the counts in `loaded`. The caller adds the harvests that it wants."""
+        self, wanted: Sequence[SourceVersion], loaded: Loaded, on_progress: Callable[[Loaded], None]
+    ) -> Iterator[LoadedSource]:
+        """Keeps the counts in `loaded`. The caller adds the results that it wants."""
         pending = []
         self._needed = (
             {self._folder.absolute() / each.shard_name for each in wanted} if self._folder else set()
@@ -121,15 +121,13 @@ class Loader:
         for found in wanted:
             self._checkpoint()
             if found.unread:
-                yield Harvest(found, [found.unread])
-            elif self._folder and (
-                harvest := self._take(found, self._folder / found.shard_name, is_old=True)
-            ):
+                yield LoadedSource(found, [found.unread])
+            elif self._folder and (result := self._take(found, self._folder / found.shard_name, is_old=True)):
                 loaded.from_cache += 1
                 cache.mark_used(self._folder / found.shard_name)
-                yield harvest
-            elif problem := self._site.refusal(found):
-                yield Harvest(found, [problem])
+                yield result
+            elif problem := self._backend.refusal(found):
+                yield LoadedSource(found, [problem])
             else:
                 pending.append(found)
         if not pending:
@@ -140,7 +138,7 @@ class Loader:
         on_progress(loaded)
         fitting = self._make_room(pending) if len(folders) > 1 else len(pending)
         for some, places in ((pending[:fitting], folders), (pending[fitting:], folders[-1:])):
-            with closing(self._site.index(some, places)) as outcomes:
+            with closing(self._backend.index(some, places)) as outcomes:
                 for index, outcome in outcomes:
                     yield self._finish(some[index], outcome)
                     if outcome.refusal:
@@ -149,7 +147,7 @@ class Loader:
                         loaded.indexed += 1
                         on_progress(loaded)
 
-    def _make_room(self, pending: Sequence[Found]) -> int:
+    def _make_room(self, pending: Sequence[SourceVersion]) -> int:
         """How many sources the cache's disk can take. The shards of the rest last only for this process."""
         assert self._folder
         sizes_bytes = list(accumulate(_MAX_SHARD_FACTOR * found.size_bytes for found in pending))
@@ -162,15 +160,15 @@ class Loader:
 
     def _evict(self, max_bytes: int) -> None:
         if self._folder:
-            cache.evict(self._folder.absolute(), max_bytes, self._needed | self._site.unpacked)
+            cache.evict(self._folder.absolute(), max_bytes, self._needed | self._backend.unpacked)
 
-    def in_use(self, harvests: Iterable[Harvest]) -> set[Path]:
-        """The shards and unpacked archives that these harvests need."""
-        return {harvest.shard.absolute() for harvest in harvests if harvest.shard} | self._site.unpacked
+    def in_use(self, results: Iterable[LoadedSource]) -> set[Path]:
+        """The shards and unpacked archives that these results need."""
+        return {result.shard.absolute() for result in results if result.shard} | self._backend.unpacked
 
-    def trim_cache(self, harvests: Iterable[Harvest]) -> None:
+    def trim_cache(self, results: Iterable[LoadedSource]) -> None:
         if self._folder:
-            cache.evict(self._folder.absolute(), cache.limit_bytes(), self.in_use(harvests))
+            cache.evict(self._folder.absolute(), cache.limit_bytes(), self.in_use(results))
 
     def _shard_folders(self) -> list[Path]:
         folders = []
@@ -188,29 +186,29 @@ class Loader:
                 raise InputError("no_space", message) from error
         return folders
 
-    def _finish(self, found: Found, outcome: Outcome) -> Harvest:
-        if outcome.shard and (harvest := self._take(found, Path(os.fsdecode(outcome.shard)))):
+    def _finish(self, found: SourceVersion, outcome: Outcome) -> LoadedSource:
+        if outcome.shard and (result := self._take(found, Path(os.fsdecode(outcome.shard)))):
             if outcome.error and cache.is_full(outcome.error):  # a quota does not show in the free space
                 self._evict(0)
             if outcome.error:
                 self._warn_of_cache(outcome.error)
-            return harvest
+            return result
         if outcome.refusal:
-            return Harvest(found, [self._located(found, outcome.refusal)])
+            return LoadedSource(found, [self._located(found, outcome.refusal)])
         message = f"not loaded: {outcome.error or 'its index could not be read back'}"
-        return Harvest(found, [problem_of(found.source, "load_failed", message)])
+        return LoadedSource(found, [problem_of(found.source, "load_failed", message)])
 
-    def _take(self, found: Found, shard: Path, is_old: bool = False) -> Harvest | None:
+    def _take(self, found: SourceVersion, shard: Path, is_old: bool = False) -> LoadedSource | None:
         try:
             captures, attachments, problems = read_shard(found.source, shard, is_old)
         except (OSError, CorruptShard):
             return None
         located = [self._located(found, problem) for problem in problems]
-        return Harvest(found, located, captures, attachments, shard)
+        return LoadedSource(found, located, captures, attachments, shard)
 
-    def _located(self, found: Found, problem: Problem) -> Problem:
+    def _located(self, found: SourceVersion, problem: Problem) -> Problem:
         """A shard may have been made through another path."""
-        message = printable(problem.message + self._site.whereabouts(found))
+        message = printable(problem.message + self._backend.whereabouts(found))
         return msgspec.structs.replace(problem, path=found.source.shown_path, message=message)
 
     def _warn_of_cache(self, cause: str) -> None:

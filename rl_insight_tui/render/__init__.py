@@ -1,1 +1,1 @@
-"""A viewport turned into cells and tables, with no Textual. Private."""
+"""Cells and tables with no Textual, shared by the explorer, text output and exports."""

@@ -6,7 +6,7 @@ from functools import cache
 
 from rich.style import Style
 
-from rl_insight_tui.formats.stages import SHORT_NAMES
+from rl_insight_tui.frameworks.phases import SHORT_NAMES
 
 # Near the Okabe-Ito hues, which stay apart for colour-blind readers.
 INKS = ("#5fafff", "#ffaf00", "#00d7af", "#ff87d7", "#ffff5f", "#ff875f", "#af87ff", "#afd7d7", "#afd75f")

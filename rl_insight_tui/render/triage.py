@@ -8,20 +8,22 @@ from textwrap import wrap
 import polars as pl
 from rich.text import Text
 
-from rl_insight_tui.analysis.breakdown import NOT_CAPTURED, UNACCOUNTED
-from rl_insight_tui.analysis.findings import Finding
-from rl_insight_tui.analysis.logs import Log, is_reconstructed, logs_of
-from rl_insight_tui.analysis.timers import timer_tree
-from rl_insight_tui.analysis.triage import Triage
+from rl_insight_tui.analysis.account.breakdown import NOT_CAPTURED, UNACCOUNTED
+from rl_insight_tui.analysis.timers.tree import timer_tree
+from rl_insight_tui.assemble.logs import Log, is_reconstructed, logs_of
 from rl_insight_tui.base.text import duration, numbered, percent, plural
-from rl_insight_tui.render import captions, palette, ruler, tables, timers
-from rl_insight_tui.render.axis import STRAIGHT, Axis
+from rl_insight_tui.findings.model import Finding
+from rl_insight_tui.findings.triage import Triage
+from rl_insight_tui.render import palette
 from rl_insight_tui.render.clipping import clip
-from rl_insight_tui.render.lanes import LanePainter
-from rl_insight_tui.render.navigation import step_marks, worth_a_look
 from rl_insight_tui.render.palette import PhaseColours
-from rl_insight_tui.render.table import Column, Row, Table
-from rl_insight_tui.render.viewport import Viewport
+from rl_insight_tui.render.tables import common as tables, timers
+from rl_insight_tui.render.tables.table import Column, Row, Table
+from rl_insight_tui.render.timeline import captions, ruler
+from rl_insight_tui.render.timeline.axis import STRAIGHT, Axis
+from rl_insight_tui.render.timeline.lanes import LanePainter
+from rl_insight_tui.render.timeline.navigation import step_marks, worth_a_look
+from rl_insight_tui.render.timeline.viewport import Viewport
 from rl_insight_tui.store.run import Lane, Run
 from rl_insight_tui.store.schema import STATE_COLUMNS
 
@@ -130,7 +132,7 @@ class Report:
     def _tables(self) -> Iterator[tuple[list[Text], Table, list[Text], str]]:
         """Each with the lines above and below it, and the key to its marks."""
         logs, colours = self._logs(), PhaseColours.of(self.run.phases)
-        is_iteration = any(log.is_joined and log.timers.framework == "rllib" for log in logs)
+        is_iteration = any(log.is_joined and not log.framework.numbers_steps_alike for log in logs)
         # The tree says all that the phases would, and more.
         if not logs or not (is_reconstructed(self.run) or (is_iteration and len(logs) == 1)):
             overfull = self.triage.breakdown.group_by("pool").agg(pl.sum("share"))["share"] > 1.01

@@ -6,6 +6,7 @@ import polars as pl
 
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.formats.model import Collective, Label, Numbering
+from rl_insight_tui.loader.cache.shard import CollectiveColumns
 from rl_insight_tui.store.run import Run
 from rl_insight_tui.store.schema import COLLECTIVES
 
@@ -18,7 +19,9 @@ def read_collectives(run: Run) -> pl.DataFrame:
     for number, capture in enumerate(run.captures):
         stored, shift_ns = capture.digest.collectives, capture.offset_ns - run.origin_ns
         with capture.stored() as shard:
-            start_ns, end_ns, launch_ns, label, event, detail = shard.columns(stored.columns, 6)
+            start_ns, end_ns, launch_ns, label, event, detail = shard.columns(
+                stored.columns, CollectiveColumns
+            )
             if not len(event):
                 continue
             own_labels = shard.value(capture.digest.labels, list[Label])

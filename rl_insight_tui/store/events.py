@@ -10,11 +10,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rl_insight_tui.base.intervals import Ints, ints
-from rl_insight_tui.formats import json_repair
+from rl_insight_tui.formats.io import json_repair
 from rl_insight_tui.formats.model import Kind, Label
+from rl_insight_tui.loader.cache.shard import EventColumns, EventGroup
 from rl_insight_tui.loader.capture import Capture
-from rl_insight_tui.loader.digest import valid_rows
-from rl_insight_tui.loader.shard import EventGroup
+from rl_insight_tui.loader.workers.digest import valid_rows
 from rl_insight_tui.store.run import Lane, Run
 from rl_insight_tui.store.schema import EVENTS, KIND
 
@@ -86,7 +86,7 @@ def capture_columns(
         wanted = np.array([wants(label) for label in labels])
         for group in shard.value(digest.groups, list[EventGroup]):
             if group.start_ns <= high_ns and group.end_ns >= low_ns:
-                start_ns, duration_ns, label, link, _ = shard.columns(group.columns, 5)
+                start_ns, duration_ns, label, link, _ = shard.columns(group.columns, EventColumns)
                 end_ns = start_ns + duration_ns
                 keep = (
                     valid_rows(start_ns, end_ns, digest.valid_ns) & (start_ns <= high_ns) & (end_ns >= low_ns)
@@ -111,7 +111,7 @@ def each_event_arguments(capture: Capture, events: Iterable[int]) -> Iterator[tu
         ends = ints([group.rows for group in groups]).cumsum()
         for index, own in groupby(sorted(set(events)), lambda event: int(ends.searchsorted(event, "right"))):
             group = groups[index]
-            record = shard.columns(group.columns, 5)[4]
+            record = shard.columns(group.columns, EventColumns).record
             texts = msgspec.json.decode(shard.bytes(group.records), type=list[msgspec.Raw])
             for event in own:
                 yield event, _arguments(bytes(texts[record[event - ends[index] + group.rows]]))

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 from rl_insight_tui.base.intervals import Ints, concat, ints, locate
 from rl_insight_tui.base.problems import Problem
+from rl_insight_tui.formats.ray.processes import ATTACHMENT as ACTOR_FACTS
+from rl_insight_tui.frameworks.framework import Framework
+from rl_insight_tui.frameworks.registry import UNKNOWN
 from rl_insight_tui.loader.capture import Attachments, Capture
 from rl_insight_tui.store.schema import SPANS, STATE_COLUMNS
 from rl_insight_tui.store.timeline import Timeline
@@ -59,6 +62,11 @@ class Lane:
         return any(capture.digest.has_states for capture in self.captures)
 
     @cached_property
+    def is_actor(self) -> bool:
+        """A Ray actor, which idles by design whenever nobody calls it."""
+        return any(ACTOR_FACTS in capture.digest.attachments for capture in self.captures)
+
+    @cached_property
     def reconstructed(self) -> bool:
         return any(capture.digest.reconstructed for capture in self.captures)
 
@@ -77,11 +85,16 @@ class Run:
     inferences: tuple[str, ...]  # what was inferred, and from what
     attachments: tuple[Attachments, ...] = ()
     paths: tuple[Path, ...] = ()  # as the user gave them
+    framework: Framework = UNKNOWN
 
     def __post_init__(self) -> None:
         """A reopened export has its lanes in their first order, which also settles ties between them."""
-        filings = {lane: lane.captures[0].digest.identity.filing for lane in self.lanes if lane.captures}
-        positions = {lane: filing.position for lane, filing in filings.items() if filing}
+        export_origins = {
+            lane: lane.captures[0].digest.identity.export_origin for lane in self.lanes if lane.captures
+        }
+        positions = {
+            lane: export_origin.position for lane, export_origin in export_origins.items() if export_origin
+        }
         if len(positions) == len(self.lanes) and len({lane.captures[0].shard for lane in positions}) == 1:
             object.__setattr__(self, "lanes", tuple(sorted(positions, key=positions.__getitem__)))
 
@@ -109,6 +122,19 @@ class Run:
     @cached_property
     def has_states(self) -> bool:
         return any(lane.has_states for lane in self.lanes)
+
+    @cached_property
+    def lane_steps(self) -> pl.DataFrame:
+        """When each lane began and ended each step, by lane and step."""
+        return (
+            self.spans.drop_nulls("step")
+            .group_by("lane", "step")
+            .agg(pl.min("start_ns"), pl.max("end_ns"))
+            .sort("lane", "step")
+        )
+
+    def lane(self, label: str) -> Lane:
+        return self.lanes[self.lane_numbers[label]]
 
     def phase_name(self, phase: int) -> str | None:
         return None if phase == NONE else self.phases[phase]

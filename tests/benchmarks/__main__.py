@@ -1,4 +1,4 @@
-"""Runs the benchmarks of docs/performance.md: `python -m tests.benchmarks --help`. Linux only."""
+"""Runs the benchmarks of docs/reference/performance.md: `python -m tests.benchmarks --help`. Linux only."""
 
 import argparse
 import compileall

@@ -14,7 +14,7 @@ import atheris
 
 with atheris.instrument_imports(include=["rl_insight_tui"]):
     from rl_insight_tui.base.problems import InputError
-    from rl_insight_tui.loader.indexing import write_shard
+    from rl_insight_tui.loader.workers.indexing import write_shard
     from tests.fuzz.splitter import split
 
 EVENT = {"ph": "X", "cat": "kernel", "name": "nccl_kernel", "pid": 0, "tid": 7, "ts": 10.5, "dur": 2}

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 
 from rl_insight_tui.base.problems import ProblemLog
-from rl_insight_tui.formats.chrome import event_array
+from rl_insight_tui.formats.chrome.trace import event_array
 
 
 @dataclass

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from simulator import simulate
 
-from rl_insight_tui.analysis.findings import find
+from rl_insight_tui.findings.rules import find
 from tests.traces import load
 
 BLAMING = ("long_tail", "straggler", "stall")

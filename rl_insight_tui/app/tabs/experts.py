@@ -5,14 +5,14 @@ from functools import lru_cache
 import polars as pl
 from rich.text import Text
 
-from rl_insight_tui.analysis.expert_dumps import has_experts
-from rl_insight_tui.analysis.experts import expert_load
+from rl_insight_tui.analysis.experts.dumps import has_experts
+from rl_insight_tui.analysis.experts.load import expert_load
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.tabs.tab import Request, Tab
 from rl_insight_tui.base.text import plural
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.render import experts
-from rl_insight_tui.render.table import Row, Table
+from rl_insight_tui.render.tables import experts
+from rl_insight_tui.render.tables.table import Row, Table
 from rl_insight_tui.store.run import Run
 
 _HOTTEST_SHOWN = 2  # so that the line fits 80 columns

@@ -6,12 +6,13 @@ import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.analysis.scope import Report
-from rl_insight_tui.analysis.triage import triage
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs.tab import Request, Tab, show_on_lane
 from rl_insight_tui.base.text import duration
-from rl_insight_tui.render import palette, tables
-from rl_insight_tui.render.table import Row, Table
+from rl_insight_tui.findings.triage import triage
+from rl_insight_tui.render import palette
+from rl_insight_tui.render.tables import common as tables
+from rl_insight_tui.render.tables.table import Row, Table
 
 _ELSEWHERE = "The next tables show where the time went: press 2 for Phases."
 

@@ -2,12 +2,12 @@
 
 import polars as pl
 
-from rl_insight_tui.analysis.gap_causes import with_causes
+from rl_insight_tui.analysis.account.gap_causes import with_causes
 from rl_insight_tui.analysis.scope import Report, gaps_in
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs.tab import Request, Tab, has_states, show_on_lane
-from rl_insight_tui.render.table import Row, Table
-from rl_insight_tui.render.tables import gaps_table
+from rl_insight_tui.render.tables.common import gaps_table
+from rl_insight_tui.render.tables.table import Row, Table
 
 LISTED_GAPS = 100_000
 

@@ -4,17 +4,18 @@ from dataclasses import replace
 
 from rich.text import Text
 
-from rl_insight_tui.analysis.holders import holders
-from rl_insight_tui.analysis.memory import peaks
+from rl_insight_tui.analysis.memory.allocations import live_allocations
+from rl_insight_tui.analysis.memory.peaks import peaks
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs.tab import Request, Tab
-from rl_insight_tui.render import memory, palette
-from rl_insight_tui.render.table import Row, Table
+from rl_insight_tui.render import palette
+from rl_insight_tui.render.tables import memory
+from rl_insight_tui.render.tables.table import Row, Table
 from rl_insight_tui.store.memory import has_memory
 from rl_insight_tui.store.run import Run
 
-_HOLDERS_SHOWN, _FRAMES_SHOWN = 30, 4
+_ALLOCATIONS_SHOWN, _FRAMES_SHOWN = 30, 4
 
 
 def _build(request: Request, report: Report) -> Table:
@@ -35,12 +36,12 @@ def _open(session: Session, row: Row) -> None:
 
 
 def _study(run: Run, row: Row, width: int) -> list[Text]:
-    held = holders(run, row)
-    table = memory.holders_table(held, _FRAMES_SHOWN)
+    held = live_allocations(run, row)
+    table = memory.allocations_table(held, _FRAMES_SHOWN)
     if held.is_empty():
         return [Text(table.empty_note, palette.DIM)]
     layout = table.layout(width)
-    lines = [layout.header(), *map(layout.line, held.head(_HOLDERS_SHOWN).iter_rows(named=True))]
+    lines = [layout.header(), *map(layout.line, held.head(_ALLOCATIONS_SHOWN).iter_rows(named=True))]
     notes = {memory.RELATIVE_NOTE: row["relative"], memory.ESTIMATED_NOTE: held["estimated"].any()}
     return lines + [Text(note, palette.DIM) for note, applies in notes.items() if applies]
 

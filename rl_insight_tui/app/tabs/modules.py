@@ -2,11 +2,11 @@
 
 from rich.text import Text
 
-from rl_insight_tui.analysis.modules import has_modules, module_tree
+from rl_insight_tui.analysis.kernels.modules import has_modules, module_tree
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.tabs.tab import Request, Tab, show_longest_event
-from rl_insight_tui.render.modules import modules_table
-from rl_insight_tui.render.table import Table
+from rl_insight_tui.render.tables.modules import modules_table
+from rl_insight_tui.render.tables.table import Table
 
 
 def _build(request: Request, report: Report) -> Table:

@@ -3,12 +3,12 @@
 import polars as pl
 from rich.text import Text
 
-from rl_insight_tui.analysis.ops import ops_in
+from rl_insight_tui.analysis.kernels.ops import ops_in
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.tabs.tab import Request, Tab, has_states, show_longest_event
 from rl_insight_tui.render.names import short_event_name
-from rl_insight_tui.render.table import Column, Row, Table
-from rl_insight_tui.render.tables import number_column, time_column
+from rl_insight_tui.render.tables.common import number_column, time_column
+from rl_insight_tui.render.tables.table import Column, Row, Table
 from rl_insight_tui.store.schema import WORK_KINDS
 
 

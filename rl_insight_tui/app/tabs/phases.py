@@ -9,8 +9,8 @@ from rl_insight_tui.analysis import glossary, summary
 from rl_insight_tui.analysis.scope import Report, spans_in
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs.tab import Request, Tab, show_on_lane
-from rl_insight_tui.render.table import Row, Table
-from rl_insight_tui.render.tables import phases_table
+from rl_insight_tui.render.tables.common import phases_table
+from rl_insight_tui.render.tables.table import Row, Table
 
 
 def _build(request: Request, report: Report) -> Table:

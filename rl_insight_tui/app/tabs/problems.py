@@ -9,8 +9,8 @@ from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.tabs.tab import Request, Tab
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.table import Column, Row, Table
-from rl_insight_tui.render.tables import name_column, number_column
+from rl_insight_tui.render.tables.common import name_column, number_column
+from rl_insight_tui.render.tables.table import Column, Row, Table
 
 _SCHEMA = {"severity": pl.String, "count": pl.Int64, "path": pl.String, "message": pl.String}
 

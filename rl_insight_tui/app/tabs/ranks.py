@@ -8,8 +8,9 @@ from rl_insight_tui.analysis.moment import NOT_CAPTURED, lanes_at
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs.tab import Request, Tab
-from rl_insight_tui.render import palette, tables
-from rl_insight_tui.render.table import Column, Row, Table
+from rl_insight_tui.render import palette
+from rl_insight_tui.render.tables import common as tables
+from rl_insight_tui.render.tables.table import Column, Row, Table
 
 _STYLES = {"idle": palette.ALERT, NOT_CAPTURED: palette.DIM}
 

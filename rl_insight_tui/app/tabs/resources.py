@@ -4,7 +4,7 @@ from rich.text import Text
 
 from rl_insight_tui.analysis.resources import has_resources
 from rl_insight_tui.app.tabs.tab import Tab
-from rl_insight_tui.render.resources import resource_lines, resources_table
+from rl_insight_tui.render.tables.resources import resource_lines, resources_table
 
 TAB = Tab(
     "Resources",

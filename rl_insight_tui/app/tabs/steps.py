@@ -9,9 +9,9 @@ from rl_insight_tui.analysis import summary
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs.tab import Request, Tab
-from rl_insight_tui.render.stacked import stacked_bar
-from rl_insight_tui.render.table import Column, Row, Table
-from rl_insight_tui.render.tables import steps_table
+from rl_insight_tui.render.charts.stacked import stacked_bar
+from rl_insight_tui.render.tables.common import steps_table
+from rl_insight_tui.render.tables.table import Column, Row, Table
 
 _LEAST_BAR_CELLS, _NUMBERS_CELLS = 10, 28
 _TIMES_THE_USUAL = 4

@@ -7,14 +7,14 @@ from typing import Literal, NamedTuple
 import polars as pl
 from rich.text import Text
 
+from rl_insight_tui.analysis.kernels.tracks import Event
 from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope
-from rl_insight_tui.analysis.tracks import Event
 from rl_insight_tui.app.session import EventKey, Session
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.render import navigation
 from rl_insight_tui.render.palette import PhaseColours
-from rl_insight_tui.render.rows import TrackRow
-from rl_insight_tui.render.table import Row, Table
+from rl_insight_tui.render.tables.table import Row, Table
+from rl_insight_tui.render.timeline import navigation
+from rl_insight_tui.render.timeline.rows import TrackRow
 from rl_insight_tui.store.run import Lane, Run
 
 
@@ -67,7 +67,7 @@ class Tab:
         return Request(
             Scope(session.run, session.run.lanes) if self.describes == "run" else session.scope,
             Cursor.of(session) if self.describes == "cursor" else None,
-            session.width if self.fills_width else 0,
+            session.panes.width if self.fills_width else 0,
             options,
         )
 

@@ -6,13 +6,14 @@ import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.analysis import glossary
-from rl_insight_tui.analysis.logs import Log, logs_of
 from rl_insight_tui.analysis.scope import Report, spans_in
-from rl_insight_tui.analysis.timers import measures, timer_tree
+from rl_insight_tui.analysis.timers.tree import measures, timer_tree
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs.tab import Request, Tab, show_on_lane
-from rl_insight_tui.render import palette, timers
-from rl_insight_tui.render.table import Column, Row, Table
+from rl_insight_tui.assemble.logs import Log, logs_of
+from rl_insight_tui.render import palette
+from rl_insight_tui.render.tables import timers
+from rl_insight_tui.render.tables.table import Column, Row, Table
 
 _MAX_LOGS = 20
 
@@ -84,7 +85,7 @@ def _build(request: Request, report: Report) -> Table:
     at_cursor = Column(
         f"step {'-' if step is None else step}", lambda row: timers.marked(row, row["at_cursor"])
     )
-    is_joined = any(log.is_joined and log.timers.framework == "verl" for log in shown)
+    is_joined = any(log.is_joined and log.framework.numbers_steps_alike for log in shown)
     table = timers.tree_table(pl.concat(frames), request.colours, is_joined, [at_cursor], request.width)
     return replace(table, columns=[_for_measures(column) for column in table.columns])
 

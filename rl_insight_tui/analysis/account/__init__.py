@@ -1,0 +1,1 @@
+"""Where a step's time goes: by phase, and in idle gaps with their causes."""

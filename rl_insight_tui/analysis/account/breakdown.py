@@ -1,0 +1,94 @@
+"""A run's mean step, by phase."""
+
+from collections import defaultdict
+
+import polars as pl
+
+from rl_insight_tui.analysis.collectives.clocks import corrections_ns, estimate_clocks
+from rl_insight_tui.analysis.summary import DURATION_NS, totals
+from rl_insight_tui.assemble.coverage import incomplete_steps
+from rl_insight_tui.base.intervals import Intervals
+from rl_insight_tui.base.problems import InputError
+from rl_insight_tui.base.text import numbered
+from rl_insight_tui.store.run import Run
+from rl_insight_tui.store.schema import STATE_COLUMNS
+
+UNACCOUNTED, NOT_CAPTURED = "(unaccounted)", "(not captured)"
+
+
+def step_breakdown(run: Run, step: int | None = None) -> pl.DataFrame:
+    """Each pool's mean step, or one step. A run with no steps counts as one.
+
+    A phase has its time on the lane where it took longest, since the step waits for that. `step_ns` is
+    the pool's whole step, which the rows add up to unless different lanes ran two phases at once.
+    """
+    if run.spans.is_empty():
+        raise InputError("no_time", f"{run.name} holds no event that lasts any time")
+    offsets_ns = corrections_ns(estimate_clocks(run))
+    offset_ns = pl.col("lane").replace_strict(offsets_ns, default=0, return_dtype=pl.Int64)
+    spans = chosen_spans(run, step).with_columns(
+        pl.col("start_ns", "end_ns") - offset_ns, pl.col("phase").fill_null(UNACCOUNTED)
+    )
+    return pl.concat(_pool_breakdown(own) for own in spans.partition_by("pool"))
+
+
+def chosen_spans(run: Run, step: int | None = None) -> pl.DataFrame:
+    """SPANS rows with their `pool`: those of one step, or else of the steps that make the mean."""
+    pools = {lane.label: lane.pool for lane in run.lanes}
+    spans = run.spans.with_columns(pool=pl.col("lane").replace_strict(pools, return_dtype=pl.String))
+    if step is not None:
+        return spans.filter(pl.col("step") == step)
+    if not spans["step"].count():
+        return spans
+    left_out = pl.DataFrame(list(incomplete_steps(run)), {"pool": pl.String, "step": pl.Int64}, orient="row")
+    return spans.drop_nulls("step").join(left_out, on=["pool", "step"], how="anti", maintain_order="left")
+
+
+def mean_step_notes(run: Run) -> list[str]:
+    steps_of: defaultdict[str, set[int]] = defaultdict(set)
+    for (_, step), reason in incomplete_steps(run).items():
+        steps_of[reason].add(step)
+    return [
+        f"Left out of the mean step: {numbered('step', steps)} ({reason})."
+        for reason, steps in steps_of.items()
+    ]
+
+
+def _pool_breakdown(spans: pl.DataFrame) -> pl.DataFrame:
+    steps = [Intervals.of(own["start_ns"], own["end_ns"]) for own in spans.partition_by("step")]
+    step_ns = sum(int(own.ends[-1] - own.starts[0]) for own in steps) // len(steps)
+    captured_ns = sum(own.total_ns for own in steps) // len(steps)
+    phases = (
+        spans.filter(pl.col("phase") != UNACCOUNTED)
+        .group_by("phase", "step", "lane")
+        .agg(pl.col("start_ns").min(), time_ns=DURATION_NS.sum())
+        .group_by("phase", "step")
+        .agg(pl.min("start_ns"), pl.max("time_ns"))
+        .group_by("phase")
+        .agg(pl.min("start_ns"), pl.sum("time_ns") // len(steps))
+        .sort("start_ns", "phase")
+        .drop("start_ns")
+    )
+    rest_ns = captured_ns - int(phases["time_ns"].sum())
+    if 0 < rest_ns <= len(phases):  # only what the means were rounded by
+        phases, rest_ns = phases.with_columns(pl.col("time_ns") + (pl.int_range(pl.len()) < rest_ns)), 0
+    rest = [(UNACCOUNTED, max(0, rest_ns))]
+    rest += [(NOT_CAPTURED, step_ns - captured_ns)] if step_ns > captured_ns else []
+    states = spans.group_by("phase").agg(*totals(*STATE_COLUMNS))
+    return (
+        pl.concat([phases, pl.DataFrame(rest, phases.schema, orient="row")])
+        .join(states, on="phase", how="left", maintain_order="left")
+        .select(
+            pl.lit(spans["pool"][0]).alias("pool"),
+            "phase",
+            "time_ns",
+            (pl.col("time_ns") / step_ns).alias("share"),
+            pl.lit(step_ns, pl.Int64).alias("step_ns"),
+            *STATE_COLUMNS,
+        )
+    )
+
+
+def step_time_ns(breakdown: pl.DataFrame) -> int:
+    """Pools run side by side, so the longest sets the pace."""
+    return int(breakdown.select(pl.max("step_ns")).item())

@@ -1,0 +1,113 @@
+"""How far each host's clock is off, from the fact that the ranks of a collective leave it together."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import polars as pl
+
+from rl_insight_tui.analysis.collectives.waits import match_communication
+from rl_insight_tui.base.text import duration
+from rl_insight_tui.store.run import Lane, Run
+
+MIN_SKEW_NS = 1_000_000
+_MIN_SAMPLES, _MAX_SAMPLES = 3, 15
+
+
+@dataclass(frozen=True)
+class Clock:
+    host: str | None  # None: the trace names no host, so the lane counts as one
+    lanes: tuple[str, ...]
+    reference: str  # the host or lane that it is compared with; only clocks that share one compare
+    offset_ns: int  # positive: ahead of the reference
+    error_ns: int
+
+    @property
+    def is_off(self) -> bool:
+        return abs(self.offset_ns) >= max(MIN_SKEW_NS, 2 * self.error_ns)
+
+    def describe(self) -> str:
+        if not self.offset_ns:
+            return f"level with {self.reference}"
+        side = "ahead of" if self.offset_ns > 0 else "behind"
+        return f"{duration(abs(self.offset_ns))} {side} {self.reference}"
+
+
+def clock_name(lane: Lane) -> str:
+    return lane.host or lane.label
+
+
+def estimate_clocks(run: Run) -> list[Clock]:
+    """One for each host that shares collectives with another. The commonest clock is the reference."""
+    lanes: defaultdict[str, list[Lane]] = defaultdict(list)
+    for lane in run.lanes:
+        lanes[clock_name(lane)].append(lane)
+    if len(lanes) < 2:
+        return []
+    links = _links(run)
+    clocks: list[Clock] = []
+    placed: set[str] = set()
+    for first in lanes:
+        if first in placed or first not in links:
+            continue
+        found, queue = {first: (0, 0)}, [first]
+        for name in queue:
+            for other, ahead_ns, error_ns in links[name]:
+                if other not in found:
+                    found[other] = found[name][0] + ahead_ns, found[name][1] + error_ns
+                    queue.append(other)
+        placed.update(found)
+        # The median lane's clock, unless the first host's is as central.
+        offsets_ns = sorted(found[name][0] for name in found for _ in lanes[name])
+        middle_ns = min(offsets_ns[(len(offsets_ns) - 1) // 2], offsets_ns[len(offsets_ns) // 2], key=abs)
+        reference = next(name for name in found if found[name][0] == middle_ns)
+        clocks += [
+            Clock(
+                lanes[name][0].host,
+                tuple(lane.label for lane in lanes[name]),
+                reference,
+                offset_ns - middle_ns,
+                0 if name == reference else error_ns + found[reference][1],
+            )
+            for name, (offset_ns, error_ns) in found.items()
+        ]
+    return sorted(clocks, key=lambda clock: run.lane_numbers[clock.lanes[0]])
+
+
+def corrections_ns(clocks: list[Clock]) -> dict[str, int]:
+    """What to subtract from the times of each lane whose clock is surely off."""
+    return {lane: clock.offset_ns for clock in clocks if clock.is_off for lane in clock.lanes}
+
+
+def _links(run: Run) -> dict[str, list[tuple[str, int, int]]]:
+    """For each clock, the others that it met: their lead and its error, the surest first."""
+    names = {lane.label: clock_name(lane) for lane in run.lanes}
+    ahead_ns = pl.col("ahead_ns")
+    pairs = (
+        match_communication(run)
+        .with_columns(clock=pl.col("lane").replace_strict(names, return_dtype=pl.String))
+        .unique(["match", "clock"], keep="first", maintain_order=True)
+        .with_columns(
+            base=pl.col("clock").first().over("match"),
+            ahead_ns=pl.col("end_ns") - pl.col("end_ns").first().over("match"),
+        )
+        .filter(pl.col("clock") != pl.col("base"))
+        # Ranks leave a call at most its transfer time apart, so the shortest calls say the most.
+        .sort("transfer_ns", maintain_order=True)
+        .group_by("base", "clock", maintain_order=True)
+        .head(_MAX_SAMPLES)
+        .group_by("base", "clock", maintain_order=True)
+        .agg(
+            ahead_ns.median().cast(pl.Int64),
+            error_ns=pl.max_horizontal(
+                pl.col("transfer_ns").min(), 3 * (ahead_ns - ahead_ns.median()).abs().median()
+            ).cast(pl.Int64),
+            samples=pl.len(),
+        )
+        .filter(pl.col("samples") >= _MIN_SAMPLES)
+        .sort("error_ns", maintain_order=True)
+    )
+    links = defaultdict(list)
+    for base, clock, lead_ns, error_ns, _ in pairs.rows():
+        links[base].append((clock, lead_ns, error_ns))
+        links[clock].append((base, -lead_ns, error_ns))
+    return dict(links)

@@ -1,0 +1,148 @@
+"""Decides which communication events on different ranks are the same collective.
+
+A series is one capture's collectives in one process group. Series that describe the same calls form a
+peer group. Metadata proposes a peer group and timing confirms it: its members must leave each call together.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from rl_insight_tui.base.intervals import Ints
+
+SLACK_NS = 50_000  # two devices of one host disagree about the time by less
+DRIFT_ONE_IN = 20_000  # the clocks of two hosts run apart by up to 50 µs a second
+_AGREEING_SHARE = 0.8  # the root of a broadcast may leave before the others arrive
+CALLS_TO_FIT_A_CLOCK = 3  # fewer would agree under some offset, whatever they are
+_SIBLINGS_APART = 20
+_MAX_MISSING_CALLS = 16
+_GROUPS_TRIED = 8
+
+
+class Series(NamedTuple):
+    rows: Ints  # in the frame of all collectives
+    lane: int
+    host: str | None
+    on_host: bool
+    channel: str | None  # the group, or what stands for it
+    names: Ints
+    starts_ns: Ints
+    ends_ns: Ints
+    sequence: Ints | None  # the group's own count of its calls
+
+    def cut(self, first: int, count: int) -> "Series":
+        part = slice(first, first + count)
+        return self._replace(
+            rows=self.rows[part],
+            names=self.names[part],
+            starts_ns=self.starts_ns[part],
+            ends_ns=self.ends_ns[part],
+        )
+
+
+# Each member's rows, and the number of the call that each row is.
+PeerGroup = list[tuple[Series, Ints]]
+
+
+def peer_groups(candidates: Sequence[Series], is_one_group: bool) -> list[PeerGroup]:
+    """`is_one_group`: the trace vouches that all the candidates belong to one process group."""
+    if is_one_group and all(series.sequence is not None for series in candidates):
+        return [[(s, s.sequence) for s in candidates if s.sequence is not None]]
+    alike: defaultdict[bytes, list[Series]] = defaultdict(list)
+    for series in candidates:
+        alike[series.names.tobytes()].append(series)
+    found = [peers for same in alike.values() for peers in _split_by_timing(same, is_one_group)]
+    if not is_one_group:
+        found = [part for peers in found for part in _split_siblings(peers)]
+    found.sort(key=lambda peers: (-len(peers), -len(peers[0][0].rows)))
+    result: list[PeerGroup] = []
+    for peers in found:
+        if not any(_absorb(larger, peers, is_one_group) for larger in result[:_GROUPS_TRIED]):
+            result.append(peers)
+    return result
+
+
+def _split_by_timing(same: list[Series], is_one_group: bool) -> Iterator[PeerGroup]:
+    """Members leave each call together, so sorting by the rhythm of their ends makes them neighbours."""
+
+    def rhythm(series: Series) -> float:
+        if len(series.rows) < CALLS_TO_FIT_A_CLOCK:
+            return float(series.ends_ns[-1])
+        return float((series.ends_ns - series.ends_ns[0]).mean())
+
+    peers: PeerGroup = []
+    lanes: set[int] = set()
+    calls = np.arange(len(same[0].rows))
+    anchor = same[0]
+    # In a perfectly regular run every group has the same rhythm.
+    for series in sorted(same, key=lambda each: (rhythm(each), each.channel or "", each.ends_ns[-1])):
+        if peers and (series.lane in lanes or not _together(anchor, series, is_one_group)):
+            yield peers
+            peers, lanes = [], set()
+        # The anchor keeps each call's shortest duration, since a long wait would fit any stranger.
+        anchor = anchor if peers else series
+        if not series.on_host:
+            took_ns = np.minimum(anchor.ends_ns - anchor.starts_ns, series.ends_ns - series.starts_ns)
+            anchor = anchor._replace(starts_ns=anchor.ends_ns - took_ns)
+        peers.append((series, calls))
+        lanes.add(series.lane)
+    yield peers
+
+
+def _split_siblings(peers: PeerGroup) -> list[PeerGroup]:
+    """Sibling groups that run in step show as equal clusters, each far tighter than the gaps between them."""
+    if len(peers) < 4 or peers[0][0].on_host:
+        return [peers]
+    ahead_ns = np.diff([series.ends_ns for series, _ in peers], axis=0)
+    apart_ns = np.abs(ahead_ns - np.median(ahead_ns, axis=1, keepdims=True)).mean(axis=1)
+    usual_ns = np.sort(apart_ns)[(len(apart_ns) - 1) // 2]
+    cuts = [0, *(np.flatnonzero(apart_ns > _SIBLINGS_APART * (usual_ns + 1000)) + 1).tolist(), len(peers)]
+    parts = [peers[first:last] for first, last in pairwise(cuts)]
+    return parts if len(parts[0]) > 1 and len({len(part) for part in parts}) == 1 else [peers]
+
+
+def _together(one: Series, other: Series, is_one_group: bool) -> bool:
+    """Devices leave a call at most its transfer time apart. Host threads only overlap in it."""
+    one_ns, other_ns = one.ends_ns - one.starts_ns, other.ends_ns - other.starts_ns
+    ahead_ns = one.ends_ns - other.ends_ns
+
+    def agree(apart_ns: Ints, slack_ns: Ints | int) -> bool:
+        reach_ns = np.where(apart_ns > 0, one_ns, other_ns) if one.on_host else np.minimum(one_ns, other_ns)
+        agreeing = int(np.count_nonzero(np.abs(apart_ns) <= reach_ns + slack_ns))
+        return agreeing >= _AGREEING_SHARE * len(one.rows)
+
+    if agree(ahead_ns, SLACK_NS):
+        return True
+    share_a_clock = one.host is not None and one.host == other.host
+    if share_a_clock or (len(one.rows) < CALLS_TO_FIT_A_CLOCK and not is_one_group):
+        return False
+    middle = len(one.rows) // 2
+    drift_ns = np.abs(one.ends_ns - one.ends_ns[middle]) // DRIFT_ONE_IN
+    return agree(ahead_ns - np.sort(ahead_ns)[middle], SLACK_NS + drift_ns)
+
+
+def _absorb(larger: PeerGroup, peers: PeerGroup, is_one_group: bool) -> bool:
+    """Join a peer group whose captures began or ended some calls apart, if exactly one alignment fits."""
+    one, other = larger[0][0], peers[0][0]
+    spare = len(one.rows) - len(other.rows)
+    shorter, longer = (other, one) if spare > 0 else (one, other)
+    if shorter.names[len(shorter.rows) // 2] not in longer.names:
+        return False
+    if spare == 0 and not is_one_group:  # a sibling group makes the same calls, and might fit by chance
+        return False
+    shifts = {0, spare, *range(-_MAX_MISSING_CALLS, _MAX_MISSING_CALLS + 1)}
+    fits = []
+    for shift in shifts:
+        count = min(len(one.rows) - max(shift, 0), len(other.rows) - max(-shift, 0))
+        if count < max(1, min(len(one.rows), len(other.rows)) // 2) or (spare and count < 2):
+            continue
+        here, there = one.cut(max(shift, 0), count), other.cut(max(-shift, 0), count)
+        if np.array_equal(here.names, there.names) and _together(here, there, False):
+            fits.append(shift)
+    if len(fits) != 1 or not {s.lane for s, _ in larger}.isdisjoint(s.lane for s, _ in peers):
+        return False
+    larger += [(series, calls + fits[0]) for series, calls in peers]
+    return True

@@ -1,0 +1,174 @@
+"""Checks on peer groups that only timing vouches for, since sibling groups make the same calls.
+
+Siblings a constant time apart look like one group on two clocks, and a stream that serves two groups looks
+like one of them.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from rl_insight_tui.analysis.collectives.matching import (
+    CALLS_TO_FIT_A_CLOCK,
+    DRIFT_ONE_IN,
+    SLACK_NS,
+    PeerGroup,
+    Series,
+)
+
+_LEVEL_NS = 500_000  # ranks that keep leaving calls closer together than this have clocks that agree
+_AGREEING_SHARE = 2 / 3
+_TIMES_THE_SIBLINGS_TRANSFER, _MIN_HIDDEN_WAIT_NS = 2, 1_000_000
+
+
+class _Lead(NamedTuple):
+    """How much later a member leaves its calls than the first of its peers."""
+
+    ahead_ns: int
+    error_ns: int
+    at_ns: int
+    is_level: bool
+
+    @property
+    def needs_offset(self) -> bool:
+        return abs(self.ahead_ns) > self.error_ns
+
+    def agrees(self, other: "_Lead") -> bool:
+        drift_ns = abs(self.at_ns - other.at_ns) // DRIFT_ONE_IN
+        return abs(self.ahead_ns - other.ahead_ns) <= self.error_ns + other.error_ns + drift_ns
+
+
+def _leads(peers: PeerGroup) -> Iterator[_Lead]:
+    first, first_calls = peers[0]
+    for series, calls in peers:
+        _, here, there = np.intersect1d(first_calls, calls, assume_unique=True, return_indices=True)
+        if not len(here):
+            yield _Lead(0, 0, 0, False)
+            continue
+        ahead_ns, middle = np.sort(series.ends_ns[there] - first.ends_ns[here]), len(here) // 2
+        took_ns = (first.ends_ns - first.starts_ns)[here], (series.ends_ns - series.starts_ns)[there]
+        reach_ns = np.sort(np.maximum(*took_ns) if first.on_host else np.minimum(*took_ns))[middle]
+        is_level = (
+            len(here) >= CALLS_TO_FIT_A_CLOCK and np.mean(np.abs(ahead_ns) < _LEVEL_NS) > _AGREEING_SHARE
+        )
+        at_ns = int(first.ends_ns[here[middle]])
+        yield _Lead(int(ahead_ns[middle]), max(_LEVEL_NS, int(reach_ns) + SLACK_NS), at_ns, bool(is_level))
+
+
+class _Clocks:
+    """Sets of lanes whose clocks are known to agree."""
+
+    def __init__(self) -> None:
+        self._parents: dict[str, str] = {}
+
+    def of(self, series: Series) -> str:
+        name = f"host {series.host}" if series.host else f"lane {series.lane}"
+        while (parent := self._parents.get(name, name)) != name:
+            self._parents[name] = self._parents.get(parent, parent)
+            name = parent
+        return name
+
+    def join(self, one: Series, other: Series) -> None:
+        self._parents[self.of(other)] = self.of(one)
+
+
+def without_false_offsets(peer_groups: Sequence[PeerGroup], vouched: Sequence[bool]) -> list[list[PeerGroup]]:
+    """Each group, in parts if it needs a clock offset that the other groups contradict."""
+    leads = [
+        [] if sure or len(peers) < 2 else list(_leads(peers))
+        for peers, sure in zip(peer_groups, vouched, strict=True)
+    ]
+    if not any(lead.needs_offset for own in leads for lead in own):
+        return [[peers] for peers in peer_groups]
+    leads = [own or list(_leads(peers)) for peers, own in zip(peer_groups, leads, strict=True)]
+    clocks = _Clocks()
+    for peers, own in zip(peer_groups, leads, strict=True):
+        for (series, _), lead in zip(peers, own, strict=True):
+            if lead.is_level:
+                clocks.join(peers[0][0], series)
+    claims: defaultdict[tuple[str, str], dict[tuple[int, int], _Lead]] = defaultdict(dict)
+    for number, (peers, own) in enumerate(zip(peer_groups, leads, strict=True)):
+        for place, ((series, _), lead) in enumerate(zip(peers, own, strict=True)):
+            one, other = clocks.of(peers[0][0]), clocks.of(series)
+            if lead.needs_offset:
+                signed = lead if one < other else lead._replace(ahead_ns=-lead.ahead_ns)
+                claims[min(one, other), max(one, other)][number, place] = signed
+    false: defaultdict[int, set[int]] = defaultdict(set)
+    for (one, other), claimed in claims.items():
+        for number, place in claimed.keys() if one == other else _outvoted(claimed):
+            false[number].add(place)
+    return [
+        _split(peers, leads[number], false[number]) if false[number] and not vouched[number] else [peers]
+        for number, peers in enumerate(peer_groups)
+    ]
+
+
+def _outvoted(claimed: dict[tuple[int, int], _Lead]) -> list[tuple[int, int]]:
+    """Two clocks have one offset. With no clear majority for it, no claim is believed."""
+    usual = sorted(claimed.values())[len(claimed) // 2]
+    against = [member for member, lead in claimed.items() if not lead.agrees(usual)]
+    return against if len(claimed) - len(against) >= _AGREEING_SHARE * len(claimed) else list(claimed)
+
+
+def _split(peers: PeerGroup, leads: list[_Lead], false: set[int]) -> list[PeerGroup]:
+    apart = sorted(false, key=leads.__getitem__)
+    parts = [[member for place, member in enumerate(peers) if place not in false], [peers[apart[0]]]]
+    for before, place in pairwise(apart):
+        if leads[place].ahead_ns - leads[before].ahead_ns > leads[place].error_ns:
+            parts.append([])
+        parts[-1].append(peers[place])
+    return parts
+
+
+class Families:
+    """Gives sibling groups one number: they are other lanes, with the same calls on the same stream."""
+
+    def __init__(self) -> None:
+        self._families: dict[Hashable, tuple[int, set[int]]] = {}
+
+    def number(self, stretch: Hashable, peers: PeerGroup) -> int:
+        first, calls = peers[0]
+        key = stretch, first.channel, first.names.tobytes(), int(calls[0])
+        number, lanes = self._families.setdefault(key, (len(self._families), set()))
+        own = {series.lane for series, _ in peers}
+        if len(own) < 2 or not lanes.isdisjoint(own):
+            return -1
+        lanes |= own
+        return number
+
+
+def with_hidden_waits(frame: pl.DataFrame) -> pl.DataFrame:
+    """A call that took all of a peer group far longer than a sibling group was a wait for someone outside it.
+
+    If it ended with the sibling's, the two are one call. Otherwise it is `doubtful`.
+    """
+    took_ns, siblings = pl.col("took_ns"), ("family", "call")
+    calls = (
+        frame.filter(pl.col("family") >= 0)
+        .with_columns(took_ns=pl.col("end_ns") - pl.col("start_ns"))
+        .sort("took_ns", "match")
+        .unique("match", keep="first", maintain_order=True)
+        .with_columns(
+            quickest=pl.col("match").first().over(siblings),
+            is_slow=took_ns
+            > _TIMES_THE_SIBLINGS_TRANSFER * took_ns.first().over(siblings) + _MIN_HIDDEN_WAIT_NS,
+            ends_with_it=(pl.col("end_ns") - pl.col("end_ns").first().over(siblings)).abs()
+            <= took_ns.first().over(siblings) + SLACK_NS,
+        )
+        .filter("is_slow")
+    )
+    joined = calls.filter("ends_with_it")
+    match = pl.col("match")
+    return frame.with_columns(
+        match.replace(joined["match"], joined["quickest"]),
+        doubtful=match.is_in(calls.filter(~pl.col("ends_with_it"))["match"].implode()),
+    ).with_columns(
+        # The joined calls are those of another group, which matters to a chain of waits.
+        series=pl.when(match.is_in(joined["quickest"].implode()))
+        .then(-2 - pl.col("family"))
+        .otherwise("series")
+    )

@@ -1,0 +1,1 @@
+"""How evenly tokens went to the experts of each MoE layer."""

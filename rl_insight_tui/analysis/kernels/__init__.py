@@ -1,0 +1,1 @@
+"""Single events: their totals, nesting, tracks and search."""

@@ -1,0 +1,1 @@
+"""Peaks of memory, and the allocations that were alive at each."""

@@ -1,0 +1,178 @@
+"""What the rules judge by: the ranks in each phase, their waits, and the time that is explained already."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from copy import copy
+from functools import cached_property
+
+import polars as pl
+
+from rl_insight_tui.analysis.collectives.clocks import clock_name, corrections_ns, estimate_clocks
+from rl_insight_tui.analysis.collectives.waits import match_communication
+from rl_insight_tui.analysis.ranks.idle_waits import mark_idle_waits
+from rl_insight_tui.analysis.ranks.late_starts import count_late_starts
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, noise_ns, phase_groups
+from rl_insight_tui.analysis.summary import DURATION_NS
+from rl_insight_tui.assemble.coverage import cut_short
+from rl_insight_tui.assemble.runs import UNRELATED
+from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints, locate
+from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.store.lane_time import LaneTime
+from rl_insight_tui.store.run import NONE, Lane, Run
+
+Waits = dict[Lane, Intervals]
+
+
+@once_each
+def evidence_of(run: Run) -> "Evidence":
+    evidence = Evidence(run)
+    for group in evidence.groups:
+        mark_idle_waits(group, evidence.ahead_ns)
+        count_late_starts(evidence, group)
+    return evidence
+
+
+class Evidence:
+    """Never changed once it is built. `after` gives what is left when some time has been explained."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.groups = phase_groups(run)
+        self.matches = match_communication(run)
+        self.clocks = estimate_clocks(run)
+        self.charged: Mapping[Lane, Intervals] = dict.fromkeys(run.lanes, NO_TIME)
+        self.is_one_run = all(problem.kind != UNRELATED for problem in run.problems)  # or steps span both
+        self._long_gaps: dict[Lane, Intervals] = {}
+        self._offsets_ns = corrections_ns(self.clocks)
+        self._references = {lane: clock.reference for clock in self.clocks for lane in clock.lanes}
+
+    def after(self, time: LaneTime, own_ns: Mapping[RankPhase, int] | None = None) -> "Evidence":
+        """`own_ns` is how much of its own time each rank is relieved of."""
+        left, charged = copy(self), dict(self.charged)
+        for number, rows in time.rows_by_lane():
+            lane, new = self.run.lanes[number], Intervals.of(time.starts_ns[rows], time.ends_ns[rows])
+            charged[lane] = Intervals.union([charged[lane], new])
+        left.charged = charged
+        if own_ns:
+            left.groups = [group.relieved(own_ns) for group in self.groups]
+        return left
+
+    def offset_ns(self, lane: Lane) -> int:
+        return self._offsets_ns.get(lane.label, 0)
+
+    def clocks_compare(self, one: Lane, other: Lane) -> bool:
+        first, second = (self._references.get(lane.label, clock_name(lane)) for lane in (one, other))
+        return first == second
+
+    def ahead_ns(self, part: RankPhase, other: RankPhase) -> int:
+        """What parts the other's times into this part's. Without a trusted clock, they began together."""
+        if self.clocks_compare(part.lane, other.lane):
+            return self.offset_ns(part.lane) - self.offset_ns(other.lane)
+        return part.start_ns - other.start_ns
+
+    def whole_captures(self, lane: Lane) -> Intervals:
+        """A partial capture may have lost its kernels, so its idle time proves nothing."""
+        return lane.timeline.captured - cut_short(self.run, lane)
+
+    def long_gaps(self, lane: Lane) -> Intervals:
+        """Those that are more than noise."""
+        if lane not in self._long_gaps:
+            self._long_gaps[lane] = lane.timeline.idle.at_least(noise_ns(lane))
+        return self._long_gaps[lane]
+
+    def lane_time(self, times: Waits) -> LaneTime:
+        return LaneTime.of(self.run, times)
+
+    @cached_property
+    def pools(self) -> dict[str, list[Lane]]:
+        pools = defaultdict(list)
+        for lane in self.run.lanes:
+            if lane.has_states and not lane.is_actor:
+                pools[lane.pool].append(lane)
+        return dict(pools)
+
+    @cached_property
+    def usual_step_ns(self) -> int:
+        """A lane's captured time in one step."""
+        times = self.run.spans.group_by("lane", "step").agg(time_ns=DURATION_NS.sum())
+        return int(times.select(pl.col("time_ns").median()).item() or 0)
+
+    def step_ns(self, step: int | None) -> int | None:
+        return self._steps_ns.get(step)
+
+    @cached_property
+    def _steps_ns(self) -> dict[int | None, int]:
+        offset_ns = pl.col("lane").replace_strict(self._offsets_ns, default=0, return_dtype=pl.Int64)
+        length_ns = (pl.col("end_ns") - offset_ns).max() - (pl.col("start_ns") - offset_ns).min()
+        return dict(self.run.lane_steps.group_by("step").agg(length_ns).rows())
+
+    @cached_property
+    def _by_lane(self) -> dict[tuple[str, ...], pl.DataFrame]:
+        return self.matches.partition_by("lane", as_dict=True)
+
+    @cached_property
+    def _by_root(self) -> dict[tuple[str, ...], pl.DataFrame]:
+        waits = self.matches.with_row_index("row").filter(pl.col("wait_ns") > 0)
+        return waits.sort("root_ns", "row").partition_by("root", as_dict=True)
+
+    def collectives_of(self, part: RankPhase) -> pl.DataFrame:
+        return self._within(self._by_lane, part, "start_ns")
+
+    def held_up_by(self, parts: Sequence[RankPhase]) -> pl.DataFrame:
+        """The other lanes' waits in collectives that go back to these parts."""
+        found = [self._within(self._by_root, part, "root_ns") for part in parts]
+        rows = pl.concat([each.sort("row").drop("row") if "row" in each else each for each in found])
+        return rows.filter(~pl.col("lane").is_in([part.lane.label for part in parts]))
+
+    def _within(
+        self, frames: dict[tuple[str, ...], pl.DataFrame], part: RankPhase, column: str
+    ) -> pl.DataFrame:
+        frame = frames.get((part.lane.label,), self.matches.clear())
+        first, stop = ints(frame[column]).searchsorted([part.start_ns, part.finish_ns]).tolist()
+        frame = frame[first:stop]
+        return frame.filter(locate(part.working.starts, part.working.ends, ints(frame[column])) >= 0)
+
+    def waits_for(
+        self, group: PhaseGroup, late: list[RankPhase], held_up: pl.DataFrame, at_most_ns: int | None = None
+    ) -> Waits:
+        """Time that `late` cost the others: in these collectives, in idle waits, and after finishing."""
+        waits: Waits = {}
+        for (label,), rows in held_up.partition_by("lane", as_dict=True).items():
+            waits[self.run.lane(label)] = _exposed_waits(self.run.lane(label), rows)
+        if not group.is_between_phases:
+            last, chosen = max(late, key=lambda part: part.took_ns), set(late)
+            slow = {part.lane for part in late}
+            for part in group.parts:
+                early_ns = 0 if part in chosen else self.earlier_ns(part, last)
+                end_ns = part.finish_ns + early_ns
+                after = Intervals.between(end_ns - min(early_ns, at_most_ns or early_ns), end_ns)
+                after -= after & part.lane.timeline.compute  # cheaper than subtracting all of it
+                idle = part.idle_waits if part.waited_for in slow and part not in chosen else NO_TIME
+                if at_most_ns and len(idle):
+                    idle = idle.last(max(0, at_most_ns - after.total_ns))
+                waits[part.lane] = Intervals.union([waits.get(part.lane, NO_TIME), after, idle])
+        return {lane: time for lane, time in waits.items() if len(time)}
+
+    def unexplained_waiting_ns(self) -> int:
+        """Waits in collectives, and long gaps inside phases, that `charged` does not hold."""
+        waiting: defaultdict[Lane, list[Intervals]] = defaultdict(list)
+        for (label,), rows in self._by_lane.items():
+            waiting[self.run.lane(label)].append(_exposed_waits(self.run.lane(label), rows))
+        for lane in (lane for lanes in self.pools.values() if len(lanes) > 1 for lane in lanes):
+            spans = lane.spans.where(lane.spans.phase != NONE)
+            gaps = self.long_gaps(lane) & Intervals.of(spans.starts, spans.ends) & self.whole_captures(lane)
+            waiting[lane].append(gaps.at_least(noise_ns(lane)))
+        return sum((Intervals.union(parts) - self.charged[lane]).total_ns for lane, parts in waiting.items())
+
+    def earlier_ns(self, part: RankPhase, last: RankPhase) -> int:
+        """How much sooner a part finished. Durations decide, and a trusted clock can only lessen it."""
+        early_ns = last.took_ns - part.took_ns
+        if self.clocks_compare(part.lane, last.lane):
+            skew_ns = self.offset_ns(last.lane) - self.offset_ns(part.lane)
+            early_ns = min(early_ns, last.finish_ns - part.finish_ns - skew_ns)
+        return max(0, early_ns)
+
+
+def _exposed_waits(lane: Lane, matches: pl.DataFrame) -> Intervals:
+    ends_ns = matches["end_ns"].to_numpy()
+    return Intervals.of(ends_ns - matches["wait_ns"].to_numpy(), ends_ns) & lane.timeline.comm

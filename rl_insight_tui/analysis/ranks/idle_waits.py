@@ -1,0 +1,48 @@
+"""Idle time before a rank's last work that is a wait for a busier peer, as at a barrier on the host."""
+
+from collections.abc import Callable
+
+from rl_insight_tui.analysis.ranks import thresholds
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase
+from rl_insight_tui.base.intervals import Intervals, ints
+
+
+def mark_idle_waits(group: PhaseGroup, ahead_ns: Callable[[RankPhase, RankPhase], int]) -> None:
+    """A gap is a wait if the busiest peer spent it on work that this rank did not have.
+
+    That is also what a stall looks like. So the gap must end the rank's work, or most ranks must have one.
+    """
+    busiest = max(group.parts, key=lambda part: part.busy_ns)
+    min_ns = max(group.noise_ns, thresholds.MIN_SHARE_OF_PHASE * busiest.took_ns)
+    idlers = [part for part in group.parts if min(part.idle_ns, busiest.busy_ns - part.busy_ns) >= min_ns]
+    if group.is_between_phases or not idlers:
+        return
+    active = _active(group, busiest)
+    found = {}
+    for part in idlers:
+        gaps, peer = _long_gaps(group, part), active.shifted(ahead_ns(part, busiest))
+        keep = peer.time_within(gaps.starts, gaps.ends) >= thresholds.COVERED_SHARE * gaps.lengths_ns
+        waits = gaps.where(keep)
+        spare_ns = active.total_ns - (part.took_ns - part.comm_ns - gaps.total_ns)
+        if min_ns <= waits.total_ns <= spare_ns / thresholds.COVERED_SHARE:
+            found[part] = waits
+    for part, waits in found.items():
+        if 2 * len(found) <= len(group.parts):
+            waits = _closing(part, waits)
+        if len(waits):
+            part.idle_waits, part.waited_for = waits, busiest.lane
+
+
+def _long_gaps(group: PhaseGroup, part: RankPhase) -> Intervals:
+    return part.gaps().at_least(group.noise_ns)
+
+
+def _active(group: PhaseGroup, part: RankPhase) -> Intervals:
+    return part.working - _long_gaps(group, part) - (part.working & part.lane.timeline.comm)
+
+
+def _closing(part: RankPhase, gaps: Intervals) -> Intervals:
+    timeline, finish_ns = part.lane.timeline, ints([part.finish_ns])
+    after_ns = sum(part.time_within(gaps.ends, finish_ns) for part in (timeline.compute, timeline.copy))
+    keep = after_ns <= thresholds.CLOSING_SHARE * gaps.lengths_ns
+    return gaps.where(keep)

@@ -1,0 +1,153 @@
+"""The lanes of one pool in one phase of one step: the ones that it is fair to compare."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import polars as pl
+
+from rl_insight_tui.analysis.ranks import thresholds
+from rl_insight_tui.assemble.coverage import cut_short
+from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints
+from rl_insight_tui.frameworks.registry import known_stage
+from rl_insight_tui.loader.capture import Capture
+from rl_insight_tui.store.run import Lane, Run
+from rl_insight_tui.store.schema import STATE_COLUMNS
+
+
+def noise_ns(lane: Lane) -> int:
+    return thresholds.HOST_NOISE_NS if lane.host_only else thresholds.DEVICE_NOISE_NS
+
+
+def lower_median(values: list[int]) -> int:
+    """The lower of two middles, so that half of the lanes can stand out."""
+    return sorted(values)[(len(values) - 1) // 2]
+
+
+@dataclass(eq=False)
+class RankPhase:
+    """One lane's part in a group, on its own clock."""
+
+    lane: Lane
+    first_work_ns: int
+    spans_ns: list[tuple[int, int, int]] = field(default_factory=list)  # start, end of work, end
+    comm_ns: int = 0
+    busy_ns: int = 0  # compute and copies
+    idle_ns: int = 0  # before the end of work
+    explained_ns: int = 0  # of its own time, by the findings so far
+    lead_in_ns: int = 0  # idle time left out of the part, since its range opens with the capture
+    idle_waits: Intervals = NO_TIME  # gaps before the end of work, spent waiting for a peer
+    waited_for: Lane | None = None
+
+    def start_at(self, start_ns: int) -> None:
+        """Take in the idle time since `start_ns`, if that is before the start."""
+        if start_ns < self.start_ns:
+            self.idle_ns += self.start_ns - start_ns
+            self.spans_ns[0] = start_ns, *self.spans_ns[0][1:]
+            for cached in ("took_ns", "working"):
+                vars(self).pop(cached, None)
+
+    @property
+    def start_ns(self) -> int:
+        return self.spans_ns[0][0]
+
+    @property
+    def finish_ns(self) -> int:
+        return self.spans_ns[-1][1]
+
+    @cached_property
+    def took_ns(self) -> int:
+        return sum(finish_ns - start_ns for start_ns, finish_ns, _ in self.spans_ns)
+
+    @cached_property
+    def working(self) -> Intervals:
+        """From each span's start to the end of its work. What follows is waiting."""
+        bounds_ns = ints(self.spans_ns)
+        return Intervals.of(bounds_ns[:, 0], bounds_ns[:, 1])
+
+    def gaps(self) -> Intervals:
+        return self.lane.timeline.idle_in(self.working)
+
+
+@dataclass(eq=False)
+class PhaseGroup:
+    pool: str
+    step: int | None
+    phase: str | None
+    is_between_phases: bool
+    parts: list[RankPhase]
+
+    @cached_property
+    def noise_ns(self) -> int:
+        return max(noise_ns(part.lane) for part in self.parts)
+
+    def own_ns(self, part: RankPhase) -> int:
+        """The part without its waiting. Between phases, idle time is waiting too."""
+        own_ns = part.busy_ns if self.is_between_phases else part.took_ns - part.comm_ns
+        return own_ns - part.explained_ns - (part.idle_waits.total_ns if part.waited_for else 0)
+
+    def relieved(self, own_ns: Mapping[RankPhase, int]) -> "PhaseGroup":
+        """The group once findings have explained this much of its ranks' own time."""
+        if not any(part in own_ns for part in self.parts):
+            return self
+        parts = [
+            replace(p, explained_ns=p.explained_ns + own_ns[p]) if p in own_ns else p for p in self.parts
+        ]
+        return replace(self, parts=parts)
+
+    def usual_own_ns(self) -> int:
+        return lower_median([self.own_ns(part) for part in self.parts])
+
+    def lead_ns(self, late: list[RankPhase]) -> int:
+        """How much sooner the phase could end if these were as quick as the slowest of the rest."""
+        chosen = set(late)
+        rest_ns = max((self.own_ns(part) for part in self.parts if part not in chosen), default=0)
+        return max(0, max(self.own_ns(part) for part in late) - rest_ns)
+
+
+def _opens_with_a_stage(capture: Capture) -> bool:
+    ranges = capture.ranges
+    count = bisect_right(ranges.starts_ns, capture.digest.start_ns)
+    return any(known_stage(name) for name in ranges.names[:count])
+
+
+def phase_groups(run: Run) -> list[PhaseGroup]:
+    """Parts that a capture cut short are left out: they would make the whole ones look slow."""
+    by_key: defaultdict[tuple[str, int | None, str | None], dict[str, RankPhase]] = defaultdict(dict)
+    partial = {lane.label: cut_short(run, lane) for lane in run.lanes if lane.partial}
+    cut: set[RankPhase] = set()
+    opened_ns = {lane.label: {c.start_ns - run.origin_ns: c for c in lane.captures} for lane in run.lanes}
+    times = ("start_ns", "end_ns", "first_work_ns", "last_work_ns", *STATE_COLUMNS[:3])
+    # Timers and Ray actors have their own rules: validation is no fault, nor is an actor with no task.
+    others = [lane.label for lane in run.lanes if lane.reconstructed or lane.is_actor]
+    rows = run.spans.filter(~pl.col("lane").is_in(others)).select("lane", "step", "phase", *times).rows()
+    for label, step, phase, start_ns, end_ns, first_ns, finish_ns, *states_ns in rows:
+        lead_in_ns = 0
+        if (capture := opened_ns[label].get(start_ns)) and first_ns is not None:
+            lead_in_ns = first_ns - start_ns if _opens_with_a_stage(capture) else 0
+            start_ns = first_ns  # a profiler that started early makes no rank slow
+        lane = run.lanes[run.lane_numbers[label]]
+        parts = by_key[lane.pool, step, phase]
+        part = parts.get(label) or parts.setdefault(
+            label, RankPhase(lane, start_ns if first_ns is None else first_ns, lead_in_ns=lead_in_ns)
+        )
+        if lane.has_states:
+            finish_ns = start_ns if finish_ns is None else finish_ns
+            part.comm_ns += states_ns[1]
+            part.busy_ns += states_ns[0] + states_ns[2]
+            part.idle_ns += finish_ns - start_ns - sum(states_ns)
+        part.spans_ns.append((start_ns, end_ns if finish_ns is None else finish_ns, end_ns))
+        if label in partial and len(partial[label] & Intervals.between(start_ns, end_ns)):
+            cut.add(part)
+    groups = []
+    for (pool, step, phase), parts in by_key.items():
+        whole = [t for t in parts.values() if t not in cut and (t.took_ns or phase is None)]
+        if whole and phase is not None:  # a lane that lacks one of the phase's calls lacks a capture
+            calls = Counter(len(part.spans_ns) for part in whole)
+            usual = max(calls, key=lambda count: (calls[count], count))
+            whole = [part for part in whole if len(part.spans_ns) == usual]
+        if whole:
+            groups.append(PhaseGroup(pool, step, phase, phase is None and bool(run.phases), whole))
+    return groups

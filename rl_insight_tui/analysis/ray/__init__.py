@@ -1,0 +1,1 @@
+"""Ray's actors and overhead, and what an RLlib trial asked for."""

@@ -1,0 +1,1 @@
+"""A log's timers as a tree."""

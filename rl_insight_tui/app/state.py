@@ -1,0 +1,40 @@
+"""The explorer's state, by the view that it belongs to. `Session` holds one of each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from rl_insight_tui.analysis.kernels.search import Matches, search
+from rl_insight_tui.app.jobs import Job, Jobs
+from rl_insight_tui.render import screen
+from rl_insight_tui.store.run import Run
+
+
+@dataclass
+class Loading:
+    progress: tuple[int, int] | None = (0, 0)  # files done and in all; None once all are loaded
+    following: bool = False
+    sticks: bool = False  # to the newest step, until the user moves the view
+
+
+@dataclass
+class Panes:
+    in_tables: bool = True  # which pane has the keys
+    table_size: screen.TableSize = "normal"
+    width: int = 80
+    height: int = 24
+
+    @property
+    def timeline_lines(self) -> int:
+        return screen.timeline_lines(self.height, self.table_size)
+
+
+class Search:
+    def __init__(self, jobs: Jobs) -> None:
+        self.query = ""
+        self.index = -1  # of the match that the cursor is on
+        self.on_found: Callable[[], None] = lambda: None
+        self.job: Job[Matches] = Job(jobs, lambda: self.on_found())
+
+    def matches(self, run: Run) -> Matches | None:
+        return self.job.get((run, self.query), partial(search, run, self.query)) if self.query else None

@@ -1,0 +1,1 @@
+"""The explorer's widgets. Each draws whole lines from the session."""

@@ -1,0 +1,155 @@
+"""The one-line widgets: header, legend, cursor status, and key hints or the prompt."""
+
+from collections.abc import Callable, Hashable, Iterator
+
+from rich.text import Text
+from textual.strip import Strip
+
+from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.widgets.line_widget import LineWidget
+from rl_insight_tui.base.problems import Severity
+from rl_insight_tui.base.text import duration, instant, percent, plural
+from rl_insight_tui.render import palette
+from rl_insight_tui.render.names import short_event_name
+from rl_insight_tui.render.tables.memory import MemoryRow, track_legend
+from rl_insight_tui.render.timeline import captions
+from rl_insight_tui.render.timeline.flame import FOLD
+from rl_insight_tui.render.timeline.rows import GroupRow, TrackRow
+
+_PROGRESS_CELLS = 16
+
+
+class Bar(LineWidget):
+    DEFAULT_CSS = "Bar { height: 1; }"
+
+    def text(self, width: int) -> Text:
+        raise NotImplementedError
+
+    def draw(self) -> Iterator[Strip]:
+        width = max(1, self.session.panes.width - 2)
+        text = self.text(width)
+        text.truncate(width, overflow="ellipsis")
+        yield self.strip(Text.assemble(" ", text))
+
+
+def _both_ends(left: Text, right: Text, width: int) -> Text:
+    if right:
+        left.truncate(max(1, width - right.cell_len - 1), overflow="ellipsis", pad=True)
+    return Text.assemble(left, " ", right) if right else left
+
+
+class Header(Bar):
+    PAPER = palette.BAND
+
+    def depends_on(self) -> Hashable:
+        return self.session.run, self.session.loading.progress
+
+    def text(self, width: int) -> Text:
+        run, progress = self.session.run, self.session.loading.progress
+        if run.lanes:
+            left = captions.run_line(run)
+        elif run.attachments or progress is None:
+            state = "no timeline" if run.attachments else "waiting for profiles or logs…"
+            left = Text.assemble((run.name, palette.STRONG), f" · {state}")
+        else:
+            left = Text("Loading…")
+        right = Text()
+        if serious := sum(problem.severity is not Severity.NOTE for problem in run.problems):
+            right.append(f"{plural(serious, 'problem')}  ", palette.ALERT)
+        if progress and progress[1]:
+            done, total = progress
+            filled = _PROGRESS_CELLS * done // total
+            right += Text.assemble(
+                ("━" * filled, palette.ink(0)), ("─" * (_PROGRESS_CELLS - filled), palette.DIM)
+            )
+            right.append(f" {done}/{total} files")
+        elif run.lanes:
+            shares = captions.run_shares(run).split("  ")
+            # Waiting says the most, so even the run's name gives way to it.
+            room = width - left.cell_len - right.cell_len
+            for word in ("copy", "compute", "comm"):
+                spare = max(0, len(run.name) - 9) * (word == "comm")
+                if len("  ".join(shares)) >= room + spare and len(shares) > 1:
+                    shares = [share for share in shares if not share.startswith(word)]
+            right.append("  ".join(shares))
+        if (excess := left.cell_len + right.cell_len + 1 - width) > 0 and len(run.name) > excess + 8:
+            left = Text.assemble(left[: len(run.name) - excess - 1], "…", left[len(run.name) :])
+        return _both_ends(left, right, width)
+
+
+class Legend(Bar):
+    def depends_on(self) -> Hashable:
+        return self.session.run, self._row_type()
+
+    def _row_type(self) -> type | None:
+        return type(self.session.row) if self.session.rows else None
+
+    def text(self, width: int) -> Text:
+        run = self.session.run
+        if self._row_type() is MemoryRow:
+            return track_legend()
+        if self._row_type() is TrackRow:
+            kinds = [Text(f" {name} ", style) for name, style in palette.EVENT_STYLES.items()]
+            return Text.assemble(*kinds, " ", (f"{FOLD}×9{FOLD}", palette.FOLDED), " 9 too small to see")
+        return captions.legend(self.session.painter, run.phases, width) if run.lanes else Text()
+
+
+class Status(Bar):
+    def text(self, width: int) -> Text:
+        session = self.session
+        if not session.rows:
+            return Text(session.notice, palette.ALERT)
+        left = (
+            Text(session.notice, palette.ALERT) if session.notice else self._marked() or self._under_cursor()
+        )
+        return _both_ends(left, self._found(), width)
+
+    def _marked(self) -> Text | None:
+        session, mark_ns = self.session, self.session.mark_ns
+        if session.anchor_ns is None or mark_ns is None:
+            return None
+        lane = session.lane
+        states_ns = lane.timeline.states_between(*mark_ns)
+        shares = captions.state_shares(states_ns) if lane.has_states else ""
+        measured = f" · {lane.label}: {shares}" if shares else ""
+        return Text.assemble((f" marking {duration(mark_ns[1] - mark_ns[0])} ", palette.MARKED), measured)
+
+    def _under_cursor(self) -> Text:
+        session, view, row = self.session, self.session.view, self.session.row
+        now = instant(view.cursor_ns, view.cell_ns, view.end_ns)
+        if isinstance(row, GroupRow):
+            return Text.assemble(
+                (row.group.name, palette.STRONG), f" · {plural(len(row.lanes), 'lane')} · {now}"
+            )
+        if isinstance(row, MemoryRow):
+            return Text.assemble((session.lane.label, palette.STRONG), f" · {now} · {row.at_cursor(view)}")
+        if not isinstance(row, TrackRow):
+            return captions.cursor_line(session.painter, session.lane, view)
+        where = Text.assemble((session.lane.label, palette.STRONG), f" · {now} · ")
+        if event := session.event:
+            where.append(f"{duration(event.end_ns - event.start_ns)} · ")
+            where.append(short_event_name(event.name), palette.STRONG)
+        return where.append(f"{' ·' if event else 'no event on this row of'} {row.level.track}", palette.DIM)
+
+    def _found(self) -> Text:
+        session, matches = self.session, self.session.matches
+        if matches is None:
+            searching = session.search.query and session.search.job.pending
+            return Text(
+                f" searching {percent(session.search.job.progress)} " if searching else "", palette.MATCH
+            )
+        place = f"{session.search.index + 1:,} of " if matches and session.search.index >= 0 else ""
+        kept = f", {len(matches):,} listed" if len(matches) < matches.count else ""
+        counted = f"{place}{matches.count:,} on {plural(matches.lanes, 'lane')}{kept}"
+        return Text(f" {counted if matches else 'no match'} ", palette.MATCH)
+
+
+class Footer(Bar):
+    PAPER = palette.BAND
+
+    def __init__(self, session: Session, text: Callable[[int], Text]) -> None:
+        super().__init__(session)
+        self._text = text
+
+    def text(self, width: int) -> Text:
+        return self._text(width)

@@ -1,0 +1,116 @@
+"""One table's rows as they stand: built, sorted, scrolled and selected."""
+
+from dataclasses import replace
+from functools import partial
+
+import polars as pl
+from rich.text import Text
+
+from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.app.jobs import Job
+from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.tabs.tab import Request, Tab
+from rl_insight_tui.base.text import percent
+from rl_insight_tui.loader.options import LoadOptions
+from rl_insight_tui.render.tables.table import Column, Table
+from rl_insight_tui.store.schema import STATE_COLUMNS
+
+
+def _build(tab: Tab, request: Request, report: Report) -> tuple[Request, Table]:
+    table = tab.build(request, report)
+    _ = table.natural_widths  # measured here, where keys do not wait for it
+    return request, table
+
+
+def _sort_keys(name: str, columns: list[str]) -> list[pl.Expr]:
+    """As the column reads: lanes by rank, and states by their share."""
+    if name == "lane" and "rank" in columns:
+        return [pl.col("rank"), pl.col("lane")]
+    if name in STATE_COLUMNS and set(STATE_COLUMNS) <= set(columns):
+        return [pl.col(name) / pl.sum_horizontal(STATE_COLUMNS)]
+    return [pl.col(name)]
+
+
+class TableState:
+    def __init__(self, session: Session, tab: Tab, options: LoadOptions) -> None:
+        self.session, self.tab, self._options = session, tab, options
+        self.table: Table | None = None  # as built
+        self.frame = pl.DataFrame()  # as sorted
+        self.sort: tuple[str, bool] | None = None  # a column of the frame, and whether it falls
+        self.row = self.top = 0
+        self._built: Job[tuple[Request, Table]] = Job(session.jobs)
+        self._enriched: Job[pl.DataFrame] = Job(session.jobs)
+        self._studied: Job[list[Text]] = Job(session.jobs)
+        self._version = 0
+
+    @property
+    def waiting_note(self) -> str:
+        if self.tab.needs_whole_run and self.session.loading.progress is not None:
+            return f"{self.tab.title} appear once every file has loaded."
+        if not self._built.pending:
+            return self._built.error
+        return f"Working… {percent(self._built.progress) if self._built.progress else ''}"
+
+    def update(self) -> None:
+        """Rows for an older mark or filter would mislead. Those for the cursor of a moment ago do not."""
+        session, tab = self.session, self.tab
+        if tab.needs_whole_run and session.loading.progress is not None:
+            return
+        request = tab.request(session, self._options)
+        built = self._built.get(request, partial(_build, tab, request))
+        if built is None and (old := self._built.latest):
+            built = old if old[0].scope == request.scope or session.loading.progress is not None else None
+        if (table := built and built[1]) is not self.table:
+            self.table = table
+            self._sort_rows()
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the rows' lanes and times are those of the run on screen."""
+        built = self._built.latest
+        return built is not None and self.table is built[1] and built[0].run is self.session.run
+
+    def sort_by(self, column: Column) -> None:
+        """Numbers begin with the largest. Choosing a column again turns it round."""
+        if column.sort_by:
+            again = self.sort and self.sort[0] == column.sort_by
+            self.set_sort((column.sort_by, not self.sort[1] if self.sort and again else not column.is_text))
+
+    def set_sort(self, sort: tuple[str, bool] | None) -> None:
+        self.sort, self.row = sort, 0
+        self._sort_rows()
+
+    def _sort_rows(self) -> None:
+        self._version += 1
+        self._enriched.cancel()
+        self.frame = pl.DataFrame() if self.table is None else self.table.frame
+        if self.sort and self.sort[0] in self.frame.columns:
+            keys = _sort_keys(self.sort[0], self.frame.columns)
+            self.frame = self.frame.sort(keys, descending=self.sort[1], nulls_last=True, maintain_order=True)
+
+    def page(self, rows: int) -> pl.DataFrame:
+        """The rows on screen, from `top`."""
+        plain, enrich, run = self.frame.slice(self.top, rows), self.tab.enrich, self.session.run
+        if (
+            enrich is None
+            or plain.is_empty()
+            or not self.is_current
+            or self.session.loading.progress is not None
+        ):
+            return plain
+        enriched = self._enriched.get((self._version, self.top, rows), lambda report: enrich(run, plain))
+        return plain if enriched is None else enriched
+
+    def study(self, width: int) -> list[Text]:
+        """The lines about the selected row. Another row's would mislead, so there is a wait."""
+        study, run = self.tab.study, self.session.run
+        if study is None or not self.is_current:
+            return []
+        row = self.frame.row(self.row, named=True)
+        lines = self._studied.get((self._version, self.row, width), lambda report: study(run, row, width))
+        return [Text(self._studied.error or "Working…")] if lines is None else lines
+
+    def page_table(self, page: pl.DataFrame) -> Table:
+        """What the columns' widths come from."""
+        assert self.table is not None
+        return replace(self.table, frame=page) if self.tab.enrich else self.table

@@ -1,0 +1,128 @@
+"""Ties the rows of each log to the steps of its reconstructed lane, or to those of the traces."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from rl_insight_tui.assemble.logs import RECONSTRUCTED_MARK, Log, is_reconstructed
+from rl_insight_tui.base.problems import Problem, Severity
+from rl_insight_tui.base.text import number_ranges, plural
+from rl_insight_tui.loader.options import LoadOptions
+from rl_insight_tui.store.run import Run
+
+_CLOCK_SLACK_S = 3  # Tune cuts its timestamps to seconds
+
+
+def _steps_by_lane(run: Run) -> dict[str, pl.DataFrame]:
+    bounds = run.lane_steps.with_columns(took_ns=pl.col("end_ns") - pl.col("start_ns"))
+    return {str(label): own for (label,), own in bounds.partition_by("lane", as_dict=True).items()}
+
+
+def with_logs(run: Run, whole: Run, logs: list[Log], options: LoadOptions) -> Run:
+    """`whole` is the run without its filters."""
+    if not logs:
+        return replace(run, name=f"{run.name} (reconstructed)") if is_reconstructed(run) else run
+    name, inferences, problems = run.name, list(run.inferences), list(run.problems)
+    by_lane = _steps_by_lane(run)
+    unfiltered = by_lane if whole is run else _steps_by_lane(whole)
+    numbered = set(run.spans.filter(~pl.col("step_inferred"))["step"])
+    placed = []
+    for log in logs:
+        steps = log.timers.steps
+        log = replace(
+            log, kept=tuple(r for r, s in enumerate(steps) if not options.steps or s in options.steps)
+        )
+        if is_reconstructed(run):
+            label = RECONSTRUCTED_MARK + log.name
+            if label in by_lane:
+                placed.append(
+                    replace(log, lane=label, run_steps=_by_number(steps, set(by_lane[label]["step"])))
+                )
+            continue
+        if log.framework.numbers_steps_alike:
+            log = replace(log, run_steps=_by_number(steps, numbered))
+        else:
+            log = _paired(log, unfiltered, whole.origin_ns)
+            if whole is not run and log.run_steps:
+                log = _narrowed(log, by_lane)
+        placed.append(replace(log, is_joined=bool(log.run_steps)))
+        if log.run_steps:
+            shared = number_ranges(log.run_steps.values())
+            inferences.append(f"The timers of {log.name} were joined to the traces in steps {shared}.")
+        elif run.lanes:
+            message = (
+                "it shares no numbered step with the traces, so its timers stand apart from the timeline"
+            )
+            problems.append(Problem(log.source.shown_path, "log_not_joined", 1, message, Severity.NOTE))
+    if is_reconstructed(run):
+        name = f"{name} (reconstructed)"
+        inferences.append(
+            f"The timeline is reconstructed from the timers of {plural(len(placed), 'log')}: steps and their "
+            "phases lie end to end, on no real clock."
+        )
+    sources = {log.source for log in placed}
+    attachments = (*(each for each in run.attachments if each.source not in sources), *placed)
+    return replace(
+        run, name=name, inferences=tuple(inferences), problems=tuple(problems), attachments=attachments
+    )
+
+
+def with_narrowed_logs(run: Run) -> Run:
+    """For a run that was cut to a window. A step that the window touches keeps its timers whole."""
+    by_lane, attachments = _steps_by_lane(run), []
+    for each in run.attachments:
+        if isinstance(each, Log) and each.run_steps:
+            if each.lane is None:  # verl's, which goes by the steps of all lanes
+                each = _with_steps(each, set(run.spans["step"]))
+            elif each.is_joined or each.lane in by_lane:
+                each = _narrowed(each, by_lane)
+            else:
+                continue
+        attachments.append(each)
+    return replace(run, attachments=tuple(attachments))
+
+
+def _by_number(steps: list[int], shared: set[int]) -> dict[int, int]:
+    return {row: step for row, step in enumerate(steps) if step in shared}
+
+
+def _narrowed(log: Log, by_lane: dict[str, pl.DataFrame]) -> Log:
+    """To what the filters have kept of the timeline, since they count steps as that does."""
+    lane = log.lane if log.lane in by_lane else next(iter(by_lane), None)
+    log = _with_steps(log, set(by_lane[lane]["step"]) if lane else set())
+    return replace(log, lane=lane if log.run_steps else None)
+
+
+def _with_steps(log: Log, steps: set[int]) -> Log:
+    run_steps = {row: step for row, step in log.run_steps.items() if step in steps}
+    return replace(log, run_steps=run_steps, kept=tuple(run_steps))
+
+
+def _paired(log: Log, by_lane: dict[str, pl.DataFrame], origin_ns: int) -> Log:
+    """A timeline counts `train` calls from 1, even in a resumed trial. So clocks and durations decide."""
+    if (known := log.timers.pairing) and known.lane in by_lane:
+        pairs = {row: step for row, step in enumerate(known.steps) if step is not None}
+        return replace(log, lane=known.lane, run_steps=pairs)
+    steps, wall_ns, ends_s = np.array(log.timers.steps), log.timers.whole.values, np.array(log.timers.ends_s)
+    best, best_error = log, np.inf
+    for label, own in by_lane.items():
+        traced, took_ns = own["step"].to_numpy(), own["took_ns"].to_numpy()
+        until_s = (own["end_ns"].to_numpy() + origin_ns) / 1e9 + _CLOCK_SLACK_S
+        from_s = until_s - took_ns / 1e9 - 2 * _CLOCK_SLACK_S
+        shifts = steps[(ends_s >= from_s[0]) & (ends_s <= until_s[0])] - traced[0]
+        for shift in sorted({0, *shifts.tolist()}, key=abs):
+            _, rows, found = np.intersect1d(steps, traced + shift, return_indices=True)
+            if not len(rows) or 2 * len(rows) < min(len(steps), len(traced)):
+                continue
+            # A `train` call holds its iteration, and may outlast it by a callback.
+            over = (took_ns[found] - wall_ns[rows]) / wall_ns[rows]
+            error = float(np.abs(over).mean())
+            on_time = ((ends_s[rows] >= from_s[found]) & (ends_s[rows] <= until_s[found])).all()
+            agrees = np.quantile(over, 0.25) >= -0.02 and (
+                on_time or (error <= 0.01 and np.isnan(ends_s).all())
+            )
+            if agrees and error < best_error:
+                pairs = dict(zip(rows.tolist(), traced[found].tolist(), strict=True))
+                best, best_error = replace(log, lane=label, run_steps=pairs), error
+    return best

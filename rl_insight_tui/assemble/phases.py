@@ -1,0 +1,100 @@
+"""Finds the phases of each capture, and lays a lane's out so that none overlap."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from rl_insight_tui.base.config import PhaseRules
+from rl_insight_tui.base.intervals import Intervals
+from rl_insight_tui.formats.kinds import profiler_step
+from rl_insight_tui.frameworks.phases import MINI_BATCH_STAGES
+from rl_insight_tui.frameworks.registry import known_stage
+from rl_insight_tui.loader.capture import Capture
+
+
+@dataclass
+class PhaseRange:
+    """A phase, or a profiler step, on the run's clock."""
+
+    name: str
+    start_ns: int
+    end_ns: int
+    capture: Capture
+    host_start_ns: int  # `start_ns` moves later when the device is still busy with the previous one
+    spans_capture: bool = False
+    step: int | None = None
+    step_inferred: bool = False
+
+
+def outermost(capture: Capture, origin_ns: int, rename: Callable[[str], str | None]) -> list[PhaseRange]:
+    """The ranges that `rename` accepts and no other accepted one contains, each until its work ends."""
+    shift_ns = capture.offset_ns - origin_ns
+    ranges = capture.ranges
+    new_names = {name: rename(name) for name in set(ranges.names)}
+    found: list[PhaseRange] = []
+    open_until_ns = free_from_ns = -1
+    for name, start_ns, end_ns, settled_ns in zip(
+        ranges.names, ranges.starts_ns, ranges.ends_ns, ranges.settled_ns, strict=True
+    ):
+        new_name = new_names[name]
+        if new_name is None or end_ns <= open_until_ns:
+            continue
+        open_until_ns = end_ns
+        if settled_ns > (begin_ns := max(start_ns, free_from_ns)):
+            found.append(
+                PhaseRange(new_name, begin_ns + shift_ns, settled_ns + shift_ns, capture, start_ns + shift_ns)
+            )
+            free_from_ns = settled_ns
+    return found
+
+
+def ruled_phases(capture: Capture, origin_ns: int, rules: PhaseRules) -> list[PhaseRange]:
+    """Those that the user's rules name. They outrank every other source."""
+
+    def by_rule(name: str) -> str | None:
+        return next((phase for pattern, phase in rules if pattern.fullmatch(name)), None)
+
+    return outermost(capture, origin_ns, by_rule) if rules else []
+
+
+def capture_phases(capture: Capture, origin_ns: int, rules: PhaseRules) -> list[PhaseRange]:
+    if found := ruled_phases(capture, origin_ns, rules):
+        return found
+    stage = capture.facts.stage
+    found = outermost(capture, origin_ns, known_stage)
+    # A schedule can cut the outer range off, and leave only its mini-batches in a file named for it.
+    only_parts = stage and stage not in MINI_BATCH_STAGES and all(s.name in MINI_BATCH_STAGES for s in found)
+    if found and not only_parts:
+        return found
+    if stage:
+        start_ns = capture.start_ns - origin_ns
+        return [
+            PhaseRange(stage, start_ns, capture.end_ns - origin_ns, capture, start_ns, spans_capture=True)
+        ]
+    return outermost(capture, origin_ns, lambda name: name if name and profiler_step(name) is None else None)
+
+
+def lane_phases(captures: Sequence[Capture], origin_ns: int, rules: PhaseRules) -> list[PhaseRange]:
+    """Where the captures of two processes overlap, a range beats a file name, then the earlier wins."""
+    found = sorted(
+        (s for c in captures for s in capture_phases(c, origin_ns, rules)), key=lambda s: s.start_ns
+    )
+    ranges = in_sequence([stretch for stretch in found if not stretch.spans_capture])
+    named = in_sequence([stretch for stretch in found if stretch.spans_capture])
+    if not ranges or not named:
+        return ranges or named
+    taken = Intervals.of([s.start_ns for s in ranges], [s.end_ns for s in ranges])
+    for stretch in named:
+        left = Intervals.between(stretch.start_ns, stretch.end_ns) - taken
+        for start_ns, end_ns in zip(left.starts.tolist(), left.ends.tolist(), strict=True):
+            ranges.append(replace(stretch, start_ns=start_ns, end_ns=end_ns, host_start_ns=start_ns))
+    return sorted(ranges, key=lambda stretch: stretch.start_ns)
+
+
+def in_sequence(by_start: list[PhaseRange]) -> list[PhaseRange]:
+    result: list[PhaseRange] = []
+    for stretch in by_start:
+        if result:
+            stretch.start_ns = max(stretch.start_ns, result[-1].end_ns)
+        if stretch.end_ns > stretch.start_ns:
+            result.append(stretch)
+    return result

@@ -1,0 +1,301 @@
+"""Decides which captures ran on the same device, and so share a lane."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from rl_insight_tui.assemble.ranks import global_ranks
+from rl_insight_tui.assemble.runs import split_runs
+from rl_insight_tui.base.intervals import Intervals
+from rl_insight_tui.base.problems import InputError, Problem, Severity
+from rl_insight_tui.base.text import number_ranges, percent, plural
+from rl_insight_tui.formats.chrome.generic import NAME as CHROME
+from rl_insight_tui.formats.model import Numbering
+from rl_insight_tui.loader.capture import Capture
+from rl_insight_tui.loader.discovery.walk import natural_order
+from rl_insight_tui.loader.options import LoadOptions
+
+TRAIN_POOL, ROLLOUT_POOL = "train", "rollout"
+# Processes that take turns on a device still overlap a little, at weight sync and by clock error.
+MAX_SHARED_OVERLAP = 0.1
+MAX_LANES = 16_384
+_MAX_RIVALS = 8  # a thousand files may all claim rank 0, and comparing every pair would take minutes
+
+
+@dataclass
+class PlacedLane:
+    """The captures of one lane, in order of start."""
+
+    pool: str
+    rank: int | None
+    captures: list[Capture] = field(default_factory=list)
+    label: str = ""
+
+    @property
+    def host(self) -> str | None:
+        stated = (capture.digest.identity.host for capture in self.captures)
+        named = (capture.host for capture in self.captures)
+        return next(filter(None, stated), None) or next(filter(None, named), None)
+
+
+@dataclass
+class Placement:
+    lanes: list[PlacedLane]
+    inferences: list[str]
+    problems: list[Problem]
+
+
+def place(captures: list[Capture], options: LoadOptions) -> Placement:
+    """`captures` are in order of start."""
+    result = Placement([], [], [])
+    unnamed = [capture for capture in captures if capture.digest.identity.lane is None]
+    for number, run in enumerate(split_runs(unnamed, result.problems) if unnamed else (), 1):
+        lanes = _place_run(run, options, result.inferences)
+        _label(lanes, f"run{number}-" if number > 1 else "")
+        result.problems += _rank_problems(lanes, options)
+        if number > 1:
+            for lane in lanes:
+                lane.pool = f"run{number}-{lane.pool}"
+        result.lanes += lanes
+    result.lanes += _named_lanes(captures, {lane.label for lane in result.lanes})
+    if len(result.lanes) > MAX_LANES:
+        message = f"the captures make more than the limit of {MAX_LANES:,} lanes; name fewer paths"
+        raise InputError("over_limit", message)
+    result.inferences = list(dict.fromkeys(result.inferences))
+    return result
+
+
+def _named_lanes(captures: list[Capture], taken: set[str]) -> list[PlacedLane]:
+    """The lanes that their formats have named."""
+    lanes: dict[str, PlacedLane] = {}
+    repeats: Counter[str] = Counter()
+    for capture in captures:
+        identity = capture.digest.identity
+        if identity.lane is not None:
+            label = f"{identity.lane}#{capture.digest.format}" if identity.lane in taken else identity.lane
+            # Names in a Chrome trace are not unique, and AReaL's clock starts again with its process.
+            if (
+                capture.digest.format == CHROME
+                and label in lanes
+                and capture.start_ns < lanes[label].captures[-1].end_ns
+            ):
+                repeats[label] += 1
+                label = f"{label}#{repeats[label] + 1}"
+            lane = lanes.setdefault(
+                label, PlacedLane(identity.pool or TRAIN_POOL, identity.rank, label=label)
+            )
+            lane.captures.append(capture)
+    return sorted(lanes.values(), key=lambda lane: (lane.pool, natural_order(lane.label)))
+
+
+def _place_run(captures: list[Capture], options: LoadOptions, inferences: list[str]) -> list[PlacedLane]:
+    ranks = global_ranks(captures, inferences)
+    lanes = _group_by_device([c for c in captures if c.facts.replica is None], ranks, TRAIN_POOL, inferences)
+    by_engine: defaultdict[str | None, list[Capture]] = defaultdict(list)
+    for capture in captures:
+        if capture.facts.replica is not None:
+            by_engine[capture.facts.engine].append(capture)
+    if by_engine:
+        main = None if None in by_engine else min(by_engine, key=str)
+        engine_lanes = _group_by_device(by_engine.pop(main), ranks, ROLLOUT_POOL, inferences)
+        lanes = _join_trainers(lanes, engine_lanes, options, inferences)
+    for engine, own in by_engine.items():
+        lanes += _group_by_device(own, ranks, f"{engine}-{ROLLOUT_POOL}", inferences)
+    lanes.sort(
+        key=lambda lane: (lane.host or "", lane.captures[0].pid or 0) if lane.rank is None else ("", 0)
+    )
+    return sorted(
+        lanes, key=lambda s: (s.pool != ROLLOUT_POOL, s.pool != TRAIN_POOL, s.pool, s.rank is None, s.rank)
+    )
+
+
+def _join_trainers(
+    lanes: list[PlacedLane], engine_lanes: list[PlacedLane], options: LoadOptions, inferences: list[str]
+) -> list[PlacedLane]:
+    trainers: defaultdict[int | None, list[PlacedLane]] = defaultdict(list)
+    for lane in lanes:
+        trainers[lane.rank].append(lane)
+    first_group = [lane for lane in engine_lanes if lane.pool == ROLLOUT_POOL]
+    colocated = _is_colocated(first_group, trainers, options, inferences)
+    for lane in engine_lanes:
+        if colocated and lane.pool == ROLLOUT_POOL:
+            if trainers[lane.rank]:
+                shared = trainers[lane.rank][0]
+                shared.captures = sorted(shared.captures + lane.captures, key=lambda c: c.start_ns)
+                continue
+            lane.pool = TRAIN_POOL
+        lanes.append(lane)
+    return lanes
+
+
+def _family(capture: Capture) -> tuple[object, ...]:
+    """What the processes of one group tend to have in common."""
+    folder = capture.source.path.parent
+    folder = folder if capture.facts.replica is None else folder.parent
+    return capture.facts.worker, capture.world_size, folder
+
+
+def _group_by_device(
+    captures: list[Capture], ranks: dict[Capture, int | None], pool: str, inferences: list[str]
+) -> list[PlacedLane]:
+    """Group by rank, then apart again wherever one rank number stands for several devices."""
+    by_process: defaultdict[object, list[Capture]] = defaultdict(list)
+    for capture in captures:
+        process = (capture.host, capture.pid)
+        by_process[ranks[capture], process, capture.path if process == (None, None) else None].append(capture)
+    groups = [group for own in by_process.values() for group in _split_concurrent(own)]
+    # Placing one family after another gives every rank the same first group, whoever started first.
+    families: Numbering[tuple[object, ...]] = Numbering()
+    groups.sort(
+        key=lambda group: (not (group[0].facts.worker or "").startswith("actor"), families[_family(group[0])])
+    )
+    by_rank: defaultdict[object, list[PlacedLane]] = defaultdict(list)
+    shared_ranks = set()
+    for group in groups:
+        first, rank = group[0], ranks[group[0]]
+        rivals = by_rank[(first.host, first.pid, first.pid is None and first.path) if rank is None else rank]
+        lane = next((lane for lane in rivals[:_MAX_RIVALS] if _may_share(lane.captures, group)), None)
+        if lane is None:
+            name = pool
+            if rivals and rank is not None:
+                is_new_name = all(
+                    r.captures[0].facts.worker != first.facts.worker for r in rivals[:_MAX_RIVALS]
+                )
+                name = first.facts.worker if first.facts.worker and is_new_name else pool
+                name = f"{name}{len(rivals) + 1}" if name in (pool, TRAIN_POOL) else name
+            rivals.append(lane := PlacedLane(name, rank))
+        elif rank is not None and _other_processes(lane.captures[0], first):
+            shared_ranks.add(rank)
+        lane.captures = sorted(lane.captures + group, key=lambda capture: capture.start_ns)
+    if shared_ranks:
+        inferences.append(
+            f"Several processes are {pool} rank {number_ranges(shared_ranks)}. Those of one rank share "
+            "a lane, since neither hosts nor simultaneous work show that they had different devices."
+        )
+    return [lane for rivals in by_rank.values() for lane in rivals]
+
+
+def _other_processes(one: Capture, other: Capture) -> bool:
+    return None not in (one.pid, other.pid) and one.pid != other.pid
+
+
+def _may_share(these: list[Capture], those: list[Capture]) -> bool:
+    one, other = these[0], those[0]
+    # verl runs the roles of one device in one process. Only an engine, which names its files its
+    # own way, is a second process there.
+    if _other_processes(one, other) and (one.facts.rank is None) == (other.facts.rank is None):
+        workers = {one.facts.worker, other.facts.worker}
+        if None not in workers and len(workers) > 1:
+            return False
+        spans = [
+            Intervals.of([c.start_ns for c in side], [c.end_ns for c in side]) for side in (these, those)
+        ]
+        if (spans[0] & spans[1]).total_ns > MAX_SHARED_OVERLAP * min(span.total_ns for span in spans):
+            return False
+    return not _evidence_apart(these, those)
+
+
+def _split_concurrent(captures: list[Capture]) -> list[list[Capture]]:
+    """Containers reuse process ids, but one process never records two captures at once."""
+    groups: list[list[Capture]] = []
+    for capture in captures:
+        group = next(
+            (g for g in groups[:_MAX_RIVALS] if _overlap(g[-1:], [capture]) <= MAX_SHARED_OVERLAP), None
+        )
+        if group is None:
+            groups.append(group := [])
+        group.append(capture)
+    return groups
+
+
+def _evidence_apart(these: list[Capture], those: list[Capture]) -> str | None:
+    """What shows that two sets of captures ran on different devices."""
+    hosts = [{_short_host(c.host) for c in captures if c.host} for captures in (these, those)]
+    if all(hosts) and hosts[0].isdisjoint(hosts[1]):
+        return "they ran on other hosts"
+    overlap = _overlap(these, those)
+    return (
+        f"{percent(overlap)} of their compute ran at the same time" if overlap > MAX_SHARED_OVERLAP else None
+    )
+
+
+def _short_host(host: str) -> str:
+    """One producer may write a host's full name, and another only its first label."""
+    return host if host[0].isdigit() else host.partition(".")[0].lower()
+
+
+def _overlap(these: list[Capture], those: list[Capture]) -> float:
+    """Simultaneous compute, as a share of the lesser side's. Both lists are in order of start."""
+    both_ns, first = 0, 0
+    for one in these:
+        while first < len(those) and those[first].end_ns <= one.start_ns:
+            first += 1
+        for index in range(first, len(those)):
+            other = those[index]
+            if other.start_ns >= one.end_ns:
+                break
+            if one.digest.host_only == other.digest.host_only:  # operators are no evidence about a device
+                both_ns += (one.work()[0] & other.work()[0].shifted(other.offset_ns - one.offset_ns)).total_ns
+    if not both_ns:
+        return 0.0
+    return both_ns / min(sum(capture.digest.compute_ns for capture in side) for side in (these, those))
+
+
+def _is_colocated(
+    engines: list[PlacedLane],
+    trainers: dict[int | None, list[PlacedLane]],
+    options: LoadOptions,
+    inferences: list[str],
+) -> bool:
+    """One answer for the run, since verl places all replicas alike."""
+    if options.placement:
+        inferences.append(f"Rollout is {options.placement}, as --placement says.")
+        return options.placement == "colocated"
+    if not any(trainers.values()):
+        return False
+    pairs = [(engine, trainers[engine.rank][0]) for engine in engines if trainers[engine.rank]]
+    evidence = [
+        found for engine, trainer in pairs if (found := _evidence_apart(trainer.captures, engine.captures))
+    ]
+    if evidence and 2 * len(evidence) >= len(pairs):
+        inferences.append(
+            f"Rollout has its own devices: for {len(evidence)} of {plural(len(pairs), 'rank')} that "
+            f"both pools have, {evidence[0]}. --placement overrides this."
+        )
+        return False
+    inferences.append(
+        "Rollout shares the trainers' devices: neither hosts nor simultaneous compute show otherwise. "
+        "--placement overrides this."
+    )
+    return True
+
+
+def _label(lanes: list[PlacedLane], prefix: str) -> None:
+    used: Counter[str] = Counter()
+    for lane in lanes:
+        pid = lane.captures[0].pid
+        name = f"r{lane.rank}" if lane.rank is not None else "lane" if pid is None else f"pid{pid}"
+        name = prefix + (name if lane.pool == TRAIN_POOL else f"{lane.pool}-{name}")
+        used[name] += 1
+        lane.label = name if used[name] == 1 else f"{name}#{used[name]}"
+
+
+def _rank_problems(lanes: list[PlacedLane], options: LoadOptions) -> list[Problem]:
+    problems = []
+    for lane in lanes:
+        path = lane.captures[0].path
+        if lane.rank is None:
+            message = f"neither its name nor its content gives a rank, so its lane is {lane.label}"
+            problems.append(Problem(path, "no_rank", 1, message, Severity.NOTE))
+        elif lane.pool not in (TRAIN_POOL, ROLLOUT_POOL):
+            message = f"another device is also rank {lane.rank}, so this one has its own lane, {lane.label}"
+            problems.append(Problem(path, "repeated_rank", 1, message, Severity.NOTE))
+    trainers = [lane for lane in lanes if lane.pool == TRAIN_POOL and lane.rank is not None]
+    own = [capture for lane in trainers for capture in lane.captures if capture.facts.replica is None]
+    world_size = max((c.world_size or 0 for c in own), default=0)
+    present = {lane.rank for lane in trainers if lane.rank is not None and lane.rank < world_size}
+    if not options.filters and len(present) < world_size:
+        message = f"ranks are missing: of {world_size}, only these have a capture: {number_ranges(present)}"
+        problems.append(
+            Problem(own[0].path, "missing_ranks", world_size - len(present), message, Severity.NOTE)
+        )
+    return problems

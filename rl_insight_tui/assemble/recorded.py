@@ -1,0 +1,54 @@
+"""Phases and steps from the ranges that a reader reports, where no kernels need to be followed."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+
+from rl_insight_tui.assemble.nested_ranges import phases_and_steps
+from rl_insight_tui.assemble.phases import PhaseRange, in_sequence, ruled_phases
+from rl_insight_tui.assemble.steps import LanePhases
+from rl_insight_tui.base.config import PhaseRules
+from rl_insight_tui.loader.capture import Capture
+
+
+def recorded_phases(captures: Sequence[Capture], origin_ns: int, rules: PhaseRules) -> LanePhases | None:
+    """None for a lane whose captures report no such range."""
+    found = [each for capture in captures for each in _recorded(capture, origin_ns)]
+    if not found:
+        return None
+    found.sort(key=lambda each: (each.start_ns, -each.end_ns))
+    phases, steps = [each for each in found if each.name], in_sequence([e for e in found if not e.name])
+    if ruled := [each for capture in captures for each in ruled_phases(capture, origin_ns, rules)]:
+        _take_steps(ruled, steps or phases)
+        replaced = {each.capture for each in ruled}
+        phases = sorted(ruled + [p for p in phases if p.capture not in replaced], key=lambda p: p.start_ns)
+    return LanePhases(captures, in_sequence(phases), steps)
+
+
+def _recorded(capture: Capture, origin_ns: int) -> list[PhaseRange]:
+    shift_ns, ranges = capture.offset_ns - origin_ns, capture.ranges
+    return [
+        PhaseRange(
+            each.name or "",
+            each.start_ns + shift_ns,
+            each.end_ns + shift_ns,
+            capture,
+            each.start_ns + shift_ns,
+            step=each.step,
+            step_inferred=each.step_inferred,
+        )
+        for each in (phases_and_steps(ranges.recorded) if ranges.nested else ranges.recorded)
+    ]
+
+
+def _take_steps(ruled: list[PhaseRange], numbered: list[PhaseRange]) -> None:
+    """The user's rules name phases, and the steps stay those of the file."""
+    starts_ns = [each.start_ns for each in numbered]
+    for phase in ruled:
+        middle_ns = (phase.start_ns + phase.end_ns) // 2
+        index = bisect_right(starts_ns, middle_ns) - 1
+        if index >= 0 and middle_ns < numbered[index].end_ns:
+            phase.step, phase.step_inferred = numbered[index].step, numbered[index].step_inferred
+
+
+def has_steps(lane: LanePhases) -> bool:
+    return bool(lane.steps) or any(phase.step is not None for phase in lane.phases)

@@ -1,0 +1,61 @@
+"""A pool of Ray actors is idle nearly all the time. No lane is to blame for that."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from rl_insight_tui.analysis.ranks.evidence import Evidence
+from rl_insight_tui.analysis.ray import actors as ray
+from rl_insight_tui.base.intervals import Intervals
+from rl_insight_tui.base.text import percent, plural
+from rl_insight_tui.findings import starved_pool, thresholds
+from rl_insight_tui.findings.model import Claim, saying
+from rl_insight_tui.formats.ray.processes import Facts, Role
+from rl_insight_tui.store.run import Lane
+
+_HINTS = {
+    Role.RUNNER: "Fewer runners would do. To go faster, speed up learning or overlap it with sampling.",
+    Role.LEARNER: "Sampling sets the pace: add runners or speed up the environment before adding learners.",
+}
+
+
+def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
+    for trial in ray.trials(evidence.run):
+        yield from _idle_pools(evidence, trial)
+
+
+def _idle_pools(evidence: Evidence, trial: dict[Lane, Facts]) -> Iterator[Claim]:
+    pools: defaultdict[str, list[Lane]] = defaultdict(list)
+    for lane in trial:
+        pools[lane.pool].append(lane)
+    steady = {lane: ray.steady_time(evidence.run, lane) for lane in trial}
+    busy = {pool: Intervals.union(steady[a] & a.timeline.compute for a in own) for pool, own in pools.items()}
+    for pool, lanes in pools.items():
+        role = trial[lanes[0]].role
+        # A lone actor, such as a replay buffer, is often idle by design.
+        is_a_set = role is Role.OTHER and len(lanes) > 1 and trial[lanes[0]].class_name != "worker"
+        if not (role in _HINTS or is_a_set) or len(pools) < 2 or any(lane.partial for lane in lanes):
+            continue
+        left = {lane: steady[lane] - evidence.charged[lane] for lane in lanes}
+        waits = {lane: lane.timeline.idle_in(time) for lane, time in left.items()}
+        idle_ns, left_ns = (sum(time.total_ns for time in each.values()) for each in (waits, left))
+        still = Intervals.union(waits.values()) - busy[pool]
+        if not len(still) or idle_ns < thresholds.ACTORS_IDLE_SHARE * left_ns:
+            continue
+        meanwhile_ns, other = max(
+            ((still & time).total_ns, name) for name, time in busy.items() if name != pool
+        )
+        idle_share = 1 - sum((steady[a] & a.timeline.compute).total_ns for a in lanes) / sum(
+            steady[lane].total_ns for lane in lanes
+        )
+        message = (
+            f"the {pool} pool ({plural(len(lanes), 'actor')}) was idle {percent(idle_share)} of the time"
+        )
+        if 2 * meanwhile_ns >= still.total_ns:
+            message += f", mostly while {other} worked"
+        hint = _HINTS.get(role, "Fewer of these actors would do, unless they can be sent work sooner.")
+        longest = int(still.lengths_ns.argmax())
+        start_ns, end_ns = int(still.starts[longest]), int(still.ends[longest])
+        explain = saying(message, hint)
+        yield Claim(
+            starved_pool.KIND, pool, (), None, None, start_ns, end_ns, evidence.lane_time(waits), 0, explain
+        )

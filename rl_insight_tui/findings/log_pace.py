@@ -1,0 +1,134 @@
+"""What sets the pace of an RLlib trial, by its timers. Being means over runners, they name no lane."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rl_insight_tui.analysis.timers.tree import unaccounted_ns
+from rl_insight_tui.assemble.logs import Log
+from rl_insight_tui.base.text import duration, percent
+from rl_insight_tui.findings import thresholds
+from rl_insight_tui.findings.model import Claim, logged_claim
+from rl_insight_tui.frameworks.phases import LEARNING, SAMPLING, WEIGHT_SYNC
+from rl_insight_tui.frameworks.rllib.timers import ENV, INFERENCE, OBSERVATIONS, RUNNER_SAMPLE, WALL
+from rl_insight_tui.frameworks.timers import Floats, Timer, typical
+
+CALLBACKS, UNEVEN = "callbacks", "uneven_runners"
+_MORE_RUNNERS = "add env runners (num_env_runners)"
+_ABOUT = {"estimated": "an estimated ", "smoothed": "a smoothed "}
+
+
+class Bounds:
+    def __init__(self, log: Log) -> None:
+        self._log, self._rows = log.timers, list(log.kept)
+        self._whole_ns = self._log.whole.values[self._rows]
+        self._phases = {timer.phase: timer for timer in self._log.timers if timer.phase}
+
+    def losses(self) -> Iterator[Claim]:
+        if self._log.whole.key != WALL or not self._rows:
+            return
+        uneven = list(self._uneven())
+        yield from uneven
+        yield from self._callbacks()
+        if not uneven:  # or one runner's delay would be taken for that of all
+            yield from self._bound()
+
+    def _share(self, times_ns: Floats) -> float:
+        return typical(times_ns[self._rows] / self._whole_ns)
+
+    def _took(self, times_ns: Floats, basis: str) -> str:
+        return (
+            f"{_ABOUT.get(basis, '')}{duration(typical(times_ns[self._rows]))} "
+            f"of a usual iteration ({percent(self._share(times_ns))})"
+        )
+
+    def _loss(self, kind: str, times_ns: Floats, phase: str | None, message: str, hint: str) -> Claim:
+        # What is above the usual belongs to a slow iteration.
+        lost_ns = np.minimum(np.nan_to_num(times_ns[self._rows]), typical(times_ns[self._rows]))
+        return logged_claim(
+            kind, None, dict(zip(self._rows, lost_ns.tolist(), strict=True)), phase, message, hint
+        )
+
+    def _uneven(self) -> Iterator[Claim]:
+        sampling, mean = self._phases.get(SAMPLING), self._log.timer(RUNNER_SAMPLE)
+        if not sampling or not mean or mean.basis == "estimated" or (self._log.runners or 0) < 2:
+            return
+        wait_ns = sampling.values - mean.values
+        slowest_ns, mean_ns = (typical(timer.values[self._rows]) for timer in (sampling, mean))
+        if (
+            slowest_ns >= thresholds.UNEVEN_FACTOR * mean_ns
+            and self._share(wait_ns) >= thresholds.UNEVEN_SHARE
+        ):
+            message = (
+                f"sampling took {duration(slowest_ns)} while the mean runner needed {duration(mean_ns)}: "
+                "one runner is slow, or episodes take long to transfer"
+            )
+            hint = "Save ray.timeline() beside the trial and open both, to see which runner."
+            yield self._loss(UNEVEN, wait_ns, SAMPLING, message, hint)
+
+    def _callbacks(self) -> Iterator[Claim]:
+        outer, name = self._log.timer(OBSERVATIONS, RUNNER_SAMPLE), self._log.callbacks
+        if not name or not outer or not (outer.key == OBSERVATIONS or self._log.timer(*ENV)):
+            return
+        if outer.key == OBSERVATIONS:
+            times_ns, where = (
+                outer.values,
+                f"{outer.name}, which holds episode callbacks and preprocessing,",
+            )
+        else:
+            times_ns, where = (
+                unaccounted_ns(self._log, outer),
+                f"the part of {outer.name} where callbacks run",
+            )
+        if self._share(times_ns) >= thresholds.CALLBACKS_SHARE:
+            message = f"{where} took {self._took(times_ns, 'estimated')}; the config names {name}"
+            hint = (
+                "on_episode_step runs at every env step and holds the runner up. Move work to on_episode_end."
+            )
+            yield self._loss(CALLBACKS, times_ns, SAMPLING, message, hint)
+
+    def _bound(self) -> Iterator[Claim]:
+        log = self._log
+        env = ("env_bound", "the environment", SAMPLING, f"Speed up env.step(), or {_MORE_RUNNERS}.")
+        candidates: list[tuple[Timer | None, tuple[str, str, str, str]]] = [
+            (log.timer(*ENV), env),
+            (
+                None if log.callbacks else log.timer(OBSERVATIONS),
+                (*env[:3], f"Speed up env.reset() and preprocessing, or {_MORE_RUNNERS}."),
+            ),
+            (
+                log.timer(*INFERENCE),
+                (
+                    "inference_bound",
+                    "inference",
+                    SAMPLING,
+                    f"Batch it (num_envs_per_env_runner), or {_MORE_RUNNERS}.",
+                ),
+            ),
+            (
+                self._phases.get(LEARNING),
+                (
+                    "learner_bound",
+                    "the learner",
+                    LEARNING,
+                    "More runners will help little. Use fewer epochs, larger minibatches, or more GPUs.",
+                ),
+            ),
+            (
+                self._phases.get(WEIGHT_SYNC),
+                (
+                    "sync_bound",
+                    "weight sync",
+                    WEIGHT_SYNC,
+                    "Sync less often with a larger batch, or use fewer runners.",
+                ),
+            ),
+        ]
+        shares = [(self._share(timer.values), timer, words) for timer, words in candidates if timer]
+        if not shares:
+            return
+        share, timer, (kind, what, phase, hint) = max(shares, key=lambda each: each[0])
+        if share >= (thresholds.SYNC_SHARE if phase == WEIGHT_SYNC else thresholds.BOUND_SHARE):
+            each = f", at {duration(timer.call_ns)} a call" if timer.call_ns else ""
+            message = f"bound by {what}: {timer.name} took {self._took(timer.values, timer.basis)}{each}"
+            yield self._loss(kind, timer.values, phase, message, hint)

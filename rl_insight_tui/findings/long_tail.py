@@ -1,0 +1,76 @@
+"""Ranks that finished a phase sat waiting for the last ones."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from rl_insight_tui.analysis.ranks.evidence import Evidence
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase
+from rl_insight_tui.base.text import duration
+from rl_insight_tui.findings import thresholds
+from rl_insight_tui.findings.model import Claim
+from rl_insight_tui.frameworks.framework import Framework
+from rl_insight_tui.frameworks.phases import ROLLOUT
+from rl_insight_tui.frameworks.registry import hint
+from rl_insight_tui.store.lane_names import count_lanes, name_lanes
+
+KIND = "long_tail"
+
+
+def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
+    for group in evidence.groups:
+        if group.phase is None:
+            continue
+        worst = max(group.parts, key=group.own_ns)
+        early_ns = _early_own_ns(group, worst)
+        usual_ns = group.usual_own_ns() if early_ns is None else early_ns
+        lead_ns = group.own_ns(worst) - usual_ns
+        min_ns = max(group.noise_ns, thresholds.TAIL_LEAD * usual_ns, lead_ns / 2)
+        late = [part for part in group.parts if group.own_ns(part) - usual_ns >= min_ns]
+        if not late:
+            continue
+        waits = evidence.waits_for(group, late, evidence.held_up_by(late))
+        waiters = sum(time.total_ns >= min_ns for time in waits.values())
+        if not waiters or 2 * waiters < len(group.parts) - len(late):  # they went on to other work
+            continue
+        yield Claim(
+            KIND,
+            (group.pool, group.phase),
+            [part.lane for part in late],
+            group.step,
+            group.phase,
+            max(worst.start_ns, worst.finish_ns - lead_ns),
+            worst.finish_ns,
+            evidence.lane_time(waits),
+            group.lead_ns(late),
+            partial(_explain, evidence.run.framework),
+            (lead_ns, waiters, early_ns is not None),
+        )
+
+
+def _early_own_ns(group: PhaseGroup, worst: RankPhase) -> int | None:
+    """The own time of the quickest quarter, if the median rank is itself late for having more work."""
+    by_time = sorted(group.parts, key=group.own_ns)
+    early, median = by_time[(len(by_time) - 1) // 4], by_time[(len(by_time) - 1) // 2]
+    early_ns, median_ns = group.own_ns(early), group.own_ns(median)
+    is_late = median_ns >= max(
+        thresholds.TAIL_FACTOR_OF_MOST * early_ns, (early_ns + group.own_ns(worst)) / 2
+    )
+    return early_ns if is_late and median.busy_ns > thresholds.TAIL_FACTOR_OF_MOST * early.busy_ns else None
+
+
+def _explain(framework: Framework, claims: Sequence[Claim]) -> tuple[str, str]:
+    worst = claims[0]
+    lead_ns, waiters, most_are_late = worst.counts
+    usual = "the first to finish" if most_are_late else "the median"
+    message = (
+        f"{name_lanes(worst.lanes)} ran {duration(lead_ns)} past {usual} "
+        f"while {count_lanes(waiters, worst.lanes[0])} waited"
+    )
+    if len(claims) > 1:
+        message += f" in step {worst.step}, the worst of {len(claims)}"
+    if worst.phase == ROLLOUT:
+        return (
+            message,
+            hint(framework, "rollout_tail"),
+        )
+    return message, "Spread this phase's work more evenly over the ranks."

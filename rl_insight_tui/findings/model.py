@@ -1,0 +1,93 @@
+"""What rules claim, and the findings that their claims add up to."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import TypeAlias
+
+import polars as pl
+
+from rl_insight_tui.analysis.ranks.phase_groups import RankPhase
+from rl_insight_tui.base.text import duration
+from rl_insight_tui.store.lane_time import NO_LANE_TIME, LaneTime
+from rl_insight_tui.store.run import Lane
+from rl_insight_tui.store.schema import FINDINGS
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    ranks: tuple[int, ...]
+    lanes: tuple[str, ...]
+    steps: tuple[int, ...]
+    phase: str | None  # None between phases, and when the cause spans several
+    start_ns: int  # with `duration_ns`, the worst claim
+    duration_ns: int
+    lost_ns: int  # lane-time, summed over lanes and claims
+    share: float
+    message: str
+    hint: str
+    step_ns: int | None = None  # the mean length of the steps that it struck
+    estimated_step_ns: int | None = None  # the same, had it not
+
+
+Explain: TypeAlias = Callable[[Sequence["Claim"]], tuple[str, str]]
+
+
+@dataclass(frozen=True, eq=False)
+class Claim:
+    """One cause striking once. Those of a kind with the same `cause` become one finding."""
+
+    kind: str
+    cause: Hashable
+    lanes: Sequence[Lane]  # the ones that it names
+    step: int | None
+    phase: str | None
+    start_ns: int
+    end_ns: int
+    time: LaneTime  # what it cost. Where claims overlap, the earlier gets the time
+    delay_ns: int  # how much longer it made its pool's step
+    # Given all the claims of a finding, the worst first, returns the message and the hint. It is called
+    # only for findings that are shown, so it may read events.
+    explain: Explain
+    counts: tuple[int, ...] = ()  # evidence, for `explain` to add up
+    can_estimate: bool = True  # whether its step would be shorter by `delay_ns` without it
+    own_ns: Mapping[RankPhase, int] = field(
+        default_factory=dict
+    )  # of its culprits' own time, what it explains
+    extends: "Claim | None" = None  # an earlier claim, whose knock-on effect this one is
+    replaces: tuple["Claim", ...] = ()  # earlier claims on the same delay, which this one explains better
+    logged_ns: Mapping[int, float] = field(default_factory=dict)  # from a log: the loss, by row
+    lost_ns: int = (
+        0  # lane-time. A rule gives only a cost that `time` cannot hold, and settling adds the rest
+    )
+
+
+def saying(message: str, hint: str) -> Explain:
+    return lambda claims: (message, hint)
+
+
+def logged_claim(
+    kind: str, cause: Hashable, logged_ns: Mapping[int, float], phase: str | None, message: str, hint: str
+) -> Claim:
+    """A loss that a log shows. It has no place on a lane until `logs.py` gives it one."""
+    return Claim(
+        kind, cause, (), None, phase, 0, 0, NO_LANE_TIME, 0, saying(message, hint), logged_ns=logged_ns
+    )
+
+
+def findings_frame(findings: Iterable[Finding]) -> pl.DataFrame:
+    return pl.DataFrame([asdict(finding) for finding in findings], FINDINGS)
+
+
+def lanes_of(claims: Iterable[Claim]) -> list[Lane]:
+    return list(dict.fromkeys(lane for claim in claims for lane in claim.lanes))
+
+
+def summed_counts(claims: Iterable[Claim]) -> list[int]:
+    return [sum(column) for column in zip(*(claim.counts for claim in claims), strict=True)]
+
+
+def how_long(claims: Sequence[Claim]) -> str:
+    """`for 2 s`, or `3 times, at worst for 2 s`."""
+    took = duration(claims[0].end_ns - claims[0].start_ns)
+    return f"for {took}" if len(claims) == 1 else f"{len(claims):,} times, at worst for {took}"

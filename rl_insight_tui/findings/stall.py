@@ -1,0 +1,172 @@
+"""One rank went idle inside a phase, far longer than its peers."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import polars as pl
+
+from rl_insight_tui.analysis.account.host_activity import host_activity
+from rl_insight_tui.analysis.ranks.evidence import Evidence, Waits
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, lower_median
+from rl_insight_tui.base.intervals import Intervals
+from rl_insight_tui.findings import thresholds
+from rl_insight_tui.findings.model import Claim, how_long
+from rl_insight_tui.store.lane_names import count_lanes, name_lanes
+from rl_insight_tui.store.lane_time import LaneTime
+
+KIND = "stall"
+_MAX_HOSTS_READ = 16
+_WAITING_CALL = re.compile(r"(?i)gloo|c10d|barrier|wait|synchronize|recv|all_?(reduce|gather)|broadcast")
+
+
+class _Gap(NamedTuple):
+    part: RankPhase
+    start_ns: int
+    end_ns: int
+
+
+def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
+    for group in evidence.groups:
+        if group.is_between_phases or len(group.parts) < 2:
+            continue
+        usual_ns = group.usual_own_ns()
+        min_ns = max(group.noise_ns, int(thresholds.STALL_SHARE_OF_PHASE * usual_ns))
+        busy_ns = lower_median([part.busy_ns for part in group.parts])
+        # A gap either made its rank late, or took the place of work that the peers did.
+        reach_ns = {t: 2 * max(group.own_ns(t) - usual_ns, busy_ns - t.busy_ns) for t in group.parts}
+        suspects = [part for part in group.parts if min(part.idle_ns, reach_ns[part]) >= min_ns]
+        if not suspects:
+            continue
+        gaps = {part: part.gaps() - part.idle_waits for part in group.parts}
+        peers_ns = lower_median([int(own.lengths_ns.max(initial=0)) for own in gaps.values()])
+        min_ns = max(min_ns, thresholds.STALL_TIMES_PEERS_GAP * peers_ns)
+        long = [
+            _Gap(part, start_ns, end_ns)
+            for part in suspects
+            for start_ns, end_ns in zip(gaps[part].starts.tolist(), gaps[part].ends.tolist(), strict=True)
+            if min_ns <= end_ns - start_ns <= reach_ns[part]
+        ]
+        delaying = {g for g in long if g.end_ns - g.start_ns <= 2 * (group.own_ns(g.part) - usual_ns)}
+        for together in _simultaneous([gap for gap in long if gap in delaying]):
+            yield from _stall(evidence, group, together)
+        for together in _simultaneous([gap for gap in long if gap not in delaying]):
+            yield from _lone_stall(evidence, group, together)
+
+
+def _simultaneous(gaps: list[_Gap]) -> list[list[_Gap]]:
+    """The ranks of a replica stop together. Times count from the phase's start, so clocks do not matter."""
+
+    def within_phase(gap: _Gap) -> tuple[int, int]:
+        return gap.start_ns - gap.part.start_ns, gap.end_ns - gap.part.start_ns
+
+    groups: list[list[_Gap]] = []
+    for gap in sorted(gaps, key=within_phase):
+        start_ns, end_ns = within_phase(gap)
+        first_ns, last_ns = within_phase(groups[-1][0]) if groups else (0, 0)
+        if (
+            min(end_ns, last_ns) - start_ns
+            < thresholds.STALL_SAME_GAP_SHARE * (max(end_ns, last_ns) - first_ns)
+            or not groups
+        ):
+            groups.append([])
+        groups[-1].append(gap)
+    return groups
+
+
+def _culprits(evidence: Evidence, gaps: list[_Gap]) -> list[_Gap]:
+    """Of ranks that stopped together, those whose host was busy in an operator kept the others waiting."""
+    if not 1 < len(gaps) <= _MAX_HOSTS_READ:
+        return gaps
+    activities = [host_activity(evidence.run, gap.part.lane, gap.start_ns, gap.end_ns) for gap in gaps]
+    return [gap for gap, found in zip(gaps, activities, strict=True) if found and found.is_work] or gaps
+
+
+def _stall(evidence: Evidence, group: PhaseGroup, gaps: list[_Gap]) -> Iterator[Claim]:
+    parts = [gap.part for gap in gaps]
+    gap_ns = min(gap.end_ns - gap.start_ns for gap in gaps)
+    resumed_ns = {gap.part.lane.label: gap.end_ns for gap in gaps}
+    held_up = evidence.held_up_by(parts).filter(
+        pl.col("root_ns") >= pl.col("root").replace_strict(resumed_ns, return_dtype=pl.Int64),
+        4 * pl.col("wait_ns").max().over("match") >= gap_ns,
+    )
+    # Once a lane has waited about as long as the gap, its later waits have another cause.
+    waited_ns = (pl.col("lost_ns").cum_sum() - pl.col("lost_ns")).over("lane")
+    waits = evidence.waits_for(group, parts, held_up.filter(4 * waited_ns < 3 * gap_ns), at_most_ns=gap_ns)
+    waiters = sum(4 * time.total_ns >= gap_ns for time in waits.values())
+    if waiters:
+        yield _claim(evidence, group, gaps, waits, waiters, min(gap_ns, group.lead_ns(parts)))
+    else:
+        yield from _lone_stall(evidence, group, gaps)
+
+
+def _lone_stall(evidence: Evidence, group: PhaseGroup, gaps: list[_Gap]) -> Iterator[Claim]:
+    """Nobody waited, so the rank itself may have: it must stop in mid-work, while most of its peers work."""
+    part, start_ns, end_ns = gaps[0]
+    gap_ns = end_ns - start_ns
+
+    def computed_ns(peer: RankPhase, first_ns: int, last_ns: int) -> int:
+        ahead_ns = evidence.ahead_ns(peer, part)
+        return peer.lane.timeline.compute.time_between(first_ns + ahead_ns, last_ns + ahead_ns)
+
+    if (
+        start_ns <= part.first_work_ns
+        or computed_ns(part, end_ns, part.finish_ns) < thresholds.STALL_WORK_AFTER * gap_ns
+    ):
+        return
+    working = sum(2 * computed_ns(peer, start_ns, end_ns) > gap_ns for peer in group.parts)
+    if 2 * working <= len(group.parts):
+        return
+    activity = host_activity(evidence.run, part.lane, start_ns, end_ns)
+    if not (activity and _WAITING_CALL.search(activity.name)):
+        yield _claim(evidence, group, gaps, {}, 0, 0)
+
+
+def _claim(
+    evidence: Evidence, group: PhaseGroup, gaps: list[_Gap], waits: Waits, waiters: int, delay_ns: int
+) -> Claim:
+    idle = {part.lane: Intervals.between(first, last) for part, first, last in gaps}
+    own_ns: Counter[RankPhase] = Counter()
+    for gap in gaps if waiters else ():  # a lone stall did not lengthen the phase
+        own_ns[gap.part] += gap.end_ns - gap.start_ns
+    culprits = _culprits(evidence, gaps)
+    lanes = sorted(
+        (gap.part.lane for gap in culprits), key=lambda lane: evidence.run.lane_numbers[lane.label]
+    )
+    shown = next(gap for gap in culprits if gap.part.lane is lanes[0])
+    # A late start may lie before the phase that it held up.
+    spans, middle_ns = shown.part.lane.spans, (shown.start_ns + shown.end_ns) // 2
+    index = spans.index_at(middle_ns)
+    phase = group.phase if index is None else evidence.run.phase_name(int(spans.phase[index]))
+    return Claim(
+        KIND,
+        (tuple(lanes), phase),
+        lanes,
+        group.step,
+        phase,
+        shown.start_ns,
+        shown.end_ns,
+        LaneTime.joined([evidence.lane_time(waits), evidence.lane_time(idle)]),
+        delay_ns,
+        partial(_explain, evidence),
+        (waiters + len(gaps) - len(culprits),),
+        can_estimate=waiters > 0,
+        own_ns=own_ns,
+    )
+
+
+def _explain(evidence: Evidence, claims: Sequence[Claim]) -> tuple[str, str]:
+    worst = claims[0]
+    lane, (waiters,) = worst.lanes[0], worst.counts
+    activity = host_activity(evidence.run, lane, worst.start_ns, worst.end_ns)
+    inside = f" in {activity.name}" if activity else ""
+    waiting = f" while {count_lanes(waiters, lane)} waited" if waiters else " while the other ranks worked"
+    message = f"{name_lanes(worst.lanes)} sat idle {how_long(claims)}{inside}{waiting}"
+    if activity:
+        return (
+            message,
+            "Find what blocks that call: data loading, a page fault, a lock or garbage collection.",
+        )
+    return message, "Nothing recorded covers the gap. Profile with stacks to see what the host was doing."

@@ -1,0 +1,63 @@
+"""One pool waits for another."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from rl_insight_tui.analysis.ranks import pools
+from rl_insight_tui.analysis.ranks.evidence import Evidence
+from rl_insight_tui.base.intervals import Intervals
+from rl_insight_tui.base.text import duration
+from rl_insight_tui.findings import thresholds
+from rl_insight_tui.findings.model import Claim
+from rl_insight_tui.store.run import Lane
+
+KIND = "starved_pool"
+
+
+def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
+    causes: defaultdict[str, list[Claim]] = defaultdict(list)
+    for claim in earlier:
+        causes[claim.lanes[0].pool].append(claim)
+    for pool, supplier, step, start_ns, end_ns in pools.handovers(evidence):
+        lanes = evidence.pools[pool]
+        waits = {lane: _wait(evidence, lane, start_ns, end_ns) - evidence.charged[lane] for lane in lanes}
+        # Whatever held the supplier up in this step held this pool up too.
+        for cause in causes[supplier]:
+            if cause.step == step:
+                caused = {lane: time.last(cause.delay_ns) for lane, time in waits.items()}
+                waits = {lane: time - caused[lane] for lane, time in waits.items()}
+                yield replace(cause, time=evidence.lane_time(caused), extends=cause, own_ns={}, lost_ns=0)
+        left_ns = sum(time.total_ns for time in waits.values()) // len(lanes)
+        if left_ns and left_ns >= thresholds.STARVED_SHARE_OF_STEP * evidence.usual_step_ns:
+            offset_ns = evidence.offset_ns(lanes[0])
+            yield Claim(
+                KIND,
+                (pool, supplier),
+                lanes,
+                step,
+                None,
+                start_ns + offset_ns,
+                end_ns + offset_ns,
+                evidence.lane_time(waits),
+                left_ns,
+                partial(_explain, pool, supplier),
+            )
+
+
+def _wait(evidence: Evidence, lane: Lane, start_ns: int, end_ns: int) -> Intervals:
+    """Time between captures counts only beyond twice what the profiler usually takes there."""
+    whole = Intervals.between(start_ns, end_ns).shifted(evidence.offset_ns(lane))
+    unseen = whole - lane.timeline.captured
+    waited = unseen.last(max(0, unseen.total_ns - 2 * pools.usual_pause_ns(lane)))
+    return whole - (unseen - waited)
+
+
+def _explain(pool: str, supplier: str, claims: Sequence[Claim]) -> tuple[str, str]:
+    took = duration(claims[0].delay_ns)
+    how_long = f"for {took}" if len(claims) == 1 else f"{len(claims)} times, at worst for {took},"
+    return (
+        f"the {pool} pool waited {how_long} until {supplier} had finished",
+        f"Move devices from {pool} to {supplier}, or let {supplier} run further ahead.",
+    )

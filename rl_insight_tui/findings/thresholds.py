@@ -1,0 +1,72 @@
+"""Every threshold of the rules, with its reason. docs/reference/findings.md gives an example of each rule."""
+
+# All findings
+MIN_SHARE = 0.01  # of captured lane-time; less is not worth a fix
+ONE_PHASE_SHARE = 0.9  # of its loss in one phase, for a finding to name that phase
+
+# Notes
+MAX_TRACED_FACTOR = 1.5  # profiling slows a step by less, so beyond it the log is of another run
+MUCH_WAITING = 0.1  # of captured lane-time; jitter alone costs a few percent
+
+# stall
+STALL_TIMES_PEERS_GAP = 4  # every rank has some longest gap, and those vary twofold
+STALL_SHARE_OF_PHASE = 0.05  # a shorter gap is within the jitter of a phase
+STALL_SAME_GAP_SHARE = 0.7  # gaps that overlap this much are one stop of a replica
+STALL_WORK_AFTER = 0.25  # of a gap that nobody waited for; with less, the rank had run out of work
+
+# launch_bound
+TINY_GAP_NS = 1_000_000  # a launch takes microseconds, so a longer gap is other host work
+LAUNCH_MIN_GAPS = 100  # fewer are single delays, and no pattern
+LAUNCH_SHARE_OF_PHASE = 0.2  # some idle time between kernels is unavoidable
+
+# straggler
+CLEAR_LEAD = 0.1  # over the median rank's own time; twice the jitter of healthy ranks
+SLIGHT_LEAD = 0.03  # counts only if chance cannot explain the late arrivals
+MIN_LATE_ARRIVALS = 2  # one late arrival is a tail
+MAX_CHANCE = 1e-6  # that some rank with a slight lead would be last so often by luck
+STRAGGLERS_NAMED_APART = 2  # more slow ranks than this share a cause, such as their host
+
+# long_tail
+TAIL_LEAD = 0.1  # over the median rank's own time; twice the jitter of healthy ranks
+TAIL_FACTOR_OF_MOST = 1.5  # over the quickest quarter, when the median rank is itself late
+
+# exposed_comm
+EXPOSED_SHARE_OF_PHASE = 0.1  # the last transfer of a phase can never be hidden
+
+# bubble
+BUBBLE_SHARE_OF_ROLLOUT = 0.1  # an engine pauses between its iterations as a matter of course
+
+# starved_pool
+STARVED_SHARE_OF_STEP = 0.05  # two pools never keep exactly the same pace
+
+# slow_step
+MIN_STEPS = 3  # fewer have no usual length
+MIN_STEPS_OF_DRIFT = 4  # three points often lie on a line by chance
+SLOW_FACTOR = 1.25  # steps differ by a tenth with the length of their responses
+SLOW_DEVIATIONS = 5  # median absolute ones, so that a noisy run raises nothing
+DRIFT_CORRELATION = 0.95  # one spike at the end stays below it
+
+# Ray actors
+RUNNER_FACTOR = 1.5  # healthy runners differ by 1.3 times
+RUNNER_FACTOR_ONCE = 3.0  # and in a single round by more
+RUNNER_MIN_CALLS = 3  # fewer slow calls are tails, and no habit
+
+# Ray pools
+ACTORS_IDLE_SHARE = 0.85  # synchronous training leaves each pool idle while the other works
+SLOW_ITERATION_FACTOR = 2  # healthy runs on shared CPUs reach 1.65
+
+# Trends in logs
+LOG_STEPS_OF_DRIFT = 8  # so that the early and the late steps do not overlap
+LOG_NOISE_NS = 50_000_000  # a host's scheduler alone holds a process back this long
+LOG_DRIFT_FACTOR = 1.2  # between medians, which vary less than single steps
+OCCASIONAL_FACTOR = 3  # storage varies far more than compute
+OCCASIONAL_SHARE = 0.05  # of the logged time; every run needs some validation and checkpoints
+LOG_NEIGHBOURS = 11  # steps that set the usual length, so that it follows a lasting change
+MAIN_CAUSE_SHARE = 0.6  # of the excess; only one timer can have so much
+
+# The pace of an RLlib trial, as shares of an iteration
+BOUND_SHARE = 0.4  # with less, no one part sets the pace
+SYNC_SHARE = 0.25  # sync is pure overhead, so less of it matters
+CALLBACKS_SHARE = 0.3  # their timer also holds preprocessing
+UNEVEN_FACTOR = 1.5  # healthy runners differ by 1.3 times
+UNEVEN_SHARE = 0.25  # the wait also holds the transfer of episodes

@@ -1,0 +1,233 @@
+"""Ascend's database export, `ascend_pytorch_profiler_<rank>.db`."""
+
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import orjson
+
+from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.numbers import whole_number
+from rl_insight_tui.base.problems import ProblemLog, Severity
+from rl_insight_tui.base.text import printable
+from rl_insight_tui.formats.ascend import folder as ascend_folder, memory as ascend_memory
+from rl_insight_tui.formats.io.sqlite import Database, journals, open_database, table_names
+from rl_insight_tui.formats.kinds import host_range_kind
+from rl_insight_tui.formats.model import (
+    Batch,
+    Format,
+    Identity,
+    Kind,
+    Label,
+    Numbering,
+    Reading,
+    Recording,
+    note_devices,
+)
+from rl_insight_tui.formats.times import MAX_TIME_NS
+
+NAME = "ascend-db"
+
+_API_KINDS = {50001: Kind.OPERATOR, 50002: Kind.LAUNCH, 50003: Kind.PYTHON}
+_MSTX_RANGES = (1, 2)  # push/pop and start/end; the other types are markers
+
+Signature = tuple[str, Any, Any, Any]  # table, and a query's name, type and track
+
+
+@dataclass(frozen=True)
+class _Query:
+    """SQL for each column of a table's events. The table is `t`."""
+
+    table: str
+    name: str
+    type: str = "0"
+    track: str = "0"
+    link: str = "NULL"
+    join: str = ""
+    end: str = "t.endNs"
+    args: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def sql(self) -> str:
+        # Some tables store times as text, and any may hold nulls.
+        times = (f"IFNULL(CAST({value} AS INTEGER), -1)" for value in ("t.startNs", self.end, self.link))
+        columns = (*times, self.name, self.type, self.track, *(sql for _, sql in self.args))
+        return f"SELECT {', '.join(columns)} FROM {self.table} t {self.join}"
+
+
+def _matches(path: Path, head: bytes) -> bool:
+    return "STRING_IDS" in table_names(path, head)
+
+
+def _queries(db: Database) -> Iterator[_Query]:
+    def column(table: str, name: str, alias: str = "t") -> str:
+        return f"{alias}.{name}" if name in db.columns(table) else "NULL"
+
+    def described(table: str, alias: str, **columns: str) -> tuple[tuple[str, str], ...]:
+        return tuple((key.replace("_", " "), column(table, name, alias)) for key, name in columns.items())
+
+    link, stream = column("TASK", "connectionId"), column("TASK", "streamId")
+    if "COMPUTE_TASK_INFO" in db.tables:
+        join = "LEFT JOIN COMPUTE_TASK_INFO c ON c.globalTaskId = t.globalTaskId"
+        args = described("COMPUTE_TASK_INFO", "c", Op_type="opType", Input_shapes="inputShapes")
+        name = f"IFNULL(c.name, {column('TASK', 'taskType')})"
+        yield _Query("TASK", name, "c.globalTaskId IS NOT NULL", stream, link, join, args=args)
+    else:
+        yield _Query("TASK", column("TASK", "taskType"), "0", stream, link)
+    table = "COMMUNICATION_OP"
+    args = (*described(table, "t", Group="groupName", Algorithm="algType"), ("count", column(table, "count")))
+    yield _Query(table, "t.opName", "0", column(table, "groupName"), column(table, "connectionId"), args=args)
+    yield _Query("PYTORCH_API", "t.name", column("PYTORCH_API", "type"), "t.globalTid",
+                 f"CASE WHEN {column('PYTORCH_API', 'type')} = 50002 THEN NULL "
+                 f"ELSE {column('PYTORCH_API', 'connectionId')} END",
+                 args=described("PYTORCH_API", "t", Input_Dims="inputShapes", Input_type="inputDtypes",
+                                Call_stack="callchainId"))  # fmt: skip
+    yield _Query("CANN_API", "t.name", "0", "t.globalTid", column("CANN_API", "connectionId"))
+    end = f"CASE WHEN t.eventType IN {_MSTX_RANGES} THEN t.endNs ELSE t.startNs END"
+    args = described("MSTX_EVENTS", "t", domain="domainId")
+    yield _Query("MSTX_EVENTS", "t.message", "t.eventType", "t.globalTid", end=end, args=args)
+    yield _Query("STEP_TIME", "t.id")
+
+
+def _read(path: Path, problems: ProblemLog) -> Reading:
+    with open_database(path, problems) as db:
+        reader, partial = _Reader(db), bool(journals(path))
+        for query in _queries(db):
+            try:
+                for rows in db.batches(query.sql) if query.table in db.tables else ():
+                    yield reader.batch(query, rows)
+            except sqlite3.Error as error:
+                partial = True
+                problems.add("corrupt_table", f"table {query.table} is unreadable: {error}", Severity.LOSS)
+        if db.tables.isdisjoint(ascend_memory.TABLES):
+            yield from ascend_memory.from_files(path, problems)
+        yield from ascend_memory.from_database(db, reader.text, problems)
+        note_devices(reader.device_count(), problems)
+        labels = [reader.label(signature) for signature in reader.signatures]
+        yield Recording(NAME, labels, reader.identity(path), partial=partial)
+
+
+class _Reader:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self.signatures: Numbering[Signature] = Numbering()
+        self._strings: dict[Any, str] = {key: str(text) for key, text in db.rows("STRING_IDS", "id", "value")}
+        self._connections = _Connections(db)
+        self._stacks: dict[Any, list[str]] = {}
+        frame_text = cache(self.text)
+        frames = db.rows("PYTORCH_CALLCHAINS", "id", "stack", "stackDepth")
+        for chain, frame, _ in sorted(frames, key=lambda row: whole_number(row[2]) or 0):
+            self._stacks.setdefault(chain, []).append(frame_text(frame))
+
+    def batch(self, query: _Query, rows: list[Any]) -> Batch:
+        starts, ends, link_ids, names, types, tracks, *args = zip(*rows, strict=True)
+        start_ns, end_ns = ints(starts).clip(-1, MAX_TIME_NS), ints(ends).clip(-1, MAX_TIME_NS)
+        label = self.signatures.numbers(
+            zip([query.table] * len(rows), names, types, tracks, strict=True), len(rows)
+        )
+        link = self._connections.links(ints(link_ids), of_torch_calls=query.table == "PYTORCH_API")
+        # Rows with equal arguments share one record.
+        distinct: Numbering[tuple[Any, ...]] = Numbering()
+        record = distinct.numbers(zip(*args, strict=True) if args else [()] * len(rows), len(rows))
+        records = orjson.dumps([{"args": self._args(query, values)} for values in distinct])
+        batch = Batch(start_ns, end_ns - start_ns, label, link, record, records)
+        if query.table == "COMMUNICATION_OP":
+            for row, (name, group, count) in enumerate(zip(names, tracks, args[-1], strict=True)):
+                collective = ascend_folder.hccl_collective(self.text(name), count)
+                group_name = self.text(group) or collective.group  # whole, where the name has a hash
+                batch.collectives[row] = msgspec.structs.replace(collective, group=group_name)
+        return batch
+
+    def text(self, string_id: Any) -> str:
+        return printable(self._strings.get(string_id, string_id if isinstance(string_id, str) else ""))
+
+    def _args(self, query: _Query, values: tuple[Any, ...]) -> dict[str, Any]:
+        args: dict[str, Any] = {}
+        for (key, _), value in zip(query.args, values, strict=True):
+            if key == "Call stack":
+                args[key] = ";\n".join(self._stacks.get(value, ()))
+            else:
+                args[key] = whole_number(value) if key == "count" else self._strings.get(value)
+        return {key: value for key, value in args.items() if value not in (None, "")}
+
+    def label(self, signature: Signature) -> Label:
+        table, name_id, event_type, track = signature
+        name = self.text(name_id)
+        thread = f"thread {(whole_number(track) or 0) & 0xFFFFFFFF}"
+        if table == "TASK":
+            is_compute = event_type and not ascend_folder.is_comm_helper(name)
+            return Label(
+                name, Kind.COMPUTE if is_compute else Kind.DEVICE_OTHER, f"stream {whole_number(track)}"
+            )
+        if table == "COMMUNICATION_OP":
+            return Label(name, Kind.COMM, f"HCCL {self.text(track)}")
+        if table == "STEP_TIME":
+            return Label(f"ProfilerStep#{whole_number(name_id) or 0}", Kind.STEP, "steps")
+        if table == "CANN_API":
+            return Label(name, Kind.LAUNCH, f"CANN {thread}")
+        if table == "MSTX_EVENTS":
+            kind = host_range_kind(name, Kind.ANNOTATION) if event_type in _MSTX_RANGES else Kind.INSTANT
+            return Label(name, kind, thread)
+        kind = _API_KINDS.get(event_type or 50001, Kind.OTHER)
+        if kind is Kind.OPERATOR:
+            kind = Kind.OTHER if name.startswith("mstx_") else host_range_kind(name, kind)
+        return Label(name, kind, thread)
+
+    def device_count(self) -> int:
+        try:
+            return len(set(self._db.rows("NPU_INFO", "id")))
+        except sqlite3.Error:
+            return 0
+
+    def identity(self, path: Path) -> Identity:
+        def first(table: str, column: str) -> Any:
+            try:
+                return next(iter(self._db.rows(table, column)), [None])[0]
+            except sqlite3.Error:
+                return None
+
+        identity = ascend_folder.read_identity(path)
+        threads = (whole_number(track) for table, _, _, track in self.signatures if table.endswith("_API"))
+        return msgspec.structs.replace(
+            identity,
+            rank=whole_number(first("RANK_DEVICE_MAP", "rankId")) if identity.rank is None else identity.rank,
+            host=self.text(first("HOST_INFO", "hostName")) or None,
+            pid=next((thread >> 32 for thread in threads if thread), None),
+            device_name=self.text(first("NPU_INFO", "name")) or None,
+        )
+
+
+class _Connections:
+    """A torch call names its device tasks through CONNECTION_IDS. All of them take the last one's link."""
+
+    def __init__(self, db: Database) -> None:
+        pairs = [np.empty((0, 2), np.int64)]
+        if {"id", "connectionId"} <= db.columns("CONNECTION_IDS") and "connectionId" in db.columns("TASK"):
+            query = (
+                "SELECT CAST(id AS INTEGER), CAST(connectionId AS INTEGER) FROM CONNECTION_IDS "
+                "WHERE id IS NOT NULL AND connectionId IN (SELECT connectionId FROM TASK)"
+            )
+            if {"type", "connectionId"} <= db.columns("PYTORCH_API"):  # the queue numbers its own connections
+                query += " AND id IN (SELECT connectionId FROM PYTORCH_API WHERE type IS NOT 50002)"
+            pairs += map(ints, db.batches(query))
+        calls, tasks = np.concatenate(pairs).T
+        order = np.lexsort((-tasks, calls))
+        calls, tasks = calls[order], tasks[order]
+        links, by_task = tasks[calls.searchsorted(calls)], tasks.argsort(kind="stable")
+        self._of_calls, self._of_tasks = (calls, links), (tasks[by_task], links[by_task])
+
+    def links(self, ids: Ints, of_torch_calls: bool) -> Ints:
+        known, links = self._of_calls if of_torch_calls else self._of_tasks
+        otherwise = np.full_like(ids, -1) if of_torch_calls else ids
+        if not len(known):
+            return otherwise
+        index = known.searchsorted(ids).clip(max=len(known) - 1)
+        return np.where(known[index] == ids, links[index], otherwise)
+
+
+FORMAT = Format(NAME, _matches, _read)

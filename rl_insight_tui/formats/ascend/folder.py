@@ -1,0 +1,101 @@
+"""The `*_ascend_pt` folder that torch_npu writes, and what its text and database forms share."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from rl_insight_tui.base.numbers import whole_number
+from rl_insight_tui.base.problems import InputError
+from rl_insight_tui.base.text import printable
+from rl_insight_tui.formats.model import Collective, Identity
+
+OUTPUT_FOLDER = "ASCEND_PROFILER_OUTPUT"
+MEMORY_FILES = ("memory_record.csv", "operator_memory.csv")
+# The name of each call ends in its group and its number. Totals go by what precedes them.
+HCCL_CALL = r"^(hcom_[A-Za-z]+)_+\d+_\d+_\d+$"
+_SUFFIX = "_ascend_pt"
+_MAX_SIDE_FILE_BYTES = 16_000_000
+_RANK_IN_NAME = re.compile(r"(?:profiler_info|ascend_pytorch_profiler)_(\d{1,9})\.")
+_HCCL_NAME = re.compile(r"hcom_([A-Za-z]+)_+(\d+)_(\d{1,18})_\d+")
+
+
+def is_capture_folder(folder: Path) -> bool:
+    return folder.name.endswith(_SUFFIX) or (folder / OUTPUT_FOLDER).is_dir()
+
+
+def enclosing_folder(path: Path) -> Path | None:
+    """The capture folder of an output folder, or of a file inside one."""
+    return next((inner.parent for inner in (path, path.parent) if inner.name == OUTPUT_FOLDER), None)
+
+
+def trace_files(folder: Path) -> list[Path]:
+    """The forms in which the folder holds its capture, best first."""
+    output = folder / OUTPUT_FOLDER
+    files = [*sorted(output.glob("ascend_pytorch_profiler*.db")), *sorted(output.glob("trace_view.json*"))]
+    if not files:
+        raise InputError(
+            "unparsed_ascend",
+            "this Ascend capture has not been parsed. On a machine with CANN, run in Python: "
+            f"import torch_npu; torch_npu.profiler.profiler.analyse({str(folder.absolute())!r})",
+        )
+    return files
+
+
+def side_files(trace: Path) -> list[Path]:
+    """The other files that are read with a trace, so that a change to one outdates the cache."""
+    return [*_identity_files(trace), *memory_files(trace)]
+
+
+def memory_files(trace: Path) -> list[Path]:
+    beside = [trace.with_name(name) for name in MEMORY_FILES] if enclosing_folder(trace) else []
+    return [file for file in beside if file.is_file()]
+
+
+def _identity_files(trace: Path) -> list[Path]:
+    folder = enclosing_folder(trace)
+    return sorted(folder.glob("profiler_*.json")) if folder else []
+
+
+def read_identity(trace: Path) -> Identity:
+    fields: dict[str, Any] = {}
+    files = _identity_files(trace)
+    for file in files:
+        fields |= _read_object(file)
+    rank = whole_number(fields.get("rank_id"))
+    if rank is None:
+        named = (_RANK_IN_NAME.match(file.name) for file in (*files, trace))
+        rank = next((int(match[1]) for match in named if match), None)
+    groups: dict[str, list[int]] = {}
+    world_size = None
+    described = fields.get("parallel_group_info")
+    for key, group in described.items() if isinstance(described, dict) else ():
+        ranks = group.get("global_ranks") if isinstance(group, dict) else None
+        if isinstance(ranks, list) and all(type(r) is int and r >= 0 for r in ranks):
+            groups[printable(key)] = ranks
+            world_size = len(ranks) if group.get("group_name") == "default_group" else world_size
+    return Identity(rank=rank, world_size=world_size, groups=groups)
+
+
+def _read_object(file: Path) -> dict[str, Any]:
+    try:
+        if not file.is_file() or file.stat().st_size > _MAX_SIDE_FILE_BYTES:
+            return {}
+        content = orjson.loads(file.read_text("utf-8-sig"))
+    except (OSError, ValueError):
+        return {}  # the rank is also in the file's name, and a missing one is reported later
+    return content if isinstance(content, dict) else {}
+
+
+def hccl_collective(name: str, elements: object) -> Collective:
+    """An operation is named `hcom_<op>__<group hash>_<index in the group>_<iteration>`."""
+    match = _HCCL_NAME.match(name)
+    if not match:
+        return Collective(elements=whole_number(elements))
+    return Collective(match[1], match[2], sequence=int(match[3]), elements=whole_number(elements))
+
+
+def is_comm_helper(kernel_name: str) -> bool:
+    """Kernels that carry out a collective, which the vendor keeps out of compute."""
+    return kernel_name.endswith(("AicpuKernel", "AivKernel"))

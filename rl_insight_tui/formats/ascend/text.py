@@ -1,0 +1,104 @@
+"""Ascend's text export, `trace_view.json`."""
+
+import re
+from pathlib import Path
+
+import msgspec
+
+from rl_insight_tui.base.numbers import whole_number
+from rl_insight_tui.base.problems import ProblemLog, Severity
+from rl_insight_tui.base.text import printable
+from rl_insight_tui.formats.ascend import folder as ascend_folder, memory as ascend_memory
+from rl_insight_tui.formats.chrome.trace import ChromeTrace, Id, is_event_array, links
+from rl_insight_tui.formats.kinds import host_range_kind
+from rl_insight_tui.formats.model import NO_LINK, Batch, Format, Kind, Label, Numbering, Reading, Recording
+
+NAME = "ascend-text"
+
+_MARKS = re.compile(rb'"ts"\s*:\s*"\d{16}|"(?:Overlap Analysis|Ascend Hardware)"')
+_COMPUTE_TASK = re.compile(r"AI_?(?:CORE|VEC|CPU)|MIX_AI|DSA|DVPP|FFTS_PLUS|KERNEL_|STARS_COMMON")
+_OVERLAP_KINDS = {
+    "Computing": Kind.VENDOR_COMPUTE,
+    "Communication": Kind.VENDOR_COMM,
+    "Communication(Not Overlapped)": Kind.VENDOR_COMM,
+    "Free": Kind.VENDOR_OTHER,
+}
+_HOST_KINDS = {"python_function": Kind.PYTHON, "enqueue": Kind.LAUNCH, "dequeue": Kind.LAUNCH}
+_MSTX = "mstx"
+# This flow leaves the torch operator, and its id is the start of the device task in nanoseconds.
+_LAUNCH_FLOW = "async_npu"
+
+Signature = tuple[str, str, str, Id, Id]
+
+
+def _matches(path: Path, head: bytes) -> bool:
+    return is_event_array(head) and bool(_MARKS.search(head))
+
+
+def _read(path: Path, problems: ProblemLog) -> Reading:
+    trace = ChromeTrace(path, problems, _LAUNCH_FLOW)
+    signatures: Numbering[Signature] = Numbering()
+    for run in trace:
+        keys = [
+            (e.ph, e.cat or (_MSTX if e.args.event_type else e.args.task_type), e.name or "", e.pid, e.tid)
+            for e in run.events
+        ]
+        link = links(
+            [
+                event.id if event.ph == "s" else NO_LINK if event.cat else start_ns
+                for event, start_ns in zip(run.events, run.start_ns.tolist(), strict=True)
+            ]
+        )
+        collectives = {
+            row: ascend_folder.hccl_collective(key[2], run.events[row].args.count)
+            for row, key in enumerate(keys)
+            if key[2].startswith("hcom_")
+        }
+        label = signatures.numbers(keys, len(keys))
+        yield Batch(run.start_ns, run.duration_ns, label, link, run.record, run.records, collectives)
+
+    yield from ascend_memory.from_files(path, problems)
+    labels = [_label(trace, signature) for signature in signatures]
+    kinds = {label.kind for label in labels}
+    if Kind.COMPUTE in kinds and Kind.VENDOR_COMPUTE not in kinds:
+        message = "there are no Overlap Analysis rows, so states come from the device's tasks"
+        problems.add("no_overlap_analysis", message, Severity.NOTE)
+    pid = next((whole_number(pid) for _, category, _, pid, _ in signatures if category == "cpu_op"), None)
+    identity = msgspec.structs.replace(ascend_folder.read_identity(path), pid=pid)
+    yield Recording(NAME, labels, identity, partial=trace.array.partial)
+
+
+def _label(trace: ChromeTrace, signature: Signature) -> Label:
+    _, _, name, pid, tid = signature
+    process, thread = trace.process_names.get(pid, ""), trace.thread_names.get((pid, tid), "")
+    if process in ("HCCL", "Communication", "Overlap Analysis", "CANN"):
+        track = f"{process} {thread or tid}"
+    else:
+        track = f"stream {tid}" if process == "Ascend Hardware" else f"thread {tid}"
+    return Label(printable(name), _kind(signature, process, thread), printable(track))
+
+
+def _kind(signature: Signature, process: str, thread: str) -> Kind:
+    ph, category, name, _, _ = signature
+    if ph != "X":
+        return {"C": Kind.COUNTER, "s": Kind.LAUNCH}.get(ph, Kind.INSTANT)
+    # A cut file may have lost its process names, which come in the middle of the array.
+    if process in ("Overlap Analysis", "") and not category and name in _OVERLAP_KINDS:
+        return _OVERLAP_KINDS[name]
+    if process in ("HCCL", "Communication") or (not process and not category and name.startswith("hcom_")):
+        # The planes repeat each operation in pieces.
+        is_whole = "Group" in thread or (not thread and name.startswith("hcom_"))
+        return Kind.COMM if is_whole else Kind.DEVICE_OTHER
+    if process == "Ascend Hardware" and category == _MSTX:
+        return Kind.DEVICE_ANNOTATION
+    if process == "Ascend Hardware" or (not process and _COMPUTE_TASK.search(category)):
+        is_compute = _COMPUTE_TASK.search(category) and not ascend_folder.is_comm_helper(name)
+        return Kind.COMPUTE if is_compute else Kind.DEVICE_OTHER
+    if category == _MSTX:
+        return host_range_kind(name, Kind.ANNOTATION)
+    if category == "cpu_op":
+        return Kind.OTHER if name.startswith("mstx_") else host_range_kind(name, Kind.OPERATOR)
+    return Kind.LAUNCH if process == "CANN" else _HOST_KINDS.get(category, Kind.OTHER)
+
+
+FORMAT = Format(NAME, _matches, _read)

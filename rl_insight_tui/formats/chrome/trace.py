@@ -1,0 +1,257 @@
+"""The Chrome trace event format, which the torch and Ascend profilers both write."""
+
+import re
+import struct
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from itertools import compress
+from operator import or_
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+import msgspec
+import numpy as np
+
+from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.numbers import whole_number
+from rl_insight_tui.base.problems import ProblemLog, Severity
+from rl_insight_tui.formats.io.json_lines import as_event_list
+from rl_insight_tui.formats.io.json_repair import Digits
+from rl_insight_tui.formats.io.json_runs import EVENT_LIST, MAX_METADATA_BYTES, EventArray
+from rl_insight_tui.formats.io.json_salvage import Incomplete, strict_object
+from rl_insight_tui.formats.io.streams import contains, read_pieces
+from rl_insight_tui.formats.model import NO_LINK
+from rl_insight_tui.formats.times import BAD_TIME, as_array, loses_digits, micros_to_ns, texts_to_ns
+
+Id = int | str | None
+# numpy pads every text of an array to the longest.
+_MAX_TIME_CHARS = 64
+_Time = int | float | Annotated[str, msgspec.Meta(max_length=_MAX_TIME_CHARS)] | None
+
+
+class Args(msgspec.Struct, frozen=True, gc=False):
+    """The few arguments needed while loading. The rest stay in the stored records."""
+
+    correlation: Any = NO_LINK
+    name: Any = None
+    task_type: str = msgspec.field(default="", name="Task Type")
+    event_type: Any = None
+    count: Any = None
+    collective: Any = msgspec.field(default=None, name="Collective name")
+    elements: Any = msgspec.field(default=None, name="In msg nelems")
+    group: Any = msgspec.field(default=None, name="Process Group Name")
+    group_ranks: Any = msgspec.field(default=None, name="Process Group Ranks")
+    group_size: Any = msgspec.field(default=None, name="Group size")
+    sequence: Any = msgspec.field(default=None, name="Seq")
+
+
+class Event(msgspec.Struct, gc=False):
+    # In the order that kineto writes them, which is the order that msgspec tries.
+    ph: str = ""
+    cat: str | None = None
+    name: str | None = None
+    pid: Id = None
+    tid: Id = None
+    ts: _Time = None
+    dur: _Time = 0
+    args: Args = Args()
+    id: Any = None
+
+
+class _WrittenTime(msgspec.Struct, gc=False):
+    ts: msgspec.Raw = msgspec.Raw(b"")
+
+
+class _Arguments(msgspec.Struct, gc=False):
+    args: dict[str, msgspec.Raw] = {}
+
+
+_DECODE_ARGUMENTS = msgspec.json.Decoder(_Arguments).decode
+_DECODE = msgspec.json.Decoder(list[Event]).decode
+
+
+def _of_type(ph: str, keep_fields: bool) -> type:
+    fields = [
+        (f.name, f.type, f.default) for f in msgspec.structs.fields(Event) if f.name not in ("ph", "id")
+    ]
+    return msgspec.defstruct(
+        f"Event_{ph}", fields if keep_fields else [], namespace={"ph": ph}, tag=ph, tag_field="ph", gc=False
+    )
+
+
+# A third of a GPU trace is flows, which we do not need. Told apart by type, they are skipped unbuilt.
+_USUAL_TYPES = [_of_type(ph, keep_fields=ph not in "sf") for ph in "XsfiMC"]
+_DECODE_USUAL = msgspec.json.Decoder(list[reduce(or_, _USUAL_TYPES)]).decode  # type: ignore[misc]
+
+
+def _decode_without_flows(text: bytes) -> list[Event]:
+    try:
+        return cast(list[Event], _DECODE_USUAL(text))
+    except msgspec.ValidationError:
+        return _DECODE(text)
+
+
+_DECODE_TIMES = msgspec.json.Decoder(list[_WrittenTime]).decode
+_IS_TIMED = bytes(code in b"XiICBE" for code in range(256))
+_IS_TIMED_OR_ASYNC = bytes(code in b"XiICBEben" for code in range(256))
+split_records = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_OBJECT = re.compile(rb'\s*\{\s*"')
+_FIRST_KEY = re.compile(rb'\s*\[\s*\{\s*"')
+
+
+def is_object(head: bytes) -> bool:
+    return bool(_OBJECT.match(head))
+
+
+def is_event_array(head: bytes) -> bool:
+    return bool(_FIRST_KEY.match(head)) and b'"ph"' in head
+
+
+def has_late_event_list(path: Path, head: bytes) -> bool:
+    """Whether an object that outlasts `head` has its events further on."""
+    try:
+        if strict_object(head.decode("latin-1"), head.find(b"{")):
+            return False  # a small file, or the first of many lines
+    except Incomplete:
+        pass
+    return contains(path, EVENT_LIST, MAX_METADATA_BYTES)
+
+
+def event_array(pieces: Iterator[bytes], problems: ProblemLog, with_flows: bool = False) -> EventArray[Event]:
+    return EventArray(pieces, _DECODE if with_flows else _decode_without_flows, _coerce, problems)
+
+
+@dataclass
+class EventRun:
+    """The spans, instants and counters of one run of the file."""
+
+    events: list[Event]
+    start_ns: Ints
+    duration_ns: Ints
+    record: Ints
+    records: bytes
+
+
+class ChromeTrace:
+    """Iterate for the timed events; process and thread names are complete only afterwards."""
+
+    def __init__(
+        self, path: Path, problems: ProblemLog, launch_flow: str | None = None, with_async: bool = False
+    ) -> None:
+        self.array = event_array(as_event_list(read_pieces(path)), problems, with_flows=bool(launch_flow))
+        self._is_timed = _IS_TIMED_OR_ASYNC if with_async else _IS_TIMED
+        self.process_names: dict[Id, str] = {}
+        self.thread_names: dict[tuple[Id, Id], str] = {}
+        self._problems, self._launch_flow = problems, launch_flow
+        self._begun: defaultdict[tuple[Id, ...], list[tuple[Event, int, bytes]]] = defaultdict(list)
+
+    def __iter__(self) -> Iterator[EventRun]:
+        for records, events in self.array:
+            run = self._timed_events(records, events)
+            if run.events:
+                yield run
+        self._unmatched(sum(map(len, self._begun.values())))
+        self._begun.clear()
+
+    def _timed_events(self, records: bytes, events: list[Event]) -> EventRun:
+        types = "".join([event.ph for event in events]).encode()
+        if len(types) != len(events) or not types.isalpha():
+            types = "".join([event.ph[:1] or "?" for event in events]).encode("ascii", "replace")
+        if b"M" in types:
+            self._note_names([event for event in events if event.ph == "M"])
+        has_pairs = b"B" in types or b"E" in types
+        has_pairs |= self._is_timed is _IS_TIMED_OR_ASYNC and (b"b" in types or b"e" in types)
+        keep = bytearray(types.translate(self._is_timed))
+        if self._launch_flow:
+            for index, event in enumerate(events):
+                keep[index] |= event.ph == "s" and event.cat == self._launch_flow
+        self._problems.add(
+            "untyped_event", 'events with no "ph" were left out', Severity.LOSS, types.count(b"?")
+        )
+        kept = list(compress(events, keep))
+        record = np.flatnonzero(np.frombuffer(keep, np.uint8))
+        times_us = [event.ts for event in kept]
+        array_us = as_array(times_us)
+        if loses_digits(array_us):
+            written = compress(_DECODE_TIMES(records), keep)
+            start_ns = texts_to_ns([bytes(time.ts).decode().strip('"') for time in written])
+        else:
+            start_ns = micros_to_ns(times_us, array_us)
+        durations_us = [event.dur for event in kept]
+        run = EventRun(kept, start_ns, micros_to_ns(durations_us, as_array(durations_us)), record, records)
+        return self._pair(run) if has_pairs else run
+
+    def _note_names(self, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event.args.name, str) and event.name == "process_name":
+                self.process_names[event.pid] = event.args.name
+            elif isinstance(event.args.name, str) and event.name == "thread_name":
+                self.thread_names[event.pid, event.tid] = event.args.name
+
+    def _pair(self, run: EventRun) -> EventRun:
+        """RankPhase each end event into the span that it closes."""
+        keep = np.ones(len(run.events), dtype=bool)
+        records: list[bytes | msgspec.Raw] = list(split_records(run.records))
+        for row, event in enumerate(run.events):
+            if event.ph not in ("B", "E", "b", "e"):
+                continue
+            is_async, record = event.ph.islower(), run.record[row]
+            key = (event.pid, event.cat, event.name, str(event.id)) if is_async else (event.pid, event.tid)
+            begun = self._begun[key]
+            keep[row] = event.ph in "Ee" and bool(begun)
+            if event.ph in "Bb":
+                begun.append((event, int(run.start_ns[row]), bytes(records[record])))
+            elif not begun:
+                self._unmatched(1)
+            else:
+                begin, start_ns, opening = begun.pop()
+                run.events[row] = begin if is_async else msgspec.structs.replace(begin, ph="X")
+                records[record] = _with_arguments(opening, bytes(records[record]))
+                run.duration_ns[row] = max(int(run.start_ns[row]) - start_ns, BAD_TIME)
+                run.start_ns[row] = start_ns
+        events, text = list(compress(run.events, keep)), b"[" + b",".join(records) + b"]"
+        return EventRun(events, run.start_ns[keep], run.duration_ns[keep], run.record[keep], text)
+
+    def _unmatched(self, count: int) -> None:
+        message = "begin or end events with no partner were left out"
+        self._problems.add("unmatched_event", message, Severity.LOSS, count)
+
+
+def _with_arguments(begin: bytes, end: bytes) -> bytes:
+    """The record of a begin event, with the arguments that its end adds."""
+    if b'"args"' not in end:
+        return begin
+    try:
+        first, last = (_DECODE_ARGUMENTS(text.decode("utf-8", "replace")).args for text in (begin, end))
+    except (msgspec.DecodeError, RecursionError):
+        return begin
+    return msgspec.json.encode({"args": first | last})
+
+
+def links(values: list[Any]) -> Ints:
+    try:
+        return np.frombuffer(struct.pack(f"{len(values)}q", *values), np.int64)
+    except struct.error:
+        return ints([NO_LINK if (link := whole_number(value)) is None else link for value in values])
+
+
+def _coerce(fields: dict[str, Any]) -> dict[str, Any]:
+    """Give a repaired event's fields the types of `Event`, so that none costs it its timing."""
+    event = dict(fields)
+    for key in ("cat", "name", "pid", "tid"):
+        value = event.get(key)
+        if isinstance(value, Digits):
+            event[key] = value = Digits(value.removesuffix(".0"))
+        is_id = key.endswith("id") and isinstance(value, Digits) and value.lstrip("-").isdigit()
+        if value is not None and not is_id:
+            event[key] = "".join(value) if isinstance(value, str) else str(value)
+    for key in ("ts", "dur"):
+        if not isinstance(time := event.get(key, ""), str) or len(time) > _MAX_TIME_CHARS:
+            event[key] = None
+    args = event.get("args")
+    event["args"] = dict(args) if isinstance(args, dict) else {}
+    if type(event["args"].get("Task Type", "")) is not str:
+        del event["args"]["Task Type"]
+    return event

@@ -1,0 +1,1 @@
+"""Streams, archives, JSON, SQLite and text, with no knowledge of any profiler."""

@@ -1,0 +1,37 @@
+"""Lines and delimited rows of a text file, which may be compressed, cut, or saved by a spreadsheet."""
+
+import csv
+import io
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from rl_insight_tui.formats.io.streams import DamagedStream, PieceStream, read_pieces
+
+MAX_LINE_CHARACTERS = 64_000_000
+Lose: TypeAlias = Callable[[str, str], None]  # is given the kind and the message of any damage
+
+
+def lines(path: Path, lose: Lose) -> Iterator[str]:
+    """Each with its line end, so that a last one that was cut shows."""
+    with closing(read_pieces(path)) as pieces:
+        text = io.TextIOWrapper(io.BufferedReader(PieceStream(pieces)), "utf-8", "replace", newline="")
+        try:
+            while line := text.readline(MAX_LINE_CHARACTERS):
+                if len(line) < MAX_LINE_CHARACTERS:
+                    yield line
+                    continue
+                lose("over_limit", f"a line over the limit of {MAX_LINE_CHARACTERS // 10**6} MB was left out")
+                while line and not line.endswith(("\n", "\r")):
+                    line = text.readline(MAX_LINE_CHARACTERS)
+        except DamagedStream as error:
+            lose(error.kind, f"{error}; kept the lines before")
+
+
+def csv_reader(header: str, rest: Iterable[str] = ()) -> Any:
+    """The header's cells, and then each row's. The header says which delimiter the file has."""
+    csv.field_size_limit(MAX_LINE_CHARACTERS)  # a cell may list every episode
+    delimiter = max(",;\t|", key=header.count)
+    return csv.reader(chain([header], rest), delimiter=delimiter, skipinitialspace=delimiter != "\t")

@@ -1,0 +1,1 @@
+"""Ray timelines: each process, its calls, and the phase that each call serves."""

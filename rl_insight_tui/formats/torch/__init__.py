@@ -1,0 +1,1 @@
+"""What torch writes: profiler traces with their memory records, and expert dumps."""

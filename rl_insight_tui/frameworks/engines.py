@@ -1,0 +1,42 @@
+"""File names that vLLM, SGLang and the profilers themselves choose, under any framework."""
+
+import re
+
+from rl_insight_tui.base.text import printable
+from rl_insight_tui.frameworks.framework import NUMBER, PathFacts
+
+_HOST_AND_PID = re.compile(rf"(?P<host>.+)_(?P<pid>{NUMBER})(?:\.\d+\.pt\.trace|_\d{{17}}_ascend_pt)")
+_ANY_RANK = re.compile(rf"(?<![a-z])rank[-_]?({NUMBER})(?!\d)|-TP-({NUMBER})")
+_ENGINE_COPY = re.compile(rf"-DP-({NUMBER})|(?<![a-z])dp({NUMBER})_pp")
+_TRACE_NAME = re.compile(
+    r"\.trace\.json|\.json\.(?:gz|zst)|_ascend_pt$|^trace_view\.json|^ascend_pytorch_profiler"
+    r"|\.nsys-rep$|\.qdrep$|worker_process_\d+[.\d]*\.(?:sqlite|jsonl)|^traces-r\d+\.jsonl"
+)
+
+
+def _first_number(pattern: re.Pattern[str], text: str) -> int | None:
+    match = pattern.search(text)
+    return int(match[match.lastindex or 0]) if match else None
+
+
+def skipped(name: str) -> PathFacts | None:
+    if name.startswith("._"):
+        return PathFacts(skip_reason="macOS metadata")
+    if ".async_llm." in name:
+        return PathFacts(skip_reason="vLLM's front end, which runs no model")
+    if name.startswith("merged-") and ".trace.json" in name:
+        return PathFacts(skip_reason="SGLang's merged copy of the per-rank files")
+    return None
+
+
+def read_name(name: str) -> PathFacts:
+    # Other producers' ranks may count within an engine, so the content gets the last word.
+    local_rank = _first_number(_ANY_RANK, name)
+    process = _HOST_AND_PID.match(name) if local_rank is None else None
+    return PathFacts(
+        host=printable(process["host"]) if process else None,
+        pid=int(process["pid"]) if process else None,
+        local_rank=local_rank,
+        engine_copy=_first_number(_ENGINE_COPY, name),
+        looks_like_trace=bool(_TRACE_NAME.search(name)),
+    )

@@ -1,0 +1,49 @@
+"""What the rest of the product may ask about a framework."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import PurePath
+
+NUMBER = r"\d{1,9}"  # in a file's name
+
+
+@dataclass(frozen=True)
+class PathFacts:
+    rank: int | None = None  # global
+    world_size: int | None = None
+    step: int | None = None
+    stage: str | None = None
+    worker: str | None = None
+    host: str | None = None
+    pid: int | None = None
+    engine: str | None = None  # names a second group of replicas, such as a reward model's
+    replica: int | None = None
+    local_rank: int | None = None  # within a rollout engine
+    engine_copy: int | None = None  # an engine's data-parallel index
+    continues_step: bool = False  # a later part of a capture that was written in several files
+    skip_reason: str | None = None
+    looks_like_trace: bool = False
+    framework: str | None = None  # whose naming rule it follows
+
+
+@dataclass(frozen=True)
+class Framework:
+    name: str
+    # Its profiler ranges, and the phases that they are. A pattern must match the whole name.
+    range_phases: Mapping[str, str] = field(default_factory=dict)
+    range_patterns: Mapping[re.Pattern[str], str] = field(default_factory=dict)
+    # What a file's name says, or None for a name that it does not write.
+    read_name: Callable[[str], PathFacts | None] = lambda name: None
+    # Adds what its folders say to that, whoever named the file.
+    read_folders: Callable[[PurePath, PathFacts], PathFacts] = lambda path, facts: facts
+    # The timers of its log, in the order in which they run, and the phases that they measure.
+    timer_phases: Mapping[str, str] = field(default_factory=dict)
+    token_timers: tuple[str, ...] = ()  # those that grow with the length of responses
+    # Timers that run now and then, each with the kind of finding that it raises if it is dear.
+    occasional_timers: Mapping[str, str] = field(default_factory=dict)
+    # Whether its log and its profiles give a step the same number. Otherwise clocks pair them.
+    numbers_steps_alike: bool = True
+    log_precision_ns: int = 0  # how far two forms of one log may differ by rounding
+    # Advice that names its settings, by the topics of `registry.GENERAL_HINTS`.
+    hints: Mapping[str, str] = field(default_factory=dict)

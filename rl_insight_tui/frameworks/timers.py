@@ -1,0 +1,158 @@
+"""Nested timers for each step, as training logs hold them."""
+
+import math
+from collections.abc import Sequence
+from itertools import chain
+from typing import Literal, TypeAlias
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from rl_insight_tui.base.intervals import Ints
+
+Floats: TypeAlias = NDArray[np.float64]
+# exact: as logged. recovered: a running average, undone. smoothed: a running average, as logged.
+# estimated: the mean of a call, times the number of calls.
+Basis: TypeAlias = Literal["exact", "recovered", "smoothed", "estimated"]
+
+ATTACHMENT = "timers"
+THROUGHPUT, RESPONSE_LENGTH = "throughput", "response length"
+MAX_TIME_NS = 3 * 24 * 3600 * 10**9  # of one timer, and about that of one capture
+MAX_TIMERS = 200
+_SLACK_SHARE, _SLACK_NS = 0.01, 5e6  # logs round to a millisecond
+_MIN_FITTING_SHARE = 0.9
+
+
+class Timer(msgspec.Struct):
+    key: str  # as the log spells it
+    name: str
+    times_ns: list[float]  # for each step; NaN where it did not run
+    parent: str | None = None  # a key; None is the whole step
+    phase: str | None = None  # makes it a phase of the timeline
+    basis: Basis = "exact"
+    stacked: bool = True  # False: it may overlap the others, so it is added to nothing
+    occasional: bool = False  # validation or a checkpoint, which makes no step slow
+    call_ns: float | None = None  # the logged mean of one call, if a step has many
+
+    @property
+    def values(self) -> Floats:
+        return np.array(self.times_ns, np.float64)
+
+    @property
+    def spent(self) -> Floats:
+        return np.nan_to_num(self.values)
+
+
+class Measure(msgspec.Struct):
+    """A number for each step that is not a time."""
+
+    name: str
+    unit: str
+    values: list[float]
+
+
+class Pairing(msgspec.Struct):
+    """How a trial lay against its timeline when it was exported. A filter may leave too little to tell."""
+
+    lane: str
+    steps: list[int | None]  # the timeline's, for each of the log's
+
+
+class TimerLog(msgspec.Struct):
+    framework: str  # its name in the registry
+    steps: list[int]  # rising
+    whole: Timer
+    timers: list[Timer]  # a parent comes before its children, and those in the order in which they run
+    measures: list[Measure] = []
+    notes: list[str] = []
+    ends_s: list[float] = []  # the epoch time at which each step ended, if logged
+    callbacks: str | None = None  # names the user's own
+    runners: int | None = None
+    pairing: Pairing | None = None
+
+    def only(self, rows: Sequence[int]) -> "TimerLog":
+        """The log of some of its steps."""
+
+        def cut(timer: Timer) -> Timer:
+            return replace(timer, times_ns=[timer.times_ns[row] for row in rows])
+
+        return replace(
+            self,
+            steps=[self.steps[row] for row in rows],
+            whole=cut(self.whole),
+            timers=list(map(cut, self.timers)),
+            measures=[replace(each, values=[each.values[row] for row in rows]) for each in self.measures],
+            ends_s=self.ends_s and [self.ends_s[row] for row in rows],
+            pairing=None,
+        )
+
+    def followed_by(self, later: "TimerLog") -> "TimerLog":
+        """One log of both. The longer says how the timers nest."""
+        parts = (self, later)
+        by_length = sorted(parts, key=lambda log: -len(log.steps))
+
+        def column(found: Sequence[dict[str, list[float]]], key: str) -> list[float]:
+            own = (
+                values.get(key, [math.nan] * len(log.steps)) for values, log in zip(found, parts, strict=True)
+            )
+            return [*chain.from_iterable(own)]
+
+        times_ns = [{timer.key: timer.times_ns for timer in log.timers} for log in parts]
+        values = [{measure.name: measure.values for measure in log.measures} for log in parts]
+        timers, measures = dict[str, Timer](), dict[str, Measure]()
+        for log in by_length:
+            for timer in log.timers:
+                timers.setdefault(timer.key, replace(timer, times_ns=column(times_ns, timer.key)))
+            for each in log.measures:
+                measures.setdefault(each.name, replace(each, values=column(values, each.name)))
+        return TimerLog(
+            self.framework,
+            self.steps + later.steps,
+            replace(self.whole, times_ns=self.whole.times_ns + later.whole.times_ns),
+            list(timers.values()),
+            list(measures.values()),
+            list(dict.fromkeys(self.notes + later.notes)),
+        )
+
+    @property
+    def lengths_ns(self) -> Ints:
+        """Of the steps on the reconstructed timeline."""
+        return np.maximum(self.whole.spent.round().astype(np.int64), 1)
+
+    def children(self, parent: str | None) -> list[Timer]:
+        return [timer for timer in self.timers if timer.parent == parent]
+
+    def timer(self, *keys: str) -> Timer | None:
+        return next((timer for timer in self.timers if timer.key in keys), None)
+
+    def measure(self, name: str) -> Measure | None:
+        return next((measure for measure in self.measures if measure.name == name), None)
+
+
+def typical(values: Floats) -> float:
+    """The median of the known values, or 0."""
+    known = values[~np.isnan(values)]
+    return float(np.median(known)) if len(known) else 0.0
+
+
+def fits(part_ns: Floats, room_ns: Floats, whole_ns: Floats) -> bool:
+    """Whether a timer finds room in nearly all the steps in which it ran."""
+    ran = ~np.isnan(part_ns)
+    inside = (part_ns <= room_ns + _SLACK_SHARE * whole_ns + _SLACK_NS)[ran]
+    return bool(inside.sum() >= _MIN_FITTING_SHARE * len(inside))
+
+
+def stack(timers: Sequence[Timer], whole_ns: Floats) -> Floats:
+    """Unstacks each timer that those before it leave no room for. Returns the room that remains."""
+    room_ns = whole_ns.copy()
+    for timer in timers:
+        if timer.basis in ("smoothed", "estimated"):  # these lag, so only their level can be judged
+            has_room = typical(timer.values - room_ns) <= 0.1 * typical(whole_ns)
+        else:
+            has_room = fits(timer.values, room_ns, whole_ns)
+        timer.stacked = timer.stacked and has_room
+        if timer.stacked:
+            room_ns -= timer.spent
+    return room_ns

@@ -1,0 +1,140 @@
+"""Where shards live, what makes one current, and when one goes."""
+
+import atexit
+import errno
+import hashlib
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from stat import S_ISDIR
+
+import platformdirs
+
+from rl_insight_tui.base.problems import InputError
+from rl_insight_tui.formats import plugins
+
+FOLDER_VARIABLE = "RL_INSIGHT_TUI_CACHE"
+LIMIT_VARIABLE = "RL_INSIGHT_TUI_CACHE_GB"
+MAX_DEFAULT_BYTES = 20 * 10**9
+_SHARE_OF_ROOM = 0.25  # a home folder is small, and has other uses
+_SUFFIX, UNFINISHED_SUFFIX = ".shard", ".shard-part"
+UNPACKED_SUFFIX = ".unpacked"  # a folder, with the members of an archive
+_ABANDONED_AFTER_S = 3600
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+    size_bytes: int
+    used_s: float
+
+
+@cache
+def _code_version() -> bytes:
+    """Any change to the code that makes shards outdates them, with no number to remember to raise."""
+    package = Path(__file__).parents[2]
+    digest = hashlib.blake2b()
+    for folder in ("base", "frameworks", "formats", "loader"):
+        for file in sorted((package / folder).rglob("*")):
+            if file.suffix in (".py", ".toml"):
+                digest.update(file.read_bytes())
+    digest.update(repr(plugins.releases()).encode())
+    return digest.digest()
+
+
+def shard_name(files: Iterable[Path]) -> str:
+    """A name that changes whenever one of the files does. ctime catches a restored mtime."""
+    digest = hashlib.blake2b(_code_version(), digest_size=16)
+    for file in files:
+        stat = file.stat()
+        digest.update(os.fsencode(file.name))
+        digest.update(repr((stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
+    return digest.hexdigest() + _SUFFIX
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get(FOLDER_VARIABLE) or platformdirs.user_cache_dir("rl-insight-tui")).expanduser()
+
+
+def prepare(folder: Path) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+@cache
+def scratch_folder() -> Path:
+    """Holds shards until this process ends, when the cache is off or cannot take them."""
+    folder = tempfile.mkdtemp(prefix="rl-insight-tui-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+def limit_bytes(folder: Path | None = None) -> int:
+    """The user's cap, or else a share of the room that the disk would have without the cache."""
+    if text := os.environ.get(LIMIT_VARIABLE):
+        try:
+            return max(0, int(float(text) * 1e9))
+        except (ValueError, OverflowError):
+            message = f"{LIMIT_VARIABLE} must be a number such as 20, not {text!r}"
+            raise InputError("bad_setting", message) from None
+    folder = folder or cache_folder()
+    free = free_bytes(folder)
+    if _SHARE_OF_ROOM * free >= MAX_DEFAULT_BYTES:
+        return MAX_DEFAULT_BYTES
+    room_bytes = free + sum(entry.size_bytes for entry in entries(folder))
+    return min(MAX_DEFAULT_BYTES, int(_SHARE_OF_ROOM * room_bytes))
+
+
+def free_bytes(folder: Path) -> int:
+    """On the disk that holds the folder, or would."""
+    for place in (folder.absolute(), *folder.absolute().parents):
+        with suppress(OSError):
+            return shutil.disk_usage(place).free
+    return 0
+
+
+def is_full(cause: str) -> bool:
+    return cause in map(os.strerror, (errno.ENOSPC, errno.EDQUOT))
+
+
+def mark_used(shard: Path) -> None:
+    with suppress(OSError):  # a read-only cache still serves
+        os.utime(shard)
+
+
+def entries(folder: Path) -> list[Entry]:
+    """Our files in the folder, least recently used first. It may hold other people's too."""
+    found = []
+    with suppress(OSError):
+        for path in (
+            *folder.glob(f"{'[0-9a-f]' * 32}{_SUFFIX}"),
+            *folder.glob(f"{'[0-9a-f]' * 32}{UNPACKED_SUFFIX}"),
+            *folder.glob(f"[0-9]*-*{UNFINISHED_SUFFIX}"),
+        ):
+            with suppress(FileNotFoundError):
+                stat = path.stat()
+                size_bytes = (
+                    sum(f.stat().st_size for f in path.rglob("*")) if S_ISDIR(stat.st_mode) else stat.st_size
+                )
+                found.append(Entry(path, size_bytes, stat.st_mtime))
+    return sorted(found, key=lambda entry: entry.used_s)
+
+
+def evict(folder: Path, max_bytes: int, keep: Collection[Path] = ()) -> None:
+    """Shrink to `max_bytes`, sparing `keep` (the open run) and files that are being written."""
+    found = entries(folder)
+    total_bytes = sum(entry.size_bytes for entry in found)
+    for entry in found:
+        if entry.path.suffix == UNFINISHED_SUFFIX:
+            remove = time.time() - entry.used_s > _ABANDONED_AFTER_S
+        else:
+            remove = total_bytes > max_bytes and entry.path not in keep
+        if remove:
+            with suppress(OSError):
+                (shutil.rmtree if entry.path.is_dir() else os.unlink)(entry.path)
+                total_bytes -= entry.size_bytes

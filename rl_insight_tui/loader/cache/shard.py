@@ -1,0 +1,170 @@
+"""The cache's file format: checksummed, compressed blocks, then a footer that locates the header."""
+
+import os
+import struct
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar
+
+import msgspec
+import numpy as np
+import zstandard
+
+from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.problems import Problem
+from rl_insight_tui.formats.model import Identity, RecordedRange
+
+Block: TypeAlias = tuple[int, int]  # offset and size in bytes
+BlocksByKind: TypeAlias = dict[str, list[Block]]
+Value = TypeVar("Value")
+
+_MAGIC = b"RLITSHRD"
+_FOOTER = struct.Struct("<QQ8s")
+_FAST_LEVEL = -3  # a third larger than level 1 on trace JSON, in 70% of the time
+
+
+class CorruptShard(Exception):
+    pass
+
+
+class EventColumns(NamedTuple):
+    start_ns: Ints
+    duration_ns: Ints
+    label: Ints  # a position in the capture's labels
+    link: Ints
+    record: Ints  # a position in the batch's records
+
+
+class CollectiveColumns(NamedTuple):
+    start_ns: Ints
+    end_ns: Ints
+    launch_ns: Ints  # -1 if unknown
+    label: Ints
+    event: Ints
+    detail: Ints  # a position in `Collectives.details`
+
+
+class IntervalColumns(NamedTuple):
+    starts_ns: Ints
+    ends_ns: Ints
+
+
+Table = TypeVar("Table", EventColumns, CollectiveColumns, IntervalColumns)
+
+
+class EventGroup(msgspec.Struct, array_like=True, gc=False):
+    """One stored batch. Its time bounds let a window skip it."""
+
+    columns: Block  # EventColumns
+    records: Block
+    rows: int
+    start_ns: int
+    end_ns: int
+
+
+class Ranges(msgspec.Struct):
+    """The host ranges that phases and steps are made from, by start."""
+
+    names: list[str] = []
+    starts_ns: list[int] = []
+    ends_ns: list[int] = []
+    settled_ns: list[int] = []  # when the range, and all the device work that it launched, had ended
+    recorded: list[RecordedRange] = []
+    nested: bool = False
+
+
+class Collectives(msgspec.Struct):
+    """A capture's communication events, by start."""
+
+    columns: Block  # CollectiveColumns
+    details: Block  # list[Collective]
+
+
+class Digest(msgspec.Struct):
+    """One capture in a shard. Times leave out `base_ns`."""
+
+    format: str
+    identity: Identity
+    base_ns: int | None
+    partial: bool
+    start_ns: int
+    end_ns: int
+    valid_ns: tuple[int, int]  # events that reach outside these times are absurd
+    events: int
+    fingerprint: int  # equal for two copies of a capture
+    opening: int  # the same for the first few events, which a cut copy also has
+    host_only: bool
+    has_states: bool
+    work: tuple[Block, Block, Block]  # merged compute, comm and copy intervals
+    compute_ns: int
+    ranges: Block
+    collectives: Collectives
+    labels: Block
+    groups: Block
+    reconstructed: bool
+    attachments: BlocksByKind = {}
+
+
+class Header(msgspec.Struct):
+    source: str
+    digests: list[Digest]
+    problems: list[Problem]
+    attachments: dict[str, BlocksByKind] = {}  # those of no capture, by origin
+    opened: dict[bytes, list[int]] = {}  # see opened_files.py
+
+
+class ShardReader:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._decompress = zstandard.ZstdDecompressor().decompress
+
+    def bytes(self, block: Block) -> bytes:
+        try:
+            return self._decompress(os.pread(self._file.fileno(), block[1], block[0]))
+        except (zstandard.ZstdError, MemoryError, OverflowError) as error:
+            raise CorruptShard(str(error)) from error
+
+    def columns(self, block: Block, table: type[Table]) -> Table:
+        return table(*np.frombuffer(self.bytes(block), "<i8").reshape(len(table._fields), -1))
+
+    def value(self, block: Block, value_type: type[Value]) -> Value:
+        try:
+            return msgspec.msgpack.decode(self.bytes(block), type=value_type)
+        except msgspec.DecodeError as error:
+            raise CorruptShard(str(error)) from error
+
+    def header(self) -> Header:
+        footer_at = os.fstat(self._file.fileno()).st_size - _FOOTER.size
+        if footer_at < 0:
+            raise CorruptShard("no footer")
+        offset, size, magic = _FOOTER.unpack(os.pread(self._file.fileno(), _FOOTER.size, footer_at))
+        if magic != _MAGIC or offset + size != footer_at:
+            raise CorruptShard("no footer")
+        return self.value((offset, size), Header)
+
+
+class ShardWriter:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._compress = zstandard.ZstdCompressor(level=_FAST_LEVEL, write_checksum=True).compress
+
+    def bytes(self, data: bytes) -> Block:
+        return self._file.tell(), self._file.write(self._compress(data))
+
+    def columns(self, columns: Table) -> Block:
+        return self.bytes(np.array(columns, "<i8").tobytes())
+
+    def value(self, value: object) -> Block:
+        return self.bytes(msgspec.msgpack.encode(value))
+
+    def reader(self) -> ShardReader:
+        """Reads back what has been written so far."""
+        self._file.flush()
+        return ShardReader(self._file)
+
+    def finish(self, header: Header) -> None:
+        self._file.write(_FOOTER.pack(*self.value(header), _MAGIC))
+        self._file.flush()
+
+
+def open_shard(path: Path) -> BinaryIO:
+    return path.open("rb", buffering=0)

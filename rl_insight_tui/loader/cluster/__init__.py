@@ -1,0 +1,1 @@
+"""Finds and indexes sources on the nodes of a Ray cluster."""

@@ -1,0 +1,76 @@
+"""What lies under the paths just now, and which version of each source. Looks at no trace's content."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rl_insight_tui.base.problems import InputError, Problem, Severity
+from rl_insight_tui.base.text import printable
+from rl_insight_tui.formats.registry import detect
+from rl_insight_tui.loader.cache import folder as cache
+from rl_insight_tui.loader.discovery.walk import STDIN, Source, Unpack, discover
+
+
+@dataclass(frozen=True)
+class SourceVersion:
+    """One version of a source."""
+
+    source: Source
+    shard_name: str = ""
+    size_bytes: int = 0
+    changed_s: float = 0.0
+    unread: Problem | None = None  # why it gets no shard
+
+
+@dataclass
+class Survey:
+    found: list[SourceVersion] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    missing: list[Path] = field(default_factory=list)  # given paths that do not exist
+
+
+def survey(paths: Sequence[Path], unpack: Unpack) -> Survey:
+    missing = [path for path in paths if path != STDIN and _is_missing(path)]
+    sources, problems = discover([path for path in paths if path not in missing], unpack)
+    return Survey([_version(source) for source in sources], problems, missing)
+
+
+def _is_missing(path: Path) -> bool:
+    try:
+        path.stat()
+    except OSError as error:  # discovery reports any other cause
+        return isinstance(error, FileNotFoundError)
+    return False
+
+
+def _version(source: Source) -> SourceVersion:
+    if source.facts.skip_reason and not source.named_by_user:
+        message = f"skipped: {source.facts.skip_reason}"
+        return SourceVersion(source, unread=problem_of(source, "skipped_file", message, Severity.NOTE))
+    try:
+        status = source.files[0].stat()
+        name = cache.shard_name([*source.files, *source.side_files])
+    except OSError as error:
+        return SourceVersion(
+            source, unread=problem_of(source, "unreadable_file", error.strerror or str(error))
+        )
+    return SourceVersion(source, name, status.st_size, status.st_mtime)
+
+
+def refusal(source: Source) -> Problem | None:
+    """Why a source is not worth indexing, from its first bytes: a checkpoint, say."""
+    try:
+        if len(source.files) == 1:
+            detect(source.files[0])
+    except InputError as error:
+        expected = source.named_by_user or source.facts.looks_like_trace or error.kind == "unreadable_file"
+        # A job that died before its first write leaves an empty trace under any name.
+        expected |= error.kind == "empty_file" and source.path.suffix == ".json"
+        return problem_of(source, error.kind, str(error), Severity.LOSS if expected else Severity.NOTE)
+    except OSError as error:
+        return problem_of(source, "unreadable_file", error.strerror or str(error))
+    return None
+
+
+def problem_of(source: Source, kind: str, message: str, severity: Severity = Severity.LOSS) -> Problem:
+    return Problem(source.shown_path, kind, 1, printable(message), severity)

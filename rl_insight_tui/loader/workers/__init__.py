@@ -1,0 +1,1 @@
+"""Turns each source into a shard, in worker processes that import neither polars nor Textual."""

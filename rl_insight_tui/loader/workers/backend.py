@@ -1,0 +1,101 @@
+"""Where sources are found and indexed: on this machine, or else on a Ray cluster (cluster.py)."""
+
+import os
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Protocol
+
+from rl_insight_tui.base.machine import default_workers
+from rl_insight_tui.base.problems import Problem
+from rl_insight_tui.formats.io.streams import DamagedStream, read_head
+from rl_insight_tui.formats.io.table_rows import PARQUET_MAGIC
+from rl_insight_tui.loader.discovery.survey import SourceVersion, Survey, refusal, survey
+from rl_insight_tui.loader.workers.pool import run_jobs
+from rl_insight_tui.loader.workers.worker import Job, Outcome
+
+# Less than this is indexed sooner than a worker process starts.
+_IN_PROCESS_BYTES = 1_500_000
+
+Outcomes = Generator[tuple[int, Outcome], None, None]  # by position, as they finish
+
+
+class Backend(Protocol):
+    unpacked: set[Path]  # the cache's folders that the last survey's archives lie in
+
+    def survey(self, paths: Sequence[Path]) -> Survey: ...
+
+    def refusal(self, found: SourceVersion) -> Problem | None:
+        """What can be said against a source without a worker."""
+
+    def index(self, pending: Sequence[SourceVersion], folders: Sequence[Path]) -> Outcomes:
+        """Puts each source's shard into the first of this machine's `folders` that takes it."""
+
+    def whereabouts(self, found: SourceVersion) -> str:
+        """Ends a message about a source, if its path alone would not lead the user to it."""
+
+    def close(self) -> None: ...
+
+
+def shard_places(found: SourceVersion, folders: Sequence[Path]) -> list[bytes]:
+    return [os.fsencode(folder.absolute() / found.shard_name) for folder in folders]
+
+
+class LocalBackend:
+    def __init__(
+        self, jobs: int | None, cache_folder: Path | None, checkpoint: Callable[[], None], niceness: int = 0
+    ) -> None:
+        self._niceness = niceness
+        self._jobs, self._cache_folder, self._checkpoint = jobs, cache_folder, checkpoint
+        self.unpacked: set[Path] = set()
+
+    def survey(self, paths: Sequence[Path]) -> Survey:
+        self.unpacked = set()
+        return survey(paths, self.unpack)
+
+    def unpack(self, archive: Path, named_by_user: bool) -> tuple[Path, list[Problem]]:
+        from rl_insight_tui.loader.discovery.unpack import unpack
+
+        folder, problems = unpack(archive, named_by_user, self._cache_folder, self._checkpoint)
+        self.unpacked.add(folder.parent)
+        return folder, problems
+
+    def refusal(self, found: SourceVersion) -> Problem | None:
+        return refusal(found.source)
+
+    def index(self, pending: Sequence[SourceVersion], folders: Sequence[Path]) -> Outcomes:
+        jobs = [
+            Job(
+                found.source.shown_path,
+                [os.fsencode(file.absolute()) for file in found.source.files],
+                shard_places(found, folders),
+            )
+            for found in pending
+        ]
+        workers = min(self._jobs or default_workers(), len(jobs))
+        if self._jobs is None and sum(found.size_bytes for found in pending) < _IN_PROCESS_BYTES:
+            # polars can abort on damaged Parquet, which must take only a worker with it.
+            workers = int(any(_is_parquet(found) for found in pending))
+        failed = []
+        with closing(run_jobs(jobs, workers, self._checkpoint, self._niceness)) as outcomes:
+            for index, outcome in outcomes:
+                if outcome.shard or not workers:
+                    yield index, outcome
+                else:
+                    failed.append(index)
+        if failed:  # a worker that was killed for want of memory may well succeed alone
+            with closing(run_jobs([jobs[index] for index in failed], 1, self._checkpoint)) as outcomes:
+                yield from ((failed[index], outcome) for index, outcome in outcomes)
+
+    def whereabouts(self, found: SourceVersion) -> str:
+        return ""
+
+    def close(self) -> None:
+        pass
+
+
+def _is_parquet(found: SourceVersion) -> bool:
+    try:
+        return read_head(found.source.files[0], len(PARQUET_MAGIC)).startswith(PARQUET_MAGIC)
+    except (OSError, DamagedStream):  # indexing will say so
+        return False

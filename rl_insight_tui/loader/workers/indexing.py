@@ -1,0 +1,104 @@
+"""Turns one source into one shard. This is all that a worker process does."""
+
+import gc
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
+from rl_insight_tui.base.text import printable
+from rl_insight_tui.formats import plugins
+from rl_insight_tui.formats.model import Attachment, Batch
+from rl_insight_tui.formats.registry import detect
+from rl_insight_tui.loader.cache.folder import UNFINISHED_SUFFIX
+from rl_insight_tui.loader.cache.opened_files import Versions, watching
+from rl_insight_tui.loader.cache.shard import BlocksByKind, Digest, Header, ShardWriter
+from rl_insight_tui.loader.workers.digest import CaptureWriter
+
+
+def write_shard(source: str, files: Sequence[Path], shard: Path, checkpoint: Callable[[], None]) -> None:
+    """Index one of `files`, which are forms of the same capture, best first.
+
+    Bad input ends up among the shard's problems. An OSError means that nothing was written.
+    `checkpoint` is called between batches, and may raise to abandon the work.
+    """
+    descriptor, unfinished = tempfile.mkstemp(UNFINISHED_SUFFIX, f"{os.getpid()}-", shard.parent)
+    try:
+        with open(descriptor, "w+b") as file, _collector_paused():
+            writer = ShardWriter(file)
+            opened: Versions = {}
+            with watching(opened) if plugins.releases() else nullcontext():
+                header = _best_reading(source, files, writer, checkpoint)
+            writer.finish(replace(header, opened=opened))
+        os.replace(unfinished, shard)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(unfinished)
+
+
+def _best_reading(
+    source: str, files: Sequence[Path], writer: ShardWriter, checkpoint: Callable[[], None]
+) -> Header:
+    """The first whole form, or else the first that yields anything."""
+    readings: list[Header] = []
+    for file in files:
+        problems, digests, attachments = ProblemLog(source), list[Digest](), dict[str, BlocksByKind]()
+        try:
+            digests, attachments = _digest(file, writer, problems, checkpoint)
+        except InputError as error:
+            problems.add(error.kind, str(error), Severity.LOSS)
+        name = f"{file.name}: " if len(files) > 1 else ""
+        named = [replace(problem, message=printable(name + problem.message)) for problem in problems]
+        readings.append(Header(source, digests, named, attachments))
+        if digests and not any(digest.partial for digest in digests):
+            best = readings[-1]
+            break
+    else:
+        best = next((reading for reading in readings if reading.digests), readings[-1])
+    severity = Severity.WARNING if best.digests else Severity.LOSS
+    passed_over = [
+        replace(problem, severity=severity)
+        for reading in readings
+        for problem in reading.problems
+        if reading is not best and problem.severity is Severity.LOSS
+    ]
+    return replace(best, problems=passed_over + best.problems)
+
+
+def _digest(
+    file: Path, writer: ShardWriter, problems: ProblemLog, checkpoint: Callable[[], None]
+) -> tuple[list[Digest], dict[str, BlocksByKind]]:
+    digests, loose = [], dict[str, BlocksByKind]()
+    capture = CaptureWriter(writer, problems)
+    for item in detect(file).read(file, problems):
+        checkpoint()
+        if isinstance(item, Batch):
+            capture.add(item)
+        elif isinstance(item, Attachment) and item.origin:
+            loose.setdefault(item.origin, {}).setdefault(item.kind, []).append(writer.value(item.value))
+        elif isinstance(item, Attachment):
+            capture.attach(item)
+        else:
+            digests.append(capture.finish(item))
+            capture = CaptureWriter(writer, problems)
+    if capture.attachments:
+        loose[""] = capture.attachments
+    if not any(digests) and not loose:
+        raise InputError("no_events", "the trace holds no event with a usable time")
+    return [digest for digest in digests if digest], loose
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Parsing makes millions of short-lived objects and no cycles."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

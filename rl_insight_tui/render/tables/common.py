@@ -1,0 +1,240 @@
+"""The columns of the summary and gap tables, shared by the commands and the explorer."""
+
+import re
+from collections.abc import Sequence
+
+import polars as pl
+from rich.text import Text
+
+from rl_insight_tui.base.text import duration, instant, numbered, percent
+from rl_insight_tui.findings.model import Finding, findings_frame
+from rl_insight_tui.render import palette
+from rl_insight_tui.render.palette import PhaseColours
+from rl_insight_tui.render.tables.table import Column, Row, Table
+from rl_insight_tui.store.schema import STATE_COLUMNS, STATES
+
+NOTE = "note"  # the kind of a row that follows the findings
+NO_PHASE = "(no phase)"
+NO_FINDINGS = "No findings, and no rank is blamed."
+BALANCED = "No findings: as far as these captures show, the run is balanced, and no rank is to blame."
+_SHARE_BAR_CELLS = 12
+_MAX_NAME_CELLS = 80  # C++ kernels have names of a thousand characters
+
+
+def name_column(title: str, key: str, spare: int = 0) -> Column:
+    return Column(
+        title,
+        lambda row: "-" if row[key] is None else str(row[key]),
+        key,
+        True,
+        spare,
+        keeps_end=key == "lane",
+    )
+
+
+def number_column(title: str, key: str, spare: int = 0) -> Column:
+    return Column(title, lambda row: "-" if row[key] is None else f"{row[key]:,}", key, spare=spare)
+
+
+def time_column(title: str, key: str, spare: int = 0) -> Column:
+    return Column(title, lambda row: duration(row[key]), key, spare=spare)
+
+
+def start_column(frame: pl.DataFrame, spare: int = 0) -> Column:
+    last_ns = frame.select(pl.col("start_ns").max()).item() or 0
+    return Column(
+        "start", lambda row: instant(row["start_ns"], last_ns // 10**4, last_ns), "start_ns", spare=spare
+    )
+
+
+def step_column(inferred_key: str | None = None) -> Column:
+    def text(row: Row) -> str:
+        mark = "~" if inferred_key and row[inferred_key] else ""
+        return "-" if row["step"] is None else f"{mark}{row['step']}"
+
+    return Column("step", text, "step")
+
+
+def phase_column(colours: PhaseColours) -> Column:
+    def text(row: Row) -> Text:
+        return Text(row["phase"] or NO_PHASE, colours.ink(row["phase"]))
+
+    def short(row: Row) -> Text:
+        return Text(palette.short_name(row["phase"] or NO_PHASE), colours.ink(row["phase"]))
+
+    return Column("phase", text, "phase", is_text=True, short=short)
+
+
+def state_columns(frame: pl.DataFrame) -> list[Column]:
+    """None for a source that has no states."""
+
+    def column(state: str, key: str) -> Column:
+        def text(row: Row) -> str:
+            return percent(row[key], sum(row[each] or 0 for each in STATE_COLUMNS))
+
+        return Column(state, text, key, spare={"copy": 3, "compute": 1}.get(state, 0))
+
+    return list(map(column, STATES, STATE_COLUMNS)) if frame["idle_ns"].count() else []
+
+
+def _slowest(row: Row) -> Text:
+    if row["slowest_lane"] is None or row["lanes"] < 2:
+        return Text("-", palette.DIM)
+    if not row["slowest_stands_out"]:
+        return Text("even", palette.DIM)
+    return Text(f"{row['slowest_lane']} +{duration(row['slowest_step_excess_ns'])}", palette.ALERT)
+
+
+def phases_table(frame: pl.DataFrame, colours: PhaseColours) -> Table:
+    def share_bar(row: Row) -> Text:
+        return Text("■" * round(row["share"] * _SHARE_BAR_CELLS), colours.ink(row["phase"]))
+
+    columns = [
+        phase_column(colours),
+        number_column("n", "count"),
+        time_column("min", "min_ns"),
+        time_column("median", "median_ns"),
+        time_column("max", "max_ns"),
+        *[Column("slowest", _slowest, "slowest_step_excess_ns", is_text=True, keeps_end=True)]
+        * (frame["lanes"] > 1).any(),
+        Column("share", lambda row: percent(row["share"]), "share"),
+        Column("", share_bar, is_text=True, spare=4),
+        *state_columns(frame),
+    ]
+    return Table(frame, columns)
+
+
+def spans_table(frame: pl.DataFrame, colours: PhaseColours) -> Table:
+    took = Column("duration", lambda row: duration(row["end_ns"] - row["start_ns"]))
+    lead = [name_column("lane", "lane"), step_column("step_inferred"), phase_column(colours)]
+    return Table(frame, [*lead, start_column(frame), took, *state_columns(frame)])
+
+
+def _lane_note(row: Row) -> str:
+    return ", ".join(note for note, key in (("host-only", "host_only"), ("partial", "partial")) if row[key])
+
+
+LANE_NOTE = Column("", _lane_note, is_text=True)
+
+
+def lanes_table(frame: pl.DataFrame) -> Table:
+    columns = [
+        name_column("lane", "lane"),
+        name_column("pool", "pool", spare=5),
+        name_column("host", "host", spare=4),
+        time_column("captured", "captured_ns"),
+        time_column("work span", "work_span_ns", spare=2),
+        *state_columns(frame),
+        time_column("overlap", "overlap_ns", spare=2),
+        LANE_NOTE,
+    ]
+    return Table(frame, columns)
+
+
+def steps_table(frame: pl.DataFrame, colours: PhaseColours) -> Table:
+    def phases(row: Row) -> Text:
+        return Text("  ").join(
+            Text(
+                f"{palette.short_name(each['phase'])} {duration(each['duration_ns'])}",
+                colours.ink(each["phase"]),
+            )
+            for each in row["phases"] or ()
+        )
+
+    columns = [step_column("inferred"), time_column("duration", "duration_ns"), *state_columns(frame)[-1:]]
+    columns.append(Column("phases, on the lane where each took longest", phases, is_text=True))
+    return Table(frame, columns, "This run has no steps.")
+
+
+def gaps_table(frame: pl.DataFrame, colours: PhaseColours, empty_note: str = "No idle gaps.") -> Table:
+    columns = [
+        time_column("idle", "duration_ns"),
+        name_column("lane", "lane"),
+        step_column(),
+        phase_column(colours),
+        start_column(frame),
+        name_column("cause", "cause"),
+    ]
+    return Table(frame, columns, empty_note)
+
+
+def findings_table(findings: Sequence[Finding], colours: PhaseColours) -> Table:
+    def kind(row: Row) -> Text:
+        return Text(row["kind"].replace("_", " "), palette.DIM if row["kind"] == NOTE else palette.ALERT)
+
+    def phase(row: Row) -> Text:
+        return Text(palette.short_name(row["phase"] or "-"), colours.ink(row["phase"]))
+
+    columns = [
+        Column("finding", kind, "kind", is_text=True),
+        Column("lane-time", lambda row: duration(row["lost_ns"] or None), "lost_ns", spare=1),
+        Column("share", lambda row: percent(row["share"] or None), "share"),
+        Column("steps", lambda row: numbered("", row["steps"]) or "-", is_text=True, spare=2),
+        Column("phase", phase, "phase", is_text=True),
+        name_column("evidence", "message"),
+    ]
+    return Table(findings_frame(findings), columns, NO_FINDINGS)
+
+
+def groups_table(frame: pl.DataFrame, title: str) -> Table:
+    columns = [
+        name_column(title, "name"),
+        number_column("lanes", "lanes"),
+        time_column("lane-time", "captured_ns"),
+        *state_columns(frame),
+        time_column("overlap", "overlap_ns", spare=2),
+    ]
+    return Table(frame, columns)
+
+
+def _long_name_column(title: str) -> Column:
+    def text(row: Row) -> Text:
+        name = Text(row["name"])
+        name.truncate(_MAX_NAME_CELLS, overflow="ellipsis")
+        return name
+
+    return Column(title, text, "name", is_text=True)
+
+
+def operators_table(frame: pl.DataFrame) -> Table:
+    columns = [
+        time_column("self", "self_ns"),
+        time_column("total", "total_ns"),
+        number_column("calls", "count"),
+        time_column("mean", "mean_ns", spare=2),
+        name_column("kind", "kind", spare=1),
+        _long_name_column("name"),
+    ]
+    return Table(frame, columns, "This run has no operators or kernels.")
+
+
+def diff_table(frame: pl.DataFrame, title: str, step_ns: int) -> Table:
+    def change(row: Row) -> str:
+        return f"{'+' if row['delta_ns'] > 0 else ''}{duration(row['delta_ns'])}"
+
+    columns = [
+        Column("change", change, "delta_ns"),
+        Column("of A's step", lambda row: f"{row['delta_ns'] / step_ns:+.1%}", "delta_ns", spare=1),
+        time_column("A", "before_ns"),
+        time_column("B", "after_ns"),
+    ]
+    if "phase" in frame.columns:
+        columns.append(Column("most in", lambda row: palette.short_name(row["phase"] or "-"), is_text=True))
+    return Table(frame, [*columns, _long_name_column(title)], "Neither side has operators or kernels.")
+
+
+def gap_histogram_table(frame: pl.DataFrame) -> Table:
+    idle_ns = int(frame["total_ns"].sum())
+
+    def lengths(row: Row) -> str:
+        low, high = (re.sub(r"\.0+ ", " ", duration(row[key])) for key in ("from_ns", "below_ns"))
+        return f"{low} or more" if row["below_ns"] is None else f"{low} to {high}"
+
+    columns = [
+        Column("all gaps", lengths, is_text=True),
+        number_column("count", "count"),
+        time_column("total", "total_ns"),
+        Column("of idle", lambda row: percent(row["total_ns"], idle_ns)),
+        Column("", lambda row: "■" * round(_SHARE_BAR_CELLS * row["total_ns"] / idle_ns), is_text=True),
+    ]
+    return Table(frame.filter(pl.col("count") > 0), columns, "No idle gaps.")

@@ -1,0 +1,1 @@
+"""Swimlanes: a viewport on a run, turned into rows of cells."""

@@ -1,0 +1,42 @@
+"""Nesting and self time, against plain loops."""
+
+from hypothesis import given, strategies as st
+
+from rl_insight_tui.analysis.kernels.nesting import parents, self_times
+from rl_insight_tui.analysis.kernels.ops import by_op
+from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.store.events import read_events
+from tests import traces as t
+
+
+@given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 30), st.integers(0, 30)), max_size=25))
+def test_parents_and_self_times(drawn):
+    events = sorted(((track, a, a + b) for track, a, b in drawn), key=lambda e: (e[0], e[1], -e[2]))
+    track, start, end = (ints([event[column] for event in events]) for column in range(3))
+    rows = range(len(events))
+    expected = [
+        max((j for j in range(i) if track[j] == track[i] and end[j] >= end[i]), default=-1) for i in rows
+    ]
+    assert parents(track, end).tolist() == expected
+    covered = [{time for j in rows if expected[j] == i for time in range(start[j], end[j])} for i in rows]
+    assert self_times(start, end, ints(expected)).tolist() == [
+        end[i] - start[i] - len(covered[i]) for i in rows
+    ]
+
+
+def test_totals(tmp_path):
+    host = [t.operator(10, 110, "linear"), t.operator(20, 50), t.operator(60, 70), t.operator(30, 40, tid=8)]
+    run = t.load(t.write_trace(tmp_path / "a.json", [*host, t.kernel(10, 40), t.kernel(20, 30)]))
+    assert by_op(run).rows() == [
+        ("linear", "operator", 1, 100_000, 60_000, 100_000),
+        ("aten::mm", "operator", 3, 50_000, 50_000, 16_666),
+        ("gemm", "compute", 2, 40_000, 40_000, 20_000),
+    ]
+
+
+def test_the_calls_of_one_ascend_collective_are_one_row():
+    run = t.load(t.SAMPLES / "verl_ascend")
+    calls = read_events(run).filter(kind="comm")["name"]
+    rows = by_op(run).filter(kind="comm")
+    assert calls.n_unique() > 3 * len(rows) and rows["count"].sum() == len(calls)
+    assert {"hcom_allGather", "hcom_reduceScatter"} <= set(rows["name"])

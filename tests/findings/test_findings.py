@@ -1,0 +1,165 @@
+"""Findings against planted faults. Hand-made times are microseconds, and MS is a thousand of them."""
+
+import gzip
+import json
+
+import pytest
+from simulator import Bubble, ClockSkew, Detail, LongTail, Scenario, Stall, Straggler, simulate
+
+from rl_insight_tui.findings.rules import find
+from tests import traces as t
+from tests.sweep.scenarios import CASES, scenario_of
+from tests.sweep.score import BLAMING, score
+from tests.traces import SAMPLES, load, write_trace
+
+MS, MS_NS = 1000, 10**6
+
+
+def who(findings):
+    return [(finding.kind, finding.ranks, finding.steps, finding.phase) for finding in findings]
+
+
+def found_in(folder, **options):
+    simulate(Scenario(**options), folder)
+    return find(load(folder))
+
+
+@pytest.mark.parametrize("seed", range(2 * len(CASES)))
+def test_a_slice_of_the_sweep(tmp_path, seed):
+    result = score(scenario_of(seed, max_ranks=8), tmp_path)
+    assert result.named_first, result.found
+    assert not result.blames_innocent, result.found
+
+
+def test_the_four_faults_of_the_real_capture():
+    run = load(SAMPLES / "verl_faults/profile")
+    findings = find(run)
+    assert who(findings) == [
+        ("straggler", (1,), (1, 2, 3), "actor_update"),
+        ("bubble", (0, 1, 2, 3), (1, 2, 3), None),
+        ("stall", (3,), (3,), "actor_compute_log_prob"),
+        ("long_tail", (2,), (2,), "rollout_generate"),
+    ]
+    planted = json.loads((SAMPLES / "verl_faults/truth.json").read_text())["faults"]
+    for finding in findings:
+        own = [fault for fault in planted if fault["kind"] == finding.kind]
+        planted_ns = sum(fault["end_ns"] - fault["start_ns"] for fault in own)
+        lanes_hit = {"bubble": 1, "stall": 4}.get(finding.kind, 3)  # the truth lists a bubble per rank
+        assert finding.lost_ns == pytest.approx(lanes_hit * planted_ns, rel=0.15)
+        start_ns = run.origin_ns + finding.start_ns
+        assert any(f["start_ns"] < start_ns + finding.duration_ns and start_ns < f["end_ns"] for f in own)
+    assert (
+        sum(finding.lost_ns for finding in findings)
+        <= run.spans["comm_ns"].sum() + run.spans["idle_ns"].sum()
+    )
+
+
+def test_the_simulated_sample_names_its_three_faults():
+    assert who(find(load(SAMPLES / "verl_gpu/profile"))) == [
+        ("long_tail", (4, 5), (2,), "rollout_generate"),
+        ("straggler", (11,), (1, 2, 3), "actor_update"),
+        ("stall", (7,), (3,), "ref_compute_log_prob"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "fault", [LongTail(rank=1), Straggler(rank=1, factor=1.6), Stall(rank=1)], ids=lambda fault: fault.kind
+)
+def test_the_estimate_is_the_step_time_of_the_same_run_without_the_fault(tmp_path, cli, fault):
+    (finding,) = found_in(tmp_path / "faulty", faults=(fault,))
+    simulate(Scenario(), tmp_path / "healthy")
+    healthy_ns = cli.rows("summary", tmp_path / "healthy", "--by", "step")[0]["duration_ns"]
+    assert finding.estimated_step_ns == pytest.approx(healthy_ns, rel=0.03)
+    assert finding.step_ns > 1.15 * healthy_ns
+
+
+@pytest.mark.parametrize("metadata", ["new", "old"])
+def test_a_straggler_that_was_not_profiled_leaves_its_partner_unblamed(tmp_path, metadata):
+    options = dict(ranks=8, tensor_parallel=2, nccl_metadata=metadata, profiled_ranks=(0, 1, 2, 4, 6))
+    assert found_in(tmp_path, **options, faults=(Straggler(rank=3, factor=2),)) == []
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+@pytest.mark.parametrize("kept", [0.3, 0.6, 0.9])
+def test_a_cut_capture_blames_nobody(tmp_path, ranks, kept):
+    simulate(Scenario(ranks=ranks, engine="worker"), tmp_path)
+    path = next(tmp_path.glob("*step2_rank1-*"))
+    text = gzip.decompress(path.read_bytes())
+    t.write(path, text[: int(len(text) * kept)])
+    run = load(tmp_path)
+    assert run.lanes[1].partial
+    assert find(run) == []
+
+
+@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize("offset_ms", [-3000, 20, 400])
+def test_a_skewed_clock_is_reported_and_changes_no_other_finding(tmp_path, offset_ms, named):
+    faults = (LongTail(rank=0, steps=(2,)), Bubble())
+    options = dict(ranks=6, hosts=3, host_name_in_trace=named)
+    level = found_in(tmp_path / "level", **options, faults=faults)
+    skew = ClockSkew(host=1, offset_ns=offset_ms * MS_NS)
+    *findings, last = found_in(tmp_path / "skewed", **options, faults=(*faults, skew))
+    assert who([last]) == [("clock_skew", (2, 3), (), None)]
+    assert who(findings) == who(level)
+    assert [each.lost_ns for each in findings] == pytest.approx([each.lost_ns for each in level], rel=0.01)
+
+
+def test_a_replica_that_stalls_as_one_is_charged_to_the_rank_whose_host_was_busy(tmp_path):
+    stall = Stall(rank=3, steps=(1,), phase="rollout_generate")
+    (finding,) = found_in(tmp_path, ranks=8, replica_size=2, faults=(stall,))
+    assert (finding.kind, finding.ranks) == ("stall", (3,))
+    assert stall.operator in finding.message
+
+
+def test_a_slight_straggler_needs_many_late_arrivals(tmp_path):
+    findings = found_in(
+        tmp_path,
+        ranks=16,
+        tensor_parallel=16,
+        detail=Detail(layers=6),
+        jitter=0.01,
+        faults=(Straggler(rank=9, factor=1.07),),
+    )
+    assert who(findings) == [("straggler", (9,), (1, 2), "actor_update")]
+
+
+def test_a_rank_that_idles_while_it_waits_on_the_host_is_not_stalled(tmp_path):
+    for rank, work_end in enumerate((20 * MS, 90 * MS)):
+        work = [t.kernel(10, work_end), t.kernel(90 * MS, 100 * MS)]
+        write_trace(tmp_path / f"{rank}.json", [t.annotation("actor_update", 10, 100 * MS), *work], rank=rank)
+    assert [finding for finding in find(load(tmp_path)) if 0 in finding.ranks] == []
+
+
+@pytest.mark.parametrize("host", ["a", None])
+def test_an_engine_whose_profiler_started_early_is_not_blamed(tmp_path, host):
+    for replica, opened in enumerate((10, 90 * MS, 90 * MS, 90 * MS)):
+        path = tmp_path / f"agent_loop_rollout_replica_{replica}/1.5-TP-0.trace.json.gz"
+        write_trace(path, [t.profiler(opened, 200 * MS), t.kernel(90 * MS, 200 * MS - replica)], host=host)
+    assert find(load(tmp_path)) == []
+
+
+@pytest.mark.parametrize(("queued", "kinds"), [(False, ["launch_bound"]), (True, [])])
+def test_tiny_gaps_are_the_hosts_fault_only_if_it_launched_late(tmp_path, queued, kinds):
+    events = [t.annotation("actor_update", 10, 31 * MS)]
+    for number in range(300):
+        start = 1000 + 100 * number
+        events += [t.launch(20 + 2 * number if queued else start - 5, number + 1)]
+        events += [t.kernel(start, start + 40, correlation=number + 1)]
+    assert [each.kind for each in find(load(write_trace(tmp_path / "a.json", events)))] == kinds
+
+
+def test_the_discrete_capture_gives_its_long_tail_first(corpus):
+    assert who(find(load(corpus / "captured/verl-discrete"))) == [
+        ("long_tail", (0,), (1,), "rollout_generate")
+    ]
+
+
+def test_real_traces_with_no_known_fault_blame_nobody(corpus):
+    folders = [
+        corpus / "captured/verl-stack-memory",
+        *corpus.glob("public/kineto/*"),
+        *corpus.glob("public/ascend*/*"),
+    ]
+    for folder in folders:
+        # The Ascend runs are two ranks of eight, and their vendor calls most of the communication waiting.
+        assert not {each.kind for each in find(load(folder))} & {*BLAMING, "exposed_comm"}, folder

@@ -1,0 +1,109 @@
+import io
+import random
+import shutil
+import tarfile
+import zipfile
+
+import pytest
+import zstandard
+
+from rl_insight_tui.formats.io import streams
+from rl_insight_tui.loader.discovery import unpack
+from rl_insight_tui.loader.load import load_captures
+from rl_insight_tui.loader.options import LoadOptions
+from tests import traces as t
+from tests.traces import SAMPLES, lane_labels, load, problem_kinds, trace_text, write, write_trace
+
+TRACE = trace_text([t.kernel(10, 20)]).encode()
+
+
+def tar_of(path, members):
+    with tarfile.open(path, "w:gz" if path.suffix == ".gz" else "w") as archive:
+        for name, data in members.items():
+            info = tarfile.TarInfo(name)
+            if isinstance(data, str):
+                info.type, info.linkname, data = tarfile.SYMTYPE, data, b""
+            info.size = len(data)
+            archive.addfile(info, io.BytesIO(data))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("sample", "form"), [("verl_gpu", "gztar"), ("verl_ascend", "zip"), ("verl_faults", "tar")]
+)
+def test_an_archive_equals_its_folder(tmp_path, cache_folder, sample, form):
+    archive = tmp_path / "no extension"
+    shutil.move(shutil.make_archive(tmp_path / "run", form, SAMPLES / sample, "profile"), archive)
+    expected, run = load(SAMPLES / sample / "profile"), load(archive)
+    assert run.spans.equals(expected.spans) and problem_kinds(run) == problem_kinds(expected)
+    assert all(capture.path.startswith(f"{archive}/profile/") for capture in run.captures)
+    assert load_captures([archive], LoadOptions()).indexed == 0
+    assert list(tmp_path.iterdir()) == [archive]
+
+
+def test_no_member_is_written_outside_the_cache(tmp_path, cache_folder, cli):
+    members = {
+        "link": str(tmp_path),
+        "link/a.json": TRACE,
+        f"{tmp_path}/b.json": TRACE,
+        "../../../c.json": TRACE,
+    }
+    archive = tar_of(tmp_path / "run.tar.gz", members | {"x" * 300: TRACE})
+    run = load(archive)
+    assert problem_kinds(run) == {"lost_member": 1, "skipped_member": 1, "duplicate": 1}
+    assert (list(tmp_path.iterdir()), list(cache_folder.parent.iterdir())) == ([archive], [cache_folder])
+    assert not any(path.is_symlink() for path in cache_folder.rglob("*"))
+    assert not any(path.stat().st_mode & 0o077 for path in cache_folder.iterdir())
+    assert cli("cache", "clear").status == 0 and not list(cache_folder.iterdir())
+
+
+@pytest.mark.parametrize("size", [2 * 1024, 2 * 1024 + 100, 2 * 1024 + 600])
+def test_a_cut_tar_keeps_its_whole_members(tmp_path, size):
+    members = {f"{rank}.json": trace_text([t.kernel(10, 20)], rank=rank).encode() for rank in range(3)}
+    cut = write(tmp_path / "cut.tar", tar_of(tmp_path / "whole.tar", members).read_bytes()[:size])
+    for _ in ("cold", "cached"):
+        run = load(cut)
+        assert lane_labels(run) == ["r0", "r1"]
+        assert [(p.path, p.severity) for p in run.problems] == [(str(cut), "loss")]
+
+
+def test_damaged_archives_never_crash(tmp_path):
+    chance = random.Random(2)
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.json", TRACE)
+    tar = tar_of(tmp_path / "a.tar", {"a.json": TRACE}).read_bytes()
+    for whole in ((tmp_path / "a.zip").read_bytes(), tar[:2048], zstandard.compress(tar)):
+        for _ in range(25):
+            damaged = bytearray(whole)
+            damaged[chance.randrange(len(whole))] = chance.randrange(256)
+            run = load(write(tmp_path / "damaged", bytes(damaged)))
+            assert run.lanes or run.problems
+
+
+def test_a_damaged_copy_in_the_cache_is_unpacked_again(tmp_path, cache_folder):
+    archive = tar_of(tmp_path / "run.tar.gz", {"a.json": TRACE})
+    load(archive)
+    next(cache_folder.rglob("a.json")).write_bytes(TRACE.replace(b'"rank": 0', b'"rank": 5'))
+    assert lane_labels(load(archive)) == ["r0"]
+
+
+def test_archives_beside_the_traces(tmp_path, cache_folder, monkeypatch):
+    monkeypatch.setattr(unpack, "_BULKY_BYTES", 1000)
+    write_trace(tmp_path / "a.json", [t.kernel(10, 20)], rank=1)
+    tar_of(tmp_path / "node2.tar.gz", {"a.json": TRACE})
+    tar_of(tmp_path / "model.tar.gz", {"config.json": b"{}", "weights": bytes(2000)})
+    with zipfile.ZipFile(tmp_path / "model.pth.tar", "w") as checkpoint:
+        checkpoint.writestr("model/data.pkl", b"\x80\2")
+    run = load(tmp_path)
+    assert (lane_labels(run), problem_kinds(run)) == (["r0", "r1"], {"skipped_file": 1, "foreign_file": 1})
+    assert {problem.severity for problem in run.problems} == {"note"}
+
+
+def test_a_zip_stops_at_the_inflation_limit(tmp_path, cache_folder, monkeypatch):
+    monkeypatch.setattr(streams, "FREE_INFLATION_BYTES", 0)
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.json", TRACE)
+        archive.writestr("b.log", b"x" * 9_000_000)
+    run = load(tmp_path / "a.zip")
+    assert (lane_labels(run), problem_kinds(run)["over_limit"]) == (["r0"], 1)
+    assert next(cache_folder.rglob("b.log")).stat().st_size < 3_000_000
