@@ -111,6 +111,7 @@ def load(
     if names is not None and not any(names):
         raise ValueError("phases must name at least one phase")
     paths = [Path(each).expanduser() for each in (path, *more_paths)]
+    config = load_config()
     options = LoadOptions(
         ranks=_numbers("ranks", ranks),
         steps=_numbers("steps", steps),
@@ -118,7 +119,9 @@ def load(
         placement=placement,
         jobs=jobs,
         use_cache=cache,
-        phase_rules=load_config().phase_rules,
+        phase_rules=config.phase_rules,
+        kernel_classes=config.kernel_classes,
+        timer_phases=config.timer_phases,
         align=align,
         ray=ray if ray is None else ray_address(ray),
     )

@@ -1,4 +1,8 @@
-"""What each timer, phase and term means. The texts are in glossary.toml."""
+"""What each timer, phase and term means.
+
+The texts are the TOML files in words/, listed in the order of their names. An entry's `also` has its other
+spellings, and the phase that a timer measures.
+"""
 
 import difflib
 import re
@@ -47,7 +51,8 @@ class Entry(msgspec.Struct, frozen=True):
 def entries() -> list[Entry]:
     """A group's `defaults` apply to each of its entries."""
     found = []
-    for group, own in tomllib.loads((files(__package__) / "glossary.toml").read_text("utf-8")).items():
+    pages = sorted((files(__package__) / "words").iterdir(), key=lambda page: page.name)
+    for group, own in (item for page in pages for item in tomllib.loads(page.read_text("utf-8")).items()):
         defaults = own.pop("defaults", {})
         found += [
             msgspec.convert({"group": group, "name": name} | defaults | each, Entry)

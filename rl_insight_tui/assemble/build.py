@@ -67,6 +67,7 @@ def assemble(
         tuple(loaded.attachments),
         loaded.paths,
         framework_of(stated, phases),
+        options,
     )
 
 

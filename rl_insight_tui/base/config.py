@@ -22,6 +22,8 @@ class Config:
     phase_rules: PhaseRules = ()
     theme: Theme | None = None  # None: as the terminal suggests
     keys: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by action
+    kernel_classes: PhaseRules = ()  # a kernel whose name holds the pattern is of that class
+    timer_phases: tuple[tuple[str, str], ...] = ()  # a logged key, and the phase that it times
 
 
 class _Rule(msgspec.Struct, forbid_unknown_fields=True):
@@ -29,11 +31,18 @@ class _Rule(msgspec.Struct, forbid_unknown_fields=True):
     phase: str
 
 
+class _ClassRule(msgspec.Struct, forbid_unknown_fields=True):
+    pattern: str
+    name: str = msgspec.field(name="class")
+
+
 class _File(msgspec.Struct, forbid_unknown_fields=True):
     version: int = VERSION
     theme: Theme | None = None
     keys: dict[str, str | list[str]] = {}
     phases: list[_Rule] = []
+    classes: list[_ClassRule] = []
+    timers: dict[str, str] = {}
 
 
 def config_path() -> Path:
@@ -65,13 +74,16 @@ def _parse(document: dict[str, Any]) -> Config:
         raise ValueError(f"its version is {document['version']!r}, and this release reads version {VERSION}")
     file = msgspec.convert(document, _File)
     keys = {action: (keys,) if isinstance(keys, str) else tuple(keys) for action, keys in file.keys.items()}
-    return Config(tuple(map(_compiled, file.phases)), file.theme, keys)
+    phases = tuple(_compiled(rule.pattern, rule.phase, "phase") for rule in file.phases)
+    classes = tuple(_compiled(rule.pattern, rule.name, "class") for rule in file.classes)
+    timers = tuple((key, printable(phase)) for key, phase in file.timers.items())
+    return Config(phases, file.theme, keys, classes, timers)
 
 
-def _compiled(rule: _Rule) -> tuple[re.Pattern[str], str]:
-    if not rule.phase.strip():
-        raise ValueError(f"the rule for {rule.pattern!r} names no phase")
+def _compiled(pattern: str, name: str, noun: str) -> tuple[re.Pattern[str], str]:
+    if not name.strip():
+        raise ValueError(f"the rule for {pattern!r} names no {noun}")
     try:
-        return re.compile(rule.pattern), printable(rule.phase)
+        return re.compile(pattern), printable(name)
     except (re.error, OverflowError) as error:
-        raise ValueError(f"{rule.pattern!r} is no regular expression: {error}") from error
+        raise ValueError(f"{pattern!r} is no regular expression: {error}") from error

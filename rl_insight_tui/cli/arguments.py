@@ -96,6 +96,7 @@ def add_json_flag(parser: argparse._ActionsContainer) -> None:
 
 
 def load_options(args: argparse.Namespace) -> LoadOptions:
+    config = load_config()
     return LoadOptions(
         ranks=args.ranks,
         steps=args.steps,
@@ -103,7 +104,9 @@ def load_options(args: argparse.Namespace) -> LoadOptions:
         placement=args.placement,
         jobs=args.jobs,
         use_cache=not args.no_cache,
-        phase_rules=load_config().phase_rules,
+        phase_rules=config.phase_rules,
+        kernel_classes=config.kernel_classes,
+        timer_phases=config.timer_phases,
         align=args.align,
         ray=args.ray,
     )

@@ -8,7 +8,7 @@ from rl_insight_tui.formats.ascend import database as ascend_db, text as ascend_
 from rl_insight_tui.formats.chrome import generic as any_chrome
 from rl_insight_tui.formats.exported import parquet as exported_parquet, perfetto as exported_perfetto
 from rl_insight_tui.formats.io.streams import DamagedStream, is_archive, is_zip, read_head
-from rl_insight_tui.formats.logs import console as verl_log, phase_table, tune
+from rl_insight_tui.formats.logs import phase_table, registry as logs
 from rl_insight_tui.formats.model import Format
 from rl_insight_tui.formats.nsight import (
     database as nsight_db,
@@ -28,12 +28,12 @@ FORMATS = (
     nsight_jsonl.FORMAT,
     ray_timeline.FORMAT,
     ascend_text.FORMAT,
-    tune.FORMAT,
+    *logs.STRUCTURED,
     any_chrome.FORMAT,
     kineto.FORMAT,
     phase_table.FORMAT,
     expert_dump.FORMAT,
-    verl_log.FORMAT,
+    *logs.TEXT,
 )
 
 

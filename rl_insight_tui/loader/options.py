@@ -54,6 +54,8 @@ class LoadOptions:
     jobs: int | None = None
     use_cache: bool = True
     phase_rules: PhaseRules = ()
+    kernel_classes: PhaseRules = ()
+    timer_phases: tuple[tuple[str, str], ...] = ()
     align: bool = False
     ray: str | None = None  # the address of a cluster whose nodes hold the paths
     niceness: int = 0  # added to the workers' own, so that a screen stays ahead of them

@@ -1,6 +1,6 @@
 """A run: everything loaded from the given paths, on one clock that starts at `origin_ns`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -8,12 +8,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rl_insight_tui.base.intervals import Ints, concat, ints, locate
+from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, concat, ints, locate
 from rl_insight_tui.base.problems import Problem
 from rl_insight_tui.formats.ray.processes import ATTACHMENT as ACTOR_FACTS
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.registry import UNKNOWN
 from rl_insight_tui.loader.capture import Attachments, Capture
+from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.schema import SPANS, STATE_COLUMNS
 from rl_insight_tui.store.timeline import Timeline
 
@@ -52,6 +53,7 @@ class Lane:
     captures: tuple[Capture, ...]
     timeline: Timeline
     spans: Spans
+    profiler_time: Intervals = NO_TIME  # held up by a profiler that starts, stops or writes its file
 
     @cached_property
     def host_only(self) -> bool:
@@ -86,6 +88,7 @@ class Run:
     attachments: tuple[Attachments, ...] = ()
     paths: tuple[Path, ...] = ()  # as the user gave them
     framework: Framework = UNKNOWN
+    options: LoadOptions = field(default_factory=LoadOptions)  # with the rules of the user's config
 
     def __post_init__(self) -> None:
         """A reopened export has its lanes in their first order, which also settles ties between them."""
