@@ -2,12 +2,14 @@
 
 import argparse
 import atexit
+import errno
 import gc
 import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from rl_insight_tui import __version__
@@ -49,6 +51,7 @@ COMMANDS = (
     caching.CACHE,
     completion.COMMAND,
 )
+_NEED_PATHS = ("whatif", "metrics")
 
 
 def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
@@ -86,7 +89,11 @@ def _dispatch(argv: list[str]) -> int:
         parser.parse_args(argv[:1])
     if argv[0] not in commands and rl_insight.is_its_spelling(argv):
         return rl_insight.run(argv, commands[export.COMMAND.name])
-    name = argv.pop(0) if argv[0] in commands else explore.COMMAND.name
+    # A command that needs a path means nothing alone, so a folder of its name is what the user meant.
+    is_command = argv[0] in commands and not (
+        len(argv) == 1 and argv[0] in _NEED_PATHS and Path(argv[0]).exists()
+    )
+    name = argv.pop(0) if is_command else explore.COMMAND.name
     args = commands[name].parse_intermixed_args(argv)
     if name == explore.COMMAND.name and not Path(args.paths[0]).exists():
         import difflib
@@ -96,8 +103,19 @@ def _dispatch(argv: list[str]) -> int:
     return int(args.run(args))
 
 
+def _discard_output() -> None:
+    """Or Python would fail to flush it once more at exit, with a traceback."""
+    with suppress(io.UnsupportedOperation):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     limit_threads()
+    if sys.stderr is None:  # closed, and `print` would fall back to stdout
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+    if sys.stdout is None:
+        print(f"{PROGRAM}: standard output is closed", file=sys.stderr)
+        return FAILED
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
@@ -114,10 +132,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"{PROGRAM}: {printable(str(error))}", file=sys.stderr)
         return FAILED
     except BrokenPipeError:  # `| head` has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         return DONE
     except OSError as error:
         print(f"{PROGRAM}: {printable(str(error))}", file=sys.stderr)
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF):
+            _discard_output()
         return FAILED
     except KeyboardInterrupt:
         return INTERRUPTED
