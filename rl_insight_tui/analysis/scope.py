@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TypeAlias
 
+import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.account.gaps import longest_gaps
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.formats.model import Kind
+from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.events import capture_events
-from rl_insight_tui.store.run import Lane, Run, Spans, spans_frame
+from rl_insight_tui.store.run import NONE, Lane, Run, Spans, spans_frame
 
 # Told the share that is done. It raises once the result is no longer wanted.
 Report: TypeAlias = Callable[[float], None]
@@ -27,17 +29,45 @@ class Scope:
     run: Run
     lanes: tuple[Lane, ...]
     range_ns: tuple[int, int] | None = None
+    steps: frozenset[int] | None = None  # None: all of them, and time in no step
+    phases: frozenset[str | None] | None = None  # None inside the set is the time in no phase
 
     @property
     def bounds_ns(self) -> tuple[int, int]:
         return self.range_ns or (self.run.start_ns, self.run.end_ns)
 
+    @property
+    def picks_spans(self) -> bool:
+        return self.steps is not None or self.phases is not None
+
+    def chosen_spans(self, lane: Lane) -> Spans:
+        """A lane's spans in the steps and phases, whatever the range."""
+        spans = lane.spans
+        if self.steps is not None:
+            spans = spans.where(np.isin(spans.step, list(self.steps)))
+        if self.phases is not None:
+            names = enumerate((None, *self.run.phases), NONE)
+            spans = spans.where(np.isin(spans.phase, [at for at, name in names if name in self.phases]))
+        return spans
+
+    def spans_of(self, lane: Lane) -> Spans:
+        spans = self.chosen_spans(lane)
+        return spans if self.range_ns is None else _cut(spans, *self.range_ns)
+
+    def time_of(self, lane: Lane) -> Intervals:
+        spans = self.spans_of(lane)
+        return Intervals.of(spans.starts, spans.ends)
+
+
+def unwatched(done: float) -> None:
+    """The `Report` of a caller that shows no progress."""
+
 
 def spans_in(scope: Scope) -> pl.DataFrame:
     """SPANS rows, cut to the range."""
-    if scope.range_ns is None:
+    if scope.range_ns is None and not scope.picks_spans:
         return scope.run.spans.filter(pl.col("lane").is_in([lane.label for lane in scope.lanes]))
-    return spans_frame(scope.run, [(lane, _cut(lane.spans, *scope.range_ns)) for lane in scope.lanes])
+    return spans_frame(scope.run, [(lane, scope.spans_of(lane)) for lane in scope.lanes])
 
 
 def _cut(spans: Spans, start_ns: int, end_ns: int) -> Spans:
@@ -47,7 +77,6 @@ def _cut(spans: Spans, start_ns: int, end_ns: int) -> Spans:
 
 def gaps_in(scope: Scope, top: int, report: Report) -> pl.DataFrame:
     """The longest GAPS rows, cut to the range. A lane at a time, so that only `top` are ever kept."""
-    kept = Intervals.between(*scope.bounds_ns)
 
     def longest(parts: list[pl.DataFrame]) -> pl.DataFrame:
         return (
@@ -59,7 +88,7 @@ def gaps_in(scope: Scope, top: int, report: Report) -> pl.DataFrame:
     parts, count, min_ns = [longest_gaps(scope.run, lanes=[])], 0, 0
     for number, lane in enumerate(scope.lanes):
         report(number / len(scope.lanes))
-        cut = replace(lane, timeline=lane.timeline.within(kept))
+        cut = replace(lane, timeline=lane.timeline.within(scope.time_of(lane)))
         parts.append(longest_gaps(scope.run, min_ns, top, [cut]))
         count += len(parts[-1])
         if count > 2 * top:
@@ -68,22 +97,40 @@ def gaps_in(scope: Scope, top: int, report: Report) -> pl.DataFrame:
     return longest(parts)
 
 
+def captures_in(scope: Scope, report: Report) -> Iterator[tuple[Lane, Capture, Spans]]:
+    """The captures that reach into the scope, each with its lane's chosen spans."""
+    origin_ns, count, done = scope.run.origin_ns, sum(len(lane.captures) for lane in scope.lanes), 0
+    for lane in scope.lanes:
+        chosen, kept = scope.chosen_spans(lane), scope.spans_of(lane)
+        for capture in lane.captures:
+            report(done / count)
+            done += 1
+            first = kept.ends.searchsorted(capture.start_ns - origin_ns, "right")
+            if first < len(kept) and kept.starts[first] <= capture.end_ns - origin_ns:
+                yield lane, capture, chosen
+
+
+def windows(run: Run, capture: Capture, bounds_ns: tuple[int, int] | None) -> list[tuple[int, int]]:
+    """Stretches of a capture that each hold about EVENTS_AT_ONCE events."""
+    # One past the end, for an event of no duration that closes the capture.
+    first_ns, last_ns = capture.start_ns - run.origin_ns, capture.end_ns - run.origin_ns + 1
+    low_ns, high_ns = bounds_ns or (first_ns, last_ns)
+    count = 1 + capture.digest.events // EVENTS_AT_ONCE
+    cuts_ns = (first_ns + (last_ns - first_ns) * part // count for part in range(count + 1))
+    return list(pairwise(sorted({min(max(cut_ns, low_ns), high_ns) for cut_ns in cuts_ns})))
+
+
 def pieces(
     scope: Scope, kinds: Collection[Kind], report: Report
 ) -> Iterator[tuple[pl.DataFrame, tuple[int, int]]]:
     """EVENTS rows, a window of a capture at a time. `is_new` is false for an event that came before."""
-    run, (low_ns, high_ns) = scope.run, scope.bounds_ns
     captures = [(lane, capture) for lane in scope.lanes for capture in lane.captures]
     for number, (lane, capture) in enumerate(captures):
-        # One past the end, for an event of no duration that closes the capture.
-        first_ns, last_ns = capture.start_ns - run.origin_ns, capture.end_ns - run.origin_ns + 1
-        count = 1 + capture.digest.events // EVENTS_AT_ONCE
-        cuts_ns = {first_ns + (last_ns - first_ns) * part // count for part in range(count + 1)}
-        inside_ns = sorted({min(max(cut_ns, low_ns), high_ns) for cut_ns in cuts_ns})
-        for part, (start_ns, end_ns) in enumerate(pairwise(inside_ns)):
-            report((number + part / count) / len(captures))
+        parts = windows(scope.run, capture, scope.bounds_ns)
+        for part, (start_ns, end_ns) in enumerate(parts):
+            report((number + part / len(parts)) / len(captures))
             begins_here = pl.col("start_ns") >= start_ns
-            events = capture_events(run, lane, capture, (start_ns, end_ns), kinds).filter(
+            events = capture_events(scope.run, lane, capture, (start_ns, end_ns), kinds).filter(
                 pl.col("start_ns") < end_ns, begins_here | (pl.col("end_ns") > start_ns)
             )
             yield events.with_columns(is_new=begins_here | (part == 0)), (start_ns, end_ns)
