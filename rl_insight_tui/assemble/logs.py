@@ -19,6 +19,7 @@ from rl_insight_tui.frameworks.timers import ATTACHMENT, TimerLog
 from rl_insight_tui.loader.capture import Attachments, Capture
 from rl_insight_tui.loader.discovery.walk import Source, natural_order
 from rl_insight_tui.loader.load import Loaded
+from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.run import Run
 
 RECONSTRUCTED_MARK = "~"  # begins the label of such a lane
@@ -37,6 +38,8 @@ class Log(Attachments):
     lane: str | None = None  # its reconstructed lane, or the traced one whose steps it times
     is_joined: bool = False
     run_steps: dict[int, int] = field(default_factory=dict)  # by row: the step of the run that it describes
+    # By row: all the traced steps that it sums, where they are several.
+    covered_steps: dict[int, tuple[int, ...]] = field(default_factory=dict)
     kept: tuple[int, ...] = ()  # the rows that pass the filters
 
     @property
@@ -65,7 +68,7 @@ def _name(source: Source) -> str:
     return printable(trial[1] if trial else path.parent.name or path.name)
 
 
-def read_logs(loaded: Loaded, problems: list[Problem]) -> list[Log]:
+def read_logs(loaded: Loaded, problems: list[Problem], options: LoadOptions | None = None) -> list[Log]:
     """Each log once, under a name of its own."""
     found = [
         Log(each.source, each.shard, each.blocks, timers, _name(each.source))

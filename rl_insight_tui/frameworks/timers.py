@@ -71,6 +71,7 @@ class TimerLog(msgspec.Struct):
     callbacks: str | None = None  # names the user's own
     runners: int | None = None
     pairing: Pairing | None = None
+    global_steps: list[int | None] = []  # by row, the count of updates, if the log has one beside its step
 
     def only(self, rows: Sequence[int]) -> "TimerLog":
         """The log of some of its steps."""
@@ -86,6 +87,7 @@ class TimerLog(msgspec.Struct):
             measures=[replace(each, values=[each.values[row] for row in rows]) for each in self.measures],
             ends_s=self.ends_s and [self.ends_s[row] for row in rows],
             pairing=None,
+            global_steps=self.global_steps and [self.global_steps[row] for row in rows],
         )
 
     def followed_by(self, later: "TimerLog") -> "TimerLog":

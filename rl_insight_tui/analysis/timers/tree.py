@@ -61,8 +61,9 @@ def _traced_ns(run: Run, log: Log, rows: Sequence[int]) -> dict[str, int]:
     steps = [log.run_steps[row] for row in rows if row in log.run_steps]
     if not log.is_joined or not steps:
         return {}
+    covered = [step for row in rows for step in log.covered_steps.get(row, ())]
     longest = (
-        phase_times(run.spans.filter(pl.col("step").is_in(steps)).drop_nulls("phase"))
+        phase_times(run.spans.filter(pl.col("step").is_in([*steps, *covered])).drop_nulls("phase"))
         .group_by("phase", "step")
         .agg(pl.max("duration_ns"))
     )

@@ -49,6 +49,7 @@ class _TimerLog(msgspec.Struct):
     callbacks: str | None = field(name="callbacks", default=None)
     runners: int | None = field(name="runners", default=None)
     pairing: _Pairing | None = field(name="pairing", default=None)
+    global_steps: list[int | None] = field(name="global_steps", default=[])
 
 
 class _ActorFacts(msgspec.Struct):

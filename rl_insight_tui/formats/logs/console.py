@@ -92,7 +92,7 @@ def _is_read(key: str) -> bool:
 def _row(fields: dict[str, object], line_number: int, problems: ProblemLog) -> dict[str, float]:
     row = {}
     for key, value in fields.items():
-        if key in MEASURES or key == TOKENS:
+        if key in MEASURES or key in (TOKENS, "training/global_step"):
             if 0 <= (number := _number(value)) < math.inf:
                 row[key] = number
         elif (match := TIMER_KEY.fullmatch(key)) and not STATISTIC.search(match[1]):

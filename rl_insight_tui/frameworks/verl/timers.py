@@ -33,6 +33,7 @@ MEASURES = {
     "response_length/mean": (timers.RESPONSE_LENGTH, "tokens"),
 }
 TOKENS = "perf/total_num_tokens"
+UPDATES = "training/global_step"
 _IN_GEN = ("generate_sequences", "reshard")
 _OCCASIONAL = ("testing", "save_checkpoint")  # inside `step` or outside, by verl's version
 _BEFORE, _AFTER = "start_profile", "stop_profile"
@@ -103,4 +104,5 @@ def timer_log(rows: dict[int, dict[str, float]]) -> TimerLog:
     if TOKENS in keys and "perf/throughput" not in keys:
         rates = np.array(column(TOKENS)) * 1e9 / np.maximum(whole.spent, 1)
         measures.insert(0, Measure(timers.THROUGHPUT, "tokens/s", rates.tolist()))
-    return TimerLog("verl", list(rows), whole, nested, measures, notes)
+    updates = [None if n != n else int(n) for n in column(UPDATES)] if UPDATES in keys else []
+    return TimerLog("verl", list(rows), whole, nested, measures, notes, global_steps=updates)

@@ -1,0 +1,45 @@
+"""The files that lie around a log: those that it is read with, and those that hold nothing for us."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from rl_insight_tui.formats.logs import tune
+
+CONSOLE_COPY = "output.log"  # wandb's, in `files/`
+_RUN_FOLDER = re.compile(r"(?:offline-)?run-\d{8}_\d{6}-.+")
+_BESIDE_RUNS = re.compile(r"latest-run|debug(?:-[\w.-]+)?\.log|settings|wandb-resume\.json|sweep-\w+")
+_IN_RUN = re.compile(r"logs|tmp|.*\.wandb\.\w+")
+_IN_FILES = re.compile(
+    r"config\.yaml|wandb-[\w-]+\.jsonl?|requirements\.txt|conda-environment\.yaml"
+    r"|\w*diff\w*\.patch|code|media|artifact"
+)
+
+
+def wandb_beside(path: Path) -> Path | None:
+    """The `.wandb` of the run whose `files/` holds this path."""
+    folder = Path(os.path.abspath(path)).parent
+    found = sorted(folder.parent.glob("*.wandb")) if folder.name == "files" else []
+    return next((each for each in found if each.is_file()), None)
+
+
+def side_files(path: Path) -> list[Path]:
+    whole = wandb_beside(path) if path.name == CONSOLE_COPY else None
+    return [whole] if whole else tune.side_files(path)
+
+
+def without_clutter(folder: Path, entries: Sequence[os.DirEntry[str]]) -> list[os.DirEntry[str]]:
+    """wandb's own bookkeeping holds the environment and account details, so it is never opened."""
+    if any(entry.name.endswith(".wandb") for entry in entries):
+        is_run = _RUN_FOLDER.fullmatch(folder.resolve().name) or any(e.name == "files" for e in entries)
+        return [entry for entry in entries if not (is_run and _IN_RUN.fullmatch(entry.name))]
+    if any(_RUN_FOLDER.fullmatch(entry.name) for entry in entries):
+        return [entry for entry in entries if not _BESIDE_RUNS.fullmatch(entry.name)]
+    if wandb_beside(folder / CONSOLE_COPY):
+        return [entry for entry in entries if not _IN_FILES.fullmatch(entry.name) and not _is_blank(entry)]
+    return list(entries)
+
+
+def _is_blank(entry: os.DirEntry[str]) -> bool:
+    return entry.name == CONSOLE_COPY and entry.is_file() and not entry.stat().st_size
