@@ -1,16 +1,30 @@
 """What rules claim, and the findings that their claims add up to."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import TypeAlias
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import polars as pl
 
 from rl_insight_tui.analysis.ranks.phase_groups import RankPhase
+from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.store.lane_time import NO_LANE_TIME, LaneTime
 from rl_insight_tui.store.run import Lane
-from rl_insight_tui.store.schema import FINDINGS
+
+FINDINGS = pl.Schema(
+    {
+        "kind": pl.String(),
+        "ranks": pl.List(pl.Int64),
+        "lanes": pl.List(pl.String),
+        "steps": pl.List(pl.Int64),
+        "phase": pl.String(),
+        **dict.fromkeys(("start_ns", "duration_ns", "lost_ns"), pl.Int64()),
+        "share": pl.Float64(),
+        **dict.fromkeys(("message", "hint"), pl.String()),
+        **dict.fromkeys(("step_ns", "estimated_step_ns", "saves_ns"), pl.Int64()),
+    }
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +42,11 @@ class Finding:
     hint: str
     step_ns: int | None = None  # the mean length of the steps that it struck
     estimated_step_ns: int | None = None  # the same, had it not
+    saves_ns: int | None = None  # wall time off the mean of all steps
+    change: Change | None = field(default=None, compare=False, repr=False)  # what the replay did for that
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in FINDINGS}
 
 
 Explain: TypeAlias = Callable[[Sequence["Claim"]], tuple[str, str]]
@@ -50,7 +69,9 @@ class Claim:
     # only for findings that are shown, so it may read events.
     explain: Explain
     counts: tuple[int, ...] = ()  # evidence, for `explain` to add up
-    can_estimate: bool = True  # whether its step would be shorter by `delay_ns` without it
+    can_estimate: bool = True  # False: no saving is given
+    change: Change | None = None  # its repair. None: `time` is taken out of own work and transfers
+    saves_ns: int | None = None  # off its step, where there is no replay. None: `delay_ns`
     own_ns: Mapping[RankPhase, int] = field(
         default_factory=dict
     )  # of its culprits' own time, what it explains
@@ -76,7 +97,7 @@ def logged_claim(
 
 
 def findings_frame(findings: Iterable[Finding]) -> pl.DataFrame:
-    return pl.DataFrame([asdict(finding) for finding in findings], FINDINGS)
+    return pl.DataFrame([finding.as_json() for finding in findings], FINDINGS)
 
 
 def lanes_of(claims: Iterable[Claim]) -> list[Lane]:

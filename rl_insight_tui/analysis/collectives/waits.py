@@ -34,6 +34,9 @@ MATCHES = pl.Schema(
         "lost_ns": pl.Int64(),  # the part of the wait that no compute hid
         "root": pl.String(),  # the lane at the end of the chain of waits
         "root_ns": pl.Int64(),  # when that lane arrived late, on its own clock
+        "point_to_point": pl.Boolean(),  # a send with its receive
+        "direction": pl.String(),  # "send" or "recv", where the trace says
+        "shows_clock": pl.Boolean(),  # its members leave together, whatever their clocks say
     }
 )
 
@@ -80,6 +83,9 @@ def match_communication(run: Run) -> pl.DataFrame:
     root = _root_rows(frame.with_columns(lost_ns=lost_ns))
     return frame.with_columns(
         is_last=pl.col("row") == pl.col("last"),
+        point_to_point=False,
+        direction=pl.lit(None, pl.String),
+        shows_clock=~pl.col("name").str.contains("(?i)sendrecv") | pl.col("op").is_not_null(),
         lost_ns=lost_ns,
         root=frame["lane"].gather(root),
         root_ns=frame["start_ns"].gather(root),

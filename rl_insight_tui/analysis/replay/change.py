@@ -1,0 +1,63 @@
+"""What a replay does differently from the recorded run. Changes combine."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rl_insight_tui.store.lane_time import LaneTime
+
+_LANES_NAMED = 4
+
+
+class Fix(NamedTuple):
+    """These lanes get the times of their peers. With no phase or no step, in all of them."""
+
+    lanes: frozenset[str]
+    phase: str | None = None
+    step: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    fixes: tuple[Fix, ...] = ()
+    balance: tuple[str | None, ...] = ()  # phases whose work is spread evenly; None is the time in no phase
+    scale: tuple[tuple[str, float], ...] = ()  # phases, each with the factor on its time
+    free_comm: bool = False
+    without: tuple[LaneTime, ...] = ()  # own time and transfers that are taken out
+    full_pipelines: bool = False  # no stage waits for another, as with endless micro-batches
+    overlap_rollout: bool = False
+
+    @staticmethod
+    def joined(changes: Iterable["Change"]) -> "Change":
+        parts = list(changes)
+        return Change(
+            tuple(dict.fromkeys(fix for part in parts for fix in part.fixes)),
+            tuple(dict.fromkeys(phase for part in parts for phase in part.balance)),
+            tuple(scaled for part in parts for scaled in part.scale),
+            any(part.free_comm for part in parts),
+            tuple(time for part in parts for time in part.without),
+            any(part.full_pipelines for part in parts),
+            any(part.overlap_rollout for part in parts),
+        )
+
+    @property
+    def is_bound(self) -> bool:
+        """It alters the schedule, so the real saving can only be smaller."""
+        return self.overlap_rollout or self.full_pipelines
+
+    def describe(self) -> str:
+        lanes = sorted({lane for fix in self.fixes for lane in fix.lanes}, key=lambda name: (len(name), name))
+        who = ", ".join(lanes) if len(lanes) <= _LANES_NAMED else f"{len(lanes):,} ranks"
+        parts = [
+            *[f"{who} as quick as {'its' if len(lanes) == 1 else 'their'} peers"] * bool(lanes),
+            *(f"{phase or 'the work'} spread evenly" for phase in self.balance),
+            *(f"{phase} taking {factor:g} times as long" for phase, factor in self.scale),
+            *["free communication"] * self.free_comm,
+            *["the lost time taken out"] * bool(self.without),
+            *["pipelines that are always full"] * self.full_pipelines,
+            *["rollout overlapped with training"] * self.overlap_rollout,
+        ]
+        return f"with {' and '.join(parts)}" if parts else "unchanged"
+
+
+NO_CHANGE = Change()
