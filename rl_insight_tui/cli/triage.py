@@ -32,6 +32,8 @@ def _run(args: argparse.Namespace) -> int:
     if args.json:
         output.print_json(
             run.origin_ns,
+            verdict=asdict(result.verdict),
+            account=result.account.to_dicts(),
             findings=[asdict(finding) for finding in result.findings],
             step_ns=result.step_ns,
             breakdown=result.breakdown.to_dicts(),

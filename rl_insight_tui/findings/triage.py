@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from rl_insight_tui.analysis.account.breakdown import mean_step_notes, step_breakdown, step_time_ns
+from rl_insight_tui.analysis.account.totals import account
+from rl_insight_tui.analysis.account.verdict import Verdict, verdict
 from rl_insight_tui.analysis.collectives.waits import match_communication
 from rl_insight_tui.analysis.ray import actors as ray
 from rl_insight_tui.analysis.timers.tree import timer_tree, untraced
@@ -30,6 +32,8 @@ class Triage:
     breakdown: pl.DataFrame
     step_ns: int | None
     notes: list[str]
+    account: pl.DataFrame
+    verdict: Verdict
 
 
 def triage(run: Run) -> Triage:
@@ -37,7 +41,12 @@ def triage(run: Run) -> Triage:
     has_steps = run.spans["step"].count() > 0
     findings, unexplained_ns = examine(run)
     return Triage(
-        findings, breakdown, step_time_ns(breakdown) if has_steps else None, _notes(run, unexplained_ns)
+        findings,
+        breakdown,
+        step_time_ns(breakdown) if has_steps else None,
+        _notes(run, unexplained_ns),
+        account(run),
+        verdict(run),
     )
 
 

@@ -1,0 +1,122 @@
+"""The account: each pool's mean step, averaged over its lanes, by phase and cause."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from rl_insight_tui.analysis.account.causes import ACCOUNT, CAUSES, NOT_CAPTURED
+from rl_insight_tui.analysis.account.lane_causes import recorded_causes
+from rl_insight_tui.analysis.account.mean_step import PoolSteps, all_steps, mean_steps, offsets_ns
+from rl_insight_tui.base.intervals import Ints, concat, ints, locate
+from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.store.run import NONE, Lane, Run
+
+
+class Cells(NamedTuple):
+    """A lane's part in its pool's steps, cut wherever its phase changes."""
+
+    step: Ints
+    phase: Ints
+    starts_ns: Ints
+    ends_ns: Ints
+    times_ns: Ints  # a row for each of CAUSES
+
+
+@once_each
+def _known_cells(run: Run) -> dict[Lane, Cells]:
+    return {}
+
+
+def cells_of(run: Run, lane: Lane) -> Cells:
+    known = _known_cells(run)
+    if lane not in known:
+        known[lane] = _cells(run, lane)
+    return known[lane]
+
+
+def _cells(run: Run, lane: Lane) -> Cells:
+    steps, spans = all_steps(run).get(lane.pool, PoolSteps(*ints([[], [], []]))), lane.spans
+    offset_ns = offsets_ns(run).get(lane.label, 0)
+    begins_ns, closes_ns = steps.starts_ns + offset_ns, steps.ends_ns + offset_ns
+    cuts_ns = np.unique(concat([begins_ns, closes_ns, spans.starts, spans.ends]))
+    first = cuts_ns.searchsorted(begins_ns)
+    counts = cuts_ns.searchsorted(closes_ns) - first
+    piece = np.arange(counts.sum()) + np.repeat(first - (counts.cumsum() - counts), counts)
+    starts_ns, ends_ns = cuts_ns[piece], cuts_ns[piece + 1]
+    times_ns = np.zeros((len(CAUSES), len(piece)), np.int64)
+    for row, time in enumerate(recorded_causes(run, lane).values()):
+        if len(time):
+            before_ns = time.time_before(cuts_ns)
+            times_ns[row] = before_ns[piece + 1] - before_ns[piece]
+    times_ns[CAUSES.index(NOT_CAPTURED)] = ends_ns - starts_ns - times_ns.sum(axis=0)
+    phase = np.append(spans.phase, NONE)[locate(spans.starts, spans.ends, starts_ns)]
+    return Cells(np.repeat(steps.steps, counts), phase, starts_ns, ends_ns, times_ns)
+
+
+def account(
+    run: Run, steps: Collection[int] | None = None, lanes: Iterable[Lane] | None = None
+) -> pl.DataFrame:
+    """ACCOUNT rows. A pool's rows add up to the mean of `steps`, by default its whole steps."""
+    by_pool: dict[str, list[Lane]] = {}
+    for lane in run.lanes if lanes is None else lanes:
+        by_pool.setdefault(lane.pool, []).append(lane)
+    chosen = mean_steps(run) if steps is None else {p: own.where(steps) for p, own in all_steps(run).items()}
+    rows = [
+        row
+        for pool, own in chosen.items()
+        if len(own.steps) and pool in by_pool
+        for row in _pool_rows(run, by_pool[pool], own)
+    ]
+    return pl.DataFrame(rows, ACCOUNT, orient="row")
+
+
+def _pool_rows(
+    run: Run, lanes: Sequence[Lane], steps: PoolSteps
+) -> Iterable[tuple[str, str | None, str, int, float]]:
+    cells = [cells_of(run, lane) for lane in lanes]
+    keep = np.isin(concat(each.step for each in cells), steps.steps)
+    sums_ns = np.zeros((len(run.phases) + 1, len(CAUSES)), np.int64)  # NONE is the last row
+    times_ns = np.concatenate([each.times_ns for each in cells], axis=1)
+    np.add.at(sums_ns, concat(each.phase for each in cells)[keep], times_ns.T[keep])
+    means_ns, rests = np.divmod(sums_ns.ravel(), len(lanes) * len(steps.steps))
+    # Each mean was rounded down, so the nearest are rounded up until the step is whole.
+    means_ns[np.argsort(-rests, kind="stable")[: steps.mean_ns - int(means_ns.sum())]] += 1
+    for index in np.flatnonzero(means_ns).tolist():
+        (phase, cause), time_ns = divmod(index, len(CAUSES)), int(means_ns[index])
+        name = run.phases[phase] if phase < len(run.phases) else None
+        yield lanes[0].pool, name, CAUSES[cause], time_ns, time_ns / steps.mean_ns
+
+
+def by_cause(rows: pl.DataFrame) -> pl.DataFrame:
+    """ACCOUNT rows summed over phases, in the order of CAUSES. `phase` is the one with most of the time."""
+    most = pl.col("time_ns").arg_max()
+    return (
+        rows.with_columns(order=pl.int_range(pl.len()).min().over("pool"))
+        .group_by("order", "pool", "cause")
+        .agg(pl.col("phase").get(most), pl.sum("time_ns", "share"), phase_ns=pl.max("time_ns"))
+        .sort("order", pl.col("cause").cast(pl.Enum(CAUSES)))
+        .select(*ACCOUNT, "phase_ns")
+    )
+
+
+def evidence_at(
+    run: Run,
+    pool: str,
+    cause: str,
+    phases: Collection[str | None] | None = None,
+    steps: Collection[int] | None = None,
+) -> tuple[Lane, int, int] | None:
+    """The lane and the stretch of a phase that hold most of a row's time."""
+    wanted = None if phases is None else [NONE if p is None else run.phases.index(p) for p in phases]
+    if steps is None:
+        steps = mean_steps(run)[pool].steps.tolist() if pool in mean_steps(run) else []
+    best_ns, best = 0, None
+    for lane in (lane for lane in run.lanes if lane.pool == pool):
+        cells = cells_of(run, lane)
+        times_ns = cells.times_ns[CAUSES.index(cause)] * np.isin(cells.step, list(steps))
+        times_ns *= True if wanted is None else np.isin(cells.phase, wanted)
+        if len(times_ns) and times_ns[index := int(times_ns.argmax())] > best_ns:
+            best_ns, best = times_ns[index], (lane, int(cells.starts_ns[index]), int(cells.ends_ns[index]))
+    return best

@@ -1,0 +1,77 @@
+"""The account as a stacked bar and as a table. Each cause has a glyph, so neither needs colour."""
+
+from collections.abc import Iterator
+
+import polars as pl
+from rich.style import Style
+from rich.text import Text
+
+from rl_insight_tui.analysis.account import causes
+from rl_insight_tui.analysis.account.totals import by_cause
+from rl_insight_tui.base.text import duration, percent
+from rl_insight_tui.render import palette
+from rl_insight_tui.render.palette import INKS, PhaseColours
+from rl_insight_tui.render.tables.common import name_column, phase_column, time_column
+from rl_insight_tui.render.tables.table import Column, Row, Table
+
+# The glyphs stay apart in ASCII too. Work and communication have those of the timeline.
+_MARKS = {
+    causes.COMPUTE: ("█", Style(color=INKS[2])),
+    causes.COPY: ("≡", Style(color=INKS[7])),
+    causes.TRANSFER: ("▒", Style(color=INKS[0])),
+    causes.COMM: ("░", Style(color=INKS[0])),
+    causes.WAIT_RANK: ("×", Style(color=INKS[5])),
+    causes.PIPELINE: ("›", Style(color=INKS[6])),
+    causes.WAIT_POOL: ("≈", Style(color=INKS[3])),
+    causes.LAUNCH: ("┊", Style(color=INKS[4])),
+    causes.HOST: ("+", Style(color=INKS[1])),
+    causes.DRIVER: ("─", Style(color=INKS[8])),
+    causes.PROFILER: ("*", palette.DIM),
+    causes.NOT_CAPTURED: ("·", palette.DIM),
+    causes.UNEXPLAINED: ("?", palette.DIM),
+}
+
+
+def cause_text(cause: str) -> Text:
+    glyph, style = _MARKS[cause]
+    return Text(f"{glyph} {cause}", style)
+
+
+def account_bar(rows: pl.DataFrame, cells: int) -> Text:
+    """One pool's ACCOUNT rows. A part is named where that leaves room for its glyphs."""
+    bar, done = Text(), 0.0
+    for cause, share in by_cause(rows).select("cause", "share").rows():
+        done += share
+        (glyph, style), own = _MARKS[cause], round(done * cells) - bar.cell_len
+        labels = (f" {cause} {percent(share)} ", f" {percent(share)} ")
+        bar.append(next((text for text in labels if len(text) + 4 <= own), "").center(own, glyph), style)
+    return bar
+
+
+def account_bars(rows: pl.DataFrame, width: int) -> Iterator[Text]:
+    """A line for each pool, with its name if there are several, and the length of its step."""
+    pools = rows.partition_by("pool")
+    labels = [
+        f"{own['pool'][0][:16] if len(pools) > 1 else ''} {duration(int(own['time_ns'].sum()))}".strip()
+        for own in pools
+    ]
+    margin = max(map(len, labels), default=0) + 1
+    for label, own in zip(labels, pools, strict=True):
+        yield Text(label.ljust(margin)) + account_bar(own, max(10, width - margin))
+
+
+def account_table(rows: pl.DataFrame, colours: PhaseColours) -> Table:
+    """ACCOUNT rows as they are, one for each phase and cause."""
+    columns = [
+        *([name_column("pool", "pool")] if rows["pool"].n_unique() > 1 else []),
+        phase_column(colours),
+        Column("cause", _cause, "cause", is_text=True),
+        time_column("per step", "time_ns"),
+        Column("share", lambda row: percent(row["share"]), "share"),
+        Column("meaning", lambda row: causes.MEANINGS[row["cause"]], is_text=True, spare=1),
+    ]
+    return Table(rows, columns, "This run has no step to account for.")
+
+
+def _cause(row: Row) -> Text:
+    return cause_text(row["cause"])
