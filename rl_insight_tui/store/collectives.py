@@ -52,5 +52,5 @@ def read_collectives(run: Run) -> pl.DataFrame:
             end_ns=end_ns,
             launch_ns=pl.when(pl.Series(was_launched > 0)).then(pl.Series(launch_ns)),
         )
-        .select(COLLECTIVES.names())
+        .match_to_schema(COLLECTIVES, missing_columns="insert")
     )

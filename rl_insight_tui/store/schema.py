@@ -40,6 +40,12 @@ COLLECTIVES = pl.Schema(
         "group_size": pl.Int64(),
         "sequence": pl.Int64(),
         "elements": pl.Int64(),
+        "dtype": pl.String(),
+        "in_bytes": pl.Int64(),
+        "out_bytes": pl.Int64(),
+        "direction": pl.String(),  # "send" or "recv"
+        "peer": pl.Int64(),
+        "transit_ns": pl.Int64(),
     }
 )
 
