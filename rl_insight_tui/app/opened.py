@@ -14,6 +14,7 @@ from rl_insight_tui.analysis.kernels.tracks import (
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.jobs import Job, Jobs
 from rl_insight_tui.render.tables.memory import memory_rows
+from rl_insight_tui.render.timeline.markers import marker_rows
 from rl_insight_tui.render.timeline.rows import NoteRow, Row, TrackRow
 from rl_insight_tui.store.run import Run
 
@@ -68,6 +69,7 @@ class OpenedLanes:
             rows += [
                 TrackRow((number,), track_key(each.track, each.depth), tracks, each) for each in tracks.levels
             ]
+            rows += marker_rows(run, number, window_ns)
             return _Read(
                 tracks, rows or [NoteRow((number,), "note", "It has no events with a duration here.")]
             )

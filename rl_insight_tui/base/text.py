@@ -10,6 +10,9 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff
 
 TIME_UNITS_NS = {"s": 10**9, "ms": 10**6, "µs": 10**3, "ns": 1}
 _DURATION_UNITS_NS = {"h": 3600 * 10**9, **TIME_UNITS_NS}
+_MINUTE_NS, _HOUR_NS = 60 * 10**9, 3600 * 10**9
+CLOCK_FROM_NS = 10 * _MINUTE_NS  # beyond this, nobody counts in seconds
+_CLOCK = re.compile(r"(?:(\d{1,9}(?:\.\d{1,9})?) ?h)? ?(?:(\d{1,9}(?:\.\d{1,9})?) ?m(?:in)?(?!s))? ?(.*)")
 _TIME = re.compile(r"(\d{1,19}(?:\.\d{0,12})?|\.\d{1,12})\s*([nuµm]?s|)")
 
 
@@ -36,6 +39,8 @@ def instant(time_ns: int, resolution_ns: int, largest_ns: int | None = None) -> 
     The unit suits `largest_ns`, so that the labels of one ruler share it.
     """
     size_ns = abs(time_ns if largest_ns is None else largest_ns)
+    if size_ns >= CLOCK_FROM_NS:
+        return "-" * (time_ns < 0) + _clock(abs(time_ns), resolution_ns, size_ns)
     unit, unit_ns = next((item for item in TIME_UNITS_NS.items() if size_ns >= item[1]), ("s", 10**9))
     decimals = max(0, len(str(unit_ns)) - len(str(max(resolution_ns, 1)))) if size_ns else 0
     whole, part = divmod(abs(time_ns), unit_ns)
@@ -43,11 +48,29 @@ def instant(time_ns: int, resolution_ns: int, largest_ns: int | None = None) -> 
     return f"{'-' if time_ns < 0 else ''}{whole}{'.' if digits else ''}{digits} {unit}"
 
 
+def _clock(time_ns: int, resolution_ns: int, size_ns: int) -> str:
+    """`2h`, `1h20m` or `12m05.3s`."""
+    hours, minutes = divmod(time_ns // _MINUTE_NS, 60)
+    if size_ns >= _HOUR_NS and resolution_ns % _HOUR_NS == 0 < resolution_ns:
+        return f"{hours}h"
+    text = f"{hours}h{minutes:02}m" if size_ns >= _HOUR_NS else f"{minutes}m"
+    if resolution_ns >= _MINUTE_NS:
+        return text
+    whole, point, decimals = instant(time_ns % _MINUTE_NS, resolution_ns, 10**9)[:-2].partition(".")
+    return f"{text}{whole:0>2}{point}{decimals}s"
+
+
 def parse_time_ns(text: str, default_unit: str = "") -> int | None:
-    """`1.5s`, `200 ms` or `50us`."""
-    match = _TIME.fullmatch(text.strip())
-    unit_ns = match and TIME_UNITS_NS.get(match[2].replace("us", "µs") or default_unit)
-    return min(int(Decimal(match[1]) * unit_ns), 2**62) if match and unit_ns else None
+    """`1.5s`, `200 ms`, `50us` or `1h20m`."""
+    hours, minutes, rest = clock.groups() if (clock := _CLOCK.fullmatch(text.strip())) else (None, None, "")
+    time_ns = Decimal(hours or 0) * _HOUR_NS + Decimal(minutes or 0) * _MINUTE_NS
+    if rest or not (hours or minutes):
+        match = _TIME.fullmatch(rest)
+        unit_ns = match and TIME_UNITS_NS.get(match[2].replace("us", "µs") or default_unit)
+        if not (match and unit_ns):
+            return None
+        time_ns += Decimal(match[1]) * unit_ns
+    return min(int(time_ns), 2**62)
 
 
 def percent(part: float | None, whole: float | None = 1.0) -> str:

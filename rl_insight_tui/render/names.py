@@ -1,7 +1,11 @@
-"""Short forms of the long names that C++ kernels and Python frames have."""
+"""Short forms of the long names that phases, C++ kernels and Python frames have."""
 
 import re
 from functools import lru_cache
+
+from rich.cells import cell_len
+
+from rl_insight_tui.render.clipping import clip
 
 _MAX_CHARACTERS = 2000
 _INNERMOST_TEMPLATE = re.compile(r"<([^<>]*)>")
@@ -13,11 +17,33 @@ _BUILT_IN = re.compile(r"<built-in (?:method|function) (\w+)")
 _LAUNCHER = re.compile(r"elementwise|^reduce_kernel|^multi_tensor_apply|^(?:device_kernel|Kernel2?)$")
 _TELLING = re.compile(r"Functor|Ops$|_kernel|^launch_|^cutlass_|Gemm|Flash")
 _GENERIC = re.compile(r"^(?:[AB]?Unary|Binary)Functor$|^gpu_|^func_wrapper|^TensorList")
+_DECORATED = re.compile(r"([#*=~-]+) +(.*?\w.*?)(?: +[#*=~-]+)?|([#*=~-]{2,})(\w.*?)[#*=~-]{2,}")
+_QUALIFIER = re.compile(r"^[\w.]+(?:::|\.(?=\w{5}))")  # `aten::` or `SingleAgentEnvRunner.`
+_DETAIL = re.compile(r"(?<=\w{3}) ?[#(\[].*")  # `#SGD.step` or ` (fp16)`
+_LEAST_CUT_CELLS = 8  # a shorter stump of a name says nothing
+
+
+def undecorated(name: str) -> str:
+    """`## forward ##` becomes `forward`."""
+    match = _DECORATED.fullmatch(name[:_MAX_CHARACTERS])
+    return match[2] or match[4] if match else name
+
+
+@lru_cache(maxsize=4096)
+def fitted(name: str, cells: int) -> str:
+    """The fullest form of a name that fits and still means something, or else nothing."""
+    plain = undecorated(name)[:_MAX_CHARACTERS]
+    brief = _DETAIL.sub("", plain)
+    bare = _QUALIFIER.sub("", brief)
+    whole = next((text for text in (plain, brief, bare) if cell_len(text) <= cells), None)
+    return whole or (clip(bare, cells) if cells >= _LEAST_CUT_CELLS else "")
 
 
 @lru_cache(maxsize=4096)
 def short_event_name(name: str) -> str:
     """`void at::native::fill_kernel<float>(int)` becomes `fill_kernel`. Other names stay as they are."""
+    # Ray Train wraps RLlib's learners in a class whose name no user knows.
+    name = undecorated(name).replace("_WrappedExecutable.", "Learner.")
     text = name[:_MAX_CHARACTERS]
     if frame := _PYTHON_FRAME.fullmatch(text):
         return f"{frame[2]} ({frame[1]})"

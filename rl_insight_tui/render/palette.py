@@ -7,6 +7,7 @@ from functools import cache
 from rich.style import Style
 
 from rl_insight_tui.frameworks.phases import SHORT_NAMES
+from rl_insight_tui.render.names import undecorated
 
 # Near the Okabe-Ito hues, which stay apart for colour-blind readers.
 INKS = ("#5fafff", "#ffaf00", "#00d7af", "#ff87d7", "#ffff5f", "#ff875f", "#af87ff", "#afd7d7", "#afd75f")
@@ -93,4 +94,4 @@ def bar(slot: int) -> Style:
 
 
 def short_name(phase: str) -> str:
-    return SHORT_NAMES.get(phase, phase)
+    return SHORT_NAMES.get(phase) or undecorated(phase)

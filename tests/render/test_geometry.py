@@ -66,7 +66,7 @@ def test_steps_ten_minutes_apart_sit_side_by_side():
     view = Viewport(columns=100, axis=folded((0, 10 * S), (610 * S, 620 * S))).fit(0, 620 * S)
     assert [view.column_of(time * S) for time in (0, 10, 610)] == [0, 47, 52]
     ruler = time_row(view)
-    assert ruler[48:52] == "≈≈≈≈" and "│614 s" in ruler and "│4 s" in ruler
+    assert ruler[48:52] == "≈≈≈≈" and "│10m15s" in ruler and "│0m05s" in ruler
     assert folded((0, 10 * S), (10 * S + 5, 20 * S)) is STRAIGHT
 
 

@@ -85,7 +85,8 @@ def _lane_fields(run: Run, cursor: Cursor) -> Iterator[Field]:
         yield state, f"{duration(end_ns - start_ns)} · {_times(start_ns, end_ns)}"
         if state == "idle":
             gap = gaps_in(Scope(run, (lane,), (start_ns, end_ns)), 1, lambda done: None)
-            yield "cause", with_causes(run, gap)["cause"][0]
+            # The time in which an actor starts up is no gap, and so has no cause.
+            yield from (("cause", cause) for cause in with_causes(run, gap)["cause"].head(1))
     yield from (("file", c.path) for c in lane.captures if c.start_ns <= time_ns + run.origin_ns < c.end_ns)
 
 

@@ -11,9 +11,7 @@ from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import duration, instant, percent, plural
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.names import short_event_name
-from rl_insight_tui.render.tables.memory import MemoryRow, track_legend
 from rl_insight_tui.render.timeline import captions
-from rl_insight_tui.render.timeline.flame import FOLD
 from rl_insight_tui.render.timeline.rows import GroupRow, TrackRow
 
 _PROGRESS_CELLS = 16
@@ -79,19 +77,13 @@ class Header(Bar):
 
 class Legend(Bar):
     def depends_on(self) -> Hashable:
-        return self.session.run, self._row_type()
-
-    def _row_type(self) -> type | None:
-        return type(self.session.row) if self.session.rows else None
+        return self.session.painter, self.session.row_key
 
     def text(self, width: int) -> Text:
-        run = self.session.run
-        if self._row_type() is MemoryRow:
-            return track_legend()
-        if self._row_type() is TrackRow:
-            kinds = [Text(f" {name} ", style) for name, style in palette.EVENT_STYLES.items()]
-            return Text.assemble(*kinds, " ", (f"{FOLD}×9{FOLD}", palette.FOLDED), " 9 too small to see")
-        return captions.legend(self.session.painter, run.phases, width) if run.lanes else Text()
+        session = self.session
+        if not session.rows:
+            return Text()
+        return session.row.legend() or captions.legend(session.painter, session.run.phases, width)
 
 
 class Status(Bar):
@@ -121,8 +113,8 @@ class Status(Bar):
             return Text.assemble(
                 (row.group.name, palette.STRONG), f" · {plural(len(row.lanes), 'lane')} · {now}"
             )
-        if isinstance(row, MemoryRow):
-            return Text.assemble((session.lane.label, palette.STRONG), f" · {now} · {row.at_cursor(view)}")
+        if reading := row.at_cursor(view):
+            return Text.assemble((session.lane.label, palette.STRONG), f" · {now} · {reading}")
         if not isinstance(row, TrackRow):
             return captions.cursor_line(session.painter, session.lane, view)
         where = Text.assemble((session.lane.label, palette.STRONG), f" · {now} · ")

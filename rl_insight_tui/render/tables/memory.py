@@ -139,10 +139,9 @@ class MemoryRow(rows.Row):
         """A chart's top eighth stays empty, to part it from the line above."""
         return ints(np.maximum(np.rint(size_bytes.clip(0) / self.top_bytes * most), size_bytes > 0))
 
-
-def track_legend() -> Text:
-    keys = (("▃▇", _RESERVED), " reserved  ", ("▃▇", _ALLOCATED), " allocated  ")
-    return Text.assemble(*keys, ("on one scale, each cell at its highest", palette.DIM))
+    def legend(self) -> Text:
+        keys = (("▃▇", _RESERVED), " reserved  ", ("▃▇", _ALLOCATED), " allocated  ")
+        return Text.assemble(*keys, ("on one scale, each cell at its highest", palette.DIM))
 
 
 def memory_rows(run: Run, lane: int) -> list[rows.Row]:

@@ -10,7 +10,7 @@ from rl_insight_tui.analysis.summary import state_totals
 from rl_insight_tui.base.text import duration, instant, numbered, percent, plural
 from rl_insight_tui.frameworks.phases import SHUT_DOWN, START_UP
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.clipping import clip
+from rl_insight_tui.render.names import fitted, undecorated
 from rl_insight_tui.render.timeline.cells import COMM, COPY, HEIGHTS, IDLE, NO_STATES, visible
 from rl_insight_tui.render.timeline.lanes import LanePainter
 from rl_insight_tui.render.timeline.navigation import gap_at
@@ -44,8 +44,10 @@ def state_shares(times_ns: Iterable[int]) -> str:
 
 
 def run_shares(run: Run) -> str:
-    """Without a Ray run's start-up and shut-down."""
+    """Of the steps, if there are any. A Ray run's start-up and shut-down never count."""
     spans, cost = run.spans, ray.overhead(run)
+    if len(in_steps := spans.filter(pl.col("step").is_not_null(), pl.col("idle_ns").is_not_null())):
+        spans = in_steps
     if cost:
         spans = spans.filter(~pl.col("phase").is_in([START_UP, SHUT_DOWN]).fill_null(False))
     shares = state_shares(state_totals(spans).values())
@@ -71,7 +73,7 @@ def legend(painter: LanePainter, phases: Sequence[str], width: int) -> Text:
             for glyph, meaning in entries
         )
         states.append(f"{gap}blank: not captured" if gap == "  " else " blank=no capture", palette.DIM)
-        for names in (phases, [clip(palette.short_name(name), _NAME_CELLS).rstrip() for name in phases]):
+        for names in (map(undecorated, phases), [fitted(palette.short_name(p), _NAME_CELLS) for p in phases]):
             swatches = [
                 Text.assemble((f"■{gap[1:]}{name}", painter.colours.ink(phase)), gap)
                 for phase, name in zip(phases, names, strict=True)
@@ -100,7 +102,7 @@ def cursor_line(painter: LanePainter, lane: Lane, view: Viewport) -> Text:
     phase = painter.run.phase_name(int(spans.phase[index]))
     took = duration(int(spans.ends[index] - spans.starts[index]))
     mark = " (inferred)" if ray.is_inferred(lane, phase) else ""
-    parts.append(Text(f"{phase or 'no phase'}{mark} {took}", painter.colours.ink(phase)))
+    parts.append(Text(f"{undecorated(phase or 'no phase')}{mark} {took}", painter.colours.ink(phase)))
     gap = gap_at(lane, time_ns)
     if gap and 2 * (gap[1] - gap[0]) >= view.cell_ns:
         parts.append(Text(f"idle gap {duration(gap[1] - gap[0])}", palette.ALERT))

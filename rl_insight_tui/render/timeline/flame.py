@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from rich.cells import set_cell_size
 from rich.segment import Segment
 from rich.style import Style
 
@@ -13,7 +12,7 @@ from rl_insight_tui.base.text import duration
 from rl_insight_tui.formats.model import Kind
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.clipping import clip
-from rl_insight_tui.render.names import short_event_name
+from rl_insight_tui.render.names import fitted, short_event_name
 from rl_insight_tui.render.timeline.lanes import Line
 from rl_insight_tui.render.timeline.viewport import Viewport
 
@@ -105,6 +104,4 @@ def _bar_text(name: str, took_ns: int, cells: int) -> str:
         return EDGE.ljust(cells)
     short = short_event_name(name)
     timed = f"{short} {duration(took_ns)}"
-    if len(timed) < cells:
-        return EDGE + clip(timed, cells - 1)
-    return EDGE + (clip(short, cells - 1) if cells > 6 else set_cell_size(short, cells - 1))
+    return EDGE + clip(timed if len(timed) < cells else fitted(short, cells - 1), cells - 1)

@@ -6,13 +6,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len
 from rich.segment import Segment
 
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.clipping import clip, clip_label
+from rl_insight_tui.render.clipping import clip_label
+from rl_insight_tui.render.names import fitted, undecorated
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.timeline.cells import (
     NO_STATES,
@@ -28,7 +29,7 @@ from rl_insight_tui.render.timeline.viewport import Viewport
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 Line = list[Segment]
-_MAX_LABEL_CELLS = 18
+_MAX_LABEL_CELLS, _MOST_SPILLING_CELLS = 18, 10
 
 
 class Bars(NamedTuple):
@@ -84,17 +85,20 @@ class LanePainter:
         shown = visible(spans, view.start_ns, view.end_ns)
         starts_ns, ends_ns, phases = spans.starts[shown], spans.ends[shown], spans.phase[shown]
         firsts, lasts = view.nearest_edges(starts_ns), view.nearest_edges(ends_ns)
+        named = np.flatnonzero((lasts > firsts) & (phases != NONE))
+        # A name may run on over time in no phase, up to where the next phase shows.
+        limits = [*firsts[named[1:]].tolist(), view.columns + 1]
         line: Line = []
         column = 0
-        for index in np.flatnonzero((lasts - firsts > 1) & (phases != NONE)).tolist():
-            name = self.run.phases[phases[index]]
-            first, last = int(firsts[index]), int(lasts[index])
-            text = _best_fit(name, duration(int(ends_ns[index] - starts_ns[index])), last - first - 1)
-            line += [
-                Segment(" " * (first - column), palette.PLAIN),
-                Segment(f"{text} ", self.colours.ink(name)),
-            ]
-            column = last
+        for index, limit in zip(named.tolist(), limits, strict=False):
+            name, first = self.run.phases[phases[index]], int(firsts[index])
+            own, most = min(int(lasts[index]) - first, limit - first - 1), limit - first - 1
+            if most > 1 and (text := _best_fit(name, int(ends_ns[index] - starts_ns[index]), own, most)):
+                line += [
+                    Segment(" " * (first - column), palette.PLAIN),
+                    Segment(text, self.colours.ink(name)),
+                ]
+                column = first + cell_len(text)
         return [*line, Segment(" " * (view.columns - column), palette.PLAIN)]
 
     def label(self, lane: Lane, view: Viewport) -> str:
@@ -104,8 +108,9 @@ class LanePainter:
         return f"{clip_label(lane.label, self.label_cells)} {share:>4}"
 
 
-def _best_fit(phase: str, took: str, cells: int) -> str:
-    short = palette.short_name(phase)
-    options = (f"{phase} {took}", f"{short} {took}", short)
-    text = next((text for text in options if cell_len(text) <= cells), short)
-    return clip(text, cells) if cells > 3 else set_cell_size(text, cells)
+def _best_fit(phase: str, took_ns: int, own_cells: int, most_cells: int) -> str:
+    short, took = palette.short_name(phase), duration(took_ns)
+    for text in (f"{undecorated(phase)} {took}", f"{short} {took}"):
+        if cell_len(text) <= own_cells:
+            return text
+    return fitted(short, min(most_cells, max(own_cells, _MOST_SPILLING_CELLS)))

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
 from rl_insight_tui.analysis.moment import state_bounds
 from rl_insight_tui.analysis.summary import step_bounds
 from rl_insight_tui.base.intervals import Ints
-from rl_insight_tui.frameworks.phases import START_UP
 from rl_insight_tui.render.timeline.ruler import StepMark
 from rl_insight_tui.render.timeline.viewport import Viewport
 from rl_insight_tui.store.run import NONE, Lane, Run
@@ -22,9 +22,10 @@ def step_marks(run: Run) -> list[StepMark]:
 
 
 def worth_a_look(run: Run) -> tuple[int, int]:
-    """The whole run, but for Ray's start-up, which can fill half the screen."""
-    if START_UP in run.phases and (steps := step_marks(run)):
-        return steps[0].start_ns, max(step.end_ns for step in steps)
+    """The steps, without a profiler's warm-up or Ray's start-up, either of which can fill half the screen."""
+    if len(steps := step_bounds(run.spans)) and not all(lane.reconstructed for lane in run.lanes):
+        start_ns, end_ns = steps.select(pl.min("start_ns"), pl.max("end_ns")).row(0)
+        return max(start_ns, run.start_ns), min(end_ns, run.end_ns)
     return run.start_ns, run.end_ns
 
 

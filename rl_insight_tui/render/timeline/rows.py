@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from rich.segment import Segment
 from rich.style import Style
+from rich.text import Text
 
 from rl_insight_tui.analysis.kernels.search import Matches, matching
 from rl_insight_tui.analysis.kernels.tracks import Level, Tracks
@@ -17,7 +18,7 @@ from rl_insight_tui.render.clipping import clip
 from rl_insight_tui.render.timeline.arrangement import Arrangement, Group, grouped
 from rl_insight_tui.render.timeline.cells import HEIGHTS, Cells
 from rl_insight_tui.render.timeline.crowds import Pick
-from rl_insight_tui.render.timeline.flame import flame_line
+from rl_insight_tui.render.timeline.flame import FOLD, flame_line
 from rl_insight_tui.render.timeline.lanes import Bars, LanePainter, Line
 from rl_insight_tui.render.timeline.viewport import Viewport
 from rl_insight_tui.store.run import Run
@@ -68,6 +69,14 @@ class Row:
 
     def is_worth_a_line(self, start_ns: int, end_ns: int) -> bool:
         return True
+
+    def at_cursor(self, view: Viewport) -> str:
+        """For the status line, from a row that shows neither a lane nor events."""
+        return ""
+
+    def legend(self) -> Text | None:
+        """In the place of the lanes' legend."""
+        return None
 
     def lane(self, canvas: Canvas) -> int:
         """The lane that the cursor takes on this row."""
@@ -175,6 +184,10 @@ class TrackRow(Row):
 
     def is_worth_a_line(self, start_ns: int, end_ns: int) -> bool:
         return self.level.touches(start_ns, end_ns) or not self.level.first
+
+    def legend(self) -> Text:
+        kinds = [Text(f" {name} ", style) for name, style in palette.EVENT_STYLES.items()]
+        return Text.assemble(*kinds, " ", (f"{FOLD}×9{FOLD}", palette.FOLDED), " 9 too small to see")
 
     def _matching(self, query: str) -> Ints | None:
         if query and query not in self._matches:

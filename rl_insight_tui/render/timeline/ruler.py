@@ -1,16 +1,21 @@
 """The two rows above the lanes: step marks and times."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from itertools import chain, takewhile
+from operator import attrgetter
 from typing import NamedTuple
 
 from rich.segment import Segment
 
 from rl_insight_tui.base.intervals import ints
-from rl_insight_tui.base.text import duration, instant
+from rl_insight_tui.base.text import CLOCK_FROM_NS, duration, instant
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.timeline.viewport import Viewport
 
 BREAK = "≈"
+_ROUND_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
+_START = attrgetter("start_ns")
 
 
 class StepMark(NamedTuple):
@@ -28,13 +33,20 @@ def round_numbers() -> Iterator[int]:
     return (digit * 10**exponent for exponent in range(19) for digit in (1, 2, 5))
 
 
+def _round_times_ns(largest_ns: int) -> Iterator[int]:
+    if largest_ns < CLOCK_FROM_NS:
+        return round_numbers()
+    seconds = chain(_ROUND_SECONDS, (86_400 * days for days in round_numbers()))
+    return chain(takewhile(lambda ns: ns < 10**9, round_numbers()), (each * 10**9 for each in seconds))
+
+
 def ticks(view: Viewport) -> list[tuple[int, str]]:
     """Columns and labels at round times, as close as their labels allow. A fold has none."""
     end_ns = view.end_ns
     every_ns = next(
         (
             every_ns
-            for every_ns in round_numbers()
+            for every_ns in _round_times_ns(end_ns)
             if every_ns >= view.cell_ns * (len(instant(end_ns, every_ns)) + 4)
         ),
         10**19,
@@ -71,36 +83,40 @@ def time_row(view: Viewport) -> str:
 
 def step_row(steps: Sequence[StepMark], view: Viewport) -> str:
     """`steps` are in order of start. Where two overlap, the later one takes over."""
-    row = [" "] * view.columns
-    end_ns = view.end_ns
-    shown = [step for step in steps if step.end_ns > view.start_ns and step.start_ns < end_ns]
-    if shown and len(shown) * (len(shown[-1].number) + 2) > view.columns:
-        return _crowded_step_row(shown, view)
-    for index, step in enumerate(shown):
+    end_ns, row = view.end_ns, [" "] * view.columns
+    low, high = (bisect_left(steps, time_ns, key=_START) for time_ns in (view.start_ns + 1, end_ns))
+    low -= low > 0 and steps[low - 1].end_ns > view.start_ns
+    is_crowded = high > low and (high - low) * (len(steps[high - 1].number) + 2) > view.columns
+    if is_crowded:  # only the last to begin in a column can be wide
+        row = ["─"] * view.columns
+        lasts = {bisect_left(steps, edge_ns, key=_START) - 1 for edge_ns in view.edges_ns[1:].tolist()}
+    for index in sorted(lasts - {low - 1}) if is_crowded else range(low, high):
+        step = steps[index]
         first, last = view.column_of(step.start_ns), view.column_of(step.end_ns - 1)
-        if index + 1 < len(shown):
-            last = min(last, view.column_of(shown[index + 1].start_ns) - 1)
+        if index + 1 < high:
+            last = min(last, view.column_of(steps[index + 1].start_ns) - 1)
         left, right = "├" if first >= 0 else "─", "┤" if last < view.columns else "─"
         first, last = max(first, 0), min(last, view.columns - 1)
         inner = last - first - 1
+        if last < first or (is_crowded and inner < len(step.number)):
+            continue
         took = duration(step.end_ns - step.start_ns)
         options = (f" step {step.number} · {took} ", f" step {step.number} ", step.number, "")
-        if last >= first:
-            label = next((text for text in options if len(text) <= inner), "")
-            row[first : last + 1] = f"{left}{label:─<{inner}}{right}" if inner >= 0 else left
-    return "".join(row)
+        label = next((text for text in options if len(text) <= inner), "")
+        row[first : last + 1] = f"{left}{label:─<{inner}}{right}" if inner >= 0 else left
+    return _with_round_steps("".join(row), steps, low, high, view) if is_crowded else "".join(row)
 
 
-def _crowded_step_row(steps: Sequence[StepMark], view: Viewport) -> str:
-    """With no room for every number, round ones mark where their steps begin."""
-    room = len(steps) * (len(steps[-1].number) + 8) / view.columns
+def _with_round_steps(row: str, steps: Sequence[StepMark], low: int, high: int, view: Viewport) -> str:
+    """Among steps too narrow for their numbers, round ones mark where they begin, but never on a wide one."""
+    room = (high - low) * (len(steps[high - 1].number) + 8) / max(1, row.count("─"))
     every = next(size for size in round_numbers() if size >= room)
-    row = ""
-    for step in [step for step in steps if step.step % every == 0] or steps:
+    first = next((at for at in range(low, high) if steps[at].step % every == 0), low)
+    for step in steps[first:high:every]:
         column, label = view.column_of(step.start_ns), f"├ step {step.number} "
-        if len(row) <= column <= view.columns - len(label):
-            row = row.ljust(column, "─") + label
-    return row.ljust(view.columns, "─")
+        if column >= 0 and row[column : column + len(label)] == "─" * len(label):
+            row = row[:column] + label + row[column + len(label) :]
+    return row
 
 
 def with_window(line: list[Segment], whole: Viewport, view: Viewport) -> list[Segment]:

@@ -1,0 +1,98 @@
+"""The rows under an opened lane that hold no events of a duration: curves, and instants."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby, pairwise
+
+import numpy as np
+import polars as pl
+from rich.segment import Segment
+from rich.text import Text
+
+from rl_insight_tui.analysis.markers import Curve, counters, instants
+from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.text import plural
+from rl_insight_tui.render import palette
+from rl_insight_tui.render.clipping import clip
+from rl_insight_tui.render.names import fitted
+from rl_insight_tui.render.timeline.cells import HEIGHTS
+from rl_insight_tui.render.timeline.rows import Canvas, Drawing, Row
+from rl_insight_tui.render.timeline.viewport import Viewport
+from rl_insight_tui.store.run import Run
+
+INSTANT = "▲"
+_CURVE = palette.bar(palette.INKS.index("#afd75f"))
+
+
+def _amount(value: float) -> str:
+    return f"{value:,.0f}" if value.is_integer() and abs(value) < 1e9 else f"{value:.4g}"
+
+
+@dataclass(frozen=True, eq=False)
+class CurveRow(Row):
+    curve: Curve
+
+    @cached_property
+    def _limits(self) -> tuple[float, float]:
+        return min(0.0, float(np.nanmin(self.curve.values))), float(np.nanmax(self.curve.values))
+
+    def draw(self, canvas: Canvas, height: int, selected: int | None) -> Drawing:
+        low, high = self._limits
+        shares = (self.curve.highest(canvas.view.edges_ns) - low) / (high - low or 1)
+        levels = np.nan_to_num(np.maximum(np.rint(shares * 7), shares > 0), nan=-1).astype(int).tolist()
+        line = [
+            Segment("".join(f" {HEIGHTS} "[level] for level in own), _CURVE if is_known else palette.PLAIN)
+            for is_known, own in groupby(levels, lambda level: level >= 0)
+        ]
+        return Drawing([line], f" {self.curve.name}", "", palette.DIM)
+
+    def at_cursor(self, view: Viewport) -> str:
+        value = float(self.curve.highest(ints(view.cursor_cell_ns))[0])
+        return f"{self.curve.name} {'was not recorded here' if np.isnan(value) else _amount(value)}"
+
+    def legend(self) -> Text:
+        low, high = map(_amount, self._limits)
+        return Text.assemble(
+            ("▃▇", _CURVE),
+            f" {self.curve.name}, {low} to {high}  ",
+            ("each cell at its highest", palette.DIM),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class InstantRow(Row):
+    times_ns: Ints
+    names: pl.Series
+
+    def draw(self, canvas: Canvas, height: int, selected: int | None) -> Drawing:
+        firsts, columns = self.times_ns.searchsorted(canvas.view.edges_ns), canvas.view.columns
+        counts = np.diff(firsts)
+        hit = [*np.flatnonzero(counts).tolist(), columns]
+        text = " " * hit[0]
+        for column, following in pairwise(hit):
+            if room := following - column - 1:
+                count = f"×{counts[column]:,}" if counts[column] > 1 else ""
+                label = count or fitted(self.names[int(firsts[column])], room)
+            text += INSTANT + (clip(label if len(label) <= room else "", room) if room else "")
+        return Drawing([[Segment(text, palette.DIM)]], " instants", "", palette.DIM)
+
+    def is_worth_a_line(self, start_ns: int, end_ns: int) -> bool:
+        return bool(self.times_ns.searchsorted(start_ns) < self.times_ns.searchsorted(end_ns))
+
+    def at_cursor(self, view: Viewport) -> str:
+        first, last = self.times_ns.searchsorted(view.cursor_cell_ns).tolist()
+        names = self.names[first:last].unique(maintain_order=True).head(3)
+        return f"{plural(last - first, 'instant')}: {', '.join(names)}" if last > first else "no instant here"
+
+    def legend(self) -> Text:
+        return Text(f"{INSTANT} an event with no duration  {INSTANT}×9 nine in one cell")
+
+
+def marker_rows(run: Run, number: int, window_ns: tuple[int, int] | None) -> list[Row]:
+    lane = run.lanes[number]
+    rows: list[Row] = [
+        CurveRow((number,), f"counter:{curve.name}", curve) for curve in counters(run, lane, window_ns)
+    ]
+    if len(found := instants(run, lane, window_ns)):
+        rows.append(InstantRow((number,), "instants", ints(found["start_ns"]), found["name"]))
+    return rows
