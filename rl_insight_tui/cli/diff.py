@@ -1,21 +1,36 @@
-"""`diff`: what changed between two runs, or two steps of one."""
+"""`diff`: what changed between two runs, or two parts of one."""
 
 import argparse
 import re
 import sys
+from dataclasses import replace
 from fractions import Fraction
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rl_insight_tui.base.problems import InputError
-from rl_insight_tui.base.text import duration, numbered, plural
-from rl_insight_tui.cli.arguments import GATE_FAILED, WRONG_USAGE, Command, add_json_flag, add_load_flags
+from rl_insight_tui.base.text import printable
+from rl_insight_tui.cli.arguments import (
+    GATE_FAILED,
+    Command,
+    add_json_flag,
+    add_load_flags,
+    load_options,
+    numbers,
+)
+from rl_insight_tui.loader.options import Numbers
 
 if TYPE_CHECKING:
-    from rl_insight_tui.analysis.diff import Side
+    from rl_insight_tui.analysis.diff.gate import Gate
+    from rl_insight_tui.analysis.diff.sides import Side
 
-_OPS_AFTER_PHASES, _OPS_ALONE = 8, 30
+WAYS = ("phase", "cause", "op")
+_SHOWN_TOGETHER = {"phase": None, "cause": 5, "op": 8}  # with no --by, and how many rows of each
+_SHOWN_ALONE = 30
+_USAGE = (
+    "give two runs, or one run and two parts, such as --steps 1,3 or --before steps=1-5 --after steps=6-9"
+)
 
 
 def _percentage(text: str) -> Fraction:
@@ -24,105 +39,137 @@ def _percentage(text: str) -> Fraction:
     return Fraction(match[1]) / 100
 
 
+def _part(text: str) -> dict[str, Numbers]:
+    found = re.findall(r"(steps?|ranks?)=([\d,-]*\d)", text)
+    if not found or re.sub(r"(steps?|ranks?)=[\d,-]*\d|[\s,;]", "", text):
+        raise argparse.ArgumentTypeError(f"expected such as steps=15-50 or ranks=0-2, not {text!r}")
+    return {name.removesuffix("s") + "s": numbers(value) for name, value in found}
+
+
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("before", metavar="A", type=Path, help="the run to compare against")
+    parser.add_argument("a", metavar="A", type=Path, help="the run to compare against")
     parser.add_argument(
-        "after",
-        metavar="B",
-        type=Path,
-        nargs="?",
-        help="the other run; without it, --steps 1,3 compares those",
+        "b", metavar="B", type=Path, nargs="?", help="the other run, or none to compare parts of A"
     )
-    parser.add_argument("--by", choices=("phase", "op"), help="default: phase, and as text the top operators")
     parser.add_argument(
-        "--fail-above", type=_percentage, metavar="PERCENT", help="exit with 3 if the step time grew by more"
+        "--before", type=_part, metavar="PART", help="the part of A, such as steps=15-50 or ranks=0-2"
+    )
+    parser.add_argument("--after", type=_part, metavar="PART", help="the part of B, or of A if there is no B")
+    parser.add_argument("--by", choices=WAYS, help="default: phase, and as text the top rows of several")
+    parser.add_argument(
+        "--fail-above",
+        type=_percentage,
+        metavar="PERCENT",
+        help="exit with 3 if the step time grew by more, or cannot be shown not to have",
     )
     add_json_flag(parser)
     add_load_flags(parser)
 
 
-def _sides(args: argparse.Namespace) -> "tuple[Side, Side] | None":
+def _sides(args: argparse.Namespace) -> "list[Side]":
     from rl_insight_tui.cli import loading
 
-    steps = list(islice(chain(*args.steps.ranges), 3)) if args.steps else []
-    if args.after is None and len(steps) != 2:
-        return None
-    runs = [loading.open_run(args, [path]) for path in (args.before, args.after) if path]
+    parts = [args.before or {}, args.after or {}]
+    if args.b is None and not any(parts):
+        steps = list(islice(chain(*args.steps.ranges), 3)) if args.steps else []
+        if len(steps) != 2:
+            args.parser.error(_USAGE)
+        parts = [{"steps": numbers(str(step))} for step in steps]
+    elif args.b is None and not all(parts):
+        args.parser.error(_USAGE)
+    loads = [(path, loading.load(args, [path])) for path in (args.a, args.b) if path]
 
-    from rl_insight_tui.analysis.diff import Side
+    from rl_insight_tui.analysis.diff.sides import Side
+    from rl_insight_tui.analysis.opening import build_run, require_data, run_name
 
-    if args.after:
-        return Side(runs[0]), Side(runs[1])
-    for step in set(steps) - set(runs[0].spans["step"]):
-        raise InputError(
-            "no_match", f"{runs[0].name} has no step {step}; `summary --by step` lists its steps"
-        )
-    return Side(runs[0], steps[0]), Side(runs[0], steps[1])
+    options, wholes, sides = load_options(args), [], []
+    for path, loaded in loads:
+        wholes.append(whole := build_run(run_name([path]), loaded, options))
+        loading.report_problems(whole.problems)
+        require_data(whole, options, loaded)
+    for number, part in zip((0, -1), parts, strict=True):
+        (path, loaded), whole = loads[number], wholes[number]
+        run = build_run(run_name([path]), loaded, replace(options, **part)) if part else whole
+        if not run.lanes:
+            asked = " and ".join(f"{name[:-1]} {_spelt(value)}" for name, value in part.items())
+            raise InputError(
+                "no_match", f"{whole.name} has no {asked}; `summary --by span` lists what it holds"
+            )
+        sides.append(Side(run, whole))
+    return sides
 
 
-def _describe(side: "Side") -> str:
-    from rl_insight_tui.analysis.account.breakdown import chosen_spans
+def _spelt(chosen: Numbers) -> str:
+    return ",".join(str(each[0]) if len(each) == 1 else f"{each[0]}-{each[-1]}" for each in chosen.ranges)
 
-    steps = chosen_spans(side.run, side.step)["step"].drop_nulls().unique().to_list()
-    which = "mean of " * (len(steps) > 1) + numbered("step", steps) if steps else "no steps"
-    return f"{side.run.name} · {plural(len(side.run.lanes), 'lane')} · {which}"
+
+def _print_json(by: str, before: "Side", after: "Side", gate: "Gate | None") -> None:
+    from rl_insight_tui.analysis.diff.rows import DIFFS, is_by_call
+    from rl_insight_tui.analysis.diff.timers import diff_measures, diff_timers
+    from rl_insight_tui.cli import output
+    from rl_insight_tui.render.tables.diff import is_step_noise
+
+    def change(before_ns: int, after_ns: int) -> dict[str, object]:
+        return {"before_ns": before_ns, "after_ns": after_ns, "delta_ns": after_ns - before_ns}
+
+    tree, (logged_a_ns, logged_b_ns) = (
+        diff_timers(before, after),
+        (before.logged_step_ns, after.logged_step_ns),
+    )
+    output.print_json(
+        before.run.origin_ns,
+        by=by,
+        unit="call" if is_by_call(before, after) else "step",
+        step=change(before.step_ns, after.step_ns) | {"noise": is_step_noise(before, after)},
+        logged_step=change(logged_a_ns, logged_b_ns) if logged_a_ns and logged_b_ns else None,
+        gate=gate and gate._asdict(),
+        rows=DIFFS[by](before, after).to_dicts(),
+        timers=[] if tree is None else tree.to_dicts(),
+        measures=diff_measures(before, after),
+    )
+
+
+def _print_text(by: str | None, before: "Side", after: "Side") -> None:
+    from rl_insight_tui.analysis.diff.timers import diff_timers
+    from rl_insight_tui.cli import output
+    from rl_insight_tui.render.tables import timers
+    from rl_insight_tui.render.tables.diff import diff_table, headline
+
+    output.print_lines([f"A: {before.title}", f"B: {after.title}", *headline(before, after)])
+    for way, rows in ({by: _SHOWN_TOGETHER.get(by, 1) and _SHOWN_ALONE} if by else _SHOWN_TOGETHER).items():
+        if len(table := diff_table(way, before, after)) or by:
+            output.print_lines([""])
+            output.print_table(table, rows)
+    if not by and (tree := diff_timers(before, after)) is not None:
+        output.print_lines([""])
+        output.print_table(timers.diff_table(tree, before.step_ns))
 
 
 def _run(args: argparse.Namespace) -> int:
-    from rl_insight_tui.cli import loading, output
+    from rl_insight_tui.cli import loading
 
-    sides = _sides(args)
-    if sides is None:
-        print("diff: give two runs, or one run and two steps, such as --steps 1,3", file=sys.stderr)
-        return WRONG_USAGE
+    before, after = sides = _sides(args)
 
-    from rl_insight_tui.analysis.diff import diff_measures, diff_ops, diff_phases, diff_timers
-    from rl_insight_tui.render.tables import common as tables, timers
+    from rl_insight_tui.analysis.diff.gate import gate
 
-    before, after = sides
     for letter, side in zip("AB", sides, strict=True):
         for note in side.notes:
             print(f"note: {letter}: {note}", file=sys.stderr)
-    delta_ns = after.step_ns - before.step_ns
-    change = f"{delta_ns / before.step_ns:+.1%}"
-    tree, rates = diff_timers(before, after), diff_measures(before, after)
+    outcome = None if args.fail_above is None else gate(before, after, args.fail_above)
     if args.json:
-        output.print_json(
-            before.run.origin_ns,
-            by=args.by or "phase",
-            step={"before_ns": before.step_ns, "after_ns": after.step_ns, "delta_ns": delta_ns},
-            rows=(diff_ops if args.by == "op" else diff_phases)(before, after).to_dicts(),
-            timers=[] if tree is None else tree.to_dicts(),
-            measures=rates,
-        )
+        _print_json(args.by or "phase", before, after, outcome)
     else:
-        took = f"{duration(before.step_ns)} → {duration(after.step_ns)}"
-        output.print_lines(
-            [f"A: {_describe(before)}", f"B: {_describe(after)}", f"step time {took} ({change})"]
-        )
-        output.print_lines(
-            f"{each['name']} {timers.amount(each['before'])} → {timers.amount(each['after'])} {each['unit']}"
-            for each in rates
-        )
-        if args.by != "op":
-            output.print_lines([""])
-            output.print_table(tables.diff_table(diff_phases(before, after), "phase", before.step_ns))
-        if tree is not None and not args.by:
-            output.print_lines([""])
-            output.print_table(timers.diff_table(tree, before.step_ns))
-        if args.by != "phase" and (len(ops := diff_ops(before, after)) or args.by):
-            output.print_lines([""])
-            table = tables.diff_table(ops, "operator, self time per lane", before.step_ns)
-            output.print_table(table, _OPS_ALONE if args.by else _OPS_AFTER_PHASES)
-    if args.fail_above is not None and delta_ns > args.fail_above * before.step_ns:
-        print(f"The step time changed by {change}, above {float(args.fail_above * 100):g}%.", file=sys.stderr)
+        _print_text(args.by, before, after)
+    if outcome and outcome.outcome != "passed":
+        opening = "B is slower" if outcome.outcome == "slower" else "B cannot be shown not to be slower"
+        print(printable(f"{opening}: {'; '.join(outcome.reasons)}."), file=sys.stderr)
         return GATE_FAILED
-    return loading.exit_status(args, [*before.run.problems, *after.run.problems])
+    return loading.exit_status(args, [*before.whole.problems, *after.whole.problems])
 
 
 COMMAND = Command(
     "diff",
-    "compare two runs, or two steps of one, by phase and operator",
+    "compare two runs, or two parts of one",
     "diff before/profile after/profile --fail-above 5%",
     _add_arguments,
     _run,

@@ -1,0 +1,215 @@
+"""What changed from one side to the other, for each step or each call, ranked by contribution."""
+
+from collections.abc import Callable
+
+import polars as pl
+
+from rl_insight_tui.analysis.account.breakdown import NOT_CAPTURED
+from rl_insight_tui.analysis.account.totals import account
+from rl_insight_tui.analysis.diff import thresholds
+from rl_insight_tui.analysis.diff.sides import Side, spread
+from rl_insight_tui.analysis.kernels.ops import _by_step_and_phase
+from rl_insight_tui.analysis.summary import phase_times
+from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.frameworks.registry import known_stage
+
+_DELTA_NS = pl.col("after_ns") - pl.col("before_ns")
+_CAUSES = pl.Schema(
+    {"name": pl.String, "phase": pl.String}
+    | dict.fromkeys(("before_ns", "after_ns", "before_spread_ns", "after_spread_ns"), pl.Int64)
+)
+_OP = ["name", "kind"]
+
+
+def missing_stages(side: Side, other: Side) -> list[str]:
+    """Those of `other` that this side's traces lack. A stage has files of its own, which may be lost."""
+    if all(lane.reconstructed for lane in side.lanes):  # a log times all that ran
+        return []
+    own, filed = set(side.spans["phase"]), {capture.facts.stage for capture in other.run.captures}
+    others = other.spans["phase"].drop_nulls().unique(maintain_order=True)
+    return [name for name in others if name not in own and (known_stage(name) or name in filed)]
+
+
+def diff_phases(before: Side, after: Side) -> pl.DataFrame:
+    """A phase is compared with itself even if it moved to another pool."""
+
+    def times(side: Side) -> pl.DataFrame:
+        paces = pl.col("step_ns") == pl.max("step_ns")
+        is_phase = pl.col("phase").is_in(side.run.phases)
+        # Among pools that keep one pace, what one leaves unaccounted may be another's phase.
+        time_ns = pl.when(is_phase.first()).then(pl.max("time_ns")).otherwise(pl.min("time_ns"))
+        means = side.breakdown.filter(paces | is_phase).group_by(name="phase").agg(time_ns=time_ns)
+        by_step = phase_times(side.spans).group_by("step", name="phase").agg(time_ns=pl.max("duration_ns"))
+        return means.join(_spreads(side, by_step, ["name"]), on="name", how="left")
+
+    def known(column: str, lacks: list[str]) -> pl.Expr:
+        return pl.when(~pl.col("name").is_in(lacks)).then(column)
+
+    rows = _joined(times(before), times(after), ["name"]).with_columns(
+        known("before_ns", missing_stages(before, after)), known("after_ns", missing_stages(after, before))
+    )
+    return _ranked(rows.filter((pl.col("name") != NOT_CAPTURED) | (_DELTA_NS != 0)))
+
+
+def diff_causes(before: Side, after: Side) -> pl.DataFrame:
+    """By the account of the pool that sets the pace. `phase` is where the cause changed most."""
+    if is_by_call(before, after):
+        return _ranked(_CAUSES.to_frame())
+    lacking = [*missing_stages(before, after), *missing_stages(after, before)]
+
+    def times(side: Side, steps: list[int]) -> pl.DataFrame:
+        lanes = [side.whole.lane(lane.label) for lane in side.lanes]
+        rows = account(side.whole, steps or None, lanes).filter(
+            ~pl.col("phase").is_in(lacking).fill_null(False)
+        )
+        pool = side.breakdown.sort("step_ns", descending=True, maintain_order=True)["pool"][0]
+        return rows.filter(pl.col("pool") == pool).select("phase", "time_ns", name="cause")
+
+    means = [times(side, side.steps) for side in (before, after)]
+    rows = (
+        _joined(means[0], means[1], ["name", "phase"])
+        .sort("phase")
+        .group_by("name")
+        .agg(pl.col("phase").get(_DELTA_NS.abs().arg_max()), pl.sum("before_ns", "after_ns"))
+    )
+    for name, side in (("before", before), ("after", after)):
+        sample = side.steps[:: -(-len(side.steps) // thresholds.STEPS_SAMPLED) or 1]
+        each = [times(side, [step]).select("name", "time_ns") for step in sample if len(sample) > 1]
+        totals = [frame.group_by("name").agg(pl.sum("time_ns")) for frame in each]
+        filled = [rows.select("name").join(frame, on="name", how="left") for frame in totals]
+        by_step = pl.concat(filled) if filled else rows.select("name", time_ns=pl.lit(0))
+        spreads = by_step.group_by("name").agg(
+            spread(pl.col("time_ns").fill_null(0)).alias(f"{name}_spread_ns")
+        )
+        rows = rows.join(spreads, on="name", how="left")
+    return _ranked(rows)
+
+
+@once_each
+def _op_times(side: Side) -> pl.DataFrame:
+    return pl.concat(_by_step_and_phase(side.run)).with_columns(time_ns="self_ns")
+
+
+def diff_ops(before: Side, after: Side) -> pl.DataFrame:
+    """Self time. `phase` is where the operator changed most."""
+    return _diff_events(before, after, _op_times, _OP)
+
+
+def is_by_call(before: Side, after: Side) -> bool:
+    """Whether the sides share no unit of work: one has no steps, and they made different calls."""
+    if before.steps and after.steps:
+        return False
+    one, other = (_mean_step(side, _op_times(side), _OP) for side in (before, after))
+    if one.is_empty() or other.is_empty():
+        return False
+    rows = _joined(one, other, _OP)
+    is_same, time_ns = (
+        pl.col("before_calls") == pl.col("after_calls"),
+        pl.col("before_ns") + pl.col("after_ns"),
+    )
+    return bool(
+        rows.select(time_ns.filter(is_same).sum() < thresholds.SAME_CALLS_SHARE * time_ns.sum()).item()
+    )
+
+
+def _for_a_mean_lane(side: Side, times: pl.DataFrame) -> pl.DataFrame:
+    """`times` are summed over each pool's lanes. Adds the number of that pool's `steps`."""
+    lanes = side.spans.group_by("pool", "step").agg(lanes=pl.col("lane").n_unique())
+    lanes = lanes.with_columns(steps=pl.len().over("pool"))
+    return times.join(lanes, on=["pool", "step"], nulls_equal=True).with_columns(
+        pl.col("time_ns", "count") / pl.col("lanes")
+    )
+
+
+def _mean_step(side: Side, times: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    return (
+        _for_a_mean_lane(side, times)
+        .group_by(keys)
+        .agg(
+            time_ns=(pl.col("time_ns") / pl.col("steps")).sum(),
+            calls=(pl.col("count") / pl.col("steps")).sum(),
+        )
+        .with_columns(pl.col("time_ns").round().cast(pl.Int64), pl.col("calls").round(6))
+    )
+
+
+def _diff_events(
+    before: Side, after: Side, times_of: Callable[[Side], pl.DataFrame], keys: list[str]
+) -> pl.DataFrame:
+    """`times_of` gives `time_ns` and `count` by pool, step, phase and `keys`."""
+    sides, times = (before, after), [times_of(before), times_of(after)]
+    if not all(map(len, times)):  # a side that recorded no events did not spend 0 in each
+        times = [each.clear() for each in times]
+    # Nor did a stage that it lacks.
+    lacking = [*missing_stages(before, after), *missing_stages(after, before)]
+    times = [each.filter(~pl.col("phase").is_in(lacking).fill_null(False)) for each in times]
+    means = [_mean_step(side, each, [*keys, "phase"]) for side, each in zip(sides, times, strict=True)]
+    rows = (
+        _joined(means[0], means[1], [*keys, "phase"])
+        .sort("phase")
+        .group_by(keys)
+        .agg(
+            pl.col("phase").get(_DELTA_NS.abs().arg_max()),
+            pl.sum("before_ns", "after_ns", "before_calls", "after_calls"),
+        )
+        .with_columns(_call_ns("before"), _call_ns("after"))
+    )
+    if is_by_call(before, after):  # what B would have taken for A's number of calls
+        scaled_ns = (pl.col("after_ns") / pl.col("after_calls") * pl.col("before_calls")).round()
+        is_in_both = (pl.col("before_calls") > 0) & (pl.col("after_calls") > 0)
+        rows = rows.with_columns(
+            after_ns=pl.when(is_in_both).then(scaled_ns).otherwise("after_ns").cast(pl.Int64)
+        )
+    for name, side, each in zip(("before", "after"), sides, times, strict=True):
+        by_step = _for_a_mean_lane(side, each).group_by("step", *keys).agg(pl.sum("time_ns"))
+        spreads = _spreads(side, by_step, keys).rename({"spread_ns": f"{name}_spread_ns"})
+        rows = rows.join(spreads, on=keys, how="left", nulls_equal=True)
+    return _ranked(rows)
+
+
+def _call_ns(side: str) -> pl.Expr:
+    calls = pl.col(f"{side}_calls")
+    mean_ns = pl.when(calls > 0).then(pl.col(f"{side}_ns") / calls)
+    return mean_ns.round().cast(pl.Int64).alias(f"{side}_call_ns")
+
+
+def _spreads(side: Side, by_step: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    """`by_step` has `time_ns` for each step and key, but no row where that is 0."""
+    steps = pl.DataFrame({"step": side.steps}, {"step": pl.Int64})
+    return (
+        by_step.select(keys)
+        .unique()
+        .join(steps, how="cross")
+        .join(by_step, on=["step", *keys], how="left", nulls_equal=True)
+        .group_by(keys)
+        .agg(spread_ns=spread(pl.col("time_ns").fill_null(0)))
+    )
+
+
+def _joined(before: pl.DataFrame, after: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    def prefixed(frame: pl.DataFrame, side: str) -> pl.DataFrame:
+        return frame.rename(lambda name: name if name in keys else f"{side}_{name.removeprefix('time_')}")
+
+    return (
+        prefixed(before, "before")
+        .join(prefixed(after, "after"), on=keys, how="full", coalesce=True, nulls_equal=True)
+        .with_columns(pl.col("^(before|after)_(ns|calls)$").fill_null(0))
+    )
+
+
+def _ranked(rows: pl.DataFrame) -> pl.DataFrame:
+    """`noise` is null where neither side has two steps to compare."""
+    spreads = ["before_spread_ns", "after_spread_ns"]
+    return (
+        rows.with_columns(delta_ns=_DELTA_NS, spread_ns=pl.max_horizontal(spreads))
+        .with_columns(noise=_DELTA_NS.abs() <= pl.col("spread_ns"))
+        .drop(spreads)
+        .sort(-pl.col("delta_ns").abs(), "name", nulls_last=True)
+    )
+
+
+DIFFS: dict[str, Callable[[Side, Side], pl.DataFrame]] = {
+    "phase": diff_phases,
+    "cause": diff_causes,
+    "op": diff_ops,
+}

@@ -1,0 +1,139 @@
+"""`diff` and its gate, on runs whose times are planted. Hand-made times are milliseconds."""
+
+import pytest
+
+from tests import traces as t
+
+MS = 1000
+STAGES = {"generate_sequences": 60, "update_actor": 40}
+
+
+def write_run(folder, stages=STAGES, steps=(1, 2, 3), pause=5, rest=0, slow=None, world=2):
+    """One file for each stage. `slow` gives the factor of a step and a rank."""
+    now = 10
+    for step in steps:
+        for stage, length in stages.items():
+            lengths = [length * (slow(step, rank) if slow else 1) for rank in range(world)]
+            for rank, own in enumerate(lengths):
+                events = [
+                    t.annotation(stage, now * MS, (now + own) * MS),
+                    t.kernel(now * MS, (now + own) * MS),
+                ]
+                name = t.verl_name(rank, step, world=world).replace("train", stage.replace("_", "-"))
+                t.write_trace(folder / name, events, rank=rank, world=world)
+            now += max(lengths) + pause
+        now += rest
+    return folder
+
+
+def write_log(folder, step_s):
+    lines = (f"step:{step} - timing_s/gen:0.06 - timing_s/step:{step_s}\n" for step in range(1, 7))
+    t.write(folder / "train.log", "".join(lines))
+
+
+@pytest.fixture
+def gate(cli, tmp_path):
+    """Compares the folder `b` with a healthy `a`."""
+    write_run(tmp_path / "a")
+
+    def run():
+        cli("diff", tmp_path / "a", tmp_path / "b", "--fail-above", "5%")
+        return cli.status, cli.err
+
+    return run
+
+
+def test_an_equal_or_quicker_run_passes(gate, tmp_path):
+    write_run(tmp_path / "b", slow=lambda step, rank: 0.9)
+    assert gate()[0] == 0
+
+
+def test_the_step_is_the_one_that_triage_shows(cli, gate, tmp_path):
+    write_run(tmp_path / "b", slow=lambda step, rank: 1.3)
+    step = cli.json("diff", tmp_path / "a", tmp_path / "b")["step"]
+    assert [step["before_ns"], step["after_ns"]] == [105e6, 135e6]
+    assert step["after_ns"] == cli.json("triage", tmp_path / "b")["step_ns"]
+    assert gate()[0] == 3 and "B is slower" in cli.err
+
+
+def test_a_missing_stage_takes_unknown_time(cli, gate, tmp_path):
+    write_run(tmp_path / "b", {"update_actor": 52})
+    status, message = gate()
+    assert status == 3 and "no capture of rollout_generate" in message and "not comparable" in cli.out
+    rows = {row["name"]: row for row in cli.rows("diff", tmp_path / "a", tmp_path / "b")}
+    assert rows["rollout_generate"]["after_ns"] is rows["rollout_generate"]["delta_ns"] is None
+    [kernel] = cli.rows("diff", tmp_path / "a", tmp_path / "b", "--by", "op")
+    assert kernel["delta_ns"] == rows["actor_update"]["delta_ns"] == 12e6
+
+
+@pytest.mark.parametrize("lose", [lambda file: file.unlink(), lambda file: file.write_text("")])
+@pytest.mark.parametrize("pattern", ["*rank1*", "*update*step2_rank1*"])
+def test_lost_files_leave_the_answer_open(gate, tmp_path, lose, pattern):
+    for file in write_run(tmp_path / "b").glob(pattern):
+        lose(file)
+    status, message = gate()
+    assert status == 3 and "cannot be shown" in message
+
+
+def test_a_smaller_job_has_lost_nothing(gate, tmp_path):
+    write_run(tmp_path / "b", world=1)
+    assert gate()[0] == 0
+
+
+@pytest.mark.parametrize("change", [{"pause": 30}, {"rest": 30}])
+def test_time_that_grew_between_captures_is_settled_only_by_logs(gate, tmp_path, change):
+    write_run(tmp_path / "b", **change)
+    status, message = gate()
+    assert status == 3 and "did not capture" in message
+    for name in "ab":
+        write_log(tmp_path / name, 0.2)
+    assert gate()[0] == 0
+
+
+def test_a_log_shows_what_the_traces_do_not(gate, tmp_path):
+    write_run(tmp_path / "b")
+    write_log(tmp_path / "a", 0.2)
+    write_log(tmp_path / "b", 0.4)
+    status, message = gate()
+    assert status == 3 and "logged step time changed by +100.0%" in message
+
+
+def test_parts_of_one_run(cli, tmp_path):
+    write_run(tmp_path, steps=range(1, 7), slow=lambda step, rank: 2 if step > 3 and rank else 1)
+    for before, after in (("steps=1-3", "steps=4-6"), ("ranks=0 steps=4-6", "ranks=1,steps=4-6")):
+        rows = cli.rows("diff", tmp_path, "--before", before, "--after", after)
+        assert ("rollout_generate", 60e6, False) in [(r["name"], r["delta_ns"], r["noise"]) for r in rows[:2]]
+    assert cli("diff", tmp_path, "--before", "steps=1", "--after", "ranks=9").status == 1
+    assert "no rank 9" in cli.err
+    assert cli("diff", tmp_path, "--before", "phases=x", "--after", "steps=1").status == 2
+
+
+def test_a_change_within_the_spread_is_noise(cli, tmp_path):
+    write_run(tmp_path / "a", slow=lambda step, rank: 1 + step / 10)
+    write_run(tmp_path / "b", slow=lambda step, rank: 1.05 + step / 10)
+    found = cli.json("diff", tmp_path / "a", tmp_path / "b")
+    assert found["step"]["noise"] and found["rows"][0]["noise"] and found["rows"][0]["spread_ns"] == 12e6
+    assert "noise" in cli("diff", tmp_path / "a", tmp_path / "b").out
+
+
+def test_windows_with_different_work_are_compared_by_the_call(cli, tmp_path):
+    for name, calls, mm in (("a", 68, 1), ("b", 60, 1.5)):
+        events = [t.kernel(5 * n * MS, (5 * n + 3) * MS, "attention") for n in range(1, calls + 1)]
+        events += [t.kernel((5 * n + 3) * MS, (5 * n + 3 + mm) * MS, "mm") for n in range(1, calls + 1)]
+        t.write_trace(tmp_path / f"{name}.json", events)
+    paths = tmp_path / "a.json", tmp_path / "b.json"
+    found = cli.json("diff", *paths, "--by", "op")
+    assert found["unit"] == "call"
+    assert [(row["name"], row["delta_ns"], row["after_call_ns"]) for row in found["rows"]] == [
+        ("mm", 34e6, 1.5e6),
+        ("attention", 0, 3e6),
+    ]
+    assert cli("diff", *paths, "--fail-above", "5%").status == 3
+    assert cli("diff", paths[0], paths[0], "--fail-above", "5%").status == 0
+
+
+def test_the_cause_that_grew(cli, tmp_path):
+    write_run(tmp_path / "a")
+    write_run(tmp_path / "b", slow=lambda step, rank: 1.5)
+    first = cli.rows("diff", tmp_path / "a", tmp_path / "b", "--by", "cause")[0]
+    assert (first["name"], first["phase"], first["delta_ns"]) == ("compute", "rollout_generate", 50e6)
