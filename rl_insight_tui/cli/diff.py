@@ -130,13 +130,17 @@ def _print_json(by: str, before: "Side", after: "Side", gate: "Gate | None") -> 
 
 
 def _print_text(by: str | None, before: "Side", after: "Side") -> None:
+    from rl_insight_tui.analysis.diff.rows import is_by_call
     from rl_insight_tui.analysis.diff.timers import diff_timers
     from rl_insight_tui.cli import output
     from rl_insight_tui.render.tables import timers
     from rl_insight_tui.render.tables.diff import diff_table, headline
 
     output.print_lines([f"A: {before.title}", f"B: {after.title}", *headline(before, after)])
-    for way, rows in ({by: _SHOWN_TOGETHER.get(by, 1) and _SHOWN_ALONE} if by else _SHOWN_TOGETHER).items():
+    ways = {by: None if by == "phase" else _SHOWN_ALONE} if by else dict(_SHOWN_TOGETHER)
+    if not by and is_by_call(before, after) and not (before.run.phases and after.run.phases):
+        del ways["phase"]  # it would only compare the lengths of two windows
+    for way, rows in ways.items():
         if len(table := diff_table(way, before, after)) or by:
             output.print_lines([""])
             output.print_table(table, rows)

@@ -160,6 +160,12 @@ def _diff_events(
         rows = rows.with_columns(
             after_ns=pl.when(is_in_both).then(scaled_ns).otherwise("after_ns").cast(pl.Int64)
         )
+        # A rare call may just have fallen outside the other window.
+        is_rare = pl.max_horizontal("before_calls", "after_calls") < thresholds.CALLS_TO_BE_NEW
+        rows = rows.with_columns(
+            pl.when(~is_rare | (pl.col(f"{name}_calls") > 0)).then(f"{name}_ns")
+            for name in ("before", "after")
+        )
     for name, side, each in zip(("before", "after"), sides, times, strict=True):
         by_step = _for_a_mean_lane(side, each).group_by("step", *keys).agg(pl.sum("time_ns"))
         spreads = _spreads(side, by_step, keys).rename({"spread_ns": f"{name}_spread_ns"})

@@ -22,6 +22,8 @@ from rl_insight_tui.store.run import Lane, Run
 def spread(times_ns: pl.Expr) -> pl.Expr:
     """How much steps differ: the range of their middle half, or of all if they are few. Null for one."""
     middle_ns = times_ns.quantile(0.75, "higher") - times_ns.quantile(0.25, "lower")
+    # What runs only now and then, such as validation, is 0 throughout the middle half.
+    middle_ns = pl.max_horizontal(middle_ns, 2 * times_ns.std() / times_ns.len().sqrt())
     is_many = times_ns.len() >= thresholds.STEPS_FOR_QUARTILES
     found_ns = pl.when(is_many).then(middle_ns).otherwise(times_ns.max() - times_ns.min())
     return pl.when(times_ns.len() > 1).then(found_ns).cast(pl.Int64)

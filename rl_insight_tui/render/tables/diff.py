@@ -13,6 +13,7 @@ from rl_insight_tui.render.names import short_event_name
 from rl_insight_tui.render.tables.common import time_column
 from rl_insight_tui.render.tables.table import Column, Row, Table
 from rl_insight_tui.render.tables.timers import amount
+from rl_insight_tui.store.schema import WORK_KINDS
 
 _TITLES = {"op": "operator, self time per lane"}
 
@@ -49,6 +50,10 @@ def _headline(before: Side, after: Side) -> Iterator[str]:
         yield f"logged step time {_change(logged_ns[0], logged_ns[1])}"
     for each in diff_measures(before, after):
         yield f"{each['name']} {amount(each['before'])} → {amount(each['after'])} {each['unit']}"
+
+
+def _name(row: Row) -> str:
+    return short_event_name(row["name"]) if row.get("kind") in WORK_KINDS else str(row["name"])
 
 
 def diff_table(by: str, before: Side, after: Side) -> Table:
