@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 import polars as pl
 
-from rl_insight_tui.analysis.groupings import SUMMARIES
+from rl_insight_tui.analysis.groupings import GROUPINGS, summarise
 from rl_insight_tui.analysis.opening import build_run, require_data, run_name
 from rl_insight_tui.base.config import load_config
 from rl_insight_tui.base.problems import InputError, Severity
@@ -58,12 +58,27 @@ class Run:
         return tables.gaps(self._run, min_ns)
 
     def summary(
-        self, by: Literal["phase", "span", "lane", "step", "op", "module", "host", "pool"] = "phase"
+        self,
+        by: Literal[
+            "phase",
+            "span",
+            "lane",
+            "step",
+            "op",
+            "module",
+            "host",
+            "pool",
+            "class",
+            "gemm",
+            "collective",
+            "sync",
+            "rollout",
+        ] = "phase",
     ) -> pl.DataFrame:
         """The rows of the `summary` command."""
-        if by not in SUMMARIES:
-            raise ValueError(f"by must be one of {', '.join(SUMMARIES)}, not {by!r}")
-        return SUMMARIES[by](self._run)
+        if by not in GROUPINGS:
+            raise ValueError(f"by must be one of {', '.join(GROUPINGS)}, not {by!r}")
+        return summarise(self._run, by).rows
 
     def findings(self) -> pl.DataFrame:
         """Explained losses of time, costliest first."""

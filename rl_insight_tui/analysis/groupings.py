@@ -5,17 +5,23 @@ from collections.abc import Callable
 import polars as pl
 
 from rl_insight_tui.analysis import summary
-from rl_insight_tui.analysis.kernels import modules, ops
+from rl_insight_tui.analysis.kernels import modules
+from rl_insight_tui.analysis.kernels.tally import Answer
+from rl_insight_tui.analysis.kernels.views import VIEWS
 from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.store.run import Run
 
-SUMMARIES: dict[str, Callable[[Run], pl.DataFrame]] = {
+_OVERVIEWS: dict[str, Callable[[Run], pl.DataFrame]] = {
     "phase": lambda run: summary.by_phase(run.spans),
     "span": lambda run: summary.by_span(run.spans),
     "lane": summary.by_lane,
     "step": lambda run: summary.by_step(run.spans),
-    "op": ops.by_op,
     "module": lambda run: modules.module_tree(Scope(run, run.lanes)).select(modules.TOTALS),
     "host": lambda run: summary.by_group(run, "host"),
     "pool": lambda run: summary.by_group(run, "pool"),
 }
+GROUPINGS = (*_OVERVIEWS, *VIEWS)
+
+
+def summarise(run: Run, by: str) -> Answer:
+    return VIEWS[by].summary(run) if by in VIEWS else Answer(_OVERVIEWS[by](run))

@@ -1,4 +1,4 @@
-"""`summary`: a run's time by phase, span, lane, step, operator, module, host or pool."""
+"""`summary`: a run's time by phase, lane or step, or by what ran inside them."""
 
 import argparse
 from typing import TYPE_CHECKING
@@ -8,13 +8,15 @@ from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths
 if TYPE_CHECKING:
     from rl_insight_tui.store.run import Run
 
-_OPS_SHOWN = 30
+_ROWS_SHOWN = 30  # of a view whose rows are ranked
+_OVERVIEWS = ("phase", "span", "lane", "step", "module", "host", "pool")
+_VIEWS = ("op", "class")
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--by",
-        choices=("phase", "span", "lane", "step", "op", "module", "host", "pool"),
+        choices=(*_OVERVIEWS, *_VIEWS),
         default="phase",
         help="default: phase",
     )
@@ -45,31 +47,34 @@ def _run(args: argparse.Namespace) -> int:
 
     run = loading.open_run(args)
 
-    from rl_insight_tui.analysis.groupings import SUMMARIES
+    from rl_insight_tui.analysis.groupings import summarise
     from rl_insight_tui.render.palette import PhaseColours
     from rl_insight_tui.render.tables import common as tables
     from rl_insight_tui.render.tables.modules import modules_table
+    from rl_insight_tui.render.tables.views import view_table
     from rl_insight_tui.render.timeline import captions
 
-    frame, colours = SUMMARIES[args.by](run), PhaseColours.of(run.phases)
+    answer = summarise(run, args.by)
+    frame, colours = answer.rows, PhaseColours.of(run.phases)
     table = {
         "phase": lambda: tables.phases_table(frame, colours),
         "span": lambda: tables.spans_table(frame, colours),
         "lane": lambda: tables.lanes_table(frame),
         "step": lambda: tables.steps_table(frame, colours),
-        "op": lambda: tables.operators_table(frame),
         "module": lambda: modules_table(frame),
         "host": lambda: tables.groups_table(frame, "host"),
         "pool": lambda: tables.groups_table(frame, "pool"),
-    }[args.by]()
+    }.get(args.by, lambda: view_table(args.by, answer))()
     if args.json:
         rows = table.frame.to_dicts()
         for row in rows if args.by == "step" else ():
             row["phases"] = {each["phase"]: each["duration_ns"] for each in row["phases"] or ()}
-        output.print_json(run.origin_ns, by=args.by, rows=rows)
+        output.print_json(run.origin_ns, by=args.by, rows=rows, notes=list(answer.notes))
     else:
         output.print_lines([captions.run_line(run), *filter(None, [captions.run_shares(run)]), ""])
-        output.print_table(table, _OPS_SHOWN if args.by == "op" else None)
+        output.print_table(table, None if args.by in (*_OVERVIEWS, "rollout") else _ROWS_SHOWN)
+        if answer.notes and len(table):
+            output.print_lines(["", *answer.notes])
         if args.by == "phase":
             _print_timers(run)
     return loading.exit_status(args, run.problems)
@@ -77,7 +82,7 @@ def _run(args: argparse.Namespace) -> int:
 
 COMMAND = Command(
     "summary",
-    "total a run's time by phase, span, lane, step, operator, module, host or pool",
+    "total a run's time by phase, lane or step, or by what ran inside them",
     "summary outputs/profile --by lane",
     _add_arguments,
     _run,

@@ -1,7 +1,10 @@
 """How events nest on their track."""
 
+from collections.abc import Callable
+
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.formats.model import Numbering
@@ -54,9 +57,9 @@ def with_self_time(events: pl.DataFrame, window_ns: tuple[int, int] | None = Non
 class Nest:
     """Which of a thread's events was open at an instant. They are by track and start, parents first."""
 
-    def __init__(self, events: Columns) -> None:
+    def __init__(self, events: Columns, track_key: Callable[[str], str] = str) -> None:
         tracks: Numbering[str] = Numbering()
-        self._track_of_label = ints([tracks[label.track] for label in events.labels])
+        self._track_of_label = ints([tracks[track_key(label.track)] for label in events.labels])
         order = np.lexsort((-events.end_ns, events.start_ns, self._track_of_label[events.label]))
         self.events = events.where(order)
         self._track = self._track_of_label[self.events.label]
@@ -75,6 +78,13 @@ class Nest:
             found[rows] = self.parent[found[rows]]
             rows = rows[found[rows] != NO_PARENT]
         return found
+
+    def nearest(self, marked: NDArray[np.bool_], rows: Ints) -> Ints:
+        """For each row, itself or the innermost event around it that is marked, or NO_PARENT."""
+        found = np.append(np.where(marked, np.arange(len(marked)), self.parent), NO_PARENT)
+        while not np.array_equal(further := found[found], found):  # each pass doubles the reach
+            found = further
+        return ints(found[rows])
 
     def name(self, row: int) -> str:
         return self.events.labels[int(self.events.label[row])].name

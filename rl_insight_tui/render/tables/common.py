@@ -196,18 +196,6 @@ def _long_name_column(title: str) -> Column:
     return Column(title, text, "name", is_text=True)
 
 
-def operators_table(frame: pl.DataFrame) -> Table:
-    columns = [
-        time_column("self", "self_ns"),
-        time_column("total", "total_ns"),
-        number_column("calls", "count"),
-        time_column("mean", "mean_ns", spare=2),
-        name_column("kind", "kind", spare=1),
-        _long_name_column("name"),
-    ]
-    return Table(frame, columns, "This run has no operators or kernels.")
-
-
 def diff_table(frame: pl.DataFrame, title: str, step_ns: int) -> Table:
     def change(row: Row) -> str:
         return f"{'+' if row['delta_ns'] > 0 else ''}{duration(row['delta_ns'])}"
