@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
+from rl_insight_tui.frameworks.log_rules import LogRules
+
 NUMBER = r"\d{1,9}"  # in a file's name
 
 
@@ -48,5 +50,6 @@ class Framework:
     # Whether its log and its profiles give a step the same number. Otherwise clocks pair them.
     numbers_steps_alike: bool = True
     log_precision_ns: int = 0  # how far two forms of one log may differ by rounding
+    logs: LogRules = field(default_factory=LogRules)
     # Advice that names its settings, by the topics of `registry.GENERAL_HINTS`.
     hints: Mapping[str, str] = field(default_factory=dict)

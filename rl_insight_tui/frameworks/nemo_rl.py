@@ -1,9 +1,10 @@
-"""NeMo-RL: its NVTX ranges and file names."""
+"""NeMo-RL: its NVTX ranges, file names and timers."""
 
 import re
 
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.frameworks.framework import NUMBER, Framework, PathFacts
+from rl_insight_tui.frameworks.log_rules import Key, LogRules
 from rl_insight_tui.frameworks.phases import ROLLOUT
 
 _NAME = re.compile(
@@ -26,4 +27,31 @@ def _read_name(name: str) -> PathFacts | None:
     return PathFacts(worker=printable(match["worker"]), step=int(match["step"]), looks_like_trace=True)
 
 
-NEMO_RL = Framework("nemo-rl", range_patterns=_STAGES, read_name=_read_name)
+_LOGS = LogRules(
+    timer_key=re.compile(r"timing/train/(.+)"),
+    statistic=re.compile(r"per_sec|/(?:min|max|mean|p\d\d)$"),
+    step=("total_step_time",),
+    phases={
+        "prepare_for_generation/total": "update_weights",
+        "generation": ROLLOUT,
+        "exposed_generation": ROLLOUT,
+        "reward_calculation": "reward",
+        "policy_and_reference_logprobs": "policy_and_reference_logprobs",
+        "policy_training": "actor_update",
+        "weight_sync": "update_weights",
+    },
+    model_timers=("policy_and_reference_logprobs",),
+    parents={"prepare_for_generation/transfer_and_update_weights": "prepare_for_generation/total"},
+    occasional={"checkpointing": "checkpoint"},
+    waits=("exposed_generation",),
+    keys={
+        Key.THROUGHPUT: ("performance/tokens_per_sec_per_gpu",),
+        Key.MFU: ("performance/train_fp_utilization",),
+        Key.REWARD: ("train/reward",),
+        Key.LENGTH_MEAN: ("train/mean_gen_tokens_per_sample",),
+        Key.LENGTH_MAX: ("train/max_gen_tokens_per_sample",),
+        Key.AT_CAP: ("train/truncation_rate",),
+    },
+)
+
+NEMO_RL = Framework("nemo-rl", range_patterns=_STAGES, read_name=_read_name, logs=_LOGS)

@@ -1,11 +1,24 @@
-"""slime: its file names."""
+"""slime: its file names, its timers, and its console's `perf N: {…}` lines."""
 
 import re
+from collections.abc import Iterator
+
+import numpy as np
 
 from rl_insight_tui.frameworks.framework import NUMBER, Framework, PathFacts
+from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules
+from rl_insight_tui.frameworks.phases import ROLLOUT
+from rl_insight_tui.frameworks.series import Series
+from rl_insight_tui.frameworks.timers import Floats, Timer, TimerLog, typical
 
 _NAME = re.compile(rf"train_(?P<target>overall|actor|log_probs)_rank_(?P<rank>{NUMBER})\.")
 _STAGES = {"actor": "actor_update", "log_probs": "actor_compute_log_prob"}
+_LINE = re.compile(r"\b(?:perf|rollout|eval|passrate|multi_turn|step) (\d{1,15}): \{(?=['\"])([^{}]*)(\}?)")
+_FIELD = re.compile(r"""['"]([^'"]+)['"]: ([^,]+)""")
+_WAIT = "perf/train_wait_time"
+_IN_WAIT = ("rollout", "sleep", "wake_up", "data_preprocess", "update_weights", "save_model")
+_IN_TRAIN = ("ref_log_probs", "teacher_log_probs", "log_probs", "actor_train")
+_LEAST_UNTIMED_SHARE = 0.02  # of the wait; less is its jitter
 
 
 def _read_name(name: str) -> PathFacts | None:
@@ -15,4 +28,89 @@ def _read_name(name: str) -> PathFacts | None:
     )
 
 
-SLIME = Framework("slime", read_name=_read_name)
+def _read_line(line: str) -> Iterator[tuple[int, Fields]]:
+    for number, text, closing in _LINE.findall(line) if ": {" in line else ():
+        fields = dict(_FIELD.findall(text))
+        if any("/" in key for key in fields):
+            yield int(number), fields if closing else fields | {"": ""}
+
+
+def _explain_wait(log: TimerLog, series: Series) -> None:
+    """`train_wait` also holds start-up, the previous step's evaluation, and an async run's wait for rollout."""
+    wait, rollout = log.timer(_WAIT), log.timer("perf/rollout_time")
+    if not wait or not wait.stacked:
+        return
+    rest_ns = (wait.spent - sum(child.spent for child in log.children(_WAIT) if child.stacked)).clip(0)
+    steps, is_async = np.array(log.steps), not (rollout and rollout.stacked)
+    evaluated = [series.steps[each.rows] for each in series.columns if each.name.startswith("eval/")]
+    is_first = steps == 0
+    follows_evaluation = np.isin(steps - 1, np.concatenate([*evaluated, []])) & ~is_first
+    # An evaluation before training is logged at step 0 too, and then nothing is left over in step 1.
+    over_ns = rest_ns - typical(rest_ns[~is_first & ~follows_evaluation])
+    is_over = (over_ns > _LEAST_UNTIMED_SHARE * wait.spent) & (~is_first & ~follows_evaluation).any()
+    if is_async:  # the wait itself varies, so only what outlasts a whole rollout is something else
+        over_ns = rest_ns - (rollout.spent if rollout else rest_ns)
+        is_over = over_ns > _LEAST_UNTIMED_SHARE * wait.spent
+
+    def add(name: str, times_ns: Floats) -> Timer:
+        timer = Timer(f"{_WAIT} ({name})", name, times_ns.round().tolist(), _WAIT, name, "estimated")
+        log.timers.append(timer)
+        return timer
+
+    for name, rows in (("start_up", is_first & is_over), ("eval", follows_evaluation & is_over)):
+        if rows.any():
+            add(name, np.where(rows, over_ns, np.nan)).occasional = True
+            rest_ns = rest_ns - np.where(rows, over_ns, 0)
+    if is_async:
+        timer = add("wait for rollout", rest_ns)
+        timer.phase, timer.basis, timer.waits = ROLLOUT, "exact", rollout is not None
+        log.timers.insert(log.timers.index(wait) + 1, log.timers.pop())
+    if rollout and is_async:
+        log.notes.append("Rollout overlaps training, so only the trainer's wait for it is part of a step.")
+
+
+SLIME = Framework(
+    "slime",
+    read_name=_read_name,
+    logs=LogRules(
+        timer_key=re.compile(r"perf/(\w+)_time"),
+        step=("step",),
+        phases={
+            "rollout": ROLLOUT,
+            "wake_up": "wake_up",
+            "data_preprocess": "data_preprocess",
+            "sleep": "sleep",
+            "update_weights": "update_weights",
+            "ref_log_probs": "ref_compute_log_prob",
+            "teacher_log_probs": "teacher_log_probs",
+            "log_probs": "actor_compute_log_prob",
+            "actor_train": "actor_update",
+        },
+        model_timers=("teacher_log_probs", "train"),
+        groups=("train_wait", "train"),
+        parents=dict.fromkeys(_IN_WAIT, "train_wait") | dict.fromkeys(_IN_TRAIN, "train"),
+        occasional={"save_model": "checkpoint", "eval": "validation"},
+        keys={
+            Key.THROUGHPUT: ("perf/tokens_per_gpu_per_sec",),
+            Key.MFU: ("perf/actor_train_mfu", "perf/actor_train_tflops"),
+            Key.REWARD: ("rollout/raw_reward",),
+            Key.LENGTH_MEAN: ("rollout/response_len/mean", "rollout/response_lengths"),
+            Key.LENGTH_MAX: ("rollout/response_len/max",),
+            Key.AT_CAP: ("rollout/truncated_ratio", "rollout/truncated"),
+        },
+        throughput_unit="generated tokens/s/GPU",
+        step_keys=("rollout/step", "eval/step", "train/step"),
+        update_prefix="train/",
+        console=ConsoleStyle(
+            "slime-log",
+            re.compile(rb"perf \d{1,15}: \{[^{}\n]{0,4000}?['\"]perf/\w{1,80}_time['\"]"),
+            _read_line,
+        ),
+        adjust=_explain_wait,
+    ),
+    hints={
+        "validation": "Evaluate less often (--eval-interval), or on fewer prompts.",
+        "checkpoint": "Save less often (--save-interval), or to faster storage.",
+        "starved_trainer": "Give rollout more of the GPUs (--rollout-num-gpus), or share them (--colocate).",
+    },
+)

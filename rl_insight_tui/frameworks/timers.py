@@ -35,6 +35,7 @@ class Timer(msgspec.Struct):
     stacked: bool = True  # False: it may overlap the others, so it is added to nothing
     occasional: bool = False  # validation or a checkpoint, which makes no step slow
     call_ns: float | None = None  # the logged mean of one call, if a step has many
+    waits: bool = False  # it times the trainer's wait for another pool
 
     @property
     def values(self) -> Floats:
@@ -72,6 +73,7 @@ class TimerLog(msgspec.Struct):
     runners: int | None = None
     pairing: Pairing | None = None
     global_steps: list[int | None] = []  # by row, the count of updates, if the log has one beside its step
+    name: str = ""  # in an export, whose paths no longer tell it
 
     def only(self, rows: Sequence[int]) -> "TimerLog":
         """The log of some of its steps."""

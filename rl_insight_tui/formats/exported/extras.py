@@ -25,6 +25,7 @@ class _Timer(msgspec.Struct):
     stacked: bool = field(name="stacked", default=True)
     occasional: bool = field(name="occasional", default=False)
     call_ns: float | None = field(name="call_ns", default=None)
+    waits: bool = field(name="waits", default=False)
 
 
 class _Measure(msgspec.Struct):
@@ -50,6 +51,7 @@ class _TimerLog(msgspec.Struct):
     runners: int | None = field(name="runners", default=None)
     pairing: _Pairing | None = field(name="pairing", default=None)
     global_steps: list[int | None] = field(name="global_steps", default=[])
+    name: str = field(name="name", default="")
 
 
 class _ActorFacts(msgspec.Struct):

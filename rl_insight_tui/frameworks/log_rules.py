@@ -1,0 +1,85 @@
+"""What a framework says about its logs: which keys are timers, how they nest, and what the others mean."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TypeAlias
+
+from rl_insight_tui.frameworks.series import Column, Series
+from rl_insight_tui.frameworks.timers import TimerLog
+
+Fields: TypeAlias = dict[str, str]  # keys and their values, as they were printed
+_STATISTIC = re.compile(r"[/_](?:min|max|mean|avg|std|median|p\d\d|ratio|count|tps)$|(?:^|/)num_")
+
+
+class Key(Enum):
+    """What a logged key may mean."""
+
+    THROUGHPUT = auto()
+    TOKENS = auto()  # in a step, of prompts and responses
+    MFU = auto()
+    REWARD = auto()
+    LENGTH_MEAN = auto()  # of the responses
+    LENGTH_MAX = auto()
+    AT_CAP = auto()  # the share of responses that reach the longest length allowed
+    UPDATES = auto()  # a count of updates, where a step has several
+    ENGINE_MEAN = auto()  # seconds that a trajectory waits for the engine
+    ENGINE_MAX = auto()
+    TOOLS_MEAN = auto()  # seconds that a trajectory spends in tools
+    SCORING_MEAN = auto()
+    SLOWEST_ENGINE = auto()  # the same, of the one slowest trajectory
+    SLOWEST_TOOLS = auto()
+    SLOWEST_SCORING = auto()
+    LOAD_MEAN = auto()  # tokens that a training rank gets
+    LOAD_MAX = auto()
+    ROLLOUT_IDLE = auto()  # the share of time in which the rollout pool was paused
+
+
+@dataclass(frozen=True)
+class ConsoleStyle:
+    """How a framework prints a step."""
+
+    format: str
+    mark: re.Pattern[bytes]  # found only in a line with timers
+    # The steps on a line, with their fields in order. A last key of "" says that the line broke off.
+    read: Callable[[str], Iterable[tuple[int, Fields]]]
+
+
+@dataclass(frozen=True)
+class LogRules:
+    """A timer's name is its key without the framework's prefix. All timers are in seconds."""
+
+    timer_key: re.Pattern[str] = re.compile("(?!)")  # its first group is the name
+    statistic: re.Pattern[str] = _STATISTIC  # in a name: it is no timer after all
+    step: tuple[str, ...] = ()  # the timer of a whole step, in its spellings
+    # Where the first timer is logged, the second, of a whole step, is logged one step late.
+    late_step: tuple[str, str] | None = None
+    phases: Mapping[str, str] = field(default_factory=dict)  # by timer, in the order in which they run
+    model_timers: tuple[str, ...] = ()  # those in which a model runs, besides the phases that we know
+    groups: tuple[str, ...] = ()  # timers that only hold others
+    parents: Mapping[str, str] = field(default_factory=dict)  # besides `a`, which holds `a/b`
+    background: tuple[str, ...] = ()  # timers that overlap others
+    # Timers that run now and then, each with the kind of finding that it raises if it is dear.
+    occasional: Mapping[str, str] = field(default_factory=dict)
+    profiler: tuple[str, str] | None = None  # its start and its stop, which lie outside the step's timer
+    waits: tuple[str, ...] = ()  # timers of the trainer's wait for another pool
+    async_key: re.Pattern[str] | None = None  # where such a key is logged, the rollout's timer is one too
+    keys: Mapping[Key, tuple[str, ...]] = field(default_factory=dict)  # in their spellings
+    throughput_unit: str = "tokens/s/GPU"
+    step_keys: tuple[str, ...] = ()  # keys that number a row of wandb's history, in place of `_step`
+    update_prefix: str | None = None  # of the keys that are numbered by update and not by step
+    precision_ns: int = 0  # how far two forms of one log may differ by rounding
+    console: ConsoleStyle | None = None
+    adjust: Callable[[TimerLog, Series], None] = lambda log, series: None  # for what no table can say
+
+    def timer_name(self, key: str) -> str | None:
+        match = self.timer_key.fullmatch(key)
+        return match[1][:80] if match and not self.statistic.search(match[1]) else None
+
+    def known_timers(self, keys: Iterable[str]) -> int:
+        known = {*self.step, *self.phases, *self.groups}
+        return sum(self.timer_name(key) in known for key in keys)
+
+    def column(self, series: Series, key: Key) -> Column | None:
+        return next(filter(None, map(series.column, self.keys.get(key, ()))), None)

@@ -1,0 +1,191 @@
+"""A log's series as a tree of timers, by its framework's rules and the user's own map."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from rl_insight_tui.base.intervals import Ints, concat
+from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
+from rl_insight_tui.frameworks import timers
+from rl_insight_tui.frameworks.framework import Framework
+from rl_insight_tui.frameworks.log_rules import Key, LogRules
+from rl_insight_tui.frameworks.phases import ROLLOUT
+from rl_insight_tui.frameworks.series import Column, Series
+from rl_insight_tui.frameworks.timers import Floats, Measure, Timer, TimerLog, fits, stack, typical
+
+STEP = "step"  # as a phase in the user's map, it marks the timer of the whole step
+_CLOCK_KEY = "(wall clock)"
+
+
+def timer_log(
+    framework: Framework, series: Series, own_phases: Mapping[str, str], problems: ProblemLog
+) -> TimerLog | None:
+    """None if nothing says how long any step took. `series` has one row for each step."""
+    rules, columns = _timer_columns(framework.logs, series, own_phases, problems)
+    step_name = next((name for name in rules.step if name in columns), None)
+    clock = _clock_column(series)
+    rows = _timed_rows(columns, step_name) if columns else clock.rows.astype(np.int64)
+    if not len(rows):
+        return None
+    steps, notes = series.steps[rows], list[str]()
+    found = {
+        name: Timer(c.name, name, (series.at(c, steps) * 1e9).round().tolist()) for name, c in columns.items()
+    }
+    if rules.late_step and found.keys() >= set(rules.late_step):
+        late = rules.late_step[1]
+        found[late].times_ns = (series.at(columns[late], steps + 1) * 1e9).round().tolist()
+    if not columns:
+        whole, nested = Timer(_CLOCK_KEY, STEP, (clock.values * 1e9).round().tolist()), list[Timer]()
+        notes.append(
+            "No timer is known, so a step is the time since the one before. "
+            "Name its timers under [timers] in the config to see phases."
+        )
+    else:
+        whole, nested = _nest(rules, found, step_name, len(steps), notes)
+    if rules.async_key and any(map(rules.async_key.match, series.names)):
+        for timer in nested:
+            timer.waits |= timer.phase == ROLLOUT
+    ends_s = series.times_s[rows]
+    log = TimerLog(
+        framework.name, steps.tolist(), whole, nested, _measures(rules, series, steps, whole), notes
+    )
+    log.ends_s = [] if np.isnan(ends_s).all() else ends_s.tolist()
+    if updates := rules.column(series, Key.UPDATES):
+        log.global_steps = [int(n) if 0 <= n < 2**62 else None for n in series.at(updates, steps).tolist()]
+    rules.adjust(log, series)
+    return log
+
+
+def _timer_columns(
+    rules: LogRules, series: Series, own_phases: Mapping[str, str], problems: ProblemLog
+) -> tuple[LogRules, dict[str, Column]]:
+    """The rules with the user's map in them, and the usable times of each timer."""
+    columns, own = {}, {}
+    for column in series.columns:
+        if not (name := rules.timer_name(column.name) or (column.name in own_phases and column.name)):
+            continue
+        usable = (column.values >= 0) & (column.values <= timers.MAX_TIME_NS / 1e9)
+        if not usable.all():
+            step, value = series.steps[column.rows[~usable][0]], column.values[~usable][0]
+            message = f"step {step}: {column.name} is {value:g}, which is no usable time"
+            problems.add("bad_time", message, Severity.LOSS, int((~usable).sum()))
+        if usable.any():
+            name = column.name if name in columns else name
+            columns[name] = Column.of(column.name, column.rows[usable], column.values[usable])
+            own[column.name] = name
+    if len(columns) > timers.MAX_TIMERS:
+        raise InputError("over_limit", f"the log has more than the limit of {timers.MAX_TIMERS} timers")
+    mapped = {own[key]: phase for key, phase in own_phases.items() if key in own}
+    return replace(
+        rules,
+        step=(*(name for name, phase in mapped.items() if phase == STEP), *rules.step),
+        phases={**rules.phases, **{name: phase for name, phase in mapped.items() if phase != STEP}},
+        background=tuple(name for name in rules.background if name not in mapped),
+    ), columns
+
+
+def _timed_rows(columns: dict[str, Column], step_name: str | None) -> Ints:
+    """A step after the last whole one is still being written."""
+    rows = np.unique(concat(column.rows.astype(np.int64) for column in columns.values()))
+    return rows[rows <= columns[step_name].rows[-1]] if step_name else rows
+
+
+def _clock_column(series: Series) -> Column:
+    """Seconds a step, between the rows of the key that is logged most often."""
+    rows = max((column.rows for column in series.columns), key=len, default=np.zeros(0, np.int32))
+    took_s = np.diff(series.times_s[rows]) / np.diff(series.steps[rows])
+    usable = (took_s > 0) & (took_s <= timers.MAX_TIME_NS / 1e9)
+    return Column.of(_CLOCK_KEY, rows[1:][usable], took_s[usable])
+
+
+def _is_inside(timer: Timer, room_ns: Floats, step_ns: Floats) -> bool:
+    """An occasional timer is inside the step's if it fits, and the steps that have it are longer by it."""
+    ran = ~np.isnan(timer.values)
+    grew_ns = typical(room_ns[ran]) - typical(room_ns[~ran])
+    return fits(timer.values, room_ns, step_ns) and grew_ns >= typical(timer.values) / 2
+
+
+def _children(rules: LogRules, found: dict[str, Timer]) -> dict[str | None, list[Timer]]:
+    """By their parent's name, in the order in which they run."""
+    start, stop = rules.profiler or ("", "")
+    order = [start, *rules.phases, *(name for name in found if name not in rules.phases)]
+    last = [*rules.occasional, stop]
+    places = {name: place for place, name in enumerate([*order, *last])} | {start: 0}
+    for group in rules.groups:
+        inner = (places[name] for name, parent in rules.parents.items() if parent == group and name in places)
+        places[group] = min(inner, default=len(order))
+    children: dict[str | None, list[Timer]] = {None: []}
+    for name in sorted(found, key=places.__getitem__):
+        parent = rules.parents.get(name, name.partition("/")[0])
+        children.setdefault(parent if parent != name and parent in found else None, []).append(found[name])
+    return children
+
+
+def _stack(rules: LogRules, siblings: list[Timer], whole_ns: Floats, is_top: bool) -> list[Timer]:
+    """Gives phases to the timers that find room. Returns those that lie outside the step's timer."""
+    known = [t for t in siblings if (t.name in rules.phases or t.name in rules.groups) and not t.occasional]
+    # If the phases overfill the step, generation is the one that ran in the background.
+    room_ns = stack(sorted(known, key=lambda timer: rules.phases.get(timer.name) == ROLLOUT), whole_ns)
+    outside = []
+    for timer in sorted((t for t in siblings if t.occasional), key=lambda t: -np.count_nonzero(t.spent)):
+        if is_top and (timer.name in (rules.profiler or ()) or not _is_inside(timer, room_ns, whole_ns)):
+            outside.append(timer)
+        else:
+            room_ns -= timer.spent
+    others = [timer for timer in siblings if not timer.occasional and all(timer is not k for k in known)]
+    stack(sorted(others, key=lambda timer: -timer.spent.sum()), np.maximum(room_ns, 0))
+    for timer in siblings:
+        if timer.stacked and timer.name not in rules.groups:
+            timer.phase = rules.phases.get(timer.name, timer.name)
+    return outside
+
+
+def _nest(
+    rules: LogRules, found: dict[str, Timer], step_name: str | None, count: int, notes: list[str]
+) -> tuple[Timer, list[Timer]]:
+    """The whole step and the timers in it."""
+    step = found.pop(step_name) if step_name else None
+    for name, timer in found.items():
+        timer.stacked, timer.waits = name not in rules.background, name in rules.waits
+        timer.occasional = name in rules.occasional or name in (rules.profiler or ())
+    children = _children(rules, found)
+    usual = [timer for timer in children[None] if timer.stacked and not timer.occasional]
+    known = [timer for timer in usual if timer.name in rules.phases or timer.name in rules.groups]
+    summed_ns = sum((timer.spent for timer in known or usual), np.zeros(count))
+    step_ns = summed_ns if step is None else np.where(np.isnan(step.values), summed_ns, step.values)
+    if step is None or np.isnan(step.values).any():
+        notes.append("Where no `step` timer was logged, a step is the sum of its phases.")
+    outside = _stack(rules, children[None], step_ns, is_top=True)
+    nested = list(children[None])
+    for parent in nested:  # grows as it goes
+        inner = children.get(parent.name, [])
+        if parent.name in rules.groups and parent.stacked:
+            _stack(rules, inner, parent.spent, is_top=False)
+        else:
+            stack(inner, parent.spent)
+            for timer in inner:
+                timer.phase = rules.phases.get(timer.name) if parent.phase and timer.stacked else None
+        for timer in inner:
+            timer.parent = parent.key
+        nested += inner
+    key = step.key if step else STEP
+    listed = (timer.name for timer in outside if timer.spent.sum() >= 0.001 * step_ns.sum())
+    if step and (names := ", ".join(listed)):
+        notes.append(f"Added to each step, since `{key}` leaves them out: {names}.")
+    return Timer(key, STEP, (step_ns + sum(timer.spent for timer in outside)).tolist()), nested
+
+
+def _measures(rules: LogRules, series: Series, steps: Ints, whole: Timer) -> list[Measure]:
+    def usable(values: Floats) -> list[float]:
+        return [float(each) for each in np.where(np.isfinite(values) & (values >= 0), values, np.nan)]
+
+    measures = []
+    if column := rules.column(series, Key.THROUGHPUT):
+        measures.append(Measure(timers.THROUGHPUT, rules.throughput_unit, usable(series.at(column, steps))))
+    elif column := rules.column(series, Key.TOKENS):
+        rates = series.at(column, steps) / np.maximum(whole.spent / 1e9, 1e-9)
+        measures.append(Measure(timers.THROUGHPUT, "tokens/s", usable(rates)))
+    if column := rules.column(series, Key.LENGTH_MEAN):
+        measures.append(Measure(timers.RESPONSE_LENGTH, "tokens", usable(series.at(column, steps))))
+    return measures

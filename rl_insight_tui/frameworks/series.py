@@ -1,0 +1,120 @@
+"""Logged numbers in columns. A scalar takes 12 bytes, however many keys and steps a log has."""
+
+from array import array
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.problems import InputError
+from rl_insight_tui.base.text import printable
+from rl_insight_tui.frameworks.timers import Floats
+
+ROWS, SERIES, GPU_SAMPLES = "logged_rows", "series", "gpu_samples"  # kinds of attachment
+GPU_USE, GPU_MEMORY, GPU_POWER = "use", "memory", "power"  # a sample's key is `GPU/measure`
+MAX_KEYS, MAX_KEY_CHARACTERS, MAX_STEP = 50_000, 200, 10**15
+
+
+class Column(msgspec.Struct):
+    name: str
+    packed_rows: bytes
+    packed_values: bytes
+
+    @staticmethod
+    def of(name: str, rows: NDArray[Any], values: Floats) -> "Column":
+        return Column(name, rows.astype("<i4").tobytes(), values.astype("<f8").tobytes())
+
+    @property
+    def rows(self) -> NDArray[np.int32]:
+        return np.frombuffer(self.packed_rows, "<i4")
+
+    @property
+    def values(self) -> Floats:
+        return np.frombuffer(self.packed_values, "<f8")
+
+
+class Series(msgspec.Struct):
+    """Rows with a step and a time, and for each key the rows that have it."""
+
+    packed_steps: bytes = b""
+    packed_times: bytes = b""
+    columns: list[Column] = []
+
+    @staticmethod
+    def of(steps: Ints, times_s: Floats, columns: Iterable[Column]) -> "Series":
+        filled = [column for column in columns if column.packed_rows]
+        return Series(steps.astype("<i8").tobytes(), times_s.astype("<f8").tobytes(), filled)
+
+    @property
+    def steps(self) -> Ints:
+        return np.frombuffer(self.packed_steps, "<i8")
+
+    @property
+    def times_s(self) -> Floats:
+        """On the epoch clock; NaN in a form that has no times."""
+        return np.frombuffer(self.packed_times, "<f8")
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def column(self, name: str) -> Column | None:
+        return next((column for column in self.columns if column.name == name), None)
+
+    def at(self, column: Column, steps: Ints) -> Floats:
+        """A key's value in each of some steps, or NaN. The rows must have rising steps."""
+        own = self.steps[column.rows]
+        found = own.searchsorted(steps).clip(max=len(own) - 1)
+        return np.where(own[found] == steps, column.values[found], np.nan)
+
+    def where(self, keep: NDArray[np.bool_]) -> "Series":
+        if keep.all():
+            return self
+        new_row = keep.cumsum() - 1
+        columns = (
+            Column.of(each.name, new_row[each.rows[keep[each.rows]]], each.values[keep[each.rows]])
+            for each in self.columns
+        )
+        return Series.of(self.steps[keep], self.times_s[keep], columns)
+
+
+class LoggedRows(msgspec.Struct):
+    """What one file logged, in the order in which it did. Steps may repeat."""
+
+    format: str
+    series: Series
+    framework: str | None = None  # where the form of the lines tells
+    # Digests, which say only whether two files share an id or a name.
+    run_id: str = ""
+    run_name: str = ""
+    cut_steps: list[int] = []  # those whose lines were cut
+
+
+class SeriesBuilder:
+    def __init__(self) -> None:
+        self._steps, self._times_s = array("q"), array("d")
+        self._columns: dict[str, tuple[array[int], array[float]]] = {}
+        self._spellings: dict[str, tuple[array[int], array[float]]] = {}
+
+    def _column(self, key: str) -> "tuple[array[int], array[float]]":
+        if len(self._spellings) >= MAX_KEYS:
+            raise InputError("over_limit", f"the log has more than the limit of {MAX_KEYS:,} keys")
+        name = printable(key[:MAX_KEY_CHARACTERS])
+        self._spellings[key] = self._columns.setdefault(name, (array("i"), array("d")))
+        return self._spellings[key]
+
+    def add(self, step: int, time_s: float, values: Mapping[str, float]) -> None:
+        row, known = len(self._steps), self._spellings
+        self._steps.append(step)
+        self._times_s.append(time_s)
+        for key, value in values.items():
+            rows, numbers = known.get(key) or self._column(key)
+            rows.append(row)
+            numbers.append(value)
+
+    def series(self) -> Series:
+        columns = (Column.of(name, np.asarray(r), np.asarray(v)) for name, (r, v) in self._columns.items())
+        return Series.of(np.asarray(self._steps), np.asarray(self._times_s), columns)

@@ -1,0 +1,76 @@
+"""verl's logged keys, how its timers nest, and its console's `step:N - key:value - …` lines."""
+
+import re
+from collections.abc import Iterator
+
+from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules
+from rl_insight_tui.frameworks.phases import ROLLOUT
+
+_STEP = re.compile(r"(?<![\w/])step: ?(\d{1,15})(?= - )")
+_LOOP = "timing_s/agent_loop/"
+
+
+def _read_line(line: str) -> Iterator[tuple[int, Fields]]:
+    """Processes that share a console may put two steps on a line."""
+    _, *pieces = _STEP.split(line) if "step:" in line else [line]
+    for number, text in zip(pieces[::2], pieces[1::2], strict=True):
+        fields = (each.partition(":") for each in text.split(" - "))
+        yield int(number), {key.strip(): value for key, _, value in fields if key}
+
+
+LOGS = LogRules(
+    # The fully async trainer gives one timer the prefix twice.
+    timer_key=re.compile(r"timing(?:_s)?/(?:timing_s/)?(.+)"),
+    statistic=re.compile(
+        r"(?:^|/)(?:agent_loop|generation_timing)/|[/_](?:min|max|mean|avg|std|median|p\d\d|ratio|count)$"
+        r"|(?:^|/)num_"
+    ),
+    step=("step",),
+    phases={
+        "switch_wait": "switch_wait",
+        "switch_to_trainer": "switch_to_trainer",
+        "gen": ROLLOUT,
+        "gen_max": "gen_max",
+        "reward": "reward",
+        "old_log_prob": "actor_compute_log_prob",
+        "ref": "ref_compute_log_prob",
+        "values": "compute_values",
+        "adv": "adv",
+        "update_critic": "critic_update",
+        "update_actor": "actor_update",
+        "switch_to_rollout": "switch_to_rollout",
+        "update_weights": "update_weights",
+        "param_sync": "update_weights",
+    },
+    model_timers=("switch_wait", "gen_max", "RefPolicy"),  # the trainers generate in `switch_wait`
+    parents={"generate_sequences": "gen", "reshard": "gen"},
+    background=("wait_for_enough_samples", "generate_async", "sync_rollout_weights"),
+    occasional={"testing": "validation", "save_checkpoint": "checkpoint"},
+    profiler=("start_profile", "stop_profile"),
+    async_key=re.compile(r"fully_async/|timing_s/(?:generate_async|switch_wait|timing_s/param_sync)$"),
+    keys={
+        Key.THROUGHPUT: ("perf/throughput",),
+        Key.TOKENS: ("perf/total_num_tokens",),
+        Key.MFU: ("perf/mfu/actor", "mfu/actor"),
+        Key.REWARD: ("critic/score/mean", "critic/rewards/mean"),
+        Key.LENGTH_MEAN: ("response_length/mean",),
+        Key.LENGTH_MAX: ("response_length/max",),
+        Key.AT_CAP: ("response_length/clip_ratio",),
+        Key.UPDATES: ("training/global_step",),
+        Key.ENGINE_MEAN: (_LOOP + "generate_sequences/mean",),
+        Key.ENGINE_MAX: (_LOOP + "generate_sequences/max",),
+        Key.TOOLS_MEAN: (_LOOP + "tool_calls/mean",),
+        Key.SCORING_MEAN: (_LOOP + "compute_score/mean",),
+        Key.SLOWEST_ENGINE: (_LOOP + "slowest/generate_sequences",),
+        Key.SLOWEST_TOOLS: (_LOOP + "slowest/tool_calls",),
+        Key.SLOWEST_SCORING: (_LOOP + "slowest/compute_score",),
+        # `global_seqlen/max` is the load before balancing, which no rank ever has.
+        Key.LOAD_MEAN: ("global_seqlen/mean",),
+        Key.LOAD_MAX: ("global_seqlen/balanced_max",),
+        Key.ROLLOUT_IDLE: ("fully_async/rollouter/idle_ratio",),
+    },
+    precision_ns=2_000_000,
+    console=ConsoleStyle(
+        "verl-log", re.compile(rb" - timing(?:_s)?/[\w/]{1,80}: ?(?:np\.float\d\d\()?\d"), _read_line
+    ),
+)
