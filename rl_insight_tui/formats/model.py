@@ -14,6 +14,7 @@ from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.problems import ProblemLog, Severity
 
 NO_LINK = -1
+EVERYTHING = (0, 2**62 - 1)  # as a stretch of `Recording.unknown`: the whole capture
 
 
 class Kind(IntEnum):
@@ -38,6 +39,7 @@ class Kind(IntEnum):
     INSTANT = 16
     COUNTER = 17
     OTHER = 18
+    OVERHEAD = 19
 
 
 DEVICE_WORK = (Kind.COMPUTE, Kind.COMM, Kind.COPY)
@@ -61,6 +63,12 @@ class Collective(msgspec.Struct, array_like=True, frozen=True, gc=False):
     group_size: int | None = None
     sequence: int | None = None
     elements: int | None = None
+    dtype: str | None = None
+    in_bytes: int | None = None  # of this rank's buffers
+    out_bytes: int | None = None
+    direction: str | None = None  # "send" or "recv"
+    peer: int | None = None  # a global rank; but gloo counts within the call's group, and does not name it
+    transit_ns: int | None = None  # the part in which data moved, by the vendor's own analysis
 
 
 @dataclass
@@ -139,6 +147,9 @@ class Recording:
     )  # replaces the search for phases in ranges and paths
     nested: bool = False  # `recorded` are raw ranges, of which the outermost become phases and steps
     reconstructed: bool = False  # laid out from durations alone, so on no real clock
+    # Starts and ends of the stretches whose state the file cannot tell, whatever events lie in them.
+    unknown: list[tuple[int, int]] = field(default_factory=list)
+    zero_is_unplaced: bool = False  # the producer writes 0 for a time that it could not place
 
 
 # An attachment belongs to the recording that follows it, or with none, to the source alone.

@@ -16,6 +16,7 @@ from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.ascend import folder as ascend_folder, memory as ascend_memory
+from rl_insight_tui.formats.ascend.hccl import Hccl
 from rl_insight_tui.formats.io.sqlite import Database, journals, open_database, table_names
 from rl_insight_tui.formats.kinds import host_range_kind
 from rl_insight_tui.formats.model import (
@@ -80,7 +81,8 @@ def _queries(db: Database) -> Iterator[_Query]:
     else:
         yield _Query("TASK", column("TASK", "taskType"), "0", stream, link)
     table = "COMMUNICATION_OP"
-    args = (*described(table, "t", Group="groupName", Algorithm="algType"), ("count", column(table, "count")))
+    args = described(table, "t", Group="groupName", Algorithm="algType")
+    args += (("data_type", column(table, "dataType")), ("count", column(table, "count")))
     yield _Query(table, "t.opName", "0", column(table, "groupName"), column(table, "connectionId"), args=args)
     yield _Query("PYTORCH_API", "t.name", column("PYTORCH_API", "type"), "t.globalTid",
                  f"CASE WHEN {column('PYTORCH_API', 'type')} = 50002 THEN NULL "
@@ -96,7 +98,7 @@ def _queries(db: Database) -> Iterator[_Query]:
 
 def _read(path: Path, problems: ProblemLog) -> Reading:
     with open_database(path, problems) as db:
-        reader, partial = _Reader(db), bool(journals(path))
+        reader, partial = _Reader(db, Hccl(path)), bool(journals(path))
         for query in _queries(db):
             try:
                 for rows in db.batches(query.sql) if query.table in db.tables else ():
@@ -113,8 +115,9 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
 
 
 class _Reader:
-    def __init__(self, db: Database) -> None:
-        self._db = db
+    def __init__(self, db: Database, hccl: Hccl) -> None:
+        self._db, self._hccl = db, hccl
+        self._data_types = dict(db.rows("ENUM_HCCL_DATA_TYPE", "id", "name"))
         self.signatures: Numbering[Signature] = Numbering()
         self._strings: dict[Any, str] = {key: str(text) for key, text in db.rows("STRING_IDS", "id", "value")}
         self._connections = _Connections(db)
@@ -137,10 +140,11 @@ class _Reader:
         records = orjson.dumps([{"args": self._args(query, values)} for values in distinct])
         batch = Batch(start_ns, end_ns - start_ns, label, link, record, records)
         if query.table == "COMMUNICATION_OP":
-            for row, (name, group, count) in enumerate(zip(names, tracks, args[-1], strict=True)):
-                collective = ascend_folder.hccl_collective(self.text(name), count)
-                group_name = self.text(group) or collective.group  # whole, where the name has a hash
-                batch.collectives[row] = msgspec.structs.replace(collective, group=group_name)
+            for row, (name, group, data_type, count) in enumerate(
+                zip(names, tracks, *args[-2:], strict=True)
+            ):
+                dtype = self._data_types.get(data_type)
+                batch.collectives[row] = self._hccl.describe(self.text(name), count, dtype, self.text(group))
         return batch
 
     def text(self, string_id: Any) -> str:
@@ -151,6 +155,8 @@ class _Reader:
         for (key, _), value in zip(query.args, values, strict=True):
             if key == "Call stack":
                 args[key] = ";\n".join(self._stacks.get(value, ()))
+            elif key == "data_type":
+                args[key] = str(self._data_types.get(value, ""))
             else:
                 args[key] = whole_number(value) if key == "count" else self._strings.get(value)
         return {key: value for key, value in args.items() if value not in (None, "")}

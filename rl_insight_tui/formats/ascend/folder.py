@@ -9,16 +9,16 @@ import orjson
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.formats.model import Collective, Identity
+from rl_insight_tui.formats.model import Identity
 
 OUTPUT_FOLDER = "ASCEND_PROFILER_OUTPUT"
 MEMORY_FILES = ("memory_record.csv", "operator_memory.csv")
+TRANSIT_FILES = ("analysis.db", "communication.json")
 # The name of each call ends in its group and its number. Totals go by what precedes them.
 HCCL_CALL = r"^(hcom_[A-Za-z]+)_+\d+_\d+_\d+$"
 _SUFFIX = "_ascend_pt"
 _MAX_SIDE_FILE_BYTES = 16_000_000
 _RANK_IN_NAME = re.compile(r"(?:profiler_info|ascend_pytorch_profiler)_(\d{1,9})\.")
-_HCCL_NAME = re.compile(r"hcom_([A-Za-z]+)_+(\d+)_(\d{1,18})_\d+")
 
 
 def is_capture_folder(folder: Path) -> bool:
@@ -45,11 +45,19 @@ def trace_files(folder: Path) -> list[Path]:
 
 def side_files(trace: Path) -> list[Path]:
     """The other files that are read with a trace, so that a change to one outdates the cache."""
-    return [*_identity_files(trace), *memory_files(trace)]
+    return [*_identity_files(trace), *memory_files(trace), *transit_files(trace)]
 
 
 def memory_files(trace: Path) -> list[Path]:
-    beside = [trace.with_name(name) for name in MEMORY_FILES] if enclosing_folder(trace) else []
+    return _beside(trace, MEMORY_FILES)
+
+
+def transit_files(trace: Path) -> list[Path]:
+    return _beside(trace, TRANSIT_FILES)
+
+
+def _beside(trace: Path, names: tuple[str, ...]) -> list[Path]:
+    beside = [trace.with_name(name) for name in names] if enclosing_folder(trace) else []
     return [file for file in beside if file.is_file()]
 
 
@@ -62,7 +70,7 @@ def read_identity(trace: Path) -> Identity:
     fields: dict[str, Any] = {}
     files = _identity_files(trace)
     for file in files:
-        fields |= _read_object(file)
+        fields |= read_object(file)
     rank = whole_number(fields.get("rank_id"))
     if rank is None:
         named = (_RANK_IN_NAME.match(file.name) for file in (*files, trace))
@@ -78,22 +86,14 @@ def read_identity(trace: Path) -> Identity:
     return Identity(rank=rank, world_size=world_size, groups=groups)
 
 
-def _read_object(file: Path) -> dict[str, Any]:
+def read_object(file: Path, max_bytes: int = _MAX_SIDE_FILE_BYTES) -> dict[str, Any]:
     try:
-        if not file.is_file() or file.stat().st_size > _MAX_SIDE_FILE_BYTES:
+        if not file.is_file() or file.stat().st_size > max_bytes:
             return {}
         content = orjson.loads(file.read_text("utf-8-sig"))
     except (OSError, ValueError):
         return {}  # the rank is also in the file's name, and a missing one is reported later
     return content if isinstance(content, dict) else {}
-
-
-def hccl_collective(name: str, elements: object) -> Collective:
-    """An operation is named `hcom_<op>__<group hash>_<index in the group>_<iteration>`."""
-    match = _HCCL_NAME.match(name)
-    if not match:
-        return Collective(elements=whole_number(elements))
-    return Collective(match[1], match[2], sequence=int(match[3]), elements=whole_number(elements))
 
 
 def is_comm_helper(kernel_name: str) -> bool:

@@ -9,6 +9,7 @@ from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.ascend import folder as ascend_folder, memory as ascend_memory
+from rl_insight_tui.formats.ascend.hccl import Hccl
 from rl_insight_tui.formats.chrome.trace import ChromeTrace, Id, is_event_array, links
 from rl_insight_tui.formats.kinds import host_range_kind
 from rl_insight_tui.formats.model import NO_LINK, Batch, Format, Kind, Label, Numbering, Reading, Recording
@@ -38,6 +39,7 @@ def _matches(path: Path, head: bytes) -> bool:
 def _read(path: Path, problems: ProblemLog) -> Reading:
     trace = ChromeTrace(path, problems, _LAUNCH_FLOW)
     signatures: Numbering[Signature] = Numbering()
+    hccl = Hccl(path)
     for run in trace:
         keys = [
             (e.ph, e.cat or (_MSTX if e.args.event_type else e.args.task_type), e.name or "", e.pid, e.tid)
@@ -50,7 +52,7 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
             ]
         )
         collectives = {
-            row: ascend_folder.hccl_collective(key[2], run.events[row].args.count)
+            row: hccl.describe(key[2], run.events[row].args.count, run.events[row].args.data_type)
             for row, key in enumerate(keys)
             if key[2].startswith("hcom_")
         }

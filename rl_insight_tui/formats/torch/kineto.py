@@ -11,7 +11,6 @@ from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import ProblemLog
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.chrome.trace import (
-    Args,
     ChromeTrace,
     Id,
     has_late_event_list,
@@ -24,7 +23,6 @@ from rl_insight_tui.formats.model import (
     DEVICE_WORK,
     ON_DEVICE,
     Batch,
-    Collective,
     Format,
     Identity,
     Kind,
@@ -35,6 +33,7 @@ from rl_insight_tui.formats.model import (
     note_devices,
 )
 from rl_insight_tui.formats.times import MAX_TIME_NS
+from rl_insight_tui.formats.torch.collectives import Collectives
 from rl_insight_tui.formats.torch.memory import EVENT_NAME, memory_samples
 
 NAME = "kineto"
@@ -53,6 +52,7 @@ _KIND_OF_CATEGORY = {
     "operator": Kind.OPERATOR,
     "python_function": Kind.PYTHON,
     "trace": Kind.PROFILER,
+    "overhead": Kind.OVERHEAD,
 }
 _TOP_LEVEL_KEY = re.compile(rb'"(?:traceEvents|deviceProperties|distributedInfo|baseTimeNanoseconds)"\s*:')
 _TORCH_EVENT = re.compile(rb'"CPU functions"|"cat"\s*:\s*"(?:cpu_op|kernel|user_annotation|cuda_runtime)"')
@@ -76,17 +76,16 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
 def _read_trace(trace: ChromeTrace, problems: ProblemLog) -> Reading:
     signatures: Numbering[Signature] = Numbering()
     kinds: list[Kind] = []
-    is_comm = bytearray()
+    described = Collectives()
     memory_labels: list[int] = []
     for run in trace:
         label = signatures.numbers([(e.ph, e.cat, e.name, e.pid, e.tid) for e in run.events], len(run.events))
         for signature in signatures.newest(len(signatures) - len(kinds)):
-            if signature[2] == EVENT_NAME and signature[0] != "X":
+            if signature[2] == EVENT_NAME:
                 memory_labels.append(len(kinds))
             kinds.append(_kind(signature))
-            is_comm.append(kinds[-1] in (Kind.COMM, Kind.HOST_COMM))
-        comm_rows = np.flatnonzero(np.frombuffer(is_comm, np.uint8)[label]).tolist()
-        collectives = {row: _collective(run.events[row].args) for row in comm_rows}
+            described.add_label(signature[2] or "", kinds[-1])
+        collectives = described.of(run, label)
         link = links([event.args.correlation for event in run.events])
         batch = Batch(run.start_ns, run.duration_ns, label, link, run.record, run.records, collectives)
         yield batch
@@ -107,12 +106,12 @@ def _read_trace(trace: ChromeTrace, problems: ProblemLog) -> Reading:
     base_ns = whole_number(metadata.get("baseTimeNanoseconds"))
     if base_ns is None or base_ns >= MAX_TIME_NS:
         base_ns = None if trace.array.lost_metadata or "baseTimeNanoseconds" in metadata else 0
-    yield Recording(NAME, labels, identity, base_ns, trace.array.partial)
+    yield Recording(NAME, labels, identity, base_ns, trace.array.partial, zero_is_unplaced=True)
 
 
 def _kind(signature: Signature) -> Kind:
     ph, category, name, pid, _ = signature
-    if ph != "X":
+    if ph != "X" or name == EVENT_NAME:  # torch's Python exporter gives memory records a duration
         # "Record Window End" is written well after recording stopped, or at an absurd time.
         return Kind.COUNTER if ph == "C" or name == "Record Window End" else Kind.INSTANT
     category, name = (category or "").lower(), name or ""
@@ -133,21 +132,6 @@ def _track(trace: ChromeTrace, kind: Kind, pid: Id, tid: Id, name_device: bool) 
     # Traces of 2021 give one thread as a number in some events, and as text in others.
     name = (trace.thread_names.get((pid, tid)) or trace.thread_names.get((pid, str(tid)), "")).strip()
     return printable(name if str(tid) in name else f"thread {tid} {name}".strip())
-
-
-def _collective(args: Args) -> Collective:
-    op, group, ranks = (
-        None if value in (None, "") else printable(str(value))
-        for value in (args.collective, args.group, args.group_ranks)
-    )
-    return Collective(
-        op,
-        group,
-        ranks,
-        whole_number(args.group_size),
-        whole_number(args.sequence),
-        whole_number(args.elements),
-    )
 
 
 def _identity(metadata: dict[str, Any], pid: int | None) -> Identity:
