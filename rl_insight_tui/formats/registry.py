@@ -1,15 +1,27 @@
 """The formats that we read. A new one is a module and a line here."""
 
+import re
+import sys
 from pathlib import Path
 
-from rl_insight_tui.base.problems import InputError
+from rl_insight_tui.base.problems import InputError, ProblemLog
 from rl_insight_tui.formats import plugins
 from rl_insight_tui.formats.ascend import database as ascend_db, text as ascend_text
 from rl_insight_tui.formats.chrome import generic as any_chrome
 from rl_insight_tui.formats.exported import parquet as exported_parquet, perfetto as exported_perfetto
-from rl_insight_tui.formats.io.streams import DamagedStream, is_archive, is_zip, read_head
+from rl_insight_tui.formats.io import sqlite
+from rl_insight_tui.formats.io.streams import (
+    DamagedStream,
+    contains,
+    is_archive,
+    is_compressed,
+    is_zip,
+    read_head,
+)
+from rl_insight_tui.formats.io.table_rows import PARQUET_MAGIC
+from rl_insight_tui.formats.io.unpacked import plain_copy
 from rl_insight_tui.formats.logs import phase_table, registry as logs
-from rl_insight_tui.formats.model import Format
+from rl_insight_tui.formats.model import Format, Reading, Recording
 from rl_insight_tui.formats.nsight import (
     database as nsight_db,
     jsonl as nsight_jsonl,
@@ -35,6 +47,11 @@ FORMATS = (
     expert_dump.FORMAT,
     *logs.TEXT,
 )
+_FOREIGN = "not a profile in a format that we read"
+_OUR_TABLES = re.compile(
+    rb"STRING_IDS|StringIds|NVTX_EVENTS|CUPTI_ACTIVITY|start_ns|(?i:end[_ -]time[_ -]ms)"
+)
+_WIDE_TEXT = re.compile(rb"\0{0,3}(?:[\t-~]\0{1,3}){16}")
 
 
 def detect(path: Path) -> Format:
@@ -47,6 +64,10 @@ def detect(path: Path) -> Format:
         raise InputError("unreadable_file", str(error)) from error
     if not head:
         raise InputError("empty_file", "the file is empty")
+    if head.startswith((sqlite.MAGIC, PARQUET_MAGIC)) and is_compressed(path):
+        if _COMPRESSED.matches(path, head):
+            return _COMPRESSED
+        raise InputError("foreign_file", _FOREIGN)
     for candidate in FORMATS:
         if candidate.matches(path, head):
             return candidate
@@ -56,4 +77,26 @@ def detect(path: Path) -> Format:
         raise InputError("foreign_file", "a tar archive; name it on the command line, or unpack it")
     if not head.strip(b"\0 \t\r\n"):
         raise InputError("empty_file", "the file starts with nothing but blanks or zeros")
-    raise InputError("foreign_file", "not a profile in a format that we read")
+    if _WIDE_TEXT.match(head):
+        raise InputError(
+            "foreign_file", "the text is not UTF-8, and may be UTF-16 or UTF-32; save it as UTF-8"
+        )
+    raise InputError("foreign_file", _FOREIGN)
+
+
+def _names_our_tables(path: Path, head: bytes) -> bool:
+    """Spares unpacking some other program's data."""
+    return contains(path, _OUR_TABLES, sys.maxsize)
+
+
+def _read_unpacked(path: Path, problems: ProblemLog) -> Reading:
+    with plain_copy(path, problems) as (copy, is_cut):
+        found = detect(copy)
+        is_ascend = found is ascend_db.FORMAT  # which also reads the files beside the original
+        for item in ascend_db.read(copy, problems, path) if is_ascend else found.read(copy, problems):
+            if isinstance(item, Recording):
+                item.partial |= is_cut
+            yield item
+
+
+_COMPRESSED = Format("compressed", _names_our_tables, _read_unpacked)

@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.ascend import folder as ascend_folder, memory as ascend_memory
+from rl_insight_tui.formats.ascend.device import COMMUNICATION_DOMAIN, mstx_range, unknown_time
 from rl_insight_tui.formats.ascend.hccl import Hccl
 from rl_insight_tui.formats.io.sqlite import Database, journals, open_database, table_names
 from rl_insight_tui.formats.kinds import host_range_kind
@@ -36,6 +37,7 @@ NAME = "ascend-db"
 
 _API_KINDS = {50001: Kind.OPERATOR, 50002: Kind.LAUNCH, 50003: Kind.PYTHON}
 _MSTX_RANGES = (1, 2)  # push/pop and start/end; the other types are markers
+_COLLECTIVE_RANGE = -1  # our own type, for a range in torch_npu's domain
 
 Signature = tuple[str, Any, Any, Any]  # table, and a query's name, type and track
 
@@ -92,13 +94,18 @@ def _queries(db: Database) -> Iterator[_Query]:
     yield _Query("CANN_API", "t.name", "0", "t.globalTid", column("CANN_API", "connectionId"))
     end = f"CASE WHEN t.eventType IN {_MSTX_RANGES} THEN t.endNs ELSE t.startNs END"
     args = described("MSTX_EVENTS", "t", domain="domainId")
-    yield _Query("MSTX_EVENTS", "t.message", "t.eventType", "t.globalTid", end=end, args=args)
+    domains = f"SELECT id FROM STRING_IDS WHERE value = '{COMMUNICATION_DOMAIN}'"
+    is_own = f"t.eventType IN {_MSTX_RANGES} AND {column('MSTX_EVENTS', 'domainId')} IN ({domains})"
+    event_type = f"CASE WHEN {is_own} THEN {_COLLECTIVE_RANGE} ELSE t.eventType END"
+    yield _Query("MSTX_EVENTS", "t.message", event_type, "t.globalTid", end=end, args=args)
     yield _Query("STEP_TIME", "t.id")
 
 
-def _read(path: Path, problems: ProblemLog) -> Reading:
-    with open_database(path, problems) as db:
-        reader, partial = _Reader(db, Hccl(path)), bool(journals(path))
+def read(file: Path, problems: ProblemLog, original: Path | None = None) -> Reading:
+    """`original` is where the capture lies, if `file` is only an unpacked copy."""
+    path = original or file
+    with open_database(file, problems) as db:
+        reader, partial = _Reader(db, path), bool(journals(file))
         for query in _queries(db):
             try:
                 for rows in db.batches(query.sql) if query.table in db.tables else ():
@@ -111,12 +118,13 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
         yield from ascend_memory.from_database(db, reader.text, problems)
         note_devices(reader.device_count(), problems)
         labels = [reader.label(signature) for signature in reader.signatures]
-        yield Recording(NAME, labels, reader.identity(path), partial=partial)
+        unknown = unknown_time(labels, problems)
+        yield Recording(NAME, labels, reader.identity(), partial=partial, unknown=unknown)
 
 
 class _Reader:
-    def __init__(self, db: Database, hccl: Hccl) -> None:
-        self._db, self._hccl = db, hccl
+    def __init__(self, db: Database, path: Path) -> None:
+        self._db, self._hccl, self._identity = db, Hccl(path), ascend_folder.read_identity(path)
         self._data_types = dict(db.rows("ENUM_HCCL_DATA_TYPE", "id", "name"))
         self.signatures: Numbering[Signature] = Numbering()
         self._strings: dict[Any, str] = {key: str(text) for key, text in db.rows("STRING_IDS", "id", "value")}
@@ -144,8 +152,32 @@ class _Reader:
                 zip(names, tracks, *args[-2:], strict=True)
             ):
                 dtype = self._data_types.get(data_type)
-                batch.collectives[row] = self._hccl.describe(self.text(name), count, dtype, self.text(group))
+                collective = self._hccl.describe(self.text(name), count, dtype, self.text(group))
+                if collective.direction:
+                    collective = msgspec.structs.replace(collective, peer=self._peer(name, group))
+                batch.collectives[row] = collective
         return batch
+
+    def _peer(self, name: Any, group: Any) -> int | None:
+        """An operation's tasks name both ends by their place in the group."""
+        members = self._identity.groups.get(self.text(group), [])
+        ends = {members[end] for end in self._ends.get((name, group), ()) if end < len(members)}
+        others = ends - {self._identity.rank}
+        return others.pop() if len(others) == 1 and self._identity.rank in members else None
+
+    @cached_property
+    def _ends(self) -> dict[tuple[Any, Any], set[int]]:
+        ends: dict[tuple[Any, Any], set[int]] = {}
+        columns = ("name", "groupName", "srcRank", "dstRank")
+        if self._db.columns("COMMUNICATION_TASK_INFO").issuperset(columns):
+            for rows in self._db.batches(
+                f"SELECT DISTINCT {', '.join(columns)} FROM COMMUNICATION_TASK_INFO"
+            ):
+                for name, group, *ranks in rows:
+                    ends.setdefault((name, group), set()).update(
+                        n for n in map(whole_number, ranks) if n is not None
+                    )
+        return ends
 
     def text(self, string_id: Any) -> str:
         return printable(self._strings.get(string_id, string_id if isinstance(string_id, str) else ""))
@@ -177,8 +209,9 @@ class _Reader:
         if table == "CANN_API":
             return Label(name, Kind.LAUNCH, f"CANN {thread}")
         if table == "MSTX_EVENTS":
-            kind = host_range_kind(name, Kind.ANNOTATION) if event_type in _MSTX_RANGES else Kind.INSTANT
-            return Label(name, kind, thread)
+            if event_type in (*_MSTX_RANGES, _COLLECTIVE_RANGE):
+                return Label(*mstx_range(name, event_type == _COLLECTIVE_RANGE), thread)
+            return Label(name, Kind.INSTANT, thread)
         kind = _API_KINDS.get(event_type or 50001, Kind.OTHER)
         if kind is Kind.OPERATOR:
             kind = Kind.OTHER if name.startswith("mstx_") else host_range_kind(name, kind)
@@ -190,14 +223,14 @@ class _Reader:
         except sqlite3.Error:
             return 0
 
-    def identity(self, path: Path) -> Identity:
+    def identity(self) -> Identity:
         def first(table: str, column: str) -> Any:
             try:
                 return next(iter(self._db.rows(table, column)), [None])[0]
             except sqlite3.Error:
                 return None
 
-        identity = ascend_folder.read_identity(path)
+        identity = self._identity
         threads = (whole_number(track) for table, _, _, track in self.signatures if table.endswith("_API"))
         return msgspec.structs.replace(
             identity,
@@ -236,4 +269,4 @@ class _Connections:
         return np.where(known[index] == ids, links[index], otherwise)
 
 
-FORMAT = Format(NAME, _matches, _read)
+FORMAT = Format(NAME, _matches, read)

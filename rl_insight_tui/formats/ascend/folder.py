@@ -16,13 +16,14 @@ MEMORY_FILES = ("memory_record.csv", "operator_memory.csv")
 TRANSIT_FILES = ("analysis.db", "communication.json")
 # The name of each call ends in its group and its number. Totals go by what precedes them.
 HCCL_CALL = r"^(hcom_[A-Za-z]+)_+\d+_\d+_\d+$"
-_SUFFIX = "_ascend_pt"
+_TORCH_SUFFIX, _MINDSPORE_SUFFIX = "_ascend_pt", "_ascend_ms"
+_DATABASES = [f"ascend_*_profiler*.db{suffix}" for suffix in ("", ".gz", ".zst")]
 _MAX_SIDE_FILE_BYTES = 16_000_000
-_RANK_IN_NAME = re.compile(r"(?:profiler_info|ascend_pytorch_profiler)_(\d{1,9})\.")
+_RANK_IN_NAME = re.compile(r"(?:profiler_info|ascend_[a-z]+_profiler)_(\d{1,9})\.")
 
 
 def is_capture_folder(folder: Path) -> bool:
-    return folder.name.endswith(_SUFFIX) or (folder / OUTPUT_FOLDER).is_dir()
+    return folder.name.endswith((_TORCH_SUFFIX, _MINDSPORE_SUFFIX)) or (folder / OUTPUT_FOLDER).is_dir()
 
 
 def enclosing_folder(path: Path) -> Path | None:
@@ -33,14 +34,19 @@ def enclosing_folder(path: Path) -> Path | None:
 def trace_files(folder: Path) -> list[Path]:
     """The forms in which the folder holds its capture, best first."""
     output = folder / OUTPUT_FOLDER
-    files = [*sorted(output.glob("ascend_pytorch_profiler*.db")), *sorted(output.glob("trace_view.json*"))]
-    if not files:
+    found = [file for pattern in (*_DATABASES, "trace_view.json*") for file in sorted(output.glob(pattern))]
+    if not found:
+        call = "import torch_npu; torch_npu.profiler.profiler.analyse"
+        if folder.name.endswith(_MINDSPORE_SUFFIX):
+            call = "from mindspore.profiler.profiler import analyse; analyse"
         raise InputError(
             "unparsed_ascend",
             "this Ascend capture has not been parsed. On a machine with CANN, run in Python: "
-            f"import torch_npu; torch_npu.profiler.profiler.analyse({str(folder.absolute())!r})",
+            f"{call}({str(folder.absolute())!r})",
         )
-    return files
+    if files := [file for file in found if file.is_file()]:  # opening a pipe would hang
+        return files
+    raise InputError("unreadable_file", f"{found[0].name} is not a regular file")
 
 
 def side_files(trace: Path) -> list[Path]:

@@ -9,8 +9,9 @@ from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.ascend import folder as ascend_folder, memory as ascend_memory
+from rl_insight_tui.formats.ascend.device import COMMUNICATION_DOMAIN, mstx_range, unknown_time
 from rl_insight_tui.formats.ascend.hccl import Hccl
-from rl_insight_tui.formats.chrome.trace import ChromeTrace, Id, is_event_array, links
+from rl_insight_tui.formats.chrome.trace import Args, ChromeTrace, Id, is_event_array, links
 from rl_insight_tui.formats.kinds import host_range_kind
 from rl_insight_tui.formats.model import NO_LINK, Batch, Format, Kind, Label, Numbering, Reading, Recording
 
@@ -25,7 +26,7 @@ _OVERLAP_KINDS = {
     "Free": Kind.VENDOR_OTHER,
 }
 _HOST_KINDS = {"python_function": Kind.PYTHON, "enqueue": Kind.LAUNCH, "dequeue": Kind.LAUNCH}
-_MSTX = "mstx"
+_MSTX, _MSTX_COLLECTIVE = "mstx", "mstx communication"
 # This flow leaves the torch operator, and its id is the start of the device task in nanoseconds.
 _LAUNCH_FLOW = "async_npu"
 
@@ -42,7 +43,13 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
     hccl = Hccl(path)
     for run in trace:
         keys = [
-            (e.ph, e.cat or (_MSTX if e.args.event_type else e.args.task_type), e.name or "", e.pid, e.tid)
+            (
+                e.ph,
+                e.cat or (_mstx(e.args) if e.args.event_type else e.args.task_type),
+                e.name or "",
+                e.pid,
+                e.tid,
+            )
             for e in run.events
         ]
         link = links(
@@ -67,17 +74,28 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
         problems.add("no_overlap_analysis", message, Severity.NOTE)
     pid = next((whole_number(pid) for _, category, _, pid, _ in signatures if category == "cpu_op"), None)
     identity = msgspec.structs.replace(ascend_folder.read_identity(path), pid=pid)
-    yield Recording(NAME, labels, identity, partial=trace.array.partial)
+    yield Recording(
+        NAME, labels, identity, partial=trace.array.partial, unknown=unknown_time(labels, problems)
+    )
+
+
+def _mstx(args: Args) -> str:
+    return _MSTX_COLLECTIVE if args.domain == COMMUNICATION_DOMAIN else _MSTX
 
 
 def _label(trace: ChromeTrace, signature: Signature) -> Label:
-    _, _, name, pid, tid = signature
+    ph, category, name, pid, tid = signature
     process, thread = trace.process_names.get(pid, ""), trace.thread_names.get((pid, tid), "")
     if process in ("HCCL", "Communication", "Overlap Analysis", "CANN"):
         track = f"{process} {thread or tid}"
     else:
         track = f"stream {tid}" if process == "Ascend Hardware" else f"thread {tid}"
-    return Label(printable(name), _kind(signature, process, thread), printable(track))
+    if ph == "X" and category in (_MSTX, _MSTX_COLLECTIVE):
+        name, kind = mstx_range(name, category == _MSTX_COLLECTIVE)
+        kind = Kind.DEVICE_ANNOTATION if process == "Ascend Hardware" else kind
+    else:
+        kind = _kind(signature, process, thread)
+    return Label(printable(name), kind, printable(track))
 
 
 def _kind(signature: Signature, process: str, thread: str) -> Kind:
@@ -91,13 +109,9 @@ def _kind(signature: Signature, process: str, thread: str) -> Kind:
         # The planes repeat each operation in pieces.
         is_whole = "Group" in thread or (not thread and name.startswith("hcom_"))
         return Kind.COMM if is_whole else Kind.DEVICE_OTHER
-    if process == "Ascend Hardware" and category == _MSTX:
-        return Kind.DEVICE_ANNOTATION
     if process == "Ascend Hardware" or (not process and _COMPUTE_TASK.search(category)):
         is_compute = _COMPUTE_TASK.search(category) and not ascend_folder.is_comm_helper(name)
         return Kind.COMPUTE if is_compute else Kind.DEVICE_OTHER
-    if category == _MSTX:
-        return host_range_kind(name, Kind.ANNOTATION)
     if category == "cpu_op":
         return Kind.OTHER if name.startswith("mstx_") else host_range_kind(name, Kind.OPERATOR)
     return Kind.LAUNCH if process == "CANN" else _HOST_KINDS.get(category, Kind.OTHER)

@@ -101,7 +101,7 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
 
 class _Reader:
     def __init__(self, path: Path, spool: Spool, problems: ProblemLog) -> None:
-        self._trace, self._spool = ChromeTrace(path, problems, with_async=True), spool
+        self._trace, self._spool = ChromeTrace(path, problems, with_async=True, may_stay_open=True), spool
         head = read_head(path)
         # AReaL mixes torch's events into a few steps. As states, they would show all the rest as idle.
         self._is_areal = bool(_AREAL_PROCESS.search(head)) or (

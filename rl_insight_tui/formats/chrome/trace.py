@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
-from itertools import compress
+from itertools import compress, islice
 from operator import or_
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -17,6 +17,7 @@ import numpy as np
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import ProblemLog, Severity
+from rl_insight_tui.formats.chrome.pairs import AsyncHalves, Half, joined_record
 from rl_insight_tui.formats.io.json_lines import as_event_list
 from rl_insight_tui.formats.io.json_repair import Digits
 from rl_insight_tui.formats.io.json_runs import EVENT_LIST, MAX_METADATA_BYTES, EventArray
@@ -28,6 +29,7 @@ from rl_insight_tui.formats.times import BAD_TIME, as_array, loses_digits, micro
 Id = int | str | None
 # numpy pads every text of an array to the longest.
 _MAX_TIME_CHARS = 64
+_PAIRS_AT_ONCE = 4096
 _Time = int | float | Annotated[str, msgspec.Meta(max_length=_MAX_TIME_CHARS)] | None
 
 
@@ -50,6 +52,7 @@ class Args(msgspec.Struct, frozen=True, gc=False):
     source: Any = msgspec.field(default=None, name="Src Rank")
     destination: Any = msgspec.field(default=None, name="Dst Rank")
     data_type: Any = None
+    domain: Any = None
 
 
 class Event(msgspec.Struct, gc=False):
@@ -63,23 +66,22 @@ class Event(msgspec.Struct, gc=False):
     dur: _Time = 0
     args: Args = Args()
     id: Any = None
+    id2: Any = None
+    scope: Any = None
 
 
 class _WrittenTime(msgspec.Struct, gc=False):
     ts: msgspec.Raw = msgspec.Raw(b"")
 
 
-class _Arguments(msgspec.Struct, gc=False):
-    args: dict[str, msgspec.Raw] = {}
-
-
-_DECODE_ARGUMENTS = msgspec.json.Decoder(_Arguments).decode
 _DECODE = msgspec.json.Decoder(list[Event]).decode
 
 
 def _of_type(ph: str, keep_fields: bool) -> type:
     fields = [
-        (f.name, f.type, f.default) for f in msgspec.structs.fields(Event) if f.name not in ("ph", "id")
+        (f.name, f.type, f.default)
+        for f in msgspec.structs.fields(Event)
+        if f.name not in ("ph", "id", "id2", "scope")
     ]
     return msgspec.defstruct(
         f"Event_{ph}", fields if keep_fields else [], namespace={"ph": ph}, tag=ph, tag_field="ph", gc=False
@@ -124,8 +126,11 @@ def has_late_event_list(path: Path, head: bytes) -> bool:
     return contains(path, EVENT_LIST, MAX_METADATA_BYTES)
 
 
-def event_array(pieces: Iterator[bytes], problems: ProblemLog, with_flows: bool = False) -> EventArray[Event]:
-    return EventArray(pieces, _DECODE if with_flows else _decode_without_flows, _coerce, problems)
+def event_array(
+    pieces: Iterator[bytes], problems: ProblemLog, with_flows: bool = False, may_stay_open: bool = False
+) -> EventArray[Event]:
+    decode = _DECODE if with_flows else _decode_without_flows
+    return EventArray(pieces, decode, _coerce, problems, may_stay_open)
 
 
 @dataclass
@@ -143,22 +148,36 @@ class ChromeTrace:
     """Iterate for the timed events; process and thread names are complete only afterwards."""
 
     def __init__(
-        self, path: Path, problems: ProblemLog, launch_flow: str | None = None, with_async: bool = False
+        self,
+        path: Path,
+        problems: ProblemLog,
+        launch_flow: str | None = None,
+        with_async: bool = False,
+        may_stay_open: bool = False,
     ) -> None:
-        self.array = event_array(as_event_list(read_pieces(path)), problems, with_flows=bool(launch_flow))
+        self.array = event_array(as_event_list(read_pieces(path)), problems, bool(launch_flow), may_stay_open)
         self._is_timed = _IS_TIMED_OR_ASYNC if with_async else _IS_TIMED
         self.process_names: dict[Id, str] = {}
         self.thread_names: dict[tuple[Id, Id], str] = {}
         self._problems, self._launch_flow = problems, launch_flow
-        self._begun: defaultdict[tuple[Id, ...], list[tuple[Event, int, bytes]]] = defaultdict(list)
+        self._begun: defaultdict[tuple[Id, Id], list[Half[Event]]] = defaultdict(list)
+        self._async: AsyncHalves[Event] = AsyncHalves()
 
     def __iter__(self) -> Iterator[EventRun]:
         for records, events in self.array:
             run = self._timed_events(records, events)
             if run.events:
                 yield run
-        self._unmatched(sum(map(len, self._begun.values())))
+        pairs = self._async.pairs()
+        while some := list(islice(pairs, _PAIRS_AT_ONCE)):
+            start_ns, end_ns = ints([(begin.time_ns, end.time_ns) for begin, end in some]).T.copy()
+            text = b"[" + b",".join(joined_record(begin.record, end.record) for begin, end in some) + b"]"
+            yield EventRun(
+                [begin.event for begin, _ in some], start_ns, end_ns - start_ns, np.arange(len(some)), text
+            )
+        self._unmatched(sum(map(len, self._begun.values())) + self._async.unmatched)
         self._begun.clear()
+        self._async = AsyncHalves()
 
     def _timed_events(self, records: bytes, events: list[Event]) -> EventRun:
         types = "".join([event.ph for event in events]).encode()
@@ -196,26 +215,26 @@ class ChromeTrace:
                 self.thread_names[event.pid, event.tid] = event.args.name
 
     def _pair(self, run: EventRun) -> EventRun:
-        """RankPhase each end event into the span that it closes."""
+        """Turn each end event into the span that it closes, and set the asynchronous ones aside."""
         keep = np.ones(len(run.events), dtype=bool)
         records: list[bytes | msgspec.Raw] = list(split_records(run.records))
         for row, event in enumerate(run.events):
             if event.ph not in ("B", "E", "b", "e"):
                 continue
-            is_async, record = event.ph.islower(), run.record[row]
-            key = (event.pid, event.cat, event.name, str(event.id)) if is_async else (event.pid, event.tid)
-            begun = self._begun[key]
-            keep[row] = event.ph in "Ee" and bool(begun)
-            if event.ph in "Bb":
-                begun.append((event, int(run.start_ns[row]), bytes(records[record])))
-            elif not begun:
-                self._unmatched(1)
+            record, keep[row] = run.record[row], False
+            half = Half(int(run.start_ns[row]), event, bytes(records[record]))
+            if event.ph.islower():
+                self._async.add(_async_key(event), event.ph == "e", half)
+            elif event.ph == "B":
+                self._begun[event.pid, event.tid].append(half)
+            elif begun := self._begun[event.pid, event.tid]:
+                begin, keep[row] = begun.pop(), True
+                run.events[row] = msgspec.structs.replace(begin.event, ph="X")
+                records[record] = joined_record(begin.record, half.record)
+                run.duration_ns[row] = max(half.time_ns - begin.time_ns, BAD_TIME)
+                run.start_ns[row] = begin.time_ns
             else:
-                begin, start_ns, opening = begun.pop()
-                run.events[row] = begin if is_async else msgspec.structs.replace(begin, ph="X")
-                records[record] = _with_arguments(opening, bytes(records[record]))
-                run.duration_ns[row] = max(int(run.start_ns[row]) - start_ns, BAD_TIME)
-                run.start_ns[row] = start_ns
+                self._unmatched(1)
         events, text = list(compress(run.events, keep)), b"[" + b",".join(records) + b"]"
         return EventRun(events, run.start_ns[keep], run.duration_ns[keep], run.record[keep], text)
 
@@ -224,15 +243,11 @@ class ChromeTrace:
         self._problems.add("unmatched_event", message, Severity.LOSS, count)
 
 
-def _with_arguments(begin: bytes, end: bytes) -> bytes:
-    """The record of a begin event, with the arguments that its end adds."""
-    if b'"args"' not in end:
-        return begin
-    try:
-        first, last = (_DECODE_ARGUMENTS(text.decode("utf-8", "replace")).args for text in (begin, end))
-    except (msgspec.DecodeError, RecursionError):
-        return begin
-    return msgspec.json.encode({"args": first | last})
+def _async_key(event: Event) -> tuple[Id, ...]:
+    """An id counts within its process, unless it is a global `id2`."""
+    ids = event.id2 if isinstance(event.id2, dict) else {}
+    number = ids.get("global", ids.get("local", event.id))
+    return None if "global" in ids else event.pid, event.cat, event.name, str(event.scope), str(number)
 
 
 def links(values: list[Any]) -> Ints:

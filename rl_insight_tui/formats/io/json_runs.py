@@ -50,7 +50,9 @@ class EventArray(Generic[Event]):
         decode: Callable[[bytes], list[Event]],
         coerce: Callable[[dict[str, Any]], dict[str, Any]],
         problems: ProblemLog,
+        may_stay_open: bool = False,
     ) -> None:
+        self._may_stay_open = may_stay_open  # the format lets a bare array end after any event
         self._pieces, self._decode, self._coerce, self._problems = pieces, decode, coerce, problems
         self._buffer = b""
         self._read_bytes = self._list_ends = 0
@@ -164,7 +166,8 @@ class EventArray(Generic[Event]):
 
     def _finish(self) -> None:
         self.lost_metadata |= not (self._closed or self._is_bare)
-        if not self.has_more and (self._damage or not self._closed):
+        is_whole = self._closed or (self._may_stay_open and self._is_bare and not self._buffer)
+        if not self.has_more and (self._damage or not is_whole):
             cause = self._damage or DamagedStream("the event list is never closed")
             self._lose(cause.kind, f"{cause}; kept the events before byte {self._offset:,} of the JSON")
 

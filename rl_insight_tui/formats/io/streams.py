@@ -21,6 +21,7 @@ FREE_INFLATION_BYTES = 32_000_000
 _GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _ZSTD_SKIPPABLE_MAGIC = b"\x2a\x4d\x18"  # pzstd starts with such a frame
 _GZIP_WINDOW = 31
+_ZSTD_WINDOW_BYTES = 1 << 31  # the most that `zstd --long` writes; only what a file fills takes memory
 _ZSTD_STEP_BYTES = 1 << 10  # inflates to 32 MB at most
 
 
@@ -52,6 +53,12 @@ def may_be_profile(raw_head: bytes) -> bool:
     """Whether a file's first bytes are text, a database, Parquet, or compressed."""
     marks = (_GZIP_MAGIC, _ZSTD_MAGIC, sqlite.MAGIC, sqlite.WAL_MAGIC, codecs.BOM_UTF16_LE)
     return raw_head.startswith((*marks, b"PAR1")) or b"\0" not in raw_head
+
+
+def is_compressed(path: Path) -> bool:
+    with path.open("rb") as file:
+        magic = file.read(4)
+    return magic.startswith((_GZIP_MAGIC, _ZSTD_MAGIC)) or magic[1:] == _ZSTD_SKIPPABLE_MAGIC
 
 
 def read_pieces(path: Path, piece_bytes: int = PIECE_BYTES) -> Generator[bytes, None, None]:
@@ -138,7 +145,7 @@ def _inflate(file: BinaryIO, new_inflater: Callable[[int], Any], piece_bytes: in
 
 def _unzstd(file: BinaryIO, piece_bytes: int) -> Iterator[bytes]:
     # zstandard's stream reader takes a cut frame for the end of the file, so frames are fed by hand.
-    decompressor = zstandard.ZstdDecompressor()
+    decompressor = zstandard.ZstdDecompressor(max_window_size=_ZSTD_WINDOW_BYTES)
     frame, data, ready = decompressor.decompressobj(), b"", bytearray()
     damage = None
     try:
@@ -152,6 +159,11 @@ def _unzstd(file: BinaryIO, piece_bytes: int) -> Iterator[bytes]:
                 del ready[:piece_bytes]
     except zstandard.ZstdError as error:
         damage = DamagedStream(f"the zstd data is corrupt ({error})", "corrupt_stream")
+        if "memory" in str(error):
+            message = (
+                "its zstd window is over the limit of 2 GiB, or of memory; unpack it with zstd -d --long=31"
+            )
+            damage = DamagedStream(message, "over_limit")
     if ready:
         yield bytes(ready)
     if damage or not frame.eof:

@@ -35,6 +35,7 @@ DRIVER, HOST_POOL = "driver", "host"
 _NO_TIME = -MAX_TIME_NS  # a range that began before its capture has a small negative start
 _LINK_BITS = 40
 _NAMED_PROCESS = re.compile(r"worker_process_(\d{1,9})")
+_KERNEL_LAUNCH = re.compile(r"cu(?:da)?(?:Launch(?:Cooperative)?Kernel|GraphLaunch)")
 _SIZES = re.compile(r", sizes = (\[.*?\])(?:, \w+ = |$)")
 
 
@@ -162,6 +163,12 @@ class Export:
         ]
         if devices:
             return labels
+        if any(label.kind is Kind.LAUNCH and _KERNEL_LAUNCH.match(label.name) for label in labels):
+            message = (
+                "a process launched kernels, but the export has none of them, so its states are unknown; "
+                "profile with --trace=cuda,nvtx, and export every table"
+            )
+            self._problems.add("device_not_recorded", message, Severity.WARNING)
         # A few calls to CUDA do not make a process a device that was idle throughout.
         idle_signs = (Kind.LAUNCH, Kind.DEVICE_OTHER)
         return [replace(label, kind=Kind.OTHER) if label.kind in idle_signs else label for label in labels]

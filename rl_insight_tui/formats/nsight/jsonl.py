@@ -13,7 +13,7 @@ from rl_insight_tui.formats.io.spool import open_spool
 from rl_insight_tui.formats.io.sqlite import BATCH_ROWS
 from rl_insight_tui.formats.model import Format, Reading
 from rl_insight_tui.formats.nsight.export import Export
-from rl_insight_tui.formats.nsight.tables import EVENT_COLUMNS, FACT_COLUMNS
+from rl_insight_tui.formats.nsight.tables import EVENT_COLUMNS, FACT_COLUMNS, unversioned
 
 NAME = "nsight-jsonl"
 
@@ -32,7 +32,9 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
         export = Export(spool, problems)
         pending: defaultdict[str, list[tuple[Any, ...]]] = defaultdict(list)
         for fields in objects(path, export.lose):
-            if not isinstance(table := fields.get("table"), str) or table not in _COLUMNS:
+            if not isinstance(table := fields.get("table"), str):
+                continue
+            if table not in _COLUMNS and (table := unversioned(table)) not in _COLUMNS:
                 continue
             row = tuple(map(fields.get, _COLUMNS[table]))
             if isinstance(row[0], str) and row[0].isdigit():  # some tools quote 64-bit numbers

@@ -41,7 +41,13 @@ FACT_COLUMNS = {
     "META_DATA_EXPORT": ("name", "value"),
     "META_DATA_CAPTURE": ("name", "value"),
 }
+_VERSION = re.compile(r"_V\d{1,3}$")
 _RANK = re.compile(r'\s*RANK="?(\d{1,9})"?\s*', re.ASCII)
+
+
+def unversioned(table: str) -> str:
+    """Some exports add `_V2` or `_V3` to a table's name."""
+    return _VERSION.sub("", table)
 
 
 @dataclass

@@ -9,16 +9,16 @@ from enum import StrEnum
 import msgspec
 
 ATTACHMENT = "ray_process"
-EXECUTE = "task:execute"
+UNPACK, EXECUTE = "task:deserialize_arguments", "task:execute"
 WAITS = ("ray.get", "ray.wait")
 OVERHEAD = {
-    "task:deserialize_arguments": "unpack",
+    UNPACK: "unpack",
     "task:store_outputs": "store",
     "ray.put": "store",
     "submit_task": "submit",
 }
 _TRAIN_METHODS = ("train", "train_buffered")
-_ONCE_A_CALL = ("task:deserialize_arguments", EXECUTE, "task:store_outputs")
+_ONCE_A_CALL = (UNPACK, EXECUTE, "task:store_outputs")
 _MAX_OPEN_CALLS = 64  # searched for a span's owner; an async actor may have thousands
 
 

@@ -28,6 +28,7 @@ from rl_insight_tui.formats.model import (
     Reading,
     Recording,
 )
+from rl_insight_tui.formats.ray.caps import Caps
 from rl_insight_tui.formats.ray.phases import find_trials, is_run_by_tune, label_calls
 from rl_insight_tui.formats.ray.processes import (
     ATTACHMENT,
@@ -108,9 +109,7 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
             "the Ray timeline is empty; set RAY_PROFILING=1, leave RAY_task_events_report_interval_ms "
             "unset, and call ray.timeline() before ray.shutdown()",
         )
-    if not any(span.category in (*WAITS, "submit_task") for each in processes for span in each.spans):
-        message = "it has no ray.get or ray.wait, so waiting counts as work; record with RAY_PROFILING=1"
-        problems.add("no_waits", message, Severity.WARNING)
+    caps = Caps(processes, bool(trace.thread_names), problems)
     polls = 0
     if any(map(is_run_by_tune, processes)):
         polls = sum(len(process.spans) for process in processes if process.role is Role.DRIVER)
@@ -138,7 +137,8 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
                 pool=_pool(process) + (f"-{number}" if number > 1 else ""),
             )
             form = DASHBOARD if trace.thread_names else NAME
-            yield Recording(form, list(labels), identity, 0, trace.array.partial, recorded)
+            partial = trace.array.partial or caps.lacks_calls
+            yield Recording(form, list(labels), identity, 0, partial, recorded, unknown=caps.unknown(process))
 
 
 def _processes(trace: ChromeTrace, problems: ProblemLog) -> list[Process]:

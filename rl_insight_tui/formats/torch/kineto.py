@@ -1,28 +1,36 @@
 """Traces of the torch profiler (kineto), from 2021 to today."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import ProblemLog
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.chrome.trace import (
     ChromeTrace,
+    EventRun,
     Id,
     has_late_event_list,
     is_event_array,
     is_object,
     links,
+    split_records,
 )
-from rl_insight_tui.formats.kinds import host_range_kind, is_comm_kernel
+from rl_insight_tui.formats.comm_kernels import is_comm_kernel
+from rl_insight_tui.formats.io.spool import open_spool
+from rl_insight_tui.formats.kinds import host_range_kind
 from rl_insight_tui.formats.model import (
     DEVICE_WORK,
     ON_DEVICE,
     Batch,
+    Collective,
     Format,
     Identity,
     Kind,
@@ -33,6 +41,7 @@ from rl_insight_tui.formats.model import (
     note_devices,
 )
 from rl_insight_tui.formats.times import MAX_TIME_NS
+from rl_insight_tui.formats.torch import merged
 from rl_insight_tui.formats.torch.collectives import Collectives
 from rl_insight_tui.formats.torch.memory import EVENT_NAME, memory_samples
 
@@ -54,6 +63,7 @@ _KIND_OF_CATEGORY = {
     "trace": Kind.PROFILER,
     "overhead": Kind.OVERHEAD,
 }
+_HOST_KINDS = (Kind.OPERATOR, Kind.LAUNCH, Kind.ANNOTATION, Kind.PYTHON, Kind.HOST_COMM)
 _TOP_LEVEL_KEY = re.compile(rb'"(?:traceEvents|deviceProperties|distributedInfo|baseTimeNanoseconds)"\s*:')
 _TORCH_EVENT = re.compile(rb'"CPU functions"|"cat"\s*:\s*"(?:cpu_op|kernel|user_annotation|cuda_runtime)"')
 
@@ -67,46 +77,106 @@ def _matches(path: Path, head: bytes) -> bool:
 
 
 def _read(path: Path, problems: ProblemLog) -> Reading:
-    trace = ChromeTrace(path, problems)
+    trace = ChromeTrace(path, problems, may_stay_open=True)
     yield from _read_trace(trace, problems)
     while trace.array.has_more:
         yield from _read_trace(trace, problems)
 
 
 def _read_trace(trace: ChromeTrace, problems: ProblemLog) -> Reading:
-    signatures: Numbering[Signature] = Numbering()
-    kinds: list[Kind] = []
-    described = Collectives()
-    memory_labels: list[int] = []
-    for run in trace:
-        label = signatures.numbers([(e.ph, e.cat, e.name, e.pid, e.tid) for e in run.events], len(run.events))
-        for signature in signatures.newest(len(signatures) - len(kinds)):
-            if signature[2] == EVENT_NAME:
-                memory_labels.append(len(kinds))
-            kinds.append(_kind(signature))
-            described.add_label(signature[2] or "", kinds[-1])
-        collectives = described.of(run, label)
-        link = links([event.args.correlation for event in run.events])
-        batch = Batch(run.start_ns, run.duration_ns, label, link, run.record, run.records, collectives)
+    reader, runs = _Reader(trace, problems), iter(trace)
+    first = next(runs, None)
+    batches = map(reader.batch, chain([first] if first else [], runs))
+    if first and merged.untagged(first.events[0].pid)[0]:
+        yield from _each_rank(reader, batches)
+        return
+    for batch in batches:
         yield batch
-        if memory_labels and len(memory_rows := np.flatnonzero(np.isin(label, memory_labels))):
-            yield from memory_samples(batch, memory_rows, problems)
+        yield from reader.memory(batch, reader.memory_labels)
+    yield reader.recording(range(len(reader.kinds)))
 
-    metadata = trace.array.metadata()
-    devices = {pid for (*_, pid, _), kind in zip(signatures, kinds, strict=True) if kind in ON_DEVICE}
-    working = {pid for (*_, pid, _), kind in zip(signatures, kinds, strict=True) if kind in DEVICE_WORK}
-    note_devices(len(working), problems)
-    labels = [
-        Label(printable(name or ""), kind, _track(trace, kind, pid, tid, len(devices) > 1))
-        for (_, _, name, pid, tid), kind in zip(signatures, kinds, strict=True)
-    ]
-    host_kinds = (Kind.OPERATOR, Kind.LAUNCH, Kind.ANNOTATION, Kind.PYTHON, Kind.HOST_COMM)
-    pids = Counter(pid for (*_, pid, _), kind in zip(signatures, kinds, strict=True) if kind in host_kinds)
-    identity = _identity(metadata, whole_number(pids.most_common(1)[0][0]) if pids else None)
-    base_ns = whole_number(metadata.get("baseTimeNanoseconds"))
-    if base_ns is None or base_ns >= MAX_TIME_NS:
-        base_ns = None if trace.array.lost_metadata or "baseTimeNanoseconds" in metadata else 0
-    yield Recording(NAME, labels, identity, base_ns, trace.array.partial, zero_is_unplaced=True)
+
+class _Reader:
+    def __init__(self, trace: ChromeTrace, problems: ProblemLog) -> None:
+        self._trace, self._problems = trace, problems
+        self._numbering: Numbering[Signature] = Numbering()
+        self._collectives = Collectives()
+        self.signatures: list[Signature] = []
+        self.kinds: list[Kind] = []
+        self.memory_labels: list[int] = []
+
+    def batch(self, run: EventRun) -> Batch:
+        label = self._numbering.numbers(
+            [(e.ph, e.cat, e.name, e.pid, e.tid) for e in run.events], len(run.events)
+        )
+        for signature in self._numbering.newest(len(self._numbering) - len(self.kinds)):
+            if signature[2] == EVENT_NAME:
+                self.memory_labels.append(len(self.kinds))
+            self.signatures.append(signature)
+            self.kinds.append(_kind(signature))
+            self._collectives.add_label(signature[2] or "", self.kinds[-1])
+        link = links([event.args.correlation for event in run.events])
+        collectives = self._collectives.of(run, label)
+        return Batch(run.start_ns, run.duration_ns, label, link, run.record, run.records, collectives)
+
+    def memory(self, batch: Batch, labels: list[int]) -> Reading:
+        if labels and len(rows := np.flatnonzero(np.isin(batch.label, labels))):
+            yield from memory_samples(batch, rows, self._problems)
+
+    def recording(self, numbers: Sequence[int]) -> Recording:
+        """Of the events that have these labels."""
+        trace, own = self._trace, [(self.signatures[number], self.kinds[number]) for number in numbers]
+        metadata = trace.array.metadata()
+        devices = {pid for (*_, pid, _), kind in own if kind in ON_DEVICE}
+        note_devices(len({pid for (*_, pid, _), kind in own if kind in DEVICE_WORK}), self._problems)
+        labels = [
+            Label(printable(name or ""), kind, _track(trace, kind, pid, tid, len(devices) > 1))
+            for (_, _, name, pid, tid), kind in own
+        ]
+        pids = Counter(pid for (*_, pid, _), kind in own if kind in _HOST_KINDS)
+        pid = whole_number(merged.untagged(pids.most_common(1)[0][0])[1]) if pids else None
+        base_ns = whole_number(metadata.get("baseTimeNanoseconds"))
+        if base_ns is None or base_ns >= MAX_TIME_NS:
+            base_ns = None if trace.array.lost_metadata or "baseTimeNanoseconds" in metadata else 0
+        identity = _identity(metadata, pid)
+        return Recording(NAME, labels, identity, base_ns, trace.array.partial, zero_is_unplaced=True)
+
+
+def _each_rank(reader: _Reader, batches: Iterator[Batch]) -> Reading:
+    """A merged file's base time comes last, so its ranks wait in a spool."""
+    tags: Numbering[str] = Numbering()
+    owner_of_label: list[int] = []
+    collectives: defaultdict[int, deque[Collective]] = defaultdict(deque)  # in the order of their events
+    with open_spool() as spool:
+        for batch in batches:
+            new = reader.signatures[len(owner_of_label) :]
+            owner_of_label += [tags[merged.untagged(pid)[0]] for *_, pid, _ in new]
+            owner = ints(owner_of_label)[batch.label]
+            for row, collective in batch.collectives.items():
+                collectives[int(owner[row])].append(collective)
+            columns = (batch.start_ns, batch.duration_ns, batch.label, batch.link, batch.record)
+            spool.add(owner, columns, split_records(batch.records))
+        ranks = merged.ranks_of(tags)
+        for tag, number in tags.items():
+            own = spool.labels([number])
+            is_comm = np.array([reader.kinds[label] in (Kind.COMM, Kind.HOST_COMM) for label in own])
+            memory_labels = np.flatnonzero(np.isin(own, reader.memory_labels)).tolist()
+            for batch in spool.batches([number]):
+                rows = np.flatnonzero(is_comm[batch.label]).tolist()
+                batch.collectives = {row: collectives[number].popleft() for row in rows}
+                yield batch
+                yield from reader.memory(batch, memory_labels)
+            recording = reader.recording(own)
+            # The keys around the events are the first rank's. Other ranks may be on other hosts.
+            first, rank = recording.identity, ranks.get(tag)
+            recording.identity = Identity(
+                rank,
+                first.world_size if max(ranks.values()) < (first.world_size or 0) else None,
+                pid=first.pid,
+                device_name=first.device_name,
+                groups={name: members for name, members in first.groups.items() if rank in members},
+            )
+            yield recording
 
 
 def _kind(signature: Signature) -> Kind:

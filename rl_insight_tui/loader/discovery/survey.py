@@ -7,6 +7,7 @@ from pathlib import Path
 from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.registry import detect
+from rl_insight_tui.formats.torch import merged
 from rl_insight_tui.loader.cache import folder as cache
 from rl_insight_tui.loader.discovery.walk import STDIN, Source, Unpack, discover
 
@@ -32,7 +33,8 @@ class Survey:
 def survey(paths: Sequence[Path], unpack: Unpack) -> Survey:
     missing = [path for path in paths if path != STDIN and _is_missing(path)]
     sources, problems = discover([path for path in paths if path not in missing], unpack)
-    return Survey([_version(source) for source in sources], problems, missing)
+    copies = merged.repeated([source.path for source in sources])
+    return Survey([_version(source, source.path in copies) for source in sources], problems, missing)
 
 
 def _is_missing(path: Path) -> bool:
@@ -43,9 +45,10 @@ def _is_missing(path: Path) -> bool:
     return False
 
 
-def _version(source: Source) -> SourceVersion:
-    if source.facts.skip_reason and not source.named_by_user:
-        message = f"skipped: {source.facts.skip_reason}"
+def _version(source: Source, is_copy: bool) -> SourceVersion:
+    if is_copy or (source.facts.skip_reason and not source.named_by_user):
+        reason = "a merged copy of the ranks' own files, which are read instead"
+        message = f"skipped: {reason if is_copy else source.facts.skip_reason}"
         return SourceVersion(source, unread=problem_of(source, "skipped_file", message, Severity.NOTE))
     try:
         status = source.files[0].stat()

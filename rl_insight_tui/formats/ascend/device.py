@@ -1,0 +1,30 @@
+"""What both of Ascend's exports leave out at `level_none`, and what torch_npu adds with `mstx=True`."""
+
+import re
+
+from rl_insight_tui.base.problems import ProblemLog, Severity
+from rl_insight_tui.formats.kinds import host_range_kind
+from rl_insight_tui.formats.model import EVERYTHING, Kind, Label
+
+COMMUNICATION_DOMAIN = "communication"
+# The range of a collective is named by a JSON object, or before there were domains, by a list.
+_COLLECTIVE_RANGE = re.compile(r'(?:\{.*?\\?"opName\\?"\s*:\s*\\?"|comm:\s*)(Hccl\w+)')
+_WORK = (Kind.COMPUTE, Kind.COMM, Kind.VENDOR_COMPUTE, Kind.VENDOR_COMM)
+
+
+def mstx_range(message: str, is_communication: bool) -> tuple[str, Kind]:
+    """The range's name and kind. Those of collectives are no phases."""
+    if collective := _COLLECTIVE_RANGE.match(message):
+        return collective[1], Kind.COMM_ANNOTATION
+    return message, Kind.COMM_ANNOTATION if is_communication else host_range_kind(message, Kind.ANNOTATION)
+
+
+def unknown_time(labels: list[Label], problems: ProblemLog) -> list[tuple[int, int]]:
+    if any(label.kind in _WORK for label in labels):
+        return []
+    message = (
+        "the device's kernels were not recorded, as at level_none, so its states are unknown; profile the NPU "
+        "at level0 or above (in verl, profiler.tool_config.npu.level=level0)"
+    )
+    problems.add("device_not_recorded", message, Severity.WARNING)
+    return [EVERYTHING]
