@@ -84,6 +84,15 @@ class Batch:
     collectives: dict[int, Collective] = field(default_factory=dict)  # by row
 
 
+class MeasuredClock(msgspec.Struct, frozen=True):
+    """How far a lane's clock was off, as its collectives showed."""
+
+    reference: str  # the host or lane that it was compared with
+    offset_ns: int  # positive: ahead of the reference
+    error_ns: int
+    corrected: bool = False
+
+
 class ExportOrigin(msgspec.Struct, frozen=True):
     """Where a capture stood in the run that was exported, and what its path said."""
 
@@ -93,6 +102,11 @@ class ExportOrigin(msgspec.Struct, frozen=True):
     stage: str | None = None
     origin: str = ""  # of the log that it was reconstructed from, as in `Attachment`
     framework: str | None = None
+    pipeline_stage: int | None = None
+    data_parallel_rank: int | None = None
+    clock: MeasuredClock | None = None
+    # Of its lane, on the capture's own clock. None: not stored.
+    profiler_time: list[tuple[int, int]] | None = None
 
 
 class Identity(msgspec.Struct, frozen=True):

@@ -23,8 +23,8 @@ def unknown_time(labels: list[Label], problems: ProblemLog) -> list[tuple[int, i
     if any(label.kind in _WORK for label in labels):
         return []
     message = (
-        "the device's kernels were not recorded, as at level_none, so its states are unknown; profile the NPU "
-        "at level0 or above (in verl, profiler.tool_config.npu.level=level0)"
+        "the device's kernels were not recorded, as at level_none, so its states are unknown; profile the "
+        "NPU at level0 or above (in verl, profiler.tool_config.npu.level=level0)"
     )
     problems.add("device_not_recorded", message, Severity.WARNING)
     return [EVERYTHING]

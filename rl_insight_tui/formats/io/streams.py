@@ -52,7 +52,8 @@ def is_archive(head: bytes) -> bool:
 def may_be_profile(raw_head: bytes) -> bool:
     """Whether a file's first bytes are text, a database, Parquet, or compressed."""
     marks = (_GZIP_MAGIC, _ZSTD_MAGIC, sqlite.MAGIC, sqlite.WAL_MAGIC, codecs.BOM_UTF16_LE)
-    return raw_head.startswith((*marks, b"PAR1")) or b"\0" not in raw_head
+    is_metrics = raw_head.startswith(b":W&B") or b"brain.Event:" in raw_head[:64]  # wandb's, TensorBoard's
+    return raw_head.startswith((*marks, b"PAR1")) or is_metrics or b"\0" not in raw_head
 
 
 def is_compressed(path: Path) -> bool:

@@ -39,8 +39,8 @@ class Caps:
             return [EVERYTHING]
         stretches = list(self._lost_openings(process))
         message = (
-            f"Ray keeps only the last events of a task, {EVENTS_PER_TASK:,} by default, so the earlier part of "
-            "long calls is unknown; raise RAY_task_events_max_num_profile_events_per_task"
+            f"Ray keeps only the last events of a task, {EVENTS_PER_TASK:,} by default, so the earlier part "
+            "of long calls is unknown; raise RAY_task_events_max_num_profile_events_per_task"
         )
         self._problems.add("capped_events", message, Severity.LOSS, len(stretches))
         if self.lacks_calls and process.calls:

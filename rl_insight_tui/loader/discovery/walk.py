@@ -17,7 +17,7 @@ from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.ascend import folder as ascend_folder
 from rl_insight_tui.formats.io.sqlite import journals
 from rl_insight_tui.formats.io.streams import DamagedStream, is_archive, read_head
-from rl_insight_tui.formats.logs import tune
+from rl_insight_tui.formats.logs import folders as log_folders
 from rl_insight_tui.formats.torch import expert_dump
 from rl_insight_tui.frameworks.framework import PathFacts
 from rl_insight_tui.loader.cache.folder import scratch_folder
@@ -88,7 +88,7 @@ class _Walk:
                 elif path.name == ascend_folder.OUTPUT_FOLDER:
                     yield _ascend_source(path.parent, ascend_folder.trace_files(path.parent))
                 else:
-                    entries = list(os.scandir(path))
+                    entries = log_folders.without_clutter(path, list(os.scandir(path)))
                     others = [entry for entry in entries if not expert_dump.is_listed(entry)]
                     if len(others) < len(entries):
                         yield Source(path, PathFacts(), (path,), tuple(expert_dump.files_in(path)), True)
@@ -126,7 +126,7 @@ class _Walk:
             raise InputError("foreign_file", "not a regular file")
         if folder := ascend_folder.enclosing_folder(path.absolute()):
             return _ascend_source(folder, [path.absolute()])
-        side_files = (*_journals(path), *tune.side_files(path))
+        side_files = (*_journals(path), *log_folders.side_files(path))
         return Source(path, read_path(Path(os.path.abspath(path))), (path,), side_files, named_by_user)
 
     def _note(self, path: Path, kind: str, message: str, severity: Severity) -> None:
