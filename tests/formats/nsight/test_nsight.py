@@ -273,9 +273,9 @@ def test_real_states_equal_sql(cli, corpus, name):
 def test_real_diff_equals_sql(cli, corpus):
     paths = [corpus / f"public/nsys-sqlite/nsys-ai/mfu_2gpu_{name}.sqlite" for name in ("before", "after")]
     rows = {row["name"]: row for row in cli.rows("diff", *paths, "--by", "op")}
-    for path, key in zip(paths, ("before_ns", "after_ns"), strict=True):
-        for name, total_ns in by_sql(path, f"SELECT value, SUM(end - start) FROM {KERNELS} GROUP BY 1"):
-            assert rows[name][key] == pytest.approx(total_ns / 2, abs=1)
+    for path, key in zip(paths, ("before_call_ns", "after_call_ns"), strict=True):
+        for name, mean_ns in by_sql(path, f"SELECT value, AVG(end - start) FROM {KERNELS} GROUP BY 1"):
+            assert rows[name][key] == pytest.approx(mean_ns, abs=1)
 
 
 def test_rl_insights_sample_is_one_step(corpus):
