@@ -3,19 +3,23 @@
 import csv
 import os
 import re
-from collections.abc import Iterator
-from itertools import chain, zip_longest
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.formats.io.streams import read_head
-from rl_insight_tui.formats.io.text import Lose, csv_reader, lines
+from rl_insight_tui.formats.io.text import Lose, csv_reader, csv_rows, delimiter_of, lines
 
 Row = dict[str, Any]
 
 PARQUET_MAGIC = b"PAR1"
 _FOOTER_BYTES = 1 << 16
+_MAX_CELL_LINES = 100
+_BAD_BYTE = re.compile("[\udc80-\udcff]")
+_NUMBER = re.compile(r"\s*[-+.]?\d")
 _JSON = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
 _FLAT_OBJECT = re.compile(r'\{(?:[^{}"\n]++|\n|"(?:[^"\\\n]|\\.)*+")*+\}')
 
@@ -45,14 +49,26 @@ def is_csv_header(line: str, needed: str) -> bool:
     return needed in names and len(names) > 1
 
 
-def read_rows(path: Path, needed: str, lose: Lose) -> Iterator[Row]:
-    """`needed` is a column that tells the table from whatever surrounds it."""
+def read_rows(path: Path, needed: str, lose: Lose, warn: Lose) -> Iterator[Row]:
+    """`needed` is a column of numbers that tells the table from whatever surrounds it."""
     head = read_head(path)
     if head.startswith(PARQUET_MAGIC):
         return _json_rows(_parquet_as_json(path), needed, lose)
-    if is_json(head):
-        return _json_rows("".join(lines(path, lose)), needed, lose)
-    return _csv_rows(lines(path, lose), needed, lose)
+    text = _with_bad_bytes_shown(lines(path, lose, "surrogateescape"), warn)
+    return _json_rows("".join(text), needed, lose) if is_json(head) else _csv_rows(text, needed, lose, warn)
+
+
+def _with_bad_bytes_shown(text: Iterator[str], warn: Lose) -> Iterator[str]:
+    """One mark for every bad byte would make different names the same."""
+    for number, line in enumerate(text, 1):
+        if not line.isascii() and _BAD_BYTE.search(line):
+            warn(
+                "not_utf8",
+                f"the text is not UTF-8, first at line {number:,}, so names show bytes such as <e9>; "
+                "save the file as UTF-8",
+            )
+            line = _BAD_BYTE.sub(lambda match: f"<{ord(match[0]) & 0xFF:x}>", line)
+        yield line
 
 
 def _parquet_as_json(path: Path) -> str:
@@ -67,20 +83,70 @@ def _parquet_as_json(path: Path) -> str:
         raise InputError("corrupt_table", f"the Parquet file cannot be read: {cause}") from error
 
 
-def _csv_rows(text: Iterator[str], needed: str, lose: Lose) -> Iterator[Row]:
+def _csv_rows(text: Iterator[str], needed: str, lose: Lose, warn: Lose) -> Iterator[Row]:
+    numbered = enumerate(text, 1)
     # Titles and comments may precede the header.
-    reader = csv_reader(next((line for line in text if is_csv_header(line, needed)), ""), text)
-    names = [column_name(name) for name in next(reader, [])]
-    try:
-        for cells in reader:
-            if not any(map(str.strip, cells)) or cells[0].startswith("#") or cells == names:
-                continue
-            if any(map(str.strip, cells[len(names) :])):  # its values may be under the wrong names
-                lose("lost_event", "rows with more cells than the header were left out")
-            else:
-                yield dict(zip_longest(names, cells[: len(names)]))
-    except csv.Error as error:
-        lose("lost_event", f"the rows from {reader.line_num:,} on are unreadable ({error})")
+    header = next((line for _, line in numbered if is_csv_header(line, needed)), None)
+    if header is None:
+        return
+    names, delimiter = [column_name(name) for name in next(csv_reader(header))], delimiter_of(header)
+    position = names.index(needed)
+
+    def has_number(cells: list[str]) -> bool:
+        return len(cells) > position and bool(_NUMBER.match(cells[position]))
+
+    for number, cells, was_repaired in _records(numbered, delimiter, has_number):
+        is_comment = cells and cells[0].startswith("#") and not has_number(cells)  # "#2 reward" is a name
+        if is_comment or not any(map(str.strip, cells)):
+            continue
+        if not has_number(cells) and list(map(column_name, cells)) == names:  # files were joined
+            continue
+        if was_repaired:
+            warn("stray_quote", f"a quote that is never closed was passed over, first at line {number:,}")
+        if any(map(str.strip, cells[len(names) :])):  # its values may be under the wrong names
+            lose(
+                "lost_event", f"rows with more cells than the header were left out, first at line {number:,}"
+            )
+        else:
+            yield dict(zip_longest(names, cells[: len(names)]))
+
+
+def _records(
+    numbered: Iterator[tuple[int, str]], delimiter: str, is_row: Callable[[list[str]], bool]
+) -> Iterator[tuple[int, list[str], bool]]:
+    """Each one's line, its cells, and whether it had a stray quote.
+
+    A quoted cell may span lines, but not one that is a row itself.
+    """
+
+    def parse(text: list[str]) -> tuple[list[str], bool]:
+        """The first record's cells, and whether its quotes all close."""
+        reader = csv_rows([*text, ""], delimiter)
+        return next(reader), reader.line_num <= len(text)
+
+    def unquoted(line: str) -> list[str]:
+        before, _, after = line.rpartition('"')
+        cells, is_closed = parse([before + after])
+        return cells if is_closed and is_row(cells) else parse([line.replace('"', "")])[0]
+
+    closes = re.compile(rf'^[^"{delimiter}]*"{re.escape(delimiter)}')  # the rest of a row's first cell
+    ahead: deque[tuple[int, str]] = deque()
+    while item := ahead.popleft() if ahead else next(numbered, None):
+        number, line = item
+        cells, is_closed = parse([line])
+        if not is_closed:
+            ahead += islice(numbered, _MAX_CELL_LINES - len(ahead))
+            text = [line]
+            for _, later in ahead:
+                if is_row(parse([later.replace('"', "")])[0]) and not closes.search(later):
+                    break
+                text.append(later)
+                if later.count('"') % 2:
+                    cells, is_closed = parse(text)
+                    break
+            for _ in text[1:] if is_closed else ():
+                ahead.popleft()
+        yield number, cells if is_closed else unquoted(line), not is_closed
 
 
 def _json_rows(text: str, needed: str, lose: Lose) -> Iterator[Row]:

@@ -14,10 +14,10 @@ MAX_LINE_CHARACTERS = 64_000_000
 Lose: TypeAlias = Callable[[str, str], None]  # is given the kind and the message of any damage
 
 
-def lines(path: Path, lose: Lose) -> Iterator[str]:
-    """Each with its line end, so that a last one that was cut shows."""
+def lines(path: Path, lose: Lose, errors: str = "replace") -> Iterator[str]:
+    """Each with its line end, so that a last one that was cut shows. `errors` is as for `open`."""
     with closing(read_pieces(path)) as pieces:
-        text = io.TextIOWrapper(io.BufferedReader(PieceStream(pieces)), "utf-8", "replace", newline="")
+        text = io.TextIOWrapper(io.BufferedReader(PieceStream(pieces)), "utf-8", errors, newline="")
         try:
             while line := text.readline(MAX_LINE_CHARACTERS):
                 if len(line) < MAX_LINE_CHARACTERS:
@@ -31,7 +31,14 @@ def lines(path: Path, lose: Lose) -> Iterator[str]:
 
 
 def csv_reader(header: str, rest: Iterable[str] = ()) -> Any:
-    """The header's cells, and then each row's. The header says which delimiter the file has."""
+    """The header's cells, and then each row's."""
+    return csv_rows(chain([header], rest), delimiter_of(header))
+
+
+def delimiter_of(header: str) -> str:
+    return max(",;\t|", key=header.count)
+
+
+def csv_rows(text: Iterable[str], delimiter: str) -> Any:
     csv.field_size_limit(MAX_LINE_CHARACTERS)  # a cell may list every episode
-    delimiter = max(",;\t|", key=header.count)
-    return csv.reader(chain([header], rest), delimiter=delimiter, skipinitialspace=delimiter != "\t")
+    return csv.reader(text, delimiter=delimiter, skipinitialspace=delimiter != "\t")

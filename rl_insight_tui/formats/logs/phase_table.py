@@ -38,6 +38,9 @@ _FIRST_COLUMN = re.compile(
 )
 _COLUMN_REACH_BYTES = 64_000_000
 _DECIMAL_COMMA = re.compile(r"\d+,(?:\d{1,2}|\d{4,})|\d{4,},\d{3}|0,\d{3}")  # 1,234 could be either
+# 10, step_10 or "rank 10"; and 10.0, since a column with a blank in it becomes floats in pandas.
+_COUNT = re.compile(r"(?:[^\W\d_][^\d]{0,40}|[#+])?(\d+)(?:[.,]0+)?")
+_BLANKS = ("", "nan", "none", "null", "na", "n/a", "-")
 _MAIN_POOL = "train"
 _MAX_SHARED_OVERLAP = 0.1
 _POOLS_TRIED = 8
@@ -73,11 +76,19 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
         partial.add(None)
         problems.add(kind, message, Severity.LOSS)
 
+    def warn(kind: str, message: str) -> None:
+        problems.add(kind, message, Severity.WARNING)
+
     rows, columns = [], set[str]()
-    for number, fields in enumerate(table_rows.read_rows(path, _END, lose), 1):
+    for number, fields in enumerate(table_rows.read_rows(path, _END, lose, warn), 1):
         columns.update(fields)
         try:
             rows.append(_row(fields))
+            if rows[-1].step is None and (step := _text(fields.get("step"))).lower() not in _BLANKS:
+                message = (
+                    f"steps that name no whole number were ignored, first {step[:40]!r} in row {number:,}"
+                )
+                warn("bad_step", message)
         except ValueError as error:
             problems.add(
                 "bad_row", f"rows were left out; the first is row {number:,}, {error}", Severity.LOSS
@@ -125,8 +136,8 @@ def _text(value: Any) -> str:
 
 
 def _count(value: Any) -> int | None:
-    """A column with a blank in it becomes floats in pandas."""
-    return whole_number(re.sub(r"[.,]0+$", "", str(value).strip()))
+    match = _COUNT.fullmatch(str(value).strip())
+    return whole_number(match[1]) if match else None
 
 
 def _time_ns(fields: table_rows.Row, column: str) -> int:

@@ -3,14 +3,13 @@
 import errno
 import os
 import re
-import shutil
 import stat
-import sys
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import msgspec
 
 from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import printable
@@ -20,8 +19,8 @@ from rl_insight_tui.formats.io.streams import DamagedStream, is_archive, read_he
 from rl_insight_tui.formats.logs import folders as log_folders
 from rl_insight_tui.formats.torch import expert_dump
 from rl_insight_tui.frameworks.framework import PathFacts
-from rl_insight_tui.loader.cache.folder import scratch_folder
 from rl_insight_tui.loader.discovery.paths import read_path
+from rl_insight_tui.loader.discovery.pipes import copy_pipe, copy_standard_input
 
 STDIN = Path("-")
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.zst")
@@ -67,7 +66,7 @@ class _Walk:
 
     def sources(self, root: Path) -> Iterator[Source]:
         if root == STDIN:
-            yield _standard_input()
+            yield from self._stream(Path("stdin"), copy_standard_input())
             return
         # Links wait until the end, so that a capture is known by its own name where it has one.
         pending, links = [root], list[Path]()
@@ -79,8 +78,13 @@ class _Walk:
                     self._note(path, "duplicate", "already loaded under another path", Severity.NOTE)
                     continue
                 self._seen.add((status.st_dev, status.st_ino))
-                if stat.S_ISREG(status.st_mode) and _is_archive(path, path is root):
-                    yield from self._archive(path, path is root)
+                if stat.S_ISFIFO(status.st_mode) and path is root:
+                    shown = (
+                        Path(f"pipe{path.name}") if path.name.isdigit() else path
+                    )  # the shell's /dev/fd/63
+                    yield from self._stream(shown, copy_pipe(path))
+                elif stat.S_ISREG(status.st_mode) and _is_archive(path, path is root):
+                    yield from self._archive(path, path, path is root)
                 elif not stat.S_ISDIR(status.st_mode):
                     yield self._file(path, status, path is root)
                 elif ascend_folder.is_capture_folder(path):
@@ -105,18 +109,24 @@ class _Walk:
                 severity = Severity.NOTE if harmless else Severity.LOSS
                 self._note(path, "unreadable_file", error.strerror or str(error), severity)
 
-    def _archive(self, archive: Path, named_by_user: bool) -> Iterator[Source]:
+    def _stream(self, path: Path, copy: Path) -> Iterator[Source]:
+        if _is_archive(copy, True):
+            yield from self._archive(path, copy, True)
+        else:
+            yield Source(path, PathFacts(), (copy,), named_by_user=True)
+
+    def _archive(self, archive: Path, file: Path, named_by_user: bool) -> Iterator[Source]:
         """The members, known by their paths under the archive's own."""
         if self._unpack is None:
             raise InputError(
                 "nested_archive", "an archive inside an archive is not opened; unpack the outer one"
             )
-        folder, problems = self._unpack(archive, named_by_user)
+        folder, problems = self._unpack(file, named_by_user)
         inner = _Walk(None)
         for source in inner.sources(folder):
             path = archive / source.path.relative_to(folder)
             yield replace(source, path=path, facts=read_path(Path(os.path.abspath(path))))
-        self.problems += problems
+        self.problems += [msgspec.structs.replace(each, path=printable(str(archive))) for each in problems]
         for problem in inner.problems:
             shown = problem.path.replace(printable(str(folder)), str(archive), 1)
             self._note(Path(shown), problem.kind, problem.message, problem.severity)
@@ -131,15 +141,6 @@ class _Walk:
 
     def _note(self, path: Path, kind: str, message: str, severity: Severity) -> None:
         self.problems.append(Problem(printable(str(path)), kind, 1, printable(message), severity))
-
-
-def _standard_input() -> Source:
-    """Copied to a file, since a reader looks at its input more than once."""
-    if sys.stdin is None or sys.stdin.isatty():
-        raise InputError("no_input", "- reads standard input, as in: cat train.log | rl-insight-tui -")
-    with tempfile.NamedTemporaryFile(dir=scratch_folder(), delete=False) as copy:
-        shutil.copyfileobj(sys.stdin.buffer, copy)
-    return Source(Path("stdin"), PathFacts(), (Path(copy.name),), named_by_user=True)
 
 
 def _is_archive(path: Path, named_by_user: bool) -> bool:
