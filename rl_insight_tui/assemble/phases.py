@@ -32,14 +32,14 @@ def outermost(capture: Capture, origin_ns: int, rename: Callable[[str], str | No
     new_names = {name: rename(name) for name in set(ranges.names)}
     found: list[PhaseRange] = []
     open_until_ns = free_from_ns = -1
-    for name, start_ns, end_ns, settled_ns in zip(
-        ranges.names, ranges.starts_ns, ranges.ends_ns, ranges.settled_ns, strict=True
+    for name, start_ns, end_ns, begin_ns, settled_ns in zip(
+        ranges.names, ranges.starts_ns, ranges.ends_ns, ranges.begins_ns, ranges.settled_ns, strict=True
     ):
         new_name = new_names[name]
         if new_name is None or end_ns <= open_until_ns:
             continue
         open_until_ns = end_ns
-        if settled_ns > (begin_ns := max(start_ns, free_from_ns)):
+        if settled_ns > (begin_ns := max(begin_ns, free_from_ns)):
             found.append(
                 PhaseRange(new_name, begin_ns + shift_ns, settled_ns + shift_ns, capture, start_ns + shift_ns)
             )

@@ -87,6 +87,13 @@ class Intervals:
     def at_least(self, length_ns: float) -> "Intervals":
         return self.where(self.lengths_ns >= length_ns)
 
+    def bridged(self, hole_ns: int) -> "Intervals":
+        """With every hole of up to `hole_ns` filled."""
+        if len(self) < 2:
+            return self
+        is_open = self.starts[1:] - self.ends[:-1] > hole_ns
+        return Intervals(self.starts[np.append(True, is_open)], self.ends[np.append(is_open, True)])
+
     def last(self, length_ns: int) -> "Intervals":
         """The final `length_ns` of the covered time."""
         after_ns = self.total_ns - self.lengths_ns.cumsum()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from rl_insight_tui.base.intervals import Intervals
+from rl_insight_tui.base.intervals import NO_TIME, Intervals
 from rl_insight_tui.base.problems import InputError, Problem
 from rl_insight_tui.frameworks.framework import PathFacts
 from rl_insight_tui.loader.cache import folder as cache
@@ -62,6 +62,13 @@ class Capture:
         """Compute, comm and copy, which may overlap. Read anew each time, since its lane holds a copy."""
         with self.stored() as shard:
             return [Intervals(*shard.columns(block, IntervalColumns)) for block in self.digest.work]
+
+    def unknown(self) -> Intervals:
+        """The time whose state the capture cannot tell, as where records were lost."""
+        if not self.digest.unknown:
+            return NO_TIME
+        with self.stored() as shard:
+            return Intervals(*shard.columns(self.digest.unknown, IntervalColumns))
 
     @contextmanager
     def stored(self) -> Iterator[ShardReader]:

@@ -92,6 +92,8 @@ def capture_columns(
                     valid_rows(start_ns, end_ns, digest.valid_ns) & (start_ns <= high_ns) & (end_ns >= low_ns)
                 )
                 rows = np.flatnonzero(keep & wanted[label])
+                if digest.left_out:
+                    rows = rows[~np.isin(first_row + rows, digest.left_out)]
                 times_ns = start_ns[rows] + shift_ns, end_ns[rows] + shift_ns
                 part = np.array([*times_ns, label[rows], link[rows], first_row + rows])
                 parts.append(part[:, keeps(Columns(labels, *part))] if keeps else part)

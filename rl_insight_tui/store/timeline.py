@@ -1,11 +1,11 @@
 """The states of one lane, indexed so that any stretch's totals take two binary searches."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
+from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, concat, ints
 from rl_insight_tui.loader.capture import Capture
 
 
@@ -18,6 +18,7 @@ class Timeline:
     comm: Intervals
     copy: Intervals
     overlap: Intervals  # communication under compute
+    unknown: Intervals = NO_TIME  # inside a capture whose records for it were lost, and so not in `captured`
 
     @staticmethod
     def from_work(captured: Intervals, compute: Intervals, comm: Intervals, copy: Intervals) -> "Timeline":
@@ -40,10 +41,21 @@ class Timeline:
         states = (
             Intervals.union([work(on_device, state), work(on_host, state) - seen]) for state in range(3)
         )
-        return Timeline.from_work(extent(captures), *states)
+        captured, unknown = extent(captures), _unknown(captures, origin_ns)
+        timeline = Timeline.from_work(captured, *states)
+        # Another capture of the lane may have seen work there.
+        return timeline.without(unknown - timeline.compute - timeline.comm - timeline.copy)
+
+    def without(self, time: Intervals) -> "Timeline":
+        """With that time unknown, where it was captured."""
+        if not len(time := time & self.captured):
+            return self
+        parts = (self.captured, self.compute, self.comm, self.copy, self.overlap)
+        kept = Timeline(*(part - time for part in parts))
+        return replace(kept, unknown=Intervals.union([self.unknown, time]))
 
     def within(self, kept: Intervals) -> "Timeline":
-        parts = (self.captured, self.compute, self.comm, self.copy, self.overlap)
+        parts = (self.captured, self.compute, self.comm, self.copy, self.overlap, self.unknown)
         return Timeline(*(part & kept for part in parts))
 
     def idle_in(self, time: Intervals) -> Intervals:
@@ -86,3 +98,10 @@ class Timeline:
     def state_at(self, time_ns: int) -> str | None:
         parts = {"compute": self.compute, "comm": self.comm, "copy": self.copy, "idle": self.captured}
         return next((state for state, part in parts.items() if part.contains(time_ns)), None)
+
+
+def _unknown(captures: Sequence[Capture], origin_ns: int) -> Intervals:
+    """A lane with no states at all keeps its time, as a log does, so that its phases still show."""
+    if not any(capture.digest.has_states for capture in captures):
+        return NO_TIME
+    return Intervals.union(c.unknown().shifted(c.offset_ns - origin_ns) for c in captures)

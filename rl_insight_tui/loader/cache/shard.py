@@ -2,6 +2,7 @@
 
 import os
 import struct
+from enum import IntEnum
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar
 
@@ -48,7 +49,26 @@ class IntervalColumns(NamedTuple):
     ends_ns: Ints
 
 
-Table = TypeVar("Table", EventColumns, CollectiveColumns, IntervalColumns)
+class IdleCause(IntEnum):
+    """store/idle_causes.py describes each."""
+
+    PROFILER = 0
+    LAUNCH = 1
+    QUEUED = 2
+    UNRECORDED = 3
+    HOST = 4
+    EDGES = 5
+
+
+class CauseColumns(NamedTuple):
+    """Stretches whose idle time has one cause. They reach across work, which keeps them few."""
+
+    starts_ns: Ints
+    ends_ns: Ints
+    cause: Ints
+
+
+Table = TypeVar("Table", EventColumns, CollectiveColumns, IntervalColumns, CauseColumns)
 
 
 class EventGroup(msgspec.Struct, array_like=True, gc=False):
@@ -67,6 +87,7 @@ class Ranges(msgspec.Struct):
     names: list[str] = []
     starts_ns: list[int] = []
     ends_ns: list[int] = []
+    begins_ns: list[int] = []  # when the range had begun, and the device work launched before it had ended
     settled_ns: list[int] = []  # when the range, and all the device work that it launched, had ended
     recorded: list[RecordedRange] = []
     nested: bool = False
@@ -101,6 +122,9 @@ class Digest(msgspec.Struct):
     labels: Block
     groups: Block
     reconstructed: bool
+    causes: Block  # CauseColumns
+    unknown: Block | None  # IntervalColumns: time whose state the capture cannot tell. It holds no work
+    left_out: list[int]  # events whose duration cannot be true
     attachments: BlocksByKind = {}
 
 

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.formats.model import (
-    DEVICE_WORK,
     ON_DEVICE,
     Attachment,
     Batch,
@@ -24,6 +23,7 @@ from rl_insight_tui.formats.model import (
     Recording,
 )
 from rl_insight_tui.loader.cache.shard import (
+    Block,
     BlocksByKind,
     CollectiveColumns,
     Collectives,
@@ -33,7 +33,10 @@ from rl_insight_tui.loader.cache.shard import (
     IntervalColumns,
     ShardWriter,
 )
+from rl_insight_tui.loader.workers.causes import idle_causes
 from rl_insight_tui.loader.workers.launches import Events, LaunchTimes, settled_ranges
+from rl_insight_tui.loader.workers.losses import what_is_known
+from rl_insight_tui.loader.workers.tally import Tally
 
 MODULE_PREFIX = "nn.Module: "
 HAS_MODULES = "modules"  # an attachment whose presence is all that it says
@@ -89,75 +92,59 @@ class CaptureWriter:
     def finish(self, recording: Recording) -> Digest | None:
         """None if the capture has no event with a usable time."""
         kinds = ints([label.kind for label in recording.labels])
-        present = set(kinds.tolist())
-        host_only = present.isdisjoint(ON_DEVICE)
-        if host_only:
-            work_kinds: tuple[Kind | None, ...] = (Kind.OPERATOR, Kind.HOST_COMM, None)
-        elif Kind.VENDOR_COMPUTE in present or Kind.VENDOR_COMM in present:
-            work_kinds = (Kind.VENDOR_COMPUTE, Kind.VENDOR_COMM, None)
-        else:
-            work_kinds = DEVICE_WORK
         valid_ns = self._valid_times(recording, kinds)
-        work: list[list[Intervals]] = [[] for _ in work_kinds]
-        ranges, comms, on_device, launches, bounds_ns = [], [], [], [], []
+        tally = Tally(recording.labels, kinds)
         count = invalid = fingerprint = 0
         for events in self._stored_events():
             fingerprint = zlib.crc32(events.start_ns.data, fingerprint)
-            kind = kinds[events.label]
             valid = valid_rows(events.start_ns, events.end_ns, valid_ns)
             if not valid.all():
-                invalid += int((~valid & (kind != Kind.COUNTER)).sum())
-                events, kind = events.where(valid), kind[valid]
-            count += len(kind)
-            if (in_bounds := kind != Kind.COUNTER).any():
-                bounds_ns += [int(events.start_ns[in_bounds].min()), int(events.end_ns[in_bounds].max())]
-            for parts, work_kind in zip(work, work_kinds, strict=True):
-                parts.append(
-                    Intervals.of(events.start_ns[kind == work_kind], events.end_ns[kind == work_kind])
-                )
-            ranges.append(events.where((kind == Kind.ANNOTATION) | (kind == Kind.STEP)))
-            comms.append(events.where(kind == (Kind.HOST_COMM if host_only else Kind.COMM)))
-            is_work = (kind <= max(DEVICE_WORK)) & (events.link >= 0)
-            on_device.append(np.array([events.link[is_work], events.end_ns[is_work]]))
-            is_launch = (kind > max(ON_DEVICE)) & (events.link >= 0)
-            launches.append(np.array([events.link[is_launch], events.start_ns[is_launch]]))
+                invalid += int((~valid & (kinds[events.label] != Kind.COUNTER)).sum())
+                events = events.where(valid)
+            count += len(events.label)
+            tally.add(events)
         message = "events with a zero, negative or absurd time or duration were left out"
         self._problems.add("bad_time", message, Severity.LOSS, invalid)
-        if not bounds_ns:
+        if not tally.bounds_ns:
             return None
 
-        if Kind.PYTHON in present and any(map(is_module, recording.labels)):
+        if Kind.PYTHON in tally.kinds and any(map(is_module, recording.labels)):
             self.attach(Attachment(HAS_MODULES, True))
-        launch_times = LaunchTimes(launches)
-        found_ranges = settled_ranges(Events.join(ranges), recording, launch_times, on_device)
+        launch_times = LaunchTimes(tally.launches)
+        known = what_is_known(recording, tally, launch_times, self._problems)
+        found_ranges = settled_ranges(Events.join(tally.ranges), recording, known.device)
         found_ranges.recorded = sorted(recording.recorded, key=lambda recorded: recorded.start_ns)
         found_ranges.nested = recording.nested
-        merged = [Intervals.union(parts) for parts in work]
-        compute, comm, copy = (
-            self._shard.columns(IntervalColumns(part.starts, part.ends)) for part in merged
-        )
+        compute, comm, copy = map(self._intervals, known.states)
+        comms = Events.join(tally.collectives).without(known.left_out)
         return Digest(
             format=recording.format,
             identity=recording.identity,
             base_ns=recording.base_ns,
             partial=recording.partial,
-            start_ns=min(bounds_ns),
-            end_ns=max(bounds_ns),
+            start_ns=known.start_ns,
+            end_ns=known.end_ns,
             valid_ns=valid_ns,
-            events=count,
+            events=count - len(known.left_out),
             fingerprint=fingerprint,
             opening=self._opening,
-            host_only=host_only,
-            has_states=not present.isdisjoint(_SIGNS_OF_STATES),
+            host_only=tally.host_only,
+            has_states=not tally.kinds.isdisjoint(_SIGNS_OF_STATES) and not known.is_nothing,
             work=(compute, comm, copy),
-            compute_ns=merged[0].total_ns,
+            compute_ns=known.states[0].total_ns,
             ranges=self._shard.value(found_ranges),
-            collectives=self._collectives(Events.join(comms), launch_times),
+            collectives=self._collectives(comms, launch_times),
             labels=self._shard.value(recording.labels),
             groups=self._shard.value(self._groups),
             reconstructed=recording.reconstructed,
+            causes=self._shard.columns(idle_causes(recording, tally, known)),
+            unknown=self._intervals(known.unknown) if len(known.unknown) else None,
+            left_out=known.left_out.tolist(),
             attachments=self.attachments,
         )
+
+    def _intervals(self, time: Intervals) -> Block:
+        return self._shard.columns(IntervalColumns(time.starts, time.ends))
 
     def _stored_events(self) -> Iterator[Events]:
         reader = self._shard.reader()
@@ -177,7 +164,7 @@ class CaptureWriter:
         sample_ns = sample_ns[sample_ns > 0]
         middle_ns = int(sample_ns[(len(sample_ns) - 1) // 2]) if len(sample_ns) else 0
         # Kineto writes 0 for a time that it could not place. Only a trace that starts near 0 means it.
-        earliest_ns = 1 if middle_ns > _HOUR_NS else 0
+        earliest_ns = 1 if recording.zero_is_unplaced and middle_ns > _HOUR_NS else 0
         low_ns, high_ns = max(earliest_ns, middle_ns - MAX_REACH_NS), middle_ns + MAX_REACH_NS
         if Kind.PROFILER in kinds:
             own = Events.join(
@@ -195,7 +182,7 @@ class CaptureWriter:
             return max(low_ns, middle_ns - reach_ns), min(high_ns, middle_ns + reach_ns)
         return low_ns, high_ns
 
-    def _collectives(self, events: Events, launch_times: "LaunchTimes") -> Collectives:
+    def _collectives(self, events: Events, launch_times: LaunchTimes) -> Collectives:
         events = events.where(events.start_ns.argsort(kind="stable"))
         described, numbers = np.concatenate([*self._described, ints([[self._rows], [0]])], axis=1)
         index = described.searchsorted(events.event)

@@ -20,49 +20,81 @@ class Events(NamedTuple):
     event: Ints  # position in the capture
 
     def where(self, rows: NDArray[np.bool_] | Ints) -> "Events":
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         return Events(*(column[rows] for column in self))
+
+    def without(self, events: Ints) -> "Events":
+        return self.where(~np.isin(self.event, events)) if len(events) else self
 
     @staticmethod
     def join(parts: Sequence["Events"]) -> "Events":
+        if len(parts) == 1:
+            return parts[0]
         return Events(*(concat(part[index] for part in parts) for index in range(len(Events._fields))))
 
 
 class LaunchTimes:
     def __init__(self, parts: list[Ints]) -> None:
-        links, starts_ns = np.concatenate(parts, axis=1)
+        """Each part has rows of links, starts and ends. The list is emptied, to free them."""
+        links, starts_ns, ends_ns = np.concatenate(parts, axis=1)
         parts.clear()
         order = links.argsort(kind="stable")
-        self._links, self._starts_ns = links[order], starts_ns[order]
-        if len(order):  # several host events may share a link, and the first one launched the work
-            first = np.flatnonzero(np.diff(self._links, prepend=-1))
-            self._links, self._starts_ns = self._links[first], np.minimum.reduceat(self._starts_ns, first)
+        # Several host events may share a link, and the first one launched the work.
+        first = np.flatnonzero(np.diff(links[order], prepend=-1))
+        self._links = links[order[first]]
+        self._starts_ns = np.append(np.minimum.reduceat(starts_ns[order], first), -1)
+        self._ends_ns = np.append(np.maximum.reduceat(ends_ns[order], first), -1)
 
     def of(self, links: Ints) -> Ints:
         """When each link was launched, or -1."""
-        if not len(self._links):
-            return np.full_like(links, -1)
-        index = self._links.searchsorted(links).clip(max=len(self._links) - 1)
-        return np.where(self._links[index] == links, self._starts_ns[index], -1)
+        return self._starts_ns[self._rows(links)]
+
+    def device_work(self, events: Events) -> "DeviceWork":
+        events = events.where(events.start_ns.argsort(kind="stable"))
+        rows = self._rows(events.link)
+        launch_ns = self._starts_ns[rows]
+        # Links count up, so one below every recorded call's was launched before the capture began.
+        ahead = int((launch_ns >= 0).argmax()) if len(rows) else 0
+        earlier = np.flatnonzero((events.link[:ahead] >= 0) & (events.link[:ahead] < self._links[:1].sum()))
+        return DeviceWork(events, launch_ns, self._ends_ns[rows], earlier)
+
+    def _rows(self, links: Ints) -> Ints:
+        index = self._links.searchsorted(links)
+        return np.where(np.append(self._links, -1)[index] == links, index, -1)
 
 
-def settled_ranges(
-    events: Events, recording: Recording, launch_times: LaunchTimes, on_device: list[Ints]
-) -> Ranges:
+class DeviceWork(NamedTuple):
+    """A capture's kernels and copies, by start."""
+
+    events: Events
+    launch_ns: Ints  # when the call that launched each began, or -1
+    launched_ns: Ints  # when that call returned, or -1
+    queued_earlier: Ints  # the rows that were launched before the capture began
+
+    def by_launch(self) -> Ints:
+        """The rows whose launch was recorded, in its order."""
+        rows = np.flatnonzero(self.launch_ns >= 0)
+        return rows[self.launch_ns[rows].argsort(kind="stable")]
+
+
+def settled_ranges(events: Events, recording: Recording, work: DeviceWork) -> Ranges:
     events = events.where(np.lexsort((-events.end_ns, events.start_ns)))
     if not len(events.start_ns):
         return Ranges()
-    links, work_end_ns = np.concatenate(on_device, axis=1)
-    launch_ns = launch_times.of(links)
-    order = launch_ns.argsort()
+    order = work.by_launch()
+    work_end_ns = work.events.end_ns[order]
     # Any thread counts: backward kernels are launched by the autograd thread, not the range's own.
     bounds_ns = events.start_ns, _launching_until_ns(events, recording)
-    first, last = (launch_ns[order].searchsorted(bound) for bound in bounds_ns)
-    latest_ns = np.maximum.reduceat(
-        np.append(work_end_ns[order], 0), np.stack([first, last], axis=1).ravel()
-    )[::2]
+    first, last = (work.launch_ns[order].searchsorted(bound) for bound in bounds_ns)
+    latest_ns = np.maximum.reduceat(np.append(work_end_ns, 0), np.stack([first, last], axis=1).ravel())[::2]
     settled_ns = np.maximum(events.end_ns, np.where(last > first, latest_ns, 0))
+    backlog_end_ns = work.events.end_ns[work.queued_earlier].max(initial=0)
+    free_ns = np.maximum.accumulate(np.append(backlog_end_ns, work_end_ns))[first]
+    # Earlier work that outlasts all of a range's own ran beside it, on another stream.
+    is_beside = (last > first) & (free_ns >= latest_ns)
+    begins_ns = np.where(is_beside, events.start_ns, np.maximum(events.start_ns, free_ns))
     names = [recording.labels[label].name for label in events.label.tolist()]
-    return Ranges(names, events.start_ns.tolist(), events.end_ns.tolist(), settled_ns.tolist())
+    return Ranges(names, *(each.tolist() for each in (*events[:2], begins_ns, settled_ns)))
 
 
 def _launching_until_ns(ranges: Events, recording: Recording) -> Ints:

@@ -1,0 +1,200 @@
+"""Finds the time that a capture cannot speak for. Lost records would otherwise pass for idleness."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, ints
+from rl_insight_tui.base.problems import ProblemLog, Severity
+from rl_insight_tui.base.text import duration
+from rl_insight_tui.formats.model import DEVICE_WORK, Kind, Recording
+from rl_insight_tui.formats.runtime_calls import Call
+from rl_insight_tui.loader.workers import thresholds
+from rl_insight_tui.loader.workers.launches import DeviceWork, Events, LaunchTimes
+from rl_insight_tui.loader.workers.tally import Tally
+
+
+@dataclass
+class Known:
+    """What a capture can be trusted for."""
+
+    start_ns: int
+    end_ns: int
+    device: DeviceWork
+    states: list[Intervals]  # compute, comm and copy, which may overlap
+    left_out: Ints  # events
+    unknown: Intervals = NO_TIME
+
+    @property
+    def extent(self) -> Intervals:
+        return Intervals.between(self.start_ns, self.end_ns)
+
+    @property
+    def is_nothing(self) -> bool:
+        return 0 < self.end_ns - self.start_ns == self.unknown.total_ns
+
+
+def what_is_known(
+    recording: Recording, tally: Tally, launch_times: LaunchTimes, problems: ProblemLog
+) -> Known:
+    # An export says what its run had lost. Judged again, its filters would look like more losses.
+    is_export = recording.identity.export_origin is not None
+    recorded = Events.join(tally.device_work)
+    tally.device_work.clear()
+    span = NO_TIME if is_export else tally.time_of(Kind.PROFILER)
+    left_out, overrun = (
+        (ints([]), NO_TIME) if is_export else _overruns(recorded, tally.track_of_label, span, problems)
+    )
+    device = launch_times.device_work(recorded.without(left_out))
+    known = Known(min(tally.bounds_ns), max(tally.bounds_ns), device, _states(tally, device.events), left_out)
+    busy = Intervals.union(known.states)
+    if len(left_out):
+        others_ns = (each.end_ns.max(initial=0) for each in (device.events, *tally.ranges))
+        ends_ns = (each.ends.max(initial=0) for each in (span, *tally.host_calls))
+        known.end_ns = int(max(*others_ns, *ends_ns))
+    if len(span):
+        _end_with_profiler(known, int(span.ends[-1]), busy, problems)
+
+    unknown = Intervals.of(*ints(recording.unknown).reshape(-1, 2).T)
+    if not is_export:
+        calls = _calls_with_no_work(Events.join(tally.calls), tally, recorded)
+        if tally.host_only and len(calls.event):
+            message = (
+                "the device's records are missing: the host launched kernels and none was recorded, so this "
+                "capture has phases and no states; check that the profiler could load CUPTI or its like"
+            )
+            problems.add("no_device_records", message, Severity.LOSS, len(calls.event))
+            unknown = known.extent
+        else:
+            lost = [
+                overrun,
+                _lost_kernels(calls, known, busy, problems),
+                _backlog(known, busy, problems),
+                _after_the_cut(known, busy) if recording.partial else NO_TIME,
+            ]
+            known.unknown = Intervals.union(lost) - busy
+    known.states = [state - unknown for state in known.states]
+    known.unknown = Intervals.union([known.unknown, unknown]) & known.extent
+    return known
+
+
+def _states(tally: Tally, work: Events) -> list[Intervals]:
+    if tally.stand_ins:
+        return [*map(tally.time_of, tally.stand_ins), NO_TIME]
+    kind = tally.kind_of_label[work.label]
+    return [Intervals.of(work.start_ns[kind == each], work.end_ns[kind == each]) for each in DEVICE_WORK]
+
+
+def _overruns(work: Events, tracks: Ints, span: Intervals, problems: ProblemLog) -> tuple[Ints, Intervals]:
+    """Kernels that claim to outlast later launches of their stream, and when they may really have run."""
+    if not (work.end_ns - work.start_ns > thresholds.MIN_OVERRUN_NS).any():
+        return ints([]), NO_TIME
+    order = np.lexsort((work.start_ns, tracks[work.label]))
+    track, end_ns, link = tracks[work.label[order]], work.end_ns[order], work.link[order]
+
+    def outlasts(rows: Ints, ahead: int) -> Ints:
+        rows = rows[rows + ahead < len(order)]
+        later = rows + ahead
+        # The kernels of one graph share a link, and may run side by side.
+        is_behind = (track[later] == track[rows]) & (link[rows] >= 0) & (link[later] > link[rows])
+        return rows[is_behind & (end_ns[rows] - end_ns[later] > thresholds.MIN_OVERRUN_NS)]
+
+    rows = outlasts(np.flatnonzero(end_ns[:-1] > end_ns[1:]), 1)
+    past_the_span = rows[end_ns[rows] > span.ends[-1]] if len(span) else rows[:0]
+    rows = np.union1d(past_the_span, outlasts(rows, thresholds.MIN_OVERRUN_KERNELS))
+    message = "kernels that claim to outlast later ones of their stream were left out; their time is unknown"
+    problems.add("overrun_kernel", message, Severity.LOSS, len(rows))
+    return work.event[order[rows]], Intervals.of(work.start_ns[order[rows]], work.start_ns[order[rows + 1]])
+
+
+def _end_with_profiler(known: Known, stop_ns: int, busy: Intervals, problems: ProblemLog) -> None:
+    """Some threads are still traced after the device no longer is."""
+    end_ns = min(known.end_ns, int(busy.ends.max(initial=stop_ns)))
+    if known.end_ns - end_ns > thresholds.MIN_STRAY_NS:
+        message = (
+            f"events go on for {duration(known.end_ns - end_ns)} after the profiler stopped; "
+            "that time is not counted"
+        )
+        problems.add("after_profiler_stop", message, Severity.NOTE)
+    known.end_ns = end_ns
+
+
+def _calls_with_no_work(calls: Events, tally: Tally, work: Events) -> Events:
+    """Launches whose kernels are not in the capture, by start. Those recorded into a graph have none."""
+    call = tally.call_of_label[calls.label]
+    is_lost = (call == Call.LAUNCH) & (calls.link >= 0) & ~np.isin(calls.link, work.link)
+    if not is_lost.any():
+        return calls.where(is_lost)
+    begins_ns, ends_ns = (
+        np.sort(calls.start_ns[call == each]) for each in (Call.BEGIN_GRAPH, Call.END_GRAPH)
+    )
+    # The profiler may have started in the middle of one.
+    open_at_first = int(len(ends_ns) > 0 and (not len(begins_ns) or ends_ns[0] < begins_ns[0]))
+    in_graph = open_at_first + begins_ns.searchsorted(calls.start_ns) > ends_ns.searchsorted(calls.start_ns)
+    # A runtime call and the driver call inside it are one launch, and only one has the kernel's link.
+    paired = calls.where((call == Call.LAUNCH) & ~is_lost)
+    lost = calls.where(is_lost & ~in_graph)
+    lost = lost.where(~_nested(lost, paired, tally))
+    return lost.where(lost.start_ns.argsort(kind="stable"))
+
+
+def _nested(some: Events, others: Events, tally: Tally) -> NDArray[np.bool_]:
+    """Whether each of `some` holds, or lies inside, one of `others` on its thread."""
+    found = np.zeros(len(some.event), dtype=bool)
+    track, other_track = tally.track_of_label[some.label], tally.track_of_label[others.label]
+    for each in np.unique(track):
+        time = Intervals.of(others.start_ns[other_track == each], others.end_ns[other_track == each])
+        holds = time.time_within(some.start_ns, some.end_ns) > thresholds.ROUNDING_NS
+        found |= (track == each) & holds
+    return found
+
+
+def _lost_kernels(calls: Events, known: Known, busy: Intervals, problems: ProblemLog) -> Intervals:
+    """Each ran after its call and the work launched before it, and before the work launched next."""
+    calls = calls.where(calls.start_ns < known.end_ns)
+    if not len(calls.event):
+        return NO_TIME
+    device, order = known.device, known.device.by_launch()
+    position = device.launch_ns[order].searchsorted(calls.start_ns)
+    after_ns = np.append(0, device.events.end_ns[order])[position]
+    before_ns = np.append(device.events.start_ns[order], known.end_ns)[position]
+    unknown = Intervals.of(np.maximum(calls.start_ns, after_ns), before_ns) - busy
+    limit_ns = min(thresholds.MIN_LOSS_NS, thresholds.MIN_LOSS_SHARE * (known.end_ns - known.start_ns))
+    if unknown.total_ns >= limit_ns:
+        message = (
+            f"the profiler lost the kernels of some launches; the {duration(unknown.total_ns)} "
+            "in which they may have run is not counted"
+        )
+        problems.add("lost_kernels", message, Severity.LOSS, len(calls.event))
+        return unknown
+    # The last launches of a capture often run only after it.
+    message = "some launches have no kernel in the trace; too little time is in doubt to matter"
+    problems.add("launch_without_kernel", message, Severity.NOTE, int((position < len(order)).sum()))
+    return NO_TIME
+
+
+def _backlog(known: Known, busy: Intervals, problems: ProblemLog) -> Intervals:
+    """First work that began long after its launch stood behind work from before the capture."""
+    device, gaps = known.device, (known.extent - busy).at_least(thresholds.BACKLOG_NS)
+    if not len(gaps) or (row := device.events.start_ns.searchsorted(gaps.ends[0])) == len(device.launch_ns):
+        return NO_TIME
+    start_ns, end_ns, launched_ns = int(gaps.starts[0]), int(gaps.ends[0]), int(device.launched_ns[row])
+    wait_ns = end_ns - launched_ns
+    if (
+        launched_ns < 0
+        or wait_ns <= max(thresholds.BACKLOG_NS, launched_ns - known.start_ns)
+        or busy.time_between(known.start_ns, start_ns) > thresholds.BACKLOG_WORK_SHARE * wait_ns
+    ):
+        return NO_TIME
+    message = (
+        f"its first kernels waited {duration(wait_ns)} behind work that was queued before the capture "
+        "and is not in it; that time is not counted"
+    )
+    problems.add("queued_before_capture", message, Severity.NOTE)
+    return Intervals.between(known.start_ns, end_ns)
+
+
+def _after_the_cut(known: Known, busy: Intervals) -> Intervals:
+    """Files list the host's events before the device's, so a cut one goes on after its last work."""
+    return Intervals.between(int(busy.ends[-1]), known.end_ns) if len(busy) else NO_TIME

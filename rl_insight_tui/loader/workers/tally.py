@@ -1,0 +1,73 @@
+"""One pass over a capture's events, which keeps the device's work and little of the host's."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from rl_insight_tui.base.intervals import Intervals, Ints, ints
+from rl_insight_tui.formats.model import DEVICE_WORK, ON_DEVICE, Kind, Label, Numbering
+from rl_insight_tui.formats.runtime_calls import Call, call_of
+from rl_insight_tui.loader.workers.launches import Events
+from rl_insight_tui.loader.workers.thresholds import HOST_PAUSE_NS
+
+_VENDOR_WORK = (Kind.VENDOR_COMPUTE, Kind.VENDOR_COMM)
+_HOST_WORK = (Kind.OPERATOR, Kind.HOST_COMM)
+_HOST_CALLS = (Kind.OPERATOR, Kind.HOST_COMM, Kind.LAUNCH, Kind.PYTHON, Kind.COMM_ANNOTATION)
+
+
+class Tally:
+    def __init__(self, labels: list[Label], kind_of_label: Ints) -> None:
+        self.kind_of_label = kind_of_label
+        self.call_of_label = ints([call_of(label) for label in labels])
+        self.track_of_label = Numbering[str]().numbers((label.track for label in labels), len(labels))
+        self.kinds = set(kind_of_label.tolist())
+        self.host_only = self.kinds.isdisjoint(ON_DEVICE)
+        # The kinds that decide compute and comm in place of kernels, if any.
+        self.stand_ins = (
+            _HOST_WORK if self.host_only else () if self.kinds.isdisjoint(_VENDOR_WORK) else _VENDOR_WORK
+        )
+        drivers = self._driving_tracks(labels)
+        self.drives = np.array([label.track in drivers for label in labels], dtype=bool)
+        self._is_host_call = self.drives & np.array([label.kind in _HOST_CALLS for label in labels], bool)
+        self.bounds_ns: list[int] = []
+        self.device_work: list[Events] = []
+        self.ranges: list[Events] = []
+        self.collectives: list[Events] = []
+        self.calls: list[Events] = []  # those that `Call` has a word for
+        self.launches: list[Ints] = []  # the link, start and end of host events
+        self.host_calls: list[Intervals] = []
+        self._times: defaultdict[Kind, list[Intervals]] = defaultdict(list)
+
+    def _driving_tracks(self, labels: list[Label]) -> set[str]:
+        """With stacks, every helper thread is asleep in some frame that covers every gap."""
+        calls = zip(labels, self.call_of_label.tolist(), strict=True)
+        return (
+            {label.track for label, call in calls if label.kind is Kind.OPERATOR or call == Call.LAUNCH}
+            or {label.track for label in labels if label.kind is Kind.LAUNCH}
+            or {label.track for label in labels}
+        )
+
+    def add(self, events: Events) -> None:
+        kind = self.kind_of_label[events.label]
+
+        def time_of(rows: Ints) -> Intervals:
+            return Intervals.of(events.start_ns[rows], events.end_ns[rows])
+
+        if (in_bounds := kind != Kind.COUNTER).any():
+            self.bounds_ns += [int(events.start_ns[in_bounds].min()), int(events.end_ns[in_bounds].max())]
+        for each in (*self.stand_ins, Kind.PROFILER, Kind.OVERHEAD):
+            if each in self.kinds:
+                self._times[each].append(time_of(np.flatnonzero(kind == each)))
+        self.host_calls.append(
+            time_of(np.flatnonzero(self._is_host_call[events.label])).bridged(HOST_PAUSE_NS)
+        )
+        self.device_work.append(events.where(kind <= max(DEVICE_WORK)))
+        self.ranges.append(events.where((kind == Kind.ANNOTATION) | (kind == Kind.STEP)))
+        self.collectives.append(events.where(kind == (Kind.HOST_COMM if self.host_only else Kind.COMM)))
+        self.calls.append(events.where(self.call_of_label[events.label] != Call.OTHER))
+        linked = np.flatnonzero((kind > max(ON_DEVICE)) & (events.link >= 0))
+        self.launches.append(np.array([events.link[linked], events.start_ns[linked], events.end_ns[linked]]))
+
+    def time_of(self, kind: Kind) -> Intervals:
+        """Of a stand-in, the profiler's span or its overhead."""
+        return Intervals.union(self._times[kind])

@@ -1,0 +1,42 @@
+"""What a lane's own records say about its idle time. It was worked out when its files were indexed."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rl_insight_tui.base.intervals import NO_TIME, Intervals
+from rl_insight_tui.loader.cache.shard import CauseColumns, IdleCause
+from rl_insight_tui.store.run import Lane, Run
+
+
+class IdleCauses(NamedTuple):
+    """Parts of the lane's idle time. All but `queued` are disjoint."""
+
+    profiler: Intervals = NO_TIME  # under a row of the profiler's own overhead
+    launch: Intervals = NO_TIME  # short gaps that end with a launch, and tiny ones between queued kernels
+    queued: Intervals = NO_TIME  # the latter part of `launch`, which a faster host would not shorten
+    # Launched work did not begin, so something that is not in the trace held the device. Also the steps
+    # of a host-only capture that has no operators.
+    unrecorded: Intervals = NO_TIME
+    host: Intervals = NO_TIME  # under an operator, frame, runtime call or inner range of a driving thread
+    # The profiler starting and stopping: short silences at either end of a capture. A wait looks the same.
+    edges: Intervals = NO_TIME
+
+
+def idle_causes(run: Run, lane: Lane, idle: Intervals | None = None) -> IdleCauses:
+    """Pass `idle` if the lane's gaps are at hand, or to ask about only some of them."""
+    left = lane.timeline.idle if idle is None else idle
+    parts = [np.empty((3, 0), np.int64)]
+    for capture in lane.captures if len(left) else ():
+        with capture.stored() as shard:
+            columns = np.array(shard.columns(capture.digest.causes, CauseColumns))
+        columns[:2] += capture.offset_ns - run.origin_ns
+        parts.append(columns)
+    starts_ns, ends_ns, cause = np.concatenate(parts, axis=1)
+    found = []
+    for each in IdleCause:  # where two captures of the lane overlap, the first cause wins
+        stretches = Intervals.of(starts_ns[cause == each], ends_ns[cause == each])
+        found.append(left & stretches)
+        left -= stretches
+    profiler, late, queued, *rest = found
+    return IdleCauses(profiler, Intervals.union([late, queued]), queued, *rest)
