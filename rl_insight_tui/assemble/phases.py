@@ -1,14 +1,25 @@
 """Finds the phases of each capture, and lays a lane's out so that none overlap."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from rl_insight_tui.base.config import PhaseRules
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.formats.kinds import profiler_step
-from rl_insight_tui.frameworks.phases import MINI_BATCH_STAGES
+from rl_insight_tui.frameworks.iterations import is_iteration
+from rl_insight_tui.frameworks.phases import MINI_BATCH_STAGES, ROLLOUT
 from rl_insight_tui.frameworks.registry import known_stage
 from rl_insight_tui.loader.capture import Capture
+
+# Digits that may be a count, and how many names of a lane must differ only in them to show it.
+_COUNTS = (
+    (re.compile(r"(?<=[=#])\d+(?:\.\d+)?"), 1),  # decode bs=32
+    (re.compile(r"(?<![A-Za-z\d])\d+"), 3),  # batch 17, but not stage_0 and stage_1
+    (re.compile(r"\d+"), 9),  # bs32, but not fc1 and fc2
+)
+_ENGINE_PAUSE_NS = 1_000_000_000  # iterations that are closer than this belong to one rollout
 
 
 @dataclass
@@ -56,7 +67,8 @@ def ruled_phases(capture: Capture, origin_ns: int, rules: PhaseRules) -> list[Ph
     return outermost(capture, origin_ns, by_rule) if rules else []
 
 
-def capture_phases(capture: Capture, origin_ns: int, rules: PhaseRules) -> list[PhaseRange]:
+def _named_phases(capture: Capture, origin_ns: int, rules: PhaseRules) -> list[PhaseRange]:
+    """By the user's rules, a known stage or the capture's path."""
     if found := ruled_phases(capture, origin_ns, rules):
         return found
     stage = capture.facts.stage
@@ -70,14 +82,47 @@ def capture_phases(capture: Capture, origin_ns: int, rules: PhaseRules) -> list[
         return [
             PhaseRange(stage, start_ns, capture.end_ns - origin_ns, capture, start_ns, spans_capture=True)
         ]
-    return outermost(capture, origin_ns, lambda name: name if name and profiler_step(name) is None else None)
+    return []
+
+
+def _annotated_phases(capture: Capture, origin_ns: int) -> list[PhaseRange]:
+    """The top-level ranges. An engine's iterations, with whatever lies between them, are one rollout."""
+
+    def rename(name: str) -> str | None:
+        return ROLLOUT if is_iteration(name) else name if name and profiler_step(name) is None else None
+
+    found: list[PhaseRange] = []
+    rollout = None  # its position
+    for each in outermost(capture, origin_ns, rename):
+        if each.name != ROLLOUT:
+            found.append(each)
+        elif rollout is not None and each.start_ns - found[rollout].end_ns < _ENGINE_PAUSE_NS:
+            found[rollout].end_ns = each.end_ns
+            del found[rollout + 1 :]
+        else:
+            rollout = len(found)
+            found.append(each)
+    return found
+
+
+def _without_counts(phases: list[PhaseRange]) -> list[PhaseRange]:
+    names = {phase.name: phase.name for phase in phases}
+    for digits, min_names in _COUNTS:
+        shapes = {name: digits.sub("N", name) for name in names.values()}
+        alike = Counter(shapes.values())
+        names = {old: shapes[new] if alike[shapes[new]] >= min_names else new for old, new in names.items()}
+    for phase in phases:
+        phase.name = names[phase.name]
+    return phases
 
 
 def lane_phases(captures: Sequence[Capture], origin_ns: int, rules: PhaseRules) -> list[PhaseRange]:
     """Where the captures of two processes overlap, a range beats a file name, then the earlier wins."""
-    found = sorted(
-        (s for c in captures for s in capture_phases(c, origin_ns, rules)), key=lambda s: s.start_ns
-    )
+    found, annotated = list[PhaseRange](), list[PhaseRange]()
+    for capture in captures:
+        found += (own := _named_phases(capture, origin_ns, rules))
+        annotated += [] if own else _annotated_phases(capture, origin_ns)
+    found = sorted(found + _without_counts(annotated), key=lambda stretch: stretch.start_ns)
     ranges = in_sequence([stretch for stretch in found if not stretch.spans_capture])
     named = in_sequence([stretch for stretch in found if stretch.spans_capture])
     if not ranges or not named:
