@@ -17,12 +17,13 @@ def idle_causes(recording: Recording, tally: Tally, known: Known) -> CauseColumn
     idle = known.extent - Intervals.union([busy, known.unknown])
     calls = Intervals.union(tally.host_calls).bridged(thresholds.HOST_PAUSE_NS)
     ranges = Events.join(tally.ranges)
-    host = Intervals.union([calls, _inner_ranges(ranges, recording, tally)])
     late, queued, held = _by_next_launch(idle, known.device)
+    starved = late.at_least(thresholds.SHORT_GAP_NS)
+    host = Intervals.union([calls, _host_ranges(ranges, recording, tally, starved)])
     active = Intervals.union([calls, busy, Intervals.of(ranges.start_ns, ranges.end_ns)])
     evidence = {
         IdleCause.PROFILER: tally.time_of(Kind.OVERHEAD),
-        IdleCause.LAUNCH: late,
+        IdleCause.LAUNCH: late - starved,
         IdleCause.QUEUED: queued,
         IdleCause.UNRECORDED: _steps_with_no_operator(ranges, tally) - host if tally.host_only else held,
         IdleCause.HOST: host,
@@ -42,7 +43,7 @@ def idle_causes(recording: Recording, tally: Tally, known: Known) -> CauseColumn
 
 
 def _by_next_launch(gaps: Intervals, device: DeviceWork) -> tuple[Intervals, Intervals, Intervals]:
-    """Short gaps with a late launch, tiny ones without, and the time that launched work did not begin."""
+    """Gaps with a late launch, tiny ones without, and the time that launched work did not begin."""
     starts_ns = device.events.start_ns
     if not len(starts_ns):
         return NO_TIME, NO_TIME, NO_TIME
@@ -58,22 +59,27 @@ def _by_next_launch(gaps: Intervals, device: DeviceWork) -> tuple[Intervals, Int
     is_late = has_launch & (launched_ns + latency_ns >= gaps.starts)
     is_held = has_launch & (~is_late | (gaps.ends - launched_ns > thresholds.BACKLOG_NS))
     return (
-        gaps.where(is_late & (gaps.lengths_ns < thresholds.SHORT_GAP_NS)),
+        gaps.where(is_late),
         gaps.where(ends_in_work & ~is_late & (gaps.lengths_ns < thresholds.DISPATCH_GAP_NS)),
         Intervals.of(np.maximum(gaps.starts, launched_ns)[is_held], gaps.ends[is_held]),
     )
 
 
-def _inner_ranges(ranges: Events, recording: Recording, tally: Tally) -> Intervals:
-    """Ranges inside others name what the host did. An outermost one is a phase, and covers any gap."""
+def _host_ranges(ranges: Events, recording: Recording, tally: Tally, starved: Intervals) -> Intervals:
+    """Ranges name what the host did, but an RL stage covers any gap and so names nothing.
+
+    Another outermost range counts only where the device is known to have waited for the host.
+    """
     labels = np.unique(ranges.label[tally.kind_of_label[ranges.label] == Kind.ANNOTATION])
     ranges = ranges.where(np.isin(ranges.label, labels))
     ranges = ranges.where(np.lexsort((-ranges.end_ns, ranges.start_ns)))
     is_inner = ranges.end_ns <= np.maximum.accumulate(np.append(-1, ranges.end_ns))[:-1]
     stages = [label for label in labels.tolist() if known_stage(recording.labels[label].name)]
-    is_inner |= tally.host_only  # with no device to wait for, the host is in any range that is open
-    inner = ranges.where(is_inner & tally.drives[ranges.label] & ~np.isin(ranges.label, stages))
-    return Intervals.of(inner.start_ns, inner.end_ns)
+    counts = tally.drives[ranges.label] & ~np.isin(ranges.label, stages)
+    inner, every = (
+        Intervals.of(ranges.start_ns[rows], ranges.end_ns[rows]) for rows in (counts & is_inner, counts)
+    )
+    return every if tally.host_only else Intervals.union([inner, every & starved])
 
 
 def _steps_with_no_operator(ranges: Events, tally: Tally) -> Intervals:

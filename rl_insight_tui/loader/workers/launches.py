@@ -53,10 +53,15 @@ class LaunchTimes:
         events = events.where(events.start_ns.argsort(kind="stable"))
         rows = self._rows(events.link)
         launch_ns = self._starts_ns[rows]
-        # Links count up, so one below every recorded call's was launched before the capture began.
-        ahead = int((launch_ns >= 0).argmax()) if len(rows) else 0
-        earlier = np.flatnonzero((events.link[:ahead] >= 0) & (events.link[:ahead] < self._links[:1].sum()))
-        return DeviceWork(events, launch_ns, self._ends_ns[rows], earlier)
+        return DeviceWork(events, launch_ns, self._ends_ns[rows], self._backlog_end_ns(events, launch_ns))
+
+    def _backlog_end_ns(self, events: Events, launch_ns: Ints) -> int:
+        """Work with no launch comes from before the capture if it leads the queue, or its link is older."""
+        if not len(launch_ns) or not (ahead := int((launch_ns >= 0).argmax())):
+            return 0
+        links, ends_ns = events.link[:ahead], events.end_ns[:ahead]
+        leads = launch_ns[ahead] - events.start_ns[0] < ends_ns.max() - launch_ns[ahead]
+        return int(ends_ns[leads | ((links >= 0) & (links < self._links[0]))].max(initial=0))
 
     def _rows(self, links: Ints) -> Ints:
         index = self._links.searchsorted(links)
@@ -69,7 +74,7 @@ class DeviceWork(NamedTuple):
     events: Events
     launch_ns: Ints  # when the call that launched each began, or -1
     launched_ns: Ints  # when that call returned, or -1
-    queued_earlier: Ints  # the rows that were launched before the capture began
+    backlog_end_ns: int  # when the work that was launched before the capture had ended, or 0
 
     def by_launch(self) -> Ints:
         """The rows whose launch was recorded, in its order."""
@@ -88,8 +93,7 @@ def settled_ranges(events: Events, recording: Recording, work: DeviceWork) -> Ra
     first, last = (work.launch_ns[order].searchsorted(bound) for bound in bounds_ns)
     latest_ns = np.maximum.reduceat(np.append(work_end_ns, 0), np.stack([first, last], axis=1).ravel())[::2]
     settled_ns = np.maximum(events.end_ns, np.where(last > first, latest_ns, 0))
-    backlog_end_ns = work.events.end_ns[work.queued_earlier].max(initial=0)
-    free_ns = np.maximum.accumulate(np.append(backlog_end_ns, work_end_ns))[first]
+    free_ns = np.maximum.accumulate(np.append(work.backlog_end_ns, work_end_ns))[first]
     # Earlier work that outlasts all of a range's own ran beside it, on another stream.
     is_beside = (last > first) & (free_ns >= latest_ns)
     begins_ns = np.where(is_beside, events.start_ns, np.maximum(events.start_ns, free_ns))

@@ -98,7 +98,7 @@ def _overruns(work: Events, tracks: Ints, span: Intervals, problems: ProblemLog)
         later = rows + ahead
         # The kernels of one graph share a link, and may run side by side.
         is_behind = (track[later] == track[rows]) & (link[rows] >= 0) & (link[later] > link[rows])
-        return rows[is_behind & (end_ns[rows] - end_ns[later] > thresholds.MIN_OVERRUN_NS)]
+        return ints(rows[is_behind & (end_ns[rows] - end_ns[later] > thresholds.MIN_OVERRUN_NS)])
 
     rows = outlasts(np.flatnonzero(end_ns[:-1] > end_ns[1:]), 1)
     past_the_span = rows[end_ns[rows] > span.ends[-1]] if len(span) else rows[:0]
