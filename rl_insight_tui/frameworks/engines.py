@@ -5,11 +5,11 @@ import re
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.frameworks.framework import NUMBER, PathFacts
 
-_HOST_AND_PID = re.compile(rf"(?P<host>.+)_(?P<pid>{NUMBER})(?:\.\d+\.pt\.trace|_\d{{17}}_ascend_pt)")
+_HOST_AND_PID = re.compile(rf"(?P<host>.+)_(?P<pid>{NUMBER})(?:\.\d+\.pt\.trace|_\d{{17}}_ascend_(?:pt|ms))")
 _ANY_RANK = re.compile(rf"(?<![a-z])rank[-_]?({NUMBER})(?!\d)|-TP-({NUMBER})")
 _ENGINE_COPY = re.compile(rf"-DP-({NUMBER})|(?<![a-z])dp({NUMBER})_pp")
 _TRACE_NAME = re.compile(
-    r"\.trace\.json|\.json\.(?:gz|zst)|_ascend_pt$|^trace_view\.json|^ascend_pytorch_profiler"
+    r"\.trace\.json|\.json\.(?:gz|zst)|_ascend_(?:pt|ms)$|^trace_view\.json|^ascend_[a-z]+_profiler"
     r"|\.nsys-rep$|\.qdrep$|worker_process_\d+[.\d]*\.(?:sqlite|jsonl)|^traces-r\d+\.jsonl"
 )
 
@@ -24,8 +24,6 @@ def skipped(name: str) -> PathFacts | None:
         return PathFacts(skip_reason="macOS metadata")
     if ".async_llm." in name:
         return PathFacts(skip_reason="vLLM's front end, which runs no model")
-    if name.startswith("merged-") and ".trace.json" in name:
-        return PathFacts(skip_reason="SGLang's merged copy of the per-rank files")
     return None
 
 

@@ -1,24 +1,29 @@
 """verl: its stage names, file names, timers and settings. Settings are those of verl 0.9.1."""
 
 from rl_insight_tui.frameworks.framework import Framework
-from rl_insight_tui.frameworks.verl import paths, timers
+from rl_insight_tui.frameworks.verl import logs, paths
 
 VERL = Framework(
     "verl",
     range_phases=paths.METHOD_PHASES,
     read_name=paths.read_name,
     read_folders=paths.read_folders,
-    timer_phases=timers.TIMER_PHASES,
-    token_timers=("gen", "gen_max", "old_log_prob", "ref", "values", "update_critic", "update_actor"),
-    occasional_timers={"testing": "validation", "save_checkpoint": "checkpoint"},
-    log_precision_ns=2_000_000,
+    logs=logs.LOGS,
     hints={
         "rollout_tail": "Cap the longest responses (data.max_response_length), "
         "or overlap rollout with training.",
         "rollout_launches": "Let the engine replay graphs: actor_rollout_ref.rollout.enforce_eager=False.",
         "straggler": "Check that device for throttling, or for more work (is trainer.balance_batch on?).",
         "driver": "They wait for the driver: time its reward, advantage, weight sync and checkpoint work.",
-        "no_rollout": "Profile the rollout too.",
+        "no_rollout": "To record it, set actor_rollout_ref.rollout.profiler.tool_config.torch.discrete=True "
+        "(npu.discrete on Ascend). The one-step-off trainer never records it.",
+        "no_rollout_nsight": "Nsight cannot record verl's engines; global_profiler.tool=torch can.",
+        "token_window": "Unset profile_token_start and profile_token_end in the profiler's tool_config.",
+        "all_ranks": "To record every rank, set actor_rollout_ref.actor.profiler.all_ranks=True.",
+        "no_host": "Add cpu to contents in actor_rollout_ref.actor.profiler.tool_config.",
+        "no_device": "Add cuda, or npu, to contents in actor_rollout_ref.actor.profiler.tool_config.",
+        "tools": "Every request waits for a tool or the environment: make those calls quicker, "
+        "or keep more requests in flight.",
         "validation": "Validate less often (trainer.test_freq), or on fewer prompts.",
         "checkpoint": "Save less often (trainer.save_freq), or to faster storage.",
     },
