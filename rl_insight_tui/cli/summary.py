@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 _ROWS_SHOWN = 30  # of a view whose rows are ranked
 _OVERVIEWS = ("phase", "span", "lane", "step", "module", "host", "pool")
-_VIEWS = ("op", "class")
+_VIEWS = ("op", "class", "gemm", "collective", "sync", "rollout")
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ import polars as pl
 
 from rl_insight_tui.analysis import scope as scopes
 from rl_insight_tui.analysis.scope import EVENT_KEY, Scope
-from rl_insight_tui.base.intervals import Ints, locate
+from rl_insight_tui.base.intervals import Ints, ints, locate
 from rl_insight_tui.formats.model import Numbering
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.events import Columns
@@ -36,7 +36,7 @@ def durations_ns(scope: Scope, start_ns: Ints, end_ns: Ints) -> Ints:
     """A marked range cuts an event. Steps and phases take it whole."""
     if scope.range_ns is None:
         return end_ns - start_ns
-    return end_ns.clip(*scope.range_ns) - start_ns.clip(*scope.range_ns)
+    return ints(end_ns.clip(*scope.range_ns) - start_ns.clip(*scope.range_ns))
 
 
 class Tally:

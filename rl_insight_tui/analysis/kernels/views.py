@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import polars as pl
-
+from rl_insight_tui.analysis.kernels import transfers
 from rl_insight_tui.analysis.kernels.classes import by_class
+from rl_insight_tui.analysis.kernels.gemms import by_gemm
+from rl_insight_tui.analysis.kernels.iterations import has_iterations
 from rl_insight_tui.analysis.kernels.ops import ops_in
+from rl_insight_tui.analysis.kernels.rollout import by_rollout
+from rl_insight_tui.analysis.kernels.syncs import by_sync
 from rl_insight_tui.analysis.kernels.tally import Answer
 from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope, unwatched
 from rl_insight_tui.store.run import Run
@@ -35,9 +38,15 @@ class View:
         is_stretch = "lane" in self.keys
         return Answer(rows.drop(("capture", "event") if is_stretch else EVENT_KEY), notes)
 
-    def schema(self, run: Run) -> pl.Schema:
-        rows = self.answer(Scope(run, ()), unwatched).rows
-        return rows.drop(("capture", "event") if "lane" in self.keys else EVENT_KEY).schema
+
+def _has_states(run: Run) -> bool:
+    return run.has_states
+
+
+def _communicates(run: Run) -> bool:
+    return any(
+        len(lane.timeline.comm) or len(lane.timeline.overlap) for lane in run.lanes if not lane.is_actor
+    )
 
 
 def _ops(scope: Scope, report: Report) -> Answer:
@@ -47,7 +56,29 @@ def _ops(scope: Scope, report: Report) -> Answer:
 VIEWS = {
     view.name: view
     for view in (
-        View("op", "Ops", "ops", _ops, ("name", "kind"), lambda run: run.has_states, "self_ns"),
+        View("op", "Ops", "ops", _ops, ("name", "kind"), _has_states, "self_ns"),
         View("class", "Classes", "classes", by_class, ("name",)),
+        View(
+            "gemm",
+            "GEMMs",
+            "gemms",
+            by_gemm,
+            ("name", "m", "n", "k", "batch", "dtype", "peak_tflops"),
+            _has_states,
+        ),
+        View(
+            "collective", "Collectives", "collectives", transfers.by_collective, transfers.KEYS, _communicates
+        ),
+        View("sync", "Syncs", "syncs", by_sync, ("name", "operator", "frame")),
+        View(
+            "rollout",
+            "Rollout",
+            "rollouts",
+            by_rollout,
+            ("lane", "step"),
+            has_iterations,
+            "decode_ns",
+            "decode_iterations",
+        ),
     )
 }

@@ -68,8 +68,8 @@ def peaks(scope: Scope, report: Report = lambda done: None) -> Peaks:
 
 
 def _phase_peaks(scope: Scope, lane: Lane, usage: Usage) -> Iterator[tuple[object, ...]]:
-    run, spans = scope.run, lane.spans
-    starts_ns, ends_ns = spans.starts.clip(*scope.bounds_ns), spans.ends.clip(*scope.bounds_ns)
+    run, spans = scope.run, scope.spans_of(lane)
+    starts_ns, ends_ns = spans.starts, spans.ends
     allocated, reserved = (
         usage.highest(each, starts_ns, ends_ns) for each in (usage.allocated, usage.reserved)
     )

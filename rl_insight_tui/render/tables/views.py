@@ -1,16 +1,15 @@
 """The tables of the views that look inside a phase."""
 
 from collections.abc import Callable
-from typing import Any
 
 import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.analysis.kernels.tally import Answer
-from rl_insight_tui.base.text import percent
+from rl_insight_tui.base.text import byte_size, duration, percent, plural
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.names import short_event_name
-from rl_insight_tui.render.tables.common import name_column, number_column, time_column
+from rl_insight_tui.render.tables.common import name_column, number_column, step_column, time_column
 from rl_insight_tui.render.tables.table import Column, Row, Table
 
 _BAR_CELLS = 20
@@ -55,9 +54,114 @@ def _class_columns(frame: pl.DataFrame) -> list[Column]:
     ]
 
 
+def _known(frame: pl.DataFrame, *columns: Column) -> list[Column]:
+    """Those that have anything to show."""
+    return [column for column in columns if frame.is_empty() or frame[column.sort_by or ""].count()]
+
+
+def _rate(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _gemm_columns(frame: pl.DataFrame) -> list[Column]:
+    return _known(
+        frame,
+        time_column("time", "total_ns"),
+        Column("TFLOP/s", lambda row: _rate(row["tflops"]), "tflops"),
+        _share_column("of peak", "peak_share"),
+        number_column("calls", "count", spare=1),
+        *(number_column(size.upper(), size) for size in "mnk"),
+        *[number_column("batch", "batch")] * (frame["batch"] != 1).any(),
+        name_column("type", "dtype", spare=2),
+        name_column("name", "name", spare=3),
+    )
+
+
+def _bandwidth(row: Row) -> str:
+    if row["min_bytes_per_s"] is not None:
+        return f">{_rate(row['min_bytes_per_s'] / 1e9)}"
+    return (
+        "-" if row["bytes_per_s"] is None else ">" * (not row["complete"]) + _rate(row["bytes_per_s"] / 1e9)
+    )
+
+
+def _last(row: Row) -> str:
+    return "-" if row["last_lane"] is None else f"{row['last_lane']} {percent(row['last_share'])}"
+
+
+def _collective_columns(frame: pl.DataFrame) -> list[Column]:
+    def bus(row: Row) -> str:
+        return _rate(row["bus_bytes_per_s"] and row["bus_bytes_per_s"] / 1e9)
+
+    def size(row: Row) -> str:
+        return "-" if row["bytes"] is None else byte_size(row["bytes"])
+
+    return [
+        *_known(
+            frame,
+            Column("collective", _event_name, "name", True, least_cells=14),
+            Column("group", lambda row: row["group"] or "-", "group", True, 3, keeps_end=True, least_cells=8),
+            number_column("ranks", "group_size", spare=4),
+            Column("size", size, "bytes"),
+            number_column("calls", "count", spare=1),
+            time_column("total", "total_ns"),
+            time_column("transfer", "transfer_ns"),
+            time_column("waiting", "wait_ns"),
+        ),
+        *[Column("alg GB/s", _bandwidth, "bytes_per_s")] * bool(frame["bytes"].count()),
+        *_known(
+            frame,
+            Column("bus GB/s", bus, "bus_bytes_per_s", spare=2),
+            Column("last", _last, "last_lane", True, keeps_end=True),
+        ),
+    ]
+
+
+def _short_column(title: str, key: str, spare: int = 0) -> Column:
+    return Column(title, lambda row: short_event_name(row[key] or "-"), key, True, spare)
+
+
+def _sync_columns(frame: pl.DataFrame) -> list[Column]:
+    return _known(
+        frame,
+        time_column("lost", "lost_ns"),
+        time_column("idle after", "idle_ns", spare=2),
+        time_column("host waited", "total_ns"),
+        number_column("calls", "count"),
+        name_column("call", "name", spare=bool(frame["operator"].count() and frame["frame"].count())),
+        name_column("operator", "operator"),
+        _short_column("frame", "frame"),
+    )
+
+
+def _rollout_columns(frame: pl.DataFrame) -> list[Column]:
+    def graphs(row: Row) -> str:
+        return percent(row["graph_iterations"], row["iterations"])
+
+    return _known(
+        frame,
+        name_column("lane", "lane"),
+        step_column(),
+        time_column("prefill", "prefill_ns"),
+        time_column("decode", "decode_ns"),
+        time_column("other", "other_ns", spare=4),
+        time_column("idle", "idle_ns"),
+        number_column("iters", "iterations"),
+        time_column("per decode", "median_decode_ns", spare=1),
+        number_column("peak", "max_running"),
+        time_column("tail", "tail_ns"),
+        Column("graphs", graphs, "graph_iterations", spare=2),
+        _short_column("in the gaps", "gap_activity", spare=3),
+    )
+
+
 _COLUMNS: dict[str, Callable[[pl.DataFrame], list[Column]]] = {
     "op": _op_columns,
     "class": _class_columns,
+    "gemm": _gemm_columns,
+    "collective": _collective_columns,
+    "sync": _sync_columns,
+    "rollout": _rollout_columns,
 }
 
 
@@ -67,7 +171,23 @@ def view_table(view: str, answer: Answer) -> Table:
     return Table(answer.rows, _COLUMNS[view](answer.rows), note)
 
 
-def explain_row(view: str, row: dict[str, Any]) -> Text:
+def _explain_rollout(row: Row) -> str:
+    text = (
+        f"{plural(row['prefill_iterations'], 'prefill iteration')} "
+        f"({row['mixed_iterations']:,} with decodes mixed in) "
+        f"and {plural(row['decode_iterations'], 'decode iteration')}, "
+        f"of up to {plural(row['max_running'], 'request')}. "
+        f"The device idled {duration(row['gap_ns'])} between iterations"
+    )
+    if row["gap_activity"]:
+        text += f", {duration(row['gap_activity_ns'])} of it under {short_event_name(row['gap_activity'])}"
+    return f"{text}."
+
+
+def explain_row(view: str, row: Row) -> Text:
     """What the columns have no room for."""
-    name = row.get("name") or ""
-    return Text("" if short_event_name(name) == name else name)
+    if view == "rollout":
+        return Text(_explain_rollout(row))
+    if view == "sync":
+        return Text(" › ".join(filter(None, (row["frame"], row["operator"], row["name"]))))
+    return Text("" if short_event_name(row["name"]) == row["name"] else row["name"])

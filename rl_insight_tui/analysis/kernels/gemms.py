@@ -1,0 +1,191 @@
+"""Matrix products by shape, and the rate at which they ran."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from rl_insight_tui.analysis.kernels.class_rules import GEMM, kernel_class
+from rl_insight_tui.analysis.kernels.launches import are, enclosing, launched_work
+from rl_insight_tui.analysis.kernels.nesting import NO_PARENT
+from rl_insight_tui.analysis.kernels.tally import Answer, Tally, span_of
+from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope, captures_in, unwatched
+from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.text import duration
+from rl_insight_tui.formats.ascend.op_types import operator_type
+from rl_insight_tui.formats.device_peaks import peak_tflops
+from rl_insight_tui.formats.model import Kind, Label
+from rl_insight_tui.formats.shapes import Shape, input_shapes, input_types
+from rl_insight_tui.loader.capture import Capture
+from rl_insight_tui.store.events import Columns, capture_columns, each_event_arguments
+from rl_insight_tui.store.run import Run
+
+# Which input is the left matrix. The right one follows it.
+_PRODUCTS = {
+    "mm": 0,
+    "bmm": 0,
+    "_scaled_mm": 0,
+    "_int_mm": 0,
+    "addmm": 1,
+    "baddbmm": 1,
+    "_addmm_activation": 1,
+}
+# These usually call one of the above, which then counts instead. On Ascend they launch the kernel themselves.
+_WRAPPERS = {"matmul": 0, "linear": 0}
+_LEFT_INPUT = {f"aten::{name}": left for name, left in (_PRODUCTS | _WRAPPERS).items()}
+_TYPED_PRODUCT = re.compile(r"(?:Batch)?MatMul(?:V\d)?")
+_SIZES = ("batch", "m", "n", "k")
+_KEYS = pl.Schema(
+    {"name": pl.String(), **dict.fromkeys(("m", "n", "k", "batch"), pl.Int64())}
+    | {"dtype": pl.String(), "peak_tflops": pl.Float64()}
+)
+_RECORD_SHAPES = "Record them with record_shapes=True in the profiler"
+_IN_VERL = ", which in verl is `shapes` in the profiler's `contents`"
+
+
+class Product(NamedTuple):
+    m: int
+    n: int
+    k: int
+    batch: int
+
+
+@lru_cache(maxsize=4096)
+def product_of(name: str, shapes: tuple[Shape, ...]) -> Product | None:
+    """None unless the inputs' shapes fit each other in exactly one way."""
+    first = _LEFT_INPUT.get(name, 0)
+    left, right = (*shapes[first : first + 2], (), ())[:2]
+    if len(left) < 2 or len(right) < 2:
+        return None
+    if name not in _LEFT_INPUT:  # a kernel lists its inputs as they are stored, either of them transposed
+        if len(left) > 3 or len(right) > 3:  # tiled
+            return None
+        turned = ((shape, (*shape[:-2], shape[-1], shape[-2])) for shape in (left, right))
+        lefts, rights = turned
+        fits = {_product(one, other) for one in lefts for other in rights} - {None}
+        return fits.pop() if len(fits) == 1 else None
+    return _product(left, right[::-1] if name == "aten::linear" else right)
+
+
+def _product(left: Shape, right: Shape) -> Product | None:
+    if left[-1] != right[-2] or prod(left) * prod(right) >= 2**100:
+        return None
+    if len(right) == 2:
+        found = Product(prod(left[:-1]), right[-1], left[-1], 1)
+    else:
+        width = max(len(left), len(right))
+        outer = ((1,) * (width - len(shape)) + shape[:-2] for shape in (left, right))
+        found = Product(left[-2], right[-1], left[-1], prod(map(max, *outer)))
+    return found if max(found) < 2**62 else None
+
+
+def _is_product(label: Label) -> bool:
+    return label.kind is Kind.OPERATOR and label.name in _LEFT_INPUT
+
+
+def _is_wrapper(label: Label) -> bool:
+    return label.name.removeprefix("aten::") in _WRAPPERS
+
+
+class _Calls(NamedTuple):
+    longest: Columns  # each call's longest kernel
+    total_ns: Ints
+    described: Columns  # the event whose arguments hold its shapes
+
+
+def _device_calls(scope: Scope, capture: Capture) -> Iterator[_Calls]:
+    """The calls of operators, and then the products that were launched by none."""
+    work, rows, launches = launched_work(scope.run, capture, scope.range_ns)
+    took_ns = work.end_ns - work.start_ns
+    is_gemm = are(
+        work, lambda label: label.kind is Kind.COMPUTE and kernel_class(label.name, label.kind) == GEMM
+    )
+    owner = np.full((5, len(took_ns)), -1)
+    for part, nest, call in enclosing(scope.run, capture, launches, _is_product):
+        own, call = rows[part][call != NO_PARENT], call[call != NO_PARENT]
+        counts = is_gemm[own] | ~are(nest.events, _is_wrapper)[call]  # a wrapper also copies its inputs
+        owner[:, own[counts]] = nest.events.where(call[counts])[1:]
+    operators = Columns(work.labels, *owner)
+    owned = np.flatnonzero(operators.event >= 0)
+    owned = owned[np.lexsort((-took_ns[owned], operators.event[owned]))]
+    firsts = np.flatnonzero(np.diff(operators.event[owned], prepend=-1))
+    longest = owned[firsts]
+    yield _Calls(work.where(longest), np.add.reduceat(took_ns[owned], firsts), operators.where(longest))
+    loose = np.flatnonzero(is_gemm & (operators.event < 0))
+    yield _Calls(work.where(loose), took_ns[loose], work.where(loose))
+
+
+def _host_calls(scope: Scope, capture: Capture) -> Iterator[_Calls]:
+    calls = capture_columns(
+        scope.run, capture, lambda label: _is_product(label) and not _is_wrapper(label), scope.range_ns
+    )
+    yield _Calls(calls, calls.end_ns - calls.start_ns, calls)
+
+
+def _may_have_shapes(label: Label) -> bool:
+    return _is_product(label) or bool(_TYPED_PRODUCT.fullmatch(operator_type(label.name) or ""))
+
+
+def _keys(tally: Tally, capture: Capture, events: Columns, device_name: str | None) -> Ints:
+    """Each event's key, or -1 if its arguments give no product. Only these events' arguments are decoded."""
+    key = np.full(len(events.event), -1)
+    rows = np.flatnonzero(are(events, _may_have_shapes))
+    row_of = dict(zip(events.event[rows].tolist(), rows.tolist(), strict=True))
+    for event, args in each_event_arguments(capture, row_of) if row_of else ():
+        name = events.labels[events.label[row_of[event]]].name
+        if product := product_of(name, input_shapes(args)):
+            dtype = next(iter(input_types(args)[_LEFT_INPUT.get(name, 0) :]), None)
+            key[row_of[event]] = tally.keys[name, *product, dtype, peak_tflops(device_name, dtype)]
+    return key
+
+
+def by_gemm(scope: Scope, report: Report = unwatched) -> Answer:
+    """A call counts whole, with all that it launched. With no device, the host's time counts."""
+    tally, unshaped_ns, unowned_ns = Tally(scope, _KEYS), 0, 0
+    for _, capture, spans in captures_in(scope, report):
+        on_host = capture.digest.host_only
+        device_name = None if on_host else capture.digest.identity.device_name
+        for calls in (_host_calls if on_host else _device_calls)(scope, capture):
+            kept = span_of(scope, spans, calls.longest.start_ns, calls.longest.end_ns) >= 0
+            longest, total_ns, described = (
+                calls.longest.where(kept),
+                calls.total_ns[kept],
+                calls.described.where(kept),
+            )
+            key = _keys(tally, capture, described, device_name)
+            if (key < 0).all():  # on Ascend a kernel may state the shapes that its operator lacks
+                key = _keys(tally, capture, longest, device_name)
+            has_operator = are(described, _is_product)
+            unshaped_ns += int(total_ns[(key < 0) & has_operator].sum())
+            unowned_ns += int(total_ns[(key < 0) & ~has_operator].sum())
+            tally.add(
+                capture, spans, longest.where(key >= 0), key[key >= 0], total_ns=ints(total_ns[key >= 0])
+            )
+    flops = 2 * pl.fold(pl.col("count").cast(pl.Float64), lambda a, b: a * b, pl.col(_SIZES))
+    rows = (
+        tally.frame()
+        .with_columns(tflops=pl.when(pl.col("total_ns") > 0).then(flops / pl.col("total_ns") / 1e3))
+        .with_columns(peak_share=pl.col("tflops") / pl.col("peak_tflops"))
+        .select(*list(_KEYS)[:-1], "count", "total_ns", "tflops", "peak_tflops", "peak_share", *EVENT_KEY)
+    )
+    return Answer(rows, _notes(scope.run, rows, unshaped_ns, unowned_ns))
+
+
+def _notes(run: Run, rows: pl.DataFrame, unshaped_ns: int, unowned_ns: int) -> list[str]:
+    notes = []
+    if unshaped_ns:
+        setting = _RECORD_SHAPES + _IN_VERL * (run.framework.name == "verl")
+        notes.append(f"Matrix products that took {duration(unshaped_ns)} have no shapes. {setting}.")
+    if unowned_ns:
+        notes.append(
+            f"GEMM kernels that took {duration(unowned_ns)} were launched by no recorded matrix product, "
+            "so they have no shapes. A graph, a convolution or a library ran them, "
+            "or they were queued before the capture."
+        )
+        if rows.is_empty() and not unshaped_ns:
+            notes.append("Shapes need operators, recorded with record_shapes=True.")
+    return notes or ["No matrix product ran here."] * rows.is_empty()

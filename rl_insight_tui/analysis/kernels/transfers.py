@@ -1,0 +1,150 @@
+"""Collectives by name, group and size: how much of their time moved data, and how much waited."""
+
+import numpy as np
+import polars as pl
+
+from rl_insight_tui.analysis.collectives.waits import match_collectives
+from rl_insight_tui.analysis.kernels.tally import Answer, span_of
+from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope, unwatched
+from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.text import duration
+from rl_insight_tui.formats.ascend.folder import HCCL_CALL
+from rl_insight_tui.store.collectives import read_collectives
+from rl_insight_tui.store.run import Run
+
+KEYS = ("name", "group", "bytes")
+_TOOK_NS = pl.col("end_ns") - pl.col("start_ns")
+_BANDWIDTH = (
+    "Bandwidth is the algorithm's: the bytes of a call over its transfer time. "
+    "Bus bandwidth scales that by the group's size, to compare with a link's rate. A GB is 10^9 bytes."
+)
+
+
+@once_each
+def collective_calls(run: Run) -> pl.DataFrame:
+    """Every communication event, by lane. What its peers would tell is null if they were not found."""
+    waited_ns = pl.col("wait_ns").sum().over("match")
+    matches = match_collectives(run).select(
+        *("capture", "event", "match", "members", "complete"),
+        shortest_ns="transfer_ns",
+        last_lane=pl.when(waited_ns > 0).then(pl.col("lane").get(pl.col("wait_ns").arg_min()).over("match")),
+    )
+    transit_ns = pl.when(pl.col("transit_ns") > 0).then(pl.min_horizontal("transit_ns", _TOOK_NS))
+    return (
+        read_collectives(run)
+        .join(matches, on=["capture", "event"], how="left", maintain_order="left")
+        .with_columns(
+            name=pl.coalesce("op", pl.col("name").str.replace(HCCL_CALL, "$1").str.replace(r"\(.*", "")),
+            bytes=pl.max_horizontal("in_bytes", "out_bytes"),
+            group_size=pl.coalesce("group_size", pl.when("complete").then("members")).cast(pl.Int64),
+            transfer_ns=pl.coalesce(transit_ns, "shortest_ns"),
+            is_exact=transit_ns.is_not_null() | pl.col("complete").fill_null(False),
+        )
+    )
+
+
+def _in_scope(scope: Scope) -> pl.DataFrame:
+    run = scope.run
+    calls = collective_calls(run)
+    captures, start_ns, end_ns = (ints(calls[name]) for name in ("capture", "start_ns", "end_ns"))
+    kept = np.zeros(len(calls), bool)
+    for lane in (lane for lane in scope.lanes if lane.captures):
+        first = run.capture_numbers[lane.captures[0]]
+        own = slice(*captures.searchsorted([first, first + len(lane.captures)]))
+        kept[own] = span_of(scope, scope.chosen_spans(lane), start_ns[own], end_ns[own]) >= 0
+    return calls.filter(kept)
+
+
+def _bus_factor() -> pl.Expr:
+    """How many times its bytes each rank must send, as nccl-tests counts it."""
+    name, size = pl.col("name").str.to_lowercase().str.replace_all("_", ""), pl.col("group_size")
+    return (
+        pl.when(name.str.contains("allreduce"))
+        .then(2 * (size - 1) / size)
+        .when(name.str.contains("allgather|reducescatter|alltoall"))
+        .then((size - 1) / size)
+        .when(name.str.contains("broadcast|reduce|send|recv|receive"))
+        .then(1.0)
+    )
+
+
+def _rate(calls: pl.Expr, time_ns: pl.Expr) -> pl.Expr:
+    return pl.when(time_ns > 0).then(pl.col("bytes").cast(pl.Float64) * calls * 1e9 / time_ns)
+
+
+def by_collective(scope: Scope, report: Report = unwatched) -> Answer:
+    """A call counts once on each lane that made it, and counts whole."""
+    calls = _in_scope(scope).with_columns(wait_ns=_TOOK_NS - pl.col("transfer_ns"))
+    last = (
+        calls.drop_nulls("last_lane")
+        .group_by(*KEYS, "last_lane")
+        .agg(pl.sum("wait_ns"), last_calls=pl.len())
+        .sort("wait_ns", "last_lane", descending=[True, False])
+        .unique(KEYS, keep="first")
+        .drop("wait_ns")
+    )
+    is_split, split = pl.col("transfer_ns").is_not_null(), pl.col("split_calls")
+    rows = (
+        calls.group_by(KEYS)
+        .agg(
+            pl.max("group_size"),
+            pl.when(is_split.any()).then(pl.col("transfer_ns", "wait_ns").sum()),
+            pl.col(EVENT_KEY).get(_TOOK_NS.arg_max()),
+            count=pl.len().cast(pl.Int64),
+            total_ns=_TOOK_NS.sum(),
+            unsplit_ns=_TOOK_NS.filter(~is_split).sum(),
+            split_calls=is_split.sum(),
+            complete=pl.col("is_exact").all(),
+        )
+        .join(last, on=KEYS, how="left", nulls_equal=True)
+        .with_columns(
+            bytes_per_s=_rate(split, pl.col("transfer_ns")), last_share=pl.col("last_calls") / split
+        )
+        .with_columns(
+            bus_bytes_per_s=pl.col("bytes_per_s") * _bus_factor(),
+            min_bytes_per_s=pl.when(split == 0).then(_rate(pl.col("count"), pl.col("total_ns"))),
+        )
+        .sort(-pl.col("total_ns"), *KEYS)
+        .select(
+            *(
+                "name",
+                "group",
+                "group_size",
+                "count",
+                "bytes",
+                "total_ns",
+                "transfer_ns",
+                "wait_ns",
+                "unsplit_ns",
+            ),
+            *(
+                "bytes_per_s",
+                "bus_bytes_per_s",
+                "min_bytes_per_s",
+                "complete",
+                "last_lane",
+                "last_share",
+                *EVENT_KEY,
+            ),
+        )
+    )
+    return Answer(rows, _notes(rows))
+
+
+def _notes(rows: pl.DataFrame) -> list[str]:
+    if rows.is_empty():
+        return ["No collective was recorded here."]
+    notes = [
+        _BANDWIDTH if rows["bytes"].count() else "These traces do not state the sizes of their collectives."
+    ]
+    if unsplit_ns := rows["unsplit_ns"].sum():
+        notes.append(
+            f"Calls that took {duration(float(unsplit_ns))} have no recorded peer, "
+            "so their waiting cannot be told from transfer."
+        )
+    if not rows.filter(pl.col("unsplit_ns") == 0)["complete"].all():
+        notes.append(
+            "Where a group's ranks were not all recorded, transfer may include waiting for the others."
+        )
+    return notes

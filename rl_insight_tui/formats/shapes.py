@@ -1,0 +1,73 @@
+"""The shapes and types of an operator's inputs, in the spellings of torch, Ascend and NVTX."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import msgspec
+
+from rl_insight_tui.base.text import printable
+
+Shape: TypeAlias = tuple[int, ...]
+
+_MAX_SIZE = 2**40
+_MAX_CHARACTERS = 2000
+_LISTED = re.compile(r'[\d\s,;"]+', re.ASCII)
+_TYPES = {
+    "float": "float32",
+    "double": "float64",
+    "half": "float16",
+    "dt_bf16": "bfloat16",
+    "signed char": "int8",
+    "unsigned char": "uint8",
+    "int": "int32",
+    "long int": "int64",
+}
+
+
+def input_shapes(args: Mapping[str, Any]) -> tuple[Shape, ...]:
+    """An input that is no tensor has an empty shape. With no shapes recorded, there are no inputs."""
+    # One schema of Ascend's database has the shapes and the types in each other's column.
+    for key in ("Input Dims", "Input dims", "Input shapes", "Input type"):
+        value = args.get(key)
+        if shapes := _parsed(value[:_MAX_CHARACTERS]) if isinstance(value, str) else _checked(value):
+            return shapes
+    return ()
+
+
+def input_types(args: Mapping[str, Any]) -> list[str]:
+    for key in ("Input type", "Input Dims"):
+        value = args.get(key)
+        if isinstance(value, str) and not _parsed(value[:_MAX_CHARACTERS]):
+            value = value.split(";")
+        if isinstance(value, list) and value and all(isinstance(each, str) for each in value):
+            return [_type_name(each) for each in value]
+    return []
+
+
+@lru_cache(maxsize=256)
+def _type_name(text: str) -> str:
+    name = text.strip().removeprefix("c10::").lower()
+    return _TYPES.get(name) or printable(name[:40])
+
+
+@lru_cache(maxsize=4096)
+def _parsed(text: str) -> tuple[Shape, ...]:
+    if _LISTED.fullmatch(text):
+        return _checked([[int(size) for size in re.findall(r"\d+", part)] for part in text.split(";")])
+    try:
+        return _checked(msgspec.json.decode(text))
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        return ()
+
+
+def _checked(value: object) -> tuple[Shape, ...]:
+    if not isinstance(value, list):
+        return ()
+    shapes = tuple(tuple(each) if _is_shape(each) else () for each in value)
+    return shapes if any(shapes) else ()
+
+
+def _is_shape(value: object) -> bool:
+    return isinstance(value, list) and all(type(size) is int and 0 <= size < _MAX_SIZE for size in value)
