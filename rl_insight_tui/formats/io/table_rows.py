@@ -96,7 +96,9 @@ def _csv_rows(text: Iterator[str], needed: str, lose: Lose, warn: Lose) -> Itera
         return len(cells) > position and bool(_NUMBER.match(cells[position]))
 
     for number, cells, was_repaired in _records(numbered, delimiter, has_number):
-        is_comment = cells and cells[0].startswith("#") and not has_number(cells)  # "#2 reward" is a name
+        is_comment = (
+            cells and cells[0].startswith(("#", "```")) and not has_number(cells)
+        )  # "#2 reward" is a name
         if is_comment or not any(map(str.strip, cells)):
             continue
         if not has_number(cells) and list(map(column_name, cells)) == names:  # files were joined

@@ -38,6 +38,11 @@ _FIRST_COLUMN = re.compile(
 )
 _COLUMN_REACH_BYTES = 64_000_000
 _DECIMAL_COMMA = re.compile(r"\d+,(?:\d{1,2}|\d{4,})|\d{4,},\d{3}|0,\d{3}")  # 1,234 could be either
+# A space, a second group or a decimal mark tells the mark of thousands from a decimal one.
+_THOUSANDS = re.compile(
+    r"(?!\d+[.,]\d+$)[1-9]\d{0,2}(?P<mark>[,.'\s])\d{3}(?:(?P=mark)\d{3})*(?:(?!(?P=mark))[.,]\d+)?"
+)
+_DECORATION = re.compile(r"\x1b\[[\d;]*m|\0")  # a terminal's colours, and padding
 # 10, step_10 or "rank 10"; and 10.0, since a column with a blank in it becomes floats in pandas.
 _COUNT = re.compile(r"(?:[^\W\d_][^\d]{0,40}|[#+])?(\d+)(?:[.,]0+)?")
 _BLANKS = ("", "nan", "none", "null", "na", "n/a", "-")
@@ -132,7 +137,7 @@ def _row(fields: table_rows.Row) -> _Row:
 
 
 def _text(value: Any) -> str:
-    return "" if value is None else printable(str(value).strip())
+    return "" if value is None else printable(_DECORATION.sub("", str(value)).strip())
 
 
 def _count(value: Any) -> int | None:
@@ -142,7 +147,12 @@ def _count(value: Any) -> int | None:
 
 def _time_ns(fields: table_rows.Row, column: str) -> int:
     text = _text(fields.get(column))
-    time_ns = text_to_ns(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text, 10**6)
+    number = text.removesuffix("ms").rstrip()
+    if grouped := _THOUSANDS.fullmatch(number):
+        number = number.replace(grouped["mark"], "").replace(",", ".")
+    elif _DECIMAL_COMMA.fullmatch(number):
+        number = number.replace(",", ".")
+    time_ns = text_to_ns(number, 10**6)
     if time_ns == BAD_TIME:
         raise ValueError(f"whose {column} is {text[:40]!r}, not milliseconds such as 1250.5")
     return time_ns

@@ -1,0 +1,120 @@
+"""Simulated Ascend databases at other levels, from other frameworks, and with torch_npu's own ranges."""
+
+import base64
+import gzip
+import json
+import os
+import sqlite3
+from contextlib import closing
+
+import polars as pl
+import pytest
+
+from rl_insight_tui.formats.model import Kind
+from tests.formats.nsight.test_nsight import worker
+from tests.formats.reading import read
+from tests.traces import BASE_NS, load, problem_kinds, write
+
+MS = 10**6
+SECRET = "hf_not_a_real_token"
+STRINGS = ["update_actor", "default", "communication", "MatMul", "pp", "hcom_send__7_0_1", "any text"]
+
+
+def capture(folder, rank=0, with_kernels=True, framework="pytorch"):
+    thread, ms = 9 << 32 | 9, [BASE_NS + n * MS for n in range(101)]
+    tables = {
+        "STRING_IDS (id, value)": list(enumerate(STRINGS)),
+        "MSTX_EVENTS (startNs, endNs, eventType, message, globalTid, domainId)": [
+            (ms[0], ms[100], 2, 0, thread, 1),
+            (ms[1], ms[2], 2, 6, thread + 1, 2),
+        ],
+        "TASK (startNs, endNs, streamId, globalTaskId)": [(ms[10], ms[90], 2, 1)],
+    }
+    if with_kernels:
+        tables["COMPUTE_TASK_INFO (globalTaskId, name)"] = [(1, 3)]
+        tables["COMMUNICATION_OP (opName, startNs, endNs, groupName)"] = [(5, ms[90], ms[95], 4)]
+        tables["COMMUNICATION_TASK_INFO (name, groupName, srcRank, dstRank)"] = [
+            (5, 4, 0, 1),
+            (5, 4, 0, 2**32 - 1),
+        ]
+    root = folder / f"rank{rank}_ascend_{'pt' if framework == 'pytorch' else 'ms'}"
+    metadata = {
+        "parallel_group_info": {"pp": {"global_ranks": [rank, 8]}},
+        "ENV_VARIABLES": {"TOKEN": SECRET},
+    }
+    write(root / "profiler_metadata.json", json.dumps(metadata))
+    tables["META_DATA (name, value)"] = [("ENV_VARIABLES", SECRET)]
+    path = write(root / f"ASCEND_PROFILER_OUTPUT/ascend_{framework}_profiler_{rank}.db", b"")
+    with closing(sqlite3.connect(path)) as db, db:
+        for table, rows in tables.items():
+            db.execute(f"CREATE TABLE {table}")
+            db.executemany(f"INSERT INTO {table.split()[0]} VALUES ({','.join('?' * len(rows[0]))})", rows)
+    return path
+
+
+def test_level_none_has_phases_and_no_idle_time(cli, tmp_path):
+    for rank in range(3):
+        capture(tmp_path, rank, with_kernels=False)
+    (row,) = cli.rows("summary", tmp_path)
+    assert (row["phase"], row["median_ns"], row["idle_ns"] or 0) == ("actor_update", 100 * MS, 0)
+    assert "level_none" in cli.err
+    assert cli.json("triage", tmp_path)["findings"] == []
+
+
+def test_a_send_has_its_peer_and_its_range_is_no_phase(tmp_path):
+    found = read(capture(tmp_path, rank=3))
+    assert [(each.direction, each.peer) for each in found.collectives] == [("send", 8)]
+    assert [label.name for label, *_ in found.events if label.kind is Kind.ANNOTATION] == ["update_actor"]
+
+
+@pytest.mark.parametrize(
+    ("name", "domain"), [('{"opName": "HcclSend"}', "communication"), ("comm:HcclSend,pp,fp32,4", None)]
+)
+def test_nor_is_it_in_the_text_export(tmp_path, name, domain):
+    args = {"event_type": "start/end", "domain": domain}
+    event = {
+        "name": name,
+        "pid": 1,
+        "tid": 1,
+        "ts": f"{BASE_NS // 1000}.000",
+        "dur": 5,
+        "ph": "X",
+        "args": args,
+    }
+    ((label, *_),) = read(write(tmp_path / "trace_view.json", json.dumps([event]))).events
+    assert (label.name, label.kind) == ("HcclSend", Kind.COMM_ANNOTATION)
+
+
+def test_mindspore_and_compressed_databases_are_found(tmp_path):
+    capture(tmp_path, 0, framework="mindspore")
+    plain = capture(tmp_path, 1)
+    plain.with_suffix(".db.gz").write_bytes(gzip.compress(plain.read_bytes()))
+    plain.unlink()
+    run = load(tmp_path)
+    assert [(lane.rank, lane.timeline.compute.total_ns) for lane in run.lanes] == [(0, 80 * MS), (1, 80 * MS)]
+
+
+def test_a_pipe_in_the_folder_is_named(tmp_path):
+    capture(tmp_path, 0)
+    (pipe := capture(tmp_path, 1)).unlink()
+    os.mkfifo(pipe)
+    run = load(tmp_path)
+    assert (len(run.lanes), problem_kinds(run)["unreadable_file"]) == (1, 1)
+
+
+@pytest.mark.parametrize("suffix", [".json", ".parquet", ".html"])
+def test_no_export_holds_the_stored_environment(cli, tmp_path, suffix):
+    capture(tmp_path / "run")
+    worker(HF_TOKEN=SECRET).write(tmp_path / "run/a.sqlite")
+    for source in (tmp_path / "run").iterdir():
+        assert cli("export", source, "--output", output := tmp_path / f"{source.stem}{suffix}").status == 0
+        text = output.read_bytes().decode("latin-1")
+        if suffix == ".parquet":
+            text = pl.read_parquet(output).write_json() + str(pl.read_parquet_metadata(output))
+        assert "actor_update" in text
+        assert not any(form in text for form in spellings(SECRET))
+
+
+def spellings(secret):
+    """As it is, and as base64 at each alignment."""
+    return [secret, *(base64.b64encode(secret[skip:].encode())[:16].decode() for skip in range(3))]
