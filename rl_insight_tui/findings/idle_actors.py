@@ -20,7 +20,8 @@ _HINTS = {
 
 def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
     for trial in ray.trials(evidence.run):
-        yield from _idle_pools(evidence, trial)
+        if all(lane.has_states for lane in trial):
+            yield from _idle_pools(evidence, trial)
 
 
 def _idle_pools(evidence: Evidence, trial: dict[Lane, Facts]) -> Iterator[Claim]:

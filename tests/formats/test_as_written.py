@@ -74,10 +74,12 @@ def test_memory_records_written_as_spans(cli, tmp_path):
 def test_ranges_that_nsight_adds_are_no_phases(tmp_path, domain, is_phase):
     export = NsightExport()
     thread = export.pid << 24
-    export.add("NVTX_EVENTS", start=0, eventType=75, domainId=3, text=domain, globalTid=thread)
+    export.add("NVTX_EVENTS", start=0, end=None, eventType=75, domainId=3, text=domain, globalTid=thread)
     export.add("NVTX_EVENTS", start=1, end=9, eventType=59, domainId=3, text="Holding", globalTid=thread)
-    export.add("NVTX_EVENTS", start=5, eventType=65, text="imported mark", globalTid=thread)
-    export.add("NVTX_EVENTS", start=20, end=30, eventType=59, text="forward", globalTid=thread)
+    export.add(
+        "NVTX_EVENTS", start=5, end=None, eventType=65, domainId=0, text="imported mark", globalTid=thread
+    )
+    export.add("NVTX_EVENTS", start=20, end=30, eventType=59, domainId=0, text="forward", globalTid=thread)
     kinds = {label.name: label.kind for label, *_ in read(export.write(tmp_path / "a.sqlite")).events}
     assert (kinds["Holding"] is Kind.ANNOTATION, kinds["imported mark"]) == (is_phase, Kind.INSTANT)
 

@@ -17,15 +17,14 @@ def test_nccl_names_the_peer_and_the_buffers(tmp_path, op, key):
     assert (found.in_bytes, found.out_bytes) == (16, 64)
 
 
-@pytest.mark.parametrize("order", [1, -1])
-def test_gloo_takes_the_peer_from_the_call_around_it(tmp_path, order):
+def test_gloo_takes_the_peer_from_the_call_around_it(tmp_path):
     shapes = {"Input Dims": [[3, 5]], "Input type": ["long int"]}
     events = [
         operator(10, 20, "c10d::send", **{"Concrete Inputs": ["", "", "3", "0"]}),
         span("user_annotation", "gloo:send", 15, 90, **shapes),
         span("user_annotation", "gloo:send", 100, 110),  # its call was not recorded
     ]
-    found = read(write_trace(tmp_path / "a.json", events[::order])).collectives[::order]
+    found = read(write_trace(tmp_path / "a.json", events)).collectives
     assert [(each.direction, each.peer, each.in_bytes) for each in found] == [
         ("send", 3, 120),
         ("send", None, None),

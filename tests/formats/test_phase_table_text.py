@@ -64,6 +64,10 @@ def test_an_ambiguous_comma_is_not_guessed(tmp_path):
     assert list(table(tmp_path, 'a,0,1,"1,234",1\n')[1]) == ["bad_row"]
 
 
+def unexpected(kind, message):
+    pytest.fail(message)
+
+
 CELLS = st.text('ab ,"\n#;', max_size=6).map(lambda text: "x" + text)
 
 
@@ -71,6 +75,5 @@ CELLS = st.text('ab ,"\n#;', max_size=6).map(lambda text: "x" + text)
 @given(st.lists(st.tuples(CELLS, st.integers(0, 99).map(str), CELLS), max_size=4))
 def test_whatever_the_csv_module_writes_is_read_back(rows):
     csv.writer(text := io.StringIO(), lineterminator="\n").writerows([("name", "end", "note"), *rows])
-    said = []
-    found = _csv_rows(iter(text.getvalue().splitlines(True)), "end", said.append, said.append)
-    assert ([tuple(row.values()) for row in found], said) == (rows, [])
+    found = _csv_rows(iter(text.getvalue().splitlines(True)), "end", unexpected, unexpected)
+    assert [tuple(row.values()) for row in found] == rows

@@ -67,7 +67,7 @@ def steady_time(run: Run, lane: Lane) -> Intervals:
     """The lane's captured time without start-up and shut-down."""
     aside = [number for number, name in enumerate(run.phases) if name in (START_UP, SHUT_DOWN)]
     spans = lane.spans.where(~np.isin(lane.spans.phase, aside))
-    return Intervals.of(spans.starts, spans.ends)
+    return Intervals.of(spans.starts, spans.ends) - lane.timeline.unknown
 
 
 def overhead(run: Run) -> Overhead | None:
@@ -75,7 +75,7 @@ def overhead(run: Run) -> Overhead | None:
     of_ns = 0
     for trial in trials(run):
         pauses = Intervals.union(_pauses(run, lane) for lane, f in trial.items() if f.role is Role.ALGORITHM)
-        for lane in trial:
+        for lane in (lane for lane in trial if lane.has_states):
             steady = steady_time(run, lane)
             of_ns += steady.total_ns
             parts_ns[BETWEEN_ITERATIONS] += lane.timeline.idle_in(pauses & steady).total_ns

@@ -131,7 +131,7 @@ def _records(
         cells, is_closed = parse([before + after])
         return cells if is_closed and is_row(cells) else parse([line.replace('"', "")])[0]
 
-    closes = re.compile(rf'^[^"{delimiter}]*"{re.escape(delimiter)}')  # the rest of a row's first cell
+    closes = re.compile(f'^(?:[^"]|"")*+"{re.escape(delimiter)}')  # the rest of a row's quoted cell
     ahead: deque[tuple[int, str]] = deque()
     while item := ahead.popleft() if ahead else next(numbered, None):
         number, line = item

@@ -107,7 +107,8 @@ def test_no_export_holds_the_stored_environment(cli, tmp_path, suffix):
     capture(tmp_path / "run")
     worker(HF_TOKEN=SECRET).write(tmp_path / "run/a.sqlite")
     for source in (tmp_path / "run").iterdir():
-        assert cli("export", source, "--output", output := tmp_path / f"{source.stem}{suffix}").status == 0
+        output = tmp_path / f"{source.stem}{suffix}"
+        assert cli("export", source, "--output", output).status == 0
         text = output.read_bytes().decode("latin-1")
         if suffix == ".parquet":
             text = pl.read_parquet(output).write_json() + str(pl.read_parquet_metadata(output))
