@@ -35,6 +35,9 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
 def _late_parts(evidence: Evidence, runners: list[str]) -> pl.DataFrame:
     """A round lasts while any runner samples. A part is one runner's calls in a round."""
     call_ns, usual_ns, calls = pl.col("call_ns"), pl.col("usual_ns"), pl.col("calls")
+    own_ns = pl.coalesce(
+        "compute_ns", pl.col("end_ns") - pl.col("start_ns")
+    )  # with no states, the whole call
     is_slow = call_ns >= thresholds.RUNNER_FACTOR * usual_ns
     slow_calls = calls.filter(is_slow).sum().over("lane")
     always = (slow_calls >= thresholds.RUNNER_MIN_CALLS) & (2 * slow_calls > calls.sum().over("lane"))
@@ -50,7 +53,7 @@ def _late_parts(evidence: Evidence, runners: list[str]) -> pl.DataFrame:
             pl.first("step"),
             pl.min("start_ns"),
             pl.max("end_ns"),
-            call_ns=pl.col("compute_ns").quantile(0.5, "lower").cast(pl.Int64),
+            call_ns=own_ns.quantile(0.5, "lower").cast(pl.Int64),
             calls=pl.len().cast(pl.Int64),
         )
         .filter(pl.len().over("round") > 1)

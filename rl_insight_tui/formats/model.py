@@ -107,6 +107,7 @@ class ExportOrigin(msgspec.Struct, frozen=True):
     clock: MeasuredClock | None = None
     # Of its lane, on the capture's own clock. None: not stored.
     profiler_time: list[tuple[int, int]] | None = None
+    end_ns: int | None = None  # on the capture's own clock. Events after its profiler stopped lie beyond
 
 
 class Identity(msgspec.Struct, frozen=True):
