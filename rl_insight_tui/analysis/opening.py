@@ -5,15 +5,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rl_insight_tui.analysis.collectives.clocks import corrections_ns, estimate_clocks
+from rl_insight_tui.analysis.collectives.clocks import estimate_clocks, may_be_off
 from rl_insight_tui.analysis.experts.dumps import dump_folders, has_experts
-from rl_insight_tui.assemble.build import assemble
+from rl_insight_tui.assemble.build import assemble, with_filters
+from rl_insight_tui.assemble.copies import without_copies
 from rl_insight_tui.assemble.coverage import holes
+from rl_insight_tui.assemble.log_lanes import log_run
 from rl_insight_tui.assemble.log_steps import with_logs
-from rl_insight_tui.assemble.logs import read_logs, reconstructed_captures, without_timers
+from rl_insight_tui.assemble.logs import read_logs, without_timers
+from rl_insight_tui.assemble.missing import missing_data
 from rl_insight_tui.assemble.reconcile import reconcile
+from rl_insight_tui.assemble.runs import choose_run
 from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import printable
+from rl_insight_tui.formats.model import MeasuredClock
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.discovery.walk import STDIN, natural_order
 from rl_insight_tui.loader.load import Loaded
@@ -29,28 +34,26 @@ def run_name(paths: Sequence[Path]) -> str:
 
 
 def build_run(name: str, loaded: Loaded, options: LoadOptions) -> Run:
+    loaded = without_copies(loaded)
     captures, problems = reconcile([c for c in loaded.captures if not c.digest.reconstructed])
-    logs = read_logs(loaded, problems)
+    captures, found, is_one_run = choose_run(captures, options.run)
+    problems += found
+    logs = read_logs(loaded, problems, options)
     # A log is on no real clock, so it gets a lane only where nothing else does.
     if captures:
-        problems += without_timers(loaded)
+        run, whole = _aligned(name, loaded, options, captures, problems + without_timers(loaded))
     else:
-        captures = reconstructed_captures(loaded, logs)
-    run = whole = _aligned(name, loaded, options, captures, problems)
-    if options.filters and any(
-        not log.framework.numbers_steps_alike for log in logs
-    ):  # paired by all their steps
-        whole = assemble(name, loaded, replace(options, ranks=None, steps=None, phases=None), captures, [])
+        run = whole = log_run(name, loaded, options, logs, problems)
     run = with_logs(run, whole, logs, options)
     problems = sorted(
-        [*run.problems, *holes(run, options)],
+        [*run.problems, *holes(run, options), *missing_data(run)],
         key=lambda problem: (
             -list(Severity).index(problem.severity),
             natural_order(problem.path),
             problem.kind,
         ),
     )
-    return run if tuple(problems) == run.problems else replace(run, problems=tuple(problems))
+    return run.noting(problems=tuple(problems), is_one_run=is_one_run)
 
 
 def require_data(run: Run, options: LoadOptions, loaded: Loaded, takes_dumps: bool = False) -> None:
@@ -60,28 +63,44 @@ def require_data(run: Run, options: LoadOptions, loaded: Loaded, takes_dumps: bo
     if has_experts(run) and not takes_dumps:
         message = f"{run.name} holds only expert dumps, which have no times; `experts` shows them"
         raise InputError("only_experts", message)
-    if options.filters and (loaded.captures or loaded.filtered_out or has_experts(run)):
+    if options.filters and (loaded.captures or loaded.attachments or loaded.filtered_out):
         raise InputError("no_match", f"nothing in {run.name} matches the filters; `info` lists what it holds")
     raise InputError("nothing_readable", f"no readable profile was found in {run.name}")
 
 
 def _aligned(
     name: str, loaded: Loaded, options: LoadOptions, captures: list[Capture], problems: list[Problem]
-) -> Run:
-    if not options.align:
-        return assemble(name, loaded, options, captures, problems)
+) -> tuple[Run, Run]:
+    """The run on the clocks that the options ask for, and the same without its filters."""
     # Filters would leave fewer collectives to measure by.
-    whole = assemble(name, loaded, replace(options, ranks=None, steps=None, phases=None), captures, [])
-    clocks = estimate_clocks(whole)
-    offsets_ns = corrections_ns(clocks)
-    shifted = [
-        replace(capture, offset_ns=capture.offset_ns - offsets_ns.get(lane.label, 0))
-        for lane in whole.lanes
-        for capture in lane.captures
+    unfiltered = replace(options, ranks=None, steps=None, phases=None)
+    whole = assemble(name, loaded, unfiltered, captures, problems)
+    clocks = estimate_clocks(whole) if options.filters or may_be_off(whole) else []
+    measured: dict[Capture, MeasuredClock] = {}
+    shifts_ns: dict[Capture, int] = {}
+    for clock in clocks:
+        corrects = options.align and clock.is_off
+        for capture in (capture for label in clock.lanes for capture in whole.lane(label).captures):
+            measured[capture] = MeasuredClock(clock.reference, clock.offset_ns, clock.error_ns, corrects)
+            # An export may have been corrected already.
+            shifts_ns[capture] = (clock.corrected - corrects) * clock.offset_ns
+    if any(shifts_ns.values()):
+        moved = {c: replace(c, offset_ns=c.offset_ns + shifts_ns.get(c, 0)) for c in captures}
+        captures = sorted(moved.values(), key=lambda capture: capture.start_ns)
+        measured = {moved[capture]: clock for capture, clock in measured.items()}
+        whole = _with_clocks(assemble(name, loaded, unfiltered, captures, problems), measured)
+    elif options.filters:
+        whole = _with_clocks(whole, measured)
+    corrected = [
+        f"The clock of {clock.host or clock.lanes[0]} was {clock.describe()}, and was corrected. "
+        "--no-align shows it as recorded."
+        for clock in clocks
+        if options.align and clock.is_off
     ]
-    run = assemble(name, loaded, options, sorted(shifted, key=lambda capture: capture.start_ns), problems)
-    done = [
-        f"--align corrected {c.host or c.lanes[0]}, which was {c.describe()}." for c in clocks if c.is_off
-    ]
-    nothing = "--align changed nothing: no collectives show a host's clock to be off."
-    return replace(run, inferences=(*run.inferences, *(done or [nothing])))
+    whole = whole.noting(inferences=(*whole.inferences, *corrected))
+    return (with_filters(whole, options) if options.filters else whole), whole
+
+
+def _with_clocks(run: Run, measured: dict[Capture, MeasuredClock]) -> Run:
+    lanes = (replace(lane, clock=measured.get(lane.captures[0])) for lane in run.lanes)
+    return replace(run, lanes=tuple(lanes))

@@ -136,7 +136,10 @@ def _bounds(spans: pl.DataFrame, *keys: str) -> pl.DataFrame:
 
 
 def step_bounds(spans: pl.DataFrame) -> pl.DataFrame:
-    """Each step from its first captured instant on any lane to its last, by step. Of logs, the longest's."""
+    """Each step from its first instant on any lane to its last. Of logs, the longest's.
+
+    Pass `Run.step_spans`, as to `by_step`, so that a step lasts through its unknown time.
+    """
     if _is_from_logs(spans):
         spans = spans.filter(pl.col("lane") == pl.col("lane").get(pl.col("end_ns").arg_max()))
     return _bounds(spans, "step").sort("step")

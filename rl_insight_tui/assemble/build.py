@@ -1,22 +1,34 @@
 """Builds a run from loaded captures: lanes, then phases, then steps, then the user's filters."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from rl_insight_tui.assemble.phases import PhaseRange, lane_phases
-from rl_insight_tui.assemble.placement import place
+from rl_insight_tui.assemble.critic import with_critic
+from rl_insight_tui.assemble.generation import (
+    Engines,
+    engines_of,
+    extent,
+    place_by_work,
+    unrecorded_and_pauses,
+)
+from rl_insight_tui.assemble.phases import PhaseRange, in_sequence, lane_phases
+from rl_insight_tui.assemble.placement import MISSING_RANKS, ROLLOUT_POOL, TRAIN_POOL, PlacedLane, place
+from rl_insight_tui.assemble.profiler_time import pauses_between_captures, stored_pauses, workers_export
 from rl_insight_tui.assemble.recorded import has_steps, recorded_phases
-from rl_insight_tui.assemble.steps import LanePhases, assign_steps
+from rl_insight_tui.assemble.steps import LanePhases, assign_steps, step_stretches
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints, locate
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.text import plural
+from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.registry import framework_of, phases_named
+from rl_insight_tui.frameworks.verl.paths import is_driver_generating
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.load import Loaded
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.store.run import NONE, Lane, Run, Spans
+from rl_insight_tui.store.run import NO_SPANS, NONE, Lane, Run, Spans
 from rl_insight_tui.store.timeline import Timeline
 
 
@@ -30,34 +42,35 @@ def assemble(
         or LanePhases(placed.captures, lane_phases(placed.captures, origin_ns, options.phase_rules))
         for placed in placement.lanes
     ]
-    inferences = placement.inferences + assign_steps(
-        [lane for lane in found if not has_steps(lane)], origin_ns
-    )
+    traced = [lane for lane in found if not has_steps(lane)]
+    place_by_work(traced, origin_ns)
+    for own in traced:
+        own.phases = with_critic(own.phases, origin_ns)
+    inferences = placement.inferences + assign_steps(traced, origin_ns)
+    problems = [*problems, *_hidden_stages(found)]
+
+    timed = _timelines(placement.lanes, found, origin_ns)
     in_order = sorted((phase for lane in found for phase in lane.phases), key=lambda phase: phase.start_ns)
     phases = tuple(dict.fromkeys(phase.name for phase in in_order))
     phase_numbers = {name: number for number, name in enumerate(phases)}
-
-    problems += _hidden_stages(found)
     lanes = []
-    for placed, own in zip(placement.lanes, found, strict=True):
-        if options.ranks and placed.rank not in options.ranks:
-            continue
-        timeline = Timeline.from_captures(placed.captures, origin_ns)
-        spans = _spans(timeline.captured, own, phase_numbers)
+    for placed, own, timeline, pauses in timed:
+        origin = placed.captures[0].digest.identity.export_origin
         lane = Lane(
-            placed.label, placed.rank, placed.pool, placed.host, tuple(placed.captures), timeline, spans
+            *(placed.label, placed.rank, placed.pool, placed.host, tuple(placed.captures), timeline),
+            spans=_spans(timeline.captured, own, phase_numbers),
+            profiler_time=pauses,
+            unknown_spans=_spans(timeline.unknown, own, phase_numbers) if len(timeline.unknown) else NO_SPANS,
+            clock=origin.clock if origin else None,
         )
-        if options.steps or options.phases:
-            lane = _filtered(lane, phases, options, origin_ns)
-        if lane.captures:
-            lanes.append(lane)
+        lanes.append(lane)
     if loaded.filtered_out:
         inferences.append(
             f"{plural(loaded.filtered_out, 'file')} went unread, since their paths miss the filters."
         )
     stated = (capture.facts.framework for capture in captures)
     problems = [*loaded.problems, *problems, *placement.problems]
-    return Run(
+    run = Run(
         name,
         origin_ns,
         tuple(lanes),
@@ -69,13 +82,62 @@ def assemble(
         framework_of(stated, phases),
         options,
     )
+    return with_filters(run, options) if options.filters else run
+
+
+def with_filters(run: Run, options: LoadOptions) -> Run:
+    lanes = (
+        filtered(lane, run.phases, options, run.origin_ns)
+        for lane in run.lanes
+        if not options.ranks or lane.rank in options.ranks
+    )
+    # Files that miss the filters go unread, so their ranks only seem to be missing.
+    problems = tuple(problem for problem in run.problems if problem.kind != MISSING_RANKS)
+    return replace(
+        run, lanes=tuple(lane for lane in lanes if lane.captures), problems=problems, options=options
+    )
+
+
+def _timelines(
+    places: list[PlacedLane], found: list[LanePhases], origin_ns: int
+) -> list[tuple[PlacedLane, LanePhases, Timeline, Intervals]]:
+    """Each lane's states and the profiler's pauses. Unrecorded generation joins its phases."""
+    pools: defaultdict[str, list[int]] = defaultdict(list)
+    for number, placed in enumerate(places):
+        pools[placed.pool].append(number)
+    between: dict[int, Intervals] = {}
+    for numbers in pools.values():
+        between |= zip(numbers, pauses_between_captures([found[n] for n in numbers], origin_ns), strict=True)
+    timed = [phase for lane in found for phase in lane.phases if is_driver_generating(phase.name)]
+    engines = Engines(
+        recorded=extent(
+            (c for n in pools.get(TRAIN_POOL, ()) for c in engines_of(found[n].captures)), origin_ns
+        ),
+        have_own_pool=ROLLOUT_POOL in pools,
+        timed=Intervals.of(*_bounds(timed)),
+    )
+    result = []
+    for number, (placed, own) in enumerate(zip(places, found, strict=True)):
+        timeline = Timeline.from_captures(placed.captures, origin_ns)
+        if (pauses := stored_pauses(placed.captures, origin_ns)) is None:
+            pauses = Intervals.union([between[number], workers_export(own, origin_ns)])
+            if placed.pool == TRAIN_POOL:
+                unrecorded, exports = unrecorded_and_pauses(own, timeline, engines, origin_ns)
+                pauses = Intervals.union([pauses, exports])
+                if unrecorded:
+                    timeline = timeline.without(Intervals.of(*_bounds(unrecorded)))
+                    own.phases = in_sequence(sorted(own.phases + unrecorded, key=lambda p: p.start_ns))
+                    own.steps = step_stretches(own, origin_ns)
+        result.append((placed, own, timeline, pauses))
+    return result
 
 
 def _hidden_stages(lanes: list[LanePhases]) -> Iterator[Problem]:
     for lane in lanes:
         shown = {phase.capture for phase in lane.phases} | {phase.name for phase in lane.phases}
         for capture in lane.captures:
-            if (stage := capture.facts.stage) and capture not in shown and stage not in shown:
+            # An engine that slept through its capture has no phase to show.
+            if (stage := capture.facts.stage) not in (None, ROLLOUT) and not {capture, stage} & shown:
                 message = f"its phase, {stage}, is not shown, because another one fills the same time"
                 yield Problem(capture.path, "hidden_phase", 1, message, Severity.WARNING)
 
@@ -107,19 +169,25 @@ def _spans(captured: Intervals, lane: LanePhases, phase_numbers: dict[str, int])
     )
 
 
-def _filtered(lane: Lane, phases: tuple[str, ...], options: LoadOptions, origin_ns: int) -> Lane:
-    """What a filter leaves out counts as not captured."""
-    keep = np.ones(len(lane.spans), dtype=bool)
-    if options.steps:
-        keep &= np.array([step in options.steps for step in lane.spans.step.tolist()], dtype=bool)
-    if options.phases:
-        wanted = phases_named(options.phases)
-        keep &= np.array([*(name in wanted for name in phases), False])[lane.spans.phase]
-    spans = lane.spans.where(keep)
-    kept = Intervals.of(spans.starts, spans.ends)
+def filtered(lane: Lane, phases: tuple[str, ...], options: LoadOptions, origin_ns: int) -> Lane:
+    """What a filter on steps or phases leaves out counts as not captured."""
+    if not options.steps and not options.phases:
+        return lane
+    wanted = phases_named(options.phases or phases)
+    is_wanted = np.array([*(name in wanted for name in phases), not options.phases])
+    parts = []
+    for spans in (lane.spans, lane.unknown_spans):
+        keep = is_wanted[spans.phase]
+        if options.steps:
+            keep &= np.array([step in options.steps for step in spans.step.tolist()], dtype=bool)
+        parts.append(Intervals.of(spans.starts[keep], spans.ends[keep]))
+    kept = Intervals.union(parts)
     starts_ns, ends_ns = (
         ints([[c.start_ns for c in lane.captures], [c.end_ns for c in lane.captures]]) - origin_ns
     )
     kept_ns = kept.time_within(starts_ns, ends_ns)
     captures = tuple(capture for capture, time_ns in zip(lane.captures, kept_ns, strict=True) if time_ns)
-    return replace(lane, captures=captures, timeline=lane.timeline.within(kept), spans=spans)
+    if not options.phases:  # a pause between two captures lies in no span, and goes with the one that follows
+        pauses = lane.profiler_time - lane.timeline.captured
+        kept = Intervals.union([kept, pauses.where(locate(kept.starts, kept.ends, pauses.ends) >= 0)])
+    return replace(lane.within(kept), captures=captures)

@@ -7,10 +7,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from rl_insight_tui.base.intervals import NO_TIME, Intervals
+import numpy as np
+
+from rl_insight_tui.assemble import thresholds
+from rl_insight_tui.assemble.generation import engines_of, extent
+from rl_insight_tui.base.intervals import Intervals
+from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.problems import Problem, Severity
-from rl_insight_tui.base.text import numbered, printable
-from rl_insight_tui.frameworks.phases import MINI_BATCH_STAGES, ROLLOUT
+from rl_insight_tui.base.text import printable
+from rl_insight_tui.frameworks.phases import ACTOR_UPDATE, MINI_BATCH_STAGES, ROLLOUT
 from rl_insight_tui.frameworks.registry import known_stage, phases_named
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.lane_names import name_lanes
@@ -37,48 +42,89 @@ def _pools(run: Run) -> dict[str, list[Lane]]:
 def _stages(run: Run, lane: Lane) -> dict[int, set[str]]:
     """The lane's steps, each with its RL stages. Other phases, such as validation, come and go."""
     stages: dict[int, set[str]] = {}
-    for step, phase in set(zip(lane.spans.step.tolist(), lane.spans.phase.tolist(), strict=True)):
-        if step != NONE:
-            own, name = stages.setdefault(step, set()), run.phase_name(phase) or ""
-            if known_stage(name) and name not in MINI_BATCH_STAGES:
-                own.add(name)
+    for spans in (lane.spans, lane.unknown_spans):
+        for step, phase in set(zip(spans.step.tolist(), spans.phase.tolist(), strict=True)):
+            if step != NONE:
+                own, name = stages.setdefault(step, set()), run.phase_name(phase) or ""
+                if known_stage(name) and name not in MINI_BATCH_STAGES:
+                    own.add(name)
     return stages
 
 
-def unrecorded_rollouts(run: Run) -> dict[PoolStep, list[Lane]]:
-    """Lanes with no capture of their engine in a step, in a pool whose engines were profiled.
-
-    The engine is another process, so the trainer's own capture shows its work as idle.
-    """
-    found = defaultdict(list)
-    for pool, lanes in _pools(run).items():
-        if len({capture.facts.replica is None for lane in lanes for capture in lane.captures}) < 2:
+@once_each
+def unrecorded_generation(run: Run) -> dict[Lane, Counter[int]]:
+    """By step, the time in which an engine had a lane's device and no capture of its own."""
+    found: dict[Lane, Counter[int]] = {}
+    for lane in run.lanes if ROLLOUT in run.phases else ():
+        if not len(spans := lane.unknown_spans):
             continue
+        # Records that were lost are unknown too, but they belong to a capture.
+        lost = Intervals.union(
+            c.unknown().shifted(c.offset_ns - run.origin_ns)
+            for c in lane.captures
+            if c.digest.unknown and c.digest.identity.export_origin is None
+        )
+        seen = Intervals.union([extent(engines_of(lane.captures), run.origin_ns), lost])
+        unseen = spans.where(spans.phase == run.phases.index(ROLLOUT))
+        times_ns = unseen.ends - unseen.starts - seen.time_within(unseen.starts, unseen.ends)
+        for step, time_ns in zip(unseen.step.tolist(), times_ns.tolist(), strict=True):
+            if time_ns and step != NONE:
+                found.setdefault(lane, Counter())[step] += time_ns
+    return found
+
+
+@once_each
+def unrecorded_rollouts(run: Run) -> dict[PoolStep, list[Lane]]:
+    """Lanes with no capture of their engine in a step, though it ran there or was profiled elsewhere."""
+    found, unrecorded = defaultdict(list), unrecorded_generation(run)
+    pools = _pools(run)
+    for pool, lanes in pools.items():
+        kinds = {capture.facts.replica is None for lane in lanes for capture in lane.captures}
+        # One file for each stage shows no wait, so there only the absence of every rollout tells.
+        lacks_all = not run.options.phases and ROLLOUT not in run.phases and ACTOR_UPDATE in run.phases
         for lane in lanes:
-            spans, engines = lane.spans, [c for c in lane.captures if c.facts.replica is not None]
-            seen = Intervals.of([c.start_ns for c in engines], [c.end_ns for c in engines])
-            overlaps = seen.shifted(-run.origin_ns).time_within(spans.starts, spans.ends) > 0
-            is_rollout = (run.phase_names(spans.phase) == ROLLOUT).fill_null(False).to_numpy()
-            for step in set(spans.step.tolist()) - {NONE, *spans.step[overlaps & is_rollout].tolist()}:
+            steps = set(unrecorded.get(lane, ()))
+            is_by_stage = any(c.facts.stage and c.facts.worker for c in lane.captures)
+            if len(kinds) > 1 or (lacks_all and is_by_stage):
+                steps |= set(lane.spans.step.tolist()) - {NONE}
+            if steps:
+                spans, engines = lane.spans, extent(engines_of(lane.captures), run.origin_ns)
+                steps -= set(spans.step[engines.time_within(spans.starts, spans.ends) > 0].tolist())
+            for step in steps:
                 found[pool, step].append(lane)
     return dict(sorted(found.items()))
 
 
 def maybe_generating(run: Run) -> dict[Lane, Intervals]:
-    """When those lanes' engines may have run: in the trainer's rollout range, or else outside all phases."""
-    found: dict[Lane, Intervals] = {}
-    rollout = run.phases.index(ROLLOUT) if ROLLOUT in run.phases else NONE
-    for (_, step), lanes in unrecorded_rollouts(run).items():
+    return {}
+
+
+@once_each
+def cut_steps(run: Run) -> dict[PoolStep, float]:
+    """Last steps in which the profiler stopped, with their share of the usual work.
+
+    RL steps vary too much for this; one that was cut lacks a stage.
+    """
+    found: dict[PoolStep, float] = {}
+    for pool, lanes in ({} if any(map(known_stage, run.phases)) else _pools(run)).items():
+        shares: defaultdict[int, list[float]] = defaultdict(list)
         for lane in lanes:
-            spans = lane.spans.where(lane.spans.step == step)
-            spans = spans.where(spans.phase == (rollout if rollout in spans.phase else NONE))
-            found[lane] = Intervals.union([found.get(lane, NO_TIME), Intervals.of(spans.starts, spans.ends)])
+            spans = lane.spans.where(lane.spans.step != NONE)
+            steps, position = np.unique(spans.step, return_inverse=True)
+            if len(steps) < 2 or spans.step[-1] != steps[-1] or len(lane.unknown_spans):
+                continue
+            starts_ns = lane.timeline.compute.starts
+            work = starts_ns.searchsorted(spans.ends) - starts_ns.searchsorted(spans.starts)
+            counts, times_ns = (np.bincount(position, each) for each in (work, spans.ends - spans.starts))
+            if all(each[-1] < thresholds.CUT_STEP_SHARE * each[:-1].min() for each in (counts, times_ns)):
+                shares[int(steps[-1])].append(float(counts[-1] / np.median(counts[:-1])))
+        found |= {(pool, step): max(own) for step, own in shares.items() if 2 * len(own) > len(lanes)}
     return found
 
 
 def incomplete_steps(run: Run) -> dict[PoolStep, str]:
     """The steps that would falsify a mean, each with the reason. A pool always keeps one."""
-    found: dict[PoolStep, str] = {}
+    found = dict.fromkeys(cut_steps(run), "the profiler stopped in it")
     for pool, lanes in _pools(run).items():
         stages: defaultdict[int, set[str]] = defaultdict(set)
         lanes_in, cut_in = Counter[int](), Counter[int]()
@@ -87,10 +133,8 @@ def incomplete_steps(run: Run) -> dict[PoolStep, str]:
                 stages[step] |= own
                 lanes_in[step] += 1
             if lane.partial:
-                spans = lane.spans
-                is_cut = (
-                    2 * cut_short(run, lane).time_within(spans.starts, spans.ends) > spans.ends - spans.starts
-                )
+                cut, spans = cut_short(run, lane), lane.spans
+                is_cut = 2 * cut.time_within(spans.starts, spans.ends) > spans.ends - spans.starts
                 cut_in.update(set(spans.step[is_cut].tolist()))
         steps_with = Counter(name for own in stages.values() for name in own)
         reasons = {}
@@ -108,15 +152,6 @@ def incomplete_steps(run: Run) -> dict[PoolStep, str]:
 def holes(run: Run, options: LoadOptions) -> Iterator[Problem]:
     yield from _unmatched_filters(run, options)
     unrecorded = unrecorded_rollouts(run)
-    steps_of: defaultdict[tuple[Lane, ...], list[int]] = defaultdict(list)
-    for (_, step), lanes in unrecorded.items():
-        steps_of[tuple(lanes)].append(step)
-    for group, steps in steps_of.items():
-        message = (
-            f"no rollout capture of {name_lanes(group)} in {numbered('step', steps)}, "
-            "so what looks idle there may be generation"
-        )
-        yield Problem(_folder(group[0]), "missing_rollout", 1, message, Severity.WARNING)
     for lanes in _pools(run).values():
         yield from _missing_captures(run, lanes, unrecorded)
 
@@ -138,7 +173,7 @@ def _missing_captures(run: Run, lanes: list[Lane], told: dict[PoolStep, list[Lan
         names_of[step, tuple(own)].append(name or "capture")
     for (step, group), names in names_of.items():
         message = f"step {step} has no {' or '.join(names)} of {name_lanes(group)}, unlike the other ranks"
-        yield Problem(_folder(group[0]), "missing_capture", 1, message, Severity.NOTE)
+        yield Problem(folder_of(group[0]), "missing_capture", 1, message, Severity.NOTE)
 
 
 def _unmatched_filters(run: Run, options: LoadOptions) -> Iterator[Problem]:
@@ -162,6 +197,6 @@ def _unmatched_filters(run: Run, options: LoadOptions) -> Iterator[Problem]:
             yield Problem(flag, "unmatched_filter", 1, message, Severity.NOTE)
 
 
-def _folder(lane: Lane) -> str:
+def folder_of(lane: Lane) -> str:
     trainer = next((c for c in lane.captures if c.facts.replica is None), lane.captures[0])
     return trainer.path.rpartition("/")[0] or trainer.path

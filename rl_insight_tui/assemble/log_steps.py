@@ -1,17 +1,20 @@
 """Ties the rows of each log to the steps of its reconstructed lane, or to those of the traces."""
 
 from dataclasses import replace
+from itertools import chain, pairwise
+from statistics import median_low
 
 import numpy as np
 import polars as pl
 
 from rl_insight_tui.assemble.logs import RECONSTRUCTED_MARK, Log, is_reconstructed
+from rl_insight_tui.assemble.thresholds import LOG_CLOCK_SLACK_S
+from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.text import number_ranges, plural
+from rl_insight_tui.frameworks.phases import REWARD, ROLLOUT
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.store.run import Run
-
-_CLOCK_SLACK_S = 3  # Tune cuts its timestamps to seconds
+from rl_insight_tui.store.run import NONE, Run
 
 
 def _steps_by_lane(run: Run) -> dict[str, pl.DataFrame]:
@@ -22,11 +25,11 @@ def _steps_by_lane(run: Run) -> dict[str, pl.DataFrame]:
 def with_logs(run: Run, whole: Run, logs: list[Log], options: LoadOptions) -> Run:
     """`whole` is the run without its filters."""
     if not logs:
-        return replace(run, name=f"{run.name} (reconstructed)") if is_reconstructed(run) else run
+        return run.noting(name=f"{run.name} (reconstructed)") if is_reconstructed(run) else run
     name, inferences, problems = run.name, list(run.inferences), list(run.problems)
     by_lane = _steps_by_lane(run)
     unfiltered = by_lane if whole is run else _steps_by_lane(whole)
-    numbered = set(run.spans.filter(~pl.col("step_inferred"))["step"])
+    numbered = set(run.step_spans.filter(~pl.col("step_inferred"))["step"])
     placed = []
     for log in logs:
         steps = log.timers.steps
@@ -41,14 +44,14 @@ def with_logs(run: Run, whole: Run, logs: list[Log], options: LoadOptions) -> Ru
                 )
             continue
         if log.framework.numbers_steps_alike:
-            log = replace(log, run_steps=_by_number(steps, numbered))
+            log = _by_updates(log, numbered) or replace(log, run_steps=_by_number(steps, numbered))
         else:
             log = _paired(log, unfiltered, whole.origin_ns)
             if whole is not run and log.run_steps:
                 log = _narrowed(log, by_lane)
         placed.append(replace(log, is_joined=bool(log.run_steps)))
         if log.run_steps:
-            shared = number_ranges(log.run_steps.values())
+            shared = number_ranges(chain(log.run_steps.values(), *log.covered_steps.values()))
             inferences.append(f"The timers of {log.name} were joined to the traces in steps {shared}.")
         elif run.lanes:
             message = (
@@ -63,9 +66,31 @@ def with_logs(run: Run, whole: Run, logs: list[Log], options: LoadOptions) -> Ru
         )
     sources = {log.source for log in placed}
     attachments = (*(each for each in run.attachments if each.source not in sources), *placed)
-    return replace(
-        run, name=name, inferences=tuple(inferences), problems=tuple(problems), attachments=attachments
+    run = _without_rewards(run, [log for log in placed if log.is_joined])
+    return run.noting(
+        name=name, inferences=tuple(inferences), problems=tuple(problems), attachments=attachments
     )
+
+
+def _without_rewards(run: Run, logs: list[Log]) -> Run:
+    """A reward that follows the engines' export looks the same in a trace. The log tells them apart."""
+    rewards_ns = {
+        step: int(timer.spent[row])
+        for log in logs
+        for timer in log.timers.timers
+        if timer.phase == REWARD
+        for row, step in log.run_steps.items()
+    }
+    lanes = []
+    for lane in run.lanes if rewards_ns else ():
+        pauses, spans, rewards = lane.profiler_time & lane.timeline.captured, lane.spans, []
+        after_rollout = np.flatnonzero(run.phase_names(spans.phase[:-1]).eq_missing(ROLLOUT).to_numpy()) + 1
+        for index in after_rollout[spans.phase[after_rollout] == NONE].tolist() if len(pauses) else ():
+            pause = pauses & Intervals.between(int(spans.starts[index]), int(spans.ends[index]))
+            rewards.append(pause.last(rewards_ns.get(int(spans.step[index]), 0)))
+        reward = Intervals.union(rewards)
+        lanes.append(replace(lane, profiler_time=lane.profiler_time - reward) if len(reward) else lane)
+    return run if not lanes or tuple(lanes) == run.lanes else replace(run, lanes=tuple(lanes))
 
 
 def with_narrowed_logs(run: Run) -> Run:
@@ -74,7 +99,7 @@ def with_narrowed_logs(run: Run) -> Run:
     for each in run.attachments:
         if isinstance(each, Log) and each.run_steps:
             if each.lane is None:  # verl's, which goes by the steps of all lanes
-                each = _with_steps(each, set(run.spans["step"]))
+                each = _with_steps(each, set(run.step_spans["step"]))
             elif each.is_joined or each.lane in by_lane:
                 each = _narrowed(each, by_lane)
             else:
@@ -87,6 +112,29 @@ def _by_number(steps: list[int], shared: set[int]) -> dict[int, int]:
     return {row: step for row, step in enumerate(steps) if step in shared}
 
 
+def _by_updates(log: Log, traced: set[int]) -> Log | None:
+    """A fully asynchronous trainer logs once in several updates, and names its files after the updates.
+
+    None for a log that counts as the files do.
+    """
+    rows = zip(log.timers.steps, log.timers.global_steps, strict=False)
+    counted = [(row, step, updates) for row, (step, updates) in enumerate(rows) if updates is not None]
+    if all(updates == step for _, step, updates in counted):
+        return None
+    pairs = pairwise(counted)
+    per_row = median_low(
+        [(b[2] - a[2]) // (b[1] - a[1]) for a, b in pairs] or [-(-counted[0][2] // max(counted[0][1], 1))]
+    )
+    covered = {}
+    for row, _, last in counted:
+        own = range(max(last - per_row, 0) + 1, last + 1)
+        # A sum over updates of which some were not traced has nothing to be compared with.
+        if 0 < len(own) <= len(traced) and traced.issuperset(own):
+            covered[row] = tuple(own)
+    run_steps = {row: own[-1] for row, own in covered.items()}
+    return replace(log, run_steps=run_steps, covered_steps=covered, kept=tuple(sorted({*log.kept, *covered})))
+
+
 def _narrowed(log: Log, by_lane: dict[str, pl.DataFrame]) -> Log:
     """To what the filters have kept of the timeline, since they count steps as that does."""
     lane = log.lane if log.lane in by_lane else next(iter(by_lane), None)
@@ -95,7 +143,11 @@ def _narrowed(log: Log, by_lane: dict[str, pl.DataFrame]) -> Log:
 
 
 def _with_steps(log: Log, steps: set[int]) -> Log:
-    run_steps = {row: step for row, step in log.run_steps.items() if step in steps}
+    run_steps = {
+        row: step
+        for row, step in log.run_steps.items()
+        if steps.issuperset(log.covered_steps.get(row, [step]))
+    }
     return replace(log, run_steps=run_steps, kept=tuple(run_steps))
 
 
@@ -108,8 +160,8 @@ def _paired(log: Log, by_lane: dict[str, pl.DataFrame], origin_ns: int) -> Log:
     best, best_error = log, np.inf
     for label, own in by_lane.items():
         traced, took_ns = own["step"].to_numpy(), own["took_ns"].to_numpy()
-        until_s = (own["end_ns"].to_numpy() + origin_ns) / 1e9 + _CLOCK_SLACK_S
-        from_s = until_s - took_ns / 1e9 - 2 * _CLOCK_SLACK_S
+        until_s = (own["end_ns"].to_numpy() + origin_ns) / 1e9 + LOG_CLOCK_SLACK_S
+        from_s = until_s - took_ns / 1e9 - 2 * LOG_CLOCK_SLACK_S
         shifts = steps[(ends_s >= from_s[0]) & (ends_s <= until_s[0])] - traced[0]
         for shift in sorted({0, *shifts.tolist()}, key=abs):
             _, rows, found = np.intersect1d(steps, traced + shift, return_indices=True)

@@ -2,23 +2,22 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from itertools import compress
 
 from rl_insight_tui.assemble.ranks import global_ranks
-from rl_insight_tui.assemble.runs import split_runs
+from rl_insight_tui.assemble.thresholds import MAX_LANES, MAX_RIVALS, MAX_SHARED_OVERLAP
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import number_ranges, percent, plural
 from rl_insight_tui.formats.chrome.generic import NAME as CHROME
 from rl_insight_tui.formats.model import Numbering
+from rl_insight_tui.frameworks.registry import framework_named
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.discovery.walk import natural_order
 from rl_insight_tui.loader.options import LoadOptions
 
 TRAIN_POOL, ROLLOUT_POOL = "train", "rollout"
-# Processes that take turns on a device still overlap a little, at weight sync and by clock error.
-MAX_SHARED_OVERLAP = 0.1
-MAX_LANES = 16_384
-_MAX_RIVALS = 8  # a thousand files may all claim rank 0, and comparing every pair would take minutes
+MISSING_RANKS = "missing_ranks"  # a kind of problem
 
 
 @dataclass
@@ -48,14 +47,10 @@ def place(captures: list[Capture], options: LoadOptions) -> Placement:
     """`captures` are in order of start."""
     result = Placement([], [], [])
     unnamed = [capture for capture in captures if capture.digest.identity.lane is None]
-    for number, run in enumerate(split_runs(unnamed, result.problems) if unnamed else (), 1):
-        lanes = _place_run(run, options, result.inferences)
-        _label(lanes, f"run{number}-" if number > 1 else "")
-        result.problems += _rank_problems(lanes, options)
-        if number > 1:
-            for lane in lanes:
-                lane.pool = f"run{number}-{lane.pool}"
-        result.lanes += lanes
+    if unnamed:
+        result.lanes = _place_run(unnamed, options, result.inferences)
+        _label(result.lanes)
+        result.problems += _rank_problems(result.lanes)
     result.lanes += _named_lanes(captures, {lane.label for lane in result.lanes})
     if len(result.lanes) > MAX_LANES:
         message = f"the captures make more than the limit of {MAX_LANES:,} lanes; name fewer paths"
@@ -90,6 +85,7 @@ def _named_lanes(captures: list[Capture], taken: set[str]) -> list[PlacedLane]:
 def _place_run(captures: list[Capture], options: LoadOptions, inferences: list[str]) -> list[PlacedLane]:
     ranks = global_ranks(captures, inferences)
     lanes = _group_by_device([c for c in captures if c.facts.replica is None], ranks, TRAIN_POOL, inferences)
+    _pools_by_role(lanes)
     by_engine: defaultdict[str | None, list[Capture]] = defaultdict(list)
     for capture in captures:
         if capture.facts.replica is not None:
@@ -108,14 +104,48 @@ def _place_run(captures: list[Capture], options: LoadOptions, inferences: list[s
     )
 
 
+def _pools_by_role(lanes: list[PlacedLane]) -> None:
+    """Workers that only generate, or that have one other role beside the actors, are a pool of their own."""
+    roles = [{capture.facts.worker or "" for capture in lane.captures} for lane in lanes]
+    has_actors = any(role.startswith("actor") for own in roles for role in own)
+    for lane, (role, *others) in zip(lanes, roles, strict=True):
+        is_apart = role == ROLLOUT_POOL or (has_actors and role and not role.startswith("actor"))
+        if lane.pool == TRAIN_POOL and is_apart and not others:
+            lane.pool = role
+
+
+def _are_beyond(engines: list[PlacedLane], trainers: list[PlacedLane]) -> list[bool]:
+    """Whether each engine is numbered after the trainers' devices, as a pool is after sleeping replicas."""
+    size = max((capture.world_size or 0 for lane in trainers for capture in lane.captures), default=0)
+    last = max((lane.rank or 0 for lane in trainers), default=0)
+    later = [lane for lane in engines if (lane.rank or 0) > last]
+    # Where no file gives the trainers' number, an engine that computes while they do is none of theirs.
+    is_apart = {
+        id(lane): lane.rank is not None and lane.rank >= size
+        if size
+        else _overlap(trainers[0].captures, lane.captures) > MAX_SHARED_OVERLAP
+        for lane in (later if trainers else ())
+    }
+    return [is_apart.get(id(lane), False) for lane in engines]
+
+
 def _join_trainers(
     lanes: list[PlacedLane], engine_lanes: list[PlacedLane], options: LoadOptions, inferences: list[str]
 ) -> list[PlacedLane]:
     trainers: defaultdict[int | None, list[PlacedLane]] = defaultdict(list)
     for lane in lanes:
         trainers[lane.rank].append(lane)
+    beyond = _are_beyond(engine_lanes, [] if options.placement else lanes)
+    own_pool = list(compress(engine_lanes, beyond))
+    engine_lanes = [lane for lane, is_beyond in zip(engine_lanes, beyond, strict=True) if not is_beyond]
     first_group = [lane for lane in engine_lanes if lane.pool == ROLLOUT_POOL]
-    colocated = _is_colocated(first_group, trainers, options, inferences)
+    colocated = bool(first_group) and _is_colocated(first_group, trainers, options, inferences)
+    if own_pool and (colocated or not first_group):
+        ranks = number_ranges(lane.rank for lane in own_pool if lane.rank is not None)
+        inferences.append(
+            f"Rollout ranks {ranks} have their own devices, since they come after the trainers'."
+        )
+    lanes += own_pool
     for lane in engine_lanes:
         if colocated and lane.pool == ROLLOUT_POOL:
             if trainers[lane.rank]:
@@ -153,12 +183,12 @@ def _group_by_device(
     for group in groups:
         first, rank = group[0], ranks[group[0]]
         rivals = by_rank[(first.host, first.pid, first.pid is None and first.path) if rank is None else rank]
-        lane = next((lane for lane in rivals[:_MAX_RIVALS] if _may_share(lane.captures, group)), None)
+        lane = next((lane for lane in rivals[:MAX_RIVALS] if _may_share(lane.captures, group)), None)
         if lane is None:
             name = pool
             if rivals and rank is not None:
                 is_new_name = all(
-                    r.captures[0].facts.worker != first.facts.worker for r in rivals[:_MAX_RIVALS]
+                    r.captures[0].facts.worker != first.facts.worker for r in rivals[:MAX_RIVALS]
                 )
                 name = first.facts.worker if first.facts.worker and is_new_name else pool
                 name = f"{name}{len(rivals) + 1}" if name in (pool, TRAIN_POOL) else name
@@ -199,7 +229,7 @@ def _split_concurrent(captures: list[Capture]) -> list[list[Capture]]:
     groups: list[list[Capture]] = []
     for capture in captures:
         group = next(
-            (g for g in groups[:_MAX_RIVALS] if _overlap(g[-1:], [capture]) <= MAX_SHARED_OVERLAP), None
+            (g for g in groups[:MAX_RIVALS] if _overlap(g[-1:], [capture]) <= MAX_SHARED_OVERLAP), None
         )
         if group is None:
             groups.append(group := [])
@@ -269,33 +299,39 @@ def _is_colocated(
     return True
 
 
-def _label(lanes: list[PlacedLane], prefix: str) -> None:
+def _label(lanes: list[PlacedLane]) -> None:
     used: Counter[str] = Counter()
     for lane in lanes:
         pid = lane.captures[0].pid
         name = f"r{lane.rank}" if lane.rank is not None else "lane" if pid is None else f"pid{pid}"
-        name = prefix + (name if lane.pool == TRAIN_POOL else f"{lane.pool}-{name}")
+        name = name if lane.pool == TRAIN_POOL else f"{lane.pool}-{name}"
         used[name] += 1
         lane.label = name if used[name] == 1 else f"{name}#{used[name]}"
 
 
-def _rank_problems(lanes: list[PlacedLane], options: LoadOptions) -> list[Problem]:
+def _rank_problems(lanes: list[PlacedLane]) -> list[Problem]:
     problems = []
+    trained = {lane.rank for lane in lanes if lane.pool == TRAIN_POOL}
     for lane in lanes:
         path = lane.captures[0].path
         if lane.rank is None:
             message = f"neither its name nor its content gives a rank, so its lane is {lane.label}"
             problems.append(Problem(path, "no_rank", 1, message, Severity.NOTE))
-        elif lane.pool not in (TRAIN_POOL, ROLLOUT_POOL):
+        elif lane.pool not in (TRAIN_POOL, ROLLOUT_POOL) and (lane.rank in trained or not trained):
             message = f"another device is also rank {lane.rank}, so this one has its own lane, {lane.label}"
             problems.append(Problem(path, "repeated_rank", 1, message, Severity.NOTE))
     trainers = [lane for lane in lanes if lane.pool == TRAIN_POOL and lane.rank is not None]
     own = [capture for lane in trainers for capture in lane.captures if capture.facts.replica is None]
     world_size = max((c.world_size or 0 for c in own), default=0)
-    present = {lane.rank for lane in trainers if lane.rank is not None and lane.rank < world_size}
-    if not options.filters and len(present) < world_size:
+    # One numbering may run through several roles.
+    workers = [lane for lane in lanes if any(c.facts.replica is None for c in lane.captures)]
+    counted = [*trainers, *(lane for lane in workers if lane.rank not in trained)]
+    present = {lane.rank for lane in counted if lane.rank is not None and lane.rank < world_size}
+    if len(present) < world_size:
         message = f"ranks are missing: of {world_size}, only these have a capture: {number_ranges(present)}"
+        if advice := framework_named(own[0].facts.framework).hints.get("all_ranks"):
+            message += f". {advice}"
         problems.append(
-            Problem(own[0].path, "missing_ranks", world_size - len(present), message, Severity.NOTE)
+            Problem(own[0].path, MISSING_RANKS, world_size - len(present), message, Severity.NOTE)
         )
     return problems

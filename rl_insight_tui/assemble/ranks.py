@@ -10,16 +10,37 @@ def global_ranks(captures: list[Capture], inferences: list[str]) -> dict[Capture
     ranks = {capture: own_rank(capture) for capture in captures}
     by_engine: defaultdict[str | None, list[Capture]] = defaultdict(list)
     for capture in captures:
-        if capture.facts.replica is not None and capture.facts.rank is None:
+        if capture.facts.replica is not None:
             by_engine[capture.facts.engine].append(capture)
     for engines in by_engine.values():  # each group has its own replica size
-        ranks |= _engine_ranks(engines, inferences)
+        ranks |= _relocated_ranks([c for c in engines if c.facts.rank is not None], inferences)
+        if unranked := [capture for capture in engines if capture.facts.rank is None]:
+            ranks |= _engine_ranks(unranked, inferences)
     return ranks
 
 
 def own_rank(capture: Capture) -> int | None:
     candidates = (capture.facts.rank, capture.digest.identity.rank, capture.facts.local_rank)
     return next((rank for rank in candidates if rank is not None), None)
+
+
+def _rank_in_engine(capture: Capture) -> int | None:
+    stated = capture.digest.identity.rank
+    return capture.facts.local_rank if stated is None else stated
+
+
+def _relocated_ranks(engines: list[Capture], inferences: list[str]) -> dict[Capture, int]:
+    """A global rank in a name is the replica's first plus the name's own, which repeats between copies."""
+    claims = {(capture.facts.rank, capture.facts.engine_copy) for capture in engines}
+    if len(claims) == len({rank for rank, _ in claims}):
+        return {}
+    inferences.append(
+        "Global ranks repeat in the rollout's file names, so data-parallel copies were told apart."
+    )
+    return {
+        capture: (capture.facts.rank or 0) - (capture.facts.local_rank or 0) + rank
+        for capture, rank in _local_ranks(engines, inferences).items()
+    }
 
 
 def _engine_ranks(engines: list[Capture], inferences: list[str]) -> dict[Capture, int]:
@@ -45,7 +66,7 @@ def _engine_ranks(engines: list[Capture], inferences: list[str]) -> dict[Capture
 
 
 def _local_ranks(engines: list[Capture], inferences: list[str]) -> dict[Capture, int]:
-    known = {capture: rank for capture in engines if (rank := own_rank(capture)) is not None}
+    known = {capture: rank for capture in engines if (rank := _rank_in_engine(capture)) is not None}
     # An engine's data-parallel copies may each count from 0 as well.
     copies: defaultdict[tuple[int | None, int], set[int | None]] = defaultdict(set)
     for capture, rank in known.items():

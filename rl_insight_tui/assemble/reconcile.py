@@ -4,20 +4,43 @@ from bisect import bisect
 from collections import defaultdict
 from dataclasses import replace
 
+from rl_insight_tui.assemble.ranks import own_rank
+from rl_insight_tui.assemble.thresholds import BASE_TIME_REACH_NS
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.formats.times import EARLIEST_EPOCH_NS
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.discovery.walk import natural_order
 
-_DAY_NS = 24 * 3600 * 10**9
-
 
 def reconcile(captures: list[Capture]) -> tuple[list[Capture], list[Problem]]:
     """The distinct captures in order of start."""
     problems: list[Problem] = []
+    captures = _copies_as_replicas([_with_true_name(capture) for capture in captures])
     captures = _without_other_forms(_distinct(_with_bases(captures, problems), problems), problems)
     return sorted(captures, key=lambda capture: capture.start_ns), list(dict.fromkeys(problems))
+
+
+def _with_true_name(capture: Capture) -> Capture:
+    """A name only looks like `host_pid` if the number is not the process id that the file holds."""
+    facts, pid = capture.facts, capture.digest.identity.pid
+    if facts.host is None or pid in (None, facts.pid):
+        return capture
+    return replace(capture, facts=replace(facts, host=None, pid=None))
+
+
+def _copies_as_replicas(captures: list[Capture]) -> list[Capture]:
+    """An engine's data-parallel copies that each count their ranks from 0 are replicas in all but name."""
+    copies = {c for c in captures if c.facts.engine_copy is not None and c.facts.replica is None}
+    claims = {(own_rank(capture), capture.facts.engine_copy) for capture in copies}
+    if len(claims) == len({rank for rank, _ in claims}):
+        return captures
+    return [
+        replace(c, facts=replace(c.facts, replica=c.facts.engine_copy, engine_copy=None))
+        if c in copies
+        else c
+        for c in captures
+    ]
 
 
 def _with_bases(captures: list[Capture], problems: list[Problem]) -> list[Capture]:
@@ -31,8 +54,8 @@ def _with_bases(captures: list[Capture], problems: list[Problem]) -> list[Captur
         digest = capture.digest
         if digest.base_ns is None and digest.partial and digest.start_ns < EARLIEST_EPOCH_NS:
             nearest = ((_distance(digest.start_ns, starts), base) for base, starts in starts_by_base.items())
-            distance_ns, base_ns = min(nearest, default=(_DAY_NS, 0))
-            if distance_ns < _DAY_NS:
+            distance_ns, base_ns = min(nearest, default=(BASE_TIME_REACH_NS, 0))
+            if distance_ns < BASE_TIME_REACH_NS:
                 capture = replace(capture, offset_ns=base_ns)
                 message = f"its base time was lost; used that of a capture {duration(distance_ns)} away"
             else:

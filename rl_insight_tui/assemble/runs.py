@@ -1,20 +1,35 @@
-"""Tells apart the runs that share a folder.
+"""Tells apart the runs that share a folder, and picks one.
 
 Time alone proves little: a run may profile step 1 and step 500, and a host's clock may be hours
 off. A new run shows when, after a pause, the same rank is another process or counts its steps again.
 """
 
+from bisect import bisect_right
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from itertools import pairwise
+from typing import NamedTuple
 
+from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.ranks import own_rank
-from rl_insight_tui.base.problems import Problem, Severity
-from rl_insight_tui.frameworks.phases import MINI_BATCH_STAGES, ROLLOUT
+from rl_insight_tui.base.problems import InputError, Problem, Severity
+from rl_insight_tui.base.text import plural
+from rl_insight_tui.formats.kinds import profiler_step
+from rl_insight_tui.formats.times import EARLIEST_EPOCH_NS
+from rl_insight_tui.frameworks.phases import ROLLOUT
+from rl_insight_tui.frameworks.registry import known_stage
 from rl_insight_tui.loader.capture import Capture
 
 UNRELATED = "unrelated_run"  # a kind of problem
 _SECOND_NS = 10**9
 _HOUR_NS = 3600 * _SECOND_NS
-_RESTART_NS = 20 * _SECOND_NS  # no distributed job starts again sooner
+_RUNS_LISTED = 8
+
+
+class ChosenRun(NamedTuple):
+    captures: list[Capture]
+    problems: list[Problem]
+    is_one_run: bool
 
 
 def _role(capture: Capture) -> tuple[object, ...]:
@@ -39,18 +54,27 @@ def _process(capture: Capture) -> tuple[object, ...]:
     return own_rank(capture), capture.host, capture.pid
 
 
+def _worlds(captures: list[Capture]) -> set[tuple[str | None, int]]:
+    return {(c.facts.worker, c.world_size) for c in captures if c.world_size and c.facts.replica is None}
+
+
 @dataclass
 class _Run:
+    evidence: str = ""  # that it is not the run before it
     captures: list[Capture] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
     latest: dict[tuple[object, ...], Capture] = field(default_factory=dict)  # by role
     processes: set[tuple[object, ...]] = field(default_factory=set)
     hosts: set[str] = field(default_factory=set)
+    worlds: set[tuple[str | None, int]] = field(default_factory=set)
+    longest_pause_ns: int = 0
 
     def add(self, captures: list[Capture]) -> None:
         self.captures += captures
         self.latest |= {key(c): c for c in captures if own_rank(c) is not None for key in (_role, _slot)}
         self.hosts |= {c.host for c in captures if c.host}
         self.processes |= {_process(c) for c in captures if c.pid is not None}
+        self.worlds |= _worlds(captures)
 
     def successions(self, captures: list[Capture]) -> list[tuple[Capture, Capture]]:
         """For each role that both sides have, its last capture here and its first there."""
@@ -60,38 +84,141 @@ class _Run:
         return pairs or [(old, first) for old, first in slots if old and _repeats(old, first)]
 
 
-def split_runs(captures: list[Capture], problems: list[Problem]) -> list[list[Capture]]:
-    """`captures` are in order of start, and so is each run."""
-    runs = [_Run()]
+def choose_run(captures: list[Capture], number: int | None) -> ChosenRun:
+    """The run of that number, from 1, or else the newest. `captures` are in order of start."""
+    runs = _split_runs([capture for capture in captures if capture.digest.identity.lane is None])
+    runs = _with_named_lanes(runs, [c for c in captures if c.digest.identity.lane is not None])
+    if number is not None and number > max(len(runs), 1):
+        raise InputError("no_match", f"there is no run {number}: the paths hold {plural(len(runs), 'run')}")
+    if not runs:
+        return ChosenRun([], [], True)
+    chosen = runs[(number or len(runs)) - 1]
+    is_one_run = all(problem.kind != UNRELATED for problem in chosen.problems)
+    if len(runs) > 1:
+        listed = [f"run {n} {_describe(run)}" for n, run in enumerate(runs, 1)][-_RUNS_LISTED:]
+        message = (
+            f"the paths hold {len(runs)} unrelated runs ({runs[-1].evidence}): "
+            f"{'…; ' * (len(runs) > _RUNS_LISTED)}{'; '.join(listed)}. "
+            f"Showing run {number or f'{len(runs)}, the newest'}; --run N shows another"
+        )
+        severity = Severity.NOTE if number else Severity.WARNING
+        chosen.problems.append(Problem(chosen.captures[0].path, UNRELATED, 1, message, severity))
+    return ChosenRun(sorted(chosen.captures, key=lambda c: c.start_ns), chosen.problems, is_one_run)
+
+
+def _describe(run: _Run) -> str:
+    start_ns = min(capture.start_ns for capture in run.captures)
+    began = datetime.fromtimestamp(start_ns // _SECOND_NS, UTC)
+    when = f" from {began:%Y-%m-%d %H:%M:%S} UTC" if start_ns >= EARLIEST_EPOCH_NS else ""
+    return f"has {plural(len(run.captures), 'capture')}{when}"
+
+
+def _with_named_lanes(runs: list[_Run], named: list[Capture]) -> list[_Run]:
+    """An export is one run, or a part of one. Other named lanes, such as a driver's, join by time."""
+    exports: dict[object, list[Capture]] = {}
+    for capture in named:
+        if capture.digest.identity.export_origin:
+            exports.setdefault(capture.shard, []).append(capture)
+    for own in exports.values():
+        if run := next((run for run in runs if _is_part(own, run)), None):
+            run.add(own)
+        else:
+            runs.append(_Run("an export has other processes or repeats steps"))
+            runs[-1].add(own)
+    others = [capture for capture in named if not capture.digest.identity.export_origin]
+    if not runs:
+        return [_Run(captures=others)] if others else []
+    runs.sort(key=lambda run: run.captures[0].start_ns)
+    runs[-1].evidence = runs[-1].evidence or runs[0].evidence
+    # Halfway through each pause, since a driver begins before its workers.
+    cuts_ns = [(max(c.end_ns for c in a.captures) + b.captures[0].start_ns) // 2 for a, b in pairwise(runs)]
+    for capture in others:
+        runs[bisect_right(cuts_ns, capture.start_ns)].captures.append(capture)
+    return runs
+
+
+def _is_part(exported: list[Capture], run: _Run) -> bool:
+    """Whether it ran at the same time, or in the same processes for other steps."""
+    ours, theirs = (
+        (min(c.start_ns for c in each), max(c.end_ns for c in each)) for each in (exported, run.captures)
+    )
+    if max(ours[0], theirs[0]) - min(ours[1], theirs[1]) < thresholds.RESTART_NS:
+        return True
+    steps = [{c.facts.step for c in each} - {None} for each in (exported, run.captures)]
+    return any(_process(c) in run.processes for c in exported) and steps[0].isdisjoint(steps[1])
+
+
+def _split_runs(captures: list[Capture]) -> list[_Run]:
+    runs: list[_Run] = []
     bursts = _bursts(captures)
     last_burst = {_process(c): number for number, (_, burst) in enumerate(bursts) for c in burst}
+    gone: set[tuple[object, ...]] = set()  # the processes that record nothing more
     for number, (pause_ns, burst) in enumerate(bursts):
-        run = runs[-1]
-        pairs = run.successions(burst)
-        goes_on = any(_process(capture) in run.processes for capture in burst)
-        # Two groups that take turns also swap processes, but the first group comes back.
-        replaced = not goes_on and any(
-            None not in (old.pid, new.pid) and last_burst[_process(old)] < number for old, new in pairs
-        )
-        steps = [(old.facts.step, new.facts.step) for old, new in pairs]
-        resumed = any(old is not None and new is not None and new > old for old, new in steps)
-        kind, message = UNRELATED, None
-        if evidence := next(filter(None, (_restart(old, new) for old, new in pairs)), None):
-            message = f"{evidence}, so it belongs to another run"
-        elif replaced and resumed:
-            kind, message = "resumed_run", "new processes go on with later steps, as after a restart"
-        elif replaced:
-            evidence = message = "its rank is now another process, so it belongs to another run"
-        elif run.captures and not goes_on and pause_ns > _suspect_pause_ns(run.hosts, burst):
-            message = "no process is known to go on, so it may belong to another run, or its clock is off"
-        if evidence:
+        gone.update(_process(c) for c in bursts[number - 1][1] if last_burst[_process(c)] < number)
+        if not runs:
             runs.append(_Run())
-            message = f"{message}, whose lanes are named run{len(runs)}-…; load one run at a time"
-        if message:
-            message = f"starts after a pause of {_pause(pause_ns)}; {message}"
-            problems.append(Problem(burst[0].path, kind, 1, message, Severity.WARNING))
+        elif evidence := _new_run(runs[-1], burst, pause_ns, gone):
+            old = runs[-1]
+            runs.append(_Run(f"after a pause of {_pause(pause_ns)}, {evidence}"))
+            # A run begins with its rollout, whose files have no step to betray it.
+            earlier_ns, previous = bursts[number - 1]
+            is_rollout = all(capture.facts.replica is not None for capture in previous)
+            if is_rollout and earlier_ns > pause_ns and len(previous) < len(old.captures):
+                del old.captures[-len(previous) :]
+                runs[-1].add(previous)
+        elif any(capture.facts.replica is None for capture in burst):
+            runs[-1].longest_pause_ns = max(runs[-1].longest_pause_ns, pause_ns)
         runs[-1].add(burst)
-    return [run.captures for run in runs]
+    return runs
+
+
+def _new_run(run: _Run, burst: list[Capture], pause_ns: int, gone: set[tuple[object, ...]]) -> str | None:
+    """What shows that these captures are of another run. Lesser doubts become problems of this one."""
+    pairs = run.successions(burst)
+    is_long = pause_ns > max(
+        thresholds.REPEAT_PAUSE_NS, thresholds.REPEAT_PAUSE_FACTOR * run.longest_pause_ns
+    )
+    if evidence := next(filter(None, (_restart(old, new, is_long) for old, new in pairs)), None):
+        return evidence
+    # The engines may be new processes already, if their rollout came just before.
+    workers = [capture for capture in burst if capture.facts.replica is None]
+    if any(_process(capture) in run.processes for capture in workers or burst):
+        return None
+    doubt = None
+    # Two groups that take turns also swap processes, but the first group comes back.
+    if any(None not in (old.pid, new.pid) and _process(old) in gone for old, new in pairs):
+        steps = [(old.facts.step, new.facts.step) for old, new in pairs]
+        # An engine's files have no step, so its trainers' tell later on.
+        if all(new.facts.replica is not None for _, new in pairs) and run.worlds:
+            return None
+        if not any(old is not None and new is not None and new > old for old, new in steps):
+            return "the same ranks are other processes"
+        doubt = "resumed_run", "new processes go on with later steps, as after a restart"
+    elif not pairs and (sizes := _other_size(run, burst)) and _process(run.captures[-1]) in gone:
+        return "the world size changes from {} to {}".format(*sizes)
+    elif pause_ns > thresholds.STRANGER_PAUSE_NS:
+        hosts = {capture.host for capture in burst if capture.host}
+        has_pids = run.processes and any(capture.pid is not None for capture in burst)
+        is_rival = bool(_worlds(burst) & run.worlds) and hosts & run.hosts
+        if has_pids and (pause_ns > thresholds.MAX_CLOCK_ERROR_NS or is_rival):
+            return "no process goes on"
+        if not (hosts and run.hosts and hosts.isdisjoint(run.hosts)):
+            doubt = (
+                UNRELATED,
+                "no process is known to go on, so it may be of another run, or its clock is off",
+            )
+    if doubt:
+        message = f"starts after a pause of {_pause(pause_ns)}; {doubt[1]}"
+        run.problems.append(Problem(burst[0].path, doubt[0], 1, message, Severity.WARNING))
+    return None
+
+
+def _other_size(run: _Run, burst: list[Capture]) -> tuple[int, int] | None:
+    """A smaller job overwrites only some files of a larger one, and so shares no rank with the rest."""
+    worlds = _worlds(burst)
+    if not worlds.isdisjoint(run.worlds):
+        return None
+    return next(((old, new) for one, old in run.worlds for other, new in worlds if one == other), None)
 
 
 def _bursts(captures: list[Capture]) -> list[tuple[int, list[Capture]]]:
@@ -102,7 +229,7 @@ def _bursts(captures: list[Capture]) -> list[tuple[int, list[Capture]]]:
         pause_ns, previous = capture.start_ns - end_ns, latest.get(_slot(capture))
         if (
             not bursts
-            or pause_ns >= _RESTART_NS
+            or pause_ns >= thresholds.RESTART_NS
             or (pause_ns > 0 and previous and _repeats(previous, capture))
         ):
             bursts.append((pause_ns, []))
@@ -113,7 +240,7 @@ def _bursts(captures: list[Capture]) -> list[tuple[int, list[Capture]]]:
     return bursts
 
 
-def _restart(old: Capture, new: Capture) -> str | None:
+def _restart(old: Capture, new: Capture, after_long_pause: bool) -> str | None:
     """Evidence that holds even where a container gives every run the same process ids."""
     if _process(old) != _process(new) and old.facts.worker is None and old.facts.step is None:
         return None  # perhaps two groups
@@ -122,17 +249,22 @@ def _restart(old: Capture, new: Capture) -> str | None:
         return f"the world size changes from {sizes[0]} to {sizes[1]}"
     before, after = old.facts.step, new.facts.step
     if before is None or after is None:
-        return None
-    # Only verl's own file names promise one capture for a step.
-    may_repeat = new.facts.continues_step or new.facts.rank is None
-    may_repeat |= new.facts.stage in (ROLLOUT, *MINI_BATCH_STAGES)
+        counted, again = _profiler_steps(old), _profiler_steps(new)
+        return (
+            f"ProfilerStep#{again[0]} comes again" if counted and again and again[0] <= counted[-1] else None
+        )
+    # Only verl's own file names promise one capture for a step. A stage may be called again, as with LoRA.
+    may_repeat = new.facts.continues_step or new.facts.rank is None or new.facts.stage == ROLLOUT
+    may_repeat |= new.facts.stage is not None and not after_long_pause and not _repeats(old, new)
     return f"step {after} comes again after step {before}" if after < before + (not may_repeat) else None
 
 
-def _suspect_pause_ns(earlier_hosts: set[str], captures: list[Capture]) -> int:
-    hosts = {capture.host for capture in captures if capture.host}
-    # Another host's clock may be a time zone away.
-    return 27 * _HOUR_NS if hosts and earlier_hosts and hosts.isdisjoint(earlier_hosts) else _HOUR_NS
+def _profiler_steps(capture: Capture) -> list[int]:
+    """None for an RL framework's captures, since it starts a new profiler, and a new count, for each."""
+    facts, names = capture.facts, set(capture.ranges.names)
+    if facts.framework or facts.stage or facts.replica is not None or any(map(known_stage, names)):
+        return []
+    return sorted(step for name in names if (step := profiler_step(name)) is not None)
 
 
 def _pause(time_ns: int) -> str:

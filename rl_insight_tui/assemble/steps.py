@@ -1,12 +1,16 @@
 """Gives every phase its step: from the path, else from the repeating order of phases."""
 
-from bisect import bisect_left, bisect_right
-from collections import Counter, defaultdict
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 
+from rl_insight_tui.assemble import thresholds
+from rl_insight_tui.assemble.calendar import Calendar, middle_ns
 from rl_insight_tui.assemble.phases import PhaseRange, in_sequence, outermost
+from rl_insight_tui.assemble.rollout_steps import is_engine, join_rollouts
+from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.formats.kinds import profiler_step
 from rl_insight_tui.frameworks.phases import MINI_BATCH_STAGES, ROLLOUT
 from rl_insight_tui.frameworks.registry import known_stage
@@ -28,23 +32,17 @@ def assign_steps(lanes: list[LanePhases], origin_ns: int) -> list[str]:
     if not is_rl and not is_named and _use_profiler_steps(lanes, origin_ns):
         return ["Steps are the profiler's ProfilerStep ranges, since the run has no RL phases."]
 
-    own = [[phase for phase in lane.phases if not _is_engine(phase)] for lane in lanes]
-    for phases in own:
-        _number_named(phases)
-    inferred = _number_unnamed(own)
-    joined = _join_rollouts(lanes, _Calendar(own))
+    own = [[phase for phase in lane.phases if not is_engine(phase.capture)] for lane in lanes]
+    has_rounds = _number_named(own, [capture for capture in captures if is_engine(capture)], origin_ns)
+    inferences = ["A file with several updates is one step, as its name says."] * has_rounds
+    if _number_unnamed(own):
+        inferences.append("Steps were inferred from the repeating order of phases.")
+    inferences += join_rollouts([lane.phases for lane in lanes], origin_ns)
     for lane in lanes:
-        lane.steps = _step_stretches(lane, origin_ns)
+        lane.steps = step_stretches(lane, origin_ns)
     if not is_rl and not is_named:
         _count_bare_captures(lanes, origin_ns)
-    inferences = ["Steps were inferred from the repeating order of phases."] if inferred else []
-    if joined:
-        inferences.append("Each rollout capture was joined to the step whose training follows it.")
     return inferences
-
-
-def _is_engine(phase: PhaseRange) -> bool:
-    return phase.capture.facts.replica is not None and phase.capture.facts.step is None
 
 
 def _use_profiler_steps(lanes: list[LanePhases], origin_ns: int) -> bool:
@@ -65,7 +63,7 @@ def _profiler_step_name(name: str) -> str | None:
     return None if profiler_step(name) is None else name
 
 
-def _cycles(phases: list[PhaseRange]) -> list[list[PhaseRange]]:
+def cycles(phases: list[PhaseRange]) -> list[list[PhaseRange]]:
     """Cut a lane's phases wherever their order starts over."""
     names = {phase.name for phase in phases}
     leaders = {name for name in names if known_stage(name)} - MINI_BATCH_STAGES
@@ -76,16 +74,16 @@ def _cycles(phases: list[PhaseRange]) -> list[list[PhaseRange]]:
     for phase in phases:
         stages[phase.capture].add(phase.name)
     by_stage = len(names) > 1 and all(len(each) == 1 for each in stages.values())
-    cycles: list[list[PhaseRange]] = []
+    found: list[list[PhaseRange]] = []
     seen: set[str] = set()
     for phase in phases:
-        previous = cycles[-1][-1] if cycles else None
+        previous = found[-1][-1] if found else None
         if previous is None or _starts_over(phase, previous, seen, leaders, len(names) == 1, by_stage):
-            cycles.append([])
+            found.append([])
             seen = set()
-        cycles[-1].append(phase)
+        found[-1].append(phase)
         seen.add(phase.name)
-    return cycles
+    return found
 
 
 def _starts_over(
@@ -109,131 +107,84 @@ def _starts_over(
     return phase.name in seen or (phase.name == ROLLOUT and not seen.isdisjoint(leaders))
 
 
-def _number_named(phases: list[PhaseRange]) -> None:
-    """A file of continuous steps is named after its first."""
-    by_capture: dict[Capture, list[PhaseRange]] = {}
-    for phase in phases:
-        by_capture.setdefault(phase.capture, []).append(phase)
-    named_steps = sorted({c.facts.step for c in by_capture if c.facts.step is not None})
-    for capture, own in by_capture.items():
-        if (first := capture.facts.step) is None:
-            continue
-        cycles = [own] if capture.facts.stage or not known_stage(own[0].name) else _cycles(own)
-        # Validation generates again at the end of a step, and begins no new one.
-        if len(cycles) > 1 and all(phase.name == ROLLOUT for phase in cycles[-1]):
-            cycles[-2:] = [cycles[-2] + cycles[-1]]
-        later = named_steps[bisect_right(named_steps, first) :]
-        for number, cycle in enumerate(cycles, first):
+def _number_named(lanes: list[list[PhaseRange]], engines: list[Capture], origin_ns: int) -> bool:
+    """A file with several updates holds continuous steps, and is named after the first; or the rounds of
+    one step. Returns whether any held rounds."""
+    files: list[tuple[int, list[list[PhaseRange]]]] = []
+    has_no_room = False
+    for phases in lanes:
+        by_capture: dict[Capture, list[PhaseRange]] = {}
+        for phase in phases:
+            by_capture.setdefault(phase.capture, []).append(phase)
+        named_steps = sorted({c.facts.step for c in by_capture if c.facts.step is not None})
+        following = dict(pairwise(named_steps))
+        for capture, own in by_capture.items():
+            if (first := capture.facts.step) is None:
+                continue
+            found = [own] if capture.facts.stage or not known_stage(own[0].name) else cycles(own)
+            # Validation generates again at the end of a step, and begins no new one.
+            if len(found) > 1 and all(phase.name == ROLLOUT for phase in found[-1]):
+                found[-2:] = [found[-2] + found[-1]]
+            files.append((first, found))
+            has_no_room |= first in following and first + len(found) > following[first]
+    # Overlapping captures of one pool merge, so this is each stretch in which the engines recorded.
+    recorded = Intervals.of([c.start_ns for c in engines], [c.end_ns for c in engines]).shifted(-origin_ns)
+    has_rounds = False
+    for first, found in files:
+        is_one_step = len(found) > 1 and (has_no_room or _are_rounds(found, recorded))
+        has_rounds |= is_one_step
+        for number, cycle in enumerate(found, first):
             for phase in cycle:
-                phase.step = min(number, later[0] - 1) if later else number
+                phase.step = first if is_one_step else number
                 phase.step_inferred = phase.step != first
+    return has_rounds
+
+
+def _are_rounds(found: list[list[PhaseRange]], engines_recorded: Intervals) -> bool:
+    """Steps have generation between them, and the engines' profilers stop within the first."""
+    from_ns, to_ns = middle_ns(found[0][-1]), middle_ns(found[-1][-1])
+    if engines_recorded.time_between(from_ns, to_ns) == to_ns - from_ns:
+        return True
+    return not any(
+        cycle[0].name == ROLLOUT
+        or cycle[0].start_ns - before[-1].end_ns
+        >= thresholds.MIN_GENERATION_SHARE * (cycle[-1].end_ns - before[-1].end_ns)
+        for before, cycle in pairwise(found)
+    )
 
 
 def _number_unnamed(lanes: list[list[PhaseRange]]) -> bool:
     """The fullest lane counts the steps. A lane that lacks some takes its numbers from the clock."""
-    cycles = [_cycles([phase for phase in phases if phase.step is None]) for phases in lanes]
-    if not any(cycles):
+    by_lane = [cycles([phase for phase in phases if phase.step is None]) for phases in lanes]
+    if not any(by_lane):
         return False
-    calendar = _Calendar(lanes)
-    guide = max(cycles, key=lambda each: (len(each), sum(map(len, each))))
+    calendar = Calendar(phase for phases in lanes for phase in phases)
+    guide = max(by_lane, key=lambda each: (len(each), sum(map(len, each))))
     counts_itself = not calendar.steps
     if counts_itself:
         _count(guide)
-        calendar = _Calendar([[phase for cycle in guide for phase in cycle]])
-    for own in cycles:
+        calendar = Calendar(phase for cycle in guide for phase in cycle)
+    for own in by_lane:
         if counts_itself and len(own) == len(guide):
             _count(own)
             continue
         for phase in (phase for cycle in own for phase in cycle):
-            phase.step, phase.step_inferred = calendar.nearest(_middle_ns(phase)), True
+            phase.step, phase.step_inferred = calendar.nearest(middle_ns(phase)), True
     return True
 
 
-def _count(cycles: list[list[PhaseRange]]) -> None:
-    for number, cycle in enumerate(cycles, 1):
+def _count(found: list[list[PhaseRange]]) -> None:
+    for number, cycle in enumerate(found, 1):
         for phase in cycle:
             phase.step, phase.step_inferred = number, True
 
 
-def _middle_ns(stretch: PhaseRange) -> int:
-    return (stretch.start_ns + stretch.end_ns) // 2
-
-
-class _Calendar:
-    """When each step ran, over the phases that have one so far."""
-
-    def __init__(self, lanes: list[list[PhaseRange]]) -> None:
-        by_step: dict[int, list[PhaseRange]] = {}
-        for phase in (phase for phases in lanes for phase in phases):
-            if phase.step is not None:
-                by_step.setdefault(phase.step, []).append(phase)
-        bounds = sorted((min(p.start_ns for p in own), step) for step, own in by_step.items())
-        self.steps = [step for _, step in bounds]
-        self._starts_ns = [start_ns for start_ns, _ in bounds]
-        self._ends_ns = [max(phase.end_ns for phase in by_step[step]) for step in self.steps]
-        self._training_ns = [
-            min((p.start_ns for p in by_step[step] if p.name != ROLLOUT), default=end_ns)
-            for step, end_ns in zip(self.steps, self._ends_ns, strict=True)
-        ]
-        self.inferred = {step for step, own in by_step.items() if all(p.step_inferred for p in own)}
-
-    def nearest(self, time_ns: int) -> int:
-        index = max(bisect_right(self._starts_ns, time_ns) - 1, 0)
-        has_next = index + 1 < len(self.steps)
-        closer_to_next = has_next and self._starts_ns[index + 1] - time_ns < time_ns - self._ends_ns[index]
-        return self.steps[index + closer_to_next]
-
-    def consumer(self, time_ns: int) -> int:
-        """The first step whose training begins after this instant."""
-        index = bisect_left(self._training_ns, time_ns)
-        return self.steps[index] if index < len(self.steps) else self.steps[-1] + 1
-
-
-def _join_rollouts(lanes: list[LanePhases], whole_run: _Calendar) -> bool:
-    joined = False
-    for lane in lanes:
-        # Another host's clock may be off, so a lane that trained in every step goes by its own.
-        calendar = _Calendar([[phase for phase in lane.phases if not _is_engine(phase)]])
-        if calendar.steps != whole_run.steps:
-            calendar = whole_run
-        engines = filter(_is_engine, lane.phases)
-        by_capture = [list(own) for _, own in groupby(engines, key=lambda phase: phase.capture)]
-        for number, own in zip(_rollout_steps(by_capture, calendar), by_capture, strict=True):
-            has_many = calendar.steps and sum(phase.name == ROLLOUT for phase in own) > 1
-            for phase in own:
-                if has_many and not phase.spans_capture:  # NeMo-RL records several steps in one file
-                    number = calendar.consumer(_middle_ns(phase))
-                phase.step = number
-                phase.step_inferred = number in calendar.inferred or number not in calendar.steps
-            joined = joined or bool(calendar.steps)
-    return joined
-
-
-def _rollout_steps(by_capture: list[list[PhaseRange]], calendar: _Calendar) -> list[int]:
-    """Each capture joins the step that consumes it. Surplus ones go to steps whose training is missing."""
-    if not calendar.steps:
-        return list(range(1, len(by_capture) + 1))
-    # The middle, because an engine may stop its profiler only after training has begun.
-    counts = Counter(
-        calendar.consumer(first.host_start_ns + (first.capture.end_ns - first.capture.start_ns) // 2)
-        for first, *_ in by_capture
-    )
-    usual, steps = min(counts.values(), default=1), list[int]()
-    for step, count in counts.items():
-        if step in calendar.steps:
-            lowest = max((each for each in calendar.steps if each < step), default=min(step - 1, 0)) + 1
-            steps += [max(lowest, step - later // usual) for later in reversed(range(count))]
-        else:
-            steps += [step + earlier // usual for earlier in range(count)]
-    return steps
-
-
-def _step_stretches(lane: LanePhases, origin_ns: int) -> list[PhaseRange]:
+def step_stretches(lane: LanePhases, origin_ns: int) -> list[PhaseRange]:
     """Time in no phase belongs to the step of the phase before it, or at a capture's start, after it."""
     by_capture: dict[Capture, list[PhaseRange]] = {}
     for phase in lane.phases:
         by_capture.setdefault(phase.capture, []).append(phase)
-    stretches = []
+    stretches, calendar = [], None
     for capture in lane.captures:
         start_ns, end_ns = capture.start_ns - origin_ns, capture.end_ns - origin_ns
         firsts = [
@@ -241,6 +192,13 @@ def _step_stretches(lane: LanePhases, origin_ns: int) -> list[PhaseRange]:
         ]
         cuts_ns = [start_ns, *(phase.start_ns for phase in firsts[1:]), end_ns]
         numbers = [(phase.step, phase.step_inferred) for phase in firsts] or [(capture.facts.step, False)]
+        if not firsts and is_engine(capture):  # it slept through a step
+            calendar = calendar or Calendar(lane.phases)
+            if steps := calendar.trained_during(start_ns, end_ns):
+                numbers, cuts_ns = (
+                    [(steps[-1], steps[-1] in calendar.inferred)],
+                    [calendar.opening_ns(steps[-1], origin_ns), end_ns],
+                )
         for (step, inferred), from_ns, to_ns in zip(numbers, cuts_ns, cuts_ns[1:], strict=False):
             if step is not None:
                 stretches.append(

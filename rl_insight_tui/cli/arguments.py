@@ -75,7 +75,17 @@ def add_load_flags(parser: argparse.ArgumentParser) -> None:
         help="whether rollout shares the trainers' devices (default: inferred)",
     )
     group.add_argument(
-        "--align", action="store_true", help="correct the hosts' clocks from their collectives"
+        "--align",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="correct the hosts' clocks from their collectives (the default), or show them as recorded",
+    )
+    group.add_argument(
+        "--run",
+        dest="run_number",
+        type=count,
+        metavar="N",
+        help="which run to show if the paths hold several, from 1 for the oldest (default: the newest)",
     )
     group.add_argument(
         "--jobs", type=count, metavar="N", help="loader processes (default: by cores and memory)"
@@ -108,5 +118,6 @@ def load_options(args: argparse.Namespace) -> LoadOptions:
         kernel_classes=config.kernel_classes,
         timer_phases=config.timer_phases,
         align=args.align,
+        run=args.run_number,
         ray=args.ray,
     )

@@ -29,7 +29,7 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
             groups.append([clock])
     for clocks in groups:
         lanes = [evidence.run.lane(label) for clock in clocks for label in clock.lanes]
-        # The evidence is the start of the run, where these lanes begin apart from the rest.
+        # As recorded, these lanes begin the run apart from the rest.
         start_ns = evidence.run.start_ns
         end_ns = start_ns + 3 * abs(clocks[0].offset_ns)
         yield Claim(
@@ -40,4 +40,6 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
 def _explain(clock: Clock, claims: Sequence[Claim]) -> tuple[str, str]:
     who = name_lanes(claims[0].lanes)
     message = f"the clock of {f'{clock.host} ({who})' if clock.host else who} is {clock.describe()}"
-    return message, "--align corrects the picture. The other findings already allow for it."
+    if clock.corrected:
+        return f"{message}, and was corrected", "--no-align shows the clocks as they were recorded."
+    return message, "--no-align left it in the picture. The other findings allow for it."

@@ -6,6 +6,8 @@ from rl_insight_tui.base.text import printable
 from rl_insight_tui.frameworks.framework import NUMBER, PathFacts
 
 _HOST_AND_PID = re.compile(rf"(?P<host>.+)_(?P<pid>{NUMBER})(?:\.\d+\.pt\.trace|_\d{{17}}_ascend_(?:pt|ms))")
+# A name of the user's own, as in `worker0_step_12`, whose number is no process id.
+_COUNTER = re.compile(r"(?i)(?:^|[-_.])(?:steps?|iter|iteration|epoch|batch|worker|gpu|trace|run)$")
 _ANY_RANK = re.compile(rf"(?<![a-z])rank[-_]?({NUMBER})(?!\d)|-TP-({NUMBER})")
 _ENGINE_COPY = re.compile(rf"-DP-({NUMBER})|(?<![a-z])dp({NUMBER})_pp")
 _TRACE_NAME = re.compile(
@@ -31,6 +33,8 @@ def read_name(name: str) -> PathFacts:
     # Other producers' ranks may count within an engine, so the content gets the last word.
     local_rank = _first_number(_ANY_RANK, name)
     process = _HOST_AND_PID.match(name) if local_rank is None else None
+    if process and _COUNTER.search(process["host"]):
+        process = None
     return PathFacts(
         host=printable(process["host"]) if process else None,
         pid=int(process["pid"]) if process else None,

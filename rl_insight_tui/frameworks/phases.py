@@ -1,6 +1,6 @@
 """The phases that the product knows by name. Each framework maps its own names to these."""
 
-ROLLOUT = "rollout_generate"
+ROLLOUT, REWARD, ACTOR_UPDATE = "rollout_generate", "reward", "actor_update"
 # Of Ray runs.
 SAMPLING, LEARNING, WEIGHT_SYNC = "sampling", "learning", "weight_sync"
 START_UP, SHUT_DOWN, EVALUATION = "start_up", "shut_down", "evaluation"
@@ -10,7 +10,7 @@ MINI_BATCH_STAGES = frozenset({"train_batch", "forward_backward"})
 # The stages of an RL step in their order, with short names for narrow bars.
 STAGES = {
     ROLLOUT: "gen",
-    "reward": "reward",
+    REWARD: "reward",
     "compute_rm_score": "rm",
     "actor_compute_log_prob": "logp",
     "ref_compute_log_prob": "ref",
@@ -18,7 +18,7 @@ STAGES = {
     "critic_update": "critic",
     "train_batch": "batch",
     "forward_backward": "fwd_bwd",
-    "actor_update": "update",
+    ACTOR_UPDATE: "update",
     "update_weights": "sync",
 }
 SHORT_NAMES = STAGES | {SAMPLING: "sample", LEARNING: "learn", WEIGHT_SYNC: "sync"}

@@ -56,7 +56,8 @@ class LoadOptions:
     phase_rules: PhaseRules = ()
     kernel_classes: PhaseRules = ()
     timer_phases: tuple[tuple[str, str], ...] = ()
-    align: bool = False
+    align: bool = True
+    run: int | None = None  # which of the runs in the paths, from 1 in order of start. None: the newest
     ray: str | None = None  # the address of a cluster whose nodes hold the paths
     niceness: int = 0  # added to the workers' own, so that a screen stays ahead of them
 

@@ -1,6 +1,7 @@
 """A run: everything loaded from the given paths, on one clock that starts at `origin_ns`."""
 
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, concat, ints, locate
 from rl_insight_tui.base.problems import Problem
+from rl_insight_tui.formats.model import MeasuredClock
 from rl_insight_tui.formats.ray.processes import ATTACHMENT as ACTOR_FACTS
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.registry import UNKNOWN
@@ -39,9 +41,25 @@ class Spans:
             self.starts[keep], self.ends[keep], self.phase[keep], self.step[keep], self.step_inferred[keep]
         )
 
+    def within(self, kept: Intervals) -> "Spans":
+        low = kept.ends.searchsorted(self.starts, "right")
+        counts = kept.starts.searchsorted(self.ends) - low
+        own = np.repeat(np.arange(len(self)), counts)
+        other = np.arange(len(own)) + np.repeat(low - (counts.cumsum() - counts), counts)
+        return Spans(
+            np.maximum(self.starts[own], kept.starts[other]),
+            np.minimum(self.ends[own], kept.ends[other]),
+            self.phase[own],
+            self.step[own],
+            self.step_inferred[own],
+        )
+
     def index_at(self, time_ns: int) -> int | None:
         index = int(locate(self.starts, self.ends, ints([time_ns]))[0])
         return None if index < 0 else index
+
+
+NO_SPANS = Spans(ints([]), ints([]), ints([]), ints([]), np.zeros(0, dtype=bool))
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +72,25 @@ class Lane:
     timeline: Timeline
     spans: Spans
     profiler_time: Intervals = NO_TIME  # held up by a profiler that starts, stops or writes its file
+    unknown_spans: Spans = NO_SPANS  # `timeline.unknown`, cut as `spans` cuts the captured time
+    clock: MeasuredClock | None = None
+
+    def within(self, kept: Intervals) -> "Lane":
+        """The rest counts as not captured."""
+        return replace(
+            self,
+            timeline=self.timeline.within(kept),
+            spans=self.spans.within(kept),
+            unknown_spans=self.unknown_spans.within(kept),
+            profiler_time=self.profiler_time & kept,
+        )
+
+    @property
+    def bounds_ns(self) -> list[int]:
+        """Its first instant and its last, known or unknown. Empty if it has none."""
+        filled = [spans for spans in (self.spans, self.unknown_spans) if len(spans)]
+        times_ns = [int(time_ns) for spans in filled for time_ns in (spans.starts[0], spans.ends[-1])]
+        return [min(times_ns), max(times_ns)] if filled else []
 
     @cached_property
     def host_only(self) -> bool:
@@ -89,6 +126,7 @@ class Run:
     paths: tuple[Path, ...] = ()  # as the user gave them
     framework: Framework = UNKNOWN
     options: LoadOptions = field(default_factory=LoadOptions)  # with the rules of the user's config
+    is_one_run: bool = True  # False: captures far apart may be two runs, or one with a clock that is off
 
     def __post_init__(self) -> None:
         """A reopened export has its lanes in their first order, which also settles ties between them."""
@@ -100,6 +138,13 @@ class Run:
         }
         if len(positions) == len(self.lanes) and len({lane.captures[0].shard for lane in positions}) == 1:
             object.__setattr__(self, "lanes", tuple(sorted(positions, key=positions.__getitem__)))
+
+    def noting(self, **changes: object) -> "Run":
+        """With another name, problems, inferences or attachments. Unlike `replace`, it keeps what was
+        worked out from the lanes."""
+        run = copy(self)
+        vars(run).update(changes)
+        return run
 
     @cached_property
     def captures(self) -> tuple[Capture, ...]:
@@ -116,11 +161,11 @@ class Run:
     @cached_property
     def start_ns(self) -> int:
         """Later than 0 only when a filter has cut the run."""
-        return min((int(lane.spans.starts[0]) for lane in self.lanes if len(lane.spans)), default=0)
+        return min((time_ns for lane in self.lanes for time_ns in lane.bounds_ns), default=0)
 
     @cached_property
     def end_ns(self) -> int:
-        return max((int(lane.spans.ends[-1]) for lane in self.lanes if len(lane.spans)), default=0)
+        return max((time_ns for lane in self.lanes for time_ns in lane.bounds_ns), default=0)
 
     @cached_property
     def has_states(self) -> bool:
@@ -128,9 +173,9 @@ class Run:
 
     @cached_property
     def lane_steps(self) -> pl.DataFrame:
-        """When each lane began and ended each step, by lane and step."""
+        """When each lane began and ended each step, by lane and step. Unknown time counts."""
         return (
-            self.spans.drop_nulls("step")
+            self.step_spans.drop_nulls("step")
             .group_by("lane", "step")
             .agg(pl.min("start_ns"), pl.max("end_ns"))
             .sort("lane", "step")
@@ -148,6 +193,15 @@ class Run:
     @cached_property
     def spans(self) -> pl.DataFrame:
         return spans_frame(self, [(lane, lane.spans) for lane in self.lanes])
+
+    @cached_property
+    def step_spans(self) -> pl.DataFrame:
+        """`spans`, then the stretches whose state is unknown. A step lasts through both."""
+        parts = [(lane, lane.unknown_spans) for lane in self.lanes if len(lane.unknown_spans)]
+        if not parts:
+            return self.spans
+        no_states = (pl.lit(None, pl.Int64).alias(name) for name in (*STATE_COLUMNS, "overlap_ns"))
+        return pl.concat([self.spans, spans_frame(self, parts).with_columns(no_states)])
 
 
 def spans_frame(run: Run, parts: list[tuple[Lane, Spans]]) -> pl.DataFrame:

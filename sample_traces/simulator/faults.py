@@ -54,11 +54,12 @@ class Bubble(Fault):
     """Every trainer waits for the driver before the training phase `before`.
 
     A discrete run records nothing between phases, so there the wait opens the phase instead.
+    Right after an engine's rollout, no trace can tell it from the writing of the engine's file.
     """
 
     kind: ClassVar[str] = "bubble"
     duration_ns: int = 100_000_000
-    before: str = LOG_PROB
+    before: str = UPDATE
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,16 +1,19 @@
 """How far each host's clock is off, from the fact that the ranks of a collective leave it together."""
 
-from collections import defaultdict
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
 
 import polars as pl
+from msgspec.structs import astuple
 
 from rl_insight_tui.analysis.collectives.waits import match_communication
+from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.store.run import Lane, Run
 
 MIN_SKEW_NS = 1_000_000
 _MIN_SAMPLES, _MAX_SAMPLES = 3, 15
+_MIN_LANES_TO_SAMPLE = 4  # a host; with fewer, a sample saves too little
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class Clock:
     reference: str  # the host or lane that it is compared with; only clocks that share one compare
     offset_ns: int  # positive: ahead of the reference
     error_ns: int
+    corrected: bool = False  # the run's times no longer hold the offset
 
     @property
     def is_off(self) -> bool:
@@ -36,11 +40,26 @@ def clock_name(lane: Lane) -> str:
     return lane.host or lane.label
 
 
-def estimate_clocks(run: Run) -> list[Clock]:
-    """One for each host that shares collectives with another. The commonest clock is the reference."""
+def _lanes_by_clock(run: Run) -> dict[str, list[Lane]]:
     lanes: defaultdict[str, list[Lane]] = defaultdict(list)
     for lane in run.lanes:
         lanes[clock_name(lane)].append(lane)
+    return lanes
+
+
+@once_each
+def estimate_clocks(run: Run) -> list[Clock]:
+    """One for each host that shares collectives with another. The commonest clock is the reference.
+
+    Lanes carry theirs where the run alone could not tell: once corrected, filtered or exported.
+    """
+    lanes = _lanes_by_clock(run)
+    if any(lane.clock for lane in run.lanes):
+        return [
+            Clock(own[0].host, tuple(lane.label for lane in own), *astuple(own[0].clock))
+            for own in lanes.values()
+            if own[0].clock
+        ]
     if len(lanes) < 2:
         return []
     links = _links(run)
@@ -73,9 +92,42 @@ def estimate_clocks(run: Run) -> list[Clock]:
     return sorted(clocks, key=lambda clock: run.lane_numbers[clock.lanes[0]])
 
 
+def may_be_off(run: Run) -> bool:
+    """A quick look at one lane of each host. False only if collectives show all those clocks level."""
+    lanes = _lanes_by_clock(run)
+    if any(lane.clock for lane in run.lanes) or len(run.lanes) < _MIN_LANES_TO_SAMPLE * len(lanes):
+        return True
+    sample = replace(run, lanes=tuple(own[0] for own in lanes.values()))
+    clocks = estimate_clocks(sample)
+    # A pool on hosts of its own meets no other, so each pool is looked at by itself.
+    unlinked = {lane.pool for lane in sample.lanes} - {run.lane(clock.lanes[0]).pool for clock in clocks}
+    expected = Counter(lane.pool for lane in sample.lanes)
+    return (
+        any(clock.is_off for clock in clocks)
+        or any(expected[pool] > 1 for pool in unlinked)
+        or len(clocks) + len(unlinked) < len(lanes)
+    )
+
+
 def corrections_ns(clocks: list[Clock]) -> dict[str, int]:
-    """What to subtract from the times of each lane whose clock is surely off."""
-    return {lane: clock.offset_ns for clock in clocks if clock.is_off for lane in clock.lanes}
+    """What is still to subtract from the times of each lane whose clock is surely off."""
+    return {lane: c.offset_ns for c in clocks if c.is_off and not c.corrected for lane in c.lanes}
+
+
+@once_each
+def _references(run: Run) -> dict[str, str]:
+    measured = {lane: clock.reference for clock in estimate_clocks(run) for lane in clock.lanes}
+    return {lane.label: measured.get(lane.label, clock_name(lane)) for lane in run.lanes}
+
+
+def clocks_compare(run: Run, one: Lane, other: Lane) -> bool:
+    """Whether two lanes share a host, or collectives that measure the offset between their hosts."""
+    return _references(run)[one.label] == _references(run)[other.label]
+
+
+def pools_compare(run: Run, one: str, other: str) -> bool:
+    """If not, nothing shows whether an instant in one pool came before or after an instant in the other."""
+    return len({_references(run)[lane.label] for lane in run.lanes if lane.pool in (one, other)}) == 1
 
 
 def _links(run: Run) -> dict[str, list[tuple[str, int, int]]]:
@@ -84,6 +136,7 @@ def _links(run: Run) -> dict[str, list[tuple[str, int, int]]]:
     ahead_ns = pl.col("ahead_ns")
     pairs = (
         match_communication(run)
+        .filter("shows_clock")
         .with_columns(clock=pl.col("lane").replace_strict(names, return_dtype=pl.String))
         .unique(["match", "clock"], keep="first", maintain_order=True)
         .with_columns(

@@ -20,6 +20,7 @@ VERL = Framework(
         "no_rollout_nsight": "Nsight cannot record verl's engines; global_profiler.tool=torch can.",
         "token_window": "Unset profile_token_start and profile_token_end in the profiler's tool_config.",
         "all_ranks": "To record every rank, set actor_rollout_ref.actor.profiler.all_ranks=True.",
+        "rollout_ranks": "To record every replica, set actor_rollout_ref.rollout.profiler.all_ranks=True.",
         "no_host": "Add cpu to contents in actor_rollout_ref.actor.profiler.tool_config.",
         "no_device": "Add cuda, or npu, to contents in actor_rollout_ref.actor.profiler.tool_config.",
         "tools": "Every request waits for a tool or the environment: make those calls quicker, "

@@ -21,12 +21,13 @@ METHOD_PHASES = {
 _WORKERS = "actor-rollout-ref|actor-rollout|actor|rollout|ref|critic|reward|teacher|[a-z]+-model"
 _VERL = re.compile(
     rf"(?:(?P<labels>.*?)_)??(?:step(?P<step>{NUMBER})_)?rank(?P<rank>{NUMBER})(?:-of-(?P<world>{NUMBER}))?"
-    rf"(?:_tp\d+[-a-z\d]*)?_pid(?P<pid>{NUMBER})_\d{{17}}(?:_(?:part|cycle)(?P<part>{NUMBER})|_mb(?P<batch>{NUMBER}))?"
+    rf"(?P<place>_tp\d+[-a-z\d]*)?_pid(?P<pid>{NUMBER})_\d{{17}}(?:_(?:part|cycle)(?P<part>{NUMBER})|_mb(?P<batch>{NUMBER}))?"
 )
 _OLD_VERL = re.compile(
     rf"(?:.*_)?prof_rank-(?P<rank>{NUMBER})(?:_(?P<pid>{NUMBER})_\d+)?|prof_start_.*_rank_(?P<r>{NUMBER})"
 )
 _WORKER_AND_SCOPE = re.compile(rf"(?:(?P<worker>{_WORKERS})(?:_|$))?(?P<scope>.*)")
+_PLACE = re.compile(rf"[-_]([a-z]+)({NUMBER})")
 _WHOLE_STEP_SCOPES = ("", "e2e", "train")
 _RELOCATED = re.compile(rf"rollout-replica(?P<replica>{NUMBER})(?:-globalrank(?P<rank>{NUMBER}))?_")
 _REPLICA_FOLDER = re.compile(rf"(?:agent_loop_)?(.*?)_?rollout_replica_({NUMBER})")
@@ -34,6 +35,11 @@ _REPLICA_FOLDER = re.compile(rf"(?:agent_loop_)?(.*?)_?rollout_replica_({NUMBER}
 
 def _stage(name: str) -> str | None:
     return name if name in STAGES else METHOD_PHASES.get(name)
+
+
+def is_driver_generating(phase: str) -> bool:
+    """For a phase of the driver's own lane, which only Nsight records."""
+    return phase == "gen (driver)"
 
 
 def own_name(name: str) -> str:
@@ -50,6 +56,7 @@ def read_name(name: str) -> PathFacts | None:
         if "_" in scope:  # labels have no underscores, so what precedes one is a worker that we do not know
             worker, scope = scope.rsplit("_", 1)
         scope = printable(scope.replace("-", "_"))
+        place = dict(_PLACE.findall(match["place"] or ""))
         return PathFacts(
             rank=int(match["rank"]),
             world_size=whole_number(match["world"]),
@@ -57,6 +64,8 @@ def read_name(name: str) -> PathFacts | None:
             stage=_stage(scope) or (scope if worker and scope not in _WHOLE_STEP_SCOPES else None),
             worker=worker and printable(worker),
             pid=int(match["pid"]),
+            pipeline_stage=whole_number(place.get("pp")),
+            data_parallel_rank=whole_number(place.get("dp")),
             continues_step=bool(whole_number(match["part"] or match["batch"])),
             looks_like_trace=True,
         )

@@ -11,7 +11,7 @@ from rl_insight_tui.loader.options import LoadOptions
 
 
 def select(sources: list[Source], options: LoadOptions) -> list[Source]:
-    if not options.filters:
+    if not options.filters or options.run:  # runs are numbered over all the files
         return sources
     facts = [source.facts for source in sources]
     # Unnumbered steps and rollout captures are placed by the training captures around them. One

@@ -1,0 +1,122 @@
+"""An export that is loaded beside what it was made from, or beside a fuller export, is only a copy."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import msgspec
+
+from rl_insight_tui.assemble.ranks import own_rank
+from rl_insight_tui.assemble.thresholds import MAX_CLOCK_ERROR_NS
+from rl_insight_tui.base.problems import Problem, Severity
+from rl_insight_tui.base.text import plural, printable
+from rl_insight_tui.frameworks.timers import ATTACHMENT as TIMERS, TimerLog
+from rl_insight_tui.loader.capture import Attachments, Capture
+from rl_insight_tui.loader.discovery.walk import Source
+from rl_insight_tui.loader.load import Loaded
+
+
+@dataclass
+class _Holdings:
+    """What one export holds, or all the other files together."""
+
+    captures: list[Capture] = field(default_factory=list)
+    attachments: list[Attachments] = field(default_factory=list)
+
+
+def _export_of(source: Source) -> Path | None:
+    """What an export holds of another file has a path under the export's own."""
+    return source.files[0] if source.files and source.files[0] in source.path.parents else None
+
+
+def without_copies(loaded: Loaded) -> Loaded:
+    exports: defaultdict[Path, _Holdings] = defaultdict(_Holdings)
+    kept = _Holdings()
+    for capture in loaded.captures:
+        is_exported = capture.digest.identity.export_origin is not None
+        (exports[capture.source.files[0]] if is_exported else kept).captures.append(capture)
+    for each in loaded.attachments:
+        (exports[path] if (path := _export_of(each.source)) else kept).attachments.append(each)
+    if len(exports) + bool(kept.captures or kept.attachments) < 2:
+        return loaded
+
+    problems, copies = [], set[str]()
+    for path, export in sorted(exports.items(), key=lambda item: (-_size(item[1]), item[0])):
+        shown = printable(str(path))
+        traced = [capture for capture in export.captures if not capture.digest.reconstructed]
+        originals = _originals(traced, kept.captures)
+        loose = _not_held(export.attachments, kept.attachments)
+        if originals or len(loose) < len(export.attachments):
+            original = next(iter(originals.values())).path if originals else "files that are loaded too"
+            message, severity = f"an export of the same run as {original}, and passed over", Severity.NOTE
+            # Its phases and steps hold only for all its captures together, so none is taken alone.
+            if originals and not loaded.filtered_out and (more := len(traced) - len(originals)):
+                message += f", though only it has {plural(more, 'capture')}; name it alone to see them"
+                severity = Severity.WARNING
+            problems.append(Problem(shown, "duplicate", 1, message, severity))
+            copies |= {shown} if originals or not traced else set()
+        sources = {each.source for each in loose}
+        passed_over = {each.source for each in export.attachments} - sources
+        kept.attachments += loose
+        kept.captures += [
+            capture
+            for capture in export.captures
+            if (capture.source not in passed_over if capture.digest.reconstructed else not originals)
+        ]
+    # A copy repeats the problems of its run.
+    problems += [
+        p for p in loaded.problems if p.path not in copies or not p.message.startswith("before the export")
+    ]
+    return replace(loaded, captures=kept.captures, attachments=kept.attachments, problems=problems)
+
+
+def _size(export: _Holdings) -> int:
+    events = sum(capture.digest.events for capture in export.captures)
+    return events + sum(len(_contents(each)) for each in export.attachments)
+
+
+def _originals(exported: list[Capture], others: list[Capture]) -> dict[Capture, Capture]:
+    by_process: defaultdict[object, list[Capture]] = defaultdict(list)
+    for other in others:
+        by_process[other.digest.format, other.pid, other.facts.replica].append(other)
+    found = {}
+    for capture in exported:
+        alike = by_process[capture.digest.format, capture.pid, capture.facts.replica]
+        if original := next((other for other in alike if _is_same(capture, other)), None):
+            found[capture] = original
+    return found
+
+
+def _is_same(exported: Capture, other: Capture) -> bool:
+    """One process records one capture at a time. An export keeps the times of the file's own clock."""
+    one, two = exported.digest, other.digest
+    shared_ns = min(one.end_ns, two.end_ns) - max(one.start_ns, two.start_ns)
+    if shared_ns < min(one.end_ns - one.start_ns, two.end_ns - two.start_ns, 1):
+        return False
+    stated = [(exported.host, other.host), (one.identity.lane, two.identity.lane)]
+    if other.facts.replica is None:  # an engine's file has only its local rank
+        stated.append((one.identity.rank, own_rank(other)))
+    return abs(exported.offset_ns - other.offset_ns) < MAX_CLOCK_ERROR_NS and all(
+        None in pair or pair[0] == pair[1] for pair in stated
+    )
+
+
+def _not_held(exported: list[Attachments], others: list[Attachments]) -> list[Attachments]:
+    """An export adds kinds of its own, so only those that the others have are compared."""
+    known = {part for each in others for part in _contents(each)} if exported else set()
+    kinds = {part[0] for part in known}
+    compared = ({part for part in _contents(each) if part[0] in kinds} for each in exported)
+    return [each for each, parts in zip(exported, compared, strict=True) if not parts or not parts <= known]
+
+
+def _contents(attachments: Attachments) -> list[tuple[object, ...]]:
+    """Its smallest parts, which a filter keeps or drops whole: a log's steps, or a file's values."""
+    parts: list[tuple[object, ...]] = []
+    for kind in attachments.blocks:
+        if kind == TIMERS:
+            for log in attachments.read(kind, TimerLog):
+                parts += [(kind, *row) for row in zip(log.steps, log.whole.spent.tolist(), strict=True)]
+        else:
+            for value in attachments.read(kind, object):
+                parts.append((kind, msgspec.msgpack.encode(value, order="sorted")))
+    return parts

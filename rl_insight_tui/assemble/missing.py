@@ -1,0 +1,116 @@
+"""Says what a profile lacks, and which setting adds it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from statistics import median_low
+
+from rl_insight_tui.assemble import thresholds
+from rl_insight_tui.assemble.coverage import cut_steps, folder_of, unrecorded_generation, unrecorded_rollouts
+from rl_insight_tui.assemble.generation import engines_of
+from rl_insight_tui.base.problems import Problem, Severity
+from rl_insight_tui.base.text import duration, numbered
+from rl_insight_tui.formats.model import Kind, Label
+from rl_insight_tui.formats.nsight.database import NAME as NSIGHT
+from rl_insight_tui.loader.capture import Capture
+from rl_insight_tui.store.lane_names import name_lanes
+from rl_insight_tui.store.run import Lane, Run
+
+MISSING_ROLLOUT = "missing_rollout"
+
+
+def missing_data(run: Run) -> Iterator[Problem]:
+    yield from _missing_rollouts(run)
+    yield from _missing_activities(run)
+    yield from _late_captures(run)
+    for (pool, step), share in cut_steps(run).items():
+        message = (
+            f"the profiler stopped in step {step}, after {share:.0%} of a step's usual kernels, "
+            "so that step is left out of means and comparisons"
+        )
+        lane = next(lane for lane in run.lanes if lane.pool == pool)
+        yield Problem(lane.captures[-1].path, "cut_step", 1, message, Severity.NOTE)
+
+
+def _advised(run: Run, message: str, topic: str) -> str:
+    return f"{message}. {advice}" if (advice := run.framework.hints.get(topic)) else message
+
+
+def _missing_rollouts(run: Run) -> Iterator[Problem]:
+    absent, windowed = unrecorded_rollouts(run), defaultdict[int, list[Lane]](list)
+    unrecorded_ns: defaultdict[int, list[int]] = defaultdict(list)
+    lacking = {(lane, step) for (_, step), lanes in absent.items() for lane in lanes}
+    for lane, by_step in unrecorded_generation(run).items():
+        for step, time_ns in by_step.items():
+            unrecorded_ns[step].append(time_ns)
+            if (lane, step) not in lacking:
+                windowed[step].append(lane)
+    steps_of: defaultdict[tuple[bool, tuple[Lane, ...]], list[int]] = defaultdict(list)
+    for (_, step), lanes in absent.items():
+        steps_of[False, tuple(lanes)].append(step)
+    for step, lanes in windowed.items():
+        steps_of[True, tuple(lanes)].append(step)
+    has_engines = bool(engines_of(run.captures))
+    for (is_window, group), steps in steps_of.items():
+        where = f"{name_lanes(group)} in {numbered('step', steps)}"
+        if is_window:
+            message = (
+                f"the rollout captures of {where} cover little of the wait for them, as with a token window"
+            )
+            topic = "token_window"
+        else:
+            message = f"no rollout capture of {where}"
+            is_nsight = group[0].captures[0].digest.format.partition("-")[0] == NSIGHT.partition("-")[0]
+            topic = "rollout_ranks" if has_engines else "no_rollout_nsight" if is_nsight else "no_rollout"
+        if times_ns := [time_ns for step in steps for time_ns in unrecorded_ns[step]]:
+            message += f", so {duration(median_low(times_ns))} of a step counts as not captured"
+        yield Problem(
+            folder_of(group[0]), MISSING_ROLLOUT, 1, _advised(run, message, topic), Severity.WARNING
+        )
+
+
+def _missing_activities(run: Run) -> Iterator[Problem]:
+    """Of workers whose framework chooses what the profiler records."""
+    workers = [
+        c for c in run.captures if c.facts.framework and c.facts.replica is None and c.digest.has_states
+    ]
+    if blind := [c for c in workers if c.digest.host_only and c.digest.identity.device_name]:
+        message = "the device was not recorded, so the host's operators stand in for its work"
+        yield Problem(
+            blind[0].path,
+            "no_device_activity",
+            len(blind),
+            _advised(run, message, "no_device"),
+            Severity.NOTE,
+        )
+    bare = [c for c in workers if not (c.ranges.names or c.facts.stage or c.digest.host_only)]
+    if bare and not _has_operators(bare[0]):
+        message = "the host was not recorded, so there are no phases, and no gap has a cause"
+        yield Problem(
+            bare[0].path, "no_host_activity", len(bare), _advised(run, message, "no_host"), Severity.NOTE
+        )
+
+
+def _has_operators(capture: Capture) -> bool:
+    with capture.stored() as shard:
+        return any(label.kind is Kind.OPERATOR for label in shard.value(capture.digest.labels, list[Label]))
+
+
+def _late_captures(run: Run) -> Iterator[Problem]:
+    """One that opens after its peers but ends with them. Under another clock it would also end later."""
+    peers: defaultdict[tuple[object, ...], list[Capture]] = defaultdict(list)
+    for lane in run.lanes:
+        own = [c for c in lane.captures if c.facts.replica is None and lane.rank is not None]
+        for number, capture in enumerate(own if len(lane.timeline.comm) else ()):
+            peers[lane.pool, number, capture.facts.step, capture.facts.stage].append(capture)
+    for group in peers.values():
+        start_ns, end_ns = median_low(c.start_ns for c in group), median_low(c.end_ns for c in group)
+        for capture in group:
+            late_ns = capture.start_ns - start_ns
+            if late_ns > max(
+                thresholds.LATE_CAPTURE_SHARE * (end_ns - start_ns), 2 * abs(capture.end_ns - end_ns)
+            ):
+                message = (
+                    f"it opens {duration(late_ns)} after the other ranks' captures and ends with them, "
+                    "so they may wait for it in their first collective; its profiler may have started slowly"
+                )
+                yield Problem(capture.path, "late_capture", 1, message, Severity.NOTE)

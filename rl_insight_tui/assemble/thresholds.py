@@ -1,0 +1,47 @@
+"""The numbers that decide who is who and which step is which, each with its reason."""
+
+_SECOND_NS = 10**9
+_HOUR_NS = 3600 * _SECOND_NS
+
+# Lanes
+
+# Processes that take turns on a device still overlap a little, at weight sync and by clock error.
+MAX_SHARED_OVERLAP = 0.1
+MAX_LANES = 16_384
+MAX_RIVALS = 8  # a thousand files may all claim rank 0, and comparing every pair would take minutes
+
+# Runs
+
+RESTART_NS = 20 * _SECOND_NS  # no distributed job starts again sooner
+# A stage may come twice in a step, after the profiler has written its file. A pause that is longer than
+# this, and this many times the run's longest so far, is no such write.
+REPEAT_PAUSE_NS, REPEAT_PAUSE_FACTOR = 300 * _SECOND_NS, 5
+STRANGER_PAUSE_NS = _HOUR_NS  # the ranks of one host do not start profiling further apart
+MAX_CLOCK_ERROR_NS = 27 * _HOUR_NS  # another host's clock may be a time zone away
+# A cut file takes the base time of a capture that is at most this far from it.
+BASE_TIME_REACH_NS = 24 * _HOUR_NS
+
+# Generation
+
+# Idle time before a round of training is generation if it is this share of the round. The driver's own
+# calls between two stages take far less.
+MIN_GENERATION_SHARE = 0.05
+# An engine that records from the first token starts within this share of its capture's length...
+MAX_ENGINE_LEAD = 0.25
+# ...and a pause of more than this many times that length is no longer taken for the writing of its file.
+MAX_ENGINE_EXPORT = 4
+# A worker's own rollout range that is idle for this share of its time only waited for an engine.
+EMPTY_RANGE_IDLE = 0.95
+
+# The critic
+
+MIN_CRITIC_SHARE = 0.1  # of the stage before it; a model's pass does not fit in less
+MIN_VALUES_BUSY = 0.2  # of the time before the critic's update, which also holds the driver's calls
+
+# Steps
+
+# A profiler that stops in mid-step leaves a last step whose time and count of kernels are both below this
+# share of every other step's. A step that is merely quick has as many kernels.
+CUT_STEP_SHARE = 0.9
+LATE_CAPTURE_SHARE = 0.1  # of its peers' length; profilers that start together are far closer
+LOG_CLOCK_SLACK_S = 3  # Tune cuts its timestamps to seconds

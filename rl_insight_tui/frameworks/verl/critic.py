@@ -1,0 +1,13 @@
+"""verl's critic runs in the actor's process, and its two stages have no ranges of their own."""
+
+import re
+
+VALUES, CRITIC_UPDATE = "compute_values", "critic_update"
+WORKER = "critic"
+_PART = re.compile(r"(micro|mini)_batch\d+")
+
+
+def stage_of_part(name: str) -> str | None:
+    """The critic's stage that such a range belongs to, if it lies in none of the actor's."""
+    match = _PART.fullmatch(name)
+    return match and (VALUES if match[1] == "micro" else CRITIC_UPDATE)
