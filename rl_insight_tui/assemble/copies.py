@@ -93,7 +93,10 @@ def _is_same(exported: Capture, other: Capture) -> bool:
     shared_ns = min(one.end_ns, two.end_ns) - max(one.start_ns, two.start_ns)
     if shared_ns < min(one.end_ns - one.start_ns, two.end_ns - two.start_ns, 1):
         return False
-    stated = [(exported.host, other.host), (one.identity.lane, two.identity.lane)]
+    stated: list[tuple[object, object]] = [
+        (exported.host, other.host),
+        (one.identity.lane, two.identity.lane),
+    ]
     if other.facts.replica is None:  # an engine's file has only its local rank
         stated.append((one.identity.rank, own_rank(other)))
     return abs(exported.offset_ns - other.offset_ns) < MAX_CLOCK_ERROR_NS and all(

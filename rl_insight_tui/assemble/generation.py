@@ -32,7 +32,7 @@ def place_by_work(lanes: Sequence[LanePhases], origin_ns: int) -> None:
     That holds for whole-step captures, and for replicas that sleep on the trainers' devices.
     """
     on_device = any(not c.digest.host_only for lane in lanes for c in engines_of(lane.captures))
-    spanning, firsts_ns, lasts_ns = set(), [], []
+    spanning, firsts_ns, lasts_ns = set[Capture](), [], []
     for lane in lanes:
         if not (engines := engines_of(lane.captures)):
             continue

@@ -29,7 +29,7 @@ def join_rollouts(lanes: list[list[PhaseRange]], origin_ns: int) -> list[str]:
         calendar = Calendar(training)
         if calendar.steps != whole_run.steps:
             calendar = whole_run
-        placed, before = [], []
+        placed, before = list[PhaseRange](), []
         for capture, group in groupby(own, key=lambda phase: phase.capture):
             parts, steps = list(group), _trained_during(capture, calendar, origin_ns)
             if parts[0].spans_capture and (len(steps) > 1 or (steps and (training or runs_beside))):
