@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from rl_insight_tui.analysis.diff.gate import Gate
     from rl_insight_tui.analysis.diff.sides import Side
 
-WAYS = ("phase", "cause", "op")
-_SHOWN_TOGETHER = {"phase": None, "cause": 5, "op": 8}  # with no --by, and how many rows of each
+WAYS = ("phase", "cause", "class", "op", "gemm", "collective", "sync", "rollout")
+_SHOWN_TOGETHER = {"phase": None, "cause": 5, "class": 4, "op": 8}  # with no --by, and how many rows of each
 _SHOWN_ALONE = 30
 _USAGE = (
     "give two runs, or one run and two parts, such as --steps 1,3 or --before steps=1-5 --after steps=6-9"
@@ -62,6 +62,7 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PERCENT",
         help="exit with 3 if the step time grew by more, or cannot be shown not to have",
     )
+    parser.add_argument("--output", "-o", type=Path, metavar="FILE", help="also write an HTML report")
     add_json_flag(parser)
     add_load_flags(parser)
 
@@ -152,6 +153,10 @@ def _print_text(by: str | None, before: "Side", after: "Side") -> None:
 def _run(args: argparse.Namespace) -> int:
     from rl_insight_tui.cli import loading
 
+    if args.output:
+        from rl_insight_tui.export import target
+
+        target.check_output(args.output, [path for path in (args.a, args.b) if path])
     before, after = sides = _sides(args)
 
     from rl_insight_tui.analysis.diff.gate import gate
@@ -160,6 +165,14 @@ def _run(args: argparse.Namespace) -> int:
         for note in side.notes:
             print(f"note: {letter}: {note}", file=sys.stderr)
     outcome = None if args.fail_above is None else gate(before, after, args.fail_above)
+    if args.output:
+        from rl_insight_tui.export.diff_page import write_diff_page
+
+        for side in sides:
+            target.check_unused(args.output, side.whole)
+        with target.written_whole(args.output) as file:
+            write_diff_page(before, after, outcome, file)
+        print(f"wrote {printable(str(args.output))}", file=sys.stderr)
     if args.json:
         _print_json(args.by or "phase", before, after, outcome)
     else:

@@ -114,7 +114,7 @@ def _write(args: argparse.Namespace, run: "Run", shown: "Run", file: BinaryIO) -
         case "rl-insight":
             sheets.write_summary_table(shown, file, suffix)
         case "html":
-            page.write_page(shown, _findings(run, shown), file)
+            page.write_page(run, shown, _findings(run, shown), file)
         case "svg":
             images.write_svg(picture.draw(shown, _findings(run, shown), args.width_px), file)
         case "png":

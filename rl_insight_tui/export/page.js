@@ -228,5 +228,5 @@ for (const finding of data.findings) {
     scrollTo(0, 0);
   };
 }
-for (const note of data.findings.length ? data.notes : ["No findings.", ...data.notes]) add(byId("notes"), "p", note);
+for (const note of data.findings.length ? data.notes : ["No single fault stands out beyond what the verdict says.", ...data.notes]) add(byId("notes"), "p", note);
 draw();

@@ -1,9 +1,8 @@
-"""One self-contained HTML page: a zoomable timeline and the findings."""
+"""One self-contained HTML page: a zoomable timeline, with the report around it."""
 
 import base64
 import hashlib
 from collections.abc import Sequence
-from importlib.resources import files
 from string import Template
 from typing import Any, BinaryIO
 
@@ -13,7 +12,7 @@ import numpy as np
 from rl_insight_tui.analysis.summary import step_bounds
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.problems import Severity
-from rl_insight_tui.export import picture
+from rl_insight_tui.export import markup, picture, report
 from rl_insight_tui.export.paths import shared_problem
 from rl_insight_tui.findings.model import Finding
 from rl_insight_tui.render.timeline.axis import Axis
@@ -23,7 +22,8 @@ _MAX_CUTS, _MIN_CUTS_PER_LANE = 600_000, 400  # a cut takes about 15 bytes of th
 _PROBLEMS_SHOWN = 20
 
 
-def write_page(run: Run, findings: Sequence[Finding], file: BinaryIO) -> None:
+def write_page(whole: Run, run: Run, findings: Sequence[Finding], file: BinaryIO) -> None:
+    """`run` is what a window leaves of `whole`."""
     axis, inks = Axis.folding(run), picture.phase_inks(run)
     lanes = [_lane(lane, max(_MIN_CUTS_PER_LANE, _MAX_CUTS // len(run.lanes))) for lane in run.lanes]
     problems = [shared_problem(run, p).line() for p in run.problems if p.severity is not Severity.NOTE]
@@ -49,7 +49,7 @@ def write_page(run: Run, findings: Sequence[Finding], file: BinaryIO) -> None:
             {"name": name, "ink": ink} for name, ink in zip([*run.phases, "no phase"], inks, strict=True)
         ],
         "shades": (picture.IDLE_SHADE, picture.COMM_SHADE, picture.COMPUTE_SHADE),
-        "steps": step_bounds(run.spans).sort("start_ns").select("start_ns", "step").rows(),
+        "steps": step_bounds(run.step_spans).sort("start_ns").select("start_ns", "step").rows(),
         "lanes": lanes,
         "findings": [
             {
@@ -63,9 +63,11 @@ def write_page(run: Run, findings: Sequence[Finding], file: BinaryIO) -> None:
         ],
         "notes": notes,
     }
-    folder = files("rl_insight_tui.export")
-    script = (folder / "page.js").read_text("utf-8")
-    page = Template((folder / "page.html").read_text("utf-8")).substitute(
+    script = markup.resource("page.js")
+    page = Template(markup.resource("page.html")).substitute(
+        style=markup.resource("page.css"),
+        opening=report.opening(whole),
+        details=report.details(whole, run),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         # With no "<" in it, no name can close the element that holds it.

@@ -9,7 +9,7 @@ import numpy as np
 
 from rl_insight_tui.analysis.summary import step_bounds
 from rl_insight_tui.base.intervals import Ints, ints, locate
-from rl_insight_tui.base.text import duration, instant, percent
+from rl_insight_tui.base.text import duration, instant
 from rl_insight_tui.findings.model import Finding
 from rl_insight_tui.render.clipping import clip_label
 from rl_insight_tui.render.palette import INKS, PhaseColours
@@ -56,7 +56,7 @@ def headline(run: Run) -> str:
 
 
 def finding_title(finding: Finding) -> str:
-    cost = f", {duration(finding.lost_ns)} of lane-time ({percent(finding.share)})" if finding.lost_ns else ""
+    cost = f", a fix saves {duration(finding.saves_ns)} a step" if finding.saves_ns else ""
     return finding.kind.replace("_", " ") + cost
 
 
@@ -106,7 +106,7 @@ def _add_ruler(picture: Picture, run: Run, axis: Axis, edges_ns: Ints, left: int
                 free_x = x + (len(label) + 1) * _CHAR_PX
 
     picture.height += _LINE_PX // 2
-    steps = step_bounds(run.spans).sort("start_ns").select("start_ns", "step").rows()
+    steps = step_bounds(run.step_spans).sort("start_ns").select("start_ns", "step").rows()
     if steps:
         add_marks([(start_ns, f"step {step}") for start_ns, step in steps], INK)
     least_ns = (axis.place(run.end_ns) - axis.place(run.start_ns)) * _TICK_PX // len(edges_ns)

@@ -2,6 +2,8 @@
 
 import pytest
 
+from rl_insight_tui.analysis.diff.rows import DIFFS
+from rl_insight_tui.cli.diff import WAYS
 from tests import traces as t
 
 MS = 1000
@@ -137,3 +139,12 @@ def test_the_cause_that_grew(cli, tmp_path):
     write_run(tmp_path / "b", slow=lambda step, rank: 1.5)
     first = cli.rows("diff", tmp_path / "a", tmp_path / "b", "--by", "cause")[0]
     assert (first["name"], first["phase"], first["delta_ns"]) == ("compute", "rollout_generate", 50e6)
+
+
+def test_every_way_to_compare_has_a_table_and_finds_no_change_in_a_copy(cli):
+    run = t.SAMPLES / "verl_ascend"
+    assert set(WAYS) == set(DIFFS)
+    for way in WAYS:
+        assert cli("diff", run, run, "--by", way).status == 0
+        deltas = {row["delta_ns"] for row in cli.rows("diff", run, run, "--by", way)}
+        assert deltas == {0} or (not deltas and way in ("gemm", "sync", "rollout"))

@@ -3,6 +3,7 @@
 import base64
 import csv
 import hashlib
+import html
 import json
 import os
 import re
@@ -56,6 +57,8 @@ def browse(file):
 
 def test_the_page_draws_zooms_and_jumps_to_a_finding(cli, tmp_path):
     seen = browse(export(cli, GPU, tmp_path / "page.html"))
+    assert seen["verdict"] == cli.json("triage", GPU)["verdict"]["message"]
+    assert {"Step time by phase", "Where the mean step goes", "Phases", "Classes"} <= set(seen["sections"])
     whole, zoomed, finding = (
         [float(time) for time in re.findall(r"([\d.]+) s", seen[key])]
         for key in ("whole", "zoomed", "finding")
@@ -70,6 +73,22 @@ def test_names_stay_text_in_a_browser(cli, odd_names, tmp_path):
     seen = browse(export(cli, odd_names, tmp_path / "page.html"))
     assert all(name in seen["legend"] for name in NAMES)
     assert "<b id=host>" in seen["tip"] and seen["elements"] == 0
+
+
+def test_a_diff_page_stands_alone_and_keeps_names_as_text(cli, odd_names, tmp_path):
+    page = tmp_path / "diff.html"
+    assert cli("diff", odd_names, odd_names, "-o", page, "--fail-above", "1%").status == 0
+    text = page.read_text()
+    assert not re.search(r"https?:|<img|<link|<script", text) and str(tmp_path) not in text
+    assert all(html.escape(name) in text for name in NAMES) and "The gate passed." in text
+    assert cli("diff", odd_names, odd_names, "-o", odd_names).status == 1
+
+
+def test_a_logs_page_has_its_charts(cli, tmp_path):
+    text = export(cli, t.SAMPLES / "verl_log", tmp_path / "page.html").read_text()
+    for row in cli.rows("summary", t.SAMPLES / "verl_log", "--by", "step"):
+        assert f"<title>step {row['step']} (" in text
+    assert "<h2>throughput" in text and "<polyline" in text
 
 
 def test_the_page_stands_alone(cli, odd_names, tmp_path):

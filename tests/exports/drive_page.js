@@ -11,6 +11,8 @@
   seen.finding = text("range");
   canvas.dispatchEvent(new PointerEvent("pointermove", { clientX: box.left + box.width / 2, clientY: box.top + 50 }));
   seen.tip = text("tip");
+  seen.verdict = document.querySelector(".verdict").textContent;
+  seen.sections = [...document.querySelectorAll("section")].filter((each) => each.offsetHeight > 60).map((each) => each.firstChild.textContent);
   seen.elements = document.querySelectorAll("img, b[id]").length;
   document.title = encodeURIComponent(JSON.stringify(seen));
 }

@@ -1,14 +1,17 @@
 """What changed from one side to the other, for each step or each call, ranked by contribution."""
 
 from collections.abc import Callable
+from functools import partial
 
 import polars as pl
 
 from rl_insight_tui.analysis.account.breakdown import NOT_CAPTURED
-from rl_insight_tui.analysis.account.totals import account
 from rl_insight_tui.analysis.diff import thresholds
 from rl_insight_tui.analysis.diff.sides import Side, spread
-from rl_insight_tui.analysis.kernels.ops import _by_step_and_phase
+from rl_insight_tui.analysis.kernels.classes import class_times
+from rl_insight_tui.analysis.kernels.ops import op_times
+from rl_insight_tui.analysis.kernels.views import VIEWS, View
+from rl_insight_tui.analysis.scope import Scope, unwatched
 from rl_insight_tui.analysis.summary import phase_times
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.frameworks.registry import known_stage
@@ -58,12 +61,8 @@ def diff_causes(before: Side, after: Side) -> pl.DataFrame:
     lacking = [*missing_stages(before, after), *missing_stages(after, before)]
 
     def times(side: Side, steps: list[int]) -> pl.DataFrame:
-        lanes = [side.whole.lane(lane.label) for lane in side.lanes]
-        rows = account(side.whole, steps or None, lanes).filter(
-            ~pl.col("phase").is_in(lacking).fill_null(False)
-        )
-        pool = side.breakdown.sort("step_ns", descending=True, maintain_order=True)["pool"][0]
-        return rows.filter(pl.col("pool") == pool).select("phase", "time_ns", name="cause")
+        rows = side.account(steps).filter(~pl.col("phase").is_in(lacking).fill_null(False))
+        return rows.select("phase", "time_ns", name="cause")
 
     means = [times(side, side.steps) for side in (before, after)]
     rows = (
@@ -87,12 +86,46 @@ def diff_causes(before: Side, after: Side) -> pl.DataFrame:
 
 @once_each
 def _op_times(side: Side) -> pl.DataFrame:
-    return pl.concat(_by_step_and_phase(side.run)).with_columns(time_ns="self_ns")
+    return op_times(side.run).with_columns(time_ns="self_ns")
 
 
 def diff_ops(before: Side, after: Side) -> pl.DataFrame:
     """Self time. `phase` is where the operator changed most."""
     return _diff_events(before, after, _op_times, _OP)
+
+
+def diff_classes(before: Side, after: Side) -> pl.DataFrame:
+    return _diff_events(
+        before, after, lambda side: class_times(side.run).with_columns(time_ns="total_ns"), ["name"]
+    )
+
+
+def diff_view(view: View, before: Side, after: Side) -> pl.DataFrame:
+    """The totals of a `summary --by`, for a mean lane in a mean step."""
+    keys = [key for key in view.keys if key not in ("lane", "step", "peak_tflops")]
+    lacking = {*missing_stages(before, after), *missing_stages(after, before)}
+
+    def means(side: Side) -> pl.DataFrame:
+        phases = frozenset({None, *side.run.phases} - lacking) if lacking else None
+        scope = Scope(side.run, side.lanes, None, frozenset(side.steps) or None, phases)
+        rows, count = view.answer(scope, unwatched).rows, side.spans.select("lane", "step").n_unique()
+        if not keys:  # the engine's rows are lanes and steps, so its columns are what compares
+            parts = rows.unpivot(
+                ["prefill_ns", "decode_ns", "idle_ns"], index="iterations", variable_name="name"
+            )
+            rows = parts.select(pl.col("name").str.strip_suffix("_ns"), total_ns="value", count="iterations")
+        time, calls = (view.time, view.count) if keys else ("total_ns", "count")
+        return rows.group_by(keys or ["name"]).agg(
+            time_ns=pl.sum(time) // count, calls=(pl.sum(calls) / count).round(6)
+        )
+
+    sides = [means(before), means(after)]
+    if not all(map(len, sides)):
+        sides = [each.clear() for each in sides]
+    rows = _by_call(before, after, _joined(sides[0], sides[1], keys or ["name"]))
+    return _ranked(
+        rows.with_columns(pl.lit(None, pl.Int64).alias(f"{n}_spread_ns") for n in ("before", "after"))
+    )
 
 
 def is_by_call(before: Side, after: Side) -> bool:
@@ -152,25 +185,30 @@ def _diff_events(
             pl.col("phase").get(_DELTA_NS.abs().arg_max()),
             pl.sum("before_ns", "after_ns", "before_calls", "after_calls"),
         )
-        .with_columns(_call_ns("before"), _call_ns("after"))
     )
-    if is_by_call(before, after):  # what B would have taken for A's number of calls
-        scaled_ns = (pl.col("after_ns") / pl.col("after_calls") * pl.col("before_calls")).round()
-        is_in_both = (pl.col("before_calls") > 0) & (pl.col("after_calls") > 0)
-        rows = rows.with_columns(
-            after_ns=pl.when(is_in_both).then(scaled_ns).otherwise("after_ns").cast(pl.Int64)
-        )
-        # A rare call may just have fallen outside the other window.
-        is_rare = pl.max_horizontal("before_calls", "after_calls") < thresholds.CALLS_TO_BE_NEW
-        rows = rows.with_columns(
-            pl.when(~is_rare | (pl.col(f"{name}_calls") > 0)).then(f"{name}_ns")
-            for name in ("before", "after")
-        )
+    rows = _by_call(before, after, rows)
     for name, side, each in zip(("before", "after"), sides, times, strict=True):
         by_step = _for_a_mean_lane(side, each).group_by("step", *keys).agg(pl.sum("time_ns"))
         spreads = _spreads(side, by_step, keys).rename({"spread_ns": f"{name}_spread_ns"})
         rows = rows.join(spreads, on=keys, how="left", nulls_equal=True)
     return _ranked(rows)
+
+
+def _by_call(before: Side, after: Side, rows: pl.DataFrame) -> pl.DataFrame:
+    """Adds the time of one call. With no common step, B's time becomes that of A's number of calls."""
+    rows = rows.with_columns(_call_ns("before"), _call_ns("after"))
+    if not is_by_call(before, after):
+        return rows
+    scaled_ns = (pl.col("after_ns") / pl.col("after_calls") * pl.col("before_calls")).round()
+    is_in_both = (pl.col("before_calls") > 0) & (pl.col("after_calls") > 0)
+    rows = rows.with_columns(
+        after_ns=pl.when(is_in_both).then(scaled_ns).otherwise("after_ns").cast(pl.Int64)
+    )
+    # A rare call may just have fallen outside the other window.
+    is_rare = pl.max_horizontal("before_calls", "after_calls") < thresholds.CALLS_TO_BE_NEW
+    return rows.with_columns(
+        pl.when(~is_rare | (pl.col(f"{name}_calls") > 0)).then(f"{name}_ns") for name in ("before", "after")
+    )
 
 
 def _call_ns(side: str) -> pl.Expr:
@@ -218,4 +256,6 @@ DIFFS: dict[str, Callable[[Side, Side], pl.DataFrame]] = {
     "phase": diff_phases,
     "cause": diff_causes,
     "op": diff_ops,
+    "class": diff_classes,
 }
+DIFFS |= {name: partial(diff_view, view) for name, view in VIEWS.items() if name not in DIFFS}

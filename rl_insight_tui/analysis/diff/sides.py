@@ -12,6 +12,7 @@ from rl_insight_tui.analysis.account.breakdown import (
     step_breakdown,
     step_time_ns,
 )
+from rl_insight_tui.analysis.account.totals import account
 from rl_insight_tui.analysis.diff import thresholds
 from rl_insight_tui.analysis.timers.tree import measures, timer_tree
 from rl_insight_tui.assemble.logs import Log, logs_of
@@ -55,6 +56,16 @@ class Side:
     def step_ns(self) -> int:
         """As `triage` shows it. A run with no steps counts as one."""
         return step_time_ns(self.breakdown)
+
+    @property
+    def pacing_pool(self) -> str:
+        """Pools run side by side, so the one with the longest step sets the pace."""
+        return str(self.breakdown.sort("step_ns", descending=True, maintain_order=True)["pool"][0])
+
+    def account(self, steps: list[int]) -> pl.DataFrame:
+        """The ACCOUNT rows of that pool."""
+        rows = account(self.whole, steps or None, [self.whole.lane(lane.label) for lane in self.lanes])
+        return rows.filter(pl.col("pool") == self.pacing_pool)
 
     @cached_property
     def step_bounds(self) -> pl.DataFrame:

@@ -7,7 +7,7 @@ from rich.text import Text
 from rl_insight_tui.analysis.diff.rows import DIFFS, is_by_call, missing_stages
 from rl_insight_tui.analysis.diff.sides import Side
 from rl_insight_tui.analysis.diff.timers import diff_measures
-from rl_insight_tui.base.text import duration
+from rl_insight_tui.base.text import byte_size, duration
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.names import short_event_name
 from rl_insight_tui.render.tables.common import time_column
@@ -53,7 +53,16 @@ def _headline(before: Side, after: Side) -> Iterator[str]:
 
 
 def _name(row: Row) -> str:
-    return short_event_name(row["name"]) if row.get("kind") in WORK_KINDS else str(row["name"])
+    name = (
+        str(row["name"])
+        if row.get("kind") not in (None, *WORK_KINDS)
+        else short_event_name(row["name"] or "-")
+    )
+    shape = "×".join(str(row[key]) for key in "mnk") if row.get("m") else None
+    size = byte_size(row["bytes"]) if row.get("bytes") else None
+    return " ".join(
+        filter(None, (name, shape, row.get("dtype"), size, row.get("group"), row.get("operator")))
+    )
 
 
 def diff_table(by: str, before: Side, after: Side) -> Table:
@@ -85,7 +94,5 @@ def diff_table(by: str, before: Side, after: Side) -> Table:
         columns.append(
             Column("most in", lambda row: palette.short_name(row["phase"] or "-"), is_text=True, spare=1)
         )
-    name = Column(
-        _TITLES.get(by, by), lambda row: short_event_name(row["name"]), "name", True, least_cells=30
-    )
+    name = Column(_TITLES.get(by, by), _name, "name", is_text=True, least_cells=30)
     return Table(frame, [*columns, name], "One side or both recorded nothing of this kind.")
