@@ -1,6 +1,5 @@
 """Microseconds, as profilers write them, to exact integer nanoseconds."""
 
-import re
 import struct
 from contextlib import suppress
 from decimal import Decimal, DecimalException
@@ -17,12 +16,15 @@ MAX_TIME_NS = 2**62 - 1  # so that a start plus a duration cannot overflow
 
 # Below this many microseconds (102 days) a float64 is within half a nanosecond of the text.
 _EXACT_FLOAT_US = 2.0**43
-# How producers write epoch times. Without the point, such a time is nanoseconds below MAX_TIME_NS.
-_THREE_DECIMALS = re.compile(r"(?:[1-3][0-9]{15}\.[0-9]{3},)++")
+# How producers write epoch times: 16 digits, and perhaps a point and up to three more.
+_POINT, _EPOCH_CHARS = 16, 20
+_PLACES_NS = np.array([*(10**power for power in range(18, 2, -1)), 0, 100, 10, 1, 0])
 
 
 def as_array(values: list[Any]) -> NDArray[Any]:
     """`np.array(values)`, with a quicker way for the usual list of plain numbers."""
+    if values and type(values[0]) is str:
+        return np.empty(0, str)  # texts are parsed from the list
     code = {int: "q", float: "d"}.get(type(values[0])) if values else None
     if code:
         with suppress(struct.error):
@@ -38,9 +40,11 @@ def loses_digits(array_us: NDArray[Any]) -> bool:
 
 
 def micros_to_ns(values_us: list[Any], array_us: NDArray[Any]) -> Ints:
-    """`array_us` is `np.array(values_us)`, whose type says if they are integers, floats or text."""
+    """`array_us` is `as_array(values_us)`, whose type says if they are integers, floats or text."""
     if array_us.dtype.kind not in "if":
         return texts_to_ns(values_us if set(map(type, values_us)) == {str} else list(map(str, values_us)))
+    if array_us.dtype.kind == "i" and array_us.view(np.uint64).max(initial=0) < MAX_TIME_NS // 1000:
+        return array_us * 1000
     valid = (array_us >= 0) & (array_us < MAX_TIME_NS // 1000)
     safe_us = np.where(valid, array_us, 0)
     whole_us = safe_us.astype(np.int64)
@@ -51,10 +55,20 @@ def micros_to_ns(values_us: list[Any], array_us: NDArray[Any]) -> Ints:
 
 
 def texts_to_ns(texts_us: list[str]) -> Ints:
-    joined = ",".join(texts_us) + ","
-    if joined.count(",") == len(texts_us) and _THREE_DECIMALS.fullmatch(joined):
-        return np.fromstring(joined[:-1].replace(".", ""), np.int64, sep=",")
-    return ints([text_to_ns(text) for text in texts_us])
+    joined = "".join(texts_us)
+    if not joined.isascii() or "\0" in joined:
+        return ints([text_to_ns(text) for text in texts_us])
+    # A row for each place, padded with zero bytes. One place more shows a text that is too long.
+    width = _EPOCH_CHARS + 1
+    chars = np.array(texts_us, f"S{width}").view(np.uint8).reshape(-1, width).T.copy()
+    digits, is_padding = chars - np.uint8(ord("0")), chars == 0
+    is_usual = (digits[:_POINT] < 10).all(axis=0) & (digits[0] < 4) & is_padding[-1]  # below MAX_TIME_NS
+    is_usual &= is_padding[_POINT] | (chars[_POINT] == ord("."))
+    is_usual &= ((digits[_POINT + 1 :] < 10) | is_padding[_POINT + 1 :]).all(axis=0)
+    times_ns: Ints = np.einsum("p,pt->t", _PLACES_NS, digits * ~is_padding)
+    others = np.flatnonzero(~is_usual)
+    times_ns[others] = [text_to_ns(texts_us[row]) for row in others.tolist()]
+    return times_ns
 
 
 def text_to_ns(text: str, unit_ns: int = 1000) -> int:

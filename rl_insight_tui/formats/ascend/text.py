@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import ProblemLog, Severity
@@ -30,7 +31,9 @@ _MSTX, _MSTX_COLLECTIVE = "mstx", "mstx communication"
 # This flow leaves the torch operator, and its id is the start of the device task in nanoseconds.
 _LAUNCH_FLOW = "async_npu"
 
-Signature = tuple[str, str, str, Id, Id]
+_FROM_CANN, _FLOW, _HCCL = 1, 2, 4
+
+Signature = tuple[str, str, str | None, Id, Id, bool]  # the last: it has no category, unlike torch's events
 
 
 def _matches(path: Path, head: bytes) -> bool:
@@ -40,30 +43,30 @@ def _matches(path: Path, head: bytes) -> bool:
 def _read(path: Path, problems: ProblemLog) -> Reading:
     trace = ChromeTrace(path, problems, _LAUNCH_FLOW)
     signatures: Numbering[Signature] = Numbering()
-    hccl = Hccl(path)
+    hccl, roles = Hccl(path), bytearray()
     for run in trace:
+        events = run.events
         keys = [
             (
                 e.ph,
                 e.cat or (_mstx(e.args) if e.args.event_type else e.args.task_type),
-                e.name or "",
+                e.name,
                 e.pid,
                 e.tid,
+                not e.cat,
             )
-            for e in run.events
+            for e in events
         ]
-        link = links(
-            [
-                event.id if event.ph == "s" else NO_LINK if event.cat else start_ns
-                for event, start_ns in zip(run.events, run.start_ns.tolist(), strict=True)
-            ]
-        )
-        collectives = {
-            row: hccl.describe(key[2], run.events[row].args.count, run.events[row].args.data_type)
-            for row, key in enumerate(keys)
-            if key[2].startswith("hcom_")
-        }
         label = signatures.numbers(keys, len(keys))
+        roles.extend(map(_role, signatures.newest(len(signatures) - len(roles))))
+        role = np.frombuffer(bytes(roles), np.uint8)[label]
+        link = np.where(role & _FROM_CANN, run.start_ns, NO_LINK)
+        flows = np.flatnonzero(role & _FLOW)
+        link[flows] = links([events[row].id for row in flows.tolist()])
+        collectives = {
+            row: hccl.describe(events[row].name or "", events[row].args.count, events[row].args.data_type)
+            for row in np.flatnonzero(role & _HCCL).tolist()
+        }
         yield Batch(run.start_ns, run.duration_ns, label, link, run.record, run.records, collectives)
 
     yield from ascend_memory.from_files(path, problems)
@@ -72,11 +75,16 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
     if Kind.COMPUTE in kinds and Kind.VENDOR_COMPUTE not in kinds:
         message = "there are no Overlap Analysis rows, so states come from the device's tasks"
         problems.add("no_overlap_analysis", message, Severity.NOTE)
-    pid = next((whole_number(pid) for _, category, _, pid, _ in signatures if category == "cpu_op"), None)
+    pid = next((whole_number(pid) for _, category, _, pid, *_ in signatures if category == "cpu_op"), None)
     identity = msgspec.structs.replace(ascend_folder.read_identity(path), pid=pid)
     yield Recording(
         NAME, labels, identity, partial=trace.array.partial, unknown=unknown_time(labels, problems)
     )
+
+
+def _role(signature: Signature) -> int:
+    ph, _, name, _, _, is_from_cann = signature
+    return _FROM_CANN * is_from_cann | _FLOW * (ph == "s") | _HCCL * (name or "").startswith("hcom_")
 
 
 def _mstx(args: Args) -> str:
@@ -84,7 +92,8 @@ def _mstx(args: Args) -> str:
 
 
 def _label(trace: ChromeTrace, signature: Signature) -> Label:
-    ph, category, name, pid, tid = signature
+    ph, category, name, pid, tid, _ = signature
+    name = name or ""
     process, thread = trace.process_names.get(pid, ""), trace.thread_names.get((pid, tid), "")
     if process in ("HCCL", "Communication", "Overlap Analysis", "CANN"):
         track = f"{process} {thread or tid}"
@@ -94,12 +103,11 @@ def _label(trace: ChromeTrace, signature: Signature) -> Label:
         name, kind = mstx_range(name, category == _MSTX_COLLECTIVE)
         kind = Kind.DEVICE_ANNOTATION if process == "Ascend Hardware" else kind
     else:
-        kind = _kind(signature, process, thread)
+        kind = _kind(ph, category, name, process, thread)
     return Label(printable(name), kind, printable(track))
 
 
-def _kind(signature: Signature, process: str, thread: str) -> Kind:
-    ph, category, name, _, _ = signature
+def _kind(ph: str, category: str, name: str, process: str, thread: str) -> Kind:
     if ph != "X":
         return {"C": Kind.COUNTER, "s": Kind.LAUNCH}.get(ph, Kind.INSTANT)
     # A cut file may have lost its process names, which come in the middle of the array.

@@ -189,8 +189,8 @@ class ChromeTrace:
         has_pairs |= self._is_timed is _IS_TIMED_OR_ASYNC and (b"b" in types or b"e" in types)
         keep = bytearray(types.translate(self._is_timed))
         if self._launch_flow:
-            for index, event in enumerate(events):
-                keep[index] |= event.ph == "s" and event.cat == self._launch_flow
+            for index in np.flatnonzero(np.frombuffer(types, np.uint8) == ord("s")).tolist():
+                keep[index] = events[index].cat == self._launch_flow
         self._problems.add(
             "untyped_event", 'events with no "ph" were left out', Severity.LOSS, types.count(b"?")
         )

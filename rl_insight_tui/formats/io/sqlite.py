@@ -4,6 +4,7 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +80,7 @@ def open_database(path: Path, problems: ProblemLog | None = None) -> Iterator[Da
 def _connect(path: Path, options: str) -> Iterator[Database]:
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?{options}", uri=True)) as connection:
-            connection.text_factory = lambda data: data.decode("utf-8", "replace")
+            connection.text_factory = methodcaller("decode", "utf-8", "replace")
             connection.execute("PRAGMA trusted_schema = OFF")
             connection.execute("PRAGMA temp_store = MEMORY")
             # Writes nothing: it makes SQLite read the pages that a cut file still has.

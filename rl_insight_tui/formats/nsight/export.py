@@ -1,7 +1,9 @@
 """Turns the rows of an Nsight Systems export, which come in any order, into one capture per process."""
 
 import re
+import struct
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import repeat
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ from rl_insight_tui.formats.chrome.trace import links
 from rl_insight_tui.formats.io.spool import Spool
 from rl_insight_tui.formats.model import (
     DEVICE_WORK,
+    NO_LINK,
     Batch,
     Identity,
     Kind,
@@ -64,18 +67,19 @@ class Export:
         """Marks and closed ranges, with their input sizes as a further column."""
         kept: list[Any] = []
         for start, end, thread, link, event_type, domain, name_id, text in rows:
-            if event_type == names.NVTX_DOMAIN:
-                self._domains.append((thread, domain, text or name_id))
-            elif event_type in names.NVTX_MARKS:
-                kept.append((start, start, thread, link, event_type, domain, name_id, text, None))
-            elif event_type in names.NVTX_RANGES and end is None:
-                self._problems.add("unmatched_event", "NVTX ranges with no end were left out", Severity.LOSS)
-            elif event_type in names.NVTX_RANGES:
+            if event_type in names.NVTX_RANGES and end is not None:
                 sizes = None
                 if isinstance(text, str) and (suffix := names.TORCH_SUFFIX.search(text)):
-                    sizes = (match := _SIZES.search(text)) and match[1]
+                    if ", sizes = " in text:
+                        sizes = (match := _SIZES.search(text)) and match[1]
                     text = text[: suffix.start()] + names.TORCH_MARK  # or each call would be a label
                 kept.append((start, end, thread, link, event_type, domain, name_id, text, sizes))
+            elif event_type in names.NVTX_RANGES:
+                self._problems.add("unmatched_event", "NVTX ranges with no end were left out", Severity.LOSS)
+            elif event_type in names.NVTX_MARKS:
+                kept.append((start, start, thread, link, event_type, domain, name_id, text, None))
+            elif event_type == names.NVTX_DOMAIN:
+                self._domains.append((thread, domain, text or name_id))
         return kept
 
     def _add_events(self, table: str, rows: list[Any]) -> None:
@@ -91,7 +95,7 @@ class Export:
         records = [orjson.dumps({"args": _arguments(*values)}) for values in distinct]
         start_ns, end_ns = _times(starts), _times(ends)
         duration_ns = np.where(start_ns > _NO_TIME, end_ns - start_ns, BAD_TIME)
-        link = links(list(link_ids))
+        link = links(list(link_ids)) if tables.EVENT_COLUMNS[table][3] else np.full_like(label, NO_LINK)
         link = np.where(link < 0, link, link | owner << _LINK_BITS)  # each process counts its own
         self._spool.add(owner, (start_ns, duration_ns, label, link, record), records)
 
@@ -184,9 +188,11 @@ class Export:
 
 
 def _times(values: Sequence[Any]) -> Ints:
-    if set(map(type, values)) != {int} or max(values) > MAX_TIME_NS or min(values) < _NO_TIME:
-        values = [_time(value) for value in values]
-    return ints(values)
+    with suppress(struct.error):
+        times_ns = np.frombuffer(struct.pack(f"{len(values)}q", *values), np.int64)
+        if times_ns.max() <= MAX_TIME_NS and times_ns.min() >= _NO_TIME:
+            return times_ns
+    return ints([_time(value) for value in values])
 
 
 def _time(value: Any) -> int:
