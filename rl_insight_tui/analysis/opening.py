@@ -36,8 +36,10 @@ def run_name(paths: Sequence[Path]) -> str:
 def build_run(name: str, loaded: Loaded, options: LoadOptions) -> Run:
     loaded = without_copies(loaded)
     captures, problems = reconcile([c for c in loaded.captures if not c.digest.reconstructed])
-    captures, found, is_one_run = choose_run(captures, options.run)
-    problems += found
+    chosen = choose_run(captures, options.run)
+    if others := {capture.path for capture in captures} - {capture.path for capture in chosen.captures}:
+        loaded = replace(loaded, problems=[each for each in loaded.problems if each.path not in others])
+    captures, problems = chosen.captures, problems + chosen.problems
     logs = read_logs(loaded, problems, options)
     # A log is on no real clock, so it gets a lane only where nothing else does.
     if captures:
@@ -53,7 +55,7 @@ def build_run(name: str, loaded: Loaded, options: LoadOptions) -> Run:
             problem.kind,
         ),
     )
-    return run.noting(problems=tuple(problems), is_one_run=is_one_run)
+    return run.noting(problems=tuple(problems), is_one_run=chosen.is_one_run)
 
 
 def require_data(run: Run, options: LoadOptions, loaded: Loaded, takes_dumps: bool = False) -> None:

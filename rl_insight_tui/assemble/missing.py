@@ -96,21 +96,25 @@ def _has_operators(capture: Capture) -> bool:
 
 
 def _late_captures(run: Run) -> Iterator[Problem]:
-    """One that opens after its peers but ends with them. Under another clock it would also end later."""
-    peers: defaultdict[tuple[object, ...], list[Capture]] = defaultdict(list)
+    """One that opens while its peers wait, and ends with them. Under another clock it would end later too."""
+    peers: defaultdict[tuple[object, ...], list[tuple[Lane, Capture]]] = defaultdict(list)
     for lane in run.lanes:
-        own = [c for c in lane.captures if c.facts.replica is None and lane.rank is not None]
-        for number, capture in enumerate(own if len(lane.timeline.comm) else ()):
-            peers[lane.pool, number, capture.facts.step, capture.facts.stage].append(capture)
+        workers = (c for c in lane.captures if c.facts.replica is None and len(lane.timeline.comm))
+        for number, capture in enumerate(workers):
+            peers[lane.pool, number, capture.facts.step, capture.facts.stage].append((lane, capture))
     for group in peers.values():
-        start_ns, end_ns = median_low(c.start_ns for c in group), median_low(c.end_ns for c in group)
-        for capture in group:
-            late_ns = capture.start_ns - start_ns
-            if late_ns > max(
-                thresholds.LATE_CAPTURE_SHARE * (end_ns - start_ns), 2 * abs(capture.end_ns - end_ns)
-            ):
-                message = (
-                    f"it opens {duration(late_ns)} after the other ranks' captures and ends with them, "
-                    "so they may wait for it in their first collective; its profiler may have started slowly"
-                )
-                yield Problem(capture.path, "late_capture", 1, message, Severity.NOTE)
+        start_ns, end_ns = median_low(c.start_ns for _, c in group), median_low(c.end_ns for _, c in group)
+        capture = max((capture for _, capture in group), key=lambda capture: capture.start_ns)
+        late_ns = capture.start_ns - start_ns
+        if late_ns <= max(
+            thresholds.LATE_CAPTURE_SHARE * (end_ns - start_ns), 2 * abs(capture.end_ns - end_ns)
+        ):
+            continue
+        if 2 * sum(lane.timeline.comm.contains(capture.start_ns - run.origin_ns) for lane, _ in group) >= len(
+            group
+        ):
+            message = (
+                f"it opens {duration(late_ns)} after the other ranks' captures, while they wait in a "
+                "collective. Its profiler may have started slowly, so that wait is no proof of a slow rank"
+            )
+            yield Problem(capture.path, "late_capture", 1, message, Severity.NOTE)

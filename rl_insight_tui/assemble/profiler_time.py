@@ -9,7 +9,10 @@ import numpy as np
 from rl_insight_tui.assemble.generation import engines_of, extent
 from rl_insight_tui.assemble.steps import LanePhases
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints
+from rl_insight_tui.frameworks.phases import ROLLOUT, STAGES
 from rl_insight_tui.loader.capture import Capture
+
+_TRAINING_STAGES = STAGES.keys() - {ROLLOUT}
 
 
 def pauses_between_captures(pool: Sequence[LanePhases], origin_ns: int) -> list[Intervals]:
@@ -19,7 +22,7 @@ def pauses_between_captures(pool: Sequence[LanePhases], origin_ns: int) -> list[
     for number, lane in enumerate(pool):
         steps: dict[Capture, list[int]] = {}
         for phase in lane.phases:
-            if phase.step is not None:
+            if phase.step is not None and (phase.capture.facts.stage or phase.name in _TRAINING_STAGES):
                 steps.setdefault(phase.capture, []).append(phase.step)
         lanes_in.update({step for own in steps.values() for step in own})
         repeats, end_ns = Counter[tuple[object, ...]](), 0

@@ -189,20 +189,23 @@ def _new_run(run: _Run, burst: list[Capture], pause_ns: int, gone: set[tuple[obj
     if any(None not in (old.pid, new.pid) and _process(old) in gone for old, new in pairs):
         steps = [(old.facts.step, new.facts.step) for old, new in pairs]
         # An engine's files have no step, so its trainers' tell later on.
-        if all(new.facts.replica is not None for _, new in pairs) and run.worlds:
+        if not workers and any(capture.facts.replica is None for capture in run.captures):
             return None
         if not any(old is not None and new is not None and new > old for old, new in steps):
             return "the same ranks are other processes"
         doubt = "resumed_run", "new processes go on with later steps, as after a restart"
     elif not pairs and (sizes := _other_size(run, burst)) and _process(run.captures[-1]) in gone:
         return "the world size changes from {} to {}".format(*sizes)
-    elif pause_ns > thresholds.STRANGER_PAUSE_NS:
-        hosts = {capture.host for capture in burst if capture.host}
+    elif pause_ns > thresholds.REPEAT_PAUSE_NS:
+        hosts, last = {capture.host for capture in burst if capture.host}, run.captures[-1]
+        # On one host the clock is no excuse for a pause between processes of the same kind.
+        is_rival = hosts & run.hosts and last.facts.replica is None and _process(last) in gone
+        is_rival = is_rival and any(capture.facts.worker == last.facts.worker for capture in workers)
         has_pids = run.processes and any(capture.pid is not None for capture in burst)
-        is_rival = bool(_worlds(burst) & run.worlds) and hosts & run.hosts
-        if has_pids and (pause_ns > thresholds.MAX_CLOCK_ERROR_NS or is_rival):
+        if has_pids and (is_rival or pause_ns > thresholds.MAX_CLOCK_ERROR_NS):
             return "no process goes on"
-        if not (hosts and run.hosts and hosts.isdisjoint(run.hosts)):
+        is_other_host = hosts and run.hosts and hosts.isdisjoint(run.hosts)
+        if pause_ns > thresholds.STRANGER_PAUSE_NS and not is_other_host:
             doubt = (
                 UNRELATED,
                 "no process is known to go on, so it may be of another run, or its clock is off",
