@@ -71,7 +71,8 @@ class Claim:
     counts: tuple[int, ...] = ()  # evidence, for `explain` to add up
     can_estimate: bool = True  # False: no saving is given
     change: Change | None = None  # its repair. None: `time` is taken out of own work and transfers
-    saves_ns: int | None = None  # off its step, where there is no replay. None: `delay_ns`
+    steps: tuple[int, ...] = ()  # all that it struck, where one claim stands for many
+    saves_ns: int | None = None  # off the mean step, where the rule knows that without a replay
     own_ns: Mapping[RankPhase, int] = field(
         default_factory=dict
     )  # of its culprits' own time, what it explains

@@ -10,9 +10,12 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.collectives.matching import Series, peer_groups
+from rl_insight_tui.analysis.collectives.messages import IS_MESSAGE, MAY_BE_MESSAGE, pair_messages
 from rl_insight_tui.analysis.collectives.siblings import Families, with_hidden_waits, without_false_offsets
+from rl_insight_tui.analysis.collectives.threads import with_thread_groups
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
 from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.formats.model import Numbering
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.collectives import read_collectives
 from rl_insight_tui.store.run import Lane, Run
@@ -36,16 +39,16 @@ MATCHES = pl.Schema(
         "root_ns": pl.Int64(),  # when that lane arrived late, on its own clock
         "point_to_point": pl.Boolean(),  # a send with its receive
         "direction": pl.String(),  # "send" or "recv", where the trace says
+        "is_source": pl.Boolean(),  # of a message: the sender, or with no direction, the earlier stage
         "shows_clock": pl.Boolean(),  # its members leave together, whatever their clocks say
     }
 )
 
-_POINT_TO_POINT = "(?i)^(gloo:|hcom_)?(send|recv|receive|batchSendRecv)"
 _NO_EVENT = -1
 
 
 def match_collectives(run: Run) -> pl.DataFrame:
-    """MATCHES rows, by lane and start. A collective whose peers are unsure has no row."""
+    """MATCHES rows, by lane and start. A collective or message whose peers are unsure has no row."""
     rows = match_communication(run)
     return rows.filter(pl.col("event") != _NO_EVENT) if _NO_EVENT in rows["event"] else rows
 
@@ -57,15 +60,25 @@ def match_communication(run: Run) -> pl.DataFrame:
         return MATCHES.to_frame()
     owners = [(number, lane, capture) for number, lane in enumerate(run.lanes) for capture in lane.captures]
     events = _with_unlisted(run, read_collectives(run))
-    events = events.filter(~pl.coalesce("op", "name").str.contains(_POINT_TO_POINT))
     if events.is_empty():
         return MATCHES.to_frame()
-    events = _with_peers(run, events, owners)
-    lane_of_capture = ints([number for number, _, _ in owners])
+    rounds = list(_rounds(run))
+    numbering: Numbering[Hashable] = Numbering()
+    owner = events["capture"].to_numpy()
+    events = events.with_columns(
+        row=pl.int_range(pl.len()),
+        number=ints([number for number, _, _ in owners])[owner],
+        round=numbering.numbers(rounds, len(rounds))[owner],
+    )
+    messages, events = _split_off_messages(run, events)
+    if len(events):
+        events = _with_peers(run, with_thread_groups(run, events).drop("row"), owners, rounds)
+    first_free = len(events) + 1
+    messages = messages.with_columns(pl.col("match", "series") + first_free).drop("row")
+    events = pl.concat([messages, events], how="diagonal_relaxed")
     took_ns = pl.col("end_ns") - pl.col("start_ns")
     frame = (
-        events.with_columns(number=lane_of_capture[events["capture"].to_numpy()])
-        .with_columns(members=pl.len().over("match"), transfer_ns=took_ns.min().over("match"))
+        events.with_columns(members=pl.len().over("match"), transfer_ns=took_ns.min().over("match"))
         .filter(pl.col("members") > 1)
         .with_columns(
             wait_ns=took_ns - pl.col("transfer_ns"),
@@ -83,13 +96,34 @@ def match_communication(run: Run) -> pl.DataFrame:
     root = _root_rows(frame.with_columns(lost_ns=lost_ns))
     return frame.with_columns(
         is_last=pl.col("row") == pl.col("last"),
-        point_to_point=False,
-        direction=pl.lit(None, pl.String),
-        shows_clock=~pl.col("name").str.contains("(?i)sendrecv") | pl.col("op").is_not_null(),
+        point_to_point=pl.col("is_source").is_not_null(),
+        shows_clock=pl.col("is_source").is_null() & ~MAY_BE_MESSAGE,
         lost_ns=lost_ns,
         root=frame["lane"].gather(root),
         root_ns=frame["start_ns"].gather(root),
     ).select(MATCHES.names())
+
+
+def _split_off_messages(run: Run, events: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The matched sends and receives, and the events that may be collectives."""
+    pairs = pair_messages(run, events)
+    source, target = ints(pairs["source"]), ints(pairs["target"])
+    lanes, both = ints(events["number"]), concat([source, target])
+    edge = np.unique(lanes[source] * len(run.lanes) + lanes[target], return_inverse=True)[1]
+    messages = events[both].with_columns(
+        match=np.tile(np.arange(len(pairs)), 2),
+        series=np.tile(edge, 2),
+        is_source=np.arange(len(both)) < len(pairs),
+        group_size=2,
+        size=2,
+        doubtful=False,
+    )
+    if not len(pairs):
+        return messages, events.filter(~IS_MESSAGE)
+    # The few calls that are left on a stream of messages are messages too.
+    is_paired = pl.col("row").is_in(pl.Series(both).implode())
+    among_messages = MAY_BE_MESSAGE & (2 * is_paired.sum() > MAY_BE_MESSAGE.sum()).over("capture", "track")
+    return messages, events.filter(~(IS_MESSAGE | is_paired | among_messages))
 
 
 def _with_unlisted(run: Run, events: pl.DataFrame) -> pl.DataFrame:
@@ -112,10 +146,12 @@ def _with_unlisted(run: Run, events: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([events, *parts], how="diagonal_relaxed").cast(events.schema)
 
 
-def _with_peers(run: Run, events: pl.DataFrame, owners: list[tuple[int, Lane, Capture]]) -> pl.DataFrame:
+def _with_peers(
+    run: Run, events: pl.DataFrame, owners: list[tuple[int, Lane, Capture]], rounds: list[Hashable]
+) -> pl.DataFrame:
     """Adds each row's `match`, its group's `series` and `size`, and whether the group is `doubtful` there."""
     stretches, proposed, vouched = [], [], []
-    for stretch, candidates in _candidates(run, events, owners).items():
+    for stretch, candidates in _candidates(run, events, owners, rounds).items():
         _, _, group, ranks = stretch
         for peers in peer_groups(candidates, is_one_group=bool(group and ranks)):
             stretches.append(stretch)
@@ -140,9 +176,25 @@ def _with_peers(run: Run, events: pl.DataFrame, owners: list[tuple[int, Lane, Ca
     )
 
 
-def _world(lane: Lane, capture: Capture) -> Hashable:
-    """Each rollout replica is a world of its own, though all name their groups alike."""
-    return lane.pool, capture.facts.replica
+@once_each
+def _worlds(run: Run) -> dict[tuple[str, int | None], Hashable]:
+    """Each pool and rollout replica is a world of its own, though all name their groups alike.
+
+    Pools are one world if they number their ranks as one: no rank is in two, and all give the same size.
+    """
+    worlds: dict[tuple[str, int | None], Hashable] = {}
+    pools: defaultdict[int | None, set[str]] = defaultdict(set)
+    sizes = set()
+    for lane in run.lanes:
+        for capture in lane.captures:
+            key = lane.pool, capture.facts.replica
+            worlds[key] = key
+            if capture.facts.replica is None and capture.digest.identity.rank is not None:
+                pools[capture.digest.identity.rank].add(lane.pool)
+                sizes.add(capture.digest.identity.world_size)
+    if len(sizes) == 1 and None not in sizes and all(len(own) == 1 for own in pools.values()):
+        worlds |= {(pool, None): None for own in pools.values() for pool in own}
+    return worlds
 
 
 def _whole_worlds(run: Run) -> dict[Hashable, bool]:
@@ -151,7 +203,7 @@ def _whole_worlds(run: Run) -> dict[Hashable, bool]:
     sizes: defaultdict[Hashable, int] = defaultdict(int)
     for lane in run.lanes:
         for capture in lane.captures:
-            world, identity = _world(lane, capture), capture.digest.identity
+            world, identity = _worlds(run)[lane.pool, capture.facts.replica], capture.digest.identity
             lanes[world].add(lane.label)
             stated = capture.world_size
             size = stated or max(map(len, identity.groups.values()), default=0)
@@ -175,9 +227,9 @@ def _rounds(run: Run) -> Iterator[Hashable]:
 
 
 def _candidates(
-    run: Run, events: pl.DataFrame, owners: list[tuple[int, Lane, Capture]]
+    run: Run, events: pl.DataFrame, owners: list[tuple[int, Lane, Capture]], rounds: list[Hashable]
 ) -> dict[tuple[Hashable, Hashable, str | None, str | None], list[Series]]:
-    rounds = list(_rounds(run))
+    worlds = _worlds(run)
     on_host = pl.Series([capture.digest.host_only for _, _, capture in owners]).gather(events["capture"])
     # With no group name, a stream stands for a group. Gloo's threads take turns, so there a name does.
     channel = pl.coalesce("group", pl.when(on_host).then("name").otherwise("track"))
@@ -197,7 +249,7 @@ def _candidates(
     ):
         number, lane, capture = owners[index]
         own = sequence[rows] if counted else None
-        found[_world(lane, capture), rounds[index], group, ranks].append(
+        found[worlds[lane.pool, capture.facts.replica], rounds[index], group, ranks].append(
             Series(
                 rows,
                 number,

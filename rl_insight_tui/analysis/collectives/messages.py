@@ -1,0 +1,174 @@
+"""Pairs each send with its receive: by order where the trace names the peer, and otherwise by timing.
+
+Every function takes the frame of all communication events, with `row`, `number` (of the lane) and `round`.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from rl_insight_tui.analysis.collectives.matching import SLACK_NS
+from rl_insight_tui.base.intervals import Ints, concat, ints, locate
+from rl_insight_tui.store.run import Lane, Run
+
+# Unlike these, NCCL's `SendRecv` kernel also runs all-to-alls.
+IS_MESSAGE = pl.coalesce("op", "name").str.contains("(?i)^(gloo:|hcom_)?(send|recv|receive|batchSendRecv)")
+MAY_BE_MESSAGE = pl.col("name").str.contains("(?i)sendrecv") & (
+    pl.col("op").is_null() | (pl.col("op") == "coalesced")
+)
+PAIRS = pl.Schema({"source": pl.Int64(), "target": pl.Int64()})  # rows; the sender or earlier stage is first
+
+_CAUSAL_SHARE = 0.8  # of receives that end after their send began; with fewer, the peer is not that rank
+_LOOSE_NS = 2_000_000  # corrected clocks, and threads that wake, are this far apart at most
+_NEARLY_AS_MANY = 0.8  # calls that come back to back fit more than one difference of clocks
+_INTERLEAVED_SHARE = 0.15  # of the last stage's calls; fewer end with the first stage's by chance
+_FILLING_SHARE = 0.25  # of the previous stage's work, which a stage has done when its first input comes
+
+
+def pair_messages(run: Run, events: pl.DataFrame) -> pl.DataFrame:
+    events = events.filter(IS_MESSAGE | MAY_BE_MESSAGE)
+    if events.is_empty():
+        return PAIRS.to_frame()
+    named = _by_peer(run, events)
+    left = events.filter(~pl.col("row").is_in(pl.concat([named["source"], named["target"]]).implode()))
+    pools: defaultdict[str, dict[int, _Calls]] = defaultdict(dict)
+    for (number,), rows in left.sort("number", "end_ns").partition_by("number", as_dict=True).items():
+        lane = run.lanes[number]
+        if lane.rank is not None and len(lane.spans):
+            pools[lane.pool][lane.rank] = _Calls.of(lane, rows)
+    return pl.concat([named, *(_by_timing(calls) for calls in pools.values())])
+
+
+def _by_peer(run: Run, events: pl.DataFrame) -> pl.DataFrame:
+    """The nth send is the nth receive. If records were lost, the counts differ and order says nothing."""
+    sends = pl.col("direction") == "send"
+    ranks = pl.Series([capture.digest.identity.rank for capture in run.captures], dtype=pl.Int64)
+    lanes = pl.DataFrame(
+        [(a.rank, a.host) for a in run.lanes], {"rank": pl.Int64, "host": pl.String}, orient="row"
+    )
+    rank = pl.coalesce(ranks.gather(events["capture"]), lanes["rank"].gather(events["number"]))
+    edge = ("round", "group", "sender", "receiver")
+    events = (
+        events.with_columns(rank=rank, host=lanes["host"].gather(events["number"]))
+        .drop_nulls(["peer", "direction"])
+        .with_columns(
+            sender=pl.when(sends).then("rank").otherwise("peer"),
+            receiver=pl.when(sends).then("peer").otherwise("rank"),
+        )
+        .sort("start_ns", maintain_order=True)
+        .with_columns(
+            nth=pl.int_range(pl.len()).over(*edge, "direction"), count=pl.len().over(*edge, "direction")
+        )
+    )
+    is_causal = (pl.col("end_ns_right") + _LOOSE_NS >= pl.col("start_ns")) | (
+        pl.col("host") != pl.col("host_right")
+    ).fill_null(True)
+    return (
+        events.filter(sends)
+        .join(events.filter(~sends), on=[*edge, "nth", "count"], nulls_equal=True)
+        .filter(pl.col("number") != pl.col("number_right"), is_causal.mean().over(edge) >= _CAUSAL_SHARE)
+        .select(source="row", target="row_right")
+        .sort("source")
+    )
+
+
+class _Calls(NamedTuple):
+    """One lane's calls, by their ends."""
+
+    lane: Lane
+    rows: Ints
+    ends_ns: Ints
+    took_ns: Ints
+    phases: Ints
+    worked_ns: Ints  # before the call, since its span began
+    firsts: Ints  # the first call of each span
+
+    @staticmethod
+    def of(lane: Lane, rows: pl.DataFrame) -> "_Calls":
+        starts_ns, ends_ns = ints(rows["start_ns"]), ints(rows["end_ns"])
+        span = locate(lane.spans.starts, lane.spans.ends, starts_ns).clip(0)
+        worked_ns = lane.timeline.compute.time_within(lane.spans.starts[span], starts_ns)
+        firsts = ints(np.unique(span, return_index=True)[1])
+        phases = lane.spans.phase[span]
+        return _Calls(lane, ints(rows["row"]), ends_ns, ends_ns - starts_ns, phases, worked_ns, firsts)
+
+    def nearest(self, times_ns: Ints) -> Ints:
+        return ints(((self.ends_ns[1:] + self.ends_ns[:-1]) // 2).searchsorted(times_ns))
+
+
+def _by_timing(calls: dict[int, _Calls]) -> pl.DataFrame:
+    """Neighbouring stages are a fixed number of ranks apart: the number at which most pipelines fill."""
+    stated = (capture.world_size or 0 for own in calls.values() for capture in own.lane.captures)
+    world = max(max(calls) + 1, *stated)
+    strides = {rank - min(calls) for rank in calls} - {0}
+    options = {
+        stride: {rank: _filled(calls[rank], calls[rank + stride]) for rank in calls if rank + stride in calls}
+        for stride in sorted(strides)
+        if world % stride == 0
+    }
+    stride = max(options, key=lambda each: sum(map(len, options[each].values())), default=0)
+    best = options.get(stride, {})
+    filling = {rank for rank, phases in best.items() if len(phases)}
+    if not filling:
+        return PAIRS.to_frame()
+    phases, taken = np.unique(concat(best.values())), set[int]()
+    found = [_ending_together(calls[rank], calls[rank + stride], phases) for rank in sorted(filling)]
+    pairs = list(_each_once(taken, *(concat(column) for column in zip(*found, strict=True))))
+    # An interleaved pipeline goes on from its last stage to its first.
+    for rank in sorted(filling):
+        if rank < stride < world - stride and (last := calls.get(rank + world - stride)):
+            back = list(_each_once(taken, *_ending_together(last, calls[rank], phases)))
+            pairs += back * (len(back) >= _INTERLEAVED_SHARE * len(last.rows))
+    return pl.DataFrame(pairs, PAIRS, orient="row")
+
+
+def _filled(before: _Calls, after: _Calls) -> Ints:
+    """The phases in which `after` began by waiting for work that `before` did. All-to-alls never do."""
+    first = after.firsts
+    near = before.nearest(after.ends_ns[first])
+    apart_ns = np.abs(before.ends_ns[near] - after.ends_ns[first])
+    fills = (
+        (apart_ns <= np.minimum(_LOOSE_NS, _FILLING_SHARE * after.took_ns[first]))
+        & (after.worked_ns[first] < _FILLING_SHARE * before.worked_ns[near])
+        & (after.took_ns[first] > _FILLING_SHARE * before.worked_ns[near])
+    )
+    return ints(after.phases[first][fills])
+
+
+def _ending_together(one: _Calls, other: _Calls, phases: Ints) -> tuple[Ints, Ints, Ints]:
+    """The rows of calls that end closest to each other, and how far apart."""
+    offset_ns = 0 if one.lane.host and one.lane.host == other.lane.host else _commonest_lead_ns(one, other)
+    near = other.nearest(one.ends_ns + offset_ns)
+    apart_ns = np.abs(other.ends_ns[near] - one.ends_ns - offset_ns)
+    slack_ns = _LOOSE_NS if one.lane.host_only else SLACK_NS
+    keep = (
+        (one.nearest(other.ends_ns[near] - offset_ns) == np.arange(len(near)))
+        & (apart_ns <= np.minimum(one.took_ns, other.took_ns[near]) + slack_ns)
+        & np.isin(one.phases, phases)
+    )
+    return one.rows[keep], other.rows[near][keep], apart_ns[keep]
+
+
+def _commonest_lead_ns(one: _Calls, other: _Calls) -> int:
+    """What is left of the difference between two clocks, which is more than a short call takes."""
+    near = other.nearest(one.ends_ns)
+    around = (np.clip(near + by, 0, len(other.rows) - 1) for by in (-1, 0, 1))
+    leads_ns = np.unique(concat(other.ends_ns[each] - one.ends_ns for each in around), return_counts=True)
+    values_ns, counts = (part[np.abs(leads_ns[0]) <= _LOOSE_NS] for part in leads_ns)
+    if not len(counts):
+        return 0
+    before = concat([ints([0]), counts.cumsum()])
+    votes = before[values_ns.searchsorted(values_ns + SLACK_NS // 5, "right")] - before[:-1]
+    likely_ns = values_ns[votes >= _NEARLY_AS_MANY * votes.max()]
+    return int(likely_ns[np.abs(likely_ns).argmin()])
+
+
+def _each_once(taken: set[int], source: Ints, target: Ints, apart_ns: Ints) -> Iterator[tuple[int, int]]:
+    order = apart_ns.argsort(kind="stable")
+    for pair in zip(source[order].tolist(), target[order].tolist(), strict=True):
+        if taken.isdisjoint(pair):
+            taken.update(pair)
+            yield pair

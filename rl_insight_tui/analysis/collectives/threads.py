@@ -1,0 +1,139 @@
+"""Finds the group of gloo's collectives. They name none, but each group has threads of its own."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from rl_insight_tui.analysis.collectives.matching import SLACK_NS
+from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.store.run import Run
+
+_FITTING_SHARE = 0.9  # of a thread's calls; a peer's capture may have missed the first or last
+_THREADS_OF_A_GROUP = 2  # ProcessGroupGloo's default
+_ROOTED = "(?i)^gloo:(broadcast|reduce|gather|scatter)$"
+_ROOT_SLACK_NS = 20_000_000  # in those calls a rank may leave before the others arrive
+_Ranks = tuple[int, ...]
+
+
+class _Reading(NamedTuple):
+    """Groups for a process's threads. The least is the likeliest."""
+
+    ranks_missed: int  # whatever fits a group fits its parts too, so larger groups win
+    surprises: int  # neighbours that share a group and no kind of call, or the reverse
+    closing_ns: float  # ranks that only wait at the same time leave far apart
+    places: tuple[int, ...]  # of each thread's group, in the order of creation; -1 for none
+
+
+def with_thread_groups(run: Run, events: pl.DataFrame) -> pl.DataFrame:
+    """Names the group of each thread whose calls all ranks of a listed group were in at the same time."""
+    on_host = {n: c.digest.identity for n, c in enumerate(run.captures) if c.digest.host_only}
+    groups = {tuple(ranks) for each in on_host.values() for ranks in each.groups.values() if len(ranks) > 1}
+    if len(groups) < 2:
+        return events
+    known = pl.DataFrame(
+        [(number, each.rank, each.pid) for number, each in on_host.items() if each.rank is not None],
+        {"capture": pl.Int32, "rank": pl.Int64, "pid": pl.Int64},
+        orient="row",
+    )
+    tid = pl.col("track").str.extract(r"(\d{1,18})").cast(pl.Int64)
+    calls = (
+        events.filter(pl.col("group").is_null())
+        .join(known, on="capture")
+        .with_columns(
+            thread=pl.struct("lane", "pid", tid).rank("dense"),
+            kind=pl.struct(
+                "name", pl.when(~pl.col("name").str.contains("(?i)gather|all_?to")).then("elements")
+            ).rank("dense"),
+            slack_ns=pl.when(pl.col("name").str.contains(_ROOTED)).then(_ROOT_SLACK_NS).otherwise(SLACK_NS),
+        )
+        .sort("end_ns")
+    )
+    by_rank = {rank: rows for (rank,), rows in calls.partition_by("rank", as_dict=True).items()}
+    fits: defaultdict[int, dict[_Ranks, float]] = defaultdict(dict)
+    for ranks in sorted(groups):
+        if all(rank in by_rank for rank in ranks):
+            for thread, closing_ns in _fitting_threads([by_rank[rank] for rank in ranks]):
+                fits[thread][ranks] = closing_ns
+    chosen = {}
+    threads = calls.group_by("lane", "pid", "thread").agg(pl.max("capture"), pl.col("kind").unique())
+    for own in threads.sort("thread").partition_by("lane", "pid"):
+        listed = [tuple(ranks) for ranks in on_host[own["capture"][0]].groups.values()]
+        places = _likeliest(
+            listed, [(fits[n], set(kinds)) for n, kinds in own.select("thread", "kind").rows()]
+        )
+        for thread, place in zip(own["thread"], places, strict=True):
+            if place >= 0:
+                chosen[thread] = str(list(listed[place]))
+    found = pl.col("thread").replace_strict(chosen, default=None, return_dtype=pl.String)
+    return _named(events.join(calls.select("row", found=found), on="row", how="left", maintain_order="left"))
+
+
+def _named(events: pl.DataFrame) -> pl.DataFrame:
+    """Where all members made as many calls, order pairs them."""
+    own, size = ("capture", "found"), pl.col("found").str.count_matches(",") + 1
+    is_whole = (pl.col("calls").n_unique() == 1).over("round", "found") & pl.col("found").is_not_null()
+    return (
+        events.with_columns(calls=pl.len().over(own), nth=pl.int_range(pl.len()).over(own))
+        .with_columns(
+            pl.coalesce("group", "found"),
+            pl.coalesce("group_ranks", "found"),
+            pl.coalesce("group_size", size),
+            pl.coalesce("sequence", pl.when(is_whole).then("nth")),
+        )
+        .drop("found", "calls", "nth")
+    )
+
+
+def _fitting_threads(members: list[pl.DataFrame]) -> Iterator[tuple[int, float]]:
+    """Each thread that fits this group, with the mean time from the last arrival to the last leaving."""
+    ends_ns, kinds, slack_ns = (ints(members[0][name]) for name in ("end_ns", "kind", "slack_ns"))
+    chosen = [_same_calls(rows, ends_ns, kinds) for rows in members]
+    column = {
+        name: np.array([ints(rows[name])[own] for rows, own in zip(members, chosen, strict=True)])
+        for name in ("start_ns", "end_ns", "kind", "thread")
+    }
+    latest_ns = column["start_ns"].max(axis=0)
+    met = (latest_ns <= column["end_ns"].min(axis=0) + slack_ns) & (column["kind"] == kinds).all(axis=0)
+    closing_ns = column["end_ns"].max(axis=0) - latest_ns
+    for rows, threads in zip(members, column["thread"], strict=True):
+        for thread, count in rows["thread"].value_counts().rows():
+            own = met & (threads == thread)
+            if own.sum() >= _FITTING_SHARE * count:
+                yield thread, float(closing_ns[own].mean())
+
+
+def _same_calls(rows: pl.DataFrame, ends_ns: Ints, kinds: Ints) -> Ints:
+    """For each of these, the member's call of the same kind that ends closest to it."""
+    own_ends_ns, own_kinds = ints(rows["end_ns"]), ints(rows["kind"])
+    found = np.zeros_like(ends_ns)
+    for kind in np.intersect1d(kinds, own_kinds):
+        same = np.flatnonzero(own_kinds == kind)
+        between_ns = (own_ends_ns[same][1:] + own_ends_ns[same][:-1]) // 2
+        found[kinds == kind] = same[between_ns.searchsorted(ends_ns[kinds == kind])]
+    return found
+
+
+def _likeliest(listed: list[_Ranks], threads: list[tuple[dict[_Ranks, float], set[int]]]) -> tuple[int, ...]:
+    """Threads are started group by group, so their numbers rise in the order in which groups are listed."""
+    best = {(0, 0): _Reading(0, 0, 0, ())}  # by the latest group, and how many threads it has
+    kinds_before: set[int] = set()
+    for fits, kinds in threads:
+        options: defaultdict[tuple[int, int], list[_Reading]] = defaultdict(list)
+        for (latest, count), so_far in best.items():
+            options[latest, count].append(so_far._replace(places=(*so_far.places, -1)))
+            for place in range(latest + (count == _THREADS_OF_A_GROUP), len(listed)):
+                if listed[place] in fits:
+                    is_shared = place == latest and count > 0
+                    options[place, count + 1 if is_shared else 1].append(
+                        _Reading(
+                            so_far.ranks_missed - len(listed[place]),
+                            so_far.surprises + (is_shared == kinds.isdisjoint(kinds_before)),
+                            so_far.closing_ns + fits[listed[place]],
+                            (*so_far.places, place),
+                        )
+                    )
+        best, kinds_before = {state: min(readings) for state, readings in options.items()}, kinds
+    return min(best.values()).places
