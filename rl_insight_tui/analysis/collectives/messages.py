@@ -155,12 +155,16 @@ def _ending_together(one: _Calls, other: _Calls, phases: Ints) -> tuple[Ints, In
 def _commonest_lead_ns(one: _Calls, other: _Calls) -> int:
     """What is left of the difference between two clocks, which is more than a short call takes."""
     near = other.nearest(one.ends_ns)
-    around = (np.clip(near + by, 0, len(other.rows) - 1) for by in (-1, 0, 1))
-    leads_ns = np.unique(concat(other.ends_ns[each] - one.ends_ns for each in around), return_counts=True)
-    values_ns, counts = (part[np.abs(leads_ns[0]) <= _LOOSE_NS] for part in leads_ns)
-    if not len(counts):
+    here, there = np.tile(np.arange(len(near)), 3), concat([near - 1, near, near + 1])
+    here, there = (each[(there >= 0) & (there < len(other.rows))] for each in (here, there))
+    leads_ns = other.ends_ns[there] - one.ends_ns[here]
+    order = leads_ns.argsort()
+    order = order[np.abs(leads_ns[order]) <= _LOOSE_NS]
+    if not len(order):
         return 0
-    before = concat([ints([0]), counts.cumsum()])
+    # A wait ends with the call that it waited for, so a lead counts by the waiting that it explains.
+    values_ns, waits_ns = leads_ns[order], np.abs(other.took_ns[there] - one.took_ns[here])[order]
+    before = concat([ints([0]), waits_ns.cumsum()])
     votes = before[values_ns.searchsorted(values_ns + SLACK_NS // 5, "right")] - before[:-1]
     likely_ns = values_ns[votes >= _NEARLY_AS_MANY * votes.max()]
     return int(likely_ns[np.abs(likely_ns).argmin()])

@@ -1,0 +1,97 @@
+"""Turns a change into new times for the graph's pieces and meetings, and replays them."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from rl_insight_tui.analysis.replay import thresholds
+from rl_insight_tui.analysis.replay.change import Change
+from rl_insight_tui.analysis.replay.graph import Graph, Times
+from rl_insight_tui.analysis.replay.longest_path import Floats
+from rl_insight_tui.analysis.replay.meetings import Meeting
+from rl_insight_tui.analysis.replay.stages import pipelines_of
+from rl_insight_tui.analysis.replay.work import Work, works_of
+from rl_insight_tui.base.intervals import Intervals, ints
+from rl_insight_tui.store.lane_time import LaneTime
+
+
+def times_with(graph: Graph, change: Change) -> Times:
+    state = _State(graph)
+    if change.without:
+        state.take_out(LaneTime.joined(change.without))
+    if change.fixes or change.balance:
+        state.even_out(change)
+    for phase, factor in change.scale:
+        state.scale(phase, factor)
+    if change.free_comm:
+        state.rest_ns -= state.comm_ns
+        state.lags_ns[:] = 0
+    if change.full_pipelines:
+        in_pipelines = np.isin(graph.meeting, ints(pipelines_of(graph.run).messages["match"]))
+        state.is_let_go |= in_pipelines
+    return graph.solve((state.work_ns + state.rest_ns).clip(0), state.lags_ns, state.is_let_go)
+
+
+class _State:
+    def __init__(self, graph: Graph) -> None:
+        self.graph, pieces = graph, graph.pieces
+        self.work_ns = pieces.work_ns.astype(float)
+        self.rest_ns = pieces.own_ns - self.work_ns
+        self.comm_ns = pieces.comm_ns.astype(float)
+        self.lags_ns = graph.lags_ns.copy()
+        self.is_let_go = np.zeros(len(graph.meeting), bool)
+
+    def take_out(self, time: LaneTime) -> None:
+        graph = self.graph
+        lanes, starts_ns, ends_ns = (graph.column(name) for name in ("number", "start_ns", "end_ns"))
+        spared_ns = np.zeros_like(self.lags_ns)
+        for number, rows in time.rows_by_lane():
+            if (points := graph.lane_points.get(number)) is None:
+                continue
+            taken = Intervals.of(time.starts_ns[rows], time.ends_ns[rows])
+            before_ns = taken.time_before(graph.pieces.at_ns[points])
+            taken_ns = np.diff(before_ns, append=before_ns[-1])
+            of_rest_ns = np.minimum(taken_ns, self.rest_ns[points])
+            self.rest_ns[points] -= of_rest_ns
+            self.work_ns[points] = (self.work_ns[points] - (taken_ns - of_rest_ns)).clip(0)
+            own = slice(*lanes.searchsorted([number, number + 1]))
+            starts, ends, meeting = starts_ns[own], ends_ns[own], graph.meeting[own]
+            transfers_ns = taken.time_within(starts, starts + ints(graph.lags_ns[meeting]))
+            np.maximum.at(spared_ns, meeting, transfers_ns)
+            is_taken = 2 * taken.time_within(starts, ends) >= ends - starts
+            self.is_let_go[own] = is_taken & (graph.kind[own] == Meeting.HANDOVER)
+        self.lags_ns -= spared_ns
+
+    def even_out(self, change: Change) -> None:
+        run = self.graph.run
+        works, fixed = works_of(run), defaultdict[tuple[int | None, str | None], set[int]](set)
+        for fix in change.fixes:
+            fixed[fix.step, fix.phase].update(run.lane_numbers[label] for label in fix.lanes)
+        calls = np.ones(len(self.work_ns))
+        for place in works.places:
+            keys = ((step, phase) for step in (None, place.step) for phase in (None, place.phase))
+            if lanes := set().union(*(fixed[key] for key in keys if key in fixed)):
+                work = works[place]
+                self._set(work, *work.fixed(work.rounds_ns(self.work_ns), lanes), calls)
+            if place.phase in change.balance:
+                work = works[place]
+                self._set(work, *work.balanced(work.rounds_ns(self.work_ns)), calls)
+        self._scale_lags(calls)
+
+    def _set(self, work: Work, rounds_ns: Floats, counts: Floats, calls: Floats) -> None:
+        self.work_ns[work.pieces] *= (rounds_ns / work.rounds_ns(self.work_ns).clip(1))[work.round_of_piece]
+        factors = counts / work.counts
+        differs = np.maximum(factors, 1 / factors) >= thresholds.MORE_CALLS_FACTOR
+        if differs.any() and not work.is_pipeline:
+            calls[work.pieces] = np.repeat(np.where(differs, factors, 1), work.counts)[work.round_of_piece]
+
+    def scale(self, phase: str, factor: float) -> None:
+        factors = np.where(self.graph.pieces.phase == self.graph.run.phases.index(phase), factor, 1)
+        for each in (self.work_ns, self.rest_ns, self.comm_ns):
+            each *= factors
+        self._scale_lags(factors)
+
+    def _scale_lags(self, of_pieces: Floats) -> None:
+        graph = self.graph
+        sums = np.bincount(graph.meeting, of_pieces[graph.arrival], graph.meetings)
+        self.lags_ns *= sums / np.bincount(graph.meeting, minlength=graph.meetings).clip(1)

@@ -1,0 +1,154 @@
+"""The steps of a run as one graph: lanes' own time between points, and the meetings that join the points."""
+
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from rl_insight_tui.analysis.ranks.evidence import evidence_of
+from rl_insight_tui.analysis.replay.longest_path import Floats, LongestPath
+from rl_insight_tui.analysis.replay.meetings import Meeting, members_of
+from rl_insight_tui.analysis.replay.pieces import Pieces, cut, inside_legs, legs_of, runs_of
+from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.store.run import Run
+
+_CUT_BY = ("start_ns", "end_ns", "need_ns", "waits", "is_blocked", "is_hidden")
+
+
+def can_replay(run: Run) -> bool:
+    """A log has no meetings, and those of Ray actors are not recorded."""
+    return any(len(lane.spans) and not (lane.is_actor or lane.reconstructed) for lane in run.lanes)
+
+
+@once_each
+def graph_of(run: Run) -> "Graph":
+    return Graph(run)
+
+
+class Graph:
+    """The nodes are the meetings, each lane's start of a step, and the points where a lane needs a meeting.
+
+    Any other point lies a lane's own time after the latest node on that lane: its anchor.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self.run, evidence = run, evidence_of(run)
+        self.offsets_ns = ints([evidence.offset_ns(lane) for lane in run.lanes])
+        members = members_of(evidence)
+        self.legs = legs_of(run, members)
+        self.members = inside_legs(members, self.legs)
+        self.meeting, self.kind = self.column("meeting"), self.column("kind")
+        self.waits, self.arrives = (self.members[name].to_numpy() for name in ("waits", "arrives"))
+        self.meetings = int(ints(members["meeting"]).max(initial=-1)) + 1
+        self.lags_ns = np.zeros(self.meetings)
+        self.lags_ns[self.meeting] = self.column("lag_ns")
+        self._cut()
+        self._link()
+
+    def column(self, name: str) -> Ints:
+        return ints(self.members[name])
+
+    def _cut(self) -> None:
+        columns = {name: self.members[name].to_numpy() for name in _CUT_BY}
+        of_lane = dict(runs_of(self.column("number")))
+        parts, points, count = [], [], 0
+        self.lane_points: dict[int, slice] = {}
+        for number, own in runs_of(self.legs.lane):
+            rows = {name: column[of_lane.get(number, slice(0))] for name, column in columns.items()}
+            parts.append(cut(self.run.lanes[number], number, self.legs, own, rows))
+            legs = self.legs.from_ns[own], self.legs.start_ns[own], self.legs.end_ns[own]
+            times_ns = rows["start_ns"], rows["need_ns"], *legs
+            points.append([count + parts[-1].at_ns.searchsorted(each) for each in times_ns])
+            self.lane_points[number] = slice(count, count + len(parts[-1].at_ns))
+            count += len(parts[-1].at_ns)
+        self.pieces = Pieces(*map(concat, zip(*parts, strict=True)))
+        self.arrival, self.need, self.leg_from, self.leg_start, self.leg_end = map(concat, zip(*points, strict=True))
+
+    def _link(self) -> None:
+        behind, waiting = self.column("behind"), np.flatnonzero(self.waits)
+        behind = np.where(np.isin(behind, self.meeting), behind, -1)
+        # A step may begin at the point where the last ended. So each point is two, and a step begins at the second.
+        needs = np.bincount(self.need[waiting], minlength=len(self.pieces.at_ns))
+        anchors = np.sort(concat([2 * np.flatnonzero(needs), 2 * self.leg_from + 1]))
+        self._anchors = anchors
+        nodes = self.meetings + np.arange(len(anchors))
+        of_need = anchors.searchsorted(2 * self.need[waiting])
+        # A lane that is blocked from its arrival on leaves with the meeting, and needs no node of its own.
+        is_plain = (
+            (self.members["is_blocked"].to_numpy() & self.arrives & (behind < 0) & (self.kind != Meeting.MESSAGE))[waiting]
+            & (needs[self.need[waiting]] == 1)
+            & (anchors[of_need - 1] // 2 <= self.arrival[waiting])
+        )
+        nodes[of_need[is_plain]] = self.meeting[waiting[is_plain]]
+        self._nodes = nodes
+        self.released = waiting[~is_plain]  # the members that have an edge from their meeting
+        chained = np.unique(of_need[~is_plain])
+        direct, queued = np.flatnonzero(self.arrives & (behind < 0)), np.flatnonzero(behind >= 0)
+        # A call's start may be a step's start, while finished work belongs to the step before.
+        of_arrival = self.anchor(self.arrival[direct], self.kind[direct] <= Meeting.MESSAGE)
+        on_lanes = concat([of_arrival, chained - 1])
+        self.edge_from = anchors[on_lanes] // 2
+        self.edge_to = concat([self.arrival[direct], anchors[chained] // 2])
+        self.sources = concat([nodes[on_lanes], behind[queued], self.meeting[self.released]])
+        self.targets = concat([self.meeting[direct], nodes[chained], self.meeting[queued], nodes[of_need[~is_plain]]])
+        points = anchors // 2
+        recorded_ns = np.zeros(self.meetings + len(anchors))
+        recorded_ns[self.meeting] = self.column("end_ns") - self.offsets_ns[self.column("number")]
+        recorded_ns[self.meetings :] = self.pieces.at_ns[points] - self.offsets_ns[self.pieces.lane[points]]
+        self._path = LongestPath(self.sources, self.targets, recorded_ns)
+
+    def anchor(self, points: Ints, opens: NDArray[np.bool_] | bool) -> Ints:
+        """`opens`: at a point between two steps, the later step is meant."""
+        return ints(self._anchors.searchsorted(2 * points + opens, "right") - 1).clip(0)
+
+    def solve(self, own_ns: Floats, lags_ns: Floats, is_let_go: NDArray[np.bool_] | None = None) -> "Times":
+        """`is_let_go`: members that no longer wait for their meeting."""
+        before_ns = np.append(0.0, own_ns.cumsum())
+        weights_ns = np.append(lags_ns, np.zeros(len(self._anchors)))[self.targets]
+        weights_ns[: len(self.edge_to)] += before_ns[self.edge_to] - before_ns[self.edge_from]
+        if is_let_go is not None:
+            weights_ns[len(weights_ns) - len(self.released) :][is_let_go[self.released]] = -np.inf
+        return Times(self, before_ns, weights_ns, self._path.times(weights_ns))
+
+    def node_at(self, points: Ints, opens: NDArray[np.bool_] | bool) -> tuple[Ints, Ints]:
+        """The node of each point's anchor, and the anchor's own point."""
+        anchor = self.anchor(points, opens)
+        return self._nodes[anchor], self._anchors[anchor] // 2
+
+    @cached_property
+    def unchanged(self) -> "Times":
+        return self.solve(self.pieces.own_ns.astype(float), self.lags_ns)
+
+    def step_lengths(self, starts_ns: Floats | Ints, ends_ns: Floats | Ints) -> Ints:
+        """From the first lane's start to the last one's end, for each of `steps`."""
+        legs = pl.DataFrame({"step": self.legs.step, "start": starts_ns, "end": ends_ns})
+        lengths = legs.group_by("step").agg(pl.max("end") - pl.min("start")).sort("step")
+        return ints(lengths["end"].round())
+
+    @cached_property
+    def steps(self) -> Ints:
+        return np.unique(self.legs.step)
+
+    @cached_property
+    def measured_ns(self) -> Ints:
+        offsets_ns = self.offsets_ns[self.legs.lane]
+        return self.step_lengths(self.legs.start_ns - offsets_ns, self.legs.end_ns - offsets_ns)
+
+
+class Times:
+    """One replay, on the common clock."""
+
+    def __init__(self, graph: Graph, before_ns: Floats, weights_ns: Floats, nodes_ns: Floats) -> None:
+        self.graph, self.weights_ns, self.nodes_ns = graph, weights_ns, nodes_ns
+        self._before_ns = before_ns
+
+    def at(self, points: Ints, opens: NDArray[np.bool_] | bool = False) -> Floats:
+        nodes, anchors = self.graph.node_at(points, opens)
+        return self.nodes_ns[nodes] + self._before_ns[points] - self._before_ns[anchors]
+
+    @cached_property
+    def steps_ns(self) -> Ints:
+        graph = self.graph
+        return graph.step_lengths(self.at(graph.leg_start, True), self.at(graph.leg_end))

@@ -1,0 +1,228 @@
+"""Where lanes depend on each other: in calls, at the barriers around phases, and between pools."""
+
+from collections.abc import Iterator
+from enum import IntEnum
+
+import numpy as np
+import polars as pl
+
+from rl_insight_tui.analysis.ranks import pools
+from rl_insight_tui.analysis.ranks.evidence import Evidence
+from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
+from rl_insight_tui.analysis.replay import thresholds
+from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.store.run import Lane
+
+
+class Meeting(IntEnum):
+    COLLECTIVE = 0
+    MESSAGE = 1
+    BARRIER = 2
+    HANDOVER = 3
+
+
+# A row for each lane in each meeting, on that lane's clock. A meeting ends `lag_ns` after its last arrival.
+MEMBERS = pl.Schema(
+    {
+        "meeting": pl.Int64(),
+        "kind": pl.Int64(),
+        "number": pl.Int64(),  # of the lane
+        "start_ns": pl.Int64(),  # when it arrived
+        "end_ns": pl.Int64(),
+        "need_ns": pl.Int64(),  # where its work cannot go on before the meeting has ended
+        "lag_ns": pl.Int64(),
+        "arrives": pl.Boolean(),  # the meeting waits for it
+        "waits": pl.Boolean(),  # it waits for the meeting
+        "is_blocked": pl.Boolean(),  # it does nothing else from start to end
+        "is_hidden": pl.Boolean(),  # its work covers the call, so none of that time is waiting
+        "behind": pl.Int64(),  # the meeting that it was queued behind, or -1
+        "is_known": pl.Boolean(),  # False: `lag_ns` may hold a wait for a rank that was not recorded
+    }
+)
+NEVER_NS = 2**62
+_NUMBER = pl.col("number")
+
+
+def members_of(evidence: Evidence) -> pl.DataFrame:
+    parts, count = [], 0
+    for part in (_calls(evidence), _barriers(evidence), _idle_waits(evidence), _handovers(evidence)):
+        if len(part):
+            meeting = pl.col("meeting").rank("dense").cast(pl.Int64) - 1 + count
+            parts.append(part.with_columns(meeting if count else pl.col("meeting")).select(MEMBERS.names()).cast(MEMBERS))
+            count = int(ints(parts[-1]["meeting"]).max()) + 1
+    return pl.concat([MEMBERS.to_frame(), *parts]).sort("number", "start_ns", maintain_order=True)
+
+
+def _with_lanes(evidence: Evidence, frame: pl.DataFrame) -> pl.DataFrame:
+    """Adds the lane's `number`, and what its clock is ahead by."""
+    offsets_ns = pl.Series([evidence.offset_ns(lane) for lane in evidence.run.lanes], dtype=pl.Int64)
+    number = frame["lane"].replace_strict(evidence.run.lane_numbers, return_dtype=pl.Int64)
+    return frame.with_columns(number=number, offset_ns=offsets_ns.gather(number))
+
+
+def _by_lane(evidence: Evidence, frame: pl.DataFrame) -> Iterator[tuple[Lane, slice]]:
+    cuts = ints(frame["number"]).searchsorted(np.arange(len(evidence.run.lanes) + 1)).tolist()
+    for lane, first, stop in zip(evidence.run.lanes, cuts, cuts[1:], strict=False):
+        if stop > first:
+            yield lane, slice(first, stop)
+
+
+def _calls(evidence: Evidence) -> pl.DataFrame:
+    if evidence.matches.is_empty():
+        return MEMBERS.to_frame()
+    calls = _with_lanes(evidence, evidence.matches)
+    starts_ns, match = ints(calls["start_ns"]), ints(calls["match"])
+    ends_ns = np.maximum(ints(calls["end_ns"]), starts_ns + 1)
+    direction = calls["direction"].fill_null("")
+    is_send, is_receive = ((direction == each).to_numpy() for each in ("send", "recv"))
+    need_ns, behind = ends_ns.copy(), np.full(len(calls), -1)
+    is_blocked, is_hidden, is_loose = (np.zeros(len(calls), bool) for _ in range(3))
+    for lane, rows in _by_lane(evidence, calls):
+        starts, ends, compute = starts_ns[rows], ends_ns[rows], lane.timeline.compute
+        under_ns, took_ns = compute.time_within(starts, ends), ends - starts
+        is_loose[rows] = lane.host is None or lane.host != evidence.run.lanes[0].host
+        is_blocked[rows] = blocked = under_ns <= np.maximum(
+            thresholds.BLOCKING_SHARE * took_ns, thresholds.HOST_POSTING_NS * lane.host_only
+        )
+        if blocked.all():
+            continue
+        at_the_end = compute.time_within(ends - thresholds.QUEUED_NS, ends) > 0
+        is_hidden[rows] = hidden = ~blocked & at_the_end & (2 * under_ns >= took_ns)
+        # Nothing shows where a hidden call's result is used. It is taken to be after the next call begins.
+        after_ns = np.where(is_receive[rows], ends, _next(starts, ends))
+        need_ns[rows] = np.where(hidden, _next(compute.starts, after_ns), ends)
+        pause_ns = starts[1:] - ends[:-1]
+        queued = (pause_ns >= 0) & (pause_ns <= thresholds.QUEUED_NS)
+        # A queue that began under compute says nothing of when its later calls were ready.
+        heads = np.maximum.accumulate(np.where(np.append(True, ~queued) | ~blocked, np.arange(len(starts)), 0))
+        behind[rows][1:] = np.where(queued & ~blocked[heads[:-1]], match[rows][:-1], -1)
+    # The root of a broadcast, or a send that fits a buffer, leaves before the others have come.
+    latest_ns = (pl.col("start_ns") - pl.col("offset_ns")).max().over("match")
+    slack_ns = pl.when(pl.col("is_loose").any().over("match")).then(thresholds.BARRIER_SLACK_NS).otherwise(0)
+    may_leave = pl.col("point_to_point") | pl.col("name").str.contains("(?i)broadcast")
+    has_left = may_leave & (pl.col("end_ns") - pl.col("offset_ns") + slack_ns < latest_ns)
+    return calls.with_columns(is_loose=is_loose, end_ns=ends_ns).with_columns(
+        meeting="match",
+        kind=pl.col("point_to_point").cast(pl.Int64),
+        need_ns=need_ns,
+        lag_ns="transfer_ns",
+        arrives=True,
+        waits=~has_left & pl.Series(is_blocked | ~is_send) & pl.Series(need_ns < NEVER_NS),
+        is_blocked=is_blocked,
+        is_hidden=is_hidden,
+        behind=behind,
+        is_known="complete",
+    )
+
+
+def _next(times_ns: Ints, after_ns: Ints) -> Ints:
+    return concat([times_ns, ints([NEVER_NS])])[times_ns.searchsorted(after_ns)]
+
+
+def _standing(frame: pl.DataFrame, kind: Meeting) -> pl.DataFrame:
+    """Meetings with no transfer. They last a nanosecond, so that even the last to come arrives and then waits."""
+    return frame.with_columns(
+        kind=int(kind),
+        end_ns=pl.col("end_ns") + 1,
+        need_ns=pl.col("end_ns") + 1,
+        lag_ns=1,
+        is_blocked="waits",
+        is_hidden=False,
+        behind=-1,
+        is_known=True,
+    )
+
+
+def _barriers(evidence: Evidence) -> pl.DataFrame:
+    """A pool meets after a phase if none of its lanes went on before the last had finished."""
+    run = evidence.run
+    lanes = [lane for own in evidence.pools.values() if len(own) > 1 for lane in own]
+    known = pl.DataFrame(
+        [(lane.label, lane.pool, noise_ns(lane)) for lane in lanes],
+        {"lane": pl.String, "pool": pl.String, "noise_ns": pl.Int64},
+        orient="row",
+    )
+    worked = run.spans.drop_nulls("last_work_ns").join(known, on="lane", maintain_order="left")
+    if worked.is_empty():
+        return MEMBERS.to_frame()
+    phase = pl.col("phase")
+    quiet = (
+        _with_lanes(evidence, worked)
+        .with_columns(
+            finish_ns=pl.col("last_work_ns") - pl.col("offset_ns"),
+            resume_ns=(pl.col("first_work_ns").shift(-1).over(_NUMBER) - pl.col("offset_ns")).fill_null(NEVER_NS),
+            after=pl.struct(phase, before=phase.forward_fill().over(_NUMBER, "step")).rank("dense"),
+            before=phase.shift(-1).over(_NUMBER, "step"),
+        )
+        .with_columns(nth=pl.int_range(pl.len()).over(_NUMBER, "step", "after"))
+    )
+    # Lanes that ran different phases side by side meet before the one that follows.
+    apart = (
+        quiet.drop_nulls("before")
+        .with_columns(nth=pl.int_range(pl.len()).over(_NUMBER, "step", "before"))
+        .with_columns(meeting=-pl.struct("pool", "step", "before", "nth").rank("dense").cast(pl.Int64))
+        .filter(phase.n_unique().over("meeting") > 1)
+    )
+    alike = quiet.with_columns(meeting=pl.struct("pool", "step", "after", "nth").rank("dense").cast(pl.Int64))
+    last_ns = pl.col("finish_ns").max().over("meeting")
+    stayed = pl.col("resume_ns") + thresholds.BARRIER_SLACK_NS >= last_ns
+    waited = last_ns - pl.col("finish_ns") >= pl.col("noise_ns")
+    members = (
+        pl.concat([alike, apart])
+        .filter(pl.len().over("meeting") > 1)
+        .with_columns(stayed=stayed, waited=waited, until_ns=pl.min_horizontal(last_ns, pl.col("resume_ns") - 1))
+        .with_columns(waits=pl.col("stayed") & (pl.col("stayed").all().over("meeting") | pl.col("waited")))
+        .filter(pl.col("waits").any().over("meeting"))
+        .with_columns(
+            start_ns="last_work_ns",
+            end_ns=pl.max_horizontal("until_ns", "finish_ns") + pl.col("offset_ns"),
+            arrives=True,
+        )
+    )
+    return _standing(members, Meeting.BARRIER)
+
+
+def _frame(rows: list[tuple[int, int, int, int, bool]], kind: Meeting) -> pl.DataFrame:
+    names = {**dict.fromkeys(("meeting", "number", "start_ns", "end_ns"), pl.Int64), "waits": pl.Boolean}
+    return _standing(pl.DataFrame(rows, names, orient="row").with_columns(arrives=~pl.col("waits")), kind)
+
+
+def _idle_waits(evidence: Evidence) -> pl.DataFrame:
+    """Inside a phase, a lane idled on the host until a busier one had caught up."""
+    rows: list[tuple[int, int, int, int, bool]] = []
+    numbers = evidence.run.lane_numbers
+    for group in evidence.groups:
+        waiters = [part for part in group.parts if part.waited_for]
+        busiest = next((p for p in group.parts if waiters and p.lane is waiters[0].waited_for), None)
+        for part in waiters:
+            assert busiest
+            ahead_ns = evidence.ahead_ns(part, busiest)
+            for start_ns, end_ns in zip(part.idle_waits.starts.tolist(), part.idle_waits.ends.tolist(), strict=True):
+                there_ns = end_ns - 1 - ahead_ns
+                rows += [
+                    (len(rows), numbers[part.lane.label], start_ns, end_ns - 1, True),
+                    (len(rows), numbers[busiest.lane.label], there_ns, there_ns, False),
+                ]
+    return _frame(rows, Meeting.BARRIER)
+
+
+def _handovers(evidence: Evidence) -> pl.DataFrame:
+    rows: list[tuple[int, int, int, int, bool]] = []
+    numbers = evidence.run.lane_numbers
+    for meeting, handover in enumerate(pools.handovers(evidence)):
+        finishes = []
+        for lane in evidence.pools[handover.supplier]:
+            offset_ns, spans = evidence.offset_ns(lane), lane.spans
+            own = spans.starts[spans.step == handover.step][:1]
+            first_ns, last_ns = lane.timeline.work_bounds(own, np.full_like(own, handover.end_ns + offset_ns))
+            if (first_ns < last_ns).any():
+                finishes.append((int(last_ns[0]) - offset_ns, lane))
+        until_ns = max((finish_ns for finish_ns, _ in finishes), default=handover.start_ns)
+        if until_ns <= handover.start_ns:
+            continue
+        stays = [(lane, at_ns, at_ns, False) for at_ns, lane in finishes]
+        stays += [(lane, handover.start_ns, until_ns, True) for lane in evidence.pools[handover.pool]]
+        for lane, start_ns, end_ns, waits in stays:
+            offset_ns = evidence.offset_ns(lane)
+            rows.append((meeting, numbers[lane.label], start_ns + offset_ns, end_ns + offset_ns, waits))
+    return _frame(rows, Meeting.HANDOVER)

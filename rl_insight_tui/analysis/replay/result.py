@@ -1,0 +1,95 @@
+"""A run's steps as measured, as replayed unchanged, and as predicted with a change."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from rl_insight_tui.analysis.replay import thresholds
+from rl_insight_tui.analysis.replay.change import NO_CHANGE, Change
+from rl_insight_tui.analysis.replay.changed import times_with
+from rl_insight_tui.analysis.replay.graph import Graph, Times, graph_of
+from rl_insight_tui.analysis.replay.graph import can_replay as can_replay
+from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.frameworks.phases import ROLLOUT
+from rl_insight_tui.store.run import NONE, Run
+
+
+@dataclass(frozen=True, eq=False)
+class Replay:
+    steps: pl.DataFrame  # step, measured_ns, replayed_ns, predicted_ns. A run with no steps has one null
+    bound: bool = False  # the real step would be this long at least
+
+    def _median_ns(self, column: str) -> int:
+        return round(float(np.median(ints(self.steps[column]))))
+
+    @property
+    def measured_ns(self) -> int:
+        return self._median_ns("measured_ns")
+
+    @property
+    def replayed_ns(self) -> int:
+        return self._median_ns("replayed_ns")
+
+    @property
+    def predicted_ns(self) -> int:
+        return self._median_ns("predicted_ns")
+
+    @property
+    def error(self) -> float:
+        """How much longer the unchanged replay takes than the run did, as a share."""
+        measured_ns, replayed_ns = (int(self.steps[name].sum()) for name in ("measured_ns", "replayed_ns"))
+        return (replayed_ns - measured_ns) / max(measured_ns, 1)
+
+    @property
+    def is_trusted(self) -> bool:
+        return abs(self.error) <= thresholds.MAX_ERROR
+
+    @property
+    def saves_ns(self) -> int | None:
+        """Off the mean step. Two replays are compared, so that their common error is no saving."""
+        saved_ns = int((self.steps["replayed_ns"] - self.steps["predicted_ns"]).sum())
+        return round(saved_ns / len(self.steps)) if self.is_trusted else None
+
+
+def replay(run: Run, change: Change = NO_CHANGE) -> Replay:
+    """The run must pass `can_replay`, and hold the lanes and phases that the change names."""
+    graph = graph_of(run)
+    if change.overlap_rollout:
+        whole_ns, rest_ns = _with_and_without_rollout(graph, change)
+        predicted_ns = np.maximum(rest_ns, whole_ns - rest_ns)
+    else:
+        predicted_ns = times_of(graph, change).steps_ns
+    steps = pl.DataFrame(
+        {
+            "step": pl.Series(graph.steps).replace(NONE, None),
+            "measured_ns": graph.measured_ns,
+            "replayed_ns": graph.unchanged.steps_ns,
+            "predicted_ns": predicted_ns,
+        }
+    )
+    return Replay(steps, change.is_bound or (change.free_comm and _may_hold_waits(graph)))
+
+
+def times_of(graph: Graph, change: Change) -> Times:
+    """An overlapped rollout keeps only the part that the rest of the step cannot hide."""
+    if change.overlap_rollout:
+        whole_ns, rest_ns = (int(each.sum()) for each in _with_and_without_rollout(graph, change))
+        change = _with_rollout_scaled(graph, change, max(0, 1 - rest_ns / max(whole_ns - rest_ns, 1)))
+    return graph.unchanged if change is NO_CHANGE else times_with(graph, change)
+
+
+def _with_rollout_scaled(graph: Graph, change: Change, factor: float) -> Change:
+    scale = ((ROLLOUT, factor),) if ROLLOUT in graph.run.phases else ()
+    return replace(change, scale=change.scale + scale, overlap_rollout=False)
+
+
+def _with_and_without_rollout(graph: Graph, change: Change) -> tuple[Ints, Ints]:
+    whole, rest = (times_with(graph, _with_rollout_scaled(graph, change, factor)) for factor in (1, 0))
+    return whole.steps_ns, rest.steps_ns
+
+
+def _may_hold_waits(graph: Graph) -> bool:
+    """Communication with ranks that were not recorded may be waiting, which no faster link removes."""
+    unknown_ns = graph.pieces.comm_ns.sum() + graph.members.filter(~pl.col("is_known"))["lag_ns"].sum()
+    return bool(unknown_ns > thresholds.UNKNOWN_COMM_SHARE * (graph.legs.end_ns - graph.legs.start_ns).sum())

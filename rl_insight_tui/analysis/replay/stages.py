@@ -1,0 +1,54 @@
+"""Which lanes form pipelines, and in what order, from the messages that they exchange inside phases."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import polars as pl
+
+from rl_insight_tui.analysis.collectives.waits import match_communication
+from rl_insight_tui.analysis.replay import thresholds
+from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.store.run import Run
+
+
+class Pipelines(NamedTuple):
+    stages: dict[str, int]  # by lane, from 0
+    messages: pl.DataFrame  # their MATCHES rows, with `pool`, `step` and `phase`
+
+    @property
+    def phases(self) -> set[tuple[str, str | None]]:
+        """Each pool and phase that runs as a pipeline."""
+        return set(self.messages.select("pool", "phase").unique().rows())
+
+
+@once_each
+def pipelines_of(run: Run) -> Pipelines:
+    pools = {lane.label: lane.pool for lane in run.lanes}
+    messages = match_communication(run).filter("point_to_point")
+    spans = run.spans.select("lane", "step", "phase", "start_ns")
+    messages = (
+        messages.join_asof(spans if len(messages) else spans.clear(), on="start_ns", by="lane", check_sortedness=False)
+        .with_columns(pool=pl.col("lane").replace_strict(pools, return_dtype=pl.String))
+        .with_columns(
+            source=pl.col("lane").get(pl.col("is_source").arg_max()).over("match"),
+            target=pl.col("lane").get(pl.col("is_source").arg_min()).over("match"),
+        )
+        .filter(pl.col("pool").n_unique().over("match") == 1)
+        .filter(pl.len().over("lane", "source", "target", "step", "phase") >= thresholds.MIN_MESSAGES)
+    )
+    # Every stage but the first begins by receiving from the one before it.
+    firsts = messages.unique(["lane", "step"], keep="first", maintain_order=True)
+    usual = firsts.group_by("lane", "source", maintain_order=True).len().sort("len", maintain_order=True)
+    before = dict(usual.select("lane", "source").rows())
+    following = defaultdict(list)
+    for lane, source in before.items():
+        following[source] += [lane] * (lane != source)
+    found = [(lane, 0) for lane, source in before.items() if lane == source and following[lane]]
+    for lane, stage in found:
+        found += [(other, stage + 1) for other in following[lane]]
+    stages = dict(found)
+    return Pipelines(stages, messages.filter(pl.col("lane").is_in(list(stages))))
+
+
+def pipeline_stages(run: Run) -> dict[str, int]:
+    return pipelines_of(run).stages

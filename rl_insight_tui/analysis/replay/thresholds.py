@@ -1,0 +1,18 @@
+"""Every threshold of the replay, with its reason."""
+
+MAX_ERROR = 0.05  # of the measured step; a replay that misses by more cannot price a change
+
+# Calls
+BLOCKING_SHARE = 0.1  # with less compute under a call, the lane was blocked in it
+HOST_POSTING_NS = 2_000_000  # the operator that posts a call on the host overlaps its start
+QUEUED_NS = 20_000  # a kernel that begins this soon after another on its stream was queued behind it
+
+# Barriers
+BARRIER_SLACK_NS = 1_000_000  # a lane may seem to go on this long before the last has finished
+
+# Changes
+MORE_CALLS_FACTOR = 1.1  # over its peers' number, a lane's calls grow with its work, as in decoding
+UNKNOWN_COMM_SHARE = 0.01  # of the step; if more may be waiting, free communication is only a bound
+
+# Pipelines
+MIN_MESSAGES = 2  # between two stages in one phase; a single message is a hand-over
