@@ -91,6 +91,9 @@ class Graph:
         on_lanes = concat([of_arrival, chained - 1])
         self.edge_from = anchors[on_lanes] // 2
         self.edge_to = concat([self.arrival[direct], anchors[chained] // 2])
+        # On the critical path, the last lane to arrive is also the one that is seen to transfer.
+        is_through = (self.waits & self.members["is_blocked"].to_numpy())[direct]
+        self.edge_until = concat([np.where(is_through, self.need[direct], self.arrival[direct]), anchors[chained] // 2])
         self.sources = concat([nodes[on_lanes], behind[queued], self.meeting[self.released]])
         self.targets = concat([self.meeting[direct], nodes[chained], self.meeting[queued], nodes[of_need[~is_plain]]])
         points = anchors // 2
@@ -147,6 +150,10 @@ class Times:
     def at(self, points: Ints, opens: NDArray[np.bool_] | bool = False) -> Floats:
         nodes, anchors = self.graph.node_at(points, opens)
         return self.nodes_ns[nodes] + self._before_ns[points] - self._before_ns[anchors]
+
+    def waited_ns(self, firsts: Ints, lasts: Ints, opens: NDArray[np.bool_]) -> Floats:
+        """Between two points of a lane, the time that is not its own."""
+        return self.at(lasts) - self.at(firsts, opens) - (self._before_ns[lasts] - self._before_ns[firsts])
 
     @cached_property
     def steps_ns(self) -> Ints:

@@ -73,7 +73,7 @@ def runs_of(numbers: Ints) -> Iterator[tuple[int, slice]]:
 
 def inside_legs(members: pl.DataFrame, legs: Legs) -> pl.DataFrame:
     """A wait for a lane that is in no step cannot be replayed, so it stays as the waiter's own time."""
-    starts_ns, need_ns, ends_ns = (ints(members[name]) for name in ("start_ns", "need_ns", "end_ns"))
+    starts_ns, need_ns, ends_ns = (ints(members[name]).copy() for name in ("start_ns", "need_ns", "end_ns"))
     is_call = ints(members["kind"]) <= Meeting.MESSAGE
     arrives = members["arrives"].to_numpy()
     is_inside, is_needed = np.zeros(len(members), bool), np.zeros(len(members), bool)
@@ -84,9 +84,8 @@ def inside_legs(members: pl.DataFrame, legs: Legs) -> pl.DataFrame:
             at_ns = np.where(arrives[rows], starts_ns[rows] - ~is_call[rows], ends_ns[rows] - 1)
             leg = locate(legs.from_ns[own], legs.end_ns[own], at_ns)
             is_inside[rows] = leg >= 0
-            is_needed[rows] = (leg >= 0) & (need_ns[rows] <= legs.end_ns[own][leg] + ~is_call[rows])
             limit_ns = legs.end_ns[own][leg]
-            need_ns, ends_ns = (each if each.flags.writeable else each.copy() for each in (need_ns, ends_ns))
+            is_needed[rows] = (need_ns[rows] <= limit_ns) | ~is_call[rows]
             need_ns[rows], ends_ns[rows] = np.minimum(need_ns[rows], limit_ns), np.minimum(ends_ns[rows], limit_ns)
     return (
         members.with_columns(is_inside=is_inside, need_ns=need_ns, end_ns=ends_ns)
