@@ -5,8 +5,10 @@ from functools import partial
 
 from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase
+from rl_insight_tui.analysis.replay.change import Change, Fix
+from rl_insight_tui.analysis.replay.stages import pipelines_of
 from rl_insight_tui.base.text import duration
-from rl_insight_tui.findings import thresholds
+from rl_insight_tui.findings import imbalance, thresholds
 from rl_insight_tui.findings.model import Claim
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.phases import ROLLOUT
@@ -17,8 +19,12 @@ KIND = "long_tail"
 
 
 def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
+    # Stages finish one after another by design, and uneven batches leave some rank last by chance.
+    explained = pipelines_of(evidence.run).phases | {
+        each.cause for each in earlier if each.kind == imbalance.KIND
+    }
     for group in evidence.groups:
-        if group.phase is None:
+        if group.phase is None or (group.pool, group.phase) in explained:
             continue
         worst = max(group.parts, key=group.own_ns)
         early_ns = _early_own_ns(group, worst)
@@ -44,6 +50,7 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
             group.lead_ns(late),
             partial(_explain, evidence.run.framework),
             (lead_ns, waiters, early_ns is not None),
+            change=Change(fixes=(Fix(frozenset(part.lane.label for part in late), group.phase, group.step),)),
         )
 
 

@@ -70,6 +70,7 @@ class Claim:
     explain: Explain
     counts: tuple[int, ...] = ()  # evidence, for `explain` to add up
     can_estimate: bool = True  # False: no saving is given
+    names_lanes: bool = True  # False: its lanes only waited, and the finding lists none
     change: Change | None = None  # its repair. None: `time` is taken out of own work and transfers
     steps: tuple[int, ...] = ()  # all that it struck, where one claim stands for many
     saves_ns: int | None = None  # off the mean step, where the rule knows that without a replay

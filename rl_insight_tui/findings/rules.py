@@ -9,6 +9,8 @@ import numpy as np
 
 from rl_insight_tui.analysis.ranks.evidence import Evidence, evidence_of
 from rl_insight_tui.analysis.ranks.phase_groups import RankPhase
+from rl_insight_tui.analysis.replay.change import Change
+from rl_insight_tui.analysis.replay.result import Replay, can_replay, replay
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.findings import (
@@ -16,9 +18,12 @@ from rl_insight_tui.findings import (
     clock_skew,
     exposed_comm,
     idle_actors,
+    imbalance,
+    late_start,
     launch_bound,
     logs,
     long_tail,
+    pipeline_bubble,
     slow_runner,
     slow_step,
     stall,
@@ -27,6 +32,7 @@ from rl_insight_tui.findings import (
     thresholds,
 )
 from rl_insight_tui.findings.model import Claim, Finding, lanes_of
+from rl_insight_tui.findings.savings import saving_of
 from rl_insight_tui.store.lane_time import LaneTime
 from rl_insight_tui.store.run import Run
 
@@ -36,7 +42,10 @@ Rule: TypeAlias = Callable[[Evidence, Sequence[Claim]], Iterable[Claim]]
 RULES: tuple[Rule, ...] = (
     stall.claims_of,
     launch_bound.claims_of,
+    pipeline_bubble.claims_of,
     straggler.claims_of,
+    late_start.claims_of,
+    imbalance.claims_of,
     long_tail.claims_of,
     exposed_comm.claims_of,
     bubble.claims_of,
@@ -49,12 +58,20 @@ RULES: tuple[Rule, ...] = (
     idle_actors.claims_of,
 )
 _ALWAYS_SHOWN = {clock_skew.KIND}
-_ESTIMATED = {stall.KIND, straggler.KIND, long_tail.KIND}
 
 
+@once_each
 def find(run: Run) -> list[Finding]:
-    """Costliest first."""
+    """The greatest saving first."""
     return [] if run.spans.is_empty() else _ranked(*_settled(run))
+
+
+@once_each
+def together(run: Run) -> Replay | None:
+    """The replay with every finding repaired, which saves more or less than their sum. None: no replay."""
+    if not (can_replay(run) and evidence_of(run).is_one_run):
+        return None
+    return replay(run, Change.joined(finding.change for finding in find(run) if finding.change))
 
 
 def examine(run: Run) -> tuple[list[Finding], int]:
@@ -116,22 +133,24 @@ def _ranked(evidence: Evidence, claims: list[Claim]) -> list[Finding]:
         if own[0].kind in _ALWAYS_SHOWN
         or sum(each.lost_ns for each in own) >= thresholds.MIN_SHARE * captured_ns
     ]
-    return sorted(findings, key=lambda finding: (-finding.lost_ns, finding.start_ns))
+    return sorted(
+        findings, key=lambda finding: (-(finding.saves_ns or 0), -finding.lost_ns, finding.start_ns)
+    )
 
 
 def _merge(evidence: Evidence, claims: list[Claim], whole_ns: int) -> Finding:
     worst, lost_ns = claims[0], sum(each.lost_ns for each in claims)
-    lanes = sorted(lanes_of(claims), key=lambda lane: evidence.run.lane_numbers[lane.label])
-    steps = sorted({each.step for each in claims if each.step is not None})
+    lanes = sorted(
+        lanes_of(each for each in claims if each.names_lanes),
+        key=lambda lane: evidence.run.lane_numbers[lane.label],
+    )
+    steps = sorted(
+        {each.step for each in claims if each.step is not None}.union(*(each.steps for each in claims))
+    )
     by_phase: Counter[str | None] = Counter()
     for each in claims:
         by_phase[each.phase] += each.lost_ns
     phase, in_phase_ns = by_phase.most_common(1)[0]
-    step_ns = estimated_step_ns = None
-    if steps and worst.kind in _ESTIMATED and worst.can_estimate and evidence.is_one_run:
-        step_ns = sum(evidence.step_ns(step) or 0 for step in steps) // len(steps)
-        delay_ns = sum(each.delay_ns for each in claims if each.step is not None) // len(steps)
-        estimated_step_ns = max(0, step_ns - delay_ns)
     return Finding(
         worst.kind,
         tuple(sorted({lane.rank for lane in lanes if lane.rank is not None})),
@@ -143,6 +162,5 @@ def _merge(evidence: Evidence, claims: list[Claim], whole_ns: int) -> Finding:
         lost_ns,
         lost_ns / max(whole_ns, 1),
         *worst.explain(claims),
-        step_ns,
-        estimated_step_ns,
+        *saving_of(evidence, claims, steps),
     )

@@ -152,7 +152,6 @@ def _claim(
         delay_ns,
         partial(_explain, evidence),
         (waiters + len(gaps) - len(culprits),),
-        can_estimate=waiters > 0,
         own_ns=own_ns,
     )
 

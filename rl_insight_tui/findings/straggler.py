@@ -1,86 +1,291 @@
-"""The same rank keeps arriving last at collectives, because its own work takes longer."""
+"""The same ranks keep the others waiting, in collectives or in a pipeline, because their own work takes longer."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import polars as pl
 
-from rl_insight_tui.analysis.ranks.evidence import Evidence
-from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase
+from rl_insight_tui.analysis.ranks.evidence import Evidence, Waits
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, lower_median
+from rl_insight_tui.analysis.replay.change import Change, Fix
+from rl_insight_tui.analysis.replay.pipelines import avoidable_waits
+from rl_insight_tui.analysis.replay.stages import pipelines_of
+from rl_insight_tui.analysis.replay.work import Place, works_of
+from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
-from rl_insight_tui.findings.model import Claim, lanes_of, summed_counts
+from rl_insight_tui.findings.model import Claim, Explain, lanes_of, summed_counts
 from rl_insight_tui.frameworks.registry import hint
 from rl_insight_tui.store.lane_names import name_lanes
+from rl_insight_tui.store.run import NONE, Lane
 
 KIND = "straggler"
 
 
+class _Slow(NamedTuple):
+    """Ranks that are slow for one reason, in one phase of one step."""
+
+    parts: list[RankPhase]
+    own_ns: int
+    usual_ns: int
+
+    @property
+    def lead_ns(self) -> int:
+        return self.own_ns - self.usual_ns
+
+    @property
+    def is_clear(self) -> bool:
+        return self.lead_ns >= thresholds.CLEAR_LEAD * self.usual_ns
+
+
 def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
+    by_phase: defaultdict[tuple[str, str | None], list[PhaseGroup]] = defaultdict(list)
     for group in evidence.groups if len(evidence.matches) else ():
-        usual_ns = group.usual_own_ns()
-        leads_ns = {part: group.own_ns(part) - usual_ns for part in group.parts}
-        min_ns = max(group.noise_ns, thresholds.SLIGHT_LEAD * usual_ns, max(leads_ns.values()) / 2)
-        slow = [part for part, lead_ns in leads_ns.items() if lead_ns >= min_ns]
-        clear = [part for part in slow if leads_ns[part] >= thresholds.CLEAR_LEAD * usual_ns]
+        by_phase[group.pool, group.phase].append(group)
+    pipelines = pipelines_of(evidence.run)
+    for key, groups in by_phase.items():
+        phase = _Phase(evidence, groups, pipelines.stages if key in pipelines.phases else {})
+        for group in groups:
+            yield from phase.in_pipeline(group) if phase.stages else phase.in_collectives(group)
+
+
+class _Phase:
+    """One phase of one pool, over all steps: what happens in every step is no accident."""
+
+    def __init__(self, evidence: Evidence, groups: list[PhaseGroup], stages: dict[str, int]) -> None:
+        self.evidence, self.groups, self.stages = evidence, groups, stages
+        self.suspects = {group: list(self._suspects(group)) for group in groups}
+        self.times_slow = Counter(p.lane for own in self.suspects.values() for s in own for p in s.parts)
+        self.slowest = {own[0].parts[0].lane for own in self.suspects.values() if own}
+        self._chances: dict[Lane, float] = {}
+
+    def _suspects(self, group: PhaseGroup) -> Iterator[_Slow]:
+        """The slowest first. A rank is compared with those of its stage, and a stage with the others."""
+        by_stage: defaultdict[int, list[RankPhase]] = defaultdict(list)
+        for part in group.parts:
+            by_stage[self.stages.get(part.lane.label, NONE)].append(part)
+        own_ns = {part: group.own_ns(part) for part in group.parts}
+        usual_ns = {
+            stage: lower_median([own_ns[part] for part in parts]) for stage, parts in by_stage.items()
+        }
+        found = [
+            _Slow([part], own_ns[part], usual_ns[stage])
+            for stage, parts in by_stage.items()
+            for part in parts
+        ]
+        usual_stage_ns = lower_median(list(usual_ns.values()))
+        found += [_Slow(parts, usual_ns[stage], usual_stage_ns) for stage, parts in by_stage.items()]
+        # A small delay that comes in every step is no noise.
+        noise_ns = group.noise_ns / (len(self.groups) if len(self.groups) >= thresholds.HABIT_STEPS else 1)
+        slow = [
+            each for each in found if each.lead_ns >= max(noise_ns, thresholds.SLIGHT_LEAD * each.usual_ns)
+        ]
+        yield from sorted(slow, key=lambda each: -each.lead_ns)
+
+    def _is_always(self, slow: _Slow) -> bool:
+        return all(self.times_slow[part.lane] >= len(self.groups) for part in slow.parts)
+
+    def _is_habit(self, slow: _Slow) -> bool:
+        return len(self.groups) >= thresholds.HABIT_STEPS and self._is_always(slow)
+
+    def _is_no_accident(self, group: PhaseGroup, slow: _Slow, others: list[_Slow]) -> bool:
+        """Uneven batches also leave some rank with the most work, but a different one in each round or step."""
+        if self._is_habit(slow):
+            return True
+        is_rare = all(2 * self.times_slow[part.lane] <= len(self.groups) for part in slow.parts)
+        if slow.lead_ns < group.noise_ns or (
+            is_rare and len(self.slowest) > thresholds.STRAGGLERS_NAMED_APART
+        ):
+            return False
+        numbers, works = self.evidence.run.lane_numbers, works_of(self.evidence.run)
+        place = Place(group.pool, group.step, group.phase)
+        suspects = [numbers[part.lane.label] for each in others for part in each.parts]
+        return place not in works.places or works[place].sets_the_pace(
+            numbers[slow.parts[0].lane.label], suspects
+        )
+
+    def _stands_out(self, group: PhaseGroup, slow: _Slow) -> bool:
+        """Far beyond the scatter of the healthy ranks, in every step."""
+        own_ns = [group.own_ns(part) for part in group.parts]
+        usual_ns = lower_median(own_ns)
+        scatter_ns = lower_median([abs(each - usual_ns) for each in own_ns])
+        return self._is_always(slow) and slow.lead_ns >= thresholds.STANDS_OUT_DEVIATIONS * scatter_ns
+
+    def in_collectives(self, group: PhaseGroup) -> Iterator[Claim]:
+        suspects = self.suspects[group]
+        worst = [each for each in suspects if 2 * each.lead_ns >= suspects[0].lead_ns]
+        clear = [each for each in worst if each.is_clear]
         if len(clear) > thresholds.STRAGGLERS_NAMED_APART:
-            suspects = [clear]
+            named = [clear[0]._replace(parts=[each.parts[0] for each in clear])]
+            others = named if 2 * len(clear) <= len(group.parts) and self._is_steady(group, clear) else []
         else:
-            suspects = [[part] for part in clear or sorted(slow, key=lambda part: -leads_ns[part])[:1]]
-        for parts in suspects:
-            yield from _straggler(evidence, group, parts, clear or parts, usual_ns)
+            named = others = clear or worst[:1]
+        named = [each for each in named if self._is_no_accident(group, each, others)]
+        all_slow = [part for each in named for part in each.parts]
+        claims = {each.parts[0]: self._holding_up(group, each, all_slow) for each in named}
+        if not any(claims.values()):
+            return
+        # These would be last if the slowest were not. They come first, so that some of the waiting is theirs.
+        hidden = [each for each in named if not claims[each.parts[0]] and each.is_clear]
+        lesser = [each for each in suspects[len(worst) :] if each.is_clear and self._stands_out(group, each)]
+        hidden += [each for each in lesser if self._is_no_accident(group, each, suspects)]
+        left = self._waits(group, named + hidden) if hidden else {}
+        for each in hidden[: thresholds.STRAGGLERS_NAMED_APART]:
+            waits = _take(left, each.lead_ns // (len(hidden) + 1))
+            yield self._claim(
+                group, each, waits, partial(_explain_hidden, self.evidence, suspects[0].parts[0].lane)
+            )
+        yield from filter(None, claims.values())
+
+    def _is_steady(self, group: PhaseGroup, clear: list[_Slow]) -> bool:
+        """Many ranks with one cause, such as their host, are slow in the same rounds."""
+        numbers, works = self.evidence.run.lane_numbers, works_of(self.evidence.run)
+        place, lanes = (
+            Place(group.pool, group.step, group.phase),
+            [numbers[s.parts[0].lane.label] for s in clear],
+        )
+        return place not in works.places or works[place].sets_the_pace(lanes[-1], lanes)
+
+    def _holding_up(self, group: PhaseGroup, slow: _Slow, all_slow: list[RankPhase]) -> Claim | None:
+        evidence, parts = self.evidence, slow.parts
+        held_up = evidence.held_up_by(parts).filter(
+            ~pl.col("lane").is_in([part.lane.label for part in all_slow])
+        )
+        delays_ns = held_up.group_by("match").agg(pl.max("wait_ns"))["wait_ns"]
+        # One long wait and some jitter is a single late finish, which is a tail.
+        if len(delays_ns) < thresholds.MIN_LATE_ARRIVALS or 10 * delays_ns.sort()[-1] > 9 * delays_ns.sum():
+            return None
+        own = pl.concat([evidence.collectives_of(part) for part in parts])
+        last, calls = own.filter(pl.col("is_last"))["match"].n_unique(), own["match"].n_unique()
+        if not slow.is_clear and self._chance(group, slow, own) > thresholds.MAX_CHANCE:
+            return None
+        waits = evidence.waits_for(group, parts, held_up, at_most_ns=slow.lead_ns)
+        if (
+            last < thresholds.MIN_LATE_ARRIVALS
+            or 4 * len(all_slow) * delays_ns.sum() < slow.lead_ns
+            or not waits
+        ):
+            return None
+        return self._claim(group, slow, waits, partial(_explain, evidence), last, calls)
+
+    def _chance(self, group: PhaseGroup, slow: _Slow, own: pl.DataFrame) -> float:
+        lane = slow.parts[0].lane
+        if not self._is_always(slow):
+            return _chance(own, len(group.parts))
+        if lane not in self._chances:
+            parts = (part for each in self.groups for part in each.parts if part.lane is lane)
+            self._chances[lane] = _chance(
+                pl.concat(map(self.evidence.collectives_of, parts)), len(group.parts)
+            )
+        return self._chances[lane]
+
+    def in_pipeline(self, group: PhaseGroup) -> Iterator[Claim]:
+        """No rank is last in a pipeline, since each waits for both neighbours. Own time decides."""
+        sizes = Counter(self.stages.get(part.lane.label, NONE) for part in group.parts)
+        named = []
+        for each in self.suspects[group]:
+            is_stage = len(each.parts) == sizes[self.stages.get(each.parts[0].lane.label, NONE)]
+            if (each.is_clear or (len(self.groups) > 1 and self._stands_out(group, each))) and (
+                each.lead_ns >= group.noise_ns or self._is_habit(each)
+                if is_stage
+                else self._is_no_accident(
+                    group, each, self.suspects[group][: thresholds.STRAGGLERS_NAMED_APART]
+                )
+            ):
+                named.append((each, is_stage))
+        left = self._waits(group, [each for each, _ in named]) if named else {}
+        for count, (each, is_stage) in reversed(list(enumerate(named, 1))):
+            waits = _take(left, each.lead_ns, each.lead_ns / sum(slow.lead_ns for slow, _ in named[:count]))
+            yield self._claim(group, each, waits, partial(_explain_stage, self.evidence, is_stage))
+
+    def _waits(self, group: PhaseGroup, slow: list[_Slow]) -> Waits:
+        chosen = {part for each in slow for part in each.parts}
+        return avoidable_waits(self.evidence, group, [part for part in group.parts if part not in chosen])
+
+    def _claim(self, group: PhaseGroup, slow: _Slow, waits: Waits, explain: Explain, *counts: int) -> Claim:
+        lanes, worst = [part.lane for part in slow.parts], max(slow.parts, key=group.own_ns)
+        return Claim(
+            KIND,
+            tuple(lanes) if len(lanes) == 1 or self.stages else group.pool,
+            lanes,
+            group.step,
+            group.phase,
+            worst.start_ns,
+            worst.finish_ns,
+            self.evidence.lane_time(waits),
+            group.lead_ns(slow.parts),
+            explain,
+            (slow.own_ns, slow.usual_ns, *(counts or (0, 0))),
+            change=Change(fixes=(Fix(frozenset(lane.label for lane in lanes), group.phase, group.step),)),
+            own_ns={part: min(slow.lead_ns, group.own_ns(part) - slow.usual_ns) for part in slow.parts},
+        )
 
 
-def _straggler(
-    evidence: Evidence, group: PhaseGroup, parts: list[RankPhase], all_slow: list[RankPhase], usual_ns: int
-) -> Iterator[Claim]:
-    worst = max(parts, key=group.own_ns)
-    lead_ns = group.own_ns(worst) - usual_ns
-    held_up = evidence.held_up_by(parts).filter(~pl.col("lane").is_in([part.lane.label for part in all_slow]))
-    delays_ns = held_up.group_by("match").agg(pl.max("wait_ns"))["wait_ns"]
-    # One long wait and some jitter is a single late finish, which is a tail.
-    if len(delays_ns) < thresholds.MIN_LATE_ARRIVALS or 10 * delays_ns.sort()[-1] > 9 * delays_ns.sum():
-        return
-    own = pl.concat([evidence.collectives_of(part) for part in parts])
-    last = own.filter(pl.col("is_last"))["match"].n_unique()
-    calls = own["match"].n_unique()
-    if lead_ns < thresholds.CLEAR_LEAD * usual_ns and _chance(own, len(group.parts)) > thresholds.MAX_CHANCE:
-        return
-    waits = evidence.waits_for(group, parts, held_up, at_most_ns=lead_ns)
-    if last < thresholds.MIN_LATE_ARRIVALS or 4 * len(all_slow) * delays_ns.sum() < lead_ns or not waits:
-        return
-    counts = last, calls, group.own_ns(worst), usual_ns
-    yield Claim(
-        KIND,
-        worst.lane if len(parts) == 1 else group.pool,
-        [part.lane for part in parts],
-        group.step,
-        group.phase,
-        worst.start_ns,
-        worst.finish_ns,
-        evidence.lane_time(waits),
-        group.lead_ns(parts),
-        partial(_explain, evidence),
-        counts,
-        own_ns={part: group.own_ns(part) - usual_ns for part in parts},
-    )
+def _take(left: dict[Lane, Intervals], at_most_ns: int, share: float = 1) -> Waits:
+    """Moves part of each lane's waiting out of `left`."""
+    taken = {lane: time.last(min(at_most_ns, round(share * time.total_ns))) for lane, time in left.items()}
+    left.update({lane: left[lane] - time for lane, time in taken.items()})
+    return taken
 
 
 def _chance(own: pl.DataFrame, lanes: int) -> float:
     """An upper bound on the chance that any of so many equal lanes is last this often (Chernoff)."""
-    expected, last = float((1 / own["members"]).sum()), int(own["is_last"].sum())
-    if last <= expected or 2 * last < len(own):
+    calls, last = len(own), int(own["is_last"].sum())
+    expected = float((1 / own["members"]).sum())
+    if last <= expected or 2 * last < calls:
         return 1.0
-    return lanes * math.exp(last - expected - last * math.log(last / expected))
+    not_last = (calls - last) * math.log(max(calls - last, 1) / (calls - expected))
+    return lanes * math.exp(-last * math.log(last / expected) - not_last)
+
+
+def _own_work(claims: Sequence[Claim]) -> tuple[str, str]:
+    steps = len({claim.step for claim in claims})
+    own_ns, usual_ns = summed_counts(claims)[:2]
+    return duration(own_ns / steps), duration(usual_ns / steps)
+
+
+def _hint(evidence: Evidence, claims: Sequence[Claim]) -> str:
+    own_ns, usual_ns = summed_counts(claims)[:2]
+    fact = (
+        f"The same work takes {own_ns / usual_ns:.2f} times as long there, or there is more of it. "
+        if usual_ns
+        else ""
+    )
+    return fact + hint(evidence.run.framework, "straggler")
 
 
 def _explain(evidence: Evidence, claims: Sequence[Claim]) -> tuple[str, str]:
-    last, calls, own_ns, usual_ns = summed_counts(claims)
-    lanes = lanes_of(claims)
-    steps = len({claim.step for claim in claims})
+    (own, usual), (last, calls) = _own_work(claims), summed_counts(claims)[2:]
     message = (
-        f"{name_lanes(lanes)} arrived last at {last:,} of {calls:,} collectives, "
-        f"after {duration(own_ns / steps)} of own work against the usual {duration(usual_ns / steps)}"
+        f"{name_lanes(lanes_of(claims))} arrived last at {last:,} of {calls:,} collectives, "
+        f"after {own} of own work against the usual {usual}"
     )
-    return message, hint(evidence.run.framework, "straggler")
+    return message, _hint(evidence, claims)
+
+
+def _explain_hidden(evidence: Evidence, slowest: Lane, claims: Sequence[Claim]) -> tuple[str, str]:
+    own, usual = _own_work(claims)
+    message = (
+        f"{name_lanes(lanes_of(claims))} needed {own} for its own work against the usual {usual}, "
+        f"hidden behind the slower {slowest.label}"
+    )
+    return message, f"Fix both: once {slowest.label} is quick, the others wait for this rank."
+
+
+def _explain_stage(evidence: Evidence, is_stage: bool, claims: Sequence[Claim]) -> tuple[str, str]:
+    (own, usual), lanes = _own_work(claims), lanes_of(claims)
+    stages = pipelines_of(evidence.run).stages
+    stage, last = stages.get(lanes[0].label), max(stages.values())
+    where = "the last stage" if stage == last else "no known stage" if stage is None else f"stage {stage}"
+    if not is_stage:
+        message = f"{name_lanes(lanes)} held up the pipeline with {own} of own work a step"
+        return f"{message}, against {usual} on the other ranks of {where}", _hint(evidence, claims)
+    message = f"{where} ({name_lanes(lanes)}) held up the pipeline with {own} of own work a step"
+    advice = "Give that stage fewer layers" + (
+        ": it also has the output layer and the loss" if stage == last else ""
+    )
+    alone = " It has one rank, so its device may be slow instead." * (len(lanes) == 1)
+    return f"{message}, against {usual} in the other stages", f"{advice}.{alone}"

@@ -25,6 +25,16 @@ SLIGHT_LEAD = 0.03  # counts only if chance cannot explain the late arrivals
 MIN_LATE_ARRIVALS = 2  # one late arrival is a tail
 MAX_CHANCE = 1e-6  # that some rank with a slight lead would be last so often by luck
 STRAGGLERS_NAMED_APART = 2  # more slow ranks than this share a cause, such as their host
+HABIT_STEPS = 3  # a rank that is slow in each of so many steps is not slow by chance
+STANDS_OUT_DEVIATIONS = 6  # median absolute ones; no healthy rank of a thousand is as far out
+
+# imbalance
+UNEVEN_ROUNDS = 0.15  # the slowest rank's lead over the mean; jitter among a hundred ranks gives a tenth
+IMBALANCE_SHARE_OF_PHASE = 0.05  # less waiting is within the jitter of a phase
+ONE_CAUSE_SHARE = 0.45  # if one rank or one round has more of the unevenness, it is a straggler or a tail
+
+# late_start
+LATE_START_SHARE = 0.5  # of the first wait; with less, the rank was late for another reason
 
 # long_tail
 TAIL_LEAD = 0.1  # over the median rank's own time; twice the jitter of healthy ranks

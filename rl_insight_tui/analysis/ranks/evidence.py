@@ -97,11 +97,8 @@ class Evidence:
         times = self.run.spans.group_by("lane", "step").agg(time_ns=DURATION_NS.sum())
         return int(times.select(pl.col("time_ns").median()).item() or 0)
 
-    def step_ns(self, step: int | None) -> int | None:
-        return self._steps_ns.get(step)
-
     @cached_property
-    def _steps_ns(self) -> dict[int | None, int]:
+    def steps_ns(self) -> dict[int, int]:
         offset_ns = pl.col("lane").replace_strict(self._offsets_ns, default=0, return_dtype=pl.Int64)
         length_ns = (pl.col("end_ns") - offset_ns).max() - (pl.col("start_ns") - offset_ns).min()
         return dict(self.run.lane_steps.group_by("step").agg(length_ns).rows())

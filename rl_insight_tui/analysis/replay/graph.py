@@ -64,7 +64,9 @@ class Graph:
             self.lane_points[number] = slice(count, count + len(parts[-1].at_ns))
             count += len(parts[-1].at_ns)
         self.pieces = Pieces(*map(concat, zip(*parts, strict=True)))
-        self.arrival, self.need, self.leg_from, self.leg_start, self.leg_end = map(concat, zip(*points, strict=True))
+        self.arrival, self.need, self.leg_from, self.leg_start, self.leg_end = map(
+            concat, zip(*points, strict=True)
+        )
 
     def _link(self) -> None:
         behind, waiting = self.column("behind"), np.flatnonzero(self.waits)
@@ -77,7 +79,12 @@ class Graph:
         of_need = anchors.searchsorted(2 * self.need[waiting])
         # A lane that is blocked from its arrival on leaves with the meeting, and needs no node of its own.
         is_plain = (
-            (self.members["is_blocked"].to_numpy() & self.arrives & (behind < 0) & (self.kind != Meeting.MESSAGE))[waiting]
+            (
+                self.members["is_blocked"].to_numpy()
+                & self.arrives
+                & (behind < 0)
+                & (self.kind != Meeting.MESSAGE)
+            )[waiting]
             & (needs[self.need[waiting]] == 1)
             & (anchors[of_need - 1] // 2 <= self.arrival[waiting])
         )
@@ -93,9 +100,13 @@ class Graph:
         self.edge_to = concat([self.arrival[direct], anchors[chained] // 2])
         # On the critical path, the last lane to arrive is also the one that is seen to transfer.
         is_through = (self.waits & self.members["is_blocked"].to_numpy())[direct]
-        self.edge_until = concat([np.where(is_through, self.need[direct], self.arrival[direct]), anchors[chained] // 2])
+        self.edge_until = concat(
+            [np.where(is_through, self.need[direct], self.arrival[direct]), anchors[chained] // 2]
+        )
         self.sources = concat([nodes[on_lanes], behind[queued], self.meeting[self.released]])
-        self.targets = concat([self.meeting[direct], nodes[chained], self.meeting[queued], nodes[of_need[~is_plain]]])
+        self.targets = concat(
+            [self.meeting[direct], nodes[chained], self.meeting[queued], nodes[of_need[~is_plain]]]
+        )
         points = anchors // 2
         recorded_ns = np.zeros(self.meetings + len(anchors))
         recorded_ns[self.meeting] = self.column("end_ns") - self.offsets_ns[self.column("number")]

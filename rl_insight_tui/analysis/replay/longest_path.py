@@ -25,7 +25,9 @@ class LongestPath:
         place, is_cut = _ordered(sources, targets, recorded_ns)
         forward = np.flatnonzero(place[sources] < place[targets])
         self._order = forward[place[sources[forward]].argsort(kind="stable")]
-        self._initial_ns = np.where(is_cut | (np.bincount(targets, minlength=count) == 0), recorded_ns, -np.inf)
+        self._initial_ns = np.where(
+            is_cut | (np.bincount(targets, minlength=count) == 0), recorded_ns, -np.inf
+        )
         self._used, ends = np.unique([sources[self._order], targets[self._order]], return_inverse=True)
         self._sources, self._targets = ends.reshape(2, -1).tolist()
 

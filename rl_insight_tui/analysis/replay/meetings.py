@@ -5,12 +5,13 @@ from enum import IntEnum
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from rl_insight_tui.analysis.ranks import pools
 from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
 from rl_insight_tui.analysis.replay import thresholds
-from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
 from rl_insight_tui.store.run import Lane
 
 
@@ -48,7 +49,11 @@ def members_of(evidence: Evidence) -> pl.DataFrame:
     for part in (_calls(evidence), _barriers(evidence), _idle_waits(evidence), _handovers(evidence)):
         if len(part):
             meeting = pl.col("meeting").rank("dense").cast(pl.Int64) - 1 + count
-            parts.append(part.with_columns(meeting if count else pl.col("meeting")).select(MEMBERS.names()).cast(MEMBERS))
+            parts.append(
+                part.with_columns(meeting if count else pl.col("meeting"))
+                .select(MEMBERS.names())
+                .cast(MEMBERS)
+            )
             count = int(ints(parts[-1]["meeting"]).max()) + 1
     return pl.concat([MEMBERS.to_frame(), *parts]).sort("number", "start_ns", maintain_order=True)
 
@@ -81,9 +86,10 @@ def _calls(evidence: Evidence) -> pl.DataFrame:
         starts, ends, compute = starts_ns[rows], ends_ns[rows], lane.timeline.compute
         under_ns, took_ns = compute.time_within(starts, ends), ends - starts
         is_loose[rows] = lane.host is None or lane.host != evidence.run.lanes[0].host
-        is_blocked[rows] = blocked = under_ns <= np.maximum(
-            thresholds.BLOCKING_SHARE * took_ns, thresholds.HOST_POSTING_NS * lane.host_only
-        )
+        blocked = under_ns <= thresholds.BLOCKING_SHARE * took_ns
+        if lane.host_only and len(compute):
+            blocked |= _only_posted(compute, starts, ends, under_ns)
+        is_blocked[rows] = blocked
         if blocked.all():
             continue
         at_the_end = compute.time_within(ends - thresholds.QUEUED_NS, ends) > 0
@@ -94,7 +100,9 @@ def _calls(evidence: Evidence) -> pl.DataFrame:
         pause_ns = starts[1:] - ends[:-1]
         queued = (pause_ns >= 0) & (pause_ns <= thresholds.QUEUED_NS)
         # A queue that began under compute says nothing of when its later calls were ready.
-        heads = np.maximum.accumulate(np.where(np.append(True, ~queued) | ~blocked, np.arange(len(starts)), 0))
+        heads = np.maximum.accumulate(
+            np.where(np.append(True, ~queued) | ~blocked, np.arange(len(starts)), 0)
+        )
         behind[rows][1:] = np.where(queued & ~blocked[heads[:-1]], match[rows][:-1], -1)
     # The root of a broadcast, or a send that fits a buffer, leaves before the others have come.
     latest_ns = (pl.col("start_ns") - pl.col("offset_ns")).max().over("match")
@@ -113,6 +121,13 @@ def _calls(evidence: Evidence) -> pl.DataFrame:
         behind=behind,
         is_known="complete",
     )
+
+
+def _only_posted(compute: Intervals, starts_ns: Ints, ends_ns: Ints, under_ns: Ints) -> NDArray[np.bool_]:
+    """Whether the operators that overlap each call are as brief as those that post one."""
+    last = (compute.starts.searchsorted(ends_ns) - 1).clip(0)
+    after_ns = (compute.ends[last] - ends_ns).clip(0)
+    return np.asarray(under_ns + after_ns <= thresholds.HOST_POSTING_NS)
 
 
 def _next(times_ns: Ints, after_ns: Ints) -> Ints:
@@ -150,7 +165,9 @@ def _barriers(evidence: Evidence) -> pl.DataFrame:
         _with_lanes(evidence, worked)
         .with_columns(
             finish_ns=pl.col("last_work_ns") - pl.col("offset_ns"),
-            resume_ns=(pl.col("first_work_ns").shift(-1).over(_NUMBER) - pl.col("offset_ns")).fill_null(NEVER_NS),
+            resume_ns=(pl.col("first_work_ns").shift(-1).over(_NUMBER) - pl.col("offset_ns")).fill_null(
+                NEVER_NS
+            ),
             after=pl.struct(phase, before=phase.forward_fill().over(_NUMBER, "step")).rank("dense"),
             before=phase.shift(-1).over(_NUMBER, "step"),
         )
@@ -170,7 +187,9 @@ def _barriers(evidence: Evidence) -> pl.DataFrame:
     members = (
         pl.concat([alike, apart])
         .filter(pl.len().over("meeting") > 1)
-        .with_columns(stayed=stayed, waited=waited, until_ns=pl.min_horizontal(last_ns, pl.col("resume_ns") - 1))
+        .with_columns(
+            stayed=stayed, waited=waited, until_ns=pl.min_horizontal(last_ns, pl.col("resume_ns") - 1)
+        )
         .with_columns(waits=pl.col("stayed") & (pl.col("stayed").all().over("meeting") | pl.col("waited")))
         .filter(pl.col("waits").any().over("meeting"))
         .with_columns(
@@ -197,7 +216,9 @@ def _idle_waits(evidence: Evidence) -> pl.DataFrame:
         for part in waiters:
             assert busiest
             ahead_ns = evidence.ahead_ns(part, busiest)
-            for start_ns, end_ns in zip(part.idle_waits.starts.tolist(), part.idle_waits.ends.tolist(), strict=True):
+            for start_ns, end_ns in zip(
+                part.idle_waits.starts.tolist(), part.idle_waits.ends.tolist(), strict=True
+            ):
                 there_ns = end_ns - 1 - ahead_ns
                 rows += [
                     (len(rows), numbers[part.lane.label], start_ns, end_ns - 1, True),

@@ -86,7 +86,10 @@ def inside_legs(members: pl.DataFrame, legs: Legs) -> pl.DataFrame:
             is_inside[rows] = leg >= 0
             limit_ns = legs.end_ns[own][leg]
             is_needed[rows] = (need_ns[rows] <= limit_ns) | ~is_call[rows]
-            need_ns[rows], ends_ns[rows] = np.minimum(need_ns[rows], limit_ns), np.minimum(ends_ns[rows], limit_ns)
+            need_ns[rows], ends_ns[rows] = (
+                np.minimum(need_ns[rows], limit_ns),
+                np.minimum(ends_ns[rows], limit_ns),
+            )
     return (
         members.with_columns(is_inside=is_inside, need_ns=need_ns, end_ns=ends_ns)
         .with_columns(waits=pl.col("waits") & pl.Series(is_needed) & (pl.col("need_ns") > pl.col("start_ns")))
@@ -127,4 +130,6 @@ def cut(lane: Lane, number: int, legs: Legs, own: slice, members: dict[str, NDAr
         own_ns - (comm_ns - met_ns),
     )
     leg = np.where(leg >= 0, leg + own.start, NONE)
-    return Pieces(np.full_like(at_ns, number), at_ns, leg, phase, own_ns, work_ns * is_at_work, comm_ns - met_ns)
+    return Pieces(
+        np.full_like(at_ns, number), at_ns, leg, phase, own_ns, work_ns * is_at_work, comm_ns - met_ns
+    )

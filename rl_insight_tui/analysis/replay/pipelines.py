@@ -1,15 +1,20 @@
 """A pipeline's own bubble: the waiting that remains when its stages are replayed as equals."""
 
-import numpy as np
+from collections.abc import Sequence
 
+import numpy as np
+import polars as pl
+
+from rl_insight_tui.analysis.ranks.evidence import Evidence
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase
+from rl_insight_tui.analysis.replay import thresholds
 from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.replay.changed import times_with
 from rl_insight_tui.analysis.replay.graph import can_replay, graph_of
 from rl_insight_tui.analysis.replay.meetings import Meeting
 from rl_insight_tui.analysis.replay.pieces import runs_of
-from rl_insight_tui.analysis.replay.stages import pipeline_stages as pipeline_stages
-from rl_insight_tui.analysis.replay.stages import pipelines_of
-from rl_insight_tui.base.intervals import Intervals, ints
+from rl_insight_tui.analysis.replay.stages import pipeline_stages as pipeline_stages, pipelines_of
+from rl_insight_tui.base.intervals import NO_TIME, Intervals, concat, ints
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.store.run import NONE, Lane, Run
 
@@ -37,3 +42,64 @@ def pipeline_time(run: Run) -> dict[Lane, Intervals]:
             time = Intervals.of(ends_ns[rows] - waits_ns[rows], ends_ns[rows]) & lane.timeline.captured
             found[lane] = time - (time & lane.timeline.compute) - lane.timeline.copy
     return found
+
+
+@once_each
+def _waiting_time(run: Run) -> dict[Lane, Intervals]:
+    graph = graph_of(run)
+    ends_ns = graph.column("end_ns")
+    waits = graph.waits & (graph.kind != Meeting.HANDOVER)
+    starts_ns = np.where(waits, graph.column("start_ns") + graph.column("lag_ns"), ends_ns)
+    return {
+        run.lanes[n]: Intervals.of(starts_ns[rows], ends_ns[rows])
+        for n, rows in runs_of(graph.column("number"))
+    }
+
+
+def phase_window(evidence: Evidence, group: PhaseGroup, parts: Sequence[RankPhase]) -> dict[Lane, Intervals]:
+    """For each lane, its time in the phase, and what follows until the last lane has finished."""
+    last_ns = max(part.finish_ns - evidence.offset_ns(part.lane) for part in group.parts)
+    return {
+        part.lane: Intervals.union(
+            [part.working, Intervals.between(part.finish_ns, last_ns + evidence.offset_ns(part.lane))]
+        )
+        for part in parts
+    }
+
+
+def avoidable_waits(
+    evidence: Evidence, group: PhaseGroup, parts: Sequence[RankPhase]
+) -> dict[Lane, Intervals]:
+    """Their waits for other ranks in this phase that are neither a pipeline's bubble nor explained already."""
+    waiting, bubbles, found = _waiting_time(evidence.run), pipeline_time(evidence.run), {}
+    for lane, window in phase_window(evidence, group, parts).items():
+        time = window & waiting.get(lane, NO_TIME) & lane.timeline.captured
+        for other in (
+            lane.timeline.compute,
+            lane.timeline.copy,
+            bubbles.get(lane, NO_TIME),
+            evidence.charged[lane],
+        ):
+            time -= other
+        found[lane] = time
+    return found
+
+
+def micro_batches(run: Run, last_stage: Lane, step: int | None, phase: str | None) -> int:
+    """The last stage takes a micro-batch forward and back with no message in between."""
+    place = (
+        pl.col("step").eq_missing(step),
+        pl.col("phase").eq_missing(phase),
+        pl.col("lane") == last_stage.label,
+    )
+    ends_ns = np.sort(ints(pipelines_of(run).messages.filter(*place)["end_ns"]))
+    finish_ns = ints(run.spans.filter(*place)["end_ns"])[-1:]
+    work_ns = last_stage.timeline.compute.time_within(
+        ends_ns, concat([ends_ns[1:], finish_ns])[: len(ends_ns)]
+    )
+    if len(work_ns) < 2 or not work_ns[:-1].any():
+        return int(work_ns.any())
+    usual_ns = np.average(work_ns[:-1], weights=work_ns[:-1])
+    # What follows the last message is a micro-batch in a forward pass, and otherwise the optimizer.
+    is_last_one = 1 / thresholds.LIKE_A_MICRO_BATCH <= work_ns[-1] / usual_ns <= thresholds.LIKE_A_MICRO_BATCH
+    return int((work_ns[:-1] >= thresholds.MICRO_BATCH_SHARE * usual_ns).sum() + is_last_one)

@@ -8,8 +8,7 @@ import polars as pl
 from rl_insight_tui.analysis.replay import thresholds
 from rl_insight_tui.analysis.replay.change import NO_CHANGE, Change
 from rl_insight_tui.analysis.replay.changed import times_with
-from rl_insight_tui.analysis.replay.graph import Graph, Times, graph_of
-from rl_insight_tui.analysis.replay.graph import can_replay as can_replay
+from rl_insight_tui.analysis.replay.graph import Graph, Times, can_replay as can_replay, graph_of
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.store.run import NONE, Run

@@ -14,11 +14,7 @@ from rl_insight_tui.store.run import Run
 class Pipelines(NamedTuple):
     stages: dict[str, int]  # by lane, from 0
     messages: pl.DataFrame  # their MATCHES rows, with `pool`, `step` and `phase`
-
-    @property
-    def phases(self) -> set[tuple[str, str | None]]:
-        """Each pool and phase that runs as a pipeline."""
-        return set(self.messages.select("pool", "phase").unique().rows())
+    phases: set[tuple[str, str | None]]  # each pool and phase that runs as a pipeline
 
 
 @once_each
@@ -27,7 +23,9 @@ def pipelines_of(run: Run) -> Pipelines:
     messages = match_communication(run).filter("point_to_point")
     spans = run.spans.select("lane", "step", "phase", "start_ns")
     messages = (
-        messages.join_asof(spans if len(messages) else spans.clear(), on="start_ns", by="lane", check_sortedness=False)
+        messages.join_asof(
+            spans if len(messages) else spans.clear(), on="start_ns", by="lane", check_sortedness=False
+        )
         .with_columns(pool=pl.col("lane").replace_strict(pools, return_dtype=pl.String))
         .with_columns(
             source=pl.col("lane").get(pl.col("is_source").arg_max()).over("match"),
@@ -47,7 +45,8 @@ def pipelines_of(run: Run) -> Pipelines:
     for lane, stage in found:
         found += [(other, stage + 1) for other in following[lane]]
     stages = dict(found)
-    return Pipelines(stages, messages.filter(pl.col("lane").is_in(list(stages))))
+    messages = messages.filter(pl.col("lane").is_in(list(stages)))
+    return Pipelines(stages, messages, set(messages.select("pool", "phase").unique().rows()))
 
 
 def pipeline_stages(run: Run) -> dict[str, int]:

@@ -4,7 +4,7 @@ MAX_ERROR = 0.05  # of the measured step; a replay that misses by more cannot pr
 
 # Calls
 BLOCKING_SHARE = 0.1  # with less compute under a call, the lane was blocked in it
-HOST_POSTING_NS = 2_000_000  # the operator that posts a call on the host overlaps its start
+HOST_POSTING_NS = 20_000_000  # the operator that posts a call overlaps it, on a busy host for this long
 QUEUED_NS = 20_000  # a kernel that begins this soon after another on its stream was queued behind it
 
 # Barriers
@@ -16,3 +16,5 @@ UNKNOWN_COMM_SHARE = 0.01  # of the step; if more may be waiting, free communica
 
 # Pipelines
 MIN_MESSAGES = 2  # between two stages in one phase; a single message is a hand-over
+MICRO_BATCH_SHARE = 0.05  # of the usual work between two messages; less only prepares the next message
+LIKE_A_MICRO_BATCH = 1.25  # micro-batches of a forward pass differ by less than this factor

@@ -61,6 +61,16 @@ class Work:
     def totals_ns(self, rounds_ns: Floats) -> Floats:
         return np.add.reduceat(rounds_ns, self.firsts)
 
+    def sets_the_pace(self, lane: int, suspects: Collection[int]) -> bool:
+        """Whether, round by round, the lane is further behind than the slowest of those not suspected."""
+        alike = next((each for each in self.alike if lane in self.lanes[each]), None)
+        if alike is None:
+            return True
+        rounds_ns, lanes = self.recorded_ns[self.grid(alike)], self.lanes[alike]
+        over_ns = (rounds_ns - lower_medians(rounds_ns)).clip(0)
+        others_ns = over_ns[~np.isin(lanes, [lane, *suspects])].max(axis=0, initial=0)
+        return bool(over_ns[lanes == lane].sum() >= others_ns.sum())
+
     def fixed(self, rounds_ns: Floats, lanes: Collection[int]) -> tuple[Floats, Floats]:
         """The rounds once these lanes have their peers' times, and the number of rounds that each would have."""
         is_fixed, totals_ns = np.isin(self.lanes, list(lanes)), self.totals_ns(rounds_ns)
@@ -102,7 +112,11 @@ class Works:
         pieces, pools = graph.pieces, list(dict.fromkeys(lane.pool for lane in run.lanes))
         pool = ints([pools.index(lane.pool) for lane in run.lanes])[pieces.lane]
         step = graph.steps.searchsorted(graph.legs.step)[pieces.leg]
-        keys = np.where(pieces.leg == NONE, NONE, (pool * len(graph.steps) + step) * (len(run.phases) + 1) + pieces.phase + 1)
+        keys = np.where(
+            pieces.leg == NONE,
+            NONE,
+            (pool * len(graph.steps) + step) * (len(run.phases) + 1) + pieces.phase + 1,
+        )
         self._order = keys.argsort(kind="stable")
         self.places: dict[Place, slice] = {}
         for key, rows in runs_of(keys[self._order]):
@@ -116,7 +130,10 @@ class Works:
         blocks &= np.bincount(graph.meeting[~blocks], minlength=graph.meetings)[graph.meeting] == 0
         self._opens = np.bincount(graph.arrival[blocks], minlength=len(keys))
         pipelines = pipelines_of(run)
-        self._stages, self._pipelines = ints([pipelines.stages.get(a.label, NONE) for a in run.lanes]), pipelines.phases
+        self._stages, self._pipelines = (
+            ints([pipelines.stages.get(a.label, NONE) for a in run.lanes]),
+            pipelines.phases,
+        )
         self._made: dict[Place, Work] = {}
 
     def __getitem__(self, place: Place) -> Work:

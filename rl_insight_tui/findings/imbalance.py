@@ -1,0 +1,96 @@
+"""Ranks wait for each other, but the last to arrive changes from one micro-batch to the next."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from rl_insight_tui.analysis.ranks.evidence import Evidence
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup
+from rl_insight_tui.analysis.replay.change import Change
+from rl_insight_tui.analysis.replay.pipelines import avoidable_waits
+from rl_insight_tui.analysis.replay.work import Place, works_of
+from rl_insight_tui.base.text import duration
+from rl_insight_tui.findings import thresholds
+from rl_insight_tui.findings.model import Claim, summed_counts
+from rl_insight_tui.frameworks.framework import Framework
+from rl_insight_tui.frameworks.phases import ROLLOUT
+
+KIND = "imbalance"
+_HINT = "Give every rank about the same number of tokens in each micro-batch."
+
+
+def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
+    by_phase: defaultdict[tuple[str, str | None], list[PhaseGroup]] = defaultdict(list)
+    for group in evidence.groups if len(evidence.matches) else ():
+        # Responses always differ in length, and that is a tail.
+        if group.phase != ROLLOUT and not group.is_between_phases and len(group.parts) > 1:
+            by_phase[group.pool, group.phase].append(group)
+    for groups in by_phase.values():
+        if found := _unevenness(evidence, groups):
+            yield from _claims(evidence, groups, *found)
+
+
+def _unevenness(evidence: Evidence, groups: list[PhaseGroup]) -> tuple[float, int] | None:
+    """The slowest rank's time in a round over the mean, and how many ranks were slowest. None: no imbalance."""
+    works, numbers = works_of(evidence.run), evidence.run.lane_numbers
+    leads_ns = np.zeros(len(numbers))  # of each lane over the mean, in all its rounds
+    extras_ns, mean_ns, slowest = [], 0.0, set[int]()
+    for group in groups:
+        if (place := Place(group.pool, group.step, group.phase)) not in works.places:
+            continue
+        work = works[place]
+        judged = np.isin(work.lanes, [numbers[p.lane.label] for p in group.parts if not p.explained_ns])
+        for alike in (each[judged[each]] for each in work.alike):
+            if len(alike) > 1:
+                rounds_ns = work.recorded_ns[work.grid(alike)]
+                over_ns = rounds_ns - rounds_ns.mean(axis=0)
+                leads_ns[work.lanes[alike]] += over_ns.sum(axis=1)
+                extras_ns += over_ns.max(axis=0).tolist()
+                mean_ns += rounds_ns.sum() / len(alike)
+                slowest.update(work.lanes[alike][over_ns.argmax(axis=0)].tolist())
+    extra_ns = sum(extras_ns)
+    if extra_ns <= thresholds.UNEVEN_ROUNDS * mean_ns:
+        return None
+    if max(leads_ns.max(), *extras_ns) > thresholds.ONE_CAUSE_SHARE * extra_ns:
+        return None
+    return 1 + extra_ns / mean_ns, len(slowest)
+
+
+def _claims(evidence: Evidence, groups: list[PhaseGroup], factor: float, slowest: int) -> Iterator[Claim]:
+    waits = [avoidable_waits(evidence, group, group.parts) for group in groups]
+    waited_ns = [sum(time.total_ns for time in own.values()) // len(own) for own in waits]
+    took_ns = sum(max(part.took_ns for part in group.parts) for group in groups)
+    if sum(waited_ns) < max(thresholds.IMBALANCE_SHARE_OF_PHASE * took_ns, groups[0].noise_ns):
+        return
+    change, explain = (
+        Change(balance=(groups[0].phase,)),
+        partial(_explain, evidence.run.framework, factor, slowest),
+    )
+    for group, own, each_ns in zip(groups, waits, waited_ns, strict=True):
+        yield Claim(
+            KIND,
+            (group.pool, group.phase),
+            list(own),
+            group.step,
+            group.phase,
+            group.parts[0].start_ns,
+            group.parts[0].finish_ns,
+            evidence.lane_time(own),
+            each_ns,
+            explain,
+            (each_ns,),
+            change=change,
+            names_lanes=False,
+        )
+
+
+def _explain(framework: Framework, factor: float, slowest: int, claims: Sequence[Claim]) -> tuple[str, str]:
+    (waited_ns,) = summed_counts(claims)
+    message = (
+        f"the ranks waited {duration(waited_ns / len(claims))} a step for each other, and no one rank is slow: "
+        f"{slowest:,} took turns at being last"
+    )
+    fact = f"Between two calls, the busiest rank works {factor:.2f} times as long as the mean."
+    return message, f"{fact} {framework.hints.get(KIND, _HINT)}"

@@ -1,0 +1,56 @@
+"""A pipeline waits while it fills and drains, however equal its stages are. No rank is to blame."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from rl_insight_tui.analysis.ranks.evidence import Evidence
+from rl_insight_tui.analysis.replay.change import Change
+from rl_insight_tui.analysis.replay.pipelines import micro_batches, phase_window, pipeline_time
+from rl_insight_tui.analysis.replay.stages import pipelines_of
+from rl_insight_tui.base.text import duration, percent
+from rl_insight_tui.findings.model import Claim, summed_counts
+
+KIND = "pipeline_bubble"
+_FULL = Change(full_pipelines=True)
+_HINT = "Split the batch into more micro-batches, or use fewer or interleaved stages."
+
+
+def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
+    bubbles, phases = pipeline_time(evidence.run), pipelines_of(evidence.run).phases
+    for group in evidence.groups if bubbles else ():
+        parts = [part for part in group.parts if part.lane in bubbles]
+        if not parts or (group.pool, group.phase) not in phases:
+            continue
+        windows = phase_window(evidence, group, parts)
+        waits = {lane: window & bubbles[lane] for lane, window in windows.items()}
+        waited_ns, took_ns = (
+            sum(t.total_ns for t in each.values()) // len(parts) for each in (waits, windows)
+        )
+        yield Claim(
+            KIND,
+            group.pool,
+            list(waits),
+            group.step,
+            group.phase,
+            parts[0].start_ns,
+            parts[0].start_ns + took_ns,
+            evidence.lane_time(waits),
+            waited_ns,
+            partial(_explain, evidence),
+            (waited_ns, took_ns),
+            change=_FULL,
+            names_lanes=False,
+        )
+
+
+def _explain(evidence: Evidence, claims: Sequence[Claim]) -> tuple[str, str]:
+    worst, stages = claims[0], pipelines_of(evidence.run).stages
+    waited_ns, took_ns = summed_counts(claims)
+    last = max(worst.lanes, key=lambda lane: stages[lane.label])
+    count = micro_batches(evidence.run, last, worst.step, worst.phase)
+    message = (
+        f"each of {stages[last.label] + 1} stages waited {duration(waited_ns / len({c.step for c in claims}))} a step "
+        f"while the pipeline filled and drained: {percent(waited_ns, took_ns)} of its time, "
+        f"with {count:,} micro-batch{'es' * (count != 1)} in {worst.phase or 'a step'}"
+    )
+    return message, evidence.run.framework.hints.get(KIND, _HINT)
