@@ -33,7 +33,7 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
 
 
 def _unevenness(evidence: Evidence, groups: list[PhaseGroup]) -> tuple[float, int] | None:
-    """The slowest rank's time in a round over the mean, and how many ranks were slowest. None: no imbalance."""
+    """The slowest rank's time in a round over the mean, and how many ranks were slowest, if uneven."""
     works, numbers = works_of(evidence.run), evidence.run.lane_numbers
     leads_ns = np.zeros(len(numbers))  # of each lane over the mean, in all its rounds
     extras_ns, mean_ns, slowest = [], 0.0, set[int]()
@@ -89,8 +89,8 @@ def _claims(evidence: Evidence, groups: list[PhaseGroup], factor: float, slowest
 def _explain(framework: Framework, factor: float, slowest: int, claims: Sequence[Claim]) -> tuple[str, str]:
     (waited_ns,) = summed_counts(claims)
     message = (
-        f"the ranks waited {duration(waited_ns / len(claims))} a step for each other, and no one rank is slow: "
-        f"{slowest:,} took turns at being last"
+        f"the ranks waited {duration(waited_ns / len(claims))} a step for each other, "
+        f"and no one rank is slow: {slowest:,} took turns at being last"
     )
     fact = f"Between two calls, the busiest rank works {factor:.2f} times as long as the mean."
     return message, f"{fact} {framework.hints.get(KIND, _HINT)}"

@@ -48,8 +48,9 @@ def _explain(evidence: Evidence, claims: Sequence[Claim]) -> tuple[str, str]:
     waited_ns, took_ns = summed_counts(claims)
     last = max(worst.lanes, key=lambda lane: stages[lane.label])
     count = micro_batches(evidence.run, last, worst.step, worst.phase)
+    steps = len({claim.step for claim in claims})
     message = (
-        f"each of {stages[last.label] + 1} stages waited {duration(waited_ns / len({c.step for c in claims}))} a step "
+        f"each of {stages[last.label] + 1} stages waited {duration(waited_ns / steps)} a step "
         f"while the pipeline filled and drained: {percent(waited_ns, took_ns)} of its time, "
         f"with {count:,} micro-batch{'es' * (count != 1)} in {worst.phase or 'a step'}"
     )

@@ -1,4 +1,4 @@
-"""The same ranks keep the others waiting, in collectives or in a pipeline, because their own work takes longer."""
+"""The same ranks keep the others waiting, in collectives or in a pipeline, since their work takes longer."""
 
 import math
 from collections import Counter, defaultdict
@@ -92,7 +92,7 @@ class _Phase:
         return len(self.groups) >= thresholds.HABIT_STEPS and self._is_always(slow)
 
     def _is_no_accident(self, group: PhaseGroup, slow: _Slow, others: list[_Slow]) -> bool:
-        """Uneven batches also leave some rank with the most work, but a different one in each round or step."""
+        """Uneven batches also leave some rank with the most work, but another in each round or step."""
         if self._is_habit(slow):
             return True
         is_rare = all(2 * self.times_slow[part.lane] <= len(self.groups) for part in slow.parts)

@@ -71,7 +71,7 @@ class Graph:
     def _link(self) -> None:
         behind, waiting = self.column("behind"), np.flatnonzero(self.waits)
         behind = np.where(np.isin(behind, self.meeting), behind, -1)
-        # A step may begin at the point where the last ended. So each point is two, and a step begins at the second.
+        # A step may begin where the last ended. So each point counts twice, and a step begins at the second.
         needs = np.bincount(self.need[waiting], minlength=len(self.pieces.at_ns))
         anchors = np.sort(concat([2 * np.flatnonzero(needs), 2 * self.leg_from + 1]))
         self._anchors = anchors

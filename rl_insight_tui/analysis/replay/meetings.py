@@ -135,7 +135,7 @@ def _next(times_ns: Ints, after_ns: Ints) -> Ints:
 
 
 def _standing(frame: pl.DataFrame, kind: Meeting) -> pl.DataFrame:
-    """Meetings with no transfer. They last a nanosecond, so that even the last to come arrives and then waits."""
+    """Meetings with no transfer last a nanosecond, so that even the last lane arrives before it waits."""
     return frame.with_columns(
         kind=int(kind),
         end_ns=pl.col("end_ns") + 1,

@@ -70,7 +70,7 @@ def phase_window(evidence: Evidence, group: PhaseGroup, parts: Sequence[RankPhas
 def avoidable_waits(
     evidence: Evidence, group: PhaseGroup, parts: Sequence[RankPhase]
 ) -> dict[Lane, Intervals]:
-    """Their waits for other ranks in this phase that are neither a pipeline's bubble nor explained already."""
+    """Their waits for other ranks in this phase, without a pipeline's bubble and what is explained."""
     waiting, bubbles, found = _waiting_time(evidence.run), pipeline_time(evidence.run), {}
     for lane, window in phase_window(evidence, group, parts).items():
         time = window & waiting.get(lane, NO_TIME) & lane.timeline.captured
@@ -92,7 +92,8 @@ def micro_batches(run: Run, last_stage: Lane, step: int | None, phase: str | Non
         pl.col("phase").eq_missing(phase),
         pl.col("lane") == last_stage.label,
     )
-    ends_ns = np.sort(ints(pipelines_of(run).messages.filter(*place)["end_ns"]))
+    inputs = pipelines_of(run).messages.filter(*place, pl.col("direction").ne_missing("send"))
+    ends_ns = np.sort(ints(inputs["end_ns"]))
     finish_ns = ints(run.spans.filter(*place)["end_ns"])[-1:]
     work_ns = last_stage.timeline.compute.time_within(
         ends_ns, concat([ends_ns[1:], finish_ns])[: len(ends_ns)]
@@ -101,5 +102,8 @@ def micro_batches(run: Run, last_stage: Lane, step: int | None, phase: str | Non
         return int(work_ns.any())
     usual_ns = np.average(work_ns[:-1], weights=work_ns[:-1])
     # What follows the last message is a micro-batch in a forward pass, and otherwise the optimizer.
-    is_last_one = 1 / thresholds.LIKE_A_MICRO_BATCH <= work_ns[-1] / usual_ns <= thresholds.LIKE_A_MICRO_BATCH
+    is_last_one = (
+        inputs["direction"].count() > 0
+        or 1 / thresholds.LIKE_A_MICRO_BATCH <= work_ns[-1] / usual_ns <= thresholds.LIKE_A_MICRO_BATCH
+    )
     return int((work_ns[:-1] >= thresholds.MICRO_BATCH_SHARE * usual_ns).sum() + is_last_one)

@@ -72,7 +72,7 @@ class Work:
         return bool(over_ns[lanes == lane].sum() >= others_ns.sum())
 
     def fixed(self, rounds_ns: Floats, lanes: Collection[int]) -> tuple[Floats, Floats]:
-        """The rounds once these lanes have their peers' times, and the number of rounds that each would have."""
+        """The rounds once these lanes have their peers' times, and how many rounds each would have."""
         is_fixed, totals_ns = np.isin(self.lanes, list(lanes)), self.totals_ns(rounds_ns)
         result_ns, counts = rounds_ns.copy(), self.counts.astype(float)
         others = ~is_fixed & (totals_ns > 0)
