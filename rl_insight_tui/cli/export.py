@@ -82,8 +82,6 @@ def _run(args: argparse.Namespace) -> int:
     target.check_unused(args.output, run)
     with target.written_whole(args.output) as file:
         _write(args, run, shown, file)
-    if args.format in (*_WHOLE_RUN, "rl-insight") and target.lies_in(args.output, args.paths):
-        print("warning: the export lies among the inputs, and would be loaded with them", file=sys.stderr)
     print(f"wrote {printable(str(args.output))} ({byte_size(args.output.stat().st_size)})")
     return loading.exit_status(args, run.problems)
 

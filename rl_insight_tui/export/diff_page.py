@@ -62,14 +62,20 @@ def _pictures(sides: dict[str, Side]) -> Iterator[str]:
     inks = {name: INKS[colours.slot(name)] for name in phases}
     full_ns = max(side.step_ns for side in sides.values())
     by_phase, by_cause, charts = [], [], []
+    steps = {letter: summary.by_step(side.run.step_spans) for letter, side in sides.items()}
+    top_ns = max(map(markup.chart_top_ns, steps.values()))
     for letter, side in sides.items():
         own = side.breakdown.filter(pl.col("pool") == side.pacing_pool).select("phase", "time_ns").rows()
         by_phase.append(
             markup.stacked_bar(letter, [(n, ns, inks.get(n, markup.GREY)) for n, ns in own], full_ns)
         )
         by_cause.append(markup.stacked_bar(letter, markup.cause_parts(side.account(side.steps)), full_ns))
-        if len(steps := summary.by_step(side.run.step_spans)) > 1:
-            charts.append(markup.section(f"{letter}: step time by phase", markup.step_chart(steps, inks)))
+        if len(steps[letter]) > 1:
+            charts.append(
+                markup.section(
+                    f"{letter}: step time by phase", markup.step_chart(steps[letter], inks, top_ns)
+                )
+            )
     yield markup.section("The mean step by phase", *by_phase, markup.key(dict(list(inks.items())[:12])))
     yield markup.section("The mean step by cause", *by_cause)
     yield markup.side_by_side(charts)

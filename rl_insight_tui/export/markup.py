@@ -93,12 +93,18 @@ def _chart(marks: str, steps: Sequence[int], top: str, bottom: str, width: int, 
     return f'<svg role="img" width="{width}" viewBox="0 0 {width} {height + _BELOW}">{marks}{texts}</svg>'
 
 
-def step_chart(by_step: pl.DataFrame, inks: Mapping[str, str]) -> str:
+def chart_top_ns(by_step: pl.DataFrame) -> int:
+    took_ns = pl.col("duration_ns")
+    return int(
+        by_step.select(took_ns.filter(took_ns <= _TIMES_THE_USUAL * took_ns.median()).max()).item() or 1
+    )
+
+
+def step_chart(by_step: pl.DataFrame, inks: Mapping[str, str], top_ns: int) -> str:
     """`by_step` has the rows of `summary --by step`."""
     group = pl.int_range(pl.len()) * _MAX_BARS // pl.max_horizontal(pl.len(), _MAX_BARS)
     rows = by_step.filter(pl.col("duration_ns") == pl.max("duration_ns").over(group)).head(_MAX_BARS)
     took_ns = pl.col("duration_ns")
-    top_ns = max(1, rows.select(took_ns.filter(took_ns <= _TIMES_THE_USUAL * took_ns.median()).max()).item())
     wide, marks = (_WIDTH - _LEFT) / len(rows), []
     for number, (step, whole_ns, phases) in enumerate(rows.select("step", "duration_ns", "phases").rows()):
         parts = [(each["phase"], each["duration_ns"]) for each in phases or ()]

@@ -55,8 +55,14 @@ const xOf = (time) => left + ((placeOf(time) - view[0]) / (view[1] - view[0])) *
 const placeAt = (x) => view[0] + ((x - left) / (width - left)) * (view[1] - view[0]);
 const phaseOf = (span) => data.phases.at(span[2]);
 
+// Minutes begin at ten of them, and hours at three, so that short runs keep their seconds.
+function unitOf(time) {
+  if (time >= 600e9) return time >= 10800e9 ? ["h", 3600e9] : ["min", 60e9];
+  return UNITS.find(([, size]) => time >= size) ?? UNITS[0];
+}
+
 function timeText(time, resolution = time / 100, largest = time) {
-  const [unit, size] = UNITS.find(([, size]) => largest >= size) ?? UNITS[0];
+  const [unit, size] = unitOf(largest);
   const decimals = time ? Math.ceil(Math.log10(size / Math.max(resolution, 1)) - 1e-9) : 0;
   return `${(time / size).toFixed(Math.max(0, decimals))} ${unit}`;
 }
@@ -98,7 +104,8 @@ function drawMarks(marks, y, colour) {
 
 function drawRuler(first, last) {
   const least = Math.max(1, ((view[1] - view[0]) * 110) / (width - left));
-  const tick = [1, 2, 5, 10].map((unit) => unit * 10 ** Math.floor(Math.log10(least))).find((t) => t >= least);
+  const size = unitOf(last)[1];
+  const tick = [1, 2, 5, 10].map((n) => n * size * 10 ** Math.floor(Math.log10(least / size))).find((t) => t >= least);
   const marks = [];
   times.forEach((time, at) => {
     const start = at ? Math.max(time, first) : first, end = Math.min(times[at + 1] ?? last, last);

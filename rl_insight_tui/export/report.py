@@ -31,14 +31,16 @@ def opening(whole: Run) -> str:
 
 
 def details(whole: Run, shown: Run) -> str:
-    return markup.side_by_side(_charts(shown)) + markup.side_by_side(_tables(whole, shown))
+    return markup.side_by_side([*_charts(shown), *_tables(whole, shown)])
 
 
 def _charts(run: Run) -> Iterator[str]:
     if len(steps := summary.by_step(run.step_spans)) > 1:
         inks = dict(zip(run.phases, phase_inks(run), strict=False))
         key = markup.key(dict(list(inks.items())[:_PHASES_IN_KEY]))
-        yield markup.section("Step time by phase", markup.step_chart(steps, inks), key)
+        yield markup.section(
+            "Step time by phase", markup.step_chart(steps, inks, markup.chart_top_ns(steps)), key
+        )
     for log in logs_of(run)[:1]:
         for each in measures(log):
             if chart := markup.line_chart([log.timers.steps[row] for row in log.kept], each["values"]):

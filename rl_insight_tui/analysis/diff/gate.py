@@ -1,5 +1,6 @@
 """Whether the second run can be shown not to be slower than the first."""
 
+from collections import Counter
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import Literal, NamedTuple
@@ -90,9 +91,9 @@ def _holes(before: Side, after: Side) -> Iterator[str]:
     if stages := missing_stages(after, before):
         yield f"B has no capture of {', '.join(stages)}"
     is_traced = not any(lane.reconstructed or lane.is_actor for lane in after.lanes)
-    usual = {problem.message for problem in before.run.problems}
+    counts = [Counter(problem.kind for problem in side.run.problems) for side in (before, after)]
     for problem in after.run.problems:
-        if problem.kind in _HOLES and problem.message not in usual and not stages:
+        if problem.kind in _HOLES and counts[1][problem.kind] > counts[0][problem.kind] and not stages:
             yield f"in B, {problem.message}"
     if not stages and is_traced and (uneven := _uneven_captures(after) - _uneven_captures(before)):
         yield "B lacks captures of {} in step {}".format(*min(uneven))
