@@ -77,20 +77,43 @@ class _WrittenTime(msgspec.Struct, gc=False):
 _DECODE = msgspec.json.Decoder(list[Event]).decode
 
 
-def _of_type(ph: str, keep_fields: bool) -> type:
+def _narrowed(struct: type[msgspec.Struct], kept: dict[str, Any], tag: str | None = None) -> Any:
+    """With only these fields, since each costs time in every event. The rest are constants."""
+    known = {field.name: field for field in msgspec.structs.fields(struct)}
     fields = [
-        (f.name, f.type, f.default)
-        for f in msgspec.structs.fields(Event)
-        if f.name not in ("ph", "id", "id2", "scope")
+        (
+            name,
+            kind or known[name].type,
+            msgspec.field(default=known[name].default, name=known[name].encode_name),
+        )
+        for name, kind in kept.items()
     ]
+    constants = {name: field.default for name, field in known.items() if name not in kept}
     return msgspec.defstruct(
-        f"Event_{ph}", fields if keep_fields else [], namespace={"ph": ph}, tag=ph, tag_field="ph", gc=False
+        struct.__name__,
+        fields,
+        namespace=constants | ({"ph": tag} if tag else {}),
+        tag=tag,
+        tag_field=tag and "ph",
+        frozen=struct is Args,
+        gc=False,
     )
 
 
+_ASCEND_ARGS = ("task_type", "event_type", "domain", "count", "data_type")
+_TORCH_ARGS = [name for name in Args.__struct_fields__ if name not in (*_ASCEND_ARGS, "name")]
+_SPAN = dict.fromkeys(("cat", "name", "pid", "tid", "ts", "dur"))
 # A third of a GPU trace is flows, which we do not need. Told apart by type, they are skipped unbuilt.
-_USUAL_TYPES = [_of_type(ph, keep_fields=ph not in "sf") for ph in "XsfiMC"]
+_USUAL_TYPES = [
+    *(_narrowed(Event, {}, ph) for ph in "sf"),
+    *(_narrowed(Event, _SPAN | {"args": None}, ph) for ph in "iMC"),
+    _narrowed(Event, _SPAN | {"args": _narrowed(Args, dict.fromkeys(_TORCH_ARGS))}, "X"),
+]
 _DECODE_USUAL = msgspec.json.Decoder(list[reduce(or_, _USUAL_TYPES)]).decode  # type: ignore[misc]
+_ASCEND_EVENT = _narrowed(
+    Event, _SPAN | {"args": _narrowed(Args, dict.fromkeys(("name", *_ASCEND_ARGS))), "ph": None, "id": None}
+)
+_DECODE_WITH_FLOWS = msgspec.json.Decoder(list[_ASCEND_EVENT]).decode  # type: ignore[valid-type]
 
 
 def _decode_without_flows(text: bytes) -> list[Event]:
@@ -129,7 +152,7 @@ def has_late_event_list(path: Path, head: bytes) -> bool:
 def event_array(
     pieces: Iterator[bytes], problems: ProblemLog, with_flows: bool = False, may_stay_open: bool = False
 ) -> EventArray[Event]:
-    decode = _DECODE if with_flows else _decode_without_flows
+    decode = _DECODE_WITH_FLOWS if with_flows else _decode_without_flows
     return EventArray(pieces, decode, _coerce, problems, may_stay_open)
 
 
