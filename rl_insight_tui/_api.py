@@ -9,6 +9,7 @@ from typing import Literal
 import msgspec
 import polars as pl
 
+from rl_insight_tui.analysis.account.totals import account
 from rl_insight_tui.analysis.groupings import GROUPINGS, summarise
 from rl_insight_tui.analysis.opening import build_run, require_data, run_name
 from rl_insight_tui.base.config import load_config
@@ -54,7 +55,7 @@ class Run:
         return tables.phases(self._run)
 
     def gaps(self, *, min_ns: int = 1_000_000) -> pl.DataFrame:
-        """Idle gaps, longest first. The 100 longest have a `cause`."""
+        """Idle gaps with their causes, longest first."""
         return tables.gaps(self._run, min_ns)
 
     def summary(
@@ -80,6 +81,10 @@ class Run:
             raise ValueError(f"by must be one of {', '.join(GROUPINGS)}, not {by!r}")
         return summarise(self._run, by).rows
 
+    def account(self) -> pl.DataFrame:
+        """The mean step of each pool, divided among phases and causes."""
+        return account(self._run)
+
     def findings(self) -> pl.DataFrame:
         """Explained losses of time, costliest first."""
         return findings_frame(find(self._run))
@@ -89,7 +94,7 @@ class Run:
         return pl.DataFrame(msgspec.to_builtins(list(self._run.problems)), _PROBLEMS)
 
     def query(self, sql: str) -> pl.DataFrame:
-        """SQL over `events`, `phases`, `gaps`, `lanes` and `findings`, reading a capture at a time."""
+        """SQL over the documented tables. Events are read a capture at a time."""
         return tables.query(self._run, sql)
 
 

@@ -16,12 +16,17 @@ _OVERVIEWS: dict[str, Callable[[Run], pl.DataFrame]] = {
     "span": lambda run: summary.by_span(run.spans),
     "lane": summary.by_lane,
     "step": lambda run: summary.by_step(run.spans),
-    "module": lambda run: modules.module_tree(Scope(run, run.lanes)).select(modules.TOTALS),
     "host": lambda run: summary.by_group(run, "host"),
     "pool": lambda run: summary.by_group(run, "pool"),
 }
-GROUPINGS = (*_OVERVIEWS, *VIEWS)
+GROUPINGS = (*_OVERVIEWS, "module", *VIEWS)
 
 
 def summarise(run: Run, by: str) -> Answer:
+    if by == "module":
+        rows = modules.module_tree(Scope(run, run.lanes)).select(modules.TOTALS)
+        note = (
+            f"The tree stops at {modules.MAX_DEPTH} levels. A deeper module counts as part of the last one."
+        )
+        return Answer(rows, [note] * (modules.MAX_DEPTH - 1 in rows["depth"]))
     return VIEWS[by].summary(run) if by in VIEWS else Answer(_OVERVIEWS[by](run))

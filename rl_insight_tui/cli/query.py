@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.cli.arguments import WRONG_USAGE, Command, add_json_flag, add_paths
-from rl_insight_tui.cli.export import TABLES
 
 if TYPE_CHECKING:
     import polars as pl
@@ -17,7 +16,11 @@ _ROWS_SHOWN = 200  # on a terminal
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sql", metavar="SQL", help=f"a query over {', '.join(TABLES)}")
+    parser.add_argument(
+        "sql",
+        metavar="SQL",
+        help="a query over events, phases, gaps, lanes, findings, account, or the table of a view",
+    )
     add_json_flag(parser)
     add_paths(parser)
 
@@ -41,7 +44,7 @@ def _run(args: argparse.Namespace) -> int:
 
     import polars as pl
 
-    from rl_insight_tui.export.tables import query
+    from rl_insight_tui.export.tables import TABLES, query
     from rl_insight_tui.render.tables.table import Table
 
     try:

@@ -1,13 +1,16 @@
 """The documented tables that SQL, CSV and the Python API share. Each is computed only when it is read."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.account.gap_causes import with_causes
 from rl_insight_tui.analysis.account.gaps import longest_gaps
+from rl_insight_tui.analysis.account.totals import account
+from rl_insight_tui.analysis.kernels.details import detail_columns
+from rl_insight_tui.analysis.kernels.views import VIEWS
 from rl_insight_tui.analysis.summary import DURATION_NS, by_lane, by_span
 from rl_insight_tui.base.intervals import ints, locate
 from rl_insight_tui.export.lazy import Lazy
@@ -16,9 +19,6 @@ from rl_insight_tui.findings.model import findings_frame
 from rl_insight_tui.findings.rules import find
 from rl_insight_tui.store.events import capture_events
 from rl_insight_tui.store.run import NONE, Run
-from rl_insight_tui.store.schema import FINDINGS, GAPS
-
-GAPS_WITH_CAUSES = 100  # each cause reads events
 
 # polars runs one statement, and only COPY writes. A nested comment could hide the first word.
 _READS_ONLY = re.compile(
@@ -26,17 +26,23 @@ _READS_ONLY = re.compile(
     r"(?:select|with|from|values|show|describe|explain)\b",
     re.IGNORECASE | re.DOTALL,
 )
+_USES_CAUSES = re.compile(r"cause|(?<!\()\*|columns|describe", re.IGNORECASE)  # working them out reads events
 _TEXT, _NUMBER = pl.String(), pl.Int64()
 _EVENTS = pl.Schema(
     {"lane": _TEXT, "rank": _NUMBER, "step": _NUMBER}
     | dict.fromkeys(("phase", "track", "kind", "name"), _TEXT)
     | dict.fromkeys(("start_ns", "end_ns", "duration_ns", "capture", "link"), _NUMBER)
 )
+_KEYED_EVENTS = pl.Schema({**_EVENTS, "event": _NUMBER})
 
 
 def event_frames(run: Run) -> Iterator[pl.DataFrame]:
+    return (frame.drop("event") for frame in _keyed_event_frames(run))
+
+
+def _keyed_event_frames(run: Run) -> Iterator[pl.DataFrame]:
     """A capture at a time. An event has the phase and step in which it starts, and filters go by that."""
-    yield _EVENTS.to_frame()
+    yield _KEYED_EVENTS.to_frame()
     for lane in run.lanes:
         spans = lane.spans
         for capture in lane.captures:
@@ -56,8 +62,8 @@ def event_frames(run: Run) -> Iterator[pl.DataFrame]:
                     duration_ns=DURATION_NS,
                 )
                 .filter(pl.Series((span >= 0) | whole))
-                .select(_EVENTS.names())
-                .cast(_EVENTS)
+                .select(_KEYED_EVENTS.names())
+                .cast(_KEYED_EVENTS)
             )
 
 
@@ -66,10 +72,19 @@ def phases(run: Run) -> pl.DataFrame:
     return rows.insert_column(rows.columns.index("end_ns") + 1, DURATION_NS.alias("duration_ns"))
 
 
-def gaps(run: Run, min_ns: int = 0, explained: int = GAPS_WITH_CAUSES) -> pl.DataFrame:
+def gaps(run: Run, min_ns: int = 0, explained: bool = True) -> pl.DataFrame:
     rows = longest_gaps(run, min_ns)
-    rest = rows.slice(explained).with_columns(cause=pl.lit(None, pl.String))
-    return pl.concat([with_causes(run, rows.head(explained)), rest])
+    return with_causes(run, rows) if explained else rows
+
+
+_VIEWS = {view.table: view for view in VIEWS.values()}
+_OTHERS: dict[str, Callable[[Run], pl.DataFrame]] = {
+    "phases": phases,
+    "lanes": by_lane,
+    "findings": lambda run: findings_frame(find(run)),
+    "account": account,
+}
+TABLES = ("events", "gaps", *_OTHERS, *_VIEWS)
 
 
 def query(run: Run, sql: str) -> pl.DataFrame:
@@ -79,11 +94,15 @@ def query(run: Run, sql: str) -> pl.DataFrame:
             "a query only reads, so it begins with SELECT or WITH; `export` writes files"
         )
     with Lazy() as lazy:
-        tables = {
-            "events": lazy.frame(_EVENTS, lambda _: event_frames(run)),
-            "phases": phases(run).lazy(),
-            "gaps": lazy.frame(GAPS, lambda used: [gaps(run, 0, GAPS_WITH_CAUSES * ("cause" in used))]),
-            "lanes": by_lane(run).lazy(),
-            "findings": lazy.frame(FINDINGS, lambda _: [findings_frame(find(run))]),
-        }
+        events = lazy.frame(_KEYED_EVENTS, lambda _: _keyed_event_frames(run))
+        tables = {"events": events.with_columns(detail_columns(run)).drop("event")}
+        for name in TABLES[1:]:
+            is_used = re.search(rf"\b{name}\b", sql, re.IGNORECASE)
+            tables[name] = _table(run, name, sql).lazy() if is_used else pl.LazyFrame()
         return pl.SQLContext(tables).execute(sql, eager=False).collect()
+
+
+def _table(run: Run, name: str, sql: str) -> pl.DataFrame:
+    if name == "gaps":
+        return gaps(run, explained=bool(_USES_CAUSES.search(sql)))
+    return _VIEWS[name].summary(run).rows if name in _VIEWS else _OTHERS[name](run)

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from rl_insight_tui.analysis.kernels.launches import launched_work
 from rl_insight_tui.analysis.kernels.nesting import NO_PARENT, Nest, self_times
-from rl_insight_tui.analysis.scope import Report, Scope
+from rl_insight_tui.analysis.scope import Report, Scope, captures_in, unwatched
 from rl_insight_tui.base.intervals import Ints, ints, locate
-from rl_insight_tui.formats.model import DEVICE_WORK, Kind, Numbering
+from rl_insight_tui.formats.model import Numbering
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.workers.digest import HAS_MODULES, MODULE_PREFIX, is_module
 from rl_insight_tui.store.events import capture_columns
@@ -34,7 +35,7 @@ MODULES = pl.Schema(
     }
 )
 TOTALS = MODULES.names()[:8]
-_LINKED = (*DEVICE_WORK, Kind.LAUNCH, Kind.OPERATOR)
+MAX_DEPTH = 100  # a row's name is its whole path, so a deeper tree would grow with the square of its depth
 
 
 @dataclass
@@ -50,15 +51,13 @@ def has_modules(run: Run) -> bool:
     return any(HAS_MODULES in capture.digest.attachments for capture in run.captures)
 
 
-def module_tree(scope: Scope, report: Report = lambda done: None) -> pl.DataFrame:
+def module_tree(scope: Scope, report: Report = unwatched) -> pl.DataFrame:
     """MODULES rows, summed over lanes: each module before its children, which are in order of first call."""
     paths: Numbering[tuple[int, str]] = Numbering()  # a parent's number and a name
     nodes: dict[int, _Node] = {}
-    for number, lane in enumerate(scope.lanes):
-        for capture in lane.captures:
-            if HAS_MODULES in capture.digest.attachments:
-                report(number / len(scope.lanes))
-                _add_capture(scope, lane, capture, paths, nodes)
+    for lane, capture, _ in captures_in(scope, report):
+        if HAS_MODULES in capture.digest.attachments:
+            _add_capture(scope, lane, capture, paths, nodes)
     keys, children = list(paths), defaultdict(list)
     for number in sorted(nodes, key=lambda number: (nodes[number].first_ns, number), reverse=True):
         children[keys[number][0]].append(number)
@@ -78,9 +77,10 @@ def _add_capture(
 ) -> None:
     """A call counts where it starts. One that began earlier keeps its place in the tree, with no time."""
     nest = Nest(capture_columns(scope.run, capture, is_module))
-    calls, (low_ns, high_ns) = nest.events, scope.bounds_ns
-    counted = (calls.start_ns >= low_ns) & (calls.start_ns < high_ns)
-    counted &= locate(lane.spans.starts, lane.spans.ends, calls.start_ns) >= 0
+    if (too_deep := nest.depths() >= MAX_DEPTH).any():  # they count as part of the last module that is listed
+        nest = Nest(nest.events.where(~too_deep))
+    calls, spans = nest.events, scope.spans_of(lane)
+    counted = locate(spans.starts, spans.ends, calls.start_ns) >= 0
     names = [label.name.removeprefix(MODULE_PREFIX) for label in calls.labels]
     path: list[int] = []
     for parent, label in zip(nest.parent.tolist(), calls.label.tolist(), strict=True):
@@ -117,17 +117,8 @@ def _add_capture(
 def _launched_ns(run: Run, capture: Capture, nest: Nest) -> Ints:
     """For each call, the device work that it launched outside its children."""
     total_ns = np.zeros(len(nest.parent), np.int64)
-    if capture.digest.host_only:
-        return total_ns
-    linked = capture_columns(run, capture, lambda label: label.kind in _LINKED, keeps=lambda e: e.link >= 0)
-    is_work = np.array([label.kind in DEVICE_WORK for label in linked.labels], bool)[linked.label]
-    work, launches = linked.where(is_work), linked.where(~is_work)
-    if not len(launches.link):
-        return total_ns
-    # Several host events may share a link, and the first one launched the work.
-    launches = launches.where(np.lexsort((launches.start_ns, launches.link)))
-    launch = launches.link.searchsorted(work.link).clip(max=len(launches.link) - 1)
-    call = nest.innermost(launches.label[launch], launches.start_ns[launch])
-    found = (launches.link[launch] == work.link) & (call != NO_PARENT)
-    np.add.at(total_ns, call[found], (work.end_ns - work.start_ns)[found])
+    if not capture.digest.host_only:
+        work, rows, launches = launched_work(run, capture)
+        call = nest.innermost(launches.label, launches.start_ns)
+        np.add.at(total_ns, call[call != NO_PARENT], (work.end_ns - work.start_ns)[rows[call != NO_PARENT]])
     return total_ns

@@ -79,6 +79,13 @@ class Nest:
             rows = rows[found[rows] != NO_PARENT]
         return found
 
+    def depths(self) -> Ints:
+        above = np.append(self.parent, NO_PARENT)
+        depth = ints(above != NO_PARENT)
+        while (above != NO_PARENT).any():  # each pass doubles the reach
+            depth, above = depth + depth[above], above[above]
+        return depth[:-1]
+
     def nearest(self, marked: NDArray[np.bool_], rows: Ints) -> Ints:
         """For each row, itself or the innermost event around it that is marked, or NO_PARENT."""
         found = np.append(np.where(marked, np.arange(len(marked)), self.parent), NO_PARENT)
@@ -89,10 +96,10 @@ class Nest:
     def name(self, row: int) -> str:
         return self.events.labels[int(self.events.label[row])].name
 
-    def outwards(self, row: int) -> list[int]:
+    def outwards(self, row: int, most: int | None = None) -> list[int]:
         """An event and those around it, innermost first."""
         rows = []
-        while row != NO_PARENT:
+        while row != NO_PARENT and len(rows) != most:
             rows.append(row)
             row = int(self.parent[row])
         return rows
