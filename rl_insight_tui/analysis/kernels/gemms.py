@@ -104,6 +104,8 @@ def _device_calls(scope: Scope, capture: Capture) -> Iterator[_Calls]:
     is_gemm = are(
         work, lambda label: label.kind is Kind.COMPUTE and kernel_class(label.name, label.kind) == GEMM
     )
+    if not is_gemm.any() and not any(map(_is_product, work.labels)):
+        return
     owner = np.full((5, len(took_ns)), -1)
     for part, nest, call in enclosing(scope.run, capture, launches, _is_product):
         own, call = rows[part][call != NO_PARENT], call[call != NO_PARENT]
@@ -151,6 +153,8 @@ def by_gemm(scope: Scope, report: Report = unwatched) -> Answer:
         device_name = None if on_host else capture.digest.identity.device_name
         for calls in (_host_calls if on_host else _device_calls)(scope, capture):
             kept = span_of(scope, spans, calls.longest.start_ns, calls.longest.end_ns) >= 0
+            if not kept.any():
+                continue
             longest, total_ns, described = (
                 calls.longest.where(kept),
                 calls.total_ns[kept],

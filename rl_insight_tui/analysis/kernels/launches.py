@@ -68,11 +68,17 @@ def enclosing(
 ) -> Iterator[tuple[slice, Nest, Ints]]:
     """For calls by start, some at a time: the wanted events around them, and the innermost of each."""
     at_once = max(1, scopes.EVENTS_AT_ONCE // 4)
+    wanted = {label: wants(label) for label in calls.labels}
+    if not any(wanted.values()):
+        return
     for first in range(0, len(calls.start_ns), at_once):
         part = slice(first, first + at_once)
         times_ns = calls.start_ns[part]
         window_ns = int(times_ns[0]), int(times_ns[-1])
-        nest = Nest(capture_columns(run, capture, wants, window_ns, partial(_hold_any, times_ns)), thread_of)
+        nest = Nest(
+            capture_columns(run, capture, wanted.__getitem__, window_ns, partial(_hold_any, times_ns)),
+            thread_of,
+        )
         yield (
             part,
             nest,

@@ -1,12 +1,10 @@
 """The totals of each kernel, operator and runtime call."""
 
 import re
-from collections import Counter
 
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.account.breakdown import chosen_spans
 from rl_insight_tui.analysis.kernels.launches import are
 from rl_insight_tui.analysis.kernels.nesting import Nest, self_times
 from rl_insight_tui.analysis.kernels.tally import PLACES, Tally, share_of
@@ -72,16 +70,3 @@ def op_times(run: Run) -> pl.DataFrame:
     """The totals of kernels and operators in each pool, step and phase."""
     rows = _totals(Scope(run, run.lanes), unwatched, by_place=True).filter(pl.col("kind") != "launch")
     return rows.select(*PLACES, *_KEYS, "count", "total_ns", "self_ns")
-
-
-def op_breakdown(run: Run, step: int | None = None) -> pl.DataFrame:
-    """Each operator's self time in each phase, for a mean lane of its pool in a mean step."""
-    lane_steps = chosen_spans(run, step).select("lane", "pool", "step").unique()
-    counts, steps = Counter(lane_steps["pool"]), lane_steps.drop("lane").unique()
-    mean_ns = pl.col("self_ns") / pl.col("pool").replace_strict(counts, return_dtype=pl.Int64)
-    return (
-        op_times(run)
-        .join(steps, on=["pool", "step"], how="semi", nulls_equal=True)
-        .group_by("name", "kind", "phase")
-        .agg(time_ns=mean_ns.sum().round().cast(pl.Int64))
-    )
