@@ -34,7 +34,6 @@ class Syncs(NamedTuple):
     calls: Columns  # by start
     idle_ns: Ints  # from each call's end to the next kernel
     lost_ns: Ints  # the same, but no more than the lead that the host gave up by waiting
-    resumed_ns: Ints  # when that kernel started
 
 
 def _may_block(label: Label) -> bool:
@@ -60,7 +59,7 @@ def _blocking_calls(
 def find_syncs(run: Run, lane: Lane, capture: Capture, window_ns: tuple[int, int] | None = None) -> Syncs:
     calls, launched = _blocking_calls(run, capture, window_ns)
     if launched is None or not len(calls.event):
-        return Syncs(calls, calls.event, calls.event, calls.event)
+        return Syncs(calls, calls.event, calls.event)
     timeline, spans = lane.timeline, lane.spans
     # Copies do not end the wait: a blocking call is often followed by another's small copy.
     kernels = (timeline.compute, timeline.comm)
@@ -80,7 +79,7 @@ def find_syncs(run: Run, lane: Lane, capture: Capture, window_ns: tuple[int, int
     order = np.lexsort((calls.end_ns, -waited_ns, ~counts, resumed_ns))
     counts[order[1:][np.diff(resumed_ns[order]) == 0]] = False
     idle_ns = np.where(counts, idle_ns, 0)
-    return Syncs(calls, idle_ns, np.minimum(idle_ns, waited_ns), resumed_ns)
+    return Syncs(calls, idle_ns, np.minimum(idle_ns, waited_ns))
 
 
 def _next_busy_ns(busy: Intervals, times_ns: Ints) -> Ints:
@@ -122,7 +121,7 @@ def by_sync(scope: Scope, report: Report = unwatched) -> Answer:
     for lane, capture, spans in captures_in(scope, report):
         if capture.digest.host_only:
             continue
-        calls, idle_ns, lost_ns, _ = find_syncs(scope.run, lane, capture, scope.range_ns)
+        calls, idle_ns, lost_ns = find_syncs(scope.run, lane, capture, scope.range_ns)
         if len(calls.event):
             if scope.range_ns:
                 idle_ns = np.minimum(idle_ns, (scope.range_ns[1] - calls.end_ns).clip(min=0))

@@ -1,0 +1,97 @@
+"""The host keeps waiting for the device, whose queue then runs empty."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+
+import numpy as np
+
+from rl_insight_tui.analysis.kernels.syncs import Syncs, callers, find_syncs
+from rl_insight_tui.analysis.ranks.evidence import Evidence
+from rl_insight_tui.analysis.ranks.phase_groups import RankPhase, lower_median
+from rl_insight_tui.base.intervals import Intervals, locate
+from rl_insight_tui.base.text import duration, percent
+from rl_insight_tui.findings.model import Claim, lanes_of, summed_counts
+from rl_insight_tui.loader.capture import Capture
+from rl_insight_tui.store.lane_names import name_lanes
+from rl_insight_tui.store.run import Run
+
+KIND = "host_sync"
+SYNC_SHARE_OF_PHASE = 0.1  # every real loop synchronises now and then, at the cost of a few percent
+SYNC_MIN_CALLS = 5  # a single long gap is a stall or a bubble, whatever preceded it
+
+
+def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
+    run = evidence.run
+    lost_in = cache(lambda lane, capture: _lost(find_syncs(run, lane, capture)))
+
+    def losses(part: RankPhase) -> Intervals | None:
+        lost = Intervals.union(lost_in(part.lane, each) for each in _captures(run, part))
+        lost = part.lane.timeline.idle_in(lost & part.working) - evidence.charged[part.lane]
+        is_large = lost.total_ns >= SYNC_SHARE_OF_PHASE * part.took_ns
+        return lost if is_large and len(lost) >= SYNC_MIN_CALLS else None
+
+    # Events are read only where a phase idles enough, and on the other lanes only if the idlest confirms it.
+    confirmed: dict[tuple[str, str | None], bool] = {}
+    for group in (group for group in evidence.groups if not group.is_between_phases):
+        idle = [part for part in group.parts if not part.lane.host_only and _idles(evidence, part)]
+        cause = group.pool, group.phase
+        if idle and cause not in confirmed:
+            confirmed[cause] = losses(max(idle, key=lambda part: part.idle_ns)) is not None
+        times = {part: lost for part in idle if confirmed[cause] and (lost := losses(part))}
+        if not times:
+            continue
+        worst = max(times, key=lambda part: times[part].total_ns)
+        yield Claim(
+            KIND,
+            cause,
+            [part.lane for part in times],
+            group.step,
+            group.phase,
+            worst.start_ns,
+            worst.finish_ns,
+            evidence.lane_time({part.lane: lost for part, lost in times.items()}),
+            lower_median([lost.total_ns for lost in times.values()]),
+            partial(_explain, run, worst),
+            (sum(lost.total_ns for lost in times.values()), sum(part.took_ns for part in times)),
+            own_ns={part: lost.total_ns for part, lost in times.items()},
+        )
+
+
+def _idles(evidence: Evidence, part: RankPhase) -> bool:
+    least_ns = SYNC_SHARE_OF_PHASE * part.took_ns
+    return part.idle_ns >= least_ns > 0 and (part.gaps() - evidence.charged[part.lane]).total_ns >= least_ns
+
+
+def _captures(run: Run, part: RankPhase) -> list[Capture]:
+    start_ns, end_ns = part.start_ns + run.origin_ns, part.finish_ns + run.origin_ns
+    return [each for each in part.lane.captures if each.start_ns < end_ns and each.end_ns > start_ns]
+
+
+def _lost(syncs: Syncs) -> Intervals:
+    return Intervals.of(syncs.calls.end_ns, syncs.calls.end_ns + syncs.lost_ns)
+
+
+def _dearest(run: Run, part: RankPhase) -> tuple[str | None, ...]:
+    lost_ns: Counter[tuple[str | None, ...]] = Counter()
+    for capture in _captures(run, part):
+        syncs = find_syncs(run, part.lane, capture)
+        own = (syncs.lost_ns > 0) & (locate(part.working.starts, part.working.ends, syncs.calls.end_ns) >= 0)
+        cases, position = callers(run, capture, syncs.calls.where(own))
+        for case, time_ns in zip(cases, np.bincount(position, syncs.lost_ns[own]).tolist(), strict=True):
+            lost_ns[case] += time_ns
+    return max(lost_ns, key=lost_ns.__getitem__, default=("a blocking call", None, None))
+
+
+def _explain(run: Run, worst: RankPhase, claims: Sequence[Claim]) -> tuple[str, str]:
+    lost_ns, took_ns = summed_counts(claims)
+    call, operator, frame = _dearest(run, worst)
+    site = " in ".join(filter(None, (operator or call, frame)))
+    message = (
+        f"{name_lanes(lanes_of(claims))} idled {percent(lost_ns, took_ns)} of the time just after "
+        f"the host had waited for the device, most of all in {site}"
+    )
+    return message, (
+        f"Each wait empties the device's queue, which cost {duration(lost_ns)} in all. "
+        "Keep such values on the device, or read them back once a step. `summary --by sync` lists the calls."
+    )

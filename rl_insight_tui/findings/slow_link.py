@@ -1,0 +1,86 @@
+"""A group or host moves the same bytes far slower than its peers."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import polars as pl
+
+from rl_insight_tui.analysis.kernels.links import common_host, slow_transfers
+from rl_insight_tui.analysis.ranks.evidence import Evidence
+from rl_insight_tui.analysis.ranks.phase_groups import RankPhase
+from rl_insight_tui.base.intervals import Intervals, ints
+from rl_insight_tui.base.text import byte_size, duration
+from rl_insight_tui.findings.model import Claim, lanes_of
+from rl_insight_tui.store.lane_names import name_lanes
+from rl_insight_tui.store.lane_time import LaneTime
+from rl_insight_tui.store.run import Lane
+
+KIND = "slow_link"
+_EXCESS_NS = (pl.col("shortest_ns") - pl.col("usual_ns")).clip(lower_bound=0)
+
+
+def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
+    run = evidence.run
+    if evidence.matches.is_empty() or (slow := slow_transfers(run)).is_empty():
+        return
+    teams = slow["team"].unique(maintain_order=True).to_list()
+    if host := common_host(run, [[run.lane(label) for label in team] for team in teams]):
+        yield from _claims(evidence, slow, host)
+    else:
+        for rows in slow.partition_by("team"):
+            yield from _claims(evidence, rows, None)
+
+
+def _claims(evidence: Evidence, rows: pl.DataFrame, host: str | None) -> Iterator[Claim]:
+    """The cost is the extra transfer that no compute hid, and the other ranks' waiting for it."""
+    excess: dict[Lane, Intervals] = {}
+    for (label,), own in rows.partition_by("lane", as_dict=True).items():
+        lane = evidence.run.lane(label)
+        # A call's waiting is counted from its end, so its transfer is its start.
+        from_ns = ints(own["start_ns"] + own["usual_ns"])
+        excess[lane] = (
+            Intervals.of(from_ns, from_ns + ints(own.select(_EXCESS_NS).to_series())) & lane.timeline.comm
+        )
+    named = [lane for lane in excess if host in (None, lane.host)]
+    for group in evidence.groups:
+        times: dict[RankPhase, Intervals] = {}
+        for part in (part for part in group.parts if part.lane in excess):
+            if len(time := excess[part.lane] & part.working):
+                times[part] = time
+        if not times:
+            continue
+        worst, late = max(times, key=lambda part: times[part].total_ns), list(times)
+        delay_ns = times[worst].total_ns
+        waits = evidence.waits_for(group, late, evidence.held_up_by(late), at_most_ns=delay_ns)
+        own_time = evidence.lane_time({part.lane: time for part, time in times.items()})
+        yield Claim(
+            KIND,
+            host or tuple(named),
+            named,
+            group.step,
+            group.phase,
+            worst.start_ns,
+            worst.finish_ns,
+            LaneTime.joined([own_time, evidence.lane_time(waits)]),
+            delay_ns,
+            partial(_explain, rows, host),
+        )
+
+
+def _explain(rows: pl.DataFrame, host: str | None, claims: Sequence[Claim]) -> tuple[str, str]:
+    name, size, _, took_ns, usual_ns = (
+        rows.group_by("name", "bytes")
+        .agg(excess_ns=_EXCESS_NS.sum(), took_ns=pl.median("shortest_ns"), usual_ns=pl.median("usual_ns"))
+        .sort("excess_ns", "name", "bytes")
+        .row(-1)
+    )
+    who = f"groups that include host {host}" if host else f"the group of {name_lanes(lanes_of(claims))}"
+    message = (
+        f"{who} took {duration(took_ns)} to transfer each {name} of {byte_size(size)} "
+        f"({size / took_ns:.3g} GB/s), "
+        f"where like groups took {duration(usual_ns)} ({size / max(usual_ns, 1):.3g} GB/s)"
+    )
+    return message, (
+        f"The same bytes take {took_ns / max(usual_ns, 1):.1f} times as long there, with waiting left out. "
+        f"Check the links of {'that host' if host else 'those devices'}."
+    )
