@@ -114,7 +114,8 @@ def load(
     steps: int | str | Iterable[int] | None = None,
     phases: str | Iterable[str] | None = None,
     placement: Literal["colocated", "separate"] | None = None,
-    align: bool = False,
+    align: bool = True,
+    run: int | None = None,
     jobs: int | None = None,
     cache: bool = True,
     ray: str | None = None,
@@ -127,6 +128,8 @@ def load(
         raise ValueError(f"placement must be 'colocated' or 'separate', not {placement!r}")
     if jobs is not None and jobs < 1:
         raise ValueError(f"jobs must be 1 or more, not {jobs!r}")
+    if run is not None and run < 1:
+        raise ValueError(f"run counts from 1, so it cannot be {run!r}")
     names = None if phases is None else frozenset(phases.split(",") if isinstance(phases, str) else phases)
     if names is not None and not any(names):
         raise ValueError("phases must name at least one phase")
@@ -143,16 +146,17 @@ def load(
         kernel_classes=config.kernel_classes,
         timer_phases=config.timer_phases,
         align=align,
+        run=run,
         ray=ray if ray is None else ray_address(ray),
     )
     loaded = load_captures(paths, options)
-    run = build_run(run_name(paths), loaded, options)
-    losses = [problem.line() for problem in run.problems if problem.severity is Severity.LOSS]
+    built = build_run(run_name(paths), loaded, options)
+    losses = [problem.line() for problem in built.problems if problem.severity is Severity.LOSS]
     try:
-        require_data(run, options, loaded)
+        require_data(built, options, loaded)
     except InputError as error:
         raise InputError(error.kind, "; ".join([str(error), *losses[:3]])) from None
     if losses:
         more = f", and {len(losses) - 1:,} more" if len(losses) > 1 else ""
         warnings.warn(f"{losses[0]}{more}; see Run.problems()", stacklevel=2)
-    return Run(run)
+    return Run(built)

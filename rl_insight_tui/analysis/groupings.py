@@ -15,7 +15,7 @@ _OVERVIEWS: dict[str, Callable[[Run], pl.DataFrame]] = {
     "phase": lambda run: summary.by_phase(run.spans),
     "span": lambda run: summary.by_span(run.spans),
     "lane": summary.by_lane,
-    "step": lambda run: summary.by_step(run.spans),
+    "step": lambda run: summary.by_step(run.step_spans),
     "host": lambda run: summary.by_group(run, "host"),
     "pool": lambda run: summary.by_group(run, "pool"),
 }

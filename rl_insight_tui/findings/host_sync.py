@@ -12,6 +12,7 @@ from rl_insight_tui.analysis.ranks.phase_groups import RankPhase, lower_median
 from rl_insight_tui.base.intervals import Intervals, locate
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings.model import Claim, lanes_of, summed_counts
+from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.lane_names import name_lanes
 from rl_insight_tui.store.run import Run
@@ -33,7 +34,10 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
 
     # Events are read only where a phase idles enough, and on the other lanes only if the idlest confirms it.
     confirmed: dict[tuple[str, str | None], bool] = {}
-    for group in (group for group in evidence.groups if not group.is_between_phases):
+    for group in evidence.groups:
+        # An engine must read each iteration's tokens back. The rollout view says what it does meanwhile.
+        if group.is_between_phases or group.phase == ROLLOUT:
+            continue
         idle = [part for part in group.parts if not part.lane.host_only and _idles(evidence, part)]
         cause = group.pool, group.phase
         if idle and cause not in confirmed:

@@ -74,7 +74,7 @@ def _explain(rows: pl.DataFrame, host: str | None, claims: Sequence[Claim]) -> t
         .sort("excess_ns", "name", "bytes")
         .row(-1)
     )
-    who = f"groups that include host {host}" if host else f"the group of {name_lanes(lanes_of(claims))}"
+    who = f"groups that include {host}" if host else f"the group of {name_lanes(lanes_of(claims))}"
     message = (
         f"{who} took {duration(took_ns)} to transfer each {name} of {byte_size(size)} "
         f"({size / took_ns:.3g} GB/s), "

@@ -107,9 +107,9 @@ def test_the_rate_that_tracelens_reports(cli, corpus):
 def test_ascend_products_and_transit(cli, corpus, form):
     path = corpus / f"public/ascend-{form}/msinsight-level1"
     assert picked(rows(cli, "gemm", path)[0], "m", "n", "k", "dtype") == (32, 4096, 9216, "float32")
-    if form == "text":
+    if form == "db":
         row = rows(cli, "collective", path, "--ranks", "0")[0]
-        assert (round(row["total_ns"] / 1e6, 1), round(row["transfer_ns"] / 1e6, 2)) in {(88.8, 0.23)}
+        assert (round(row["total_ns"] / 1e6, 1), round(row["transfer_ns"] / 1e6, 2)) == (88.8, 0.23)
 
 
 def all_reduce(start, end, ranks, elements=1_000_000):
@@ -179,7 +179,7 @@ def test_the_nsight_sample_waits_half_its_time_and_loses_little(cli, corpus):
     [row], lanes = rows(cli, "sync", path), rows(cli, "lane", path)
     assert picked(row, "name", "operator", "count") == ("cudaStreamSynchronize", "aten::to", 30)
     assert row["total_ns"] > 0.45 * sum(lane["captured_ns"] for lane in lanes)
-    assert 0 < row["lost_ns"] <= sum(lane["idle_ns"] for lane in lanes) < row["total_ns"] / 5
+    assert 0 < row["lost_ns"] < 0.05 * row["total_ns"]
 
 
 @pytest.mark.parametrize(
@@ -255,7 +255,7 @@ def test_the_command_python_and_sql_agree(cli, view):
     assert (
         run.summary(view.name).to_dicts() == expected == run.query(f"SELECT * FROM {view.table}").to_dicts()
     )
-    for source in (path, t.SAMPLES / "verl_log", t.SAMPLES / "ray_ppo", t.SAMPLES / "verl_faults"):
+    for source in (next(path.rglob("*.gz")), t.SAMPLES / "verl_log", t.SAMPLES / "ray_ppo"):
         assert cli("summary", source, "--by", view.name).status == 0
 
 

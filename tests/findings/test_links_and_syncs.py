@@ -67,7 +67,9 @@ def syncing_run(folder, idle_us, blocks=True):
                 t.operator(at + 10, at + 10_002, "aten::item"),
                 call("cudaStreamSynchronize", at + 11, at + 10_001),
             ]
-    return t.load(t.write_trace(folder / "a.json", [t.annotation("update_actor", 0, 20 * each), *events]))
+    return t.load(
+        t.write_trace(folder / "a.json", [t.annotation("update_actor", 0, 20 * each - idle_us), *events])
+    )
 
 
 def test_idle_time_after_syncs_is_a_finding(tmp_path):
