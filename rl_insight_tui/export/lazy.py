@@ -1,6 +1,8 @@
 """Lazy polars frames whose rows come from a generator."""
 
+import io
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any, BinaryIO, cast
 
 import polars as pl
 from polars.io.plugins import register_io_source
@@ -20,6 +22,20 @@ class Lazy:
     def __exit__(self, *_: object) -> None:
         if self._error:
             raise self._error from None
+
+    def output(self, file: BinaryIO) -> BinaryIO:
+        """A file for polars to write to. It would report a full disk or a closed pipe as its own error."""
+        lazy = self
+
+        class Output(io.RawIOBase):
+            def write(self, data: Any) -> int:
+                try:
+                    return file.write(data)
+                except OSError as error:
+                    lazy._error = lazy._error or error
+                    raise
+
+        return cast(BinaryIO, Output())
 
     def frame(self, schema: pl.Schema, parts: Callable[[list[str]], Iterable[pl.DataFrame]]) -> pl.LazyFrame:
         """`parts` is told which columns are needed."""

@@ -3,6 +3,7 @@
 from typing import BinaryIO
 
 from rl_insight_tui.export import rows
+from rl_insight_tui.export.frames import SCHEMA, frames
 from rl_insight_tui.export.lazy import Lazy
 from rl_insight_tui.formats.exported import rows as exported
 from rl_insight_tui.formats.exported.parquet import ROWS_AT_ONCE
@@ -12,6 +13,9 @@ from rl_insight_tui.store.run import Run
 
 def write_parquet(run: Run, options: LoadOptions, file: BinaryIO) -> None:
     with Lazy() as lazy:
-        lazy.frame(rows.SCHEMA, lambda _: rows.run_rows(run, options)).sink_parquet(
-            file, row_group_size=ROWS_AT_ONCE, statistics=False, metadata={exported.KEY: rows.header(run)}
+        lazy.frame(SCHEMA, lambda _: frames(rows.stretches(run, options))).sink_parquet(
+            lazy.output(file),
+            row_group_size=ROWS_AT_ONCE,
+            statistics=False,
+            metadata={exported.KEY: rows.header(run)},
         )

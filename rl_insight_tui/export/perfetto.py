@@ -5,18 +5,22 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 import msgspec
+import numpy as np
 import polars as pl
 
+from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.export import rows
+from rl_insight_tui.export.frames import SCHEMA, frames
 from rl_insight_tui.export.threads import Threads
 from rl_insight_tui.formats.exported import rows as exported
 from rl_insight_tui.formats.exported.perfetto import STEP_BAR
+from rl_insight_tui.formats.model import DEVICE_WORK, Kind
 from rl_insight_tui.loader.options import LoadOptions
+from rl_insight_tui.store.events import Columns
 from rl_insight_tui.store.run import Run
-from rl_insight_tui.store.schema import WORK_KINDS
 
 _OWN_THREADS = ("", "steps", "phases")  # the first holds what is not drawn
-_THREAD_OF_KIND = {STEP_BAR: 1, exported.SPAN: 2}
+_NO_ARROW, _ARROW_OUT, _ARROW_IN = range(3)
 _PHASE_OF_KIND = {"instant": "i", "counter": "C", exported.EXTRA: "M", exported.PROBLEM: "M"}
 _THREADS_PER_LANE = 100_000  # Perfetto takes a thread id to be unique across processes
 _LINKS_PER_CAPTURE = 2**32
@@ -53,48 +57,69 @@ def _thread(pid: int, thread: int, name: str) -> list[str]:
 
 
 def _event_texts(run: Run, options: LoadOptions) -> Iterator[list[str]]:
-    steps = (
-        run.spans.with_columns(bar=pl.struct("lane", "step").rle_id())
+    processes = _Processes(run)
+    for frame in frames(rows.stretches(run, options), processes.places):
+        yield processes.names  # before the events of their threads
+        processes.names = []
+        yield _texts(frame)
+    yield _texts(_step_bars(run))
+
+
+def _step_bars(run: Run) -> pl.DataFrame:
+    bars = (
+        run.step_spans.sort("lane", "start_ns")
+        .with_columns(bar=pl.struct("lane", "step").rle_id())
         .drop_nulls("step")
         .group_by("bar", maintain_order=True)
         .agg(pl.col("lane", "step", "start_ns").first(), pl.col("end_ns").last())
-        .select("lane", "start_ns", "end_ns", kind=pl.lit(STEP_BAR), name=pl.format("step {}", "step"))
-        .partition_by("lane", as_dict=True)
+        .select(
+            "start_ns",
+            "end_ns",
+            kind=pl.lit(STEP_BAR),
+            name=pl.format("step {}", "step"),
+            pid=pl.col("lane").replace_strict(run.lane_numbers, return_dtype=pl.Int64) + 1,
+            thread=_OWN_THREADS.index("steps"),
+            arrow=_NO_ARROW,
+        )
     )
-    label, pid, named = None, 0, 0
-    threads = Threads(*_OWN_THREADS)
-
-    def prepare(events: pl.DataFrame) -> pl.DataFrame:
-        return threads.with_thread(events).with_columns(arrow=_arrow())
-
-    for frame in rows.run_rows(run, options, prepare):
-        if len(frame) and frame["lane"][0] not in (None, label):
-            label, threads, named = frame["lane"][0], Threads(*_OWN_THREADS), 1
-            pid = run.lane_numbers[label] + 1
-            host = run.lanes[pid - 1].host
-            yield [
-                _metadata("process_name", pid, 0, name=f"{label} ({host})" if host else label),
-                _metadata("process_sort_index", pid, 0, sort_index=pid),
-            ]
-            if (label,) in steps:
-                bars = pl.concat([rows.SCHEMA.to_frame(), steps[label,]], how="diagonal")
-                yield _texts(_on_own_threads(bars, threads), pid)
-        if "thread" not in frame:
-            frame = _on_own_threads(frame, threads)
-        if label:
-            for number, name in enumerate(threads.names[named:], named):
-                yield _thread(pid, number, name)
-            named = len(threads.names)
-        yield _texts(frame, pid)
+    return pl.concat([SCHEMA.to_frame(), bars], how="diagonal")
 
 
-def _on_own_threads(frame: pl.DataFrame, threads: Threads) -> pl.DataFrame:
-    """Rows that are not events. That of a capture comes first."""
-    thread_of_kind = dict(_THREAD_OF_KIND)
-    if len(frame) and frame["kind"][0] == exported.CAPTURE:
-        thread_of_kind[exported.CAPTURE] = threads.take("captures", frame["start_ns"][0], frame["end_ns"][0])
-    thread = pl.col("kind").replace_strict(thread_of_kind, default=0, return_dtype=pl.Int64)
-    return frame.with_columns(thread=thread, arrow=pl.lit(None, pl.String))
+class _Processes:
+    """Gives each row its process and thread, and collects the records that name them."""
+
+    def __init__(self, run: Run) -> None:
+        self.names: list[str] = []
+        self._run, self._pid, self._named = run, 0, 0
+        self._threads = Threads(*_OWN_THREADS)
+
+    def places(self, stretch: rows.Stretch) -> dict[str, Ints]:
+        lane, events = stretch.lane, stretch.events
+        if not lane:
+            return dict.fromkeys(("pid", "thread", "arrow"), np.zeros(len(stretch.rows), np.int64))
+        if (pid := self._run.lane_numbers[lane.label] + 1) != self._pid:
+            self._pid, self._named, self._threads = pid, 1, Threads(*_OWN_THREADS)
+            title = f"{lane.label} ({lane.host})" if lane.host else lane.label
+            self.names.append(_metadata("process_name", pid, 0, name=title))
+            self.names.append(_metadata("process_sort_index", pid, 0, sort_index=pid))
+        opening, *others = stretch.rows
+        own = [self._threads.take("captures", opening.start_ns, opening.end_ns)]
+        own += [_OWN_THREADS.index("phases") if row.kind == exported.SPAN else 0 for row in others]
+        thread = concat([ints(own), self._threads.of_events(events)])
+        for number, name in enumerate(self._threads.names[self._named :], self._named):
+            self.names += _thread(pid, number, name)
+        self._named = len(self._threads.names)
+        arrow = concat([np.full(len(own), _NO_ARROW), _arrows(events)])
+        return {"pid": np.full_like(thread, pid), "thread": thread, "arrow": arrow}
+
+
+def _arrows(events: Columns) -> Ints:
+    """From a launch to its work on the device."""
+    kind = ints([label.kind for label in events.labels])[events.label]
+    arrow = np.where(kind <= max(DEVICE_WORK), _ARROW_IN, _NO_ARROW)
+    launches = np.flatnonzero(kind == Kind.LAUNCH)
+    arrow[launches[np.unique(events.link[launches], return_index=True)[1]]] = _ARROW_OUT
+    return arrow
 
 
 def _micros(time_ns: pl.Expr) -> pl.Expr:
@@ -106,15 +131,12 @@ def _micros(time_ns: pl.Expr) -> pl.Expr:
 
 
 def _arrow() -> pl.Expr:
-    """From a launch to its work on the device."""
-    is_launch = (pl.col("kind") == "launch") & pl.struct("kind", "link").is_first_distinct()
-    is_work = pl.col("kind").is_in(WORK_KINDS)
-    end = pl.when(is_launch).then(pl.lit("flow_out")).when(is_work).then(pl.lit("flow_in"))
-    number = pl.col("capture").cast(pl.Int64) * _LINKS_PER_CAPTURE + pl.col("link") % _LINKS_PER_CAPTURE
+    end = pl.col("arrow").replace_strict({_ARROW_OUT: "flow_out", _ARROW_IN: "flow_in"}, default=None)
+    number = pl.col("capture") * _LINKS_PER_CAPTURE + pl.col("link") % _LINKS_PER_CAPTURE
     return pl.format(',"bind_id":{},"{}":true', number, end)
 
 
-def _texts(frame: pl.DataFrame, pid: int) -> list[str]:
+def _texts(frame: pl.DataFrame) -> list[str]:
     # Perfetto reports an error for a counter that has no value, or that precedes the run.
     is_counter, start = pl.col("kind") == "counter", _micros(pl.col("start_ns"))
     is_early = is_counter & (pl.col("start_ns") < 0)
@@ -124,8 +146,8 @@ def _texts(frame: pl.DataFrame, pid: int) -> list[str]:
         ph=pl.when(is_odd).then(pl.lit("M")).otherwise(phase),
         cat="kind",
         name=pl.col("name").fill_null("(no phase)"),
-        pid=pl.lit(pid),
-        tid=pl.col("thread") + pid * _THREADS_PER_LANE,
+        pid="pid",
+        tid=pl.col("thread") + pl.col("pid") * _THREADS_PER_LANE,
     )
     rest = {
         "ts": pl.when(~is_early).then(start),
@@ -135,7 +157,7 @@ def _texts(frame: pl.DataFrame, pid: int) -> list[str]:
     }
     parts = [
         opening.struct.json_encode().str.head(-1),
-        pl.col("arrow"),
+        _arrow(),
         *(f',"{key}":' + value for key, value in rest.items()),
     ]
     return frame.select(pl.concat_str(*parts, pl.lit("}"), ignore_nulls=True)).to_series().to_list()

@@ -157,6 +157,8 @@ def read_shard(
                     step=export_origin.step,
                     stage=export_origin.stage,
                     framework=export_origin.framework,
+                    pipeline_stage=export_origin.pipeline_stage,
+                    data_parallel_rank=export_origin.data_parallel_rank,
                 )
                 own = source.part(export_origin.origin)
             captures.append(Capture(own.shown_path, facts, digest, shard, digest.base_ns or 0, ranges, own))

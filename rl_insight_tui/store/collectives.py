@@ -7,6 +7,7 @@ import polars as pl
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.formats.model import Collective, Label, Numbering
 from rl_insight_tui.loader.cache.shard import CollectiveColumns
+from rl_insight_tui.store.events import lane_of_capture
 from rl_insight_tui.store.run import Run
 from rl_insight_tui.store.schema import COLLECTIVES
 
@@ -37,7 +38,6 @@ def read_collectives(run: Run) -> pl.DataFrame:
         return COLLECTIVES.to_frame()
     owner, event, start_ns, end_ns, launch_ns, was_launched, label, detail = np.concatenate(parts, axis=1)
     fields = {name: COLLECTIVES[name] for name in Collective.__struct_fields__}
-    lanes = pl.Series([lane.label for lane in run.lanes for _ in lane.captures], dtype=pl.String)
     return (
         pl.DataFrame([msgspec.structs.astuple(each) for each in details], fields, orient="row")
         .gather(detail)
@@ -45,12 +45,12 @@ def read_collectives(run: Run) -> pl.DataFrame:
             pl.DataFrame(list(labels), {"name": pl.String, "track": pl.String}, orient="row").gather(label)
         )
         .with_columns(
-            lane=lanes.gather(owner),
+            lane=lane_of_capture(run).gather(owner),
             capture=owner.astype(np.int32),
             event=event,
             start_ns=start_ns,
             end_ns=end_ns,
             launch_ns=pl.when(pl.Series(was_launched > 0)).then(pl.Series(launch_ns)),
         )
-        .match_to_schema(COLLECTIVES, missing_columns="insert")
+        .select(COLLECTIVES.names())
     )

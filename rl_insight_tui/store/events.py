@@ -1,7 +1,7 @@
 """Events, read from the shards on demand for the lanes and the window that are asked for."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.formats.io import json_repair
 from rl_insight_tui.formats.model import Kind, Label
 from rl_insight_tui.loader.cache.shard import EventColumns, EventGroup
@@ -17,6 +18,9 @@ from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.workers.digest import valid_rows
 from rl_insight_tui.store.run import Lane, Run
 from rl_insight_tui.store.schema import EVENTS, KIND
+
+_ROWS_AT_ONCE = 200_000
+_NUMBER_COLUMNS = ("event", "start_ns", "end_ns", "link")
 
 
 def read_events(
@@ -26,12 +30,8 @@ def read_events(
     kinds: Collection[Kind] | None = None,
 ) -> pl.DataFrame:
     """EVENTS rows that touch the window, in the order of the files."""
-    frames = [
-        capture_events(run, lane, capture, window_ns, kinds)
-        for lane in (run.lanes if lanes is None else lanes)
-        for capture in lane.captures
-    ]
-    return pl.concat([EVENTS.to_frame(), *frames])
+    captures = (capture for lane in (run.lanes if lanes is None else lanes) for capture in lane.captures)
+    return pl.concat([EVENTS.to_frame(), *event_frames(run, captures, window_ns, kinds)])
 
 
 def capture_events(
@@ -41,16 +41,28 @@ def capture_events(
     window_ns: tuple[int, int] | None = None,
     kinds: Collection[Kind] | None = None,
 ) -> pl.DataFrame:
-    found = capture_columns(run, capture, lambda label: kinds is None or label.kind in kinds, window_ns)
-    if not found.labels:
-        return EVENTS.to_frame()
-    return (
-        _labels_frame(found.labels)
-        .gather(found.label)
-        .with_columns(event=found.event, start_ns=found.start_ns, end_ns=found.end_ns, link=found.link)
-        .with_columns(pl.when(pl.col("link") >= 0).then("link"), *_owner(run, lane, capture))
-        .select(EVENTS.names())
-    )
+    return next(event_frames(run, [capture], window_ns, kinds), EVENTS.to_frame())
+
+
+def event_frames(
+    run: Run,
+    captures: Iterable[Capture],
+    window_ns: tuple[int, int] | None = None,
+    kinds: Collection[Kind] | None = None,
+) -> Iterator[pl.DataFrame]:
+    """EVENTS rows in frames of whole captures. Small ones share a frame, which costs more than they do."""
+    parts: list[tuple[int, Columns]] = []
+    rows = 0
+    for capture in captures:
+        found = capture_columns(run, capture, lambda label: kinds is None or label.kind in kinds, window_ns)
+        if len(found.event):
+            parts.append((run.capture_numbers[capture], found))
+            rows += len(found.event) + len(found.labels)
+        if rows >= _ROWS_AT_ONCE:
+            yield _frame(run, parts)
+            parts, rows = [], 0
+    if parts:
+        yield _frame(run, parts)
 
 
 class Columns(NamedTuple):
@@ -67,6 +79,9 @@ class Columns(NamedTuple):
         return Columns(self.labels, *(column[rows] for column in self[1:]))
 
 
+NO_COLUMNS = Columns([], *np.empty((5, 0), np.int64))
+
+
 def capture_columns(
     run: Run,
     capture: Capture,
@@ -80,7 +95,7 @@ def capture_columns(
     low_ns, high_ns = digest.valid_ns if window_ns is None else (bound - shift_ns for bound in window_ns)
     parts, first_row = [np.empty((5, 0), np.int64)], 0
     if low_ns > digest.end_ns or high_ns < digest.start_ns:
-        return Columns([], *parts[0])
+        return NO_COLUMNS
     with capture.stored() as shard:
         labels = shard.value(digest.labels, list[Label])
         wanted = np.array([wants(label) for label in labels])
@@ -128,15 +143,25 @@ def _arguments(text: bytes) -> dict[str, Any]:
     return args if isinstance(args, dict) else {}
 
 
-def _labels_frame(labels: list[Label]) -> pl.DataFrame:
-    return pl.DataFrame(
-        {
-            "name": pl.Series([label.name for label in labels], dtype=pl.String),
-            "kind": pl.Series([int(label.kind) for label in labels], dtype=pl.UInt8).cat.to(KIND),
-            "track": pl.Series([label.track for label in labels], dtype=pl.String),
-        }
+def _frame(run: Run, parts: list[tuple[int, Columns]]) -> pl.DataFrame:
+    labels = [label for _, part in parts for label in part.labels]
+    firsts = accumulate((len(part.labels) for _, part in parts), initial=0)
+    owner = np.repeat([number for number, _ in parts], [len(part.event) for _, part in parts])
+    columns = {name: concat(getattr(part, name) for _, part in parts) for name in _NUMBER_COLUMNS}
+    described = {
+        "name": pl.Series([label.name for label in labels], dtype=pl.String),
+        "kind": pl.Series([int(label.kind) for label in labels], dtype=pl.UInt8).cat.to(KIND),
+        "track": pl.Series([label.track for label in labels], dtype=pl.String),
+    }
+    return (
+        pl.DataFrame(described)
+        .gather(concat(part.label + first for (_, part), first in zip(parts, firsts, strict=False)))
+        .with_columns(**columns, lane=lane_of_capture(run).gather(owner), capture=owner.astype(np.int32))
+        .with_columns(pl.when(pl.col("link") >= 0).then("link"))
+        .select(EVENTS.names())
     )
 
 
-def _owner(run: Run, lane: Lane, capture: Capture) -> list[pl.Expr]:
-    return [pl.lit(lane.label).alias("lane"), pl.lit(run.capture_numbers[capture], pl.Int32).alias("capture")]
+@once_each
+def lane_of_capture(run: Run) -> pl.Series:
+    return pl.Series([lane.label for lane in run.lanes for _ in lane.captures], dtype=pl.String)

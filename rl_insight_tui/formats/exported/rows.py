@@ -16,6 +16,7 @@ from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.exported.extras import from_stored
 from rl_insight_tui.formats.model import (
+    EVERYTHING,
     NO_LINK,
     ON_DEVICE,
     Attachment,
@@ -25,6 +26,7 @@ from rl_insight_tui.formats.model import (
     Identity,
     Kind,
     Label,
+    MeasuredClock,
     Numbering,
     Reading,
     RecordedRange,
@@ -42,6 +44,7 @@ _KINDS = {kind.name.lower(): kind for kind in Kind}
 _MAX_NS = 2**61
 _Number = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 _Epoch = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
+_Time = Annotated[int, msgspec.Meta(ge=-_MAX_NS, le=_MAX_NS)]
 _Args = TypeVar("_Args")
 
 States = Literal["kernels", "vendor", "operators"]
@@ -52,6 +55,13 @@ class Header(msgspec.Struct):
     version: int
     origin_ns: _Epoch = 0
     release: str = ""
+
+
+class ClockArgs(msgspec.Struct):
+    reference: str
+    offset_ns: _Time
+    error_ns: _Time
+    corrected: bool
 
 
 class CaptureArgs(msgspec.Struct):
@@ -73,6 +83,13 @@ class CaptureArgs(msgspec.Struct):
     reconstructed: bool = False
     origin: str = ""
     framework: str | None = None
+    pipeline_stage: _Number | None = None
+    data_parallel_rank: _Number | None = None
+    states_lost: bool = False  # its events cannot tell any of its states
+    # These two are starts and ends, from the run's origin. The lane's first capture has all its pauses.
+    unknown: list[tuple[_Time, _Time]] = []
+    profiler_time: list[tuple[_Time, _Time]] | None = None
+    clock: ClockArgs | None = None
 
 
 class SpanArgs(msgspec.Struct):
@@ -102,6 +119,12 @@ class CollectiveArgs(msgspec.Struct):
     group_size: _Number | None = None
     sequence: _Number | None = None
     elements: _Number | None = None
+    dtype: str | None = None
+    in_bytes: _Number | None = None
+    out_bytes: _Number | None = None
+    direction: str | None = None
+    peer: _Number | None = None
+    transit_ns: _Number | None = None
 
 
 def read_header(text: str | bytes) -> Header:
@@ -189,6 +212,9 @@ class _Capture:
     def _own_times(self, row: dict[str, Any]) -> tuple[int, int]:
         return row["start_ns"] + self._shift_ns, row["end_ns"] + self._shift_ns
 
+    def _own_stretches(self, stretches: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        return [(start_ns + self._shift_ns, end_ns + self._shift_ns) for start_ns, end_ns in stretches]
+
     def add_span(self, row: dict[str, Any]) -> None:
         args = decode(row["args"], SpanArgs)
         # The nameless twin gives the step, so that none is inferred where the run had none.
@@ -248,6 +274,11 @@ class _Capture:
                 _safe(args.stage),
                 _relative(args.origin),
                 args.framework,
+                args.pipeline_stage,
+                args.data_parallel_rank,
+                _clock(args.clock) if args.clock else None,
+                None if args.profiler_time is None else self._own_stretches(args.profiler_time),
+                end_ns,
             ),
         )
         yield Recording(
@@ -258,13 +289,20 @@ class _Capture:
             partial=args.partial or is_cut,
             recorded=self._recorded,
             reconstructed=args.reconstructed,
+            unknown=[EVERYTHING] if args.states_lost else self._own_stretches(args.unknown),
         )
+
+
+def _clock(args: ClockArgs) -> MeasuredClock:
+    return MeasuredClock(printable(args.reference), args.offset_ns, args.error_ns, args.corrected)
 
 
 def _collective(text: str) -> Collective:
     args = decode(text, CollectiveArgs)
-    names = _safe(args.op), _safe(args.group), _safe(args.group_ranks)
-    return Collective(*names, args.group_size, args.sequence, args.elements)
+    fields: dict[str, Any] = msgspec.structs.asdict(args)
+    return Collective(
+        **fields | {key: _safe(value) for key, value in fields.items() if isinstance(value, str)}
+    )
 
 
 def row_schema() -> "pl.Schema":

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, ints
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.text import duration
-from rl_insight_tui.formats.model import DEVICE_WORK, Kind, Recording
+from rl_insight_tui.formats.model import DEVICE_WORK, EVERYTHING, Kind, Recording
 from rl_insight_tui.formats.runtime_calls import Call
 from rl_insight_tui.loader.workers import thresholds
 from rl_insight_tui.loader.workers.launches import DeviceWork, Events, LaunchTimes
@@ -25,57 +25,65 @@ class Known:
     states: list[Intervals]  # compute, comm and copy, which may overlap
     left_out: Ints  # events
     unknown: Intervals = NO_TIME
+    is_nothing: bool = False  # no state of it is known, and it has only phases
 
     @property
     def extent(self) -> Intervals:
         return Intervals.between(self.start_ns, self.end_ns)
 
-    @property
-    def is_nothing(self) -> bool:
-        return 0 < self.end_ns - self.start_ns == self.unknown.total_ns
-
 
 def what_is_known(
     recording: Recording, tally: Tally, launch_times: LaunchTimes, problems: ProblemLog
 ) -> Known:
-    # An export says what its run had lost. Judged again, its filters would look like more losses.
-    is_export = recording.identity.export_origin is not None
     recorded = Events.join(tally.device_work)
     tally.device_work.clear()
-    span = NO_TIME if is_export else tally.time_of(Kind.PROFILER)
-    left_out, overrun = (
-        (ints([]), NO_TIME) if is_export else _overruns(recorded, tally.track_of_label, span, problems)
-    )
-    device = launch_times.device_work(recorded.without(left_out))
-    known = Known(min(tally.bounds_ns), max(tally.bounds_ns), device, _states(tally, device.events), left_out)
+    if origin := recording.identity.export_origin:
+        # An export says what its run had lost. Judged again, its filters would look like more losses.
+        known = _as_recorded(tally, launch_times.device_work(recorded))
+        known.end_ns = max(known.start_ns, min(known.end_ns, origin.end_ns or known.end_ns))
+    else:
+        known = _judged(recorded, recording.partial, tally, launch_times, problems)
+    known.is_nothing |= EVERYTHING in recording.unknown
+    stated = known.extent if known.is_nothing else Intervals.of(*ints(recording.unknown).reshape(-1, 2).T)
+    known.states = [state - stated for state in known.states]
+    known.unknown = Intervals.union([known.unknown, stated]) & known.extent
+    return known
+
+
+def _as_recorded(tally: Tally, device: DeviceWork) -> Known:
+    return Known(min(tally.bounds_ns), max(tally.bounds_ns), device, _states(tally, device.events), ints([]))
+
+
+def _judged(
+    recorded: Events, is_cut: bool, tally: Tally, launch_times: LaunchTimes, problems: ProblemLog
+) -> Known:
+    span = tally.time_of(Kind.PROFILER)
+    left_out, overrun = _overruns(recorded, tally.track_of_label, span, problems)
+    known = _as_recorded(tally, launch_times.device_work(recorded.without(left_out)))
     busy = Intervals.union(known.states)
     if len(left_out):
-        others_ns = (each.end_ns.max(initial=0) for each in (device.events, *tally.ranges))
+        others_ns = (each.end_ns.max(initial=0) for each in (known.device.events, *tally.ranges))
         ends_ns = (each.ends.max(initial=0) for each in (span, *tally.host_calls))
-        known.end_ns = int(max(*others_ns, *ends_ns))
+        known.left_out, known.end_ns = left_out, int(max(*others_ns, *ends_ns))
     if len(span):
         _end_with_profiler(known, int(span.ends[-1]), busy, problems)
-
-    unknown = Intervals.of(*ints(recording.unknown).reshape(-1, 2).T)
-    if not is_export:
-        calls = _calls_with_no_work(Events.join(tally.calls), tally, recorded)
-        if tally.host_only and len(calls.event):
-            message = (
-                "the device's records are missing: the host launched kernels and none was recorded, so this "
-                "capture has phases and no states; check that the profiler could load CUPTI or its like"
-            )
-            problems.add("no_device_records", message, Severity.LOSS, len(calls.event))
-            unknown = known.extent
-        else:
-            lost = [
-                overrun,
-                _lost_kernels(calls, known, busy, problems),
-                _backlog(known, busy, problems),
-                _after_the_cut(known, busy) if recording.partial else NO_TIME,
-            ]
-            known.unknown = Intervals.union(lost) - busy
-    known.states = [state - unknown for state in known.states]
-    known.unknown = Intervals.union([known.unknown, unknown]) & known.extent
+    calls = _calls_with_no_work(Events.join(tally.calls), tally, recorded)
+    if tally.host_only and len(calls.event):
+        cause = "the file is cut short" if is_cut else "check that the profiler can trace the device"
+        message = (
+            "the device's records are missing: the host launched kernels and none was recorded, "
+            f"so this capture has phases and no states; {cause}"
+        )
+        problems.add("no_device_records", message, Severity.LOSS, len(calls.event))
+        known.is_nothing = True
+    else:
+        lost = [
+            overrun,
+            _lost_kernels(calls, known, busy, problems),
+            _backlog(known, busy, problems),
+            _after_the_cut(known, busy) if is_cut else NO_TIME,
+        ]
+        known.unknown = Intervals.union(lost) - busy
     return known
 
 

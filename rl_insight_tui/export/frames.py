@@ -1,0 +1,147 @@
+"""The rows of an export as frames of even size, however large or small its captures are."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.export.rows import NO_NS, Stretch, as_json
+from rl_insight_tui.formats.exported import rows as exported
+from rl_insight_tui.formats.exported.parquet import ROWS_AT_ONCE
+from rl_insight_tui.formats.model import NO_LINK, Collective, Numbering
+from rl_insight_tui.loader.cache.shard import CollectiveColumns, EventColumns, EventGroup, ShardReader
+from rl_insight_tui.loader.capture import Capture
+
+SCHEMA = exported.row_schema()
+_DESCRIPTION = ("kind", "track", "name")
+_Columns = dict[str, Ints]
+
+
+class _Record(msgspec.Struct, gc=False):
+    args: msgspec.Raw = msgspec.Raw(b"")
+
+
+_DECODE_RECORDS = msgspec.json.Decoder(list[_Record]).decode
+
+
+def frames(
+    stretches: Iterable[Stretch], added: Callable[[Stretch], _Columns] = lambda stretch: {}
+) -> Iterator[pl.DataFrame]:
+    """`added` gives further columns for a stretch's rows and then its events."""
+    pending = _Pending()
+    for stretch in stretches:
+        rows, events, more = stretch.rows, stretch.events, added(stretch)
+        own = {
+            "description": ints([pending.descriptions[row.kind, None, row.name] for row in rows]),
+            "start_ns": ints([row.start_ns for row in rows]),
+            "end_ns": ints([row.end_ns for row in rows]),
+            "link": np.full(len(rows), NO_LINK),
+            "collective": np.zeros(len(rows), np.int64),
+        }
+        pending.add(stretch, own | _cut(more, slice(len(rows))), [row.args for row in rows])
+        if not stretch.capture or not len(events.event):
+            continue
+        described = [(label.kind.name.lower(), label.track, label.name) for label in events.labels]
+        with stretch.capture.stored() as shard:
+            columns = _cut(more, slice(len(rows), None)) | {
+                "description": pending.descriptions.numbers(described, len(described))[events.label],
+                "start_ns": events.start_ns,
+                "end_ns": events.end_ns,
+                "link": events.link,
+                "collective": _collectives(stretch.capture, shard, events.event, pending.collectives),
+            }
+            for part, args in _arguments(stretch.capture, shard, events.event):
+                pending.add(stretch, _cut(columns, part), args)
+                if len(pending.args) >= ROWS_AT_ONCE:
+                    yield pending.take()
+        # Only between captures can the numberings start again.
+        if len(pending.descriptions) + len(pending.collectives) >= ROWS_AT_ONCE:
+            yield from [pending.take()] if pending.args else []
+            pending = _Pending()
+    if pending.args:
+        yield pending.take()
+
+
+def _cut(columns: _Columns, rows: slice) -> _Columns:
+    return {name: column[rows] for name, column in columns.items()}
+
+
+class _Pending:
+    """Rows as numbers. A frame for each of thousands of captures would take longer than reading them."""
+
+    def __init__(self) -> None:
+        self.descriptions: Numbering[tuple[str, str | None, str | None]] = Numbering()
+        self.collectives: Numbering[Collective] = Numbering()
+        self.collectives[Collective()]  # number 0: the trace says nothing
+        self.args: list[str] = []
+        self._columns: defaultdict[str, list[Ints]] = defaultdict(list)
+        self._owners: list[tuple[str | None, int | None, int]] = []
+
+    def add(self, stretch: Stretch, columns: _Columns, args: list[str]) -> None:
+        for name, column in columns.items():
+            self._columns[name].append(column)
+        self.args += args
+        lane = stretch.lane
+        self._owners.append((lane.label, stretch.number, len(args)) if lane else (None, None, len(args)))
+
+    def take(self) -> pl.DataFrame:
+        columns = {name: concat(parts) for name, parts in self._columns.items()}
+        used, description = np.unique(columns.pop("description"), return_inverse=True)
+        descriptions = list(self.descriptions)
+        described = pl.DataFrame(
+            [descriptions[each] for each in used.tolist()],
+            dict.fromkeys(_DESCRIPTION, pl.String),
+            orient="row",
+        )
+        used, collective = np.unique(columns.pop("collective"), return_inverse=True)
+        collectives = list(self.collectives)
+        details = [_collective_text(collectives[each]) if each else None for each in used.tolist()]
+        lanes, numbers, counts = zip(*self._owners, strict=True)
+        owner = np.repeat(np.arange(len(counts)), counts)
+        frame = described.gather(description).with_columns(
+            **columns,
+            lane=pl.Series(lanes, dtype=pl.String).gather(owner),
+            capture=pl.Series(numbers, dtype=pl.Int64).gather(owner),
+            collective=pl.Series(details, dtype=pl.String).gather(collective),
+            # JSON allows a line break only between its tokens.
+            args=pl.Series(self.args, dtype=pl.String)
+            .replace(["", "null"], None)
+            .str.replace_all(r"[\r\n]\s*", ""),
+        )
+        self.args, self._columns, self._owners = [], defaultdict(list), []
+        return frame.with_columns(
+            *(pl.when(pl.col(name) != NO_NS).then(name) for name in ("start_ns", "end_ns")),
+            pl.when(pl.col("link") >= 0).then("link"),
+        ).select(*SCHEMA, pl.exclude(*SCHEMA))
+
+
+def _collective_text(details: Collective) -> str:
+    fields = exported.CollectiveArgs.__struct_fields__
+    return as_json({name: getattr(details, name) for name in fields})
+
+
+def _collectives(capture: Capture, shard: ShardReader, events: Ints, known: Numbering[Collective]) -> Ints:
+    """For each event, the number in `known` of what the trace says about it."""
+    stored, found = capture.digest.collectives, np.zeros_like(events)
+    columns = shard.columns(stored.columns, CollectiveColumns)
+    if columns.detail.any():
+        details = shard.value(stored.details, list[Collective])
+        rows = events.searchsorted(columns.event).clip(max=len(events) - 1)
+        is_kept = events[rows] == columns.event
+        found[rows[is_kept]] = known.numbers(details, len(details))[columns.detail[is_kept]]
+    return found
+
+
+def _arguments(capture: Capture, shard: ShardReader, events: Ints) -> Iterator[tuple[slice, list[str]]]:
+    """They are far larger than the rest, and so come a stored batch at a time."""
+    first = 0
+    for group in shard.value(capture.digest.groups, list[EventGroup]):
+        low, high = events.searchsorted([first, first + group.rows]).tolist()
+        if high > low:
+            records = _DECODE_RECORDS(shard.bytes(group.records))
+            wanted = shard.columns(group.columns, EventColumns).record[events[low:high] - first].tolist()
+            yield slice(low, high), [str(memoryview(records[i].args), "utf-8", "replace") for i in wanted]
+        first += group.rows
