@@ -1,0 +1,160 @@
+"""Time whose records were lost is unknown, never idle, and its file is named."""
+
+import json
+
+import pytest
+
+from rl_insight_tui.base.problems import Severity
+from rl_insight_tui.store.collectives import read_collectives
+from rl_insight_tui.store.events import read_events
+from tests import traces as t
+
+MS = 1000
+
+
+def call(name, start, link, end=None, tid=7):
+    return t.span("cuda_runtime", name, start, end or start + 5, tid=tid, correlation=link)
+
+
+def ten_kernels(lost=(), name="cudaLaunchKernel"):
+    """Kernel n runs for 9 ms from 10 n + 1 ms, and is launched as the one before it ends."""
+    events = [t.profiler(0, 101 * MS), t.annotation("update_actor", 0, 101 * MS)]
+    for n in range(10):
+        events += [t.operator(10 * n * MS, 10 * n * MS + 9), call(name, 10 * n * MS, n + 1)]
+        events += [] if n in lost else [t.kernel((10 * n + 1) * MS, (10 * n + 10) * MS, correlation=n + 1)]
+    return events
+
+
+def in_ms(run, time):
+    shift_ns = run.origin_ns - t.BASE_NS
+    return [((a + shift_ns) / 1e6, (b + shift_ns) / 1e6) for a, b in zip(time.starts, time.ends, strict=True)]
+
+
+def load(tmp_path, events):
+    return t.load(t.write_trace(tmp_path / "rank0.json", events))
+
+
+def losses(run):
+    return {p.kind: p.count for p in run.problems if p.severity is Severity.LOSS and "rank0.json" in p.path}
+
+
+@pytest.mark.parametrize(
+    "name", ["cudaLaunchKernel", "cuLaunchKernelEx", "hipExtModuleLaunchKernel", "hipGraphLaunch"]
+)
+@pytest.mark.parametrize(
+    ("lost", "unknown"),
+    [((0, 1, 2), [(0, 31)]), ((7, 8, 9), [(70, 101)]), ((2, 5, 6), [(20, 31), (50, 71)])],
+)
+def test_launches_without_kernels_leave_unknown_time(tmp_path, name, lost, unknown):
+    run = load(tmp_path, ten_kernels(lost, name))
+    timeline = run.lanes[0].timeline
+    assert in_ms(run, timeline.unknown) == unknown and losses(run) == {"lost_kernels": 3}
+    assert timeline.compute.total_ns == 63e6 and timeline.idle.lengths_ns.max() == 1e6
+    assert timeline.captured.total_ns + timeline.unknown.total_ns == 101e6
+
+
+def test_launches_and_no_kernel_at_all_give_phases_and_no_states(tmp_path):
+    run = load(tmp_path, ten_kernels(range(10)))
+    assert losses(run) == {"no_device_records": 10} and not run.has_states
+    assert t.phases_of(run) == [(1, "actor_update", 0, 101 * MS)]
+
+
+def test_one_such_capture_among_whole_ones_is_unknown(tmp_path):
+    t.write_trace(tmp_path / t.verl_name(0, 1), ten_kernels())
+    t.write_trace(tmp_path / t.verl_name(0, 2), ten_kernels(range(10)), base_ns=t.BASE_NS + 200_000_000)
+    run = t.load(tmp_path)
+    assert in_ms(run, run.lanes[0].timeline.unknown) == [(200, 301)]
+    assert run.lanes[0].timeline.compute.total_ns == 90e6
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        [call("cudaStreamBeginCapture", 19 * MS, 50), call("cudaStreamEndCapture", 45 * MS, 51)],
+        [call("hipStreamEndCapture", 45 * MS, 51)],  # begun before the profiler
+    ],
+)
+def test_a_graph_capture_is_no_loss(tmp_path, calls):
+    run = load(tmp_path, ten_kernels((2, 3, 4)) + calls)
+    assert not run.problems and not len(run.lanes[0].timeline.unknown)
+
+
+def test_calls_that_need_no_kernel_of_their_own_are_no_loss(tmp_path):
+    events = [e for e in ten_kernels((4,)) if e["args"].get("correlation") != 5]
+    events += [call("cudaMemsetAsync", 41 * MS, 60), call("cudaLaunchHostFunc", 42 * MS, 61)]
+    events += [call("cuLaunchKernel", 50 * MS + 1, 62, 50 * MS + 4)]  # inside the runtime's own call
+    assert not load(tmp_path, events).problems
+
+
+def test_an_event_after_the_profiler_stopped_adds_no_time(tmp_path):
+    run = load(tmp_path, [*ten_kernels(), call("cudaEventQuery", 400 * MS, 70, tid=8)])
+    assert in_ms(run, run.lanes[0].timeline.captured) == [(0, 101)]
+    assert t.problem_kinds(run) == {"after_profiler_stop": 1} and not losses(run)
+
+
+def overrun(end, n=3):
+    events = ten_kernels((n,))
+    return [*events, t.kernel((10 * n + 1) * MS, end, "ncclDevKernel_AllReduce", correlation=n + 1)]
+
+
+@pytest.mark.parametrize(("n", "end"), [(3, 90 * MS), (3, 1500 * MS), (8, 1500 * MS)])
+def test_a_kernel_that_outlasts_its_stream_is_left_out(tmp_path, n, end):
+    run = load(tmp_path, overrun(end, n))
+    timeline = run.lanes[0].timeline
+    assert losses(run) == {"overrun_kernel": 1} and run.end_ns == 101e6
+    assert in_ms(run, timeline.unknown) == [(10 * n + 1, 10 * n + 11)] and not len(timeline.comm)
+    assert "comm" not in read_events(run)["kind"] and read_collectives(run).is_empty()
+
+
+def test_an_overlap_of_microseconds_stays(tmp_path):
+    run = load(tmp_path, overrun(41 * MS + 20))
+    assert not run.problems and run.lanes[0].timeline.overlap.total_ns == 20 * t.US
+
+
+def test_a_cut_file_is_unknown_after_its_last_work(tmp_path):
+    events = sorted(
+        ten_kernels()[1:], key=lambda event: (event["cat"] in ("kernel", "cuda_runtime"), event["ts"])
+    )
+    text = t.trace_text(events)
+    run = t.load(t.write(tmp_path / "rank0.json", text[: text.index('"ts": 60000,\n   "dur": 5')]))
+    assert losses(run) and in_ms(run, run.lanes[0].timeline.unknown) == [(60, 101)]
+
+
+def test_a_device_that_works_off_an_unrecorded_backlog_is_not_idle(tmp_path):
+    run = load(tmp_path, [call("hipLaunchKernel", 0, 1), t.kernel(80 * MS, 90 * MS, correlation=1)])
+    assert in_ms(run, run.lanes[0].timeline.unknown) == [(0, 80)]
+    assert t.problem_kinds(run) == {"queued_before_capture": 1} and not losses(run)
+
+
+BROKEN = {
+    "holes": ten_kernels((0, 4, 9)),
+    "no kernels": ten_kernels(range(10)),
+    "overrun": overrun(1500 * MS),
+    "stray": [*ten_kernels(), call("cudaEventQuery", 400 * MS, 70, tid=8)],
+}
+
+
+@pytest.mark.parametrize("name", ["run.parquet", "run.json"])
+@pytest.mark.parametrize("fault", BROKEN)
+def test_an_export_reopens_with_the_same_holes(cli, tmp_path, fault, name):
+    t.write_trace(tmp_path / "in" / t.verl_name(0), BROKEN[fault])
+    t.write_trace(tmp_path / "in" / t.verl_name(1), ten_kernels(), rank=1)
+    assert cli("export", tmp_path / "in", "-o", tmp_path / name).status == 0
+    before, after = t.load(tmp_path / "in"), t.load(tmp_path / name)
+    assert after.spans.equals(before.spans) and after.lane_steps.equals(before.lane_steps)
+    for old, new in zip(before.lanes, after.lanes, strict=True):
+        assert in_ms(after, new.timeline.unknown) == in_ms(before, old.timeline.unknown)
+
+
+def test_a_window_that_parts_a_launch_from_its_kernel_is_no_loss(cli, tmp_path):
+    path = t.write_trace(tmp_path / "in" / "rank0.json", ten_kernels())
+    assert cli("export", path, "--from", "19.5ms", "--to", "20.9ms", "-o", tmp_path / "a.parquet").status == 0
+    run = t.load(tmp_path / "a.parquet")
+    assert not run.problems and run.lanes[0].timeline.idle.total_ns == 900 * t.US
+
+
+def test_no_real_trace_has_lost_records(corpus):
+    paths = [*json.loads((corpus / "expected.json").read_text()), "public/kineto/param-dlrm"]
+    paths += [f"public/nsys-sqlite/nsys-ai/mfu_2gpu_{each}.sqlite" for each in ("before", "after")]
+    found = {problem.kind for path in paths for problem in t.load(corpus / path).problems}
+    assert found.isdisjoint({"lost_kernels", "launch_without_kernel", "no_device_records", "overrun_kernel"})
