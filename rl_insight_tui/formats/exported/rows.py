@@ -88,7 +88,7 @@ class CaptureArgs(msgspec.Struct):
     states_lost: bool = False  # its events cannot tell any of its states
     # These two are starts and ends, from the run's origin. The lane's first capture has all its pauses.
     unknown: list[tuple[_Time, _Time]] = []
-    profiler_time: list[tuple[_Time, _Time]] | None = None
+    profiler_time: list[tuple[_Time, _Time]] = []
     clock: ClockArgs | None = None
 
 
@@ -277,7 +277,7 @@ class _Capture:
                 args.pipeline_stage,
                 args.data_parallel_rank,
                 _clock(args.clock) if args.clock else None,
-                None if args.profiler_time is None else self._own_stretches(args.profiler_time),
+                self._own_stretches(args.profiler_time),
                 end_ns,
             ),
         )
@@ -300,9 +300,8 @@ def _clock(args: ClockArgs) -> MeasuredClock:
 def _collective(text: str) -> Collective:
     args = decode(text, CollectiveArgs)
     fields: dict[str, Any] = msgspec.structs.asdict(args)
-    return Collective(
-        **fields | {key: _safe(value) for key, value in fields.items() if isinstance(value, str)}
-    )
+    fields |= {key: _safe(value) for key, value in fields.items() if isinstance(value, str)}
+    return Collective(**fields)
 
 
 def row_schema() -> "pl.Schema":
