@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from isal import igzip
 
 import rl_insight_tui
 from tests.benchmarks.processes import run, side_by_side
@@ -23,7 +24,26 @@ import sys
 from hta.trace_analysis import TraceAnalysis
 TraceAnalysis(trace_dir=sys.argv[1]).get_temporal_breakdown(visualize=False)
 """
-ANALYSES = ("summary", "summary --by span --json", "summary --by op", "gaps", "triage")
+FLOORS = Path(__file__).with_name("floors.py")
+EXPORT = "export --format parquet --output -"
+ON_ANY_RUN = (
+    "info",
+    "summary",
+    "triage",
+    "whatif --scale actor_update=0.5",
+    "diff",
+    EXPORT,
+    "export --format html --output -",
+)
+ON_TRACES = (
+    "gaps",
+    "summary --by op",
+    "summary --by class",
+    "summary --by collective",
+    "query SELECT COUNT(*) FROM events",
+    "export --format perfetto --output -",
+)
+ON_LOGS = ("metrics --name timing_s/gen",)
 
 
 class Benchmarks:
@@ -45,6 +65,8 @@ class Benchmarks:
 
     def warm(self, path, command="summary"):
         name, *flags = command.split()
+        if name == "query":
+            return run([*self.cached(path), name, " ".join(flags), path])
         return run([*self.cached(path), name, *[path] * (2 if name == "diff" else 1), *flags])
 
     def cold(self, path):
@@ -52,12 +74,13 @@ class Benchmarks:
         return self.warm(path)
 
     def compare(self, contenders):
-        """The first contender is ours."""
+        """Against the first contender."""
         costs = side_by_side(contenders, self.repeats)
         ours = next(iter(costs.values()))
         for name, cost in costs.items():
             print(
-                f"  {name}: {cost}" + ("" if cost is ours else f", {cost.seconds / ours.seconds:.2f}x ours")
+                f"  {name}: {cost}"
+                + ("" if cost is ours else f", {cost.seconds / ours.seconds:.2f}x the first")
             )
 
     def rl_insight(self, path):
@@ -68,8 +91,30 @@ class Benchmarks:
 
     def load(self):
         path = self.inputs.the_run()
-        gunzip = partial(run, ["gzip", "-dc", *path.glob("*/*.gz")])
-        self.compare({"cold summary": partial(self.cold, path), "gzip -dc": gunzip, **self.rl_insight(path)})
+        inflate = partial(run, [sys.executable, FLOORS, "inflate", path])
+        self.compare(
+            {
+                "inflating with isal": inflate,
+                "cold summary": partial(self.cold, path),
+                **self.rl_insight(path),
+            }
+        )
+
+    def one_file(self):
+        """32 copies of the trace are the bytes of the run."""
+        paths = {
+            "32 files": self.inputs.the_run(),
+            "one file": self.inputs.one_trace(32),
+            "one line": self.inputs.one_trace(32, True),
+        }
+        self.compare({name: partial(self.cold, path) for name, path in paths.items()})
+
+    def captures(self):
+        path = self.inputs.small_run(40, 100, per_step_files=True)
+        cached = {
+            command: partial(self.warm, path, command) for command in ("summary --by op", "diff", EXPORT)
+        }
+        self.compare({"cold summary of 4,000 captures": partial(self.cold, path), **cached})
 
     def stage(self):
         path = self.inputs.the_run() / STAGES[0]
@@ -141,29 +186,65 @@ class Benchmarks:
             terminal.quit()
 
     def scaling(self):
+        small_run, on_traces = self.inputs.small_run, (*ON_ANY_RUN, *ON_TRACES)
         pairs = {
-            "events, 0.54 M to 5.4 M in one file": [self.inputs.one_trace(copies) for copies in (8, 80)],
-            "ranks, 102 to 1,020": [self.inputs.ranks(ranks, 1, 11) for ranks in (102, 1020)],
+            "steps, 100 to 1,000": ([small_run(4, steps, False) for steps in (100, 1000)], on_traces),
+            "ranks, 102 to 1,020": ([self.inputs.ranks(ranks, 1, 41) for ranks in (102, 1020)], on_traces),
+            "captures, 200 to 2,000": ([small_run(20, steps, True) for steps in (10, 100)], on_traces),
+            "events in one file, 0.2 M to 2 M": ([self.inputs.one_trace(n) for n in (3, 30)], on_traces),
+            "log lines, 10,000 to 100,000": (
+                [self.inputs.log(n) for n in (10**4, 10**5)],
+                (*ON_ANY_RUN, *ON_LOGS),
+            ),
         }
-        for name, paths in pairs.items():
+        for name, (paths, commands) in pairs.items():
             print(f"  {name}")
-            for command in ("load", *ANALYSES, "diff"):
+            for command in ("load", *commands):
+                if "in one file" in name and command.startswith("whatif"):
+                    command = "whatif --free-comm"  # that trace has no such phase
                 measure = self.cold if command == "load" else partial(self.warm, command=command)
                 small, large = side_by_side(
                     {path: partial(measure, path) for path in paths}, self.repeats
                 ).values()
-                print(
-                    f"    {command}: {small.seconds:.2f} s to {large}, {large.seconds / small.seconds:.1f}x"
-                )
+                growth = f"{large.seconds / small.seconds:.1f}x the time, {large.peak_mb / small.peak_mb:.1f}x the memory"
+                print(f"    {command}: {small.seconds:.2f} s to {large}, {growth}")
 
     def ascend(self):
-        for path in (self.inputs.ascend_text(), self.inputs.ascend_db()):
+        torch, text = self.inputs.the_run(), self.inputs.ascend_text()
+        costs = side_by_side({path: partial(self.cold, path) for path in (torch, text)}, self.repeats)
+        each_us = {path: 1e6 * cost.seconds / _records(path) for path, cost in costs.items()}
+        print(
+            f"  text: {costs[text]}, {each_us[text]:.2f} µs a record, {each_us[text] / each_us[torch]:.2f}x torch's"
+        )
+
+    def sqlite(self):
+        for path in (self.inputs.ascend_db(), self.inputs.nsight_db()):
             print(f"  {path.name}, {sum(file.stat().st_size for file in path.rglob('*.*')) / 1e6:.0f} MB")
-            self.compare({"cold summary": partial(self.cold, path), "cached": partial(self.warm, path)})
+            fetch_all = partial(run, [sys.executable, FLOORS, "fetchall", path])
+            self.compare({"fetchall": fetch_all, "cold summary": partial(self.cold, path)})
+
+
+def _records(folder):
+    texts = (
+        igzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
+        for file in folder.rglob("*.json*")
+    )
+    return sum(text.count(b'"ph"') for text in texts)
 
 
 def main():
-    names = ("load", "stage", "start", "memory", "explorer", "scaling", "ascend")
+    names = (
+        "load",
+        "stage",
+        "one_file",
+        "ascend",
+        "sqlite",
+        "captures",
+        "start",
+        "memory",
+        "explorer",
+        "scaling",
+    )
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, help="a folder with 12 GB free, for inputs and caches")
     parser.add_argument(

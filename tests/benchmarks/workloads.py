@@ -11,11 +11,15 @@ from functools import cached_property
 import numpy as np
 from isal import igzip
 
+from tests import traces as t
+from tests.benchmarks.floors import ASCEND_TABLES
+
 KINETO = "public/kineto/hta-negative_queue_length_values_check/rank0.json.gz"
 ASCEND_TEXT = "public/ascend-text/msinsight-level1/rank0_ascend_pt/ASCEND_PROFILER_OUTPUT/trace_view.json"
 ASCEND_DB = (
     "public/ascend-db/msinsight-level1/rank0_ascend_pt/ASCEND_PROFILER_OUTPUT/ascend_pytorch_profiler_0.db"
 )
+NSIGHT = "public/nsys-sqlite/nsys-ai/mfu_2gpu_before.sqlite"
 STAGES = ("actor_compute_log_prob", "actor_update")
 COPY_US = 2_000_000  # from one copy of the trace to the next; the trace lasts 1.24 s
 
@@ -30,6 +34,16 @@ class Template:
     def shifted(self, by):
         self._pieces[1::2] = [b"%d" % number for number in (self._numbers + by).tolist()]
         return b"".join(self._pieces)
+
+
+def _repeat_rows(db, tables, strides, copies):
+    for table in tables:
+        columns = [row[1] for row in db.execute(f"PRAGMA table_info({table})")]
+        values = ", ".join(f'"{c}" + :copy * {strides[c]}' if c in strides else f'"{c}"' for c in columns)
+        db.execute(f"CREATE TEMP TABLE original AS SELECT * FROM {table}")
+        for copy in range(1, copies):
+            db.execute(f"INSERT INTO {table} SELECT {values} FROM original", {"copy": copy})
+        db.execute("DROP TABLE original")
 
 
 class Workloads:
@@ -107,6 +121,45 @@ class Workloads:
 
         return self._made(f"one-trace-{copies}{'-one-line' * one_line}", make)
 
+    def small_run(self, ranks, steps, per_step_files):
+        """Simulated: each step has a phase with 20 kernels and all-reduces, and rank 1 is slow."""
+
+        def step_events(rank, step):
+            start = step * 200_000
+            events = [t.annotation("update_actor", start, start + 190_000)]
+            for call in range(20):
+                at, work, link = start + 9_000 * call, 8_000 if rank == 1 else 6_000, 20 * step + call
+                events += [t.launch(at, link), t.kernel(at + 10, at + work, correlation=link)]
+                events.append(t.nccl(at + work, at + 8_500))
+            return [*events, t.span("user_annotation", f"ProfilerStep#{step}", start, start + 195_000)]
+
+        def make(folder):
+            for rank in range(ranks):
+                files = [[step] for step in range(1, steps + 1)] if per_step_files else [range(1, steps + 1)]
+                for own in files:
+                    events = [event for step in own for event in step_events(rank, step)]
+                    name = t.verl_name(rank, own[0], world=ranks)
+                    t.write_trace(folder / name, events, rank=rank, world=ranks, host="node")
+
+        return self._made(f"small-{ranks}-ranks-{steps}-steps{'-files' * per_step_files}", make)
+
+    def log(self, steps):
+        """Simulated, with eight values a line."""
+
+        def make(folder):
+            times = np.random.default_rng(0).normal([60, 2, 10, 30], [3, 0.1, 0.3, 1], (steps, 4))
+            with (folder / "train.log").open("w") as file:
+                for step, (gen, reward, logp, update) in enumerate(times.tolist(), 1):
+                    whole = gen + reward + logp + update + 0.2
+                    file.write(
+                        f"step:{step} - response_length/mean:{5 * gen:.3f} - perf/throughput:{9e4 / whole:.3f}"
+                        f" - timing_s/gen:{gen:.3f} - timing_s/reward:{reward:.3f}"
+                        f" - timing_s/old_log_prob:{logp:.3f} - timing_s/update_actor:{update:.3f}"
+                        f" - timing_s/step:{whole:.3f} - critic/score/mean:0.5\n"
+                    )
+
+        return self._made(f"log-{steps}", make)
+
     def _ascend(self, name, write):
         info = json.loads(
             (self._corpus / ASCEND_TEXT).parents[1].joinpath("profiler_info_0.json").read_text()
@@ -131,15 +184,26 @@ class Workloads:
 
         return self._ascend("ascend-text", write)
 
+    def nsight_db(self, copies=60):
+        def make(folder):
+            for rank in range(4):
+                path = shutil.copyfile(self._corpus / NSIGHT, folder / f"rank{rank}.sqlite")
+                with closing(sqlite3.connect(path)) as db, db:
+                    # Or the four files would count as copies of one.
+                    db.execute(
+                        "UPDATE TARGET_INFO_SESSION_START_TIME SET utcEpochNs = utcEpochNs + ?", [rank]
+                    )
+                    tables = [f"CUPTI_ACTIVITY_KIND_{kind}" for kind in ("KERNEL", "RUNTIME")]
+                    _repeat_rows(
+                        db,
+                        [*tables, "NVTX_EVENTS"],
+                        {"start": 10**9, "end": 10**9, "correlationId": 10**8},
+                        copies,
+                    )
+
+        return self._made("nsight-db", make)
+
     def ascend_db(self, copies=100):
-        tables = (
-            "TASK",
-            "COMPUTE_TASK_INFO",
-            "COMMUNICATION_OP",
-            "PYTORCH_API",
-            "CANN_API",
-            "CONNECTION_IDS",
-        )
         strides = {"startNs": 10**9, "endNs": 10**9} | dict.fromkeys(
             ("globalTaskId", "connectionId", "id", "opId"), 10**6
         )
@@ -147,12 +211,6 @@ class Workloads:
         def write(output, rank):
             path = shutil.copyfile(self._corpus / ASCEND_DB, output / f"ascend_pytorch_profiler_{rank}.db")
             with closing(sqlite3.connect(path)) as db, db:
-                for table in tables:
-                    columns = [row[1] for row in db.execute(f"PRAGMA table_info({table})")]
-                    values = ", ".join(f"{c} + :copy * {strides[c]}" if c in strides else c for c in columns)
-                    db.execute(f"CREATE TEMP TABLE original AS SELECT * FROM {table}")
-                    for copy in range(1, copies):
-                        db.execute(f"INSERT INTO {table} SELECT {values} FROM original", {"copy": copy})
-                    db.execute("DROP TABLE original")
+                _repeat_rows(db, ASCEND_TABLES, strides, copies)
 
         return self._ascend("ascend-db", write)
