@@ -1,5 +1,6 @@
 """Flat tables: CSV for a spreadsheet, and rl-insight's summary table."""
 
+import io
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -63,6 +64,8 @@ def write_summary_table(run: Run, file: BinaryIO, suffix: str) -> None:
     if suffix == ".csv":
         write_csv([table], file)
     elif suffix == ".parquet":
-        table.write_parquet(file, metadata={"written_by": _PARQUET_MARK})
+        packed = io.BytesIO()  # polars would hide the file's own error behind one of its own
+        table.write_parquet(packed, metadata={"written_by": _PARQUET_MARK})
+        file.write(packed.getvalue())
     else:
         file.write(table.write_json().encode() + _JSON_MARK)

@@ -206,8 +206,10 @@ class Benchmarks:
                 small, large = side_by_side(
                     {path: partial(measure, path) for path in paths}, self.repeats
                 ).values()
-                growth = f"{large.seconds / small.seconds:.1f}x the time, "
- f"{large.peak_mb / small.peak_mb:.1f}x the memory"
+                growth = (
+                    f"{large.seconds / small.seconds:.1f}x the time, "
+                    f"{large.peak_mb / small.peak_mb:.1f}x the memory"
+                )
                 print(f"    {command}: {small.seconds:.2f} s to {large}, {growth}")
 
     def ascend(self):
@@ -216,7 +218,7 @@ class Benchmarks:
         each_us = {path: 1e6 * cost.seconds / _records(path) for path, cost in costs.items()}
         print(
             f"  text: {costs[text]}, {each_us[text]:.2f} µs a record, "
- f"{each_us[text] / each_us[torch]:.2f}x torch's"
+            f"{each_us[text] / each_us[torch]:.2f}x torch's"
         )
 
     def sqlite(self):

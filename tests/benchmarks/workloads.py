@@ -190,7 +190,7 @@ class Workloads:
                 path = shutil.copyfile(self._corpus / NSIGHT, folder / f"rank{rank}.sqlite")
                 with closing(sqlite3.connect(path)) as db, db:
                     # Or the four files would count as copies of one.
-                    db.execute(f"UPDATE TARGET_INFO_SESSION_START_TIME SET utcEpochNs = utcEpochNs + {rank}")
+                    db.execute(f"UPDATE TARGET_INFO_SESSION_START_TIME SET utcEpochNs=utcEpochNs+{rank}")
                     tables = [f"CUPTI_ACTIVITY_KIND_{kind}" for kind in ("KERNEL", "RUNTIME")]
                     _repeat_rows(
                         db,
