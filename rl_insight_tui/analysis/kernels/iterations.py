@@ -90,12 +90,15 @@ def _on_device(run: Run, capture: Capture, ranges: Columns) -> tuple[Ints, Ints]
     return np.where(launched, start_ns, ranges.start_ns), np.where(launched, end_ns, ranges.start_ns)
 
 
+def _is_graph_launch(label: Label) -> bool:
+    return label.kind is Kind.LAUNCH and is_graph_launch(label.name)
+
+
 def _graph_launches(run: Run, capture: Capture, ranges: Columns) -> Ints:
-    calls = capture_columns(
-        run, capture, lambda label: label.kind is Kind.LAUNCH and is_graph_launch(label.name)
-    )
-    # Ascend marks launches even where it records no calls, and such marks take no time.
-    if not any(label.kind is Kind.LAUNCH and "launch" in label.name.lower() for label in calls.labels):
+    calls = capture_columns(run, capture, _is_graph_launch)
+    # Ascend ties kernels to operators even at a level that records no runtime calls.
+    has_calls = any(label.kind is Kind.LAUNCH and "launch" in label.name.lower() for label in calls.labels)
+    if not has_calls and not len(calls.event):
         return np.full(len(ranges.event), UNKNOWN)
     inside = locate(ranges.start_ns, ranges.end_ns, calls.start_ns)
     return np.bincount(inside[inside >= 0], minlength=len(ranges.event))
@@ -114,3 +117,8 @@ def running_requests(run: Run, lane: Lane) -> Running:
     kept = (columns[1] > columns[0]) & (locate(lane.spans.starts, lane.spans.ends, columns[0]) >= 0)
     start_ns, end_ns, requests, prefills = columns[:, kept]
     return Running(start_ns, end_ns, requests, prefills > 0)
+
+
+def replays_graphs(run: Run, lane: Lane, window_ns: tuple[int, int]) -> bool:
+    """Whether the lane launched a graph in that time. It reads events."""
+    return any(len(capture_columns(run, each, _is_graph_launch, window_ns).event) for each in lane.captures)
