@@ -77,7 +77,7 @@ def _step_bars(run: Run) -> pl.DataFrame:
             "end_ns",
             kind=pl.lit(STEP_BAR),
             name=pl.format("step {}", "step"),
-            pid=pl.col("lane").replace_strict(run.lane_numbers, return_dtype=pl.Int64).cast(pl.Int64) + 1,
+            pid=pl.col("lane").cast(pl.Enum(list(run.lane_numbers))).to_physical().cast(pl.Int64) + 1,
             thread=_OWN_THREADS.index("steps"),
             arrow=_NO_ARROW,
         )
