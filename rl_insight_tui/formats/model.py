@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import islice
 from pathlib import Path
-from typing import Generic, TypeAlias, TypeVar
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 import msgspec
 import numpy as np
@@ -82,6 +82,7 @@ class Batch:
     record: Ints  # the event's index in `records`
     records: bytes  # a JSON array of objects, whose "args" are the events' arguments
     collectives: dict[int, Collective] = field(default_factory=dict)  # by row
+    packed: bytes = b""  # `records` as the cache stores them, if a helper process has done that
 
 
 class MeasuredClock(msgspec.Struct, frozen=True):
@@ -171,11 +172,33 @@ class Recording:
 Reading: TypeAlias = Iterator[Batch | Attachment | Recording]
 
 
+class Prepared(msgspec.Struct, array_like=True):
+    """A run of events that a helper process has parsed. See io/read_ahead.py."""
+
+    signatures: list[tuple[Any, ...]]  # what the reader numbers its labels by, in order of first sight
+    columns: bytes
+    collectives: dict[int, Collective]
+    packed: bytes = b""
+
+
+Preparing: TypeAlias = Callable[[bytes], Prepared | None]  # None: the run needs those around it
+
+
+class Crew(Protocol):
+    """Processes that help to read one large file."""
+
+    size: int
+
+    def submit(self, prepare: Preparing, text: bytes) -> Callable[[], Prepared | None]:
+        """`prepare` is a function of a module. Call the result to wait for its answer."""
+
+
 @dataclass(frozen=True)
 class Format:
     name: str
     matches: Callable[[Path, bytes], bool]  # given the start of the content, decompressed
     read: Callable[[Path, ProblemLog], Reading]
+    read_with_crew: Callable[[Path, ProblemLog, Crew], Reading] | None = None  # yields the same
 
 
 Key = TypeVar("Key", bound=Hashable)

@@ -12,9 +12,21 @@ from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.ascend import folder as ascend_folder, memory as ascend_memory
 from rl_insight_tui.formats.ascend.device import COMMUNICATION_DOMAIN, mstx_range, unknown_time
 from rl_insight_tui.formats.ascend.hccl import Hccl
-from rl_insight_tui.formats.chrome.trace import Args, ChromeTrace, Id, is_event_array, links
+from rl_insight_tui.formats.chrome.trace import Args, ChromeTrace, EventRun, Id, is_event_array, links
+from rl_insight_tui.formats.io.read_ahead import ReadAhead, batch_of, prepared
 from rl_insight_tui.formats.kinds import host_range_kind
-from rl_insight_tui.formats.model import NO_LINK, Batch, Format, Kind, Label, Numbering, Reading, Recording
+from rl_insight_tui.formats.model import (
+    NO_LINK,
+    Batch,
+    Crew,
+    Format,
+    Kind,
+    Label,
+    Numbering,
+    Prepared,
+    Reading,
+    Recording,
+)
 
 NAME = "ascend-text"
 
@@ -40,13 +52,13 @@ def _matches(path: Path, head: bytes) -> bool:
     return is_event_array(head) and bool(_MARKS.search(head))
 
 
-def _read(path: Path, problems: ProblemLog) -> Reading:
-    trace = ChromeTrace(path, problems, _LAUNCH_FLOW)
-    signatures: Numbering[Signature] = Numbering()
-    hccl, roles = Hccl(path), bytearray()
-    for run in trace:
-        events = run.events
-        keys = [
+def _batch(run: EventRun, signatures: Numbering[Signature], roles: bytearray) -> tuple[Batch, list[int]]:
+    """And its rows of HCCL operations, which are still to be described."""
+    events = run.events
+    keys = (
+        run.prepared.signatures
+        if run.prepared
+        else [
             (
                 e.ph,
                 e.cat or (_mstx(e.args) if e.args.event_type else e.args.task_type),
@@ -57,17 +69,37 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
             )
             for e in events
         ]
-        label = signatures.numbers(keys, len(keys))
-        roles.extend(map(_role, signatures.newest(len(signatures) - len(roles))))
-        role = np.frombuffer(bytes(roles), np.uint8)[label]
-        link = np.where(role & _FROM_CANN, run.start_ns, NO_LINK)
-        flows = np.flatnonzero(role & _FLOW)
-        link[flows] = links([events[row].id for row in flows.tolist()])
-        collectives = {
-            row: hccl.describe(events[row].name or "", events[row].args.count, events[row].args.data_type)
-            for row in np.flatnonzero(role & _HCCL).tolist()
-        }
-        yield Batch(run.start_ns, run.duration_ns, label, link, run.record, run.records, collectives)
+    )
+    label = signatures.numbers(keys, len(keys))
+    roles.extend(map(_role, signatures.newest(len(signatures) - len(roles))))
+    if run.prepared:
+        return batch_of(run.prepared, label, run.records), []
+    role = np.frombuffer(bytes(roles), np.uint8)[label]
+    link = np.where(role & _FROM_CANN, run.start_ns, NO_LINK)
+    flows = np.flatnonzero(role & _FLOW)
+    link[flows] = links([events[row].id for row in flows.tolist()])
+    batch = Batch(run.start_ns, run.duration_ns, label, link, run.record, run.records)
+    return batch, np.flatnonzero(role & _HCCL).tolist()
+
+
+def _prepare(records: bytes) -> Prepared | None:
+    if not (run := ChromeTrace(Path(), ProblemLog(""), _LAUNCH_FLOW).lone_run(records)):
+        return None
+    signatures: Numbering[Signature] = Numbering()
+    batch, hccl_rows = _batch(run, signatures, bytearray())
+    return None if hccl_rows else prepared(list(signatures), batch)
+
+
+def _read(path: Path, problems: ProblemLog, crew: Crew | None = None) -> Reading:
+    trace = ChromeTrace(path, problems, _LAUNCH_FLOW, ahead=ReadAhead(crew, _prepare) if crew else None)
+    signatures: Numbering[Signature] = Numbering()
+    hccl, roles = Hccl(path), bytearray()
+    for run in trace:
+        batch, hccl_rows = _batch(run, signatures, roles)
+        for row in hccl_rows:
+            event = run.events[row]
+            batch.collectives[row] = hccl.describe(event.name or "", event.args.count, event.args.data_type)
+        yield batch
 
     yield from ascend_memory.from_files(path, problems)
     labels = [_label(trace, signature) for signature in signatures]
@@ -125,4 +157,4 @@ def _kind(ph: str, category: str, name: str, process: str, thread: str) -> Kind:
     return Kind.LAUNCH if process == "CANN" else _HOST_KINDS.get(category, Kind.OTHER)
 
 
-FORMAT = Format(NAME, _matches, _read)
+FORMAT = Format(NAME, _matches, _read, _read)

@@ -3,7 +3,7 @@
 import re
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 from itertools import compress, islice
@@ -22,8 +22,9 @@ from rl_insight_tui.formats.io.json_lines import as_event_list
 from rl_insight_tui.formats.io.json_repair import Digits
 from rl_insight_tui.formats.io.json_runs import EVENT_LIST, MAX_METADATA_BYTES, EventArray
 from rl_insight_tui.formats.io.json_salvage import Incomplete, strict_object
+from rl_insight_tui.formats.io.read_ahead import ReadAhead
 from rl_insight_tui.formats.io.streams import contains, read_pieces
-from rl_insight_tui.formats.model import NO_LINK
+from rl_insight_tui.formats.model import NO_LINK, Prepared
 from rl_insight_tui.formats.times import BAD_TIME, as_array, loses_digits, micros_to_ns, texts_to_ns
 
 Id = int | str | None
@@ -149,10 +150,20 @@ def has_late_event_list(path: Path, head: bytes) -> bool:
     return contains(path, EVENT_LIST, MAX_METADATA_BYTES)
 
 
+def _decoder(with_flows: bool) -> Callable[[bytes], list[Event]]:
+    return _DECODE_WITH_FLOWS if with_flows else _decode_without_flows
+
+
 def event_array(
-    pieces: Iterator[bytes], problems: ProblemLog, with_flows: bool = False, may_stay_open: bool = False
+    pieces: Iterator[bytes],
+    problems: ProblemLog,
+    with_flows: bool = False,
+    may_stay_open: bool = False,
+    ahead: ReadAhead | None = None,
 ) -> EventArray[Event]:
-    decode = _DECODE_WITH_FLOWS if with_flows else _decode_without_flows
+    decode = _decoder(with_flows)
+    if ahead:
+        pieces, decode = ahead.pieces(pieces), ahead.decoder(decode, Event())
     return EventArray(pieces, decode, _coerce, problems, may_stay_open)
 
 
@@ -165,6 +176,7 @@ class EventRun:
     duration_ns: Ints
     record: Ints
     records: bytes
+    prepared: Prepared | None = None  # in place of the events and their columns
 
 
 class ChromeTrace:
@@ -177,8 +189,10 @@ class ChromeTrace:
         launch_flow: str | None = None,
         with_async: bool = False,
         may_stay_open: bool = False,
+        ahead: ReadAhead | None = None,
     ) -> None:
-        self.array = event_array(as_event_list(read_pieces(path)), problems, bool(launch_flow), may_stay_open)
+        pieces, self._ahead = as_event_list(read_pieces(path)), ahead
+        self.array = event_array(pieces, problems, bool(launch_flow), may_stay_open, ahead)
         self._is_timed = _IS_TIMED_OR_ASYNC if with_async else _IS_TIMED
         self.process_names: dict[Id, str] = {}
         self.thread_names: dict[tuple[Id, Id], str] = {}
@@ -188,8 +202,9 @@ class ChromeTrace:
 
     def __iter__(self) -> Iterator[EventRun]:
         for records, events in self.array:
-            run = self._timed_events(records, events)
-            if run.events:
+            if self._ahead and self._ahead.found:
+                yield EventRun(events, ints([]), ints([]), ints([]), records, self._ahead.found)
+            elif (run := self._timed_events(records, events)).events:
                 yield run
         pairs = self._async.pairs()
         while some := list(islice(pairs, _PAIRS_AT_ONCE)):
@@ -201,6 +216,12 @@ class ChromeTrace:
         self._unmatched(sum(map(len, self._begun.values())) + self._async.unmatched)
         self._begun.clear()
         self._async = AsyncHalves()
+
+    def lone_run(self, records: bytes) -> EventRun | None:
+        """For a new trace that reads no file. None if the run bears on others, or has a problem."""
+        run = self._timed_events(records, _decoder(bool(self._launch_flow))(records))
+        has_state = self.process_names or self.thread_names or self._begun or any(self._problems)
+        return run if run.events and not has_state else None
 
     def _timed_events(self, records: bytes, events: list[Event]) -> EventRun:
         types = "".join([event.ph for event in events]).encode()

@@ -38,6 +38,16 @@ _DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _DAMAGED_TAIL_BYTES = 1 << 20
 
 
+def last_run(buffer: bytes) -> tuple[bytes, bytes] | None:
+    """The text up to what looks like the last boundary of two events, as an array, and the rest."""
+    for reach_bytes in (1 << 11, 1 << 15, len(buffer)):
+        if cuts := list(_BOUNDARY.finditer(buffer, max(0, len(buffer) - reach_bytes))):
+            return b"".join((b"[", memoryview(buffer)[: cuts[-1].start() + 1], b"]")), buffer[
+                cuts[-1].end() :
+            ]
+    return None
+
+
 class EventArray(Generic[Event]):
     """Iterate for (valid JSON array, its events). Afterwards, read `metadata` and `partial`.
 
@@ -172,18 +182,14 @@ class EventArray(Generic[Event]):
             self._lose(cause.kind, f"{cause}; kept the events before byte {self._offset:,} of the JSON")
 
     def _whole_run(self) -> tuple[bytes, list[Event]] | None:
-        buffer = self._buffer
-        for reach_bytes in (1 << 11, 1 << 15, len(buffer)):
-            cuts = list(_BOUNDARY.finditer(buffer, max(0, len(buffer) - reach_bytes)))
-            if cuts:
-                text = b"".join((b"[", memoryview(buffer)[: cuts[-1].start() + 1], b"]"))
-                try:
-                    events = self._decode(text)
-                except _DECODE_ERRORS:
-                    return None
-                self._buffer = buffer[cuts[-1].end() :]
-                return text, events
-        return None
+        if not (run := last_run(self._buffer)):
+            return None
+        try:
+            events = self._decode(run[0])
+        except _DECODE_ERRORS:
+            return None
+        self._buffer = run[1]
+        return run[0], events
 
     def _forgiving_run(self) -> tuple[bytes, list[Event]]:
         salvage = Salvage(self._buffer.decode("latin-1"), self._at_end)

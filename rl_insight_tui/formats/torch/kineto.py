@@ -24,6 +24,7 @@ from rl_insight_tui.formats.chrome.trace import (
     split_records,
 )
 from rl_insight_tui.formats.comm_kernels import is_comm_kernel
+from rl_insight_tui.formats.io.read_ahead import ReadAhead, batch_of, prepared
 from rl_insight_tui.formats.io.spool import open_spool
 from rl_insight_tui.formats.kinds import host_range_kind
 from rl_insight_tui.formats.model import (
@@ -31,11 +32,13 @@ from rl_insight_tui.formats.model import (
     ON_DEVICE,
     Batch,
     Collective,
+    Crew,
     Format,
     Identity,
     Kind,
     Label,
     Numbering,
+    Prepared,
     Reading,
     Recording,
     note_devices,
@@ -64,6 +67,7 @@ _KIND_OF_CATEGORY = {
     "overhead": Kind.OVERHEAD,
 }
 _HOST_KINDS = (Kind.OPERATOR, Kind.LAUNCH, Kind.ANNOTATION, Kind.PYTHON, Kind.HOST_COMM)
+_PEER_NAMES = ("c10d::send", "c10d::recv", "gloo:send", "gloo:recv")
 _TOP_LEVEL_KEY = re.compile(rb'"(?:traceEvents|deviceProperties|distributedInfo|baseTimeNanoseconds)"\s*:')
 _TORCH_EVENT = re.compile(rb'"CPU functions"|"cat"\s*:\s*"(?:cpu_op|kernel|user_annotation|cuda_runtime)"')
 
@@ -76,11 +80,23 @@ def _matches(path: Path, head: bytes) -> bool:
     return bool(is_object(head) and (_TOP_LEVEL_KEY.search(head) or has_late_event_list(path, head)))
 
 
-def _read(path: Path, problems: ProblemLog) -> Reading:
-    trace = ChromeTrace(path, problems, may_stay_open=True)
+def _read(path: Path, problems: ProblemLog, crew: Crew | None = None) -> Reading:
+    trace = ChromeTrace(path, problems, may_stay_open=True, ahead=ReadAhead(crew, _prepare) if crew else None)
     yield from _read_trace(trace, problems)
     while trace.array.has_more:
         yield from _read_trace(trace, problems)
+
+
+def _prepare(records: bytes) -> Prepared | None:
+    trace = ChromeTrace(Path(), problems := ProblemLog(""))
+    if not (run := trace.lone_run(records)) or merged.untagged(run.events[0].pid)[0]:
+        return None
+    reader = _Reader(trace, problems)
+    batch = reader.batch(run)
+    # A gloo send takes its peer from a call that may lie in an earlier run.
+    if any((name or "").startswith(_PEER_NAMES) for _, _, name, _, _ in reader.signatures):
+        return None
+    return prepared(reader.signatures, batch)
 
 
 def _read_trace(trace: ChromeTrace, problems: ProblemLog) -> Reading:
@@ -106,15 +122,20 @@ class _Reader:
         self.memory_labels: list[int] = []
 
     def batch(self, run: EventRun) -> Batch:
-        label = self._numbering.numbers(
-            [(e.ph, e.cat, e.name, e.pid, e.tid) for e in run.events], len(run.events)
+        keys = (
+            run.prepared.signatures
+            if run.prepared
+            else [(e.ph, e.cat, e.name, e.pid, e.tid) for e in run.events]
         )
+        label = self._numbering.numbers(keys, len(keys))
         for signature in self._numbering.newest(len(self._numbering) - len(self.kinds)):
             if signature[2] == EVENT_NAME:
                 self.memory_labels.append(len(self.kinds))
             self.signatures.append(signature)
             self.kinds.append(_kind(signature))
             self._collectives.add_label(signature[2] or "", self.kinds[-1])
+        if run.prepared:
+            return batch_of(run.prepared, label, run.records)
         link = links([event.args.correlation for event in run.events])
         collectives = self._collectives.of(run, label)
         return Batch(run.start_ns, run.duration_ns, label, link, run.record, run.records, collectives)
@@ -228,4 +249,4 @@ def _objects(value: object) -> list[dict[str, Any]]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-FORMAT = Format(NAME, _matches, _read)
+FORMAT = Format(NAME, _matches, _read, _read)
