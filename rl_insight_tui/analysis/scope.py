@@ -1,7 +1,7 @@
 """The spans, gaps and events of some lanes in some stretch of time, in bounded memory."""
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -40,9 +40,7 @@ class Scope:
     def picks_spans(self) -> bool:
         return self.steps is not None or self.phases is not None
 
-    def chosen_spans(self, lane: Lane) -> Spans:
-        """A lane's spans in the steps and phases, whatever the range."""
-        spans = lane.spans
+    def _picked(self, spans: Spans) -> Spans:
         if self.steps is not None:
             spans = spans.where(np.isin(spans.step, list(self.steps)))
         if self.phases is not None:
@@ -50,8 +48,19 @@ class Scope:
             spans = spans.where(np.isin(spans.phase, [at for at, name in names if name in self.phases]))
         return spans
 
+    def event_spans(self, lane: Lane) -> Spans:
+        """Where a lane's events count, whatever the range. They count where its state is unknown too."""
+        spans, unknown = lane.spans, lane.unknown_spans
+        if len(unknown):
+            order = np.concatenate([spans.starts, unknown.starts]).argsort(kind="stable")
+            columns = ([getattr(each, column.name) for each in (spans, unknown)] for column in fields(Spans))
+            spans = Spans(*(np.concatenate(column)[order] for column in columns))
+        return self._picked(spans)
+
     def spans_of(self, lane: Lane) -> Spans:
-        spans = self.chosen_spans(lane)
+        return self.in_range(self._picked(lane.spans))
+
+    def in_range(self, spans: Spans) -> Spans:
         return spans if self.range_ns is None else _cut(spans, *self.range_ns)
 
     def time_of(self, lane: Lane) -> Intervals:
@@ -98,10 +107,11 @@ def gaps_in(scope: Scope, top: int, report: Report) -> pl.DataFrame:
 
 
 def captures_in(scope: Scope, report: Report) -> Iterator[tuple[Lane, Capture, Spans]]:
-    """The captures that reach into the scope, each with its lane's chosen spans."""
+    """The captures that reach into the scope, each with its lane's `event_spans`."""
     origin_ns, count, done = scope.run.origin_ns, sum(len(lane.captures) for lane in scope.lanes), 0
     for lane in scope.lanes:
-        chosen, kept = scope.chosen_spans(lane), scope.spans_of(lane)
+        chosen = scope.event_spans(lane)
+        kept = scope.in_range(chosen)
         for capture in lane.captures:
             report(done / count)
             done += 1

@@ -10,18 +10,16 @@ from rl_insight_tui.analysis.account.gap_causes import with_causes
 from rl_insight_tui.analysis.account.gaps import longest_gaps
 from rl_insight_tui.analysis.account.totals import account
 from rl_insight_tui.analysis.kernels.details import detail_columns
-from rl_insight_tui.analysis.kernels.launches import are
 from rl_insight_tui.analysis.kernels.views import VIEWS
+from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.analysis.summary import DURATION_NS, by_lane, by_span
-from rl_insight_tui.base.intervals import Ints, ints, locate
+from rl_insight_tui.base.intervals import ints, locate
 from rl_insight_tui.export.lazy import Lazy
 from rl_insight_tui.export.window import is_whole, kept_time
 from rl_insight_tui.findings.model import findings_frame
 from rl_insight_tui.findings.rules import find
-from rl_insight_tui.formats.model import Kind, Label
-from rl_insight_tui.loader.capture import Capture
-from rl_insight_tui.store.events import Columns, capture_columns
-from rl_insight_tui.store.run import NONE, Lane, Run
+from rl_insight_tui.store.events import event_frames as stored_frames
+from rl_insight_tui.store.run import NONE, Run
 
 # polars runs one statement, and only COPY writes. A nested comment could hide the first word.
 _READS_ONLY = re.compile(
@@ -30,7 +28,6 @@ _READS_ONLY = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _USES_CAUSES = re.compile(r"cause|(?<!\()\*|columns|describe", re.IGNORECASE)  # working them out reads events
-_EVENTS_IN_A_FRAME = 100_000
 _TEXT, _NUMBER = pl.String(), pl.Int64()
 _EVENTS = pl.Schema(
     {"lane": _TEXT, "rank": _NUMBER, "step": _NUMBER}
@@ -45,66 +42,37 @@ def event_frames(run: Run) -> Iterator[pl.DataFrame]:
 
 
 def _keyed_event_frames(run: Run) -> Iterator[pl.DataFrame]:
-    """A large capture, or many small ones, at a time."""
+    """An event has the step and phase in which it starts, and filters go by those."""
     yield _KEYED_EVENTS.to_frame()
-    lanes = pl.DataFrame(
-        [(lane.label, lane.rank) for lane in run.lanes for _ in lane.captures],
-        {"lane": _TEXT, "rank": _NUMBER},
-        orient="row",
-    )
-    labels: list[Label] = []
-    parts, count = [], 0
-    for number, (lane, capture) in enumerate((own, each) for own in run.lanes for each in own.captures):
-        events, step, phase = _kept_events(run, lane, capture)
-        events = events._replace(label=events.label + len(labels))
-        parts.append(np.array([*events[1:], step, phase, np.full_like(step, number)]))
-        labels += events.labels
-        count += len(step) + len(events.labels)
-        if count >= _EVENTS_IN_A_FRAME or number == len(lanes) - 1:
-            yield _events_frame(run, lanes, labels, np.concatenate(parts, axis=1))
-            labels, parts, count = [], [], 0
-
-
-def _kept_events(run: Run, lane: Lane, capture: Capture) -> tuple[Columns, Ints, Ints]:
-    """With the step and phase in which each starts. Filters go by those."""
-    spans, kept = lane.spans, kept_time(run, lane, capture)
-    whole = is_whole(capture, kept)
-    window_ns = None if whole or not len(kept) else (int(kept.starts[0]), int(kept.ends[-1]))
-    events = capture_columns(run, capture, lambda label: True, window_ns)
-    # A phase's own range opens while the device is still busy with the one before.
-    is_range = are(events, lambda label: label.kind is Kind.ANNOTATION)
-    span = locate(
-        spans.starts, spans.ends, events.start_ns + is_range * ((events.end_ns - events.start_ns) // 2)
-    )
-    if not whole:
-        events, span = events.where(span >= 0), span[span >= 0]
-    step, phase = (
-        np.where(span >= 0, column[span], NONE) if len(spans) else span
-        for column in (spans.step, spans.phase)
-    )
-    return events, step, phase
-
-
-def _events_frame(run: Run, lanes: pl.DataFrame, labels: list[Label], columns: Ints) -> pl.DataFrame:
-    numbers = pl.DataFrame(
-        dict(zip((*Columns._fields[1:], "step", "phase", "capture"), columns, strict=True))
-    )
-    texts = {
-        "name": [label.name for label in labels],
-        "kind": [label.kind.name.lower() for label in labels],
-        "track": [label.track for label in labels],
-    }
-    return (
-        numbers.hstack(lanes[numbers["capture"]])
-        .hstack(pl.DataFrame(texts, dict.fromkeys(texts, _TEXT))[numbers["label"]])
-        .with_columns(
-            pl.when(pl.col("step") != NONE).then("step"),
-            pl.when(pl.col("link") >= 0).then("link"),
-            phase=run.phase_names(ints(numbers["phase"])),
-            duration_ns=DURATION_NS,
+    scope = Scope(run, run.lanes)
+    owners = [(lane, spans) for lane in run.lanes for spans in [scope.event_spans(lane)] * len(lane.captures)]
+    ranks = pl.Series([lane.rank for lane, _ in owners], dtype=_NUMBER)
+    for events in stored_frames(run, run.captures):
+        # A phase's own range opens while the device is still busy with the one before.
+        middle_ns = pl.when(pl.col("kind") == "annotation").then(DURATION_NS // 2).otherwise(0)
+        at_ns, captures = (
+            ints(events.select(pl.col("start_ns") + middle_ns).to_series()),
+            ints(events["capture"]),
         )
-        .select(_KEYED_EVENTS.names())
-    )
+        step, phase = np.full((2, len(events)), NONE)
+        kept = np.ones(len(events), bool)
+        for number in np.unique(captures).tolist():
+            own = slice(*captures.searchsorted([number, number + 1]))
+            (lane, spans), capture = owners[number], run.captures[number]
+            span = locate(spans.starts, spans.ends, at_ns[own])
+            step[own], phase[own] = np.append(spans.step, NONE)[span], np.append(spans.phase, NONE)[span]
+            kept[own] = (span >= 0) | is_whole(capture, kept_time(run, lane, capture))
+        yield (
+            events.with_columns(
+                rank=ranks.gather(captures),
+                step=pl.Series(step).replace(NONE, None),
+                phase=run.phase_names(phase),
+                duration_ns=DURATION_NS,
+            )
+            .filter(kept)
+            .select(_KEYED_EVENTS.names())
+            .cast(_KEYED_EVENTS)
+        )
 
 
 def phases(run: Run) -> pl.DataFrame:

@@ -11,6 +11,7 @@ from rl_insight_tui.base.text import printable
 
 Shape: TypeAlias = tuple[int, ...]
 
+_KEYS = ("Input Dims", "Input dims", "Input shapes", "Input type")
 _MAX_SIZE = 2**40
 _MAX_CHARACTERS = 2000
 _LISTED = re.compile(r'[\d\s,;"]+', re.ASCII)
@@ -26,10 +27,15 @@ _TYPES = {
 }
 
 
+def stated_inputs(args: Mapping[str, Any]) -> str:
+    """Equal for calls with the same shapes and types, and far cheaper to get than those."""
+    return repr([args.get(key) for key in _KEYS])
+
+
 def input_shapes(args: Mapping[str, Any]) -> tuple[Shape, ...]:
     """An input that is no tensor has an empty shape. With no shapes recorded, there are no inputs."""
     # One schema of Ascend's database has the shapes and the types in each other's column.
-    for key in ("Input Dims", "Input dims", "Input shapes", "Input type"):
+    for key in _KEYS:
         value = args.get(key)
         if shapes := _parsed(value[:_MAX_CHARACTERS]) if isinstance(value, str) else _checked(value):
             return shapes

@@ -89,7 +89,7 @@ def test_sql_gives_planted_numbers(cli, tmp_path):
 
 
 def test_sql_reads_only_the_tables_that_it_uses(cli, monkeypatch):
-    for name in ("capture_columns", "find", "longest_gaps"):
+    for name in ("stored_frames", "find", "longest_gaps"):
         monkeypatch.setattr(tables, name, None)
     assert cli.rows("query", "SELECT COUNT(*) AS n FROM lanes", GPU) == [{"n": 16}]
 

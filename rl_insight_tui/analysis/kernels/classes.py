@@ -5,17 +5,24 @@ from collections import defaultdict
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.kernels.class_rules import claimed_class, kernel_class
+from rl_insight_tui.analysis.kernels.class_rules import OTHER, claimed_class, kernel_class
 from rl_insight_tui.analysis.kernels.launches import are, distinct, enclosing, labels_of, launched_work
 from rl_insight_tui.analysis.kernels.tally import PLACES, Answer, Tally, share_of
-from rl_insight_tui.analysis.scope import Report, Scope, captures_in, unwatched
+from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope, captures_in, unwatched
 from rl_insight_tui.base.intervals import Intervals, Ints
+from rl_insight_tui.base.text import percent
 from rl_insight_tui.formats.model import Kind, Label
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.events import Columns
 from rl_insight_tui.store.run import Lane, Run
 
 NO_DEVICE = "No device work was recorded here."
+_MUCH_OTHER = 0.05  # the rules leave less than this on the real traces that we have
+_NOTED = 4
+_WHOLE_GRAPHS = (
+    "Graphs were traced whole, so their kernels count as other. nsys lists them with --cuda-graph-trace=node."
+)
+_OWN_RULES = "`summary --by op` names the kernels, and [[classes]] in the config can give them a class."
 
 
 def _may_tell(label: Label) -> bool:
@@ -43,8 +50,8 @@ def classed_work(
     return work, classes, position
 
 
-def _totals(scope: Scope, report: Report, by_place: bool) -> pl.DataFrame:
-    tally = Tally(scope, pl.Schema({"name": pl.String()}), by_place=by_place)
+def _totals(scope: Scope, report: Report) -> pl.DataFrame:
+    tally = Tally(scope, pl.Schema({"name": pl.String()}), by_place=True)
     for _, capture, spans in captures_in(scope, report):
         if not capture.digest.host_only:
             work, classes, position = classed_work(scope.run, capture, scope.range_ns)
@@ -53,15 +60,45 @@ def _totals(scope: Scope, report: Report, by_place: bool) -> pl.DataFrame:
 
 
 def by_class(scope: Scope, report: Report = unwatched) -> Answer:
-    rows = _totals(scope, report, by_place=False)
-    return Answer(rows.insert_column(3, share_of("total_ns").alias("share")), [NO_DEVICE] * rows.is_empty())
+    placed = _totals(scope, report)
+    rows = (
+        placed.group_by("name")
+        .agg(pl.sum("count", "total_ns"), pl.col("max_ns", *EVENT_KEY).get(pl.col("max_ns").arg_max()))
+        .sort(-pl.col("total_ns"), "name")
+        .insert_column(3, share_of("total_ns").alias("share"))
+    )
+    if rows.is_empty():
+        return Answer(rows, [NO_DEVICE])
+    notes = _phase_notes(placed)
+    if rows.filter(name=OTHER)["share"].sum() >= _MUCH_OTHER:
+        has_whole_graphs = any(problem.kind == "whole_graphs" for problem in scope.run.problems)
+        notes.append(_WHOLE_GRAPHS if has_whole_graphs else _OWN_RULES)
+    return Answer(rows, notes)
+
+
+def _phase_notes(placed: pl.DataFrame) -> list[str]:
+    """The leading classes of the phases with the most device time."""
+    shares = (
+        placed.drop_nulls("phase")
+        .group_by("phase", "name")
+        .agg(pl.sum("total_ns"))
+        .with_columns(share=share_of("total_ns").over("phase"))
+        .sort(-pl.col("total_ns").sum().over("phase"), "phase", -pl.col("total_ns"), "name")
+    )
+    phases = shares.partition_by("phase")
+    return [
+        f"In {own['phase'][0]}: "
+        + ", ".join(
+            f"{name} {percent(share)}" for name, share in own.select("name", "share").head(_NOTED).rows()
+        )
+        + "."
+        for own in (phases[:_NOTED] if len(phases) > 1 else ())
+    ]
 
 
 def class_times(run: Run) -> pl.DataFrame:
     """The totals of each pool, step and phase."""
-    return _totals(Scope(run, run.lanes), unwatched, by_place=True).select(
-        *PLACES, "name", "count", "total_ns"
-    )
+    return _totals(Scope(run, run.lanes), unwatched).select(*PLACES, "name", "count", "total_ns")
 
 
 def class_intervals(run: Run, lane: Lane) -> dict[str, Intervals]:

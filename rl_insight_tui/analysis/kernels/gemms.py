@@ -19,7 +19,7 @@ from rl_insight_tui.base.text import duration
 from rl_insight_tui.formats.ascend.op_types import operator_type
 from rl_insight_tui.formats.device_peaks import peak_tflops
 from rl_insight_tui.formats.model import Kind, Label
-from rl_insight_tui.formats.shapes import Shape, input_shapes, input_types
+from rl_insight_tui.formats.shapes import Shape, input_shapes, input_types, stated_inputs
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.events import Columns, capture_columns, each_event_arguments
 from rl_insight_tui.store.run import Run
@@ -136,12 +136,18 @@ def _keys(tally: Tally, capture: Capture, events: Columns, device_name: str | No
     """Each event's key, or -1 if its arguments give no product. Only these events' arguments are decoded."""
     key = np.full(len(events.event), -1)
     rows = np.flatnonzero(are(events, _may_have_shapes))
-    row_of = dict(zip(events.event[rows].tolist(), rows.tolist(), strict=True))
-    for event, args in each_event_arguments(capture, row_of) if row_of else ():
-        name = events.labels[events.label[row_of[event]]].name
-        if product := product_of(name, input_shapes(args)):
+    rows = rows[events.event[rows].argsort()]  # the order in which arguments come
+    known: dict[tuple[int, str], int] = {}
+    described = each_event_arguments(capture, events.event[rows].tolist()) if len(rows) else ()
+    for row, label, (_, args) in zip(rows.tolist(), events.label[rows].tolist(), described, strict=True):
+        if (stated := (label, stated_inputs(args))) not in known:
+            name = events.labels[label].name
+            product = product_of(name, input_shapes(args))
             dtype = next(iter(input_types(args)[_LEFT_INPUT.get(name, 0) :]), None)
-            key[row_of[event]] = tally.keys[name, *product, dtype, peak_tflops(device_name, dtype)]
+            known[stated] = (
+                tally.keys[name, *product, dtype, peak_tflops(device_name, dtype)] if product else -1
+            )
+        key[row] = known[stated]
     return key
 
 

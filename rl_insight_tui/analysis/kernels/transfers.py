@@ -52,7 +52,7 @@ def _in_scope(scope: Scope) -> pl.DataFrame:
     for lane in (lane for lane in scope.lanes if lane.captures):
         first = run.capture_numbers[lane.captures[0]]
         own = slice(*captures.searchsorted([first, first + len(lane.captures)]))
-        kept[own] = span_of(scope, scope.chosen_spans(lane), start_ns[own], end_ns[own]) >= 0
+        kept[own] = span_of(scope, scope.event_spans(lane), start_ns[own], end_ns[own]) >= 0
     return calls.filter(kept)
 
 
