@@ -1,22 +1,25 @@
-"""The logs of timers in a load: each once, under a name of its own, and with a lane if it needs one."""
+"""The logs in a load: each run once, under a name of its own, with its timers and its series."""
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate
-from pathlib import Path
 
-import msgspec
 import numpy as np
 
-from rl_insight_tui.base.problems import Problem, Severity
-from rl_insight_tui.base.text import printable
-from rl_insight_tui.formats.model import Identity
+from rl_insight_tui.assemble.log_files import LogFiles, Part, log_files, stem
+from rl_insight_tui.assemble.log_merge import merged, merged_samples
+from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.problems import InputError, Problem, ProblemLog, Severity
+from rl_insight_tui.base.text import number_ranges, printable
 from rl_insight_tui.frameworks.framework import Framework
+from rl_insight_tui.frameworks.log_rules import Key, LogRules
+from rl_insight_tui.frameworks.nesting import timer_log
 from rl_insight_tui.frameworks.registry import framework_named
-from rl_insight_tui.frameworks.timers import ATTACHMENT, TimerLog
-from rl_insight_tui.loader.capture import Attachments, Capture
+from rl_insight_tui.frameworks.series import GPU_SAMPLES, ROWS, SERIES, Column, LoggedRows, Series
+from rl_insight_tui.frameworks.timers import ATTACHMENT, Floats, TimerLog
+from rl_insight_tui.loader.capture import Attachments
 from rl_insight_tui.loader.discovery.walk import Source, natural_order
 from rl_insight_tui.loader.load import Loaded
 from rl_insight_tui.loader.options import LoadOptions
@@ -24,17 +27,19 @@ from rl_insight_tui.store.run import Run
 
 RECONSTRUCTED_MARK = "~"  # begins the label of such a lane
 _TRIAL_FOLDER = re.compile(r"(.+?_[0-9a-f]{5}_\d{5})_.*")
-_ROTATION = re.compile(r"[.-]\d[\d_-]*(?:\.gz|\.zst)?$")  # as logrotate and Python's logging name them
 _TUNE_FILES = ("result.json", "progress.csv")
+_STEPS_NAMED = 200
 
 
 @dataclass(frozen=True, eq=False)
 class Log(Attachments):
-    """A source's timers, and where they belong. It replaces the source's entry in `Run.attachments`."""
+    """A run's timers, and where they belong. It replaces its main source's entry in `Run.attachments`."""
 
     timers: TimerLog
     name: str
-    earlier: tuple[tuple[Source, int], ...] = ()  # the files that it was rotated into, and their lengths
+    series: Series = field(default_factory=Series)  # every logged number, with one row for each step
+    samples: Series = field(default_factory=Series)  # of its host's GPUs
+    format: str = ""  # of its main source
     lane: str | None = None  # its reconstructed lane, or the traced one whose steps it times
     is_joined: bool = False
     run_steps: dict[int, int] = field(default_factory=dict)  # by row: the step of the run that it describes
@@ -51,6 +56,16 @@ class Log(Attachments):
         """The rows that describe the run on screen."""
         return list(self.run_steps or self.kept)
 
+    @cached_property
+    def steps(self) -> Ints:
+        return ints(self.timers.steps)
+
+    def logged(self, key: Key) -> Floats:
+        """By row, the value of the key that has this meaning. NaN where there is none."""
+        column = self.framework.logs.column(self.series, key)
+        values = self.series.at(column, self.steps) if column else np.full(len(self.steps), np.nan)
+        return np.where(np.isfinite(values), values, np.nan)
+
 
 def logs_of(run: Run) -> list[Log]:
     return [each for each in run.attachments if isinstance(each, Log)]
@@ -63,98 +78,136 @@ def is_reconstructed(run: Run) -> bool:
 def _name(source: Source) -> str:
     path = source.path.absolute()
     if not path.name.startswith(_TUNE_FILES):
-        return printable(re.sub(r"(?:\.(?:log|out|txt|jsonl?|csv|gz|zst))+$", "", path.name) or path.name)
+        return stem(path)
     trial = _TRIAL_FOLDER.fullmatch(path.parent.name)
     return printable(trial[1] if trial else path.parent.name or path.name)
 
 
 def read_logs(loaded: Loaded, problems: list[Problem], options: LoadOptions | None = None) -> list[Log]:
     """Each log once, under a name of its own."""
-    found = [
-        Log(each.source, each.shard, each.blocks, timers, _name(each.source))
-        for each in loaded.attachments
-        for timers in each.read(ATTACHMENT, TimerLog)
-    ]
-    # result.json has the timers that progress.csv lacks, and JSON Lines has more digits than a console.
-    found.sort(key=lambda log: (".json" not in log.source.path.name, natural_order(log.source.shown_path)))
-    trials, distinct = set(), defaultdict[tuple[int, ...], list[Log]](list)
-    for log in found:
+    found = [log for each in loaded.attachments for log in _with_own_timers(each)]
+    trials = {log.source.path.parent: log for log in found if log.source.path.name.startswith(_TUNE_FILES)}
+    parts = []
+    for each in loaded.attachments:
+        if ATTACHMENT in each.blocks or ROWS not in each.blocks:
+            continue
+        if (trial := trials.get(each.source.path.parent)) and "tfevents" in each.source.path.name:
+            problems.append(_duplicate(each.source, trial))
+        else:
+            parts += [Part(each, rows) for rows in each.read(ROWS, LoggedRows)]
+    own_phases = dict(options.timer_phases) if options else {}
+    for files in log_files(parts, problems):
+        own = ProblemLog(files.main.held.source.shown_path)
+        try:
+            found.append(_from_files(files, own_phases, own))
+        except InputError as error:
+            own.add(error.kind, str(error), Severity.NOTE if error.kind == "no_steps" else Severity.LOSS)
+        problems += [*own, *_cut_lines(files)]
+    return _named(_distinct(found, problems))
+
+
+def _with_own_timers(held: Attachments) -> Iterator[Log]:
+    """A trial of Tune, whose reader knows its timers, or an export."""
+    for timers in held.read(ATTACHMENT, TimerLog):
+        rows = next(iter(held.read(ROWS, LoggedRows)), None)
+        series = (
+            merged([rows.series], [0], LogRules())[0] if rows else next(iter(held.read(SERIES, Series)), None)
+        )
+        yield Log(
+            *(held.source, held.shard, held.blocks, timers, timers.name or _name(held.source)),
+            series or _series_of_timers(timers),
+            merged_samples(held.read(GPU_SAMPLES, Series)),
+            rows.format if rows else "",
+        )
+
+
+def _series_of_timers(log: TimerLog) -> Series:
+    """All that an export of an earlier release has."""
+    values = {timer.key: timer.values / 1e9 for timer in log.timers if timer.basis == "exact"}
+    values |= {each.name: np.array(each.values) for each in log.measures}
+    columns = (Column.of(key, np.flatnonzero(~np.isnan(v)), v[~np.isnan(v)]) for key, v in values.items())
+    return Series.of(ints(log.steps), np.full(len(log.steps), np.nan), columns)
+
+
+def _from_files(files: LogFiles, own_phases: dict[str, str], problems: ProblemLog) -> Log:
+    (series, again), main = files.merged, files.main
+    if not (timers := timer_log(files.framework, series, own_phases, problems)):
+        raise InputError("no_steps", "it has logged no step whose length is known")
+    if len(again):
+        message = f"step {again[0]} comes again, as after a restart; the last attempt of such steps is used"
+        problems.add("repeated_step", message, Severity.WARNING, len(again))
+    sampled = dict.fromkeys(part.held for part in files.parts)
+    samples = merged_samples([each for held in sampled for each in held.read(GPU_SAMPLES, Series)])
+    held = main.held
+    return Log(held.source, held.shard, held.blocks, timers, main.name, series, samples, main.rows.format)
+
+
+def _cut_lines(files: LogFiles) -> Iterator[Problem]:
+    """Those that no better form has whole."""
+    for part in files.parts:
+        if not part.rows.cut_steps:
+            continue
+        better = [other.rows.series.steps for other in files.parts if other.trust > part.trust]
+        lost = np.setdiff1d(part.rows.cut_steps, np.concatenate([ints([]), *better])).tolist()
+        if lost:
+            named = number_ranges(lost[:_STEPS_NAMED]) + " and more" * (len(lost) > _STEPS_NAMED)
+            message = (
+                f"the line is cut short in step{'s' * (len(lost) > 1)} {named}, and what followed is lost. "
+                "wandb cuts output.log at 4,096 characters; the run's .wandb file has whole lines"
+            )
+            yield Problem(part.held.source.shown_path, "cut_line", len(lost), message, Severity.LOSS)
+
+
+def _duplicate(source: Source, original: Log) -> Problem:
+    message = f"the same steps as {original.source.shown_path}, which is used instead"
+    return Problem(source.shown_path, "duplicate", 1, message, Severity.NOTE)
+
+
+def _distinct(logs: list[Log], problems: list[Problem]) -> list[Log]:
+    # result.json has the timers that progress.csv lacks.
+    logs.sort(key=lambda log: (".json" not in log.source.path.name, natural_order(log.source.shown_path)))
+    trials, distinct = set(), defaultdict[bytes, list[Log]](list)
+    for log in logs:
         path, whole_ns = log.source.path.absolute(), log.timers.whole.values
         if path.name.startswith(_TUNE_FILES):
             if path.parent in trials:
                 continue
             trials.add(path.parent)
-        alike = distinct[tuple(log.timers.steps)]
-        slack_ns = log.framework.log_precision_ns
+        alike, slack_ns = distinct[log.steps.tobytes()], log.framework.logs.precision_ns
         same = (other for other in alike if np.abs(other.timers.whole.values - whole_ns).max() <= slack_ns)
         if original := next(same, None):
-            message = f"the same steps as {original.source.shown_path}, which is used instead"
-            problems.append(Problem(log.source.shown_path, "duplicate", 1, message, Severity.NOTE))
+            problems.append(_duplicate(log.source, original))
         else:
             alike.append(log)
-    logs = _with_rotations([log for own in distinct.values() for log in own])
-    logs.sort(key=lambda log: natural_order(log.source.shown_path))
+    return sorted(
+        (log for own in distinct.values() for log in own),
+        key=lambda log: natural_order(log.source.shown_path),
+    )
+
+
+def _named(logs: list[Log]) -> list[Log]:
     counts, used = Counter(log.name for log in logs), Counter[str]()
     named = []
     for log in logs:
-        name = log.name
+        name, folder = log.name, log.source.path.absolute().parent
         if counts[name] > 1:
-            folders = log.source.path.absolute().parent
-            folder = folders.parent if log.source.path.name.startswith(_TUNE_FILES) else folders
-            name = f"{printable(folder.name)}/{name}"
+            if folder.parent.name == name and "tfevents" in log.source.path.name:  # one launch of several
+                name = f"{name}/{printable(folder.name)}"
+            else:
+                is_named_for_it = folder.name == name or log.source.path.name.startswith(_TUNE_FILES)
+                name = f"{printable((folder.parent if is_named_for_it else folder).name)}/{name}"
         used[name] += 1
         named.append(replace(log, name=name if used[name] == 1 else f"{name}#{used[name]}"))
     return named
 
 
-def _with_rotations(logs: list[Log]) -> list[Log]:
-    """`train.log` goes on from `train.log.1`, unless it does the same steps again."""
-    joined: list[Log] = []
-    latest: dict[tuple[Path, str], int] = {}
-    for log in sorted(logs, key=lambda log: log.timers.steps[0]):
-        key = log.source.path.parent, _ROTATION.sub("", log.source.path.name)
-        old = joined[latest[key]] if key in latest else None
-        if old and log.framework.numbers_steps_alike and old.timers.steps[-1] < log.timers.steps[0]:
-            length_ns = int(old.timers.lengths_ns.sum()) - sum(ns for _, ns in old.earlier)
-            earlier = (*old.earlier, (old.source, length_ns))
-            joined[latest[key]] = replace(log, timers=old.timers.followed_by(log.timers), earlier=earlier)
-        else:
-            latest[key] = len(joined)
-            joined.append(log)
-    return joined
-
-
-def _timed_sources(loaded: Loaded) -> set[Source]:
+def timed_sources(loaded: Loaded) -> set[Source]:
     return {each.source for each in loaded.attachments if ATTACHMENT in each.blocks}
 
 
 def without_timers(loaded: Loaded) -> list[Problem]:
     """The lane of an exported log whose timers were damaged has no place beside traces."""
-    timed = _timed_sources(loaded)
+    timed = timed_sources(loaded)
     paths = {c.path for c in loaded.captures if c.digest.reconstructed and c.source not in timed}
     message = "its timeline is reconstructed, so it cannot share the traces' clock; load the log itself"
     return [Problem(path, "log_not_joined", 1, message, Severity.LOSS) for path in sorted(paths)]
-
-
-def reconstructed_captures(loaded: Loaded, logs: list[Log]) -> list[Capture]:
-    """A lane and a pool for each log, since two logs share nothing."""
-    places = {
-        source: (log.name, shift_ns)
-        for log in logs
-        for source, shift_ns in zip(
-            [*(source for source, _ in log.earlier), log.source],
-            accumulate((length_ns for _, length_ns in log.earlier), initial=0),
-            strict=True,
-        )
-    }
-    passed_over = _timed_sources(loaded)
-    captures = []
-    for capture in loaded.captures:
-        if capture.source in places:
-            name, shift_ns = places[capture.source]
-            identity = Identity(lane=RECONSTRUCTED_MARK + name, pool=name)
-            digest = msgspec.structs.replace(capture.digest, identity=identity)
-            captures.append(replace(capture, digest=digest, offset_ns=capture.offset_ns + shift_ns))
-        elif capture.source not in passed_over:  # exported, and its timers were damaged
-            captures.append(capture)
-    return sorted(captures, key=lambda capture: capture.start_ns)

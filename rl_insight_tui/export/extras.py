@@ -1,22 +1,30 @@
-"""The data of a run that belongs to no capture: timers, trial configs and expert load."""
+"""The data of a run that belongs to no capture: logs, trial configs and expert load."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 
 import msgspec
+import numpy as np
 
 from rl_insight_tui.analysis.experts.dumps import FORM, dump_folders
 from rl_insight_tui.assemble.logs import Log
 from rl_insight_tui.export.paths import origins
 from rl_insight_tui.formats.model import Attachment
 from rl_insight_tui.formats.torch.expert_dump import LOADS
+from rl_insight_tui.frameworks.series import GPU_SAMPLES, ROWS, SERIES, Series
 from rl_insight_tui.frameworks.timers import ATTACHMENT as TIMERS, Pairing, TimerLog
 from rl_insight_tui.loader.capture import Attachments
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.run import Run
 
+# A `Log` has these, merged and filtered. Any other source's are a part of one, or a second copy.
+_OF_LOGS = (TIMERS, ROWS, SERIES, GPU_SAMPLES)
+_HOME = re.compile(r"(?:^|(?<=/))/?(?:home|Users|users)/[^/]+")  # a data set's path may be part of a key
+
 
 def stored(attachments: Attachments, origin: str = "") -> Iterator[Attachment]:
-    for kind in attachments.blocks:
+    for kind in (kind for kind in attachments.blocks if kind not in _OF_LOGS):
         yield from (Attachment(kind, value, origin) for value in attachments.read(kind, msgspec.Raw))
 
 
@@ -28,16 +36,36 @@ def loose_attachments(run: Run, options: LoadOptions) -> Iterator[Attachment]:
         origin = origin_of[each.source]
         if LOADS in each.blocks and each.source not in forms:
             continue
-        # Timers that are no `Log` are a second copy of one.
-        yield from (item for item in stored(each, origin) if item.kind not in (TIMERS, FORM))
+        yield from (item for item in stored(each, origin) if item.kind != FORM)
         if isinstance(each, Log) and each.kept:
             yield Attachment(TIMERS, _kept_timers(each), origin)
+            yield Attachment(SERIES, _kept_series(each), origin)
+            if each.samples.columns:
+                yield Attachment(GPU_SAMPLES, each.samples, origin)
         if each.source in forms:
             yield Attachment(FORM, forms[each.source], origin)
 
 
 def _kept_timers(log: Log) -> TimerLog:
     timers = log.timers.only(log.kept)
+    timers.name = log.name
     if log.is_joined and log.lane:
         timers.pairing = Pairing(log.lane, [log.run_steps.get(row) for row in log.kept])
     return timers
+
+
+def _kept_series(log: Log) -> Series:
+    series = log.series
+    if len(log.kept) < len(log.steps):
+        series = series.where(np.isin(series.steps, log.steps[list(log.kept)]))
+    names = {column.name: _HOME.sub("~", column.name) for column in series.columns}
+    counts = Counter(names.values())
+    return msgspec.structs.replace(
+        series,
+        columns=[
+            msgspec.structs.replace(
+                each, name=name if counts[name := names[each.name]] == 1 else f"{name}#{number}"
+            )
+            for number, each in enumerate(series.columns)
+        ],
+    )

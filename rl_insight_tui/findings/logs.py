@@ -10,9 +10,10 @@ import polars as pl
 
 from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.assemble.logs import Log, logs_of
-from rl_insight_tui.base.intervals import Intervals
+from rl_insight_tui.base.intervals import Intervals, Ints, ints
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings import thresholds
+from rl_insight_tui.findings.log_keys import KeyLosses
 from rl_insight_tui.findings.log_pace import CALLBACKS, UNEVEN, Bounds
 from rl_insight_tui.findings.log_trends import Trends
 from rl_insight_tui.findings.model import Claim, logged_claim
@@ -24,7 +25,19 @@ _Bounds = dict[int, tuple[int, int]]  # by step
 
 
 def losses(log: Log) -> list[Claim]:
-    return [*Trends(log).losses(), *Bounds(log).losses()]
+    """What changed comes first. What is so in every step gets its share of the rest of a phase."""
+    changes = list(Trends(log).losses())
+    return [*changes, *(_less(log, each, changes) for each in KeyLosses(log).losses()), *Bounds(log).losses()]
+
+
+def _less(log: Log, loss: Claim, changes: list[Claim]) -> Claim:
+    timers = [timer for timer in log.timers.timers if timer.phase == loss.phase] if loss.phase else []
+    whole_ns = np.maximum(sum(timer.spent for timer in timers or [log.timers.whole]), 1)
+    taken_ns = np.zeros(len(log.steps))
+    for change in (each for each in changes if each.phase == loss.phase and each.kind == SLOW_STEP):
+        taken_ns[list(change.logged_ns)] += list(change.logged_ns.values())
+    left = (1 - taken_ns / whole_ns).clip(0).tolist()
+    return replace(loss, logged_ns={row: ns * left[row] for row, ns in loss.logged_ns.items()})
 
 
 def has_findings(log: Log) -> bool:
@@ -35,42 +48,86 @@ def has_findings(log: Log) -> bool:
 def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
     logs = [log for log in logs_of(evidence.run) if has_findings(log)]
     for log in logs:
-        assert log.lane
-        filtered_out = _filtered_out(evidence.run, log)
-        lane = evidence.run.lane(log.lane)
-        steps = evidence.run.lane_steps.filter(pl.col("lane") == lane.label).drop("lane").rows()
-        bounds_ns = {step: (start_ns, end_ns) for step, start_ns, end_ns in steps}
-        for loss in [*losses(log), *_after_iterations(log, bounds_ns)]:
-            lost_ns = {
-                log.run_steps[row]: round(ns) for row, ns in loss.logged_ns.items() if row in log.run_steps
-            }
-            if not lost_ns or loss.phase in filtered_out:
-                continue
-            if log.is_joined and loss.kind == UNEVEN:  # the timeline names the runner
-                continue
-            seen = (
-                _seen_already(earlier, lost_ns, bounds_ns) if log.is_joined and loss.kind == SLOW_STEP else {}
-            )
-            earlier = [each for each in earlier if each not in seen.get(each.step or 0, ())]
-            lost_ns = {
-                s: max(0, ns - sum(each.lost_ns for each in seen.get(s, ()))) for s, ns in lost_ns.items()
-            }
-            if log.is_joined:
-                places = _traced_places(evidence, log, loss, lost_ns, bounds_ns)
-            else:
-                places = {lane: _in_phase(evidence.run, log, lane, loss.phase)}
-            times = _last_of_each_step(evidence, places, lost_ns, bounds_ns)
-            explain = partial(_explain, f"{log.name}: " if len(logs) > 1 else "", loss)
-            # Among several logs, the lane says which one is meant.
-            lanes = [lane] if len(logs) > 1 and not log.is_joined else []
-            cause = (log.name, loss.cause)
-            for step, time in times.items():
-                if len(time.lane) or step in seen:
-                    claim = Claim(
-                        loss.kind, cause, lanes, step, loss.phase, *bounds_ns[step], time, 0, explain
-                    )
-                    yield replace(claim, replaces=tuple(seen.get(step, ())))
-            evidence = evidence.after(LaneTime.joined(list(times.values())))
+        prefix = f"{log.name}: " if len(logs) > 1 else ""
+        claims = list(
+            _beside_timeline(evidence, log, earlier, prefix)
+            if log.is_joined
+            else _alone(evidence, log, prefix)
+        )
+        earlier = [each for each in earlier if not any(each in claim.replaces for claim in claims)]
+        evidence = evidence.after(LaneTime.joined([claim.time for claim in claims]))
+        yield from claims
+
+
+def _alone(evidence: Evidence, log: Log, prefix: str) -> Iterator[Claim]:
+    """One claim for each loss, however many steps it struck."""
+    run, filtered_out = evidence.run, _filtered_out(evidence.run, log)
+    lane = run.lane(log.lane or "")
+    bounds = run.lane_steps.filter(pl.col("lane") == lane.label)
+    steps, starts_ns, ends_ns = (ints(bounds[name]) for name in ("step", "start_ns", "end_ns"))
+    taken = evidence.charged[lane]
+    for loss in losses(log):
+        if loss.phase in filtered_out:
+            continue
+        struck, wanted_ns = log.steps[list(loss.logged_ns)], np.zeros(len(steps), np.int64)
+        is_shown = np.isin(struck, steps)
+        wanted_ns[steps.searchsorted(struck[is_shown])] = np.round(list(loss.logged_ns.values()))[is_shown]
+        free = _in_phase(run, log, lane, loss.phase) - taken
+        if not (lost_ns := np.minimum(wanted_ns, free.time_within(starts_ns, ends_ns))).any():
+            continue
+        time = free & Intervals.of(_instants(free, free.time_before(ends_ns) - lost_ns), ends_ns)
+        taken, worst = Intervals.union([taken, time]), int(lost_ns.argmax())
+        yield Claim(
+            loss.kind,
+            (log.name, loss.cause),
+            [lane] if prefix else [],  # among several, it says which
+            int(steps[worst]),
+            loss.phase,
+            int(starts_ns[worst]),
+            int(ends_ns[worst]),
+            evidence.lane_time({lane: time}),
+            time.total_ns,
+            partial(_explain, prefix, loss),
+            can_estimate=loss.can_estimate,
+            steps=tuple(steps[lost_ns > 0].tolist()),
+            saves_ns=time.total_ns // len(steps) if loss.can_estimate else None,
+        )
+
+
+def _instants(time: Intervals, covered_ns: Ints) -> Ints:
+    """When each amount of the covered time has gone by."""
+    running_ns = time.lengths_ns.cumsum()
+    index = running_ns.searchsorted(covered_ns, "right").clip(max=len(time) - 1)
+    return ints(time.ends[index] - (running_ns[index] - covered_ns))
+
+
+def _beside_timeline(evidence: Evidence, log: Log, earlier: Sequence[Claim], prefix: str) -> Iterator[Claim]:
+    filtered_out = _filtered_out(evidence.run, log)
+    steps = (
+        evidence.run.lane_steps.filter(pl.col("lane") == log.lane).select("step", "start_ns", "end_ns").rows()
+    )
+    bounds_ns = {step: (start_ns, end_ns) for step, start_ns, end_ns in steps}
+    for loss in [*losses(log), *_after_iterations(log, bounds_ns)]:
+        lost_ns = {
+            log.run_steps[row]: round(ns) for row, ns in loss.logged_ns.items() if row in log.run_steps
+        }
+        if not lost_ns or loss.phase in filtered_out or loss.kind == UNEVEN:  # the timeline names the runner
+            continue
+        seen = _seen_already(earlier, lost_ns, bounds_ns) if loss.kind == SLOW_STEP else {}
+        earlier = [each for each in earlier if each not in seen.get(each.step or 0, ())]
+        left_ns = {s: max(0, ns - sum(each.lost_ns for each in seen.get(s, ()))) for s, ns in lost_ns.items()}
+        places = _traced_places(evidence, log, loss, left_ns, bounds_ns)
+        times = _last_of_each_step(evidence, places, left_ns, bounds_ns)
+        explain, cause = partial(_explain, prefix, loss), (log.name, loss.cause)
+        for step, time in times.items():
+            if len(time.lane) or step in seen:
+                claim = Claim(
+                    loss.kind, cause, [], step, loss.phase, *bounds_ns[step], time, lost_ns[step], explain
+                )
+                yield replace(
+                    claim, replaces=tuple(seen.get(step, ())), saves_ns=lost_ns[step] // len(bounds_ns)
+                )
+        evidence = evidence.after(LaneTime.joined(list(times.values())))
 
 
 def _filtered_out(run: Run, log: Log) -> set[str | None]:

@@ -42,14 +42,8 @@ class Framework:
     read_name: Callable[[str], PathFacts | None] = lambda name: None
     # Adds what its folders say to that, whoever named the file.
     read_folders: Callable[[PurePath, PathFacts], PathFacts] = lambda path, facts: facts
-    # The timers of its log, in the order in which they run, and the phases that they measure.
-    timer_phases: Mapping[str, str] = field(default_factory=dict)
-    token_timers: tuple[str, ...] = ()  # those that grow with the length of responses
-    # Timers that run now and then, each with the kind of finding that it raises if it is dear.
-    occasional_timers: Mapping[str, str] = field(default_factory=dict)
     # Whether its log and its profiles give a step the same number. Otherwise clocks pair them.
     numbers_steps_alike: bool = True
-    log_precision_ns: int = 0  # how far two forms of one log may differ by rounding
     logs: LogRules = field(default_factory=LogRules)
     # Advice that names its settings, by the topics of `registry.GENERAL_HINTS`.
     hints: Mapping[str, str] = field(default_factory=dict)

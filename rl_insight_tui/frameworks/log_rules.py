@@ -27,10 +27,8 @@ class Key(Enum):
     ENGINE_MEAN = auto()  # seconds that a trajectory waits for the engine
     ENGINE_MAX = auto()
     TOOLS_MEAN = auto()  # seconds that a trajectory spends in tools
-    SCORING_MEAN = auto()
-    SLOWEST_ENGINE = auto()  # the same, of the one slowest trajectory
-    SLOWEST_TOOLS = auto()
-    SLOWEST_SCORING = auto()
+    TOOLS_MIN = auto()
+    SLOWEST_TOOLS = auto()  # the same, of the one slowest trajectory
     LOAD_MEAN = auto()  # tokens that a training rank gets
     LOAD_MAX = auto()
     ROLLOUT_IDLE = auto()  # the share of time in which the rollout pool was paused
@@ -44,6 +42,7 @@ class ConsoleStyle:
     mark: re.Pattern[bytes]  # found only in a line with timers
     # The steps on a line, with their fields in order. A last key of "" says that the line broke off.
     read: Callable[[str], Iterable[tuple[int, Fields]]]
+    json_mark: re.Pattern[bytes] | None = None  # the same, in the `{"step": …, "data": …}` of its file logger
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,8 @@ class LogRules:
     # Where the first timer is logged, the second, of a whole step, is logged one step late.
     late_step: tuple[str, str] | None = None
     phases: Mapping[str, str] = field(default_factory=dict)  # by timer, in the order in which they run
-    model_timers: tuple[str, ...] = ()  # those in which a model runs, besides the phases that we know
+    model_timers: tuple[str, ...] = ()  # those in which a model runs, although their names suggest not
+    generating: tuple[str, ...] = ()  # those that generate, besides the rollout's own
     groups: tuple[str, ...] = ()  # timers that only hold others
     parents: Mapping[str, str] = field(default_factory=dict)  # besides `a`, which holds `a/b`
     background: tuple[str, ...] = ()  # timers that overlap others

@@ -40,7 +40,6 @@ _LOGS = LogRules(
         "policy_training": "actor_update",
         "weight_sync": "update_weights",
     },
-    model_timers=("policy_and_reference_logprobs",),
     parents={"prepare_for_generation/transfer_and_update_weights": "prepare_for_generation/total"},
     occasional={"checkpointing": "checkpoint"},
     waits=("exposed_generation",),

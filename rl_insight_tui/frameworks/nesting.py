@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rl_insight_tui.base.intervals import Ints, concat
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
+from rl_insight_tui.base.text import numbered
 from rl_insight_tui.frameworks import timers
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key, LogRules
@@ -15,6 +17,7 @@ from rl_insight_tui.frameworks.series import Column, Series
 from rl_insight_tui.frameworks.timers import Floats, Measure, Timer, TimerLog, fits, stack, typical
 
 STEP = "step"  # as a phase in the user's map, it marks the timer of the whole step
+_PROFILED_STOP_NS = 50_000_000  # with no profiler to stop, that call takes a tenth of a millisecond
 _CLOCK_KEY = "(wall clock)"
 
 
@@ -53,8 +56,16 @@ def timer_log(
     log.ends_s = [] if np.isnan(ends_s).all() else ends_s.tolist()
     if updates := rules.column(series, Key.UPDATES):
         log.global_steps = [int(n) if 0 <= n < 2**62 else None for n in series.at(updates, steps).tolist()]
+    if (was_profiled := profiled_rows(log, rules)).any() and not was_profiled.all():
+        which = numbered("step", steps[was_profiled].tolist())
+        notes.append(f"A profiler ran in {which}, which the findings therefore leave out.")
     rules.adjust(log, series)
     return log
+
+
+def profiled_rows(log: TimerLog, rules: LogRules) -> NDArray[np.bool_]:
+    stop = next((timer for timer in log.timers if rules.profiler and timer.name == rules.profiler[1]), None)
+    return stop.spent >= _PROFILED_STOP_NS if stop else np.zeros(len(log.steps), bool)
 
 
 def _timer_columns(

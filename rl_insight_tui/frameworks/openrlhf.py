@@ -17,7 +17,6 @@ OPENRLHF = Framework(
             "ppo_train": "actor_update",
             "broadcast": "update_weights",
         },
-        model_timers=("make_experience",),
         keys={
             Key.REWARD: ("train/reward",),
             Key.LENGTH_MEAN: ("train/response_length",),

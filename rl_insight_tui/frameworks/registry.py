@@ -1,20 +1,24 @@
 """The frameworks that we know, and the questions that are asked of all of them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import PurePath
 
 from rl_insight_tui.frameworks import engines
+from rl_insight_tui.frameworks.areal import AREAL
 from rl_insight_tui.frameworks.framework import Framework, PathFacts
 from rl_insight_tui.frameworks.nemo_rl import NEMO_RL
+from rl_insight_tui.frameworks.openrlhf import OPENRLHF
 from rl_insight_tui.frameworks.phases import SHORT_NAMES, STAGES
 from rl_insight_tui.frameworks.rllib import RLLIB
+from rl_insight_tui.frameworks.roll import ROLL
+from rl_insight_tui.frameworks.skyrl import SKYRL
 from rl_insight_tui.frameworks.slime import SLIME
 from rl_insight_tui.frameworks.verl import VERL
 from rl_insight_tui.frameworks.verl.paths import own_name
 
 # The first naming rule that fits a file wins.
-FRAMEWORKS = (VERL, SLIME, NEMO_RL, RLLIB)
+FRAMEWORKS = (VERL, SLIME, NEMO_RL, RLLIB, AREAL, SKYRL, ROLL, OPENRLHF)
 UNKNOWN = Framework("unknown")
 # What is said where a framework has nothing more exact to say.
 GENERAL_HINTS = {
@@ -23,12 +27,14 @@ GENERAL_HINTS = {
     "straggler": "Check that device for throttling, or for more work.",
     "driver": "Nothing recorded covers the gap. Profile with stacks to see what the host was doing.",
     "validation": "Validate less often, or on less data.",
+    "starved_trainer": "Give rollout more of the GPUs, or let it run further ahead of training.",
+    "starved_rollout": "Give training more of the GPUs, or let rollout run further ahead of it.",
     "checkpoint": "Save less often, or to faster storage.",
 }
 _STAGE_OF_RANGE = {name: name for name in STAGES} | {
     name: phase for each in FRAMEWORKS for name, phase in each.range_phases.items()
 }
-_PHASE_OF_TIMER = {name: phase for each in FRAMEWORKS[::-1] for name, phase in each.timer_phases.items()}
+_PHASE_OF_TIMER = {name: phase for each in FRAMEWORKS[::-1] for name, phase in each.logs.phases.items()}
 
 
 def framework_named(name: str | None) -> Framework:
@@ -40,6 +46,12 @@ def framework_of(stated: Iterable[str | None], phases: Iterable[str]) -> Framewo
     if name := next(filter(None, stated), None):
         return framework_named(name)
     return VERL if any(map(known_stage, phases)) else UNKNOWN
+
+
+def framework_of_keys(keys: Collection[str]) -> Framework:
+    """The one that knows most of a log's timers. Some share a prefix."""
+    best = max(FRAMEWORKS, key=lambda each: each.logs.known_timers(keys))
+    return best if best.logs.known_timers(keys) else UNKNOWN
 
 
 def hint(framework: Framework, topic: str) -> str:

@@ -1,14 +1,14 @@
 """Logged numbers in columns. A scalar takes 12 bytes, however many keys and steps a log has."""
 
 from array import array
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.frameworks.timers import Floats
@@ -16,6 +16,7 @@ from rl_insight_tui.frameworks.timers import Floats
 ROWS, SERIES, GPU_SAMPLES = "logged_rows", "series", "gpu_samples"  # kinds of attachment
 GPU_USE, GPU_MEMORY, GPU_POWER = "use", "memory", "power"  # a sample's key is `GPU/measure`
 MAX_KEYS, MAX_KEY_CHARACTERS, MAX_STEP = 50_000, 200, 10**15
+Row: TypeAlias = tuple[int, float, dict[str, float]]  # a step, its time, and its values
 
 
 class Column(msgspec.Struct):
@@ -91,6 +92,7 @@ class LoggedRows(msgspec.Struct):
     run_id: str = ""
     run_name: str = ""
     cut_steps: list[int] = []  # those whose lines were cut
+    is_excerpt: bool = False  # some rows of another file, in place of those lines
 
 
 class SeriesBuilder:
@@ -115,6 +117,15 @@ class SeriesBuilder:
             rows.append(row)
             numbers.append(value)
 
-    def series(self) -> Series:
-        columns = (Column.of(name, np.asarray(r), np.asarray(v)) for name, (r, v) in self._columns.items())
-        return Series.of(np.asarray(self._steps), np.asarray(self._times_s), columns)
+    def series(self, last: Sequence[Row] = ()) -> Series:
+        """`last` are rows that may yet change, and so are not kept."""
+        kept, tail = len(self._steps), SeriesBuilder()
+        for row in last:
+            tail.add(*row)
+        columns = []
+        for name in dict.fromkeys([*self._columns, *tail._columns]):
+            (rows, values), (more_rows, more) = (each._columns.get(name, ((), ())) for each in (self, tail))
+            columns.append(
+                Column.of(name, np.append(rows, ints(more_rows) + kept), np.append(values, np.asarray(more)))
+            )
+        return Series.of(ints(self._steps + tail._steps), np.asarray(self._times_s + tail._times_s), columns)

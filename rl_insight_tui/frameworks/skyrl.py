@@ -19,7 +19,7 @@ SKYRL = Framework(
             "policy_train": "actor_update",
             "sync_weights": "update_weights",
         },
-        model_timers=("fwd_logprobs_values_reward", "train_critic_and_policy"),
+        model_timers=("fwd_logprobs_values_reward",),
         groups=("train_critic_and_policy",),
         parents=dict.fromkeys(("critic_train", "policy_train"), "train_critic_and_policy"),
         occasional={"eval": "validation", "save_checkpoints": "checkpoint"},

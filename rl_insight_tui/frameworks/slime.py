@@ -36,7 +36,7 @@ def _read_line(line: str) -> Iterator[tuple[int, Fields]]:
 
 
 def _explain_wait(log: TimerLog, series: Series) -> None:
-    """`train_wait` also holds start-up, the previous step's evaluation, and an async run's wait for rollout."""
+    """`train_wait` also holds start-up, the last step's evaluation, and an async wait for rollout."""
     wait, rollout = log.timer(_WAIT), log.timer("perf/rollout_time")
     if not wait or not wait.stacked:
         return
@@ -86,7 +86,6 @@ SLIME = Framework(
             "log_probs": "actor_compute_log_prob",
             "actor_train": "actor_update",
         },
-        model_timers=("teacher_log_probs", "train"),
         groups=("train_wait", "train"),
         parents=dict.fromkeys(_IN_WAIT, "train_wait") | dict.fromkeys(_IN_TRAIN, "train"),
         occasional={"save_model": "checkpoint", "eval": "validation"},

@@ -1,8 +1,6 @@
 """Nested timers for each step, as training logs hold them."""
 
-import math
 from collections.abc import Sequence
-from itertools import chain
 from typing import Literal, TypeAlias
 
 import msgspec
@@ -90,34 +88,6 @@ class TimerLog(msgspec.Struct):
             ends_s=self.ends_s and [self.ends_s[row] for row in rows],
             pairing=None,
             global_steps=self.global_steps and [self.global_steps[row] for row in rows],
-        )
-
-    def followed_by(self, later: "TimerLog") -> "TimerLog":
-        """One log of both. The longer says how the timers nest."""
-        parts = (self, later)
-        by_length = sorted(parts, key=lambda log: -len(log.steps))
-
-        def column(found: Sequence[dict[str, list[float]]], key: str) -> list[float]:
-            own = (
-                values.get(key, [math.nan] * len(log.steps)) for values, log in zip(found, parts, strict=True)
-            )
-            return [*chain.from_iterable(own)]
-
-        times_ns = [{timer.key: timer.times_ns for timer in log.timers} for log in parts]
-        values = [{measure.name: measure.values for measure in log.measures} for log in parts]
-        timers, measures = dict[str, Timer](), dict[str, Measure]()
-        for log in by_length:
-            for timer in log.timers:
-                timers.setdefault(timer.key, replace(timer, times_ns=column(times_ns, timer.key)))
-            for each in log.measures:
-                measures.setdefault(each.name, replace(each, values=column(values, each.name)))
-        return TimerLog(
-            self.framework,
-            self.steps + later.steps,
-            replace(self.whole, times_ns=self.whole.times_ns + later.whole.times_ns),
-            list(timers.values()),
-            list(measures.values()),
-            list(dict.fromkeys(self.notes + later.notes)),
         )
 
     @property

@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,12 +14,14 @@ from rl_insight_tui.loader.discovery.survey import SourceVersion, problem_of
 from rl_insight_tui.loader.discovery.walk import STDIN
 from rl_insight_tui.loader.load import Loaded, LoadedSource, Loader
 from rl_insight_tui.loader.options import LoadOptions
+from rl_insight_tui.loader.tails import Tail, read_on
 
 POLL_S, CLUSTER_POLL_S = 1.0, 5.0
 PATIENCE_S = 60.0  # a half-written file that rests this long is taken to be damaged
 _BATCH_S = 30.0  # the longest that a finished trace waits for those still being written
 _TIME_SHARE = 0.2  # of our time may go on looking, and as much on rereading a growing file
 _MAX_PAUSE_S = 60.0
+_LIVE_S = 6 * 3600  # a log that has rested longer comes from the cache, until it grows
 _LASTING = ("load_failed", "unreadable_file")  # problems that are no sign of a write in progress
 
 
@@ -30,6 +32,7 @@ class _Watched:
     latest: LoadedSource | None = None
     shown: LoadedSource | None = None
     next_read_s: float = 0.0
+    tail: Tail | None = None
 
     @property
     def is_due(self) -> bool:
@@ -48,6 +51,7 @@ class Follower:
             raise InputError("no_input", "--follow needs a file or folder, not standard input")
         self._paths, self._options, self._clock = list(paths), options, clock
         self._loader = Loader(options, checkpoint)
+        self._checkpoint = checkpoint
         self.pause_s = POLL_S  # until the next poll
         self._watched: dict[tuple[Path, Path], _Watched] = {}
         self._inodes: dict[Path, int] = {}
@@ -71,7 +75,7 @@ class Follower:
         self._note_versions(found, now_s, is_first)
 
         progress = Loaded()
-        for result in self._loader.read(self._due(now_s, is_first), progress, on_progress):
+        for result in self._read(self._due(now_s, is_first), progress, on_progress):
             watched = self._watched[_key(result.found)]
             watched.latest = result
             watched.next_read_s = now_s + (0 if is_first else _pause_s(self._clock() - now_s))
@@ -85,6 +89,25 @@ class Follower:
         told = loaded.captures, loaded.attachments, loaded.problems, loaded.filtered_out
         is_news, self._told = told != self._told, told
         return loaded if is_news else None
+
+    def _read(
+        self, due: list[SourceVersion], progress: Loaded, on_progress: Callable[[Loaded], None]
+    ) -> Iterator[LoadedSource]:
+        others, paths = [], {os.path.abspath(path) for path, _ in self._watched}
+        for found in due:
+            watched, source = self._watched[_key(found)], found.source
+            is_own_file = not self._options.ray and source.files == (source.path,) and not found.unread
+            # Only the loader takes cut lines from a `.wandb` that is not itself being followed.
+            is_alone = all(str(each) in paths for each in source.side_files if each.suffix == ".wandb")
+            may_grow = watched.latest is not None or time.time() - found.changed_s < _LIVE_S
+            is_log = is_own_file and is_alone and may_grow and not source.facts.looks_like_trace
+            read = read_on(watched.tail, found, self._checkpoint) if is_log else None
+            watched.tail = read[0] if read else None
+            if read:
+                yield read[1]
+            else:
+                others.append(found)
+        yield from self._loader.read(others, progress, on_progress)
 
     def _note_versions(self, found: list[SourceVersion], now_s: float, is_first: bool) -> None:
         before, self._watched = self._watched, {}
@@ -164,7 +187,7 @@ def _is_half_written(result: LoadedSource) -> bool:
     if any(problem.kind == OPEN_LINE for problem in result.problems):
         return True
     if result.captures or result.attachments:
-        return any(each.digest.partial and not each.digest.reconstructed for each in result.captures)
+        return any(each.digest.partial for each in result.captures)
     return any(p.severity is Severity.LOSS and p.kind not in _LASTING for p in result.problems)
 
 

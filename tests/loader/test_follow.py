@@ -114,12 +114,13 @@ def test_the_ranks_of_a_step_appear_together_but_do_not_wait_for_ever(tmp_path):
 
 
 def test_a_growing_log_keeps_a_few_shards_and_noise_is_no_news(tmp_path, cache_folder):
+    before = set(cache.scratch_folder().iterdir())
     log = t.write(tmp_path / "train.log", log_line(1))
     with closing(Watch(log)) as watch:
         for step in range(2, 12):
             append(log, log_line(step))
             assert watch.poll() and watch.steps == list(range(1, step + 1))
-            assert len(cache.entries(cache_folder)) <= 3
+            assert len(set(cache.scratch_folder().iterdir()) - before) <= 5
         append(log, "a line that is no step\n")
         assert not watch.poll()
         append(log, log_line(12)[:-20])
@@ -127,7 +128,7 @@ def test_a_growing_log_keeps_a_few_shards_and_noise_is_no_news(tmp_path, cache_f
         assert watch.steps[-1] == 11 and not watch.run.problems
         append(log, log_line(12)[-20:])
         assert watch.poll() and watch.steps[-1] == 12 and not watch.run.problems
-    assert len(cache.entries(cache_folder)) == 1
+    assert not cache.entries(cache_folder)
 
 
 def test_a_line_that_stops_inside_its_last_number_waits(tmp_path):

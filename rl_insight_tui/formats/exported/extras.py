@@ -8,10 +8,12 @@ Memory records are stored by position, and expert load as plain lists, so neithe
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec import field
 
+from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.ray import processes
-from rl_insight_tui.frameworks import timers
+from rl_insight_tui.frameworks import series, timers
 from rl_insight_tui.frameworks.rllib.settings import CONFIG, TrialConfig, used_settings
 
 
@@ -54,6 +56,27 @@ class _TimerLog(msgspec.Struct):
     name: str = field(name="name", default="")
 
 
+class _Column(msgspec.Struct):
+    name: str = field(name="name")
+    packed_rows: bytes = field(name="rows")  # little-endian int32
+    packed_values: bytes = field(name="values")  # float64
+
+
+class _Series(msgspec.Struct):
+    packed_steps: bytes = field(name="steps")  # int64
+    packed_times: bytes = field(name="times_s")  # float64
+    columns: list[_Column] = field(name="columns")
+
+    def __post_init__(self) -> None:
+        count = len(np.frombuffer(self.packed_steps, "<i8"))
+        fits = len(self.packed_times) == 8 * count
+        for column in self.columns:
+            column.name, rows = printable(column.name), np.frombuffer(column.packed_rows, "<i4")
+            fits &= len(column.packed_values) == 8 * len(rows) > 0 and 0 <= rows.min() <= rows.max() < count
+        if not fits:
+            raise ValueError("the columns of a series do not fit its rows")
+
+
 class _ActorFacts(msgspec.Struct):
     role: str = field(name="role")
     class_name: str = field(name="class_name")
@@ -72,6 +95,8 @@ class _TrialConfig(msgspec.Struct):
 # By kind: the stored type, and the type in the code.
 _TYPES: dict[str, tuple[type, type]] = {
     timers.ATTACHMENT: (_TimerLog, timers.TimerLog),
+    series.SERIES: (_Series, series.Series),
+    series.GPU_SAMPLES: (_Series, series.Series),
     processes.ATTACHMENT: (_ActorFacts, processes.Facts),
     CONFIG: (_TrialConfig, TrialConfig),
 }
@@ -94,4 +119,6 @@ def from_stored(kind: str, data: bytes) -> object:
     value: object = msgspec.convert(msgspec.msgpack.decode(data, type=stored), own, from_attributes=True)
     if isinstance(value, TrialConfig):  # an early export holds the whole config, secrets included
         value.config = used_settings(value.config)
+    elif isinstance(value, timers.TimerLog):
+        value.name = printable(value.name)
     return value

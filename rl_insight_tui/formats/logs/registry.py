@@ -1,6 +1,17 @@
 """The formats of logged numbers, in two groups, since a console log may hold any text."""
 
-from rl_insight_tui.formats.logs import console, tune
+from collections.abc import Callable
+from pathlib import Path
 
-STRUCTURED = (tune.FORMAT,)
+from rl_insight_tui.formats.logs import console, tensorboard, tune, wandb
+from rl_insight_tui.formats.logs.growing import Growing
+
+STRUCTURED = (wandb.FORMAT, tensorboard.FORMAT, tune.FORMAT)
 TEXT = (console.FORMAT,)
+# By format, the readers that can go on from where they stopped.
+GROWING: dict[str, Callable[[Path], Growing]] = {
+    wandb.NAME: lambda path: wandb.WandbReader(),
+    tensorboard.NAME: lambda path: tensorboard.EventReader(),
+    console.NAME: console.ConsoleReader,
+    tune.NAME: tune.TrialReader,
+}

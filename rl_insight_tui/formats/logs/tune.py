@@ -14,12 +14,12 @@ from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.io.streams import DamagedStream, read_head
 from rl_insight_tui.formats.io.text import csv_reader
-from rl_insight_tui.formats.logs.steps import latest_attempts, lines_of
-from rl_insight_tui.formats.logs.timeline import reconstruct
+from rl_insight_tui.formats.logs.growing import Lines, copy_problems, fed
 from rl_insight_tui.formats.model import Attachment, Format, Reading
 from rl_insight_tui.frameworks import timers
 from rl_insight_tui.frameworks.rllib.settings import CONFIG, TrialConfig, used_settings
 from rl_insight_tui.frameworks.rllib.timers import WALL, WANTED, timer_log
+from rl_insight_tui.frameworks.series import MAX_STEP, ROWS, LoggedRows, SeriesBuilder
 
 NAME, CSV_NAME = "tune", "tune-csv"
 _RESULT = re.compile(rb'\s*\{.*"time_this_iter_s" ?: ?"?\d')
@@ -27,6 +27,9 @@ _LONG_RESULT = re.compile(rb'\s*\{.*"(?:episode_reward_max|env_runners|custom_me
 _HEADER = re.compile(rb'(?:^|[,;\t])"? ?time_this_iter_s ?"?(?:[,;\t]|\r?$)', re.MULTILINE)
 _PARAMS = re.compile(rb'"(?:rollout_fragment_length|num_env_runners|train_batch_size)" ?:')
 _PARAMETERS = re.compile(r"learners/([^/]+)/num_trainable_parameters")
+_ITERATION = "training_iteration"
+_NO_SERIES = re.compile(r"config/|(?:pid|node_ip|hostname|trial_id|experiment_id|experiment_tag|date)$")
+_TOTALS = re.compile(r"(?:grand |sub)?totals?:?|sum|average|mean", re.IGNORECASE)
 _MAX_CONFIG_BYTES = 16_000_000
 
 
@@ -47,39 +50,6 @@ def _flat(row: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]
             yield prefix + key, value
         elif key != "config":
             yield from _flat(value, f"{prefix}{key}/")
-
-
-def _json_rows(path: Path, problems: ProblemLog, config: dict[str, Any]) -> Iterator[dict[str, object]]:
-    for number, line in enumerate(lines_of(path, problems), 1):
-        if not line.strip():
-            continue
-        try:
-            row = json.loads(line)  # the only parser that takes a bare NaN
-            flat = dict(_flat(row))
-        except (ValueError, AttributeError, RecursionError):
-            problems.add("bad_line", f"line {number} is cut or damaged", Severity.LOSS)
-            continue
-        if not config and isinstance(row.get("config"), dict):
-            config.update(row["config"])
-        yield flat
-
-
-def _csv_rows(path: Path, problems: ProblemLog) -> Iterator[dict[str, object]]:
-    lines = lines_of(path, problems)
-    reader = csv_reader(next((line for line in lines if _HEADER.search(line.encode())), ""), lines)
-    try:
-        header = [name.strip() for name in next(reader, [])]
-        for cells in reader:
-            if not any(cell.strip() for cell in cells) or WALL in cells:  # a resumed trial may repeat it
-                continue
-            if len(cells) < len(header) or any(cells[len(header) :]):
-                message = f"line {reader.line_num} has {len(cells)} cells, not {len(header)}"
-                problems.add("bad_line", message, Severity.LOSS)
-                continue
-            cells = cells if reader.dialect.delimiter == "," else [cell.replace(",", ".") for cell in cells]
-            yield dict(zip(header, cells, strict=False))
-    except csv.Error as error:
-        problems.add("bad_line", f"unreadable from line {reader.line_num} on ({error})", Severity.LOSS)
 
 
 def _numbers(row: dict[str, object], problems: ProblemLog) -> dict[str, float]:
@@ -115,30 +85,140 @@ def side_files(path: Path) -> list[Path]:
     return [beside] if ".json" not in path.name and beside.is_file() else []
 
 
-def _read(path: Path, problems: ProblemLog) -> Reading:
-    form, config = _form(path, read_head(path)), dict[str, Any]()
-    if form == "params":
-        yield _config_attachment(_config(path), {})
-        return
-    for beside in side_files(path) if form == "csv" else ():
-        with suppress(InputError, OSError):  # reported when that file is loaded
-            config = _config(beside)
-    rows: list[tuple[int, dict[str, float]]] = []
-    parameters: dict[str, int] = {}
-    for fields in _csv_rows(path, problems) if form == "csv" else _json_rows(path, problems, config):
+def _series_row(fields: dict[str, object]) -> dict[str, float]:
+    row = {}
+    for key, value in fields.items():
+        if type(value) in (str, int, float) and value != "" and not _NO_SERIES.match(key):
+            with suppress(ValueError, OverflowError):
+                row[key] = float(value)  # type: ignore[arg-type]
+    return row
+
+
+class TrialReader:
+    def __init__(self, path: Path) -> None:
+        self._path, self._form = path, _form(path, read_head(path))
+        self._problems = ProblemLog("")
+        self._lines = Lines(self._line, self._problems)
+        self._number, self._config = 0, dict[str, Any]()
+        self._header: list[str] = []
+        self._dialect: Any = None
+        self._quoted: list[str] = []  # the lines of a row whose quote is still open
+        self._rows: list[tuple[int, dict[str, float]]] = []
+        self._series, self._parameters = SeriesBuilder(), dict[str, int]()
+
+    def feed(self, data: bytes) -> None:
+        if self._form != "params":
+            self._lines.feed(data)
+
+    def _line(self, line: str) -> None:
+        self._number += 1
+        if self._form == "csv" and (self._quoted or line.count('"') % 2):
+            self._quoted.append(line)
+            if len(self._quoted) == 1 or not line.count('"') % 2:
+                return
+            line, self._quoted = " ".join(self._quoted), []
+        if (fields := self._fields(line, self._problems)) and (found := self._row(fields, self._problems)):
+            self._rows.append(found)
+            self._series.add(found[0], found[1].get("timestamp", math.nan), _series_row(fields))
+
+    def _fields(self, line: str, problems: ProblemLog) -> dict[str, object]:
+        try:
+            return {} if not line.strip() else self._cells(line) if self._form == "csv" else self._json(line)
+        except (ValueError, csv.Error) as error:
+            problems.add("bad_line", f"line {self._number} {error}", Severity.LOSS)
+            return {}
+
+    def _json(self, line: str) -> dict[str, object]:
+        try:
+            row = json.loads(line)  # the only parser that takes a bare NaN
+            flat = dict(_flat(row))
+        except (ValueError, AttributeError, RecursionError):
+            raise ValueError("is cut or damaged") from None
+        if not self._config and isinstance(row.get("config"), dict):
+            self._config = row["config"]
+        return flat
+
+    def _cells(self, line: str) -> dict[str, object]:
+        if not self._header:
+            if _HEADER.search(line.encode()):
+                reader = csv_reader(line)
+                self._header, self._dialect = [name.strip() for name in next(reader)], reader.dialect
+            return {}
+        cells = next(csv.reader([line], self._dialect))
+        if not any(cell.strip() for cell in cells) or WALL in cells:  # a resumed trial may repeat it
+            return {}
+        if len(cells) < len(self._header) or any(cells[len(self._header) :]):
+            raise ValueError(f"has {len(cells)} cells, not {len(self._header)}")
+        if self._dialect.delimiter != ",":
+            cells = [cell.replace(",", ".") for cell in cells]
+        return dict(zip(self._header, cells, strict=False))
+
+    def _row(self, fields: dict[str, object], problems: ProblemLog) -> tuple[int, dict[str, float]] | None:
+        if self._is_totals(fields):
+            problems.add(
+                "totals_row", f"line {self._number} sums the others, and was left out", Severity.NOTE
+            )
+            return None
         row = _numbers(fields, problems)
-        parameters |= {m[1]: int(row.pop(m[0])) for m in map(_PARAMETERS.fullmatch, list(row)) if m}
-        step = whole_number(row.get("training_iteration", rows[-1][0] + 1 if rows else 1))
-        if step is not None and 0 < row.get(WALL, 0) * 1e9 <= timers.MAX_TIME_NS:
-            rows.append((step, row))
-        else:
-            problems.add("bad_time", f"results with no usable {WALL} were left out", Severity.LOSS)
-    if not rows:
-        raise InputError("no_events", "the trial holds no whole iteration")
-    log = timer_log(latest_attempts(rows, problems), config)
-    yield from reconstruct(log, CSV_NAME if form == "csv" else NAME)
-    if form == "json" or parameters:
-        yield _config_attachment(config, parameters)
+        self._parameters |= {m[1]: int(row.pop(m[0])) for m in map(_PARAMETERS.fullmatch, list(row)) if m}
+        step = whole_number(row.get(_ITERATION, self._rows[-1][0] + 1 if self._rows else 1))
+        if step is not None and step <= MAX_STEP and 0 < row.get(WALL, 0) * 1e9 <= timers.MAX_TIME_NS:
+            return step, row
+        problems.add("bad_time", f"results with no usable {WALL} were left out", Severity.LOSS)
+        return None
+
+    def _is_totals(self, fields: dict[str, object]) -> bool:
+        """As a spreadsheet adds: it has a label, or it sums the times and is not the next iteration."""
+        if self._form != "csv" or not self._rows:
+            return False
+        if _TOTALS.fullmatch(str(next(iter(fields.values()))).strip()):
+            return True
+        row = _series_row({key: fields.get(key) for key in (WALL, _ITERATION)})
+        if _ITERATION not in fields or row.get(_ITERATION) == self._rows[-1][0] + 1 or len(self._rows) < 2:
+            return False
+        wall_s = row.get(WALL, 0)
+        may_be_sum = wall_s > self._rows[-1][1][WALL]
+        return may_be_sum and math.isclose(wall_s, sum(each[WALL] for _, each in self._rows), rel_tol=1e-3)
+
+    def reading(self, problems: ProblemLog) -> Reading:
+        if self._form == "params":
+            yield _config_attachment(_config(self._path), {})
+            return
+        copy_problems(self._problems, problems)
+        config, rows, last = self._config, self._rows, []
+        self._number += 1
+        fields = self._fields(" ".join([*self._quoted, self._lines.open_line]), problems)
+        if fields and (found := self._row(fields, problems)):
+            config, rows, last = self._config, [*rows, found], [(found[0], math.nan, _series_row(fields))]
+        self._number -= 1
+        if not rows:
+            raise InputError("no_events", "the trial holds no whole iteration")
+        for beside in side_files(self._path) if self._form == "csv" else ():
+            with suppress(InputError, OSError):  # reported when that file is loaded
+                config = _config(beside)
+        yield Attachment(timers.ATTACHMENT, timer_log(_latest_attempts(rows, problems), config))
+        yield Attachment(
+            ROWS, LoggedRows(CSV_NAME if self._form == "csv" else NAME, self._series.series(last))
+        )
+        if self._form == "json" or self._parameters:
+            yield _config_attachment(config, self._parameters)
 
 
-FORMAT = Format(NAME, lambda path, head: _form(path, head) is not None, _read)
+def _latest_attempts(
+    rows: list[tuple[int, dict[str, float]]], problems: ProblemLog
+) -> dict[int, dict[str, float]]:
+    """One row for each step, in order. A trial that resumes from a checkpoint does some steps again."""
+    by_step: dict[int, dict[str, float]] = {}
+    for step, row in rows:
+        if by_step.get(step, row) != row:
+            message = f"step {step} comes again, as after a restart; the last attempt of such steps is used"
+            problems.add("repeated_step", message, Severity.WARNING)
+        by_step[step] = row
+    return dict(sorted(by_step.items()))
+
+
+FORMAT = Format(
+    NAME,
+    lambda path, head: _form(path, head) is not None,
+    lambda path, problems: fed(TrialReader(path), path, problems),
+)

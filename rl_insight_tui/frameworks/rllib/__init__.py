@@ -5,7 +5,6 @@ from rl_insight_tui.frameworks.log_rules import Key, LogRules
 
 RLLIB = Framework(
     "rllib",
-    occasional_timers={"evaluation_iteration": "validation"},
     logs=LogRules(
         occasional={"evaluation_iteration": "validation"},
         keys={

@@ -42,7 +42,7 @@ LOGS = LogRules(
         "update_weights": "update_weights",
         "param_sync": "update_weights",
     },
-    model_timers=("switch_wait", "gen_max", "RefPolicy"),  # the trainers generate in `switch_wait`
+    generating=("switch_wait", "gen_max"),  # the trainers generate in `switch_wait`
     parents={"generate_sequences": "gen", "reshard": "gen"},
     background=("wait_for_enough_samples", "generate_async", "sync_rollout_weights"),
     occasional={"testing": "validation", "save_checkpoint": "checkpoint"},
@@ -60,10 +60,8 @@ LOGS = LogRules(
         Key.ENGINE_MEAN: (_LOOP + "generate_sequences/mean",),
         Key.ENGINE_MAX: (_LOOP + "generate_sequences/max",),
         Key.TOOLS_MEAN: (_LOOP + "tool_calls/mean",),
-        Key.SCORING_MEAN: (_LOOP + "compute_score/mean",),
-        Key.SLOWEST_ENGINE: (_LOOP + "slowest/generate_sequences",),
+        Key.TOOLS_MIN: (_LOOP + "tool_calls/min",),
         Key.SLOWEST_TOOLS: (_LOOP + "slowest/tool_calls",),
-        Key.SLOWEST_SCORING: (_LOOP + "slowest/compute_score",),
         # `global_seqlen/max` is the load before balancing, which no rank ever has.
         Key.LOAD_MEAN: ("global_seqlen/mean",),
         Key.LOAD_MAX: ("global_seqlen/balanced_max",),
@@ -71,6 +69,9 @@ LOGS = LogRules(
     },
     precision_ns=2_000_000,
     console=ConsoleStyle(
-        "verl-log", re.compile(rb" - timing(?:_s)?/[\w/]{1,80}: ?(?:np\.float\d\d\()?\d"), _read_line
+        "verl-log",
+        re.compile(rb" - timing(?:_s)?/[\w/]{1,80}: ?(?:np\.float\d\d\()?\d"),
+        _read_line,
+        re.compile(rb'"timing(?:_s)?\\?/'),
     ),
 )

@@ -7,9 +7,11 @@ import numpy as np
 import polars as pl
 from rich.text import Text
 
+from rl_insight_tui.analysis.timers.series import amount as amount
 from rl_insight_tui.analysis.timers.tree import measures, timer_tree
 from rl_insight_tui.assemble.logs import Log
 from rl_insight_tui.base.text import duration, numbered, percent, plural
+from rl_insight_tui.frameworks.timers import Floats
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.tables import common as tables
@@ -28,11 +30,12 @@ _BASES = {
 _MARKS = {"smoothed": "~", "estimated": "≈"}
 
 
-def sparkline(values: Sequence[float | None], cells: int = TREND_CELLS) -> str:
-    """Heights start at zero, so noise looks flat. A cell has the mean of its steps, or is blank."""
+def sparkline(values: Sequence[float | None] | Floats, cells: int = TREND_CELLS) -> str:
+    """Heights start at zero or below, so noise looks flat. A cell has the mean of its steps, or is blank."""
     numbers = np.array(values, np.float64)
     if len(numbers) < 2 or np.isnan(numbers).all():
         return ""
+    numbers -= min(0, np.nanmin(numbers))
     parts = [part[~np.isnan(part)] for part in np.array_split(numbers, min(cells, len(numbers)))]
     means = [float(part.mean()) if len(part) else None for part in parts]
     known = [mean for mean in means if mean is not None]
@@ -148,10 +151,6 @@ def heading(log: Log) -> Text:
     if len(shown) < len(log.kept):
         text += f" · trends over {plural(len(log.kept), noun)}"
     return Text.assemble("Timers of ", (log.name, palette.STRONG), text)
-
-
-def amount(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def measure_lines(log: Log) -> Iterator[Text]:

@@ -167,7 +167,10 @@ def test_a_slow_step_says_whether_responses_explain_it(cli, log, length, words):
 
 def test_the_sample_has_its_planted_faults_and_no_others(cli):
     truth = json.loads((SAMPLE / "truth.json").read_text())
-    drift, validation, spike = cli.json("triage", SAMPLE)["findings"]
+    tail, drift, validation, spike = cli.json("triage", SAMPLE)["findings"]
+    text, key = (SAMPLE / "train.log").read_text(), "agent_loop/generate_sequences"
+    slowest_s, mean_s = (sum(map(float, re.findall(rf"{key}/{k}:([\d.]+)", text))) for k in ("max", "mean"))
+    assert (tail["kind"], tail["lost_ns"]) == ("long_tail", pytest.approx((slowest_s - mean_s) * S, rel=0.01))
     assert min(drift["steps"]) > truth["responses_grow_after_step"]
     assert "longer responses explain it" in drift["message"]
     assert validation["steps"] == truth["validation_steps"]
@@ -249,7 +252,9 @@ def test_a_real_log_equals_its_own_numbers(cli, corpus):
         ("update_actor", "actor_update"),
     ):
         assert [own[phase] for _, own in found.values() if phase in own] == logged_ns(name)
-    checkpoint, drift, validation = cli.json("triage", path)["findings"]
+    checkpoint, drift, validation, shift = cli.json("triage", path)["findings"]
     assert (checkpoint["steps"], checkpoint["phase"]) == ([160], "save_checkpoint")
     assert "longer responses explain it" in drift["message"]
+    assert shift["phase"] == "rollout_generate" and "responses were no longer" in shift["message"]
+    assert set(range(55, 112)) | set(range(121, 131)) <= set(shift["steps"]) <= set(range(48, 142))
     assert validation["lost_ns"] == sum(logged_ns("testing"))

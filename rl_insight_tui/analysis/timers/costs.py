@@ -1,0 +1,76 @@
+"""Each logged step divided among phases and causes."""
+
+import re
+from collections import defaultdict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rl_insight_tui.analysis.account import causes
+from rl_insight_tui.assemble.log_layout import Placed, step_parts
+from rl_insight_tui.assemble.logs import Log
+from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.frameworks.log_rules import Key
+from rl_insight_tui.frameworks.nesting import profiled_rows
+from rl_insight_tui.frameworks.phases import ROLLOUT
+from rl_insight_tui.frameworks.timers import Timer, typical
+
+# Phases in which no model is trained or sampled. Forks name their own, so words have to tell.
+_DRIVER_WORDS = re.compile(
+    r"reward|scor(?:e|ing)|verif|tool|^adv|advantage|sync|weights|broadcast|save|checkpoint|dump|logging"
+    r"|data|load|sleep|wake|switch_to|start_up|eval|test|valid|prep|filter|metric"
+)
+
+
+@once_each
+def parts_of(log: Log) -> list[Placed]:
+    return [part for part in step_parts(log.timers) if part.took_ns.any()]
+
+
+@once_each
+def profiled(log: Log) -> NDArray[np.bool_]:
+    """By row: whether a profiler ran, so that its timers say little about the job."""
+    found = profiled_rows(log.timers, log.framework.logs)
+    if log.is_joined and log.framework.numbers_steps_alike:
+        found[list(log.run_steps)] = True
+    return found
+
+
+def is_model(log: Log, timer: Timer) -> bool:
+    """Whether a model generates or learns in it, so that it grows with the tokens."""
+    if not timer.phase or timer.occasional or timer.waits:
+        return False
+    return timer.name in log.framework.logs.model_timers or not _DRIVER_WORDS.search(timer.phase)
+
+
+def _cause(log: Log, part: Placed) -> str:
+    if part.phase is None:
+        return causes.UNEXPLAINED
+    timer = next(t for t in (part.timer, *log.timers.timers) if t.phase == part.phase)
+    if timer.name in (log.framework.logs.profiler or ()):
+        return causes.PROFILER
+    return causes.WAIT_POOL if timer.waits else causes.COMPUTE if is_model(log, timer) else causes.DRIVER
+
+
+@once_each
+def step_costs(log: Log) -> dict[tuple[str | None, str], Ints]:
+    """By phase and cause, the time in each row. They add up to every step."""
+    costs: defaultdict[tuple[str | None, str], Ints] = defaultdict(lambda: np.zeros_like(log.steps))
+    was_profiled = profiled(log)
+    for part in parts_of(log):
+        cause, took_ns = _cause(log, part), part.took_ns
+        if was_profiled.any() and not was_profiled.all() and not part.timer.occasional:
+            usual_ns = took_ns[~was_profiled].astype(np.float64)
+            level_ns = typical(usual_ns)
+            is_raised = was_profiled & (took_ns > level_ns + 5 * typical(np.abs(usual_ns - level_ns)))
+            extra_ns = np.where(is_raised, took_ns - round(level_ns), 0)
+            costs[part.phase, causes.PROFILER] += extra_ns
+            took_ns = took_ns - extra_ns
+        if part.phase == ROLLOUT and cause == causes.COMPUTE:
+            # Trajectories run side by side, so only what every one of them spent in tools is no engine time.
+            tools_ns = np.nan_to_num(log.logged(Key.TOOLS_MIN) * 1e9).clip(0, took_ns).astype(np.int64)
+            costs[part.phase, causes.DRIVER] += tools_ns
+            took_ns = took_ns - tools_ns
+        costs[part.phase, cause] += took_ns
+    return {key: times_ns for key, times_ns in costs.items() if times_ns.any()}

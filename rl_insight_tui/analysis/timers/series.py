@@ -1,0 +1,109 @@
+"""The logged series of a run: as rows for `metrics`, and by step for the charts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+import numpy as np
+import polars as pl
+
+from rl_insight_tui.assemble.logs import Log, logs_of
+from rl_insight_tui.frameworks.log_rules import Key
+from rl_insight_tui.frameworks.phases import ROLLOUT
+from rl_insight_tui.frameworks.series import Column
+from rl_insight_tui.frameworks.timers import THROUGHPUT, Floats
+from rl_insight_tui.store.run import Run
+
+METRICS = pl.Schema({"step": pl.Int64(), "name": pl.String(), "value": pl.Float64(), "log": pl.String()})
+_FILLED_UP_TO = 6  # charts, where the framework's keys give fewer
+
+
+@dataclass(frozen=True, eq=False)
+class Plot:
+    title: str
+    values: Floats  # by row of the log; NaN where there is none
+    unit: str = ""
+
+
+def amount(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def _is_by_update(log: Log, column: Column) -> bool:
+    prefix = log.framework.logs.update_prefix
+    return bool(prefix and column.name.startswith(prefix))
+
+
+def aligned_columns(log: Log) -> Iterator[Column]:
+    """Those whose numbers are the log's steps."""
+    return (column for column in log.series.columns if not _is_by_update(log, column))
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    return not patterns or any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def metric_frames(run: Run, patterns: Sequence[str] = ()) -> Iterator[pl.DataFrame]:
+    """METRICS rows, a key at a time. NaN and infinity become null."""
+    for log in logs_of(run):
+        steps, is_kept = log.series.steps, np.ones(len(log.series.steps), bool)
+        if wanted := run.options.steps:
+            is_kept = np.any([(steps >= each.start) & (steps < each.stop) for each in wanted.ranges], axis=0)
+        for column in sorted(log.series.columns, key=lambda column: column.name):
+            if _matches(column.name, patterns) and (keep := is_kept[column.rows]).any():
+                frame = pl.DataFrame({"step": steps[column.rows[keep]], "value": column.values[keep]})
+                value = pl.when(pl.col("value").is_finite()).then("value")
+                yield frame.select(
+                    "step", pl.lit(column.name).alias("name"), value, pl.lit(log.name).alias("log")
+                )
+
+
+def metric_rows(run: Run, patterns: Sequence[str] = ()) -> pl.DataFrame:
+    return pl.concat([METRICS.to_frame(), *metric_frames(run, patterns)])
+
+
+def plot_of(log: Log, key: str) -> Plot | None:
+    if not (column := log.series.column(key)):
+        return None
+    values = log.series.at(column, log.steps)
+    if _is_by_update(log, column):  # a step has several updates, and gets their mean
+        updates = log.series.steps[column.rows]
+        steps = updates // max(1, round((updates[-1] + 1) / (log.steps[-1] + 1)))
+        rows = log.steps.searchsorted(steps).clip(max=len(log.steps) - 1)
+        known = log.steps[rows] == steps
+        sums, counts = (
+            np.bincount(rows[known], each, len(log.steps)) for each in (column.values[known], None)
+        )
+        values = sums / np.where(counts > 0, counts, np.nan)
+    return Plot(key, np.where(np.isfinite(values), values, np.nan))
+
+
+def _time_a_token(log: Log) -> Plot:
+    tokens = log.logged(Key.TOKENS)
+    own_ns = log.timers.whole.values - sum(t.spent for t in log.timers.timers if t.occasional and t.stacked)
+    if (tokens > 0).any():
+        return Plot("time a token", own_ns / np.where(tokens > 0, tokens, np.nan), "ns")
+    lengths = log.logged(Key.LENGTH_MEAN)
+    rollout_ns = next((t.values for t in log.timers.timers if t.phase == ROLLOUT and not t.waits), own_ns)
+    return Plot("time a response token", rollout_ns / np.where(lengths > 0, lengths, np.nan), "ns")
+
+
+def usual_plots(log: Log) -> list[Plot]:
+    """What is shown before the user has searched for any key."""
+    mfu, throughput = log.framework.logs.column(log.series, Key.MFU), log.timers.measure(THROUGHPUT)
+    is_share = mfu is not None and "flops" not in mfu.name
+    plots = [
+        *([Plot(THROUGHPUT, np.array(throughput.values), throughput.unit)] if throughput else []),
+        Plot("MFU" if is_share else "TFLOPS", log.logged(Key.MFU), "%" if is_share else ""),
+        Plot("response mean", log.logged(Key.LENGTH_MEAN), "tokens"),
+        Plot("response max", log.logged(Key.LENGTH_MAX), "tokens"),
+        _time_a_token(log),
+        Plot("reward", log.logged(Key.REWARD)),
+    ]
+    plots = [plot for plot in plots if np.nan_to_num(plot.values).any()]
+    if len(plots) < 2:
+        timed = {timer.key for timer in (log.timers.whole, *log.timers.timers)}
+        varied = (c for c in log.series.columns if c.name not in timed and (c.values != c.values[0]).any())
+        fullest = sorted(varied, key=lambda c: (-min(len(c.rows), len(log.steps)), "reward" not in c.name))
+        plots += filter(None, (plot_of(log, c.name) for c in fullest[: _FILLED_UP_TO - len(plots)]))
+    return plots

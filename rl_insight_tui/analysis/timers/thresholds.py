@@ -1,0 +1,36 @@
+"""The thresholds of what is read from logs, each with its reason."""
+
+# Levels
+NEIGHBOURS = 11  # steps that set the usual length, so that it follows a lasting change
+MIN_LEVEL_STEPS = 6  # fewer are outvoted by their neighbours, and so count as spikes
+MAX_LEVELS = 200  # bounds the work on a run of 100,000 steps
+SPLIT_DEVIATIONS = 6  # the best split of pure noise reaches about 4
+LEAST_NOISE = 0.02  # relative; a run with less would be split at every ripple
+RAISED_FACTOR = 1.1  # a level within this of the last is the new normal
+SHIFT_FACTOR = 1.2  # between medians, after longer responses have explained what they can
+SHIFT_SHARE = 0.05  # of the step; a small timer may double and matter to nobody
+SHIFT_DEVIATIONS = 2.5  # of single steps, since real noise wanders and so fools the split
+
+# Series that moved with a change
+MOVED_DEVIATIONS = 5  # among a hundred keys, one is 3 deviations off by chance
+MOVED_SHARE = 0.1  # a very steady series can be far off and yet unchanged
+MOVED_WINDOW = 15  # steps on either side
+
+# The rollout
+TAIL_FACTOR = 1.5  # of the slowest trajectory over the mean; below it, little can be won
+MANY_AT_CAP = 0.25  # of responses; beyond it, a lower cap would cut into the usual answer
+TAIL_LENGTH_FACTOR = 2  # the same as TAIL_FACTOR, where only lengths are logged
+TAIL_CORRELATION = 0.7  # of generation with the longest response, to show that it follows it
+MIN_CORRELATED_STEPS = 12  # fewer correlate by chance
+TOOLS_SHARE = 0.1  # of generation; every agent spends some time in tools
+IMBALANCE_FACTOR = 1.1  # balancing leaves well under 1%
+STARVED_SHARE = 0.1  # of the usual step; two pools never keep exactly the same pace
+
+# GPU samples
+GPU_IN_USE_SHARE = 0.05  # an unused GPU shows a few percent now and then
+GPU_PHASE_SAMPLES = 5  # fewer give no figure for a phase
+GPU_SAMPLE_REACH = 2  # usual intervals; further from any sample, nothing is known
+GPU_PHASE_CONTRAST = 5  # of the variance between phases over that within; chance gives about 1
+
+# Charts
+OUTLIER_FACTOR = 2.5  # of the longest usual step; more would leave those under half the height

@@ -1,0 +1,171 @@
+"""TensorBoard's event files: records with checksums, of which we keep the scalars."""
+
+import math
+import re
+import struct
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from rl_insight_tui.base.problems import ProblemLog, Severity
+from rl_insight_tui.formats.logs.growing import copy_problems, fed
+from rl_insight_tui.formats.logs.protobuf import DAMAGE, fields, varint
+from rl_insight_tui.formats.model import Attachment, Format, Reading
+from rl_insight_tui.frameworks.series import MAX_STEP, ROWS, LoggedRows, SeriesBuilder
+
+NAME = "tensorboard"
+MAX_RECORD_BYTES = 256_000_000
+_HEADER_BYTES, _CRC_BYTES = 12, 4
+_MAX_CHECKED_TOGETHER_BYTES = 512
+_ANY_HEADER = re.compile(rb"(?=.{4}\0{4}.{4}\x09)", re.DOTALL)  # an event begins with its time
+# Nearly every event is a time, a step, and one tag with one float.
+_USUAL = re.compile(rb"\x09(.{8})(?:\x10([\x80-\xff]{0,9}[\0-\x7f]))?(\x2a.{1,400}\x15)(.{4})", re.DOTALL)
+_DOUBLE, _FLOAT = struct.Struct("<d").unpack, struct.Struct("<f").unpack
+# By a tensor's dtype: the field that may hold its value, and how its content is packed.
+_TENSORS = {1: (5, "<f"), 2: (6, "<d"), 3: (7, "<i"), 9: (10, "<q")}
+
+
+def _crc_table() -> list[int]:
+    table = np.arange(256, dtype=np.uint32)
+    for _ in range(8):
+        table = np.where(table & 1, (table >> 1) ^ 0x82F63B78, table >> 1).astype(np.uint32)
+    return [int(each) for each in table]
+
+
+_TABLE = _crc_table()
+_TABLE_ARRAY = np.array(_TABLE, np.uint32)
+
+
+def checksum(data: bytes) -> bytes:
+    """CRC-32C, masked as TensorFlow does."""
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc = _TABLE[(crc ^ byte) & 0xFF] ^ (crc >> 8)
+    crc ^= 0xFFFFFFFF
+    return ((((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")
+
+
+def _are_intact(data: bytes, bounds: Sequence[tuple[int, int]]) -> list[bool]:
+    """`checksum` for many short records at once, a byte of each at a time. Longer ones pass."""
+    array, (starts, ends) = np.frombuffer(data, np.uint8), np.array(bounds).T
+    lengths = np.where(ends - starts <= _MAX_CHECKED_TOGETHER_BYTES, ends - starts, 0)
+    order = (-lengths).argsort()
+    places, crc = starts[order], np.full(len(order), 0xFFFFFFFF, np.uint32)
+    for offset, count in enumerate((-lengths[order]).searchsorted(-np.arange(lengths.max())).tolist()):
+        crc[:count] = _TABLE_ARRAY[(crc[:count] ^ array[places[:count] + offset]) & 0xFF] ^ (crc[:count] >> 8)
+    crc = ~crc[order.argsort()]
+    stored = array[ends[:, None] + np.arange(_CRC_BYTES)].view("<u4")[:, 0]
+    is_same = ((crc >> 15) | (crc << 17)) + np.uint32(0xA282EAD8) == stored
+    return list((is_same | (ends - starts > _MAX_CHECKED_TOGETHER_BYTES)).tolist())
+
+
+def _tensor_value(tensor: bytes) -> float | None:
+    parts = dict(fields(tensor))
+    number, packing = _TENSORS.get(varint(parts.get(1, b"\0"))[0], (0, ""))
+    if not packing or parts.get(2):  # text, or a shape
+        return None
+    if 4 in parts or packing in ("<f", "<d"):
+        return float(struct.unpack(packing, parts.get(4) or parts.get(number, b""))[0])
+    return float(np.uint64(varint(parts.get(number, b"\0"))[0] % 2**64).astype(np.int64))
+
+
+def _scalars(summary: bytes) -> Iterator[tuple[str, float]]:
+    """Text, images and hyperparameters are passed over."""
+    for number, value in fields(summary):
+        parts = dict(fields(value)) if number == 1 else {}
+        scalar = _FLOAT(parts[2])[0] if 2 in parts else _tensor_value(parts[8]) if 8 in parts else None
+        if scalar is not None and (tag := parts.get(1)) and not tag.startswith(b"_hparams_"):
+            yield tag.decode("utf-8", "replace"), scalar
+
+
+class EventReader:
+    def __init__(self) -> None:
+        self._rows, self._problems = SeriesBuilder(), ProblemLog("")
+        self._rest, self._wanted_bytes = bytearray(), 0
+        self._lengths: dict[bytes, int] = {}  # by header, once its checksum has held
+        self._tags: dict[bytes, str] = {}  # by the bytes of a usual event that lead up to its value
+        self._is_lost = False  # in damage, until a header holds again
+        self._step, self._time_s, self._row = 0, math.nan, dict[str, float]()
+
+    def feed(self, data: bytes) -> None:
+        self._rest += data
+        if len(self._rest) < self._wanted_bytes:
+            return
+        data = bytes(self._rest)
+        bounds, used_bytes = self._records(data)
+        del self._rest[:used_bytes]
+        for (start, end), is_intact in zip(bounds, _are_intact(data, bounds) if bounds else (), strict=True):
+            try:
+                if not is_intact:
+                    raise ValueError
+                self._event(data, start, end)
+            except DAMAGE:
+                self._note_damage()
+
+    def _note_damage(self) -> None:
+        self._problems.add("bad_record", "damaged records were left out", Severity.LOSS)
+
+    def _records(self, data: bytes) -> tuple[list[tuple[int, int]], int]:
+        """Where each whole event lies, and how many bytes are done with."""
+        bounds, at, self._wanted_bytes = [], 0, 0
+        while (start := at + _HEADER_BYTES) < len(data):
+            header = data[at:start]
+            if (length := self._lengths.get(header)) is None:
+                length = int.from_bytes(header[:8], "little")
+                if length > MAX_RECORD_BYTES or checksum(header[:8]) != header[8:]:
+                    if not self._is_lost:
+                        self._note_damage()
+                    self._is_lost, found = True, _ANY_HEADER.search(data, at + 1)
+                    at = found.start() if found else max(at + 1, len(data) - _HEADER_BYTES)
+                    continue
+                self._lengths[header] = length
+            self._is_lost = False
+            if start + length + _CRC_BYTES > len(data):
+                self._wanted_bytes = _HEADER_BYTES + length + _CRC_BYTES
+                break
+            bounds.append((start, start + length))
+            at = start + length + _CRC_BYTES
+        return bounds, at
+
+    def _event(self, data: bytes, start: int, end: int) -> None:
+        usual = _USUAL.fullmatch(data, start, end)
+        if usual and (tag := self._tags.get(usual[3])):
+            self._add(usual[1], usual[2], tag, _FLOAT(usual[4])[0])
+            return
+        event = dict(fields(data[start:end]))
+        scalars = list(_scalars(event.get(5, b"")))
+        is_long = end - start > _MAX_CHECKED_TOGETHER_BYTES
+        if scalars and is_long and checksum(data[start:end]) != data[end : end + _CRC_BYTES]:
+            raise ValueError
+        if usual and len(scalars) == 1 and usual[3].endswith(scalars[0][0].encode() + b"\x15"):
+            self._tags[usual[3]] = scalars[0][0]
+        for tag, value in scalars:
+            self._add(event.get(1, b""), event.get(2), tag, value)
+
+    def _add(self, time: bytes, packed_step: bytes | None, tag: str, value: float) -> None:
+        """A row is the scalars of one step that follow each other."""
+        step, time_s = varint(packed_step)[0] if packed_step else 0, _DOUBLE(time)[0] if time else math.nan
+        if step > MAX_STEP:  # negative, as some loggers number what comes before training
+            self._problems.add("bad_step", "scalars with a negative step were left out", Severity.NOTE)
+            return
+        if self._row and (step != self._step or tag in self._row):
+            self._rows.add(self._step, self._time_s, self._row)
+            self._row = {}
+        self._step, self._time_s, self._row[tag] = step, time_s, value
+
+    def reading(self, problems: ProblemLog) -> Reading:
+        copy_problems(self._problems, problems)
+        if self._rest and not self._is_lost:
+            message = "it ends inside a record, as while a run goes on or after it was killed"
+            problems.add("open_record", message, Severity.NOTE)
+        series = self._rows.series([(self._step, self._time_s, self._row)] if self._row else [])
+        yield Attachment(ROWS, LoggedRows(NAME, series))
+
+
+def _matches(path: Path, head: bytes) -> bool:
+    has_header = len(head) > _HEADER_BYTES and checksum(head[:8]) == head[8:_HEADER_BYTES]
+    return has_header and (b"brain.Event:" in head[:64] or "tfevents" in path.name)
+
+
+FORMAT = Format(NAME, _matches, lambda path, problems: fed(EventReader(), path, problems))

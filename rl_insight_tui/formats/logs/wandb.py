@@ -1,0 +1,201 @@
+"""wandb's `run-ID.wandb`: its history, its GPU samples, and the steps in its console text.
+
+The file also holds the environment, the config and the account. Those records are never decoded.
+"""
+
+import hashlib
+import json
+import math
+import re
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from rl_insight_tui.base.numbers import whole_number
+from rl_insight_tui.base.problems import ProblemLog, Severity
+from rl_insight_tui.formats.logs.growing import Lines, copy_problems, fed
+from rl_insight_tui.formats.logs.printed import numbers, steps_on
+from rl_insight_tui.formats.logs.protobuf import DAMAGE, fields, seconds
+from rl_insight_tui.formats.model import Attachment, Format, Reading
+from rl_insight_tui.frameworks import series
+from rl_insight_tui.frameworks.registry import FRAMEWORKS
+from rl_insight_tui.frameworks.series import MAX_STEP, LoggedRows, Row, SeriesBuilder
+
+NAME = "wandb"
+MAGIC = b":W&B\xe1\xbe"  # and a version
+BLOCK_BYTES, MAX_RECORD_BYTES = 32_768, 64_000_000
+_FRAGMENT = struct.Struct("<IHB")  # checksum, length, type
+_WHOLE, _FIRST, _MIDDLE, _LAST = 1, 2, 3, 4
+_HISTORY, _OUTPUT, _STATS, _RAW_OUTPUT, _RUN = 2, 4, 7, 13, 17
+_STEP_KEYS = (*(key for each in FRAMEWORKS for key in each.logs.step_keys), "_step")
+_GPU_KEY = re.compile(r"gpu\.(\d{1,3})\.(gpu|memoryAllocated|powerWatts)(?:/l:(.*))?")
+_GPU_MEASURES = {"gpu": series.GPU_USE, "memoryAllocated": series.GPU_MEMORY, "powerWatts": series.GPU_POWER}
+_VALUE_FIELD = b"\x82\x01"  # number 16, the last of an item
+
+
+def _digest(text: bytes) -> str:
+    return hashlib.blake2b(text, digest_size=6).hexdigest() if text else ""
+
+
+def _nested(key: str, value: object) -> Iterator[tuple[str, float]]:
+    if isinstance(value, dict) and "_type" not in value:  # that marks a table, an image or the like
+        for inner, each in value.items():
+            yield from _nested(f"{key}.{inner}", each)
+    elif type(value) in (int, float):
+        with suppress(OverflowError):
+            yield key, float(value)  # type: ignore[arg-type]
+
+
+class WandbReader:
+    def __init__(self) -> None:
+        self._history, self._samples, self._problems = SeriesBuilder(), SeriesBuilder(), ProblemLog("")
+        self._rest, self._place = b"", 0  # in the file, of what is not yet used
+        self._next = _FRAGMENT.size  # the file's header is as long as a fragment's
+        self._record: bytearray | None = None
+        self._is_lost = False
+        self._keys: dict[bytes, str] = {}  # by the bytes of an item that come before its value
+        self._streams: dict[bytes, Lines] = {}
+        self._printed_s = math.nan
+        # History holds a step back until the next is logged, so a printed one waits here for it.
+        self._printed: dict[int, list[Row]] = {}
+        self._latest_step, self._latest_keys = -1, set[str]()
+        self._run_id = self._run_name = ""
+
+    def feed(self, data: bytes) -> None:
+        data = self._rest + data
+        while (at := self._next - self._place) + _FRAGMENT.size <= len(data):
+            room = BLOCK_BYTES - self._next % BLOCK_BYTES - _FRAGMENT.size
+            crc, length, kind = _FRAGMENT.unpack_from(data, at)
+            end = at + _FRAGMENT.size + length
+            if length <= room and end > len(data):
+                break
+            if length > room or zlib.crc32(data[at + _FRAGMENT.size - 1 : end]) != crc:
+                if room >= 0 and (crc or length or kind or self._record is not None):  # or it is padding
+                    self._note_damage()
+                self._next += room + _FRAGMENT.size
+                continue
+            self._next = self._place + end
+            self._fragment(kind, data[end - length : end])
+        used_bytes = min(self._next - self._place, len(data))
+        self._rest, self._place = data[used_bytes:], self._place + used_bytes
+
+    def _note_damage(self) -> None:
+        if not self._is_lost:
+            message = f"damaged near byte {self._next:,}; the rest of that 32 kB block was left out"
+            self._problems.add("bad_record", message, Severity.LOSS)
+        self._record, self._is_lost = None, True
+        self._streams = {}  # or the halves of two lines would be joined
+
+    def _fragment(self, kind: int, data: bytes) -> None:
+        if (kind in (_WHOLE, _FIRST)) != (self._record is None):
+            self._note_damage()
+        if kind in (_WHOLE, _FIRST):
+            self._record, self._is_lost = bytearray(), False
+        if self._record is None:
+            return
+        self._record += data
+        if len(self._record) > MAX_RECORD_BYTES:
+            message = f"a record over the limit of {MAX_RECORD_BYTES // 10**6} MB was left out"
+            self._problems.add("over_limit", message, Severity.LOSS)
+            self._record, self._is_lost = None, True
+        elif kind in (_WHOLE, _LAST):
+            record, self._record = bytes(self._record), None
+            try:
+                for number, content in fields(record):
+                    self._content(number, content)
+            except DAMAGE:
+                self._problems.add("bad_record", "records that do not parse were left out", Severity.LOSS)
+
+    def _content(self, number: int, content: bytes) -> None:
+        if number == _HISTORY:
+            self._history_row(self._items(content, 1))
+        elif number == _STATS:
+            self._sample(content)
+        elif number in (_OUTPUT, _RAW_OUTPUT):
+            parts = dict(fields(content))
+            self._printed_s = seconds(parts[2]) if 2 in parts else math.nan
+            if (stream := parts.get(1, b"")) not in self._streams:
+                self._streams[stream] = Lines(self._line, self._problems)
+            self._streams[stream].feed(parts.get(3, b""))
+        elif number == _RUN:
+            parts = dict(fields(content))
+            self._run_id = _digest(parts.get(1, b"")) or self._run_id
+            self._run_name = _digest(parts.get(8, b"")) or self._run_name
+
+    def _items(self, content: bytes, wanted: int) -> dict[str, float]:
+        row, media = {}, list[str]()
+        for number, item in fields(content):
+            if number != wanted:
+                continue
+            # An item that ends in a short value, under a key seen before, needs no parsing.
+            at = item.rfind(_VALUE_FIELD) + len(_VALUE_FIELD)
+            is_short = at < len(item) and item[at] == len(item) - at - 1 < 0x80
+            if not (is_short and (key := self._keys.get(item[:at]))):
+                parts = list(fields(item))
+                key = ".".join(part.decode("utf-8", "replace") for n, part in parts if n in (1, 2))
+                text = dict(parts).get(16, b"")
+                if is_short and text == item[at + 1 :] and len(self._keys) < series.MAX_KEYS:
+                    self._keys[item[:at]] = key
+            else:
+                text = item[at + 1 :]
+            try:
+                row[key] = float(text)
+            except ValueError:
+                if key.endswith("._type"):
+                    media.append(key.removesuffix("_type"))
+                elif text.startswith(b"{"):
+                    row.update(_nested(key, json.loads(text)))
+        return (
+            {key: value for key, value in row.items() if not key.startswith(tuple(media))} if media else row
+        )
+
+    def _history_row(self, row: dict[str, float]) -> None:
+        step = whole_number(next((row[key] for key in _STEP_KEYS if key in row), None))
+        values = {key: value for key, value in row.items() if key and not key.startswith("_")}
+        if step is None or step > MAX_STEP:
+            self._problems.add("bad_step", "rows with no step were left out", Severity.LOSS, bool(values))
+            return
+        self._history.add(step, row.get("_timestamp", math.nan), values)
+        if step != self._latest_step:
+            self._latest_step, self._latest_keys = step, set()
+        self._latest_keys.update(values)
+        if waiting := [each for each in self._printed.pop(step, ()) if values.keys().isdisjoint(each[2])]:
+            self._printed[step] = waiting
+
+    def _line(self, line: str) -> None:
+        for framework, step, printed in steps_on(line):
+            row = numbers(framework, printed)
+            is_known = step == self._latest_step and not self._latest_keys.isdisjoint(row)
+            if row and step <= MAX_STEP and not is_known and "" not in printed:
+                self._printed.setdefault(step, []).append((step, self._printed_s, row))
+
+    def _sample(self, content: bytes) -> None:
+        matches = ((_GPU_KEY.fullmatch(key), value) for key, value in self._items(content, 3).items())
+        # A label tells the hosts of a shared run apart, and may be a host's name.
+        row = {
+            f"{_digest((match[3] or '').encode())}:{int(match[1])}/{_GPU_MEASURES[match[2]]}": value
+            for match, value in matches
+            if match
+        }
+        if row:
+            self._samples.add(0, seconds(dict(fields(content)).get(2, b"")), row)
+
+    def reading(self, problems: ProblemLog) -> Reading:
+        copy_problems(self._problems, problems)
+        if self._record is not None or len(self._rest.strip(b"\0")):
+            message = "it ends inside a record, as while a run goes on or after it was killed"
+            problems.add("open_record", message, Severity.NOTE)
+        printed = [row for rows in self._printed.values() for row in rows]
+        rows = LoggedRows(NAME, self._history.series(printed), run_id=self._run_id, run_name=self._run_name)
+        yield Attachment(series.ROWS, rows)
+        if (samples := self._samples.series()).columns:
+            yield Attachment(series.GPU_SAMPLES, samples)
+
+
+def _matches(path: Path, head: bytes) -> bool:
+    return head.startswith(MAGIC)
+
+
+FORMAT = Format(NAME, _matches, lambda path, problems: fed(WandbReader(), path, problems))

@@ -1,0 +1,70 @@
+"""Logs that `--follow` keeps open, so that it reads only what was appended."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO
+
+from rl_insight_tui.base.problems import InputError, ProblemLog
+from rl_insight_tui.formats.io.streams import PIECE_BYTES, read_head
+from rl_insight_tui.formats.logs.growing import Growing
+from rl_insight_tui.formats.logs.registry import GROWING
+from rl_insight_tui.formats.registry import detect
+from rl_insight_tui.loader.capture import read_shard
+from rl_insight_tui.loader.discovery.survey import SourceVersion
+from rl_insight_tui.loader.load import LoadedSource
+from rl_insight_tui.loader.made import attachments_shard
+
+_CHECKED_BYTES = 256  # at each end of what was read, to tell a file that was written anew
+
+
+class Tail:
+    def __init__(self, reader: Growing) -> None:
+        self._reader, self._read_bytes = reader, 0
+        self._mark: tuple[int, bytes, bytes] | None = None
+        self._changed_ns = 0
+
+    @staticmethod
+    def of(path: Path) -> "Tail | None":
+        """None for any other file, and for a log that is compressed or not UTF-8."""
+        new_reader = GROWING.get(detect(path).name)
+        with path.open("rb") as file:
+            is_plain = file.read(4) == read_head(path, 4)[:4]
+        return Tail(new_reader(path)) if new_reader and is_plain else None
+
+    def _mark_of(self, file: BinaryIO) -> tuple[int, bytes, bytes]:
+        size = min(_CHECKED_BYTES, self._read_bytes)
+        first, last = (os.pread(file.fileno(), size, at) for at in (0, self._read_bytes - size))
+        return os.fstat(file.fileno()).st_ino, first, last
+
+    def read(self, found: SourceVersion, checkpoint: Callable[[], None]) -> LoadedSource | None:
+        """None if the file is no longer what was read, with more after it."""
+        with found.source.path.open("rb") as file:
+            status = os.fstat(file.fileno())
+            was_edited = status.st_size == self._read_bytes and status.st_mtime_ns != self._changed_ns
+            if self._mark and (was_edited or self._mark != self._mark_of(file)):
+                return None
+            file.seek(self._read_bytes)
+            while piece := file.read(min(PIECE_BYTES, max(0, status.st_size - self._read_bytes))):
+                checkpoint()
+                self._reader.feed(piece)
+                self._read_bytes += len(piece)
+            self._mark, self._changed_ns = self._mark_of(file), status.st_mtime_ns
+        problems = ProblemLog(found.source.shown_path)
+        shard = attachments_shard(found.source, self._reader.reading(problems), problems)
+        _, attachments, found_problems = read_shard(found.source, shard, is_old=False)
+        return LoadedSource(found, found_problems, (), attachments, shard)
+
+
+def read_on(
+    tail: Tail | None, found: SourceVersion, checkpoint: Callable[[], None]
+) -> tuple[Tail, LoadedSource] | None:
+    """None leaves the source to the loader, which also says what is wrong with it."""
+    try:
+        if tail and (result := tail.read(found, checkpoint)):
+            return tail, result
+        if (tail := Tail.of(found.source.path)) and (result := tail.read(found, checkpoint)):
+            return tail, result
+    except (InputError, OSError):
+        pass
+    return None

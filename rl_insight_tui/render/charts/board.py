@@ -1,0 +1,179 @@
+"""All the charts of a log, one under another, with one cursor and one window of steps."""
+
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+import numpy as np
+from rich.text import Text
+
+from rl_insight_tui.analysis.timers.series import plot_of, usual_plots
+from rl_insight_tui.assemble.logs import Log
+from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.text import duration, percent
+from rl_insight_tui.render import palette
+from rl_insight_tui.render.charts.columns import Columns
+from rl_insight_tui.render.charts.gpus import GpuRow, gpu_heading, gpu_rows, gpu_summary
+from rl_insight_tui.render.charts.plots import SmallChart
+from rl_insight_tui.render.charts.steps import StepChart, chart_cells, labelled
+from rl_insight_tui.render.palette import PhaseColours
+
+_LEAST_STEP_LINES, _MOST_SMALL_LINES, _KEY_LINES, _MOST_KEYS = 5, 4, 3, 4
+_PHASES_NAMED = 4
+_INKS = (palette.PLAIN, palette.ink(7))  # in turn, so that neighbours do not run together
+
+
+@dataclass(frozen=True)
+class ChartView:
+    """`first` and `cursor` are positions in `Board.steps`."""
+
+    first: int
+    count: int
+    cursor: int
+    keys: tuple[str, ...] = ()  # those that the user has asked for, the latest first
+
+
+class Board:
+    def __init__(self, log: Log, colours: PhaseColours) -> None:
+        self._log, self._colours, self._rows = log, colours, ints(log.kept)
+        self._chart = StepChart(log, colours)
+        self.steps: Ints = self._chart.steps
+        self._usual = [SmallChart(plot, self._rows) for plot in usual_plots(log)]
+        self._asked: dict[str, SmallChart] = {}
+        self._gpus = gpu_rows(log)
+
+    def whole(self) -> ChartView:
+        return ChartView(0, len(self.steps), len(self.steps) - 1)
+
+    def step(self, view: ChartView) -> int:
+        return int(self.steps[view.cursor])
+
+    def _fitted(self, view: ChartView) -> ChartView:
+        """Within the steps, and moved just enough to show the cursor."""
+        count, cursor = (
+            max(1, min(view.count, len(self.steps))),
+            max(0, min(view.cursor, len(self.steps) - 1)),
+        )
+        first = max(0, cursor - count + 1, min(view.first, cursor, len(self.steps) - count))
+        return replace(view, first=first, count=count, cursor=cursor)
+
+    def moved(self, view: ChartView, steps: int) -> ChartView:
+        return self._fitted(replace(view, cursor=view.cursor + steps))
+
+    def moved_columns(self, view: ChartView, columns: int, width: int) -> ChartView:
+        return self.moved(view, columns * max(1, round(view.count / chart_cells(width))))
+
+    def zoomed(self, view: ChartView, factor: float) -> ChartView:
+        """Shows `factor` times as many steps. The cursor stays where it is on the screen."""
+        count = max(view.count + 1, round(view.count * factor)) if factor > 1 else int(view.count * factor)
+        before = round((view.cursor - view.first) / max(1, view.count - 1) * (count - 1))
+        return self._fitted(replace(view, first=view.cursor - before, count=count))
+
+    def at_step(self, view: ChartView, step: int) -> ChartView:
+        return self._centred(view, int(self.steps.searchsorted(min(step, 2**62))))
+
+    def _centred(self, view: ChartView, cursor: int) -> ChartView:
+        first = view.first if view.first <= cursor < view.first + view.count else cursor - view.count // 2
+        return self._fitted(replace(view, first=first, cursor=cursor))
+
+    def next_outlier(self, view: ChartView, direction: int) -> ChartView:
+        found = np.flatnonzero(self._chart.is_outlier)
+        ahead = found[found > view.cursor] if direction > 0 else found[found < view.cursor][::-1]
+        return self._centred(view, int(ahead[0])) if len(ahead) else view
+
+    def clicked(self, view: ChartView, x: int, y: int, width: int, height: int) -> ChartView:
+        columns = Columns(view.first, view.count, chart_cells(width))
+        cell = x - (width - columns.cells)
+        return replace(view, cursor=int(columns.starts[cell])) if 0 <= cell < columns.cells else view
+
+    def search(self, text: str) -> list[str]:
+        """The keys that hold every word or fit the glob, the shortest first."""
+        words = text.lower().split()
+        found = (
+            name
+            for name in self._log.series.names
+            if all(word in name.lower() or fnmatchcase(name.lower(), word) for word in words)
+        )
+        return sorted(found, key=lambda name: (len(name), name))
+
+    def showing(self, view: ChartView, key: str) -> ChartView:
+        others = tuple(each for each in view.keys if each != key)
+        return replace(view, keys=others if key in view.keys else (key, *others)[:_MOST_KEYS])
+
+    def _chart_of(self, key: str) -> SmallChart | None:
+        if key not in self._asked and (plot := plot_of(self._log, key)):
+            self._asked[key] = SmallChart(plot, self._rows)
+        return self._asked.get(key)
+
+    def status(self, view: ChartView) -> Text:
+        chart, whole_ns = self._chart, self._chart.whole_ns[view.cursor]
+        text = Text.assemble((f"{chart.noun} {self.step(view)}", palette.STRONG), f" · {duration(whole_ns)}")
+        times_ns = chart.times_ns[:, view.cursor]
+        for at in (-times_ns).argsort()[:_PHASES_NAMED].tolist():
+            if (phase := chart.phases[at]) and times_ns[at] >= 0.01 * whole_ns:
+                text.append(" · ").append(palette.short_name(phase), self._colours.ink(phase))
+                text.append(f" {percent(times_ns[at], whole_ns)}")
+        return text
+
+    def lines(self, view: ChartView, width: int, height: int) -> list[Text]:
+        """The step chart keeps a third of the lines. Asked keys, GPUs and the usual charts share the rest."""
+        view = self._fitted(view)
+        columns = Columns(view.first, view.count, chart_cells(width), view.cursor)
+        free = height - 1 - min(height - 1, max(_LEAST_STEP_LINES, height // 3))
+        asked: list[Text] = []
+        for chart in filter(None, map(self._chart_of, view.keys)):
+            lines = max(1, min(_KEY_LINES, free // len(view.keys) - 1))
+            if len(asked) + 1 + lines <= free:
+                asked += [
+                    Text(chart.plot.title, palette.STRONG),
+                    *chart.lines(columns, width, lines, palette.ink(4), ""),
+                ]
+        free -= len(asked)
+        gpus = self._gpu_lines(columns, width, free - min(len(self._usual), free // 2))
+        free -= len(gpus)
+        each = max(1, min(_MOST_SMALL_LINES, free // max(1, len(self._usual))))
+        usual = [
+            line
+            for number, chart in enumerate(self._usual[:free])
+            for line in chart.lines(columns, width, each, _INKS[number % 2])
+        ]
+        steps = self._chart.lines(columns, width, height - 1 - len(asked) - len(gpus) - len(usual))
+        shown = [*steps, self._chart.axis(columns, width), *asked, *gpus, *usual][:height]
+        for line in shown:
+            line.truncate(width, overflow="ellipsis", pad=True)
+        return shown
+
+    @cached_property
+    def _bounds_ns(self) -> tuple[Ints, Ints]:
+        lengths_ns = self._log.timers.lengths_ns
+        return (lengths_ns.cumsum() - lengths_ns)[self._rows], lengths_ns[self._rows]
+
+    @cached_property
+    def _gpu_summary(self) -> Text:
+        return Text(f"GPU use, {gpu_heading(self._log)}: ", palette.DIM) + gpu_summary(
+            self._log, self._colours
+        )
+
+    def _gpu_lines(self, columns: Columns, width: int, room: int) -> list[Text]:
+        """Inside a step that is several columns wide, time runs from left to right."""
+        if not self._gpus or room < 2:
+            return []
+        rows: list[GpuRow] = self._gpus
+        if len(rows) >= room:
+            rows = sorted(rows, key=lambda row: not row.is_ours)[
+                : min(room - 1, max(1, sum(r.is_ours for r in rows)))
+            ]
+        starts_ns, lengths_ns = self._bounds_ns
+        places = columns.first + np.arange(columns.cells + 1) * columns.count / columns.cells
+        at = ints(places).clip(max=columns.first + columns.count - 1)
+        edges_ns = starts_ns[at] + ints((places - at) * lengths_ns[at])
+        step_ns = starts_ns[columns.cursor or 0] + ints([0, lengths_ns[columns.cursor or 0]])
+        left_out = len(self._gpus) - len(rows)
+        lines = [self._gpu_summary + Text(f" · {left_out} more GPUs" * bool(left_out), palette.DIM)]
+        for row in rows:
+            use = row.use(step_ns)[0]
+            note = "" if row.is_ours else " other job?" if row.gpu.is_in_use else " unused"
+            name = Text(row.label + note, palette.PLAIN if row.is_ours else palette.DIM)
+            cells = columns.line(*row.cells(edges_ns, self._colours))
+            lines.append(labelled(width, name, "-" if np.isnan(use) else percent(use), "sampled", cells))
+        return lines

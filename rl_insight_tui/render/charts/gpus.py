@@ -1,0 +1,113 @@
+"""A row for each sampled GPU, and their use by phase."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from rich.style import Style
+from rich.text import Text
+
+from rl_insight_tui.analysis.timers import thresholds
+from rl_insight_tui.analysis.timers.costs import parts_of
+from rl_insight_tui.analysis.timers.gpus import Gpu, gpus_of, part_at, run_gpus, use_by_phase
+from rl_insight_tui.assemble.logs import Log
+from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.text import duration, percent
+from rl_insight_tui.frameworks.timers import Floats
+from rl_insight_tui.render import palette
+from rl_insight_tui.render.charts.columns import EIGHTHS, running
+from rl_insight_tui.render.palette import PhaseColours
+
+_UNUSED = "·"
+
+
+@dataclass(frozen=True, eq=False)
+class GpuRow:
+    log: Log
+    gpu: Gpu
+    is_ours: bool  # by its use. The log does not say which GPUs the run had
+
+    @property
+    def label(self) -> str:
+        return self.gpu.label
+
+    @cached_property
+    def _running(self) -> Floats:
+        return running(self.gpu.use)
+
+    def use(self, edges_ns: Ints) -> Floats:
+        """Between each two edges, the mean of the samples, or else the nearest one. NaN if none is near."""
+        times_ns, found = self.gpu.times_ns, self.gpu.times_ns.searchsorted(edges_ns)
+        counts, middles_ns = np.diff(found), (edges_ns[1:] + edges_ns[:-1]) // 2
+        before, after = (found[:-1] - 1).clip(0), found[:-1].clip(max=len(times_ns) - 1)
+        nearest = np.where(middles_ns - times_ns[before] < times_ns[after] - middles_ns, before, after)
+        is_near = np.abs(times_ns[nearest] - middles_ns) <= thresholds.GPU_SAMPLE_REACH * self.gpu.interval_ns
+        held = np.where(is_near, self.gpu.use[nearest], np.nan)
+        return np.where(counts > 0, np.diff(self._running[found]) / np.maximum(counts, 1), held)
+
+    def cells(self, edges_ns: Ints, colours: PhaseColours) -> tuple[list[str], list[Style]]:
+        """A cell has its phase's colour where it is short enough to lie in one."""
+        use, log = self.use(edges_ns), self.log
+        middles_ns, (ends_ns, lengths_ns) = (edges_ns[1:] + edges_ns[:-1]) // 2, _step_ends(log)
+        rows = ends_ns.searchsorted(middles_ns, "right").clip(max=len(ends_ns) - 1)
+        inks = [colours.ink(part.phase) for part in parts_of(log)]
+        is_short = (4 * np.diff(edges_ns) <= lengths_ns[rows]).tolist()
+        styles = [
+            palette.DIM if not self.is_ours else inks[part] if short else palette.PLAIN
+            for part, short in zip(part_at(log, rows, middles_ns).tolist(), is_short, strict=True)
+        ]
+        use[(middles_ns < 0) | (middles_ns > ends_ns[-1])] = np.nan
+        glyphs = [
+            " " if n != n else EIGHTHS[max(1, round(n * 7))] if n >= 0.02 else _UNUSED for n in use.tolist()
+        ]
+        return glyphs, styles
+
+
+@once_each
+def _step_ends(log: Log) -> tuple[Ints, Ints]:
+    return log.timers.lengths_ns.cumsum(), log.timers.lengths_ns
+
+
+@once_each
+def gpu_rows(log: Log) -> list[GpuRow]:
+    ours = run_gpus(log)
+    return [GpuRow(log, gpu, gpu in ours) for gpu in gpus_of(log)]
+
+
+def gpu_cells(row: GpuRow, edges_ns: Ints, colours: PhaseColours) -> Text:
+    return Text.assemble(*zip(*row.cells(edges_ns, colours), strict=True))
+
+
+def gpu_heading(log: Log) -> str:
+    return f"sampled every {duration(gpus_of(log)[0].interval_ns)}"
+
+
+def gpu_summary(log: Log, colours: PhaseColours) -> Text:
+    figures = (
+        Text.assemble((palette.short_name(phase), colours.ink(phase)), f" {percent(use)}")
+        for phase, use in use_by_phase(log)
+    )
+    return Text(", ").join(figures)
+
+
+def gpu_lines(log: Log, colours: PhaseColours, width: int) -> list[Text]:
+    """For a report."""
+    if not (rows := gpu_rows(log)):
+        return []
+    ours, others = [row.label for row in rows if row.is_ours], sum(not row.is_ours for row in rows)
+    if not ours:
+        return [
+            Text(f"GPU use, {gpu_heading(log)}: none of the {len(rows)} GPUs of the logging host was in use.")
+        ]
+    named = ours[0] if len(ours) == 1 else ", ".join(ours) if len(ours) <= 4 else f"{len(ours)} GPUs"
+    which = f"These are {named}" + f", of the host's {len(rows)}" * bool(others)
+    follows = any(row.gpu.follows_run for row in rows)
+    doubt = "whose use follows the run's phases" if follows else "which were in use, perhaps by other jobs"
+    lines = [
+        Text(f"GPU use, {gpu_heading(log)}: ") + gpu_summary(log, colours),
+        Text(f"{which}, {doubt}.", palette.DIM),
+    ]
+    for line in lines:
+        line.truncate(width, overflow="ellipsis")
+    return lines

@@ -1,0 +1,67 @@
+"""A small chart of one series over steps."""
+
+import numpy as np
+from rich.style import Style
+from rich.text import Text
+
+from rl_insight_tui.analysis.timers.series import Plot, amount
+from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.text import duration, percent
+from rl_insight_tui.render import palette
+from rl_insight_tui.render.charts.columns import ABOVE, BELOW, EIGHTHS, Columns, eighths, running
+from rl_insight_tui.render.charts.steps import labelled
+
+_FAR_RANGES = 3  # of the middle 80% of the values; one that lies further out would flatten those
+_LEAST_RANGE = 0.25  # of the largest value, so that a steady series looks steady
+
+
+class SmallChart:
+    def __init__(self, plot: Plot, rows: Ints) -> None:
+        self.plot, self._values = plot, plot.values[rows].clip(-1e300, 1e300)
+        is_known = ~np.isnan(self._values)
+        known = self._values[is_known] if is_known.any() else np.zeros(1)
+        low, high = np.quantile(known, 0.1, method="higher"), np.quantile(known, 0.9, method="lower")
+        reach = _FAR_RANGES * max(high - low, _LEAST_RANGE * max(abs(low), abs(high)))
+        reach = reach if reach and len(known) >= 5 else np.inf
+        is_above, is_below = self._values > high + reach, self._values < low - reach
+        is_usual = is_known & ~is_above & ~is_below
+        self._running = running(np.array([np.where(is_usual, self._values, 0), is_usual, is_above, is_below]))
+
+    def text(self, value: float) -> str:
+        if np.isnan(value):
+            return "-"
+        return (
+            duration(value)
+            if self.plot.unit == "ns"
+            else percent(value)
+            if self.plot.unit == "%"
+            else amount(value)
+        )
+
+    def value(self, position: int) -> str:
+        return self.text(self._values[position])
+
+    def lines(
+        self, columns: Columns, width: int, height: int, ink: Style, title: str | None = None
+    ) -> list[Text]:
+        sums, usual, above, below = columns.sums(self._running)
+        means = np.where(columns.is_gap | (usual == 0), np.nan, sums / np.maximum(usual, 1))
+        known = means[~np.isnan(means)]
+        low, high = (known.min(), known.max()) if len(known) else (np.nan, np.nan)
+        low = min(low, high - _LEAST_RANGE * abs(high))
+        shares = (means - low) / (high - low) if high > low else means * 0
+        shares = np.where((usual == 0) & (above > 0) & ~columns.is_gap, 1, shares)
+        # The top stays an eighth short, which parts a chart from the one above it.
+        filled, lines = eighths(shares * (1 - 1 / (8 * height)), height), []
+        name = Text(self.plot.title if title is None else title, ink)
+        value = "" if columns.cursor is None else self.value(columns.cursor)
+        for line, own in enumerate(filled.tolist()):
+            glyphs, styles = [EIGHTHS[n] for n in own], [ink] * columns.cells
+            for mark, counts, at in ((BELOW, below, height - 1), (ABOVE, above, 0)):
+                for cell in np.flatnonzero(counts * ~columns.is_gap).tolist() if line == at else ():
+                    glyphs[cell], styles[cell] = mark, palette.ALERT
+            scale = self.text(high) if line == 0 else self.text(low) if line == height - 1 else ""
+            unit = self.plot.unit if line == 1 and self.plot.unit not in ("ns", "%") else ""
+            left = (name, value) if line == 0 else (Text(unit, palette.DIM), "")
+            lines.append(labelled(width, *left, scale, columns.line(glyphs, styles)))
+        return lines

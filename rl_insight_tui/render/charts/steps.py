@@ -1,0 +1,139 @@
+"""Step time over steps, stacked by phase."""
+
+import numpy as np
+from rich.cells import cell_len
+from rich.text import Text
+
+from rl_insight_tui.analysis.timers import thresholds
+from rl_insight_tui.analysis.timers.costs import parts_of
+from rl_insight_tui.assemble.logs import Log
+from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.base.text import duration
+from rl_insight_tui.render import palette
+from rl_insight_tui.render.charts.columns import ABOVE, EIGHTHS, Columns, eighths, running
+from rl_insight_tui.render.clipping import clip
+from rl_insight_tui.render.palette import PhaseColours
+
+SCALE_CELLS, _VALUE_CELLS = 9, 8
+_FILLS, _SMALL_FILL, _NO_PHASE_FILL = "█▓▒", "■", "░"  # so that the stack can be read without colour
+_LEAST_NAMED_SHARE = 0.005
+
+
+def gutter_cells(width: int) -> int:
+    """Names and values, left of the scale."""
+    return 24 if width >= 100 else 21 if width >= 64 else 0
+
+
+def chart_cells(width: int) -> int:
+    return max(1, width - gutter_cells(width) - SCALE_CELLS)
+
+
+def labelled(width: int, name: Text, value: str, scale: str, chart: Text) -> Text:
+    """A line of any chart."""
+    line = Text()
+    if cells := gutter_cells(width):
+        room = cells - (max(cell_len(value), _VALUE_CELLS - 2) + 1 if value else 0)
+        name = name.copy()
+        name.truncate(room, overflow="ellipsis", pad=True)
+        line.append_text(name).append(value.rjust(cells - room), palette.PLAIN)
+    line.append(clip(scale, SCALE_CELLS - 1, align_right=True) + " ", palette.DIM).append_text(chart)
+    line.truncate(width, pad=True)
+    return line
+
+
+class StepChart:
+    def __init__(self, log: Log, colours: PhaseColours) -> None:
+        rows, by_phase = ints(log.kept), dict[str | None, np.ndarray]()
+        for part in sorted(parts_of(log), key=lambda part: (part.phase is None, part.timer.occasional)):
+            by_phase[part.phase] = by_phase.get(part.phase, 0) + part.took_ns[rows].astype(np.float64)
+        self.steps, self.noun, self.phases = log.steps[rows], log.timers.whole.name, list(by_phase)
+        self.times_ns = np.array(list(by_phase.values()))
+        self.whole_ns = self.times_ns.sum(axis=0)
+        longest_usual_ns = np.quantile(self.whole_ns, 0.9, method="lower")
+        self.is_outlier = self.whole_ns > thresholds.OUTLIER_FACTOR * longest_usual_ns
+        self._running_ns, self._running_usual = (
+            running(self.times_ns * ~self.is_outlier),
+            running(~self.is_outlier),
+        )
+        self._by_size: list[int] = (-self._running_ns[:, -1]).argsort(kind="stable").tolist()
+        fills = dict(zip((at for at in self._by_size if self.phases[at]), _FILLS, strict=False))
+        rest = _NO_PHASE_FILL if any(self.phases) else _FILLS[0]
+        self._fills = [fills.get(at, _SMALL_FILL) if phase else rest for at, phase in enumerate(self.phases)]
+        self._inks = [colours.ink(phase) for phase in self.phases]
+
+    def lines(self, columns: Columns, width: int, height: int) -> list[Text]:
+        """A line for the marks of outliers, and the bars. A column of many steps shows their mean."""
+        height, usual = max(1, height - 1), columns.sums(self._running_usual)
+        times_ns = columns.sums(self._running_ns) / np.maximum(usual, 1)
+        times_ns = np.where(usual > 0, times_ns, self.times_ns[:, columns.starts])
+        tops_ns = times_ns.cumsum(axis=0)
+        top_ns = max(tops_ns[-1][usual > 0] if usual.any() else tops_ns[-1]) or 1
+        filled = eighths(np.where(columns.is_gap, np.nan, tops_ns[-1] / top_ns), height)
+        lines, legend = [], self._legend(columns, height)
+        for line, own in enumerate(filled):
+            floor_ns, ceiling_ns = (top_ns * (height - line - each) / height for each in (1, 0))
+            shares = tops_ns.clip(floor_ns, ceiling_ns) - (tops_ns - times_ns).clip(floor_ns, ceiling_ns)
+            most = shares.argmax(axis=0).tolist()
+            glyphs = [
+                self._fills[at] if n == 8 else EIGHTHS[n] for at, n in zip(most, own.tolist(), strict=True)
+            ]
+            scale = duration(ceiling_ns) if line == 0 or (line == height // 2 and height >= 4) else ""
+            lines.append(
+                labelled(width, *legend[line], scale, columns.line(glyphs, [self._inks[at] for at in most]))
+            )
+        window = slice(columns.first, columns.first + columns.count)
+        title, took_ns = f"mean {self.noun}", self.whole_ns[window].mean()
+        if columns.cursor is not None:
+            title, took_ns = f"{self.noun} {self.steps[columns.cursor]}", self.whole_ns[columns.cursor]
+        return [
+            labelled(width, Text(title, palette.STRONG), duration(took_ns), "", self._marks(columns)),
+            *lines,
+        ]
+
+    def axis(self, columns: Columns, width: int) -> Text:
+        return labelled(width, Text(), "", self.noun[:4], columns.axis(self.steps))
+
+    def _legend(self, columns: Columns, height: int) -> list[tuple[Text, str]]:
+        """The largest phases, in the order of the stack, with their times at the cursor or their means."""
+        means_ns = self.times_ns[:, columns.first : columns.first + columns.count].mean(axis=1)
+        times_ns = means_ns if columns.cursor is None else self.times_ns[:, columns.cursor]
+        sizes = np.maximum(means_ns / means_ns.sum(), times_ns / times_ns.sum())
+        named = [
+            at for at in (-sizes).argsort(kind="stable")[:height].tolist() if sizes[at] >= _LEAST_NAMED_SHARE
+        ]
+        entries = [
+            (
+                Text(f"{self._fills[at]} {palette.short_name(self.phases[at] or 'untimed')}", self._inks[at]),
+                duration(times_ns[at]),
+            )
+            for at in sorted(named, reverse=True)
+        ]
+        return [(Text(), "")] * (height - len(entries)) + entries
+
+    def _marks(self, columns: Columns) -> Text:
+        """Each outlier, and its length where that fits. The longest are named first."""
+        text, window = [" "] * columns.cells, slice(columns.first, columns.first + columns.count)
+        if self.is_outlier[window].any():
+            longest_ns = np.maximum.reduceat(
+                (self.whole_ns * self.is_outlier)[window], columns.starts - columns.first
+            )
+            marked = np.flatnonzero((longest_ns > 0) & (np.diff(columns.starts, prepend=-1) > 0))
+            for cell in marked.tolist():
+                text[cell] = ABOVE
+            for cell in marked[(-longest_ns[marked]).argsort()].tolist():
+                label = duration(longest_ns[cell])
+                for at in (cell + 1, cell - len(label)):
+                    around = "".join(text[max(0, at - (at < cell)) : at + len(label) + (at > cell)])
+                    if 0 <= at <= columns.cells - len(label) and not around.strip():
+                        text[at : at + len(label)] = label
+                        break
+        return columns.line(text, [palette.ALERT] * columns.cells)
+
+
+def step_chart(log: Log, colours: PhaseColours, width: int, height: int = 8) -> list[Text]:
+    """All the steps that pass the filters, with each phase's mean."""
+    if not log.kept:
+        return []
+    chart = StepChart(log, colours)
+    columns = Columns(0, len(chart.steps), min(chart_cells(width), 8 * len(chart.steps)))
+    return [*chart.lines(columns, width, height - 1), chart.axis(columns, width)]
