@@ -35,6 +35,8 @@ def _zip_members(path: Path) -> Iterator[Member]:
         if any(name.endswith("/data.pkl") for name in archive.namelist()[:8]):
             raise InputError("foreign_file", "a torch checkpoint, not a profile")
         for info in archive.infolist():
+            if info.header_offset < 0:  # zipfile would fail as if the disk had
+                raise zipfile.BadZipFile("a member's offset is corrupt")
             if not info.is_dir():
                 with archive.open(info) as content:
                     yield Member(info.filename.replace("\\", "/"), info.file_size, content)
