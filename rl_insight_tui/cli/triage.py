@@ -6,6 +6,7 @@ import shutil
 from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths
 
 _PASTE_WIDTH, _MAX_WIDTH = 100, 140
+_OF_THE_REPLAY = ("error", "is_trusted", "saves_ns", "bound")
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +35,8 @@ def _run(args: argparse.Namespace) -> int:
             run.origin_ns,
             verdict=asdict(result.verdict),
             account=result.account.to_dicts(),
-            findings=[asdict(finding) for finding in result.findings],
+            findings=[finding.as_json() for finding in result.findings],
+            replay=result.together and {key: getattr(result.together, key) for key in _OF_THE_REPLAY},
             step_ns=result.step_ns,
             breakdown=result.breakdown.to_dicts(),
             clocks=[asdict(clock) for clock in estimate_clocks(run)],

@@ -1,38 +1,49 @@
 """Every lane of a pool was idle at once."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
+from rl_insight_tui.analysis.account import causes
+from rl_insight_tui.analysis.account.driver_timers import timers_at
 from rl_insight_tui.analysis.account.host_activity import host_activity
+from rl_insight_tui.analysis.account.lane_causes import DRIVEN_PHASES, recorded
+from rl_insight_tui.analysis.account.pool_waits import pool_waits
 from rl_insight_tui.analysis.ranks import pools
 from rl_insight_tui.analysis.ranks.evidence import Evidence
-from rl_insight_tui.assemble.coverage import maybe_generating
+from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
 from rl_insight_tui.base.intervals import Intervals, ints, locate
+from rl_insight_tui.base.text import percent
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.model import Claim, how_long
 from rl_insight_tui.frameworks.phases import ROLLOUT
-from rl_insight_tui.frameworks.registry import hint
+from rl_insight_tui.frameworks.registry import GENERAL_HINTS, hint
 from rl_insight_tui.store.lane_names import count_lanes, name_lanes
-from rl_insight_tui.store.run import NONE, Lane
+from rl_insight_tui.store.run import NONE, Lane, Run
 
 KIND = "bubble"
+_BLOCKING_CALL = re.compile("(?i)synchronize|memcpy")
 
 
 def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
-    handovers = list(pools.handovers(evidence))
-    unseen = maybe_generating(evidence.run)
     for pool, lanes in evidence.pools.items():
-        own = [handover for handover in handovers if handover.pool == pool]
-        starved = Intervals.of([each.start_ns for each in own], [each.end_ns for each in own])
-        still = pools.mostly_captured(evidence, lanes) - pools.anyone_active(evidence, lanes) - starved
-        if in_steps := _in_steps(evidence, lanes):  # outside them, the profiler is warming up or stopping
-            still &= in_steps
-        still -= Intervals.union(unseen[a].shifted(-evidence.offset_ns(a)) for a in lanes if a in unseen)
+        still = pool_waits(evidence.run)[pool].still
+        if len(still) and (in_steps := _in_steps(evidence, lanes)):
+            still &= in_steps  # outside them, the profiler is warming up or stopping
+        if len(still):
+            still -= Intervals.union(_not_the_job(evidence, lane) for lane in lanes)
         still = still.at_least(pools.min_standstill_ns(evidence, lanes))
         if len(still):
             yield from _bubbles(evidence, lanes, still)
+
+
+def _not_the_job(evidence: Evidence, lane: Lane) -> Intervals:
+    """On the common clock. While one rank was not recorded, the others may have been waiting for it."""
+    times = recorded(evidence.run, lane).times
+    parts = (times[causes.PROFILER], times[causes.NOT_CAPTURED], lane.timeline.unknown)
+    return Intervals.union(parts).shifted(-evidence.offset_ns(lane))
 
 
 def _in_steps(evidence: Evidence, lanes: list[Lane]) -> Intervals:
@@ -82,10 +93,12 @@ def _bubbles(evidence: Evidence, lanes: list[Lane], still: Intervals) -> Iterato
 def _place(evidence: Evidence, lane: Lane, index: int) -> str:
     """Where a span of no phase lies among the phases of its step."""
     spans = lane.spans
-    named = np.flatnonzero((spans.phase != NONE) & (spans.step == spans.step[index]))
-    for word, near in (("before", named[named > index][:1]), ("after", named[named < index][-1:])):
-        if len(near):
-            return f" {word} {evidence.run.phases[int(spans.phase[near[0]])]}"
+    for word, way in (("before", 1), ("after", -1)):
+        near = index + way
+        while 0 <= near < len(spans) and spans.step[near] == spans.step[index]:
+            if spans.phase[near] != NONE:
+                return f" {word} {evidence.run.phases[int(spans.phase[near])]}"
+            near += way
     return ""
 
 
@@ -98,19 +111,39 @@ def _explain(evidence: Evidence, guide: Lane, place: str, claims: Sequence[Claim
     if (is_a_part := len(lanes) < world_size) and len(lanes) > 2:
         who = f"the {len(lanes):,} loaded ranks of {world_size:,}"
     message = f"{who} sat idle{place} {how_long(claims)}"
-    activity = host_activity(evidence.run, guide, worst.start_ns, worst.end_ns)
-    no_rollout = evidence.run.framework.hints.get("no_rollout")
-    if no_rollout and ROLLOUT not in evidence.run.phases and worst.phase is None and not activity:
+    detail, advice = _reason(evidence.run, guide, worst, is_a_part)
+    return message + detail, advice
+
+
+def _interrupts_work(lane: Lane, start_ns: int, end_ns: int) -> bool:
+    index = lane.spans.index_at((start_ns + end_ns) // 2) or 0
+    around = ints([lane.spans.starts[index], end_ns]), ints([start_ns, lane.spans.ends[index]])
+    return bool((lane.timeline.compute.time_within(*around) > noise_ns(lane)).all())
+
+
+def _reason(run: Run, guide: Lane, worst: Claim, is_a_part: bool) -> tuple[str, str]:
+    """What the account shows in the worst stop: the end of the message, and the hint."""
+    bounds_ns = worst.start_ns, worst.end_ns
+    if timers := timers_at(run, guide, *bounds_ns):
         return (
-            f"{message}; no rollout was recorded, so an engine may have had the devices",
-            no_rollout,
+            f"; the log times {timers} there",
+            f"The devices have no work during {timers.split()[0]}: shorten it, or run it beside other work.",
         )
+    activity, where = host_activity(run, guide, *bounds_ns), ""
     if activity:
-        whose = f", with {guide.label}'s host" if len(lanes) > 1 else ""
-        return (
-            f"{message}{whose} in {activity.name}",
-            "Shorten that host call, or overlap it with device work.",
-        )
+        where = f", with {guide.label}'s host" * (len(worst.lanes) > 1) + f" in {activity.name}"
+    if worst.phase == ROLLOUT and _interrupts_work(guide, *bounds_ns):
+        return where, f"Generation stopped and later went on. {hint(run.framework, 'tools')}"
+    if activity:
+        covers = f"That call covers {percent(activity.share)} of the longest stop"
+        if _BLOCKING_CALL.search(activity.name):
+            return where, f"{covers}, and blocks the host: see what it waits for, or make it asynchronous."
+        return where, f"{covers}: shorten it, or overlap it with device work."
+    times = recorded(run, guide).times
+    if 2 * times[causes.HOST].time_between(*bounds_ns) > worst.end_ns - worst.start_ns:
+        return ", behind many short host calls", "No one call covers the stop; `summary --by op` totals them."
     if is_a_part:
-        return message, "They may have waited for ranks that were not profiled or loaded."
-    return message, hint(evidence.run.framework, "driver")
+        return "", "Not every rank was loaded, so they may have waited for one of the others."
+    if worst.phase is None or worst.phase in DRIVEN_PHASES:
+        return "", hint(run.framework, "driver")
+    return "", GENERAL_HINTS["driver"]

@@ -1,28 +1,35 @@
 """Transfers, not waits, that no compute hides."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 
 import polars as pl
 
+from rl_insight_tui.analysis.account.causes import TRANSFER
+from rl_insight_tui.analysis.account.lane_causes import recorded
+from rl_insight_tui.analysis.account.rank_waits import rows_by_lane
 from rl_insight_tui.analysis.ranks.evidence import Evidence
-from rl_insight_tui.base.intervals import NO_TIME, Intervals
+from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.text import percent
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.model import Claim, summed_counts
+from rl_insight_tui.store.run import Lane
 
 KIND = "exposed_comm"
 _NAME = r"(?i)(all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|broadcast|sendrecv|dispatch|combine)"
 
 
 def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
-    # With a member missing, a transfer cannot be told from a wait for that member.
-    known = evidence.matches.filter("complete", ~pl.col("name").str.contains("(?i)barrier"))
-    exposed = {}
-    for (label,), rows in known.partition_by("lane", as_dict=True).items():
-        lane, starts_ns = evidence.run.lane(label), rows["start_ns"].to_numpy()
-        transfers = Intervals.of(starts_ns, starts_ns + rows["transfer_ns"].to_numpy())
-        exposed[lane] = (transfers & lane.timeline.comm) - evidence.charged[lane]
+    run, is_barrier = evidence.run, pl.col("name").str.contains("(?i)barrier")
+    known = evidence.matches.filter(~is_barrier)
+    barriers = rows_by_lane(evidence.matches.filter(is_barrier), "start_ns", "end_ns")
+
+    @cache
+    def exposed(lane: Lane) -> Intervals:
+        """A barrier moves no data, however long it takes."""
+        time = recorded(run, lane).times[TRANSFER] - evidence.charged[lane]
+        return time - Intervals.of(*barriers[lane.label]) if lane.label in barriers else time
+
     for group in evidence.groups:
         times = {}
         for part in group.parts:
@@ -30,7 +37,7 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
             whole_ns = evidence.usual_step_ns // 4 if group.is_between_phases else part.took_ns
             min_ns = max(group.noise_ns, thresholds.EXPOSED_SHARE_OF_PHASE * whole_ns)
             if part.comm_ns >= min_ns:
-                time = part.working & exposed.get(part.lane, NO_TIME)
+                time = part.working & exposed(part.lane)
                 if time.total_ns >= min_ns:
                     times[part] = time
         if not times:
@@ -62,9 +69,9 @@ def _explain(known: pl.DataFrame, lane: str, claims: Sequence[Claim]) -> tuple[s
         .agg(pl.col("transfer_ns").sum())
         .sort("transfer_ns", "name")["name"]
     )
-    share = percent(*summed_counts(claims))
-    message = f"transfers that no compute hid took {share} of the time; {names[-1]} moved for longest"
+    share, name = percent(*summed_counts(claims)), names[-1] if len(names) else "communication"
     return (
-        message,
-        "Overlap them with compute (prefetch, larger micro-batches), or keep the group on one host.",
+        f"transfers that no compute hid took {share} of the time; {name} moved for longest",
+        f"No kernel ran beside {name}: overlap it with compute (prefetch, larger micro-batches), "
+        "or keep its group on one host.",
     )

@@ -1,94 +1,93 @@
-"""A phase is idle in many tiny gaps, because the host launches too slowly."""
+"""A phase is idle in many small gaps, because the host launches too slowly."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cache, partial
 
-from rl_insight_tui.analysis.account.host_activity import launched_late
+from rl_insight_tui.analysis.account import causes
+from rl_insight_tui.analysis.account.lane_causes import recorded
+from rl_insight_tui.analysis.ranks import pools
 from rl_insight_tui.analysis.ranks.evidence import Evidence
-from rl_insight_tui.analysis.ranks.phase_groups import RankPhase, lower_median
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, lower_median
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.model import Claim, lanes_of, summed_counts
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.phases import ROLLOUT
-from rl_insight_tui.frameworks.registry import hint
+from rl_insight_tui.frameworks.registry import hint, known_stage
 from rl_insight_tui.store.lane_names import name_lanes
 from rl_insight_tui.store.lane_time import LaneTime
+from rl_insight_tui.store.run import Lane
 
 KIND = "launch_bound"
-_GAPS_CHECKED = 200
 
 
 def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
-    confirmed: dict[tuple[str, str | None], bool] = {}
+    shortest_stop_ns = {pool: pools.min_standstill_ns(evidence, own) for pool, own in evidence.pools.items()}
+
+    @cache
+    def behind_the_host(lane: Lane) -> Intervals:
+        """Longer stops are bubbles or stalls."""
+        times, queued = recorded(evidence.run, lane)
+        host = times[causes.HOST].where(times[causes.HOST].lengths_ns < shortest_stop_ns[lane.pool])
+        return Intervals.union([times[causes.LAUNCH] - queued, host]) - evidence.charged[lane]
+
+    claims, gap_counts = [], Counter[tuple[Hashable, Lane]]()
     for group in evidence.groups:
-        gaps = {part: tiny for part in group.parts if (tiny := _tiny_gaps(part))}
-        if not gaps:
-            continue
-        worst, cause = max(gaps, key=lambda part: gaps[part].total_ns), (group.pool, group.phase)
-        if cause not in confirmed:  # once, since it reads events
-            confirmed[cause] = _host_is_late(evidence, worst, gaps[worst])
-        if not confirmed[cause]:
-            continue
-        slow = list(gaps)
-        time = evidence.lane_time({part.lane: tiny for part, tiny in gaps.items()})
-        usual_ns = group.usual_own_ns()
-        if (
-            group.own_ns(worst) - usual_ns >= gaps[worst].total_ns // 2
-            or group.lead_ns(slow) > group.noise_ns
-        ):
-            idle_ns = gaps[worst].total_ns
-            waits = evidence.waits_for(group, slow, evidence.held_up_by(slow), idle_ns)
-            time = LaneTime.joined([time, evidence.lane_time(waits)])
-        counts = (
-            sum(map(len, gaps.values())),
-            sum(tiny.total_ns for tiny in gaps.values()),
-            sum(part.took_ns for part in slow),
-        )
-        yield Claim(
-            KIND,
-            cause,
-            [part.lane for part in slow],
-            group.step,
-            group.phase,
-            worst.start_ns,
-            worst.finish_ns,
-            time,
-            lower_median([tiny.total_ns for tiny in gaps.values()]),
-            partial(_explain, evidence.run.framework),
-            counts,
-            own_ns={part: tiny.total_ns for part, tiny in gaps.items()},
-        )
+        gaps = {}
+        for part in group.parts:
+            min_ns = max(1, thresholds.LAUNCH_SHARE_OF_PHASE * part.took_ns)
+            if part.idle_ns >= min_ns and not part.lane.host_only:
+                own = part.working & behind_the_host(part.lane)
+                if own.total_ns >= min_ns:
+                    gaps[part] = own
+        if gaps:
+            claims.append(_claim(evidence, group, gaps))
+            gap_counts.update({(claims[-1].cause, part.lane): len(own) for part, own in gaps.items()})
+    patterns = {cause for (cause, _), count in gap_counts.items() if count >= thresholds.LAUNCH_MIN_GAPS}
+    return (claim for claim in claims if claim.cause in patterns)
 
 
-def _tiny_gaps(part: RankPhase) -> Intervals | None:
-    min_ns = thresholds.LAUNCH_SHARE_OF_PHASE * part.took_ns
-    if part.lane.host_only or not part.idle_ns or part.idle_ns < min_ns:
-        return None
-    gaps = part.gaps()
-    tiny = gaps.where(gaps.lengths_ns < thresholds.TINY_GAP_NS)
-    return tiny if len(tiny) >= thresholds.LAUNCH_MIN_GAPS and tiny.total_ns >= min_ns else None
-
-
-def _host_is_late(evidence: Evidence, part: RankPhase, gaps: Intervals) -> bool:
-    """False if the kernels were queued in time. A trace with no launches cannot clear the host."""
-    first = max(0, (len(gaps) - _GAPS_CHECKED) // 2)
-    sample = gaps.where(slice(first, first + _GAPS_CHECKED))
-    late, known = launched_late(evidence.run, part.lane, sample)
-    lengths_ns = sample.lengths_ns
-    return bool(2 * lengths_ns[late].sum() >= lengths_ns[known].sum())
+def _claim(evidence: Evidence, group: PhaseGroup, gaps: dict[RankPhase, Intervals]) -> Claim:
+    idle_ns = {part: own.total_ns for part, own in gaps.items()}
+    worst, slow = max(idle_ns, key=idle_ns.__getitem__), list(gaps)
+    time = evidence.lane_time({part.lane: own for part, own in gaps.items()})
+    if (
+        group.own_ns(worst) - group.usual_own_ns() >= idle_ns[worst] // 2
+        or group.lead_ns(slow) > group.noise_ns
+    ):
+        waits = evidence.waits_for(group, slow, evidence.held_up_by(slow), idle_ns[worst])
+        time = LaneTime.joined([time, evidence.lane_time(waits)])
+    return Claim(
+        KIND,
+        # Each RL stage has its own cure. One program's ranges, such as forward and backward, share theirs.
+        (group.pool, known_stage(group.phase or "")),
+        [part.lane for part in slow],
+        group.step,
+        group.phase,
+        worst.start_ns,
+        worst.finish_ns,
+        time,
+        lower_median(list(idle_ns.values())),
+        partial(_explain, evidence.run.framework),
+        (sum(map(len, gaps.values())), sum(idle_ns.values()), sum(part.took_ns for part in slow)),
+        own_ns=idle_ns,
+    )
 
 
 def _explain(framework: Framework, claims: Sequence[Claim]) -> tuple[str, str]:
     count, idle_ns, took_ns = summed_counts(claims)
+    phases = {claim.phase for claim in claims}
     message = (
-        f"{name_lanes(lanes_of(claims))} idled {percent(idle_ns, took_ns)} of the time, "
+        f"{name_lanes(lanes_of(claims))} idled {percent(idle_ns, took_ns)} of "
+        f"{f'{len(phases)} phases' if len(phases) > 1 else 'the time'}, "
         f"in {count:,} gaps of {duration(idle_ns / count)} on average"
     )
+    fact = "The device had run out of launched work in each gap."
     if claims[0].phase == ROLLOUT:
-        return message, hint(framework, "rollout_launches")
+        return message, f"{fact} {hint(framework, 'rollout_launches')}"
     return (
         message,
-        "Launch fewer kernels: bigger batches, torch.compile, graphs. Profiling adds to this.",
+        f"{fact} Launch fewer kernels: bigger batches, torch.compile, graphs. Profiling adds to this.",
     )

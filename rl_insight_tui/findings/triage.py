@@ -1,4 +1,4 @@
-"""Everything that the triage report says: findings, the mean step by phase, and what stays unsure."""
+"""Everything that the triage report says: the verdict, the account, the findings and what was left out."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,17 +8,16 @@ import polars as pl
 from rl_insight_tui.analysis.account.breakdown import mean_step_notes, step_breakdown, step_time_ns
 from rl_insight_tui.analysis.account.totals import account
 from rl_insight_tui.analysis.account.verdict import Verdict, verdict
-from rl_insight_tui.analysis.collectives.waits import match_communication
 from rl_insight_tui.analysis.ray import actors as ray
+from rl_insight_tui.analysis.replay.result import Replay
 from rl_insight_tui.analysis.timers.tree import timer_tree, untraced
-from rl_insight_tui.assemble.coverage import cut_short, unrecorded_rollouts
+from rl_insight_tui.assemble.coverage import unrecorded_rollouts
 from rl_insight_tui.assemble.logs import logs_of
-from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.text import duration, numbered, percent, plural
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.logs import has_findings, losses
 from rl_insight_tui.findings.model import Finding
-from rl_insight_tui.findings.rules import examine
+from rl_insight_tui.findings.rules import find, together
 from rl_insight_tui.findings.thresholds import MIN_SHARE
 from rl_insight_tui.store.lane_names import name_lanes
 from rl_insight_tui.store.run import Run
@@ -34,36 +33,20 @@ class Triage:
     notes: list[str]
     account: pl.DataFrame
     verdict: Verdict
+    together: Replay | None  # with every finding repaired. None: such a run has no replay
 
 
 def triage(run: Run) -> Triage:
     breakdown = step_breakdown(run)
     has_steps = run.spans["step"].count() > 0
-    findings, unexplained_ns = examine(run)
-    return Triage(
-        findings,
-        breakdown,
-        step_time_ns(breakdown) if has_steps else None,
-        _notes(run, unexplained_ns),
-        account(run),
-        verdict(run),
-    )
+    step_ns = step_time_ns(breakdown) if has_steps else None
+    return Triage(find(run), breakdown, step_ns, _notes(run), account(run), verdict(run), together(run))
 
 
-def _notes(run: Run, unexplained_ns: int) -> list[str]:
+def _notes(run: Run) -> list[str]:
     notes = []
     captured_ns = sum(lane.timeline.captured.total_ns for lane in run.lanes)
-    if (unsure_ns := _unsure_comm_ns(run)) >= MIN_SHARE * captured_ns:
-        notes.append(
-            f"Unsure: {duration(unsure_ns)} of exposed communication ({percent(unsure_ns, captured_ns)}) "
-            "may be waiting or transfer, since its peers are not all known to be recorded and matched."
-        )
     actors = [lane.label for lane in ray.ray_lanes(run)]  # their start-up has a note of its own
-    if unexplained_ns >= max(1, thresholds.MUCH_WAITING * captured_ns):
-        notes.append(
-            f"Unsure: {duration(unexplained_ns)} of waiting ({percent(unexplained_ns, captured_ns)}), "
-            "in collectives or in gaps inside phases, has no one cause that the captures show."
-        )
     outside = (
         run.spans.filter(pl.col("step").is_null(), ~pl.col("lane").is_in(actors))
         .select(pl.sum("idle_ns"))
@@ -76,10 +59,8 @@ def _notes(run: Run, unexplained_ns: int) -> list[str]:
         )
     if partial := sum(capture.digest.partial for capture in run.captures):
         cut = [lane for lane in run.lanes if lane.partial]
-        idle_ns = sum(a.timeline.idle_in(cut_short(run, a)).total_ns for a in cut if a.has_states)
-        doubt = f" Of the idle time, {duration(idle_ns)} lies there and may be lost work." * (idle_ns > 0)
         which = f"{plural(partial, 'partial capture')} of {name_lanes(cut)}"
-        notes.append(f"Left out of the comparison between ranks: {which}.{doubt}")
+        notes.append(f"Left out of the comparison between ranks: {which}.")
     if unrecorded := unrecorded_rollouts(run):
         steps = numbered("step", {step for _, step in unrecorded})
         lanes = list(dict.fromkeys(lane for own in unrecorded.values() for lane in own))
@@ -106,15 +87,3 @@ def log_notes(run: Run) -> Iterator[str]:
         for loss in sorted(losses(log), key=lambda each: -sum(each.logged_ns.values()))[:_LOSSES_NOTED]:
             if sum(loss.logged_ns.values()) >= least_ns:
                 yield f"From {log.name}: {loss.explain([loss])[0]}."
-
-
-def _unsure_comm_ns(run: Run) -> int:
-    matches = match_communication(run).with_columns(
-        from_ns=pl.when("complete").then("start_ns").otherwise(pl.col("end_ns") - pl.col("wait_ns"))
-    )
-    unsure_ns = sum(lane.timeline.comm.total_ns for lane in run.lanes)
-    for (label,), rows in matches.partition_by("lane", as_dict=True).items():
-        known = Intervals.of(rows["from_ns"], rows["end_ns"])
-        comm = run.lanes[run.lane_numbers[label]].timeline.comm
-        unsure_ns -= int(comm.time_within(known.starts, known.ends).sum())
-    return unsure_ns

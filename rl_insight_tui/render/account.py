@@ -1,6 +1,6 @@
 """The account as a stacked bar and as a table. Each cause has a glyph, so neither needs colour."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import polars as pl
 from rich.style import Style
@@ -10,10 +10,13 @@ from rl_insight_tui.analysis.account import causes
 from rl_insight_tui.analysis.account.totals import by_cause
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.render import palette
+from rl_insight_tui.render.clipping import clip
 from rl_insight_tui.render.palette import INKS, PhaseColours
 from rl_insight_tui.render.tables.common import name_column, phase_column, time_column
 from rl_insight_tui.render.tables.table import Column, Row, Table
 
+_LEAST_SHARE = 0.005  # of the step, for a row of the short table
+_PHASE_SHARE, _PHASES_NAMED, _PHASE_CELLS = 0.1, 2, 20
 # The glyphs stay apart in ASCII too. Work and communication have those of the timeline.
 _MARKS = {
     causes.COMPUTE: ("█", Style(color=INKS[2])),
@@ -71,6 +74,37 @@ def account_table(rows: pl.DataFrame, colours: PhaseColours) -> Table:
         Column("meaning", lambda row: causes.MEANINGS[row["cause"]], is_text=True, spare=1),
     ]
     return Table(rows, columns, "This run has no step to account for.")
+
+
+def causes_table(rows: pl.DataFrame, most: int, notes: Mapping[tuple[str, str], str]) -> Table:
+    """Each pool's `most` largest causes. `notes` take the place of a pool's phases under some cause."""
+    several_phases = rows["phase"].n_unique() > 1
+
+    def where(row: Row) -> str:
+        if note := notes.get((row["pool"], row["cause"])):
+            return note
+        own = rows.filter(pool=row["pool"], cause=row["cause"]).sort(
+            "time_ns", descending=True, maintain_order=True
+        )
+        own = own.filter(pl.col("time_ns") >= _PHASE_SHARE * row["time_ns"]).head(
+            _PHASES_NAMED * several_phases
+        )
+        return ", ".join(
+            f"{clip(palette.short_name(phase or 'no phase'), _PHASE_CELLS).rstrip()} {duration(time_ns)}"
+            for phase, time_ns in own.select("phase", "time_ns").rows()
+        )
+
+    place = pl.col("share").rank("ordinal", descending=True).over("pool")
+    shown = by_cause(rows).filter(place <= most, pl.col("share") >= _LEAST_SHARE)
+    columns = [
+        *([name_column("pool", "pool")] if rows["pool"].n_unique() > 1 else []),
+        Column("cause", _cause, is_text=True),
+        time_column("time", "time_ns"),
+        Column("share", lambda row: percent(row["share"])),
+        Column("meaning", lambda row: causes.MEANINGS[row["cause"]], is_text=True, spare=1, least_cells=34),
+        *([Column("mostly in", where, is_text=True, least_cells=16)] if several_phases or notes else []),
+    ]
+    return Table(shown, columns)
 
 
 def _cause(row: Row) -> Text:

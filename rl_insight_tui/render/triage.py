@@ -9,12 +9,15 @@ import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.analysis.account.breakdown import NOT_CAPTURED, UNACCOUNTED
+from rl_insight_tui.analysis.account.causes import COMM, DRIVER, UNEXPLAINED, WAIT_RANK
+from rl_insight_tui.analysis.account.driver_timers import timers_of_the_step
 from rl_insight_tui.analysis.timers.tree import timer_tree
 from rl_insight_tui.assemble.logs import Log, is_reconstructed, logs_of
 from rl_insight_tui.base.text import duration, numbered, percent, plural
 from rl_insight_tui.findings.model import Finding
 from rl_insight_tui.findings.triage import Triage
 from rl_insight_tui.render import palette
+from rl_insight_tui.render.account import account_bars, causes_table
 from rl_insight_tui.render.clipping import clip
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.tables import common as tables, timers
@@ -28,7 +31,11 @@ from rl_insight_tui.store.run import Lane, Run
 from rl_insight_tui.store.schema import STATE_COLUMNS
 
 LANES_SHOWN, FINDINGS_SHOWN, PHASES_SHOWN = 8, 5, 6
+POOLS_SHOWN, CAUSES_SHOWN = 4, 7
+_LEAST_SAVING = 0.002  # of a step
+_ALL_STEPS_SHARE = 0.9  # with less of its saving left in the mean, a finding struck only some steps
 LOGS_SHOWN, TIMERS_SHOWN = 2, 14
+_BALANCED_SHARE = 0.1  # of the step in waits that may be for a rank; jitter alone costs a few percent
 _BAR_CELLS, _PHASE_CELLS = 20, 24
 _OVERFULL = "Each phase has its time on the lane where it took longest, so the rows exceed the step."
 _MARKUP = re.compile(r"([\\`*_\[\]<>|&~#!$@])")
@@ -41,29 +48,45 @@ class Report:
     width: int
 
     def text(self) -> Iterator[Text]:
+        yield from (
+            Text(line.plain, palette.STRONG) for line in self._wrapped(self.triage.verdict.message, "", "  ")
+        )
         yield from self._heading()
         yield Text()
         yield from self._picture()
         yield Text()
+        if len(account := self._account()):
+            yield from account_bars(account, self.width)
+            yield from self._causes(account).layout(self.width).lines()
+            yield from self._wrapped(self._phases(), "", "  ", dim=True)
+            yield Text()
         for above, table, below, key in self._tables():
             yield from (*above, *table.layout(self.width).lines(), *below)
             yield from self._wrapped(key, "", "  ", dim=True)
             yield Text()
         for number, finding in enumerate(self.triage.findings[:FINDINGS_SHOWN], 1):
             yield Text.assemble(
-                (f"{number} {_title(finding)}", palette.ALERT), f" · {' · '.join(_facts(finding))}"
+                (f"{number} {_title(finding)}", palette.ALERT), f" · {' · '.join(self._facts(finding))}"
             )
             yield from self._wrapped(finding.message, "  ", "  ")
             yield from self._wrapped(finding.hint, "  hint: ", "        ", dim=True)
+        yield from self._wrapped(self._together(), "", "  ")
         for note in self._notes():
             yield from self._wrapped(note, "", "  ", dim=bool(self.triage.findings))
 
     def markdown(self) -> Iterator[str]:
         title, *rest = (line.plain for line in self._heading(width=10**6))
+        yield from (f"**{_escape(self.triage.verdict.message)}**", "")
         yield from (f"### {_escape(title)}", *map(_escape, rest), "")
-        picture = [line.plain.rstrip() for line in self._picture()]
+        account = self._account()
+        bars = [Text(), *account_bars(account, self.width)] if len(account) else []
+        picture = [line.plain.rstrip() for line in (*self._picture(), *bars)]
         fence = "`" * max(3, *(len(ticks) + 1 for ticks in re.findall("`*", "".join(picture))))
         yield from (f"{fence}text", *picture, fence, "")
+        if len(account):
+            yield from (*_markdown_table(self._causes(account)), "")
+            yield from filter(None, [_escape(self._phases())])
+            yield ""
         for above, table, below, key in self._tables():
             for line in above:
                 yield from (_escape(line.plain), "")
@@ -71,10 +94,10 @@ class Report:
             for text in filter(None, (*(line.plain for line in below), key)):
                 yield from (_escape(text), "")
         for number, finding in enumerate(self.triage.findings[:FINDINGS_SHOWN], 1):
-            facts = _escape(" · ".join(_facts(finding)))
+            facts = _escape(" · ".join(self._facts(finding)))
             yield f"{number}. **{_title(finding)}** · {facts}: {_escape(finding.message)}"
             yield f"   - Hint: {_escape(finding.hint)}"
-        for note in self._notes():
+        for note in filter(None, [self._together(), *self._notes()]):
             yield from ("", _escape(note))
 
     def _heading(self, width: int | None = None) -> list[Text]:
@@ -125,6 +148,53 @@ class Report:
             yield Text.assemble(" " * margin, *((name.text, name.style or "") for name in names))
         yield captions.legend(painter, [], self.width - len(hidden)) + Text(hidden, palette.DIM)
 
+    def _account(self) -> pl.DataFrame:
+        """Without states it would say nothing that the phases or a log's timers do not."""
+        pools = list(dict.fromkeys(lane.pool for lane in self.run.lanes if lane.has_states))
+        pools.sort(key=lambda pool: pool != self.triage.verdict.pool)
+        return self.triage.account.filter(pl.col("pool").is_in(pools[:POOLS_SHOWN]))
+
+    def _causes(self, account: pl.DataFrame) -> Table:
+        driven = account.filter(cause=DRIVER).group_by("pool").agg(pl.sum("time_ns"))
+        notes = {
+            (pool, DRIVER): text for pool, ns in driven.rows() if (text := timers_of_the_step(self.run, ns))
+        }
+        return causes_table(account, max(2, CAUSES_SHOWN // account["pool"].n_unique()), notes)
+
+    def _phases(self) -> str:
+        """The breakdown in a line or two."""
+        rows = self.triage.breakdown.filter(~pl.col("phase").is_in([UNACCOUNTED, NOT_CAPTURED]))
+        rows = rows.group_by("phase", maintain_order=True).agg(pl.max("time_ns"))
+        shown = rows.filter(pl.col("time_ns").rank("ordinal", descending=True) <= PHASES_SHOWN)
+        listed = ", ".join(
+            f"{clip(phase, _PHASE_CELLS).rstrip()} {duration(ns)}" for phase, ns in shown.rows()
+        )
+        more = f" and {len(rows) - len(shown):,} more" * (len(rows) > len(shown))
+        return f"Phases: {listed}{more}." if listed else ""
+
+    def _facts(self, finding: Finding) -> Iterator[str]:
+        steps = numbered("step", finding.steps) if finding.steps else ""
+        phase = clip(palette.short_name(finding.phase or ""), _PHASE_CELLS).rstrip()
+        if where := f"{steps} {phase}".strip():
+            yield where
+        yield cost_in_words(self.run, finding, self.triage.step_ns)
+
+    def _together(self) -> str:
+        """What all the fixes would save at once, and how far the replay can be trusted."""
+        replay, step_ns = self.triage.together, self.triage.step_ns
+        count = sum(finding.saves_ns is not None for finding in self.triage.findings)
+        if replay is None or not any(finding.lost_ns for finding in self.triage.findings):
+            return ""
+        whole, error = "step" if step_ns else "run", f"{abs(replay.error):.1%}"
+        if replay.saves_ns is None:
+            return f"No savings are given: replayed unchanged, the {whole} is {error} off."
+        text = f"Savings come from a replay, which is {error} off the measured {whole}." * (count > 0)
+        if count < 2:
+            return text
+        saving = f"{'at most ' * replay.bound}{duration(replay.saves_ns)}"
+        of = f" of the {duration(step_ns)} mean step" if step_ns else ""
+        return f"All {count} fixes together save {saving}{of} (replay error {error})."
+
     def _logs(self) -> list[Log]:
         """Those that describe the run come first."""
         return sorted((log for log in logs_of(self.run) if log.shown_rows), key=lambda log: not log.run_steps)
@@ -134,7 +204,8 @@ class Report:
         logs, colours = self._logs(), PhaseColours.of(self.run.phases)
         is_iteration = any(log.is_joined and not log.framework.numbers_steps_alike for log in logs)
         # The tree says all that the phases would, and more.
-        if not logs or not (is_reconstructed(self.run) or (is_iteration and len(logs) == 1)):
+        has_tree = logs and (is_reconstructed(self.run) or (is_iteration and len(logs) == 1))
+        if not has_tree and not self.run.has_states:
             overfull = self.triage.breakdown.group_by("pool").agg(pl.sum("share"))["share"] > 1.01
             yield [], self._breakdown(), [], _OVERFULL if overfull.any() else ""
         if len(logs) > LOGS_SHOWN:
@@ -168,7 +239,9 @@ class Report:
         if len(logs := self._logs()) > LOGS_SHOWN:
             yield f"{plural(len(logs), 'log')}: name one for its timers, or see --json or the explorer."
         if not self.triage.findings:
+            doubtful = self.triage.account.filter(pl.col("cause").is_in([WAIT_RANK, COMM, UNEXPLAINED]))
             can_tell = len(self.run.lanes) > 1 and not self.triage.notes and not is_reconstructed(self.run)
+            can_tell &= doubtful["share"].sum() < _BALANCED_SHARE
             yield tables.BALANCED if can_tell else tables.NO_FINDINGS
         if (hidden := len(self.triage.findings) - FINDINGS_SHOWN) > 0:
             yield f"{plural(hidden, 'smaller finding')}: see --json or the explorer."
@@ -205,18 +278,22 @@ def _title(finding: Finding) -> str:
     return finding.kind.replace("_", " ")
 
 
-def _facts(finding: Finding) -> Iterator[str]:
-    steps = numbered("step", finding.steps) if finding.steps else ""
-    phase = clip(palette.short_name(finding.phase or ""), _PHASE_CELLS)
-    if where := f"{steps} {phase}".strip():
-        yield where
+def cost_in_words(run: Run, finding: Finding, mean_step_ns: int | None) -> str:
+    """In wall time: what its fix would save, or else what it costs the average lane."""
     if not finding.lost_ns:
-        yield "no time lost"
-        return
-    number, _, unit = duration(finding.lost_ns).partition(" ")
-    yield f"{number} lane-{unit} ({percent(finding.share)})"
-    if finding.estimated_step_ns is not None:
-        yield f"est. step {duration(finding.step_ns)} → {duration(finding.estimated_step_ns)}"
+        return "no time lost"
+    whole_ns, whole = (mean_step_ns, "step") if mean_step_ns else (run.end_ns - run.start_ns, "run")
+    if finding.step_ns is None or finding.estimated_step_ns is None:
+        if finding.saves_ns is None:
+            return f"costs {duration(finding.share * whole_ns)} of a {duration(whole_ns)} {whole} on average"
+        return f"saves {duration(finding.saves_ns)} of a {duration(whole_ns)} {whole}"
+    saved_ns = finding.step_ns - finding.estimated_step_ns
+    if saved_ns < _LEAST_SAVING * finding.step_ns:
+        return "off the critical path: a fix saves next to nothing"
+    text = f"a fix saves {duration(saved_ns)} of a {duration(finding.step_ns)} {whole}"
+    if finding.saves_ns is not None and finding.saves_ns < _ALL_STEPS_SHARE * saved_ns:
+        text += f" ({duration(finding.saves_ns)} of the mean)"
+    return text
 
 
 def _escape(text: str) -> str:

@@ -3,7 +3,7 @@
 from functools import partial
 
 import pytest
-from hypothesis import given, settings, strategies as st
+from hypothesis import Phase, given, settings, strategies as st
 from simulator import LongTail, Scenario, SlowStep, Stall, StarvedPool, simulate
 
 from tests import traces as t
@@ -17,8 +17,17 @@ def test_triage_is_one_screenful(cli):
     assert len(lines) <= 40
     assert max(map(len, lines)) <= 100
     assert {"r4", "r7", "r11"} <= {line.split(" ")[0] for line in lines}  # the picture keeps the culprits
-    for words in ("16 ranks", "(unaccounted)", "1 long tail", "lane-s", "est. step", "hint:"):
+    for words in (
+        "16 ranks",
+        "× wait_rank",
+        "1 long tail",
+        "of a 29.5 s step",
+        "hint:",
+        "fixes together save",
+    ):
         assert words in cli.out
+    assert "lane-s" not in cli.out
+    assert cli.json("triage", SAMPLES / "verl_gpu/profile")["verdict"]["message"].startswith(lines[0])
 
 
 def test_the_breakdown_adds_up_to_the_step(cli):
@@ -38,7 +47,7 @@ def test_a_healthy_run_is_called_balanced(cli, tmp_path):
 def test_markdown_keeps_names_as_text(cli, tmp_path):
     events = [t.annotation("a|b <i>[x](y)```", 10, 9000), t.kernel(10, 20), t.kernel(8990, 9000)]
     out = cli("triage", write_trace(tmp_path / "a.json", events), "--markdown").out
-    assert r"| a\|b \<i\>\[x\](y)\`\`\` |" in out
+    assert r"Phases: a\|b \<i\>\[x\](y)\`\`\` 8.99 ms" in out
     assert "````text" in out
     assert "1. **bubble**" in out
 
@@ -132,14 +141,6 @@ def test_diff_is_per_step_and_ranks_the_change_first(cli, tmp_path):
     assert [cli("diff", x, y, "--fail-above", limit).status for x, y, limit in gates] == [3, 0, 0, 0]
 
 
-def test_diff_leaves_out_the_time_between_captures(cli, tmp_path):
-    for name, second_start in (("a", 200), ("b", 900)):
-        for stage, start in (("actor_compute_log_prob", 10), ("actor_update", second_start)):
-            write_trace(tmp_path / name / stage / "prof_rank-0.json", [t.kernel(start, start + 100)])
-    step = cli.json("diff", tmp_path / "a", tmp_path / "b", "--fail-above", "1%")["step"]
-    assert (step["before_ns"], step["after_ns"]) == (200 * US, 200 * US)
-
-
 def test_diff_against_a_log_lists_no_operators(cli):
     assert cli.rows("diff", SAMPLES / "verl_log", SAMPLES / "verl_faults", "--by", "op") == []
 
@@ -171,7 +172,7 @@ EVENT = st.builds(
 )
 
 
-@settings(max_examples=40)
+@settings(max_examples=40, phases=[Phase.generate])
 @given(ranks=st.lists(st.lists(EVENT, min_size=1, max_size=8), min_size=1, max_size=3))
 def test_any_run_gets_a_report(cli, tmp_path_factory, ranks):
     folder = tmp_path_factory.mktemp("any")

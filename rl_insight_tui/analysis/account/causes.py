@@ -12,7 +12,7 @@ MEANINGS = {
     COMPUTE: "working",
     COPY: "copying memory",
     TRANSFER: "moving data that no compute hides",
-    COMM: "communicating: waiting or transfer",
+    COMM: "waiting or transfer: peers not recorded",
     WAIT_RANK: "waiting for a slower rank",
     PIPELINE: "the pipeline fills and drains",
     WAIT_POOL: "waiting for another pool",

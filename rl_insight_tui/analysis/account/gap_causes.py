@@ -1,153 +1,171 @@
-"""Why a gap happened. docs/reference/findings.md lists the causes."""
+"""Each gap's cause in the account, and the words that name the rank, the pool or the call behind it."""
 
+from bisect import bisect_left
+from collections import defaultdict
+
+import numpy as np
 import polars as pl
 
+from rl_insight_tui.analysis.account import actor_waits, causes, rank_waits, thresholds
+from rl_insight_tui.analysis.account.driver_timers import timers_at
 from rl_insight_tui.analysis.account.gaps import BETWEEN_PHASES, UNKNOWN
-from rl_insight_tui.analysis.account.host_activity import host_activity, launched_late
-from rl_insight_tui.analysis.collectives.clocks import corrections_ns, estimate_clocks
+from rl_insight_tui.analysis.account.host_activity import Activity, host_activities
+from rl_insight_tui.analysis.account.lane_causes import recorded
+from rl_insight_tui.analysis.account.mean_step import offsets_ns
+from rl_insight_tui.analysis.account.pool_waits import pool_waits
 from rl_insight_tui.analysis.ranks.evidence import evidence_of
-from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
-from rl_insight_tui.assemble.coverage import cut_short, maybe_generating
-from rl_insight_tui.base.intervals import Intervals
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, lower_median
+from rl_insight_tui.base.intervals import Intervals, Ints, ints, locate
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.store.run import NONE, Lane, Run
 
-_MAX_LAUNCH_DELAY_NS = 1_000_000  # in a longer gap, what kept the host matters more than the late launch
-_IdleWaits = dict[str, list[tuple[Intervals, str]]]  # by lane: when it waited, and for whom
+_ON_THE_HOST = (causes.LAUNCH, causes.HOST, causes.DRIVER)
+_PLAINLY = {
+    causes.PIPELINE: "waiting while the pipeline fills and drains",
+    causes.LAUNCH: "launch delay: the next kernel was launched only during the gap",
+    causes.HOST: "host in many short calls",
+    causes.PROFILER: "held up by the profiler: its start, stop, buffers or export",
+    causes.NOT_CAPTURED: "not recorded: launched work did not begin, so work that the trace lacks had the device",
+    causes.UNEXPLAINED: UNKNOWN,
+}
+_QUEUED = "launch delay: the next kernel was queued, and the device took this long to start it"
 
 
 def with_causes(run: Run, gaps: pl.DataFrame) -> pl.DataFrame:
-    """The same rows, with each `cause` worked out. This reads events, so pass only the rows on show."""
-    if gaps.is_empty():
-        return gaps
-    peers = _Peers(run)
-    causes = [
-        _cause(run, peers, run.lanes[run.lane_numbers[label]], start_ns, start_ns + duration_ns)
-        for label, start_ns, duration_ns in gaps.select("lane", "start_ns", "duration_ns").rows()
-    ]
-    return gaps.with_columns(cause=pl.Series(causes, dtype=pl.String))
-
-
-def _cause(run: Run, peers: "_Peers", lane: Lane, start_ns: int, end_ns: int) -> str:
-    middle_ns = (start_ns + end_ns) // 2
-    if lane.partial and cut_short(run, lane).contains(end_ns - 1):
-        return "unsure: the capture is cut short or damaged, so its work here may be lost"
-    if lane.is_actor:
-        return _actor_cause(run, lane, start_ns, end_ns)
-    index = lane.spans.index_at(middle_ns)
-    if lane in peers.unseen and peers.unseen[lane].contains(middle_ns):
-        return "unsure: no rollout capture shows what this rank's engine did"
-    if waiting := peers.waited_for(lane, start_ns, end_ns):
-        return waiting
-    is_short = end_ns - start_ns < _MAX_LAUNCH_DELAY_NS and not lane.host_only
-    activity = host_activity(run, lane, start_ns, end_ns)
-    host = f"host in {activity.name} ({percent(activity.share)} of the gap)" if activity else ""
-    if is_short and launched_late(run, lane, Intervals.between(start_ns, end_ns))[0][0]:
-        return f"launch delay: {host or 'the next kernel was launched only during the gap'}"
-    if index is not None and run.phases and lane.spans.phase[index] == NONE:
-        return f"{BETWEEN_PHASES}: {host}" if host else BETWEEN_PHASES
-    return host or UNKNOWN
-
-
-def _actor_cause(run: Run, lane: Lane, start_ns: int, end_ns: int) -> str:
-    """An actor is idle inside a wait, or for want of a call. The timeline does not say whose."""
-    activity = host_activity(run, lane, start_ns, end_ns)
-    cause = f"blocked in {activity.name}" if activity else "no call to run"
-    others = (each for each in run.lanes if each is not lane)
-    busy_ns, label = max(
-        ((each.timeline.compute.time_between(start_ns, end_ns), each.label) for each in others),
-        default=(0, ""),
+    """GAPS rows with `cause` in words, and as `cause_key` the cause that holds most of the gap."""
+    words, keys = np.full((2, len(gaps)), None, object)
+    by_lane = gaps.with_row_index("row").sort("start_ns").group_by("lane").agg("row")
+    starts_ns, lengths_ns = ints(gaps["start_ns"]), ints(gaps["duration_ns"])
+    for label, listed in by_lane.rows():
+        rows = ints(listed)
+        own = Intervals(starts_ns[rows], starts_ns[rows] + lengths_ns[rows])
+        words[rows], keys[rows] = _on_lane(run, run.lane(label), own)
+    return gaps.with_columns(
+        cause=pl.Series(words.tolist(), dtype=pl.String), cause_key=pl.Series(keys.tolist(), dtype=pl.String)
     )
-    return f"{cause}, while {label} worked" if 2 * busy_ns > end_ns - start_ns else cause
+
+
+def _on_lane(run: Run, lane: Lane, gaps: Intervals) -> tuple[list[str], list[str]]:
+    times, queued = recorded(run, lane)
+    idle_causes = [cause for cause in causes.CAUSES if cause not in (causes.COMPUTE, causes.COPY)]
+    most = np.argmax([times[cause].time_within(gaps.starts, gaps.ends) for cause in idle_causes], axis=0)
+    keys = np.array(idle_causes)[most]
+    was_queued = (keys == causes.LAUNCH) & (queued.time_within(gaps.starts, gaps.ends) > 0)
+    asked = np.isin(keys, _ON_THE_HOST) & ~was_queued | lane.is_actor
+    activities = iter(host_activities(run, lane, gaps.where(asked)))
+    phases = np.append(lane.spans.phase, NONE)[locate(lane.spans.starts, lane.spans.ends, _middles_ns(gaps))]
+    columns = keys, gaps.starts, gaps.ends, asked, was_queued, phases
+    words = []
+    for cause, start_ns, end_ns, is_asked, is_queued, phase in zip(
+        *(c.tolist() for c in columns), strict=True
+    ):
+        activity = next(activities) if is_asked else None
+        if lane.is_actor:
+            words.append(_of_an_actor(run, lane, cause, start_ns, end_ns, activity))
+        elif cause == causes.WAIT_RANK:
+            words.append(_for_a_rank(run, lane, start_ns, end_ns))
+        elif cause == causes.WAIT_POOL:
+            words.append(f"waiting for the {_supplier(run, lane, start_ns, end_ns)} pool")
+        elif cause == causes.DRIVER:
+            place = BETWEEN_PHASES if phase == NONE else "the whole pool waited for the driver"
+            timers = timers_at(run, lane, start_ns, end_ns)
+            detail = f"the log times {timers}" if timers else activity and _host_in(activity)
+            words.append(f"{place}: {detail}" if detail else place)
+        elif activity:
+            words.append("launch delay: " * (cause == causes.LAUNCH) + _host_in(activity))
+        else:
+            words.append(_QUEUED if is_queued else _PLAINLY.get(cause, UNKNOWN))
+    return words, keys.tolist()
+
+
+def _middles_ns(gaps: Intervals) -> Ints:
+    return (gaps.starts + gaps.ends) // 2
+
+
+def _host_in(activity: Activity) -> str:
+    return f"host in {activity.name} ({percent(activity.share)} of the gap)"
+
+
+def _of_an_actor(run: Run, lane: Lane, cause: str, start_ns: int, end_ns: int, call: Activity | None) -> str:
+    text = f"blocked in {call.name}" if call else "no call to run"
+    if cause == causes.WAIT_POOL:
+        return f"{text}, while {_supplier(run, lane, start_ns, end_ns)} worked"
+    return f"{text}, while the rest of {lane.pool} worked" if cause == causes.WAIT_RANK else text
 
 
 @once_each
-def _idle_waits(run: Run) -> _IdleWaits:
-    found: _IdleWaits = {}
-    for part in (part for group in evidence_of(run).groups for part in group.parts):
-        if part.waited_for:
-            found.setdefault(part.lane.label, []).append((part.idle_waits, part.waited_for.label))
+def _suppliers(run: Run) -> dict[str, dict[str, Intervals]]:
+    found: defaultdict[str, dict[str, Intervals]] = defaultdict(dict)
+    for pool, waits in pool_waits(run).items():
+        for supplier in dict.fromkeys(each.supplier for each in waits.handovers):
+            bounds_ns = [
+                (each.start_ns, each.end_ns) for each in waits.handovers if each.supplier == supplier
+            ]
+            found[pool][supplier] = Intervals.of(*ints(bounds_ns).T)
     return found
 
 
+def suppliers_of(run: Run, lane: Lane) -> dict[str, Intervals]:
+    """When each other pool was the one to wait for, on the lane's clock."""
+    times = actor_waits.meanwhile(run)[lane].other_pools if lane.is_actor else _suppliers(run)[lane.pool]
+    offset_ns = offsets_ns(run).get(lane.label)
+    return {pool: time.shifted(offset_ns) for pool, time in times.items()} if offset_ns else times
+
+
+def _supplier(run: Run, lane: Lane, start_ns: int, end_ns: int) -> str:
+    times = suppliers_of(run, lane)
+    return max(times, key=lambda pool: times[pool].time_between(start_ns, end_ns))
+
+
 class _Peers:
-    """Who finished each phase last, and when."""
+    """Who had more work than the others, in each phase of each step."""
 
     def __init__(self, run: Run) -> None:
-        self._run, self.unseen = run, maybe_generating(run)
-        pools = {lane.label: lane.pool for lane in run.lanes}
-        offsets_ns = corrections_ns(estimate_clocks(run))
-        self._offsets_ns = offsets_ns
-        self._finishes = (
-            run.spans.filter(pl.col("phase").is_not_null(), pl.col("last_work_ns").is_not_null())
-            .group_by("lane", "step", "phase")
-            .agg(
-                finish_ns=pl.col("last_work_ns").max(),
-                took_ns=(pl.col("last_work_ns") - pl.col("start_ns")).sum(),
-                comm_ns=pl.col("comm_ns").sum(),
-            )
-            .with_columns(
-                pool=pl.col("lane").replace_strict(pools, return_dtype=pl.String),
-                offset_ns=pl.col("lane").replace_strict(offsets_ns, default=0, return_dtype=pl.Int64),
-            )
-            .sort("lane")
-        )
+        groups = evidence_of(run).groups
+        self.groups = {(group.pool, group.step, group.phase): group for group in groups}
+        self.barriers: defaultdict[str, list[tuple[int, int, int, str, str]]] = defaultdict(list)
+        rows = rank_waits.barriers(run).sort("start_ns", "end_ns")
+        for label, *row in rows.select("lane", "start_ns", "end_ns", "step", "peer", "peer_phase").rows():
+            self.barriers[label].append(tuple(row))
+        self._own_ns: dict[PhaseGroup, tuple[dict[str, int], str, int]] = {}
 
-    def waited_for(self, lane: Lane, start_ns: int, end_ns: int) -> str | None:
-        return (
-            self._own_pool(lane, start_ns, end_ns)
-            or self._other_pool(lane, start_ns, end_ns)
-            or self._busier_peer(lane, start_ns, end_ns)
-        )
-
-    def _busier_peer(self, lane: Lane, start_ns: int, end_ns: int) -> str | None:
-        """The lane had some work left, but not before a peer was done with its own."""
-        label = end_ns - start_ns >= noise_ns(lane) and self._idled_for(lane.label, start_ns, end_ns)
-        return f"waiting for {label}, which had more work and was still at it" if label else None
-
-    def _idled_for(self, label: str, start_ns: int, end_ns: int) -> str | None:
-        known = _idle_waits(self._run).get(label, ())
-        return next((peer for waits, peer in known if waits.contains((start_ns + end_ns) // 2)), None)
-
-    def _own_pool(self, lane: Lane, start_ns: int, end_ns: int) -> str | None:
-        """The gap opens as the lane finishes a phase that took a peer longer by most of the gap."""
-        gap_ns = end_ns - start_ns
-        own = self._finishes.filter(
-            pl.col("lane") == lane.label, pl.col("finish_ns").is_between(start_ns - gap_ns // 10, start_ns)
-        )
-        for part in own.sort("took_ns", descending=True).iter_rows(named=True):
-            early_ns = pl.min_horizontal(
-                pl.col("took_ns") - part["took_ns"],
-                pl.col("finish_ns") - pl.col("offset_ns") - part["finish_ns"] + part["offset_ns"],
-            )
-            later = self._finishes.with_columns(early_ns=early_ns).filter(
-                pl.col("step").eq_missing(part["step"]),
-                pl.col("phase") == part["phase"],
-                pl.col("pool") == lane.pool,
-                2 * pl.col("early_ns") >= gap_ns,
-                10 * pl.col("early_ns") >= 9 * pl.col("early_ns").max().over("step", "phase", "pool"),
-            )
-            if len(later):  # of those who finished last together, the one that waited least
-                last = later.sort("comm_ns", maintain_order=True).row(0, named=True)
-                when = f"{part['phase']} {duration(last['early_ns'])} later"
-                first_ns = last["finish_ns"] - last["early_ns"]
-                label = self._idled_for(last["lane"], first_ns, last["finish_ns"]) or last["lane"]
-                return f"waiting for {label}, which finished {when}"
-        return None
-
-    def _other_pool(self, lane: Lane, start_ns: int, end_ns: int) -> str | None:
-        """The gap closes as another pool finishes a phase that it ran meanwhile."""
-        offset_ns, slack_ns = self._offsets_ns.get(lane.label, 0), (end_ns - start_ns) // 10
-        finish_ns = pl.col("finish_ns") - pl.col("offset_ns") + offset_ns
-        ending = self._finishes.filter(
-            pl.col("pool") != lane.pool,
-            finish_ns == finish_ns.max().over("pool", "step"),
-            finish_ns.is_between(end_ns - slack_ns, end_ns + slack_ns),
-        )
-        if ending.is_empty():
+    def culprit(self, lane: Lane, step: int, phase: str | None, last: str | None) -> str | None:
+        """The last to finish may only have waited itself, as a pipeline's last stage does."""
+        group = self.groups.get((lane.pool, None if step == NONE else step, phase or None))
+        if group is None:
             return None
-        last = ending.row(0, named=True)
-        return (
-            f"waiting for the {last['pool']} pool: {last['lane']} finished {last['phase']} as the gap ended"
-        )
+        if group not in self._own_ns:
+            times_ns = {part.lane.label: group.own_ns(part) for part in group.parts}
+            least_ns = thresholds.MIN_LEAD_SHARE * lower_median([part.took_ns for part in group.parts])
+            self._own_ns[group] = times_ns, max(times_ns, key=times_ns.__getitem__), int(least_ns)
+        times_ns, busiest, least_ns = self._own_ns[group]
+        if times_ns[busiest] - times_ns.get(lane.label, 0) < max(least_ns, group.noise_ns):
+            return None
+        return last if times_ns.get(last or "", 0) >= thresholds.ALIKE_SHARE * times_ns[busiest] else busiest
+
+
+@once_each
+def _peers(run: Run) -> _Peers:
+    return _Peers(run)
+
+
+def _for_a_rank(run: Run, lane: Lane, start_ns: int, end_ns: int) -> str:
+    peers = _peers(run)
+    own = peers.barriers[lane.label]
+    index = bisect_left(own, (end_ns,)) - 1
+    if index >= 0 and own[index][1] > start_ns:
+        first_ns, until_ns, step, last, phase = own[index]
+        when = f"finished {phase or 'its work'} {duration(until_ns - first_ns)} later"
+        if not (culprit := peers.culprit(lane, step, phase, last)):
+            return f"waiting for the other ranks: the last {when}"
+        if culprit == last:
+            return f"waiting for {culprit}, which {when}"
+        return f"waiting for {culprit}, which had the most work; the last rank {when}"
+    span = lane.spans.index_at((start_ns + end_ns) // 2) or 0
+    culprit = peers.culprit(
+        lane, int(lane.spans.step[span]), run.phase_name(int(lane.spans.phase[span])), None
+    )
+    return (
+        f"waiting for {culprit}, which had more work and was still at it" if culprit else "waiting for a peer"
+    )

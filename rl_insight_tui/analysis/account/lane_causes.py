@@ -1,18 +1,62 @@
 """The cause of every instant of one lane. The account, the gaps and the findings are views of this."""
 
-from rl_insight_tui.analysis.account import causes
-from rl_insight_tui.analysis.account.waits import Calls, calls, waits_of
-from rl_insight_tui.base.intervals import NO_TIME, Intervals
-from rl_insight_tui.store.run import Lane, Run
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
+import numpy as np
+
+from rl_insight_tui.analysis.account import actor_waits, causes, rank_waits, thresholds
+from rl_insight_tui.analysis.account.mean_step import offsets_ns
+from rl_insight_tui.analysis.account.pool_waits import NO_WAITS, pool_waits
+from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
+from rl_insight_tui.analysis.replay.pipelines import pipeline_time
+from rl_insight_tui.base.intervals import NO_TIME, Intervals
+from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.frameworks.phases import ROLLOUT
+from rl_insight_tui.frameworks.registry import known_stage
+from rl_insight_tui.store.idle_causes import IdleCauses, idle_causes
+from rl_insight_tui.store.run import NONE, Lane, Run
+
+# In these the driver does the work: it calls tools, scores responses and moves weights.
+DRIVEN_PHASES = (ROLLOUT, "reward", "update_weights")
 _ALWAYS = Intervals.between(-(2**61), 2**61)
+_Evidence = tuple[str, Intervals]
+
+
+class Recorded(NamedTuple):
+    times: dict[str, Intervals]  # in the order of CAUSES. `not_captured` lacks the time outside captures
+    queued: Intervals  # the part of `launch` that a faster host would not shorten
+
+
+@dataclass
+class _Kept:
+    lanes: dict[Lane, Recorded] = field(default_factory=dict)
+    intervals: int = 0
+
+
+@once_each
+def _kept(run: Run) -> _Kept:
+    return _Kept()
 
 
 def cause_time(run: Run, lane: Lane) -> dict[str, Intervals]:
     """Every cause's time on the lane's clock. They are disjoint, and cover the run from start to end."""
-    found = recorded_causes(run, lane)
-    whole = Intervals.between(run.start_ns, run.end_ns)
-    found[causes.NOT_CAPTURED] = whole - _seen(lane) - found[causes.PROFILER]
+    times = recorded(run, lane).times
+    unseen = Intervals.between(run.start_ns, run.end_ns) - _seen(lane)
+    return times | {
+        causes.NOT_CAPTURED: Intervals.union([times[causes.NOT_CAPTURED], unseen - times[causes.PROFILER]])
+    }
+
+
+def recorded(run: Run, lane: Lane) -> Recorded:
+    kept = _kept(run)
+    if lane in kept.lanes:
+        return kept.lanes[lane]
+    found = _recorded(run, lane)
+    kept.intervals += sum(len(time) for cause, time in found.times.items() if cause != causes.COMPUTE)
+    if kept.intervals <= thresholds.KEPT_INTERVALS:
+        kept.lanes[lane] = found
     return found
 
 
@@ -20,33 +64,78 @@ def _seen(lane: Lane) -> Intervals:
     return lane.timeline.captured if lane.has_states else NO_TIME
 
 
-def recorded_causes(run: Run, lane: Lane) -> dict[str, Intervals]:
-    """The same without `not_captured`, which is all other time."""
-    found = dict.fromkeys(causes.CAUSES, NO_TIME)
-    found[causes.PROFILER] = lane.profiler_time - _seen(lane)
+def _recorded(run: Run, lane: Lane) -> Recorded:
+    times = dict.fromkeys(causes.CAUSES, NO_TIME)
+    times[causes.PROFILER] = lane.profiler_time - _seen(lane)
     if not lane.has_states:
-        return found
-    timeline, waits, matched = lane.timeline, waits_of(run), calls(run).get(lane.label, Calls())
-    found[causes.COMPUTE], found[causes.COPY] = timeline.compute, timeline.copy
+        return Recorded(times, NO_TIME)
 
-    def divide(left: Intervals, *evidence: tuple[str, Intervals]) -> None:
+    def divide(left: Intervals, evidence: Iterable[_Evidence], rest: str) -> None:
         """Time goes to the first cause that has evidence for it."""
         for cause, time in evidence:
             if len(own := left & time):
-                found[cause], left = Intervals.union([found[cause], own]), left - time
+                times[cause], left = Intervals.union([times[cause], own]), left - time
+        times[rest] = left
 
-    divide(
-        timeline.comm,
-        (causes.TRANSFER, matched.moving),
-        (causes.WAIT_RANK, matched.waiting),
-        (causes.COMM, _ALWAYS),
+    timeline, idle = lane.timeline, lane.timeline.idle
+    times[causes.COMPUTE], times[causes.COPY] = timeline.compute, timeline.copy
+    divide(timeline.comm, _of_communication(run, lane), causes.COMM)
+    if lane.is_actor:
+        divide(idle, _of_an_actor(run, lane, idle), causes.UNEXPLAINED)
+        return Recorded(times, NO_TIME)
+    own = idle_causes(run, lane, idle)
+    divide(idle, _of_a_device(run, lane, own), causes.UNEXPLAINED)
+    return Recorded(times, own.queued)
+
+
+def _of_communication(run: Run, lane: Lane) -> Iterator[_Evidence]:
+    matched = rank_waits.calls(run).get(lane.label, rank_waits.Calls())
+    yield causes.PIPELINE, pipeline_time(run).get(lane, NO_TIME)
+    yield causes.WAIT_RANK, matched.waiting
+    yield causes.TRANSFER, matched.moving
+    timed = rank_waits.transits(run).get(lane.label, rank_waits.Calls())
+    yield causes.TRANSFER, timed.moving
+    yield causes.WAIT_RANK, timed.waiting
+
+
+def _of_a_device(run: Run, lane: Lane, own: IdleCauses) -> Iterator[_Evidence]:
+    """A host that waits is in some call too, so waits come first, unless they are mere jitter."""
+    offset_ns, pool = offsets_ns(run).get(lane.label, 0), pool_waits(run).get(lane.pool, NO_WAITS)
+    waits, resting = rank_waits.idle_waits(run).get(lane.label, NO_TIME), pool.resting.shifted(offset_ns)
+    between = resting & _time_in(lane, [NONE]) if run.phases else NO_TIME
+    yield causes.PROFILER, own.profiler
+    yield causes.PIPELINE, pipeline_time(run).get(lane, NO_TIME)
+    yield causes.WAIT_RANK, waits.at_least(noise_ns(lane))
+    yield causes.PROFILER, lane.profiler_time
+    yield causes.WAIT_POOL, pool.for_pool.shifted(offset_ns)
+    yield causes.NOT_CAPTURED, own.unrecorded
+    yield causes.LAUNCH, own.launch
+    yield causes.PROFILER, own.edges - waits
+    if has_a_driver(run):
+        yield causes.DRIVER, between
+    yield causes.HOST, own.host
+    yield causes.WAIT_RANK, waits
+    yield causes.DRIVER, between
+    driven = [number for number, name in enumerate(run.phases) if name in DRIVEN_PHASES]
+    yield (
+        causes.DRIVER,
+        pool.still.shifted(offset_ns) & _time_in(lane, driven) if len(pool.still) else NO_TIME,
     )
-    divide(
-        timeline.idle,
-        (causes.PROFILER, lane.profiler_time),
-        (causes.WAIT_RANK, waits.for_rank(lane)),
-        (causes.WAIT_POOL, waits.for_pool(lane)),
-        (causes.DRIVER, waits.for_driver(lane)),
-        (causes.UNEXPLAINED, _ALWAYS),
-    )
-    return found
+
+
+def _of_an_actor(run: Run, lane: Lane, idle: Intervals) -> Iterator[_Evidence]:
+    others = actor_waits.meanwhile(run)[lane]
+    yield causes.WAIT_RANK, actor_waits.for_peers(idle, others.own_pool)
+    yield causes.WAIT_POOL, others.any_other_pool
+    yield causes.DRIVER, _ALWAYS - others.unknown  # nobody that it could wait for works, and no call comes
+
+
+@once_each
+def has_a_driver(run: Run) -> bool:
+    """Between the stages of an RL step another process has the say. Between other ranges, this one has."""
+    return any(map(known_stage, run.phases))
+
+
+def _time_in(lane: Lane, phases: list[int]) -> Intervals:
+    keep = (lane.spans.phase[:, None] == np.array(phases, np.int64)).any(axis=1)
+    return Intervals.of(lane.spans.starts[keep], lane.spans.ends[keep])

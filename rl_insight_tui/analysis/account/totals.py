@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.account.causes import ACCOUNT, CAUSES, NOT_CAPTURED
-from rl_insight_tui.analysis.account.lane_causes import recorded_causes
+from rl_insight_tui.analysis.account.lane_causes import recorded
 from rl_insight_tui.analysis.account.mean_step import PoolSteps, all_steps, mean_steps, offsets_ns
 from rl_insight_tui.base.intervals import Ints, concat, ints, locate
 from rl_insight_tui.base.memo import once_each
@@ -40,18 +40,24 @@ def _cells(run: Run, lane: Lane) -> Cells:
     steps, spans = all_steps(run).get(lane.pool, PoolSteps(*ints([[], [], []]))), lane.spans
     offset_ns = offsets_ns(run).get(lane.label, 0)
     begins_ns, closes_ns = steps.starts_ns + offset_ns, steps.ends_ns + offset_ns
-    cuts_ns = np.unique(concat([begins_ns, closes_ns, spans.starts, spans.ends]))
+    unknown = lane.unknown_spans
+    cuts_ns = np.unique(
+        concat([begins_ns, closes_ns, spans.starts, spans.ends, unknown.starts, unknown.ends])
+    )
     first = cuts_ns.searchsorted(begins_ns)
     counts = cuts_ns.searchsorted(closes_ns) - first
     piece = np.arange(counts.sum()) + np.repeat(first - (counts.cumsum() - counts), counts)
     starts_ns, ends_ns = cuts_ns[piece], cuts_ns[piece + 1]
     times_ns = np.zeros((len(CAUSES), len(piece)), np.int64)
-    for row, time in enumerate(recorded_causes(run, lane).values()):
+    for row, time in enumerate(recorded(run, lane).times.values()):
         if len(time):
             before_ns = time.time_before(cuts_ns)
             times_ns[row] = before_ns[piece + 1] - before_ns[piece]
-    times_ns[CAUSES.index(NOT_CAPTURED)] = ends_ns - starts_ns - times_ns.sum(axis=0)
-    phase = np.append(spans.phase, NONE)[locate(spans.starts, spans.ends, starts_ns)]
+    times_ns[CAUSES.index(NOT_CAPTURED)] += ends_ns - starts_ns - times_ns.sum(axis=0)
+    phase = np.full_like(piece, NONE)
+    for own in filter(len, (unknown, spans)):
+        index = locate(own.starts, own.ends, starts_ns)
+        phase = np.where(index < 0, phase, own.phase[index])
     return Cells(np.repeat(steps.steps, counts), phase, starts_ns, ends_ns, times_ns)
 
 

@@ -1,14 +1,53 @@
 """The largest cause that belongs to the job, in one sentence."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import polars as pl
 
-from rl_insight_tui.analysis.account import causes
-from rl_insight_tui.analysis.account.totals import account, by_cause
+from rl_insight_tui.analysis.account import causes, thresholds
+from rl_insight_tui.analysis.account.driver_timers import timers_of_the_step
+from rl_insight_tui.analysis.account.gap_causes import suppliers_of
+from rl_insight_tui.analysis.account.host_activity import host_activity
+from rl_insight_tui.analysis.account.lane_causes import has_a_driver, recorded
+from rl_insight_tui.analysis.account.main_work import class_shares
+from rl_insight_tui.analysis.account.mean_step import mean_steps
+from rl_insight_tui.analysis.account.totals import account, by_cause, evidence_at
+from rl_insight_tui.analysis.ray.actors import ray_facts
+from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.memo import once_each
-from rl_insight_tui.base.text import percent
+from rl_insight_tui.base.text import duration, percent
+from rl_insight_tui.formats.ray.processes import Role
 from rl_insight_tui.store.run import Run
+
+# For each cause: the sentence's title, and what a lane does. Causes with one title bind a step together.
+_WORDS = {
+    causes.COMPUTE: ("Compute-bound", "working"),
+    causes.COPY: ("Copy-bound", "copying memory"),
+    causes.TRANSFER: ("Communication-bound", "moving data that no compute hides"),
+    causes.COMM: ("Communication-bound", "communicating (waiting or transfer)"),
+    causes.WAIT_RANK: ("Uneven ranks", "waiting for a slower peer"),
+    causes.PIPELINE: ("Pipeline-bound", "waiting for the pipeline to fill and drain"),
+    causes.WAIT_POOL: ("Starved", "waiting for another pool"),
+    causes.LAUNCH: ("Host-bound", "waiting for the next launch"),
+    causes.HOST: ("Host-bound", "idle behind host work"),
+    causes.DRIVER: ("Driver-bound", "waiting for the driver"),
+}
+_NOT_THE_JOB = {
+    causes.PROFILER: "is the profiler's own cost",
+    causes.NOT_CAPTURED: "was not recorded",
+    causes.UNEXPLAINED: "is idle with no sign of why",
+}
+_CLASSES = {
+    "gemm": "matrix products",
+    "attention": "attention",
+    "norm": "normalisation",
+    "reduce": "reductions",
+    "moe": "mixture-of-experts kernels",
+    "optimizer": "the optimizer",
+    "sampling": "sampling",
+}
+_NAME_CHARACTERS = 48
 
 
 @dataclass(frozen=True)
@@ -21,9 +60,177 @@ class Verdict:
 
 @once_each
 def verdict(run: Run) -> Verdict:
-    rows = by_cause(account(run)).filter(pl.col("cause").is_in(causes.OF_THE_JOB))
+    """Of several pools it describes the one whose largest cause holds the most lane-time."""
+    rows, sizes = by_cause(account(run)), Counter(lane.pool for lane in run.lanes)
+    of_the_job = rows.filter(pl.col("cause").is_in(causes.OF_THE_JOB))
+    if of_the_job.is_empty():
+        return _without_work(run)
+    top = max(of_the_job.to_dicts(), key=lambda row: row["share"] * sizes[row["pool"]])
+    sentence = _Sentence(run, top["pool"], rows)
+    return Verdict(top["cause"], top["share"], sentence.about(top["cause"]), top["pool"])
+
+
+def _whole(run: Run) -> str:
+    return "the step" if len(run.lane_steps) else "the time"
+
+
+def _without_work(run: Run) -> Verdict:
+    """A source with ranges only, or one whose records were all lost."""
+    rows = account(run)
     if rows.is_empty():
-        return Verdict(causes.NOT_CAPTURED, 1.0, "No work was recorded.")
-    top = rows.sort("share", descending=True).row(0, named=True)
-    message = f"{percent(top['share'])} of the step is {top['cause']}: {causes.MEANINGS[top['cause']]}."
-    return Verdict(top["cause"], top["share"], message, top["pool"])
+        return Verdict(causes.NOT_CAPTURED, 1.0, "Nothing was recorded that lasts any time.")
+    top = by_cause(rows).sort("share", descending=True, maintain_order=True).row(0, named=True)
+    message = f"{percent(top['share'])} of {_whole(run)} {_NOT_THE_JOB[top['cause']]}"
+    if top["share"] == 1 and top["cause"] == causes.NOT_CAPTURED:
+        message = f"what the device did in these {duration(top['time_ns'])} is unknown"
+    phases = rows.drop_nulls("phase").group_by("pool", "phase").agg(pl.sum("share"))
+    if len(phases) and top["cause"] == causes.NOT_CAPTURED:
+        _, phase, share = phases.sort("share", "phase", "pool").row(-1)
+        message = f"the longest phase is {_short(phase)}, at {percent(share)} of {_whole(run)}"
+    return Verdict(top["cause"], top["share"], f"No device work was recorded: {message}.", top["pool"])
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= _NAME_CHARACTERS else f"{name[: _NAME_CHARACTERS - 1]}…"
+
+
+class _Sentence:
+    def __init__(self, run: Run, pool: str, rows: pl.DataFrame) -> None:
+        self.run, self.pool, self.all_rows = run, pool, rows
+        self.lanes = [lane for lane in run.lanes if lane.pool == pool and lane.has_states]
+        self.rows = {row["cause"]: row for row in rows.filter(pool=pool).to_dicts()}
+        self.shares: Counter[str] = Counter({cause: row["share"] for cause, row in self.rows.items()})
+
+    def about(self, cause: str) -> str:
+        share, doing = percent(self.shares[cause]), self._doing(cause)
+        others = [
+            f"{percent(own)} {self._doing(other)}"
+            for other, own in self.shares.most_common()
+            if other != cause and other in _WORDS and own >= thresholds.WORTH_SAYING
+        ]
+        title, is_bound = self._title(cause)
+        if cause == causes.COMPUTE:
+            main = f"works {share} of {_whole(self.run)}" + (f" and spends {others[0]}" if others else "")
+            detail = "" if others or not is_bound else self._main_work()
+        else:
+            main = f"spends {share} of {_whole(self.run)} {doing}{self._where(cause)}"
+            main += f", and {others[0]}" if others else ""
+            detail = ""
+        clauses = [f"{title}: {self._subject()} {main}", detail, self._other_pool(), self._not_the_job()]
+        return "; ".join(filter(None, clauses)) + "."
+
+    def _title(self, cause: str) -> tuple[str, bool]:
+        title = _WORDS[cause][0]
+        together = sum(self.shares[other] for other, words in _WORDS.items() if words[0] == title)
+        of_the_job = sum(self.shares[other] for other in _WORDS)
+        if of_the_job < thresholds.BOUND_SHARE * (1 - self.shares[causes.PROFILER]):
+            return "Mostly unknown", False
+        if together < thresholds.BOUND_SHARE * of_the_job:
+            return "No one cause dominates", False
+        if cause == causes.COMPUTE and of_the_job - together >= thresholds.ROOM_SHARE * of_the_job:
+            return "Mostly compute", True
+        if cause == causes.LAUNCH and self._is_mostly_queued():
+            return "Too many small kernels", True
+        if cause == causes.DRIVER and not has_a_driver(self.run) and not self.lanes[0].is_actor:
+            return "Idle between phases", True
+        return title, True
+
+    def _subject(self) -> str:
+        lane, is_one_of_several = self.lanes[0], self.all_rows["pool"].n_unique() > 1
+        noun = (
+            "actor"
+            if lane.is_actor
+            else "process"
+            if all(each.host_only for each in self.lanes)
+            else "device"
+        )
+        return f"the {'average ' * (len(self.lanes) > 1)}{f'{self.pool} ' * (is_one_of_several or lane.is_actor)}{noun}"
+
+    def _doing(self, cause: str) -> str:
+        if cause == causes.WAIT_POOL:
+            return f"waiting for {self._supplier(self.pool)}"
+        if cause == causes.LAUNCH and self._is_mostly_queued():
+            return "between kernels that were already queued"
+        if cause == causes.DRIVER and not has_a_driver(self.run):
+            return "idle with all others" if self.lanes[0].is_actor else "idle outside the named ranges"
+        return _WORDS[cause][1]
+
+    def _is_mostly_queued(self) -> bool:
+        found = evidence_at(self.run, self.pool, causes.LAUNCH)
+        times, queued = recorded(self.run, found[0] if found else self.lanes[0])
+        return 2 * queued.total_ns > times[causes.LAUNCH].total_ns
+
+    def _supplier(self, pool: str) -> str:
+        lane = next(lane for lane in self.run.lanes if lane.pool == pool and lane.has_states)
+        steps = mean_steps(self.run)[pool]
+        waits = recorded(self.run, lane).times[causes.WAIT_POOL] & Intervals.of(
+            steps.starts_ns, steps.ends_ns
+        )
+        times_ns = {name: (time & waits).total_ns for name, time in suppliers_of(self.run, lane).items()}
+        most = max(times_ns, key=times_ns.__getitem__)
+        return (
+            f"the {most} pool"
+            if times_ns[most] >= thresholds.MOSTLY_SHARE * waits.total_ns
+            else "other pools"
+        )
+
+    def _where(self, cause: str) -> str:
+        """The call, the timers or the phase that holds most of a cause."""
+        row = self.rows[cause]
+        if cause == causes.DRIVER and (timers := timers_of_the_step(self.run, row["time_ns"])):
+            return f" ({timers})"
+        if cause == causes.HOST and (found := evidence_at(self.run, self.pool, cause)):
+            time = recorded(self.run, found[0]).times[cause]
+            longest = time.where(2 * time.lengths_ns > time.total_ns) & Intervals.between(*found[1:])
+            if len(longest) and (
+                call := host_activity(self.run, found[0], int(longest.starts[0]), int(longest.ends[0]))
+            ):
+                return f", mostly in {_short(call.name.rpartition(' > ')[2] if len(call.name) > _NAME_CHARACTERS else call.name)}"
+        if row["phase"] and len(self.run.phases) > 1 and 2 * row["phase_ns"] > row["time_ns"]:
+            return f", mostly in {_short(row['phase'])}"
+        return ""
+
+    def _main_work(self) -> str:
+        if self.lanes[0].is_actor or all(lane.host_only for lane in self.lanes):
+            return ""
+        shares, is_sampled = class_shares(self.run, self.lanes)
+        largest = next((name for name in shares if name != "other"), None)
+        parts = [
+            (percent(shares[name]), _CLASSES.get(name, f"{name} kernels"))
+            for name in dict.fromkeys([largest, "gemm"])
+            if name and shares.get(name, 0) >= thresholds.WORTH_SAYING
+        ]
+        if not parts:
+            return ""
+        second = "".join(f" and {share} {words}" for share, words in parts[1:])
+        return f"{'about ' * is_sampled}{parts[0][0]} of that is {parts[0][1]}{second}"
+
+    def _other_pool(self) -> str:
+        """The one that waits longest, summed over its lanes. An actor that only coordinates always waits."""
+        roles = {lane: facts.role for lane in self.run.lanes if lane.is_actor and (facts := ray_facts(lane))}
+        sizes = Counter(a.pool for a in self.run.lanes if roles.get(a) not in (Role.ALGORITHM, Role.DRIVER))
+        rows = self.all_rows.filter(
+            pl.col("pool").is_in(list(sizes.keys() - {self.pool})),
+            pl.col("share") >= thresholds.WORTH_SAYING,
+            cause=causes.WAIT_POOL,
+        )
+        row = max(rows.to_dicts(), key=lambda each: each["share"] * sizes[each["pool"]], default=None)
+        return f"{row['pool']} waits {percent(row['share'])} for {self._supplier(row['pool'])}" if row else ""
+
+    def _not_the_job(self) -> str:
+        cause = max(_NOT_THE_JOB, key=self.shares.__getitem__)
+        if self.shares[cause] < thresholds.WORTH_SAYING:
+            return ""
+        row = self.rows[cause]
+        if cause == causes.NOT_CAPTURED and (found := evidence_at(self.run, self.pool, cause)):
+            held = recorded(self.run, found[0]).times[cause]
+            if 2 * held.time_between(*found[1:]) > row["time_ns"] and not found[0].host_only:
+                return (
+                    f"for {percent(row['share'])}, launched kernels waited behind work that the trace lacks"
+                )
+        where = (
+            f" (mostly {_short(row['phase'])})"
+            if row["phase"] and 2 * row["phase_ns"] > row["time_ns"]
+            else ""
+        )
+        return f"{percent(row['share'])} {_NOT_THE_JOB[cause]}{where if len(self.run.phases) > 1 else ''}"

@@ -1,0 +1,58 @@
+"""What a joined log timed that no trace shows. It names what the driver did between two phases."""
+
+from collections.abc import Iterable
+
+from rl_insight_tui.analysis.account import thresholds
+from rl_insight_tui.analysis.timers.tree import timer_tree
+from rl_insight_tui.assemble.logs import logs_of
+from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.text import duration
+from rl_insight_tui.frameworks.phases import ROLLOUT
+from rl_insight_tui.store.run import NONE, Lane, Run
+
+_TIMERS_NAMED = 3
+
+
+@once_each
+def _timers_before(run: Run) -> dict[str | None, list[tuple[str, int]]]:
+    """By the traced phase that follows them in the step, each with its mean time."""
+    found: dict[str | None, list[tuple[str, int]]] = {}
+    for log in (log for log in logs_of(run) if log.is_joined and log.shown_rows):
+        waiting: list[tuple[str, int]] = []
+        timers = timer_tree(run, log).drop_nulls("phase").filter("stacked")
+        for name, phase, mean_ns in timers.select("name", "phase", "mean_ns").rows():
+            if phase in run.phases:
+                found.setdefault(phase, []).extend(waiting)
+                waiting = []
+            elif phase != ROLLOUT:  # that is an engine's work, recorded or not
+                waiting.append((name, mean_ns))
+        found.setdefault(None, []).extend(waiting)
+    return found
+
+
+def _listed(timers: Iterable[tuple[str, int]], idle_ns: int) -> str:
+    """Those that make a fair part of the idle time, and fit in it."""
+    fitting = [
+        t for t in timers if thresholds.WORTH_SAYING * idle_ns <= t[1] <= thresholds.TIMER_FACTOR * idle_ns
+    ]
+    largest = sorted(fitting, key=lambda timer: -timer[1])[:_TIMERS_NAMED]
+    return ", ".join(f"{name} {duration(mean_ns)}" for name, mean_ns in largest)
+
+
+def timers_of_the_step(run: Run, driver_ns: int) -> str:
+    """Such as `reward 2.00 s, adv 310 ms`. Empty without a log."""
+    return _listed((timer for own in _timers_before(run).values() for timer in own), driver_ns)
+
+
+def timers_at(run: Run, lane: Lane, start_ns: int, end_ns: int) -> str:
+    """The same for one stretch between phases."""
+    spans, known = lane.spans, _timers_before(run)
+    index = spans.index_at((start_ns + end_ns) // 2) if known else None
+    if index is None or spans.phase[index] != NONE:
+        return ""
+    following = index + 1
+    while following < len(spans) and spans.phase[following] == NONE:
+        following += 1
+    in_step = following < len(spans) and spans.step[following] == spans.step[index]
+    phase = run.phase_name(int(spans.phase[following])) if in_step else None
+    return _listed(known.get(phase, ()), end_ns - start_ns)

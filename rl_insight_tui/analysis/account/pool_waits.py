@@ -1,0 +1,96 @@
+"""When a whole pool stood still, and whether that was for another pool or for the driver."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from rl_insight_tui.analysis.account import thresholds
+from rl_insight_tui.analysis.account.rank_waits import worked
+from rl_insight_tui.analysis.collectives.clocks import pools_compare
+from rl_insight_tui.analysis.ranks import pools
+from rl_insight_tui.analysis.ranks.evidence import evidence_of
+from rl_insight_tui.analysis.ranks.pools import Handover
+from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints
+from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.store.run import NONE, Run
+
+
+@dataclass(frozen=True)
+class PoolWaits:
+    """On the common clock."""
+
+    handovers: list[Handover]
+    for_pool: Intervals
+    # No lane worked, and no other pool can be the cause.
+    still: Intervals  # long enough for a finding
+    resting: Intervals  # of any length
+
+
+NO_WAITS = PoolWaits([], NO_TIME, NO_TIME, NO_TIME)
+
+
+@dataclass(frozen=True)
+class _Pool:
+    name: str
+    recorded: Intervals
+    active: Intervals
+    still: Intervals
+    steps: pl.DataFrame  # each from its first work in a phase to its last
+
+    @property
+    def usual_work_ns(self) -> float:
+        return float(self.steps.select((pl.col("finish_ns") - pl.col("first_ns")).median()).item() or 0)
+
+    def between_steps(self, time: Intervals) -> Intervals:
+        """Inputs are handed over between steps, so a standstill inside one has another cause."""
+        return time - Intervals.of(self.steps["first_ns"], self.steps["finish_ns"])
+
+
+@once_each
+def pool_waits(run: Run) -> dict[str, PoolWaits]:
+    evidence, found = evidence_of(run), {}
+    spans = worked(run).partition_by("pool", as_dict=True)
+    known = []
+    for name, lanes in evidence.pools.items():
+        recorded, active = pools.mostly_captured(evidence, lanes), pools.anyone_active(evidence, lanes)
+        own = spans.get((name,), worked(run).clear())
+        steps = (own.drop_nulls("phase") if run.phases else own).group_by("step")
+        bounds = steps.agg(pl.min("first_ns"), pl.max("finish_ns")).sort("first_ns")
+        still = (recorded - active).at_least(pools.min_standstill_ns(evidence, lanes))
+        known.append(_Pool(name, recorded, active, still, bounds))
+    finished = list(pools.handovers(evidence))
+    for pool in known:
+        others = [other for other in known if other is not pool]
+        handovers = [each for each in finished if each.pool == pool.name]
+        handovers += list(_while_others_work(run, pool, others, handovers))
+        for_pool = Intervals.of([h.start_ns for h in handovers], [h.end_ns for h in handovers])
+        own = spans.get((pool.name,), worked(run).clear())
+        pauses = pool.recorded - Intervals.of(own["first_ns"], own["finish_ns"])
+        resting = Intervals.union([pool.still, pauses]) - for_pool
+        if not all(pools_compare(run, pool.name, other.name) for other in others):
+            resting -= pool.between_steps(resting)  # the other pool may have worked just then
+        found[pool.name] = PoolWaits(handovers, for_pool, resting & pool.still, resting)
+    return found
+
+
+def _while_others_work(
+    run: Run, pool: _Pool, others: list[_Pool], finished: list[Handover]
+) -> Iterator[Handover]:
+    """Waits that no finish ends, as when an asynchronous rollout fills a queue that the trainers empty."""
+    taken = Intervals.of([h.start_ns for h in finished], [h.end_ns for h in finished])
+    waits = pool.between_steps(pool.still)
+    waits = waits.where(taken.time_within(waits.starts, waits.ends) == 0)
+    # Where the pool's first work follows a wait, that is the step that it waited to begin.
+    following = ints([*pool.steps["step"], NONE])
+    for other in others:
+        needed_ns = thresholds.BUSY_SHARE * waits.lengths_ns
+        fits = other.active.time_within(waits.starts, waits.ends) >= needed_ns
+        if not pools_compare(run, pool.name, other.name):  # durations hold on any clock
+            fits |= other.usual_work_ns - pool.usual_work_ns >= needed_ns
+        own, waits = waits.where(fits), waits.where(~fits)
+        steps = following[ints(pool.steps["first_ns"]).searchsorted(own.ends)]
+        for step, start_ns, end_ns in zip(
+            steps.tolist(), own.starts.tolist(), own.ends.tolist(), strict=True
+        ):
+            yield Handover(pool.name, other.name, None if step == NONE else step, start_ns, end_ns)

@@ -1,0 +1,246 @@
+"""The account: an example of each cause with its exact time, and the sums on any run."""
+
+import json
+from collections import Counter
+from functools import partial
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import Phase, given, settings, strategies as st
+from simulator import ClockSkew, Scenario, StarvedPool, simulate
+
+from rl_insight_tui.analysis.account import thresholds
+from rl_insight_tui.analysis.account.gap_causes import with_causes
+from rl_insight_tui.analysis.account.gaps import longest_gaps
+from rl_insight_tui.analysis.account.host_activity import host_activities
+from rl_insight_tui.analysis.account.lane_causes import cause_time
+from rl_insight_tui.analysis.account.totals import account, evidence_at
+from rl_insight_tui.analysis.account.verdict import verdict
+from rl_insight_tui.base.intervals import Intervals
+from rl_insight_tui.findings.rules import find
+from rl_insight_tui.findings.triage import triage
+from rl_insight_tui.render.account import account_bar
+from rl_insight_tui.render.theme import to_ascii
+from tests import traces as t
+from tests.traces import SAMPLES, US, load, write_trace
+
+MS = 1000  # of the traces' microseconds
+
+
+def run_of(folder, *ranks, world=None, **options):
+    for rank, events in enumerate(ranks):
+        write_trace(folder / f"{rank}.json", events, rank=rank, world=world or len(ranks), host="a")
+    return load(folder, **options)
+
+
+def ms(make, start, end, *args, **fields):
+    """An event in milliseconds, from a start that is not 0."""
+    return make((1 + start) * MS, (1 + end) * MS, *args, **fields)
+
+
+def phase(name, start, end):
+    return t.annotation(name, (1 + start) * MS, (1 + end) * MS)
+
+
+def times_ms(run, **chosen):
+    found = Counter()
+    for cause, time_ns in account(run, **chosen).select("cause", "time_ns").rows():
+        found[cause] += time_ns / (MS * US)
+    return dict(found)
+
+
+def shares(run, pool):
+    return Counter(dict(account(run).filter(pool=pool).group_by("cause").agg(pl.sum("share")).rows()))
+
+
+LATE_ARRIVAL = [ms(t.kernel, 0, 60), ms(t.nccl, 60, 100)], [ms(t.kernel, 0, 90), ms(t.nccl, 90, 100)]
+
+
+def test_a_collective_is_a_wait_and_a_transfer(tmp_path):
+    run = run_of(tmp_path, *LATE_ARRIVAL)
+    assert times_ms(run) == {"compute": 75, "transfer": 10, "wait_rank": 15}
+    assert times_ms(run, lanes=run.lanes[1:]) == {"compute": 90, "transfer": 10}
+    assert evidence_at(run, "train", "wait_rank")[0].label == "r0"
+
+
+def test_with_a_member_missing_nothing_is_called_a_transfer(tmp_path):
+    assert times_ms(run_of(tmp_path, *LATE_ARRIVAL, world=4)) == {"compute": 75, "comm": 10, "wait_rank": 15}
+
+
+def rollout_then_update(finish, start):
+    return [
+        phase("generate_sequences", 0, finish),
+        ms(t.kernel, 0, finish),
+        phase("update_actor", start, start + 30),
+        ms(t.kernel, start, start + 30),
+    ]
+
+
+def test_a_barrier_is_a_wait_for_the_last_rank_and_then_for_the_driver(tmp_path):
+    run = run_of(tmp_path, rollout_then_update(10, 70), rollout_then_update(50, 70))
+    assert times_ms(run) == {"compute": 60, "wait_rank": 20, "driver": 20}
+    assert with_causes(run, longest_gaps(run)).select("lane", "cause_key", "cause").rows() == [
+        ("r0", "wait_rank", "waiting for r1, which finished rollout_generate 40.0 ms later"),
+        ("r1", "driver", "between phases"),
+    ]
+
+
+def test_a_rank_that_is_late_for_a_phase_is_not_waiting_for_those_who_finish_it(tmp_path):
+    run = run_of(tmp_path, rollout_then_update(10, 10), rollout_then_update(10, 70))
+    assert "wait_rank" not in times_ms(run, lanes=run.lanes[1:])
+
+
+def test_idle_time_takes_a_cause_only_from_evidence(tmp_path):
+    events = [
+        phase("update_actor", 0, 100),
+        ms(t.kernel, 0, 20),
+        ms(t.operator, 20, 50, "aten::nonzero"),
+        ms(t.kernel, 50, 60),
+        t.launch(61.45 * MS, 1),
+        ms(t.kernel, 60.5, 70, correlation=1),
+        ms(t.memcpy, 80, 100),
+    ]
+    assert times_ms(run_of(tmp_path, events)) == pytest.approx(
+        {"compute": 39.5, "copy": 20, "launch": 0.5, "host": 30, "unexplained": 10}
+    )
+
+
+def test_the_profilers_own_cost_is_no_finding(tmp_path):
+    events = [
+        ms(t.kernel, 0, 40),
+        ms(t.operator, 40, 70),
+        ms(partial(t.span, "overhead", "Activity Buffer Request"), 40, 70),
+        ms(t.kernel, 70, 100),
+    ]
+    run = run_of(tmp_path, events)
+    assert (times_ms(run), find(run)) == ({"compute": 70, "profiler": 30}, [])
+    assert "profiler" in with_causes(run, longest_gaps(run))["cause"][0]
+
+
+def test_a_capture_that_opens_late_is_not_idle(tmp_path):
+    run = run_of(tmp_path, [ms(t.kernel, 0, 100)], [ms(t.kernel, 40, 100)])
+    assert times_ms(run) == {"compute": 80, "not_captured": 20}
+
+
+@pytest.mark.parametrize("offset_s", [0, -3, 3])
+def test_a_wait_for_a_pool_is_never_the_drivers_whatever_its_clock(tmp_path, offset_s):
+    skew = (ClockSkew(host=1, offset_ns=offset_s * 10**9),) if offset_s else ()
+    simulate(Scenario(placement="separate", steps=3, faults=(StarvedPool(), *skew)), tmp_path)
+    run = load(tmp_path)
+    waiting = shares(run, "train")
+    assert waiting["wait_pool"] > 0.2 and waiting["driver"] < 0.01
+    assert "bubble" not in {finding.kind for finding in find(run)}
+
+
+def test_ray_actors_wait_for_the_pool_that_works():
+    run = load(SAMPLES / "ray_ppo")
+    assert shares(run, "Learner")["wait_pool"] > 0.8
+    assert shares(run, "EnvRunner")["wait_rank"] > 0.2  # one runner is slow
+    assert all(shares(run, lane.pool)["unexplained"] < 0.01 for lane in run.lanes)
+
+
+def test_many_small_gaps_make_a_finding_though_each_step_has_few(tmp_path):
+    events = []
+    for number in range(200):
+        start = 10 + number * 100
+        events += [t.launch(start + 90, number), t.kernel(start + 93, start + 100, correlation=number)]
+        if number % 20 == 0:
+            events.append(t.annotation(f"ProfilerStep#{number // 20}", start, start + 2000))
+    run = run_of(tmp_path, events)
+    assert [finding.kind for finding in find(run)] == ["launch_bound"]
+    assert (
+        verdict(run).message == "Host-bound: the device spends 93% of the step waiting for the next launch."
+    )
+
+
+@pytest.mark.parametrize("events_sampled", [10**6, 400])
+def test_the_verdict_names_the_largest_class_of_kernel(tmp_path, monkeypatch, events_sampled):
+    monkeypatch.setattr(thresholds, "EVENTS_SAMPLED", events_sampled)
+    events = []
+    for start in range(0, 4000, 4):
+        events += [ms(t.kernel, start, start + 3, "cutlass_gemm"), ms(t.kernel, start + 3, start + 4, "mine")]
+    found = verdict(run_of(tmp_path, events))
+    assert (found.cause, found.share) == ("compute", 1)
+    about = "about " * (events_sampled < len(events))
+    assert (
+        found.message
+        == f"Compute-bound: the device works 100% of the time; {about}75% of that is matrix products."
+    )
+
+
+def test_the_verdict_is_about_the_job_and_says_what_is_missing(tmp_path):
+    found = verdict(run_of(tmp_path, [ms(t.kernel, 0, 20)], [ms(t.kernel, 80, 100)]))
+    assert (found.cause, found.share) == ("compute", pytest.approx(0.2))
+    assert "bound" not in found.message and "80% was not recorded" in found.message
+
+
+@pytest.mark.parametrize("cells", [10, 37, 100])
+def test_the_bar_is_exact_and_needs_no_colour(tmp_path, cells):
+    bar = to_ascii(account_bar(account(run_of(tmp_path, *LATE_ARRIVAL)), cells).plain)
+    assert len(bar) == cells
+    assert (bar.index("x"), bar[0]) == (round(0.85 * cells), "#")
+    assert ("compute 75%" in bar) == (cells > 10)
+
+
+def spans(makers):
+    return st.builds(
+        lambda make, start, length: make(10 + start * 3001, 10 + (start + length) * 3001),
+        st.sampled_from(makers),
+        st.integers(0, 40),
+        st.integers(1, 20),
+    )
+
+
+RANGES = ("actor_update", "generate_sequences", "ProfilerStep#2", "ProfilerStep#3")
+EVENT = spans([t.kernel, t.nccl, t.memcpy, t.operator, *(partial(t.annotation, name) for name in RANGES)])
+
+
+@settings(max_examples=40, phases=[Phase.generate])
+@given(ranks=st.lists(st.lists(EVENT, min_size=1, max_size=10), min_size=1, max_size=3))
+def test_every_instant_has_one_cause_and_the_rows_add_up(tmp_path_factory, ranks):
+    run = run_of(tmp_path_factory.mktemp("any"), *ranks)
+    for lane in run.lanes:
+        times = cause_time(run, lane).values()
+        assert (
+            sum(time.total_ns for time in times)
+            == Intervals.union(times).total_ns
+            == run.end_ns - run.start_ns
+        )
+    result = triage(run)
+    for pool, step_ns in result.breakdown.select("pool", "step_ns").unique().rows():
+        assert result.account.filter(pool=pool)["time_ns"].sum() == step_ns
+    assert (result.account["time_ns"] > 0).all()
+    assert with_causes(run, longest_gaps(run))["cause_key"].null_count() == 0
+
+
+@settings(max_examples=30, phases=[Phase.generate])
+@given(calls=st.lists(spans([t.operator]), min_size=1, max_size=12), seed=st.integers(0, 99))
+def test_the_host_call_of_each_gap_is_the_shortest_that_covers_most_of_it(tmp_path_factory, calls, seed):
+    calls = [call | {"name": f"op{number}"} for number, call in enumerate(calls)]
+    run = run_of(tmp_path_factory.mktemp("calls"), [t.kernel(10, 11), *calls, t.kernel(200_000, 200_001)])
+    gaps = Intervals.of(*np.sort(np.random.default_rng(seed).integers(0, 199_000 * US, 80)).reshape(-1, 2).T)
+
+    def plainly(start_ns, end_ns):
+        start, end = start_ns / US + 10, end_ns / US + 10
+        covering = [
+            c for c in calls if 2 * (min(c["ts"] + c["dur"], end) - max(c["ts"], start)) > end - start
+        ]
+        return min(reversed(covering), key=lambda call: call["dur"])["name"] if covering else None
+
+    found = [activity and activity.name for activity in host_activities(run, run.lanes[0], gaps)]
+    assert found == list(map(plainly, gaps.starts, gaps.ends))
+
+
+def test_compute_and_copy_agree_with_the_expected_totals(corpus):
+    """The steps leave out some work before and after them, which is measured here from the lane."""
+    for path, totals in json.loads((corpus / "expected.json").read_text()).items():
+        run = load(corpus / path)
+        times, steps = cause_time(run, run.lanes[0]), run.lane_steps
+        inside = Intervals.of(steps["start_ns"], steps["end_ns"]) or Intervals.between(0, run.end_ns)
+        rows = account(run, steps=steps["step"].to_list() or None)
+        for cause in ("compute", "copy"):
+            if f"{cause}_ns" in totals:
+                accounted_ns = rows.filter(cause=cause)["time_ns"].sum() * max(len(steps), 1)
+                outside_ns = (times[cause] - inside).total_ns
+                assert accounted_ns + outside_ns == pytest.approx(totals[f"{cause}_ns"], abs=1000), path
