@@ -17,6 +17,7 @@ from rl_insight_tui.findings import (
     bubble,
     clock_skew,
     exposed_comm,
+    host_sync,
     idle_actors,
     imbalance,
     late_start,
@@ -24,6 +25,7 @@ from rl_insight_tui.findings import (
     logs,
     long_tail,
     pipeline_bubble,
+    slow_link,
     slow_runner,
     slow_step,
     stall,
@@ -41,7 +43,9 @@ Rule: TypeAlias = Callable[[Evidence, Sequence[Claim]], Iterable[Claim]]
 # Time goes to the first rule that claims it, so the more specific explanations come first.
 RULES: tuple[Rule, ...] = (
     stall.claims_of,
+    host_sync.claims_of,
     launch_bound.claims_of,
+    slow_link.claims_of,
     pipeline_bubble.claims_of,
     straggler.claims_of,
     late_start.claims_of,
@@ -69,7 +73,7 @@ def find(run: Run) -> list[Finding]:
 @once_each
 def together(run: Run) -> Replay | None:
     """The replay with every finding repaired, which saves more or less than their sum. None: no replay."""
-    if not (can_replay(run) and evidence_of(run).is_one_run):
+    if not (can_replay(run) and run.is_one_run):
         return None
     return replay(run, Change.joined(finding.change for finding in find(run) if finding.change))
 

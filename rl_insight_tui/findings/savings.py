@@ -20,7 +20,7 @@ class Saving(NamedTuple):
 
 def saving_of(evidence: Evidence, claims: Sequence[Claim], steps: Sequence[int]) -> Saving:
     """`claims` are those of one finding, and `steps` those that it struck."""
-    if not (claims[0].can_estimate and evidence.is_one_run):
+    if not (claims[0].can_estimate and evidence.run.is_one_run):
         return Saving()
     changes = [
         each.change or Change(without=(each.time,)) for each in claims if each.change or len(each.time.lane)

@@ -40,7 +40,7 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
         suspects = [part for part in group.parts if min(part.idle_ns, reach_ns[part]) >= min_ns]
         if not suspects:
             continue
-        gaps = {part: part.gaps() - part.idle_waits for part in group.parts}
+        gaps = {part: part.gaps() - part.idle_waits - part.profiler_time for part in group.parts}
         peers_ns = lower_median([int(own.lengths_ns.max(initial=0)) for own in gaps.values()])
         min_ns = max(min_ns, thresholds.STALL_TIMES_PEERS_GAP * peers_ns)
         long = [

@@ -9,14 +9,15 @@ import polars as pl
 
 from rl_insight_tui.analysis.collectives.clocks import clock_name, corrections_ns, estimate_clocks
 from rl_insight_tui.analysis.collectives.waits import match_communication
+from rl_insight_tui.analysis.ranks import thresholds
 from rl_insight_tui.analysis.ranks.idle_waits import mark_idle_waits
 from rl_insight_tui.analysis.ranks.late_starts import count_late_starts
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, noise_ns, phase_groups
 from rl_insight_tui.analysis.summary import DURATION_NS
 from rl_insight_tui.assemble.coverage import cut_short
-from rl_insight_tui.assemble.runs import UNRELATED
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints, locate
 from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.store.idle_causes import idle_causes
 from rl_insight_tui.store.lane_time import LaneTime
 from rl_insight_tui.store.run import NONE, Lane, Run
 
@@ -29,7 +30,17 @@ def evidence_of(run: Run) -> "Evidence":
     for group in evidence.groups:
         mark_idle_waits(group, evidence.ahead_ns)
         count_late_starts(evidence, group)
+        _excuse_the_profiler(evidence, group)
     return evidence
+
+
+def _excuse_the_profiler(evidence: "Evidence", group: PhaseGroup) -> None:
+    """Time that the profiler took from a rank is not that rank's own."""
+    for part in group.parts if len(group.parts) > 1 and not group.is_between_phases else ():
+        if part.idle_ns >= max(group.noise_ns, thresholds.MIN_SHARE_OF_PHASE * part.took_ns):
+            if len(held := evidence.held_by_profiler(part.lane) & part.working):
+                part.profiler_time = part.lane.timeline.idle_in(held) - part.idle_waits
+                part.explained_ns += part.profiler_time.total_ns
 
 
 class Evidence:
@@ -41,8 +52,8 @@ class Evidence:
         self.matches = match_communication(run)
         self.clocks = estimate_clocks(run)
         self.charged: Mapping[Lane, Intervals] = dict.fromkeys(run.lanes, NO_TIME)
-        self.is_one_run = all(problem.kind != UNRELATED for problem in run.problems)  # or steps span both
         self._long_gaps: dict[Lane, Intervals] = {}
+        self._held_by_profiler: dict[Lane, Intervals] = {}
         self._offsets_ns = corrections_ns(self.clocks)
         self._references = {lane: clock.reference for clock in self.clocks for lane in clock.lanes}
 
@@ -73,6 +84,12 @@ class Evidence:
     def whole_captures(self, lane: Lane) -> Intervals:
         """A partial capture may have lost its kernels, so its idle time proves nothing."""
         return lane.timeline.captured - cut_short(self.run, lane)
+
+    def held_by_profiler(self, lane: Lane) -> Intervals:
+        if lane not in self._held_by_profiler:
+            overhead = idle_causes(self.run, lane, self.long_gaps(lane)).profiler
+            self._held_by_profiler[lane] = Intervals.union([lane.profiler_time, overhead])
+        return self._held_by_profiler[lane]
 
     def long_gaps(self, lane: Lane) -> Intervals:
         """Those that are more than noise."""

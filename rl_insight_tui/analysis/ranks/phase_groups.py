@@ -13,7 +13,7 @@ from rl_insight_tui.assemble.coverage import cut_short
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints
 from rl_insight_tui.frameworks.registry import known_stage
 from rl_insight_tui.loader.capture import Capture
-from rl_insight_tui.store.run import Lane, Run
+from rl_insight_tui.store.run import NONE, Lane, Run
 from rl_insight_tui.store.schema import STATE_COLUMNS
 
 
@@ -37,6 +37,7 @@ class RankPhase:
     busy_ns: int = 0  # compute and copies
     idle_ns: int = 0  # before the end of work
     explained_ns: int = 0  # of its own time, by the findings so far
+    profiler_time: Intervals = NO_TIME  # gaps before the end of work, in which the profiler held it up
     lead_in_ns: int = 0  # idle time left out of the part, since its range opens with the capture
     idle_waits: Intervals = NO_TIME  # gaps before the end of work, spent waiting for a peer
     waited_for: Lane | None = None
@@ -141,6 +142,14 @@ def phase_groups(run: Run) -> list[PhaseGroup]:
         part.spans_ns.append((start_ns, end_ns if finish_ns is None else finish_ns, end_ns))
         if label in partial and len(partial[label] & Intervals.between(start_ns, end_ns)):
             cut.add(part)
+    # Where records were lost, a lane's part is longer than it looks.
+    for lane in run.lanes:
+        for step, number in zip(
+            lane.unknown_spans.step.tolist(), lane.unknown_spans.phase.tolist(), strict=True
+        ):
+            key = lane.pool, None if step == NONE else step, run.phase_name(number)
+            if lost := by_key.get(key, {}).get(lane.label):
+                cut.add(lost)
     groups = []
     for (pool, step, phase), parts in by_key.items():
         whole = [t for t in parts.values() if t not in cut and (t.took_ns or phase is None)]

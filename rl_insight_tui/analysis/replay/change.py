@@ -45,6 +45,10 @@ class Change:
         """It alters the schedule, so the real saving can only be smaller."""
         return self.overlap_rollout or self.full_pipelines
 
+    @property
+    def is_empty(self) -> bool:
+        return not any(vars(self).values())
+
     def describe(self) -> str:
         lanes = sorted({lane for fix in self.fixes for lane in fix.lanes}, key=lambda name: (len(name), name))
         who = ", ".join(lanes) if len(lanes) <= _LANES_NAMED else f"{len(lanes):,} ranks"

@@ -90,7 +90,7 @@ def critical_path(run: Run, change: Change = NO_CHANGE) -> dict[str, Intervals]:
             if edge < len(graph.edge_to):
                 stretches.append((int(graph.edge_from[edge]), int(graph.edge_until[edge])))
             node = int(graph.sources[edge])
-    points_ns = graph.pieces.at_ns if change is NO_CHANGE else _points_ns(times)
+    points_ns = graph.pieces.at_ns if change.is_empty else _points_ns(times)
     by_lane = defaultdict(list)
     for first, last in stretches:
         by_lane[run.lanes[graph.pieces.lane[last]].label].append((points_ns[first], points_ns[last]))

@@ -75,7 +75,7 @@ def times_of(graph: Graph, change: Change) -> Times:
     if change.overlap_rollout:
         whole_ns, rest_ns = (int(each.sum()) for each in _with_and_without_rollout(graph, change))
         change = _with_rollout_scaled(graph, change, max(0, 1 - rest_ns / max(whole_ns - rest_ns, 1)))
-    return graph.unchanged if change is NO_CHANGE else times_with(graph, change)
+    return graph.unchanged if change.is_empty else times_with(graph, change)
 
 
 def _with_rollout_scaled(graph: Graph, change: Change, factor: float) -> Change:

@@ -1,0 +1,172 @@
+"""`whatif`: replay the steps with a change, and say how long they would take."""
+
+import argparse
+import re
+import shutil
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NoReturn
+
+from rl_insight_tui.base.problems import InputError
+from rl_insight_tui.base.text import number_ranges, printable
+from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths
+
+if TYPE_CHECKING:
+    from rl_insight_tui.analysis.replay.change import Change
+    from rl_insight_tui.analysis.replay.result import Replay
+    from rl_insight_tui.store.run import Run
+
+_PASTE_WIDTH, _MAX_WIDTH = 100, 140
+_NAMES_LISTED = 20
+
+
+def _scaled(text: str) -> tuple[str, float]:
+    if not (match := re.fullmatch(r"(.+)=\s*([0-9]{1,3}(?:\.[0-9]*)?|\.[0-9]+)", text.strip())):
+        raise argparse.ArgumentTypeError(
+            f"expected a phase and a factor below 1000, such as rollout_generate=0.5, not {text!r}"
+        )
+    return match[1].strip(), float(match[2])
+
+
+def _add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("changes, which combine")
+    group.add_argument(
+        "--fix-rank",
+        action="append",
+        default=[],
+        metavar="LIST",
+        help="give these ranks the times of their peers: 3,5 or 4-7, or a lane such as rollout-r2",
+    )
+    group.add_argument(
+        "--balance", action="append", default=[], metavar="PHASE", help="spread this phase's work evenly"
+    )
+    group.add_argument(
+        "--scale",
+        action="append",
+        default=[],
+        type=_scaled,
+        metavar="PHASE=FACTOR",
+        help="multiply this phase's time, such as rollout_generate=0.5",
+    )
+    group.add_argument("--free-comm", action="store_true", help="let transfers take no time")
+    group.add_argument(
+        "--overlap-rollout", action="store_true", help="run rollout beside training; gives a bound"
+    )
+    add_json_flag(parser)
+    parser.add_argument("--ascii", action="store_true", help="draw in ASCII (the default outside UTF-8)")
+    add_paths(parser)
+
+
+def _refuse(args: argparse.Namespace, message: str) -> NoReturn:
+    parser: argparse.ArgumentParser = args.parser
+    parser.error(printable(message))
+
+
+def _listed(names: Iterable[str]) -> str:
+    known = list(names)
+    return ", ".join(known[:_NAMES_LISTED]) + " and more" * (len(known) > _NAMES_LISTED) or "none"
+
+
+def _lanes(args: argparse.Namespace, run: "Run") -> frozenset[str]:
+    """A rank that several pools have is the first pool's. The others are named by their lanes."""
+    by_rank = {lane.rank: lane.label for lane in reversed(run.lanes) if lane.rank is not None}
+    labels = set()
+    for word in (word.strip() for text in args.fix_rank for word in text.split(",")):
+        bounds = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", word)
+        ranks = range(int(bounds[1]), int(bounds[2] or bounds[1]) + 1) if bounds else range(0)
+        if word in run.lane_numbers:
+            labels.add(word)
+        elif ranks and all(rank in by_rank for rank in ranks):
+            labels.update(by_rank[rank] for rank in ranks)
+        else:
+            others = [lane.label for lane in run.lanes if by_rank.get(lane.rank or 0) != lane.label]
+            known = f"its ranks are {number_ranges(by_rank)}" if by_rank else "it names no ranks"
+            more = f", and its other lanes are {_listed(others)}" if others else ""
+            _refuse(args, f"{run.name} has no rank {word!r}; {known}{more}")
+    return frozenset(labels)
+
+
+def _phase(args: argparse.Namespace, run: "Run", name: str) -> str:
+    from rl_insight_tui.frameworks.phases import SHORT_NAMES
+
+    known = {SHORT_NAMES.get(phase): phase for phase in run.phases} | {phase: phase for phase in run.phases}
+    if name not in known:
+        _refuse(args, f"{run.name} has no phase {name!r}; its phases are {_listed(run.phases)}")
+    return known[name]
+
+
+def _change(args: argparse.Namespace, run: "Run") -> "Change":
+    from rl_insight_tui.analysis.replay.change import Change, Fix
+    from rl_insight_tui.frameworks.phases import ROLLOUT
+
+    lanes = _lanes(args, run)
+    if lanes and not any(
+        a.label not in lanes and a.pool == run.lane(b).pool for b in lanes for a in run.lanes
+    ):
+        _refuse(args, "--fix-rank leaves no peer whose times these ranks could take; try --scale")
+    if args.overlap_rollout:
+        _phase(args, run, ROLLOUT)
+    return Change(
+        fixes=(Fix(lanes),) if lanes else (),
+        balance=tuple(_phase(args, run, name) for name in args.balance),
+        scale=tuple((_phase(args, run, name), factor) for name, factor in args.scale),
+        free_comm=args.free_comm,
+        overlap_rollout=args.overlap_rollout,
+    )
+
+
+def _from_timers(args: argparse.Namespace, run: "Run") -> tuple["Change", "Replay"]:
+    from rl_insight_tui.analysis.replay.change import Change
+    from rl_insight_tui.analysis.replay.result import Replay
+    from rl_insight_tui.analysis.timers.scale import scaled_steps
+
+    if args.fix_rank or args.balance or args.free_comm or args.overlap_rollout:
+        _refuse(args, "a log has timers and no ranks, so only --scale applies to it")
+    try:
+        return Change(scale=tuple(args.scale)), Replay(*scaled_steps(run, dict(args.scale)))
+    except InputError as error:
+        _refuse(args, str(error))
+
+
+def _run(args: argparse.Namespace) -> int:
+    from rl_insight_tui.cli import loading, output
+
+    run = loading.open_run(args)
+
+    from rl_insight_tui.analysis.replay.result import can_replay, replay
+    from rl_insight_tui.assemble.logs import is_reconstructed
+
+    if is_reconstructed(run):
+        change, result = _from_timers(args, run)
+    elif can_replay(run):
+        change = _change(args, run)
+        result = replay(run, change)
+    else:
+        message = "does not record which actor waits for which, so it cannot be replayed; see `triage`"
+        raise InputError("no_replay", f"{run.name} {message}")
+    if args.json:
+        unknown = {} if result.is_trusted else {"predicted_ns": None}
+        totals = {name: getattr(result, name) for name in ("measured_ns", "replayed_ns", "predicted_ns")}
+        output.print_json(
+            run.origin_ns,
+            **totals | unknown,
+            bound=result.bound,
+            error=result.error,
+            saves_ns=result.saves_ns,
+            change=change.describe(),
+            steps=[row | unknown for row in result.steps.to_dicts()],
+        )
+    else:
+        from rl_insight_tui.render.whatif import whatif_lines
+
+        width = max(40, min(shutil.get_terminal_size((_PASTE_WIDTH, 0)).columns, _MAX_WIDTH))
+        output.print_lines(whatif_lines(run, change, result, width), args.ascii)
+    return loading.exit_status(args, run.problems)
+
+
+COMMAND = Command(
+    "whatif",
+    "replay the steps with a change, and say what it would save",
+    "whatif outputs/profile --fix-rank 3 --scale rollout_generate=0.5",
+    _add_arguments,
+    _run,
+)
