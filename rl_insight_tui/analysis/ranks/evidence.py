@@ -37,10 +37,11 @@ def evidence_of(run: Run) -> "Evidence":
 def _excuse_the_profiler(evidence: "Evidence", group: PhaseGroup) -> None:
     """Time that the profiler took from a rank is not that rank's own."""
     for part in group.parts if len(group.parts) > 1 and not group.is_between_phases else ():
-        if part.idle_ns >= max(group.noise_ns, thresholds.MIN_SHARE_OF_PHASE * part.took_ns):
-            if len(held := evidence.held_by_profiler(part.lane) & part.working):
-                part.profiler_time = part.lane.timeline.idle_in(held) - part.idle_waits
-                part.explained_ns += part.profiler_time.total_ns
+        if part.idle_ns < max(group.noise_ns, thresholds.MIN_SHARE_OF_PHASE * part.took_ns):
+            continue
+        if len(held := evidence.held_by_profiler(part.lane) & part.working):
+            part.profiler_time = part.lane.timeline.idle_in(held) - part.idle_waits
+            part.explained_ns += part.profiler_time.total_ns
 
 
 class Evidence:

@@ -81,11 +81,10 @@ def _calls(evidence: Evidence) -> pl.DataFrame:
     direction = calls["direction"].fill_null("")
     is_send, is_receive = ((direction == each).to_numpy() for each in ("send", "recv"))
     need_ns, behind = ends_ns.copy(), np.full(len(calls), -1)
-    is_blocked, is_hidden, is_loose = (np.zeros(len(calls), bool) for _ in range(3))
+    is_blocked, is_hidden = np.zeros(len(calls), bool), np.zeros(len(calls), bool)
     for lane, rows in _by_lane(evidence, calls):
         starts, ends, compute = starts_ns[rows], ends_ns[rows], lane.timeline.compute
         under_ns, took_ns = compute.time_within(starts, ends), ends - starts
-        is_loose[rows] = lane.host is None or lane.host != evidence.run.lanes[0].host
         blocked = under_ns <= thresholds.BLOCKING_SHARE * took_ns
         if lane.host_only and len(compute):
             blocked |= _only_posted(compute, starts, ends, under_ns)
@@ -106,10 +105,12 @@ def _calls(evidence: Evidence) -> pl.DataFrame:
         behind[rows][1:] = np.where(queued & ~blocked[heads[:-1]], match[rows][:-1], -1)
     # The root of a broadcast, or a send that fits a buffer, leaves before the others have come.
     latest_ns = (pl.col("start_ns") - pl.col("offset_ns")).max().over("match")
-    slack_ns = pl.when(pl.col("is_loose").any().over("match")).then(thresholds.BARRIER_SLACK_NS).otherwise(0)
-    may_leave = pl.col("point_to_point") | pl.col("name").str.contains("(?i)broadcast")
-    has_left = may_leave & (pl.col("end_ns") - pl.col("offset_ns") + slack_ns < latest_ns)
-    return calls.with_columns(is_loose=is_loose, end_ns=ends_ns).with_columns(
+    ahead_ns = latest_ns - (pl.col("end_ns") - pl.col("offset_ns"))
+    may_leave = (pl.col("point_to_point") & ~pl.Series(is_receive)) | pl.col("name").str.contains(
+        "(?i)broadcast"
+    )
+    has_left = may_leave & (ahead_ns > pl.col("end_ns") - pl.col("start_ns") + thresholds.CLOCK_SLACK_NS)
+    return calls.with_columns(end_ns=ends_ns).with_columns(
         meeting="match",
         kind=pl.col("point_to_point").cast(pl.Int64),
         need_ns=need_ns,
@@ -182,7 +183,7 @@ def _barriers(evidence: Evidence) -> pl.DataFrame:
     )
     alike = quiet.with_columns(meeting=pl.struct("pool", "step", "after", "nth").rank("dense").cast(pl.Int64))
     last_ns = pl.col("finish_ns").max().over("meeting")
-    stayed = pl.col("resume_ns") + thresholds.BARRIER_SLACK_NS >= last_ns
+    stayed = pl.col("resume_ns") + thresholds.CLOCK_SLACK_NS >= last_ns
     waited = last_ns - pl.col("finish_ns") >= pl.col("noise_ns")
     members = (
         pl.concat([alike, apart])

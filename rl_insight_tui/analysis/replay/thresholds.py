@@ -1,14 +1,12 @@
 """Every threshold of the replay, with its reason."""
 
 MAX_ERROR = 0.05  # of the measured step; a replay that misses by more cannot price a change
+CLOCK_SLACK_NS = 1_000_000  # clocks that are closer than this are not corrected
 
 # Calls
 BLOCKING_SHARE = 0.1  # with less compute under a call, the lane was blocked in it
 HOST_POSTING_NS = 20_000_000  # the operator that posts a call overlaps it, on a busy host for this long
 QUEUED_NS = 20_000  # a kernel that begins this soon after another on its stream was queued behind it
-
-# Barriers
-BARRIER_SLACK_NS = 1_000_000  # a lane may seem to go on this long before the last has finished
 
 # Changes
 MORE_CALLS_FACTOR = 1.1  # over its peers' number, a lane's calls grow with its work, as in decoding
