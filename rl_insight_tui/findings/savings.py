@@ -7,7 +7,10 @@ import polars as pl
 
 from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.replay.change import Change
+from rl_insight_tui.analysis.replay.graph import graph_of
+from rl_insight_tui.analysis.replay.meetings import Meeting
 from rl_insight_tui.analysis.replay.result import can_replay, replay
+from rl_insight_tui.findings import starved_pool
 from rl_insight_tui.findings.model import Claim
 
 
@@ -29,7 +32,7 @@ def saving_of(evidence: Evidence, claims: Sequence[Claim], steps: Sequence[int])
         each.saves_ns is not None or each.logged_ns or any(lane.is_actor for lane in each.lanes)
         for each in claims
     )
-    if is_stated or not changes or not can_replay(evidence.run):
+    if is_stated or not changes or not can_replay(evidence.run) or _waits_unseen(evidence, claims):
         return _stated(evidence, claims, steps)
     change = Change.joined(changes)
     result = replay(evidence.run, change)
@@ -40,6 +43,11 @@ def saving_of(evidence: Evidence, claims: Sequence[Claim], steps: Sequence[int])
     step_ns = int(struck["measured_ns"].sum()) // len(struck)
     saved_ns = max(0, int((struck["replayed_ns"] - struck["predicted_ns"]).sum()) // len(struck))
     return Saving(step_ns, max(0, step_ns - saved_ns), max(0, result.saves_ns), change)
+
+
+def _waits_unseen(evidence: Evidence, claims: Sequence[Claim]) -> bool:
+    """A pool that never pauses hands its work over at no visible moment, so the graph has no such meeting."""
+    return claims[0].kind == starved_pool.KIND and Meeting.HANDOVER not in graph_of(evidence.run).kind
 
 
 def _stated(evidence: Evidence, claims: Sequence[Claim], steps: Sequence[int]) -> Saving:

@@ -71,7 +71,6 @@ LOG_NOISE_NS = 50_000_000  # a host's scheduler alone holds a process back this 
 LOG_DRIFT_FACTOR = 1.2  # between medians, which vary less than single steps
 OCCASIONAL_FACTOR = 3  # storage varies far more than compute
 OCCASIONAL_SHARE = 0.05  # of the logged time; every run needs some validation and checkpoints
-LOG_NEIGHBOURS = 11  # steps that set the usual length, so that it follows a lasting change
 MAIN_CAUSE_SHARE = 0.6  # of the excess; only one timer can have so much
 
 # The pace of an RLlib trial, as shares of an iteration

@@ -10,6 +10,7 @@ import polars as pl
 from rl_insight_tui.analysis.collectives.clocks import clock_name, corrections_ns, estimate_clocks
 from rl_insight_tui.analysis.collectives.waits import match_communication
 from rl_insight_tui.analysis.ranks import thresholds
+from rl_insight_tui.analysis.ranks.host_barriers import mark_host_barriers
 from rl_insight_tui.analysis.ranks.idle_waits import mark_idle_waits
 from rl_insight_tui.analysis.ranks.late_starts import count_late_starts
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, noise_ns, phase_groups
@@ -28,7 +29,9 @@ Waits = dict[Lane, Intervals]
 def evidence_of(run: Run) -> "Evidence":
     evidence = Evidence(run)
     for group in evidence.groups:
-        mark_idle_waits(group, evidence.ahead_ns)
+        mark_host_barriers(group, evidence.offset_ns)
+        if not group.barriers:
+            mark_idle_waits(group, evidence.ahead_ns)
         count_late_starts(evidence, group)
         _excuse_the_profiler(evidence, group)
     return evidence

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import polars as pl
 
@@ -72,6 +73,11 @@ class RankPhase:
         return self.lane.timeline.idle_in(self.working)
 
 
+class HostBarrier(NamedTuple):
+    arrivals_ns: dict[Lane, int]  # on the common clock
+    waiters: set[Lane]
+
+
 @dataclass(eq=False)
 class PhaseGroup:
     pool: str
@@ -79,6 +85,7 @@ class PhaseGroup:
     phase: str | None
     is_between_phases: bool
     parts: list[RankPhase]
+    barriers: list[HostBarrier] = field(default_factory=list)
 
     @cached_property
     def noise_ns(self) -> int:

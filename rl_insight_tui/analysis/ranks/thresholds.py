@@ -14,3 +14,8 @@ CLOSING_SHARE = 0.05  # of the gap: less work than this after it only closes the
 # Pools
 STANDSTILL_SHARE_OF_STEP = 0.01  # a shorter standstill could never make a finding
 HANDOVER_SLACK = 0.25  # of the wait: the pools' clocks cannot be compared exactly
+
+# Barriers on the host
+BARRIER_SHARE_OF_PHASE = 0.01  # shorter gaps end together by chance
+BARRIER_MIN_RANKS = 3  # two gaps end together by chance, or are those of a stalled pair
+BARRIER_SHARE_OF_RANKS = 0.25  # the rest may be waiting in the next collective already

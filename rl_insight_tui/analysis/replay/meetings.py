@@ -208,11 +208,17 @@ def _frame(rows: list[tuple[int, int, int, int, bool]], kind: Meeting) -> pl.Dat
 
 
 def _idle_waits(evidence: Evidence) -> pl.DataFrame:
-    """Inside a phase, a lane idled on the host until a busier one had caught up."""
+    """Inside a phase, a lane idled on the host until busier ones had caught up."""
     rows: list[tuple[int, int, int, int, bool]] = []
     numbers = evidence.run.lane_numbers
     for group in evidence.groups:
-        waiters = [part for part in group.parts if part.waited_for]
+        for arrivals_ns, waiting in group.barriers:
+            meeting, until_ns = len(rows), max(arrivals_ns.values())
+            for lane, at_ns in arrivals_ns.items():
+                number, offset_ns = numbers[lane.label], evidence.offset_ns(lane)
+                rows.append((meeting, number, at_ns + offset_ns, at_ns + offset_ns, False))
+                rows += [(meeting, number, at_ns + offset_ns, until_ns + offset_ns, True)] * (lane in waiting)
+        waiters = [part for part in group.parts if part.waited_for and not group.barriers]
         busiest = next((p for p in group.parts if waiters and p.lane is waiters[0].waited_for), None)
         for part in waiters:
             assert busiest

@@ -9,7 +9,6 @@ from rl_insight_tui.analysis.replay.result import replay
 from rl_insight_tui.findings.rules import find
 from tests import traces as t
 
-STEP_US = 100_000_000  # each step's times start at 0, and none is this long
 MESSAGES = {
     "forward-send": 1,
     "forward-recv": -1,
@@ -46,7 +45,9 @@ def event_of(row, ranks):
 
 def as_traces(table, folder):
     rows = pl.read_parquet(table).filter(pl.col("duration") > 0).with_columns(pl.col("step").rank("dense"))
-    start_us = pl.col("step").cast(pl.Float64) * STEP_US + pl.col("start_ts").cast(pl.Float64) * 1e6
+    # Each step's times start at 0.
+    step_us = 1e6 * (rows["start_ts"] + rows["duration"]).max() + 1000
+    start_us = pl.col("step").cast(pl.Float64) * step_us + pl.col("start_ts").cast(pl.Float64) * 1e6
     rows = rows.with_columns(start_us=start_us, end_us=start_us + pl.col("duration").cast(pl.Float64) * 1e6)
     ranks = {(dp, stage): rank for dp, stage, rank in rows.select("dp_rank", "stage", "rank").unique().rows()}
     for (rank,), own in rows.partition_by("rank", as_dict=True).items():
