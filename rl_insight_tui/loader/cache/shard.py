@@ -1,7 +1,9 @@
 """The cache's file format: checksummed, compressed blocks, then a footer that locates the header."""
 
+import builtins
 import os
 import struct
+from collections.abc import Callable
 from enum import IntEnum
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar
@@ -167,13 +169,21 @@ class ShardReader:
         return self.value((offset, size), Header)
 
 
+def compressor() -> Callable[[bytes], bytes]:
+    return zstandard.ZstdCompressor(level=_FAST_LEVEL, write_checksum=True).compress
+
+
 class ShardWriter:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._compress = zstandard.ZstdCompressor(level=_FAST_LEVEL, write_checksum=True).compress
+        self._compress = compressor()
 
     def bytes(self, data: bytes) -> Block:
-        return self._file.tell(), self._file.write(self._compress(data))
+        return self.packed(self._compress(data))
+
+    def packed(self, data: builtins.bytes) -> Block:
+        """What a `compressor` has already made."""
+        return self._file.tell(), self._file.write(data)
 
     def columns(self, columns: Table) -> Block:
         return self.bytes(np.array(columns, "<i8").tobytes())

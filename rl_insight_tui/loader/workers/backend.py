@@ -16,6 +16,8 @@ from rl_insight_tui.loader.workers.worker import Job, Outcome
 
 # Less than this is indexed sooner than a worker process starts.
 _IN_PROCESS_BYTES = 1_500_000
+_SHARED_BYTES = 4_000_000  # as packed on disk; a smaller file is read before its helpers have started
+_MAX_HELPERS = 8  # one worker cannot inflate fast enough for more
 
 Outcomes = Generator[tuple[int, Outcome], None, None]  # by position, as they finish
 
@@ -41,6 +43,12 @@ def shard_places(found: SourceVersion, folders: Sequence[Path]) -> list[bytes]:
     return [os.fsencode(folder.absolute() / found.shard_name) for folder in folders]
 
 
+def helpers_for(size_bytes: int, total_bytes: int, cores: int) -> int:
+    """A file that would still be read long after the others gets its share of the cores."""
+    share = round(cores * size_bytes / total_bytes) if size_bytes >= _SHARED_BYTES else 0
+    return min(share, _MAX_HELPERS) if share > 1 else 0
+
+
 class LocalBackend:
     def __init__(
         self, jobs: int | None, cache_folder: Path | None, checkpoint: Callable[[], None], niceness: int = 0
@@ -64,16 +72,18 @@ class LocalBackend:
         return refusal(found.source)
 
     def index(self, pending: Sequence[SourceVersion], folders: Sequence[Path]) -> Outcomes:
+        cores, total_bytes = self._jobs or default_workers(), sum(found.size_bytes for found in pending)
         jobs = [
             Job(
                 found.source.shown_path,
                 [os.fsencode(file.absolute()) for file in found.source.files],
                 shard_places(found, folders),
+                helpers_for(found.size_bytes, total_bytes, cores),
             )
             for found in pending
         ]
-        workers = min(self._jobs or default_workers(), len(jobs))
-        if self._jobs is None and sum(found.size_bytes for found in pending) < _IN_PROCESS_BYTES:
+        workers = min(cores, len(jobs))
+        if self._jobs is None and total_bytes < _IN_PROCESS_BYTES:
             # polars can abort on damaged Parquet, which must take only a worker with it.
             workers = int(any(_is_parquet(found) for found in pending))
         failed = []

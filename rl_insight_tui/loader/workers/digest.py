@@ -71,9 +71,9 @@ class CaptureWriter:
         columns = EventColumns(batch.start_ns, batch.duration_ns, batch.label, batch.link, batch.record)
         bounds_ns = int(batch.start_ns.min()), int((batch.start_ns + batch.duration_ns).max())
         rows = len(batch.start_ns)
-        self._groups.append(
-            EventGroup(self._shard.columns(columns), self._shard.bytes(batch.records), rows, *bounds_ns)
-        )
+        stored = self._shard.columns(columns)
+        records = self._shard.packed(batch.packed) if batch.packed else self._shard.bytes(batch.records)
+        self._groups.append(EventGroup(stored, records, rows, *bounds_ns))
         if not self._rows:
             self._opening = zlib.crc32(np.array([batch.start_ns[:4], batch.duration_ns[:4]]).data)
         self._samples.append(batch.start_ns[:: max(1, rows // 64)].copy())

@@ -4,7 +4,7 @@ import gc
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats import plugins
-from rl_insight_tui.formats.model import Attachment, Batch
+from rl_insight_tui.formats.model import Attachment, Batch, Reading
 from rl_insight_tui.formats.registry import detect
 from rl_insight_tui.loader.cache.folder import UNFINISHED_SUFFIX
 from rl_insight_tui.loader.cache.opened_files import Versions, watching
@@ -20,11 +20,14 @@ from rl_insight_tui.loader.cache.shard import BlocksByKind, Digest, Header, Shar
 from rl_insight_tui.loader.workers.digest import CaptureWriter
 
 
-def write_shard(source: str, files: Sequence[Path], shard: Path, checkpoint: Callable[[], None]) -> None:
+def write_shard(
+    source: str, files: Sequence[Path], shard: Path, checkpoint: Callable[[], None], helpers: int = 0
+) -> None:
     """Index one of `files`, which are forms of the same capture, best first.
 
     Bad input ends up among the shard's problems. An OSError means that nothing was written.
     `checkpoint` is called between batches, and may raise to abandon the work.
+    With `helpers`, that many further processes may parse a large file. The shard is the same.
     """
     descriptor, unfinished = tempfile.mkstemp(UNFINISHED_SUFFIX, f"{os.getpid()}-", shard.parent)
     try:
@@ -32,7 +35,7 @@ def write_shard(source: str, files: Sequence[Path], shard: Path, checkpoint: Cal
             writer = ShardWriter(file)
             opened: Versions = {}
             with watching(opened) if plugins.releases() else nullcontext():
-                header = _best_reading(source, files, writer, checkpoint)
+                header = _best_reading(source, files, writer, checkpoint, helpers)
             writer.finish(replace(header, opened=opened))
         os.replace(unfinished, shard)
     finally:
@@ -41,14 +44,15 @@ def write_shard(source: str, files: Sequence[Path], shard: Path, checkpoint: Cal
 
 
 def _best_reading(
-    source: str, files: Sequence[Path], writer: ShardWriter, checkpoint: Callable[[], None]
+    source: str, files: Sequence[Path], writer: ShardWriter, checkpoint: Callable[[], None], helpers: int
 ) -> Header:
     """The first whole form, or else the first that yields anything."""
     readings: list[Header] = []
     for file in files:
         problems, digests, attachments = ProblemLog(source), list[Digest](), dict[str, BlocksByKind]()
         try:
-            digests, attachments = _digest(file, writer, problems, checkpoint)
+            with _reading(file, problems, helpers) as items:
+                digests, attachments = _digest(items, writer, problems, checkpoint)
         except InputError as error:
             problems.add(error.kind, str(error), Severity.LOSS)
         name = f"{file.name}: " if len(files) > 1 else ""
@@ -69,12 +73,24 @@ def _best_reading(
     return replace(best, problems=passed_over + best.problems)
 
 
+@contextmanager
+def _reading(file: Path, problems: ProblemLog, helpers: int) -> Iterator[Reading]:
+    found = detect(file)
+    if not helpers or not found.read_with_crew:
+        yield found.read(file, problems)
+        return
+    from rl_insight_tui.loader.workers.crew import Helpers
+
+    with closing(Helpers(helpers)) as crew:
+        yield found.read_with_crew(file, problems, crew)
+
+
 def _digest(
-    file: Path, writer: ShardWriter, problems: ProblemLog, checkpoint: Callable[[], None]
+    items: Reading, writer: ShardWriter, problems: ProblemLog, checkpoint: Callable[[], None]
 ) -> tuple[list[Digest], dict[str, BlocksByKind]]:
     digests, loose = [], dict[str, BlocksByKind]()
     capture = CaptureWriter(writer, problems)
-    for item in detect(file).read(file, problems):
+    for item in items:
         checkpoint()
         if isinstance(item, Batch):
             capture.add(item)

@@ -18,6 +18,7 @@ class Job(msgspec.Struct, frozen=True):
     source: str
     files: list[bytes]
     shards: list[bytes]  # where to write, best first
+    helpers: int = 0  # further processes that it may use
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -35,7 +36,7 @@ def run_job(job: Job, checkpoint: Callable[[], None]) -> Outcome:
     failure = None
     for shard in job.shards:
         try:
-            write_shard(job.source, files, Path(os.fsdecode(shard)), checkpoint)
+            write_shard(job.source, files, Path(os.fsdecode(shard)), checkpoint, job.helpers)
         except OSError as error:
             failure = error.strerror or str(error)
         except Exception as error:  # a fault of ours on one file must not cost the user the others

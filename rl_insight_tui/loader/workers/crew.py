@@ -1,0 +1,79 @@
+"""Helper processes that parse the runs of one large file for the worker that reads it."""
+
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pkgutil import resolve_name
+from typing import IO
+
+import msgspec
+
+from rl_insight_tui.formats.model import Prepared, Preparing
+from rl_insight_tui.loader.cache.shard import compressor
+
+_START = (
+    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; "
+    "from rl_insight_tui.loader.workers.crew import main; main()"
+)
+_SIZE_BYTES = 8
+_DECODE = msgspec.msgpack.Decoder(Prepared).decode
+
+
+def _send(pipe: IO[bytes], *messages: bytes) -> None:
+    for message in messages:
+        pipe.write(len(message).to_bytes(_SIZE_BYTES))
+        pipe.write(message)
+    pipe.flush()
+
+
+def _receive(pipe: IO[bytes]) -> bytes:
+    """Empty once the other side has gone."""
+    return pipe.read(int.from_bytes(pipe.read(_SIZE_BYTES)))
+
+
+class Helpers:
+    """A `Crew`. Each of its threads starts a process when first needed, and waits on its pipes."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._threads, self._own = ThreadPoolExecutor(size), threading.local()
+        self._processes: list[subprocess.Popen[bytes]] = []
+
+    def submit(self, prepare: Preparing, text: bytes) -> Callable[[], Prepared | None]:
+        return self._threads.submit(self._ask, f"{prepare.__module__}:{prepare.__name__}", text).result
+
+    def _ask(self, function: str, text: bytes) -> Prepared | None:
+        """Whatever goes wrong, the worker parses that run itself."""
+        try:
+            if not hasattr(self._own, "process"):
+                command = [sys.executable, "-c", _START, *sys.path]
+                self._own.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+                self._processes.append(self._own.process)
+            _send(self._own.process.stdin, function.encode(), text)
+            return _DECODE(_receive(self._own.process.stdout))
+        except (OSError, msgspec.DecodeError):
+            return None
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+        for process in self._processes:
+            with suppress(OSError), process:  # closes its pipes, and waits
+                process.kill()
+
+
+def main() -> None:
+    """Ends when its input closes, however the worker ends."""
+    requests, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    compress = compressor()
+    while function := _receive(requests):
+        text, answer = _receive(requests), b""
+        with suppress(Exception):  # damage, which the worker will meet and report
+            if run := resolve_name(function.decode())(text):
+                run.packed = compress(text)
+                answer = msgspec.msgpack.encode(run)
+        _send(answers, answer)
