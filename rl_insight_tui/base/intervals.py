@@ -33,9 +33,13 @@ class Intervals:
     def of(starts: ArrayLike, ends: ArrayLike) -> "Intervals":
         """The union of spans in any order."""
         first, last = ints(starts), ints(ends)
+        if not len(first):
+            return NO_TIME
         keep = last > first
         # Sorted apart, the i-th end precedes the next start only where nothing is open.
-        first, last = np.sort(first[keep]), np.sort(last[keep])
+        first, last = first[keep], last[keep]
+        first.sort()
+        last.sort()
         if len(first) < 2:
             return Intervals(first, last)
         breaks = np.ones(len(first) + 1, dtype=bool)
@@ -65,10 +69,10 @@ class Intervals:
         few, many = (self, other) if len(self) < len(other) else (other, self)
         low = many.ends.searchsorted(few.starts, "right")
         counts = many.starts.searchsorted(few.ends, "left") - low
-        of_many = np.arange(counts.sum()) + np.repeat(low - (counts.cumsum() - counts), counts)
+        of_many = np.arange(counts.sum()) + (low - (counts.cumsum() - counts)).repeat(counts)
         return Intervals(
-            np.maximum(np.repeat(few.starts, counts), many.starts[of_many]),
-            np.minimum(np.repeat(few.ends, counts), many.ends[of_many]),
+            np.maximum(few.starts.repeat(counts), many.starts[of_many]),
+            np.minimum(few.ends.repeat(counts), many.ends[of_many]),
         )
 
     def __sub__(self, other: "Intervals") -> "Intervals":

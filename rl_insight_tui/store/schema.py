@@ -66,20 +66,6 @@ SPANS = pl.Schema(
     }
 )
 
-FINDINGS = pl.Schema(
-    {
-        "kind": pl.String(),
-        "ranks": pl.List(pl.Int64),
-        "lanes": pl.List(pl.String),
-        "steps": pl.List(pl.Int64),
-        "phase": pl.String(),
-        **dict.fromkeys(("start_ns", "duration_ns", "lost_ns"), pl.Int64()),
-        "share": pl.Float64(),
-        **dict.fromkeys(("message", "hint"), pl.String()),
-        **dict.fromkeys(("step_ns", "estimated_step_ns"), pl.Int64()),
-    }
-)
-
 GAPS = pl.Schema(
     {
         "lane": pl.String(),

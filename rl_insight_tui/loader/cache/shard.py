@@ -169,7 +169,7 @@ class ShardReader:
         return self.value((offset, size), Header)
 
 
-def compressor() -> Callable[[bytes], bytes]:
+def compressor() -> Callable[[bytes | memoryview], bytes]:
     return zstandard.ZstdCompressor(level=_FAST_LEVEL, write_checksum=True).compress
 
 
@@ -178,7 +178,7 @@ class ShardWriter:
         self._file = file
         self._compress = compressor()
 
-    def bytes(self, data: bytes) -> Block:
+    def bytes(self, data: bytes | memoryview) -> Block:
         return self.packed(self._compress(data))
 
     def packed(self, data: builtins.bytes) -> Block:

@@ -1,8 +1,10 @@
 """Works out why a capture's device was idle, while its events are still at hand."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from rl_insight_tui.base.intervals import NO_TIME, Intervals, concat
+from rl_insight_tui.base.intervals import NO_TIME, Intervals, concat, ints
 from rl_insight_tui.formats.model import Kind, Recording
 from rl_insight_tui.frameworks.registry import known_stage
 from rl_insight_tui.loader.cache.shard import CauseColumns, IdleCause
@@ -11,35 +13,43 @@ from rl_insight_tui.loader.workers.launches import DeviceWork, Events
 from rl_insight_tui.loader.workers.losses import Known
 from rl_insight_tui.loader.workers.tally import Tally
 
+_NO_CAUSE = -1
+
 
 def idle_causes(recording: Recording, tally: Tally, known: Known) -> CauseColumns:
-    busy = Intervals.union(known.states)
-    idle = known.extent - Intervals.union([busy, known.unknown])
-    calls = Intervals.union(tally.host_calls).bridged(thresholds.HOST_PAUSE_NS)
-    ranges = Events.join(tally.ranges)
+    idle = known.extent - known.busy - known.unknown
     late, queued, held = _by_next_launch(idle, known.device)
     starved = late.at_least(thresholds.SHORT_GAP_NS)
-    host = Intervals.union([calls, _host_ranges(ranges, recording, tally, starved)])
-    active = Intervals.union([calls, busy, Intervals.of(ranges.start_ns, ranges.end_ns)])
-    evidence = {
-        IdleCause.PROFILER: tally.time_of(Kind.OVERHEAD),
-        IdleCause.LAUNCH: late - starved,
-        IdleCause.QUEUED: queued,
-        IdleCause.UNRECORDED: _steps_with_no_operator(ranges, tally) - host if tally.host_only else held,
-        IdleCause.HOST: host,
-        IdleCause.EDGES: _edges(known.extent - active, known),
-    }
-    stretches, left = [], idle
-    for time in evidence.values():
-        own = left & time
-        left -= own
-        widened = known.extent - (idle - own) if len(own) else NO_TIME
-        stretches.append(widened.where(own.time_within(widened.starts, widened.ends) > 0))
-    return CauseColumns(
-        concat(each.starts for each in stretches),
-        concat(each.ends for each in stretches),
-        np.repeat(list(evidence), [len(each) for each in stretches]),
-    )
+    calls = Intervals.union(tally.host_calls).bridged(thresholds.HOST_PAUSE_NS)
+    ranges = Events.join(tally.ranges)
+    # Each is worked out only if some idle time is still without a cause.
+    evidence: list[tuple[IdleCause, Callable[[], Intervals]]] = [
+        (IdleCause.PROFILER, lambda: tally.time_of(Kind.OVERHEAD)),
+        (IdleCause.LAUNCH, lambda: late.where(late.lengths_ns < thresholds.SHORT_GAP_NS)),
+        (IdleCause.QUEUED, lambda: queued),
+        (IdleCause.UNRECORDED, lambda: held),
+        (IdleCause.HOST, lambda: calls),
+        (IdleCause.HOST, lambda: _host_ranges(ranges, recording, tally, starved)),
+        (IdleCause.UNRECORDED, lambda: _steps_with_no_operator(ranges, tally)),
+        (IdleCause.EDGES, lambda: _edges(known, ranges, calls)),
+    ]
+    parts: list[tuple[int, Intervals]] = []
+    for cause, find in evidence:
+        if len(idle) and len(time := find()):
+            parts.append((cause, idle & time))
+            idle -= time
+    return _stretches([*parts, (_NO_CAUSE, idle)])
+
+
+def _stretches(parts: list[tuple[int, Intervals]]) -> CauseColumns:
+    """Joins neighbours with one cause across the work between them."""
+    starts_ns, ends_ns = concat(time.starts for _, time in parts), concat(time.ends for _, time in parts)
+    order = starts_ns.argsort(kind="stable")
+    cause = ints([cause for cause, _ in parts]).repeat([len(time) for _, time in parts])[order]
+    changes = np.ones(len(cause) + 1, dtype=bool)
+    changes[1:-1] = cause[1:] != cause[:-1]
+    first, last = changes[:-1] & (cause != _NO_CAUSE), changes[1:] & (cause != _NO_CAUSE)
+    return CauseColumns(starts_ns[order[first]], ends_ns[order[last]], cause[first])
 
 
 def _by_next_launch(gaps: Intervals, device: DeviceWork) -> tuple[Intervals, Intervals, Intervals]:
@@ -70,12 +80,16 @@ def _host_ranges(ranges: Events, recording: Recording, tally: Tally, starved: In
 
     Another outermost range counts only where the device is known to have waited for the host.
     """
-    labels = np.unique(ranges.label[tally.kind_of_label[ranges.label] == Kind.ANNOTATION])
-    ranges = ranges.where(np.isin(ranges.label, labels))
+    ranges = ranges.where(tally.kind_of_label[ranges.label] == Kind.ANNOTATION)
+    if not len(ranges.label):
+        return NO_TIME
     ranges = ranges.where(np.lexsort((-ranges.end_ns, ranges.start_ns)))
     is_inner = ranges.end_ns <= np.maximum.accumulate(np.append(-1, ranges.end_ns))[:-1]
-    stages = [label for label in labels.tolist() if known_stage(recording.labels[label].name)]
-    counts = tally.drives[ranges.label] & ~np.isin(ranges.label, stages)
+    names = tally.drives.copy()
+    names[[label for label in set(ranges.label.tolist()) if known_stage(recording.labels[label].name)]] = (
+        False
+    )
+    counts = names[ranges.label]
     inner, every = (
         Intervals.of(ranges.start_ns[rows], ranges.end_ns[rows]) for rows in (counts & is_inner, counts)
     )
@@ -84,11 +98,16 @@ def _host_ranges(ranges: Events, recording: Recording, tally: Tally, starved: In
 
 def _steps_with_no_operator(ranges: Events, tally: Tally) -> Intervals:
     """No step is made without operators, so the profiler did not record them."""
+    if not tally.host_only:
+        return NO_TIME
     steps = ranges.where(tally.kind_of_label[ranges.label] == Kind.STEP)
     steps = steps.where(tally.time_of(Kind.OPERATOR).time_within(steps.start_ns, steps.end_ns) == 0)
     return Intervals.of(steps.start_ns, steps.end_ns)
 
 
-def _edges(silent: Intervals, known: Known) -> Intervals:
-    is_edge = (silent.starts == known.start_ns) | (silent.ends == known.end_ns)
-    return silent.where(is_edge & (silent.lengths_ns <= thresholds.PROFILER_EDGE_NS))
+def _edges(known: Known, ranges: Events, calls: Intervals) -> Intervals:
+    active = [(each.starts, each.ends) for each in (calls, known.busy)] + [ranges[:2]]
+    first_ns = int(min(starts_ns.min(initial=known.end_ns) for starts_ns, _ in active))
+    last_ns = int(max(ends_ns.max(initial=known.start_ns) for _, ends_ns in active))
+    silent = Intervals.of([known.start_ns, last_ns], [first_ns, known.end_ns])
+    return silent.where(silent.lengths_ns <= thresholds.PROFILER_EDGE_NS)

@@ -20,6 +20,7 @@ _START = (
     "from rl_insight_tui.loader.workers.crew import main; main()"
 )
 _SIZE_BYTES = 8
+_PIPE_BYTES = 1 << 20  # holds a whole run
 _DECODE = msgspec.msgpack.Decoder(Prepared).decode
 
 
@@ -51,7 +52,9 @@ class Helpers:
         try:
             if not hasattr(self._own, "process"):
                 command = [sys.executable, "-c", _START, *sys.path]
-                self._own.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+                self._own.process = subprocess.Popen(
+                    command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pipesize=_PIPE_BYTES
+                )
                 self._processes.append(self._own.process)
             _send(self._own.process.stdin, function.encode(), text)
             return _DECODE(_receive(self._own.process.stdout))

@@ -62,18 +62,21 @@ class CaptureWriter:
         self._rows = self._opening = 0
         self.attachments: BlocksByKind = {}
         self._samples: list[Ints] = []
+        self._top_labels: list[int] = []  # of each group
         self._held: list[Ints] = []  # the columns of a small capture, which need not be read back
         self._details: Numbering[Collective] = Numbering()
         self._details[Collective()]  # number 0: the trace says nothing
         self._described: list[Ints] = []  # pairs of an event and the number of its details
 
     def add(self, batch: Batch) -> None:
-        columns = EventColumns(batch.start_ns, batch.duration_ns, batch.label, batch.link, batch.record)
+        own = EventColumns(batch.start_ns, batch.duration_ns, batch.label, batch.link, batch.record)
+        columns = np.array(own, "<i8")
         bounds_ns = int(batch.start_ns.min()), int((batch.start_ns + batch.duration_ns).max())
         rows = len(batch.start_ns)
-        stored = self._shard.columns(columns)
+        stored = self._shard.bytes(columns.data)
         records = self._shard.packed(batch.packed) if batch.packed else self._shard.bytes(batch.records)
         self._groups.append(EventGroup(stored, records, rows, *bounds_ns))
+        self._top_labels.append(int(batch.label.max()))
         if not self._rows:
             self._opening = zlib.crc32(np.array([batch.start_ns[:4], batch.duration_ns[:4]]).data)
         self._samples.append(batch.start_ns[:: max(1, rows // 64)].copy())
@@ -84,7 +87,7 @@ class CaptureWriter:
         if self._rows > _ROWS_AT_ONCE:
             self._held.clear()
         else:
-            self._held.append(np.array(columns))
+            self._held.append(columns)
 
     def attach(self, attachment: Attachment) -> None:
         self.attachments.setdefault(attachment.kind, []).append(self._shard.value(attachment.value))
@@ -147,10 +150,10 @@ class CaptureWriter:
     def _intervals(self, time: Intervals) -> Block:
         return self._shard.columns(IntervalColumns(time.starts, time.ends))
 
-    def _stored_events(self) -> Iterator[Events]:
+    def _stored_events(self, first_group: int = 0) -> Iterator[Events]:
         reader = self._shard.reader()
-        first_row, pending, pending_rows = 0, [], 0
-        for index, group in enumerate(self._groups):
+        first_row, pending, pending_rows = sum(group.rows for group in self._groups[:first_group]), [], 0
+        for index, group in enumerate(self._groups[first_group:], first_group):
             pending.append(self._held[index] if self._held else reader.columns(group.columns, EventColumns))
             pending_rows += group.rows
             if pending_rows >= _ROWS_AT_ONCE or group is self._groups[-1]:
@@ -168,8 +171,10 @@ class CaptureWriter:
         earliest_ns = 1 if recording.zero_is_unplaced and middle_ns > _HOUR_NS else 0
         low_ns, high_ns = max(earliest_ns, middle_ns - MAX_REACH_NS), middle_ns + MAX_REACH_NS
         if Kind.PROFILER in kinds:
+            # Labels are mostly numbered at first sight, and the profiler's span is written last.
+            first = int((ints(self._top_labels) >= (kinds == Kind.PROFILER).argmax()).argmax())
             own = Events.join(
-                [part.where(kinds[part.label] == Kind.PROFILER) for part in self._stored_events()]
+                [part.where(kinds[part.label] == Kind.PROFILER) for part in self._stored_events(first)]
             )
             own = own.where(valid_rows(own.start_ns, own.end_ns, (low_ns, high_ns)))
             if len(own.start_ns) and own.start_ns.min() <= middle_ns <= own.end_ns.max():

@@ -20,8 +20,8 @@ class Events(NamedTuple):
     event: Ints  # position in the capture
 
     def where(self, rows: NDArray[np.bool_] | Ints) -> "Events":
-        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-        return Events(*(column[rows] for column in self))
+        rows = rows.nonzero()[0] if rows.dtype == bool else rows
+        return Events._make([column[rows] for column in self])
 
     def without(self, events: Ints) -> "Events":
         return self.where(~np.isin(self.event, events)) if len(events) else self

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, ints
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.text import duration
-from rl_insight_tui.formats.model import DEVICE_WORK, EVERYTHING, Kind, Recording
+from rl_insight_tui.formats.model import DEVICE_WORK, EVERYTHING, NO_LINK, Kind, Recording
 from rl_insight_tui.formats.runtime_calls import Call
 from rl_insight_tui.loader.workers import thresholds
 from rl_insight_tui.loader.workers.launches import DeviceWork, Events, LaunchTimes
@@ -23,6 +23,7 @@ class Known:
     end_ns: int
     device: DeviceWork
     states: list[Intervals]  # compute, comm and copy, which may overlap
+    busy: Intervals  # their union
     left_out: Ints  # events
     unknown: Intervals = NO_TIME
     is_nothing: bool = False  # no state of it is known, and it has only phases
@@ -45,13 +46,16 @@ def what_is_known(
         known = _judged(recorded, recording.partial, tally, launch_times, problems)
     known.is_nothing |= EVERYTHING in recording.unknown
     stated = known.extent if known.is_nothing else Intervals.of(*ints(recording.unknown).reshape(-1, 2).T)
-    known.states = [state - stated for state in known.states]
+    known.states, known.busy = [state - stated for state in known.states], known.busy - stated
     known.unknown = Intervals.union([known.unknown, stated]) & known.extent
     return known
 
 
 def _as_recorded(tally: Tally, device: DeviceWork) -> Known:
-    return Known(min(tally.bounds_ns), max(tally.bounds_ns), device, _states(tally, device.events), ints([]))
+    states = _states(tally, device.events)
+    return Known(
+        min(tally.bounds_ns), max(tally.bounds_ns), device, states, Intervals.union(states), ints([])
+    )
 
 
 def _judged(
@@ -60,7 +64,7 @@ def _judged(
     span = tally.time_of(Kind.PROFILER)
     left_out, overrun = _overruns(recorded, tally.track_of_label, span, problems)
     known = _as_recorded(tally, launch_times.device_work(recorded.without(left_out)))
-    busy = Intervals.union(known.states)
+    busy = known.busy
     if len(left_out):
         others_ns = (each.end_ns.max(initial=0) for each in (known.device.events, *tally.ranges))
         ends_ns = (each.ends.max(initial=0) for each in (span, *tally.host_calls))
@@ -109,6 +113,8 @@ def _overruns(work: Events, tracks: Ints, span: Intervals, problems: ProblemLog)
         return ints(rows[is_behind & (end_ns[rows] - end_ns[later] > thresholds.MIN_OVERRUN_NS)])
 
     rows = outlasts(np.flatnonzero(end_ns[:-1] > end_ns[1:]), 1)
+    if not len(rows):
+        return rows, NO_TIME
     past_the_span = rows[end_ns[rows] > span.ends[-1]] if len(span) else rows[:0]
     rows = np.union1d(past_the_span, outlasts(rows, thresholds.MIN_OVERRUN_KERNELS))
     message = "kernels that claim to outlast later ones of their stream were left out; their time is unknown"
@@ -130,8 +136,10 @@ def _end_with_profiler(known: Known, stop_ns: int, busy: Intervals, problems: Pr
 
 def _calls_with_no_work(calls: Events, tally: Tally, work: Events) -> Events:
     """Launches whose kernels are not in the capture, by start. Those recorded into a graph have none."""
+    if not len(calls.event):
+        return calls
     call = tally.call_of_label[calls.label]
-    is_lost = (call == Call.LAUNCH) & (calls.link >= 0) & ~np.isin(calls.link, work.link)
+    is_lost = (call == Call.LAUNCH) & (calls.link >= 0) & ~_among(calls.link, work.link)
     if not is_lost.any():
         return calls.where(is_lost)
     begins_ns, ends_ns = (
@@ -145,6 +153,12 @@ def _calls_with_no_work(calls: Events, tally: Tally, work: Events) -> Events:
     lost = calls.where(is_lost & ~in_graph)
     lost = lost.where(~_nested(lost, paired, tally))
     return lost.where(lost.start_ns.argsort(kind="stable"))
+
+
+def _among(values: Ints, others: Ints) -> NDArray[np.bool_]:
+    """`np.isin` is several times slower on numbers that lie far apart."""
+    others = np.append(np.sort(others), NO_LINK)
+    return np.asarray(others[others[:-1].searchsorted(values)] == values)
 
 
 def _nested(some: Events, others: Events, tally: Tally) -> NDArray[np.bool_]:
@@ -184,6 +198,8 @@ def _lost_kernels(calls: Events, known: Known, busy: Intervals, problems: Proble
 
 def _backlog(known: Known, busy: Intervals, problems: ProblemLog) -> Intervals:
     """First work that began long after its launch stood behind work from before the capture."""
+    if not (known.device.events.start_ns - known.device.launched_ns > thresholds.BACKLOG_NS).any():
+        return NO_TIME
     device, gaps = known.device, (known.extent - busy).at_least(thresholds.BACKLOG_NS)
     if not len(gaps) or (row := device.events.start_ns.searchsorted(gaps.ends[0])) == len(device.launch_ns):
         return NO_TIME

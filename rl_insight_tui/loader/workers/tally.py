@@ -57,7 +57,7 @@ class Tally:
             self.bounds_ns += [int(events.start_ns[in_bounds].min()), int(events.end_ns[in_bounds].max())]
         for each in (*self.stand_ins, Kind.PROFILER, Kind.OVERHEAD):
             if each in self.kinds:
-                self._times[each].append(time_of(np.flatnonzero(kind == each)))
+                self._times[each].append(time_of((kind == each).nonzero()[0]))
         self.host_calls.append(
             time_of(np.flatnonzero(self._is_host_call[events.label])).bridged(HOST_PAUSE_NS)
         )
