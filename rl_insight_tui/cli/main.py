@@ -32,6 +32,7 @@ from rl_insight_tui.cli import (
     rl_insight,
     summary,
     triage,
+    whatif,
 )
 from rl_insight_tui.cli.arguments import DONE, FAILED, INTERRUPTED, WRONG_USAGE
 
@@ -39,6 +40,7 @@ PROGRAM = "rl-insight-tui"
 COMMANDS = (
     explore.COMMAND,
     triage.COMMAND,
+    whatif.COMMAND,
     info.COMMAND,
     summary.COMMAND,
     gaps.COMMAND,

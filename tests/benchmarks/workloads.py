@@ -152,7 +152,8 @@ class Workloads:
                 for step, (gen, reward, logp, update) in enumerate(times.tolist(), 1):
                     whole = gen + reward + logp + update + 0.2
                     file.write(
-                        f"step:{step} - response_length/mean:{5 * gen:.3f} - perf/throughput:{9e4 / whole:.3f}"
+                        f"step:{step} - response_length/mean:{5 * gen:.3f}"
+                        f" - perf/throughput:{9e4 / whole:.3f}"
                         f" - timing_s/gen:{gen:.3f} - timing_s/reward:{reward:.3f}"
                         f" - timing_s/old_log_prob:{logp:.3f} - timing_s/update_actor:{update:.3f}"
                         f" - timing_s/step:{whole:.3f} - critic/score/mean:0.5\n"

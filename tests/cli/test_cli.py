@@ -116,3 +116,11 @@ def test_help_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "argparse" in imported
     assert not imported & {"polars", "textual", "numpy"}
+
+
+@pytest.mark.parametrize("name", ["metrics", "whatif"])
+def test_a_folder_that_is_named_like_a_newer_command_still_opens(cli, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    assert cli(name).status == 2
+    (tmp_path / name).symlink_to(SAMPLES / "verl_log")
+    assert cli(name).status == 0 and "train" in cli.out
