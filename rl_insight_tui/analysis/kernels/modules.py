@@ -79,7 +79,7 @@ def _add_capture(
     nest = Nest(capture_columns(scope.run, capture, is_module))
     if (too_deep := nest.depths() >= MAX_DEPTH).any():  # they count as part of the last module that is listed
         nest = Nest(nest.events.where(~too_deep))
-    calls, spans = nest.events, scope.spans_of(lane)
+    calls, spans = nest.events, scope.in_range(scope.event_spans(lane))
     counted = locate(spans.starts, spans.ends, calls.start_ns) >= 0
     names = [label.name.removeprefix(MODULE_PREFIX) for label in calls.labels]
     path: list[int] = []

@@ -98,7 +98,7 @@ class Nest:
 
     def outwards(self, row: int, most: int | None = None) -> list[int]:
         """An event and those around it, innermost first."""
-        rows = []
+        rows: list[int] = []
         while row != NO_PARENT and len(rows) != most:
             rows.append(row)
             row = int(self.parent[row])

@@ -68,7 +68,7 @@ def peaks(scope: Scope, report: Report = lambda done: None) -> Peaks:
 
 
 def _phase_peaks(scope: Scope, lane: Lane, usage: Usage) -> Iterator[tuple[object, ...]]:
-    run, spans = scope.run, scope.spans_of(lane)
+    run, spans = scope.run, scope.in_range(scope.event_spans(lane))
     starts_ns, ends_ns = spans.starts, spans.ends
     allocated, reserved = (
         usage.highest(each, starts_ns, ends_ns) for each in (usage.allocated, usage.reserved)
