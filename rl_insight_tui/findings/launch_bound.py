@@ -6,6 +6,7 @@ from functools import cache, partial
 
 from rl_insight_tui.analysis.account import causes
 from rl_insight_tui.analysis.account.lane_causes import recorded
+from rl_insight_tui.analysis.kernels.iterations import replays_graphs
 from rl_insight_tui.analysis.ranks import pools
 from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, lower_median
@@ -13,12 +14,11 @@ from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.model import Claim, lanes_of, summed_counts
-from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.registry import hint, known_stage
 from rl_insight_tui.store.lane_names import name_lanes
 from rl_insight_tui.store.lane_time import LaneTime
-from rl_insight_tui.store.run import Lane
+from rl_insight_tui.store.run import Lane, Run
 
 KIND = "launch_bound"
 
@@ -70,13 +70,13 @@ def _claim(evidence: Evidence, group: PhaseGroup, gaps: dict[RankPhase, Interval
         worst.finish_ns,
         time,
         lower_median(list(idle_ns.values())),
-        partial(_explain, evidence.run.framework),
+        partial(_explain, evidence.run),
         (sum(map(len, gaps.values())), sum(idle_ns.values()), sum(part.took_ns for part in slow)),
         own_ns=idle_ns,
     )
 
 
-def _explain(framework: Framework, claims: Sequence[Claim]) -> tuple[str, str]:
+def _explain(run: Run, claims: Sequence[Claim]) -> tuple[str, str]:
     count, idle_ns, took_ns = summed_counts(claims)
     phases = {claim.phase for claim in claims}
     message = (
@@ -84,10 +84,16 @@ def _explain(framework: Framework, claims: Sequence[Claim]) -> tuple[str, str]:
         f"{f'{len(phases)} phases' if len(phases) > 1 else 'the time'}, "
         f"in {count:,} gaps of {duration(idle_ns / count)} on average"
     )
-    fact = "The device had run out of launched work in each gap."
-    if claims[0].phase == ROLLOUT:
-        return message, f"{fact} {hint(framework, 'rollout_launches')}"
+    worst = claims[0]
+    if worst.phase == ROLLOUT and replays_graphs(run, worst.lanes[0], (worst.start_ns, worst.end_ns)):
+        return (
+            message,
+            "Graphs are replayed already; `summary --by rollout` shows the time between iterations.",
+        )
+    if worst.phase == ROLLOUT:
+        return message, f"No graph was replayed. {hint(run.framework, 'rollout_launches')}"
     return (
         message,
-        f"{fact} Launch fewer kernels: bigger batches, torch.compile, graphs. Profiling adds to this.",
+        "In each gap the device had run out of launched work. Launch fewer kernels: "
+        "bigger batches, torch.compile, graphs. Profiling adds to this.",
     )

@@ -63,15 +63,16 @@ def account_bars(rows: pl.DataFrame, width: int) -> Iterator[Text]:
         yield Text(label.ljust(margin)) + account_bar(own, max(10, width - margin))
 
 
-def account_table(rows: pl.DataFrame, colours: PhaseColours) -> Table:
+def account_table(rows: pl.DataFrame, colours: PhaseColours, of_a_log: bool = False) -> Table:
     """ACCOUNT rows as they are, one for each phase and cause."""
+    meanings = causes.LOG_MEANINGS if of_a_log else causes.MEANINGS
     columns = [
         *([name_column("pool", "pool")] if rows["pool"].n_unique() > 1 else []),
         phase_column(colours),
         Column("cause", _cause, "cause", is_text=True),
         time_column("per step", "time_ns"),
         Column("share", lambda row: percent(row["share"]), "share"),
-        Column("meaning", lambda row: causes.MEANINGS[row["cause"]], is_text=True, spare=1),
+        Column("meaning", lambda row: meanings[row["cause"]], is_text=True, spare=1),
     ]
     return Table(rows, columns, "This run has no step to account for.")
 

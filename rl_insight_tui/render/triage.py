@@ -18,6 +18,8 @@ from rl_insight_tui.findings.model import Finding
 from rl_insight_tui.findings.triage import Triage
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.account import account_bars, causes_table
+from rl_insight_tui.render.charts.gpus import gpu_lines
+from rl_insight_tui.render.charts.steps import step_chart
 from rl_insight_tui.render.clipping import clip
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.tables import common as tables, timers
@@ -36,7 +38,7 @@ _LEAST_SAVING = 0.002  # of a step
 _ALL_STEPS_SHARE = 0.9  # with less of its saving left in the mean, a finding struck only some steps
 LOGS_SHOWN, TIMERS_SHOWN = 2, 14
 _BALANCED_SHARE = 0.1  # of the step in waits that may be for a rank; jitter alone costs a few percent
-_BAR_CELLS, _PHASE_CELLS = 20, 24
+_BAR_CELLS, _PHASE_CELLS, _CHART_LINES = 20, 24, 7
 _OVERFULL = "Each phase has its time on the lane where it took longest, so the rows exceed the step."
 _MARKUP = re.compile(r"([\\`*_\[\]<>|&~#!$@])")
 
@@ -65,9 +67,10 @@ class Report:
             yield from self._wrapped(key, "", "  ", dim=True)
             yield Text()
         for number, finding in enumerate(self.triage.findings[:FINDINGS_SHOWN], 1):
-            yield Text.assemble(
-                (f"{number} {_title(finding)}", palette.ALERT), f" · {' · '.join(self._facts(finding))}"
-            )
+            title = f"{number} {_title(finding)}"
+            first, *rest = self._wrapped(" · ".join([title, *self._facts(finding)]), "", "  ")
+            first.stylize(palette.ALERT, 0, len(title))
+            yield from (first, *rest)
             yield from self._wrapped(finding.message, "  ", "  ")
             yield from self._wrapped(finding.hint, "  hint: ", "        ", dim=True)
         yield from self._wrapped(self._together(), "", "  ")
@@ -127,6 +130,16 @@ class Report:
         return [lanes[number] for number in sorted(chosen)]
 
     def _picture(self) -> Iterator[Text]:
+        logs = self._logs()
+        if not is_reconstructed(self.run) or len(logs) != 1:
+            yield from self._swimlanes()
+            return
+        colours = PhaseColours.of(self.run.phases)
+        yield from step_chart(logs[0], colours, self.width, _CHART_LINES)
+        yield from gpu_lines(logs[0], colours, self.width)
+        yield from account_bars(self.triage.account, self.width)
+
+    def _swimlanes(self) -> Iterator[Text]:
         run, painter, lanes = self.run, LanePainter(self.run), self._lanes()
         margin = len(painter.label(lanes[0], Viewport())) + 1
         axis, steps = Axis.folding(run), step_marks(run)

@@ -4,10 +4,9 @@ from collections import defaultdict
 
 import polars as pl
 
-from rl_insight_tui.analysis.collectives.clocks import corrections_ns, estimate_clocks
+from rl_insight_tui.analysis.account.mean_step import PoolSteps, mean_steps, offsets_ns
 from rl_insight_tui.analysis.summary import DURATION_NS, totals
 from rl_insight_tui.assemble.coverage import incomplete_steps
-from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.text import numbered
 from rl_insight_tui.store.run import Run
@@ -16,29 +15,35 @@ from rl_insight_tui.store.schema import STATE_COLUMNS
 UNACCOUNTED, NOT_CAPTURED = "(unaccounted)", "(not captured)"
 
 
-def step_breakdown(run: Run, step: int | None = None) -> pl.DataFrame:
-    """Each pool's mean step, or one step. A run with no steps counts as one.
+def step_breakdown(run: Run) -> pl.DataFrame:
+    """Each pool's mean step. A run with no steps counts as one.
 
     A phase has its time on the lane where it took longest, since the step waits for that. `step_ns` is
     the pool's whole step, which the rows add up to unless different lanes ran two phases at once.
     """
-    if run.spans.is_empty():
+    # A phase keeps the time in which its states are unknown, as when its engine was not recorded.
+    unknown = run.step_spans.drop_nulls("phase").join(run.spans, on=["lane", "start_ns"], how="anti")
+    spans = _of_the_mean(run, pl.concat([run.spans, unknown.select(run.spans.columns)]))
+    if spans.is_empty():
         raise InputError("no_time", f"{run.name} holds no event that lasts any time")
-    offsets_ns = corrections_ns(estimate_clocks(run))
-    offset_ns = pl.col("lane").replace_strict(offsets_ns, default=0, return_dtype=pl.Int64)
-    spans = chosen_spans(run, step).with_columns(
+    offset_ns = pl.col("lane").replace_strict(offsets_ns(run), default=0, return_dtype=pl.Int64)
+    spans = spans.with_columns(
         pl.col("start_ns", "end_ns") - offset_ns, pl.col("phase").fill_null(UNACCOUNTED)
     )
-    return pl.concat(_pool_breakdown(own) for own in spans.partition_by("pool"))
+    return pl.concat(
+        _pool_breakdown(own, mean_steps(run)[own["pool"][0]]) for own in spans.partition_by("pool")
+    )
 
 
-def chosen_spans(run: Run, step: int | None = None) -> pl.DataFrame:
-    """SPANS rows with their `pool`: those of one step, or else of the steps that make the mean."""
+def chosen_spans(run: Run) -> pl.DataFrame:
+    """The SPANS rows of the steps that make the mean, with their `pool`."""
+    return _of_the_mean(run, run.spans)
+
+
+def _of_the_mean(run: Run, spans: pl.DataFrame) -> pl.DataFrame:
     pools = {lane.label: lane.pool for lane in run.lanes}
-    spans = run.spans.with_columns(pool=pl.col("lane").replace_strict(pools, return_dtype=pl.String))
-    if step is not None:
-        return spans.filter(pl.col("step") == step)
-    if not spans["step"].count():
+    spans = spans.with_columns(pool=pl.col("lane").replace_strict(pools, return_dtype=pl.String))
+    if run.lane_steps.is_empty():
         return spans
     left_out = pl.DataFrame(list(incomplete_steps(run)), {"pool": pl.String, "step": pl.Int64}, orient="row")
     return spans.drop_nulls("step").join(left_out, on=["pool", "step"], how="anti", maintain_order="left")
@@ -54,10 +59,12 @@ def mean_step_notes(run: Run) -> list[str]:
     ]
 
 
-def _pool_breakdown(spans: pl.DataFrame) -> pl.DataFrame:
-    steps = [Intervals.of(own["start_ns"], own["end_ns"]) for own in spans.partition_by("step")]
-    step_ns = sum(int(own.ends[-1] - own.starts[0]) for own in steps) // len(steps)
-    captured_ns = sum(own.total_ns for own in steps) // len(steps)
+def _pool_breakdown(spans: pl.DataFrame, bounds: PoolSteps) -> pl.DataFrame:
+    steps, step_ns = bounds.steps, bounds.mean_ns
+    covered_ns = pl.col("end_ns") - pl.max_horizontal(
+        "start_ns", pl.col("end_ns").cum_max().shift().over("step")
+    )
+    captured_ns = spans.sort("start_ns").select(covered_ns.clip(0).sum()).item() // len(steps)
     phases = (
         spans.filter(pl.col("phase") != UNACCOUNTED)
         .group_by("phase", "step", "lane")

@@ -12,7 +12,7 @@ MEANINGS = {
     COMPUTE: "working",
     COPY: "copying memory",
     TRANSFER: "moving data that no compute hides",
-    COMM: "waiting or transfer: peers not recorded",
+    COMM: "waiting or transfer: peers unknown",
     WAIT_RANK: "waiting for a slower rank",
     PIPELINE: "the pipeline fills and drains",
     WAIT_POOL: "waiting for another pool",
@@ -22,6 +22,12 @@ MEANINGS = {
     PROFILER: "held up by the profiler",
     NOT_CAPTURED: "not recorded",
     UNEXPLAINED: "idle, and nothing shows why",
+}
+# A log cannot see inside a phase.
+LOG_MEANINGS = MEANINGS | {
+    COMPUTE: "a model's phase, busy or not",
+    DRIVER: "neither generating nor training",
+    UNEXPLAINED: "no timer covers it",
 }
 CAUSES = tuple(MEANINGS)
 OF_THE_JOB = CAUSES[:-3]  # the last three say more about the recording

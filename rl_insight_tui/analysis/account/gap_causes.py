@@ -26,7 +26,7 @@ _PLAINLY = {
     causes.LAUNCH: "launch delay: the next kernel was launched only during the gap",
     causes.HOST: "host in many short calls",
     causes.PROFILER: "held up by the profiler: its start, stop, buffers or export",
-    causes.NOT_CAPTURED: "not recorded: launched work did not begin, so work that the trace lacks had the device",
+    causes.NOT_CAPTURED: "not recorded: launched work waited behind work that the trace lacks",
     causes.UNEXPLAINED: UNKNOWN,
 }
 _QUEUED = "launch delay: the next kernel was queued, and the device took this long to start it"

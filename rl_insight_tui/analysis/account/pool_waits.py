@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.account import thresholds
@@ -30,7 +31,7 @@ class PoolWaits:
 NO_WAITS = PoolWaits([], NO_TIME, NO_TIME, NO_TIME)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Pool:
     name: str
     recorded: Intervals
@@ -62,20 +63,32 @@ def pool_waits(run: Run) -> dict[str, PoolWaits]:
     finished = list(pools.handovers(evidence))
     for pool in known:
         others = [other for other in known if other is not pool]
-        handovers = [each for each in finished if each.pool == pool.name]
-        handovers += list(_while_others_work(run, pool, others, handovers))
+        unsure = [other for other in others if not _clocks_agree(run, pool, other, finished)]
+        names = {other.name for other in unsure}
+        handovers = [each for each in finished if each.pool == pool.name and each.supplier not in names]
+        handovers += list(_while_others_work(pool, others, unsure, handovers))
         for_pool = Intervals.of([h.start_ns for h in handovers], [h.end_ns for h in handovers])
         own = spans.get((pool.name,), worked(run).clear())
         pauses = pool.recorded - Intervals.of(own["first_ns"], own["finish_ns"])
         resting = Intervals.union([pool.still, pauses]) - for_pool
-        if not all(pools_compare(run, pool.name, other.name) for other in others):
+        if unsure:
             resting -= pool.between_steps(resting)  # the other pool may have worked just then
         found[pool.name] = PoolWaits(handovers, for_pool, resting & pool.still, resting)
     return found
 
 
+def _clocks_agree(run: Run, one: _Pool, other: _Pool, finished: list[Handover]) -> bool:
+    """They were measured, or one pool is seen to go on just as the other finishes."""
+    if pools_compare(run, one.name, other.name):
+        return True
+    return any(
+        np.isin([h.end_ns for h in finished if (h.pool, h.supplier) == (a.name, b.name)], a.still.ends).any()
+        for a, b in ((one, other), (other, one))
+    )
+
+
 def _while_others_work(
-    run: Run, pool: _Pool, others: list[_Pool], finished: list[Handover]
+    pool: _Pool, others: list[_Pool], unsure: list[_Pool], finished: list[Handover]
 ) -> Iterator[Handover]:
     """Waits that no finish ends, as when an asynchronous rollout fills a queue that the trainers empty."""
     taken = Intervals.of([h.start_ns for h in finished], [h.end_ns for h in finished])
@@ -86,8 +99,11 @@ def _while_others_work(
     for other in others:
         needed_ns = thresholds.BUSY_SHARE * waits.lengths_ns
         fits = other.active.time_within(waits.starts, waits.ends) >= needed_ns
-        if not pools_compare(run, pool.name, other.name):  # durations hold on any clock
+        if other in unsure:  # durations hold on any clock: the pools overlap, or they take turns
             fits |= other.usual_work_ns - pool.usual_work_ns >= needed_ns
+            fits |= (
+                abs(waits.lengths_ns - other.usual_work_ns) <= thresholds.SAME_LENGTH_SHARE * waits.lengths_ns
+            )
         own, waits = waits.where(fits), waits.where(~fits)
         steps = following[ints(pool.steps["first_ns"]).searchsorted(own.ends)]
         for step, start_ns, end_ns in zip(

@@ -4,6 +4,7 @@
 LATE_SLACK_ONE_IN = 10  # of a wait: a lane may seem to go on this much before its peer has finished
 MIN_LEAD_SHARE = 0.05  # of a phase: a peer with less extra work than this is not named, since ranks jitter
 ALIKE_SHARE = 0.95  # of the busiest rank's own time: as slow as it, so the one that finished last is named
+SAME_LENGTH_SHARE = 0.25  # of a wait, by which another pool's work may differ and still be its cause
 BUSY_SHARE = 0.5  # of a pool's wait, in which another pool must work to be the cause
 
 # Host calls
@@ -15,7 +16,7 @@ TIMER_FACTOR = 2  # a timer whose mean is longer than this many times a pause di
 
 # The verdict
 BOUND_SHARE = 0.5  # of the step, for one cause to be said to bind it
-ROOM_SHARE = 0.2  # of the job's time in other causes: with so much to gain, it is not bound by compute
+ROOM_SHARE = 0.15  # of the job's time in other causes: with so much to gain, it is not bound by compute
 MOSTLY_SHARE = 0.7  # of a wait, for the one pool that is named
 WORTH_SAYING = 0.1  # of the step, or of the work
 EVENTS_SAMPLED = 400_000  # events read to class the work, so that a cached report stays quick

@@ -9,6 +9,8 @@ import polars as pl
 from rl_insight_tui.analysis.account.causes import ACCOUNT, CAUSES, NOT_CAPTURED
 from rl_insight_tui.analysis.account.lane_causes import recorded
 from rl_insight_tui.analysis.account.mean_step import PoolSteps, all_steps, mean_steps, offsets_ns
+from rl_insight_tui.analysis.timers.account import log_account
+from rl_insight_tui.assemble.logs import is_reconstructed
 from rl_insight_tui.base.intervals import Ints, concat, ints, locate
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.store.run import NONE, Lane, Run
@@ -68,6 +70,8 @@ def account(
     by_pool: dict[str, list[Lane]] = {}
     for lane in run.lanes if lanes is None else lanes:
         by_pool.setdefault(lane.pool, []).append(lane)
+    if is_reconstructed(run):
+        return log_account(run, steps).filter(pl.col("pool").is_in(list(by_pool)))
     chosen = mean_steps(run) if steps is None else {p: own.where(steps) for p, own in all_steps(run).items()}
     rows = [
         row
@@ -115,13 +119,20 @@ def evidence_at(
     steps: Collection[int] | None = None,
 ) -> tuple[Lane, int, int] | None:
     """The lane and the stretch of a phase that hold most of a row's time."""
-    wanted = None if phases is None else [NONE if p is None else run.phases.index(p) for p in phases]
+    numbers: dict[str | None, int] = {None: NONE} | {name: number for number, name in enumerate(run.phases)}
+    if phases is None and is_reconstructed(run):
+        phases = account(run, steps).filter(pool=pool, cause=cause)["phase"].to_list()
+    wanted = None if phases is None else [numbers.get(name, NONE) for name in phases]
     if steps is None:
         steps = mean_steps(run)[pool].steps.tolist() if pool in mean_steps(run) else []
     best_ns, best = 0, None
     for lane in (lane for lane in run.lanes if lane.pool == pool):
         cells = cells_of(run, lane)
-        times_ns = cells.times_ns[CAUSES.index(cause)] * np.isin(cells.step, list(steps))
+        # A log's lane has only phases, and its timers say which cause each is.
+        times_ns = (
+            cells.ends_ns - cells.starts_ns if lane.reconstructed else cells.times_ns[CAUSES.index(cause)]
+        )
+        times_ns = times_ns * np.isin(cells.step, list(steps))
         times_ns *= True if wanted is None else np.isin(cells.phase, wanted)
         if len(times_ns) and times_ns[index := int(times_ns.argmax())] > best_ns:
             best_ns, best = times_ns[index], (lane, int(cells.starts_ns[index]), int(cells.ends_ns[index]))

@@ -14,6 +14,8 @@ from rl_insight_tui.analysis.account.main_work import class_shares
 from rl_insight_tui.analysis.account.mean_step import mean_steps
 from rl_insight_tui.analysis.account.totals import account, by_cause, evidence_at
 from rl_insight_tui.analysis.ray.actors import ray_facts
+from rl_insight_tui.analysis.timers.account import log_verdict
+from rl_insight_tui.assemble.logs import is_reconstructed
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.text import duration, percent
@@ -61,6 +63,8 @@ class Verdict:
 @once_each
 def verdict(run: Run) -> Verdict:
     """Of several pools it describes the one whose largest cause holds the most lane-time."""
+    if is_reconstructed(run):
+        return Verdict(*log_verdict(run), pool=run.lanes[0].pool if len(run.lanes) == 1 else None)
     rows, sizes = by_cause(account(run)), Counter(lane.pool for lane in run.lanes)
     of_the_job = rows.filter(pl.col("cause").is_in(causes.OF_THE_JOB))
     if of_the_job.is_empty():
@@ -144,7 +148,8 @@ class _Sentence:
             if all(each.host_only for each in self.lanes)
             else "device"
         )
-        return f"the {'average ' * (len(self.lanes) > 1)}{f'{self.pool} ' * (is_one_of_several or lane.is_actor)}{noun}"
+        pool = f"{self.pool} " * (is_one_of_several or lane.is_actor)
+        return f"the {'average ' * (len(self.lanes) > 1)}{pool}{noun}"
 
     def _doing(self, cause: str) -> str:
         if cause == causes.WAIT_POOL:
@@ -185,7 +190,8 @@ class _Sentence:
             if len(longest) and (
                 call := host_activity(self.run, found[0], int(longest.starts[0]), int(longest.ends[0]))
             ):
-                return f", mostly in {_short(call.name.rpartition(' > ')[2] if len(call.name) > _NAME_CHARACTERS else call.name)}"
+                is_long = len(call.name) > _NAME_CHARACTERS
+                return f", mostly in {_short(call.name.rpartition(' > ')[2] if is_long else call.name)}"
         if row["phase"] and len(self.run.phases) > 1 and 2 * row["phase_ns"] > row["time_ns"]:
             return f", mostly in {_short(row['phase'])}"
         return ""
