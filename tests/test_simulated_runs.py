@@ -42,6 +42,8 @@ def test_totals_phases_and_steps_equal_the_truth(tmp_path, layout):
         assert run.spans["step"].unique().to_list() == [None]
     for row in by_lane(run).iter_rows(named=True):
         expected = truth.lane(row["rank"], row["pool"])
+        clock = run.lane(row["lane"]).clock
+        shift_ns = clock.offset_ns if clock and clock.corrected else 0  # the truth is as recorded
         assert {key: row[key] for key in TOTALS} == {key: getattr(expected, key) for key in TOTALS}
         found = [
             (step - first_step + 5, phase, start_ns + run.origin_ns, end_ns + run.origin_ns)
@@ -50,6 +52,7 @@ def test_totals_phases_and_steps_equal_the_truth(tmp_path, layout):
             ].rows()
             if lane == row["lane"] and phase
         ]
+        found = [(s, p, a + shift_ns, b + shift_ns) for s, p, a, b in found]
         if expected.phases:
             assert found == [(p.step, p.phase, p.start_ns, p.end_ns) for p in expected.phases]
     assert not run.problems

@@ -14,7 +14,7 @@ from rl_insight_tui.assemble.log_lanes import log_run
 from rl_insight_tui.assemble.log_steps import with_logs
 from rl_insight_tui.assemble.logs import read_logs, without_timers
 from rl_insight_tui.assemble.missing import missing_data
-from rl_insight_tui.assemble.reconcile import reconcile
+from rl_insight_tui.assemble.reconcile import reconcile, with_sleeping_replicas
 from rl_insight_tui.assemble.runs import choose_run
 from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import printable
@@ -34,7 +34,7 @@ def run_name(paths: Sequence[Path]) -> str:
 
 
 def build_run(name: str, loaded: Loaded, options: LoadOptions) -> Run:
-    loaded = without_copies(loaded)
+    loaded = with_sleeping_replicas(without_copies(loaded))
     captures, problems = reconcile([c for c in loaded.captures if not c.digest.reconstructed])
     chosen = choose_run(captures, options.run)
     if others := {capture.path for capture in captures} - {capture.path for capture in chosen.captures}:

@@ -10,6 +10,8 @@ from rl_insight_tui.assemble.ranks import own_rank
 from rl_insight_tui.assemble.thresholds import MAX_CLOCK_ERROR_NS
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.text import plural, printable
+from rl_insight_tui.formats.logs.phase_table import NAME as PHASE_TABLE
+from rl_insight_tui.frameworks.registry import known_stage
 from rl_insight_tui.frameworks.timers import ATTACHMENT as TIMERS, TimerLog
 from rl_insight_tui.loader.capture import Attachments, Capture
 from rl_insight_tui.loader.discovery.walk import Source
@@ -30,6 +32,7 @@ def _export_of(source: Source) -> Path | None:
 
 
 def without_copies(loaded: Loaded) -> Loaded:
+    loaded = _without_phase_tables(loaded)
     exports: defaultdict[Path, _Holdings] = defaultdict(_Holdings)
     kept = _Holdings()
     for capture in loaded.captures:
@@ -68,6 +71,50 @@ def without_copies(loaded: Loaded) -> Loaded:
         p for p in loaded.problems if p.path not in copies or not p.message.startswith("before the export")
     ]
     return replace(loaded, captures=kept.captures, attachments=kept.attachments, problems=problems)
+
+
+def _without_phase_tables(loaded: Loaded) -> Loaded:
+    """A table of phases is a copy if the traces beside it are of the same time and have its names."""
+    tables: defaultdict[str, list[Capture]] = defaultdict(list)
+    traced = []
+    for capture in loaded.captures:
+        if capture.digest.format == PHASE_TABLE and not capture.digest.identity.export_origin:
+            tables[capture.path].append(capture)
+        elif capture.digest.format != PHASE_TABLE and not capture.digest.reconstructed:
+            traced.append(capture)
+    if not tables or not traced:
+        return loaded
+    names = {
+        name
+        for c in traced
+        for name in (c.facts.stage, *c.ranges.names, *(r.name for r in c.ranges.recorded))
+    }
+    names |= {known_stage(name) for name in names if name}
+    has_stages = any(known_stage(name) for name in names if name)
+    first_ns, last_ns = min(c.start_ns for c in traced), max(c.end_ns for c in traced)
+    copies = {
+        path
+        for path, own in tables.items()
+        if all(
+            each.name in names or (has_stages and known_stage(each.name or ""))
+            for capture in own
+            for each in capture.ranges.recorded
+        )
+        and any(
+            2 * (min(c.end_ns, last_ns) - max(c.start_ns, first_ns))
+            > min(c.end_ns - c.start_ns, last_ns - first_ns)
+            for c in own
+        )
+    }
+    message = "a table of the phases that the traces beside it hold, and passed over"
+    return replace(
+        loaded,
+        captures=[capture for capture in loaded.captures if capture.path not in copies],
+        problems=[
+            *loaded.problems,
+            *(Problem(path, "duplicate", 1, message, Severity.NOTE) for path in copies),
+        ],
+    )
 
 
 def _size(export: _Holdings) -> int:

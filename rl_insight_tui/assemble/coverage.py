@@ -15,7 +15,7 @@ from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.frameworks.phases import ACTOR_UPDATE, MINI_BATCH_STAGES, ROLLOUT
+from rl_insight_tui.frameworks.phases import MINI_BATCH_STAGES, ROLLOUT
 from rl_insight_tui.frameworks.registry import known_stage, phases_named
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.lane_names import name_lanes
@@ -80,12 +80,9 @@ def unrecorded_rollouts(run: Run) -> dict[PoolStep, list[Lane]]:
     pools = _pools(run)
     for pool, lanes in pools.items():
         kinds = {capture.facts.replica is None for lane in lanes for capture in lane.captures}
-        # One file for each stage shows no wait, so there only the absence of every rollout tells.
-        lacks_all = not run.options.phases and ROLLOUT not in run.phases and ACTOR_UPDATE in run.phases
         for lane in lanes:
             steps = set(unrecorded.get(lane, ()))
-            is_by_stage = any(c.facts.stage and c.facts.worker for c in lane.captures)
-            if len(kinds) > 1 or (lacks_all and is_by_stage):
+            if len(kinds) > 1:
                 steps |= set(lane.spans.step.tolist()) - {NONE}
             if steps:
                 spans, engines = lane.spans, extent(engines_of(lane.captures), run.origin_ns)

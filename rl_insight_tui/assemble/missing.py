@@ -11,6 +11,7 @@ from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.text import duration, numbered
 from rl_insight_tui.formats.model import Kind, Label
 from rl_insight_tui.formats.nsight.database import NAME as NSIGHT
+from rl_insight_tui.frameworks.phases import ACTOR_UPDATE, ROLLOUT
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.lane_names import name_lanes
 from rl_insight_tui.store.run import Lane, Run
@@ -50,6 +51,16 @@ def _missing_rollouts(run: Run) -> Iterator[Problem]:
     for step, lanes in windowed.items():
         steps_of[True, tuple(lanes)].append(step)
     has_engines = bool(engines_of(run.captures))
+    # With one file for each stage, or trainers that never wait, no stretch of time shows what is missing.
+    if not steps_of and ROLLOUT not in run.phases and ACTOR_UPDATE in run.phases and not run.options.filters:
+        named = (c for c in run.captures if (c.facts.worker or c.facts.stage) and not c.digest.host_only)
+        if not has_engines and (capture := next(named, None)):
+            message = _advised(
+                run, "only training was recorded, so nothing is known of rollout", "no_rollout"
+            )
+            yield Problem(
+                capture.path.rpartition("/")[0] or capture.path, "no_rollout", 1, message, Severity.NOTE
+            )
     for (is_window, group), steps in steps_of.items():
         where = f"{name_lanes(group)} in {numbered('step', steps)}"
         if is_window:

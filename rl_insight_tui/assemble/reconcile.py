@@ -4,6 +4,8 @@ from bisect import bisect
 from collections import defaultdict
 from dataclasses import replace
 
+import msgspec
+
 from rl_insight_tui.assemble.ranks import own_rank
 from rl_insight_tui.assemble.thresholds import BASE_TIME_REACH_NS
 from rl_insight_tui.base.problems import Problem, Severity
@@ -11,6 +13,9 @@ from rl_insight_tui.base.text import duration
 from rl_insight_tui.formats.times import EARLIEST_EPOCH_NS
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.discovery.walk import natural_order
+from rl_insight_tui.loader.load import Loaded
+
+_NO_KERNELS = "device_not_recorded"  # a kind of problem
 
 
 def reconcile(captures: list[Capture]) -> tuple[list[Capture], list[Problem]]:
@@ -19,6 +24,23 @@ def reconcile(captures: list[Capture]) -> tuple[list[Capture], list[Problem]]:
     captures = _copies_as_replicas([_with_true_name(capture) for capture in captures])
     captures = _without_other_forms(_distinct(_with_bases(captures, problems), problems), problems)
     return sorted(captures, key=lambda capture: capture.start_ns), list(dict.fromkeys(problems))
+
+
+def with_sleeping_replicas(loaded: Loaded) -> Loaded:
+    """Replicas share their profiler's settings. So one with no kernels, beside one that has some, slept."""
+    blind = {problem.path for problem in loaded.problems if problem.kind == _NO_KERNELS}
+    engines = [capture for capture in loaded.captures if capture.facts.replica is not None]
+    asleep = {capture.path for capture in engines} & blind
+    if not asleep or not any(capture.digest.compute_ns for capture in engines):
+        return loaded
+    captures = [
+        replace(c, digest=msgspec.structs.replace(c.digest, unknown=None, states_lost=False, has_states=True))
+        if c.path in asleep
+        else c
+        for c in loaded.captures
+    ]
+    problems = [each for each in loaded.problems if each.kind != _NO_KERNELS or each.path not in asleep]
+    return replace(loaded, captures=captures, problems=problems)
 
 
 def _with_true_name(capture: Capture) -> Capture:

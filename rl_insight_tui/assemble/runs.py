@@ -67,7 +67,8 @@ class _Run:
     processes: set[tuple[object, ...]] = field(default_factory=set)
     hosts: set[str] = field(default_factory=set)
     worlds: set[tuple[str | None, int]] = field(default_factory=set)
-    longest_pause_ns: int = 0
+    longest_pause_ns: int = 0  # before a worker's capture
+    open_pause_ns: int = 0  # the longest since the last worker's capture
 
     def add(self, captures: list[Capture]) -> None:
         self.captures += captures
@@ -167,7 +168,9 @@ def _split_runs(captures: list[Capture]) -> list[_Run]:
                 del old.captures[-len(previous) :]
                 runs[-1].add(previous)
         elif any(capture.facts.replica is None for capture in burst):
-            runs[-1].longest_pause_ns = max(runs[-1].longest_pause_ns, pause_ns)
+            runs[-1].longest_pause_ns, runs[-1].open_pause_ns = max(runs[-1].longest_pause_ns, pause_ns), 0
+        else:
+            runs[-1].open_pause_ns = max(runs[-1].open_pause_ns, pause_ns)
         runs[-1].add(burst)
     return runs
 
@@ -175,7 +178,7 @@ def _split_runs(captures: list[Capture]) -> list[_Run]:
 def _new_run(run: _Run, burst: list[Capture], pause_ns: int, gone: set[tuple[object, ...]]) -> str | None:
     """What shows that these captures are of another run. Lesser doubts become problems of this one."""
     pairs = run.successions(burst)
-    is_long = pause_ns > max(
+    is_long = max(pause_ns, run.open_pause_ns) > max(
         thresholds.REPEAT_PAUSE_NS, thresholds.REPEAT_PAUSE_FACTOR * run.longest_pause_ns
     )
     if evidence := next(filter(None, (_restart(old, new, is_long) for old, new in pairs)), None):

@@ -10,7 +10,7 @@ from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.calendar import Calendar, middle_ns
 from rl_insight_tui.assemble.phases import PhaseRange, in_sequence, outermost
 from rl_insight_tui.assemble.rollout_steps import is_engine, join_rollouts
-from rl_insight_tui.base.intervals import Intervals
+from rl_insight_tui.base.intervals import NO_TIME, Intervals
 from rl_insight_tui.formats.kinds import profiler_step
 from rl_insight_tui.frameworks.phases import MINI_BATCH_STAGES, ROLLOUT
 from rl_insight_tui.frameworks.registry import known_stage
@@ -33,9 +33,12 @@ def assign_steps(lanes: list[LanePhases], origin_ns: int) -> list[str]:
         return ["Steps are the profiler's ProfilerStep ranges, since the run has no RL phases."]
 
     own = [[phase for phase in lane.phases if not is_engine(phase.capture)] for lane in lanes]
-    has_rounds = _number_named(own, [capture for capture in captures if is_engine(capture)], origin_ns)
+    # The captures of one pool overlap, so these are the stretches in which the engines were profiled.
+    engines = [capture for capture in captures if is_engine(capture)]
+    recorded = Intervals.of([c.start_ns for c in engines], [c.end_ns for c in engines]).shifted(-origin_ns)
+    has_rounds = _number_named(own, recorded)
     inferences = ["A file with several updates is one step, as its name says."] * has_rounds
-    if _number_unnamed(own):
+    if _number_unnamed(own, recorded):
         inferences.append("Steps were inferred from the repeating order of phases.")
     inferences += join_rollouts([lane.phases for lane in lanes], origin_ns)
     for lane in lanes:
@@ -107,7 +110,7 @@ def _starts_over(
     return phase.name in seen or (phase.name == ROLLOUT and not seen.isdisjoint(leaders))
 
 
-def _number_named(lanes: list[list[PhaseRange]], engines: list[Capture], origin_ns: int) -> bool:
+def _number_named(lanes: list[list[PhaseRange]], recorded: Intervals) -> bool:
     """A file with several updates holds continuous steps, and is named after the first; or the rounds of
     one step. Returns whether any held rounds."""
     files: list[tuple[int, list[list[PhaseRange]]]] = []
@@ -127,8 +130,6 @@ def _number_named(lanes: list[list[PhaseRange]], engines: list[Capture], origin_
                 found[-2:] = [found[-2] + found[-1]]
             files.append((first, found))
             has_no_room |= first in following and first + len(found) > following[first]
-    # Overlapping captures of one pool merge, so this is each stretch in which the engines recorded.
-    recorded = Intervals.of([c.start_ns for c in engines], [c.end_ns for c in engines]).shifted(-origin_ns)
     has_rounds = False
     for first, found in files:
         is_one_step = len(found) > 1 and (has_no_room or _are_rounds(found, recorded))
@@ -142,10 +143,7 @@ def _number_named(lanes: list[list[PhaseRange]], engines: list[Capture], origin_
 
 def _are_rounds(found: list[list[PhaseRange]], engines_recorded: Intervals) -> bool:
     """Steps have generation between them, and the engines' profilers stop within the first."""
-    from_ns, to_ns = middle_ns(found[0][-1]), middle_ns(found[-1][-1])
-    if engines_recorded.time_between(from_ns, to_ns) == to_ns - from_ns:
-        return True
-    return not any(
+    return _is_spanned(found, engines_recorded) or not any(
         cycle[0].name == ROLLOUT
         or cycle[0].start_ns - before[-1].end_ns
         >= thresholds.MIN_GENERATION_SHARE * (cycle[-1].end_ns - before[-1].end_ns)
@@ -153,9 +151,26 @@ def _are_rounds(found: list[list[PhaseRange]], engines_recorded: Intervals) -> b
     )
 
 
-def _number_unnamed(lanes: list[list[PhaseRange]]) -> bool:
+def _is_spanned(found: list[list[PhaseRange]], engines_recorded: Intervals) -> bool:
+    from_ns, to_ns = middle_ns(found[0][-1]), middle_ns(found[-1][-1])
+    return engines_recorded.time_between(from_ns, to_ns) == to_ns - from_ns
+
+
+def _whole_steps(found: list[list[PhaseRange]], recorded: Intervals) -> list[list[PhaseRange]]:
+    """Joins the rounds of each file. A lone file may be anyone's, so there only the engines can tell."""
+    files = [list(own) for _, own in groupby(found, key=lambda cycle: cycle[0].capture)]
+    steps = []
+    for own in files:
+        is_rl_file = len(own) > 1 and known_stage(own[0][0].name) and own[-1][-1].capture is own[0][0].capture
+        if is_rl_file and (_are_rounds if len(files) > 1 else _is_spanned)(own, recorded):
+            own = [[phase for cycle in own for phase in cycle]]
+        steps += own
+    return steps
+
+
+def _number_unnamed(lanes: list[list[PhaseRange]], recorded: Intervals = NO_TIME) -> bool:
     """The fullest lane counts the steps. A lane that lacks some takes its numbers from the clock."""
-    by_lane = [cycles([phase for phase in phases if phase.step is None]) for phases in lanes]
+    by_lane = [_whole_steps(cycles([p for p in phases if p.step is None]), recorded) for phases in lanes]
     if not any(by_lane):
         return False
     calendar = Calendar(phase for phases in lanes for phase in phases)

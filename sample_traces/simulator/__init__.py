@@ -8,6 +8,7 @@ This package is the reference for the product's tests, so it never imports the p
 from pathlib import Path
 
 from .ascend import write_ascend
+from .async_timeline import AsyncTimeline
 from .faults import (
     Bubble,
     ClockSkew,
@@ -50,7 +51,9 @@ __all__ = [
 
 def simulate(scenario: Scenario, folder: Path | str) -> Truth:
     """Write the run's profiles into `folder`, which plays verl's `save_path`."""
-    timeline = Timeline(scenario)
+    timeline = (AsyncTimeline if scenario.trainer in ("separate_async", "fully_async") else Timeline)(
+        scenario
+    )
     captures = timeline.play()
     write = write_ascend if scenario.platform == "ascend" else write_kineto
     for capture in captures:

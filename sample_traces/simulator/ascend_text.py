@@ -81,7 +81,7 @@ def _overlap(capture: Capture) -> Iterator[Event]:
         "Communication": comm,
         "Communication(Not Overlapped)": subtract(comm, compute),
         "Computing": compute,
-        "Free": subtract([(busy[0][0], busy[-1][1])], busy),
+        "Free": subtract([(busy[0][0], busy[-1][1])], busy) if busy else [],
     }
     pid = _pid(capture, _OVERLAP_LAYER)
     yield from _names(pid, "Overlap Analysis", "NPU", dict(enumerate(rows)))

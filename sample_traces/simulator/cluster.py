@@ -1,6 +1,7 @@
 """Place workers on hosts and join them into process groups."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from .events import Group, Process
 from .scenario import Scenario
@@ -8,7 +9,7 @@ from .worker import Team, Worker
 
 # 2026-09-01 12:00:00 UTC
 START_NS = 1_788_264_000_000_000_000
-_WORLD_STREAM, _DATA_STREAM, _TENSOR_STREAM = 16, 20, 24
+_WORLD_STREAM, _DATA_STREAM, _TENSOR_STREAM, _PIPELINE_STREAM = 16, 20, 24, 30
 
 
 def host_name(index: int) -> str:
@@ -34,6 +35,12 @@ class Cluster:
                 Group(str(1 + size + i), "TENSOR_MODEL_PARALLEL_GROUP", members, _TENSOR_STREAM)
                 for i, members in enumerate(_chunks(ranks, size))
             ]
+        copies = scenario.ranks // scenario.pipeline_stages
+        if scenario.pipeline_stages > 1:
+            data_groups = [
+                Group(str(1 + i), "DATA_PARALLEL_GROUP", members, _DATA_STREAM)
+                for i, members in enumerate(_chunks(ranks, copies))
+            ]
         replicas = _chunks(ranks, scenario.replica_size)
         in_worker = scenario.rollout_engine == "worker"
         rollout_groups = [
@@ -42,7 +49,7 @@ class Cluster:
         ]
 
         groups_of_rank: list[list[Group]] = [[] for _ in ranks]
-        sub_groups = [*data_groups, *tensor_groups] if size > 1 else []
+        sub_groups = [*data_groups, *tensor_groups] if size * scenario.pipeline_stages > 1 else []
         if in_worker and scenario.replica_size > 1:
             sub_groups += rollout_groups
         for group in (world, *sub_groups):
@@ -53,10 +60,23 @@ class Cluster:
         self.world = self._team(world)
         self.data_teams = [self._team(group) for group in data_groups]
         self.tensor_teams = [self._team(group) for group in tensor_groups]
+        # For each data-parallel copy, the pairs of neighbouring stages.
+        self.pipelines = [
+            [
+                self._team(Group("pipeline", "", pair, _PIPELINE_STREAM))
+                for pair in pairwise(ranks[copy::copies])
+            ]
+            for copy in range(copies)
+        ]
+        self.sleepers: list[Worker] = []
+        if scenario.trainer == "separate_async":
+            # Replicas that sleep on the trainers' devices take the first numbers.
+            self.sleepers = [w for n, own in enumerate(replicas) for w in self._engine(n, own).members]
+            replicas = [tuple(scenario.ranks + rank for rank in own) for own in replicas]
         if in_worker:
             self.replicas = [self._team(group) for group in rollout_groups]
         else:
-            self.replicas = [self._engine(index, members) for index, members in enumerate(replicas)]
+            self.replicas = [self._engine(own[0] // scenario.replica_size, own) for own in replicas]
         self.generators = [worker for replica in self.replicas for worker in replica.members]
 
     def _team(self, group: Group) -> Team:
@@ -71,16 +91,19 @@ class Cluster:
 
     def _worker(self, rank: int, groups: tuple[Group, ...], replica: int | None) -> Worker:
         scenario = self._scenario
-        host = rank * scenario.hosts // scenario.ranks
+        place = rank % scenario.ranks
+        host = place * scenario.hosts // scenario.ranks
         first_rank_of_host = -(-host * scenario.ranks // scenario.hosts)
         is_separate = replica is not None and scenario.placement == "separate"
+        if scenario.trainer == "separate_async":
+            is_separate = rank >= scenario.ranks
         if is_separate:
             host += scenario.hosts
         process = Process(
             pool="rollout" if is_separate else "train",
             rank=rank,
             host=host_name(host),
-            device=rank - first_rank_of_host,
+            device=place - first_rank_of_host,
             pid=(41_000 if replica is None else 52_000) + rank,
             groups=groups,
             replica=replica,

@@ -73,3 +73,7 @@ class Capture:
     launches: list[Launch] = field(default_factory=list)
     host_spans: list[HostSpan] = field(default_factory=list)
     stages: list[Stage] = field(default_factory=list)
+    # The critic's, for which verl writes no range.
+    unmarked_stages: list[Stage] = field(default_factory=list)
+    # For an engine's capture that spans several steps: each after the first, and when it began.
+    later_steps: list[tuple[int, int]] = field(default_factory=list)

@@ -7,6 +7,7 @@ ROLLOUT = "rollout_generate"
 LOG_PROB = "actor_compute_log_prob"
 REF_LOG_PROB = "ref_compute_log_prob"
 UPDATE = "actor_update"
+VALUES, CRITIC_UPDATE = "compute_values", "critic_update"
 TRAINING_PHASES = (LOG_PROB, REF_LOG_PROB, UPDATE)
 
 

@@ -133,3 +133,12 @@ REDUCE_SCATTER = _collective(
 )
 ALL_REDUCE = _collective("allreduce", "all_reduce", "AllReduce_Sum_bf16", "allReduce", 917504)
 REDUCE_NORM = _collective("allreduce", "all_reduce", "AllReduce_Sum_bf16", "allReduce", 1)
+# Megatron batches its sends and receives, and the kernel then names neither its group nor its peer.
+SEND_RECV = Kernel(
+    "c10d::send",
+    "ncclDevKernel_SendRecv(ncclDevKernelArgsStorage<4096ul>)",
+    "batchSendRecv",
+    (_HIDDEN,),
+    "comm",
+    host_range="nccl:coalesced",
+)

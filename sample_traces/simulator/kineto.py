@@ -123,9 +123,9 @@ class _Events:
             category, call, callback, args = "gpu_memset", "cudaMemsetAsync", 51, '"bytes": 58261504'
         elif kernel.state == "copy":
             category, call, callback, args = "gpu_memcpy", "cudaMemcpyAsync", 41, '"bytes": 262144'
-        elif launch.group and self._scenario.nccl_metadata == "new":
+        elif kernel.collective and launch.group and self._scenario.nccl_metadata == "new":
             args += f', {_collective_args(kernel, launch.group)}, "Seq": {launch.sequence}'
-        elif launch.group:
+        elif kernel.collective:
             name = kernel.old_cuda_name
         place = self._stream(launch.stream)
         args = f'{ids}, "device": {self._device}, "context": 1, "stream": {launch.stream}, {args}'

@@ -12,8 +12,13 @@ _METHOD_NAMES = {
     REF_LOG_PROB: "compute_ref_log_prob",
     UPDATE: "update_actor",
 }
-_WORKER = "actor-rollout-ref"
 _EXPORT_DELAY_NS = 1_500_000
+
+
+def _worker(scenario: Scenario) -> str:
+    if scenario.trainer in ("one_step_off", "fully_async"):
+        return "actor"
+    return "actor-rollout" if scenario.lora else "actor-rollout-ref"
 
 
 def range_name(scenario: Scenario, phase: str) -> str:
@@ -57,12 +62,13 @@ def _trainer_path(scenario: Scenario, capture: Capture) -> str:
     if scenario.version == "0.8.0":
         return f"{scope}/prof_rank-{rank}_{pid}_{time}.json.gz"
     size = scenario.tensor_parallel
-    parallel = f"_tp{rank % size}-pp0-dp{rank // size}" if size > 1 else ""
+    stage, place = divmod(rank, scenario.ranks // scenario.pipeline_stages)
+    parallel = f"_tp{place % size}-pp{stage}-dp{place // size}" if size * scenario.pipeline_stages > 1 else ""
     who = f"rank{rank}-of-{scenario.ranks}{parallel}_pid{pid}_{time}"
     label = scope.replace("_", "-")
     if scenario.version == "0.9.0":
-        return f"{scope}/{_WORKER}_{label}_{who}.json.gz"
-    return f"{_WORKER}_{label}_step{capture.step}_{who}.json.gz"
+        return f"{scope}/{_worker(scenario)}_{label}_{who}.json.gz"
+    return f"{_worker(scenario)}_{label}_step{capture.step}_{who}.json.gz"
 
 
 def _engine_path(scenario: Scenario, capture: Capture) -> str:

@@ -31,6 +31,8 @@ def generate(scenario: Scenario, ledger: Ledger, replica: Team, step: int, durat
         deadline_ns += iteration_ns
         progress = (index + 1) / iterations
         running_share = min(1.0, (1 - progress) / (1 - _FULL_BATCH_SHARE))
+        if scenario.keeps_batch_full:
+            running_share = 1.0
         _decode(scenario, replica, running_share, iteration_ns, deadline_ns)
 
     for fault in ledger.due(LongTail, step):

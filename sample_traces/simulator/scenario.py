@@ -4,8 +4,13 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from .faults import (
+    CRITIC_UPDATE,
+    LOG_PROB,
+    REF_LOG_PROB,
     ROLLOUT,
     TRAINING_PHASES,
+    UPDATE,
+    VALUES,
     Bubble,
     ClockSkew,
     ExposedComm,
@@ -23,6 +28,8 @@ Platform = Literal["cuda", "ascend"]
 AscendExport = Literal["mixed", "text", "db"]
 Engine = Literal["vllm", "vllm-instance", "vllm-host", "sglang", "worker"]
 Placement = Literal["colocated", "separate"]
+Trainer = Literal["sync", "colocate_async", "separate_async", "one_step_off", "fully_async"]
+EngineCapture = Literal["rollout", "none", "window", "step"]
 NcclMetadata = Literal["new", "old"]
 
 
@@ -56,6 +63,19 @@ class Scenario:
     relocate_results: bool = False
     # A separate pool has as many ranks and hosts as the trainer, and generates one step ahead of it.
     placement: Placement = "colocated"
+    # The last three need placement="separate". "one_step_off" never records its engines.
+    trainer: Trainer = "sync"
+    # The updates in a step of "separate_async", and in a parameter version of "fully_async".
+    rounds: int = 4
+    # What a colocated engine records: its rollout, nothing, a window of tokens, or the whole step.
+    engine_capture: EngineCapture = "rollout"
+    # The share of `step_ns` in which colocated engines write their files, while the trainers wait.
+    engine_export_share: float = 0
+    # PPO's critic, with its own profiler off or on.
+    critic: Literal["unprofiled", "profiled"] | None = None
+    # The reference pass is then the actor's log-prob pass again.
+    lora: bool = False
+    pipeline_stages: int = 1
     tensor_parallel: int = 1
     # "old" kernels name no group, and the file has no pg_config.
     nccl_metadata: NcclMetadata = "new"
@@ -76,12 +96,25 @@ class Scenario:
         self._check_choices()
         self._check_sizes()
         self._check_layout()
+        self._check_trainer()
         for fault in self.faults:
             self._check_fault(fault)
 
     @property
     def step_numbers(self) -> range:
         return range(self.first_step, self.first_step + self.steps)
+
+    @property
+    def training_phases(self) -> tuple[str, ...]:
+        log_probs = (
+            () if self.trainer == "fully_async" else (LOG_PROB, LOG_PROB if self.lora else REF_LOG_PROB)
+        )
+        return *log_probs, *((VALUES, CRITIC_UPDATE) if self.critic else ()), UPDATE
+
+    @property
+    def keeps_batch_full(self) -> bool:
+        """New requests take the place of those that finish."""
+        return self.trainer in ("colocate_async", "separate_async", "fully_async")
 
     @property
     def is_before_0_8(self) -> bool:
@@ -107,6 +140,8 @@ class Scenario:
             (self.ascend_export, get_args(AscendExport)),
             (self.rollout_engine, get_args(Engine)),
             (self.placement, get_args(Placement)),
+            (self.trainer, get_args(Trainer)),
+            (self.engine_capture, get_args(EngineCapture)),
             (self.nccl_metadata, get_args(NcclMetadata)),
         ):
             _require(value in choices, f"{value!r} is not one of {choices}")
@@ -133,7 +168,33 @@ class Scenario:
             "relocate_results needs verl 0.9.1 and the torch profiler",
         )
 
+    def _check_trainer(self) -> None:
+        has_pool = self.trainer in ("separate_async", "one_step_off", "fully_async")
+        if self.trainer != "sync":
+            _require(has_pool == (self.placement == "separate"), f"{self.trainer} has another placement")
+            _require(self.rollout_engine != "worker", f"{self.trainer} needs a rollout engine")
+        if self.engine_capture != "rollout" or self.engine_export_share:
+            _require(self.rollout_engine != "worker", "no engine is profiled")
+            _require(
+                self.placement == "colocated" or self.engine_capture == "none", "needs colocated engines"
+            )
+        has_inner_ranges = (self.version, self.platform, self.discrete) == ("0.9.1", "cuda", False)
+        _require(
+            has_inner_ranges or not self.critic, "a critic shows only in a whole-step torch trace of 0.9.1"
+        )
+        if self.pipeline_stages > 1:
+            _require(self.ranks % self.pipeline_stages == 0, "pipeline_stages must divide ranks")
+            _require(self.tensor_parallel == 1, "a pipeline is simulated without tensor parallelism")
+            _require(self.detail.micro_batches >= self.pipeline_stages, "a pipeline needs more micro-batches")
+
     def _check_fault(self, fault: Fault) -> None:
+        phase = getattr(fault, "phase", getattr(fault, "before", None))
+        _require(phase not in TRAINING_PHASES or phase in self.training_phases, f"{fault}: no such phase")
+        if self.keeps_batch_full:
+            _require(not isinstance(fault, LongTail) and phase != ROLLOUT, f"{fault}: no rollout drains")
+            _require(getattr(fault, "waiting", "train") == "train", f"{fault}: the engines never wait")
+        if self.pipeline_stages > 1:
+            _require(not isinstance(fault, Stall | ExposedComm), f"{fault}: not simulated in a pipeline")
         _require(set(fault.steps or ()) <= set(self.step_numbers), f"{fault}: no such step")
         if isinstance(fault, LongTail | Straggler | Stall):
             _require(0 <= fault.rank < self.ranks, f"{fault}: no such rank")

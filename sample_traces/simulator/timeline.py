@@ -1,13 +1,25 @@
 """verl's driver loop: the order of phases, the waits between them, and when profilers run."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from . import kernels
 from .cluster import START_NS, Cluster, host_name
 from .events import Capture
-from .faults import LOG_PROB, REF_LOG_PROB, ROLLOUT, UPDATE, Bubble, ClockSkew, SlowStep, StarvedPool
+from .faults import (
+    CRITIC_UPDATE,
+    LOG_PROB,
+    REF_LOG_PROB,
+    ROLLOUT,
+    UPDATE,
+    VALUES,
+    Bubble,
+    ClockSkew,
+    SlowStep,
+    StarvedPool,
+)
 from .ledger import Ledger
+from .pipeline import PipelinePhase
 from .rollout import generate
 from .scenario import Scenario
 from .training import TrainingPhase
@@ -15,12 +27,14 @@ from .worker import Worker, stage_range
 
 # Shares of `Scenario.step_ns`.
 _ROLLOUT_SHARE = 0.42
-_TRAINING_SHARES = {LOG_PROB: 0.12, REF_LOG_PROB: 0.11, UPDATE: 0.35}
+_TRAINING_SHARES = {LOG_PROB: 0.12, REF_LOG_PROB: 0.11, VALUES: 0.1, CRITIC_UPDATE: 0.3, UPDATE: 0.35}
 _DRIVER_SHARE = 0.0003
 _REWARD_SHARE = 0.001
 _WEIGHT_SYNC_SHARE = 0.0005
 _FILE_WRITE_SHARE = 0.03
 _EDGE_OPERATOR_NS = 4_000
+# Shares of a rollout.
+_BEFORE_WINDOW_SHARE, _WINDOW_SHARE = 0.2, 0.1
 
 
 class Timeline:
@@ -38,7 +52,7 @@ class Timeline:
         if scenario.placement == "separate":
             self._warm_up()
         for step in scenario.step_numbers:
-            with self._step_capture(step):
+            with self._around_step(step), self._step_capture(step):
                 if scenario.placement == "separate":
                     self._rollout_on_separate_pool(step)
                 else:
@@ -65,17 +79,23 @@ class Timeline:
             with self._stage(step, ROLLOUT):
                 self._generate(step)
             return
-        with self._capture(cluster.generators, step, ROLLOUT):
-            self._generate(step)
+        if self._scenario.engine_capture == "window":
+            self._generate(step, _BEFORE_WINDOW_SHARE)
+        with self._engine_capture(cluster.generators, step):
+            self._generate(step, _WINDOW_SHARE if self._scenario.engine_capture == "window" else 1)
             # The driver stops every engine's profiler once the last replica is done.
             self._gather(cluster.generators)
+        if self._scenario.engine_capture == "window":
+            self._generate(step, 1 - _BEFORE_WINDOW_SHARE - _WINDOW_SHARE)
+        for worker in cluster.generators:
+            worker.now_ns += self._share_ns(self._scenario.engine_export_share)
         self._gather(everyone)
 
     def _rollout_on_separate_pool(self, step: int) -> None:
         cluster = self._cluster
         for worker in cluster.generators:
             worker.wait_until(self._handover_ns + self._share_ns(_FILE_WRITE_SHARE))
-        with self._capture(cluster.generators, step, ROLLOUT):
+        with self._engine_capture(cluster.generators, step):
             self._generate(step)
             pools = {"train": cluster.trainers, "rollout": cluster.generators}
             ready_ns = {pool: max(w.now_ns for w in workers) for pool, workers in pools.items()}
@@ -87,20 +107,20 @@ class Timeline:
             waiting = pools[fault.waiting]
             self.ledger.note(fault, waiting, step, None, ready_ns[fault.waiting], self._handover_ns)
 
-    def _generate(self, step: int) -> None:
+    def _generate(self, step: int, share: float = 1) -> None:
         generators = self._cluster.generators
         start_ns = generators[0].now_ns
         duration_ns = self._rollout_ns * self.ledger.slowdown(step, ROLLOUT) * self._starvation("train", step)
         for replica in self._cluster.replicas:
-            generate(self._scenario, self.ledger, replica, step, duration_ns)
+            generate(self._scenario, self.ledger, replica, step, duration_ns * share)
         self._note_slow_step(generators, step, ROLLOUT, start_ns)
 
-    def _train(self, step: int, is_starving: bool = True) -> None:
+    def _train(self, step: int, is_starving: bool = True, share: float = 1, syncs: bool = True) -> None:
         scenario, cluster = self._scenario, self._cluster
         # This step's training runs beside the next step's rollout.
         starvation = self._starvation("rollout", step + 1) if is_starving else 1.0
         self._gather(cluster.trainers, _REWARD_SHARE)
-        for phase, share in _TRAINING_SHARES.items():
+        for phase in scenario.training_phases:
             self._gather(cluster.trainers)
             if not scenario.discrete:
                 self._bubble(step, phase, None)
@@ -108,9 +128,13 @@ class Timeline:
                 if scenario.discrete:
                     self._bubble(step, phase, phase)
                 start_ns = cluster.trainers[0].done_ns
-                duration_ns = scenario.step_ns * share * self.ledger.slowdown(step, phase) * starvation
-                TrainingPhase(scenario, cluster, self.ledger, step, phase, duration_ns).play()
+                duration_ns = scenario.step_ns * _TRAINING_SHARES[phase] * share
+                duration_ns = duration_ns * self.ledger.slowdown(step, phase) * starvation
+                kind = PipelinePhase if scenario.pipeline_stages > 1 else TrainingPhase
+                kind(scenario, cluster, self.ledger, step, phase, duration_ns).play()
                 self._note_slow_step(cluster.trainers, step, phase, start_ns)
+        if not syncs:
+            return
         # The weight sync has no range of its own.
         self._gather(cluster.trainers)
         cluster.world.run(kernels.GATHER_ROOT, self._share_ns(_WEIGHT_SYNC_SHARE))
@@ -141,6 +165,24 @@ class Timeline:
         for worker in workers:
             worker.wait_until(last_ns + worker.jittered(self._share_ns(driver_share)))
 
+    def _engine_capture(self, engines: Sequence[Worker], step: int) -> AbstractContextManager[None]:
+        scenario = self._scenario
+        if scenario.engine_capture in ("none", "step") or scenario.trainer == "one_step_off":
+            return nullcontext()
+        return self._capture(engines, step, ROLLOUT)
+
+    @contextmanager
+    def _around_step(self, step: int) -> Iterator[None]:
+        """Between 0.9.0 and 0.9.1, verl stopped the engines' profilers only after the workers'."""
+        if self._scenario.engine_capture != "step":
+            yield
+            return
+        everyone = [*self._cluster.trainers, *self._cluster.generators]
+        self._gather(everyone)
+        with self._capture(self._cluster.generators, step, ROLLOUT):
+            yield
+            self._gather(everyone)
+
     @contextmanager
     def _step_capture(self, step: int) -> Iterator[None]:
         if self._scenario.discrete or self._scenario.captures_update_only:
@@ -160,7 +202,7 @@ class Timeline:
             return
         with (
             self._trainer_capture(step, phase) if scenario.discrete else nullcontext(),
-            stage_range(self._cluster.trainers, phase),
+            stage_range(self._cluster.trainers, phase, is_marked=phase not in (VALUES, CRITIC_UPDATE)),
         ):
             yield
 

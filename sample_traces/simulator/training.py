@@ -1,8 +1,11 @@
 """One training phase, sharded as FSDP does it: a layer's weights arrive under the layer before."""
 
+from collections.abc import Sequence
+from contextlib import nullcontext
+
 from . import kernels
 from .cluster import Cluster
-from .faults import UPDATE, ExposedComm, LaunchBound, Straggler
+from .faults import CRITIC_UPDATE, UPDATE, ExposedComm, LaunchBound, Straggler
 from .ledger import Ledger
 from .scenario import Scenario
 from .worker import LAUNCH_NS, Worker, annotate
@@ -13,7 +16,7 @@ _HIDDEN_TRANSFER_SHARE = 0.12
 _BLOCKING_TRANSFER_SHARE = 0.003
 _COPY_SHARE = 0.004
 _HEAD_SHARE = 0.25
-_BACKWARD_FACTOR = 2
+BACKWARD_FACTOR = 2
 
 
 class TrainingPhase:
@@ -22,9 +25,9 @@ class TrainingPhase:
     ) -> None:
         self._scenario, self._cluster, self._ledger = scenario, cluster, ledger
         self._step, self._phase = step, phase
-        self._trains = phase == UPDATE
+        self._trains = phase in (UPDATE, CRITIC_UPDATE)
         detail = scenario.detail
-        layers_of_work = (detail.layers + _HEAD_SHARE) * (1 + _BACKWARD_FACTOR * self._trains)
+        layers_of_work = (detail.layers + _HEAD_SHARE) * (1 + BACKWARD_FACTOR * self._trains)
         self._layer_ns = duration_ns / detail.micro_batches / layers_of_work
         self._stragglers = ledger.due(Straggler, step, phase)
         self._launch_bound = ledger.due(LaunchBound, step, phase)
@@ -43,7 +46,11 @@ class TrainingPhase:
             team.start(kernels.GATHER_ROOT, self._layer_ns * _BLOCKING_TRANSFER_SHARE)
             for team in cluster.data_teams
         ]
-        with annotate(cluster.trainers, self._inner_range("mini_batch0") if self._trains else None):
+        is_profiled_critic = self._phase == CRITIC_UPDATE and self._scenario.critic == "profiled"
+        with (
+            annotate(cluster.trainers, self._inner_range("mini_batch0") if self._trains else None),
+            annotate(cluster.trainers, "train_batch") if is_profiled_critic else nullcontext(),
+        ):
             for index in range(self._scenario.detail.micro_batches):
                 with annotate(cluster.trainers, self._inner_range(f"micro_batch{index}")):
                     self._micro_batch()
@@ -63,7 +70,7 @@ class TrainingPhase:
         if not self._trains:
             return
         for _ in layers:
-            self._layer(kernels.BACKWARD, self._layer_ns * _BACKWARD_FACTOR)
+            self._layer(kernels.BACKWARD, self._layer_ns * BACKWARD_FACTOR)
             for team in self._cluster.data_teams:
                 team.start(kernels.REDUCE_SCATTER, self._layer_ns * _HIDDEN_TRANSFER_SHARE)
         self._compute(((kernels.EMBEDDING_GRAD, _HEAD_SHARE),), self._layer_ns)
@@ -92,8 +99,8 @@ class TrainingPhase:
             worker.launch(kernels.MEMSET, worker.jittered(self._layer_ns * _COPY_SHARE))
         self._compute(((kernels.ADAM, _HEAD_SHARE),), self._layer_ns)
 
-    def _compute(self, layer: kernels.Layer, layer_ns: float) -> None:
-        for worker in self._cluster.trainers:
+    def _compute(self, layer: kernels.Layer, layer_ns: float, workers: Sequence[Worker] = ()) -> None:
+        for worker in workers or self._cluster.trainers:
             rank = worker.process.rank
             work_ns = layer_ns
             for straggler in self._stragglers:

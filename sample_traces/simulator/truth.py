@@ -1,6 +1,7 @@
 """What a correct reader must find, worked out from the model and never from the files.
 
-Times are epoch nanoseconds as the files show them, so they include each host's clock offset.
+Times are epoch nanoseconds as the files show them, so they include each host's clock offset. Totals are
+those of the files too: they count as idle the time in which an engine that was not recorded had the device.
 """
 
 import json
@@ -115,18 +116,22 @@ def _lane(scenario: Scenario, captures: list[Capture]) -> LaneTruth:
         idle_ns=captured_ns - busy_ns,
         overlap_ns=covered_ns(work["comm"]) - (kernels_ns - compute_ns),
         work_span_ns=max(end_ns for _, end_ns in everything) - min(everything)[0],
-        phases=_phases(captures),
+        phases=_phases(scenario, captures),
         captures=[CaptureTruth(capture_path(scenario, c), c.step, c.start_ns, c.end_ns) for c in captures],
     )
 
 
-def _phases(captures: list[Capture]) -> list[PhaseSpan]:
+def _phases(scenario: Scenario, captures: list[Capture]) -> list[PhaseSpan]:
     spans = []
     for capture in captures:
-        if capture.process.replica is not None:
-            spans.append(PhaseSpan(capture.step, ROLLOUT, capture.start_ns, capture.end_ns))
+        if capture.process.replica is not None and capture.launches:
+            starts_ns = [(capture.step, capture.start_ns), *capture.later_steps]
+            ends_ns = [*(start_ns for _, start_ns in capture.later_steps), capture.end_ns]
+            if scenario.engine_capture == "step":
+                ends_ns = [max(launch.end_ns for launch in capture.launches)]
+            spans += [PhaseSpan(s, ROLLOUT, a, b) for (s, a), b in zip(starts_ns, ends_ns, strict=True)]
         previous_end_ns = 0
-        for stage in capture.stages:
+        for stage in sorted(capture.stages + capture.unmarked_stages, key=lambda stage: stage.start_ns):
             # A phase lasts until its device work ends, and the next cannot start before that.
             start_ns = max(stage.start_ns, previous_end_ns)
             previous_end_ns = max(stage.end_ns, stage.work_end_ns)

@@ -151,7 +151,7 @@ def annotate(workers: Sequence[Worker], name: str | None) -> Iterator[None]:
 
 
 @contextmanager
-def stage_range(workers: Sequence[Worker], phase: str) -> Iterator[None]:
+def stage_range(workers: Sequence[Worker], phase: str, is_marked: bool = True) -> Iterator[None]:
     """Wrap what each worker launches in verl's range for a stage."""
     marks = [(w, w.now_ns, len(w.capture.launches) if w.capture else 0) for w in workers]
     with annotate(workers, None):
@@ -159,7 +159,7 @@ def stage_range(workers: Sequence[Worker], phase: str) -> Iterator[None]:
     for worker, start_ns, first_launch in marks:
         if worker.capture:
             launches = worker.capture.launches[first_launch:]
-            worker.capture.stages.append(
+            (worker.capture.stages if is_marked else worker.capture.unmarked_stages).append(
                 Stage(
                     phase,
                     start_ns + worker.offset_ns,

@@ -1,0 +1,58 @@
+"""A host's clock that is off is corrected by default, and still reported."""
+
+import pytest
+from simulator import ClockSkew, Detail, Scenario, simulate
+
+from rl_insight_tui.analysis.collectives import waits
+from rl_insight_tui.analysis.collectives.clocks import estimate_clocks, pools_compare
+from tests.traces import load
+
+SKEW_NS = 300_000_000
+SMALL = dict(hosts=2, replica_size=2, detail=Detail(1, 2, 4))
+
+
+def steps_ns(cli, *args):
+    return [row["duration_ns"] for row in cli.rows("summary", *args, "--by", "step")]
+
+
+def skews(cli, *args):
+    report = cli.json("triage", *args)
+    found = [each["ranks"] for each in report["findings"] if each["kind"] == "clock_skew"]
+    return found, max(clock["offset_ns"] for clock in report["clocks"])
+
+
+@pytest.mark.parametrize("ranks", [4, 8])  # with four ranks on a host, one of each is looked at first
+def test_an_offset_is_corrected_and_reported(cli, tmp_path, ranks):
+    simulate(Scenario(ranks=ranks, **SMALL), level := tmp_path / "level")
+    simulate(
+        Scenario(ranks=ranks, **SMALL, faults=(ClockSkew(host=1, offset_ns=SKEW_NS),)),
+        off := tmp_path / "off",
+    )
+    export = tmp_path / "run.parquet"
+    assert cli("export", off, "-o", export).status == 0
+    true_ns, reported = (
+        steps_ns(cli, level),
+        ([list(range(ranks // 2, ranks))], pytest.approx(SKEW_NS, rel=1e-3)),
+    )
+    for path in (off, export):
+        assert steps_ns(cli, path) == pytest.approx(true_ns, rel=1e-3)
+        assert steps_ns(cli, path, "--no-align") == pytest.approx([ns + SKEW_NS for ns in true_ns], rel=1e-3)
+        assert skews(cli, path) == skews(cli, path, "--no-align") == reported
+    assert steps_ns(cli, off, "--ranks", f"0,{ranks - 1}", "--steps", "2") == pytest.approx(
+        true_ns[1:], rel=1e-2
+    )
+
+
+@pytest.mark.parametrize("ranks", [4, 8])
+def test_level_clocks_cost_one_matching_of_all_collectives(tmp_path, monkeypatch, ranks):
+    simulate(Scenario(ranks=ranks, **SMALL), tmp_path)
+    lanes, read = [], waits.read_collectives
+    monkeypatch.setattr(waits, "read_collectives", lambda run: lanes.append(len(run.lanes)) or read(run))
+    assert not any(clock.is_off for clock in estimate_clocks(load(tmp_path)))
+    assert lanes.count(ranks) == 1
+
+
+def test_pools_that_share_no_host_and_no_collective_do_not_compare(tmp_path):
+    simulate(Scenario(placement="separate", **SMALL), tmp_path)
+    run = load(tmp_path)
+    assert pools_compare(run, "train", "train") and not pools_compare(run, "train", "rollout")

@@ -1,0 +1,80 @@
+"""An export that is kept beside its run changes nothing."""
+
+import shutil
+
+import pytest
+from simulator import ClockSkew, Detail, Scenario, simulate
+
+from tests.traces import SAMPLES
+
+CUTS = {
+    "whole": ["-o", "run.parquet"],
+    "perfetto": ["--format", "perfetto", "-o", "run.json.gz"],
+    "step": ["--steps", "1", "-o", "run.parquet"],
+    "ranks": ["--ranks", "2-3", "--phases", "gen", "-o", "run.parquet"],
+    "window": ["--from", "300ms", "--to", "700ms", "-o", "run.parquet"],
+    "phase table": ["--format", "rl-insight", "-o", "table.json"],
+}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    skew = ClockSkew(host=1)
+    simulate(Scenario(hosts=2, replica_size=2, detail=Detail(1, 2, 4), faults=(skew,)), tmp_path / "run")
+    return tmp_path / "run"
+
+
+def export(cli, source, folder, *args):
+    assert cli("export", source, *args[:-1], folder / args[-1]).status == 0, cli.err
+
+
+def spans(cli, *args):
+    return cli.rows("summary", *args, "--by", "span")
+
+
+@pytest.mark.parametrize("cut", CUTS)
+def test_beside_its_traces(cli, folder, cut):
+    before, filtered = spans(cli, folder), spans(cli, folder, "--steps", "2", "--ranks", "0")
+    for _ in range(2):
+        export(cli, folder, folder, *CUTS[cut])
+        assert spans(cli, folder) == before
+    assert [problem["kind"] for problem in cli.json("info", folder)["problems"]] == ["duplicate"]
+    assert spans(cli, folder, "--steps", "2", "--ranks", "0") == filtered
+
+
+def test_beside_a_fuller_export(cli, folder, tmp_path):
+    (kept := tmp_path / "kept").mkdir()
+    export(cli, folder, kept, "--steps", "2", "-o", "a.parquet")
+    export(cli, folder, kept, "-o", "b.parquet")
+    export(cli, folder, kept, *CUTS["perfetto"])
+    assert spans(cli, kept) == spans(cli, folder)
+
+
+def test_exports_of_different_steps_are_one_run(cli, folder, tmp_path):
+    (kept := tmp_path / "kept").mkdir()
+    for step in "12":
+        export(cli, folder, kept, "--steps", step, "-o", f"{step}.parquet")
+    assert spans(cli, kept) == spans(cli, folder)
+
+
+def test_an_export_that_holds_more_than_the_traces_left_says_so(cli, folder):
+    export(cli, folder, folder, *CUTS["whole"])
+    next(folder.glob("*step2_rank3*")).unlink()
+    assert "only it has 1 capture" in cli("summary", folder).err
+
+
+@pytest.mark.parametrize("cut", ["whole", "step"])
+@pytest.mark.parametrize(
+    ("sample", "command"),
+    [
+        ("verl_log", ["summary", "--by", "step"]),
+        ("ray_ppo", ["summary", "--by", "lane"]),
+        ("moe_experts", ["experts"]),
+    ],
+)
+def test_beside_a_log_a_trial_or_expert_dumps(cli, tmp_path, sample, command, cut):
+    folder = shutil.copytree(SAMPLES / sample, tmp_path / sample)
+    before = cli.json(*command, folder)
+    for _ in range(2):
+        export(cli, folder, folder, *CUTS[cut])
+        assert cli.json(*command, folder) == before
