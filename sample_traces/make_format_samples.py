@@ -59,7 +59,8 @@ class NsightExport:
     def work(self, kind: str, start: int, end: int, launched: int | None = None, **columns: object) -> None:
         runtime, process = "CUPTI_ACTIVITY_KIND_RUNTIME", 1 << 48 | self.pid << 24
         link, launch_ns = len(self.tables[runtime]), (start if launched is None else launched) * MS
-        call = self.string("cudaGraphLaunch_v10000" if kind == "GRAPH_TRACE" else "cudaLaunchKernel_v7000")
+        calls = {"GRAPH_TRACE": "cudaGraphLaunch_v10000", "SYNCHRONIZATION": "cudaStreamSynchronize_v3020"}
+        call = self.string(calls.get(kind, "cudaLaunchKernel_v7000"))
         self.add(
             runtime,
             start=launch_ns,
