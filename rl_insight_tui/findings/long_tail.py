@@ -7,15 +7,19 @@ from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase
 from rl_insight_tui.analysis.replay.change import Change, Fix
 from rl_insight_tui.analysis.replay.stages import pipelines_of
-from rl_insight_tui.base.text import duration
+from rl_insight_tui.analysis.timers.rollout import Rollout
+from rl_insight_tui.analysis.timers.thresholds import MANY_AT_CAP
+from rl_insight_tui.assemble.logs import logs_of
+from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings import imbalance, thresholds
 from rl_insight_tui.findings.model import Claim
-from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.registry import hint
 from rl_insight_tui.store.lane_names import count_lanes, name_lanes
+from rl_insight_tui.store.run import Run
 
 KIND = "long_tail"
+_HINT = "Spread this phase's work more evenly over the ranks."
 
 
 def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
@@ -48,7 +52,7 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
             worst.finish_ns,
             evidence.lane_time(waits),
             group.lead_ns(late),
-            partial(_explain, evidence.run.framework),
+            partial(_explain, evidence.run),
             (lead_ns, waiters, early_ns is not None),
             change=Change(fixes=(Fix(frozenset(part.lane.label for part in late), group.phase, group.step),)),
         )
@@ -65,7 +69,7 @@ def _early_own_ns(group: PhaseGroup, worst: RankPhase) -> int | None:
     return early_ns if is_late and median.busy_ns > thresholds.TAIL_FACTOR_OF_MOST * early.busy_ns else None
 
 
-def _explain(framework: Framework, claims: Sequence[Claim]) -> tuple[str, str]:
+def _explain(run: Run, claims: Sequence[Claim]) -> tuple[str, str]:
     worst = claims[0]
     lead_ns, waiters, most_are_late = worst.counts
     usual = "the first to finish" if most_are_late else "the median"
@@ -75,9 +79,13 @@ def _explain(framework: Framework, claims: Sequence[Claim]) -> tuple[str, str]:
     )
     if len(claims) > 1:
         message += f" in step {worst.step}, the worst of {len(claims)}"
-    if worst.phase == ROLLOUT:
-        return (
-            message,
-            hint(framework, "rollout_tail"),
-        )
-    return message, "Spread this phase's work more evenly over the ranks."
+    return message, _rollout_hint(run) if worst.phase == ROLLOUT else _HINT
+
+
+def _rollout_hint(run: Run) -> str:
+    """A cap on the length of responses is no advice where the log shows that many already reach it."""
+    for log in logs_of(run):
+        if log.kept and (at_cap := Rollout(log, list(log.kept)).at_cap) >= MANY_AT_CAP:
+            fact = f"{percent(at_cap)} of responses already run to the length limit."
+            return f"{fact} Overlap rollout with training, or give it more GPUs."
+    return hint(run.framework, "rollout_tail")

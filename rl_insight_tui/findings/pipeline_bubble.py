@@ -11,7 +11,8 @@ from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings.model import Claim, summed_counts
 
 KIND = "pipeline_bubble"
-_FULL = Change(full_pipelines=True)
+_DOUBLED = Change(double_micro_batches=True)
+_FACT = "The saving is for twice as many micro-batches."
 _HINT = "Split the batch into more micro-batches, or use fewer or interleaved stages."
 
 
@@ -38,7 +39,7 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
             waited_ns,
             partial(_explain, evidence),
             (waited_ns, took_ns),
-            change=_FULL,
+            change=_DOUBLED,
             names_lanes=False,
         )
 
@@ -54,4 +55,4 @@ def _explain(evidence: Evidence, claims: Sequence[Claim]) -> tuple[str, str]:
         f"while the pipeline filled and drained: {percent(waited_ns, took_ns)} of its time, "
         f"with {count:,} micro-batch{'es' * (count != 1)} in {worst.phase or 'a step'}"
     )
-    return message, evidence.run.framework.hints.get(KIND, _HINT)
+    return message, f"{_FACT} {evidence.run.framework.hints.get(KIND, _HINT)}"

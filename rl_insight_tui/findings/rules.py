@@ -78,11 +78,6 @@ def together(run: Run) -> Replay | None:
     return replay(run, Change.joined(finding.change for finding in find(run) if finding.change))
 
 
-def examine(run: Run) -> tuple[list[Finding], int]:
-    """The findings, and the lane-time spent waiting that no rule explains."""
-    return find(run), 0 if run.spans.is_empty() else _settled(run)[0].unexplained_waiting_ns()
-
-
 @once_each
 def _settled(run: Run) -> tuple[Evidence, list[Claim]]:
     evidence, settled = evidence_of(run), list[Claim]()
@@ -155,6 +150,7 @@ def _merge(evidence: Evidence, claims: list[Claim], whole_ns: int) -> Finding:
     for each in claims:
         by_phase[each.phase] += each.lost_ns
     phase, in_phase_ns = by_phase.most_common(1)[0]
+    message, hint = worst.explain(claims)
     return Finding(
         worst.kind,
         tuple(sorted({lane.rank for lane in lanes if lane.rank is not None})),
@@ -165,6 +161,7 @@ def _merge(evidence: Evidence, claims: list[Claim], whole_ns: int) -> Finding:
         worst.end_ns - worst.start_ns,
         lost_ns,
         lost_ns / max(whole_ns, 1),
-        *worst.explain(claims),
-        *saving_of(evidence, claims, steps),
+        message,
+        hint,
+        **saving_of(evidence, claims, steps)._asdict(),
     )

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.ranks.evidence import Evidence
-from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, lower_median
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, lower_median, without
 from rl_insight_tui.analysis.ranks.thresholds import HOST_NOISE_NS
 from rl_insight_tui.analysis.ray import actors as ray
 from rl_insight_tui.base.intervals import Intervals, ints
@@ -53,7 +53,7 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
             extra_ns = min(time_ns - usual_ns, whole_ns - usually_took_ns)
             if extra_ns < max(min_ns, group.noise_ns):
                 continue
-            extra = {t.lane: (t.working - evidence.charged[t.lane]).last(extra_ns) for t in group.parts}
+            extra = {t.lane: _own_time(evidence, t).last(extra_ns) for t in group.parts}
             yield Claim(
                 KIND,
                 (group.pool, is_drift),
@@ -104,12 +104,16 @@ def _explain_iteration(usual_ns: int, usual_step: int, claims: Sequence[Claim]) 
     return message, f"Compare it with a usual one: `diff PATH --steps {usual_step},{worst.step}`."
 
 
+def _own_time(evidence: Evidence, part: RankPhase) -> Intervals:
+    return without(without(part.working, evidence.charged[part.lane]), part.lane.timeline.comm)
+
+
 def _unexplained_ns(evidence: Evidence, part: RankPhase) -> int:
     """Waiting in collectives is left out: a wait with no known culprit is not slow work."""
     charged = evidence.charged[part.lane]
     if not len(charged):
         return part.took_ns - part.comm_ns
-    time = part.working - charged
+    time = without(part.working, charged)
     return time.total_ns - int(part.lane.timeline.comm.time_within(time.starts, time.ends).sum())
 
 

@@ -31,6 +31,7 @@ class _Slow(NamedTuple):
     parts: list[RankPhase]
     own_ns: int
     usual_ns: int
+    is_stage: bool = False  # compared with the other stages, and not within its own
 
     @property
     def lead_ns(self) -> int:
@@ -58,8 +59,10 @@ class _Phase:
     def __init__(self, evidence: Evidence, groups: list[PhaseGroup], stages: dict[str, int]) -> None:
         self.evidence, self.groups, self.stages = evidence, groups, stages
         self.suspects = {group: list(self._suspects(group)) for group in groups}
-        self.times_slow = Counter(p.lane for own in self.suspects.values() for s in own for p in s.parts)
-        self.slowest = {own[0].parts[0].lane for own in self.suspects.values() if own}
+        found = [slow for own in self.suspects.values() for slow in own]
+        self.times_slow = Counter((part.lane, slow.is_stage) for slow in found for part in slow.parts)
+        alone = ([each for each in own if not each.is_stage] for own in self.suspects.values())
+        self.slowest = {own[0].parts[0].lane for own in alone if own}
         self._chances: dict[Lane, float] = {}
 
     def _suspects(self, group: PhaseGroup) -> Iterator[_Slow]:
@@ -77,7 +80,7 @@ class _Phase:
             for part in parts
         ]
         usual_stage_ns = lower_median(list(usual_ns.values()))
-        found += [_Slow(parts, usual_ns[stage], usual_stage_ns) for stage, parts in by_stage.items()]
+        found += [_Slow(parts, usual_ns[stage], usual_stage_ns, True) for stage, parts in by_stage.items()]
         # A small delay that comes in every step is no noise.
         noise_ns = group.noise_ns / (len(self.groups) if len(self.groups) >= thresholds.HABIT_STEPS else 1)
         slow = [
@@ -86,7 +89,7 @@ class _Phase:
         yield from sorted(slow, key=lambda each: -each.lead_ns)
 
     def _is_always(self, slow: _Slow) -> bool:
-        return all(self.times_slow[part.lane] >= len(self.groups) for part in slow.parts)
+        return all(self.times_slow[part.lane, slow.is_stage] >= len(self.groups) for part in slow.parts)
 
     def _is_habit(self, slow: _Slow) -> bool:
         return len(self.groups) >= thresholds.HABIT_STEPS and self._is_always(slow)
@@ -95,7 +98,9 @@ class _Phase:
         """Uneven batches also leave some rank with the most work, but another in each round or step."""
         if self._is_habit(slow):
             return True
-        is_rare = all(2 * self.times_slow[part.lane] <= len(self.groups) for part in slow.parts)
+        is_rare = all(
+            2 * self.times_slow[part.lane, slow.is_stage] <= len(self.groups) for part in slow.parts
+        )
         if slow.lead_ns < group.noise_ns or (
             is_rare and len(self.slowest) > thresholds.STRAGGLERS_NAMED_APART
         ):
@@ -184,22 +189,21 @@ class _Phase:
 
     def in_pipeline(self, group: PhaseGroup) -> Iterator[Claim]:
         """No rank is last in a pipeline, since each waits for both neighbours. Own time decides."""
-        sizes = Counter(self.stages.get(part.lane.label, NONE) for part in group.parts)
-        named = []
-        for each in self.suspects[group]:
-            is_stage = len(each.parts) == sizes[self.stages.get(each.parts[0].lane.label, NONE)]
-            if (each.is_clear or (len(self.groups) > 1 and self._stands_out(group, each))) and (
-                each.lead_ns >= group.noise_ns or self._is_habit(each)
-                if is_stage
-                else self._is_no_accident(
-                    group, each, self.suspects[group][: thresholds.STRAGGLERS_NAMED_APART]
-                )
-            ):
-                named.append((each, is_stage))
-        left = self._waits(group, [each for each, _ in named]) if named else {}
-        for count, (each, is_stage) in reversed(list(enumerate(named, 1))):
-            waits = _take(left, each.lead_ns, each.lead_ns / sum(slow.lead_ns for slow, _ in named[:count]))
-            yield self._claim(group, each, waits, partial(_explain_stage, self.evidence, is_stage))
+        suspects, named = self.suspects[group], []
+        for each in suspects:
+            if not (each.is_clear or (len(self.groups) > 1 and self._stands_out(group, each))):
+                continue
+            if each.is_stage:
+                named += [each] * (each.lead_ns >= group.noise_ns or self._is_habit(each))
+            elif self._is_no_accident(group, each, suspects[: thresholds.STRAGGLERS_NAMED_APART]):
+                named.append(each)
+        left = self._waits(group, named) if named else {}
+        while named:
+            each = named[-1]
+            waits = _take(left, each.lead_ns, each.lead_ns / sum(slow.lead_ns for slow in named))
+            yield self._claim(
+                group, named.pop(), waits, partial(_explain_stage, self.evidence, each.is_stage)
+            )
 
     def _waits(self, group: PhaseGroup, slow: list[_Slow]) -> Waits:
         chosen = {part for each in slow for part in each.parts}

@@ -6,7 +6,6 @@ ONE_PHASE_SHARE = 0.9  # of its loss in one phase, for a finding to name that ph
 
 # Notes
 MAX_TRACED_FACTOR = 1.5  # profiling slows a step by less, so beyond it the log is of another run
-MUCH_WAITING = 0.1  # of captured lane-time; jitter alone costs a few percent
 
 # stall
 STALL_TIMES_PEERS_GAP = 4  # every rank has some longest gap, and those vary twofold
@@ -15,7 +14,6 @@ STALL_SAME_GAP_SHARE = 0.7  # gaps that overlap this much are one stop of a repl
 STALL_WORK_AFTER = 0.25  # of a gap that nobody waited for; with less, the rank had run out of work
 
 # launch_bound
-TINY_GAP_NS = 1_000_000  # a launch takes microseconds, so a longer gap is other host work
 LAUNCH_MIN_GAPS = 100  # fewer are single delays, and no pattern
 LAUNCH_SHARE_OF_PHASE = 0.2  # some idle time between kernels is unavoidable
 

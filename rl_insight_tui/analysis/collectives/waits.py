@@ -75,7 +75,7 @@ def match_communication(run: Run) -> pl.DataFrame:
         events = _with_peers(run, with_thread_groups(run, events).drop("row"), owners, rounds)
     first_free = len(events) + 1
     messages = messages.with_columns(pl.col("match", "series") + first_free).drop("row")
-    events = pl.concat([messages, events], how="diagonal_relaxed")
+    events = pl.concat([messages, events.drop("row", strict=False)], how="diagonal_relaxed")
     took_ns = pl.col("end_ns") - pl.col("start_ns")
     frame = (
         events.with_columns(members=pl.len().over("match"), transfer_ns=took_ns.min().over("match"))

@@ -13,14 +13,14 @@ from rl_insight_tui.analysis.ranks import thresholds
 from rl_insight_tui.analysis.ranks.host_barriers import mark_host_barriers
 from rl_insight_tui.analysis.ranks.idle_waits import mark_idle_waits
 from rl_insight_tui.analysis.ranks.late_starts import count_late_starts
-from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, noise_ns, phase_groups
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, noise_ns, phase_groups, without
 from rl_insight_tui.analysis.summary import DURATION_NS
 from rl_insight_tui.assemble.coverage import cut_short
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints, locate
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.store.idle_causes import idle_causes
 from rl_insight_tui.store.lane_time import LaneTime
-from rl_insight_tui.store.run import NONE, Lane, Run
+from rl_insight_tui.store.run import Lane, Run
 
 Waits = dict[Lane, Intervals]
 
@@ -29,9 +29,8 @@ Waits = dict[Lane, Intervals]
 def evidence_of(run: Run) -> "Evidence":
     evidence = Evidence(run)
     for group in evidence.groups:
-        mark_host_barriers(group, evidence.offset_ns)
-        if not group.barriers:
-            mark_idle_waits(group, evidence.ahead_ns)
+        mark_idle_waits(group, evidence.ahead_ns, evidence.long_gaps)
+        mark_host_barriers(group, evidence.offset_ns, evidence.long_gaps)
         count_late_starts(evidence, group)
         _excuse_the_profiler(evidence, group)
     return evidence
@@ -164,23 +163,12 @@ class Evidence:
                 early_ns = 0 if part in chosen else self.earlier_ns(part, last)
                 end_ns = part.finish_ns + early_ns
                 after = Intervals.between(end_ns - min(early_ns, at_most_ns or early_ns), end_ns)
-                after -= after & part.lane.timeline.compute  # cheaper than subtracting all of it
+                after = without(after, part.lane.timeline.compute)
                 idle = part.idle_waits if part.waited_for in slow and part not in chosen else NO_TIME
                 if at_most_ns and len(idle):
                     idle = idle.last(max(0, at_most_ns - after.total_ns))
                 waits[part.lane] = Intervals.union([waits.get(part.lane, NO_TIME), after, idle])
         return {lane: time for lane, time in waits.items() if len(time)}
-
-    def unexplained_waiting_ns(self) -> int:
-        """Waits in collectives, and long gaps inside phases, that `charged` does not hold."""
-        waiting: defaultdict[Lane, list[Intervals]] = defaultdict(list)
-        for (label,), rows in self._by_lane.items():
-            waiting[self.run.lane(label)].append(_exposed_waits(self.run.lane(label), rows))
-        for lane in (lane for lanes in self.pools.values() if len(lanes) > 1 for lane in lanes):
-            spans = lane.spans.where(lane.spans.phase != NONE)
-            gaps = self.long_gaps(lane) & Intervals.of(spans.starts, spans.ends) & self.whole_captures(lane)
-            waiting[lane].append(gaps.at_least(noise_ns(lane)))
-        return sum((Intervals.union(parts) - self.charged[lane]).total_ns for lane, parts in waiting.items())
 
     def earlier_ns(self, part: RankPhase, last: RankPhase) -> int:
         """How much sooner a part finished. Durations decide, and a trusted clock can only lessen it."""

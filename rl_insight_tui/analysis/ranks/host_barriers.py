@@ -10,14 +10,19 @@ from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
 from rl_insight_tui.store.run import Lane
 
 
-def mark_host_barriers(group: PhaseGroup, offset_ns: Callable[[Lane], int]) -> None:
+def mark_host_barriers(
+    group: PhaseGroup, offset_ns: Callable[[Lane], int], long_gaps: Callable[[Lane], Intervals]
+) -> None:
     took_ns = max(part.took_ns for part in group.parts)
     min_ns = max(2 * group.noise_ns, thresholds.BARRIER_SHARE_OF_PHASE * took_ns)
     idlers = [part for part in group.parts if part.idle_ns >= min_ns]
     fewest = max(thresholds.BARRIER_MIN_RANKS, thresholds.BARRIER_SHARE_OF_RANKS * len(group.parts))
     if group.is_between_phases or len(idlers) < fewest:
         return
-    gaps = [part.gaps().at_least(min_ns).shifted(-offset_ns(part.lane)) for part in idlers]
+    gaps = [
+        (part.working & long_gaps(part.lane)).at_least(min_ns).shifted(-offset_ns(part.lane))
+        for part in idlers
+    ]
     owner = np.repeat(np.arange(len(idlers)), [len(own) for own in gaps])
     starts_ns, ends_ns = concat(own.starts for own in gaps), concat(own.ends for own in gaps)
     for rows in _ending_together(ends_ns, group.noise_ns, fewest):
@@ -53,7 +58,10 @@ def _mark(
     for part, start_ns in quiet.items():
         if start_ns < until_ns:
             wait = Intervals(ints([start_ns]), ints([until_ns])).shifted(offset_ns(part.lane))
-            part.idle_waits, part.waited_for = Intervals.union([part.idle_waits, wait]), slowest.lane
+            part.idle_waits, part.waited_for = (
+                Intervals.union([part.idle_waits, wait]),
+                part.waited_for or slowest.lane,
+            )
     group.barriers.append(
         HostBarrier({part.lane: at_ns for part, at_ns in arrivals_ns.items()}, {part.lane for part in quiet})
     )

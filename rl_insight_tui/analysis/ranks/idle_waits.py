@@ -3,11 +3,14 @@
 from collections.abc import Callable
 
 from rl_insight_tui.analysis.ranks import thresholds
-from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase
+from rl_insight_tui.analysis.ranks.phase_groups import CatchingUp, PhaseGroup, RankPhase, noise_ns
 from rl_insight_tui.base.intervals import Intervals, ints
+from rl_insight_tui.store.run import Lane
 
 
-def mark_idle_waits(group: PhaseGroup, ahead_ns: Callable[[RankPhase, RankPhase], int]) -> None:
+def mark_idle_waits(
+    group: PhaseGroup, ahead_ns: Callable[[RankPhase, RankPhase], int], long_gaps: Callable[[Lane], Intervals]
+) -> None:
     """A gap is a wait if the busiest peer spent it on work that this rank did not have.
 
     That is also what a stall looks like. So the gap must end the rank's work, or most ranks must have one.
@@ -17,10 +20,10 @@ def mark_idle_waits(group: PhaseGroup, ahead_ns: Callable[[RankPhase, RankPhase]
     idlers = [part for part in group.parts if min(part.idle_ns, busiest.busy_ns - part.busy_ns) >= min_ns]
     if group.is_between_phases or not idlers:
         return
-    active = _active(group, busiest)
+    active = busiest.working - _gaps(busiest, long_gaps) - (busiest.working & busiest.lane.timeline.comm)
     found = {}
     for part in idlers:
-        gaps, peer = _long_gaps(group, part), active.shifted(ahead_ns(part, busiest))
+        gaps, peer = _gaps(part, long_gaps), active.shifted(ahead_ns(part, busiest))
         keep = peer.time_within(gaps.starts, gaps.ends) >= thresholds.COVERED_SHARE * gaps.lengths_ns
         waits = gaps.where(keep)
         spare_ns = active.total_ns - (part.took_ns - part.comm_ns - gaps.total_ns)
@@ -31,14 +34,11 @@ def mark_idle_waits(group: PhaseGroup, ahead_ns: Callable[[RankPhase, RankPhase]
             waits = _closing(part, waits)
         if len(waits):
             part.idle_waits, part.waited_for = waits, busiest.lane
+            group.catching_up.append(CatchingUp(part, waits, busiest))
 
 
-def _long_gaps(group: PhaseGroup, part: RankPhase) -> Intervals:
-    return part.gaps().at_least(group.noise_ns)
-
-
-def _active(group: PhaseGroup, part: RankPhase) -> Intervals:
-    return part.working - _long_gaps(group, part) - (part.working & part.lane.timeline.comm)
+def _gaps(part: RankPhase, long_gaps: Callable[[Lane], Intervals]) -> Intervals:
+    return (part.working & long_gaps(part.lane)).at_least(noise_ns(part.lane))
 
 
 def _closing(part: RankPhase, gaps: Intervals) -> Intervals:

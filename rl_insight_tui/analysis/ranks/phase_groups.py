@@ -22,6 +22,11 @@ def noise_ns(lane: Lane) -> int:
     return thresholds.HOST_NOISE_NS if lane.host_only else thresholds.DEVICE_NOISE_NS
 
 
+def without(few: Intervals, many: Intervals) -> Intervals:
+    """`few - many`, at a cost that does not grow with the steps that `many` covers."""
+    return few - (few & many)
+
+
 def lower_median(values: list[int]) -> int:
     """The lower of two middles, so that half of the lanes can stand out."""
     return sorted(values)[(len(values) - 1) // 2]
@@ -73,6 +78,12 @@ class RankPhase:
         return self.lane.timeline.idle_in(self.working)
 
 
+class CatchingUp(NamedTuple):
+    waiter: RankPhase
+    gaps: Intervals
+    busiest: RankPhase
+
+
 class HostBarrier(NamedTuple):
     arrivals_ns: dict[Lane, int]  # on the common clock
     waiters: set[Lane]
@@ -86,6 +97,7 @@ class PhaseGroup:
     is_between_phases: bool
     parts: list[RankPhase]
     barriers: list[HostBarrier] = field(default_factory=list)
+    catching_up: list[CatchingUp] = field(default_factory=list)
 
     @cached_property
     def noise_ns(self) -> int:

@@ -24,7 +24,7 @@ class Change:
     scale: tuple[tuple[str, float], ...] = ()  # phases, each with the factor on its time
     free_comm: bool = False
     without: tuple[LaneTime, ...] = ()  # own time and transfers that are taken out
-    full_pipelines: bool = False  # no stage waits for another, as with endless micro-batches
+    double_micro_batches: bool = False  # of half the size, which halves the filling and draining
     overlap_rollout: bool = False
 
     @staticmethod
@@ -36,14 +36,14 @@ class Change:
             tuple(scaled for part in parts for scaled in part.scale),
             any(part.free_comm for part in parts),
             tuple(time for part in parts for time in part.without),
-            any(part.full_pipelines for part in parts),
+            any(part.double_micro_batches for part in parts),
             any(part.overlap_rollout for part in parts),
         )
 
     @property
     def is_bound(self) -> bool:
         """It alters the schedule, so the real saving can only be smaller."""
-        return self.overlap_rollout or self.full_pipelines
+        return self.overlap_rollout
 
     @property
     def is_empty(self) -> bool:
@@ -58,7 +58,7 @@ class Change:
             *(f"{phase} taking {factor:g} times as long" for phase, factor in self.scale),
             *["free communication"] * self.free_comm,
             *["the lost time taken out"] * bool(self.without),
-            *["pipelines that are always full"] * self.full_pipelines,
+            *["twice as many micro-batches"] * self.double_micro_batches,
             *["rollout overlapped with training"] * self.overlap_rollout,
         ]
         return f"with {' and '.join(parts)}" if parts else "unchanged"

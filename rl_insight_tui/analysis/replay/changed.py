@@ -26,10 +26,13 @@ def times_with(graph: Graph, change: Change) -> Times:
     if change.free_comm:
         state.rest_ns -= state.comm_ns
         state.lags_ns[:] = 0
-    if change.full_pipelines:
+    own_ns = (state.work_ns + state.rest_ns).clip(0)
+    times = graph.solve(own_ns, state.lags_ns, state.is_let_go)
+    if change.double_micro_batches:  # with endless ones, no stage would wait for another
         in_pipelines = np.isin(graph.meeting, ints(pipelines_of(graph.run).messages["match"]))
-        state.is_let_go |= in_pipelines
-    return graph.solve((state.work_ns + state.rest_ns).clip(0), state.lags_ns, state.is_let_go)
+        full = graph.solve(own_ns, state.lags_ns, state.is_let_go | in_pipelines)
+        times.nodes_ns = (times.nodes_ns + full.nodes_ns) / 2
+    return times
 
 
 class _State:

@@ -13,8 +13,6 @@ from rl_insight_tui.analysis.replay.result import times_of
 from rl_insight_tui.base.intervals import Intervals, Ints, ints
 from rl_insight_tui.store.run import NONE, Lane, Run, Spans
 
-_SAME_NS = 2  # rounding
-
 
 def replayed_run(run: Run, change: Change) -> Run:
     """Its lanes have new timelines and spans. Its events stay where they were recorded."""
@@ -78,7 +76,7 @@ def critical_path(run: Run, change: Change = NO_CHANGE) -> dict[str, Intervals]:
     graph = times.graph
     binding = np.full(len(times.nodes_ns), NONE)
     reached_ns = times.nodes_ns[graph.sources] + times.weights_ns
-    edges = np.flatnonzero(reached_ns >= times.nodes_ns[graph.targets] - _SAME_NS)[::-1]
+    edges = reached_ns.argsort(kind="stable")  # so the latest edge of each node is written last
     binding[graph.targets[edges]] = edges
     by_end = np.lexsort((-times.at(graph.leg_end), graph.legs.step))
     ends = graph.leg_end[by_end[np.unique(graph.legs.step[by_end], return_index=True)[1]]]

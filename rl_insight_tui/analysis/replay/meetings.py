@@ -218,14 +218,9 @@ def _idle_waits(evidence: Evidence) -> pl.DataFrame:
                 number, offset_ns = numbers[lane.label], evidence.offset_ns(lane)
                 rows.append((meeting, number, at_ns + offset_ns, at_ns + offset_ns, False))
                 rows += [(meeting, number, at_ns + offset_ns, until_ns + offset_ns, True)] * (lane in waiting)
-        waiters = [part for part in group.parts if part.waited_for and not group.barriers]
-        busiest = next((p for p in group.parts if waiters and p.lane is waiters[0].waited_for), None)
-        for part in waiters:
-            assert busiest
+        for part, gaps, busiest in group.catching_up:
             ahead_ns = evidence.ahead_ns(part, busiest)
-            for start_ns, end_ns in zip(
-                part.idle_waits.starts.tolist(), part.idle_waits.ends.tolist(), strict=True
-            ):
+            for start_ns, end_ns in zip(gaps.starts.tolist(), gaps.ends.tolist(), strict=True):
                 there_ns = end_ns - 1 - ahead_ns
                 rows += [
                     (len(rows), numbers[part.lane.label], start_ns, end_ns - 1, True),

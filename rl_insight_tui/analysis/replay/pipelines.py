@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.ranks.evidence import Evidence
-from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, without
 from rl_insight_tui.analysis.replay import thresholds
 from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.replay.changed import times_with
@@ -14,7 +14,7 @@ from rl_insight_tui.analysis.replay.graph import can_replay, graph_of
 from rl_insight_tui.analysis.replay.meetings import Meeting
 from rl_insight_tui.analysis.replay.pieces import runs_of
 from rl_insight_tui.analysis.replay.stages import pipeline_stages as pipeline_stages, pipelines_of
-from rl_insight_tui.base.intervals import NO_TIME, Intervals, concat, ints
+from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, concat, ints
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.store.run import NONE, Lane, Run
 
@@ -39,21 +39,28 @@ def pipeline_time(run: Run) -> dict[Lane, Intervals]:
     for number, rows in runs_of(graph.column("number")):
         lane = run.lanes[number]
         if lane.label in pipelines.stages:
-            time = Intervals.of(ends_ns[rows] - waits_ns[rows], ends_ns[rows]) & lane.timeline.captured
-            found[lane] = time - (time & lane.timeline.compute) - lane.timeline.copy
+            found[lane] = _exposed(lane, ends_ns[rows] - waits_ns[rows], ends_ns[rows])
     return found
 
 
 @once_each
-def _waiting_time(run: Run) -> dict[Lane, Intervals]:
-    graph = graph_of(run)
+def _waits_for_ranks(run: Run) -> dict[Lane, Intervals]:
+    graph, bubbles, found = graph_of(run), pipeline_time(run), {}
     ends_ns = graph.column("end_ns")
     waits = graph.waits & (graph.kind != Meeting.HANDOVER)
     starts_ns = np.where(waits, graph.column("start_ns") + graph.column("lag_ns"), ends_ns)
-    return {
-        run.lanes[n]: Intervals.of(starts_ns[rows], ends_ns[rows])
-        for n, rows in runs_of(graph.column("number"))
-    }
+    for number, rows in runs_of(graph.column("number")):
+        lane = run.lanes[number]
+        found[lane] = _exposed(lane, starts_ns[rows], ends_ns[rows]) - bubbles.get(lane, NO_TIME)
+    return found
+
+
+def _exposed(lane: Lane, starts_ns: Ints, ends_ns: Ints) -> Intervals:
+    return (
+        (Intervals.of(starts_ns, ends_ns) & lane.timeline.captured)
+        - lane.timeline.compute
+        - lane.timeline.copy
+    )
 
 
 def phase_window(evidence: Evidence, group: PhaseGroup, parts: Sequence[RankPhase]) -> dict[Lane, Intervals]:
@@ -71,18 +78,11 @@ def avoidable_waits(
     evidence: Evidence, group: PhaseGroup, parts: Sequence[RankPhase]
 ) -> dict[Lane, Intervals]:
     """Their waits for other ranks in this phase, without a pipeline's bubble and what is explained."""
-    waiting, bubbles, found = _waiting_time(evidence.run), pipeline_time(evidence.run), {}
-    for lane, window in phase_window(evidence, group, parts).items():
-        time = window & waiting.get(lane, NO_TIME) & lane.timeline.captured
-        for other in (
-            lane.timeline.compute,
-            lane.timeline.copy,
-            bubbles.get(lane, NO_TIME),
-            evidence.charged[lane],
-        ):
-            time -= other
-        found[lane] = time
-    return found
+    waits, windows = _waits_for_ranks(evidence.run), phase_window(evidence, group, parts)
+    return {
+        lane: without(window & waits.get(lane, NO_TIME), evidence.charged[lane])
+        for lane, window in windows.items()
+    }
 
 
 def micro_batches(run: Run, last_stage: Lane, step: int | None, phase: str | None) -> int:

@@ -38,7 +38,7 @@ def pipelines_of(run: Run) -> Pipelines:
     firsts = messages.unique(["lane", "step"], keep="first", maintain_order=True)
     usual = firsts.group_by("lane", "source", maintain_order=True).len().sort("len", maintain_order=True)
     before = dict(usual.select("lane", "source").rows())
-    following = defaultdict(list)
+    following: defaultdict[str, list[str]] = defaultdict(list)
     for lane, source in before.items():
         following[source] += [lane] * (lane != source)
     found = [(lane, 0) for lane, source in before.items() if lane == source and following[lane]]
