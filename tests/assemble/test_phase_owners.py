@@ -25,6 +25,17 @@ def test_a_kernel_from_before_the_capture_belongs_to_no_phase(tmp_path, old_link
     assert phases(tmp_path, events) == [("forward", 200, 300)]
 
 
+def test_a_backlog_lasts_while_another_stream_starts_on_new_work(tmp_path):
+    backlog = [t.kernel(0, 50, correlation=3), t.kernel(50, 200, correlation=4)]
+    events = [t.annotation("forward", 0, 10), *launched(1, 5, 9, 50, stream=8), *launched(3, 200, 300, 51)]
+    assert phases(tmp_path, backlog + events) == [("forward", 200, 300)]
+
+
+def test_a_resident_kernel_from_before_the_capture_hides_no_phase(tmp_path):
+    events = [t.kernel(0, 900, stream=8, correlation=3), t.annotation("forward", 10, 50)]
+    assert phases(tmp_path, events + launched(11, 15, 60, 50)) == [("forward", 10, 60)]
+
+
 def test_kernels_whose_launches_are_not_traced_stay_in_their_phase(tmp_path):
     events = [t.annotation("forward", 0, 300), t.kernel(5, 280), *launched(270, 280, 300, 50)]
     assert phases(tmp_path, events) == [("forward", 0, 300)]

@@ -57,11 +57,18 @@ class LaunchTimes:
 
     def _backlog_end_ns(self, events: Events, launch_ns: Ints) -> int:
         """Work with no launch comes from before the capture if it leads the queue, or its link is older."""
-        if not len(launch_ns) or not (ahead := int((launch_ns >= 0).argmax())):
+        if (is_launched := launch_ns >= 0).all() or not is_launched.any():
             return 0
-        links, ends_ns = events.link[:ahead], events.end_ns[:ahead]
-        leads = launch_ns[ahead] - events.start_ns[0] < ends_ns.max() - launch_ns[ahead]
-        return int(ends_ns[leads | ((links >= 0) & (links < self._links[0]))].max(initial=0))
+        # Links count up. Far into a capture, a low one is more likely counted by something else.
+        is_early = events.start_ns - events.start_ns[0] < events.start_ns[-1] - events.start_ns
+        is_older = (events.link >= 0) & (events.link < self._links[0])
+        ahead = int(is_launched.argmax())
+        is_early[:ahead] = True
+        ahead_end_ns = events.end_ns[:ahead].max(initial=0)
+        is_older[:ahead] |= launch_ns[ahead] - events.start_ns[0] < ahead_end_ns - launch_ns[ahead]
+        # A kernel that stays resident throughout holds nothing up.
+        is_older &= events.end_ns < events.end_ns[is_launched].max()
+        return int(events.end_ns[is_older & is_early].max(initial=0))
 
     def _rows(self, links: Ints) -> Ints:
         index = self._links.searchsorted(links)
@@ -93,10 +100,10 @@ def settled_ranges(events: Events, recording: Recording, work: DeviceWork) -> Ra
     first, last = (work.launch_ns[order].searchsorted(bound) for bound in bounds_ns)
     latest_ns = np.maximum.reduceat(np.append(work_end_ns, 0), np.stack([first, last], axis=1).ravel())[::2]
     settled_ns = np.maximum(events.end_ns, np.where(last > first, latest_ns, 0))
-    free_ns = np.maximum.accumulate(np.append(work.backlog_end_ns, work_end_ns))[first]
+    free_ns = np.maximum.accumulate(np.append(0, work_end_ns))[first]
     # Earlier work that outlasts all of a range's own ran beside it, on another stream.
     is_beside = (last > first) & (free_ns >= latest_ns)
-    begins_ns = np.where(is_beside, events.start_ns, np.maximum(events.start_ns, free_ns))
+    begins_ns = np.where(is_beside, 0, free_ns).clip(min=work.backlog_end_ns).clip(min=events.start_ns)
     names = [recording.labels[label].name for label in events.label.tolist()]
     return Ranges(names, *(each.tolist() for each in (*events[:2], begins_ns, settled_ns)))
 
