@@ -62,8 +62,8 @@ def _captured_ns(side: Side) -> int:
 
 def _periods_ns(*sides: Side) -> list[int | None]:
     """Weight sync and checkpoints often lie between the captures of two steps."""
-    period_ns = pl.col("start_ns").diff().filter(pl.col("step").diff() == 1).mean().round().cast(pl.Int64)
-    return [side.step_bounds.select(period_ns).item() for side in sides]
+    rest_ns = (pl.col("start_ns") - pl.col("end_ns").shift()).filter(pl.col("step").diff() == 1).mean()
+    return [side.step_bounds.select(side.step_ns + rest_ns.round().cast(pl.Int64)).item() for side in sides]
 
 
 def _losses(before: Side, after: Side) -> Iterator[str]:
