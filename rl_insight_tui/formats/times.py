@@ -44,7 +44,7 @@ def micros_to_ns(values_us: list[Any], array_us: NDArray[Any]) -> Ints:
     if array_us.dtype.kind not in "if":
         return texts_to_ns(values_us if set(map(type, values_us)) == {str} else list(map(str, values_us)))
     if array_us.dtype.kind == "i" and array_us.view(np.uint64).max(initial=0) < MAX_TIME_NS // 1000:
-        return array_us * 1000
+        return ints(array_us * 1000)
     valid = (array_us >= 0) & (array_us < MAX_TIME_NS // 1000)
     safe_us = np.where(valid, array_us, 0)
     whole_us = safe_us.astype(np.int64)
