@@ -21,6 +21,7 @@ class IdleCauses(NamedTuple):
     host: Intervals = NO_TIME  # under an operator, frame, runtime call or inner range of a driving thread
     # The profiler starting and stopping: short silences at either end of a capture. A wait looks the same.
     edges: Intervals = NO_TIME
+    unlaunched: Intervals = NO_TIME  # the rest of longer gaps that end with a launch; nothing says why
 
 
 def idle_causes(run: Run, lane: Lane, idle: Intervals | None = None) -> IdleCauses:

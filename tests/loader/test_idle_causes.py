@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rl_insight_tui.base.intervals import Intervals
+from rl_insight_tui.base.intervals import NO_TIME, Intervals
 from rl_insight_tui.store.idle_causes import idle_causes
 from tests import traces as t
 
@@ -38,8 +38,11 @@ def frame(start, end, tid):
         (gap(20 * MS, True, t.operator(5 * MS, 30 * MS)), {"host": 20 * MS}),
         (gap(20 * MS, True, frame(0, 30 * MS, tid=7)), {"host": 20 * MS}),
         (gap(20 * MS, True, t.annotation("load batch", 0, 30 * MS)), {"host": 20 * MS}),
-        # A sleeping helper thread and the stage's own range cover every gap. Only the launch call is left.
-        (gap(20 * MS, True, frame(0, 30 * MS, tid=8), t.annotation("update_actor", 0, 30 * MS)), {"host": 1}),
+        # A sleeping helper thread and the stage's own range cover every gap. They name nothing.
+        (
+            gap(20 * MS, True, frame(0, 30 * MS, tid=8), t.annotation("update_actor", 0, 30 * MS)),
+            {"host": 1, "unlaunched": 20 * MS - 1},
+        ),
         # The host waits for the device here, not the other way round.
         (gap(20 * MS, False, t.operator(5, 31 * MS, "aten::item")), {"unrecorded": 20 * MS}),
         (
@@ -74,6 +77,7 @@ def test_little_of_a_real_step_is_left_without_a_cause(corpus):
             spans = lane.spans.where(lane.spans.step >= 0) if lane.spans.step.max() >= 0 else lane.spans
             steps = Intervals.of(spans.starts, spans.ends)
             found = idle_causes(run, lane)
+            found = found._replace(unlaunched=NO_TIME)
             explained = Intervals.union(found)
             assert explained.total_ns == sum(time.total_ns for time in found) - found.queued.total_ns
             assert not len(explained - lane.timeline.idle)

@@ -60,6 +60,7 @@ class IdleCause(IntEnum):
     UNRECORDED = 3
     HOST = 4
     EDGES = 5
+    UNLAUNCHED = 6
 
 
 class CauseColumns(NamedTuple):

@@ -32,6 +32,7 @@ def idle_causes(recording: Recording, tally: Tally, known: Known) -> CauseColumn
         (IdleCause.HOST, lambda: _host_ranges(ranges, recording, tally, starved)),
         (IdleCause.UNRECORDED, lambda: _steps_with_no_operator(ranges, tally)),
         (IdleCause.EDGES, lambda: _edges(known, ranges, calls)),
+        (IdleCause.UNLAUNCHED, lambda: starved),
     ]
     parts: list[tuple[int, Intervals]] = []
     for cause, find in evidence:
