@@ -12,6 +12,7 @@ import polars as pl
 from rl_insight_tui.analysis.account.totals import account
 from rl_insight_tui.analysis.groupings import GROUPINGS, summarise
 from rl_insight_tui.analysis.opening import build_run, require_data, run_name
+from rl_insight_tui.analysis.timers.series import metric_rows
 from rl_insight_tui.base.config import load_config
 from rl_insight_tui.base.problems import InputError, Severity
 from rl_insight_tui.base.text import number_ranges, plural
@@ -88,6 +89,10 @@ class Run:
     def findings(self) -> pl.DataFrame:
         """Explained losses of time, costliest first."""
         return findings_frame(find(self._run))
+
+    def metrics(self, *names: str) -> pl.DataFrame:
+        """The values that logs hold for each step. `names` are globs, such as `timing_s/*`."""
+        return metric_rows(self._run, names)
 
     def problems(self) -> pl.DataFrame:
         """What was wrong with the input."""

@@ -19,7 +19,7 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "sql",
         metavar="SQL",
-        help="a query over events, phases, gaps, lanes, findings, account, or the table of a view",
+        help="a query over events, phases, gaps, lanes, findings, account, metrics or a view",
     )
     add_json_flag(parser)
     add_paths(parser)

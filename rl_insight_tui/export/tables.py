@@ -13,6 +13,7 @@ from rl_insight_tui.analysis.kernels.details import detail_columns
 from rl_insight_tui.analysis.kernels.views import VIEWS
 from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.analysis.summary import DURATION_NS, by_lane, by_span
+from rl_insight_tui.analysis.timers.series import metric_rows
 from rl_insight_tui.base.intervals import ints, locate
 from rl_insight_tui.export.lazy import Lazy
 from rl_insight_tui.export.window import is_whole, kept_time
@@ -91,6 +92,7 @@ _OTHERS: dict[str, Callable[[Run], pl.DataFrame]] = {
     "lanes": by_lane,
     "findings": lambda run: findings_frame(find(run)),
     "account": account,
+    "metrics": metric_rows,
 }
 TABLES = ("events", "gaps", *_OTHERS, *_VIEWS)
 

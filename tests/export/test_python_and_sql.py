@@ -88,6 +88,14 @@ def test_sql_gives_planted_numbers(cli, tmp_path):
     assert cli("query", joined, trace).out.split() == ["a", "b", "250000", "250000"]
 
 
+def test_the_account_and_metrics_are_tables():
+    run = rl_insight_tui.load(t.SAMPLES / "verl_log" / "train.log")
+    assert run.query("SELECT * FROM account").equals(run.account())
+    assert run.account()["share"].sum() == pytest.approx(1)
+    logged = run.query("SELECT * FROM metrics WHERE name = 'timing_s/gen'")
+    assert len(logged) and logged.equals(run.metrics("timing_s/gen"))
+
+
 def test_sql_reads_only_the_tables_that_it_uses(cli, monkeypatch):
     for name in ("stored_frames", "find", "longest_gaps"):
         monkeypatch.setattr(tables, name, None)
