@@ -140,8 +140,8 @@ class Trends:
                 moved = "" if is_first or by_length else self._moved(self._around(at, _WINDOW), here)
                 message = (
                     f"{self._noun} {step} took {duration(self._own_ns[at])}{without}, "
-                    f"against the usual {duration(self._usual_ns[at])}{where}{responses * (not is_first)}{moved}"
-                )
+                    f"against the usual {duration(self._usual_ns[at])}{where}"
+                ) + ("" if is_first else responses + moved)
                 usual_step = self._steps[np.abs(self._own_ns - self._usual_ns[at]).argmin()]
                 hint = f"Compare it with a usual one: `diff PATH --steps {usual_step},{step}`."
                 if is_first:

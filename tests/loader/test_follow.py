@@ -13,9 +13,11 @@ import pytest
 from rl_insight_tui.analysis.opening import build_run
 from rl_insight_tui.cli.news import News
 from rl_insight_tui.findings.rules import find
+from rl_insight_tui.formats.logs.registry import GROWING
 from rl_insight_tui.loader import follow
 from rl_insight_tui.loader.cache import folder as cache
 from rl_insight_tui.loader.options import LoadOptions
+from sample_traces import log_writers as write
 from tests import traces as t
 from tests.screens import explore, press, screen_text, settle
 
@@ -236,3 +238,28 @@ async def test_expert_dumps_alone_keep_the_explorer_open(tmp_path, monkeypatch):
                 app.perform(action)
                 await settle(pilot)
         assert app.is_running and "Experts" in screen_text(app)
+
+
+@pytest.mark.parametrize("name", ["verl-log", "wandb", "tensorboard"])
+def test_a_growing_log_is_read_once_and_a_new_one_from_its_start(tmp_path, monkeypatch, name):
+    def content(steps):
+        rows = {step: {"timing_s/gen": 1, "timing_s/step": 2} for step in steps}
+        return {
+            "verl-log": "".join(write.verl_line(*row) for row in rows.items()).encode(),
+            "wandb": write.wandb_file(write.history(step, step, row) for step, row in rows.items()),
+            "tensorboard": write.event_file((step, step, row) for step, row in rows.items()),
+        }[name]
+
+    path, fed = tmp_path / "log", []
+    path.write_bytes(content([1, 2]))
+    reader = type(GROWING[name](path))
+    feed = reader.feed
+    monkeypatch.setattr(reader, "feed", lambda self, data: (fed.append(data), feed(self, data)))
+    with closing(Watch(path)) as watch:
+        assert watch.poll() and watch.steps == [1, 2]
+        with path.open("ab") as file:
+            file.write(content([1, 2, 3])[path.stat().st_size :])
+        assert watch.poll() and watch.steps == [1, 2, 3]
+        assert b"".join(fed) == path.read_bytes()
+        path.write_bytes(content([5, 6, 7, 8]))
+        assert watch.poll() and watch.steps == [5, 6, 7, 8]

@@ -47,7 +47,10 @@ class Rollout:
         return self._log.logged(key)[self._rows]
 
     def _ns(self, key: Key) -> Floats:
-        return np.multiply(self.logged(key).clip(0, 1e9), 1e9, dtype=np.float64)
+        return np.asarray(self.logged(key).clip(0, 1e9) * 1e9)
+
+    def _within(self, times_ns: Floats) -> Floats:
+        return np.nan_to_num(times_ns).clip(0, self.generation_ns)
 
     @property
     def has_tail(self) -> bool:
@@ -56,9 +59,7 @@ class Rollout:
     def tail_ns(self) -> Floats | None:
         """At most what generation would gain if every trajectory took the mean time."""
         if self.has_tail:
-            return np.minimum(
-                np.nan_to_num(self.engine_max_ns - self.engine_mean_ns).clip(0), self.generation_ns
-            )
+            return self._within(np.nan_to_num(self.engine_max_ns - self.engine_mean_ns).clip(0))
         known = (self.max_length > 0) & (self.mean_length > 0) & (self.generation_ns > 0)
         if not np.isnan(self.engine_max_ns).all() or known.sum() < thresholds.MIN_CORRELATED_STEPS:
             return None
@@ -76,15 +77,13 @@ class Rollout:
         ns_a_token = min(
             np.cov(took_ns, longest, bias=True)[0, 1] / longest.var(), took_ns.sum() / longest.sum()
         )
-        return np.minimum(
-            np.where(known, self.max_length - self.mean_length, 0).clip(0) * ns_a_token, self.generation_ns
-        )
+        return self._within(np.where(known, self.max_length - self.mean_length, 0).clip(0) * ns_a_token)
 
     def tools_ns(self) -> Floats:
         """What generation would gain if tools took no time. The engine's slowest trajectory would remain."""
         # Some forks count the tools inside the engine's time.
         if mean(self.engine_mean_ns + self.tools_mean_ns) > 1.05 * mean(self.generation_ns):
-            return np.minimum(np.nan_to_num(self.tools_mean_ns), self.generation_ns)
+            return self._within(np.nan_to_num(self.tools_mean_ns))
         slowest_ns = np.where(np.isnan(self.slowest_tools_ns), self.tools_mean_ns, self.slowest_tools_ns)
         return np.nan_to_num(
             np.fmin(slowest_ns, self.generation_ns - np.nan_to_num(self.engine_max_ns)) * (slowest_ns >= 0)

@@ -8,6 +8,7 @@ import polars as pl
 
 from rl_insight_tui.analysis.account.breakdown import UNACCOUNTED
 from rl_insight_tui.analysis.summary import phase_times
+from rl_insight_tui.analysis.timers.gpus import gpu_use
 from rl_insight_tui.assemble.logs import Log
 from rl_insight_tui.frameworks.timers import Floats, Timer, TimerLog
 from rl_insight_tui.store.run import Run
@@ -132,5 +133,6 @@ def as_json(run: Run, log: Log) -> dict[str, Any]:
         "joined_steps": [steps[row] for row in log.run_steps] if log.is_joined else [],
         "rows": timer_tree(run, log).to_dicts(),
         "measures": measures(log),
+        "gpus": gpu_use(log).to_dicts(),
         "notes": log.timers.notes,
     }

@@ -30,7 +30,7 @@ class Columns:
 
     @cached_property
     def starts(self) -> Ints:
-        return self.first + np.arange(self.cells) * self.count // self.cells
+        return ints(self.first + np.arange(self.cells) * self.count // self.cells)
 
     @cached_property
     def stops(self) -> Ints:

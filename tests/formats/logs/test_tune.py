@@ -259,3 +259,16 @@ async def test_the_explorer_shows_a_trial(tmp_path):
         assert all(
             text in screen_text(pilot.app) for text in ("reconstructed", "synch_weights", "env steps/s")
         )
+
+
+@pytest.mark.parametrize("totals", ["Total,9,", "6,9,", ",9.0,"])
+def test_a_totals_row_is_no_iteration(cli, tmp_path, totals):
+    text = f"training_iteration,time_this_iter_s,episode_reward_mean\n1,2,5\n2,3,6\n3,4,7\n{totals}\n"
+    (tmp_path / "progress.csv").write_text(text)
+    assert [row["duration_ns"] for row in cli.rows("summary", tmp_path, "--by", "step")] == [
+        2 * S,
+        3 * S,
+        4 * S,
+    ]
+    assert [row["value"] for row in cli.rows("metrics", tmp_path, "--name", "episode*")] == [5, 6, 7]
+    assert cli("summary", tmp_path, "--strict").status == 0

@@ -1,0 +1,89 @@
+"""The charts of a log, and `metrics`."""
+
+import random
+
+import pytest
+
+from rl_insight_tui.assemble.logs import logs_of
+from rl_insight_tui.render.charts.board import Board
+from rl_insight_tui.render.charts.steps import chart_cells, step_chart
+from rl_insight_tui.render.palette import PhaseColours
+from rl_insight_tui.render.theme import to_ascii
+from sample_traces.log_writers import verl_line
+from tests.traces import SAMPLES, load
+
+WANDB = SAMPLES / "verl_wandb"
+
+
+def opened(path):
+    run = load(path)
+    return logs_of(run)[0], PhaseColours.of(run.phases)
+
+
+def plain(lines):
+    return [line.plain for line in lines]
+
+
+@pytest.mark.parametrize("steps", [30, 3000])
+def test_phases_stack_to_scale_and_an_outlier_flattens_nothing(tmp_path, steps):
+    def row(step):
+        own = {"gen": 60, "update_actor": 20} | ({"save_checkpoint": 21_520} if step == 20 else {})
+        return {f"timing_s/{name}": s for name, s in (own | {"step": sum(own.values())}).items()}
+
+    (tmp_path / "train.log").write_text("".join(verl_line(step, row(step)) for step in range(steps)))
+    marks, *bars, axis = plain(step_chart(*opened(tmp_path), 100, 6))
+    assert [line[-1] for line in bars] == ["▓", "█", "█", "█"] and "80.0 s" in bars[0]
+    assert "▲6.00 h" in marks and marks.count("▲") == 1
+    assert marks.index("▲") - axis.index("│") == pytest.approx(20 / steps * chart_cells(100), abs=1)
+
+
+def test_the_cursor_shows_one_steps_values_in_every_chart(cli):
+    board = Board(*opened(WANDB))
+    view = board.showing(board.at_step(board.whole(), 40), *board.search("ROLL*preempted*"))
+    logged = {row["name"]: row["value"] for row in cli.rows("metrics", WANDB, "--steps", "40")}
+    words = " ".join(" ".join(line[:24].split()) for line in plain(board.lines(view, 120, 40)))
+    assert (
+        f"step 40 {logged['timing_s/step']:.1f} s" in words and f"gen {logged['timing_s/gen']:.1f} s" in words
+    )
+    assert f"response max {logged['response_length/max']:,.0f}" in words
+    assert f" {logged['rollout/preempted_requests']:.0f} GPU use" in words
+    assert "gpu2 other job?" in words and "gpu3 unused" in words
+    assert board.step(board.next_outlier(view, 1)) == 45
+
+
+@pytest.mark.parametrize("sample", ["verl_wandb", "slime_tensorboard", "verl_log"])
+def test_any_moves_at_any_size_fill_the_space_exactly(sample):
+    board, rng = Board(*opened(SAMPLES / sample)), random.Random(3)
+    view = board.whole()
+    for _ in range(60):
+        width, height = rng.choice([1, 12, 40, 80, 200]), rng.choice([1, 2, 5, 14, 50])
+        view = rng.choice(
+            [
+                board.moved(view, rng.randint(-70, 70)),
+                board.zoomed(view, rng.choice([0.1, 0.5, 2])),
+                board.clicked(view, rng.randrange(width), 0, width, height),
+                board.showing(view, rng.choice(board.search(""))),
+            ]
+        )
+        assert 0 <= view.first <= view.cursor < view.first + view.count <= len(board.steps)
+        assert [line.cell_len for line in board.lines(view, width, height)] == [width] * height
+
+
+def test_the_step_chart_has_an_ascii_form():
+    assert "?" not in to_ascii("".join(plain(step_chart(*opened(WANDB), 100))))
+
+
+def test_metrics_lists_keys_and_prints_values(cli, tmp_path):
+    rows = {n: {"loss": "nan" if n == 2 else n / 4, "note": "text", "timing_s/step": 10} for n in (1, 2, 3)}
+    (tmp_path / "train.log").write_text("".join(verl_line(*row) for row in rows.items()))
+    assert [line.split()[:3] for line in cli("metrics", tmp_path).out.splitlines()[1:]] == [
+        ["loss", "1-3", "3"],
+        ["timing_s/step", "1-3", "3"],
+    ]
+    found = cli.rows("metrics", tmp_path, "--name", "lo*")
+    assert [(row["step"], row["name"], row["value"]) for row in found] == [
+        (1, "loss", 0.25),
+        (2, "loss", None),
+        (3, "loss", 0.75),
+    ]
+    assert "No logged key fits" in cli("metrics", tmp_path, "--name", "x").out

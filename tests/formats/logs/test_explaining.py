@@ -1,0 +1,195 @@
+"""The findings, the account, the GPU samples and the scaling of logs, against what was planted."""
+
+import json
+import random
+
+import pytest
+
+from rl_insight_tui.analysis.timers.account import log_account, log_verdict
+from rl_insight_tui.analysis.timers.gpus import run_gpus, use_by_phase
+from rl_insight_tui.analysis.timers.scale import scaled_steps
+from rl_insight_tui.assemble.logs import logs_of
+from rl_insight_tui.base.problems import InputError
+from rl_insight_tui.findings.rules import find
+from sample_traces.log_writers import verl_line
+from tests.traces import SAMPLES, load
+
+S, LOOP = 10**9, "timing_s/agent_loop/"
+WANDB = SAMPLES / "verl_wandb"
+
+
+@pytest.fixture
+def logged(tmp_path):
+    """A run of steps that take 60 s to generate and 30 s to update, but for what `changes` gives a step."""
+
+    def run(changes, steps=6):
+        lines = []
+        for step in range(1, steps + 1):
+            own = {"gen": 60, "update_actor": 30} | changes(step)
+            timers = {f"timing_s/{name}": value for name, value in own.items() if "/" not in name}
+            step_s = sum(
+                value for key, value in timers.items() if "profile" not in key and "async" not in key
+            )
+            others = {key: value for key, value in own.items() if "/" in key}
+            lines.append(verl_line(step, others | timers | {"timing_s/step": step_s}))
+        (tmp_path / "train.log").write_text("".join(lines))
+        return load(tmp_path / "train.log")
+
+    return run
+
+
+def losses(run):
+    return [(each.kind, each.saves_ns and round(each.saves_ns / S, 1)) for each in find(run)]
+
+
+def engine(mean_s, max_s):
+    return {LOOP + "generate_sequences/mean": mean_s, LOOP + "generate_sequences/max": max_s}
+
+
+def causes(run):
+    return {(phase, cause): ns / S for _, phase, cause, ns, _ in log_account(run).rows()}
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        (engine(20, 58), [("long_tail", 38)]),
+        (engine(50, 58), []),
+        (
+            engine(18, 20) | {LOOP + "tool_calls/mean": 5, LOOP + "slowest/tool_calls": 45},
+            [("tool_wait", 40)],
+        ),
+        (engine(59, 59) | {LOOP + "tool_calls/mean": 50}, [("tool_wait", 50)]),
+        ({"global_seqlen/mean": 100, "global_seqlen/balanced_max": 150}, [("imbalance", 10)]),
+        ({"global_seqlen/mean": 100, "global_seqlen/max": 150, "global_seqlen/balanced_max": 100}, []),
+        (engine(20, 85) | {"generate_async": 90}, [("starved_pool", 60)]),
+        (engine(5, 25) | {"generate_async": 25, "gen": 0.001}, []),
+        ({"gen": 1, "fully_async/rollouter/idle_ratio": 0.6}, [("starved_pool", None)]),
+    ],
+)
+def test_the_keys_explain_a_rollout(logged, keys, expected):
+    assert losses(logged(lambda step: keys)) == expected
+
+
+@pytest.mark.parametrize(("at_cap", "is_advised"), [(0.01, True), (0.45, False)])
+def test_a_cap_is_advised_only_where_few_responses_reach_it(logged, at_cap, is_advised):
+    (found,) = find(logged(lambda step: engine(20, 58) | {"response_length/clip_ratio": at_cap}))
+    assert ("Cap the" in found.hint) is is_advised
+
+
+@pytest.mark.parametrize("follows", [True, False])
+def test_lengths_alone_show_a_tail_only_if_generation_follows_the_longest(logged, follows):
+    def changes(step):
+        longest = 3000 + 150 * (step % 5)
+        return {
+            "response_length/mean": 500,
+            "response_length/max": longest,
+            "gen": longest / 50 if follows else 60 + step % 2,
+        }
+
+    assert losses(logged(changes, 20)) == ([("long_tail", 56)] if follows else [])
+
+
+@pytest.mark.parametrize(
+    "slow", [range(41, 101), range(30, 50), range(1, 31)], ids=["rise", "episode", "fall"]
+)
+def test_a_shift_is_found_with_the_series_that_moved(logged, slow):
+    rng = random.Random(1)
+
+    def changes(step):
+        noise = {f"noise/{n}": rng.gauss(1, 0.1) for n in range(30)} | {"actor/lr": step / 100}
+        moved = {"engine/preempted": 50 if step in slow else 2, "response_length/mean": rng.gauss(500, 10)}
+        return noise | moved | {"gen": rng.gauss(90 if step in slow else 60, 2)}
+
+    (found,) = find(logged(changes, 100))
+    assert (found.phase, found.steps) == ("rollout_generate", tuple(slow))
+    assert found.lost_ns == pytest.approx(30 * len(slow) * S, rel=0.06)
+    assert found.message.split("; ")[1][:24] == "responses were no longer"
+    assert found.message.split("; ")[2:] == ["with it moved engine/preempted 2 → 50"]
+
+
+def test_more_tokens_for_a_while_are_no_shift(logged):
+    def changes(step):
+        factor = 1.5 if 30 <= step < 50 else 1
+        return {"gen": 60 * factor, "response_length/mean": 500 * factor}
+
+    assert losses(logged(changes, 100)) == []
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_noise_raises_nothing(logged, seed):
+    rng, spread = random.Random(seed), (0.02, 0.08, 0.15)[seed % 3]
+    assert losses(logged(lambda step: {"gen": 60 * rng.uniform(1 - 2 * spread, 1 + 2 * spread)}, 300)) == []
+
+
+def test_profiled_steps_are_the_profilers_cost_and_never_slow(logged):
+    profiled = {"gen": 80, "start_profile": 2, "stop_profile": 45}
+    run = logged(lambda step: profiled if step in (2, 3) else {"update_actor": 70} if step == 8 else {}, 10)
+    assert [(each.kind, each.steps) for each in find(run)] == [("slow_step", (8,))]
+    assert sum(s for (_, cause), s in causes(run).items() if cause == "profiler") == pytest.approx(
+        2 * 67 / 10
+    )
+
+
+def test_the_account_adds_up_and_the_verdict_names_its_largest_cause(logged):
+    run = logged(lambda step: {"reward": 4, LOOP + "tool_calls/min": 50, LOOP + "tool_calls/mean": 55})
+    assert causes(run) == {
+        ("rollout_generate", "driver"): 50,
+        ("rollout_generate", "compute"): 10,
+        ("reward", "driver"): 4,
+        ("actor_update", "compute"): 30,
+    }
+    cause, share, message = log_verdict(run)
+    assert (cause, share) == ("driver", pytest.approx(54 / 94)) and "waiting for tools 53%" in message
+
+
+@pytest.mark.parametrize(
+    ("keys", "scales", "step_s", "is_bound"),
+    [
+        ({}, {"rollout_generate": 0.5, "update": 2}, 90, False),
+        ({}, {"gen": 0}, 30, False),
+        ({"generate_async": 90}, {"actor_update": 0.5}, 90, True),  # rollout sets the pace
+        ({"generate_async": 90}, {"rollout_generate": 0.5}, 45, True),
+        ({"generate_async": 90}, {"rollout_generate": 0.1}, 30, True),  # until training does
+    ],
+)
+def test_scaling_timers(logged, keys, scales, step_s, is_bound):
+    frame, bound = scaled_steps(logged(lambda step: keys), scales)
+    assert (frame.drop("step").unique().rows(), bound) == ([(90 * S, 90 * S, step_s * S)], is_bound)
+
+
+def test_scaling_an_unknown_timer_lists_the_known(logged):
+    with pytest.raises(InputError, match="gen, update_actor"):
+        scaled_steps(logged(lambda step: {}), {"ref": 0.5})
+
+
+def test_the_wandb_sample_has_what_was_planted():
+    truth, run = json.loads((WANDB / "truth.json").read_text()), load(WANDB)
+    found = {(each.kind, each.phase): each for each in find(run)}
+    shift, save = found.pop(("slow_step", "rollout_generate")), found.pop(("slow_step", "save_checkpoint"))
+    assert list(found) == [("long_tail", "rollout_generate")]
+    assert shift.steps[0] == truth["shift"]["first_step"] and truth["shift"]["with"] in shift.message
+    assert save.steps == (truth["slow_checkpoint_step"],)
+    (log,), phases = logs_of(run), {timer.name: timer.phase for timer in logs_of(run)[0].timers.timers}
+    assert [gpu.label for gpu in run_gpus(log)] == truth["gpus"]
+    for name, planted in truth["gpu_percent"].items():
+        assert dict(use_by_phase(log))[phases[name]] == pytest.approx(planted / 100, abs=0.015)
+
+
+def test_real_runs_get_true_verdicts(corpus):
+    root = corpus / "public/runs"
+    expected = {
+        "verl-log-tail": ("compute", "long_tail"),
+        "verl-log-tools": ("driver", "tool_wait"),
+        "verl-wandb-agent": ("compute", "long_tail"),
+        "verl-wandb-finished": ("driver", "validation"),
+        "verl-tb-fully-async": ("wait_pool", "starved_pool"),
+        "verl-tb-one-step-off": ("compute", "checkpoint"),
+        "slime-tb-async": ("wait_pool", "starved_pool"),
+    }
+    for name, pair in expected.items():
+        assert (log_verdict(run := load(root / name))[0], find(run)[0].kind) == pair, name
+    (log,) = logs_of(load(root / "verl-wandb-agent"))
+    use = dict(use_by_phase(log))
+    assert [gpu.label for gpu in run_gpus(log)] == ["gpu4", "gpu5", "gpu6", "gpu7"]
+    assert (use["rollout_generate"], use["actor_update"]) == pytest.approx((0.738, 0.941), abs=0.01)

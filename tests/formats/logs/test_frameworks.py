@@ -1,0 +1,134 @@
+"""Each framework's timers, on rows written after its source."""
+
+import pytest
+
+from sample_traces import log_writers as write
+from tests.formats.logs.test_run_folders import S, events, lengths, put, timers, values
+from tests.traces import SAMPLES, load, problem_kinds
+
+GEN, LOGP, REF = "rollout_generate", "actor_compute_log_prob", "ref_compute_log_prob"
+UPDATE, SYNC = "actor_update", "update_weights"
+SLIME = {
+    "rollout": 5,
+    "update_weights": 1,
+    "train_wait": 6,
+    "log_probs": 1,
+    "actor_train": 3,
+    "train": 4,
+    "step": 10,
+}
+CASES = {
+    "slime": ("perf/{}_time", SLIME, {GEN: 5, SYNC: 1, LOGP: 1, UPDATE: 3}),
+    "areal": (
+        "timeperf/{}",
+        {"rollout": 5, "ref_logp": 1, "train_step": 3, "update_weights": 1},
+        {GEN: 5, REF: 1, UPDATE: 3, SYNC: 1},
+    ),
+    "nemo-rl": (
+        "timing/train/{}",
+        {
+            "total_step_time": 10,
+            "generation": 5,
+            "policy_training": 3,
+            "prepare_for_generation/total": 1,
+            "prepare_for_generation/transfer_and_update_weights": 0.5,
+            "valid_tokens_per_sec_per_gpu": 0.25,
+        },
+        {GEN: 5, UPDATE: 3, SYNC: 1},
+    ),
+    "skyrl": (
+        "timing/{}",
+        {"step": 10, "generate": 5, "train_critic_and_policy": 4, "critic_train": 1, "policy_train": 3},
+        {GEN: 5, "critic_update": 1, UPDATE: 3},
+    ),
+    "roll": (
+        "time/{}",
+        {"step_total": 10, "step_rollout": 5, "step_train": 3, "actor_train/train_step/total": 1},
+        {GEN: 5, UPDATE: 3},
+    ),
+    "openrlhf": (
+        "train/timing/{}",
+        {"step_total": 10, "generation": 5, "make_experience": 1, "ppo_train": 3, "broadcast": 1},
+        {GEN: 5, "make_experience": 1, UPDATE: 3, SYNC: 1},
+    ),
+    "verl": (
+        "timing_s/{}",
+        {"step": 10, "switch_wait": 5, "gen": 1, "switch_to_rollout": 2, "timing_s/param_sync": 1},
+        {"switch_wait": 5, GEN: 1, "switch_to_rollout": 2, SYNC: 1},
+    ),
+}
+
+
+def steps(cli, path):
+    rows = cli.rows("summary", path, "--by", "step")
+    return {r["step"]: (r["duration_ns"] / S, {k: ns / S for k, ns in r["phases"].items()}) for r in rows}
+
+
+def slime_row(**changes):
+    return {f"perf/{name}_time": seconds for name, seconds in (SLIME | changes).items()}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_timers_become_phases(cli, tmp_path, name):
+    key, seconds, phases = CASES[name]
+    events(tmp_path, dict.fromkeys((1, 2), {key.format(timer): s for timer, s in seconds.items()}))
+    assert load(tmp_path).framework.name == name
+    assert steps(cli, tmp_path) == dict.fromkeys((1, 2), (10, phases))
+
+
+def test_rolls_step_timer_comes_one_step_late(tmp_path):
+    rows = {
+        n: {"time/step_generate": 5 + n, "time/step_train": 3, "time/step_total": 8 + n} for n in (1, 2, 3)
+    }
+    assert lengths(events(tmp_path, rows)) == [{1: 10, 2: 11, 3: 11}]
+
+
+def test_slimes_wait_holds_start_up_and_the_last_steps_evaluation(cli, tmp_path):
+    rows = dict.fromkeys(range(6), slime_row()) | {0: slime_row(train_wait=56, step=60)}
+    rows |= {2: slime_row() | {"eval/aime": 0.5}, 3: slime_row(train_wait=26, step=30)}
+    found = steps(cli, events(tmp_path, rows))
+    assert (found[0][1]["start_up"], found[3][1]["eval"]) == (50, 20)
+    assert [each["kind"] for each in cli.json("triage", tmp_path)["findings"]] == ["validation"]
+
+
+def test_async_slime_loses_only_its_wait(cli):
+    report = cli.json("triage", SAMPLES / "slime_tensorboard")
+    logged = values(cli, SAMPLES / "slime_tensorboard", "perf/*")
+    wait_s = sum(logged["perf/train_wait_time", n] - logged["perf/update_weights_time", n] for n in range(12))
+    assert [(f["kind"], f["lost_ns"]) for f in report["findings"]] == [
+        ("starved_pool", pytest.approx(wait_s * S))
+    ]
+    assert report["verdict"]["cause"] == "wait_pool"
+
+
+def test_slimes_console_lines(cli, tmp_path):
+    row = slime_row()
+    rollout = {"rollout/truncated_ratio": 0.25, "perf/rollout_time": row.pop("perf/rollout_time")}
+    lines = [
+        f"\x1b[36m(Actor pid=1)\x1b[0m [11:51:57] a.py:7 - perf {n}: {each}\n"
+        for n in (0, 1, 2)
+        for each in (rollout, row)
+    ]
+    lines[3] = lines[3].replace("}", "}\x1b[32m [repeated 3x across cluster]")
+    path = put(tmp_path / "train.log", "".join(lines)[:-3])
+    assert steps(cli, path) == dict.fromkeys((0, 1), (10, CASES["slime"][2]))
+    assert list(problem_kinds(load(path))) == ["truncated"]
+
+
+def test_an_unknown_framework_has_its_series_and_the_users_map_gives_it_phases(cli, tmp_path, monkeypatch):
+    folder = events(
+        tmp_path / "run", {n: {"t/all": 9, "t/sample": 5, "loss": 1 / n} for n in (1, 2, 4)}
+    ).parent
+    assert steps(cli, folder) == {2: (10, {}), 4: (5, {})}
+    assert values(cli, folder, "loss") == {("loss", 1): 1, ("loss", 2): 0.5, ("loss", 4): 0.25}
+    assert cli("triage", folder).status == 0
+    config = put(tmp_path / "config.toml", '[timers]\n"t/all" = "step"\n"t/sample" = "rollout_generate"\n')
+    monkeypatch.setenv("RL_INSIGHT_TUI_CONFIG", str(config))
+    assert steps(cli, folder) == dict.fromkeys((1, 2, 4), (9, {GEN: 5}))
+
+
+def test_the_users_map_outranks_the_frameworks(cli, tmp_path, monkeypatch):
+    path = put(tmp_path / "train.log", write.verl_line(1, timers(verify=0.5) | {"perf/sync_s": 0.25}))
+    config = '[timers]\n"timing_s/verify" = "reward"\n"perf/sync_s" = "update_weights"\n'
+    monkeypatch.setenv("RL_INSIGHT_TUI_CONFIG", str(put(tmp_path / "config.toml", config)))
+    assert steps(cli, path) == {1: (10, {GEN: 6, UPDATE: 3, "reward": 0.5, SYNC: 0.25})}
