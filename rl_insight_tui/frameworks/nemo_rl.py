@@ -28,7 +28,7 @@ def _read_name(name: str) -> PathFacts | None:
 
 
 _LOGS = LogRules(
-    timer_key=re.compile(r"timing/train/(.+)"),
+    timer_key=re.compile(r"timing/(?:train/|validation/(?=total_validation_time))(.+)"),
     statistic=re.compile(r"per_sec|/(?:min|max|mean|p\d\d)$"),
     step=("total_step_time",),
     phases={
@@ -41,11 +41,11 @@ _LOGS = LogRules(
         "weight_sync": "update_weights",
     },
     parents={"prepare_for_generation/transfer_and_update_weights": "prepare_for_generation/total"},
-    occasional={"checkpointing": "checkpoint"},
+    occasional={"checkpointing": "checkpoint", "total_validation_time": "validation"},
     waits=("exposed_generation",),
     keys={
         Key.THROUGHPUT: ("performance/tokens_per_sec_per_gpu",),
-        Key.MFU: ("performance/train_fp_utilization",),
+        Key.MFU: ("performance/train_fp_utilization", "train/train_fp_utilization"),
         Key.REWARD: ("train/reward",),
         Key.LENGTH_MEAN: ("train/mean_gen_tokens_per_sample",),
         Key.LENGTH_MAX: ("train/max_gen_tokens_per_sample",),

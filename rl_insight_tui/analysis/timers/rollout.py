@@ -59,7 +59,7 @@ class Rollout:
     def tail_ns(self) -> Floats | None:
         """At most what generation would gain if every trajectory took the mean time."""
         if self.has_tail:
-            return self._within(np.nan_to_num(self.engine_max_ns - self.engine_mean_ns).clip(0))
+            return self._within(self.engine_max_ns - self.engine_mean_ns)
         known = (self.max_length > 0) & (self.mean_length > 0) & (self.generation_ns > 0)
         if not np.isnan(self.engine_max_ns).all() or known.sum() < thresholds.MIN_CORRELATED_STEPS:
             return None
@@ -77,17 +77,15 @@ class Rollout:
         ns_a_token = min(
             np.cov(took_ns, longest, bias=True)[0, 1] / longest.var(), took_ns.sum() / longest.sum()
         )
-        return self._within(np.where(known, self.max_length - self.mean_length, 0).clip(0) * ns_a_token)
+        return self._within((self.max_length - self.mean_length) * ns_a_token)
 
     def tools_ns(self) -> Floats:
         """What generation would gain if tools took no time. The engine's slowest trajectory would remain."""
         # Some forks count the tools inside the engine's time.
         if mean(self.engine_mean_ns + self.tools_mean_ns) > 1.05 * mean(self.generation_ns):
-            return self._within(np.nan_to_num(self.tools_mean_ns))
+            return self._within(self.tools_mean_ns)
         slowest_ns = np.where(np.isnan(self.slowest_tools_ns), self.tools_mean_ns, self.slowest_tools_ns)
-        return np.nan_to_num(
-            np.fmin(slowest_ns, self.generation_ns - np.nan_to_num(self.engine_max_ns)) * (slowest_ns >= 0)
-        ).clip(0)
+        return self._within(np.minimum(slowest_ns, self.generation_ns - np.nan_to_num(self.engine_max_ns)))
 
     def load_factor(self) -> Floats:
         """The tokens of the busiest training rank over the mean."""

@@ -71,7 +71,7 @@ def slime_row(**changes):
 @pytest.mark.parametrize("name", CASES)
 def test_timers_become_phases(cli, tmp_path, name):
     key, seconds, phases = CASES[name]
-    events(tmp_path, dict.fromkeys((1, 2), {key.format(timer): s for timer, s in seconds.items()}))
+    events(tmp_path, {n: {key.format(timer): s for timer, s in seconds.items()} for n in (1, 2)})
     assert load(tmp_path).framework.name == name
     assert steps(cli, tmp_path) == dict.fromkeys((1, 2), (10, phases))
 
@@ -95,9 +95,9 @@ def test_async_slime_loses_only_its_wait(cli):
     report = cli.json("triage", SAMPLES / "slime_tensorboard")
     logged = values(cli, SAMPLES / "slime_tensorboard", "perf/*")
     wait_s = sum(logged["perf/train_wait_time", n] - logged["perf/update_weights_time", n] for n in range(12))
-    assert [(f["kind"], f["lost_ns"]) for f in report["findings"]] == [
-        ("starved_pool", pytest.approx(wait_s * S))
-    ]
+    starved, first = report["findings"]
+    assert (starved["kind"], first["steps"]) == ("starved_pool", [0])  # which waits for a whole rollout
+    assert starved["lost_ns"] + first["lost_ns"] == pytest.approx(wait_s * S)
     assert report["verdict"]["cause"] == "wait_pool"
 
 

@@ -84,11 +84,14 @@ def test_any_pieces_give_what_was_written(case):
 
 def test_a_cut_anywhere_gives_the_start_and_no_stump_unannounced(case):
     rng, truth, data, read = case(10)
+    earlier = set()
     for end in sorted(rng.sample(range(len(data) // 4, len(data)), 25)):
         found, kinds = read(data[:end])
         wrong = found.items() - truth.items()
         assert not wrong or (len(wrong) == 1 and "open_line" in kinds), end
-        assert len(found) >= len(truth) * (end / len(data) - 0.1)
+        assert found.keys() >= earlier
+        earlier = found.keys()
+    assert len(earlier) > 0.75 * len(truth)
 
 
 def test_damage_never_crashes_and_checksums_keep_it_out(case):

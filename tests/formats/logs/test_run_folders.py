@@ -123,7 +123,7 @@ def test_two_launches_of_two_writers_pair_up_by_time(tmp_path):
         trainer = {"perf/train_wait_time": 7, "perf/step_time": 10 + launch}
         events(
             tmp_path / f"20260101_{launch}00000",
-            dict.fromkeys((0, 1), {"perf/rollout_time": 5 + launch}),
+            {n: {"perf/rollout_time": 5 + launch} for n in (0, 1)},
             start_s,
         )
         events(tmp_path / f"20260101_{launch}00001", dict.fromkeys((0, 1), trainer), start_s + 3)
@@ -184,7 +184,7 @@ def test_a_wandb_folder_is_quiet_and_nothing_private_leaves_it(cli, tmp_path, ca
         put(folder / name, "")
     (folder.parent / "latest-run").symlink_to(folder.name)
     (folder.parent / "debug.log").symlink_to(folder / "logs/debug.log")
-    wandb(tmp_path / "wandb", {1: timers()}, start_s=T0 + 1)  # a second writer
+    wandb(tmp_path / "wandb", {2: timers()}, start_s=T0 + 10)  # the run, resumed
     assert {name for name, _ in values(cli, folder.parent)} == {*timers(), "lr.a"}
     assert cli("triage", folder.parent, "--strict").status == 0 and not cli.err
     assert cli("export", folder.parent, "-o", tmp_path / "out.json").status == 0
@@ -196,7 +196,7 @@ def test_a_wandb_folder_is_quiet_and_nothing_private_leaves_it(cli, tmp_path, ca
 
 @pytest.mark.parametrize("suffix", ["parquet", "json"])
 def test_an_export_reopens_with_the_same_series_and_no_home_folder(cli, tmp_path, suffix):
-    rows = {step: timers(10 + step) | {"val//home/jane/data/acc": step} for step in range(1, 5)}
+    rows = {step: timers() | {"val//home/jane/data/acc": step} for step in range(1, 5)}
     samples = [write.stats(T0 + at, {"gpu.0.gpu": at}) for at in range(1, 40)]
     folder, out = wandb(tmp_path, rows, more=samples), tmp_path / f"out.{suffix}"
     assert cli("export", folder, "-o", out, "--steps", "2-3").status == 0
