@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from rl_insight_tui.analysis.timers import thresholds
-from rl_insight_tui.analysis.timers.costs import profiled
+from rl_insight_tui.analysis.timers.costs import comparable_rows
 from rl_insight_tui.analysis.timers.rollout import Rollout, mean
 from rl_insight_tui.assemble.logs import Log
 from rl_insight_tui.base.text import duration, percent
@@ -22,20 +22,20 @@ LONG_TAIL, TOOL_WAIT, IMBALANCE, STARVED_POOL = "long_tail", "tool_wait", "imbal
 class KeyLosses:
     def __init__(self, log: Log) -> None:
         self._log, self._framework = log, log.framework
-        self._rows = [row for row in log.kept if not profiled(log)[row]] or list(log.kept)
+        self._rows = comparable_rows(log, log.kept)
         self._rollout = Rollout(log, self._rows)
         apart_ns = sum(timer.spent for timer in log.timers.timers if timer.occasional and timer.stacked)
         self._step_ns = np.maximum(log.timers.whole.spent - apart_ns, 1)[self._rows]
 
     def losses(self) -> Iterator[Claim]:
-        if not self._rows:
+        if not len(self._rows):
             return
         # Beside another pool a tail is hidden, and only the wait for that pool is lost.
         yield from self._starved() if self._rollout.is_async else (*self._tools(), *self._tail())
         yield from self._imbalance()
 
     def _loss(self, kind: str, lost_ns: Floats, phase: str | None, message: str, advice: str) -> Claim:
-        by_row = {row: ns for row, ns in zip(self._rows, lost_ns.tolist(), strict=True) if ns > 0}
+        by_row = {row: ns for row, ns in zip(self._rows.tolist(), lost_ns.tolist(), strict=True) if ns > 0}
         return logged_claim(kind, None, by_row, phase, message, advice)
 
     def _lengths(self) -> str:

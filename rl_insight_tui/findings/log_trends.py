@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from rl_insight_tui.analysis.timers import thresholds as log_thresholds
-from rl_insight_tui.analysis.timers.costs import is_model, parts_of, profiled
+from rl_insight_tui.analysis.timers.costs import comparable_rows, is_model, parts_of
 from rl_insight_tui.analysis.timers.levels import Shift, growth, local_median, moved_with, shifts
 from rl_insight_tui.analysis.timers.rollout import mean
 from rl_insight_tui.analysis.timers.series import amount
@@ -30,7 +30,7 @@ class Trends:
     def __init__(self, log: Log) -> None:
         self._whole_log, self._log, rows = log, log.timers, np.array(log.kept, np.int64)
         self._all_rows = rows
-        self._rows = rows if profiled(log)[rows].all() else rows[~profiled(log)[rows]]
+        self._rows = comparable_rows(log, log.kept)
         self._steps = log.steps[self._rows]
         self._framework = log.framework
         self._noun = self._log.whole.name
@@ -48,10 +48,10 @@ class Trends:
         self._untimed_ns: Floats = np.sum([np.zeros(len(log.steps)), *untimed], axis=0)[self._rows]
 
     def losses(self) -> Iterator[Claim]:
-        spiked_ns = shifted_ns = np.zeros(len(self._rows))
+        spiked_ns, shifted_ns = np.zeros((2, len(self._rows)))
         found = list(self._spikes()) if len(self._rows) >= thresholds.MIN_STEPS else []
         for loss in found:
-            spiked_ns = spiked_ns + [loss.logged_ns.get(row, 0) for row in self._rows.tolist()]
+            spiked_ns[self._rows.searchsorted(list(loss.logged_ns))] = list(loss.logged_ns.values())
         yield from found
         for timer in (*self._parts, None):
             for loss, lost_ns in self._shifts(timer, spiked_ns):

@@ -23,7 +23,7 @@ _SLACK_SHARE, _SLACK_NS = 0.01, 5e6  # logs round to a millisecond
 _MIN_FITTING_SHARE = 0.9
 
 
-class Timer(msgspec.Struct):
+class Timer(msgspec.Struct, dict=True):
     key: str  # as the log spells it
     name: str
     times_ns: list[float]  # for each step; NaN where it did not run
@@ -37,7 +37,13 @@ class Timer(msgspec.Struct):
 
     @property
     def values(self) -> Floats:
-        return np.array(self.times_ns, np.float64)
+        """Made once for each list, which is replaced and never edited."""
+        known = vars(self)
+        if known.get("listed") is not self.times_ns:
+            known["array"] = np.array(self.times_ns, np.float64)
+            known["array"].flags.writeable = False
+            known["listed"] = self.times_ns
+        return np.asarray(known["array"])
 
     @property
     def spent(self) -> Floats:

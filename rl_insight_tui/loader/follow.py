@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rl_insight_tui.base.problems import InputError, Severity
-from rl_insight_tui.formats.logs.console import OPEN_LINE
+from rl_insight_tui.formats.logs.growing import OPEN_LINE
 from rl_insight_tui.loader.discovery.survey import SourceVersion, problem_of
 from rl_insight_tui.loader.discovery.walk import STDIN
 from rl_insight_tui.loader.load import Loaded, LoadedSource, Loader

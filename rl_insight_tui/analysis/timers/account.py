@@ -11,7 +11,7 @@ import polars as pl
 
 from rl_insight_tui.analysis.account import causes
 from rl_insight_tui.analysis.timers import thresholds
-from rl_insight_tui.analysis.timers.costs import profiled, step_costs
+from rl_insight_tui.analysis.timers.costs import comparable_rows, step_costs
 from rl_insight_tui.analysis.timers.rollout import Rollout, mean
 from rl_insight_tui.assemble.logs import Log, logs_of
 from rl_insight_tui.base.intervals import Ints
@@ -78,7 +78,7 @@ def log_verdict(run: Run) -> tuple[str, float, str]:
         return causes.UNEXPLAINED, shares.get(causes.UNEXPLAINED, 0), f"No known timer divides {step}."
     cause, rollout = (
         of_the_job[0],
-        Rollout(log, [r for r in log.shown_rows if not profiled(log)[r]] or log.shown_rows),
+        Rollout(log, comparable_rows(log, log.shown_rows)),
     )
     own = rows.filter(cause=cause).select("phase", "share").rows()
     named = [

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from rl_insight_tui.analysis.account import causes
 from rl_insight_tui.assemble.log_layout import Placed, step_parts
 from rl_insight_tui.assemble.logs import Log
-from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.nesting import profiled_rows
@@ -35,6 +36,12 @@ def profiled(log: Log) -> NDArray[np.bool_]:
     if log.is_joined and log.framework.numbers_steps_alike:
         found[list(log.run_steps)] = True
     return found
+
+
+def comparable_rows(log: Log, rows: Sequence[int]) -> Ints:
+    """Without the profiled ones, unless all are."""
+    found = ints(rows)
+    return found if profiled(log)[found].all() else found.compress(~profiled(log)[found])
 
 
 def is_model(log: Log, timer: Timer) -> bool:

@@ -70,7 +70,7 @@ def gpus_of(log: Log) -> list[Gpu]:
     if not len(timed) or not samples.columns:
         return []
     timed = timed[ends_s[timed].argsort()]
-    rows = timed[ends_s[timed].searchsorted(samples.times_s).clip(max=len(timed) - 1)]
+    rows = timed[ends_s[timed].searchsorted(samples.times_s, "right").clip(max=len(timed) - 1)]
     before_end_ns = (ends_s[rows] - samples.times_s) * 1e9
     is_inside = (before_end_ns > 0) & (before_end_ns <= lengths_ns[rows])
     times_ns = lengths_ns.cumsum()[rows] - ints(np.where(is_inside, before_end_ns, 0).round())

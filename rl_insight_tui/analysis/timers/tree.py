@@ -10,6 +10,7 @@ from rl_insight_tui.analysis.account.breakdown import UNACCOUNTED
 from rl_insight_tui.analysis.summary import phase_times
 from rl_insight_tui.analysis.timers.gpus import gpu_use
 from rl_insight_tui.assemble.logs import Log
+from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.frameworks.timers import Floats, Timer, TimerLog
 from rl_insight_tui.store.run import Run
 
@@ -59,8 +60,7 @@ def _walk(
 
 
 def _traced_ns(run: Run, log: Log, rows: Sequence[int]) -> dict[str, int]:
-    steps = [log.run_steps[row] for row in rows if row in log.run_steps]
-    if not log.is_joined or not steps:
+    if not log.is_joined or not (steps := [log.run_steps[row] for row in rows if row in log.run_steps]):
         return {}
     covered = [step for row in rows for step in log.covered_steps.get(row, ())]
     longest = (
@@ -73,14 +73,14 @@ def _traced_ns(run: Run, log: Log, rows: Sequence[int]) -> dict[str, int]:
 
 def timer_tree(run: Run, log: Log, rows: Sequence[int] | None = None) -> pl.DataFrame:
     """TREE rows for some rows of the log: by default, those that describe the run."""
-    rows = log.shown_rows if rows is None else list(rows)
-    timers, traced_ns = log.timers, _traced_ns(run, log, rows)
-    whole_ns = max(timers.whole.spent[rows].sum(), 1)
+    rows = log.shown_rows if rows is None else rows
+    timers, traced_ns, at, kept = log.timers, _traced_ns(run, log, rows), ints(rows), ints(log.kept)
+    whole_ns = max(timers.whole.spent[at].sum(), 1)
     found: list[tuple[Any, ...]] = []
     adds_up: dict[str | None, bool] = {None: True}
     for timer, parent, depth in _walk(timers, timers.whole, None, 0):
         adds_up[timer.key] = stacked = timer.stacked and adds_up[parent]
-        times_ns = timer.values[rows]
+        times_ns = timer.values[at]
         ran_ns = times_ns[~np.isnan(times_ns)]
         if not len(ran_ns):
             continue
@@ -98,13 +98,14 @@ def timer_tree(run: Run, log: Log, rows: Sequence[int] | None = None) -> pl.Data
                 ),
                 round(ran_ns.sum() / len(times_ns if stacked else ran_ns)),
                 ran_ns.sum() / whole_ns if stacked else None,
-                *(round(np.median(ran_ns)), round(ran_ns.max()), timers.steps[rows[np.nanargmax(times_ns)]]),
+                *(round(np.median(ran_ns)), round(ran_ns.max()), timers.steps[at[np.nanargmax(times_ns)]]),
                 timer.call_ns and round(timer.call_ns),
                 traced_ns.get(timer.phase or ""),
-                [None if each != each else round(each) for each in timer.values[list(log.kept)].tolist()],
+                pl.Series(timer.values[kept].round(), nan_to_null=True).cast(pl.Int64),
             )
         )
-    return pl.DataFrame(found, TREE, orient="row")
+    columns = zip(*found, strict=True)
+    return pl.DataFrame(dict(zip(TREE, map(list, columns), strict=True)), TREE) if found else TREE.to_frame()
 
 
 def untraced(log: Log, tree: pl.DataFrame) -> pl.DataFrame:

@@ -10,7 +10,7 @@ import numpy as np
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.formats.io.streams import contains
 from rl_insight_tui.formats.logs.folders import CONSOLE_COPY, wandb_beside
-from rl_insight_tui.formats.logs.growing import Lines, copy_problems, fed
+from rl_insight_tui.formats.logs.growing import Lines, copy_problems, fed, note_open_line
 from rl_insight_tui.formats.logs.printed import CONSOLES, has_timers, numbers, steps_on
 from rl_insight_tui.formats.logs.wandb import WandbReader
 from rl_insight_tui.formats.model import Attachment, Format, Reading
@@ -19,7 +19,6 @@ from rl_insight_tui.frameworks.log_rules import Fields
 from rl_insight_tui.frameworks.series import MAX_STEP, ROWS, LoggedRows, Row, SeriesBuilder
 
 NAME = "verl-log"  # of the reader. A capture's format is that of its framework's lines
-OPEN_LINE = "open_line"  # a kind of problem
 CUT_CHARACTERS = 4096  # wandb keeps no more of a line
 _SEARCHED_BYTES = 16_000_000  # start-up messages come first
 _CONSOLE_MARK = re.compile(b"|".join(style.mark.pattern for _, style in CONSOLES))
@@ -99,8 +98,7 @@ class ConsoleReader:
                     continue
                 fields = dict(list(fields.items())[:-1])
             elif not is_closed:
-                message = f"the last line has no line end, so the last value of step {step} may lack digits"
-                problems.add(OPEN_LINE, message, Severity.NOTE)
+                note_open_line(step, problems)
             yield framework, (step, math.nan, numbers(framework, fields))
 
     def reading(self, problems: ProblemLog) -> Reading:

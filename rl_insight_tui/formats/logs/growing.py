@@ -9,6 +9,8 @@ from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.formats.io.streams import DamagedStream, read_pieces
 from rl_insight_tui.formats.model import Reading
 
+OPEN_LINE = "open_line"  # a kind of problem
+
 
 class Growing(Protocol):
     def feed(self, data: bytes) -> None: ...
@@ -30,6 +32,11 @@ def fed(reader: Growing, path: Path, problems: ProblemLog) -> Reading:
 def copy_problems(found: ProblemLog, problems: ProblemLog) -> None:
     for each in found:
         problems.add(each.kind, each.message, each.severity, each.count)
+
+
+def note_open_line(step: int, problems: ProblemLog) -> None:
+    message = f"the last line has no line end, so the last value of step {step} may lack digits"
+    problems.add(OPEN_LINE, message, Severity.NOTE)
 
 
 class Lines:

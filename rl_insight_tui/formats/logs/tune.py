@@ -14,7 +14,7 @@ from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.io.streams import DamagedStream, read_head
 from rl_insight_tui.formats.io.text import csv_reader
-from rl_insight_tui.formats.logs.growing import Lines, copy_problems, fed
+from rl_insight_tui.formats.logs.growing import Lines, copy_problems, fed, note_open_line
 from rl_insight_tui.formats.model import Attachment, Format, Reading
 from rl_insight_tui.frameworks import timers
 from rl_insight_tui.frameworks.rllib.settings import CONFIG, TrialConfig, used_settings
@@ -190,6 +190,8 @@ class TrialReader:
         fields = self._fields(" ".join([*self._quoted, self._lines.open_line]), problems)
         if fields and (found := self._row(fields, problems)):
             config, rows, last = self._config, [*rows, found], [(found[0], math.nan, _series_row(fields))]
+            if self._form == "csv":
+                note_open_line(found[0], problems)
         self._number -= 1
         if not rows:
             raise InputError("no_events", "the trial holds no whole iteration")
