@@ -7,7 +7,7 @@ from functools import cache, partial
 from rl_insight_tui.analysis.account import causes
 from rl_insight_tui.analysis.account.lane_causes import recorded
 from rl_insight_tui.analysis.kernels.iterations import replays_graphs
-from rl_insight_tui.analysis.ranks import pools
+from rl_insight_tui.analysis.account.pool_waits import pool_waits
 from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, lower_median
 from rl_insight_tui.base.intervals import Intervals
@@ -24,14 +24,13 @@ KIND = "launch_bound"
 
 
 def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
-    shortest_stop_ns = {pool: pools.min_standstill_ns(evidence, own) for pool, own in evidence.pools.items()}
 
     @cache
     def behind_the_host(lane: Lane) -> Intervals:
         """Longer stops are bubbles or stalls."""
-        times, queued = recorded(evidence.run, lane)
-        host = times[causes.HOST].where(times[causes.HOST].lengths_ns < shortest_stop_ns[lane.pool])
-        return Intervals.union([times[causes.LAUNCH] - queued, host]) - evidence.charged[lane]
+        times, queued, paused = recorded(evidence.run, lane)
+        host = times[causes.HOST].where(times[causes.HOST].lengths_ns < pool_waits(evidence.run)[lane.pool].shortest_stop_ns)
+        return Intervals.union([times[causes.LAUNCH] - queued - paused, host]) - evidence.charged[lane]
 
     claims, gap_counts = [], Counter[tuple[Hashable, Lane]]()
     for group in evidence.groups:

@@ -15,7 +15,7 @@ from rl_insight_tui.analysis.account.mean_step import offsets_ns
 from rl_insight_tui.analysis.account.pool_waits import pool_waits
 from rl_insight_tui.analysis.ranks.evidence import evidence_of
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, lower_median
-from rl_insight_tui.base.intervals import Intervals, Ints, ints, locate
+from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, ints, locate
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.store.run import NONE, Lane, Run
@@ -47,7 +47,7 @@ def with_causes(run: Run, gaps: pl.DataFrame) -> pl.DataFrame:
 
 
 def _on_lane(run: Run, lane: Lane, gaps: Intervals) -> tuple[list[str], list[str]]:
-    times, queued = recorded(run, lane)
+    times, queued, _ = recorded(run, lane)
     idle_causes = [cause for cause in causes.CAUSES if cause not in (causes.COMPUTE, causes.COPY)]
     most = np.argmax([times[cause].time_within(gaps.starts, gaps.ends) for cause in idle_causes], axis=0)
     keys = np.array(idle_causes)[most]
@@ -110,7 +110,10 @@ def suppliers_of(run: Run, lane: Lane) -> dict[str, Intervals]:
     """When each other pool was the one to wait for, on the lane's clock."""
     times = actor_waits.meanwhile(run)[lane].other_pools if lane.is_actor else _suppliers(run)[lane.pool]
     offset_ns = offsets_ns(run).get(lane.label)
-    return {pool: time.shifted(offset_ns) for pool, time in times.items()} if offset_ns else times
+    times = {pool: time.shifted(offset_ns) for pool, time in times.items()} if offset_ns else times
+    for pool, time in rank_waits.for_other_pools(run).get(lane.label, {}).items():
+        times = times | {pool: Intervals.union([times.get(pool, NO_TIME), time])}
+    return times
 
 
 def _supplier(run: Run, lane: Lane, start_ns: int, end_ns: int) -> str:

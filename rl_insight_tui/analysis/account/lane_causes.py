@@ -26,7 +26,8 @@ _Evidence = tuple[str, Intervals]
 
 class Recorded(NamedTuple):
     times: dict[str, Intervals]  # in the order of CAUSES. `not_captured` lacks the time outside captures
-    queued: Intervals  # the part of `launch` that a faster host would not shorten
+    queued: Intervals = NO_TIME  # the part of `launch` that a faster host would not shorten
+    paused: Intervals = NO_TIME  # and the part in longer gaps, such as an engine's between its iterations
 
 
 @dataclass
@@ -68,7 +69,7 @@ def _recorded(run: Run, lane: Lane) -> Recorded:
     times = dict.fromkeys(causes.CAUSES, NO_TIME)
     times[causes.PROFILER] = lane.profiler_time - _seen(lane)
     if not lane.has_states:
-        return Recorded(times, NO_TIME)
+        return Recorded(times)
 
     def divide(left: Intervals, evidence: Iterable[_Evidence], rest: str) -> None:
         """Time goes to the first cause that has evidence for it."""
@@ -82,15 +83,16 @@ def _recorded(run: Run, lane: Lane) -> Recorded:
     divide(timeline.comm, _of_communication(run, lane), causes.COMM)
     if lane.is_actor:
         divide(idle, _of_an_actor(run, lane, idle), causes.UNEXPLAINED)
-        return Recorded(times, NO_TIME)
+        return Recorded(times)
     own = idle_causes(run, lane, idle)
     divide(idle, _of_a_device(run, lane, own), causes.UNEXPLAINED)
-    return Recorded(times, own.queued)
+    return Recorded(times, own.queued, own.unlaunched)
 
 
 def _of_communication(run: Run, lane: Lane) -> Iterator[_Evidence]:
     matched = rank_waits.calls(run).get(lane.label, rank_waits.Calls())
     yield causes.PIPELINE, pipeline_time(run).get(lane, NO_TIME)
+    yield causes.WAIT_POOL, Intervals.union(rank_waits.for_other_pools(run).get(lane.label, {}).values())
     yield causes.WAIT_RANK, matched.waiting
     yield causes.TRANSFER, matched.moving
     timed = rank_waits.transits(run).get(lane.label, rank_waits.Calls())
@@ -121,6 +123,7 @@ def _of_a_device(run: Run, lane: Lane, own: IdleCauses) -> Iterator[_Evidence]:
         causes.DRIVER,
         pool.still.shifted(offset_ns) & _time_in(lane, driven) if len(pool.still) else NO_TIME,
     )
+    yield causes.LAUNCH, own.unlaunched.where(own.unlaunched.lengths_ns < pool.shortest_stop_ns)
 
 
 def _of_an_actor(run: Run, lane: Lane, idle: Intervals) -> Iterator[_Evidence]:

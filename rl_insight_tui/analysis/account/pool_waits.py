@@ -26,6 +26,7 @@ class PoolWaits:
     # No lane worked, and no other pool can be the cause.
     still: Intervals  # long enough for a finding
     resting: Intervals  # of any length
+    shortest_stop_ns: int = 0  # in `still`
 
 
 NO_WAITS = PoolWaits([], NO_TIME, NO_TIME, NO_TIME)
@@ -73,7 +74,7 @@ def pool_waits(run: Run) -> dict[str, PoolWaits]:
         resting = Intervals.union([pool.still, pauses]) - for_pool
         if unsure:
             resting -= pool.between_steps(resting)  # the other pool may have worked just then
-        found[pool.name] = PoolWaits(handovers, for_pool, resting & pool.still, resting)
+        found[pool.name] = PoolWaits(handovers, for_pool, resting & pool.still, resting, pools.min_standstill_ns(evidence, evidence.pools[pool.name]))
     return found
 
 

@@ -51,6 +51,21 @@ def calls(run: Run) -> dict[str, Calls]:
 
 
 @once_each
+def for_other_pools(run: Run) -> dict[str, dict[str, Intervals]]:
+    """By lane and pool: the waits in calls that go back to that pool, as in a broadcast of weights."""
+    pools = {lane.label: lane.pool for lane in run.lanes}
+    if len(set(pools.values())) < 2:
+        return {}
+    own, supplier = (pl.col(name).replace_strict(pools, return_dtype=pl.String) for name in ("lane", "root"))
+    crossing = match_communication(run).filter(own != supplier, pl.col("wait_ns") > 0)
+    found: dict[str, dict[str, Intervals]] = {}
+    for (pool,), rows in crossing.group_by(supplier, maintain_order=True):
+        for label, (ends_ns, waits_ns) in rows_by_lane(rows, "end_ns", "wait_ns").items():
+            found.setdefault(label, {})[pool] = Intervals.of(ends_ns - waits_ns, ends_ns)
+    return found
+
+
+@once_each
 def transits(run: Run) -> dict[str, Calls]:
     """Where the vendor timed a call's transit, the rest of it was a wait, even for a peer not recorded."""
     samples = {

@@ -103,7 +103,8 @@ def by_cause(rows: pl.DataFrame) -> pl.DataFrame:
     """ACCOUNT rows summed over phases, in the order of CAUSES. `phase` is the one with most of the time."""
     most = pl.col("time_ns").arg_max()
     return (
-        rows.with_columns(order=pl.int_range(pl.len()).min().over("pool"))
+        rows.with_row_index("order")
+        .with_columns(pl.min("order").over("pool"))
         .group_by("order", "pool", "cause")
         .agg(pl.col("phase").get(most), pl.sum("time_ns", "share"), phase_ns=pl.max("time_ns"))
         .sort("order", pl.col("cause").cast(pl.Enum(CAUSES)))

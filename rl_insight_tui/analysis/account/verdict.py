@@ -114,7 +114,7 @@ class _Sentence:
         ]
         title, is_bound = self._title(cause)
         if cause == causes.COMPUTE:
-            main = f"works {share} of {_whole(self.run)}" + (f" and spends {others[0]}" if others else "")
+            main = f"works {share} of {_whole(self.run)}" + (f" and spends {' and '.join(others[:2])}" if others else "")
             detail = "" if others or not is_bound else self._main_work()
         else:
             main = f"spends {share} of {_whole(self.run)} {doing}{self._where(cause)}"
@@ -157,16 +157,16 @@ class _Sentence:
         if cause == causes.LAUNCH and self._is_mostly_queued():
             return "between kernels that were already queued"
         if cause == causes.DRIVER and not has_a_driver(self.run):
-            return "idle with all others" if self.lanes[0].is_actor else "idle outside the named ranges"
+            return "with no call to run" if self.lanes[0].is_actor else "idle outside the named ranges"
         return _WORDS[cause][1]
 
     def _is_mostly_queued(self) -> bool:
         found = evidence_at(self.run, self.pool, causes.LAUNCH)
-        times, queued = recorded(self.run, found[0] if found else self.lanes[0])
+        times, queued, _ = recorded(self.run, found[0] if found else self.lanes[0])
         return 2 * queued.total_ns > times[causes.LAUNCH].total_ns
 
     def _supplier(self, pool: str) -> str:
-        lane = next(lane for lane in self.run.lanes if lane.pool == pool and lane.has_states)
+        lane = (evidence_at(self.run, pool, causes.WAIT_POOL) or self.lanes)[0]
         steps = mean_steps(self.run)[pool]
         waits = recorded(self.run, lane).times[causes.WAIT_POOL] & Intervals.of(
             steps.starts_ns, steps.ends_ns
