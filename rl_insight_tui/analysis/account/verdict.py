@@ -113,11 +113,15 @@ class _Sentence:
             if other != cause and other in _WORDS and own >= thresholds.WORTH_SAYING
         ]
         title, is_bound = self._title(cause)
+        share += f" of {_whole(self.run)}"
+        known = 1 - self.shares[causes.NOT_CAPTURED] - self.shares[causes.PROFILER]
+        if known < thresholds.BOUND_SHARE:
+            share += f" ({percent(min(1, self.shares[cause] / known))} of what can be judged)"
         if cause == causes.COMPUTE:
-            main = f"works {share} of {_whole(self.run)}" + (f" and spends {' and '.join(others[:2])}" if others else "")
+            main = f"works {share}" + (f" and spends {' and '.join(others[:2])}" if others else "")
             detail = "" if others or not is_bound else self._main_work()
         else:
-            main = f"spends {share} of {_whole(self.run)} {doing}{self._where(cause)}"
+            main = f"spends {share} {doing}{self._where(cause)}"
             main += f", and {others[0]}" if others else ""
             detail = ""
         clauses = [f"{title}: {self._subject()} {main}", detail, self._other_pool(), self._not_the_job()]
