@@ -5,7 +5,10 @@ from contextlib import asynccontextmanager
 
 from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.app.explorer import Explorer
+from rl_insight_tui.app.tabs import details
 from rl_insight_tui.loader.options import LoadOptions
+
+details.REST_S = 0
 
 
 @asynccontextmanager
@@ -17,6 +20,8 @@ async def explore(*paths, size=(80, 24), app=None, follow=False, **options):
         async with Explorer(load, **app or {}).run_test(size=size) as pilot:
             await settle(pilot)
             yield pilot
+            for fault in pilot.app.session.jobs.faults:  # the explorer outlives them, but no test may
+                raise fault
 
 
 async def settle(pilot):
@@ -42,7 +47,17 @@ async def answer(pilot, key, text):
 
 
 async def open_table(pilot, title):
-    await press(pilot, str([tab.title for tab in pilot.app.tables.tabs].index(title) + 1))
+    """By its question's digit, pressed until the table shows."""
+    tables = pilot.app.tables
+    digits = [
+        (at + 1, each) for at, each in enumerate(tables.questions) if title in (t.title for t in each.tabs)
+    ]
+    digit, question = digits[0] if digits else (8, tables.question)
+    for _ in range(len(question.tabs) + 1):
+        if tables.tab.title == title and pilot.app.session.panes.in_tables:
+            return
+        await press(pilot, str(digit))
+    raise AssertionError(f"no table {title}")
 
 
 def screen_text(app):

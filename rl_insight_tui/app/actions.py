@@ -41,6 +41,10 @@ def _table(index: int) -> Perform:
     return lambda app: app.tables.go_to(index)
 
 
+def _named_table(title: str) -> Perform:
+    return lambda app: app.tables.enter(title)
+
+
 def _section(pane: Pane, *rows: tuple[str, str, str, Perform]) -> list[Action]:
     return [Action(name, tuple(keys.split()), text, perform, pane) for name, keys, text, perform in rows]
 
@@ -90,7 +94,7 @@ SECTIONS = {
         ("page_up", "pageup", "A screen of lanes up", lambda app: app.timeline.move_pages(-1)),
         ("page_down", "pagedown", "A screen of lanes down", lambda app: app.timeline.move_pages(1)),
         ("slowest", "x", "Slowest rank of this phase", _with(moves.slowest_rank)),
-        ("ranks_now", "r", "All ranks at the cursor", lambda app: app.tables.show("Ranks")),
+        ("ranks_now", "r", "All ranks at the cursor", lambda app: app.tables.show("Now")),
         ("group", "G", "Group by host, pool or role", _with(arranging.group)),
         ("collapse", "C", "Collapse or open all groups", _with(arranging.collapse_all)),
         ("sort_lanes", "o", "Sort by rank, start or idle", _with(arranging.sort)),
@@ -108,26 +112,35 @@ SECTIONS = {
         ("last_row", "end", "Last row", lambda app: app.tables.move_rows(10**9)),
         ("previous_table", "left", "Previous table", lambda app: app.tables.turn(-1)),
         ("next_table", "right", "Next table", lambda app: app.tables.turn(1)),
-        ("sort_table", "o", "Sort by the next column", lambda app: app.tables.sort_next()),
-        ("reverse_table", "O", "Reverse the sort", lambda app: app.tables.reverse()),
+        ("sort_table", "o", "Sort by the next column", lambda app: app.tables.state.sort_next()),
+        ("reverse_table", "O", "Reverse the sort", lambda app: app.tables.state.reverse()),
         ("open_row", "enter", "Show the row on the timeline", lambda app: app.tables.open_row()),
     ),
     "Anywhere": _section(
         "any",
         ("switch_pane", "tab shift+tab", "Timeline or tables", lambda app: app.switch_pane()),
         ("table_size", "t", "Larger, hidden or usual tables", _with(arranging.resize_tables)),
-        ("back", "backspace", "Go back", _with(Session.go_back)),
-        ("clear", "escape", "Clear mark, search and flags", _with(moves.clear)),
+        ("back", "backspace", "Go back, or widen the scope", lambda app: app.go_back()),
+        ("clear", "escape", "Clear mark, search and scope", _with(moves.clear)),
         ("copy", "y", "Copy the selection", sharing.copy_selection),
         ("share", "Y", "Command that reopens this view", sharing.share_view),
         ("save_svg", "S", "Save the screen as SVG", sharing.save_svg),
         ("theme", "T", "Light or dark theme", lambda app: app.switch_theme()),
         ("palette", ": ctrl+p", "Command palette", lambda app: app.action_command_palette()),
-        ("help", "?", "Help", lambda app: app.show_help()),
+        ("help", "?", "Explain this, and all keys", lambda app: app.show_help()),
         ("quit", "q", "Quit", lambda app: app.exit()),
-        *(
-            (f"table_{index + 1}", str(index + 1), f"Go to table {index + 1}", _table(index))
-            for index in range(9)
-        ),
+    ),
+    "Tabs": _section(
+        "any",
+        ("table_1", "1", "Why: findings and account", _table(0)),
+        ("table_2", "2", "Time: phases, steps, gaps", _table(1)),
+        ("table_3", "3", "Ranks and collectives", _table(2)),
+        ("table_4", "4", "Kernels and their classes", _table(3)),
+        ("table_5", "5", "Model: memory, modules", _table(4)),
+        ("table_6", "6", "Run: resources, problems", _table(5)),
+        ("table_7", "7", "Ranks at the cursor", _named_table("Now")),
+        ("table_8", "8", "Details of the cursor", _named_table("Details")),
+        ("table_9", "9", "Problems with the input", _named_table("Problems")),
+        ("peers", "P", "Slow rank against a typical", _named_table("Peers")),
     ),
 }

@@ -56,6 +56,7 @@ def filter_lanes(session: Session, text: str) -> None:
         session.say(f"No lane matches {text}. Give ranks such as 0,4-7, or a part of a lane, host or pool.")
         return
     session.remember()
+    session.set_focus(session.focus._replace(lanes=()))  # the filter takes their place
     session.arrange(replace(session.arrangement, filter=text.strip()))
     session.say(f"Showing {len(session.scope.lanes):,} of {plural(len(session.run.lanes), 'lane')}.")
 

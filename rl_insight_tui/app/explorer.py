@@ -16,23 +16,25 @@ from textual.screen import Screen
 from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app import arranging, sharing
+from rl_insight_tui.app.about import about_cursor, about_row, meanings
 from rl_insight_tui.app.actions import WHILE_EMPTY, WITHOUT_LANES, Action
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.keymap import Keymap, bindings
 from rl_insight_tui.app.links import LastArrival
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.tabs import TABS
+from rl_insight_tui.app.tabs import account, details, findings
 from rl_insight_tui.app.widgets.bars import Footer, Header, Legend, Status
 from rl_insight_tui.app.widgets.look import LookFilter
 from rl_insight_tui.app.widgets.minimap import Minimap
 from rl_insight_tui.app.widgets.prompt import Prompt
 from rl_insight_tui.app.widgets.ruler import Ruler
+from rl_insight_tui.app.widgets.summary import Summary
 from rl_insight_tui.app.widgets.table_pane import TablePane
 from rl_insight_tui.app.widgets.timeline import Timeline
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.base.config import Config
 from rl_insight_tui.base.problems import Severity
-from rl_insight_tui.render.screen import FIXED_LINES
+from rl_insight_tui.render.screen import TALL_LINES
 from rl_insight_tui.render.theme import Colours, Look, terminal_theme
 from rl_insight_tui.render.timeline.rows import TrackRow
 
@@ -85,14 +87,13 @@ class Explorer(App[None], inherit_bindings=False):
         self.session = session = Session(self.call_later, self._changed)
         session.loading.following = load.follow
         self.last_arrival = LastArrival(session)
-        self.timeline, self.tables = Timeline(session), TablePane(session, load.options)
+        first_keys = {name: next(iter(each.key_names), "") for name, each in self.keymap.actions.items()}
+        self.timeline, self.tables = Timeline(session), TablePane(session, load.options, first_keys)
         self.prompt = Prompt(session.changed)
-        self._footer = footer = Footer(session, partial(self.keymap.hints, session))
-        above, below = (
-            (Header(session), Minimap(session), Ruler(session)),
-            (Legend(session), Status(session)),
-        )
-        self._parts = (*above, self.timeline, *below, self.tables, footer)
+        self._summary, self._minimap, self._ruler = Summary(session), Minimap(session), Ruler(session)
+        self._legend, self._footer = Legend(session), Footer(session, partial(self.keymap.hints, session))
+        above = (Header(session), self._summary, self._minimap, self._ruler)
+        self._parts = (*above, self.timeline, self._legend, Status(session), self.tables, self._footer)
 
     def compose(self) -> ComposeResult:
         yield from (*self._parts, self.prompt)
@@ -134,12 +135,10 @@ class Explorer(App[None], inherit_bindings=False):
                 session.panes.in_tables = True
                 worst = next((p for p in run.problems if p.severity is not Severity.NOTE), None)
                 session.notice = f"{worst.path}: {worst.message}" if worst else ""
-            if session.has_tables and self.tables.tab not in self.tables.tabs:
-                self.tables.tab = self.tables.tabs[0]
         if state.finished and self._bookmark and session.rows:
             sharing.restore(session, self._bookmark)
             self.tables.show(self._bookmark.table)
-            self._bookmark = None
+            self._bookmark, self._any_key = None, True
         session.changed()
 
     @property
@@ -154,38 +153,47 @@ class Explorer(App[None], inherit_bindings=False):
 
     def _redraw(self) -> None:
         self._redraw_due = False
-        session = self.session
-        self._footer.display = not self.prompt.is_open
-        only_tables = session.has_tables and not session.rows
+        with self.session.jobs.guard():
+            self._lay_out()
         for part in self._parts:
-            if isinstance(part, Minimap | Ruler | Legend) and part.display == only_tables:
-                part.display = not only_tables
-            part.redraw()
+            if part.display:
+                part.redraw()
             if part is self.timeline:
-                # Tracks come and go with the view, and must not move the tables about.
-                most = min(len(session.rows) + 1, session.panes.timeline_lines)
-                lines = (
-                    most
-                    if session.arrangement.opened
-                    else len(self.timeline.row_at) or session.panes.timeline_lines
-                )
-                lines = 0 if only_tables else lines
-                if part.styles.height is None or part.styles.height.value != lines:
-                    part.styles.height = lines
-                self.tables.lines = (
-                    session.panes.height - (_BAR_LINES if only_tables else FIXED_LINES) - lines
-                )
-        # With no finding to choose, the keys belong to the timeline.
-        findings = self.tables.state.table if self.tables.tab is TABS[0] else None
-        if (
-            session.rows
-            and session.panes.in_tables
-            and not self._any_key
-            and findings is not None
-            and not len(findings)
-        ):
-            session.panes.in_tables, self._any_key = False, True
-            session.changed()
+                self._share_lines()
+        self._leave_empty_findings()
+
+    def _lay_out(self) -> None:
+        """Decides which bars show, which leaves the lines that the timeline and the tables share."""
+        session, panes = self.session, self.session.panes
+        has_lanes = bool(session.rows) or not session.has_tables
+        self._summary.redraw()
+        self._summary.set_lines(self._summary.drawn_lines)
+        self._footer.display = not self.prompt.is_open
+        self._minimap.display = has_lanes and (panes.height >= TALL_LINES or self._summary.gives_way)
+        self._ruler.display = self._legend.display = self.timeline.display = has_lanes
+        bars = (self._minimap, self._ruler, self._ruler, self._legend)  # the ruler has two lines
+        lines = _BAR_LINES + self._summary.drawn_lines + sum(bar.display for bar in bars)
+        if lines != panes.bar_lines:
+            panes.bar_lines = lines
+            session.set_size(panes.width, panes.height)
+
+    def _share_lines(self) -> None:
+        session, panes = self.session, self.session.panes
+        lines = self.timeline.drawn_lines or panes.timeline_lines
+        if session.arrangement.opened:  # tracks come and go with the view, and must not move the tables about
+            lines = max(lines, min(len(session.rows) + 1, panes.timeline_lines))
+        self.timeline.set_lines(lines)
+        self.tables.lines = panes.height - panes.bar_lines - lines * self.timeline.display
+
+    def _leave_empty_findings(self) -> None:
+        """With no finding to choose, the explorer opens on the account, and the timeline has the keys."""
+        tables = self.tables
+        if not self._any_key and tables.tab is findings.TAB and tables.state.table is not None:
+            self._any_key = not self.session.loading.following
+            if not len(tables.state.table) and self.session.rows:
+                self.session.panes.in_tables, self._any_key = False, True
+                tables.show(account.TAB.title)
+                self.session.changed()
 
     async def on_event(self, event: events.Event) -> None:
         is_typed = isinstance(event, events.Key | events.Paste) and not event.is_forwarded
@@ -213,7 +221,8 @@ class Explorer(App[None], inherit_bindings=False):
         if self.session.rows or action.name in WHILE_EMPTY or (needs_no_lane and self.session.has_tables):
             if action.pane != "any":
                 self.session.panes.in_tables = action.pane == "tables"
-            action.perform(self)
+            with self.session.jobs.guard():
+                action.perform(self)
         self.session.changed()
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterator[SystemCommand]:
@@ -223,6 +232,22 @@ class Explorer(App[None], inherit_bindings=False):
                 yield SystemCommand(
                     title, f"{' '.join(action.key_names)}  ({action.name})", partial(self.perform, action)
                 )
+        for question in self.tables.questions:
+            for tab in self.tables.tabs_of(question):
+                yield SystemCommand(
+                    f"Show {question.title}: {tab.title}", "", partial(self._show_table, tab.title)
+                )
+
+    def _show_table(self, title: str) -> None:
+        self.tables.enter(title)
+        self.session.changed()
+
+    def go_back(self) -> None:
+        if self.tables.tab is details.TAB and self.session.panes.in_tables:
+            self.session.panes.in_tables = False
+        else:
+            self.session.go_back()
+        self.tables.leave_details()
 
     def ask(self, label: str, example: str, submit: Callable[[str], None]) -> None:
         self.prompt.open(label, example, submit)
@@ -237,7 +262,7 @@ class Explorer(App[None], inherit_bindings=False):
 
     def open_selection(self) -> None:
         if isinstance(self.session.row, TrackRow):
-            self.tables.show("Details")
+            self.tables.show(details.TAB.title)
         else:
             arranging.open_row(self.session)
         self.session.changed()
@@ -248,7 +273,15 @@ class Explorer(App[None], inherit_bindings=False):
     def show_help(self) -> None:
         from rl_insight_tui.app.widgets.help import Help
 
-        self.push_screen(Help(self.keymap))
+        tables, about = self.tables, []
+        if self.session.panes.in_tables and (row := tables.selected_row) and tables.state.table:
+            titles = [column.title for column in tables.state.table.columns]
+            about = [*about_row(tables.tab, row, tables.state.table.columns), *meanings(titles)]
+        elif self.session.rows:
+            about = about_cursor(self.session)
+        self.push_screen(
+            Help(self.keymap, "This row" if self.session.panes.in_tables else "Under the cursor", about)
+        )
 
     def show_shared(self, command: str) -> None:
         from rl_insight_tui.app.widgets.help import Shared

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Generic, TypeAlias, TypeVar
 
@@ -14,6 +15,7 @@ from rl_insight_tui.loader.workers.worker import Abandoned
 Result = TypeVar("Result")
 Post: TypeAlias = Callable[[Callable[[], None]], object]  # runs a function on the UI thread, soon
 _PROGRESS_INTERVAL_S = 0.25
+_KEPT_FAULTS = 10
 
 
 class Jobs:
@@ -23,6 +25,22 @@ class Jobs:
         self.post, self.on_change, self.on_error = post, on_change, on_error
         self.running: set[threading.Thread] = set()
         self.closed = False
+        self.faults: list[Exception] = []  # of our own making; the command reports them on quitting
+
+    def describe(self, error: Exception) -> str:
+        """What a pane shows in the place of its content."""
+        if isinstance(error, InputError):
+            return printable(str(error))
+        self.faults = [*self.faults[: _KEPT_FAULTS - 1], error]
+        return printable(f"This failed, by a fault of the program: {type(error).__name__}: {error}")[:300]
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        """An error inside becomes a notice, and the explorer goes on."""
+        try:
+            yield
+        except Exception as error:
+            self.on_error(self.describe(error))
 
     def close(self, timeout_s: float = 0.2) -> None:
         self.closed = True
@@ -84,12 +102,12 @@ class Job(Generic[Result]):
     def _finish(self, request: Hashable, result: Result | None, error: BaseException | None) -> None:
         self._jobs.running.discard(self._thread)
         self._thread = None
-        if error and not isinstance(error, Abandoned | InputError):
-            raise error
         if not isinstance(error, Abandoned) and self._wanted is not None:
-            self._answered, self.latest, self.error = request, result, printable(str(error or ""))
+            self._answered, self.latest = request, result
+            self.error = self._jobs.describe(error) if isinstance(error, Exception) else ""
             if not self.pending:
-                self._on_done()
+                with self._jobs.guard():
+                    self._on_done()
                 if error:
                     self._jobs.on_error(self.error)
         self._start()

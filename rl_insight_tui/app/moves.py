@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from rl_insight_tui.analysis.moment import phase_by_lane
 from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.state import Focus
 from rl_insight_tui.base.text import duration, parse_time_ns
 from rl_insight_tui.render.timeline import navigation
 from rl_insight_tui.render.timeline.rows import TrackRow
@@ -136,6 +137,7 @@ def mark_selection(session: Session) -> None:
 def clear(session: Session) -> None:
     session.search.query, session.flagged, session.anchor_ns = "", (), None
     session.search.job.cancel()
+    session.set_focus(Focus())
     session.set_mark(None)
 
 

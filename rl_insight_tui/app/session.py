@@ -10,7 +10,7 @@ from rl_insight_tui.analysis.kernels.tracks import Event
 from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.app.jobs import Jobs, Post
 from rl_insight_tui.app.opened import OpenedLanes, track_key, within_budget
-from rl_insight_tui.app.state import Loading, Panes, Search
+from rl_insight_tui.app.state import Focus, Loading, Panes, Search
 from rl_insight_tui.render.timeline import navigation
 from rl_insight_tui.render.timeline.arrangement import Arrangement, filtered, ordered
 from rl_insight_tui.render.timeline.axis import STRAIGHT, Axis
@@ -29,6 +29,7 @@ class Place(NamedTuple):
     view: Viewport
     row_key: str
     arrangement: Arrangement
+    focus: Focus
 
 
 class EventKey(NamedTuple):
@@ -59,11 +60,14 @@ class Session:
         self.fold: bool | None = None  # None: if most of the run was not captured
         self.folded_axis = STRAIGHT
 
-        self.scope = Scope(self.run, ())  # the lanes that pass the filter, and the marked range
+        self.scope = Scope(self.run, ())  # what the filter, the mark and the focus leave
+        self.focus = Focus()
+        self.shown: tuple[Lane, ...] = ()  # what the filter leaves
         self.anchor_ns: int | None = None  # where a mark that is still being made began
         self.flagged: tuple[str, ...] = ()  # the lanes that a finding names
         self.launched: EventKey | None = None  # the device event that the cursor left for its launch
 
+        self._opening: object = None  # the window that the explorer opened on
         self._lanes: list[int] = []
         self._sought: EventKey | None = None
         self._visited = ""  # a lane that was opened only to show an event
@@ -124,8 +128,9 @@ class Session:
         if not (run.lanes and self.run.lanes):  # there is no place to keep
             self._history.clear()
             self.run, self.view = replace(self.run, lanes=()), Viewport().resize(self.view.columns)
-            self.anchor_ns, self.scope = None, Scope(run, ())
+            self.anchor_ns, self.scope, self.focus = None, Scope(run, ()), Focus()
         was_whole = self._shows_whole_run()
+        was_opening = not self.run.lanes or (self.view.window == self._opening and not self.loading.following)
         old, self.run = self.run, run
         shift_ns = old.origin_ns - run.origin_ns
         self.folded_axis = Axis.folding(run)
@@ -148,10 +153,16 @@ class Session:
         self._sought, self.launched = None, None
         mark_ns = self.scope.range_ns
         self.set_mark(mark_ns and (mark_ns[0] + shift_ns, mark_ns[1] + shift_ns))
-        if not old.lanes and (bounds_ns := navigation.worth_a_look(run)) != (run.start_ns, run.end_ns):
-            self.move(self.view.fit(*bounds_ns))
+        if was_opening and run.lanes:
+            self._open_on_steps()
         if self.loading.sticks:
             self.stick()
+
+    def _open_on_steps(self) -> None:
+        """The view stays on them as files load and the screen is resized, until the user moves it."""
+        start_ns, end_ns = navigation.worth_a_look(self.run)
+        self.view = self._clamped(self.view.fit(start_ns, end_ns))
+        self._opening = self.view.window
 
     def stick(self) -> None:
         if self.steps:
@@ -160,8 +171,17 @@ class Session:
         self.loading.sticks = True
 
     def set_size(self, width: int, height: int) -> None:
+        was_opening = self.view.window == self._opening
         self.panes.width, self.panes.height = width, height
         self._lay_out()
+        if was_opening and self.run.lanes:
+            self._open_on_steps()
+
+    def set_focus(self, focus: Focus) -> None:
+        if focus != self.focus:
+            self.focus, self.flagged = focus, focus.lanes
+            self._choose_lanes()
+            self._lay_out()
 
     def set_mark(self, range_ns: tuple[int, int] | None) -> None:
         self.scope = replace(self.scope, range_ns=range_ns)
@@ -202,7 +222,7 @@ class Session:
         self.changed()
 
     def remember(self) -> None:
-        place = Place(self.view, self.row_key, self.arrangement)
+        place = Place(self.view, self.row_key, self.arrangement, self.focus)
         if not self._history or self._history[-1] != place:
             self._history.append(place)
 
@@ -230,9 +250,11 @@ class Session:
 
     def go_back(self) -> None:
         if not self._history:
-            self.say("Nothing to go back to.")
+            self.say("" if any(self.focus) else "Nothing to go back to.")
+            self.set_focus(Focus())
             return
-        view, row_key, arrangement = self._history.pop()
+        view, row_key, arrangement, focus = self._history.pop()
+        self.set_focus(focus)
         self.arrange(arrangement)
         self.move(view.on_axis(self.view.axis).resize(self.view.columns), row_key)
 
@@ -246,7 +268,15 @@ class Session:
         numbers = sorted(
             {*passing, *(run.lane_numbers[p] for p in arrangement.pinned if p in run.lane_numbers)}
         )
-        self.scope = Scope(run, tuple(run.lanes[number] for number in numbers), self.scope.range_ns)
+        lanes, named = tuple(run.lanes[number] for number in numbers), set(self.focus.lanes)
+        self.shown = lanes
+        self.scope = Scope(
+            run,
+            tuple(lane for lane in lanes if lane.label in named) or lanes,
+            self.scope.range_ns,
+            frozenset(self.focus.steps) or None,
+            frozenset(phase for phase in self.focus.phases if phase is None or phase in run.phases) or None,
+        )
         self._lanes = ordered(run, numbers, arrangement.order, self.scope.bounds_ns)
 
     def _read_opened(self) -> None:

@@ -9,10 +9,12 @@ from pathlib import Path
 from rl_insight_tui.analysis.kernels.search import query_error
 from rl_insight_tui.app.controls import Controls
 from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.state import Focus
 from rl_insight_tui.app.tabs.details import describe
 from rl_insight_tui.app.tabs.tab import Cursor
 from rl_insight_tui.base.bookmark import VERSION, Bookmark
-from rl_insight_tui.base.text import printable
+from rl_insight_tui.base.text import number_ranges, printable
+from rl_insight_tui.loader.options import Numbers
 from rl_insight_tui.render.timeline.arrangement import Arrangement, filtered
 from rl_insight_tui.render.timeline.axis import STRAIGHT
 
@@ -28,7 +30,7 @@ def copy_selection(app: Controls) -> None:
         session.say(f"Copied: {' · '.join(text.splitlines())}" if text else "Nothing to copy.")
 
     if session.panes.in_tables and app.tables.tab.title != "Details":
-        copy(app.tables.row_text())
+        copy(app.tables.state.row_text())
         return
     run, cursor = session.run, Cursor.of(session)
     app.when_done(
@@ -80,13 +82,26 @@ def bookmark_of(session: Session, table: str) -> Bookmark:
         mark=session.scope.range_ns or (),
         search=session.search.query,
         table=table,
+        lanes=session.focus.lanes,
+        steps=number_ranges(session.focus.steps),
+        phases=tuple(phase or "" for phase in session.focus.phases),
     )
+
+
+def _focus_of(session: Session, bookmark: Bookmark) -> Focus:
+    try:
+        wanted = Numbers.parse(bookmark.steps)
+    except ValueError:
+        wanted = Numbers(())
+    steps = tuple(sorted(each.step for each in session.steps if each.step in wanted))
+    return Focus(bookmark.lanes, steps, tuple(phase or None for phase in bookmark.phases))
 
 
 def restore(session: Session, bookmark: Bookmark) -> None:
     run, mark = session.run, bookmark.mark
     lane_filter = bookmark.filter if filtered(run, bookmark.filter) else ""
     opened, pinned = (tuple(dict.fromkeys(labels)) for labels in (bookmark.open, bookmark.pin))
+    session.set_focus(_focus_of(session, bookmark))
     session.panes.in_tables, session.flagged = False, bookmark.flag
     session.search.query = "" if query_error(bookmark.search) else printable(bookmark.search)
     session.set_fold(bookmark.fold)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from rl_insight_tui.analysis.kernels.search import Matches, search
 from rl_insight_tui.app.jobs import Job, Jobs
@@ -10,11 +11,20 @@ from rl_insight_tui.render import screen
 from rl_insight_tui.store.run import Run
 
 
+class Focus(NamedTuple):
+    """What a drill-down has narrowed the tables to. An empty part leaves that side open."""
+
+    lanes: tuple[str, ...] = ()
+    steps: tuple[int, ...] = ()
+    phases: tuple[str | None, ...] = ()
+
+
 @dataclass
 class Loading:
     progress: tuple[int, int] | None = (0, 0)  # files done and in all; None once all are loaded
     following: bool = False
     sticks: bool = False  # to the newest step, until the user moves the view
+    arrived_s: float | None = None  # when the run last grew, on the monotonic clock
 
 
 @dataclass
@@ -23,10 +33,11 @@ class Panes:
     table_size: screen.TableSize = "normal"
     width: int = 80
     height: int = 24
+    bar_lines: int = 7  # of all that is neither the timeline nor the tables
 
     @property
     def timeline_lines(self) -> int:
-        return screen.timeline_lines(self.height, self.table_size)
+        return screen.timeline_lines(self.height - self.bar_lines, self.table_size)
 
 
 class Search:

@@ -32,6 +32,10 @@ class Bookmark(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_f
     mark: Annotated[tuple[_Time, ...], msgspec.Meta(max_length=2)] = ()
     search: str = ""
     table: str = ""
+    # What the tables are narrowed to. An empty phase is the time in none.
+    lanes: tuple[str, ...] = ()
+    steps: str = ""
+    phases: tuple[str, ...] = ()
 
     def text(self) -> str:
         return urlencode(msgspec.to_builtins(self), doseq=True, safe=":,")
@@ -43,7 +47,7 @@ class Bookmark(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_f
         fields: dict[str, object] = dict(pairs)
         if fields.get("v") != str(VERSION):
             raise ValueError(f"this release reads views that begin with v={VERSION}")
-        for name in ("open", "pin", "collapse", "flag", "mark"):
+        for name in ("open", "pin", "collapse", "flag", "mark", "lanes", "phases"):
             fields[name] = [value for key, value in pairs if key == name]
         try:
             return msgspec.convert(fields, Bookmark, strict=False)

@@ -33,6 +33,10 @@ def duration(time_ns: float | None) -> str:
     return "0"
 
 
+def change(delta_ns: int) -> str:
+    return f"{'+' if delta_ns > 0 else ''}{duration(delta_ns)}"
+
+
 def instant(time_ns: int, resolution_ns: int, largest_ns: int | None = None) -> str:
     """A time with just the decimals that tell it from one `resolution_ns` away.
 

@@ -4,13 +4,19 @@ import argparse
 import gc
 import os
 import sys
+import traceback
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.base.config import load_config
+from rl_insight_tui.base.text import printable
 from rl_insight_tui.cli import triage
 from rl_insight_tui.cli.arguments import DONE, Command, add_paths, load_options
 from rl_insight_tui.loader.options import Numbers
+
+if TYPE_CHECKING:
+    from rl_insight_tui.app.explorer import Explorer
 
 _SHARED = ("ranks", "steps", "phases", "placement", "align", "ray")  # what changes a colleague's view
 _WORKER_NICENESS = 10
@@ -70,6 +76,17 @@ def _find_keyboard(args: argparse.Namespace) -> bool:
     return True
 
 
+def _report(app: "Explorer") -> None:
+    if app.shared_command:
+        print(app.shared_command)
+    for fault in {repr(each): each for each in app.session.jobs.faults}.values():
+        frame = traceback.extract_tb(fault.__traceback__)[-1]
+        where = f"{os.path.basename(frame.filename)}:{frame.lineno}"
+        print(
+            printable(f"warning: a pane of the explorer failed at {where}: {fault!r}")[:400], file=sys.stderr
+        )
+
+
 def _run(args: argparse.Namespace) -> int:
     if not (sys.stdout.isatty() and _find_keyboard(args)):
         if args.follow:
@@ -98,8 +115,7 @@ def _run(args: argparse.Namespace) -> int:
 
     if load.error:
         raise load.error
-    if app.shared_command:
-        print(app.shared_command)
+    _report(app)
     state = load.state
     if app.return_code or not state.finished or state.run is None:
         return app.return_code or DONE

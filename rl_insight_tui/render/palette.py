@@ -29,6 +29,8 @@ _CAPTURED_PAPER, _CURSOR_PAPER, _DARK_INK = "#262626", "#585858", "#121212"
 PLAIN = Style(color="#d0d0d0")
 STRONG = Style(color="#ffffff", bold=True)
 DIM = Style(color="#8a8a8a")
+FAINT = Style(color="#6c6c6c")  # rules, and what is switched off
+CHOSEN = Style(color="#5fafff", bgcolor="#303030", bold=True)
 ALERT = Style(color="#ff875f", bold=True)
 SELECTED = Style(bgcolor="#3a3a3a")
 CURSOR_COLUMN = Style(bgcolor=_CURSOR_PAPER)

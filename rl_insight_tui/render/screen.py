@@ -7,16 +7,16 @@ from rich.cells import cell_len
 from rich.segment import Segment
 
 TableSize: TypeAlias = Literal["normal", "large", "hidden"]
-FIXED_LINES = 7  # header, minimap, ruler, legend, status and hints
-MAX_LANE_LINES = 5
-_TABLE_LINES, _LEAST_TIMELINE_LINES = 8, 3
+WIDE_CELLS = 120  # from here on, panes sit side by side
+TALL_LINES = 30  # below this, the verdict and the minimap take turns
+_LEAST_TABLE_LINES, _LEAST_TIMELINE_LINES = 8, 3
+_MOST_PLAIN_LINES = 3
 
 
-def timeline_lines(height: int, tables: TableSize) -> int:
-    """The most that the timeline may take. What it does not need goes to the tables."""
-    free = height - FIXED_LINES
+def timeline_lines(free: int, tables: TableSize) -> int:
+    """The most that the timeline may take of the lines between the bars. The rest goes to the tables."""
     for_tables = {
-        "normal": min(free // 2, max(_TABLE_LINES, free // 4)),
+        "normal": min((free + 1) // 2, max(_LEAST_TABLE_LINES, free // 3)),
         "large": free - max(_LEAST_TIMELINE_LINES, free // 5),
         "hidden": 1,
     }
@@ -24,20 +24,22 @@ def timeline_lines(height: int, tables: TableSize) -> int:
 
 
 def lane_lines(lanes: int, other_rows: int, available: int, has_states: bool = True) -> int:
-    """A bar with no states has no height to show, so it takes one line under its names."""
-    return max(1, min(MAX_LANE_LINES if has_states else 2, (available - other_rows) // max(lanes, 1)))
+    """Lanes grow to fill the lines. A bar with no states has no height to show, and stays low."""
+    lines = max(1, (available - other_rows) // max(lanes, 1))
+    return lines if has_states else min(lines, _MOST_PLAIN_LINES)
 
 
-def tab_titles(titles: Sequence[str], current: int, cells: int) -> list[tuple[int, str, str]]:
-    """Each tab's index, what leads its title, and the title. Numbers give way first, then far tabs."""
-    for lead in ("  {} ", " {} ", " "):
-        tabs = [(at, lead.format(at + 1) if at < 9 else "  "[: len(lead)], t) for at, t in enumerate(titles)]
-        if sum(len(before + title) for _, before, title in tabs) <= cells:
-            return tabs
-    first, last = 0, len(tabs)
-    while last - first > 1 and sum(len(title) + 1 for title in titles[first:last]) + 4 > cells:
+def shown_titles(titles: Sequence[str], current: int, cells: int) -> list[tuple[int, str]]:
+    """The index and text of those that fit with a cell between them. Arrows stand for the others."""
+    first, last = 0, len(titles)
+
+    def shown() -> list[tuple[int, str]]:
+        inside = list(enumerate(titles))[first:last]
+        return [(first - 1, "‹")] * (first > 0) + inside + [(last, "›")] * (last < len(titles))
+
+    while last - first > 1 and sum(len(text) + 1 for _, text in shown()) > cells:
         first, last = (first + 1, last) if current - first >= last - current else (first, last - 1)
-    return [(first - 1, " ", "‹")] * (first > 0) + tabs[first:last] + [(last, " ", "›")] * (last < len(tabs))
+    return shown()
 
 
 def scrolled(top: int, row: int, shown: int, rows: int) -> int:

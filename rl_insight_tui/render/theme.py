@@ -32,6 +32,7 @@ _INKS = {
     "#d0d0d0": ("#262626", "default"),
     "#ffffff": ("#000000", "default"),
     "#8a8a8a": ("#6c6c6c", "default"),
+    "#6c6c6c": ("#808080", "default"),
     "#eeeeee": ("#eeeeee", "bright_white"),
     "#121212": ("#080808", "black"),
 }
@@ -61,7 +62,7 @@ _ASCII = str.maketrans(
         for glyphs, plain in (
             ("▁▂", "_"), ("▃▄─−–—▔", "-"), ("▅▆━", "="), ("▇█┃■", "#"), ("▒", "%"), ("░", "/"), ("≡", "c"),
             ("·", "."), ("│├┤▏▎▊▌", "|"), ("┊", ":"), ("≈…", "~"), ("▶▸→›", ">"), ("←‹⌫", "<"), ("↑▲", "^"),
-            ("↓▾▼", "v"), ("↔", " "), ("µ", "u"), ("×", "x"), ("●", "!"), ("◆", "*"), ("╭╮╰╯", "+"),
+            ("↓▾▼", "v"), ("↔", " "), ("µ", "u"), ("×", "x"), ("●", "!"), ("◆", "*"), ("╭╮╰╯┬", "+"),
             ("🔎", "> "),
         )
         for glyph in glyphs
@@ -106,7 +107,7 @@ def restyled(style: Style, look: Look) -> Style:
             return style
         return style + Style(color=_INKS[ink][0] if ink in _INKS else None, bgcolor=_PAPERS[paper][0])
     _, own_paper, stand_in = _PAPERS.get(paper, ("", "default", _NOTHING))
-    bare = style.without_color + Style(dim=(style.color == palette.DIM.color) or None)
+    bare = style.without_color + Style(dim=style.color in (palette.DIM.color, palette.FAINT.color) or None)
     if look.colours == "none" or own_paper is None:
         return bare + stand_in
     names = _INKS[ink][1] if ink in _INKS else "default", own_paper

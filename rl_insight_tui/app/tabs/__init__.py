@@ -1,13 +1,14 @@
-"""The explorer's tables. A new one is a module with a `Tab`, listed here."""
+"""The explorer's tables. A new one is a module with a `Tab`, listed under its question here."""
 
 from rl_insight_tui.app.tabs import (
-    details,
+    account,
     experts,
     findings,
     gaps,
     memory,
     modules,
     ops,
+    peers,
     phases,
     problems,
     ranks,
@@ -15,19 +16,18 @@ from rl_insight_tui.app.tabs import (
     steps,
     timers,
 )
+from rl_insight_tui.app.tabs.tab import Question
 
-TABS = (
-    findings.TAB,
-    phases.TAB,
-    steps.TAB,
-    timers.TAB,
-    gaps.TAB,
-    ops.TAB,
-    memory.TAB,
-    experts.TAB,
-    modules.TAB,
-    resources.TAB,
-    ranks.TAB,
-    details.TAB,
-    problems.TAB,
+QUESTIONS = (
+    Question("Why", (findings.TAB, account.TAB), "This run has no times to account for.", is_overview=True),
+    Question("Time", (phases.TAB, steps.TAB, timers.TAB, gaps.TAB), "This run has no times."),
+    Question("Ranks", (ranks.TOTALS, ranks.NOW), "This run has no lanes."),
+    Question("Kernels", (ops.TAB, peers.TAB), "Kernels come from a profiler's trace, and this run has none."),
+    Question(
+        "Model",
+        (memory.TAB, modules.TAB, experts.TAB),
+        "This run recorded no memory (profile_memory), no modules (with_stack) and no expert loads.",
+    ),
+    Question("Run", (resources.TAB, problems.TAB), ""),
 )
+FORMER_TITLES = {"Ranks": "Now"}  # as views that were shared by earlier releases name them

@@ -1,5 +1,6 @@
 """All that is known about the selected event, or else about the lane at the cursor."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 
 import polars as pl
@@ -22,6 +23,7 @@ from rl_insight_tui.store.run import NONE, Lane, Run
 
 Field = tuple[str, str]
 _NAME_CELLS, _MAX_CHARACTERS = 12, 20_000
+REST_S = 0.15  # reading arguments competes with drawing, so it waits until the cursor rests
 # Of the arguments, these come first, and bookkeeping last.
 _TELLING = (
     "dims",
@@ -125,6 +127,8 @@ def describe(run: Run, cursor: Cursor) -> list[Field]:
 
 def _build(request: Request, report: Report) -> Table:
     assert request.cursor
+    time.sleep(REST_S)
+    report(0)
     fields = describe(request.run, request.cursor)
     cells = max(10, request.width - _NAME_CELLS - GAP_CELLS - 2)
     short = [

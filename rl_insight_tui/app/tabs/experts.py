@@ -39,4 +39,12 @@ def _explain(row: Row) -> Text:
     return Text.assemble(facts, "\n", experts.heat_legend())
 
 
-TAB = Tab("Experts", _build, applies=has_experts, explain=_explain, needs_whole_run=True, fills_width=True)
+TAB = Tab(
+    "Experts",
+    _build,
+    applies=has_experts,
+    explain=_explain,
+    needs_whole_run=True,
+    fills_width=True,
+    has_details=False,
+)

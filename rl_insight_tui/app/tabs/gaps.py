@@ -1,11 +1,13 @@
 """The longest idle gaps. Causes need events, so they are found only for the rows on screen."""
 
 import polars as pl
+from rich.text import Text
 
 from rl_insight_tui.analysis.account.gap_causes import with_causes
 from rl_insight_tui.analysis.scope import Report, gaps_in
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs.tab import Request, Tab, has_states, show_on_lane
+from rl_insight_tui.base.text import duration
 from rl_insight_tui.render.tables.common import gaps_table
 from rl_insight_tui.render.tables.table import Row, Table
 
@@ -21,4 +23,19 @@ def _open(session: Session, row: Row) -> None:
     show_on_lane(session, row["lane"], row["start_ns"], row["start_ns"] + row["duration_ns"])
 
 
-TAB = Tab("Gaps", _build, "scope", _open, has_states, enrich=with_causes)
+def _explain(row: Row) -> Text:
+    return Text(f"{row['lane']} was idle for {duration(row['duration_ns'])}: {row['cause']}")
+
+
+TAB = Tab(
+    "Gaps",
+    _build,
+    "scope",
+    _open,
+    has_states,
+    _explain,
+    enrich=with_causes,
+    terms=lambda row: (row.get("cause_key"), "gap"),
+    leads_to="shows the gap",
+    rows_first=True,
+)

@@ -3,9 +3,8 @@
 from dataclasses import replace
 
 import polars as pl
-from rich.text import Text
 
-from rl_insight_tui.analysis import glossary, summary
+from rl_insight_tui.analysis import summary
 from rl_insight_tui.analysis.scope import Report, spans_in
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs.tab import Request, Tab, show_on_lane
@@ -29,8 +28,12 @@ def _open(session: Session, row: Row) -> None:
         show_on_lane(session, span["lane"], span["start_ns"], span["end_ns"])
 
 
-def _explain(row: Row) -> Text:
-    return Text(glossary.paragraph(row["phase"] or "unaccounted"))
-
-
-TAB = Tab("Phases", _build, "scope", _open, rows_first=True, explain=_explain)
+TAB = Tab(
+    "Phases",
+    _build,
+    "scope",
+    _open,
+    terms=lambda row: (row["phase"] or "no phase",),
+    leads_to="shows its slowest lane",
+    rows_first=True,
+)

@@ -1,17 +1,21 @@
-"""What every lane is doing at the cursor's instant."""
+"""The lanes side by side: their totals, and what each is doing at the cursor's instant."""
 
 from dataclasses import replace
 
+import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.analysis.moment import NOT_CAPTURED, lanes_at
+from rl_insight_tui.analysis.peers import lane_totals
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs.tab import Request, Tab
+from rl_insight_tui.base.text import change
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.tables import common as tables
 from rl_insight_tui.render.tables.table import Column, Row, Table
 
+_BAR_CELLS = 16
 _STYLES = {"idle": palette.ALERT, NOT_CAPTURED: palette.DIM}
 
 
@@ -29,11 +33,54 @@ def _build(request: Request, report: Report) -> Table:
         tables.time_column("phase ends in", "phase_left_ns", spare=1),
         tables.name_column("host", "host", spare=2),
     ]
-    return Table(lanes_at(request.run, request.scope.lanes, request.cursor.time_ns), columns)
+    return Table(lanes_at(request.run, request.shown, request.cursor.time_ns), columns)
 
 
 def _open(session: Session, row: Row) -> None:
     session.jump(replace(session.view, lane=session.run.lane_numbers[row["lane"]]), row_key="")
 
 
-TAB = Tab("Ranks", _build, "cursor", _open, lambda run: len(run.lanes) > 1)
+def _build_totals(request: Request, report: Report) -> Table:
+    frame = lane_totals(request.scope)
+    most_ns = max(1, frame.select(pl.max("own_ns")).item() or 0)
+
+    def lead(row: Row) -> str:
+        return change(row["lead_ns"])
+
+    columns = [
+        tables.name_column("lane", "lane"),
+        *[tables.name_column("pool", "pool", spare=2)] * (frame["pool"].n_unique() > 1),
+        tables.time_column("own time", "own_ns"),
+        Column("", lambda row: "■" * round(_BAR_CELLS * row["own_ns"] / most_ns), is_text=True, spare=4),
+        *[Column("over median", lead, "lead_ns")] * (len(frame) > 1),
+        tables.time_column("captured", "duration_ns", spare=2),
+        *tables.state_columns(frame),
+    ]
+    return Table(frame, columns, "Nothing was captured here.")
+
+
+def _focus(session: Session, row: Row) -> None:
+    session.remember()
+    session.set_focus(session.focus._replace(lanes=(row["lane"],)))
+    session.move(replace(session.view, lane=session.run.lane_numbers[row["lane"]]), "")
+
+
+TOTALS = Tab(
+    "Totals",
+    _build_totals,
+    "scope",
+    _focus,
+    terms=lambda row: ("own time", "over median"),
+    leads_to="narrows every table to this lane",
+    rows_first=True,
+)
+NOW = Tab(
+    "Now",
+    _build,
+    "cursor",
+    _open,
+    lambda run: len(run.lanes) > 1,
+    terms=lambda row: (row["state"], row["phase"]),
+    leads_to="goes to this lane",
+    rows_first=True,
+)

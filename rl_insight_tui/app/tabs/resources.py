@@ -12,4 +12,5 @@ TAB = Tab(
     applies=has_resources,
     explain=lambda row: Text(row["text"]),
     needs_whole_run=True,
+    has_details=False,
 )

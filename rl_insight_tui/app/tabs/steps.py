@@ -3,12 +3,14 @@
 from dataclasses import replace
 from statistics import median_high
 
+import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.analysis import summary
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs.tab import Request, Tab
+from rl_insight_tui.base.text import duration
 from rl_insight_tui.render.charts.stacked import stacked_bar
 from rl_insight_tui.render.tables.common import steps_table
 from rl_insight_tui.render.tables.table import Column, Row, Table
@@ -19,6 +21,8 @@ _TIMES_THE_USUAL = 4
 
 def _build(request: Request, report: Report) -> Table:
     frame = summary.by_step(request.run.spans)
+    if request.scope.steps is not None:
+        frame = frame.filter(pl.col("step").is_in(list(request.scope.steps)))
     listed = steps_table(frame, request.colours)
     # Pools that work side by side may have more phase time than the step is long.
     lengths_ns = [
@@ -39,7 +43,24 @@ def _build(request: Request, report: Report) -> Table:
 
 
 def _open(session: Session, row: Row) -> None:
-    session.jump(replace(session.view.fit(row["start_ns"], row["end_ns"]), cursor_ns=row["start_ns"]))
+    session.remember()
+    session.set_focus(session.focus._replace(steps=(row["step"],)))
+    session.move(replace(session.view.fit(row["start_ns"], row["end_ns"]), cursor_ns=row["start_ns"]))
 
 
-TAB = Tab("Steps", _build, "run", _open, lambda run: run.spans["step"].count() > 0, fills_width=True)
+def _explain(row: Row) -> Text:
+    phases = ", ".join(f"{each['phase']} {duration(each['duration_ns'])}" for each in row["phases"] or ())
+    return Text(f"Step {row['step']} took {duration(row['duration_ns'])}{': ' * bool(phases)}{phases}.")
+
+
+TAB = Tab(
+    "Steps",
+    _build,
+    "scope",
+    _open,
+    lambda run: run.spans["step"].count() > 0,
+    _explain,
+    leads_to="shows it, and narrows every table to it",
+    rows_first=True,
+    fills_width=True,
+)

@@ -1,6 +1,6 @@
-"""What a table of the explorer consists of."""
+"""What a table of the explorer consists of, and the questions under which tables are grouped."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -10,6 +10,7 @@ from rich.text import Text
 from rl_insight_tui.analysis.kernels.tracks import Event
 from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope
 from rl_insight_tui.app.session import EventKey, Session
+from rl_insight_tui.app.state import Focus
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.tables.table import Row, Table
@@ -37,6 +38,7 @@ class Request(NamedTuple):
     cursor: Cursor | None = None
     width: int = 0  # only for a table that fills it
     options: LoadOptions = LoadOptions()  # for data that is not on lanes, which loading has not filtered
+    shown: tuple[Lane, ...] = ()  # the lanes on the timeline, for a table that describes the cursor
 
     @property
     def run(self) -> Run:
@@ -57,19 +59,42 @@ class Tab:
     applies: Callable[[Run], bool] = lambda run: True
     explain: Callable[[Row], Text] | None = None  # shown under the table, for the selected row
     enrich: Callable[[Run, pl.DataFrame], pl.DataFrame] | None = None  # off the UI thread, for rows on screen
+    terms: Callable[[Row], Iterable[str | None]] = lambda row: ()  # of a row, for the glossary to explain
+    leads_to: str = ""  # what Enter does, after "enter "
     rows_first: bool = False  # the explanation gets only the lines that the rows leave free
     needs_whole_run: bool = False
     fills_width: bool = False
+    has_details: bool = True  # beside it, on a wide screen
     # Like `explain`, but off the UI thread, and as lines of the given width.
     study: Callable[[Run, Row, int], list[Text]] | None = None
 
-    def request(self, session: Session, options: LoadOptions) -> Request:
+    def request(self, session: Session, options: LoadOptions, width: int) -> Request:
         return Request(
             Scope(session.run, session.run.lanes) if self.describes == "run" else session.scope,
             Cursor.of(session) if self.describes == "cursor" else None,
-            session.panes.width if self.fills_width else 0,
+            width if self.fills_width else 0,
             options,
+            session.shown if self.describes == "cursor" else (),
         )
+
+
+@dataclass(frozen=True)
+class Question:
+    """A numbered tab. It keeps its place even if the run fills none of its tables."""
+
+    title: str
+    tabs: tuple[Tab, ...]
+    absent: str  # why a run may have none of them
+    is_overview: bool = False  # where there is room, it shows its first two tables at once
+
+
+def drill_down(session: Session, focus: Focus, lane: str, start_ns: int, end_ns: int) -> None:
+    """Narrows every table and shows the evidence, as one move that going back undoes."""
+    session.remember()
+    session.set_focus(focus)
+    session.arrange(replace(session.arrangement, dense=False))
+    view = replace(navigation.show(session.view, start_ns, end_ns), lane=session.run.lane_numbers[lane])
+    session.move(view, "")
 
 
 def show_on_lane(session: Session, lane: str, start_ns: int, end_ns: int) -> None:

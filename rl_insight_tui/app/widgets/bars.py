@@ -116,7 +116,7 @@ class Status(Bar):
         if reading := row.at_cursor(view):
             return Text.assemble((session.lane.label, palette.STRONG), f" · {now} · {reading}")
         if not isinstance(row, TrackRow):
-            return captions.cursor_line(session.painter, session.lane, view)
+            return captions.cursor_line(session.painter, session.lane, view, session.panes.width - 2)
         where = Text.assemble((session.lane.label, palette.STRONG), f" · {now} · ")
         if event := session.event:
             where.append(f"{duration(event.end_ns - event.start_ns)} · ")

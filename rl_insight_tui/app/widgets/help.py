@@ -56,13 +56,16 @@ class _Overlay(ModalScreen[None]):
 
 
 class Help(_Overlay):
-    def __init__(self, keymap: Keymap) -> None:
+    def __init__(self, keymap: Keymap, subject: str, about: list[Text]) -> None:
         super().__init__()
+        self._subject, self._about = subject, about
         self._actions = keymap.actions
 
     def compose(self) -> ComposeResult:
         with VerticalScroll() as box:
             box.border_title, box.border_subtitle = "Help", "↑↓ scroll · esc close"
+            if self._about:
+                yield Static(Text("\n").join([Text(self._subject, palette.ink(0)), *self._about, Text()]))
             yield Static(_grid("Reading the lanes", _READING))
             for title, defaults in SECTIONS.items():
                 actions = [self._actions[each.name] for each in defaults]
@@ -76,9 +79,7 @@ class Help(_Overlay):
                         each.description,
                     )
                     for each in actions
-                    if each.keys != (each.name.removeprefix("table_"),)
                 ]
-                pairs += [("1-9", "Go to a table")] * (len(pairs) < len(actions))
                 cells = [text for pair in pairs for text in pair]
                 yield Static(_grid(title, [cells[at : at + 4] for at in range(0, len(cells), 4)]))
             yield Static(_grid("Mouse", _MOUSE))

@@ -37,10 +37,14 @@ class LineWidget(Widget):
         return None
 
     def redraw(self) -> None:
-        inputs, width = self.depends_on(), self.session.panes.width
-        if inputs is not None and (inputs, width) == self._drawn_from:
-            return
-        old, self._strips, self._drawn_from = self._strips, list(self.draw()), (inputs, width)
+        old, width = self._strips, self.session.panes.width
+        try:
+            if (inputs := self.depends_on()) is not None and (inputs, width) == self._drawn_from:
+                return
+            self._strips, self._drawn_from = list(self.draw()), (inputs, width)
+        except Exception as error:  # shown in this pane, while the others go on
+            note = Text(f" {self.session.jobs.describe(error)}", palette.ALERT)
+            self._strips, self._drawn_from = [self.strip(note)], None
         regions = []
         for y, (before, after) in enumerate(zip_longest(old, self._strips)):
             if before is None or after is None or before.cell_length != width:
@@ -50,6 +54,14 @@ class LineWidget(Widget):
                 regions.append(Region(first, y, max(1, last - first), 1))
         if regions:
             self.refresh(*regions)
+
+    @property
+    def drawn_lines(self) -> int:
+        return len(self._strips)
+
+    def set_lines(self, lines: int) -> None:
+        if self.styles.height is None or self.styles.height.value != lines:
+            self.styles.height = lines
 
     def render_lines(self, crop: Region) -> list[Strip]:
         """Our lines are finished, so Textual's styling of each one is skipped."""
@@ -66,12 +78,18 @@ class LineWidget(Widget):
             lines.append(strip)
         return lines
 
+    def segments(self, text: Text) -> Iterable[Segment]:
+        if text.style and not text.spans:
+            return [Segment(text.plain, self.app.console.get_style(text.style))]
+        return text.render(self.app.console)
+
+    def wrapped(self, text: Text, width: int) -> list[Text]:
+        return list(text.wrap(self.app.console, max(8, width)))
+
     def strip(self, content: Text | Iterable[Segment]) -> Strip:
         """Padded to the screen. Every segment gets a style, which Textual's filters need."""
         paper, width = self.PAPER, self.session.panes.width
-        segments = content.render(self.app.console) if isinstance(content, Text) else content
-        if isinstance(content, Text) and content.style and not content.spans:
-            segments = [Segment(content.plain, self.app.console.get_style(content.style))]
+        segments = self.segments(content) if isinstance(content, Text) else content
         styled = [Segment(text, _on_paper(paper, style)) for text, style, _ in segments if text]
         return Strip(Segment.simplify(Segment.adjust_line_length(styled, width, paper)), width)
 

@@ -31,6 +31,7 @@ from rl_insight_tui.render.timeline.rows import (
 from rl_insight_tui.render.timeline.viewport import Viewport
 
 _SUMMED_AT_ONCE = 40  # lanes; more take longer than a frame, and are summed in the background
+_SCALED_LINES = 6  # a bar this high gets a scale
 Picks = dict[tuple[int, ...], Pick]
 
 
@@ -180,6 +181,9 @@ class Swimlanes(LineWidget):
             cursor = cursor_style(line, view.cursor_column) if is_current else palette.CURSOR_COLUMN
             line = restyle(line, view.cursor_column, view.cursor_column + 1, cursor)
         gutter = Segment(" " * cells)
+        if (bars := len(drawing.lines) - 1) >= _SCALED_LINES and 0 < y < bars and drawing.share:
+            scale = {1: "100% ┤", (bars + 2) // 2: "50% ┤"}.get(y, "│")
+            gutter = Segment(clip(scale, cells, True), palette.FAINT)
         if y == len(drawing.lines) - 1:
             share = f" {drawing.share:>4} " if drawing.share else " "
             style = palette.ALERT if "●" in marker else palette.STRONG if is_current else drawing.label_style

@@ -1,260 +1,246 @@
-"""The tab strip and the table under it. Only the rows on screen are ever formatted."""
+"""Lays the tables out: details beside the table where there is width, and under it where there is not."""
 
 from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
-from rich.style import Style
+from rich.segment import Segment
 from rich.text import Text
 from textual import events
 from textual.strip import Strip
 
+from rl_insight_tui.app.about import about_row
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.tabs import TABS
+from rl_insight_tui.app.tabs import details
 from rl_insight_tui.app.tabs.tab import Tab
-from rl_insight_tui.app.widgets.line_widget import LineWidget
-from rl_insight_tui.app.widgets.table_state import TableState
-from rl_insight_tui.base.text import duration, plural
+from rl_insight_tui.app.widgets.tab_strip import Heading, add_questions, add_tabs, breadcrumb
+from rl_insight_tui.app.widgets.table_view import TableView
+from rl_insight_tui.app.widgets.tables import Tables
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.screen import scrolled, tab_titles
-from rl_insight_tui.render.tables.table import GAP_CELLS, Column, Layout, Row
-from rl_insight_tui.store.run import Run
+from rl_insight_tui.render.screen import WIDE_CELLS
+from rl_insight_tui.render.timeline.rows import TrackRow
 
-_EXPLAINING_LINES = 8
 _WHEEL_ROWS = 3
-_WITHOUT_LANES = ("Experts", "Timers", "Resources", "Problems")
+_LEFT_SHARE = 0.62
+_ROOMY_LINES = 11  # with fewer, a question's tables are named on its own line
+_LEAST_EXTRA_LINES = 5  # for a further table, in the lines that the overview leaves free
+_MOST_CHARACTERS = 4000  # of a paragraph; C++ kernels have longer names
+_JOINTS: dict[tuple[bool, ...], str] = {
+    (False, False): "│",
+    (True, False): "┤",
+    (False, True): "├",
+    (True, True): "┬",
+}
 
 
-class TablePane(LineWidget):
+class _Line(NamedTuple):
+    text: Text
+    target: Heading | TableView | None = None  # of a click
+    y: int = 0  # within the target
+
+
+class TablePane(Tables):
     DEFAULT_CSS = "TablePane { height: 1fr; }"
 
-    def __init__(self, session: Session, options: LoadOptions | None = None) -> None:
-        super().__init__(session)
-        self.tab = TABS[0]
+    def __init__(self, session: Session, options: LoadOptions, keys: dict[str, str]) -> None:
+        """`keys` has the first key of each action."""
+        super().__init__(session, options)
         self.lines = 0  # that the pane has
-        self._states = {tab: TableState(session, tab, options or LoadOptions()) for tab in TABS}
-        self._applying: tuple[Run | None, list[Tab]] = (None, [])
-        self._layout_now: Layout | None = None
-        self._page_rows = self._first_line = 1
-        self._tab_ends: list[tuple[int, Tab]] = []
+        self._keys = keys
+        self._drawn: list[list[_Line]] = []  # by line, its one or two sides
+        self._on_screen: dict[TableView, int] = {}  # with their widths
+        self._chosen_before: Hashable = None
 
     @property
-    def tabs(self) -> list[Tab]:
-        if self._applying[0] is not (run := self.session.run):
-            self._applying = (
-                run,
-                [tab for tab in TABS if tab.applies(run) and (run.lanes or tab.title in _WITHOUT_LANES)],
-            )
-        return self._applying[1]
+    def _left_cells(self) -> int:
+        width = self.session.panes.width
+        is_split = width >= WIDE_CELLS and self.tab is not details.TAB and self.tab.has_details
+        return int(width * _LEFT_SHARE) if is_split else width
 
     @property
-    def state(self) -> TableState:
-        return self._states[self.tab]
-
-    @property
-    def selected_row(self) -> Row | None:
-        state = self.state
-        state.update()
-        if not state.is_current or state.frame.is_empty():
-            return None
-        return state.frame.row(min(state.row, len(state.frame) - 1), named=True)
-
-    def show(self, title: str) -> None:
-        self.tab = next((tab for tab in self.tabs if tab.title == title), self.tab)
-        if self.session.panes.table_size == "hidden":
-            self.session.panes.table_size = "normal"
-            self.session.set_size(self.session.panes.width, self.session.panes.height)
-
-    def go_to(self, index: int) -> None:
-        if index < len(self.tabs):
-            self.show(self.tabs[index].title)
-            self.session.panes.in_tables = True
-
-    def turn(self, direction: int) -> None:
-        self.go_to((self.tabs.index(self.tab) + direction) % len(self.tabs) if self.tab in self.tabs else 0)
-
-    def move_rows(self, by: int) -> None:
-        self.state.row = max(0, min(self.state.row + by, len(self.state.frame) - 1))
-
-    def move_pages(self, by: int) -> None:
-        self.move_rows(by * self._page_rows)
-
-    def sort_next(self) -> None:
-        """By each column in turn, and then as built."""
-        state, columns = self.state, [column for column in self._columns() if self._sorts(column)]
-        keys = [column.sort_by for column in columns]
-        index = keys.index(state.sort[0]) + 1 if state.sort and state.sort[0] in keys else 0
-        if index < len(columns):
-            state.sort_by(columns[index])
-        else:
-            state.set_sort(None)
-
-    def reverse(self) -> None:
-        if sort := self.state.sort:
-            self.state.set_sort((sort[0], not sort[1]))
-        else:
-            self.sort_next()
-
-    def open_row(self) -> None:
-        row = self.selected_row
-        if row is None:
-            self.session.say(self.state.waiting_note or "This table has no row to show.")
-        elif self.tab.open:
-            self.tab.open(self.session, row)
-            self.session.panes.in_tables = False
-
-    def row_text(self) -> str:
-        """The selected row in full."""
-        state, row = self.state, self.selected_row
-        if row is None or state.table is None:
-            return ""
-        if 0 <= state.row - state.top < self._page_rows:
-            row = state.page(self._page_rows).row(
-                min(state.row, len(state.frame) - 1) - state.top, named=True
-            )
-        cells = [(column.title, column.cell(row).plain.strip()) for column in state.table.columns]
-        return "  ".join(f"{title}: {text}" if title else text for title, text in cells if text)
-
-    def _columns(self) -> list[Column]:
-        return [column for column, _ in self._layout_now.fields] if self._layout_now else []
-
-    def _sorts(self, column: Column) -> bool:
-        return bool(column.sort_by) and not (self.tab.enrich and column.sort_by == "cause")
+    def _follows_cursor(self) -> bool:
+        """Whether the side describes the event under the cursor, and not the table's row."""
+        session = self.session
+        return bool(session.rows) and not session.panes.in_tables and isinstance(session.row, TrackRow)
 
     def depends_on(self) -> Hashable:
-        session, state = self.session, self.state
-        if not self.session.has_tables:
+        session = self.session
+        if not session.has_tables:
             return None
-        state.update()
-        if self.tab.enrich or self.tab.study or state.table is None:
-            return None
-        return (
-            self.tab,
-            state.table,
-            state.sort,
-            state.row,
-            session.panes.in_tables,
-            self.lines,
-            session.scope,
-        )
+        self.keep_valid()
+        chosen = (self.tab, session.panes.in_tables, self._follows_cursor, self.lines, session.scope)
+        if self._drawn_from and chosen == self._chosen_before:
+            for view, width in self._on_screen.items():
+                view.update(width)
+        self._chosen_before = chosen
+        return chosen, *(view.picture() for view in self._on_screen)
 
     def draw(self) -> Iterator[Strip]:
-        state, self._layout_now = self.state, None
-        if not self.session.has_tables or self.lines < 1:
+        self._on_screen, self._drawn = {}, []
+        if not self.session.has_tables or self.lines < 1 or not self.tabs:
             return
-        if state.table is None or state.frame.is_empty():
-            yield self.strip(self._tab_strip())
-            note = Text(state.waiting_note if state.table is None else state.table.empty_note)
-            yield from (self.strip(line) for line in self._wrapped(note))
-            return
-        has_titles = any(column.title for column in state.table.columns)
-        self._first_line = 1 + has_titles
-        state.row = min(state.row, len(state.frame) - 1)
-        room = max(1, self.lines - self._first_line)
-        explanation = self._explanation(room)
-        self._page_rows = max(1, room - len(explanation))
-        state.top = scrolled(state.top, state.row, self._page_rows, len(state.frame))
-        page = state.page(self._page_rows)
-        self._layout_now = layout = state.page_table(page).layout(self.session.panes.width - 2)
-        yield self.strip(self._tab_strip())
-        if has_titles:
-            yield self.strip(Text(" ") + self._titles(layout))
-        for index, row in enumerate(page.iter_rows(named=True), state.top):
-            is_selected = index == state.row and self.session.panes.in_tables
-            line = Text.assemble("▶" if is_selected else " ", layout.line(row))
-            if is_selected:
-                line.truncate(self.session.panes.width, pad=True)
-                line.stylize(palette.SELECTED)
-            yield self.strip(line)
-        yield from map(self.strip, explanation)
+        width, left = self.session.panes.width, self._left_cells
+        is_roomy = self.lines >= _ROOMY_LINES or left < width
+        self._drawn = [[_Line(heading.text, heading)] for heading in self._headings(is_roomy)]
+        height = self.lines - len(self._drawn)
+        if left == width:
+            lines = self._titled(self._siblings(), width) if is_roomy else []
+            self._drawn += [[line] for line in lines + self._explained(self.tab, width, height - len(lines))]
+        elif height > 1:
+            sides = self._overview if self.question.is_overview else self._beside
+            own, other = (side + [_Line(Text())] * height for side in sides(left, width - left - 1, height))
+            self._drawn += [[own[y], other[y]] for y in range(height)]
+        for parts in self._drawn[: self.lines]:
+            segments = list(self.segments(parts[0].text))
+            if len(parts) > 1:
+                is_ruled = tuple(isinstance(part.target, Heading) for part in parts)
+                joint = Segment(_JOINTS[is_ruled], palette.FAINT)
+                segments = [*Segment.adjust_line_length(segments, left), joint, *self.segments(parts[1].text)]
+            yield self.strip(segments)
 
-    def _wrapped(self, text: Text) -> list[Text]:
-        return [
-            Text.assemble(" ", line)
-            for line in text.wrap(self.app.console, max(8, self.session.panes.width - 2))
-        ]
+    def _siblings(self) -> list[Tab]:
+        return [details.TAB] if self.tab is details.TAB else self.tabs_of(self.question)
 
-    def _explanation(self, room: int) -> list[Text]:
-        """In the lines that the rows leave free, and in up to half of all while the table has the keys."""
-        state, margin = self.state, (" │ ", palette.ink(0))
-        if self.tab.study:
-            # Its own length plays no part, so that the rows stay put while the selection moves.
-            lines = max(
-                room - len(state.frame), room - max(2, room // 3) if self.session.panes.in_tables else 0
-            )
-            studied = state.study(max(8, self.session.panes.width - 4))[:lines] if lines > 0 else []
-            return [Text.assemble(margin, line) for line in studied] + [Text()] * (lines - len(studied))
-        text = self.tab.explain(state.frame.row(state.row, named=True)) if self.tab.explain else None
-        share = room // 2 if self.session.panes.in_tables and not self.tab.rows_first else 0
-        lines = min(_EXPLAINING_LINES, max(room - len(state.frame), share))
-        if not text or lines < 1:
+    def _headings(self, is_roomy: bool) -> list[Heading]:
+        width, crumb = self.session.panes.width, breadcrumb(self.session, self._keys["back"])
+        first, second = Heading(), Heading()
+        add_questions(first, self, " " if is_roomy else "")
+        if not is_roomy:
+            first.add(" │", palette.FAINT)
+            add_tabs(first, self, self._siblings(), width - first.text.cell_len)
+        if crumb and first.text.cell_len + crumb.cell_len + 2 <= width:
+            first.add(" " * (width - first.text.cell_len - crumb.cell_len))
+            first.add(crumb)
+        elif crumb:
+            second.add(" ")
+            second.add(crumb)
+        if not is_roomy:
+            (second if second.text else first).rule(width, self._count(self.state))
+        return [first, second] if second.text else [first]
+
+    def _count(self, view: TableView) -> Text:
+        rows = len(view.frame)
+        return Text(f" {view.row + 1:,}/{rows:,} " if rows > view.page_rows else "", palette.DIM)
+
+    def _titled(self, tabs: list[Tab], width: int, title: str = "") -> list[_Line]:
+        heading = Heading()
+        heading.add("─", palette.FAINT)
+        if tabs:
+            add_tabs(heading, self, tabs, width - 1)
+        else:
+            heading.add(f" {title}", palette.DIM)
+        shown = self.tab if self.tab in tabs else next(iter(tabs), None)
+        heading.rule(width, self._count(self.view_of(shown)) if shown else None)
+        return [_Line(heading.text, heading)]
+
+    def _placed(self, tab: Tab, width: int) -> TableView:
+        view = self.view_of(tab)
+        view.width = self._on_screen[view] = width
+        view.update(width)
+        return view
+
+    def _table(self, tab: Tab, width: int, height: int) -> list[_Line]:
+        view = self._placed(tab, width)
+        if not view.has_rows:
+            return self._paragraphs([Text(view.note)], width, height)
+        lines = view.lines(height, tab is self.tab and self.session.panes.in_tables)
+        return [_Line(line, view, y) for y, line in enumerate(lines)]
+
+    def _paragraphs(
+        self, texts: list[Text], width: int, height: int, margin: Text | None = None
+    ) -> list[_Line]:
+        """Later paragraphs are left out before one is cut short."""
+        margin, lines = margin or Text(" "), list[Text]()
+        for text in texts:
+            own = self.wrapped(text[:_MOST_CHARACTERS], width - margin.cell_len - 1)
+            if lines and len(lines) + len(own) > height:
+                break
+            lines += own
+        if len(lines) > height > 0:
+            lines[height - 1].rstrip()
+            lines[height - 1].append("…")
+        return [_Line(Text.assemble(margin, line)) for line in lines[: max(0, height)]]
+
+    def _about(self, view: TableView, width: int, height: int, margin: Text | None = None) -> list[_Line]:
+        if height < 1 or (row := view.selected_row) is None:
             return []
-        wrapped = list(
-            text[: lines * self.session.panes.width].wrap(
-                self.app.console, max(8, self.session.panes.width - 5)
+        if view.tab.study:
+            margin = margin or Text(" ")
+            return [
+                _Line(Text.assemble(margin, line))
+                for line in view.study(max(8, width - margin.cell_len - 1))[:height]
+            ]
+        texts = about_row(view.tab, row, view.hidden_columns)
+        if view.tab.leads_to:
+            texts.append(
+                Text.assemble(
+                    (self._keys["open_row"], palette.ink(0)), (f" {view.tab.leads_to}.", palette.DIM)
+                )
             )
-        )
-        if len(wrapped) > lines:
-            wrapped[lines - 1].append("…")
-        return [Text.assemble(margin, line) for line in wrapped[:lines]]
+        return self._paragraphs(texts, width, height, margin)
 
-    def _titles(self, layout: Layout) -> Text:
-        """The arrow stands in the gap after the sorted column's title."""
-        titles, sort, x = layout.header(), self.state.sort, 0
-        for column, cells in layout.fields:
-            if sort and column.sort_by == sort[0]:
-                at = x + (min(len(column.title), cells) if column.is_text else cells)
-                return Text.assemble(titles[:at], ("▼" if sort[1] else "▲", palette.STRONG), titles[at + 1 :])
-            x += cells + GAP_CELLS
-        return titles
+    def _explained(self, tab: Tab, width: int, height: int) -> list[_Line]:
+        """Details get the lines that the rows leave free, and up to half while the table has the keys."""
+        view, margin = self._placed(tab, width), Text(" │ ", palette.ink(0))
+        room = max(1, height - view.title_lines)
+        has_keys = self.session.panes.in_tables and tab is self.tab
+        share = room - max(2, room // 3) if tab.study else 0 if tab.rows_first else room // 2
+        most = max(room - len(view.frame), share * has_keys)
+        about = self._about(view, width, most, margin) if tab is not details.TAB else []
+        # A study's length plays no part, so that the rows stay put while the selection moves.
+        return self._table(tab, width, height - (most if tab.study else len(about))) + about
 
-    def _tab_strip(self) -> Text:
-        session, scope, rows = self.session, self.session.scope, len(self.state.frame)
-        right = Text()
-        if self.tab.describes == "scope" and scope.range_ns:
-            right.append(f" marked {duration(scope.range_ns[1] - scope.range_ns[0])} ", palette.MARKED)
-        if self.tab.describes != "run" and len(scope.lanes) < len(session.run.lanes):
-            right.append(f" {plural(len(scope.lanes), 'lane')} ", palette.MARKED)
-        if rows > self._page_rows:
-            right.append(f" {self.state.row + 1:,}/{rows:,} ", palette.DIM)
-        room = session.panes.width - right.cell_len
-        chosen = palette.STRONG + Style(
-            reverse=session.panes.in_tables, underline=not session.panes.in_tables
-        )
-        titles, current = (
-            [tab.title for tab in self.tabs],
-            self.tabs.index(self.tab) if self.tab in self.tabs else 0,
-        )
-        line, self._tab_ends = Text(), []
-        for index, before, title in tab_titles(titles, current, room - 1):
-            line.append(before, palette.DIM).append(title, chosen if index == current else palette.PLAIN)
-            self._tab_ends.append((line.cell_len, self.tabs[index]))
-        return Text.assemble(line, " ", ("─" * (room - line.cell_len - 1), palette.DIM), right)
+    def _side(self, width: int, height: int) -> list[_Line]:
+        if self._follows_cursor:
+            return self._titled([], width, "under the cursor") + self._table(details.TAB, width, height - 1)
+        return self._titled([], width, "this row") + self._about(self.state, width, height - 1)
+
+    def _beside(self, left: int, right: int, height: int) -> tuple[list[_Line], list[_Line]]:
+        table = self._table(self.tab, left, height - 1)
+        return self._titled(self._siblings(), left) + table, self._side(right, height)
+
+    def _overview(self, left: int, right: int, height: int) -> tuple[list[_Line], list[_Line]]:
+        """Two tables at once, with the chosen row's details under the first, and more in any free lines."""
+        first, *others = self._siblings()
+        if self._follows_cursor or not others:
+            return self._beside(left, right, height)
+        second = self.tab if self.tab in others else others[0]
+        other = self._table(second, right, height - 1)
+        own = self._table(first, left, max(3, height - 1 - min(_LEAST_EXTRA_LINES, height // 2)))
+        about = self._about(self.state, left, height - len(own) - 2)
+        own += self._titled([], left, "this row") + about if about else []
+        sides = self._titled([first], left) + own, self._titled(others, right) + other
+        extras = [tab for question in self.questions[1:2] for tab in self.tabs_of(question)[:2]]
+        for side, width, tab in zip(sides, (left, right), extras, strict=False):
+            if (free := height - len(side)) >= _LEAST_EXTRA_LINES:
+                table = self._table(tab, width, free - 1)
+                side.extend(self._titled([tab], width) + table)
+        return sides
+
+    def _under(self, event: events.MouseEvent) -> tuple[_Line, int]:
+        parts = self._drawn[event.y] if 0 <= event.y < len(self._drawn) else [_Line(Text())]
+        is_right = len(parts) > 1 and event.x > self._left_cells
+        return parts[is_right], event.x - is_right * (self._left_cells + 1)
 
     def on_click(self, event: events.Click) -> None:
-        session, state = self.session, self.state
-        if not self.session.has_tables:
-            return
-        session.panes.in_tables = True
-        if event.y == 0:
-            self.show(next((tab for end, tab in self._tab_ends if event.x < end), self.tab).title)
-        elif event.y < self._first_line and self._layout_now:
-            x = 1
-            for column, cells in self._layout_now.fields:
-                if x <= event.x < (x := x + cells + GAP_CELLS) and self._sorts(column):
-                    state.sort_by(column)
-        elif event.y - self._first_line < self._page_rows:
-            self.move_rows(state.top + event.y - self._first_line - state.row)
-            if event.chain == 2:
-                self.open_row()
-        session.changed()
-
-    def on_mouse_scroll_up(self) -> None:
-        self._wheel(-1)
-
-    def on_mouse_scroll_down(self) -> None:
-        self._wheel(1)
-
-    def _wheel(self, direction: int) -> None:
-        self.session.panes.in_tables = True
-        self.move_rows(direction * _WHEEL_ROWS)
+        (_, target, y), x = self._under(event)
+        with self.session.jobs.guard():
+            if isinstance(target, Heading):
+                target.click(x)
+            elif target:
+                self.enter(target.tab.title)
+                if target.click(x, y) and event.chain == 2:
+                    self.open_row()
         self.session.changed()
+
+    def on_mouse_scroll_up(self, event: events.MouseEvent) -> None:
+        self._wheel(event, -1)
+
+    def on_mouse_scroll_down(self, event: events.MouseEvent) -> None:
+        self._wheel(event, 1)
+
+    def _wheel(self, event: events.MouseEvent, direction: int) -> None:
+        if isinstance(target := self._under(event)[0].target, TableView):
+            self.enter(target.tab.title)
+            self.move_rows(direction * _WHEEL_ROWS)
+            self.session.changed()

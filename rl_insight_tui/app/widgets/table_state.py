@@ -46,17 +46,17 @@ class TableState:
     @property
     def waiting_note(self) -> str:
         if self.tab.needs_whole_run and self.session.loading.progress is not None:
-            return f"{self.tab.title} appear once every file has loaded."
+            return "This appears once every file has loaded."
         if not self._built.pending:
             return self._built.error
         return f"Working… {percent(self._built.progress) if self._built.progress else ''}"
 
-    def update(self) -> None:
+    def update(self, width: int) -> None:
         """Rows for an older mark or filter would mislead. Those for the cursor of a moment ago do not."""
         session, tab = self.session, self.tab
         if tab.needs_whole_run and session.loading.progress is not None:
             return
-        request = tab.request(session, self._options)
+        request = tab.request(session, self._options, width)
         built = self._built.get(request, partial(_build, tab, request))
         if built is None and (old := self._built.latest):
             built = old if old[0].scope == request.scope or session.loading.progress is not None else None

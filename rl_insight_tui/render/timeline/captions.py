@@ -36,11 +36,11 @@ def run_line(run: Run) -> Text:
     return Text.assemble((run.name, palette.STRONG), " · ", " · ".join(facts))
 
 
-def state_shares(times_ns: Iterable[int]) -> str:
+def state_shares(times_ns: Iterable[int], gap: str = "  ") -> str:
     """`compute 54%  comm 9%  idle 37%`, without the states that do not occur."""
     times_ns = list(times_ns)
     shares = zip(STATES, times_ns, strict=True)
-    return "  ".join(f"{state} {percent(time_ns, sum(times_ns))}" for state, time_ns in shares if time_ns)
+    return gap.join(f"{state} {percent(time_ns, sum(times_ns))}" for state, time_ns in shares if time_ns)
 
 
 def run_shares(run: Run) -> str:
@@ -88,7 +88,8 @@ def legend(painter: LanePainter, phases: Sequence[str], width: int) -> Text:
     return shown + states
 
 
-def cursor_line(painter: LanePainter, lane: Lane, view: Viewport) -> Text:
+def cursor_line(painter: LanePainter, lane: Lane, view: Viewport, width: int) -> Text:
+    """What does not fit whole is left out."""
     time_ns = view.cursor_ns
     parts = [Text(lane.label, palette.STRONG), Text(instant(time_ns, view.cell_ns, view.end_ns))]
     index = lane.spans.index_at(time_ns)
@@ -107,7 +108,9 @@ def cursor_line(painter: LanePainter, lane: Lane, view: Viewport) -> Text:
     if gap and 2 * (gap[1] - gap[0]) >= view.cell_ns:
         parts.append(Text(f"idle gap {duration(gap[1] - gap[0])}", palette.ALERT))
     elif lane.has_states:
-        parts.append(Text(f"cell: {state_shares(lane.timeline.states_between(*view.cursor_cell_ns))}"))
+        parts.append(Text(state_shares(lane.timeline.states_between(*view.cursor_cell_ns), " ")))
     if lane.host:
         parts.append(Text(lane.host, palette.DIM))
+    while len(parts) > 3 and sum(part.cell_len + 3 for part in parts) - 3 > width:
+        parts.pop()
     return Text(" · ").join(parts)

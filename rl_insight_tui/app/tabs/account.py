@@ -1,0 +1,67 @@
+"""The mean step by phase and cause. A row leads to the stretch that holds most of its time."""
+
+from dataclasses import replace
+
+import polars as pl
+from rich.text import Text
+
+from rl_insight_tui.analysis.account.causes import MEANINGS
+from rl_insight_tui.analysis.account.totals import account, evidence_at
+from rl_insight_tui.analysis.scope import Report, spans_in
+from rl_insight_tui.app.answers import triage_of
+from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.tabs.tab import Request, Tab, drill_down
+from rl_insight_tui.base.text import duration, percent
+from rl_insight_tui.render.account import account_table
+from rl_insight_tui.render.tables.table import Row, Table
+
+
+def _build(request: Request, report: Report) -> Table:
+    """The account is of whole steps, so a mark chooses the steps that it touches."""
+    run, scope = request.run, request.scope
+    rows, steps = triage_of(run).account, scope.steps
+    if scope.range_ns and (marked := frozenset(spans_in(scope)["step"].drop_nulls())):
+        steps = marked
+    if steps is not None or len(scope.lanes) < len(run.lanes):
+        rows = account(run, steps, scope.lanes)
+    if scope.phases is not None:
+        rows = rows.filter(
+            pl.col("phase").is_in(pl.Series(list(scope.phases), dtype=pl.String).implode(), nulls_equal=True)
+        )
+    rows = rows.sort("share", descending=True, maintain_order=True)
+    listed = pl.lit(None if steps is None else sorted(steps), pl.List(pl.Int64))
+    table = account_table(rows, request.colours)
+    return replace(table, frame=table.frame.with_columns(steps=listed))
+
+
+def _open(session: Session, row: Row) -> None:
+    run = session.run
+    found = evidence_at(run, row["pool"], row["cause"], [row["phase"]], row["steps"])
+    if found is None:
+        session.say("This time has no one place on the timeline.")
+        return
+    lane, start_ns, end_ns = found
+    in_pool = tuple(each.label for each in session.scope.lanes if each.pool == row["pool"])
+    lanes = in_pool if len(in_pool) < len(session.scope.lanes) else session.focus.lanes
+    drill_down(
+        session, session.focus._replace(lanes=lanes, phases=(row["phase"],)), lane.label, start_ns, end_ns
+    )
+
+
+def _explain(row: Row) -> Text:
+    where = f"in {row['phase']}" if row["phase"] else "outside all phases"
+    took = f"{duration(row['time_ns'])} of the mean step ({percent(row['share'])})"
+    return Text(f"{took}, {where}: {MEANINGS[row['cause']]}.")
+
+
+TAB = Tab(
+    "Account",
+    _build,
+    "scope",
+    _open,
+    explain=_explain,
+    terms=lambda row: (row["cause"], row["phase"]),
+    leads_to="shows where most of it lies, and narrows every table to the phase",
+    rows_first=True,
+    needs_whole_run=True,
+)

@@ -1,0 +1,71 @@
+"""The kernels of the slowest rank in scope, beside a typical rank's."""
+
+import polars as pl
+from rich.text import Text
+
+from rl_insight_tui.analysis.peers import kernels_of, pair_in
+from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.app.tabs.tab import Request, Tab, show_longest_event
+from rl_insight_tui.base.text import change, duration, plural
+from rl_insight_tui.render import palette
+from rl_insight_tui.render.names import short_event_name
+from rl_insight_tui.render.tables.common import time_column
+from rl_insight_tui.render.tables.table import Column, Row, Table
+
+_BAR_CELLS = 10
+_WAITS = ("comm", "host_comm")
+
+
+def _build(request: Request, report: Report) -> Table:
+    if (pair := pair_in(request.scope)) is None:
+        return Table(
+            pl.DataFrame(),
+            [],
+            "No other lane of the same pool recorded this, so there is nothing to compare.",
+        )
+    names = pair.lane.label, pair.typical.label
+    frame = kernels_of(request.scope, pair, report).with_columns(names=pl.lit(list(names)))
+    most_ns = max(1, frame.select(pl.max("delta_ns")).item() or 0)
+
+    def delta(row: Row) -> Text:
+        return Text(change(row["delta_ns"]), palette.STRONG if row["delta_ns"] > 0 else palette.DIM)
+
+    def bar(row: Row) -> Text:
+        return Text("■" * round(_BAR_CELLS * row["delta_ns"] / most_ns), palette.ALERT)
+
+    def calls(row: Row) -> str:
+        return " / ".join(dict.fromkeys(f"{row[key]:,}" for key in ("count", "count_typical")))
+
+    columns = [
+        Column("change", delta, "delta_ns"),
+        Column("", bar, is_text=True, spare=2),
+        time_column(names[0], "self_ns"),
+        time_column(f"typical {names[1]}", "typical_ns"),
+        Column(
+            "ratio", lambda row: f"{row['self_ns'] / row['typical_ns']:.2f}×" if row["typical_ns"] else "-"
+        ),
+        Column("calls", calls, "count", spare=1),
+        Column("name", lambda row: short_event_name(row["name"]), "name", True, least_cells=28),
+    ]
+    return Table(frame, columns, "No kernel ran here.")
+
+
+def _explain(row: Row) -> Text:
+    lane, typical = row["names"]
+    own = f"{duration(row['self_ns'])} in {plural(row['count'], 'call')}"
+    usual = f"{duration(row['typical_ns'])} in {plural(row['count_typical'], 'call')}"
+    waits = " A collective is shortest on the rank that the others wait for." * (row["kind"] in _WAITS)
+    return Text.assemble(f"{lane} took {own}, and {typical} {usual}.{waits} ", (row["name"], palette.DIM))
+
+
+TAB = Tab(
+    "Peers",
+    _build,
+    "scope",
+    show_longest_event,
+    lambda run: sum(lane.has_states for lane in run.lanes) > 1,
+    _explain,
+    terms=lambda row: ("typical rank",),
+    leads_to="opens its longest call",
+    rows_first=True,
+)

@@ -1,0 +1,59 @@
+"""The answer, above the lanes: the verdict, and the account of each pool as a bar."""
+
+from collections.abc import Hashable, Iterator
+
+from rich.text import Text
+from textual.strip import Strip
+
+from rl_insight_tui.app.answers import triage_of
+from rl_insight_tui.app.jobs import Job
+from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.widgets.line_widget import LineWidget
+from rl_insight_tui.findings.triage import Triage
+from rl_insight_tui.render import palette
+from rl_insight_tui.render.account import account_bars
+from rl_insight_tui.render.screen import TALL_LINES
+
+_LINES_FOR_A_BAR = 12  # of the screen
+_LEAD_CHARACTERS = 40
+
+
+def with_lead(sentence: str) -> Text:
+    """What comes before the colon stands out."""
+    text = Text(sentence)
+    text.stylize(palette.STRONG, 0, sentence.find(":", 0, _LEAD_CHARACTERS) + 1)
+    return text
+
+
+class Summary(LineWidget):
+    DEFAULT_CSS = "Summary { height: 0; }"
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._job: Job[Triage] = Job(session.jobs)
+
+    @property
+    def gives_way(self) -> bool:
+        """On a low screen, to an opened lane or to large tables."""
+        panes = self.session.panes
+        needs_room = bool(self.session.arrangement.opened) or panes.table_size != "normal"
+        return panes.height < TALL_LINES and (needs_room or panes.height < _LINES_FOR_A_BAR)
+
+    def depends_on(self) -> Hashable:
+        session = self.session
+        run = session.run
+        if session.rows and session.loading.progress is None and not run.spans.is_empty():
+            self._job.get(run, lambda report: triage_of(run))
+        return bool(session.rows), self._job.latest, self._job.error, self.gives_way, session.panes.height
+
+    def draw(self) -> Iterator[Strip]:
+        if self.session.rows and not self.gives_way:
+            yield from (self.strip(Text(" ") + line) for line in self._lines(self.session.panes.width - 2))
+
+    def _lines(self, width: int) -> list[Text]:
+        """While a followed run is judged anew, the last verdict stays."""
+        if (result := self._job.latest) is None:
+            return [Text(self._job.error or "Working out where the time goes…", palette.DIM), Text()]
+        most = self.session.panes.height // _LINES_FOR_A_BAR
+        verdict = self.wrapped(with_lead(result.verdict.message), width)
+        return [*verdict[: most + 1], *list(account_bars(result.account, width))[:most]]
