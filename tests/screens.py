@@ -3,10 +3,14 @@
 import asyncio
 from contextlib import asynccontextmanager
 
+from rl_insight_tui.analysis.diff.sides import Side
 from rl_insight_tui.analysis.live import LiveLoad
+from rl_insight_tui.app.compare import Compare
 from rl_insight_tui.app.explorer import Explorer
 from rl_insight_tui.app.tabs import details
 from rl_insight_tui.loader.options import LoadOptions
+from rl_insight_tui.store.run import Run
+from tests import traces as t
 
 details.REST_S = 0
 
@@ -17,11 +21,23 @@ async def explore(*paths, size=(80, 24), app=None, follow=False, **options):
     with LiveLoad(paths, LoadOptions(**options), follow) as load:
         while not load.state.finished:
             load.wait(0.02)
-        async with Explorer(load, **app or {}).run_test(size=size) as pilot:
-            await settle(pilot)
+        async with running(Explorer(load, **app or {}), size) as pilot:
             yield pilot
-            for fault in pilot.app.session.jobs.faults:  # the explorer outlives them, but no test may
-                raise fault
+
+
+def compare(before, after, size=(80, 24)):
+    """Each side is a path, or a run."""
+    runs = [each if isinstance(each, Run) else t.load(each) for each in (before, after)]
+    return running(Compare(*(Side(run, run) for run in runs)), size)
+
+
+@asynccontextmanager
+async def running(app, size=(80, 24)):
+    async with app.run_test(size=size) as pilot:
+        await settle(pilot)
+        yield pilot
+        for fault in app.session.jobs.faults:  # the explorer outlives them, but no test may
+            raise fault
 
 
 async def settle(pilot):

@@ -125,6 +125,7 @@ SECTIONS = {
         ("copy", "y", "Copy the selection", sharing.copy_selection),
         ("share", "Y", "Command that reopens this view", sharing.share_view),
         ("save_svg", "S", "Save the screen as SVG", sharing.save_svg),
+        ("save_report", "E", "Save an HTML report to send", sharing.save_report),
         ("theme", "T", "Light or dark theme", lambda app: app.switch_theme()),
         ("palette", ": ctrl+p", "Command palette", lambda app: app.action_command_palette()),
         ("help", "?", "Explain this, and all keys", lambda app: app.show_help()),

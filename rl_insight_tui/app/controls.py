@@ -1,13 +1,14 @@
 """What an action may ask of the explorer."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, BinaryIO, Protocol
 
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.links import LastArrival
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.widgets.table_pane import TablePane
 from rl_insight_tui.app.widgets.timeline import Timeline
+from rl_insight_tui.store.run import Run
 
 
 class Controls(Protocol):
@@ -16,6 +17,7 @@ class Controls(Protocol):
     tables: TablePane
     last_arrival: LastArrival
     command: list[str]  # opens the same run
+    write_report: Callable[[Run, BinaryIO], None] | None
 
     def ask(self, label: str, example: str, submit: Callable[[str], None]) -> None: ...
     def when_done(self, work: Callable[[Report], str], then: Callable[[str], None]) -> None: ...

@@ -1,10 +1,11 @@
 """The application: lays the widgets out, feeds them the run as it loads, and hands keys to actions."""
 
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, BinaryIO, ClassVar
 
 from textual import events
 from textual.app import App, ComposeResult, SystemCommand
@@ -24,6 +25,7 @@ from rl_insight_tui.app.links import LastArrival
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs import account, details, findings
 from rl_insight_tui.app.widgets.bars import Footer, Header, Legend, Status
+from rl_insight_tui.app.widgets.live import Live, last_written_s
 from rl_insight_tui.app.widgets.look import LookFilter
 from rl_insight_tui.app.widgets.minimap import Minimap
 from rl_insight_tui.app.widgets.prompt import Prompt
@@ -37,6 +39,7 @@ from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.render.screen import TALL_LINES
 from rl_insight_tui.render.theme import Colours, Look, terminal_theme
 from rl_insight_tui.render.timeline.rows import TrackRow
+from rl_insight_tui.store.run import Run
 
 _BAR_LINES = 3  # header, status and hints
 
@@ -79,8 +82,9 @@ class Explorer(App[None], inherit_bindings=False):
         self.keymap = Keymap(config.keys)
         self.command = list(command) or ["rl-insight-tui", *map(os.path.abspath, load.paths)]
         self.shared_command = ""
+        self.write_report: Callable[[Run, BinaryIO], None] | None = None  # the exports lie beyond this layer
         self._load, self._bookmark = load, bookmark
-        self._redraw_due = self._load_due = self._any_key = False
+        self._redraw_due = self._load_due = self._any_key = self._has_caught_up = False
         self.set_reactive(Explorer.look, Look(config.theme or terminal_theme(), self._colours(), only_ascii))
         self._apply_look()
 
@@ -93,7 +97,8 @@ class Explorer(App[None], inherit_bindings=False):
         self._summary, self._minimap, self._ruler = Summary(session), Minimap(session), Ruler(session)
         self._legend, self._footer = Legend(session), Footer(session, partial(self.keymap.hints, session))
         above = (Header(session), self._summary, self._minimap, self._ruler)
-        self._parts = (*above, self.timeline, self._legend, Status(session), self.tables, self._footer)
+        live = [Live(session)] if load.follow else []
+        self._parts = (*above, self.timeline, self._legend, Status(session), self.tables, *live, self._footer)
 
     def compose(self) -> ComposeResult:
         yield from (*self._parts, self.prompt)
@@ -105,8 +110,10 @@ class Explorer(App[None], inherit_bindings=False):
         self.set_keymap(self.keymap.changes)
         self.session.set_size(*self.size)
         self._load.on_change = self._load_changed
-        self._take_load()
+        self.take_load()
         self._redraw()
+        if self._load.follow:
+            self.set_interval(1, self._changed)  # for the time since anything arrived
 
     def on_unmount(self) -> None:
         self.session.jobs.close()
@@ -117,9 +124,9 @@ class Explorer(App[None], inherit_bindings=False):
     def _load_changed(self) -> None:
         if not self._load_due:
             self._load_due = True
-            self.call_later(self._take_load)
+            self.call_later(self.take_load)
 
-    def _take_load(self) -> None:
+    def take_load(self) -> None:
         self._load_due = False
         state, session = self._load.state, self.session
         run = state.run
@@ -130,6 +137,10 @@ class Explorer(App[None], inherit_bindings=False):
         session.loading.progress = None if state.finished else (state.loaded.indexed, state.loaded.to_index)
         if run and run is not session.run and (run.lanes or state.finished):
             session.notice = session.notice if session.rows else ""
+            if self._load.follow and not is_empty:
+                is_first = session.loading.arrived_s is None or not self._has_caught_up
+                session.loading.arrived_s = last_written_s(run) if is_first else time.time()
+            self._has_caught_up = state.finished
             session.set_run(run)
             if not run.lanes:
                 session.panes.in_tables = True
@@ -172,7 +183,12 @@ class Explorer(App[None], inherit_bindings=False):
         self._minimap.display = has_lanes and (panes.height >= TALL_LINES or self._summary.gives_way)
         self._ruler.display = self._legend.display = self.timeline.display = has_lanes
         bars = (self._minimap, self._ruler, self._ruler, self._legend)  # the ruler has two lines
-        lines = _BAR_LINES + self._summary.drawn_lines + sum(bar.display for bar in bars)
+        lines = (
+            _BAR_LINES
+            + session.loading.following
+            + self._summary.drawn_lines
+            + sum(bar.display for bar in bars)
+        )
         if lines != panes.bar_lines:
             panes.bar_lines = lines
             session.set_size(panes.width, panes.height)

@@ -10,7 +10,7 @@ from rl_insight_tui.analysis.kernels.tracks import Event
 from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.app.jobs import Jobs, Post
 from rl_insight_tui.app.opened import OpenedLanes, track_key, within_budget
-from rl_insight_tui.app.state import Focus, Loading, Panes, Search
+from rl_insight_tui.app.state import Banner, Focus, Loading, Panes, Search
 from rl_insight_tui.render.timeline import navigation
 from rl_insight_tui.render.timeline.arrangement import Arrangement, filtered, ordered
 from rl_insight_tui.render.timeline.axis import STRAIGHT, Axis
@@ -49,6 +49,7 @@ class Session:
         self.painter = LanePainter(self.run)
         self.steps: list[StepMark] = []
         self.view = Viewport()
+        self.banner: Banner | None = None
         self.notice = ""  # what the last key did, or why it did nothing
 
         self.arrangement = Arrangement()
@@ -77,6 +78,10 @@ class Session:
     def has_tables(self) -> bool:
         """Expert dumps fill a table, and no lane."""
         return bool(self.rows or self.run.attachments)
+
+    @property
+    def can_go_back(self) -> bool:
+        return bool(self._history) or any(self.focus)
 
     @property
     def lane(self) -> Lane:
@@ -157,6 +162,12 @@ class Session:
             self._open_on_steps()
         if self.loading.sticks:
             self.stick()
+
+    def replace_run(self, run: Run) -> None:
+        """Another run altogether, to which nothing carries over."""
+        self.run, self.arrangement, self.flagged = replace(self.run, lanes=()), Arrangement(), ()
+        self.search.query, self.row_key, self.fold = "", "", None
+        self.set_run(run)
 
     def _open_on_steps(self) -> None:
         """The view stays on them as files load and the screen is resized, until the user moves it."""

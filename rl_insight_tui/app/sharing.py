@@ -2,11 +2,14 @@
 
 import re
 import shlex
+from contextlib import suppress
 from dataclasses import replace
+from io import BytesIO
 from itertools import count
 from pathlib import Path
 
 from rl_insight_tui.analysis.kernels.search import query_error
+from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.controls import Controls
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.state import Focus
@@ -38,21 +41,41 @@ def copy_selection(app: Controls) -> None:
     )
 
 
-def save_svg(app: Controls) -> None:
-    # The picture's text uses the viewer's own font, and so fetches nothing.
-    svg = _REMOTE_FONTS.sub("", app.export_screenshot(title="rl-insight-tui", simplify=True))
+def _save(suffix: str, content: bytes) -> str:
+    """Under a name that is free, in the current folder. Returns what to tell the user."""
     for number in count(1):
-        path = Path(f"rl-insight-tui-{number}.svg")
+        path = Path(f"rl-insight-tui-{number}{suffix}")
         try:
-            with path.open("x", encoding="utf-8") as file:
-                file.write(svg)
+            with path.open("xb") as file:
+                file.write(content)
         except FileExistsError:
             continue
         except OSError as error:
-            app.session.say(f"Could not save {path} in this folder: {error.strerror}.")
-        else:
-            app.session.say(f"Saved {path} in {printable(str(path.absolute().parent))}")
+            with suppress(OSError):
+                path.unlink()
+            return f"Could not save {path} in this folder: {error.strerror}."
+        break
+    return f"Saved {path} in {printable(str(path.absolute().parent))}"
+
+
+def save_svg(app: Controls) -> None:
+    # The picture's text uses the viewer's own font, and so fetches nothing.
+    svg = _REMOTE_FONTS.sub("", app.export_screenshot(title="rl-insight-tui", simplify=True))
+    app.session.say(_save(".svg", svg.encode()))
+
+
+def save_report(app: Controls) -> None:
+    session, run, write = app.session, app.session.run, app.write_report
+    if write is None or session.loading.progress is not None:
+        session.say("A report can be saved once every file has loaded.")
         return
+
+    def work(report: Report) -> str:
+        write(run, page := BytesIO())
+        return _save(".html", page.getvalue())
+
+    session.say("Writing the report…")
+    app.when_done(work, session.say)
 
 
 def share_view(app: Controls) -> None:

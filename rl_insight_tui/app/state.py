@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from rich.text import Text
+
 from rl_insight_tui.analysis.kernels.search import Matches, search
 from rl_insight_tui.app.jobs import Job, Jobs
 from rl_insight_tui.render import screen
@@ -19,12 +21,19 @@ class Focus(NamedTuple):
     phases: tuple[str | None, ...] = ()
 
 
+class Banner(NamedTuple):
+    """What stands above lanes that are not one recorded run."""
+
+    titles: list[Text]  # in the place of the header
+    lines: list[Text]  # and of the verdict
+
+
 @dataclass
 class Loading:
     progress: tuple[int, int] | None = (0, 0)  # files done and in all; None once all are loaded
     following: bool = False
     sticks: bool = False  # to the newest step, until the user moves the view
-    arrived_s: float | None = None  # when the run last grew, on the monotonic clock
+    arrived_s: float | None = None  # when the run last grew, in seconds since the epoch
 
 
 @dataclass

@@ -5,8 +5,9 @@ import gc
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.base.config import load_config
@@ -16,9 +17,11 @@ from rl_insight_tui.cli.arguments import DONE, Command, add_paths, load_options
 from rl_insight_tui.loader.options import Numbers
 
 if TYPE_CHECKING:
+    from rl_insight_tui.analysis.diff.sides import Side
     from rl_insight_tui.app.explorer import Explorer
+    from rl_insight_tui.store.run import Run
 
-_SHARED = ("ranks", "steps", "phases", "placement", "align", "ray")  # what changes a colleague's view
+_SHARED = ("ranks", "steps", "phases", "placement", "run", "ray")  # what changes a colleague's view
 _WORKER_NICENESS = 10
 _SWITCH_INTERVAL_S = 0.0005  # a frame takes the interpreter's lock many times, and waits this long for each
 
@@ -44,14 +47,14 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
 def same_run_command(args: argparse.Namespace) -> list[str]:
     command = ["rl-insight-tui", *("-" if str(p) == "-" else os.path.abspath(p) for p in args.paths)]
     for name in _SHARED:
-        if value := getattr(args, name):
+        if value := getattr(args, name, None):
             if isinstance(value, Numbers):
                 value = ",".join(
                     f"{r.start}-{r.stop - 1}" if r.stop - r.start > 1 else str(r.start) for r in value.ranges
                 )
             text = ",".join(sorted(value)) if isinstance(value, frozenset) else value
             command.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={text}"))
-    return command
+    return command + ["--no-align"] * (not load_options(args).align)
 
 
 def _find_keyboard(args: argparse.Namespace) -> bool:
@@ -76,7 +79,23 @@ def _find_keyboard(args: argparse.Namespace) -> bool:
     return True
 
 
-def _report(app: "Explorer") -> None:
+def _only_ascii(args: argparse.Namespace) -> bool:
+    from rl_insight_tui.render.theme import terminal_is_utf8
+
+    return getattr(args, "ascii", False) or not terminal_is_utf8()
+
+
+def _write_report(run: "Run", file: BinaryIO) -> None:
+    from rl_insight_tui.export import page
+    from rl_insight_tui.findings.rules import find
+
+    page.write_page(run, find(run), file)
+
+
+def _show(app: "Explorer") -> None:
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    gc.freeze()  # or a full collection over all that was imported would hold up a frame
+    app.run()
     if app.shared_command:
         print(app.shared_command)
     for fault in {repr(each): each for each in app.session.jobs.faults}.values():
@@ -85,6 +104,23 @@ def _report(app: "Explorer") -> None:
         print(
             printable(f"warning: a pane of the explorer failed at {where}: {fault!r}")[:400], file=sys.stderr
         )
+
+
+def explore_diff(
+    args: argparse.Namespace,
+    before: "Side",
+    after: "Side",
+    write_diff: Callable[[BinaryIO], None] | None = None,
+) -> int:
+    """`write_diff` writes the comparison as a report."""
+    from rl_insight_tui.app.compare import Compare
+
+    app = Compare(before, after, load_config(), only_ascii=_only_ascii(args))
+    app.write_report = lambda run, file: (
+        write_diff(file) if write_diff and app.shows_both else _write_report(run, file)
+    )
+    _show(app)
+    return app.return_code or DONE
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -100,22 +136,17 @@ def _run(args: argparse.Namespace) -> int:
     # Started first, so that captures load while Textual is being imported.
     with LiveLoad(args.paths, replace(load_options(args), niceness=_WORKER_NICENESS), args.follow) as load:
         from rl_insight_tui.app.explorer import Explorer
-        from rl_insight_tui.render.theme import terminal_is_utf8
 
-        only_ascii = args.ascii or not terminal_is_utf8()
-        app = Explorer(
-            load, load_config(), only_ascii=only_ascii, bookmark=args.view, command=same_run_command(args)
-        )
-        sys.setswitchinterval(_SWITCH_INTERVAL_S)
-        gc.freeze()  # or a full collection over all that was imported would hold up a frame
-        app.run()
+        command = same_run_command(args)
+        app = Explorer(load, load_config(), only_ascii=_only_ascii(args), bookmark=args.view, command=command)
+        app.write_report = _write_report
+        _show(app)
 
     from rl_insight_tui.analysis.opening import require_data
     from rl_insight_tui.cli import loading
 
     if load.error:
         raise load.error
-    _report(app)
     state = load.state
     if app.return_code or not state.finished or state.run is None:
         return app.return_code or DONE

@@ -7,7 +7,6 @@ from rl_insight_tui.app.tabs import (
     gaps,
     memory,
     modules,
-    ops,
     peers,
     phases,
     problems,
@@ -15,14 +14,19 @@ from rl_insight_tui.app.tabs import (
     resources,
     steps,
     timers,
+    views,
 )
 from rl_insight_tui.app.tabs.tab import Question
 
+_AMONG_RANKS = [tab for name, tab in views.TABS.items() if name == "collective"]
+_OPS, *_INSIDE = (tab for tab in views.TABS.values() if tab not in _AMONG_RANKS)
 QUESTIONS = (
     Question("Why", (findings.TAB, account.TAB), "This run has no times to account for.", is_overview=True),
     Question("Time", (phases.TAB, steps.TAB, timers.TAB, gaps.TAB), "This run has no times."),
-    Question("Ranks", (ranks.TOTALS, ranks.NOW), "This run has no lanes."),
-    Question("Kernels", (ops.TAB, peers.TAB), "Kernels come from a profiler's trace, and this run has none."),
+    Question("Ranks", (ranks.TOTALS, *_AMONG_RANKS, ranks.NOW), "This run has no lanes."),
+    Question(
+        "Kernels", (_OPS, peers.TAB, *_INSIDE), "Kernels come from a profiler's trace, and this run has none."
+    ),
     Question(
         "Model",
         (memory.TAB, modules.TAB, experts.TAB),

@@ -40,9 +40,12 @@ class Header(Bar):
     PAPER = palette.BAND
 
     def depends_on(self) -> Hashable:
-        return self.session.run, self.session.loading.progress
+        return self.session.run, self.session.loading.progress, id(self.session.banner)
 
     def text(self, width: int) -> Text:
+        if banner := self.session.banner:
+            together = Text("  ").join(banner.titles)
+            return together if together.cell_len <= width else banner.titles[0].copy()
         run, progress = self.session.run, self.session.loading.progress
         if run.lanes:
             left = captions.run_line(run)

@@ -42,13 +42,30 @@ class Summary(LineWidget):
     def depends_on(self) -> Hashable:
         session = self.session
         run = session.run
-        if session.rows and session.loading.progress is None and not run.spans.is_empty():
+        if (
+            session.rows
+            and not session.banner
+            and session.loading.progress is None
+            and not run.spans.is_empty()
+        ):
             self._job.get(run, lambda report: triage_of(run))
-        return bool(session.rows), self._job.latest, self._job.error, self.gives_way, session.panes.height
+        return (
+            bool(session.rows),
+            self._job.latest,
+            self._job.error,
+            self.gives_way,
+            session.panes.height,
+            id(session.banner),
+        )
 
     def draw(self) -> Iterator[Strip]:
-        if self.session.rows and not self.gives_way:
-            yield from (self.strip(Text(" ") + line) for line in self._lines(self.session.panes.width - 2))
+        banner, width, lines = self.session.banner, self.session.panes.width - 2, []
+        if banner:
+            titles = banner.titles[1:] if Text("  ").join(banner.titles).cell_len > width else []
+            lines = [*titles, *(line for text in banner.lines for line in self.wrapped(text, width))]
+        elif self.session.rows and not self.gives_way:
+            lines = self._lines(width)
+        yield from (self.strip(Text.assemble(" ", line)) for line in lines)
 
     def _lines(self, width: int) -> list[Text]:
         """While a followed run is judged anew, the last verdict stays."""

@@ -51,6 +51,10 @@ class Tables(LineWidget):
         self.state.update(self.state.width)
         return self.state.selected_row
 
+    def set_questions(self, questions: Sequence[Question]) -> None:
+        self.questions = questions
+        self._choose(questions[0].tabs[0])
+
     def keep_valid(self) -> None:
         """Another run may not have the table that was chosen."""
         if self.tabs and self.tab not in self.tabs and not (self.tab is details.TAB and self.session.rows):
@@ -64,7 +68,9 @@ class Tables(LineWidget):
 
     def show(self, title: str) -> bool:
         title, panes = FORMER_TITLES.get(title, title), self.session.panes
-        offered = [*self.tabs, details.TAB] if self.session.rows else self.tabs
+        offered = (
+            [*self.tabs, details.TAB] if self.session.rows and self.questions is QUESTIONS else self.tabs
+        )
         if tab := next((tab for tab in offered if tab.title == title), None):
             self._choose(tab)
         if panes.table_size == "hidden":

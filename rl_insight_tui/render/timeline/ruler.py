@@ -23,10 +23,11 @@ class StepMark(NamedTuple):
     start_ns: int
     end_ns: int
     inferred: bool
+    beside: int | None = None  # in a comparison, the other side's step
 
     @property
     def number(self) -> str:
-        return f"~{self.step}" if self.inferred else str(self.step)
+        return f"{'~' * self.inferred}{self.step}{'' if self.beside is None else f'/{self.beside}'}"
 
 
 def round_numbers() -> Iterator[int]:

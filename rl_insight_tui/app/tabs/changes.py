@@ -1,0 +1,72 @@
+"""The tables of a comparison, under the same questions as those of one run."""
+
+from collections.abc import Callable
+
+from rich.text import Text
+
+from rl_insight_tui.analysis.diff.rows import DIFFS
+from rl_insight_tui.analysis.diff.sides import Side
+from rl_insight_tui.analysis.diff.timers import diff_timers
+from rl_insight_tui.analysis.kernels.views import VIEWS
+from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.tabs import QUESTIONS
+from rl_insight_tui.app.tabs.tab import Question, Tab, show_on_lane
+from rl_insight_tui.base.text import change, duration
+from rl_insight_tui.render.tables import timers
+from rl_insight_tui.render.tables.diff import diff_table
+from rl_insight_tui.render.tables.table import Row, Table
+
+_ELSEWHERE = "This describes one run. Enter on a lane opens its own run, and Backspace comes back."
+
+
+def _explain(row: Row) -> Text:
+    if row["delta_ns"] is None:
+        return Text(f"{row['name']}: one side did not record this, so its change is unknown.")
+    text = f"{row['name']}: {duration(row['before_ns'])} in A and {duration(row['after_ns'])} in B"
+    text += f", a change of {change(row['delta_ns'])}." if row["delta_ns"] else "."
+    if row.get("spread_ns") is not None and row["delta_ns"]:
+        verdict = "so this is noise" if row["noise"] else "which is less"
+        text += f" Steps differ among themselves by {duration(row['spread_ns'])}, {verdict}."
+    return Text(text)
+
+
+def _show_phase(session: Session, row: Row) -> None:
+    """Its longest stretch on either side."""
+    spans = session.run.spans
+    spans = spans.filter(spans["phase"] == (row.get("phase") or row["name"]))
+    if spans.is_empty():
+        session.say("This time lies in no one phase.")
+        return
+    longest = spans.row((spans["end_ns"] - spans["start_ns"]).arg_max() or 0, named=True)
+    show_on_lane(session, longest["lane"], longest["start_ns"], longest["end_ns"])
+
+
+def questions(before: Side, after: Side, find_event: Callable[[Session, Row], None]) -> list[Question]:
+    def tab(by: str, title: str) -> Tab:
+        is_event, view = by == "op", VIEWS.get(by)
+        return Tab(
+            title,
+            lambda request, report: diff_table(by, before, after),
+            open=find_event if is_event else _show_phase,
+            applies=lambda run: view is None or (view.applies(before.run) and view.applies(after.run)),
+            explain=_explain,
+            terms=lambda row: () if view else (row["name"],),
+            leads_to="finds it in its run" if is_event else "shows the phase",
+            rows_first=True,
+        )
+
+    def timer_changes() -> Table:
+        tree = diff_timers(before, after)
+        assert tree is not None
+        return timers.diff_table(tree, before.step_ns)
+
+    has_timers = len(before.logs) == len(after.logs) == 1
+    views = {by: tab(by, VIEWS[by].title) for by in DIFFS if by in VIEWS}
+    among_ranks = [views.pop("collective")] if "collective" in views else []
+    own = {
+        "Why": (tab("phase", "Phases"), tab("cause", "Causes")),
+        "Time": (Tab("Timers", lambda request, report: timer_changes(), applies=lambda run: has_timers),),
+        "Ranks": tuple(among_ranks),
+        "Kernels": tuple(views.values()),
+    }
+    return [Question(each.title, own.get(each.title, ()), _ELSEWHERE, each.is_overview) for each in QUESTIONS]

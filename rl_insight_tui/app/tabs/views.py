@@ -1,0 +1,46 @@
+"""The views that look inside a phase, as `summary --by` has them. A row leads to its longest event."""
+
+from dataclasses import replace
+
+import polars as pl
+from rich.text import Text
+
+from rl_insight_tui.analysis.kernels.views import VIEWS, View
+from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.tabs.tab import Request, Tab, show_longest_event, show_on_lane
+from rl_insight_tui.render import palette
+from rl_insight_tui.render.tables.table import Row, Table
+from rl_insight_tui.render.tables.views import explain_row, view_table
+
+
+def _open(session: Session, row: Row) -> None:
+    if row["event"] is None:
+        show_on_lane(session, row["lane"], row["start_ns"], row["end_ns"])
+    else:
+        show_longest_event(session, row)
+
+
+def _tab(view: View) -> Tab:
+    def build(request: Request, report: Report) -> Table:
+        answer = view.answer(request.scope, report)
+        table = view_table(view.name, answer)
+        return replace(table, frame=table.frame.with_columns(notes=pl.lit(" ".join(answer.notes))))
+
+    def explain(row: Row) -> Text:
+        return Text(" ").join(filter(None, (explain_row(view.name, row), Text(row["notes"], palette.DIM))))
+
+    return Tab(
+        view.title,
+        build,
+        "scope",
+        _open,
+        view.applies,
+        explain,
+        terms=lambda row: (f"class {row['name']}" if view.name == "class" else None, view.title),
+        leads_to="shows it on the timeline",
+        rows_first=True,
+    )
+
+
+TABS = {name: _tab(view) for name, view in VIEWS.items()}
