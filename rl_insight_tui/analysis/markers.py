@@ -1,4 +1,4 @@
-"""A lane's counters and instants: the events that have a time and no duration."""
+"""What a lane has besides events with a duration: counters, running requests and instants."""
 
 import math
 from typing import NamedTuple
@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from rl_insight_tui.analysis.kernels.iterations import running_requests
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.model import Kind
@@ -60,6 +61,17 @@ def counters(run: Run, lane: Lane, window_ns: tuple[int, int] | None = None) -> 
         Curve(name, ints([time_ns for time_ns, _ in own]), np.array([value for _, value in own]))
         for name, own in ordered.items()
     ]
+
+
+def requests(run: Run, lane: Lane) -> Curve | None:
+    """Those that a rollout engine runs in each iteration. Between two, their number is not known."""
+    running = running_requests(run, lane)
+    if not len(running.start_ns):
+        return None
+    counts = np.stack([running.requests, np.full(len(running.requests), np.nan)], axis=1)
+    return Curve(
+        "running requests", np.stack([running.start_ns, running.end_ns], axis=1).ravel(), counts.ravel()
+    )
 
 
 def instants(run: Run, lane: Lane, window_ns: tuple[int, int] | None = None) -> pl.DataFrame:

@@ -55,7 +55,7 @@ class Compare(Explorer):
         self._show_both()
 
     def _show_both(self) -> None:
-        session = self.session
+        session, self.overlays.shows_classes = self.session, False
         session.loading.progress = None
         session.replace_run(self._aligned.run)
         session.banner, session.panes.in_tables = self._banner, True
@@ -70,7 +70,6 @@ class Compare(Explorer):
     def _show_side(self, side: int) -> None:
         session, self._left_at = self.session, self.session.view
         session.replace_run(self.sides[side].run)
-        session.banner = None
         self.tables.set_questions(QUESTIONS)
         session.say(f"This is {LETTERS[side]} alone. Going back leads to the comparison.")
 
@@ -106,7 +105,7 @@ class Compare(Explorer):
         )
 
     def go_back(self) -> None:
-        if self.shows_both or self.session.can_go_back:
+        if self.shows_both or self.session.can_go_back or self.overlays.is_replay:
             super().go_back()
         else:
             self._show_both()

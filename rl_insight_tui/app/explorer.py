@@ -16,12 +16,13 @@ from textual.screen import Screen
 
 from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.analysis.scope import Report
-from rl_insight_tui.app import arranging, sharing
+from rl_insight_tui.app import arranging, moves, sharing
 from rl_insight_tui.app.about import about_cursor, about_row, meanings
 from rl_insight_tui.app.actions import WHILE_EMPTY, WITHOUT_LANES, Action
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.keymap import Keymap, bindings
 from rl_insight_tui.app.links import LastArrival
+from rl_insight_tui.app.overlays import Overlays
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs import account, details, findings
 from rl_insight_tui.app.widgets.bars import Footer, Header, Legend, Status
@@ -64,6 +65,7 @@ class Explorer(App[None], inherit_bindings=False):
     timeline: Timeline
     tables: TablePane
     last_arrival: LastArrival
+    overlays: Overlays
 
     def __init__(
         self,
@@ -90,7 +92,7 @@ class Explorer(App[None], inherit_bindings=False):
 
         self.session = session = Session(self.call_later, self._changed)
         session.loading.following = load.follow
-        self.last_arrival = LastArrival(session)
+        self.last_arrival, self.overlays = LastArrival(session), Overlays(session)
         first_keys = {name: next(iter(each.key_names), "") for name, each in self.keymap.actions.items()}
         self.timeline, self.tables = Timeline(session), TablePane(session, load.options, first_keys)
         self.prompt = Prompt(session.changed)
@@ -171,12 +173,15 @@ class Explorer(App[None], inherit_bindings=False):
                 part.redraw()
             if part is self.timeline:
                 self._share_lines()
+        if self.overlays.shows_classes:  # for the lanes that have just come on screen
+            self.overlays.update(self.timeline.lanes_on_screen)
         self._leave_empty_findings()
 
     def _lay_out(self) -> None:
         """Decides which bars show, which leaves the lines that the timeline and the tables share."""
         session, panes = self.session, self.session.panes
         has_lanes = bool(session.rows) or not session.has_tables
+        self.overlays.update(self.timeline.lanes_on_screen if self.overlays.shows_classes else ())
         self._summary.redraw()
         self._summary.set_lines(self._summary.drawn_lines)
         self._footer.display = not self.prompt.is_open
@@ -258,8 +263,20 @@ class Explorer(App[None], inherit_bindings=False):
         self.tables.enter(title)
         self.session.changed()
 
+    def replay_finding(self) -> None:
+        view = self.tables.view_of(findings.TAB)
+        view.update(view.width)
+        self.overlays.toggle_replay(findings.change_of(self.session.run, view.selected_row))
+
+    def clear(self) -> None:
+        self.overlays.end_replay()
+        self.tables.leave_details()
+        moves.clear(self.session)
+
     def go_back(self) -> None:
-        if self.tables.tab is details.TAB and self.session.panes.in_tables:
+        if self.overlays.is_replay:
+            self.overlays.end_replay()
+        elif self.tables.tab is details.TAB and self.session.panes.in_tables:
             self.session.panes.in_tables = False
         else:
             self.session.go_back()

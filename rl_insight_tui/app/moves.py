@@ -52,7 +52,9 @@ def newest_step(session: Session) -> None:
 def phase_or_event(session: Session, direction: int) -> None:
     row, selected = session.row, session.selected
     if not isinstance(row, TrackRow):
-        session.jump(navigation.to_phase(session.view, session.lane, direction), _no_more("phase", direction))
+        session.jump(
+            navigation.to_phase(session.view, session.drawn_lane, direction), _no_more("phase", direction)
+        )
         return
     index = None if selected is None else selected - row.level.first
     if view := navigation.to_event(session.view, row.level.starts, index, direction):
@@ -63,12 +65,12 @@ def phase_or_event(session: Session, direction: int) -> None:
 
 def gap(session: Session, direction: int) -> None:
     what = "gap this wide on this lane; zoom in for shorter ones"
-    session.jump(navigation.to_gap(session.view, session.lane, direction), _no_more(what, direction))
+    session.jump(navigation.to_gap(session.view, session.drawn_lane, direction), _no_more(what, direction))
 
 
 def selection_ns(session: Session) -> tuple[int, int] | None:
     event = session.event
-    return (event.start_ns, event.end_ns) if event else navigation.selection(session.view, session.lane)
+    return (event.start_ns, event.end_ns) if event else navigation.selection(session.view, session.drawn_lane)
 
 
 def fit_selection(session: Session) -> None:

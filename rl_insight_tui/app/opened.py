@@ -14,13 +14,13 @@ from rl_insight_tui.analysis.kernels.tracks import (
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.jobs import Job, Jobs
 from rl_insight_tui.render.tables.memory import memory_rows
-from rl_insight_tui.render.timeline.markers import marker_rows
+from rl_insight_tui.render.timeline.markers import marker_rows, request_rows
 from rl_insight_tui.render.timeline.rows import NoteRow, Row, TrackRow
 from rl_insight_tui.store.run import Run
 
 MAX_OPEN_EVENTS = 3 * MAX_LANE_EVENTS
 # Each gives further rows for a lane, by number, which go above its streams. It runs off the UI thread.
-EXTRA_TRACKS: list[Callable[[Run, int], Iterable[Row]]] = [memory_rows]
+EXTRA_TRACKS: list[Callable[[Run, int], Iterable[Row]]] = [request_rows, memory_rows]
 
 
 def within_budget(run: Run, labels: tuple[str, ...]) -> tuple[str, ...]:

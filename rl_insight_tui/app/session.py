@@ -51,6 +51,7 @@ class Session:
         self.view = Viewport()
         self.banner: Banner | None = None
         self.notice = ""  # what the last key did, or why it did nothing
+        self.working = ""  # what the timeline is waiting for
 
         self.arrangement = Arrangement()
         self.rows: list[Row] = []
@@ -86,6 +87,11 @@ class Session:
     @property
     def lane(self) -> Lane:
         return self.run.lanes[self.view.lane]
+
+    @property
+    def drawn_lane(self) -> Lane:
+        """In a replay, it differs from the recorded one."""
+        return self.painter.run.lanes[self.view.lane]
 
     @property
     def row(self) -> Row:
@@ -147,7 +153,7 @@ class Session:
             )
             return replace(view, axis=self._axis(), lane=lane, cursor_ns=cursor_ns).fit(start_ns, end_ns)
 
-        self.painter, self.steps = LanePainter(run), navigation.step_marks(run)
+        self.painter, self.steps, self.banner = LanePainter(run), navigation.step_marks(run), None
         self._history = deque((p._replace(view=carried(p.view)) for p in self._history), _HISTORY_LENGTH)
         untouched = was_whole and (self.view.cursor_ns, self.view.lane) == (old.start_ns, 0)
         self.view = (
@@ -177,7 +183,7 @@ class Session:
 
     def stick(self) -> None:
         if self.steps:
-            _, start_ns, end_ns, _ = self.steps[-1]
+            _, start_ns, end_ns, *_ = self.steps[-1]
             self.move(replace(self.view.fit(start_ns, end_ns), cursor_ns=start_ns))
         self.loading.sticks = True
 

@@ -23,13 +23,14 @@ _USUAL_SLOTS = {
 }
 NO_PHASE_SLOT = len(INKS)
 SLOT_COUNT = NO_PHASE_SLOT + 1
-_NO_PHASE_INK = "#a8a8a8"
+FAINT_SLOT = SLOT_COUNT  # for what is beside the point, such as time off the critical path
+_NO_PHASE_INK, _FAINT_INK = "#a8a8a8", "#6c6c6c"
 _CAPTURED_PAPER, _CURSOR_PAPER, _DARK_INK = "#262626", "#585858", "#121212"
 
 PLAIN = Style(color="#d0d0d0")
 STRONG = Style(color="#ffffff", bold=True)
 DIM = Style(color="#8a8a8a")
-FAINT = Style(color="#6c6c6c")  # rules, and what is switched off
+FAINT = Style(color=_FAINT_INK)  # rules, and what is switched off
 CHOSEN = Style(color="#5fafff", bgcolor="#303030", bold=True)
 ALERT = Style(color="#ff875f", bold=True)
 SELECTED = Style(bgcolor="#3a3a3a")
@@ -81,7 +82,7 @@ class PhaseColours:
 
 
 def _colour(slot: int) -> str:
-    return _NO_PHASE_INK if slot == NO_PHASE_SLOT else INKS[slot]
+    return (*INKS, _NO_PHASE_INK, _FAINT_INK)[slot]
 
 
 @cache

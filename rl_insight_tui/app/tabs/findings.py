@@ -3,6 +3,7 @@
 import polars as pl
 from rich.text import Text
 
+from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.answers import triage_of
 from rl_insight_tui.app.session import Session
@@ -12,6 +13,7 @@ from rl_insight_tui.base.text import duration, numbered, percent
 from rl_insight_tui.findings.model import findings_frame
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.tables.table import Column, Row, Table
+from rl_insight_tui.store.run import Run
 
 NOTE = "note"  # the kind of a row that follows the findings
 _NO_FINDINGS = "No findings, and no rank is blamed. The account shows where the step's time goes."
@@ -58,6 +60,11 @@ def _open(session: Session, row: Row) -> None:
     focus = Focus(lanes, tuple(row["steps"]), (row["phase"],) if row["phase"] else ())
     lane = lanes[0] if lanes else session.lane.label
     drill_down(session, focus, lane, row["start_ns"], row["start_ns"] + row["duration_ns"])
+
+
+def change_of(run: Run, row: Row | None) -> Change | None:
+    """What a replay would do to fix the row's finding."""
+    return triage_of(run).findings[row["number"]].change if row and row["kind"] != NOTE else None
 
 
 def _explain(row: Row) -> Text:

@@ -95,7 +95,7 @@ class Status(Bar):
         if not session.rows:
             return Text(session.notice, palette.ALERT)
         left = (
-            Text(session.notice, palette.ALERT) if session.notice else self._marked() or self._under_cursor()
+            Text(session.notice or session.working, palette.ALERT) or self._marked() or self._under_cursor()
         )
         return _both_ends(left, self._found(), width)
 
@@ -103,7 +103,7 @@ class Status(Bar):
         session, mark_ns = self.session, self.session.mark_ns
         if session.anchor_ns is None or mark_ns is None:
             return None
-        lane = session.lane
+        lane = session.drawn_lane
         states_ns = lane.timeline.states_between(*mark_ns)
         shares = captions.state_shares(states_ns) if lane.has_states else ""
         measured = f" · {lane.label}: {shares}" if shares else ""
@@ -119,7 +119,7 @@ class Status(Bar):
         if reading := row.at_cursor(view):
             return Text.assemble((session.lane.label, palette.STRONG), f" · {now} · {reading}")
         if not isinstance(row, TrackRow):
-            return captions.cursor_line(session.painter, session.lane, view, session.panes.width - 2)
+            return captions.cursor_line(session.painter, session.drawn_lane, view, session.panes.width - 2)
         where = Text.assemble((session.lane.label, palette.STRONG), f" · {now} · ")
         if event := session.event:
             where.append(f"{duration(event.end_ns - event.start_ns)} · ")

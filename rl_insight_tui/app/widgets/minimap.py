@@ -33,12 +33,14 @@ class Minimap(LineWidget):
         self._job: Job[Line] = Job(session.jobs)
 
     def depends_on(self) -> Hashable:
-        return self.session.run, self.session.view.window, id(self._job.latest)
+        return self.session.painter.run, self.session.view.window, id(self._job.latest)
 
     def draw(self) -> Iterator[Strip]:
         session, whole = self.session, self.session.whole_run()
         if session.rows:
-            line = self._job.get((session.run, whole.window), partial(_overview, session.painter, whole))
+            line = self._job.get(
+                (session.painter.run, whole.window), partial(_overview, session.painter, whole)
+            )
             gutter = Segment(clip("run ", session.gutter_cells, align_right=True), palette.DIM)
             yield self.strip(
                 [gutter, *with_window(line or [Segment(" " * whole.columns)], whole, session.view)]

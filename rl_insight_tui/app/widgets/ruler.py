@@ -21,7 +21,7 @@ class Ruler(LineWidget):
     DEFAULT_CSS = "Ruler { height: 2; }"
 
     def depends_on(self) -> Hashable:
-        return self.session.run, self.session.view.window, self.session.mark_ns
+        return self.session.painter, self.session.view.window, self.session.mark_ns
 
     def draw(self) -> Iterator[Strip]:
         session, view, mark_ns = self.session, self.session.view, self.session.mark_ns

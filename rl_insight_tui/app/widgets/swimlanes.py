@@ -29,6 +29,7 @@ from rl_insight_tui.render.timeline.rows import (
     restyle,
 )
 from rl_insight_tui.render.timeline.viewport import Viewport
+from rl_insight_tui.store.run import Lane
 
 _SUMMED_AT_ONCE = 40  # lanes; more take longer than a frame, and are summed in the background
 _SCALED_LINES = 6  # a bar this high gets a scale
@@ -63,6 +64,12 @@ class Swimlanes(LineWidget):
         self._listed_from: object = None
         self._drawings: dict[tuple[Row, int | None], Drawing] = {}
         self._lines: dict[Hashable, Strip] = {}
+
+    @property
+    def lanes_on_screen(self) -> tuple[Lane, ...]:
+        rows, run = self.session.rows, self.session.run
+        shown = [rows[at] for at in self.row_at if at is not None and at < len(rows)]
+        return tuple(dict.fromkeys(run.lanes[row.lane(self.canvas)] for row in shown))
 
     def _height_of(self, row: Row) -> int:
         return self._lane_lines if isinstance(row, LaneRow) else 1
@@ -110,7 +117,7 @@ class Swimlanes(LineWidget):
         session, view = self.session, self.session.view
         groups = tuple(row.group for row in rows if isinstance(row, GroupRow) and row.collapsed)
         bands = tuple(row.lanes for row in rows if isinstance(row, BandRow))
-        window = (session.run, view.window)
+        window = (session.painter, view.window)
         in_background = sum(len(group.lanes) for group in groups) > _SUMMED_AT_ONCE
         if in_background:
             self._sums.get((window, groups), partial(_sums, session.painter, view, groups))
@@ -137,7 +144,7 @@ class Swimlanes(LineWidget):
         if self._lane_lines == 1 and session.panes.timeline_lines > 1:
             self.row_at.append(None)
             caption = Segment(clip(f"{session.lane.label}: ", session.gutter_cells, True), palette.DIM)
-            yield self.strip([caption, *session.painter.phase_names(session.lane, view)])
+            yield self.strip([caption, *session.painter.phase_names(session.drawn_lane, view)])
         drawings, self._drawings, lines, self._lines = self._drawings, {}, self._lines, {}
         drawn = {row for row, _ in drawings}
         self.canvas.prepare(

@@ -1,6 +1,7 @@
 """The single lines around the lanes: the run, the legend and what is under the cursor."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import polars as pl
 from rich.text import Text
@@ -12,13 +13,13 @@ from rl_insight_tui.frameworks.phases import SHUT_DOWN, START_UP
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.names import fitted, undecorated
 from rl_insight_tui.render.timeline.cells import COMM, COPY, HEIGHTS, IDLE, NO_STATES, visible
-from rl_insight_tui.render.timeline.lanes import LanePainter
+from rl_insight_tui.render.timeline.lanes import CLASS_SLOTS, LanePainter
 from rl_insight_tui.render.timeline.navigation import gap_at
 from rl_insight_tui.render.timeline.viewport import Viewport
 from rl_insight_tui.store.run import NONE, Lane, Run
 from rl_insight_tui.store.schema import STATES
 
-_NAME_CELLS = 14
+_NAME_CELLS = 18
 
 
 def run_line(run: Run) -> Text:
@@ -54,38 +55,50 @@ def run_shares(run: Run) -> str:
     return f"{shares}  Ray overhead {cost.share:.1%}" if cost else shares
 
 
-def legend(painter: LanePainter, phases: Sequence[str], width: int) -> Text:
-    """The glyphs always fit. Phases get short names, then give way, as the line narrows."""
-    lanes = painter.run.lanes
+def _glyphs(run: Run) -> list[tuple[str, str]]:
     entries = []
-    if any(lane.has_states for lane in lanes):
+    if run.has_states:
         entries.append((HEIGHTS[1] + HEIGHTS[6], "busy"))
-        if any(len(lane.timeline.comm) for lane in lanes):
+        if any(len(lane.timeline.comm) for lane in run.lanes):
             entries.append((COMM, "comm"))
-        if any(len(lane.timeline.copy) for lane in lanes):
+        if any(len(lane.timeline.copy) for lane in run.lanes):
             entries.append((COPY, "copy"))
         entries.append((IDLE, "idle"))
-    if not all(lane.has_states for lane in lanes):
-        entries.append((NO_STATES, "phase only"))
-    for gap in ("  ", " "):
-        states = Text(gap).join(
-            Text.assemble((glyph, palette.bar(palette.NO_PHASE_SLOT)), f" {meaning}")
-            for glyph, meaning in entries
-        )
-        states.append(f"{gap}blank: not captured" if gap == "  " else " blank=no capture", palette.DIM)
-        for names in (map(undecorated, phases), [fitted(palette.short_name(p), _NAME_CELLS) for p in phases]):
-            swatches = [
-                Text.assemble((f"■{gap[1:]}{name}", painter.colours.ink(phase)), gap)
-                for phase, name in zip(phases, names, strict=True)
-            ]
-            if sum(swatch.cell_len for swatch in swatches) + states.cell_len < width:
-                return Text.assemble(*swatches, " ", states)
-    shown = Text()
-    for index, swatch in enumerate(swatches):
-        if shown.cell_len + swatch.cell_len + states.cell_len + 5 > width:
-            return Text.assemble(shown, (f"+{len(swatches) - index} ", palette.DIM), states)
-        shown += swatch
-    return shown + states
+    return entries + [(NO_STATES, "phase only")] * (not all(lane.has_states for lane in run.lanes))
+
+
+def legend(painter: LanePainter, phases: Sequence[str], width: int) -> Text:
+    """The glyphs always fit. Colours get short names, then give way, as the line narrows."""
+    if painter.classes is None:
+        inks = [(phase, painter.colours.ink(phase)) for phase in phases]
+    else:
+        present = {name for own in painter.classes.values() for name in own} - {"copy"}
+        inks = [(name, palette.ink(slot)) for name, slot in CLASS_SLOTS.items() if name in present]
+    if painter.path is not None:
+        inks.insert(0, ("off the path", palette.FAINT))
+
+    def line(gap: str, cells: int | None, has_blank: bool, count: int = len(inks)) -> Text:
+        names = [
+            undecorated(name) if cells is None else fitted(palette.short_name(name), cells)
+            for name, _ in inks
+        ]
+        parts = [Text(f"■{gap[1:]}{name}", ink) for name, (_, ink) in zip(names, inks[:count], strict=False)]
+        parts += [Text(f"+{len(inks) - count} more", palette.DIM)] * (count < len(inks))
+        parts += [
+            Text.assemble((glyph, palette.bar(palette.NO_PHASE_SLOT)), f" {name}") for glyph, name in glyphs
+        ]
+        return Text(gap).join(parts + [Text("blank: not captured", palette.DIM)] * has_blank)
+
+    glyphs = _glyphs(painter.run)
+    forms = [
+        ("  ", None, True),
+        ("  ", _NAME_CELLS, True),
+        (" ", _NAME_CELLS, True),
+        (" ", _NAME_CELLS, False),
+    ]
+    whole = (line(*form) for form in forms if len(inks) < width)
+    some = (line(" ", _NAME_CELLS, False, count) for count in reversed(range(min(len(inks), width // 4))))
+    return next((text for text in chain(whole, some) if text.cell_len <= width), line(" ", 0, False, 0))
 
 
 def cursor_line(painter: LanePainter, lane: Lane, view: Viewport, width: int) -> Text:

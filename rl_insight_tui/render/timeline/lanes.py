@@ -1,6 +1,6 @@
 """Draws a lane's bars and phase names as runs of styled text."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -9,7 +9,8 @@ import numpy as np
 from rich.cells import cell_len
 from rich.segment import Segment
 
-from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.analysis.kernels.class_rules import CLASSES
+from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, ints, locate
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.clipping import clip_label
@@ -29,6 +30,8 @@ from rl_insight_tui.render.timeline.viewport import Viewport
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 Line = list[Segment]
+# Copies have a glyph of their own, and share the grey of the rest.
+CLASS_SLOTS = {name: min(slot, palette.NO_PHASE_SLOT) for slot, name in enumerate(CLASSES)}
 _MAX_LABEL_CELLS, _MOST_SPILLING_CELLS = 18, 10
 
 
@@ -40,6 +43,8 @@ class Bars(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class LanePainter:
     run: Run
+    path: Mapping[str, Intervals] | None = None  # by lane; all else is drawn faint
+    classes: Mapping[str, Mapping[str, Intervals]] | None = None  # by lane; they take the phases' colours
 
     @cached_property
     def colours(self) -> PhaseColours:
@@ -61,7 +66,26 @@ class LanePainter:
         return self.each([(lane, None)], view, rows)[0].lines
 
     def each(self, parts: Sequence[Part], view: Viewport, rows: int = 1) -> list[Bars]:
-        return self.paint(joined_cells(parts, view.edges_ns, self._slot_of_phase), rows, len(parts))
+        cells = joined_cells(parts, view.edges_ns, self._slot_of_phase)
+        if self.path is not None or self.classes is not None:
+            for (lane, _), slots in zip(parts, cells.slot.reshape(len(parts), -1), strict=True):
+                self._recolour(slots, lane, view.edges_ns)
+        return self.paint(cells, rows, len(parts))
+
+    def _recolour(self, slots: Ints, lane: Lane, edges_ns: Ints) -> None:
+        is_captured = slots != NOT_CAPTURED
+        if self.classes is not None:
+            times_ns = np.zeros((palette.SLOT_COUNT, len(slots)))
+            times_ns[palette.NO_PHASE_SLOT] = 0.5  # where no kernel ran
+            for name, time in self.classes.get(lane.label, {}).items():
+                times_ns[CLASS_SLOTS[name]] += np.diff(time.time_before(edges_ns))
+            slots[is_captured] = times_ns.argmax(axis=0)[is_captured]
+        if self.path is not None:
+            own = self.path.get(lane.label, NO_TIME)
+            # A path may hop between many lanes inside one cell. The lane that has it midway then stands for it.
+            is_on = locate(own.starts, own.ends, edges_ns[:-1] + np.diff(edges_ns) // 2) >= 0
+            is_on |= 2 * np.diff(own.time_before(edges_ns)) >= np.diff(edges_ns)
+            slots[is_captured & ~is_on] = palette.FAINT_SLOT
 
     def paint(self, cells: Cells, rows: int = 1, lanes: int = 1) -> list[Bars]:
         """One segment per stretch of a phase, since each change of style costs bytes on the wire."""

@@ -9,7 +9,7 @@ import polars as pl
 from rich.segment import Segment
 from rich.text import Text
 
-from rl_insight_tui.analysis.markers import Curve, counters, instants
+from rl_insight_tui.analysis.markers import Curve, counters, instants, requests
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.text import plural
 from rl_insight_tui.render import palette
@@ -86,6 +86,11 @@ class InstantRow(Row):
 
     def legend(self) -> Text:
         return Text(f"{INSTANT} an event with no duration  {INSTANT}×9 nine in one cell")
+
+
+def request_rows(run: Run, number: int) -> list[Row]:
+    curve = requests(run, run.lanes[number])
+    return [CurveRow((number,), "requests", curve)] if curve else []
 
 
 def marker_rows(run: Run, number: int, window_ns: tuple[int, int] | None) -> list[Row]:
