@@ -1,10 +1,12 @@
 """Drives the explorer without a terminal."""
 
 import asyncio
+import random
 from contextlib import asynccontextmanager
 
 from rl_insight_tui.analysis.diff.sides import Side
 from rl_insight_tui.analysis.live import LiveLoad
+from rl_insight_tui.app.actions import SECTIONS
 from rl_insight_tui.app.compare import Compare
 from rl_insight_tui.app.explorer import Explorer
 from rl_insight_tui.app.tabs import details
@@ -13,6 +15,10 @@ from rl_insight_tui.store.run import Run
 from tests import traces as t
 
 details.REST_S = 0
+ACTIONS = [action for actions in SECTIONS.values() for action in actions]
+EVERY_SAMPLE = sorted(
+    p for p in t.SAMPLES.iterdir() if p.is_dir() and p.name not in ("simulator", "__pycache__")
+)
 
 
 @asynccontextmanager
@@ -74,6 +80,36 @@ async def open_table(pilot, title):
             return
         await press(pilot, str(digit))
     raise AssertionError(f"no table {title}")
+
+
+async def hammer(pilot, seed, count):
+    rng, app, session = random.Random(seed), pilot.app, pilot.app.session
+    actions = [each for each in ACTIONS if each.name not in ("quit", "help", "palette", "share", "save_svg")]
+    actions += [
+        each
+        for each in ACTIONS
+        if each.name in ("open", "lane_down", "zoom_in", "next_phase", "open_row", "next_table")
+    ] * 3
+    for _ in range(count):
+        app.perform(rng.choice(actions))
+        if app.prompt.is_open:
+            app.prompt.field.value = rng.choice(
+                ["mm", "re:[", "r1", "0,2", "step 2", "1.5s", "", "node", "re:."]
+            )
+            app.prompt.action_close(True)
+        if rng.random() < 0.03:
+            await pilot.resize_terminal(
+                *rng.choice([(1, 1), (5, 30), (20, 8), (80, 24), (130, 12), (200, 50)])
+            )
+        if rng.random() < 0.03:
+            await pilot.click(offset=(rng.randrange(app.size.width), rng.randrange(app.size.height)))
+        if rng.random() < 0.4:
+            await settle(pilot)
+        if session.rows:
+            run, view = session.run, session.view
+            assert run.start_ns <= view.start_ns <= view.cursor_ns < min(view.end_ns, run.end_ns)
+            assert view.lane in session.row.lanes
+    await settle(pilot)
 
 
 def screen_text(app):

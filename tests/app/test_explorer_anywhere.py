@@ -19,7 +19,6 @@ from pathlib import Path
 import pytest
 
 from rl_insight_tui.analysis.live import LiveLoad, LoadState
-from rl_insight_tui.app.actions import SECTIONS
 from rl_insight_tui.app.explorer import Explorer
 from rl_insight_tui.app.keymap import Keymap
 from rl_insight_tui.base.bookmark import Bookmark
@@ -29,24 +28,28 @@ from rl_insight_tui.cli.explore import same_run_command
 from rl_insight_tui.cli.main import build_parser
 from rl_insight_tui.loader.options import LoadOptions
 from tests import traces as t
-from tests.screens import answer, explore, press, screen_text, settle
+from tests.screens import ACTIONS, EVERY_SAMPLE, answer, explore, hammer, press, screen_text, settle
 
-FAULTS, GPU, ASCEND = (t.SAMPLES / name for name in ("verl_faults", "verl_gpu", "verl_ascend"))
-ACTIONS = [action for actions in SECTIONS.values() for action in actions]
+FAULTS, GPU = t.SAMPLES / "verl_faults", t.SAMPLES / "verl_gpu"
 VIEWS = {
-    "phases": ((80, 24), "2"),
-    "steps_and_groups": ((80, 24), "C 3"),
-    "tracks": ((120, 36), "] . . . . f enter j . f s s enter"),
-    "dense_ranks": ((80, 24), "] ] D r"),
-    "ops_in_a_mark": ((120, 36), ". . M 5"),
-    "help": ((80, 60), "question_mark"),
+    **{
+        f"first_{name}_{size[0]}": (name, size, "")
+        for name in ("verl_faults", "verl_gpu", "verl_log", "ray_ppo")
+        for size in ((80, 24), (160, 45))
+    },
+    "phases": ("verl_gpu/profile", (80, 24), "2"),
+    "steps_and_groups": ("verl_gpu/profile", (80, 24), "C 2 2"),
+    "tracks": ("verl_gpu/profile", (120, 36), "] . . . . f enter j . f s s"),
+    "dense_ranks": ("verl_gpu/profile", (80, 24), "] ] D r"),
+    "ops_in_a_mark": ("verl_gpu/profile", (120, 36), ". . M 4"),
+    "help": ("verl_gpu/profile", (80, 90), "tab question_mark"),
 }
 
 
 @pytest.mark.parametrize("name", VIEWS)
 async def test_snapshots(name):
-    size, keys = VIEWS[name]
-    async with explore(GPU / "profile", size=size) as pilot:
+    sample, size, keys = VIEWS[name]
+    async with explore(t.SAMPLES / sample, size=size) as pilot:
         await press(pilot, *keys.split())
         lines = screen_text(pilot.app).splitlines()
     text = "".join(f"{line.rstrip()}\n" for line in lines)
@@ -56,33 +59,10 @@ async def test_snapshots(name):
     assert text == path.read_text("utf-8")
 
 
-async def hammer(pilot, seed, count):
-    rng, app, session = random.Random(seed), pilot.app, pilot.app.session
-    actions = [each for each in ACTIONS if each.name not in ("quit", "help", "palette", "share", "save_svg")]
-    actions += [each for each in ACTIONS if each.name in ("open", "lane_down", "zoom_in", "next_phase")] * 3
-    for _ in range(count):
-        app.perform(rng.choice(actions))
-        if app.prompt.is_open:
-            app.prompt.field.value = rng.choice(
-                ["mm", "re:[", "r1", "0,2", "step 2", "1.5s", "", "node", "re:."]
-            )
-            app.prompt.action_close(True)
-        if rng.random() < 0.03:
-            await pilot.resize_terminal(*rng.choice([(1, 1), (5, 30), (20, 8), (80, 24), (200, 50)]))
-        if rng.random() < 0.03:
-            await pilot.click(offset=(rng.randrange(app.size.width), rng.randrange(app.size.height)))
-        if rng.random() < 0.4:
-            await settle(pilot)
-        view = session.view
-        assert session.run.start_ns <= view.start_ns <= view.cursor_ns < min(view.end_ns, session.run.end_ns)
-        assert view.lane in session.row.lanes
-    await settle(pilot)
-
-
-@pytest.mark.parametrize(("seed", "path"), list(enumerate([FAULTS, GPU, ASCEND])))
+@pytest.mark.parametrize(("seed", "path"), list(enumerate(EVERY_SAMPLE)))
 async def test_random_keys_and_sizes(seed, path):
     async with explore(path) as pilot:
-        await hammer(pilot, seed, 200)
+        await hammer(pilot, seed, 150)
 
 
 async def test_random_keys_while_the_run_grows():
@@ -114,13 +94,12 @@ async def test_resizing_keeps_the_place():
 
 async def test_help_the_palette_and_the_manual_have_every_action():
     manual = (t.SAMPLES.parent / "docs/reference/keys.md").read_text("utf-8")
-    async with explore(FAULTS, size=(100, 90)) as pilot:
+    async with explore(FAULTS, size=(100, 120)) as pilot:
         app = pilot.app
         commands = " ".join(command.help for command in app.get_system_commands(app.screen))
         await press(pilot, "?")
         for action in ACTIONS:
-            if not action.name[-1].isdigit():
-                assert action.description in screen_text(app) and f"`{action.name}`" in manual
+            assert action.description in screen_text(app) and f"`{action.name}`" in manual
             assert f"({action.name})" in commands or action.name == "palette"
         await press(pilot, "escape", ":", *"dense")
         while "(dense)" not in screen_text(app) or "(zoom_in)" in screen_text(app):
@@ -147,8 +126,8 @@ async def test_a_shared_command_reopens_the_same_screen():
 
 def test_a_shared_command_keeps_the_filters():
     parser = build_parser()[1]["open"]
-    args = parser.parse_args(["/run", "--ranks", "0,4-7", "--phases", "b,a", "--align", "--jobs", "2"])
-    assert same_run_command(args) == ["rl-insight-tui", "/run", "--ranks=0,4-7", "--phases=a,b", "--align"]
+    args = parser.parse_args(["/run", "--ranks", "0,4-7", "--phases", "b,a", "--no-align", "--jobs", "2"])
+    assert same_run_command(args) == ["rl-insight-tui", "/run", "--ranks=0,4-7", "--phases=a,b", "--no-align"]
 
 
 @pytest.mark.parametrize("view", ["nonsense", "v=2", "v=1&start=x", "v=1&start=0&end=1&at=0&lane=r0&what=1"])

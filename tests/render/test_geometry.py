@@ -161,7 +161,7 @@ def test_tab_titles_are_never_cut_and_hold_the_current_one(cells):
         "Problems",
     ]
     for current, title in enumerate(titles):
-        tabs = screen.tab_titles(titles, current, cells)
-        assert sum(len(before + text) for _, before, text in tabs) <= cells
-        assert (current, title) in [(index, text) for index, _, text in tabs]
-        assert all(text in (titles[index], "‹", "›") for index, _, text in tabs)
+        tabs = screen.shown_titles(titles, current, cells)
+        assert sum(len(text) + 1 for _, text in tabs) <= cells
+        assert (current, title) in tabs
+        assert all(text in (titles[index], "‹", "›") for index, text in tabs)

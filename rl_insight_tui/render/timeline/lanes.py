@@ -82,7 +82,7 @@ class LanePainter:
             slots[is_captured] = times_ns.argmax(axis=0)[is_captured]
         if self.path is not None:
             own = self.path.get(lane.label, NO_TIME)
-            # A path may hop between many lanes inside one cell. The lane that has it midway then stands for it.
+            # A path may visit many lanes inside one cell. The lane that has it midway stands for them.
             is_on = locate(own.starts, own.ends, edges_ns[:-1] + np.diff(edges_ns) // 2) >= 0
             is_on |= 2 * np.diff(own.time_before(edges_ns)) >= np.diff(edges_ns)
             slots[is_captured & ~is_on] = palette.FAINT_SLOT

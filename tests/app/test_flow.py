@@ -1,0 +1,222 @@
+"""From the verdict to the evidence: the first screen, the tabs, the scope, and errors in a pane."""
+
+import json
+import os
+import re
+import time
+from itertools import groupby
+
+import pytest
+
+from rl_insight_tui.analysis import glossary
+from rl_insight_tui.analysis.account.causes import CAUSES
+from rl_insight_tui.analysis.kernels.class_rules import CLASSES
+from rl_insight_tui.app import moves
+from rl_insight_tui.app.tabs import phases
+from rl_insight_tui.app.widgets.ruler import Ruler
+from rl_insight_tui.base.bookmark import Bookmark
+from rl_insight_tui.findings.triage import triage
+from tests import traces as t
+from tests.screens import EVERY_SAMPLE, answer, explore, open_table, press, screen_text
+
+FAULTS, GPU = t.SAMPLES / "verl_faults", t.SAMPLES / "verl_gpu"
+
+
+async def choose_finding(pilot, kind):
+    await press(pilot, *["down"] * pilot.app.tables.state.frame["kind"].to_list().index(kind))
+
+
+def words(text):
+    return " ".join(text.split())
+
+
+@pytest.mark.parametrize("path", EVERY_SAMPLE, ids=lambda path: path.name)
+async def test_a_first_screen_is_full_and_begins_with_the_verdict(path):
+    async with explore(path, size=(160, 45)) as pilot:
+        run, lines = pilot.app.session.run, screen_text(pilot.app).splitlines()
+        blank = [
+            len(list(own)) for is_blank, own in groupby(not line.strip(" │") for line in lines) if is_blank
+        ]
+        assert max(blank, default=0) <= 45 // 5
+        await pilot.resize_terminal(80, 24)
+        await press(pilot, "escape")
+        lines = screen_text(pilot.app).splitlines()
+        assert lines[-1].rstrip().endswith("? help  q quit")
+        if run.lanes:
+            assert words(triage(run).verdict.message) in words(" ".join(lines[1:6]))
+            assert not any("…" in line for line in lines if "■" in line and "busy" in line)
+
+
+async def test_it_opens_on_the_steps_and_gives_their_shares(tmp_path):
+    step = t.annotation("ProfilerStep#5", 9000, 10_000)
+    t.write_trace(tmp_path / "a.json", [t.profiler(10, 10_000), step, t.kernel(9000, 9750)])
+    async with explore(tmp_path) as pilot:
+        assert pilot.app.session.view.start_ns >= 8_980_000
+        assert "idle 25%" in screen_text(pilot.app).splitlines()[0]
+
+
+async def test_a_finding_narrows_every_table_and_going_back_widens():
+    async with explore(FAULTS) as pilot:
+        tables = pilot.app.tables
+        await choose_finding(pilot, "long_tail")
+        await press(pilot, "enter")
+        assert "run › r2 › step 2 › rollout_generate" in screen_text(pilot.app)
+        await open_table(pilot, "Phases")
+        assert tables.state.frame["phase", "count"].rows() == [("rollout_generate", 1)]
+        assert tables.state.frame["total_ns"][0] == pytest.approx(519e6, abs=1e6)
+        for title, column, expected in (("Steps", "step", 2), ("Gaps", "lane", "r2"), ("Ops", "lane", "r2")):
+            await open_table(pilot, title)
+            assert set(tables.state.frame[column]) == {expected}
+        await open_table(pilot, "Account")
+        assert tables.state.frame["time_ns"].sum() == pytest.approx(519e6, abs=1e6)
+        await press(pilot, "backspace")
+        assert "run ›" not in screen_text(pilot.app) and tables.state.frame["share"].sum() == pytest.approx(1)
+
+
+async def test_a_row_of_the_account_leads_to_its_time():
+    async with explore(FAULTS) as pilot:
+        await open_table(pilot, "Account")
+        rows = pilot.app.tables.state.frame["phase", "cause"].rows()
+        await press(pilot, *["down"] * rows.index(("actor_update", "compute")), "enter")
+        assert pilot.app.session.lane.label == "r1"  # the planted straggler
+        assert "run › actor_update" in screen_text(pilot.app)
+
+
+async def test_the_slow_ranks_kernels_are_two_keys_away(tmp_path):
+    for rank in range(4):
+        events = []
+        for start in range(1000, 7000, 1000):
+            middle = start + (700 if rank == 2 else 300)
+            events += [
+                t.annotation("actor_update", start, start + 1000),
+                t.kernel(start, start + 100, "same"),
+                t.kernel(start + 100, middle, "slow"),
+                t.nccl(middle, start + 1000, **{"Process Group Name": "0", "Group size": 4}),
+            ]
+        t.write_trace(tmp_path / f"{rank}.json", events, rank=rank, world=4)
+    for keys in (["enter", "4"], ["P"]):
+        async with explore(tmp_path) as pilot:
+            await press(pilot, *keys)
+            rows = pilot.app.tables.state.frame["name", "self_ns", "typical_ns"].rows()
+            assert rows[:2] == [("slow", 3_600_000, 1_200_000), ("same", 600_000, 600_000)]
+            assert re.search(r"r2 +typical r[013]", screen_text(pilot.app))
+
+
+@pytest.mark.parametrize("name", ["verl_faults", "verl_log", "ray_ppo"])
+async def test_a_digit_always_means_the_same_tab(name):
+    async with explore(t.SAMPLES / name) as pilot:
+        assert "1 Why 2 Time 3 Ranks 4 Kernels 5 Model 6 Run" in screen_text(pilot.app)
+        for key, title in (
+            ("2", "Phases"),
+            ("2", "Steps"),
+            ("9", "Problems"),
+            ("5", "Problems"),
+            ("2", "Steps"),
+        ):
+            await press(pilot, key)
+            assert pilot.app.tables.tab.title == title
+            assert ("recorded no memory" in screen_text(pilot.app)) == (key == "5")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("Ranks", "Now"), ("Ops", "Ops"), ("Details", "Details"), ("Gaps", "Gaps")]
+)
+async def test_a_released_view_opens_its_table(old, new):
+    view = Bookmark.parse(f"v=1&start=0&end=1000000000&at=5000000&lane=r1&flag=r1&table={old}")
+    async with explore(FAULTS, app={"bookmark": view}) as pilot:
+        assert pilot.app.tables.tab.title == new and "▶●r1" in screen_text(pilot.app)
+
+
+async def test_a_shared_view_keeps_its_scope():
+    async with explore(FAULTS) as pilot:
+        await press(pilot, "enter", "4", "tab")
+        expected = screen_text(pilot.app)
+        await press(pilot, "Y")
+        view = Bookmark.parse(pilot.app.clipboard.rpartition(" ")[2].strip("'"))
+    async with explore(FAULTS, app={"bookmark": view}) as pilot:
+        assert screen_text(pilot.app) == expected
+        await press(pilot, "backspace")
+        assert "run ›" not in screen_text(pilot.app)
+
+
+async def test_help_explains_the_chosen_row():
+    async with explore(FAULTS) as pilot:
+        await choose_finding(pilot, "stall")
+        await press(pilot, "?")
+        assert words(glossary.paragraph("stall")) in words(screen_text(pilot.app).replace("│", " "))
+
+
+async def test_explain_knows_the_words_of_every_table():
+    plain = {
+        "",
+        "name",
+        "lane",
+        "kind",
+        "type",
+        "file",
+        "start",
+        "at",
+        "severity",
+        "problem",
+        "meaning",
+        "steps",
+    }
+    plain |= {"module", "timer", "resource", "role", "layer"}
+    wanted = {*CAUSES, *(f"class {name}" for name in CLASSES), "exposed communication"}
+    for name in ("verl_gpu", "verl_stack_memory", "verl_log"):
+        async with explore(t.SAMPLES / name) as pilot:
+            for tab in pilot.app.tables.tabs:
+                await open_table(pilot, tab.title)
+                table = pilot.app.tables.state.table
+                wanted |= {column.title for column in table.columns if not re.search(r"[\d,]", column.title)}
+                wanted |= set(table.frame["kind"]) if tab.title == "Findings" else set()
+    assert [word for word in wanted - plain if not glossary.look_up(word)] == []
+
+
+async def test_an_actor_that_idles_in_start_up_has_details():
+    async with explore(t.SAMPLES / "ray_ppo") as pilot:
+        await press(pilot, "0", "8", "a", "a", "y")
+        assert "start_up" in pilot.app.clipboard
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "key"),
+    [(phases.summary, "by_phase", "2"), (Ruler, "draw", "w"), (moves.navigation, "to_gap", "i")],
+)
+async def test_an_error_shows_where_it_happened_and_the_rest_goes_on(monkeypatch, owner, name, key):
+    with pytest.raises(ZeroDivisionError):  # as any test does in which a pane fails
+        async with explore(FAULTS, size=(120, 24)) as pilot:
+            monkeypatch.setattr(owner, name, lambda *arguments: 1 / 0)
+            await press(pilot, key)
+            assert "ZeroDivisionError" in screen_text(pilot.app)
+            await answer(pilot, "g", "r2")
+            assert pilot.app.is_running and "▶ r2" in screen_text(pilot.app)
+
+
+async def test_counters_and_instants_are_drawn(tmp_path):
+    events = [
+        {"ph": "X", "name": "work", "pid": 1, "tid": 1, "ts": 1000, "dur": 1000},
+        {"ph": "i", "name": "checkpoint", "pid": 1, "tid": 1, "ts": 1500},
+        *(
+            {"ph": "C", "name": "queue", "pid": 1, "ts": ts, "args": {"n": n}}
+            for ts, n in ((1000, 2), (1500, 14))
+        ),
+    ]
+    (tmp_path / "a.json").write_text(json.dumps({"traceEvents": events}))
+    async with explore(tmp_path, size=(100, 30)) as pilot:
+        await press(pilot, "0", "enter", "j", "j")
+        text = screen_text(pilot.app)
+        assert re.search("queue +▁{30,}▇{30,}", text) and "▲checkpoint" in text and "queue 2" in text
+
+
+@pytest.mark.parametrize(
+    ("age_s", "expected"), [(0, "last data"), (1500, "quiet: nothing has arrived for 25 min")]
+)
+async def test_a_followed_run_gives_its_newest_step_and_says_when_it_is_quiet(tmp_path, age_s, expected):
+    log = tmp_path / "train.log"
+    log.write_text(
+        "".join(f"step:{n} - timing_s/gen:5 - timing_s/step:{s}\n" for n, s in enumerate((10, 10, 10, 15), 1))
+    )
+    os.utime(log, (time.time() - age_s,) * 2)
+    async with explore(log, follow=True) as pilot:
+        assert f"step 4 15.0 s · +50% on the usual 10.0 s · {expected}" in screen_text(pilot.app)
