@@ -20,7 +20,7 @@ _TIMES_THE_USUAL = 4
 
 
 def _build(request: Request, report: Report) -> Table:
-    frame = summary.by_step(request.run.spans)
+    frame = summary.by_step(request.run.step_spans)
     if request.scope.steps is not None:
         frame = frame.filter(pl.col("step").is_in(list(request.scope.steps)))
     listed = steps_table(frame, request.colours)

@@ -18,12 +18,12 @@ _EVENT_MARGIN = 1.5
 
 
 def step_marks(run: Run) -> list[StepMark]:
-    return [StepMark(*row) for row in step_bounds(run.spans).sort("start_ns", "step").iter_rows()]
+    return [StepMark(*row) for row in step_bounds(run.step_spans).sort("start_ns", "step").iter_rows()]
 
 
 def worth_a_look(run: Run) -> tuple[int, int]:
     """The steps, without a profiler's warm-up or Ray's start-up, either of which can fill half the screen."""
-    if len(steps := step_bounds(run.spans)) and not all(lane.reconstructed for lane in run.lanes):
+    if len(steps := step_bounds(run.step_spans)) and not all(lane.reconstructed for lane in run.lanes):
         start_ns, end_ns = steps.select(pl.min("start_ns"), pl.max("end_ns")).row(0)
         return max(start_ns, run.start_ns), min(end_ns, run.end_ns)
     return run.start_ns, run.end_ns
