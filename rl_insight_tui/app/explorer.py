@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, BinaryIO, ClassVar
 
+from rich.text import Text
 from textual import events
 from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
@@ -24,7 +25,7 @@ from rl_insight_tui.app.keymap import Keymap, bindings
 from rl_insight_tui.app.links import LastArrival
 from rl_insight_tui.app.overlays import Overlays
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.tabs import account, details, findings
+from rl_insight_tui.app.tabs import account, details, findings, peers
 from rl_insight_tui.app.widgets.bars import Footer, Header, Legend, Status
 from rl_insight_tui.app.widgets.live import Live, last_written_s
 from rl_insight_tui.app.widgets.look import LookFilter
@@ -97,7 +98,7 @@ class Explorer(App[None], inherit_bindings=False):
         self.timeline, self.tables = Timeline(session), TablePane(session, load.options, first_keys)
         self.prompt = Prompt(session.changed)
         self._summary, self._minimap, self._ruler = Summary(session), Minimap(session), Ruler(session)
-        self._legend, self._footer = Legend(session), Footer(session, partial(self.keymap.hints, session))
+        self._legend, self._footer = Legend(session), Footer(session, self._hints)
         above = (Header(session), self._summary, self._minimap, self._ruler)
         live = [Live(session)] if load.follow else []
         self._parts = (*above, self.timeline, self._legend, Status(session), self.tables, *live, self._footer)
@@ -122,6 +123,20 @@ class Explorer(App[None], inherit_bindings=False):
 
     def on_resize(self, event: events.Resize) -> None:
         self.session.set_size(*event.size)
+
+    def _hints(self, width: int) -> Text:
+        session, first = self.session, {}
+        if self.overlays.is_replay:
+            first = {"as recorded": "back"}
+        if session.rows and session.panes.in_tables and self.tables.state.has_rows:
+            first |= dict(self.tables.tab.hints)
+        elif (
+            len(session.focus.lanes) == 1
+            and peers.TAB in self.tables.tabs
+            and self.tables.tab is findings.TAB
+        ):
+            first |= {"its kernels": "table_4", "replay": "replay"}
+        return self.keymap.hints(session, first, width)
 
     def _load_changed(self) -> None:
         if not self._load_due:

@@ -18,13 +18,14 @@ _MOVING = {"zoom": "zoom_in zoom_out", "pan": "pan_left pan_right"}
 # What a hint says, and its actions. The first ones that fit are shown.
 _IN_TABLES = {
     "row": "row_up row_down", "show": "open_row", "table": "previous_table next_table",
-    "timeline": "switch_pane", **_MOVING, "sort": "sort_table", "size": "table_size", "copy": "copy",
+    "timeline": "switch_pane", **_MOVING, "sort": "sort_table", "size": "table_size", "report": "save_report",
+    "copy": "copy", "all actions": "palette",
 }  # fmt: skip
 _WITHOUT_LANES = {meaning: _IN_TABLES[meaning] for meaning in ("row", "table", "sort", "copy")}
 _ON_LANE = {
     **_MOVING, "step": "previous_step next_step", "open": "open", "search": "search", "tables": "switch_pane",
     "slowest": "slowest", "gap": "next_gap", "mark": "mark", "whole run": "fit_run", "back": "back",
-    "dense": "dense", "group": "group", "go to": "go_to", "all actions": "palette",
+    "path": "critical_path", "dense": "dense", "go to": "go_to", "all actions": "palette",
 }  # fmt: skip
 _ON_GROUP = {"collapse or open": "open", "all": "collapse", "regroup": "group", **_MOVING}
 _ON_TRACK = {
@@ -73,8 +74,8 @@ class Keymap:
             if action.keys != defaults[name].keys
         }
 
-    def hints(self, session: Session, width: int) -> Text:
-        """The most useful keys for where the cursor is. Help and quit always fit."""
+    def hints(self, session: Session, first: Mapping[str, str], width: int) -> Text:
+        """The most useful keys for where the cursor is, after `first`. Help and quit always fit."""
 
         def hint(meaning: str, names: str) -> tuple[str, str]:
             keys = [key for name in names.split() for key in self.actions[name].key_names[:1]]
@@ -82,7 +83,8 @@ class Keymap:
 
         always, shown = [hint("help", "help"), hint("quit", "quit")], []
         room = width + 2 - sum(len(keys + meaning) for keys, meaning in always)
-        useful, badge = _useful(session), Text()
+        usual = {meaning: names for meaning, names in _useful(session).items() if names not in first.values()}
+        useful, badge = {**first, **usual}, Text()
         if session.loading.following:
             badge = Text.assemble(
                 (" newest " if session.loading.sticks else " following ", palette.MARKED), " "

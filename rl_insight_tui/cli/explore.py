@@ -89,7 +89,7 @@ def _write_report(run: "Run", file: BinaryIO) -> None:
     from rl_insight_tui.export import page
     from rl_insight_tui.findings.rules import find
 
-    page.write_page(run, find(run), file)
+    page.write_page(run, run, find(run), file)
 
 
 def _show(app: "Explorer") -> None:

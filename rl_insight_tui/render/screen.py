@@ -16,7 +16,7 @@ _MOST_PLAIN_LINES = 3
 def timeline_lines(free: int, tables: TableSize) -> int:
     """The most that the timeline may take of the lines between the bars. The rest goes to the tables."""
     for_tables = {
-        "normal": min((free + 1) // 2, max(_LEAST_TABLE_LINES, free // 3)),
+        "normal": min((free + 1) // 2, max(_LEAST_TABLE_LINES, 2 * free // 5)),
         "large": free - max(_LEAST_TIMELINE_LINES, free // 5),
         "hidden": 1,
     }

@@ -69,4 +69,12 @@ def questions(before: Side, after: Side, find_event: Callable[[Session, Row], No
         "Ranks": tuple(among_ranks),
         "Kernels": tuple(views.values()),
     }
-    return [Question(each.title, own.get(each.title, ()), _ELSEWHERE, each.is_overview) for each in QUESTIONS]
+    return [
+        Question(
+            each.title,
+            own.get(each.title, ()),
+            _ELSEWHERE,
+            ("Ops", "Timers", "Classes") * bool(each.overview_extras),
+        )
+        for each in QUESTIONS
+    ]

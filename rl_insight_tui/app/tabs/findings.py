@@ -85,5 +85,6 @@ TAB = Tab(
     explain=_explain,
     terms=lambda row: (row["kind"], row["phase"]),
     leads_to="shows the evidence, and narrows every table to it",
+    hints=(("evidence", "open_row"), ("replay", "replay"), ("path", "critical_path"), ("peers", "peers")),
     needs_whole_run=True,
 )

@@ -61,6 +61,7 @@ class Tab:
     enrich: Callable[[Run, pl.DataFrame], pl.DataFrame] | None = None  # off the UI thread, for rows on screen
     terms: Callable[[Row], Iterable[str | None]] = lambda row: ()  # of a row, for the glossary to explain
     leads_to: str = ""  # what Enter does, after "enter "
+    hints: tuple[tuple[str, str], ...] = ()  # the words and actions of keys that matter on this table
     rows_first: bool = False  # the explanation gets only the lines that the rows leave free
     needs_whole_run: bool = False
     fills_width: bool = False
@@ -85,7 +86,8 @@ class Question:
     title: str
     tabs: tuple[Tab, ...]
     absent: str  # why a run may have none of them
-    is_overview: bool = False  # where there is room, it shows its first two tables at once
+    # Where there is room, an overview shows two of its tables at once, and these in any lines that are left.
+    overview_extras: tuple[str, ...] = ()
 
 
 def drill_down(session: Session, focus: Focus, lane: str, start_ns: int, end_ns: int) -> None:

@@ -39,6 +39,7 @@ def _tab(view: View) -> Tab:
         explain,
         terms=lambda row: (f"class {row['name']}" if view.name == "class" else None, view.title),
         leads_to="shows it on the timeline",
+        hints=(("colour by class", "classes"),) * (view.name == "class"),
         rows_first=True,
     )
 

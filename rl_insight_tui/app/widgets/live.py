@@ -51,7 +51,7 @@ def pace(run: Run) -> Pace | None:
 def last_written_s(run: Run) -> float:
     """So that a run that ended long before the explorer began is quiet at once."""
     times_s = []
-    for path in {each.path for each in run.captures} | {each.path for each in run.attachments}:
+    for path in {each.source.path for each in run.captures} | {each.source.path for each in run.attachments}:
         with suppress(OSError):
             times_s.append(os.stat(path).st_mtime)
     return min(max(times_s, default=time.time()), time.time())

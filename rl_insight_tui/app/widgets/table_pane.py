@@ -87,7 +87,7 @@ class TablePane(Tables):
             lines = self._titled(self._siblings(), width) if is_roomy else []
             self._drawn += [[line] for line in lines + self._explained(self.tab, width, height - len(lines))]
         elif height > 1:
-            sides = self._overview if self.question.is_overview else self._beside
+            sides = self._overview if self.question.overview_extras else self._beside
             own, other = (side + [_Line(Text())] * height for side in sides(left, width - left - 1, height))
             self._drawn += [[own[y], other[y]] for y in range(height)]
         for parts in self._drawn[: self.lines]:
@@ -210,9 +210,10 @@ class TablePane(Tables):
         about = self._about(self.state, left, height - len(own) - 2)
         own += self._titled([], left, "this row") + about if about else []
         sides = self._titled([first], left) + own, self._titled(others, right) + other
-        extras = [tab for question in self.questions[1:2] for tab in self.tabs_of(question)[:2]]
-        for side, width, tab in zip(sides, (left, right), extras, strict=False):
-            if (free := height - len(side)) >= _LEAST_EXTRA_LINES:
+        extras = [tab for title in self.question.overview_extras for tab in self.tabs if tab.title == title]
+        for side, width in zip(sides, (left, right), strict=True):
+            if (free := height - len(side)) >= _LEAST_EXTRA_LINES and extras:
+                tab = extras.pop(0)
                 table = self._table(tab, width, free - 1)
                 side.extend(self._titled([tab], width) + table)
         return sides
