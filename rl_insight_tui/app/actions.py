@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from rl_insight_tui.app import arranging, links, moves, sharing
+from rl_insight_tui.app import arranging, charting, links, moves, sharing
 from rl_insight_tui.app.controls import Controls
 from rl_insight_tui.app.session import Session
 
@@ -13,7 +13,12 @@ Pane: TypeAlias = Literal["timeline", "tables", "any"]
 Perform: TypeAlias = Callable[[Controls], object]
 _KEY_NAMES = {"left": "←", "right": "→", "up": "↑", "down": "↓", "backspace": "⌫", "escape": "esc"}
 WHILE_EMPTY = ("help", "quit", "theme", "palette")  # the actions that need no run
-WITHOUT_LANES = ("copy", "save_svg", *(f"table_{number}" for number in range(1, 10)))  # and the tables' own
+WITHOUT_LANES = (
+    "copy",
+    "save_svg",
+    "clear",
+    *(f"table_{number}" for number in range(1, 10)),
+)  # and the tables' own
 
 
 @dataclass(frozen=True)
@@ -120,6 +125,7 @@ SECTIONS = {
         "any",
         ("replay", "R", "Replay without the finding", lambda app: app.replay_finding()),
         ("critical_path", "X", "Critical path", lambda app: app.overlays.toggle_path()),
+        ("charts", "v", "A log's charts, or its lanes", charting.toggle),
         ("classes", "K", "Colour by class of kernel", lambda app: app.overlays.toggle_classes()),
     ),
     "Anywhere": _section(

@@ -24,7 +24,7 @@ from rl_insight_tui.store.run import NONE
 
 # These read events or judge ranks, which the aligned lanes cannot stand in for.
 _OF_ONE_RUN = (
-    "search", "launch", "last_arrival", "slowest", "ranks_now", "peers", "replay", "critical_path", "classes",
+    "search", "launch", "last_arrival", "slowest", "ranks_now", "peers", "replay", "critical_path", "classes", "charts",
     "table_7", "table_8", "table_9",
 )  # fmt: skip
 

@@ -7,6 +7,7 @@ from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.links import LastArrival
 from rl_insight_tui.app.overlays import Overlays
 from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.widgets.charts import Charts
 from rl_insight_tui.app.widgets.table_pane import TablePane
 from rl_insight_tui.app.widgets.timeline import Timeline
 from rl_insight_tui.store.run import Run
@@ -15,6 +16,7 @@ from rl_insight_tui.store.run import Run
 class Controls(Protocol):
     session: Session
     timeline: Timeline
+    charts: Charts
     tables: TablePane
     last_arrival: LastArrival
     overlays: Overlays

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, BinaryIO, ClassVar
 
-from rich.text import Text
 from textual import events
 from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
@@ -20,13 +19,16 @@ from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app import arranging, moves, sharing
 from rl_insight_tui.app.about import about_cursor, about_row, meanings
 from rl_insight_tui.app.actions import WHILE_EMPTY, WITHOUT_LANES, Action
+from rl_insight_tui.app.charting import ON_CHARTS
+from rl_insight_tui.app.hints import useful
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.keymap import Keymap, bindings
 from rl_insight_tui.app.links import LastArrival
 from rl_insight_tui.app.overlays import Overlays
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.tabs import account, details, findings, peers
+from rl_insight_tui.app.tabs import account, details, findings
 from rl_insight_tui.app.widgets.bars import Footer, Header, Legend, Status
+from rl_insight_tui.app.widgets.charts import Charts
 from rl_insight_tui.app.widgets.live import Live, last_written_s
 from rl_insight_tui.app.widgets.look import LookFilter
 from rl_insight_tui.app.widgets.minimap import Minimap
@@ -38,6 +40,7 @@ from rl_insight_tui.app.widgets.timeline import Timeline
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.base.config import Config
 from rl_insight_tui.base.problems import Severity
+from rl_insight_tui.base.text import printable
 from rl_insight_tui.render.screen import TALL_LINES
 from rl_insight_tui.render.theme import Colours, Look, terminal_theme
 from rl_insight_tui.render.timeline.rows import TrackRow
@@ -64,6 +67,7 @@ class Explorer(App[None], inherit_bindings=False):
     CommandList > .option-list--option-highlighted { background: #3a3a3a; color: #ffffff; }
     """
     timeline: Timeline
+    charts: Charts
     tables: TablePane
     last_arrival: LastArrival
     overlays: Overlays
@@ -96,12 +100,17 @@ class Explorer(App[None], inherit_bindings=False):
         self.last_arrival, self.overlays = LastArrival(session), Overlays(session)
         first_keys = {name: next(iter(each.key_names), "") for name, each in self.keymap.actions.items()}
         self.timeline, self.tables = Timeline(session), TablePane(session, load.options, first_keys)
+        self.charts = Charts(session)
         self.prompt = Prompt(session.changed)
         self._summary, self._minimap, self._ruler = Summary(session), Minimap(session), Ruler(session)
-        self._legend, self._footer = Legend(session), Footer(session, self._hints)
+        self._legend, self._footer = (
+            Legend(session),
+            Footer(session, lambda width: self.keymap.hints(session, useful(self), width)),
+        )
         above = (Header(session), self._summary, self._minimap, self._ruler)
         live = [Live(session)] if load.follow else []
-        self._parts = (*above, self.timeline, self._legend, Status(session), self.tables, *live, self._footer)
+        below = (self._legend, Status(session, self.charts), self.tables, *live, self._footer)
+        self._parts = (*above, self.charts, self.timeline, *below)
 
     def compose(self) -> ComposeResult:
         yield from (*self._parts, self.prompt)
@@ -123,20 +132,6 @@ class Explorer(App[None], inherit_bindings=False):
 
     def on_resize(self, event: events.Resize) -> None:
         self.session.set_size(*event.size)
-
-    def _hints(self, width: int) -> Text:
-        session, first = self.session, {}
-        if self.overlays.is_replay:
-            first = {"as recorded": "back"}
-        if session.rows and session.panes.in_tables and self.tables.state.has_rows:
-            first |= dict(self.tables.tab.hints)
-        elif (
-            len(session.focus.lanes) == 1
-            and peers.TAB in self.tables.tabs
-            and self.tables.tab is findings.TAB
-        ):
-            first |= {"its kernels": "table_4", "replay": "replay"}
-        return self.keymap.hints(session, first, width)
 
     def _load_changed(self) -> None:
         if not self._load_due:
@@ -166,6 +161,8 @@ class Explorer(App[None], inherit_bindings=False):
         if state.finished and self._bookmark and session.rows:
             sharing.restore(session, self._bookmark)
             self.tables.show(self._bookmark.table)
+            self.charts.is_wanted = self._bookmark.charts
+            self.charts.view = replace(self.charts.view, keys=tuple(map(printable, self._bookmark.key)))
             self._bookmark, self._any_key = None, True
         session.changed()
 
@@ -195,7 +192,8 @@ class Explorer(App[None], inherit_bindings=False):
     def _lay_out(self) -> None:
         """Decides which bars show, which leaves the lines that the timeline and the tables share."""
         session, panes = self.session, self.session.panes
-        has_lanes = bool(session.rows) or not session.has_tables
+        self.charts.display = panes.has_charts = self.charts.is_shown
+        has_lanes = (bool(session.rows) or not session.has_tables) and not self.charts.display
         self.overlays.update(self.timeline.lanes_on_screen if self.overlays.shows_classes else ())
         self._summary.redraw()
         self._summary.set_lines(self._summary.drawn_lines)
@@ -218,8 +216,11 @@ class Explorer(App[None], inherit_bindings=False):
         lines = self.timeline.drawn_lines or panes.timeline_lines
         if session.arrangement.opened:  # tracks come and go with the view, and must not move the tables about
             lines = max(lines, min(len(session.rows) + 1, panes.timeline_lines))
-        self.timeline.set_lines(lines)
-        self.tables.lines = panes.height - panes.bar_lines - lines * self.timeline.display
+        if self.charts.display:
+            self.charts.set_lines(lines := panes.timeline_lines)
+        else:
+            self.timeline.set_lines(lines := lines * self.timeline.display)
+        self.tables.lines = panes.height - panes.bar_lines - lines
 
     def _leave_empty_findings(self) -> None:
         """With no finding to choose, the explorer opens on the account, and the timeline has the keys."""
@@ -254,9 +255,16 @@ class Explorer(App[None], inherit_bindings=False):
         needs_no_lane = action.name in WITHOUT_LANES or (
             action.pane == "tables" and action.name != "open_row"
         )
-        if self.session.rows or action.name in WHILE_EMPTY or (needs_no_lane and self.session.has_tables):
+        if self.charts.is_shown and action.name in ON_CHARTS:
+            self.session.panes.in_tables = False
+            with self.session.jobs.guard():
+                if board := self.charts.board:
+                    ON_CHARTS[action.name](self, board)
+        elif self.session.rows or action.name in WHILE_EMPTY or (needs_no_lane and self.session.has_tables):
             if action.pane != "any":
                 self.session.panes.in_tables = action.pane == "tables"
+            if action.pane == "timeline" and self.charts.is_shown:
+                self.charts.is_wanted = False
             with self.session.jobs.guard():
                 action.perform(self)
         self.session.changed()
@@ -286,6 +294,7 @@ class Explorer(App[None], inherit_bindings=False):
     def clear(self) -> None:
         self.overlays.end_replay()
         self.tables.leave_details()
+        self.charts.view, self.charts.anchor = replace(self.charts.view, keys=()), None
         moves.clear(self.session)
 
     def go_back(self) -> None:
@@ -295,6 +304,8 @@ class Explorer(App[None], inherit_bindings=False):
             self.session.panes.in_tables = False
         else:
             self.session.go_back()
+            if self.charts.is_wanted is False and not self.session.can_go_back:
+                self.charts.is_wanted = None  # as the explorer opened
         self.tables.leave_details()
 
     def ask(self, label: str, example: str, submit: Callable[[str], None]) -> None:
@@ -325,7 +336,7 @@ class Explorer(App[None], inherit_bindings=False):
         if self.session.panes.in_tables and (row := tables.selected_row) and tables.state.table:
             titles = [column.title for column in tables.state.table.columns]
             about = [*about_row(tables.tab, row, tables.state.table.columns), *meanings(titles)]
-        elif self.session.rows:
+        elif self.session.rows and not self.charts.is_shown:
             about = about_cursor(self.session)
         self.push_screen(
             Help(self.keymap, "This row" if self.session.panes.in_tables else "Under the cursor", about)

@@ -11,27 +11,8 @@ from rl_insight_tui.app.actions import SECTIONS, Action, Pane
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.base.config import config_error
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.timeline.rows import GroupRow, TrackRow
 
 _NAMED_KEYS = {key.value for key in Keys}
-_MOVING = {"zoom": "zoom_in zoom_out", "pan": "pan_left pan_right"}
-# What a hint says, and its actions. The first ones that fit are shown.
-_IN_TABLES = {
-    "row": "row_up row_down", "show": "open_row", "table": "previous_table next_table",
-    "timeline": "switch_pane", **_MOVING, "sort": "sort_table", "size": "table_size", "report": "save_report",
-    "copy": "copy", "all actions": "palette",
-}  # fmt: skip
-_WITHOUT_LANES = {meaning: _IN_TABLES[meaning] for meaning in ("row", "table", "sort", "copy")}
-_ON_LANE = {
-    **_MOVING, "step": "previous_step next_step", "open": "open", "search": "search", "tables": "switch_pane",
-    "slowest": "slowest", "gap": "next_gap", "mark": "mark", "whole run": "fit_run", "back": "back",
-    "path": "critical_path", "dense": "dense", "go to": "go_to", "all actions": "palette",
-}  # fmt: skip
-_ON_GROUP = {"collapse or open": "open", "all": "collapse", "regroup": "group", **_MOVING}
-_ON_TRACK = {
-    "event": "previous_phase next_phase", "details": "open", "fit": "fit_selection", "call": "launch",
-    "last rank": "last_arrival", "back": "back", **_MOVING, "search": "search", "copy": "copy",
-}  # fmt: skip
 
 
 def _key_list(keys: tuple[str, ...]) -> str:
@@ -74,8 +55,8 @@ class Keymap:
             if action.keys != defaults[name].keys
         }
 
-    def hints(self, session: Session, first: Mapping[str, str], width: int) -> Text:
-        """The most useful keys for where the cursor is, after `first`. Help and quit always fit."""
+    def hints(self, session: Session, useful: Mapping[str, str], width: int) -> Text:
+        """As many of the useful keys as fit. Help and quit always fit."""
 
         def hint(meaning: str, names: str) -> tuple[str, str]:
             keys = [key for name in names.split() for key in self.actions[name].key_names[:1]]
@@ -83,8 +64,7 @@ class Keymap:
 
         always, shown = [hint("help", "help"), hint("quit", "quit")], []
         room = width + 2 - sum(len(keys + meaning) for keys, meaning in always)
-        usual = {meaning: names for meaning, names in _useful(session).items() if names not in first.values()}
-        useful, badge = {**first, **usual}, Text()
+        badge = Text()
         if session.loading.following:
             badge = Text.assemble(
                 (" newest " if session.loading.sticks else " following ", palette.MARKED), " "
@@ -103,17 +83,3 @@ class Keymap:
         )
         line.rstrip()
         return line
-
-
-def _useful(session: Session) -> dict[str, str]:
-    if not session.rows:
-        return _WITHOUT_LANES if session.has_tables else {}
-    if session.panes.in_tables:
-        return _IN_TABLES
-    row = session.row
-    usual = _ON_TRACK if isinstance(row, TrackRow) else _ON_GROUP if isinstance(row, GroupRow) else _ON_LANE
-    if session.anchor_ns is not None:
-        return {"end the mark": "mark", "clear": "clear", **usual}
-    return (
-        {"match": "next_match previous_match", "clear": "clear", **usual} if session.search.query else usual
-    )

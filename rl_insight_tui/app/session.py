@@ -15,6 +15,7 @@ from rl_insight_tui.render.timeline import navigation
 from rl_insight_tui.render.timeline.arrangement import Arrangement, filtered, ordered
 from rl_insight_tui.render.timeline.axis import STRAIGHT, Axis
 from rl_insight_tui.render.timeline.lanes import LanePainter
+from rl_insight_tui.render.timeline.markers import sampled_rows
 from rl_insight_tui.render.timeline.rows import GroupRow, LaneRow, Row, TrackRow, build_rows
 from rl_insight_tui.render.timeline.ruler import StepMark
 from rl_insight_tui.render.timeline.viewport import Viewport
@@ -307,7 +308,12 @@ class Session:
         self.view = self._clamped(self.whole_run() if was_whole else self.view)
         self._read_opened()
         self.rows, self.pinned_rows = build_rows(
-            self.run, self.arrangement, self._lanes, self.panes.timeline_lines - 1, self.opened.rows
+            self.run,
+            self.arrangement,
+            self._lanes,
+            self.panes.timeline_lines - 1,
+            self.opened.rows,
+            sampled_rows(self.run),
         )
         if self.rows:
             self._find_row()

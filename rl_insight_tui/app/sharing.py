@@ -8,6 +8,8 @@ from io import BytesIO
 from itertools import count
 from pathlib import Path
 
+from msgspec import structs
+
 from rl_insight_tui.analysis.kernels.search import query_error
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.controls import Controls
@@ -79,8 +81,9 @@ def save_report(app: Controls) -> None:
 
 
 def share_view(app: Controls) -> None:
-
-    command = shlex.join([*app.command, "--view", bookmark_of(app.session, app.tables.tab.title).text()])
+    view = bookmark_of(app.session, app.tables.tab.title)
+    view = structs.replace(view, charts=app.charts.is_shown, key=app.charts.view.keys)
+    command = shlex.join([*app.command, "--view", view.text()])
     app.show_shared(printable(command))
 
 

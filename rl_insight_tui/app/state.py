@@ -42,11 +42,12 @@ class Panes:
     table_size: screen.TableSize = "normal"
     width: int = 80
     height: int = 24
+    has_charts: bool = False
     bar_lines: int = 7  # of all that is neither the timeline nor the tables
 
     @property
     def timeline_lines(self) -> int:
-        return screen.timeline_lines(self.height - self.bar_lines, self.table_size)
+        return screen.timeline_lines(self.height - self.bar_lines, self.table_size, self.has_charts)
 
 
 class Search:

@@ -36,6 +36,8 @@ class Bookmark(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_f
     lanes: tuple[str, ...] = ()
     steps: str = ""
     phases: tuple[str, ...] = ()
+    charts: bool = False
+    key: tuple[str, ...] = ()  # the logged keys that have charts of their own
 
     def text(self) -> str:
         return urlencode(msgspec.to_builtins(self), doseq=True, safe=":,")
@@ -47,7 +49,7 @@ class Bookmark(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_f
         fields: dict[str, object] = dict(pairs)
         if fields.get("v") != str(VERSION):
             raise ValueError(f"this release reads views that begin with v={VERSION}")
-        for name in ("open", "pin", "collapse", "flag", "mark", "lanes", "phases"):
+        for name in ("open", "pin", "collapse", "flag", "mark", "lanes", "phases", "key"):
             fields[name] = [value for key, value in pairs if key == name]
         try:
             return msgspec.convert(fields, Bookmark, strict=False)

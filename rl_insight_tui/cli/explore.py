@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from rl_insight_tui.app.explorer import Explorer
     from rl_insight_tui.store.run import Run
 
-_SHARED = ("ranks", "steps", "phases", "placement", "run", "ray")  # what changes a colleague's view
+_SHARED = ("ranks", "steps", "phases", "placement", "ray")  # what changes a colleague's view
 _WORKER_NICENESS = 10
 _SWITCH_INTERVAL_S = 0.0005  # a frame takes the interpreter's lock many times, and waits this long for each
 
@@ -47,14 +47,14 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
 def same_run_command(args: argparse.Namespace) -> list[str]:
     command = ["rl-insight-tui", *("-" if str(p) == "-" else os.path.abspath(p) for p in args.paths)]
     for name in _SHARED:
-        if value := getattr(args, name, None):
+        if value := getattr(args, name):
             if isinstance(value, Numbers):
                 value = ",".join(
                     f"{r.start}-{r.stop - 1}" if r.stop - r.start > 1 else str(r.start) for r in value.ranges
                 )
             text = ",".join(sorted(value)) if isinstance(value, frozenset) else value
             command.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={text}"))
-    return command + ["--no-align"] * (not load_options(args).align)
+    return command + [f"--run={args.run_number}"] * bool(args.run_number) + ["--no-align"] * (not args.align)
 
 
 def _find_keyboard(args: argparse.Namespace) -> bool:

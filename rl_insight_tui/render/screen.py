@@ -13,10 +13,12 @@ _LEAST_TABLE_LINES, _LEAST_TIMELINE_LINES = 8, 3
 _MOST_PLAIN_LINES = 3
 
 
-def timeline_lines(free: int, tables: TableSize) -> int:
+def timeline_lines(free: int, tables: TableSize, has_charts: bool) -> int:
     """The most that the timeline may take of the lines between the bars. The rest goes to the tables."""
     for_tables = {
-        "normal": min((free + 1) // 2, max(_LEAST_TABLE_LINES, 2 * free // 5)),
+        "normal": min((free + 1) // 2, max(_LEAST_TABLE_LINES, 2 * free // 5))
+        if not has_charts
+        else free // 3,
         "large": free - max(_LEAST_TIMELINE_LINES, free // 5),
         "hidden": 1,
     }

@@ -102,7 +102,7 @@ async def test_lanes_scroll_with_the_cursor():
 
 async def test_help_and_quit():
     async with explore(FAULTS) as pilot:
-        await press(pilot, "?")
+        await press(pilot, "tab", "?")
         assert "not captured" in screen_text(pilot.app)
         await press(pilot, "q")
         assert pilot.app.return_code is None

@@ -183,7 +183,7 @@ async def test_names_are_literal_text_everywhere(tmp_path, name):
     async with explore(tmp_path, size=(120, 30)) as pilot:
         await press(pilot, "0", "enter", "j", "l")
         assert f"▏{shown}" in screen_text(pilot.app)
-        for title in ("Phases", "Gaps", "Ops", "Ranks", "Details"):
+        for title in ("Phases", "Gaps", "Ops", "Now", "Peers", "Details"):
             await open_table(pilot, title)
             lines = screen_text(pilot.app).splitlines()
             assert any(shown in line for line in lines[-pilot.app.tables.lines :])

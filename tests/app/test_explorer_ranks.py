@@ -100,7 +100,7 @@ async def test_dense_mode_keeps_one_outlier_of_1024_in_sight(tmp_path):
         assert sum(len(session.rows[at].lanes) for at in pilot.app.timeline.row_at[1:]) == 1024
         flagged = [line for line in lines[4:13] if "!" in line]
         assert len(flagged) == 1 and "r777" in flagged[0]
-        await press(pilot, *"j" * (777 // 128), "enter")
+        await press(pilot, *"j" * (777 // len(session.rows[0].lanes)), "enter")
         assert session.arrangement.opened == ("r777",)
         await press(pilot, "backspace")
         await answer(pilot, "g", "r700")
@@ -113,7 +113,8 @@ async def test_distant_steps_are_folded_at_first(tmp_path):
     async with explore(tmp_path) as pilot:
         assert "≈≈" in screen_text(pilot.app) and "█" * 30 in screen_text(pilot.app)
         await press(pilot, "z")
-        assert "≈" not in screen_text(pilot.app) and "███" not in screen_text(pilot.app)
+        lanes = screen_text(pilot.app).partition("↔")[2].partition("1 Why")[0]
+        assert "≈" not in lanes and "███" not in lanes
 
 
 async def test_a_table_of_100_000_rows_sorts(tmp_path):
@@ -149,24 +150,26 @@ async def drag(pilot, start, end):
 async def test_the_mouse_selects_pans_marks_and_opens():
     async with explore(GPU, size=(120, 40)) as pilot:
         session = pilot.app.session
-        await pilot.click(offset=(session.gutter_cells + 50, 8))
+        top = pilot.app.timeline.region.y  # the minimap and the ruler are the three lines above
+        await pilot.click(offset=(session.gutter_cells + 50, top + 4))
         assert (session.lane.label, session.view.cursor_column) == ("r3", 50)
         await press(pilot, "w", "w")
         before = session.view
-        await drag(pilot, (70, 8), (60, 8))
+        await drag(pilot, (70, top + 4), (60, top + 4))
         assert session.view.start_ns == before.start_ns + 10 * before.cell_ns
-        await drag(pilot, (40, 3), (60, 3))
+        await drag(pilot, (40, top - 1), (60, top - 1))
         assert session.mark_ns[1] - session.mark_ns[0] == 20 * before.cell_ns
-        await pilot.click(offset=(session.gutter_cells, 1))
+        await pilot.click(offset=(session.gutter_cells, top - 3))
         assert session.view.start_ns == 0
-        await pilot.double_click(offset=(40, 6))
+        await pilot.double_click(offset=(40, top + 2))
         await settle(pilot)
         assert session.arrangement.opened == ("r1",)
-        lines = screen_text(pilot.app).splitlines()
-        y = next(y for y, line in enumerate(lines) if "Steps" in line)
-        await pilot.click(offset=(lines[y].index("Steps"), y))
-        await settle(pilot)
-        await pilot.click(offset=(10, y + 1))
+        await press(pilot, "escape")
+        for word in ("2 Time", "Steps", "duration"):
+            lines = screen_text(pilot.app).splitlines()
+            y = next(y for y, line in enumerate(lines) if word in line)
+            await pilot.click(offset=(lines[y].index(word), y))
+            await settle(pilot)
         assert pilot.app.tables.selected_row["step"] == 2  # the longest
 
 

@@ -12,7 +12,7 @@ from rl_insight_tui.analysis import glossary
 from rl_insight_tui.analysis.account.causes import CAUSES
 from rl_insight_tui.analysis.kernels.class_rules import CLASSES
 from rl_insight_tui.app import moves
-from rl_insight_tui.app.tabs import phases
+from rl_insight_tui.app.tabs import gaps
 from rl_insight_tui.app.widgets.ruler import Ruler
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.findings.triage import triage
@@ -105,7 +105,7 @@ async def test_the_slow_ranks_kernels_are_two_keys_away(tmp_path):
 @pytest.mark.parametrize("name", ["verl_faults", "verl_log", "ray_ppo"])
 async def test_a_digit_always_means_the_same_tab(name):
     async with explore(t.SAMPLES / name) as pilot:
-        assert "1 Why 2 Time 3 Ranks 4 Kernels 5 Model 6 Run" in screen_text(pilot.app)
+        assert "1 Why 2 Time 3 Ranks 4 Kernels 5 Model 6 Run" in words(screen_text(pilot.app))
         for key, title in (
             ("2", "Phases"),
             ("2", "Steps"),
@@ -181,13 +181,13 @@ async def test_an_actor_that_idles_in_start_up_has_details():
 
 @pytest.mark.parametrize(
     ("owner", "name", "key"),
-    [(phases.summary, "by_phase", "2"), (Ruler, "draw", "w"), (moves.navigation, "to_gap", "i")],
+    [(gaps, "gaps_in", "2 2 2"), (Ruler, "draw", "w"), (moves.navigation, "to_gap", "i")],
 )
 async def test_an_error_shows_where_it_happened_and_the_rest_goes_on(monkeypatch, owner, name, key):
     with pytest.raises(ZeroDivisionError):  # as any test does in which a pane fails
         async with explore(FAULTS, size=(120, 24)) as pilot:
             monkeypatch.setattr(owner, name, lambda *arguments: 1 / 0)
-            await press(pilot, key)
+            await press(pilot, *key.split())
             assert "ZeroDivisionError" in screen_text(pilot.app)
             await answer(pilot, "g", "r2")
             assert pilot.app.is_running and "▶ r2" in screen_text(pilot.app)
@@ -209,9 +209,7 @@ async def test_counters_and_instants_are_drawn(tmp_path):
         assert re.search("queue +▁{30,}▇{30,}", text) and "▲checkpoint" in text and "queue 2" in text
 
 
-@pytest.mark.parametrize(
-    ("age_s", "expected"), [(0, "last data"), (1500, "quiet: nothing has arrived for 25 min")]
-)
+@pytest.mark.parametrize(("age_s", "expected"), [(0, "last data"), (1500, "quiet: no data for 25 min")])
 async def test_a_followed_run_gives_its_newest_step_and_says_when_it_is_quiet(tmp_path, age_s, expected):
     log = tmp_path / "train.log"
     log.write_text(

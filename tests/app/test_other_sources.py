@@ -4,13 +4,14 @@ import asyncio
 import fcntl
 import os
 import pty
+import re
 import select
 import struct
 import subprocess
 import sys
 import termios
 
-from tests.screens import explore, screen_text
+from tests.screens import answer, explore, open_table, press, screen_text
 from tests.traces import SAMPLES
 
 RUNNERS = ("1c177b", "28c45f")  # the sample's worker ids
@@ -53,12 +54,35 @@ def test_a_narrow_explorer_tells_actors_apart():
     assert all(runner in labels for runner in RUNNERS)
 
 
-def test_a_log_has_no_column_for_compute():
-    async def ruler():
-        async with explore(SAMPLES / "verl_log") as pilot:
-            return screen_text(pilot.app).splitlines()[3]
+async def test_a_log_opens_on_its_charts_and_has_lanes_too():
+    async with explore(SAMPLES / "verl_log", size=(120, 40)) as pilot:
+        app = pilot.app
+        assert "step 60 ·" in screen_text(app) and "↔" not in screen_text(app)
+        await answer(pilot, "g", "17")
+        await press(pilot, "w", "w", "]", "[")
+        assert "step 17 ·" in screen_text(app) and app.charts.view.count == 15
+        await answer(pilot, "/", "timing reward")
+        assert "timing_s/reward" in screen_text(app)
+        await press(pilot, "enter")
+        ruler = next(line for line in screen_text(app).splitlines() if re.search(r"│\d", line))
+        assert "├ step 17 ·" in screen_text(app) and "run › step 17" in screen_text(app)
+        assert re.match(r" +│(\dh)?\d+m", ruler)  # in minutes, and with no column for compute
+        await press(pilot, "backspace")
+        assert "timing_s/reward" in screen_text(app) and "run ›" not in screen_text(app)
 
-    assert asyncio.run(ruler()).lstrip().startswith("│0 s")
+
+async def test_marked_steps_of_a_chart_narrow_the_tables():
+    async with explore(SAMPLES / "verl_log") as pilot:
+        await press(pilot, "m", "[", "[", "m")
+        await open_table(pilot, "Steps")
+        assert pilot.app.tables.state.frame["step"].to_list() == [58, 59, 60]
+
+
+async def test_sampled_gpus_lie_under_a_logs_phases():
+    async with explore(SAMPLES / "verl_wandb", size=(120, 40)) as pilot:
+        await press(pilot, "v", "j")
+        assert "sampled GPU use" in screen_text(pilot.app)
+        assert re.search(r"in use: \d+%, sampled every", screen_text(pilot.app))
 
 
 def test_a_picture_tells_actors_apart(cli, tmp_path):

@@ -14,7 +14,7 @@ from rl_insight_tui.app.tabs.tab import Question, Tab, show_on_lane
 from rl_insight_tui.base.text import change, duration
 from rl_insight_tui.render.tables import timers
 from rl_insight_tui.render.tables.diff import diff_table
-from rl_insight_tui.render.tables.table import Row, Table
+from rl_insight_tui.render.tables.table import Row
 
 _ELSEWHERE = "This describes one run. Enter on a lane opens its own run, and Backspace comes back."
 
@@ -25,7 +25,7 @@ def _explain(row: Row) -> Text:
     text = f"{row['name']}: {duration(row['before_ns'])} in A and {duration(row['after_ns'])} in B"
     text += f", a change of {change(row['delta_ns'])}." if row["delta_ns"] else "."
     if row.get("spread_ns") is not None and row["delta_ns"]:
-        verdict = "so this is noise" if row["noise"] else "which is less"
+        verdict = "so this is noise" if row["noise"] else "so this is no noise"
         text += f" Steps differ among themselves by {duration(row['spread_ns'])}, {verdict}."
     return Text(text)
 
@@ -55,17 +55,13 @@ def questions(before: Side, after: Side, find_event: Callable[[Session, Row], No
             rows_first=True,
         )
 
-    def timer_changes() -> Table:
-        tree = diff_timers(before, after)
-        assert tree is not None
-        return timers.diff_table(tree, before.step_ns)
-
-    has_timers = len(before.logs) == len(after.logs) == 1
+    tree = diff_timers(before, after)
+    logged = [] if tree is None else [timers.diff_table(tree, before.step_ns)]
     views = {by: tab(by, VIEWS[by].title) for by in DIFFS if by in VIEWS}
     among_ranks = [views.pop("collective")] if "collective" in views else []
     own = {
         "Why": (tab("phase", "Phases"), tab("cause", "Causes")),
-        "Time": (Tab("Timers", lambda request, report: timer_changes(), applies=lambda run: has_timers),),
+        "Time": (Tab("Timers", lambda request, report: logged[0], applies=lambda run: bool(logged)),),
         "Ranks": tuple(among_ranks),
         "Kernels": tuple(views.values()),
     }

@@ -6,6 +6,7 @@ from rich.text import Text
 from textual.strip import Strip
 
 from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.widgets.charts import Charts
 from rl_insight_tui.app.widgets.line_widget import LineWidget
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import duration, instant, percent, plural
@@ -80,7 +81,11 @@ class Header(Bar):
 
 class Legend(Bar):
     def depends_on(self) -> Hashable:
-        return self.session.painter, self.session.row_key
+        return (
+            self.session.painter,
+            self.session.row_key,
+            type(self.session.row) if self.session.rows else None,
+        )
 
     def text(self, width: int) -> Text:
         session = self.session
@@ -90,8 +95,20 @@ class Legend(Bar):
 
 
 class Status(Bar):
+    def __init__(self, session: Session, charts: Charts) -> None:
+        super().__init__(session)
+        self._charts = charts
+
     def text(self, width: int) -> Text:
-        session = self.session
+        session, charts = self.session, self._charts
+        if charts.is_shown and (board := charts.board) and not session.notice:
+            place = (
+                charts.found.index(key) + 1
+                if (key := next(iter(charts.view.keys), "")) in charts.found
+                else 0
+            )
+            found = Text(f" {place:,} of {plural(len(charts.found), 'key')} " * bool(place), palette.MATCH)
+            return _both_ends(board.status(charts.view), found, width)
         if not session.rows:
             return Text(session.notice, palette.ALERT)
         left = (

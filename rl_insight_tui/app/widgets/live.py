@@ -79,7 +79,7 @@ class Live(Bar):
             parts.append(Text(usual, palette.ALERT if more > _MUCH_SLOWER else ""))
         since_s = max(0.0, time.time() - arrived_s)
         if since_s > quiet_s:
-            parts.append(Text(f"quiet: nothing has arrived for {_ago(since_s)}", palette.ALERT))
+            parts.append(Text(f"quiet: no data for {_ago(since_s)}", palette.ALERT))
         else:
             parts.append(Text(f"last data {_ago(since_s)} ago", palette.DIM))
         return Text(" · ").join(parts)

@@ -8,9 +8,11 @@ from rich.text import Text
 
 from rl_insight_tui.analysis.ray import actors as ray
 from rl_insight_tui.analysis.summary import state_totals
+from rl_insight_tui.assemble.logs import is_reconstructed, logs_of
 from rl_insight_tui.base.text import duration, instant, numbered, percent, plural
 from rl_insight_tui.frameworks.phases import SHUT_DOWN, START_UP
 from rl_insight_tui.render import palette
+from rl_insight_tui.render.charts.gpus import gpu_rows
 from rl_insight_tui.render.names import fitted, undecorated
 from rl_insight_tui.render.timeline.cells import COMM, COPY, HEIGHTS, IDLE, NO_STATES, visible
 from rl_insight_tui.render.timeline.lanes import CLASS_SLOTS, LanePainter
@@ -64,7 +66,11 @@ def _glyphs(run: Run) -> list[tuple[str, str]]:
         if any(len(lane.timeline.copy) for lane in run.lanes):
             entries.append((COPY, "copy"))
         entries.append((IDLE, "idle"))
-    return entries + [(NO_STATES, "phase only")] * (not all(lane.has_states for lane in run.lanes))
+    if not all(lane.has_states for lane in run.lanes):
+        entries.append((NO_STATES, "phase only"))
+    if is_reconstructed(run) and any(map(gpu_rows, logs_of(run))):
+        entries.append((HEIGHTS[1] + HEIGHTS[6], "sampled GPU use"))
+    return entries
 
 
 def legend(painter: LanePainter, phases: Sequence[str], width: int) -> Text:

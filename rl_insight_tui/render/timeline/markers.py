@@ -1,4 +1,4 @@
-"""The rows under an opened lane that hold no events of a duration: curves, and instants."""
+"""The rows under a lane that hold no events of a duration: curves, instants and sampled GPUs."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,9 +10,11 @@ from rich.segment import Segment
 from rich.text import Text
 
 from rl_insight_tui.analysis.markers import Curve, counters, instants, requests
+from rl_insight_tui.assemble.logs import logs_of
 from rl_insight_tui.base.intervals import Ints, ints
-from rl_insight_tui.base.text import plural
+from rl_insight_tui.base.text import percent, plural
 from rl_insight_tui.render import palette
+from rl_insight_tui.render.charts.gpus import GpuRow, gpu_heading, gpu_rows
 from rl_insight_tui.render.clipping import clip
 from rl_insight_tui.render.names import fitted
 from rl_insight_tui.render.timeline.cells import HEIGHTS
@@ -86,6 +88,34 @@ class InstantRow(Row):
 
     def legend(self) -> Text:
         return Text(f"{INSTANT} an event with no duration  {INSTANT}×9 nine in one cell")
+
+
+@dataclass(frozen=True, eq=False)
+class SampledRow(Row):
+    """A GPU's use under the phases of a log."""
+
+    gpu: GpuRow
+
+    def draw(self, canvas: Canvas, height: int, selected: int | None) -> Drawing:
+        line = list(map(Segment, *self.gpu.cells(canvas.view.edges_ns, canvas.painter.colours)))
+        use = self._use(canvas.view.start_ns, canvas.view.end_ns)
+        return Drawing([line], f" {self.gpu.label}", use, palette.PLAIN if self.gpu.is_ours else palette.DIM)
+
+    def _use(self, *bounds_ns: int) -> str:
+        use = float(self.gpu.use(ints(bounds_ns))[0])
+        return "-" if np.isnan(use) else percent(use)
+
+    def at_cursor(self, view: Viewport) -> str:
+        return f"{self.gpu.label} in use: {self._use(*view.cursor_cell_ns)}, {gpu_heading(self.gpu.log)}"
+
+
+def sampled_rows(run: Run) -> dict[int, list[Row]]:
+    logs = {run.lane_numbers[log.lane]: log for log in logs_of(run) if log.lane in run.lane_numbers}
+    return {
+        number: [SampledRow((number,), f"gpu:{row.label}", row) for row in gpu_rows(log)]
+        for number, log in logs.items()
+        if run.lanes[number].reconstructed
+    }
 
 
 def request_rows(run: Run, number: int) -> list[Row]:

@@ -211,8 +211,12 @@ def build_rows(
     lanes: Sequence[int],
     height: int,
     inside: Callable[[int], Sequence[Row]],
+    under: Mapping[int, Sequence[Row]],
 ) -> tuple[list[Row], int]:
-    """The rows for `lanes`, and how many of the first are pinned. `inside` gives an opened lane's."""
+    """The rows for `lanes`, and how many of the first are pinned.
+
+    `inside` gives an opened lane's rows, and `under` those that some lanes always have.
+    """
     pinned = [run.lane_numbers[label] for label in arrangement.pinned if label in run.lane_numbers]
     others = [number for number in lanes if number not in pinned]
     unopened = set() if arrangement.dense else set(arrangement.opened)
@@ -220,6 +224,7 @@ def build_rows(
     def lane_rows(numbers: Sequence[int], key: str = "", phase: int | None = None) -> Iterator[Row]:
         for number in numbers:
             yield LaneRow((number,), key, phase)
+            yield from under.get(number, ()) if phase is None else ()
             if (label := run.lanes[number].label) in unopened:
                 unopened.remove(label)  # under the first of its roles only
                 yield from inside(number)

@@ -1,0 +1,112 @@
+"""A log's charts, in the place of the lanes. They share the timeline's cursor, and move it by steps."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+
+import numpy as np
+from textual import events
+from textual.strip import Strip
+
+from rl_insight_tui.app.jobs import Job
+from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.widgets.line_widget import LineWidget
+from rl_insight_tui.assemble.logs import Log, logs_of
+from rl_insight_tui.render.charts.board import Board, ChartView
+from rl_insight_tui.render.palette import PhaseColours
+
+
+class Charts(LineWidget):
+    DEFAULT_CSS = "Charts { display: none; }"
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.is_wanted: bool | None = None  # None: if the run has no traces
+        self.view = ChartView(0, 0, 0)
+        self.found: list[str] = []  # the keys that match the search
+        self.anchor: int | None = None  # the step at which a mark began
+        self._job: Job[Board] = Job(session.jobs)
+        self._board: Board | None = None
+        self._cursor_ns: int | None = None  # the timeline's, when the two last agreed
+
+    @property
+    def log(self) -> Log | None:
+        """That of the lane under the cursor, or else the first."""
+        logs = [log for log in logs_of(self.session.run) if log.kept]
+        label = self.session.lane.label if self.session.rows else None
+        return next((log for log in logs if log.lane == label), next(iter(logs), None))
+
+    @property
+    def is_shown(self) -> bool:
+        if self.is_wanted is False or self.log is None:
+            return False
+        return self.is_wanted or all(lane.reconstructed for lane in self.session.run.lanes)
+
+    @property
+    def board(self) -> Board | None:
+        """While a followed log's new one is being made, the last stays."""
+        if (log := self.log) is None:
+            return None
+        colours = PhaseColours.of(self.session.run.phases)
+        self._job.get(id(log), lambda report: Board(log, colours))
+        if (board := self._job.latest) and board is not self._board:
+            self._take(board)
+        if self._board and self.session.rows and self.session.view.cursor_ns != self._cursor_ns:
+            self._follow_timeline(self._board)
+        return self._board
+
+    def _take(self, board: Board) -> None:
+        old, view, self._board = self._board, self.view, board
+        if old is None or view.count >= len(old.steps):
+            self.view = replace(board.whole(), keys=view.keys)
+        if old and (view.cursor < len(old.steps) - 1 or not self.session.loading.following):
+            self.view = board.at_step(self.view, old.step(view))
+        else:
+            self.view = board.moved(self.view, len(board.steps))
+        if old is None and self.session.view.cursor_ns == self.session.run.start_ns:
+            self.show(self.view)  # the newest step is the one to open on
+
+    def _follow_timeline(self, board: Board) -> None:
+        spans, self._cursor_ns = self.session.lane.spans, self.session.view.cursor_ns
+        if (index := spans.index_at(self._cursor_ns)) is not None and spans.step[index] >= 0:
+            self.view = board.at_step(self.view, int(spans.step[index]))
+
+    def step_ns(self) -> tuple[int, int] | None:
+        """Where the cursor's step lies on the lane."""
+        if not (self._board and self.session.rows):
+            return None
+        spans = self.session.lane.spans
+        own = np.flatnonzero(spans.step == self._board.step(self.view))
+        return (int(spans.starts[own[0]]), int(spans.ends[own[-1]])) if len(own) else None
+
+    def show(self, view: ChartView) -> None:
+        self.view, session = view, self.session
+        if bounds_ns := self.step_ns():
+            session.move(session.view.move_cursor(bounds_ns[0]))
+        self._cursor_ns = session.view.cursor_ns
+        session.changed()
+
+    def depends_on(self) -> Hashable:
+        return self.board, self.view, self.session.panes.timeline_lines
+
+    def draw(self) -> Iterator[Strip]:
+        panes = self.session.panes
+        if self._board:
+            yield from map(
+                self.strip, self._board.lines(self.view, max(1, panes.width - 1), panes.timeline_lines)
+            )
+
+    def on_mouse_down(self, event: events.MouseEvent) -> None:
+        panes = self.session.panes
+        if self._board:
+            panes.in_tables = False
+            self.show(self._board.clicked(self.view, event.x, event.y, panes.width - 1, panes.timeline_lines))
+
+    def on_mouse_scroll_up(self) -> None:
+        self._zoom(0.5)
+
+    def on_mouse_scroll_down(self) -> None:
+        self._zoom(2)
+
+    def _zoom(self, factor: float) -> None:
+        if self._board:
+            self.show(self._board.zoomed(self.view, factor))
