@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 from rl_insight_tui.analysis.diff.sides import Side
 from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.app.actions import SECTIONS
-from rl_insight_tui.app.compare import Compare
 from rl_insight_tui.app.explorer import Explorer
 from rl_insight_tui.app.tabs import details
 from rl_insight_tui.loader.options import LoadOptions
@@ -34,7 +33,7 @@ async def explore(*paths, size=(80, 24), app=None, follow=False, **options):
 def compare(before, after, size=(80, 24)):
     """Each side is a path, or a run."""
     runs = [each if isinstance(each, Run) else t.load(each) for each in (before, after)]
-    return running(Compare(*(Side(run, run) for run in runs)), size)
+    return running(Explorer(LiveLoad([], LoadOptions()), sides=tuple(Side(run, run) for run in runs)), size)
 
 
 @asynccontextmanager
@@ -110,6 +109,11 @@ async def hammer(pilot, seed, count):
             assert run.start_ns <= view.start_ns <= view.cursor_ns < min(view.end_ns, run.end_ns)
             assert view.lane in session.row.lanes
     await settle(pilot)
+
+
+def in_ms(events):
+    """Events whose times were given in milliseconds, and so lie far above any jitter."""
+    return [event | {key: event[key] * 1000 for key in ("ts", "dur")} for event in events]
 
 
 def screen_text(app):

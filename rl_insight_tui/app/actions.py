@@ -125,6 +125,7 @@ SECTIONS = {
         "any",
         ("replay", "R", "Replay without the finding", lambda app: app.replay_finding()),
         ("critical_path", "X", "Critical path", lambda app: app.overlays.toggle_path()),
+        ("compare_steps", "B", "These steps against the rest", lambda app: app.comparing.compare_steps()),
         ("charts", "v", "A log's charts, or its lanes", charting.toggle),
         ("classes", "K", "Colour by class of kernel", lambda app: app.overlays.toggle_classes()),
     ),

@@ -33,7 +33,7 @@ def _panned(board: Board, view: ChartView, direction: int) -> ChartView:
 
 def _column(direction: int) -> _Perform:
     return lambda app, board: app.charts.show(
-        board.moved_columns(app.charts.view, direction, app.session.panes.width - 1)
+        board.moved_columns(app.charts.view, direction, app.session.panes.width - 2)
     )
 
 

@@ -1,9 +1,11 @@
 """What an action may ask of the explorer."""
 
 from collections.abc import Callable
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol, TypeAlias
 
+from rl_insight_tui.analysis.diff.sides import Side
 from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.app.comparing import Comparing
 from rl_insight_tui.app.links import LastArrival
 from rl_insight_tui.app.overlays import Overlays
 from rl_insight_tui.app.session import Session
@@ -12,16 +14,20 @@ from rl_insight_tui.app.widgets.table_pane import TablePane
 from rl_insight_tui.app.widgets.timeline import Timeline
 from rl_insight_tui.store.run import Run
 
+# Of one run or of two sides. The exports lie beyond this layer, so the command passes it in.
+WriteReport: TypeAlias = Callable[[Run | tuple[Side, Side], BinaryIO], None]
+
 
 class Controls(Protocol):
     session: Session
     timeline: Timeline
     charts: Charts
+    comparing: Comparing
     tables: TablePane
     last_arrival: LastArrival
     overlays: Overlays
     command: list[str]  # opens the same run
-    write_report: Callable[[Run, BinaryIO], None] | None
+    write_report: WriteReport | None
 
     def ask(self, label: str, example: str, submit: Callable[[str], None]) -> None: ...
     def when_done(self, work: Callable[[Report], str], then: Callable[[str], None]) -> None: ...

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, BinaryIO, ClassVar
+from typing import Any, ClassVar
 
 from textual import events
 from textual.app import App, ComposeResult, SystemCommand
@@ -14,12 +14,15 @@ from textual.filter import LineFilter
 from textual.reactive import reactive
 from textual.screen import Screen
 
+from rl_insight_tui.analysis.diff.sides import Side
 from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app import arranging, moves, sharing
 from rl_insight_tui.app.about import about_cursor, about_row, meanings
 from rl_insight_tui.app.actions import WHILE_EMPTY, WITHOUT_LANES, Action
 from rl_insight_tui.app.charting import ON_CHARTS
+from rl_insight_tui.app.comparing import OF_ONE_RUN, Comparing
+from rl_insight_tui.app.controls import WriteReport
 from rl_insight_tui.app.hints import useful
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.keymap import Keymap, bindings
@@ -43,8 +46,7 @@ from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.render.screen import TALL_LINES
 from rl_insight_tui.render.theme import Colours, Look, terminal_theme
-from rl_insight_tui.render.timeline.rows import TrackRow
-from rl_insight_tui.store.run import Run
+from rl_insight_tui.render.timeline.rows import GroupRow, TrackRow
 
 _BAR_LINES = 3  # header, status and hints
 
@@ -68,6 +70,7 @@ class Explorer(App[None], inherit_bindings=False):
     """
     timeline: Timeline
     charts: Charts
+    comparing: Comparing
     tables: TablePane
     last_arrival: LastArrival
     overlays: Overlays
@@ -80,8 +83,12 @@ class Explorer(App[None], inherit_bindings=False):
         only_ascii: bool = False,
         bookmark: Bookmark | None = None,
         command: Sequence[str] = (),
+        sides: tuple[Side, Side] | None = None,
     ) -> None:
-        """`command` opens the same run, and is what a shared view begins with."""
+        """`command` opens the same run, and is what a shared view begins with.
+
+        With `sides`, it shows their comparison, and `load` is never started.
+        """
         config = config or Config()
         self._look = LookFilter(Look())
         super().__init__()
@@ -89,7 +96,7 @@ class Explorer(App[None], inherit_bindings=False):
         self.keymap = Keymap(config.keys)
         self.command = list(command) or ["rl-insight-tui", *map(os.path.abspath, load.paths)]
         self.shared_command = ""
-        self.write_report: Callable[[Run, BinaryIO], None] | None = None  # the exports lie beyond this layer
+        self.write_report: WriteReport | None = None
         self._load, self._bookmark = load, bookmark
         self._redraw_due = self._load_due = self._any_key = self._has_caught_up = False
         self.set_reactive(Explorer.look, Look(config.theme or terminal_theme(), self._colours(), only_ascii))
@@ -101,6 +108,8 @@ class Explorer(App[None], inherit_bindings=False):
         first_keys = {name: next(iter(each.key_names), "") for name, each in self.keymap.actions.items()}
         self.timeline, self.tables = Timeline(session), TablePane(session, load.options, first_keys)
         self.charts = Charts(session)
+        self.comparing = Comparing(session, self.tables, load)
+        self._comparison = sides and self.comparing.prepare(*sides)
         self.prompt = Prompt(session.changed)
         self._summary, self._minimap, self._ruler = Summary(session), Minimap(session), Ruler(session)
         self._legend, self._footer = (
@@ -122,7 +131,10 @@ class Explorer(App[None], inherit_bindings=False):
         self.set_keymap(self.keymap.changes)
         self.session.set_size(*self.size)
         self._load.on_change = self._load_changed
-        self.take_load()
+        if self._comparison:
+            self.session.loading.progress = None
+            self.comparing.begin(self._comparison)
+        self._take_load()
         self._redraw()
         if self._load.follow:
             self.set_interval(1, self._changed)  # for the time since anything arrived
@@ -136,10 +148,12 @@ class Explorer(App[None], inherit_bindings=False):
     def _load_changed(self) -> None:
         if not self._load_due:
             self._load_due = True
-            self.call_later(self.take_load)
+            self.call_later(self._take_load)
 
-    def take_load(self) -> None:
+    def _take_load(self) -> None:
         self._load_due = False
+        if self.comparing.current:  # what arrives meanwhile is taken on going back
+            return
         state, session = self._load.state, self.session
         run = state.run
         is_empty = not (run and (run.lanes or run.attachments))
@@ -255,7 +269,9 @@ class Explorer(App[None], inherit_bindings=False):
         needs_no_lane = action.name in WITHOUT_LANES or (
             action.pane == "tables" and action.name != "open_row"
         )
-        if self.charts.is_shown and action.name in ON_CHARTS:
+        if self.comparing.shows_both and action.name in OF_ONE_RUN:
+            self.session.say("This needs one run: Enter on a lane opens its own.")
+        elif self.charts.is_shown and action.name in ON_CHARTS:
             self.session.panes.in_tables = False
             with self.session.jobs.guard():
                 if board := self.charts.board:
@@ -302,6 +318,8 @@ class Explorer(App[None], inherit_bindings=False):
             self.overlays.end_replay()
         elif self.tables.tab is details.TAB and self.session.panes.in_tables:
             self.session.panes.in_tables = False
+        elif not self.session.can_go_back and self.comparing.go_back():
+            self._take_load()
         else:
             self.session.go_back()
             if self.charts.is_wanted is False and not self.session.can_go_back:
@@ -322,6 +340,8 @@ class Explorer(App[None], inherit_bindings=False):
     def open_selection(self) -> None:
         if isinstance(self.session.row, TrackRow):
             self.tables.show(details.TAB.title)
+        elif self.comparing.shows_both and not isinstance(self.session.row, GroupRow):
+            self.comparing.open_side()
         else:
             arranging.open_row(self.session)
         self.session.changed()

@@ -8,7 +8,8 @@ from rl_insight_tui.render.timeline.rows import GroupRow, TrackRow
 _MOVING = {"zoom": "zoom_in zoom_out", "pan": "pan_left pan_right"}
 _IN_TABLES = {
     "show": "open_row", "table": "previous_table next_table", "timeline": "switch_pane", **_MOVING,
-    "sort": "sort_table", "size": "table_size", "report": "save_report", "copy": "copy", "all actions": "palette",
+    "sort": "sort_table", "size": "table_size", "report": "save_report", "copy": "copy",
+    "all actions": "palette",
 }  # fmt: skip
 _WITHOUT_LANES = {"row": "row_up row_down", **{word: _IN_TABLES[word] for word in ("table", "sort", "copy")}}
 _ON_LANE = {
@@ -23,9 +24,10 @@ _ON_TRACK = {
 }  # fmt: skip
 _ON_CHARTS = {
     "step": "previous_step next_step", "zoom": "zoom_in zoom_out", "any key": "search", "lanes": "charts",
-    "tables": "switch_pane", "open the step": "open", "outlier": "next_gap previous_gap", "mark steps": "mark",
-    "go to": "go_to", "all actions": "palette",
+    "before/after": "compare_steps", "tables": "switch_pane", "open the step": "open",
+    "outlier": "next_gap previous_gap", "mark steps": "mark", "go to": "go_to", "all actions": "palette",
 }  # fmt: skip
+_ON_BOTH = {**_MOVING, "step": "previous_step next_step", "tables": "switch_pane", "back": "back"}
 _MATCHES = {"match": "next_match previous_match", "clear": "clear"}
 
 
@@ -45,6 +47,9 @@ def _parts(app: Controls) -> list[dict[str, str]]:
     if not session.rows:
         return [_WITHOUT_LANES] * session.has_tables
     first = {"as recorded": "back"} if app.overlays.is_replay else {}
+    if app.comparing.shows_both:
+        first = {"report": "save_report"} if session.panes.in_tables else {"open its run": "open"}
+        return [first, _IN_TABLES if session.panes.in_tables else _ON_BOTH]
     if session.panes.in_tables and charts.is_shown:
         return [
             {"show": "open_row", "charts": "switch_pane", "any key": "search", "lanes": "charts"},
@@ -62,6 +67,8 @@ def _parts(app: Controls) -> list[dict[str, str]]:
         first |= _MATCHES
     elif len(session.focus.lanes) == 1 and tables.tab is findings.TAB and session.run.has_states:
         first |= {"its kernels": "table_4", "replay": "replay"}
+    elif session.focus.steps and len(session.focus.steps) < len(session.steps):
+        first |= {"against the rest": "compare_steps"}
     elif charts.log:
         first |= {"charts": "charts"}
     row = session.row

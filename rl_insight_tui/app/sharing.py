@@ -67,13 +67,14 @@ def save_svg(app: Controls) -> None:
 
 
 def save_report(app: Controls) -> None:
-    session, run, write = app.session, app.session.run, app.write_report
+    session, write, comparison = app.session, app.write_report, app.comparing.current
+    shown = comparison.sides if comparison and app.comparing.shows_both else session.run
     if write is None or session.loading.progress is not None:
         session.say("A report can be saved once every file has loaded.")
         return
 
     def work(report: Report) -> str:
-        write(run, page := BytesIO())
+        write(shown, page := BytesIO())
         return _save(".html", page.getvalue())
 
     session.say("Writing the report…")
@@ -81,6 +82,9 @@ def save_report(app: Controls) -> None:
 
 
 def share_view(app: Controls) -> None:
+    if app.comparing.current:
+        app.session.say("A view names one run. To share a comparison, save it as a report.")
+        return
     view = bookmark_of(app.session, app.tables.tab.title)
     view = structs.replace(view, charts=app.charts.is_shown, key=app.charts.view.keys)
     command = shlex.join([*app.command, "--view", view.text()])

@@ -5,7 +5,6 @@ import gc
 import os
 import sys
 import traceback
-from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -85,14 +84,18 @@ def _only_ascii(args: argparse.Namespace) -> bool:
     return getattr(args, "ascii", False) or not terminal_is_utf8()
 
 
-def _write_report(run: "Run", file: BinaryIO) -> None:
-    from rl_insight_tui.export import page
+def _write_report(shown: "Run | tuple[Side, Side]", file: BinaryIO) -> None:
+    from rl_insight_tui.export import diff_page, page
     from rl_insight_tui.findings.rules import find
 
-    page.write_page(run, run, find(run), file)
+    if isinstance(shown, tuple):
+        diff_page.write_diff_page(*shown, None, file)
+    else:
+        page.write_page(shown, shown, find(shown), file)
 
 
 def _show(app: "Explorer") -> None:
+    app.write_report = _write_report
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     gc.freeze()  # or a full collection over all that was imported would hold up a frame
     app.run()
@@ -106,19 +109,12 @@ def _show(app: "Explorer") -> None:
         )
 
 
-def explore_diff(
-    args: argparse.Namespace,
-    before: "Side",
-    after: "Side",
-    write_diff: Callable[[BinaryIO], None] | None = None,
-) -> int:
-    """`write_diff` writes the comparison as a report."""
-    from rl_insight_tui.app.compare import Compare
+def explore_diff(args: argparse.Namespace, before: "Side", after: "Side") -> int:
+    from rl_insight_tui.analysis.live import LiveLoad
+    from rl_insight_tui.app.explorer import Explorer
 
-    app = Compare(before, after, load_config(), only_ascii=_only_ascii(args))
-    app.write_report = lambda run, file: (
-        write_diff(file) if write_diff and app.shows_both else _write_report(run, file)
-    )
+    load = LiveLoad([], before.run.options)
+    app = Explorer(load, load_config(), only_ascii=_only_ascii(args), sides=(before, after))
     _show(app)
     return app.return_code or DONE
 
@@ -139,7 +135,6 @@ def _run(args: argparse.Namespace) -> int:
 
         command = same_run_command(args)
         app = Explorer(load, load_config(), only_ascii=_only_ascii(args), bookmark=args.view, command=command)
-        app.write_report = _write_report
         _show(app)
 
     from rl_insight_tui.analysis.opening import require_data

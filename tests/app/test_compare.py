@@ -5,22 +5,23 @@ import pytest
 
 from rl_insight_tui.analysis.aligned import align
 from rl_insight_tui.analysis.diff.sides import Side
+from rl_insight_tui.cli.explore import _write_report
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.timeline.lanes import CLASS_SLOTS
 from tests import traces as t
-from tests.screens import compare, explore, hammer, press, screen_text
+from tests.screens import answer, compare, explore, hammer, in_ms, press, screen_text
 
 GROUP = {"Process Group Name": "0", "Group size": 3}
 
 
-def write_run(folder, slow_us, pause_us=0):
-    """Three steps of three ranks. r1's `slow` kernel takes `slow_us`, and the others' 200 µs."""
-    length = slow_us + 200
+def write_run(folder, slow_ms):
+    """Three steps of three ranks. r1's `slow` kernel takes `slow_ms`, and the others' 200 ms."""
+    length = slow_ms + 200
     for rank in range(3):
         events = []
         for step in range(3):
-            start = 1000 + step * (length + pause_us)
-            middle = start + 100 + (slow_us if rank == 1 else 200)
+            start = 1000 + step * length
+            middle = start + 100 + (slow_ms if rank == 1 else 200)
             events += [
                 t.annotation(f"ProfilerStep#{step + 1}", start, start + length),
                 t.annotation("forward", start, start + length),
@@ -28,7 +29,7 @@ def write_run(folder, slow_us, pause_us=0):
                 t.kernel(start + 100, middle, "slow_gemm"),
                 t.nccl(middle, start + length, **GROUP),
             ]
-        t.write_trace(folder / f"{rank}.json", events, rank=rank, world=3)
+        t.write_trace(folder / f"{rank}.json", in_ms(events), rank=rank, world=3)
     return folder
 
 
@@ -54,21 +55,22 @@ async def test_a_comparison_ranks_the_changes_and_leads_into_each_run(runs):
     async with compare(*runs, size=(120, 36)) as pilot:
         app = pilot.app
         text = screen_text(app)
-        assert "400 µs → 1.00 ms" in text and text.index("A r1") < text.index("B r1") < text.index("A r2")
+        assert "400 ms → 1.00 s" in text and text.index("A r1") < text.index("B r1") < text.index("A r2")
         await press(pilot, "4")
         changes = dict(app.tables.state.frame["name", "delta_ns"].rows())
         assert (changes["slow_gemm"], changes["flash_fwd_kernel"]) == (
             200_000,
             0,
-        )  # 600 µs on one rank of three
+        )  # 600 ms on one rank of three
         await press(pilot, "]", "]", "j", "j", "j", "enter")
         session = app.session
-        assert (session.run, session.lane.label) == (app.sides[1].run, "r1") and "straggler" in screen_text(
-            app
-        )
-        assert session.view.cursor_ns == 1_000_000  # where B's second step begins
+        assert (session.run, session.lane.label) == (
+            app.comparing.current.sides[1].run,
+            "r1",
+        ) and "straggler" in screen_text(app)
+        assert session.view.cursor_ns == 10**9  # where B's second step begins
         await press(pilot, "backspace")
-        assert session.lane.label == "B r1" and "400 µs → 1.00 ms" in screen_text(app)
+        assert session.lane.label == "B r1" and "400 ms → 1.00 s" in screen_text(app)
 
 
 @pytest.mark.parametrize("names", [("verl_faults", "verl_ascend"), ("verl_log", "ray_ppo")])
@@ -90,11 +92,11 @@ async def test_the_replay_is_marked_and_shows_shorter_steps(runs):
     async with explore(runs[1]) as pilot:
         await press(pilot, "R")
         text = screen_text(pilot.app)
-        assert "REPLAYED" in text and "1.00 ms → 400 µs" in text and "step 1 · 400 µs" in text
+        assert "REPLAYED" in text and "1.00 s → 400 ms" in text and "step 1 · 400 ms" in text
         drawn = np.mean([glyph != " " for segment in lane_bars(pilot.app, "r1") for glyph in segment.text])
         assert drawn == pytest.approx(0.4, abs=0.06)
         await press(pilot, "backspace")
-        assert "REPLAYED" not in screen_text(pilot.app) and "step 1 · 1.00 ms" in screen_text(pilot.app)
+        assert "REPLAYED" not in screen_text(pilot.app) and "step 1 · 1.00 s" in screen_text(pilot.app)
 
 
 async def test_the_critical_path_runs_through_the_slow_rank(runs):
@@ -115,3 +117,31 @@ async def test_lanes_can_be_coloured_by_class(runs):
         bars, columns = lane_bars(pilot.app, "r1"), pilot.app.session.view.columns
         shares = [cells_in(bars, CLASS_SLOTS[name]) / columns for name in ("attention", "gemm", "comm")]
         assert shares == pytest.approx([0.1, 0.8, 0.1], abs=0.04) and "■ attention" in screen_text(pilot.app)
+
+
+async def test_the_steps_from_the_cursor_on_are_compared_with_those_before(tmp_path):
+    log = tmp_path / "train.log"
+    gen_s = {step: 50 + step % 2 + 30 * (step >= 20) for step in range(1, 41)}
+    log.write_text(
+        "".join(
+            f"step:{n} - timing_s/gen:{s} - timing_s/update_actor:9 - timing_s/step:{s + 9}\n"
+            for n, s in gen_s.items()
+        )
+    )
+    async with explore(log) as pilot:
+        await answer(pilot, "g", "20")
+        await press(pilot, "B")
+        assert "steps 1-19" in screen_text(pilot.app) and "steps 20-40" in screen_text(pilot.app)
+        row = pilot.app.tables.selected_row
+        assert (row["name"], row["delta_ns"]) == ("rollout_generate", pytest.approx(30e9, abs=0.1e9))
+        await press(pilot, "backspace")
+        assert pilot.app.charts.is_shown and "step 20 ·" in screen_text(pilot.app)
+
+
+async def test_a_report_is_saved_of_what_is_shown(runs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    async with compare(*runs) as pilot:
+        pilot.app.write_report = _write_report
+        await press(pilot, "E", "tab", "j", "j", "j", "enter", "E")
+    both, one = (path.read_text("utf-8") for path in sorted(tmp_path.glob("*.html")))
+    assert "400 ms → 1.00 s" in both and "straggler" in one

@@ -17,7 +17,7 @@ from rl_insight_tui.app.widgets.ruler import Ruler
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.findings.triage import triage
 from tests import traces as t
-from tests.screens import EVERY_SAMPLE, answer, explore, open_table, press, screen_text
+from tests.screens import EVERY_SAMPLE, answer, explore, in_ms, open_table, press, screen_text
 
 FAULTS, GPU = t.SAMPLES / "verl_faults", t.SAMPLES / "verl_gpu"
 
@@ -93,12 +93,12 @@ async def test_the_slow_ranks_kernels_are_two_keys_away(tmp_path):
                 t.kernel(start + 100, middle, "slow"),
                 t.nccl(middle, start + 1000, **{"Process Group Name": "0", "Group size": 4}),
             ]
-        t.write_trace(tmp_path / f"{rank}.json", events, rank=rank, world=4)
+        t.write_trace(tmp_path / f"{rank}.json", in_ms(events), rank=rank, world=4)
     for keys in (["enter", "4"], ["P"]):
         async with explore(tmp_path) as pilot:
             await press(pilot, *keys)
             rows = pilot.app.tables.state.frame["name", "self_ns", "typical_ns"].rows()
-            assert rows[:2] == [("slow", 3_600_000, 1_200_000), ("same", 600_000, 600_000)]
+            assert rows[:2] == [("slow", 3600e6, 1200e6), ("same", 600e6, 600e6)]
             assert re.search(r"r2 +typical r[013]", screen_text(pilot.app))
 
 

@@ -47,4 +47,5 @@ TAB = Tab(
     needs_whole_run=True,
     fills_width=True,
     has_details=False,
+    chart=lambda row, width, height: experts.load_chart(row["loads"], width, height),
 )

@@ -1,5 +1,7 @@
 """The losses, by what fixing each would save. A row narrows the tables to its ranks, steps and phase."""
 
+from collections.abc import Iterator
+
 import polars as pl
 from rich.text import Text
 
@@ -9,14 +11,27 @@ from rl_insight_tui.app.answers import triage_of
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.state import Focus
 from rl_insight_tui.app.tabs.tab import Request, Tab, drill_down
+from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.text import duration, numbered, percent
 from rl_insight_tui.findings.model import findings_frame
+from rl_insight_tui.findings.triage import Triage
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.tables.table import Column, Row, Table
 from rl_insight_tui.store.run import Run
 
-NOTE = "note"  # the kind of a row that follows the findings
+NOTE, TOGETHER = "note", "together"  # the kinds of the rows that follow the findings
 _NO_FINDINGS = "No findings, and no rank is blamed. The account shows where the step's time goes."
+
+
+def _together(result: Triage) -> Iterator[Row]:
+    replay, count = result.together, sum(finding.change is not None for finding in result.findings)
+    if replay and replay.saves_ns is None:
+        message = f"No savings are given: replayed unchanged, the step is {abs(replay.error):.1%} off."
+        yield {"kind": NOTE, "steps": [], "message": message}
+    elif replay and count > 1:
+        saving = f"{'at most ' * replay.bound}{duration(replay.saves_ns)}"
+        message = f"All {count} fixes at once save {saving}. The replay's error is {abs(replay.error):.1%}."
+        yield {"kind": TOGETHER, "steps": [], "saves_ns": replay.saves_ns, "message": message}
 
 
 def _build(request: Request, report: Report) -> Table:
@@ -27,10 +42,13 @@ def _build(request: Request, report: Report) -> Table:
     frame = findings_frame(result.findings)
     if not result.findings:
         return Table(frame, [], "\n".join([_NO_FINDINGS, *result.notes]))
-    notes = [{"kind": NOTE, "steps": [], "message": note} for note in result.notes]
+    notes = [*_together(result), *({"kind": NOTE, "steps": [], "message": note} for note in result.notes)]
 
     def kind(row: Row) -> Text:
-        return Text(row["kind"].replace("_", " "), palette.DIM if row["kind"] == NOTE else palette.ALERT)
+        return Text(
+            row["kind"].replace("_", " "),
+            {NOTE: palette.DIM, TOGETHER: palette.PLAIN}.get(row["kind"], palette.ALERT),
+        )
 
     def saves(row: Row) -> Text:
         return Text("" if row["kind"] == NOTE else duration(row["saves_ns"]), palette.STRONG)
@@ -53,8 +71,8 @@ def _build(request: Request, report: Report) -> Table:
 
 
 def _open(session: Session, row: Row) -> None:
-    if row["kind"] == NOTE:
-        session.say("This note is about the whole run.")
+    if row["start_ns"] is None:
+        session.say("This row is about the whole run.")
         return
     lanes = tuple(label for label in row["lanes"] if label in session.run.lane_numbers)
     focus = Focus(lanes, tuple(row["steps"]), (row["phase"],) if row["phase"] else ())
@@ -62,13 +80,20 @@ def _open(session: Session, row: Row) -> None:
     drill_down(session, focus, lane, row["start_ns"], row["start_ns"] + row["duration_ns"])
 
 
+@once_each
+def _all_changes(run: Run) -> Change:
+    return Change.joined(finding.change for finding in triage_of(run).findings if finding.change)
+
+
 def change_of(run: Run, row: Row | None) -> Change | None:
     """What a replay would do to fix the row's finding."""
-    return triage_of(run).findings[row["number"]].change if row and row["kind"] != NOTE else None
+    if row is None or row["kind"] == NOTE:
+        return None
+    return _all_changes(run) if row["kind"] == TOGETHER else triage_of(run).findings[row["number"]].change
 
 
 def _explain(row: Row) -> Text:
-    if row["kind"] == NOTE:
+    if row["start_ns"] is None:
         return Text(row["message"])
     text = Text(f"{row['message']}. ")
     if row["estimated_step_ns"] is not None:

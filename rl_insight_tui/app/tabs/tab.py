@@ -68,6 +68,9 @@ class Tab:
     has_details: bool = True  # beside it, on a wide screen
     # Like `explain`, but off the UI thread, and as lines of the given width.
     study: Callable[[Run, Row, int], list[Text]] | None = None
+    chart: Callable[[Row, int, int], list[Text]] | None = (
+        None  # of a row, in the cells and lines that are free
+    )
 
     def request(self, session: Session, options: LoadOptions, width: int) -> Request:
         return Request(

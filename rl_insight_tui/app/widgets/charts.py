@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 import numpy as np
+from rich.text import Text
 from textual import events
 from textual.strip import Strip
 
@@ -81,7 +82,7 @@ class Charts(LineWidget):
     def show(self, view: ChartView) -> None:
         self.view, session = view, self.session
         if bounds_ns := self.step_ns():
-            session.move(session.view.move_cursor(bounds_ns[0]))
+            session.move(session.view.move_cursor(sum(bounds_ns) // 2))
         self._cursor_ns = session.view.cursor_ns
         session.changed()
 
@@ -91,15 +92,16 @@ class Charts(LineWidget):
     def draw(self) -> Iterator[Strip]:
         panes = self.session.panes
         if self._board:
-            yield from map(
-                self.strip, self._board.lines(self.view, max(1, panes.width - 1), panes.timeline_lines)
-            )
+            lines = self._board.lines(self.view, max(1, panes.width - 2), panes.timeline_lines)
+            yield from (self.strip(Text.assemble(" ", line)) for line in lines)
 
     def on_mouse_down(self, event: events.MouseEvent) -> None:
         panes = self.session.panes
         if self._board:
             panes.in_tables = False
-            self.show(self._board.clicked(self.view, event.x, event.y, panes.width - 1, panes.timeline_lines))
+            self.show(
+                self._board.clicked(self.view, event.x - 1, event.y, panes.width - 2, panes.timeline_lines)
+            )
 
     def on_mouse_scroll_up(self) -> None:
         self._zoom(0.5)

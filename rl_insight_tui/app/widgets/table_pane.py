@@ -120,7 +120,7 @@ class TablePane(Tables):
 
     def _count(self, view: TableView) -> Text:
         rows = len(view.frame)
-        return Text(f" {view.row + 1:,}/{rows:,} " if rows > view.page_rows else "", palette.DIM)
+        return Text(f" {view.row + 1:,}/{rows:,} " if rows > 1 else "", palette.DIM)
 
     def _titled(self, tabs: list[Tab], width: int, title: str = "") -> list[_Line]:
         heading = Heading()
@@ -187,6 +187,8 @@ class TablePane(Tables):
         share = room - max(2, room // 3) if tab.study else 0 if tab.rows_first else room // 2
         most = max(room - len(view.frame), share * has_keys)
         about = self._about(view, width, most, margin) if tab is not details.TAB else []
+        if tab.chart and (row := view.selected_row) and (free := room - len(view.frame) - len(about)) > 2:
+            about += [_Line(Text.assemble(" ", line)) for line in tab.chart(row, width - 2, free)]
         # A study's length plays no part, so that the rows stay put while the selection moves.
         return self._table(tab, width, height - (most if tab.study else len(about))) + about
 

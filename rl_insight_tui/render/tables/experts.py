@@ -1,5 +1,6 @@
 """The heat map of expert load, and its tables."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import pairwise
@@ -12,6 +13,7 @@ from rl_insight_tui.base.text import number_ranges, numbered, plural
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.tables.common import name_column, number_column, step_column
 from rl_insight_tui.render.tables.table import Column, Row, Table
+from rl_insight_tui.render.timeline.cells import HEIGHTS
 
 # An expert's load against its layer's mean. The glyph rises with the colour, so neither is needed alone.
 _FROM_RATIOS = (0, 0.5, 1.5, 2, 4)
@@ -32,6 +34,25 @@ def heat_strip(loads: Sequence[int], cells: int) -> Text:
         glyph, style = _HEAT[bisect_right(_FROM_RATIOS, load / mean) - 1] if load else _UNUSED
         strip.append(glyph * (width - (width > 2)) + " " * (width > 2), style)
     return strip
+
+
+def load_chart(loads: Sequence[int], width: int, height: int) -> list[Text]:
+    """One layer's tokens as upright bars, with a line to spare above and the experts' numbers below."""
+    scale = [f"{max(loads):,} tokens ┤", "│"]
+    margin, lines = len(scale[0]), height - 2
+    bins = _bins(len(loads), max(1, width - margin))
+    hottest = [max(loads[first:stop]) for first, stop in pairwise(bins)]
+    cells, mean = max(1, (width - margin) // len(hottest)), sum(loads) / len(loads) or 1
+    chart = [Text()]
+    for y in reversed(range(lines)):
+        chart.append(line := Text.assemble((scale[y < lines - 1].rjust(margin), palette.DIM)))
+        for load in hottest:
+            eighths = max(0, min(8, math.ceil(8 * lines * load / max(*hottest, 1)) - 8 * y))
+            bar = f" {HEIGHTS}"[eighths] * (cells - (cells > 1))
+            line.append(bar.ljust(cells), _HEAT[bisect_right(_FROM_RATIOS, load / mean) - 1][1])
+    every = -(-(len(str(len(loads))) + 1) // cells)
+    numbers = "".join(str(first).ljust(every * cells) for first in bins[:-1:every])
+    return [*chart, Text("expert ".rjust(margin) + numbers, palette.DIM)]
 
 
 def _bins(experts: int, cells: int) -> list[int]:

@@ -1,13 +1,13 @@
 """The single lines around the lanes: the run, the legend and what is under the cursor."""
 
+import math
 from collections.abc import Iterable, Sequence
-from itertools import chain
 
 import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.analysis.ray import actors as ray
-from rl_insight_tui.analysis.summary import state_totals
+from rl_insight_tui.analysis.summary import DURATION_NS, state_totals
 from rl_insight_tui.assemble.logs import is_reconstructed, logs_of
 from rl_insight_tui.base.text import duration, instant, numbered, percent, plural
 from rl_insight_tui.frameworks.phases import SHUT_DOWN, START_UP
@@ -103,8 +103,12 @@ def legend(painter: LanePainter, phases: Sequence[str], width: int) -> Text:
         (" ", _NAME_CELLS, False),
     ]
     whole = (line(*form) for form in forms if len(inks) < width)
+    if found := next((text for text in whole if text.cell_len <= width), None):
+        return found
+    times_ns = dict(painter.run.spans.group_by("phase").agg(DURATION_NS.sum()).rows())
+    inks.sort(key=lambda each: -times_ns.get(each[0], math.inf))  # the shortest phases give way
     some = (line(" ", _NAME_CELLS, False, count) for count in reversed(range(min(len(inks), width // 4))))
-    return next((text for text in chain(whole, some) if text.cell_len <= width), line(" ", 0, False, 0))
+    return next((text for text in some if text.cell_len <= width), line(" ", 0, False, 0))
 
 
 def cursor_line(painter: LanePainter, lane: Lane, view: Viewport, width: int) -> Text:

@@ -100,7 +100,10 @@ class LanePainter:
             style = palette.PLAIN if slot == NOT_CAPTURED else palette.bar(slot)
             has_no_states = slot != NOT_CAPTURED and not any(totals_ns[first // columns])
             for line, text in zip(painted[first // columns].lines, texts, strict=True):
-                line.append(Segment(NO_STATES * (last - first) if has_no_states else text[first:last], style))
+                if has_no_states:
+                    line.append(Segment((NO_STATES if text is texts[-1] else " ") * (last - first), style))
+                else:
+                    line.append(Segment(text[first:last], style))
         return painted
 
     def phase_names(self, lane: Lane, view: Viewport) -> Line:

@@ -112,7 +112,10 @@ class SampledRow(Row):
 def sampled_rows(run: Run) -> dict[int, list[Row]]:
     logs = {run.lane_numbers[log.lane]: log for log in logs_of(run) if log.lane in run.lane_numbers}
     return {
-        number: [SampledRow((number,), f"gpu:{row.label}", row) for row in gpu_rows(log)]
+        number: [
+            SampledRow((number,), f"gpu:{row.label}", row)
+            for row in sorted(gpu_rows(log), key=lambda row: not row.is_ours)
+        ]
         for number, log in logs.items()
         if run.lanes[number].reconstructed
     }
