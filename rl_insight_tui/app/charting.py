@@ -15,7 +15,7 @@ _STEP = re.compile(r"(?:step|s)? *~?(\d{1,18})")
 
 
 def toggle(app: Controls) -> None:
-    if app.charts.log is None:
+    if app.charts.shown_log is None:
         app.session.say("Charts are of a log, a wandb folder or TensorBoard events, and this run has none.")
     elif app.session.rows:
         app.charts.is_wanted = not app.charts.is_shown
@@ -94,11 +94,11 @@ def _open(app: Controls, board: Board) -> None:
 
 def _mark(app: Controls, board: Board) -> None:
     charts, session, step = app.charts, app.session, board.step(app.charts.view)
-    if charts.anchor is None:
-        charts.anchor = step
+    if charts.marked_from is None:
+        charts.marked_from = step
         session.say(f"Marking from step {step}. Move, and mark again to narrow the tables.")
         return
-    (low, high), charts.anchor = sorted((charts.anchor, step)), None
+    (low, high), charts.marked_from = sorted((charts.marked_from, step)), None
     steps = tuple(board.steps[(board.steps >= low) & (board.steps <= high)].tolist())
     session.remember()
     session.set_focus(session.focus._replace(steps=steps))

@@ -141,7 +141,7 @@ class Comparing:
         )
 
     def go_back(self) -> bool:
-        """From a side to both, and from both to the run that they came from. False if there is no such way."""
+        """From a side to both, and from both to the run that they came from. False if neither applies."""
         if self.current and not self.shows_both:
             self._show_both(self.current)
         elif self.current and self._home:

@@ -310,7 +310,7 @@ class Explorer(App[None], inherit_bindings=False):
     def clear(self) -> None:
         self.overlays.end_replay()
         self.tables.leave_details()
-        self.charts.view, self.charts.anchor = replace(self.charts.view, keys=()), None
+        self.charts.view, self.charts.marked_from = replace(self.charts.view, keys=()), None
         moves.clear(self.session)
 
     def go_back(self) -> None:

@@ -69,7 +69,7 @@ def _parts(app: Controls) -> list[dict[str, str]]:
         first |= {"its kernels": "table_4", "replay": "replay"}
     elif session.focus.steps and len(session.focus.steps) < len(session.steps):
         first |= {"against the rest": "compare_steps"}
-    elif charts.log:
+    elif charts.shown_log:
         first |= {"charts": "charts"}
     row = session.row
     return [

@@ -59,7 +59,7 @@ async def test_a_comparison_ranks_the_changes_and_leads_into_each_run(runs):
         await press(pilot, "4")
         changes = dict(app.tables.state.frame["name", "delta_ns"].rows())
         assert (changes["slow_gemm"], changes["flash_fwd_kernel"]) == (
-            200_000,
+            200_000_000,
             0,
         )  # 600 ms on one rank of three
         await press(pilot, "]", "]", "j", "j", "j", "enter")
@@ -67,7 +67,7 @@ async def test_a_comparison_ranks_the_changes_and_leads_into_each_run(runs):
         assert (session.run, session.lane.label) == (
             app.comparing.current.sides[1].run,
             "r1",
-        ) and "straggler" in screen_text(app)
+        ) and "r1 ran" in screen_text(app)
         assert session.view.cursor_ns == 10**9  # where B's second step begins
         await press(pilot, "backspace")
         assert session.lane.label == "B r1" and "400 ms → 1.00 s" in screen_text(app)
@@ -89,7 +89,7 @@ def cells_in(line, slot):
 
 
 async def test_the_replay_is_marked_and_shows_shorter_steps(runs):
-    async with explore(runs[1]) as pilot:
+    async with explore(runs[1], size=(180, 30)) as pilot:
         await press(pilot, "R")
         text = screen_text(pilot.app)
         assert "REPLAYED" in text and "1.00 s → 400 ms" in text and "step 1 · 400 ms" in text
@@ -144,4 +144,4 @@ async def test_a_report_is_saved_of_what_is_shown(runs, tmp_path, monkeypatch):
         pilot.app.write_report = _write_report
         await press(pilot, "E", "tab", "j", "j", "j", "enter", "E")
     both, one = (path.read_text("utf-8") for path in sorted(tmp_path.glob("*.html")))
-    assert "400 ms → 1.00 s" in both and "straggler" in one
+    assert "400 ms → 1.00 s" in both and "r1 ran" in one

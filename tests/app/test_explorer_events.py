@@ -186,7 +186,7 @@ async def test_names_are_literal_text_everywhere(tmp_path, name):
         for title in ("Phases", "Gaps", "Ops", "Now", "Peers", "Details"):
             await open_table(pilot, title)
             lines = screen_text(pilot.app).splitlines()
-            assert any(shown in line for line in lines[-pilot.app.tables.lines :])
+            assert any(shown in line for line in lines[-pilot.app.tables.lines :]), "\n".join(lines)
             assert {cell_len(line) for line in lines} == {120} and "\x1b" not in "".join(lines)
         await open_table(pilot, "Problems")
         assert "[b].json" in screen_text(pilot.app) and "problem" in screen_text(pilot.app).splitlines()[0]

@@ -84,7 +84,7 @@ class Legend(Bar):
         return (
             self.session.painter,
             self.session.row_key,
-            type(self.session.row) if self.session.rows else None,
+            self.session.row if self.session.rows and self.session.row_key else None,
         )
 
     def text(self, width: int) -> Text:

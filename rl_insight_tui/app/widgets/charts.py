@@ -24,13 +24,13 @@ class Charts(LineWidget):
         self.is_wanted: bool | None = None  # None: if the run has no traces
         self.view = ChartView(0, 0, 0)
         self.found: list[str] = []  # the keys that match the search
-        self.anchor: int | None = None  # the step at which a mark began
+        self.marked_from: int | None = None  # the step at which a mark began
         self._job: Job[Board] = Job(session.jobs)
         self._board: Board | None = None
         self._cursor_ns: int | None = None  # the timeline's, when the two last agreed
 
     @property
-    def log(self) -> Log | None:
+    def shown_log(self) -> Log | None:
         """That of the lane under the cursor, or else the first."""
         logs = [log for log in logs_of(self.session.run) if log.kept]
         label = self.session.lane.label if self.session.rows else None
@@ -38,14 +38,14 @@ class Charts(LineWidget):
 
     @property
     def is_shown(self) -> bool:
-        if self.is_wanted is False or self.log is None:
+        if self.is_wanted is False or self.shown_log is None:
             return False
         return self.is_wanted or all(lane.reconstructed for lane in self.session.run.lanes)
 
     @property
     def board(self) -> Board | None:
         """While a followed log's new one is being made, the last stays."""
-        if (log := self.log) is None:
+        if (log := self.shown_log) is None:
             return None
         colours = PhaseColours.of(self.session.run.phases)
         self._job.get(id(log), lambda report: Board(log, colours))
