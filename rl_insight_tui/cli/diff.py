@@ -164,6 +164,11 @@ def _run(args: argparse.Namespace) -> int:
     for letter, side in zip("AB", sides, strict=True):
         for note in side.notes:
             print(f"note: {letter}: {note}", file=sys.stderr)
+    prints = args.json or args.by or args.output or args.fail_above is not None
+    if not prints and sys.stdout.isatty() and sys.stdin is not None and sys.stdin.isatty():
+        from rl_insight_tui.cli.explore import explore_diff
+
+        return explore_diff(args, before, after)
     outcome = None if args.fail_above is None else gate(before, after, args.fail_above)
     if args.output:
         from rl_insight_tui.export.diff_page import write_diff_page
