@@ -1,19 +1,16 @@
 """The columns of the summary and gap tables, shared by the commands and the explorer."""
 
 import re
-from collections.abc import Sequence
 
 import polars as pl
 from rich.text import Text
 
-from rl_insight_tui.base.text import duration, instant, numbered, percent
-from rl_insight_tui.findings.model import Finding, findings_frame
+from rl_insight_tui.base.text import duration, instant, percent
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.tables.table import Column, Row, Table
 from rl_insight_tui.store.schema import STATE_COLUMNS, STATES
 
-NOTE = "note"  # the kind of a row that follows the findings
 NO_PHASE = "(no phase)"
 NO_FINDINGS = "No findings, and no rank is blamed."
 BALANCED = "No findings: as far as these captures show, the run is balanced, and no rank is to blame."
@@ -156,24 +153,6 @@ def gaps_table(frame: pl.DataFrame, colours: PhaseColours, empty_note: str = "No
         name_column("cause", "cause"),
     ]
     return Table(frame, columns, empty_note)
-
-
-def findings_table(findings: Sequence[Finding], colours: PhaseColours) -> Table:
-    def kind(row: Row) -> Text:
-        return Text(row["kind"].replace("_", " "), palette.DIM if row["kind"] == NOTE else palette.ALERT)
-
-    def phase(row: Row) -> Text:
-        return Text(palette.short_name(row["phase"] or "-"), colours.ink(row["phase"]))
-
-    columns = [
-        Column("finding", kind, "kind", is_text=True),
-        Column("lane-time", lambda row: duration(row["lost_ns"] or None), "lost_ns", spare=1),
-        Column("share", lambda row: percent(row["share"] or None), "share"),
-        Column("steps", lambda row: numbered("", row["steps"]) or "-", is_text=True, spare=2),
-        Column("phase", phase, "phase", is_text=True),
-        name_column("evidence", "message"),
-    ]
-    return Table(findings_frame(findings), columns, NO_FINDINGS)
 
 
 def groups_table(frame: pl.DataFrame, title: str) -> Table:
