@@ -49,7 +49,7 @@ class News:
 
 def _step_lines(run: Run) -> Iterator[tuple[int, str]]:
     lanes = dict(run.spans.select("step", "lane").unique().group_by("step").len().iter_rows())
-    for row in by_step(run.spans).iter_rows(named=True):
+    for row in by_step(run.step_spans).iter_rows(named=True):
         longest = sorted(row["phases"] or [], key=lambda phase: -phase["duration_ns"])[:_PHASES_NAMED]
         phases = "".join(f", {phase['phase']} {duration(phase['duration_ns'])}" for phase in longest)
         took = f"{duration(row['duration_ns'])} on {plural(lanes[row['step']], 'lane')}"

@@ -20,7 +20,9 @@ from rl_insight_tui.store.run import Run
 
 # A `Log` has these, merged and filtered. Any other source's are a part of one, or a second copy.
 _OF_LOGS = (TIMERS, ROWS, SERIES, GPU_SAMPLES)
-_HOME = re.compile(r"(?:^|(?<=/))/?(?:home|Users|users)/[^/]+")  # a data set's path may be part of a key
+# A data set's path may be part of a key, as in `val//data/jane/gsm8k/acc/mean`.
+_FOLDERS = re.compile(r"(?<=/)/(?:[^/]+/)+(?=[^/]+/[^/]+/[^/]+$)")
+_HOME = re.compile(r"(?:^|(?<=/))/?(?:home|Users|users)/[^/]+")
 
 
 def stored(attachments: Attachments, origin: str = "") -> Iterator[Attachment]:
@@ -58,7 +60,7 @@ def _kept_series(log: Log) -> Series:
     series = log.series
     if len(log.kept) < len(log.steps):
         series = series.where(np.isin(series.steps, log.steps[list(log.kept)]))
-    names = {column.name: _HOME.sub("~", column.name) for column in series.columns}
+    names = {column.name: _FOLDERS.sub("~/", _HOME.sub("~", column.name)) for column in series.columns}
     counts = Counter(names.values())
     return msgspec.structs.replace(
         series,

@@ -208,10 +208,8 @@ def _traced_places(
     if loss.kind == SLOW_STEP:
         lane = max(run.lanes, key=lambda a: ((steps & a.timeline.captured) - evidence.charged[a]).total_ns)
         return {lane: lane.timeline.captured}
-    if loss.phase is None:
-        steps = Intervals.union(
-            Intervals.between(bounds_ns[s][1] - ns, bounds_ns[s][1]) for s, ns in lost_ns.items()
-        )
+    if loss.phase is None:  # the trainer's own time, after its iteration
+        return {run.lane(log.lane or ""): run.lane(log.lane or "").timeline.captured}
     times = {
         lane: steps & _in_phase(run, log, lane, loss.phase) & lane.timeline.compute for lane in run.lanes
     }

@@ -23,7 +23,6 @@ class PathFacts:
     replica: int | None = None
     local_rank: int | None = None  # within a rollout engine
     engine_copy: int | None = None  # an engine's data-parallel index
-    tensor_rank: int | None = None  # within an engine's data-parallel copy
     pipeline_stage: int | None = None  # of a trainer, as in `pp1-dp0`
     data_parallel_rank: int | None = None  # of a trainer
     continues_step: bool = False  # a later part of a capture that was written in several files

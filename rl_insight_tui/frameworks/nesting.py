@@ -28,7 +28,9 @@ def timer_log(
     rules, columns = _timer_columns(framework.logs, series, own_phases, problems)
     step_name = next((name for name in rules.step if name in columns), None)
     clock = _clock_column(series)
-    rows = _timed_rows(columns, step_name) if columns else clock.rows.astype(np.int64)
+    rows = (
+        _timed_rows(rules, series, columns, step_name, problems) if columns else clock.rows.astype(np.int64)
+    )
     if not len(rows):
         return None
     steps, notes = series.steps[rows], list[str]()
@@ -96,10 +98,25 @@ def _timer_columns(
     ), columns
 
 
-def _timed_rows(columns: dict[str, Column], step_name: str | None) -> Ints:
-    """A step after the last whole one is still being written."""
+def _timed_rows(
+    rules: LogRules, series: Series, columns: dict[str, Column], step_name: str | None, problems: ProblemLog
+) -> Ints:
+    """A step after the last whole one is still being written. Where timers come in groups, each
+    group has its own writer, so one alone says nothing of the step."""
     rows = np.unique(concat(column.rows.astype(np.int64) for column in columns.values()))
-    return rows[rows <= columns[step_name].rows[-1]] if step_name else rows
+    if not step_name:
+        return rows
+    is_open = rows > columns[step_name].rows[-1]
+    is_partial = ~np.isin(rows, columns[step_name].rows) & ~is_open & bool(rules.groups)
+    for kind, own, severity in (
+        ("open_step", is_open, Severity.NOTE),
+        ("partial_step", is_partial, Severity.LOSS),
+    ):
+        if own.any():
+            which = numbered("step", series.steps[rows[own]].tolist())
+            message = f"left out, for having some timers but not that of the whole step: {which}"
+            problems.add(kind, message, severity, int(own.sum()))
+    return rows.compress(~is_open & ~is_partial)
 
 
 def _clock_column(series: Series) -> Column:

@@ -17,7 +17,7 @@ from rl_insight_tui.assemble.logs import Log, logs_of
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.frameworks.log_rules import Key
-from rl_insight_tui.frameworks.phases import ROLLOUT
+from rl_insight_tui.frameworks.phases import ROLLOUT, SAMPLING
 from rl_insight_tui.store.run import Run
 
 _NOTABLE_SHARE = 0.1  # of the step, for a second phase or cause to be named
@@ -88,9 +88,10 @@ def log_verdict(run: Run) -> tuple[str, float, str]:
     if cause == causes.WAIT_POOL:
         message = f"The trainer waits for rollout in {share} of {step}{_about_pools(rollout)}"
     elif cause == causes.DRIVER and percent(own[0][1]) != share:
-        message = f"{share} of {step} goes to neither generating nor training: {listed}"
+        message = f"{share} of {step} goes to work other than the models': {listed}"
     else:
-        message = f"Generating and training take {share} of {step}: {listed}"
+        work = "Sampling and learning" if SAMPLING in run.phases else "Generating and training"
+        message = f"{work} take {share} of {step}: {listed}"
         if percent(own[0][1]) == share:
             message = f"{share} of {step} goes to {_name(log, own[0][0], cause)}"
         message += (

@@ -72,7 +72,7 @@ class ConsoleReader:
         """A whole line may happen to have that length, but then it ends as the others do."""
         if (last_key := next(reversed(fields))) == "":
             return True
-        is_suspect = len(line) == CUT_CHARACTERS >= self._longest
+        is_suspect = self._longest <= CUT_CHARACTERS and CUT_CHARACTERS in (len(line), len(line.encode()))
         return is_suspect and (self._is_named_as_copy or last_key != self._last_key)
 
     def _line(self, line: str) -> None:

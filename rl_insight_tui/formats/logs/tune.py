@@ -29,6 +29,7 @@ _PARAMS = re.compile(rb'"(?:rollout_fragment_length|num_env_runners|train_batch_
 _PARAMETERS = re.compile(r"learners/([^/]+)/num_trainable_parameters")
 _ITERATION = "training_iteration"
 _NO_SERIES = re.compile(r"config/|(?:pid|node_ip|hostname|trial_id|experiment_id|experiment_tag|date)$")
+_GROUPED = re.compile(r"-?\d{1,3}(?:[,.'\s]\d{3}){1,6}(?:[.,]\d{1,20})?")
 _TOTALS = re.compile(r"(?:grand |sub)?totals?:?|sum|average|mean", re.IGNORECASE)
 _MAX_CONFIG_BYTES = 16_000_000
 
@@ -119,7 +120,12 @@ class TrialReader:
             line, self._quoted = " ".join(self._quoted), []
         if (fields := self._fields(line, self._problems)) and (found := self._row(fields, self._problems)):
             self._rows.append(found)
-            self._series.add(found[0], found[1].get("timestamp", math.nan), _series_row(fields))
+            row = _series_row(fields)
+            self._series.add(found[0], found[1].get("timestamp", math.nan), row)
+            for key in fields.keys() - row.keys() if self._form == "csv" else ():
+                if not _NO_SERIES.match(key) and _GROUPED.fullmatch(text := str(fields[key])):
+                    message = f"line {self._number}: {key[:80]} is {text!r}; save numbers with no grouping"
+                    self._problems.add("bad_value", message, Severity.LOSS)
 
     def _fields(self, line: str, problems: ProblemLog) -> dict[str, object]:
         try:

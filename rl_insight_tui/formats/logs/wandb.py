@@ -61,6 +61,7 @@ class WandbReader:
         # History holds a step back until the next is logged, so a printed one waits here for it.
         self._printed: dict[int, list[Row]] = {}
         self._latest_step, self._latest_keys = -1, set[str]()
+        self._has_steps = False
         self._run_id = self._run_name = ""
 
     def feed(self, data: bytes) -> None:
@@ -153,6 +154,9 @@ class WandbReader:
 
     def _history_row(self, row: dict[str, float]) -> None:
         step = whole_number(next((row[key] for key in _STEP_KEYS if key in row), None))
+        self._has_steps |= step is not None
+        if not self._has_steps:  # a run that several processes share leaves the numbering to the server
+            step = self._latest_step + 1
         values = {key: value for key, value in row.items() if key and not key.startswith("_")}
         if step is None or step > MAX_STEP:
             self._problems.add("bad_step", "rows with no step were left out", Severity.LOSS, bool(values))

@@ -236,7 +236,12 @@ def test_a_whole_line_of_that_length_is_no_cut(tmp_path):
 def test_a_step_that_is_half_in_an_event_file_waits(tmp_path):
     path = events(tmp_path, {1: timers(), 2: timers()})
     put(path, path.read_bytes()[:-9])
-    assert lengths(path) == [{1: 10}] and list(problem_kinds(load(path))) == ["open_record"]
+    assert lengths(path) == [{1: 10}] and set(problem_kinds(load(path))) == {"open_record", "open_step"}
+
+
+def test_rows_with_no_step_are_counted(tmp_path):
+    rows = [write.history(T0 + 10 * n, None, timers(10 + n)) for n in range(2)]
+    assert lengths(wandb(tmp_path, {}, more=rows)) == [{0: 10, 1: 11}]
 
 
 def test_a_trials_event_file_is_no_second_log(tmp_path):

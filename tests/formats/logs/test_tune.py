@@ -204,7 +204,7 @@ def test_explain(cli):
     assert (cli("explain", "lern_time").status, "timers/learn_time_ms" in cli.err) == (1, True)
     for row in cli.rows("explain"):
         assert glossary.look_up(row["name"])
-        assert row["group"] in ("Terms", "Findings") or all(
+        assert not row["group"].lower().startswith(("verl", "rllib", "slime")) or all(
             row[k] for k in ("unit", "averaged", "nests_in", "high")
         )
 
@@ -272,3 +272,8 @@ def test_a_totals_row_is_no_iteration(cli, tmp_path, totals):
     ]
     assert [row["value"] for row in cli.rows("metrics", tmp_path, "--name", "episode*")] == [5, 6, 7]
     assert cli("summary", tmp_path, "--strict").status == 0
+
+
+def test_a_number_with_grouped_digits_is_named(cli, tmp_path):
+    (tmp_path / "progress.csv").write_text('training_iteration,time_this_iter_s,reward\n1,2,"1,700.5"\n')
+    assert cli("summary", tmp_path, "--strict").status == 3 and "reward is '1,700.5'" in cli.err
