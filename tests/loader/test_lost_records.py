@@ -7,6 +7,7 @@ import pytest
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.store.collectives import read_collectives
 from rl_insight_tui.store.events import read_events
+from rl_insight_tui.store.idle_causes import idle_causes
 from tests import traces as t
 
 MS = 1000
@@ -77,6 +78,7 @@ def test_one_such_capture_among_whole_ones_is_unknown(tmp_path):
 def test_a_graph_capture_is_no_loss(tmp_path, calls):
     run = load(tmp_path, ten_kernels((2, 3, 4)) + calls)
     assert not run.problems and not len(run.lanes[0].timeline.unknown)
+    assert idle_causes(run, run.lanes[0]).host.time_between(20_000_000, 45_000_000) == 25e6
 
 
 def test_calls_that_need_no_kernel_of_their_own_are_no_loss(tmp_path):
@@ -158,3 +160,42 @@ def test_no_real_trace_has_lost_records(corpus):
     paths += [f"public/nsys-sqlite/nsys-ai/mfu_2gpu_{each}.sqlite" for each in ("before", "after")]
     found = {problem.kind for path in paths for problem in t.load(corpus / path).problems}
     assert found.isdisjoint({"lost_kernels", "launch_without_kernel", "no_device_records", "overrun_kernel"})
+
+
+def test_a_graph_capture_does_not_excuse_later_losses(tmp_path):
+    calls = [call("cudaStreamBeginCapture", 19 * MS, 50), call("cudaStreamEndCapture", 25 * MS, 51)]
+    run = load(tmp_path, ten_kernels((2, 6)) + calls)
+    assert losses(run) == {"lost_kernels": 1} and in_ms(run, run.lanes[0].timeline.unknown) == [(60, 71)]
+
+
+def meeting_ranks(folder, break_events):
+    """Four equal ranks compute for 8 ms and then meet, 12 times in each of three steps."""
+    for rank in range(4):
+        events = [t.profiler(0, 360 * MS)]
+        for n in range(36):
+            at, details = 10 * n * MS, {"Collective name": "allreduce", "Group size": 4}
+            events += [t.annotation(f"ProfilerStep#{n // 12}", at, at + 120 * MS)] * (n % 12 == 0)
+            events += [t.annotation("forward", at, at + 120 * MS)] * (n % 12 == 0)
+            events += [t.launch(at, 2 * n + 1), t.kernel(at + 5, at + 8 * MS, correlation=2 * n + 1)]
+            events += [t.launch(at + 9, 2 * n + 2)]
+            events += [t.nccl(at + 8 * MS, at + 10 * MS, correlation=2 * n + 2, **details)]
+        events = break_events(events) if rank == 2 else events
+        t.write_trace(folder / f"rank{rank}.json", events, rank=rank, world=4, host=f"node-{rank // 2}")
+    return folder
+
+
+def dropping(start, end):
+    return lambda events: [e for e in events if e["cat"] != "kernel" or not start <= e["ts"] / MS < end]
+
+
+def overrunning(events):
+    return [e | {"dur": 2000 * MS} if e["ts"] == 58 * MS else e for e in events]
+
+
+@pytest.mark.parametrize("fault", [dropping(0, 70), dropping(150, 220), dropping(100, 999), overrunning])
+def test_lost_records_blame_no_rank_and_no_clock(cli, tmp_path, fault):
+    folder = meeting_ranks(tmp_path, fault)
+    assert {each["kind"] for each in cli.json("triage", folder)["findings"]} <= {"exposed_comm"}
+    lost = [each["path"] for each in cli.json("info", folder)["problems"] if each["severity"] == "loss"]
+    assert lost == [str(folder / "rank2.json")]
+    assert [row["duration_ns"] for row in cli.rows("summary", "--by", "step", folder)] == [120e6] * 3

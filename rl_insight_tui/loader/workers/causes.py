@@ -17,10 +17,10 @@ _NO_CAUSE = -1
 
 
 def idle_causes(recording: Recording, tally: Tally, known: Known) -> CauseColumns:
-    idle = known.extent - known.busy - known.unknown
+    idle = known.extent - known.busy  # whole gaps, however much of them the lane will call unknown
     late, queued, held = _by_next_launch(idle, known.device)
     starved = late.at_least(thresholds.SHORT_GAP_NS)
-    calls = Intervals.union(tally.host_calls).bridged(thresholds.HOST_PAUSE_NS)
+    calls = Intervals.union([*tally.host_calls, tally.graph_captures]).bridged(thresholds.HOST_PAUSE_NS)
     ranges = Events.join(tally.ranges)
     # Each is worked out only if some idle time is still without a cause.
     evidence: list[tuple[IdleCause, Callable[[], Intervals]]] = [

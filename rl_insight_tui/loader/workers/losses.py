@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, ints
+from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, ints, locate
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.formats.model import DEVICE_WORK, EVERYTHING, NO_LINK, Kind, Recording
@@ -142,12 +142,8 @@ def _calls_with_no_work(calls: Events, tally: Tally, work: Events) -> Events:
     is_lost = (call == Call.LAUNCH) & (calls.link >= 0) & ~_among(calls.link, work.link)
     if not is_lost.any():
         return calls.where(is_lost)
-    begins_ns, ends_ns = (
-        np.sort(calls.start_ns[call == each]) for each in (Call.BEGIN_GRAPH, Call.END_GRAPH)
-    )
-    # The profiler may have started in the middle of one.
-    open_at_first = int(len(ends_ns) > 0 and (not len(begins_ns) or ends_ns[0] < begins_ns[0]))
-    in_graph = open_at_first + begins_ns.searchsorted(calls.start_ns) > ends_ns.searchsorted(calls.start_ns)
+    graphs = tally.graph_captures
+    in_graph = locate(graphs.starts, graphs.ends, calls.start_ns) >= 0
     # A runtime call and the driver call inside it are one launch, and only one has the kernel's link.
     paired = calls.where((call == Call.LAUNCH) & ~is_lost)
     lost = calls.where(is_lost & ~in_graph)

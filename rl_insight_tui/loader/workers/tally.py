@@ -1,10 +1,11 @@
 """One pass over a capture's events, which keeps the device's work and little of the host's."""
 
 from collections import defaultdict
+from functools import cached_property
 
 import numpy as np
 
-from rl_insight_tui.base.intervals import Intervals, Ints, ints
+from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, ints
 from rl_insight_tui.formats.model import DEVICE_WORK, ON_DEVICE, Kind, Label, Numbering
 from rl_insight_tui.formats.runtime_calls import Call, call_of
 from rl_insight_tui.loader.workers.launches import Events
@@ -67,6 +68,20 @@ class Tally:
         self.calls.append(events.where(self.call_of_label[events.label] != Call.OTHER))
         linked = np.flatnonzero((kind > max(ON_DEVICE)) & (events.link >= 0))
         self.launches.append(np.array([events.link[linked], events.start_ns[linked], events.end_ns[linked]]))
+
+    @cached_property
+    def graph_captures(self) -> Intervals:
+        """When the host recorded its launches into a graph. The profiler may start or stop in one."""
+        marks = [part.where(self.call_of_label[part.label] != Call.LAUNCH) for part in self.calls]
+        if not any(len(part.label) for part in marks):
+            return NO_TIME
+        calls = Events.join(marks)
+        calls = calls.where(calls.start_ns.argsort(kind="stable"))
+        # Each stretch runs from one of these calls to the next.
+        begins = self.call_of_label[calls.label] == Call.BEGIN_GRAPH
+        is_open = np.append(~begins[0], begins | np.append(~begins[1:], False))
+        starts_ns = np.append(min(self.bounds_ns), calls.start_ns)
+        return Intervals.of(starts_ns[is_open], np.append(calls.end_ns, max(self.bounds_ns))[is_open])
 
     def time_of(self, kind: Kind) -> Intervals:
         """Of a stand-in, the profiler's span or its overhead."""
