@@ -10,7 +10,7 @@ from rl_insight_tui.store.run import Lane, Run
 
 
 class IdleCauses(NamedTuple):
-    """Parts of the lane's idle time. All but `queued` are disjoint."""
+    """Parts of the lane's idle time. All but `queued` and `graph_capture` are disjoint."""
 
     profiler: Intervals = NO_TIME  # under a row of the profiler's own overhead
     launch: Intervals = NO_TIME  # short gaps that end with a launch, and tiny ones between queued kernels
@@ -22,6 +22,7 @@ class IdleCauses(NamedTuple):
     # The profiler starting and stopping: short silences at either end of a capture. A wait looks the same.
     edges: Intervals = NO_TIME
     unlaunched: Intervals = NO_TIME  # the rest of longer gaps that end with a launch; nothing says why
+    graph_capture: Intervals = NO_TIME  # the part of `host` in which launches went into a graph, at start-up
 
 
 def idle_causes(run: Run, lane: Lane, idle: Intervals | None = None) -> IdleCauses:
@@ -39,5 +40,6 @@ def idle_causes(run: Run, lane: Lane, idle: Intervals | None = None) -> IdleCaus
         stretches = Intervals.of(starts_ns[cause == each], ends_ns[cause == each])
         found.append(left & stretches)
         left -= stretches
-    profiler, late, queued, *rest = found
-    return IdleCauses(profiler, Intervals.union([late, queued]), queued, *rest)
+    profiler, late, queued, unrecorded, calls, edges, unlaunched, graphs = found
+    launch, host = Intervals.union([late, queued]), Intervals.union([calls, graphs])
+    return IdleCauses(profiler, launch, queued, unrecorded, host, edges, unlaunched, graphs)

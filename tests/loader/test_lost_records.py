@@ -78,7 +78,8 @@ def test_one_such_capture_among_whole_ones_is_unknown(tmp_path):
 def test_a_graph_capture_is_no_loss(tmp_path, calls):
     run = load(tmp_path, ten_kernels((2, 3, 4)) + calls)
     assert not run.problems and not len(run.lanes[0].timeline.unknown)
-    assert idle_causes(run, run.lanes[0]).host.time_between(20_000_000, 45_000_000) == 25e6
+    found = idle_causes(run, run.lanes[0])
+    assert (found.host & found.graph_capture).time_between(20_000_000, 45_000_000) == 25e6
 
 
 def test_calls_that_need_no_kernel_of_their_own_are_no_loss(tmp_path):

@@ -61,6 +61,7 @@ class IdleCause(IntEnum):
     HOST = 4
     EDGES = 5
     UNLAUNCHED = 6
+    GRAPH_CAPTURE = 7
 
 
 class CauseColumns(NamedTuple):

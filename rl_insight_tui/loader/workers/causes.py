@@ -20,7 +20,7 @@ def idle_causes(recording: Recording, tally: Tally, known: Known) -> CauseColumn
     idle = known.extent - known.busy  # whole gaps, however much of them the lane will call unknown
     late, queued, held = _by_next_launch(idle, known.device)
     starved = late.at_least(thresholds.SHORT_GAP_NS)
-    calls = Intervals.union([*tally.host_calls, tally.graph_captures]).bridged(thresholds.HOST_PAUSE_NS)
+    calls = Intervals.union(tally.host_calls).bridged(thresholds.HOST_PAUSE_NS)
     ranges = Events.join(tally.ranges)
     # Each is worked out only if some idle time is still without a cause.
     evidence: list[tuple[IdleCause, Callable[[], Intervals]]] = [
@@ -28,6 +28,7 @@ def idle_causes(recording: Recording, tally: Tally, known: Known) -> CauseColumn
         (IdleCause.LAUNCH, lambda: late.where(late.lengths_ns < thresholds.SHORT_GAP_NS)),
         (IdleCause.QUEUED, lambda: queued),
         (IdleCause.UNRECORDED, lambda: held),
+        (IdleCause.GRAPH_CAPTURE, lambda: tally.graph_captures),
         (IdleCause.HOST, lambda: calls),
         (IdleCause.HOST, lambda: _host_ranges(ranges, recording, tally, starved)),
         (IdleCause.UNRECORDED, lambda: _steps_with_no_operator(ranges, tally)),
