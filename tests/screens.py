@@ -4,6 +4,8 @@ import asyncio
 import random
 from contextlib import asynccontextmanager
 
+from rich.cells import cell_len
+
 from rl_insight_tui.analysis.diff.sides import Side
 from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.app.actions import SECTIONS
@@ -104,6 +106,8 @@ async def hammer(pilot, seed, count):
             await pilot.click(offset=(rng.randrange(app.size.width), rng.randrange(app.size.height)))
         if rng.random() < 0.4:
             await settle(pilot)
+        for part in (app.timeline, app.charts, app.tables):
+            assert all(cell_len(strip.text) == strip.cell_length for strip in part._strips)
         if session.rows:
             run, view = session.run, session.view
             assert run.start_ns <= view.start_ns <= view.cursor_ns < min(view.end_ns, run.end_ns)

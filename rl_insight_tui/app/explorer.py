@@ -114,7 +114,7 @@ class Explorer(App[None], inherit_bindings=False):
         self._summary, self._minimap, self._ruler = Summary(session), Minimap(session), Ruler(session)
         self._legend, self._footer = (
             Legend(session),
-            Footer(session, lambda width: self.keymap.hints(session, useful(self), width)),
+            Footer(session, self.keymap, partial(useful, self)),
         )
         above = (Header(session), self._summary, self._minimap, self._ruler)
         live = [Live(session)] if load.follow else []

@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 import polars as pl
+from rich.text import Text
 
 from rl_insight_tui.analysis import summary
 from rl_insight_tui.analysis.scope import Report, spans_in
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs.tab import Request, Tab, show_on_lane
+from rl_insight_tui.base.text import duration
 from rl_insight_tui.render.tables.common import phases_table
 from rl_insight_tui.render.tables.table import Row, Table
 
@@ -28,11 +30,23 @@ def _open(session: Session, row: Row) -> None:
         show_on_lane(session, span["lane"], span["start_ns"], span["end_ns"])
 
 
+def _explain(row: Row) -> Text:
+    text = f"{row['phase'] or 'Time in no phase'} usually takes {duration(row['median_ns'])}"
+    if row["slowest_stands_out"]:
+        step = "" if row["slowest_step"] is None else f" in step {row['slowest_step']}"
+        text += (
+            f". Waits left out, {row['slowest_lane']} took {duration(row['slowest_step_excess_ns'])} longer"
+        )
+        text += f" than the median lane{step}"
+    return Text(f"{text}.")
+
+
 TAB = Tab(
     "Phases",
     _build,
     "scope",
     _open,
+    explain=_explain,
     terms=lambda row: (row["phase"] or "no phase",),
     leads_to="shows its slowest lane",
     rows_first=True,

@@ -12,6 +12,7 @@ from rl_insight_tui.app.tabs.tab import Request, Tab, show_longest_event, show_o
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.tables.table import Row, Table
 from rl_insight_tui.render.tables.views import explain_row, view_table
+from rl_insight_tui.store.schema import WORK_KINDS
 
 
 def _open(session: Session, row: Row) -> None:
@@ -25,7 +26,10 @@ def _tab(view: View) -> Tab:
     def build(request: Request, report: Report) -> Table:
         answer = view.answer(request.scope, report)
         table = view_table(view.name, answer)
-        return replace(table, frame=table.frame.with_columns(notes=pl.lit(" ".join(answer.notes))))
+        frame = table.frame.with_columns(notes=pl.lit(" ".join(answer.notes)))
+        if view.name == "op":  # the host's calls mostly wait for the device, and would bury its work
+            frame = frame.sort(~pl.col("kind").is_in(WORK_KINDS), maintain_order=True)
+        return replace(table, frame=frame)
 
     def explain(row: Row) -> Text:
         return Text(" ").join(filter(None, (explain_row(view.name, row), Text(row["notes"], palette.DIM))))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator
 from rich.text import Text
 from textual.strip import Strip
 
+from rl_insight_tui.app.keymap import Keymap
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.widgets.charts import Charts
 from rl_insight_tui.app.widgets.line_widget import LineWidget
@@ -159,9 +160,12 @@ class Status(Bar):
 class Footer(Bar):
     PAPER = palette.BAND
 
-    def __init__(self, session: Session, text: Callable[[int], Text]) -> None:
+    def __init__(self, session: Session, keymap: Keymap, useful: Callable[[], dict[str, str]]) -> None:
         super().__init__(session)
-        self._text = text
+        self._keymap, self._useful = keymap, useful
+
+    def depends_on(self) -> Hashable:
+        return tuple(self._useful().items()), self.session.loading.sticks
 
     def text(self, width: int) -> Text:
-        return self._text(width)
+        return self._keymap.hints(self.session, self._useful(), width)

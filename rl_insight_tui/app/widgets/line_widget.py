@@ -16,6 +16,8 @@ from rl_insight_tui.app.session import Session
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.screen import changed_cells
 
+_KEPT_STYLES = 1024
+
 
 class LineWidget(Widget):
     """Textual resends all that is refreshed, so only the cells that differ from the last drawing are."""
@@ -28,6 +30,8 @@ class LineWidget(Widget):
         self.session = session
         self._strips: list[Strip] = []
         self._drawn_from: Hashable = None
+        # By identity, since hashing styles was a tenth of a frame. Keeping each style keeps its id taken.
+        self._on_paper: dict[int, tuple[Style, Style | None]] = {}
 
     def draw(self) -> Iterable[Strip]:
         raise NotImplementedError
@@ -49,7 +53,7 @@ class LineWidget(Widget):
         for y, (before, after) in enumerate(zip_longest(old, self._strips)):
             if before is None or after is None or before.cell_length != width:
                 regions.append(Region(0, y, width, 1))
-            elif before != after:
+            elif before is not after and before != after:
                 first, last = changed_cells(list(before), list(after), width)
                 regions.append(Region(first, y, max(1, last - first), 1))
         if regions:
@@ -87,13 +91,31 @@ class LineWidget(Widget):
         return list(text.wrap(self.app.console, max(8, width)))
 
     def strip(self, content: Text | Iterable[Segment]) -> Strip:
-        """Padded to the screen. Every segment gets a style, which Textual's filters need."""
-        paper, width = self.PAPER, self.session.panes.width
-        segments = self.segments(content) if isinstance(content, Text) else content
-        styled = [Segment(text, _on_paper(paper, style)) for text, style, _ in segments if text]
-        return Strip(Segment.simplify(Segment.adjust_line_length(styled, width, paper)), width)
+        """Padded to the screen."""
+        segments = list(self.segments(content) if isinstance(content, Text) else content)
+        return self.exact_strip(Segment.adjust_line_length(segments, self.session.panes.width))
+
+    def exact_strip(self, segments: Iterable[Segment]) -> Strip:
+        """Of segments as wide as the screen. Each gets a style, which Textual's filters need."""
+        merged: list[Segment] = []
+        last, known = None, self._on_paper
+        for text, own, _ in segments:
+            if (found := known.get(id(own))) is None:
+                found = self._learn(own)
+            if found[0] is last:  # each change of style costs bytes on the wire
+                merged[-1] = Segment(merged[-1].text + text, last)
+            elif text:
+                merged.append(Segment(text, last := found[0]))
+        return Strip(merged, self.session.panes.width)
+
+    def _learn(self, own: Style | None) -> tuple[Style, Style | None]:
+        if len(self._on_paper) > _KEPT_STYLES:
+            self._on_paper.clear()
+        self._on_paper[id(own)] = found = _shared(self.PAPER + own), own
+        return found
 
 
-@lru_cache(maxsize=1024)
-def _on_paper(paper: Style, style: Style | None) -> Style:
-    return paper + style
+@lru_cache(maxsize=_KEPT_STYLES)
+def _shared(style: Style) -> Style:
+    """One object for equal styles."""
+    return style

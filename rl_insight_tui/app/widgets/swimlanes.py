@@ -9,7 +9,7 @@ from textual.strip import Strip
 
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.jobs import Job
-from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.session import SCROLLBAR_CELLS, Session
 from rl_insight_tui.app.widgets.line_widget import LineWidget
 from rl_insight_tui.render import palette, screen
 from rl_insight_tui.render.clipping import clip, clip_label
@@ -25,8 +25,7 @@ from rl_insight_tui.render.timeline.rows import (
     LaneRow,
     Row,
     TrackRow,
-    cursor_style,
-    restyle,
+    with_cursor,
 )
 from rl_insight_tui.render.timeline.viewport import Viewport
 from rl_insight_tui.store.run import Lane
@@ -63,7 +62,7 @@ class Swimlanes(LineWidget):
         self._listed: list[int] = []
         self._listed_from: object = None
         self._drawings: dict[tuple[Row, int | None], Drawing] = {}
-        self._lines: dict[Hashable, Strip] = {}
+        self._lines: dict[tuple[Row, int], tuple[object, Strip]] = {}
 
     @property
     def lanes_on_screen(self) -> tuple[Lane, ...]:
@@ -128,7 +127,7 @@ class Swimlanes(LineWidget):
         if picture == self._picture:
             sums = dict(self.canvas.sums)
         else:
-            self._picture, self._drawings, self._lines = picture, {}, {}
+            self._picture, self._drawings = picture, {}
             sums = sums if in_background else _sums(session.painter, view, groups, lambda done: None)
         self.canvas = Canvas(session.painter, view, session.search.query, matches, sums or {}, picks or {})
 
@@ -151,6 +150,7 @@ class Swimlanes(LineWidget):
             (row for at in numbers if (row := session.rows[at]) not in drawn), self._lane_lines
         )
         above: object = None
+        geometry = view.cursor_column, session.gutter_cells, session.panes.width
         for place, number in enumerate(numbers):
             row, is_current = session.rows[number], number == session.row_number
             key = row, session.selected if is_current else None
@@ -161,12 +161,17 @@ class Swimlanes(LineWidget):
             drawing, above = drawing._replace(label=" │") if track == above else drawing, track
             marks = self._marker(row, is_current), self._scroll_bar(place - self._pinned)
             for y in range(len(drawing.lines)):
-                line_key = (key, y, view.cursor_column, is_current, marks, drawing.label)
-                self._lines[line_key] = lines.get(line_key) or self._line(
-                    drawing, y, is_current, key[1], *marks
+                # Close in, most lines look the same from one view to the next.
+                inputs = (drawing, marks, geometry, key[1])
+                before = lines.get((row, y))
+                strip = (
+                    before[1]
+                    if before and before[0] == inputs
+                    else self._line(drawing, y, is_current, key[1], *marks)
                 )
+                self._lines[row, y] = inputs, strip
                 self.row_at.append(number)
-                yield self._lines[line_key]
+                yield strip
 
     def _marker(self, row: Row, is_current: bool) -> str:
         session, flag = self.session, " "
@@ -185,8 +190,7 @@ class Swimlanes(LineWidget):
     ) -> Strip:
         view, cells, line = self.session.view, self.session.gutter_cells, drawing.lines[y]
         if (y or len(drawing.lines) == 1) and selected is None:
-            cursor = cursor_style(line, view.cursor_column) if is_current else palette.CURSOR_COLUMN
-            line = restyle(line, view.cursor_column, view.cursor_column + 1, cursor)
+            line = with_cursor(line, view.cursor_column, is_current)
         gutter = Segment(" " * cells)
         if (bars := len(drawing.lines) - 1) >= _SCALED_LINES and 0 < y < bars and drawing.share:
             scale = {1: "100% ┤", (bars + 2) // 2: "50% ┤"}.get(y, "│")
@@ -196,7 +200,8 @@ class Swimlanes(LineWidget):
             style = palette.ALERT if "●" in marker else palette.STRONG if is_current else drawing.label_style
             label = (clip_label if drawing.is_lane else clip)(drawing.label, cells - 2 - len(share))
             gutter = Segment(clip(marker + label + share, cells), style)
-        return self.strip([gutter, *Segment.adjust_line_length(line, view.columns), bar])
+        is_exact = cells + view.columns + SCROLLBAR_CELLS == self.session.panes.width  # not on a tiny screen
+        return (self.exact_strip if is_exact else self.strip)([gutter, *line, bar])
 
     def _scroll_bar(self, y: int) -> Segment:
         rows, shown = len(self._listed) - self._pinned, self.page_rows

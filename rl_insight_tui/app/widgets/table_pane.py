@@ -21,7 +21,7 @@ from rl_insight_tui.render.screen import WIDE_CELLS
 from rl_insight_tui.render.timeline.rows import TrackRow
 
 _WHEEL_ROWS = 3
-_LEFT_SHARE = 0.62
+_LEFT_SHARE, _LEAST_LEFT_CELLS = 0.62, 82
 _ROOMY_LINES = 11  # with fewer, a question's tables are named on its own line
 _LEAST_EXTRA_LINES = 5  # for a further table, in the lines that the overview leaves free
 _MOST_CHARACTERS = 4000  # of a paragraph; C++ kernels have longer names
@@ -55,7 +55,8 @@ class TablePane(Tables):
     def _left_cells(self) -> int:
         width = self.session.panes.width
         is_split = width >= WIDE_CELLS and self.tab is not details.TAB and self.tab.has_details
-        return int(width * _LEFT_SHARE) if is_split else width
+        least = 0 if self.question.overview_extras else _LEAST_LEFT_CELLS
+        return max(least, int(width * _LEFT_SHARE)) if is_split else width
 
     @property
     def _follows_cursor(self) -> bool:

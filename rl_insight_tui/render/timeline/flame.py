@@ -1,5 +1,6 @@
 """Draws one row of a track: named bars, and counted runs of the events too small to see."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -42,13 +43,13 @@ class Piece(NamedTuple):
 
 def pieces(starts_ns: Ints, ends_ns: Ints, edges_ns: Ints) -> list[Piece]:
     """Every event that starts on screen is in exactly one piece. The cost follows the columns alone."""
-    firsts = starts_ns.searchsorted(edges_ns)
-    widths_ns, begun = edges_ns[1:] - edges_ns[:-1], firsts[1:] - firsts[:-1]
+    firsts, columns = starts_ns.searchsorted(edges_ns), len(edges_ns) - 1
     if firsts[0] == firsts[-1]:  # as on most rows of a close view
         if not firsts[0] or ends_ns[firsts[0] - 1] <= edges_ns[0]:
-            return [Piece(0, len(begun), 0, 0)]
-        if ends_ns[firsts[0] - 1] >= edges_ns[-1] and len(begun) > 1:
-            return [Piece(0, len(begun), int(firsts[0]) - 1, 1)]
+            return [Piece(0, columns, 0, 0)]
+        if ends_ns[firsts[0] - 1] >= edges_ns[-1] and columns > 1:
+            return [Piece(0, columns, int(firsts[0]) - 1, 1)]
+    widths_ns, begun = edges_ns[1:] - edges_ns[:-1], firsts[1:] - firsts[:-1]
 
     def is_wide(index: Ints) -> np.typing.NDArray[np.bool_]:
         # Two cells long, it fills one of them alone.
@@ -99,6 +100,7 @@ def flame_line(
     return line
 
 
+@lru_cache(maxsize=4096)
 def _bar_text(name: str, took_ns: int, cells: int) -> str:
     if cells < 3:
         return EDGE.ljust(cells)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
@@ -51,7 +52,7 @@ class Canvas:
 
 
 class Drawing(NamedTuple):
-    lines: list[Line]
+    lines: list[Line]  # each exactly as wide as the view
     label: str  # beside the last line
     share: str = ""
     label_style: Style = palette.PLAIN
@@ -88,9 +89,22 @@ def restyle(line: Line, first: int, last: int, style: Style) -> Line:
     return [*before, *Segment.apply_style(inside, post_style=style), *after]
 
 
-def cursor_style(line: Line, column: int) -> Style:
-    glyph = "".join(segment.text for segment in line)[column : column + 1]
-    return palette.CURSOR_ON_BAR if glyph and glyph in HEIGHTS[4:] else palette.CURSOR
+def with_cursor(line: Line, column: int, is_current: bool) -> Line:
+    """As `restyle` would for one cell, but several times quicker: every line of every frame needs it."""
+    for at, (text, own, _) in enumerate(line):
+        if column < (cells := cell_len(text)):
+            on_bar = text[column : column + 1] in HEIGHTS[4:]
+            style = (
+                (palette.CURSOR_ON_BAR if on_bar else palette.CURSOR) if is_current else palette.CURSOR_COLUMN
+            )
+            if cells == len(text):
+                cell = Segment(text[column], own + style if own else style)
+                cut = [Segment(text[:column], own), cell, Segment(text[column + 1 :], own)]
+            else:
+                cut = restyle([line[at]], column, column + 1, style)
+            return [*line[:at], *cut, *line[at + 1 :]]
+        column -= cells
+    return line
 
 
 def _with_matches(line: Line, canvas: Canvas, lane: int) -> Line:
@@ -151,7 +165,7 @@ class BandRow(Row):
     def draw(self, canvas: Canvas, height: int, selected: int | None) -> Drawing:
         pick = canvas.picks.get(self.lanes)
         if pick is None:
-            return Drawing([[]], "…")
+            return Drawing([[Segment(" " * canvas.view.columns)]], "…")
         lane = canvas.painter.run.lanes[pick.lane]
         lines, share = canvas.bars(self)
         label = lane.label + (f" +{len(self.lanes) - 1}" if len(self.lanes) > 1 else "")

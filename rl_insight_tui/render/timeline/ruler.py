@@ -48,7 +48,7 @@ def ticks(view: Viewport) -> list[tuple[int, str]]:
         (
             every_ns
             for every_ns in _round_times_ns(end_ns)
-            if every_ns >= view.cell_ns * (len(instant(end_ns, every_ns)) + 4)
+            if every_ns >= view.cell_ns and every_ns >= view.cell_ns * (len(instant(end_ns, every_ns)) + 4)
         ),
         10**19,
     )

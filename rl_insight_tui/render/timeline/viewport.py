@@ -24,11 +24,11 @@ class Viewport:
     def span_ns(self) -> int:
         return self.cell_ns * self.columns
 
-    @property
+    @cached_property
     def end_ns(self) -> int:
         return self.edge_of(self.columns)
 
-    @property
+    @cached_property
     def cursor_column(self) -> int:
         return self.column_of(self.cursor_ns)
 
