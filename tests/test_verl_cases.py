@@ -36,7 +36,7 @@ def test_lanes_steps_and_phases(cli, case):
         logged = {row["phase"]: row["median_ns"] for row in cli.rows("summary", case / "train.log")}
         assert logged[phase] == pytest.approx(expected_ns, rel=TOLERANCE)
     if phase := truth.get("joined"):
-        (timer,) = [row for row in cli.rows("summary", *paths, "--by", "timer") if row["phase"] == phase]
+        (timer,) = [row for row in cli.json("triage", *paths)["timers"][0]["rows"] if row["phase"] == phase]
         assert timer["traced_ns"] == pytest.approx(timer["mean_ns"], rel=0.1)
 
 

@@ -25,10 +25,14 @@ from rl_insight_tui.loader.load import Loaded
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.run import Run
 
+_PIPE_FOLDERS = ("/dev/fd", "/proc/self/fd")  # where a shell puts `<(command)`
+
 
 def run_name(paths: Sequence[Path]) -> str:
     if not (paths := [path for path in paths if path != STDIN]):
         return "stdin"
+    if not (paths := [path for path in paths if str(path.parent) not in _PIPE_FOLDERS]):
+        return "pipe"
     path = Path(os.path.commonpath([os.path.abspath(path) for path in paths]))
     return printable(f"{path.parent.name}/{path.name}" if path.name == "profile" else path.name or str(path))
 
@@ -84,8 +88,9 @@ def _aligned(
         corrects = options.align and clock.is_off
         for capture in (capture for label in clock.lanes for capture in whole.lane(label).captures):
             measured[capture] = MeasuredClock(clock.reference, clock.offset_ns, clock.error_ns, corrects)
-            # An export may have been corrected already.
-            shifts_ns[capture] = (clock.corrected - corrects) * clock.offset_ns
+            origin = capture.digest.identity.export_origin
+            was_corrected = bool(origin and origin.clock and origin.clock.corrected)
+            shifts_ns[capture] = (was_corrected - corrects) * clock.offset_ns
     if any(shifts_ns.values()):
         moved = {c: replace(c, offset_ns=c.offset_ns + shifts_ns.get(c, 0)) for c in captures}
         captures = sorted(moved.values(), key=lambda capture: capture.start_ns)

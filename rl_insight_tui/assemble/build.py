@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from rl_insight_tui.assemble.continued import with_exports_joined
 from rl_insight_tui.assemble.critic import with_critic
 from rl_insight_tui.assemble.generation import (
     Engines,
@@ -73,7 +74,7 @@ def assemble(
     run = Run(
         name,
         origin_ns,
-        tuple(lanes),
+        tuple(with_exports_joined(lanes)),
         phases,
         tuple(problems),
         tuple(inferences),

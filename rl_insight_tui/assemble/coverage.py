@@ -92,10 +92,6 @@ def unrecorded_rollouts(run: Run) -> dict[PoolStep, list[Lane]]:
     return dict(sorted(found.items()))
 
 
-def maybe_generating(run: Run) -> dict[Lane, Intervals]:
-    return {}
-
-
 @once_each
 def cut_steps(run: Run) -> dict[PoolStep, float]:
     """Last steps in which the profiler stopped, with their share of the usual work.

@@ -21,7 +21,7 @@ def skews(cli, *args):
     return found, max(clock["offset_ns"] for clock in report["clocks"])
 
 
-@pytest.mark.parametrize("ranks", [4, 8])  # with four ranks on a host, one of each is looked at first
+@pytest.mark.parametrize("ranks", [4, 8])
 def test_an_offset_is_corrected_and_reported(cli, tmp_path, ranks):
     simulate(Scenario(ranks=ranks, **SMALL), level := tmp_path / "level")
     simulate(
@@ -44,11 +44,13 @@ def test_an_offset_is_corrected_and_reported(cli, tmp_path, ranks):
 
 
 @pytest.mark.parametrize("ranks", [4, 8])
-def test_level_clocks_cost_one_matching_of_all_collectives(tmp_path, monkeypatch, ranks):
+def test_level_clocks_open_without_matching_all_collectives(tmp_path, monkeypatch, ranks):
     simulate(Scenario(ranks=ranks, **SMALL), tmp_path)
     lanes, read = [], waits.read_collectives
     monkeypatch.setattr(waits, "read_collectives", lambda run: lanes.append(len(run.lanes)) or read(run))
-    assert not any(clock.is_off for clock in estimate_clocks(load(tmp_path)))
+    run = load(tmp_path)
+    assert ranks not in lanes
+    assert not any(clock.is_off for clock in estimate_clocks(run))
     assert lanes.count(ranks) == 1
 
 

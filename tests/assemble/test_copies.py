@@ -5,7 +5,7 @@ import shutil
 import pytest
 from simulator import ClockSkew, Detail, Scenario, simulate
 
-from tests.traces import SAMPLES
+from tests import traces as t
 
 CUTS = {
     "whole": ["-o", "run.parquet"],
@@ -57,6 +57,27 @@ def test_exports_of_different_steps_are_one_run(cli, folder, tmp_path):
     assert spans(cli, kept) == spans(cli, folder)
 
 
+def test_an_export_is_continued_by_the_traces_written_after_it(cli, folder):
+    before = spans(cli, folder)
+    export(cli, folder, folder, *CUTS["step"])
+    replicas = (
+        sorted(replica.iterdir(), key=lambda path: path.name.split(".")[1])
+        for replica in folder.glob("agent_*")
+    )
+    for path in [*folder.glob("*_step1_*"), *(path for files in replicas for path in files[:2])]:
+        path.unlink()
+    assert spans(cli, folder) == before
+
+
+def test_an_export_of_an_earlier_run_is_another_run(cli, tmp_path):
+    for name, pid, start in (("old", 100, 10**6), ("new", 200, 10**9)):
+        events = [t.annotation("update_actor", start, start + 900), t.kernel(start, start + 900)]
+        t.write_trace(tmp_path / name / t.verl_name(0, pid=pid, world=1), events)
+    export(cli, tmp_path / "old", tmp_path / "new", *CUTS["whole"])
+    assert [capture.pid for capture in t.load(tmp_path / "new").captures] == [200]
+    assert [capture.pid for capture in t.load(tmp_path / "new", run=1).captures] == [100]
+
+
 def test_an_export_that_holds_more_than_the_traces_left_says_so(cli, folder):
     export(cli, folder, folder, *CUTS["whole"])
     next(folder.glob("*step2_rank3*")).unlink()
@@ -73,7 +94,7 @@ def test_an_export_that_holds_more_than_the_traces_left_says_so(cli, folder):
     ],
 )
 def test_beside_a_log_a_trial_or_expert_dumps(cli, tmp_path, sample, command, cut):
-    folder = shutil.copytree(SAMPLES / sample, tmp_path / sample)
+    folder = shutil.copytree(t.SAMPLES / sample, tmp_path / sample)
     before = cli.json(*command, folder)
     for _ in range(2):
         export(cli, folder, folder, *CUTS[cut])

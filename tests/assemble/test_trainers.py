@@ -9,6 +9,7 @@ from simulator import Detail, Scenario, StarvedPool, Straggler, simulate
 from rl_insight_tui.analysis.summary import DURATION_NS, by_step
 from rl_insight_tui.assemble.logs import logs_of
 from rl_insight_tui.findings.rules import find
+from rl_insight_tui.loader.options import Numbers
 from tests.traces import load, problem_kinds
 
 GEN = "rollout_generate"
@@ -100,6 +101,16 @@ def test_unrecorded_generation_is_in_the_step_and_is_not_idle(tmp_path, trainer)
         "window": "profile_token_end",
     }
     assert setting[trainer] in run.problems[0].message
+
+
+def test_a_filter_keeps_all_the_rounds_of_a_step(tmp_path):
+    *_, run = played(tmp_path, "separate-async-starved", engine_capture="none")
+    kept = load(tmp_path, steps=Numbers.parse("5"))
+    assert (
+        by_step(kept.step_spans)["duration_ns"].to_list()
+        == by_step(run.step_spans)["duration_ns"][:1].to_list()
+    )
+    assert by_step(run.step_spans)["step"].to_list() == [5, 6, 7]
 
 
 def test_the_engines_export_is_the_profilers_time(tmp_path):

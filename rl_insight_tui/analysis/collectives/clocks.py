@@ -1,14 +1,17 @@
 """How far each host's clock is off, from the fact that the ranks of a collective leave it together."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
+import numpy as np
 import polars as pl
 from msgspec.structs import astuple
 
 from rl_insight_tui.analysis.collectives.waits import match_communication
+from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.text import duration
+from rl_insight_tui.loader.cache.shard import CollectiveColumns
 from rl_insight_tui.store.run import Lane, Run
 
 MIN_SKEW_NS = 1_000_000
@@ -93,20 +96,41 @@ def estimate_clocks(run: Run) -> list[Clock]:
 
 
 def may_be_off(run: Run) -> bool:
-    """A quick look at one lane of each host. False only if collectives show all those clocks level."""
-    lanes = _lanes_by_clock(run)
-    if any(lane.clock for lane in run.lanes) or len(run.lanes) < _MIN_LANES_TO_SAMPLE * len(lanes):
+    """Matching every collective would double the time to open a run, so two quick looks come first.
+
+    False only if they show the clocks of each pool to be level.
+    """
+    if any(lane.clock for lane in run.lanes):
         return True
-    sample = replace(run, lanes=tuple(own[0] for own in lanes.values()))
-    clocks = estimate_clocks(sample)
-    # A pool on hosts of its own meets no other, so each pool is looked at by itself.
-    unlinked = {lane.pool for lane in sample.lanes} - {run.lane(clock.lanes[0]).pool for clock in clocks}
-    expected = Counter(lane.pool for lane in sample.lanes)
-    return (
-        any(clock.is_off for clock in clocks)
-        or any(expected[pool] > 1 for pool in unlinked)
-        or len(clocks) + len(unlinked) < len(lanes)
+    sample = tuple(own[0] for own in _lanes_by_clock(run).values())
+    pools: defaultdict[str, list[Lane]] = defaultdict(list)
+    for lane in sample:
+        pools[lane.pool].append(lane)
+    if all(_end_together(lanes) for lanes in pools.values()):
+        return False
+    if len(run.lanes) < _MIN_LANES_TO_SAMPLE * len(sample):
+        return True
+    clocks = estimate_clocks(replace(run, lanes=sample))
+    level = {clock.lanes[0] for clock in clocks if not clock.is_off}
+    return any(lane.label not in level for lanes in pools.values() if len(lanes) > 1 for lane in lanes)
+
+
+def _end_together(lanes: list[Lane]) -> bool:
+    """Whether their last collectives end at the same times, which no offset would allow."""
+    if len(lanes) < 2:
+        return True
+    first_ns = _last_ends_ns(lanes[0])
+    return len(first_ns) >= _MIN_SAMPLES and all(
+        len(ends_ns) == len(first_ns) and np.median(np.abs(ends_ns - first_ns)) < MIN_SKEW_NS / 2
+        for ends_ns in map(_last_ends_ns, lanes[1:])
     )
+
+
+def _last_ends_ns(lane: Lane) -> Ints:
+    capture = next((c for c in reversed(lane.captures) if c.facts.replica is None), lane.captures[-1])
+    with capture.stored() as shard:
+        ends_ns = shard.columns(capture.digest.collectives.columns, CollectiveColumns).end_ns
+    return ends_ns[-_MAX_SAMPLES:] + capture.offset_ns
 
 
 def corrections_ns(clocks: list[Clock]) -> dict[str, int]:

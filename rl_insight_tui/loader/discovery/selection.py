@@ -17,6 +17,8 @@ def select(sources: list[Source], options: LoadOptions) -> list[Source]:
     # Unnumbered steps and rollout captures are placed by the training captures around them. One
     # rank is therefore read whole, or a filter would change the steps of what it keeps.
     needs_guide = any(fact.step is None and (fact.stage or fact.rank is not None) for fact in facts)
+    # Whether a file's updates are steps, or the rounds of one, also shows only beside the next file.
+    needs_guide |= bool(options.steps) and any(fact.step is not None and not fact.stage for fact in facts)
     files_of_rank: defaultdict[int, int] = defaultdict(int)
     for fact in facts:
         if fact.rank is not None and fact.replica is None:
