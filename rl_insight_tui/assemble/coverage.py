@@ -58,13 +58,22 @@ def unrecorded_generation(run: Run) -> dict[Lane, Counter[int]]:
     for lane in run.lanes if ROLLOUT in run.phases else ():
         if not len(spans := lane.unknown_spans):
             continue
+        engines, own = (
+            engines_of(lane.captures),
+            lane.spans.where(lane.spans.phase == run.phases.index(ROLLOUT)),
+        )
+        # A process that generates by itself waits for no engine.
+        if len(engines) == len(lane.captures) or (
+            not engines and lane.timeline.compute.time_within(own.starts, own.ends).any()
+        ):
+            continue
         # Records that were lost are unknown too, but they belong to a capture.
         lost = Intervals.union(
             c.unknown().shifted(c.offset_ns - run.origin_ns)
             for c in lane.captures
             if c.digest.unknown and c.digest.identity.export_origin is None
         )
-        seen = Intervals.union([extent(engines_of(lane.captures), run.origin_ns), lost])
+        seen = Intervals.union([extent(engines, run.origin_ns), lost])
         unseen = spans.where(spans.phase == run.phases.index(ROLLOUT))
         times_ns = unseen.ends - unseen.starts - seen.time_within(unseen.starts, unseen.ends)
         for step, time_ns in zip(unseen.step.tolist(), times_ns.tolist(), strict=True):

@@ -9,7 +9,7 @@ from rl_insight_tui.assemble.phases import PhaseRange, in_sequence, outermost
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.frameworks.phases import ACTOR_UPDATE, MINI_BATCH_STAGES, ROLLOUT
 from rl_insight_tui.frameworks.registry import known_stage
-from rl_insight_tui.frameworks.verl.critic import CRITIC_UPDATE, VALUES, WORKER, stage_of_part
+from rl_insight_tui.frameworks.verl.critic import CRITIC_UPDATE, PROFILED_BATCH, VALUES, WORKER, stage_of_part
 from rl_insight_tui.loader.capture import Capture
 
 
@@ -44,19 +44,29 @@ def _stages(capture: Capture, known: list[PhaseRange], origin_ns: int) -> Iterat
         parts = outermost(capture, origin_ns, stage_of_part) if parts is None else parts
         loose = [part for part in parts if before.end_ns <= middle_ns(part) < end_ns]
         updates = [part for part in loose if part.name == CRITIC_UPDATE]
+        if not updates and after:
+            batches = outermost(
+                capture, origin_ns, lambda name: CRITIC_UPDATE if name == PROFILED_BATCH else None
+            )
+            if batches := [each for each in batches if before.end_ns <= middle_ns(each) < end_ns]:
+                yield from _unmarked_values(before, batches[0].start_ns, origin_ns)
+                yield from batches
         values = [part for part in loose if updates and part.start_ns < updates[0].start_ns]
         # While the critic warms up, no actor's update follows. But a cut file may also have lost that range.
         if not updates or not (after or values):
             continue
         if values:
             yield replace(values[0], end_ns=values[-1].end_ns)
-        elif before.name not in (VALUES, ROLLOUT):
-            yield from _unmarked_values(capture, before.end_ns, updates[0].start_ns, origin_ns)
+        else:
+            yield from _unmarked_values(before, updates[0].start_ns, origin_ns)
         yield replace(updates[0], end_ns=min(updates[-1].end_ns, end_ns))
 
 
-def _unmarked_values(capture: Capture, start_ns: int, end_ns: int, origin_ns: int) -> Iterator[PhaseRange]:
-    """Under Megatron the forward pass has no range at all, but nothing else computes just then."""
+def _unmarked_values(before: PhaseRange, end_ns: int, origin_ns: int) -> Iterator[PhaseRange]:
+    """The forward pass may have no range at all, as under Megatron, but nothing else computes just then."""
+    if before.name in (VALUES, ROLLOUT):
+        return
+    capture, start_ns = before.capture, before.end_ns
     work = capture.work()[0].shifted(capture.offset_ns - origin_ns) & Intervals.between(start_ns, end_ns)
     if work.total_ns >= thresholds.MIN_VALUES_BUSY * (end_ns - start_ns) > 0:
         first_ns = int(work.starts[0])

@@ -4,11 +4,17 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import compress
 
+from rl_insight_tui.assemble.devices import (
+    evidence_apart,
+    may_share,
+    other_processes,
+    shared_compute,
+    split_concurrent,
+)
 from rl_insight_tui.assemble.ranks import global_ranks
 from rl_insight_tui.assemble.thresholds import MAX_LANES, MAX_RIVALS, MAX_SHARED_OVERLAP
-from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.problems import InputError, Problem, Severity
-from rl_insight_tui.base.text import number_ranges, percent, plural
+from rl_insight_tui.base.text import number_ranges, plural
 from rl_insight_tui.formats.chrome.generic import NAME as CHROME
 from rl_insight_tui.formats.model import Numbering
 from rl_insight_tui.frameworks.registry import framework_named
@@ -123,7 +129,7 @@ def _are_beyond(engines: list[PlacedLane], trainers: list[PlacedLane]) -> list[b
     is_apart = {
         id(lane): lane.rank is not None and lane.rank >= size
         if size
-        else _overlap(trainers[0].captures, lane.captures) > MAX_SHARED_OVERLAP
+        else shared_compute(trainers[0].captures, lane.captures) > MAX_SHARED_OVERLAP
         for lane in (later if trainers else ())
     }
     return [is_apart.get(id(lane), False) for lane in engines]
@@ -172,7 +178,7 @@ def _group_by_device(
     for capture in captures:
         process = (capture.host, capture.pid)
         by_process[ranks[capture], process, capture.path if process == (None, None) else None].append(capture)
-    groups = [group for own in by_process.values() for group in _split_concurrent(own)]
+    groups = [group for own in by_process.values() for group in split_concurrent(own)]
     # Placing one family after another gives every rank the same first group, whoever started first.
     families: Numbering[tuple[object, ...]] = Numbering()
     groups.sort(
@@ -183,7 +189,7 @@ def _group_by_device(
     for group in groups:
         first, rank = group[0], ranks[group[0]]
         rivals = by_rank[(first.host, first.pid, first.pid is None and first.path) if rank is None else rank]
-        lane = next((lane for lane in rivals[:MAX_RIVALS] if _may_share(lane.captures, group)), None)
+        lane = next((lane for lane in rivals[:MAX_RIVALS] if may_share(lane.captures, group)), None)
         if lane is None:
             name = pool
             if rivals and rank is not None:
@@ -193,7 +199,7 @@ def _group_by_device(
                 name = first.facts.worker if first.facts.worker and is_new_name else pool
                 name = f"{name}{len(rivals) + 1}" if name in (pool, TRAIN_POOL) else name
             rivals.append(lane := PlacedLane(name, rank))
-        elif rank is not None and _other_processes(lane.captures[0], first):
+        elif rank is not None and other_processes(lane.captures[0], first):
             shared_ranks.add(rank)
         lane.captures = sorted(lane.captures + group, key=lambda capture: capture.start_ns)
     if shared_ranks:
@@ -202,72 +208,6 @@ def _group_by_device(
             "a lane, since neither hosts nor simultaneous work show that they had different devices."
         )
     return [lane for rivals in by_rank.values() for lane in rivals]
-
-
-def _other_processes(one: Capture, other: Capture) -> bool:
-    return None not in (one.pid, other.pid) and one.pid != other.pid
-
-
-def _may_share(these: list[Capture], those: list[Capture]) -> bool:
-    one, other = these[0], those[0]
-    # verl runs the roles of one device in one process. Only an engine, which names its files its
-    # own way, is a second process there.
-    if _other_processes(one, other) and (one.facts.rank is None) == (other.facts.rank is None):
-        workers = {one.facts.worker, other.facts.worker}
-        if None not in workers and len(workers) > 1:
-            return False
-        spans = [
-            Intervals.of([c.start_ns for c in side], [c.end_ns for c in side]) for side in (these, those)
-        ]
-        if (spans[0] & spans[1]).total_ns > MAX_SHARED_OVERLAP * min(span.total_ns for span in spans):
-            return False
-    return not _evidence_apart(these, those)
-
-
-def _split_concurrent(captures: list[Capture]) -> list[list[Capture]]:
-    """Containers reuse process ids, but one process never records two captures at once."""
-    groups: list[list[Capture]] = []
-    for capture in captures:
-        group = next(
-            (g for g in groups[:MAX_RIVALS] if _overlap(g[-1:], [capture]) <= MAX_SHARED_OVERLAP), None
-        )
-        if group is None:
-            groups.append(group := [])
-        group.append(capture)
-    return groups
-
-
-def _evidence_apart(these: list[Capture], those: list[Capture]) -> str | None:
-    """What shows that two sets of captures ran on different devices."""
-    hosts = [{_short_host(c.host) for c in captures if c.host} for captures in (these, those)]
-    if all(hosts) and hosts[0].isdisjoint(hosts[1]):
-        return "they ran on other hosts"
-    overlap = _overlap(these, those)
-    return (
-        f"{percent(overlap)} of their compute ran at the same time" if overlap > MAX_SHARED_OVERLAP else None
-    )
-
-
-def _short_host(host: str) -> str:
-    """One producer may write a host's full name, and another only its first label."""
-    return host if host[0].isdigit() else host.partition(".")[0].lower()
-
-
-def _overlap(these: list[Capture], those: list[Capture]) -> float:
-    """Simultaneous compute, as a share of the lesser side's. Both lists are in order of start."""
-    both_ns, first = 0, 0
-    for one in these:
-        while first < len(those) and those[first].end_ns <= one.start_ns:
-            first += 1
-        for index in range(first, len(those)):
-            other = those[index]
-            if other.start_ns >= one.end_ns:
-                break
-            if one.digest.host_only == other.digest.host_only:  # operators are no evidence about a device
-                both_ns += (one.work()[0] & other.work()[0].shifted(other.offset_ns - one.offset_ns)).total_ns
-    if not both_ns:
-        return 0.0
-    return both_ns / min(sum(capture.digest.compute_ns for capture in side) for side in (these, those))
 
 
 def _is_colocated(
@@ -284,7 +224,7 @@ def _is_colocated(
         return False
     pairs = [(engine, trainers[engine.rank][0]) for engine in engines if trainers[engine.rank]]
     evidence = [
-        found for engine, trainer in pairs if (found := _evidence_apart(trainer.captures, engine.captures))
+        found for engine, trainer in pairs if (found := evidence_apart(trainer.captures, engine.captures))
     ]
     if evidence and 2 * len(evidence) >= len(pairs):
         inferences.append(

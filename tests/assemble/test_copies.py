@@ -78,6 +78,23 @@ def test_an_export_of_an_earlier_run_is_another_run(cli, tmp_path):
     assert [capture.pid for capture in t.load(tmp_path / "new", run=1).captures] == [100]
 
 
+@pytest.mark.parametrize("lacks_rollout", [True, False])
+def test_an_export_tells_unrecorded_generation_from_lost_records(cli, tmp_path, lacks_rollout):
+    events = [
+        t.profiler(1000, 900_000),
+        t.annotation("update_actor", 800_000, 900_000),
+        t.kernel(800_000, 900_000),
+    ]
+    if not lacks_rollout:  # the worker generates, and the profiler loses most of those kernels
+        events += [t.annotation("generate_sequences", 1000, 800_000), t.kernel(1100, 2000, correlation=1)]
+        events += [t.launch(1000 + 10_000 * number, 1 + number) for number in range(80)]
+    t.write_trace(path := tmp_path / t.verl_name(0, world=1), events)
+    export(cli, path, tmp_path, *CUTS["whole"])
+    for run in (t.load(path), t.load(tmp_path / "run.parquet")):
+        assert run.lanes[0].timeline.unknown.total_ns > 700_000 * t.US
+        assert ("missing_rollout" in t.problem_kinds(run)) == lacks_rollout
+
+
 def test_an_export_that_holds_more_than_the_traces_left_says_so(cli, folder):
     export(cli, folder, folder, *CUTS["whole"])
     next(folder.glob("*step2_rank3*")).unlink()

@@ -75,6 +75,20 @@ def test_mini_batches_begin_no_step(tmp_path):
     assert [row[0] for row in phases_of(load(write_trace(tmp_path / "a.json", events)))] == [1, 1, 1, 1, 2]
 
 
+def test_the_critics_profiled_batches_are_its_update_and_the_work_before_them_its_values(tmp_path):
+    ranges = {LOGP: [(10, 20)], "train_batch": [(40, 50), (50, 60), (62, 78)], UPDATE: [(61, 80)]}
+    events = [t.annotation(name, *bounds) for name, own in ranges.items() for bounds in own]
+    assert [
+        row[1:] for row in phases_of(load(write_trace(tmp_path / "a.json", [*events, t.kernel(22, 38)])))
+    ] == [
+        (LOGP, 10, 20),
+        ("compute_values", 22, 38),
+        ("critic_update", 40, 50),
+        ("critic_update", 50, 60),
+        (UPDATE, 61, 80),
+    ]
+
+
 def test_an_engine_and_the_range_around_it_are_one_phase(tmp_path):
     events = [
         t.annotation("generate_sequences", 10, 50),

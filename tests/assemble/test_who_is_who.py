@@ -233,8 +233,8 @@ def test_many_claims_to_rank_0_take_linear_work(tmp_path, monkeypatch):
     for number in range(60):
         capture(tmp_path / f"{number}.json", rank=0, pid=10 + number)
     compared = []
-    may_share = placement._may_share
-    monkeypatch.setattr(placement, "_may_share", lambda *sides: compared.append(1) or may_share(*sides))
+    may_share = placement.may_share
+    monkeypatch.setattr(placement, "may_share", lambda *sides: compared.append(1) or may_share(*sides))
     assert len(load(tmp_path).lanes) == 60
     assert len(compared) < 10 * 60
     monkeypatch.setattr(placement, "MAX_LANES", 50)

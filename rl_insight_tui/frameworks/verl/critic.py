@@ -4,6 +4,7 @@ import re
 
 VALUES, CRITIC_UPDATE = "compute_values", "critic_update"
 WORKER = "critic"
+PROFILED_BATCH = "train_batch"  # under any profiler, if the critic's own is on
 _PART = re.compile(r"(micro|mini)_batch\d+")
 
 
