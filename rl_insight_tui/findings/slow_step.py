@@ -37,17 +37,23 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
     for group in sorted(evidence.groups, key=lambda each: each.step or 0):
         if group.step is not None and not group.is_between_phases:
             by_phase[group.pool, group.phase].append(group)
+    explained = {lane: without(time, lane.timeline.comm) for lane, time in evidence.charged.items()}
     for groups in by_phase.values():
         if len(groups) < thresholds.MIN_STEPS:
             continue
-        times_ns = [lower_median([_unexplained_ns(evidence, part) for part in each.parts]) for each in groups]
+        took_ns = [lower_median([part.took_ns for part in each.parts]) for each in groups]
+        if max(took_ns) - min(took_ns) < groups[0].noise_ns:
+            continue
+        times_ns = [
+            lower_median([_unexplained_ns(part, explained[part.lane]) for part in each.parts])
+            for each in groups
+        ]
         is_drift = _is_drift([group.step or 0 for group in groups], times_ns)
         if is_drift:
             usual_ns, min_ns = times_ns[0], 1.0
         else:
             usual_ns = lower_median(times_ns)
             min_ns = float(least_excess_ns(usual_ns, _deviation_ns(times_ns)))
-        took_ns = [lower_median([part.took_ns for part in each.parts]) for each in groups]
         usually_took_ns = took_ns[0] if is_drift else lower_median(took_ns)
         for group, time_ns, whole_ns in zip(groups, times_ns, took_ns, strict=True):
             extra_ns = min(time_ns - usual_ns, whole_ns - usually_took_ns)
@@ -108,13 +114,14 @@ def _own_time(evidence: Evidence, part: RankPhase) -> Intervals:
     return without(without(part.working, evidence.charged[part.lane]), part.lane.timeline.comm)
 
 
-def _unexplained_ns(evidence: Evidence, part: RankPhase) -> int:
+def _unexplained_ns(part: RankPhase, explained: Intervals) -> int:
     """Waiting in collectives is left out: a wait with no known culprit is not slow work."""
-    charged = evidence.charged[part.lane]
-    if not len(charged):
-        return part.took_ns - part.comm_ns
-    time = without(part.working, charged)
-    return time.total_ns - int(part.lane.timeline.comm.time_within(time.starts, time.ends).sum())
+    time = part.working
+    return (
+        part.took_ns
+        - part.comm_ns
+        - (int(explained.time_within(time.starts, time.ends).sum()) if len(explained) else 0)
+    )
 
 
 def _is_drift(steps: list[int], times_ns: list[int]) -> bool:

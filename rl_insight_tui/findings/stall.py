@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-import polars as pl
+import numpy as np
 
 from rl_insight_tui.analysis.account.host_activity import host_activity
 from rl_insight_tui.analysis.ranks.evidence import Evidence, Waits
@@ -87,14 +87,15 @@ def _culprits(evidence: Evidence, gaps: list[_Gap]) -> list[_Gap]:
 def _stall(evidence: Evidence, group: PhaseGroup, gaps: list[_Gap]) -> Iterator[Claim]:
     parts = [gap.part for gap in gaps]
     gap_ns = min(gap.end_ns - gap.start_ns for gap in gaps)
-    resumed_ns = {gap.part.lane.label: gap.end_ns for gap in gaps}
-    held_up = evidence.held_up_by(parts).filter(
-        pl.col("root_ns") >= pl.col("root").replace_strict(resumed_ns, return_dtype=pl.Int64),
-        4 * pl.col("wait_ns").max().over("match") >= gap_ns,
-    )
+    calls, rows = evidence.calls, evidence.held_up_by(parts)
+    resumed_ns = np.zeros(len(evidence.run.lanes), np.int64)
+    resumed_ns[calls.numbers(parts)] = [gap.end_ns for gap in gaps]
+    longest_ns, call = calls.longest_waits_ns(rows)
+    rows = rows[(calls.root_ns[rows] >= resumed_ns[calls.root[rows]]) & (4 * longest_ns[call] >= gap_ns)]
     # Once a lane has waited about as long as the gap, its later waits have another cause.
-    waited_ns = (pl.col("lost_ns").cum_sum() - pl.col("lost_ns")).over("lane")
-    waits = evidence.waits_for(group, parts, held_up.filter(4 * waited_ns < 3 * gap_ns), at_most_ns=gap_ns)
+    before_ns, lanes = calls.lost_ns[rows].cumsum() - calls.lost_ns[rows], calls.lane[rows]
+    waited_ns = before_ns - before_ns[lanes.searchsorted(lanes)]
+    waits = evidence.waits_for(group, parts, rows[4 * waited_ns < 3 * gap_ns], at_most_ns=gap_ns)
     waiters = sum(4 * time.total_ns >= gap_ns for time in waits.values())
     if waiters:
         yield _claim(evidence, group, gaps, waits, waiters, min(gap_ns, group.lead_ns(parts)))

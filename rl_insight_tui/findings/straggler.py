@@ -6,15 +6,14 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-import polars as pl
-
+from rl_insight_tui.analysis.ranks.calls import Calls
 from rl_insight_tui.analysis.ranks.evidence import Evidence, Waits
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, lower_median
 from rl_insight_tui.analysis.replay.change import Change, Fix
 from rl_insight_tui.analysis.replay.pipelines import avoidable_waits
 from rl_insight_tui.analysis.replay.stages import pipelines_of
 from rl_insight_tui.analysis.replay.work import Place, works_of
-from rl_insight_tui.base.intervals import Intervals
+from rl_insight_tui.base.intervals import Intervals, Ints
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.model import Claim, Explain, lanes_of, summed_counts
@@ -155,16 +154,14 @@ class _Phase:
         return place not in works.places or works[place].sets_the_pace(lanes[-1], lanes)
 
     def _holding_up(self, group: PhaseGroup, slow: _Slow, all_slow: list[RankPhase]) -> Claim | None:
-        evidence, parts = self.evidence, slow.parts
-        held_up = evidence.held_up_by(parts).filter(
-            ~pl.col("lane").is_in([part.lane.label for part in all_slow])
-        )
-        delays_ns = held_up.group_by("match").agg(pl.max("wait_ns"))["wait_ns"]
+        evidence, calls, parts = self.evidence, self.evidence.calls, slow.parts
+        held_up = calls.not_of(calls.held_up_by(parts), all_slow)
+        delays_ns = calls.longest_waits_ns(held_up)[0]
         # One long wait and some jitter is a single late finish, which is a tail.
-        if len(delays_ns) < thresholds.MIN_LATE_ARRIVALS or 10 * delays_ns.sort()[-1] > 9 * delays_ns.sum():
+        if len(delays_ns) < thresholds.MIN_LATE_ARRIVALS or 10 * delays_ns.max() > 9 * delays_ns.sum():
             return None
-        own = pl.concat([evidence.collectives_of(part) for part in parts])
-        last, calls = own.filter(pl.col("is_last"))["match"].n_unique(), own["match"].n_unique()
+        own = calls.of(parts)
+        last, count = int(calls.is_last[own].sum()), len(set(calls.match[own].tolist()))
         if not slow.is_clear and self._chance(group, slow, own) > thresholds.MAX_CHANCE:
             return None
         waits = evidence.waits_for(group, parts, held_up, at_most_ns=slow.lead_ns)
@@ -174,17 +171,15 @@ class _Phase:
             or not waits
         ):
             return None
-        return self._claim(group, slow, waits, partial(_explain, evidence), last, calls)
+        return self._claim(group, slow, waits, partial(_explain, evidence), last, count)
 
-    def _chance(self, group: PhaseGroup, slow: _Slow, own: pl.DataFrame) -> float:
-        lane = slow.parts[0].lane
+    def _chance(self, group: PhaseGroup, slow: _Slow, own: Ints) -> float:
+        lane, calls = slow.parts[0].lane, self.evidence.calls
         if not self._is_always(slow):
-            return _chance(own, len(group.parts))
+            return _chance(calls, own, len(group.parts))
         if lane not in self._chances:
-            parts = (part for each in self.groups for part in each.parts if part.lane is lane)
-            self._chances[lane] = _chance(
-                pl.concat(map(self.evidence.collectives_of, parts)), len(group.parts)
-            )
+            parts = [part for each in self.groups for part in each.parts if part.lane is lane]
+            self._chances[lane] = _chance(calls, calls.of(parts), len(group.parts))
         return self._chances[lane]
 
     def in_pipeline(self, group: PhaseGroup) -> Iterator[Claim]:
@@ -235,13 +230,12 @@ def _take(left: dict[Lane, Intervals], at_most_ns: int, share: float = 1) -> Wai
     return taken
 
 
-def _chance(own: pl.DataFrame, lanes: int) -> float:
+def _chance(calls: Calls, own: Ints, lanes: int) -> float:
     """An upper bound on the chance that any of so many equal lanes is last this often (Chernoff)."""
-    calls, last = len(own), int(own["is_last"].sum())
-    expected = float((1 / own["members"]).sum())
-    if last <= expected or 2 * last < calls:
+    count, last, expected = len(own), int(calls.is_last[own].sum()), float((1 / calls.members[own]).sum())
+    if last <= expected or 2 * last < count:
         return 1.0
-    not_last = (calls - last) * math.log(max(calls - last, 1) / (calls - expected))
+    not_last = (count - last) * math.log(max(count - last, 1) / (count - expected))
     return lanes * math.exp(-last * math.log(last / expected) - not_last)
 
 

@@ -10,13 +10,14 @@ import polars as pl
 from rl_insight_tui.analysis.collectives.clocks import clock_name, corrections_ns, estimate_clocks
 from rl_insight_tui.analysis.collectives.waits import match_communication
 from rl_insight_tui.analysis.ranks import thresholds
+from rl_insight_tui.analysis.ranks.calls import Calls, runs_of
 from rl_insight_tui.analysis.ranks.host_barriers import mark_host_barriers
 from rl_insight_tui.analysis.ranks.idle_waits import mark_idle_waits
 from rl_insight_tui.analysis.ranks.late_starts import count_late_starts
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, noise_ns, phase_groups, without
 from rl_insight_tui.analysis.summary import DURATION_NS
 from rl_insight_tui.assemble.coverage import cut_short
-from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints, locate
+from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.store.idle_causes import idle_causes
 from rl_insight_tui.store.lane_time import LaneTime
@@ -53,6 +54,7 @@ class Evidence:
         self.run = run
         self.groups = phase_groups(run)
         self.matches = match_communication(run)
+        self.calls = Calls(run, self.matches)
         self.clocks = estimate_clocks(run)
         self.charged: Mapping[Lane, Intervals] = dict.fromkeys(run.lanes, NO_TIME)
         self._long_gaps: dict[Lane, Intervals] = {}
@@ -123,39 +125,20 @@ class Evidence:
         length_ns = (pl.col("end_ns") - offset_ns).max() - (pl.col("start_ns") - offset_ns).min()
         return dict(self.run.lane_steps.group_by("step").agg(length_ns).rows())
 
-    @cached_property
-    def _by_lane(self) -> dict[tuple[str, ...], pl.DataFrame]:
-        return self.matches.partition_by("lane", as_dict=True)
-
-    @cached_property
-    def _by_root(self) -> dict[tuple[str, ...], pl.DataFrame]:
-        waits = self.matches.with_row_index("row").filter(pl.col("wait_ns") > 0)
-        return waits.sort("root_ns", "row").partition_by("root", as_dict=True)
-
-    def collectives_of(self, part: RankPhase) -> pl.DataFrame:
-        return self._within(self._by_lane, part, "start_ns")
-
-    def held_up_by(self, parts: Sequence[RankPhase]) -> pl.DataFrame:
-        """The other lanes' waits in collectives that go back to these parts."""
-        found = [self._within(self._by_root, part, "root_ns") for part in parts]
-        rows = pl.concat([each.sort("row").drop("row") if "row" in each else each for each in found])
-        return rows.filter(~pl.col("lane").is_in([part.lane.label for part in parts]))
-
-    def _within(
-        self, frames: dict[tuple[str, ...], pl.DataFrame], part: RankPhase, column: str
-    ) -> pl.DataFrame:
-        frame = frames.get((part.lane.label,), self.matches.clear())
-        first, stop = ints(frame[column]).searchsorted([part.start_ns, part.finish_ns]).tolist()
-        frame = frame[first:stop]
-        return frame.filter(locate(part.working.starts, part.working.ends, ints(frame[column])) >= 0)
+    def held_up_by(self, parts: Sequence[RankPhase]) -> Ints:
+        """The rows in `calls` of the other lanes' waits that go back to these parts."""
+        return self.calls.held_up_by(parts)
 
     def waits_for(
-        self, group: PhaseGroup, late: list[RankPhase], held_up: pl.DataFrame, at_most_ns: int | None = None
+        self, group: PhaseGroup, late: list[RankPhase], held_up: Ints, at_most_ns: int | None = None
     ) -> Waits:
         """Time that `late` cost the others: in these collectives, in idle waits, and after finishing."""
         waits: Waits = {}
-        for (label,), rows in held_up.partition_by("lane", as_dict=True).items():
-            waits[self.run.lane(label)] = _exposed_waits(self.run.lane(label), rows)
+        calls = self.calls
+        ends_ns, waits_ns = calls.end_ns[held_up], calls.wait_ns[held_up]
+        for number, rows in runs_of(calls.lane[held_up]):
+            lane = self.run.lanes[number]
+            waits[lane] = Intervals.of(ends_ns[rows] - waits_ns[rows], ends_ns[rows]) & lane.timeline.comm
         if not group.is_between_phases:
             last, chosen = max(late, key=lambda part: part.took_ns), set(late)
             slow = {part.lane for part in late}
@@ -177,8 +160,3 @@ class Evidence:
             skew_ns = self.offset_ns(last.lane) - self.offset_ns(part.lane)
             early_ns = min(early_ns, last.finish_ns - part.finish_ns - skew_ns)
         return max(0, early_ns)
-
-
-def _exposed_waits(lane: Lane, matches: pl.DataFrame) -> Intervals:
-    ends_ns = matches["end_ns"].to_numpy()
-    return Intervals.of(ends_ns - matches["wait_ns"].to_numpy(), ends_ns) & lane.timeline.comm

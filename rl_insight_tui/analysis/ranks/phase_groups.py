@@ -24,7 +24,10 @@ def noise_ns(lane: Lane) -> int:
 
 def without(few: Intervals, many: Intervals) -> Intervals:
     """`few - many`, at a cost that does not grow with the steps that `many` covers."""
-    return few - (few & many)
+    if not len(few):
+        return few
+    near = slice(many.ends.searchsorted(few.starts[0], "right"), many.starts.searchsorted(few.ends[-1]))
+    return few - many.where(near)
 
 
 def lower_median(values: list[int]) -> int:
@@ -71,6 +74,8 @@ class RankPhase:
     @cached_property
     def working(self) -> Intervals:
         """From each span's start to the end of its work. What follows is waiting."""
+        if len(self.spans_ns) == 1:
+            return Intervals.between(self.start_ns, self.finish_ns)
         bounds_ns = ints(self.spans_ns)
         return Intervals.of(bounds_ns[:, 0], bounds_ns[:, 1])
 

@@ -6,10 +6,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from rl_insight_tui.analysis.ranks.calls import runs_of
 from rl_insight_tui.analysis.ranks.evidence import evidence_of
 from rl_insight_tui.analysis.replay.longest_path import Floats, LongestPath
 from rl_insight_tui.analysis.replay.meetings import Meeting, members_of
-from rl_insight_tui.analysis.replay.pieces import Pieces, cut, inside_legs, legs_of, runs_of
+from rl_insight_tui.analysis.replay.pieces import Pieces, cut, inside_legs, legs_of
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.store.run import Run

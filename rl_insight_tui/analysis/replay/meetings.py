@@ -1,6 +1,5 @@
 """Where lanes depend on each other: in calls, at the barriers around phases, and between pools."""
 
-from collections.abc import Iterator
 from enum import IntEnum
 
 import numpy as np
@@ -8,11 +7,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rl_insight_tui.analysis.ranks import pools
+from rl_insight_tui.analysis.ranks.calls import runs_of
 from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
 from rl_insight_tui.analysis.replay import thresholds
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
-from rl_insight_tui.store.run import Lane
 
 
 class Meeting(IntEnum):
@@ -65,13 +64,6 @@ def _with_lanes(evidence: Evidence, frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(number=number, offset_ns=offsets_ns.gather(number))
 
 
-def _by_lane(evidence: Evidence, frame: pl.DataFrame) -> Iterator[tuple[Lane, slice]]:
-    cuts = ints(frame["number"]).searchsorted(np.arange(len(evidence.run.lanes) + 1)).tolist()
-    for lane, first, stop in zip(evidence.run.lanes, cuts, cuts[1:], strict=False):
-        if stop > first:
-            yield lane, slice(first, stop)
-
-
 def _calls(evidence: Evidence) -> pl.DataFrame:
     if evidence.matches.is_empty():
         return MEMBERS.to_frame()
@@ -82,7 +74,8 @@ def _calls(evidence: Evidence) -> pl.DataFrame:
     is_send, is_receive = ((direction == each).to_numpy() for each in ("send", "recv"))
     need_ns, behind = ends_ns.copy(), np.full(len(calls), -1)
     is_blocked, is_hidden = np.zeros(len(calls), bool), np.zeros(len(calls), bool)
-    for lane, rows in _by_lane(evidence, calls):
+    for number, rows in runs_of(evidence.calls.lane):
+        lane = evidence.run.lanes[number]
         starts, ends, compute = starts_ns[rows], ends_ns[rows], lane.timeline.compute
         under_ns, took_ns = compute.time_within(starts, ends), ends - starts
         blocked = under_ns <= thresholds.BLOCKING_SHARE * took_ns

@@ -1,12 +1,12 @@
 """Cuts each lane's steps into pieces, at every meeting and every change of phase."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from rl_insight_tui.analysis.ranks.calls import runs_of
 from rl_insight_tui.analysis.replay.meetings import Meeting
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints, locate
 from rl_insight_tui.store.run import NONE, Lane, Run
@@ -61,14 +61,6 @@ def legs_of(run: Run, members: pl.DataFrame) -> Legs:
         )
     )
     return Legs(*(ints(legs[name]) for name in ("number", "step", "from_ns", "start_ns", "end_ns")))
-
-
-def runs_of(numbers: Ints) -> Iterator[tuple[int, slice]]:
-    """Each value of a sorted array, and where it is."""
-    values, firsts = np.unique(numbers, return_index=True)
-    stops = [*firsts[1:].tolist(), len(numbers)]
-    for value, first, stop in zip(values.tolist(), firsts.tolist(), stops, strict=False):
-        yield value, slice(first, stop)
 
 
 def inside_legs(members: pl.DataFrame, legs: Legs) -> pl.DataFrame:

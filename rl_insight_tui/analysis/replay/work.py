@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rl_insight_tui.analysis.ranks.calls import runs_of
 from rl_insight_tui.analysis.replay.graph import Graph, graph_of
 from rl_insight_tui.analysis.replay.longest_path import Floats
 from rl_insight_tui.analysis.replay.meetings import Meeting
-from rl_insight_tui.analysis.replay.pieces import runs_of
 from rl_insight_tui.analysis.replay.stages import pipelines_of
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.memo import once_each
@@ -73,7 +73,10 @@ class Work:
 
     def fixed(self, rounds_ns: Floats, lanes: Collection[int]) -> tuple[Floats, Floats]:
         """The rounds once these lanes have their peers' times, and how many rounds each would have."""
-        is_fixed, totals_ns = np.isin(self.lanes, list(lanes)), self.totals_ns(rounds_ns)
+        is_fixed, totals_ns = (
+            np.array([lane in lanes for lane in self.lanes.tolist()]),
+            self.totals_ns(rounds_ns),
+        )
         result_ns, counts = rounds_ns.copy(), self.counts.astype(float)
         others = ~is_fixed & (totals_ns > 0)
         for alike in self.alike if others.any() else ():
@@ -81,7 +84,8 @@ class Work:
             if len(own) and len(peers):
                 usual_ns = lower_medians(totals_ns[peers])
                 slow = own[totals_ns[own] > usual_ns]
-                typical_ns = np.median(rounds_ns[self.grid(peers)], axis=0)
+                typical_ns = np.sort(rounds_ns[self.grid(peers)], axis=0)
+                typical_ns = typical_ns[(len(peers) - 1) // 2] + typical_ns[len(peers) // 2]
                 if len(slow):
                     result_ns[self.grid(slow)] = typical_ns * (usual_ns / max(typical_ns.sum(), 1))
             elif len(own):
