@@ -9,7 +9,7 @@ from rl_insight_tui.analysis.collectives.clocks import corrections_ns, estimate_
 from rl_insight_tui.findings.rules import find
 from rl_insight_tui.store.schema import COLLECTIVES
 from tests import traces as t
-from tests.traces import SAMPLES, load, write_trace
+from tests.traces import load, write_trace
 
 START_MS = 1000
 
@@ -65,7 +65,7 @@ def test_unnamed_sister_groups_show_neither_a_skew_nor_a_transfer(tmp_path, seco
 def test_sister_groups_on_skewed_clocks_are_unsure(tmp_path, cli, second_stream):
     run = run_of(tmp_path, two_by_two(second_stream, skew_ms=300))
     assert [(kind, ranks) for kind, ranks, _ in costs(run)] == [("straggler", (2,))]
-    assert "Unsure" in cli("triage", tmp_path).out
+    assert "waiting or transfer" in cli("triage", tmp_path).out
 
 
 @pytest.mark.parametrize("meets", [True, False])
@@ -143,7 +143,7 @@ def test_a_tail_of_most_ranks(tmp_path, early_ms, found):
     assert costs(run) == found
 
 
-def test_much_waiting_with_no_culprit_is_not_called_balanced(tmp_path, cli):
+def test_ranks_that_take_turns_at_being_last_are_an_imbalance(tmp_path, cli):
     def events_of(rank):
         events = [phase(0, 804)]
         for turn, start in enumerate(range(0, 804, 201)):
@@ -151,14 +151,44 @@ def test_much_waiting_with_no_culprit_is_not_called_balanced(tmp_path, cli):
             events += [work(start, done), call(done, start + 201)]
         return events
 
+    run = run_of(tmp_path, events_of)
+    assert costs(run) == [("imbalance", (), 1200)]
+    assert find(run)[0].saves_ns == pytest.approx(4 * 75e6)
+    assert "balanced" not in cli("triage", tmp_path).out
+
+
+def test_a_capture_that_opens_late_is_named_but_not_priced(tmp_path):
+    def events_of(rank):
+        start = 30 * (rank == 3)
+        return [phase(start, 100), work(start, start + 10), call(start + 10, 41), work(41, 99), call(99, 100)]
+
+    (finding,) = find(run_of(tmp_path, events_of))
+    assert (finding.kind, finding.ranks, finding.saves_ns) == ("late_start", (3,), None)
+
+
+def test_the_profilers_own_cost_is_no_stall(tmp_path):
+    def events_of(rank):
+        resumed = 320 if rank == 3 else 200
+        events = [phase(0, 521), work(0, 200), work(resumed, resumed + 200), call(resumed + 200, 521)]
+        overhead = at(lambda *times: t.span("overhead", "Activity Buffer Request", *times, -1, 0), 200, 320)
+        return events + [overhead] * (rank == 3)
+
     assert costs(run_of(tmp_path, events_of)) == []
-    text = cli("triage", tmp_path).out
-    assert "Unsure: 1.20 s of waiting" in text
-    assert "balanced" not in text
 
 
-def test_a_fully_recorded_run_leaves_nothing_unsure(cli):
-    assert "Unsure" not in cli("triage", SAMPLES / "verl_faults").out
+def test_a_barrier_on_the_host_is_waiting_and_not_work(tmp_path):
+    """Ranks idle until the busiest has finished, and only then enter the collective."""
+
+    def events_of(rank):
+        events = [phase(0, 4 * 410)]
+        for turn in range(4):
+            start = 410 * turn
+            events += [work(start, start + 100 * (1 + (rank + turn) % 4)), call(start + 400, start + 410)]
+        return events
+
+    (finding,) = find(run_of(tmp_path, events_of))
+    assert (finding.kind, finding.ranks) == ("imbalance", ())
+    assert finding.saves_ns == pytest.approx(4 * 150e6, rel=0.01)
 
 
 @pytest.mark.parametrize("top", [1, 7, 45, 1000])

@@ -37,8 +37,8 @@ def test_the_four_faults_of_the_real_capture():
     assert who(findings) == [
         ("straggler", (1,), (1, 2, 3), "actor_update"),
         ("bubble", (0, 1, 2, 3), (1, 2, 3), None),
-        ("stall", (3,), (3,), "actor_compute_log_prob"),
         ("long_tail", (2,), (2,), "rollout_generate"),
+        ("stall", (3,), (3,), "actor_compute_log_prob"),
     ]
     planted = json.loads((SAMPLES / "verl_faults/truth.json").read_text())["faults"]
     for finding in findings:

@@ -1,0 +1,133 @@
+"""Simulated pipelines, against the same schedule without the fault."""
+
+from dataclasses import replace
+
+import pytest
+
+from rl_insight_tui.analysis.collectives.clocks import estimate_clocks
+from rl_insight_tui.analysis.collectives.waits import match_collectives
+from rl_insight_tui.analysis.replay.change import Change, Fix
+from rl_insight_tui.analysis.replay.drawing import critical_path, replayed_run
+from rl_insight_tui.analysis.replay.pipelines import pipeline_stages, pipeline_time
+from rl_insight_tui.analysis.replay.result import replay
+from rl_insight_tui.findings.rules import find, together
+from rl_insight_tui.store.collectives import read_collectives
+from tests import traces as t
+from tests.analysis.replay.schedules import BACKWARD_US, FORWARD_US, Schedule
+
+
+def blamed(run):
+    return [(each.kind, each.ranks) for each in find(run) if each.ranks]
+
+
+def fixing(*ranks):
+    return Change(fixes=(Fix(frozenset(f"r{rank}" for rank in ranks)),))
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize(
+    ("stages", "copies", "slow"),
+    [
+        (2, 1, {0: 1.5}),
+        (2, 2, {1: 1.2}),
+        (3, 2, {4: 1.4, 5: 1.4}),
+        (4, 1, {3: 2}),
+        (4, 3, {7: 1.08}),
+        (6, 1, {1: 1.06}),
+        (1, 4, {2: 1.3}),
+    ],
+)
+def test_the_slow_ranks_are_named_and_their_repair_is_predicted(tmp_path, stages, copies, slow, named):
+    healthy = Schedule(stages, copies, named=named)
+    run = replace(healthy, slow=slow).run(tmp_path)
+    assert len(match_collectives(run)) == len(read_collectives(run))
+    assert [ranks for _, ranks in blamed(run)] == [tuple(slow)]
+    result = replay(run, fixing(*slow))
+    assert abs(result.error) < 0.002
+    assert result.predicted_ns == pytest.approx(healthy.step_ns(), rel=0.01)
+    (finding,) = (each for each in find(run) if each.ranks)
+    assert finding.estimated_step_ns == pytest.approx(healthy.step_ns(), rel=0.01)
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize(("stages", "copies", "count"), [(2, 2, 6), (4, 1, 12), (5, 2, 7)])
+def test_a_balanced_pipeline_has_the_textbook_bubble_and_no_culprit(tmp_path, stages, copies, count, named):
+    schedule = Schedule(stages, copies, count, named=named)
+    run = schedule.run(tmp_path)
+    assert pipeline_stages(run) == {f"r{rank}": rank // copies for rank in range(schedule.ranks)}
+    bubble_ns = 1000 * (stages - 1) * (FORWARD_US + BACKWARD_US)
+    for time in pipeline_time(run).values():
+        assert time.total_ns / schedule.steps == pytest.approx(bubble_ns, rel=0.05)
+    (finding,) = find(run)
+    assert (finding.kind, finding.ranks) == ("pipeline_bubble", ())
+    assert f"with {count} micro-batches" in finding.message
+    doubled = replace(schedule, micro_batches=2 * count, size=0.5)
+    assert finding.estimated_step_ns == pytest.approx(doubled.step_ns(), rel=0.02)
+
+
+def test_one_slow_rank_hides_another(tmp_path):
+    healthy = Schedule(3, 3)
+    run = replace(healthy, slow={1: 1.8, 8: 1.6}).run(tmp_path)
+    assert blamed(run) == [("straggler", (1,)), ("straggler", (8,))]
+    assert replay(run, fixing(1)).predicted_ns == pytest.approx(
+        replace(healthy, slow={8: 1.6}).step_ns(), rel=0.01
+    )
+    assert find(run)[-1].saves_ns == 0
+    assert together(run).saves_ns > 2 * sum(each.saves_ns for each in find(run) if each.ranks)
+
+
+@pytest.mark.parametrize(("stages", "copies"), [(1, 4), (1, 16), (2, 8)])
+def test_uneven_micro_batches_have_no_culprit(tmp_path, stages, copies):
+    run = Schedule(stages, copies, micro_batches=3, steps=6, uneven=3).run(tmp_path)
+    assert blamed(run) == []
+    assert find(run)[0].kind == "imbalance"
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("ahead_us", [(0, 400, -300, 200), (0, 30_000, 0, -8_000)])
+def test_stages_on_hosts_with_their_own_clocks(tmp_path, ahead_us, named):
+    run = Schedule(4, 2, slow={5: 1.5}, named=named, ahead_us=ahead_us).run(tmp_path)
+    assert [each for each in blamed(run) if each[0] != "clock_skew"] == [("straggler", (5,))]
+    assert replay(run, fixing(5)).predicted_ns == pytest.approx(Schedule(4, 2).step_ns(), rel=0.01)
+    offsets_ns = [clock.offset_ns for clock in estimate_clocks(run)]
+    assert [each - offsets_ns[0] for each in offsets_ns] == pytest.approx(
+        [1000 * us for us in ahead_us], abs=1e4
+    )
+
+
+def test_all_to_alls_in_bare_sendrecv_kernels_are_no_pipeline(tmp_path):
+    for rank in range(4):
+        events = [t.annotation("actor_update", 0, 606_000)]
+        for start in range(0, 606_000, 101_000):
+            done = start + (100_000 if rank == 2 else 50_000)
+            events += [
+                t.kernel(start, done),
+                t.kernel(done, start + 101_000, "ncclDevKernel_SendRecv", stream=20),
+            ]
+        t.write_trace(tmp_path / f"{rank}.json", events, rank=rank, world=4)
+    run = t.load(tmp_path)
+    assert pipeline_stages(run) == {}
+    assert blamed(run) == [("straggler", (2,))]
+
+
+def test_the_critical_path_is_as_long_as_the_steps_and_follows_the_slow_rank(tmp_path):
+    run = Schedule(4, 2, slow={3: 2}).run(tmp_path)
+    path = critical_path(run)
+    assert sum(time.total_ns for time in path.values()) == pytest.approx(
+        replay(run).steps["measured_ns"].sum(), rel=0.01
+    )
+    assert max(path, key=lambda label: path[label].total_ns) == "r3"
+
+
+@pytest.mark.parametrize("factor", [0.5, 2])
+def test_the_replayed_run_has_the_predicted_steps(tmp_path, factor):
+    run, change = Schedule(2, 2).run(tmp_path), Change(scale=(("actor_update", factor),))
+    result, drawn = replay(run, change), replayed_run(run, change)
+    assert result.predicted_ns == pytest.approx(factor * result.measured_ns, rel=0.01)
+    bounds = drawn.lane_steps.filter(lane="r0")
+    assert list(bounds["end_ns"] - bounds["start_ns"]) == pytest.approx(
+        list(result.steps["predicted_ns"]), rel=0.01
+    )
+    assert drawn.lanes[0].timeline.compute.total_ns == pytest.approx(
+        factor * run.lanes[0].timeline.compute.total_ns, rel=0.01
+    )
