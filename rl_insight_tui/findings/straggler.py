@@ -1,44 +1,26 @@
 """The same ranks keep the others waiting, in collectives or in a pipeline, since their work takes longer."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from rl_insight_tui.analysis.ranks.calls import Calls
 from rl_insight_tui.analysis.ranks.evidence import Evidence, Waits
-from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, lower_median
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase
 from rl_insight_tui.analysis.replay.change import Change, Fix
 from rl_insight_tui.analysis.replay.pipelines import avoidable_waits
 from rl_insight_tui.analysis.replay.stages import pipelines_of
-from rl_insight_tui.analysis.replay.work import Place, works_of
 from rl_insight_tui.base.intervals import Intervals, Ints
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.model import Claim, Explain, lanes_of, summed_counts
+from rl_insight_tui.findings.slow_ranks import Slow, SlowRanks
 from rl_insight_tui.frameworks.registry import hint
 from rl_insight_tui.store.lane_names import name_lanes
-from rl_insight_tui.store.run import NONE, Lane
+from rl_insight_tui.store.run import Lane
 
 KIND = "straggler"
-
-
-class _Slow(NamedTuple):
-    """Ranks that are slow for one reason, in one phase of one step."""
-
-    parts: list[RankPhase]
-    own_ns: int
-    usual_ns: int
-    is_stage: bool = False  # compared with the other stages, and not within its own
-
-    @property
-    def lead_ns(self) -> int:
-        return self.own_ns - self.usual_ns
-
-    @property
-    def is_clear(self) -> bool:
-        return self.lead_ns >= thresholds.CLEAR_LEAD * self.usual_ns
 
 
 def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
@@ -52,90 +34,28 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
             yield from phase.in_pipeline(group) if phase.stages else phase.in_collectives(group)
 
 
-class _Phase:
-    """One phase of one pool, over all steps: what happens in every step is no accident."""
-
+class _Phase(SlowRanks):
     def __init__(self, evidence: Evidence, groups: list[PhaseGroup], stages: dict[str, int]) -> None:
-        self.evidence, self.groups, self.stages = evidence, groups, stages
-        self.suspects = {group: list(self._suspects(group)) for group in groups}
-        found = [slow for own in self.suspects.values() for slow in own]
-        self.times_slow = Counter((part.lane, slow.is_stage) for slow in found for part in slow.parts)
-        alone = ([each for each in own if not each.is_stage] for own in self.suspects.values())
-        self.slowest = {own[0].parts[0].lane for own in alone if own}
+        super().__init__(evidence, groups, stages)
+        self.evidence, self.stages = evidence, stages
         self._chances: dict[Lane, float] = {}
-
-    def _suspects(self, group: PhaseGroup) -> Iterator[_Slow]:
-        """The slowest first. A rank is compared with those of its stage, and a stage with the others."""
-        by_stage: defaultdict[int, list[RankPhase]] = defaultdict(list)
-        for part in group.parts:
-            by_stage[self.stages.get(part.lane.label, NONE)].append(part)
-        own_ns = {part: group.own_ns(part) for part in group.parts}
-        usual_ns = {
-            stage: lower_median([own_ns[part] for part in parts]) for stage, parts in by_stage.items()
-        }
-        found = [
-            _Slow([part], own_ns[part], usual_ns[stage])
-            for stage, parts in by_stage.items()
-            for part in parts
-        ]
-        usual_stage_ns = lower_median(list(usual_ns.values()))
-        found += [_Slow(parts, usual_ns[stage], usual_stage_ns, True) for stage, parts in by_stage.items()]
-        # A small delay that comes in every step is no noise.
-        noise_ns = group.noise_ns / (len(self.groups) if len(self.groups) >= thresholds.HABIT_STEPS else 1)
-        slow = [
-            each for each in found if each.lead_ns >= max(noise_ns, thresholds.SLIGHT_LEAD * each.usual_ns)
-        ]
-        yield from sorted(slow, key=lambda each: -each.lead_ns)
-
-    def _is_always(self, slow: _Slow) -> bool:
-        return all(self.times_slow[part.lane, slow.is_stage] >= len(self.groups) for part in slow.parts)
-
-    def _is_habit(self, slow: _Slow) -> bool:
-        return len(self.groups) >= thresholds.HABIT_STEPS and self._is_always(slow)
-
-    def _is_no_accident(self, group: PhaseGroup, slow: _Slow, others: list[_Slow]) -> bool:
-        """Uneven batches also leave some rank with the most work, but another in each round or step."""
-        if self._is_habit(slow):
-            return True
-        is_rare = all(
-            2 * self.times_slow[part.lane, slow.is_stage] <= len(self.groups) for part in slow.parts
-        )
-        if slow.lead_ns < group.noise_ns or (
-            is_rare and len(self.slowest) > thresholds.STRAGGLERS_NAMED_APART
-        ):
-            return False
-        numbers, works = self.evidence.run.lane_numbers, works_of(self.evidence.run)
-        place = Place(group.pool, group.step, group.phase)
-        suspects = [numbers[part.lane.label] for each in others for part in each.parts]
-        return place not in works.places or works[place].sets_the_pace(
-            numbers[slow.parts[0].lane.label], suspects
-        )
-
-    def _stands_out(self, group: PhaseGroup, slow: _Slow) -> bool:
-        """Far beyond the scatter of the healthy ranks, in every step."""
-        own_ns = [group.own_ns(part) for part in group.parts]
-        usual_ns = lower_median(own_ns)
-        scatter_ns = lower_median([abs(each - usual_ns) for each in own_ns])
-        return self._is_always(slow) and slow.lead_ns >= thresholds.STANDS_OUT_DEVIATIONS * scatter_ns
 
     def in_collectives(self, group: PhaseGroup) -> Iterator[Claim]:
         suspects = self.suspects[group]
         worst = [each for each in suspects if 2 * each.lead_ns >= suspects[0].lead_ns]
         clear = [each for each in worst if each.is_clear]
+        named = clear or worst[:1]
         if len(clear) > thresholds.STRAGGLERS_NAMED_APART:
             named = [clear[0]._replace(parts=[each.parts[0] for each in clear])]
-            others = named if 2 * len(clear) <= len(group.parts) and self._is_steady(group, clear) else []
-        else:
-            named = others = clear or worst[:1]
-        named = [each for each in named if self._is_no_accident(group, each, others)]
+        named = [each for each in named if self.is_no_accident(group, each, named)]
         all_slow = [part for each in named for part in each.parts]
         claims = {each.parts[0]: self._holding_up(group, each, all_slow) for each in named}
         if not any(claims.values()):
             return
         # These would be last if the slowest were not. They come first, so that some of the waiting is theirs.
         hidden = [each for each in named if not claims[each.parts[0]] and each.is_clear]
-        lesser = [each for each in suspects[len(worst) :] if each.is_clear and self._stands_out(group, each)]
-        hidden += [each for each in lesser if self._is_no_accident(group, each, suspects)]
+        lesser = [each for each in suspects[len(worst) :] if each.is_clear and self.stands_out(group, each)]
+        hidden += [each for each in lesser if self.is_no_accident(group, each, named + lesser)]
         left = self._waits(group, named + hidden) if hidden else {}
         for each in hidden[: thresholds.STRAGGLERS_NAMED_APART]:
             waits = _take(left, each.lead_ns // (len(hidden) + 1))
@@ -144,16 +64,7 @@ class _Phase:
             )
         yield from filter(None, claims.values())
 
-    def _is_steady(self, group: PhaseGroup, clear: list[_Slow]) -> bool:
-        """Many ranks with one cause, such as their host, are slow in the same rounds."""
-        numbers, works = self.evidence.run.lane_numbers, works_of(self.evidence.run)
-        place, lanes = (
-            Place(group.pool, group.step, group.phase),
-            [numbers[s.parts[0].lane.label] for s in clear],
-        )
-        return place not in works.places or works[place].sets_the_pace(lanes[-1], lanes)
-
-    def _holding_up(self, group: PhaseGroup, slow: _Slow, all_slow: list[RankPhase]) -> Claim | None:
+    def _holding_up(self, group: PhaseGroup, slow: Slow, all_slow: list[RankPhase]) -> Claim | None:
         evidence, calls, parts = self.evidence, self.evidence.calls, slow.parts
         held_up = calls.not_of(calls.held_up_by(parts), all_slow)
         delays_ns = calls.longest_waits_ns(held_up)[0]
@@ -173,9 +84,9 @@ class _Phase:
             return None
         return self._claim(group, slow, waits, partial(_explain, evidence), last, count)
 
-    def _chance(self, group: PhaseGroup, slow: _Slow, own: Ints) -> float:
+    def _chance(self, group: PhaseGroup, slow: Slow, own: Ints) -> float:
         lane, calls = slow.parts[0].lane, self.evidence.calls
-        if not self._is_always(slow):
+        if not self.is_always(slow):
             return _chance(calls, own, len(group.parts))
         if lane not in self._chances:
             parts = [part for each in self.groups for part in each.parts if part.lane is lane]
@@ -185,12 +96,13 @@ class _Phase:
     def in_pipeline(self, group: PhaseGroup) -> Iterator[Claim]:
         """No rank is last in a pipeline, since each waits for both neighbours. Own time decides."""
         suspects, named = self.suspects[group], []
+        plain = [each for each in suspects if self.stands_out(group, each)]
         for each in suspects:
-            if not (each.is_clear or (len(self.groups) > 1 and self._stands_out(group, each))):
+            if not (each.is_clear or (len(self.groups) > 1 and each in plain)):
                 continue
             if each.is_stage:
-                named += [each] * (each.lead_ns >= group.noise_ns or self._is_habit(each))
-            elif self._is_no_accident(group, each, suspects[: thresholds.STRAGGLERS_NAMED_APART]):
+                named += [each] * (each.lead_ns >= group.noise_ns or self.is_habit(each))
+            elif self.is_no_accident(group, each, [each for each in plain if not each.is_stage]):
                 named.append(each)
         left = self._waits(group, named) if named else {}
         while named:
@@ -200,11 +112,11 @@ class _Phase:
                 group, named.pop(), waits, partial(_explain_stage, self.evidence, each.is_stage)
             )
 
-    def _waits(self, group: PhaseGroup, slow: list[_Slow]) -> Waits:
+    def _waits(self, group: PhaseGroup, slow: list[Slow]) -> Waits:
         chosen = {part for each in slow for part in each.parts}
         return avoidable_waits(self.evidence, group, [part for part in group.parts if part not in chosen])
 
-    def _claim(self, group: PhaseGroup, slow: _Slow, waits: Waits, explain: Explain, *counts: int) -> Claim:
+    def _claim(self, group: PhaseGroup, slow: Slow, waits: Waits, explain: Explain, *counts: int) -> Claim:
         lanes, worst = [part.lane for part in slow.parts], max(slow.parts, key=group.own_ns)
         return Claim(
             KIND,

@@ -24,6 +24,7 @@ MIN_LATE_ARRIVALS = 2  # one late arrival is a tail
 MAX_CHANCE = 1e-6  # that some rank with a slight lead would be last so often by luck
 STRAGGLERS_NAMED_APART = 2  # more slow ranks than this share a cause, such as their host
 HABIT_STEPS = 3  # a rank that is slow in each of so many steps is not slow by chance
+ACCIDENT_DEVIATIONS = 5  # of the other ranks' median deviation; uneven batches seldom reach it
 STANDS_OUT_DEVIATIONS = 6  # median absolute ones; no healthy rank of a thousand is as far out
 
 # imbalance

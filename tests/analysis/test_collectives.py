@@ -90,7 +90,7 @@ def test_sub_groups_are_matched_as_the_simulator_played_them(tmp_path, layout):
     assert rows.filter(pl.col("root") == "r5")["lost_ns"].sum() > 0.9 * rows["lost_ns"].sum()
 
 
-def test_clocks_are_reported_and_align_corrects_them(tmp_path, cli):
+def test_clocks_are_reported_and_corrected(tmp_path, cli):
     simulate(Scenario(ranks=6, hosts=3), tmp_path / "level")
     simulate(Scenario(ranks=6, hosts=3, faults=(ClockSkew(host=0, offset_ns=-70_000_000),)), tmp_path / "off")
     clocks = cli.json("info", tmp_path / "off")["clocks"]
@@ -101,9 +101,9 @@ def test_clocks_are_reported_and_align_corrects_them(tmp_path, cli):
     }
     assert "node-a is 70.0 ms behind node-b" in cli("info", tmp_path / "off").out
     level = cli.json("summary", tmp_path / "level", "--by", "span")
-    assert cli.json("summary", tmp_path / "off", "--by", "span") != level
-    assert cli.json("summary", tmp_path / "off", "--by", "span", "--align") == level
-    assert cli.json("triage", tmp_path / "off", "--align")["findings"] == []
+    assert cli.json("summary", tmp_path / "off", "--by", "span", "--no-align") != level
+    assert cli.json("summary", tmp_path / "off", "--by", "span") == level
+    assert [each["kind"] for each in cli.json("triage", tmp_path / "off")["findings"]] == ["clock_skew"]
 
 
 def test_clocks_that_drift_apart_still_match(tmp_path):

@@ -108,3 +108,8 @@ def test_a_log_is_replayed_from_its_timers(cli):
 def test_ray_actors_cannot_be_replayed(cli):
     assert cli("whatif", SAMPLES / "ray_ppo", "--free-comm").status == 1
     assert "cannot be replayed" in cli.err
+
+
+def test_a_table_of_phases_has_barriers_too(cli):
+    (finding,) = cli.json("triage", SAMPLES / "phase_table")["findings"]
+    assert finding["step_ns"] - finding["estimated_step_ns"] == pytest.approx(500 * MS, rel=0.1)

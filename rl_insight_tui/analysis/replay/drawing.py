@@ -1,69 +1,66 @@
 """A replay as something to draw: a run with its times moved, and the critical path across its lanes."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import fields, replace
 
 import numpy as np
 
+from rl_insight_tui.analysis.ranks.calls import runs_of
 from rl_insight_tui.analysis.replay.change import NO_CHANGE, Change
 from rl_insight_tui.analysis.replay.graph import Times, graph_of
-from rl_insight_tui.analysis.replay.longest_path import Floats
 from rl_insight_tui.analysis.replay.result import times_of
-from rl_insight_tui.base.intervals import Intervals, Ints, ints
+from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
+from rl_insight_tui.store.lane_time import LaneTime
 from rl_insight_tui.store.run import NONE, Lane, Run, Spans
 
 
 def replayed_run(run: Run, change: Change) -> Run:
     """Its lanes have new timelines and spans. Its events stay where they were recorded."""
     times = times_of(graph_of(run), change)
-    graph, points_ns = times.graph, _points_ns(times)
-    lanes = list(run.lanes)
-    for number, points in graph.lane_points.items():
-        lanes[number] = _moved(lanes[number], graph.pieces.at_ns[points], points_ns[points])
+    graph, lanes = times.graph, list(run.lanes)
+    points = np.flatnonzero(graph.pieces.leg != NONE)
+    # A step's end is apart from the next one's start, though they were recorded as one instant.
+    old_ns = concat([graph.pieces.at_ns[points], graph.legs.end_ns - 1])
+    new_ns = concat([_drawn_ns(times, points, True), _drawn_ns(times, graph.leg_end, False) - 1])
+    lane = concat([graph.pieces.lane[points], graph.legs.lane])
+    order = np.lexsort((old_ns, lane))
+    for (number, rows), (_, own) in zip(runs_of(lane[order]), runs_of(graph.legs.lane), strict=True):
+        seams = Intervals.of(graph.legs.end_ns[own] - 1, graph.legs.end_ns[own])
+        lanes[number] = _moved(lanes[number], old_ns[order[rows]], new_ns[order[rows]], seams)
     return replace(run, lanes=tuple(lanes))
 
 
-def _delays_ns(times: Times) -> Ints:
-    """For each leg. A step begins when it did, unless the steps before it have grown."""
+def _drawn_ns(times: Times, points: Ints, opens: bool) -> Ints:
+    """On each lane's clock. A step begins when it did, unless the steps before it have grown."""
     graph = times.graph
     grown_ns = (times.steps_ns - graph.unchanged.steps_ns).clip(0)
-    return ints((grown_ns.cumsum() - grown_ns)[graph.steps.searchsorted(graph.legs.step)])
+    step = graph.steps.searchsorted(graph.legs.step)[graph.pieces.leg[points - (not opens)]]
+    ahead_ns = (grown_ns.cumsum() - grown_ns)[step] + graph.offsets_ns[graph.pieces.lane[points]]
+    return ints(times.at(points, opens).round()) + ints(ahead_ns)
 
 
-def _points_ns(times: Times) -> Floats:
-    """Each point's new time, on its lane's clock. Between two steps it is NaN."""
-    graph, pieces = times.graph, times.graph.pieces
-    delays_ns = _delays_ns(times)
-    inside_ns = times.at(np.arange(len(pieces.leg)), True) + delays_ns[pieces.leg]
-    found_ns = np.where(pieces.leg == NONE, np.nan, inside_ns)
-    is_last = pieces.leg[graph.leg_end] == NONE
-    found_ns[graph.leg_end[is_last]] = (times.at(graph.leg_end) + delays_ns)[is_last]
-    return np.asarray(found_ns + graph.offsets_ns[pieces.lane])
-
-
-def _moved(lane: Lane, old_ns: Ints, new_ns: Floats) -> Lane:
-    is_known = ~np.isnan(new_ns)
-    old_ns, new_ns = old_ns[is_known], np.maximum.accumulate(new_ns[is_known])
+def _moved(lane: Lane, old_ns: Ints, new_ns: Ints, seams: Intervals) -> Lane:
+    shifts_ns = np.maximum.accumulate(new_ns) - old_ns
 
     def move(times_ns: Ints) -> Ints:
-        return times_ns + ints(np.interp(times_ns, old_ns, new_ns - old_ns).round())
+        return times_ns + ints(np.interp(times_ns, old_ns, shifts_ns).round())
 
     def moved(time: Intervals) -> Intervals:
+        time -= seams
         return Intervals.of(move(time.starts), move(time.ends))
 
     timeline = {each.name: moved(getattr(lane.timeline, each.name)) for each in fields(lane.timeline)}
     return replace(
         lane,
         timeline=replace(lane.timeline, **timeline),
-        spans=_moved_spans(lane.spans, move),
-        unknown_spans=_moved_spans(lane.unknown_spans, move),
+        spans=_moved_spans(lane.spans, move, seams),
+        unknown_spans=_moved_spans(lane.unknown_spans, move, seams),
         profiler_time=moved(lane.profiler_time),
     )
 
 
-def _moved_spans(spans: Spans, move: Callable[[Ints], Ints]) -> Spans:
-    moved = replace(spans, starts=move(spans.starts), ends=move(spans.ends))
+def _moved_spans(spans: Spans, move: Callable[[Ints], Ints], seams: Intervals) -> Spans:
+    moved = replace(spans, starts=move(spans.starts), ends=move(spans.ends - np.isin(spans.ends, seams.ends)))
     return moved.where(moved.ends > moved.starts)
 
 
@@ -88,9 +85,12 @@ def critical_path(run: Run, change: Change = NO_CHANGE) -> dict[str, Intervals]:
             if edge < len(graph.edge_to):
                 stretches.append((int(graph.edge_from[edge]), int(graph.edge_until[edge])))
             node = int(graph.sources[edge])
-    points_ns = graph.pieces.at_ns if change.is_empty else _points_ns(times)
-    by_lane = defaultdict(list)
-    for first, last in stretches:
-        by_lane[run.lanes[graph.pieces.lane[last]].label].append((points_ns[first], points_ns[last]))
-    bounds = {label: np.nan_to_num(own) for label, own in by_lane.items()}
-    return {label: Intervals.of(own[:, 0], own[:, 1]) for label, own in bounds.items()}
+    firsts, lasts = ints(stretches).T
+    starts_ns, ends_ns = graph.pieces.at_ns[firsts], graph.pieces.at_ns[lasts]
+    if not change.is_empty:
+        starts_ns, ends_ns = _drawn_ns(times, firsts, True), _drawn_ns(times, lasts, False)
+    time = LaneTime(graph.pieces.lane[lasts], starts_ns, np.where(lasts > firsts, ends_ns, starts_ns))
+    return {
+        run.lanes[number].label: Intervals.of(time.starts_ns[rows], time.ends_ns[rows])
+        for number, rows in time.rows_by_lane()
+    }

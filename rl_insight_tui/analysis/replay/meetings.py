@@ -145,13 +145,19 @@ def _standing(frame: pl.DataFrame, kind: Meeting) -> pl.DataFrame:
 def _barriers(evidence: Evidence) -> pl.DataFrame:
     """A pool meets after a phase if none of its lanes went on before the last had finished."""
     run = evidence.run
-    lanes = [lane for own in evidence.pools.values() if len(own) > 1 for lane in own]
+    lanes = [lane for lane in run.lanes if not (lane.is_actor or lane.reconstructed)]
     known = pl.DataFrame(
         [(lane.label, lane.pool, noise_ns(lane)) for lane in lanes],
         {"lane": pl.String, "pool": pl.String, "noise_ns": pl.Int64},
         orient="row",
     )
-    worked = run.spans.drop_nulls("last_work_ns").join(known, on="lane", maintain_order="left")
+    # Where only phases were recorded, a phase is work from end to end.
+    is_bare = pl.col("compute_ns").is_null() & pl.col("phase").is_not_null()
+    spans = run.spans.with_columns(
+        pl.coalesce("first_work_ns", pl.when(is_bare).then("start_ns")),
+        pl.coalesce("last_work_ns", pl.when(is_bare).then("end_ns")),
+    )
+    worked = spans.drop_nulls("last_work_ns").join(known, on="lane", maintain_order="left")
     if worked.is_empty():
         return MEMBERS.to_frame()
     phase = pl.col("phase")

@@ -1,4 +1,4 @@
-"""Simulated GPU runs of a 1F1B pipeline by data-parallel copies, timed by plain rules. Times are microseconds."""
+"""Simulated runs of a 1F1B pipeline by data-parallel copies, timed by plain rules, in microseconds."""
 
 import random
 from collections import defaultdict
@@ -17,6 +17,7 @@ class Schedule:
     steps: int = 3
     slow: dict = field(default_factory=dict)  # rank to factor
     uneven: float = 0  # each micro-batch of each copy is up to this much larger
+    seed: int = 0
     size: float = 1  # of every micro-batch
     named: bool = False  # sends and receives name their peers. Otherwise an exchange is one bare kernel
     ahead_us: tuple = ()  # each stage's clock, on a host of its own
@@ -32,7 +33,7 @@ class Schedule:
             (rank - self.copies) if stage else None,
             (rank + self.copies) if stage + 1 < self.stages else None,
         )
-        lengths, dice = random.Random(f"{step} {copy}"), random.Random(f"{step} rank {rank}")
+        lengths, dice = random.Random(f"{self.seed} {step} {copy}"), random.Random(f"{step} rank {rank}")
         sizes = [self.size * (1 + self.uneven * lengths.random() ** 3) for _ in range(self.micro_batches)]
         factor = self.slow.get(rank, 1)
         forward, backward = (

@@ -1,0 +1,106 @@
+"""Ranks whose own work takes longer than their peers', and whether that could be chance."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rl_insight_tui.analysis.ranks.evidence import Evidence
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, lower_median
+from rl_insight_tui.analysis.replay.work import Place, works_of
+from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.findings import thresholds
+from rl_insight_tui.store.run import NONE
+
+
+class Slow(NamedTuple):
+    """Ranks that are slow for one reason, in one phase of one step."""
+
+    parts: list[RankPhase]
+    own_ns: int
+    usual_ns: int
+    is_stage: bool = False  # compared with the other stages, and not within its own
+
+    @property
+    def lead_ns(self) -> int:
+        return self.own_ns - self.usual_ns
+
+    @property
+    def is_clear(self) -> bool:
+        return self.lead_ns >= thresholds.CLEAR_LEAD * self.usual_ns
+
+
+class SlowRanks:
+    """One phase of one pool, over all its steps. `stages` is empty unless it runs as a pipeline."""
+
+    def __init__(self, evidence: Evidence, groups: list[PhaseGroup], stages: dict[str, int]) -> None:
+        self._evidence, self.groups = evidence, groups
+        self.suspects: dict[PhaseGroup, list[Slow]] = {}  # the slowest first
+        ranks: list[Slow] = []
+        for group in groups:
+            compared = _compared(group, stages)
+            ranks += [each for each in compared if not each.is_stage and each.lead_ns]
+            # A small delay that comes in every step is no noise.
+            noise_ns = group.noise_ns / (len(groups) if len(groups) >= thresholds.HABIT_STEPS else 1)
+            slow = (s for s in compared if s.lead_ns >= max(noise_ns, thresholds.SLIGHT_LEAD * s.usual_ns))
+            self.suspects[group] = sorted(slow, key=lambda each: -each.lead_ns)
+        found = [slow for own in self.suspects.values() for slow in own]
+        self._times_slow = Counter((part.lane, slow.is_stage) for slow in found for part in slow.parts)
+        alone = ([each for each in own if not each.is_stage] for own in self.suspects.values())
+        self._slowest = {own[0].parts[0].lane for own in alone if own and own[0].is_clear}
+        self._lanes = ints(evidence.calls.numbers([each.parts[0] for each in ranks]))
+        self._deviations_ns = np.abs(ints([each.lead_ns for each in ranks]))
+        self._scatters_ns: dict[frozenset[int], float] = {}
+
+    def is_always(self, slow: Slow) -> bool:
+        return all(self._times_slow[part.lane, slow.is_stage] >= len(self.groups) for part in slow.parts)
+
+    def is_habit(self, slow: Slow) -> bool:
+        return len(self.groups) >= thresholds.HABIT_STEPS and self.is_always(slow)
+
+    def stands_out(self, group: PhaseGroup, slow: Slow) -> bool:
+        """Far beyond the scatter of all ranks, in every step."""
+        if not self.is_always(slow):
+            return False
+        own_ns = [group.own_ns(part) for part in group.parts]
+        usual_ns = lower_median(own_ns)
+        scatter_ns = lower_median([abs(each - usual_ns) for each in own_ns])
+        return slow.lead_ns >= thresholds.STANDS_OUT_DEVIATIONS * scatter_ns
+
+    def is_no_accident(self, group: PhaseGroup, slow: Slow, beside: Sequence[Slow]) -> bool:
+        """Uneven batches also leave some rank with the most work, but another in each round or step.
+
+        `beside` are the other suspects, which set no norm.
+        """
+        numbers = self._evidence.calls.numbers
+        lanes = frozenset(numbers([part for each in (slow, *beside) for part in each.parts]))
+        if lanes not in self._scatters_ns:
+            others_ns = self._deviations_ns[~np.isin(self._lanes, list(lanes))]
+            self._scatters_ns[lanes] = float(np.median(others_ns)) if len(others_ns) else 0
+        repeats = len(self.groups) if self.is_always(slow) else 1
+        if slow.lead_ns * repeats**0.5 < thresholds.ACCIDENT_DEVIATIONS * self._scatters_ns[lanes]:
+            return False
+        if self.is_habit(slow):
+            return True
+        is_rare = all(2 * self._times_slow[part.lane, False] <= len(self.groups) for part in slow.parts)
+        if slow.lead_ns < group.noise_ns or (
+            is_rare and len(self._slowest) > thresholds.STRAGGLERS_NAMED_APART
+        ):
+            return False
+        works, place = works_of(self._evidence.run), Place(group.pool, group.step, group.phase)
+        return place not in works.places or works[place].sets_the_pace(numbers(slow.parts)[-1], lanes)
+
+
+def _compared(group: PhaseGroup, stages: dict[str, int]) -> list[Slow]:
+    """Each rank against those of its stage, and each stage against the others."""
+    by_stage: defaultdict[int, list[RankPhase]] = defaultdict(list)
+    for part in group.parts:
+        by_stage[stages.get(part.lane.label, NONE)].append(part)
+    own_ns = {part: group.own_ns(part) for part in group.parts}
+    usual_ns = {stage: lower_median([own_ns[part] for part in parts]) for stage, parts in by_stage.items()}
+    usual_stage_ns = lower_median(list(usual_ns.values()))
+    return [
+        *(Slow([part], own_ns[part], usual_ns[stage]) for stage, parts in by_stage.items() for part in parts),
+        *(Slow(parts, usual_ns[stage], usual_stage_ns, True) for stage, parts in by_stage.items()),
+    ]
