@@ -76,4 +76,4 @@ def test_a_helper_that_dies_leaves_its_runs_to_the_worker(monkeypatch):
     ],
 )
 def test_only_a_file_that_would_outlast_the_others_gets_helpers(size_mb, total_mb, cores, expected):
-    assert helpers_for(size_mb * 10**6, total_mb * 10**6, cores) == expected
+    assert helpers_for(size_mb * 10**6, total_mb * 10**6, cores, lambda: True) == expected

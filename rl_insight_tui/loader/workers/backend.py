@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 from rl_insight_tui.base.machine import default_workers
 from rl_insight_tui.base.problems import Problem
-from rl_insight_tui.formats.io.streams import DamagedStream, read_head
+from rl_insight_tui.formats.io.streams import DamagedStream, is_compressed, read_head
 from rl_insight_tui.formats.io.table_rows import PARQUET_MAGIC
 from rl_insight_tui.loader.discovery.survey import SourceVersion, Survey, refusal, survey
 from rl_insight_tui.loader.workers.pool import run_jobs
@@ -16,7 +17,8 @@ from rl_insight_tui.loader.workers.worker import Job, Outcome
 
 # Less than this is indexed sooner than a worker process starts.
 _IN_PROCESS_BYTES = 1_500_000
-_SHARED_BYTES = 4_000_000  # as packed on disk; a smaller file is read before its helpers have started
+_SHARED_BYTES = 100_000_000  # of text; a smaller file is nearly read before its helpers have started
+_USUAL_INFLATION = 15
 _MAX_HELPERS = 8  # one worker cannot inflate fast enough for more
 
 Outcomes = Generator[tuple[int, Outcome], None, None]  # by position, as they finish
@@ -43,10 +45,12 @@ def shard_places(found: SourceVersion, folders: Sequence[Path]) -> list[bytes]:
     return [os.fsencode(folder.absolute() / found.shard_name) for folder in folders]
 
 
-def helpers_for(size_bytes: int, total_bytes: int, cores: int) -> int:
+def helpers_for(size_bytes: int, total_bytes: int, cores: int, is_packed: Callable[[], bool]) -> int:
     """A file that would still be read long after the others gets its share of the cores."""
-    share = round(cores * size_bytes / total_bytes) if size_bytes >= _SHARED_BYTES else 0
-    return min(share, _MAX_HELPERS) if share > 1 else 0
+    if (share := round(cores * size_bytes / max(total_bytes, 1))) < 2:
+        return 0
+    text_bytes = size_bytes * (_USUAL_INFLATION if is_packed() else 1)
+    return min(share, _MAX_HELPERS) if text_bytes >= _SHARED_BYTES else 0
 
 
 class LocalBackend:
@@ -78,7 +82,7 @@ class LocalBackend:
                 found.source.shown_path,
                 [os.fsencode(file.absolute()) for file in found.source.files],
                 shard_places(found, folders),
-                helpers_for(found.size_bytes, total_bytes, cores),
+                helpers_for(found.size_bytes, total_bytes, cores, partial(_is_packed, found)),
             )
             for found in pending
         ]
@@ -102,6 +106,13 @@ class LocalBackend:
 
     def close(self) -> None:
         pass
+
+
+def _is_packed(found: SourceVersion) -> bool:
+    try:
+        return is_compressed(found.source.files[0])
+    except OSError:  # indexing will say so
+        return False
 
 
 def _is_parquet(found: SourceVersion) -> bool:

@@ -3,11 +3,11 @@
 import os
 import subprocess
 import sys
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pkgutil import resolve_name
+from queue import SimpleQueue
 from typing import IO
 
 import msgspec
@@ -16,11 +16,12 @@ from rl_insight_tui.formats.model import Prepared, Preparing
 from rl_insight_tui.loader.cache.shard import compressor
 
 _START = (
-    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; "
+    "import gc, sys; gc.set_threshold(50_000); sys.path[:] = sys.argv[1:]; "
+    "import rl_insight_tui.formats.registry; "
     "from rl_insight_tui.loader.workers.crew import main; main()"
 )
 _SIZE_BYTES = 8
-_PIPE_BYTES = 1 << 20  # holds a whole run
+_PIPE_BYTES = 1 << 19  # holds most runs whole
 _DECODE = msgspec.msgpack.Decoder(Prepared).decode
 
 
@@ -37,29 +38,38 @@ def _receive(pipe: IO[bytes]) -> bytes:
 
 
 class Helpers:
-    """A `Crew`. Each of its threads starts a process when first needed, and waits on its pipes."""
+    """A `Crew`. Its processes start at once, and a thread waits on the pipes of each busy one."""
 
     def __init__(self, size: int) -> None:
-        self.size = size
-        self._threads, self._own = ThreadPoolExecutor(size), threading.local()
+        self.size, self._threads = size, ThreadPoolExecutor(size)
         self._processes: list[subprocess.Popen[bytes]] = []
+        self._free: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()
+        command = [sys.executable, "-c", _START, *sys.path]
+        with suppress(OSError):  # too many processes: the worker does with fewer
+            for _ in range(size):
+                self._processes.append(
+                    subprocess.Popen(
+                        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pipesize=_PIPE_BYTES
+                    )
+                )
+                self._free.put(self._processes[-1])
 
     def submit(self, prepare: Preparing, text: bytes) -> Callable[[], Prepared | None]:
+        if not self._processes:
+            return lambda: None
         return self._threads.submit(self._ask, f"{prepare.__module__}:{prepare.__name__}", text).result
 
     def _ask(self, function: str, text: bytes) -> Prepared | None:
         """Whatever goes wrong, the worker parses that run itself."""
+        process = self._free.get()
+        assert process.stdin and process.stdout
         try:
-            if not hasattr(self._own, "process"):
-                command = [sys.executable, "-c", _START, *sys.path]
-                self._own.process = subprocess.Popen(
-                    command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pipesize=_PIPE_BYTES
-                )
-                self._processes.append(self._own.process)
-            _send(self._own.process.stdin, function.encode(), text)
-            return _DECODE(_receive(self._own.process.stdout))
+            _send(process.stdin, function.encode(), text)
+            return _DECODE(_receive(process.stdout))
         except (OSError, msgspec.DecodeError):
             return None
+        finally:
+            self._free.put(process)
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
