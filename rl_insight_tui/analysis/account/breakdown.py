@@ -22,8 +22,7 @@ def step_breakdown(run: Run) -> pl.DataFrame:
     the pool's whole step, which the rows add up to unless different lanes ran two phases at once.
     """
     # A phase keeps the time in which its states are unknown, as when its engine was not recorded.
-    unknown = run.step_spans.drop_nulls("phase").join(run.spans, on=["lane", "start_ns"], how="anti")
-    spans = _of_the_mean(run, pl.concat([run.spans, unknown.select(run.spans.columns)]))
+    spans = _of_the_mean(run, run.step_spans.filter(pl.col("phase").is_not_null() | _was_captured(run)))
     if spans.is_empty():
         raise InputError("no_time", f"{run.name} holds no event that lasts any time")
     offset_ns = pl.col("lane").replace_strict(offsets_ns(run), default=0, return_dtype=pl.Int64)
@@ -33,6 +32,10 @@ def step_breakdown(run: Run) -> pl.DataFrame:
     return pl.concat(
         _pool_breakdown(own, mean_steps(run)[own["pool"][0]]) for own in spans.partition_by("pool")
     )
+
+
+def _was_captured(run: Run) -> pl.Expr:
+    return pl.col("idle_ns").is_not_null() | pl.col("lane").is_in([a.label for a in run.lanes if not a.has_states])
 
 
 def chosen_spans(run: Run) -> pl.DataFrame:

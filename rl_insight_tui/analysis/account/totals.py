@@ -43,9 +43,10 @@ def _cells(run: Run, lane: Lane) -> Cells:
     offset_ns = offsets_ns(run).get(lane.label, 0)
     begins_ns, closes_ns = steps.starts_ns + offset_ns, steps.ends_ns + offset_ns
     unknown = lane.unknown_spans
-    cuts_ns = np.unique(
+    cuts_ns = np.sort(
         concat([begins_ns, closes_ns, spans.starts, spans.ends, unknown.starts, unknown.ends])
     )
+    cuts_ns = cuts_ns[np.diff(cuts_ns, prepend=cuts_ns[:1] - 1) > 0]
     first = cuts_ns.searchsorted(begins_ns)
     counts = cuts_ns.searchsorted(closes_ns) - first
     piece = np.arange(counts.sum()) + np.repeat(first - (counts.cumsum() - counts), counts)
@@ -67,6 +68,8 @@ def account(
     run: Run, steps: Collection[int] | None = None, lanes: Iterable[Lane] | None = None
 ) -> pl.DataFrame:
     """ACCOUNT rows. A pool's rows add up to the mean of `steps`, by default its whole steps."""
+    if steps is None and lanes is None:
+        return _whole_account(run)
     by_pool: dict[str, list[Lane]] = {}
     for lane in run.lanes if lanes is None else lanes:
         by_pool.setdefault(lane.pool, []).append(lane)
@@ -82,14 +85,20 @@ def account(
     return pl.DataFrame(rows, ACCOUNT, orient="row")
 
 
+@once_each
+def _whole_account(run: Run) -> pl.DataFrame:
+    return account(run, lanes=run.lanes)
+
+
 def _pool_rows(
     run: Run, lanes: Sequence[Lane], steps: PoolSteps
 ) -> Iterable[tuple[str, str | None, str, int, float]]:
     cells = [cells_of(run, lane) for lane in lanes]
-    keep = np.isin(concat(each.step for each in cells), steps.steps)
+    kept = np.isin(concat(each.step for each in cells), steps.steps)
+    phases = concat(each.phase for each in cells)[kept]
     sums_ns = np.zeros((len(run.phases) + 1, len(CAUSES)), np.int64)  # NONE is the last row
-    times_ns = np.concatenate([each.times_ns for each in cells], axis=1)
-    np.add.at(sums_ns, concat(each.phase for each in cells)[keep], times_ns.T[keep])
+    for cause, times_ns in enumerate(np.concatenate([each.times_ns for each in cells], axis=1)):
+        np.add.at(sums_ns[:, cause], phases, times_ns[kept])
     means_ns, rests = np.divmod(sums_ns.ravel(), len(lanes) * len(steps.steps))
     # Each mean was rounded down, so the nearest are rounded up until the step is whole.
     means_ns[np.argsort(-rests, kind="stable")[: steps.mean_ns - int(means_ns.sum())]] += 1
@@ -133,6 +142,8 @@ def evidence_at(
         times_ns = (
             cells.ends_ns - cells.starts_ns if lane.reconstructed else cells.times_ns[CAUSES.index(cause)]
         )
+        if times_ns.max(initial=0) <= best_ns:
+            continue
         times_ns = times_ns * np.isin(cells.step, list(steps))
         times_ns *= True if wanted is None else np.isin(cells.phase, wanted)
         if len(times_ns) and times_ns[index := int(times_ns.argmax())] > best_ns:
