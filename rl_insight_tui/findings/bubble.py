@@ -41,8 +41,8 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
 
 def _not_the_job(evidence: Evidence, lane: Lane) -> Intervals:
     """On the common clock. While one rank was not recorded, the others may have been waiting for it."""
-    times = recorded(evidence.run, lane).times
-    parts = (times[causes.PROFILER], times[causes.NOT_CAPTURED], lane.timeline.unknown)
+    times, own = recorded(evidence.run, lane)
+    parts = (times[causes.PROFILER], times[causes.NOT_CAPTURED], lane.timeline.unknown, own.graph_capture)
     return Intervals.union(parts).shifted(-evidence.offset_ns(lane))
 
 

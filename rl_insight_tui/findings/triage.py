@@ -38,7 +38,7 @@ class Triage:
 
 def triage(run: Run) -> Triage:
     breakdown = step_breakdown(run)
-    has_steps = run.spans["step"].count() > 0
+    has_steps = len(run.lane_steps) > 0
     step_ns = step_time_ns(breakdown) if has_steps else None
     return Triage(find(run), breakdown, step_ns, _notes(run), account(run), verdict(run), together(run))
 
@@ -54,7 +54,7 @@ def _notes(run: Run) -> list[str]:
     )
     if run.spans["step"].count() and outside >= MIN_SHARE * captured_ns:
         notes.append(
-            f"Not judged: {duration(outside)} of idle time ({percent(outside, captured_ns)}) "
+            f"Not judged: {percent(outside, captured_ns)} of the recorded time is idle "
             "outside the steps, as when a profiler warms up."
         )
     if partial := sum(capture.digest.partial for capture in run.captures):

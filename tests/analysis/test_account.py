@@ -232,6 +232,62 @@ def test_the_host_call_of_each_gap_is_the_shortest_that_covers_most_of_it(tmp_pa
     assert found == list(map(plainly, gaps.starts, gaps.ends))
 
 
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "public/kineto/*",
+        "public/kineto/tracelens-inference/*",
+        "public/ascend-*/*",
+        "public/nsys-*/*/*.sqlite",
+        "public/ray/*",
+        "public/runs/*/",
+        "captured/verl-*",
+        "captured/ppo_*",
+        "captured/pairs/*/faulty",
+    ],
+)
+def test_real_runs_leave_little_unexplained(corpus, pattern):
+    paths = sorted(corpus.glob(pattern))
+    assert paths
+    for path in paths:
+        run = load(path)
+        for (pool,), rows in account(run).group_by("pool"):
+            assert rows.filter(cause="unexplained")["share"].sum() <= 0.05, (path, pool)
+            assert rows["share"].sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("path", "cause", "words"),
+    [
+        ("public/kineto/tracelens-h100", "compute", "28% matrix products"),
+        ("public/kineto/hta-alexnet", "host", "cudaDeviceGetStreamPriorityRange"),  # a call of 30 s
+        ("public/kineto/hta-nccl_parser_config", "launch", "Host-bound"),
+        ("public/kineto/hta-cpu_only", "comm", "waiting or transfer"),  # one rank of many
+        ("public/kineto/tracelens-inference/sglang_decode", "compute", "98% was not recorded"),
+        ("public/ascend-text/msinsight-level1", "wait_rank", "slower peer"),  # 4 ms of 106 are transit
+        ("public/ascend-db/msinsight-level0", "comm", "Communication-bound"),  # level 0 times no transit
+        ("captured/verl-faults", "wait_rank", "actor_update"),
+        ("captured/pairs/pipeline/fixed", "compute", "pipeline"),
+        ("captured/ppo_new_slow_runner2", "compute", "slower peer"),
+    ],
+)
+def test_the_verdicts_of_real_runs(corpus, path, cause, words):
+    found = verdict(load(corpus / path))
+    assert found.cause == cause
+    assert words in found.message
+
+
+def test_a_balanced_pipeline_waits_for_as_many_turns_as_it_has_further_stages(corpus):
+    rows = account(load(corpus / "captured/pairs/pipeline/fixed")).filter(phase="actor_update")
+    waiting_ns = rows.filter(cause="pipeline")["time_ns"].sum()
+    assert waiting_ns / rows["time_ns"].sum() == pytest.approx(3 / (12 + 3), abs=0.04)
+
+
+def test_a_wait_in_a_call_of_another_pool_is_a_wait_for_that_pool(corpus):
+    waiting = shares(load(corpus / "captured/pairs/disaggregated/faulty"), "train")
+    assert waiting["wait_pool"] > 0.1 > 10 * waiting["wait_rank"]
+
+
 def test_compute_and_copy_agree_with_the_expected_totals(corpus):
     """The steps leave out some work before and after them, which is measured here from the lane."""
     for path, totals in json.loads((corpus / "expected.json").read_text()).items():

@@ -47,11 +47,11 @@ def with_causes(run: Run, gaps: pl.DataFrame) -> pl.DataFrame:
 
 
 def _on_lane(run: Run, lane: Lane, gaps: Intervals) -> tuple[list[str], list[str]]:
-    times, queued, _ = recorded(run, lane)
+    times, own = recorded(run, lane)
     idle_causes = [cause for cause in causes.CAUSES if cause not in (causes.COMPUTE, causes.COPY)]
     most = np.argmax([times[cause].time_within(gaps.starts, gaps.ends) for cause in idle_causes], axis=0)
     keys = np.array(idle_causes)[most]
-    was_queued = (keys == causes.LAUNCH) & (queued.time_within(gaps.starts, gaps.ends) > 0)
+    was_queued = (keys == causes.LAUNCH) & (own.queued.time_within(gaps.starts, gaps.ends) > 0)
     asked = np.isin(keys, _ON_THE_HOST) & ~was_queued | lane.is_actor
     activities = iter(host_activities(run, lane, gaps.where(asked)))
     phases = np.append(lane.spans.phase, NONE)[locate(lane.spans.starts, lane.spans.ends, _middles_ns(gaps))]

@@ -26,8 +26,7 @@ _Evidence = tuple[str, Intervals]
 
 class Recorded(NamedTuple):
     times: dict[str, Intervals]  # in the order of CAUSES. `not_captured` lacks the time outside captures
-    queued: Intervals = NO_TIME  # the part of `launch` that a faster host would not shorten
-    paused: Intervals = NO_TIME  # and the part in longer gaps, such as an engine's between its iterations
+    own: IdleCauses = IdleCauses()  # what the lane's records say by themselves, which is finer
 
 
 @dataclass
@@ -86,7 +85,7 @@ def _recorded(run: Run, lane: Lane) -> Recorded:
         return Recorded(times)
     own = idle_causes(run, lane, idle)
     divide(idle, _of_a_device(run, lane, own), causes.UNEXPLAINED)
-    return Recorded(times, own.queued, own.unlaunched)
+    return Recorded(times, own)
 
 
 def _of_communication(run: Run, lane: Lane) -> Iterator[_Evidence]:

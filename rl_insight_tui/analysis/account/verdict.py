@@ -166,8 +166,8 @@ class _Sentence:
 
     def _is_mostly_queued(self) -> bool:
         found = evidence_at(self.run, self.pool, causes.LAUNCH)
-        times, queued, _ = recorded(self.run, found[0] if found else self.lanes[0])
-        return 2 * queued.total_ns > times[causes.LAUNCH].total_ns
+        times, own = recorded(self.run, found[0] if found else self.lanes[0])
+        return 2 * own.queued.total_ns > times[causes.LAUNCH].total_ns
 
     def _supplier(self, pool: str) -> str:
         lane = (evidence_at(self.run, pool, causes.WAIT_POOL) or self.lanes)[0]
