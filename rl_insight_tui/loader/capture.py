@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
+
 from rl_insight_tui.base.intervals import NO_TIME, Intervals
 from rl_insight_tui.base.problems import InputError, Problem
 from rl_insight_tui.frameworks.framework import PathFacts
@@ -37,6 +39,7 @@ class Capture:
     offset_ns: int  # turns the times of `digest`, `work` and `ranges` into epoch times
     ranges: Ranges
     source: Source
+    max_holes: int | None = None  # see holes.py
 
     @property
     def start_ns(self) -> int:
@@ -68,7 +71,15 @@ class Capture:
         if not self.digest.unknown:
             return NO_TIME
         with self.stored() as shard:
-            return Intervals(*shard.columns(self.digest.unknown, IntervalColumns))
+            holes = Intervals(*shard.columns(self.digest.unknown, IntervalColumns))
+        if self.max_holes is None:
+            return holes
+        # The first is where its collectives begin to be missing. The others are spread, to mark each phase.
+        part = np.arange(len(holes)) * self.max_holes // len(holes)
+        order = np.lexsort((-holes.lengths_ns, part))
+        keep = np.arange(len(holes)) == 0
+        keep[order[np.diff(part[order], prepend=-1) > 0]] = True
+        return holes.where(keep)
 
     @contextmanager
     def stored(self) -> Iterator[ShardReader]:

@@ -18,6 +18,7 @@ from rl_insight_tui.loader.cache.shard import CorruptShard
 from rl_insight_tui.loader.capture import Attachments, Capture, read_shard
 from rl_insight_tui.loader.discovery.selection import select
 from rl_insight_tui.loader.discovery.survey import SourceVersion, problem_of
+from rl_insight_tui.loader.holes import with_few_holes
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.loader.workers.backend import Backend, LocalBackend
 from rl_insight_tui.loader.workers.worker import Outcome
@@ -75,7 +76,8 @@ def load_captures(
         for result in loader.read(found, loaded, on_progress):
             loaded.add(result)
             results.append(result)
-        loaded.problems += loader.cache_problems
+        loaded.captures, limits = with_few_holes(loaded.captures)
+        loaded.problems += [*limits, *loader.cache_problems]
         if loaded.indexed:
             loader.trim_cache(results)
         return loaded

@@ -128,6 +128,7 @@ class Digest(msgspec.Struct):
     reconstructed: bool
     causes: Block  # CauseColumns
     unknown: Block | None  # IntervalColumns: time whose state the capture cannot tell. It holds no work
+    holes: int  # the stretches of `unknown`
     states_lost: bool  # all of it is unknown
     left_out: list[int]  # events whose duration cannot be true
     attachments: BlocksByKind = {}

@@ -142,6 +142,7 @@ class CaptureWriter:
             reconstructed=recording.reconstructed,
             causes=self._shard.columns(idle_causes(recording, tally, known)),
             unknown=self._intervals(known.unknown) if len(known.unknown) else None,
+            holes=len(known.unknown),
             states_lost=known.is_nothing,
             left_out=known.left_out.tolist(),
             attachments=self.attachments,
