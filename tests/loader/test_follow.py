@@ -90,7 +90,7 @@ def test_a_half_written_trace_waits_and_leaves_no_shard(tmp_path, cache_folder):
         for cut in (0, 30, -200, -60):
             file.write_text(text[:cut])
             watch.poll(), watch.poll()
-            assert watch.steps == [1] and t.problem_kinds(watch.run) == {"being_written": 1}
+            assert watch.steps == [1] and t.problem_kinds(watch.run) == {"being_written": 1, "no_rollout": 1}
         file.write_text(text)
         watch.poll(), watch.poll()
         assert watch.steps == [1, 2] and "being_written" not in t.problem_kinds(watch.run)
@@ -139,7 +139,7 @@ def test_a_line_that_stops_inside_its_last_number_waits(tmp_path):
         watch.poll()
         append(log, log_line(2).removesuffix("0.0\n"))
         watch.poll()
-        assert watch.steps == [1] and t.problem_kinds(watch.run) == {"being_written": 1}
+        assert watch.steps == [1] and t.problem_kinds(watch.run) == {"being_written": 1, "no_rollout": 1}
         append(log, "0.0\n")
         assert watch.poll() and watch.run.end_ns == 20 * 10**9 and not watch.run.problems
 

@@ -13,13 +13,13 @@ from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.columns import Columns
-from rl_insight_tui.render.charts.gpus import GpuRow, gpu_heading, gpu_rows, gpu_summary
+from rl_insight_tui.render.charts.gpus import gpu_heading, gpu_rows, gpu_summary
 from rl_insight_tui.render.charts.plots import SmallChart
 from rl_insight_tui.render.charts.steps import StepChart, chart_cells, labelled
 from rl_insight_tui.render.palette import PhaseColours
 
 _LEAST_STEP_LINES, _MOST_SMALL_LINES, _KEY_LINES, _MOST_KEYS = 5, 4, 3, 4
-_PHASES_NAMED = 4
+_AMPLE_STEP_LINES, _PHASES_NAMED = 12, 4
 _INKS = (palette.PLAIN, palette.ink(7))  # in turn, so that neighbours do not run together
 
 
@@ -116,10 +116,10 @@ class Board:
         return text
 
     def lines(self, view: ChartView, width: int, height: int) -> list[Text]:
-        """The step chart keeps a third of the lines. Asked keys, GPUs and the usual charts share the rest."""
+        """The step chart keeps half of a small screen. Asked keys, GPUs and the usual charts share the rest."""
         view = self._fitted(view)
         columns = Columns(view.first, view.count, chart_cells(width), view.cursor)
-        free = height - 1 - min(height - 1, max(_LEAST_STEP_LINES, height // 3))
+        free = height - 1 - min(height - 1, max(_LEAST_STEP_LINES, min(height // 2, _AMPLE_STEP_LINES)))
         asked: list[Text] = []
         for chart in filter(None, map(self._chart_of, view.keys)):
             lines = max(1, min(_KEY_LINES, free // len(view.keys) - 1))
@@ -158,7 +158,7 @@ class Board:
         """Inside a step that is several columns wide, time runs from left to right."""
         if not self._gpus or room < 2:
             return []
-        rows: list[GpuRow] = self._gpus
+        rows = used = [row for row in self._gpus if row.gpu.is_in_use]
         if len(rows) >= room:
             rows = sorted(rows, key=lambda row: not row.is_ours)[
                 : min(room - 1, max(1, sum(r.is_ours for r in rows)))
@@ -168,11 +168,12 @@ class Board:
         at = ints(places).clip(max=columns.first + columns.count - 1)
         edges_ns = starts_ns[at] + ints((places - at) * lengths_ns[at])
         step_ns = starts_ns[columns.cursor or 0] + ints([0, lengths_ns[columns.cursor or 0]])
-        left_out = len(self._gpus) - len(rows)
-        lines = [self._gpu_summary + Text(f" · {left_out} more GPUs" * bool(left_out), palette.DIM)]
+        counts = {"unused": len(self._gpus) - len(used), "more": len(used) - len(rows)}
+        left_out = "".join(f" · {count} {which}" for which, count in counts.items() if count)
+        lines = [self._gpu_summary + Text(left_out, palette.DIM)]
         for row in rows:
             use = row.use(step_ns)[0]
-            note = "" if row.is_ours else " other job?" if row.gpu.is_in_use else " unused"
+            note = "" if row.is_ours else " other job?"
             name = Text(row.label + note, palette.PLAIN if row.is_ours else palette.DIM)
             cells = columns.line(*row.cells(edges_ns, self._colours))
             lines.append(labelled(width, name, "-" if np.isnan(use) else percent(use), "sampled", cells))

@@ -47,7 +47,7 @@ def test_the_cursor_shows_one_steps_values_in_every_chart(cli):
     )
     assert f"response max {logged['response_length/max']:,.0f}" in words
     assert f" {logged['rollout/preempted_requests']:.0f} GPU use" in words
-    assert "gpu2 other job?" in words and "gpu3 unused" in words
+    assert "gpu2 other job?" in words and "gpu3" not in words
     assert board.step(board.next_outlier(view, 1)) == 45
 
 

@@ -112,7 +112,7 @@ def test_slimes_console_lines(cli, tmp_path):
     lines[3] = lines[3].replace("}", "}\x1b[32m [repeated 3x across cluster]")
     path = put(tmp_path / "train.log", "".join(lines)[:-3])
     assert steps(cli, path) == dict.fromkeys((0, 1), (10, CASES["slime"][2]))
-    assert list(problem_kinds(load(path))) == ["truncated"]
+    assert list(problem_kinds(load(path))) == ["truncated", "open_step"]
 
 
 def test_an_unknown_framework_has_its_series_and_the_users_map_gives_it_phases(cli, tmp_path, monkeypatch):

@@ -86,7 +86,7 @@ def test_every_spelling_gives_the_same_steps(cli, log, tmp_path):
 
 def test_standard_input(cli, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(line(3).encode())))
-    assert cli("triage", "-").out.startswith("stdin (reconstructed) · 1 lane · step 3 · 10.0 s")
+    assert "\nstdin (reconstructed) · 1 lane · step 3 · 10.0 s" in cli("triage", "-").out
 
 
 def test_with_no_step_timer_a_step_is_its_phases(cli, log):
@@ -225,7 +225,7 @@ async def test_the_explorer_explains_a_timer_and_leads_to_its_worst_step():
         await open_table(pilot, "Timers")
         await press(pilot, *([] if pilot.app.session.panes.in_tables else ["tab"]), "down", "down")
         assert "Scoring the responses" in screen_text(pilot.app)
-        await press(pilot, "enter")
+        await press(pilot, "enter", "v")
         assert "step 17 · reward" in screen_text(pilot.app)
 
 
