@@ -42,8 +42,10 @@ def timer_log(
         found[late].times_ns = (series.at(columns[late], steps + 1) * 1e9).round().tolist()
     if not columns:
         whole, nested = Timer(_CLOCK_KEY, STEP, (clock.values * 1e9).round().tolist()), list[Timer]()
+        stride = round(typical(np.diff(steps).astype(np.float64)))
+        covers = f", which covers {stride:,} of the run's steps" * (stride > 1)
         notes.append(
-            "No timer is known, so a step is the time since the one before. "
+            f"No timer is known, so a step's time is that since the last logged one{covers}. "
             "Name its timers under [timers] in the config to see phases."
         )
     else:
@@ -120,9 +122,9 @@ def _timed_rows(
 
 
 def _clock_column(series: Series) -> Column:
-    """Seconds a step, between the rows of the key that is logged most often."""
+    """The seconds between the rows of the key that is logged most often."""
     rows = max((column.rows for column in series.columns), key=len, default=np.zeros(0, np.int32))
-    took_s = np.diff(series.times_s[rows]) / np.diff(series.steps[rows])
+    took_s = np.diff(series.times_s[rows])
     usable = (took_s > 0) & (took_s <= timers.MAX_TIME_NS / 1e9)
     return Column.of(_CLOCK_KEY, rows[1:][usable], took_s[usable])
 

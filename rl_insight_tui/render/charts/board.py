@@ -116,7 +116,7 @@ class Board:
         return text
 
     def lines(self, view: ChartView, width: int, height: int) -> list[Text]:
-        """The step chart keeps half of a small screen. Asked keys, GPUs and the usual charts share the rest."""
+        """The step chart keeps half of a small screen. Asked keys, GPUs and other charts share the rest."""
         view = self._fitted(view)
         columns = Columns(view.first, view.count, chart_cells(width), view.cursor)
         free = height - 1 - min(height - 1, max(_LEAST_STEP_LINES, min(height // 2, _AMPLE_STEP_LINES)))

@@ -1,5 +1,6 @@
 """A row for each sampled GPU, and their use by phase."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,7 +20,7 @@ from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.columns import EIGHTHS, running
 from rl_insight_tui.render.palette import PhaseColours
 
-_UNUSED = "·"
+_UNUSED, _PHASES_NAMED = "·", 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +85,15 @@ def gpu_heading(log: Log) -> str:
 
 
 def gpu_summary(log: Log, colours: PhaseColours) -> Text:
+    spent_ns = Counter[str | None]()
+    for part in parts_of(log):
+        spent_ns[part.phase] += int(part.took_ns.sum())
+    by_phase = use_by_phase(log)
+    longest = sorted(by_phase, key=lambda each: -spent_ns[each[0]])[:_PHASES_NAMED]
     figures = (
         Text.assemble((palette.short_name(phase), colours.ink(phase)), f" {percent(use)}")
-        for phase, use in use_by_phase(log)
+        for phase, use in by_phase
+        if (phase, use) in longest
     )
     return Text(", ").join(figures)
 

@@ -15,7 +15,7 @@ from rl_insight_tui.render.clipping import clip
 from rl_insight_tui.render.palette import PhaseColours
 
 SCALE_CELLS, _VALUE_CELLS = 9, 8
-_FILLS, _SMALL_FILL, _NO_PHASE_FILL = "█▓▒", "■", "░"  # so that the stack can be read without colour
+_FILLS, _SMALL_FILL, _NO_PHASE_FILL = "█▓▒", "▇", "░"  # so that the stack can be read without colour
 _LEAST_NAMED_SHARE = 0.005
 
 
