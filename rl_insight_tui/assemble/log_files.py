@@ -117,14 +117,14 @@ def _steps_redone(old: LogFiles, new: LogFiles) -> float | None:
     one, other = old.main, new.main
     if one.trust != other.trust or after[0] <= max(before[0], 1):
         return None
-    if np.isnan(after_s[0]):
+    if np.isnan(after_s).all():
         names = {(part.path.parent, _ROTATION.sub("", part.path.name)) for part in (one, other)}
         return abs(float(before[-1] + 1 - after[0])) if len(names) == 1 else None
     if one.rows.format == wandb.NAME:
         is_named_alike = one.rows.run_name == other.rows.run_name != ""
     else:
         is_named_alike = other.name.startswith(old.parts[0].name)
-    goes_on = after[0] <= before[-1] + 1 and after_s[0] > before_s[-1]
+    goes_on = after[0] <= before[-1] + 1 and np.nanmin(after_s) > np.nan_to_num(before_s).max()
     return float(before[-1] + 1 - after[0]) if is_named_alike and goes_on else None
 
 
@@ -174,7 +174,7 @@ def log_files(parts: Sequence[Part], problems: list[Problem]) -> list[LogFiles]:
     logs = _by_place(parts)
     untimed = [log for log in logs if not log.timer_keys]
     logs = _joined([log for log in logs if log.timer_keys], _writers_apart_s)
-    logs.sort(key=lambda log: (np.nan_to_num(log.longest[1][0]), log.longest[0][0]))
+    logs.sort(key=lambda log: (np.nan_to_num(log.longest[1]).max(), log.longest[0][0]))
     launches = _joined(logs, _steps_redone)
     forms = _joined(sorted(launches, key=lambda log: -log.main.trust), _steps_not_shared)
     holder = {part: log for log in forms for part in log.parts}

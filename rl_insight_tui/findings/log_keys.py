@@ -111,6 +111,8 @@ class KeyLosses:
             message += (
                 f", which itself pauses for {percent(mean(idle))} of its time" if mean(idle) >= 0 else ""
             )
+            if (tools_ns := mean(rollout.tools_mean_ns)) >= thresholds.TOOLS_SHARE * mean(self._step_ns):
+                message += f"; the mean trajectory waits {duration(tools_ns)} for tools"
             if rollout.at_cap >= thresholds.MANY_AT_CAP:
                 message += f"; {percent(rollout.at_cap)} of responses run to the length limit"
             yield self._loss(

@@ -19,7 +19,7 @@ from rl_insight_tui.loader.cache import folder as cache
 from rl_insight_tui.loader.options import LoadOptions
 from sample_traces import log_writers as write
 from tests import traces as t
-from tests.screens import explore, press, screen_text, settle
+from tests.screens import explore, open_table, press, screen_text, settle
 
 FAULTS = t.SAMPLES / "verl_faults" / "profile"
 
@@ -237,6 +237,7 @@ async def test_expert_dumps_alone_keep_the_explorer_open(tmp_path, monkeypatch):
             if action.name not in ("quit", "help", "palette"):
                 app.perform(action)
                 await settle(pilot)
+        await open_table(pilot, "Experts")
         assert app.is_running and "Experts" in screen_text(app)
 
 

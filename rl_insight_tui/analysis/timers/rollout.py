@@ -53,7 +53,10 @@ class Rollout:
 
     @property
     def has_tail(self) -> bool:
-        return mean(self.engine_max_ns) >= thresholds.TAIL_FACTOR * mean(self.engine_mean_ns) > 0
+        slowest_ns = mean(self.engine_max_ns)
+        # A trajectory that far outlasts the step's generation ran in the background.
+        is_waited_for = slowest_ns <= thresholds.TAIL_FACTOR * mean(self.generation_ns + self.wait_ns)
+        return is_waited_for and slowest_ns >= thresholds.TAIL_FACTOR * mean(self.engine_mean_ns) > 0
 
     def tail_ns(self) -> Floats | None:
         """At most what generation would gain if every trajectory took the mean time."""

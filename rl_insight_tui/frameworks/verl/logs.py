@@ -47,7 +47,9 @@ LOGS = LogRules(
     background=("wait_for_enough_samples", "generate_async", "sync_rollout_weights"),
     occasional={"testing": "validation", "save_checkpoint": "checkpoint"},
     profiler=("start_profile", "stop_profile"),
-    async_key=re.compile(r"fully_async/|timing_s/(?:generate_async|switch_wait|timing_s/param_sync)$"),
+    async_key=re.compile(
+        r"fully_async/|timing_s/(?:generate_async|switch_wait|wait_for_enough_samples|timing_s/param_sync)$"
+    ),
     keys={
         Key.THROUGHPUT: ("perf/throughput",),
         Key.TOKENS: ("perf/total_num_tokens",),

@@ -55,6 +55,7 @@ def causes(run):
     [
         (engine(20, 58), [("long_tail", 38)]),
         (engine(50, 58), []),
+        (engine(90, 200), []),
         (
             engine(18, 20) | {LOOP + "tool_calls/mean": 5, LOOP + "slowest/tool_calls": 45},
             [("tool_wait", 40)],

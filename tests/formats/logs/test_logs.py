@@ -231,7 +231,7 @@ async def test_the_explorer_explains_a_timer_and_leads_to_its_worst_step():
 
 async def test_a_mark_narrows_the_timers(log):
     paths = SAMPLES / "verl_faults/profile", log([line(2)]), log([line(70)], "other.log")
-    async with explore(*paths, size=(100, 50)) as pilot:
+    async with explore(*paths, size=(100, 70)) as pilot:
         await open_table(pilot, "Timers")
         assert screen_text(pilot.app).count("(unaccounted)") == 2
         await press(pilot, "tab", "m", "l", "l", "m")  # in step 1, which the log lacks

@@ -97,6 +97,13 @@ def test_a_run_that_resumes_is_one_and_another_experiment_is_not(tmp_path, name,
         assert len(found) == logs and (logs == 2 or found == [{1: 10, 2: 10, 3: 11, 4: 11}])
 
 
+def test_a_killed_run_whose_last_step_is_only_printed_resumes_too(tmp_path):
+    killed = wandb(tmp_path, {1: timers(), 2: timers()}, "one", name="a")
+    put(killed / "files/output.log", write.verl_line(3, timers()))
+    wandb(tmp_path, {4: timers(11)}, "two", T0 + 900, "a")
+    assert lengths(tmp_path) == [{1: 10, 2: 10, 3: 10, 4: 11}]
+
+
 def test_the_writers_of_one_id_are_merged_by_their_own_step(cli, tmp_path):
     trainer = {
         "perf/train_wait_time": 7,
