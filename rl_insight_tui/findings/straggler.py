@@ -104,6 +104,12 @@ class _Phase(SlowRanks):
                 named += [each] * (each.lead_ns >= group.noise_ns or self.is_habit(each))
             elif self.is_no_accident(group, each, [each for each in plain if not each.is_stage]):
                 named.append(each)
+        # Long sequences slow every stage that they pass through, and a slow device only its own.
+        by_data = [
+            each for each in suspects if not each.is_stage and each.is_clear and not self.is_habit(each)
+        ]
+        if {self.stages.get(each.parts[0].lane.label) for each in by_data} >= set(self.stages.values()):
+            named = [each for each in named if each not in by_data]
         left = self._waits(group, named) if named else {}
         while named:
             each = named[-1]

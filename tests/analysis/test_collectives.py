@@ -64,7 +64,7 @@ def test_calls_that_were_not_made_together_stay_unmatched(tmp_path, cli, host):
     other_ends = (1500, 1900, 3800, 4100, 6400)
     ranks = ([t.nccl(end - 100, end) for end in ends] for ends in (ENDS, other_ends))
     assert matched(tmp_path, *ranks, host=host).is_empty()
-    assert "Unsure" in cli("triage", tmp_path).out
+    assert "waiting or transfer" in cli("triage", tmp_path).out
 
 
 def test_with_ranks_missing_a_match_is_not_complete(tmp_path):

@@ -95,6 +95,11 @@ def test_stages_on_hosts_with_their_own_clocks(tmp_path, ahead_us, named):
     )
 
 
+@pytest.mark.parametrize("seed", [15, 17, 19])
+def test_long_sequences_in_one_pipeline_make_none_of_its_ranks_slow(tmp_path, seed):
+    assert blamed(Schedule(2, 2, micro_batches=4, steps=2, uneven=2, seed=seed).run(tmp_path)) == []
+
+
 def test_all_to_alls_in_bare_sendrecv_kernels_are_no_pipeline(tmp_path):
     for rank in range(4):
         events = [t.annotation("actor_update", 0, 606_000)]
