@@ -32,9 +32,6 @@ UNEVEN_ROUNDS = 0.15  # the slowest rank's lead over the mean; jitter among a hu
 IMBALANCE_SHARE_OF_PHASE = 0.05  # less waiting is within the jitter of a phase
 ONE_CAUSE_SHARE = 0.45  # if one rank or one round has more of the unevenness, it is a straggler or a tail
 
-# late_start
-LATE_START_SHARE = 0.5  # of the first wait; with less, the rank was late for another reason
-
 # long_tail
 TAIL_LEAD = 0.1  # over the median rank's own time; twice the jitter of healthy ranks
 TAIL_FACTOR_OF_MOST = 1.5  # over the quickest quarter, when the median rank is itself late

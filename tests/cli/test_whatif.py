@@ -113,3 +113,8 @@ def test_ray_actors_cannot_be_replayed(cli):
 def test_a_table_of_phases_has_barriers_too(cli):
     (finding,) = cli.json("triage", SAMPLES / "phase_table")["findings"]
     assert finding["step_ns"] - finding["estimated_step_ns"] == pytest.approx(500 * MS, rel=0.1)
+
+
+def test_a_driver_that_only_watches_does_not_hold_the_step(cli):
+    saved_ns = [each["saves_ns"] for each in cli.json("triage", SAMPLES / "verl_nsight")["findings"]]
+    assert saved_ns == pytest.approx([500 * MS, 8 * 20 * MS], rel=0.02)

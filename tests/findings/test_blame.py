@@ -157,13 +157,12 @@ def test_ranks_that_take_turns_at_being_last_are_an_imbalance(tmp_path, cli):
     assert "balanced" not in cli("triage", tmp_path).out
 
 
-def test_a_capture_that_opens_late_is_named_but_not_priced(tmp_path):
+def test_a_capture_that_opens_late_makes_no_rank_slow(tmp_path):
     def events_of(rank):
         start = 30 * (rank == 3)
         return [phase(start, 100), work(start, start + 10), call(start + 10, 41), work(41, 99), call(99, 100)]
 
-    (finding,) = find(run_of(tmp_path, events_of))
-    assert (finding.kind, finding.ranks, finding.saves_ns) == ("late_start", (3,), None)
+    assert find(run_of(tmp_path, events_of)) == []
 
 
 def test_the_profilers_own_cost_is_no_stall(tmp_path):

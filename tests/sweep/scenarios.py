@@ -1,6 +1,7 @@
 """One scenario per seed. The seed picks the planted kinds in turn, and everything else at random."""
 
 import random
+from dataclasses import replace
 
 import simulator as sim
 from simulator.faults import ROLLOUT, TRAINING_PHASES
@@ -17,8 +18,19 @@ KINDS = (
     "slow_step",
     "clock_skew",
 )
-CASES = (*KINDS, "two faults", "healthy", "healthy")
+CASES = (*KINDS, "two faults", "healthy", "healthy", "pipeline", "trainers")
 PAIRED = ("long_tail", "straggler", "stall", "bubble")
+TRAINERS = (
+    dict(trainer="colocate_async"),
+    dict(trainer="separate_async", placement="separate", rounds=2),
+    dict(trainer="one_step_off", placement="separate"),
+    dict(trainer="fully_async", placement="separate"),
+    dict(critic="profiled"),
+    dict(lora=True),
+    dict(engine_capture="window"),
+    dict(engine_export_share=0.3),
+)
+SLIGHT_FACTORS = (1.05, 1.1, 1.15, 1.2)
 # Large runs take long to write and read, so they come less often.
 RANK_WEIGHTS = {2: 5, 4: 7, 8: 7, 16: 4, 32: 2, 64: 1, 128: 1}
 
@@ -29,6 +41,8 @@ def case_of(seed):
 
 def scenario_of(seed, max_ranks=128):
     dice, case = random.Random(seed), case_of(seed)
+    if case in ("pipeline", "trainers"):
+        return _other_layout(case, dice, seed, max_ranks)
     kinds = dice.sample(PAIRED, 2) if case == "two faults" else [case] if case in KINDS else []
     sizes = [size for size in RANK_WEIGHTS if size <= max_ranks]
     ranks = dice.choices(sizes, [RANK_WEIGHTS[size] for size in sizes])[0]
@@ -60,6 +74,24 @@ def scenario_of(seed, max_ranks=128):
     return sim.Scenario(**options, faults=tuple(faults))
 
 
+def _other_layout(case, dice, seed, max_ranks):
+    """A pipeline, or another of verl's trainers, with a straggler in two runs of three."""
+    ranks = dice.choice([size for size in (4, 8, 16) if size <= max_ranks])
+    if case == "pipeline":
+        options = dict(pipeline_stages=dice.choice((2, 4)), detail=sim.Detail(1, 8, 4))
+    else:
+        options = dice.choice(TRAINERS)
+    straggler = sim.Straggler(rank=dice.randrange(ranks), factor=dice.uniform(1.3, 2), phase="actor_update")
+    faults = (straggler,) * (dice.random() < 2 / 3)
+    return sim.Scenario(seed=seed, ranks=ranks, hosts=dice.choice((1, 2)), steps=3, **options, faults=faults)
+
+
+def slight_scenario(seed, factor, max_ranks=128):
+    """The straggler's runs, with that strength."""
+    scenario = scenario_of(seed * len(CASES) + CASES.index("straggler"), max_ranks)
+    return replace(scenario, faults=(replace(scenario.faults[0], factor=factor),))
+
+
 def _fault(kind, dice, rank, options):
     steps, phase = options["steps"], dice.choice(TRAINING_PHASES)
     one_step = (dice.randint(1, steps),)
@@ -74,7 +106,9 @@ def _fault(kind, dice, rank, options):
         where = dice.choice((ROLLOUT, *TRAINING_PHASES))
         return sim.Stall(rank=rank, steps=one_step, phase=where, duration_ns=dice.randint(80, 300) * MS)
     if kind == "bubble":
-        return sim.Bubble(steps=some_steps, before=phase, duration_ns=dice.randint(60, 200) * MS)
+        return sim.Bubble(
+            steps=some_steps, before=dice.choice(TRAINING_PHASES[1:]), duration_ns=dice.randint(60, 200) * MS
+        )
     if kind == "launch_bound":
         scale = max(1, options["ranks"] // 8) ** 0.5 * 2  # fewer events, for large runs
         times = dict(kernel_ns=int(min(50_000 * scale, 250_000)), gap_ns=int(80_000 * scale))

@@ -22,6 +22,8 @@ def score(scenario, folder):
     findings = find(load(folder))
     if scenario.clock_offsets_ns:  # true, but the backdrop and not the planted cause
         findings = [finding for finding in findings if finding.kind != "clock_skew"]
+    if scenario.pipeline_stages > 1:  # likewise
+        findings = [finding for finding in findings if finding.kind != "pipeline_bubble"]
     top = findings[: len(truth.faults)]
     named = all(any(names(finding, fault) for finding in top) for fault in truth.faults)
     guilty = {lane for fault in truth.faults if fault.kind in BLAMING for lane in lanes_of(fault)}

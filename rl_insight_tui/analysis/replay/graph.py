@@ -10,6 +10,7 @@ from rl_insight_tui.analysis.ranks.calls import runs_of
 from rl_insight_tui.analysis.ranks.evidence import evidence_of
 from rl_insight_tui.analysis.replay.longest_path import Floats, LongestPath
 from rl_insight_tui.analysis.replay.meetings import Meeting, members_of
+from rl_insight_tui.analysis.replay.pace import pace_of
 from rl_insight_tui.analysis.replay.pieces import Pieces, cut, inside_legs, legs_of
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.memo import once_each
@@ -20,7 +21,7 @@ _CUT_BY = ("start_ns", "end_ns", "need_ns", "waits", "is_blocked", "is_hidden")
 
 def can_replay(run: Run) -> bool:
     """A log has no meetings, and those of Ray actors are not recorded."""
-    return any(len(lane.spans) and not (lane.is_actor or lane.reconstructed) for lane in run.lanes)
+    return bool(pace_of(run).lanes)
 
 
 @once_each

@@ -11,6 +11,7 @@ from rl_insight_tui.analysis.ranks.calls import runs_of
 from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
 from rl_insight_tui.analysis.replay import thresholds
+from rl_insight_tui.analysis.replay.pace import pace_of
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
 
 
@@ -145,7 +146,7 @@ def _standing(frame: pl.DataFrame, kind: Meeting) -> pl.DataFrame:
 def _barriers(evidence: Evidence) -> pl.DataFrame:
     """A pool meets after a phase if none of its lanes went on before the last had finished."""
     run = evidence.run
-    lanes = [lane for lane in run.lanes if not (lane.is_actor or lane.reconstructed)]
+    lanes = [lane for lane in pace_of(run).lanes if lane.pool not in pace_of(run).never_pausing]
     known = pl.DataFrame(
         [(lane.label, lane.pool, noise_ns(lane)) for lane in lanes],
         {"lane": pl.String, "pool": pl.String, "noise_ns": pl.Int64},
@@ -232,6 +233,8 @@ def _handovers(evidence: Evidence) -> pl.DataFrame:
     rows: list[tuple[int, int, int, int, bool]] = []
     numbers = evidence.run.lane_numbers
     for meeting, handover in enumerate(pools.handovers(evidence)):
+        if handover.supplier in pace_of(evidence.run).never_pausing:
+            continue
         finishes = []
         for lane in evidence.pools[handover.supplier]:
             offset_ns, spans = evidence.offset_ns(lane), lane.spans

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from rl_insight_tui.analysis.ranks.calls import runs_of
 from rl_insight_tui.analysis.replay.meetings import Meeting
+from rl_insight_tui.analysis.replay.pace import pace_of
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints, locate
 from rl_insight_tui.store.run import NONE, Lane, Run
 
@@ -35,10 +36,10 @@ class Legs(NamedTuple):
 
 
 def legs_of(run: Run, members: pl.DataFrame) -> Legs:
+    labels = [lane.label for lane in pace_of(run).lanes]
     bounds = run.lane_steps
-    if bounds.is_empty():
+    if bounds.filter(pl.col("lane").is_in(labels)).is_empty():
         bounds = run.spans.group_by("lane").agg(pl.min("start_ns"), pl.max("end_ns"), step=NONE)
-    labels = [lane.label for lane in run.lanes if not (lane.is_actor or lane.reconstructed)]
     ended_ns = pl.col("end_ns").cum_max().shift().over("number")
     waits = members.filter(pl.col("kind") == Meeting.HANDOVER, "waits")
     legs = (

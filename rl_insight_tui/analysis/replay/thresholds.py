@@ -8,6 +8,9 @@ BLOCKING_SHARE = 0.1  # with less compute under a call, the lane was blocked in 
 HOST_POSTING_NS = 20_000_000  # the operator that posts a call overlaps it, on a busy host for this long
 QUEUED_NS = 20_000  # a kernel that begins this soon after another on its stream was queued behind it
 
+# Pools
+STARVED_SHARE = 0.05  # of the step, idle between phases; two pools never keep exactly the same pace
+
 # Changes
 MORE_CALLS_FACTOR = 1.1  # over its peers' number, a lane's calls grow with its work, as in decoding
 UNKNOWN_COMM_SHARE = 0.01  # of the step; if more may be waiting, free communication is only a bound
