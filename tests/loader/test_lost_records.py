@@ -110,6 +110,23 @@ def test_a_kernel_that_outlasts_its_stream_is_left_out(tmp_path, n, end):
     assert "comm" not in read_events(run)["kind"] and read_collectives(run).is_empty()
 
 
+def test_the_last_kernel_of_a_stream_cannot_far_outlast_the_profiler(tmp_path):
+    run = load(tmp_path, overrun(1500 * MS, 9))
+    assert losses(run) == {"overrun_kernel": 1} and in_ms(run, run.lanes[0].timeline.unknown) == [(91, 101)]
+
+
+def test_the_time_before_a_stray_kernel_is_not_idle(tmp_path):
+    run = load(tmp_path, [*ten_kernels(), t.kernel(400 * MS, 401 * MS)])
+    assert in_ms(run, run.lanes[0].timeline.unknown) == [(101, 400)] and not losses(run)
+
+
+def test_operators_do_not_stand_in_for_kernels_that_were_cut_off(tmp_path):
+    events = [e for e in ten_kernels() if e["cat"] in ("cpu_op", "user_annotation")]
+    text = json.dumps({"deviceProperties": [{"name": "H100"}], "traceEvents": events})
+    run = t.load(t.write(tmp_path / "rank0.json", text[:-30]))
+    assert "no_device_records" in losses(run) and not run.has_states and run.phases == ("actor_update",)
+
+
 def test_an_overlap_of_microseconds_stays(tmp_path):
     run = load(tmp_path, overrun(41 * MS + 20))
     assert not run.problems and run.lanes[0].timeline.overlap.total_ns == 20 * t.US

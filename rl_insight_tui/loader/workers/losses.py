@@ -43,7 +43,7 @@ def what_is_known(
         known = _as_recorded(tally, launch_times.device_work(recorded))
         known.end_ns = max(known.start_ns, min(known.end_ns, origin.end_ns or known.end_ns))
     else:
-        known = _judged(recorded, recording.partial, tally, launch_times, problems)
+        known = _judged(recorded, recording, tally, launch_times, problems)
     known.is_nothing |= EVERYTHING in recording.unknown
     stated = known.extent if known.is_nothing else Intervals.of(*ints(recording.unknown).reshape(-1, 2).T)
     known.states, known.busy = [state - stated for state in known.states], known.busy - stated
@@ -59,9 +59,9 @@ def _as_recorded(tally: Tally, device: DeviceWork) -> Known:
 
 
 def _judged(
-    recorded: Events, is_cut: bool, tally: Tally, launch_times: LaunchTimes, problems: ProblemLog
+    recorded: Events, recording: Recording, tally: Tally, launch_times: LaunchTimes, problems: ProblemLog
 ) -> Known:
-    span = tally.time_of(Kind.PROFILER)
+    span, is_cut = tally.time_of(Kind.PROFILER), recording.partial
     left_out, overrun = _overruns(recorded, tally.track_of_label, span, problems)
     known = _as_recorded(tally, launch_times.device_work(recorded.without(left_out)))
     busy = known.busy
@@ -69,8 +69,7 @@ def _judged(
         others_ns = (each.end_ns.max(initial=0) for each in (known.device.events, *tally.ranges))
         ends_ns = (each.ends.max(initial=0) for each in (span, *tally.host_calls))
         known.left_out, known.end_ns = left_out, int(max(*others_ns, *ends_ns))
-    if len(span):
-        _end_with_profiler(known, int(span.ends[-1]), busy, problems)
+    stopped = _after_the_stop(known, int(span.ends[-1]), problems) if len(span) else NO_TIME
     calls = _calls_with_no_work(Events.join(tally.calls), tally, recorded)
     if tally.host_only and len(calls.event):
         cause = "the file is cut short" if is_cut else "check that the profiler can trace the device"
@@ -80,9 +79,14 @@ def _judged(
         )
         problems.add("no_device_records", message, Severity.LOSS, len(calls.event))
         known.is_nothing = True
+    elif tally.host_only and is_cut and recording.identity.device_name and not len(span):
+        message = "it is cut before the records of its device, so this capture has phases and no states"
+        problems.add("no_device_records", message, Severity.LOSS)
+        known.is_nothing = True
     else:
         lost = [
             overrun,
+            stopped,
             _lost_kernels(calls, known, busy, problems),
             _backlog(known, busy, problems),
             _after_the_cut(known, busy) if is_cut else NO_TIME,
@@ -113,25 +117,31 @@ def _overruns(work: Events, tracks: Ints, span: Intervals, problems: ProblemLog)
         return ints(rows[is_behind & (end_ns[rows] - end_ns[later] > thresholds.MIN_OVERRUN_NS)])
 
     rows = outlasts(np.flatnonzero(end_ns[:-1] > end_ns[1:]), 1)
-    if not len(rows):
-        return rows, NO_TIME
-    past_the_span = rows[end_ns[rows] > span.ends[-1]] if len(span) else rows[:0]
-    rows = np.union1d(past_the_span, outlasts(rows, thresholds.MIN_OVERRUN_KERNELS))
-    message = "kernels that claim to outlast later ones of their stream were left out; their time is unknown"
-    problems.add("overrun_kernel", message, Severity.LOSS, len(rows))
-    return work.event[order[rows]], Intervals.of(work.start_ns[order[rows]], work.start_ns[order[rows + 1]])
+    stop_ns = int(span.ends[-1] if len(span) else end_ns.max())
+    is_overrun = np.zeros(len(order), dtype=bool)
+    is_overrun[rows[end_ns[rows] > stop_ns]] = True
+    is_overrun[outlasts(rows, thresholds.MIN_OVERRUN_KERNELS)] = True
+    # The last of a stream has none to cover. But a profiler waits for the device before it stops.
+    start_ns, is_last = work.start_ns[order], np.append(track[1:] != track[:-1], True)
+    beyond_ns = max(span.total_ns, thresholds.MIN_LONE_OVERRUN_NS)
+    is_overrun |= is_last & (start_ns < stop_ns) & (end_ns - stop_ns > beyond_ns)
+    until_ns = np.where(is_last, stop_ns, np.roll(start_ns, -1))
+    message = "kernels whose duration cannot be true were left out, and their time is not counted"
+    problems.add("overrun_kernel", message, Severity.LOSS, int(is_overrun.sum()))
+    return work.event[order[is_overrun]], Intervals.of(start_ns[is_overrun], until_ns[is_overrun])
 
 
-def _end_with_profiler(known: Known, stop_ns: int, busy: Intervals, problems: ProblemLog) -> None:
-    """Some threads are still traced after the device no longer is."""
-    end_ns = min(known.end_ns, int(busy.ends.max(initial=stop_ns)))
-    if known.end_ns - end_ns > thresholds.MIN_STRAY_NS:
+def _after_the_stop(known: Known, stop_ns: int, problems: ProblemLog) -> Intervals:
+    """Some threads are still traced when the device no longer is. The capture ends with its last work."""
+    silent = (Intervals.between(stop_ns, known.end_ns) - known.busy).at_least(thresholds.MIN_STRAY_NS)
+    if len(silent):
         message = (
-            f"events go on for {duration(known.end_ns - end_ns)} after the profiler stopped; "
-            "that time is not counted"
+            f"events go on for {duration(known.end_ns - stop_ns)} after the profiler stopped; "
+            "of that time, only recorded work is counted"
         )
         problems.add("after_profiler_stop", message, Severity.NOTE)
-    known.end_ns = end_ns
+    known.end_ns = min(known.end_ns, int(known.busy.ends.max(initial=stop_ns)))
+    return silent
 
 
 def _calls_with_no_work(calls: Events, tally: Tally, work: Events) -> Events:

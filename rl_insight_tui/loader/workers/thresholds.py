@@ -16,3 +16,4 @@ ROUNDING_NS = 1_000  # older traces give whole microseconds, so neighbours may o
 MIN_STRAY_NS = 1_000_000  # events often outlast the profiler's own span by less
 MIN_OVERRUN_NS = 1_000_000  # kernels of one stream really do overlap by microseconds
 MIN_OVERRUN_KERNELS = 3  # of later launches, which a kernel inside the profiler's span must cover
+MIN_LONE_OVERRUN_NS = 100_000_000  # past the profiler's span, and as long as it, if it covers no others
