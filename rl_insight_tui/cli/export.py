@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 
 FORMATS = ("parquet", "perfetto", "csv", "rl-insight", "html", "svg", "png")
 _WHOLE_RUN = ("parquet", "perfetto")
-TABLES = ("events", "phases", "gaps", "lanes", "findings")
+# As in `export.tables`, which is too slow to import for `--help`.
+TABLES = (
+    *("events", "gaps", "phases", "lanes", "findings", "account", "metrics"),
+    *("ops", "classes", "gemms", "collectives", "syncs", "rollouts"),
+)
 _FORMAT_OF_SUFFIX = {f".{name}": name for name in ("parquet", "csv", "html", "svg", "png")} | {
     ".json": "perfetto",
     ".json.gz": "perfetto",
@@ -122,7 +126,6 @@ def _write(args: argparse.Namespace, run: "Run", shown: "Run", file: BinaryIO) -
 
 
 def _table(name: str, run: "Run", shown: "Run") -> Iterable["pl.DataFrame"]:
-    from rl_insight_tui.analysis.summary import by_lane
     from rl_insight_tui.export import tables
     from rl_insight_tui.findings.model import findings_frame
 
@@ -130,9 +133,7 @@ def _table(name: str, run: "Run", shown: "Run") -> Iterable["pl.DataFrame"]:
         return tables.event_frames(shown)
     if name == "findings":
         return [findings_frame(_findings(run, shown))]
-    if name == "gaps":
-        return [tables.gaps(shown)]
-    return [by_lane(shown) if name == "lanes" else tables.phases(shown)]
+    return [tables.table(shown, name)]
 
 
 COMMAND = Command(

@@ -65,7 +65,7 @@ def _run(args: argparse.Namespace) -> int:
 
 COMMAND = Command(
     "query",
-    "run SQL over a run's events, phases, gaps, lanes and findings",
+    "run SQL over a run's events, phases, gaps, account and other tables",
     'query "SELECT lane, SUM(idle_ns) / 1e9 AS idle_s FROM phases GROUP BY lane" outputs/profile',
     _add_arguments,
     _run,

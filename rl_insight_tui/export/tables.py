@@ -108,11 +108,12 @@ def query(run: Run, sql: str) -> pl.DataFrame:
         tables = {"events": events.with_columns(detail_columns(run)).drop("event")}
         for name in TABLES[1:]:
             is_used = re.search(rf"\b{name}\b", sql, re.IGNORECASE)
-            tables[name] = _table(run, name, sql).lazy() if is_used else pl.LazyFrame()
+            tables[name] = table(run, name, sql).lazy() if is_used else pl.LazyFrame()
         return pl.SQLContext(tables).execute(sql, eager=False).collect()
 
 
-def _table(run: Run, name: str, sql: str) -> pl.DataFrame:
+def table(run: Run, name: str, sql: str = "*") -> pl.DataFrame:
+    """Any table but `events`. `sql` is the query that will read it."""
     if name == "gaps":
         return gaps(run, explained=bool(_USES_CAUSES.search(sql)))
     return _VIEWS[name].summary(run).rows if name in _VIEWS else _OTHERS[name](run)

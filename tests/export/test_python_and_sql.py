@@ -14,6 +14,7 @@ import polars as pl
 import pytest
 
 import rl_insight_tui
+from rl_insight_tui.cli.export import TABLES
 from rl_insight_tui.cli.main import COMMANDS, build_parser
 from rl_insight_tui.export import tables
 from tests import traces as t
@@ -200,3 +201,11 @@ def test_bash_completes(cli, outputs, typed, offered):
     words = f"COMP_WORDS=(rl-insight-tui {typed}); COMP_CWORD={len(typed.split())}"
     code = f'source ./script; {words}; _shtab_rl_insight_tui; echo "${{COMPREPLY[@]}}"'
     assert subprocess.run(["bash", "-c", code], capture_output=True, text=True).stdout.split() == [offered]
+
+
+def test_every_sql_table_can_be_written_as_csv(cli, tmp_path):
+    assert set(TABLES) == set(tables.TABLES)
+    for name in sorted(set(TABLES) - {"events", "gaps"}):
+        assert cli("export", GPU, "--table", name, "-o", tmp_path / f"{name}.csv").status == 0
+        [row] = cli.rows("query", f"SELECT COUNT(*) AS n FROM {name}", GPU)
+        assert pl.read_csv(tmp_path / f"{name}.csv").height == row["n"]
