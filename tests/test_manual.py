@@ -19,6 +19,8 @@ STAND_INS = {
     r"(outputs|before|after)/profile": SAMPLES / "verl_gpu/profile",
     r"outputs/gmm_dump": SAMPLES / "moe_experts",
     r"\w+\.log": LOG,
+    r"wandb/latest-run": SAMPLES / "verl_wandb",
+    r"tensorboard_log/\w+": SAMPLES / "slime_tensorboard",
     r"timeline\.json": SAMPLES / "ray_ppo/timeline.json",
     r"~/ray_results.*|TRIAL": next((SAMPLES / "ray_ppo").rglob("result.json")).parent,
 }
