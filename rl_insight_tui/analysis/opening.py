@@ -81,7 +81,7 @@ def _aligned(
     # Filters would leave fewer collectives to measure by.
     unfiltered = replace(options, ranks=None, steps=None, phases=None)
     whole = assemble(name, loaded, unfiltered, captures, problems)
-    clocks = estimate_clocks(whole) if options.filters or may_be_off(whole) else []
+    clocks = estimate_clocks(whole) if may_be_off(whole) else []
     measured: dict[Capture, MeasuredClock] = {}
     shifts_ns: dict[Capture, int] = {}
     for clock in clocks:
@@ -96,7 +96,7 @@ def _aligned(
         captures = sorted(moved.values(), key=lambda capture: capture.start_ns)
         measured = {moved[capture]: clock for capture, clock in measured.items()}
         whole = _with_clocks(assemble(name, loaded, unfiltered, captures, problems), measured)
-    elif options.filters:
+    elif options.filters and measured:
         whole = _with_clocks(whole, measured)
     corrected = [
         f"The clock of {clock.host or clock.lanes[0]} was {clock.describe()}, and was corrected. "
