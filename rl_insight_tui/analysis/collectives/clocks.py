@@ -120,17 +120,22 @@ def _end_together(lanes: list[Lane]) -> bool:
     if len(lanes) < 2:
         return True
     first_ns = _last_ends_ns(lanes[0])
-    return len(first_ns) >= _MIN_SAMPLES and all(
-        len(ends_ns) == len(first_ns) and np.median(np.abs(ends_ns - first_ns)) < MIN_SKEW_NS / 2
+    return all(
+        len(ends_ns) == len(first_ns)
+        and (not len(ends_ns) or np.median(np.abs(ends_ns - first_ns)) < MIN_SKEW_NS / 2)
         for ends_ns in map(_last_ends_ns, lanes[1:])
     )
 
 
 def _last_ends_ns(lane: Lane) -> Ints:
-    capture = next((c for c in reversed(lane.captures) if c.facts.replica is None), lane.captures[-1])
-    with capture.stored() as shard:
-        ends_ns = shard.columns(capture.digest.collectives.columns, CollectiveColumns).end_ns
-    return ends_ns[-_MAX_SAMPLES:] + capture.offset_ns
+    """Of the last capture that has any. An engine's come second, since replicas do not meet."""
+    for capture in sorted(reversed(lane.captures), key=lambda capture: capture.facts.replica is not None):
+        with capture.stored() as shard:
+            ends_ns = shard.columns(capture.digest.collectives.columns, CollectiveColumns).end_ns
+        if len(ends_ns):
+            return ends_ns[-_MAX_SAMPLES:] + capture.offset_ns
+    # A vendor's summary rows list no calls, and are matched all the same.
+    return lane.timeline.comm.ends[-_MAX_SAMPLES:]
 
 
 def corrections_ns(clocks: list[Clock]) -> dict[str, int]:
