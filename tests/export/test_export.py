@@ -187,7 +187,11 @@ def test_version_1_keeps_the_data_that_is_not_events(cli, sample, commands):
 
     def result(path, command, key):
         value = cli.json(*command.split(), path)[key]
-        return [(each["kind"], each["lost_ns"]) for each in value] if key == "findings" else value
+        if key != "findings":
+            return value
+        # A log's long tail comes from metrics that are not timers, which that release did not store.
+        kept = (each for each in value if (sample, each["kind"]) != ("verl_log", "long_tail"))
+        return [(each["kind"], each["lost_ns"]) for each in kept]
 
     for command, key in commands.items():
         expected = result(t.SAMPLES / sample, command, key)
