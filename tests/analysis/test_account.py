@@ -118,6 +118,34 @@ def test_the_profilers_own_cost_is_no_finding(tmp_path):
     assert "profiler" in with_causes(run, longest_gaps(run))["cause"][0]
 
 
+def test_a_wait_for_a_rank_that_the_profiler_holds_is_its_cost_too(tmp_path):
+    overhead = ms(partial(t.span, "overhead", "Activity Buffer Request"), 50, 80)
+    held = [ms(t.kernel, 0, 50), overhead, ms(t.nccl, 80, 81), ms(t.kernel, 81, 100)]
+    run = run_of(tmp_path, [ms(t.kernel, 0, 50), ms(t.nccl, 50, 81), ms(t.kernel, 81, 100)], held)
+    assert times_ms(run) == pytest.approx({"compute": 69, "transfer": 1, "profiler": 30, "wait_rank": 0}, abs=1)
+
+
+def test_a_joined_log_names_what_the_driver_did(tmp_path):
+    events = rollout_then_update(1000, 3000)
+    for rank in range(2):
+        write_trace(tmp_path / t.verl_name(rank), events, rank=rank, world=2)
+    timers = {"gen": 1, "reward": 1.95, "update_actor": 0.03, "step": 3.03}
+    line = " - ".join(f"timing_s/{name}:{took:.3f}" for name, took in timers.items())
+    t.write(tmp_path / "train.log", "".join(f"step:{step} - {line}\n" for step in (1, 2)))
+    run = load(tmp_path)
+    assert verdict(run).cause == "driver" and "(reward 1.95 s)" in verdict(run).message
+    assert with_causes(run, longest_gaps(run))["cause"][0] == "between phases: the log times reward 1.95 s"
+    (bubble,) = find(run)
+    assert "the log times reward 1.95 s" in bubble.message and "reward" in bubble.hint
+
+
+def test_a_log_has_an_account_and_a_verdict_too():
+    result = triage(load(SAMPLES / "verl_log"))
+    assert result.account["time_ns"].sum() == result.step_ns
+    assert result.account.filter(phase="reward")["cause"].to_list() == ["driver"]
+    assert result.verdict.cause == "compute"
+
+
 def test_a_capture_that_opens_late_is_not_idle(tmp_path):
     run = run_of(tmp_path, [ms(t.kernel, 0, 100)], [ms(t.kernel, 40, 100)])
     assert times_ms(run) == {"compute": 80, "not_captured": 20}
@@ -239,7 +267,7 @@ def test_the_host_call_of_each_gap_is_the_shortest_that_covers_most_of_it(tmp_pa
         "public/kineto/tracelens-inference/*",
         "public/ascend-*/*",
         "public/nsys-*/*/*.sqlite",
-        "public/ray/*",
+        "public/ray/*timeline",
         "public/runs/*/",
         "captured/verl-*",
         "captured/ppo_*",

@@ -9,6 +9,7 @@ import numpy as np
 from rl_insight_tui.analysis.account import actor_waits, causes, rank_waits, thresholds
 from rl_insight_tui.analysis.account.mean_step import offsets_ns
 from rl_insight_tui.analysis.account.pool_waits import NO_WAITS, pool_waits
+from rl_insight_tui.analysis.ranks.evidence import evidence_of
 from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
 from rl_insight_tui.analysis.replay.pipelines import pipeline_time
 from rl_insight_tui.base.intervals import NO_TIME, Intervals
@@ -31,8 +32,15 @@ class Recorded(NamedTuple):
 
 @dataclass
 class _Kept:
+    """Results for as many lanes as fit in a budget."""
+
+    own: dict[Lane, IdleCauses] = field(default_factory=dict)
     lanes: dict[Lane, Recorded] = field(default_factory=dict)
     intervals: int = 0
+
+    def has_room_for(self, times: Iterable[Intervals]) -> bool:
+        self.intervals += sum(map(len, times))
+        return self.intervals <= thresholds.KEPT_INTERVALS
 
 
 @once_each
@@ -54,10 +62,32 @@ def recorded(run: Run, lane: Lane) -> Recorded:
     if lane in kept.lanes:
         return kept.lanes[lane]
     found = _recorded(run, lane)
-    kept.intervals += sum(len(time) for cause, time in found.times.items() if cause != causes.COMPUTE)
-    if kept.intervals <= thresholds.KEPT_INTERVALS:
+    if kept.has_room_for(time for cause, time in found.times.items() if cause != causes.COMPUTE):
         kept.lanes[lane] = found
     return found
+
+
+def _own_causes(run: Run, lane: Lane) -> IdleCauses:
+    kept = _kept(run)
+    if lane in kept.own:
+        return kept.own[lane]
+    own = idle_causes(run, lane)
+    if kept.has_room_for(own):
+        kept.own[lane] = own
+    return own
+
+
+@once_each
+def _held_by_a_profiler(run: Run) -> dict[str, Intervals]:
+    """By pool, on the common clock: when some rank was, so that a wait for it is the profiler's cost too."""
+    return {
+        pool: Intervals.union(
+            _own_causes(run, lane).profiler.at_least(noise_ns(lane)).shifted(-offsets_ns(run).get(lane.label, 0))
+            for lane in lanes
+        )
+        for pool, lanes in evidence_of(run).pools.items()
+        if len(lanes) > 1
+    }
 
 
 def _seen(lane: Lane) -> Intervals:
@@ -83,8 +113,12 @@ def _recorded(run: Run, lane: Lane) -> Recorded:
     if lane.is_actor:
         divide(idle, _of_an_actor(run, lane, idle), causes.UNEXPLAINED)
         return Recorded(times)
-    own = idle_causes(run, lane, idle)
+    own = _own_causes(run, lane)
     divide(idle, _of_a_device(run, lane, own), causes.UNEXPLAINED)
+    if held := _held_by_a_profiler(run).get(lane.pool):
+        held = held.shifted(offsets_ns(run).get(lane.label, 0)) & times[causes.WAIT_RANK]
+        times[causes.WAIT_RANK] -= held
+        times[causes.PROFILER] = Intervals.union([times[causes.PROFILER], held])
     return Recorded(times, own)
 
 
