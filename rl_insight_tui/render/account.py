@@ -91,7 +91,7 @@ def causes_table(rows: pl.DataFrame, most: int, notes: Mapping[tuple[str, str], 
             _PHASES_NAMED * several_phases
         )
         return ", ".join(
-            f"{clip(palette.short_name(phase or 'no phase'), _PHASE_CELLS).rstrip()} {duration(time_ns)}"
+            f"{clip(palette.short_name(phase or 'between phases'), _PHASE_CELLS).rstrip()} {duration(time_ns)}"
             for phase, time_ns in own.select("phase", "time_ns").rows()
         )
 

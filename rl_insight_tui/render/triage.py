@@ -59,8 +59,11 @@ class Report:
         yield Text()
         if len(account := self._account()):
             yield from account_bars(account, self.width)
-            yield from self._causes(account).layout(self.width).lines()
-            yield from self._wrapped(self._phases(), "", "  ", dim=True)
+            # A log's timers give the phases, and beside several pools' bars they fill the screen.
+            if not self._logs() or account["pool"].n_unique() == 1:
+                yield from self._causes(account).layout(self.width).lines()
+            if not self._logs():
+                yield from self._wrapped(self._phases(), "", "  ", dim=True)
             yield Text()
         for above, table, below, key in self._tables():
             yield from (*above, *table.layout(self.width).lines(), *below)
@@ -196,6 +199,9 @@ class Report:
         """What all the fixes would save at once, and how far the replay can be trusted."""
         replay, step_ns = self.triage.together, self.triage.step_ns
         count = sum(finding.saves_ns is not None for finding in self.triage.findings)
+        if is_reconstructed(self.run) and count > 1 and len(self._logs()) == 1:  # no two share a timer's time
+            saved_ns = sum(finding.saves_ns or 0 for finding in self.triage.findings)
+            return f"All {count} fixes together save at most {duration(saved_ns)} of the {duration(step_ns)} step."
         if replay is None or not any(finding.lost_ns for finding in self.triage.findings):
             return ""
         whole, error = "step" if step_ns else "run", f"{abs(replay.error):.1%}"
@@ -251,6 +257,9 @@ class Report:
     def _notes(self) -> Iterator[str]:
         if len(logs := self._logs()) > LOGS_SHOWN:
             yield f"{plural(len(logs), 'log')}: name one for its timers, or see --json or the explorer."
+        pools = {lane.pool for lane in self.run.lanes if lane.has_states}
+        if len(pools) > POOLS_SHOWN:
+            yield f"The account of {plural(len(pools) - POOLS_SHOWN, 'further pool')}: see --json or the explorer."
         if not self.triage.findings:
             doubtful = self.triage.account.filter(pl.col("cause").is_in([WAIT_RANK, COMM, UNEXPLAINED]))
             can_tell = len(self.run.lanes) > 1 and not self.triage.notes and not is_reconstructed(self.run)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from rl_insight_tui.analysis.account import causes, thresholds
+from rl_insight_tui.analysis.account.breakdown import step_breakdown
 from rl_insight_tui.analysis.account.driver_timers import timers_of_the_step
 from rl_insight_tui.analysis.account.gap_causes import suppliers_of
 from rl_insight_tui.analysis.account.host_activity import host_activity
@@ -87,7 +88,7 @@ def _without_work(run: Run) -> Verdict:
     message = f"{percent(top['share'])} of {_whole(run)} {_NOT_THE_JOB[top['cause']]}"
     if top["share"] == 1 and top["cause"] == causes.NOT_CAPTURED:
         message = f"what the device did in these {duration(top['time_ns'])} is unknown"
-    phases = rows.drop_nulls("phase").group_by("pool", "phase").agg(pl.sum("share"))
+    phases = step_breakdown(run).filter(pl.col("phase").is_in(run.phases)).select("pool", "phase", "share")
     if len(phases) and top["cause"] == causes.NOT_CAPTURED:
         _, phase, share = phases.sort("share", "phase", "pool").row(-1)
         message = f"the longest phase is {_short(phase)}, at {percent(share)} of {_whole(run)}"
