@@ -17,7 +17,7 @@ from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key, LogRules
 from rl_insight_tui.frameworks.nesting import timer_log
 from rl_insight_tui.frameworks.registry import framework_named
-from rl_insight_tui.frameworks.series import GPU_SAMPLES, ROWS, SERIES, Column, LoggedRows, Series
+from rl_insight_tui.frameworks.series import GPU_SAMPLES, MAX_VALUE, ROWS, SERIES, Column, LoggedRows, Series
 from rl_insight_tui.frameworks.timers import ATTACHMENT, Floats, TimerLog
 from rl_insight_tui.loader.capture import Attachments
 from rl_insight_tui.loader.discovery.walk import Source, natural_order
@@ -64,7 +64,7 @@ class Log(Attachments):
         """By row, the value of the key that has this meaning. NaN where there is none."""
         column = self.framework.logs.column(self.series, key)
         values = self.series.at(column, self.steps) if column else np.full(len(self.steps), np.nan)
-        return np.where(np.isfinite(values), values, np.nan)
+        return np.where(np.abs(values) < MAX_VALUE, values, np.nan)
 
 
 def logs_of(run: Run) -> list[Log]:

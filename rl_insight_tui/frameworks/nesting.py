@@ -13,7 +13,7 @@ from rl_insight_tui.frameworks import timers
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key, LogRules
 from rl_insight_tui.frameworks.phases import ROLLOUT
-from rl_insight_tui.frameworks.series import Column, Series
+from rl_insight_tui.frameworks.series import MAX_VALUE, Column, Series
 from rl_insight_tui.frameworks.timers import Floats, Measure, Timer, TimerLog, fits, stack, typical
 
 STEP = "step"  # as a phase in the user's map, it marks the timer of the whole step
@@ -208,13 +208,13 @@ def _nest(
 
 def _measures(rules: LogRules, series: Series, steps: Ints, whole: Timer) -> list[Measure]:
     def usable(values: Floats) -> list[float]:
-        return [float(each) for each in np.where(np.isfinite(values) & (values >= 0), values, np.nan)]
+        return [float(each) for each in np.where((values >= 0) & (values < MAX_VALUE), values, np.nan)]
 
     measures = []
     if column := rules.column(series, Key.THROUGHPUT):
         measures.append(Measure(timers.THROUGHPUT, rules.throughput_unit, usable(series.at(column, steps))))
     elif column := rules.column(series, Key.TOKENS):
-        rates = series.at(column, steps) / np.maximum(whole.spent / 1e9, 1e-9)
+        rates = series.at(column, steps).clip(-1, MAX_VALUE) / np.maximum(whole.spent / 1e9, 1e-9)
         measures.append(Measure(timers.THROUGHPUT, "tokens/s", usable(rates)))
     if column := rules.column(series, Key.LENGTH_MEAN):
         measures.append(Measure(timers.RESPONSE_LENGTH, "tokens", usable(series.at(column, steps))))

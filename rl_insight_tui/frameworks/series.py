@@ -16,6 +16,7 @@ from rl_insight_tui.frameworks.timers import Floats
 ROWS, SERIES, GPU_SAMPLES = "logged_rows", "series", "gpu_samples"  # kinds of attachment
 GPU_USE, GPU_MEMORY, GPU_POWER = "use", "memory", "power"  # a sample's key is `GPU/measure`
 MAX_KEYS, MAX_KEY_CHARACTERS, MAX_STEP = 50_000, 200, 10**15
+MAX_VALUE = 1e30  # beyond it a value is taken for infinite, so that no sum or ratio overflows
 Row: TypeAlias = tuple[int, float, dict[str, float]]  # a step, its time, and its values
 
 

@@ -139,7 +139,7 @@ def test_a_line_that_stops_inside_its_last_number_waits(tmp_path):
         watch.poll()
         append(log, log_line(2).removesuffix("0.0\n"))
         watch.poll()
-        assert watch.steps == [1] and t.problem_kinds(watch.run) == {"being_written": 1, "no_rollout": 1}
+        assert watch.steps == [1] and t.problem_kinds(watch.run) == {"being_written": 1}
         append(log, "0.0\n")
         assert watch.poll() and watch.run.end_ns == 20 * 10**9 and not watch.run.problems
 

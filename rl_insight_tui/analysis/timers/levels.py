@@ -13,6 +13,7 @@ from rl_insight_tui.analysis.timers import thresholds
 from rl_insight_tui.analysis.timers.series import aligned_columns
 from rl_insight_tui.assemble.logs import Log
 from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.frameworks.series import MAX_VALUE
 from rl_insight_tui.frameworks.timers import Floats, typical
 
 # These are times or follow from them, so they move with any change and explain none.
@@ -118,7 +119,7 @@ def moved_with(log: Log, usual_rows: Ints, changed_rows: Ints, most: int = 3) ->
         if _DERIVED.search(column.name) or log.framework.logs.timer_name(column.name):
             continue
         both = log.series.at(column, log.steps[np.append(usual_rows, changed_rows)])
-        usual, changed = np.split(np.where(np.isfinite(both), both, np.nan), [len(usual_rows)])
+        usual, changed = np.split(np.where(np.abs(both) < MAX_VALUE, both, np.nan), [len(usual_rows)])
         if 2 * np.isnan(usual).sum() > len(usual) or 2 * np.isnan(changed).sum() > len(changed):
             continue
         before, after = typical(usual), typical(changed)

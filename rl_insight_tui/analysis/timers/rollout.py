@@ -1,11 +1,13 @@
 """What a log's other keys say about its rollout, its balance and its pools."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from rl_insight_tui.analysis.timers import thresholds
 from rl_insight_tui.analysis.timers.costs import is_model
 from rl_insight_tui.assemble.logs import Log
-from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.timers import Floats
@@ -20,8 +22,8 @@ def mean(values: Floats) -> float:
 class Rollout:
     """Arrays have a value for each of `rows`, and NaN where the log does not tell."""
 
-    def __init__(self, log: Log, rows: Ints) -> None:
-        self._log, self._rows = log, rows
+    def __init__(self, log: Log, rows: Ints | Sequence[int]) -> None:
+        self._log, self._rows = log, ints(rows)
         self._none = np.zeros(len(rows))
         self.wait_ns: Floats
         self.generation_ns: Floats

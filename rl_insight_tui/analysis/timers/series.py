@@ -10,7 +10,7 @@ import polars as pl
 from rl_insight_tui.assemble.logs import Log, logs_of
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT
-from rl_insight_tui.frameworks.series import Column
+from rl_insight_tui.frameworks.series import MAX_VALUE, Column
 from rl_insight_tui.frameworks.timers import THROUGHPUT, Floats
 from rl_insight_tui.store.run import Run
 
@@ -75,7 +75,7 @@ def plot_of(log: Log, key: str) -> Plot | None:
             np.bincount(rows[known], each, len(log.steps)) for each in (column.values[known], None)
         )
         values = sums / np.where(counts > 0, counts, np.nan)
-    return Plot(key, np.where(np.isfinite(values), values, np.nan))
+    return Plot(key, np.where(np.abs(values) < MAX_VALUE, values, np.nan))
 
 
 def _time_a_token(log: Log) -> Plot:

@@ -34,7 +34,7 @@ class Columns:
 
     @cached_property
     def stops(self) -> Ints:
-        return np.maximum(np.append(self.starts[1:], self.first + self.count), self.starts + 1)
+        return ints(np.append(self.starts[1:], self.first + self.count).clip(self.starts + 1))
 
     @cached_property
     def is_gap(self) -> NDArray[np.bool_]:

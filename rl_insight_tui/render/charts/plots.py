@@ -17,7 +17,7 @@ _LEAST_RANGE = 0.25  # of the largest value, so that a steady series looks stead
 
 class SmallChart:
     def __init__(self, plot: Plot, rows: Ints) -> None:
-        self.plot, self._values = plot, plot.values[rows].clip(-1e300, 1e300)
+        self.plot, self._values = plot, plot.values[rows]
         is_known = ~np.isnan(self._values)
         known = self._values[is_known] if is_known.any() else np.zeros(1)
         low, high = np.quantile(known, 0.1, method="higher"), np.quantile(known, 0.9, method="lower")

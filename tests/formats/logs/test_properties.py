@@ -6,10 +6,19 @@ from contextlib import suppress
 
 import pytest
 
+from rl_insight_tui.analysis.timers.account import log_account, log_verdict
+from rl_insight_tui.analysis.timers.tree import as_json
+from rl_insight_tui.assemble.logs import logs_of
 from rl_insight_tui.base.problems import InputError, ProblemLog
+from rl_insight_tui.findings.rules import find
 from rl_insight_tui.formats.logs.registry import GROWING
 from rl_insight_tui.frameworks.series import ROWS
+from rl_insight_tui.frameworks.slime import SLIME
+from rl_insight_tui.frameworks.verl import VERL
+from rl_insight_tui.render.charts.board import Board
+from rl_insight_tui.render.palette import PhaseColours
 from sample_traces import log_writers as write
+from tests.traces import load
 
 STEPS = range(1, 25)
 
@@ -131,3 +140,34 @@ def test_records_with_good_checksums_and_any_content_never_crash(tmp_path):
         reader = GROWING[name](tmp_path)
         reader.feed(data)
         assert "end" in next(reader.reading(ProblemLog(""))).value.series.names
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_any_numbers_under_known_keys_are_explained_and_add_up(tmp_path):
+    for seed in range(20):
+        rng = random.Random(seed)
+        rules, form = rng.choice([(VERL.logs, "timing_s/{}"), (SLIME.logs, "perf/{}_time")])
+        names = [*rules.phases, *rules.groups, *rules.parents, *rules.occasional, *rules.background, "own"]
+        keys = [form.format(name) for name in (*rng.sample(names, 6), *rules.step, *(rules.profiler or ()))]
+        keys += [own[0] for own in rules.keys.values() if rng.random() < 0.7] + ["eval/a", "train/b"]
+        odd, records = [0, -1, 1e-12, 1e5, 1e308, float("nan"), float("inf")], []
+        for step in range(rng.choice([1, 2, 15, 40])):
+            row = {
+                k: rng.choice(odd) if rng.random() < 0.1 else rng.uniform(0, 9)
+                for k in keys
+                if rng.random() < 0.9
+            }
+            row |= {form.format("step"): rng.uniform(20, 80)} if step == 0 or rng.random() < 0.8 else {}
+            records.append(write.history(100 * step, step + rng.choice([0, 0, 0, 3]), row))
+            records.append(write.stats(100 * step + 95, {"gpu.0.gpu": rng.choice([*odd, 50])}))
+        (folder := tmp_path / f"run{seed}").mkdir()
+        (folder / "run.wandb").write_bytes(write.wandb_file(records))
+        run = load(folder)
+        (log,) = logs_of(run)
+        total_ns = int(log.timers.lengths_ns.sum())
+        assert log_account(run)["time_ns"].sum() == total_ns // len(log.steps), seed
+        assert sum(each.lost_ns for each in find(run)) <= total_ns, seed
+        words = " ".join([log_verdict(run)[2], *(each.message for each in find(run))])
+        assert not {"nan", "inf", "nan%", "inf%"} & set(words.split()), seed
+        board = Board(log, PhaseColours.of(run.phases))
+        assert len(board.lines(board.showing(board.whole(), "train/b"), 80, 30)) == 30 and as_json(run, log)
