@@ -26,7 +26,7 @@ def test_no_thread_has_two_ranges_that_partly_overlap(reach):
         assert [threads.names[each] for each in found] == ["a", "b"] * 100
         placed.append([found, starts, ends])
     thread, start, end = np.concatenate(placed, axis=1)[:, None]
-    assert not ((thread == thread.T) & (start < start.T) & (start.T < end) & (end < end.T)).any()
+    assert not ((thread == thread.T) & (start < start.T) & (end > start.T) & (end < end.T)).any()
 
 
 @pytest.mark.parametrize(("rows_at_once", "counts"), [(1000, [1]), (8, range(4, 20))])
