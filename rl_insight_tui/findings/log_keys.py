@@ -115,6 +115,5 @@ class KeyLosses:
                 message += f"; the mean trajectory waits {duration(tools_ns)} for tools"
             if rollout.at_cap >= thresholds.MANY_AT_CAP:
                 message += f"; {percent(rollout.at_cap)} of responses run to the length limit"
-            yield self._loss(
-                STARVED_POOL, wait_ns, ROLLOUT, message, hint(self._framework, "starved_trainer")
-            )
+            advice = f"{hint(self._framework, 'starved_trainer')} The whole wait is a ceiling on the gain."
+            yield self._loss(STARVED_POOL, wait_ns, ROLLOUT, message, advice)

@@ -1,6 +1,7 @@
 """What sets the pace of an RLlib trial, by its timers. Being means over runners, they name no lane."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -131,4 +132,5 @@ class Bounds:
         if share >= (thresholds.SYNC_SHARE if phase == WEIGHT_SYNC else thresholds.BOUND_SHARE):
             each = f", at {duration(timer.call_ns)} a call" if timer.call_ns else ""
             message = f"bound by {what}: {timer.name} took {self._took(timer.values, timer.basis)}{each}"
-            yield self._loss(kind, timer.values, phase, message, hint)
+            # It is the job's own work, which no fix takes away whole.
+            yield replace(self._loss(kind, timer.values, phase, message, hint), can_estimate=False)

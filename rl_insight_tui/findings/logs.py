@@ -125,7 +125,10 @@ def _beside_timeline(evidence: Evidence, log: Log, earlier: Sequence[Claim], pre
                     loss.kind, cause, [], step, loss.phase, *bounds_ns[step], time, lost_ns[step], explain
                 )
                 yield replace(
-                    claim, replaces=tuple(seen.get(step, ())), saves_ns=lost_ns[step] // len(bounds_ns)
+                    claim,
+                    replaces=tuple(seen.get(step, ())),
+                    can_estimate=loss.can_estimate,
+                    saves_ns=lost_ns[step] // len(bounds_ns) if loss.can_estimate else None,
                 )
         evidence = evidence.after(LaneTime.joined(list(times.values())))
 

@@ -21,7 +21,7 @@ class SmallChart:
         is_known = ~np.isnan(self._values)
         known = self._values[is_known] if is_known.any() else np.zeros(1)
         low, high = np.quantile(known, 0.1, method="higher"), np.quantile(known, 0.9, method="lower")
-        reach = _FAR_RANGES * max(high - low, _LEAST_RANGE * max(abs(low), abs(high)))
+        reach = float(_FAR_RANGES * max(high - low, _LEAST_RANGE * max(abs(low), abs(high))))
         reach = reach if reach and len(known) >= 5 else np.inf
         is_above, is_below = self._values > high + reach, self._values < low - reach
         is_usual = is_known & ~is_above & ~is_below
