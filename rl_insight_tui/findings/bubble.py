@@ -10,7 +10,7 @@ from rl_insight_tui.analysis.account import causes
 from rl_insight_tui.analysis.account.driver_timers import timers_at
 from rl_insight_tui.analysis.account.host_activity import host_activity
 from rl_insight_tui.analysis.account.lane_causes import DRIVEN_PHASES, recorded
-from rl_insight_tui.analysis.account.pool_waits import pool_waits
+from rl_insight_tui.analysis.account.pool_waits import lacks_ranks, pool_waits, world_size
 from rl_insight_tui.analysis.ranks import pools
 from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
@@ -108,9 +108,9 @@ def _explain(evidence: Evidence, guide: Lane, place: str, claims: Sequence[Claim
     lanes = worst.lanes
     pool = f" of {guide.pool}" if len(evidence.pools) > 1 else ""
     who = name_lanes(lanes) if len(lanes) <= 2 else f"all {count_lanes(len(lanes), guide)}{pool}"
-    world_size = max((c.world_size or 0 for c in guide.captures if c.facts.replica is None), default=0)
-    if (is_a_part := len(lanes) < world_size) and len(lanes) > 2:
-        who = f"the {len(lanes):,} loaded ranks of {world_size:,}"
+    is_a_part = lacks_ranks(evidence.run, guide)
+    if is_a_part and 2 < len(lanes) < world_size(guide):
+        who = f"the {len(lanes):,} loaded ranks of {world_size(guide):,}"
     message = f"{who} sat idle{place} {how_long(claims)}"
     detail, advice = _reason(evidence.run, guide, worst, is_a_part)
     return message + detail, advice

@@ -91,7 +91,7 @@ def causes_table(rows: pl.DataFrame, most: int, notes: Mapping[tuple[str, str], 
             _PHASES_NAMED * several_phases
         )
         return ", ".join(
-            f"{clip(palette.short_name(phase or 'between phases'), _PHASE_CELLS).rstrip()} {duration(time_ns)}"
+            f"{_short_phase(phase)} {duration(time_ns)}"
             for phase, time_ns in own.select("phase", "time_ns").rows()
         )
 
@@ -106,6 +106,10 @@ def causes_table(rows: pl.DataFrame, most: int, notes: Mapping[tuple[str, str], 
         *([Column("mostly in", where, is_text=True, least_cells=16)] if several_phases or notes else []),
     ]
     return Table(shown, columns)
+
+
+def _short_phase(phase: str | None) -> str:
+    return clip(palette.short_name(phase or "between phases"), _PHASE_CELLS).rstrip()
 
 
 def _cause(row: Row) -> Text:

@@ -50,9 +50,7 @@ class Report:
     width: int
 
     def text(self) -> Iterator[Text]:
-        yield from (
-            Text(line.plain, palette.STRONG) for line in self._wrapped(self.triage.verdict.message, "", "  ")
-        )
+        yield from (Text(line.plain, "bold") for line in self._wrapped(self.triage.verdict.message, "", "  "))
         yield from self._heading()
         yield Text()
         yield from self._picture()
@@ -201,7 +199,7 @@ class Report:
         count = sum(finding.saves_ns is not None for finding in self.triage.findings)
         if is_reconstructed(self.run) and count > 1 and len(self._logs()) == 1:  # no two share a timer's time
             saved_ns = sum(finding.saves_ns or 0 for finding in self.triage.findings)
-            return f"All {count} fixes together save at most {duration(saved_ns)} of the {duration(step_ns)} step."
+            return f"All {count} fixes save at most {duration(saved_ns)} of the {duration(step_ns)} step."
         if replay is None or not any(finding.lost_ns for finding in self.triage.findings):
             return ""
         whole, error = "step" if step_ns else "run", f"{abs(replay.error):.1%}"
@@ -259,7 +257,7 @@ class Report:
             yield f"{plural(len(logs), 'log')}: name one for its timers, or see --json or the explorer."
         pools = {lane.pool for lane in self.run.lanes if lane.has_states}
         if len(pools) > POOLS_SHOWN:
-            yield f"The account of {plural(len(pools) - POOLS_SHOWN, 'further pool')}: see --json or the explorer."
+            yield f"{plural(len(pools) - POOLS_SHOWN, 'further pool')}: see --json or the explorer."
         if not self.triage.findings:
             doubtful = self.triage.account.filter(pl.col("cause").is_in([WAIT_RANK, COMM, UNEXPLAINED]))
             can_tell = len(self.run.lanes) > 1 and not self.triage.notes and not is_reconstructed(self.run)

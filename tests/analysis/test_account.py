@@ -86,6 +86,11 @@ def test_a_barrier_is_a_wait_for_the_last_rank_and_then_for_the_driver(tmp_path)
     ]
 
 
+def test_the_driver_is_not_blamed_alone_while_ranks_are_missing(tmp_path):
+    found = verdict(run_of(tmp_path, rollout_then_update(10, 70), world=2))
+    assert found.message.startswith("Idle between phases") and "ranks that are not loaded" in found.message
+
+
 def test_a_rank_that_is_late_for_a_phase_is_not_waiting_for_those_who_finish_it(tmp_path):
     run = run_of(tmp_path, rollout_then_update(10, 10), rollout_then_update(10, 70))
     assert "wait_rank" not in times_ms(run, lanes=run.lanes[1:])
@@ -122,7 +127,9 @@ def test_a_wait_for_a_rank_that_the_profiler_holds_is_its_cost_too(tmp_path):
     overhead = ms(partial(t.span, "overhead", "Activity Buffer Request"), 50, 80)
     held = [ms(t.kernel, 0, 50), overhead, ms(t.nccl, 80, 81), ms(t.kernel, 81, 100)]
     run = run_of(tmp_path, [ms(t.kernel, 0, 50), ms(t.nccl, 50, 81), ms(t.kernel, 81, 100)], held)
-    assert times_ms(run) == pytest.approx({"compute": 69, "transfer": 1, "profiler": 30, "wait_rank": 0}, abs=1)
+    assert times_ms(run) == pytest.approx(
+        {"compute": 69, "transfer": 1, "profiler": 30, "wait_rank": 0}, abs=1
+    )
 
 
 def test_a_joined_log_names_what_the_driver_did(tmp_path):

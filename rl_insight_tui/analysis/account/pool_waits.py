@@ -14,7 +14,7 @@ from rl_insight_tui.analysis.ranks.evidence import evidence_of
 from rl_insight_tui.analysis.ranks.pools import Handover
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints
 from rl_insight_tui.base.memo import once_each
-from rl_insight_tui.store.run import NONE, Run
+from rl_insight_tui.store.run import NONE, Lane, Run
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,16 @@ class _Pool:
         return time - Intervals.of(self.steps["first_ns"], self.steps["finish_ns"])
 
 
+def world_size(lane: Lane) -> int:
+    """The ranks of its job as its captures state it, or 0. An engine states only its replica's."""
+    return max((c.world_size or 0 for c in lane.captures if c.facts.replica is None), default=0)
+
+
+def lacks_ranks(run: Run, lane: Lane) -> bool:
+    """If so, a pool that stands still may be waiting for one of those."""
+    return run.options.ranks is not None or len(run.lanes) < world_size(lane)
+
+
 @once_each
 def pool_waits(run: Run) -> dict[str, PoolWaits]:
     evidence, found = evidence_of(run), {}
@@ -74,7 +84,13 @@ def pool_waits(run: Run) -> dict[str, PoolWaits]:
         resting = Intervals.union([pool.still, pauses]) - for_pool
         if unsure:
             resting -= pool.between_steps(resting)  # the other pool may have worked just then
-        found[pool.name] = PoolWaits(handovers, for_pool, resting & pool.still, resting, pools.min_standstill_ns(evidence, evidence.pools[pool.name]))
+        found[pool.name] = PoolWaits(
+            handovers,
+            for_pool,
+            resting & pool.still,
+            resting,
+            pools.min_standstill_ns(evidence, evidence.pools[pool.name]),
+        )
     return found
 
 

@@ -13,6 +13,7 @@ from rl_insight_tui.analysis.account.host_activity import host_activity
 from rl_insight_tui.analysis.account.lane_causes import has_a_driver, recorded
 from rl_insight_tui.analysis.account.main_work import class_shares
 from rl_insight_tui.analysis.account.mean_step import mean_steps
+from rl_insight_tui.analysis.account.pool_waits import lacks_ranks
 from rl_insight_tui.analysis.account.totals import account, by_cause, evidence_at
 from rl_insight_tui.analysis.ray.actors import ray_facts
 from rl_insight_tui.analysis.timers.account import log_verdict
@@ -140,7 +141,8 @@ class _Sentence:
             return "Mostly compute", True
         if cause == causes.LAUNCH and self._is_mostly_queued():
             return "Too many small kernels", True
-        if cause == causes.DRIVER and not has_a_driver(self.run) and not self.lanes[0].is_actor:
+        is_unsure = not has_a_driver(self.run) or lacks_ranks(self.run, self.lanes[0])
+        if cause == causes.DRIVER and is_unsure and not self.lanes[0].is_actor:
             return "Idle between phases", True
         return title, True
 
@@ -163,6 +165,8 @@ class _Sentence:
             return "between kernels that were already queued"
         if cause == causes.DRIVER and not has_a_driver(self.run):
             return "with no call to run" if self.lanes[0].is_actor else "idle outside the named ranges"
+        if cause == causes.DRIVER and lacks_ranks(self.run, self.lanes[0]):
+            return "waiting for the driver or for ranks that are not loaded"
         return _WORDS[cause][1]
 
     def _is_mostly_queued(self) -> bool:
