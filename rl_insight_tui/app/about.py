@@ -27,7 +27,7 @@ def about_row(tab: Tab, row: Row, hidden: Iterable[Column] = ()) -> list[Text]:
     rest = Text(" · ").join(
         Text.assemble((f"{title} ", palette.DIM), value)
         for title, value in values
-        if title and value not in ("", "-") and value not in own.plain
+        if title and value not in ("", "-") and value.rstrip("…") not in own.plain
     )
     return [*filter(None, (own, rest)), *meanings(tab.terms(row))]
 

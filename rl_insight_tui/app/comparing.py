@@ -14,6 +14,7 @@ from rl_insight_tui.analysis.opening import build_run, run_name
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app import links
 from rl_insight_tui.app.jobs import Job
+from rl_insight_tui.app.overlays import Overlays
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.state import Banner
 from rl_insight_tui.app.tabs import QUESTIONS, changes
@@ -43,8 +44,8 @@ class Comparison(NamedTuple):
 
 
 class Comparing:
-    def __init__(self, session: Session, tables: Tables, load: LiveLoad) -> None:
-        self._session, self._tables, self._load = session, tables, load
+    def __init__(self, session: Session, tables: Tables, overlays: Overlays, load: LiveLoad) -> None:
+        self._session, self._tables, self._overlays, self._load = session, tables, overlays, load
         self.current: Comparison | None = None
         self._home: tuple[Run, Viewport] | None = None  # the run whose steps are compared
         self._left_at: Viewport | None = None
@@ -104,6 +105,7 @@ class Comparing:
     def _show(self, run: Run, view: Viewport | None = None) -> None:
         session = self._session
         session.replace_run(run)
+        self._overlays.shows_classes = False
         self._tables.set_questions(self.current.questions if self.current and self.shows_both else QUESTIONS)
         if view:
             session.move(view.resize(session.view.columns), "")

@@ -15,6 +15,7 @@ from textual.reactive import reactive
 from textual.screen import Screen
 
 from rl_insight_tui.analysis.diff.sides import Side
+from rl_insight_tui.analysis.kernels.views import has_device
 from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app import arranging, moves, sharing
@@ -27,6 +28,7 @@ from rl_insight_tui.app.hints import useful
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.keymap import Keymap, bindings
 from rl_insight_tui.app.links import LastArrival
+from rl_insight_tui.app.opened import is_small
 from rl_insight_tui.app.overlays import Overlays
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs import account, details, findings
@@ -49,6 +51,7 @@ from rl_insight_tui.render.theme import Colours, Look, terminal_theme
 from rl_insight_tui.render.timeline.rows import GroupRow, TrackRow
 
 _BAR_LINES = 3  # header, status and hints
+_LINES_FOR_TRACKS = 40
 
 
 class _Main(Screen[None], inherit_bindings=False):
@@ -108,7 +111,7 @@ class Explorer(App[None], inherit_bindings=False):
         first_keys = {name: next(iter(each.key_names), "") for name, each in self.keymap.actions.items()}
         self.timeline, self.tables = Timeline(session), TablePane(session, load.options, first_keys)
         self.charts = Charts(session)
-        self.comparing = Comparing(session, self.tables, load)
+        self.comparing = Comparing(session, self.tables, self.overlays, load)
         self._comparison = sides and self.comparing.prepare(*sides)
         self.prompt = Prompt(session.changed)
         self._summary, self._minimap, self._ruler = Summary(session), Minimap(session), Ruler(session)
@@ -172,6 +175,8 @@ class Explorer(App[None], inherit_bindings=False):
                 session.panes.in_tables = True
                 worst = next((p for p in run.problems if p.severity is not Severity.NOTE), None)
                 session.notice = f"{worst.path}: {worst.message}" if worst else ""
+        if state.finished and not (self._bookmark or self._any_key or self._load.follow):
+            self._fill_for_one_lane()
         if state.finished and self._bookmark and session.rows:
             sharing.restore(session, self._bookmark)
             self.tables.show(self._bookmark.table)
@@ -179,6 +184,14 @@ class Explorer(App[None], inherit_bindings=False):
             self.charts.view = replace(self.charts.view, keys=tuple(map(printable, self._bookmark.key)))
             self._bookmark, self._any_key = None, True
         session.changed()
+
+    def _fill_for_one_lane(self) -> None:
+        """One bar over a tall screen says little, so it opens. With no phases, classes give it colour."""
+        session, run = self.session, self.session.run
+        if len(run.lanes) == 1 and run.has_states and is_small(run):
+            self.overlays.shows_classes = not run.phases and has_device(run)
+            if session.panes.height >= _LINES_FOR_TRACKS:
+                session.arrange(replace(session.arrangement, opened=(run.lanes[0].label,)))
 
     @property
     def is_settled(self) -> bool:

@@ -19,8 +19,14 @@ from rl_insight_tui.render.timeline.rows import NoteRow, Row, TrackRow
 from rl_insight_tui.store.run import Run
 
 MAX_OPEN_EVENTS = 3 * MAX_LANE_EVENTS
+_FEW_EVENTS = 500_000
 # Each gives further rows for a lane, by number, which go above its streams. It runs off the UI thread.
 EXTRA_TRACKS: list[Callable[[Run, int], Iterable[Row]]] = [request_rows, memory_rows]
+
+
+def is_small(run: Run) -> bool:
+    """Whether reading all its events is quick enough to do unasked."""
+    return sum(map(lane_events, run.lanes)) <= _FEW_EVENTS
 
 
 def within_budget(run: Run, labels: tuple[str, ...]) -> tuple[str, ...]:

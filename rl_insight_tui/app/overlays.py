@@ -134,7 +134,6 @@ class Overlays:
             self._run, self._shown = run, (None, None)
             self.end_replay()
             self._classes.cancel()
-            self.shows_classes &= session.loading.following and not session.banner
         if session.arrangement.opened:
             self.change = None
         replayed = classes = None

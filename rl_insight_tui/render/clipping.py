@@ -1,12 +1,20 @@
 """Text cut or padded to a number of cells."""
 
+import re
+
 from rich.cells import cell_len, set_cell_size
+
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
 def clip_label(label: str, cells: int) -> str:
     """What follows the last hyphen tells a pool's lanes apart, so the cut falls before it."""
     head, hyphen, tail = label.rpartition("-")
     spare = cells - cell_len(tail)
+    # A class is told by its last words, as in SingleAgentEnvRunner.
+    endings = (head[word.start() :] + hyphen for word in _WORD_START.finditer(head[:200]))
+    if cell_len(label) > cells and (ending := next((e for e in endings if cell_len(e) <= spare), None)):
+        return clip(ending + tail, cells)
     return clip(head + hyphen, spare) + tail if cell_len(label) > cells and spare > 3 else clip(label, cells)
 
 

@@ -12,6 +12,8 @@ _INNERMOST_TEMPLATE = re.compile(r"<([^<>]*)>")
 _ARGUMENTS = re.compile(r"\([^()]*\)")
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
 _PYTHON_FRAME = re.compile(r"(?:.*/)?([^/]+)\(\d+\): (.+)")
+_MANGLED = re.compile(r"_ZN?L?(?=\d)")
+_LENGTH = re.compile(r"\d{1,4}")
 _BUILT_IN = re.compile(r"<built-in (?:method|function) (\w+)")
 # A launcher such as `elementwise_kernel` says nothing without the function that it is given.
 _LAUNCHER = re.compile(r"elementwise|^reduce_kernel|^multi_tensor_apply|^(?:device_kernel|Kernel2?)$")
@@ -39,12 +41,23 @@ def fitted(name: str, cells: int) -> str:
     return whole or (clip(bare, cells) if cells >= _LEAST_CUT_CELLS else "")
 
 
+def _last_name(mangled: str, at: int) -> str:
+    """A mangled C++ name begins with its namespaces and its own name, each after its length."""
+    name = ""
+    while length := _LENGTH.match(mangled, at):
+        at = length.end() + int(length[0])
+        name = mangled[length.end() : at]
+    return name
+
+
 @lru_cache(maxsize=4096)
 def short_event_name(name: str) -> str:
     """`void at::native::fill_kernel<float>(int)` becomes `fill_kernel`. Other names stay as they are."""
     # Ray Train wraps RLlib's learners in a class whose name no user knows.
     name = undecorated(name).replace("_WrappedExecutable.", "Learner.")
     text = name[:_MAX_CHARACTERS]
+    if mangled := _MANGLED.match(text):
+        return _last_name(text, mangled.end()) or name
     if frame := _PYTHON_FRAME.fullmatch(text):
         return f"{frame[2]} ({frame[1]})"
     if built_in := _BUILT_IN.match(text):

@@ -10,7 +10,7 @@ TableSize: TypeAlias = Literal["normal", "large", "hidden"]
 WIDE_CELLS = 120  # from here on, panes sit side by side
 TALL_LINES = 30  # below this, the verdict and the minimap take turns
 _LEAST_TABLE_LINES, _LEAST_TIMELINE_LINES = 8, 3
-_MOST_PLAIN_LINES = 3
+_MOST_PLAIN_LINES, _TALL_TIMELINE_LINES = 3, 16
 
 
 def timeline_lines(free: int, tables: TableSize, has_charts: bool) -> int:
@@ -28,6 +28,8 @@ def timeline_lines(free: int, tables: TableSize, has_charts: bool) -> int:
 def lane_lines(lanes: int, other_rows: int, available: int, has_states: bool = True) -> int:
     """Lanes grow to fill the lines. A bar with no states has no height to show, and stays low."""
     lines = max(1, (available - other_rows) // max(lanes, 1))
+    if lanes == 1:  # the only lane keeps some height above its tracks
+        lines = max(lines, available // 4 if available >= _TALL_TIMELINE_LINES else 1)
     return lines if has_states else min(lines, _MOST_PLAIN_LINES)
 
 

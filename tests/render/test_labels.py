@@ -8,6 +8,7 @@ import pytest
 from rl_insight_tui.analysis.markers import Curve
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.text import instant, parse_time_ns
+from rl_insight_tui.render.clipping import clip_label
 from rl_insight_tui.render.names import fitted, short_event_name
 from rl_insight_tui.render.timeline import ruler
 from rl_insight_tui.render.timeline.viewport import Viewport
@@ -35,6 +36,14 @@ def test_a_label_means_something_or_is_left_out(name, cells, expected):
 
 def test_a_learner_goes_by_that_name():
     assert short_event_name("_WrappedExecutable.apply") == "Learner.apply"
+
+
+def test_a_mangled_kernel_goes_by_its_own_name():
+    assert short_event_name("_ZN5outer14scaled_add_f16ILi4EEEvPf") == "scaled_add_f16"
+
+
+def test_a_narrow_label_keeps_the_words_that_tell_an_actor():
+    assert clip_label("SingleAgentEnvRunner-1c177b", 18) == "EnvRunner-1c177b  "
 
 
 def test_a_long_axis_counts_in_minutes_and_hours():

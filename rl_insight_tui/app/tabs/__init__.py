@@ -22,7 +22,10 @@ _AMONG_RANKS = [tab for name, tab in views.TABS.items() if name == "collective"]
 _OPS, *_INSIDE = (tab for tab in views.TABS.values() if tab not in _AMONG_RANKS)
 QUESTIONS = (
     Question(
-        "Why", (findings.TAB, account.TAB), "This run has no times to account for.", ("Phases", "Steps")
+        "Why",
+        (findings.TAB, account.TAB),
+        "This run has no times to account for.",
+        ("Phases", "Steps", "Ops", "Classes"),
     ),
     Question("Time", (phases.TAB, steps.TAB, timers.TAB, gaps.TAB), "This run has no times."),
     Question("Ranks", (ranks.TOTALS, *_AMONG_RANKS, ranks.NOW), "This run has no lanes."),

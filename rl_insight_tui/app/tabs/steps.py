@@ -38,7 +38,7 @@ def _build(request: Request, report: Report) -> Table:
         parts = [(each["phase"], each["duration_ns"]) for each in row["phases"] or ()]
         return stacked_bar(parts, row["duration_ns"], longest_ns / cells, cells, request.colours)
 
-    stacked = Column("phases, each on the lane where it took longest", bar, is_text=True)
+    stacked = Column("phases", bar, is_text=True)
     return replace(listed, columns=[*listed.columns[:-1], stacked])
 
 
@@ -50,7 +50,10 @@ def _open(session: Session, row: Row) -> None:
 
 def _explain(row: Row) -> Text:
     phases = ", ".join(f"{each['phase']} {duration(each['duration_ns'])}" for each in row["phases"] or ())
-    return Text(f"Step {row['step']} took {duration(row['duration_ns'])}{': ' * bool(phases)}{phases}.")
+    return Text(
+        f"Step {row['step']} took {duration(row['duration_ns'])}."
+        + f" On the lane where each took longest: {phases}." * bool(phases)
+    )
 
 
 TAB = Tab(

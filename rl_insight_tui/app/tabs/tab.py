@@ -64,6 +64,7 @@ class Tab:
     hints: tuple[tuple[str, str], ...] = ()  # the words and actions of keys that matter on this table
     rows_first: bool = False  # the explanation gets only the lines that the rows leave free
     needs_whole_run: bool = False
+    reads_events: bool = False  # and so is built unasked only for a small run
     fills_width: bool = False
     has_details: bool = True  # beside it, on a wide screen
     # Like `explain`, but off the UI thread, and as lines of the given width.

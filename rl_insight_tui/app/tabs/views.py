@@ -14,6 +14,14 @@ from rl_insight_tui.render.tables.table import Row, Table
 from rl_insight_tui.render.tables.views import explain_row, view_table
 from rl_insight_tui.store.schema import WORK_KINDS
 
+_TERMS = {
+    "op": ("self",),
+    "gemm": ("TFLOP/s",),
+    "collective": ("transfer", "waiting"),
+    "sync": ("sync",),
+    "rollout": ("tail",),
+}
+
 
 def _open(session: Session, row: Row) -> None:
     if row["event"] is None:
@@ -32,7 +40,8 @@ def _tab(view: View) -> Tab:
         return replace(table, frame=frame)
 
     def explain(row: Row) -> Text:
-        return Text(" ").join(filter(None, (explain_row(view.name, row), Text(row["notes"], palette.DIM))))
+        own = explain_row(view.name, row) or Text(row["name"] if view.name == "op" else "")
+        return Text(" ").join(filter(None, (own, Text(row["notes"], palette.DIM))))
 
     return Tab(
         view.title,
@@ -41,10 +50,11 @@ def _tab(view: View) -> Tab:
         _open,
         view.applies,
         explain,
-        terms=lambda row: (f"class {row['name']}" if view.name == "class" else None, view.title),
+        terms=lambda row: (f"class {row['name']}",) if view.name == "class" else _TERMS.get(view.name, ()),
         leads_to="shows it on the timeline",
         hints=(("colour by class", "classes"),) * (view.name == "class"),
         rows_first=True,
+        reads_events=True,
     )
 
 

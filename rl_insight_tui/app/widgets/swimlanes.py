@@ -54,7 +54,7 @@ class Swimlanes(LineWidget):
         self.row_at: list[int | None] = []  # by line
         self.page_rows = 1
         self._top = self._pinned = 0
-        self._lane_lines = 1
+        self._lane_lines = self._lanes = 1
         self._sums: Job[dict[Group, Cells]] = Job(session.jobs)
         self._picks: Job[Picks] = Job(session.jobs)
         self._picture: Hashable = None
@@ -92,12 +92,12 @@ class Swimlanes(LineWidget):
         rearranged = rows is not self._laid_out[0] or available != self._laid_out[1]
         if rearranged:
             lanes = sum(isinstance(row, LaneRow) for row in rows)
-            is_plain = lanes and not (session.arrangement.opened or session.arrangement.dense)
             lines = screen.lane_lines(lanes, len(rows) - lanes, available, session.run.has_states)
-            self._lane_lines = lines if is_plain else 1
+            self._lane_lines = lines if lanes and not session.arrangement.dense else 1
+            self._lanes = lanes
             self._laid_out = rows, available
         listed = self.listed_rows()
-        room = len(rows) if self._lane_lines > 1 else max(1, available - 1)
+        room = max(1, available - max(1, self._lanes * (self._lane_lines - 1)))
         pinned = bisect_left(listed, session.pinned_rows)
         self._pinned = pinned = pinned if 2 * pinned <= room else 0
         self.page_rows, scrolling = room - pinned, listed[pinned:]
@@ -142,7 +142,8 @@ class Swimlanes(LineWidget):
             session.go_to_row(session.row_number, lane)
         if self._lane_lines == 1 and session.panes.timeline_lines > 1:
             self.row_at.append(None)
-            caption = Segment(clip(f"{session.lane.label}: ", session.gutter_cells, True), palette.DIM)
+            label = clip_label(session.lane.label, session.gutter_cells - 2).rstrip()
+            caption = Segment(clip(f"{label}: ", session.gutter_cells, True), palette.DIM)
             yield self.strip([caption, *session.painter.phase_names(session.drawn_lane, view)])
         drawings, self._drawings, lines, self._lines = self._drawings, {}, self._lines, {}
         drawn = {row for row, _ in drawings}

@@ -9,6 +9,7 @@ from textual import events
 from textual.strip import Strip
 
 from rl_insight_tui.app.about import about_row
+from rl_insight_tui.app.opened import is_small
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs import details
 from rl_insight_tui.app.tabs.tab import Tab
@@ -213,13 +214,25 @@ class TablePane(Tables):
         about = self._about(self.state, left, height - len(own) - 2)
         own += self._titled([], left, "this row") + about if about else []
         sides = self._titled([first], left) + own, self._titled(others, right) + other
-        extras = [tab for title in self.question.overview_extras for tab in self.tabs if tab.title == title]
+        extras = self._extras()
         for side, width in zip(sides, (left, right), strict=True):
             if (free := height - len(side)) >= _LEAST_EXTRA_LINES and extras:
                 tab = extras.pop(0)
                 table = self._table(tab, width, free - 1)
                 side.extend(self._titled([tab], width) + table)
         return sides
+
+    def _extras(self) -> list[Tab]:
+        """Those with something to say, that cost little."""
+        run = self.session.run
+        dull = {"Phases": not run.phases, "Steps": len(self.session.steps) < 2}
+        titles = [title for title in self.question.overview_extras if not dull.get(title)]
+        return [
+            tab
+            for title in titles
+            for tab in self.tabs
+            if tab.title == title and (is_small(run) or not tab.reads_events)
+        ]
 
     def _under(self, event: events.MouseEvent) -> tuple[_Line, int]:
         parts = self._drawn[event.y] if 0 <= event.y < len(self._drawn) else [_Line(Text())]

@@ -44,10 +44,16 @@ class TableView(TableState):
 
     @property
     def hidden_columns(self) -> list[Column]:
+        """Those that found no room, or in which the selected row is cut short."""
         if self.table is None:
             return []
-        shown = {column.title for column, _ in self.table.layout(self.width - 2).fields}
-        return [column for column in self.table.columns if column.title not in shown]
+        shown = {column.title: cells for column, cells in self.table.layout(self.width - 2).fields}
+        row = self.selected_row or {}
+        return [
+            column
+            for column in self.table.columns
+            if row and (column.title not in shown or column.cell(row).cell_len > shown[column.title])
+        ]
 
     def picture(self) -> Hashable:
         """All that its lines depend on."""

@@ -101,7 +101,12 @@ class LanePainter:
             has_no_states = slot != NOT_CAPTURED and not any(totals_ns[first // columns])
             for line, text in zip(painted[first // columns].lines, texts, strict=True):
                 if has_no_states:
-                    line.append(Segment((NO_STATES if text is texts[-1] else " ") * (last - first), style))
+                    is_lowest = line is painted[first // columns].lines[-1]
+                    line.append(
+                        Segment(NO_STATES * (last - first), style)
+                        if is_lowest
+                        else Segment(" " * (last - first))
+                    )
                 else:
                     line.append(Segment(text[first:last], style))
         return painted
