@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from rl_insight_tui.app import arranging, charting, links, moves, sharing
+from rl_insight_tui.app import across, arranging, charting, links, moves, sharing
 from rl_insight_tui.app.controls import Controls
 from rl_insight_tui.app.session import Session
 
@@ -85,7 +85,7 @@ SECTIONS = {
     ),
     "Down to events": _section(
         "timeline",
-        ("open", "enter", "Open a lane, group or event", lambda app: app.open_selection()),
+        ("open", "enter", "Open a lane, group or event", across.open_selection),
         ("search", "/", "Search names on all ranks", _ASK_NAME),
         ("previous_match", "N", "Previous match", _with(links.next_match, -1)),
         ("next_match", "n", "Next match", _with(links.next_match, 1)),
@@ -123,7 +123,7 @@ SECTIONS = {
     ),
     "Other ways to draw": _section(
         "any",
-        ("replay", "R", "Replay without the finding", lambda app: app.replay_finding()),
+        ("replay", "R", "Replay without the finding", across.replay_finding),
         ("critical_path", "X", "Critical path", lambda app: app.overlays.toggle_path()),
         ("compare_steps", "B", "These steps against the rest", lambda app: app.comparing.compare_steps()),
         ("charts", "v", "A log's charts, or its lanes", charting.toggle),
@@ -131,10 +131,10 @@ SECTIONS = {
     ),
     "Anywhere": _section(
         "any",
-        ("switch_pane", "tab shift+tab", "Timeline or tables", lambda app: app.switch_pane()),
+        ("switch_pane", "tab shift+tab", "Timeline or tables", across.switch_pane),
         ("table_size", "t", "Larger, hidden or usual tables", _with(arranging.resize_tables)),
-        ("back", "backspace", "Go back, or widen the scope", lambda app: app.go_back()),
-        ("clear", "escape", "Clear mark, search and scope", lambda app: app.clear()),
+        ("back", "backspace", "Go back, or widen the scope", across.go_back),
+        ("clear", "escape", "Clear mark, search and scope", across.clear),
         ("copy", "y", "Copy the selection", sharing.copy_selection),
         ("share", "Y", "Command that reopens this view", sharing.share_view),
         ("save_svg", "S", "Save the screen as SVG", sharing.save_svg),

@@ -149,6 +149,7 @@ class Comparing:
         elif self.current and self._home:
             self.current = None
             self._show(*self._home)
+            self._load.on_change()  # a followed run may have grown meanwhile
         else:
             return False
         return True

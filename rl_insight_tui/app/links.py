@@ -9,7 +9,8 @@ from rl_insight_tui.analysis.kernels.search import query_error
 from rl_insight_tui.analysis.kernels.tracks import Event
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.jobs import Job
-from rl_insight_tui.app.session import EventKey, Session
+from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.state import EventKey
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.formats.model import ON_DEVICE, Kind
 from rl_insight_tui.render.timeline.rows import TrackRow

@@ -3,14 +3,13 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 from rl_insight_tui.analysis.kernels.search import Matches
 from rl_insight_tui.analysis.kernels.tracks import Event
 from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.app.jobs import Jobs, Post
 from rl_insight_tui.app.opened import OpenedLanes, track_key, within_budget
-from rl_insight_tui.app.state import Banner, Focus, Loading, Panes, Search
+from rl_insight_tui.app.state import Banner, EventKey, Focus, Loading, Panes, Place, Search
 from rl_insight_tui.render.timeline import navigation
 from rl_insight_tui.render.timeline.arrangement import Arrangement, filtered, ordered
 from rl_insight_tui.render.timeline.axis import STRAIGHT, Axis
@@ -24,21 +23,6 @@ from rl_insight_tui.store.run import Lane, Run
 _HISTORY_LENGTH = 200
 _MARKER_CELLS, _SHARE_CELLS, SCROLLBAR_CELLS = 2, 6, 1
 _WIDE_LABEL_CELLS = 13  # for the names of groups and tracks
-
-
-class Place(NamedTuple):
-    view: Viewport
-    row_key: str
-    arrangement: Arrangement
-    focus: Focus
-
-
-class EventKey(NamedTuple):
-    lane: int
-    capture: int
-    event: int
-    start_ns: int
-    end_ns: int
 
 
 class Session:

@@ -127,8 +127,11 @@ def _focus_of(session: Session, bookmark: Bookmark) -> Focus:
     return Focus(bookmark.lanes, steps, tuple(phase or None for phase in bookmark.phases))
 
 
-def restore(session: Session, bookmark: Bookmark) -> None:
-    run, mark = session.run, bookmark.mark
+def restore(app: Controls, bookmark: Bookmark) -> None:
+    session, run, mark = app.session, app.session.run, bookmark.mark
+    app.tables.show(bookmark.table)
+    app.charts.is_wanted = bookmark.charts
+    app.charts.view = replace(app.charts.view, keys=tuple(map(printable, bookmark.key)))
     lane_filter = bookmark.filter if filtered(run, bookmark.filter) else ""
     opened, pinned = (tuple(dict.fromkeys(labels)) for labels in (bookmark.open, bookmark.pin))
     session.set_focus(_focus_of(session, bookmark))

@@ -10,6 +10,8 @@ from rich.text import Text
 from rl_insight_tui.analysis.kernels.search import Matches, search
 from rl_insight_tui.app.jobs import Job, Jobs
 from rl_insight_tui.render import screen
+from rl_insight_tui.render.timeline.arrangement import Arrangement
+from rl_insight_tui.render.timeline.viewport import Viewport
 from rl_insight_tui.store.run import Run
 
 
@@ -19,6 +21,21 @@ class Focus(NamedTuple):
     lanes: tuple[str, ...] = ()
     steps: tuple[int, ...] = ()
     phases: tuple[str | None, ...] = ()
+
+
+class Place(NamedTuple):
+    view: Viewport
+    row_key: str
+    arrangement: Arrangement
+    focus: Focus
+
+
+class EventKey(NamedTuple):
+    lane: int
+    capture: int
+    event: int
+    start_ns: int
+    end_ns: int
 
 
 class Banner(NamedTuple):

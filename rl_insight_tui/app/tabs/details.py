@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from textwrap import wrap
 
 import polars as pl
 from rich.cells import cell_len, chop_cells
@@ -137,7 +138,7 @@ def _build(request: Request, report: Report) -> Table:
     rows = [
         ("" if at else name, line)
         for name, value in short
-        for at, line in enumerate(chop_cells(value, cells))
+        for at, line in enumerate(part for words in wrap(value, cells) for part in chop_cells(words, cells))
     ]
     columns = [
         Column("", lambda row: Text(row["name"], palette.DIM), is_text=True),

@@ -30,7 +30,8 @@ def _together(result: Triage) -> Iterator[Row]:
         yield {"kind": NOTE, "steps": [], "message": message}
     elif replay and count > 1:
         saving = f"{'at most ' * replay.bound}{duration(replay.saves_ns)}"
-        message = f"{'Both' if count == 2 else f'All {count}'} fixes at once save {saving}. The replay's error is {abs(replay.error):.1%}."
+        which = "Both" if count == 2 else f"All {count}"
+        message = f"{which} fixes at once save {saving}. The replay's error is {abs(replay.error):.1%}."
         yield {"kind": TOGETHER, "steps": [], "saves_ns": replay.saves_ns, "message": message}
 
 

@@ -9,8 +9,8 @@ from rich.text import Text
 
 from rl_insight_tui.analysis.kernels.tracks import Event
 from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope
-from rl_insight_tui.app.session import EventKey, Session
-from rl_insight_tui.app.state import Focus
+from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.state import EventKey, Focus
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.tables.table import Row, Table

@@ -70,6 +70,12 @@ class Swimlanes(LineWidget):
         shown = [rows[at] for at in self.row_at if at is not None and at < len(rows)]
         return tuple(dict.fromkeys(run.lanes[row.lane(self.canvas)] for row in shown))
 
+    @property
+    def wanted_lines(self) -> int:
+        """Tracks come and go with the view, and must not move the tables about, so all of them count."""
+        lines = len(self.session.rows) + max(1, self._lanes * (self._lane_lines - 1))
+        return min(lines, self.session.panes.timeline_lines)
+
     def _height_of(self, row: Row) -> int:
         return self._lane_lines if isinstance(row, LaneRow) else 1
 

@@ -48,6 +48,11 @@ class CurveRow(Row):
         ]
         return Drawing([line], f" {self.curve.name}", "", palette.DIM)
 
+    def is_worth_a_line(self, start_ns: int, end_ns: int) -> bool:
+        times_ns = self.curve.times_ns
+        held, begun = times_ns.searchsorted([start_ns, end_ns], "right").tolist()
+        return begun > held or (held > 0 and not np.isnan(self.curve.values[held - 1]))
+
     def at_cursor(self, view: Viewport) -> str:
         value = float(self.curve.highest(ints(view.cursor_cell_ns))[0])
         return f"{self.curve.name} {'was not recorded here' if np.isnan(value) else _amount(value)}"

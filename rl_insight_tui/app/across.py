@@ -1,0 +1,49 @@
+"""What the keys do whose meaning depends on what is shown: open, go back, clear and replay."""
+
+from dataclasses import replace
+
+from rl_insight_tui.app import arranging, moves
+from rl_insight_tui.app.controls import Controls
+from rl_insight_tui.app.tabs import details, findings
+from rl_insight_tui.render.timeline.rows import GroupRow, TrackRow
+
+
+def open_selection(app: Controls) -> None:
+    if isinstance(app.session.row, TrackRow):
+        app.tables.show(details.TAB.title)
+    elif app.comparing.shows_both and not isinstance(app.session.row, GroupRow):
+        app.comparing.open_side()
+    else:
+        arranging.open_row(app.session)
+
+
+def go_back(app: Controls) -> None:
+    session = app.session
+    if app.overlays.is_replay:
+        app.overlays.end_replay()
+    elif app.tables.tab is details.TAB and session.panes.in_tables:
+        session.panes.in_tables = False
+    elif session.can_go_back or not app.comparing.go_back():
+        session.go_back()
+        if app.charts.is_wanted is False and not session.can_go_back:
+            app.charts.is_wanted = None  # as the explorer opened
+    app.tables.leave_details()
+
+
+def clear(app: Controls) -> None:
+    app.overlays.end_replay()
+    app.tables.leave_details()
+    app.charts.view, app.charts.marked_from = replace(app.charts.view, keys=()), None
+    moves.clear(app.session)
+
+
+def switch_pane(app: Controls) -> None:
+    panes = app.session.panes
+    panes.in_tables = not (panes.in_tables and (app.session.rows or app.charts.is_shown))
+    app.tables.show(app.tables.tab.title)
+
+
+def replay_finding(app: Controls) -> None:
+    view = app.tables.view_of(findings.TAB)
+    view.update(view.width)
+    app.overlays.toggle_replay(findings.change_of(app.session.run, view.selected_row))

@@ -1,0 +1,87 @@
+"""Takes the run from the loader as it grows, and chooses what the explorer opens on."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from rl_insight_tui.analysis.kernels.views import has_device
+from rl_insight_tui.analysis.live import LiveLoad
+from rl_insight_tui.app import sharing
+from rl_insight_tui.app.controls import Controls
+from rl_insight_tui.app.opened import is_small
+from rl_insight_tui.app.tabs import account, findings
+from rl_insight_tui.app.widgets.live import last_written_s
+from rl_insight_tui.base.bookmark import Bookmark
+from rl_insight_tui.base.problems import Severity
+from rl_insight_tui.store.run import Run
+
+_LINES_FOR_TRACKS = 40
+
+
+class Intake:
+    def __init__(
+        self,
+        app: Controls,
+        load: LiveLoad,
+        bookmark: Bookmark | None,
+        post: Callable[[Callable[[], None]], object],
+    ) -> None:
+        self._app, self._load, self._bookmark, self._post = app, load, bookmark, post
+        self.is_due = False
+        self.is_untouched = bookmark is None  # until the user presses a key
+        self._has_caught_up = False
+
+    def ask(self) -> None:
+        """From any thread."""
+        if not self.is_due:
+            self.is_due = True
+            self._post(self.take)
+
+    def take(self) -> None:
+        self.is_due = False
+        app, session, state = self._app, self._app.session, self._load.state
+        if app.comparing.current:  # what arrives meanwhile is taken on going back
+            return
+        run = state.run
+        is_empty = not (run and (run.lanes or run.attachments))
+        if state.finished and (self._load.error or (is_empty and not session.loading.following)):
+            app.exit()  # the command says why, where the message stays on screen
+            return
+        session.loading.progress = None if state.finished else (state.loaded.indexed, state.loaded.to_index)
+        if run and run is not session.run and (run.lanes or state.finished):
+            if self._load.follow and not is_empty:
+                session.loading.arrived_s = time.time() if self._has_caught_up else last_written_s(run)
+            self._set_run(run)
+        self._has_caught_up = state.finished
+        if state.finished and self._bookmark and session.rows:
+            sharing.restore(app, self._bookmark)
+            self._bookmark = None
+        elif state.finished and self.is_untouched and not self._load.follow:
+            self._fill_for_one_lane()
+        session.changed()
+
+    def _set_run(self, run: Run) -> None:
+        session = self._app.session
+        session.notice = session.notice if session.rows else ""
+        session.set_run(run)
+        if not run.lanes:
+            session.panes.in_tables = True
+            worst = next((problem for problem in run.problems if problem.severity is not Severity.NOTE), None)
+            session.notice = f"{worst.path}: {worst.message}" if worst else ""
+
+    def _fill_for_one_lane(self) -> None:
+        """One bar over a tall screen says little, so it opens. With no phases, classes give it colour."""
+        session, run = self._app.session, self._app.session.run
+        if len(run.lanes) == 1 and run.has_states and is_small(run):
+            self._app.overlays.shows_classes = not run.phases and has_device(run)
+            if session.panes.height >= _LINES_FOR_TRACKS:
+                session.arrange(replace(session.arrangement, opened=(run.lanes[0].label,)))
+
+    def leave_empty_findings(self) -> None:
+        """With no finding to choose, the explorer opens on the account, and the timeline has the keys."""
+        session, tables = self._app.session, self._app.tables
+        table = tables.state.table if tables.tab is findings.TAB else None
+        if self.is_untouched and session.rows and table is not None and not len(table):
+            session.panes.in_tables = self.is_untouched = False
+            tables.show(account.TAB.title)
+            session.changed()
