@@ -17,6 +17,7 @@ WITHOUT_LANES = (
     "copy",
     "save_svg",
     "clear",
+    "switch_pane",
     *(f"table_{number}" for number in range(1, 10)),
 )  # and the tables' own
 

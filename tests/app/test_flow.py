@@ -38,8 +38,7 @@ async def test_a_first_screen_is_full_and_begins_with_the_verdict(path):
             len(list(own)) for is_blank, own in groupby(not line.strip(" │") for line in lines) if is_blank
         ]
         assert max(blank, default=0) <= 45 // 5
-        await pilot.resize_terminal(80, 24)
-        await press(pilot, "escape")
+    async with explore(path) as pilot:
         lines = screen_text(pilot.app).splitlines()
         assert lines[-1].rstrip().endswith("? help  q quit")
         if run.lanes:
@@ -80,6 +79,11 @@ async def test_a_row_of_the_account_leads_to_its_time():
         await press(pilot, *["down"] * rows.index(("actor_update", "compute")), "enter")
         assert pilot.app.session.lane.label == "r1"  # the planted straggler
         assert "run › actor_update" in screen_text(pilot.app)
+        await press(pilot, "backspace")
+        assert [pilot.app.tables.selected_row[key] for key in ("phase", "cause")] == [
+            "actor_update",
+            "compute",
+        ]
 
 
 async def test_the_slow_ranks_kernels_are_two_keys_away(tmp_path):

@@ -89,7 +89,7 @@ def test_a_picture_tells_actors_apart(cli, tmp_path):
     timeline = (SAMPLES / "ray_ppo/timeline.json").read_text()
     (tmp_path / "a.json").write_text(timeline.replace("SingleAgent", "AVeryLongNameForThisKindOf"))
     cli("export", tmp_path / "a.json", "--format", "svg", "--output", tmp_path / "a.svg")
-    assert all(f"…{runner}<" in (tmp_path / "a.svg").read_text() for runner in RUNNERS)
+    assert all(f"EnvRunner-{runner}<" in (tmp_path / "a.svg").read_text() for runner in RUNNERS)
 
 
 def test_a_run_with_no_phases_is_not_exported_as_an_empty_table(cli, tmp_path):

@@ -1,12 +1,13 @@
 """One table's rows as they stand: built, sorted, scrolled and selected."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
 
 import polars as pl
 from rich.text import Text
 
-from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.analysis.scope import Report, Scope
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs.tab import Request, Tab
@@ -42,6 +43,8 @@ class TableState:
         self._enriched: Job[pl.DataFrame] = Job(session.jobs)
         self._studied: Job[list[Text]] = Job(session.jobs)
         self._version = 0
+        self._scope_key: Hashable = None
+        self._rows_left: dict[Hashable, int] = {}
 
     @property
     def waiting_note(self) -> str:
@@ -63,6 +66,16 @@ class TableState:
         if (table := built and built[1]) is not self.table:
             self.table = table
             self._sort_rows()
+            if built:
+                self._keep_row(built[0].scope)
+
+    def _keep_row(self, scope: Scope) -> None:
+        """A narrower scope begins at the top, and a wider one where it was left."""
+        key = len(scope.lanes), scope.range_ns, scope.steps, scope.phases
+        if key != self._scope_key:
+            self._rows_left[self._scope_key] = self.row
+            self._scope_key, self.row = key, self._rows_left.pop(key, 0)
+        self.row = max(0, min(self.row, len(self.frame) - 1))
 
     @property
     def is_current(self) -> bool:
