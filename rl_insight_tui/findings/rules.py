@@ -10,7 +10,7 @@ import numpy as np
 from rl_insight_tui.analysis.ranks.evidence import Evidence, evidence_of
 from rl_insight_tui.analysis.ranks.phase_groups import RankPhase
 from rl_insight_tui.analysis.replay.change import Change
-from rl_insight_tui.analysis.replay.result import Replay, can_replay, replay
+from rl_insight_tui.analysis.replay.result import Replay, replay
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.findings import (
@@ -71,9 +71,8 @@ def find(run: Run) -> list[Finding]:
 @once_each
 def together(run: Run) -> Replay | None:
     """The replay with every finding repaired, which saves more or less than their sum. None: no replay."""
-    if not (can_replay(run) and run.is_one_run):
-        return None
-    return replay(run, Change.joined(finding.change for finding in find(run) if finding.change))
+    changes = [finding.change for finding in find(run) if finding.change]
+    return replay(run, Change.joined(changes)) if changes else None
 
 
 @once_each

@@ -9,6 +9,7 @@ from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.replay.graph import graph_of
 from rl_insight_tui.analysis.replay.meetings import Meeting
+from rl_insight_tui.analysis.replay.pace import pace_of
 from rl_insight_tui.analysis.replay.result import can_replay, replay
 from rl_insight_tui.findings import starved_pool
 from rl_insight_tui.findings.model import Claim
@@ -47,7 +48,8 @@ def saving_of(evidence: Evidence, claims: Sequence[Claim], steps: Sequence[int])
 
 def _waits_unseen(evidence: Evidence, claims: Sequence[Claim]) -> bool:
     """A pool that never pauses hands its work over at no visible moment, so the graph has no such meeting."""
-    return claims[0].kind == starved_pool.KIND and Meeting.HANDOVER not in graph_of(evidence.run).kind
+    is_unseen = pace_of(evidence.run).never_pausing or Meeting.HANDOVER not in graph_of(evidence.run).kind
+    return claims[0].kind == starved_pool.KIND and bool(is_unseen)
 
 
 def _stated(evidence: Evidence, claims: Sequence[Claim], steps: Sequence[int]) -> Saving:
