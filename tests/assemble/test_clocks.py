@@ -1,7 +1,7 @@
 """A host's clock that is off is corrected by default, and still reported."""
 
 import pytest
-from simulator import ClockSkew, Detail, Scenario, simulate
+from simulator import ClockSkew, Detail, Scenario, StarvedPool, simulate
 
 from rl_insight_tui.analysis.collectives import waits
 from rl_insight_tui.analysis.collectives.clocks import estimate_clocks, pools_compare
@@ -58,3 +58,19 @@ def test_pools_that_share_no_host_and_no_collective_do_not_compare(tmp_path):
     simulate(Scenario(placement="separate", **SMALL), tmp_path)
     run = load(tmp_path)
     assert pools_compare(run, "train", "train") and not pools_compare(run, "train", "rollout")
+
+
+@pytest.mark.parametrize("offset_ns", [SKEW_NS, -SKEW_NS])
+def test_a_wait_for_a_pool_on_an_unmeasured_clock_is_not_the_drivers(cli, tmp_path, offset_ns):
+    scenario = Scenario(
+        placement="separate",
+        steps=3,
+        step_ns=3 * 10**9,
+        clock_offsets_ns=(0, 0, offset_ns, offset_ns),
+        faults=(StarvedPool(),),
+        **SMALL,
+    )
+    simulate(scenario, tmp_path)
+    report = cli.json("triage", tmp_path)
+    assert [finding["kind"] for finding in report["findings"]] == ["starved_pool"]
+    assert sum(row["share"] for row in report["account"] if row["cause"] == "driver") < 0.02
