@@ -38,7 +38,7 @@ def run_name(paths: Sequence[Path]) -> str:
 
 
 def build_run(name: str, loaded: Loaded, options: LoadOptions) -> Run:
-    loaded = with_sleeping_replicas(without_copies(loaded))
+    loaded = with_sleeping_replicas(without_copies(loaded, options))
     captures, problems = reconcile([c for c in loaded.captures if not c.digest.reconstructed])
     chosen = choose_run(captures, options.run)
     if others := {capture.path for capture in captures} - {capture.path for capture in chosen.captures}:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from rl_insight_tui.assemble.logs import read_logs
 from rl_insight_tui.assemble.ranks import own_rank
 from rl_insight_tui.assemble.thresholds import MAX_CLOCK_ERROR_NS
 from rl_insight_tui.base.problems import Problem, Severity
@@ -16,6 +17,7 @@ from rl_insight_tui.frameworks.timers import ATTACHMENT as TIMERS, TimerLog
 from rl_insight_tui.loader.capture import Attachments, Capture
 from rl_insight_tui.loader.discovery.walk import Source
 from rl_insight_tui.loader.load import Loaded
+from rl_insight_tui.loader.options import LoadOptions
 
 
 @dataclass
@@ -31,7 +33,7 @@ def _export_of(source: Source) -> Path | None:
     return source.files[0] if source.files and source.files[0] in source.path.parents else None
 
 
-def without_copies(loaded: Loaded) -> Loaded:
+def without_copies(loaded: Loaded, options: LoadOptions) -> Loaded:
     loaded = _without_phase_tables(loaded)
     exports: defaultdict[Path, _Holdings] = defaultdict(_Holdings)
     kept = _Holdings()
@@ -48,7 +50,7 @@ def without_copies(loaded: Loaded) -> Loaded:
         shown = printable(str(path))
         traced = [capture for capture in export.captures if not capture.digest.reconstructed]
         originals = _originals(traced, kept.captures)
-        loose = _not_held(export.attachments, kept.attachments)
+        loose = _not_held(export.attachments, kept.attachments, options)
         if originals or len(loose) < len(export.attachments):
             original = next(iter(originals.values())).path if originals else "files that are loaded too"
             message, severity = f"an export of the same run as {original}, and passed over", Severity.NOTE
@@ -151,22 +153,30 @@ def _is_same(exported: Capture, other: Capture) -> bool:
     )
 
 
-def _not_held(exported: list[Attachments], others: list[Attachments]) -> list[Attachments]:
+def _not_held(
+    exported: list[Attachments], others: list[Attachments], options: LoadOptions
+) -> list[Attachments]:
     """An export adds kinds of its own, so only those that the others have are compared."""
     known = {part for each in others for part in _contents(each)} if exported else set()
+    if any(TIMERS in each.blocks for each in exported):  # a log has timers only once its files are merged
+        known.update(
+            part for log in read_logs(Loaded(attachments=others), [], options) for part in _steps(log.timers)
+        )
     kinds = {part[0] for part in known}
     compared = ({part for part in _contents(each) if part[0] in kinds} for each in exported)
     return [each for each, parts in zip(exported, compared, strict=True) if not parts or not parts <= known]
 
 
+def _steps(log: TimerLog) -> list[tuple[object, ...]]:
+    return [(TIMERS, *row) for row in zip(log.steps, log.whole.spent.tolist(), strict=True)]
+
+
 def _contents(attachments: Attachments) -> list[tuple[object, ...]]:
-    """Its smallest parts, which a filter keeps or drops whole: a log's steps, or a file's values."""
-    parts: list[tuple[object, ...]] = []
-    for kind in attachments.blocks:
-        if kind == TIMERS:
-            for log in attachments.read(kind, TimerLog):
-                parts += [(kind, *row) for row in zip(log.steps, log.whole.spent.tolist(), strict=True)]
-        else:
-            for value in attachments.read(kind, object):
-                parts.append((kind, msgspec.msgpack.encode(value, order="sorted")))
-    return parts
+    """Its smallest parts, which a filter keeps or drops whole: a log's steps, or another file's values."""
+    if TIMERS in attachments.blocks:
+        return [part for log in attachments.read(TIMERS, TimerLog) for part in _steps(log)]
+    return [
+        (kind, msgspec.msgpack.encode(value, order="sorted"))
+        for kind in attachments.blocks
+        for value in attachments.read(kind, object)
+    ]

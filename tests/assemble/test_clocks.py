@@ -73,4 +73,9 @@ def test_a_wait_for_a_pool_on_an_unmeasured_clock_is_not_the_drivers(cli, tmp_pa
     simulate(scenario, tmp_path)
     report = cli.json("triage", tmp_path)
     assert [finding["kind"] for finding in report["findings"]] == ["starved_pool"]
-    assert sum(row["share"] for row in report["account"] if row["cause"] == "driver") < 0.02
+    waits = {
+        row["cause"]: row["share"]
+        for row in report["account"]
+        if (row["pool"], row["phase"]) == ("train", None)
+    }
+    assert waits["wait_pool"] > 0.3 and waits.get("driver", 0) < 0.01

@@ -106,6 +106,7 @@ def test_an_export_that_holds_more_than_the_traces_left_says_so(cli, folder):
     ("sample", "command"),
     [
         ("verl_log", ["summary", "--by", "step"]),
+        ("verl_wandb", ["summary", "--by", "step"]),
         ("ray_ppo", ["summary", "--by", "lane"]),
         ("moe_experts", ["experts"]),
     ],

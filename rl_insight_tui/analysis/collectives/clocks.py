@@ -129,7 +129,7 @@ def _end_together(lanes: list[Lane]) -> bool:
 
 def _last_ends_ns(lane: Lane) -> Ints:
     """Of the last capture that has any. An engine's come second, since replicas do not meet."""
-    for capture in sorted(lane.captures[::-1], key=lambda capture: capture.facts.replica is not None):
+    for capture in sorted(lane.captures, key=lambda each: (each.facts.replica is not None, -each.start_ns)):
         with capture.stored() as shard:
             ends_ns = shard.columns(capture.digest.collectives.columns, CollectiveColumns).end_ns
         if len(ends_ns):
