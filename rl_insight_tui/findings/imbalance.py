@@ -1,5 +1,6 @@
 """Ranks wait for each other, but the last to arrive changes from one micro-batch to the next."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -51,7 +52,9 @@ def _unevenness(evidence: Evidence, groups: list[PhaseGroup]) -> tuple[float, in
                 mean_ns += rounds_ns.sum() / len(alike)
                 slowest.update(work.lanes[alike][over_ns.argmax(axis=0)].tolist())
     extra_ns = sum(extras_ns)
-    if extra_ns <= thresholds.UNEVEN_ROUNDS * mean_ns:
+    # The more ranks there are, the further out the slowest is by jitter alone.
+    by_jitter = thresholds.ROUND_JITTER * math.sqrt(2 * math.log(len(groups[0].parts)))
+    if extra_ns <= by_jitter * mean_ns:
         return None
     if max(leads_ns.max(), *extras_ns) > thresholds.ONE_CAUSE_SHARE * extra_ns:
         return None

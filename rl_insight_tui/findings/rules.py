@@ -64,7 +64,7 @@ _ALWAYS_SHOWN = {clock_skew.KIND}
 
 @once_each
 def find(run: Run) -> list[Finding]:
-    """The greatest saving first."""
+    """The greatest saving first. Where that is unknown, the share of the step stands in for it."""
     return [] if run.spans.is_empty() else _ranked(*_settled(run))
 
 
@@ -129,9 +129,12 @@ def _ranked(evidence: Evidence, claims: list[Claim]) -> list[Finding]:
         if own[0].kind in _ALWAYS_SHOWN
         or sum(each.lost_ns for each in own) >= thresholds.MIN_SHARE * captured_ns
     ]
-    return sorted(
-        findings, key=lambda finding: (-(finding.saves_ns or 0), -finding.lost_ns, finding.start_ns)
-    )
+    step_ns = sum(evidence.steps_ns.values()) / max(1, len(evidence.steps_ns))
+
+    def worth_ns(finding: Finding) -> float:
+        return finding.share * step_ns if finding.saves_ns is None else finding.saves_ns
+
+    return sorted(findings, key=lambda finding: (-worth_ns(finding), -finding.lost_ns, finding.start_ns))
 
 
 def _merge(evidence: Evidence, claims: list[Claim], whole_ns: int) -> Finding:

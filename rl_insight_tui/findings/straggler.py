@@ -47,14 +47,14 @@ class _Phase(SlowRanks):
         named = clear or worst[:1]
         if len(clear) > thresholds.STRAGGLERS_NAMED_APART:
             named = [clear[0]._replace(parts=[each.parts[0] for each in clear])]
-        named = [each for each in named if self.is_no_accident(group, each, named)]
+        lesser = [each for each in suspects[len(worst) :] if each.is_clear and self.stands_out(group, each)]
+        named = [each for each in named if self.is_no_accident(group, each, named + lesser)]
         all_slow = [part for each in named for part in each.parts]
         claims = {each.parts[0]: self._holding_up(group, each, all_slow) for each in named}
         if not any(claims.values()):
             return
         # These would be last if the slowest were not. They come first, so that some of the waiting is theirs.
         hidden = [each for each in named if not claims[each.parts[0]] and each.is_clear]
-        lesser = [each for each in suspects[len(worst) :] if each.is_clear and self.stands_out(group, each)]
         hidden += [each for each in lesser if self.is_no_accident(group, each, named + lesser)]
         left = self._waits(group, named + hidden) if hidden else {}
         for each in hidden[: thresholds.STRAGGLERS_NAMED_APART]:

@@ -28,7 +28,7 @@ ACCIDENT_DEVIATIONS = 5  # of the other ranks' median deviation; uneven batches 
 STANDS_OUT_DEVIATIONS = 6  # median absolute ones; no healthy rank of a thousand is as far out
 
 # imbalance
-UNEVEN_ROUNDS = 0.15  # the slowest rank's lead over the mean; jitter among a hundred ranks gives a tenth
+ROUND_JITTER = 0.055  # healthy ranks differ by less in a round, as a standard deviation
 IMBALANCE_SHARE_OF_PHASE = 0.05  # less waiting is within the jitter of a phase
 ONE_CAUSE_SHARE = 0.45  # if one rank or one round has more of the unevenness, it is a straggler or a tail
 

@@ -18,13 +18,14 @@ from rl_insight_tui.render.timeline.viewport import Viewport
 from rl_insight_tui.store.run import Run
 
 _LANES_SHOWN = 8
+_NO_DIFFERENCE = 0.001  # of the step; less is below the replay's own error
 _NO_CHANGE = "Name a change with --fix-rank, --balance, --scale, --free-comm or --overlap-rollout."
 _BOUND = "This is only a bound: the real step would be at least as long."
 
 
 def whatif_lines(run: Run, change: Change, result: Replay, width: int) -> Iterator[Text]:
     headline, *notes = _sentences(run, change, result)
-    yield from (Text(line, "bold") for line in wrap(printable(headline), width))
+    yield from (Text(line, "bold") for line in wrap(headline, width))
     yield from (Text(line, palette.DIM) for note in notes for line in wrap(note, width))
     if result.is_trusted and not change.is_empty and can_replay(run):
         yield from _pictures(run, change, result, width)
@@ -38,13 +39,14 @@ def _sentences(run: Run, change: Change, result: Replay) -> Iterator[str]:
     elif change.is_empty:
         yield f"{step.capitalize()} takes {measured}. {_NO_CHANGE}"
     else:
-        saved_ns, words = result.replayed_ns - result.predicted_ns, change.describe()
+        saved_ns = result.replayed_ns - result.predicted_ns
+        would = f"{step.capitalize()} would take {'at least ' * result.bound}{duration(result.predicted_ns)}"
         effect = f"{duration(abs(saved_ns))} ({percent(abs(saved_ns), result.replayed_ns)})"
-        effect = (
-            f"{effect} {'less' if saved_ns > 0 else 'more'} than {replayed}" if saved_ns else "as it does now"
-        )
-        would = f"{'at least ' * result.bound}{duration(result.predicted_ns)}"
-        yield f"{words[0].upper()}{words[1:]}, {step} would take {would}, {effect}."
+        if abs(saved_ns) < _NO_DIFFERENCE * result.replayed_ns:
+            yield f"{would}, as it does now."
+        else:
+            yield f"{would} instead of {replayed}, which is {effect} {'less' if saved_ns > 0 else 'more'}."
+        yield printable(f"That is {change.describe()}.")
         yield from [_BOUND] * result.bound
     medians = f" Times are medians of {plural(len(result.steps), 'step')}." * (len(result.steps) > 1)
     if can_replay(run):
@@ -55,9 +57,7 @@ def _sentences(run: Run, change: Change, result: Replay) -> Iterator[str]:
 
 def _pictures(run: Run, change: Change, result: Replay, width: int) -> Iterator[Text]:
     """Both have one scale, so the saving shows as the space at the right."""
-    typical = result.steps.sort(pl.col("replayed_ns") - pl.col("predicted_ns")).row(
-        len(result.steps) // 2, named=True
-    )
+    typical = result.steps.sort("measured_ns").row(len(result.steps) // 2, named=True)
     step, numbers = typical["step"], _lane_numbers(run, change)
     name = "" if step is None else f"step {step} "
     sides = {

@@ -73,7 +73,7 @@ def test_a_wrong_change_is_a_usage_error_that_lists_the_choices(cli, run, flags,
 
 def test_the_replayed_lanes_are_drawn_shorter_and_marked(cli, run):
     lines = cli("whatif", run, "--fix-rank", "1").out.splitlines()
-    assert "would take 520 ms, 400 ms (43%) less" in lines[0]
+    assert "would take 520 ms instead of 920 ms, which is 400 ms (43%) less" in lines[0]
     before, after = (line for line in lines if line.lstrip().startswith("r1"))
     assert len(after) / len(before) == pytest.approx(520 / 920, abs=0.07)
     assert any("replayed, not measured" in line for line in lines)
