@@ -46,6 +46,17 @@ def _repeat_rows(db, tables, strides, copies):
         db.execute("DROP TABLE original")
 
 
+def _thinned(events, keep_every):
+    """A launch goes or stays with its kernel, or the run would look as if it had lost records."""
+    links = [event.get("args", {}).get("correlation", event.get("id")) for event in events]
+    kept = set(sorted({link for link in links if isinstance(link, int)})[::keep_every])
+    return [
+        event
+        for index, (event, link) in enumerate(zip(events, links, strict=True))
+        if (index % keep_every == 0 if link is None else link in kept)
+    ]
+
+
 class Workloads:
     """Each method returns a folder, which it fills on first use."""
 
@@ -76,7 +87,7 @@ class Workloads:
     def _events(self, keep_every=1):
         text = self._parts[1]
         if keep_every > 1:
-            text = json.dumps(json.loads(b"[%b]" % text)[::keep_every], indent=1)[1:-1].encode()
+            text = json.dumps(_thinned(json.loads(b"[%b]" % text), keep_every), indent=1)[1:-1].encode()
         return Template(text, rb'(?<="ts": )(\d+)')
 
     def the_run(self):
