@@ -17,6 +17,7 @@ from rl_insight_tui.render import palette
 from rl_insight_tui.render.screen import changed_cells
 
 _KEPT_STYLES = 1024
+_NEARLY_ALL = 0.8  # of a line. Cutting the rest off costs more time than its bytes do
 
 
 class LineWidget(Widget):
@@ -55,6 +56,8 @@ class LineWidget(Widget):
                 regions.append(Region(0, y, width, 1))
             elif before is not after and before != after:
                 first, last = changed_cells(list(before), list(after), width)
+                if last - first > _NEARLY_ALL * width:
+                    first, last = 0, width
                 regions.append(Region(first, y, max(1, last - first), 1))
         if regions:
             self.refresh(*regions)
@@ -99,19 +102,21 @@ class LineWidget(Widget):
         """Of segments as wide as the screen. Each gets a style, which Textual's filters need."""
         merged: list[Segment] = []
         last, known = None, self._on_paper
-        for text, own, _ in segments:
+        for segment in segments:
+            text, own, _ = segment
             if (found := known.get(id(own))) is None:
                 found = self._learn(own)
             if found[0] is last:  # each change of style costs bytes on the wire
                 merged[-1] = Segment(merged[-1].text + text, last)
             elif text:
-                merged.append(Segment(text, last := found[0]))
+                merged.append(segment if (last := found[0]) is own else Segment(text, last))
         return Strip(merged, self.session.panes.width)
 
     def _learn(self, own: Style | None) -> tuple[Style, Style | None]:
         if len(self._on_paper) > _KEPT_STYLES:
             self._on_paper.clear()
-        self._on_paper[id(own)] = found = _shared(self.PAPER + own), own
+        style = self.PAPER + own
+        self._on_paper[id(own)] = found = _shared(own if own and own == style else style), own
         return found
 
 

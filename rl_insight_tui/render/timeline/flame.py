@@ -19,6 +19,7 @@ from rl_insight_tui.render.timeline.viewport import Viewport
 
 EDGE, FOLD = "▏", "┊"
 _EMPTY, _SMALL = -1, -2
+_LEAST_NAMED_CELLS = 3
 _FAMILIES = {
     "kernel": (Kind.COMPUTE, Kind.VENDOR_COMPUTE),
     "comm": (Kind.COMM, Kind.VENDOR_COMM, Kind.HOST_COMM, Kind.COMM_ANNOTATION),
@@ -27,7 +28,7 @@ _FAMILIES = {
     "launch": (Kind.LAUNCH,),
     "range": (Kind.ANNOTATION, Kind.DEVICE_ANNOTATION, Kind.STEP),
 }
-_STYLES: dict[int, Style] = {
+_STYLES: dict[int, Style] = dict.fromkeys(map(int, Kind), palette.EVENT_STYLES["other"]) | {
     kind: palette.EVENT_STYLES[family] for family, kinds in _FAMILIES.items() for kind in kinds
 }
 
@@ -75,35 +76,35 @@ def flame_line(
     tracks: Tracks, level: Level, view: Viewport, selected: int | None, matches: Ints | None
 ) -> Line:
     """`selected` and the sorted `matches` are positions in `tracks`."""
-    found = pieces(level.starts, level.ends, view.edges_ns)
     line = []
-    for _, cells, index, events in found:
+    for _, cells, index, events in pieces(level.starts, level.ends, view.edges_ns):
         first = level.first + index
-        style: Style
-        if not events:
-            text, style = " " * cells, palette.PLAIN
-        elif events == 1:
-            text = _bar_text(
-                tracks.names[int(tracks.name_numbers[first])],
-                int(level.ends[index] - level.starts[index]),
-                cells,
-            )
-            style = _STYLES.get(int(tracks.kinds[first]), palette.EVENT_STYLES["other"])
+        if events != 1:
+            segment = _unnamed(cells, events)
+        elif cells < _LEAST_NAMED_CELLS:
+            segment = Segment(EDGE.ljust(cells), _STYLES[tracks.kinds.item(first)])
         else:
-            count = f"×{events:,}"
-            text, style = (count if len(count) <= cells else "").center(cells, FOLD), palette.FOLDED
+            took_ns = level.ends.item(index) - level.starts.item(index)
+            text = _bar_text(tracks.names[tracks.name_numbers.item(first)], took_ns, cells)
+            segment = Segment(text, _STYLES[tracks.kinds.item(first)])
         if events == 1 and first == selected:
-            style = palette.CURSOR
+            segment = Segment(segment.text, palette.CURSOR)
         elif matches is not None and matches.searchsorted(first) < matches.searchsorted(first + events):
-            style = palette.MATCH
-        line.append(Segment(text, style))
+            segment = Segment(segment.text, palette.MATCH)
+        line.append(segment)
     return line
 
 
 @lru_cache(maxsize=4096)
+def _unnamed(cells: int, events: int) -> Segment:
+    if not events:
+        return Segment(" " * cells, palette.PAGE)
+    count = f"×{events:,}"
+    return Segment((count if len(count) <= cells else "").center(cells, FOLD), palette.FOLDED)
+
+
+@lru_cache(maxsize=4096)
 def _bar_text(name: str, took_ns: int, cells: int) -> str:
-    if cells < 3:
-        return EDGE.ljust(cells)
     short = short_event_name(name)
     timed = f"{short} {duration(took_ns)}"
     return EDGE + clip(timed if len(timed) < cells else fitted(short, cells - 1), cells - 1)
