@@ -310,7 +310,9 @@ def cost_in_words(run: Run, finding: Finding, mean_step_ns: int | None) -> str:
     saved_ns = finding.step_ns - finding.estimated_step_ns
     if saved_ns < _LEAST_SAVING * finding.step_ns:
         return "off the critical path: a fix saves next to nothing"
-    text = f"a fix saves {duration(saved_ns)} of a {duration(finding.step_ns)} {whole}"
+    # A log shows no ranks, so it cannot tell what would set the pace next.
+    at_most = "at most " * (is_reconstructed(run) and finding.kind in ("long_tail", "starved_pool"))
+    text = f"a fix saves {at_most}{duration(saved_ns)} of a {duration(finding.step_ns)} {whole}"
     if finding.saves_ns is not None and finding.saves_ns < _ALL_STEPS_SHARE * saved_ns:
         text += f" ({duration(finding.saves_ns)} of the mean)"
     return text

@@ -13,6 +13,7 @@ from rl_insight_tui.store.run import Run
 from rl_insight_tui.store.schema import STATE_COLUMNS
 
 UNACCOUNTED, NOT_CAPTURED = "(unaccounted)", "(not captured)"
+_USED = ("lane", "step", "phase", "start_ns", "end_ns", *STATE_COLUMNS)
 
 
 def step_breakdown(run: Run) -> pl.DataFrame:
@@ -22,34 +23,38 @@ def step_breakdown(run: Run) -> pl.DataFrame:
     the pool's whole step, which the rows add up to unless different lanes ran two phases at once.
     """
     # A phase keeps the time in which its states are unknown, as when its engine was not recorded.
-    spans = _of_the_mean(run, run.step_spans.filter(pl.col("phase").is_not_null() | _was_captured(run)))
+    is_kept = pl.col("phase").is_not_null() | _was_captured(run)
+    spans = _of_the_mean(run, run.step_spans.lazy().filter(is_kept).select(_USED))
     if spans.is_empty():
         raise InputError("no_time", f"{run.name} holds no event that lasts any time")
     offset_ns = pl.col("lane").replace_strict(offsets_ns(run), default=0, return_dtype=pl.Int64)
     spans = spans.with_columns(
         pl.col("start_ns", "end_ns") - offset_ns, pl.col("phase").fill_null(UNACCOUNTED)
     )
-    return pl.concat(
-        _pool_breakdown(own, mean_steps(run)[own["pool"][0]]) for own in spans.partition_by("pool")
-    )
+    pools = spans.partition_by("pool") if len(mean_steps(run)) > 1 else [spans]  # which spares a copy
+    return pl.concat(_pool_breakdown(own, mean_steps(run)[own["pool"][0]]) for own in pools)
 
 
 def _was_captured(run: Run) -> pl.Expr:
-    return pl.col("idle_ns").is_not_null() | pl.col("lane").is_in([a.label for a in run.lanes if not a.has_states])
+    return pl.col("idle_ns").is_not_null() | pl.col("lane").is_in(
+        [a.label for a in run.lanes if not a.has_states]
+    )
 
 
 def chosen_spans(run: Run) -> pl.DataFrame:
     """The SPANS rows of the steps that make the mean, with their `pool`."""
-    return _of_the_mean(run, run.spans)
+    return _of_the_mean(run, run.spans.lazy())
 
 
-def _of_the_mean(run: Run, spans: pl.DataFrame) -> pl.DataFrame:
+def _of_the_mean(run: Run, spans: pl.LazyFrame) -> pl.DataFrame:
     pools = {lane.label: lane.pool for lane in run.lanes}
     spans = spans.with_columns(pool=pl.col("lane").replace_strict(pools, return_dtype=pl.String))
-    if run.lane_steps.is_empty():
-        return spans
-    left_out = pl.DataFrame(list(incomplete_steps(run)), {"pool": pl.String, "step": pl.Int64}, orient="row")
-    return spans.drop_nulls("step").join(left_out, on=["pool", "step"], how="anti", maintain_order="left")
+    if len(run.lane_steps):
+        spans = spans.drop_nulls("step")
+    if rows := list(incomplete_steps(run)):
+        left_out = pl.LazyFrame(rows, {"pool": pl.String, "step": pl.Int64}, orient="row")
+        spans = spans.join(left_out, on=["pool", "step"], how="anti", maintain_order="left")
+    return spans.collect()
 
 
 def mean_step_notes(run: Run) -> list[str]:
@@ -67,7 +72,9 @@ def _pool_breakdown(spans: pl.DataFrame, bounds: PoolSteps) -> pl.DataFrame:
     covered_ns = pl.col("end_ns") - pl.max_horizontal(
         "start_ns", pl.col("end_ns").cum_max().shift().over("step")
     )
-    captured_ns = spans.sort("start_ns").select(covered_ns.clip(0).sum()).item() // len(steps)
+    captured_ns = spans.lazy().sort("start_ns").select(covered_ns.clip(0).sum()).collect().item() // len(
+        steps
+    )
     phases = (
         spans.filter(pl.col("phase") != UNACCOUNTED)
         .group_by("phase", "step", "lane")

@@ -82,7 +82,9 @@ def _held_by_a_profiler(run: Run) -> dict[str, Intervals]:
     """By pool, on the common clock: when some rank was, so that a wait for it is the profiler's cost too."""
     return {
         pool: Intervals.union(
-            _own_causes(run, lane).profiler.at_least(noise_ns(lane)).shifted(-offsets_ns(run).get(lane.label, 0))
+            _own_causes(run, lane)
+            .profiler.at_least(noise_ns(lane))
+            .shifted(-offsets_ns(run).get(lane.label, 0))
             for lane in lanes
         )
         for pool, lanes in evidence_of(run).pools.items()
@@ -151,6 +153,9 @@ def _of_a_device(run: Run, lane: Lane, own: IdleCauses) -> Iterator[_Evidence]:
     yield causes.HOST, own.host
     yield causes.WAIT_RANK, waits
     yield causes.DRIVER, between
+    if ROLLOUT in run.phases and len(own.unlaunched):
+        pauses = own.unlaunched.where(own.unlaunched.lengths_ns < thresholds.ENGINE_PAUSE_NS)
+        yield causes.LAUNCH, pauses & _time_in(lane, [run.phases.index(ROLLOUT)])
     driven = [number for number, name in enumerate(run.phases) if name in DRIVEN_PHASES]
     yield (
         causes.DRIVER,

@@ -14,6 +14,7 @@ from rl_insight_tui.analysis.ranks.evidence import evidence_of
 from rl_insight_tui.analysis.ranks.pools import Handover
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints
 from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.frameworks.phases import ACTOR_UPDATE
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 
@@ -39,6 +40,7 @@ class _Pool:
     active: Intervals
     still: Intervals
     steps: pl.DataFrame  # each from its first work in a phase to its last
+    between_rounds: Intervals  # a step may hold several updates, each with samples of its own
 
     @property
     def usual_work_ns(self) -> float:
@@ -46,7 +48,7 @@ class _Pool:
 
     def between_steps(self, time: Intervals) -> Intervals:
         """Inputs are handed over between steps, so a standstill inside one has another cause."""
-        return time - Intervals.of(self.steps["first_ns"], self.steps["finish_ns"])
+        return time - (Intervals.of(self.steps["first_ns"], self.steps["finish_ns"]) - self.between_rounds)
 
 
 def world_size(lane: Lane) -> int:
@@ -70,13 +72,12 @@ def pool_waits(run: Run) -> dict[str, PoolWaits]:
         steps = (own.drop_nulls("phase") if run.phases else own).group_by("step")
         bounds = steps.agg(pl.min("first_ns"), pl.max("finish_ns")).sort("first_ns")
         still = (recorded - active).at_least(pools.min_standstill_ns(evidence, lanes))
-        known.append(_Pool(name, recorded, active, still, bounds))
+        known.append(_Pool(name, recorded, active, still, bounds, _between_rounds(own)))
     finished = list(pools.handovers(evidence))
     for pool in known:
         others = [other for other in known if other is not pool]
         unsure = [other for other in others if not _clocks_agree(run, pool, other, finished)]
-        names = {other.name for other in unsure}
-        handovers = [each for each in finished if each.pool == pool.name and each.supplier not in names]
+        handovers = [each for each in finished if each.pool == pool.name]
         handovers += list(_while_others_work(pool, others, unsure, handovers))
         for_pool = Intervals.of([h.start_ns for h in handovers], [h.end_ns for h in handovers])
         own = spans.get((pool.name,), worked(run).clear())
@@ -94,12 +95,22 @@ def pool_waits(run: Run) -> dict[str, PoolWaits]:
     return found
 
 
+def _between_rounds(spans: pl.DataFrame) -> Intervals:
+    """From the end of an update to the next work in a phase of the same step."""
+    following = pl.col("first_ns").shift(-1).over("lane", "step")
+    waits = spans.drop_nulls("phase").sort("first_ns").with_columns(until_ns=following)
+    waits = waits.filter(pl.col("phase") == ACTOR_UPDATE).drop_nulls("until_ns")
+    return Intervals.of(waits["finish_ns"], waits["until_ns"])
+
+
 def _clocks_agree(run: Run, one: _Pool, other: _Pool, finished: list[Handover]) -> bool:
     """They were measured, or one pool is seen to go on just as the other finishes."""
     if pools_compare(run, one.name, other.name):
         return True
     return any(
-        np.isin([h.end_ns for h in finished if (h.pool, h.supplier) == (a.name, b.name)], a.still.ends).any()
+        np.isin(
+            [h.end_ns for h in finished if (h.pool, h.supplier) == (a.name, b.name)], a.active.starts
+        ).any()
         for a, b in ((one, other), (other, one))
     )
 
@@ -110,7 +121,8 @@ def _while_others_work(
     """Waits that no finish ends, as when an asynchronous rollout fills a queue that the trainers empty."""
     taken = Intervals.of([h.start_ns for h in finished], [h.end_ns for h in finished])
     waits = pool.between_steps(pool.still)
-    waits = waits.where(taken.time_within(waits.starts, waits.ends) == 0)
+    # On sure clocks, what follows the supplier's finish is no wait for it.
+    waits = waits - taken if unsure else waits.where(taken.time_within(waits.starts, waits.ends) == 0)
     # Where the pool's first work follows a wait, that is the step that it waited to begin.
     following = ints([*pool.steps["step"], NONE])
     for other in others:
@@ -122,7 +134,7 @@ def _while_others_work(
                 abs(waits.lengths_ns - other.usual_work_ns) <= thresholds.SAME_LENGTH_SHARE * waits.lengths_ns
             )
         own, waits = waits.where(fits), waits.where(~fits)
-        steps = following[ints(pool.steps["first_ns"]).searchsorted(own.ends)]
+        steps = following[ints(pool.steps["finish_ns"]).searchsorted(own.ends)]
         for step, start_ns, end_ns in zip(
             steps.tolist(), own.starts.tolist(), own.ends.tolist(), strict=True
         ):

@@ -43,9 +43,7 @@ def _cells(run: Run, lane: Lane) -> Cells:
     offset_ns = offsets_ns(run).get(lane.label, 0)
     begins_ns, closes_ns = steps.starts_ns + offset_ns, steps.ends_ns + offset_ns
     unknown = lane.unknown_spans
-    cuts_ns = np.sort(
-        concat([begins_ns, closes_ns, spans.starts, spans.ends, unknown.starts, unknown.ends])
-    )
+    cuts_ns = np.sort(concat([begins_ns, closes_ns, spans.starts, spans.ends, unknown.starts, unknown.ends]))
     cuts_ns = cuts_ns[np.diff(cuts_ns, prepend=cuts_ns[:1] - 1) > 0]
     first = cuts_ns.searchsorted(begins_ns)
     counts = cuts_ns.searchsorted(closes_ns) - first
