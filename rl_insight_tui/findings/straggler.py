@@ -104,12 +104,7 @@ class _Phase(SlowRanks):
                 named += [each] * (each.lead_ns >= group.noise_ns or self.is_habit(each))
             elif self.is_no_accident(group, each, [each for each in plain if not each.is_stage]):
                 named.append(each)
-        # Long sequences slow every stage that they pass through, and a slow device only its own.
-        by_data = [
-            each for each in suspects if not each.is_stage and each.is_clear and not self.is_habit(each)
-        ]
-        if {self.stages.get(each.parts[0].lane.label) for each in by_data} >= set(self.stages.values()):
-            named = [each for each in named if each not in by_data]
+        named = [each for each in named if each.is_stage or not self._has_longer_sequences(each, suspects)]
         left = self._waits(group, named) if named else {}
         while named:
             each = named[-1]
@@ -117,6 +112,16 @@ class _Phase(SlowRanks):
             yield self._claim(
                 group, named.pop(), waits, partial(_explain_stage, self.evidence, each.is_stage)
             )
+
+    def _has_longer_sequences(self, slow: Slow, suspects: list[Slow]) -> bool:
+        """Those slow every stage that they pass through, and a slow device only its own."""
+        heads = pipelines_of(self.evidence.run).heads
+        head = heads.get(slow.parts[0].lane.label)
+        as_slow = (
+            s.parts[0].lane.label for s in suspects if not s.is_stage and 2 * s.lead_ns >= slow.lead_ns
+        )
+        stages = {self.stages.get(label) for label in as_slow if heads.get(label) == head}
+        return not self.is_habit(slow) and stages >= set(self.stages.values())
 
     def _waits(self, group: PhaseGroup, slow: list[Slow]) -> Waits:
         chosen = {part for each in slow for part in each.parts}

@@ -12,7 +12,7 @@ from rl_insight_tui.store.run import Lane, Run
 
 class Pace(NamedTuple):
     lanes: list[Lane]  # those that are replayed
-    never_pausing: set[str]  # pools that generate straight through the others' steps
+    never_pausing: set[str]  # pools that generate for as long as the others' steps last
 
 
 @once_each
@@ -26,14 +26,27 @@ def pace_of(run: Run) -> Pace:
         return Pace([lane for lane in lanes if lane.pool in pools], set())
     of_lane = pl.col("lane").replace_strict({lane.label: lane.pool for lane in run.lanes})
     spans = run.spans.with_columns(pool=of_lane).filter(pl.col("pool").is_in(pools))
-    is_rollout = pl.col("phase") == ROLLOUT
-    goes_on = is_rollout & is_rollout.shift() & (pl.col("start_ns") == pl.col("end_ns").shift())
-    seams = spans.filter((goes_on & pl.col("step").ne_missing(pl.col("step").shift())).over("lane"))
-    never_pausing = set(seams["pool"]) if set(seams["pool"]) < pools else set()
+    never_pausing = {pool for pool in pools if _never_pauses(spans, pool)}
+    never_pausing = never_pausing if never_pausing < pools else set()
     # Such a pool holds the step up only if the others run out of work.
     others = spans.drop_nulls("step").filter(~pl.col("pool").is_in(never_pausing))
-    waiting = pl.col("idle_ns").filter(pl.col("phase").is_null()).sum()
+    is_before_a_phase = pl.col("phase").backward_fill().over("lane", "step").is_not_null()
+    waiting = pl.col("idle_ns").filter(pl.col("phase").is_null() & is_before_a_phase).sum()
     is_starved = waiting >= thresholds.STARVED_SHARE * (pl.col("end_ns") - pl.col("start_ns")).sum()
     if not others.select(is_starved).item():
         pools -= never_pausing
     return Pace([lane for lane in lanes if lane.pool in pools], never_pausing)
+
+
+def _never_pauses(spans: pl.DataFrame, pool: str) -> bool:
+    """Its rollout runs on into the next step, or is cut off on all lanes when the others' step ends."""
+    own = spans.filter(pool=pool, phase=ROLLOUT)
+    goes_on = (pl.col("start_ns") == pl.col("end_ns").shift()) & pl.col("step").ne_missing(
+        pl.col("step").shift()
+    )
+    ends = spans.filter(pl.col("pool") != pool).group_by("step").agg(pl.min("start_ns"), pl.max("end_ns"))
+    apart_ns = (pl.col("last_work_ns") - pl.col("end_ns")).abs()
+    is_cut_off = apart_ns <= thresholds.CUT_OFF_SHARE * (pl.col("end_ns") - pl.col("start_ns"))
+    finishes = own.group_by("lane", "step").agg(pl.max("last_work_ns")).join(ends, on="step")
+    is_always_cut_off = len(finishes) > 0 and finishes.select(is_cut_off.all()).item()
+    return bool(is_always_cut_off or own.select(goes_on.over("lane").any()).item())

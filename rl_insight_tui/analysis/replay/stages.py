@@ -13,6 +13,7 @@ from rl_insight_tui.store.run import Run
 
 class Pipelines(NamedTuple):
     stages: dict[str, int]  # by lane, from 0
+    heads: dict[str, str]  # by lane, the first stage of its pipeline
     messages: pl.DataFrame  # their MATCHES rows, with `pool`, `step` and `phase`
     phases: set[tuple[str, str | None]]  # each pool and phase that runs as a pipeline
 
@@ -41,12 +42,12 @@ def pipelines_of(run: Run) -> Pipelines:
     following: defaultdict[str, list[str]] = defaultdict(list)
     for lane, source in before.items():
         following[source] += [lane] * (lane != source)
-    found = [(lane, 0) for lane, source in before.items() if lane == source and following[lane]]
-    for lane, stage in found:
-        found += [(other, stage + 1) for other in following[lane]]
-    stages = dict(found)
+    found = [(lane, 0, lane) for lane, source in before.items() if lane == source and following[lane]]
+    for lane, stage, head in found:
+        found += [(other, stage + 1, head) for other in following[lane]]
+    stages, heads = {lane: stage for lane, stage, _ in found}, {lane: head for lane, _, head in found}
     messages = messages.filter(pl.col("lane").is_in(list(stages)))
-    return Pipelines(stages, messages, set(messages.select("pool", "phase").unique().rows()))
+    return Pipelines(stages, heads, messages, set(messages.select("pool", "phase").unique().rows()))
 
 
 def pipeline_stages(run: Run) -> dict[str, int]:

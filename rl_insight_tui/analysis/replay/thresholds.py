@@ -9,6 +9,7 @@ HOST_POSTING_NS = 20_000_000  # the operator that posts a call overlaps it, on a
 QUEUED_NS = 20_000  # a kernel that begins this soon after another on its stream was queued behind it
 
 # Pools
+CUT_OFF_SHARE = 0.01  # of the step; a rollout that ran out of prompts would not end so close on every lane
 STARVED_SHARE = 0.05  # of the step, idle between phases; two pools never keep exactly the same pace
 
 # Changes
