@@ -12,7 +12,8 @@ import polars as pl
 
 from rl_insight_tui.analysis.collectives.matching import SLACK_NS
 from rl_insight_tui.base.intervals import Ints, concat, ints, locate
-from rl_insight_tui.store.run import Lane, Run
+from rl_insight_tui.frameworks.phases import ROLLOUT
+from rl_insight_tui.store.run import NONE, Lane, Run
 
 # Unlike these, NCCL's `SendRecv` kernel also runs all-to-alls.
 IS_MESSAGE = pl.coalesce("op", "name").str.contains("(?i)^(gloo:|hcom_)?(send|recv|receive|batchSendRecv)")
@@ -39,7 +40,7 @@ def pair_messages(run: Run, events: pl.DataFrame) -> pl.DataFrame:
         lane = run.lanes[number]
         if lane.rank is not None and len(lane.spans):
             pools[lane.pool][lane.rank] = _Calls.of(lane, rows)
-    return pl.concat([named, *(_by_timing(calls) for calls in pools.values())])
+    return pl.concat([named, *(_by_timing(run, calls) for calls in pools.values())])
 
 
 def _by_peer(run: Run, events: pl.DataFrame) -> pl.DataFrame:
@@ -99,7 +100,7 @@ class _Calls(NamedTuple):
         return ints(((self.ends_ns[1:] + self.ends_ns[:-1]) // 2).searchsorted(times_ns))
 
 
-def _by_timing(calls: dict[int, _Calls]) -> pl.DataFrame:
+def _by_timing(run: Run, calls: dict[int, _Calls]) -> pl.DataFrame:
     """Neighbouring stages are a fixed number of ranks apart: the number at which most pipelines fill."""
     stated = (capture.world_size or 0 for own in calls.values() for capture in own.lane.captures)
     world = max(max(calls) + 1, *stated)
@@ -114,7 +115,9 @@ def _by_timing(calls: dict[int, _Calls]) -> pl.DataFrame:
     filling = {rank for rank, phases in best.items() if len(phases)}
     if not filling:
         return PAIRS.to_frame()
-    phases, taken = np.unique(concat(best.values())), set[int]()
+    # A stage that is still in the last phase hides the next one's filling. An engine has its own layout.
+    trained = [number for number in range(NONE, len(run.phases)) if run.phase_name(number) != ROLLOUT]
+    phases, taken = np.unique(concat([ints(trained), *best.values()])), set[int]()
     found = [_ending_together(calls[rank], calls[rank + stride], phases) for rank in sorted(filling)]
     pairs = list(_each_once(taken, *(concat(column) for column in zip(*found, strict=True))))
     # An interleaved pipeline goes on from its last stage to its first.
