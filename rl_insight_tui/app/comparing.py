@@ -34,6 +34,7 @@ OF_ONE_RUN = (
     "search", "launch", "last_arrival", "slowest", "ranks_now", "peers", "replay", "critical_path", "classes",
     "charts", "table_7", "table_8", "table_9",
 )  # fmt: skip
+_MOST_STEPS_SHOWN = 5  # at first; more are too narrow to compare by eye
 
 
 class Comparison(NamedTuple):
@@ -101,6 +102,8 @@ class Comparing:
     def begin(self, comparison: Comparison) -> None:
         self.current, self._left_at = comparison, None
         self._show_both(comparison)
+        if len(slots := comparison.aligned.slots) > _MOST_STEPS_SHOWN:
+            self._session.move(self._session.view.fit(0, slots[_MOST_STEPS_SHOWN - 1].end_ns))
 
     def _show(self, run: Run, view: Viewport | None = None) -> None:
         session = self._session

@@ -57,7 +57,7 @@ class Intake:
             sharing.restore(app, self._bookmark)
             self._bookmark = None
         elif state.finished and self.is_untouched and not self._load.follow:
-            self._fill_for_one_lane()
+            self._enliven()
         session.changed()
 
     def _set_run(self, run: Run) -> None:
@@ -69,12 +69,12 @@ class Intake:
             worst = next((problem for problem in run.problems if problem.severity is not Severity.NOTE), None)
             session.notice = f"{worst.path}: {worst.message}" if worst else ""
 
-    def _fill_for_one_lane(self) -> None:
-        """One bar over a tall screen says little, so it opens. With no phases, classes give it colour."""
+    def _enliven(self) -> None:
+        """Grey bars say little, so classes colour a run with no phases. One lane on a tall screen opens."""
         session, run = self._app.session, self._app.session.run
-        if len(run.lanes) == 1 and run.has_states and is_small(run):
+        if run.has_states and is_small(run):
             self._app.overlays.shows_classes = not run.phases and has_device(run)
-            if session.panes.height >= _LINES_FOR_TRACKS:
+            if len(run.lanes) == 1 and session.panes.height >= _LINES_FOR_TRACKS:
                 session.arrange(replace(session.arrangement, opened=(run.lanes[0].label,)))
 
     def leave_empty_findings(self) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from rich.text import Text
 
-from rl_insight_tui.analysis.diff.rows import DIFFS
+from rl_insight_tui.analysis.diff.rows import DIFFS, is_by_call
 from rl_insight_tui.analysis.diff.sides import Side
 from rl_insight_tui.analysis.diff.timers import diff_timers
 from rl_insight_tui.analysis.kernels.views import VIEWS
@@ -42,13 +42,16 @@ def _show_phase(session: Session, row: Row) -> None:
 
 
 def questions(before: Side, after: Side, find_event: Callable[[Session, Row], None]) -> list[Question]:
+    # Without them, the rows would only compare the lengths of two windows.
+    has_phases = bool(before.run.phases and after.run.phases) or not is_by_call(before, after)
+
     def tab(by: str, title: str) -> Tab:
         is_event, view = by == "op", VIEWS.get(by)
         return Tab(
             title,
             lambda request, report: diff_table(by, before, after),
             open=find_event if is_event else _show_phase,
-            applies=lambda run: view is None or (view.applies(before.run) and view.applies(after.run)),
+            applies=lambda run: view.applies(before.run) and view.applies(after.run) if view else has_phases,
             explain=_explain,
             terms=lambda row: () if view else (row["name"],),
             leads_to="finds it in its run" if is_event else "shows the phase",
