@@ -305,7 +305,10 @@ def cost_in_words(run: Run, finding: Finding, mean_step_ns: int | None) -> str:
     whole_ns, whole = (mean_step_ns, "step") if mean_step_ns else (run.end_ns - run.start_ns, "run")
     if finding.step_ns is None or finding.estimated_step_ns is None:
         if finding.saves_ns is None:
-            return f"costs {duration(finding.share * whole_ns)} of a {duration(whole_ns)} {whole} on average"
+            lost_ns = finding.share * whole_ns
+            if mean_step_ns and any(lane.is_actor for lane in run.lanes):  # a share counts Ray's start-up too
+                lost_ns = min(whole_ns, finding.lost_ns / len(run.lane_steps))
+            return f"costs {duration(lost_ns)} of a {duration(whole_ns)} {whole} on average"
         return f"saves {duration(finding.saves_ns)} of a {duration(whole_ns)} {whole}"
     saved_ns = finding.step_ns - finding.estimated_step_ns
     if saved_ns < _LEAST_SAVING * finding.step_ns:

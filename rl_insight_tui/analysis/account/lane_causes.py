@@ -16,7 +16,8 @@ from rl_insight_tui.base.intervals import NO_TIME, Intervals
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.registry import known_stage
-from rl_insight_tui.store.idle_causes import IdleCauses, idle_causes
+from rl_insight_tui.store.idle_causes import IdleCauses
+from rl_insight_tui.store.kept_causes import kept_causes
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 # In these the driver does the work: it calls tools, scores responses and moves weights.
@@ -34,7 +35,6 @@ class Recorded(NamedTuple):
 class _Kept:
     """Results for as many lanes as fit in a budget."""
 
-    own: dict[Lane, IdleCauses] = field(default_factory=dict)
     lanes: dict[Lane, Recorded] = field(default_factory=dict)
     intervals: int = 0
 
@@ -67,22 +67,12 @@ def recorded(run: Run, lane: Lane) -> Recorded:
     return found
 
 
-def _own_causes(run: Run, lane: Lane) -> IdleCauses:
-    kept = _kept(run)
-    if lane in kept.own:
-        return kept.own[lane]
-    own = idle_causes(run, lane)
-    if kept.has_room_for(own):
-        kept.own[lane] = own
-    return own
-
-
 @once_each
 def _held_by_a_profiler(run: Run) -> dict[str, Intervals]:
     """By pool, on the common clock: when some rank was, so that a wait for it is the profiler's cost too."""
     return {
         pool: Intervals.union(
-            _own_causes(run, lane)
+            kept_causes(run, lane)
             .profiler.at_least(noise_ns(lane))
             .shifted(-offsets_ns(run).get(lane.label, 0))
             for lane in lanes
@@ -104,9 +94,12 @@ def _recorded(run: Run, lane: Lane) -> Recorded:
 
     def divide(left: Intervals, evidence: Iterable[_Evidence], rest: str) -> None:
         """Time goes to the first cause that has evidence for it."""
-        for cause, time in evidence:
+        for cause, time in evidence if len(left) else ():
             if len(own := left & time):
-                times[cause], left = Intervals.union([times[cause], own]), left - time
+                times[cause] = Intervals.union([times[cause], own])
+                if own.total_ns == left.total_ns:
+                    return
+                left -= time
         times[rest] = left
 
     timeline, idle = lane.timeline, lane.timeline.idle
@@ -115,7 +108,7 @@ def _recorded(run: Run, lane: Lane) -> Recorded:
     if lane.is_actor:
         divide(idle, _of_an_actor(run, lane, idle), causes.UNEXPLAINED)
         return Recorded(times)
-    own = _own_causes(run, lane)
+    own = kept_causes(run, lane)
     divide(idle, _of_a_device(run, lane, own), causes.UNEXPLAINED)
     if held := _held_by_a_profiler(run).get(lane.pool):
         held = held.shifted(offsets_ns(run).get(lane.label, 0)) & times[causes.WAIT_RANK]
@@ -139,7 +132,7 @@ def _of_a_device(run: Run, lane: Lane, own: IdleCauses) -> Iterator[_Evidence]:
     """A host that waits is in some call too, so waits come first, unless they are mere jitter."""
     offset_ns, pool = offsets_ns(run).get(lane.label, 0), pool_waits(run).get(lane.pool, NO_WAITS)
     waits, resting = rank_waits.idle_waits(run).get(lane.label, NO_TIME), pool.resting.shifted(offset_ns)
-    between = resting & _time_in(lane, [NONE]) if run.phases else NO_TIME
+    between = resting & _time_in(lane, [NONE]) if run.phases and len(resting) else NO_TIME
     yield causes.PROFILER, own.profiler
     yield causes.PIPELINE, pipeline_time(run).get(lane, NO_TIME)
     yield causes.WAIT_RANK, waits.at_least(noise_ns(lane))
@@ -152,7 +145,8 @@ def _of_a_device(run: Run, lane: Lane, own: IdleCauses) -> Iterator[_Evidence]:
         yield causes.DRIVER, between
     yield causes.HOST, own.host
     yield causes.WAIT_RANK, waits
-    yield causes.DRIVER, between
+    if not has_a_driver(run):
+        yield causes.DRIVER, between
     if ROLLOUT in run.phases and len(own.unlaunched):
         pauses = own.unlaunched.where(own.unlaunched.lengths_ns < thresholds.ENGINE_PAUSE_NS)
         yield causes.LAUNCH, pauses & _time_in(lane, [run.phases.index(ROLLOUT)])
