@@ -18,8 +18,9 @@ from tests import traces as t
 details.REST_S = 0
 ACTIONS = [action for actions in SECTIONS.values() for action in actions]
 EVERY_SAMPLE = sorted(
-    p for p in t.SAMPLES.iterdir() if p.is_dir() and p.name not in ("simulator", "__pycache__")
+    p for p in t.SAMPLES.iterdir() if p.is_dir() and p.name not in ("simulator", "pairs", "__pycache__")
 )
+EVERY_SAMPLE += sorted(t.SAMPLES.glob("pairs/*/faulty"))
 
 
 @asynccontextmanager

@@ -5,12 +5,13 @@ from dataclasses import replace
 import polars as pl
 from rich.text import Text
 
-from rl_insight_tui.analysis.account.causes import MEANINGS
+from rl_insight_tui.analysis.account.causes import LOG_MEANINGS, MEANINGS
 from rl_insight_tui.analysis.account.totals import account, evidence_at
 from rl_insight_tui.analysis.scope import Report, spans_in
 from rl_insight_tui.app.answers import triage_of
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs.tab import Request, Tab, drill_down
+from rl_insight_tui.assemble.logs import is_reconstructed
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.render.account import account_table
 from rl_insight_tui.render.tables.table import Row, Table
@@ -31,7 +32,9 @@ def _build(request: Request, report: Report) -> Table:
     rows = rows.sort("share", descending=True, maintain_order=True)
     listed = pl.lit(None if steps is None else sorted(steps), pl.List(pl.Int64))
     table = account_table(rows, request.colours)
-    return replace(table, frame=table.frame.with_columns(steps=listed))
+    is_log = is_reconstructed(run)  # whose timers cannot tell work from waiting
+    columns = [column for column in table.columns if not (is_log and column.title == "meaning")]
+    return replace(table, frame=table.frame.with_columns(steps=listed, is_log=is_log), columns=columns)
 
 
 def _open(session: Session, row: Row) -> None:
@@ -51,7 +54,7 @@ def _open(session: Session, row: Row) -> None:
 def _explain(row: Row) -> Text:
     where = f"in {row['phase']}" if row["phase"] else "outside all phases"
     took = f"{duration(row['time_ns'])} of the mean step ({percent(row['share'])})"
-    return Text(f"{took}, {where}: {MEANINGS[row['cause']]}.")
+    return Text(f"{took}, {where}: {(LOG_MEANINGS if row['is_log'] else MEANINGS)[row['cause']]}.")
 
 
 TAB = Tab(
@@ -60,7 +63,7 @@ TAB = Tab(
     "scope",
     _open,
     explain=_explain,
-    terms=lambda row: (row["cause"], row["phase"]),
+    terms=lambda row: (None if row["is_log"] else row["cause"], row["phase"]),
     leads_to="shows where most of it lies, and narrows every table to the phase",
     rows_first=True,
     needs_whole_run=True,

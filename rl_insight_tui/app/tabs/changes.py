@@ -25,7 +25,7 @@ def _explain(row: Row) -> Text:
     text = f"{row['name']}: {duration(row['before_ns'])} in A and {duration(row['after_ns'])} in B"
     text += f", a change of {change(row['delta_ns'])}." if row["delta_ns"] else "."
     if row.get("spread_ns") is not None and row["delta_ns"]:
-        verdict = "so this is noise" if row["noise"] else "so this is no noise"
+        verdict = "so this is noise" if row["noise"] else "so the change is real"
         text += f" Steps differ among themselves by {duration(row['spread_ns'])}, {verdict}."
     return Text(text)
 

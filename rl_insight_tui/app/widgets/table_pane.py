@@ -22,7 +22,7 @@ from rl_insight_tui.render.screen import WIDE_CELLS
 from rl_insight_tui.render.timeline.rows import TrackRow
 
 _WHEEL_ROWS = 3
-_LEFT_SHARE, _LEAST_LEFT_CELLS = 0.62, 82
+_LEFT_SHARE, _LEAST_LEFT_CELLS, _LEAST_TABLE_CELLS = 0.62, 82, 58
 _ROOMY_LINES = 11  # with fewer, a question's tables are named on its own line
 _LEAST_EXTRA_LINES = 5  # for a further table, in the lines that the overview leaves free
 _MOST_CHARACTERS = 4000  # of a paragraph; C++ kernels have longer names
@@ -56,8 +56,9 @@ class TablePane(Tables):
     def _left_cells(self) -> int:
         width = self.session.panes.width
         is_split = width >= WIDE_CELLS and self.tab is not details.TAB and self.tab.has_details
-        least = 0 if self.question.overview_extras else _LEAST_LEFT_CELLS
-        return max(least, int(width * _LEFT_SHARE)) if is_split else width
+        if is_split and self.question.overview_extras:
+            return min(int(width * _LEFT_SHARE), width - _LEAST_TABLE_CELLS)
+        return max(int(width * _LEFT_SHARE), _LEAST_LEFT_CELLS) if is_split else width
 
     @property
     def _follows_cursor(self) -> bool:
@@ -219,7 +220,8 @@ class TablePane(Tables):
             if (free := height - len(side)) >= _LEAST_EXTRA_LINES and extras:
                 tab = extras.pop(0)
                 table = self._table(tab, width, free - 1)
-                side.extend(self._titled([tab], width) + table)
+                if all(line.text.cell_len <= width for line in table):
+                    side.extend(self._titled([tab], width) + table)
         return sides
 
     def _extras(self) -> list[Tab]:
