@@ -32,7 +32,8 @@ def _together(result: Triage) -> Iterator[Row]:
         saving = f"{'at most ' * replay.bound}{duration(replay.saves_ns)}"
         which = "Both" if count == 2 else f"All {count}"
         message = f"{which} fixes at once save {saving}. The replay's error is {abs(replay.error):.1%}."
-        yield {"kind": TOGETHER, "steps": [], "saves_ns": replay.saves_ns, "message": message}
+        figures = {"saves_ns": replay.saves_ns, "is_ceiling": replay.bound}
+        yield {"kind": TOGETHER, "steps": [], "message": message, **figures}
 
 
 def _build(request: Request, report: Report) -> Table:
@@ -52,7 +53,8 @@ def _build(request: Request, report: Report) -> Table:
         )
 
     def saves(row: Row) -> Text:
-        return Text("" if row["kind"] == NOTE else duration(row["saves_ns"]), palette.STRONG)
+        at_most = "≤" if row.get("is_ceiling") and row["saves_ns"] else ""
+        return Text("" if row["kind"] == NOTE else at_most + duration(row["saves_ns"]), palette.STRONG)
 
     def share(row: Row) -> str:
         return "" if row["saves_ns"] is None else percent(row["saves_ns"], result.step_ns)

@@ -125,7 +125,9 @@ class LanePainter:
         for index, limit in zip(named.tolist(), limits, strict=False):
             name, first = self.run.phases[phases[index]], int(firsts[index])
             own, most = min(int(lasts[index]) - first, limit - first - 1), limit - first - 1
-            if most > 1 and (text := _best_fit(name, int(ends_ns[index] - starts_ns[index]), own, most)):
+            if lasts[index] - first > 1 and (
+                text := _best_fit(name, int(ends_ns[index] - starts_ns[index]), own, most)
+            ):
                 line += [
                     Segment(" " * (first - column), palette.PLAIN),
                     Segment(text, self.colours.ink(name)),
