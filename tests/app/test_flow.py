@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 import time
 from itertools import groupby
 
@@ -15,6 +16,7 @@ from rl_insight_tui.app import moves
 from rl_insight_tui.app.tabs import gaps
 from rl_insight_tui.app.widgets.ruler import Ruler
 from rl_insight_tui.base.bookmark import Bookmark
+from rl_insight_tui.findings.rules import RULES
 from rl_insight_tui.findings.triage import triage
 from tests import traces as t
 from tests.screens import EVERY_SAMPLE, answer, explore, in_ms, open_table, press, screen_text
@@ -167,6 +169,7 @@ async def test_explain_knows_the_words_of_every_table():
     }
     plain |= {"module", "timer", "resource", "role", "layer"}
     wanted = {*CAUSES, *(f"class {name}" for name in CLASSES), "exposed communication"}
+    wanted |= {getattr(sys.modules[rule.__module__], "KIND", "") for rule in RULES}
     for name in ("verl_gpu", "verl_stack_memory", "verl_log"):
         async with explore(t.SAMPLES / name) as pilot:
             for tab in pilot.app.tables.tabs:
