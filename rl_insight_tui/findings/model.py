@@ -23,6 +23,7 @@ FINDINGS = pl.Schema(
         "share": pl.Float64(),
         **dict.fromkeys(("message", "hint"), pl.String()),
         **dict.fromkeys(("step_ns", "estimated_step_ns", "saves_ns"), pl.Int64()),
+        "is_ceiling": pl.Boolean(),
     }
 )
 
@@ -43,6 +44,7 @@ class Finding:
     step_ns: int | None = None  # the mean length of the steps that it struck
     estimated_step_ns: int | None = None  # the same, had it not
     saves_ns: int | None = None  # wall time off the mean of all steps
+    is_ceiling: bool = False  # the saving is at most this
     change: Change | None = field(default=None, compare=False, repr=False)  # what the replay did for that
 
     def as_json(self) -> dict[str, Any]:
@@ -70,6 +72,7 @@ class Claim:
     explain: Explain
     counts: tuple[int, ...] = ()  # evidence, for `explain` to add up
     can_estimate: bool = True  # False: no saving is given
+    is_ceiling: bool = False  # no fix wins all of it, so its saving is only a bound
     names_lanes: bool = True  # False: its lanes only waited, and the finding lists none
     change: Change | None = None  # its repair. None: `time` is taken out of own work and transfers
     steps: tuple[int, ...] = ()  # all that it struck, where one claim stands for many

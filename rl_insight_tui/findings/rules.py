@@ -163,5 +163,7 @@ def _merge(evidence: Evidence, claims: list[Claim], whole_ns: int) -> Finding:
         lost_ns / max(whole_ns, 1),
         message,
         hint,
+        # Two pools never keep the same pace, so one of them will always wait a little.
+        is_ceiling=worst.kind == starved_pool.KIND or any(each.is_ceiling for each in claims),
         **saving_of(evidence, claims, steps)._asdict(),
     )
