@@ -110,6 +110,14 @@ def test_parts_of_one_run(cli, tmp_path):
     assert cli("diff", tmp_path, "--before", "phases=x", "--after", "steps=1").status == 2
 
 
+def test_a_side_that_turned_erratic_does_not_hide_its_own_slowdown(cli, tmp_path):
+    write_run(tmp_path, steps=range(1, 17), slow=lambda step, rank: 3 if step > 8 and step % 2 else 1)
+    for parts in (("steps=1-8", "steps=9-16"), ("steps=9-16", "steps=1-8")):
+        found = cli.json("diff", tmp_path, "--before", parts[0], "--after", parts[1])
+        assert found["step"]["noise"] is False
+        assert (abs(found["rows"][0]["delta_ns"]), found["rows"][0]["noise"]) == (60e6, False)
+
+
 def test_a_change_within_the_spread_is_noise(cli, tmp_path):
     write_run(tmp_path / "a", slow=lambda step, rank: 1 + step / 10)
     write_run(tmp_path / "b", slow=lambda step, rank: 1.05 + step / 10)

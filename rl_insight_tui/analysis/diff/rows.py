@@ -7,7 +7,7 @@ import polars as pl
 
 from rl_insight_tui.analysis.account.breakdown import NOT_CAPTURED
 from rl_insight_tui.analysis.diff import thresholds
-from rl_insight_tui.analysis.diff.sides import Side, spread
+from rl_insight_tui.analysis.diff.sides import Side, has_many_steps, spread
 from rl_insight_tui.analysis.kernels.classes import class_times
 from rl_insight_tui.analysis.kernels.ops import op_times
 from rl_insight_tui.analysis.kernels.views import VIEWS, View
@@ -51,13 +51,13 @@ def diff_phases(before: Side, after: Side) -> pl.DataFrame:
     rows = _joined(times(before), times(after), ["name"]).with_columns(
         known("before_ns", missing_stages(before, after)), known("after_ns", missing_stages(after, before))
     )
-    return _ranked(rows.filter((pl.col("name") != NOT_CAPTURED) | (_DELTA_NS != 0)))
+    return _ranked(before, after, rows.filter((pl.col("name") != NOT_CAPTURED) | (_DELTA_NS != 0)))
 
 
 def diff_causes(before: Side, after: Side) -> pl.DataFrame:
     """By the account of the pool that sets the pace. `phase` is where the cause changed most."""
     if is_by_call(before, after):
-        return _ranked(_CAUSES.to_frame())
+        return _ranked(before, after, _CAUSES.to_frame())
     lacking = [*missing_stages(before, after), *missing_stages(after, before)]
 
     def times(side: Side, steps: list[int]) -> pl.DataFrame:
@@ -81,7 +81,7 @@ def diff_causes(before: Side, after: Side) -> pl.DataFrame:
             spread(pl.col("time_ns").fill_null(0)).alias(f"{name}_spread_ns")
         )
         rows = rows.join(spreads, on="name", how="left")
-    return _ranked(rows)
+    return _ranked(before, after, rows)
 
 
 @once_each
@@ -124,7 +124,9 @@ def diff_view(view: View, before: Side, after: Side) -> pl.DataFrame:
         sides = [each.clear() for each in sides]
     rows = _by_call(before, after, _joined(sides[0], sides[1], keys or ["name"]))
     return _ranked(
-        rows.with_columns(pl.lit(None, pl.Int64).alias(f"{n}_spread_ns") for n in ("before", "after"))
+        before,
+        after,
+        rows.with_columns(pl.lit(None, pl.Int64).alias(f"{n}_spread_ns") for n in ("before", "after")),
     )
 
 
@@ -191,7 +193,7 @@ def _diff_events(
         by_step = _for_a_mean_lane(side, each).group_by("step", *keys).agg(pl.sum("time_ns"))
         spreads = _spreads(side, by_step, keys).rename({"spread_ns": f"{name}_spread_ns"})
         rows = rows.join(spreads, on=keys, how="left", nulls_equal=True)
-    return _ranked(rows)
+    return _ranked(before, after, rows)
 
 
 def _by_call(before: Side, after: Side, rows: pl.DataFrame) -> pl.DataFrame:
@@ -241,11 +243,12 @@ def _joined(before: pl.DataFrame, after: pl.DataFrame, keys: list[str]) -> pl.Da
     )
 
 
-def _ranked(rows: pl.DataFrame) -> pl.DataFrame:
+def _ranked(before: Side, after: Side, rows: pl.DataFrame) -> pl.DataFrame:
     """`noise` is null where neither side has two steps to compare."""
     spreads = ["before_spread_ns", "after_spread_ns"]
+    choose = pl.min_horizontal if has_many_steps(before, after) else pl.max_horizontal
     return (
-        rows.with_columns(delta_ns=_DELTA_NS, spread_ns=pl.max_horizontal(spreads))
+        rows.with_columns(delta_ns=_DELTA_NS, spread_ns=choose(spreads))
         .with_columns(noise=_DELTA_NS.abs() <= pl.col("spread_ns"))
         .drop(spreads)
         .sort(-pl.col("delta_ns").abs(), "name", nulls_last=True)

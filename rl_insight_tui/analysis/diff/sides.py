@@ -30,6 +30,11 @@ def spread(times_ns: pl.Expr) -> pl.Expr:
     return pl.when(times_ns.len() > 1).then(found_ns).cast(pl.Int64)
 
 
+def has_many_steps(*sides: "Side") -> bool:
+    """Then the steadier side sets the spread, since the other's shifts and spikes may be the very change."""
+    return all(len(side.steps) >= thresholds.STEPS_FOR_QUARTILES for side in sides)
+
+
 @dataclass(frozen=True, eq=False)
 class Side:
     run: Run  # narrowed to the side's steps and ranks

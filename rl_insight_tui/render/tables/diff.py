@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from rl_insight_tui.analysis.diff.rows import DIFFS, is_by_call, missing_stages
-from rl_insight_tui.analysis.diff.sides import Side
+from rl_insight_tui.analysis.diff.sides import Side, has_many_steps
 from rl_insight_tui.analysis.diff.timers import diff_measures
 from rl_insight_tui.base.text import byte_size, duration
 from rl_insight_tui.render import palette
@@ -25,7 +25,8 @@ def _change(before_ns: int, after_ns: int, is_noise: bool = False) -> str:
 
 def is_step_noise(before: Side, after: Side) -> bool | None:
     spreads_ns = [ns for ns in (before.step_spread_ns, after.step_spread_ns) if ns is not None]
-    return abs(after.step_ns - before.step_ns) <= max(spreads_ns) if spreads_ns else None
+    choose = min if has_many_steps(before, after) else max
+    return abs(after.step_ns - before.step_ns) <= choose(spreads_ns) if spreads_ns else None
 
 
 def headline(before: Side, after: Side) -> list[str]:
