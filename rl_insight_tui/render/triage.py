@@ -21,6 +21,7 @@ from rl_insight_tui.render.account import account_bars, causes_table
 from rl_insight_tui.render.charts.gpus import gpu_lines
 from rl_insight_tui.render.charts.steps import step_chart
 from rl_insight_tui.render.clipping import clip
+from rl_insight_tui.render.costs import cost_in_words
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.tables import common as tables, timers
 from rl_insight_tui.render.tables.table import Column, Row, Table
@@ -34,8 +35,6 @@ from rl_insight_tui.store.schema import STATE_COLUMNS
 
 LANES_SHOWN, FINDINGS_SHOWN, PHASES_SHOWN = 8, 5, 6
 POOLS_SHOWN, CAUSES_SHOWN = 4, 7
-_LEAST_SAVING = 0.002  # of a step
-_ALL_STEPS_SHARE = 0.9  # with less of its saving left in the mean, a finding struck only some steps
 LOGS_SHOWN, TIMERS_SHOWN = 2, 14
 _BALANCED_SHARE = 0.1  # of the step in waits that may be for a rank; jitter alone costs a few percent
 _BAR_CELLS, _PHASE_CELLS, _CHART_LINES = 20, 24, 7
@@ -296,29 +295,6 @@ def _markdown_table(table: Table) -> Iterator[str]:
 
 def _title(finding: Finding) -> str:
     return finding.kind.replace("_", " ")
-
-
-def cost_in_words(run: Run, finding: Finding, mean_step_ns: int | None) -> str:
-    """In wall time: what its fix would save, or else what it costs the average lane."""
-    if not finding.lost_ns:
-        return "no time lost"
-    whole_ns, whole = (mean_step_ns, "step") if mean_step_ns else (run.end_ns - run.start_ns, "run")
-    if finding.step_ns is None or finding.estimated_step_ns is None:
-        if finding.saves_ns is None:
-            lost_ns = finding.share * whole_ns
-            if mean_step_ns and any(lane.is_actor for lane in run.lanes):  # a share counts Ray's start-up too
-                lost_ns = min(whole_ns, finding.lost_ns / len(run.lane_steps))
-            return f"costs {duration(lost_ns)} of a {duration(whole_ns)} {whole} on average"
-        return f"saves {duration(finding.saves_ns)} of a {duration(whole_ns)} {whole}"
-    saved_ns = finding.step_ns - finding.estimated_step_ns
-    if saved_ns < _LEAST_SAVING * finding.step_ns:
-        return "off the critical path: a fix saves next to nothing"
-    # A log shows no ranks, so it cannot tell what would set the pace next.
-    at_most = "at most " * (is_reconstructed(run) and finding.kind in ("long_tail", "starved_pool"))
-    text = f"a fix saves {at_most}{duration(saved_ns)} of a {duration(finding.step_ns)} {whole}"
-    if finding.saves_ns is not None and finding.saves_ns < _ALL_STEPS_SHARE * saved_ns:
-        text += f" ({duration(finding.saves_ns)} of the mean)"
-    return text
 
 
 def _escape(text: str) -> str:
