@@ -105,8 +105,14 @@ def _by_timing(run: Run, calls: dict[int, _Calls]) -> pl.DataFrame:
     stated = (capture.world_size or 0 for own in calls.values() for capture in own.lane.captures)
     world = max(max(calls) + 1, *stated)
     strides = {rank - min(calls) for rank in calls} - {0}
+    # A stage that fills has waited longer than it has worked, which rules most all-to-alls out at once.
+    waiting = [rank for rank, own in calls.items() if (own.took_ns > own.worked_ns)[own.firsts].any()]
     options = {
-        stride: {rank: _filled(calls[rank], calls[rank + stride]) for rank in calls if rank + stride in calls}
+        stride: {
+            rank - stride: _filled(calls[rank - stride], calls[rank])
+            for rank in waiting
+            if rank - stride in calls
+        }
         for stride in sorted(strides)
         if world % stride == 0
     }

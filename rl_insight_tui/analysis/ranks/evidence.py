@@ -19,7 +19,7 @@ from rl_insight_tui.analysis.summary import DURATION_NS
 from rl_insight_tui.assemble.coverage import cut_short
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints
 from rl_insight_tui.base.memo import once_each
-from rl_insight_tui.store.idle_causes import idle_causes
+from rl_insight_tui.store.kept_causes import kept_causes
 from rl_insight_tui.store.lane_time import LaneTime
 from rl_insight_tui.store.run import Lane, Run
 
@@ -92,7 +92,7 @@ class Evidence:
 
     def held_by_profiler(self, lane: Lane) -> Intervals:
         if lane not in self._held_by_profiler:
-            overhead = idle_causes(self.run, lane, self.long_gaps(lane)).profiler
+            overhead = kept_causes(self.run, lane).profiler & self.long_gaps(lane)
             self._held_by_profiler[lane] = Intervals.union([lane.profiler_time, overhead])
         return self._held_by_profiler[lane]
 
