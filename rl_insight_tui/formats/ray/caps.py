@@ -9,6 +9,9 @@ from rl_insight_tui.formats.ray.processes import EXECUTE, UNPACK, WAITS, Process
 EVENTS_PER_TASK = 1000  # the default of task_events_max_num_profile_events_per_task
 DOWNLOAD_TASKS = 10_000
 _UNSTARTED_TASKS = 50  # they count towards the download's limit, and have no events
+KEPT_TASKS = 100_000  # the default of task_events_max_num_task_in_gcs
+_EVENTLESS_SHARE = 0.01  # of those: unstarted tasks, and those whose events were dropped on the way
+_REPORT_NS = 10**9  # workers report this often, so the order of eviction is no more exact
 _MIN_EVENTS_PER_TASK = 100  # nobody sets that limit lower
 
 
@@ -33,6 +36,16 @@ class Caps:
                 "time between calls is unknown; ray.timeline() keeps more"
             )
             problems.add("capped_tasks", message, Severity.LOSS)
+        self._complete_from_ns: int | None = None
+        if not is_download and (1 - _EVENTLESS_SHARE) * KEPT_TASKS <= calls <= KEPT_TASKS:
+            # The tasks that ended first are the first to go.
+            ends_ns = (call.span.end_ns for process in processes for call in process.calls)
+            self._complete_from_ns = min(ends_ns) + _REPORT_NS
+            message = (
+                f"Ray keeps only the last {KEPT_TASKS:,} tasks, so the run's earlier calls are missing; "
+                "raise RAY_task_events_max_num_task_in_gcs"
+            )
+            problems.add("capped_tasks", message, Severity.LOSS)
 
     def unknown(self, process: Process) -> list[tuple[int, int]]:
         if not self._has_waits:
@@ -43,10 +56,10 @@ class Caps:
             "of long calls is unknown; raise RAY_task_events_max_num_profile_events_per_task"
         )
         self._problems.add("capped_events", message, Severity.LOSS, len(stretches))
-        if self.lacks_calls and process.calls:
-            stretches += between_waits(
-                process.start_ns, process.end_ns, [call.span for call in process.calls]
-            )
+        until_ns = process.end_ns if self.lacks_calls else self._complete_from_ns
+        if until_ns is not None and process.calls:
+            gaps = between_waits(process.start_ns, process.end_ns, [call.span for call in process.calls])
+            stretches += [(start, min(end, until_ns)) for start, end in gaps if start < until_ns]
         return stretches
 
     def _lost_openings(self, process: Process) -> Iterator[tuple[int, int]]:

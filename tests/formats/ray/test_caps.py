@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from rl_insight_tui.base.problems import ProblemLog
+from rl_insight_tui.formats.model import Recording
+from rl_insight_tui.formats.ray import caps, timeline as timeline_format
 from tests.ray_timelines import MS, Timeline, ppo
 from tests.traces import load, problem_kinds, write
 
@@ -36,6 +39,22 @@ def test_time_between_the_calls_of_a_full_download_is_not_idle(tmp_path, calls, 
     run = load(write(tmp_path / "timeline.json", json.dumps(events)))
     assert run.spans["idle_ns"].sum() == (0 if is_capped else 50_000 * (calls - 1))
     assert ("capped_tasks" in problem_kinds(run)) == is_capped
+
+
+@pytest.mark.parametrize(("calls", "is_capped"), [(180, False), (199, True), (220, False)])
+def test_a_full_timeline_is_unknown_only_where_calls_were_evicted(tmp_path, monkeypatch, calls, is_capped):
+    monkeypatch.setattr(caps, "KEPT_TASKS", 200)
+    where = {"ph": "X", "pid": "10.0.0.1", "tid": "worker:" + "a" * 56}
+    events = [where | {"cat": "ray.get", "name": "ray.get", "ts": 10**6, "dur": 0}]
+    events += [
+        where | {"cat": "task::A.f", "name": "f", "ts": (100 + 4 * n) * 10**6, "dur": 10**6}
+        for n in range(calls)
+    ]
+    problems = ProblemLog("")
+    reading = timeline_format.FORMAT.read(write(tmp_path / "timeline.json", json.dumps(events)), problems)
+    (recording,) = (each for each in reading if isinstance(each, Recording))
+    assert list(recording.unknown) == [(10**9, 100 * 10**9), (101 * 10**9, 102 * 10**9)] * is_capped
+    assert ("capped_tasks" in {each.kind for each in problems}) == is_capped
 
 
 def test_with_no_waits_there_are_steps_but_no_states(cli, tmp_path):
