@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.frameworks.framework import Framework
@@ -43,6 +44,8 @@ def has_timers(line: str) -> bool:
 
 def numbers(framework: Framework, fields: Fields) -> dict[str, float]:
     """Text is never kept. A timer that is no number becomes NaN, which is reported later."""
+    with suppress(ValueError):
+        return dict(zip(fields, map(float, fields.values()), strict=True))
     row = {}
     for key, text in fields.items():
         try:

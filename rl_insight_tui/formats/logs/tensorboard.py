@@ -4,6 +4,7 @@ import math
 import re
 import struct
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.formats.logs.growing import copy_problems, fed
 from rl_insight_tui.formats.logs.protobuf import DAMAGE, fields, varint
 from rl_insight_tui.formats.model import Attachment, Format, Reading
-from rl_insight_tui.frameworks.series import MAX_STEP, ROWS, LoggedRows, SeriesBuilder
+from rl_insight_tui.frameworks.series import MAX_STEP, ROWS, LoggedRows, Row, SeriesBuilder
 
 NAME = "tensorboard"
 MAX_RECORD_BYTES = 256_000_000
@@ -48,7 +49,8 @@ def checksum(data: bytes) -> bytes:
 
 def _are_intact(data: bytes, bounds: Sequence[tuple[int, int]]) -> list[bool]:
     """`checksum` for many short records at once, a byte of each at a time. Longer ones pass."""
-    array, (starts, ends) = np.frombuffer(data, np.uint8), np.array(bounds).T
+    array = np.frombuffer(data, np.uint8)
+    starts, ends = np.fromiter(chain.from_iterable(bounds), np.int64).reshape(-1, 2).T
     lengths = np.where(ends - starts <= _MAX_CHECKED_TOGETHER_BYTES, ends - starts, 0)
     order = (-lengths).argsort()
     places, crc = starts[order], np.full(len(order), 0xFFFFFFFF, np.uint32)
@@ -86,7 +88,8 @@ class EventReader:
         self._lengths: dict[bytes, int] = {}  # by header, once its checksum has held
         self._tags: dict[bytes, str] = {}  # by the bytes of a usual event that lead up to its value
         self._is_lost = False  # in damage, until a header holds again
-        self._step, self._time_s, self._row = 0, math.nan, dict[str, float]()
+        self._step, self._time, self._row = 0, b"", dict[str, float]()
+        self._packed_step: bytes | None = None
 
     def feed(self, data: bytes) -> None:
         self._rest += data
@@ -95,11 +98,18 @@ class EventReader:
         data = bytes(self._rest)
         bounds, used_bytes = self._records(data)
         del self._rest[:used_bytes]
+        match, tags = _USUAL.fullmatch, self._tags
         for (start, end), is_intact in zip(bounds, _are_intact(data, bounds) if bounds else (), strict=True):
+            if not is_intact:
+                self._note_damage()
+                continue
+            if usual := match(data, start, end):
+                time, packed_step, lead, value = usual.groups()
+                if tag := tags.get(lead):
+                    self._add(time, packed_step, tag, _FLOAT(value)[0])
+                    continue
             try:
-                if not is_intact:
-                    raise ValueError
-                self._event(data, start, end)
+                self._event(data, start, end, usual[3] if usual else b"")
             except DAMAGE:
                 self._note_damage()
 
@@ -128,38 +138,41 @@ class EventReader:
             at = start + length + _CRC_BYTES
         return bounds, at
 
-    def _event(self, data: bytes, start: int, end: int) -> None:
-        usual = _USUAL.fullmatch(data, start, end)
-        if usual and (tag := self._tags.get(usual[3])):
-            self._add(usual[1], usual[2], tag, _FLOAT(usual[4])[0])
-            return
+    def _event(self, data: bytes, start: int, end: int, lead: bytes) -> None:
         event = dict(fields(data[start:end]))
         scalars = list(_scalars(event.get(5, b"")))
         is_long = end - start > _MAX_CHECKED_TOGETHER_BYTES
         if scalars and is_long and checksum(data[start:end]) != data[end : end + _CRC_BYTES]:
             raise ValueError
-        if usual and len(scalars) == 1 and usual[3].endswith(scalars[0][0].encode() + b"\x15"):
-            self._tags[usual[3]] = scalars[0][0]
+        if len(scalars) == 1 and lead.endswith(scalars[0][0].encode() + b"\x15"):
+            self._tags[lead] = scalars[0][0]
+        if len(event.get(1, b"")) not in (0, 8):
+            raise ValueError
         for tag, value in scalars:
             self._add(event.get(1, b""), event.get(2), tag, value)
 
     def _add(self, time: bytes, packed_step: bytes | None, tag: str, value: float) -> None:
         """A row is the scalars of one step that follow each other."""
-        step, time_s = varint(packed_step)[0] if packed_step else 0, _DOUBLE(time)[0] if time else math.nan
-        if step > MAX_STEP:  # negative, as some loggers number what comes before training
-            self._problems.add("bad_step", "scalars with a negative step were left out", Severity.NOTE)
-            return
-        if self._row and (step != self._step or tag in self._row):
-            self._rows.add(self._step, self._time_s, self._row)
-            self._row = {}
-        self._step, self._time_s, self._row[tag] = step, time_s, value
+        if packed_step != self._packed_step or tag in self._row:
+            step = varint(packed_step)[0] if packed_step else 0
+            if step > MAX_STEP:  # negative, as some loggers number what comes before training
+                self._problems.add("bad_step", "scalars with a negative step were left out", Severity.NOTE)
+                return
+            if self._row and (step != self._step or tag in self._row):
+                self._rows.add(*self._open_row())
+                self._row = {}
+            self._step, self._packed_step = step, packed_step
+        self._time, self._row[tag] = time, value
+
+    def _open_row(self) -> Row:
+        return self._step, _DOUBLE(self._time)[0] if self._time else math.nan, self._row
 
     def reading(self, problems: ProblemLog) -> Reading:
         copy_problems(self._problems, problems)
         if self._rest and not self._is_lost:
             message = "it ends inside a record, as while a run goes on or after it was killed"
             problems.add("open_record", message, Severity.NOTE)
-        series = self._rows.series([(self._step, self._time_s, self._row)] if self._row else [])
+        series = self._rows.series([self._open_row()] if self._row else [])
         yield Attachment(ROWS, LoggedRows(NAME, series))
 
 
