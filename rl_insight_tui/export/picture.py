@@ -56,7 +56,8 @@ def headline(run: Run) -> str:
 
 
 def finding_title(finding: Finding) -> str:
-    cost = f", a fix saves {duration(finding.saves_ns)} a step" if finding.saves_ns else ""
+    at_most = "at most " * finding.is_ceiling
+    cost = f", a fix saves {at_most}{duration(finding.saves_ns)} a step" if finding.saves_ns else ""
     return finding.kind.replace("_", " ") + cost
 
 

@@ -46,9 +46,8 @@ class Bounds:
     def _loss(self, kind: str, times_ns: Floats, phase: str | None, message: str, hint: str) -> Claim:
         # What is above the usual belongs to a slow iteration.
         lost_ns = np.minimum(np.nan_to_num(times_ns[self._rows]), typical(times_ns[self._rows]))
-        return logged_claim(
-            kind, None, dict(zip(self._rows, lost_ns.tolist(), strict=True)), phase, message, hint
-        )
+        logged_ns = dict(zip(self._rows, lost_ns.tolist(), strict=True))
+        return replace(logged_claim(kind, None, logged_ns, phase, message, hint), is_ceiling=True)
 
     def _uneven(self) -> Iterator[Claim]:
         sampling, mean = self._phases.get(SAMPLING), self._log.timer(RUNNER_SAMPLE)

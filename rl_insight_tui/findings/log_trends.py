@@ -7,8 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from rl_insight_tui.analysis.timers import thresholds as log_thresholds
-from rl_insight_tui.analysis.timers.costs import comparable_rows, is_model, parts_of
-from rl_insight_tui.analysis.timers.levels import Shift, growth, local_median, moved_with, shifts
+from rl_insight_tui.analysis.timers.costs import by_row, comparable_rows, is_model, own_steps_ns, parts_of
+from rl_insight_tui.analysis.timers.levels import (
+    Shift,
+    growth,
+    local_median,
+    moved_with,
+    shifts,
+    token_shifts,
+)
 from rl_insight_tui.analysis.timers.rollout import mean
 from rl_insight_tui.analysis.timers.series import amount
 from rl_insight_tui.assemble.logs import Log
@@ -19,7 +26,6 @@ from rl_insight_tui.findings.model import Claim, logged_claim, saying
 from rl_insight_tui.findings.slow_step import KIND as SLOW_STEP, least_excess_ns
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT
-from rl_insight_tui.frameworks.registry import hint as framework_hint
 from rl_insight_tui.frameworks.timers import RESPONSE_LENGTH, Floats, Timer, typical
 
 _WINDOW = log_thresholds.MOVED_WINDOW
@@ -28,14 +34,12 @@ _STRETCHES_NAMED = 3
 
 class Trends:
     def __init__(self, log: Log) -> None:
-        self._whole_log, self._log, rows = log, log.timers, np.array(log.kept, np.int64)
-        self._all_rows = rows
+        self._whole_log, self._log = log, log.timers
         self._rows = comparable_rows(log, log.kept)
         self._steps = log.steps[self._rows]
-        self._framework = log.framework
         self._noun = self._log.whole.name
         self._occasional = [t for t in self._log.timers if t.occasional and t.stacked]
-        self._own_ns = (self._log.whole.spent - sum(t.spent for t in self._occasional))[self._rows]
+        self._own_ns = own_steps_ns(log)[self._rows]
         self._usual_ns = local_median(self._own_ns)
         lengths = self._log.measure(RESPONSE_LENGTH)
         self._lengths = np.array(lengths.values)[self._rows] if lengths else np.full(len(self._rows), np.nan)
@@ -46,29 +50,30 @@ class Trends:
         ]
         untimed = (part.took_ns for part in parts_of(log) if part.phase is None)
         self._untimed_ns: Floats = np.sum([np.zeros(len(log.steps)), *untimed], axis=0)[self._rows]
+        # By phase, what the losses so far have claimed in each row.
+        self.taken_ns: defaultdict[str | None, Floats] = defaultdict(lambda: np.zeros(len(self._rows)))
 
     def losses(self) -> Iterator[Claim]:
-        spiked_ns, shifted_ns = np.zeros((2, len(self._rows)))
-        found = list(self._spikes()) if len(self._rows) >= thresholds.MIN_STEPS else []
-        for loss in found:
-            spiked_ns[self._rows.searchsorted(list(loss.logged_ns))] = list(loss.logged_ns.values())
-        yield from found
+        if len(self._rows) >= thresholds.MIN_STEPS:
+            yield from self._spikes()
+        spiked_ns = sum(self.taken_ns.values())
         for timer in (*self._parts, None):
-            for loss, lost_ns in self._shifts(timer, spiked_ns):
-                shifted_ns = shifted_ns + lost_ns
-                yield loss
+            yield from self._shifts(timer)
         if len(self._rows) >= thresholds.LOG_STEPS_OF_DRIFT:
-            yield from self._drift(self._own_ns - shifted_ns)
-        for timer in self._occasional:
-            if timer.name not in (self._framework.logs.profiler or ()):
-                yield from self._occasional_losses(timer)
+            yield from self._drift(self._own_ns - (sum(self.taken_ns.values()) - spiked_ns))
 
     def _spent(self, timer: Timer) -> Floats:
         return timer.spent[self._rows]
 
-    def _by_row(self, lost_ns: Floats, rows: Ints | None = None) -> dict[int, float]:
-        rows = self._rows if rows is None else rows
-        return dict(zip(rows[lost_ns > 0].tolist(), lost_ns[lost_ns > 0].tolist(), strict=True))
+    def _take(self, lost_ns: Floats, grown_ns: list[Floats]) -> None:
+        """Divides a loss of whole steps among the parts and the untimed rest, by how much each grew."""
+        grown_ns = [each.clip(0) for each in grown_ns]
+        share = lost_ns / np.maximum(sum(grown_ns), 1)
+        for phase, each_ns in zip([*(t.phase for t in self._parts), None], grown_ns, strict=True):
+            self.taken_ns[phase] = self.taken_ns[phase] + share * each_ns
+
+    def _diff(self, before: slice, after: slice) -> str:
+        return f"`diff PATH --before steps={self._span(before)} --after steps={self._span(after)}`"
 
     def _span(self, part: slice) -> str:
         return f"{self._steps[part][0]}-{self._steps[part][-1]}"
@@ -88,8 +93,9 @@ class Trends:
         if not before > 0 or not after > 0:
             return False, ""
         longest, usual_longest = typical(self._longest[changed]), typical(self._longest[usual])
+        least = log_thresholds.RESPONSES_SHARE * (factor - 1)
         is_generation = grown is not None and grown.phase == ROLLOUT and usual_longest > 0
-        if is_generation and longest / usual_longest - 1 >= max(0.8 * (factor - 1), 2 * (after / before - 1)):
+        if is_generation and longest / usual_longest - 1 >= max(least, 2 * (after / before - 1)):
             return (
                 True,
                 f"; the longest response explains it ({longest:,.0f} tokens against {usual_longest:,.0f})",
@@ -98,9 +104,9 @@ class Trends:
             return False, f"; responses were no longer ({after:,.0f} tokens against {before:,.0f})"
         if grown and not (grown.waits or is_model(self._whole_log, grown)):
             return False, ""
-        enough = after / before - 1 >= 0.8 * (factor - 1)
-        how = "explain it" if enough else "explain only part of it"
-        return enough, f"; longer responses {how} ({after:,.0f} tokens against {before:,.0f})"
+        if after / before - 1 >= least:
+            return True, f"; longer responses explain it ({after:,.0f} tokens against {before:,.0f})"
+        return False, f"; responses grew by only {percent(after / before - 1)}, to {after:,.0f} tokens"
 
     def _around(self, at: int, reach: int) -> Ints:
         near: Ints = np.arange(max(0, at - reach), min(len(self._rows), at + reach + 1))
@@ -109,12 +115,13 @@ class Trends:
     def _spikes(self) -> Iterator[Claim]:
         extra_ns = self._own_ns - self._usual_ns
         least_ns = least_excess_ns(self._usual_ns, typical(np.abs(extra_ns)))
-        slow = np.flatnonzero(extra_ns >= np.maximum(least_ns, thresholds.LOG_NOISE_NS))
-        if not len(slow):
+        is_slow = extra_ns >= np.maximum(least_ns, thresholds.LOG_NOISE_NS)
+        if not len(slow := np.flatnonzero(is_slow)):
             return
         usual_ns = {timer.key: local_median(self._spent(timer)) for timer in self._parts}
         grown_ns = [self._spent(timer) - usual_ns[timer.key] for timer in self._parts]
         rest_grown_ns = self._untimed_ns - local_median(self._untimed_ns)
+        self._take(np.where(is_slow, extra_ns, 0), [*grown_ns, rest_grown_ns])
         groups: dict[Hashable, Claim] = {}
         lost_ns: defaultdict[Hashable, dict[int, float]] = defaultdict(dict)
         for at in sorted(slow.tolist(), key=lambda at: -extra_ns[at]):
@@ -142,7 +149,8 @@ class Trends:
                     f"{self._noun} {step} took {duration(self._own_ns[at])}{without}, "
                     f"against the usual {duration(self._usual_ns[at])}{where}"
                 ) + ("" if is_first else responses + moved)
-                usual_step = self._steps[np.abs(self._own_ns - self._usual_ns[at]).argmin()]
+                whole_ns = self._spent(self._log.whole)[near]  # so that one with a validation is passed over
+                usual_step = self._steps[near[np.abs(whole_ns - self._usual_ns[at]).argmin()]]
                 hint = f"Compare it with a usual one: `diff PATH --steps {usual_step},{step}`."
                 if is_first:
                     hint = (
@@ -158,32 +166,46 @@ class Trends:
             yield replace(loss, explain=saying(message, hint))
 
     def _loads(self, timer: Timer | None) -> list[Floats]:
-        """What a timer may rightly grow with."""
+        """What a timer may rightly grow with. The first counts its tokens, and may be unknown."""
         if timer and timer.phase == ROLLOUT:
             return [self._lengths, self._longest]
-        tokens = self._whole_log.logged(Key.TOKENS)[self._rows]
-        return [tokens, self._lengths] if np.isnan(tokens).all() else [tokens]
+        counts = [self._whole_log.logged(key)[self._rows] for key in (Key.TOKENS, Key.LOAD_MEAN)]
+        return [tokens for tokens in counts if not np.isnan(tokens).all()][:1] or [counts[0], self._lengths]
 
-    def _shifts(self, timer: Timer | None, spiked_ns: Floats) -> Iterator[tuple[Claim, Floats]]:
+    def _raised(self, timer: Timer | None, times_ns: Floats) -> Iterator[tuple[Shift, float]]:
+        """Each stretch, and the factor by which its tokens let its time differ from its base's."""
+        loads, is_raised = self._loads(timer), np.zeros(len(times_ns), bool)
+        # A wait is what is left of another pool's step, so it changes by far more than that step did.
+        rest_ns = typical(self._own_ns - times_ns) if timer and timer.waits else 0.0
+        for shift in shifts(times_ns + rest_ns, loads):
+            is_raised[shift.raised] = True
+            yield shift, max(1, growth(loads, *shift))
+        for shift in token_shifts(times_ns, loads) if timer and is_model(self._whole_log, timer) else ():
+            is_short = 0 < typical(self._lengths[shift.base]) < log_thresholds.LEAST_TOKENS
+            if not is_short and not is_raised[shift.raised].any():
+                yield shift, growth(loads, *shift)
+
+    def _shifts(self, timer: Timer | None) -> Iterator[Claim]:
         """Of a timer, or of the time that none covers."""
-        times_ns, loads = self._spent(timer) if timer else self._untimed_ns, self._loads(timer)
+        times_ns, phase = (self._spent(timer), timer.phase) if timer else (self._untimed_ns, None)
         if timer is None and len(self._parts) < sum(
             bool(t.phase) and not t.occasional for t in self._log.timers
         ):
             return  # it is what smoothed timers leave
-        # A wait is what is left of another pool's step, so it changes by far more than that step did.
-        rest_ns = typical(self._own_ns - times_ns) if timer and timer.waits else 0.0
-        lost_ns, found = np.zeros(len(times_ns)), list[Shift]()
-        for shift in shifts(times_ns + rest_ns, loads):
-            expected_ns = typical(times_ns[shift.base]) * growth(loads, *shift)
+        lost_ns, found, factors = np.zeros(len(times_ns)), list[Shift](), list[float]()
+        for shift, factor in self._raised(timer, times_ns):
+            expected_ns = typical(times_ns[shift.base]) * factor
             least_ns = max(
                 log_thresholds.SHIFT_SHARE * typical(self._own_ns[shift.base]), thresholds.LOG_NOISE_NS
             )
             if typical(times_ns[shift.raised]) - expected_ns >= least_ns:
-                lost_ns[shift.raised] = ((times_ns - spiked_ns)[shift.raised] - expected_ns).clip(0)
+                free_ns = times_ns[shift.raised] - self.taken_ns[phase][shift.raised]
+                lost_ns[shift.raised] = (free_ns - expected_ns).clip(0)
                 found.append(shift)
+                factors.append(factor)
         if not found:
             return
+        self.taken_ns[phase] = self.taken_ns[phase] + lost_ns
         base, raised = worst = max(found, key=lambda shift: lost_ns[shift.raised].sum())
         before_ns, after_ns = typical(times_ns[base]), typical(times_ns[raised])
         name = timer.name if timer else "time that no timer covers" if self._parts else f"a {self._noun}"
@@ -194,18 +216,19 @@ class Trends:
         if others := [self._span(shift.raised) for shift in found if shift is not worst]:
             more = " and more" * (len(others) > _STRETCHES_NAMED)
             message += f", and was also slow in {', '.join(others[:_STRETCHES_NAMED])}{more}"
-        message += self._by_responses(timer, np.inf, base, raised)[1]
+        if (fall := factors[found.index(worst)]) < 1:
+            each = after_ns / before_ns / fall
+            message += f"; it had {percent(1 - fall)} fewer tokens, so each took {each:.1f} times as long"
+        else:
+            message += self._by_responses(timer, np.inf, base, raised)[1]
         is_rise = base.start < raised.start
         usual, changed = (np.arange(part.start, part.stop) for part in worst)
         edge = (usual[-_WINDOW:], changed[:_WINDOW]) if is_rise else (usual[:_WINDOW], changed[-_WINDOW:])
-        sides = f"--before steps={self._span(base)} --after steps={self._span(raised)}"
         step = self._steps[raised.start if is_rise else raised.stop]
-        hint = f"Look for what changed near {self._noun} {step}, on the hosts too: `diff PATH {sides}`."
-        cause, phase = ("shift", timer and timer.key), timer.phase if timer else None
-        yield (
-            logged_claim(SLOW_STEP, cause, self._by_row(lost_ns), phase, message + self._moved(*edge), hint),
-            lost_ns,
-        )
+        hint = f"Look for what changed near {self._noun} {step}, on the hosts too: {self._diff(*worst)}."
+        cause, message = ("shift", timer and timer.key), message + self._moved(*edge)
+        loss = logged_claim(SLOW_STEP, cause, by_row(self._rows, lost_ns), phase, message, hint)
+        yield replace(loss, is_ceiling=min(factors) < 1)  # some of a phase's cost is fixed
 
     def _drift(self, own_ns: Floats) -> Iterator[Claim]:
         count, usual_ns = max(3, len(self._rows) // 5), local_median(own_ns)
@@ -221,6 +244,10 @@ class Trends:
         first = int(level[-1]) + 1 if len(level) else 0
         lost_ns = (np.minimum(own_ns, usual_ns) - before_ns).clip(0)
         lost_ns[:first] = 0
+        phases = [*(timer.phase for timer in self._parts), None]
+        parts_ns = [*map(self._spent, self._parts), self._untimed_ns]
+        free_ns = [each - self.taken_ns[phase] for phase, each in zip(phases, parts_ns, strict=True)]
+        self._take(lost_ns, [each - typical(each[early]) for each in free_ns])
         before_ns, after_ns = typical(self._own_ns[early]), typical(self._own_ns[late])
         grown = sorted(
             ((typical(self._spent(t)[late]) - typical(self._spent(t)[early]), t) for t in self._parts),
@@ -231,17 +258,14 @@ class Trends:
         by_length, responses = self._by_responses(
             grown[0][1] if grown else None, after_ns / before_ns, early, late
         )
-        moved = self._moved(slice(max(0, first - _WINDOW), first), slice(first, first + _WINDOW))
+        edge = slice(max(0, first - _WINDOW), first), slice(first, first + _WINDOW)
+        moved = "" if by_length else self._moved(*edge)
         message = (
             f"{self._noun}s grew from {duration(before_ns)} in {self._span(early)} "
             f"to {duration(after_ns)} in {self._span(late)}{f' ({where})' if where else ''}, "
             f"starting near {self._steps[first]}{responses}{moved}"
         )
-        pair = ",".join(
-            str(self._steps[part][np.abs(self._own_ns[part] - level_ns).argmin()])
-            for part, level_ns in ((early, before_ns), (late, after_ns))
-        )
-        hint = f"Look for a leak or a busier machine: `diff PATH --steps {pair}`."
+        hint = f"Look for a leak or a busier machine: {self._diff(early, late)}."
         if by_length:
             is_capped = (
                 mean(self._whole_log.logged(Key.AT_CAP)[self._rows][late]) >= log_thresholds.MANY_AT_CAP
@@ -249,33 +273,5 @@ class Trends:
             remedy = "penalise" if is_capped else "cap or penalise"
             hint = f"There are more tokens to process. If that is unwanted, {remedy} response length."
         phase = grown[0][1].phase if len(grown) == 1 else None
-        yield logged_claim(SLOW_STEP, "drift", self._by_row(lost_ns), phase, message, hint)
-
-    def _occasional_losses(self, timer: Timer) -> Iterator[Claim]:
-        rows = self._all_rows
-        times_ns, usual_ns = timer.spent[rows], typical(timer.values[rows])
-        count = np.count_nonzero(times_ns)
-        is_slow = (times_ns >= max(thresholds.OCCASIONAL_FACTOR * usual_ns, thresholds.LOG_NOISE_NS)) & (
-            count >= thresholds.MIN_STEPS
-        )
-        extra_ns = np.where(is_slow, times_ns - usual_ns, 0)
-        if is_slow.any():
-            step = f"{self._noun} {self._whole_log.steps[rows[times_ns.argmax()]]}"
-            message = f"{timer.name} took {duration(times_ns.max())} in {step}, "
-            message += f"against the usual {duration(usual_ns)}"
-            hint = f"Check the storage and the job's messages around {step}."
-            yield logged_claim(SLOW_STEP, timer.key, self._by_row(extra_ns, rows), timer.phase, message, hint)
-        spent_ns, whole_ns = times_ns - extra_ns, self._log.whole.spent[rows].sum()
-        kind = self._framework.logs.occasional.get(timer.name)
-        if kind and count and spent_ns.sum() >= thresholds.OCCASIONAL_SHARE * whole_ns:
-            took = (
-                f"usually for {duration(usual_ns)}"
-                if count >= thresholds.MIN_STEPS
-                else f"for {duration(times_ns.sum())}"
-            )
-            message = (
-                f"{timer.name} ran in {count:,} of {plural(len(times_ns), self._noun)}, "
-                f"{took}: {percent(spent_ns.sum(), whole_ns)} of the logged time"
-            )
-            advice = framework_hint(self._framework, kind)
-            yield logged_claim(kind, timer.key, self._by_row(spent_ns, rows), timer.phase, message, advice)
+        loss = logged_claim(SLOW_STEP, "drift", by_row(self._rows, lost_ns), phase, message, hint)
+        yield replace(loss, is_ceiling=by_length)  # the tokens may be wanted

@@ -1,9 +1,10 @@
 """What a log's timers show: slow steps, drift, and what sets the pace."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from statistics import median_low
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,7 @@ from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.assemble.logs import Log, logs_of
 from rl_insight_tui.base.intervals import Intervals, Ints, ints
 from rl_insight_tui.base.text import duration, percent
-from rl_insight_tui.findings import thresholds
+from rl_insight_tui.findings import log_occasional, thresholds
 from rl_insight_tui.findings.log_keys import KeyLosses
 from rl_insight_tui.findings.log_pace import CALLBACKS, UNEVEN, Bounds
 from rl_insight_tui.findings.log_trends import Trends
@@ -26,18 +27,9 @@ _Bounds = dict[int, tuple[int, int]]  # by step
 
 def losses(log: Log) -> list[Claim]:
     """What changed comes first. What is so in every step gets its share of the rest of a phase."""
-    changes = list(Trends(log).losses())
-    return [*changes, *(_less(log, each, changes) for each in KeyLosses(log).losses()), *Bounds(log).losses()]
-
-
-def _less(log: Log, loss: Claim, changes: list[Claim]) -> Claim:
-    timers = [timer for timer in log.timers.timers if timer.phase == loss.phase] if loss.phase else []
-    whole_ns = np.maximum(sum(timer.spent for timer in timers or [log.timers.whole]), 1)
-    taken_ns = np.zeros(len(log.steps))
-    for change in (each for each in changes if each.phase == loss.phase and each.kind == SLOW_STEP):
-        taken_ns[list(change.logged_ns)] += list(change.logged_ns.values())
-    left = (1 - taken_ns / whole_ns).clip(0).tolist()
-    return replace(loss, logged_ns={row: ns * left[row] for row, ns in loss.logged_ns.items()})
+    trends = Trends(log)
+    changes = [*trends.losses(), *log_occasional.losses(log)]
+    return [*changes, *KeyLosses(log, trends.taken_ns).losses(), *Bounds(log).losses()]
 
 
 def has_findings(log: Log) -> bool:
@@ -89,6 +81,7 @@ def _alone(evidence: Evidence, log: Log, prefix: str) -> Iterator[Claim]:
             time.total_ns,
             partial(_explain, prefix, loss),
             can_estimate=loss.can_estimate,
+            is_ceiling=loss.is_ceiling,
             steps=tuple(steps[lost_ns > 0].tolist()),
             saves_ns=time.total_ns // len(steps) if loss.can_estimate else None,
         )
@@ -115,20 +108,24 @@ def _beside_timeline(evidence: Evidence, log: Log, earlier: Sequence[Claim], pre
             continue
         seen = _seen_already(earlier, lost_ns, bounds_ns) if loss.kind == SLOW_STEP else {}
         earlier = [each for each in earlier if each not in seen.get(each.step or 0, ())]
+        blamed_ns = _unusual_delays(earlier, lost_ns if loss.kind == SLOW_STEP else (), bounds_ns)
         left_ns = {s: max(0, ns - sum(each.lost_ns for each in seen.get(s, ()))) for s, ns in lost_ns.items()}
         places = _traced_places(evidence, log, loss, left_ns, bounds_ns)
         times = _last_of_each_step(evidence, places, left_ns, bounds_ns)
-        explain, cause = partial(_explain, prefix, loss), (log.name, loss.cause)
+        shared = f"; {duration(blamed_ns.total())} of that is counted under another finding" * bool(blamed_ns)
+        explain, cause = partial(_explain, prefix, loss, suffix=shared), (log.name, loss.cause)
         for step, time in times.items():
             if len(time.lane) or step in seen:
+                delay_ns = max(0, lost_ns[step] - blamed_ns[step])
                 claim = Claim(
-                    loss.kind, cause, [], step, loss.phase, *bounds_ns[step], time, lost_ns[step], explain
+                    loss.kind, cause, [], step, loss.phase, *bounds_ns[step], time, delay_ns, explain
                 )
                 yield replace(
                     claim,
                     replaces=tuple(seen.get(step, ())),
                     can_estimate=loss.can_estimate,
-                    saves_ns=lost_ns[step] // len(bounds_ns) if loss.can_estimate else None,
+                    is_ceiling=loss.is_ceiling,
+                    saves_ns=delay_ns // len(bounds_ns) if loss.can_estimate else None,
                 )
         evidence = evidence.after(LaneTime.joined(list(times.values())))
 
@@ -144,9 +141,9 @@ def _filtered_out(run: Run, log: Log) -> set[str | None]:
     return gone | {None} if is_narrowed else gone
 
 
-def _explain(prefix: str, loss: Claim, claims: Sequence[Claim]) -> tuple[str, str]:
+def _explain(prefix: str, loss: Claim, claims: Sequence[Claim], suffix: str = "") -> tuple[str, str]:
     message, hint = loss.explain(claims)
-    return prefix + message, hint
+    return prefix + message + suffix, hint
 
 
 def _after_iterations(log: Log, bounds_ns: _Bounds) -> Iterator[Claim]:
@@ -196,11 +193,28 @@ def _seen_already(
     """The timeline has seen the same slow step, a pool at a time. One cause is one finding."""
     seen = defaultdict(list)
     for claim in earlier:
-        if claim.kind == SLOW_STEP and claim.step is not None and claim.step in lost_ns:
-            start_ns, end_ns = bounds_ns[claim.step]
-            if start_ns <= (claim.start_ns + claim.end_ns) // 2 < end_ns:  # or it is another trial's
-                seen[claim.step].append(claim)
+        if claim.kind == SLOW_STEP and claim.step in lost_ns and _lies_in_step(claim, bounds_ns):
+            seen[claim.step].append(claim)
     return dict(seen)
+
+
+def _unusual_delays(earlier: Sequence[Claim], steps: Collection[int], bounds_ns: _Bounds) -> Counter[int]:
+    """By how much more than usual the timeline's other findings delayed each step. They keep that time."""
+    delays_ns: defaultdict[Hashable, Counter[int]] = defaultdict(Counter)
+    for claim in earlier:
+        if claim.kind != SLOW_STEP and claim.step is not None and _lies_in_step(claim, bounds_ns):
+            delays_ns[claim.kind, claim.cause][claim.step] += claim.delay_ns
+    found = Counter[int]()
+    for own_ns in delays_ns.values() if steps else ():
+        usual_ns = median_low(own_ns[step] for step in bounds_ns)
+        found += Counter({step: own_ns[step] - usual_ns for step in steps if own_ns[step] > usual_ns})
+    return found
+
+
+def _lies_in_step(claim: Claim, bounds_ns: _Bounds) -> bool:
+    """Or it belongs to the step of that number in another trial."""
+    start_ns, end_ns = bounds_ns.get(-1 if claim.step is None else claim.step, (0, 0))
+    return start_ns <= (claim.start_ns + claim.end_ns) // 2 < end_ns
 
 
 def _traced_places(

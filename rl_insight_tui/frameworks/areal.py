@@ -20,7 +20,7 @@ AREAL = Framework(
             "critic_train_step": "critic_update",
             "update_weights": "update_weights",
         },
-        occasional={"save": "checkpoint", "eval": "validation"},
+        occasional={"save": "checkpoint", "checkpoint_for_recover": "checkpoint", "eval": "validation"},
         waits=("rollout",),
         keys={Key.REWARD: ("ppo_actor/task_reward/avg", "grpo_actor/task_reward/avg", "rollout/reward")},
     ),

@@ -29,6 +29,8 @@ class Key(Enum):
     TOOLS_MEAN = auto()  # seconds that a trajectory spends in tools
     TOOLS_MIN = auto()
     SLOWEST_TOOLS = auto()  # the same, of the one slowest trajectory
+    SCORE_MEAN = auto()  # seconds that a trajectory waits for its reward, inside generation
+    SLOWEST_SCORE = auto()
     LOAD_MEAN = auto()  # tokens that a training rank gets
     LOAD_MAX = auto()
     ROLLOUT_IDLE = auto()  # the share of time in which the rollout pool was paused

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from rl_insight_tui.base.intervals import Ints, concat
+from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.base.text import numbered
 from rl_insight_tui.frameworks import timers
@@ -17,7 +17,6 @@ from rl_insight_tui.frameworks.series import MAX_VALUE, Column, Series
 from rl_insight_tui.frameworks.timers import Floats, Measure, Timer, TimerLog, fits, stack, typical
 
 STEP = "step"  # as a phase in the user's map, it marks the timer of the whole step
-_PROFILED_STOP_NS = 50_000_000  # with no profiler to stop, that call takes a tenth of a millisecond
 _CLOCK_KEY = "(wall clock)"
 
 
@@ -69,7 +68,7 @@ def timer_log(
 
 def profiled_rows(log: TimerLog, rules: LogRules) -> NDArray[np.bool_]:
     stop = next((timer for timer in log.timers if rules.profiler and timer.name == rules.profiler[1]), None)
-    return stop.spent >= _PROFILED_STOP_NS if stop else np.zeros(len(log.steps), bool)
+    return stop.spent >= timers.LEAST_RUN_NS if stop else np.zeros(len(log.steps), bool)
 
 
 def _timer_columns(
@@ -105,7 +104,10 @@ def _timed_rows(
 ) -> Ints:
     """A step after the last whole one is still being written. Where timers come in groups, each
     group has its own writer, so one alone says nothing of the step."""
-    rows = np.unique(concat(column.rows.astype(np.int64) for column in columns.values()))
+    is_timed = np.zeros(len(series.steps), bool)
+    for column in columns.values():
+        is_timed[column.rows] = True
+    rows = np.flatnonzero(is_timed)
     if not step_name:
         return rows
     is_open = rows > columns[step_name].rows[-1]
@@ -131,9 +133,10 @@ def _clock_column(series: Series) -> Column:
 
 def _is_inside(timer: Timer, room_ns: Floats, step_ns: Floats) -> bool:
     """An occasional timer is inside the step's if it fits, and the steps that have it are longer by it."""
-    ran = ~np.isnan(timer.values)
-    grew_ns = typical(room_ns[ran]) - typical(room_ns[~ran])
-    return fits(timer.values, room_ns, step_ns) and grew_ns >= typical(timer.values) / 2
+    ran = timer.spent >= timers.LEAST_RUN_NS
+    ran = ran if ran.any() else ~np.isnan(timer.values)
+    times_ns, grew_ns = timer.values[ran], typical(room_ns[ran]) - typical(room_ns[~ran])
+    return fits(times_ns, room_ns[ran], step_ns[ran]) and grew_ns >= typical(times_ns) / 2
 
 
 def _children(rules: LogRules, found: dict[str, Timer]) -> dict[str | None, list[Timer]]:

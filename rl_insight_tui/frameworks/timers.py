@@ -19,6 +19,7 @@ ATTACHMENT = "timers"
 THROUGHPUT, RESPONSE_LENGTH = "throughput", "response length"
 MAX_TIME_NS = 3 * 24 * 3600 * 10**9  # of one timer, and about that of one capture
 MAX_TIMERS = 200
+LEAST_RUN_NS = 50_000_000  # an occasional timer with less only checked whether it was due
 _SLACK_SHARE, _SLACK_NS = 0.01, 5e6  # logs round to a millisecond
 _MIN_FITTING_SHARE = 0.9
 

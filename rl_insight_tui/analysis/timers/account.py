@@ -76,21 +76,18 @@ def log_verdict(run: Run) -> tuple[str, float, str]:
     of_the_job = [cause for cause in shares if cause in causes.OF_THE_JOB]
     if not of_the_job:
         return causes.UNEXPLAINED, shares.get(causes.UNEXPLAINED, 0), f"No known timer divides {step}."
-    cause, rollout = (
-        of_the_job[0],
-        Rollout(log, comparable_rows(log, log.shown_rows)),
-    )
+    cause, rollout = of_the_job[0], Rollout(log, comparable_rows(log, log.shown_rows))
     own = rows.filter(cause=cause).select("phase", "share").rows()
     named = [
         f"{_name(log, phase, cause)} {percent(share)}" for phase, share in own[:3] if share >= _NOTABLE_SHARE
     ]
     share, listed = percent(shares[cause]), ", ".join(named or [_name(log, own[0][0], cause)])
+    work = "Sampling and learning" if SAMPLING in run.phases else "Generation and training"
     if cause == causes.WAIT_POOL:
         message = f"The trainer waits for rollout in {share} of {step}{_about_pools(rollout)}"
     elif cause == causes.DRIVER and percent(own[0][1]) != share:
-        message = f"{share} of {step} goes to work other than the models': {listed}"
+        message = f"Work outside {work.lower()} takes {share} of {step}: {listed}"
     else:
-        work = "Sampling and learning" if SAMPLING in run.phases else "Generating and training"
         message = f"{work} take {share} of {step}: {listed}"
         if percent(own[0][1]) == share:
             message = f"{share} of {step} goes to {_name(log, own[0][0], cause)}"

@@ -15,7 +15,7 @@ from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.nesting import profiled_rows
 from rl_insight_tui.frameworks.phases import ROLLOUT
-from rl_insight_tui.frameworks.timers import Timer, typical
+from rl_insight_tui.frameworks.timers import Floats, Timer, typical
 
 # Phases in which no model is trained or sampled. Forks name their own, so words have to tell.
 _DRIVER_WORDS = re.compile(
@@ -42,6 +42,16 @@ def comparable_rows(log: Log, rows: Sequence[int]) -> Ints:
     """Without the profiled ones, unless all are."""
     found = ints(rows)
     return found if profiled(log)[found].all() else found.compress(~profiled(log)[found])
+
+
+def by_row(rows: Ints, lost_ns: Floats) -> dict[int, float]:
+    return dict(zip(rows[lost_ns > 0].tolist(), lost_ns[lost_ns > 0].tolist(), strict=True))
+
+
+def own_steps_ns(log: Log) -> Floats:
+    """By row: the step without its validation, checkpoints and profiler calls."""
+    apart = (timer.spent for timer in log.timers.timers if timer.occasional and timer.stacked)
+    return np.asarray(log.timers.whole.spent - sum(apart))
 
 
 def is_model(log: Log, timer: Timer) -> bool:

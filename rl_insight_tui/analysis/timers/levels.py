@@ -72,8 +72,9 @@ def _levels(values: Floats, noise: float) -> list[slice]:
 
 
 def growth(loads: list[Floats], base: slice, raised: slice) -> float:
-    """The most that any of the loads grew, as a factor of at least 1."""
-    return max([1, *(typical(load[raised]) / usual for load in loads if (usual := typical(load[base])) > 0)])
+    """The most that any of the loads grew, as a factor. It is 1 where none is known."""
+    levels = ((typical(load[base]), typical(load[raised])) for load in loads)
+    return max((after / before for before, after in levels if before > 0 and after > 0), default=1)
 
 
 def shifts(times_ns: Floats, loads: list[Floats]) -> list[Shift]:
@@ -88,7 +89,8 @@ def shifts(times_ns: Floats, loads: list[Floats]) -> list[Shift]:
     levels = _levels(local_median(logged, 5), noise)
 
     def excess(base: slice, raised: slice) -> float:
-        return typical(logged[raised]) - typical(logged[base]) - float(np.log(growth(loads, base, raised)))
+        allowed = float(np.log(max(1, growth(loads, base, raised))))
+        return typical(logged[raised]) - typical(logged[base]) - allowed
 
     def scan(order: list[slice]) -> Iterator[Shift]:
         base, raised = order[0], list[slice]()
@@ -110,6 +112,24 @@ def shifts(times_ns: Floats, loads: list[Floats]) -> list[Shift]:
     return [
         each for each in scan(levels[::-1]) if each.raised.start == 0 and each.raised.stop < first_rise
     ] + found
+
+
+def token_shifts(times_ns: Floats, loads: list[Floats]) -> Iterator[Shift]:
+    """The stretches in which every load fell and the time did not. The first load counts the tokens."""
+    if not (usual := typical(loads[0])) > 0:
+        return
+    each_ns = times_ns / np.where(loads[0] > 0, loads[0], usual)
+    for base, raised in shifts(each_ns, []):
+        factor = typical(times_ns[raised]) / max(typical(times_ns[base]), 1)
+        fall = growth(loads, base, raised)
+        # Tokens that return to an earlier level, or that grow at no cost, are no slowdown.
+        earlier_ns = typical(each_ns[: raised.start]) or np.inf
+        if (
+            factor >= max(thresholds.KEPT_TIME_SHARE, thresholds.SHIFT_FACTOR * fall)
+            and fall < 1
+            and typical(each_ns[raised]) >= thresholds.SHIFT_FACTOR * earlier_ns
+        ):
+            yield Shift(base, raised)
 
 
 def moved_with(log: Log, usual_rows: Ints, changed_rows: Ints, most: int = 3) -> list[Move]:

@@ -1,6 +1,7 @@
 """What a log's other keys say about its rollout, its balance and its pools."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,17 @@ from rl_insight_tui.assemble.logs import Log
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT
-from rl_insight_tui.frameworks.timers import Floats
+from rl_insight_tui.frameworks.timers import Floats, Timer
+
+TOOLS, SCORING = "tools", "its reward"
+_PAUSES = ((TOOLS, Key.TOOLS_MEAN, Key.SLOWEST_TOOLS), (SCORING, Key.SCORE_MEAN, Key.SLOWEST_SCORE))
+
+
+class Pause(NamedTuple):
+    name: str
+    usual_ns: float  # of the mean trajectory
+    slowest_ns: float
+    gain_ns: Floats  # by row, if it took no time
 
 
 def mean(values: Floats) -> float:
@@ -24,25 +35,26 @@ class Rollout:
 
     def __init__(self, log: Log, rows: Ints | Sequence[int]) -> None:
         self._log, self._rows = log, ints(rows)
-        self._none = np.zeros(len(rows))
-        self.wait_ns: Floats
-        self.generation_ns: Floats
-        self.training_ns: Floats
         timers = [timer for timer in log.timers.timers if timer.phase]
-        self.is_async = any(timer.waits for timer in timers)
-        self.wait_ns = sum((t.spent[self._rows] for t in timers if t.waits), self._none)
-        own = (timer for timer in timers if timer.phase == ROLLOUT and not timer.waits)
-        self.generation_ns = sum((timer.spent[self._rows] for timer in own), self._none)
-        training = (
-            t
-            for t in timers
-            if is_model(log, t) and t.phase != ROLLOUT and t.name not in log.framework.logs.generating
-        )
-        self.training_ns = sum((timer.spent[self._rows] for timer in training), self._none)
+        self.waiting = [timer for timer in timers if timer.waits]
+        self.generating = [timer for timer in timers if timer.phase == ROLLOUT and not timer.waits]
+        self.training = [
+            timer
+            for timer in timers
+            if is_model(log, timer)
+            and timer.phase != ROLLOUT
+            and timer.name not in log.framework.logs.generating
+        ]
+        self.is_async = bool(self.waiting)
+        self.wait_ns, self.generation_ns = self._spent(self.waiting), self._spent(self.generating)
+        self.training_ns = self._spent(self.training)
         self.at_cap = mean(self.logged(Key.AT_CAP))
         self.mean_length, self.max_length = self.logged(Key.LENGTH_MEAN), self.logged(Key.LENGTH_MAX)
         self.engine_mean_ns, self.engine_max_ns = self._ns(Key.ENGINE_MEAN), self._ns(Key.ENGINE_MAX)
-        self.tools_mean_ns, self.slowest_tools_ns = self._ns(Key.TOOLS_MEAN), self._ns(Key.SLOWEST_TOOLS)
+        self.tools_mean_ns = self._ns(Key.TOOLS_MEAN)
+
+    def _spent(self, timers: list[Timer]) -> Floats:
+        return sum((timer.spent[self._rows] for timer in timers), np.zeros(len(self._rows)))
 
     def logged(self, key: Key) -> Floats:
         return self._log.logged(key)[self._rows]
@@ -71,9 +83,9 @@ class Rollout:
         took_ns, longest, usual = (
             each[known] for each in (self.generation_ns, self.max_length, self.mean_length)
         )
-        if longest.mean() < thresholds.TAIL_LENGTH_FACTOR * usual.mean() or not (
-            longest.std() and took_ns.std()
-        ):
+        if (longest == longest.max()).mean() >= thresholds.PINNED_SHARE:
+            return self._pinned_tail_ns(took_ns, usual)
+        if longest.mean() < thresholds.TAIL_LENGTH_FACTOR * usual.mean() or not took_ns.std():
             return None
         with_mean = np.corrcoef(took_ns, usual)[0, 1] if usual.std() else 0
         if np.corrcoef(took_ns, longest)[0, 1] < max(thresholds.TAIL_CORRELATION, with_mean):
@@ -83,13 +95,28 @@ class Rollout:
         )
         return self._within((self.max_length - self.mean_length) * ns_a_token)
 
-    def tools_ns(self) -> Floats:
-        """What generation would gain if tools took no time. The engine's slowest trajectory would remain."""
-        # Some forks count the tools inside the engine's time.
-        if mean(self.engine_mean_ns + self.tools_mean_ns) > 1.05 * mean(self.generation_ns):
-            return self._within(self.tools_mean_ns)
-        slowest_ns = np.where(np.isnan(self.slowest_tools_ns), self.tools_mean_ns, self.slowest_tools_ns)
-        return self._within(np.minimum(slowest_ns, self.generation_ns - np.nan_to_num(self.engine_max_ns)))
+    def _pinned_tail_ns(self, took_ns: Floats, usual: Floats) -> Floats | None:
+        """Where the longest response always runs to the cap, generation must be seen to ignore the mean."""
+        if mean(self.max_length) < thresholds.PINNED_LENGTH_FACTOR * usual.mean() or np.ptp(usual) == 0:
+            return None
+        tokens, took = (np.log(each) - np.log(each).mean() for each in (usual, took_ns))
+        elasticity = tokens @ took / (tokens @ tokens)
+        error = np.sqrt(np.var(took - elasticity * tokens, ddof=2) / (tokens @ tokens))
+        if elasticity + 2 * error >= thresholds.MEAN_ELASTICITY:
+            return None
+        above_mean = 1 - self.mean_length / np.where(self.max_length > 0, self.max_length, np.nan)
+        return self._within(self.generation_ns * above_mean * (1 - max(0, elasticity)))
+
+    def pauses(self) -> Iterator[Pause]:
+        """The waits of a trajectory outside the engine. Without them the engine's slowest would remain."""
+        room_ns = self.generation_ns - np.nan_to_num(self.engine_max_ns)
+        for name, usual, slowest in _PAUSES:
+            usual_ns, slowest_ns = self._ns(usual), self._ns(slowest)
+            gain_ns = self._within(np.minimum(np.where(np.isnan(slowest_ns), usual_ns, slowest_ns), room_ns))
+            if mean(self.engine_mean_ns + usual_ns) > 1.05 * mean(self.generation_ns):
+                gain_ns = self._within(usual_ns)  # some forks count them inside the engine's time
+            room_ns = room_ns - gain_ns
+            yield Pause(name, mean(usual_ns), mean(slowest_ns), gain_ns)
 
     def load_factor(self) -> Floats:
         """The tokens of the busiest training rank over the mean."""

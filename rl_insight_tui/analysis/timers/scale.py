@@ -11,6 +11,7 @@ from rl_insight_tui.assemble.log_layout import placed_timers
 from rl_insight_tui.assemble.logs import Log
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.text import printable
+from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.registry import phases_named
 from rl_insight_tui.frameworks.timers import Floats, Timer
@@ -69,7 +70,9 @@ def _beside_rollout(log: Log, factors: dict[str, float], predicted_ns: Floats) -
     training = [timer for timer in timers if is_model(log, timer)]
     before_ns = sum((timer.spent for timer in training), none)
     after_ns = sum((timer.spent * factors.get(timer.key, 1) for timer in training), none)
-    # With no wait, rollout may have ended long before; it is taken to be quick, which makes this a bound.
-    rollout_ns = np.where(wait_ns > 0.01 * before_ns, before_ns + wait_ns, 0) * factor
-    least_ns = np.where(wait_ns > 0.01 * before_ns, 0, wait_ns * factor)
+    # With no wait, rollout ended at some time after its slowest trajectory. The earliest makes this a bound.
+    hidden_ns = np.nan_to_num(log.logged(Key.ENGINE_MAX).clip(0, 1e9) * 1e9).clip(0, before_ns)
+    waited = wait_ns > 0.01 * before_ns
+    rollout_ns = np.where(waited, before_ns + wait_ns, hidden_ns) * factor
+    least_ns = np.where(waited, 0, wait_ns * factor)
     return np.asarray(predicted_ns - wait_ns + np.maximum(rollout_ns - after_ns, least_ns), np.float64)

@@ -10,6 +10,9 @@ RAISED_FACTOR = 1.1  # a level within this of the last is the new normal
 SHIFT_FACTOR = 1.2  # between medians, after longer responses have explained what they can
 SHIFT_SHARE = 0.05  # of the step; a small timer may double and matter to nobody
 SHIFT_DEVIATIONS = 2.5  # of single steps, since real noise wanders and so fools the split
+KEPT_TIME_SHARE = 0.9  # a time that fell further did follow its tokens, and the rest is its fixed cost
+LEAST_TOKENS = 100  # in the mean response; with fewer, prompts and fixed costs fill a phase
+RESPONSES_SHARE = 0.8  # of a slowdown, that responses must have grown by to be called its cause
 
 # Series that moved with a change
 MOVED_DEVIATIONS = 5  # among a hundred keys, one is 3 deviations off by chance
@@ -22,7 +25,12 @@ MANY_AT_CAP = 0.25  # of responses; beyond it, a lower cap would cut into the us
 TAIL_LENGTH_FACTOR = 2  # the same as TAIL_FACTOR, where only lengths are logged
 TAIL_CORRELATION = 0.7  # of generation with the longest response, to show that it follows it
 MIN_CORRELATED_STEPS = 12  # fewer correlate by chance
+PINNED_SHARE = 0.8  # of the steps; if so many reach the cap, the longest response cannot show a correlation
+PINNED_LENGTH_FACTOR = 4  # of that cap over the mean; higher, since the evidence is only indirect
+MEAN_ELASTICITY = 0.5  # generation that grows by half as much as the mean response is bound by throughput
+DRIVER_SHARE = 0.2  # of the usual step; reward and weight sync always take something
 TOOLS_SHARE = 0.1  # of generation; every agent spends some time in tools
+SHARED_SHARE = 0.1  # of a ceiling; if slow steps took less of it, that is not worth a clause
 IMBALANCE_FACTOR = 1.1  # balancing leaves well under 1%
 STARVED_SHARE = 0.1  # of the usual step; two pools never keep exactly the same pace
 

@@ -33,6 +33,7 @@ LOGS = LogRules(
         "gen_max": "gen_max",
         "reward": "reward",
         "old_log_prob": "actor_compute_log_prob",
+        "old": "actor_compute_log_prob",  # EasyR1's spelling, as `validation` is
         "ref": "ref_compute_log_prob",
         "values": "compute_values",
         "adv": "adv",
@@ -45,7 +46,7 @@ LOGS = LogRules(
     generating=("switch_wait", "gen_max"),  # the trainers generate in `switch_wait`
     parents={"generate_sequences": "gen", "reshard": "gen"},
     background=("wait_for_enough_samples", "generate_async", "sync_rollout_weights"),
-    occasional={"testing": "validation", "save_checkpoint": "checkpoint"},
+    occasional={"testing": "validation", "validation": "validation", "save_checkpoint": "checkpoint"},
     profiler=("start_profile", "stop_profile"),
     async_key=re.compile(
         r"fully_async/|timing_s/(?:generate_async|switch_wait|wait_for_enough_samples|timing_s/param_sync)$"
@@ -64,6 +65,8 @@ LOGS = LogRules(
         Key.TOOLS_MEAN: (_LOOP + "tool_calls/mean",),
         Key.TOOLS_MIN: (_LOOP + "tool_calls/min",),
         Key.SLOWEST_TOOLS: (_LOOP + "slowest/tool_calls",),
+        Key.SCORE_MEAN: (_LOOP + "compute_score/mean",),
+        Key.SLOWEST_SCORE: (_LOOP + "slowest/compute_score",),
         # `global_seqlen/max` is the load before balancing, which no rank ever has.
         Key.LOAD_MEAN: ("global_seqlen/mean",),
         Key.LOAD_MAX: ("global_seqlen/balanced_max",),

@@ -108,12 +108,12 @@ def gpu_lines(log: Log, colours: PhaseColours, width: int) -> list[Text]:
             Text(f"GPU use, {gpu_heading(log)}: none of the {len(rows)} GPUs of the logging host was in use.")
         ]
     named = ours[0] if len(ours) == 1 else ", ".join(ours) if len(ours) <= 4 else f"{len(ours)} GPUs"
-    which = f"These are {named}" + f", of the host's {len(rows)}" * bool(others)
+    host = f" The host has {len(rows)} GPUs." * bool(others)
     follows = any(row.gpu.follows_run for row in rows)
     doubt = "whose use follows the run's phases" if follows else "which were in use, perhaps by other jobs"
     lines = [
         Text(f"GPU use, {gpu_heading(log)}: ") + gpu_summary(log, colours),
-        Text(f"{which}, {doubt}.", palette.DIM),
+        Text(f"Those figures are for {named}, {doubt}.{host}", palette.DIM),
     ]
     for line in lines:
         line.truncate(width, overflow="ellipsis")

@@ -11,7 +11,7 @@ from rl_insight_tui.analysis.timers.scale import scaled_steps
 from rl_insight_tui.assemble.logs import logs_of
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.findings.rules import find
-from sample_traces.log_writers import verl_line
+from sample_traces.log_writers import event_file, verl_line
 from tests.traces import SAMPLES, load
 
 S, LOOP = 10**9, "timing_s/agent_loop/"
@@ -66,10 +66,18 @@ def causes(run):
         (engine(20, 85) | {"generate_async": 90}, [("starved_pool", 60)]),
         (engine(5, 25) | {"generate_async": 25, "gen": 0.001}, []),
         ({"gen": 1, "fully_async/rollouter/idle_ratio": 0.6}, [("starved_pool", None)]),
+        (engine(18, 20) | {LOOP + "compute_score/mean": 30}, [("tool_wait", 30)]),
+        (
+            engine(18, 20) | {LOOP + "slowest/tool_calls": 30, LOOP + "slowest/compute_score": 25},
+            [("tool_wait", 30), ("tool_wait", 10)],
+        ),
+        ({"reward": 40}, [("bubble", 40)]),
+        ({"reward": 10, "update_weights": 10}, []),
     ],
 )
 def test_the_keys_explain_a_rollout(logged, keys, expected):
-    assert losses(logged(lambda step: keys)) == expected
+    assert losses(run := logged(lambda step: keys)) == expected
+    assert all(each.is_ceiling for each in find(run))
 
 
 @pytest.mark.parametrize(("at_cap", "is_advised"), [(0.01, True), (0.45, False)])
@@ -107,6 +115,78 @@ def test_a_shift_is_found_with_the_series_that_moved(logged, slow):
     assert found.lost_ns == pytest.approx(30 * len(slow) * S, rel=0.06)
     assert found.message.split("; ")[1][:24] == "responses were no longer"
     assert found.message.split("; ")[2:] == ["with it moved engine/preempted 2 → 50"]
+
+
+@pytest.mark.parametrize(("by_mean", "expected"), [(0, [("long_tail", 54)]), (1, [])])
+def test_responses_at_the_cap_show_a_tail_only_if_generation_ignores_the_mean(logged, by_mean, expected):
+    def changes(step):
+        factor = 0.8 if step % 2 else 1.2
+        return {
+            "response_length/mean": 800 * factor,
+            "response_length/max": 8000,
+            "gen": 60 * factor**by_mean,
+        }
+
+    assert losses(logged(changes, 20)) == expected
+
+
+@pytest.mark.parametrize(
+    ("keys", "phase", "saves_s"),
+    [
+        ({"perf/total_num_tokens": 500}, "actor_update", 7.5),
+        ({"perf/total_num_tokens": 500, "update_actor": 20}, None, 0),  # a third of the time is fixed
+        ({"perf/total_num_tokens": 2000}, None, 0),
+        ({"response_length/mean": 250, "response_length/max": 500}, "rollout_generate", 15),
+        ({"response_length/mean": 250}, None, 0),  # generation lasts as long as the longest
+    ],
+)
+def test_fewer_tokens_in_the_same_time_are_a_shift(logged, keys, phase, saves_s):
+    usual = {"perf/total_num_tokens": 1000, "response_length/mean": 500, "response_length/max": 1000}
+    found = find(logged(lambda step: usual | (keys if step > 20 else {}), 40))
+    expected = [(phase, saves_s * S, tuple(range(21, 41)), True)] if phase else []
+    assert [(each.phase, each.saves_ns, each.steps, each.is_ceiling) for each in found] == expected
+    assert all("50% fewer tokens, so each took 2.0 times as long" in each.message for each in found)
+
+
+def test_a_drift_a_spike_and_a_tail_share_no_second(logged):
+    def changes(step):
+        factor = 1 if step <= 40 else 2
+        gen = 60 * factor + 200 * (step == 10)
+        sizes = {"response_length/mean": 500 * factor, "gen": gen, "update_actor": 30 * factor}
+        return sizes | engine(gen / 3, gen)
+
+    # With all three gone, every step generates for 20 s and updates for 30 s.
+    found = find(logged(changes, 80))
+    assert losses(logged(changes, 80)) == [("slow_step", 45), ("long_tail", 40), ("slow_step", 2.5)]
+    assert sum(each.saves_ns for each in found) == pytest.approx((137.5 - 50) * S)
+    assert "another 21.7 s a step of this is counted under slow steps" in found[1].message
+    assert [each.is_ceiling for each in found] == [True, True, False]
+
+
+@pytest.mark.parametrize(("saved_in", "is_advised"), [((6,), False), ((3,), True), ((3, 6), True)])
+def test_a_last_checkpoint_alone_is_not_saving_too_often(logged, saved_in, is_advised):
+    (found,) = find(logged(lambda step: {"save_checkpoint": 100} if step in saved_in else {}))
+    assert ("less often" in found.hint) is is_advised and found.is_ceiling
+
+
+@pytest.mark.parametrize("name", ["testing", "validation"])
+def test_a_timer_that_only_checked_whether_it_was_due_did_not_run(logged, name):
+    (found,) = find(logged(lambda step: {name: 0.001 if step % 10 else 200}, 30))
+    assert (found.kind, found.steps) == ("validation", (10, 20, 30)) and "in 3 of 30" in found.message
+
+
+def test_an_async_openrlhf_trainer_waits_for_what_its_timers_leave(tmp_path):
+    row = {"generation": 98, "make_experience": 10, "ppo_train": 20, "broadcast": 2, "step_total": 100}
+    rows = [(100 * n, n, {f"train/timing/{key}": s for key, s in row.items()}) for n in range(1, 8)]
+    (tmp_path / "events.out.tfevents.1").write_bytes(event_file(rows))
+    assert losses(load(tmp_path)) == [("starved_pool", 68)]
+
+
+def test_a_slow_iteration_leaves_a_slow_runner_its_own_delay(corpus):
+    run = load(corpus / "captured/ppo_new_slow_runner2_spike")
+    found = {each.kind: each for each in find(run)}
+    # Iteration 6 took 2.5 s longer than usual, and in 1.8 s of that its slow runner was slower still.
+    assert found["slow_step"].saves_ns * 6 == pytest.approx(0.7 * S, abs=0.1 * S)
 
 
 def test_more_tokens_for_a_while_are_no_shift(logged):
@@ -150,13 +230,21 @@ def test_the_account_adds_up_and_the_verdict_names_its_largest_cause(logged):
         ({}, {"rollout_generate": 0.5, "update": 2}, 90, False),
         ({}, {"gen": 0}, 30, False),
         ({"generate_async": 90}, {"actor_update": 0.5}, 90, True),  # rollout sets the pace
+        ({"gen": 0, "update_actor": 90, "generate_async": 90} | engine(30, 70), {"update": 0.5}, 70, True),
+        (
+            {"gen": 0.001, "update_actor": 89.999, "generate_async": 90} | engine(30, 70),
+            {"gen": 2},
+            140,
+            True,
+        ),
         ({"generate_async": 90}, {"rollout_generate": 0.5}, 45, True),
         ({"generate_async": 90}, {"rollout_generate": 0.1}, 30, True),  # until training does
     ],
 )
 def test_scaling_timers(logged, keys, scales, step_s, is_bound):
     frame, bound = scaled_steps(logged(lambda step: keys), scales)
-    assert (frame.drop("step").unique().rows(), bound) == ([(90 * S, 90 * S, step_s * S)], is_bound)
+    (row,) = frame.drop("step").unique().rows()
+    assert row == pytest.approx((90 * S, 90 * S, step_s * S), abs=S / 100) and bound == is_bound
 
 
 def test_scaling_an_unknown_timer_lists_the_known(logged):

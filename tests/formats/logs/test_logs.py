@@ -167,10 +167,12 @@ def test_a_slow_step_says_whether_responses_explain_it(cli, log, length, words):
 
 def test_the_sample_has_its_planted_faults_and_no_others(cli):
     truth = json.loads((SAMPLE / "truth.json").read_text())
-    tail, drift, validation, spike = cli.json("triage", SAMPLE)["findings"]
+    drift, tail, validation, spike = cli.json("triage", SAMPLE)["findings"]
     text, key = (SAMPLE / "train.log").read_text(), "agent_loop/generate_sequences"
     slowest_s, mean_s = (sum(map(float, re.findall(rf"{key}/{k}:([\d.]+)", text))) for k in ("max", "mean"))
-    assert (tail["kind"], tail["lost_ns"]) == ("long_tail", pytest.approx((slowest_s - mean_s) * S, rel=0.01))
+    shared_s = float(re.search(r"another ([\d.]+) s a step", tail["message"])[1]) * len(tail["steps"])
+    assert tail["kind"] == "long_tail"
+    assert tail["lost_ns"] / S + shared_s == pytest.approx(slowest_s - mean_s, rel=0.01)
     assert min(drift["steps"]) > truth["responses_grow_after_step"]
     assert "longer responses explain it" in drift["message"]
     assert validation["steps"] == truth["validation_steps"]
@@ -203,6 +205,8 @@ def test_beside_traces_a_log_adds_what_they_cannot_see_and_changes_nothing(cli, 
     traces = SAMPLES / "verl_faults/profile"
     path = log([line(n, {"gen": 1, "reward": 0.5, "update_actor": 1, "step": 3}) for n in range(2, 9)])
     alone, joined = cli.json("triage", traces), cli.json("triage", traces, path)
+    for finding in (*alone["findings"], *joined["findings"]):
+        finding["hint"] = finding["hint"].partition(" Load its log too")[0]
     assert all(joined[key] == alone[key] for key in ("origin_ns", "findings", "breakdown"))
     assert cli.rows("summary", traces, path, "--by", "lane") == cli.rows("summary", traces, "--by", "lane")
     assert joined["timers"][0]["joined_steps"] == [2, 3]
