@@ -28,9 +28,19 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
         # Responses always differ in length, and that is a tail.
         if group.phase != ROLLOUT and not group.is_between_phases and len(group.parts) > 1:
             by_phase[group.pool, group.phase].append(group)
-    for groups in by_phase.values():
+    for groups in by_phase.values() if _some_wait(evidence) else ():
         if found := _unevenness(evidence, groups):
             yield from _claims(evidence, groups, *found)
+
+
+def _some_wait(evidence: Evidence) -> bool:
+    """Most runs have too little waiting for a finding, and that is known without a graph."""
+    waited_ns = evidence.calls.lost_ns.sum() + sum(
+        part.idle_waits.total_ns for group in evidence.groups for part in group.parts if part.waited_for
+    )
+    return bool(
+        2 * waited_ns >= thresholds.MIN_SHARE * sum(a.timeline.captured.total_ns for a in evidence.run.lanes)
+    )
 
 
 def _unevenness(evidence: Evidence, groups: list[PhaseGroup]) -> tuple[float, int] | None:

@@ -26,6 +26,7 @@ _CAUSAL_SHARE = 0.8  # of receives that end after their send began; with fewer, 
 _LOOSE_NS = 2_000_000  # corrected clocks, and threads that wake, are this far apart at most
 _NEARLY_AS_MANY = 0.8  # calls that come back to back fit more than one difference of clocks
 _INTERLEAVED_SHARE = 0.15  # of the last stage's calls; fewer end with the first stage's by chance
+_RANKS_TRIED = 64  # enough to tell how far apart the stages are
 _FILLING_SHARE = 0.25  # of the previous stage's work, which a stage has done when its first input comes
 
 
@@ -107,17 +108,16 @@ def _by_timing(run: Run, calls: dict[int, _Calls]) -> pl.DataFrame:
     strides = {rank - min(calls) for rank in calls} - {0}
     # A stage that fills has waited longer than it has worked, which rules most all-to-alls out at once.
     waiting = [rank for rank, own in calls.items() if (own.took_ns > own.worked_ns)[own.firsts].any()]
-    options = {
-        stride: {
-            rank - stride: _filled(calls[rank - stride], calls[rank])
-            for rank in waiting
-            if rank - stride in calls
-        }
-        for stride in sorted(strides)
-        if world % stride == 0
+
+    def fills(stride: int, ranks: list[int]) -> dict[int, Ints]:
+        return {r - stride: _filled(calls[r - stride], calls[r]) for r in ranks if r - stride in calls}
+
+    tried = waiting[:: 1 + len(waiting) // _RANKS_TRIED]
+    votes = {
+        each: sum(map(len, fills(each, tried).values())) for each in sorted(strides) if world % each == 0
     }
-    stride = max(options, key=lambda each: sum(map(len, options[each].values())), default=0)
-    best = options.get(stride, {})
+    stride = max(votes, key=votes.__getitem__, default=0)
+    best = fills(stride, waiting) if votes.get(stride) else {}
     filling = {rank for rank, phases in best.items() if len(phases)}
     if not filling:
         return PAIRS.to_frame()

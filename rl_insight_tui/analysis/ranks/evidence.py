@@ -39,7 +39,10 @@ def evidence_of(run: Run) -> "Evidence":
 
 def _excuse_the_profiler(evidence: "Evidence", group: PhaseGroup) -> None:
     """Time that the profiler took from a rank is not that rank's own."""
-    for part in group.parts if len(group.parts) > 1 and not group.is_between_phases else ():
+    own_ns = [group.own_ns(part) for part in group.parts]
+    if group.is_between_phases or max(own_ns) - min(own_ns) < group.noise_ns:
+        return
+    for part in group.parts:
         if part.idle_ns < max(group.noise_ns, thresholds.MIN_SHARE_OF_PHASE * part.took_ns):
             continue
         if len(held := evidence.held_by_profiler(part.lane) & part.working):

@@ -47,23 +47,27 @@ class _State:
     def take_out(self, time: LaneTime) -> None:
         graph = self.graph
         lanes, starts_ns, ends_ns = (graph.column(name) for name in ("number", "start_ns", "end_ns"))
-        spared_ns = np.zeros_like(self.lags_ns)
+        transfer_ends_ns = starts_ns + ints(graph.lags_ns[graph.meeting])
+        firsts = lanes.searchsorted(np.arange(len(graph.run.lanes) + 1)).tolist()
+        of_pieces_ns, of_members_ns = np.zeros_like(self.work_ns), np.zeros((3, len(lanes)))
+        bounds_ns = np.array([starts_ns, transfer_ends_ns, ends_ns])
         for number, rows in time.rows_by_lane():
-            if (points := graph.lane_points.get(number)) is None:
-                continue
-            taken = Intervals.of(time.starts_ns[rows], time.ends_ns[rows])
-            before_ns = taken.time_before(graph.pieces.at_ns[points])
-            taken_ns = np.diff(before_ns, append=before_ns[-1])
-            of_rest_ns = np.minimum(taken_ns, self.rest_ns[points])
-            self.rest_ns[points] -= of_rest_ns
-            self.work_ns[points] = (self.work_ns[points] - (taken_ns - of_rest_ns)).clip(0)
-            own = slice(*lanes.searchsorted([number, number + 1]))
-            starts, ends, meeting = starts_ns[own], ends_ns[own], graph.meeting[own]
-            transfers_ns = taken.time_within(starts, starts + ints(graph.lags_ns[meeting]))
-            np.maximum.at(spared_ns, meeting, transfers_ns)
-            is_taken = 2 * taken.time_within(starts, ends) >= ends - starts
-            self.is_let_go[own] = is_taken & (graph.kind[own] == Meeting.HANDOVER)
+            if (points := graph.lane_points.get(number)) is not None:
+                taken = Intervals.of(time.starts_ns[rows], time.ends_ns[rows])
+                before_ns, own = (
+                    taken.time_before(graph.pieces.at_ns[points]),
+                    slice(*firsts[number : number + 2]),
+                )
+                of_pieces_ns[points][:-1] = before_ns[1:] - before_ns[:-1]
+                of_members_ns[:, own] = taken.time_before(bounds_ns[:, own])
+        of_rest_ns = np.minimum(of_pieces_ns, self.rest_ns)
+        self.rest_ns -= of_rest_ns
+        self.work_ns = (self.work_ns - (of_pieces_ns - of_rest_ns)).clip(0)
+        of_transfer_ns, of_call_ns = of_members_ns[1:] - of_members_ns[0]
+        spared_ns = np.zeros_like(self.lags_ns)
+        np.maximum.at(spared_ns, graph.meeting, of_transfer_ns)
         self.lags_ns -= spared_ns
+        self.is_let_go = (2 * of_call_ns >= ends_ns - starts_ns) & (graph.kind == Meeting.HANDOVER)
 
     def even_out(self, change: Change) -> None:
         run = self.graph.run
