@@ -12,10 +12,21 @@ from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.model import Claim, logged_claim
 from rl_insight_tui.frameworks.phases import LEARNING, SAMPLING, WEIGHT_SYNC
 from rl_insight_tui.frameworks.rllib.timers import ENV, INFERENCE, OBSERVATIONS, RUNNER_SAMPLE, WALL
-from rl_insight_tui.frameworks.timers import Floats, Timer, typical
+from rl_insight_tui.frameworks.timers import Floats, typical
 
 CALLBACKS, UNEVEN = "callbacks", "uneven_runners"
 _MORE_RUNNERS = "add env runners (num_env_runners)"
+_ENV = "env_bound", "the environment", SAMPLING
+_BATCH = f"Batch it (num_envs_per_env_runner), or {_MORE_RUNNERS}."
+_LEARN = "More runners will help little. Use fewer epochs, larger minibatches, or more GPUs."
+_SYNC = "Sync less often with a larger batch, or use fewer runners."
+_BOUNDS = {  # the kind, its name in a sentence, its phase and its hint
+    "env": (*_ENV, f"Speed up env.step(), or {_MORE_RUNNERS}."),
+    "observations": (*_ENV, f"Speed up env.reset() and preprocessing, or {_MORE_RUNNERS}."),
+    "inference": ("inference_bound", "inference", SAMPLING, _BATCH),
+    LEARNING: ("learner_bound", "the learner", LEARNING, _LEARN),
+    WEIGHT_SYNC: ("sync_bound", "weight sync", WEIGHT_SYNC, _SYNC),
+}
 _ABOUT = {"estimated": "an estimated ", "smoothed": "a smoothed "}
 
 
@@ -71,10 +82,7 @@ class Bounds:
         if not name or not outer or not (outer.key == OBSERVATIONS or self._log.timer(*ENV)):
             return
         if outer.key == OBSERVATIONS:
-            times_ns, where = (
-                outer.values,
-                f"{outer.name}, which holds episode callbacks and preprocessing,",
-            )
+            times_ns, where = outer.values, f"{outer.name}, which holds episode callbacks and preprocessing,"
         else:
             times_ns, where = (
                 unaccounted_ns(self._log, outer),
@@ -89,42 +97,15 @@ class Bounds:
 
     def _bound(self) -> Iterator[Claim]:
         log = self._log
-        env = ("env_bound", "the environment", SAMPLING, f"Speed up env.step(), or {_MORE_RUNNERS}.")
-        candidates: list[tuple[Timer | None, tuple[str, str, str, str]]] = [
-            (log.timer(*ENV), env),
-            (
-                None if log.callbacks else log.timer(OBSERVATIONS),
-                (*env[:3], f"Speed up env.reset() and preprocessing, or {_MORE_RUNNERS}."),
-            ),
-            (
-                log.timer(*INFERENCE),
-                (
-                    "inference_bound",
-                    "inference",
-                    SAMPLING,
-                    f"Batch it (num_envs_per_env_runner), or {_MORE_RUNNERS}.",
-                ),
-            ),
-            (
-                self._phases.get(LEARNING),
-                (
-                    "learner_bound",
-                    "the learner",
-                    LEARNING,
-                    "More runners will help little. Use fewer epochs, larger minibatches, or more GPUs.",
-                ),
-            ),
-            (
-                self._phases.get(WEIGHT_SYNC),
-                (
-                    "sync_bound",
-                    "weight sync",
-                    WEIGHT_SYNC,
-                    "Sync less often with a larger batch, or use fewer runners.",
-                ),
-            ),
+        timers = {
+            "env": log.timer(*ENV),
+            "observations": None if log.callbacks else log.timer(OBSERVATIONS),
+            "inference": log.timer(*INFERENCE),
+            **self._phases,
+        }
+        shares = [
+            (self._share(t.values), t, words) for key, words in _BOUNDS.items() if (t := timers.get(key))
         ]
-        shares = [(self._share(timer.values), timer, words) for timer, words in candidates if timer]
         if not shares:
             return
         share, timer, (kind, what, phase, hint) = max(shares, key=lambda each: each[0])

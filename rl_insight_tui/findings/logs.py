@@ -81,7 +81,7 @@ def _alone(evidence: Evidence, log: Log, prefix: str) -> Iterator[Claim]:
             time.total_ns,
             partial(_explain, prefix, loss),
             can_estimate=loss.can_estimate,
-            is_ceiling=loss.is_ceiling,
+            is_ceiling=loss.is_ceiling and loss.can_estimate,
             steps=tuple(steps[lost_ns > 0].tolist()),
             saves_ns=time.total_ns // len(steps) if loss.can_estimate else None,
         )
@@ -124,7 +124,7 @@ def _beside_timeline(evidence: Evidence, log: Log, earlier: Sequence[Claim], pre
                     claim,
                     replaces=tuple(seen.get(step, ())),
                     can_estimate=loss.can_estimate,
-                    is_ceiling=loss.is_ceiling,
+                    is_ceiling=loss.is_ceiling and loss.can_estimate,
                     saves_ns=delay_ns // len(bounds_ns) if loss.can_estimate else None,
                 )
         evidence = evidence.after(LaneTime.joined(list(times.values())))

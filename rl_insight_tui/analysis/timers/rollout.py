@@ -30,6 +30,15 @@ def mean(values: Floats) -> float:
     return float(known.mean()) if len(known) else np.nan
 
 
+def _slope(causes: Floats, effects: Floats) -> tuple[float, float]:
+    """By least squares, and the same plus two standard errors."""
+    causes, effects = causes - causes.mean(), effects - effects.mean()
+    if not (spread := causes @ causes):
+        return 0, np.inf
+    slope = float(causes @ effects / spread)
+    return slope, slope + 2 * float(np.sqrt(np.var(effects - slope * causes, ddof=2) / spread))
+
+
 class Rollout:
     """Arrays have a value for each of `rows`, and NaN where the log does not tell."""
 
@@ -97,12 +106,12 @@ class Rollout:
 
     def _pinned_tail_ns(self, took_ns: Floats, usual: Floats) -> Floats | None:
         """Where the longest response always runs to the cap, generation must be seen to ignore the mean."""
-        if mean(self.max_length) < thresholds.PINNED_LENGTH_FACTOR * usual.mean() or np.ptp(usual) == 0:
+        if mean(self.max_length) < thresholds.PINNED_LENGTH_FACTOR * usual.mean() or not np.ptp(usual):
             return None
-        tokens, took = (np.log(each) - np.log(each).mean() for each in (usual, took_ns))
-        elasticity = tokens @ took / (tokens @ tokens)
-        error = np.sqrt(np.var(took - elasticity * tokens, ddof=2) / (tokens @ tokens))
-        if elasticity + 2 * error >= thresholds.MEAN_ELASTICITY:
+        tokens, took = np.log(usual), np.log(took_ns)
+        elasticity, highest = _slope(tokens, took)
+        # Two series that wander can seem unrelated by chance, which their changes from step to step cannot.
+        if not np.maximum(highest, _slope(np.diff(tokens), np.diff(took))[1]) < thresholds.MEAN_ELASTICITY:
             return None
         above_mean = 1 - self.mean_length / np.where(self.max_length > 0, self.max_length, np.nan)
         return self._within(self.generation_ns * above_mean * (1 - max(0, elasticity)))

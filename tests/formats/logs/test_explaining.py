@@ -77,7 +77,7 @@ def causes(run):
 )
 def test_the_keys_explain_a_rollout(logged, keys, expected):
     assert losses(run := logged(lambda step: keys)) == expected
-    assert all(each.is_ceiling for each in find(run))
+    assert all(each.is_ceiling == bool(each.saves_ns) for each in find(run))
 
 
 @pytest.mark.parametrize(("at_cap", "is_advised"), [(0.01, True), (0.45, False)])
@@ -282,3 +282,15 @@ def test_real_runs_get_true_verdicts(corpus):
     use = dict(use_by_phase(log))
     assert [gpu.label for gpu in run_gpus(log)] == ["gpu4", "gpu5", "gpu6", "gpu7"]
     assert (use["rollout_generate"], use["actor_update"]) == pytest.approx((0.738, 0.941), abs=0.01)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_generation_that_follows_a_wandering_mean_has_no_tail(logged, seed):
+    rng, walks = random.Random(seed), [0.0, 0.0]
+
+    def changes(step):
+        walks[:] = (0.9 * each + rng.gauss(0, 0.04) for each in walks)
+        tokens, host = 1 + walks[0], 1 + walks[1]
+        return {"response_length/mean": 800 * tokens, "response_length/max": 8192, "gen": 60 * tokens * host}
+
+    assert "long_tail" not in dict(losses(logged(changes, 40)))
