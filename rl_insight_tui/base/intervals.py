@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 Ints: TypeAlias = NDArray[np.int64]
 
-_MIN_NS, _MAX_NS = np.iinfo(np.int64).min, np.iinfo(np.int64).max
+_NONE, _ZERO = np.empty(0, np.int64), np.zeros(1, np.int64)
+_MIN_NS, _MAX_NS = _ZERO + np.iinfo(np.int64).min, _ZERO + np.iinfo(np.int64).max
 
 
 def ints(values: ArrayLike) -> Ints:
@@ -19,7 +20,7 @@ def ints(values: ArrayLike) -> Ints:
 
 
 def concat(parts: Iterable[Ints]) -> Ints:
-    return np.concatenate([*parts, ints([])])
+    return np.concatenate([*parts, _NONE])
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,7 @@ class Intervals:
 
     @staticmethod
     def union(parts: Iterable["Intervals"]) -> "Intervals":
-        filled = [part for part in parts if len(part)]
+        filled = [part for part in parts if len(part.starts)]
         if len(filled) < 2:
             return filled[0] if filled else NO_TIME
         starts, ends = concat(p.starts for p in filled), concat(p.ends for p in filled)
@@ -64,22 +65,28 @@ class Intervals:
         return len(self.starts)
 
     def __and__(self, other: "Intervals") -> "Intervals":
-        if not len(self) or not len(other):
+        few, many = (self, other) if len(self.starts) < len(other.starts) else (other, self)
+        if not len(few.starts):
             return NO_TIME
-        few, many = (self, other) if len(self) < len(other) else (other, self)
-        low = many.ends.searchsorted(few.starts, "right")
-        counts = many.starts.searchsorted(few.ends, "left") - low
-        of_many = np.arange(counts.sum()) + (low - (counts.cumsum() - counts)).repeat(counts)
+        low, high = many.ends.searchsorted(few.starts, "right"), many.starts.searchsorted(few.ends, "left")
+        if len(low) == 1:  # as a window or a capture is; a run of many lanes asks this very often
+            own = slice(low[0], high[0])
+            return Intervals(np.maximum(many.starts[own], few.starts), np.minimum(many.ends[own], few.ends))
+        counts = high - low
+        running = counts.cumsum()
+        if not running[-1]:
+            return NO_TIME
+        of_many = np.arange(running[-1]) + (high - running).repeat(counts)
         return Intervals(
             np.maximum(few.starts.repeat(counts), many.starts[of_many]),
             np.minimum(few.ends.repeat(counts), many.ends[of_many]),
         )
 
     def __sub__(self, other: "Intervals") -> "Intervals":
-        if not len(self) or not len(other):
+        if not len(self.starts) or not len(other.starts):
             return self
         return self & Intervals(
-            concat([ints([_MIN_NS]), other.ends]), concat([other.starts, ints([_MAX_NS])])
+            np.concatenate((_MIN_NS, other.ends)), np.concatenate((other.starts, _MAX_NS))
         )
 
     def shifted(self, by_ns: int) -> "Intervals":
@@ -113,12 +120,12 @@ class Intervals:
 
     @cached_property
     def _running_ns(self) -> Ints:
-        return concat([ints([0]), self.lengths_ns.cumsum()])
+        return np.concatenate((_ZERO, self.lengths_ns.cumsum()))
 
     def time_before(self, times_ns: Ints) -> Ints:
         """The covered time before each instant: one binary search each, whatever the set's size."""
-        if not len(self):
-            return np.zeros_like(times_ns)
+        if not len(self.starts):
+            return np.zeros(times_ns.shape, np.int64)
         begun = self.starts.searchsorted(times_ns, "right")
         still_to_run_ns = np.maximum(self.ends[begun - 1] - times_ns, 0)
         return self._running_ns[begun] - np.where(begun > 0, still_to_run_ns, 0)

@@ -37,9 +37,11 @@ def idle_causes(run: Run, lane: Lane, idle: Intervals | None = None) -> IdleCaus
     starts_ns, ends_ns, cause = np.concatenate(parts, axis=1)
     found = []
     for each in IdleCause:  # where two captures of the lane overlap, the first cause wins
-        stretches = Intervals.of(starts_ns[cause == each], ends_ns[cause == each])
+        own = cause == each.value
+        stretches = Intervals.of(starts_ns[own], ends_ns[own])
         found.append(left & stretches)
-        left -= stretches
+        if len(found[-1]):
+            left -= stretches
     profiler, late, queued, unrecorded, calls, edges, unlaunched, graphs = found
     launch, host = Intervals.union([late, queued]), Intervals.union([calls, graphs])
     return IdleCauses(profiler, launch, queued, unrecorded, host, edges, unlaunched, graphs)
