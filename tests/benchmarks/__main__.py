@@ -208,6 +208,7 @@ class Benchmarks:
                 ).values()
                 growth = (
                     f"{large.seconds / small.seconds:.1f}x the time, "
+                    f"{large.cpu_seconds / small.cpu_seconds:.1f}x the CPU time, "
                     f"{large.peak_mb / small.peak_mb:.1f}x the memory"
                 )
                 print(f"    {command}: {small.seconds:.2f} s to {large}, {growth}")
