@@ -6,6 +6,7 @@ from functools import lru_cache
 from rich.cells import cell_len
 
 from rl_insight_tui.render.clipping import clip
+from rl_insight_tui.store.run import Lane
 
 _MAX_CHARACTERS = 2000
 _INNERMOST_TEMPLATE = re.compile(r"<([^<>]*)>")
@@ -22,7 +23,12 @@ _GENERIC = re.compile(r"^(?:[AB]?Unary|Binary)Functor$|^gpu_|^func_wrapper|^Tens
 _DECORATED = re.compile(r"([#*=~-]+) +(.*?\w.*?)(?: +[#*=~-]+)?|([#*=~-]{2,})(\w.*?)[#*=~-]{2,}")
 _QUALIFIER = re.compile(r"^[\w.]+(?:::|\.(?=\w{5}))")  # `aten::` or `SingleAgentEnvRunner.`
 _DETAIL = re.compile(r"(?<=\w{3}) ?[#(\[].*")  # `#SGD.step` or ` (fp16)`
+_WRAPPER = "_WrappedExecutable"  # Ray Train's class around an RLlib learner, whose name no user knows
 _LEAST_CUT_CELLS = 8  # a shorter stump of a name says nothing
+
+
+def lane_name(lane: Lane) -> str:
+    return lane.label.replace(_WRAPPER, lane.pool)
 
 
 def undecorated(name: str) -> str:
@@ -53,8 +59,7 @@ def _last_name(mangled: str, at: int) -> str:
 @lru_cache(maxsize=4096)
 def short_event_name(name: str) -> str:
     """`void at::native::fill_kernel<float>(int)` becomes `fill_kernel`. Other names stay as they are."""
-    # Ray Train wraps RLlib's learners in a class whose name no user knows.
-    name = undecorated(name).replace("_WrappedExecutable.", "Learner.")
+    name = undecorated(name).replace(f"{_WRAPPER}.", "Learner.")
     text = name[:_MAX_CHARACTERS]
     if mangled := _MANGLED.match(text):
         return _last_name(text, mangled.end()) or name

@@ -51,7 +51,7 @@ def test_a_narrow_explorer_tells_actors_apart():
             return "".join(line[:21] for line in screen_text(pilot.app).splitlines())
 
     labels = asyncio.run(gutter())
-    assert all(runner in labels for runner in RUNNERS)
+    assert all(f"EnvRunner-{runner}" in labels for runner in RUNNERS) and "Learner-5ca18d" in labels
 
 
 async def test_a_log_opens_on_its_charts_and_has_lanes_too():

@@ -12,7 +12,7 @@ from rl_insight_tui.app.widgets.line_widget import LineWidget
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import duration, instant, percent, plural
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.names import short_event_name
+from rl_insight_tui.render.names import lane_name, short_event_name
 from rl_insight_tui.render.timeline import captions
 from rl_insight_tui.render.timeline.rows import GroupRow, TrackRow
 
@@ -138,7 +138,7 @@ class Status(Bar):
             return Text.assemble((session.lane.label, palette.STRONG), f" · {now} · {reading}")
         if not isinstance(row, TrackRow):
             return captions.cursor_line(session.painter, session.drawn_lane, view, session.panes.width - 2)
-        where = Text.assemble((session.lane.label, palette.STRONG), f" · {now} · ")
+        where = Text.assemble((lane_name(session.lane), palette.STRONG), f" · {now} · ")
         if event := session.event:
             where.append(f"{duration(event.end_ns - event.start_ns)} · ")
             where.append(short_event_name(event.name), palette.STRONG)

@@ -14,7 +14,7 @@ from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, ints, locate
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.clipping import clip_label
-from rl_insight_tui.render.names import fitted, undecorated
+from rl_insight_tui.render.names import fitted, lane_name, undecorated
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.timeline.cells import (
     NO_STATES,
@@ -139,7 +139,7 @@ class LanePainter:
         """The lane's name, and the share of its captured time on screen that is compute."""
         states_ns = lane.timeline.states_between(view.start_ns, view.end_ns)
         share = percent(states_ns[0], sum(states_ns)) if lane.has_states else ""
-        return f"{clip_label(lane.label, self.label_cells)} {share:>4}"
+        return f"{clip_label(lane_name(lane), self.label_cells)} {share:>4}"
 
 
 def _best_fit(phase: str, took_ns: int, own_cells: int, most_cells: int) -> str:
