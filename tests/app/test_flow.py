@@ -19,7 +19,7 @@ from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.findings.rules import RULES
 from rl_insight_tui.findings.triage import triage
 from tests import traces as t
-from tests.screens import EVERY_SAMPLE, answer, explore, in_ms, open_table, press, screen_text
+from tests.screens import EVERY_SAMPLE, answer, explore, in_ms, open_table, press, screen_text, settle
 
 FAULTS, GPU = t.SAMPLES / "verl_faults", t.SAMPLES / "verl_gpu"
 
@@ -198,6 +198,15 @@ async def test_an_error_shows_where_it_happened_and_the_rest_goes_on(monkeypatch
             assert "ZeroDivisionError" in screen_text(pilot.app)
             await answer(pilot, "g", "r2")
             assert pilot.app.is_running and "▶ r2" in screen_text(pilot.app)
+
+
+async def test_an_error_under_the_mouse_leaves_the_explorer_running(monkeypatch):
+    with pytest.raises(ZeroDivisionError):
+        async with explore(FAULTS) as pilot:
+            monkeypatch.setattr(Ruler, "_point", lambda *arguments: 1 / 0)
+            await pilot.mouse_down(Ruler)
+            await settle(pilot)
+            assert pilot.app.is_running and "ZeroDivisionError" in screen_text(pilot.app)
 
 
 async def test_counters_and_instants_are_drawn(tmp_path):

@@ -7,6 +7,7 @@ from itertools import zip_longest
 from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
+from textual import events
 from textual.color import TRANSPARENT
 from textual.geometry import Region
 from textual.strip import Strip
@@ -36,6 +37,10 @@ class LineWidget(Widget):
 
     def draw(self) -> Iterable[Strip]:
         raise NotImplementedError
+
+    async def on_event(self, event: events.Event) -> None:
+        with self.session.jobs.guard():  # for the mouse, whose handlers are no actions
+            await super().on_event(event)
 
     def depends_on(self) -> Hashable:
         """All that the drawing depends on besides the size, or None to draw after every change."""

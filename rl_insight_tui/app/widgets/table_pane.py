@@ -243,13 +243,12 @@ class TablePane(Tables):
 
     def on_click(self, event: events.Click) -> None:
         (_, target, y), x = self._under(event)
-        with self.session.jobs.guard():
-            if isinstance(target, Heading):
-                target.click(x)
-            elif target:
-                self.enter(target.tab.title)
-                if target.click(x, y) and event.chain == 2:
-                    self.open_row()
+        if isinstance(target, Heading):
+            target.click(x)
+        elif target:
+            self.enter(target.tab.title)
+            if target.click(x, y) and event.chain == 2:
+                self.open_row()
         self.session.changed()
 
     def on_mouse_scroll_up(self, event: events.MouseEvent) -> None:
