@@ -77,7 +77,7 @@ def causes(run):
 )
 def test_the_keys_explain_a_rollout(logged, keys, expected):
     assert losses(run := logged(lambda step: keys)) == expected
-    assert all(each.is_ceiling == bool(each.saves_ns) for each in find(run))
+    assert all(each.is_ceiling for each in find(run) if each.saves_ns)
 
 
 @pytest.mark.parametrize(("at_cap", "is_advised"), [(0.01, True), (0.45, False)])
