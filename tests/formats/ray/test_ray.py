@@ -72,7 +72,8 @@ def test_gaps_leave_start_up_out_and_say_who_worked(cli, path):
     gaps = cli.rows("gaps", ppo([[100, 900]] * 3).write(path), "--top", "100")
     assert "start_up" not in {gap["phase"] for gap in gaps}
     cause = next(gap["cause"] for gap in gaps if gap["lane"].startswith("PPO"))
-    assert cause == f"blocked in ray.wait, while {label('SingleAgentEnvRunner', 'runner1')} worked"
+    runner = label("SingleAgentEnvRunner", "runner1")
+    assert cause == f"blocked in PPO.train > ray.wait, while {runner} worked"
 
 
 def test_a_slow_runner_is_charged_with_the_others_waits(cli, path):
