@@ -109,5 +109,8 @@ def _explain(always: bool, rounds: int, claims: Sequence[Claim]) -> tuple[str, s
         f"in {len(claims):,} of {plural(rounds, 'round')}"
     )
     if always:
-        return message, "Look at that runner's environment and host: it has a slower copy, or shares its CPU."
+        return (
+            message,
+            "Look at that runner: its environment is slower than the others, or it shares its CPU.",
+        )
     return message, "Look for slow resets or long episodes, which hold a whole round up."

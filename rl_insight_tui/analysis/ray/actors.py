@@ -29,7 +29,7 @@ class Overhead:
         parts = ", ".join(
             f"{name.replace('_', ' ')} {duration(ns)}" for name, ns in self.parts_ns.items() if ns
         )
-        return f"{self.share:.1%} of lane-time" + (f" ({parts})" if parts else "")
+        return f"{self.share:.1%} of the actors' time" + (f" ({parts})" if parts else "")
 
 
 @once_each

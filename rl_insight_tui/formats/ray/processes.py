@@ -20,6 +20,7 @@ OVERHEAD = {
 _TRAIN_METHODS = ("train", "train_buffered")
 _ONCE_A_CALL = (UNPACK, EXECUTE, "task:store_outputs")
 _MAX_OPEN_CALLS = 64  # searched for a span's owner; an async actor may have thousands
+WRAPPER = "_WrappedExecutable"  # Ray Train's class around an RLlib learner, whose name no user knows
 
 
 class Role(StrEnum):
@@ -97,7 +98,7 @@ class Process:
         if name.endswith(("EnvRunner", "RolloutWorker")) or name == "CWorker":
             return Role.RUNNER
         # Ray Train wraps any class this way, and RLlib's learners are those that it calls `apply` on.
-        if name == "GWorker" or (name == "_WrappedExecutable" and "apply" in self.methods):
+        if name == "GWorker" or (name == WRAPPER and "apply" in self.methods):
             return Role.LEARNER
         return Role.OTHER
 

@@ -35,6 +35,7 @@ from rl_insight_tui.formats.ray.processes import (
     EXECUTE,
     OVERHEAD,
     WAITS,
+    WRAPPER,
     Facts,
     Process,
     Role,
@@ -175,7 +176,12 @@ def _processes(trace: ChromeTrace, problems: ProblemLog) -> list[Process]:
 
 def _lane_names(processes: list[Process]) -> dict[Process, str]:
     def name(process: Process, characters: int | None) -> str:
-        return printable(f"{process.class_name}-{process.worker.rpartition(':')[2][:characters]}")
+        own = (
+            "Learner"
+            if process.role is Role.LEARNER and process.class_name == WRAPPER
+            else process.class_name
+        )
+        return printable(f"{own}-{process.worker.rpartition(':')[2][:characters]}")
 
     counts = Counter(name(process, _ID_CHARACTERS) for process in processes)
     return {

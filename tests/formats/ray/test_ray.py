@@ -40,7 +40,7 @@ def test_actors_are_lanes_and_the_polling_driver_is_not(cli, path):
     info = cli.json("info", ppo(EVEN).write(path))
     assert {(lane["lane"], lane["pool"], lane["host"]) for lane in info["lanes"]} == {
         (label("PPO", "algorithm"), "PPO", "10.0.0.1"),
-        (label("_WrappedExecutable", "learner"), "Learner", "10.0.0.1"),
+        (label("Learner", "learner"), "Learner", "10.0.0.1"),
         (label("SingleAgentEnvRunner", "runner0"), "EnvRunner", "10.0.0.1"),
         (label("SingleAgentEnvRunner", "runner1"), "EnvRunner", "10.0.0.1"),
     }
