@@ -111,6 +111,6 @@ def _explain(always: bool, rounds: int, claims: Sequence[Claim]) -> tuple[str, s
     if always:
         return (
             message,
-            "Look at that runner: its environment is slower than the others, or it shares its CPU.",
+            "Look at that runner: its environment is slower than the others, or its CPU is busy.",
         )
     return message, "Look for slow resets or long episodes, which hold a whole round up."
