@@ -13,6 +13,7 @@ from rl_insight_tui.assemble.generation import (
     engines_of,
     extent,
     place_by_work,
+    stop_early,
     unrecorded_and_pauses,
 )
 from rl_insight_tui.assemble.phases import PhaseRange, in_sequence, lane_phases
@@ -110,10 +111,10 @@ def _timelines(
     for numbers in pools.values():
         between |= zip(numbers, pauses_between_captures([found[n] for n in numbers], origin_ns), strict=True)
     timed = [phase for lane in found for phase in lane.phases if is_driver_generating(phase.name)]
+    colocated = [c for n in pools.get(TRAIN_POOL, ()) for c in engines_of(found[n].captures)]
     engines = Engines(
-        recorded=extent(
-            (c for n in pools.get(TRAIN_POOL, ()) for c in engines_of(found[n].captures)), origin_ns
-        ),
+        recorded=extent(colocated, origin_ns),
+        stop_early=stop_early(colocated),
         have_own_pool=ROLLOUT_POOL in pools,
         timed=Intervals.of(*_bounds(timed)),
     )

@@ -11,7 +11,8 @@ from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.phases import PhaseRange
 from rl_insight_tui.assemble.steps import LanePhases, cycles
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints
-from rl_insight_tui.frameworks.phases import ROLLOUT
+from rl_insight_tui.frameworks.iterations import is_iteration, iteration_of
+from rl_insight_tui.frameworks.phases import ACTOR_UPDATE, ROLLOUT, VALIDATION
 from rl_insight_tui.frameworks.registry import known_stage
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.timeline import Timeline
@@ -73,6 +74,25 @@ class Engines:
     recorded: Intervals  # when any engine on the trainers' devices was being profiled
     have_own_pool: bool
     timed: Intervals  # when the driver says that it waited for them
+    stop_early: bool  # their profilers stop at a count of tokens
+
+
+def stop_early(engines: Iterable[Capture]) -> bool:
+    """A window from the first token: every capture has as many iterations, from a prefill to a full batch.
+
+    A rollout that was recorded to its end has drained, or was stopped by the clock and not by a count.
+    """
+    counts = set()
+    for capture in engines:
+        names = filter(is_iteration, capture.ranges.names)
+        if not (iterations := [each for name in names if (each := iteration_of(name))]):
+            return False
+        running = [each.prefill_requests + each.decode_requests for each in iterations]
+        counts.add(len(running))
+        is_full = running[-1] >= thresholds.FULL_BATCH_SHARE * max(running)
+        if len(counts) > 1 or not is_full or not iterations[0].prefill_requests:
+            return False
+    return bool(counts)
 
 
 def unrecorded_and_pauses(
@@ -86,7 +106,7 @@ def unrecorded_and_pauses(
     for first, lead, round_ns in _rounds(lane, origin_ns):
         if len(lead & own):
             seen = lead & engines.recorded
-            if not _is_window(lead, seen):
+            if not _is_window(lead, seen, engines.stop_early):
                 pauses.append(timeline.idle_in(lead - seen))
                 continue
             gaps = timeline.idle_in(lead - own)
@@ -103,7 +123,29 @@ def unrecorded_and_pauses(
             replace(first, name=ROLLOUT, start_ns=start_ns, end_ns=end_ns, host_start_ns=start_ns)
             for start_ns, end_ns in zip(gaps.starts.tolist(), gaps.ends.tolist(), strict=True)
         ]
+    if not engines.have_own_pool:
+        unrecorded += _validations(lane, timeline, own, origin_ns)
     return unrecorded, Intervals.union(pauses)
+
+
+def _validations(lane: LanePhases, timeline: Timeline, own: Intervals, origin_ns: int) -> Iterator[PhaseRange]:
+    """The older trainer's capture goes on through the weight sync, which hands the device to the engines.
+
+    Only validation keeps it open for long after that, and the engines are not profiled for it.
+    """
+    lasts = {phase.capture: phase for phase in lane.phases if phase.capture.facts.replica is None}
+    for capture, last in lasts.items():
+        end_ns = capture.end_ns - origin_ns
+        least_ns = thresholds.MIN_GENERATION_SHARE * (capture.end_ns - capture.start_ns)
+        if last.name != ACTOR_UPDATE or capture.digest.host_only or end_ns - last.end_ns < least_ns:
+            continue
+        tail = Intervals.between(last.end_ns, end_ns)
+        if len(tail & own) or not len(gaps := timeline.idle_in(tail).at_least(least_ns)):
+            continue
+        # A checkpoint comes before the sync, so work follows it.
+        start_ns, until_ns = int(gaps.starts[-1]), int(gaps.ends[-1])
+        if until_ns == end_ns and timeline.comm.time_between(last.end_ns, start_ns):
+            yield replace(last, name=VALIDATION, start_ns=start_ns, end_ns=end_ns, host_start_ns=start_ns)
 
 
 def _rounds(lane: LanePhases, origin_ns: int) -> Iterator[tuple[PhaseRange, Intervals, int]]:
@@ -124,10 +166,11 @@ def _rounds(lane: LanePhases, origin_ns: int) -> Iterator[tuple[PhaseRange, Inte
             start_ns = cycle[-1].end_ns
 
 
-def _is_window(lead: Intervals, seen: Intervals) -> bool:
+def _is_window(lead: Intervals, seen: Intervals, stop_early: bool) -> bool:
     """Whether the engines recorded only some tokens, and went on generating on either side."""
     before_ns, after_ns = int(seen.starts[0] - lead.starts[0]), int(lead.ends[-1] - seen.ends[-1])
     return (
         before_ns > thresholds.MAX_ENGINE_LEAD * seen.total_ns
         or after_ns > thresholds.MAX_ENGINE_EXPORT * seen.total_ns
+        or (stop_early and after_ns > thresholds.MAX_ENGINE_LEAD * seen.total_ns)
     )

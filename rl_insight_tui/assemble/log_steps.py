@@ -7,12 +7,12 @@ from statistics import median_low
 import numpy as np
 import polars as pl
 
+from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.logs import RECONSTRUCTED_MARK, Log, is_reconstructed
-from rl_insight_tui.assemble.thresholds import LOG_CLOCK_SLACK_S
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.problems import Problem, Severity
-from rl_insight_tui.base.text import number_ranges, plural
-from rl_insight_tui.frameworks.phases import REWARD, ROLLOUT
+from rl_insight_tui.base.text import duration, number_ranges, plural
+from rl_insight_tui.frameworks.phases import ACTOR_UPDATE, REWARD, ROLLOUT
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.run import NONE, Run
 
@@ -45,6 +45,11 @@ def with_logs(run: Run, whole: Run, logs: list[Log], options: LoadOptions) -> Ru
             continue
         if log.framework.numbers_steps_alike:
             log = _by_updates(log, numbered) or replace(log, run_steps=_by_number(steps, numbered))
+            if log.run_steps and (reason := _contradiction(log, whole)):
+                message = f"{reason}, so it is another run's, and its timers stand apart from the timeline"
+                problems.append(Problem(log.source.shown_path, "log_not_joined", 1, message, Severity.WARNING))
+                placed.append(replace(log, run_steps={}, covered_steps={}))
+                continue
         else:
             log = _paired(log, unfiltered, whole.origin_ns)
             if whole is not run and log.run_steps:
@@ -70,6 +75,28 @@ def with_logs(run: Run, whole: Run, logs: list[Log], options: LoadOptions) -> Ru
     return run.noting(
         name=name, inferences=tuple(inferences), problems=tuple(problems), attachments=attachments
     )
+
+
+def _contradiction(log: Log, run: Run) -> str | None:
+    """Every run has the same step numbers, so the update's timer and the clock must bear a join out."""
+    updates = run.spans.filter(phase=ACTOR_UPDATE).group_by("step", "lane")
+    took = updates.agg(took_ns=(pl.col("end_ns") - pl.col("start_ns")).sum())
+    took_ns = dict(took.group_by("step").agg(pl.median("took_ns")).rows())
+    timer = next((each for each in log.timers.timers if each.phase == ACTOR_UPDATE), None)
+    traced_ns = logged_ns = 0.0
+    for row, step in log.run_steps.items():
+        if timer and timer.spent[row] and step in took_ns:
+            traced_ns += sum(took_ns.get(each, 0) for each in log.covered_steps.get(row, [step]))
+            logged_ns += timer.spent[row]
+    if traced_ns > thresholds.MAX_TRACED_FACTOR * logged_ns:
+        return f"its updates took {duration(logged_ns)} where the traced ones took {duration(traced_ns)}"
+    if not log.timers.ends_s or abs(logged_ns - traced_ns) < thresholds.SAME_TIMER_SHARE * traced_ns:
+        return None
+    ends_s = np.array(log.timers.ends_s)[list(log.run_steps)] - run.origin_ns / 1e9
+    apart_s = np.maximum(run.start_ns / 1e9 - ends_s, ends_s - run.end_ns / 1e9).min()
+    if apart_s > thresholds.MAX_LOG_LAG_S + log.timers.whole.spent[list(log.run_steps)].max() / 1e9:
+        return f"it logged the traced steps {duration(apart_s * 1e9)} away from their captures"
+    return None
 
 
 def _without_rewards(run: Run, logs: list[Log]) -> Run:
@@ -160,8 +187,8 @@ def _paired(log: Log, by_lane: dict[str, pl.DataFrame], origin_ns: int) -> Log:
     best, best_error = log, np.inf
     for label, own in by_lane.items():
         traced, took_ns = own["step"].to_numpy(), own["took_ns"].to_numpy()
-        until_s = (own["end_ns"].to_numpy() + origin_ns) / 1e9 + LOG_CLOCK_SLACK_S
-        from_s = until_s - took_ns / 1e9 - 2 * LOG_CLOCK_SLACK_S
+        until_s = (own["end_ns"].to_numpy() + origin_ns) / 1e9 + thresholds.LOG_CLOCK_SLACK_S
+        from_s = until_s - took_ns / 1e9 - 2 * thresholds.LOG_CLOCK_SLACK_S
         shifts = steps[(ends_s >= from_s[0]) & (ends_s <= until_s[0])] - traced[0]
         for shift in sorted({0, *shifts.tolist()}, key=abs):
             _, rows, found = np.intersect1d(steps, traced + shift, return_indices=True)

@@ -12,7 +12,7 @@ from rl_insight_tui.assemble.phases import PhaseRange, in_sequence, outermost
 from rl_insight_tui.assemble.rollout_steps import is_engine, join_rollouts
 from rl_insight_tui.base.intervals import NO_TIME, Intervals
 from rl_insight_tui.formats.kinds import profiler_step
-from rl_insight_tui.frameworks.phases import MINI_BATCH_STAGES, ROLLOUT
+from rl_insight_tui.frameworks.phases import ACTOR_LOG_PROB, MINI_BATCH_STAGES, ROLLOUT
 from rl_insight_tui.frameworks.registry import known_stage
 from rl_insight_tui.loader.capture import Capture
 
@@ -36,7 +36,7 @@ def assign_steps(lanes: list[LanePhases], origin_ns: int) -> list[str]:
     # The captures of one pool overlap, so these are the stretches in which the engines were profiled.
     engines = [capture for capture in captures if is_engine(capture)]
     recorded = Intervals.of([c.start_ns for c in engines], [c.end_ns for c in engines]).shifted(-origin_ns)
-    has_rounds = _number_named(own, recorded)
+    has_rounds = _number_named(own, recorded, origin_ns)
     inferences = ["A file with several updates is one step, as its name says."] * has_rounds
     if _number_unnamed(own, recorded):
         inferences.append("Steps were inferred from the repeating order of phases.")
@@ -110,7 +110,7 @@ def _starts_over(
     return phase.name in seen or (phase.name == ROLLOUT and not seen.isdisjoint(leaders))
 
 
-def _number_named(lanes: list[list[PhaseRange]], recorded: Intervals) -> bool:
+def _number_named(lanes: list[list[PhaseRange]], recorded: Intervals, origin_ns: int) -> bool:
     """A file with several updates holds continuous steps, and is named after the first; or the rounds of
     one step. Returns whether any held rounds."""
     files: list[tuple[int, list[list[PhaseRange]]]] = []
@@ -131,8 +131,10 @@ def _number_named(lanes: list[list[PhaseRange]], recorded: Intervals) -> bool:
             files.append((first, found))
             has_no_room |= first in following and first + len(found) > following[first]
     has_rounds = False
+    several = [found for _, found in files if len(found) > 1]
+    never_syncs = not len(recorded) and not any(_may_sync(found, origin_ns) for found in several)
     for first, found in files:
-        is_one_step = len(found) > 1 and (has_no_room or _are_rounds(found, recorded))
+        is_one_step = len(found) > 1 and (has_no_room or never_syncs or _are_rounds(found, recorded))
         has_rounds |= is_one_step
         for number, cycle in enumerate(found, first):
             for phase in cycle:
@@ -151,6 +153,15 @@ def _are_rounds(found: list[list[PhaseRange]], engines_recorded: Intervals) -> b
     )
 
 
+def _may_sync(found: list[list[PhaseRange]], origin_ns: int) -> bool:
+    """Every step ends with a weight sync, so updates with no device work between them are rounds."""
+    capture = found[0][0].capture
+    if capture.digest.host_only or any(cycle[0].name == ROLLOUT for cycle in found):
+        return True
+    between = Intervals.of([c[-1].end_ns for c in found[:-1]], [c[0].start_ns for c in found[1:]])
+    return any(len(work & between.shifted(origin_ns - capture.offset_ns)) for work in capture.work())
+
+
 def _is_spanned(found: list[list[PhaseRange]], engines_recorded: Intervals) -> bool:
     from_ns, to_ns = middle_ns(found[0][-1]), middle_ns(found[-1][-1])
     return engines_recorded.time_between(from_ns, to_ns) == to_ns - from_ns
@@ -159,13 +170,21 @@ def _is_spanned(found: list[list[PhaseRange]], engines_recorded: Intervals) -> b
 def _whole_steps(found: list[list[PhaseRange]], recorded: Intervals) -> list[list[PhaseRange]]:
     """Joins the rounds of each file. A lone file may be anyone's, so there only the engines can tell."""
     files = [list(own) for _, own in groupby(found, key=lambda cycle: cycle[0].capture)]
-    steps = []
+    steps: list[list[PhaseRange]] = []
     for own in files:
         is_rl_file = len(own) > 1 and known_stage(own[0][0].name) and own[-1][-1].capture is own[0][0].capture
         if is_rl_file and (_are_rounds if len(files) > 1 else _is_spanned)(own, recorded):
             own = [[phase for cycle in own for phase in cycle]]
+        if steps and _is_another_round(steps[-1], own[0], recorded):
+            steps[-1] += own.pop(0)
         steps += own
     return steps
+
+
+def _is_another_round(step: list[PhaseRange], cycle: list[PhaseRange], recorded: Intervals) -> bool:
+    """Of files for each stage. A fully asynchronous trainer counts every update, and has no log-prob pass."""
+    is_a_round = cycle[0].name == ACTOR_LOG_PROB and cycle[0].capture is not cycle[-1].capture
+    return is_a_round and _is_spanned([step, cycle], recorded)
 
 
 def _number_unnamed(lanes: list[list[PhaseRange]], recorded: Intervals = NO_TIME) -> bool:

@@ -30,6 +30,7 @@ MIN_GENERATION_SHARE = 0.05
 MAX_ENGINE_LEAD = 0.25
 # ...and a pause of more than this many times that length is no longer taken for the writing of its file.
 MAX_ENGINE_EXPORT = 4
+FULL_BATCH_SHARE = 0.5  # of the peak of requests: with so many still running, a rollout is not at its end
 # A worker's own rollout range that is idle for this share of its time only waited for an engine.
 EMPTY_RANGE_IDLE = 0.95
 
@@ -44,4 +45,10 @@ MIN_VALUES_BUSY = 0.2  # of the time before the critic's update, which also hold
 # share of every other step's. A step that is merely quick has as many kernels.
 CUT_STEP_SHARE = 0.9
 LATE_CAPTURE_SHARE = 0.1  # of its peers' length; profilers that start together are far closer
+
+# Logs
+
 LOG_CLOCK_SLACK_S = 3  # Tune cuts its timestamps to seconds
+MAX_TRACED_FACTOR = 1.5  # a timer holds its phase, so one that is this much shorter timed another run's
+MAX_LOG_LAG_S = 600  # a step is logged within this of its captures, unless a clock is wrong...
+SAME_TIMER_SHARE = 0.05  # ...and then only timers that agree this well show it to be the same run

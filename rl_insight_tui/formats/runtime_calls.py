@@ -18,8 +18,14 @@ _CALLS = re.compile(
     r"(?P<LAUNCH>(?:Ext|Hcc)?(?:Module)?Launch(?:Cooperative)?Kernel|GraphLaunch)"
     r"|(?P<BEGIN_GRAPH>StreamBeginCapture)|(?P<END_GRAPH>StreamEndCapture))"
 )
+# As the database names them. The text export ties no task to its launch by a link.
+_ASCEND_CALLS = re.compile(
+    r"(?P<LAUNCH>launch)|(?P<BEGIN_GRAPH>aclmdlRICaptureBegin)|(?P<END_GRAPH>aclmdlRICaptureEnd)"
+)
 
 
 def call_of(label: Label) -> Call:
-    match = _CALLS.match(label.name) if label.kind is Kind.LAUNCH else None
+    if label.kind is not Kind.LAUNCH:
+        return Call.OTHER
+    match = _CALLS.match(label.name) or _ASCEND_CALLS.fullmatch(label.name)
     return Call[str(match.lastgroup)] if match else Call.OTHER

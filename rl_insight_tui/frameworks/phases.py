@@ -1,6 +1,7 @@
 """The phases that the product knows by name. Each framework maps its own names to these."""
 
 ROLLOUT, REWARD, ACTOR_UPDATE = "rollout_generate", "reward", "actor_update"
+ACTOR_LOG_PROB, VALIDATION = "actor_compute_log_prob", "validation"
 # Of Ray runs.
 SAMPLING, LEARNING, WEIGHT_SYNC = "sampling", "learning", "weight_sync"
 START_UP, SHUT_DOWN, EVALUATION = "start_up", "shut_down", "evaluation"
@@ -12,7 +13,7 @@ STAGES = {
     ROLLOUT: "gen",
     REWARD: "reward",
     "compute_rm_score": "rm",
-    "actor_compute_log_prob": "logp",
+    ACTOR_LOG_PROB: "logp",
     "ref_compute_log_prob": "ref",
     "compute_values": "values",
     "critic_update": "critic",

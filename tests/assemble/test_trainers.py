@@ -1,5 +1,6 @@
 """Each of verl's trainers, in several sizes and under each profiler, against what the simulator played."""
 
+import json
 from collections import Counter
 from itertools import cycle
 
@@ -10,6 +11,7 @@ from rl_insight_tui.analysis.summary import DURATION_NS, by_step
 from rl_insight_tui.assemble.logs import logs_of
 from rl_insight_tui.findings.rules import find
 from rl_insight_tui.loader.options import Numbers
+from tests import traces as t
 from tests.traces import load, problem_kinds
 
 GEN = "rollout_generate"
@@ -37,6 +39,10 @@ TRAINERS = {
     "separate-async-one-step": dict(trainer="separate_async", rounds=3, steps=1, **POOL, **STARVED),
     "separate-async-trainers": dict(trainer="separate_async", engine_capture="none", steps=1, **POOL),
     "separate-async-ascend": dict(trainer="separate_async", rounds=2, platform="ascend", **POOL),
+    "separate-async-ascend-discrete": dict(
+        trainer="separate_async", rounds=2, platform="ascend", discrete=True, **POOL
+    ),
+    "fully-async-ascend-discrete": dict(trainer="fully_async", platform="ascend", discrete=True, **POOL),
     "colocate-async-ascend": dict(trainer="colocate_async", platform="ascend"),
     "one-step-off-ascend": dict(trainer="one_step_off", platform="ascend", **POOL, **STARVED),
     "one-step-off": dict(trainer="one_step_off", **POOL, **STARVED),
@@ -154,3 +160,77 @@ def test_file_names_give_the_pipeline_stage(tmp_path):
         (c.facts.pipeline_stage, c.facts.data_parallel_rank) for c in (lane.captures[0] for lane in run.lanes)
     ]
     assert places == [(0, 0), (0, 1), (1, 0), (1, 1)]
+
+
+def engine_step(folder, step, running, wait_us):
+    """An engine that records one iteration a millisecond from the first token, and then the training."""
+    start = 100_000 * step
+    names = [f"execute_context_{running[0]}(512)_generation_0(0)"]
+    names += [f"execute_context_0(0)_generation_{count}({count})" for count in running[1:]]
+    bounds = [(start + 100 + 1000 * n, start + 1100 + 1000 * n) for n in range(len(names))]
+    events = [t.annotation(name, *own) for name, own in zip(names, bounds, strict=True)]
+    events += [t.kernel(*own) for own in bounds]
+    t.write_trace(folder / f"agent_loop_rollout_replica_0/rank0.{step}.pt.trace.json", events)
+    update = start + wait_us, start + wait_us + 9000
+    events = [t.profiler(start, update[1]), t.annotation("actor_update", *update), t.kernel(*update)]
+    t.write_trace(folder / t.verl_name(0, step, world=1), events)
+
+
+@pytest.mark.parametrize(
+    ("by_step", "is_window"),
+    [
+        ([[64] * 10, [64] * 9 + [60]], True),
+        ([[64] * 9 + [2]] * 2, False),  # it drained
+        ([[64] * 10, [64] * 9], False),  # the driver stopped it, as with partial rollouts
+    ],
+)
+def test_a_window_from_the_first_token_is_told_from_a_slow_export(tmp_path, by_step, is_window):
+    for step, running in enumerate(by_step, 1):
+        engine_step(tmp_path, step, running, wait_us=30_000)
+    run = load(tmp_path)
+    rest, none = run.lanes[0].timeline.unknown, run.lanes[0].profiler_time
+    rest, none = (rest, none) if is_window else (none, rest)
+    assert (rest.total_ns, none.total_ns) == (pytest.approx(40_000_000, rel=0.03), 0)
+    assert ("missing_rollout" in problem_kinds(run)) == is_window
+
+
+@pytest.mark.parametrize(("sync_at", "unknown_us"), [(10_000, 19_000), (29_000, 0)])
+def test_validation_after_the_weight_sync_is_unknown_and_a_checkpoint_before_it_is_idle(
+    tmp_path, sync_at, unknown_us
+):
+    events = [t.profiler(1, 30_000), t.annotation("actor_update", 10, 10_000), t.kernel(10, 10_000)]
+    t.write_trace(tmp_path / t.verl_name(0, world=1), [*events, t.nccl(sync_at, sync_at + 1000)])
+    run = load(tmp_path)
+    assert run.lanes[0].timeline.unknown.total_ns == unknown_us * t.US
+    assert [each.kind for each in find(run)] == ([] if unknown_us else ["bubble"])
+
+
+@pytest.mark.parametrize(("syncs", "steps"), [(True, [4, 5, 6]), (False, [4])])
+def test_with_no_engine_only_a_weight_sync_ends_a_step(tmp_path, syncs, steps):
+    events = [t.profiler(1, 30_000)]
+    for start in (5000, 15_000, 25_000):
+        for name, at in (("actor_compute_log_prob", start), ("actor_update", start + 2000)):
+            events += [t.annotation(name, at, at + 2000), t.kernel(at, at + 2000)]
+        events += [t.nccl(start + 4100, start + 4200)] * syncs
+    t.write_trace(tmp_path / t.verl_name(0, 4, world=1), events)
+    assert by_step(load(tmp_path).step_spans)["step"].to_list() == steps
+
+
+def test_an_earlier_runs_log_is_not_joined_by_its_step_numbers(tmp_path):
+    played(tmp_path, "export-pause")
+    timers = "timing_s/gen:0.26 - timing_s/update_actor:0.05 - timing_s/step:0.65"
+    (tmp_path / "train.log").write_text("".join(f"step:{step} - {timers}\n" for step in range(1, 9)))
+    run = load(tmp_path)
+    assert not logs_of(run)[0].is_joined
+    assert "its updates took 150 ms" in next(p.message for p in run.problems if p.kind == "log_not_joined")
+
+
+@pytest.mark.parametrize(("lag_s", "factor", "joins"), [(5, 1.3, True), (-3600, 1.3, False), (-3600, 1, True)])
+def test_nor_is_one_from_another_time_unless_only_its_clock_is_wrong(tmp_path, lag_s, factor, joins):
+    *_, run = played(tmp_path, "export-pause")
+    update_s = run.spans.filter(phase="actor_update").select(DURATION_NS.mean()).item() / 1e9
+    row = {"timing_s/step": 0.65, "timing_s/update_actor": factor * update_s}
+    row["_timestamp"] = run.origin_ns / 1e9 + lag_s
+    lines = (json.dumps(row | {"_step": step, "training/global_step": step}) + "\n" for step in range(1, 9))
+    (tmp_path / "wandb-history.jsonl").write_text("".join(lines))
+    assert logs_of(load(tmp_path))[0].is_joined == joins

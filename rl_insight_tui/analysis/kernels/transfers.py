@@ -39,6 +39,10 @@ def collective_calls(run: Run) -> pl.DataFrame:
             bytes=pl.max_horizontal("in_bytes", "out_bytes"),
             group_size=pl.coalesce("group_size", pl.when("complete").then("members")).cast(pl.Int64),
             transfer_ns=pl.coalesce(transit_ns, "shortest_ns"),
+            # If the last of the recorded ranks mostly waited too, then it was for one that was not recorded.
+            last_lane=pl.when(~(2 * transit_ns < pl.col("shortest_ns")).fill_null(False) | "complete").then(
+                "last_lane"
+            ),
             is_exact=transit_ns.is_not_null() | pl.col("complete").fill_null(False),
         )
     )
@@ -145,6 +149,7 @@ def _notes(rows: pl.DataFrame) -> list[str]:
         )
     if not rows.filter(pl.col("unsplit_ns") == 0)["complete"].all():
         notes.append(
-            "Where a group's ranks were not all recorded, transfer may include waiting for the others."
+            "Where a group's ranks were not all recorded, transfer may include waiting for the others, "
+            "and `last` is only the last of those that were."
         )
     return notes

@@ -105,7 +105,7 @@ def read(file: Path, problems: ProblemLog, original: Path | None = None) -> Read
     """`original` is where the capture lies, if `file` is only an unpacked copy."""
     path = original or file
     with open_database(file, problems) as db:
-        reader, partial = _Reader(db, path), bool(journals(file))
+        reader, partial = _Reader(db, path, problems), bool(journals(file))
         for query in _queries(db):
             try:
                 for rows in db.batches(query.sql) if query.table in db.tables else ():
@@ -123,8 +123,8 @@ def read(file: Path, problems: ProblemLog, original: Path | None = None) -> Read
 
 
 class _Reader:
-    def __init__(self, db: Database, path: Path) -> None:
-        self._db, self._hccl, self._identity = db, Hccl(path), ascend_folder.read_identity(path)
+    def __init__(self, db: Database, path: Path, problems: ProblemLog) -> None:
+        self._db, self._hccl, self._identity = db, Hccl(path, problems), ascend_folder.read_identity(path)
         self._data_types = dict(db.rows("ENUM_HCCL_DATA_TYPE", "id", "name"))
         self.signatures: Numbering[Signature] = Numbering()
         self._strings: dict[Any, str] = {key: str(text) for key, text in db.rows("STRING_IDS", "id", "value")}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_insight_tui.base.numbers import whole_number
-from rl_insight_tui.base.problems import InputError
+from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.formats.ascend import folder as ascend_folder
 from rl_insight_tui.formats.dtypes import element_type, message_bytes
 from rl_insight_tui.formats.io.sqlite import open_database
@@ -21,10 +21,16 @@ _MAX_TRANSIT_MS = 1e9
 
 
 class Hccl:
-    def __init__(self, trace: Path) -> None:
+    def __init__(self, trace: Path, problems: ProblemLog) -> None:
         # By name, then by group: two groups may share the three digits of hash in a name.
         self._transit_ns: dict[str, dict[str, int | None]] = {}
         for file in ascend_folder.transit_files(trace):
+            if file.suffix == ".json" and file.stat().st_size > _MAX_ANALYSIS_BYTES:
+                message = (
+                    f"{file.name} is over the limit of {_MAX_ANALYSIS_BYTES // 10**6} MB and was not read, so "
+                    "collectives have no transit times; the database export has them at any size"
+                )
+                problems.add("no_transit_times", message, Severity.WARNING)
             for name, group, transit_ms in _from_database(file) if file.suffix == ".db" else _from_json(file):
                 known = self._transit_ns.setdefault(str(name), {})
                 is_valid = type(transit_ms) in (int, float) and 0 < transit_ms < _MAX_TRANSIT_MS

@@ -93,7 +93,7 @@ def _prepare(records: bytes) -> Prepared | None:
 def _read(path: Path, problems: ProblemLog, crew: Crew | None = None) -> Reading:
     trace = ChromeTrace(path, problems, _LAUNCH_FLOW, ahead=ReadAhead(crew, _prepare) if crew else None)
     signatures: Numbering[Signature] = Numbering()
-    hccl, roles = Hccl(path), bytearray()
+    hccl, roles = Hccl(path, problems), bytearray()
     for run in trace:
         batch, hccl_rows = _batch(run, signatures, roles)
         for row in hccl_rows:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, ints, locate
+from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, concat, ints, locate
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.formats.model import DEVICE_WORK, EVERYTHING, NO_LINK, Kind, Recording
@@ -70,7 +70,7 @@ def _judged(
         ends_ns = (each.ends.max(initial=0) for each in (span, *tally.host_calls))
         known.left_out, known.end_ns = left_out, int(max(*others_ns, *ends_ns))
     stopped = _after_the_stop(known, int(span.ends[-1]), problems) if len(span) else NO_TIME
-    calls = _calls_with_no_work(Events.join(tally.calls), tally, recorded)
+    calls = _calls_with_no_work(Events.join(tally.calls), tally)
     if tally.host_only and len(calls.event):
         cause = "the file is cut short" if is_cut else "check that the profiler can trace the device"
         message = (
@@ -144,12 +144,12 @@ def _after_the_stop(known: Known, stop_ns: int, problems: ProblemLog) -> Interva
     return silent
 
 
-def _calls_with_no_work(calls: Events, tally: Tally, work: Events) -> Events:
+def _calls_with_no_work(calls: Events, tally: Tally) -> Events:
     """Launches whose kernels are not in the capture, by start. Those recorded into a graph have none."""
     if not len(calls.event):
         return calls
     call = tally.call_of_label[calls.label]
-    is_lost = (call == Call.LAUNCH) & (calls.link >= 0) & ~_among(calls.link, work.link)
+    is_lost = (call == Call.LAUNCH) & (calls.link >= 0) & ~_among(calls.link, concat(tally.device_links))
     if not is_lost.any():
         return calls.where(is_lost)
     graphs = tally.graph_captures

@@ -36,6 +36,7 @@ class Tally:
         self.collectives: list[Events] = []
         self.calls: list[Events] = []  # those that `Call` has a word for
         self.launches: list[Ints] = []  # the link, start and end of host events
+        self.device_links: list[Ints] = []  # of all that ran there, whether or not it counts as work
         self.host_calls: list[Intervals] = []
         self._times: defaultdict[Kind, list[Intervals]] = defaultdict(list)
 
@@ -63,6 +64,7 @@ class Tally:
             time_of(np.flatnonzero(self._is_host_call[events.label])).bridged(HOST_PAUSE_NS)
         )
         self.device_work.append(events.where(kind <= max(DEVICE_WORK)))
+        self.device_links.append(events.link[kind <= max(ON_DEVICE)])
         self.ranges.append(events.where((kind == Kind.ANNOTATION) | (kind == Kind.STEP)))
         self.collectives.append(events.where(kind == (Kind.HOST_COMM if self.host_only else Kind.COMM)))
         self.calls.append(events.where(self.call_of_label[events.label] != Call.OTHER))

@@ -1,9 +1,12 @@
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 from simulator import Scenario, simulate
 
+from rl_insight_tui.findings.rules import find
 from tests.traces import load, problem_kinds, write
 
 
@@ -45,3 +48,23 @@ def test_a_rank_may_be_a_string_in_a_renamed_folder(text_run, tmp_path):
     next(folder.glob("profiler_info*")).unlink()
     write(folder / "profiler_info.json", json.dumps({"rank_id": "5"}))
     assert load(folder).lanes[0].rank == 5
+
+
+def test_launches_whose_tasks_were_lost_are_not_idleness(tmp_path):
+    simulate(Scenario(platform="ascend", ascend_export="db", engine="worker"), tmp_path)
+    whole = load(tmp_path)
+    assert not whole.problems
+    with closing(sqlite3.connect(min(tmp_path.rglob("ascend_pytorch_profiler_2.db")))) as db, db:
+        (cut_ns,) = db.execute("SELECT (MIN(startNs) + 2 * MAX(startNs)) / 3 FROM TASK").fetchone()
+        for table in ("TASK", "COMMUNICATION_OP"):
+            db.execute(f"DELETE FROM {table} WHERE startNs > ?", [cut_ns])
+    run = load(tmp_path)
+    assert list(problem_kinds(run)) == ["lost_kernels"]
+    assert run.lane("r2").timeline.idle.total_ns <= whole.lane("r2").timeline.idle.total_ns
+    assert not find(run)
+
+
+def test_an_analysis_too_large_to_read_is_named(text_run):
+    with next(text_run.rglob("trace_view.json*")).with_name("communication.json").open("wb") as file:
+        file.truncate(256_000_001)
+    assert problem_kinds(load(text_run))["no_transit_times"] == 1
