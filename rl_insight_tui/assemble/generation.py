@@ -128,7 +128,9 @@ def unrecorded_and_pauses(
     return unrecorded, Intervals.union(pauses)
 
 
-def _validations(lane: LanePhases, timeline: Timeline, own: Intervals, origin_ns: int) -> Iterator[PhaseRange]:
+def _validations(
+    lane: LanePhases, timeline: Timeline, own: Intervals, origin_ns: int
+) -> Iterator[PhaseRange]:
     """The older trainer's capture goes on through the weight sync, which hands the device to the engines.
 
     Only validation keeps it open for long after that, and the engines are not profiled for it.

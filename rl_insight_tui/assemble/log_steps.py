@@ -47,7 +47,9 @@ def with_logs(run: Run, whole: Run, logs: list[Log], options: LoadOptions) -> Ru
             log = _by_updates(log, numbered) or replace(log, run_steps=_by_number(steps, numbered))
             if log.run_steps and (reason := _contradiction(log, whole)):
                 message = f"{reason}, so it is another run's, and its timers stand apart from the timeline"
-                problems.append(Problem(log.source.shown_path, "log_not_joined", 1, message, Severity.WARNING))
+                problems.append(
+                    Problem(log.source.shown_path, "log_not_joined", 1, message, Severity.WARNING)
+                )
                 placed.append(replace(log, run_steps={}, covered_steps={}))
                 continue
         else:

@@ -142,7 +142,7 @@ def _reason(run: Run, guide: Lane, worst: Claim, is_a_part: bool) -> tuple[str, 
         return where, f"{covers}: shorten it, or overlap it with device work."
     times = recorded(run, guide).times
     if 2 * times[causes.HOST].time_between(*bounds_ns) > worst.end_ns - worst.start_ns:
-        return ", behind many short host calls", "No one call covers the stop; `summary --by op` totals them."
+        return ", while the host was busy", "No one call covers the stop; `summary --by op` totals them."
     if is_a_part:
         return "", "Not every rank was loaded, so they may have waited for one of the others."
     if "driver" in run.framework.hints and worst.phase in (None, *DRIVEN_PHASES):

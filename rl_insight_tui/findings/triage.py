@@ -14,7 +14,6 @@ from rl_insight_tui.analysis.timers.tree import timer_tree, untraced
 from rl_insight_tui.assemble.coverage import unrecorded_rollouts
 from rl_insight_tui.assemble.logs import logs_of
 from rl_insight_tui.base.text import duration, numbered, percent, plural
-from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.logs import has_findings, losses
 from rl_insight_tui.findings.model import Finding
 from rl_insight_tui.findings.rules import find, together
@@ -81,8 +80,6 @@ def log_notes(run: Run) -> Iterator[str]:
             listed = ", ".join(named[:_PHASES_NOTED]) + " and more" * (len(named) > _PHASES_NOTED)
             share = percent(unseen.select(pl.sum("share")).item())
             yield f"In {log.name} but in no trace: {listed} a step, or {share} of it."
-        if tree["traced_ns"].sum() > thresholds.MAX_TRACED_FACTOR * tree["mean_ns"][0]:
-            yield f"The traced phases far outlast the steps of {log.name}: it may be another run's log."
         least_ns = MIN_SHARE * log.timers.whole.spent[list(log.kept)].sum()
         for loss in sorted(losses(log), key=lambda each: -sum(each.logged_ns.values()))[:_LOSSES_NOTED]:
             if sum(loss.logged_ns.values()) >= least_ns:

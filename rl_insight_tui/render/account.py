@@ -30,7 +30,7 @@ _MARKS = {
     causes.HOST: ("+", Style(color=INKS[1])),
     causes.DRIVER: ("─", Style(color=INKS[8])),
     causes.PROFILER: ("*", palette.DIM),
-    causes.NOT_CAPTURED: ("·", palette.DIM),
+    causes.NOT_CAPTURED: ("_", palette.DIM),
     causes.UNEXPLAINED: ("?", palette.DIM),
 }
 
@@ -77,9 +77,12 @@ def account_table(rows: pl.DataFrame, colours: PhaseColours, of_a_log: bool = Fa
     return Table(rows, columns, "This run has no step to account for.")
 
 
-def causes_table(rows: pl.DataFrame, most: int, notes: Mapping[tuple[str, str], str]) -> Table:
+def causes_table(
+    rows: pl.DataFrame, most: int, notes: Mapping[tuple[str, str], str], has_driver: bool
+) -> Table:
     """Each pool's `most` largest causes. `notes` take the place of a pool's phases under some cause."""
     several_phases = rows["phase"].n_unique() > 1
+    meanings = causes.MEANINGS | ({} if has_driver else {causes.DRIVER: "all idle, outside the named ranges"})
 
     def where(row: Row) -> str:
         if note := notes.get((row["pool"], row["cause"])):
@@ -102,7 +105,7 @@ def causes_table(rows: pl.DataFrame, most: int, notes: Mapping[tuple[str, str], 
         Column("cause", _cause, is_text=True),
         time_column("time", "time_ns"),
         Column("share", lambda row: percent(row["share"])),
-        Column("meaning", lambda row: causes.MEANINGS[row["cause"]], is_text=True, spare=1, least_cells=34),
+        Column("meaning", lambda row: meanings[row["cause"]], is_text=True, spare=1, least_cells=34),
         *([Column("mostly in", where, is_text=True, least_cells=16)] if several_phases or notes else []),
     ]
     return Table(shown, columns)

@@ -11,6 +11,7 @@ from rich.text import Text
 from rl_insight_tui.analysis.account.breakdown import NOT_CAPTURED, UNACCOUNTED
 from rl_insight_tui.analysis.account.causes import COMM, DRIVER, UNEXPLAINED, WAIT_RANK
 from rl_insight_tui.analysis.account.driver_timers import timers_of_the_step
+from rl_insight_tui.analysis.account.lane_causes import has_a_driver
 from rl_insight_tui.analysis.timers.tree import timer_tree
 from rl_insight_tui.assemble.logs import Log, is_reconstructed, logs_of
 from rl_insight_tui.base.text import duration, numbered, percent, plural
@@ -172,7 +173,8 @@ class Report:
         notes = {
             (pool, DRIVER): text for pool, ns in driven.rows() if (text := timers_of_the_step(self.run, ns))
         }
-        return causes_table(account, max(2, CAUSES_SHOWN // account["pool"].n_unique()), notes)
+        has_driver = has_a_driver(self.run) or any(lane.is_actor for lane in self.run.lanes)
+        return causes_table(account, max(2, CAUSES_SHOWN // account["pool"].n_unique()), notes, has_driver)
 
     def _phases(self) -> str:
         """The breakdown in a line or two."""
@@ -196,9 +198,10 @@ class Report:
         """What all the fixes would save at once, and how far the replay can be trusted."""
         replay, step_ns = self.triage.together, self.triage.step_ns
         count = sum(finding.saves_ns is not None for finding in self.triage.findings)
+        every = "Both" if count == 2 else f"All {count}"
         if is_reconstructed(self.run) and count > 1 and len(self._logs()) == 1:  # no two share a timer's time
             saved_ns = sum(finding.saves_ns or 0 for finding in self.triage.findings)
-            return f"All {count} fixes save at most {duration(saved_ns)} of the {duration(step_ns)} step."
+            return f"{every} fixes save at most {duration(saved_ns)} of the {duration(step_ns)} step."
         if replay is None or not any(finding.lost_ns for finding in self.triage.findings):
             return ""
         whole, error = "step" if step_ns else "run", f"{abs(replay.error):.1%}"
@@ -209,7 +212,7 @@ class Report:
             return text
         saving = f"{'at most ' * replay.bound}{duration(replay.saves_ns)}"
         of = f" of the {duration(step_ns)} mean step" if step_ns else ""
-        return f"All {count} fixes together save {saving}{of} (replay error {error})."
+        return f"{every} fixes together save {saving}{of} (replay error {error})."
 
     def _logs(self) -> list[Log]:
         """Those that describe the run come first."""

@@ -299,7 +299,7 @@ def test_real_runs_leave_little_unexplained(corpus, pattern):
         ("public/kineto/hta-nccl_parser_config", "launch", "Host-bound"),
         ("public/kineto/hta-cpu_only", "comm", "waiting or transfer"),  # one rank of many
         ("public/kineto/tracelens-inference/sglang_decode", "compute", "98% was not recorded"),
-        ("public/ascend-text/msinsight-level1", "wait_rank", "slower peer"),  # 4 ms of 106 are transit
+        ("public/ascend-text/msinsight-level1", "wait_rank", "not loaded"),  # both ranks wait at once
         ("public/ascend-db/msinsight-level0", "comm", "Communication-bound"),  # level 0 times no transit
         ("captured/verl-faults", "wait_rank", "actor_update"),
         ("captured/pairs/pipeline/fixed", "compute", "pipeline"),
@@ -335,3 +335,17 @@ def test_compute_and_copy_agree_with_the_expected_totals(corpus):
                 accounted_ns = rows.filter(cause=cause)["time_ns"].sum() * max(len(steps), 1)
                 outside_ns = (times[cause] - inside).total_ns
                 assert accounted_ns + outside_ns == pytest.approx(totals[f"{cause}_ns"], abs=1000), path
+
+
+def test_a_rank_that_closed_its_stage_early_waits_for_the_last(tmp_path):
+    for rank, finish in enumerate((10, 70)):
+        for stage, start, end in (("actor_compute_log_prob", 0, finish), ("actor_update", 80, 100)):
+            path = tmp_path / stage / f"prof_rank-{rank}_{rank}_{start}.json"
+            write_trace(path, [ms(t.kernel, start, end)], rank=rank, world=2, host="a")
+    assert times_ms(load(tmp_path)) == {"compute": 60, "wait_rank": 30, "profiler": 10}
+
+
+def test_the_pauses_between_slow_iterations_are_not_the_drivers(tmp_path):
+    simulate(Scenario(placement="separate", step_ns=30 * 10**9), tmp_path)
+    found = shares(load(tmp_path), "rollout")
+    assert found["driver"] < 0.005 and found["launch"] > 0.1

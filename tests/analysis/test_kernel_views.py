@@ -110,6 +110,8 @@ def test_ascend_products_and_transit(cli, corpus, form):
     if form == "db":
         row = rows(cli, "collective", path, "--ranks", "0")[0]
         assert (round(row["total_ns"] / 1e6, 1), round(row["transfer_ns"] / 1e6, 2)) == (88.8, 0.23)
+        # Both ranks waited nearly all of that call, so neither was the last.
+        assert rows(cli, "collective", path)[0]["last_lane"] is None
 
 
 def all_reduce(start, end, ranks, elements=1_000_000):
@@ -245,6 +247,8 @@ def test_real_engines_match_a_plain_reading(cli, corpus, name):
     assert picked(row, *keys) == (1, 1, prefills + decodes, prefills, tokens)
     busy, other = ("prefill_ns", "decode_ns") if prefills else ("decode_ns", "prefill_ns")
     assert row[busy] == pytest.approx(float(work_ns), rel=0.005) and row[other] == 0
+    # SGLang's only iteration first stood for 463 ms behind work from before the capture.
+    assert prefills or row["median_decode_ns"] == pytest.approx(float(work_ns), rel=0.1)
 
 
 @pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)

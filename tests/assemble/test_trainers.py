@@ -1,10 +1,10 @@
 """Each of verl's trainers, in several sizes and under each profiler, against what the simulator played."""
 
-import json
 from collections import Counter
 from itertools import cycle
 
 import pytest
+from log_writers import event_file
 from simulator import Detail, Scenario, StarvedPool, Straggler, simulate
 
 from rl_insight_tui.analysis.summary import DURATION_NS, by_step
@@ -225,12 +225,13 @@ def test_an_earlier_runs_log_is_not_joined_by_its_step_numbers(tmp_path):
     assert "its updates took 150 ms" in next(p.message for p in run.problems if p.kind == "log_not_joined")
 
 
-@pytest.mark.parametrize(("lag_s", "factor", "joins"), [(5, 1.3, True), (-3600, 1.3, False), (-3600, 1, True)])
+@pytest.mark.parametrize(
+    ("lag_s", "factor", "joins"), [(5, 1.3, True), (-3600, 1.3, False), (-3600, 1, True)]
+)
 def test_nor_is_one_from_another_time_unless_only_its_clock_is_wrong(tmp_path, lag_s, factor, joins):
     *_, run = played(tmp_path, "export-pause")
     update_s = run.spans.filter(phase="actor_update").select(DURATION_NS.mean()).item() / 1e9
     row = {"timing_s/step": 0.65, "timing_s/update_actor": factor * update_s}
-    row["_timestamp"] = run.origin_ns / 1e9 + lag_s
-    lines = (json.dumps(row | {"_step": step, "training/global_step": step}) + "\n" for step in range(1, 9))
-    (tmp_path / "wandb-history.jsonl").write_text("".join(lines))
+    rows = [(run.origin_ns / 1e9 + lag_s + step, step, row) for step in range(1, 9)]
+    (tmp_path / "events.out.tfevents.1.a").write_bytes(event_file(rows))
     assert logs_of(load(tmp_path))[0].is_joined == joins

@@ -69,22 +69,24 @@ def mean_step_notes(run: Run) -> list[str]:
 
 def _pool_breakdown(spans: pl.DataFrame, bounds: PoolSteps) -> pl.DataFrame:
     steps, step_ns = bounds.steps, bounds.mean_ns
-    covered_ns = pl.col("end_ns") - pl.max_horizontal(
-        "start_ns", pl.col("end_ns").cum_max().shift().over("step")
-    )
-    captured_ns = spans.lazy().sort("start_ns").select(covered_ns.clip(0).sum()).collect().item() // len(
-        steps
-    )
+    named = spans.lazy().filter(pl.col("phase") != UNACCOUNTED).with_columns(time_ns=DURATION_NS)
+    covered = spans.lazy().select(DURATION_NS.sum())
+    if spans["lane"].n_unique() > 1:  # one lane's spans never overlap, which spares a long log these groups
+        reached_ns = pl.max_horizontal("start_ns", pl.col("end_ns").cum_max().shift().over("step"))
+        covered = spans.lazy().sort("start_ns").select((pl.col("end_ns") - reached_ns).clip(0).sum())
+        named = (
+            named.group_by("phase", "step", "lane")
+            .agg(pl.min("start_ns"), pl.sum("time_ns"))
+            .group_by("phase", "step")
+            .agg(pl.min("start_ns"), pl.max("time_ns"))
+        )
+    captured_ns = covered.collect().item() // len(steps)
     phases = (
-        spans.filter(pl.col("phase") != UNACCOUNTED)
-        .group_by("phase", "step", "lane")
-        .agg(pl.col("start_ns").min(), time_ns=DURATION_NS.sum())
-        .group_by("phase", "step")
-        .agg(pl.min("start_ns"), pl.max("time_ns"))
-        .group_by("phase")
+        named.group_by("phase")
         .agg(pl.min("start_ns"), pl.sum("time_ns") // len(steps))
         .sort("start_ns", "phase")
         .drop("start_ns")
+        .collect()
     )
     rest_ns = captured_ns - int(phases["time_ns"].sum())
     if 0 < rest_ns <= len(phases):  # only what the means were rounded by

@@ -24,9 +24,9 @@ _ON_THE_HOST = (causes.LAUNCH, causes.HOST, causes.DRIVER)
 _PLAINLY = {
     causes.PIPELINE: "waiting while the pipeline fills and drains",
     causes.LAUNCH: "launch delay: the next kernel was launched only during the gap",
-    causes.HOST: "host in many short calls",
+    causes.HOST: "host in short calls, or in a range that records none",
     causes.PROFILER: "held up by the profiler: its start, stop, buffers or export",
-    causes.NOT_CAPTURED: "not recorded: launched work waited behind work that the trace lacks",
+    causes.NOT_CAPTURED: "not recorded: the device or the host did work that the trace lacks",
     causes.UNEXPLAINED: UNKNOWN,
 }
 _QUEUED = "launch delay: the next kernel was queued, and the device took this long to start it"

@@ -10,10 +10,11 @@ from rl_insight_tui.analysis.account import actor_waits, causes, rank_waits, thr
 from rl_insight_tui.analysis.account.mean_step import offsets_ns
 from rl_insight_tui.analysis.account.pool_waits import NO_WAITS, pool_waits
 from rl_insight_tui.analysis.ranks.evidence import evidence_of
-from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
+from rl_insight_tui.analysis.ranks.phase_groups import lower_median, noise_ns
 from rl_insight_tui.analysis.replay.pipelines import pipeline_time
 from rl_insight_tui.base.intervals import NO_TIME, Intervals
 from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.frameworks.iterations import is_iteration
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.registry import known_stage
 from rl_insight_tui.store.idle_causes import IdleCauses
@@ -52,9 +53,8 @@ def cause_time(run: Run, lane: Lane) -> dict[str, Intervals]:
     """Every cause's time on the lane's clock. They are disjoint, and cover the run from start to end."""
     times = recorded(run, lane).times
     unseen = Intervals.between(run.start_ns, run.end_ns) - _seen(lane)
-    return times | {
-        causes.NOT_CAPTURED: Intervals.union([times[causes.NOT_CAPTURED], unseen - times[causes.PROFILER]])
-    }
+    unseen = unseen - times[causes.PROFILER] - times[causes.WAIT_RANK]
+    return times | {causes.NOT_CAPTURED: Intervals.union([times[causes.NOT_CAPTURED], unseen])}
 
 
 def recorded(run: Run, lane: Lane) -> Recorded:
@@ -110,6 +110,8 @@ def _recorded(run: Run, lane: Lane) -> Recorded:
         return Recorded(times)
     own = kept_causes(run, lane)
     divide(idle, _of_a_device(run, lane, own), causes.UNEXPLAINED)
+    if waits := rank_waits.waits_after_captures(run).get(lane.label):
+        times[causes.WAIT_RANK] = Intervals.union([times[causes.WAIT_RANK], waits - times[causes.PROFILER]])
     if held := _held_by_a_profiler(run).get(lane.pool):
         held = held.shifted(offsets_ns(run).get(lane.label, 0)) & times[causes.WAIT_RANK]
         times[causes.WAIT_RANK] -= held
@@ -148,14 +150,25 @@ def _of_a_device(run: Run, lane: Lane, own: IdleCauses) -> Iterator[_Evidence]:
     if not has_a_driver(run):
         yield causes.DRIVER, between
     if ROLLOUT in run.phases and len(own.unlaunched):
-        pauses = own.unlaunched.where(own.unlaunched.lengths_ns < thresholds.ENGINE_PAUSE_NS)
-        yield causes.LAUNCH, pauses & _time_in(lane, [run.phases.index(ROLLOUT)])
+        pauses = own.unlaunched & _time_in(lane, [run.phases.index(ROLLOUT)])
+        lengths_ns = own.unlaunched.lengths_ns
+        limit_ns = thresholds.ENGINE_PAUSE_NS
+        if pauses.lengths_ns.max(initial=0) >= limit_ns:
+            limit_ns = max(limit_ns, _iteration_ns(lane))
+        yield causes.LAUNCH, pauses & own.unlaunched.where(lengths_ns < limit_ns)
     driven = [number for number, name in enumerate(run.phases) if name in DRIVEN_PHASES]
     yield (
         causes.DRIVER,
         pool.still.shifted(offset_ns) & _time_in(lane, driven) if len(pool.still) else NO_TIME,
     )
     yield causes.LAUNCH, own.unlaunched.where(own.unlaunched.lengths_ns < pool.shortest_stop_ns)
+
+
+def _iteration_ns(lane: Lane) -> int:
+    """The usual length of its engine's iterations, or 0. A pause that is shorter only parts two of them."""
+    ranges = (zip(c.ranges.names, c.ranges.starts_ns, c.ranges.ends_ns, strict=True) for c in lane.captures)
+    lengths_ns = [end_ns - start_ns for own in ranges for name, start_ns, end_ns in own if is_iteration(name)]
+    return lower_median(lengths_ns or [0])
 
 
 def _of_an_actor(run: Run, lane: Lane, idle: Intervals) -> Iterator[_Evidence]:

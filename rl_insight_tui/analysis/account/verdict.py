@@ -2,18 +2,21 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import reduce
+from operator import and_
 
 import polars as pl
 
-from rl_insight_tui.analysis.account import causes, thresholds
+from rl_insight_tui.analysis.account import causes, rank_waits, thresholds
 from rl_insight_tui.analysis.account.breakdown import step_breakdown
 from rl_insight_tui.analysis.account.driver_timers import timers_of_the_step
 from rl_insight_tui.analysis.account.gap_causes import suppliers_of
 from rl_insight_tui.analysis.account.host_activity import host_activity
 from rl_insight_tui.analysis.account.lane_causes import has_a_driver, recorded
 from rl_insight_tui.analysis.account.main_work import class_shares
-from rl_insight_tui.analysis.account.mean_step import mean_steps
+from rl_insight_tui.analysis.account.mean_step import mean_steps, offsets_ns
 from rl_insight_tui.analysis.account.pool_waits import lacks_ranks
+from rl_insight_tui.analysis.account.rank_waits import Calls
 from rl_insight_tui.analysis.account.totals import account, by_cause, evidence_at
 from rl_insight_tui.analysis.ray.actors import ray_facts
 from rl_insight_tui.analysis.timers.account import log_verdict
@@ -141,6 +144,8 @@ class _Sentence:
             return "Mostly compute", True
         if cause == causes.LAUNCH and self._is_mostly_queued():
             return "Too many small kernels", True
+        if cause == causes.WAIT_RANK and self._waits_for_absent_ranks():
+            return "Held up by ranks that are not loaded", True
         is_unsure = not has_a_driver(self.run) or lacks_ranks(self.run, self.lanes[0])
         if cause == causes.DRIVER and is_unsure and not self.lanes[0].is_actor:
             return "Idle between phases", True
@@ -163,11 +168,27 @@ class _Sentence:
             return f"waiting for {self._supplier(self.pool)}"
         if cause == causes.LAUNCH and self._is_mostly_queued():
             return "between kernels that were already queued"
+        if cause == causes.WAIT_RANK and self._waits_for_absent_ranks():
+            return "waiting in collectives"
         if cause == causes.DRIVER and not has_a_driver(self.run):
             return "with no call to run" if self.lanes[0].is_actor else "idle outside the named ranges"
         if cause == causes.DRIVER and lacks_ranks(self.run, self.lanes[0]):
             return "waiting for the driver or for ranks that are not loaded"
         return _WORDS[cause][1]
+
+    def _waits_for_absent_ranks(self) -> bool:
+        """The vendor's timing shows waits that no loaded rank explains, since they all waited at once."""
+        if not (timed := rank_waits.transits(self.run)):
+            return False
+        matched, offsets = rank_waits.calls(self.run), offsets_ns(self.run)
+        waits = (
+            (timed.get(label, Calls()).waiting - matched.get(label, Calls()).moving).shifted(
+                -offsets.get(label, 0)
+            )
+            for label in (lane.label for lane in self.lanes)
+        )
+        steps = len(mean_steps(self.run)[self.pool].steps)
+        return bool(2 * reduce(and_, waits).total_ns > steps * self.rows[causes.WAIT_RANK]["time_ns"])
 
     def _is_mostly_queued(self) -> bool:
         found = evidence_at(self.run, self.pool, causes.LAUNCH)
@@ -218,7 +239,8 @@ class _Sentence:
         if not parts:
             return ""
         second = "".join(f" and {share} {words}" for share, words in parts[1:])
-        return f"{'about ' * is_sampled}{parts[0][0]} of that is {parts[0][1]}{second}"
+        is_rough = is_sampled and shares[largest or "gemm"] < 1
+        return f"{'about ' * is_rough}{parts[0][0]} of that is {parts[0][1]}{second}"
 
     def _other_pool(self) -> str:
         """The one that waits longest, summed over its lanes. An actor that only coordinates always waits."""
@@ -241,7 +263,8 @@ class _Sentence:
             held = recorded(self.run, found[0]).times[cause]
             if 2 * held.time_between(*found[1:]) > row["time_ns"] and not found[0].host_only:
                 return (
-                    f"for {percent(row['share'])}, launched kernels waited behind work that the trace lacks"
+                    f"{percent(row['share'])} is drawn as idle, but launched kernels waited then, "
+                    "behind work that the trace lacks"
                 )
         where = (
             f" (mostly {_short(row['phase'])})"

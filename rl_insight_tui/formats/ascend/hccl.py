@@ -27,8 +27,8 @@ class Hccl:
         for file in ascend_folder.transit_files(trace):
             if file.suffix == ".json" and file.stat().st_size > _MAX_ANALYSIS_BYTES:
                 message = (
-                    f"{file.name} is over the limit of {_MAX_ANALYSIS_BYTES // 10**6} MB and was not read, so "
-                    "collectives have no transit times; the database export has them at any size"
+                    f"{file.name} is over the limit of {_MAX_ANALYSIS_BYTES // 10**6} MB and was not read, "
+                    "so collectives have no transit times; the database export has them at any size"
                 )
                 problems.add("no_transit_times", message, Severity.WARNING)
             for name, group, transit_ms in _from_database(file) if file.suffix == ".db" else _from_json(file):
