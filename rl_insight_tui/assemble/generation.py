@@ -123,8 +123,10 @@ def unrecorded_and_pauses(
             replace(first, name=ROLLOUT, start_ns=start_ns, end_ns=end_ns, host_start_ns=start_ns)
             for start_ns, end_ns in zip(gaps.starts.tolist(), gaps.ends.tolist(), strict=True)
         ]
-    if not engines.have_own_pool:
-        unrecorded += _validations(lane, timeline, own, origin_ns)
+    validations = [] if engines.have_own_pool else list(_validations(lane, timeline, own, origin_ns))
+    # Validation comes now and then. What ends every step is the driver's work.
+    if len(validations) < max(2, len({phase.step for phase in lane.phases})):
+        unrecorded += validations
     return unrecorded, Intervals.union(pauses)
 
 

@@ -14,7 +14,7 @@ from rl_insight_tui.analysis.account import thresholds
 from rl_insight_tui.analysis.account.gap_causes import with_causes
 from rl_insight_tui.analysis.account.gaps import longest_gaps
 from rl_insight_tui.analysis.account.host_activity import host_activities
-from rl_insight_tui.analysis.account.lane_causes import cause_time
+from rl_insight_tui.analysis.account.lane_causes import recorded
 from rl_insight_tui.analysis.account.totals import account, evidence_at
 from rl_insight_tui.analysis.account.verdict import verdict
 from rl_insight_tui.base.intervals import Intervals
@@ -236,12 +236,9 @@ EVENT = spans([t.kernel, t.nccl, t.memcpy, t.operator, *(partial(t.annotation, n
 def test_every_instant_has_one_cause_and_the_rows_add_up(tmp_path_factory, ranks):
     run = run_of(tmp_path_factory.mktemp("any"), *ranks)
     for lane in run.lanes:
-        times = cause_time(run, lane).values()
-        assert (
-            sum(time.total_ns for time in times)
-            == Intervals.union(times).total_ns
-            == run.end_ns - run.start_ns
-        )
+        times = recorded(run, lane).times.values()
+        assert sum(time.total_ns for time in times) == Intervals.union(times).total_ns
+        assert not lane.has_states or not len(lane.timeline.captured - Intervals.union(times))
     result = triage(run)
     for pool, step_ns in result.breakdown.select("pool", "step_ns").unique().rows():
         assert result.account.filter(pool=pool)["time_ns"].sum() == step_ns
@@ -296,8 +293,8 @@ def test_real_runs_leave_little_unexplained(corpus, pattern):
     [
         ("public/kineto/tracelens-h100", "compute", "28% matrix products"),
         ("public/kineto/hta-alexnet", "host", "cudaDeviceGetStreamPriorityRange"),  # a call of 30 s
-        ("public/kineto/hta-nccl_parser_config", "launch", "Host-bound"),
-        ("public/kineto/hta-cpu_only", "comm", "waiting or transfer"),  # one rank of many
+        ("public/kineto/hta-nccl_parser_config", "launch", "launch, mostly in forward,"),
+        ("public/kineto/hta-cpu_only", "comm", "15% is drawn as idle, but no operator"),
         ("public/kineto/tracelens-inference/sglang_decode", "compute", "98% was not recorded"),
         ("public/ascend-text/msinsight-level1", "wait_rank", "not loaded"),  # both ranks wait at once
         ("public/ascend-db/msinsight-level0", "comm", "Communication-bound"),  # level 0 times no transit
@@ -327,7 +324,7 @@ def test_compute_and_copy_agree_with_the_expected_totals(corpus):
     """The steps leave out some work before and after them, which is measured here from the lane."""
     for path, totals in json.loads((corpus / "expected.json").read_text()).items():
         run = load(corpus / path)
-        times, steps = cause_time(run, run.lanes[0]), run.lane_steps
+        times, steps = recorded(run, run.lanes[0]).times, run.lane_steps
         inside = Intervals.of(steps["start_ns"], steps["end_ns"]) or Intervals.between(0, run.end_ns)
         rows = account(run, steps=steps["step"].to_list() or None)
         for cause in ("compute", "copy"):

@@ -205,6 +205,16 @@ def test_validation_after_the_weight_sync_is_unknown_and_a_checkpoint_before_it_
     assert [each.kind for each in find(run)] == ([] if unknown_us else ["bubble"])
 
 
+@pytest.mark.parametrize(("long_steps", "kinds"), [([2], []), ([1, 2, 3], ["bubble"])])
+def test_what_ends_every_step_is_no_validation(tmp_path, long_steps, kinds):
+    for step in (1, 2, 3):
+        update = at, done = 100_000 * step, 100_000 * step + 10_000
+        events = [t.annotation("actor_update", *update), t.kernel(*update), t.nccl(done, done + 1000)]
+        events.append(t.profiler(at, at + (30_000 if step in long_steps else 11_000)))
+        t.write_trace(tmp_path / t.verl_name(0, step, world=1), events)
+    assert [each.kind for each in find(load(tmp_path))] == kinds
+
+
 @pytest.mark.parametrize(("syncs", "steps"), [(True, [4, 5, 6]), (False, [4])])
 def test_with_no_engine_only_a_weight_sync_ends_a_step(tmp_path, syncs, steps):
     events = [t.profiler(1, 30_000)]

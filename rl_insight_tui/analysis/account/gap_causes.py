@@ -90,8 +90,20 @@ def _host_in(activity: Activity) -> str:
 def _of_an_actor(run: Run, lane: Lane, cause: str, start_ns: int, end_ns: int, call: Activity | None) -> str:
     text = f"blocked in {call.name}" if call else "no call to run"
     if cause == causes.WAIT_POOL:
-        return f"{text}, while {_supplier(run, lane, start_ns, end_ns)} worked"
+        pool = _supplier(run, lane, start_ns, end_ns)
+        busy_ns = {a.label: a.timeline.compute.time_between(start_ns, end_ns) for a in _actors(run)[pool]}
+        most = max(busy_ns, key=busy_ns.__getitem__)
+        stands_out = len(busy_ns) > 1 and busy_ns[most] >= thresholds.MOSTLY_SHARE * sum(busy_ns.values())
+        return f"{text}, while {most if stands_out else pool} worked"
     return f"{text}, while the rest of {lane.pool} worked" if cause == causes.WAIT_RANK else text
+
+
+@once_each
+def _actors(run: Run) -> dict[str, list[Lane]]:
+    pools = defaultdict(list)
+    for lane in run.lanes:
+        pools[lane.pool].append(lane)
+    return pools
 
 
 @once_each

@@ -49,14 +49,6 @@ def _kept(run: Run) -> _Kept:
     return _Kept()
 
 
-def cause_time(run: Run, lane: Lane) -> dict[str, Intervals]:
-    """Every cause's time on the lane's clock. They are disjoint, and cover the run from start to end."""
-    times = recorded(run, lane).times
-    unseen = Intervals.between(run.start_ns, run.end_ns) - _seen(lane)
-    unseen = unseen - times[causes.PROFILER] - times[causes.WAIT_RANK]
-    return times | {causes.NOT_CAPTURED: Intervals.union([times[causes.NOT_CAPTURED], unseen])}
-
-
 def recorded(run: Run, lane: Lane) -> Recorded:
     kept = _kept(run)
     if lane in kept.lanes:

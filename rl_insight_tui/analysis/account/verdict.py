@@ -100,6 +100,7 @@ def _without_work(run: Run) -> Verdict:
 
 
 def _short(name: str) -> str:
+    name = name.removeprefix("## ").removesuffix(" ##")
     return name if len(name) <= _NAME_CHARACTERS else f"{name[: _NAME_CHARACTERS - 1]}…"
 
 
@@ -261,10 +262,11 @@ class _Sentence:
         row = self.rows[cause]
         if cause == causes.NOT_CAPTURED and (found := evidence_at(self.run, self.pool, cause)):
             held = recorded(self.run, found[0]).times[cause]
-            if 2 * held.time_between(*found[1:]) > row["time_ns"] and not found[0].host_only:
-                return (
-                    f"{percent(row['share'])} is drawn as idle, but launched kernels waited then, "
-                    "behind work that the trace lacks"
+            if 2 * held.time_between(*found[1:]) > row["time_ns"]:
+                return f"{percent(row['share'])} is drawn as idle, but " + (
+                    "no operator at all was recorded"
+                    if found[0].host_only
+                    else "launched kernels waited then, behind work that the trace lacks"
                 )
         where = (
             f" (mostly {_short(row['phase'])})"
