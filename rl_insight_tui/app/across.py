@@ -46,4 +46,6 @@ def switch_pane(app: Controls) -> None:
 def replay_finding(app: Controls) -> None:
     view = app.tables.view_of(findings.TAB)
     view.update(view.width)
-    app.overlays.toggle_replay(findings.change_of(app.session.run, view.selected_row))
+    # Just after Enter the narrowed table is still being built, and will keep the same row.
+    number = row["number"] if (row := view.selected_row) else view.identity
+    app.overlays.toggle_replay(findings.change_of(app.session.run, number))

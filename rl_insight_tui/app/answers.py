@@ -2,6 +2,8 @@
 
 import threading
 
+import polars as pl
+
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.findings.triage import Triage, triage
 from rl_insight_tui.store.run import Run
@@ -13,3 +15,8 @@ _one_at_a_time = threading.Lock()
 def triage_of(run: Run) -> Triage:
     with _one_at_a_time:
         return _once(run)
+
+
+def verdicts_pool_first(rows: pl.DataFrame, result: Triage) -> pl.DataFrame:
+    """Where only some of an account is on screen, it is the part that the verdict speaks of."""
+    return rows.sort(pl.col("pool").ne_missing(result.verdict.pool), maintain_order=True)

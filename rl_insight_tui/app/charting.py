@@ -32,9 +32,13 @@ def _panned(board: Board, view: ChartView, direction: int) -> ChartView:
 
 
 def _column(direction: int) -> _Perform:
-    return lambda app, board: app.charts.show(
-        board.moved_columns(app.charts.view, direction, app.session.panes.width - 2)
-    )
+    def perform(app: Controls, board: Board) -> None:
+        panes = app.session.panes
+        app.charts.show(
+            board.moved_columns(app.charts.view, direction, panes.width - 2, panes.timeline_lines)
+        )
+
+    return perform
 
 
 def _outlier(direction: int) -> _Perform:

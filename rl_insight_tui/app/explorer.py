@@ -90,6 +90,7 @@ class Explorer(App[None], inherit_bindings=False):
 
         self.session = session = Session(self.call_later, self._changed)
         session.loading.following = load.follow
+        session.panes.in_colour = self.look.colours == "many" and not only_ascii
         self._stack = parts = Layout(session, self.keymap, load.options, partial(useful, self))
         self.timeline, self.charts, self.tables = parts.timeline, parts.charts, parts.tables
         self.prompt, self.overlays, self.last_arrival = parts.prompt, parts.overlays, LastArrival(session)

@@ -49,7 +49,6 @@ class Session:
 
         self.scope = Scope(self.run, ())  # what the filter, the mark and the focus leave
         self.focus = Focus()
-        self.shown: tuple[Lane, ...] = ()  # what the filter leaves
         self.anchor_ns: int | None = None  # where a mark that is still being made began
         self.flagged: tuple[str, ...] = ()  # the lanes that a finding names
         self.launched: EventKey | None = None  # the device event that the cursor left for its launch
@@ -271,7 +270,6 @@ class Session:
             {*passing, *(run.lane_numbers[p] for p in arrangement.pinned if p in run.lane_numbers)}
         )
         lanes, named = tuple(run.lanes[number] for number in numbers), set(self.focus.lanes)
-        self.shown = lanes
         self.scope = Scope(
             run,
             tuple(lane for lane in lanes if lane.label in named) or lanes,

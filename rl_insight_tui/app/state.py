@@ -60,6 +60,7 @@ class Panes:
     width: int = 80
     height: int = 24
     has_charts: bool = False
+    in_colour: bool = True  # with all the colours and glyphs, so that charts need no textures
     bar_lines: int = 7  # of all that is neither the timeline nor the tables
 
     @property

@@ -56,6 +56,8 @@ _PAPERS = {
     "#5f5f00": ("#5f5f00", "green", _UNDERLINE),
     "#4e4e4e": ("#4e4e4e", "bright_black", _UNDERLINE),
 }
+# A chart draws the border between two phases inside a cell, with one of them as the background.
+_PAPERS |= {ink: (*_INKS[ink], _NOTHING) for ink in (*palette.INKS, "#a8a8a8", "#6c6c6c")}
 _ASCII = str.maketrans(
     {
         glyph: plain

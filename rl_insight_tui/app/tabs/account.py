@@ -8,7 +8,7 @@ from rich.text import Text
 from rl_insight_tui.analysis.account.causes import LOG_MEANINGS, MEANINGS
 from rl_insight_tui.analysis.account.totals import account, evidence_at
 from rl_insight_tui.analysis.scope import Report, spans_in
-from rl_insight_tui.app.answers import triage_of
+from rl_insight_tui.app.answers import triage_of, verdicts_pool_first
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs.tab import Request, Tab, drill_down
 from rl_insight_tui.assemble.logs import is_reconstructed
@@ -29,7 +29,7 @@ def _build(request: Request, report: Report) -> Table:
         rows = rows.filter(
             pl.col("phase").is_in(pl.Series(list(scope.phases), dtype=pl.String).implode(), nulls_equal=True)
         )
-    rows = rows.sort("share", descending=True, maintain_order=True)
+    rows = verdicts_pool_first(rows.sort("share", descending=True, maintain_order=True), triage_of(run))
     listed = pl.lit(None if steps is None else sorted(steps), pl.List(pl.Int64))
     table = account_table(rows, request.colours)
     is_log = is_reconstructed(run)  # whose timers cannot tell work from waiting

@@ -1,25 +1,26 @@
 """The losses, by what fixing each would save. A row narrows the tables to its ranks, steps and phase."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.analysis.replay.change import Change
-from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.analysis.scope import Report, Scope, spans_in
 from rl_insight_tui.app.answers import triage_of
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.state import Focus
 from rl_insight_tui.app.tabs.tab import Request, Tab, drill_down
 from rl_insight_tui.base.memo import once_each
-from rl_insight_tui.base.text import duration, numbered, percent
-from rl_insight_tui.findings.model import findings_frame
+from rl_insight_tui.base.text import duration, numbered, percent, plural
+from rl_insight_tui.findings.model import Finding, findings_frame
 from rl_insight_tui.findings.triage import Triage
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.tables.table import Column, Row, Table
 from rl_insight_tui.store.run import Run
 
 NOTE, TOGETHER = "note", "together"  # the kinds of the rows that follow the findings
+_ALL_STEPS_SHARE = 0.9  # with less of its gain left in the mean, a finding struck only some steps
 _NO_FINDINGS = "No findings, and no rank is blamed. The account shows where the step's time goes."
 
 
@@ -36,15 +37,46 @@ def _together(result: Triage) -> Iterator[Row]:
         yield {"kind": TOGETHER, "steps": [], "message": message, **figures}
 
 
+def _bounded(row: Row, saving: str) -> str:
+    return "≤" * bool(row["is_ceiling"] and row["saves_ns"] and saving[0].isdigit()) + saving
+
+
+def _in_scope(findings: list[Finding], scope: Scope) -> list[bool]:
+    """One that names no lane, step or phase is about all of them."""
+    labels, steps = {lane.label for lane in scope.lanes}, scope.steps
+    if scope.range_ns:
+        steps = frozenset(spans_in(scope)["step"].drop_nulls())
+
+    def touches(finding: Finding) -> bool:
+        named = [label for label in finding.lanes if label in scope.run.lane_numbers]
+        if named and labels.isdisjoint(named):
+            return False
+        if finding.phase and scope.phases is not None and finding.phase not in scope.phases:
+            return False
+        if finding.steps:
+            return steps is None or not steps.isdisjoint(finding.steps)
+        start_ns, end_ns = scope.bounds_ns
+        return not scope.range_ns or (
+            finding.start_ns < end_ns and start_ns < finding.start_ns + finding.duration_ns
+        )
+
+    return [touches(finding) for finding in findings]
+
+
 def _build(request: Request, report: Report) -> Table:
     """What `triage` is unsure of follows the findings, as rows with no place to go to."""
     if request.run.spans.is_empty():
-        return Table(findings_frame([]), [], _NO_FINDINGS)
+        return Table(findings_frame([]).with_row_index("number"), [], _NO_FINDINGS)
     result, colours = triage_of(request.run), request.colours
-    frame = findings_frame(result.findings)
+    frame = findings_frame(result.findings).with_row_index("number")
     if not result.findings:
         return Table(frame, [], "\n".join([_NO_FINDINGS, *result.notes]))
+    frame = frame.filter(_in_scope(list(result.findings), request.scope))
     notes = [*_together(result), *({"kind": NOTE, "steps": [], "message": note} for note in result.notes)]
+    if outside := len(result.findings) - len(frame):
+        message = f"Outside this scope: {plural(outside, 'finding')}. Savings are of the whole run."
+        notes = [{"kind": NOTE, "steps": [], "message": message}]
+    notes = [row | {"number": len(result.findings)} if row["kind"] == TOGETHER else row for row in notes]
 
     def kind(row: Row) -> Text:
         return Text(
@@ -53,11 +85,10 @@ def _build(request: Request, report: Report) -> Table:
         )
 
     def saves(row: Row) -> Text:
-        at_most = "≤" if row.get("is_ceiling") and row["saves_ns"] else ""
-        return Text("" if row["kind"] == NOTE else at_most + duration(row["saves_ns"]), palette.STRONG)
+        return Text("" if row["kind"] == NOTE else _bounded(row, duration(row["saves_ns"])), palette.STRONG)
 
     def share(row: Row) -> str:
-        return "" if row["saves_ns"] is None else percent(row["saves_ns"], result.step_ns)
+        return "" if row["saves_ns"] is None else _bounded(row, percent(row["saves_ns"], result.step_ns))
 
     def phase(row: Row) -> Text:
         return Text(palette.short_name(row["phase"] or ""), colours.ink(row["phase"]))
@@ -66,11 +97,13 @@ def _build(request: Request, report: Report) -> Table:
         Column("finding", kind, "kind", is_text=True),
         Column("saves", saves, "saves_ns"),
         Column("of step", share, spare=1),
-        Column("steps", lambda row: numbered("", row["steps"]), is_text=True, spare=3),
-        Column("phase", phase, "phase", is_text=True, spare=2),
+        *[Column("steps", lambda row: numbered("", row["steps"]), is_text=True, spare=3)]
+        * any(finding.steps for finding in result.findings),
+        *[Column("phase", phase, "phase", is_text=True, spare=2)]
+        * any(finding.phase for finding in result.findings),
         Column("evidence", lambda row: row["message"], "message", is_text=True, least_cells=40),
     ]
-    return Table(pl.concat([frame, pl.DataFrame(notes, frame.schema)]).with_row_index("number"), columns)
+    return Table(pl.concat([frame, pl.DataFrame(notes, frame.schema)]), columns)
 
 
 def _open(session: Session, row: Row) -> None:
@@ -88,11 +121,12 @@ def _all_changes(run: Run) -> Change:
     return Change.joined(finding.change for finding in triage_of(run).findings if finding.change)
 
 
-def change_of(run: Run, row: Row | None) -> Change | None:
-    """What a replay would do to fix the row's finding."""
-    if row is None or row["kind"] == NOTE:
+def change_of(run: Run, number: Hashable) -> Change | None:
+    """What a replay would do to fix a row's finding. The number after the last stands for all together."""
+    if not isinstance(number, int):
         return None
-    return _all_changes(run) if row["kind"] == TOGETHER else triage_of(run).findings[row["number"]].change
+    found = triage_of(run).findings
+    return found[number].change if number < len(found) else _all_changes(run)
 
 
 def _explain(row: Row) -> Text:
@@ -100,18 +134,24 @@ def _explain(row: Row) -> Text:
         return Text(row["message"])
     text = Text(f"{row['message']}. ")
     if row["estimated_step_ns"] is not None:
-        text.append(f"Without it, a step of {duration(row['step_ns'])} would take an estimated ")
-        text.append(f"{duration(row['estimated_step_ns'])}. ")
+        how = "at best" if row["is_ceiling"] else "an estimated"
+        text.append(f"Without it, a step of {duration(row['step_ns'])} would take {how} ")
+        text.append(duration(row["estimated_step_ns"]))
+        gain_ns, mean_ns = row["step_ns"] - row["estimated_step_ns"], row["saves_ns"]
+        if mean_ns and mean_ns < _ALL_STEPS_SHARE * gain_ns:
+            text.append(f" (a gain of {duration(mean_ns)} averaged over all steps)")
+        text.append(". ")
     return text.append(row["hint"], palette.DIM)
 
 
 TAB = Tab(
     "Findings",
     _build,
-    "run",
+    "scope",
     _open,
     explain=_explain,
     terms=lambda row: (row["kind"], row["phase"]),
+    identity="number",
     leads_to="shows the evidence, and narrows every table to it",
     hints=(("evidence", "open_row"), ("replay", "replay"), ("path", "critical_path"), ("peers", "peers")),
     needs_whole_run=True,

@@ -33,7 +33,7 @@ def _build(request: Request, report: Report) -> Table:
         tables.time_column("phase ends in", "phase_left_ns", spare=1),
         tables.name_column("host", "host", spare=2),
     ]
-    return Table(lanes_at(request.run, request.shown, request.cursor.time_ns), columns)
+    return Table(lanes_at(request.run, request.scope.lanes, request.cursor.time_ns), columns)
 
 
 def _open(session: Session, row: Row) -> None:

@@ -38,7 +38,6 @@ class Request(NamedTuple):
     cursor: Cursor | None = None
     width: int = 0  # only for a table that fills it
     options: LoadOptions = LoadOptions()  # for data that is not on lanes, which loading has not filtered
-    shown: tuple[Lane, ...] = ()  # the lanes on the timeline, for a table that describes the cursor
 
     @property
     def run(self) -> Run:
@@ -60,6 +59,7 @@ class Tab:
     explain: Callable[[Row], Text] | None = None  # shown under the table, for the selected row
     enrich: Callable[[Run, pl.DataFrame], pl.DataFrame] | None = None  # off the UI thread, for rows on screen
     terms: Callable[[Row], Iterable[str | None]] = lambda row: ()  # of a row, for the glossary to explain
+    identity: str | None = None  # a column by which the selection stays on its row when the scope changes
     leads_to: str = ""  # what Enter does, after "enter "
     hints: tuple[tuple[str, str], ...] = ()  # the words and actions of keys that matter on this table
     rows_first: bool = False  # the explanation gets only the lines that the rows leave free
@@ -79,7 +79,6 @@ class Tab:
             Cursor.of(session) if self.describes == "cursor" else None,
             width if self.fills_width else 0,
             options,
-            session.shown if self.describes == "cursor" else (),
         )
 
 

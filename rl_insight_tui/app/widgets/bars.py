@@ -69,8 +69,11 @@ class Header(Bar):
         elif run.lanes:
             shares = captions.run_shares(run).split("  ")
             # Waiting says the most, so even the run's name gives way to it.
-            room = width - left.cell_len - right.cell_len
             for word in ("copy", "compute", "comm"):
+                room = width - left.cell_len - right.cell_len
+                if word == "compute" and len("  ".join(shares)) >= room:
+                    left = captions.run_line(run, with_length=False)  # which the ruler tells too
+                    room = width - left.cell_len - right.cell_len
                 spare = max(0, len(run.name) - 9) * (word == "comm")
                 if len("  ".join(shares)) >= room + spare and len(shares) > 1:
                     shares = [share for share in shares if not share.startswith(word)]

@@ -87,12 +87,14 @@ class Charts(LineWidget):
         session.changed()
 
     def depends_on(self) -> Hashable:
-        return self.board, self.view, self.session.panes.timeline_lines
+        return self.board, self.view, self.session.panes.timeline_lines, self.session.panes.in_colour
 
     def draw(self) -> Iterator[Strip]:
         panes = self.session.panes
         if self._board:
-            lines = self._board.lines(self.view, max(1, panes.width - 2), panes.timeline_lines)
+            lines = self._board.lines(
+                self.view, max(1, panes.width - 2), panes.timeline_lines, panes.in_colour
+            )
             yield from (self.strip(Text.assemble(" ", line)) for line in lines)
 
     def on_mouse_down(self, event: events.MouseEvent) -> None:

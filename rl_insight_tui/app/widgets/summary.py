@@ -2,16 +2,19 @@
 
 from collections.abc import Hashable, Iterator
 
+import polars as pl
 from rich.text import Text
 from textual.strip import Strip
 
-from rl_insight_tui.app.answers import triage_of
+from rl_insight_tui.app.answers import triage_of, verdicts_pool_first
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.widgets.line_widget import LineWidget
+from rl_insight_tui.assemble.logs import is_reconstructed
 from rl_insight_tui.findings.triage import Triage
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.account import account_bars
+from rl_insight_tui.render.charts.phase_bar import phase_bars
 from rl_insight_tui.render.screen import TALL_LINES
 
 _LINES_FOR_A_BAR = 12  # of the screen
@@ -73,4 +76,8 @@ class Summary(LineWidget):
             return [Text(self._job.error or "Working out where the time goes…", palette.DIM), Text()]
         most = self.session.panes.height // _LINES_FOR_A_BAR
         verdict = self.wrapped(with_lead(result.verdict.message), width)
-        return [*verdict[: most + 1], *list(account_bars(result.account, width))[:most]]
+        run, rows = self.session.run, verdicts_pool_first(result.account, result)
+        rows = rows.filter(pl.col("pool").is_in(rows["pool"].unique(maintain_order=True)[:most].implode()))
+        if is_reconstructed(run):
+            return [*verdict[: most + 1], *phase_bars(rows, palette.PhaseColours.of(run.phases), width)]
+        return [*verdict[: most + 1], *account_bars(rows, width)]

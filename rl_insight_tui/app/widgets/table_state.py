@@ -45,6 +45,7 @@ class TableState:
         self._version = 0
         self._scope_key: Hashable = None
         self._rows_left: dict[Hashable, int] = {}
+        self.identity: Hashable = None  # of the row that was selected before the last rebuild
 
     @property
     def waiting_note(self) -> str:
@@ -64,6 +65,8 @@ class TableState:
         if built is None and (old := self._built.latest):
             built = old if old[0].scope == request.scope or session.loading.progress is not None else None
         if (table := built and built[1]) is not self.table:
+            if tab.identity and self.row < len(self.frame):
+                self.identity = self.frame[self.row, tab.identity]
             self.table = table
             self._sort_rows()
             if built:
@@ -75,6 +78,8 @@ class TableState:
         if key != self._scope_key:
             self._rows_left[self._scope_key] = self.row
             self._scope_key, self.row = key, self._rows_left.pop(key, 0)
+            if self.tab.identity and self.identity in (own := self.frame[self.tab.identity].to_list()):
+                self.row = own.index(self.identity)
         self.row = max(0, min(self.row, len(self.frame) - 1))
 
     @property

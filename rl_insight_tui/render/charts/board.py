@@ -1,4 +1,4 @@
-"""All the charts of a log, one under another, with one cursor and one window of steps."""
+"""All the charts of a log, with one cursor and one window of steps."""
 
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -15,11 +15,13 @@ from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.columns import Columns
 from rl_insight_tui.render.charts.gpus import gpu_heading, gpu_rows, gpu_summary
 from rl_insight_tui.render.charts.plots import SmallChart
-from rl_insight_tui.render.charts.steps import StepChart, chart_cells, labelled
+from rl_insight_tui.render.charts.steps import SCALE_CELLS, StepChart, chart_cells, labelled, scaled
 from rl_insight_tui.render.palette import PhaseColours
 
 _LEAST_STEP_LINES, _MOST_SMALL_LINES, _KEY_LINES, _MOST_KEYS = 5, 4, 3, 4
 _AMPLE_STEP_LINES, _PHASES_NAMED = 12, 4
+_BESIDE_FROM_CELLS, _BESIDE_SHARE = 140, 0.36  # from this width on, the small charts get this share of it
+_LEAST_PANEL_LINES, _MOST_PANEL_LINES = 3, 8  # with its title
 _INKS = (palette.PLAIN, palette.ink(7))  # in turn, so that neighbours do not run together
 
 
@@ -60,8 +62,9 @@ class Board:
     def moved(self, view: ChartView, steps: int) -> ChartView:
         return self._fitted(replace(view, cursor=view.cursor + steps))
 
-    def moved_columns(self, view: ChartView, columns: int, width: int) -> ChartView:
-        return self.moved(view, columns * max(1, round(view.count / chart_cells(width))))
+    def moved_columns(self, view: ChartView, columns: int, width: int, height: int) -> ChartView:
+        cells = chart_cells(width - self._side_cells(width, height))
+        return self.moved(view, columns * max(1, round(view.count / cells)))
 
     def zoomed(self, view: ChartView, factor: float) -> ChartView:
         """Shows `factor` times as many steps. The cursor stays where it is on the screen."""
@@ -82,8 +85,14 @@ class Board:
         return self._centred(view, int(ahead[0])) if len(ahead) else view
 
     def clicked(self, view: ChartView, x: int, y: int, width: int, height: int) -> ChartView:
-        columns = Columns(view.first, view.count, chart_cells(width))
-        cell = x - (width - columns.cells)
+        side = self._side_cells(width, height)
+        end, cells = (
+            (width, side - SCALE_CELLS)
+            if side and x >= width - side
+            else (width - side, chart_cells(width - side))
+        )
+        columns = Columns(view.first, view.count, cells)
+        cell = x - (end - cells)
         return replace(view, cursor=int(columns.starts[cell])) if 0 <= cell < columns.cells else view
 
     def search(self, text: str) -> list[str]:
@@ -115,9 +124,34 @@ class Board:
                 text.append(f" {percent(times_ns[at], whole_ns)}")
         return text
 
-    def lines(self, view: ChartView, width: int, height: int) -> list[Text]:
+    def _side_cells(self, width: int, height: int) -> int:
+        """For the small charts, if all of them can be read beside the step chart."""
+        fits = width >= _BESIDE_FROM_CELLS and 0 < _LEAST_PANEL_LINES * len(self._usual) < height
+        return int(width * _BESIDE_SHARE) if fits else 0
+
+    def lines(self, view: ChartView, width: int, height: int, in_colour: bool = False) -> list[Text]:
+        view, side = self._fitted(view), self._side_cells(width, height)
+        lines = self._stacked(view, width - side, height, [] if side else self._usual, in_colour)
+        if side:
+            beside = self._beside(view, side, height) + [Text()] * height
+            lines = [Text.assemble(*pair) for pair in zip(lines, beside, strict=False)]
+            for line in lines:
+                line.truncate(width, overflow="ellipsis", pad=True)
+        return lines
+
+    def _beside(self, view: ChartView, width: int, height: int) -> list[Text]:
+        columns = Columns(view.first, view.count, width - SCALE_CELLS, view.cursor)
+        each, spare = divmod(height - 1, len(self._usual))
+        panels = (
+            chart.panel(columns, min(_MOST_PANEL_LINES, each + (number < spare)), _INKS[number % 2])
+            for number, chart in enumerate(self._usual)
+        )
+        return [*(line for panel in panels for line in panel), scaled("", columns.axis(self.steps))]
+
+    def _stacked(
+        self, view: ChartView, width: int, height: int, small: list[SmallChart], in_colour: bool
+    ) -> list[Text]:
         """The step chart keeps half of a small screen. Asked keys, GPUs and other charts share the rest."""
-        view = self._fitted(view)
         columns = Columns(view.first, view.count, chart_cells(width), view.cursor)
         free = height - 1 - min(height - 1, max(_LEAST_STEP_LINES, min(height // 2, _AMPLE_STEP_LINES)))
         asked: list[Text] = []
@@ -129,15 +163,15 @@ class Board:
                     *chart.lines(columns, width, lines, palette.ink(4), ""),
                 ]
         free -= len(asked)
-        gpus = self._gpu_lines(columns, width, free - min(len(self._usual), free // 2))
+        gpus = self._gpu_lines(columns, width, free - min(len(small), free // 2))
         free -= len(gpus)
-        each = max(1, min(_MOST_SMALL_LINES, free // max(1, len(self._usual))))
+        each = max(1, min(_MOST_SMALL_LINES, free // max(1, len(small))))
         usual = [
             line
-            for number, chart in enumerate(self._usual[:free])
+            for number, chart in enumerate(small[:free])
             for line in chart.lines(columns, width, each, _INKS[number % 2])
         ]
-        steps = self._chart.lines(columns, width, height - 1 - len(asked) - len(gpus) - len(usual))
+        steps = self._chart.lines(columns, width, height - 1 - len(asked) - len(gpus) - len(usual), in_colour)
         shown = [*steps, self._chart.axis(columns, width), *asked, *gpus, *usual][:height]
         for line in shown:
             line.truncate(width, overflow="ellipsis", pad=True)
@@ -149,10 +183,8 @@ class Board:
         return (lengths_ns.cumsum() - lengths_ns)[self._rows], lengths_ns[self._rows]
 
     @cached_property
-    def _gpu_summary(self) -> Text:
-        return Text(f"GPU use, {gpu_heading(self._log)}: ", palette.DIM) + gpu_summary(
-            self._log, self._colours
-        )
+    def _gpu_summary(self) -> tuple[str, Text]:
+        return f"GPU use, {gpu_heading(self._log)}: ", gpu_summary(self._log, self._colours)
 
     def _gpu_lines(self, columns: Columns, width: int, room: int) -> list[Text]:
         """Inside a step that is several columns wide, time runs from left to right."""
@@ -170,7 +202,12 @@ class Board:
         step_ns = starts_ns[columns.cursor or 0] + ints([0, lengths_ns[columns.cursor or 0]])
         counts = {"unused": len(self._gpus) - len(used), "more": len(used) - len(rows)}
         left_out = "".join(f" · {count} {which}" for which, count in counts.items() if count)
-        lines = [self._gpu_summary + Text(left_out, palette.DIM)]
+        heading, figures = self._gpu_summary
+        forms = (
+            Text.assemble((lead, palette.DIM), figures, (end, palette.DIM))
+            for lead, end in ((heading, left_out), ("GPU use: ", left_out), ("GPU use: ", ""))
+        )
+        lines = [next((text for text in forms if text.cell_len <= width), figures.copy())]
         for row in rows:
             use = row.use(step_ns)[0]
             note = "" if row.is_ours else " other job?"

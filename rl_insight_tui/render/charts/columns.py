@@ -58,7 +58,8 @@ class Columns:
         cells, text = list(zip(glyphs, styles, strict=True)), Text()
         if (at := self.cursor_cell) is not None:
             glyph, style = cells[at]
-            # A full block would hide the cursor's background.
+            # A full block would hide the cursor's background, and so would a cell of two colours.
+            glyph = EIGHTHS[-1] if style.bgcolor else glyph
             cells[at] = ("┃" if glyph == EIGHTHS[-1] else glyph, style + palette.CURSOR_COLUMN)
         for style, group in groupby(cells, lambda cell: cell[1]):
             text.append("".join(glyph for glyph, _ in group), style)

@@ -53,10 +53,11 @@ class GpuRow:
         middles_ns, (ends_ns, lengths_ns) = (edges_ns[1:] + edges_ns[:-1]) // 2, _step_ends(log)
         rows = ends_ns.searchsorted(middles_ns, "right").clip(max=len(ends_ns) - 1)
         inks = [colours.ink(part.phase) for part in parts_of(log)]
-        is_short = (4 * np.diff(edges_ns) <= lengths_ns[rows]).tolist()
+        # For the row as a whole, or one column in a phase's colour would look like an event.
+        is_close = np.median(lengths_ns[rows] / np.maximum(1, np.diff(edges_ns))) >= 4
         styles = [
-            palette.DIM if not self.is_ours else inks[part] if short else palette.PLAIN
-            for part, short in zip(part_at(log, rows, middles_ns).tolist(), is_short, strict=True)
+            palette.DIM if not self.is_ours else inks[part] if is_close else palette.PLAIN
+            for part in part_at(log, rows, middles_ns).tolist()
         ]
         use[(middles_ns < 0) | (middles_ns > ends_ns[-1])] = np.nan
         glyphs = [

@@ -9,7 +9,7 @@ from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.columns import ABOVE, BELOW, EIGHTHS, Columns, eighths, running
-from rl_insight_tui.render.charts.steps import labelled
+from rl_insight_tui.render.charts.steps import SCALE_CELLS, labelled, scaled
 
 _FAR_RANGES = 3  # of the middle 80% of the values; one that lies further out would flatten those
 _LEAST_RANGE = 0.25  # of the largest value, so that a steady series looks steady
@@ -44,6 +44,30 @@ class SmallChart:
     def lines(
         self, columns: Columns, width: int, height: int, ink: Style, title: str | None = None
     ) -> list[Text]:
+        """With its name and its value at the cursor on the left."""
+        name = Text(self.plot.title if title is None else title, ink)
+        value = "" if columns.cursor is None else self.value(columns.cursor)
+        lefts = [(name, value), (Text(self._unit, palette.DIM), ""), *[(Text(), "")] * height]
+        rows = self._rows(columns, height, ink)
+        return [labelled(width, *left, *row) for left, row in zip(lefts, rows, strict=False)]
+
+    def panel(self, columns: Columns, height: int, ink: Style) -> list[Text]:
+        """With its name and its value at the cursor on a line above."""
+        value = "" if columns.cursor is None else self.value(columns.cursor)
+        title = Text.assemble(
+            " " * SCALE_CELLS,
+            (self.plot.title, ink),
+            (f"  {value} ", palette.STRONG),
+            (self._unit, palette.DIM),
+        )
+        return [title, *(scaled(*row) for row in self._rows(columns, height - 1, ink))]
+
+    @property
+    def _unit(self) -> str:
+        return "" if self.plot.unit in ("ns", "%") else self.plot.unit
+
+    def _rows(self, columns: Columns, height: int, ink: Style) -> list[tuple[str, Text]]:
+        """For each line, its mark on the scale and its bars."""
         sums, usual, above, below = columns.sums(self._running)
         means = np.where(columns.is_gap | (usual == 0), np.nan, sums / np.maximum(usual, 1))
         known = means[~np.isnan(means)]
@@ -53,15 +77,11 @@ class SmallChart:
         shares = np.where((usual == 0) & (above > 0) & ~columns.is_gap, 1, shares)
         # The top stays an eighth short, which parts a chart from the one above it.
         filled, lines = eighths(shares * (1 - 1 / (8 * height)), height), []
-        name = Text(self.plot.title if title is None else title, ink)
-        value = "" if columns.cursor is None else self.value(columns.cursor)
         for line, own in enumerate(filled.tolist()):
             glyphs, styles = [EIGHTHS[n] for n in own], [ink] * columns.cells
             for mark, counts, at in ((BELOW, below, height - 1), (ABOVE, above, 0)):
                 for cell in np.flatnonzero(counts * ~columns.is_gap).tolist() if line == at else ():
                     glyphs[cell], styles[cell] = mark, palette.ALERT
             scale = self.text(high) if line == 0 else self.text(low) if line == height - 1 else ""
-            unit = self.plot.unit if line == 1 and self.plot.unit not in ("ns", "%") else ""
-            left = (name, value) if line == 0 else (Text(unit, palette.DIM), "")
-            lines.append(labelled(width, *left, scale, columns.line(glyphs, styles)))
+            lines.append((scale, columns.line(glyphs, styles)))
         return lines

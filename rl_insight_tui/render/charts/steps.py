@@ -1,7 +1,10 @@
 """Step time over steps, stacked by phase."""
 
+from functools import cache
+
 import numpy as np
 from rich.cells import cell_len
+from rich.style import Style
 from rich.text import Text
 
 from rl_insight_tui.analysis.timers import thresholds
@@ -9,6 +12,7 @@ from rl_insight_tui.analysis.timers.costs import parts_of
 from rl_insight_tui.assemble.logs import Log
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.text import duration
+from rl_insight_tui.frameworks.timers import Floats
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.columns import ABOVE, EIGHTHS, Columns, eighths, running
 from rl_insight_tui.render.clipping import clip
@@ -17,6 +21,9 @@ from rl_insight_tui.render.palette import PhaseColours
 SCALE_CELLS, _VALUE_CELLS = 9, 8
 _FILLS, _SMALL_FILL, _NO_PHASE_FILL = "█▓▒", "▇", "░"  # so that the stack can be read without colour
 _LEAST_NAMED_SHARE = 0.005
+# A phase that is thinner than this many lines would come and go with rounding, so it joins a grey band.
+_LEAST_LINES, _LEAST_LINES_IN_COLOUR = 1.0, 0.3
+_SPIKE_FACTOR = 2  # unless it is this many times as thick in some step
 
 
 def gutter_cells(width: int) -> int:
@@ -28,6 +35,10 @@ def chart_cells(width: int) -> int:
     return max(1, width - gutter_cells(width) - SCALE_CELLS)
 
 
+def scaled(scale: str, chart: Text) -> Text:
+    return Text.assemble((clip(scale, SCALE_CELLS - 1, align_right=True) + " ", palette.DIM), chart)
+
+
 def labelled(width: int, name: Text, value: str, scale: str, chart: Text) -> Text:
     """A line of any chart."""
     line = Text()
@@ -36,9 +47,43 @@ def labelled(width: int, name: Text, value: str, scale: str, chart: Text) -> Tex
         name = name.copy()
         name.truncate(room, overflow="ellipsis", pad=True)
         line.append_text(name).append(value.rjust(cells - room), palette.PLAIN)
-    line.append(clip(scale, SCALE_CELLS - 1, align_right=True) + " ", palette.DIM).append_text(chart)
+    line.append_text(scaled(scale, chart))
     line.truncate(width, pad=True)
     return line
+
+
+def _thick_enough(thickness: Floats, least: float) -> list[int]:
+    """The phases that get a band of their own, given their lines in each column."""
+    found = [
+        at
+        for at, lines in enumerate(thickness)
+        if lines.any() and (np.median(lines[lines > 0]) >= least or lines.max() >= _SPIKE_FACTOR * least)
+    ]
+    return found or [int(thickness.sum(axis=1).argmax())]
+
+
+@cache
+def _border(lower: Style, upper: Style) -> Style:
+    return Style(color=lower.color, bgcolor=upper.color)
+
+
+def _cell(
+    shares: list[float], filled: int, fills: list[str], inks: list[Style], in_colour: bool
+) -> tuple[str, Style]:
+    """`shares` are the parts of the cell that each band takes, and `filled` the eighths of all of them."""
+    if not filled:
+        return " ", palette.PLAIN
+    most = max(range(len(shares)), key=shares.__getitem__)
+    bands = [at for at, share in enumerate(shares) if share >= 1 / 16] if in_colour else []
+    if filled < 8:
+        return EIGHTHS[filled], inks[bands[-1] if bands else most]
+    if len(bands) < 2:
+        return fills[most], inks[most]
+    # A band that lies wholly inside the cell shows nowhere else, so it is one of the two.
+    inner = max(bands[1:-1] or bands[:1], key=shares.__getitem__)
+    lower, upper = sorted((inner, max((at for at in bands if at != inner), key=shares.__getitem__)))
+    below = sum(shares[: lower + 1] if lower == inner else shares[:upper])
+    return EIGHTHS[max(1, min(7, round(8 * below)))], _border(inks[lower], inks[upper])
 
 
 class StepChart:
@@ -61,26 +106,33 @@ class StepChart:
         self._fills = [fills.get(at, _SMALL_FILL) if phase else rest for at, phase in enumerate(self.phases)]
         self._inks = [colours.ink(phase) for phase in self.phases]
 
-    def lines(self, columns: Columns, width: int, height: int) -> list[Text]:
-        """A line for the marks of outliers, and the bars. A column of many steps shows their mean."""
+    def lines(self, columns: Columns, width: int, height: int, in_colour: bool = False) -> list[Text]:
+        """A line for the marks of outliers, and the bars. A column of many steps shows their mean.
+
+        `in_colour` trades the textures for borders that are exact to an eighth of a line.
+        """
         height, usual = max(1, height - 1), columns.sums(self._running_usual)
         times_ns = columns.sums(self._running_ns) / np.maximum(usual, 1)
         times_ns = np.where(usual > 0, times_ns, self.times_ns[:, columns.starts])
-        tops_ns = times_ns.cumsum(axis=0)
-        top_ns = max(tops_ns[-1][usual > 0] if usual.any() else tops_ns[-1]) or 1
-        filled = eighths(np.where(columns.is_gap, np.nan, tops_ns[-1] / top_ns), height)
-        lines, legend = [], self._legend(columns, height)
-        for line, own in enumerate(filled):
-            floor_ns, ceiling_ns = (top_ns * (height - line - each) / height for each in (1, 0))
-            shares = tops_ns.clip(floor_ns, ceiling_ns) - (tops_ns - times_ns).clip(floor_ns, ceiling_ns)
-            most = shares.argmax(axis=0).tolist()
-            glyphs = [
-                self._fills[at] if n == 8 else EIGHTHS[n] for at, n in zip(most, own.tolist(), strict=True)
-            ]
-            scale = duration(ceiling_ns) if line == 0 or (line == height // 2 and height >= 4) else ""
-            lines.append(
-                labelled(width, *legend[line], scale, columns.line(glyphs, [self._inks[at] for at in most]))
-            )
+        whole_ns = times_ns.sum(axis=0)
+        top_ns = max(whole_ns[usual > 0] if usual.any() else whole_ns) or 1
+        thickness = times_ns * height / top_ns
+        own = _thick_enough(thickness, _LEAST_LINES_IN_COLOUR if in_colour else _LEAST_LINES)
+        rest = np.delete(thickness, own, axis=0).sum(axis=0)
+        # The grey band lies at the bottom, since the top cell has room for only one colour.
+        tops = np.vstack([rest, thickness[own]]).cumsum(axis=0)
+        inks = [palette.FAINT, *(self._inks[at] for at in own)]
+        fills = [EIGHTHS[-1]] * len(inks) if in_colour else [_NO_PHASE_FILL, *(self._fills[at] for at in own)]
+        filled = eighths(np.where(columns.is_gap, np.nan, whole_ns / top_ns), height)
+        swatches = {at: (fills[band], inks[band]) for band, at in enumerate(own, 1)}
+        lines, legend = [], self._legend(columns, height, swatches, (fills[0], inks[0]))
+        for line, heights in enumerate(filled.tolist()):
+            floor = height - line - 1
+            shares = np.diff(tops.clip(floor, floor + 1), axis=0, prepend=floor).T.tolist()
+            cells = [_cell(each, n, fills, inks, in_colour) for each, n in zip(shares, heights, strict=True)]
+            is_marked = line == 0 or (line == height // 2 and height >= 4)
+            scale = duration(top_ns * (floor + 1) / height) if is_marked else ""
+            lines.append(labelled(width, *legend[line], scale, columns.line(*zip(*cells, strict=True))))
         window = slice(columns.first, columns.first + columns.count)
         title, took_ns = f"mean {self.noun}", self.whole_ns[window].mean()
         if columns.cursor is not None:
@@ -93,7 +145,9 @@ class StepChart:
     def axis(self, columns: Columns, width: int) -> Text:
         return labelled(width, Text(), "", self.noun[:4], columns.axis(self.steps))
 
-    def _legend(self, columns: Columns, height: int) -> list[tuple[Text, str]]:
+    def _legend(
+        self, columns: Columns, height: int, swatches: dict[int, tuple[str, Style]], thin: tuple[str, Style]
+    ) -> list[tuple[Text, str]]:
         """The largest phases, in the order of the stack, with their times at the cursor or their means."""
         means_ns = self.times_ns[:, columns.first : columns.first + columns.count].mean(axis=1)
         times_ns = means_ns if columns.cursor is None else self.times_ns[:, columns.cursor]
@@ -101,13 +155,11 @@ class StepChart:
         named = [
             at for at in (-sizes).argsort(kind="stable")[:height].tolist() if sizes[at] >= _LEAST_NAMED_SHARE
         ]
-        entries = [
-            (
-                Text(f"{self._fills[at]} {palette.short_name(self.phases[at] or 'untimed')}", self._inks[at]),
-                duration(times_ns[at]),
-            )
-            for at in sorted(named, reverse=True)
-        ]
+        entries = []
+        for at in sorted(named, key=lambda at: (at in swatches, at), reverse=True):
+            name = f" {palette.short_name(self.phases[at] or 'untimed')}"
+            ink = self._inks[at] if at in swatches else palette.DIM
+            entries.append((Text.assemble(swatches.get(at, thin), (name, ink)), duration(times_ns[at])))
         return [(Text(), "")] * (height - len(entries)) + entries
 
     def _marks(self, columns: Columns) -> Text:

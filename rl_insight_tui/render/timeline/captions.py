@@ -16,15 +16,15 @@ from rl_insight_tui.render.charts.gpus import gpu_rows
 from rl_insight_tui.render.names import fitted, lane_name, undecorated
 from rl_insight_tui.render.timeline.cells import COMM, COPY, HEIGHTS, IDLE, NO_STATES, visible
 from rl_insight_tui.render.timeline.lanes import CLASS_SLOTS, LanePainter
-from rl_insight_tui.render.timeline.navigation import gap_at
+from rl_insight_tui.render.timeline.navigation import gap_at, worth_a_look
 from rl_insight_tui.render.timeline.viewport import Viewport
 from rl_insight_tui.store.run import NONE, Lane, Run
 from rl_insight_tui.store.schema import STATES
 
-_NAME_CELLS = 18
+_NAME_CELLS, _MOSTLY_STEPS = 18, 0.9
 
 
-def run_line(run: Run) -> Text:
+def run_line(run: Run, with_length: bool = True) -> Text:
     hosts = {lane.host for lane in run.lanes if lane.host}
     steps = run.spans["step"].drop_nulls().unique().to_list()
     noun = "rank" if all(lane.rank is not None for lane in run.lanes) else "lane"
@@ -35,7 +35,10 @@ def run_line(run: Run) -> Text:
         facts.append(plural(len(hosts), "host"))
     if steps:
         facts.append(numbered("step", steps))
-    facts.append(duration(run.end_ns - run.start_ns))
+    if with_length:
+        length_ns, (start_ns, end_ns) = run.end_ns - run.start_ns, worth_a_look(run)
+        is_longer = end_ns - start_ns < _MOSTLY_STEPS * length_ns  # than the steps that it follows
+        facts.append(duration(length_ns) + " in all" * is_longer)
     return Text.assemble((run.name, palette.STRONG), " · ", " · ".join(facts))
 
 
