@@ -78,7 +78,8 @@ class TableState:
         if key != self._scope_key:
             self._rows_left[self._scope_key] = self.row
             self._scope_key, self.row = key, self._rows_left.pop(key, 0)
-            if self.tab.identity and self.identity in (own := self.frame[self.tab.identity].to_list()):
+            own = self.frame[self.tab.identity].to_list() if self.tab.identity else []
+            if self.identity is not None and self.identity in own:
                 self.row = own.index(self.identity)
         self.row = max(0, min(self.row, len(self.frame) - 1))
 

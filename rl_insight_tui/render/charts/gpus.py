@@ -77,10 +77,6 @@ def gpu_rows(log: Log) -> list[GpuRow]:
     return [GpuRow(log, gpu, gpu in ours) for gpu in gpus_of(log)]
 
 
-def gpu_cells(row: GpuRow, edges_ns: Ints, colours: PhaseColours) -> Text:
-    return Text.assemble(*zip(*row.cells(edges_ns, colours), strict=True))
-
-
 def gpu_heading(log: Log) -> str:
     return f"sampled every {duration(gpus_of(log)[0].interval_ns)}"
 

@@ -53,13 +53,13 @@ def labelled(width: int, name: Text, value: str, scale: str, chart: Text) -> Tex
 
 
 def _thick_enough(thickness: Floats, least: float) -> list[int]:
-    """The phases that get a band of their own, given their lines in each column."""
-    found = [
-        at
-        for at, lines in enumerate(thickness)
-        if lines.any() and (np.median(lines[lines > 0]) >= least or lines.max() >= _SPIKE_FACTOR * least)
-    ]
-    return found or [int(thickness.sum(axis=1).argmax())]
+    """The phases that get a band of their own, from the bottom up, given their lines in each column.
+
+    Thin ones lie low, since the top cell of a bar has room for only one colour.
+    """
+    usual = {at: np.median(lines[lines > 0]) for at, lines in enumerate(thickness) if lines.any()}
+    found = [at for at in usual if usual[at] >= least or thickness[at].max() >= _SPIKE_FACTOR * least]
+    return sorted(found, key=lambda at: bool(usual[at] >= 1)) or [int(thickness.sum(axis=1).argmax())]
 
 
 @cache
@@ -119,7 +119,6 @@ class StepChart:
         thickness = times_ns * height / top_ns
         own = _thick_enough(thickness, _LEAST_LINES_IN_COLOUR if in_colour else _LEAST_LINES)
         rest = np.delete(thickness, own, axis=0).sum(axis=0)
-        # The grey band lies at the bottom, since the top cell has room for only one colour.
         tops = np.vstack([rest, thickness[own]]).cumsum(axis=0)
         inks = [palette.FAINT, *(self._inks[at] for at in own)]
         fills = [EIGHTHS[-1]] * len(inks) if in_colour else [_NO_PHASE_FILL, *(self._fills[at] for at in own)]
@@ -153,10 +152,10 @@ class StepChart:
         times_ns = means_ns if columns.cursor is None else self.times_ns[:, columns.cursor]
         sizes = np.maximum(means_ns / means_ns.sum(), times_ns / times_ns.sum())
         named = [
-            at for at in (-sizes).argsort(kind="stable")[:height].tolist() if sizes[at] >= _LEAST_NAMED_SHARE
-        ]
-        entries = []
-        for at in sorted(named, key=lambda at: (at in swatches, at), reverse=True):
+            at for at in (-sizes).argsort(kind="stable").tolist() if sizes[at] >= _LEAST_NAMED_SHARE or at in swatches
+        ][:height]
+        entries, places = [], {at: place for place, at in enumerate(swatches)}
+        for at in sorted(named, key=lambda at: places.get(at, -1), reverse=True):
             name = f" {palette.short_name(self.phases[at] or 'untimed')}"
             ink = self._inks[at] if at in swatches else palette.DIM
             entries.append((Text.assemble(swatches.get(at, thin), (name, ink)), duration(times_ns[at])))
