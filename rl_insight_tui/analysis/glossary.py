@@ -36,14 +36,14 @@ class Entry(msgspec.Struct, frozen=True):
         }
         return [(label, text) for label, text in named.items() if text]
 
-    def paragraph(self) -> str:
-        """What matters most comes first, since a pane may cut it short."""
+    def paragraph(self, is_timer: bool = True) -> str:
+        """What matters most comes first, since a pane may cut it short. The rest is about a log's timer."""
         rest = (
             ("If high", self.high),
             ("Unit", self.unit),
             ("Averaged", self.averaged),
             ("In", self.nests_in),
-        )
+        )[: None if is_timer else 1]
         return " ".join([self.covers, *(f"{label}: {text.rstrip('.')}." for label, text in rest if text)])
 
 
@@ -87,11 +87,11 @@ def look_up(name: str) -> list[Entry]:
     return known.get(name) or known.get(respelt) or []
 
 
-def paragraph(name: str) -> str:
+def paragraph(name: str, is_timer: bool = True) -> str:
     """The text for a full key or a phase, or "" for one that we do not know."""
     found = look_up(name)
     exact = [entry for entry in found if name in (entry.name, *entry.also)]
-    return (exact or found)[0].paragraph() if found else ""
+    return (exact or found)[0].paragraph(is_timer) if found else ""
 
 
 def suggestions(name: str) -> list[str]:

@@ -12,7 +12,7 @@ from rl_insight_tui.render.tables.table import Column, Row
 
 
 def meanings(terms: Iterable[str | None]) -> list[Text]:
-    known = {term: glossary.paragraph(term) for term in terms if term}
+    known = {term: glossary.paragraph(term, is_timer=False) for term in terms if term}
     return [
         Text.assemble((f"{term}: ", palette.STRONG), (text, palette.DIM))
         for term, text in known.items()

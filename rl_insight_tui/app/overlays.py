@@ -40,7 +40,7 @@ def _outcome(result: Replay) -> Text:
             f"Unchanged, the replay misses the measured step by {missed}, so it gives no figure.",
             palette.ALERT,
         )
-    steps = f"{duration(result.measured_ns)} → {'at best ' * result.bound}{duration(result.predicted_ns)}"
+    steps = f"{duration(result.measured_ns)} to {'at best ' * result.bound}{duration(result.predicted_ns)}"
     return Text.assemble(
         "The median step goes from ",
         (steps, palette.STRONG),

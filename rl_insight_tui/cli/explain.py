@@ -16,9 +16,7 @@ _MAX_WIDTH, _LABEL_CELLS = 100, 12
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "name", metavar="TIMER", nargs="*", help="a timer, phase or term (default: list them)"
-    )
+    parser.add_argument("name", metavar="NAME", nargs="*", help="a timer, phase or term (default: list them)")
     add_json_flag(parser)
 
 

@@ -14,7 +14,7 @@ _ARGUMENTS = re.compile(r"\([^()]*\)")
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
 _PYTHON_FRAME = re.compile(r"(?:.*/)?([^/]+)\(\d+\): (.+)")
 _MANGLED = re.compile(r"_ZN?L?(?=\d)")
-_LENGTH = re.compile(r"\d{1,4}")
+_LENGTH = re.compile(r"L?(\d{1,4})")
 _BUILT_IN = re.compile(r"<built-in (?:method|function) (\w+)")
 # A launcher such as `elementwise_kernel` says nothing without the function that it is given.
 _LAUNCHER = re.compile(r"elementwise|^reduce_kernel|^multi_tensor_apply|^(?:device_kernel|Kernel2?)$")
@@ -51,7 +51,7 @@ def _last_name(mangled: str, at: int) -> str:
     """A mangled C++ name begins with its namespaces and its own name, each after its length."""
     name = ""
     while length := _LENGTH.match(mangled, at):
-        at = length.end() + int(length[0])
+        at = length.end() + int(length[1])
         name = mangled[length.end() : at]
     return name
 

@@ -234,3 +234,49 @@ async def test_a_followed_run_gives_its_newest_step_and_says_when_it_is_quiet(tm
     os.utime(log, (time.time() - age_s,) * 2)
     async with explore(log, follow=True) as pilot:
         assert f"step 4 15.0 s · +50% on the usual 10.0 s · {expected}" in screen_text(pilot.app)
+
+
+async def test_findings_and_now_follow_the_scope_and_keep_the_chosen_finding():
+    async with explore(GPU, size=(160, 45)) as pilot:
+        app, tables = pilot.app, pilot.app.tables
+        found, every = triage(app.session.run).findings, tables.state.frame["message"].to_list()
+        await choose_finding(pilot, "straggler")
+        chosen = tables.selected_row
+        await press(pilot, "enter")
+        rows = tables.state.frame.filter(tables.state.frame["kind"] != "note")
+        assert set(rows["phase"]) <= {chosen["phase"], None} and len(rows) < len(found)
+        assert f"Outside this scope: {len(found) - len(rows)} finding" in tables.state.frame["message"][-1]
+        assert tables.selected_row == chosen
+        await press(pilot, "R")
+        assert app.overlays.change is found[chosen["number"]].change
+        await press(pilot, "backspace", "7")
+        assert tables.state.frame["lane"].to_list() == chosen["lanes"]
+        await press(pilot, "9")
+        assert "of the whole run, whatever the scope" in screen_text(app)
+        await press(pilot, "backspace")
+        await open_table(pilot, "Findings")
+        assert tables.state.frame["message"].to_list() == every and tables.selected_row == chosen
+
+
+async def test_timers_and_steps_follow_the_steps_and_phase_of_a_finding():
+    async with explore(t.SAMPLES / "verl_wandb", size=(160, 45)) as pilot:
+        tables = pilot.app.tables
+        await press(
+            pilot, *["down"] * tables.state.frame["phase"].to_list().index("save_checkpoint"), "enter"
+        )
+        await open_table(pilot, "Timers")
+        means_ns = {row["name"]: row["mean_ns"] for row in tables.state.frame.to_dicts() if not row["unit"]}
+        assert list(means_ns) == ["step", "save_checkpoint"]
+        assert means_ns["save_checkpoint"] == pytest.approx(900e9, rel=0.01)  # as planted in step 45
+        await open_table(pilot, "Steps")
+        (row,) = tables.state.frame.to_dicts()
+        assert (row["step"], [each["phase"] for each in row["phases"]]) == (45, ["save_checkpoint"])
+        assert row["duration_ns"] == pytest.approx(means_ns["step"])
+
+
+async def test_a_logs_bar_is_by_phase_and_a_ceiling_says_so():
+    async with explore(t.SAMPLES / "verl_wandb", size=(160, 45)) as pilot:
+        text = words(screen_text(pilot.app))
+        assert re.search(r"gen 38% ▏update 23% ▏save_checkpoint 16%", text)
+        assert re.search(r"long tail ≤[\d.]+ s ≤\d+%", text) and "would take at best" in text
+        assert re.search(r"slow step [\d.]+ s \d+%", text)

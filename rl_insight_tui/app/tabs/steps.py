@@ -7,7 +7,7 @@ import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.analysis import summary
-from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.analysis.scope import Report, spans_in
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tabs.tab import Request, Tab
 from rl_insight_tui.base.text import duration
@@ -20,9 +20,16 @@ _TIMES_THE_USUAL = 4
 
 
 def _build(request: Request, report: Report) -> Table:
-    frame = summary.by_step(request.run.step_spans)
-    if request.scope.steps is not None:
-        frame = frame.filter(pl.col("step").is_in(list(request.scope.steps)))
+    """A step keeps its whole length. Its bar shows the phases and lanes in scope, and dots for the rest."""
+    scope, frame = request.scope, summary.by_step(request.run.step_spans)
+    if scope.phases is not None or len(scope.lanes) < len(scope.run.lanes):
+        own = summary.by_step(spans_in(replace(scope, range_ns=None)))
+        lengths = frame.select("step", "start_ns", "end_ns", "duration_ns")
+        frame = lengths.join(own.drop(lengths.columns[1:]), on="step", maintain_order="left")
+    if scope.range_ns:
+        frame = frame.filter(pl.col("step").is_in(spans_in(scope)["step"].drop_nulls().implode()))
+    elif scope.steps is not None:
+        frame = frame.filter(pl.col("step").is_in(list(scope.steps)))
     listed = steps_table(frame, request.colours)
     # Pools that work side by side may have more phase time than the step is long.
     lengths_ns = [

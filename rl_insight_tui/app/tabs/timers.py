@@ -18,14 +18,30 @@ from rl_insight_tui.render.tables.table import Column, Row, Table
 _MAX_LOGS = 20
 
 
+def _in_phases(tree: pl.DataFrame, phases: frozenset[str | None]) -> pl.Series:
+    """The timers of those phases, with all that lies inside them and all that they lie in."""
+    kept = [False] * len(tree)
+    path: list[tuple[int, bool]] = []  # from the root to the row, and whether each is in one of the phases
+    for at, (depth, phase) in enumerate(tree.select("depth", "phase").rows()):
+        del path[depth:]
+        path.append((at, bool(path and path[-1][1]) or (phase is not None and phase in phases)))
+        if path[-1][1] or not depth:
+            for above, _ in path:
+                kept[above] = True
+    return pl.Series(kept, dtype=pl.Boolean)
+
+
 def _rows(request: Request, log: Log, step: int | None) -> pl.DataFrame:
-    """The tree, then the measures. A marked range narrows both to its steps."""
+    """The tree, then the measures. Both are of the steps in scope."""
     rows = log.shown_rows
-    if request.scope.range_ns and log.run_steps:
-        spans = spans_in(request.scope)
+    scope = request.scope
+    if (scope.range_ns or scope.steps is not None) and log.run_steps:
+        spans = spans_in(replace(scope, phases=None))
         marked = set((spans if log.is_joined else spans.filter(pl.col("lane") == log.lane))["step"])
         rows = [row for row, own in log.run_steps.items() if own in marked]
     tree = timer_tree(request.run, log, rows)
+    if scope.phases is not None:
+        tree = tree.filter(_in_phases(tree, scope.phases))
     at = next((log.kept.index(row) for row, own in log.run_steps.items() if own == step), None)
     steps = {log.timers.steps[row]: own for row, own in log.run_steps.items()}
     tree = tree.with_columns(

@@ -106,6 +106,8 @@ class TablePane(Tables):
 
     def _headings(self, is_roomy: bool) -> list[Heading]:
         width, crumb = self.session.panes.width, breadcrumb(self.session, self._keys["back"])
+        if crumb and self.tab.describes == "run":
+            crumb = Text(" This table is of the whole run, whatever the scope. ", palette.DIM)
         first, second = Heading(), Heading()
         add_questions(first, self, " " if is_roomy else "")
         if not is_roomy:

@@ -41,10 +41,8 @@ def _bar(rows: pl.DataFrame, colours: PhaseColours, cells: int) -> Text:
 def phase_bars(rows: pl.DataFrame, colours: PhaseColours, width: int) -> Iterator[Text]:
     """A line for each pool, with its name if there are several, and the length of its step."""
     pools = rows.partition_by("pool")
-    labels = [
-        f"{own['pool'][0][:_POOL_CELLS] if len(pools) > 1 else ''} {duration(int(own['time_ns'].sum()))}".strip()
-        for own in pools
-    ]
+    names = [f"{own['pool'][0][:_POOL_CELLS]} " * (len(pools) > 1) for own in pools]
+    labels = [name + duration(int(own["time_ns"].sum())) for name, own in zip(names, pools, strict=True)]
     margin = max(map(len, labels), default=0) + 1
     for label, own in zip(labels, pools, strict=True):
         yield Text(label.ljust(margin)) + _bar(own, colours, max(_LEAST_CELLS, width - margin))

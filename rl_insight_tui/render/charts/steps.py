@@ -22,7 +22,8 @@ SCALE_CELLS, _VALUE_CELLS = 9, 8
 _FILLS, _SMALL_FILL, _NO_PHASE_FILL = "█▓▒", "▇", "░"  # so that the stack can be read without colour
 _LEAST_NAMED_SHARE = 0.005
 # A phase that is thinner than this many lines would come and go with rounding, so it joins a grey band.
-_LEAST_LINES, _LEAST_LINES_IN_COLOUR = 1.0, 0.3
+_LEAST_LINES, _LEAST_LINES_IN_COLOUR = 0.5, 0.3
+_OCCASIONAL_SHARE = 0.5  # of the steps, at most, in which an occasional phase runs
 _SPIKE_FACTOR = 2  # unless it is this many times as thick in some step
 
 
@@ -52,14 +53,16 @@ def labelled(width: int, name: Text, value: str, scale: str, chart: Text) -> Tex
     return line
 
 
-def _thick_enough(thickness: Floats, least: float) -> list[int]:
+def _bands(thickness: Floats, is_occasional: list[bool], least: float) -> list[int]:
     """The phases that get a band of their own, from the bottom up, given their lines in each column.
 
-    Thin ones lie low, since the top cell of a bar has room for only one colour.
+    Thin ones lie low, since the top cell of a bar has room for only one colour. Occasional ones
+    lie on top whatever their size, or each would lift all the borders above it.
     """
     usual = {at: np.median(lines[lines > 0]) for at, lines in enumerate(thickness) if lines.any()}
     found = [at for at in usual if usual[at] >= least or thickness[at].max() >= _SPIKE_FACTOR * least]
-    return sorted(found, key=lambda at: bool(usual[at] >= 1)) or [int(thickness.sum(axis=1).argmax())]
+    steady = sorted((at for at in found if not is_occasional[at]), key=lambda at: bool(usual[at] >= 1))
+    return steady + [at for at in usual if is_occasional[at]] or [int(thickness.sum(axis=1).argmax())]
 
 
 @cache
@@ -94,6 +97,7 @@ class StepChart:
         self.steps, self.noun, self.phases = log.steps[rows], log.timers.whole.name, list(by_phase)
         self.times_ns = np.array(list(by_phase.values()))
         self.whole_ns = self.times_ns.sum(axis=0)
+        self._is_occasional: list[bool] = ((self.times_ns > 0).mean(axis=1) <= _OCCASIONAL_SHARE).tolist()
         longest_usual_ns = np.quantile(self.whole_ns, 0.9, method="lower")
         self.is_outlier = self.whole_ns > thresholds.OUTLIER_FACTOR * longest_usual_ns
         self._running_ns, self._running_usual = (
@@ -117,7 +121,7 @@ class StepChart:
         whole_ns = times_ns.sum(axis=0)
         top_ns = max(whole_ns[usual > 0] if usual.any() else whole_ns) or 1
         thickness = times_ns * height / top_ns
-        own = _thick_enough(thickness, _LEAST_LINES_IN_COLOUR if in_colour else _LEAST_LINES)
+        own = _bands(thickness, self._is_occasional, _LEAST_LINES_IN_COLOUR if in_colour else _LEAST_LINES)
         rest = np.delete(thickness, own, axis=0).sum(axis=0)
         tops = np.vstack([rest, thickness[own]]).cumsum(axis=0)
         inks = [palette.FAINT, *(self._inks[at] for at in own)]
@@ -151,9 +155,9 @@ class StepChart:
         means_ns = self.times_ns[:, columns.first : columns.first + columns.count].mean(axis=1)
         times_ns = means_ns if columns.cursor is None else self.times_ns[:, columns.cursor]
         sizes = np.maximum(means_ns / means_ns.sum(), times_ns / times_ns.sum())
-        named = [
-            at for at in (-sizes).argsort(kind="stable").tolist() if sizes[at] >= _LEAST_NAMED_SHARE or at in swatches
-        ][:height]
+        named = [at for at in (-sizes).argsort(kind="stable").tolist() if sizes[at] >= _LEAST_NAMED_SHARE][
+            :height
+        ]
         entries, places = [], {at: place for place, at in enumerate(swatches)}
         for at in sorted(named, key=lambda at: places.get(at, -1), reverse=True):
             name = f" {palette.short_name(self.phases[at] or 'untimed')}"

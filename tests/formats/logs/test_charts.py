@@ -1,12 +1,15 @@
 """The charts of a log, and `metrics`."""
 
 import random
+from collections import Counter
 
 import pytest
+from rich.console import Console
 
 from rl_insight_tui.assemble.logs import logs_of
 from rl_insight_tui.render.charts.board import Board
-from rl_insight_tui.render.charts.steps import chart_cells, step_chart
+from rl_insight_tui.render.charts.columns import EIGHTHS, Columns
+from rl_insight_tui.render.charts.steps import StepChart, chart_cells, step_chart
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.theme import to_ascii
 from sample_traces.log_writers import verl_line
@@ -87,3 +90,39 @@ def test_metrics_lists_keys_and_prints_values(cli, tmp_path):
         (3, "loss", 0.75),
     ]
     assert "No logged key fits" in cli("metrics", tmp_path, "--name", "x").out
+
+
+def eighths_by_ink(lines, cell):
+    """How much of one column each colour covers."""
+    found = Counter()
+    for line in lines:
+        style, glyph = line.get_style_at_offset(Console(), cell), line.plain[cell]
+        found[style.color] += EIGHTHS.index(glyph)
+        found[style.bgcolor] += 8 - EIGHTHS.index(glyph)
+    return found
+
+
+def test_a_steady_phase_keeps_its_thickness_while_the_one_below_it_varies(tmp_path):
+    def row(step):
+        own = {"gen": 30 + step, "old_log_prob": 7, "adv": 0.3, "update_actor": 20, "update_weights": 0.6}
+        return {f"timing_s/{name}": s for name, s in (own | {"step": sum(own.values())}).items()}
+
+    (tmp_path / "train.log").write_text("".join(verl_line(step, row(step)) for step in range(40)))
+    log, colours = opened(tmp_path)
+    _, *bars = StepChart(log, colours).lines(Columns(0, 40, 40), 49, 17, in_colour=True)
+    eighth_s = (69 + 27.9) / (16 * 8)
+    for step in range(40):
+        found = eighths_by_ink(bars, 9 + step)
+        for phase, took_s in (("rollout_generate", 30 + step), ("actor_compute_log_prob", 7)):
+            assert found[colours.ink(phase).color] == pytest.approx(took_s / eighth_s, abs=1.01)
+        assert not found[colours.ink("update_weights").color]  # it is in the grey band, in every step
+
+
+def test_small_charts_stand_beside_the_step_chart_where_there_is_room():
+    board = Board(*opened(WANDB))
+    view = board.at_step(board.whole(), 40)
+    narrow, wide = (plain(board.lines(view, width, 26)) for width in (120, 158))
+    assert any(line.startswith("throughput") for line in narrow)
+    assert wide[0].startswith("step 40") and (left := wide[0].index("throughput")) > 100
+    assert board.step(board.clicked(view, left, 2, 158, 26)) == 1
+    assert board.step(board.clicked(view, 157, 2, 158, 26)) >= 59
