@@ -1,6 +1,7 @@
 """Ranks that finished a phase sat waiting for the last ones."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from rl_insight_tui.analysis.ranks.evidence import Evidence
@@ -11,7 +12,7 @@ from rl_insight_tui.analysis.timers.rollout import Rollout
 from rl_insight_tui.analysis.timers.thresholds import MANY_AT_CAP
 from rl_insight_tui.assemble.logs import logs_of
 from rl_insight_tui.base.text import duration, percent
-from rl_insight_tui.findings import imbalance, thresholds
+from rl_insight_tui.findings import imbalance, straggler, thresholds
 from rl_insight_tui.findings.model import Claim
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.registry import hint
@@ -27,6 +28,7 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
     explained = pipelines_of(evidence.run).phases | {
         each.cause for each in earlier if each.kind == imbalance.KIND
     }
+    stragglers = {(c.step, frozenset(c.lanes)): c for c in earlier if c.kind == straggler.KIND}
     for group in evidence.groups:
         if group.phase is None or (group.pool, group.phase) in explained:
             continue
@@ -42,7 +44,7 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
         waiters = sum(time.total_ns >= min_ns for time in waits.values())
         if not waiters or 2 * waiters < len(group.parts) - len(late):  # they went on to other work
             continue
-        yield Claim(
+        claim = Claim(
             KIND,
             (group.pool, group.phase),
             [part.lane for part in late],
@@ -56,6 +58,18 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
             (lead_ns, waiters, early_ns is not None),
             change=Change(fixes=(Fix(frozenset(part.lane.label for part in late), group.phase, group.step),)),
         )
+        slow = stragglers.get((group.step, frozenset(claim.lanes)))
+        if slow and slow.phase != group.phase and _is_as_slow(slow, lead_ns, usual_ns):
+            counts = (usual_ns + lead_ns, usual_ns, 0, 0)
+            claim = replace(claim, kind=slow.kind, cause=slow.cause, explain=slow.explain, counts=counts)
+        yield claim
+
+
+def _is_as_slow(slow: Claim, lead_ns: int, usual_ns: int) -> bool:
+    """A slow device is as slow in a phase with no collectives, and that is no second cause."""
+    own_there_ns, usual_there_ns = slow.counts[:2]
+    shares = lead_ns * usual_there_ns, (own_there_ns - usual_there_ns) * usual_ns
+    return max(shares) <= thresholds.SAME_SLOWNESS * min(shares)
 
 
 def _early_own_ns(group: PhaseGroup, worst: RankPhase) -> int | None:

@@ -11,7 +11,7 @@ from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, lo
 from rl_insight_tui.analysis.replay.work import Place, works_of
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.findings import thresholds
-from rl_insight_tui.store.run import NONE
+from rl_insight_tui.store.run import NONE, Lane
 
 
 class Slow(NamedTuple):
@@ -47,6 +47,9 @@ class SlowRanks:
             self.suspects[group] = sorted(slow, key=lambda each: -each.lead_ns)
         found = [slow for own in self.suspects.values() for slow in own]
         self._times_slow = Counter((part.lane, slow.is_stage) for slow in found for part in slow.parts)
+        self._leads_ns: Counter[Lane] = Counter()
+        for slow in found:
+            self._leads_ns[slow.parts[0].lane] += 0 if slow.is_stage else slow.lead_ns
         alone = ([each for each in own if not each.is_stage] for own in self.suspects.values())
         self._slowest = {own[0].parts[0].lane for own in alone if own and own[0].is_clear}
         self._lanes = ints(evidence.calls.numbers([each.parts[0] for each in ranks]))
@@ -58,6 +61,12 @@ class SlowRanks:
 
     def is_habit(self, slow: Slow) -> bool:
         return len(self.groups) >= thresholds.HABIT_STEPS and self.is_always(slow)
+
+    def are_twins(self, slow: Sequence[Slow]) -> bool:
+        """Always about as slow as each other, so that fixing one of them saves next to nothing."""
+        leads_ns = [self._leads_ns[each.parts[0].lane] for each in slow]
+        is_lasting = len(slow) > 1 and all(map(self.is_always, slow))
+        return is_lasting and min(leads_ns) >= thresholds.TWIN_LEAD * max(leads_ns)
 
     def stands_out(self, group: PhaseGroup, slow: Slow) -> bool:
         """Far beyond the scatter of all ranks, in every step."""

@@ -45,7 +45,7 @@ class _Phase(SlowRanks):
         worst = [each for each in suspects if 2 * each.lead_ns >= suspects[0].lead_ns]
         clear = [each for each in worst if each.is_clear]
         named = clear or worst[:1]
-        if len(clear) > thresholds.STRAGGLERS_NAMED_APART:
+        if len(clear) > thresholds.STRAGGLERS_NAMED_APART or self.are_twins(clear):
             named = [clear[0]._replace(parts=[each.parts[0] for each in clear])]
         lesser = [each for each in suspects[len(worst) :] if each.is_clear and self.stands_out(group, each)]
         named = [each for each in named if self.is_no_accident(group, each, named + lesser)]
@@ -57,11 +57,10 @@ class _Phase(SlowRanks):
         hidden = [each for each in named if not claims[each.parts[0]] and each.is_clear]
         hidden += [each for each in lesser if self.is_no_accident(group, each, named + lesser)]
         left = self._waits(group, named + hidden) if hidden else {}
+        slowest = next(part.lane for part, claim in claims.items() if claim)
         for each in hidden[: thresholds.STRAGGLERS_NAMED_APART]:
             waits = _take(left, each.lead_ns // (len(hidden) + 1))
-            yield self._claim(
-                group, each, waits, partial(_explain_hidden, self.evidence, suspects[0].parts[0].lane)
-            )
+            yield self._claim(group, each, waits, partial(_explain_hidden, self.evidence, slowest))
         yield from filter(None, claims.values())
 
     def _holding_up(self, group: PhaseGroup, slow: Slow, all_slow: list[RankPhase]) -> Claim | None:

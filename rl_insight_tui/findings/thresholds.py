@@ -23,6 +23,7 @@ SLIGHT_LEAD = 0.03  # counts only if chance cannot explain the late arrivals
 MIN_LATE_ARRIVALS = 2  # one late arrival is a tail
 MAX_CHANCE = 1e-6  # that some rank with a slight lead would be last so often by luck
 STRAGGLERS_NAMED_APART = 2  # more slow ranks than this share a cause, such as their host
+TWIN_LEAD = 0.9  # of the slowest rank's lead; closer ranks take turns at being last, and are one finding
 HABIT_STEPS = 3  # a rank that is slow in each of so many steps is not slow by chance
 ACCIDENT_DEVIATIONS = 5  # of the other ranks' median deviation; uneven batches seldom reach it
 STANDS_OUT_DEVIATIONS = 6  # median absolute ones; no healthy rank of a thousand is as far out
@@ -34,6 +35,7 @@ ONE_CAUSE_SHARE = 0.45  # if one rank or one round has more of the unevenness, i
 
 # long_tail
 TAIL_LEAD = 0.1  # over the median rank's own time; twice the jitter of healthy ranks
+SAME_SLOWNESS = 1.5  # a straggler's share of delay differs by less between phases, if its device is slow
 TAIL_FACTOR_OF_MOST = 1.5  # over the quickest quarter, when the median rank is itself late
 
 # exposed_comm

@@ -7,14 +7,16 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from rl_insight_tui.analysis.collectives.host_ranges import IS_GLOO, IS_ROOTED
 from rl_insight_tui.analysis.collectives.matching import SLACK_NS
 from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.formats.model import Identity
 from rl_insight_tui.store.run import Run
 
 _FITTING_SHARE = 0.9  # of a thread's calls; a peer's capture may have missed the first or last
 _THREADS_OF_A_GROUP = 2  # ProcessGroupGloo's default
-_ROOTED = "(?i)^gloo:(broadcast|reduce|gather|scatter)$"
-_ROOT_SLACK_NS = 20_000_000  # in those calls a rank may leave before the others arrive
+_ROOT_SLACK_NS = 20_000_000  # in a call with a root, a rank may leave before the others arrive
+_CLOSING_FACTOR, _CLOSING_NS = 2, 20_000_000  # a busy host's ranks leave one call no further apart
 _Ranks = tuple[int, ...]
 
 
@@ -32,7 +34,7 @@ def with_thread_groups(run: Run, events: pl.DataFrame) -> pl.DataFrame:
     on_host = {n: c.digest.identity for n, c in enumerate(run.captures) if c.digest.host_only}
     groups = {tuple(ranks) for each in on_host.values() for ranks in each.groups.values() if len(ranks) > 1}
     if len(groups) < 2:
-        return events
+        return _in_the_only_group(events, on_host, *groups) if groups else events
     known = pl.DataFrame(
         [(number, each.rank, each.pid) for number, each in on_host.items() if each.rank is not None],
         {"capture": pl.Int32, "rank": pl.Int64, "pid": pl.Int64},
@@ -47,7 +49,7 @@ def with_thread_groups(run: Run, events: pl.DataFrame) -> pl.DataFrame:
             kind=pl.struct(
                 "name", pl.when(~pl.col("name").str.contains("(?i)gather|all_?to")).then("elements")
             ).rank("dense"),
-            slack_ns=pl.when(pl.col("name").str.contains(_ROOTED)).then(_ROOT_SLACK_NS).otherwise(SLACK_NS),
+            is_rooted=IS_ROOTED,
         )
         .sort("end_ns")
     )
@@ -62,13 +64,29 @@ def with_thread_groups(run: Run, events: pl.DataFrame) -> pl.DataFrame:
     for own in threads.sort("thread").partition_by("lane", "pid"):
         listed = [tuple(ranks) for ranks in on_host[own["capture"][0]].groups.values()]
         places = _likeliest(
-            listed, [(fits[n], set(kinds)) for n, kinds in own.select("thread", "kind").rows()]
+            listed, [(_closest(fits[n]), set(kinds)) for n, kinds in own.select("thread", "kind").rows()]
         )
         for thread, place in zip(own["thread"], places, strict=True):
             if place >= 0:
                 chosen[thread] = str(list(listed[place]))
     found = pl.col("thread").replace_strict(chosen, default=None, return_dtype=pl.String)
     return _named(events.join(calls.select("row", found=found), on="row", how="left", maintain_order="left"))
+
+
+def _in_the_only_group(events: pl.DataFrame, on_host: dict[int, Identity], ranks: _Ranks) -> pl.DataFrame:
+    """Timing still has to confirm the order, unless there are calls that ranks need not leave together."""
+    listing = [number for number, each in on_host.items() if each.groups and each.rank in ranks]
+    is_member = pl.col("capture").is_in(listing) & pl.col("group").is_null() & IS_GLOO
+    named = _named(events.with_columns(found=pl.when(is_member).then(pl.lit(str(list(ranks))))))
+    return named.with_columns(
+        sequence=pl.when(IS_ROOTED.any().over("round")).then("sequence").otherwise(events["sequence"])
+    )
+
+
+def _closest(fits: dict[_Ranks, float]) -> dict[_Ranks, float]:
+    """Ranks that wait at the same time in different groups fit a group too, but leave far apart."""
+    limit_ns = _CLOSING_FACTOR * max(0, min(fits.values(), default=0)) + _CLOSING_NS
+    return {ranks: closing_ns for ranks, closing_ns in fits.items() if closing_ns <= limit_ns}
 
 
 def _named(events: pl.DataFrame) -> pl.DataFrame:
@@ -89,14 +107,18 @@ def _named(events: pl.DataFrame) -> pl.DataFrame:
 
 def _fitting_threads(members: list[pl.DataFrame]) -> Iterator[tuple[int, float]]:
     """Each thread that fits this group, with the mean time from the last arrival to the last leaving."""
-    ends_ns, kinds, slack_ns = (ints(members[0][name]) for name in ("end_ns", "kind", "slack_ns"))
-    chosen = [_same_calls(rows, ends_ns, kinds) for rows in members]
+    ends_ns, kinds, is_rooted = (ints(members[0][name]) for name in ("end_ns", "kind", "is_rooted"))
+    chosen = [_same_calls(rows, ends_ns, kinds, is_rooted) for rows in members]
     column = {
         name: np.array([ints(rows[name])[own] for rows, own in zip(members, chosen, strict=True)])
         for name in ("start_ns", "end_ns", "kind", "thread")
     }
     latest_ns = column["start_ns"].max(axis=0)
-    met = (latest_ns <= column["end_ns"].min(axis=0) + slack_ns) & (column["kind"] == kinds).all(axis=0)
+    # In a tree, each member only has to come before all the earlier ones have left.
+    starts_ns, left_ns = np.sort(column["start_ns"], axis=0), np.sort(column["end_ns"], axis=0)
+    is_chain = (starts_ns[1:] <= left_ns[:-1] + _ROOT_SLACK_NS).all(axis=0)
+    met = np.where(is_rooted, is_chain, latest_ns <= left_ns[0] + SLACK_NS)
+    met &= (column["kind"] == kinds).all(axis=0)
     closing_ns = column["end_ns"].max(axis=0) - latest_ns
     for rows, threads in zip(members, column["thread"], strict=True):
         for thread, count in rows["thread"].value_counts().rows():
@@ -105,14 +127,16 @@ def _fitting_threads(members: list[pl.DataFrame]) -> Iterator[tuple[int, float]]
                 yield thread, float(closing_ns[own].mean())
 
 
-def _same_calls(rows: pl.DataFrame, ends_ns: Ints, kinds: Ints) -> Ints:
-    """For each of these, the member's call of the same kind that ends closest to it."""
+def _same_calls(rows: pl.DataFrame, ends_ns: Ints, kinds: Ints, is_rooted: Ints) -> Ints:
+    """For each of these, the member's call of the same kind that ends closest to it, or in a tree the nth."""
     own_ends_ns, own_kinds = ints(rows["end_ns"]), ints(rows["kind"])
     found = np.zeros_like(ends_ns)
     for kind in np.intersect1d(kinds, own_kinds):
         same = np.flatnonzero(own_kinds == kind)
         between_ns = (own_ends_ns[same][1:] + own_ends_ns[same][:-1]) // 2
-        found[kinds == kind] = same[between_ns.searchsorted(ends_ns[kinds == kind])]
+        chosen = np.flatnonzero(kinds == kind)
+        by_order = is_rooted[chosen[0]] and len(chosen) == len(same)
+        found[chosen] = same if by_order else same[between_ns.searchsorted(ends_ns[chosen])]
     return found
 
 

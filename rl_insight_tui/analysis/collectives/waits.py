@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 import polars as pl
 
+from rl_insight_tui.analysis.collectives.host_ranges import IS_ROOTED, last_rows, with_true_ends
 from rl_insight_tui.analysis.collectives.matching import Series, peer_groups
 from rl_insight_tui.analysis.collectives.messages import IS_MESSAGE, MAY_BE_MESSAGE, pair_messages
 from rl_insight_tui.analysis.collectives.siblings import Families, with_hidden_waits, without_false_offsets
@@ -78,26 +79,31 @@ def match_communication(run: Run) -> pl.DataFrame:
     events = pl.concat([messages, events.drop("row", strict=False)], how="diagonal_relaxed")
     took_ns = pl.col("end_ns") - pl.col("start_ns")
     frame = (
-        events.with_columns(members=pl.len().over("match"), transfer_ns=took_ns.min().over("match"))
+        events.with_columns(
+            members=pl.len().over("match"),
+            transfer_ns=pl.min_horizontal(took_ns.min().over("match"), "met_ns"),
+        )
         .filter(pl.col("members") > 1)
         .with_columns(
-            wait_ns=took_ns - pl.col("transfer_ns"),
+            wait_ns=pl.when("is_later").then(0).otherwise(took_ns - pl.col("transfer_ns")),
             complete=(pl.col("members") >= pl.coalesce("group_size", "size"))
             & ~pl.col("doubtful")
             & (pl.col("event") != _NO_EVENT),
         )
         .sort("number", "start_ns", maintain_order=True)
         .with_row_index("row")
-        .with_columns(last=pl.col("row").get(pl.col("wait_ns").arg_min()).over("match"))
     )
     if frame.is_empty():
         return MATCHES.to_frame()
+    frame = frame.with_columns(last=last_rows(frame))
+    # The members of a tree leave one by one, so it tells the clocks only where nothing else does.
+    leaves_apart = IS_ROOTED & (pl.col("members") <= pl.col("members").filter(~IS_ROOTED).max().fill_null(0))
     lost_ns = _lost_ns(run, frame)
     root = _root_rows(frame.with_columns(lost_ns=lost_ns))
     return frame.with_columns(
         is_last=pl.col("row") == pl.col("last"),
         point_to_point=pl.col("is_source").is_not_null(),
-        shows_clock=pl.col("is_source").is_null() & ~MAY_BE_MESSAGE,
+        shows_clock=pl.col("is_source").is_null() & ~MAY_BE_MESSAGE & ~leaves_apart,
         lost_ns=lost_ns,
         root=frame["lane"].gather(root),
         root_ns=frame["start_ns"].gather(root),
@@ -118,6 +124,7 @@ def _split_off_messages(run: Run, events: pl.DataFrame) -> tuple[pl.DataFrame, p
         size=2,
         doubtful=False,
     )
+    messages = with_true_ends(messages)
     if not len(pairs):
         return messages, events.filter(~IS_MESSAGE)
     # The few calls that are left on a stream of messages are messages too.

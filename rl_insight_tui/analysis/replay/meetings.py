@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from rl_insight_tui.analysis.collectives.host_ranges import IS_ROOTED, WAKING_NS
 from rl_insight_tui.analysis.ranks import pools
 from rl_insight_tui.analysis.ranks.calls import runs_of
 from rl_insight_tui.analysis.ranks.evidence import Evidence
@@ -42,11 +43,13 @@ MEMBERS = pl.Schema(
 )
 NEVER_NS = 2**62
 _NUMBER = pl.col("number")
+_ARRIVED_NS, _LEFT_NS = (pl.col(name) - pl.col("offset_ns") for name in ("start_ns", "end_ns"))
+_HAS_LEFT_A_TREE = IS_ROOTED & (_ARRIVED_NS.max().over("match") > _LEFT_NS + WAKING_NS)
 
 
 def members_of(evidence: Evidence) -> pl.DataFrame:
     parts, count = [], 0
-    for part in (_calls(evidence), _barriers(evidence), _idle_waits(evidence), _handovers(evidence)):
+    for part in (each(evidence) for each in (_calls, _relays, _barriers, _idle_waits, _handovers)):
         if len(part):
             meeting = pl.col("meeting").rank("dense").cast(pl.Int64) - 1 + count
             parts.append(
@@ -86,6 +89,11 @@ def _calls(evidence: Evidence) -> pl.DataFrame:
         if blocked.all():
             continue
         at_the_end = compute.time_within(ends - thresholds.QUEUED_NS, ends) > 0
+        if lane.host_only:  # the thread that waited may wake before the range is closed
+            since = np.clip(ends - thresholds.HOST_POSTING_NS, np.minimum(starts + took_ns // 2, ends), ends)
+            at_the_end &= (took_ns < thresholds.HOST_POSTING_NS) | (
+                ends - since - compute.time_within(since, ends) < WAKING_NS
+            )
         is_hidden[rows] = hidden = ~blocked & at_the_end & (2 * under_ns >= took_ns)
         # Nothing shows where a hidden call's result is used. It is taken to be after the next call begins.
         after_ns = np.where(is_receive[rows], ends, _next(starts, ends))
@@ -98,12 +106,12 @@ def _calls(evidence: Evidence) -> pl.DataFrame:
         )
         behind[rows][1:] = np.where(queued & ~blocked[heads[:-1]], match[rows][:-1], -1)
     # The root of a broadcast, or a send that fits a buffer, leaves before the others have come.
-    latest_ns = (pl.col("start_ns") - pl.col("offset_ns")).max().over("match")
-    ahead_ns = latest_ns - (pl.col("end_ns") - pl.col("offset_ns"))
+    ahead_ns = _ARRIVED_NS.max().over("match") - _LEFT_NS
     may_leave = (pl.col("point_to_point") & ~pl.Series(is_receive)) | pl.col("name").str.contains(
         "(?i)broadcast"
     )
     has_left = may_leave & (ahead_ns > pl.col("end_ns") - pl.col("start_ns") + thresholds.CLOCK_SLACK_NS)
+    has_left |= _HAS_LEFT_A_TREE
     return calls.with_columns(end_ns=ends_ns).with_columns(
         meeting="match",
         kind=pl.col("point_to_point").cast(pl.Int64),
@@ -116,6 +124,26 @@ def _calls(evidence: Evidence) -> pl.DataFrame:
         behind=behind,
         is_known="complete",
     )
+
+
+def _relays(evidence: Evidence) -> pl.DataFrame:
+    """A member that left a tree before the last had come waited only for the latest to come until then."""
+    calls = _with_lanes(evidence, evidence.matches.filter(IS_ROOTED)).with_columns(at_ns=_ARRIVED_NS)
+    pairs = (
+        calls.filter(_HAS_LEFT_A_TREE)
+        .with_columns(left_ns=_LEFT_NS + WAKING_NS)
+        .sort("left_ns")
+        .join_asof(
+            calls.sort("at_ns"), left_on="left_ns", right_on="at_ns", by="match", check_sortedness=False
+        )
+        .filter(pl.col("at_ns_right") > pl.col("at_ns"))
+        .with_columns(until_ns=pl.min_horizontal("end_ns", pl.col("at_ns_right") + pl.col("offset_ns")))
+        .select("number", "start_ns", "until_ns", "number_right", "start_ns_right")
+    )
+    rows = []
+    for meeting, (waiter, start_ns, until_ns, other, came_ns) in enumerate(pairs.rows()):
+        rows += [(meeting, waiter, start_ns, until_ns, True), (meeting, other, came_ns, came_ns, False)]
+    return _frame(rows, Meeting.BARRIER)
 
 
 def _only_posted(compute: Intervals, starts_ns: Ints, ends_ns: Ints, under_ns: Ints) -> NDArray[np.bool_]:

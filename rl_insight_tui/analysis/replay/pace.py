@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from rl_insight_tui.analysis.collectives.waits import match_communication
 from rl_insight_tui.analysis.replay import thresholds
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.frameworks.phases import ROLLOUT
@@ -26,7 +27,9 @@ def pace_of(run: Run) -> Pace:
         return Pace([lane for lane in lanes if lane.pool in pools], set())
     of_lane = pl.col("lane").replace_strict({lane.label: lane.pool for lane in run.lanes})
     spans = run.spans.with_columns(pool=of_lane).filter(pl.col("pool").is_in(pools))
-    never_pausing = {pool for pool in pools if _never_pauses(spans, pool)}
+    never_pausing = {
+        pool for pool in pools if _never_pauses(spans, pool) and not _is_awaited(run, spans, pool)
+    }
     never_pausing = never_pausing if never_pausing < pools else set()
     # Such a pool holds the step up only if the others run out of work.
     others = spans.drop_nulls("step").filter(~pl.col("pool").is_in(never_pausing))
@@ -36,6 +39,14 @@ def pace_of(run: Run) -> Pace:
     if not others.select(is_starved).item():
         pools -= never_pausing
     return Pace([lane for lane in lanes if lane.pool in pools], never_pausing)
+
+
+def _is_awaited(run: Run, spans: pl.DataFrame, pool: str) -> bool:
+    """The other pools are seen to wait for it in calls, so that their step ends with its rollout."""
+    own = [lane.label for lane in run.lanes if lane.pool == pool]
+    waits = match_communication(run).filter(~pl.col("lane").is_in(own), pl.col("root").is_in(own))
+    others_ns = spans.filter(pl.col("pool") != pool).select((pl.col("end_ns") - pl.col("start_ns")).sum())
+    return bool(waits["lost_ns"].sum() >= thresholds.CUT_OFF_SHARE * others_ns.item())
 
 
 def _never_pauses(spans: pl.DataFrame, pool: str) -> bool:
