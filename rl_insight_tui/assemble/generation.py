@@ -141,6 +141,7 @@ def _validations(
     for capture, last in lasts.items():
         end_ns = capture.end_ns - origin_ns
         least_ns = thresholds.MIN_GENERATION_SHARE * (capture.end_ns - capture.start_ns)
+        least_ns = max(least_ns, thresholds.MIN_VALIDATION_NS)
         if last.name != ACTOR_UPDATE or capture.digest.host_only or end_ns - last.end_ns < least_ns:
             continue
         tail = Intervals.between(last.end_ns, end_ns)

@@ -30,6 +30,7 @@ MIN_GENERATION_SHARE = 0.05
 MAX_ENGINE_LEAD = 0.25
 # ...and a pause of more than this many times that length is no longer taken for the writing of its file.
 MAX_ENGINE_EXPORT = 4
+MIN_VALIDATION_NS = _SECOND_NS  # a shorter silence at the end of a capture is the profiler stopping
 FULL_BATCH_SHARE = 0.5  # of the peak of requests: with so many still running, a rollout is not at its end
 # A worker's own rollout range that is idle for this share of its time only waited for an engine.
 EMPTY_RANGE_IDLE = 0.95

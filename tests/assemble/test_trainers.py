@@ -194,11 +194,15 @@ def test_a_window_from_the_first_token_is_told_from_a_slow_export(tmp_path, by_s
     assert ("missing_rollout" in problem_kinds(run)) == is_window
 
 
-@pytest.mark.parametrize(("sync_at", "unknown_us"), [(10_000, 19_000), (29_000, 0)])
+@pytest.mark.parametrize(("sync_at", "unknown_us"), [(10_000_000, 19_000_000), (29_000_000, 0)])
 def test_validation_after_the_weight_sync_is_unknown_and_a_checkpoint_before_it_is_idle(
     tmp_path, sync_at, unknown_us
 ):
-    events = [t.profiler(1, 30_000), t.annotation("actor_update", 10, 10_000), t.kernel(10, 10_000)]
+    events = [
+        t.profiler(1, 30_000_000),
+        t.annotation("actor_update", 10, 10_000_000),
+        t.kernel(10, 10_000_000),
+    ]
     t.write_trace(tmp_path / t.verl_name(0, world=1), [*events, t.nccl(sync_at, sync_at + 1000)])
     run = load(tmp_path)
     assert run.lanes[0].timeline.unknown.total_ns == unknown_us * t.US
@@ -208,9 +212,9 @@ def test_validation_after_the_weight_sync_is_unknown_and_a_checkpoint_before_it_
 @pytest.mark.parametrize(("long_steps", "kinds"), [([2], []), ([1, 2, 3], ["bubble"])])
 def test_what_ends_every_step_is_no_validation(tmp_path, long_steps, kinds):
     for step in (1, 2, 3):
-        update = at, done = 100_000 * step, 100_000 * step + 10_000
+        update = at, done = 100_000_000 * step, 100_000_000 * step + 10_000_000
         events = [t.annotation("actor_update", *update), t.kernel(*update), t.nccl(done, done + 1000)]
-        events.append(t.profiler(at, at + (30_000 if step in long_steps else 11_000)))
+        events.append(t.profiler(at, at + (30_000_000 if step in long_steps else 11_000_000)))
         t.write_trace(tmp_path / t.verl_name(0, step, world=1), events)
     assert [each.kind for each in find(load(tmp_path))] == kinds
 
