@@ -203,7 +203,7 @@ def test_validation_after_the_weight_sync_is_unknown_and_a_checkpoint_before_it_
         t.annotation("actor_update", 10, 10_000_000),
         t.kernel(10, 10_000_000),
     ]
-    t.write_trace(tmp_path / t.verl_name(0, world=1), [*events, t.nccl(sync_at, sync_at + 1000)])
+    t.write_trace(tmp_path / t.verl_name(0, world=1), [*events, t.nccl(sync_at, sync_at + 1_000_000)])
     run = load(tmp_path)
     assert run.lanes[0].timeline.unknown.total_ns == unknown_us * t.US
     assert [each.kind for each in find(run)] == ([] if unknown_us else ["bubble"])
@@ -213,7 +213,7 @@ def test_validation_after_the_weight_sync_is_unknown_and_a_checkpoint_before_it_
 def test_what_ends_every_step_is_no_validation(tmp_path, long_steps, kinds):
     for step in (1, 2, 3):
         update = at, done = 100_000_000 * step, 100_000_000 * step + 10_000_000
-        events = [t.annotation("actor_update", *update), t.kernel(*update), t.nccl(done, done + 1000)]
+        events = [t.annotation("actor_update", *update), t.kernel(*update), t.nccl(done, done + 1_000_000)]
         events.append(t.profiler(at, at + (30_000_000 if step in long_steps else 11_000_000)))
         t.write_trace(tmp_path / t.verl_name(0, step, world=1), events)
     assert [each.kind for each in find(load(tmp_path))] == kinds
