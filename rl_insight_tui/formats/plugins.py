@@ -1,11 +1,14 @@
 """Formats that other packages add through an entry point. docs/reference/python.md is their contract."""
 
 import sys
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import cache, partial
+from importlib.machinery import PathFinder
 from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -45,8 +48,18 @@ class _Event(msgspec.Struct, gc=False, forbid_unknown_fields=True):
 
 @cache
 def releases() -> list[str]:
-    """The name and version of each package that adds formats."""
-    return sorted({f"{entry.dist.name} {entry.dist.version}" for entry in _entries() if entry.dist})
+    """The name and version of each package that adds formats, and a checksum of each reader's module."""
+    return [f"{e.dist.name} {e.dist.version} {_checksum(e.module)}" for e in _entries() if e.dist]
+
+
+def _checksum(module: str) -> int:
+    """Found without importing it, which a load from the cache never needs."""
+    top, *inner = module.split(".")
+    spec = find_spec(top)
+    for name in inner:
+        spec = spec and PathFinder.find_spec(name, spec.submodule_search_locations or [])
+    file = Path((spec and spec.origin) or "")
+    return zlib.crc32(file.read_bytes()) if file.is_file() else 0
 
 
 @cache

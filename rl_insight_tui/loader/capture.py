@@ -64,7 +64,11 @@ class Capture:
     def work(self) -> list[Intervals]:
         """Compute, comm and copy, which may overlap. Read anew each time, since its lane holds a copy."""
         with self.stored() as shard:
-            return [Intervals(*shard.columns(block, IntervalColumns)) for block in self.digest.work]
+            work = [Intervals(*shard.columns(block, IntervalColumns)) for block in self.digest.work]
+        if self.max_holes is None:
+            return work
+        unknown = self.unknown()
+        return [each - unknown for each in work]
 
     def unknown(self) -> Intervals:
         """The time whose state the capture cannot tell, as where records were lost."""
@@ -74,12 +78,10 @@ class Capture:
             holes = Intervals(*shard.columns(self.digest.unknown, IntervalColumns))
         if self.max_holes is None:
             return holes
-        # The first is where its collectives begin to be missing. The others are spread, to mark each phase.
-        part = np.arange(len(holes)) * self.max_holes // len(holes)
-        order = np.lexsort((-holes.lengths_ns, part))
-        keep = np.arange(len(holes)) == 0
-        keep[order[np.diff(part[order], prepend=-1) > 0]] = True
-        return holes.where(keep)
+        # Holes are joined across the shortest stretches between them, so that no lost time looks idle.
+        between_ns = holes.starts[1:] - holes.ends[:-1]
+        kept = np.sort(np.argsort(-between_ns, kind="stable")[: self.max_holes - 1])
+        return Intervals(holes.starts[np.append(0, kept + 1)], holes.ends[np.append(kept, -1)])
 
     @contextmanager
     def stored(self) -> Iterator[ShardReader]:

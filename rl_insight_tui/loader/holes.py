@@ -24,8 +24,7 @@ def with_few_holes(captures: list[Capture]) -> tuple[list[Capture], list[Problem
     over = [c for c in captures if c.digest.holes > limit and not c.digest.identity.export_origin]
     message = (
         f"lost records leave more than the limit of {MAX_HOLES:,} holes in the run, so each such capture "
-        f"keeps about {limit:,}; the rest show as idle, though the account has them as not captured. "
-        "Load fewer files for exact totals"
+        f"keeps {limit:,}; the shortest stretches between them count as not captured too"
     )
     problems = [Problem(first.path, "many_holes", len(over), message, Severity.WARNING) for first in over[:1]]
     limited = {capture: replace(capture, max_holes=limit) for capture in over}

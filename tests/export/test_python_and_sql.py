@@ -163,6 +163,14 @@ def test_a_file_that_a_plugin_reads_beside_its_input_outdates_the_cache(with_plu
         ]
 
 
+def test_editing_a_plugin_outdates_the_cache(with_plugin, tmp_path):
+    run = t.write(tmp_path / "run.txt", "#ticks\n")
+    for name in ("first", "the second"):
+        reader = f'def read(p): yield dict(rank=0, name="{name}", start_ns=1, end_ns=9)'
+        t.write(tmp_path / "site" / "ticks_format.py", f"{blocks('python.md', 'python')[1]}\n{reader}")
+        assert json.loads(with_plugin("summary", run, "--json").stdout)["rows"][0]["phase"] == name
+
+
 def test_a_broken_plugin_costs_no_other_file(with_plugin, tmp_path):
     t.write(tmp_path / "site" / "ticks_format.py", "import absent_module")
     done = with_plugin("summary", GPU, t.write(tmp_path / "run.txt", "#ticks\n"))

@@ -146,7 +146,7 @@ def test_an_address_that_joins_no_cluster_is_wrong_usage(cli, no_driver, address
 def test_the_extra_is_named_when_ray_is_missing(cli, no_driver, monkeypatch):
     monkeypatch.setattr("rl_insight_tui.loader.cluster.backend.find_spec", lambda name: None)
     assert cli("info", SAMPLES, "--ray", "127.0.0.1:9").status == 1
-    assert "rl-insight-tui[ray]" in cli.err
+    assert "pip install ray==" in cli.err
 
 
 def test_a_plain_load_needs_no_ray():

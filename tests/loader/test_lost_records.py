@@ -220,13 +220,13 @@ def test_lost_records_blame_no_rank_and_no_clock(cli, tmp_path, fault):
     assert [row["duration_ns"] for row in cli.rows("summary", "--by", "step", folder)] == [120e6] * 3
 
 
-def test_past_the_limit_of_holes_the_longest_are_kept_and_the_rest_get_no_cause(tmp_path, monkeypatch):
+def test_past_the_limit_of_holes_they_are_joined_and_none_looks_idle(tmp_path, monkeypatch):
     monkeypatch.setattr(holes, "MAX_HOLES", 3)
     monkeypatch.setattr(holes, "MIN_HOLES", 1)
-    for rank, lost in enumerate([(0, 2, 3, 5, 7, 8), (4,)]):
+    for rank, lost in enumerate([(0, 2, 3, 7, 8), (4,)]):
         t.write_trace(tmp_path / f"rank{rank}.json", ten_kernels(lost), rank=rank)
     run = t.load(tmp_path)
     many, few = run.lanes
-    assert in_ms(run, many.timeline.unknown) == [(0, 11), (20, 41), (70, 91)]
-    assert in_ms(run, idle_causes(run, many).unrecorded) == [(50, 61)]
+    assert in_ms(run, many.timeline.unknown) == [(0, 41), (70, 91)]
+    assert not len(idle_causes(run, many).unrecorded)
     assert in_ms(run, few.timeline.unknown) == [(40, 51)] and t.problem_kinds(run)["many_holes"] == 1

@@ -34,9 +34,7 @@ class Cluster:
         except ValueError as error:
             raise InputError("bad_setting", str(error)) from None
         if find_spec("ray") is None:
-            raise InputError(
-                "no_ray", "--ray needs the cluster's version of Ray: pip install 'rl-insight-tui[ray]'"
-            )
+            raise InputError("no_ray", "--ray needs the cluster's version of Ray: pip install ray==VERSION")
         if address == "auto" and is_host_and_port(named := os.environ.get("RAY_ADDRESS", "")):
             address = named
         self.unpacked: set[Path] = set()
