@@ -1,7 +1,7 @@
 """Ranks wait for each other, but the last to arrive changes from one micro-batch to the next."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -48,25 +48,35 @@ def _unevenness(evidence: Evidence, groups: list[PhaseGroup]) -> tuple[float, in
     works, numbers = works_of(evidence.run), evidence.run.lane_numbers
     leads_ns = np.zeros(len(numbers))  # of each lane over the mean, in all its rounds
     extras_ns, mean_ns, slowest = [], 0.0, set[int]()
+    # The more ranks there are, the further out the slowest is by jitter alone.
+    by_jitter = thresholds.ROUND_JITTER * math.sqrt(2 * math.log(len(groups[0].parts)))
+    busiest: dict[int | None, int] = {}  # in each step that is uneven as a whole
     for group in groups:
         if (place := Place(group.pool, group.step, group.phase)) not in works.places:
             continue
         work = works[place]
-        judged = np.isin(work.lanes, [numbers[p.lane.label] for p in group.parts if not p.explained_ns])
+        unexplained = {numbers[part.lane.label] for part in group.parts if not part.explained_ns}
+        judged = np.array([lane in unexplained for lane in work.lanes.tolist()])
         for alike in (each[judged[each]] for each in work.alike):
             if len(alike) > 1:
                 rounds_ns = work.recorded_ns[work.grid(alike)]
                 over_ns = rounds_ns - rounds_ns.mean(axis=0)
-                leads_ns[work.lanes[alike]] += over_ns.sum(axis=1)
+                own_ns, each_ns = over_ns.sum(axis=1), rounds_ns.sum() / len(alike)
+                leads_ns[work.lanes[alike]] += own_ns
                 extras_ns += over_ns.max(axis=0).tolist()
-                mean_ns += rounds_ns.sum() / len(alike)
+                mean_ns += each_ns
                 slowest.update(work.lanes[alike][over_ns.argmax(axis=0)].tolist())
+                if own_ns.max() > by_jitter * each_ns:
+                    busiest[group.step] = int(work.lanes[alike][own_ns.argmax()])
     extra_ns = sum(extras_ns)
-    # The more ranks there are, the further out the slowest is by jitter alone.
-    by_jitter = thresholds.ROUND_JITTER * math.sqrt(2 * math.log(len(groups[0].parts)))
     if extra_ns <= by_jitter * mean_ns:
         return None
-    if max(leads_ns.max(), *extras_ns) > thresholds.ONE_CAUSE_SHARE * extra_ns:
+    # With one collective a step there are few rounds, and chance alone gives one of them a large share.
+    takes_turns = len(busiest) == len(groups) >= thresholds.HABIT_STEPS and (
+        2 * max(Counter(busiest.values()).values()) <= len(groups)
+    )
+    share = thresholds.ONE_STEP_SHARE if takes_turns else thresholds.ONE_CAUSE_SHARE
+    if max(leads_ns.max(), *extras_ns) > share * extra_ns:
         return None
     return 1 + extra_ns / mean_ns, len(slowest)
 

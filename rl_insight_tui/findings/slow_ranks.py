@@ -48,8 +48,8 @@ class SlowRanks:
         found = [slow for own in self.suspects.values() for slow in own]
         self._times_slow = Counter((part.lane, slow.is_stage) for slow in found for part in slow.parts)
         self._leads_ns: Counter[Lane] = Counter()
-        for slow in found:
-            self._leads_ns[slow.parts[0].lane] += 0 if slow.is_stage else slow.lead_ns
+        for each in found:
+            self._leads_ns[each.parts[0].lane] += 0 if each.is_stage else each.lead_ns
         alone = ([each for each in own if not each.is_stage] for own in self.suspects.values())
         self._slowest = {own[0].parts[0].lane for own in alone if own and own[0].is_clear}
         self._lanes = ints(evidence.calls.numbers([each.parts[0] for each in ranks]))

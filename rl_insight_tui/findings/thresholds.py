@@ -4,9 +4,6 @@
 MIN_SHARE = 0.01  # of captured lane-time; less is not worth a fix
 ONE_PHASE_SHARE = 0.9  # of its loss in one phase, for a finding to name that phase
 
-# Notes
-MAX_TRACED_FACTOR = 1.5  # profiling slows a step by less, so beyond it the log is of another run
-
 # stall
 STALL_TIMES_PEERS_GAP = 4  # every rank has some longest gap, and those vary twofold
 STALL_SHARE_OF_PHASE = 0.05  # a shorter gap is within the jitter of a phase
@@ -32,6 +29,7 @@ STANDS_OUT_DEVIATIONS = 6  # median absolute ones; no healthy rank of a thousand
 ROUND_JITTER = 0.055  # healthy ranks differ by less in a round, as a standard deviation
 IMBALANCE_SHARE_OF_PHASE = 0.05  # less waiting is within the jitter of a phase
 ONE_CAUSE_SHARE = 0.45  # if one rank or one round has more of the unevenness, it is a straggler or a tail
+ONE_STEP_SHARE = 0.7  # the same, where every step is uneven and the busiest rank keeps changing
 
 # long_tail
 TAIL_LEAD = 0.1  # over the median rank's own time; twice the jitter of healthy ranks

@@ -9,6 +9,7 @@ import polars as pl
 IS_GLOO = pl.col("name").str.starts_with("gloo:")
 IS_ROOTED = pl.col("name").is_in([f"gloo:{each}" for each in ("broadcast", "reduce", "gather", "scatter")])
 WAKING_NS = 2_000_000  # ranks that leave a call together wake this far apart
+HELD_UP_NS = 20_000_000  # a busy host holds a thread back this long, even between a send and its range
 
 _START, _END = pl.col("start_ns"), pl.col("end_ns")
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from rl_insight_tui.analysis.collectives.host_ranges import HELD_UP_NS, IS_GLOO
 from rl_insight_tui.analysis.collectives.matching import SLACK_NS
 from rl_insight_tui.base.intervals import Ints, concat, ints, locate
 from rl_insight_tui.frameworks.phases import ROLLOUT
@@ -65,7 +66,8 @@ def _by_peer(run: Run, events: pl.DataFrame) -> pl.DataFrame:
             nth=pl.int_range(pl.len()).over(*edge, "direction"), count=pl.len().over(*edge, "direction")
         )
     )
-    is_causal = (pl.col("end_ns_right") + _LOOSE_NS >= pl.col("start_ns")) | (
+    slack_ns = pl.when(IS_GLOO).then(HELD_UP_NS).otherwise(_LOOSE_NS)
+    is_causal = (pl.col("end_ns_right") + slack_ns >= pl.col("start_ns")) | (
         pl.col("host") != pl.col("host_right")
     ).fill_null(True)
     return (

@@ -7,17 +7,17 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.collectives.host_ranges import IS_GLOO, IS_ROOTED
-from rl_insight_tui.analysis.collectives.matching import SLACK_NS
+from rl_insight_tui.analysis.collectives.host_ranges import HELD_UP_NS, IS_GLOO, IS_ROOTED, WAKING_NS
+from rl_insight_tui.analysis.collectives.matching import CALLS_TO_FIT_A_CLOCK, SLACK_NS
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.formats.model import Identity
 from rl_insight_tui.store.run import Run
 
 _FITTING_SHARE = 0.9  # of a thread's calls; a peer's capture may have missed the first or last
 _THREADS_OF_A_GROUP = 2  # ProcessGroupGloo's default
-_ROOT_SLACK_NS = 20_000_000  # in a call with a root, a rank may leave before the others arrive
-_CLOSING_FACTOR, _CLOSING_NS = 2, 20_000_000  # a busy host's ranks leave one call no further apart
+_CLOSING_FACTOR = 2  # a group closes a call no more slowly than its parts do, but for jitter
 _Ranks = tuple[int, ...]
+_Fits = defaultdict[int, dict[_Ranks, float]]  # by thread and group, how long its calls take to close
 
 
 class _Reading(NamedTuple):
@@ -36,8 +36,8 @@ def with_thread_groups(run: Run, events: pl.DataFrame) -> pl.DataFrame:
     if len(groups) < 2:
         return _in_the_only_group(events, on_host, *groups) if groups else events
     known = pl.DataFrame(
-        [(number, each.rank, each.pid) for number, each in on_host.items() if each.rank is not None],
-        {"capture": pl.Int32, "rank": pl.Int64, "pid": pl.Int64},
+        [(n, each.rank, each.pid, each.host or "") for n, each in on_host.items() if each.rank is not None],
+        {"capture": pl.Int32, "rank": pl.Int64, "pid": pl.Int64, "host": pl.String},
         orient="row",
     )
     tid = pl.col("track").str.extract(r"(\d{1,18})").cast(pl.Int64)
@@ -53,12 +53,9 @@ def with_thread_groups(run: Run, events: pl.DataFrame) -> pl.DataFrame:
         )
         .sort("end_ns")
     )
-    by_rank = {rank: rows for (rank,), rows in calls.partition_by("rank", as_dict=True).items()}
-    fits: defaultdict[int, dict[_Ranks, float]] = defaultdict(dict)
-    for ranks in sorted(groups):
-        if all(rank in by_rank for rank in ranks):
-            for thread, closing_ns in _fitting_threads([by_rank[rank] for rank in ranks]):
-                fits[thread][ranks] = closing_ns
+    fits = _fits(calls, groups, SLACK_NS)
+    if calls["host"].n_unique() > 1:  # their clocks may be off, which only these calls can show
+        fits = max(fits, _fits(_levelled(calls), groups, WAKING_NS), key=_ranks_met)
     chosen = {}
     threads = calls.group_by("lane", "pid", "thread").agg(pl.max("capture"), pl.col("kind").unique())
     for own in threads.sort("thread").partition_by("lane", "pid"):
@@ -73,6 +70,37 @@ def with_thread_groups(run: Run, events: pl.DataFrame) -> pl.DataFrame:
     return _named(events.join(calls.select("row", found=found), on="row", how="left", maintain_order="left"))
 
 
+def _fits(calls: pl.DataFrame, groups: set[_Ranks], slack_ns: int) -> _Fits:
+    by_rank = {rank: rows for (rank,), rows in calls.partition_by("rank", as_dict=True).items()}
+    fits: _Fits = defaultdict(dict)
+    for ranks in sorted(groups):
+        if all(rank in by_rank for rank in ranks):
+            for thread, closing_ns in _fitting_threads([by_rank[rank] for rank in ranks], slack_ns):
+                fits[thread][ranks] = closing_ns
+    return fits
+
+
+def _ranks_met(fits: _Fits) -> int:
+    return sum(max(map(len, own)) for own in fits.values())
+
+
+def _levelled(calls: pl.DataFrame) -> pl.DataFrame:
+    """On the first host's clock, by the kind of call whose nth ends keep the steadiest distance from it."""
+    own, ahead_ns = ("rank", "kind"), pl.col("end_ns") - pl.col("end_ns_right")
+    counted = calls.with_columns(nth=pl.int_range(pl.len()).over(own), count=pl.len().over(own))
+    first = counted.filter(pl.col("rank") == pl.col("rank").min()).select("kind", "nth", "count", "end_ns")
+    leads = (
+        counted.filter(pl.col("count") >= CALLS_TO_FIT_A_CLOCK)
+        .join(first, on=["kind", "nth", "count"])
+        .group_by("host", "kind")
+        .agg(lead_ns=ahead_ns.median().cast(pl.Int64), scatter_ns=(ahead_ns - ahead_ns.median()).abs().mean())
+        .sort("scatter_ns", "kind")
+        .unique("host", keep="first")
+    )
+    lead_ns = pl.col("host").replace_strict(leads["host"], leads["lead_ns"], default=0, return_dtype=pl.Int64)
+    return calls.with_columns(pl.col("start_ns", "end_ns") - lead_ns).sort("end_ns")
+
+
 def _in_the_only_group(events: pl.DataFrame, on_host: dict[int, Identity], ranks: _Ranks) -> pl.DataFrame:
     """Timing still has to confirm the order, unless there are calls that ranks need not leave together."""
     listing = [number for number, each in on_host.items() if each.groups and each.rank in ranks]
@@ -85,7 +113,7 @@ def _in_the_only_group(events: pl.DataFrame, on_host: dict[int, Identity], ranks
 
 def _closest(fits: dict[_Ranks, float]) -> dict[_Ranks, float]:
     """Ranks that wait at the same time in different groups fit a group too, but leave far apart."""
-    limit_ns = _CLOSING_FACTOR * max(0, min(fits.values(), default=0)) + _CLOSING_NS
+    limit_ns = _CLOSING_FACTOR * max(0, min(fits.values(), default=0)) + HELD_UP_NS
     return {ranks: closing_ns for ranks, closing_ns in fits.items() if closing_ns <= limit_ns}
 
 
@@ -105,7 +133,7 @@ def _named(events: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _fitting_threads(members: list[pl.DataFrame]) -> Iterator[tuple[int, float]]:
+def _fitting_threads(members: list[pl.DataFrame], slack_ns: int) -> Iterator[tuple[int, float]]:
     """Each thread that fits this group, with the mean time from the last arrival to the last leaving."""
     ends_ns, kinds, is_rooted = (ints(members[0][name]) for name in ("end_ns", "kind", "is_rooted"))
     chosen = [_same_calls(rows, ends_ns, kinds, is_rooted) for rows in members]
@@ -116,8 +144,8 @@ def _fitting_threads(members: list[pl.DataFrame]) -> Iterator[tuple[int, float]]
     latest_ns = column["start_ns"].max(axis=0)
     # In a tree, each member only has to come before all the earlier ones have left.
     starts_ns, left_ns = np.sort(column["start_ns"], axis=0), np.sort(column["end_ns"], axis=0)
-    is_chain = (starts_ns[1:] <= left_ns[:-1] + _ROOT_SLACK_NS).all(axis=0)
-    met = np.where(is_rooted, is_chain, latest_ns <= left_ns[0] + SLACK_NS)
+    is_chain = (starts_ns[1:] <= left_ns[:-1] + HELD_UP_NS).all(axis=0)
+    met = np.where(is_rooted, is_chain, latest_ns <= left_ns[0] + slack_ns)
     met &= (column["kind"] == kinds).all(axis=0)
     closing_ns = column["end_ns"].max(axis=0) - latest_ns
     for rows, threads in zip(members, column["thread"], strict=True):

@@ -147,6 +147,10 @@ class Evidence:
             slow = {part.lane for part in late}
             for part in group.parts:
                 early_ns = 0 if part in chosen else self.earlier_ns(part, last)
+                if (
+                    not early_ns and part.waited_for not in slow
+                ):  # as all are when a collective ends the phase
+                    continue
                 end_ns = part.finish_ns + early_ns
                 after = Intervals.between(end_ns - min(early_ns, at_most_ns or early_ns), end_ns)
                 after = without(after, part.lane.timeline.compute)

@@ -9,6 +9,8 @@ from rl_insight_tui.analysis.replay import thresholds
 from rl_insight_tui.analysis.replay.change import NO_CHANGE, Change
 from rl_insight_tui.analysis.replay.changed import times_with
 from rl_insight_tui.analysis.replay.graph import Graph, Times, can_replay as can_replay, graph_of
+from rl_insight_tui.analysis.replay.pace import pace_of
+from rl_insight_tui.assemble.coverage import incomplete_steps
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.store.run import NONE, Run
@@ -67,7 +69,15 @@ def replay(run: Run, change: Change = NO_CHANGE) -> Replay:
             "predicted_ns": predicted_ns,
         }
     )
+    steps = steps.filter(~pl.Series(np.isin(graph.steps, _incomplete(graph))))
     return Replay(steps, change.is_bound or (change.free_comm and _may_hold_waits(graph)))
+
+
+def _incomplete(graph: Graph) -> list[int]:
+    """The steps that the mean step leaves out, unless they are all that there is."""
+    pools = {lane.pool for lane in pace_of(graph.run).lanes}
+    steps = {step for pool, step in incomplete_steps(graph.run) if pool in pools}
+    return [] if steps.issuperset(graph.steps.tolist()) else list(steps)
 
 
 def times_of(graph: Graph, change: Change) -> Times:

@@ -3,6 +3,8 @@
 import pytest
 
 from rl_insight_tui.analysis.collectives.clocks import estimate_clocks
+from rl_insight_tui.analysis.collectives.waits import match_collectives
+from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.replay.result import replay
 from rl_insight_tui.findings.rules import find
 from tests import traces as t
@@ -99,6 +101,64 @@ def test_the_only_group_shows_a_clock_with_few_calls_a_step(tmp_path):
     record(tmp_path, late_waits, 3, {1: 1.5}, ahead_us={2: 25_000})
     off = [(each.lanes, each.offset_ns) for each in estimate_clocks(t.load(tmp_path)) if each.is_off]
     assert off == [(("r2",), pytest.approx(25_000_000, rel=0.01))]
+
+
+def test_sub_groups_are_found_on_hosts_whose_clocks_differ(tmp_path):
+    ahead_us = dict.fromkeys((3, 4, 5), 15_000)
+    record(tmp_path / "faulty", two_pipelines, 6, {4: 1.5}, PIPELINES_AND_COPIES, ahead_us=ahead_us)
+    healthy_ns = record(tmp_path / "healthy", two_pipelines, 6, groups=PIPELINES_AND_COPIES)
+    run = t.load(tmp_path / "faulty")
+    assert [each.offset_ns for each in estimate_clocks(run)] == [0, pytest.approx(15_000_000, rel=0.01)]
+    (finding,) = (each for each in find(run) if each.kind == "straggler")
+    assert (finding.ranks, finding.estimated_step_ns) == ((4,), pytest.approx(healthy_ns, rel=0.01))
+
+
+def test_a_send_whose_range_opens_after_its_receive_has_ended_is_matched(tmp_path):
+    for rank, (name, call, start, end) in enumerate(
+        [("send", "send", 6000, 6050), ("recv", "recv_", 10, 900)]
+    ):
+        posting = t.operator(
+            0, start + 5, f"c10d::{call}", **{"Concrete Inputs": ["", "", str(1 - rank), "0"]}
+        )
+        events = [posting, t.annotation(f"gloo:{name}", start, end)]
+        t.write_trace(tmp_path / f"{rank}.json", events, rank=rank, world=2, host="node")
+    assert match_collectives(t.load(tmp_path))["direction"].to_list() == ["send", "recv"]
+
+
+@pytest.mark.parametrize(
+    ("works_ms", "found"),
+    [
+        ([(90, 125, 95, 90), (95, 90, 115, 100), (80, 85, 90, 145)], ("imbalance", ())),
+        ([(100, 100, 100, 100), (100, 100, 100, 100), (85, 85, 85, 145)], ("long_tail", (3,))),
+    ],
+)
+def test_uneven_batches_with_one_collective_a_step_name_nobody(tmp_path, works_ms, found):
+    for rank in range(4):
+        for step, works in enumerate(works_ms, 1):
+            start = step * 200_000
+            arrival, end = start + 1000 * works[rank], start + 1000 * max(works) + 300
+            events = [
+                t.annotation("actor_update", start, end),
+                t.kernel(start, arrival),
+                t.nccl(arrival, end),
+            ]
+            t.write_trace(
+                tmp_path / t.verl_name(rank, step, world=4), events, rank=rank, world=4, host="node"
+            )
+    first = find(t.load(tmp_path))[0]
+    assert (first.kind, first.ranks) == found
+    assert first.saves_ns >= sum(1e6 * (max(works) - 100) for works in works_ms) / 3 * 0.99
+
+
+def test_a_step_that_the_mean_leaves_out_does_not_thin_a_saving(tmp_path):
+    for step in range(1, 5):
+        start = step * 200_000
+        events = [t.annotation("rollout_generate", start, start + 60_000), t.kernel(start, start + 60_000)]
+        update = start + 60_000, start + 160_000
+        events += [t.annotation("actor_update", *update), t.kernel(*update)] * (step < 4)
+        t.write_trace(tmp_path / t.verl_name(0, step, world=1), events, world=1)
+    result = replay(t.load(tmp_path), Change(scale=(("actor_update", 0.5),)))
+    assert (result.steps["step"].to_list(), result.saves_ns) == ([1, 2, 3], 50_000_000)
 
 
 def test_a_tree_that_ranks_leave_one_by_one_is_no_skew(tmp_path):
