@@ -94,7 +94,7 @@ def test_a_forgotten_output_name_destroys_no_trace(cli, profile):
     [
         ("table.csv", "name,rank_id,start_time_ms,end_time_ms\nfwd,0,1,2\n"),
         ("table.json", '[{"name":"fwd","rank_id":0,"start_time_ms":1,"end_time_ms":2}]\n'),
-        ("cut.json.gz", gzip.compress(b'{"traceEvents": [')[:12]),
+        ("cut.json.gz", gzip.compress(b'{"traceEvents": [', mtime=0)[:12]),
         ("params.json", '{"lr": 0.1}'),
     ],
 )

@@ -334,12 +334,12 @@ def test_compute_and_copy_agree_with_the_expected_totals(corpus):
                 assert accounted_ns + outside_ns == pytest.approx(totals[f"{cause}_ns"], abs=1000), path
 
 
-def test_a_rank_that_closed_its_stage_early_waits_for_the_last(tmp_path):
+def test_the_time_after_a_rank_closed_its_capture_is_never_judged(tmp_path):
     for rank, finish in enumerate((10, 70)):
         for stage, start, end in (("actor_compute_log_prob", 0, finish), ("actor_update", 80, 100)):
             path = tmp_path / stage / f"prof_rank-{rank}_{rank}_{start}.json"
             write_trace(path, [ms(t.kernel, start, end)], rank=rank, world=2, host="a")
-    assert times_ms(load(tmp_path)) == {"compute": 60, "wait_rank": 30, "profiler": 10}
+    assert times_ms(load(tmp_path)) == {"compute": 60, "not_captured": 30, "profiler": 10}
 
 
 def test_the_pauses_between_slow_iterations_are_not_the_drivers(tmp_path):

@@ -102,8 +102,6 @@ def _recorded(run: Run, lane: Lane) -> Recorded:
         return Recorded(times)
     own = kept_causes(run, lane)
     divide(idle, _of_a_device(run, lane, own), causes.UNEXPLAINED)
-    if waits := rank_waits.waits_after_captures(run).get(lane.label):
-        times[causes.WAIT_RANK] = Intervals.union([times[causes.WAIT_RANK], waits - times[causes.PROFILER]])
     if held := _held_by_a_profiler(run).get(lane.pool):
         held = held.shifted(offsets_ns(run).get(lane.label, 0)) & times[causes.WAIT_RANK]
         times[causes.WAIT_RANK] -= held

@@ -13,7 +13,6 @@ from rl_insight_tui.analysis.ranks.evidence import evidence_of
 from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, ints
 from rl_insight_tui.base.memo import once_each
-from rl_insight_tui.frameworks.phases import STAGES
 from rl_insight_tui.store.collectives import read_collectives
 from rl_insight_tui.store.run import NONE, Run
 
@@ -137,27 +136,11 @@ def barriers(run: Run) -> pl.DataFrame:
         pl.concat([last("pool", "step", "phase"), other])
         .filter(pl.col("until_ns") > pl.col("finish_ns"), pl.col("peer") != pl.col("lane"))
         .select(
-            *("lane", "pool", "step", "phase", "peer", "peer_phase"),
+            *("lane", "pool", "step", "peer", "peer_phase"),
             start_ns="last_work_ns",
             end_ns=pl.min_horizontal("until_ns", "next_ns") + pl.col("offset_ns"),
         )
     )
-
-
-@once_each
-def waits_after_captures(run: Run) -> dict[str, Intervals]:
-    """By lane: with one file for each stage, a rank that is done closes its capture before it waits."""
-    rows = barriers(run).filter(pl.col("phase") == pl.col("peer_phase"), pl.col("phase").is_in(list(STAGES)))
-    found = {}
-    for label, bounds_ns in rows_by_lane(rows, "start_ns", "end_ns").items():
-        lane = run.lane(label)
-        # After a cut, a loss or an engine's window of tokens, the device may have worked on.
-        workers = [c for c in lane.captures if c.facts.stage and c.facts.replica is None]
-        if workers and not lane.partial and not len(lane.timeline.unknown):
-            waits = Intervals.of(*bounds_ns) - lane.timeline.captured
-            closes_ns = ints([capture.end_ns for capture in workers]) - run.origin_ns
-            found[label] = waits.where(np.isin(waits.starts, closes_ns))
-    return found
 
 
 @once_each
