@@ -38,7 +38,9 @@ def write_diff_page(before: Side, after: Side, gate: Gate | None, file: BinaryIO
         *map(markup.paragraph, [*rest, *([_OUTCOMES[gate.outcome]] if gate else [])]),
         *([] if is_by_call(before, after) else _pictures(sides)),
         markup.side_by_side(_tables(before, after)),
-        *(markup.section(f"{letter}: {side.whole.name}", *_about(side)) for letter, side in sides.items()),
+        markup.side_by_side(
+            markup.section(f"{letter}: {side.whole.name}", *_about(side)) for letter, side in sides.items()
+        ),
     ]
     policy = "default-src 'none'; style-src 'unsafe-inline'"
     page = f"""<!doctype html>

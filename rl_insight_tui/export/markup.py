@@ -1,18 +1,22 @@
 """The parts of an HTML report. Every text goes through `escape`, since names come from the input."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from html import escape
 from importlib.resources import files
 
 import polars as pl
+from rich.style import Style
+from rich.text import Text
 
 from rl_insight_tui.analysis.account.totals import by_cause
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.render.account import cause_text
+from rl_insight_tui.render.palette import short_name
 from rl_insight_tui.render.tables.table import Table
 
 GREY = "#8a8a8a"
 _WIDTH, _HEIGHT, _LEFT, _BELOW = 640, 200, 64, 20
+_BARS_NAMED = 8  # with more, only the first and the last step are
 _MAX_BARS = 300  # more steps are shown by the longest of each group, so that no spike is lost
 _TIMES_THE_USUAL = 3  # a longer step is cut off and marked, or it would flatten the rest
 
@@ -31,22 +35,26 @@ def section(title: str, *content: str) -> str:
     return f"<section><h2>{escape(title)}</h2>{''.join(content)}</section>"
 
 
-def side_by_side(sections: Iterable[str]) -> str:
-    return f'<div class="panes">{"".join(sections)}</div>'
+def side_by_side(sections: Iterable[str], style: str = "panes") -> str:
+    return f'<div class="{style}">{"".join(sections)}</div>'
+
+
+def _ink(text: Text) -> str:
+    """The colour that the terminal gives the whole text, if any."""
+    colour = text.style.color if isinstance(text.style, Style) else None
+    return colour.get_truecolor().hex if colour else ""
 
 
 def table(shown: Table, max_rows: int = 15) -> str:
-    def cell(tag: str, text: str, is_text: bool) -> str:
-        return (
-            f'<{tag} class="text" title="{escape(text)}">{escape(text)}</{tag}>'
-            if is_text
-            else f"<{tag}>{escape(text)}</{tag}>"
-        )
+    def cell(tag: str, text: Text, is_text: bool) -> str:
+        plain, ink = escape(text.plain.rstrip()), _ink(text)
+        marks = f' class="text" title="{plain}"' * is_text + f' style="color:{ink}"' * bool(ink)
+        return f"<{tag}{marks}>{plain}</{tag}>"
 
     columns = [column for column in shown.columns if column.title]
-    rows = [[cell("th", column.title, column.is_text) for column in columns]]
+    rows = [[cell("th", Text(column.title), column.is_text) for column in columns]]
     for row in shown.frame.head(max_rows).iter_rows(named=True):
-        rows.append([cell("td", column.cell(row).plain.rstrip(), column.is_text) for column in columns])
+        rows.append([cell("td", column.cell(row), column.is_text) for column in columns])
     more = paragraph(f"and {len(shown) - max_rows:,} more") if len(shown) > max_rows else ""
     return f"<table>{''.join('<tr>' + ''.join(cells) for cells in rows)}</table>{more}"
 
@@ -56,7 +64,8 @@ def stacked_bar(label: str, parts: Sequence[Part], full_ns: float) -> str:
 
     def part(name: str, time_ns: float, colour: str) -> str:
         width, share = 100 * time_ns / max(full_ns, 1), percent(time_ns, whole_ns)
-        text = escape(f"{name} {share}") if width >= 0.7 * (len(name) + 5) else ""
+        labels = (f"{name} {share}", f"{short_name(name)} {share}", share)
+        text = escape(next((each for each in labels if width >= 0.7 * (len(each) + 1)), ""))
         title = escape(f"{name}: {duration(time_ns)} ({share})")
         return (
             f'<span style="width:{width:.3f}%;background:{colour}" title="{title}">{text or "&nbsp;"}</span>'
@@ -68,13 +77,8 @@ def stacked_bar(label: str, parts: Sequence[Part], full_ns: float) -> str:
 
 def cause_parts(account: pl.DataFrame) -> list[Part]:
     """One pool's ACCOUNT rows, in the colours that the terminal gives them."""
-
-    def colour(cause: str) -> str:
-        ink = getattr(cause_text(cause).style, "color", None)
-        return str(ink.get_truecolor().hex) if ink else GREY
-
     return [
-        (cause, time_ns, colour(cause))
+        (cause, time_ns, _ink(cause_text(cause)) or GREY)
         for cause, time_ns in by_cause(account).select("cause", "time_ns").rows()
     ]
 
@@ -84,9 +88,21 @@ def key(inks: Mapping[str, str]) -> str:
     return f'<p class="key dim">{"".join(entries)}</p>'
 
 
-def _chart(marks: str, steps: Sequence[int], top: str, bottom: str, width: int, height: int) -> str:
+def _chart(
+    marks: str, steps: Sequence[int], top: str, bottom: str, width: int, height: int, has_bars: bool = False
+) -> str:
     labels = [(_LEFT - 6, 12, "end", top), (_LEFT - 6, height, "end", bottom)]
-    labels += [(_LEFT, height + 16, "start", f"step {steps[0]}"), (width, height + 16, "end", str(steps[-1]))]
+    if has_bars and len(steps) <= _BARS_NAMED:
+        wide = (width - _LEFT) / len(steps)
+        labels += [
+            (round(_LEFT + (at + 0.45) * wide), height + 16, "middle", f"step {step}")
+            for at, step in enumerate(steps)
+        ]
+    else:
+        labels += [
+            (_LEFT, height + 16, "start", f"step {steps[0]}"),
+            (width, height + 16, "end", str(steps[-1])),
+        ]
     texts = "".join(
         f'<text x="{x}" y="{y}" text-anchor="{at}">{escape(text)}</text>' for x, y, at, text in labels
     )
@@ -123,10 +139,12 @@ def step_chart(by_step: pl.DataFrame, inks: Mapping[str, str], top_ns: int) -> s
     note = (
         paragraph("▲ cut off: " + ", ".join(f"step {s} took {duration(ns)}" for s, ns in cut)) if cut else ""
     )
-    return _chart("".join(marks), by_step["step"].to_list(), duration(top_ns), "0", _WIDTH, _HEIGHT) + note
+    return (
+        _chart("".join(marks), by_step["step"].to_list(), duration(top_ns), "0", _WIDTH, _HEIGHT, True) + note
+    )
 
 
-def line_chart(steps: Sequence[int], values: Sequence[float | None]) -> str:
+def line_chart(steps: Sequence[int], values: Sequence[float | None], text: Callable[[float], str]) -> str:
     points = pl.DataFrame({"step": steps, "value": values}, {"step": pl.Int64, "value": pl.Float64})
     points = points.filter(pl.col("value").is_finite())
     if len(points) < 2:
@@ -139,4 +157,4 @@ def line_chart(steps: Sequence[int], values: Sequence[float | None]) -> str:
     columns = points.group_by(x=x.round()).agg(low=y.max(), high=y.min()).sort("x")
     path = " ".join(f"{at:.0f},{one:.1f} {at:.0f},{other:.1f}" for at, one, other in columns.rows())
     line = f'<polyline points="{path}" fill="none" stroke="#5fafff" stroke-width="1.5"/>'
-    return _chart(line, steps, f"{high:,.4g}", f"{low:,.4g}", width, height)
+    return _chart(line, steps, text(high), text(low), width, height)

@@ -95,7 +95,7 @@ function drawMarks(marks, y, colour) {
   pen.fillStyle = colour;
   for (const [time, label] of marks) {
     const x = Math.round(xOf(time));
-    if (x < free) continue;
+    if (x < free || x + 4 + pen.measureText(label).width > width) continue;
     pen.fillRect(x, y - 11, 1, 15);
     pen.fillText(label, x + 4, y);
     free = x + pen.measureText(label).width + 12;

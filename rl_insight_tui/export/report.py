@@ -1,30 +1,49 @@
 """What a run's HTML page says around its timeline: the verdict, the account, charts and the main tables."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import polars as pl
+from rich.text import Text
 
 from rl_insight_tui.analysis import summary
 from rl_insight_tui.analysis.account.totals import account
 from rl_insight_tui.analysis.account.verdict import verdict
 from rl_insight_tui.analysis.kernels.views import VIEWS
-from rl_insight_tui.analysis.timers.tree import measures, timer_tree
-from rl_insight_tui.assemble.logs import logs_of
+from rl_insight_tui.analysis.timers.series import usual_plots
+from rl_insight_tui.analysis.timers.tree import timer_tree
+from rl_insight_tui.assemble.logs import Log, is_reconstructed, logs_of
 from rl_insight_tui.export import markup
 from rl_insight_tui.export.picture import phase_inks
-from rl_insight_tui.render.account import account_table
+from rl_insight_tui.render.account import account_table, cause_text
+from rl_insight_tui.render.charts.phase_bar import phase_parts
+from rl_insight_tui.render.charts.plots import unit_text, value_text
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.tables import common, timers
+from rl_insight_tui.render.tables.table import Column
 from rl_insight_tui.render.tables.views import view_table
 from rl_insight_tui.store.run import Run
 
 _LOGS_SHOWN, _TIMERS_SHOWN, _LANES_SHOWN, _PHASES_IN_KEY = 4, 30, 32, 12
+_LEAST_SEEN = 0.005  # of the step chart's height, which is one pixel
 
 
 def opening(whole: Run) -> str:
     """Judged on the whole run, as the findings are."""
     pools = account(whole).partition_by("pool")
     full_ns = max((int(rows["time_ns"].sum()) for rows in pools), default=0)
+    inks: dict[str | None, str] = dict(zip(whole.phases, phase_inks(whole), strict=False))
+
+    def parts(rows: pl.DataFrame) -> list[markup.Part]:
+        if is_reconstructed(whole):
+            return [
+                (name, time_ns, inks.get(phase, markup.GREY)) for phase, name, time_ns in phase_parts(rows)
+            ]
+        return markup.cause_parts(rows)
+
     bars = (
-        markup.stacked_bar(rows["pool"][0][:16] if len(pools) > 1 else "", markup.cause_parts(rows), full_ns)
+        markup.stacked_bar(rows["pool"][0][:16] if len(pools) > 1 else "", parts(rows), full_ns)
         for rows in pools
     )
     return markup.paragraph(verdict(whole).message, "verdict") + "".join(bars)
@@ -37,20 +56,31 @@ def details(whole: Run, shown: Run) -> str:
 def _charts(run: Run) -> Iterator[str]:
     if len(steps := summary.by_step(run.step_spans)) > 1:
         inks = dict(zip(run.phases, phase_inks(run), strict=False))
-        key = markup.key(dict(list(inks.items())[:_PHASES_IN_KEY]))
+        longest = summary.by_phase(run.spans).drop_nulls("phase").sort("share", descending=True)
+        seen = longest.filter(pl.col("max_ns") >= _LEAST_SEEN * markup.chart_top_ns(steps))["phase"]
+        key = markup.key({name: inks[name] for name in seen[:_PHASES_IN_KEY]})
         yield markup.section(
             "Step time by phase", markup.step_chart(steps, inks, markup.chart_top_ns(steps)), key
         )
-    for log in logs_of(run)[:1]:
-        for each in measures(log):
-            if chart := markup.line_chart([log.timers.steps[row] for row in log.kept], each["values"]):
-                yield markup.section(", ".join(filter(None, (each["name"], each["unit"]))), chart)
+    if small := [chart for log in logs_of(run)[:1] for chart in _small_charts(log)]:
+        yield markup.side_by_side(small, "small")
+
+
+def _small_charts(log: Log) -> Iterator[str]:
+    steps = [log.timers.steps[row] for row in log.kept]
+    for plot in usual_plots(log):
+        if chart := markup.line_chart(steps, plot.values[list(log.kept)].tolist(), partial(value_text, plot)):
+            yield markup.section(", ".join(filter(None, (plot.title, unit_text(plot)))), chart)
 
 
 def _tables(whole: Run, run: Run) -> Iterator[str]:
     colours = PhaseColours.of(run.phases)
     causes = account(whole).sort("time_ns", descending=True, maintain_order=True)
-    yield markup.section("Where the mean step goes", markup.table(account_table(causes, colours)))
+    table = account_table(causes, colours, is_reconstructed(whole))
+    # The terminal's glyphs stand for nothing here, where the bar is told apart by colour.
+    named = Column("cause", lambda row: Text(row["cause"], cause_text(row["cause"]).style), is_text=True)
+    table = replace(table, columns=[named if each.title == "cause" else each for each in table.columns])
+    yield markup.section("Where the mean step goes", markup.table(table))
     yield markup.section("Phases", markup.table(common.phases_table(summary.by_phase(run.spans), colours)))
     for log in [log for log in logs_of(run) if log.shown_rows][:_LOGS_SHOWN]:
         tree = timers.tree_table(timer_tree(run, log), colours, False)

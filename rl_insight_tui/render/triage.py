@@ -20,6 +20,7 @@ from rl_insight_tui.findings.triage import Triage
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.account import account_bars, causes_table
 from rl_insight_tui.render.charts.gpus import gpu_lines
+from rl_insight_tui.render.charts.phase_bar import phase_bars
 from rl_insight_tui.render.charts.steps import step_chart
 from rl_insight_tui.render.clipping import clip
 from rl_insight_tui.render.costs import cost_in_words
@@ -138,7 +139,7 @@ class Report:
         colours = PhaseColours.of(self.run.phases)
         yield from step_chart(logs[0], colours, self.width, _CHART_LINES)
         yield from gpu_lines(logs[0], colours, self.width)
-        yield from account_bars(self.triage.account, self.width)
+        yield from phase_bars(self.triage.account, colours, self.width)
 
     def _swimlanes(self) -> Iterator[Text]:
         run, painter, lanes = self.run, LanePainter(self.run), self._lanes()

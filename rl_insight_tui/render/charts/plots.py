@@ -15,6 +15,17 @@ _FAR_RANGES = 3  # of the middle 80% of the values; one that lies further out wo
 _LEAST_RANGE = 0.25  # of the largest value, so that a steady series looks steady
 
 
+def value_text(plot: Plot, value: float) -> str:
+    if np.isnan(value):
+        return "-"
+    return duration(value) if plot.unit == "ns" else percent(value) if plot.unit == "%" else amount(value)
+
+
+def unit_text(plot: Plot) -> str:
+    """Nothing where each value carries its own."""
+    return "" if plot.unit in ("ns", "%") else plot.unit
+
+
 class SmallChart:
     def __init__(self, plot: Plot, rows: Ints) -> None:
         self.plot, self._values = plot, plot.values[rows]
@@ -28,15 +39,7 @@ class SmallChart:
         self._running = running(np.array([np.where(is_usual, self._values, 0), is_usual, is_above, is_below]))
 
     def text(self, value: float) -> str:
-        if np.isnan(value):
-            return "-"
-        return (
-            duration(value)
-            if self.plot.unit == "ns"
-            else percent(value)
-            if self.plot.unit == "%"
-            else amount(value)
-        )
+        return value_text(self.plot, value)
 
     def value(self, position: int) -> str:
         return self.text(self._values[position])
@@ -47,7 +50,7 @@ class SmallChart:
         """With its name and its value at the cursor on the left."""
         name = Text(self.plot.title if title is None else title, ink)
         value = "" if columns.cursor is None else self.value(columns.cursor)
-        lefts = [(name, value), (Text(self._unit, palette.DIM), ""), *[(Text(), "")] * height]
+        lefts = [(name, value), (Text(unit_text(self.plot), palette.DIM), ""), *[(Text(), "")] * height]
         rows = self._rows(columns, height, ink)
         return [labelled(width, *left, *row) for left, row in zip(lefts, rows, strict=False)]
 
@@ -58,13 +61,9 @@ class SmallChart:
             " " * SCALE_CELLS,
             (self.plot.title, ink),
             (f"  {value} ", palette.STRONG),
-            (self._unit, palette.DIM),
+            (unit_text(self.plot), palette.DIM),
         )
         return [title, *(scaled(*row) for row in self._rows(columns, height - 1, ink))]
-
-    @property
-    def _unit(self) -> str:
-        return "" if self.plot.unit in ("ns", "%") else self.plot.unit
 
     def _rows(self, columns: Columns, height: int, ink: Style) -> list[tuple[str, Text]]:
         """For each line, its mark on the scale and its bars."""
