@@ -8,6 +8,7 @@ from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.findings.triage import Triage, triage
 from rl_insight_tui.store.run import Run
 
+_LEAST_SHARE = 0.01  # of the step; a smaller row matters less than another pool
 _once = once_each(triage)
 _one_at_a_time = threading.Lock()
 
@@ -19,4 +20,5 @@ def triage_of(run: Run) -> Triage:
 
 def verdicts_pool_first(rows: pl.DataFrame, result: Triage) -> pl.DataFrame:
     """Where only some of an account is on screen, it is the part that the verdict speaks of."""
-    return rows.sort(pl.col("pool").ne_missing(result.verdict.pool), maintain_order=True)
+    is_told = pl.col("pool").eq_missing(result.verdict.pool) & (pl.col("share") >= _LEAST_SHARE)
+    return rows.sort(~is_told, maintain_order=True)

@@ -16,11 +16,7 @@ from rl_insight_tui.render.tables.table import Row, Table
 
 def _build(request: Request, report: Report) -> Table:
     table = phases_table(summary.by_phase(spans_in(request.scope)), request.colours)
-    # Not of the step, as the shares in the verdict and the account beside it are.
-    columns = [
-        replace(each, title="of captured") if each.title == "share" else each for each in table.columns
-    ]
-    return replace(table, columns=columns, empty_note="Nothing was captured here.")
+    return replace(table, empty_note="Nothing was captured here.")
 
 
 def _open(session: Session, row: Row) -> None:

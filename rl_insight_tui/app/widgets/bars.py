@@ -71,9 +71,10 @@ class Header(Bar):
             # Waiting says the most, so even the run's name gives way to it.
             for word in ("copy", "compute", "comm"):
                 room = width - left.cell_len - right.cell_len
-                if word == "compute" and len("  ".join(shares)) >= room:
-                    left = captions.run_line(run, with_length=False)  # which the ruler tells too
-                    room = width - left.cell_len - right.cell_len
+                short = captions.run_line(run, with_length=False)  # which the ruler tells too
+                if word != "copy" and room <= len("  ".join(shares)) < room + left.cell_len - short.cell_len:
+                    left = short
+                    break
                 spare = max(0, len(run.name) - 9) * (word == "comm")
                 if len("  ".join(shares)) >= room + spare and len(shares) > 1:
                     shares = [share for share in shares if not share.startswith(word)]
