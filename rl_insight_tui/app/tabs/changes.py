@@ -54,7 +54,7 @@ def questions(before: Side, after: Side, find_event: Callable[[Session, Row], No
             applies=lambda run: view.applies(before.run) and view.applies(after.run) if view else has_phases,
             explain=_explain,
             terms=lambda row: () if view else (row["name"],),
-            leads_to="finds it in its run" if is_event else "shows the phase",
+            leads_to="finds it in its run" if is_event else "shows the phase" * has_phases,
             rows_first=True,
         )
 

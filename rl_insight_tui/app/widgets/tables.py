@@ -58,7 +58,10 @@ class Tables(LineWidget):
     def keep_valid(self) -> None:
         """Another run may not have the table that was chosen."""
         if self.tabs and self.tab not in self.tabs and not (self.tab is details.TAB and self.session.rows):
-            self._choose(self.tabs[0])
+            # Two captures with no common step have no phases to compare, and their kernels say the most.
+            first = self.tabs[0]
+            kernels = [tab for tab in self.tabs if tab.title == "Ops" and first.title == "Collectives"]
+            self._choose(kernels[0] if kernels else first)
 
     def _choose(self, tab: Tab) -> None:
         self.tab = tab
