@@ -84,8 +84,10 @@ def _pictures(sides: dict[str, Side]) -> Iterator[str]:
 
 
 def _tables(before: Side, after: Side) -> Iterator[str]:
+    # With neither, the one row would only compare the lengths of two windows.
+    has_phases = bool(before.run.phases and after.run.phases) or not is_by_call(before, after)
     for way in DIFFS:
-        if len(table := diff_table(way, before, after)):
+        if (has_phases or way != "phase") and len(table := diff_table(way, before, after)):
             yield markup.section(f"By {way}", markup.table(table, 10))
     if (tree := diff_timers(before, after)) is not None:
         yield markup.section("Timers", markup.table(timers.diff_table(tree, before.step_ns), 30))

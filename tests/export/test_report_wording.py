@@ -1,4 +1,4 @@
-"""What the HTML report says of a log."""
+"""What the HTML report says of a log, and of captures with no steps."""
 
 import json
 import re
@@ -15,3 +15,10 @@ def test_a_logs_report_divides_by_phase_and_marks_ceilings(cli, tmp_path):
     titles = [each["title"] for each in json.loads(re.search(r'/json">(.*?)</script>', text)[1])["findings"]]
     ceilings = [each["is_ceiling"] for each in cli.json("triage", log)["findings"]]
     assert ["at most" in title for title in titles] == ceilings and set(ceilings) == {True, False}
+
+
+def test_two_windows_are_not_compared_by_their_lengths(cli, corpus, tmp_path):
+    before, after = (corpus / f"public/nsys-sqlite/nsys-ai/mfu_2gpu_{n}.sqlite" for n in ("before", "after"))
+    assert cli("diff", before, after, "-o", tmp_path / "diff.html").status == 0
+    titles = re.findall("<h2>(.*?)</h2>", (tmp_path / "diff.html").read_text())
+    assert "By op" in titles and "By phase" not in titles
