@@ -156,3 +156,9 @@ def test_every_way_to_compare_has_a_table_and_finds_no_change_in_a_copy(cli):
         assert cli("diff", run, run, "--by", way).status == 0
         deltas = {row["delta_ns"] for row in cli.rows("diff", run, run, "--by", way)}
         assert deltas == {0} or (not deltas and way in ("gemm", "sync", "rollout"))
+
+
+def test_a_pools_wait_for_the_other_pools_phase_is_no_regression(cli, corpus):
+    pair = corpus / "captured/pairs/disaggregated"
+    rows = cli.rows("diff", pair / "faulty", pair / "fixed")
+    assert rows[0]["name"] == "rollout_generate" and max(row["delta_ns"] for row in rows) < 20e6

@@ -37,7 +37,7 @@ def diff_phases(before: Side, after: Side) -> pl.DataFrame:
     """A phase is compared with itself even if it moved to another pool."""
 
     def times(side: Side) -> pl.DataFrame:
-        paces = pl.col("step_ns") == pl.max("step_ns")
+        paces = pl.col("step_ns") >= thresholds.SAME_PACE_SHARE * pl.max("step_ns")
         is_phase = pl.col("phase").is_in(side.run.phases)
         # Among pools that keep one pace, what one leaves unaccounted may be another's phase.
         time_ns = pl.when(is_phase.first()).then(pl.max("time_ns")).otherwise(pl.min("time_ns"))

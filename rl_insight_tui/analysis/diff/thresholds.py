@@ -4,3 +4,4 @@ STEPS_FOR_QUARTILES = 8  # fewer steps have no middle half to speak of, so their
 SAME_CALLS_SHARE = 0.95  # of operator time with equal call counts, for two captures to hold the same work
 STEPS_SAMPLED = 16  # for the spread of a cause, which takes an account of each; enough for quartiles
 CALLS_TO_BE_NEW = 3  # with fewer, a call that one window lacks may only have missed it
+SAME_PACE_SHARE = 0.95  # of the longest step; pools that take turns never have exactly the same
