@@ -59,6 +59,9 @@ class SlowRanks:
     def is_always(self, slow: Slow) -> bool:
         return all(self._times_slow[part.lane, slow.is_stage] >= len(self.groups) for part in slow.parts)
 
+    def is_seldom(self, slow: Slow) -> bool:
+        return all(2 * self._times_slow[part.lane, slow.is_stage] < len(self.groups) for part in slow.parts)
+
     def is_habit(self, slow: Slow) -> bool:
         return len(self.groups) >= thresholds.HABIT_STEPS and self.is_always(slow)
 

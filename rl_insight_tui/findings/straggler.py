@@ -100,7 +100,7 @@ class _Phase(SlowRanks):
             if not (each.is_clear or (len(self.groups) > 1 and each in plain)):
                 continue
             if each.is_stage:
-                named += [each] * (each.lead_ns >= group.noise_ns or self.is_habit(each))
+                named += [each] * self._is_heavy(group, each)
             elif self.is_no_accident(group, each, [each for each in plain if not each.is_stage]):
                 named.append(each)
         named = [each for each in named if each.is_stage or not self._has_longer_sequences(each, suspects)]
@@ -111,6 +111,12 @@ class _Phase(SlowRanks):
             yield self._claim(
                 group, named.pop(), waits, partial(_explain_stage, self.evidence, each.is_stage)
             )
+
+    def _is_heavy(self, group: PhaseGroup, stage: Slow) -> bool:
+        """Its layers are the same in every step, so a small lead in few of them has another cause."""
+        if self.is_seldom(stage) and stage.own_ns < thresholds.SLOW_FACTOR * stage.usual_ns:
+            return False
+        return stage.lead_ns >= group.noise_ns or self.is_habit(stage)
 
     def _has_longer_sequences(self, slow: Slow, suspects: list[Slow]) -> bool:
         """Those slow every stage that they pass through, and a slow device only its own."""

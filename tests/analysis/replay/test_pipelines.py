@@ -136,3 +136,13 @@ def test_the_replayed_run_has_the_predicted_steps(tmp_path, factor):
     assert drawn.lanes[0].timeline.compute.total_ns == pytest.approx(
         factor * run.lanes[0].timeline.compute.total_ns, rel=0.01
     )
+
+
+class SlowInOneStep(Schedule):
+    def program(self, rank, step):
+        return Schedule.program(self if step == 2 else replace(self, slow={}), rank, step)
+
+
+@pytest.mark.parametrize(("factor", "found"), [(1.15, []), (1.5, [("straggler", (1,))])])
+def test_a_stage_that_is_slow_in_one_step_needs_a_larger_lead(tmp_path, factor, found):
+    assert blamed(SlowInOneStep(slow={1: factor}).run(tmp_path)) == found
