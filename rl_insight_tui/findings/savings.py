@@ -48,8 +48,10 @@ def saving_of(evidence: Evidence, claims: Sequence[Claim], steps: Sequence[int])
 
 def _waits_unseen(evidence: Evidence, claims: Sequence[Claim]) -> bool:
     """A pool that never pauses hands its work over at no visible moment, so the graph has no such meeting."""
+    if claims[0].kind != starved_pool.KIND:
+        return False
     is_unseen = pace_of(evidence.run).never_pausing or Meeting.HANDOVER not in graph_of(evidence.run).kind
-    return claims[0].kind == starved_pool.KIND and bool(is_unseen)
+    return bool(is_unseen)
 
 
 def _stated(evidence: Evidence, claims: Sequence[Claim], steps: Sequence[int]) -> Saving:

@@ -35,12 +35,15 @@ def idle_causes(run: Run, lane: Lane, idle: Intervals | None = None) -> IdleCaus
         columns[:2] += capture.offset_ns - run.origin_ns
         parts.append(columns)
     starts_ns, ends_ns, cause = np.concatenate(parts, axis=1)
+    # One capture's stretches are disjoint and in order. Where two captures overlap, the first cause wins.
+    between_ns = starts_ns[1:] - ends_ns[:-1]
+    is_in_order = bool((between_ns >= (cause[1:] == cause[:-1])).all())  # two of one cause must not touch
     found = []
-    for each in IdleCause:  # where two captures of the lane overlap, the first cause wins
+    for each in IdleCause:
         own = cause == each.value
-        stretches = Intervals.of(starts_ns[own], ends_ns[own])
+        stretches = (Intervals if is_in_order else Intervals.of)(starts_ns[own], ends_ns[own])
         found.append(left & stretches)
-        if len(found[-1]):
+        if len(found[-1]) and not is_in_order:
             left -= stretches
     profiler, late, queued, unrecorded, calls, edges, unlaunched, graphs = found
     launch, host = Intervals.union([late, queued]), Intervals.union([calls, graphs])
