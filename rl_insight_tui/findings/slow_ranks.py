@@ -51,7 +51,14 @@ class SlowRanks:
         for each in found:
             self._leads_ns[each.parts[0].lane] += 0 if each.is_stage else each.lead_ns
         alone = ([each for each in own if not each.is_stage] for own in self.suspects.values())
-        self._slowest = {own[0].parts[0].lane for own in alone if own and own[0].is_clear}
+        uneven = [own for own in alone if own and own[0].is_clear]
+        # Within one step, several slow ranks may be one host. Others in the next step are taking turns.
+        self._slowest = {
+            each.parts[0].lane
+            for own in (uneven if len(uneven) > 1 else ())
+            for each in own
+            if each.is_clear and each.lead_ns >= thresholds.TWIN_LEAD * own[0].lead_ns
+        } | {own[0].parts[0].lane for own in uneven}
         self._lanes = ints(evidence.calls.numbers([each.parts[0] for each in ranks]))
         self._deviations_ns = np.abs(ints([each.lead_ns for each in ranks]))
         self._scatters_ns: dict[frozenset[int], float] = {}

@@ -40,6 +40,15 @@ class Straggler(Fault):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Imbalance(Fault):
+    """In each micro-batch one rank has `factor` times the work, and the ranks take turns at that."""
+
+    kind: ClassVar[str] = "imbalance"
+    factor: float = 1.5
+    phase: str = UPDATE
+
+
+@dataclass(frozen=True, kw_only=True)
 class Stall(Fault):
     """One rank's host sits in `operator` in the middle of a phase, and its device drains."""
 

@@ -15,6 +15,7 @@ from .faults import (
     ClockSkew,
     ExposedComm,
     Fault,
+    Imbalance,
     LaunchBound,
     LongTail,
     SlowStep,
@@ -194,13 +195,16 @@ class Scenario:
             _require(not isinstance(fault, LongTail) and phase != ROLLOUT, f"{fault}: no rollout drains")
             _require(getattr(fault, "waiting", "train") == "train", f"{fault}: the engines never wait")
         if self.pipeline_stages > 1:
-            _require(not isinstance(fault, Stall | ExposedComm), f"{fault}: not simulated in a pipeline")
+            _require(
+                not isinstance(fault, Stall | ExposedComm | Imbalance),
+                f"{fault}: not simulated in a pipeline",
+            )
         _require(set(fault.steps or ()) <= set(self.step_numbers), f"{fault}: no such step")
         if isinstance(fault, LongTail | Straggler | Stall):
             _require(0 <= fault.rank < self.ranks, f"{fault}: no such rank")
         if isinstance(fault, LaunchBound):
             _require(all(0 <= r < self.ranks for r in fault.ranks or ()), f"{fault}: no such rank")
-        if isinstance(fault, Straggler | LaunchBound | ExposedComm):
+        if isinstance(fault, Straggler | Imbalance | LaunchBound | ExposedComm):
             _require(fault.phase in (None, *TRAINING_PHASES), f"{fault}: not a training phase")
         if isinstance(fault, Stall | SlowStep):
             _require(fault.phase in (None, ROLLOUT, *TRAINING_PHASES), f"{fault}: no such phase")

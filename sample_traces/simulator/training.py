@@ -5,7 +5,7 @@ from contextlib import nullcontext
 
 from . import kernels
 from .cluster import Cluster
-from .faults import CRITIC_UPDATE, UPDATE, ExposedComm, LaunchBound, Straggler
+from .faults import CRITIC_UPDATE, UPDATE, ExposedComm, Imbalance, LaunchBound, Straggler
 from .ledger import Ledger
 from .scenario import Scenario
 from .worker import LAUNCH_NS, Worker, annotate
@@ -32,6 +32,8 @@ class TrainingPhase:
         self._stragglers = ledger.due(Straggler, step, phase)
         self._launch_bound = ledger.due(LaunchBound, step, phase)
         self._exposed = ledger.due(ExposedComm, step, phase)
+        self._uneven = ledger.due(Imbalance, step, phase)
+        self._heavy_rank: int | None = None
         self._layers_done = 0
         self._layers_total = detail.micro_batches * detail.layers * (1 + self._trains)
         self._gather_ends_ns: list[int] = []
@@ -51,9 +53,11 @@ class TrainingPhase:
             annotate(cluster.trainers, self._inner_range("mini_batch0") if self._trains else None),
             annotate(cluster.trainers, "train_batch") if is_profiled_critic else nullcontext(),
         ):
-            for index in range(self._scenario.detail.micro_batches):
+            for index in range(count := self._scenario.detail.micro_batches):
+                self._heavy_rank = (self._step * count + index) % len(cluster.trainers)
                 with annotate(cluster.trainers, self._inner_range(f"micro_batch{index}")):
                     self._micro_batch()
+            self._heavy_rank = None
             if self._trains:
                 self._optimize()
         self._note_faults(start_ns)
@@ -106,6 +110,8 @@ class TrainingPhase:
             for straggler in self._stragglers:
                 if straggler.rank == rank:
                     work_ns *= straggler.factor
+            for uneven in self._uneven if rank == self._heavy_rank else ():
+                work_ns *= uneven.factor
             slow_host = next((f for f in self._launch_bound if f.ranks is None or rank in f.ranks), None)
             for kernel, share in layer:
                 if slow_host:
@@ -121,8 +127,8 @@ class TrainingPhase:
         for slow_host in self._launch_bound:
             ranks = slow_host.ranks or range(len(trainers))
             self._ledger.note(slow_host, [trainers[rank] for rank in ranks], *when)
-        for exposed in self._exposed:
-            self._ledger.note(exposed, trainers, *when)
+        for shared in (*self._exposed, *self._uneven):
+            self._ledger.note(shared, trainers, *when)
 
 
 def _launch_slowly(worker: Worker, kernel: kernels.Kernel, work_ns: float, fault: LaunchBound) -> None:

@@ -4,8 +4,20 @@ import gzip
 import json
 
 import pytest
-from simulator import Bubble, ClockSkew, Detail, LongTail, Scenario, Stall, Straggler, simulate
+from simulator import (
+    Bubble,
+    ClockSkew,
+    Detail,
+    Imbalance,
+    LongTail,
+    Scenario,
+    SlowStep,
+    Stall,
+    Straggler,
+    simulate,
+)
 
+from rl_insight_tui.analysis.account.breakdown import step_breakdown, step_time_ns
 from rl_insight_tui.findings.rules import find
 from tests import traces as t
 from tests.sweep.scenarios import CASES, scenario_of
@@ -163,3 +175,18 @@ def test_real_traces_with_no_known_fault_blame_nobody(corpus):
     for folder in folders:
         # The Ascend runs are two ranks of eight, and their vendor calls most of the communication waiting.
         assert not {each.kind for each in find(load(folder))} & {*BLAMING, "exposed_comm"}, folder
+
+
+@pytest.mark.parametrize(("ranks", "micro_batches", "factor"), [(4, 4, 1.5), (8, 3, 1.5), (16, 2, 2)])
+def test_a_heavy_batch_that_moves_between_ranks_blames_nobody(tmp_path, ranks, micro_batches, factor):
+    """The collectives are prefetched, as FSDP's are, so hardly any of them blocks on every rank."""
+
+    def simulated(fault):
+        scenario = Scenario(ranks=ranks, detail=Detail(micro_batches=micro_batches), faults=(fault,))
+        simulate(scenario, tmp_path / fault.kind)
+        return load(tmp_path / fault.kind)
+
+    [found] = find(simulated(Imbalance(factor=factor)))
+    assert (found.kind, found.ranks, found.phase) == ("imbalance", (), "actor_update")
+    even = simulated(SlowStep(factor=1 + (factor - 1) / ranks, phase="actor_update"))
+    assert found.estimated_step_ns == pytest.approx(step_time_ns(step_breakdown(even)), rel=0.02)

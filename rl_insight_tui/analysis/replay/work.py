@@ -1,4 +1,4 @@
-"""The work of a pool in one phase of one step, in rounds: a lane's own time between two blocking calls."""
+"""The work of a pool in one phase of one step, in rounds: a lane's own time between two calls."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -129,9 +129,12 @@ class Works:
                 number = int(graph.steps[step[first]])
                 phase = run.phase_name(int(pieces.phase[first]))
                 self.places[Place(pools[pool[first]], None if number == NONE else number, phase)] = rows
-        # A call that overlaps work on any rank falls at another place in each rank's work.
+        # On a host, a call that overlaps work on any rank falls at another place in each rank's work.
         blocks = (graph.kind <= Meeting.MESSAGE) & graph.members["is_blocked"].to_numpy()
         blocks &= np.bincount(graph.meeting[~blocks], minlength=graph.meetings)[graph.meeting] == 0
+        # On a device it does not: a prefetch is queued behind the same kernel on every rank.
+        on_device = np.array([not lane.host_only for lane in run.lanes])[pieces.lane[graph.arrival]]
+        blocks |= on_device & (graph.kind < Meeting.MESSAGE)
         self._opens = np.bincount(graph.arrival[blocks], minlength=len(keys))
         pipelines = pipelines_of(run)
         self._stages, self._pipelines = (
