@@ -57,7 +57,8 @@ class SlowRanks:
             each.parts[0].lane
             for own in (uneven if len(uneven) > 1 else ())
             for each in own
-            if each.is_clear and each.lead_ns >= thresholds.TWIN_LEAD * own[0].lead_ns
+            if each.lead_ns >= thresholds.TWIN_LEAD * own[0].lead_ns
+            and self._times_slow[each.parts[0].lane, False] == 1
         } | {own[0].parts[0].lane for own in uneven}
         self._lanes = ints(evidence.calls.numbers([each.parts[0] for each in ranks]))
         self._deviations_ns = np.abs(ints([each.lead_ns for each in ranks]))

@@ -190,3 +190,9 @@ def test_a_heavy_batch_that_moves_between_ranks_blames_nobody(tmp_path, ranks, m
     assert (found.kind, found.ranks, found.phase) == ("imbalance", (), "actor_update")
     even = simulated(SlowStep(factor=1 + (factor - 1) / ranks, phase="actor_update"))
     assert found.estimated_step_ns == pytest.approx(step_time_ns(step_breakdown(even)), rel=0.02)
+
+
+def test_ranks_that_are_slow_together_now_and_then_are_still_named(tmp_path):
+    faults = tuple(Straggler(rank=rank, factor=1.6, steps=(2, 4)) for rank in (4, 5, 6))
+    simulate(Scenario(ranks=8, steps=4, faults=faults), tmp_path)
+    assert who(find(load(tmp_path)))[0] == ("straggler", (4, 5, 6), (2, 4), "actor_update")
