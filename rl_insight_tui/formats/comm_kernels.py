@@ -26,12 +26,13 @@ _LENGTH = re.compile(r"L?(\d{1,4})")
 
 @lru_cache(maxsize=4096)  # every rank runs the same kernels
 def is_comm_kernel(name: str) -> bool:
-    function = _function_name(name[:_MAX_NAME_CHARACTERS])
+    function = function_name(name)
     return not _COMPUTES.search(function) and bool(_LIBRARY.search(function) or _COLLECTIVE.search(function))
 
 
-def _function_name(name: str) -> str:
+def function_name(name: str) -> str:
     """With its namespaces, and without template arguments and parameters."""
+    name = name[:_MAX_NAME_CHARACTERS]
     if mangled := _MANGLED.match(name):  # ROCm leaves some so: each part follows its length
         parts, at = [], mangled.end()
         while length := _LENGTH.match(name, at):

@@ -5,16 +5,13 @@ from functools import lru_cache
 
 from rich.cells import cell_len
 
+from rl_insight_tui.formats.comm_kernels import function_name
 from rl_insight_tui.render.clipping import clip
 from rl_insight_tui.store.run import Lane
 
 _MAX_CHARACTERS = 2000
-_INNERMOST_TEMPLATE = re.compile(r"<([^<>]*)>")
-_ARGUMENTS = re.compile(r"\([^()]*\)")
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
 _PYTHON_FRAME = re.compile(r"(?:.*/)?([^/]+)\(\d+\): (.+)")
-_MANGLED = re.compile(r"_ZN?L?(?=\d)")
-_LENGTH = re.compile(r"L?(\d{1,4})")
 _BUILT_IN = re.compile(r"<built-in (?:method|function) (\w+)")
 # A launcher such as `elementwise_kernel` says nothing without the function that it is given.
 _LAUNCHER = re.compile(r"elementwise|^reduce_kernel|^multi_tensor_apply|^(?:device_kernel|Kernel2?)$")
@@ -47,35 +44,20 @@ def fitted(name: str, cells: int) -> str:
     return whole or (clip(bare, cells) if cells >= _LEAST_CUT_CELLS else "")
 
 
-def _last_name(mangled: str, at: int) -> str:
-    """A mangled C++ name begins with its namespaces and its own name, each after its length."""
-    name = ""
-    while length := _LENGTH.match(mangled, at):
-        at = length.end() + int(length[1])
-        name = mangled[length.end() : at]
-    return name
-
-
 @lru_cache(maxsize=4096)
 def short_event_name(name: str) -> str:
     """`void at::native::fill_kernel<float>(int)` becomes `fill_kernel`. Other names stay as they are."""
     name = undecorated(name).replace(f"{_WRAPPER}.", "Learner.")
     text = name[:_MAX_CHARACTERS]
-    if mangled := _MANGLED.match(text):
-        return _last_name(text, mangled.end()) or name
     if frame := _PYTHON_FRAME.fullmatch(text):
         return f"{frame[2]} ({frame[1]})"
     if built_in := _BUILT_IN.match(text):
         return built_in[1]
-    is_function = text.startswith("void ") or ("::" in text and ("<" in text or text.endswith(")")))
+    is_function = text.startswith(("void ", "_Z")) or ("::" in text and ("<" in text or text.endswith(")")))
     if not is_function and not re.fullmatch(r"\w+\(.*[*,:<].*\)", text):
         return name
-    text = outer = text.replace("(anonymous namespace)::", "")
-    for pattern in (_INNERMOST_TEMPLATE, _ARGUMENTS):
-        while (shorter := pattern.sub("", outer)) != outer:
-            outer = shorter
-    words = re.split(r"[<(]", outer)[0].split()
-    function = words[-1].rpartition("::")[2] if words else ""
+    text = text.replace("(anonymous namespace)::", "")
+    function = re.split(r"::| ", function_name(text).strip().removesuffix(" const").rstrip())[-1]
     if _LAUNCHER.search(function):
         inner = _IDENTIFIER.findall(text.partition("<")[2])
         for word in inner:
