@@ -10,7 +10,7 @@ from rl_insight_tui.analysis.diff.sides import Side
 from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.app.actions import SECTIONS
 from rl_insight_tui.app.explorer import Explorer
-from rl_insight_tui.app.tabs import details
+from rl_insight_tui.app.tables import details
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.run import Run
 from tests import traces as t
@@ -71,14 +71,12 @@ async def answer(pilot, key, text):
 
 
 async def open_table(pilot, title):
-    """By its question's digit, pressed until the table shows."""
+    """By its tab's digit, pressed until the table shows."""
     tables = pilot.app.tables
-    digits = [
-        (at + 1, each) for at, each in enumerate(tables.questions) if title in (t.title for t in each.tabs)
-    ]
-    digit, question = digits[0] if digits else (8, tables.question)
-    for _ in range(len(question.tabs) + 1):
-        if tables.tab.title == title and pilot.app.session.panes.in_tables:
+    digits = [(at + 1, each) for at, each in enumerate(tables.tabs) if title in (t.title for t in each.specs)]
+    digit, tab = digits[0] if digits else (8, tables.tab)
+    for _ in range(len(tab.specs) + 1):
+        if tables.spec.title == title and pilot.app.session.panes.in_tables:
             return
         await press(pilot, str(digit))
     raise AssertionError(f"no table {title}")

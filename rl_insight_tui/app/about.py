@@ -6,7 +6,7 @@ from rich.text import Text
 
 from rl_insight_tui.analysis import glossary
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.tabs.tab import Tab
+from rl_insight_tui.app.tables.spec import TableSpec
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.tables.table import Column, Row
 
@@ -20,16 +20,16 @@ def meanings(terms: Iterable[str | None]) -> list[Text]:
     ]
 
 
-def about_row(tab: Tab, row: Row, hidden: Iterable[Column] = ()) -> list[Text]:
+def about_row(spec: TableSpec, row: Row, hidden: Iterable[Column] = ()) -> list[Text]:
     """Paragraphs, the most telling first. `hidden` are the columns that found no room in the table."""
-    own = tab.explain(row) if tab.explain else Text()
+    own = spec.explain(row) if spec.explain else Text()
     values = [(column.title, column.cell(row).plain.strip()) for column in hidden]
     rest = Text(" · ").join(
         Text.assemble((f"{title} ", palette.DIM), value)
         for title, value in values
         if title and value not in ("", "-") and value.rstrip("…") not in own.plain
     )
-    return [*filter(None, (own, rest)), *meanings(tab.terms(row))]
+    return [*filter(None, (own, rest)), *meanings(spec.terms(row))]
 
 
 def about_cursor(session: Session) -> list[Text]:

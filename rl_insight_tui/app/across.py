@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from rl_insight_tui.app import arranging, moves
 from rl_insight_tui.app.controls import Controls
-from rl_insight_tui.app.tabs import details, findings
+from rl_insight_tui.app.tables import details, findings
 from rl_insight_tui.render.timeline.rows import GroupRow, TrackRow
 
 
 def open_selection(app: Controls) -> None:
     if isinstance(app.session.row, TrackRow):
-        app.tables.show(details.TAB.title)
+        app.tables.show(details.TABLE.title)
     elif app.comparing.shows_both and not isinstance(app.session.row, GroupRow):
         app.comparing.open_side()
     else:
@@ -21,7 +21,7 @@ def go_back(app: Controls) -> None:
     session = app.session
     if app.overlays.is_replay:
         app.overlays.end_replay()
-    elif app.tables.tab is details.TAB and session.panes.in_tables:
+    elif app.tables.spec is details.TABLE and session.panes.in_tables:
         session.panes.in_tables = False
     elif session.can_go_back or not app.comparing.go_back():
         session.go_back()
@@ -40,11 +40,11 @@ def clear(app: Controls) -> None:
 def switch_pane(app: Controls) -> None:
     panes = app.session.panes
     panes.in_tables = not (panes.in_tables and (app.session.rows or app.charts.is_shown))
-    app.tables.show(app.tables.tab.title)
+    app.tables.show(app.tables.spec.title)
 
 
 def replay_finding(app: Controls) -> None:
-    view = app.tables.view_of(findings.TAB)
+    view = app.tables.view_of(findings.TABLE)
     view.update(view.width)
     # Just after Enter the narrowed table is still being built, and will keep the same row.
     number = row["number"] if (row := view.selected_row) else view.identity

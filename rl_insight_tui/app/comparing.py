@@ -17,8 +17,8 @@ from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.overlays import Overlays
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.state import Banner
-from rl_insight_tui.app.tabs import QUESTIONS, changes
-from rl_insight_tui.app.tabs.tab import Question
+from rl_insight_tui.app.tables import TABS, changes
+from rl_insight_tui.app.tables.spec import Tab
 from rl_insight_tui.app.widgets.tables import Tables
 from rl_insight_tui.base.text import number_ranges
 from rl_insight_tui.loader.options import Numbers
@@ -41,7 +41,7 @@ class Comparison(NamedTuple):
     sides: tuple[Side, Side]
     aligned: Aligned
     banner: Banner
-    questions: list[Question]
+    tabs: list[Tab]
 
 
 class Comparing:
@@ -64,7 +64,7 @@ class Comparing:
             for a, b in zip(LETTERS, sides, strict=True)
         ]
         banner = Banner(titles, [Text(" · ").join([Text(first, palette.STRONG), *map(Text, rest)])])
-        return Comparison(sides, align(sides), banner, changes.questions(before, after, self._find_event))
+        return Comparison(sides, align(sides), banner, changes.tabs(before, after, self._find_event))
 
     def compare_steps(self) -> None:
         """The steps in scope against the others. With none, those from the cursor on against those before."""
@@ -109,7 +109,7 @@ class Comparing:
         session = self._session
         session.replace_run(run)
         self._overlays.shows_classes = False
-        self._tables.set_questions(self.current.questions if self.current and self.shows_both else QUESTIONS)
+        self._tables.set_tabs(self.current.tabs if self.current and self.shows_both else TABS)
         if view:
             session.move(view.resize(session.view.columns), "")
 

@@ -183,10 +183,10 @@ class Explorer(App[None], inherit_bindings=False):
                 yield SystemCommand(
                     title, f"{' '.join(action.key_names)}  ({action.name})", partial(self.perform, action)
                 )
-        for question in self.tables.questions:
-            for tab in self.tables.tabs_of(question):
+        for tab in self.tables.tabs:
+            for spec in self.tables.specs_of(tab):
                 yield SystemCommand(
-                    f"Show {question.title}: {tab.title}", "", partial(self._show_table, tab.title)
+                    f"Show {tab.title}: {spec.title}", "", partial(self._show_table, spec.title)
                 )
 
     def _show_table(self, title: str) -> None:
@@ -209,7 +209,7 @@ class Explorer(App[None], inherit_bindings=False):
         tables, about = self.tables, []
         if self.session.panes.in_tables and (row := tables.selected_row) and tables.state.table:
             titles = [column.title for column in tables.state.table.columns]
-            about = [*about_row(tables.tab, row, tables.state.table.columns), *meanings(titles)]
+            about = [*about_row(tables.spec, row, tables.state.table.columns), *meanings(titles)]
         elif self.session.rows:
             about = about_cursor(self.session)
         self.push_screen(

@@ -1,7 +1,7 @@
 """Which keys the bottom line names, by where the user is. The first that fit are shown."""
 
 from rl_insight_tui.app.controls import Controls
-from rl_insight_tui.app.tabs import findings
+from rl_insight_tui.app.tables import findings
 from rl_insight_tui.render.timeline.rows import GroupRow, TrackRow
 
 # What a hint says, and its actions.
@@ -58,14 +58,14 @@ def _parts(app: Controls) -> list[dict[str, str]]:
     if session.panes.in_tables:
         return [
             first,
-            dict(tables.tab.hints if tables.state.has_rows and session.run.has_states else ()),
+            dict(tables.spec.hints if tables.state.has_rows and session.run.has_states else ()),
             _IN_TABLES,
         ]
     if session.anchor_ns is not None:
         first |= {"end the mark": "mark", "clear": "clear"}
     elif session.search.query:
         first |= _MATCHES
-    elif len(session.focus.lanes) == 1 and tables.tab is findings.TAB and session.run.has_states:
+    elif len(session.focus.lanes) == 1 and tables.spec is findings.TABLE and session.run.has_states:
         first |= {"its kernels": "table_4", "replay": "replay"}
     elif session.focus.steps and len(session.focus.steps) < len(session.steps):
         first |= {"against the rest": "compare_steps"}

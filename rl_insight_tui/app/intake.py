@@ -9,7 +9,7 @@ from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.app import sharing
 from rl_insight_tui.app.controls import Controls
 from rl_insight_tui.app.opened import is_small
-from rl_insight_tui.app.tabs import account, findings
+from rl_insight_tui.app.tables import account, findings
 from rl_insight_tui.app.widgets.live import last_written_s
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.base.problems import Severity
@@ -80,8 +80,8 @@ class Intake:
     def leave_empty_findings(self) -> None:
         """With no finding to choose, the explorer opens on the account, and the timeline has the keys."""
         session, tables = self._app.session, self._app.tables
-        table = tables.state.table if tables.tab is findings.TAB else None
+        table = tables.state.table if tables.spec is findings.TABLE else None
         if self.is_untouched and session.rows and table is not None and not len(table):
             session.panes.in_tables = self.is_untouched = False
-            tables.show(account.TAB.title)
+            tables.show(account.TABLE.title)
             session.changed()

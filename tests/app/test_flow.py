@@ -13,7 +13,7 @@ from rl_insight_tui.analysis import glossary
 from rl_insight_tui.analysis.account.causes import CAUSES
 from rl_insight_tui.analysis.kernels.class_rules import CLASSES
 from rl_insight_tui.app import moves
-from rl_insight_tui.app.tabs import gaps
+from rl_insight_tui.app.tables import gaps
 from rl_insight_tui.app.widgets.ruler import Ruler
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.findings.rules import RULES
@@ -120,7 +120,7 @@ async def test_a_digit_always_means_the_same_tab(name):
             ("2", "Steps"),
         ):
             await press(pilot, key)
-            assert pilot.app.tables.tab.title == title
+            assert pilot.app.tables.spec.title == title
             assert ("recorded no memory" in screen_text(pilot.app)) == (key == "5")
 
 
@@ -130,7 +130,7 @@ async def test_a_digit_always_means_the_same_tab(name):
 async def test_a_released_view_opens_its_table(old, new):
     view = Bookmark.parse(f"v=1&start=0&end=1000000000&at=5000000&lane=r1&flag=r1&table={old}")
     async with explore(FAULTS, app={"bookmark": view}) as pilot:
-        assert pilot.app.tables.tab.title == new and "▶●r1" in screen_text(pilot.app)
+        assert pilot.app.tables.spec.title == new and "▶●r1" in screen_text(pilot.app)
 
 
 async def test_a_shared_view_keeps_its_scope():
@@ -172,11 +172,11 @@ async def test_explain_knows_the_words_of_every_table():
     wanted |= {getattr(sys.modules[rule.__module__], "KIND", "") for rule in RULES}
     for name in ("verl_gpu", "verl_stack_memory", "verl_log"):
         async with explore(t.SAMPLES / name) as pilot:
-            for tab in pilot.app.tables.tabs:
-                await open_table(pilot, tab.title)
+            for spec in pilot.app.tables.specs:
+                await open_table(pilot, spec.title)
                 table = pilot.app.tables.state.table
                 wanted |= {column.title for column in table.columns if not re.search(r"[\d,]", column.title)}
-                wanted |= set(table.frame["kind"]) if tab.title == "Findings" else set()
+                wanted |= set(table.frame["kind"]) if spec.title == "Findings" else set()
     assert [word for word in wanted - plain if not glossary.look_up(word)] == []
 
 

@@ -1,4 +1,4 @@
-"""The lines that head the tables: the numbered questions, their tables, and the breadcrumb."""
+"""The lines that head the tables: the numbered tabs, their tables, and the breadcrumb."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,7 +7,7 @@ from rich.style import Style
 from rich.text import Text
 
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.tabs.tab import Tab
+from rl_insight_tui.app.tables.spec import TableSpec
 from rl_insight_tui.app.widgets.tables import Tables
 from rl_insight_tui.base.text import duration, numbered, plural
 from rl_insight_tui.render import palette
@@ -45,25 +45,28 @@ class Heading:
                 link()
 
 
-def add_questions(heading: Heading, tables: Tables, gap: str) -> None:
-    for index, question in enumerate(tables.questions):
-        is_chosen, has_any = question is tables.question, bool(tables.tabs_of(question))
+def add_tabs(heading: Heading, tables: Tables, gap: str) -> None:
+    for index, tab in enumerate(tables.tabs):
+        is_chosen, has_any = tab is tables.tab, bool(tables.specs_of(tab))
         style = palette.CHOSEN if is_chosen else palette.PLAIN if has_any else palette.FAINT
         title = Text.assemble(
-            (f"{gap}{index + 1} ", style if is_chosen else palette.DIM), (f"{question.title}{gap}", style)
+            (f"{gap}{index + 1} ", style if is_chosen else palette.DIM), (f"{tab.title}{gap}", style)
         )
         heading.add(" " * (not gap or not index))
         heading.add(title, link=partial(tables.go_to, index))
 
 
-def add_tabs(heading: Heading, tables: Tables, tabs: list[Tab], cells: int) -> None:
-    in_tables, current = tables.session.panes.in_tables, tabs.index(tables.tab) if tables.tab in tabs else 0
+def add_titles(heading: Heading, tables: Tables, specs: list[TableSpec], cells: int) -> None:
+    in_tables, current = (
+        tables.session.panes.in_tables,
+        specs.index(tables.spec) if tables.spec in specs else 0,
+    )
     chosen = palette.STRONG + Style(reverse=in_tables, underline=not in_tables)
-    gap = "  " if sum(len(tab.title) + 2 for tab in tabs) <= cells else " "
-    for place, (index, title) in enumerate(shown_titles([tab.title for tab in tabs], current, cells)):
+    gap = "  " if sum(len(spec.title) + 2 for spec in specs) <= cells else " "
+    for place, (index, title) in enumerate(shown_titles([spec.title for spec in specs], current, cells)):
         heading.add(gap if place else " ")
-        style = chosen if tabs[index] is tables.tab else palette.PLAIN
-        heading.add(title, style, partial(tables.enter, tabs[index].title))
+        style = chosen if specs[index] is tables.spec else palette.PLAIN
+        heading.add(title, style, partial(tables.enter, specs[index].title))
 
 
 def breadcrumb(session: Session, back_key: str) -> Text:

@@ -10,15 +10,15 @@ from rich.text import Text
 from rl_insight_tui.analysis.scope import Report, Scope
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.tabs.tab import Request, Tab
+from rl_insight_tui.app.tables.spec import Request, TableSpec
 from rl_insight_tui.base.text import percent
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.render.tables.table import Column, Table
 from rl_insight_tui.store.schema import STATE_COLUMNS
 
 
-def _build(tab: Tab, request: Request, report: Report) -> tuple[Request, Table]:
-    table = tab.build(request, report)
+def _build(spec: TableSpec, request: Request, report: Report) -> tuple[Request, Table]:
+    table = spec.build(request, report)
     _ = table.natural_widths  # measured here, where keys do not wait for it
     return request, table
 
@@ -33,8 +33,8 @@ def _sort_keys(name: str, columns: list[str]) -> list[pl.Expr]:
 
 
 class TableState:
-    def __init__(self, session: Session, tab: Tab, options: LoadOptions) -> None:
-        self.session, self.tab, self._options = session, tab, options
+    def __init__(self, session: Session, spec: TableSpec, options: LoadOptions) -> None:
+        self.session, self.spec, self._options = session, spec, options
         self.table: Table | None = None  # as built
         self.frame = pl.DataFrame()  # as sorted
         self.sort: tuple[str, bool] | None = None  # a column of the frame, and whether it falls
@@ -49,7 +49,7 @@ class TableState:
 
     @property
     def waiting_note(self) -> str:
-        if self.tab.needs_whole_run and self.session.loading.progress is not None:
+        if self.spec.needs_whole_run and self.session.loading.progress is not None:
             return "This appears once every file has loaded."
         if not self._built.pending:
             return self._built.error
@@ -57,16 +57,16 @@ class TableState:
 
     def update(self, width: int) -> None:
         """Rows for an older mark or filter would mislead. Those for the cursor of a moment ago do not."""
-        session, tab = self.session, self.tab
-        if tab.needs_whole_run and session.loading.progress is not None:
+        session, spec = self.session, self.spec
+        if spec.needs_whole_run and session.loading.progress is not None:
             return
-        request = tab.request(session, self._options, width)
-        built = self._built.get(request, partial(_build, tab, request))
+        request = spec.request(session, self._options, width)
+        built = self._built.get(request, partial(_build, spec, request))
         if built is None and (old := self._built.latest):
             built = old if old[0].scope == request.scope or session.loading.progress is not None else None
         if (table := built and built[1]) is not self.table:
-            if tab.identity and self.row < len(self.frame):
-                self.identity = self.frame[self.row, tab.identity]
+            if spec.identity and self.row < len(self.frame):
+                self.identity = self.frame[self.row, spec.identity]
             self.table = table
             self._sort_rows()
             if built:
@@ -78,7 +78,7 @@ class TableState:
         if key != self._scope_key:
             self._rows_left[self._scope_key] = self.row
             self._scope_key, self.row = key, self._rows_left.pop(key, 0)
-            own = self.frame[self.tab.identity].to_list() if self.tab.identity else []
+            own = self.frame[self.spec.identity].to_list() if self.spec.identity else []
             if self.identity is not None and self.identity in own:
                 self.row = own.index(self.identity)
         self.row = max(0, min(self.row, len(self.frame) - 1))
@@ -109,7 +109,7 @@ class TableState:
 
     def page(self, rows: int) -> pl.DataFrame:
         """The rows on screen, from `top`."""
-        plain, enrich, run = self.frame.slice(self.top, rows), self.tab.enrich, self.session.run
+        plain, enrich, run = self.frame.slice(self.top, rows), self.spec.enrich, self.session.run
         if (
             enrich is None
             or plain.is_empty()
@@ -122,7 +122,7 @@ class TableState:
 
     def study(self, width: int) -> list[Text]:
         """The lines about the selected row. Another row's would mislead, so there is a wait."""
-        study, run = self.tab.study, self.session.run
+        study, run = self.spec.study, self.session.run
         if study is None or not self.is_current:
             return []
         row = self.frame.row(self.row, named=True)
@@ -132,4 +132,4 @@ class TableState:
     def page_table(self, page: pl.DataFrame) -> Table:
         """What the columns' widths come from."""
         assert self.table is not None
-        return replace(self.table, frame=page) if self.tab.enrich else self.table
+        return replace(self.table, frame=page) if self.spec.enrich else self.table

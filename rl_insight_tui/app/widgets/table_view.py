@@ -89,7 +89,7 @@ class TableView(TableState):
         self.row = max(0, min(self.row + by, len(self.frame) - 1))
 
     def _sorts(self, column: Column) -> bool:
-        return bool(column.sort_by) and not (self.tab.enrich and column.sort_by == "cause")
+        return bool(column.sort_by) and not (self.spec.enrich and column.sort_by == "cause")
 
     def sort_next(self) -> None:
         """By each column in turn, and then as built."""

@@ -8,7 +8,7 @@ from rl_insight_tui.analysis.memory.allocations import live_allocations
 from rl_insight_tui.analysis.memory.peaks import peaks
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.tabs.tab import Request, Tab
+from rl_insight_tui.app.tables.spec import Request, TableSpec
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.tables import memory
 from rl_insight_tui.render.tables.table import Row, Table
@@ -46,4 +46,4 @@ def _study(run: Run, row: Row, width: int) -> list[Text]:
     return lines + [Text(note, palette.DIM) for note, applies in notes.items() if applies]
 
 
-TAB = Tab("Memory", _build, "scope", _open, has_memory, study=_study, needs_whole_run=True)
+TABLE = TableSpec("Memory", _build, "scope", _open, has_memory, study=_study, needs_whole_run=True)

@@ -10,7 +10,7 @@ from rl_insight_tui.analysis.scope import Report, Scope, spans_in
 from rl_insight_tui.app.answers import triage_of
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.state import Focus
-from rl_insight_tui.app.tabs.tab import Request, Tab, drill_down
+from rl_insight_tui.app.tables.spec import Request, TableSpec, drill_down
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.text import duration, numbered, percent, plural
 from rl_insight_tui.findings.model import Finding, findings_frame
@@ -144,7 +144,7 @@ def _explain(row: Row) -> Text:
     return text.append(row["hint"], palette.DIM)
 
 
-TAB = Tab(
+TABLE = TableSpec(
     "Findings",
     _build,
     "scope",

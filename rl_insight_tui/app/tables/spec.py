@@ -1,4 +1,4 @@
-"""What a table of the explorer consists of, and the questions under which tables are grouped."""
+"""What a table of the explorer consists of, and the tabs under which tables are grouped."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -49,7 +49,7 @@ class Request(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tab:
+class TableSpec:
     title: str
     # Called off the UI thread, and again whenever what it `describes` has changed.
     build: Callable[[Request, Report], Table]
@@ -83,11 +83,11 @@ class Tab:
 
 
 @dataclass(frozen=True)
-class Question:
+class Tab:
     """A numbered tab. It keeps its place even if the run fills none of its tables."""
 
     title: str
-    tabs: tuple[Tab, ...]
+    specs: tuple[TableSpec, ...]
     absent: str  # why a run may have none of them
     # Where there is room, an overview shows two of its tables at once, and these in any lines that are left.
     overview_extras: tuple[str, ...] = ()

@@ -3,10 +3,10 @@
 from rich.text import Text
 
 from rl_insight_tui.analysis.resources import has_resources
-from rl_insight_tui.app.tabs.tab import Tab
+from rl_insight_tui.app.tables.spec import TableSpec
 from rl_insight_tui.render.tables.resources import resource_lines, resources_table
 
-TAB = Tab(
+TABLE = TableSpec(
     "Resources",
     lambda request, report: resources_table(resource_lines(request.run)),
     applies=has_resources,

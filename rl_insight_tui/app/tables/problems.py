@@ -6,7 +6,7 @@ import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.analysis.scope import Report
-from rl_insight_tui.app.tabs.tab import Request, Tab
+from rl_insight_tui.app.tables.spec import Request, TableSpec
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.tables.common import name_column, number_column
@@ -30,4 +30,4 @@ def _build(request: Request, report: Report) -> Table:
     return Table(pl.DataFrame(rows, _SCHEMA, orient="row"), columns, "Nothing was wrong with the input.")
 
 
-TAB = Tab("Problems", _build, explain=lambda row: Text(f"{row['path']}: {row['message']}"))
+TABLE = TableSpec("Problems", _build, explain=lambda row: Text(f"{row['path']}: {row['message']}"))

@@ -8,7 +8,7 @@ from rich.text import Text
 from rl_insight_tui.analysis.kernels.views import VIEWS, View
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.tabs.tab import Request, Tab, show_longest_event, show_on_lane
+from rl_insight_tui.app.tables.spec import Request, TableSpec, show_longest_event, show_on_lane
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.tables.table import Row, Table
 from rl_insight_tui.render.tables.views import explain_row, view_table
@@ -30,7 +30,7 @@ def _open(session: Session, row: Row) -> None:
         show_longest_event(session, row)
 
 
-def _tab(view: View) -> Tab:
+def _spec(view: View) -> TableSpec:
     def build(request: Request, report: Report) -> Table:
         answer = view.answer(request.scope, report)
         table = view_table(view.name, answer)
@@ -43,7 +43,7 @@ def _tab(view: View) -> Tab:
         own = explain_row(view.name, row) or Text(row["name"] if view.name == "op" else "")
         return Text(" ").join(filter(None, (own, Text(row["notes"], palette.DIM))))
 
-    return Tab(
+    return TableSpec(
         view.title,
         build,
         "scope",
@@ -58,4 +58,4 @@ def _tab(view: View) -> Tab:
     )
 
 
-TABS = {name: _tab(view) for name, view in VIEWS.items()}
+TABLES = {name: _spec(view) for name, view in VIEWS.items()}

@@ -5,7 +5,7 @@ from rich.text import Text
 
 from rl_insight_tui.analysis.peers import kernels_of, pair_in
 from rl_insight_tui.analysis.scope import Report
-from rl_insight_tui.app.tabs.tab import Request, Tab, show_longest_event
+from rl_insight_tui.app.tables.spec import Request, TableSpec, show_longest_event
 from rl_insight_tui.base.text import change, duration, plural
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.names import short_event_name
@@ -58,7 +58,7 @@ def _explain(row: Row) -> Text:
     return Text.assemble(f"{lane} took {own}, and {typical} {usual}.{waits} ", (row["name"], palette.DIM))
 
 
-TAB = Tab(
+TABLE = TableSpec(
     "Peers",
     _build,
     "scope",

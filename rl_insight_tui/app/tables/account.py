@@ -10,7 +10,7 @@ from rl_insight_tui.analysis.account.totals import account, evidence_at
 from rl_insight_tui.analysis.scope import Report, spans_in
 from rl_insight_tui.app.answers import triage_of, verdicts_pool_first
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.tabs.tab import Request, Tab, drill_down
+from rl_insight_tui.app.tables.spec import Request, TableSpec, drill_down
 from rl_insight_tui.assemble.logs import is_reconstructed
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.render.account import account_table
@@ -57,7 +57,7 @@ def _explain(row: Row) -> Text:
     return Text(f"{took}, {where}: {(LOG_MEANINGS if row['is_log'] else MEANINGS)[row['cause']]}.")
 
 
-TAB = Tab(
+TABLE = TableSpec(
     "Account",
     _build,
     "scope",

@@ -9,7 +9,7 @@ from rl_insight_tui.analysis.moment import NOT_CAPTURED, lanes_at
 from rl_insight_tui.analysis.peers import lane_totals
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.tabs.tab import Request, Tab
+from rl_insight_tui.app.tables.spec import Request, TableSpec
 from rl_insight_tui.base.text import change
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.tables import common as tables
@@ -65,7 +65,7 @@ def _focus(session: Session, row: Row) -> None:
     session.move(replace(session.view, lane=session.run.lane_numbers[row["lane"]]), "")
 
 
-TOTALS = Tab(
+TOTALS = TableSpec(
     "Totals",
     _build_totals,
     "scope",
@@ -74,7 +74,7 @@ TOTALS = Tab(
     leads_to="narrows every table to this lane",
     rows_first=True,
 )
-NOW = Tab(
+NOW = TableSpec(
     "Now",
     _build,
     "cursor",

@@ -9,7 +9,7 @@ from rl_insight_tui.analysis import glossary
 from rl_insight_tui.analysis.scope import Report, spans_in
 from rl_insight_tui.analysis.timers.tree import measures, timer_tree
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.tabs.tab import Request, Tab, show_on_lane
+from rl_insight_tui.app.tables.spec import Request, TableSpec, show_on_lane
 from rl_insight_tui.assemble.logs import Log, logs_of
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.tables import timers
@@ -131,4 +131,6 @@ def _explain(row: Row) -> Text:
     )
 
 
-TAB = Tab("Timers", _build, "cursor", _open, lambda run: bool(logs_of(run)), _explain, fills_width=True)
+TABLE = TableSpec(
+    "Timers", _build, "cursor", _open, lambda run: bool(logs_of(run)), _explain, fills_width=True
+)

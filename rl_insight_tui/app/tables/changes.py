@@ -1,4 +1,4 @@
-"""The tables of a comparison, under the same questions as those of one run."""
+"""The tables of a comparison, under the same tabs as those of one run."""
 
 from collections.abc import Callable
 
@@ -9,8 +9,8 @@ from rl_insight_tui.analysis.diff.sides import Side
 from rl_insight_tui.analysis.diff.timers import diff_timers
 from rl_insight_tui.analysis.kernels.views import VIEWS
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.tabs import QUESTIONS
-from rl_insight_tui.app.tabs.tab import Question, Tab, show_on_lane
+from rl_insight_tui.app.tables import TABS
+from rl_insight_tui.app.tables.spec import Tab, TableSpec, show_on_lane
 from rl_insight_tui.base.text import change, duration
 from rl_insight_tui.render.tables import timers
 from rl_insight_tui.render.tables.diff import diff_table
@@ -41,13 +41,13 @@ def _show_phase(session: Session, row: Row) -> None:
     show_on_lane(session, longest["lane"], longest["start_ns"], longest["end_ns"])
 
 
-def questions(before: Side, after: Side, find_event: Callable[[Session, Row], None]) -> list[Question]:
+def tabs(before: Side, after: Side, find_event: Callable[[Session, Row], None]) -> list[Tab]:
     # Without them, the rows would only compare the lengths of two windows.
     has_phases = bool(before.run.phases and after.run.phases) or not is_by_call(before, after)
 
-    def tab(by: str, title: str) -> Tab:
+    def spec(by: str, title: str) -> TableSpec:
         is_event, view = by == "op", VIEWS.get(by)
-        return Tab(
+        return TableSpec(
             title,
             lambda request, report: diff_table(by, before, after),
             open=find_event if is_event else _show_phase,
@@ -60,20 +60,20 @@ def questions(before: Side, after: Side, find_event: Callable[[Session, Row], No
 
     tree = diff_timers(before, after)
     logged = [] if tree is None else [timers.diff_table(tree, before.step_ns)]
-    views = {by: tab(by, VIEWS[by].title) for by in DIFFS if by in VIEWS}
+    views = {by: spec(by, VIEWS[by].title) for by in DIFFS if by in VIEWS}
     among_ranks = [views.pop("collective")] if "collective" in views else []
     own = {
-        "Why": (tab("phase", "Phases"), tab("cause", "Causes")),
-        "Time": (Tab("Timers", lambda request, report: logged[0], applies=lambda run: bool(logged)),),
+        "Why": (spec("phase", "Phases"), spec("cause", "Causes")),
+        "Time": (TableSpec("Timers", lambda request, report: logged[0], applies=lambda run: bool(logged)),),
         "Ranks": tuple(among_ranks),
         "Kernels": tuple(views.values()),
     }
     return [
-        Question(
+        Tab(
             each.title,
             own.get(each.title, ()),
             _ELSEWHERE,
             ("Ops", "Timers", "Classes") * bool(each.overview_extras),
         )
-        for each in QUESTIONS
+        for each in TABS
     ]

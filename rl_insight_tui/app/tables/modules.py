@@ -4,7 +4,7 @@ from rich.text import Text
 
 from rl_insight_tui.analysis.kernels.modules import has_modules, module_tree
 from rl_insight_tui.analysis.scope import Report
-from rl_insight_tui.app.tabs.tab import Request, Tab, show_longest_event
+from rl_insight_tui.app.tables.spec import Request, TableSpec, show_longest_event
 from rl_insight_tui.render.tables.modules import modules_table
 from rl_insight_tui.render.tables.table import Table
 
@@ -13,7 +13,7 @@ def _build(request: Request, report: Report) -> Table:
     return modules_table(module_tree(request.scope, report))
 
 
-TAB = Tab(
+TABLE = TableSpec(
     "Modules",
     _build,
     "scope",

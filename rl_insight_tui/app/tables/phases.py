@@ -8,7 +8,7 @@ from rich.text import Text
 from rl_insight_tui.analysis import summary
 from rl_insight_tui.analysis.scope import Report, spans_in
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.tabs.tab import Request, Tab, show_on_lane
+from rl_insight_tui.app.tables.spec import Request, TableSpec, show_on_lane
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.render.tables.common import phases_table
 from rl_insight_tui.render.tables.table import Row, Table
@@ -41,7 +41,7 @@ def _explain(row: Row) -> Text:
     return Text(f"{text}.")
 
 
-TAB = Tab(
+TABLE = TableSpec(
     "Phases",
     _build,
     "scope",

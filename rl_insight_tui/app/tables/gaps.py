@@ -6,7 +6,7 @@ from rich.text import Text
 from rl_insight_tui.analysis.account.gap_causes import with_causes
 from rl_insight_tui.analysis.scope import Report, gaps_in
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.tabs.tab import Request, Tab, has_states, show_on_lane
+from rl_insight_tui.app.tables.spec import Request, TableSpec, has_states, show_on_lane
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.render.tables.common import gaps_table
 from rl_insight_tui.render.tables.table import Row, Table
@@ -27,7 +27,7 @@ def _explain(row: Row) -> Text:
     return Text(f"{row['lane']} was idle for {duration(row['duration_ns'])}: {row['cause']}")
 
 
-TAB = Tab(
+TABLE = TableSpec(
     "Gaps",
     _build,
     "scope",

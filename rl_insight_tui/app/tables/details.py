@@ -13,7 +13,7 @@ from rl_insight_tui.analysis.account.gap_causes import with_causes
 from rl_insight_tui.analysis.kernels.tracks import Event
 from rl_insight_tui.analysis.moment import state_bounds
 from rl_insight_tui.analysis.scope import Report, Scope, gaps_in
-from rl_insight_tui.app.tabs.tab import Cursor, Request, Tab
+from rl_insight_tui.app.tables.spec import Cursor, Request, TableSpec
 from rl_insight_tui.base.text import duration, instant, printable
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.names import short_event_name
@@ -147,4 +147,4 @@ def _build(request: Request, report: Report) -> Table:
     return Table(pl.DataFrame(rows, {"name": pl.String, "value": pl.String}, orient="row"), columns)
 
 
-TAB = Tab("Details", _build, "cursor", fills_width=True)
+TABLE = TableSpec("Details", _build, "cursor", fills_width=True)

@@ -8,7 +8,7 @@ from rich.text import Text
 from rl_insight_tui.analysis.experts.dumps import has_experts
 from rl_insight_tui.analysis.experts.load import expert_load
 from rl_insight_tui.analysis.scope import Report
-from rl_insight_tui.app.tabs.tab import Request, Tab
+from rl_insight_tui.app.tables.spec import Request, TableSpec
 from rl_insight_tui.base.text import plural
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.render.tables import experts
@@ -39,7 +39,7 @@ def _explain(row: Row) -> Text:
     return Text.assemble(facts, "\n", experts.heat_legend())
 
 
-TAB = Tab(
+TABLE = TableSpec(
     "Experts",
     _build,
     applies=has_experts,

@@ -9,7 +9,7 @@ from rich.text import Text
 from rl_insight_tui.analysis import summary
 from rl_insight_tui.analysis.scope import Report, spans_in
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.tabs.tab import Request, Tab
+from rl_insight_tui.app.tables.spec import Request, TableSpec
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.render.charts.stacked import stacked_bar
 from rl_insight_tui.render.tables.common import steps_table
@@ -63,7 +63,7 @@ def _explain(row: Row) -> Text:
     )
 
 
-TAB = Tab(
+TABLE = TableSpec(
     "Steps",
     _build,
     "scope",
