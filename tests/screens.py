@@ -2,8 +2,12 @@
 
 import asyncio
 import random
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
+from functools import cache
+from pathlib import Path
 
+import textual.app
+import textual.pilot
 from rich.cells import cell_len
 
 from rl_insight_tui.analysis.diff.sides import Side
@@ -16,6 +20,8 @@ from rl_insight_tui.store.run import Run
 from tests import traces as t
 
 details.REST_S = 0
+# The pilot sleeps after each key until the CPU rests. `settle` knows when the explorer is done.
+textual.app.wait_for_idle = textual.pilot.wait_for_idle = lambda *_: asyncio.sleep(0)
 ACTIONS = [action for actions in SECTIONS.values() for action in actions]
 EVERY_SAMPLE = sorted(
     p for p in t.SAMPLES.iterdir() if p.is_dir() and p.name not in ("simulator", "pairs", "__pycache__")
@@ -23,10 +29,20 @@ EVERY_SAMPLE = sorted(
 EVERY_SAMPLE += sorted(t.SAMPLES.glob("pairs/*/faulty"))
 
 
+@cache
+def _sample(path):
+    """Loaded once. A run never changes, and keeps what was worked out for it."""
+    with LiveLoad([path], LoadOptions()) as load:
+        load.wait()
+    return load
+
+
 @asynccontextmanager
 async def explore(*paths, size=(80, 24), app=None, follow=False, **options):
     """`app` holds further arguments for the Explorer."""
-    with LiveLoad(paths, LoadOptions(**options), follow) as load:
+    is_sample = len(paths) == 1 and t.SAMPLES in Path(paths[0]).parents and not (follow or options)
+    fresh = LiveLoad(paths, LoadOptions(**options), follow)
+    with nullcontext(_sample(paths[0])) if is_sample else fresh as load:
         while not load.state.finished:
             load.wait(0.02)
         async with running(Explorer(load, **app or {}), size) as pilot:
@@ -53,7 +69,7 @@ async def settle(pilot):
     async with asyncio.timeout(120):
         await pilot.pause(0)
         while not pilot.app.is_settled:
-            await pilot.pause(0.005)
+            await asyncio.sleep(0.002)
         await pilot.pause(0)
 
 
@@ -101,6 +117,7 @@ async def hammer(pilot, seed, count):
             await pilot.resize_terminal(
                 *rng.choice([(1, 1), (5, 30), (20, 8), (80, 24), (130, 12), (200, 50)])
             )
+            await settle(pilot)
         if rng.random() < 0.03:
             await pilot.click(offset=(rng.randrange(app.size.width), rng.randrange(app.size.height)))
         if rng.random() < 0.4:
