@@ -1,5 +1,6 @@
 """Sets of time as sorted, disjoint, half-open intervals of integer nanoseconds."""
 
+import struct
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +18,11 @@ _MIN_NS, _MAX_NS = _ZERO + np.iinfo(np.int64).min, _ZERO + np.iinfo(np.int64).ma
 
 def ints(values: ArrayLike) -> Ints:
     return np.asarray(values, dtype=np.int64)
+
+
+def packed_ints(values: list[int]) -> Ints:
+    """Three times as fast as `ints` for a list, but read-only. Raises struct.error for anything else."""
+    return np.frombuffer(struct.pack(f"{len(values)}q", *values), np.int64)
 
 
 def concat(parts: Iterable[Ints]) -> Ints:

@@ -34,7 +34,7 @@ def load(
 
         def on_progress(loaded: "Loaded") -> None:
             show_progress(loaded)
-            if loaded.indexed == 1:
+            if not loaded.indexed:
                 while_parsing()
 
         return load_captures(paths or args.paths, load_options(args), on_progress)
@@ -46,8 +46,8 @@ def open_run(
     report: bool = True,
     takes_dumps: bool = False,
 ) -> "Run":
-    # polars is imported while the workers parse, rather than after them.
-    importer = threading.Thread(target=import_module, args=["polars"])
+    # polars and the rest are imported while the workers start and parse, rather than after them.
+    importer = threading.Thread(target=import_module, args=["rl_insight_tui.analysis.opening"])
     loaded = load(args, paths, importer.start)
     if importer.ident:
         importer.join()

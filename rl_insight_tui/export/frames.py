@@ -12,8 +12,9 @@ from rl_insight_tui.export.rows import NO_NS, Stretch, as_json
 from rl_insight_tui.formats.exported import rows as exported
 from rl_insight_tui.formats.exported.parquet import ROWS_AT_ONCE
 from rl_insight_tui.formats.model import NO_LINK, Collective, Numbering
-from rl_insight_tui.loader.cache.shard import CollectiveColumns, EventColumns, EventGroup, ShardReader
+from rl_insight_tui.loader.cache.shard import CollectiveColumns, ShardReader
 from rl_insight_tui.loader.capture import Capture
+from rl_insight_tui.store.events import stored_records
 
 SCHEMA = exported.row_schema()
 _DESCRIPTION = ("kind", "track", "name")
@@ -137,11 +138,6 @@ def _collectives(capture: Capture, shard: ShardReader, events: Ints, known: Numb
 
 def _arguments(capture: Capture, shard: ShardReader, events: Ints) -> Iterator[tuple[slice, list[str]]]:
     """They are far larger than the rest, and so come a stored batch at a time."""
-    first = 0
-    for group in shard.value(capture.digest.groups, list[EventGroup]):
-        low, high = events.searchsorted([first, first + group.rows]).tolist()
-        if high > low:
-            records = _DECODE_RECORDS(shard.bytes(group.records))
-            wanted = shard.columns(group.columns, EventColumns).record[events[low:high] - first].tolist()
-            yield slice(low, high), [str(memoryview(records[i].args), "utf-8", "replace") for i in wanted]
-        first += group.rows
+    for part, text, positions in stored_records(capture, shard, events):
+        records = _DECODE_RECORDS(text)
+        yield part, [str(memoryview(records[i].args), "utf-8", "replace") for i in positions]

@@ -175,9 +175,10 @@ Reading: TypeAlias = Iterator[Batch | Attachment | Recording]
 class Prepared(msgspec.Struct, array_like=True):
     """A run of events that a helper process has parsed. See io/read_ahead.py."""
 
-    signatures: list[tuple[Any, ...]]  # what the reader numbers its labels by, in order of first sight
-    columns: bytes
+    signatures: list[tuple[Any, ...]]  # what labels are numbered by: those that the helper has not yet sent
+    columns: bytes  # the labels are positions among all the signatures that it has sent
     collectives: dict[int, Collective]
+    text: tuple[int, int] = (0, 0)  # its size and checksum
     packed: bytes = b""
 
 
@@ -187,10 +188,11 @@ Preparing: TypeAlias = Callable[[bytes], Prepared | None]  # None: the run needs
 class Crew(Protocol):
     """Processes that help to read one large file."""
 
-    size: int
+    def answers(self, path: Path, start: Callable[[], Preparing]) -> Iterator[tuple[int, Prepared] | None]:
+        """For each piece of the text, a helper's number and the run that ends there, if one prepared it.
 
-    def submit(self, prepare: Preparing, text: bytes) -> Callable[[], Prepared | None]:
-        """`prepare` is a function of a module. Call the result to wait for its answer."""
+        `start` is a name in a module, which each helper calls once.
+        """
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,9 @@ _EXACT_FLOAT_US = 2.0**43
 # How producers write epoch times: 16 digits, and perhaps a point and up to three more.
 _POINT, _EPOCH_CHARS = 16, 20
 _PLACES_NS = np.array([*(10**power for power in range(18, 2, -1)), 0, 100, 10, 1, 0])
+_LOWEST, _HIGHEST = (
+    np.frombuffer(text, np.uint8) for text in (b"0000000000000000.000,", b"3999999999999999.999,")
+)
 
 
 def as_array(values: list[Any]) -> NDArray[Any]:
@@ -42,7 +45,10 @@ def loses_digits(array_us: NDArray[Any]) -> bool:
 def micros_to_ns(values_us: list[Any], array_us: NDArray[Any]) -> Ints:
     """`array_us` is `as_array(values_us)`, whose type says if they are integers, floats or text."""
     if array_us.dtype.kind not in "if":
-        return texts_to_ns(values_us if set(map(type, values_us)) == {str} else list(map(str, values_us)))
+        try:
+            return texts_to_ns(values_us)
+        except TypeError:  # numbers among the texts
+            return texts_to_ns(list(map(str, values_us)))
     if array_us.dtype.kind == "i" and array_us.view(np.uint64).max(initial=0) < MAX_TIME_NS // 1000:
         return ints(array_us * 1000)
     valid = (array_us >= 0) & (array_us < MAX_TIME_NS // 1000)
@@ -55,11 +61,15 @@ def micros_to_ns(values_us: list[Any], array_us: NDArray[Any]) -> Ints:
 
 
 def texts_to_ns(texts_us: list[str]) -> Ints:
-    joined = "".join(texts_us)
+    joined = ",".join([*texts_us, ""])
     if not joined.isascii() or "\0" in joined:
         return ints([text_to_ns(text) for text in texts_us])
-    # A row for each place, padded with zero bytes. One place more shows a text that is too long.
     width = _EPOCH_CHARS + 1
+    if len(joined) == width * len(texts_us):  # every text has all three decimals, as Ascend writes them
+        digits = np.frombuffer(joined.encode(), np.uint8).reshape(-1, width) - _LOWEST
+        if (digits <= _HIGHEST - _LOWEST).all():
+            return ints(digits @ _PLACES_NS)
+    # A row for each place, padded with zero bytes. One place more shows a text that is too long.
     chars = np.array(texts_us, f"S{width}").view(np.uint8).reshape(-1, width).T.copy()
     digits, is_padding = chars - np.uint8(ord("0")), chars == 0
     is_usual = (digits[:_POINT] < 10).all(axis=0) & (digits[0] < 4) & is_padding[-1]  # below MAX_TIME_NS

@@ -1,7 +1,7 @@
 """Events, read from the shards on demand for the lanes and the window that are asked for."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import accumulate, groupby
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,7 +13,7 @@ from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.formats.io import json_repair
 from rl_insight_tui.formats.model import Kind, Label
-from rl_insight_tui.loader.cache.shard import EventColumns, EventGroup
+from rl_insight_tui.loader.cache.shard import EventColumns, EventGroup, ShardReader
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.workers.digest import valid_rows
 from rl_insight_tui.store.run import Lane, Run
@@ -123,15 +123,29 @@ def event_arguments(capture: Capture, event: int) -> dict[str, Any]:
 
 def each_event_arguments(capture: Capture, events: Iterable[int]) -> Iterator[tuple[int, dict[str, Any]]]:
     """In the order of the file, so that each stored batch is unpacked once."""
+    wanted = np.unique(ints(list(events)))
     with capture.stored() as shard:
-        groups = shard.value(capture.digest.groups, list[EventGroup])
-        ends = ints([group.rows for group in groups]).cumsum()
-        for index, own in groupby(sorted(set(events)), lambda event: int(ends.searchsorted(event, "right"))):
-            group = groups[index]
+        for part, records, positions in stored_records(capture, shard, wanted):
+            texts = msgspec.json.decode(records, type=list[msgspec.Raw])
+            for event, position in zip(wanted[part].tolist(), positions, strict=True):
+                yield event, _arguments(bytes(texts[position]))
+
+
+def stored_records(
+    capture: Capture, shard: ShardReader, events: Ints
+) -> Iterator[tuple[slice, bytes, list[int]]]:
+    """For rising event numbers, some at a time: the JSON array that has their records, and where in it."""
+    first = 0
+    for group in shard.value(capture.digest.groups, list[EventGroup]):
+        cuts = events.searchsorted(
+            list(accumulate((rows for _, rows in group.records), initial=first))
+        ).tolist()
+        if cuts[-1] > cuts[0]:
             record = shard.columns(group.columns, EventColumns).record
-            texts = msgspec.json.decode(shard.bytes(group.records), type=list[msgspec.Raw])
-            for event in own:
-                yield event, _arguments(bytes(texts[record[event - ends[index] + group.rows]]))
+            for (block, _), (low, high) in zip(group.records, pairwise(cuts), strict=True):
+                if high > low:
+                    yield slice(low, high), shard.bytes(block), record[events[low:high] - first].tolist()
+        first += group.rows
 
 
 def _arguments(text: bytes) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-from contextlib import closing
 
 import pytest
 
@@ -48,28 +47,31 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_the_shard_is_the_same_with_helpers(tmp_path, monkeypatch, form):
     """Byte for byte, since an evicted shard is made again without them."""
-    monkeypatch.setattr(read_ahead, "ALONE_BYTES", 0)
-    answers, ask = [], crew.Helpers._ask
-    monkeypatch.setattr(crew.Helpers, "_ask", lambda *args: answers.append(run := ask(*args)) or run)
+    monkeypatch.setattr(crew, "ALONE_PIECES", 0)
+    used, batch = [], read_ahead.ReadAhead.batch
+    monkeypatch.setattr(read_ahead.ReadAhead, "batch", lambda *args: used.append(1) or batch(*args))
     path = t.write(tmp_path / "trace_view.json", FORMS[form]())
     for helpers in (0, 2):
         write_shard("trace", [path], tmp_path / f"{helpers}.shard", lambda: None, helpers)
     assert (tmp_path / "2.shard").read_bytes() == (tmp_path / "0.shard").read_bytes()
-    assert any(answers) and None in answers
+    assert len(used) > 5
 
 
-def test_a_helper_that_dies_leaves_its_runs_to_the_worker(monkeypatch):
-    monkeypatch.setattr(crew, "_START", "pass")
-    with closing(crew.Helpers(1)) as helpers:
-        assert [helpers.submit(torch_text, b"[]" * 100_000)() for _ in range(2)] == [None, None]
+def test_a_helper_that_dies_leaves_its_runs_to_the_worker(tmp_path, monkeypatch):
+    monkeypatch.setattr(crew, "ALONE_PIECES", 0)
+    monkeypatch.setattr(crew, "_START", "import os; os.write(1, (900).to_bytes(8) + b'half an answer')")
+    path = t.write(tmp_path / "trace.json", torch_text())
+    for helpers in (0, 1):
+        write_shard("trace", [path], tmp_path / f"{helpers}.shard", lambda: None, helpers)
+    assert (tmp_path / "1.shard").read_bytes() == (tmp_path / "0.shard").read_bytes()
 
 
 @pytest.mark.parametrize(
     ("size_mb", "total_mb", "cores", "expected"),
     [
-        (500, 500, 2, 2),
+        (500, 500, 2, 1),
         (500, 500, 16, 8),
-        (500, 2000, 16, 4),
+        (500, 2000, 16, 3),
         (500, 8000, 16, 0),
         (1, 1, 16, 0),
         (500, 500, 1, 0),

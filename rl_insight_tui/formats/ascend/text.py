@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from rl_insight_tui.base.intervals import packed_ints
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.text import printable
@@ -13,7 +14,7 @@ from rl_insight_tui.formats.ascend import folder as ascend_folder, memory as asc
 from rl_insight_tui.formats.ascend.device import COMMUNICATION_DOMAIN, mstx_range, unknown_time
 from rl_insight_tui.formats.ascend.hccl import Hccl
 from rl_insight_tui.formats.chrome.trace import Args, ChromeTrace, EventRun, Id, is_event_array, links
-from rl_insight_tui.formats.io.read_ahead import ReadAhead, batch_of, prepared
+from rl_insight_tui.formats.io.read_ahead import Answers, ReadAhead
 from rl_insight_tui.formats.kinds import host_range_kind
 from rl_insight_tui.formats.model import (
     NO_LINK,
@@ -54,27 +55,21 @@ def _matches(path: Path, head: bytes) -> bool:
 
 def _batch(run: EventRun, signatures: Numbering[Signature], roles: bytearray) -> tuple[Batch, list[int]]:
     """And its rows of HCCL operations, which are still to be described."""
+    if run.ahead:
+        return run.ahead.batch(run.records, signatures), []
     events = run.events
-    keys = (
-        run.prepared.signatures
-        if run.prepared
-        else [
-            (
-                e.ph,
-                e.cat or (_mstx(e.args) if e.args.event_type else e.args.task_type),
-                e.name,
-                e.pid,
-                e.tid,
-                not e.cat,
-            )
+    label = packed_ints(
+        [
+            signatures[e.ph, e.cat, e.name, e.pid, e.tid, False]
+            if e.cat
+            else signatures[
+                e.ph, _mstx(e.args) if e.args.event_type else e.args.task_type, e.name, e.pid, e.tid, True
+            ]
             for e in events
         ]
     )
-    label = signatures.numbers(keys, len(keys))
     roles.extend(map(_role, signatures.newest(len(signatures) - len(roles))))
-    if run.prepared:
-        return batch_of(run.prepared, label, run.records), []
-    role = np.frombuffer(bytes(roles), np.uint8)[label]
+    role = np.frombuffer(roles, np.uint8)[label]
     link = np.where(role & _FROM_CANN, run.start_ns, NO_LINK)
     flows = np.flatnonzero(role & _FLOW)
     link[flows] = links([events[row].id for row in flows.tolist()])
@@ -82,16 +77,20 @@ def _batch(run: EventRun, signatures: Numbering[Signature], roles: bytearray) ->
     return batch, np.flatnonzero(role & _HCCL).tolist()
 
 
-def _prepare(records: bytes) -> Prepared | None:
-    if not (run := ChromeTrace(Path(), ProblemLog(""), _LAUNCH_FLOW).lone_run(records)):
-        return None
-    signatures: Numbering[Signature] = Numbering()
-    batch, hccl_rows = _batch(run, signatures, bytearray())
-    return None if hccl_rows else prepared(list(signatures), batch)
+class _Helper:
+    def __init__(self) -> None:
+        self._signatures: Numbering[Signature] = Numbering()
+        self._roles, self._answers = bytearray(), Answers(self._signatures)
+
+    def __call__(self, records: bytes) -> Prepared | None:
+        if not (run := ChromeTrace(Path(), ProblemLog(""), _LAUNCH_FLOW).lone_run(records)):
+            return None
+        batch, hccl_rows = _batch(run, self._signatures, self._roles)
+        return None if hccl_rows else self._answers.of(batch)
 
 
 def _read(path: Path, problems: ProblemLog, crew: Crew | None = None) -> Reading:
-    trace = ChromeTrace(path, problems, _LAUNCH_FLOW, ahead=ReadAhead(crew, _prepare) if crew else None)
+    trace = ChromeTrace(path, problems, _LAUNCH_FLOW, ahead=ReadAhead(crew, path, _Helper) if crew else None)
     signatures: Numbering[Signature] = Numbering()
     hccl, roles = Hccl(path, problems), bytearray()
     for run in trace:

@@ -14,7 +14,7 @@ from typing import Annotated, Any, cast
 import msgspec
 import numpy as np
 
-from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.intervals import Ints, ints, packed_ints
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.formats.chrome.pairs import AsyncHalves, Half, joined_record
@@ -24,7 +24,7 @@ from rl_insight_tui.formats.io.json_runs import EVENT_LIST, MAX_METADATA_BYTES, 
 from rl_insight_tui.formats.io.json_salvage import Incomplete, strict_object
 from rl_insight_tui.formats.io.read_ahead import ReadAhead
 from rl_insight_tui.formats.io.streams import contains, read_pieces
-from rl_insight_tui.formats.model import NO_LINK, Prepared
+from rl_insight_tui.formats.model import NO_LINK
 from rl_insight_tui.formats.times import BAD_TIME, as_array, loses_digits, micros_to_ns, texts_to_ns
 
 Id = int | str | None
@@ -112,7 +112,9 @@ _USUAL_TYPES = [
 ]
 _DECODE_USUAL = msgspec.json.Decoder(list[reduce(or_, _USUAL_TYPES)]).decode  # type: ignore[misc]
 _ASCEND_EVENT = _narrowed(
-    Event, _SPAN | {"args": _narrowed(Args, dict.fromkeys(("name", *_ASCEND_ARGS))), "ph": None, "id": None}
+    Event,
+    dict.fromkeys(("name", "pid", "tid", "ts", "dur", "cat"))  # the order in which CANN writes them
+    | {"args": _narrowed(Args, dict.fromkeys(("name", *_ASCEND_ARGS))), "ph": None, "id": None},
 )
 _DECODE_WITH_FLOWS = msgspec.json.Decoder(list[_ASCEND_EVENT]).decode  # type: ignore[valid-type]
 
@@ -176,7 +178,7 @@ class EventRun:
     duration_ns: Ints
     record: Ints
     records: bytes
-    prepared: Prepared | None = None  # in place of the events and their columns
+    ahead: ReadAhead | None = None  # has its batch, in place of the events and their columns
 
 
 class ChromeTrace:
@@ -202,10 +204,12 @@ class ChromeTrace:
 
     def __iter__(self) -> Iterator[EventRun]:
         for records, events in self.array:
-            if self._ahead and self._ahead.found:
-                yield EventRun(events, ints([]), ints([]), ints([]), records, self._ahead.found)
+            if self._ahead and self._ahead.is_prepared:
+                yield EventRun(events, ints([]), ints([]), ints([]), records, self._ahead)
             elif (run := self._timed_events(records, events)).events:
+                events.clear()
                 yield run
+                run.events.clear()  # the next run's objects then reuse memory that is still in the cache
         pairs = self._async.pairs()
         while some := list(islice(pairs, _PAIRS_AT_ONCE)):
             start_ns, end_ns = ints([(begin.time_ns, end.time_ns) for begin, end in some]).T.copy()
@@ -296,7 +300,7 @@ def _async_key(event: Event) -> tuple[Id, ...]:
 
 def links(values: list[Any]) -> Ints:
     try:
-        return np.frombuffer(struct.pack(f"{len(values)}q", *values), np.int64)
+        return packed_ints(values)
     except struct.error:
         return ints([NO_LINK if (link := whole_number(value)) is None else link for value in values])
 

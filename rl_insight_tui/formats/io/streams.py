@@ -15,7 +15,7 @@ from isal import isal_zlib
 
 from rl_insight_tui.formats.io import sqlite
 
-PIECE_BYTES = 1 << 19
+PIECE_BYTES = 1 << 18  # with the objects that it is parsed into, about a core's own cache
 MAX_INFLATION = 250  # real traces shrink 10 to 30 times
 FREE_INFLATION_BYTES = 32_000_000
 _GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
@@ -129,7 +129,7 @@ def _gunzip(file: BinaryIO, piece_bytes: int) -> Iterator[bytes]:
 def _inflate(file: BinaryIO, new_inflater: Callable[[int], Any], piece_bytes: int) -> Iterator[bytes]:
     inflater, data = new_inflater(_GZIP_WINDOW), b""
     while True:
-        data = data or file.read(1 << 15)
+        data = data or file.read(1 << 16)
         if inflater.eof:  # another member may follow, after any padding
             if not data:
                 return

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.base.intervals import ints, packed_ints
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import ProblemLog
 from rl_insight_tui.base.text import printable
@@ -24,7 +24,7 @@ from rl_insight_tui.formats.chrome.trace import (
     split_records,
 )
 from rl_insight_tui.formats.comm_kernels import is_comm_kernel
-from rl_insight_tui.formats.io.read_ahead import ReadAhead, batch_of, prepared
+from rl_insight_tui.formats.io.read_ahead import Answers, ReadAhead
 from rl_insight_tui.formats.io.spool import open_spool
 from rl_insight_tui.formats.kinds import host_range_kind
 from rl_insight_tui.formats.model import (
@@ -81,22 +81,27 @@ def _matches(path: Path, head: bytes) -> bool:
 
 
 def _read(path: Path, problems: ProblemLog, crew: Crew | None = None) -> Reading:
-    trace = ChromeTrace(path, problems, may_stay_open=True, ahead=ReadAhead(crew, _prepare) if crew else None)
+    trace = ChromeTrace(
+        path, problems, may_stay_open=True, ahead=ReadAhead(crew, path, _Helper) if crew else None
+    )
     yield from _read_trace(trace, problems)
     while trace.array.has_more:
         yield from _read_trace(trace, problems)
 
 
-def _prepare(records: bytes) -> Prepared | None:
-    trace = ChromeTrace(Path(), problems := ProblemLog(""))
-    if not (run := trace.lone_run(records)) or merged.untagged(run.events[0].pid)[0]:
-        return None
-    reader = _Reader(trace, problems)
-    batch = reader.batch(run)
-    # A gloo send takes its peer from a call that may lie in an earlier run.
-    if any((name or "").startswith(_PEER_NAMES) for _, _, name, _, _ in reader.signatures):
-        return None
-    return prepared(reader.signatures, batch)
+class _Helper:
+    def __init__(self) -> None:
+        self._labels = _Labels()
+        self._answers = Answers(self._labels.numbering)
+
+    def __call__(self, records: bytes) -> Prepared | None:
+        run = ChromeTrace(Path(), ProblemLog("")).lone_run(records)
+        if not run or merged.untagged(run.events[0].pid)[0]:
+            return None
+        batch = self._labels.batch(run)
+        # A gloo send takes its peer from a call that may lie in an earlier run.
+        peers = self._labels.peer_labels
+        return None if peers and np.isin(batch.label, peers).any() else self._answers.of(batch)
 
 
 def _read_trace(trace: ChromeTrace, problems: ProblemLog) -> Reading:
@@ -112,33 +117,43 @@ def _read_trace(trace: ChromeTrace, problems: ProblemLog) -> Reading:
     yield reader.recording(range(len(reader.kinds)))
 
 
-class _Reader:
-    def __init__(self, trace: ChromeTrace, problems: ProblemLog) -> None:
-        self._trace, self._problems = trace, problems
-        self._numbering: Numbering[Signature] = Numbering()
+class _Labels:
+    """Numbers what events share, and so turns runs into batches."""
+
+    def __init__(self) -> None:
+        self.numbering: Numbering[Signature] = Numbering()
         self._collectives = Collectives()
         self.signatures: list[Signature] = []
         self.kinds: list[Kind] = []
         self.memory_labels: list[int] = []
+        self.peer_labels: list[int] = []
 
     def batch(self, run: EventRun) -> Batch:
-        keys = (
-            run.prepared.signatures
-            if run.prepared
-            else [(e.ph, e.cat, e.name, e.pid, e.tid) for e in run.events]
-        )
-        label = self._numbering.numbers(keys, len(keys))
-        for signature in self._numbering.newest(len(self._numbering) - len(self.kinds)):
-            if signature[2] == EVENT_NAME:
+        numbering = self.numbering
+        if run.ahead:
+            batch = run.ahead.batch(run.records, numbering)
+        else:
+            label = packed_ints([numbering[e.ph, e.cat, e.name, e.pid, e.tid] for e in run.events])
+            link = links([event.args.correlation for event in run.events])
+            batch = Batch(run.start_ns, run.duration_ns, label, link, run.record, run.records)
+        for signature in numbering.newest(len(numbering) - len(self.kinds)):
+            name = signature[2] or ""
+            if name == EVENT_NAME:
                 self.memory_labels.append(len(self.kinds))
+            elif name.startswith(_PEER_NAMES):
+                self.peer_labels.append(len(self.kinds))
             self.signatures.append(signature)
             self.kinds.append(_kind(signature))
-            self._collectives.add_label(signature[2] or "", self.kinds[-1])
-        if run.prepared:
-            return batch_of(run.prepared, label, run.records)
-        link = links([event.args.correlation for event in run.events])
-        collectives = self._collectives.of(run, label)
-        return Batch(run.start_ns, run.duration_ns, label, link, run.record, run.records, collectives)
+            self._collectives.add_label(name, self.kinds[-1])
+        if not run.ahead:
+            batch.collectives = self._collectives.of(run, batch.label)
+        return batch
+
+
+class _Reader(_Labels):
+    def __init__(self, trace: ChromeTrace, problems: ProblemLog) -> None:
+        super().__init__()
+        self._trace, self._problems = trace, problems
 
     def memory(self, batch: Batch, labels: list[int]) -> Reading:
         if labels and len(rows := np.flatnonzero(np.isin(batch.label, labels))):

@@ -76,10 +76,10 @@ Table = TypeVar("Table", EventColumns, CollectiveColumns, IntervalColumns, Cause
 
 
 class EventGroup(msgspec.Struct, array_like=True, gc=False):
-    """One stored batch. Its time bounds let a window skip it."""
+    """Some batches that are stored together. Their time bounds let a window skip them."""
 
     columns: Block  # EventColumns
-    records: Block
+    records: list[tuple[Block, int]]  # of each batch, with its number of rows
     rows: int
     start_ns: int
     end_ns: int

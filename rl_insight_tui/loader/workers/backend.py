@@ -19,7 +19,7 @@ from rl_insight_tui.loader.workers.worker import Job, Outcome
 _IN_PROCESS_BYTES = 1_500_000
 _SHARED_BYTES = 100_000_000  # of text; a smaller file is nearly read before its helpers have started
 _USUAL_INFLATION = 15
-_MAX_HELPERS = 8  # one worker cannot inflate fast enough for more
+_MAX_HELPERS = 8  # with more, the worker's own inflating and storing set the pace
 
 Outcomes = Generator[tuple[int, Outcome], None, None]  # by position, as they finish
 
@@ -46,11 +46,11 @@ def shard_places(found: SourceVersion, folders: Sequence[Path]) -> list[bytes]:
 
 
 def helpers_for(size_bytes: int, total_bytes: int, cores: int, is_packed: Callable[[], bool]) -> int:
-    """A file that would still be read long after the others gets its share of the cores."""
+    """A file that would still be read long after the others gets its share of the cores, less its worker."""
     if (share := round(cores * size_bytes / max(total_bytes, 1))) < 2:
         return 0
     text_bytes = size_bytes * (_USUAL_INFLATION if is_packed() else 1)
-    return min(share, _MAX_HELPERS) if text_bytes >= _SHARED_BYTES else 0
+    return min(share - 1, _MAX_HELPERS) if text_bytes >= _SHARED_BYTES else 0
 
 
 class LocalBackend:

@@ -3,90 +3,91 @@
 import os
 import subprocess
 import sys
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain, cycle, repeat
+from pathlib import Path
 from pkgutil import resolve_name
-from queue import SimpleQueue
-from typing import IO
 
 import msgspec
 
+from rl_insight_tui.formats.io.read_ahead import identity, likely_runs
 from rl_insight_tui.formats.model import Prepared, Preparing
 from rl_insight_tui.loader.cache.shard import compressor
 
+ALONE_PIECES = 150  # are read in the time that a helper takes to start
+_ROUNDS = 9  # the worker also stores every run, so for each helper it sits out one round of these
+_WORKER = -1
 _START = (
-    "import gc, sys; gc.set_threshold(50_000); sys.path[:] = sys.argv[1:]; "
-    "import rl_insight_tui.formats.registry; "
-    "from rl_insight_tui.loader.workers.crew import main; main()"
+    "import gc, sys; gc.set_threshold(50_000); job, *sys.path[:] = sys.argv[1:]; "
+    "from rl_insight_tui.loader.workers.crew import main; main(job)"
 )
 _SIZE_BYTES = 8
-_PIPE_BYTES = 1 << 19  # holds most runs whole
+_PIPE_BYTES = 1 << 19  # lets a helper get some ten runs ahead
 _DECODE = msgspec.msgpack.Decoder(Prepared).decode
 
 
-def _send(pipe: IO[bytes], *messages: bytes) -> None:
-    for message in messages:
-        pipe.write(len(message).to_bytes(_SIZE_BYTES))
-        pipe.write(message)
-    pipe.flush()
+class _Job(msgspec.Struct):
+    path: bytes
+    start: str
+    alone_pieces: int
+    helpers: int
+    number: int
 
 
-def _receive(pipe: IO[bytes]) -> bytes:
-    """Empty once the other side has gone."""
-    return pipe.read(int.from_bytes(pipe.read(_SIZE_BYTES)))
+def _turns(alone_pieces: int, helpers: int) -> Iterator[int]:
+    """Who parses the run that ends in each piece."""
+    rounds = [range(_WORKER if each >= helpers else 0, helpers) for each in range(_ROUNDS)]
+    return chain(repeat(_WORKER, alone_pieces), cycle(chain(*rounds)))
 
 
 class Helpers:
-    """A `Crew`. Its processes start at once, and a thread waits on the pipes of each busy one."""
+    """A `Crew`. The worker itself parses whatever a helper does not answer for."""
 
     def __init__(self, size: int) -> None:
-        self.size, self._threads = size, ThreadPoolExecutor(size)
+        self._size = size
         self._processes: list[subprocess.Popen[bytes]] = []
-        self._free: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()
-        command = [sys.executable, "-c", _START, *sys.path]
-        with suppress(OSError):  # too many processes: the worker does with fewer
-            for _ in range(size):
-                self._processes.append(
-                    subprocess.Popen(
-                        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pipesize=_PIPE_BYTES
-                    )
-                )
-                self._free.put(self._processes[-1])
 
-    def submit(self, prepare: Preparing, text: bytes) -> Callable[[], Prepared | None]:
-        if not self._processes:
-            return lambda: None
-        return self._threads.submit(self._ask, f"{prepare.__module__}:{prepare.__name__}", text).result
-
-    def _ask(self, function: str, text: bytes) -> Prepared | None:
-        """Whatever goes wrong, the worker parses that run itself."""
-        process = self._free.get()
-        assert process.stdin and process.stdout
+    def answers(self, path: Path, start: Callable[[], Preparing]) -> Iterator[tuple[int, Prepared] | None]:
+        name = f"{start.__module__}:{start.__name__}"
         try:
-            _send(process.stdin, function.encode(), text)
-            return _DECODE(_receive(process.stdout))
-        except (OSError, msgspec.DecodeError):
+            for number in range(self._size):
+                job = msgspec.json.encode(_Job(os.fsencode(path), name, ALONE_PIECES, self._size, number))
+                command = [sys.executable, "-c", _START, job.decode(), *sys.path]
+                self._processes.append(
+                    subprocess.Popen(command, stdout=subprocess.PIPE, pipesize=_PIPE_BYTES)
+                )
+        except OSError:  # too many processes
+            pass
+        return map(self._answer, _turns(ALONE_PIECES, self._size))
+
+    def _answer(self, number: int) -> tuple[int, Prepared] | None:
+        if not 0 <= number < len(self._processes):
             return None
-        finally:
-            self._free.put(process)
+        pipe = self._processes[number].stdout
+        assert pipe
+        try:
+            return number, _DECODE(pipe.read(int.from_bytes(pipe.read(_SIZE_BYTES))))
+        except msgspec.DecodeError:  # no answer, or the helper has gone
+            return None
 
     def close(self) -> None:
-        self._threads.shutdown(cancel_futures=True)
         for process in self._processes:
-            with suppress(OSError), process:  # closes its pipes, and waits
+            with suppress(OSError), process:  # closes its pipe, and waits
                 process.kill()
 
 
-def main() -> None:
-    """Ends when its input closes, however the worker ends."""
-    requests, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    compress = compressor()
-    while function := _receive(requests):
-        text, answer = _receive(requests), b""
-        with suppress(Exception):  # damage, which the worker will meet and report
-            if run := resolve_name(function.decode())(text):
-                run.packed = compress(text)
-                answer = msgspec.msgpack.encode(run)
-        _send(answers, answer)
+def main(job_text: str) -> None:
+    """Ends when its output closes, however the worker ends."""
+    job = msgspec.json.decode(job_text, type=_Job)
+    prepare, compress = resolve_name(job.start)(), compressor()
+    runs = zip(_turns(job.alone_pieces, job.helpers), likely_runs(Path(os.fsdecode(job.path))), strict=False)
+    with suppress(Exception):  # a damaged stream, which the worker will meet and report
+        for text in (text for number, text in runs if number == job.number):
+            answer = b""
+            with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                if run := prepare(text):
+                    run.text, run.packed = identity(text), compress(text)
+                    answer = msgspec.msgpack.encode(run)
+            sys.stdout.buffer.write(len(answer).to_bytes(_SIZE_BYTES) + answer)
+            sys.stdout.buffer.flush()

@@ -44,6 +44,7 @@ _HOUR_NS = 3600 * 10**9
 MAX_REACH_NS = 7 * 24 * _HOUR_NS  # from a capture's median event
 _PROFILER_SLACK_NS = 60 * 10**9
 _ROWS_AT_ONCE = 200_000
+_GROUP_ROWS = 4000  # a smaller group costs more to handle than to unpack
 _SIGNS_OF_STATES = (*ON_DEVICE, Kind.OPERATOR, Kind.HOST_COMM, Kind.LAUNCH, Kind.PYTHON, Kind.PROFILER)
 
 
@@ -60,6 +61,8 @@ class CaptureWriter:
         self._shard, self._problems = shard, problems
         self._groups: list[EventGroup] = []
         self._rows = self._opening = 0
+        self._waiting: list[Ints] = []  # the columns of the batches that are in no group yet
+        self._records: list[tuple[Block, int]] = []  # and their records
         self.attachments: BlocksByKind = {}
         self._samples: list[Ints] = []
         self._top_labels: list[int] = []  # of each group
@@ -70,20 +73,29 @@ class CaptureWriter:
 
     def add(self, batch: Batch) -> None:
         own = EventColumns(batch.start_ns, batch.duration_ns, batch.label, batch.link, batch.record)
-        columns = np.array(own, "<i8")
-        bounds_ns = int(batch.start_ns.min()), int((batch.start_ns + batch.duration_ns).max())
         rows = len(batch.start_ns)
-        stored = self._shard.bytes(columns.data)
         records = self._shard.packed(batch.packed) if batch.packed else self._shard.bytes(batch.records)
-        self._groups.append(EventGroup(stored, records, rows, *bounds_ns))
-        self._top_labels.append(int(batch.label.max()))
+        self._waiting.append(np.array(own, "<i8"))
+        self._records.append((records, rows))
         if not self._rows:
             self._opening = zlib.crc32(np.array([batch.start_ns[:4], batch.duration_ns[:4]]).data)
-        self._samples.append(batch.start_ns[:: max(1, rows // 64)].copy())
         if batch.collectives:
             numbers = [self._details[details] for details in batch.collectives.values()]
             self._described.append(ints([[self._rows + row for row in batch.collectives], numbers]))
         self._rows += rows
+        if sum(rows for _, rows in self._records) >= _GROUP_ROWS:
+            self._store_group()
+
+    def _store_group(self) -> None:
+        columns = np.concatenate(self._waiting, axis=1)
+        start_ns, duration_ns, label, *_ = columns
+        bounds_ns = int(start_ns.min()), int((start_ns + duration_ns).max())
+        self._groups.append(
+            EventGroup(self._shard.bytes(columns.data), self._records, len(label), *bounds_ns)
+        )
+        self._waiting, self._records = [], []
+        self._top_labels.append(int(label.max()))
+        self._samples.append(start_ns[:: max(1, len(label) // 256)].copy())
         if self._rows > _ROWS_AT_ONCE:
             self._held.clear()
         else:
@@ -94,6 +106,8 @@ class CaptureWriter:
 
     def finish(self, recording: Recording) -> Digest | None:
         """None if the capture has no event with a usable time."""
+        if self._waiting:
+            self._store_group()
         kinds = ints([label.kind for label in recording.labels])
         valid_ns = self._valid_times(recording, kinds)
         tally = Tally(recording.labels, kinds)
