@@ -89,11 +89,12 @@ async def answer(pilot, key, text):
 async def open_table(pilot, title):
     """By its tab's digit, pressed until the table shows."""
     tables = pilot.app.tables
-    digits = [(at + 1, each) for at, each in enumerate(tables.tabs) if title in (t.title for t in each.specs)]
-    digit, tab = digits[0] if digits else (8, tables.tab)
+    if title == "Details":
+        return await press(pilot, "8")
+    digit, tab = next(each for each in enumerate(tables.tabs, 1) if title in (s.title for s in each[1].specs))
     for _ in range(len(tab.specs) + 1):
-        if tables.spec.title == title and pilot.app.session.panes.in_tables:
-            return
+        if tables.state.spec.title == title and pilot.app.session.panes.in_tables:
+            return None
         await press(pilot, str(digit))
     raise AssertionError(f"no table {title}")
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from rl_insight_tui.analysis.ray import actors as ray
 from rl_insight_tui.analysis.ray.trials import Trial, configured_trials, trial_path
+from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.formats.ray.processes import Role
 from rl_insight_tui.frameworks.rllib.settings import CONFIG, LEARNERS, MAIN, RUNNERS
 from rl_insight_tui.store.run import Lane, Run
@@ -52,10 +53,13 @@ def has_resources(run: Run) -> bool:
     )
 
 
-def resources(run: Run) -> Resources:
+def resources(run: Run, scope: Scope | None = None) -> Resources:
+    """A scope narrows the pools, the hosts and the groups. Settings have no lane or time."""
+    scope = scope or Scope(run, run.lanes)
+    ranks = {lane.rank for lane in scope.lanes}
     pools: defaultdict[str, list[Lane]] = defaultdict(list)
     hosts: defaultdict[str | None, list[Lane]] = defaultdict(list)
-    for lane in run.lanes:
+    for lane in scope.lanes:
         if not lane.reconstructed:
             pools[lane.pool].append(lane)
             hosts[lane.host].append(lane)
@@ -63,10 +67,10 @@ def resources(run: Run) -> Resources:
     sizes = [capture.world_size for capture in trainers]
     timed = {trial_path(a.captures[0].source): _phase_shares(run, a) for a in run.lanes if a.reconstructed}
     return Resources(
-        [_pool(run, name, lanes) for name, lanes in pools.items()],
+        [_pool(scope, name, lanes) for name, lanes in pools.items()],
         [_host(name, lanes) for name, lanes in hosts.items()],
         max(filter(None, sizes), default=None),
-        _groups(run),
+        [g for g in _groups(run) if not scope.picks_lanes or g.in_replica or ranks.intersection(g.ranks)],
         [replace(trial, phase_shares=timed.get(trial.path, {})) for trial in configured_trials(run)],
     )
 
@@ -80,10 +84,11 @@ def _phase_shares(run: Run, lane: Lane) -> dict[str, float]:
     }
 
 
-def _pool(run: Run, name: str, lanes: list[Lane]) -> Pool:
+def _pool(scope: Scope, name: str, lanes: list[Lane]) -> Pool:
     compute_ns = idle_ns = whole_ns = 0
     for lane in (lane for lane in lanes if lane.has_states):
-        time = ray.steady_time(run, lane) if lane.is_actor else lane.timeline.captured
+        time = ray.steady_time(scope.run, lane) if lane.is_actor else lane.timeline.captured
+        time = time if scope.is_whole else time & scope.time_of(lane)
         states_ns = lane.timeline.states_within(time.starts, time.ends).sum(axis=1).tolist()
         compute_ns, idle_ns, whole_ns = (
             compute_ns + states_ns[0],

@@ -37,8 +37,16 @@ class Scope:
         return self.range_ns or (self.run.start_ns, self.run.end_ns)
 
     @property
+    def picks_lanes(self) -> bool:
+        return len(self.lanes) < len(self.run.lanes)
+
+    @property
     def picks_spans(self) -> bool:
         return self.steps is not None or self.phases is not None
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.picks_lanes or self.picks_spans or self.range_ns)
 
     def _picked(self, spans: Spans) -> Spans:
         if self.steps is not None:
@@ -77,6 +85,11 @@ def spans_in(scope: Scope) -> pl.DataFrame:
     if scope.range_ns is None and not scope.picks_spans:
         return scope.run.spans.filter(pl.col("lane").is_in([lane.label for lane in scope.lanes]))
     return spans_frame(scope.run, [(lane, scope.spans_of(lane)) for lane in scope.lanes])
+
+
+def steps_in(scope: Scope) -> frozenset[int] | None:
+    """For what comes in whole steps: a mark chooses those that it touches. None stands for all."""
+    return frozenset(spans_in(scope)["step"].drop_nulls()) if scope.range_ns else scope.steps
 
 
 def _cut(spans: Spans, start_ns: int, end_ns: int) -> Spans:

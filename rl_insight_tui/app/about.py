@@ -33,7 +33,7 @@ def about_row(spec: TableSpec, row: Row, hidden: Iterable[Column] = ()) -> list[
 
 
 def about_cursor(session: Session) -> list[Text]:
-    lane, time_ns = session.lane, session.view.cursor_ns
+    lane, time_ns = session.lane, session.time_ns
     if (index := lane.spans.index_at(time_ns)) is None:
         return meanings(["not captured"])
     phase = session.run.phase_name(int(lane.spans.phase[index])) or "no phase"

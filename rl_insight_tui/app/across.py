@@ -10,6 +10,7 @@ from rl_insight_tui.render.timeline.rows import GroupRow, TrackRow
 
 def open_selection(app: Controls) -> None:
     if isinstance(app.session.row, TrackRow):
+        app.session.panes.in_tables = app.tables.has_wide_details  # a second Enter scrolls them
         app.tables.show(details.TABLE.title)
     elif app.comparing.shows_both and not isinstance(app.session.row, GroupRow):
         app.comparing.open_side()
@@ -21,18 +22,18 @@ def go_back(app: Controls) -> None:
     session = app.session
     if app.overlays.is_replay:
         app.overlays.end_replay()
-    elif app.tables.spec is details.TABLE and session.panes.in_tables:
+    elif app.tables.shows_details and session.panes.in_tables:
         session.panes.in_tables = False
     elif session.can_go_back or not app.comparing.go_back():
         session.go_back()
         if app.charts.is_wanted is False and not session.can_go_back:
             app.charts.is_wanted = None  # as the explorer opened
-    app.tables.leave_details()
+    app.tables.shows_details = False
 
 
 def clear(app: Controls) -> None:
     app.overlays.end_replay()
-    app.tables.leave_details()
+    app.tables.shows_details = False
     app.charts.view, app.charts.marked_from = replace(app.charts.view, keys=()), None
     moves.clear(app.session)
 
@@ -40,7 +41,7 @@ def clear(app: Controls) -> None:
 def switch_pane(app: Controls) -> None:
     panes = app.session.panes
     panes.in_tables = not (panes.in_tables and (app.session.rows or app.charts.is_shown))
-    app.tables.show(app.tables.spec.title)
+    app.tables.unhide()
 
 
 def replay_finding(app: Controls) -> None:

@@ -15,7 +15,7 @@ _STEP = re.compile(r"(?:step|s)? *~?(\d{1,18})")
 
 
 def toggle(app: Controls) -> None:
-    if app.charts.shown_log is None:
+    if not (app.charts.shown_log or app.charts.compared):
         app.session.say("Charts are of a log, a wandb folder or TensorBoard events, and this run has none.")
     elif app.session.rows:
         app.charts.is_wanted = not app.charts.is_shown

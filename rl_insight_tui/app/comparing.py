@@ -19,10 +19,13 @@ from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.state import Banner
 from rl_insight_tui.app.tables import TABS, changes
 from rl_insight_tui.app.tables.spec import Tab
+from rl_insight_tui.app.widgets.charts import Charts
 from rl_insight_tui.app.widgets.tables import Tables
+from rl_insight_tui.assemble.logs import is_reconstructed, logs_of
 from rl_insight_tui.base.text import number_ranges
 from rl_insight_tui.loader.options import Numbers
 from rl_insight_tui.render import palette
+from rl_insight_tui.render.charts.board import Board
 from rl_insight_tui.render.tables.diff import headline
 from rl_insight_tui.render.tables.table import Row
 from rl_insight_tui.render.timeline.ruler import StepMark
@@ -32,7 +35,7 @@ from rl_insight_tui.store.run import NONE, Run
 # These read events or judge ranks, which the aligned lanes cannot stand in for.
 OF_ONE_RUN = (
     "search", "launch", "last_arrival", "slowest", "ranks_now", "peers", "replay", "critical_path", "classes",
-    "charts", "table_7", "table_8", "table_9",
+    "table_7", "table_8", "table_9",
 )  # fmt: skip
 _MOST_STEPS_SHOWN = 5  # at first; more are too narrow to compare by eye
 
@@ -42,10 +45,14 @@ class Comparison(NamedTuple):
     aligned: Aligned
     banner: Banner
     tabs: list[Tab]
+    boards: tuple[Board, Board] | None  # if each side is one log
 
 
 class Comparing:
-    def __init__(self, session: Session, tables: Tables, overlays: Overlays, load: LiveLoad) -> None:
+    def __init__(
+        self, session: Session, tables: Tables, charts: Charts, overlays: Overlays, load: LiveLoad
+    ) -> None:
+        self._charts = charts
         self._session, self._tables, self._overlays, self._load = session, tables, overlays, load
         self.current: Comparison | None = None
         self._home: tuple[Run, Viewport] | None = None  # the run whose steps are compared
@@ -64,7 +71,12 @@ class Comparing:
             for a, b in zip(LETTERS, sides, strict=True)
         ]
         banner = Banner(titles, [Text(" · ").join([Text(first, palette.STRONG), *map(Text, rest)])])
-        return Comparison(sides, align(sides), banner, changes.tabs(before, after, self._find_event))
+        aligned, boards = align(sides), None
+        logs = [[log for log in logs_of(side.run) if log.kept] for side in sides]
+        if all(len(own) == 1 and is_reconstructed(side.run) for own, side in zip(logs, sides, strict=True)):
+            colours = palette.PhaseColours.of(aligned.run.phases)
+            boards = Board(logs[0][0], colours), Board(logs[1][0], colours)
+        return Comparison(sides, aligned, banner, changes.tabs(before, after, self._find_event), boards)
 
     def compare_steps(self) -> None:
         """The steps in scope against the others. With none, those from the cursor on against those before."""
@@ -108,7 +120,8 @@ class Comparing:
     def _show(self, run: Run, view: Viewport | None = None) -> None:
         session = self._session
         session.replace_run(run)
-        self._overlays.shows_classes = False
+        self._overlays.shows_classes, self._charts.is_wanted = False, None
+        self._charts.compared = self.current.boards if self.current and self.shows_both else None
         self._tables.set_tabs(self.current.tabs if self.current and self.shows_both else TABS)
         if view:
             session.move(view.resize(session.view.columns), "")

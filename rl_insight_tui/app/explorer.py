@@ -94,7 +94,7 @@ class Explorer(App[None], inherit_bindings=False):
         self._stack = parts = Layout(session, self.keymap, load.options, partial(useful, self))
         self.timeline, self.charts, self.tables = parts.timeline, parts.charts, parts.tables
         self.prompt, self.overlays, self.last_arrival = parts.prompt, parts.overlays, LastArrival(session)
-        self.comparing = Comparing(session, self.tables, self.overlays, load)
+        self.comparing = Comparing(session, self.tables, self.charts, self.overlays, load)
         self._comparison = sides and self.comparing.prepare(*sides)
         self._intake = Intake(self, load, bookmark, self.call_later)
 
@@ -162,7 +162,7 @@ class Explorer(App[None], inherit_bindings=False):
         )
         if self.comparing.shows_both and action.name in OF_ONE_RUN:
             self.session.say("This needs one run: Enter on a lane opens its own.")
-        elif self.charts.is_shown and action.name in ON_CHARTS:
+        elif self.charts.is_shown and not self.charts.compared and action.name in ON_CHARTS:
             self.session.panes.in_tables = False
             with self.session.jobs.guard():
                 if board := self.charts.board:
@@ -170,7 +170,8 @@ class Explorer(App[None], inherit_bindings=False):
         elif self.session.rows or action.name in WHILE_EMPTY or (needs_no_lane and self.session.has_tables):
             if action.pane != "any":
                 self.session.panes.in_tables = action.pane == "tables"
-            if action.pane == "timeline" and self.charts.is_shown:
+            needs_lanes = action.pane == "timeline" or (action.name == "open_row" and self.charts.compared)
+            if needs_lanes and self.charts.is_shown:
                 self.charts.is_wanted = False
             with self.session.jobs.guard():
                 action.perform(self)
@@ -207,14 +208,13 @@ class Explorer(App[None], inherit_bindings=False):
         from rl_insight_tui.app.widgets.help import Help
 
         tables, about = self.tables, []
-        if self.session.panes.in_tables and (row := tables.selected_row) and tables.state.table:
+        on_row = self.session.panes.in_tables and not tables.shows_details
+        if on_row and (row := tables.selected_row) and tables.state.table:
             titles = [column.title for column in tables.state.table.columns]
             about = [*about_row(tables.spec, row, tables.state.table.columns), *meanings(titles)]
         elif self.session.rows:
             about = about_cursor(self.session)
-        self.push_screen(
-            Help(self.keymap, "This row" if self.session.panes.in_tables else "Under the cursor", about)
-        )
+        self.push_screen(Help(self.keymap, "This row" if on_row else "Under the cursor", about))
 
     def show_shared(self, command: str) -> None:
         from rl_insight_tui.app.widgets.help import Shared

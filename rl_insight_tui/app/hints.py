@@ -28,6 +28,7 @@ _ON_CHARTS = {
     "outlier": "next_gap previous_gap", "mark steps": "mark", "go to": "go_to", "all actions": "palette",
 }  # fmt: skip
 _ON_BOTH = {**_MOVING, "step": "previous_step next_step", "tables": "switch_pane", "back": "back"}
+_IN_DETAILS = {"scroll": "row_up row_down", "copy": "copy", "timeline": "switch_pane", "close": "back"}
 _MATCHES = {"match": "next_match previous_match", "clear": "clear"}
 
 
@@ -42,14 +43,17 @@ def useful(app: Controls) -> dict[str, str]:
 
 def _parts(app: Controls) -> list[dict[str, str]]:
     session, charts, tables = app.session, app.charts, app.tables
-    if charts.is_shown and not session.panes.in_tables:
+    if charts.is_shown and not (session.panes.in_tables or charts.compared):
         return [_MATCHES if charts.view.keys else {}, _ON_CHARTS]
     if not session.rows:
         return [_WITHOUT_LANES] * session.has_tables
     first = {"as recorded": "back"} if app.overlays.is_replay else {}
     if app.comparing.shows_both:
         first = {"report": "save_report"} if session.panes.in_tables else {"open its run": "open"}
-        return [first, _IN_TABLES if session.panes.in_tables else _ON_BOTH]
+        other = {"lanes" if charts.is_shown else "charts": "charts"} if charts.compared else {}
+        return [first, other, _IN_TABLES if session.panes.in_tables else _ON_BOTH]
+    if session.panes.in_tables and tables.shows_details:
+        return [_IN_DETAILS]
     if session.panes.in_tables and charts.is_shown:
         return [
             {"show": "open_row", "charts": "switch_pane", "any key": "search", "lanes": "charts"},

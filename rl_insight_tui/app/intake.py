@@ -11,11 +11,12 @@ from rl_insight_tui.app.controls import Controls
 from rl_insight_tui.app.opened import is_small
 from rl_insight_tui.app.tables import account, findings
 from rl_insight_tui.app.widgets.live import last_written_s
+from rl_insight_tui.assemble.logs import is_reconstructed
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.store.run import Run
 
-_LINES_FOR_TRACKS = 40
+_LINES_FOR_TRACKS, _MOST_BARE_LANES = 40, 2
 
 
 class Intake:
@@ -70,12 +71,16 @@ class Intake:
             session.notice = f"{worst.path}: {worst.message}" if worst else ""
 
     def _enliven(self) -> None:
-        """Grey bars say little, so classes colour a run with no phases. One lane on a tall screen opens."""
+        """Grey bars say little, so classes colour a run with no phases.
+
+        On a tall screen a lane opens if it is the only one, or if its own row has no states to show.
+        """
         session, run = self._app.session, self._app.session.run
-        if run.has_states and is_small(run):
+        if run.lanes and is_small(run) and not is_reconstructed(run):
             self._app.overlays.shows_classes = not run.phases and has_device(run)
-            if len(run.lanes) == 1 and session.panes.height >= _LINES_FOR_TRACKS:
-                session.arrange(replace(session.arrangement, opened=(run.lanes[0].label,)))
+            is_bare = not run.has_states and len(run.lanes) <= _MOST_BARE_LANES
+            if (len(run.lanes) == 1 or is_bare) and session.panes.height >= _LINES_FOR_TRACKS:
+                session.arrange(replace(session.arrangement, opened=tuple(each.label for each in run.lanes)))
 
     def leave_empty_findings(self) -> None:
         """With no finding to choose, the explorer opens on the account, and the timeline has the keys."""

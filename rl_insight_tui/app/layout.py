@@ -18,7 +18,7 @@ from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.render.screen import TALL_LINES
 
 _BAR_LINES = 3  # header, status and hints
-_LANE_BAR_LINES = 3  # the ruler's two, and the legend
+_RULER_LINES = 2
 
 
 class Layout:
@@ -61,10 +61,14 @@ class Layout:
         self._footer.display = not self.prompt.is_open
         self._minimap.display = has_lanes and (panes.height >= TALL_LINES or summary.gives_way)
         self._ruler.display = self._legend.display = self.timeline.display = has_lanes
+        self._legend.redraw()
+        self._legend.set_lines(self._legend.drawn_lines)
         lines = _BAR_LINES + session.loading.following + summary.drawn_lines
-        lines += self._minimap.display + _LANE_BAR_LINES * has_lanes
-        if (lines, self.charts.display) != (panes.bar_lines, panes.has_charts):
-            panes.bar_lines, panes.has_charts = lines, self.charts.display
+        lines += self._minimap.display + (_RULER_LINES + self._legend.drawn_lines) * has_lanes
+        headings = 1 + any(session.focus)  # the breadcrumb gets a line
+        wanted = lines, self.charts.display, summary.advice_lines + headings
+        if wanted != (panes.bar_lines, panes.has_charts, panes.least_table_lines):
+            panes.bar_lines, panes.has_charts, panes.least_table_lines = wanted
             session.set_size(panes.width, panes.height)
 
     def _share_lines(self) -> None:

@@ -13,6 +13,7 @@ from rl_insight_tui.app.state import Banner, EventKey, Focus, Loading, Panes, Pl
 from rl_insight_tui.render.timeline import navigation
 from rl_insight_tui.render.timeline.arrangement import Arrangement, filtered, ordered
 from rl_insight_tui.render.timeline.axis import STRAIGHT, Axis
+from rl_insight_tui.render.timeline.captions import captured_near
 from rl_insight_tui.render.timeline.lanes import LanePainter
 from rl_insight_tui.render.timeline.markers import sampled_rows
 from rl_insight_tui.render.timeline.rows import GroupRow, LaneRow, Row, TrackRow, build_rows
@@ -76,6 +77,11 @@ class Session:
     def drawn_lane(self) -> Lane:
         """In a replay, it differs from the recorded one."""
         return self.painter.run.lanes[self.view.lane]
+
+    @property
+    def time_ns(self) -> int:
+        """The cursor's, as it is described."""
+        return captured_near(self.lane, self.view)
 
     @property
     def row(self) -> Row:

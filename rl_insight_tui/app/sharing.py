@@ -34,7 +34,7 @@ def copy_selection(app: Controls) -> None:
         app.copy_to_clipboard(text)
         session.say(f"Copied: {' · '.join(text.splitlines())}" if text else "Nothing to copy.")
 
-    if session.panes.in_tables and app.tables.spec.title != "Details":
+    if session.panes.in_tables and not app.tables.shows_details:
         copy(app.tables.state.row_text())
         return
     run, cursor = session.run, Cursor.of(session)
@@ -85,7 +85,7 @@ def share_view(app: Controls) -> None:
     if app.comparing.current:
         app.session.say("A view names one run. To share a comparison, save it as a report.")
         return
-    view = bookmark_of(app.session, app.tables.spec.title)
+    view = bookmark_of(app.session, app.tables.state.spec.title)
     view = structs.replace(view, charts=app.charts.is_shown, key=app.charts.view.keys)
     command = shlex.join([*app.command, "--view", view.text()])
     app.show_shared(printable(command))

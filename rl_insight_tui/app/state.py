@@ -62,10 +62,12 @@ class Panes:
     has_charts: bool = False
     in_colour: bool = True  # with all the colours and glyphs, so that charts need no textures
     bar_lines: int = 7  # of all that is neither the timeline nor the tables
+    least_table_lines: int = 0
 
     @property
     def timeline_lines(self) -> int:
-        return screen.timeline_lines(self.height - self.bar_lines, self.table_size, self.has_charts)
+        free = self.height - self.bar_lines
+        return screen.timeline_lines(free, self.table_size, self.has_charts, self.least_table_lines)
 
 
 class Search:

@@ -81,7 +81,14 @@ def _tables(whole: Run, run: Run) -> Iterator[str]:
     named = Column("cause", lambda row: Text(row["cause"], cause_text(row["cause"]).style), is_text=True)
     table = replace(table, columns=[named if each.title == "cause" else each for each in table.columns])
     yield markup.section("Where the mean step goes", markup.table(table))
-    yield markup.section("Phases", markup.table(common.phases_table(summary.by_phase(run.spans), colours)))
+    yield markup.section(
+        "Phases",
+        markup.table(
+            common.phases_table(
+                summary.by_phase(run.spans), colours, account(whole) if run is whole else None
+            )
+        ),
+    )
     for log in [log for log in logs_of(run) if log.shown_rows][:_LOGS_SHOWN]:
         tree = timers.tree_table(timer_tree(run, log), colours, False)
         yield markup.section(timers.heading(log).plain, markup.table(tree, _TIMERS_SHOWN))

@@ -35,13 +35,13 @@ def undecorated(name: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def fitted(name: str, cells: int) -> str:
+def fitted(name: str, cells: int, least_cut_cells: int = _LEAST_CUT_CELLS) -> str:
     """The fullest form of a name that fits and still means something, or else nothing."""
     plain = undecorated(name)[:_MAX_CHARACTERS]
     brief = _DETAIL.sub("", plain)
     bare = _QUALIFIER.sub("", brief)
     whole = next((text for text in (plain, brief, bare) if cell_len(text) <= cells), None)
-    return whole or (clip(bare, cells) if cells >= _LEAST_CUT_CELLS else "")
+    return whole or (clip(bare, cells) if cells >= least_cut_cells else "")
 
 
 @lru_cache(maxsize=4096)

@@ -10,15 +10,14 @@ TableSize: TypeAlias = Literal["normal", "large", "hidden"]
 WIDE_CELLS = 120  # from here on, panes sit side by side
 TALL_LINES = 30  # below this, the verdict and the minimap take turns
 _LEAST_TABLE_LINES, _LEAST_TIMELINE_LINES = 8, 3
-_MOST_PLAIN_LINES, _TALL_TIMELINE_LINES = 3, 16
+_MOST_PLAIN_LINES, _TALL_TIMELINE_LINES = 6, 16
 
 
-def timeline_lines(free: int, tables: TableSize, has_charts: bool) -> int:
+def timeline_lines(free: int, tables: TableSize, has_charts: bool, least_table_lines: int) -> int:
     """The most that the timeline may take of the lines between the bars. The rest goes to the tables."""
+    usual = free // 3 if has_charts else min((free + 1) // 2, max(_LEAST_TABLE_LINES, 2 * free // 5))
     for_tables = {
-        "normal": min((free + 1) // 2, max(_LEAST_TABLE_LINES, 2 * free // 5))
-        if not has_charts
-        else free // 3,
+        "normal": max(usual, min(least_table_lines, free - _LEAST_TIMELINE_LINES)),
         "large": free - max(_LEAST_TIMELINE_LINES, free // 5),
         "hidden": 1,
     }

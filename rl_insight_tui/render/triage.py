@@ -161,7 +161,7 @@ class Report:
         names = painter.phase_names(lanes[-1], view)
         if any(name.text.strip() for name in names):
             yield Text.assemble(" " * margin, *((name.text, name.style or "") for name in names))
-        yield captions.legend(painter, [], self.width - len(hidden)) + Text(hidden, palette.DIM)
+        yield captions.legend(painter, [], self.width - len(hidden))[0] + Text(hidden, palette.DIM)
 
     def _account(self) -> pl.DataFrame:
         """Without states it would say nothing that the phases or a log's timers do not."""

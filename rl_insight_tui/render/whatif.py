@@ -76,7 +76,7 @@ def _pictures(run: Run, change: Change, result: Replay, width: int) -> Iterator[
         for label, cells in (*rows, (" " * margin, painter.phase_names(lanes[-1], view))):
             yield Text.assemble(label, *((cell.text, cell.style or "") for cell in cells))[:shown]
     hidden = f"  ({len(numbers)} of {len(run.lanes):,} lanes)" if len(numbers) < len(run.lanes) else ""
-    yield captions.legend(painter, [], width - len(hidden)) + Text(hidden, palette.DIM)
+    yield captions.legend(painter, [], width - len(hidden))[0] + Text(hidden, palette.DIM)
 
 
 def _bounds_ns(run: Run, step: int | None) -> tuple[int, int]:

@@ -1,5 +1,7 @@
 """Two runs side by side, the replay, the critical path, and colouring by class."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -132,8 +134,11 @@ async def test_the_steps_from_the_cursor_on_are_compared_with_those_before(tmp_p
         await answer(pilot, "g", "20")
         await press(pilot, "B")
         assert "steps 1-19" in screen_text(pilot.app) and "steps 20-40" in screen_text(pilot.app)
+        assert re.search(r"A  mean step +59.5 s.*B  mean step +89.5 s", screen_text(pilot.app), re.DOTALL)
         row = pilot.app.tables.selected_row
         assert (row["name"], row["delta_ns"]) == ("rollout_generate", pytest.approx(30e9, abs=0.1e9))
+        await press(pilot, "v")
+        assert "1/20" in screen_text(pilot.app) and "A ~train" in screen_text(pilot.app)
         await press(pilot, "backspace")
         assert pilot.app.charts.is_shown and "step 20 ·" in screen_text(pilot.app)
 

@@ -13,11 +13,12 @@ from rl_insight_tui.analysis import glossary
 from rl_insight_tui.analysis.account.causes import CAUSES
 from rl_insight_tui.analysis.kernels.class_rules import CLASSES
 from rl_insight_tui.app import moves
+from rl_insight_tui.app.answers import triage_of
+from rl_insight_tui.app.state import Focus
 from rl_insight_tui.app.tables import gaps
 from rl_insight_tui.app.widgets.ruler import Ruler
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.findings.rules import RULES
-from rl_insight_tui.findings.triage import triage
 from tests import traces as t
 from tests.screens import EVERY_SAMPLE, answer, explore, in_ms, open_table, press, screen_text, settle
 
@@ -34,18 +35,88 @@ def words(text):
 
 @pytest.mark.parametrize("path", EVERY_SAMPLE, ids=lambda path: path.name)
 async def test_a_first_screen_is_full_and_begins_with_the_verdict(path):
+    await check_first_screens(path)
+
+
+@pytest.mark.parametrize(
+    "folder", ["nsys-jsonl", "ascend-text/rl-insight-memory-sample", "kineto/hta-trace_filter", "verl-log"]
+)
+async def test_a_real_first_screen_is_full_and_whole(corpus, folder):
+    await check_first_screens(corpus / "public" / folder)
+
+
+def details_text(app):
+    """What stands beside the table."""
+    return words(
+        " ".join(line.rpartition("│")[2] for line in screen_text(app).splitlines()[-app.tables.lines : -1])
+    )
+
+
+async def check_first_screens(path):
     async with explore(path, size=(160, 45)) as pilot:
-        run, lines = pilot.app.session.run, screen_text(pilot.app).splitlines()
+        app, run, lines = pilot.app, pilot.app.session.run, screen_text(pilot.app).splitlines()
         blank = [
             len(list(own)) for is_blank, own in groupby(not line.strip(" │") for line in lines) if is_blank
         ]
         assert max(blank, default=0) <= 45 // 5
     async with explore(path) as pilot:
-        lines = screen_text(pilot.app).splitlines()
+        app, lines = pilot.app, screen_text(pilot.app).splitlines()
         assert lines[-1].rstrip().endswith("? help  q quit")
         if run.lanes:
-            assert words(triage(run).verdict.message) in words(" ".join(lines[1:6]))
-            assert not any("…" in line for line in lines if "■" in line and "busy" in line)
+            result = triage_of(app.session.run)
+            assert words(result.verdict.message) in words(" ".join(lines[1:6]))
+            assert not any("…" in line or " more" in line for line in lines if line.startswith(" ■"))
+            for finding in result.findings:
+                assert words(f"{finding.message}. {finding.hint}") in details_text(app)
+                await press(pilot, "down")
+
+
+async def test_a_phase_has_one_share_on_the_screen(tmp_path):
+    """Only half of the step was captured, and the phase fills all of that."""
+    for start in (1000, 4000):
+        events = [t.annotation("actor_update" if start > 1000 else "generate_sequences", start, start + 1000)]
+        t.write_trace(tmp_path / f"{start}.json", in_ms([*events, t.kernel(start, start + 1000)]))
+    async with explore(tmp_path) as pilot:
+        await open_table(pilot, "Phases")
+        assert pilot.app.tables.state.frame["share"].to_list() == [0.25, 0.25]
+
+
+async def test_details_stand_beside_the_table_that_was_chosen():
+    async with explore(FAULTS) as pilot:
+        app = pilot.app
+        await press(pilot, "2")
+        assert "rollout_generate usually takes" in details_text(app)
+        await press(pilot, "8")
+        assert "where r0 · step 1" in details_text(app) and re.search(r"\n gen +\d.*│", screen_text(app))
+        await press(pilot, "down", "backspace", "tab")
+        assert (app.tables.state.spec.title, app.tables.state.row) == ("Phases", 0)
+
+
+async def test_resources_problems_and_experts_follow_the_scope(tmp_path):
+    for rank, busy_until in enumerate((1200, 1900)):
+        events = [t.annotation("generate_sequences", 1000, 2000), t.kernel(1000, busy_until)]
+        events += [t.annotation("actor_update", 2000, 3000), t.kernel(2000, 3000), t.kernel(2000, 2001)]
+        path = t.write_trace(tmp_path / f"{rank}.json", in_ms(events), rank=rank)
+        path.write_text(path.read_text()[: path.read_text().rindex("]") - 5])
+    async with explore(tmp_path, t.SAMPLES / "moe_experts") as pilot:
+        session, tables = pilot.app.session, pilot.app.tables
+
+        async def rows(title, focus):
+            session.set_focus(focus)
+            await open_table(pilot, title)
+            await settle(pilot)
+            return tables.state.frame
+
+        narrow = Focus(("r1",), (1,), ("rollout_generate",))
+        assert (await rows("Resources", Focus()))["text"][0].startswith("2 lanes")
+        assert (await rows("Resources", narrow))["text"][0] == "1 lane, busy 90%"
+        for focus, expected in ((Focus(), {"0.json", "1.json"}), (narrow, {"1.json"})):
+            named = {os.path.basename(path) for path in (await rows("Problems", focus))["path"]}
+            assert named & {"0.json", "1.json"} == expected
+        assert "Outside this scope" in tables.state.frame["message"][-1]
+        places = (await rows("Experts", Focus()))["rank", "step", "role"].unique().rows()
+        narrowed = await rows("Experts", Focus(("r1",), (1,), ("actor_update",)))
+        assert len(places) > 1 and set(narrowed["rank", "step", "role"].rows()) == {(1, 1, "actor_update")}
 
 
 async def test_it_opens_on_the_steps_and_gives_their_shares(tmp_path):
@@ -130,7 +201,7 @@ async def test_a_digit_always_means_the_same_tab(name):
 async def test_a_released_view_opens_its_table(old, new):
     view = Bookmark.parse(f"v=1&start=0&end=1000000000&at=5000000&lane=r1&flag=r1&table={old}")
     async with explore(FAULTS, app={"bookmark": view}) as pilot:
-        assert pilot.app.tables.spec.title == new and "▶●r1" in screen_text(pilot.app)
+        assert pilot.app.tables.state.spec.title == new and "▶●r1" in screen_text(pilot.app)
 
 
 async def test_a_shared_view_keeps_its_scope():
@@ -157,6 +228,7 @@ async def test_explain_knows_the_words_of_every_table():
         "",
         "name",
         "lane",
+        "lanes",
         "kind",
         "type",
         "file",
@@ -239,7 +311,7 @@ async def test_a_followed_run_gives_its_newest_step_and_says_when_it_is_quiet(tm
 async def test_findings_and_now_follow_the_scope_and_keep_the_chosen_finding():
     async with explore(GPU, size=(160, 45)) as pilot:
         app, tables = pilot.app, pilot.app.tables
-        found, every = triage(app.session.run).findings, tables.state.frame["message"].to_list()
+        found, every = triage_of(app.session.run).findings, tables.state.frame["message"].to_list()
         await choose_finding(pilot, "straggler")
         chosen = tables.selected_row
         await press(pilot, "enter")
@@ -251,8 +323,8 @@ async def test_findings_and_now_follow_the_scope_and_keep_the_chosen_finding():
         assert app.overlays.change is found[chosen["number"]].change
         await press(pilot, "backspace", "7")
         assert tables.state.frame["lane"].to_list() == chosen["lanes"]
-        await press(pilot, "9")
-        assert "of the whole run, whatever the scope" in screen_text(app)
+        await press(pilot, "6")
+        assert "settings are of the whole run" in screen_text(app)
         await press(pilot, "backspace")
         await open_table(pilot, "Findings")
         assert tables.state.frame["message"].to_list() == every and tables.selected_row == chosen

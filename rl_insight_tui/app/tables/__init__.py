@@ -25,7 +25,7 @@ TABS = (
         "Why",
         (findings.TABLE, account.TABLE),
         "This run has no times to account for.",
-        ("Phases", "Steps", "Ops", "Classes"),
+        ("Phases", "Steps", "Ops", "Classes", "Memory", "Problems", "Resources"),
     ),
     Tab("Time", (phases.TABLE, steps.TABLE, timers.TABLE, gaps.TABLE), "This run has no times."),
     Tab("Ranks", (ranks.TOTALS, *_AMONG_RANKS, ranks.NOW), "This run has no lanes."),

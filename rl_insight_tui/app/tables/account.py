@@ -7,7 +7,7 @@ from rich.text import Text
 
 from rl_insight_tui.analysis.account.causes import LOG_MEANINGS, MEANINGS
 from rl_insight_tui.analysis.account.totals import account, evidence_at
-from rl_insight_tui.analysis.scope import Report, spans_in
+from rl_insight_tui.analysis.scope import Report, Scope, steps_in
 from rl_insight_tui.app.answers import triage_of, verdicts_pool_first
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.spec import Request, TableSpec, drill_down
@@ -16,15 +16,20 @@ from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.render.account import account_table
 from rl_insight_tui.render.tables.table import Row, Table
 
+_PHASE_CELLS = 14  # a phase takes its short name before a column gives way
+
+
+def account_in(scope: Scope) -> tuple[pl.DataFrame, frozenset[int] | None]:
+    """With the steps that it is of. A mark in no step leaves them open."""
+    steps = steps_in(scope) or scope.steps
+    if steps is not None or scope.picks_lanes:
+        return account(scope.run, steps, scope.lanes), steps
+    return triage_of(scope.run).account, steps
+
 
 def _build(request: Request, report: Report) -> Table:
-    """The account is of whole steps, so a mark chooses the steps that it touches."""
     run, scope = request.run, request.scope
-    rows, steps = triage_of(run).account, scope.steps
-    if scope.range_ns and (marked := frozenset(spans_in(scope)["step"].drop_nulls())):
-        steps = marked
-    if steps is not None or len(scope.lanes) < len(run.lanes):
-        rows = account(run, steps, scope.lanes)
+    rows, steps = account_in(scope)
     if scope.phases is not None:
         rows = rows.filter(
             pl.col("phase").is_in(pl.Series(list(scope.phases), dtype=pl.String).implode(), nulls_equal=True)
@@ -33,7 +38,11 @@ def _build(request: Request, report: Report) -> Table:
     listed = pl.lit(None if steps is None else sorted(steps), pl.List(pl.Int64))
     table = account_table(rows, request.colours)
     is_log = is_reconstructed(run)  # whose timers cannot tell work from waiting
-    columns = [column for column in table.columns if not (is_log and column.title == "meaning")]
+    columns = [
+        replace(column, least_cells=_PHASE_CELLS) if column.title == "phase" else column
+        for column in table.columns
+        if not (is_log and column.title == "meaning")
+    ]
     return replace(table, frame=table.frame.with_columns(steps=listed, is_log=is_log), columns=columns)
 
 
@@ -65,6 +74,6 @@ TABLE = TableSpec(
     explain=_explain,
     terms=lambda row: (None if row["is_log"] else row["cause"], row["phase"]),
     leads_to="shows where most of it lies, and narrows every table to the phase",
-    rows_first=True,
+    gives_way=("per step",),
     needs_whole_run=True,
 )

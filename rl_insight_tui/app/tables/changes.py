@@ -12,6 +12,7 @@ from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables import TABS
 from rl_insight_tui.app.tables.spec import Tab, TableSpec, show_on_lane
 from rl_insight_tui.base.text import change, duration
+from rl_insight_tui.render.names import short_event_name
 from rl_insight_tui.render.tables import timers
 from rl_insight_tui.render.tables.diff import diff_table
 from rl_insight_tui.render.tables.table import Row
@@ -22,7 +23,8 @@ _ELSEWHERE = "This describes one run. Enter on a lane opens its own run, and Bac
 def _explain(row: Row) -> Text:
     if row["delta_ns"] is None:
         return Text(f"{row['name']}: one side did not record this, so its change is unknown.")
-    text = f"{row['name']}: {duration(row['before_ns'])} in A and {duration(row['after_ns'])} in B"
+    name = short_event_name(row["name"] or "-").strip()
+    text = f"{name}: {duration(row['before_ns'])} in A and {duration(row['after_ns'])} in B"
     text += f", a change of {change(row['delta_ns'])}." if row["delta_ns"] else "."
     if row.get("spread_ns") is not None and row["delta_ns"]:
         verdict = "so this is noise" if row["noise"] else "so the change is real"
@@ -55,7 +57,7 @@ def tabs(before: Side, after: Side, find_event: Callable[[Session, Row], None]) 
             explain=_explain,
             terms=lambda row: () if view else (row["name"],),
             leads_to="finds it in its run" if is_event else "shows the phase" * has_phases,
-            rows_first=True,
+            gives_way=("A", "B", "A's call", "B's call"),
         )
 
     tree = diff_timers(before, after)
@@ -64,7 +66,15 @@ def tabs(before: Side, after: Side, find_event: Callable[[Session, Row], None]) 
     among_ranks = [views.pop("collective")] if "collective" in views else []
     own = {
         "Why": (spec("phase", "Phases"), spec("cause", "Causes")),
-        "Time": (TableSpec("Timers", lambda request, report: logged[0], applies=lambda run: bool(logged)),),
+        "Time": (
+            TableSpec(
+                "Timers",
+                lambda request, report: logged[0],
+                applies=lambda run: bool(logged),
+                explain=_explain,
+                gives_way=("A", "B"),
+            ),
+        ),
         "Ranks": tuple(among_ranks),
         "Kernels": tuple(views.values()),
     }

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from rl_insight_tui.analysis.experts.dumps import has_experts
 from rl_insight_tui.analysis.experts.load import expert_load
-from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.analysis.scope import Report, steps_in
 from rl_insight_tui.app.tables.spec import Request, TableSpec
 from rl_insight_tui.base.text import plural
 from rl_insight_tui.loader.options import LoadOptions
@@ -24,7 +24,12 @@ def _layers(run: Run, options: LoadOptions) -> pl.DataFrame:
 
 
 def _build(request: Request, report: Report) -> Table:
-    return experts.heat_table(_layers(request.run, request.options), request.width - 2, with_place=True)
+    layers, scope = _layers(request.run, request.options), request.scope
+    ranks = {lane.rank for lane in scope.lanes} if scope.picks_lanes else None
+    for key, wanted in (("rank", ranks), ("step", steps_in(scope)), ("role", scope.phases)):
+        if wanted is not None:  # a dump that does not say may belong to any
+            layers = layers.filter(pl.col(key).is_in([*wanted - {None}]).fill_null(True))
+    return experts.heat_table(layers, request.width - 2, with_place=True)
 
 
 def _explain(row: Row) -> Text:
@@ -46,6 +51,6 @@ TABLE = TableSpec(
     explain=_explain,
     needs_whole_run=True,
     fills_width=True,
-    has_details=False,
+    narrow_cells=0,
     chart=lambda row, width, height: experts.load_chart(row["loads"], width, height),
 )

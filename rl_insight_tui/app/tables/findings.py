@@ -6,7 +6,7 @@ import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.analysis.replay.change import Change
-from rl_insight_tui.analysis.scope import Report, Scope, spans_in
+from rl_insight_tui.analysis.scope import Report, Scope, steps_in
 from rl_insight_tui.app.answers import triage_of
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.state import Focus
@@ -16,11 +16,13 @@ from rl_insight_tui.base.text import duration, numbered, percent, plural
 from rl_insight_tui.findings.model import Finding, findings_frame
 from rl_insight_tui.findings.triage import Triage
 from rl_insight_tui.render import palette
+from rl_insight_tui.render.clipping import clip_label
 from rl_insight_tui.render.tables.table import Column, Row, Table
 from rl_insight_tui.store.run import Run
 
 NOTE, TOGETHER = "note", "together"  # the kinds of the rows that follow the findings
 _ALL_STEPS_SHARE = 0.9  # with less of its gain left in the mean, a finding struck only some steps
+_LEAST_CELLS_WITH_EVIDENCE, _LANES_CELLS = 60, 13
 _NO_FINDINGS = "No findings, and no rank is blamed. The account shows where the step's time goes."
 
 
@@ -43,9 +45,7 @@ def _bounded(row: Row, saving: str) -> str:
 
 def _in_scope(findings: list[Finding], scope: Scope) -> list[bool]:
     """One that names no lane, step or phase is about all of them."""
-    labels, steps = {lane.label for lane in scope.lanes}, scope.steps
-    if scope.range_ns:
-        steps = frozenset(spans_in(scope)["step"].drop_nulls())
+    labels, steps = {lane.label for lane in scope.lanes}, steps_in(scope)
 
     def touches(finding: Finding) -> bool:
         named = [label for label in finding.lanes if label in scope.run.lane_numbers]
@@ -74,7 +74,7 @@ def _build(request: Request, report: Report) -> Table:
     frame = frame.filter(_in_scope(list(result.findings), request.scope))
     notes = [*_together(result), *({"kind": NOTE, "steps": [], "message": note} for note in result.notes)]
     if outside := len(result.findings) - len(frame):
-        message = f"Outside this scope: {plural(outside, 'finding')}. Savings are of the whole run."
+        message = f"Outside this scope: {plural(outside, 'finding')}."
         notes = [{"kind": NOTE, "steps": [], "message": message}]
     notes = [row | {"number": len(result.findings)} if row["kind"] == TOGETHER else row for row in notes]
 
@@ -90,6 +90,11 @@ def _build(request: Request, report: Report) -> Table:
     def share(row: Row) -> str:
         return "" if row["saves_ns"] is None else _bounded(row, percent(row["saves_ns"], result.step_ns))
 
+    def lanes(row: Row) -> str:
+        named = row["lanes"] or []
+        text = " ".join(clip_label(label, _LANES_CELLS).rstrip() for label in named[:2])
+        return plural(len(named), "lane") if len(named) > 2 or len(text) > _LANES_CELLS else text
+
     def phase(row: Row) -> Text:
         return Text(palette.short_name(row["phase"] or ""), colours.ink(row["phase"]))
 
@@ -103,6 +108,10 @@ def _build(request: Request, report: Report) -> Table:
         * any(finding.phase for finding in result.findings),
         Column("evidence", lambda row: row["message"], "message", is_text=True, least_cells=40),
     ]
+    if request.width < _LEAST_CELLS_WITH_EVIDENCE:  # which then stands beside the table
+        columns[-1:] = [Column("lanes", lanes, is_text=True, keeps_end=True, least_cells=6)] * any(
+            finding.lanes for finding in result.findings
+        )
     return Table(pl.concat([frame, pl.DataFrame(notes, frame.schema)]), columns)
 
 
@@ -129,19 +138,30 @@ def change_of(run: Run, number: Hashable) -> Change | None:
     return found[number].change if number < len(found) else _all_changes(run)
 
 
+def _advice(message: str, hint: str) -> Text:
+    return Text.assemble(f"{message}. ", (hint, palette.DIM))
+
+
+def advice_of(result: Triage) -> list[Text]:
+    """What must be read whole, on any screen."""
+    return [_advice(finding.message, finding.hint) for finding in result.findings] + [
+        *map(Text, result.notes)
+    ]
+
+
 def _explain(row: Row) -> Text:
     if row["start_ns"] is None:
         return Text(row["message"])
-    text = Text(f"{row['message']}. ")
+    text = _advice(row["message"], row["hint"])
     if row["estimated_step_ns"] is not None:
         how = "at best" if row["is_ceiling"] else "an estimated"
-        text.append(f"Without it, a step of {duration(row['step_ns'])} would take {how} ")
+        text.append(f" Without it, a step of {duration(row['step_ns'])} would take {how} ")
         text.append(duration(row["estimated_step_ns"]))
         gain_ns, mean_ns = row["step_ns"] - row["estimated_step_ns"], row["saves_ns"]
         if mean_ns and mean_ns < _ALL_STEPS_SHARE * gain_ns:
             text.append(f" (a gain of {duration(mean_ns)} averaged over all steps)")
-        text.append(". ")
-    return text.append(row["hint"], palette.DIM)
+        text.append(".")
+    return text
 
 
 TABLE = TableSpec(
@@ -154,5 +174,8 @@ TABLE = TableSpec(
     identity="number",
     leads_to="shows the evidence, and narrows every table to it",
     hints=(("evidence", "open_row"), ("replay", "replay"), ("path", "critical_path"), ("peers", "peers")),
+    unscoped="savings are of the whole run",
     needs_whole_run=True,
+    fills_width=True,
+    narrow_cells=35,
 )

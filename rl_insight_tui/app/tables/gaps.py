@@ -37,5 +37,5 @@ TABLE = TableSpec(
     enrich=with_causes,
     terms=lambda row: (row.get("cause_key"), "gap"),
     leads_to="shows the gap",
-    rows_first=True,
+    gives_way=("start", "step", "phase"),
 )

@@ -46,4 +46,14 @@ def _study(run: Run, row: Row, width: int) -> list[Text]:
     return lines + [Text(note, palette.DIM) for note, applies in notes.items() if applies]
 
 
-TABLE = TableSpec("Memory", _build, "scope", _open, has_memory, study=_study, needs_whole_run=True)
+TABLE = TableSpec(
+    "Memory",
+    _build,
+    "scope",
+    _open,
+    has_memory,
+    study=_study,
+    needs_whole_run=True,
+    narrow_cells=34,
+    gives_way=("step", "growth", "reserved"),
+)

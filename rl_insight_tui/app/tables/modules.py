@@ -20,4 +20,5 @@ TABLE = TableSpec(
     show_longest_event,
     has_modules,
     lambda row: Text(row["name"].replace("/", " › ")),
+    gives_way=("calls", "self", "host"),
 )

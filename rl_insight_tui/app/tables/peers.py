@@ -45,7 +45,7 @@ def _build(request: Request, report: Report) -> Table:
             "ratio", lambda row: f"{row['self_ns'] / row['typical_ns']:.2f}×" if row["typical_ns"] else "-"
         ),
         Column("calls", calls, "count", spare=1),
-        Column("name", lambda row: short_event_name(row["name"]), "name", True, least_cells=28),
+        Column("name", lambda row: short_event_name(row["name"]), "name", True, least_cells=18),
     ]
     return Table(frame, columns, "No kernel ran here.")
 
@@ -67,5 +67,5 @@ TABLE = TableSpec(
     _explain,
     terms=lambda row: ("typical rank",),
     leads_to="opens its longest call",
-    rows_first=True,
+    gives_way=("ratio",),
 )

@@ -8,6 +8,7 @@ from rich.text import Text
 from rl_insight_tui.analysis import summary
 from rl_insight_tui.analysis.scope import Report, spans_in
 from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.tables.account import account_in
 from rl_insight_tui.app.tables.spec import Request, TableSpec, show_on_lane
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.render.tables.common import phases_table
@@ -15,7 +16,8 @@ from rl_insight_tui.render.tables.table import Row, Table
 
 
 def _build(request: Request, report: Report) -> Table:
-    table = phases_table(summary.by_phase(spans_in(request.scope)), request.colours)
+    rows, _ = account_in(request.scope)
+    table = phases_table(summary.by_phase(spans_in(request.scope)), request.colours, rows)
     return replace(table, empty_note="Nothing was captured here.")
 
 
@@ -49,5 +51,6 @@ TABLE = TableSpec(
     explain=_explain,
     terms=lambda row: (row["phase"] or "no phase",),
     leads_to="shows its slowest lane",
-    rows_first=True,
+    needs_whole_run=True,
+    gives_way=("min", "n", "max", "comm"),
 )

@@ -5,9 +5,10 @@ import os
 import polars as pl
 from rich.text import Text
 
-from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.analysis.scope import Report, captures_in
 from rl_insight_tui.app.tables.spec import Request, TableSpec
 from rl_insight_tui.base.problems import Severity
+from rl_insight_tui.base.text import plural
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.tables.common import name_column, number_column
 from rl_insight_tui.render.tables.table import Column, Row, Table
@@ -20,7 +21,15 @@ def _severity(row: Row) -> Text:
 
 
 def _build(request: Request, report: Report) -> Table:
-    rows = [(str(each.severity), each.count, each.path, each.message) for each in request.run.problems]
+    """A problem with a file that is on no lane may bear on any scope."""
+    run, scope = request.run, request.scope
+    shown = run.captures if scope.is_whole else [capture for _, capture, _ in captures_in(scope, report)]
+    hidden = {capture.path for capture in run.captures} - {capture.path for capture in shown}
+    rows = [(str(p.severity), p.count, p.path, p.message) for p in run.problems if p.path not in hidden]
+    outside = len(run.problems) - len(rows)
+    rows += [(str(Severity.NOTE), outside, "", f"Outside this scope: {plural(outside, 'problem')}.")] * bool(
+        outside
+    )
     columns = [
         Column("severity", _severity, "severity", is_text=True),
         number_column("count", "count"),
@@ -30,4 +39,11 @@ def _build(request: Request, report: Report) -> Table:
     return Table(pl.DataFrame(rows, _SCHEMA, orient="row"), columns, "Nothing was wrong with the input.")
 
 
-TABLE = TableSpec("Problems", _build, explain=lambda row: Text(f"{row['path']}: {row['message']}"))
+TABLE = TableSpec(
+    "Problems",
+    _build,
+    explain=lambda row: Text.assemble(row["message"], (f" {row['path']}", palette.DIM)),
+    unscoped="files on no lane stay listed",
+    narrow_cells=42,
+    gives_way=("count", "file"),
+)

@@ -72,7 +72,6 @@ TOTALS = TableSpec(
     _focus,
     terms=lambda row: ("own time", "over median"),
     leads_to="narrows every table to this lane",
-    rows_first=True,
 )
 NOW = TableSpec(
     "Now",
@@ -82,5 +81,5 @@ NOW = TableSpec(
     lambda run: len(run.lanes) > 1,
     terms=lambda row: (row["state"], row["phase"]),
     leads_to="goes to this lane",
-    rows_first=True,
+    gives_way=("since", "step", "for another"),
 )

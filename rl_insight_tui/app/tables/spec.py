@@ -28,7 +28,7 @@ class Cursor(NamedTuple):
     @staticmethod
     def of(session: Session) -> "Cursor":
         track = session.row.level.track if isinstance(session.row, TrackRow) else ""
-        return Cursor(session.lane, session.view.cursor_ns, track, session.event)
+        return Cursor(session.lane, session.time_ns, track, session.event)
 
 
 class Request(NamedTuple):
@@ -53,29 +53,34 @@ class TableSpec:
     title: str
     # Called off the UI thread, and again whenever what it `describes` has changed.
     build: Callable[[Request, Report], Table]
-    describes: Literal["run", "scope", "cursor"] = "run"
+    describes: Literal["scope", "cursor"] = "scope"
     open: Callable[[Session, Row], None] | None = None  # shows a row on the timeline
     applies: Callable[[Run], bool] = lambda run: True
-    explain: Callable[[Row], Text] | None = None  # shown under the table, for the selected row
+    explain: Callable[[Row], Text] | None = None  # the details of the selected row
     enrich: Callable[[Run, pl.DataFrame], pl.DataFrame] | None = None  # off the UI thread, for rows on screen
     terms: Callable[[Row], Iterable[str | None]] = lambda row: ()  # of a row, for the glossary to explain
     identity: str | None = None  # a column by which the selection stays on its row when the scope changes
     leads_to: str = ""  # what Enter does, after "enter "
     hints: tuple[tuple[str, str], ...] = ()  # the words and actions of keys that matter on this table
-    rows_first: bool = False  # the explanation gets only the lines that the rows leave free
+    unscoped: str = ""  # what the scope cannot narrow, said after the breadcrumb
     needs_whole_run: bool = False
     reads_events: bool = False  # and so is built unasked only for a small run
     fills_width: bool = False
-    has_details: bool = True  # beside it, on a wide screen
+    narrow_cells: int = 52  # its part of 80 columns, with its details beside it; 0 if it needs them all
+    gives_way: tuple[str, ...] = ()  # the columns that it does without there, the least telling first
     # Like `explain`, but off the UI thread, and as lines of the given width.
     study: Callable[[Run, Row, int], list[Text]] | None = None
     chart: Callable[[Row, int, int], list[Text]] | None = (
         None  # of a row, in the cells and lines that are free
     )
 
+    def cells_of(self, width: int) -> int:
+        """Of a narrow screen."""
+        return self.narrow_cells * width // 80
+
     def request(self, session: Session, options: LoadOptions, width: int) -> Request:
         return Request(
-            Scope(session.run, session.run.lanes) if self.describes == "run" else session.scope,
+            session.scope,
             Cursor.of(session) if self.describes == "cursor" else None,
             width if self.fills_width else 0,
             options,

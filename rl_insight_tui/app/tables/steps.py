@@ -7,7 +7,7 @@ import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.analysis import summary
-from rl_insight_tui.analysis.scope import Report, spans_in
+from rl_insight_tui.analysis.scope import Report, spans_in, steps_in
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.spec import Request, TableSpec
 from rl_insight_tui.base.text import duration
@@ -22,14 +22,12 @@ _TIMES_THE_USUAL = 4
 def _build(request: Request, report: Report) -> Table:
     """A step keeps its whole length. Its bar shows the phases and lanes in scope, and dots for the rest."""
     scope, frame = request.scope, summary.by_step(request.run.step_spans)
-    if scope.phases is not None or len(scope.lanes) < len(scope.run.lanes):
+    if scope.phases is not None or scope.picks_lanes:
         own = summary.by_step(spans_in(replace(scope, range_ns=None)))
         lengths = frame.select("step", "start_ns", "end_ns", "duration_ns")
         frame = lengths.join(own.drop(lengths.columns[1:]), on="step", maintain_order="left")
-    if scope.range_ns:
-        frame = frame.filter(pl.col("step").is_in(spans_in(scope)["step"].drop_nulls().implode()))
-    elif scope.steps is not None:
-        frame = frame.filter(pl.col("step").is_in(list(scope.steps)))
+    if (steps := steps_in(scope)) is not None:
+        frame = frame.filter(pl.col("step").is_in(list(steps)))
     listed = steps_table(frame, request.colours)
     # Pools that work side by side may have more phase time than the step is long.
     lengths_ns = [
@@ -71,6 +69,5 @@ TABLE = TableSpec(
     lambda run: run.spans["step"].count() > 0,
     _explain,
     leads_to="shows it, and narrows every table to it",
-    rows_first=True,
     fills_width=True,
 )

@@ -14,6 +14,11 @@ from rl_insight_tui.render.tables.table import Row, Table
 from rl_insight_tui.render.tables.views import explain_row, view_table
 from rl_insight_tui.store.schema import WORK_KINDS
 
+_GIVES_WAY = {
+    "collective": ("total", "size", "alg GB/s"),
+    "sync": ("calls", "host waited", "frame"),
+    "rollout": ("peak", "iters"),
+}
 _TERMS = {
     "op": ("self",),
     "gemm": ("TFLOP/s",),
@@ -41,7 +46,7 @@ def _spec(view: View) -> TableSpec:
 
     def explain(row: Row) -> Text:
         own = explain_row(view.name, row) or Text(row["name"] if view.name == "op" else "")
-        return Text(" ").join(filter(None, (own, Text(row["notes"], palette.DIM))))
+        return Text("\n").join(filter(None, (own, Text(row["notes"], palette.DIM))))
 
     return TableSpec(
         view.title,
@@ -53,7 +58,7 @@ def _spec(view: View) -> TableSpec:
         terms=lambda row: (f"class {row['name']}",) if view.name == "class" else _TERMS.get(view.name, ()),
         leads_to="shows it on the timeline",
         hints=(("colour by class", "classes"),) * (view.name == "class"),
-        rows_first=True,
+        gives_way=_GIVES_WAY.get(view.name, ()),
         reads_events=True,
     )
 

@@ -17,6 +17,7 @@ from rl_insight_tui.render.timeline import captions
 from rl_insight_tui.render.timeline.rows import GroupRow, TrackRow
 
 _PROGRESS_CELLS = 16
+_LINES_FOR_A_LEGEND = 8  # of the screen, for each line that it may take
 
 
 class Bar(LineWidget):
@@ -84,19 +85,24 @@ class Header(Bar):
         return _both_ends(left, right, width)
 
 
-class Legend(Bar):
+class Legend(LineWidget):
+    """A row's own takes the place of the lanes', in as many lines, so that nothing moves."""
+
     def depends_on(self) -> Hashable:
+        session = self.session
         return (
-            self.session.painter,
-            self.session.row_key,
-            self.session.row if self.session.rows and self.session.row_key else None,
+            session.painter,
+            session.panes.height,
+            session.row if session.rows and session.row_key else None,
         )
 
-    def text(self, width: int) -> Text:
-        session = self.session
-        if not session.rows:
-            return Text()
-        return session.row.legend() or captions.legend(session.painter, session.run.phases, width)
+    def draw(self) -> Iterator[Strip]:
+        session, panes, lines = self.session, self.session.panes, [Text()]
+        if session.rows:
+            most = max(1, panes.height // _LINES_FOR_A_LEGEND)
+            lines = captions.legend(session.painter, session.run.phases, panes.width - 2, most)
+            lines = [own, *[Text()] * (len(lines) - 1)] if (own := session.row.legend()) else lines
+        yield from (self.strip(Text.assemble(" ", line)) for line in lines)
 
 
 class Status(Bar):
@@ -114,6 +120,10 @@ class Status(Bar):
             )
             found = Text(f" {place:,} of {plural(len(charts.found), 'key')} " * bool(place), palette.MATCH)
             return _both_ends(board.status(charts.view), found, width)
+        if charts.is_shown and charts.compared and not session.notice:
+            return Text(
+                "Step times share one scale. Figures are means for phases, else medians.", palette.DIM
+            )
         if not session.rows:
             return Text(session.notice, palette.ALERT)
         left = (

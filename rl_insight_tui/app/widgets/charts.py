@@ -25,6 +25,7 @@ class Charts(LineWidget):
         self.view = ChartView(0, 0, 0)
         self.found: list[str] = []  # the keys that match the search
         self.marked_from: int | None = None  # the step at which a mark began
+        self.compared: tuple[Board, Board] | None = None  # two logs, while their comparison is shown
         self._job: Job[Board] = Job(session.jobs)
         self._board: Board | None = None
         self._cursor_ns: int | None = None  # the timeline's, when the two last agreed
@@ -39,7 +40,7 @@ class Charts(LineWidget):
     @property
     def is_shown(self) -> bool:
         if self.is_wanted is False or self.shown_log is None:
-            return False
+            return self.is_wanted is not False and self.compared is not None
         return self.is_wanted or all(lane.reconstructed for lane in self.session.run.lanes)
 
     @property
@@ -87,19 +88,26 @@ class Charts(LineWidget):
         session.changed()
 
     def depends_on(self) -> Hashable:
-        return self.board, self.view, self.session.panes.timeline_lines, self.session.panes.in_colour
+        return (
+            self.board,
+            self.compared,
+            self.view,
+            self.session.panes.timeline_lines,
+            self.session.panes.in_colour,
+        )
 
     def draw(self) -> Iterator[Strip]:
         panes = self.session.panes
-        if self._board:
-            lines = self._board.lines(
-                self.view, max(1, panes.width - 2), panes.timeline_lines, panes.in_colour
-            )
-            yield from (self.strip(Text.assemble(" ", line)) for line in lines)
+        size, lines = (max(1, panes.width - 2), panes.timeline_lines, panes.in_colour), []
+        if self.compared:
+            lines = self.compared[0].compared(self.compared[1], *size)
+        elif self._board:
+            lines = self._board.lines(self.view, *size)
+        yield from (self.strip(Text.assemble(" ", line)) for line in lines)
 
     def on_mouse_down(self, event: events.MouseEvent) -> None:
         panes = self.session.panes
-        if self._board:
+        if self._board and not self.compared:
             panes.in_tables = False
             self.show(
                 self._board.clicked(self.view, event.x - 1, event.y, panes.width - 2, panes.timeline_lines)
@@ -112,5 +120,5 @@ class Charts(LineWidget):
         self._zoom(2)
 
     def _zoom(self, factor: float) -> None:
-        if self._board:
+        if self._board and not self.compared:
             self.show(self._board.zoomed(self.view, factor))

@@ -1,5 +1,6 @@
 """The base of our widgets: they draw whole lines from the session, and never parse markup."""
 
+import re
 from collections.abc import Hashable, Iterable
 from functools import lru_cache
 from itertools import zip_longest
@@ -17,6 +18,7 @@ from rl_insight_tui.app.session import Session
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.screen import changed_cells
 
+_BEFORE_UNIT, _TIE = re.compile(r"(?<=\d) (?=(?:[mµn]?s|h)\b)"), "\ue000"
 _KEPT_STYLES = 1024
 _NEARLY_ALL = 0.8  # of a line. Cutting the rest off costs more time than its bytes do
 
@@ -96,7 +98,13 @@ class LineWidget(Widget):
         return text.render(self.app.console)
 
     def wrapped(self, text: Text, width: int) -> list[Text]:
-        return list(text.wrap(self.app.console, max(8, width)))
+        """A number stays on the line of its unit."""
+        text = text.copy()
+        text.plain = _BEFORE_UNIT.sub(_TIE, text.plain)
+        lines = list(text.wrap(self.app.console, max(8, width)))
+        for line in lines:
+            line.plain = line.plain.replace(_TIE, " ")
+        return lines
 
     def strip(self, content: Text | Iterable[Segment]) -> Strip:
         """Padded to the screen."""

@@ -9,13 +9,14 @@ from textual.strip import Strip
 from rl_insight_tui.app.answers import triage_of, verdicts_pool_first
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.tables import findings
 from rl_insight_tui.app.widgets.line_widget import LineWidget
 from rl_insight_tui.assemble.logs import is_reconstructed
 from rl_insight_tui.findings.triage import Triage
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.account import account_bars
 from rl_insight_tui.render.charts.phase_bar import phase_bars
-from rl_insight_tui.render.screen import TALL_LINES
+from rl_insight_tui.render.screen import TALL_LINES, WIDE_CELLS
 
 _LINES_FOR_A_BAR = 12  # of the screen
 _LEAD_CHARACTERS = 40
@@ -34,6 +35,7 @@ class Summary(LineWidget):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._job: Job[Triage] = Job(session.jobs)
+        self.advice_lines = 0  # that the longest finding takes beside its table, on a narrow screen
 
     @property
     def gives_way(self) -> bool:
@@ -63,6 +65,7 @@ class Summary(LineWidget):
 
     def draw(self) -> Iterator[Strip]:
         banner, width, lines = self.session.banner, self.session.panes.width - 2, []
+        self.advice_lines = 0
         if banner:
             titles = banner.titles[1:] if Text("  ").join(banner.titles).cell_len > width else []
             lines = [*titles, *(line for text in banner.lines for line in self.wrapped(text, width))]
@@ -74,10 +77,14 @@ class Summary(LineWidget):
         """While a followed run is judged anew, the last verdict stays."""
         if (result := self._job.latest) is None:
             return [Text(self._job.error or "Working out where the time goes…", palette.DIM), Text()]
+        if width + 2 < WIDE_CELLS:
+            cells = width - 1 - findings.TABLE.cells_of(width + 2)
+            lengths = (len(self.wrapped(text, cells)) for text in findings.advice_of(result))
+            self.advice_lines = max(lengths, default=0)
         most = self.session.panes.height // _LINES_FOR_A_BAR
         verdict = self.wrapped(with_lead(result.verdict.message), width)
         run, rows = self.session.run, verdicts_pool_first(result.account, result)
         rows = rows.filter(pl.col("pool").is_in(rows["pool"].unique(maintain_order=True)[:most].implode()))
         if is_reconstructed(run):
-            return [*verdict[: most + 1], *phase_bars(rows, palette.PhaseColours.of(run.phases), width)]
-        return [*verdict[: most + 1], *account_bars(rows, width)]
+            return [*verdict, *phase_bars(rows, palette.PhaseColours.of(run.phases), width)]
+        return [*verdict, *account_bars(rows, width)]

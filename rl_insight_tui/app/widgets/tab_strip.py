@@ -72,7 +72,7 @@ def add_titles(heading: Heading, tables: Tables, specs: list[TableSpec], cells: 
 def breadcrumb(session: Session, back_key: str) -> Text:
     """What the tables are narrowed to."""
     scope, crumbs = session.scope, []
-    if len(scope.lanes) < len(session.run.lanes):
+    if scope.picks_lanes:
         named = name_lanes(scope.lanes)
         crumbs.append(named if len(named) <= _CRUMB_CELLS else plural(len(scope.lanes), "lane"))
     if scope.steps:

@@ -1,5 +1,6 @@
-"""Lays the tables out: details beside the table where there is width, and under it where there is not."""
+"""Lays the tables out: the chosen one, and beside it the details of its row or of the cursor."""
 
+import re
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
@@ -23,9 +24,12 @@ from rl_insight_tui.render.timeline.rows import TrackRow
 
 _WHEEL_ROWS = 3
 _LEFT_SHARE, _LEAST_LEFT_CELLS, _LEAST_TABLE_CELLS = 0.62, 82, 58
+_DETAILS_LEFT_SHARE = 0.33
+_LEAST_SPLIT_CELLS = 64
 _ROOMY_LINES = 11  # with fewer, a tab's tables are named on its own line
 _LEAST_EXTRA_LINES = 5  # for a further table, in the lines that the overview leaves free
 _MOST_CHARACTERS = 4000  # of a paragraph; C++ kernels have longer names
+_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z`])|\n")
 _JOINTS: dict[tuple[bool, ...], str] = {
     (False, False): "│",
     (True, False): "┤",
@@ -38,6 +42,9 @@ class _Line(NamedTuple):
     text: Text
     target: Heading | TableView | None = None  # of a click
     y: int = 0  # within the target
+
+
+_Sides = tuple[list[_Line], list[_Line]]
 
 
 class TablePane(Tables):
@@ -53,25 +60,48 @@ class TablePane(Tables):
         self._chosen_before: Hashable = None
 
     @property
+    def _is_wide(self) -> bool:
+        return self.session.panes.width >= WIDE_CELLS
+
+    @property
     def _left_cells(self) -> int:
+        """On a narrow screen, large tables keep all their columns, and have their details under them."""
         width = self.session.panes.width
-        is_split = width >= WIDE_CELLS and self.spec is not details.TABLE and self.spec.has_details
-        if is_split and self.tab.overview_extras:
+        if self.has_wide_details:
+            return int(width * _DETAILS_LEFT_SHARE)
+        if not self.spec.narrow_cells or width < _LEAST_SPLIT_CELLS:
+            return width
+        if not self._is_wide:
+            return width if self.session.panes.table_size == "large" else self.spec.cells_of(width)
+        if self.tab.overview_extras:
             return min(int(width * _LEFT_SHARE), width - _LEAST_TABLE_CELLS)
-        return max(int(width * _LEFT_SHARE), _LEAST_LEFT_CELLS) if is_split else width
+        return max(int(width * _LEFT_SHARE), _LEAST_LEFT_CELLS)
 
     @property
     def _follows_cursor(self) -> bool:
-        """Whether the side describes the event under the cursor, and not the table's row."""
+        """Whether the side describes what is under the cursor, and not the table's row."""
         session = self.session
-        return bool(session.rows) and not session.panes.in_tables and isinstance(session.row, TrackRow)
+        is_on_track = bool(session.rows) and not session.panes.in_tables and isinstance(session.row, TrackRow)
+        return is_on_track or self.shows_details
+
+    @property
+    def has_wide_details(self) -> bool:
+        return self.shows_details or (self._follows_cursor and not self._is_wide)
 
     def depends_on(self) -> Hashable:
         session = self.session
         if not session.has_tables:
             return None
         self.keep_valid()
-        chosen = (self.spec, session.panes.in_tables, self._follows_cursor, self.lines, session.scope)
+        chosen = (
+            self.spec,
+            self.state,
+            session.panes.in_tables,
+            self._left_cells,
+            self._follows_cursor,
+            self.lines,
+            session.scope,
+        )
         if self._drawn_from and chosen == self._chosen_before:
             for view, width in self._on_screen.items():
                 view.update(width)
@@ -83,15 +113,25 @@ class TablePane(Tables):
         if not self.session.has_tables or self.lines < 1 or not self.specs:
             return
         width, left = self.session.panes.width, self._left_cells
-        is_roomy = self.lines >= _ROOMY_LINES or left < width
+        is_roomy = self.lines >= _ROOMY_LINES or self._is_wide
         self._drawn = [[_Line(heading.text, heading)] for heading in self._headings(is_roomy)]
         height = self.lines - len(self._drawn)
         if left == width:
-            lines = self._titled(self._siblings(), width) if is_roomy else []
-            self._drawn += [[line] for line in lines + self._explained(self.spec, width, height - len(lines))]
+            lines = self._titled(self.specs_of(self.tab), width) if is_roomy else []
+            self._drawn += [[line] for line in lines + self._explained(width, height - len(lines))]
+        elif not (self._is_wide or self._follows_cursor or self._placed(self.spec, left).has_rows):
+            lines = self._titled(self.specs_of(self.tab), width) * is_roomy
+            self._drawn += [
+                [line] for line in lines + self._paragraphs([Text(self.state.note)], width, height)
+            ]
         elif height > 1:
-            sides = self._overview if self.tab.overview_extras else self._beside
-            own, other = (side + [_Line(Text())] * height for side in sides(left, width - left - 1, height))
+            is_overview = self._is_wide and self.tab.overview_extras and not self._follows_cursor
+            right = width - left - 1
+            sides = self._overview(left, right, height) if is_overview else None
+            own, other = (
+                side + [_Line(Text())] * height
+                for side in sides or self._beside(left, right, height, is_roomy)
+            )
             self._drawn += [[own[y], other[y]] for y in range(height)]
         for parts in self._drawn[: self.lines]:
             segments = list(self.segments(parts[0].text))
@@ -101,18 +141,16 @@ class TablePane(Tables):
                 segments = [*Segment.adjust_line_length(segments, left), joint, *self.segments(parts[1].text)]
             yield self.strip(segments)
 
-    def _siblings(self) -> list[TableSpec]:
-        return [details.TABLE] if self.spec is details.TABLE else self.specs_of(self.tab)
-
     def _headings(self, is_roomy: bool) -> list[Heading]:
         width, crumb = self.session.panes.width, breadcrumb(self.session, self._keys["back"])
-        if crumb and self.spec.describes == "run":
-            crumb = Text(" This table is of the whole run, whatever the scope. ", palette.DIM)
+        if crumb and (note := self.spec.unscoped):
+            crumb = crumb if crumb.cell_len + len(note) + 3 <= width else breadcrumb(self.session, "")
+            crumb.append(f" {note} ", palette.DIM)
         first, second = Heading(), Heading()
         add_tabs(first, self, " " if is_roomy else "")
         if not is_roomy:
             first.add(" │", palette.FAINT)
-            add_titles(first, self, self._siblings(), width - first.text.cell_len)
+            add_titles(first, self, self.specs_of(self.tab), width - first.text.cell_len)
         if crumb and first.text.cell_len + crumb.cell_len + 2 <= width:
             first.add(" " * (width - first.text.cell_len - crumb.cell_len))
             first.add(crumb)
@@ -148,19 +186,20 @@ class TablePane(Tables):
         view = self._placed(spec, width)
         if not view.has_rows:
             return self._paragraphs([Text(view.note)], width, height)
-        lines = view.lines(height, spec is self.spec and self.session.panes.in_tables)
+        lines = view.lines(height, view is self.state and self.session.panes.in_tables)
         return [_Line(line, view, y) for y, line in enumerate(lines)]
 
     def _paragraphs(
         self, texts: list[Text], width: int, height: int, margin: Text | None = None
     ) -> list[_Line]:
-        """Later paragraphs are left out before one is cut short."""
+        """Later sentences are left out before one is cut short."""
         margin, lines = margin or Text(" "), list[Text]()
         for text in texts:
-            own = self.wrapped(text[:_MOST_CHARACTERS], width - margin.cell_len - 1)
-            if lines and len(lines) + len(own) > height:
-                break
-            lines += own
+            text, cells = text[:_MOST_CHARACTERS], width - margin.cell_len - 1
+            ends = [len(text), *reversed([end.start() for end in _SENTENCE_END.finditer(text.plain)])]
+            forms = (self.wrapped(text[:end], cells) for end in ends)
+            fitting = next((own for own in forms if len(lines) + len(own) <= height), [])
+            lines += fitting if fitting or lines else self.wrapped(text, cells)
         if len(lines) > height > 0:
             lines[height - 1].rstrip()
             lines[height - 1].append("…")
@@ -184,33 +223,32 @@ class TablePane(Tables):
             )
         return self._paragraphs(texts, width, height, margin)
 
-    def _explained(self, spec: TableSpec, width: int, height: int) -> list[_Line]:
+    def _explained(self, width: int, height: int) -> list[_Line]:
         """Details get the lines that the rows leave free, and up to half while the table has the keys."""
-        view, margin = self._placed(spec, width), Text(" │ ", palette.ink(0))
+        spec, margin = self.spec, Text(" │ ", palette.ink(0))
+        view = self._placed(spec, width)
         room = max(1, height - view.title_lines)
-        has_keys = self.session.panes.in_tables and spec is self.spec
-        share = room - max(2, room // 3) if spec.study else 0 if spec.rows_first else room // 2
-        most = max(room - len(view.frame), share * has_keys)
-        about = self._about(view, width, most, margin) if spec is not details.TABLE else []
+        most = max(room - len(view.frame), room // 3 * self.session.panes.in_tables)
+        about = self._about(view, width, most, margin)
         if spec.chart and (row := view.selected_row) and (free := room - len(view.frame) - len(about)) > 2:
             about += [_Line(Text.assemble(" ", line)) for line in spec.chart(row, width - 2, free)]
         # A study's length plays no part, so that the rows stay put while the selection moves.
         return self._table(spec, width, height - (most if spec.study else len(about))) + about
 
-    def _side(self, width: int, height: int) -> list[_Line]:
+    def _beside(self, left: int, right: int, height: int, is_roomy: bool) -> _Sides:
+        title = "under the cursor" if self._follows_cursor else "this row"
+        own = self._titled(self.specs_of(self.tab), left) * is_roomy
+        other, height = self._titled([], right, title) * is_roomy, height - is_roomy
+        own += self._table(self.spec, left, height)
         if self._follows_cursor:
-            return self._titled([], width, "under the cursor") + self._table(details.TABLE, width, height - 1)
-        return self._titled([], width, "this row") + self._about(self.state, width, height - 1)
+            return own, other + self._table(details.TABLE, right, height)
+        return own, other + self._about(self.state, right, height)
 
-    def _beside(self, left: int, right: int, height: int) -> tuple[list[_Line], list[_Line]]:
-        table = self._table(self.spec, left, height - 1)
-        return self._titled(self._siblings(), left) + table, self._side(right, height)
-
-    def _overview(self, left: int, right: int, height: int) -> tuple[list[_Line], list[_Line]]:
+    def _overview(self, left: int, right: int, height: int) -> _Sides | None:
         """Two tables at once, with the chosen row's details under the first, and more in any free lines."""
-        first, *others = self._siblings()
-        if self._follows_cursor or not others:
-            return self._beside(left, right, height)
+        first, *others = self.specs_of(self.tab)
+        if not others:
+            return None
         second = self.spec if self.spec in others else others[0]
         other = self._table(second, right, height - 1)
         own = self._table(first, left, max(3, height - 1 - min(_LEAST_EXTRA_LINES, height // 2)))
@@ -218,24 +256,18 @@ class TablePane(Tables):
         own += self._titled([], left, "this row") + about if about else []
         sides = self._titled([first], left) + own, self._titled(others, right) + other
         extras = self._extras()
-        for side, width in zip(sides, (left, right), strict=True):
-            if (free := height - len(side)) >= _LEAST_EXTRA_LINES and extras:
-                spec = extras.pop(0)
-                table = self._table(spec, width, free - 1)
-                if all(line.text.cell_len <= width for line in table):
-                    side.extend(self._titled([spec], width) + table)
+        while extras and (free := height - len(side := min(sides, key=len))) >= _LEAST_EXTRA_LINES:
+            spec, width = extras.pop(0), left if side is sides[0] else right
+            side.extend(self._titled([spec], width) + self._table(spec, width, free - 1))
         return sides
 
     def _extras(self) -> list[TableSpec]:
         """Those with something to say, that cost little."""
         run = self.session.run
-        dull = {"Phases": not run.phases, "Steps": len(self.session.steps) < 2}
-        titles = [title for title in self.tab.overview_extras if not dull.get(title)]
+        dull = {"Phases": not run.phases, "Steps": len(self.session.steps) < 2, "Problems": not run.problems}
+        offered = {spec.title: spec for spec in self.specs if is_small(run) or not spec.reads_events}
         return [
-            spec
-            for title in titles
-            for spec in self.specs
-            if spec.title == title and (is_small(run) or not spec.reads_events)
+            offered[title] for title in self.tab.overview_extras if title in offered and not dull.get(title)
         ]
 
     def _under(self, event: events.MouseEvent) -> tuple[_Line, int]:

@@ -45,9 +45,9 @@ class TableView(TableState):
     @property
     def hidden_columns(self) -> list[Column]:
         """Those that found no room, or in which the selected row is cut short."""
-        if self.table is None:
+        if self.table is None or self.layout is None:
             return []
-        shown = {column.title: cells for column, cells in self.table.layout(self.width - 2).fields}
+        shown = {column.title: cells for column, cells in self.layout.fields}
         row = self.selected_row or {}
         return [
             column
@@ -65,7 +65,7 @@ class TableView(TableState):
         self.page_rows = max(1, height - self.title_lines)
         self.top = scrolled(self.top, self.row, self.page_rows, len(self.frame))
         page = self.page(self.page_rows)
-        self.layout = layout = self.page_table(page).layout(self.width - 2)
+        self.layout = layout = self.page_table(page).layout(self.width - 2).within(self.width - 1)
         lines = [Text(" ") + self._titles(layout)] * self.title_lines
         for index, row in enumerate(page.iter_rows(named=True), self.top):
             is_marked = is_selected and index == self.row

@@ -19,6 +19,7 @@ class Tables(LineWidget):
         self.tabs: Sequence[Tab] = TABS
         self.tab = TABS[0]
         self.spec = self.tab.specs[0]
+        self.shows_details = False  # of what is under the cursor, in most of the width beside the table
         self._options = options
         self._views: dict[TableSpec, TableView] = {}
         self._chosen: dict[Tab, TableSpec] = {}  # the table that each was left on
@@ -46,7 +47,8 @@ class Tables(LineWidget):
 
     @property
     def state(self) -> TableView:
-        return self.view_of(self.spec)
+        """The view that the keys go to."""
+        return self.view_of(details.TABLE if self.shows_details else self.spec)
 
     @property
     def selected_row(self) -> Row | None:
@@ -59,31 +61,29 @@ class Tables(LineWidget):
 
     def keep_valid(self) -> None:
         """Another run may not have the table that was chosen."""
-        if (
-            self.specs
-            and self.spec not in self.specs
-            and not (self.spec is details.TABLE and self.session.rows)
-        ):
+        self.shows_details &= bool(self.session.rows) and self.tabs is TABS
+        if self.specs and self.spec not in self.specs:
             # Two captures with no common step have no phases to compare, and their kernels say the most.
             first = self.specs[0]
             kernels = [spec for spec in self.specs if spec.title == "Ops" and first.title == "Collectives"]
             self._choose(kernels[0] if kernels else first)
 
     def _choose(self, spec: TableSpec) -> None:
-        self.spec = spec
-        if spec is not details.TABLE:
-            self.tab = next(each for each in self.tabs if spec in each.specs)
-            self._chosen[self.tab] = spec
+        self.spec, self.tab = spec, next(each for each in self.tabs if spec in each.specs)
+        self._chosen[self.tab] = spec
 
     def show(self, title: str) -> bool:
-        title, panes = FORMER_TITLES.get(title, title), self.session.panes
-        offered = [*self.specs, details.TABLE] if self.session.rows and self.tabs is TABS else self.specs
-        if spec := next((spec for spec in offered if spec.title == title), None):
+        title = FORMER_TITLES.get(title, title)
+        self.shows_details = title == details.TABLE.title
+        if spec := next((spec for spec in self.specs if spec.title == title), None):
             self._choose(spec)
-        if panes.table_size == "hidden":
+        self.unhide()
+        return spec is not None or self.shows_details
+
+    def unhide(self) -> None:
+        if (panes := self.session.panes).table_size == "hidden":
             panes.table_size = "normal"
             self.session.set_size(panes.width, panes.height)
-        return spec is not None
 
     def enter(self, title: str) -> None:
         """Shows a table, and gives it the keys."""
@@ -99,20 +99,16 @@ class Tables(LineWidget):
             self.session.say(tab.absent)
             return
         spec = self._chosen.get(tab)
-        if self.spec in specs and self.session.panes.in_tables:
+        if self.spec in specs and self.session.panes.in_tables and not self.shows_details:
             spec = specs[(specs.index(self.spec) + 1) % len(specs)]
         elif peers.TABLE in specs and self.spec not in specs and len(self.session.focus.lanes) == 1:
             spec = peers.TABLE  # whoever has narrowed to one rank asks what is different about it
         self.enter((spec if spec and spec in specs else specs[0]).title)
 
     def turn(self, direction: int) -> None:
-        specs, left = self.specs, self._chosen.get(self.tab, self.tab.specs[0])
-        at = specs.index(left) + direction * (self.spec is left) if left in specs else 0
-        self.enter(specs[at % len(specs)].title)
-
-    def leave_details(self) -> None:
-        if self.spec is details.TABLE:
-            self._choose(self._chosen.get(self.tab, self.tab.specs[0]))
+        self.keep_valid()
+        at = self.specs.index(self.spec) + direction * (not self.shows_details)
+        self.enter(self.specs[at % len(self.specs)].title)
 
     def move_rows(self, by: int) -> None:
         self.state.move_rows(by)
@@ -124,6 +120,6 @@ class Tables(LineWidget):
         row = self.selected_row
         if row is None:
             self.session.say(self.state.waiting_note or "This table has no row to show.")
-        elif self.spec.open and self.session.rows:
+        elif (show := self.state.spec.open) and self.session.rows:
             self.session.panes.in_tables = False
-            self.spec.open(self.session, row)
+            show(self.session, row)

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from rich.text import Text
 
+from rl_insight_tui.analysis.aligned import LETTERS
 from rl_insight_tui.analysis.timers.series import plot_of, usual_plots
 from rl_insight_tui.assemble.logs import Log
 from rl_insight_tui.base.intervals import Ints, ints
@@ -22,6 +23,7 @@ _LEAST_STEP_LINES, _MOST_SMALL_LINES, _KEY_LINES, _MOST_KEYS = 5, 4, 3, 4
 _AMPLE_STEP_LINES, _PHASES_NAMED = 12, 4
 _BESIDE_FROM_CELLS, _BESIDE_SHARE = 140, 0.36  # from this width on, the small charts get this share of it
 _LEAST_PANEL_LINES, _MOST_PANEL_LINES = 3, 8  # with its title
+_TITLE_CELLS = 14  # of "mean iteration"
 _INKS = (palette.PLAIN, palette.ink(7))  # in turn, so that neighbours do not run together
 
 
@@ -131,7 +133,10 @@ class Board:
 
     def lines(self, view: ChartView, width: int, height: int, in_colour: bool = False) -> list[Text]:
         view, side = self._fitted(view), self._side_cells(width, height)
-        lines = self._stacked(view, width - side, height, [] if side else self._usual, in_colour)
+        columns = Columns(view.first, view.count, chart_cells(width - side), view.cursor)
+        lines = self._stacked(
+            columns, view.keys, width - side, height, [] if side else self._usual, in_colour
+        )
         if side:
             beside = self._beside(view, side, height) + [Text()] * height
             lines = [Text.assemble(*pair) for pair in zip(lines, beside, strict=False)]
@@ -148,22 +153,43 @@ class Board:
         )
         return [*(line for panel in panels for line in panel), scaled("", columns.axis(self.steps))]
 
+    def compared(self, other: "Board", width: int, height: int, in_colour: bool) -> list[Text]:
+        """All the steps of both on one scale, with their means: side by side, or else one above the other."""
+        is_beside, boards = width >= _BESIDE_FROM_CELLS, (self, other)
+        top_ns = max(each._chart.whole_ns[~each._chart.is_outlier].max() for each in boards)
+        width, height = (width // 2 - 1, height) if is_beside else (width, height // 2)
+        sides = []
+        for letter, each in zip(LETTERS, boards, strict=True):
+            columns, small = Columns(0, len(each.steps), chart_cells(width)), each._usual * is_beside
+            first, *rest = each._stacked(columns, (), width, max(1, height), small, in_colour, top_ns)
+            title = Text.assemble(
+                (f" {letter} ", palette.MARKED), " ", first[:_TITLE_CELLS], first[_TITLE_CELLS + 4 :]
+            )
+            sides.append([title, *rest])
+        return list(map(Text("  ").join, zip(*sides, strict=False))) if is_beside else [*sides[0], *sides[1]]
+
     def _stacked(
-        self, view: ChartView, width: int, height: int, small: list[SmallChart], in_colour: bool
+        self,
+        columns: Columns,
+        keys: tuple[str, ...],
+        width: int,
+        height: int,
+        small: list[SmallChart],
+        in_colour: bool,
+        top_ns: float = 0,
     ) -> list[Text]:
         """The step chart keeps half of a small screen. Asked keys, GPUs and other charts share the rest."""
-        columns = Columns(view.first, view.count, chart_cells(width), view.cursor)
         free = height - 1 - min(height - 1, max(_LEAST_STEP_LINES, min(height // 2, _AMPLE_STEP_LINES)))
         asked: list[Text] = []
-        for chart in filter(None, map(self._chart_of, view.keys)):
-            lines = max(1, min(_KEY_LINES, free // len(view.keys) - 1))
+        for chart in filter(None, map(self._chart_of, keys)):
+            lines = max(1, min(_KEY_LINES, free // len(keys) - 1))
             if len(asked) + 1 + lines <= free:
                 asked += [
                     Text(chart.plot.title, palette.STRONG),
                     *chart.lines(columns, width, lines, palette.ink(4), ""),
                 ]
         free -= len(asked)
-        gpus = self._gpu_lines(columns, width, free - min(len(small), free // 2))
+        gpus = [] if top_ns else self._gpu_lines(columns, width, free - min(len(small), free // 2))
         free -= len(gpus)
         each = max(1, min(_MOST_SMALL_LINES, free // max(1, len(small))))
         usual = [
@@ -171,7 +197,8 @@ class Board:
             for number, chart in enumerate(small[:free])
             for line in chart.lines(columns, width, each, _INKS[number % 2])
         ]
-        steps = self._chart.lines(columns, width, height - 1 - len(asked) - len(gpus) - len(usual), in_colour)
+        height_left = height - 1 - len(asked) - len(gpus) - len(usual)
+        steps = self._chart.lines(columns, width, height_left, in_colour, top_ns)
         shown = [*steps, self._chart.axis(columns, width), *asked, *gpus, *usual][:height]
         for line in shown:
             line.truncate(width, overflow="ellipsis", pad=True)

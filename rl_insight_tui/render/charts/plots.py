@@ -41,22 +41,24 @@ class SmallChart:
     def text(self, value: float) -> str:
         return value_text(self.plot, value)
 
-    def value(self, position: int) -> str:
-        return self.text(self._values[position])
+    def value(self, position: int | None) -> str:
+        """With no cursor, the median."""
+        known = self._values[~np.isnan(self._values)] if position is None else self._values[[position]]
+        return self.text(float(np.median(known)) if len(known) else np.nan)
 
     def lines(
         self, columns: Columns, width: int, height: int, ink: Style, title: str | None = None
     ) -> list[Text]:
         """With its name and its value at the cursor on the left."""
         name = Text(self.plot.title if title is None else title, ink)
-        value = "" if columns.cursor is None else self.value(columns.cursor)
+        value = self.value(columns.cursor)
         lefts = [(name, value), (Text(unit_text(self.plot), palette.DIM), ""), *[(Text(), "")] * height]
         rows = self._rows(columns, height, ink)
         return [labelled(width, *left, *row) for left, row in zip(lefts, rows, strict=False)]
 
     def panel(self, columns: Columns, height: int, ink: Style) -> list[Text]:
         """With its name and its value at the cursor on a line above."""
-        value = "" if columns.cursor is None else self.value(columns.cursor)
+        value = self.value(columns.cursor)
         title = Text.assemble(
             " " * SCALE_CELLS,
             (self.plot.title, ink),

@@ -29,7 +29,7 @@ _SPIKE_FACTOR = 2  # unless it is this many times as thick in some step
 
 def gutter_cells(width: int) -> int:
     """Names and values, left of the scale."""
-    return 24 if width >= 100 else 21 if width >= 64 else 0
+    return 25 if width >= 64 else 0
 
 
 def chart_cells(width: int) -> int:
@@ -110,16 +110,19 @@ class StepChart:
         self._fills = [fills.get(at, _SMALL_FILL) if phase else rest for at, phase in enumerate(self.phases)]
         self._inks = [colours.ink(phase) for phase in self.phases]
 
-    def lines(self, columns: Columns, width: int, height: int, in_colour: bool = False) -> list[Text]:
+    def lines(
+        self, columns: Columns, width: int, height: int, in_colour: bool = False, top_ns: float = 0
+    ) -> list[Text]:
         """A line for the marks of outliers, and the bars. A column of many steps shows their mean.
 
         `in_colour` trades the textures for borders that are exact to an eighth of a line.
+        `top_ns` sets the scale, which otherwise ends at the highest column.
         """
         height, usual = max(1, height - 1), columns.sums(self._running_usual)
         times_ns = columns.sums(self._running_ns) / np.maximum(usual, 1)
         times_ns = np.where(usual > 0, times_ns, self.times_ns[:, columns.starts])
         whole_ns = times_ns.sum(axis=0)
-        top_ns = max(whole_ns[usual > 0] if usual.any() else whole_ns) or 1
+        top_ns = top_ns or max(whole_ns[usual > 0] if usual.any() else whole_ns) or 1
         thickness = times_ns * height / top_ns
         own = _bands(thickness, self._is_occasional, _LEAST_LINES_IN_COLOUR if in_colour else _LEAST_LINES)
         rest = np.delete(thickness, own, axis=0).sum(axis=0)

@@ -82,9 +82,14 @@ def _slowest(row: Row) -> Text:
     return Text(f"{row['slowest_lane']} +{duration(row['slowest_step_excess_ns'])}", palette.ALERT)
 
 
-def phases_table(frame: pl.DataFrame, colours: PhaseColours) -> Table:
+def phases_table(frame: pl.DataFrame, colours: PhaseColours, account: pl.DataFrame | None = None) -> Table:
+    """Beside an account, a phase has the share of the step that it has there, and not of captured time."""
+    if account is not None:
+        shares = account.group_by("pool", "phase").agg(pl.sum("share")).group_by("phase").agg(pl.max("share"))
+        frame = frame.drop("share").join(shares, on="phase", how="left", maintain_order="left")
+
     def share_bar(row: Row) -> Text:
-        return Text("■" * round(row["share"] * _SHARE_BAR_CELLS), colours.ink(row["phase"]))
+        return Text("■" * round((row["share"] or 0) * _SHARE_BAR_CELLS), colours.ink(row["phase"]))
 
     columns = [
         phase_column(colours),
@@ -94,7 +99,7 @@ def phases_table(frame: pl.DataFrame, colours: PhaseColours) -> Table:
         time_column("max", "max_ns"),
         *[Column("slowest", _slowest, "slowest_step_excess_ns", is_text=True, keeps_end=True)]
         * (frame["lanes"] > 1).any(),
-        Column("share", lambda row: percent(row["share"]), "share"),
+        Column("share" if account is None else "of step", lambda row: percent(row["share"]), "share"),
         Column("", share_bar, is_text=True, spare=4),
         *state_columns(frame),
     ]

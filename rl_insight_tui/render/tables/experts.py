@@ -99,7 +99,7 @@ def heat_table(layers: pl.DataFrame, width: int, with_place: bool) -> Table:
     cells = max(8, width - sum(cells + 2 for cells in Table(layers, columns).natural_widths))
     experts = layers.select(pl.col("loads").list.len().max()).item() or 1
     strip = Column(_axis(experts, cells), lambda row: heat_strip(row["loads"], cells), is_text=True)
-    return Table(layers, [*columns, strip], "No expert dump matches the filters.")
+    return Table(layers, [*columns, strip], "No expert dump matches the scope or the filters.")
 
 
 def ranks_table(frame: pl.DataFrame) -> Table:

@@ -12,6 +12,7 @@ from rich.text import Text
 from rl_insight_tui.analysis.ray import actors as ray
 from rl_insight_tui.analysis.ray.trials import Setting, Trial
 from rl_insight_tui.analysis.resources import Group, Pool, Resources, resources
+from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.base.text import duration, number_ranges, percent, plural
 from rl_insight_tui.frameworks.phases import LEARNING, SAMPLING
 from rl_insight_tui.frameworks.rllib.settings import BATCH, LEARNERS, MAIN, RUNNERS
@@ -29,10 +30,11 @@ class Line(NamedTuple):
     is_warning: bool = False
 
 
-def resource_lines(run: Run, max_trials: int | None = None) -> list[Line]:
-    found = resources(run)
+def resource_lines(run: Run, max_trials: int | None = None, scope: Scope | None = None) -> list[Line]:
+    found = resources(run, scope)
+    is_whole = scope is None or scope.is_whole
     # Settings stand beside a pool only when it is certain that they are its own.
-    is_joined = len(found.trials) == 1 and len(ray.trials(run)) == 1
+    is_joined = is_whole and len(found.trials) == 1 and len(ray.trials(run)) == 1
     joined = [pool for pool in found.pools if is_joined and pool.configured_as]
     lines = [Line(f"pool {pool.name}", _use(pool)) for pool in found.pools if pool not in joined]
     alike: defaultdict[str, list[Trial]] = defaultdict(list)
@@ -47,9 +49,9 @@ def resource_lines(run: Run, max_trials: int | None = None) -> list[Line]:
         lines += [*_settings(trial, joined), *_model(trial)]
     if max_trials is not None and len(alike) > max_trials:
         lines.append(Line("trial", f"{plural(len(alike) - max_trials, 'other config')}; --json has them all"))
-    if cost := ray.overhead(run):
+    if is_whole and (cost := ray.overhead(run)):
         lines.append(Line("Ray overhead", cost.describe()))
-    if took_ns := ray.start_up_ns(run):
+    if is_whole and (took_ns := ray.start_up_ns(run)):
         lines.append(Line("start-up", f"{duration(took_ns)}, left out of the shares here"))
     return [*lines, *_layout(found)]
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, TypeAlias
 
 import polars as pl
@@ -66,7 +67,7 @@ class Table:
         text_cells = max(self.natural_widths, default=0)
         if width is not None:
             while total(None) > width and any(column.spare for column, _ in fields):
-                most = max(column.spare for column, _ in fields)
+                most = max(column.spare for column, _ in fields if column.spare)
                 fields = [(column, cells) for column, cells in fields if column.spare != most]
             text_cells = min(text_cells, width)
             while total(text_cells) > width and text_cells > 6:
@@ -84,6 +85,11 @@ def _narrowed(column: Column, cells: int, text_cells: int) -> tuple[Column, int]
 class Layout:
     table: Table
     fields: list[tuple[Column, int]]
+
+    def within(self, width: int) -> "Layout":
+        """Without the last columns that would be cut off, since part of a number misleads."""
+        ends = accumulate(cells + GAP_CELLS for _, cells in self.fields)
+        return replace(self, fields=self.fields[: max(1, sum(end - GAP_CELLS <= width for end in ends))])
 
     def header(self) -> Text:
         return self._line([Text(column.title, palette.DIM) for column, _ in self.fields])

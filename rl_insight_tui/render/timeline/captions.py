@@ -1,7 +1,7 @@
 """The single lines around the lanes: the run, the legend and what is under the cursor."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import polars as pl
 from rich.text import Text
@@ -21,7 +21,7 @@ from rl_insight_tui.render.timeline.viewport import Viewport
 from rl_insight_tui.store.run import NONE, Lane, Run
 from rl_insight_tui.store.schema import STATES
 
-_NAME_CELLS, _MOSTLY_STEPS = 18, 0.9
+_NAME_CELLS, _MOSTLY_STEPS = 32, 0.9
 
 
 def run_line(run: Run, with_length: bool = True) -> Text:
@@ -76,8 +76,8 @@ def _glyphs(run: Run) -> list[tuple[str, str]]:
     return entries
 
 
-def legend(painter: LanePainter, phases: Sequence[str], width: int) -> Text:
-    """The glyphs always fit. Colours get short names, then give way, as the line narrows."""
+def legend(painter: LanePainter, phases: Sequence[str], width: int, most_lines: int = 1) -> list[Text]:
+    """Colours get short names, and then further lines. Only when those run out do short phases give way."""
     if painter.classes is None:
         inks = [(phase, painter.colours.ink(phase)) for phase in phases]
     else:
@@ -86,41 +86,49 @@ def legend(painter: LanePainter, phases: Sequence[str], width: int) -> Text:
     if painter.path is not None:
         inks.insert(0, ("off the path", palette.FAINT))
 
-    def line(gap: str, cells: int | None, has_blank: bool, count: int = len(inks)) -> Text:
-        names = [
-            undecorated(name) if cells is None else fitted(palette.short_name(name), cells)
-            for name, _ in inks
-        ]
-        parts = [Text(f"■{gap[1:]}{name}", ink) for name, (_, ink) in zip(names, inks[:count], strict=False)]
-        parts += [Text(f"+{len(inks) - count} more", palette.DIM)] * (count < len(inks))
-        parts += [
-            Text.assemble((glyph, palette.bar(palette.NO_PHASE_SLOT)), f" {name}") for glyph, name in glyphs
-        ]
-        return Text(gap).join(parts + [Text("blank: not captured", palette.DIM)] * has_blank)
-
-    glyphs = _glyphs(painter.run)
-    forms = [
-        ("  ", None, True),
-        ("  ", _NAME_CELLS, True),
-        (" ", _NAME_CELLS, True),
-        (" ", _NAME_CELLS, False),
+    glyphs = [
+        Text.assemble((glyph, palette.bar(palette.NO_PHASE_SLOT)), f" {name}")
+        for glyph, name in _glyphs(painter.run)
     ]
-    whole = (line(*form) for form in forms if len(inks) < width)
-    if found := next((text for text in whole if text.cell_len <= width), None):
-        return found
+    blank = Text("blank: not captured", palette.DIM)
+
+    def lines(gap: str, name_of: Callable[[str], str], count: int, *rest: Text) -> list[Text]:
+        parts = [Text(f"■{gap[1:]}{name_of(name)}", ink) for name, ink in inks[:count]]
+        parts += [Text(f"+{len(inks) - count} more", palette.DIM)] * (count < len(inks))
+        packed: list[Text] = []
+        for part in (*parts, *glyphs, *rest):
+            if packed and packed[-1].cell_len + len(gap) + part.cell_len <= width:
+                packed[-1].append(gap).append(part)
+            else:
+                packed.append(Text.assemble(part))
+        return packed
+
+    def short(name: str) -> str:
+        return fitted(palette.short_name(name), _NAME_CELLS)
+
+    if (count := len(inks)) < width:
+        forms = [lines(*each, count, blank) for each in (("  ", undecorated), ("  ", short), (" ", short))]
+        if len(best := min([*forms, lines(" ", short, count)], key=len)) <= most_lines:
+            return best
     times_ns = dict(painter.run.spans.group_by("phase").agg(DURATION_NS.sum()).rows())
-    inks.sort(key=lambda each: -times_ns.get(each[0], math.inf))  # the shortest phases give way
-    some = (line(" ", _NAME_CELLS, False, count) for count in reversed(range(min(len(inks), width // 4))))
-    return next((text for text in some if text.cell_len <= width), line(" ", 0, False, 0))
+    inks.sort(key=lambda each: -times_ns.get(each[0], math.inf))
+    some = (lines(" ", short, count) for count in reversed(range(min(count, most_lines * width // 4))))
+    return next((each for each in some if len(each) <= most_lines), lines(" ", short, 0)[:most_lines])
+
+
+def captured_near(lane: Lane, view: Viewport) -> int:
+    """The cursor's instant, or a captured one in its cell. "Not captured" would belie what that shows."""
+    in_cell = visible(lane.spans, *view.cursor_cell_ns)
+    if in_cell.start < in_cell.stop and lane.spans.index_at(view.cursor_ns) is None:
+        return int(max(lane.spans.starts[in_cell.start], view.cursor_cell_ns[0]))
+    return view.cursor_ns
 
 
 def cursor_line(painter: LanePainter, lane: Lane, view: Viewport, width: int) -> Text:
     """What does not fit whole is left out."""
     time_ns = view.cursor_ns
     parts = [Text(lane_name(lane), palette.STRONG), Text(instant(time_ns, view.cell_ns, view.end_ns))]
-    index = lane.spans.index_at(time_ns)
-    if index is None and (in_cell := visible(lane.spans, *view.cursor_cell_ns)).start < in_cell.stop:
-        index = in_cell.start  # the cell shows work, so "not captured" would belie it
+    index = lane.spans.index_at(captured_near(lane, view))
     if index is None:
         return Text(" · ").join([*parts, Text("not captured", palette.DIM)])
     spans = lane.spans

@@ -100,15 +100,7 @@ class LanePainter:
             style = palette.PLAIN if slot == NOT_CAPTURED else palette.bar(slot)
             has_no_states = slot != NOT_CAPTURED and not any(totals_ns[first // columns])
             for line, text in zip(painted[first // columns].lines, texts, strict=True):
-                if has_no_states:
-                    is_lowest = line is painted[first // columns].lines[-1]
-                    line.append(
-                        Segment(NO_STATES * (last - first), style)
-                        if is_lowest
-                        else Segment(" " * (last - first))
-                    )
-                else:
-                    line.append(Segment(text[first:last], style))
+                line.append(Segment(NO_STATES * (last - first) if has_no_states else text[first:last], style))
         return painted
 
     def phase_names(self, lane: Lane, view: Viewport) -> Line:
@@ -147,4 +139,4 @@ def _best_fit(phase: str, took_ns: int, own_cells: int, most_cells: int) -> str:
     for text in (f"{undecorated(phase)} {took}", f"{short} {took}"):
         if cell_len(text) <= own_cells:
             return text
-    return fitted(short, min(most_cells, max(own_cells, _MOST_SPILLING_CELLS)))
+    return fitted(short, min(most_cells, max(own_cells, _MOST_SPILLING_CELLS)), _MAX_LABEL_CELLS)
