@@ -11,7 +11,6 @@ from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup
 from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.replay.pipelines import avoidable_waits
-from rl_insight_tui.analysis.replay.result import replay
 from rl_insight_tui.analysis.replay.work import Place, works_of
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
@@ -88,16 +87,8 @@ def _claims(evidence: Evidence, groups: list[PhaseGroup], factor: float, slowest
     took_ns = sum(max(part.took_ns for part in group.parts) for group in groups)
     if sum(waited_ns) < max(thresholds.IMBALANCE_SHARE_OF_PHASE * took_ns, groups[0].noise_ns):
         return
-    change, explain = (
-        Change(balance=(groups[0].phase,)),
-        partial(_explain, evidence.run.framework, factor, slowest),
-    )
-    # A prefetch may fall a kernel earlier on one rank, which only looks uneven: balancing then saves nothing.
-    if not groups[0].parts[0].lane.host_only:
-        saves_ns = replay(evidence.run, change).saves_ns
-        explained_ns = thresholds.IMBALANCE_SAVES_SHARE * sum(waited_ns) / max(1, len(evidence.steps_ns))
-        if saves_ns is not None and saves_ns < explained_ns:
-            return
+    change = Change(balance=(groups[0].phase,))
+    explain = partial(_explain, evidence.run.framework, factor, slowest)
     for group, own, each_ns in zip(groups, waits, waited_ns, strict=True):
         yield Claim(
             KIND,

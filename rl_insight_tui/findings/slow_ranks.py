@@ -104,12 +104,14 @@ class SlowRanks:
         if self.is_habit(slow):
             return True
         is_rare = all(2 * self._times_slow[part.lane, False] <= len(self.groups) for part in slow.parts)
-        if slow.lead_ns < group.noise_ns or (
-            is_rare and len(self._slowest) > thresholds.STRAGGLERS_NAMED_APART
-        ):
+        are_many = len(self._slowest) > thresholds.STRAGGLERS_NAMED_APART
+        if slow.lead_ns < group.noise_ns or (is_rare and are_many):
             return False
         works, place = works_of(self._evidence.run), Place(group.pool, group.step, group.phase)
-        return place not in works.places or works[place].sets_the_pace(numbers(slow.parts)[-1], lanes)
+        if place not in works.places:
+            return True
+        work, lane = works[place], numbers(slow.parts)[-1]
+        return work.sets_the_pace(lane, lanes) and not (are_many and work.take_turns(lane, lanes))
 
 
 def _compared(group: PhaseGroup, stages: dict[str, int]) -> list[Slow]:

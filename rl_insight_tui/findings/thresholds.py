@@ -28,7 +28,6 @@ STANDS_OUT_DEVIATIONS = 6  # median absolute ones; no healthy rank of a thousand
 # imbalance
 ROUND_JITTER = 0.055  # healthy ranks differ by less in a round, as a standard deviation
 IMBALANCE_SHARE_OF_PHASE = 0.05  # less waiting is within the jitter of a phase
-IMBALANCE_SAVES_SHARE = 0.1  # of the waits; if balancing removes less, they have another cause
 ONE_CAUSE_SHARE = 0.45  # if one rank or one round has more of the unevenness, it is a straggler or a tail
 ONE_STEP_SHARE = 0.7  # the same, where every step is uneven and the busiest rank keeps changing
 

@@ -86,6 +86,8 @@ class Scenario:
     profiled_ranks: tuple[int, ...] | None = None
     # Standard deviation of a kernel's duration, as a share of it.
     jitter: float = 0.02
+    # The chance that a rank's prefetch of the next layer begins only half-way through this one.
+    late_prefetch_share: float = 0
     # One offset per host, trainers first; missing ones are 0. These are not reported as faults.
     clock_offsets_ns: tuple[int, ...] = ()
     # Share of the last decode iterations that the device is busy.

@@ -1,5 +1,6 @@
 """One training phase, sharded as FSDP does it: a layer's weights arrive under the layer before."""
 
+import random
 from collections.abc import Sequence
 from contextlib import nullcontext
 
@@ -33,6 +34,7 @@ class TrainingPhase:
         self._launch_bound = ledger.due(LaunchBound, step, phase)
         self._exposed = ledger.due(ExposedComm, step, phase)
         self._uneven = ledger.due(Imbalance, step, phase)
+        self._dice = random.Random(f"{scenario.seed}/{step}/{phase}")
         self._heavy_rank: int | None = None
         self._layers_done = 0
         self._layers_total = detail.micro_batches * detail.layers * (1 + self._trains)
@@ -86,12 +88,16 @@ class TrainingPhase:
         self._layers_done += 1
         for team, end_ns in zip(cluster.data_teams, self._gather_ends_ns, strict=True):
             team.wait(end_ns)
+        late = [w for w in cluster.trainers if self._dice.random() < self._scenario.late_prefetch_share]
+        half = len(layer) // 2
+        self._compute(layer[:half], layer_ns, late)
         if self._layers_done < self._layers_total:
             share = max((1 + fault.extra_share for fault in self._exposed), default=_HIDDEN_TRANSFER_SHARE)
             self._gather_ends_ns = [
                 team.start(kernels.ALL_GATHER, layer_ns * share) for team in cluster.data_teams
             ]
-        self._compute(layer, layer_ns)
+        self._compute(layer[:half], layer_ns, [worker for worker in cluster.trainers if worker not in late])
+        self._compute(layer[half:], layer_ns)
         for team in cluster.tensor_teams:
             team.run(kernels.ALL_REDUCE, layer_ns * _BLOCKING_TRANSFER_SHARE)
 
@@ -103,8 +109,10 @@ class TrainingPhase:
             worker.launch(kernels.MEMSET, worker.jittered(self._layer_ns * _COPY_SHARE))
         self._compute(((kernels.ADAM, _HEAD_SHARE),), self._layer_ns)
 
-    def _compute(self, layer: kernels.Layer, layer_ns: float, workers: Sequence[Worker] = ()) -> None:
-        for worker in workers or self._cluster.trainers:
+    def _compute(
+        self, layer: kernels.Layer, layer_ns: float, workers: Sequence[Worker] | None = None
+    ) -> None:
+        for worker in self._cluster.trainers if workers is None else workers:
             rank = worker.process.rank
             work_ns = layer_ns
             for straggler in self._stragglers:

@@ -233,4 +233,4 @@ async def test_the_explorer_lists_holders_and_leads_to_the_track(trace):
 
 async def test_a_view_appears_only_with_its_data():
     async with explore(SAMPLES / "verl_faults") as pilot:
-        assert not {"Memory", "Modules", "Experts"} & {tab.title for tab in pilot.app.tables.tabs}
+        assert not {"Memory", "Modules", "Experts"} & {tab.title for tab in pilot.app.tables.specs}

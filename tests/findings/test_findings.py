@@ -2,13 +2,16 @@
 
 import gzip
 import json
+from itertools import accumulate
 
 import pytest
 from simulator import (
     Bubble,
     ClockSkew,
     Detail,
+    ExposedComm,
     Imbalance,
+    LaunchBound,
     LongTail,
     Scenario,
     SlowStep,
@@ -18,6 +21,8 @@ from simulator import (
 )
 
 from rl_insight_tui.analysis.account.breakdown import step_breakdown, step_time_ns
+from rl_insight_tui.analysis.replay.change import Change
+from rl_insight_tui.analysis.replay.result import replay
 from rl_insight_tui.findings.rules import find
 from tests import traces as t
 from tests.sweep.scenarios import CASES, scenario_of
@@ -190,6 +195,75 @@ def test_a_heavy_batch_that_moves_between_ranks_blames_nobody(tmp_path, ranks, m
     assert (found.kind, found.ranks, found.phase) == ("imbalance", (), "actor_update")
     even = simulated(SlowStep(factor=1 + (factor - 1) / ranks, phase="actor_update"))
     assert found.estimated_step_ns == pytest.approx(step_time_ns(step_breakdown(even)), rel=0.02)
+
+
+@pytest.mark.parametrize(("ranks", "tensor_parallel"), [(4, 1), (8, 2)])
+@pytest.mark.parametrize("factor", [1, 1.3])
+def test_a_prefetch_that_is_late_on_one_rank_is_no_uneven_work(tmp_path, ranks, tensor_parallel, factor):
+    """The transfers outlast their layers, so the others do wait for it. But balancing would not help."""
+
+    def simulated(name, *faults):
+        sizes = dict(ranks=ranks, tensor_parallel=tensor_parallel, steps=1, detail=Detail(3, 4, 4))
+        scenario = Scenario(**sizes, late_prefetch_share=0.25, faults=(ExposedComm(), *faults))
+        simulate(scenario, tmp_path / name)
+        return load(tmp_path / name)
+
+    run = even = simulated("run", *[Imbalance(factor=factor)] * (factor > 1))
+    if factor > 1:
+        even = simulated("even", *(Straggler(rank=n, factor=1 + (factor - 1) / ranks) for n in range(ranks)))
+    else:
+        assert [finding.kind for finding in find(run)] == ["exposed_comm"]
+    balanced = replay(run, Change(balance=("actor_update",)))
+    assert balanced.predicted_ns == pytest.approx(step_time_ns(step_breakdown(even)), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        dict(
+            ranks=2,
+            hosts=2,
+            host_name_in_trace=False,
+            clock_offsets_ns=(20 * MS_NS, 0, -12 * MS_NS, -27 * MS_NS),
+            faults=(LaunchBound(phase="ref_compute_log_prob", kernel_ns=100_000, gap_ns=160_000),),
+        ),
+        dict(
+            discrete=True,
+            faults=(
+                Straggler(rank=2, factor=1.75, phase=None),
+                Stall(rank=0, steps=(1,), duration_ns=111 * MS_NS, phase="ref_compute_log_prob"),
+            ),
+        ),
+    ],
+    ids=["clocks that do not compare", "two causes in one phase"],
+)
+def test_a_pool_that_waits_for_a_known_cause_is_not_starved(tmp_path, options):
+    found = [finding.kind for finding in found_in(tmp_path, placement="separate", **options)]
+    assert [kind for kind in found if kind != "clock_skew"] == [fault.kind for fault in options["faults"]]
+
+
+def test_the_bubble_of_a_real_start_up_is_in_its_raw_events(corpus):
+    (path,) = corpus.glob("public/kineto/hta-alexnet/*.json.gz")
+    events = [
+        event for event in json.loads(gzip.decompress(path.read_bytes()))["traceEvents"] if "dur" in event
+    ]
+    work = sorted((e["ts"], e["ts"] + e["dur"]) for e in events if e["cat"].startswith(("kernel", "gpu_mem")))
+    ends = [min(event["ts"] for event in events), *accumulate((end for _, end in work), max)]
+    gaps_ns = [1000 * (start - end) for (start, _), end in zip(work, ends, strict=False)]
+    [found] = find(load(path))
+    assert found.kind == "bubble"
+    assert found.lost_ns == pytest.approx(
+        sum(gap_ns for gap_ns in gaps_ns if gap_ns > 435 * MS_NS), rel=0.005
+    )
+    assert "start-up" in found.hint
+
+
+@pytest.mark.parametrize("micro_batches", [3, 4])
+def test_a_heavy_batch_that_returns_to_a_rank_blames_nobody(tmp_path, micro_batches):
+    detail, faults = Detail(micro_batches=micro_batches, decode_iterations=3), (Imbalance(factor=2),)
+    assert who(found_in(tmp_path, ranks=8, steps=3, detail=detail, faults=faults)) == [
+        ("imbalance", (), (1, 2, 3), "actor_update")
+    ]
 
 
 def test_ranks_that_are_slow_together_now_and_then_are_still_named(tmp_path):

@@ -10,6 +10,7 @@ MS = 10**6
 KINDS = (
     "long_tail",
     "straggler",
+    "imbalance",
     "stall",
     "bubble",
     "launch_bound",
@@ -69,6 +70,10 @@ def scenario_of(seed, max_ranks=128):
     )
     if case == "healthy" and ranks >= 8 and dice.random() < 0.3:
         options["profiled_ranks"] = tuple(sorted(dice.sample(range(ranks), ranks // 2)))
+    if case == "imbalance":
+        options |= dict(detail=sim.Detail(micro_batches=dice.choice((3, 4))))
+    if case in ("imbalance", "exposed_comm", "healthy"):
+        options["late_prefetch_share"] = dice.choice((0, 0.2))
     culprits = dice.sample(range(ranks), 2)
     faults = [_fault(kind, dice, rank, options) for kind, rank in zip(kinds, culprits, strict=False)]
     return sim.Scenario(**options, faults=tuple(faults))
@@ -102,6 +107,8 @@ def _fault(kind, dice, rank, options):
         return sim.Straggler(
             rank=rank, factor=dice.uniform(1.2, 2), phase=dice.choice(("actor_update", None))
         )
+    if kind == "imbalance":
+        return sim.Imbalance(factor=dice.uniform(1.5, 2.5))
     if kind == "stall":
         where = dice.choice((ROLLOUT, *TRAINING_PHASES))
         return sim.Stall(rank=rank, steps=one_step, phase=where, duration_ns=dice.randint(80, 300) * MS)

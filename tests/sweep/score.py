@@ -38,7 +38,9 @@ def lanes_of(fault):
 
 def names(finding, fault):
     """The same kind, ranks and phase. Where a rank is blamed, also the same pool and steps."""
-    if finding.kind != fault.kind or list(finding.ranks) != fault.ranks:
+    if finding.kind != fault.kind or list(finding.ranks) != (
+        [] if fault.kind == "imbalance" else fault.ranks
+    ):
         return False
     if fault.kind in BLAMING and (set(finding.lanes), list(finding.steps)) != (lanes_of(fault), fault.steps):
         return False

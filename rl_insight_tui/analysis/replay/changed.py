@@ -87,10 +87,10 @@ class _State:
 
     def _set(self, work: Work, rounds_ns: Floats, counts: Floats, calls: Floats) -> None:
         self.work_ns[work.pieces] *= (rounds_ns / work.rounds_ns(self.work_ns).clip(1))[work.round_of_piece]
-        factors = counts / work.counts
+        factors = counts / work.calls
         differs = np.maximum(factors, 1 / factors) >= thresholds.MORE_CALLS_FACTOR
         if differs.any() and not work.is_pipeline:
-            calls[work.pieces] = np.repeat(np.where(differs, factors, 1), work.counts)[work.round_of_piece]
+            calls[work.pieces] = work.of_pieces(np.where(differs, factors, 1))
 
     def scale(self, phase: str, factor: float) -> None:
         factors = np.where(self.graph.pieces.phase == self.graph.run.phases.index(phase), factor, 1)

@@ -12,6 +12,10 @@ QUEUED_NS = 20_000  # a kernel that begins this soon after another on its stream
 CUT_OFF_SHARE = 0.01  # of the step; a rollout that ran out of prompts would not end so close on every lane
 STARVED_SHARE = 0.05  # of the step, idle between phases; two pools never keep exactly the same pace
 
+# Rounds
+TOGETHER_SHARE = 1 / 3  # of slow ranks' extra time, in the same rounds; jitter alone overlaps far less
+FELT_SHARE = 0.5  # of the difference in work around a prefetch; with less in the waits, the prefetch moved
+
 # Changes
 MORE_CALLS_FACTOR = 1.1  # over its peers' number, a lane's calls grow with its work, as in decoding
 UNKNOWN_COMM_SHARE = 0.01  # of the step; if more may be waiting, free communication is only a bound

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rl_insight_tui.analysis.ranks.calls import runs_of
+from rl_insight_tui.analysis.replay import thresholds
 from rl_insight_tui.analysis.replay.graph import Graph, graph_of
 from rl_insight_tui.analysis.replay.longest_path import Floats
 from rl_insight_tui.analysis.replay.meetings import Meeting
@@ -28,56 +29,112 @@ def lower_medians(values: Floats) -> Floats:
     return np.asarray(np.sort(values, axis=0)[(len(values) - 1) // 2])
 
 
+class _Calls(NamedTuple):
+    """For each of the graph's pieces, whether it begins with such a call."""
+
+    blocking: NDArray[np.bool_]
+    prefetched: NDArray[np.bool_]
+    queued: NDArray[np.bool_]  # a prefetch that began only when another call ended, wherever the work was
+
+
 class Work:
     """Lanes are counted by their position in `lanes`."""
 
-    def __init__(self, graph: Graph, pieces: Ints, opens: Ints, stages: Ints | None) -> None:
+    def __init__(self, graph: Graph, pieces: Ints, calls: _Calls, stages: Ints | None) -> None:
         self.pieces = pieces
         lane = graph.pieces.lane[pieces]
         is_first = np.diff(lane, prepend=-1) != 0
         self.lanes = lane[is_first]
-        self.round_of_piece = (is_first | (opens[pieces] > 0)).cumsum() - 1
-        self.firsts = self.round_of_piece[is_first]
-        self.counts = np.diff(self.firsts, append=self.round_of_piece[-1] + 1)
         self.is_pipeline = stages is not None
         self.stages = np.zeros_like(self.lanes) if stages is None else stages[self.lanes]
+        is_sure = is_first | calls.blocking[pieces]
+        opens = is_sure | calls.prefetched[pieces]
+        self._cut(opens, is_first, graph)
+        self.calls = self._rounds
+        found = defaultdict(list)
+        for position, key in enumerate(zip(self.stages.tolist(), self.calls.tolist(), strict=True)):
+            found[key].append(position)
+        # Sets of lanes that are of one stage and make as many calls, so that their rounds compare.
+        self.alike = [ints(each) for each in found.values()]
+        if (opens != is_sure).any():
+            opens[opens] = self._on_any(is_sure[opens]) | ~self._on_any(calls.queued[pieces][opens])
+            self._cut(opens, is_first, graph)
+            opens[opens] = self._on_any(is_sure[opens]) | self._is_felt(graph)
+            self._cut(opens, is_first, graph)
+
+    def _cut(self, opens: NDArray[np.bool_], is_first: NDArray[np.bool_], graph: Graph) -> None:
+        self.round_of_piece = opens.cumsum() - 1
+        self._firsts = self.round_of_piece[is_first]
+        self._rounds = np.diff(self._firsts, append=self.round_of_piece[-1] + 1)
         self.recorded_ns = self.rounds_ns(graph.pieces.work_ns)
+
+    def _on_any(self, of_rounds: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """For each round, whether that holds on any of the lanes that it compares with."""
+        found = of_rounds.copy()
+        for grid in map(self.grid, self.alike):
+            found[grid] = of_rounds[grid].any(axis=0)
+        return found
+
+    def _is_felt(self, graph: Graph) -> NDArray[np.bool_]:
+        """For each round, whether the difference in work around its start shows in its waiting too.
+
+        A prefetch that falls a kernel later on one rank makes even work look uneven on either side of it.
+        """
+        at_ns = graph.pieces.at_ns
+        took_ns = at_ns.take(self.pieces + 1, mode="clip") - at_ns[self.pieces]
+        waited_ns = np.bincount(self.round_of_piece, took_ns) - self.recorded_ns
+        found = np.zeros(len(waited_ns), bool)
+        for grid in map(self.grid, self.alike):
+            uneven_ns = np.ptp(self.recorded_ns[grid], axis=0)
+            uneven_ns[1:] = np.maximum(uneven_ns[1:], uneven_ns[:-1])
+            found[grid] = np.ptp(waited_ns[grid], axis=0) >= thresholds.FELT_SHARE * uneven_ns
+        return found
 
     def rounds_ns(self, work_ns: Floats | Ints) -> Floats:
         return np.bincount(self.round_of_piece, work_ns[self.pieces]).astype(float)
 
-    @cached_property
-    def alike(self) -> list[Ints]:
-        """Sets of lanes that are of one stage and have as many rounds, so that their rounds compare."""
-        found = defaultdict(list)
-        for position, key in enumerate(zip(self.stages.tolist(), self.counts.tolist(), strict=True)):
-            found[key].append(position)
-        return [ints(each) for each in found.values()]
-
     def grid(self, alike: Ints) -> Ints:
         """The rounds of these lanes, a row for each."""
-        return ints(self.firsts[alike][:, None] + np.arange(self.counts[alike[0]]))
+        return ints(self._firsts[alike][:, None] + np.arange(self._rounds[alike[0]]))
+
+    def of_pieces(self, of_lanes: Floats) -> Floats:
+        return np.asarray(np.repeat(of_lanes, self._rounds)[self.round_of_piece])
 
     def totals_ns(self, rounds_ns: Floats) -> Floats:
-        return np.add.reduceat(rounds_ns, self.firsts)
+        return np.add.reduceat(rounds_ns, self._firsts)
+
+    def _over_the_median(self, lane: int) -> tuple[Ints, Floats] | None:
+        """The lanes that compare with this one, and their extra time in each round."""
+        alike = next((each for each in self.alike if lane in self.lanes[each]), None)
+        if alike is None:
+            return None
+        rounds_ns = self.recorded_ns[self.grid(alike)]
+        return self.lanes[alike], (rounds_ns - lower_medians(rounds_ns)).clip(0)
 
     def sets_the_pace(self, lane: int, suspects: Collection[int]) -> bool:
         """Whether, round by round, the lane is further behind than the slowest of those not suspected."""
-        alike = next((each for each in self.alike if lane in self.lanes[each]), None)
-        if alike is None:
+        if not (found := self._over_the_median(lane)):
             return True
-        rounds_ns, lanes = self.recorded_ns[self.grid(alike)], self.lanes[alike]
-        over_ns = (rounds_ns - lower_medians(rounds_ns)).clip(0)
+        lanes, over_ns = found
         others_ns = over_ns[~np.isin(lanes, [lane, *suspects])].max(axis=0, initial=0)
         return bool(over_ns[lanes == lane].sum() >= others_ns.sum())
 
+    def take_turns(self, lane: int, suspects: Collection[int]) -> bool:
+        """Slow devices are behind in the same rounds, and ranks with a heavy batch each in its own."""
+        if not (found := self._over_the_median(lane)):
+            return False
+        over_ns = found[1][np.isin(found[0], [lane, *suspects])]
+        hidden_ns = over_ns.sum() - over_ns.max(axis=0).sum()
+        lesser_ns = over_ns.sum() - over_ns.sum(axis=1).max()
+        return bool(len(over_ns) > 1 and hidden_ns < thresholds.TOGETHER_SHARE * lesser_ns)
+
     def fixed(self, rounds_ns: Floats, lanes: Collection[int]) -> tuple[Floats, Floats]:
-        """The rounds once these lanes have their peers' times, and how many rounds each would have."""
+        """The rounds once these lanes have their peers' times, and how many calls each would have."""
         is_fixed, totals_ns = (
             np.array([lane in lanes for lane in self.lanes.tolist()]),
             self.totals_ns(rounds_ns),
         )
-        result_ns, counts = rounds_ns.copy(), self.counts.astype(float)
+        result_ns, counts = rounds_ns.copy(), self.calls.astype(float)
         others = ~is_fixed & (totals_ns > 0)
         for alike in self.alike if others.any() else ():
             own, peers = alike[is_fixed[alike]], alike[others[alike]]
@@ -105,7 +162,19 @@ class Work:
                 grid = self.grid(alike[works[alike]])
                 even_ns = rounds_ns[grid].mean(axis=0)
                 result_ns[grid] = even_ns * (mean_ns / even_ns.sum())
-        return result_ns, np.full(len(self.lanes), self.counts.mean())
+        return result_ns, np.full(len(self.lanes), self.calls.mean())
+
+
+def _queued_under_work(graph: Graph, among: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """For each member, whether it is such a call and began just as another ended, while its lane computed."""
+    found, rows = np.zeros_like(among), np.flatnonzero(among)
+    lanes, starts_ns, ends_ns = (graph.column(name)[rows] for name in ("number", "start_ns", "end_ns"))
+    for number, own in runs_of(lanes):
+        just_before_ns = starts_ns[own] - thresholds.QUEUED_NS, starts_ns[own] + 1
+        first, stop = np.sort(ends_ns[own]).searchsorted(just_before_ns)
+        under_ns = graph.run.lanes[number].timeline.compute.time_within(*just_before_ns)
+        found[rows[own]] = (stop > first) & (2 * under_ns > thresholds.QUEUED_NS)
+    return found
 
 
 class Works:
@@ -132,10 +201,11 @@ class Works:
         # On a host, a call that overlaps work on any rank falls at another place in each rank's work.
         blocks = (graph.kind <= Meeting.MESSAGE) & graph.members["is_blocked"].to_numpy()
         blocks &= np.bincount(graph.meeting[~blocks], minlength=graph.meetings)[graph.meeting] == 0
-        # On a device it does not: a prefetch is queued behind the same kernel on every rank.
+        # On a device it seldom does, since a prefetch is queued behind the same kernel on every rank.
         on_device = np.array([not lane.host_only for lane in run.lanes])[pieces.lane[graph.arrival]]
-        blocks |= on_device & (graph.kind < Meeting.MESSAGE)
-        self._opens = np.bincount(graph.arrival[blocks], minlength=len(keys))
+        prefetched = on_device & (graph.kind < Meeting.MESSAGE)
+        kinds = blocks, prefetched, _queued_under_work(graph, prefetched)
+        self._calls = _Calls(*(np.bincount(graph.arrival[own], minlength=len(keys)) > 0 for own in kinds))
         pipelines = pipelines_of(run)
         self._stages, self._pipelines = (
             ints([pipelines.stages.get(a.label, NONE) for a in run.lanes]),
@@ -146,7 +216,7 @@ class Works:
     def __getitem__(self, place: Place) -> Work:
         if place not in self._made:
             stages = self._stages if (place.pool, place.phase) in self._pipelines else None
-            self._made[place] = Work(self._graph, self._order[self.places[place]], self._opens, stages)
+            self._made[place] = Work(self._graph, self._order[self.places[place]], self._calls, stages)
         return self._made[place]
 
 
