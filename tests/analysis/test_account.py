@@ -271,7 +271,7 @@ def test_the_host_call_of_each_gap_is_the_shortest_that_covers_most_of_it(tmp_pa
         "public/kineto/tracelens-inference/*",
         "public/ascend-*/*",
         "public/nsys-*/*/*.sqlite",
-        "public/ray/*timeline",
+        "public/ray/*",
         "public/runs/*/",
         "captured/verl-*",
         "captured/ppo_*",

@@ -32,7 +32,9 @@ WANTED = re.compile(
     re.ASCII,
 )
 _EMA_WEIGHT, _WINDOW = 0.01, 10
+_SINCE_RESTORE, _OLD_SAMPLING = "iterations_since_restore", "timers/sample_time_ms"
 _MIN_VALID_SHARE = 0.8
+_AGREEING_SHARE = 0.05  # of an iteration; Tune's pause between two is shorter
 _DEFAULT_CALLBACKS = re.compile(r"<class 'ray\.rllib\.[\w.]*(?:DefaultCallbacks|RLlibCallback)'>")
 
 # The parts of one training step, in order, with their phases.
@@ -100,6 +102,7 @@ class _Trial:
         self.wall_ns = self.column(WALL) * 1e9
         self.timers: list[Timer] = []
         self.notes: list[str] = []
+        self.corrected_ns: dict[str, Floats] = {}  # in place of what a timer measured
         self.is_old = (
             any(key.endswith("_ms") for key in self.keys) and "timers/training_iteration" not in self.keys
         )
@@ -132,7 +135,7 @@ class _Trial:
         logged_ns = self.logged_ns(key)
         follows = np.diff(self.steps, prepend=self.steps[0]) == 1
         if self.is_old:
-            return _undo_window(logged_ns, follows, np.nan_to_num(self.column("iterations_since_restore")))
+            return _undo_window(logged_ns, follows, np.nan_to_num(self.column(_SINCE_RESTORE)))
         before_ns = np.append(math.nan, logged_ns[:-1])
         undone_ns = before_ns + (logged_ns - before_ns) / _EMA_WEIGHT
         is_first = ((~np.isnan(before_ns)).cumsum() == 0) & (follows | (self.steps == 1))
@@ -153,7 +156,7 @@ class _Trial:
         keys = [key for key in keys if key in self.keys]
         if not keys:
             return []
-        undone = [self.unsmoothed_ns(key) for key in keys]
+        undone = [self.corrected_ns.get(key, self.unsmoothed_ns(key)) for key in keys]
         room_ns = self.wall_ns if parent is None else parent.values
         valid = np.all([(each > -1e5) & (each <= 1.1 * room_ns + 5e6) for each in undone], axis=0)
         valid &= True if agrees is None else agrees(undone)
@@ -236,14 +239,31 @@ def _add_parts(
     if typical(calls) > 1.5:
         added = trial.add_per_call(keys, parent, calls)
     elif covered >= 0.5 or not np.isnan(calls).all():
+        if _OLD_SAMPLING in keys and _OLD_SAMPLING in trial.keys:
+            _without_learning(trial, keys, room_ns)
         added = trial.add_once_a_row(keys, parent)
     else:
         return {}  # probably called many times a row, and nothing says how often
     for timer in added:
         timer.phase = parts[timer.name]
-    # In some 1.x releases the sampling timer runs from one batch to the next, and so includes learning.
     stack(sorted(added, key=lambda timer: timer.phase == SAMPLING), room_ns)
     return {timer.phase: timer for timer in added}
+
+
+def _without_learning(trial: _Trial, keys: list[str], whole_ns: Floats) -> None:
+    """In some 1.x releases the sampling timer runs from one batch to the next.
+
+    So it also holds the rest of the iteration before, and Tune's pause between the two.
+    """
+    timed_ns = trial.unsmoothed_ns(_OLD_SAMPLING)
+    others_ns = sum(np.nan_to_num(trial.unsmoothed_ns(key)) for key in keys if key != _OLD_SAMPLING)
+    room_ns = (whole_ns - others_ns).clip(0)
+    goes_on = (np.diff(trial.steps, prepend=trial.steps[0]) == 1) & (trial.column(_SINCE_RESTORE) != 1)
+    own_ns = timed_ns - np.where(goes_on, np.roll(others_ns, 1), 0)
+    agrees = typical(np.abs(own_ns - room_ns)) <= _AGREEING_SHARE * typical(whole_ns)
+    if agrees and not timers.fits(timed_ns, room_ns, whole_ns):
+        trial.corrected_ns[_OLD_SAMPLING] = own_ns.clip(0, room_ns)
+        trial.notes.append("sample_time_ms also timed the learning before it, which was taken out.")
 
 
 def _add_iteration(trial: _Trial, suffix: str, parts: dict[str, str | None]) -> dict[str | None, Timer]:

@@ -100,8 +100,25 @@ def test_a_timer_of_many_calls_is_an_estimate(cli, tmp_path):
     assert (row["basis"], row["call_ns"], row["mean_ns"]) == ("estimated", 0.09 * S, pytest.approx(0.9 * S))
 
 
-def test_a_sampling_timer_that_includes_learning_is_not_stacked(cli, tmp_path):
-    rows = [row | {"time_this_iter_s": 3.0} for row in old_stack([{"sample": 3, "learn": 2, "sync": 0}] * 3)]
+def test_a_sampling_timer_loses_the_learning_that_it_includes(cli, tmp_path):
+    """It runs from one batch to the next, as in Ray 1.10."""
+    planted = [{"sample": 1 + step % 3, "learn": 4 + step % 2, "sync": 0.1} for step in range(14)]
+    timed = [
+        own | {"sample": own["sample"] + (before["learn"] + before["sync"] if before else 0)}
+        for before, own in zip([None, *planted], planted, strict=False)
+    ]
+    rows = [
+        row | {"time_this_iter_s": sum(own.values())}
+        for row, own in zip(old_stack(timed), planted, strict=True)
+    ]
+    found = [
+        row["phases"]["sampling"] / S for row in cli.rows("summary", trial(tmp_path, rows), "--by", "step")
+    ]
+    assert found == pytest.approx([own["sample"] for own in planted], abs=1e-4)
+
+
+def test_a_sampling_timer_that_fits_in_no_way_is_not_stacked(cli, tmp_path):
+    rows = [row | {"time_this_iter_s": 3.0} for row in old_stack([{"sample": 2, "learn": 2, "sync": 0}] * 3)]
     found = tree(cli, trial(tmp_path, rows))
     assert (found["sample_time_ms"]["stacked"], found["(unaccounted)"]["mean_ns"]) == (False, S)
 
