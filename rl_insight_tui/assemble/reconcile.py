@@ -10,6 +10,7 @@ from rl_insight_tui.assemble.ranks import own_rank
 from rl_insight_tui.assemble.thresholds import BASE_TIME_REACH_NS
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.text import duration
+from rl_insight_tui.formats.exported.rows import ASLEEP
 from rl_insight_tui.formats.times import EARLIEST_EPOCH_NS
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.discovery.walk import natural_order
@@ -27,15 +28,16 @@ def reconcile(captures: list[Capture]) -> tuple[list[Capture], list[Problem]]:
 
 
 def with_sleeping_replicas(loaded: Loaded) -> Loaded:
-    """Replicas share their profiler's settings. So one with no kernels, beside one that has some, slept."""
-    blind = {problem.path for problem in loaded.problems if problem.kind == _NO_KERNELS}
+    """Replicas share their profiler's settings. So one with no kernels, beside one that has some, slept.
+
+    Its states are then known, although its own events tell none: it was idle.
+    """
     engines = [capture for capture in loaded.captures if capture.facts.replica is not None]
-    asleep = {capture.path for capture in engines} & blind
-    if not asleep or not any(capture.digest.compute_ns for capture in engines):
-        return loaded
+    blind = {problem.path for problem in loaded.problems if problem.kind == _NO_KERNELS}
+    asleep = {c.path for c in engines} & blind if any(c.digest.compute_ns for c in engines) else set()
     captures = [
-        replace(c, digest=msgspec.structs.replace(c.digest, unknown=None, states_lost=False, has_states=True))
-        if c.path in asleep
+        replace(c, digest=msgspec.structs.replace(c.digest, unknown=None, has_states=True))
+        if c.path in asleep or ASLEEP in c.digest.attachments
         else c
         for c in loaded.captures
     ]

@@ -30,6 +30,8 @@ def idle_causes(run: Run, lane: Lane, idle: Intervals | None = None) -> IdleCaus
     left = lane.timeline.idle if idle is None else idle
     parts = [np.empty((3, 0), np.int64)]
     for capture in lane.captures if len(left) else ():
+        if capture.digest.states_lost and capture.digest.has_states:
+            continue  # a sleeping replica, which says nothing of the trainer on its device
         with capture.stored() as shard:
             columns = np.array(shard.columns(capture.digest.causes, CauseColumns))
         columns[:2] += capture.offset_ns - run.origin_ns

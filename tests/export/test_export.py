@@ -7,8 +7,11 @@ from pathlib import Path
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from simulator import Scenario, simulate
 
 import rl_insight_tui
+from rl_insight_tui.analysis.account.lane_causes import recorded
+from rl_insight_tui.analysis.account.totals import account
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.export import rows
 from rl_insight_tui.formats.exported import rows as exported
@@ -58,6 +61,18 @@ def test_a_run_reopens_the_same(cli, tmp_path, sample, name):
     for table in ("phases", "events", "findings", "summary"):
         assert_frame_equal(getattr(after, table)(), getattr(before, table)())
     assert_frame_equal(after.summary("lane"), before.summary("lane"))
+
+
+@REOPENED
+def test_a_sleeping_replica_reopens_idle(cli, tmp_path, name):
+    """On Ascend its capture has no device records, and its operators are no work."""
+    trainer = dict(trainer="separate_async", placement="separate", rounds=2, discrete=True)
+    truth = simulate(Scenario(platform="ascend", ranks=2, steps=1, **trainer), tmp_path / "run")
+    assert cli("export", tmp_path / "run", "-o", tmp_path / name).status == 0
+    before, after = t.load(tmp_path / "run"), t.load(tmp_path / name)
+    assert_frame_equal(account(after), account(before))
+    assert after.lane("r0").timeline.compute.total_ns == truth.lane(0).compute_ns
+    assert not recorded(after, after.lane("r0")).times["not_captured"].total_ns
 
 
 @REOPENED

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
 
 import msgspec
 
@@ -17,7 +16,6 @@ from rl_insight_tui.formats.times import texts_to_ns
 STEP_BAR = "step_bar"  # drawn for the viewer alone: spans carry their steps
 
 _HEADER = re.compile(rb'\s*\{\s*"%s"\s*:\s*(\{[^{}]*\})' % exported.KEY.encode())
-_Number = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 _ZERO, _NOTHING = msgspec.Raw(b"0"), msgspec.Raw(b"")
 
 
@@ -30,8 +28,8 @@ class _Event(msgspec.Struct, gc=False):
     ts: msgspec.Raw = _ZERO
     early_ts: msgspec.Raw = _NOTHING  # in place of a negative `ts`, which Perfetto refuses
     dur: msgspec.Raw = _ZERO
-    capture: _Number | None = None
-    link: _Number | None = None
+    capture: exported.Number | None = None
+    link: exported.Number | None = None
     collective: msgspec.Raw = _NOTHING
     args: msgspec.Raw = _NOTHING
 

@@ -38,11 +38,12 @@ if TYPE_CHECKING:
 
 KEY, VERSION = "rl_insight_tui", 1
 CAPTURE, SPAN, PROBLEM, EXTRA = "capture", "span", "problem", "extra"  # the kinds that are not events
+ASLEEP = "asleep"  # an attachment of a replica that is known to have been idle throughout
 _TEXT_COLUMNS = ("kind", "lane", "track", "name", "args", "collective")
 
 _KINDS = {kind.name.lower(): kind for kind in Kind}
 _MAX_NS = 2**61
-_Number = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+Number = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 _Epoch = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
 _Time = Annotated[int, msgspec.Meta(ge=-_MAX_NS, le=_MAX_NS)]
 _Args = TypeVar("_Args")
@@ -70,22 +71,22 @@ class CaptureArgs(msgspec.Struct):
     format: str
     states: States | None  # which events decide the states
     base_ns: _Epoch  # the epoch time from which its own file counted
-    rank: _Number | None = None
+    rank: Number | None = None
     host: str | None = None
-    pid: _Number | None = None
+    pid: Number | None = None
     device: str | None = None
-    world_size: _Number | None = None
-    groups: dict[str, list[_Number]] = {}
-    replica: _Number | None = None
-    step: _Number | None = None
+    world_size: Number | None = None
+    groups: dict[str, list[Number]] = {}
+    replica: Number | None = None
+    step: Number | None = None
     stage: str | None = None
     partial: bool = False
     reconstructed: bool = False
     origin: str = ""
     framework: str | None = None
-    pipeline_stage: _Number | None = None
-    data_parallel_rank: _Number | None = None
-    states_lost: bool = False  # its events cannot tell any of its states
+    pipeline_stage: Number | None = None
+    data_parallel_rank: Number | None = None
+    states_lost: bool = False  # its events cannot tell any of its states. With `states`, it was idle
     # These two are starts and ends, from the run's origin. The lane's first capture has all its pauses.
     unknown: list[tuple[_Time, _Time]] = []
     profiler_time: list[tuple[_Time, _Time]] = []
@@ -94,14 +95,14 @@ class CaptureArgs(msgspec.Struct):
 
 class SpanArgs(msgspec.Struct):
     phase: str | None
-    step: _Number | None
+    step: Number | None
     step_inferred: bool
 
 
 class ProblemArgs(msgspec.Struct):
     path: str
     kind: str
-    count: _Number
+    count: Number
     message: str
     severity: Literal["note", "warning", "loss"]
 
@@ -116,15 +117,15 @@ class CollectiveArgs(msgspec.Struct):
     op: str | None = None
     group: str | None = None
     group_ranks: str | None = None
-    group_size: _Number | None = None
-    sequence: _Number | None = None
-    elements: _Number | None = None
+    group_size: Number | None = None
+    sequence: Number | None = None
+    elements: Number | None = None
     dtype: str | None = None
-    in_bytes: _Number | None = None
-    out_bytes: _Number | None = None
+    in_bytes: Number | None = None
+    out_bytes: Number | None = None
     direction: str | None = None
-    peer: _Number | None = None
-    transit_ns: _Number | None = None
+    peer: Number | None = None
+    transit_ns: Number | None = None
 
 
 def read_header(text: str | bytes) -> Header:
@@ -258,6 +259,8 @@ class _Capture:
             track = next((label.track for label in labels if label.kind in ON_DEVICE), "export")
             if not any(label.kind == _WORK_KINDS[args.states] for label in labels):
                 labels.append(Label("", _WORK_KINDS[args.states], track))
+        if args.states and args.states_lost:
+            yield Attachment(ASLEEP, True)
         identity = Identity(
             rank=args.rank,
             world_size=args.world_size,
