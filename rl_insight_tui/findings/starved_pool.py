@@ -31,7 +31,9 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
         waits = {lane: _wait(evidence, lane, start_ns, end_ns) - evidence.charged[lane] for lane in lanes}
         # Whatever held the supplier up in this step held this pool up too.
         for cause in causes[supplier, step]:
-            caused = {lane: time.last(cause.delay_ns) for lane, time in waits.items()}
+            # Two causes in one phase each hide part of the other's delay, but not what each cost its pool.
+            delay_ns = max(cause.delay_ns, cause.lost_ns // len(evidence.pools[supplier]))
+            caused = {lane: time.last(delay_ns) for lane, time in waits.items()}
             waits = {lane: time - caused[lane] for lane, time in waits.items()}
             yield replace(cause, time=evidence.lane_time(caused), extends=cause, own_ns={}, lost_ns=0)
         left_ns = sum(time.total_ns for time in waits.values()) // len(lanes)

@@ -12,7 +12,7 @@ from rl_insight_tui.analysis.collectives.clocks import pools_compare
 from rl_insight_tui.analysis.ranks import pools
 from rl_insight_tui.analysis.ranks.evidence import evidence_of
 from rl_insight_tui.analysis.ranks.pools import Handover
-from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints
+from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints, locate
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.frameworks.phases import ACTOR_UPDATE
 from rl_insight_tui.store.run import NONE, Lane, Run
@@ -123,7 +123,7 @@ def _while_others_work(
     waits = pool.between_steps(pool.still)
     # On sure clocks, what follows the supplier's finish is no wait for it.
     waits = waits - taken if unsure else waits.where(taken.time_within(waits.starts, waits.ends) == 0)
-    # Where the pool's first work follows a wait, that is the step that it waited to begin.
+    # Where no step of the supplier holds a wait, it goes by the step that the pool waited to begin.
     following = ints([*pool.steps["step"], NONE])
     for other in others:
         needed_ns = thresholds.BUSY_SHARE * waits.lengths_ns
@@ -134,7 +134,10 @@ def _while_others_work(
                 abs(waits.lengths_ns - other.usual_work_ns) <= thresholds.SAME_LENGTH_SHARE * waits.lengths_ns
             )
         own, waits = waits.where(fits), waits.where(~fits)
-        steps = following[ints(pool.steps["finish_ns"]).searchsorted(own.ends)]
+        theirs, firsts_ns, finishes_ns = map(ints, other.steps.iter_columns())
+        during = locate(firsts_ns, finishes_ns, (own.starts + own.ends) // 2)
+        awaited = following[ints(pool.steps["finish_ns"]).searchsorted(own.ends)]
+        steps = np.where(during < 0, awaited, np.append(theirs, NONE)[during])
         for step, start_ns, end_ns in zip(
             steps.tolist(), own.starts.tolist(), own.ends.tolist(), strict=True
         ):
