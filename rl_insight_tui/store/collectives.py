@@ -4,7 +4,6 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.formats.model import Collective, Label, Numbering
 from rl_insight_tui.loader.cache.shard import CollectiveColumns
@@ -29,10 +28,10 @@ def read_collectives(run: Run) -> pl.DataFrame:
                 continue
             own_labels = shard.value(capture.digest.labels, list[Label])
             own_details = shard.value(stored.details, list[Collective])
-        used, position = np.unique(label, return_inverse=True)
-        label = ints([labels[own_labels[each].name, own_labels[each].track] for each in used.tolist()])[
-            position
-        ]
+        number_of_label = np.empty(len(own_labels), np.int64)
+        for each in set(label.tolist()):
+            number_of_label[each] = labels[own_labels[each].name, own_labels[each].track]
+        label = number_of_label[label]
         detail = details.numbers(own_details, len(own_details))[detail]
         times_ns = start_ns + shift_ns, end_ns + shift_ns, launch_ns + shift_ns
         parts.append(np.array([np.full_like(event, number), event, *times_ns, launch_ns >= 0, label, detail]))

@@ -76,7 +76,8 @@ class Columns(NamedTuple):
     event: Ints
 
     def where(self, rows: NDArray[np.bool_] | Ints) -> "Columns":
-        return Columns(self.labels, *(column[rows] for column in self[1:]))
+        rows = rows.nonzero()[0] if rows.dtype == bool else rows
+        return Columns(self.labels, *[column[rows] for column in self[1:]])
 
 
 NO_COLUMNS = Columns([], *np.empty((5, 0), np.int64))
@@ -99,14 +100,17 @@ def capture_columns(
     with capture.stored() as shard:
         labels = shard.value(digest.labels, list[Label])
         wanted = np.array([wants(label) for label in labels])
-        for group in shard.value(digest.groups, list[EventGroup]):
+        groups = shard.value(digest.groups, list[EventGroup])
+        is_sound = digest.events == sum(group.rows for group in groups)
+        for group in groups:
             if group.start_ns <= high_ns and group.end_ns >= low_ns:
                 start_ns, duration_ns, label, link, _ = shard.columns(group.columns, EventColumns)
-                end_ns = start_ns + duration_ns
-                keep = (
-                    valid_rows(start_ns, end_ns, digest.valid_ns) & (start_ns <= high_ns) & (end_ns >= low_ns)
-                )
-                rows = np.flatnonzero(keep & wanted[label])
+                end_ns, keep = start_ns + duration_ns, wanted[label]
+                if group.start_ns < low_ns or group.end_ns > high_ns:
+                    keep &= (start_ns <= high_ns) & (end_ns >= low_ns)
+                if not is_sound:
+                    keep &= valid_rows(start_ns, end_ns, digest.valid_ns)
+                rows = keep.nonzero()[0]
                 if digest.left_out:
                     rows = rows[~np.isin(first_row + rows, digest.left_out)]
                 times_ns = start_ns[rows] + shift_ns, end_ns[rows] + shift_ns

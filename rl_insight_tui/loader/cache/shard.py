@@ -3,10 +3,12 @@
 import builtins
 import os
 import struct
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Hashable
 from enum import IntEnum
+from functools import cache
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar
+from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -142,14 +144,24 @@ class Header(msgspec.Struct):
     opened: dict[bytes, list[int]] = {}  # see opened_files.py
 
 
+class _OfThread(threading.local):
+    """Making a decompressor takes longer than reading a small capture."""
+
+    def __init__(self) -> None:
+        self.decompress = zstandard.ZstdDecompressor().decompress
+
+
+_THREAD = _OfThread()
+_decoder = cache(msgspec.msgpack.Decoder)
+
+
 class ShardReader:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._decompress = zstandard.ZstdDecompressor().decompress
 
     def bytes(self, block: Block) -> bytes:
         try:
-            return self._decompress(os.pread(self._file.fileno(), block[1], block[0]))
+            return _THREAD.decompress(os.pread(self._file.fileno(), block[1], block[0]))
         except (zstandard.ZstdError, MemoryError, OverflowError) as error:
             raise CorruptShard(str(error)) from error
 
@@ -158,7 +170,7 @@ class ShardReader:
 
     def value(self, block: Block, value_type: type[Value]) -> Value:
         try:
-            return msgspec.msgpack.decode(self.bytes(block), type=value_type)
+            return cast(Value, _decoder(cast(Hashable, value_type)).decode(self.bytes(block)))
         except msgspec.DecodeError as error:
             raise CorruptShard(str(error)) from error
 

@@ -65,7 +65,7 @@ class CaptureWriter:
         self._records: list[tuple[Block, int]] = []  # and their records
         self.attachments: BlocksByKind = {}
         self._samples: list[Ints] = []
-        self._top_labels: list[int] = []  # of each group
+        self._labels: list[Ints] = []  # those that each group has
         self._held: list[Ints] = []  # the columns of a small capture, which need not be read back
         self._details: Numbering[Collective] = Numbering()
         self._details[Collective()]  # number 0: the trace says nothing
@@ -94,7 +94,8 @@ class CaptureWriter:
             EventGroup(self._shard.bytes(columns.data), self._records, len(label), *bounds_ns)
         )
         self._waiting, self._records = [], []
-        self._top_labels.append(int(label.max()))
+        ordered = np.sort(label)
+        self._labels.append(ordered[np.append(True, ordered[1:] != ordered[:-1])])
         self._samples.append(start_ns[:: max(1, len(label) // 256)].copy())
         if self._rows > _ROWS_AT_ONCE:
             self._held.clear()
@@ -165,11 +166,15 @@ class CaptureWriter:
     def _intervals(self, time: Intervals) -> Block:
         return self._shard.columns(IntervalColumns(time.starts, time.ends))
 
-    def _stored_events(self, first_group: int = 0) -> Iterator[Events]:
-        reader = self._shard.reader()
-        first_row, pending, pending_rows = sum(group.rows for group in self._groups[:first_group]), [], 0
-        for index, group in enumerate(self._groups[first_group:], first_group):
-            pending.append(self._held[index] if self._held else reader.columns(group.columns, EventColumns))
+    def _columns(self, group: int) -> Ints | EventColumns:
+        if self._held:
+            return self._held[group]
+        return self._shard.reader().columns(self._groups[group].columns, EventColumns)
+
+    def _stored_events(self) -> Iterator[Events]:
+        first_row, pending, pending_rows = 0, [], 0
+        for index, group in enumerate(self._groups):
+            pending.append(self._columns(index))
             pending_rows += group.rows
             if pending_rows >= _ROWS_AT_ONCE or group is self._groups[-1]:
                 start_ns, duration_ns, label, link, _ = np.concatenate(pending, axis=1)
@@ -177,6 +182,15 @@ class CaptureWriter:
                     start_ns, start_ns + duration_ns, label, link, first_row + np.arange(pending_rows)
                 )
                 first_row, pending, pending_rows = first_row + pending_rows, [], 0
+
+    def _times_of(self, is_wanted: NDArray[np.bool_]) -> Ints:
+        """The starts and ends of the events with a few rare labels."""
+        parts = [ints([[], []])]
+        for index, labels in enumerate(self._labels):
+            if is_wanted[labels].any():
+                start_ns, duration_ns, label, *_ = self._columns(index)
+                parts.append(ints([start_ns, start_ns + duration_ns])[:, is_wanted[label]])
+        return np.concatenate(parts, axis=1)
 
     def _valid_times(self, recording: Recording, kinds: Ints) -> tuple[int, int]:
         sample_ns = np.sort(concat(self._samples))
@@ -186,14 +200,10 @@ class CaptureWriter:
         earliest_ns = 1 if recording.zero_is_unplaced and middle_ns > _HOUR_NS else 0
         low_ns, high_ns = max(earliest_ns, middle_ns - MAX_REACH_NS), middle_ns + MAX_REACH_NS
         if Kind.PROFILER in kinds:
-            # Labels are mostly numbered at first sight, and the profiler's span is written last.
-            first = int((ints(self._top_labels) >= (kinds == Kind.PROFILER).argmax()).argmax())
-            own = Events.join(
-                [part.where(kinds[part.label] == Kind.PROFILER) for part in self._stored_events(first)]
-            )
-            own = own.where(valid_rows(own.start_ns, own.end_ns, (low_ns, high_ns)))
-            if len(own.start_ns) and own.start_ns.min() <= middle_ns <= own.end_ns.max():
-                first_ns, last_ns = int(own.start_ns.min()), int(own.end_ns.max())
+            own_ns = self._times_of(kinds == Kind.PROFILER)
+            starts_ns, ends_ns = own_ns[:, valid_rows(own_ns[0], own_ns[1], (low_ns, high_ns))]
+            if len(starts_ns) and starts_ns.min() <= middle_ns <= ends_ns.max():
+                first_ns, last_ns = int(starts_ns.min()), int(ends_ns.max())
                 slack_ns = max(last_ns - first_ns, _PROFILER_SLACK_NS)
                 return max(low_ns, first_ns - slack_ns), min(high_ns, last_ns + slack_ns)
         if len(sample_ns) and not set(kinds.tolist()).isdisjoint(_SIGNS_OF_STATES):
