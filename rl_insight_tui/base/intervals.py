@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -27,6 +27,13 @@ def packed_ints(values: list[int]) -> Ints:
 
 def concat(parts: Iterable[Ints]) -> Ints:
     return np.concatenate([*parts, _NONE])
+
+
+class Stretch(Protocol):
+    @property
+    def start_ns(self) -> int: ...
+    @property
+    def end_ns(self) -> int: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +59,11 @@ class Intervals:
         breaks = np.ones(len(first) + 1, dtype=bool)
         breaks[1:-1] = first[1:] > last[:-1]
         return Intervals(first[breaks[:-1]], last[breaks[1:]])
+
+    @staticmethod
+    def covering(stretches: Iterable[Stretch]) -> "Intervals":
+        """The union of anything with a start and an end, such as captures or phases."""
+        return Intervals.of(*ints([(each.start_ns, each.end_ns) for each in stretches]).reshape(-1, 2).T)
 
     @staticmethod
     def between(start_ns: int, end_ns: int) -> "Intervals":
@@ -115,6 +127,13 @@ class Intervals:
         """The final `length_ns` of the covered time."""
         after_ns = self.total_ns - self.lengths_ns.cumsum()
         return Intervals.of(np.maximum(self.starts, self.ends - (length_ns - after_ns)), self.ends)
+
+    def pairs(self) -> list[tuple[int, int]]:
+        return list(zip(self.starts.tolist(), self.ends.tolist(), strict=True))
+
+    @property
+    def middles_ns(self) -> Ints:
+        return (self.starts + self.ends) // 2
 
     @property
     def lengths_ns(self) -> Ints:
