@@ -198,4 +198,4 @@ def _notes(run: Run, rows: pl.DataFrame, unshaped_ns: int, unowned_ns: int) -> l
         )
         if rows.is_empty() and not unshaped_ns:
             notes.append("Shapes need operators, recorded with record_shapes=True.")
-    return notes or ["No matrix product ran here."] * rows.is_empty()
+    return notes or ["No matrix product was recorded here."] * rows.is_empty()
