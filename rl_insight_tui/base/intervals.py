@@ -1,7 +1,7 @@
 """Sets of time as sorted, disjoint, half-open intervals of integer nanoseconds."""
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -167,6 +167,20 @@ class Intervals:
 
 
 NO_TIME = Intervals(ints([]), ints([]))
+
+
+def times_before(sets: Sequence[Intervals], times_ns: Ints) -> Ints:
+    """A row of `time_before` for each set, in half the calls to numpy, which are a frame's largest cost."""
+    ends_ns, before_ns = np.zeros((2, len(sets), len(times_ns)), np.int64)
+    last = np.full(before_ns.shape, -1)
+    for row, each in enumerate(sets):
+        if len(each.starts):
+            begun = each.starts.searchsorted(times_ns, "right")
+            before_ns[row], ends_ns[row] = (
+                each._running_ns[begun],
+                each.ends[np.subtract(begun, 1, last[row])],
+            )
+    return before_ns - np.maximum(ends_ns - times_ns, 0) * (last >= 0)
 
 
 def locate(starts_ns: Ints, ends_ns: Ints, times_ns: Ints) -> Ints:
