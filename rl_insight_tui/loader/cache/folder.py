@@ -4,6 +4,7 @@ import atexit
 import errno
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -25,14 +26,19 @@ MAX_DEFAULT_BYTES = 20 * 10**9
 _SHARE_OF_ROOM = 0.25  # a home folder is small, and has other uses
 _SUFFIX, UNFINISHED_SUFFIX = ".shard", ".shard-part"
 UNPACKED_SUFFIX = ".unpacked"  # a folder, with the members of an archive
+_OURS = re.compile(rf"[0-9a-f]{{32}}(?:\{_SUFFIX}|\{UNPACKED_SUFFIX})|[0-9].*-.*\{UNFINISHED_SUFFIX}")
 _ABANDONED_AFTER_S = 3600
 
 
 @dataclass(frozen=True)
 class Entry:
-    path: Path
+    place: str  # thousands are listed in each load, and a Path costs more than its stat
     size_bytes: int
     used_s: float
+
+    @property
+    def path(self) -> Path:
+        return Path(self.place)
 
 
 @cache
@@ -110,18 +116,13 @@ def mark_used(shard: Path) -> None:
 def entries(folder: Path) -> list[Entry]:
     """Our files in the folder, least recently used first. It may hold other people's too."""
     found = []
-    with suppress(OSError):
-        for path in (
-            *folder.glob(f"{'[0-9a-f]' * 32}{_SUFFIX}"),
-            *folder.glob(f"{'[0-9a-f]' * 32}{UNPACKED_SUFFIX}"),
-            *folder.glob(f"[0-9]*-*{UNFINISHED_SUFFIX}"),
-        ):
+    with suppress(OSError), os.scandir(folder) as listed:
+        for each in (each for each in listed if _OURS.fullmatch(each.name)):
             with suppress(FileNotFoundError):
-                stat = path.stat()
-                size_bytes = (
-                    sum(f.stat().st_size for f in path.rglob("*")) if S_ISDIR(stat.st_mode) else stat.st_size
-                )
-                found.append(Entry(path, size_bytes, stat.st_mtime))
+                stat = each.stat()
+                members = Path(each).rglob("*") if S_ISDIR(stat.st_mode) else None
+                size_bytes = sum(member.stat().st_size for member in members) if members else stat.st_size
+                found.append(Entry(each.path, size_bytes, stat.st_mtime))
     return sorted(found, key=lambda entry: entry.used_s)
 
 
@@ -130,7 +131,7 @@ def evict(folder: Path, max_bytes: int, keep: Collection[Path] = ()) -> None:
     found = entries(folder)
     total_bytes = sum(entry.size_bytes for entry in found)
     for entry in found:
-        if entry.path.suffix == UNFINISHED_SUFFIX:
+        if entry.place.endswith(UNFINISHED_SUFFIX):
             remove = time.time() - entry.used_s > _ABANDONED_AFTER_S
         else:
             remove = total_bytes > max_bytes and entry.path not in keep
