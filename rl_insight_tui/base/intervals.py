@@ -180,7 +180,7 @@ def times_before(sets: Sequence[Intervals], times_ns: Ints) -> Ints:
                 each._running_ns[begun],
                 each.ends[np.subtract(begun, 1, last[row])],
             )
-    return before_ns - np.maximum(ends_ns - times_ns, 0) * (last >= 0)
+    return ints(before_ns - np.maximum(ends_ns - times_ns, 0) * (last >= 0))
 
 
 def locate(starts_ns: Ints, ends_ns: Ints, times_ns: Ints) -> Ints:

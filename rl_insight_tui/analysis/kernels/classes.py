@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 import polars as pl
 
+from rl_insight_tui.analysis.kernels import thresholds
 from rl_insight_tui.analysis.kernels.class_rules import OTHER, claimed_class, kernel_class
 from rl_insight_tui.analysis.kernels.launches import are, distinct, enclosing, labels_of, launched_work
 from rl_insight_tui.analysis.kernels.tally import PLACES, Answer, Tally, share_of
@@ -17,7 +18,6 @@ from rl_insight_tui.store.events import Columns
 from rl_insight_tui.store.run import Lane, Run
 
 NO_DEVICE = "No device work was recorded here."
-_MUCH_OTHER = 0.05  # the rules leave less than this on the real traces that we have
 _NOTED = 4
 _WHOLE_GRAPHS = (
     "Graphs were traced whole, so their kernels count as other. nsys lists them with --cuda-graph-trace=node."
@@ -70,7 +70,7 @@ def by_class(scope: Scope, report: Report = unwatched) -> Answer:
     if rows.is_empty():
         return Answer(rows, [NO_DEVICE])
     notes = _phase_notes(placed)
-    if rows.filter(name=OTHER)["share"].sum() >= _MUCH_OTHER:
+    if rows.filter(name=OTHER)["share"].sum() >= thresholds.MUCH_OTHER_SHARE:
         has_whole_graphs = any(problem.kind == "whole_graphs" for problem in scope.run.problems)
         notes.append(_WHOLE_GRAPHS if has_whole_graphs else _OWN_RULES)
     return Answer(rows, notes)

@@ -4,13 +4,11 @@ from collections.abc import Hashable
 
 import polars as pl
 
+from rl_insight_tui.analysis.kernels import thresholds
 from rl_insight_tui.analysis.kernels.transfers import collective_calls
 from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
 from rl_insight_tui.store.run import Lane, Run
 
-SLOW_RATIO = 2.0  # like groups differ by tens of percent, from contention alone
-MIN_CALLS = 3  # fewer may be a connection being set up
-MIN_EXCESS_NS = 50_000  # of one call: below this it is latency, which the link's rate does not set
 _CALL = ("name", "bytes")
 
 
@@ -41,21 +39,23 @@ def slow_transfers(run: Run) -> pl.DataFrame:
         .unique(maintain_order=True)
         .with_columns(
             layout=pl.Series([layouts.setdefault(_layout(team), len(layouts)) for team in teams]),
-            floor_ns=pl.Series([noise_ns(team[0]) if team[0].host_only else MIN_EXCESS_NS for team in teams]),
+            floor_ns=pl.Series(
+                [noise_ns(team[0]) if team[0].host_only else thresholds.MIN_EXCESS_NS for team in teams]
+            ),
         )
     )
     took_ns = pl.col("shortest_ns")
     slow = (
         matches.group_by("team", *_CALL)
         .agg("match", calls=pl.len(), median_ns=took_ns.median(), quick_ns=took_ns.quantile(0.25, "higher"))
-        .filter(pl.col("calls") >= MIN_CALLS)
+        .filter(pl.col("calls") >= thresholds.MIN_CALLS)
         .join(described, on="team")
         .with_columns(
             usual_ns=pl.col("median_ns").quantile(0.5, "lower").over("layout", *_CALL).cast(pl.Int64)
         )
         # Even its quick calls are slow, so it is the link and not a passing disturbance.
         .filter(
-            pl.col("quick_ns") >= SLOW_RATIO * pl.col("usual_ns"),
+            pl.col("quick_ns") >= thresholds.SLOW_RATIO * pl.col("usual_ns"),
             pl.col("quick_ns") - pl.col("usual_ns") >= pl.col("floor_ns"),
         )
     )

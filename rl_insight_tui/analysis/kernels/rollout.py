@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from rl_insight_tui.analysis.kernels import thresholds
 from rl_insight_tui.analysis.kernels.iterations import (
     UNKNOWN,
     Iterations,
@@ -22,7 +23,6 @@ from rl_insight_tui.store.events import Columns, capture_columns
 from rl_insight_tui.store.run import NONE, Lane, Run
 from rl_insight_tui.store.schema import EVENTS
 
-TAIL_ONE_IN = 10  # the tail runs under a tenth of the peak of requests
 _COUNTS = (
     *("step", "prefill_ns", "decode_ns", "other_ns", "idle_ns", "iterations", "max_running", "tail_ns"),
     *("prefill_iterations", "mixed_iterations", "decode_iterations", "prefill_requests", "prefill_tokens"),
@@ -69,7 +69,7 @@ def _row(scope: Scope, lane: Lane, step: int, parts: list[_Part]) -> dict[str, A
     prefill_ns, decode_ns = int(busy_ns[is_prefill].sum()), int(busy_ns[is_decode].sum())
     known_ns = timeline.captured.time_within(start_ns, end_ns)
     decodes_ns = np.sort(known_ns[is_decode & (known_ns > 0)])
-    crowded_until_ns = end_ns[running * TAIL_ONE_IN >= running.max()].max()
+    crowded_until_ns = end_ns[running * thresholds.TAIL_ONE_IN >= running.max()].max()
     gaps = timeline.idle - Intervals.of(start_ns, end_ns)
     activity: Counter[str] = Counter()
     for capture, iterations, _ in parts if len(gaps) else ():

@@ -24,7 +24,7 @@ def idle_causes(recording: Recording, tally: Tally, known: Known) -> CauseColumn
     ranges = Events.join(tally.ranges)
     # Each is worked out only if some idle time is still without a cause.
     evidence: list[tuple[IdleCause, Callable[[], Intervals]]] = [
-        (IdleCause.UNRECORDED, lambda: known.unknown),  # for the holes that a run has no room for
+        (IdleCause.UNRECORDED, lambda: known.unknown),  # another capture of the lane may find it idle
         (IdleCause.PROFILER, lambda: tally.time_of(Kind.OVERHEAD)),
         (IdleCause.LAUNCH, lambda: late.where(late.lengths_ns < thresholds.SHORT_GAP_NS)),
         (IdleCause.QUEUED, lambda: queued),

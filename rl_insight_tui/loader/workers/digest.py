@@ -33,6 +33,7 @@ from rl_insight_tui.loader.cache.shard import (
     IntervalColumns,
     ShardWriter,
 )
+from rl_insight_tui.loader.workers import thresholds
 from rl_insight_tui.loader.workers.causes import idle_causes
 from rl_insight_tui.loader.workers.launches import Events, LaunchTimes, settled_ranges
 from rl_insight_tui.loader.workers.losses import what_is_known
@@ -40,9 +41,6 @@ from rl_insight_tui.loader.workers.tally import Tally
 
 MODULE_PREFIX = "nn.Module: "
 HAS_MODULES = "modules"  # an attachment whose presence is all that it says
-_HOUR_NS = 3600 * 10**9
-MAX_REACH_NS = 7 * 24 * _HOUR_NS  # from a capture's median event
-_PROFILER_SLACK_NS = 60 * 10**9
 _ROWS_AT_ONCE = 200_000
 _GROUP_ROWS = 4000  # a smaller group costs more to handle than to unpack
 _SIGNS_OF_STATES = (*ON_DEVICE, Kind.OPERATOR, Kind.HOST_COMM, Kind.LAUNCH, Kind.PYTHON, Kind.PROFILER)
@@ -197,19 +195,25 @@ class CaptureWriter:
         sample_ns = sample_ns[sample_ns > 0]
         middle_ns = int(sample_ns[(len(sample_ns) - 1) // 2]) if len(sample_ns) else 0
         # Kineto writes 0 for a time that it could not place. Only a trace that starts near 0 means it.
-        earliest_ns = 1 if recording.zero_is_unplaced and middle_ns > _HOUR_NS else 0
-        low_ns, high_ns = max(earliest_ns, middle_ns - MAX_REACH_NS), middle_ns + MAX_REACH_NS
+        earliest_ns = 1 if recording.zero_is_unplaced and middle_ns > thresholds.NEAR_ZERO_NS else 0
+        low_ns, high_ns = (
+            max(earliest_ns, middle_ns - thresholds.MAX_REACH_NS),
+            middle_ns + thresholds.MAX_REACH_NS,
+        )
         if Kind.PROFILER in kinds:
             own_ns = self._times_of(kinds == Kind.PROFILER)
             starts_ns, ends_ns = own_ns[:, valid_rows(own_ns[0], own_ns[1], (low_ns, high_ns))]
             if len(starts_ns) and starts_ns.min() <= middle_ns <= ends_ns.max():
                 first_ns, last_ns = int(starts_ns.min()), int(ends_ns.max())
-                slack_ns = max(last_ns - first_ns, _PROFILER_SLACK_NS)
+                slack_ns = max(last_ns - first_ns, thresholds.PROFILER_SLACK_NS)
                 return max(low_ns, first_ns - slack_ns), min(high_ns, last_ns + slack_ns)
         if len(sample_ns) and not set(kinds.tolist()).isdisjoint(_SIGNS_OF_STATES):
             # A profile is dense, unlike a log, so its middle half gives its scale.
             quarter = len(sample_ns) // 4
-            reach_ns = max(_HOUR_NS, 100 * int(sample_ns[-1 - quarter] - sample_ns[quarter]))
+            reach_ns = max(
+                thresholds.MIN_REACH_NS,
+                thresholds.REACH_OF_MIDDLE_HALF * int(sample_ns[-1 - quarter] - sample_ns[quarter]),
+            )
             return max(low_ns, middle_ns - reach_ns), min(high_ns, middle_ns + reach_ns)
         return low_ns, high_ns
 

@@ -17,3 +17,11 @@ MIN_STRAY_NS = 1_000_000  # events often outlast the profiler's own span by less
 MIN_OVERRUN_NS = 1_000_000  # kernels of one stream really do overlap by microseconds
 MIN_OVERRUN_KERNELS = 3  # of later launches, which a kernel inside the profiler's span must cover
 MIN_LONE_OVERRUN_NS = 100_000_000  # past the profiler's span, and as long as it, if it covers no others
+
+# Times that are absurd.
+_HOUR_NS = 3600 * 10**9
+NEAR_ZERO_NS = _HOUR_NS  # a trace whose median event is this early counts from 0, so 0 is a true time
+MAX_REACH_NS = 7 * 24 * _HOUR_NS  # from a capture's median event; no one profiles for longer
+PROFILER_SLACK_NS = 60 * 10**9  # queued work and other threads may outlast the profiler's span by this
+REACH_OF_MIDDLE_HALF = 100  # times its length, for a profile with no such span
+MIN_REACH_NS = _HOUR_NS  # however dense that half is, since a stalled run leaves few events
