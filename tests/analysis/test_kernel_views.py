@@ -174,6 +174,8 @@ def test_only_the_idle_time_after_a_sync_is_lost(cli, tmp_path):
         ("cudaEventSynchronize", None, None, 101, 0, 0),
         ("cudaDeviceSynchronize", None, None, 91, 0, 0),
     ]
+    # 0-103, 196-203 and 310-401 of 900 ns: the watchdog's wait lies within the first.
+    assert "for 22% of the captured time" in cli("summary", tmp_path / "a.json", "--by", "sync").out
 
 
 def test_the_nsight_sample_waits_half_its_time_and_loses_little(cli, corpus):

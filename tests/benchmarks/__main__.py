@@ -43,6 +43,7 @@ ON_TRACES = (
     "query SELECT COUNT(*) FROM events",
     "export --format perfetto --output -",
 )
+ON_DETAILS = (*(f"summary --by {by}" for by in ("gemm", "sync", "rollout", "module")), "memory", "triage")
 ON_LOGS = ("metrics --name timing_s/gen",)
 
 
@@ -69,9 +70,9 @@ class Benchmarks:
             return run([*self.cached(path), name, " ".join(flags), path])
         return run([*self.cached(path), name, *[path] * (2 if name == "diff" else 1), *flags])
 
-    def cold(self, path):
+    def cold(self, path, command="summary"):
         self.forget(path)
-        return self.warm(path)
+        return self.warm(path, command)
 
     def compare(self, contenders):
         """Against the first contender."""
@@ -114,6 +115,9 @@ class Benchmarks:
         cached = {
             command: partial(self.warm, path, command) for command in ("summary --by op", "diff", EXPORT)
         }
+        halves = [*self.cached(path), "diff", path, "--before", "steps=1-50", "--after", "steps=51-100"]
+        cached["diff of its halves"] = partial(run, halves)
+        cached["diff of two such runs"] = cached.pop("diff")
         self.compare({"cold summary of 4,000 captures": partial(self.cold, path), **cached})
 
     def stage(self):
@@ -192,6 +196,11 @@ class Benchmarks:
             "ranks, 102 to 1,020": ([self.inputs.ranks(ranks, 1, 41) for ranks in (102, 1020)], on_traces),
             "captures, 200 to 2,000": ([small_run(20, steps, True) for steps in (10, 100)], on_traces),
             "events in one file, 0.2 M to 2 M": ([self.inputs.one_trace(n) for n in (3, 30)], on_traces),
+            "engine iterations with stacks, shapes and memory, 5,000 to 50,000": (
+                [self.inputs.detailed(n) for n in (5000, 50_000)],
+                ON_DETAILS,
+            ),
+            "expert dumps, 2,400 to 24,000": ([self.inputs.expert_dumps(n) for n in (10, 100)], ("experts",)),
             "log lines, 10,000 to 100,000": (
                 [self.inputs.log(n) for n in (10**4, 10**5)],
                 (*ON_ANY_RUN, *ON_LOGS),
@@ -199,10 +208,14 @@ class Benchmarks:
         }
         for name, (paths, commands) in pairs.items():
             print(f"  {name}")
-            for command in ("load", *commands):
+            for command in ("index", *commands):
                 if "in one file" in name and command.startswith("whatif"):
                     command = "whatif --free-comm"  # that trace has no such phase
-                measure = self.cold if command == "load" else partial(self.warm, command=command)
+                measure = (
+                    partial(self.cold, command="index")
+                    if command == "index"
+                    else partial(self.warm, command=command)
+                )
                 small, large = side_by_side(
                     {path: partial(measure, path) for path in paths}, self.repeats
                 ).values()

@@ -7,10 +7,12 @@ import shutil
 import sqlite3
 from contextlib import closing
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 from isal import igzip
 
+from sample_traces.make_expert_dumps import dump_name, write_dump
 from tests import traces as t
 from tests.benchmarks.floors import ASCEND_TABLES
 
@@ -153,6 +155,46 @@ class Workloads:
                     t.write_trace(folder / name, events, rank=rank, world=ranks, host="node")
 
         return self._made(f"small-{ranks}-ranks-{steps}-steps{'-files' * per_step_files}", make)
+
+    def detailed(self, iterations):
+        """Simulated: engine iterations with stacks, shapes, memory records and a blocking call each."""
+
+        def events_of(number):
+            at, size = 1000 * number, 1 + number % 500
+            shapes = {"Input Dims": [[size, 64], [64, 64]], "Input type": ["c10::BFloat16"] * 2}
+            memory = {
+                "Bytes": 512,
+                "Total Allocated": 512 * (number + 1),
+                "Addr": 512 * number,
+                "Device Type": 1,
+            }
+            return [
+                t.annotation(f"step[DECODE bs={size}]", at, at + 900),
+                t.span("python_function", "model.py(9): forward", at + 1, at + 890),
+                t.span("python_function", f"nn.Module: Linear_{number % 50}", at + 2, at + 100),
+                t.operator(at + 5, at + 50, **shapes),
+                {"ph": "i", "name": "[memory]", "pid": 7, "tid": 7, "ts": at + 6, "args": memory},
+                t.launch(at + 10, number),
+                t.kernel(at + 20, at + 600, correlation=number),
+                t.operator(at + 200, at + 620, "aten::item"),
+                t.span("cuda_runtime", "cudaStreamSynchronize", at + 210, at + 610),
+            ]
+
+        def make(folder):
+            t.write_trace(folder / "rank0.json", [e for n in range(iterations) for e in events_of(n)])
+
+        return self._made(f"detailed-{iterations}", make)
+
+    def expert_dumps(self, steps):
+        """Simulated: 8 ranks with 30 calls of 64 experts in each step."""
+
+        def make(folder):
+            chance = np.random.default_rng(0)
+            for step, rank, call in product(range(steps), range(8), range(30)):
+                path = folder / f"step_{step}/actor_compute_log_prob/rank{rank}/dump_tensor_data"
+                write_dump(path / dump_name(call), chance.integers(0, 999, 64).tolist())
+
+        return self._made(f"expert-dumps-{steps}", make)
 
     def log(self, steps):
         """Simulated, with eight values a line."""

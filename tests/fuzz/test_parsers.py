@@ -173,6 +173,11 @@ def test_times_by_the_column_equal_exact_decimals(texts):
     assert texts_to_ns(texts).tolist() == [text_to_ns(text) for text in texts]
 
 
+@given(st.lists(st.from_regex(r"\A[0-4][0-9]{14}[0-9,][.,/][0-9]{2}[0-9,:]\Z"), max_size=3))
+def test_so_do_times_of_one_length(texts):
+    assert texts_to_ns(texts).tolist() == [text_to_ns(text) for text in texts]
+
+
 @given(st.text("<>()_ZNL0123456789:a", max_size=30))
 def test_what_follows_a_kernels_name_never_makes_it_communicate(rest):
     assert not is_comm_kernel(rest)

@@ -1,6 +1,7 @@
 """The calls that make the host wait for the device, and the idle time that follows them."""
 
 import re
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from rl_insight_tui.analysis.kernels.launches import (
 from rl_insight_tui.analysis.kernels.tally import Answer, Tally
 from rl_insight_tui.analysis.scope import Report, Scope, captures_in, unwatched
 from rl_insight_tui.base.intervals import Intervals, Ints, locate
+from rl_insight_tui.base.text import percent
 from rl_insight_tui.formats.blocking_calls import always_blocks, is_async_copy, is_pageable
 from rl_insight_tui.formats.model import Kind, Label
 from rl_insight_tui.loader.capture import Capture
@@ -118,6 +120,7 @@ def callers(run: Run, capture: Capture, calls: Columns) -> tuple[list[tuple[str 
 def by_sync(scope: Scope, report: Report = unwatched) -> Answer:
     """By falling loss."""
     tally = Tally(scope, _KEYS, ["idle_ns", "lost_ns"])
+    waits: defaultdict[Lane, list[Intervals]] = defaultdict(list)
     for lane, capture, spans in captures_in(scope, report):
         if capture.digest.host_only:
             continue
@@ -125,12 +128,18 @@ def by_sync(scope: Scope, report: Report = unwatched) -> Answer:
         if len(calls.event):
             if scope.range_ns:
                 idle_ns = np.minimum(idle_ns, (scope.range_ns[1] - calls.end_ns).clip(min=0))
+            waits[lane].append(Intervals.of(calls.start_ns, calls.end_ns))
             cases, position = callers(scope.run, capture, calls)
             key = tally.keys.numbers(cases, len(cases))[position]
             tally.add(capture, spans, calls, key, idle_ns=idle_ns, lost_ns=np.minimum(lost_ns, idle_ns))
     rows = tally.frame().sort("lost_ns", descending=True, maintain_order=True)
     if rows.is_empty():
         return Answer(rows, ["No call that blocks the host was recorded here."])
-    return Answer(
-        rows, ["The host's wait is no loss while the device works. Only the idle time after it can be."]
+    times = {lane: scope.time_of(lane) for lane in scope.lanes if lane.has_states and not lane.host_only}
+    waited_ns = sum((Intervals.union(waits[lane]) & time).total_ns for lane, time in times.items())
+    share = waited_ns / max(1, sum(time.total_ns for time in times.values()))
+    note = (
+        f"A thread of the host waits in these calls for {percent(share)} of the captured time. "
+        "That is no loss while the device works. Only the idle time after it can be."
     )
+    return Answer(rows, [note])
