@@ -1,11 +1,11 @@
 """Builds a run from loaded captures: lanes, then phases, then steps, then the user's filters."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from rl_insight_tui.assemble.actor_phases import actor_ranges
 from rl_insight_tui.assemble.continued import with_exports_joined
 from rl_insight_tui.assemble.critic import with_critic
 from rl_insight_tui.assemble.generation import (
@@ -21,6 +21,7 @@ from rl_insight_tui.assemble.placement import MISSING_RANKS, ROLLOUT_POOL, TRAIN
 from rl_insight_tui.assemble.profiler_time import pauses_between_captures, stored_pauses, workers_export
 from rl_insight_tui.assemble.recorded import has_steps, recorded_phases
 from rl_insight_tui.assemble.steps import LanePhases, assign_steps, step_stretches
+from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints, locate
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.text import plural
@@ -39,8 +40,9 @@ def assemble(
 ) -> Run:
     placement = place(captures, options)
     origin_ns = captures[0].start_ns if captures else 0
+    of_actors = actor_ranges(captures)
     found = [
-        recorded_phases(placed.captures, origin_ns, options.phase_rules)
+        recorded_phases(placed.captures, of_actors, origin_ns, options.phase_rules)
         or LanePhases(placed.captures, lane_phases(placed.captures, origin_ns, options.phase_rules))
         for placed in placement.lanes
     ]
@@ -104,9 +106,7 @@ def _timelines(
     places: list[PlacedLane], found: list[LanePhases], origin_ns: int
 ) -> list[tuple[PlacedLane, LanePhases, Timeline, Intervals]]:
     """Each lane's states and the profiler's pauses. Unrecorded generation joins its phases."""
-    pools: defaultdict[str, list[int]] = defaultdict(list)
-    for number, placed in enumerate(places):
-        pools[placed.pool].append(number)
+    pools = grouped(range(len(places)), lambda number: places[number].pool)
     between: dict[int, Intervals] = {}
     for numbers in pools.values():
         between |= zip(numbers, pauses_between_captures([found[n] for n in numbers], origin_ns), strict=True)
@@ -116,7 +116,7 @@ def _timelines(
         recorded=extent(colocated, origin_ns),
         stop_early=stop_early(colocated),
         have_own_pool=ROLLOUT_POOL in pools,
-        timed=Intervals.of(*_bounds(timed)),
+        timed=Intervals.covering(timed),
     )
     result = []
     for number, (placed, own) in enumerate(zip(places, found, strict=True)):
@@ -127,8 +127,8 @@ def _timelines(
                 unrecorded, exports = unrecorded_and_pauses(own, timeline, engines, origin_ns)
                 pauses = Intervals.union([pauses, exports])
                 if unrecorded:
-                    timeline = timeline.without(Intervals.of(*_bounds(unrecorded)))
-                    own.phases = in_sequence(sorted(own.phases + unrecorded, key=lambda p: p.start_ns))
+                    timeline = timeline.without(Intervals.covering(unrecorded))
+                    own.phases = in_sequence(own.phases + unrecorded)
                     own.steps = step_stretches(own, origin_ns)
         result.append((placed, own, timeline, pauses))
     return result
@@ -182,7 +182,7 @@ def filtered(lane: Lane, phases: tuple[str, ...], options: LoadOptions, origin_n
         keep = is_wanted[spans.phase]
         if options.steps:
             keep &= np.array([step in options.steps for step in spans.step.tolist()], dtype=bool)
-        parts.append(Intervals.of(spans.starts[keep], spans.ends[keep]))
+        parts.append(spans.where(keep).time)
     kept = Intervals.union(parts)
     starts_ns, ends_ns = (
         ints([[c.start_ns for c in lane.captures], [c.end_ns for c in lane.captures]]) - origin_ns

@@ -4,22 +4,16 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 
 from rl_insight_tui.assemble.phases import PhaseRange
+from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.frameworks.phases import ROLLOUT
-
-
-def middle_ns(stretch: PhaseRange) -> int:
-    return (stretch.start_ns + stretch.end_ns) // 2
 
 
 class Calendar:
     """Over the phases that have a step so far."""
 
     def __init__(self, phases: Iterable[PhaseRange]) -> None:
-        self._by_step: dict[int, list[PhaseRange]] = {}
-        for phase in phases:
-            if phase.step is not None:
-                self._by_step.setdefault(phase.step, []).append(phase)
-        by_step = self._by_step
+        numbered = grouped(phases, lambda phase: phase.step).items()
+        self._by_step = by_step = {step: own for step, own in numbered if step is not None}
         bounds = sorted((min(p.start_ns for p in own), step) for step, own in by_step.items())
         self.steps = [step for _, step in bounds]
         self._starts_ns = [start_ns for start_ns, _ in bounds]

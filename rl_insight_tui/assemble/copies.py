@@ -6,9 +6,11 @@ from pathlib import Path
 
 import msgspec
 
+from rl_insight_tui.assemble.actor_phases import actor_ranges
 from rl_insight_tui.assemble.logs import read_logs
 from rl_insight_tui.assemble.ranks import own_rank
 from rl_insight_tui.assemble.thresholds import MAX_CLOCK_ERROR_NS
+from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.text import plural, printable
 from rl_insight_tui.formats.logs.phase_table import NAME as PHASE_TABLE
@@ -91,6 +93,7 @@ def _without_phase_tables(loaded: Loaded) -> Loaded:
         for c in traced
         for name in (c.facts.stage, *c.ranges.names, *(r.name for r in c.ranges.recorded))
     }
+    names |= {each.name for own in actor_ranges(traced).values() for each in own}
     names |= {known_stage(name) for name in names if name}
     has_stages = any(known_stage(name) for name in names if name)
     first_ns, last_ns = min(c.start_ns for c in traced), max(c.end_ns for c in traced)
@@ -125,12 +128,12 @@ def _size(export: _Holdings) -> int:
 
 
 def _originals(exported: list[Capture], others: list[Capture]) -> dict[Capture, Capture]:
-    by_process: defaultdict[object, list[Capture]] = defaultdict(list)
-    for other in others:
-        by_process[other.digest.format, other.pid, other.facts.replica].append(other)
-    found = {}
+    def process(capture: Capture) -> object:
+        return capture.digest.format, capture.pid, capture.facts.replica
+
+    by_process, found = grouped(others, process), {}
     for capture in exported:
-        alike = by_process[capture.digest.format, capture.pid, capture.facts.replica]
+        alike = by_process.get(process(capture), ())
         if original := next((other for other in alike if _is_same(capture, other)), None):
             found[capture] = original
     return found

@@ -11,6 +11,7 @@ import numpy as np
 
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.generation import engines_of, extent
+from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.problems import Problem, Severity
@@ -26,17 +27,12 @@ PoolStep: TypeAlias = tuple[str, int]
 
 def cut_short(run: Run, lane: Lane) -> Intervals:
     """The time of the lane's partial captures."""
-    cut = [capture for capture in lane.captures if capture.digest.partial]
-    return Intervals.of([c.start_ns for c in cut], [c.end_ns for c in cut]).shifted(-run.origin_ns)
+    return extent((capture for capture in lane.captures if capture.digest.partial), run.origin_ns)
 
 
 def _pools(run: Run) -> dict[str, list[Lane]]:
     """A log's steps are whole, and an actor may well have no call in one."""
-    pools = defaultdict(list)
-    for lane in run.lanes:
-        if not lane.reconstructed and not lane.is_actor:
-            pools[lane.pool].append(lane)
-    return pools
+    return grouped((a for a in run.lanes if not a.reconstructed and not a.is_actor), lambda lane: lane.pool)
 
 
 def _stages(run: Run, lane: Lane) -> dict[int, set[str]]:

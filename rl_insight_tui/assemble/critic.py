@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rl_insight_tui.assemble import thresholds
-from rl_insight_tui.assemble.calendar import middle_ns
 from rl_insight_tui.assemble.phases import PhaseRange, in_sequence, outermost
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.frameworks.phases import ACTOR_UPDATE, MINI_BATCH_STAGES, ROLLOUT
@@ -25,9 +24,9 @@ def with_critic(phases: list[PhaseRange], origin_ns: int) -> list[PhaseRange]:
     found = [each for capture, own in by_capture.items() for each in _stages(capture, own, origin_ns)]
     if not found:
         return phases
-    taken = Intervals.of([each.start_ns for each in found], [each.end_ns for each in found])
-    kept = [each for each in phases if not taken.contains(middle_ns(each))]
-    return in_sequence(sorted(kept + found, key=lambda each: each.start_ns))
+    taken = Intervals.covering(found)
+    kept = [each for each in phases if not taken.contains(each.middle_ns)]
+    return in_sequence(kept + found)
 
 
 def _stages(capture: Capture, known: list[PhaseRange], origin_ns: int) -> Iterator[PhaseRange]:
@@ -42,13 +41,13 @@ def _stages(capture: Capture, known: list[PhaseRange], origin_ns: int) -> Iterat
         ):
             continue
         parts = outermost(capture, origin_ns, stage_of_part) if parts is None else parts
-        loose = [part for part in parts if before.end_ns <= middle_ns(part) < end_ns]
+        loose = [part for part in parts if before.end_ns <= part.middle_ns < end_ns]
         updates = [part for part in loose if part.name == CRITIC_UPDATE]
         if not updates and after:
             batches = outermost(
                 capture, origin_ns, lambda name: CRITIC_UPDATE if name == PROFILED_BATCH else None
             )
-            if batches := [each for each in batches if before.end_ns <= middle_ns(each) < end_ns]:
+            if batches := [each for each in batches if before.end_ns <= each.middle_ns < end_ns]:
                 yield from _unmarked_values(before, batches[0].start_ns, origin_ns)
                 yield from batches
         values = [part for part in loose if updates and part.start_ns < updates[0].start_ns]

@@ -18,9 +18,7 @@ def may_share(these: list[Capture], those: list[Capture]) -> bool:
         workers = {one.facts.worker, other.facts.worker}
         if None not in workers and len(workers) > 1:
             return False
-        spans = [
-            Intervals.of([c.start_ns for c in side], [c.end_ns for c in side]) for side in (these, those)
-        ]
+        spans = Intervals.covering(these), Intervals.covering(those)
         if (spans[0] & spans[1]).total_ns > MAX_SHARED_OVERLAP * min(span.total_ns for span in spans):
             return False
     return not evidence_apart(these, those)

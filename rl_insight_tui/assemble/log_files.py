@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.log_merge import FLOAT32_ERROR, merged
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.problems import Problem, Severity
@@ -26,7 +27,6 @@ from rl_insight_tui.loader.discovery.walk import natural_order
 _ROTATION = re.compile(r"[.-]\d[\d_-]*(?:\.gz|\.zst)?$")  # as logrotate and Python's logging name them
 _SUFFIXES = re.compile(r"(?:\.(?:log|out|txt|jsonl?|csv|gz|zst|wandb))+$")
 _DATE = re.compile(r"\d{4}[\d_T:.-]{6,}")  # a folder that only says when a process began
-_WRITERS_SLACK_S = 60  # between two hosts' clocks
 
 
 def stem(path: Path) -> str:
@@ -108,7 +108,9 @@ def _writers_apart_s(one: LogFiles, other: LogFiles) -> float | None:
         return None
     apart_s = np.median(np.abs(one.longest[1][here] - other.longest[1][there]))
     step_s = max(np.median(one.longest[2][here]), np.median(other.longest[2][there]))
-    return float(apart_s) if apart_s <= 1.5 * step_s + _WRITERS_SLACK_S else None
+    return (
+        float(apart_s) if apart_s <= thresholds.WRITERS_STEPS * step_s + thresholds.WRITERS_SLACK_S else None
+    )
 
 
 def _steps_redone(old: LogFiles, new: LogFiles) -> float | None:

@@ -8,6 +8,7 @@ import numpy as np
 from rl_insight_tui.assemble.build import assemble, filtered
 from rl_insight_tui.assemble.log_layout import placed_timers, step_parts
 from rl_insight_tui.assemble.logs import RECONSTRUCTED_MARK, Log, timed_sources
+from rl_insight_tui.assemble.phases import phase_by_rule
 from rl_insight_tui.base.config import PhaseRules
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.problems import Problem
@@ -84,7 +85,7 @@ def _spans(log: Log, rules: PhaseRules, phases: dict[str, int], origin_ns: int) 
     """Adds to `phases`, in order of first appearance."""
 
     def by_rule(timer: Timer) -> str | None:
-        return next((phase for pattern, phase in rules if pattern.fullmatch(timer.name)), None)
+        return phase_by_rule(rules, timer.name)
 
     is_ruled = any(by_rule(timer) for timer in log.timers.timers if timer.stacked)
     parts = step_parts(log.timers, by_rule) if is_ruled else step_parts(log.timers)

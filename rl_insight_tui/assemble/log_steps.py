@@ -200,8 +200,8 @@ def _paired(log: Log, by_lane: dict[str, pl.DataFrame], origin_ns: int) -> Log:
             over = (took_ns[found] - wall_ns[rows]) / wall_ns[rows]
             error = float(np.abs(over).mean())
             on_time = ((ends_s[rows] >= from_s[found]) & (ends_s[rows] <= until_s[found])).all()
-            agrees = np.quantile(over, 0.25) >= -0.02 and (
-                on_time or (error <= 0.01 and np.isnan(ends_s).all())
+            agrees = np.quantile(over, 0.25) >= -thresholds.CALL_SHORTFALL_SHARE and (
+                on_time or (error <= thresholds.SAME_CALL_SHARE and np.isnan(ends_s).all())
             )
             if agrees and error < best_error:
                 pairs = dict(zip(rows.tolist(), traced[found].tolist(), strict=True))

@@ -17,6 +17,7 @@ from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key, LogRules
 from rl_insight_tui.frameworks.nesting import timer_log
 from rl_insight_tui.frameworks.registry import framework_named
+from rl_insight_tui.frameworks.rllib.settings import TRIAL_FILES
 from rl_insight_tui.frameworks.series import GPU_SAMPLES, MAX_VALUE, ROWS, SERIES, Column, LoggedRows, Series
 from rl_insight_tui.frameworks.timers import ATTACHMENT, Floats, TimerLog
 from rl_insight_tui.loader.capture import Attachments
@@ -27,7 +28,6 @@ from rl_insight_tui.store.run import Run
 
 RECONSTRUCTED_MARK = "~"  # begins the label of such a lane
 _TRIAL_FOLDER = re.compile(r"(.+?_[0-9a-f]{5}_\d{5})_.*")
-_TUNE_FILES = ("result.json", "progress.csv")
 _STEPS_NAMED = 200
 
 
@@ -77,7 +77,7 @@ def is_reconstructed(run: Run) -> bool:
 
 def _name(source: Source) -> str:
     path = source.path.absolute()
-    if not path.name.startswith(_TUNE_FILES):
+    if not path.name.startswith(TRIAL_FILES):
         return stem(path)
     trial = _TRIAL_FOLDER.fullmatch(path.parent.name)
     return printable(trial[1] if trial else path.parent.name or path.name)
@@ -86,7 +86,7 @@ def _name(source: Source) -> str:
 def read_logs(loaded: Loaded, problems: list[Problem], options: LoadOptions | None = None) -> list[Log]:
     """Each log once, under a name of its own."""
     found = [log for each in loaded.attachments for log in _with_own_timers(each)]
-    trials = {log.source.path.parent: log for log in found if log.source.path.name.startswith(_TUNE_FILES)}
+    trials = {log.source.path.parent: log for log in found if log.source.path.name.startswith(TRIAL_FILES)}
     parts = []
     for each in loaded.attachments:
         if ATTACHMENT in each.blocks or ROWS not in each.blocks:
@@ -169,7 +169,7 @@ def _distinct(logs: list[Log], problems: list[Problem]) -> list[Log]:
     trials, distinct = set(), defaultdict[bytes, list[Log]](list)
     for log in logs:
         path, whole_ns = log.source.path.absolute(), log.timers.whole.values
-        if path.name.startswith(_TUNE_FILES):
+        if path.name.startswith(TRIAL_FILES):
             if path.parent in trials:
                 continue
             trials.add(path.parent)
@@ -194,7 +194,7 @@ def _named(logs: list[Log]) -> list[Log]:
             if folder.parent.name == name and "tfevents" in log.source.path.name:  # one launch of several
                 name = f"{name}/{printable(folder.name)}"
             else:
-                is_named_for_it = folder.name == name or log.source.path.name.startswith(_TUNE_FILES)
+                is_named_for_it = folder.name == name or log.source.path.name.startswith(TRIAL_FILES)
                 name = f"{printable((folder.parent if is_named_for_it else folder).name)}/{name}"
         used[name] += 1
         named.append(replace(log, name=name if used[name] == 1 else f"{name}#{used[name]}"))

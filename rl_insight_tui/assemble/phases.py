@@ -2,10 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
+from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.base.config import PhaseRules
+from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.formats.kinds import profiler_step
 from rl_insight_tui.frameworks.iterations import is_iteration
@@ -19,7 +22,6 @@ _COUNTS = (
     (re.compile(r"(?<![A-Za-z\d])\d+"), 3),  # batch 17, but not stage_0 and stage_1
     (re.compile(r"\d+"), 9),  # bs32, but not fc1 and fc2
 )
-_ENGINE_PAUSE_NS = 1_000_000_000  # iterations that are closer than this belong to one rollout
 
 
 @dataclass
@@ -34,6 +36,17 @@ class PhaseRange:
     spans_capture: bool = False
     step: int | None = None
     step_inferred: bool = False
+
+    @property
+    def middle_ns(self) -> int:
+        return (self.start_ns + self.end_ns) // 2
+
+    def between(self, start_ns: int, end_ns: int, name: str | None = None) -> "PhaseRange":
+        return replace(self, name=name or self.name, start_ns=start_ns, end_ns=end_ns, host_start_ns=start_ns)
+
+
+def by_capture(phases: Iterable[PhaseRange]) -> dict[Capture, list[PhaseRange]]:
+    return grouped(phases, lambda phase: phase.capture)
 
 
 def outermost(capture: Capture, origin_ns: int, rename: Callable[[str], str | None]) -> list[PhaseRange]:
@@ -58,13 +71,13 @@ def outermost(capture: Capture, origin_ns: int, rename: Callable[[str], str | No
     return found
 
 
+def phase_by_rule(rules: PhaseRules, name: str) -> str | None:
+    return next((phase for pattern, phase in rules if pattern.fullmatch(name)), None)
+
+
 def ruled_phases(capture: Capture, origin_ns: int, rules: PhaseRules) -> list[PhaseRange]:
     """Those that the user's rules name. They outrank every other source."""
-
-    def by_rule(name: str) -> str | None:
-        return next((phase for pattern, phase in rules if pattern.fullmatch(name)), None)
-
-    return outermost(capture, origin_ns, by_rule) if rules else []
+    return outermost(capture, origin_ns, partial(phase_by_rule, rules)) if rules else []
 
 
 def _named_phases(capture: Capture, origin_ns: int, rules: PhaseRules) -> list[PhaseRange]:
@@ -96,7 +109,7 @@ def _annotated_phases(capture: Capture, origin_ns: int) -> list[PhaseRange]:
     for each in outermost(capture, origin_ns, rename):
         if each.name != ROLLOUT:
             found.append(each)
-        elif rollout is not None and each.start_ns - found[rollout].end_ns < _ENGINE_PAUSE_NS:
+        elif rollout is not None and each.start_ns - found[rollout].end_ns < thresholds.ENGINE_PAUSE_NS:
             found[rollout].end_ns = each.end_ns
             del found[rollout + 1 :]
         else:
@@ -122,22 +135,22 @@ def lane_phases(captures: Sequence[Capture], origin_ns: int, rules: PhaseRules) 
     for capture in captures:
         found += (own := _named_phases(capture, origin_ns, rules))
         annotated += [] if own else _annotated_phases(capture, origin_ns)
-    found = sorted(found + _without_counts(annotated), key=lambda stretch: stretch.start_ns)
+    found += _without_counts(annotated)
     ranges = in_sequence([stretch for stretch in found if not stretch.spans_capture])
     named = in_sequence([stretch for stretch in found if stretch.spans_capture])
     if not ranges or not named:
         return ranges or named
-    taken = Intervals.of([s.start_ns for s in ranges], [s.end_ns for s in ranges])
+    taken = Intervals.covering(ranges)
     for stretch in named:
         left = Intervals.between(stretch.start_ns, stretch.end_ns) - taken
-        for start_ns, end_ns in zip(left.starts.tolist(), left.ends.tolist(), strict=True):
-            ranges.append(replace(stretch, start_ns=start_ns, end_ns=end_ns, host_start_ns=start_ns))
+        ranges += [stretch.between(*bounds_ns) for bounds_ns in left.pairs()]
     return sorted(ranges, key=lambda stretch: stretch.start_ns)
 
 
-def in_sequence(by_start: list[PhaseRange]) -> list[PhaseRange]:
+def in_sequence(stretches: Iterable[PhaseRange]) -> list[PhaseRange]:
+    """By start. Where two overlap, the earlier keeps the time."""
     result: list[PhaseRange] = []
-    for stretch in by_start:
+    for stretch in sorted(stretches, key=lambda each: each.start_ns):
         if result:
             stretch.start_ns = max(stretch.start_ns, result[-1].end_ns)
         if stretch.end_ns > stretch.start_ns:

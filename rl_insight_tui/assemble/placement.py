@@ -11,7 +11,7 @@ from rl_insight_tui.assemble.devices import (
     shared_compute,
     split_concurrent,
 )
-from rl_insight_tui.assemble.ranks import global_ranks
+from rl_insight_tui.assemble.ranks import by_engine, global_ranks
 from rl_insight_tui.assemble.thresholds import MAX_LANES, MAX_RIVALS, MAX_SHARED_OVERLAP
 from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import number_ranges, plural
@@ -92,15 +92,11 @@ def _place_run(captures: list[Capture], options: LoadOptions, inferences: list[s
     ranks = global_ranks(captures, inferences)
     lanes = _group_by_device([c for c in captures if c.facts.replica is None], ranks, TRAIN_POOL, inferences)
     _pools_by_role(lanes)
-    by_engine: defaultdict[str | None, list[Capture]] = defaultdict(list)
-    for capture in captures:
-        if capture.facts.replica is not None:
-            by_engine[capture.facts.engine].append(capture)
-    if by_engine:
-        main = None if None in by_engine else min(by_engine, key=str)
-        engine_lanes = _group_by_device(by_engine.pop(main), ranks, ROLLOUT_POOL, inferences)
+    if engines := by_engine(captures):
+        main = None if None in engines else min(engines, key=str)
+        engine_lanes = _group_by_device(engines.pop(main), ranks, ROLLOUT_POOL, inferences)
         lanes = _join_trainers(lanes, engine_lanes, options, inferences)
-    for engine, own in by_engine.items():
+    for engine, own in engines.items():
         lanes += _group_by_device(own, ranks, f"{engine}-{ROLLOUT_POOL}", inferences)
     lanes.sort(
         key=lambda lane: (lane.host or "", lane.captures[0].pid or 0) if lane.rank is None else ("", 0)

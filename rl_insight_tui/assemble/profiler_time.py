@@ -49,7 +49,7 @@ def workers_export(lane: LanePhases, origin_ns: int) -> Intervals:
     if not len(engines) or not len(workers):
         return NO_TIME
     beyond = engines - workers
-    generating = Intervals.of([p.start_ns for p in lane.phases], [p.end_ns for p in lane.phases])
+    generating = Intervals.covering(lane.phases)
     return beyond.where(np.isin(beyond.starts, workers.ends)) - generating
 
 

@@ -2,21 +2,23 @@
 
 from collections import defaultdict
 
+from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.text import plural
 from rl_insight_tui.loader.capture import Capture
 
 
 def global_ranks(captures: list[Capture], inferences: list[str]) -> dict[Capture, int | None]:
     ranks = {capture: own_rank(capture) for capture in captures}
-    by_engine: defaultdict[str | None, list[Capture]] = defaultdict(list)
-    for capture in captures:
-        if capture.facts.replica is not None:
-            by_engine[capture.facts.engine].append(capture)
-    for engines in by_engine.values():  # each group has its own replica size
+    for engines in by_engine(captures).values():  # each group has its own replica size
         ranks |= _relocated_ranks([c for c in engines if c.facts.rank is not None], inferences)
         if unranked := [capture for capture in engines if capture.facts.rank is None]:
             ranks |= _engine_ranks(unranked, inferences)
     return ranks
+
+
+def by_engine(captures: list[Capture]) -> dict[str | None, list[Capture]]:
+    """Those of replicas."""
+    return grouped((c for c in captures if c.facts.replica is not None), lambda c: c.facts.engine)
 
 
 def own_rank(capture: Capture) -> int | None:

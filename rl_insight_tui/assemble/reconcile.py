@@ -150,15 +150,8 @@ def _is_other_form(capture: Capture, better: Capture) -> bool:
 
 def _named(capture: Capture) -> tuple[object, ...]:
     facts = capture.facts
-    return (
-        facts.rank,
-        facts.local_rank,
-        facts.replica,
-        facts.engine_copy,
-        facts.worker,
-        facts.stage,
-        facts.step,
-    )
+    place = facts.rank, facts.local_rank, facts.replica, facts.engine_copy
+    return *place, facts.worker, facts.stage, facts.step
 
 
 def _names_agree(one: Capture, other: Capture) -> bool:

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 
+from rl_insight_tui.assemble.actor_phases import Ranges
 from rl_insight_tui.assemble.nested_ranges import phases_and_steps
 from rl_insight_tui.assemble.phases import PhaseRange, in_sequence, ruled_phases
 from rl_insight_tui.assemble.steps import LanePhases
@@ -10,9 +11,11 @@ from rl_insight_tui.base.config import PhaseRules
 from rl_insight_tui.loader.capture import Capture
 
 
-def recorded_phases(captures: Sequence[Capture], origin_ns: int, rules: PhaseRules) -> LanePhases | None:
+def recorded_phases(
+    captures: Sequence[Capture], of_actors: Ranges, origin_ns: int, rules: PhaseRules
+) -> LanePhases | None:
     """None for a lane whose captures report no such range."""
-    found = [each for capture in captures for each in _recorded(capture, origin_ns)]
+    found = [each for capture in captures for each in _recorded(capture, of_actors, origin_ns)]
     if not found:
         return None
     found.sort(key=lambda each: (each.start_ns, -each.end_ns))
@@ -20,12 +23,13 @@ def recorded_phases(captures: Sequence[Capture], origin_ns: int, rules: PhaseRul
     if ruled := [each for capture in captures for each in ruled_phases(capture, origin_ns, rules)]:
         _take_steps(ruled, steps or phases)
         replaced = {each.capture for each in ruled}
-        phases = sorted(ruled + [p for p in phases if p.capture not in replaced], key=lambda p: p.start_ns)
+        phases = ruled + [p for p in phases if p.capture not in replaced]
     return LanePhases(captures, in_sequence(phases), steps)
 
 
-def _recorded(capture: Capture, origin_ns: int) -> list[PhaseRange]:
+def _recorded(capture: Capture, of_actors: Ranges, origin_ns: int) -> list[PhaseRange]:
     shift_ns, ranges = capture.offset_ns - origin_ns, capture.ranges
+    stated = phases_and_steps(ranges.recorded) if ranges.nested else ranges.recorded
     return [
         PhaseRange(
             each.name or "",
@@ -36,7 +40,7 @@ def _recorded(capture: Capture, origin_ns: int) -> list[PhaseRange]:
             step=each.step,
             step_inferred=each.step_inferred,
         )
-        for each in (phases_and_steps(ranges.recorded) if ranges.nested else ranges.recorded)
+        for each in of_actors.get(capture, stated)
     ]
 
 
@@ -44,9 +48,8 @@ def _take_steps(ruled: list[PhaseRange], numbered: list[PhaseRange]) -> None:
     """The user's rules name phases, and the steps stay those of the file."""
     starts_ns = [each.start_ns for each in numbered]
     for phase in ruled:
-        middle_ns = (phase.start_ns + phase.end_ns) // 2
-        index = bisect_right(starts_ns, middle_ns) - 1
-        if index >= 0 and middle_ns < numbered[index].end_ns:
+        index = bisect_right(starts_ns, phase.middle_ns) - 1
+        if index >= 0 and phase.middle_ns < numbered[index].end_ns:
             phase.step, phase.step_inferred = numbered[index].step, numbered[index].step_inferred
 
 

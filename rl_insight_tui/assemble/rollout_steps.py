@@ -2,10 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import groupby
 
-from rl_insight_tui.assemble.calendar import Calendar, middle_ns
+from rl_insight_tui.assemble.calendar import Calendar
 from rl_insight_tui.assemble.phases import PhaseRange
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.loader.capture import Capture
@@ -79,7 +78,7 @@ def _cut_at_steps(
     for part in parts:
         for step, from_ns, to_ns in zip(steps, cuts_ns, cuts_ns[1:], strict=False):
             if (start_ns := max(part.start_ns, from_ns)) < (end_ns := min(part.end_ns, to_ns)):
-                piece = replace(part, start_ns=start_ns, host_start_ns=start_ns, end_ns=end_ns)
+                piece = part.between(start_ns, end_ns)
                 piece.step, piece.step_inferred = step, step in calendar.inferred
                 yield piece
 
@@ -89,7 +88,7 @@ def _join_consumers(by_capture: list[list[PhaseRange]], calendar: Calendar) -> N
         has_many = calendar.steps and sum(phase.name == ROLLOUT for phase in own) > 1
         for phase in own:
             if has_many and not phase.spans_capture:  # NeMo-RL records several steps in one file
-                number = calendar.consumer(middle_ns(phase))
+                number = calendar.consumer(phase.middle_ns)
             phase.step = number
             phase.step_inferred = number in calendar.inferred or number not in calendar
 

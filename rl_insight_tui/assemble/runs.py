@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.ranks import own_rank
+from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import plural
 from rl_insight_tui.formats.kinds import profiler_step
@@ -116,11 +117,8 @@ def _describe(run: _Run) -> str:
 
 def _with_named_lanes(runs: list[_Run], named: list[Capture]) -> list[_Run]:
     """An export is one run, or a part of one. Other named lanes, such as a driver's, join by time."""
-    exports: dict[object, list[Capture]] = {}
-    for capture in named:
-        if capture.digest.identity.export_origin:
-            exports.setdefault(capture.shard, []).append(capture)
-    for own in exports.values():
+    exported = (capture for capture in named if capture.digest.identity.export_origin)
+    for own in grouped(exported, lambda capture: capture.shard).values():
         if run := next((run for run in runs if _is_part(own, run)), None):
             run.add(own)
         else:

@@ -1,14 +1,13 @@
 """Gives every phase its step: from the path, else from the repeating order of phases."""
 
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 
 from rl_insight_tui.assemble import thresholds
-from rl_insight_tui.assemble.calendar import Calendar, middle_ns
-from rl_insight_tui.assemble.phases import PhaseRange, in_sequence, outermost
+from rl_insight_tui.assemble.calendar import Calendar
+from rl_insight_tui.assemble.phases import PhaseRange, by_capture, in_sequence, outermost
 from rl_insight_tui.assemble.rollout_steps import is_engine, join_rollouts
 from rl_insight_tui.base.intervals import NO_TIME, Intervals
 from rl_insight_tui.formats.kinds import profiler_step
@@ -35,7 +34,7 @@ def assign_steps(lanes: list[LanePhases], origin_ns: int) -> list[str]:
     own = [[phase for phase in lane.phases if not is_engine(phase.capture)] for lane in lanes]
     # The captures of one pool overlap, so these are the stretches in which the engines were profiled.
     engines = [capture for capture in captures if is_engine(capture)]
-    recorded = Intervals.of([c.start_ns for c in engines], [c.end_ns for c in engines]).shifted(-origin_ns)
+    recorded = Intervals.covering(engines).shifted(-origin_ns)
     has_rounds = _number_named(own, recorded, origin_ns)
     inferences = ["A file with several updates is one step, as its name says."] * has_rounds
     if _number_unnamed(own, recorded):
@@ -51,7 +50,7 @@ def assign_steps(lanes: list[LanePhases], origin_ns: int) -> list[str]:
 def _use_profiler_steps(lanes: list[LanePhases], origin_ns: int) -> bool:
     for lane in lanes:
         found = (s for c in lane.captures for s in outermost(c, origin_ns, _profiler_step_name))
-        lane.steps = in_sequence(sorted(found, key=lambda step: step.start_ns))
+        lane.steps = in_sequence(found)
         host_starts_ns = [step.host_start_ns for step in lane.steps]
         for step in lane.steps:
             step.step = profiler_step(step.name)
@@ -73,10 +72,7 @@ def cycles(phases: list[PhaseRange]) -> list[list[PhaseRange]]:
     if not leaders and phases and not known_stage(phases[0].name):
         leaders = {phases[0].name}  # other names may well repeat within a step
     # Nsight's file names do not say whether a capture is a step or a stage, but its ranges do.
-    stages: defaultdict[Capture, set[str]] = defaultdict(set)
-    for phase in phases:
-        stages[phase.capture].add(phase.name)
-    by_stage = len(names) > 1 and all(len(each) == 1 for each in stages.values())
+    by_stage = len(names) > 1 and all(len({p.name for p in own}) == 1 for own in by_capture(phases).values())
     found: list[list[PhaseRange]] = []
     seen: set[str] = set()
     for phase in phases:
@@ -116,12 +112,10 @@ def _number_named(lanes: list[list[PhaseRange]], recorded: Intervals, origin_ns:
     files: list[tuple[int, list[list[PhaseRange]]]] = []
     has_no_room = False
     for phases in lanes:
-        by_capture: dict[Capture, list[PhaseRange]] = {}
-        for phase in phases:
-            by_capture.setdefault(phase.capture, []).append(phase)
-        named_steps = sorted({c.facts.step for c in by_capture if c.facts.step is not None})
+        files_of_lane = by_capture(phases)
+        named_steps = sorted({c.facts.step for c in files_of_lane if c.facts.step is not None})
         following = dict(pairwise(named_steps))
-        for capture, own in by_capture.items():
+        for capture, own in files_of_lane.items():
             if (first := capture.facts.step) is None:
                 continue
             found = [own] if capture.facts.stage or not known_stage(own[0].name) else cycles(own)
@@ -163,7 +157,7 @@ def _may_sync(found: list[list[PhaseRange]], origin_ns: int) -> bool:
 
 
 def _is_spanned(found: list[list[PhaseRange]], engines_recorded: Intervals) -> bool:
-    from_ns, to_ns = middle_ns(found[0][-1]), middle_ns(found[-1][-1])
+    from_ns, to_ns = found[0][-1].middle_ns, found[-1][-1].middle_ns
     return engines_recorded.time_between(from_ns, to_ns) == to_ns - from_ns
 
 
@@ -203,7 +197,7 @@ def _number_unnamed(lanes: list[list[PhaseRange]], recorded: Intervals = NO_TIME
             _count(own)
             continue
         for phase in (phase for cycle in own for phase in cycle):
-            phase.step, phase.step_inferred = calendar.nearest(middle_ns(phase)), True
+            phase.step, phase.step_inferred = calendar.nearest(phase.middle_ns), True
     return True
 
 
@@ -215,30 +209,23 @@ def _count(found: list[list[PhaseRange]]) -> None:
 
 def step_stretches(lane: LanePhases, origin_ns: int) -> list[PhaseRange]:
     """Time in no phase belongs to the step of the phase before it, or at a capture's start, after it."""
-    by_capture: dict[Capture, list[PhaseRange]] = {}
-    for phase in lane.phases:
-        by_capture.setdefault(phase.capture, []).append(phase)
-    stretches, calendar = [], None
+    phases, stretches, calendar = by_capture(lane.phases), [], None
     for capture in lane.captures:
         start_ns, end_ns = capture.start_ns - origin_ns, capture.end_ns - origin_ns
-        firsts = [
-            next(group) for _, group in groupby(by_capture.get(capture, []), key=lambda phase: phase.step)
-        ]
+        firsts = [next(group) for _, group in groupby(phases.get(capture, []), key=lambda phase: phase.step)]
         cuts_ns = [start_ns, *(phase.start_ns for phase in firsts[1:]), end_ns]
         numbers = [(phase.step, phase.step_inferred) for phase in firsts] or [(capture.facts.step, False)]
         if not firsts and is_engine(capture):  # it slept through a step
             calendar = calendar or Calendar(lane.phases)
             if steps := calendar.trained_during(start_ns, end_ns):
-                numbers, cuts_ns = (
-                    [(steps[-1], steps[-1] in calendar.inferred)],
-                    [calendar.opening_ns(steps[-1], origin_ns), end_ns],
-                )
+                numbers = [(steps[-1], steps[-1] in calendar.inferred)]
+                cuts_ns = [calendar.opening_ns(steps[-1], origin_ns), end_ns]
         for (step, inferred), from_ns, to_ns in zip(numbers, cuts_ns, cuts_ns[1:], strict=False):
             if step is not None:
                 stretches.append(
                     PhaseRange("", from_ns, to_ns, capture, from_ns, step=step, step_inferred=inferred)
                 )
-    return in_sequence(sorted(stretches, key=lambda stretch: stretch.start_ns))
+    return in_sequence(stretches)
 
 
 def _count_bare_captures(lanes: list[LanePhases], origin_ns: int) -> None:

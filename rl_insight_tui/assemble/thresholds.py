@@ -30,6 +30,7 @@ MIN_GENERATION_SHARE = 0.05
 MAX_ENGINE_LEAD = 0.25
 # ...and a pause of more than this many times that length is no longer taken for the writing of its file.
 MAX_ENGINE_EXPORT = 4
+ENGINE_PAUSE_NS = _SECOND_NS  # iterations that are closer than this belong to one rollout
 MIN_VALIDATION_NS = _SECOND_NS  # a shorter silence at the end of a capture is the profiler stopping
 FULL_BATCH_SHARE = 0.5  # of the peak of requests: with so many still running, a rollout is not at its end
 # A worker's own rollout range that is idle for this share of its time only waited for an engine.
@@ -47,8 +48,15 @@ MIN_VALUES_BUSY = 0.2  # of the time before the critic's update, which also hold
 CUT_STEP_SHARE = 0.9
 LATE_CAPTURE_SHARE = 0.1  # of its peers' length; profilers that start together are far closer
 
+# Ray actors
+
+LONG_CALL_SHARE = 0.2  # of a step's usual longest call or pause; syncs and metrics take far less
+
 # Logs
 
+WRITERS_STEPS, WRITERS_SLACK_S = 1.5, 60  # one job's processes log a step this close, on two hosts' clocks
+CALL_SHORTFALL_SHARE = 0.02  # a `train` call holds its iteration, so only rounding makes it shorter
+SAME_CALL_SHARE = 0.01  # with no timestamps, only lengths that agree this well pair a call with a row
 LOG_CLOCK_SLACK_S = 3  # Tune cuts its timestamps to seconds
 MAX_TRACED_FACTOR = 1.5  # a timer holds its phase, so one that is this much shorter timed another run's
 MAX_LOG_LAG_S = 600  # a step is logged within this of its captures, unless a clock is wrong...

@@ -10,12 +10,11 @@ import msgspec
 from rl_insight_tui.analysis.experts.dumps import dump_folders
 from rl_insight_tui.base.problems import Problem
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.frameworks.rllib.settings import CONFIG
+from rl_insight_tui.frameworks.rllib.settings import CONFIG, TRIAL_FILES
 from rl_insight_tui.loader.discovery.walk import Source
 from rl_insight_tui.store.run import Run
 
 _FOLDERS = re.compile(r"""(?<![^\s'"(=:])/(?:[^/\s'"]+/)+""")  # of an absolute path inside a message
-_TRIAL_FILES = ("result.json", "progress.csv")
 
 
 def relative_path(run: Run, path: str) -> str:
@@ -43,7 +42,7 @@ def origins(run: Run) -> dict[Source, str]:
     """The path by which each log, trial or expert dump is known. Their folders can carry meaning."""
     found = {each.source: relative_path(run, each.source.shown_path) for each in run.attachments}
     for each in run.attachments:
-        is_trial = CONFIG in each.blocks or each.source.path.name.startswith(_TRIAL_FILES)
+        is_trial = CONFIG in each.blocks or each.source.path.name.startswith(TRIAL_FILES)
         if is_trial and "/" not in found[each.source]:  # the folder is the trial's name
             found[each.source] = "/".join(Path(os.path.abspath(each.source.shown_path)).parts[-2:])
     for folder in dump_folders(run):

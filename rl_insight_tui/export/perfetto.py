@@ -39,7 +39,7 @@ def _pieces(run: Run, options: LoadOptions) -> Iterator[bytes]:
     separator = b"\n"
     for events in _event_texts(run, options):
         if events:
-            yield (separator + ",\n".join(events).encode())
+            yield separator + ",\n".join(events).encode()
             separator = b",\n"
     yield b"\n]}\n"
 

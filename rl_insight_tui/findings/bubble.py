@@ -22,7 +22,7 @@ from rl_insight_tui.findings.model import Claim, how_long
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.registry import GENERAL_HINTS, hint
 from rl_insight_tui.store.lane_names import count_lanes, name_lanes
-from rl_insight_tui.store.run import NONE, Lane, Run
+from rl_insight_tui.store.run import NONE, Lane, Run, known_step
 
 KIND = "bubble"
 _BLOCKING_CALL = re.compile("(?i)synchronize|memcpy")
@@ -48,9 +48,8 @@ def _not_the_job(evidence: Evidence, lane: Lane) -> Intervals:
 
 
 def _in_steps(evidence: Evidence, lanes: list[Lane]) -> Intervals:
-    parts = ((lane, lane.spans.where(lane.spans.step != NONE)) for lane in lanes)
     return Intervals.union(
-        Intervals.of(own.starts, own.ends).shifted(-evidence.offset_ns(lane)) for lane, own in parts
+        lane.spans.where(lane.spans.step != NONE).time.shifted(-evidence.offset_ns(lane)) for lane in lanes
     )
 
 
@@ -59,8 +58,8 @@ def _bubbles(evidence: Evidence, lanes: list[Lane], still: Intervals) -> Iterato
         return time.shifted(evidence.offset_ns(lane)) & evidence.whole_captures(lane)
 
     time = evidence.lane_time({lane: on_lane(lane, still) - evidence.charged[lane] for lane in lanes})
-    offsets_ns = ints([evidence.offset_ns(lane) for lane in evidence.run.lanes])
-    times = time.split(locate(still.starts, still.ends, time.starts_ns - offsets_ns[time.lane]), len(still))
+    stop = locate(still.starts, still.ends, time.starts_ns - evidence.offsets_ns[time.lane])
+    times = time.split(stop, len(still))
     lost_ns = ints([(each.ends_ns - each.starts_ns).sum() for each in times])
     # Time that is mostly charged already was one rank's stall, and the others' wait for it.
     keep = 2 * lost_ns >= still.lengths_ns * (len(lanes) // 2 + 1)
@@ -80,14 +79,14 @@ def _bubbles(evidence: Evidence, lanes: list[Lane], still: Intervals) -> Iterato
         yield Claim(
             KIND,
             (guide.pool, phase, place),
-            lanes,
-            None if own.step[index] == NONE else int(own.step[index]),
-            phase,
-            start_ns + offset_ns,
-            end_ns + offset_ns,
-            times[number],
-            end_ns - start_ns,
-            partial(_explain, evidence, guide, place),
+            lanes=lanes,
+            step=known_step(own.step[index]),
+            phase=phase,
+            start_ns=start_ns + offset_ns,
+            end_ns=end_ns + offset_ns,
+            time=times[number],
+            delay_ns=end_ns - start_ns,
+            explain=partial(_explain, evidence, guide, place),
         )
 
 

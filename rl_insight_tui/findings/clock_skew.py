@@ -3,18 +3,18 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from rl_insight_tui.analysis.collectives.clocks import MIN_SKEW_NS, Clock
+from rl_insight_tui.analysis.collectives.clocks import Clock, estimate_clocks
+from rl_insight_tui.analysis.collectives.thresholds import MIN_SKEW_NS
 from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.findings.model import Claim
 from rl_insight_tui.store.lane_names import name_lanes
-from rl_insight_tui.store.lane_time import NO_LANE_TIME
 
 KIND = "clock_skew"
 
 
 def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
     groups: list[list[Clock]] = []
-    for clock in evidence.clocks:
+    for clock in estimate_clocks(evidence.run):
         if not clock.is_off:
             continue
         # Where the trace names no hosts, neighbouring ranks that agree are taken for one.
@@ -33,7 +33,12 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
         start_ns = evidence.run.start_ns
         end_ns = start_ns + 3 * abs(clocks[0].offset_ns)
         yield Claim(
-            KIND, lanes[0], lanes, None, None, start_ns, end_ns, NO_LANE_TIME, 0, partial(_explain, clocks[0])
+            KIND,
+            lanes[0],
+            lanes=lanes,
+            start_ns=start_ns,
+            end_ns=end_ns,
+            explain=partial(_explain, clocks[0]),
         )
 
 

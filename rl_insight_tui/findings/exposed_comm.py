@@ -1,6 +1,7 @@
 """Transfers, not waits, that no compute hides."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 import polars as pl
@@ -12,7 +13,7 @@ from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.text import percent
 from rl_insight_tui.findings import thresholds
-from rl_insight_tui.findings.model import Claim, summed_counts
+from rl_insight_tui.findings.model import Claim, phase_claim, summed_counts, worst_of
 from rl_insight_tui.store.run import Lane
 
 KIND = "exposed_comm"
@@ -40,23 +41,9 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
                 time = part.working & exposed(part.lane)
                 if time.total_ns >= min_ns:
                     times[part] = time
-        if not times:
-            continue
-        worst = max(times, key=lambda part: times[part].total_ns)
-        lost_ns = sum(time.total_ns for time in times.values())
-        yield Claim(
-            KIND,
-            (group.pool, group.phase),
-            [part.lane for part in times],
-            group.step,
-            group.phase,
-            worst.start_ns,
-            worst.finish_ns,
-            evidence.lane_time({part.lane: time for part, time in times.items()}),
-            lost_ns // len(times),
-            partial(_explain, known, worst.lane.label),
-            (lost_ns, sum(part.took_ns for part in times)),
-        )
+        if times:
+            claim = phase_claim(KIND, run, group, times, partial(_explain, known, worst_of(times).lane.label))
+            yield replace(claim, delay_ns=claim.counts[0] // len(times))
 
 
 def _explain(known: pl.DataFrame, lane: str, claims: Sequence[Claim]) -> tuple[str, str]:

@@ -2,24 +2,24 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 
 from rl_insight_tui.analysis.kernels.syncs import Syncs, callers, find_syncs
 from rl_insight_tui.analysis.ranks.evidence import Evidence
-from rl_insight_tui.analysis.ranks.phase_groups import RankPhase, lower_median
+from rl_insight_tui.analysis.ranks.phase_groups import RankPhase
 from rl_insight_tui.base.intervals import Intervals, locate
 from rl_insight_tui.base.text import duration, percent
-from rl_insight_tui.findings.model import Claim, lanes_of, summed_counts
+from rl_insight_tui.findings import thresholds
+from rl_insight_tui.findings.model import Claim, lanes_of, phase_claim, summed_counts, worst_of
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.lane_names import name_lanes
 from rl_insight_tui.store.run import Run
 
 KIND = "host_sync"
-SYNC_SHARE_OF_PHASE = 0.1  # every real loop synchronises now and then, at the cost of a few percent
-SYNC_MIN_CALLS = 5  # a single long gap is a stall or a bubble, whatever preceded it
 
 
 def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
@@ -29,8 +29,8 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
     def losses(part: RankPhase) -> Intervals | None:
         lost = Intervals.union(lost_in(part.lane, each) for each in _captures(run, part))
         lost = part.lane.timeline.idle_in(lost & part.working) - evidence.charged[part.lane]
-        is_large = lost.total_ns >= SYNC_SHARE_OF_PHASE * part.took_ns
-        return lost if is_large and len(lost) >= SYNC_MIN_CALLS else None
+        is_large = lost.total_ns >= thresholds.SYNC_SHARE_OF_PHASE * part.took_ns
+        return lost if is_large and len(lost) >= thresholds.SYNC_MIN_CALLS else None
 
     # Events are read only where a phase idles enough, and on the other lanes only if the idlest confirms it.
     confirmed: dict[tuple[str, str | None], bool] = {}
@@ -43,27 +43,13 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
         if idle and cause not in confirmed:
             confirmed[cause] = losses(max(idle, key=lambda part: part.idle_ns)) is not None
         times = {part: lost for part in idle if confirmed[cause] and (lost := losses(part))}
-        if not times:
-            continue
-        worst = max(times, key=lambda part: times[part].total_ns)
-        yield Claim(
-            KIND,
-            cause,
-            [part.lane for part in times],
-            group.step,
-            group.phase,
-            worst.start_ns,
-            worst.finish_ns,
-            evidence.lane_time({part.lane: lost for part, lost in times.items()}),
-            lower_median([lost.total_ns for lost in times.values()]),
-            partial(_explain, run, worst),
-            (sum(lost.total_ns for lost in times.values()), sum(part.took_ns for part in times)),
-            own_ns={part: lost.total_ns for part, lost in times.items()},
-        )
+        if times:
+            claim = phase_claim(KIND, run, group, times, partial(_explain, run, worst_of(times)))
+            yield replace(claim, own_ns={part: lost.total_ns for part, lost in times.items()})
 
 
 def _idles(evidence: Evidence, part: RankPhase) -> bool:
-    least_ns = SYNC_SHARE_OF_PHASE * part.took_ns
+    least_ns = thresholds.SYNC_SHARE_OF_PHASE * part.took_ns
     return part.idle_ns >= least_ns > 0 and (part.gaps() - evidence.charged[part.lane]).total_ns >= least_ns
 
 

@@ -1,15 +1,16 @@
 """A pool of Ray actors is idle nearly all the time. No lane is to blame for that."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ray import actors as ray
+from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.text import percent, plural
 from rl_insight_tui.findings import starved_pool, thresholds
 from rl_insight_tui.findings.model import Claim, saying
-from rl_insight_tui.formats.ray.processes import Facts, Role
+from rl_insight_tui.formats.ray.processes import Facts
+from rl_insight_tui.frameworks.rllib.actors import Role
 from rl_insight_tui.store.run import Lane
 
 _HINTS = {
@@ -25,9 +26,7 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
 
 
 def _idle_pools(evidence: Evidence, trial: dict[Lane, Facts]) -> Iterator[Claim]:
-    pools: defaultdict[str, list[Lane]] = defaultdict(list)
-    for lane in trial:
-        pools[lane.pool].append(lane)
+    pools = grouped(trial, lambda lane: lane.pool)
     steady = {lane: ray.steady_time(evidence.run, lane) for lane in trial}
     busy = {pool: Intervals.union(steady[a] & a.timeline.compute for a in own) for pool, own in pools.items()}
     for pool, lanes in pools.items():
@@ -58,5 +57,10 @@ def _idle_pools(evidence: Evidence, trial: dict[Lane, Facts]) -> Iterator[Claim]
         start_ns, end_ns = int(still.starts[longest]), int(still.ends[longest])
         explain = saying(message, hint)
         yield Claim(
-            starved_pool.KIND, pool, (), None, None, start_ns, end_ns, evidence.lane_time(waits), 0, explain
+            starved_pool.KIND,
+            pool,
+            start_ns=start_ns,
+            end_ns=end_ns,
+            time=evidence.lane_time(waits),
+            explain=explain,
         )

@@ -1,14 +1,14 @@
 """Ranks wait for each other, but the last to arrive changes from one micro-batch to the next."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from rl_insight_tui.analysis.ranks.evidence import Evidence
-from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, by_phase
 from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.replay.pipelines import avoidable_waits
 from rl_insight_tui.analysis.replay.work import Place, works_of
@@ -23,12 +23,13 @@ _HINT = "Give every rank about the same number of tokens in each micro-batch."
 
 
 def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
-    by_phase: defaultdict[tuple[str, str | None], list[PhaseGroup]] = defaultdict(list)
-    for group in evidence.groups if len(evidence.matches) else ():
-        # Responses always differ in length, and that is a tail.
-        if group.phase != ROLLOUT and not group.is_between_phases and len(group.parts) > 1:
-            by_phase[group.pool, group.phase].append(group)
-    for groups in by_phase.values() if _some_wait(evidence) else ():
+    if evidence.matches.is_empty() or not _some_wait(evidence):
+        return
+    # Responses always differ in length, and that is a tail.
+    judged = (
+        g for g in evidence.groups if g.phase != ROLLOUT and not g.is_between_phases and len(g.parts) > 1
+    )
+    for groups in by_phase(judged).values():
         if found := _unevenness(evidence, groups):
             yield from _claims(evidence, groups, *found)
 
@@ -93,15 +94,15 @@ def _claims(evidence: Evidence, groups: list[PhaseGroup], factor: float, slowest
         yield Claim(
             KIND,
             (group.pool, group.phase),
-            list(own),
-            group.step,
-            group.phase,
-            group.parts[0].start_ns,
-            group.parts[0].finish_ns,
-            evidence.lane_time(own),
-            each_ns,
-            explain,
-            (each_ns,),
+            lanes=list(own),
+            step=group.step,
+            phase=group.phase,
+            start_ns=group.parts[0].start_ns,
+            end_ns=group.parts[0].finish_ns,
+            time=evidence.lane_time(own),
+            delay_ns=each_ns,
+            explain=explain,
+            counts=(each_ns,),
             change=change,
             names_lanes=False,
         )

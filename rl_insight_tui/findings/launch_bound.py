@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 from rl_insight_tui.analysis.account import causes
@@ -9,15 +10,14 @@ from rl_insight_tui.analysis.account.lane_causes import recorded
 from rl_insight_tui.analysis.account.pool_waits import pool_waits
 from rl_insight_tui.analysis.kernels.iterations import replays_graphs
 from rl_insight_tui.analysis.ranks.evidence import Evidence
-from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, lower_median
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings import thresholds
-from rl_insight_tui.findings.model import Claim, lanes_of, summed_counts
+from rl_insight_tui.findings.model import Claim, lanes_of, phase_claim, summed_counts, with_waits, worst_of
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.registry import hint, known_stage
 from rl_insight_tui.store.lane_names import name_lanes
-from rl_insight_tui.store.lane_time import LaneTime
 from rl_insight_tui.store.run import Lane, Run
 
 KIND = "launch_bound"
@@ -52,30 +52,14 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
 
 
 def _claim(evidence: Evidence, group: PhaseGroup, gaps: dict[RankPhase, Intervals]) -> Claim:
-    idle_ns = {part: own.total_ns for part, own in gaps.items()}
-    worst, slow = max(idle_ns, key=idle_ns.__getitem__), list(gaps)
-    time = evidence.lane_time({part.lane: own for part, own in gaps.items()})
-    if (
-        group.own_ns(worst) - group.usual_own_ns() >= idle_ns[worst] // 2
-        or group.lead_ns(slow) > group.noise_ns
-    ):
-        waits = evidence.waits_for(group, slow, evidence.held_up_by(slow), idle_ns[worst])
-        time = LaneTime.joined([time, evidence.lane_time(waits)])
-    return Claim(
-        KIND,
-        # Each RL stage has its own cure. One program's ranges, such as forward and backward, share theirs.
-        (group.pool, known_stage(group.phase or "")),
-        [part.lane for part in slow],
-        group.step,
-        group.phase,
-        worst.start_ns,
-        worst.finish_ns,
-        time,
-        lower_median(list(idle_ns.values())),
-        partial(_explain, evidence.run),
-        (sum(map(len, gaps.values())), sum(idle_ns.values()), sum(part.took_ns for part in slow)),
-        own_ns=idle_ns,
-    )
+    claim = phase_claim(KIND, evidence.run, group, gaps, partial(_explain, evidence.run))
+    idle_ns, worst, slow = {part: own.total_ns for part, own in gaps.items()}, worst_of(gaps), list(gaps)
+    is_late = group.own_ns(worst) - group.usual_own_ns() >= idle_ns[worst] // 2
+    if is_late or group.lead_ns(slow) > group.noise_ns:
+        claim = with_waits(claim, evidence, group, slow, idle_ns[worst])
+    # Each RL stage has its own cure. One program's ranges, such as forward and backward, share theirs.
+    cause = group.pool, known_stage(group.phase or "")
+    return replace(claim, cause=cause, counts=(sum(map(len, gaps.values())), *claim.counts), own_ns=idle_ns)
 
 
 def _explain(run: Run, claims: Sequence[Claim]) -> tuple[str, str]:
@@ -88,10 +72,8 @@ def _explain(run: Run, claims: Sequence[Claim]) -> tuple[str, str]:
     )
     worst = claims[0]
     if worst.phase == ROLLOUT and replays_graphs(run, worst.lanes[0], (worst.start_ns, worst.end_ns)):
-        return (
-            message,
-            "Graphs are replayed already; `summary --by rollout` shows the time between iterations.",
-        )
+        advice = "Graphs are replayed already; `summary --by rollout` shows the time between iterations."
+        return message, advice
     if worst.phase == ROLLOUT:
         return message, f"No graph was replayed. {hint(run.framework, 'rollout_launches')}"
     return (

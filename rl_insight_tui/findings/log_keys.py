@@ -82,12 +82,7 @@ class KeyLosses:
             slowest, usual = duration(mean(rollout.engine_max_ns)), duration(mean(rollout.engine_mean_ns))
             facts = f"the slowest trajectory takes {slowest}, and the mean one is done in {usual}"
             facts += f" ({lengths})" if (lengths := self._lengths()) else ""
-        advice = hint(self._framework, "rollout_tail")
-        if rollout.at_cap >= thresholds.MANY_AT_CAP:
-            advice = (
-                f"{percent(rollout.at_cap)} of responses already run to the length limit. "
-                "Overlap rollout with training, or give it more GPUs."
-            )
+        advice = rollout.cap_advice() or hint(self._framework, "rollout_tail")
         yield self._loss(LONG_TAIL, tail_ns, rollout.generating, facts, advice)
 
     def _pauses(self) -> Iterator[Claim]:

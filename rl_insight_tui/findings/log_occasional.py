@@ -13,7 +13,8 @@ from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.model import Claim, logged_claim
 from rl_insight_tui.findings.slow_step import KIND as SLOW_STEP
 from rl_insight_tui.frameworks.registry import hint
-from rl_insight_tui.frameworks.timers import LEAST_RUN_NS, Timer, typical
+from rl_insight_tui.frameworks.thresholds import LEAST_RUN_NS
+from rl_insight_tui.frameworks.timers import Timer, typical
 
 
 def losses(log: Log) -> Iterator[Claim]:

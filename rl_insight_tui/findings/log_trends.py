@@ -100,7 +100,7 @@ class Trends:
                 True,
                 f"; the longest response explains it ({longest:,.0f} tokens against {usual_longest:,.0f})",
             )
-        if after < 1.05 * before:
+        if after < thresholds.SAME_LEVEL_FACTOR * before:
             return False, f"; responses were no longer ({after:,.0f} tokens against {before:,.0f})"
         if grown and not (grown.waits or is_model(self._whole_log, grown)):
             return False, ""
@@ -234,13 +234,15 @@ class Trends:
         count, usual_ns = max(3, len(self._rows) // 5), local_median(own_ns)
         early, late = slice(count), slice(-count, None)
         before_ns, after_ns = typical(own_ns[early]), typical(own_ns[late])
-        noise_ns = max(thresholds.LOG_NOISE_NS, 3 * typical(np.abs(own_ns - usual_ns)))
+        noise_ns = max(
+            thresholds.LOG_NOISE_NS, thresholds.DRIFT_DEVIATIONS * typical(np.abs(own_ns - usual_ns))
+        )
         if not before_ns or after_ns - before_ns < max(
             (thresholds.LOG_DRIFT_FACTOR - 1) * before_ns, noise_ns
         ):
             return
         # Only the last stretch above the early level counts: what went back to it was no drift.
-        level = np.flatnonzero(usual_ns[:-count] <= 1.05 * before_ns)
+        level = np.flatnonzero(usual_ns[:-count] <= thresholds.SAME_LEVEL_FACTOR * before_ns)
         first = int(level[-1]) + 1 if len(level) else 0
         lost_ns = (np.minimum(own_ns, usual_ns) - before_ns).clip(0)
         lost_ns[:first] = 0
@@ -253,7 +255,9 @@ class Trends:
             ((typical(self._spent(t)[late]) - typical(self._spent(t)[early]), t) for t in self._parts),
             key=lambda pair: -pair[0],
         )
-        grown = [pair for pair in grown[:2] if pair[0] >= 0.2 * (after_ns - before_ns)]
+        grown = [
+            pair for pair in grown[:2] if pair[0] >= thresholds.DRIFT_PART_SHARE * (after_ns - before_ns)
+        ]
         where = ", ".join(f"{timer.name} +{duration(by_ns)}" for by_ns, timer in grown)
         by_length, responses = self._by_responses(
             grown[0][1] if grown else None, after_ns / before_ns, early, late

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from statistics import median_low
 
@@ -11,6 +10,7 @@ import polars as pl
 
 from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.assemble.logs import Log, logs_of
+from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Intervals, Ints, ints
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings import log_occasional, thresholds
@@ -72,14 +72,14 @@ def _alone(evidence: Evidence, log: Log, prefix: str) -> Iterator[Claim]:
         yield Claim(
             loss.kind,
             (log.name, loss.cause),
-            [lane] if prefix else [],  # among several, it says which
-            int(steps[worst]),
-            loss.phase,
-            int(starts_ns[worst]),
-            int(ends_ns[worst]),
-            evidence.lane_time({lane: time}),
-            time.total_ns,
-            partial(_explain, prefix, loss),
+            lanes=[lane] if prefix else [],  # among several, it says which
+            step=int(steps[worst]),
+            phase=loss.phase,
+            start_ns=int(starts_ns[worst]),
+            end_ns=int(ends_ns[worst]),
+            time=evidence.lane_time({lane: time}),
+            delay_ns=time.total_ns,
+            explain=partial(_explain, prefix, loss),
             can_estimate=loss.can_estimate,
             is_ceiling=loss.is_ceiling and loss.can_estimate,
             steps=tuple(steps[lost_ns > 0].tolist()),
@@ -117,11 +117,16 @@ def _beside_timeline(evidence: Evidence, log: Log, earlier: Sequence[Claim], pre
         for step, time in times.items():
             if len(time.lane) or step in seen:
                 delay_ns = max(0, lost_ns[step] - blamed_ns[step])
-                claim = Claim(
-                    loss.kind, cause, [], step, loss.phase, *bounds_ns[step], time, delay_ns, explain
-                )
-                yield replace(
-                    claim,
+                yield Claim(
+                    loss.kind,
+                    cause,
+                    step=step,
+                    phase=loss.phase,
+                    start_ns=bounds_ns[step][0],
+                    end_ns=bounds_ns[step][1],
+                    time=time,
+                    delay_ns=delay_ns,
+                    explain=explain,
                     replaces=tuple(seen.get(step, ())),
                     can_estimate=loss.can_estimate,
                     is_ceiling=loss.is_ceiling and loss.can_estimate,
@@ -171,7 +176,7 @@ def _in_phase(run: Run, log: Log, lane: Lane, phase: str | None) -> Intervals:
         apart = {timer.phase for timer in log.timers.timers if timer.occasional and timer.phase}
         keep = [name not in apart for name in (*run.phases, None)]
     spans = lane.spans.where(np.array(keep)[lane.spans.phase])
-    return Intervals.of(spans.starts, spans.ends)
+    return spans.time
 
 
 def _last_of_each_step(
@@ -191,11 +196,8 @@ def _seen_already(
     earlier: Sequence[Claim], lost_ns: dict[int, int], bounds_ns: _Bounds
 ) -> dict[int, list[Claim]]:
     """The timeline has seen the same slow step, a pool at a time. One cause is one finding."""
-    seen = defaultdict(list)
-    for claim in earlier:
-        if claim.kind == SLOW_STEP and claim.step in lost_ns and _lies_in_step(claim, bounds_ns):
-            seen[claim.step].append(claim)
-    return dict(seen)
+    slow = (each for each in earlier if each.kind == SLOW_STEP and _lies_in_step(each, bounds_ns))
+    return grouped((each for each in slow if each.step in lost_ns), lambda claim: claim.step or 0)
 
 
 def _unusual_delays(earlier: Sequence[Claim], steps: Collection[int], bounds_ns: _Bounds) -> Counter[int]:

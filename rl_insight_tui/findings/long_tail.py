@@ -9,9 +9,8 @@ from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase
 from rl_insight_tui.analysis.replay.change import Change, Fix
 from rl_insight_tui.analysis.replay.stages import pipelines_of
 from rl_insight_tui.analysis.timers.rollout import Rollout
-from rl_insight_tui.analysis.timers.thresholds import MANY_AT_CAP
 from rl_insight_tui.assemble.logs import logs_of
-from rl_insight_tui.base.text import duration, percent
+from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import imbalance, straggler, thresholds
 from rl_insight_tui.findings.model import Claim
 from rl_insight_tui.frameworks.phases import ROLLOUT
@@ -40,22 +39,22 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
         late = [part for part in group.parts if group.own_ns(part) - usual_ns >= min_ns]
         if not late:
             continue
-        waits = evidence.waits_for(group, late, evidence.held_up_by(late))
+        waits = evidence.waits_for(group, late, evidence.calls.held_up_by(late))
         waiters = sum(time.total_ns >= min_ns for time in waits.values())
         if not waiters or 2 * waiters < len(group.parts) - len(late):  # they went on to other work
             continue
         claim = Claim(
             KIND,
             (group.pool, group.phase),
-            [part.lane for part in late],
-            group.step,
-            group.phase,
-            max(worst.start_ns, worst.finish_ns - lead_ns),
-            worst.finish_ns,
-            evidence.lane_time(waits),
-            group.lead_ns(late),
-            partial(_explain, evidence.run),
-            (lead_ns, waiters, early_ns is not None),
+            lanes=[part.lane for part in late],
+            step=group.step,
+            phase=group.phase,
+            start_ns=max(worst.start_ns, worst.finish_ns - lead_ns),
+            end_ns=worst.finish_ns,
+            time=evidence.lane_time(waits),
+            delay_ns=group.lead_ns(late),
+            explain=partial(_explain, evidence.run),
+            counts=(lead_ns, waiters, early_ns is not None),
             change=Change(fixes=(Fix(frozenset(part.lane.label for part in late), group.phase, group.step),)),
         )
         slow = stragglers.get((group.step, frozenset(claim.lanes)))
@@ -97,9 +96,5 @@ def _explain(run: Run, claims: Sequence[Claim]) -> tuple[str, str]:
 
 
 def _rollout_hint(run: Run) -> str:
-    """A cap on the length of responses is no advice where the log shows that many already reach it."""
-    for log in logs_of(run):
-        if log.kept and (at_cap := Rollout(log, list(log.kept)).at_cap) >= MANY_AT_CAP:
-            fact = f"{percent(at_cap)} of responses already run to the length limit."
-            return f"{fact} Overlap rollout with training, or give it more GPUs."
-    return hint(run.framework, "rollout_tail")
+    advice = (Rollout(log, list(log.kept)).cap_advice() for log in logs_of(run) if log.kept)
+    return next(filter(None, advice), None) or hint(run.framework, "rollout_tail")

@@ -1,7 +1,7 @@
 """Asks each rule for its claims, settles those that overlap, and ranks the findings."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -11,6 +11,7 @@ from rl_insight_tui.analysis.ranks.evidence import Evidence, evidence_of
 from rl_insight_tui.analysis.ranks.phase_groups import RankPhase
 from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.replay.result import Replay, replay
+from rl_insight_tui.base.grouping import counting_from, grouped
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.findings import (
@@ -97,7 +98,7 @@ def _fresh_ns(evidence: Evidence, claims: list[Claim], time: LaneTime) -> Ints:
         cuts_ns = np.unique(concat([time.starts_ns[rows], time.ends_ns[rows]]))
         first = cuts_ns.searchsorted(time.starts_ns[rows])
         counts = cuts_ns.searchsorted(time.ends_ns[rows]) - first
-        pieces = np.arange(counts.sum()) + np.repeat(first - (counts.cumsum() - counts), counts)
+        pieces = counting_from(first, counts)
         winner = np.full(len(cuts_ns) - 1, len(claims))
         np.minimum.at(winner, pieces, np.repeat(owner[rows], counts))
         taken_ns = evidence.charged[evidence.run.lanes[number]].time_before(cuts_ns)
@@ -115,9 +116,7 @@ def _entered(settled: list[Claim], claims: list[Claim], fresh_ns: Ints) -> list[
 
 
 def _ranked(evidence: Evidence, claims: list[Claim]) -> list[Finding]:
-    by_cause: defaultdict[Hashable, list[Claim]] = defaultdict(list)
-    for claim in sorted(claims, key=lambda each: -each.lost_ns):
-        by_cause[claim.kind, claim.cause].append(claim)
+    worst_first = sorted(claims, key=lambda claim: -claim.lost_ns)
     captured_ns = sum(lane.timeline.captured.total_ns for lane in evidence.run.lanes)
     # A rank may wait after its capture has closed. Counting that keeps the shares within 100%.
     whole_ns = captured_ns + sum(
@@ -125,7 +124,7 @@ def _ranked(evidence: Evidence, claims: list[Claim]) -> list[Finding]:
     )
     findings = [
         _merge(evidence, own, whole_ns)
-        for own in by_cause.values()
+        for own in grouped(worst_first, lambda claim: (claim.kind, claim.cause)).values()
         if own[0].kind in _ALWAYS_SHOWN
         or sum(each.lost_ns for each in own) >= thresholds.MIN_SHARE * captured_ns
     ]

@@ -1,6 +1,7 @@
 """A group or host moves the same bytes far slower than its peers."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import polars as pl
@@ -10,9 +11,8 @@ from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import RankPhase
 from rl_insight_tui.base.intervals import Intervals, ints
 from rl_insight_tui.base.text import byte_size, duration
-from rl_insight_tui.findings.model import Claim, lanes_of
+from rl_insight_tui.findings.model import Claim, lanes_of, phase_claim, with_waits, worst_of
 from rl_insight_tui.store.lane_names import name_lanes
-from rl_insight_tui.store.lane_time import LaneTime
 from rl_insight_tui.store.run import Lane
 
 KIND = "slow_link"
@@ -47,24 +47,11 @@ def _claims(evidence: Evidence, rows: pl.DataFrame, host: str | None) -> Iterato
         for part in (part for part in group.parts if part.lane in excess):
             if len(time := excess[part.lane] & part.working):
                 times[part] = time
-        if not times:
-            continue
-        worst, late = max(times, key=lambda part: times[part].total_ns), list(times)
-        delay_ns = times[worst].total_ns
-        waits = evidence.waits_for(group, late, evidence.held_up_by(late), at_most_ns=delay_ns)
-        own_time = evidence.lane_time({part.lane: time for part, time in times.items()})
-        yield Claim(
-            KIND,
-            host or tuple(named),
-            named,
-            group.step,
-            group.phase,
-            worst.start_ns,
-            worst.finish_ns,
-            LaneTime.joined([own_time, evidence.lane_time(waits)]),
-            delay_ns,
-            partial(_explain, rows, host),
-        )
+        if times:
+            claim = phase_claim(KIND, evidence.run, group, times, partial(_explain, rows, host))
+            delay_ns = times[worst_of(times)].total_ns
+            claim = with_waits(claim, evidence, group, list(times), delay_ns)
+            yield replace(claim, cause=host or tuple(named), lanes=named, delay_ns=delay_ns)
 
 
 def _explain(rows: pl.DataFrame, host: str | None, claims: Sequence[Claim]) -> tuple[str, str]:

@@ -1,14 +1,16 @@
 """Ranks whose own work takes longer than their peers', and whether that could be chance."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
 
 from rl_insight_tui.analysis.ranks.evidence import Evidence
-from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, lower_median
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, deviation_ns
 from rl_insight_tui.analysis.replay.work import Place, works_of
+from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.store.run import NONE, Lane
@@ -83,9 +85,7 @@ class SlowRanks:
         """Far beyond the scatter of all ranks, in every step."""
         if not self.is_always(slow):
             return False
-        own_ns = [group.own_ns(part) for part in group.parts]
-        usual_ns = lower_median(own_ns)
-        scatter_ns = lower_median([abs(each - usual_ns) for each in own_ns])
+        scatter_ns = deviation_ns([group.own_ns(part) for part in group.parts])
         return slow.lead_ns >= thresholds.STANDS_OUT_DEVIATIONS * scatter_ns
 
     def is_no_accident(self, group: PhaseGroup, slow: Slow, beside: Sequence[Slow]) -> bool:
@@ -116,12 +116,10 @@ class SlowRanks:
 
 def _compared(group: PhaseGroup, stages: dict[str, int]) -> list[Slow]:
     """Each rank against those of its stage, and each stage against the others."""
-    by_stage: defaultdict[int, list[RankPhase]] = defaultdict(list)
-    for part in group.parts:
-        by_stage[stages.get(part.lane.label, NONE)].append(part)
+    by_stage = grouped(group.parts, lambda part: stages.get(part.lane.label, NONE))
     own_ns = {part: group.own_ns(part) for part in group.parts}
-    usual_ns = {stage: lower_median([own_ns[part] for part in parts]) for stage, parts in by_stage.items()}
-    usual_stage_ns = lower_median(list(usual_ns.values()))
+    usual_ns = {stage: median_low([own_ns[part] for part in parts]) for stage, parts in by_stage.items()}
+    usual_stage_ns = median_low(list(usual_ns.values()))
     return [
         *(Slow([part], own_ns[part], usual_ns[stage]) for stage, parts in by_stage.items() for part in parts),
         *(Slow(parts, usual_ns[stage], usual_stage_ns, True) for stage, parts in by_stage.items()),

@@ -3,19 +3,19 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from statistics import median_low
 
 import polars as pl
 
 from rl_insight_tui.analysis.ranks.evidence import Evidence
-from rl_insight_tui.analysis.ranks.phase_groups import lower_median
 from rl_insight_tui.analysis.ranks.thresholds import HOST_NOISE_NS
 from rl_insight_tui.analysis.ray import actors as ray
 from rl_insight_tui.base.intervals import Intervals, ints, locate
 from rl_insight_tui.base.text import duration, plural
 from rl_insight_tui.findings import long_tail, straggler, thresholds
 from rl_insight_tui.findings.model import Claim, lanes_of
-from rl_insight_tui.formats.ray.processes import Role
 from rl_insight_tui.frameworks.phases import SAMPLING
+from rl_insight_tui.frameworks.rllib.actors import Role
 from rl_insight_tui.store.lane_names import name_lanes
 from rl_insight_tui.store.run import Lane
 
@@ -87,30 +87,28 @@ def _claims(evidence: Evidence, trial: int, lanes: list[Lane], late: pl.DataFram
         yield Claim(
             straggler.KIND if last["always"] else long_tail.KIND,
             ("ray", trial),
-            [evidence.run.lane(row["lane"]) for row in rows if row["always"] == last["always"]],
-            last["step"],
-            SAMPLING,
-            last["start_ns"] if is_async else start_ns,
-            last["end_ns"],
-            waited,
-            0 if is_async else last["end_ns"] - start_ns,
-            partial(_explain, last["always"], last["rounds"]),
-            (last["call_ns"], last["usual_ns"]),
+            lanes=[evidence.run.lane(row["lane"]) for row in rows if row["always"] == last["always"]],
+            step=last["step"],
+            phase=SAMPLING,
+            start_ns=last["start_ns"] if is_async else start_ns,
+            end_ns=last["end_ns"],
+            time=waited,
+            delay_ns=0 if is_async else last["end_ns"] - start_ns,
+            explain=partial(_explain, last["always"], last["rounds"]),
+            counts=(last["call_ns"], last["usual_ns"]),
             can_estimate=not is_async,
             lost_ns=extra_ns if is_async else 0,
         )
 
 
 def _explain(always: bool, rounds: int, claims: Sequence[Claim]) -> tuple[str, str]:
-    call_ns, usual_ns = (lower_median([each.counts[index] for each in claims]) for index in (0, 1))
+    call_ns, usual_ns = (median_low([each.counts[index] for each in claims]) for index in (0, 1))
     message = (
         f"{name_lanes(lanes_of(claims))} sampled {call_ns / usual_ns:.1f} times slower than its peers "
         f"({duration(call_ns)} against {duration(usual_ns)}) "
         f"in {len(claims):,} of {plural(rounds, 'round')}"
     )
     if always:
-        return (
-            message,
-            "Look at that runner: its environment is slower than the others, or its CPU is busy.",
-        )
+        advice = "Look at that runner: its environment is slower than the others, or its CPU is busy."
+        return message, advice
     return message, "Look for slow resets or long episodes, which hold a whole round up."

@@ -1,60 +1,51 @@
 """A step or phase far above its median, or a steady drift, that no other finding explains."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
-from statistics import correlation
+from statistics import correlation, median_low
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.ranks.evidence import Evidence
-from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, lower_median, without
+from rl_insight_tui.analysis.ranks.phase_groups import RankPhase, by_phase, deviation_ns, without
 from rl_insight_tui.analysis.ranks.thresholds import HOST_NOISE_NS
 from rl_insight_tui.analysis.ray import actors as ray
 from rl_insight_tui.base.intervals import Intervals, ints
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.model import Claim
-from rl_insight_tui.formats.ray.processes import Role
+from rl_insight_tui.frameworks.rllib.actors import Role
 
 KIND = "slow_step"
 
 
-def least_excess_ns(usual_ns: Any, deviation_ns: float, factor: float = thresholds.SLOW_FACTOR) -> Any:
+def least_excess_ns(usual_ns: Any, scatter_ns: float, factor: float = thresholds.SLOW_FACTOR) -> Any:
     """How far over its usual time a step is slow, in traces and logs alike. That time may be an array."""
-    return np.maximum((factor - 1) * usual_ns, thresholds.SLOW_DEVIATIONS * deviation_ns)
-
-
-def _deviation_ns(times_ns: list[int]) -> int:
-    usual_ns = lower_median(times_ns)
-    return lower_median([abs(time_ns - usual_ns) for time_ns in times_ns])
+    return np.maximum((factor - 1) * usual_ns, thresholds.SLOW_DEVIATIONS * scatter_ns)
 
 
 def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
-    by_phase: defaultdict[tuple[str, str | None], list[PhaseGroup]] = defaultdict(list)
-    for group in sorted(evidence.groups, key=lambda each: each.step or 0):
-        if group.step is not None and not group.is_between_phases:
-            by_phase[group.pool, group.phase].append(group)
+    numbered = (group for group in evidence.groups if group.step is not None and not group.is_between_phases)
     explained = {lane: without(time, lane.timeline.comm) for lane, time in evidence.charged.items()}
-    for groups in by_phase.values():
+    for groups in by_phase(sorted(numbered, key=lambda group: group.step or 0)).values():
         if len(groups) < thresholds.MIN_STEPS:
             continue
-        took_ns = [lower_median([part.took_ns for part in each.parts]) for each in groups]
+        took_ns = [median_low([part.took_ns for part in each.parts]) for each in groups]
         if max(took_ns) - min(took_ns) < groups[0].noise_ns:
             continue
         times_ns = [
-            lower_median([_unexplained_ns(part, explained[part.lane]) for part in each.parts])
+            median_low([_unexplained_ns(part, explained[part.lane]) for part in each.parts])
             for each in groups
         ]
         is_drift = _is_drift([group.step or 0 for group in groups], times_ns)
         if is_drift:
             usual_ns, min_ns = times_ns[0], 1.0
         else:
-            usual_ns = lower_median(times_ns)
-            min_ns = float(least_excess_ns(usual_ns, _deviation_ns(times_ns)))
-        usually_took_ns = took_ns[0] if is_drift else lower_median(took_ns)
+            usual_ns = median_low(times_ns)
+            min_ns = float(least_excess_ns(usual_ns, deviation_ns(times_ns)))
+        usually_took_ns = took_ns[0] if is_drift else median_low(took_ns)
         for group, time_ns, whole_ns in zip(groups, times_ns, took_ns, strict=True):
             extra_ns = min(time_ns - usual_ns, whole_ns - usually_took_ns)
             if extra_ns < max(min_ns, group.noise_ns):
@@ -63,15 +54,15 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
             yield Claim(
                 KIND,
                 (group.pool, is_drift),
-                list(extra),
-                group.step,
-                group.phase,
-                group.parts[0].start_ns,
-                group.parts[0].finish_ns,
-                evidence.lane_time(extra),
-                extra_ns,
-                _explain_drift if is_drift else _explain_spike,
-                (whole_ns, usually_took_ns, groups[took_ns.index(usually_took_ns)].step or 0),
+                lanes=list(extra),
+                step=group.step,
+                phase=group.phase,
+                start_ns=group.parts[0].start_ns,
+                end_ns=group.parts[0].finish_ns,
+                time=evidence.lane_time(extra),
+                delay_ns=extra_ns,
+                explain=_explain_drift if is_drift else _explain_spike,
+                counts=(whole_ns, usually_took_ns, groups[took_ns.index(usually_took_ns)].step or 0),
             )
 
 
@@ -88,9 +79,9 @@ def slow_iterations(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Cl
         steps, starts_ns, ends_ns = map(ints, bounds.iter_columns())
         took_ns = ends_ns - starts_ns
         own_ns = took_ns - evidence.charged[algorithm].time_within(starts_ns, ends_ns)
-        usual_ns = lower_median(took_ns.tolist())
-        extra_ns = np.minimum(own_ns - lower_median(own_ns.tolist()), took_ns - usual_ns)
-        min_ns = least_excess_ns(usual_ns, _deviation_ns(own_ns.tolist()), thresholds.SLOW_ITERATION_FACTOR)
+        usual_ns = median_low(took_ns.tolist())
+        extra_ns = np.minimum(own_ns - median_low(own_ns.tolist()), took_ns - usual_ns)
+        min_ns = least_excess_ns(usual_ns, deviation_ns(own_ns.tolist()), thresholds.SLOW_ITERATION_FACTOR)
         explain = partial(_explain_iteration, usual_ns, int(steps[took_ns == usual_ns][0]))
         for index in np.flatnonzero(extra_ns >= max(min_ns, HOST_NOISE_NS)).tolist():
             step, start_ns, end_ns, delay_ns = (
@@ -100,7 +91,16 @@ def slow_iterations(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Cl
                 whole = Intervals.between(start_ns, end_ns)
                 free = {lane: (whole & lane.timeline.captured) - evidence.charged[lane] for lane in trial}
                 time = evidence.lane_time({lane: own.last(delay_ns) for lane, own in free.items()})
-                yield Claim(KIND, ("ray", number), (), step, None, start_ns, end_ns, time, delay_ns, explain)
+                yield Claim(
+                    KIND,
+                    ("ray", number),
+                    step=step,
+                    start_ns=start_ns,
+                    end_ns=end_ns,
+                    time=time,
+                    delay_ns=delay_ns,
+                    explain=explain,
+                )
 
 
 def _explain_iteration(usual_ns: int, usual_step: int, claims: Sequence[Claim]) -> tuple[str, str]:
@@ -151,7 +151,5 @@ def _explain_drift(claims: Sequence[Claim]) -> tuple[str, str]:
         f"{worst.phase or 'the work'} grew steadily, from {duration(first_ns)} in step {first_step} "
         f"to {duration(time_ns)} in step {worst.step}"
     )
-    return (
-        message,
-        f"Look for growing responses or a leak: `diff PATH --steps {first_step},{worst.step}`.",
-    )
+    advice = f"Look for growing responses or a leak: `diff PATH --steps {first_step},{worst.step}`."
+    return message, advice

@@ -4,13 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
 
 from rl_insight_tui.analysis.account.host_activity import host_activity
 from rl_insight_tui.analysis.ranks.evidence import Evidence, Waits
-from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, lower_median
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.model import Claim, how_long
@@ -18,7 +19,6 @@ from rl_insight_tui.store.lane_names import count_lanes, name_lanes
 from rl_insight_tui.store.lane_time import LaneTime
 
 KIND = "stall"
-_MAX_HOSTS_READ = 16
 _WAITING_CALL = re.compile(r"(?i)gloo|c10d|barrier|wait|synchronize|recv|all_?(reduce|gather)|broadcast")
 
 
@@ -34,19 +34,19 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
             continue
         usual_ns = group.usual_own_ns()
         min_ns = max(group.noise_ns, int(thresholds.STALL_SHARE_OF_PHASE * usual_ns))
-        busy_ns = lower_median([part.busy_ns for part in group.parts])
+        busy_ns = median_low([part.busy_ns for part in group.parts])
         # A gap either made its rank late, or took the place of work that the peers did.
         reach_ns = {t: 2 * max(group.own_ns(t) - usual_ns, busy_ns - t.busy_ns) for t in group.parts}
         suspects = [part for part in group.parts if min(part.idle_ns, reach_ns[part]) >= min_ns]
         if not suspects:
             continue
         gaps = {part: part.gaps() - part.idle_waits - part.profiler_time for part in group.parts}
-        peers_ns = lower_median([int(own.lengths_ns.max(initial=0)) for own in gaps.values()])
+        peers_ns = median_low([int(own.lengths_ns.max(initial=0)) for own in gaps.values()])
         min_ns = max(min_ns, thresholds.STALL_TIMES_PEERS_GAP * peers_ns)
         long = [
             _Gap(part, start_ns, end_ns)
             for part in suspects
-            for start_ns, end_ns in zip(gaps[part].starts.tolist(), gaps[part].ends.tolist(), strict=True)
+            for start_ns, end_ns in gaps[part].pairs()
             if min_ns <= end_ns - start_ns <= reach_ns[part]
         ]
         delaying = {g for g in long if g.end_ns - g.start_ns <= 2 * (group.own_ns(g.part) - usual_ns)}
@@ -78,7 +78,7 @@ def _simultaneous(gaps: list[_Gap]) -> list[list[_Gap]]:
 
 def _culprits(evidence: Evidence, gaps: list[_Gap]) -> list[_Gap]:
     """Of ranks that stopped together, those whose host was busy in an operator kept the others waiting."""
-    if not 1 < len(gaps) <= _MAX_HOSTS_READ:
+    if not 1 < len(gaps) <= thresholds.STALL_HOSTS_READ:
         return gaps
     activities = [host_activity(evidence.run, gap.part.lane, gap.start_ns, gap.end_ns) for gap in gaps]
     return [gap for gap, found in zip(gaps, activities, strict=True) if found and found.is_work] or gaps
@@ -87,7 +87,7 @@ def _culprits(evidence: Evidence, gaps: list[_Gap]) -> list[_Gap]:
 def _stall(evidence: Evidence, group: PhaseGroup, gaps: list[_Gap]) -> Iterator[Claim]:
     parts = [gap.part for gap in gaps]
     gap_ns = min(gap.end_ns - gap.start_ns for gap in gaps)
-    calls, rows = evidence.calls, evidence.held_up_by(parts)
+    calls, rows = evidence.calls, evidence.calls.held_up_by(parts)
     resumed_ns = np.zeros(len(evidence.run.lanes), np.int64)
     resumed_ns[calls.numbers(parts)] = [gap.end_ns for gap in gaps]
     longest_ns, call = calls.longest_waits_ns(rows)
@@ -144,15 +144,15 @@ def _claim(
     return Claim(
         KIND,
         (tuple(lanes), phase),
-        lanes,
-        group.step,
-        phase,
-        shown.start_ns,
-        shown.end_ns,
-        LaneTime.joined([evidence.lane_time(waits), evidence.lane_time(idle)]),
-        delay_ns,
-        partial(_explain, evidence),
-        (waiters + len(gaps) - len(culprits),),
+        lanes=lanes,
+        step=group.step,
+        phase=phase,
+        start_ns=shown.start_ns,
+        end_ns=shown.end_ns,
+        time=LaneTime.joined([evidence.lane_time(waits), evidence.lane_time(idle)]),
+        delay_ns=delay_ns,
+        explain=partial(_explain, evidence),
+        counts=(waiters + len(gaps) - len(culprits),),
         own_ns=own_ns,
     )
 
@@ -165,8 +165,6 @@ def _explain(evidence: Evidence, claims: Sequence[Claim]) -> tuple[str, str]:
     waiting = f" while {count_lanes(waiters, lane)} waited" if waiters else " while the other ranks worked"
     message = f"{name_lanes(worst.lanes)} sat idle {how_long(claims)}{inside}{waiting}"
     if activity:
-        return (
-            message,
-            "Find what blocks that call: data loading, a page fault, a lock or garbage collection.",
-        )
+        advice = "Find what blocks that call: data loading, a page fault, a lock or garbage collection."
+        return message, advice
     return message, "Nothing recorded covers the gap. Profile with stacks to see what the host was doing."

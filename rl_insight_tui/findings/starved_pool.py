@@ -1,6 +1,5 @@
 """One pool waits for another."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,6 +11,7 @@ from rl_insight_tui.analysis.account.pool_waits import pool_waits
 from rl_insight_tui.analysis.account.totals import account
 from rl_insight_tui.analysis.ranks import pools
 from rl_insight_tui.analysis.ranks.evidence import Evidence
+from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings import thresholds
@@ -22,15 +22,13 @@ KIND = "starved_pool"
 
 
 def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
-    causes: defaultdict[tuple[str, int | None], list[Claim]] = defaultdict(list)
-    for claim in earlier:
-        causes[claim.lanes[0].pool, claim.step].append(claim)
+    causes = grouped(earlier, lambda claim: (claim.lanes[0].pool, claim.step))
     handovers = (each for own in pool_waits(evidence.run).values() for each in own.handovers)
     for pool, supplier, step, start_ns, end_ns in handovers:
         lanes = evidence.pools[pool]
         waits = {lane: _wait(evidence, lane, start_ns, end_ns) - evidence.charged[lane] for lane in lanes}
         # Whatever held the supplier up in this step held this pool up too.
-        for cause in causes[supplier, step]:
+        for cause in causes.get((supplier, step), ()):
             # Two causes in one phase each hide part of the other's delay, but not what each cost its pool.
             delay_ns = max(cause.delay_ns, cause.lost_ns // len(evidence.pools[supplier]))
             caused = {lane: time.last(delay_ns) for lane, time in waits.items()}
@@ -42,14 +40,13 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
             yield Claim(
                 KIND,
                 (pool, supplier),
-                lanes,
-                step,
-                None,
-                start_ns + offset_ns,
-                end_ns + offset_ns,
-                evidence.lane_time(waits),
-                left_ns,
-                partial(_explain, evidence.run, pool, supplier),
+                lanes=lanes,
+                step=step,
+                start_ns=start_ns + offset_ns,
+                end_ns=end_ns + offset_ns,
+                time=evidence.lane_time(waits),
+                delay_ns=left_ns,
+                explain=partial(_explain, evidence.run, pool, supplier),
             )
 
 

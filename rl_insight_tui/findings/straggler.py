@@ -1,13 +1,12 @@
 """The same ranks keep the others waiting, in collectives or in a pipeline, since their work takes longer."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 from rl_insight_tui.analysis.ranks.calls import Calls
 from rl_insight_tui.analysis.ranks.evidence import Evidence, Waits
-from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, by_phase
 from rl_insight_tui.analysis.replay.change import Change, Fix
 from rl_insight_tui.analysis.replay.pipelines import avoidable_waits
 from rl_insight_tui.analysis.replay.stages import pipelines_of
@@ -24,11 +23,8 @@ KIND = "straggler"
 
 
 def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
-    by_phase: defaultdict[tuple[str, str | None], list[PhaseGroup]] = defaultdict(list)
-    for group in evidence.groups if len(evidence.matches) else ():
-        by_phase[group.pool, group.phase].append(group)
     pipelines = pipelines_of(evidence.run)
-    for key, groups in by_phase.items():
+    for key, groups in by_phase(evidence.groups if len(evidence.matches) else ()).items():
         phase = _Phase(evidence, groups, pipelines.stages if key in pipelines.phases else {})
         for group in groups:
             yield from phase.in_pipeline(group) if phase.stages else phase.in_collectives(group)
@@ -68,7 +64,8 @@ class _Phase(SlowRanks):
         held_up = calls.not_of(calls.held_up_by(parts), all_slow)
         delays_ns = calls.longest_waits_ns(held_up)[0]
         # One long wait and some jitter is a single late finish, which is a tail.
-        if len(delays_ns) < thresholds.MIN_LATE_ARRIVALS or 10 * delays_ns.max() > 9 * delays_ns.sum():
+        is_one_wait = delays_ns.max(initial=0) > thresholds.ONE_WAIT_SHARE * delays_ns.sum()
+        if len(delays_ns) < thresholds.MIN_LATE_ARRIVALS or is_one_wait:
             return None
         own = calls.of(parts)
         last, count = int(calls.is_last[own].sum()), len(set(calls.match[own].tolist()))
@@ -137,15 +134,15 @@ class _Phase(SlowRanks):
         return Claim(
             KIND,
             tuple(lanes) if len(lanes) == 1 or self.stages else group.pool,
-            lanes,
-            group.step,
-            group.phase,
-            worst.start_ns,
-            worst.finish_ns,
-            self.evidence.lane_time(waits),
-            group.lead_ns(slow.parts),
-            explain,
-            (slow.own_ns, slow.usual_ns, *(counts or (0, 0))),
+            lanes=lanes,
+            step=group.step,
+            phase=group.phase,
+            start_ns=worst.start_ns,
+            end_ns=worst.finish_ns,
+            time=self.evidence.lane_time(waits),
+            delay_ns=group.lead_ns(slow.parts),
+            explain=explain,
+            counts=(slow.own_ns, slow.usual_ns, *(counts or (0, 0))),
             change=Change(fixes=(Fix(frozenset(lane.label for lane in lanes), group.phase, group.step),)),
             own_ns={part: min(slow.lead_ns, group.own_ns(part) - slow.usual_ns) for part in slow.parts},
         )

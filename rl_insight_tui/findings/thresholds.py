@@ -9,6 +9,11 @@ STALL_TIMES_PEERS_GAP = 4  # every rank has some longest gap, and those vary two
 STALL_SHARE_OF_PHASE = 0.05  # a shorter gap is within the jitter of a phase
 STALL_SAME_GAP_SHARE = 0.7  # gaps that overlap this much are one stop of a replica
 STALL_WORK_AFTER = 0.25  # of a gap that nobody waited for; with less, the rank had run out of work
+STALL_HOSTS_READ = 16  # more ranks that stop together share a cause, and reading each would be slow
+
+# host_sync
+SYNC_SHARE_OF_PHASE = 0.1  # every real loop synchronises now and then, at the cost of a few percent
+SYNC_MIN_CALLS = 5  # a single long gap is a stall or a bubble, whatever preceded it
 
 # launch_bound
 LAUNCH_MIN_GAPS = 100  # fewer are single delays, and no pattern
@@ -18,6 +23,7 @@ LAUNCH_SHARE_OF_PHASE = 0.2  # some idle time between kernels is unavoidable
 CLEAR_LEAD = 0.1  # over the median rank's own time; twice the jitter of healthy ranks
 SLIGHT_LEAD = 0.03  # counts only if chance cannot explain the late arrivals
 MIN_LATE_ARRIVALS = 2  # one late arrival is a tail
+ONE_WAIT_SHARE = 0.9  # of the waiting; if one call has more, the rest is jitter
 MAX_CHANCE = 1e-6  # that some rank with a slight lead would be last so often by luck
 STRAGGLERS_NAMED_APART = 2  # more slow ranks than this share a cause, such as their host
 TWIN_LEAD = 0.9  # of the slowest rank's lead; closer ranks take turns at being last, and are one finding
@@ -65,6 +71,9 @@ SLOW_ITERATION_FACTOR = 2  # healthy runs on shared CPUs reach 1.65
 LOG_STEPS_OF_DRIFT = 8  # so that the early and the late steps do not overlap
 LOG_NOISE_NS = 50_000_000  # a host's scheduler alone holds a process back this long
 LOG_DRIFT_FACTOR = 1.2  # between medians, which vary less than single steps
+SAME_LEVEL_FACTOR = 1.05  # a step or a response that grew by less is as it was
+DRIFT_DEVIATIONS = 3  # median absolute ones, by which the late steps must exceed the early
+DRIFT_PART_SHARE = 0.2  # of the growth, for a timer to be named
 OCCASIONAL_FACTOR = 3  # storage varies far more than compute
 OCCASIONAL_SHARE = 0.05  # of the logged time; every run needs some validation and checkpoints
 MAIN_CAUSE_SHARE = 0.6  # of the excess; only one timer can have so much

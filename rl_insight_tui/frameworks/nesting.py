@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.base.text import numbered
-from rl_insight_tui.frameworks import timers
+from rl_insight_tui.frameworks import thresholds, timers
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key, LogRules
 from rl_insight_tui.frameworks.phases import ROLLOUT
@@ -68,7 +68,7 @@ def timer_log(
 
 def profiled_rows(log: TimerLog, rules: LogRules) -> NDArray[np.bool_]:
     stop = next((timer for timer in log.timers if rules.profiler and timer.name == rules.profiler[1]), None)
-    return stop.spent >= timers.LEAST_RUN_NS if stop else np.zeros(len(log.steps), bool)
+    return stop.spent >= thresholds.LEAST_RUN_NS if stop else np.zeros(len(log.steps), bool)
 
 
 def _timer_columns(
@@ -133,7 +133,7 @@ def _clock_column(series: Series) -> Column:
 
 def _is_inside(timer: Timer, room_ns: Floats, step_ns: Floats) -> bool:
     """An occasional timer is inside the step's if it fits, and the steps that have it are longer by it."""
-    ran = timer.spent >= timers.LEAST_RUN_NS
+    ran = timer.spent >= thresholds.LEAST_RUN_NS
     ran = ran if ran.any() else ~np.isnan(timer.values)
     times_ns, grew_ns = timer.values[ran], typical(room_ns[ran]) - typical(room_ns[~ran])
     return fits(times_ns, room_ns[ran], step_ns[ran]) and grew_ns >= typical(times_ns) / 2

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rl_insight_tui.frameworks import thresholds
 from rl_insight_tui.frameworks.framework import NUMBER, Framework, PathFacts
 from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules
 from rl_insight_tui.frameworks.phases import ROLLOUT
@@ -18,7 +19,6 @@ _FIELD = re.compile(r"""['"]([^'"]+)['"]: ([^,]+)""")
 _WAIT = "perf/train_wait_time"
 _IN_WAIT = ("rollout", "sleep", "wake_up", "data_preprocess", "update_weights", "save_model")
 _IN_TRAIN = ("ref_log_probs", "teacher_log_probs", "log_probs", "actor_train")
-_LEAST_UNTIMED_SHARE = 0.02  # of the wait; less is its jitter
 
 
 def _read_name(name: str) -> PathFacts | None:
@@ -47,10 +47,12 @@ def _explain_wait(log: TimerLog, series: Series) -> None:
     follows_evaluation = np.isin(steps - 1, np.concatenate([*evaluated, []])) & ~is_first
     # An evaluation before training is logged at step 0 too, and then nothing is left over in step 1.
     over_ns = rest_ns - typical(rest_ns[~is_first & ~follows_evaluation])
-    is_over = (over_ns > _LEAST_UNTIMED_SHARE * wait.spent) & (~is_first & ~follows_evaluation).any()
+    is_over = (over_ns > thresholds.LEAST_UNTIMED_SHARE * wait.spent) & (
+        ~is_first & ~follows_evaluation
+    ).any()
     if is_async:  # the wait itself varies, so only what outlasts a whole rollout is something else
         over_ns = rest_ns - (rollout.spent if rollout else rest_ns)
-        is_over = over_ns > _LEAST_UNTIMED_SHARE * wait.spent
+        is_over = over_ns > thresholds.LEAST_UNTIMED_SHARE * wait.spent
 
     def add(name: str, times_ns: Floats) -> Timer:
         timer = Timer(f"{_WAIT} ({name})", name, times_ns.round().tolist(), _WAIT, name, "estimated")

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.frameworks import thresholds
 
 Floats: TypeAlias = NDArray[np.float64]
 # exact: as logged. recovered: a running average, undone. smoothed: a running average, as logged.
@@ -19,9 +20,6 @@ ATTACHMENT = "timers"
 THROUGHPUT, RESPONSE_LENGTH = "throughput", "response length"
 MAX_TIME_NS = 3 * 24 * 3600 * 10**9  # of one timer, and about that of one capture
 MAX_TIMERS = 200
-LEAST_RUN_NS = 50_000_000  # an occasional timer with less only checked whether it was due
-_SLACK_SHARE, _SLACK_NS = 0.01, 5e6  # logs round to a millisecond
-_MIN_FITTING_SHARE = 0.9
 
 
 class Timer(msgspec.Struct, dict=True):
@@ -121,8 +119,8 @@ def typical(values: Floats) -> float:
 def fits(part_ns: Floats, room_ns: Floats, whole_ns: Floats) -> bool:
     """Whether a timer finds room in nearly all the steps in which it ran."""
     ran = ~np.isnan(part_ns)
-    inside = (part_ns <= room_ns + _SLACK_SHARE * whole_ns + _SLACK_NS)[ran]
-    return bool(inside.sum() >= _MIN_FITTING_SHARE * len(inside))
+    inside = (part_ns <= room_ns + thresholds.SLACK_SHARE * whole_ns + thresholds.SLACK_NS)[ran]
+    return bool(inside.sum() >= thresholds.MIN_FITTING_SHARE * len(inside))
 
 
 def stack(timers: Sequence[Timer], whole_ns: Floats) -> Floats:
@@ -130,7 +128,7 @@ def stack(timers: Sequence[Timer], whole_ns: Floats) -> Floats:
     room_ns = whole_ns.copy()
     for timer in timers:
         if timer.basis in ("smoothed", "estimated"):  # these lag, so only their level can be judged
-            has_room = typical(timer.values - room_ns) <= 0.1 * typical(whole_ns)
+            has_room = typical(timer.values - room_ns) <= thresholds.LAGGING_SLACK_SHARE * typical(whole_ns)
         else:
             has_room = fits(timer.values, room_ns, whole_ns)
         timer.stacked = timer.stacked and has_room

@@ -5,8 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rl_insight_tui.base.intervals import NO_TIME, Intervals
+from rl_insight_tui.base.memo import once_each_part
 from rl_insight_tui.loader.cache.shard import CauseColumns, IdleCause
 from rl_insight_tui.store.run import Lane, Run
+
+KEPT_INTERVALS = 4_000_000  # 64 MB. The causes of further lanes are worked out again each time
 
 
 class IdleCauses(NamedTuple):
@@ -50,3 +53,7 @@ def idle_causes(run: Run, lane: Lane, idle: Intervals | None = None) -> IdleCaus
     profiler, late, queued, unrecorded, calls, edges, unlaunched, graphs = found
     launch, host = Intervals.union([late, queued]), Intervals.union([calls, graphs])
     return IdleCauses(profiler, launch, queued, unrecorded, host, edges, unlaunched, graphs)
+
+
+# Read once for the account and the rules alike.
+kept_causes = once_each_part(idle_causes, lambda found: sum(map(len, found)), KEPT_INTERVALS)

@@ -4,11 +4,13 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import SupportsInt
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from rl_insight_tui.base.grouping import counting_from, grouped
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, concat, ints, locate
 from rl_insight_tui.base.problems import Problem
 from rl_insight_tui.formats.model import MeasuredClock
@@ -21,6 +23,10 @@ from rl_insight_tui.store.schema import SPANS, STATE_COLUMNS
 from rl_insight_tui.store.timeline import Timeline
 
 NONE = -1  # no phase, or no step, in the arrays of `Spans`
+
+
+def known_step(step: SupportsInt) -> int | None:
+    return None if step == NONE else int(step)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +42,10 @@ class Spans:
     def __len__(self) -> int:
         return len(self.starts)
 
+    @property
+    def time(self) -> Intervals:
+        return Intervals.of(self.starts, self.ends)
+
     def where(self, keep: NDArray[np.bool_]) -> "Spans":
         return Spans(
             self.starts[keep], self.ends[keep], self.phase[keep], self.step[keep], self.step_inferred[keep]
@@ -45,7 +55,7 @@ class Spans:
         low = kept.ends.searchsorted(self.starts, "right")
         counts = kept.starts.searchsorted(self.ends) - low
         own = np.repeat(np.arange(len(self)), counts)
-        other = np.arange(len(own)) + np.repeat(low - (counts.cumsum() - counts), counts)
+        other = counting_from(low, counts)
         return Spans(
             np.maximum(self.starts[own], kept.starts[other]),
             np.minimum(self.ends[own], kept.ends[other]),
@@ -157,6 +167,14 @@ class Run:
     @cached_property
     def lane_numbers(self) -> dict[str, int]:
         return {lane.label: number for number, lane in enumerate(self.lanes)}
+
+    @cached_property
+    def pools(self) -> dict[str, list[Lane]]:
+        return grouped(self.lanes, lambda lane: lane.pool)
+
+    def pool_of(self, column: str = "lane") -> pl.Expr:
+        pools = {lane.label: lane.pool for lane in self.lanes}
+        return pl.col(column).replace_strict(pools, return_dtype=pl.String)
 
     @cached_property
     def start_ns(self) -> int:

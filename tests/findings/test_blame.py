@@ -5,7 +5,7 @@ import pytest
 
 from rl_insight_tui.analysis.account.gaps import longest_gaps
 from rl_insight_tui.analysis.collectives import waits as collectives
-from rl_insight_tui.analysis.collectives.clocks import corrections_ns, estimate_clocks
+from rl_insight_tui.analysis.collectives.clocks import offsets_ns
 from rl_insight_tui.findings.rules import find
 from rl_insight_tui.store.schema import COLLECTIVES
 from tests import traces as t
@@ -58,7 +58,7 @@ def two_by_two(second_stream, skew_ms=0):
 def test_unnamed_sister_groups_show_neither_a_skew_nor_a_transfer(tmp_path, second_stream):
     run = run_of(tmp_path, two_by_two(second_stream))
     assert costs(run) == [("straggler", (2,), 3 * 6 * 50)]
-    assert corrections_ns(estimate_clocks(run)) == {}
+    assert offsets_ns(run) == {}
 
 
 @pytest.mark.parametrize("second_stream", [20, 21])

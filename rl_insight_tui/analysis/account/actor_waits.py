@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rl_insight_tui.analysis.ray import actors as ray
+from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, locate
 from rl_insight_tui.base.memo import once_each
-from rl_insight_tui.formats.ray.processes import Role
+from rl_insight_tui.frameworks.rllib.actors import Role
 from rl_insight_tui.store.run import Lane, Run
 
 
@@ -24,9 +25,7 @@ class Meanwhile(NamedTuple):
 def meanwhile(run: Run) -> dict[Lane, Meanwhile]:
     found: dict[Lane, Meanwhile] = {}
     for trial in ray.trials(run):
-        pools: dict[str, list[Lane]] = {}
-        for lane in trial:
-            pools.setdefault(lane.pool, []).append(lane)
+        pools = grouped(trial, lambda lane: lane.pool)
         busy = {pool: Intervals.union(lane.timeline.compute for lane in own) for pool, own in pools.items()}
         unknown = Intervals.union(lane.timeline.unknown for lane in trial)
         workers = [pool for pool, own in pools.items() if trial[own[0]].role is not Role.DRIVER]

@@ -1,12 +1,12 @@
 """A run's mean step, by phase."""
 
-from collections import defaultdict
-
 import polars as pl
 
-from rl_insight_tui.analysis.account.mean_step import PoolSteps, mean_steps, offsets_ns
+from rl_insight_tui.analysis.account.mean_step import PoolSteps, mean_steps
+from rl_insight_tui.analysis.collectives.clocks import on_common_clock
 from rl_insight_tui.analysis.summary import DURATION_NS, totals
 from rl_insight_tui.assemble.coverage import incomplete_steps
+from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.text import numbered
 from rl_insight_tui.store.run import Run
@@ -27,9 +27,8 @@ def step_breakdown(run: Run) -> pl.DataFrame:
     spans = _of_the_mean(run, run.step_spans.lazy().filter(is_kept).select(_USED))
     if spans.is_empty():
         raise InputError("no_time", f"{run.name} holds no event that lasts any time")
-    offset_ns = pl.col("lane").replace_strict(offsets_ns(run), default=0, return_dtype=pl.Int64)
     spans = spans.with_columns(
-        pl.col("start_ns", "end_ns") - offset_ns, pl.col("phase").fill_null(UNACCOUNTED)
+        on_common_clock(run, "start_ns", "end_ns"), pl.col("phase").fill_null(UNACCOUNTED)
     )
     pools = spans.partition_by("pool") if len(mean_steps(run)) > 1 else [spans]  # which spares a copy
     return pl.concat(_pool_breakdown(own, mean_steps(run)[own["pool"][0]]) for own in pools)
@@ -47,8 +46,7 @@ def chosen_spans(run: Run) -> pl.DataFrame:
 
 
 def _of_the_mean(run: Run, spans: pl.LazyFrame) -> pl.DataFrame:
-    pools = {lane.label: lane.pool for lane in run.lanes}
-    spans = spans.with_columns(pool=pl.col("lane").replace_strict(pools, return_dtype=pl.String))
+    spans = spans.with_columns(pool=run.pool_of())
     if len(run.lane_steps):
         spans = spans.drop_nulls("step")
     if rows := list(incomplete_steps(run)):
@@ -58,12 +56,10 @@ def _of_the_mean(run: Run, spans: pl.LazyFrame) -> pl.DataFrame:
 
 
 def mean_step_notes(run: Run) -> list[str]:
-    steps_of: defaultdict[str, set[int]] = defaultdict(set)
-    for (_, step), reason in incomplete_steps(run).items():
-        steps_of[reason].add(step)
+    left_out = incomplete_steps(run)
     return [
-        f"Left out of the mean step: {numbered('step', steps)} ({reason})."
-        for reason, steps in steps_of.items()
+        f"Left out of the mean step: {numbered('step', {step for _, step in own})} ({reason})."
+        for reason, own in grouped(left_out, left_out.__getitem__).items()
     ]
 
 

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
+from statistics import median_low
 
 import numpy as np
 import polars as pl
@@ -11,14 +12,15 @@ from rl_insight_tui.analysis.account.driver_timers import timers_at
 from rl_insight_tui.analysis.account.gaps import BETWEEN_PHASES, UNKNOWN
 from rl_insight_tui.analysis.account.host_activity import Activity, host_activities
 from rl_insight_tui.analysis.account.lane_causes import recorded
-from rl_insight_tui.analysis.account.mean_step import offsets_ns
 from rl_insight_tui.analysis.account.pool_waits import pool_waits
+from rl_insight_tui.analysis.collectives.clocks import offsets_ns
 from rl_insight_tui.analysis.ranks.evidence import evidence_of
-from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, lower_median
-from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, ints, locate
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup
+from rl_insight_tui.base.grouping import grouped
+from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints, locate
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.text import duration, percent
-from rl_insight_tui.store.run import NONE, Lane, Run
+from rl_insight_tui.store.run import NONE, Lane, Run, known_step
 
 _ON_THE_HOST = (causes.LAUNCH, causes.HOST, causes.DRIVER)
 _PLAINLY = {
@@ -54,7 +56,7 @@ def _on_lane(run: Run, lane: Lane, gaps: Intervals) -> tuple[list[str], list[str
     was_queued = (keys == causes.LAUNCH) & (own.queued.time_within(gaps.starts, gaps.ends) > 0)
     asked = np.isin(keys, _ON_THE_HOST) & ~was_queued | lane.is_actor
     activities = iter(host_activities(run, lane, gaps.where(asked)))
-    phases = np.append(lane.spans.phase, NONE)[locate(lane.spans.starts, lane.spans.ends, _middles_ns(gaps))]
+    phases = np.append(lane.spans.phase, NONE)[locate(lane.spans.starts, lane.spans.ends, gaps.middles_ns)]
     columns = keys, gaps.starts, gaps.ends, asked, was_queued, phases
     words = []
     for cause, start_ns, end_ns, is_asked, is_queued, phase in zip(
@@ -79,10 +81,6 @@ def _on_lane(run: Run, lane: Lane, gaps: Intervals) -> tuple[list[str], list[str
     return words, keys.tolist()
 
 
-def _middles_ns(gaps: Intervals) -> Ints:
-    return (gaps.starts + gaps.ends) // 2
-
-
 def _host_in(activity: Activity) -> str:
     return f"host in {activity.name} ({percent(activity.share)} of the gap)"
 
@@ -91,7 +89,7 @@ def _of_an_actor(run: Run, lane: Lane, cause: str, start_ns: int, end_ns: int, c
     text = f"blocked in {call.name}" if call else "no call to run"
     if cause == causes.WAIT_POOL:
         pool = _supplier(run, lane, start_ns, end_ns)
-        busy_ns = {a.label: a.timeline.compute.time_between(start_ns, end_ns) for a in _actors(run)[pool]}
+        busy_ns = {a.label: a.timeline.compute.time_between(start_ns, end_ns) for a in run.pools[pool]}
         most = max(busy_ns, key=busy_ns.__getitem__)
         stands_out = len(busy_ns) > 1 and busy_ns[most] >= thresholds.MOSTLY_SHARE * sum(busy_ns.values())
         return f"{text}, while {most if stands_out else pool} worked"
@@ -99,28 +97,16 @@ def _of_an_actor(run: Run, lane: Lane, cause: str, start_ns: int, end_ns: int, c
 
 
 @once_each
-def _actors(run: Run) -> dict[str, list[Lane]]:
-    pools = defaultdict(list)
-    for lane in run.lanes:
-        pools[lane.pool].append(lane)
-    return pools
-
-
-@once_each
 def _suppliers(run: Run) -> dict[str, dict[str, Intervals]]:
-    found: defaultdict[str, dict[str, Intervals]] = defaultdict(dict)
-    for pool, waits in pool_waits(run).items():
-        for supplier in dict.fromkeys(each.supplier for each in waits.handovers):
-            bounds_ns = [
-                (each.start_ns, each.end_ns) for each in waits.handovers if each.supplier == supplier
-            ]
-            found[pool][supplier] = Intervals.of(*ints(bounds_ns).T)
-    return found
+    by_pool = {pool: grouped(own.handovers, lambda h: h.supplier) for pool, own in pool_waits(run).items()}
+    return {pool: {name: Intervals.covering(h) for name, h in own.items()} for pool, own in by_pool.items()}
 
 
 def suppliers_of(run: Run, lane: Lane) -> dict[str, Intervals]:
     """When each other pool was the one to wait for, on the lane's clock."""
-    times = actor_waits.meanwhile(run)[lane].other_pools if lane.is_actor else _suppliers(run)[lane.pool]
+    times = (
+        actor_waits.meanwhile(run)[lane].other_pools if lane.is_actor else _suppliers(run).get(lane.pool, {})
+    )
     offset_ns = offsets_ns(run).get(lane.label)
     times = {pool: time.shifted(offset_ns) for pool, time in times.items()} if offset_ns else times
     for pool, time in rank_waits.for_other_pools(run).get(lane.label, {}).items():
@@ -147,12 +133,12 @@ class _Peers:
 
     def culprit(self, lane: Lane, step: int, phase: str | None, last: str | None) -> str | None:
         """The last to finish may only have waited itself, as a pipeline's last stage does."""
-        group = self.groups.get((lane.pool, None if step == NONE else step, phase or None))
+        group = self.groups.get((lane.pool, known_step(step), phase or None))
         if group is None:
             return None
         if group not in self._own_ns:
             times_ns = {part.lane.label: group.own_ns(part) for part in group.parts}
-            least_ns = thresholds.MIN_LEAD_SHARE * lower_median([part.took_ns for part in group.parts])
+            least_ns = thresholds.MIN_LEAD_SHARE * median_low([part.took_ns for part in group.parts])
             self._own_ns[group] = times_ns, max(times_ns, key=times_ns.__getitem__), int(least_ns)
         times_ns, busiest, least_ns = self._own_ns[group]
         if times_ns[busiest] - times_ns.get(lane.label, 0) < max(least_ns, group.noise_ns):
@@ -160,9 +146,7 @@ class _Peers:
         return last if times_ns.get(last or "", 0) >= thresholds.ALIKE_SHARE * times_ns[busiest] else busiest
 
 
-@once_each
-def _peers(run: Run) -> _Peers:
-    return _Peers(run)
+_peers = once_each(_Peers)
 
 
 def _for_a_rank(run: Run, lane: Lane, start_ns: int, end_ns: int) -> str:

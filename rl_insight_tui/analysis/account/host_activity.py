@@ -32,7 +32,7 @@ def host_activity(run: Run, lane: Lane, start_ns: int, end_ns: int) -> Activity 
 def host_activities(run: Run, lane: Lane, gaps: Intervals) -> list[Activity | None]:
     """For each gap, the deepest call or inner range that covers most of it."""
     found: list[Activity | None] = [None] * len(gaps)
-    middles_ns = (gaps.starts + gaps.ends) // 2
+    middles_ns = gaps.middles_ns
     for capture in lane.captures:
         bounds_ns = capture.start_ns - run.origin_ns, capture.end_ns - run.origin_ns
         first, stop = middles_ns.searchsorted(bounds_ns).tolist()

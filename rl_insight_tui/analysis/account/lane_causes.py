@@ -1,24 +1,23 @@
 """The cause of every instant of one lane. The account, the gaps and the findings are views of this."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
 
 from rl_insight_tui.analysis.account import actor_waits, causes, rank_waits, thresholds
-from rl_insight_tui.analysis.account.mean_step import offsets_ns
 from rl_insight_tui.analysis.account.pool_waits import NO_WAITS, pool_waits
+from rl_insight_tui.analysis.collectives.clocks import offsets_ns
 from rl_insight_tui.analysis.ranks.evidence import evidence_of
-from rl_insight_tui.analysis.ranks.phase_groups import lower_median, noise_ns
+from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
 from rl_insight_tui.analysis.replay.pipelines import pipeline_time
 from rl_insight_tui.base.intervals import NO_TIME, Intervals
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import once_each, once_each_part
 from rl_insight_tui.frameworks.iterations import is_iteration
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.registry import known_stage
-from rl_insight_tui.store.idle_causes import IdleCauses
-from rl_insight_tui.store.kept_causes import kept_causes
+from rl_insight_tui.store.idle_causes import KEPT_INTERVALS, IdleCauses, kept_causes
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 # In these the driver does the work: it calls tools, scores responses and moves weights.
@@ -30,33 +29,6 @@ _Evidence = tuple[str, Intervals]
 class Recorded(NamedTuple):
     times: dict[str, Intervals]  # in the order of CAUSES. `not_captured` lacks the time outside captures
     own: IdleCauses = IdleCauses()  # what the lane's records say by themselves, which is finer
-
-
-@dataclass
-class _Kept:
-    """Results for as many lanes as fit in a budget."""
-
-    lanes: dict[Lane, Recorded] = field(default_factory=dict)
-    intervals: int = 0
-
-    def has_room_for(self, times: Iterable[Intervals]) -> bool:
-        self.intervals += sum(map(len, times))
-        return self.intervals <= thresholds.KEPT_INTERVALS
-
-
-@once_each
-def _kept(run: Run) -> _Kept:
-    return _Kept()
-
-
-def recorded(run: Run, lane: Lane) -> Recorded:
-    kept = _kept(run)
-    if lane in kept.lanes:
-        return kept.lanes[lane]
-    found = _recorded(run, lane)
-    if kept.has_room_for(time for cause, time in found.times.items() if cause != causes.COMPUTE):
-        kept.lanes[lane] = found
-    return found
 
 
 @once_each
@@ -109,6 +81,13 @@ def _recorded(run: Run, lane: Lane) -> Recorded:
     return Recorded(times, own)
 
 
+def _size(found: Recorded) -> int:
+    return sum(len(time) for cause, time in found.times.items() if cause != causes.COMPUTE)
+
+
+recorded = once_each_part(_recorded, _size, KEPT_INTERVALS)
+
+
 def _of_communication(run: Run, lane: Lane) -> Iterator[_Evidence]:
     matched = rank_waits.calls(run).get(lane.label, rank_waits.Calls())
     yield causes.PIPELINE, pipeline_time(run).get(lane, NO_TIME)
@@ -158,7 +137,7 @@ def _iteration_ns(lane: Lane) -> int:
     """The usual length of its engine's iterations, or 0. A pause that is shorter only parts two of them."""
     ranges = (zip(c.ranges.names, c.ranges.starts_ns, c.ranges.ends_ns, strict=True) for c in lane.captures)
     lengths_ns = [end_ns - start_ns for own in ranges for name, start_ns, end_ns in own if is_iteration(name)]
-    return lower_median(lengths_ns or [0])
+    return median_low(lengths_ns or [0])
 
 
 def _of_an_actor(run: Run, lane: Lane, idle: Intervals) -> Iterator[_Evidence]:
@@ -175,5 +154,4 @@ def has_a_driver(run: Run) -> bool:
 
 
 def _time_in(lane: Lane, phases: list[int]) -> Intervals:
-    keep = (lane.spans.phase[:, None] == np.array(phases, np.int64)).any(axis=1)
-    return Intervals.of(lane.spans.starts[keep], lane.spans.ends[keep])
+    return lane.spans.where((lane.spans.phase[:, None] == np.array(phases, np.int64)).any(axis=1)).time

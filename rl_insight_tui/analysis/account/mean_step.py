@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.collectives.clocks import corrections_ns, estimate_clocks
+from rl_insight_tui.analysis.collectives.clocks import on_common_clock
 from rl_insight_tui.assemble.coverage import incomplete_steps
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.memo import once_each
@@ -30,27 +30,18 @@ class PoolSteps(NamedTuple):
 
 
 @once_each
-def offsets_ns(run: Run) -> dict[str, int]:
-    """What to subtract from a lane's times to bring them onto the common clock."""
-    return corrections_ns(estimate_clocks(run))
-
-
-@once_each
 def all_steps(run: Run) -> dict[str, PoolSteps]:
     """By pool, in the order of the lanes."""
     bounds = run.lane_steps if len(run.lane_steps) else run.spans.with_columns(step=NONE)
-    pools = {lane.label: lane.pool for lane in run.lanes}
-    offset_ns = pl.col("lane").replace_strict(offsets_ns(run), default=0, return_dtype=pl.Int64)
     found = (
-        bounds.group_by(pl.col("lane").replace_strict(pools, return_dtype=pl.String).alias("pool"), "step")
-        .agg((pl.col("start_ns") - offset_ns).min(), (pl.col("end_ns") - offset_ns).max())
+        bounds.with_columns(on_common_clock(run, "start_ns", "end_ns"), pool=run.pool_of())
+        .group_by("pool", "step")
+        .agg(pl.min("start_ns"), pl.max("end_ns"))
         .sort("step")
         .partition_by("pool", as_dict=True, include_key=False)
     )
     return {
-        pool: PoolSteps(*map(ints, found[pool,].iter_columns()))
-        for pool in dict.fromkeys(pools.values())
-        if (pool,) in found
+        pool: PoolSteps(*map(ints, found[pool,].iter_columns())) for pool in run.pools if (pool,) in found
     }
 
 

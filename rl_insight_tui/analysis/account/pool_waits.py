@@ -15,7 +15,7 @@ from rl_insight_tui.analysis.ranks.pools import Handover
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints, locate
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.frameworks.phases import ACTOR_UPDATE
-from rl_insight_tui.store.run import NONE, Lane, Run
+from rl_insight_tui.store.run import NONE, Lane, Run, known_step
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def pool_waits(run: Run) -> dict[str, PoolWaits]:
         unsure = [other for other in others if not _clocks_agree(run, pool, other, finished)]
         handovers = [each for each in finished if each.pool == pool.name]
         handovers += list(_while_others_work(pool, others, unsure, handovers))
-        for_pool = Intervals.of([h.start_ns for h in handovers], [h.end_ns for h in handovers])
+        for_pool = Intervals.covering(handovers)
         own = spans.get((pool.name,), worked(run).clear())
         pauses = pool.recorded - Intervals.of(own["first_ns"], own["finish_ns"])
         resting = Intervals.union([pool.still, pauses]) - for_pool
@@ -119,7 +119,7 @@ def _while_others_work(
     pool: _Pool, others: list[_Pool], unsure: list[_Pool], finished: list[Handover]
 ) -> Iterator[Handover]:
     """Waits that no finish ends, as when an asynchronous rollout fills a queue that the trainers empty."""
-    taken = Intervals.of([h.start_ns for h in finished], [h.end_ns for h in finished])
+    taken = Intervals.covering(finished)
     waits = pool.between_steps(pool.still)
     # On sure clocks, what follows the supplier's finish is no wait for it.
     waits = waits - taken if unsure else waits.where(taken.time_within(waits.starts, waits.ends) == 0)
@@ -135,10 +135,10 @@ def _while_others_work(
             )
         own, waits = waits.where(fits), waits.where(~fits)
         theirs, firsts_ns, finishes_ns = map(ints, other.steps.iter_columns())
-        during = locate(firsts_ns, finishes_ns, (own.starts + own.ends) // 2)
+        during = locate(firsts_ns, finishes_ns, own.middles_ns)
         awaited = following[ints(pool.steps["finish_ns"]).searchsorted(own.ends)]
         steps = np.where(during < 0, awaited, np.append(theirs, NONE)[during])
         for step, start_ns, end_ns in zip(
             steps.tolist(), own.starts.tolist(), own.ends.tolist(), strict=True
         ):
-            yield Handover(pool.name, other.name, None if step == NONE else step, start_ns, end_ns)
+            yield Handover(pool.name, other.name, known_step(step), start_ns, end_ns)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.account import thresholds
-from rl_insight_tui.analysis.account.mean_step import offsets_ns
+from rl_insight_tui.analysis.collectives.clocks import offsets_ns
 from rl_insight_tui.analysis.collectives.waits import match_communication
 from rl_insight_tui.analysis.ranks.evidence import evidence_of
 from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
@@ -53,10 +53,9 @@ def calls(run: Run) -> dict[str, Calls]:
 @once_each
 def for_other_pools(run: Run) -> dict[str, dict[str, Intervals]]:
     """By lane and pool: the waits in calls that go back to that pool, as in a broadcast of weights."""
-    pools = {lane.label: lane.pool for lane in run.lanes}
-    if len(set(pools.values())) < 2:
+    if len(run.pools) < 2:
         return {}
-    own, supplier = (pl.col(name).replace_strict(pools, return_dtype=pl.String) for name in ("lane", "root"))
+    own, supplier = run.pool_of("lane"), run.pool_of("root")
     crossing = match_communication(run).filter(own != supplier, pl.col("wait_ns") > 0)
     found: dict[str, dict[str, Intervals]] = {}
     for (pool,), rows in crossing.group_by(supplier, maintain_order=True):

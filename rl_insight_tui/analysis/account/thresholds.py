@@ -22,5 +22,3 @@ MOSTLY_SHARE = 0.7  # of a wait, for the one pool that is named
 WORTH_SAYING = 0.1  # of the step, or of the work
 EVENTS_SAMPLED = 400_000  # events read to class the work, so that a cached report stays quick
 SAMPLED_WINDOWS = 8  # spread over a longer step, so that each of its phases has a part
-
-KEPT_INTERVALS = 4_000_000  # 64 MB of lanes' causes, which the account, the rules and the gaps all ask for

@@ -8,11 +8,13 @@ import polars as pl
 
 from rl_insight_tui.analysis.account.causes import ACCOUNT, CAUSES, NOT_CAPTURED
 from rl_insight_tui.analysis.account.lane_causes import recorded
-from rl_insight_tui.analysis.account.mean_step import PoolSteps, all_steps, mean_steps, offsets_ns
+from rl_insight_tui.analysis.account.mean_step import PoolSteps, all_steps, mean_steps
+from rl_insight_tui.analysis.collectives.clocks import offsets_ns
 from rl_insight_tui.analysis.timers.account import log_account
 from rl_insight_tui.assemble.logs import is_reconstructed
+from rl_insight_tui.base.grouping import counting_from, grouped
 from rl_insight_tui.base.intervals import Ints, concat, ints, locate
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import once_each, once_each_part
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 
@@ -26,19 +28,8 @@ class Cells(NamedTuple):
     times_ns: Ints  # a row for each of CAUSES
 
 
-@once_each
-def _known_cells(run: Run) -> dict[Lane, Cells]:
-    return {}
-
-
+@once_each_part
 def cells_of(run: Run, lane: Lane) -> Cells:
-    known = _known_cells(run)
-    if lane not in known:
-        known[lane] = _cells(run, lane)
-    return known[lane]
-
-
-def _cells(run: Run, lane: Lane) -> Cells:
     steps, spans = all_steps(run).get(lane.pool, PoolSteps(*ints([[], [], []]))), lane.spans
     offset_ns = offsets_ns(run).get(lane.label, 0)
     begins_ns, closes_ns = steps.starts_ns + offset_ns, steps.ends_ns + offset_ns
@@ -47,7 +38,7 @@ def _cells(run: Run, lane: Lane) -> Cells:
     cuts_ns = cuts_ns[np.diff(cuts_ns, prepend=cuts_ns[:1] - 1) > 0]
     first = cuts_ns.searchsorted(begins_ns)
     counts = cuts_ns.searchsorted(closes_ns) - first
-    piece = np.arange(counts.sum()) + np.repeat(first - (counts.cumsum() - counts), counts)
+    piece = counting_from(first, counts)
     starts_ns, ends_ns = cuts_ns[piece], cuts_ns[piece + 1]
     times_ns = np.zeros((len(CAUSES), len(piece)), np.int64)
     for row, time in enumerate(recorded(run, lane).times.values()):
@@ -68,9 +59,7 @@ def account(
     """ACCOUNT rows. A pool's rows add up to the mean of `steps`, by default its whole steps."""
     if steps is None and lanes is None:
         return _whole_account(run)
-    by_pool: dict[str, list[Lane]] = {}
-    for lane in run.lanes if lanes is None else lanes:
-        by_pool.setdefault(lane.pool, []).append(lane)
+    by_pool = run.pools if lanes is None else grouped(lanes, lambda lane: lane.pool)
     if is_reconstructed(run):
         return log_account(run, steps).filter(pl.col("pool").is_in(list(by_pool)))
     chosen = mean_steps(run) if steps is None else {p: own.where(steps) for p, own in all_steps(run).items()}
@@ -134,7 +123,7 @@ def evidence_at(
     if steps is None:
         steps = mean_steps(run)[pool].steps.tolist() if pool in mean_steps(run) else []
     best_ns, best = 0, None
-    for lane in (lane for lane in run.lanes if lane.pool == pool):
+    for lane in run.pools.get(pool, ()):
         cells = cells_of(run, lane)
         # A log's lane has only phases, and its timers say which cause each is.
         times_ns = (

@@ -14,17 +14,18 @@ from rl_insight_tui.analysis.account.gap_causes import suppliers_of
 from rl_insight_tui.analysis.account.host_activity import host_activity
 from rl_insight_tui.analysis.account.lane_causes import has_a_driver, recorded
 from rl_insight_tui.analysis.account.main_work import class_shares
-from rl_insight_tui.analysis.account.mean_step import mean_steps, offsets_ns
+from rl_insight_tui.analysis.account.mean_step import mean_steps
 from rl_insight_tui.analysis.account.pool_waits import lacks_ranks
 from rl_insight_tui.analysis.account.rank_waits import Calls
 from rl_insight_tui.analysis.account.totals import account, by_cause, evidence_at
+from rl_insight_tui.analysis.collectives.clocks import offsets_ns
 from rl_insight_tui.analysis.ray.actors import ray_facts
 from rl_insight_tui.analysis.timers.account import log_verdict
 from rl_insight_tui.assemble.logs import is_reconstructed
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.text import duration, percent
-from rl_insight_tui.formats.ray.processes import Role
+from rl_insight_tui.frameworks.rllib.actors import Role
 from rl_insight_tui.store.run import Run
 
 # For each cause: the sentence's title, and what a lane does. Causes with one title bind a step together.

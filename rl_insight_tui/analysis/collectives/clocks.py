@@ -2,21 +2,20 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from statistics import median_high, median_low
 
 import numpy as np
 import polars as pl
 from msgspec.structs import astuple
 
+from rl_insight_tui.analysis.collectives import thresholds
 from rl_insight_tui.analysis.collectives.waits import match_communication
+from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.loader.cache.shard import CollectiveColumns
 from rl_insight_tui.store.run import Lane, Run
-
-MIN_SKEW_NS = 1_000_000
-_MIN_SAMPLES, _MAX_SAMPLES = 3, 15
-_MIN_LANES_TO_SAMPLE = 4  # a host; with fewer, a sample saves too little
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Clock:
 
     @property
     def is_off(self) -> bool:
-        return abs(self.offset_ns) >= max(MIN_SKEW_NS, 2 * self.error_ns)
+        return abs(self.offset_ns) >= max(thresholds.MIN_SKEW_NS, 2 * self.error_ns)
 
     def describe(self) -> str:
         if not self.offset_ns:
@@ -43,20 +42,13 @@ def clock_name(lane: Lane) -> str:
     return lane.host or lane.label
 
 
-def _lanes_by_clock(run: Run) -> dict[str, list[Lane]]:
-    lanes: defaultdict[str, list[Lane]] = defaultdict(list)
-    for lane in run.lanes:
-        lanes[clock_name(lane)].append(lane)
-    return lanes
-
-
 @once_each
 def estimate_clocks(run: Run) -> list[Clock]:
     """One for each host that shares collectives with another. The commonest clock is the reference.
 
     Lanes carry theirs where the run alone could not tell: once corrected, filtered or exported.
     """
-    lanes = _lanes_by_clock(run)
+    lanes = grouped(run.lanes, clock_name)
     if any(lane.clock for lane in run.lanes):
         return [
             Clock(own[0].host, tuple(lane.label for lane in own), *astuple(own[0].clock))
@@ -79,8 +71,8 @@ def estimate_clocks(run: Run) -> list[Clock]:
                     queue.append(other)
         placed.update(found)
         # The median lane's clock, unless the first host's is as central.
-        offsets_ns = sorted(found[name][0] for name in found for _ in lanes[name])
-        middle_ns = min(offsets_ns[(len(offsets_ns) - 1) // 2], offsets_ns[len(offsets_ns) // 2], key=abs)
+        leads_ns = sorted(found[name][0] for name in found for _ in lanes[name])
+        middle_ns = min(median_low(leads_ns), median_high(leads_ns), key=abs)
         reference = next(name for name in found if found[name][0] == middle_ns)
         clocks += [
             Clock(
@@ -102,13 +94,11 @@ def may_be_off(run: Run) -> bool:
     """
     if any(lane.clock for lane in run.lanes):
         return True
-    sample = tuple(own[0] for own in _lanes_by_clock(run).values())
-    pools: defaultdict[str, list[Lane]] = defaultdict(list)
-    for lane in sample:
-        pools[lane.pool].append(lane)
+    sample = tuple(own[0] for own in grouped(run.lanes, clock_name).values())
+    pools = grouped(sample, lambda lane: lane.pool)
     if all(_end_together(lanes) for lanes in pools.values()):
         return False
-    if len(run.lanes) < _MIN_LANES_TO_SAMPLE * len(sample):
+    if len(run.lanes) < thresholds.MIN_LANES_TO_SAMPLE * len(sample):
         return True
     clocks = estimate_clocks(replace(run, lanes=sample))
     level = {clock.lanes[0] for clock in clocks if not clock.is_off}
@@ -122,7 +112,7 @@ def _end_together(lanes: list[Lane]) -> bool:
     first_ns = _last_ends_ns(lanes[0])
     return all(
         len(ends_ns) == len(first_ns)
-        and (not len(ends_ns) or np.median(np.abs(ends_ns - first_ns)) < MIN_SKEW_NS / 2)
+        and (not len(ends_ns) or np.median(np.abs(ends_ns - first_ns)) < thresholds.MIN_SKEW_NS / 2)
         for ends_ns in map(_last_ends_ns, lanes[1:])
     )
 
@@ -133,14 +123,20 @@ def _last_ends_ns(lane: Lane) -> Ints:
         with capture.stored() as shard:
             ends_ns = shard.columns(capture.digest.collectives.columns, CollectiveColumns).end_ns
         if len(ends_ns):
-            return ends_ns[-_MAX_SAMPLES:] + capture.offset_ns
+            return ends_ns[-thresholds.MAX_CLOCK_SAMPLES :] + capture.offset_ns
     # A vendor's summary rows list no calls, and are matched all the same.
-    return lane.timeline.comm.ends[-_MAX_SAMPLES:]
+    return lane.timeline.comm.ends[-thresholds.MAX_CLOCK_SAMPLES :]
 
 
-def corrections_ns(clocks: list[Clock]) -> dict[str, int]:
+@once_each
+def offsets_ns(run: Run) -> dict[str, int]:
     """What is still to subtract from the times of each lane whose clock is surely off."""
+    clocks = estimate_clocks(run)
     return {lane: c.offset_ns for c in clocks if c.is_off and not c.corrected for lane in c.lanes}
+
+
+def on_common_clock(run: Run, *columns: str) -> pl.Expr:
+    return pl.col(*columns) - pl.col("lane").replace_strict(offsets_ns(run), default=0, return_dtype=pl.Int64)
 
 
 @once_each
@@ -176,7 +172,7 @@ def _links(run: Run) -> dict[str, list[tuple[str, int, int]]]:
         # Ranks leave a call at most its transfer time apart, so the shortest calls say the most.
         .sort("transfer_ns", maintain_order=True)
         .group_by("base", "clock", maintain_order=True)
-        .head(_MAX_SAMPLES)
+        .head(thresholds.MAX_CLOCK_SAMPLES)
         .group_by("base", "clock", maintain_order=True)
         .agg(
             ahead_ns.median().cast(pl.Int64),
@@ -185,7 +181,7 @@ def _links(run: Run) -> dict[str, list[tuple[str, int, int]]]:
             ).cast(pl.Int64),
             samples=pl.len(),
         )
-        .filter(pl.col("samples") >= _MIN_SAMPLES)
+        .filter(pl.col("samples") >= thresholds.CALLS_TO_FIT_A_CLOCK)
         .sort("error_ns", maintain_order=True)
     )
     links = defaultdict(list)

@@ -6,10 +6,10 @@ so its members are not all in it at once.
 
 import polars as pl
 
+from rl_insight_tui.analysis.collectives import thresholds
+
 IS_GLOO = pl.col("name").str.starts_with("gloo:")
 IS_ROOTED = pl.col("name").is_in([f"gloo:{each}" for each in ("broadcast", "reduce", "gather", "scatter")])
-WAKING_NS = 2_000_000  # ranks that leave a call together wake this far apart
-HELD_UP_NS = 20_000_000  # a busy host holds a thread back this long, even between a send and its range
 
 _START, _END = pl.col("start_ns"), pl.col("end_ns")
 
@@ -33,7 +33,7 @@ def with_true_ends(messages: pl.DataFrame) -> pl.DataFrame:
         .with_columns(begun - ahead_ns, ended - ahead_ns)
         .with_columns(met_ns=(pl.min_horizontal(_END, ended) - pl.max_horizontal(_START, begun)).clip(1))
         .with_columns(
-            end_ns=pl.when(is_open & (ended + WAKING_NS < _END))
+            end_ns=pl.when(is_open & (ended + thresholds.WAKING_NS < _END))
             .then(pl.max_horizontal(ended, _START + 1))
             .otherwise(_END),
             met_ns=pl.when(is_open).then("met_ns"),
@@ -48,6 +48,8 @@ def with_true_ends(messages: pl.DataFrame) -> pl.DataFrame:
 def last_rows(frame: pl.DataFrame) -> pl.Series:
     """Of each match, the row that came last. In a tree, that is the latest of those that did not wait."""
     wait_ns = pl.col("wait_ns")
-    order = pl.when(IS_ROOTED & (wait_ns <= WAKING_NS)).then(_START.min() - _START).otherwise(wait_ns)
+    order = (
+        pl.when(IS_ROOTED & (wait_ns <= thresholds.WAKING_NS)).then(_START.min() - _START).otherwise(wait_ns)
+    )
     ordered = frame.select("row", "match", order=order)
     return ordered.select(pl.col("row").get(pl.col("order").arg_min()).over("match")).to_series()

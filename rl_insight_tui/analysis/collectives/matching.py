@@ -4,22 +4,15 @@ A series is one capture's collectives in one process group. Series that describe
 peer group. Metadata proposes a peer group and timing confirms it: its members must leave each call together.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from rl_insight_tui.analysis.collectives import thresholds
+from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Ints
-
-SLACK_NS = 50_000  # two devices of one host disagree about the time by less
-DRIFT_ONE_IN = 20_000  # the clocks of two hosts run apart by up to 50 µs a second
-_AGREEING_SHARE = 0.8  # the root of a broadcast may leave before the others arrive
-CALLS_TO_FIT_A_CLOCK = 3  # fewer would agree under some offset, whatever they are
-_SIBLINGS_APART = 20
-_MAX_MISSING_CALLS = 16
-_GROUPS_TRIED = 8
 
 
 class Series(NamedTuple):
@@ -51,16 +44,14 @@ def peer_groups(candidates: Sequence[Series], is_one_group: bool) -> list[PeerGr
     """`is_one_group`: the trace vouches that all the candidates belong to one process group."""
     if is_one_group and all(series.sequence is not None for series in candidates):
         return [[(s, s.sequence) for s in candidates if s.sequence is not None]]
-    alike: defaultdict[bytes, list[Series]] = defaultdict(list)
-    for series in candidates:
-        alike[series.names.tobytes()].append(series)
+    alike = grouped(candidates, lambda series: series.names.tobytes())
     found = [peers for same in alike.values() for peers in _split_by_timing(same, is_one_group)]
     if not is_one_group:
         found = [part for peers in found for part in _split_siblings(peers)]
     found.sort(key=lambda peers: (-len(peers), -len(peers[0][0].rows)))
     result: list[PeerGroup] = []
     for peers in found:
-        if not any(_absorb(larger, peers, is_one_group) for larger in result[:_GROUPS_TRIED]):
+        if not any(_absorb(larger, peers, is_one_group) for larger in result[: thresholds.GROUPS_TRIED]):
             result.append(peers)
     return result
 
@@ -69,7 +60,7 @@ def _split_by_timing(same: list[Series], is_one_group: bool) -> Iterator[PeerGro
     """Members leave each call together, so sorting by the rhythm of their ends makes them neighbours."""
 
     def rhythm(series: Series) -> float:
-        if len(series.rows) < CALLS_TO_FIT_A_CLOCK:
+        if len(series.rows) < thresholds.CALLS_TO_FIT_A_CLOCK:
             return float(series.ends_ns[-1])
         return float((series.ends_ns - series.ends_ns[0]).mean())
 
@@ -99,7 +90,11 @@ def _split_siblings(peers: PeerGroup) -> list[PeerGroup]:
     ahead_ns = np.diff([series.ends_ns for series, _ in peers], axis=0)
     apart_ns = np.abs(ahead_ns - np.median(ahead_ns, axis=1, keepdims=True)).mean(axis=1)
     usual_ns = np.sort(apart_ns)[(len(apart_ns) - 1) // 2]
-    cuts = [0, *(np.flatnonzero(apart_ns > _SIBLINGS_APART * (usual_ns + 1000)) + 1).tolist(), len(peers)]
+    cuts = [
+        0,
+        *(np.flatnonzero(apart_ns > thresholds.SIBLINGS_APART * (usual_ns + 1000)) + 1).tolist(),
+        len(peers),
+    ]
     parts = [peers[first:last] for first, last in pairwise(cuts)]
     return parts if len(parts[0]) > 1 and len({len(part) for part in parts}) == 1 else [peers]
 
@@ -112,16 +107,16 @@ def _together(one: Series, other: Series, is_one_group: bool) -> bool:
     def agree(apart_ns: Ints, slack_ns: Ints | int) -> bool:
         reach_ns = np.where(apart_ns > 0, one_ns, other_ns) if one.on_host else np.minimum(one_ns, other_ns)
         agreeing = int(np.count_nonzero(np.abs(apart_ns) <= reach_ns + slack_ns))
-        return agreeing >= _AGREEING_SHARE * len(one.rows)
+        return agreeing >= thresholds.AGREEING_SHARE * len(one.rows)
 
-    if agree(ahead_ns, SLACK_NS):
+    if agree(ahead_ns, thresholds.SLACK_NS):
         return True
     share_a_clock = one.host is not None and one.host == other.host
-    if share_a_clock or (len(one.rows) < CALLS_TO_FIT_A_CLOCK and not is_one_group):
+    if share_a_clock or (len(one.rows) < thresholds.CALLS_TO_FIT_A_CLOCK and not is_one_group):
         return False
     middle = len(one.rows) // 2
-    drift_ns = np.abs(one.ends_ns - one.ends_ns[middle]) // DRIFT_ONE_IN
-    return agree(ahead_ns - np.sort(ahead_ns)[middle], SLACK_NS + drift_ns)
+    drift_ns = np.abs(one.ends_ns - one.ends_ns[middle]) // thresholds.DRIFT_ONE_IN
+    return agree(ahead_ns - np.sort(ahead_ns)[middle], thresholds.SLACK_NS + drift_ns)
 
 
 def _absorb(larger: PeerGroup, peers: PeerGroup, is_one_group: bool) -> bool:
@@ -133,7 +128,7 @@ def _absorb(larger: PeerGroup, peers: PeerGroup, is_one_group: bool) -> bool:
         return False
     if spare == 0 and not is_one_group:  # a sibling group makes the same calls, and might fit by chance
         return False
-    shifts = {0, spare, *range(-_MAX_MISSING_CALLS, _MAX_MISSING_CALLS + 1)}
+    shifts = {0, spare, *range(-thresholds.MAX_MISSING_CALLS, thresholds.MAX_MISSING_CALLS + 1)}
     fits = []
     for shift in shifts:
         count = min(len(one.rows) - max(shift, 0), len(other.rows) - max(-shift, 0))

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.collectives.host_ranges import HELD_UP_NS, IS_GLOO
-from rl_insight_tui.analysis.collectives.matching import SLACK_NS
+from rl_insight_tui.analysis.collectives import thresholds
+from rl_insight_tui.analysis.collectives.host_ranges import IS_GLOO
 from rl_insight_tui.base.intervals import Ints, concat, ints, locate
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.store.run import NONE, Lane, Run
@@ -22,13 +22,6 @@ MAY_BE_MESSAGE = pl.col("name").str.contains("(?i)sendrecv") & (
     pl.col("op").is_null() | (pl.col("op") == "coalesced")
 )
 PAIRS = pl.Schema({"source": pl.Int64(), "target": pl.Int64()})  # rows; the sender or earlier stage is first
-
-_CAUSAL_SHARE = 0.8  # of receives that end after their send began; with fewer, the peer is not that rank
-_LOOSE_NS = 2_000_000  # corrected clocks, and threads that wake, are this far apart at most
-_NEARLY_AS_MANY = 0.8  # calls that come back to back fit more than one difference of clocks
-_INTERLEAVED_SHARE = 0.15  # of the last stage's calls; fewer end with the first stage's by chance
-_RANKS_TRIED = 64  # enough to tell how far apart the stages are
-_FILLING_SHARE = 0.25  # of the previous stage's work, which a stage has done when its first input comes
 
 
 def pair_messages(run: Run, events: pl.DataFrame) -> pl.DataFrame:
@@ -66,14 +59,16 @@ def _by_peer(run: Run, events: pl.DataFrame) -> pl.DataFrame:
             nth=pl.int_range(pl.len()).over(*edge, "direction"), count=pl.len().over(*edge, "direction")
         )
     )
-    slack_ns = pl.when(IS_GLOO).then(HELD_UP_NS).otherwise(_LOOSE_NS)
+    slack_ns = pl.when(IS_GLOO).then(thresholds.HELD_UP_NS).otherwise(thresholds.LOOSE_NS)
     is_causal = (pl.col("end_ns_right") + slack_ns >= pl.col("start_ns")) | (
         pl.col("host") != pl.col("host_right")
     ).fill_null(True)
     return (
         events.filter(sends)
         .join(events.filter(~sends), on=[*edge, "nth", "count"], nulls_equal=True)
-        .filter(pl.col("number") != pl.col("number_right"), is_causal.mean().over(edge) >= _CAUSAL_SHARE)
+        .filter(
+            pl.col("number") != pl.col("number_right"), is_causal.mean().over(edge) >= thresholds.CAUSAL_SHARE
+        )
         .select(source="row", target="row_right")
         .sort("source")
     )
@@ -114,7 +109,7 @@ def _by_timing(run: Run, calls: dict[int, _Calls]) -> pl.DataFrame:
     def fills(stride: int, ranks: list[int]) -> dict[int, Ints]:
         return {r - stride: _filled(calls[r - stride], calls[r]) for r in ranks if r - stride in calls}
 
-    tried = waiting[:: 1 + len(waiting) // _RANKS_TRIED]
+    tried = waiting[:: 1 + len(waiting) // thresholds.RANKS_TRIED]
     votes = {
         each: sum(map(len, fills(each, tried).values())) for each in sorted(strides) if world % each == 0
     }
@@ -132,7 +127,7 @@ def _by_timing(run: Run, calls: dict[int, _Calls]) -> pl.DataFrame:
     for rank in sorted(filling):
         if rank < stride < world - stride and (last := calls.get(rank + world - stride)):
             back = list(_each_once(taken, *_ending_together(last, calls[rank], phases)))
-            pairs += back * (len(back) >= _INTERLEAVED_SHARE * len(last.rows))
+            pairs += back * (len(back) >= thresholds.INTERLEAVED_SHARE * len(last.rows))
     return pl.DataFrame(pairs, PAIRS, orient="row")
 
 
@@ -142,9 +137,9 @@ def _filled(before: _Calls, after: _Calls) -> Ints:
     near = before.nearest(after.ends_ns[first])
     apart_ns = np.abs(before.ends_ns[near] - after.ends_ns[first])
     fills = (
-        (apart_ns <= np.minimum(_LOOSE_NS, _FILLING_SHARE * after.took_ns[first]))
-        & (after.worked_ns[first] < _FILLING_SHARE * before.worked_ns[near])
-        & (after.took_ns[first] > _FILLING_SHARE * before.worked_ns[near])
+        (apart_ns <= np.minimum(thresholds.LOOSE_NS, thresholds.FILLING_SHARE * after.took_ns[first]))
+        & (after.worked_ns[first] < thresholds.FILLING_SHARE * before.worked_ns[near])
+        & (after.took_ns[first] > thresholds.FILLING_SHARE * before.worked_ns[near])
     )
     return ints(after.phases[first][fills])
 
@@ -154,7 +149,7 @@ def _ending_together(one: _Calls, other: _Calls, phases: Ints) -> tuple[Ints, In
     offset_ns = 0 if one.lane.host and one.lane.host == other.lane.host else _commonest_lead_ns(one, other)
     near = other.nearest(one.ends_ns + offset_ns)
     apart_ns = np.abs(other.ends_ns[near] - one.ends_ns - offset_ns)
-    slack_ns = _LOOSE_NS if one.lane.host_only else SLACK_NS
+    slack_ns = thresholds.LOOSE_NS if one.lane.host_only else thresholds.SLACK_NS
     keep = (
         (one.nearest(other.ends_ns[near] - offset_ns) == np.arange(len(near)))
         & (apart_ns <= np.minimum(one.took_ns, other.took_ns[near]) + slack_ns)
@@ -170,14 +165,14 @@ def _commonest_lead_ns(one: _Calls, other: _Calls) -> int:
     here, there = (each[(there >= 0) & (there < len(other.rows))] for each in (here, there))
     leads_ns = other.ends_ns[there] - one.ends_ns[here]
     order = leads_ns.argsort()
-    order = order[np.abs(leads_ns[order]) <= _LOOSE_NS]
+    order = order[np.abs(leads_ns[order]) <= thresholds.LOOSE_NS]
     if not len(order):
         return 0
     # A wait ends with the call that it waited for, so a lead counts by the waiting that it explains.
     values_ns, waits_ns = leads_ns[order], np.abs(other.took_ns[there] - one.took_ns[here])[order]
     before = concat([ints([0]), waits_ns.cumsum()])
-    votes = before[values_ns.searchsorted(values_ns + SLACK_NS // 5, "right")] - before[:-1]
-    likely_ns = values_ns[votes >= _NEARLY_AS_MANY * votes.max()]
+    votes = before[values_ns.searchsorted(values_ns + thresholds.SLACK_NS // 5, "right")] - before[:-1]
+    likely_ns = values_ns[votes >= thresholds.NEARLY_AS_MANY * votes.max()]
     return int(likely_ns[np.abs(likely_ns).argmin()])
 
 

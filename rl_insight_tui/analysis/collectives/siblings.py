@@ -12,17 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.collectives.matching import (
-    CALLS_TO_FIT_A_CLOCK,
-    DRIFT_ONE_IN,
-    SLACK_NS,
-    PeerGroup,
-    Series,
-)
-
-_LEVEL_NS = 500_000  # ranks that keep leaving calls closer together than this have clocks that agree
-_AGREEING_SHARE = 2 / 3
-_TIMES_THE_SIBLINGS_TRANSFER, _MIN_HIDDEN_WAIT_NS = 2, 1_000_000
+from rl_insight_tui.analysis.collectives import thresholds
+from rl_insight_tui.analysis.collectives.matching import PeerGroup, Series
 
 
 class _Lead(NamedTuple):
@@ -38,7 +29,7 @@ class _Lead(NamedTuple):
         return abs(self.ahead_ns) > self.error_ns
 
     def agrees(self, other: "_Lead") -> bool:
-        drift_ns = abs(self.at_ns - other.at_ns) // DRIFT_ONE_IN
+        drift_ns = abs(self.at_ns - other.at_ns) // thresholds.DRIFT_ONE_IN
         return abs(self.ahead_ns - other.ahead_ns) <= self.error_ns + other.error_ns + drift_ns
 
 
@@ -53,10 +44,16 @@ def _leads(peers: PeerGroup) -> Iterator[_Lead]:
         took_ns = (first.ends_ns - first.starts_ns)[here], (series.ends_ns - series.starts_ns)[there]
         reach_ns = np.sort(np.maximum(*took_ns) if first.on_host else np.minimum(*took_ns))[middle]
         is_level = (
-            len(here) >= CALLS_TO_FIT_A_CLOCK and np.mean(np.abs(ahead_ns) < _LEVEL_NS) > _AGREEING_SHARE
+            len(here) >= thresholds.CALLS_TO_FIT_A_CLOCK
+            and np.mean(np.abs(ahead_ns) < thresholds.LEVEL_NS) > thresholds.MAJORITY_SHARE
         )
         at_ns = int(first.ends_ns[here[middle]])
-        yield _Lead(int(ahead_ns[middle]), max(_LEVEL_NS, int(reach_ns) + SLACK_NS), at_ns, bool(is_level))
+        yield _Lead(
+            int(ahead_ns[middle]),
+            max(thresholds.LEVEL_NS, int(reach_ns) + thresholds.SLACK_NS),
+            at_ns,
+            bool(is_level),
+        )
 
 
 class _Clocks:
@@ -111,7 +108,9 @@ def _outvoted(claimed: dict[tuple[int, int], _Lead]) -> list[tuple[int, int]]:
     """Two clocks have one offset. With no clear majority for it, no claim is believed."""
     usual = sorted(claimed.values())[len(claimed) // 2]
     against = [member for member, lead in claimed.items() if not lead.agrees(usual)]
-    return against if len(claimed) - len(against) >= _AGREEING_SHARE * len(claimed) else list(claimed)
+    return (
+        against if len(claimed) - len(against) >= thresholds.MAJORITY_SHARE * len(claimed) else list(claimed)
+    )
 
 
 def _split(peers: PeerGroup, leads: list[_Lead], false: set[int]) -> list[PeerGroup]:
@@ -155,9 +154,9 @@ def with_hidden_waits(frame: pl.DataFrame) -> pl.DataFrame:
         .with_columns(
             quickest=pl.col("match").first().over(siblings),
             is_slow=took_ns
-            > _TIMES_THE_SIBLINGS_TRANSFER * took_ns.first().over(siblings) + _MIN_HIDDEN_WAIT_NS,
+            > thresholds.HIDDEN_WAIT_FACTOR * took_ns.first().over(siblings) + thresholds.MIN_HIDDEN_WAIT_NS,
             ends_with_it=(pl.col("end_ns") - pl.col("end_ns").first().over(siblings)).abs()
-            <= took_ns.first().over(siblings) + SLACK_NS,
+            <= took_ns.first().over(siblings) + thresholds.SLACK_NS,
         )
         .filter("is_slow")
     )

@@ -7,15 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.collectives.host_ranges import HELD_UP_NS, IS_GLOO, IS_ROOTED, WAKING_NS
-from rl_insight_tui.analysis.collectives.matching import CALLS_TO_FIT_A_CLOCK, SLACK_NS
+from rl_insight_tui.analysis.collectives import thresholds
+from rl_insight_tui.analysis.collectives.host_ranges import IS_GLOO, IS_ROOTED
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.formats.model import Identity
 from rl_insight_tui.store.run import Run
 
-_FITTING_SHARE = 0.9  # of a thread's calls; a peer's capture may have missed the first or last
 _THREADS_OF_A_GROUP = 2  # ProcessGroupGloo's default
-_CLOSING_FACTOR = 2  # a group closes a call no more slowly than its parts do, but for jitter
 _Ranks = tuple[int, ...]
 _Fits = defaultdict[int, dict[_Ranks, float]]  # by thread and group, how long its calls take to close
 
@@ -53,9 +51,9 @@ def with_thread_groups(run: Run, events: pl.DataFrame) -> pl.DataFrame:
         )
         .sort("end_ns")
     )
-    fits = _fits(calls, groups, SLACK_NS)
+    fits = _fits(calls, groups, thresholds.SLACK_NS)
     if calls["host"].n_unique() > 1:  # their clocks may be off, which only these calls can show
-        fits = max(fits, _fits(_levelled(calls), groups, WAKING_NS), key=_ranks_met)
+        fits = max(fits, _fits(_levelled(calls), groups, thresholds.WAKING_NS), key=_ranks_met)
     chosen = {}
     threads = calls.group_by("lane", "pid", "thread").agg(pl.max("capture"), pl.col("kind").unique())
     for own in threads.sort("thread").partition_by("lane", "pid"):
@@ -90,7 +88,7 @@ def _levelled(calls: pl.DataFrame) -> pl.DataFrame:
     counted = calls.with_columns(nth=pl.int_range(pl.len()).over(own), count=pl.len().over(own))
     first = counted.filter(pl.col("rank") == pl.col("rank").min()).select("kind", "nth", "count", "end_ns")
     leads = (
-        counted.filter(pl.col("count") >= CALLS_TO_FIT_A_CLOCK)
+        counted.filter(pl.col("count") >= thresholds.CALLS_TO_FIT_A_CLOCK)
         .join(first, on=["kind", "nth", "count"])
         .group_by("host", "kind")
         .agg(lead_ns=ahead_ns.median().cast(pl.Int64), scatter_ns=(ahead_ns - ahead_ns.median()).abs().mean())
@@ -113,7 +111,7 @@ def _in_the_only_group(events: pl.DataFrame, on_host: dict[int, Identity], ranks
 
 def _closest(fits: dict[_Ranks, float]) -> dict[_Ranks, float]:
     """Ranks that wait at the same time in different groups fit a group too, but leave far apart."""
-    limit_ns = _CLOSING_FACTOR * max(0, min(fits.values(), default=0)) + HELD_UP_NS
+    limit_ns = thresholds.CLOSING_FACTOR * max(0, min(fits.values(), default=0)) + thresholds.HELD_UP_NS
     return {ranks: closing_ns for ranks, closing_ns in fits.items() if closing_ns <= limit_ns}
 
 
@@ -144,14 +142,14 @@ def _fitting_threads(members: list[pl.DataFrame], slack_ns: int) -> Iterator[tup
     latest_ns = column["start_ns"].max(axis=0)
     # In a tree, each member only has to come before all the earlier ones have left.
     starts_ns, left_ns = np.sort(column["start_ns"], axis=0), np.sort(column["end_ns"], axis=0)
-    is_chain = (starts_ns[1:] <= left_ns[:-1] + HELD_UP_NS).all(axis=0)
+    is_chain = (starts_ns[1:] <= left_ns[:-1] + thresholds.HELD_UP_NS).all(axis=0)
     met = np.where(is_rooted, is_chain, latest_ns <= left_ns[0] + slack_ns)
     met &= (column["kind"] == kinds).all(axis=0)
     closing_ns = column["end_ns"].max(axis=0) - latest_ns
     for rows, threads in zip(members, column["thread"], strict=True):
         for thread, count in rows["thread"].value_counts().rows():
             own = met & (threads == thread)
-            if own.sum() >= _FITTING_SHARE * count:
+            if own.sum() >= thresholds.FITTING_SHARE * count:
                 yield thread, float(closing_ns[own].mean())
 
 

@@ -256,19 +256,9 @@ def _candidates(
     ):
         number, lane, capture = owners[index]
         own = sequence[rows] if counted else None
-        found[worlds[lane.pool, capture.facts.replica], rounds[index], group, ranks].append(
-            Series(
-                rows,
-                number,
-                lane.host,
-                capture.digest.host_only,
-                stream,
-                names[rows],
-                starts_ns[rows],
-                ends_ns[rows],
-                own,
-            )
-        )
+        calls = names[rows], starts_ns[rows], ends_ns[rows], own
+        series = Series(rows, number, lane.host, capture.digest.host_only, stream, *calls)
+        found[worlds[lane.pool, capture.facts.replica], rounds[index], group, ranks].append(series)
     return found
 
 

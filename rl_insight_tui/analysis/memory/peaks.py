@@ -10,7 +10,7 @@ import polars as pl
 from rl_insight_tui.analysis.scope import Report, Scope
 from rl_insight_tui.formats.memory import HOST
 from rl_insight_tui.store.memory import NOTHING, Usage, read_usage
-from rl_insight_tui.store.run import NONE, Lane
+from rl_insight_tui.store.run import Lane, known_step
 
 PEAKS = pl.Schema(
     {
@@ -86,7 +86,7 @@ def _phase_peaks(scope: Scope, lane: Lane, usage: Usage) -> Iterator[tuple[objec
             lane.label,
             lane.rank,
             run.phase_name(phase),
-            None if step == NONE else step,
+            known_step(step),
             int(max(usage.time_ns[sample], starts_ns[span])),
             usage.device,
             int(allocated[span]),

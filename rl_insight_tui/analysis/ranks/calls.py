@@ -1,7 +1,6 @@
 """Matched calls as plain arrays. A query of a frame for each rank, phase and step would take too long."""
 
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -9,13 +8,6 @@ import polars as pl
 from rl_insight_tui.analysis.ranks.phase_groups import RankPhase
 from rl_insight_tui.base.intervals import Ints, concat, ints, locate
 from rl_insight_tui.store.run import Run
-
-
-def runs_of(numbers: Ints) -> Iterator[tuple[int, slice]]:
-    """Each value of a sorted array, and where it is."""
-    stops = [*(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist(), len(numbers)]
-    for first, stop in pairwise([0, *stops]) if len(numbers) else ():
-        yield int(numbers[first]), slice(first, stop)
 
 
 class Calls:

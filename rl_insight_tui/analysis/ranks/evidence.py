@@ -1,25 +1,25 @@
 """What the rules judge by: the ranks in each phase, their waits, and the time that is explained already."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from copy import copy
 from functools import cached_property
 
 import polars as pl
 
-from rl_insight_tui.analysis.collectives.clocks import clock_name, corrections_ns, estimate_clocks
+from rl_insight_tui.analysis.collectives.clocks import clocks_compare, offsets_ns, on_common_clock
 from rl_insight_tui.analysis.collectives.waits import match_communication
 from rl_insight_tui.analysis.ranks import thresholds
-from rl_insight_tui.analysis.ranks.calls import Calls, runs_of
+from rl_insight_tui.analysis.ranks.calls import Calls
 from rl_insight_tui.analysis.ranks.host_barriers import mark_host_barriers
 from rl_insight_tui.analysis.ranks.idle_waits import mark_idle_waits
 from rl_insight_tui.analysis.ranks.late_starts import count_late_starts
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, noise_ns, phase_groups, without
 from rl_insight_tui.analysis.summary import DURATION_NS
 from rl_insight_tui.assemble.coverage import cut_short
-from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints
+from rl_insight_tui.base.grouping import grouped, runs_of
+from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, ints
 from rl_insight_tui.base.memo import once_each
-from rl_insight_tui.store.kept_causes import kept_causes
+from rl_insight_tui.store.idle_causes import kept_causes
 from rl_insight_tui.store.lane_time import LaneTime
 from rl_insight_tui.store.run import Lane, Run
 
@@ -58,12 +58,10 @@ class Evidence:
         self.groups = phase_groups(run)
         self.matches = match_communication(run)
         self.calls = Calls(run, self.matches)
-        self.clocks = estimate_clocks(run)
         self.charged: Mapping[Lane, Intervals] = dict.fromkeys(run.lanes, NO_TIME)
         self._long_gaps: dict[Lane, Intervals] = {}
         self._held_by_profiler: dict[Lane, Intervals] = {}
-        self._offsets_ns = corrections_ns(self.clocks)
-        self._references = {lane: clock.reference for clock in self.clocks for lane in clock.lanes}
+        self._offsets_ns = offsets_ns(run)
 
     def after(self, time: LaneTime, own_ns: Mapping[RankPhase, int] | None = None) -> "Evidence":
         """`own_ns` is how much of its own time each rank is relieved of."""
@@ -79,13 +77,9 @@ class Evidence:
     def offset_ns(self, lane: Lane) -> int:
         return self._offsets_ns.get(lane.label, 0)
 
-    def clocks_compare(self, one: Lane, other: Lane) -> bool:
-        first, second = (self._references.get(lane.label, clock_name(lane)) for lane in (one, other))
-        return first == second
-
     def ahead_ns(self, part: RankPhase, other: RankPhase) -> int:
         """What parts the other's times into this part's. Without a trusted clock, they began together."""
-        if self.clocks_compare(part.lane, other.lane):
+        if clocks_compare(self.run, part.lane, other.lane):
             return self.offset_ns(part.lane) - self.offset_ns(other.lane)
         return part.start_ns - other.start_ns
 
@@ -110,11 +104,11 @@ class Evidence:
 
     @cached_property
     def pools(self) -> dict[str, list[Lane]]:
-        pools = defaultdict(list)
-        for lane in self.run.lanes:
-            if lane.has_states and not lane.is_actor:
-                pools[lane.pool].append(lane)
-        return dict(pools)
+        return grouped((a for a in self.run.lanes if a.has_states and not a.is_actor), lambda lane: lane.pool)
+
+    @cached_property
+    def offsets_ns(self) -> Ints:
+        return ints([self.offset_ns(lane) for lane in self.run.lanes])
 
     @cached_property
     def usual_step_ns(self) -> int:
@@ -124,13 +118,8 @@ class Evidence:
 
     @cached_property
     def steps_ns(self) -> dict[int, int]:
-        offset_ns = pl.col("lane").replace_strict(self._offsets_ns, default=0, return_dtype=pl.Int64)
-        length_ns = (pl.col("end_ns") - offset_ns).max() - (pl.col("start_ns") - offset_ns).min()
-        return dict(self.run.lane_steps.group_by("step").agg(length_ns).rows())
-
-    def held_up_by(self, parts: Sequence[RankPhase]) -> Ints:
-        """The rows in `calls` of the other lanes' waits that go back to these parts."""
-        return self.calls.held_up_by(parts)
+        bounds = self.run.lane_steps.with_columns(on_common_clock(self.run, "start_ns", "end_ns"))
+        return dict(bounds.group_by("step").agg(pl.max("end_ns") - pl.min("start_ns")).rows())
 
     def waits_for(
         self, group: PhaseGroup, late: list[RankPhase], held_up: Ints, at_most_ns: int | None = None
@@ -147,10 +136,8 @@ class Evidence:
             slow = {part.lane for part in late}
             for part in group.parts:
                 early_ns = 0 if part in chosen else self.earlier_ns(part, last)
-                if (
-                    not early_ns and part.waited_for not in slow
-                ):  # as all are when a collective ends the phase
-                    continue
+                if not early_ns and part.waited_for not in slow:
+                    continue  # as all do when a collective ends the phase
                 end_ns = part.finish_ns + early_ns
                 after = Intervals.between(end_ns - min(early_ns, at_most_ns or early_ns), end_ns)
                 after = without(after, part.lane.timeline.compute)
@@ -163,7 +150,7 @@ class Evidence:
     def earlier_ns(self, part: RankPhase, last: RankPhase) -> int:
         """How much sooner a part finished. Durations decide, and a trusted clock can only lessen it."""
         early_ns = last.took_ns - part.took_ns
-        if self.clocks_compare(part.lane, last.lane):
+        if clocks_compare(self.run, part.lane, last.lane):
             skew_ns = self.offset_ns(last.lane) - self.offset_ns(part.lane)
             early_ns = min(early_ns, last.finish_ns - part.finish_ns - skew_ns)
         return max(0, early_ns)

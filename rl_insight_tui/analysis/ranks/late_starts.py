@@ -1,10 +1,11 @@
 """Idle time before a rank's first work in a phase, which counts as its own if its peers had begun."""
 
+from statistics import median_low
 from typing import Protocol
 
 from rl_insight_tui.analysis.ranks import thresholds
 from rl_insight_tui.analysis.ranks.calls import Calls
-from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, lower_median
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.store.run import Lane
 
@@ -23,8 +24,8 @@ def count_late_starts(evidence: _Evidence, group: PhaseGroup) -> None:
     spans_ns = sorted(part.finish_ns - part.first_work_ns for part in parts)
     usual_ns = spans_ns[len(spans_ns) // 2]
     min_ns = max(group.noise_ns, thresholds.MIN_SHARE_OF_PHASE * usual_ns)
-    first_ns = lower_median([part.first_work_ns - evidence.offset_ns(part.lane) for part in parts])
-    lead_in_ns = lower_median([part.lead_in_ns for part in parts])
+    first_ns = median_low([part.first_work_ns - evidence.offset_ns(part.lane) for part in parts])
+    lead_in_ns = median_low([part.lead_in_ns for part in parts])
     by_number = dict(zip(evidence.calls.numbers(parts), parts, strict=True))
     for part in parts:
         # The range shows it, and the clock agrees: a range that only opened early delays nobody.
@@ -54,4 +55,4 @@ def _kept_waiting_ns(calls: Calls, part: RankPhase, by_number: dict[int, RankPha
         for row in waiters[calls.match[waiters] == calls.match[own[0]]]
         if (peer := by_number.get(calls.lane[row]))
     ]
-    return lower_median(late_ns) if late_ns else 0
+    return median_low(late_ns) if late_ns else 0

@@ -2,24 +2,32 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from statistics import median_low
 from typing import NamedTuple
 
 import polars as pl
 
 from rl_insight_tui.analysis.ranks import thresholds
 from rl_insight_tui.assemble.coverage import cut_short
+from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints
 from rl_insight_tui.frameworks.registry import known_stage
 from rl_insight_tui.loader.capture import Capture
-from rl_insight_tui.store.run import NONE, Lane, Run
+from rl_insight_tui.store.run import Lane, Run, known_step
 from rl_insight_tui.store.schema import STATE_COLUMNS
 
 
 def noise_ns(lane: Lane) -> int:
     return thresholds.HOST_NOISE_NS if lane.host_only else thresholds.DEVICE_NOISE_NS
+
+
+def deviation_ns(times_ns: list[int]) -> int:
+    """The median distance from the median."""
+    usual_ns = median_low(times_ns)
+    return median_low([abs(time_ns - usual_ns) for time_ns in times_ns])
 
 
 def without(few: Intervals, many: Intervals) -> Intervals:
@@ -28,11 +36,6 @@ def without(few: Intervals, many: Intervals) -> Intervals:
         return few
     near = slice(many.ends.searchsorted(few.starts[0], "right"), many.starts.searchsorted(few.ends[-1]))
     return few - many.where(near)
-
-
-def lower_median(values: list[int]) -> int:
-    """The lower of two middles, so that half of the lanes can stand out."""
-    return sorted(values)[(len(values) - 1) // 2]
 
 
 @dataclass(eq=False)
@@ -123,13 +126,18 @@ class PhaseGroup:
         return replace(self, parts=parts)
 
     def usual_own_ns(self) -> int:
-        return lower_median([self.own_ns(part) for part in self.parts])
+        return median_low([self.own_ns(part) for part in self.parts])
 
     def lead_ns(self, late: list[RankPhase]) -> int:
         """How much sooner the phase could end if these were as quick as the slowest of the rest."""
         chosen = set(late)
         rest_ns = max((self.own_ns(part) for part in self.parts if part not in chosen), default=0)
         return max(0, max(self.own_ns(part) for part in late) - rest_ns)
+
+
+def by_phase(groups: Iterable[PhaseGroup]) -> dict[tuple[str, str | None], list[PhaseGroup]]:
+    """By pool and phase, its groups in all steps."""
+    return grouped(groups, lambda group: (group.pool, group.phase))
 
 
 def _opens_with_a_stage(capture: Capture) -> bool:
@@ -171,7 +179,7 @@ def phase_groups(run: Run) -> list[PhaseGroup]:
         for step, number in zip(
             lane.unknown_spans.step.tolist(), lane.unknown_spans.phase.tolist(), strict=True
         ):
-            key = lane.pool, None if step == NONE else step, run.phase_name(number)
+            key = lane.pool, known_step(step), run.phase_name(number)
             if lost := by_key.get(key, {}).get(lane.label):
                 cut.add(lost)
     groups = []

@@ -1,16 +1,18 @@
 """When a whole pool stood still, and whether it was waiting for another pool."""
 
 from collections.abc import Iterator, Sequence
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from rl_insight_tui.analysis.collectives.clocks import on_common_clock
 from rl_insight_tui.analysis.ranks import thresholds
 from rl_insight_tui.analysis.ranks.evidence import Evidence
-from rl_insight_tui.analysis.ranks.phase_groups import lower_median, noise_ns
+from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints, locate
-from rl_insight_tui.store.run import NONE, Lane
+from rl_insight_tui.store.run import NONE, Lane, known_step
 
 
 class Handover(NamedTuple):
@@ -62,13 +64,13 @@ class _Schedule(NamedTuple):
 
 
 def _schedule(evidence: Evidence, lanes: list[Lane]) -> _Schedule:
-    offsets_ns = {lane.label: evidence.offset_ns(lane) for lane in lanes}
-    offset_ns = pl.col("lane").replace_strict(offsets_ns, return_dtype=pl.Int64)
     first_ns, last_ns = pl.col("first_work_ns"), pl.col("last_work_ns")
     in_phase = pl.col("phase").is_not_null()
     steps = (
-        evidence.run.spans.filter(pl.col("lane").is_in(list(offsets_ns)), last_ns.is_not_null())
-        .with_columns(first_ns - offset_ns, last_ns - offset_ns, pl.col("step").fill_null(NONE))
+        evidence.run.spans.filter(pl.col("lane").is_in([lane.label for lane in lanes]), last_ns.is_not_null())
+        .with_columns(
+            on_common_clock(evidence.run, "first_work_ns", "last_work_ns"), pl.col("step").fill_null(NONE)
+        )
         .group_by("step")
         .agg(
             begins_ns=pl.coalesce(first_ns.filter(in_phase).min(), first_ns.min()),
@@ -92,12 +94,10 @@ def handovers(evidence: Evidence) -> Iterator[Handover]:
     for pool, own in schedules.items():
         still = (own.recorded - own.active).at_least(min_standstill_ns(evidence, evidence.pools[pool]))
         # Inputs are handed over between steps, so a standstill inside one has another cause.
-        inside = locate(own.begins_ns, own.ends_ns, (still.starts + still.ends) // 2) >= 0
+        inside = locate(own.begins_ns, own.ends_ns, still.middles_ns) >= 0
         found: list[Handover] = []
         unseen: list[Handover] = []
-        for start_ns, end_ns in zip(
-            still.starts[~inside].tolist(), still.ends[~inside].tolist(), strict=True
-        ):
+        for start_ns, end_ns in still.where(~inside).pairs():
             for supplier, other in schedules.items():
                 if supplier == pool:
                     continue
@@ -123,10 +123,10 @@ def _handover(own: _Schedule, other: _Schedule, wait: Handover) -> Handover | No
     until_ns = wait.end_ns if wait.end_ns - finish_ns <= slack_ns else finish_ns
     if 2 * other.in_steps.time_between(wait.start_ns, until_ns) < until_ns - wait.start_ns:
         return None
-    return wait._replace(step=None if step == NONE else step, end_ns=until_ns)
+    return wait._replace(step=known_step(step), end_ns=until_ns)
 
 
 def usual_pause_ns(lane: Lane) -> int:
     """The time between two of a lane's captures that the profiler itself needs, to write its file."""
     captured = lane.timeline.captured
-    return lower_median((captured.starts[1:] - captured.ends[:-1]).tolist() or [0])
+    return int(median_low((captured.starts[1:] - captured.ends[:-1]).tolist() or [0]))

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.assemble.actor_phases import facts_of
+from rl_insight_tui.base.grouping import grouped
+from rl_insight_tui.base.intervals import Intervals, ints
 from rl_insight_tui.base.text import duration, plural
-from rl_insight_tui.formats.ray.processes import ATTACHMENT, OVERHEAD, Facts, Role
+from rl_insight_tui.formats.ray.processes import ATTACHMENT, OVERHEAD, Facts
 from rl_insight_tui.frameworks.phases import EVALUATION, LEARNING, SAMPLING, SHUT_DOWN, START_UP, WEIGHT_SYNC
+from rl_insight_tui.frameworks.rllib.actors import Role
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.run import NONE, Lane, Run
 
@@ -32,14 +34,9 @@ class Overhead:
         return f"{self.share:.1%} of the actors' time" + (f" ({parts})" if parts else "")
 
 
-@once_each
-def _facts(capture: Capture) -> Facts:
-    return capture.attachments.read(ATTACHMENT, Facts)[0]
-
-
 def _facts_of(lane: Lane) -> dict[Capture, Facts]:
     own = [capture for capture in lane.captures if ATTACHMENT in capture.digest.attachments]
-    return {capture: _facts(capture) for capture in own}
+    return {capture: facts_of(capture) for capture in own}
 
 
 def ray_facts(lane: Lane) -> Facts | None:
@@ -57,17 +54,14 @@ def ray_lanes(run: Run) -> dict[Lane, Facts]:
 
 def trials(run: Run) -> list[dict[Lane, Facts]]:
     """The lanes that work for one algorithm, or all those of a plain program."""
-    found: dict[str, dict[Lane, Facts]] = {}
-    for lane, facts in ray_lanes(run).items():
-        found.setdefault(facts.trial, {})[lane] = facts
-    return list(found.values())
+    return [dict(own) for own in grouped(ray_lanes(run).items(), lambda item: item[1].trial).values()]
 
 
 def steady_time(run: Run, lane: Lane) -> Intervals:
     """The lane's captured time without start-up and shut-down."""
     aside = [number for number, name in enumerate(run.phases) if name in (START_UP, SHUT_DOWN)]
     spans = lane.spans.where(~np.isin(lane.spans.phase, aside))
-    return Intervals.of(spans.starts, spans.ends) - lane.timeline.unknown
+    return spans.time - lane.timeline.unknown
 
 
 def overhead(run: Run) -> Overhead | None:
@@ -95,9 +89,7 @@ def overhead(run: Run) -> Overhead | None:
 def _pauses(run: Run, algorithm: Lane) -> Intervals:
     """When the algorithm waited for its next `train` call. Saving a checkpoint is not that."""
     spans = algorithm.spans.where(algorithm.spans.step == NONE)
-    if not len(spans):
-        return NO_TIME
-    return algorithm.timeline.idle_in(Intervals.of(spans.starts, spans.ends) & steady_time(run, algorithm))
+    return algorithm.timeline.idle_in(spans.time & steady_time(run, algorithm))
 
 
 def start_up_ns(run: Run) -> int:
@@ -105,7 +97,7 @@ def start_up_ns(run: Run) -> int:
     if START_UP not in run.phases:
         return 0
     parts = [lane.spans.where(lane.spans.phase == run.phases.index(START_UP)) for lane in ray_lanes(run)]
-    return Intervals.union(Intervals.of(part.starts, part.ends) for part in parts).total_ns
+    return Intervals.union(part.time for part in parts).total_ns
 
 
 def inferences(run: Run) -> list[str]:

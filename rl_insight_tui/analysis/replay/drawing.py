@@ -5,10 +5,10 @@ from dataclasses import fields, replace
 
 import numpy as np
 
-from rl_insight_tui.analysis.ranks.calls import runs_of
 from rl_insight_tui.analysis.replay.change import NO_CHANGE, Change
 from rl_insight_tui.analysis.replay.graph import Times, graph_of
 from rl_insight_tui.analysis.replay.result import times_of
+from rl_insight_tui.base.grouping import runs_of
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
 from rl_insight_tui.store.lane_time import LaneTime
 from rl_insight_tui.store.run import NONE, Lane, Run, Spans

@@ -6,12 +6,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rl_insight_tui.analysis.ranks.calls import runs_of
 from rl_insight_tui.analysis.ranks.evidence import evidence_of
 from rl_insight_tui.analysis.replay.longest_path import Floats, LongestPath
 from rl_insight_tui.analysis.replay.meetings import Meeting, members_of
 from rl_insight_tui.analysis.replay.pace import pace_of
 from rl_insight_tui.analysis.replay.pieces import Pieces, cut, inside_legs, legs_of
+from rl_insight_tui.base.grouping import runs_of
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.store.run import Run
@@ -37,7 +37,7 @@ class Graph:
 
     def __init__(self, run: Run) -> None:
         self.run, evidence = run, evidence_of(run)
-        self.offsets_ns = ints([evidence.offset_ns(lane) for lane in run.lanes])
+        self.offsets_ns = evidence.offsets_ns
         members = members_of(evidence)
         self.legs = legs_of(run, members)
         self.members = inside_legs(members, self.legs)

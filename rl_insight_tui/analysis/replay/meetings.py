@@ -6,13 +6,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rl_insight_tui.analysis.collectives.host_ranges import IS_ROOTED, WAKING_NS
+from rl_insight_tui.analysis.collectives.host_ranges import IS_ROOTED
+from rl_insight_tui.analysis.collectives.thresholds import WAKING_NS
 from rl_insight_tui.analysis.ranks import pools
-from rl_insight_tui.analysis.ranks.calls import runs_of
 from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
 from rl_insight_tui.analysis.replay import thresholds
 from rl_insight_tui.analysis.replay.pace import pace_of
+from rl_insight_tui.base.grouping import runs_of
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
 
 
@@ -63,9 +64,8 @@ def members_of(evidence: Evidence) -> pl.DataFrame:
 
 def _with_lanes(evidence: Evidence, frame: pl.DataFrame) -> pl.DataFrame:
     """Adds the lane's `number`, and what its clock is ahead by."""
-    offsets_ns = pl.Series([evidence.offset_ns(lane) for lane in evidence.run.lanes], dtype=pl.Int64)
     number = frame["lane"].replace_strict(evidence.run.lane_numbers, return_dtype=pl.Int64)
-    return frame.with_columns(number=number, offset_ns=offsets_ns.gather(number))
+    return frame.with_columns(number=number, offset_ns=evidence.offsets_ns[ints(number)])
 
 
 def _calls(evidence: Evidence) -> pl.DataFrame:
@@ -248,7 +248,7 @@ def _idle_waits(evidence: Evidence) -> pl.DataFrame:
                 rows += [(meeting, number, at_ns + offset_ns, until_ns + offset_ns, True)] * (lane in waiting)
         for part, gaps, busiest in group.catching_up:
             ahead_ns = evidence.ahead_ns(part, busiest)
-            for start_ns, end_ns in zip(gaps.starts.tolist(), gaps.ends.tolist(), strict=True):
+            for start_ns, end_ns in gaps.pairs():
                 there_ns = end_ns - 1 - ahead_ns
                 rows += [
                     (len(rows), numbers[part.lane.label], start_ns, end_ns - 1, True),

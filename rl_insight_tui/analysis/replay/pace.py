@@ -25,8 +25,7 @@ def pace_of(run: Run) -> Pace:
     pools = on_devices or {lane.pool for lane in lanes if lane.has_states} or pools
     if len(pools) < 2:
         return Pace([lane for lane in lanes if lane.pool in pools], set())
-    of_lane = pl.col("lane").replace_strict({lane.label: lane.pool for lane in run.lanes})
-    spans = run.spans.with_columns(pool=of_lane).filter(pl.col("pool").is_in(pools))
+    spans = run.spans.with_columns(pool=run.pool_of()).filter(pl.col("pool").is_in(pools))
     never_pausing = {
         pool for pool in pools if _never_pauses(spans, pool) and not _is_awaited(run, spans, pool)
     }
@@ -43,7 +42,7 @@ def pace_of(run: Run) -> Pace:
 
 def _is_awaited(run: Run, spans: pl.DataFrame, pool: str) -> bool:
     """The other pools are seen to wait for it in calls, so that their step ends with its rollout."""
-    own = [lane.label for lane in run.lanes if lane.pool == pool]
+    own = [lane.label for lane in run.pools[pool]]
     waits = match_communication(run).filter(~pl.col("lane").is_in(own), pl.col("root").is_in(own))
     others_ns = spans.filter(pl.col("pool") != pool).select((pl.col("end_ns") - pl.col("start_ns")).sum())
     return bool(waits["lost_ns"].sum() >= thresholds.CUT_OFF_SHARE * others_ns.item())

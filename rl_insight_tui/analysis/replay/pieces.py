@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rl_insight_tui.analysis.ranks.calls import runs_of
 from rl_insight_tui.analysis.replay.meetings import Meeting
 from rl_insight_tui.analysis.replay.pace import pace_of
+from rl_insight_tui.base.grouping import runs_of
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints, locate
 from rl_insight_tui.store.run import NONE, Lane, Run
 

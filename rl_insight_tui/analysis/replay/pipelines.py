@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.ranks.calls import runs_of
 from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, without
 from rl_insight_tui.analysis.replay import thresholds
@@ -13,7 +12,8 @@ from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.replay.changed import times_with
 from rl_insight_tui.analysis.replay.graph import can_replay, graph_of
 from rl_insight_tui.analysis.replay.meetings import Meeting
-from rl_insight_tui.analysis.replay.stages import pipeline_stages as pipeline_stages, pipelines_of
+from rl_insight_tui.analysis.replay.stages import pipelines_of
+from rl_insight_tui.base.grouping import runs_of
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, concat, ints
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.store.run import NONE, Lane, Run

@@ -20,14 +20,13 @@ class Pipelines(NamedTuple):
 
 @once_each
 def pipelines_of(run: Run) -> Pipelines:
-    pools = {lane.label: lane.pool for lane in run.lanes}
     messages = match_communication(run).filter("point_to_point")
     spans = run.spans.select("lane", "step", "phase", "start_ns")
     messages = (
         messages.join_asof(
             spans if len(messages) else spans.clear(), on="start_ns", by="lane", check_sortedness=False
         )
-        .with_columns(pool=pl.col("lane").replace_strict(pools, return_dtype=pl.String))
+        .with_columns(pool=run.pool_of())
         .with_columns(
             source=pl.col("lane").get(pl.col("is_source").arg_max()).over("match"),
             target=pl.col("lane").get(pl.col("is_source").arg_min()).over("match"),
@@ -48,7 +47,3 @@ def pipelines_of(run: Run) -> Pipelines:
     stages, heads = {lane: stage for lane, stage, _ in found}, {lane: head for lane, _, head in found}
     messages = messages.filter(pl.col("lane").is_in(list(stages)))
     return Pipelines(stages, heads, messages, set(messages.select("pool", "phase").unique().rows()))
-
-
-def pipeline_stages(run: Run) -> dict[str, int]:
-    return pipelines_of(run).stages

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rl_insight_tui.analysis.ranks.calls import runs_of
 from rl_insight_tui.analysis.replay import thresholds
 from rl_insight_tui.analysis.replay.graph import Graph, graph_of
 from rl_insight_tui.analysis.replay.longest_path import Floats
 from rl_insight_tui.analysis.replay.meetings import Meeting
 from rl_insight_tui.analysis.replay.stages import pipelines_of
+from rl_insight_tui.base.grouping import runs_of
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.memo import once_each
-from rl_insight_tui.store.run import NONE, Run
+from rl_insight_tui.store.run import NONE, Run, known_step
 
 
 class Place(NamedTuple):
@@ -182,7 +182,7 @@ class Works:
 
     def __init__(self, run: Run) -> None:
         self._graph = graph = graph_of(run)
-        pieces, pools = graph.pieces, list(dict.fromkeys(lane.pool for lane in run.lanes))
+        pieces, pools = graph.pieces, list(run.pools)
         pool = ints([pools.index(lane.pool) for lane in run.lanes])[pieces.lane]
         step = graph.steps.searchsorted(graph.legs.step)[pieces.leg]
         keys = np.where(
@@ -197,7 +197,7 @@ class Works:
                 first = self._order[rows.start]
                 number = int(graph.steps[step[first]])
                 phase = run.phase_name(int(pieces.phase[first]))
-                self.places[Place(pools[pool[first]], None if number == NONE else number, phase)] = rows
+                self.places[Place(pools[pool[first]], known_step(number), phase)] = rows
         # On a host, a call that overlaps work on any rank falls at another place in each rank's work.
         blocks = (graph.kind <= Meeting.MESSAGE) & graph.members["is_blocked"].to_numpy()
         blocks &= np.bincount(graph.meeting[~blocks], minlength=graph.meetings)[graph.meeting] == 0

@@ -20,7 +20,6 @@ from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT, SAMPLING
 from rl_insight_tui.store.run import Run
 
-_NOTABLE_SHARE = 0.1  # of the step, for a second phase or cause to be named
 _PLAIN_NAMES = {
     ROLLOUT: "generation",
     "actor_compute_log_prob": "the actor's log-probs",
@@ -79,7 +78,9 @@ def log_verdict(run: Run) -> tuple[str, float, str]:
     cause, rollout = of_the_job[0], Rollout(log, comparable_rows(log, log.shown_rows))
     own = rows.filter(cause=cause).select("phase", "share").rows()
     named = [
-        f"{_name(log, phase, cause)} {percent(share)}" for phase, share in own[:3] if share >= _NOTABLE_SHARE
+        f"{_name(log, phase, cause)} {percent(share)}"
+        for phase, share in own[:3]
+        if share >= thresholds.NOTABLE_SHARE
     ]
     share, listed = percent(shares[cause]), ", ".join(named or [_name(log, own[0][0], cause)])
     work = "Sampling and learning" if SAMPLING in run.phases else "Generation and training"
@@ -92,12 +93,14 @@ def log_verdict(run: Run) -> tuple[str, float, str]:
         if percent(own[0][1]) == share:
             message = f"{share} of {step} goes to {_name(log, own[0][0], cause)}"
         message += (
-            _about_rollout(rollout) if any(p == ROLLOUT and s >= 2 * _NOTABLE_SHARE for p, s in own) else ""
+            _about_rollout(rollout)
+            if any(p == ROLLOUT and s >= 2 * thresholds.NOTABLE_SHARE for p, s in own)
+            else ""
         )
     for phase, other, part in (
         rows.filter(pl.col("cause") != cause).select("phase", "cause", "share")[:1].rows()
     ):
-        if part >= _NOTABLE_SHARE:
+        if part >= thresholds.NOTABLE_SHARE:
             message += f"; {_name(log, phase, other)} takes {percent(part)}"
     return cause, shares[cause], message + "."
 

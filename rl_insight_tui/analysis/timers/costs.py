@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rl_insight_tui.analysis.account import causes
+from rl_insight_tui.analysis.timers import thresholds
 from rl_insight_tui.assemble.log_layout import Placed, step_parts
 from rl_insight_tui.assemble.logs import Log
 from rl_insight_tui.base.intervals import Ints, ints
@@ -80,7 +81,9 @@ def step_costs(log: Log) -> dict[tuple[str | None, str], Ints]:
         if was_profiled.any() and not was_profiled.all() and not part.timer.occasional:
             usual_ns = took_ns[~was_profiled].astype(np.float64)
             level_ns = typical(usual_ns)
-            is_raised = was_profiled & (took_ns > level_ns + 5 * typical(np.abs(usual_ns - level_ns)))
+            is_raised = was_profiled & (
+                took_ns > level_ns + thresholds.PROFILED_DEVIATIONS * typical(np.abs(usual_ns - level_ns))
+            )
             extra_ns = np.where(is_raised, took_ns - round(level_ns), 0)
             costs[part.phase, causes.PROFILER] += extra_ns
             took_ns = took_ns - extra_ns

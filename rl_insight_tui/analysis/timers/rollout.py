@@ -9,6 +9,7 @@ from rl_insight_tui.analysis.timers import thresholds
 from rl_insight_tui.analysis.timers.costs import is_model
 from rl_insight_tui.assemble.logs import Log
 from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.text import percent
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.timers import Floats, Timer
@@ -81,6 +82,13 @@ class Rollout:
         is_waited_for = slowest_ns <= thresholds.TAIL_FACTOR * mean(self.generation_ns + self.wait_ns)
         return is_waited_for and slowest_ns >= thresholds.TAIL_FACTOR * mean(self.engine_mean_ns) > 0
 
+    def cap_advice(self) -> str | None:
+        """A cap on the length of responses is no advice where many already reach it."""
+        if not self.at_cap >= thresholds.MANY_AT_CAP:
+            return None
+        fact = f"{percent(self.at_cap)} of responses already run to the length limit."
+        return f"{fact} Overlap rollout with training, or give it more GPUs."
+
     def tail_ns(self) -> Floats | None:
         """At most what generation would gain if every trajectory took the mean time."""
         if self.has_tail:
@@ -122,7 +130,7 @@ class Rollout:
         for name, usual, slowest in _PAUSES:
             usual_ns, slowest_ns = self._ns(usual), self._ns(slowest)
             gain_ns = self._within(np.minimum(np.where(np.isnan(slowest_ns), usual_ns, slowest_ns), room_ns))
-            if mean(self.engine_mean_ns + usual_ns) > 1.05 * mean(self.generation_ns):
+            if mean(self.engine_mean_ns + usual_ns) > thresholds.OVERFULL_FACTOR * mean(self.generation_ns):
                 gain_ns = self._within(usual_ns)  # some forks count them inside the engine's time
             room_ns = room_ns - gain_ns
             yield Pause(name, mean(usual_ns), mean(slowest_ns), gain_ns)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
+from rl_insight_tui.analysis.timers import thresholds
 from rl_insight_tui.analysis.timers.account import laid_logs
 from rl_insight_tui.analysis.timers.costs import is_model
 from rl_insight_tui.assemble.log_layout import placed_timers
@@ -72,7 +73,7 @@ def _beside_rollout(log: Log, factors: dict[str, float], predicted_ns: Floats) -
     after_ns = sum((timer.spent * factors.get(timer.key, 1) for timer in training), none)
     # With no wait, rollout ended at some time after its slowest trajectory. The earliest makes this a bound.
     hidden_ns = np.nan_to_num(log.logged(Key.ENGINE_MAX).clip(0, 1e9) * 1e9).clip(0, before_ns)
-    waited = wait_ns > 0.01 * before_ns
+    waited = wait_ns > thresholds.WAITED_SHARE * before_ns
     rollout_ns = np.where(waited, before_ns + wait_ns, hidden_ns) * factor
     least_ns = np.where(waited, 0, wait_ns * factor)
     return np.asarray(predicted_ns - wait_ns + np.maximum(rollout_ns - after_ns, least_ns), np.float64)

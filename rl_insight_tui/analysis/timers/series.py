@@ -85,7 +85,7 @@ def _time_a_token(log: Log) -> Plot:
         return Plot("time a token", own_ns / np.where(tokens > 0, tokens, np.nan), "ns")
     lengths = log.logged(Key.LENGTH_MEAN)
     rollout_ns = next((t.values for t in log.timers.timers if t.phase == ROLLOUT and not t.waits), own_ns)
-    return Plot("time a response token", rollout_ns / np.where(lengths > 0, lengths, np.nan), "ns")
+    return Plot("gen time a token", rollout_ns / np.where(lengths > 0, lengths, np.nan), "ns")
 
 
 def usual_plots(log: Log) -> list[Plot]:

@@ -34,6 +34,12 @@ SHARED_SHARE = 0.1  # of a ceiling; if slow steps took less of it, that is not w
 IMBALANCE_FACTOR = 1.1  # balancing leaves well under 1%
 STARVED_SHARE = 0.1  # of the usual step; two pools never keep exactly the same pace
 
+# The account
+NOTABLE_SHARE = 0.1  # of the step, for a second phase or cause to be named
+PROFILED_DEVIATIONS = 5  # median absolute ones; a profiled step's timer that is further out was slowed
+WAITED_SHARE = 0.01  # of training; a shorter wait only fetched a batch that was ready
+OVERFULL_FACTOR = 1.05  # of generation; parts that add up to more were counted twice
+
 # GPU samples
 GPU_IN_USE_SHARE = 0.05  # an unused GPU shows a few percent now and then
 GPU_PHASE_SAMPLES = 5  # fewer give no figure for a phase

@@ -76,7 +76,7 @@ def timer_tree(run: Run, log: Log, rows: Sequence[int] | None = None) -> pl.Data
     rows = log.shown_rows if rows is None else rows
     timers, traced_ns, at, kept = log.timers, _traced_ns(run, log, rows), ints(rows), ints(log.kept)
     whole_ns = max(timers.whole.spent[at].sum(), 1)
-    found: list[tuple[Any, ...]] = []
+    found: list[dict[str, Any]] = []
     adds_up: dict[str | None, bool] = {None: True}
     for timer, parent, depth in _walk(timers, timers.whole, None, 0):
         adds_up[timer.key] = stacked = timer.stacked and adds_up[parent]
@@ -85,27 +85,26 @@ def timer_tree(run: Run, log: Log, rows: Sequence[int] | None = None) -> pl.Data
         if not len(ran_ns):
             continue
         found.append(
-            (
-                *(
-                    timer.key or None,
-                    timer.name,
-                    parent,
-                    depth,
-                    timer.phase,
-                    timer.basis,
-                    stacked,
-                    len(ran_ns),
-                ),
-                round(ran_ns.sum() / len(times_ns if stacked else ran_ns)),
-                ran_ns.sum() / whole_ns if stacked else None,
-                *(round(np.median(ran_ns)), round(ran_ns.max()), timers.steps[at[np.nanargmax(times_ns)]]),
-                timer.call_ns and round(timer.call_ns),
-                traced_ns.get(timer.phase or ""),
-                pl.Series(timer.values[kept].round(), nan_to_null=True).cast(pl.Int64),
-            )
+            {
+                "timer": timer.key or None,
+                "name": timer.name,
+                "parent": parent,
+                "depth": depth,
+                "phase": timer.phase,
+                "basis": timer.basis,
+                "stacked": stacked,
+                "count": len(ran_ns),
+                "mean_ns": round(ran_ns.sum() / len(times_ns if stacked else ran_ns)),
+                "share": ran_ns.sum() / whole_ns if stacked else None,
+                "median_ns": round(np.median(ran_ns)),
+                "max_ns": round(ran_ns.max()),
+                "max_step": timers.steps[at[np.nanargmax(times_ns)]],
+                "call_ns": timer.call_ns and round(timer.call_ns),
+                "traced_ns": traced_ns.get(timer.phase or ""),
+                "times_ns": pl.Series(timer.values[kept].round(), nan_to_null=True).cast(pl.Int64),
+            }
         )
-    columns = zip(*found, strict=True)
-    return pl.DataFrame(dict(zip(TREE, map(list, columns), strict=True)), TREE) if found else TREE.to_frame()
+    return pl.DataFrame({name: [row[name] for row in found] for name in TREE}, TREE)
 
 
 def untraced(log: Log, tree: pl.DataFrame) -> pl.DataFrame:

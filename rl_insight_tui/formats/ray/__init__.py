@@ -1,1 +1,1 @@
-"""Ray timelines: each process, its calls, and the phase that each call serves."""
+"""Ray timelines: each process, its calls, and the trial that it works for."""

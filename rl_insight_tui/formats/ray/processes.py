@@ -4,9 +4,10 @@ import heapq
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from enum import StrEnum
 
 import msgspec
+
+from rl_insight_tui.frameworks.rllib.actors import TRAIN_METHODS, Role as Role, role_of
 
 ATTACHMENT = "ray_process"
 UNPACK, EXECUTE = "task:deserialize_arguments", "task:execute"
@@ -17,19 +18,15 @@ OVERHEAD = {
     "ray.put": "store",
     "submit_task": "submit",
 }
-_TRAIN_METHODS = ("train", "train_buffered")
 _ONCE_A_CALL = (UNPACK, EXECUTE, "task:store_outputs")
 _MAX_OPEN_CALLS = 64  # searched for a span's owner; an async actor may have thousands
-WRAPPER = "_WrappedExecutable"  # Ray Train's class around an RLlib learner, whose name no user knows
 
 
-class Role(StrEnum):
-    ALGORITHM = "algorithm"
-    RUNNER = "runner"
-    LEARNER = "learner"
-    EVALUATOR = "evaluator"
-    DRIVER = "driver"
-    OTHER = "other"
+class TimedCall(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    method: str
+    start_ns: int
+    end_ns: int
+    own_ns: int  # without its waits
 
 
 class Facts(msgspec.Struct, frozen=True):
@@ -42,6 +39,7 @@ class Facts(msgspec.Struct, frozen=True):
     inferred_phases: bool
     driver_polls: int  # events of the file's Tune driver, which has no lane
     overhead: dict[str, list[tuple[int, int]]]  # by the values of OVERHEAD
+    calls: list[TimedCall] = []  # an export has its phases instead
 
 
 @dataclass(slots=True)
@@ -79,8 +77,8 @@ class Process:
         self.calls, self.loose = _nest(self.spans)
         self.methods = Counter(call.method for call in self.calls)
         self.class_name = self._class_name()
-        self.role = self._role()
-        self.trains = [call.span for call in self.calls if call.method in _TRAIN_METHODS]
+        self.role = Role.DRIVER if self.class_name == "driver" else role_of(self.class_name, self.methods)
+        self.trains = [call.span for call in self.calls if call.method in TRAIN_METHODS]
 
     def _class_name(self) -> str:
         if self.worker.startswith("driver:"):
@@ -90,17 +88,6 @@ class Process:
         return next(filter(None, built), None) or next(
             (name for name, _ in named.most_common(1)), "actor" if "__init__" in self.methods else "worker"
         )
-
-    def _role(self) -> Role:
-        name = self.class_name
-        if name == "driver":
-            return Role.DRIVER
-        if name.endswith(("EnvRunner", "RolloutWorker")) or name == "CWorker":
-            return Role.RUNNER
-        # Ray Train wraps any class this way, and RLlib's learners are those that it calls `apply` on.
-        if name == "GWorker" or (name == WRAPPER and "apply" in self.methods):
-            return Role.LEARNER
-        return Role.OTHER
 
 
 def _is_call(span: Span) -> bool:

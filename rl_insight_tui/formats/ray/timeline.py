@@ -29,33 +29,25 @@ from rl_insight_tui.formats.model import (
     Recording,
 )
 from rl_insight_tui.formats.ray.caps import Caps
-from rl_insight_tui.formats.ray.phases import find_trials, is_run_by_tune, label_calls
 from rl_insight_tui.formats.ray.processes import (
     ATTACHMENT,
     EXECUTE,
     OVERHEAD,
     WAITS,
-    WRAPPER,
     Facts,
     Process,
-    Role,
     Span,
+    TimedCall,
     between_waits,
 )
-from rl_insight_tui.frameworks.phases import EVALUATION
+from rl_insight_tui.formats.ray.trials import find_trials
+from rl_insight_tui.frameworks.rllib.actors import APPLY, Role, is_run_by_tune, pool_of, shown_class
 
 NAME, DASHBOARD = "ray", "ray-dashboard"
 
 _RAY_EVENT = re.compile(
     rb'"tid"\s*:\s*"(?:worker|driver):[0-9a-f]{8}|"cat"\s*:\s*"(?:task:[:a-z]|submit_task"|ray\.(?:get|wait|put)")'
 )
-_POOLS = {
-    "SingleAgentEnvRunner": "EnvRunner",
-    "MultiAgentEnvRunner": "EnvRunner",
-    "CWorker": "collection",
-    "GWorker": "gradient",
-    "worker": "tasks",
-}
 _ID_CHARACTERS = 6
 _BATCH_ROWS = 4096
 _MAX_REACH_NS = 90 * 24 * 3600 * 10**9  # from the median event
@@ -112,7 +104,7 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
         )
     caps = Caps(processes, bool(trace.thread_names), problems)
     polls = 0
-    if any(map(is_run_by_tune, processes)):
+    if any(is_run_by_tune(process.methods) for process in processes):
         polls = sum(len(process.spans) for process in processes if process.role is Role.DRIVER)
         processes = [process for process in processes if process.role is not Role.DRIVER]
     lanes = _lane_names(processes)
@@ -124,7 +116,7 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
         )
         problems.add("several_trials", message, Severity.WARNING)
     for number, trial in enumerate(trials, 1):
-        for process, recorded in label_calls(trial).items():
+        for process in filter(None, (*trial.members, trial.algorithm)):
             labels: Numbering[Label] = Numbering()
             rows = iter(sorted(_rows(process), key=lambda row: row.start_ns))
             while some := list(islice(rows, _BATCH_ROWS)):
@@ -139,7 +131,7 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
             )
             form = DASHBOARD if trace.thread_names else NAME
             partial = trace.array.partial or caps.lacks_calls
-            yield Recording(form, list(labels), identity, 0, partial, recorded, unknown=caps.unknown(process))
+            yield Recording(form, list(labels), identity, 0, partial, unknown=caps.unknown(process))
 
 
 def _processes(trace: ChromeTrace, problems: ProblemLog) -> list[Process]:
@@ -176,11 +168,7 @@ def _processes(trace: ChromeTrace, problems: ProblemLog) -> list[Process]:
 
 def _lane_names(processes: list[Process]) -> dict[Process, str]:
     def name(process: Process, characters: int | None) -> str:
-        own = (
-            "Learner"
-            if process.role is Role.LEARNER and process.class_name == WRAPPER
-            else process.class_name
-        )
+        own = shown_class(process.class_name, process.role)
         return printable(f"{own}-{process.worker.rpartition(':')[2][:characters]}")
 
     counts = Counter(name(process, _ID_CHARACTERS) for process in processes)
@@ -195,11 +183,7 @@ def _pool(process: Process) -> str:
         return printable(
             f"actor.{min(process.methods, key=lambda m: (m == '__init__', -process.methods[m], m))}"
         )
-    if process.role is Role.EVALUATOR:
-        return EVALUATION
-    if process.role is Role.LEARNER and process.class_name not in _POOLS:
-        return "Learner"
-    return _POOLS.get(process.class_name) or printable(process.class_name)
+    return "tasks" if process.class_name == "worker" else printable(pool_of(process.class_name, process.role))
 
 
 def _rows(process: Process) -> Iterator[_Row]:
@@ -252,10 +236,11 @@ def _facts(process: Process, trial: str, polls: int) -> Facts:
     for span in process.spans:
         if span.category in OVERHEAD:
             overhead[OVERHEAD[span.category]].append((span.start_ns, span.end_ns))
-    is_inferred = process.role in (Role.RUNNER, Role.LEARNER) and "apply" in process.methods
-    return Facts(
-        process.role, printable(process.class_name), process.worker, trial, is_inferred, polls, dict(overhead)
-    )
+    is_inferred = process.role in (Role.RUNNER, Role.LEARNER) and APPLY in process.methods
+    names = {method: printable(method) for method in process.methods}
+    calls = [TimedCall(names[c.method], c.span.start_ns, c.span.end_ns, c.own_ns) for c in process.calls]
+    role, class_name = process.role, printable(process.class_name)
+    return Facts(role, class_name, process.worker, trial, is_inferred, polls, dict(overhead), calls)
 
 
 FORMAT = Format(NAME, _matches, _read)

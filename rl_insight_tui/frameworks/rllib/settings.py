@@ -11,6 +11,7 @@ import msgspec
 from rl_insight_tui.base.text import printable
 
 CONFIG = "tune_config"  # an attachment
+TRIAL_FILES = ("result.json", "progress.csv")  # the folder of such a file names its trial
 MAIN, RUNNERS, LEARNERS, BATCH = "main process", "env runners", "learners", "batch"
 Config = dict[str, Any]
 # Today's spelling first.

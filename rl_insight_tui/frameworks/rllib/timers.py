@@ -10,7 +10,7 @@ import numpy as np
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.text import number_ranges, printable
-from rl_insight_tui.frameworks import timers
+from rl_insight_tui.frameworks import thresholds, timers
 from rl_insight_tui.frameworks.phases import LEARNING, SAMPLING, WEIGHT_SYNC
 from rl_insight_tui.frameworks.timers import Floats, Measure, Timer, TimerLog, stack, typical
 
@@ -33,8 +33,6 @@ WANTED = re.compile(
 )
 _EMA_WEIGHT, _WINDOW = 0.01, 10
 _SINCE_RESTORE, _OLD_SAMPLING = "iterations_since_restore", "timers/sample_time_ms"
-_MIN_VALID_SHARE = 0.8
-_AGREEING_SHARE = 0.05  # of an iteration; Tune's pause between two is shorter
 _DEFAULT_CALLBACKS = re.compile(r"<class 'ray\.rllib\.[\w.]*(?:DefaultCallbacks|RLlibCallback)'>")
 
 # The parts of one training step, in order, with their phases.
@@ -158,9 +156,15 @@ class _Trial:
             return []
         undone = [self.corrected_ns.get(key, self.unsmoothed_ns(key)) for key in keys]
         room_ns = self.wall_ns if parent is None else parent.values
-        valid = np.all([(each > -1e5) & (each <= 1.1 * room_ns + 5e6) for each in undone], axis=0)
+        valid = np.all(
+            [
+                (each > -1e5) & (each <= thresholds.RECOVERED_FACTOR * room_ns + thresholds.SLACK_NS)
+                for each in undone
+            ],
+            axis=0,
+        )
         valid &= True if agrees is None else agrees(undone)
-        if valid.mean() < _MIN_VALID_SHARE or (parent and parent.basis != "recovered"):
+        if valid.mean() < thresholds.MIN_RECOVERED_SHARE or (parent and parent.basis != "recovered"):
             return [self.add(key, self.logged_ns(key), parent, "smoothed") for key in keys]
         if not valid.all():
             note = (
@@ -221,7 +225,7 @@ def _add_evaluation(trial: _Trial) -> Floats:
                     logged_ns if last_ns is None else last_ns + (logged_ns - last_ns) / _EMA_WEIGHT
                 )
                 last_ns = logged_ns
-        is_valid = not ((times_ns < 0) | (times_ns > 1.1 * trial.wall_ns)).any()
+        is_valid = not ((times_ns < 0) | (times_ns > thresholds.RECOVERED_FACTOR * trial.wall_ns)).any()
         if not is_valid:
             times_ns = np.where(np.isnan(times_ns), math.nan, trial.logged_ns(key))
         timer = trial.add(key, times_ns, None, "recovered" if is_valid else "smoothed")
@@ -236,7 +240,7 @@ def _add_parts(
     keys = [f"timers/{name}" for name in parts]
     room_ns = trial.wall_ns if parent is None else parent.values
     covered = typical(sum(np.nan_to_num(trial.logged_ns(key)) for key in keys) / np.maximum(room_ns, 1))
-    if typical(calls) > 1.5:
+    if typical(calls) > thresholds.MANY_CALLS:
         added = trial.add_per_call(keys, parent, calls)
     elif covered >= 0.5 or not np.isnan(calls).all():
         if _OLD_SAMPLING in keys and _OLD_SAMPLING in trial.keys:
@@ -260,7 +264,7 @@ def _without_learning(trial: _Trial, keys: list[str], whole_ns: Floats) -> None:
     room_ns = (whole_ns - others_ns).clip(0)
     goes_on = (np.diff(trial.steps, prepend=trial.steps[0]) == 1) & (trial.column(_SINCE_RESTORE) != 1)
     own_ns = timed_ns - np.where(goes_on, np.roll(others_ns, 1), 0)
-    agrees = typical(np.abs(own_ns - room_ns)) <= _AGREEING_SHARE * typical(whole_ns)
+    agrees = typical(np.abs(own_ns - room_ns)) <= thresholds.AGREEING_SHARE * typical(whole_ns)
     if agrees and not timers.fits(timed_ns, room_ns, whole_ns):
         trial.corrected_ns[_OLD_SAMPLING] = own_ns.clip(0, room_ns)
         trial.notes.append("sample_time_ms also timed the learning before it, which was taken out.")
@@ -277,14 +281,16 @@ def _add_iteration(trial: _Trial, suffix: str, parts: dict[str, str | None]) -> 
         trial.notes.append("Evaluation is part of the iteration's unaccounted time.")
     least_ns = 0 if may_evaluate else 0.7 * (trial.wall_ns - evaluation_ns) - 5e7
     (parent,) = trial.add_once_a_row(
-        [key], None, lambda undone: (undone[0] >= least_ns) & (undone[0] <= 1.02 * trial.wall_ns + 5e6)
+        [key],
+        None,
+        lambda undone: (undone[0] >= least_ns) & (undone[0] <= 1.02 * trial.wall_ns + thresholds.SLACK_NS),
     )
     trial.timers.sort(key=lambda timer: timer.occasional)
     stack(trial.timers, trial.wall_ns)
     if np.isnan(calls).all():
         calls = (trial.logged_ns(key) / np.maximum(trial.logged_ns(step_key), 1)).round()
     keys = ["timers/restore_env_runners", f"timers/restore_workers{suffix}", step_key]
-    if typical(calls) > 1.5:
+    if typical(calls) > thresholds.MANY_CALLS:
         inner = trial.add_per_call(keys, parent, calls)
     else:
         inner = trial.add_once_a_row(keys, parent)
@@ -297,7 +303,7 @@ def _add_new_stack(trial: _Trial) -> None:
     # Asynchronous algorithms only collect what the runners have sampled in the meantime.
     if sampling and sampling.basis != "estimated" and sampling.name != "sample":
         fragment = _setting(trial.config, "rollout_fragment_length")
-        if fragment and typical(calls := trial.loops() / fragment) > 1.5:
+        if fragment and typical(calls := trial.loops() / fragment) > thresholds.MANY_CALLS:
             inner = trial.add_per_call([RUNNER_SAMPLE], sampling, calls)
         else:
             inner = trial.add_once_a_row([RUNNER_SAMPLE], sampling)

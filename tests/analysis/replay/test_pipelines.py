@@ -8,8 +8,9 @@ from rl_insight_tui.analysis.collectives.clocks import estimate_clocks
 from rl_insight_tui.analysis.collectives.waits import match_collectives
 from rl_insight_tui.analysis.replay.change import Change, Fix
 from rl_insight_tui.analysis.replay.drawing import critical_path, replayed_run
-from rl_insight_tui.analysis.replay.pipelines import pipeline_stages, pipeline_time
+from rl_insight_tui.analysis.replay.pipelines import pipeline_time
 from rl_insight_tui.analysis.replay.result import replay
+from rl_insight_tui.analysis.replay.stages import pipelines_of
 from rl_insight_tui.findings.rules import find, together
 from rl_insight_tui.store.collectives import read_collectives
 from tests import traces as t
@@ -54,7 +55,7 @@ def test_the_slow_ranks_are_named_and_their_repair_is_predicted(tmp_path, stages
 def test_a_balanced_pipeline_has_the_textbook_bubble_and_no_culprit(tmp_path, stages, copies, count, named):
     schedule = Schedule(stages, copies, count, named=named)
     run = schedule.run(tmp_path)
-    assert pipeline_stages(run) == {f"r{rank}": rank // copies for rank in range(schedule.ranks)}
+    assert pipelines_of(run).stages == {f"r{rank}": rank // copies for rank in range(schedule.ranks)}
     bubble_ns = 1000 * (stages - 1) * (FORWARD_US + BACKWARD_US)
     for time in pipeline_time(run).values():
         assert time.total_ns / schedule.steps == pytest.approx(bubble_ns, rel=0.05)
@@ -111,7 +112,7 @@ def test_all_to_alls_in_bare_sendrecv_kernels_are_no_pipeline(tmp_path):
             ]
         t.write_trace(tmp_path / f"{rank}.json", events, rank=rank, world=4)
     run = t.load(tmp_path)
-    assert pipeline_stages(run) == {}
+    assert pipelines_of(run).stages == {}
     assert blamed(run) == [("straggler", (2,))]
 
 

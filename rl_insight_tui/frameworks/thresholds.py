@@ -1,0 +1,15 @@
+"""Every threshold by which timers are nested and actors are told apart, with its reason."""
+
+# Timers
+LEAST_RUN_NS = 50_000_000  # an occasional timer with less only checked whether it was due
+SLACK_SHARE, SLACK_NS = 0.01, 5e6  # by which parts may overfill their whole; logs round to a millisecond
+MIN_FITTING_SHARE = 0.9  # of the steps; one odd step does not make a timer run in the background
+LAGGING_SLACK_SHARE = 0.1  # of the step, for a smoothed or estimated timer, which follows it late
+LEAST_UNTIMED_SHARE = 0.02  # of slime's wait; less is its jitter
+
+# RLlib
+MIN_RECOVERED_SHARE = 0.8  # of the rows; with fewer, the timer was not called once a row
+RECOVERED_FACTOR = 1.1  # over its parent; undoing an average also multiplies its rounding
+MANY_CALLS = 1.5  # in the usual row, between one call and two
+AGREEING_SHARE = 0.05  # of an iteration; Tune's pause between two is shorter
+ANSWER_NS = 1_000_000_000  # from a runner being built to the algorithm hearing of it
