@@ -1,4 +1,6 @@
+import gc
 import json
+import math
 import os
 from pathlib import Path
 
@@ -6,6 +8,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from rl_insight_tui.cli.main import main
+from rl_insight_tui.loader.cache import folder as cache
+from rl_insight_tui.loader.workers import backend
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -13,9 +17,31 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    """As the program does. Otherwise every full collection walks all that was imported."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 @pytest.fixture(scope="session")
 def shared_cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
+    """One for all of xdist's processes, so that a sample is indexed once."""
+    own = tmp_path_factory.getbasetemp()
+    shared = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache"
+    shared.mkdir(exist_ok=True)
+    # It grows to thousands of shards, which each load would list to see whether any must go.
+    entries = cache.entries
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cache, "entries", lambda folder: [] if folder == shared else entries(folder))
+        yield shared
+
+
+@pytest.fixture(autouse=True)
+def few_workers(request, monkeypatch):
+    """A worker takes longer to start than most tests do. They start for `--jobs`, or a test with the mark."""
+    if not request.node.get_closest_marker("workers") and request.path.parent.name != "loader":
+        monkeypatch.setattr(backend, "_IN_PROCESS_BYTES", math.inf)
+        monkeypatch.setattr(backend, "_is_parquet", lambda found: False)
 
 
 @pytest.fixture(autouse=True)

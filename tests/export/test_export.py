@@ -274,10 +274,13 @@ def test_a_cut_perfetto_file_is_partial(cli, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["version1.parquet", "version1.json"])
+@pytest.mark.workers  # polars may abort
 def test_damage_gets_a_message(cli, tmp_path, name):
     whole = (VERSION_1 / name).read_bytes()
     for at in range(8, len(whole), len(whole) // 25):
-        path = t.write(tmp_path / f"{at}-{name}", whole[:at] + b"9" * 12 + whole[at + 12 :])
+        t.write(tmp_path / f"{at}-{name}", whole[:at] + b"9" * 12 + whole[at + 12 :])
+    assert "the reader failed" not in cli("index", tmp_path).err  # one worker for all
+    for path in tmp_path.iterdir():
         assert cli("summary", path).status in (0, 1)
         assert "the reader failed" not in cli.err
 

@@ -169,6 +169,7 @@ def test_a_bad_row_spoils_only_its_own_rank(tmp_path):
     assert [lane.partial for lane in run.lanes] == [False, True]
 
 
+@pytest.mark.workers  # polars may abort
 def test_a_damaged_parquet_file_is_named(tmp_path):
     pl.DataFrame(RECORDS).write_parquet(path := tmp_path / "t.parquet")
     path.write_bytes(b"PAR1" + b"\xff" * 60 + path.read_bytes()[64:])
