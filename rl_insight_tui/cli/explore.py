@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from rl_insight_tui.store.run import Run
 
 _SHARED = ("ranks", "steps", "phases", "placement", "ray")  # what changes a colleague's view
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # far more than a frame makes and frees again
 _WORKER_NICENESS = 10
 _SWITCH_INTERVAL_S = 0.0005  # a frame takes the interpreter's lock many times, and waits this long for each
 
@@ -98,6 +99,7 @@ def _show(app: "Explorer") -> None:
     app.write_report = _write_report
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     gc.freeze()  # or a full collection over all that was imported would hold up a frame
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     app.run()
     if app.shared_command:
         print(app.shared_command)

@@ -1,12 +1,14 @@
 """Text cut or padded to a number of cells."""
 
 import re
+from functools import lru_cache
 
 from rich.cells import cell_len, set_cell_size
 
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
+@lru_cache(maxsize=4096)
 def clip_label(label: str, cells: int) -> str:
     """What follows the last hyphen tells a pool's lanes apart, so the cut falls before it."""
     head, hyphen, tail = label.rpartition("-")

@@ -50,18 +50,14 @@ def scrolled(top: int, row: int, shown: int, rows: int) -> int:
     return max(0, min(max(top, row - shown + 1), row, rows - shown))
 
 
-def changed_cells(old: Sequence[Segment], new: Sequence[Segment], width: int) -> tuple[int, int]:
-    """The columns between which two lines of one width differ."""
-    return _same_cells(old, new, 1), width - _same_cells(old, new, -1)
-
-
-def _same_cells(old: Sequence[Segment], new: Sequence[Segment], direction: int) -> int:
+def same_end_cells(old: Sequence[Segment], new: Sequence[Segment]) -> int:
+    """How many cells at the end of two lines are alike."""
     cells = 0
-    for before, after in zip(old[::direction], new[::direction], strict=False):
-        if before.style != after.style:
+    for before, after in zip(reversed(old), reversed(new), strict=False):
+        shorter, longer = sorted((before.text, after.text), key=len)
+        if before.style != after.style or not longer.endswith(shorter):
             break
-        shorter, longer = sorted((before.text[::direction], after.text[::direction]), key=len)
-        cells += cell_len(shorter) if longer.startswith(shorter) else 0
+        cells += cell_len(shorter)
         if shorter != longer:
             break
     return cells

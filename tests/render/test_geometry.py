@@ -14,7 +14,7 @@ from rl_insight_tui.base.intervals import Intervals, ints
 from rl_insight_tui.render import palette, screen, theme
 from rl_insight_tui.render.charts.stacked import stacked_bar
 from rl_insight_tui.render.names import short_event_name
-from rl_insight_tui.render.screen import changed_cells
+from rl_insight_tui.render.screen import same_end_cells
 from rl_insight_tui.render.timeline import ruler
 from rl_insight_tui.render.timeline.axis import STRAIGHT, Axis
 from rl_insight_tui.render.timeline.flame import pieces
@@ -43,10 +43,10 @@ def test_overlapping_events_get_rows_of_their_own_and_no_more_than_needed(drawn)
 def test_every_event_on_screen_is_a_bar_or_counted_in_a_run(drawn, first, width):
     starts, ends = ints(drawn).ravel().cumsum().reshape(-1, 2).T
     edges = first + width * np.arange(21)
-    found = pieces(starts, ends, edges)
-    assert [piece.first_column for piece in found] == [0, *np.cumsum([p.cells for p in found])[:-1]]
-    assert sum(piece.cells for piece in found) == 20
-    shown = [index for p in found for index in range(p.first_event, p.first_event + p.events)]
+    _, found = pieces([(starts + 3, ends + 3), (starts, ends)], edges)
+    columns, widths, *_ = zip(*found, strict=True)
+    assert list(columns) == [0, *np.cumsum(widths)[:-1]] and sum(widths) == 20
+    shown = [index for _, _, first, events in found for index in range(first, first + events)]
     assert shown == sorted(set(shown))
     assert set(np.flatnonzero((starts >= edges[0]) & (ends < edges[-1]))) <= set(shown)
     for column, cells, index, events in found:
@@ -112,7 +112,7 @@ def test_only_the_cells_of_a_moved_cursor_count_as_changed():
             Segment("x" * (49 - column)),
         ]
 
-    assert changed_cells(line(20), line(21), 50) == (20, 22)
+    assert same_end_cells(line(20), line(21)) == 50 - 22
 
 
 def test_ascii_keeps_every_width():

@@ -16,7 +16,7 @@ from textual.widget import Widget
 
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.screen import changed_cells
+from rl_insight_tui.render.screen import same_end_cells
 
 _BEFORE_UNIT, _TIE = re.compile(r"(?<=\d) (?=(?:[mµn]?s|h)\b)"), "\ue000"
 _KEPT_STYLES = 1024
@@ -57,17 +57,17 @@ class LineWidget(Widget):
         except Exception as error:  # shown in this pane, while the others go on
             note = Text(f" {self.session.jobs.describe(error)}", palette.ALERT)
             self._strips, self._drawn_from = [self.strip(note)], None
-        regions = []
-        for y, (before, after) in enumerate(zip_longest(old, self._strips)):
+        regions, top = [], self.region.y
+        for y, (before, after) in enumerate(zip_longest(old, self._strips), top):
             if before is None or after is None or before.cell_length != width:
                 regions.append(Region(0, y, width, 1))
             elif before is not after and before != after:
-                first, last = changed_cells(list(before), list(after), width)
-                if last - first > _NEARLY_ALL * width:
-                    first, last = 0, width
-                regions.append(Region(first, y, max(1, last - first), 1))
+                # Textual resends a line from its start, whatever the region.
+                cells = width - same_end_cells(list(before), list(after))
+                regions.append(Region(0, y, width if cells > _NEARLY_ALL * width else max(1, cells), 1))
         if regions:
-            self.refresh(*regions)
+            # Widgets that refresh themselves report one by one, and the late ones miss the frame.
+            self.screen.refresh(*regions)
 
     @property
     def drawn_lines(self) -> int:

@@ -153,15 +153,12 @@ class Swimlanes(LineWidget):
             caption = Segment(clip(f"{label}: ", session.gutter_cells, True), palette.DIM)
             yield self.strip([caption, *session.painter.phase_names(session.drawn_lane, view)])
         drawings, self._drawings, lines, self._lines = self._drawings, {}, self._lines, {}
-        drawn = {row for row, _ in drawings}
-        self.canvas.prepare(
-            (row for at in numbers if (row := session.rows[at]) not in drawn), self._lane_lines
-        )
+        keys = [(session.rows[at], session.selected if at == session.row_number else None) for at in numbers]
+        self.canvas.prepare([key[0] for key in keys if key not in drawings], self._lane_lines)
         above: object = None
         geometry = view.cursor_column, session.gutter_cells, session.panes.width
-        for place, number in enumerate(numbers):
-            row, is_current = session.rows[number], number == session.row_number
-            key = row, session.selected if is_current else None
+        for place, (number, key) in enumerate(zip(numbers, keys, strict=True)):
+            row, is_current = key[0], number == session.row_number
             drawing = drawings.get(key) or row.draw(self.canvas, self._height_of(row), key[1])
             self._drawings[key] = drawing
             # A track is named on the first of its rows that is on screen.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.base.intervals import Ints, concat, ints, times_before
 from rl_insight_tui.render.palette import SLOT_COUNT
 from rl_insight_tui.store.run import Lane, Spans
 
@@ -44,17 +44,28 @@ def _cells(states_ns: Ints, slots_ns: NDArray[np.float64]) -> Cells:
     return Cells(states_ns, np.where(slots_ns[np.arange(len(slot)), slot] > 0, slot, NOT_CAPTURED))
 
 
+def _states_before(lanes: Sequence[Lane], edges_ns: Ints) -> Ints:
+    """`Timeline.states_before` for each lane."""
+    sets = [
+        getattr(lane.timeline, name) for lane in lanes for name in ("compute", "comm", "copy", "captured")
+    ]
+    before_ns = times_before(sets, edges_ns).reshape(len(lanes), 4, -1)
+    before_ns[:, 3] -= before_ns[:, :3].sum(axis=1)
+    return before_ns
+
+
 def _times(parts: Sequence[Part], edges_ns: Ints, slot_of_phase: Ints) -> tuple[Ints, NDArray[np.float64]]:
     """The time by lane, state and column, and by lane, column and colour."""
-    before_ns, shown = np.zeros((len(parts), 4, len(edges_ns)), np.int64), []
+    before_ns, shown = _states_before([lane for lane, _ in parts], edges_ns), []
+    first_ns, last_ns = int(edges_ns[0]), int(edges_ns[-1])
     for number, (lane, phase) in enumerate(parts):
         spans = lane.spans if phase is None else lane.spans.where(lane.spans.phase == phase)
-        rows = visible(spans, edges_ns[0], edges_ns[-1])
+        rows = visible(spans, first_ns, last_ns)
         shown.append((spans.starts[rows], spans.ends[rows], spans.phase[rows]))
-        if lane.has_states and rows.stop > rows.start:
-            before_ns[number] = (
-                lane.timeline.states_before(edges_ns) if phase is None else _inside(lane, spans, edges_ns)
-            )
+        if not lane.has_states or rows.stop <= rows.start:
+            before_ns[number] = 0
+        elif phase is not None:
+            before_ns[number] = _inside(lane, spans, edges_ns)
     starts_ns, ends_ns, phases = map(concat, zip(*shown, strict=True))
     owner, columns = np.repeat(np.arange(len(parts)), [len(each[0]) for each in shown]), len(edges_ns) - 1
     # One piece for each column that a span touches.

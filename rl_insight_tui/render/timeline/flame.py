@@ -1,21 +1,22 @@
 """Draws one row of a track: named bars, and counted runs of the events too small to see."""
 
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 from rich.segment import Segment
 from rich.style import Style
 
 from rl_insight_tui.analysis.kernels.tracks import Level, Tracks
-from rl_insight_tui.base.intervals import Ints, locate
+from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.formats.model import Kind
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.clipping import clip
 from rl_insight_tui.render.names import fitted, short_event_name
 from rl_insight_tui.render.timeline.lanes import Line
-from rl_insight_tui.render.timeline.viewport import Viewport
 
 EDGE, FOLD = "▏", "┊"
 _EMPTY, _SMALL = -1, -2
@@ -33,51 +34,51 @@ _STYLES: dict[int, Style] = dict.fromkeys(map(int, Kind), palette.EVENT_STYLES["
 }
 
 
-class Piece(NamedTuple):
-    """Columns that show `events` consecutive events of a level: none, a bar's one, or a run's many."""
-
-    first_column: int
-    cells: int
-    first_event: int
-    events: int
+# The first column, the cells, the first event, and how many events: none, a bar's one, or a run's many.
+Piece: TypeAlias = tuple[int, int, int, int]
 
 
-def pieces(starts_ns: Ints, ends_ns: Ints, edges_ns: Ints) -> list[Piece]:
-    """Every event that starts on screen is in exactly one piece. The cost follows the columns alone."""
-    firsts, columns = starts_ns.searchsorted(edges_ns), len(edges_ns) - 1
-    if firsts[0] == firsts[-1]:  # as on most rows of a close view
-        if not firsts[0] or ends_ns[firsts[0] - 1] <= edges_ns[0]:
-            return [Piece(0, columns, 0, 0)]
-        if ends_ns[firsts[0] - 1] >= edges_ns[-1] and columns > 1:
-            return [Piece(0, columns, int(firsts[0]) - 1, 1)]
-    widths_ns, begun = edges_ns[1:] - edges_ns[:-1], firsts[1:] - firsts[:-1]
+def pieces(levels: Sequence[tuple[Ints, Ints]], edges_ns: Ints) -> list[list[Piece]]:
+    """Of each row's starts and ends. Every event that starts on screen is in exactly one piece.
 
-    def is_wide(index: Ints) -> np.typing.NDArray[np.bool_]:
-        # Two cells long, it fills one of them alone.
-        return (index >= 0) & (ends_ns[index] - starts_ns[index] >= 2 * widths_ns)
-
-    small = begun - ((begun > 0) & is_wide(firsts[1:] - 1))
-    under = locate(starts_ns, ends_ns, edges_ns[:-1] + widths_ns // 2)
-    on_bar, crowded = is_wide(under), small > 0
-    owner = np.where(on_bar & ~crowded, under, np.where(crowded | (under >= 0), _SMALL, _EMPTY))
-    cuts = [0, *((owner[1:] != owner[:-1]).nonzero()[0] + 1).tolist(), len(owner)]
-    counts = np.add.reduceat(small, cuts[:-1]).tolist()
-    found = []
-    for first, last, index, count in zip(cuts, cuts[1:], owner[cuts[:-1]].tolist(), counts, strict=False):
-        if index != _SMALL:
-            found.append(Piece(first, last - first, max(index, 0), int(index != _EMPTY)))
-        else:  # at the left edge, a run may open with an event that began off screen
-            carried = int(0 <= under[first] < firsts[first] and not on_bar[first])
-            found.append(Piece(first, last - first, int(firsts[first]) - carried, count + carried))
-    return found
+    The cost follows the columns alone. Rows go together, since numpy's cost is per call at this size.
+    """
+    widths_ns, columns = np.diff(edges_ns), len(edges_ns) - 1
+    middles_ns = edges_ns[:-1] + widths_ns // 2
+    # For each column, the last event to begin by its middle, and then the last to begin before its end.
+    probes_ns = np.concatenate([edges_ns[:1], np.stack([middles_ns + 1, edges_ns[1:]], axis=1).ravel()])
+    counts = np.array([starts_ns.searchsorted(probes_ns) for starts_ns, _ in levels])
+    lasts = counts[:, 1:] - 1
+    starts_ns, ends_ns = (
+        np.array([each[end][at] for each, at in zip(levels, lasts, strict=True)]) for end in (0, 1)
+    )
+    # Two cells long, an event fills one of them alone.
+    is_wide = (lasts >= 0) & (ends_ns - starts_ns >= 2 * widths_ns.repeat(2))
+    firsts, under = counts[:, ::2], np.where(middles_ns < ends_ns[:, ::2], lasts[:, ::2], -1)
+    begun = np.diff(firsts)
+    small, on_bar = begun - ((begun > 0) & is_wide[:, 1::2]), is_wide[:, ::2] & (under >= 0)
+    owner = np.where(on_bar & (small == 0), under, np.where((small > 0) | (under >= 0), _SMALL, _EMPTY))
+    # At the left edge, a run may open with an event that began off screen.
+    carried = (under >= 0) & (under < firsts[:, :-1]) & ~on_bar
+    begins = np.ones(owner.shape, bool)
+    begins[:, 1:] = owner[:, 1:] != owner[:, :-1]
+    cuts, own = np.flatnonzero(begins), owner[begins]
+    found = (
+        cuts % columns,
+        np.diff(cuts, append=owner.size),
+        np.where(own == _SMALL, (firsts[:, :-1] - carried)[begins], own.clip(0)),
+        np.where(own == _SMALL, np.add.reduceat(small.ravel(), cuts) + carried[begins], own != _EMPTY),
+    )
+    every = list(zip(*(column.tolist() for column in found), strict=True))
+    return [every[first:stop] for first, stop in pairwise([0, *begins.sum(axis=1).cumsum().tolist()])]
 
 
 def flame_line(
-    tracks: Tracks, level: Level, view: Viewport, selected: int | None, matches: Ints | None
+    tracks: Tracks, level: Level, found: list[Piece], selected: int | None, matches: Ints | None
 ) -> Line:
     """`selected` and the sorted `matches` are positions in `tracks`."""
     line = []
-    for _, cells, index, events in pieces(level.starts, level.ends, view.edges_ns):
+    for _, cells, index, events in found:
         first = level.first + index
         if events != 1:
             segment = _unnamed(cells, events)

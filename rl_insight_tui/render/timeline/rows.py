@@ -1,6 +1,6 @@
 """The rows of the timeline. Each kind draws itself, so a new kind of track is one subclass of `Row`."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from rl_insight_tui.render.names import lane_name
 from rl_insight_tui.render.timeline.arrangement import Arrangement, Group, grouped
 from rl_insight_tui.render.timeline.cells import HEIGHTS, Cells
 from rl_insight_tui.render.timeline.crowds import Pick
-from rl_insight_tui.render.timeline.flame import FOLD, flame_line
+from rl_insight_tui.render.timeline.flame import FOLD, Piece, flame_line, pieces
 from rl_insight_tui.render.timeline.lanes import Bars, LanePainter, Line
 from rl_insight_tui.render.timeline.viewport import Viewport
 from rl_insight_tui.store.run import Run
@@ -37,9 +37,13 @@ class Canvas:
     sums: Mapping[Group, Cells] = field(default_factory=dict)
     picks: Mapping[tuple[int, ...], Pick] = field(default_factory=dict)
     _bars: dict[tuple[int, int | None], Bars] = field(default_factory=dict)
+    pieces: dict[Level, list[Piece]] = field(default_factory=dict)
 
-    def prepare(self, rows: Iterable["Row"], height: int) -> None:
-        """Paints the lanes of these rows in one go, which is several times quicker."""
+    def prepare(self, rows: Sequence["Row"], height: int) -> None:
+        """Works out the lanes and the tracks of these rows in one go, which is several times quicker."""
+        if levels := [row.level for row in rows if isinstance(row, TrackRow)]:
+            found = pieces([(level.starts, level.ends) for level in levels], self.view.edges_ns)
+            self.pieces.update(zip(levels, found, strict=True))
         wanted = [(row.lane(self), row.phase) for row in rows if isinstance(row, LaneRow | BandRow)]
         if parts := [(self.painter.run.lanes[lane], phase) for lane, phase in wanted]:
             self._bars.update(
@@ -190,7 +194,7 @@ class TrackRow(Row):
 
     def draw(self, canvas: Canvas, height: int, selected: int | None) -> Drawing:
         level = self.level
-        line = flame_line(self.tracks, level, canvas.view, selected, self._matching(canvas.query))
+        line = flame_line(self.tracks, level, canvas.pieces[level], selected, self._matching(canvas.query))
         if window_ns := self.tracks.window_ns:
             first, last = canvas.view.nearest_edges(np.array(window_ns)).tolist()
             read = [*Segment.divide(line, [first, last]), [], []][1]
