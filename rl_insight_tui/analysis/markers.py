@@ -21,6 +21,7 @@ class Curve(NamedTuple):
     name: str
     times_ns: Ints
     values: NDArray[np.float64]
+    unit: str = ""
 
     def highest(self, edges_ns: Ints) -> NDArray[np.float64]:
         """In each cell."""
@@ -44,6 +45,7 @@ def _number(value: object) -> float:
 def counters(run: Run, lane: Lane, window_ns: tuple[int, int] | None = None) -> list[Curve]:
     """One curve for each numeric argument of each counter."""
     points: dict[str, list[tuple[int, float]]] = {}
+    units: dict[str, str] = {}  # a lone argument is usually named for its unit
     events = read_events(run, [lane], window_ns, [Kind.COUNTER])
     for (number,), own in events.partition_by("capture", as_dict=True).items():
         capture, seen = run.captures[number], set()
@@ -54,11 +56,14 @@ def counters(run: Run, lane: Lane, window_ns: tuple[int, int] | None = None) -> 
                 if not math.isnan(amount := _number(value)):
                     seen.add(title := name if len(arguments) == 1 else f"{name} {printable(key)}")
                     points.setdefault(title, []).append((time_ns, amount))
+                    units[title] = (
+                        printable(key) if len(arguments) == 1 and key not in (name, "value") else ""
+                    )
         for title in seen:
             points[title].append((max(capture.end_ns - run.origin_ns, points[title][-1][0] + 1), math.nan))
     ordered = {name: sorted(own, key=lambda point: point[0]) for name, own in points.items()}
     return [
-        Curve(name, ints([time_ns for time_ns, _ in own]), np.array([value for _, value in own]))
+        Curve(name, ints([time_ns for time_ns, _ in own]), np.array([value for _, value in own]), units[name])
         for name, own in ordered.items()
     ]
 

@@ -9,18 +9,22 @@ from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.spec import TableSpec
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.tables.table import Column, Row
+from rl_insight_tui.render.timeline.rows import TrackRow
 
 
 def meanings(terms: Iterable[str | None]) -> list[Text]:
-    known = {term: glossary.paragraph(term, is_timer=False) for term in terms if term}
+    """Terms that share a text share a paragraph."""
+    known: dict[str, list[str]] = {}
+    for term in dict.fromkeys(filter(None, terms)):
+        known.setdefault(glossary.paragraph(term, is_timer=False), []).append(term)
     return [
-        Text.assemble((f"{term}: ", palette.STRONG), (text, palette.DIM))
-        for term, text in known.items()
+        Text.assemble((f"{', '.join(own)}: ", palette.STRONG), (text, palette.DIM))
+        for text, own in known.items()
         if text
     ]
 
 
-def about_row(spec: TableSpec, row: Row, hidden: Iterable[Column] = ()) -> list[Text]:
+def about_row(spec: TableSpec, row: Row, hidden: Iterable[Column], terms: Iterable[str] = ()) -> list[Text]:
     """Paragraphs, the most telling first. `hidden` are the columns that found no room in the table."""
     own = spec.explain(row) if spec.explain else Text()
     values = [(column.title, column.cell(row).plain.strip()) for column in hidden]
@@ -29,11 +33,15 @@ def about_row(spec: TableSpec, row: Row, hidden: Iterable[Column] = ()) -> list[
         for title, value in values
         if title and value not in ("", "-") and value.rstrip("…") not in own.plain
     )
-    return [*filter(None, (own, rest)), *meanings(spec.terms(row))]
+    return [*filter(None, (own, rest)), *meanings([*spec.terms(row), *terms])]
 
 
 def about_cursor(session: Session) -> list[Text]:
     lane, time_ns = session.lane, session.time_ns
+    if isinstance(session.row, TrackRow):
+        return meanings(["track", "kernel", "op", "range", "self"])
+    if own := meanings([session.row_key.partition(":")[0]]):  # a counter's row, say
+        return own
     if (index := lane.spans.index_at(time_ns)) is None:
         return meanings(["not captured"])
     phase = session.run.phase_name(int(lane.spans.phase[index])) or "no phase"

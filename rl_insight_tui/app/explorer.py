@@ -211,7 +211,9 @@ class Explorer(App[None], inherit_bindings=False):
         on_row = self.session.panes.in_tables and not tables.shows_details
         if on_row and (row := tables.selected_row) and tables.state.table:
             titles = [column.title for column in tables.state.table.columns]
-            about = [*about_row(tables.spec, row, tables.state.table.columns), *meanings(titles)]
+            about = about_row(tables.spec, row, tables.state.table.columns, titles)
+        elif self.charts.is_shown and (board := self.charts.board):
+            about = meanings(board.terms)
         elif self.session.rows:
             about = about_cursor(self.session)
         self.push_screen(Help(self.keymap, "This row" if on_row else "Under the cursor", about))

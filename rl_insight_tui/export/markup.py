@@ -11,11 +11,12 @@ from rich.text import Text
 from rl_insight_tui.analysis.account.totals import by_cause
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.render.account import cause_text
+from rl_insight_tui.render.names import undecorated
 from rl_insight_tui.render.palette import short_name
 from rl_insight_tui.render.tables.table import Table
 
 GREY = "#8a8a8a"
-_WIDTH, _HEIGHT, _LEFT, _BELOW = 640, 200, 64, 20
+_WIDTH, _HEIGHT, _LEFT, _BELOW = 600, 200, 64, 20
 _BARS_NAMED = 8  # with more, only the first and the last step are
 _MAX_BARS = 300  # more steps are shown by the longest of each group, so that no spike is lost
 _TIMES_THE_USUAL = 3  # a longer step is cut off and marked, or it would flatten the rest
@@ -64,7 +65,7 @@ def stacked_bar(label: str, parts: Sequence[Part], full_ns: float) -> str:
 
     def part(name: str, time_ns: float, colour: str) -> str:
         width, share = 100 * time_ns / max(full_ns, 1), percent(time_ns, whole_ns)
-        labels = (f"{name} {share}", f"{short_name(name)} {share}", share)
+        labels = (f"{undecorated(name)} {share}", f"{short_name(name)} {share}", share)
         text = escape(next((each for each in labels if width >= 0.7 * (len(each) + 1)), ""))
         title = escape(f"{name}: {duration(time_ns)} ({share})")
         return (
@@ -84,7 +85,10 @@ def cause_parts(account: pl.DataFrame) -> list[Part]:
 
 
 def key(inks: Mapping[str, str]) -> str:
-    entries = (f'<span><i style="background:{ink}"></i>{escape(name)}</span> ' for name, ink in inks.items())
+    entries = (
+        f'<span><i style="background:{ink}"></i>{escape(undecorated(name))}</span> '
+        for name, ink in inks.items()
+    )
     return f'<p class="key dim">{"".join(entries)}</p>'
 
 

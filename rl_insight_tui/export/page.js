@@ -50,7 +50,7 @@ function timeOf(place) {
 }
 
 const whole = data.bounds.map(placeOf);
-let view = whole, marked = null, left = 0, width = 0, dragX = null;
+let view = data.opening.map(placeOf), marked = null, left = 0, width = 0, dragX = null;
 const xOf = (time) => left + ((placeOf(time) - view[0]) / (view[1] - view[0])) * (width - left);
 const placeAt = (x) => view[0] + ((x - left) / (width - left)) * (view[1] - view[0]);
 const phaseOf = (span) => data.phases.at(span[2]);

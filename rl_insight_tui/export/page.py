@@ -15,7 +15,9 @@ from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.export import markup, picture, report
 from rl_insight_tui.export.paths import shared_problem
 from rl_insight_tui.findings.model import Finding
+from rl_insight_tui.render.names import undecorated
 from rl_insight_tui.render.timeline.axis import Axis
+from rl_insight_tui.render.timeline.navigation import worth_a_look
 from rl_insight_tui.store.run import Lane, Run
 
 _MAX_CUTS, _MIN_CUTS_PER_LANE = 600_000, 400  # a cut takes about 15 bytes of the page
@@ -40,13 +42,15 @@ def write_page(whole: Run, run: Run, findings: Sequence[Finding], file: BinaryIO
         "name": run.name,
         "headline": picture.headline(run),
         "bounds": (run.start_ns, run.end_ns),
+        "opening": worth_a_look(run),
         "axis": {
             "times": axis.times_ns.tolist(),
             "places": axis.places.tolist(),
             "ratios": axis.ratios.tolist(),
         },
         "phases": [
-            {"name": name, "ink": ink} for name, ink in zip([*run.phases, "no phase"], inks, strict=True)
+            {"name": undecorated(name), "ink": ink}
+            for name, ink in zip([*run.phases, "no phase"], inks, strict=True)
         ],
         "shades": (picture.IDLE_SHADE, picture.COMM_SHADE, picture.COMPUTE_SHADE),
         "steps": step_bounds(run.step_spans).sort("start_ns").select("start_ns", "step").rows(),

@@ -12,6 +12,7 @@ from rl_insight_tui.base.intervals import Ints, ints, locate
 from rl_insight_tui.base.text import duration, instant
 from rl_insight_tui.findings.model import Finding
 from rl_insight_tui.render.clipping import clip_label
+from rl_insight_tui.render.names import undecorated
 from rl_insight_tui.render.palette import INKS, PhaseColours
 from rl_insight_tui.render.timeline import captions
 from rl_insight_tui.render.timeline.axis import Axis
@@ -149,7 +150,7 @@ def _lane_boxes(
 def _add_legend(picture: Picture, run: Run, inks: list[str]) -> None:
     shown = set(run.spans["phase"].unique())
     named = zip([*run.phases, None], inks, strict=True)
-    rows = [[(_cut(name or "no phase", 40), ink) for name, ink in named if name in shown][:40]]
+    rows = [[(_cut(undecorated(name or "no phase"), 40), ink) for name, ink in named if name in shown][:40]]
     if run.has_states:
         shades = {"compute": COMPUTE_SHADE, "comm or copy": COMM_SHADE, "idle": IDLE_SHADE}
         rows.append([(name, _shade("#ffffff", strength)) for name, strength in shades.items()])

@@ -93,7 +93,10 @@ def _tables(whole: Run, run: Run) -> Iterator[str]:
         tree = timers.tree_table(timer_tree(run, log), colours, False)
         yield markup.section(timers.heading(log).plain, markup.table(tree, _TIMERS_SHOWN))
     if run.has_states:
-        yield markup.section("Lanes", markup.table(common.lanes_table(summary.by_lane(run)), _LANES_SHOWN))
+        yield markup.section(
+            "Lanes, over all that was captured",
+            markup.table(common.lanes_table(summary.by_lane(run)), _LANES_SHOWN),
+        )
     for view in VIEWS.values():
         if view.applies(run) and len((answer := view.summary(run)).rows):
             notes = map(markup.paragraph, answer.notes)

@@ -19,6 +19,7 @@ from rl_insight_tui.app.tables import gaps
 from rl_insight_tui.app.widgets.ruler import Ruler
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.findings.rules import RULES
+from rl_insight_tui.render import palette
 from tests import traces as t
 from tests.screens import EVERY_SAMPLE, answer, explore, in_ms, open_table, press, screen_text, settle
 
@@ -224,26 +225,13 @@ async def test_help_explains_the_chosen_row():
 
 
 async def test_explain_knows_the_words_of_every_table():
-    plain = {
-        "",
-        "name",
-        "lane",
-        "lanes",
-        "kind",
-        "type",
-        "file",
-        "start",
-        "at",
-        "severity",
-        "problem",
-        "meaning",
-        "steps",
-    }
-    plain |= {"module", "timer", "resource", "role", "layer"}
-    wanted = {*CAUSES, *(f"class {name}" for name in CLASSES), "exposed communication"}
+    plain = {"", "name", "file", "meaning"}
+    wanted = {*CAUSES, *(f"class {name}" for name in CLASSES), "exposed communication", *palette.EVENT_STYLES}
     wanted |= {getattr(sys.modules[rule.__module__], "KIND", "") for rule in RULES}
     for name in ("verl_gpu", "verl_stack_memory", "verl_log"):
         async with explore(t.SAMPLES / name) as pilot:
+            wanted |= {each.title for each in (*pilot.app.tables.tabs, *pilot.app.tables.specs)}
+            wanted |= set(board.terms) if (board := pilot.app.charts.board) else set()
             for spec in pilot.app.tables.specs:
                 await open_table(pilot, spec.title)
                 table = pilot.app.tables.state.table

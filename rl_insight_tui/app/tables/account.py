@@ -14,6 +14,7 @@ from rl_insight_tui.app.tables.spec import Request, TableSpec, drill_down
 from rl_insight_tui.assemble.logs import is_reconstructed
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.render.account import account_table
+from rl_insight_tui.render.names import undecorated
 from rl_insight_tui.render.tables.table import Row, Table
 
 _PHASE_CELLS = 14  # a phase takes its short name before a column gives way
@@ -61,7 +62,7 @@ def _open(session: Session, row: Row) -> None:
 
 
 def _explain(row: Row) -> Text:
-    where = f"in {row['phase']}" if row["phase"] else "outside all phases"
+    where = f"in {undecorated(row['phase'])}" if row["phase"] else "outside all phases"
     took = f"{duration(row['time_ns'])} of the mean step ({percent(row['share'])})"
     return Text(f"{took}, {where}: {(LOG_MEANINGS if row['is_log'] else MEANINGS)[row['cause']]}.")
 

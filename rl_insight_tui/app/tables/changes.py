@@ -64,8 +64,11 @@ def tabs(before: Side, after: Side, find_event: Callable[[Session, Row], None]) 
     logged = [] if tree is None else [timers.diff_table(tree, before.step_ns)]
     views = {by: spec(by, VIEWS[by].title) for by in DIFFS if by in VIEWS}
     among_ranks = [views.pop("collective")] if "collective" in views else []
+    why = spec("phase", "Phases"), spec("cause", "Causes")
+    # Ranks of one run share their phases' lengths, and differ in what fills them.
+    is_of_ranks = before.whole is after.whole and before.steps == after.steps
     own = {
-        "Why": (spec("phase", "Phases"), spec("cause", "Causes")),
+        "Why": why[::-1] if is_of_ranks else why,
         "Time": (
             TableSpec(
                 "Timers",

@@ -11,6 +11,7 @@ from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.account import account_in
 from rl_insight_tui.app.tables.spec import Request, TableSpec, show_on_lane
 from rl_insight_tui.base.text import duration
+from rl_insight_tui.render.names import undecorated
 from rl_insight_tui.render.tables.common import phases_table
 from rl_insight_tui.render.tables.table import Row, Table
 
@@ -33,7 +34,7 @@ def _open(session: Session, row: Row) -> None:
 
 
 def _explain(row: Row) -> Text:
-    text = f"{row['phase'] or 'Time in no phase'} usually takes {duration(row['median_ns'])}"
+    text = f"{undecorated(row['phase'] or 'Time in no phase')} usually takes {duration(row['median_ns'])}"
     if row["slowest_stands_out"]:
         step = "" if row["slowest_step"] is None else f" in step {row['slowest_step']}"
         text += (

@@ -44,6 +44,10 @@ class Board:
         self.steps: Ints = self._chart.steps
         self._usual = [SmallChart(plot, self._rows) for plot in usual_plots(log)]
         self._asked: dict[str, SmallChart] = {}
+        self.terms = [
+            *(phase or "untimed" for phase in self._chart.phases),
+            *(c.plot.title for c in self._usual),
+        ]
         self._gpus = gpu_rows(log)
 
     def whole(self) -> ChartView:

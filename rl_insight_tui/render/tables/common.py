@@ -7,6 +7,7 @@ from rich.text import Text
 
 from rl_insight_tui.base.text import duration, instant, percent
 from rl_insight_tui.render import palette
+from rl_insight_tui.render.names import undecorated
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.tables.table import Column, Row, Table
 from rl_insight_tui.store.schema import STATE_COLUMNS, STATES
@@ -15,7 +16,6 @@ NO_PHASE = "(no phase)"
 NO_FINDINGS = "No findings, and no rank is blamed."
 BALANCED = "No findings: as far as these captures show, the run is balanced, and no rank is to blame."
 _SHARE_BAR_CELLS = 12
-_MAX_NAME_CELLS = 80  # C++ kernels have names of a thousand characters
 
 
 def name_column(title: str, key: str, spare: int = 0) -> Column:
@@ -54,7 +54,7 @@ def step_column(inferred_key: str | None = None) -> Column:
 
 def phase_column(colours: PhaseColours) -> Column:
     def text(row: Row) -> Text:
-        return Text(row["phase"] or NO_PHASE, colours.ink(row["phase"]))
+        return Text(undecorated(row["phase"] or NO_PHASE), colours.ink(row["phase"]))
 
     def short(row: Row) -> Text:
         return Text(palette.short_name(row["phase"] or NO_PHASE), colours.ink(row["phase"]))
@@ -86,7 +86,9 @@ def phases_table(frame: pl.DataFrame, colours: PhaseColours, account: pl.DataFra
     """Beside an account, a phase has the share of the step that it has there, and not of captured time."""
     if account is not None:
         shares = account.group_by("pool", "phase").agg(pl.sum("share")).group_by("phase").agg(pl.max("share"))
-        frame = frame.drop("share").join(shares, on="phase", how="left", maintain_order="left")
+        frame = frame.drop("share").join(
+            shares, on="phase", how="left", nulls_equal=True, maintain_order="left"
+        )
 
     def share_bar(row: Row) -> Text:
         return Text("■" * round((row["share"] or 0) * _SHARE_BAR_CELLS), colours.ink(row["phase"]))
@@ -169,30 +171,6 @@ def groups_table(frame: pl.DataFrame, title: str) -> Table:
         time_column("overlap", "overlap_ns", spare=2),
     ]
     return Table(frame, columns)
-
-
-def _long_name_column(title: str) -> Column:
-    def text(row: Row) -> Text:
-        name = Text(row["name"])
-        name.truncate(_MAX_NAME_CELLS, overflow="ellipsis")
-        return name
-
-    return Column(title, text, "name", is_text=True)
-
-
-def diff_table(frame: pl.DataFrame, title: str, step_ns: int) -> Table:
-    def change(row: Row) -> str:
-        return f"{'+' if row['delta_ns'] > 0 else ''}{duration(row['delta_ns'])}"
-
-    columns = [
-        Column("change", change, "delta_ns"),
-        Column("of A's step", lambda row: f"{row['delta_ns'] / step_ns:+.1%}", "delta_ns", spare=1),
-        time_column("A", "before_ns"),
-        time_column("B", "after_ns"),
-    ]
-    if "phase" in frame.columns:
-        columns.append(Column("most in", lambda row: palette.short_name(row["phase"] or "-"), is_text=True))
-    return Table(frame, [*columns, _long_name_column(title)], "Neither side has operators or kernels.")
 
 
 def gap_histogram_table(frame: pl.DataFrame) -> Table:

@@ -10,7 +10,7 @@ from rich.text import Text
 from rl_insight_tui.analysis.timers.series import amount as amount
 from rl_insight_tui.analysis.timers.tree import measures, timer_tree
 from rl_insight_tui.assemble.logs import Log
-from rl_insight_tui.base.text import duration, numbered, percent, plural
+from rl_insight_tui.base.text import change, duration, numbered, percent, plural
 from rl_insight_tui.frameworks.timers import Floats
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.palette import PhaseColours
@@ -180,5 +180,13 @@ def diff_table(frame: pl.DataFrame, step_ns: int) -> Table:
         notes += [] if row["stacked"] else ["apart"]
         return f"{'  ' * row['depth']}{row['name']}" + (f" ({', '.join(notes)})" if notes else "")
 
-    names = pl.Series("name", [name(row) for row in frame.iter_rows(named=True)])
-    return tables.diff_table(frame.with_columns(names), "timer", step_ns)
+    def share(row: Row) -> str:
+        return "noise" if row.get("noise") and row["delta_ns"] else f"{row['delta_ns'] / step_ns:+.1%}"
+
+    columns = [
+        Column("change", lambda row: change(row["delta_ns"]), "delta_ns"),
+        Column("of A's step", share, "delta_ns"),
+        tables.time_column("A", "before_ns"),
+        tables.time_column("B", "after_ns"),
+    ]
+    return Table(frame, [*columns, Column("timer", name, "name", is_text=True)])

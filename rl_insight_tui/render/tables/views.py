@@ -93,6 +93,12 @@ def _collective_columns(frame: pl.DataFrame) -> list[Column]:
     def bus(row: Row) -> str:
         return _rate(row["bus_bytes_per_s"] and row["bus_bytes_per_s"] / 1e9)
 
+    def bounded(title: str, key: str, sign: str) -> Column:
+        """A member that was not recorded may have been the shortest."""
+        return Column(
+            title, lambda row: sign * (row[key] is not None and not row["complete"]) + duration(row[key]), key
+        )
+
     def size(row: Row) -> str:
         return "-" if row["bytes"] is None else byte_size(row["bytes"])
 
@@ -105,8 +111,8 @@ def _collective_columns(frame: pl.DataFrame) -> list[Column]:
             Column("size", size, "bytes"),
             number_column("calls", "count", spare=1),
             time_column("total", "total_ns"),
-            time_column("transfer", "transfer_ns"),
-            time_column("waiting", "wait_ns"),
+            bounded("transfer", "transfer_ns", "<"),
+            bounded("waiting", "wait_ns", ">"),
         ),
         *[Column("alg GB/s", _bandwidth, "bytes_per_s")] * bool(frame["bytes"].count()),
         *_known(

@@ -55,13 +55,14 @@ class CurveRow(Row):
 
     def at_cursor(self, view: Viewport) -> str:
         value = float(self.curve.highest(ints(view.cursor_cell_ns))[0])
-        return f"{self.curve.name} {'was not recorded here' if np.isnan(value) else _amount(value)}"
+        reading = "was not recorded here" if np.isnan(value) else f"{_amount(value)} {self.curve.unit}"
+        return f"{self.curve.name} {reading}".rstrip()
 
     def legend(self) -> Text:
         low, high = map(_amount, self._limits)
         return Text.assemble(
             ("▃▇", _CURVE),
-            f" {self.curve.name}, {low} to {high}  ",
+            f" {self.curve.name}, {low} to {high} {self.curve.unit}  ",
             ("each cell at its highest", palette.DIM),
         )
 
