@@ -162,3 +162,20 @@ def test_a_pools_wait_for_the_other_pools_phase_is_no_regression(cli, corpus):
     pair = corpus / "captured/pairs/disaggregated"
     rows = cli.rows("diff", pair / "faulty", pair / "fixed")
     assert rows[0]["name"] == "rollout_generate" and max(row["delta_ns"] for row in rows) < 20e6
+
+
+def test_a_timer_that_changes_within_its_spread_is_noise(cli, tmp_path):
+    for name, gen_s, update_s in (("a", 60, 30), ("b", 61, 40)):
+        times = [(step, gen_s + 5 * (step % 3), update_s + step % 2) for step in range(1, 7)]
+        lines = (
+            f"step:{step} - timing_s/gen:{gen} - timing_s/update_actor:{update}"
+            f" - timing_s/step:{gen + update}\n"
+            for step, gen, update in times
+        )
+        t.write(tmp_path / name / "train.log", "".join(lines))
+    timers = {row["timer"]: row for row in cli.json("diff", tmp_path / "a", tmp_path / "b")["timers"]}
+    judged = [
+        [timers[f"timing_s/{name}"][key] for key in ("delta_ns", "spread_ns", "noise")]
+        for name in ("gen", "update_actor")
+    ]
+    assert judged == [[1e9, 10e9, True], [10e9, 1e9, False]]

@@ -7,7 +7,7 @@ import polars as pl
 
 from rl_insight_tui.analysis.account.breakdown import NOT_CAPTURED
 from rl_insight_tui.analysis.diff import thresholds
-from rl_insight_tui.analysis.diff.sides import Side, has_many_steps, spread
+from rl_insight_tui.analysis.diff.sides import Side, spread, with_noise
 from rl_insight_tui.analysis.kernels.classes import class_times
 from rl_insight_tui.analysis.kernels.ops import op_times
 from rl_insight_tui.analysis.kernels.views import VIEWS, View
@@ -244,15 +244,7 @@ def _joined(before: pl.DataFrame, after: pl.DataFrame, keys: list[str]) -> pl.Da
 
 
 def _ranked(before: Side, after: Side, rows: pl.DataFrame) -> pl.DataFrame:
-    """`noise` is null where neither side has two steps to compare."""
-    spreads = ["before_spread_ns", "after_spread_ns"]
-    choose = pl.min_horizontal if has_many_steps(before, after) else pl.max_horizontal
-    return (
-        rows.with_columns(delta_ns=_DELTA_NS, spread_ns=choose(spreads))
-        .with_columns(noise=_DELTA_NS.abs() <= pl.col("spread_ns"))
-        .drop(spreads)
-        .sort(-pl.col("delta_ns").abs(), "name", nulls_last=True)
-    )
+    return with_noise(before, after, rows).sort(-pl.col("delta_ns").abs(), "name", nulls_last=True)
 
 
 DIFFS: dict[str, Callable[[Side, Side], pl.DataFrame]] = {

@@ -35,6 +35,17 @@ def has_many_steps(*sides: "Side") -> bool:
     return all(len(side.steps) >= thresholds.STEPS_FOR_QUARTILES for side in sides)
 
 
+def with_noise(before: "Side", after: "Side", rows: pl.DataFrame) -> pl.DataFrame:
+    """Judges each row's change by its two spreads. `noise` is null where neither side has two steps."""
+    spreads = ["before_spread_ns", "after_spread_ns"]
+    choose = pl.min_horizontal if has_many_steps(before, after) else pl.max_horizontal
+    return (
+        rows.with_columns(delta_ns=pl.col("after_ns") - pl.col("before_ns"), spread_ns=choose(spreads))
+        .with_columns(noise=pl.col("delta_ns").abs() <= pl.col("spread_ns"))
+        .drop(spreads)
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Side:
     run: Run  # narrowed to the side's steps and ranks

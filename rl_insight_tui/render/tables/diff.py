@@ -9,13 +9,13 @@ from rl_insight_tui.analysis.diff.sides import Side, has_many_steps
 from rl_insight_tui.analysis.diff.timers import diff_measures
 from rl_insight_tui.base.text import byte_size, duration
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.names import short_event_name
+from rl_insight_tui.render.names import short_event_name, undecorated
 from rl_insight_tui.render.tables.common import time_column
 from rl_insight_tui.render.tables.table import Column, Row, Table
 from rl_insight_tui.render.tables.timers import amount
 from rl_insight_tui.store.schema import WORK_KINDS
 
-_TITLES = {"op": "operator, self time per lane"}
+_TITLES = {"op": "operator, self time"}
 
 
 def _change(before_ns: int, after_ns: int, is_noise: bool = False) -> str:
@@ -55,9 +55,9 @@ def _headline(before: Side, after: Side) -> Iterator[str]:
 
 def _name(row: Row) -> str:
     name = (
-        str(row["name"])
+        undecorated(str(row["name"]))
         if row.get("kind") not in (None, *WORK_KINDS)
-        else short_event_name(row["name"] or "-")
+        else short_event_name(undecorated(row["name"] or "-"))
     )
     shape = "×".join(str(row[key]) for key in "mnk") if row.get("m") else None
     size = byte_size(row["bytes"]) if row.get("bytes") else None
