@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from rl_insight_tui.analysis.ray import actors as ray
 from rl_insight_tui.analysis.ray.trials import Trial, configured_trials, trial_path
 from rl_insight_tui.analysis.scope import Scope
-from rl_insight_tui.formats.ray.processes import Role
+from rl_insight_tui.frameworks.rllib.actors import Role
 from rl_insight_tui.frameworks.rllib.settings import CONFIG, LEARNERS, MAIN, RUNNERS
 from rl_insight_tui.store.run import Lane, Run
 

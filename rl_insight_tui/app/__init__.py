@@ -4,6 +4,5 @@ A Textual binding runs its `Action`, which changes the session. One redraw then 
 waiting keys, and each widget refreshes only the cells that differ.
 Whatever is slow runs in a `Job`. An error in an action, a job or a drawing shows where it happened.
 
-To add a key, list it in `actions.SECTIONS`; a table, in `tables.TABS`; rows under an opened lane, in
-`opened.EXTRA_TRACKS`; lines about the selection, in `tables.details.SECTIONS`.
+To add a key, list it in `actions.SECTIONS`; a table, in `tables.TABS`; a kind of track, in `opened`.
 """

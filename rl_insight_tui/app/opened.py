@@ -20,8 +20,6 @@ from rl_insight_tui.store.run import Run
 
 MAX_OPEN_EVENTS = 3 * MAX_LANE_EVENTS
 _FEW_EVENTS = 500_000
-# Each gives further rows for a lane, by number, which go above its streams. It runs off the UI thread.
-EXTRA_TRACKS: list[Callable[[Run, int], Iterable[Row]]] = [request_rows, memory_rows]
 
 
 def is_small(run: Run) -> bool:
@@ -71,7 +69,7 @@ class OpenedLanes:
             with self._one_at_a_time:
                 report(0)
                 tracks = read_tracks(run, run.lanes[number], window_ns)
-                rows = [row for rows_of in EXTRA_TRACKS for row in rows_of(run, number)]
+                rows = [*request_rows(run, number), *memory_rows(run, number)]
             rows += [
                 TrackRow((number,), track_key(each.track, each.depth), tracks, each) for each in tracks.levels
             ]

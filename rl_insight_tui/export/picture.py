@@ -53,7 +53,9 @@ def phase_inks(run: Run) -> list[str]:
 
 
 def headline(run: Run) -> str:
-    return "   ".join(filter(None, (captions.run_line(run).plain, captions.run_shares(run))))
+    return "   ".join(
+        filter(None, (captions.run_line(run).plain, captions.shares_are_of(run) + captions.run_shares(run)))
+    )
 
 
 def finding_title(finding: Finding) -> str:

@@ -1,6 +1,6 @@
 """The account as a stacked bar and as a table. Each cause has a glyph, so neither needs colour."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import polars as pl
 from rich.style import Style
@@ -51,7 +51,9 @@ def account_bar(rows: pl.DataFrame, cells: int) -> Text:
     return bar
 
 
-def account_bars(rows: pl.DataFrame, width: int) -> Iterator[Text]:
+def account_bars(
+    rows: pl.DataFrame, width: int, bar: Callable[[pl.DataFrame, int], Text] = account_bar
+) -> Iterator[Text]:
     """A line for each pool, with its name if there are several, and the length of its step."""
     pools = rows.partition_by("pool")
     labels = [
@@ -60,7 +62,7 @@ def account_bars(rows: pl.DataFrame, width: int) -> Iterator[Text]:
     ]
     margin = max(map(len, labels), default=0) + 1
     for label, own in zip(labels, pools, strict=True):
-        yield Text(label.ljust(margin)) + account_bar(own, max(10, width - margin))
+        yield Text(label.ljust(margin)) + bar(own, max(10, width - margin))
 
 
 def account_table(rows: pl.DataFrame, colours: PhaseColours, of_a_log: bool = False) -> Table:

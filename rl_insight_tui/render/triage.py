@@ -24,15 +24,17 @@ from rl_insight_tui.render.charts.phase_bar import phase_bars
 from rl_insight_tui.render.charts.steps import step_chart
 from rl_insight_tui.render.clipping import clip
 from rl_insight_tui.render.costs import cost_in_words
+from rl_insight_tui.render.names import fitted
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.tables import common as tables, timers
 from rl_insight_tui.render.tables.table import Column, Row, Table
 from rl_insight_tui.render.timeline import captions, ruler
 from rl_insight_tui.render.timeline.axis import STRAIGHT, Axis
+from rl_insight_tui.render.timeline.crowds import some_lanes
 from rl_insight_tui.render.timeline.lanes import LanePainter
 from rl_insight_tui.render.timeline.navigation import step_marks, worth_a_look
 from rl_insight_tui.render.timeline.viewport import Viewport
-from rl_insight_tui.store.run import Lane, Run
+from rl_insight_tui.store.run import Run
 from rl_insight_tui.store.schema import STATE_COLUMNS
 
 LANES_SHOWN, FINDINGS_SHOWN, PHASES_SHOWN = 8, 5, 6
@@ -40,6 +42,7 @@ POOLS_SHOWN, CAUSES_SHOWN = 4, 7
 LOGS_SHOWN, TIMERS_SHOWN = 2, 14
 _BALANCED_SHARE = 0.1  # of the step in waits that may be for a rank; jitter alone costs a few percent
 _BAR_CELLS, _PHASE_CELLS, _CHART_LINES = 20, 24, 7
+_LISTED_CELLS = 48  # of a phase's name, in a line that wraps
 _OVERFULL = "Each phase has its time on the lane where it took longest, so the rows exceed the step."
 _MARKUP = re.compile(r"([\\`*_\[\]<>|&~#!$@])")
 
@@ -117,20 +120,6 @@ class Report:
         ):
             yield Text(line, palette.DIM if dim else "")
 
-    def _lanes(self) -> list[Lane]:
-        """The culprits of the top findings, and the rest spread over the run's pools and hosts."""
-        lanes = self.run.lanes
-        blamed = [
-            self.run.lane_numbers[label]
-            for finding in self.triage.findings[:FINDINGS_SHOWN]
-            for label in finding.lanes[: 2 if len(finding.lanes) <= 2 else 1]
-        ]
-        chosen = set(list(dict.fromkeys(blamed))[: LANES_SHOWN - 2])
-        rest = [number for number in range(len(lanes)) if number not in chosen]
-        spare = min(LANES_SHOWN - len(chosen), len(rest))
-        chosen.update(rest[index * (len(rest) - 1) // max(spare - 1, 1)] for index in range(spare))
-        return [lanes[number] for number in sorted(chosen)]
-
     def _picture(self) -> Iterator[Text]:
         logs = self._logs()
         if not is_reconstructed(self.run) or len(logs) != 1:
@@ -142,8 +131,11 @@ class Report:
         yield from phase_bars(self.triage.account, colours, self.width)
 
     def _swimlanes(self) -> Iterator[Text]:
-        run, painter, lanes = self.run, LanePainter(self.run), self._lanes()
-        margin = len(painter.label(lanes[0], Viewport())) + 1
+        run, painter, shown = self.run, LanePainter(self.run), self.triage.findings[:FINDINGS_SHOWN]
+        blamed = dict.fromkeys(
+            label for each in shown for label in each.lanes[: 2 if len(each.lanes) <= 2 else 1]
+        )
+        lanes, margin = some_lanes(run, list(blamed)[: LANES_SHOWN - 2], LANES_SHOWN), painter.margin_cells
         axis, steps = Axis.folding(run), step_marks(run)
         view = Viewport(columns=max(10, self.width - margin), axis=axis if axis.halves(run) else STRAIGHT)
         view = view.fit(*worth_a_look(run))
@@ -151,16 +143,8 @@ class Report:
             yield Text(" " * margin + ruler.step_row(steps, view), palette.DIM)
         if not steps or view.axis.folds:
             yield Text(" " * margin + ruler.time_row(view), palette.DIM)
-        for lane in lanes:
-            bars = painter.bars(lane, view)[0]
-            yield Text.assemble(
-                f"{painter.label(lane, view)} ", *((bar.text, bar.style or "") for bar in bars)
-            )
+        yield from (line for line in painter.printed(lanes, view) if line.plain.strip())
         hidden = f"  ({len(lanes)} of {len(run.lanes):,} lanes)" if len(lanes) < len(run.lanes) else ""
-        # Pasted text has no colours, so the phases are named under the last lane.
-        names = painter.phase_names(lanes[-1], view)
-        if any(name.text.strip() for name in names):
-            yield Text.assemble(" " * margin, *((name.text, name.style or "") for name in names))
         yield captions.legend(painter, [], self.width - len(hidden))[0] + Text(hidden, palette.DIM)
 
     def _account(self) -> pl.DataFrame:
@@ -182,9 +166,7 @@ class Report:
         rows = self.triage.breakdown.filter(~pl.col("phase").is_in([UNACCOUNTED, NOT_CAPTURED]))
         rows = rows.group_by("phase", maintain_order=True).agg(pl.max("time_ns"))
         shown = rows.filter(pl.col("time_ns").rank("ordinal", descending=True) <= PHASES_SHOWN)
-        listed = ", ".join(
-            f"{clip(phase, _PHASE_CELLS).rstrip()} {duration(ns)}" for phase, ns in shown.rows()
-        )
+        listed = ", ".join(f"{fitted(phase, _LISTED_CELLS)} {duration(ns)}" for phase, ns in shown.rows())
         more = f" and {len(rows) - len(shown):,} more" * (len(rows) > len(shown))
         return f"Phases: {listed}{more}." if listed else ""
 
@@ -225,7 +207,7 @@ class Report:
         is_iteration = any(log.is_joined and not log.framework.numbers_steps_alike for log in logs)
         # The tree says all that the phases would, and more.
         has_tree = logs and (is_reconstructed(self.run) or (is_iteration and len(logs) == 1))
-        if not has_tree and not self.run.has_states:
+        if not has_tree and not self.run.has_states and self.run.phases:
             overfull = self.triage.breakdown.group_by("pool").agg(pl.sum("share"))["share"] > 1.01
             yield [], self._breakdown(), [], _OVERFULL if overfull.any() else ""
         if len(logs) > LOGS_SHOWN:

@@ -13,6 +13,7 @@ from rl_insight_tui.analysis.replay.thresholds import MAX_ERROR
 from rl_insight_tui.base.text import duration, percent, plural, printable
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.timeline import captions
+from rl_insight_tui.render.timeline.crowds import some_lanes
 from rl_insight_tui.render.timeline.lanes import LanePainter
 from rl_insight_tui.render.timeline.viewport import Viewport
 from rl_insight_tui.store.run import Run
@@ -58,7 +59,8 @@ def _sentences(run: Run, change: Change, result: Replay) -> Iterator[str]:
 def _pictures(run: Run, change: Change, result: Replay, width: int) -> Iterator[Text]:
     """Both have one scale, so the saving shows as the space at the right."""
     typical = result.steps.sort("measured_ns").row(len(result.steps) // 2, named=True)
-    step, numbers = typical["step"], _lane_numbers(run, change)
+    named = sorted((label for fix in change.fixes for label in fix.lanes), key=run.lane_numbers.__getitem__)
+    step, lanes = typical["step"], some_lanes(run, named[: _LANES_SHOWN // 2], _LANES_SHOWN)
     name = "" if step is None else f"step {step} "
     sides = {
         f"{name}as recorded: {duration(typical['measured_ns'])}": run,
@@ -67,15 +69,12 @@ def _pictures(run: Run, change: Change, result: Replay, width: int) -> Iterator[
     bounds_ns = [_bounds_ns(side, step) for side in sides.values()]
     length_ns = max(end_ns - start_ns for start_ns, end_ns in bounds_ns)
     for (title, side), (start_ns, end_ns) in zip(sides.items(), bounds_ns, strict=True):
-        painter, lanes = LanePainter(side), [side.lanes[number] for number in numbers]
-        margin = len(painter.label(lanes[0], Viewport())) + 1
+        margin = (painter := LanePainter(side)).margin_cells
         view = Viewport(columns=max(10, width - margin)).fit(start_ns, start_ns + length_ns)
         shown = margin + round(view.columns * (end_ns - start_ns) / max(length_ns, 1))
         yield from (Text(), Text(title[0].upper() + title[1:], "bold"))
-        rows = [(f"{painter.label(lane, view)} ", painter.bars(lane, view)[0]) for lane in lanes]
-        for label, cells in (*rows, (" " * margin, painter.phase_names(lanes[-1], view))):
-            yield Text.assemble(label, *((cell.text, cell.style or "") for cell in cells))[:shown]
-    hidden = f"  ({len(numbers)} of {len(run.lanes):,} lanes)" if len(numbers) < len(run.lanes) else ""
+        yield from (line[:shown] for line in painter.printed([side.lane(each.label) for each in lanes], view))
+    hidden = f"  ({len(lanes)} of {len(run.lanes):,} lanes)" if len(lanes) < len(run.lanes) else ""
     yield captions.legend(painter, [], width - len(hidden))[0] + Text(hidden, palette.DIM)
 
 
@@ -83,12 +82,3 @@ def _bounds_ns(run: Run, step: int | None) -> tuple[int, int]:
     own = run.lane_steps.filter(pl.col("step").eq_missing(step))
     start_ns, end_ns = own.select(pl.min("start_ns"), pl.max("end_ns")).row(0)
     return (start_ns, end_ns) if len(own) else (run.start_ns, run.end_ns)
-
-
-def _lane_numbers(run: Run, change: Change) -> list[int]:
-    """The lanes that the change names, and others from across the run."""
-    named = sorted(run.lane_numbers[label] for fix in change.fixes for label in fix.lanes)
-    chosen = set(named[: _LANES_SHOWN // 2])
-    rest = [number for number in range(len(run.lanes)) if number not in chosen]
-    spare = min(_LANES_SHOWN - len(chosen), len(rest))
-    return sorted(chosen.union(rest[index * (len(rest) - 1) // max(spare - 1, 1)] for index in range(spare)))

@@ -83,7 +83,7 @@ async def test_random_keys_in_a_comparison(names):
 
 def lane_bars(app, lane):
     session = app.session
-    return session.painter.bars(session.painter.run.lane(lane), session.view)[0]
+    return session.painter.each([(session.painter.run.lane(lane), None)], session.view)[0].lines[0]
 
 
 def cells_in(line, slot):

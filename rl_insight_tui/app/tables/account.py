@@ -70,7 +70,6 @@ def _explain(row: Row) -> Text:
 TABLE = TableSpec(
     "Account",
     _build,
-    "scope",
     _open,
     explain=_explain,
     terms=lambda row: (None if row["is_log"] else row["cause"], row["phase"]),

@@ -1,7 +1,7 @@
 """All that is known about the selected event, or else about the lane at the cursor."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from textwrap import wrap
 
 import polars as pl
@@ -18,9 +18,9 @@ from rl_insight_tui.base.text import duration, instant, printable
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.names import short_event_name
 from rl_insight_tui.render.tables.table import GAP_CELLS, Column, Table
-from rl_insight_tui.render.timeline.captions import state_shares
+from rl_insight_tui.render.timeline.captions import state_shares, step_and_phase
 from rl_insight_tui.store.events import event_arguments
-from rl_insight_tui.store.run import NONE, Lane, Run
+from rl_insight_tui.store.run import Lane, Run
 
 Field = tuple[str, str]
 _NAME_CELLS, _MAX_CHARACTERS = 12, 20_000
@@ -33,7 +33,6 @@ _TELLING = (
     "nelems",
     "group",
     "count",
-    "dtype",
     "type",
     "bytes",
     "stack",
@@ -43,12 +42,10 @@ _TELLING = (
 
 
 def _where(run: Run, lane: Lane, time_ns: int) -> str:
-    parts, spans = [lane.label], lane.spans
-    if (index := spans.index_at(time_ns)) is None:
-        return f"{lane.label} · not captured"
-    if spans.step[index] != NONE:
-        parts.append(f"step {'~' if spans.step_inferred[index] else ''}{spans.step[index]}")
-    return " · ".join([*parts, run.phase_name(int(spans.phase[index])) or "no phase"])
+    index = lane.spans.index_at(time_ns)
+    return " · ".join(
+        [lane.label, *(["not captured"] if index is None else step_and_phase(run, lane, index))]
+    )
 
 
 def _times(start_ns: int, end_ns: int) -> str:
@@ -93,10 +90,6 @@ def _lane_fields(run: Run, cursor: Cursor) -> Iterator[Field]:
     yield from (("file", c.path) for c in lane.captures if c.start_ns <= time_ns + run.origin_ns < c.end_ns)
 
 
-def _own_fields(run: Run, cursor: Cursor) -> Iterable[Field]:
-    return _event_fields(run, cursor, cursor.event) if cursor.event else _lane_fields(run, cursor)
-
-
 def _meaning(run: Run, cursor: Cursor) -> Iterator[Field]:
     """What `explain` says about the selected timer, or else the phase."""
     lane, name = cursor.lane, None
@@ -111,18 +104,11 @@ def _meaning(run: Run, cursor: Cursor) -> Iterator[Field]:
         yield "meaning", text
 
 
-# Each adds its lines about what is under the cursor.
-SECTIONS: list[Callable[[Run, Cursor], Iterable[Field]]] = [_own_fields, _meaning]
-
-
 def describe(run: Run, cursor: Cursor) -> list[Field]:
+    own = _event_fields(run, cursor, cursor.event) if cursor.event else _lane_fields(run, cursor)
     return [
-        (
-            printable(name),
-            printable(value if len(value) <= _MAX_CHARACTERS else f"{value[:_MAX_CHARACTERS]}…"),
-        )
-        for section in SECTIONS
-        for name, value in section(run, cursor)
+        (printable(name), printable(value[:_MAX_CHARACTERS] + "…" * (len(value) > _MAX_CHARACTERS)))
+        for name, value in (*own, *_meaning(run, cursor))
     ]
 
 
@@ -147,4 +133,4 @@ def _build(request: Request, report: Report) -> Table:
     return Table(pl.DataFrame(rows, {"name": pl.String, "value": pl.String}, orient="row"), columns)
 
 
-TABLE = TableSpec("Details", _build, "cursor", fills_width=True)
+TABLE = TableSpec("Details", _build, follows_cursor=True, fills_width=True)

@@ -109,7 +109,7 @@ def _build(request: Request, report: Report) -> Table:
         Column("evidence", lambda row: row["message"], "message", is_text=True, least_cells=40),
     ]
     if request.width < _LEAST_CELLS_WITH_EVIDENCE:  # which then stands beside the table
-        columns[-1:] = [Column("lanes", lanes, is_text=True, keeps_end=True, least_cells=6)] * any(
+        columns[-1:] = [Column("lanes", lanes, is_text=True, keeps_end=True, least_cells=_LANES_CELLS)] * any(
             finding.lanes for finding in result.findings
         )
     return Table(pl.concat([frame, pl.DataFrame(notes, frame.schema)]), columns)
@@ -167,7 +167,6 @@ def _explain(row: Row) -> Text:
 TABLE = TableSpec(
     "Findings",
     _build,
-    "scope",
     _open,
     explain=_explain,
     terms=lambda row: (row["kind"], row["phase"]),

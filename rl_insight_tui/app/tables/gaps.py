@@ -6,7 +6,7 @@ from rich.text import Text
 from rl_insight_tui.analysis.account.gap_causes import with_causes
 from rl_insight_tui.analysis.scope import Report, gaps_in
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.tables.spec import Request, TableSpec, has_states, show_on_lane
+from rl_insight_tui.app.tables.spec import Request, TableSpec, show_on_lane
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.render.tables.common import gaps_table
 from rl_insight_tui.render.tables.table import Row, Table
@@ -30,9 +30,8 @@ def _explain(row: Row) -> Text:
 TABLE = TableSpec(
     "Gaps",
     _build,
-    "scope",
     _open,
-    has_states,
+    lambda run: run.has_states,
     _explain,
     enrich=with_causes,
     terms=lambda row: (row.get("cause_key"), "gap"),

@@ -49,7 +49,6 @@ def _study(run: Run, row: Row, width: int) -> list[Text]:
 TABLE = TableSpec(
     "Memory",
     _build,
-    "scope",
     _open,
     has_memory,
     study=_study,

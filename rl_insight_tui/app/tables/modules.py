@@ -16,7 +16,6 @@ def _build(request: Request, report: Report) -> Table:
 TABLE = TableSpec(
     "Modules",
     _build,
-    "scope",
     show_longest_event,
     has_modules,
     lambda row: Text(row["name"].replace("/", " › ")),

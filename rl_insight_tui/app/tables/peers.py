@@ -61,7 +61,6 @@ def _explain(row: Row) -> Text:
 TABLE = TableSpec(
     "Peers",
     _build,
-    "scope",
     show_longest_event,
     lambda run: sum(lane.has_states for lane in run.lanes) > 1,
     _explain,

@@ -47,7 +47,6 @@ def _explain(row: Row) -> Text:
 TABLE = TableSpec(
     "Phases",
     _build,
-    "scope",
     _open,
     explain=_explain,
     terms=lambda row: (row["phase"] or "no phase",),

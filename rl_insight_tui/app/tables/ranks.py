@@ -68,7 +68,6 @@ def _focus(session: Session, row: Row) -> None:
 TOTALS = TableSpec(
     "Totals",
     _build_totals,
-    "scope",
     _focus,
     terms=lambda row: ("own time", "over median"),
     leads_to="narrows every table to this lane",
@@ -76,9 +75,9 @@ TOTALS = TableSpec(
 NOW = TableSpec(
     "Now",
     _build,
-    "cursor",
     _open,
     lambda run: len(run.lanes) > 1,
+    follows_cursor=True,
     terms=lambda row: (row["state"], row["phase"]),
     leads_to="goes to this lane",
     gives_way=("since", "step", "for another"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 from rich.text import Text
@@ -51,9 +51,8 @@ class Request(NamedTuple):
 @dataclass(frozen=True)
 class TableSpec:
     title: str
-    # Called off the UI thread, and again whenever what it `describes` has changed.
+    # Called off the UI thread, and again whenever its request has changed.
     build: Callable[[Request, Report], Table]
-    describes: Literal["scope", "cursor"] = "scope"
     open: Callable[[Session, Row], None] | None = None  # shows a row on the timeline
     applies: Callable[[Run], bool] = lambda run: True
     explain: Callable[[Row], Text] | None = None  # the details of the selected row
@@ -63,6 +62,7 @@ class TableSpec:
     leads_to: str = ""  # what Enter does, after "enter "
     hints: tuple[tuple[str, str], ...] = ()  # the words and actions of keys that matter on this table
     unscoped: str = ""  # what the scope cannot narrow, said after the breadcrumb
+    follows_cursor: bool = False
     needs_whole_run: bool = False
     reads_events: bool = False  # and so is built unasked only for a small run
     fills_width: bool = False
@@ -70,21 +70,15 @@ class TableSpec:
     gives_way: tuple[str, ...] = ()  # the columns that it does without there, the least telling first
     # Like `explain`, but off the UI thread, and as lines of the given width.
     study: Callable[[Run, Row, int], list[Text]] | None = None
-    chart: Callable[[Row, int, int], list[Text]] | None = (
-        None  # of a row, in the cells and lines that are free
-    )
+    chart: Callable[[Row, int, int], list[Text]] | None = None  # of a row, in the free cells and lines
 
     def cells_of(self, width: int) -> int:
         """Of a narrow screen."""
         return self.narrow_cells * width // 80
 
     def request(self, session: Session, options: LoadOptions, width: int) -> Request:
-        return Request(
-            session.scope,
-            Cursor.of(session) if self.describes == "cursor" else None,
-            width if self.fills_width else 0,
-            options,
-        )
+        cursor = Cursor.of(session) if self.follows_cursor else None
+        return Request(session.scope, cursor, width if self.fills_width else 0, options)
 
 
 @dataclass(frozen=True)
@@ -114,7 +108,3 @@ def show_on_lane(session: Session, lane: str, start_ns: int, end_ns: int) -> Non
 
 def show_longest_event(session: Session, row: Row) -> None:
     session.show_event(EventKey(session.run.lane_numbers[row["lane"]], *(row[key] for key in EVENT_KEY[1:])))
-
-
-def has_states(run: Run) -> bool:
-    return run.has_states

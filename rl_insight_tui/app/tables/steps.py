@@ -64,7 +64,6 @@ def _explain(row: Row) -> Text:
 TABLE = TableSpec(
     "Steps",
     _build,
-    "scope",
     _open,
     lambda run: run.spans["step"].count() > 0,
     _explain,

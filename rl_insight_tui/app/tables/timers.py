@@ -45,9 +45,7 @@ def _rows(request: Request, log: Log, step: int | None) -> pl.DataFrame:
     at = next((log.kept.index(row) for row, own in log.run_steps.items() if own == step), None)
     steps = {log.timers.steps[row]: own for row, own in log.run_steps.items()}
     tree = tree.with_columns(
-        at_cursor=pl.lit(None, pl.Float64)
-        if at is None
-        else pl.col("times_ns").list.get(at).cast(pl.Float64),
+        at_cursor=pl.col("times_ns").list.get(pl.lit(at, pl.Int64), null_on_oob=True).cast(pl.Float64),
         worst_step=pl.col("max_step").replace_strict(steps, default=None, return_dtype=pl.Int64),
         lane=pl.lit(None if log.is_joined else log.lane, pl.String),
         unit=pl.lit(None, pl.String),
@@ -72,13 +70,7 @@ def _for_measures(column: Column) -> Column:
     def text(row: Row) -> str | Text:
         if row["unit"] is None or column.is_text:
             return column.text(row)
-        value = (
-            row["mean_ns"]
-            if column.title == "median"
-            else row["at_cursor"]
-            if column.title.startswith("step")
-            else None
-        )
+        value = {"median": row["mean_ns"], "step": row["at_cursor"]}.get(column.title.partition(" ")[0])
         return "" if value is None else timers.amount(value)
 
     return replace(column, text=text)
@@ -107,13 +99,7 @@ def _build(request: Request, report: Report) -> Table:
 
 
 def _open(session: Session, row: Row) -> None:
-    spans = (
-        session.run.spans.filter(pl.col("step") == row["worst_step"])
-        if row["worst_step"] is not None
-        else None
-    )
-    if spans is None:
-        return
+    spans = session.run.spans.filter(pl.col("step") == pl.lit(row["worst_step"], pl.Int64))
     if row["lane"]:
         spans = spans.filter(pl.col("lane") == row["lane"])
     if len(in_phase := spans.filter(pl.col("phase").eq_missing(row["phase"]))) and row["phase"]:
@@ -132,5 +118,5 @@ def _explain(row: Row) -> Text:
 
 
 TABLE = TableSpec(
-    "Timers", _build, "cursor", _open, lambda run: bool(logs_of(run)), _explain, fills_width=True
+    "Timers", _build, _open, lambda run: bool(logs_of(run)), _explain, follows_cursor=True, fills_width=True
 )

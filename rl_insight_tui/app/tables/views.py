@@ -51,7 +51,6 @@ def _spec(view: View) -> TableSpec:
     return TableSpec(
         view.title,
         build,
-        "scope",
         _open,
         view.applies,
         explain,

@@ -16,7 +16,8 @@ from rl_insight_tui.render.names import lane_name, short_event_name
 from rl_insight_tui.render.timeline import captions
 from rl_insight_tui.render.timeline.rows import GroupRow, TrackRow
 
-_PROGRESS_CELLS = 16
+_PROGRESS_CELLS, _LEAST_NAME_CELLS = 16, 9
+_SPARE_SHARES = ("copy", "compute", "comm")
 _LINES_FOR_A_LEGEND = 8  # of the screen, for each line that it may take
 
 
@@ -68,19 +69,16 @@ class Header(Bar):
             )
             right.append(f" {done}/{total} files")
         elif run.lanes:
-            shares = captions.run_shares(run).split("  ")
-            # Waiting says the most, so even the run's name gives way to it.
-            for word in ("copy", "compute", "comm"):
-                room = width - left.cell_len - right.cell_len
-                short = captions.run_line(run, with_length=False)  # which the ruler tells too
-                if word != "copy" and room <= len("  ".join(shares)) < room + left.cell_len - short.cell_len:
-                    left = short
+            # Copies give way first, then the length, which the ruler tells too. Waiting says the most.
+            shares, short = captions.run_shares(run).split("  "), captions.run_line(run, with_length=False)
+            right.append(captions.shares_are_of(run))
+            for dropped, line in ((0, left), (1, left), (1, short), (2, short), (3, short)):
+                kept = "  ".join(each for each in shares if not each.startswith(_SPARE_SHARES[:dropped]))
+                spare = max(0, len(run.name) - _LEAST_NAME_CELLS) * (dropped == 2)
+                if line.cell_len + right.cell_len + len(kept) < width + spare:
                     break
-                spare = max(0, len(run.name) - 9) * (word == "comm")
-                if len("  ".join(shares)) >= room + spare and len(shares) > 1:
-                    shares = [share for share in shares if not share.startswith(word)]
-            right.append("  ".join(shares))
-        if (excess := left.cell_len + right.cell_len + 1 - width) > 0 and len(run.name) > excess + 8:
+            left, right = line, right.append(kept or shares[0])
+        if 0 < (excess := left.cell_len + right.cell_len + 1 - width) <= len(run.name) - _LEAST_NAME_CELLS:
             left = Text.assemble(left[: len(run.name) - excess - 1], "…", left[len(run.name) :])
         return _both_ends(left, right, width)
 

@@ -93,15 +93,8 @@ class TablePane(Tables):
         if not session.has_tables:
             return None
         self.keep_valid()
-        chosen = (
-            self.spec,
-            self.state,
-            session.panes.in_tables,
-            self._left_cells,
-            self._follows_cursor,
-            self.lines,
-            session.scope,
-        )
+        sides = self._left_cells, self._follows_cursor, self.lines
+        chosen = self.spec, self.state, session.panes.in_tables, sides, session.scope
         if self._drawn_from and chosen == self._chosen_before:
             for view, width in self._on_screen.items():
                 view.update(width)

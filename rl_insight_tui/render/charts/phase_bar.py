@@ -8,11 +8,10 @@ from rich.style import Style
 from rich.text import Text
 
 from rl_insight_tui.analysis.account import causes
-from rl_insight_tui.base.text import duration, percent
+from rl_insight_tui.base.text import percent
 from rl_insight_tui.render import palette
+from rl_insight_tui.render.account import account_bars
 from rl_insight_tui.render.palette import PhaseColours
-
-_LEAST_CELLS, _POOL_CELLS = 10, 16
 
 
 def phase_parts(rows: pl.DataFrame) -> list[tuple[str | None, str, int]]:
@@ -39,10 +38,4 @@ def _bar(rows: pl.DataFrame, colours: PhaseColours, cells: int) -> Text:
 
 
 def phase_bars(rows: pl.DataFrame, colours: PhaseColours, width: int) -> Iterator[Text]:
-    """A line for each pool, with its name if there are several, and the length of its step."""
-    pools = rows.partition_by("pool")
-    names = [f"{own['pool'][0][:_POOL_CELLS]} " * (len(pools) > 1) for own in pools]
-    labels = [name + duration(int(own["time_ns"].sum())) for name, own in zip(names, pools, strict=True)]
-    margin = max(map(len, labels), default=0) + 1
-    for label, own in zip(labels, pools, strict=True):
-        yield Text(label.ljust(margin)) + _bar(own, colours, max(_LEAST_CELLS, width - margin))
+    return account_bars(rows, width, lambda own, cells: _bar(own, colours, cells))

@@ -1,5 +1,6 @@
 """Lays a frame out as a table, a row at a time, so that its length costs nothing."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,10 +11,11 @@ import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.clipping import clip_middle
+from rl_insight_tui.render.clipping import clip, clip_middle
 
 Row: TypeAlias = dict[str, Any]
 GAP_CELLS = 2
+_CUT_NUMBER = re.compile(r" [\d.,]+ ?[mµn]?$")  # at the end of what fits, where it would mislead
 _MEASURED_ROWS = 100
 
 
@@ -105,6 +107,12 @@ class Layout:
         for at, (cell, (column, width)) in enumerate(zip(cells, self.fields, strict=True)):
             if column.keeps_end and cell.cell_len > width:
                 cells[at] = Text(clip_middle(cell.plain, width), cell.style)
+            elif (
+                column.is_text
+                and cell.cell_len > width
+                and (number := _CUT_NUMBER.search(cell.plain[: width - 1]))
+            ):
+                cells[at] = Text(clip(f"{cell.plain[: number.start()]} …", width), cell.style)
             elif column.is_text:
                 cell.truncate(width, overflow="ellipsis", pad=True)
             else:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rl_insight_tui.base.bookmark import Grouping, Order
+from rl_insight_tui.base.grouping import grouped as grouped_by
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.loader.options import Numbers
 from rl_insight_tui.store.run import Lane, Run
@@ -77,10 +78,5 @@ def grouped(run: Run, lanes: Sequence[int], grouping: Grouping) -> list[Group]:
         ]
         rest = Group("no role", tuple(number for number in lanes if max(present[number], default=-1) < 0))
         return [group for group in (*roles, rest) if group.lanes]
-    members: dict[str, list[int]] = {}
-    for number in lanes:
-        lane = run.lanes[number]
-        members.setdefault(lane.pool if grouping == "pool" else lane.host or "unknown host", []).append(
-            number
-        )
-    return [Group(name, tuple(numbers)) for name, numbers in members.items()]
+    names = {at: run.lanes[at].pool if grouping == "pool" else run.lanes[at].host for at in lanes}
+    return [Group(name or "unknown host", tuple(own)) for name, own in grouped_by(lanes, names.get).items()]

@@ -21,7 +21,7 @@ from rl_insight_tui.render.timeline.viewport import Viewport
 from rl_insight_tui.store.run import NONE, Lane, Run
 from rl_insight_tui.store.schema import STATES
 
-_NAME_CELLS, _MOSTLY_STEPS = 32, 0.9
+_NAME_CELLS, _MOSTLY_STEPS, _MOSTLY_CAPTURED = 32, 0.9, 0.97
 
 
 def run_line(run: Run, with_length: bool = True) -> Text:
@@ -58,6 +58,16 @@ def run_shares(run: Run) -> str:
         spans = spans.filter(~pl.col("phase").is_in([START_UP, SHUT_DOWN]).fill_null(False))
     shares = state_shares(state_totals(spans).values())
     return f"{shares}  Ray overhead {cost.share:.1%}" if cost else shares
+
+
+def shares_are_of(run: Run) -> str:
+    """Said where the run's shares differ from the account's, which are of one pool's whole step."""
+    if len({lane.pool for lane in run.lanes if lane.has_states}) > 1:
+        return "all pools: "
+    step_ns, captured_ns = (
+        each.drop_nulls("step").select(DURATION_NS.sum()).item() for each in (run.lane_steps, run.spans)
+    )
+    return "captured: " * (run.has_states and captured_ns < _MOSTLY_CAPTURED * step_ns)
 
 
 def _glyphs(run: Run) -> list[tuple[str, str]]:
@@ -124,6 +134,14 @@ def captured_near(lane: Lane, view: Viewport) -> int:
     return view.cursor_ns
 
 
+def step_and_phase(run: Run, lane: Lane, index: int) -> list[str]:
+    spans = lane.spans
+    step = [f"step {'~' * bool(spans.step_inferred[index])}{spans.step[index]}"] * bool(
+        spans.step[index] != NONE
+    )
+    return [*step, undecorated(run.phase_name(int(spans.phase[index])) or "no phase")]
+
+
 def cursor_line(painter: LanePainter, lane: Lane, view: Viewport, width: int) -> Text:
     """What does not fit whole is left out."""
     time_ns = view.cursor_ns
@@ -131,13 +149,11 @@ def cursor_line(painter: LanePainter, lane: Lane, view: Viewport, width: int) ->
     index = lane.spans.index_at(captured_near(lane, view))
     if index is None:
         return Text(" · ").join([*parts, Text("not captured", palette.DIM)])
-    spans = lane.spans
-    if spans.step[index] != NONE:
-        parts.append(Text(f"step {'~' if spans.step_inferred[index] else ''}{spans.step[index]}"))
+    spans, (*step, title) = lane.spans, step_and_phase(painter.run, lane, index)
     phase = painter.run.phase_name(int(spans.phase[index]))
     took = duration(int(spans.ends[index] - spans.starts[index]))
     mark = " (inferred)" if ray.is_inferred(lane, phase) else ""
-    parts.append(Text(f"{undecorated(phase or 'no phase')}{mark} {took}", painter.colours.ink(phase)))
+    parts += [*map(Text, step), Text(f"{title}{mark} {took}", painter.colours.ink(phase))]
     gap = gap_at(lane, time_ns)
     if gap and 2 * (gap[1] - gap[0]) >= view.cell_ns:
         parts.append(Text(f"idle gap {duration(gap[1] - gap[0])}", palette.ALERT))

@@ -1,12 +1,12 @@
 """Many lanes on one row: their sum, or the one that is least like the others."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from rl_insight_tui.base.intervals import Ints
-from rl_insight_tui.store.run import Run
+from rl_insight_tui.store.run import Lane, Run
 
 # An outlier differs from the median lane by half a cell or more, and by several times what is usual.
 _FLOOR, _TIMES_TYPICAL = 0.5, 4
@@ -15,6 +15,15 @@ _FLOOR, _TIMES_TYPICAL = 0.5, 4
 class Pick(NamedTuple):
     lane: int
     stands_out: bool
+
+
+def some_lanes(run: Run, named: Iterable[str], count: int) -> list[Lane]:
+    """The named ones, and the rest spread over the run's pools and hosts."""
+    chosen = {run.lane_numbers[label] for label in named}
+    rest = [number for number in range(len(run.lanes)) if number not in chosen]
+    spare = min(count - len(chosen), len(rest))
+    chosen.update(rest[index * (len(rest) - 1) // max(spare - 1, 1)] for index in range(spare))
+    return [run.lanes[number] for number in sorted(chosen)]
 
 
 def most_unusual(run: Run, bands: Sequence[Sequence[int]], edges_ns: Ints) -> list[Pick]:

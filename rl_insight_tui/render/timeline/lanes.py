@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from rich.cells import cell_len
 from rich.segment import Segment
+from rich.text import Text
 
 from rl_insight_tui.analysis.kernels.class_rules import CLASSES
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, ints, locate
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.clipping import clip_label
+from rl_insight_tui.render.clipping import clip, clip_label
 from rl_insight_tui.render.names import fitted, lane_name, undecorated
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.timeline.cells import (
@@ -61,9 +62,6 @@ class LanePainter:
     def cells(self, lanes: Iterable[Lane], view: Viewport, phase: int | None = None) -> Cells:
         """Summed over the lanes."""
         return summed_cells([(lane, phase) for lane in lanes], view.edges_ns, self._slot_of_phase)
-
-    def bars(self, lane: Lane, view: Viewport, rows: int = 1) -> list[Line]:
-        return self.each([(lane, None)], view, rows)[0].lines
 
     def each(self, parts: Sequence[Part], view: Viewport, rows: int = 1) -> list[Bars]:
         cells = joined_cells(parts, view.edges_ns, self._slot_of_phase)
@@ -127,11 +125,25 @@ class LanePainter:
                 column = first + cell_len(text)
         return [*line, Segment(" " * (view.columns - column), palette.PLAIN)]
 
-    def label(self, lane: Lane, view: Viewport) -> str:
-        """The lane's name, and the share of its captured time on screen that is compute."""
-        states_ns = lane.timeline.states_between(view.start_ns, view.end_ns)
-        share = percent(states_ns[0], sum(states_ns)) if lane.has_states else ""
-        return f"{clip_label(lane_name(lane), self.label_cells)} {share:>4}"
+    def printed(self, lanes: Sequence[Lane], view: Viewport) -> list[Text]:
+        """With their names and compute shares. Pasted text has no colours, so the phases are named last."""
+        rows = [("", self.phase_names(lanes[-1], view))]
+        for lane, (lines, share) in zip(
+            lanes, self.each([(lane, None) for lane in lanes], view), strict=True
+        ):
+            rows.insert(
+                -1,
+                (f"{clip_label(lane_name(lane), self.label_cells)} {share * lane.has_states:>4}", lines[0]),
+            )
+        return [
+            Text.assemble(clip(label, self.margin_cells), *((cell.text, cell.style or "") for cell in line))
+            for label, line in rows
+        ]
+
+    @property
+    def margin_cells(self) -> int:
+        """Left of printed bars."""
+        return self.label_cells + 6
 
 
 def _best_fit(phase: str, took_ns: int, own_cells: int, most_cells: int) -> str:
