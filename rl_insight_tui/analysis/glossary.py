@@ -9,6 +9,7 @@ import re
 import tomllib
 from functools import cache
 from importlib.resources import files
+from itertools import islice, product
 
 import msgspec
 
@@ -99,9 +100,8 @@ def suggestions(name: str) -> list[str]:
     close = difflib.get_close_matches(name[:200], known, 8, 0.6)
     holding = [spelling for spelling in known if len(name) > 2 and name in spelling]
     words = {word for spelling in known for word in re.split("[_/]", spelling)}
-    meant = "_".join(
-        next(iter(difflib.get_close_matches(word, words, 1, 0.7)), word) for word in name[:200].split("_")
-    )
-    mended = [spelling for spelling in known if len(meant) > 2 and meant in spelling]
+    guesses = (difflib.get_close_matches(word, words, 2, 0.7) or [word] for word in name[:200].split("_"))
+    meant = [each for parts in islice(product(*guesses), 16) if len(each := "_".join(parts)) > 2]
+    mended = [spelling for spelling in known if any(each in spelling for each in meant)]
     found = (entry.name for spelling in close + holding + mended for entry in known[spelling])
     return list(dict.fromkeys(found))[:5]

@@ -7,7 +7,6 @@ from rich.cells import cell_len
 
 from rl_insight_tui.formats.comm_kernels import function_name
 from rl_insight_tui.render.clipping import clip
-from rl_insight_tui.store.run import Lane
 
 _MAX_CHARACTERS = 2000
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
@@ -22,10 +21,6 @@ _QUALIFIER = re.compile(r"^[\w.]+(?:::|\.(?=\w{5}))")  # `aten::` or `SingleAgen
 _DETAIL = re.compile(r"(?<=\w{3}) ?[#(\[].*")  # `#SGD.step` or ` (fp16)`
 _WRAPPER = "_WrappedExecutable"  # Ray Train's class around an RLlib learner, whose name no user knows
 _LEAST_CUT_CELLS = 8  # a shorter stump of a name says nothing
-
-
-def lane_name(lane: Lane) -> str:
-    return lane.label.replace(_WRAPPER, lane.pool)
 
 
 def undecorated(name: str) -> str:

@@ -12,7 +12,7 @@ from rl_insight_tui.app.widgets.line_widget import LineWidget
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import duration, instant, percent, plural
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.names import lane_name, short_event_name
+from rl_insight_tui.render.names import short_event_name
 from rl_insight_tui.render.timeline import captions
 from rl_insight_tui.render.timeline.rows import GroupRow, TrackRow
 
@@ -72,9 +72,9 @@ class Header(Bar):
             # Copies give way first, then the length, which the ruler tells too. Waiting says the most.
             shares, short = captions.run_shares(run).split("  "), captions.run_line(run, with_length=False)
             right.append(captions.shares_are_of(run))
-            for dropped, line in ((0, left), (1, left), (1, short), (2, short), (3, short)):
+            for dropped, line in ((0, left), (1, left), (1, short), (2, left), (2, short), (3, short)):
                 kept = "  ".join(each for each in shares if not each.startswith(_SPARE_SHARES[:dropped]))
-                spare = max(0, len(run.name) - _LEAST_NAME_CELLS) * (dropped == 2)
+                spare = max(0, len(run.name) - _LEAST_NAME_CELLS) * (dropped == 2 and line is short)
                 if line.cell_len + right.cell_len + len(kept) < width + spare:
                     break
             left, right = line, right.append(kept or shares[0])
@@ -150,7 +150,7 @@ class Status(Bar):
             return Text.assemble((session.lane.label, palette.STRONG), f" · {now} · {reading}")
         if not isinstance(row, TrackRow):
             return captions.cursor_line(session.painter, session.drawn_lane, view, session.panes.width - 2)
-        where = Text.assemble((lane_name(session.lane), palette.STRONG), f" · {now} · ")
+        where = Text.assemble((session.lane.label, palette.STRONG), f" · {now} · ")
         if event := session.event:
             where.append(f"{duration(event.end_ns - event.start_ns)} · ")
             where.append(short_event_name(event.name), palette.STRONG)

@@ -13,7 +13,6 @@ from rl_insight_tui.app.session import SCROLLBAR_CELLS, Session
 from rl_insight_tui.app.widgets.line_widget import LineWidget
 from rl_insight_tui.render import palette, screen
 from rl_insight_tui.render.clipping import clip, clip_label
-from rl_insight_tui.render.names import lane_name
 from rl_insight_tui.render.timeline.arrangement import Group
 from rl_insight_tui.render.timeline.cells import Cells
 from rl_insight_tui.render.timeline.crowds import Pick, most_unusual
@@ -149,7 +148,7 @@ class Swimlanes(LineWidget):
             session.go_to_row(session.row_number, lane)
         if self._lane_lines == 1 and session.panes.timeline_lines > 1:
             self.row_at.append(None)
-            label = clip_label(lane_name(session.lane), session.painter.label_cells).rstrip()
+            label = clip_label(session.lane.label, session.painter.label_cells).rstrip()
             caption = Segment(clip(f"{label}: ", session.gutter_cells, True), palette.DIM)
             yield self.strip([caption, *session.painter.phase_names(session.drawn_lane, view)])
         drawings, self._drawings, lines, self._lines = self._drawings, {}, self._lines, {}

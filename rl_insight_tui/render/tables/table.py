@@ -11,7 +11,7 @@ import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.clipping import clip, clip_middle
+from rl_insight_tui.render.clipping import clip, clip_label, clip_middle
 
 Row: TypeAlias = dict[str, Any]
 GAP_CELLS = 2
@@ -106,7 +106,10 @@ class Layout:
     def _line(self, cells: list[Text]) -> Text:
         for at, (cell, (column, width)) in enumerate(zip(cells, self.fields, strict=True)):
             if column.keeps_end and cell.cell_len > width:
-                cells[at] = Text(clip_middle(cell.plain, width), cell.style)
+                cells[at] = Text(
+                    clip_middle(cell.plain, width) if "…" in (end := clip_label(cell.plain, width)) else end,
+                    cell.style,
+                )
             elif (
                 column.is_text
                 and cell.cell_len > width

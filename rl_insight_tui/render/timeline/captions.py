@@ -13,7 +13,7 @@ from rl_insight_tui.base.text import duration, instant, numbered, percent, plura
 from rl_insight_tui.frameworks.phases import SHUT_DOWN, START_UP
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.gpus import gpu_rows
-from rl_insight_tui.render.names import fitted, lane_name, undecorated
+from rl_insight_tui.render.names import fitted, undecorated
 from rl_insight_tui.render.timeline.cells import COMM, COPY, HEIGHTS, IDLE, NO_STATES, visible
 from rl_insight_tui.render.timeline.lanes import CLASS_SLOTS, LanePainter
 from rl_insight_tui.render.timeline.navigation import gap_at, worth_a_look
@@ -145,7 +145,7 @@ def step_and_phase(run: Run, lane: Lane, index: int) -> list[str]:
 def cursor_line(painter: LanePainter, lane: Lane, view: Viewport, width: int) -> Text:
     """What does not fit whole is left out."""
     time_ns = view.cursor_ns
-    parts = [Text(lane_name(lane), palette.STRONG), Text(instant(time_ns, view.cell_ns, view.end_ns))]
+    parts = [Text(lane.label, palette.STRONG), Text(instant(time_ns, view.cell_ns, view.end_ns))]
     index = lane.spans.index_at(captured_near(lane, view))
     if index is None:
         return Text(" · ").join([*parts, Text("not captured", palette.DIM)])

@@ -15,7 +15,7 @@ from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, ints, locate
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.clipping import clip, clip_label
-from rl_insight_tui.render.names import fitted, lane_name, undecorated
+from rl_insight_tui.render.names import fitted, undecorated
 from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.timeline.cells import (
     NO_STATES,
@@ -133,7 +133,7 @@ class LanePainter:
         ):
             rows.insert(
                 -1,
-                (f"{clip_label(lane_name(lane), self.label_cells)} {share * lane.has_states:>4}", lines[0]),
+                (f"{clip_label(lane.label, self.label_cells)} {share * lane.has_states:>4}", lines[0]),
             )
         return [
             Text.assemble(clip(label, self.margin_cells), *((cell.text, cell.style or "") for cell in line))

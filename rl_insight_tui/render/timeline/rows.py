@@ -16,7 +16,6 @@ from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.text import plural
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.clipping import clip
-from rl_insight_tui.render.names import lane_name
 from rl_insight_tui.render.timeline.arrangement import Arrangement, Group, grouped
 from rl_insight_tui.render.timeline.cells import HEIGHTS, Cells
 from rl_insight_tui.render.timeline.crowds import Pick
@@ -133,7 +132,7 @@ class LaneRow(Row):
     def draw(self, canvas: Canvas, height: int, selected: int | None) -> Drawing:
         lane, (lines, share) = canvas.painter.run.lanes[self.lanes[0]], canvas.bars(self)
         names = [canvas.painter.phase_names(lane, canvas.view)] if height > 1 else []
-        return Drawing([*names, *lines], lane_name(lane), share if lane.has_states else "", is_lane=True)
+        return Drawing([*names, *lines], lane.label, share if lane.has_states else "", is_lane=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,7 +172,7 @@ class BandRow(Row):
             return Drawing([[Segment(" " * canvas.view.columns)]], "…")
         lane = canvas.painter.run.lanes[pick.lane]
         lines, share = canvas.bars(self)
-        label = lane_name(lane) + (f" +{len(self.lanes) - 1}" if len(self.lanes) > 1 else "")
+        label = lane.label + (f" +{len(self.lanes) - 1}" if len(self.lanes) > 1 else "")
         style = palette.ALERT if pick.stands_out else palette.PLAIN
         return Drawing(lines, f"{'!' if pick.stands_out else ' '}{label}", share, style, is_lane=True)
 
