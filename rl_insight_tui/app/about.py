@@ -26,14 +26,14 @@ def meanings(terms: Iterable[str | None]) -> list[Text]:
 
 def about_row(spec: TableSpec, row: Row, hidden: Iterable[Column], terms: Iterable[str] = ()) -> list[Text]:
     """Paragraphs, the most telling first. `hidden` are the columns that found no room in the table."""
-    own = spec.explain(row) if spec.explain else Text()
+    own, *general = spec.explain(row).split(allow_blank=True) if spec.explain else [Text()]
     values = [(column.title, column.cell(row).plain.strip()) for column in hidden]
     rest = Text(" · ").join(
         Text.assemble((f"{title} ", palette.DIM), value)
         for title, value in values
         if title and value not in ("", "-") and value.rstrip("…") not in own.plain
     )
-    return [*filter(None, (own, rest)), *meanings([*spec.terms(row), *terms])]
+    return [*filter(None, (own, rest, *general)), *meanings([*spec.terms(row), *terms])]
 
 
 def about_cursor(session: Session) -> list[Text]:

@@ -25,11 +25,11 @@ def timeline_lines(free: int, tables: TableSize, has_charts: bool, least_table_l
 
 
 def lane_lines(lanes: int, other_rows: int, available: int, has_states: bool = True) -> int:
-    """Lanes grow to fill the lines. A bar with no states has no height to show, and stays low."""
+    """Lanes grow to fill the lines. A bar with no states has no height to show, and grows less."""
     lines = max(1, (available - other_rows) // max(lanes, 1))
     if lanes == 1:  # the only lane keeps some height above its tracks
         lines = max(lines, available // 4 if available >= _TALL_TIMELINE_LINES else 1)
-    return lines if has_states else min(lines, _MOST_PLAIN_LINES)
+    return lines if has_states else min(lines, max(_MOST_PLAIN_LINES, 2 * available // 5))
 
 
 def shown_titles(titles: Sequence[str], current: int, cells: int) -> list[tuple[int, str]]:

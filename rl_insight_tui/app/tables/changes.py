@@ -57,7 +57,7 @@ def tabs(before: Side, after: Side, find_event: Callable[[Session, Row], None]) 
             explain=_explain,
             terms=lambda row: () if view else (row["name"],),
             leads_to="finds it in its run" if is_event else "shows the phase" * has_phases,
-            gives_way=("A", "B", "A's call", "B's call"),
+            gives_way=("A|B|A's call|B's call",),
         )
 
     tree = diff_timers(before, after)
@@ -75,7 +75,7 @@ def tabs(before: Side, after: Side, find_event: Callable[[Session, Row], None]) 
                 lambda request, report: logged[0],
                 applies=lambda run: bool(logged),
                 explain=_explain,
-                gives_way=("A", "B"),
+                gives_way=("A|B",),
             ),
         ),
         "Ranks": tuple(among_ranks),

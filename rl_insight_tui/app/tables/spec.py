@@ -67,7 +67,7 @@ class TableSpec:
     reads_events: bool = False  # and so is built unasked only for a small run
     fills_width: bool = False
     narrow_cells: int = 52  # its part of 80 columns, with its details beside it; 0 if it needs them all
-    gives_way: tuple[str, ...] = ()  # the columns that it does without there, the least telling first
+    gives_way: tuple[str, ...] = ()  # the columns that it can do without, in turn; "A|B" go together
     # Like `explain`, but off the UI thread, and as lines of the given width.
     study: Callable[[Run, Row, int], list[Text]] | None = None
     chart: Callable[[Row, int, int], list[Text]] | None = None  # of a row, in the free cells and lines

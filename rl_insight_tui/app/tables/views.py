@@ -15,7 +15,7 @@ from rl_insight_tui.render.tables.views import explain_row, view_table
 from rl_insight_tui.store.schema import WORK_KINDS
 
 _GIVES_WAY = {
-    "collective": ("total", "size", "alg GB/s"),
+    "collective": ("total", "alg GB/s", "size"),
     "sync": ("calls", "host waited", "frame"),
     "rollout": ("peak", "iters"),
 }
@@ -46,7 +46,7 @@ def _spec(view: View) -> TableSpec:
 
     def explain(row: Row) -> Text:
         own = explain_row(view.name, row) or Text(row["name"] if view.name == "op" else "")
-        return Text("\n").join(filter(None, (own, Text(row["notes"], palette.DIM))))
+        return Text.assemble(own, "\n", (row["notes"], palette.DIM))
 
     return TableSpec(
         view.title,

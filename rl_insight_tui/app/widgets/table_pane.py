@@ -29,7 +29,7 @@ _LEAST_SPLIT_CELLS = 64
 _ROOMY_LINES = 11  # with fewer, a tab's tables are named on its own line
 _LEAST_EXTRA_LINES = 5  # for a further table, in the lines that the overview leaves free
 _MOST_CHARACTERS = 4000  # of a paragraph; C++ kernels have longer names
-_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z`])|\n")
+_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z`])")
 _JOINTS: dict[tuple[bool, ...], str] = {
     (False, False): "│",
     (True, False): "┤",

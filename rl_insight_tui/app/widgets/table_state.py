@@ -19,7 +19,7 @@ from rl_insight_tui.store.schema import STATE_COLUMNS
 
 def _build(spec: TableSpec, request: Request, report: Report) -> tuple[Request, Table]:
     table = spec.build(request, report)
-    ranks = {title: -place for place, title in enumerate(spec.gives_way, 1)}
+    ranks = {title: -place for place, own in enumerate(spec.gives_way, 1) for title in own.split("|")}
     table = replace(table, columns=[replace(c, spare=ranks.get(c.title, c.spare)) for c in table.columns])
     _ = table.natural_widths  # measured here, where keys do not wait for it
     return request, table
