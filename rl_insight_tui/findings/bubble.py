@@ -135,12 +135,12 @@ def _reason(run: Run, guide: Lane, worst: Claim, is_a_part: bool) -> tuple[str, 
     if worst.phase == ROLLOUT and _interrupts_work(guide, *bounds_ns):
         return where, f"Generation stopped and later went on. {hint(run.framework, 'tools')}"
     if activity:
-        is_once = run.lane_steps["step"].n_unique() < 2
         covers = f"That call covers {percent(activity.share)} of the longest stop"
-        if guide.timeline.compute.time_between(run.start_ns, worst.end_ns) == 0 and is_once:
-            return where, f"{covers}, before the first kernel. If that is start-up, profile a later step."
         if _BLOCKING_CALL.search(activity.name):
             return where, f"{covers}, and blocks the host: see what it waits for, or make it asynchronous."
+        is_first = not guide.timeline.compute.time_between(run.start_ns, worst.end_ns)
+        if is_first and run.lane_steps["step"].n_unique() < 2:
+            return where, f"{covers}, before any kernel: shorten it, unless it is start-up and so paid once."
         return where, f"{covers}: shorten it, or overlap it with device work."
     times = recorded(run, guide).times
     if 2 * times[causes.HOST].time_between(*bounds_ns) > worst.end_ns - worst.start_ns:

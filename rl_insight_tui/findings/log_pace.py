@@ -15,17 +15,12 @@ from rl_insight_tui.frameworks.rllib.timers import ENV, INFERENCE, OBSERVATIONS,
 from rl_insight_tui.frameworks.timers import Floats, typical
 
 CALLBACKS, UNEVEN = "callbacks", "uneven_runners"
-_MORE_RUNNERS = "add env runners (num_env_runners)"
-_ENV = "env_bound", "the environment", SAMPLING
-_BATCH = f"Batch it (num_envs_per_env_runner), or {_MORE_RUNNERS}."
-_LEARN = "More runners will help little. Use fewer epochs, larger minibatches, or more GPUs."
-_SYNC = "Sync less often with a larger batch, or use fewer runners."
-_BOUNDS = {  # the kind, its name in a sentence, its phase and its hint
-    "env": (*_ENV, f"Speed up env.step(), or {_MORE_RUNNERS}."),
-    "observations": (*_ENV, f"Speed up env.reset() and preprocessing, or {_MORE_RUNNERS}."),
-    "inference": ("inference_bound", "inference", SAMPLING, _BATCH),
-    LEARNING: ("learner_bound", "the learner", LEARNING, _LEARN),
-    WEIGHT_SYNC: ("sync_bound", "weight sync", WEIGHT_SYNC, _SYNC),
+_BOUNDS = {  # by the topic of its hint: the kind, its name in a sentence, and its phase
+    "env": ("env_bound", "the environment", SAMPLING),
+    "observations": ("env_bound", "the environment", SAMPLING),
+    "inference": ("inference_bound", "inference", SAMPLING),
+    LEARNING: ("learner_bound", "the learner", LEARNING),
+    WEIGHT_SYNC: ("sync_bound", "weight sync", WEIGHT_SYNC),
 }
 _ABOUT = {"estimated": "an estimated ", "smoothed": "a smoothed "}
 
@@ -33,6 +28,7 @@ _ABOUT = {"estimated": "an estimated ", "smoothed": "a smoothed "}
 class Bounds:
     def __init__(self, log: Log) -> None:
         self._log, self._rows = log.timers, list(log.kept)
+        self._hints = log.framework.hints
         self._whole_ns = self._log.whole.values[self._rows]
         self._phases = {timer.phase: timer for timer in self._log.timers if timer.phase}
 
@@ -54,11 +50,13 @@ class Bounds:
             f"of a usual iteration ({percent(self._share(times_ns))})"
         )
 
-    def _loss(self, kind: str, times_ns: Floats, phase: str | None, message: str, hint: str) -> Claim:
+    def _loss(self, kind: str, times_ns: Floats, phase: str | None, message: str, topic: str) -> Claim:
         # What is above the usual belongs to a slow iteration.
         lost_ns = np.minimum(np.nan_to_num(times_ns[self._rows]), typical(times_ns[self._rows]))
         logged_ns = dict(zip(self._rows, lost_ns.tolist(), strict=True))
-        return replace(logged_claim(kind, None, logged_ns, phase, message, hint), is_ceiling=True)
+        return replace(
+            logged_claim(kind, None, logged_ns, phase, message, self._hints[topic]), is_ceiling=True
+        )
 
     def _uneven(self) -> Iterator[Claim]:
         sampling, mean = self._phases.get(SAMPLING), self._log.timer(RUNNER_SAMPLE)
@@ -74,8 +72,7 @@ class Bounds:
                 f"sampling took {duration(slowest_ns)} while the mean runner needed {duration(mean_ns)}: "
                 "one runner is slow, or episodes take long to transfer"
             )
-            hint = "Save ray.timeline() beside the trial and open both, to see which runner."
-            yield self._loss(UNEVEN, wait_ns, SAMPLING, message, hint)
+            yield self._loss(UNEVEN, wait_ns, SAMPLING, message, UNEVEN)
 
     def _callbacks(self) -> Iterator[Claim]:
         outer, name = self._log.timer(OBSERVATIONS, RUNNER_SAMPLE), self._log.callbacks
@@ -90,10 +87,7 @@ class Bounds:
             )
         if self._share(times_ns) >= thresholds.CALLBACKS_SHARE:
             message = f"{where} took {self._took(times_ns, 'estimated')}; the config names {name}"
-            hint = (
-                "on_episode_step runs at every env step and holds the runner up. Move work to on_episode_end."
-            )
-            yield self._loss(CALLBACKS, times_ns, SAMPLING, message, hint)
+            yield self._loss(CALLBACKS, times_ns, SAMPLING, message, CALLBACKS)
 
     def _bound(self) -> Iterator[Claim]:
         log = self._log
@@ -103,14 +97,13 @@ class Bounds:
             "inference": log.timer(*INFERENCE),
             **self._phases,
         }
-        shares = [
-            (self._share(t.values), t, words) for key, words in _BOUNDS.items() if (t := timers.get(key))
-        ]
+        shares = [(self._share(t.values), t, key) for key in _BOUNDS if (t := timers.get(key))]
         if not shares:
             return
-        share, timer, (kind, what, phase, hint) = max(shares, key=lambda each: each[0])
+        share, timer, topic = max(shares, key=lambda each: each[0])
+        kind, what, phase = _BOUNDS[topic]
         if share >= (thresholds.SYNC_SHARE if phase == WEIGHT_SYNC else thresholds.BOUND_SHARE):
             each = f", at {duration(timer.call_ns)} a call" if timer.call_ns else ""
             message = f"bound by {what}: {timer.name} took {self._took(timer.values, timer.basis)}{each}"
             # It is the job's own work, which no fix takes away whole.
-            yield replace(self._loss(kind, timer.values, phase, message, hint), can_estimate=False)
+            yield replace(self._loss(kind, timer.values, phase, message, topic), can_estimate=False)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rl_insight_tui.analysis.ray.trials import describe_trial
+from rl_insight_tui.frameworks.rllib.trial import describe_trial
 from tests.ray_timelines import ppo
 from tests.traces import SAMPLES
 

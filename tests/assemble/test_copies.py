@@ -6,6 +6,7 @@ import pytest
 from simulator import ClockSkew, Detail, Scenario, simulate
 
 from tests import traces as t
+from tests.ray_timelines import ppo
 
 CUTS = {
     "whole": ["-o", "run.parquet"],
@@ -117,3 +118,10 @@ def test_beside_a_log_a_trial_or_expert_dumps(cli, tmp_path, sample, command, cu
     for _ in range(2):
         export(cli, folder, folder, *CUTS[cut])
         assert cli.json(*command, folder) == before
+
+
+def test_a_table_of_phases_beside_its_ray_timeline(cli, tmp_path):
+    timeline = ppo([(100, 120)] * 3).write(tmp_path / "timeline.json")
+    export(cli, timeline, tmp_path, *CUTS["phase table"])
+    assert cli.rows("summary", tmp_path) == cli.rows("summary", timeline)
+    assert [problem["kind"] for problem in cli.json("info", tmp_path)["problems"]] == ["duplicate"]

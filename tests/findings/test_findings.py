@@ -266,6 +266,13 @@ def test_a_heavy_batch_that_returns_to_a_rank_blames_nobody(tmp_path, micro_batc
     ]
 
 
+def test_a_phase_that_grows_in_every_step_is_a_drift(tmp_path):
+    faults = (SlowStep(drift=True, factor=2, phase="actor_update"),)
+    [found] = found_in(tmp_path, ranks=2, steps=4, faults=faults)
+    assert (found.kind, found.steps, found.phase) == ("slow_step", (2, 3, 4), "actor_update")
+    assert "grew steadily" in found.message
+
+
 def test_ranks_that_are_slow_together_now_and_then_are_still_named(tmp_path):
     faults = tuple(Straggler(rank=rank, factor=1.6, steps=(2, 4)) for rank in (4, 5, 6))
     simulate(Scenario(ranks=8, steps=4, faults=faults), tmp_path)

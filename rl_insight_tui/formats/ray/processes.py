@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from rl_insight_tui.frameworks.rllib.actors import TRAIN_METHODS, Role as Role, role_of
+from rl_insight_tui.frameworks.rllib.actors import TRAIN_METHODS, Role, role_of
 
 ATTACHMENT = "ray_process"
 UNPACK, EXECUTE = "task:deserialize_arguments", "task:execute"

@@ -2,6 +2,9 @@
 
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key, LogRules
+from rl_insight_tui.frameworks.phases import LEARNING, WEIGHT_SYNC
+
+_MORE_RUNNERS = "add env runners (num_env_runners)"
 
 RLLIB = Framework(
     "rllib",
@@ -16,5 +19,15 @@ RLLIB = Framework(
         },
     ),
     numbers_steps_alike=False,  # a timeline counts `train` calls from 1, even in a resumed trial
-    hints={"validation": "Raise evaluation_interval, or set evaluation_parallel_to_training."},
+    hints={
+        "validation": "Raise evaluation_interval, or set evaluation_parallel_to_training.",
+        "env": f"Speed up env.step(), or {_MORE_RUNNERS}.",
+        "observations": f"Speed up env.reset() and preprocessing, or {_MORE_RUNNERS}.",
+        "inference": f"Batch it (num_envs_per_env_runner), or {_MORE_RUNNERS}.",
+        LEARNING: "More runners will help little. Use fewer epochs, larger minibatches, or more GPUs.",
+        WEIGHT_SYNC: "Sync less often with a larger batch, or use fewer runners.",
+        "uneven_runners": "Save ray.timeline() beside the trial and open both, to see which runner.",
+        "callbacks": "on_episode_step runs at every env step and holds the runner up. "
+        "Move work to on_episode_end.",
+    },
 )

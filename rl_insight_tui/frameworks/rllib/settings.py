@@ -46,7 +46,7 @@ _ARGUMENT = re.compile(r"(\w+)=([\[(][\d, \[\]()]*[\])]|[^,()]*)")
 _MODEL_KEYS = ("model", "model_config", "_model_config")
 _MODULE_KEYS = ("rl_module_spec", "_rl_module_spec")
 _CLASS_NAME = re.compile(r"module_class=<class '([\w.]+)'>|^<class '([\w.]+)'>|^<?([\w.]+)(?:$|[( ])")
-_MAX_TEXT, _MAX_DEPTH = 200, 4
+MAX_TEXT, _MAX_DEPTH = 200, 4
 
 
 class TrialConfig(msgspec.Struct):
@@ -68,15 +68,15 @@ def used_settings(config: Config) -> Config:
 def _class_name(value: object) -> str:
     """The repr of a custom module lists its arguments, which are the user's own."""
     found = [match for match in _CLASS_NAME.finditer(str(value)[:10_000]) if match.lastindex]
-    return printable(found[-1][found[-1].lastindex or 0])[:_MAX_TEXT] if found else "a custom module"
+    return printable(found[-1][found[-1].lastindex or 0])[:MAX_TEXT] if found else "a custom module"
 
 
 def _plain(value: object, depth: int = 0) -> Any:
     """Numbers, words and lists of them. The cache holds neither huge integers nor broken text."""
     if isinstance(value, list | tuple) and depth < _MAX_DEPTH:
-        return [_plain(each, depth + 1) for each in value[:_MAX_TEXT]]
+        return [_plain(each, depth + 1) for each in value[:MAX_TEXT]]
     if isinstance(value, str) or (isinstance(value, int) and abs(value) >= 2**63):
-        return printable(str(value))[:_MAX_TEXT]
+        return printable(str(value))[:MAX_TEXT]
     return value if isinstance(value, int | float) else None
 
 
@@ -89,6 +89,6 @@ def model_options(value: object) -> Config:
 
 def _arguments(text: str) -> Iterator[tuple[str, object]]:
     for name, written in _ARGUMENT.findall(text):
-        if name in LAYER_KEYS and len(written) <= _MAX_TEXT:
+        if name in LAYER_KEYS and len(written) <= MAX_TEXT:
             with suppress(ValueError, SyntaxError, TypeError):
                 yield name, ast.literal_eval(written)

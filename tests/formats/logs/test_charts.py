@@ -44,7 +44,7 @@ def test_the_cursor_shows_one_steps_values_in_every_chart(cli):
     board = Board(*opened(WANDB))
     view = board.showing(board.at_step(board.whole(), 40), *board.search("ROLL*preempted*"))
     logged = {row["name"]: row["value"] for row in cli.rows("metrics", WANDB, "--steps", "40")}
-    words = " ".join(word for line in plain(board.lines(view, 120, 40)) for word in line[:24].split())
+    words = " ".join(word for line in plain(board.lines(view, 120, 40)) for word in line[:25].split())
     assert (
         f"step 40 {logged['timing_s/step']:.1f} s" in words and f"gen {logged['timing_s/gen']:.1f} s" in words
     )
