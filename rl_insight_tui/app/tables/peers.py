@@ -45,7 +45,7 @@ def _build(request: Request, report: Report) -> Table:
             "ratio", lambda row: f"{row['self_ns'] / row['typical_ns']:.2f}×" if row["typical_ns"] else "-"
         ),
         Column("calls", calls, "count", spare=1),
-        Column("name", lambda row: short_event_name(row["name"]), "name", True, least_cells=18),
+        Column("name", lambda row: short_event_name(row["name"]), "name", True, least_cells=28),
     ]
     return Table(frame, columns, "No kernel ran here.")
 
