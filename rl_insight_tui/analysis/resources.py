@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from rl_insight_tui.analysis.ray import actors as ray
-from rl_insight_tui.analysis.ray.trials import Trial, configured_trials, trial_path
+from rl_insight_tui.analysis.ray.trials import configured_trials, trial_path
 from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.frameworks.rllib.actors import Role
 from rl_insight_tui.frameworks.rllib.settings import CONFIG, LEARNERS, MAIN, RUNNERS
+from rl_insight_tui.frameworks.rllib.trial import Trial
 from rl_insight_tui.store.run import Lane, Run
 
 _CONFIGURED_AS = {Role.RUNNER: RUNNERS, Role.LEARNER: LEARNERS, Role.ALGORITHM: MAIN}

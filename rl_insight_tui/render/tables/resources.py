@@ -10,12 +10,12 @@ import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.analysis.ray import actors as ray
-from rl_insight_tui.analysis.ray.trials import Setting, Trial
 from rl_insight_tui.analysis.resources import Group, Pool, Resources, resources
 from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.base.text import duration, number_ranges, percent, plural
 from rl_insight_tui.frameworks.phases import LEARNING, SAMPLING
 from rl_insight_tui.frameworks.rllib.settings import BATCH, LEARNERS, MAIN, RUNNERS
+from rl_insight_tui.frameworks.rllib.trial import Setting, Trial
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.tables.table import Column, Row, Table
 from rl_insight_tui.store.run import Run
