@@ -54,10 +54,8 @@ def unrecorded_generation(run: Run) -> dict[Lane, Counter[int]]:
     for lane in run.lanes if ROLLOUT in run.phases else ():
         if not len(spans := lane.unknown_spans):
             continue
-        engines, own = (
-            engines_of(lane.captures),
-            lane.spans.where(lane.spans.phase == run.phases.index(ROLLOUT)),
-        )
+        engines = engines_of(lane.captures)
+        own = lane.spans.where(lane.spans.phase == run.phases.index(ROLLOUT))
         # A process that generates by itself waits for no engine.
         if len(engines) == len(lane.captures) or (
             not engines and lane.timeline.compute.time_within(own.starts, own.ends).any()

@@ -95,10 +95,8 @@ def _spans(log: Log, rules: PhaseRules, phases: dict[str, int], origin_ns: int) 
             phases.setdefault(part.phase, len(phases))
     took_ns = ints([part.took_ns for part in parts]).T
     row, number = np.nonzero(took_ns)
-    phase, ends_ns = (
-        ints([phases.get(part.phase or "", NONE) for part in parts])[number],
-        took_ns[row, number].cumsum(),
-    )
+    phase = ints([phases.get(part.phase or "", NONE) for part in parts])[number]
+    ends_ns = took_ns[row, number].cumsum()
     # What several timers leave over is one stretch.
     is_last = np.append((phase[1:] != NONE) | (phase[:-1] != NONE) | (row[1:] != row[:-1]), True)
     ends_ns = ends_ns[is_last] - origin_ns

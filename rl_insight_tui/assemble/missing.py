@@ -86,13 +86,8 @@ def _missing_activities(run: Run) -> Iterator[Problem]:
     ]
     if blind := [c for c in workers if c.digest.host_only and c.digest.identity.device_name]:
         message = "the device was not recorded, so the host's operators stand in for its work"
-        yield Problem(
-            blind[0].path,
-            "no_device_activity",
-            len(blind),
-            _advised(run, message, "no_device"),
-            Severity.NOTE,
-        )
+        message = _advised(run, message, "no_device")
+        yield Problem(blind[0].path, "no_device_activity", len(blind), message, Severity.NOTE)
     bare = [c for c in workers if not (c.ranges.names or c.facts.stage or c.digest.host_only)]
     if bare and not _has_operators(bare[0]):
         message = "the host was not recorded, so there are no phases, and no gap has a cause"
@@ -116,14 +111,11 @@ def _late_captures(run: Run) -> Iterator[Problem]:
     for group in peers.values():
         start_ns, end_ns = median_low(c.start_ns for _, c in group), median_low(c.end_ns for _, c in group)
         capture = max((capture for _, capture in group), key=lambda capture: capture.start_ns)
-        late_ns = capture.start_ns - start_ns
-        if late_ns <= max(
-            thresholds.LATE_CAPTURE_SHARE * (end_ns - start_ns), 2 * abs(capture.end_ns - end_ns)
-        ):
+        late_ns, ends_apart_ns = capture.start_ns - start_ns, abs(capture.end_ns - end_ns)
+        if late_ns <= max(thresholds.LATE_CAPTURE_SHARE * (end_ns - start_ns), 2 * ends_apart_ns):
             continue
-        if 2 * sum(lane.timeline.comm.contains(capture.start_ns - run.origin_ns) for lane, _ in group) >= len(
-            group
-        ):
+        waiting = sum(lane.timeline.comm.contains(capture.start_ns - run.origin_ns) for lane, _ in group)
+        if 2 * waiting >= len(group):
             message = (
                 f"it opens {duration(late_ns)} after the other ranks' captures, while they wait in a "
                 "collective. Its profiler may have started slowly, so that wait is no proof of a slow rank"

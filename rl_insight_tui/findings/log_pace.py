@@ -81,10 +81,8 @@ class Bounds:
         if outer.key == OBSERVATIONS:
             times_ns, where = outer.values, f"{outer.name}, which holds episode callbacks and preprocessing,"
         else:
-            times_ns, where = (
-                unaccounted_ns(self._log, outer),
-                f"the part of {outer.name} where callbacks run",
-            )
+            times_ns = unaccounted_ns(self._log, outer)
+            where = f"the part of {outer.name} where callbacks run"
         if self._share(times_ns) >= thresholds.CALLBACKS_SHARE:
             message = f"{where} took {self._took(times_ns, 'estimated')}; the config names {name}"
             yield self._loss(CALLBACKS, times_ns, SAMPLING, message, CALLBACKS)

@@ -11,7 +11,7 @@ import numpy as np
 
 from rl_insight_tui.analysis.account.host_activity import host_activity
 from rl_insight_tui.analysis.ranks.evidence import Evidence, Waits
-from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, ahead_of_ns
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.model import Claim, how_long
@@ -109,7 +109,7 @@ def _lone_stall(evidence: Evidence, group: PhaseGroup, gaps: list[_Gap]) -> Iter
     gap_ns = end_ns - start_ns
 
     def computed_ns(peer: RankPhase, first_ns: int, last_ns: int) -> int:
-        ahead_ns = evidence.ahead_ns(peer, part)
+        ahead_ns = ahead_of_ns(evidence.run, peer, part)
         return peer.lane.timeline.compute.time_between(first_ns + ahead_ns, last_ns + ahead_ns)
 
     if (

@@ -8,7 +8,7 @@ import numpy as np
 
 from rl_insight_tui.analysis.account import actor_waits, causes, rank_waits, thresholds
 from rl_insight_tui.analysis.account.pool_waits import NO_WAITS, pool_waits
-from rl_insight_tui.analysis.collectives.clocks import offsets_ns
+from rl_insight_tui.analysis.collectives.clocks import clock_offset_ns
 from rl_insight_tui.analysis.ranks.evidence import evidence_of
 from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
 from rl_insight_tui.analysis.replay.pipelines import pipeline_time
@@ -36,9 +36,7 @@ def _held_by_a_profiler(run: Run) -> dict[str, Intervals]:
     """By pool, on the common clock: when some rank was, so that a wait for it is the profiler's cost too."""
     return {
         pool: Intervals.union(
-            kept_causes(run, lane)
-            .profiler.at_least(noise_ns(lane))
-            .shifted(-offsets_ns(run).get(lane.label, 0))
+            kept_causes(run, lane).profiler.at_least(noise_ns(lane)).shifted(-clock_offset_ns(run, lane))
             for lane in lanes
         )
         for pool, lanes in evidence_of(run).pools.items()
@@ -75,7 +73,7 @@ def _recorded(run: Run, lane: Lane) -> Recorded:
     own = kept_causes(run, lane)
     divide(idle, _of_a_device(run, lane, own), causes.UNEXPLAINED)
     if held := _held_by_a_profiler(run).get(lane.pool):
-        held = held.shifted(offsets_ns(run).get(lane.label, 0)) & times[causes.WAIT_RANK]
+        held = held.shifted(clock_offset_ns(run, lane)) & times[causes.WAIT_RANK]
         times[causes.WAIT_RANK] -= held
         times[causes.PROFILER] = Intervals.union([times[causes.PROFILER], held])
     return Recorded(times, own)
@@ -101,7 +99,7 @@ def _of_communication(run: Run, lane: Lane) -> Iterator[_Evidence]:
 
 def _of_a_device(run: Run, lane: Lane, own: IdleCauses) -> Iterator[_Evidence]:
     """A host that waits is in some call too, so waits come first, unless they are mere jitter."""
-    offset_ns, pool = offsets_ns(run).get(lane.label, 0), pool_waits(run).get(lane.pool, NO_WAITS)
+    offset_ns, pool = clock_offset_ns(run, lane), pool_waits(run).get(lane.pool, NO_WAITS)
     waits, resting = rank_waits.idle_waits(run).get(lane.label, NO_TIME), pool.resting.shifted(offset_ns)
     between = resting & _time_in(lane, [NONE]) if run.phases and len(resting) else NO_TIME
     yield causes.PROFILER, own.profiler

@@ -85,13 +85,8 @@ def pool_waits(run: Run) -> dict[str, PoolWaits]:
         resting = Intervals.union([pool.still, pauses]) - for_pool
         if unsure:
             resting -= pool.between_steps(resting)  # the other pool may have worked just then
-        found[pool.name] = PoolWaits(
-            handovers,
-            for_pool,
-            resting & pool.still,
-            resting,
-            pools.min_standstill_ns(evidence, evidence.pools[pool.name]),
-        )
+        shortest_ns = pools.min_standstill_ns(evidence, evidence.pools[pool.name])
+        found[pool.name] = PoolWaits(handovers, for_pool, resting & pool.still, resting, shortest_ns)
     return found
 
 
@@ -138,7 +133,5 @@ def _while_others_work(
         during = locate(firsts_ns, finishes_ns, own.middles_ns)
         awaited = following[ints(pool.steps["finish_ns"]).searchsorted(own.ends)]
         steps = np.where(during < 0, awaited, np.append(theirs, NONE)[during])
-        for step, start_ns, end_ns in zip(
-            steps.tolist(), own.starts.tolist(), own.ends.tolist(), strict=True
-        ):
-            yield Handover(pool.name, other.name, known_step(step), start_ns, end_ns)
+        for step, bounds_ns in zip(steps.tolist(), own.pairs(), strict=True):
+            yield Handover(pool.name, other.name, known_step(step), *bounds_ns)

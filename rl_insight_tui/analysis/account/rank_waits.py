@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.account import thresholds
-from rl_insight_tui.analysis.collectives.clocks import offsets_ns
+from rl_insight_tui.analysis.collectives.clocks import clock_offset_ns
 from rl_insight_tui.analysis.collectives.waits import match_communication
 from rl_insight_tui.analysis.ranks.evidence import evidence_of
 from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
@@ -89,7 +89,7 @@ def worked(run: Run) -> pl.DataFrame:
     """The spans that hold work, with `first_ns` and `finish_ns` on the common clock. Actors have none."""
     lanes = pl.DataFrame(
         [
-            (lane.label, lane.pool, offsets_ns(run).get(lane.label, 0), noise_ns(lane))
+            (lane.label, lane.pool, clock_offset_ns(run, lane), noise_ns(lane))
             for lane in run.lanes
             if not lane.is_actor
         ],

@@ -9,7 +9,7 @@ import polars as pl
 from rl_insight_tui.analysis.account.causes import ACCOUNT, CAUSES, NOT_CAPTURED
 from rl_insight_tui.analysis.account.lane_causes import recorded
 from rl_insight_tui.analysis.account.mean_step import PoolSteps, all_steps, mean_steps
-from rl_insight_tui.analysis.collectives.clocks import offsets_ns
+from rl_insight_tui.analysis.collectives.clocks import clock_offset_ns
 from rl_insight_tui.analysis.timers.account import log_account
 from rl_insight_tui.assemble.logs import is_reconstructed
 from rl_insight_tui.base.grouping import counting_from, grouped
@@ -31,7 +31,7 @@ class Cells(NamedTuple):
 @once_each_part
 def cells_of(run: Run, lane: Lane) -> Cells:
     steps, spans = all_steps(run).get(lane.pool, PoolSteps(*ints([[], [], []]))), lane.spans
-    offset_ns = offsets_ns(run).get(lane.label, 0)
+    offset_ns = clock_offset_ns(run, lane)
     begins_ns, closes_ns = steps.starts_ns + offset_ns, steps.ends_ns + offset_ns
     unknown = lane.unknown_spans
     cuts_ns = np.sort(concat([begins_ns, closes_ns, spans.starts, spans.ends, unknown.starts, unknown.ends]))

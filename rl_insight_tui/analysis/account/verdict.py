@@ -18,7 +18,7 @@ from rl_insight_tui.analysis.account.mean_step import mean_steps
 from rl_insight_tui.analysis.account.pool_waits import lacks_ranks
 from rl_insight_tui.analysis.account.rank_waits import Calls
 from rl_insight_tui.analysis.account.totals import account, by_cause, evidence_at
-from rl_insight_tui.analysis.collectives.clocks import offsets_ns
+from rl_insight_tui.analysis.collectives.clocks import clock_offset_ns
 from rl_insight_tui.analysis.ray.actors import ray_facts
 from rl_insight_tui.analysis.timers.account import log_verdict
 from rl_insight_tui.assemble.logs import is_reconstructed
@@ -155,13 +155,8 @@ class _Sentence:
 
     def _subject(self) -> str:
         lane, is_one_of_several = self.lanes[0], self.all_rows["pool"].n_unique() > 1
-        noun = (
-            "actor"
-            if lane.is_actor
-            else "process"
-            if all(each.host_only for each in self.lanes)
-            else "device"
-        )
+        is_on_host = all(each.host_only for each in self.lanes)
+        noun = "actor" if lane.is_actor else "process" if is_on_host else "device"
         pool = f"{self.pool} " * (is_one_of_several or lane.is_actor)
         return f"the {'average ' * (len(self.lanes) > 1)}{pool}{noun}"
 
@@ -182,13 +177,12 @@ class _Sentence:
         """The vendor's timing shows waits that no loaded rank explains, since they all waited at once."""
         if not (timed := rank_waits.transits(self.run)):
             return False
-        matched, offsets = rank_waits.calls(self.run), offsets_ns(self.run)
-        waits = (
-            (timed.get(label, Calls()).waiting - matched.get(label, Calls()).moving).shifted(
-                -offsets.get(label, 0)
-            )
-            for label in (lane.label for lane in self.lanes)
+        matched = rank_waits.calls(self.run)
+        own = (
+            (a, timed.get(a.label, Calls()).waiting - matched.get(a.label, Calls()).moving)
+            for a in self.lanes
         )
+        waits = (time.shifted(-clock_offset_ns(self.run, lane)) for lane, time in own)
         steps = len(mean_steps(self.run)[self.pool].steps)
         return bool(2 * reduce(and_, waits).total_ns > steps * self.rows[causes.WAIT_RANK]["time_ns"])
 
@@ -199,17 +193,12 @@ class _Sentence:
 
     def _supplier(self, pool: str) -> str:
         lane = (evidence_at(self.run, pool, causes.WAIT_POOL) or self.lanes)[0]
-        steps = mean_steps(self.run)[pool]
-        waits = recorded(self.run, lane).times[causes.WAIT_POOL] & Intervals.of(
-            steps.starts_ns, steps.ends_ns
-        )
+        steps = Intervals.of(*mean_steps(self.run)[pool][1:])
+        waits = recorded(self.run, lane).times[causes.WAIT_POOL] & steps
         times_ns = {name: (time & waits).total_ns for name, time in suppliers_of(self.run, lane).items()}
         most = max(times_ns, key=times_ns.__getitem__)
-        return (
-            f"the {most} pool"
-            if times_ns[most] >= thresholds.MOSTLY_SHARE * waits.total_ns
-            else "other pools"
-        )
+        stands_out = times_ns[most] >= thresholds.MOSTLY_SHARE * waits.total_ns
+        return f"the {most} pool" if stands_out else "other pools"
 
     def _where(self, cause: str) -> str:
         """The call, the timers or the phase that holds most of a cause."""
@@ -224,9 +213,12 @@ class _Sentence:
             ):
                 is_long = len(call.name) > _NAME_CHARACTERS
                 return f", mostly in {_short(call.name.rpartition(' > ')[2] if is_long else call.name)}"
-        if row["phase"] and len(self.run.phases) > 1 and 2 * row["phase_ns"] > row["time_ns"]:
-            return f", mostly in {_short(row['phase'])}"
-        return ""
+        return f", mostly in {phase}" if (phase := self._main_phase(cause)) else ""
+
+    def _main_phase(self, cause: str) -> str | None:
+        row = self.rows[cause]
+        holds_most = row["phase"] and len(self.run.phases) > 1 and 2 * row["phase_ns"] > row["time_ns"]
+        return _short(row["phase"]) if holds_most else None
 
     def _main_work(self) -> str:
         if self.lanes[0].is_actor or all(lane.host_only for lane in self.lanes):
@@ -269,9 +261,5 @@ class _Sentence:
                     if found[0].host_only
                     else "launched kernels waited then, behind work that the trace lacks"
                 )
-        where = (
-            f" (mostly {_short(row['phase'])})"
-            if row["phase"] and 2 * row["phase_ns"] > row["time_ns"]
-            else ""
-        )
-        return f"{percent(row['share'])} {_NOT_THE_JOB[cause]}{where if len(self.run.phases) > 1 else ''}"
+        phase = self._main_phase(cause)
+        return f"{percent(row['share'])} {_NOT_THE_JOB[cause]}{f' (mostly {phase})' if phase else ''}"

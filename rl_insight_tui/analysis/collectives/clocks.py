@@ -135,6 +135,10 @@ def offsets_ns(run: Run) -> dict[str, int]:
     return {lane: c.offset_ns for c in clocks if c.is_off and not c.corrected for lane in c.lanes}
 
 
+def clock_offset_ns(run: Run, lane: Lane) -> int:
+    return offsets_ns(run).get(lane.label, 0)
+
+
 def on_common_clock(run: Run, *columns: str) -> pl.Expr:
     return pl.col(*columns) - pl.col("lane").replace_strict(offsets_ns(run), default=0, return_dtype=pl.Int64)
 

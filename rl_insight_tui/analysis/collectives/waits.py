@@ -295,10 +295,8 @@ def _root_rows(frame: pl.DataFrame) -> Ints:
         bounds = np.stack([since[heirs], heirs], axis=1).ravel()
         source = by_loss[np.maximum.reduceat(by_loss.argsort(), bounds)[::2]]
         # A call that both ranks made released them together, so it explains no lateness after it.
-        member, lane = (
-            ints(frame["match"]) * (frame["number"].n_unique() + 1),
-            ints(frame["number"].rank("dense")),
-        )
+        member = ints(frame["match"]) * (frame["number"].n_unique() + 1)
+        lane = ints(frame["number"].rank("dense"))
         apart = ~np.isin(member[source] + lane[victim[heirs]], member + lane)
         parent[heirs[apart]] = last[source[apart]]
     for _ in range(len(frame).bit_length()):  # each pass doubles the reach

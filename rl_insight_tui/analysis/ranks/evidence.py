@@ -13,12 +13,12 @@ from rl_insight_tui.analysis.ranks.calls import Calls
 from rl_insight_tui.analysis.ranks.host_barriers import mark_host_barriers
 from rl_insight_tui.analysis.ranks.idle_waits import mark_idle_waits
 from rl_insight_tui.analysis.ranks.late_starts import count_late_starts
-from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, noise_ns, phase_groups, without
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, long_gaps, phase_groups, without
 from rl_insight_tui.analysis.summary import DURATION_NS
 from rl_insight_tui.assemble.coverage import cut_short
 from rl_insight_tui.base.grouping import grouped, runs_of
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, ints
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import once_each, once_each_part
 from rl_insight_tui.store.idle_causes import kept_causes
 from rl_insight_tui.store.lane_time import LaneTime
 from rl_insight_tui.store.run import Lane, Run
@@ -30,14 +30,19 @@ Waits = dict[Lane, Intervals]
 def evidence_of(run: Run) -> "Evidence":
     evidence = Evidence(run)
     for group in evidence.groups:
-        mark_idle_waits(group, evidence.ahead_ns, evidence.long_gaps)
-        mark_host_barriers(group, evidence.offset_ns, evidence.long_gaps)
-        count_late_starts(evidence, group)
-        _excuse_the_profiler(evidence, group)
+        mark_idle_waits(run, group)
+        mark_host_barriers(run, group)
+        count_late_starts(run, evidence.calls, group)
+        _excuse_the_profiler(run, group)
     return evidence
 
 
-def _excuse_the_profiler(evidence: "Evidence", group: PhaseGroup) -> None:
+@once_each_part
+def _held_by_profiler(run: Run, lane: Lane) -> Intervals:
+    return Intervals.union([lane.profiler_time, kept_causes(run, lane).profiler & long_gaps(lane)])
+
+
+def _excuse_the_profiler(run: Run, group: PhaseGroup) -> None:
     """Time that the profiler took from a rank is not that rank's own."""
     own_ns = [group.own_ns(part) for part in group.parts]
     if group.is_between_phases or max(own_ns) - min(own_ns) < group.noise_ns:
@@ -45,7 +50,7 @@ def _excuse_the_profiler(evidence: "Evidence", group: PhaseGroup) -> None:
     for part in group.parts:
         if part.idle_ns < max(group.noise_ns, thresholds.MIN_SHARE_OF_PHASE * part.took_ns):
             continue
-        if len(held := evidence.held_by_profiler(part.lane) & part.working):
+        if len(held := _held_by_profiler(run, part.lane) & part.working):
             part.profiler_time = part.lane.timeline.idle_in(held) - part.idle_waits
             part.explained_ns += part.profiler_time.total_ns
 
@@ -59,8 +64,6 @@ class Evidence:
         self.matches = match_communication(run)
         self.calls = Calls(run, self.matches)
         self.charged: Mapping[Lane, Intervals] = dict.fromkeys(run.lanes, NO_TIME)
-        self._long_gaps: dict[Lane, Intervals] = {}
-        self._held_by_profiler: dict[Lane, Intervals] = {}
         self._offsets_ns = offsets_ns(run)
 
     def after(self, time: LaneTime, own_ns: Mapping[RankPhase, int] | None = None) -> "Evidence":
@@ -77,27 +80,9 @@ class Evidence:
     def offset_ns(self, lane: Lane) -> int:
         return self._offsets_ns.get(lane.label, 0)
 
-    def ahead_ns(self, part: RankPhase, other: RankPhase) -> int:
-        """What parts the other's times into this part's. Without a trusted clock, they began together."""
-        if clocks_compare(self.run, part.lane, other.lane):
-            return self.offset_ns(part.lane) - self.offset_ns(other.lane)
-        return part.start_ns - other.start_ns
-
     def whole_captures(self, lane: Lane) -> Intervals:
         """A partial capture may have lost its kernels, so its idle time proves nothing."""
         return lane.timeline.captured - cut_short(self.run, lane)
-
-    def held_by_profiler(self, lane: Lane) -> Intervals:
-        if lane not in self._held_by_profiler:
-            overhead = kept_causes(self.run, lane).profiler & self.long_gaps(lane)
-            self._held_by_profiler[lane] = Intervals.union([lane.profiler_time, overhead])
-        return self._held_by_profiler[lane]
-
-    def long_gaps(self, lane: Lane) -> Intervals:
-        """Those that are more than noise."""
-        if lane not in self._long_gaps:
-            self._long_gaps[lane] = lane.timeline.idle.at_least(noise_ns(lane))
-        return self._long_gaps[lane]
 
     def lane_time(self, times: Waits) -> LaneTime:
         return LaneTime.of(self.run, times)

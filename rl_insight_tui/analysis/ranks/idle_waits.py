@@ -1,16 +1,19 @@
 """Idle time before a rank's last work that is a wait for a busier peer, as at a barrier on the host."""
 
-from collections.abc import Callable
-
 from rl_insight_tui.analysis.ranks import thresholds
-from rl_insight_tui.analysis.ranks.phase_groups import CatchingUp, PhaseGroup, RankPhase, noise_ns
+from rl_insight_tui.analysis.ranks.phase_groups import (
+    CatchingUp,
+    PhaseGroup,
+    RankPhase,
+    ahead_of_ns,
+    long_gaps,
+    noise_ns,
+)
 from rl_insight_tui.base.intervals import Intervals, ints
-from rl_insight_tui.store.run import Lane
+from rl_insight_tui.store.run import Run
 
 
-def mark_idle_waits(
-    group: PhaseGroup, ahead_ns: Callable[[RankPhase, RankPhase], int], long_gaps: Callable[[Lane], Intervals]
-) -> None:
+def mark_idle_waits(run: Run, group: PhaseGroup) -> None:
     """A gap is a wait if the busiest peer spent it on work that this rank did not have.
 
     That is also what a stall looks like. So the gap must end the rank's work, or most ranks must have one.
@@ -20,10 +23,10 @@ def mark_idle_waits(
     idlers = [part for part in group.parts if min(part.idle_ns, busiest.busy_ns - part.busy_ns) >= min_ns]
     if group.is_between_phases or not idlers:
         return
-    active = busiest.working - _gaps(busiest, long_gaps) - (busiest.working & busiest.lane.timeline.comm)
+    active = busiest.working - _gaps(busiest) - (busiest.working & busiest.lane.timeline.comm)
     found = {}
     for part in idlers:
-        gaps, peer = _gaps(part, long_gaps), active.shifted(ahead_ns(part, busiest))
+        gaps, peer = _gaps(part), active.shifted(ahead_of_ns(run, part, busiest))
         keep = peer.time_within(gaps.starts, gaps.ends) >= thresholds.COVERED_SHARE * gaps.lengths_ns
         waits = gaps.where(keep)
         spare_ns = active.total_ns - (part.took_ns - part.comm_ns - gaps.total_ns)
@@ -37,7 +40,7 @@ def mark_idle_waits(
             group.catching_up.append(CatchingUp(part, waits, busiest))
 
 
-def _gaps(part: RankPhase, long_gaps: Callable[[Lane], Intervals]) -> Intervals:
+def _gaps(part: RankPhase) -> Intervals:
     return (part.working & long_gaps(part.lane)).at_least(noise_ns(part.lane))
 
 

@@ -1,22 +1,16 @@
 """Idle time before a rank's first work in a phase, which counts as its own if its peers had begun."""
 
 from statistics import median_low
-from typing import Protocol
 
+from rl_insight_tui.analysis.collectives.clocks import clock_offset_ns
 from rl_insight_tui.analysis.ranks import thresholds
 from rl_insight_tui.analysis.ranks.calls import Calls
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase
 from rl_insight_tui.base.intervals import Intervals
-from rl_insight_tui.store.run import Lane
+from rl_insight_tui.store.run import Run
 
 
-class _Evidence(Protocol):
-    calls: Calls
-
-    def offset_ns(self, lane: Lane) -> int: ...
-
-
-def count_late_starts(evidence: _Evidence, group: PhaseGroup) -> None:
+def count_late_starts(run: Run, calls: Calls, group: PhaseGroup) -> None:
     """Moves the start of each late part back, over idle time only, to when its peers began to work."""
     parts = [part for part in group.parts if part.lane.has_states and part.took_ns]
     if group.is_between_phases or len(parts) < 2:
@@ -24,17 +18,17 @@ def count_late_starts(evidence: _Evidence, group: PhaseGroup) -> None:
     spans_ns = sorted(part.finish_ns - part.first_work_ns for part in parts)
     usual_ns = spans_ns[len(spans_ns) // 2]
     min_ns = max(group.noise_ns, thresholds.MIN_SHARE_OF_PHASE * usual_ns)
-    first_ns = median_low([part.first_work_ns - evidence.offset_ns(part.lane) for part in parts])
+    first_ns = median_low([part.first_work_ns - clock_offset_ns(run, part.lane) for part in parts])
     lead_in_ns = median_low([part.lead_in_ns for part in parts])
-    by_number = dict(zip(evidence.calls.numbers(parts), parts, strict=True))
+    by_number = dict(zip(calls.numbers(parts), parts, strict=True))
     for part in parts:
         # The range shows it, and the clock agrees: a range that only opened early delays nobody.
         late_ns = min(
-            part.lead_in_ns - lead_in_ns, part.first_work_ns - evidence.offset_ns(part.lane) - first_ns
+            part.lead_in_ns - lead_in_ns, part.first_work_ns - clock_offset_ns(run, part.lane) - first_ns
         )
         # Ranks that meet in collectives finish together, so a late starter has the shorter part.
-        if len(evidence.calls.match) and usual_ns - (part.finish_ns - part.first_work_ns) >= min_ns:
-            late_ns = max(late_ns, _kept_waiting_ns(evidence.calls, part, by_number))
+        if len(calls.match) and usual_ns - (part.finish_ns - part.first_work_ns) >= min_ns:
+            late_ns = max(late_ns, _kept_waiting_ns(calls, part, by_number))
         if late_ns < min_ns:
             continue
         before = part.lane.timeline.idle_in(

@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 import polars as pl
 
+from rl_insight_tui.analysis.collectives.clocks import clock_offset_ns, clocks_compare
 from rl_insight_tui.analysis.ranks import thresholds
 from rl_insight_tui.assemble.coverage import cut_short
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints
+from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.frameworks.registry import known_stage
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.run import Lane, Run, known_step
@@ -22,6 +24,12 @@ from rl_insight_tui.store.schema import STATE_COLUMNS
 
 def noise_ns(lane: Lane) -> int:
     return thresholds.HOST_NOISE_NS if lane.host_only else thresholds.DEVICE_NOISE_NS
+
+
+@once_each
+def long_gaps(lane: Lane) -> Intervals:
+    """Those that are more than noise."""
+    return lane.timeline.idle.at_least(noise_ns(lane))
 
 
 def deviation_ns(times_ns: list[int]) -> int:
@@ -84,6 +92,13 @@ class RankPhase:
 
     def gaps(self) -> Intervals:
         return self.lane.timeline.idle_in(self.working)
+
+
+def ahead_of_ns(run: Run, part: RankPhase, other: RankPhase) -> int:
+    """What turns the other's times into this part's. Without a trusted clock, they began together."""
+    if clocks_compare(run, part.lane, other.lane):
+        return clock_offset_ns(run, part.lane) - clock_offset_ns(run, other.lane)
+    return part.start_ns - other.start_ns
 
 
 class CatchingUp(NamedTuple):

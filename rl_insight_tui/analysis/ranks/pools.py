@@ -10,7 +10,7 @@ import polars as pl
 from rl_insight_tui.analysis.collectives.clocks import on_common_clock
 from rl_insight_tui.analysis.ranks import thresholds
 from rl_insight_tui.analysis.ranks.evidence import Evidence
-from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
+from rl_insight_tui.analysis.ranks.phase_groups import long_gaps, noise_ns
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints, locate
 from rl_insight_tui.store.run import NONE, Lane, known_step
 
@@ -33,9 +33,7 @@ def anyone_active(evidence: Evidence, lanes: Sequence[Lane]) -> Intervals:
     """On the common clock. Gaps too short to matter count as activity, which keeps the sets small."""
     min_ns = min_standstill_ns(evidence, lanes)
     return Intervals.union(
-        (evidence.whole_captures(lane) - evidence.long_gaps(lane).at_least(min_ns)).shifted(
-            -evidence.offset_ns(lane)
-        )
+        (evidence.whole_captures(lane) - long_gaps(lane).at_least(min_ns)).shifted(-evidence.offset_ns(lane))
         for lane in lanes
     )
 

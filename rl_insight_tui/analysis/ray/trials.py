@@ -1,7 +1,7 @@
 """The RLlib trials of a run, each as its config describes it."""
 
 from rl_insight_tui.frameworks.rllib.settings import CONFIG, TrialConfig
-from rl_insight_tui.frameworks.rllib.trial import Setting as Setting, Trial as Trial, describe_trial
+from rl_insight_tui.frameworks.rllib.trial import Trial, describe_trial
 from rl_insight_tui.loader.discovery.walk import Source
 from rl_insight_tui.store.run import Run
 

@@ -54,10 +54,8 @@ class _State:
         for number, rows in time.rows_by_lane():
             if (points := graph.lane_points.get(number)) is not None:
                 taken = Intervals.of(time.starts_ns[rows], time.ends_ns[rows])
-                before_ns, own = (
-                    taken.time_before(graph.pieces.at_ns[points]),
-                    slice(*firsts[number : number + 2]),
-                )
+                before_ns = taken.time_before(graph.pieces.at_ns[points])
+                own = slice(*firsts[number : number + 2])
                 of_pieces_ns[points][:-1] = before_ns[1:] - before_ns[:-1]
                 of_members_ns[:, own] = taken.time_before(bounds_ns[:, own])
         of_rest_ns = np.minimum(of_pieces_ns, self.rest_ns)

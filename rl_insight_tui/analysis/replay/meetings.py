@@ -10,7 +10,7 @@ from rl_insight_tui.analysis.collectives.host_ranges import IS_ROOTED
 from rl_insight_tui.analysis.collectives.thresholds import WAKING_NS
 from rl_insight_tui.analysis.ranks import pools
 from rl_insight_tui.analysis.ranks.evidence import Evidence
-from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
+from rl_insight_tui.analysis.ranks.phase_groups import ahead_of_ns, noise_ns
 from rl_insight_tui.analysis.replay import thresholds
 from rl_insight_tui.analysis.replay.pace import pace_of
 from rl_insight_tui.base.grouping import runs_of
@@ -247,7 +247,7 @@ def _idle_waits(evidence: Evidence) -> pl.DataFrame:
                 rows.append((meeting, number, at_ns + offset_ns, at_ns + offset_ns, False))
                 rows += [(meeting, number, at_ns + offset_ns, until_ns + offset_ns, True)] * (lane in waiting)
         for part, gaps, busiest in group.catching_up:
-            ahead_ns = evidence.ahead_ns(part, busiest)
+            ahead_ns = ahead_of_ns(evidence.run, part, busiest)
             for start_ns, end_ns in gaps.pairs():
                 there_ns = end_ns - 1 - ahead_ns
                 rows += [

@@ -79,10 +79,8 @@ def inside_legs(members: pl.DataFrame, legs: Legs) -> pl.DataFrame:
             is_inside[rows] = leg >= 0
             limit_ns = legs.end_ns[own][leg]
             is_needed[rows] = (need_ns[rows] <= limit_ns) | ~is_call[rows]
-            need_ns[rows], ends_ns[rows] = (
-                np.minimum(need_ns[rows], limit_ns),
-                np.minimum(ends_ns[rows], limit_ns),
-            )
+            need_ns[rows] = np.minimum(need_ns[rows], limit_ns)
+            ends_ns[rows] = np.minimum(ends_ns[rows], limit_ns)
     return (
         members.with_columns(is_inside=is_inside, need_ns=need_ns, end_ns=ends_ns)
         .with_columns(waits=pl.col("waits") & pl.Series(is_needed) & (pl.col("need_ns") > pl.col("start_ns")))

@@ -130,10 +130,8 @@ class Work:
 
     def fixed(self, rounds_ns: Floats, lanes: Collection[int]) -> tuple[Floats, Floats]:
         """The rounds once these lanes have their peers' times, and how many calls each would have."""
-        is_fixed, totals_ns = (
-            np.array([lane in lanes for lane in self.lanes.tolist()]),
-            self.totals_ns(rounds_ns),
-        )
+        is_fixed = np.array([lane in lanes for lane in self.lanes.tolist()])
+        totals_ns = self.totals_ns(rounds_ns)
         result_ns, counts = rounds_ns.copy(), self.calls.astype(float)
         others = ~is_fixed & (totals_ns > 0)
         for alike in self.alike if others.any() else ():
@@ -207,10 +205,8 @@ class Works:
         kinds = blocks, prefetched, _queued_under_work(graph, prefetched)
         self._calls = _Calls(*(np.bincount(graph.arrival[own], minlength=len(keys)) > 0 for own in kinds))
         pipelines = pipelines_of(run)
-        self._stages, self._pipelines = (
-            ints([pipelines.stages.get(a.label, NONE) for a in run.lanes]),
-            pipelines.phases,
-        )
+        self._stages = ints([pipelines.stages.get(a.label, NONE) for a in run.lanes])
+        self._pipelines = pipelines.phases
         self._made: dict[Place, Work] = {}
 
     def __getitem__(self, place: Place) -> Work:
