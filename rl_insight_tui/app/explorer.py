@@ -10,8 +10,10 @@ from textual import events
 from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.filter import LineFilter
+from textual.geometry import Region
 from textual.reactive import reactive
 from textual.screen import Screen
+from textual.strip import Strip
 
 from rl_insight_tui.analysis.diff.sides import Side
 from rl_insight_tui.analysis.live import LiveLoad
@@ -35,12 +37,17 @@ from rl_insight_tui.app.widgets.table_pane import TablePane
 from rl_insight_tui.app.widgets.timeline import Timeline
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.base.config import Config
+from rl_insight_tui.render import palette
 from rl_insight_tui.render.theme import Colours, Look, terminal_theme
 
 
 class _Main(Screen[None], inherit_bindings=False):
     AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = bindings("timeline", "any")
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """The widgets cover it, and styling a background that nobody sees was a seventh of a frame."""
+        return [Strip.blank(crop.width, palette.PAGE)] * crop.height
 
 
 class Explorer(App[None], inherit_bindings=False):

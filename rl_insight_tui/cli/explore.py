@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from rl_insight_tui.store.run import Run
 
 _SHARED = ("ranks", "steps", "phases", "placement", "ray")  # what changes a colleague's view
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # far more than a frame makes and frees again
+_OBJECTS_BETWEEN_COLLECTIONS = 5000  # more than a frame makes and frees again
 _WORKER_NICENESS = 10
 _SWITCH_INTERVAL_S = 0.0005  # a frame takes the interpreter's lock many times, and waits this long for each
 

@@ -1,7 +1,7 @@
 """The base of our widgets: they draw whole lines from the session, and never parse markup."""
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
 from itertools import zip_longest
 
@@ -20,7 +20,14 @@ from rl_insight_tui.render.screen import same_end_cells
 
 _BEFORE_UNIT, _TIE = re.compile(r"(?<=\d) (?=(?:[mµn]?s|h)\b)"), "\ue000"
 _KEPT_STYLES = 1024
-_NEARLY_ALL = 0.8  # of a line. Cutting the rest off costs more time than its bytes do
+_NEARLY_ALL = 0.6  # of a line. Cutting the rest off costs more time than its bytes do
+
+
+class _WholeStrip(Strip):
+    def divide(self, cuts: Iterable[int]) -> Sequence[Strip]:
+        """Textual would cache the strip in itself, and collecting such cycles holds up a frame."""
+        cuts = list(cuts)
+        return [self] if cuts == [self.cell_length] else super().divide(cuts)
 
 
 class LineWidget(Widget):
@@ -123,7 +130,7 @@ class LineWidget(Widget):
                 merged[-1] = Segment(merged[-1].text + text, last)
             elif text:
                 merged.append(segment if (last := found[0]) is own else Segment(text, last))
-        return Strip(merged, self.session.panes.width)
+        return _WholeStrip(merged, self.session.panes.width)
 
     def _learn(self, own: Style | None) -> tuple[Style, Style | None]:
         if len(self._on_paper) > _KEPT_STYLES:
