@@ -109,9 +109,9 @@ def _place_run(captures: list[Capture], options: LoadOptions, inferences: list[s
 def _pools_by_role(lanes: list[PlacedLane]) -> None:
     """Workers that only generate, or that have one other role beside the actors, are a pool of their own."""
     roles = [{capture.facts.worker or "" for capture in lane.captures} for lane in lanes]
-    has_actors = any(role.startswith("actor") for own in roles for role in own)
+    has_actors = any(capture.facts.trains_policy for lane in lanes for capture in lane.captures)
     for lane, (role, *others) in zip(lanes, roles, strict=True):
-        is_apart = role == ROLLOUT_POOL or (has_actors and role and not role.startswith("actor"))
+        is_apart = role == ROLLOUT_POOL or (has_actors and role and not lane.captures[0].facts.trains_policy)
         if lane.pool == TRAIN_POOL and is_apart and not others:
             lane.pool = role
 
@@ -177,9 +177,7 @@ def _group_by_device(
     groups = [group for own in by_process.values() for group in split_concurrent(own)]
     # Placing one family after another gives every rank the same first group, whoever started first.
     families: Numbering[tuple[object, ...]] = Numbering()
-    groups.sort(
-        key=lambda group: (not (group[0].facts.worker or "").startswith("actor"), families[_family(group[0])])
-    )
+    groups.sort(key=lambda group: (not group[0].facts.trains_policy, families[_family(group[0])]))
     by_rank: defaultdict[object, list[PlacedLane]] = defaultdict(list)
     shared_ranks = set()
     for group in groups:

@@ -33,13 +33,14 @@ def _run(args: argparse.Namespace) -> int:
     from rl_insight_tui.analysis.memory.allocations import live_allocations
     from rl_insight_tui.analysis.memory.peaks import PEAK_KEY, peaks
     from rl_insight_tui.analysis.scope import Scope
+    from rl_insight_tui.frameworks.registry import hint
 
     found = peaks(Scope(run, run.lanes))
     if found.rows.is_empty():
         raise InputError(
             "no_memory",
-            f"{run.name} has no readable memory records in its captured time; "
-            "profile with profile_memory=True (in verl, add `memory` to the profiler's `contents`)",
+            f"{run.name} has no readable memory records in its captured time. "
+            + hint(run.framework, "no_memory"),
         )
     held = live_allocations(run, found.highest)
     if args.json:

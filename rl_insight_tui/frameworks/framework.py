@@ -30,6 +30,11 @@ class PathFacts:
     looks_like_trace: bool = False
     framework: str | None = None  # whose naming rule it follows
 
+    @property
+    def trains_policy(self) -> bool:
+        """Its worker is the actor, alone or with other roles, as in `actor_rollout_ref`."""
+        return (self.worker or "").startswith("actor")
+
 
 @dataclass(frozen=True)
 class Framework:

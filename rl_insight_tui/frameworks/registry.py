@@ -26,6 +26,8 @@ GENERAL_HINTS = {
     "rollout_launches": "Let the engine replay graphs instead of running eagerly.",
     "straggler": "Check that device for throttling, or for more work.",
     "driver": "Nothing recorded covers the gap. Profile with stacks to see what the host was doing.",
+    "no_shapes": "Record them with record_shapes=True in the profiler.",
+    "no_memory": "Profile with profile_memory=True.",
     "validation": "Validate less often, or on less data.",
     "starved_trainer": "Give rollout more of the GPUs, or let it run further ahead of training.",
     "starved_rollout": "Give training more of the GPUs, or let rollout run further ahead of it.",

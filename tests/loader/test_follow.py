@@ -232,7 +232,7 @@ async def test_expert_dumps_alone_keep_the_explorer_open(tmp_path, monkeypatch):
         app = pilot.app
         assert not app.session.run.lanes and "no timeline" in screen_text(app)
         await press(pilot, "down")
-        assert (app.tables.tab.title, app.tables.state.row) == ("Experts", 1)
+        assert (app.tables.spec.title, app.tables.state.row) == ("Experts", 1)
         for action in app.keymap.actions.values():
             if action.name not in ("quit", "help", "palette"):
                 app.perform(action)

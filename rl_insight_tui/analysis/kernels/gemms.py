@@ -20,6 +20,7 @@ from rl_insight_tui.formats.ascend.op_types import operator_type
 from rl_insight_tui.formats.device_peaks import peak_tflops
 from rl_insight_tui.formats.model import Kind, Label
 from rl_insight_tui.formats.shapes import Shape, input_shapes, input_types, stated_inputs
+from rl_insight_tui.frameworks.registry import hint
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.events import Columns, capture_columns, each_event_arguments
 from rl_insight_tui.store.run import Run
@@ -43,8 +44,6 @@ _KEYS = pl.Schema(
     {"name": pl.String(), **dict.fromkeys(("m", "n", "k", "batch"), pl.Int64())}
     | {"dtype": pl.String(), "peak_tflops": pl.Float64()}
 )
-_RECORD_SHAPES = "Record them with record_shapes=True in the profiler"
-_IN_VERL = ", which in verl is `shapes` in the profiler's `contents`"
 
 
 class Product(NamedTuple):
@@ -188,8 +187,8 @@ def by_gemm(scope: Scope, report: Report = unwatched) -> Answer:
 def _notes(run: Run, rows: pl.DataFrame, unshaped_ns: int, unowned_ns: int) -> list[str]:
     notes = []
     if unshaped_ns:
-        setting = _RECORD_SHAPES + _IN_VERL * (run.framework.name == "verl")
-        notes.append(f"Matrix products that took {duration(unshaped_ns)} have no shapes. {setting}.")
+        setting = hint(run.framework, "no_shapes")
+        notes.append(f"Matrix products that took {duration(unshaped_ns)} have no shapes. {setting}")
     if unowned_ns:
         notes.append(
             f"GEMM kernels that took {duration(unowned_ns)} were launched by no recorded matrix product, "

@@ -26,6 +26,8 @@ VERL = Framework(
         "rollout_ranks": "To record every replica, set actor_rollout_ref.rollout.profiler.all_ranks=True.",
         "no_host": "Add cpu to contents in actor_rollout_ref.actor.profiler.tool_config.",
         "no_device": "Add cuda, or npu, to contents in actor_rollout_ref.actor.profiler.tool_config.",
+        "no_shapes": "Add shapes to contents in the profiler's tool_config, which sets record_shapes=True.",
+        "no_memory": "Add memory to contents in the profiler's tool_config, which sets profile_memory=True.",
         "tools": "Every request waits for a tool or the environment: make those calls quicker, "
         "or keep more requests in flight.",
         "validation": "Validate less often (trainer.test_freq), or on fewer prompts.",
