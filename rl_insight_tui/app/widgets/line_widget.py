@@ -95,7 +95,7 @@ class LineWidget(Widget):
                 else strip
             )
             for each in self.app.get_line_filters():
-                strip = strip.apply_filter(each, TRANSPARENT)
+                strip = _WholeStrip(strip.apply_filter(each, TRANSPARENT), strip.cell_length)
             lines.append(strip)
         return lines
 
