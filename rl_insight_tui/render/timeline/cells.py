@@ -1,5 +1,6 @@
 """What each cell of a lane holds, as exact numbers, and the glyph that stands for them."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -89,7 +90,8 @@ def _inside(lane: Lane, spans: Spans, times_ns: Ints) -> Ints:
 
 
 def visible(spans: Spans, start_ns: int, end_ns: int) -> slice:
-    return slice(int(spans.ends.searchsorted(start_ns, "right")), int(spans.starts.searchsorted(end_ns)))
+    """Numpy's search would hand the interpreter's lock to a background job, for each lane."""
+    return slice(bisect_right(spans.ends.data, start_ns), bisect_left(spans.starts.data, end_ns))
 
 
 def busy_levels(states_ns: Ints, levels: int) -> Ints:
