@@ -1,6 +1,6 @@
 """Events, read from the shards on demand for the lanes and the window that are asked for."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -79,6 +79,19 @@ class Columns(NamedTuple):
         rows = rows.nonzero()[0] if rows.dtype == bool else rows
         return Columns(self.labels, *[column[rows] for column in self[1:]])
 
+    @staticmethod
+    def join(parts: Sequence["Columns"]) -> "Columns":
+        """With the labels of one part after those of the other."""
+        if len(parts) == 1:
+            return parts[0]
+        joined = Columns(
+            [label for part in parts for label in part.labels],
+            *map(concat, zip(*(part[1:] for part in parts), strict=True)),
+        )
+        counts = ints([(len(part.labels), len(part.event)) for part in parts])
+        firsts = counts[:, 0].cumsum() - counts[:, 0]
+        return joined._replace(label=joined.label + firsts.repeat(counts[:, 1]))
+
 
 NO_COLUMNS = Columns([], *np.empty((5, 0), np.int64))
 
@@ -117,7 +130,7 @@ def capture_columns(
                 part = np.array([*times_ns, label[rows], link[rows], first_row + rows])
                 parts.append(part[:, keeps(Columns(labels, *part))] if keeps else part)
             first_row += group.rows
-    return Columns(labels, *np.concatenate(parts, axis=1))
+    return Columns(labels, *(parts[1] if len(parts) == 2 else np.concatenate(parts, axis=1)))
 
 
 def event_arguments(capture: Capture, event: int) -> dict[str, Any]:
@@ -162,10 +175,10 @@ def _arguments(text: bytes) -> dict[str, Any]:
 
 
 def _frame(run: Run, parts: list[tuple[int, Columns]]) -> pl.DataFrame:
-    labels = [label for _, part in parts for label in part.labels]
-    firsts = accumulate((len(part.labels) for _, part in parts), initial=0)
+    events = Columns.join([part for _, part in parts])
+    labels = events.labels
     owner = np.repeat([number for number, _ in parts], [len(part.event) for _, part in parts])
-    columns = {name: concat(getattr(part, name) for _, part in parts) for name in _NUMBER_COLUMNS}
+    columns = {name: getattr(events, name) for name in _NUMBER_COLUMNS}
     described = {
         "name": pl.Series([label.name for label in labels], dtype=pl.String),
         "kind": pl.Series([int(label.kind) for label in labels], dtype=pl.UInt8).cat.to(KIND),
@@ -173,7 +186,7 @@ def _frame(run: Run, parts: list[tuple[int, Columns]]) -> pl.DataFrame:
     }
     return (
         pl.DataFrame(described)
-        .gather(concat(part.label + first for (_, part), first in zip(parts, firsts, strict=False)))
+        .gather(events.label)
         .with_columns(**columns, lane=lane_of_capture(run).gather(owner), capture=owner.astype(np.int32))
         .with_columns(pl.when(pl.col("link") >= 0).then("link"))
         .select(EVENTS.names())

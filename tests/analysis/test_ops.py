@@ -40,3 +40,13 @@ def test_the_calls_of_one_ascend_collective_are_one_row():
     rows = summarise(run, "op").rows.filter(kind="comm")
     assert calls.n_unique() > 3 * len(rows) and rows["count"].sum() == len(calls)
     assert {"hcom_allGather", "hcom_reduceScatter"} <= set(rows["name"])
+
+
+def test_small_captures_that_overlap_never_nest_into_each_other(cli, tmp_path):
+    """They are read together. Both have a thread 7, and the second one's call lies within the first's."""
+    t.write_trace(tmp_path / t.verl_name(0, step=1), [t.operator(0, 100, "outer"), t.kernel(0, 10)])
+    t.write_trace(tmp_path / t.verl_name(0, step=2), [t.operator(90, 99, "inner"), t.kernel(190, 200)])
+    assert len(cli.json("info", tmp_path)["lanes"]) == 1
+    rows = cli.rows("summary", tmp_path, "--by", "op")
+    found = {row["name"]: (row["count"], row["self_ns"] / 1000) for row in rows}
+    assert found == {"outer": (1, 100), "inner": (1, 9), "gemm": (2, 20)}

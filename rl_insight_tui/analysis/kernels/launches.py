@@ -52,13 +52,14 @@ def launched_work(run: Run, capture: Capture, window_ns: tuple[int, int] | None 
         )
 
     events = capture_columns(run, capture, lambda label: label.kind in _LINKED, until_ns, keeps)
-    work, calls = events.where(is_work(events)), np.flatnonzero(~is_work(events))
+    on_device = is_work(events)
+    work, calls = events.where(on_device), (~on_device).nonzero()[0]
     if not len(calls):
         return Launched(work, calls, events.where(calls))
     # Several host events may share a link, and the first one launched the work.
     calls = calls[np.lexsort((events.start_ns[calls], events.link[calls]))]
-    call = calls[events.link[calls].searchsorted(work.link).clip(max=len(calls) - 1)]
-    rows = np.flatnonzero(events.link[call] == work.link)
+    call = calls[events.link[calls[:-1]].searchsorted(work.link)]
+    rows = (events.link[call] == work.link).nonzero()[0]
     rows = rows[events.start_ns[call[rows]].argsort(kind="stable")]
     return Launched(work, rows, events.where(call[rows]))
 

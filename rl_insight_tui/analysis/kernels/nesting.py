@@ -1,6 +1,7 @@
 """How events nest on their track."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import zip_longest
 
 import numpy as np
 import polars as pl
@@ -57,9 +58,13 @@ def with_self_time(events: pl.DataFrame, window_ns: tuple[int, int] | None = Non
 class Nest:
     """Which of a thread's events was open at an instant. They are by track and start, parents first."""
 
-    def __init__(self, events: Columns, track_key: Callable[[str], str] = str) -> None:
-        tracks: Numbering[str] = Numbering()
-        self._track_of_label = ints([tracks[track_key(label.track)] for label in events.labels])
+    def __init__(
+        self, events: Columns, track_key: Callable[[str], str] = str, parts: Iterable[int] = ()
+    ) -> None:
+        """If the events were joined from several captures, `parts` says which one each label is of."""
+        tracks: Numbering[tuple[int, str]] = Numbering()
+        owned = zip_longest(events.labels, parts)
+        self._track_of_label = ints([tracks[part, track_key(label.track)] for label, part in owned])
         order = np.lexsort((-events.end_ns, events.start_ns, self._track_of_label[events.label]))
         self.events = events.where(order)
         self._track = self._track_of_label[self.events.label]

@@ -56,8 +56,8 @@ class Tally:
         self._waiting = 0
         self._totals: list[pl.DataFrame] = []
 
-    def add(self, capture: Capture, spans: Spans, events: Columns, key: Ints, **sums: Ints) -> None:
-        """`key` numbers each event in `keys`. `sums` may replace the count of 1 and the duration."""
+    def add(self, capture: Capture, spans: Spans, events: Columns, key: Ints, /, **sums: Ints) -> None:
+        """`key` numbers each event in `keys`. `sums` may replace the count of 1, or another column."""
         span = span_of(self._scope, spans, events.start_ns, events.end_ns)
         number = self._scope.run.capture_numbers[capture]
         took_ns = durations_ns(self._scope, events.start_ns, events.end_ns)

@@ -1,6 +1,7 @@
 """The cache's file format: checksummed, compressed blocks, then a footer that locates the header."""
 
 import builtins
+import io
 import os
 import struct
 import threading
@@ -217,4 +218,4 @@ class ShardWriter:
 
 
 def open_shard(path: Path) -> BinaryIO:
-    return path.open("rb", buffering=0)
+    return io.FileIO(path)

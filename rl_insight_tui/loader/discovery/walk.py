@@ -23,6 +23,7 @@ from rl_insight_tui.loader.discovery.paths import read_path
 from rl_insight_tui.loader.discovery.pipes import copy_pipe, copy_standard_input
 
 STDIN = Path("-")
+_NUMBER = re.compile(r"(\d+)")
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.zst")
 
 # Given an archive and whether the user named it: the folder with its members, and its problems.
@@ -50,7 +51,7 @@ class Source:
 
 def natural_order(name: str) -> list[tuple[int, str]]:
     """Puts rank2 before rank10."""
-    return [(len(part), part) if part.isdigit() else (0, part) for part in re.split(r"(\d+)", name)]
+    return [(len(part), part) if part.isdigit() else (0, part) for part in _NUMBER.split(name)]
 
 
 def discover(paths: Iterable[Path], unpack: Unpack | None = None) -> tuple[list[Source], list[Problem]]:
