@@ -11,6 +11,7 @@ from rl_insight_tui.analysis.account.driver_timers import timers_at
 from rl_insight_tui.analysis.account.host_activity import host_activity
 from rl_insight_tui.analysis.account.lane_causes import DRIVEN_PHASES, recorded
 from rl_insight_tui.analysis.account.pool_waits import lacks_ranks, pool_waits, world_size
+from rl_insight_tui.analysis.account.totals import without_queued
 from rl_insight_tui.analysis.ranks import pools
 from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
@@ -42,7 +43,7 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
 
 def _not_the_job(evidence: Evidence, lane: Lane) -> Intervals:
     """On the common clock. While one rank was not recorded, the others may have been waiting for it."""
-    times, own = recorded(evidence.run, lane)
+    times, own = without_queued(evidence.run, lane)
     parts = (times[causes.PROFILER], times[causes.NOT_CAPTURED], lane.timeline.unknown, own.graph_capture)
     return Intervals.union(parts).shifted(-evidence.offset_ns(lane))
 

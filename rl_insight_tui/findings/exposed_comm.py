@@ -7,8 +7,8 @@ from functools import cache, partial
 import polars as pl
 
 from rl_insight_tui.analysis.account.causes import TRANSFER
-from rl_insight_tui.analysis.account.lane_causes import recorded
 from rl_insight_tui.analysis.account.rank_waits import rows_by_lane
+from rl_insight_tui.analysis.account.totals import without_queued
 from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.text import percent
@@ -28,7 +28,7 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
     @cache
     def exposed(lane: Lane) -> Intervals:
         """A barrier moves no data, however long it takes."""
-        time = recorded(run, lane).times[TRANSFER] - evidence.charged[lane]
+        time = without_queued(run, lane).times[TRANSFER] - evidence.charged[lane]
         return time - Intervals.of(*barriers[lane.label]) if lane.label in barriers else time
 
     for group in evidence.groups:

@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import cache, partial
 
 from rl_insight_tui.analysis.account import causes
-from rl_insight_tui.analysis.account.lane_causes import recorded
 from rl_insight_tui.analysis.account.pool_waits import pool_waits
+from rl_insight_tui.analysis.account.totals import without_queued
 from rl_insight_tui.analysis.kernels.iterations import replays_graphs
 from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase
@@ -28,11 +28,11 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
     @cache
     def behind_the_host(lane: Lane) -> Intervals:
         """Longer stops are bubbles or stalls."""
-        times, own = recorded(evidence.run, lane)
+        times, own = without_queued(evidence.run, lane)
         host = times[causes.HOST].where(
             times[causes.HOST].lengths_ns < pool_waits(evidence.run)[lane.pool].shortest_stop_ns
         )
-        late = times[causes.LAUNCH] - own.queued - own.unlaunched
+        late = times[causes.LAUNCH] - own.unlaunched
         return Intervals.union([late, host - own.graph_capture]) - evidence.charged[lane]
 
     claims, gap_counts = [], Counter[tuple[Hashable, Lane]]()

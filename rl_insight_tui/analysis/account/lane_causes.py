@@ -30,6 +30,12 @@ class Recorded(NamedTuple):
     times: dict[str, Intervals]  # in the order of CAUSES. `not_captured` lacks the time outside captures
     own: IdleCauses = IdleCauses()  # what the lane's records say by themselves, which is finer
 
+    def size(self) -> int:
+        """The intervals that its lane does not hold anyway."""
+        return sum(
+            len(time) for cause, time in self.times.items() if cause not in (causes.COMPUTE, causes.COPY)
+        )
+
 
 @once_each
 def _held_by_a_profiler(run: Run) -> dict[str, Intervals]:
@@ -79,11 +85,7 @@ def _recorded(run: Run, lane: Lane) -> Recorded:
     return Recorded(times, own)
 
 
-def _size(found: Recorded) -> int:
-    return sum(len(time) for cause, time in found.times.items() if cause != causes.COMPUTE)
-
-
-recorded = once_each_part(_recorded, _size, KEPT_INTERVALS)
+recorded = once_each_part(_recorded, Recorded.size, KEPT_INTERVALS)
 
 
 def _of_communication(run: Run, lane: Lane) -> Iterator[_Evidence]:

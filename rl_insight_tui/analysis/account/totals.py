@@ -6,15 +6,16 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.account.causes import ACCOUNT, CAUSES, NOT_CAPTURED
-from rl_insight_tui.analysis.account.lane_causes import recorded
+from rl_insight_tui.analysis.account.causes import ACCOUNT, CAUSES, LAUNCH, NOT_CAPTURED
+from rl_insight_tui.analysis.account.lane_causes import Recorded, recorded
 from rl_insight_tui.analysis.account.mean_step import PoolSteps, all_steps, mean_steps
 from rl_insight_tui.analysis.collectives.clocks import clock_offset_ns
 from rl_insight_tui.analysis.timers.account import log_account
 from rl_insight_tui.assemble.logs import is_reconstructed
 from rl_insight_tui.base.grouping import counting_from, grouped
-from rl_insight_tui.base.intervals import Ints, concat, ints, locate
+from rl_insight_tui.base.intervals import NO_TIME, Ints, concat, ints, locate
 from rl_insight_tui.base.memo import once_each, once_each_part
+from rl_insight_tui.store.idle_causes import KEPT_INTERVALS
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 
@@ -28,8 +29,31 @@ class Cells(NamedTuple):
     times_ns: Ints  # a row for each of CAUSES
 
 
-@once_each_part
+@once_each
+def _kept_cells(run: Run) -> dict[Lane, Cells]:
+    return {}
+
+
 def cells_of(run: Run, lane: Lane) -> Cells:
+    if lane not in (kept := _kept_cells(run)):
+        kept[lane] = _cells(run, lane, recorded(run, lane))
+    return kept[lane]
+
+
+def _without_queued(run: Run, lane: Lane) -> Recorded:
+    """What the rules need. The gaps between queued kernels are as many as those, and no rule claims them."""
+    times, own = found = recorded(run, lane)
+    if lane not in (kept := _kept_cells(run)):  # or a large run would work out its causes twice
+        kept[lane] = _cells(run, lane, found)
+    return Recorded(
+        times | {LAUNCH: times[LAUNCH] - own.queued}, own._replace(launch=NO_TIME, queued=NO_TIME)
+    )
+
+
+without_queued = once_each_part(_without_queued, Recorded.size, KEPT_INTERVALS)
+
+
+def _cells(run: Run, lane: Lane, found: Recorded) -> Cells:
     steps, spans = all_steps(run).get(lane.pool, PoolSteps(*ints([[], [], []]))), lane.spans
     offset_ns = clock_offset_ns(run, lane)
     begins_ns, closes_ns = steps.starts_ns + offset_ns, steps.ends_ns + offset_ns
@@ -41,7 +65,7 @@ def cells_of(run: Run, lane: Lane) -> Cells:
     piece = counting_from(first, counts)
     starts_ns, ends_ns = cuts_ns[piece], cuts_ns[piece + 1]
     times_ns = np.zeros((len(CAUSES), len(piece)), np.int64)
-    for row, time in enumerate(recorded(run, lane).times.values()):
+    for row, time in enumerate(found.times.values()):
         if len(time):
             before_ns = time.time_before(cuts_ns)
             times_ns[row] = before_ns[piece + 1] - before_ns[piece]
