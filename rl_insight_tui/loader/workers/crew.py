@@ -16,7 +16,7 @@ from rl_insight_tui.formats.model import Prepared, Preparing
 from rl_insight_tui.loader.cache.shard import compressor
 
 ALONE_PIECES = 150  # are read in the time that a helper takes to start
-_ROUNDS = 9  # the worker also stores every run, so for each helper it sits out one round of these
+_ROUNDS = 4  # the worker also stores every run, so for each helper it sits out one round of these
 _WORKER = -1
 _START = (
     "import gc, sys; gc.set_threshold(50_000); job, *sys.path[:] = sys.argv[1:]; "
