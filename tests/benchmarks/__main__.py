@@ -155,8 +155,9 @@ class Benchmarks:
         for one_line in (False, True):
             path = self.inputs.one_trace(84, one_line)
             print(f"  2 GB{' on one line' * one_line}: cold summary {self.cold(path)}")
-        for command in ("triage", "summary --by op"):
-            print(f"  then {command}: {self.warm(path, command)}")
+        print(f"  then triage: {self.warm(path, 'triage')}")
+        views = (f"summary --by {by}" for by in ("op", "class", "gemm", "collective", "sync", "rollout"))
+        self.compare({command: partial(self.warm, path, command) for command in views})
 
     def explorer(self):
         paths = {"100 k events": self.inputs.ranks(128, 6, 1031), "100 M events": self.inputs.ranks(128, 6)}
