@@ -72,8 +72,7 @@ class Scope:
         return spans if self.range_ns is None else _cut(spans, *self.range_ns)
 
     def time_of(self, lane: Lane) -> Intervals:
-        spans = self.spans_of(lane)
-        return Intervals.of(spans.starts, spans.ends)
+        return self.spans_of(lane).time
 
 
 def unwatched(done: float) -> None:

@@ -1,12 +1,14 @@
 """What a row of a table means, in words: for the pane beside it, and for the help."""
 
 from collections.abc import Iterable
+from functools import partial
 
 from rich.text import Text
 
 from rl_insight_tui.analysis import glossary
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.spec import TableSpec
+from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.tables.table import Column, Row
 from rl_insight_tui.render.timeline.rows import TrackRow
@@ -14,9 +16,7 @@ from rl_insight_tui.render.timeline.rows import TrackRow
 
 def meanings(terms: Iterable[str | None]) -> list[Text]:
     """Terms that share a text share a paragraph."""
-    known: dict[str, list[str]] = {}
-    for term in dict.fromkeys(filter(None, terms)):
-        known.setdefault(glossary.paragraph(term, is_timer=False), []).append(term)
+    known = grouped(dict.fromkeys(filter(None, terms)), partial(glossary.paragraph, is_timer=False))
     return [
         Text.assemble((f"{', '.join(own)}: ", palette.STRONG), (text, palette.DIM))
         for text, own in known.items()

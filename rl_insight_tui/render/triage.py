@@ -144,8 +144,7 @@ class Report:
         if not steps or view.axis.folds:
             yield Text(" " * margin + ruler.time_row(view), palette.DIM)
         yield from (line for line in painter.printed(lanes, view) if line.plain.strip())
-        hidden = f"  ({len(lanes)} of {len(run.lanes):,} lanes)" if len(lanes) < len(run.lanes) else ""
-        yield captions.legend(painter, [], self.width - len(hidden))[0] + Text(hidden, palette.DIM)
+        yield captions.printed_legend(painter, run, len(lanes), self.width)
 
     def _account(self) -> pl.DataFrame:
         """Without states it would say nothing that the phases or a log's timers do not."""

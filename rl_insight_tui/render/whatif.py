@@ -74,8 +74,7 @@ def _pictures(run: Run, change: Change, result: Replay, width: int) -> Iterator[
         shown = margin + round(view.columns * (end_ns - start_ns) / max(length_ns, 1))
         yield from (Text(), Text(title[0].upper() + title[1:], "bold"))
         yield from (line[:shown] for line in painter.printed([side.lane(each.label) for each in lanes], view))
-    hidden = f"  ({len(lanes)} of {len(run.lanes):,} lanes)" if len(lanes) < len(run.lanes) else ""
-    yield captions.legend(painter, [], width - len(hidden))[0] + Text(hidden, palette.DIM)
+    yield captions.printed_legend(painter, run, len(lanes), width)
 
 
 def _bounds_ns(run: Run, step: int | None) -> tuple[int, int]:

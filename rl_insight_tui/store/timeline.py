@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, concat, ints
+from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, concat, ints, times_before
 from rl_insight_tui.loader.capture import Capture
 
 
@@ -73,11 +73,7 @@ class Timeline:
 
     def states_before(self, times_ns: Ints) -> Ints:
         """Rows of compute, comm, copy and idle time before each instant."""
-        totals = np.array(
-            [part.time_before(times_ns) for part in (self.compute, self.comm, self.copy, self.captured)]
-        )
-        totals[3] -= totals[:3].sum(axis=0)
-        return totals
+        return ints(states_before([self], times_ns)[0])
 
     def states_within(self, starts_ns: Ints, ends_ns: Ints) -> Ints:
         return self.states_before(ends_ns) - self.states_before(starts_ns)
@@ -98,6 +94,14 @@ class Timeline:
     def state_at(self, time_ns: int) -> str | None:
         parts = {"compute": self.compute, "comm": self.comm, "copy": self.copy, "idle": self.captured}
         return next((state for state, part in parts.items() if part.contains(time_ns)), None)
+
+
+def states_before(timelines: Sequence[Timeline], times_ns: Ints) -> Ints:
+    """For each timeline, its rows of `Timeline.states_before`."""
+    sets = [part for each in timelines for part in (each.compute, each.comm, each.copy, each.captured)]
+    before_ns = times_before(sets, times_ns).reshape(len(timelines), 4, len(times_ns))
+    before_ns[:, 3] -= before_ns[:, :3].sum(axis=1)
+    return before_ns
 
 
 def _unknown(captures: Sequence[Capture], origin_ns: int) -> Intervals:

@@ -34,17 +34,17 @@ def _kept_cells(run: Run) -> dict[Lane, Cells]:
     return {}
 
 
-def cells_of(run: Run, lane: Lane) -> Cells:
+def cells_of(run: Run, lane: Lane, found: Recorded | None = None) -> Cells:
+    """`found` are the lane's causes, if they are at hand."""
     if lane not in (kept := _kept_cells(run)):
-        kept[lane] = _cells(run, lane, recorded(run, lane))
+        kept[lane] = _cells(run, lane, found or recorded(run, lane))
     return kept[lane]
 
 
 def _without_queued(run: Run, lane: Lane) -> Recorded:
     """What the rules need. The gaps between queued kernels are as many as those, and no rule claims them."""
     times, own = found = recorded(run, lane)
-    if lane not in (kept := _kept_cells(run)):  # or a large run would work out its causes twice
-        kept[lane] = _cells(run, lane, found)
+    cells_of(run, lane, found)  # now, or a large run would work out its causes twice
     return Recorded(
         times | {LAUNCH: times[LAUNCH] - own.queued}, own._replace(launch=NO_TIME, queued=NO_TIME)
     )

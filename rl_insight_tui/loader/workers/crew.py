@@ -50,15 +50,13 @@ class Helpers:
 
     def answers(self, path: Path, start: Callable[[], Preparing]) -> Iterator[tuple[int, Prepared] | None]:
         name = f"{start.__module__}:{start.__name__}"
-        try:
+        with suppress(OSError):  # too many processes: the worker does with fewer
             for number in range(self._size):
                 job = msgspec.json.encode(_Job(os.fsencode(path), name, ALONE_PIECES, self._size, number))
                 command = [sys.executable, "-c", _START, job.decode(), *sys.path]
                 self._processes.append(
                     subprocess.Popen(command, stdout=subprocess.PIPE, pipesize=_PIPE_BYTES)
                 )
-        except OSError:  # too many processes
-            pass
         return map(self._answer, _turns(ALONE_PIECES, self._size))
 
     def _answer(self, number: int) -> tuple[int, Prepared] | None:

@@ -37,6 +37,13 @@ def time_column(title: str, key: str, spare: int = 0) -> Column:
     return Column(title, lambda row: duration(row[key]), key, spare=spare)
 
 
+def change_share(row: Row, step_ns: int) -> str:
+    """Of a row of a comparison."""
+    if row["delta_ns"] is None:
+        return "-"
+    return "noise" if row["noise"] and row["delta_ns"] else f"{row['delta_ns'] / step_ns:+.1%}"
+
+
 def start_column(frame: pl.DataFrame, spare: int = 0) -> Column:
     last_ns = frame.select(pl.col("start_ns").max()).item() or 0
     return Column(

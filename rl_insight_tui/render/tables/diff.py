@@ -10,7 +10,7 @@ from rl_insight_tui.analysis.diff.timers import diff_measures
 from rl_insight_tui.base.text import byte_size, duration
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.names import short_event_name, undecorated
-from rl_insight_tui.render.tables.common import time_column
+from rl_insight_tui.render.tables.common import change_share, time_column
 from rl_insight_tui.render.tables.table import Column, Row, Table
 from rl_insight_tui.render.tables.timers import amount
 from rl_insight_tui.store.schema import WORK_KINDS
@@ -75,14 +75,13 @@ def diff_table(by: str, before: Side, after: Side) -> Table:
         text = f"{'+' if row['delta_ns'] > 0 else ''}{duration(row['delta_ns'])}"
         return Text(text, palette.DIM if row["noise"] else "")
 
-    def share(row: Row) -> str:
-        if row["delta_ns"] is None:
-            return "-"
-        return "noise" if row["noise"] and row["delta_ns"] else f"{row['delta_ns'] / before.step_ns:+.1%}"
-
     columns = [
         Column("change", change, "delta_ns"),
-        Column("of A's step" if before.steps else "of A", share, "delta_ns"),
+        Column(
+            "of A's step" if before.steps else "of A",
+            lambda row: change_share(row, before.step_ns),
+            "delta_ns",
+        ),
     ]
     if "before_call_ns" in frame.columns and is_by_call(before, after):
         columns += [time_column("A's call", "before_call_ns"), time_column("B's call", "after_call_ns")]

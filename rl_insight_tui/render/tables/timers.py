@@ -180,12 +180,9 @@ def diff_table(frame: pl.DataFrame, step_ns: int) -> Table:
         notes += [] if row["stacked"] else ["apart"]
         return f"{'  ' * row['depth']}{row['name']}" + (f" ({', '.join(notes)})" if notes else "")
 
-    def share(row: Row) -> str:
-        return "noise" if row.get("noise") and row["delta_ns"] else f"{row['delta_ns'] / step_ns:+.1%}"
-
     columns = [
         Column("change", lambda row: change(row["delta_ns"]), "delta_ns"),
-        Column("of A's step", share, "delta_ns"),
+        Column("of A's step", lambda row: tables.change_share(row, step_ns), "delta_ns"),
         tables.time_column("A", "before_ns"),
         tables.time_column("B", "after_ns"),
     ]

@@ -126,6 +126,12 @@ def legend(painter: LanePainter, phases: Sequence[str], width: int, most_lines: 
     return next((each for each in some if len(each) <= most_lines), lines(" ", short, 0)[:most_lines])
 
 
+def printed_legend(painter: LanePainter, run: Run, shown: int, width: int) -> Text:
+    """Under the printed bars of `shown` of the run's lanes."""
+    hidden = f"  ({shown} of {len(run.lanes):,} lanes)" if shown < len(run.lanes) else ""
+    return legend(painter, [], width - len(hidden))[0] + Text(hidden, palette.DIM)
+
+
 def captured_near(lane: Lane, view: Viewport) -> int:
     """The cursor's instant, or a captured one in its cell. "Not captured" would belie what that shows."""
     in_cell = visible(lane.spans, *view.cursor_cell_ns)

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from rl_insight_tui.base.intervals import Ints, concat, ints, times_before
+from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.render.palette import SLOT_COUNT
 from rl_insight_tui.store.run import Lane, Spans
+from rl_insight_tui.store.timeline import states_before
 
 NOT_CAPTURED = -1  # in `Cells.slot`
 Part = tuple[Lane, int | None]  # a lane, and perhaps a phase outside which it counts as not captured
@@ -45,19 +46,9 @@ def _cells(states_ns: Ints, slots_ns: NDArray[np.float64]) -> Cells:
     return Cells(states_ns, np.where(slots_ns[np.arange(len(slot)), slot] > 0, slot, NOT_CAPTURED))
 
 
-def _states_before(lanes: Sequence[Lane], edges_ns: Ints) -> Ints:
-    """`Timeline.states_before` for each lane."""
-    sets = [
-        getattr(lane.timeline, name) for lane in lanes for name in ("compute", "comm", "copy", "captured")
-    ]
-    before_ns = times_before(sets, edges_ns).reshape(len(lanes), 4, -1)
-    before_ns[:, 3] -= before_ns[:, :3].sum(axis=1)
-    return before_ns
-
-
 def _times(parts: Sequence[Part], edges_ns: Ints, slot_of_phase: Ints) -> tuple[Ints, NDArray[np.float64]]:
     """The time by lane, state and column, and by lane, column and colour."""
-    before_ns, shown = _states_before([lane for lane, _ in parts], edges_ns), []
+    before_ns, shown = states_before([lane.timeline for lane, _ in parts], edges_ns), []
     first_ns, last_ns = int(edges_ns[0]), int(edges_ns[-1])
     for number, (lane, phase) in enumerate(parts):
         spans = lane.spans if phase is None else lane.spans.where(lane.spans.phase == phase)
