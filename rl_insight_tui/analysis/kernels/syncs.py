@@ -139,7 +139,7 @@ def by_sync(scope: Scope, report: Report = unwatched) -> Answer:
     waited_ns = sum((Intervals.union(waits[lane]) & time).total_ns for lane, time in times.items())
     share = waited_ns / max(1, sum(time.total_ns for time in times.values()))
     note = (
-        f"A thread of the host waits in these calls for {percent(share)} of the captured time. "
-        "That is no loss while the device works. Only the idle time after it can be."
+        f"A thread of the host waits in these calls for {percent(share)} of the captured time, "
+        "which is no loss while the device works. Only the idle time after it can be."
     )
     return Answer(rows, [note])
