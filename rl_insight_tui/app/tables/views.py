@@ -23,7 +23,7 @@ _TERMS = {
     "op": ("self",),
     "gemm": ("TFLOP/s",),
     "collective": ("transfer", "waiting"),
-    "sync": ("sync",),
+    "sync": ("syncs",),  # alone, "sync" is the short name of a phase
     "rollout": ("tail",),
 }
 
