@@ -12,7 +12,7 @@ import polars as pl
 from rl_insight_tui.analysis.account.totals import account
 from rl_insight_tui.analysis.groupings import GROUPINGS, summarise
 from rl_insight_tui.analysis.opening import build_run, require_data, run_name
-from rl_insight_tui.analysis.timers.series import metric_rows
+from rl_insight_tui.analysis.series.metrics import metric_rows
 from rl_insight_tui.base.config import load_config
 from rl_insight_tui.base.problems import InputError, Severity
 from rl_insight_tui.base.text import number_ranges, plural

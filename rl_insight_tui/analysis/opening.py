@@ -10,9 +10,9 @@ from rl_insight_tui.analysis.experts.dumps import dump_folders, has_experts
 from rl_insight_tui.assemble.build import assemble, with_filters
 from rl_insight_tui.assemble.copies import without_copies
 from rl_insight_tui.assemble.coverage import holes
-from rl_insight_tui.assemble.log_lanes import log_run
-from rl_insight_tui.assemble.log_steps import with_logs
-from rl_insight_tui.assemble.logs import read_logs, without_timers
+from rl_insight_tui.assemble.logs.joining import with_logs
+from rl_insight_tui.assemble.logs.lane import log_run
+from rl_insight_tui.assemble.logs.reading import read_logs, without_timers
 from rl_insight_tui.assemble.missing import missing_data
 from rl_insight_tui.assemble.reconcile import reconcile, with_sleeping_replicas
 from rl_insight_tui.assemble.runs import choose_run
@@ -44,7 +44,7 @@ def build_run(name: str, loaded: Loaded, options: LoadOptions) -> Run:
     if others := {capture.path for capture in captures} - {capture.path for capture in chosen.captures}:
         loaded = replace(loaded, problems=[each for each in loaded.problems if each.path not in others])
     captures, problems = chosen.captures, problems + chosen.problems
-    logs = read_logs(loaded, problems, options)
+    logs = read_logs(loaded, problems, options)[-1:]
     # A log is on no real clock, so it gets a lane only where nothing else does.
     if captures:
         run, whole = _aligned(name, loaded, options, captures, problems + without_timers(loaded))

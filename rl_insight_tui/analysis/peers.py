@@ -38,7 +38,7 @@ def lane_totals(scope: Scope) -> pl.DataFrame:
 def pair_in(scope: Scope) -> Pair | None:
     """The slowest of the scope's lanes, and the median one of the others in its pool."""
     run = scope.run
-    totals = lane_totals(replace(scope, lanes=run.lanes)).filter(pl.len().over("pool") > 1)
+    totals = lane_totals(replace(scope, lanes=run.drawn_lanes)).filter(pl.len().over("pool") > 1)
     own = totals.filter(pl.col("lane").is_in([lane.label for lane in scope.lanes]))
     if own.is_empty():
         return None

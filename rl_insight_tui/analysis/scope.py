@@ -38,7 +38,7 @@ class Scope:
 
     @property
     def picks_lanes(self) -> bool:
-        return len(self.lanes) < len(self.run.lanes)
+        return len(self.lanes) < len(self.run.drawn_lanes)
 
     @property
     def picks_spans(self) -> bool:

@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from rl_insight_tui.assemble.logs import RECONSTRUCTED_MARK
 from rl_insight_tui.frameworks.phases import SHUT_DOWN, START_UP
+from rl_insight_tui.store.log import LANE_MARK
 from rl_insight_tui.store.run import Run
 from rl_insight_tui.store.schema import STATE_COLUMNS
 
@@ -98,7 +98,7 @@ def lanes_frame(run: Run) -> pl.DataFrame:
     flags = {"host_only": pl.Boolean, "partial": pl.Boolean}
     rows = [
         (lane.label, lane.rank, lane.pool, lane.host, lane.host_only and lane.has_states, lane.partial)
-        for lane in run.lanes
+        for lane in run.drawn_lanes
     ]
     return pl.DataFrame(rows, schema | flags, orient="row")
 
@@ -124,7 +124,7 @@ def by_group(run: Run, key: str) -> pl.DataFrame:
 
 def _is_from_logs(spans: pl.DataFrame) -> bool:
     """Two logs share no clock, so no step runs from one's lane to another's."""
-    return len(spans) > 0 and spans["lane"].str.starts_with(RECONSTRUCTED_MARK).all()
+    return len(spans) > 0 and spans["lane"].str.starts_with(LANE_MARK).all()
 
 
 def _bounds(spans: pl.DataFrame, *keys: str) -> pl.DataFrame:

@@ -58,7 +58,7 @@ def filter_lanes(session: Session, text: str) -> None:
     session.remember()
     session.set_focus(session.focus._replace(lanes=()))  # the filter takes their place
     session.arrange(replace(session.arrangement, filter=text.strip()))
-    session.say(f"Showing {len(session.scope.lanes):,} of {plural(len(session.run.lanes), 'lane')}.")
+    session.say(f"Showing {len(session.scope.lanes):,} of {plural(len(session.run.drawn_lanes), 'lane')}.")
 
 
 def pin(session: Session) -> None:

@@ -21,7 +21,6 @@ from rl_insight_tui.app.tables import TABS, changes
 from rl_insight_tui.app.tables.spec import Tab
 from rl_insight_tui.app.widgets.charts import Charts
 from rl_insight_tui.app.widgets.tables import Tables
-from rl_insight_tui.assemble.logs import is_reconstructed, logs_of
 from rl_insight_tui.base.text import number_ranges
 from rl_insight_tui.loader.options import Numbers
 from rl_insight_tui.render import palette
@@ -72,10 +71,10 @@ class Comparing:
         ]
         banner = Banner(titles, [Text(" · ").join([Text(first, palette.STRONG), *map(Text, rest)])])
         aligned, boards = align(sides), None
-        logs = [[log for log in logs_of(side.run) if log.kept] for side in sides]
-        if all(len(own) == 1 and is_reconstructed(side.run) for own, side in zip(logs, sides, strict=True)):
+        logs = [side.run.log for side in sides if side.run.log and side.run.is_log_only]
+        if len(logs) == len(sides):
             colours = palette.PhaseColours.of(aligned.run.phases)
-            boards = Board(logs[0][0], colours), Board(logs[1][0], colours)
+            boards = Board(logs[0], colours), Board(logs[1], colours)
         return Comparison(sides, aligned, banner, changes.tabs(before, after, self._find_event), boards)
 
     def compare_steps(self) -> None:

@@ -11,7 +11,6 @@ from rl_insight_tui.app.controls import Controls
 from rl_insight_tui.app.opened import is_small
 from rl_insight_tui.app.tables import account, findings
 from rl_insight_tui.app.widgets.live import last_written_s
-from rl_insight_tui.assemble.logs import is_reconstructed
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.store.run import Run
@@ -44,12 +43,12 @@ class Intake:
         if app.comparing.current:  # what arrives meanwhile is taken on going back
             return
         run = state.run
-        is_empty = not (run and (run.lanes or run.attachments))
+        is_empty = not (run and (run.drawn_lanes or run.attachments))
         if state.finished and (self._load.error or (is_empty and not session.loading.following)):
             app.exit()  # the command says why, where the message stays on screen
             return
         session.loading.progress = None if state.finished else (state.loaded.indexed, state.loaded.to_index)
-        if run and run is not session.run and (run.lanes or state.finished):
+        if run and run is not session.run and (run.drawn_lanes or state.finished):
             if self._load.follow and not is_empty:
                 session.loading.arrived_s = time.time() if self._has_caught_up else last_written_s(run)
             self._set_run(run)
@@ -65,7 +64,7 @@ class Intake:
         session = self._app.session
         session.notice = session.notice if session.rows else ""
         session.set_run(run)
-        if not run.lanes:
+        if not run.drawn_lanes:
             session.panes.in_tables = True
             worst = next((problem for problem in run.problems if problem.severity is not Severity.NOTE), None)
             session.notice = f"{worst.path}: {worst.message}" if worst else ""
@@ -76,11 +75,13 @@ class Intake:
         On a tall screen a lane opens if it is the only one, or if its own row has no states to show.
         """
         session, run = self._app.session, self._app.session.run
-        if run.lanes and is_small(run) and not is_reconstructed(run):
+        if run.drawn_lanes and is_small(run) and not run.is_log_only:
             self._app.overlays.shows_classes = not run.phases and has_device(run)
-            is_bare = not run.has_states and len(run.lanes) <= _MOST_BARE_LANES
-            if (len(run.lanes) == 1 or is_bare) and session.panes.height >= _LINES_FOR_TRACKS:
-                session.arrange(replace(session.arrangement, opened=tuple(each.label for each in run.lanes)))
+            is_bare = not run.has_states and len(run.drawn_lanes) <= _MOST_BARE_LANES
+            if (len(run.drawn_lanes) == 1 or is_bare) and session.panes.height >= _LINES_FOR_TRACKS:
+                session.arrange(
+                    replace(session.arrangement, opened=tuple(each.label for each in run.drawn_lanes))
+                )
 
     def leave_empty_findings(self) -> None:
         """With no finding to choose, the explorer opens on the account, and the timeline has the keys."""

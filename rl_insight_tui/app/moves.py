@@ -148,7 +148,7 @@ def go_to(session: Session, text: str) -> None:
     if (lane := run.lane_numbers.get(text.strip())) is not None:
         session.jump(replace(view, lane=lane), row_key="")
     elif match := _RANK.fullmatch(wanted):
-        lanes = [number for number, each in enumerate(run.lanes) if each.rank == int(match[1])]
+        lanes = [number for number, each in enumerate(run.drawn_lanes) if each.rank == int(match[1])]
         session.jump(replace(view, lane=lanes[0]) if lanes else None, f"This run has no rank {match[1]}.", "")
     elif match := _STEP.fullmatch(wanted):
         found = next((each for each in session.steps if each.step == int(match[1])), None)

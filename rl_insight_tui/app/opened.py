@@ -24,7 +24,7 @@ _FEW_EVENTS = 500_000
 
 def is_small(run: Run) -> bool:
     """Whether reading all its events is quick enough to do unasked."""
-    return sum(map(lane_events, run.lanes)) <= _FEW_EVENTS
+    return sum(map(lane_events, run.drawn_lanes)) <= _FEW_EVENTS
 
 
 def within_budget(run: Run, labels: tuple[str, ...]) -> tuple[str, ...]:
@@ -32,7 +32,7 @@ def within_budget(run: Run, labels: tuple[str, ...]) -> tuple[str, ...]:
     events = 0
     for count, label in enumerate(reversed(labels)):
         if label in run.lane_numbers:
-            events += min(MAX_LANE_EVENTS, lane_events(run.lanes[run.lane_numbers[label]]))
+            events += min(MAX_LANE_EVENTS, lane_events(run.drawn_lanes[run.lane_numbers[label]]))
         if events > MAX_OPEN_EVENTS:
             return labels[len(labels) - count :]
     return labels
@@ -62,13 +62,13 @@ class OpenedLanes:
                 self._by_lane.pop(number).cancel()
         self._run = run
         for number in numbers:
-            self._read(run, number, window_around(run, run.lanes[number], time_ns))
+            self._read(run, number, window_around(run, run.drawn_lanes[number], time_ns))
 
     def _read(self, run: Run, number: int, window_ns: tuple[int, int] | None) -> None:
         def work(report: Report) -> _Read:
             with self._one_at_a_time:
                 report(0)
-                tracks = read_tracks(run, run.lanes[number], window_ns)
+                tracks = read_tracks(run, run.drawn_lanes[number], window_ns)
                 rows = [*request_rows(run, number), *memory_rows(run, number)]
             rows += [
                 TrackRow((number,), track_key(each.track, each.depth), tracks, each) for each in tracks.levels

@@ -71,12 +71,12 @@ class Session:
 
     @property
     def lane(self) -> Lane:
-        return self.run.lanes[self.view.lane]
+        return self.run.drawn_lanes[self.view.lane]
 
     @property
     def drawn_lane(self) -> Lane:
         """In a replay, it differs from the recorded one."""
-        return self.painter.run.lanes[self.view.lane]
+        return self.painter.run.drawn_lanes[self.view.lane]
 
     @property
     def time_ns(self) -> int:
@@ -126,12 +126,14 @@ class Session:
 
     def set_run(self, run: Run) -> None:
         """A view of the whole run grows with it. Any other stays on its instant and its lane."""
-        if not (run.lanes and self.run.lanes):  # there is no place to keep
+        if not (run.drawn_lanes and self.run.drawn_lanes):  # there is no place to keep
             self._history.clear()
             self.run, self.view = replace(self.run, lanes=()), Viewport().resize(self.view.columns)
             self.anchor_ns, self.scope, self.focus = None, Scope(run, ()), Focus()
         was_whole = self._shows_whole_run()
-        was_opening = not self.run.lanes or (self.view.window == self._opening and not self.loading.following)
+        was_opening = not self.run.drawn_lanes or (
+            self.view.window == self._opening and not self.loading.following
+        )
         old, self.run = self.run, run
         shift_ns = old.origin_ns - run.origin_ns
         self.folded_axis = Axis.folding(run)
@@ -154,7 +156,7 @@ class Session:
         self._sought, self.launched = None, None
         mark_ns = self.scope.range_ns
         self.set_mark(mark_ns and (mark_ns[0] + shift_ns, mark_ns[1] + shift_ns))
-        if was_opening and run.lanes:
+        if was_opening and run.drawn_lanes:
             self._open_on_steps()
         if self.loading.sticks:
             self.stick()
@@ -181,7 +183,7 @@ class Session:
         was_opening = self.view.window == self._opening
         self.panes.width, self.panes.height = width, height
         self._lay_out()
-        if was_opening and self.run.lanes:
+        if was_opening and self.run.drawn_lanes:
             self._open_on_steps()
 
     def set_focus(self, focus: Focus) -> None:
@@ -247,7 +249,7 @@ class Session:
     def show_event(self, key: EventKey) -> None:
         """Opens the event's lane. The cursor gets to its row once the lane has been read."""
         self.remember()
-        label, opened = self.run.lanes[key.lane].label, self.arrangement.opened
+        label, opened = self.run.drawn_lanes[key.lane].label, self.arrangement.opened
         if label not in opened:
             opened, self._visited = (*(each for each in opened if each != self._visited), label), label
         self.arrange(replace(self.arrangement, opened=opened, dense=False))
@@ -271,11 +273,11 @@ class Session:
 
     def _choose_lanes(self) -> None:
         run, arrangement = self.run, self.arrangement
-        passing = filtered(run, arrangement.filter) or range(len(run.lanes))
+        passing = filtered(run, arrangement.filter) or range(len(run.drawn_lanes))
         numbers = sorted(
             {*passing, *(run.lane_numbers[p] for p in arrangement.pinned if p in run.lane_numbers)}
         )
-        lanes, named = tuple(run.lanes[number] for number in numbers), set(self.focus.lanes)
+        lanes, named = tuple(run.drawn_lanes[number] for number in numbers), set(self.focus.lanes)
         self.scope = Scope(
             run,
             tuple(lane for lane in lanes if lane.label in named) or lanes,
@@ -346,7 +348,7 @@ class Session:
                 self._find_row()
 
     def _shows_whole_run(self) -> bool:
-        return not self.run.lanes or self.view.window == self.whole_run().window
+        return not self.run.drawn_lanes or self.view.window == self.whole_run().window
 
     def _clamped(self, view: Viewport) -> Viewport:
-        return view.clamp(self.run.start_ns, self.run.end_ns, len(self.run.lanes))
+        return view.clamp(self.run.start_ns, self.run.end_ns, len(self.run.drawn_lanes))

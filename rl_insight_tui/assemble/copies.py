@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from rl_insight_tui.assemble.actor_phases import actor_ranges
-from rl_insight_tui.assemble.logs import read_logs
+from rl_insight_tui.assemble.logs.reading import read_logs
 from rl_insight_tui.assemble.ranks import own_rank
 from rl_insight_tui.assemble.thresholds import MAX_CLOCK_ERROR_NS
 from rl_insight_tui.base.grouping import grouped

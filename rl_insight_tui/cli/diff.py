@@ -91,7 +91,7 @@ def _sides(args: argparse.Namespace) -> "list[Side]":
     for number, part in zip((0, -1), parts, strict=True):
         (path, loaded), whole = loads[number], wholes[number]
         run = build_run(run_name([path]), loaded, replace(options, **part)) if part else whole
-        if not run.lanes:
+        if not run.drawn_lanes:
             asked = " and ".join(f"{name[:-1]} {_spelt(value)}" for name, value in part.items())
             raise InputError(
                 "no_match", f"{whole.name} has no {asked}; `summary --by span` lists what it holds"

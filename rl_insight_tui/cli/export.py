@@ -77,7 +77,7 @@ def _run(args: argparse.Namespace) -> int:
         from rl_insight_tui.export.window import within
 
         shown = within(run, args.from_ns or 0, args.to_ns or max(run.end_ns, args.from_ns))
-    if run.lanes and shown.spans.is_empty():
+    if run.drawn_lanes and shown.spans.is_empty():
         extent = f"{duration(run.start_ns)} to {duration(run.end_ns)}"
         raise InputError("no_match", f"no captured time is left to export; the run lasts from {extent}")
     if to_stdout:

@@ -54,7 +54,7 @@ def open_run(
     from rl_insight_tui.analysis.opening import build_run, require_data, run_name
 
     run = build_run(run_name(paths or args.paths), loaded, load_options(args))
-    if report or not run.lanes:
+    if report or not run.drawn_lanes:
         report_problems(run.problems)
     require_data(run, load_options(args), loaded, takes_dumps)
     return run

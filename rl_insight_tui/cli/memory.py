@@ -35,7 +35,7 @@ def _run(args: argparse.Namespace) -> int:
     from rl_insight_tui.analysis.scope import Scope
     from rl_insight_tui.frameworks.registry import hint
 
-    found = peaks(Scope(run, run.lanes))
+    found = peaks(Scope(run, run.drawn_lanes))
     if found.rows.is_empty():
         raise InputError(
             "no_memory",
@@ -73,8 +73,8 @@ def _print_peaks(run: "Run", found: "Peaks") -> None:
     notes = [memory.RELATIVE_NOTE] if shown["relative"].any() else []
     if len(lanes) > _LANES_SHOWN:
         notes.append(f"and {plural(len(lanes) - _LANES_SHOWN, 'lane')} no higher; --json has them all")
-    if len(lanes) < len(run.lanes):
-        notes.append(f"{plural(len(run.lanes) - len(lanes), 'lane')} recorded no memory.")
+    if len(lanes) < len(run.drawn_lanes):
+        notes.append(f"{plural(len(run.drawn_lanes) - len(lanes), 'lane')} recorded no memory.")
     if found.outside:
         highest = memory.size_text(found.outside_bytes)
         notes.append(

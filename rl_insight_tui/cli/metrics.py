@@ -24,12 +24,11 @@ def _run(args: argparse.Namespace) -> int:
 
     run = loading.open_run(args)
 
-    from rl_insight_tui.analysis.timers.series import metric_frames, metric_rows
-    from rl_insight_tui.assemble.logs import logs_of
+    from rl_insight_tui.analysis.series.metrics import metric_frames, metric_rows
     from rl_insight_tui.render.tables.metrics import keys_table, values_table
 
     if_none = "No logged key fits. `metrics PATH` lists them."
-    if not logs_of(run):
+    if not run.log:
         if_none = "This run has no log. Add its wandb folder, TensorBoard folder or console log to the paths."
     if args.json:
         output.print_json(run.origin_ns, rows=metric_rows(run, args.name).to_dicts())

@@ -33,16 +33,16 @@ class News:
 
     def lines(self, run: Run) -> Iterator[str]:
         """A step comes again if its numbers change, and a finding that no longer holds is taken back."""
-        steps = dict(_step_lines(run)) if run.lanes else {}
+        steps = dict(_step_lines(run)) if run.drawn_lanes else {}
         yield from (line for step, line in steps.items() if self._steps.get(step) != line)
-        findings = {(f.kind, f.lanes, f.phase): f for f in (find(run) if run.lanes else [])}
+        findings = {(f.kind, f.lanes, f.phase): f for f in (find(run) if run.drawn_lanes else [])}
         for key, finding in self._findings.items():
             if key not in findings:
                 yield f"withdrawn: {finding.kind.replace('_', ' ')}: {finding.message}"
         for key, finding in findings.items():
             if key not in self._findings or self._findings[key].steps != finding.steps:
                 yield f"finding: {finding.kind.replace('_', ' ')}: {finding.message}"
-        if run.lanes and not steps:
+        if run.drawn_lanes and not steps:
             yield f"{plural(len(run.captures), 'capture')} on {plural(len(run.lanes), 'lane')}, no steps"
         self._steps, self._findings = steps, findings
 

@@ -26,20 +26,19 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _print_timers(run: "Run") -> None:
     """Phases are flat, so a log's nested timers follow them."""
-    from rl_insight_tui.analysis.timers.tree import timer_tree
-    from rl_insight_tui.assemble.logs import logs_of
+    from rl_insight_tui.analysis.series.tree import timer_tree
     from rl_insight_tui.cli import output
     from rl_insight_tui.render.palette import PhaseColours
     from rl_insight_tui.render.tables import timers
 
-    if len(logs := [log for log in logs_of(run) if log.shown_rows]) == 1:
+    if (log := run.log) and log.shown_rows:
         tree, in_traces = (
-            timer_tree(run, logs[0]),
-            logs[0].is_joined and logs[0].framework.numbers_steps_alike,
+            timer_tree(run, log),
+            log.is_joined and log.framework.numbers_steps_alike,
         )
-        output.print_lines(["", timers.heading(logs[0])])
+        output.print_lines(["", timers.heading(log)])
         output.print_table(timers.tree_table(tree, PhaseColours.of(run.phases), in_traces))
-        output.print_lines([*timers.measure_lines(logs[0]), *filter(None, [timers.key_line(tree)])])
+        output.print_lines([*timers.measure_lines(log), *filter(None, [timers.key_line(tree)])])
 
 
 def _run(args: argparse.Namespace) -> int:

@@ -25,8 +25,7 @@ def _run(args: argparse.Namespace) -> int:
     from dataclasses import asdict
 
     from rl_insight_tui.analysis.collectives.clocks import estimate_clocks
-    from rl_insight_tui.analysis.timers.tree import as_json
-    from rl_insight_tui.assemble.logs import logs_of
+    from rl_insight_tui.analysis.series.tree import as_json
     from rl_insight_tui.findings.triage import triage
 
     result = triage(run)
@@ -41,7 +40,7 @@ def _run(args: argparse.Namespace) -> int:
             breakdown=result.breakdown.to_dicts(),
             clocks=[asdict(clock) for clock in estimate_clocks(run)],
             notes=result.notes,
-            timers=[as_json(run, log) for log in logs_of(run)],
+            timers=[as_json(run, run.log)] if run.log else [],
         )
     else:
         from rl_insight_tui.render.triage import Report

@@ -117,7 +117,7 @@ def _change(args: argparse.Namespace, run: "Run") -> "Change":
 def _from_timers(args: argparse.Namespace, run: "Run") -> tuple["Change", "Replay"]:
     from rl_insight_tui.analysis.replay.change import Change
     from rl_insight_tui.analysis.replay.result import Replay
-    from rl_insight_tui.analysis.timers.scale import scaled_steps
+    from rl_insight_tui.analysis.series.scale import scaled_steps
 
     if args.fix_rank or args.balance or args.free_comm or args.overlap_rollout:
         _refuse(args, "a log has timers and no ranks, so only --scale applies to it")
@@ -133,9 +133,8 @@ def _run(args: argparse.Namespace) -> int:
     run = loading.open_run(args)
 
     from rl_insight_tui.analysis.replay.result import can_replay, replay
-    from rl_insight_tui.assemble.logs import is_reconstructed
 
-    if is_reconstructed(run):
+    if run.is_log_only:
         change, result = _from_timers(args, run)
     elif can_replay(run):
         change = _change(args, run)

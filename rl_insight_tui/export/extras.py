@@ -8,7 +8,6 @@ import msgspec
 import numpy as np
 
 from rl_insight_tui.analysis.experts.dumps import FORM, dump_folders
-from rl_insight_tui.assemble.logs import Log
 from rl_insight_tui.export.paths import origins
 from rl_insight_tui.formats.model import Attachment
 from rl_insight_tui.formats.torch.expert_dump import LOADS
@@ -16,6 +15,7 @@ from rl_insight_tui.frameworks.series import GPU_SAMPLES, ROWS, SERIES, Series
 from rl_insight_tui.frameworks.timers import ATTACHMENT as TIMERS, Pairing, TimerLog
 from rl_insight_tui.loader.capture import Attachments
 from rl_insight_tui.loader.options import LoadOptions
+from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 
 # A `Log` has these, merged and filtered. Any other source's are a part of one, or a second copy.
@@ -39,11 +39,11 @@ def loose_attachments(run: Run, options: LoadOptions) -> Iterator[Attachment]:
         if LOADS in each.blocks and each.source not in forms:
             continue
         yield from (item for item in stored(each, origin) if item.kind != FORM)
-        if isinstance(each, Log) and each.kept:
-            yield Attachment(TIMERS, _kept_timers(each), origin)
-            yield Attachment(SERIES, _kept_series(each), origin)
-            if each.samples.columns:
-                yield Attachment(GPU_SAMPLES, each.samples, origin)
+        if (log := run.log) and log.kept and log.source == each.source:
+            yield Attachment(TIMERS, _kept_timers(log), origin)
+            yield Attachment(SERIES, _kept_series(log), origin)
+            if log.samples.columns:
+                yield Attachment(GPU_SAMPLES, log.samples, origin)
         if each.source in forms:
             yield Attachment(FORM, forms[each.source], origin)
 

@@ -27,7 +27,9 @@ _PROBLEMS_SHOWN = 20
 def write_page(whole: Run, run: Run, findings: Sequence[Finding], file: BinaryIO) -> None:
     """`run` is what a window leaves of `whole`."""
     axis, inks = Axis.folding(run), picture.phase_inks(run)
-    lanes = [_lane(lane, max(_MIN_CUTS_PER_LANE, _MAX_CUTS // len(run.lanes))) for lane in run.lanes]
+    lanes = [
+        _lane(lane, max(_MIN_CUTS_PER_LANE, _MAX_CUTS // len(run.drawn_lanes))) for lane in run.drawn_lanes
+    ]
     problems = [shared_problem(run, p).line() for p in run.problems if p.severity is not Severity.NOTE]
     notes = problems[:_PROBLEMS_SHOWN]
     if len(problems) > len(notes):
@@ -36,7 +38,7 @@ def write_page(whole: Run, run: Run, findings: Sequence[Finding], file: BinaryIO
         notes.append(
             "To keep this page small, short bursts of work are averaged. Each span's totals are exact."
         )
-    if any(lane.reconstructed for lane in run.lanes):
+    if run.is_log_only:
         notes.append("Lanes from timers are laid out from durations alone, so they are on no real clock.")
     data = {
         "name": run.name,

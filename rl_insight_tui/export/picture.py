@@ -76,13 +76,15 @@ def _cut(text: str, chars: int) -> str:
 def draw(run: Run, findings: Sequence[Finding], width: int) -> Picture:
     picture, inks = Picture(width, _MARGIN_PX // 2), phase_inks(run)
     picture.add_line(headline(run))
-    left = _MARGIN_PX + int(_CHAR_PX * min(_LABEL_CHARS, max(len(lane.label) for lane in run.lanes))) + 8
+    left = (
+        _MARGIN_PX + int(_CHAR_PX * min(_LABEL_CHARS, max(len(lane.label) for lane in run.drawn_lanes))) + 8
+    )
     axis, columns = Axis.folding(run), width - left - _MARGIN_PX
     first, last = axis.place(run.start_ns), axis.place(run.end_ns)
     edges_ns = axis.times_of(ints([first + (last - first) * x // columns for x in range(columns + 1)]))
     _add_ruler(picture, run, axis, edges_ns, left)
-    row_px = min(26, max(4, _LANES_PX // len(run.lanes)))
-    for number, lane in enumerate(run.lanes):
+    row_px = min(26, max(4, _LANES_PX // len(run.drawn_lanes)))
+    for number, lane in enumerate(run.drawn_lanes):
         if number % -(-FONT_PX // row_px) == 0:
             baseline = picture.height + max(row_px, FONT_PX) // 2 + 4
             picture.texts.append(Text(_MARGIN_PX, baseline, clip_label(lane.label, _LABEL_CHARS).rstrip()))

@@ -11,9 +11,8 @@ from rl_insight_tui.analysis import summary
 from rl_insight_tui.analysis.account.totals import account
 from rl_insight_tui.analysis.account.verdict import verdict
 from rl_insight_tui.analysis.kernels.views import VIEWS
-from rl_insight_tui.analysis.timers.series import usual_plots
-from rl_insight_tui.analysis.timers.tree import timer_tree
-from rl_insight_tui.assemble.logs import Log, is_reconstructed, logs_of
+from rl_insight_tui.analysis.series.metrics import usual_plots
+from rl_insight_tui.analysis.series.tree import timer_tree
 from rl_insight_tui.export import markup
 from rl_insight_tui.export.picture import phase_inks
 from rl_insight_tui.render.account import account_table, cause_text
@@ -23,9 +22,10 @@ from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.tables import common, timers
 from rl_insight_tui.render.tables.table import Column
 from rl_insight_tui.render.tables.views import view_table
+from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 
-_LOGS_SHOWN, _TIMERS_SHOWN, _LANES_SHOWN, _PHASES_IN_KEY = 4, 30, 32, 12
+_TIMERS_SHOWN, _LANES_SHOWN, _PHASES_IN_KEY = 30, 32, 12
 _LEAST_SEEN = 0.005  # of the step chart's height, which is one pixel
 
 
@@ -36,7 +36,7 @@ def opening(whole: Run) -> str:
     inks: dict[str | None, str] = dict(zip(whole.phases, phase_inks(whole), strict=False))
 
     def parts(rows: pl.DataFrame) -> list[markup.Part]:
-        if is_reconstructed(whole):
+        if whole.is_log_only:
             return [
                 (name, time_ns, inks.get(phase, markup.GREY)) for phase, name, time_ns in phase_parts(rows)
             ]
@@ -62,7 +62,7 @@ def _charts(run: Run) -> Iterator[str]:
         yield markup.section(
             "Step time by phase", markup.step_chart(steps, inks, markup.chart_top_ns(steps)), key
         )
-    if small := [chart for log in logs_of(run)[:1] for chart in _small_charts(log)]:
+    if run.log and (small := list(_small_charts(run.log))):
         yield markup.side_by_side(small, "small")
 
 
@@ -76,7 +76,7 @@ def _small_charts(log: Log) -> Iterator[str]:
 def _tables(whole: Run, run: Run) -> Iterator[str]:
     colours = PhaseColours.of(run.phases)
     causes = account(whole).sort("time_ns", descending=True, maintain_order=True)
-    table = account_table(causes, colours, is_reconstructed(whole))
+    table = account_table(causes, colours, whole.is_log_only)
     # The terminal's glyphs stand for nothing here, where the bar is told apart by colour.
     named = Column("cause", lambda row: Text(row["cause"], cause_text(row["cause"]).style), is_text=True)
     table = replace(table, columns=[named if each.title == "cause" else each for each in table.columns])
@@ -89,7 +89,7 @@ def _tables(whole: Run, run: Run) -> Iterator[str]:
             )
         ),
     )
-    for log in [log for log in logs_of(run) if log.shown_rows][:_LOGS_SHOWN]:
+    if (log := run.log) and log.shown_rows:
         tree = timers.tree_table(timer_tree(run, log), colours, False)
         yield markup.section(timers.heading(log).plain, markup.table(tree, _TIMERS_SHOWN))
     if run.has_states:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import msgspec
 
 from rl_insight_tui import __version__
-from rl_insight_tui.assemble.logs import logs_of
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.export.extras import loose_attachments, stored
@@ -64,8 +63,8 @@ def stretches(run: Run, options: LoadOptions) -> Iterator[Stretch]:
         ]
     )
     numbers, origin_of = count(), origins(run)
-    origin_of_lane = {log.lane: origin_of[log.source] for log in logs_of(run) if not log.is_joined}
-    for lane in run.lanes:
+    origin_of_lane = {run.log.lane: origin_of[run.log.source]} if run.log and run.is_log_only else {}
+    for lane in run.drawn_lanes:
         spans, pauses = _span_rows(run, lane), _pairs(lane.profiler_time)
         for capture in lane.captures:
             kept = kept_time(run, lane, capture)

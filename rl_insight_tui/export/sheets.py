@@ -40,12 +40,12 @@ def write_summary_table(run: Run, file: BinaryIO, suffix: str) -> None:
     """One row for each stretch of a phase. Lanes with no rank are numbered after the last that has one."""
     if not run.spans["phase"].count():
         raise InputError("no_match", f"rl-insight's table lists phases, and {run.name} has none here")
-    spare = max((lane.rank for lane in run.lanes if lane.rank is not None), default=-1) + 1
-    unranked = [lane.label for lane in run.lanes if lane.rank is None]
-    ranks = {lane.label: lane.rank for lane in run.lanes} | {
+    spare = max((lane.rank for lane in run.drawn_lanes if lane.rank is not None), default=-1) + 1
+    unranked = [lane.label for lane in run.drawn_lanes if lane.rank is None]
+    ranks = {lane.label: lane.rank for lane in run.drawn_lanes} | {
         label: n for n, label in enumerate(unranked, spare)
     }
-    pids = {lane.label: lane.captures[0].pid or 0 for lane in run.lanes}
+    pids = {lane.label: lane.captures[0].pid or 0 for lane in run.drawn_lanes}
     start_ms, end_ms = ((pl.col(name) + run.origin_ns) // 1000 / 1000 for name in ("start_ns", "end_ns"))
     table = (
         run.spans.drop_nulls("phase")

@@ -12,8 +12,8 @@ from rl_insight_tui.analysis.account.totals import account
 from rl_insight_tui.analysis.kernels.details import detail_columns
 from rl_insight_tui.analysis.kernels.views import VIEWS
 from rl_insight_tui.analysis.scope import Scope
+from rl_insight_tui.analysis.series.metrics import metric_rows
 from rl_insight_tui.analysis.summary import DURATION_NS, by_lane, by_span
-from rl_insight_tui.analysis.timers.series import metric_rows
 from rl_insight_tui.base.intervals import ints, locate
 from rl_insight_tui.export.lazy import Lazy
 from rl_insight_tui.export.window import is_whole, kept_time
@@ -45,8 +45,10 @@ def event_frames(run: Run) -> Iterator[pl.DataFrame]:
 def _keyed_event_frames(run: Run) -> Iterator[pl.DataFrame]:
     """An event has the step and phase in which it starts, and filters go by those."""
     yield _KEYED_EVENTS.to_frame()
-    scope = Scope(run, run.lanes)
-    owners = [(lane, spans) for lane in run.lanes for spans in [scope.event_spans(lane)] * len(lane.captures)]
+    scope = Scope(run, run.drawn_lanes)
+    owners = [
+        (lane, spans) for lane in run.drawn_lanes for spans in [scope.event_spans(lane)] * len(lane.captures)
+    ]
     ranks = pl.Series([lane.rank for lane, _ in owners], dtype=_NUMBER)
     for events in stored_frames(run, run.captures):
         # A phase's own range opens while the device is still busy with the one before.

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from rl_insight_tui.assemble.log_steps import with_narrowed_logs
+from rl_insight_tui.assemble.logs.joining import with_narrowed_logs
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.run import Lane, Run
@@ -21,7 +21,7 @@ def is_whole(capture: Capture, kept: Intervals) -> bool:
 def within(run: Run, start_ns: int, end_ns: int) -> Run:
     """As with a filter, the rest counts as not captured."""
     window, lanes = Intervals.between(start_ns, end_ns), []
-    for lane in run.lanes:
+    for lane in run.drawn_lanes:
         cut = lane.within(window)
         if captures := tuple(capture for capture in cut.captures if len(kept_time(run, cut, capture))):
             lanes.append(replace(cut, captures=captures))

@@ -15,7 +15,6 @@ from rl_insight_tui.analysis.account.totals import without_queued
 from rl_insight_tui.analysis.ranks import pools
 from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
-from rl_insight_tui.assemble.logs import logs_of
 from rl_insight_tui.base.intervals import Intervals, ints, locate
 from rl_insight_tui.base.text import percent
 from rl_insight_tui.findings import thresholds
@@ -149,6 +148,6 @@ def _reason(run: Run, guide: Lane, worst: Claim, is_a_part: bool) -> tuple[str, 
     if is_a_part:
         return "", "Not every rank was loaded, so they may have waited for one of the others."
     if "driver" in run.framework.hints and worst.phase in (None, *DRIVEN_PHASES):
-        with_log = "" if logs_of(run) else " Load its log too, and its timers will say which."
+        with_log = "" if run.log else " Load its log too, and its timers will say which."
         return "", f"No call of theirs covers the stop. {hint(run.framework, 'driver')}{with_log}"
     return "", GENERAL_HINTS["driver"]

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from rl_insight_tui.analysis.timers import thresholds
-from rl_insight_tui.analysis.timers.costs import by_row, comparable_rows, is_model, own_steps_ns
-from rl_insight_tui.analysis.timers.rollout import TOOLS, Rollout, mean
-from rl_insight_tui.assemble.logs import Log
+from rl_insight_tui.analysis.series import thresholds
+from rl_insight_tui.analysis.series.costs import by_row, comparable_rows, is_model, own_steps_ns
+from rl_insight_tui.analysis.series.rollout import TOOLS, Rollout, mean
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings.model import Claim, logged_claim
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.registry import hint
 from rl_insight_tui.frameworks.rllib.timers import WALL
 from rl_insight_tui.frameworks.timers import Floats, Timer, typical
+from rl_insight_tui.store.log import Log
 
 LONG_TAIL, TOOL_WAIT, IMBALANCE, STARVED_POOL = "long_tail", "tool_wait", "imbalance", "starved_pool"
 BUBBLE = "bubble"

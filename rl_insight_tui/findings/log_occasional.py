@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rl_insight_tui.analysis.timers.costs import by_row
-from rl_insight_tui.assemble.logs import Log
+from rl_insight_tui.analysis.series.costs import by_row
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.text import duration, percent, plural
 from rl_insight_tui.findings import thresholds
@@ -15,6 +14,7 @@ from rl_insight_tui.findings.slow_step import KIND as SLOW_STEP
 from rl_insight_tui.frameworks.registry import hint
 from rl_insight_tui.frameworks.thresholds import LEAST_RUN_NS
 from rl_insight_tui.frameworks.timers import Timer, typical
+from rl_insight_tui.store.log import Log
 
 
 def losses(log: Log) -> Iterator[Claim]:

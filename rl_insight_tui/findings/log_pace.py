@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from rl_insight_tui.analysis.timers.tree import unaccounted_ns
-from rl_insight_tui.assemble.logs import Log
+from rl_insight_tui.analysis.series.tree import unaccounted_ns
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.model import Claim, logged_claim
 from rl_insight_tui.frameworks.phases import LEARNING, SAMPLING, WEIGHT_SYNC
 from rl_insight_tui.frameworks.rllib.timers import ENV, INFERENCE, OBSERVATIONS, RUNNER_SAMPLE, WALL
 from rl_insight_tui.frameworks.timers import Floats, typical
+from rl_insight_tui.store.log import Log
 
 CALLBACKS, UNEVEN = "callbacks", "uneven_runners"
 _BOUNDS = {  # by the topic of its hint: the kind, its name in a sentence, and its phase

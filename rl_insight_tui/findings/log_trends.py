@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from rl_insight_tui.analysis.timers import thresholds as log_thresholds
-from rl_insight_tui.analysis.timers.costs import by_row, comparable_rows, is_model, own_steps_ns, parts_of
-from rl_insight_tui.analysis.timers.levels import (
+from rl_insight_tui.analysis.series import thresholds as log_thresholds
+from rl_insight_tui.analysis.series.costs import by_row, comparable_rows, is_model, own_steps_ns, parts_of
+from rl_insight_tui.analysis.series.levels import (
     Shift,
     growth,
     local_median,
@@ -16,9 +16,8 @@ from rl_insight_tui.analysis.timers.levels import (
     shifts,
     token_shifts,
 )
-from rl_insight_tui.analysis.timers.rollout import mean
-from rl_insight_tui.analysis.timers.series import amount
-from rl_insight_tui.assemble.logs import Log
+from rl_insight_tui.analysis.series.metrics import amount
+from rl_insight_tui.analysis.series.rollout import mean
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.text import duration, percent, plural
 from rl_insight_tui.findings import thresholds
@@ -27,6 +26,7 @@ from rl_insight_tui.findings.slow_step import KIND as SLOW_STEP, least_excess_ns
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.timers import RESPONSE_LENGTH, Floats, Timer, typical
+from rl_insight_tui.store.log import Log
 
 _WINDOW = log_thresholds.MOVED_WINDOW
 _STRETCHES_NAMED = 3

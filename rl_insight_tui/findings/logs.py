@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.ranks.evidence import Evidence
-from rl_insight_tui.assemble.logs import Log, logs_of
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Intervals, Ints, ints
 from rl_insight_tui.base.text import duration, percent
@@ -20,6 +19,7 @@ from rl_insight_tui.findings.log_trends import Trends
 from rl_insight_tui.findings.model import Claim, logged_claim
 from rl_insight_tui.findings.slow_step import KIND as SLOW_STEP
 from rl_insight_tui.store.lane_time import LaneTime
+from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Lane, Run
 
 _Bounds = dict[int, tuple[int, int]]  # by step
@@ -38,7 +38,7 @@ def has_findings(log: Log) -> bool:
 
 
 def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
-    logs = [log for log in logs_of(evidence.run) if has_findings(log)]
+    logs = [log for log in ([evidence.run.log] if evidence.run.log else []) if has_findings(log)]
     for log in logs:
         prefix = f"{log.name}: " if len(logs) > 1 else ""
         claims = list(

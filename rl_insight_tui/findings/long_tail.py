@@ -8,8 +8,7 @@ from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase
 from rl_insight_tui.analysis.replay.change import Change, Fix
 from rl_insight_tui.analysis.replay.stages import pipelines_of
-from rl_insight_tui.analysis.timers.rollout import Rollout
-from rl_insight_tui.assemble.logs import logs_of
+from rl_insight_tui.analysis.series.rollout import Rollout
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import imbalance, straggler, thresholds
 from rl_insight_tui.findings.model import Claim
@@ -96,5 +95,5 @@ def _explain(run: Run, claims: Sequence[Claim]) -> tuple[str, str]:
 
 
 def _rollout_hint(run: Run) -> str:
-    advice = (Rollout(log, list(log.kept)).cap_advice() for log in logs_of(run) if log.kept)
-    return next(filter(None, advice), None) or hint(run.framework, "rollout_tail")
+    advice = Rollout(run.log, run.log.kept).cap_advice() if run.log and run.log.kept else None
+    return advice or hint(run.framework, "rollout_tail")

@@ -10,9 +10,8 @@ from rl_insight_tui.analysis.account.totals import account
 from rl_insight_tui.analysis.account.verdict import Verdict, verdict
 from rl_insight_tui.analysis.ray import actors as ray
 from rl_insight_tui.analysis.replay.result import Replay
-from rl_insight_tui.analysis.timers.tree import timer_tree, untraced
+from rl_insight_tui.analysis.series.tree import timer_tree, untraced
 from rl_insight_tui.assemble.coverage import unrecorded_rollouts
-from rl_insight_tui.assemble.logs import logs_of
 from rl_insight_tui.base.text import duration, numbered, percent, plural
 from rl_insight_tui.findings.logs import has_findings, losses
 from rl_insight_tui.findings.model import Finding
@@ -69,7 +68,7 @@ def _notes(run: Run) -> list[str]:
 
 def log_notes(run: Run) -> Iterator[str]:
     """What logs add that has no place on the timeline."""
-    logs = logs_of(run)
+    logs = [run.log] if run.log else []
     for log in logs:
         yield from (f"{log.name}: {note}" if len(logs) > 1 else note for note in log.timers.notes)
         if has_findings(log) or not log.kept:

@@ -17,7 +17,9 @@ def cost_in_words(run: Run, finding: Finding, mean_step_ns: int | None) -> str:
     if finding.step_ns is None or finding.estimated_step_ns is None:
         if finding.saves_ns is None:
             lost_ns = finding.share * whole_ns
-            if mean_step_ns and any(lane.is_actor for lane in run.lanes):  # a share counts Ray's start-up too
+            if mean_step_ns and any(
+                lane.is_actor for lane in run.drawn_lanes
+            ):  # a share counts Ray's start-up too
                 lost_ns = min(whole_ns, finding.lost_ns / len(run.lane_steps))
             return f"costs {duration(lost_ns)} of a {duration(whole_ns)} {whole} on average"
         return f"saves {at_most}{duration(finding.saves_ns)} of a {duration(whole_ns)} {whole}"

@@ -12,8 +12,7 @@ from rl_insight_tui.analysis.account.breakdown import NOT_CAPTURED, UNACCOUNTED
 from rl_insight_tui.analysis.account.causes import COMM, DRIVER, UNEXPLAINED, WAIT_RANK
 from rl_insight_tui.analysis.account.driver_timers import timers_of_the_step
 from rl_insight_tui.analysis.account.lane_causes import has_a_driver
-from rl_insight_tui.analysis.timers.tree import timer_tree
-from rl_insight_tui.assemble.logs import Log, is_reconstructed, logs_of
+from rl_insight_tui.analysis.series.tree import timer_tree
 from rl_insight_tui.base.text import duration, numbered, percent, plural
 from rl_insight_tui.findings.model import Finding
 from rl_insight_tui.findings.triage import Triage
@@ -34,12 +33,13 @@ from rl_insight_tui.render.timeline.crowds import some_lanes
 from rl_insight_tui.render.timeline.lanes import LanePainter
 from rl_insight_tui.render.timeline.navigation import step_marks, worth_a_look
 from rl_insight_tui.render.timeline.viewport import Viewport
+from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 from rl_insight_tui.store.schema import STATE_COLUMNS
 
 LANES_SHOWN, FINDINGS_SHOWN, PHASES_SHOWN = 8, 5, 6
 POOLS_SHOWN, CAUSES_SHOWN = 4, 7
-LOGS_SHOWN, TIMERS_SHOWN = 2, 14
+TIMERS_SHOWN = 14
 _BALANCED_SHARE = 0.1  # of the step in waits that may be for a rank; jitter alone costs a few percent
 _BAR_CELLS, _PHASE_CELLS, _CHART_LINES = 20, 24, 7
 _LISTED_CELLS = 48  # of a phase's name, in a line that wraps
@@ -122,7 +122,7 @@ class Report:
 
     def _picture(self) -> Iterator[Text]:
         logs = self._logs()
-        if not is_reconstructed(self.run) or len(logs) != 1:
+        if not self.run.is_log_only or len(logs) != 1:
             yield from self._swimlanes()
             return
         colours = PhaseColours.of(self.run.phases)
@@ -148,7 +148,7 @@ class Report:
 
     def _account(self) -> pl.DataFrame:
         """Without states it would say nothing that the phases or a log's timers do not."""
-        pools = list(dict.fromkeys(lane.pool for lane in self.run.lanes if lane.has_states))
+        pools = list(dict.fromkeys(lane.pool for lane in self.run.drawn_lanes if lane.has_states))
         pools.sort(key=lambda pool: pool != self.triage.verdict.pool)
         return self.triage.account.filter(pl.col("pool").is_in(pools[:POOLS_SHOWN]))
 
@@ -157,7 +157,7 @@ class Report:
         notes = {
             (pool, DRIVER): text for pool, ns in driven.rows() if (text := timers_of_the_step(self.run, ns))
         }
-        has_driver = has_a_driver(self.run) or any(lane.is_actor for lane in self.run.lanes)
+        has_driver = has_a_driver(self.run) or any(lane.is_actor for lane in self.run.drawn_lanes)
         return causes_table(account, max(2, CAUSES_SHOWN // account["pool"].n_unique()), notes, has_driver)
 
     def _phases(self) -> str:
@@ -181,7 +181,7 @@ class Report:
         replay, step_ns = self.triage.together, self.triage.step_ns
         count = sum(finding.saves_ns is not None for finding in self.triage.findings)
         every = "Both" if count == 2 else f"All {count}"
-        if is_reconstructed(self.run) and count > 1 and len(self._logs()) == 1:  # no two share a timer's time
+        if self.run.is_log_only and count > 1 and len(self._logs()) == 1:  # no two share a timer's time
             saved_ns = sum(finding.saves_ns or 0 for finding in self.triage.findings)
             return f"{every} fixes save at most {duration(saved_ns)} of the {duration(step_ns)} step."
         if replay is None or not any(finding.lost_ns for finding in self.triage.findings):
@@ -197,21 +197,17 @@ class Report:
         return f"{every} fixes together save {saving}{of} (replay error {error})."
 
     def _logs(self) -> list[Log]:
-        """Those that describe the run come first."""
-        return sorted((log for log in logs_of(self.run) if log.shown_rows), key=lambda log: not log.run_steps)
+        return [self.run.log] if self.run.log and self.run.log.shown_rows else []
 
     def _tables(self) -> Iterator[tuple[list[Text], Table, list[Text], str]]:
         """Each with the lines above and below it, and the key to its marks."""
         logs, colours = self._logs(), PhaseColours.of(self.run.phases)
         is_iteration = any(log.is_joined and not log.framework.numbers_steps_alike for log in logs)
         # The tree says all that the phases would, and more.
-        has_tree = logs and (is_reconstructed(self.run) or (is_iteration and len(logs) == 1))
+        has_tree = logs and (self.run.is_log_only or (is_iteration and len(logs) == 1))
         if not has_tree and not self.run.has_states and self.run.phases:
             overfull = self.triage.breakdown.group_by("pool").agg(pl.sum("share"))["share"] > 1.01
             yield [], self._breakdown(), [], _OVERFULL if overfull.any() else ""
-        if len(logs) > LOGS_SHOWN:
-            yield [], timers.logs_table(self.run, logs[: 2 * LANES_SHOWN], colours), [], ""
-            return
         for log in logs:
             tree = timers.pruned(timer_tree(self.run, log), TIMERS_SHOWN)
             table = timers.tree_table(tree, colours, log.is_joined and not is_iteration)
@@ -237,14 +233,12 @@ class Report:
         return Table(frame, columns)
 
     def _notes(self) -> Iterator[str]:
-        if len(logs := self._logs()) > LOGS_SHOWN:
-            yield f"{plural(len(logs), 'log')}: name one for its timers, or see --json or the explorer."
-        pools = {lane.pool for lane in self.run.lanes if lane.has_states}
+        pools = {lane.pool for lane in self.run.drawn_lanes if lane.has_states}
         if len(pools) > POOLS_SHOWN:
             yield f"{plural(len(pools) - POOLS_SHOWN, 'further pool')}: see --json or the explorer."
         if not self.triage.findings:
             doubtful = self.triage.account.filter(pl.col("cause").is_in([WAIT_RANK, COMM, UNEXPLAINED]))
-            can_tell = len(self.run.lanes) > 1 and not self.triage.notes and not is_reconstructed(self.run)
+            can_tell = len(self.run.drawn_lanes) > 1 and not self.triage.notes and not self.run.is_log_only
             can_tell &= doubtful["share"].sum() < _BALANCED_SHARE
             yield tables.BALANCED if can_tell else tables.NO_FINDINGS
         if (hidden := len(self.triage.findings) - FINDINGS_SHOWN) > 0:

@@ -19,6 +19,7 @@ from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.registry import UNKNOWN
 from rl_insight_tui.loader.capture import Attachments, Capture
 from rl_insight_tui.loader.options import LoadOptions
+from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.schema import SPANS, STATE_COLUMNS
 from rl_insight_tui.store.timeline import Timeline
 
@@ -116,7 +117,7 @@ class Lane:
         return any(ACTOR_FACTS in capture.digest.attachments for capture in self.captures)
 
     @cached_property
-    def reconstructed(self) -> bool:
+    def is_log(self) -> bool:
         return any(capture.digest.reconstructed for capture in self.captures)
 
     @cached_property
@@ -136,6 +137,7 @@ class Run:
     paths: tuple[Path, ...] = ()  # as the user gave them
     framework: Framework = UNKNOWN
     options: LoadOptions = field(default_factory=LoadOptions)  # with the rules of the user's config
+    log: Log | None = None
     is_one_run: bool = True  # False: captures far apart may be two runs, or one with a clock that is off
 
     def __post_init__(self) -> None:
@@ -155,6 +157,14 @@ class Run:
         run = copy(self)
         vars(run).update(changes)
         return run
+
+    @property
+    def is_log_only(self) -> bool:
+        return bool(self.lanes) and all(lane.is_log for lane in self.lanes)
+
+    @property
+    def drawn_lanes(self) -> tuple[Lane, ...]:
+        return self.lanes
 
     @cached_property
     def captures(self) -> tuple[Capture, ...]:

@@ -8,7 +8,6 @@ from log_writers import event_file
 from simulator import Detail, Scenario, StarvedPool, Straggler, simulate
 
 from rl_insight_tui.analysis.summary import DURATION_NS, by_step
-from rl_insight_tui.assemble.logs import logs_of
 from rl_insight_tui.findings.rules import find
 from rl_insight_tui.loader.options import Numbers
 from tests import traces as t
@@ -149,7 +148,7 @@ def test_a_line_of_a_fully_async_log_joins_the_updates_that_it_sums(tmp_path):
         for version in range(1, 12)
     )
     (tmp_path / "train.log").write_text("".join(lines))
-    (log,) = logs_of(load(tmp_path))
+    (log,) = [load(tmp_path).log]
     # The lines of versions 2 and 4 also cover updates 3, 10 and 11, which were not traced.
     assert {log.timers.steps[row]: steps for row, steps in log.covered_steps.items()} == {3: (6, 7, 8)}
 
@@ -235,7 +234,7 @@ def test_an_earlier_runs_log_is_not_joined_by_its_step_numbers(tmp_path):
     timers = "timing_s/gen:0.26 - timing_s/update_actor:0.05 - timing_s/step:0.65"
     (tmp_path / "train.log").write_text("".join(f"step:{step} - {timers}\n" for step in range(1, 9)))
     run = load(tmp_path)
-    assert not logs_of(run)[0].is_joined
+    assert not [run.log][0].is_joined
     assert "its updates took 150 ms" in next(p.message for p in run.problems if p.kind == "log_not_joined")
 
 
@@ -248,4 +247,4 @@ def test_nor_is_one_from_another_time_unless_only_its_clock_is_wrong(tmp_path, l
     row = {"timing_s/step": 0.65, "timing_s/update_actor": factor * update_s}
     rows = [(run.origin_ns / 1e9 + lag_s + step, step, row) for step in range(1, 9)]
     (tmp_path / "events.out.tfevents.1.a").write_bytes(event_file(rows))
-    assert logs_of(load(tmp_path))[0].is_joined == joins
+    assert [load(tmp_path).log][0].is_joined == joins

@@ -36,7 +36,7 @@ def step_breakdown(run: Run) -> pl.DataFrame:
 
 def _was_captured(run: Run) -> pl.Expr:
     return pl.col("idle_ns").is_not_null() | pl.col("lane").is_in(
-        [a.label for a in run.lanes if not a.has_states]
+        [a.label for a in run.drawn_lanes if not a.has_states]
     )
 
 

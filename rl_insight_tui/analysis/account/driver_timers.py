@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 
 from rl_insight_tui.analysis.account import thresholds
-from rl_insight_tui.analysis.timers.tree import timer_tree
-from rl_insight_tui.assemble.logs import logs_of
+from rl_insight_tui.analysis.series.tree import timer_tree
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.frameworks.phases import ROLLOUT
@@ -17,7 +16,7 @@ _TIMERS_NAMED = 3
 def _timers_before(run: Run) -> dict[str | None, list[tuple[str, int]]]:
     """By the traced phase that follows them in the step, each with its mean time."""
     found: dict[str | None, list[tuple[str, int]]] = {}
-    for log in (log for log in logs_of(run) if log.is_joined and log.shown_rows):
+    if (log := run.log) and log.is_joined and log.shown_rows:
         waiting: list[tuple[str, int]] = []
         timers = timer_tree(run, log).drop_nulls("phase").filter("stacked")
         for name, phase, mean_ns in timers.select("name", "phase", "mean_ns").rows():

@@ -10,8 +10,7 @@ from rl_insight_tui.analysis.account.causes import ACCOUNT, CAUSES, LAUNCH, NOT_
 from rl_insight_tui.analysis.account.lane_causes import Recorded, recorded
 from rl_insight_tui.analysis.account.mean_step import PoolSteps, all_steps, mean_steps
 from rl_insight_tui.analysis.collectives.clocks import clock_offset_ns
-from rl_insight_tui.analysis.timers.account import log_account
-from rl_insight_tui.assemble.logs import is_reconstructed
+from rl_insight_tui.analysis.series.account import log_account
 from rl_insight_tui.base.grouping import counting_from, grouped
 from rl_insight_tui.base.intervals import NO_TIME, Ints, concat, ints, locate
 from rl_insight_tui.base.memo import once_each, once_each_part
@@ -84,7 +83,7 @@ def account(
     if steps is None and lanes is None:
         return _whole_account(run)
     by_pool = run.pools if lanes is None else grouped(lanes, lambda lane: lane.pool)
-    if is_reconstructed(run):
+    if run.is_log_only:
         return log_account(run, steps).filter(pl.col("pool").is_in(list(by_pool)))
     chosen = mean_steps(run) if steps is None else {p: own.where(steps) for p, own in all_steps(run).items()}
     rows = [
@@ -98,7 +97,7 @@ def account(
 
 @once_each
 def _whole_account(run: Run) -> pl.DataFrame:
-    return account(run, lanes=run.lanes)
+    return account(run, lanes=run.drawn_lanes)
 
 
 def _pool_rows(
@@ -141,7 +140,7 @@ def evidence_at(
 ) -> tuple[Lane, int, int] | None:
     """The lane and the stretch of a phase that hold most of a row's time."""
     numbers: dict[str | None, int] = {None: NONE} | {name: number for number, name in enumerate(run.phases)}
-    if phases is None and is_reconstructed(run):
+    if phases is None and run.is_log_only:
         phases = account(run, steps).filter(pool=pool, cause=cause)["phase"].to_list()
     wanted = None if phases is None else [numbers.get(name, NONE) for name in phases]
     if steps is None:
@@ -150,9 +149,7 @@ def evidence_at(
     for lane in run.pools.get(pool, ()):
         cells = cells_of(run, lane)
         # A log's lane has only phases, and its timers say which cause each is.
-        times_ns = (
-            cells.ends_ns - cells.starts_ns if lane.reconstructed else cells.times_ns[CAUSES.index(cause)]
-        )
+        times_ns = cells.ends_ns - cells.starts_ns if lane.is_log else cells.times_ns[CAUSES.index(cause)]
         if times_ns.max(initial=0) <= best_ns:
             continue
         times_ns = times_ns * np.isin(cells.step, list(steps))

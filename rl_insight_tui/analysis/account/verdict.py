@@ -20,8 +20,7 @@ from rl_insight_tui.analysis.account.rank_waits import Calls
 from rl_insight_tui.analysis.account.totals import account, by_cause, evidence_at
 from rl_insight_tui.analysis.collectives.clocks import clock_offset_ns
 from rl_insight_tui.analysis.ray.actors import ray_facts
-from rl_insight_tui.analysis.timers.account import log_verdict
-from rl_insight_tui.assemble.logs import is_reconstructed
+from rl_insight_tui.analysis.series.account import log_verdict
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.text import duration, percent
@@ -69,7 +68,7 @@ class Verdict:
 @once_each
 def verdict(run: Run) -> Verdict:
     """Of several pools it describes the one whose largest cause holds the most lane-time."""
-    if is_reconstructed(run):
+    if run.is_log_only:
         return Verdict(*log_verdict(run), pool=run.lanes[0].pool if len(run.lanes) == 1 else None)
     rows, sizes = by_cause(account(run)), Counter(lane.pool for lane in run.lanes)
     of_the_job = rows.filter(pl.col("cause").is_in(causes.OF_THE_JOB))

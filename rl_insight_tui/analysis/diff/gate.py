@@ -10,7 +10,6 @@ import polars as pl
 from rl_insight_tui.analysis.account.breakdown import NOT_CAPTURED
 from rl_insight_tui.analysis.diff.rows import is_by_call, missing_stages
 from rl_insight_tui.analysis.diff.sides import Side
-from rl_insight_tui.assemble.logs import is_reconstructed
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.frameworks.registry import known_stage
@@ -35,7 +34,7 @@ def gate(before: Side, after: Side, limit: Fraction) -> Gate:
     has_logs = bool(before.logs and after.logs)
     if logged := grew("the logged step time", before.logged_step_ns, after.logged_step_ns):
         return Gate("slower", logged)
-    if is_reconstructed(before.run) != is_reconstructed(after.run):
+    if before.run.is_log_only != after.run.is_log_only:
         doubts = list(_losses(before, after)) if has_logs else ["one run has only a log, and the other none"]
         return Gate("open" if doubts else "passed", doubts)
     if is_by_call(before, after):
@@ -90,7 +89,7 @@ def _holes(before: Side, after: Side) -> Iterator[str]:
     """What B lacks, and A does not lack as well."""
     if stages := missing_stages(after, before):
         yield f"B has no capture of {', '.join(stages)}"
-    is_traced = not any(lane.reconstructed or lane.is_actor for lane in after.lanes)
+    is_traced = not any(lane.is_log or lane.is_actor for lane in after.lanes)
     counts = [Counter(problem.kind for problem in side.run.problems) for side in (before, after)]
     for problem in after.run.problems:
         if problem.kind in _HOLES and counts[1][problem.kind] > counts[0][problem.kind] and not stages:

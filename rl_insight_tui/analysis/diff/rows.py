@@ -26,7 +26,7 @@ _OP = ["name", "kind"]
 
 def missing_stages(side: Side, other: Side) -> list[str]:
     """Those of `other` that this side's traces lack. A stage has files of its own, which may be lost."""
-    if all(lane.reconstructed for lane in side.lanes):  # a log times all that ran
+    if side.run.is_log_only:  # a log times all that ran
         return []
     own, filed = set(side.spans["phase"]), {capture.facts.stage for capture in other.run.captures}
     others = other.spans["phase"].drop_nulls().unique(maintain_order=True)

@@ -14,9 +14,9 @@ from rl_insight_tui.analysis.account.breakdown import (
 )
 from rl_insight_tui.analysis.account.totals import account
 from rl_insight_tui.analysis.diff import thresholds
-from rl_insight_tui.analysis.timers.tree import measures, timer_tree
-from rl_insight_tui.assemble.logs import Log, logs_of
+from rl_insight_tui.analysis.series.tree import measures, timer_tree
 from rl_insight_tui.base.text import numbered, plural
+from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Lane, Run
 
 
@@ -53,7 +53,7 @@ class Side:
 
     @property
     def lanes(self) -> tuple[Lane, ...]:
-        return self.run.lanes
+        return self.run.drawn_lanes
 
     @cached_property
     def spans(self) -> pl.DataFrame:
@@ -103,13 +103,13 @@ class Side:
             "mean of " * (len(self.steps) > 1) + numbered("step", self.steps) if self.steps else "no steps"
         )
         ranks = {lane.rank for lane in self.lanes if lane.rank is not None}
-        is_some = ranks and len(self.lanes) < len(self.whole.lanes)
+        is_some = ranks and len(self.lanes) < len(self.whole.drawn_lanes)
         lanes = numbered("rank", ranks) if is_some else plural(len(self.lanes), "lane")
         return f"{self.run.name} · {lanes} · {steps}"
 
     @cached_property
     def logs(self) -> list[Log]:
-        return [log for log in logs_of(self.run) if log.kept]
+        return [self.run.log] if self.run.log and self.run.log.kept else []
 
     @property
     def logged_step_ns(self) -> int | None:

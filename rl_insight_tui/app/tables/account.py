@@ -11,7 +11,6 @@ from rl_insight_tui.analysis.scope import Report, Scope, steps_in
 from rl_insight_tui.app.answers import triage_of, verdicts_pool_first
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.spec import Request, TableSpec, drill_down
-from rl_insight_tui.assemble.logs import is_reconstructed
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.render.account import account_table
 from rl_insight_tui.render.names import undecorated
@@ -38,7 +37,7 @@ def _build(request: Request, report: Report) -> Table:
     rows = verdicts_pool_first(rows.sort("share", descending=True, maintain_order=True), triage_of(run))
     listed = pl.lit(None if steps is None else sorted(steps), pl.List(pl.Int64))
     table = account_table(rows, request.colours)
-    is_log = is_reconstructed(run)  # whose timers cannot tell work from waiting
+    is_log = run.is_log_only  # whose timers cannot tell work from waiting
     columns = [
         replace(column, least_cells=_PHASE_CELLS) if column.title == "phase" else column
         for column in table.columns

@@ -93,12 +93,9 @@ def _lane_fields(run: Run, cursor: Cursor) -> Iterator[Field]:
 def _meaning(run: Run, cursor: Cursor) -> Iterator[Field]:
     """What `explain` says about the selected timer, or else the phase."""
     lane, name = cursor.lane, None
-    if cursor.event:
-        if lane.reconstructed:
-            name = event_arguments(run.captures[cursor.event.capture], cursor.event.event).get("timer")
-    elif (index := lane.spans.index_at(cursor.time_ns)) is not None:
+    if not cursor.event and (index := lane.spans.index_at(cursor.time_ns)) is not None:
         name = run.phase_name(int(lane.spans.phase[index]))
-    if lane.reconstructed:
+    if lane.is_log:
         yield "clock", "none: reconstructed from a log's durations"
     if text := glossary.paragraph(str(name or "")):
         yield "meaning", text

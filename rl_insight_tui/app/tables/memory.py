@@ -26,7 +26,7 @@ def _build(request: Request, report: Report) -> Table:
 def _open(session: Session, row: Row) -> None:
     """Fits the phase that holds the peak, with the cursor on the lane's memory track."""
     number, opened = session.run.lane_numbers[row["lane"]], session.arrangement.opened
-    spans = session.run.lanes[number].spans
+    spans = session.run.drawn_lanes[number].spans
     index = spans.index_at(row["time_ns"]) or 0
     session.remember()
     if row["lane"] not in opened:

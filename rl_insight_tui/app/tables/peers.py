@@ -62,7 +62,7 @@ TABLE = TableSpec(
     "Peers",
     _build,
     show_longest_event,
-    lambda run: sum(lane.has_states for lane in run.lanes) > 1,
+    lambda run: sum(lane.has_states for lane in run.drawn_lanes) > 1,
     _explain,
     terms=lambda row: ("typical rank",),
     leads_to="opens its longest call",

@@ -76,7 +76,7 @@ NOW = TableSpec(
     "Now",
     _build,
     _open,
-    lambda run: len(run.lanes) > 1,
+    lambda run: len(run.drawn_lanes) > 1,
     follows_cursor=True,
     terms=lambda row: (row["state"], row["phase"]),
     leads_to="goes to this lane",

@@ -7,15 +7,13 @@ from rich.text import Text
 
 from rl_insight_tui.analysis import glossary
 from rl_insight_tui.analysis.scope import Report, spans_in
-from rl_insight_tui.analysis.timers.tree import measures, timer_tree
+from rl_insight_tui.analysis.series.tree import measures, timer_tree
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.spec import Request, TableSpec, show_on_lane
-from rl_insight_tui.assemble.logs import Log, logs_of
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.tables import timers
 from rl_insight_tui.render.tables.table import Column, Row, Table
-
-_MAX_LOGS = 20
+from rl_insight_tui.store.log import Log
 
 
 def _in_phases(tree: pl.DataFrame, phases: frozenset[str | None]) -> pl.Series:
@@ -77,24 +75,19 @@ def _for_measures(column: Column) -> Column:
 
 
 def _build(request: Request, report: Report) -> Table:
-    assert request.cursor
-    lane, logs = request.cursor.lane, logs_of(request.run)
+    assert request.cursor and request.run.log
+    lane, log = request.cursor.lane, request.run.log
     index = lane.spans.index_at(request.cursor.time_ns)
     step = None if index is None or lane.spans.step[index] < 0 else int(lane.spans.step[index])
-    shown = [log for log in logs if lane.reconstructed and log.lane == lane.label]
-    shown = shown or sorted(logs, key=lambda log: not log.is_joined)[:_MAX_LOGS]
-    frames = [_rows(request, log, step) for log in shown]
-    if len(logs) > 1 or not shown[0].run_steps:
+    frame = _rows(request, log, step)
+    if not log.run_steps:
         is_root = (pl.col("depth") == 0) & pl.col("unit").is_null()
-        frames = [
-            frame.with_columns(name=pl.when(is_root).then(pl.lit(log.name)).otherwise("name"))
-            for frame, log in zip(frames, shown, strict=True)
-        ]
+        frame = frame.with_columns(name=pl.when(is_root).then(pl.lit(log.name)).otherwise("name"))
     at_cursor = Column(
         f"step {'-' if step is None else step}", lambda row: timers.marked(row, row["at_cursor"])
     )
-    is_joined = any(log.is_joined and log.framework.numbers_steps_alike for log in shown)
-    table = timers.tree_table(pl.concat(frames), request.colours, is_joined, [at_cursor], request.width)
+    is_joined = log.is_joined and log.framework.numbers_steps_alike
+    table = timers.tree_table(frame, request.colours, is_joined, [at_cursor], request.width)
     return replace(table, columns=[_for_measures(column) for column in table.columns])
 
 
@@ -118,5 +111,5 @@ def _explain(row: Row) -> Text:
 
 
 TABLE = TableSpec(
-    "Timers", _build, _open, lambda run: bool(logs_of(run)), _explain, follows_cursor=True, fills_width=True
+    "Timers", _build, _open, lambda run: run.log is not None, _explain, follows_cursor=True, fills_width=True
 )

@@ -51,7 +51,7 @@ class Header(Bar):
             together = Text("  ").join(banner.titles)
             return together if together.cell_len <= width else banner.titles[0].copy()
         run, progress = self.session.run, self.session.loading.progress
-        if run.lanes:
+        if run.drawn_lanes:
             left = captions.run_line(run)
         elif run.attachments or progress is None:
             state = "no timeline" if run.attachments else "waiting for profiles or logs…"
@@ -68,7 +68,7 @@ class Header(Bar):
                 ("━" * filled, palette.ink(0)), ("─" * (_PROGRESS_CELLS - filled), palette.DIM)
             )
             right.append(f" {done}/{total} files")
-        elif run.lanes:
+        elif run.drawn_lanes:
             # Copies give way first, then the length, which the ruler tells too. Waiting says the most.
             shares, short = captions.run_shares(run).split("  "), captions.run_line(run, with_length=False)
             right.append(captions.shares_are_of(run))

@@ -11,9 +11,9 @@ from textual.strip import Strip
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.widgets.line_widget import LineWidget
-from rl_insight_tui.assemble.logs import Log, logs_of
 from rl_insight_tui.render.charts.board import Board, ChartView
 from rl_insight_tui.render.palette import PhaseColours
+from rl_insight_tui.store.log import Log
 
 
 class Charts(LineWidget):
@@ -32,16 +32,14 @@ class Charts(LineWidget):
 
     @property
     def shown_log(self) -> Log | None:
-        """That of the lane under the cursor, or else the first."""
-        logs = [log for log in logs_of(self.session.run) if log.kept]
-        label = self.session.lane.label if self.session.rows else None
-        return next((log for log in logs if log.lane == label), next(iter(logs), None))
+        log = self.session.run.log
+        return log if log and log.kept else None
 
     @property
     def is_shown(self) -> bool:
         if self.is_wanted is False or self.shown_log is None:
             return self.is_wanted is not False and self.compared is not None
-        return self.is_wanted or all(lane.reconstructed for lane in self.session.run.lanes)
+        return self.is_wanted or self.session.run.is_log_only
 
     @property
     def board(self) -> Board | None:

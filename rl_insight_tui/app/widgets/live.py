@@ -41,7 +41,7 @@ def pace(run: Run) -> Pace | None:
     )
     if steps.is_empty():
         return None
-    is_log = all(lane.reconstructed for lane in run.lanes)
+    is_log = run.is_log_only
     *earlier_ns, took_ns = steps["longest_ns" if is_log else "took_ns"].to_list()  # two logs share no clock
     parts = [run.spans.filter(step=step).select("lane", "phase").n_unique() for step in steps["step"].tail(3)]
     is_whole = is_log or parts[-1] >= min(parts[:-1], default=0)

@@ -20,7 +20,7 @@ from rl_insight_tui.render.timeline.viewport import Viewport
 
 
 def _overview(painter: LanePainter, whole: Viewport, report: Report) -> Line:
-    return painter.paint(painter.cells(painter.run.lanes, whole))[0].lines[0]
+    return painter.paint(painter.cells(painter.run.drawn_lanes, whole))[0].lines[0]
 
 
 class Minimap(LineWidget):

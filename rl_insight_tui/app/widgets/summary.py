@@ -11,7 +11,6 @@ from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables import findings
 from rl_insight_tui.app.widgets.line_widget import LineWidget
-from rl_insight_tui.assemble.logs import is_reconstructed
 from rl_insight_tui.findings.triage import Triage
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.account import account_bars
@@ -85,6 +84,6 @@ class Summary(LineWidget):
         verdict = self.wrapped(with_lead(result.verdict.message), width)
         run, rows = self.session.run, verdicts_pool_first(result.account, result)
         rows = rows.filter(pl.col("pool").is_in(rows["pool"].unique(maintain_order=True)[:most].implode()))
-        if is_reconstructed(run):
+        if run.is_log_only:
             return [*verdict, *phase_bars(rows, palette.PhaseColours.of(run.phases), width)]
         return [*verdict, *account_bars(rows, width)]

@@ -38,7 +38,9 @@ Picks = dict[tuple[int, ...], Pick]
 def _sums(
     painter: LanePainter, view: Viewport, groups: tuple[Group, ...], report: Report
 ) -> dict[Group, Cells]:
-    return {g: painter.cells([painter.run.lanes[lane] for lane in g.lanes], view, g.phase) for g in groups}
+    return {
+        g: painter.cells([painter.run.drawn_lanes[lane] for lane in g.lanes], view, g.phase) for g in groups
+    }
 
 
 def _picks(painter: LanePainter, view: Viewport, bands: tuple[tuple[int, ...], ...], report: Report) -> Picks:
@@ -68,7 +70,7 @@ class Swimlanes(LineWidget):
     def lanes_on_screen(self) -> tuple[Lane, ...]:
         rows, run = self.session.rows, self.session.run
         shown = [rows[at] for at in self.row_at if at is not None and at < len(rows)]
-        return tuple(dict.fromkeys(run.lanes[row.lane(self.canvas)] for row in shown))
+        return tuple(dict.fromkeys(run.drawn_lanes[row.lane(self.canvas)] for row in shown))
 
     @property
     def wanted_lines(self) -> int:
@@ -181,11 +183,11 @@ class Swimlanes(LineWidget):
         session, flag = self.session, " "
         if isinstance(row, LaneRow | BandRow) or (isinstance(row, GroupRow) and row.collapsed):
             shown = [row.lane(self.canvas)] if isinstance(row, BandRow) else row.lanes
-            if session.flagged and not {session.run.lanes[lane].label for lane in shown}.isdisjoint(
+            if session.flagged and not {session.run.drawn_lanes[lane].label for lane in shown}.isdisjoint(
                 session.flagged
             ):
                 flag = "●"
-            elif session.run.lanes[row.lanes[0]].label in session.arrangement.pinned:
+            elif session.run.drawn_lanes[row.lanes[0]].label in session.arrangement.pinned:
                 flag = "◆"
         return ("▶" if is_current else " ") + flag
 

@@ -32,7 +32,9 @@ class Tables(LineWidget):
         if self._applying[0] != (run, self.tabs):
             every = [spec for tab in self.tabs for spec in tab.specs]
             own = [
-                spec for spec in every if (run.lanes or spec.title in _WITHOUT_LANES) and spec.applies(run)
+                spec
+                for spec in every
+                if (run.drawn_lanes or spec.title in _WITHOUT_LANES) and spec.applies(run)
             ]
             self._applying = (run, self.tabs), own
         return self._applying[1]

@@ -8,8 +8,7 @@ import numpy as np
 from rich.text import Text
 
 from rl_insight_tui.analysis.aligned import LETTERS
-from rl_insight_tui.analysis.timers.series import plot_of, usual_plots
-from rl_insight_tui.assemble.logs import Log
+from rl_insight_tui.analysis.series.metrics import plot_of, usual_plots
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.render import palette
@@ -18,6 +17,7 @@ from rl_insight_tui.render.charts.gpus import gpu_heading, gpu_rows, gpu_summary
 from rl_insight_tui.render.charts.plots import SmallChart
 from rl_insight_tui.render.charts.steps import SCALE_CELLS, StepChart, chart_cells, labelled, scaled
 from rl_insight_tui.render.palette import PhaseColours
+from rl_insight_tui.store.log import Log
 
 _LEAST_STEP_LINES, _MOST_SMALL_LINES, _KEY_LINES, _MOST_KEYS = 5, 4, 3, 4
 _AMPLE_STEP_LINES, _PHASES_NAMED = 12, 4

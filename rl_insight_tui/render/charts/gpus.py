@@ -8,10 +8,9 @@ import numpy as np
 from rich.style import Style
 from rich.text import Text
 
-from rl_insight_tui.analysis.timers import thresholds
-from rl_insight_tui.analysis.timers.costs import parts_of
-from rl_insight_tui.analysis.timers.gpus import Gpu, gpus_of, part_at, run_gpus, use_by_phase
-from rl_insight_tui.assemble.logs import Log
+from rl_insight_tui.analysis.series import thresholds
+from rl_insight_tui.analysis.series.costs import parts_of
+from rl_insight_tui.analysis.series.gpus import Gpu, gpus_of, part_at, run_gpus, use_by_phase
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.text import duration, percent
@@ -19,6 +18,7 @@ from rl_insight_tui.frameworks.timers import Floats
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.columns import EIGHTHS, running
 from rl_insight_tui.render.palette import PhaseColours
+from rl_insight_tui.store.log import Log
 
 _UNUSED, _PHASES_NAMED = "·", 5
 

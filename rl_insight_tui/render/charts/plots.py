@@ -4,7 +4,7 @@ import numpy as np
 from rich.style import Style
 from rich.text import Text
 
-from rl_insight_tui.analysis.timers.series import Plot, amount
+from rl_insight_tui.analysis.series.metrics import Plot, amount
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.render import palette

@@ -7,9 +7,8 @@ from rich.cells import cell_len
 from rich.style import Style
 from rich.text import Text
 
-from rl_insight_tui.analysis.timers import thresholds
-from rl_insight_tui.analysis.timers.costs import parts_of
-from rl_insight_tui.assemble.logs import Log
+from rl_insight_tui.analysis.series import thresholds
+from rl_insight_tui.analysis.series.costs import parts_of
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.frameworks.timers import Floats
@@ -17,6 +16,7 @@ from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.columns import ABOVE, EIGHTHS, Columns, eighths, running
 from rl_insight_tui.render.clipping import clip
 from rl_insight_tui.render.palette import PhaseColours
+from rl_insight_tui.store.log import Log
 
 SCALE_CELLS, _VALUE_CELLS = 9, 8
 _FILLS, _SMALL_FILL, _NO_PHASE_FILL = "█▓▒", "▇", "░"  # so that the stack can be read without colour

@@ -47,7 +47,7 @@ def _headline(before: Side, after: Side) -> Iterator[str]:
         is_noise = bool(is_step_noise(before, after)) and before.step_ns != after.step_ns
         yield f"step time {_change(before.step_ns, after.step_ns, is_noise)}"
     logged_ns = before.logged_step_ns, after.logged_step_ns
-    if logged_ns[0] and logged_ns[1] and not all(a.reconstructed for a in (*before.lanes, *after.lanes)):
+    if logged_ns[0] and logged_ns[1] and not (before.run.is_log_only and after.run.is_log_only):
         yield f"logged step time {_change(logged_ns[0], logged_ns[1])}"
     for each in diff_measures(before, after):
         yield f"{each['name']} {amount(each['before'])} → {amount(each['after'])} {each['unit']}"

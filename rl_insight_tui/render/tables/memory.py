@@ -145,7 +145,7 @@ class MemoryRow(rows.Row):
 
 
 def memory_rows(run: Run, lane: int) -> list[rows.Row]:
-    spans, captures = run.lanes[lane].spans, run.lanes[lane].captures
+    spans, captures = run.drawn_lanes[lane].spans, run.drawn_lanes[lane].captures
     usages = [usage for capture in captures for usage in read_usage(run, capture)]
     usages = [usage for usage in usages if usage.device != HOST] or usages
     top_bytes = max([1, *(int(max(each.allocated.max(), each.reserved.max())) for each in usages)])

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from rl_insight_tui.analysis.timers.series import amount
+from rl_insight_tui.analysis.series.metrics import amount
 from rl_insight_tui.render.tables.table import Column, Table
 from rl_insight_tui.render.tables.timers import sparkline
 

@@ -7,9 +7,8 @@ import numpy as np
 import polars as pl
 from rich.text import Text
 
-from rl_insight_tui.analysis.timers.series import amount as amount
-from rl_insight_tui.analysis.timers.tree import measures, timer_tree
-from rl_insight_tui.assemble.logs import Log
+from rl_insight_tui.analysis.series.metrics import amount as amount
+from rl_insight_tui.analysis.series.tree import measures
 from rl_insight_tui.base.text import change, duration, numbered, percent, plural
 from rl_insight_tui.frameworks.timers import Floats
 from rl_insight_tui.render import palette
@@ -17,7 +16,7 @@ from rl_insight_tui.render.palette import PhaseColours
 from rl_insight_tui.render.tables import common as tables
 from rl_insight_tui.render.tables.table import Column, Row, Table
 from rl_insight_tui.render.timeline.cells import HEIGHTS
-from rl_insight_tui.store.run import Run
+from rl_insight_tui.store.log import Log
 
 TREND_CELLS, _OTHER_CELLS = 14, 112
 _HEIGHTS = HEIGHTS[:-1]
@@ -114,34 +113,6 @@ def tree_table(
         Column("trend", trend, is_text=True, spare=3),
     ]
     return Table(tree, columns, "No logged step is in this range.")
-
-
-def logs_table(run: Run, logs: Sequence[Log], colours: PhaseColours) -> Table:
-    """A line for each log, where their trees would fill many screens."""
-    rows = []
-    for log in logs:
-        tree = timer_tree(run, log)
-        largest = tree.drop_nulls("phase").top_k(1, by="mean_ns")
-        phase, share = largest.select("phase", "share").row(0) if len(largest) else (None, None)
-        rates = (f"{amount(each['median'])} {each['unit']}" for each in measures(log)[:1])
-        own = {"name": log.name, "phase": phase, "share": share, "rate": next(rates, "-")}
-        rows.append(tree.select("count", "median_ns", "max_ns", "times_ns").row(0, named=True) | own)
-    columns = [
-        tables.name_column("log", "name"),
-        tables.number_column("steps", "count"),
-        tables.time_column("median", "median_ns"),
-        tables.time_column("max", "max_ns", spare=2),
-        Column(
-            "most in",
-            lambda row: Text(
-                f"{palette.short_name(row['phase'] or '')} {percent(row['share'])}", colours.ink(row["phase"])
-            ),
-            is_text=True,
-        ),
-        Column("throughput", lambda row: row["rate"], spare=1),
-        Column("trend", lambda row: sparkline(row["times_ns"]), is_text=True, spare=3),
-    ]
-    return Table(pl.DataFrame(rows, infer_schema_length=None), columns)
 
 
 def heading(log: Log) -> Text:

@@ -44,10 +44,10 @@ def filtered(run: Run, text: str) -> list[int]:
         part = text.casefold()
         return [
             number
-            for number, lane in enumerate(run.lanes)
+            for number, lane in enumerate(run.drawn_lanes)
             if any(part in name.casefold() for name in (lane.label, lane.host or "", lane.pool))
         ]
-    return [number for number, lane in enumerate(run.lanes) if lane.rank in ranks]
+    return [number for number, lane in enumerate(run.drawn_lanes) if lane.rank in ranks]
 
 
 def ordered(run: Run, lanes: Sequence[int], order: Order, bounds_ns: tuple[int, int]) -> list[int]:
@@ -66,17 +66,17 @@ def ordered(run: Run, lanes: Sequence[int], order: Order, bounds_ns: tuple[int, 
     if order == "rank":
         return list(lanes)
     key = first_work_ns if order == "start" else busy_share
-    return sorted(lanes, key=lambda number: key(run.lanes[number]))
+    return sorted(lanes, key=lambda number: key(run.drawn_lanes[number]))
 
 
 def grouped(run: Run, lanes: Sequence[int], grouping: Grouping) -> list[Group]:
     if grouping == "role":
-        present = {number: set(run.lanes[number].spans.phase.tolist()) for number in lanes}
+        present = {number: set(run.drawn_lanes[number].spans.phase.tolist()) for number in lanes}
         roles = [
             Group(name, tuple(number for number in lanes if phase in present[number]), phase)
             for phase, name in enumerate(run.phases)
         ]
         rest = Group("no role", tuple(number for number in lanes if max(present[number], default=-1) < 0))
         return [group for group in (*roles, rest) if group.lanes]
-    names = {at: run.lanes[at].pool if grouping == "pool" else run.lanes[at].host for at in lanes}
+    names = {at: run.drawn_lanes[at].pool if grouping == "pool" else run.drawn_lanes[at].host for at in lanes}
     return [Group(name or "unknown host", tuple(own)) for name, own in grouped_by(lanes, names.get).items()]

@@ -21,7 +21,7 @@ class Axis:
 
     @staticmethod
     def folding(run: Run) -> "Axis":
-        captured = Intervals.union(lane.timeline.captured for lane in run.lanes)
+        captured = Intervals.union(lane.timeline.captured for lane in run.drawn_lanes)
         starts_ns, lengths_ns = captured.ends[:-1], captured.starts[1:] - captured.ends[:-1]
         breaks = np.count_nonzero(lengths_ns * _BREAK_SHARE >= _MIN_RATIO * captured.total_ns)
         ratios = lengths_ns // max(1, captured.total_ns // max(_BREAK_SHARE, 4 * int(breaks)))

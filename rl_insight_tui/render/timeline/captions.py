@@ -8,7 +8,6 @@ from rich.text import Text
 
 from rl_insight_tui.analysis.ray import actors as ray
 from rl_insight_tui.analysis.summary import DURATION_NS, state_totals
-from rl_insight_tui.assemble.logs import is_reconstructed, logs_of
 from rl_insight_tui.base.text import duration, instant, numbered, percent, plural
 from rl_insight_tui.frameworks.phases import SHUT_DOWN, START_UP
 from rl_insight_tui.render import palette
@@ -25,12 +24,12 @@ _NAME_CELLS, _MOSTLY_STEPS, _MOSTLY_CAPTURED = 32, 0.9, 0.97
 
 
 def run_line(run: Run, with_length: bool = True) -> Text:
-    hosts = {lane.host for lane in run.lanes if lane.host}
+    hosts = {lane.host for lane in run.drawn_lanes if lane.host}
     steps = run.spans["step"].drop_nulls().unique().to_list()
-    noun = "rank" if all(lane.rank is not None for lane in run.lanes) else "lane"
-    facts = [plural(len(run.lanes), noun)]
-    if any(lane.host_only and lane.has_states and not lane.is_actor for lane in run.lanes):
-        facts.append("host-only" if all(lane.host_only for lane in run.lanes) else "some host-only")
+    noun = "rank" if all(lane.rank is not None for lane in run.drawn_lanes) else "lane"
+    facts = [plural(len(run.drawn_lanes), noun)]
+    if any(lane.host_only and lane.has_states and not lane.is_actor for lane in run.drawn_lanes):
+        facts.append("host-only" if all(lane.host_only for lane in run.drawn_lanes) else "some host-only")
     if len(hosts) > 1:
         facts.append(plural(len(hosts), "host"))
     if steps:
@@ -62,7 +61,7 @@ def run_shares(run: Run) -> str:
 
 def shares_are_of(run: Run) -> str:
     """Said where the run's shares differ from the account's, which are of one pool's whole step."""
-    if len({lane.pool for lane in run.lanes if lane.has_states}) > 1:
+    if len({lane.pool for lane in run.drawn_lanes if lane.has_states}) > 1:
         return "all pools: "
     step_ns, captured_ns = (
         each.drop_nulls("step").select(DURATION_NS.sum()).item() for each in (run.lane_steps, run.spans)
@@ -74,14 +73,14 @@ def _glyphs(run: Run) -> list[tuple[str, str]]:
     entries = []
     if run.has_states:
         entries.append((HEIGHTS[1] + HEIGHTS[6], "busy"))
-        if any(len(lane.timeline.comm) for lane in run.lanes):
+        if any(len(lane.timeline.comm) for lane in run.drawn_lanes):
             entries.append((COMM, "comm"))
-        if any(len(lane.timeline.copy) for lane in run.lanes):
+        if any(len(lane.timeline.copy) for lane in run.drawn_lanes):
             entries.append((COPY, "copy"))
         entries.append((IDLE, "idle"))
-    if not all(lane.has_states for lane in run.lanes):
+    if not all(lane.has_states for lane in run.drawn_lanes):
         entries.append((NO_STATES, "phase only"))
-    if is_reconstructed(run) and any(map(gpu_rows, logs_of(run))):
+    if run.is_log_only and run.log and gpu_rows(run.log):
         entries.append((HEIGHTS[1] + HEIGHTS[6], "sampled GPU use"))
     return entries
 
@@ -128,7 +127,7 @@ def legend(painter: LanePainter, phases: Sequence[str], width: int, most_lines: 
 
 def printed_legend(painter: LanePainter, run: Run, shown: int, width: int) -> Text:
     """Under the printed bars of `shown` of the run's lanes."""
-    hidden = f"  ({shown} of {len(run.lanes):,} lanes)" if shown < len(run.lanes) else ""
+    hidden = f"  ({shown} of {len(run.drawn_lanes):,} lanes)" if shown < len(run.drawn_lanes) else ""
     return legend(painter, [], width - len(hidden))[0] + Text(hidden, palette.DIM)
 
 

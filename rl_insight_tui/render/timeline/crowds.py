@@ -20,10 +20,10 @@ class Pick(NamedTuple):
 def some_lanes(run: Run, named: Iterable[str], count: int) -> list[Lane]:
     """The named ones, and the rest spread over the run's pools and hosts."""
     chosen = {run.lane_numbers[label] for label in named}
-    rest = [number for number in range(len(run.lanes)) if number not in chosen]
+    rest = [number for number in range(len(run.drawn_lanes)) if number not in chosen]
     spare = min(count - len(chosen), len(rest))
     chosen.update(rest[index * (len(rest) - 1) // max(spare - 1, 1)] for index in range(spare))
-    return [run.lanes[number] for number in sorted(chosen)]
+    return [run.drawn_lanes[number] for number in sorted(chosen)]
 
 
 def most_unusual(run: Run, bands: Sequence[Sequence[int]], edges_ns: Ints) -> list[Pick]:
@@ -31,9 +31,9 @@ def most_unusual(run: Run, bands: Sequence[Sequence[int]], edges_ns: Ints) -> li
     numbers = [number for band in bands for number in band]
     shares = np.empty((len(numbers), 4, len(edges_ns) - 1), np.float32)
     for row, number in enumerate(numbers):
-        shares[row] = np.diff(run.lanes[number].timeline.states_before(edges_ns))
+        shares[row] = np.diff(run.drawn_lanes[number].timeline.states_before(edges_ns))
     shares /= np.maximum(np.diff(edges_ns), 1)
-    pools = np.array([run.lanes[number].pool for number in numbers])
+    pools = np.array([run.drawn_lanes[number].pool for number in numbers])
     distance, limit = np.zeros(len(numbers)), np.zeros(len(numbers))
     for pool in set(pools.tolist()):
         own = shares[pools == pool]

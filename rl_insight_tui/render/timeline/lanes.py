@@ -57,7 +57,7 @@ class LanePainter:
 
     @cached_property
     def label_cells(self) -> int:
-        return min(_MAX_LABEL_CELLS, max((cell_len(lane.label) for lane in self.run.lanes), default=2))
+        return min(_MAX_LABEL_CELLS, max((cell_len(lane.label) for lane in self.run.drawn_lanes), default=2))
 
     def cells(self, lanes: Iterable[Lane], view: Viewport, phase: int | None = None) -> Cells:
         """Summed over the lanes."""

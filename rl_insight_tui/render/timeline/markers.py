@@ -10,7 +10,6 @@ from rich.segment import Segment
 from rich.text import Text
 
 from rl_insight_tui.analysis.markers import Curve, counters, instants, requests
-from rl_insight_tui.assemble.logs import logs_of
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.text import percent, plural
 from rl_insight_tui.render import palette
@@ -116,24 +115,19 @@ class SampledRow(Row):
 
 
 def sampled_rows(run: Run) -> dict[int, list[Row]]:
-    logs = {run.lane_numbers[log.lane]: log for log in logs_of(run) if log.lane in run.lane_numbers}
-    return {
-        number: [
-            SampledRow((number,), f"gpu:{row.label}", row)
-            for row in sorted(gpu_rows(log), key=lambda row: not row.is_ours)
-        ]
-        for number, log in logs.items()
-        if run.lanes[number].reconstructed
-    }
+    if not (run.log and run.is_log_only):
+        return {}
+    rows = sorted(gpu_rows(run.log), key=lambda row: not row.is_ours)
+    return {0: [SampledRow((0,), f"gpu:{row.label}", row) for row in rows]}
 
 
 def request_rows(run: Run, number: int) -> list[Row]:
-    curve = requests(run, run.lanes[number])
+    curve = requests(run, run.drawn_lanes[number])
     return [CurveRow((number,), "requests", curve)] if curve else []
 
 
 def marker_rows(run: Run, number: int, window_ns: tuple[int, int] | None) -> list[Row]:
-    lane = run.lanes[number]
+    lane = run.drawn_lanes[number]
     rows: list[Row] = [
         CurveRow((number,), f"counter:{curve.name}", curve) for curve in counters(run, lane, window_ns)
     ]

@@ -23,7 +23,7 @@ def step_marks(run: Run) -> list[StepMark]:
 
 def worth_a_look(run: Run) -> tuple[int, int]:
     """The steps, without a profiler's warm-up or Ray's start-up, either of which can fill half the screen."""
-    if len(steps := step_bounds(run.step_spans)) and not all(lane.reconstructed for lane in run.lanes):
+    if len(steps := step_bounds(run.step_spans)) and not run.is_log_only:
         start_ns, end_ns = steps.select(pl.min("start_ns"), pl.max("end_ns")).row(0)
         return max(start_ns, run.start_ns), min(end_ns, run.end_ns)
     return run.start_ns, run.end_ns

@@ -44,7 +44,7 @@ class Canvas:
             found = pieces([(level.starts, level.ends) for level in levels], self.view.edges_ns)
             self.pieces.update(zip(levels, found, strict=True))
         wanted = [(row.lane(self), row.phase) for row in rows if isinstance(row, LaneRow | BandRow)]
-        if parts := [(self.painter.run.lanes[lane], phase) for lane, phase in wanted]:
+        if parts := [(self.painter.run.drawn_lanes[lane], phase) for lane, phase in wanted]:
             self._bars.update(
                 zip(wanted, self.painter.each(parts, self.view, max(1, height - 1)), strict=True)
             )
@@ -130,7 +130,7 @@ class LaneRow(Row):
     phase: int | None = None
 
     def draw(self, canvas: Canvas, height: int, selected: int | None) -> Drawing:
-        lane, (lines, share) = canvas.painter.run.lanes[self.lanes[0]], canvas.bars(self)
+        lane, (lines, share) = canvas.painter.run.drawn_lanes[self.lanes[0]], canvas.bars(self)
         names = [canvas.painter.phase_names(lane, canvas.view)] if height > 1 else []
         return Drawing([*names, *lines], lane.label, share if lane.has_states else "", is_lane=True)
 
@@ -170,7 +170,7 @@ class BandRow(Row):
         pick = canvas.picks.get(self.lanes)
         if pick is None:
             return Drawing([[Segment(" " * canvas.view.columns)]], "…")
-        lane = canvas.painter.run.lanes[pick.lane]
+        lane = canvas.painter.run.drawn_lanes[pick.lane]
         lines, share = canvas.bars(self)
         label = lane.label + (f" +{len(self.lanes) - 1}" if len(self.lanes) > 1 else "")
         style = palette.ALERT if pick.stands_out else palette.PLAIN
@@ -243,7 +243,7 @@ def build_rows(
         for number in numbers:
             yield LaneRow((number,), key, phase)
             yield from under.get(number, ()) if phase is None else ()
-            if (label := run.lanes[number].label) in unopened:
+            if (label := run.drawn_lanes[number].label) in unopened:
                 unopened.remove(label)  # under the first of its roles only
                 yield from inside(number)
 

@@ -6,7 +6,6 @@ from collections import Counter
 import pytest
 from rich.console import Console
 
-from rl_insight_tui.assemble.logs import logs_of
 from rl_insight_tui.render.charts.board import Board
 from rl_insight_tui.render.charts.columns import EIGHTHS, Columns
 from rl_insight_tui.render.charts.steps import StepChart, chart_cells, step_chart
@@ -20,7 +19,7 @@ WANDB = SAMPLES / "verl_wandb"
 
 def opened(path):
     run = load(path)
-    return logs_of(run)[0], PhaseColours.of(run.phases)
+    return [run.log][0], PhaseColours.of(run.phases)
 
 
 def plain(lines):

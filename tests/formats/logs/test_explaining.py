@@ -5,10 +5,9 @@ import random
 
 import pytest
 
-from rl_insight_tui.analysis.timers.account import log_account, log_verdict
-from rl_insight_tui.analysis.timers.gpus import run_gpus, use_by_phase
-from rl_insight_tui.analysis.timers.scale import scaled_steps
-from rl_insight_tui.assemble.logs import logs_of
+from rl_insight_tui.analysis.series.account import log_account, log_verdict
+from rl_insight_tui.analysis.series.gpus import run_gpus, use_by_phase
+from rl_insight_tui.analysis.series.scale import scaled_steps
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.findings.rules import find
 from sample_traces.log_writers import event_file, verl_line
@@ -259,7 +258,7 @@ def test_the_wandb_sample_has_what_was_planted():
     assert list(found) == [("long_tail", "rollout_generate")]
     assert shift.steps[0] == truth["shift"]["first_step"] and truth["shift"]["with"] in shift.message
     assert save.steps == (truth["slow_checkpoint_step"],)
-    (log,), phases = logs_of(run), {timer.name: timer.phase for timer in logs_of(run)[0].timers.timers}
+    (log,), phases = [run.log], {timer.name: timer.phase for timer in run.log.timers.timers}
     assert [gpu.label for gpu in run_gpus(log)] == truth["gpus"]
     for name, planted in truth["gpu_percent"].items():
         assert dict(use_by_phase(log))[phases[name]] == pytest.approx(planted / 100, abs=0.015)
@@ -278,7 +277,7 @@ def test_real_runs_get_true_verdicts(corpus):
     }
     for name, pair in expected.items():
         assert (log_verdict(run := load(root / name))[0], find(run)[0].kind) == pair, name
-    (log,) = logs_of(load(root / "verl-wandb-agent"))
+    (log,) = [load(root / "verl-wandb-agent").log]
     use = dict(use_by_phase(log))
     assert [gpu.label for gpu in run_gpus(log)] == ["gpu4", "gpu5", "gpu6", "gpu7"]
     assert (use["rollout_generate"], use["actor_update"]) == pytest.approx((0.738, 0.941), abs=0.01)

@@ -6,9 +6,8 @@ from contextlib import suppress
 
 import pytest
 
-from rl_insight_tui.analysis.timers.account import log_account, log_verdict
-from rl_insight_tui.analysis.timers.tree import as_json
-from rl_insight_tui.assemble.logs import logs_of
+from rl_insight_tui.analysis.series.account import log_account, log_verdict
+from rl_insight_tui.analysis.series.tree import as_json
 from rl_insight_tui.base.problems import InputError, ProblemLog
 from rl_insight_tui.findings.rules import find
 from rl_insight_tui.formats.logs.registry import GROWING
@@ -163,7 +162,7 @@ def test_any_numbers_under_known_keys_are_explained_and_add_up(tmp_path):
         (folder := tmp_path / f"run{seed}").mkdir()
         (folder / "run.wandb").write_bytes(write.wandb_file(records))
         run = load(folder)
-        (log,) = logs_of(run)
+        (log,) = [run.log]
         total_ns = int(log.timers.lengths_ns.sum())
         assert log_account(run)["time_ns"].sum() == total_ns // len(log.steps), seed
         assert sum(each.lost_ns for each in find(run)) <= total_ns, seed

@@ -6,7 +6,6 @@ import struct
 
 import pytest
 
-from rl_insight_tui.assemble.logs import logs_of
 from sample_traces import log_writers as write
 from tests.traces import load, problem_kinds
 
@@ -42,7 +41,7 @@ def wandb(root, rows, run_id="abc", start_s=T0, name="", more=()):
 
 def lengths(*paths):
     """For each log, the seconds of its steps."""
-    logs = (log.timers for log in logs_of(load(*paths)))
+    logs = (log.timers for log in [load(*paths).log])
     return [{s: round(ns / S, 3) for s, ns in zip(t.steps, t.whole.times_ns, strict=True)} for t in logs]
 
 
@@ -136,7 +135,7 @@ def test_two_launches_of_two_writers_pair_up_by_time(tmp_path):
         events(tmp_path / f"20260101_{launch}00001", dict.fromkeys((0, 1), trainer), start_s + 3)
     found = [
         (log.timers.whole.times_ns[0], log.timers.timer("perf/rollout_time").times_ns[0])
-        for log in logs_of(load(tmp_path))
+        for log in [load(tmp_path).log]
     ]
     assert found == [(10 * S, 5 * S), (11 * S, 6 * S)]
 
@@ -266,6 +265,6 @@ def test_real_runs_give_their_own_totals(cli, corpus):
             expected[k] for k in ("steps", "first_step", "last_step")
         )
         assert sum(found.values()) == pytest.approx(expected["step_s"] + expected["outside_step_s"], abs=0.05)
-        series, probe = logs_of(load(root / name))[0].series, expected["probe"]
+        series, probe = [load(root / name).log][0].series, expected["probe"]
         for key, value in probe["values"].items():
             assert series.at(series.column(key), probe["step"]) == pytest.approx(value), (name, key)

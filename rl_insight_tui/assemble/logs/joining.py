@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.assemble import thresholds
-from rl_insight_tui.assemble.logs import RECONSTRUCTED_MARK, Log, is_reconstructed
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.text import duration, number_ranges, plural
 from rl_insight_tui.frameworks.phases import ACTOR_UPDATE, REWARD, ROLLOUT
 from rl_insight_tui.loader.options import LoadOptions
+from rl_insight_tui.store.log import LANE_MARK, Log
 from rl_insight_tui.store.run import NONE, Run
 
 
@@ -25,7 +25,7 @@ def _steps_by_lane(run: Run) -> dict[str, pl.DataFrame]:
 def with_logs(run: Run, whole: Run, logs: list[Log], options: LoadOptions) -> Run:
     """`whole` is the run without its filters."""
     if not logs:
-        return run.noting(name=f"{run.name} (reconstructed)") if is_reconstructed(run) else run
+        return run.noting(name=f"{run.name} (reconstructed)") if run.is_log_only else run
     name, inferences, problems = run.name, list(run.inferences), list(run.problems)
     by_lane = _steps_by_lane(run)
     unfiltered = by_lane if whole is run else _steps_by_lane(whole)
@@ -36,8 +36,8 @@ def with_logs(run: Run, whole: Run, logs: list[Log], options: LoadOptions) -> Ru
         log = replace(
             log, kept=tuple(r for r, s in enumerate(steps) if not options.steps or s in options.steps)
         )
-        if is_reconstructed(run):
-            label = RECONSTRUCTED_MARK + log.name
+        if run.is_log_only:
+            label = LANE_MARK + log.name
             if label in by_lane:
                 placed.append(
                     replace(log, lane=label, run_steps=_by_number(steps, set(by_lane[label]["step"])))
@@ -65,17 +65,15 @@ def with_logs(run: Run, whole: Run, logs: list[Log], options: LoadOptions) -> Ru
                 "it shares no numbered step with the traces, so its timers stand apart from the timeline"
             )
             problems.append(Problem(log.source.shown_path, "log_not_joined", 1, message, Severity.NOTE))
-    if is_reconstructed(run):
+    if run.is_log_only:
         name = f"{name} (reconstructed)"
         inferences.append(
             f"The timeline is reconstructed from the timers of {plural(len(placed), 'log')}: steps and their "
             "phases lie end to end, on no real clock."
         )
-    sources = {log.source for log in placed}
-    attachments = (*(each for each in run.attachments if each.source not in sources), *placed)
     run = _without_rewards(run, [log for log in placed if log.is_joined])
     return run.noting(
-        name=name, inferences=tuple(inferences), problems=tuple(problems), attachments=attachments
+        name=name, inferences=tuple(inferences), problems=tuple(problems), log=next(iter(placed), None)
     )
 
 
@@ -124,17 +122,11 @@ def _without_rewards(run: Run, logs: list[Log]) -> Run:
 
 def with_narrowed_logs(run: Run) -> Run:
     """For a run that was cut to a window. A step that the window touches keeps its timers whole."""
-    by_lane, attachments = _steps_by_lane(run), []
-    for each in run.attachments:
-        if isinstance(each, Log) and each.run_steps:
-            if each.lane is None:  # verl's, which goes by the steps of all lanes
-                each = _with_steps(each, set(run.step_spans["step"]))
-            elif each.is_joined or each.lane in by_lane:
-                each = _narrowed(each, by_lane)
-            else:
-                continue
-        attachments.append(each)
-    return replace(run, attachments=tuple(attachments))
+    if not (log := run.log) or not log.run_steps:
+        return run
+    if log.lane is None:  # It goes by the steps of all lanes.
+        return replace(run, log=_with_steps(log, set(run.step_spans["step"])))
+    return replace(run, log=_narrowed(log, _steps_by_lane(run)))
 
 
 def _by_number(steps: list[int], shared: set[int]) -> dict[int, int]:

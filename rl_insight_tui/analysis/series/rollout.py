@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rl_insight_tui.analysis.timers import thresholds
-from rl_insight_tui.analysis.timers.costs import is_model
-from rl_insight_tui.assemble.logs import Log
+from rl_insight_tui.analysis.series import thresholds
+from rl_insight_tui.analysis.series.costs import is_model
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.text import percent
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.timers import Floats, Timer
+from rl_insight_tui.store.log import Log
 
 TOOLS, SCORING = "tools", "its reward"
 _PAUSES = ((TOOLS, Key.TOOLS_MEAN, Key.SLOWEST_TOOLS), (SCORING, Key.SCORE_MEAN, Key.SLOWEST_SCORE))

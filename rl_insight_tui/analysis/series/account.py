@@ -10,14 +10,14 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.account import causes
-from rl_insight_tui.analysis.timers import thresholds
-from rl_insight_tui.analysis.timers.costs import comparable_rows, step_costs
-from rl_insight_tui.analysis.timers.rollout import Rollout, mean
-from rl_insight_tui.assemble.logs import Log, logs_of
+from rl_insight_tui.analysis.series import thresholds
+from rl_insight_tui.analysis.series.costs import comparable_rows, step_costs
+from rl_insight_tui.analysis.series.rollout import Rollout, mean
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT, SAMPLING
+from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 
 _PLAIN_NAMES = {
@@ -40,7 +40,7 @@ def shown_costs(run: Run, log: Log) -> dict[tuple[str | None, str], Ints]:
 
 
 def laid_logs(run: Run) -> list[Log]:
-    return [log for log in logs_of(run) if log.lane and not log.is_joined]
+    return [log for log in ([run.log] if run.log else []) if log.lane and not log.is_joined]
 
 
 def log_account(run: Run, steps: Collection[int] | None = None) -> pl.DataFrame:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from rl_insight_tui.assemble import thresholds
-from rl_insight_tui.assemble.log_merge import FLOAT32_ERROR, merged
+from rl_insight_tui.assemble.logs.merge import FLOAT32_ERROR, merged
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.text import printable

@@ -8,15 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rl_insight_tui.analysis.account import causes
-from rl_insight_tui.analysis.timers import thresholds
-from rl_insight_tui.assemble.log_layout import Placed, step_parts
-from rl_insight_tui.assemble.logs import Log
+from rl_insight_tui.analysis.series import thresholds
+from rl_insight_tui.assemble.logs.nesting import profiled_rows
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.frameworks.log_rules import Key
-from rl_insight_tui.frameworks.nesting import profiled_rows
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.timers import Floats, Timer, typical
+from rl_insight_tui.store.log import Log, Placed, step_parts
 
 # Phases in which no model is trained or sampled. Forks name their own, so words have to tell.
 _DRIVER_WORDS = re.compile(

@@ -6,8 +6,7 @@ import msgspec
 import numpy as np
 
 from rl_insight_tui.assemble.build import assemble, filtered
-from rl_insight_tui.assemble.log_layout import placed_timers, step_parts
-from rl_insight_tui.assemble.logs import RECONSTRUCTED_MARK, Log, timed_sources
+from rl_insight_tui.assemble.logs.reading import timed_sources
 from rl_insight_tui.assemble.phases import phase_by_rule
 from rl_insight_tui.base.config import PhaseRules
 from rl_insight_tui.base.intervals import ints
@@ -18,13 +17,14 @@ from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.load import Loaded
 from rl_insight_tui.loader.made import made_captures
 from rl_insight_tui.loader.options import LoadOptions
+from rl_insight_tui.store.log import LANE_MARK, Log, placed_timers, step_parts
 from rl_insight_tui.store.run import NONE, Run, Spans
 
 
 def log_run(name: str, loaded: Loaded, options: LoadOptions, logs: list[Log], problems: list[Problem]) -> Run:
     """A log may have 100,000 steps, so its spans are laid out in columns and not range by range."""
     exported = {capture.source for capture in loaded.captures}
-    laid = {RECONSTRUCTED_MARK + log.name: log for log in logs if log.source not in exported}
+    laid = {LANE_MARK + log.name: log for log in logs if log.source not in exported}
     captures = _exported_captures(loaded, logs)
     captures += [capture for log in laid.values() for capture in made_captures(log.source, _reading(log))]
     captures.sort(key=lambda capture: capture.start_ns)
@@ -47,7 +47,7 @@ def log_run(name: str, loaded: Loaded, options: LoadOptions, logs: list[Log], pr
 
 
 def _identity(log: Log) -> Identity:
-    return Identity(lane=RECONSTRUCTED_MARK + log.name, pool=log.name)
+    return Identity(lane=LANE_MARK + log.name, pool=log.name)
 
 
 def _exported_captures(loaded: Loaded, logs: list[Log]) -> list[Capture]:

@@ -5,17 +5,16 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.timers import thresholds
-from rl_insight_tui.analysis.timers.account import laid_logs
-from rl_insight_tui.analysis.timers.costs import is_model
-from rl_insight_tui.assemble.log_layout import placed_timers
-from rl_insight_tui.assemble.logs import Log
+from rl_insight_tui.analysis.series import thresholds
+from rl_insight_tui.analysis.series.account import laid_logs
+from rl_insight_tui.analysis.series.costs import is_model
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.registry import phases_named
 from rl_insight_tui.frameworks.timers import Floats, Timer
+from rl_insight_tui.store.log import Log, placed_timers
 from rl_insight_tui.store.run import Run
 
 

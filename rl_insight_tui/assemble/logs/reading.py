@@ -3,76 +3,28 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 
-from rl_insight_tui.assemble.log_files import LogFiles, Part, log_files, stem
-from rl_insight_tui.assemble.log_merge import merged, merged_samples
-from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.assemble.logs.launches import LogFiles, Part, log_files, stem
+from rl_insight_tui.assemble.logs.merge import merged, merged_samples
+from rl_insight_tui.assemble.logs.nesting import timer_log
+from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.problems import InputError, Problem, ProblemLog, Severity
 from rl_insight_tui.base.text import number_ranges, printable
-from rl_insight_tui.frameworks.framework import Framework
-from rl_insight_tui.frameworks.log_rules import Key, LogRules
-from rl_insight_tui.frameworks.nesting import timer_log
-from rl_insight_tui.frameworks.registry import framework_named
+from rl_insight_tui.frameworks.log_rules import LogRules
 from rl_insight_tui.frameworks.rllib.settings import TRIAL_FILES
-from rl_insight_tui.frameworks.series import GPU_SAMPLES, MAX_VALUE, ROWS, SERIES, Column, LoggedRows, Series
-from rl_insight_tui.frameworks.timers import ATTACHMENT, Floats, TimerLog
+from rl_insight_tui.frameworks.series import GPU_SAMPLES, ROWS, SERIES, Column, LoggedRows, Series
+from rl_insight_tui.frameworks.timers import ATTACHMENT, TimerLog
 from rl_insight_tui.loader.capture import Attachments
 from rl_insight_tui.loader.discovery.walk import Source, natural_order
 from rl_insight_tui.loader.load import Loaded
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.store.run import Run
+from rl_insight_tui.store.log import Log
 
-RECONSTRUCTED_MARK = "~"  # begins the label of such a lane
 _TRIAL_FOLDER = re.compile(r"(.+?_[0-9a-f]{5}_\d{5})_.*")
 _STEPS_NAMED = 200
-
-
-@dataclass(frozen=True, eq=False)
-class Log(Attachments):
-    """A run's timers, and where they belong. It replaces its main source's entry in `Run.attachments`."""
-
-    timers: TimerLog
-    name: str
-    series: Series = field(default_factory=Series)  # every logged number, with one row for each step
-    samples: Series = field(default_factory=Series)  # of its host's GPUs
-    format: str = ""  # of its main source
-    lane: str | None = None  # its reconstructed lane, or the traced one whose steps it times
-    is_joined: bool = False
-    run_steps: dict[int, int] = field(default_factory=dict)  # by row: the step of the run that it describes
-    # By row: all the traced steps that it sums, where they are several.
-    covered_steps: dict[int, tuple[int, ...]] = field(default_factory=dict)
-    kept: tuple[int, ...] = ()  # the rows that pass the filters
-
-    @property
-    def framework(self) -> Framework:
-        return framework_named(self.timers.framework)
-
-    @cached_property
-    def shown_rows(self) -> list[int]:
-        """The rows that describe the run on screen."""
-        return list(self.run_steps or self.kept)
-
-    @cached_property
-    def steps(self) -> Ints:
-        return ints(self.timers.steps)
-
-    def logged(self, key: Key) -> Floats:
-        """By row, the value of the key that has this meaning. NaN where there is none."""
-        column = self.framework.logs.column(self.series, key)
-        values = self.series.at(column, self.steps) if column else np.full(len(self.steps), np.nan)
-        return np.where(np.abs(values) < MAX_VALUE, values, np.nan)
-
-
-def logs_of(run: Run) -> list[Log]:
-    return [each for each in run.attachments if isinstance(each, Log)]
-
-
-def is_reconstructed(run: Run) -> bool:
-    return bool(run.lanes) and all(lane.reconstructed for lane in run.lanes)
 
 
 def _name(source: Source) -> str:
@@ -114,7 +66,9 @@ def _with_own_timers(held: Attachments) -> Iterator[Log]:
             merged([rows.series], [0], LogRules())[0] if rows else next(iter(held.read(SERIES, Series)), None)
         )
         yield Log(
-            *(held.source, held.shard, held.blocks, timers, timers.name or _name(held.source)),
+            held.source,
+            timers,
+            timers.name or _name(held.source),
             series or _series_of_timers(timers),
             merged_samples(held.read(GPU_SAMPLES, Series)),
             rows.format if rows else "",
@@ -139,7 +93,7 @@ def _from_files(files: LogFiles, own_phases: dict[str, str], problems: ProblemLo
     sampled = dict.fromkeys(part.held for part in files.parts)
     samples = merged_samples([each for held in sampled for each in held.read(GPU_SAMPLES, Series)])
     held = main.held
-    return Log(held.source, held.shard, held.blocks, timers, main.name, series, samples, main.rows.format)
+    return Log(held.source, timers, main.name, series, samples, main.rows.format)
 
 
 def _cut_lines(files: LogFiles) -> Iterator[Problem]:

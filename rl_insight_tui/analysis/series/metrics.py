@@ -7,11 +7,11 @@ from fnmatch import fnmatchcase
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.assemble.logs import Log, logs_of
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.series import MAX_VALUE, Column
 from rl_insight_tui.frameworks.timers import THROUGHPUT, Floats
+from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 
 METRICS = pl.Schema({"step": pl.Int64(), "name": pl.String(), "value": pl.Float64(), "log": pl.String()})
@@ -45,7 +45,7 @@ def _matches(name: str, patterns: Sequence[str]) -> bool:
 
 def metric_frames(run: Run, patterns: Sequence[str] = ()) -> Iterator[pl.DataFrame]:
     """METRICS rows, a key at a time. NaN and infinity become null."""
-    for log in logs_of(run):
+    if log := run.log:
         steps, is_kept = log.series.steps, np.ones(len(log.series.steps), bool)
         if wanted := run.options.steps:
             is_kept = np.any([(steps >= each.start) & (steps < each.stop) for each in wanted.ranges], axis=0)

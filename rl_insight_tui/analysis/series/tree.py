@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.account.breakdown import UNACCOUNTED
+from rl_insight_tui.analysis.series.gpus import gpu_use
 from rl_insight_tui.analysis.summary import phase_times
-from rl_insight_tui.analysis.timers.gpus import gpu_use
-from rl_insight_tui.assemble.logs import Log
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.frameworks.timers import Floats, Timer, TimerLog
+from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 
 _SUREST_FIRST = ("exact", "recovered", "smoothed", "estimated")

@@ -9,13 +9,13 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.timers import thresholds
-from rl_insight_tui.analysis.timers.costs import parts_of
-from rl_insight_tui.assemble.logs import Log
+from rl_insight_tui.analysis.series import thresholds
+from rl_insight_tui.analysis.series.costs import parts_of
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.frameworks.series import GPU_MEMORY, GPU_POWER, GPU_USE
 from rl_insight_tui.frameworks.timers import Floats, typical
+from rl_insight_tui.store.log import Log
 
 GPU_USE_ROWS = pl.Schema(
     {

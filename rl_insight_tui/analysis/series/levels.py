@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.timers import thresholds
-from rl_insight_tui.analysis.timers.series import aligned_columns
-from rl_insight_tui.assemble.logs import Log
+from rl_insight_tui.analysis.series import thresholds
+from rl_insight_tui.analysis.series.metrics import aligned_columns
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.frameworks.series import MAX_VALUE
 from rl_insight_tui.frameworks.timers import Floats, typical
+from rl_insight_tui.store.log import Log
 
 # These are times or follow from them, so they move with any change and explain none.
 _DERIVED = re.compile(

@@ -1,0 +1,101 @@
+"""A run's log, and where its timers lie when its steps are laid end to end."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.frameworks.framework import Framework
+from rl_insight_tui.frameworks.log_rules import Key
+from rl_insight_tui.frameworks.registry import framework_named
+from rl_insight_tui.frameworks.series import MAX_VALUE, Series
+from rl_insight_tui.frameworks.timers import Floats, Timer, TimerLog
+from rl_insight_tui.loader.discovery.walk import Source
+
+LANE_MARK = "~"  # It begins the label of the lane that draws a log.
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """What a run logged, with one row for each step, and which of the rows are on screen."""
+
+    source: Source  # the main one of its files
+    timers: TimerLog
+    name: str
+    series: Series = field(default_factory=Series)  # every logged number, with one row for each step
+    samples: Series = field(default_factory=Series)  # of its host's GPUs
+    format: str = ""  # of its main source
+    lane: str | None = None  # the lane that draws it, or the traced one whose steps it times
+    is_joined: bool = False
+    run_steps: dict[int, int] = field(default_factory=dict)  # by row: the step of the run that it describes
+    # By row: all the traced steps that it sums, where they are several.
+    covered_steps: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    kept: tuple[int, ...] = ()  # the rows that pass the filters
+
+    @property
+    def framework(self) -> Framework:
+        return framework_named(self.timers.framework)
+
+    @cached_property
+    def shown_rows(self) -> list[int]:
+        """The rows that describe the run on screen."""
+        return list(self.run_steps or self.kept)
+
+    @cached_property
+    def steps(self) -> Ints:
+        return ints(self.timers.steps)
+
+    def logged(self, key: Key) -> Floats:
+        """By row, the value of the key that has this meaning. NaN where there is none."""
+        column = self.framework.logs.column(self.series, key)
+        values = self.series.at(column, self.steps) if column else np.full(len(self.steps), np.nan)
+        return np.where(np.abs(values) < MAX_VALUE, values, np.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """A timer, or what its children leave of it, in every step of the log."""
+
+    timer: Timer
+    starts_ns: Ints  # from the start of the first step
+    took_ns: Ints
+    phase: str | None = None
+
+
+def placed_timers(log: TimerLog) -> list[Placed]:
+    """The whole step first, and a parent before its children."""
+    whole_ns = log.lengths_ns
+    placed = [Placed(log.whole, whole_ns.cumsum() - whole_ns, whole_ns)]
+    for parent in placed:
+        key, from_ns, room_ns = parent.timer.key, parent.starts_ns, parent.took_ns
+        children = [
+            timer for timer in log.children(None if parent.timer is log.whole else key) if timer.stacked
+        ]
+        # Rounding and smoothing can make the parts a little longer than their whole.
+        end_ns, scale = from_ns + room_ns, np.ones(1)
+        if any(timer.basis != "exact" for timer in children):
+            scale = np.minimum(1, room_ns / np.maximum(sum(timer.spent for timer in children), 1))
+        for timer in children:
+            took_ns = np.minimum((timer.spent * scale).round().astype(np.int64), end_ns - from_ns)
+            placed.append(Placed(timer, from_ns, took_ns, timer.phase))
+            from_ns = from_ns + took_ns
+    return placed
+
+
+def step_parts(log: TimerLog, phase_of: Callable[[Timer], str | None] = lambda t: t.phase) -> list[Placed]:
+    """Stretches that fill every step and never overlap, in order. Each has one phase, or none."""
+    placed = placed_timers(log)
+
+    def parts(own: Placed, phase: str | None) -> Iterator[Placed]:
+        key, phase = None if own.timer is log.whole else own.timer.key, phase_of(own.timer) or phase
+        children = [each for each in placed[1:] if each.timer.parent == key]
+        inner = [part for child in children for part in parts(child, phase)]
+        if all(part.phase == phase for part in inner) and (phase or key):
+            inner = []
+        yield from inner
+        used_ns = sum((part.took_ns for part in inner), np.zeros_like(own.took_ns))
+        yield Placed(own.timer, own.starts_ns + used_ns, own.took_ns - used_ns, phase)
+
+    return list(parts(placed[0], None))
