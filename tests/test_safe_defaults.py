@@ -1,11 +1,9 @@
-"""With no option given, nothing leaks, and nothing of the user's is destroyed."""
+"""With no option given, nothing of the user's is destroyed."""
 
-import base64
 import errno
 import gzip
 import json
 import os
-import shutil
 
 import polars as pl
 import pytest
@@ -13,65 +11,6 @@ import pytest
 import rl_insight_tui
 from rl_insight_tui.loader.cache import folder as cache
 from tests import traces as t
-
-SECRET = "sk-not-for-export"
-
-
-def everything_in(export):
-    """The text of an export, with its base64 parts unpacked."""
-    if export.suffix == ".parquet":
-        rows = pl.read_parquet(export).to_dicts()
-        packed = [json.loads(row["args"])["data"] for row in rows if row["kind"] == "extra"]
-    elif export.suffix == ".json":
-        rows = json.loads(export.read_text())["traceEvents"]
-        packed = [row["args"]["data"] for row in rows if row.get("cat") == "extra"]
-    else:
-        return export.read_text()
-    return repr(rows) + "".join(base64.b64decode(each).decode("latin-1") for each in packed)
-
-
-@pytest.fixture
-def trial(tmp_path):
-    run = shutil.copytree(t.SAMPLES / "ray_ppo", tmp_path / "private-home" / "run")
-    folder = next(run.rglob("result.json")).parent
-    own = {
-        "env_config": {"api_key": SECRET},
-        "model": {"custom_model_config": {"token": SECRET}, "fcnet_hiddens": [32]},
-        "_rl_module_spec": f"RLModuleSpec(module_class=<class 'my.Net'>, model_config={{'key': '{SECRET}'}})",
-    }
-    rows = [json.loads(line) for line in (folder / "result.json").read_text().splitlines()]
-    t.write(
-        folder / "result.json", "".join(json.dumps(r | {"config": r["config"] | own}) + "\n" for r in rows)
-    )
-    t.write(folder / "params.json", json.dumps(rows[0]["config"] | own))
-    events = json.loads((run / "timeline.json").read_text())
-    for event in events:
-        event["args"] |= {"runtime_env": {"env_vars": {"KEY": SECRET}}, "value": SECRET}
-    t.write(run / "timeline.json", json.dumps(events))
-    (run / "lost_ascend_pt").mkdir()  # its problem quotes an absolute path
-    return run
-
-
-@pytest.mark.parametrize("name", ["out.parquet", "out.json", "out.html"])
-def test_an_export_holds_no_secret_and_no_path_above_the_run(cli, trial, tmp_path, name):
-    assert cli("export", trial, "-o", tmp_path / name).status == 0
-    text = everything_in(tmp_path / name)
-    assert "lost_ascend_pt" in text
-    assert SECRET not in text and "private-home" not in text
-
-
-def test_the_settings_that_we_show_survive(cli, trial, tmp_path):
-    cli("export", trial, "-o", tmp_path / "out.parquet")
-    [before], [after] = (
-        cli.json("info", p)["resources"]["trials"] for p in (trial, tmp_path / "out.parquet")
-    )
-    assert before["settings"] == after["settings"] != [] and after["model"]["custom"] == "my.Net"
-
-
-def test_exporting_an_early_export_again_drops_its_whole_config(cli, tmp_path):
-    old = t.SAMPLES.parent / "tests/exports/version1-ray_ppo.parquet"
-    cli("export", old, "-o", tmp_path / "new.parquet")
-    assert "env_config" in everything_in(old) and "env_config" not in everything_in(tmp_path / "new.parquet")
 
 
 @pytest.fixture

@@ -1,7 +1,5 @@
 """The data of a run that belongs to no capture: logs, trial configs and expert load."""
 
-import re
-from collections import Counter
 from collections.abc import Iterator
 
 import msgspec
@@ -20,9 +18,6 @@ from rl_insight_tui.store.run import Run
 
 # A `Log` has these, merged and filtered. Any other source's are a part of one, or a second copy.
 _OF_LOGS = (TIMERS, ROWS, SERIES, GPU_SAMPLES)
-# A data set's path may be part of a key, as in `val//data/jane/gsm8k/acc/mean`.
-_FOLDERS = re.compile(r"(?<=/)/(?:[^/]+/)+(?=[^/]+/[^/]+/[^/]+$)")
-_HOME = re.compile(r"(?:^|(?<=/))/?(?:home|Users|users)/[^/]+")
 
 
 def stored(attachments: Attachments, origin: str = "") -> Iterator[Attachment]:
@@ -60,14 +55,4 @@ def _kept_series(log: Log) -> Series:
     series = log.series
     if len(log.kept) < len(log.steps):
         series = series.where(np.isin(series.steps, log.steps[list(log.kept)]))
-    names = {column.name: _FOLDERS.sub("~/", _HOME.sub("~", column.name)) for column in series.columns}
-    counts = Counter(names.values())
-    return msgspec.structs.replace(
-        series,
-        columns=[
-            msgspec.structs.replace(
-                each, name=name if counts[name := names[each.name]] == 1 else f"{name}#{number}"
-            )
-            for number, each in enumerate(series.columns)
-        ],
-    )
+    return series

@@ -1,46 +1,25 @@
 """Paths as an export gives them: relative to the run, since the rest names the sender's machine."""
 
 import os
-import re
 from collections import Counter
 from pathlib import Path
 
-import msgspec
-
 from rl_insight_tui.analysis.experts.dumps import dump_folders
+from rl_insight_tui.base.privacy import public_path, public_problem
 from rl_insight_tui.base.problems import Problem
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.frameworks.rllib.settings import CONFIG, TRIAL_FILES
 from rl_insight_tui.loader.discovery.walk import Source
 from rl_insight_tui.store.run import Run
 
-_FOLDERS = re.compile(r"""(?<![^\s'"(=:])/(?:[^/\s'"]+/)+""")  # of an absolute path inside a message
-
-
-def relative_path(run: Run, path: str) -> str:
-    """From the folder that the user named. Among several paths, or for a file, from its own name on."""
-    whole = Path(os.path.abspath(path))
-    for given in run.paths:
-        root = Path(printable(os.path.abspath(given)))
-        if whole.is_relative_to(root):
-            is_the_run = len(run.paths) == 1 and whole != root
-            return str(whole.relative_to(root if is_the_run else root.parent))
-    return whole.name
-
 
 def shared_problem(run: Run, problem: Problem) -> Problem:
-    message = problem.message
-    for given in run.paths:
-        for spelling in dict.fromkeys((os.path.abspath(given), str(given))):
-            if "/" in spelling.strip("/"):  # the pattern below would stop at a space in it
-                message = message.replace(printable(spelling), printable(given.name))
-    path, message = relative_path(run, problem.path), _FOLDERS.sub("", message)
-    return msgspec.structs.replace(problem, path=path, message=message)
+    return public_problem(run.paths, problem)
 
 
 def origins(run: Run) -> dict[Source, str]:
     """The path by which each log, trial or expert dump is known. Their folders can carry meaning."""
-    found = {each.source: relative_path(run, each.source.shown_path) for each in run.attachments}
+    found = {each.source: public_path(run.paths, each.source.shown_path) for each in run.attachments}
     for each in run.attachments:
         is_trial = CONFIG in each.blocks or each.source.path.name.startswith(TRIAL_FILES)
         if is_trial and "/" not in found[each.source]:  # the folder is the trial's name

@@ -9,9 +9,10 @@ import msgspec
 
 from rl_insight_tui import __version__
 from rl_insight_tui.base.intervals import Intervals
+from rl_insight_tui.base.privacy import public_problem
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.export.extras import loose_attachments, stored
-from rl_insight_tui.export.paths import origins, shared_problem
+from rl_insight_tui.export.paths import origins
 from rl_insight_tui.export.window import is_whole, kept_time
 from rl_insight_tui.formats.exported import rows as exported
 from rl_insight_tui.formats.exported.extras import to_stored
@@ -57,7 +58,7 @@ def stretches(run: Run, options: LoadOptions) -> Iterator[Stretch]:
     """Each becomes a capture of its own."""
     yield Stretch(
         [
-            Row(exported.PROBLEM, problem.kind, as_json(shared_problem(run, problem)))
+            Row(exported.PROBLEM, problem.kind, as_json(public_problem(run.paths, problem)))
             for problem in run.problems
             if problem.severity is not Severity.NOTE and problem.kind not in _FOUND_AGAIN
         ]

@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.privacy import public_keys
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.frameworks.timers import Floats
 
 ROWS, SERIES, GPU_SAMPLES = "logged_rows", "series", "gpu_samples"  # kinds of attachment
 GPU_USE, GPU_MEMORY, GPU_POWER = "use", "memory", "power"  # a sample's key is `GPU/measure`
-MAX_KEYS, MAX_KEY_CHARACTERS, MAX_STEP = 50_000, 200, 10**15
+MAX_KEYS, MAX_KEY_CHARACTERS, MAX_STEP = 50_000, 1000, 10**15
 MAX_VALUE = 1e30  # beyond it a value is taken for infinite, so that no sum or ratio overflows
 Row: TypeAlias = tuple[int, float, dict[str, float]]  # a step, its time, and its values
 
@@ -124,8 +125,9 @@ class SeriesBuilder:
         for row in last:
             tail.add(*row)
         columns = []
-        for name in dict.fromkeys([*self._columns, *tail._columns]):
-            (rows, values), (more_rows, more) = (each._columns.get(name, ((), ())) for each in (self, tail))
+        keys = list(dict.fromkeys([*self._columns, *tail._columns]))
+        for key, name in zip(keys, public_keys(keys), strict=True):
+            (rows, values), (more_rows, more) = (each._columns.get(key, ((), ())) for each in (self, tail))
             columns.append(
                 Column.of(name, np.append(rows, ints(more_rows) + kept), np.append(values, np.asarray(more)))
             )

@@ -1,7 +1,6 @@
 """Keeps a load current while training writes. It polls, since NFS tells of no other machine's writes."""
 
 import os
-import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -170,7 +169,7 @@ class Follower:
     def _remove_superseded(self) -> None:
         for path in self._superseded:
             with suppress(OSError):
-                (shutil.rmtree if path.is_dir() else os.unlink)(path)
+                path.unlink()
         self._superseded = set()
 
 

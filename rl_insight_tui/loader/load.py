@@ -97,7 +97,7 @@ class Loader:
 
             self._backend = Cluster(options.ray, options.jobs, checkpoint)
         else:
-            self._backend = LocalBackend(options.jobs, self._folder, checkpoint, options.niceness)
+            self._backend = LocalBackend(options.jobs, checkpoint, options.niceness)
 
     def close(self) -> None:
         self._backend.close()
@@ -162,11 +162,11 @@ class Loader:
 
     def _evict(self, max_bytes: int) -> None:
         if self._folder:
-            cache.evict(self._folder.absolute(), max_bytes, self._needed | self._backend.unpacked)
+            cache.evict(self._folder.absolute(), max_bytes, self._needed)
 
     def in_use(self, results: Iterable[LoadedSource]) -> set[Path]:
-        """The shards and unpacked archives that these results need."""
-        return {result.shard.absolute() for result in results if result.shard} | self._backend.unpacked
+        """The shards that these results need."""
+        return {result.shard.absolute() for result in results if result.shard}
 
     def trim_cache(self, results: Iterable[LoadedSource]) -> None:
         if self._folder:

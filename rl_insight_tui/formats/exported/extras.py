@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 from msgspec import field
 
+from rl_insight_tui.base.privacy import public_keys
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.ray import processes
 from rl_insight_tui.frameworks import series, timers
@@ -70,8 +71,9 @@ class _Series(msgspec.Struct):
     def __post_init__(self) -> None:
         count = len(np.frombuffer(self.packed_steps, "<i8"))
         fits = len(self.packed_times) == 8 * count
-        for column in self.columns:
-            column.name, rows = printable(column.name), np.frombuffer(column.packed_rows, "<i4")
+        names = public_keys([column.name for column in self.columns])  # an early export kept some folders
+        for column, name in zip(self.columns, names, strict=True):
+            column.name, rows = name, np.frombuffer(column.packed_rows, "<i4")
             fits &= len(column.packed_values) == 8 * len(rows) > 0 and 0 <= rows.min() <= rows.max() < count
         if not fits:
             raise ValueError("the columns of a series do not fit its rows")

@@ -40,9 +40,9 @@ def _matches(path: Path, head: bytes) -> bool:
     return is_text and contains(path, _CONSOLE_MARK, _SEARCHED_BYTES)
 
 
-def _without_stump(framework: Framework, fields: Fields) -> dict[str, float]:
+def _without_stump(framework: Framework, fields: Fields, known: set[str]) -> dict[str, float]:
     """The last value of a cut line may lack digits. Its timers would pass for a whole step's."""
-    row, rules = numbers(framework, dict(list(fields.items())[:-1])), framework.logs
+    row, rules = numbers(framework, dict(list(fields.items())[:-1]), known), framework.logs
     if any(rules.timer_name(key) in rules.step for key in row):
         return row
     return {key: value for key, value in row.items() if not rules.timer_name(key)}
@@ -56,6 +56,7 @@ class ConsoleReader:
         self._number = self._longest = 0
         self._framework: Framework | None = None  # whose timers the text has
         self._last_key: str | None = None  # of the latest line with timers
+        self._keys: set[str] = set()
         self.cut_steps: list[int] = []
 
     def feed(self, data: bytes) -> None:
@@ -80,10 +81,11 @@ class ConsoleReader:
         for framework, step, fields in found:
             if fields is found[-1][2] and self._is_cut(line, fields):
                 self.cut_steps.append(step)
-                row = _without_stump(framework, fields)
-            elif any(map(framework.logs.timer_name, reversed(row := numbers(framework, fields)))):
+                row = _without_stump(framework, fields, self._keys)
+            elif any(map(framework.logs.timer_name, reversed(row := numbers(framework, fields, self._keys)))):
                 self._framework, self._last_key = framework, next(reversed(fields))
-            self._rows.add(step, math.nan, row)
+            if row:
+                self._rows.add(step, math.nan, row)
         self._number, self._longest = self._number + 1, max(self._longest, len(line))
 
     def _open_rows(self, problems: ProblemLog) -> Iterator[tuple[Framework, Row]]:
@@ -99,7 +101,7 @@ class ConsoleReader:
                 fields = dict(list(fields.items())[:-1])
             elif not is_closed:
                 note_open_line(step, problems)
-            yield framework, (step, math.nan, numbers(framework, fields))
+            yield framework, (step, math.nan, numbers(framework, fields, self._keys))
 
     def reading(self, problems: ProblemLog) -> Reading:
         copy_problems(self._problems, problems)

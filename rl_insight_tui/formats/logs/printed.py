@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from rl_insight_tui.base.numbers import whole_number
+from rl_insight_tui.base.privacy import is_printed_key
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Fields
 from rl_insight_tui.frameworks.registry import FRAMEWORKS
@@ -16,6 +17,7 @@ _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _VALUE = re.compile(
     r"\s*(?:(?:np\.\w+|tensor)\()?([-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\d.]|,\d)|(?:nan|inf)\b))"
 )
+_WHOLE_VALUE = re.compile(r"\s*(?:[-+.\deE]+|[A-Za-z][\w.]*(?:\(.*\))?)\s*")
 
 
 def steps_on(line: str) -> Iterator[tuple[Framework, int, Fields]]:
@@ -42,8 +44,14 @@ def has_timers(line: str) -> bool:
     return any(mark.search(text) for _, style in CONSOLES for mark in (style.mark, style.json_mark) if mark)
 
 
-def numbers(framework: Framework, fields: Fields) -> dict[str, float]:
-    """Text is never kept. A timer that is no number becomes NaN, which is reported later."""
+def numbers(framework: Framework, fields: Fields, known: set[str]) -> dict[str, float]:
+    """The numbers under the framework's own keys, which `known` gathers. Other text is never kept.
+
+    A timer that is no number becomes NaN, which is reported later.
+    """
+    if not fields.keys() <= known:
+        known.update(_own_keys(framework, fields))
+        fields = {key: text for key, text in fields.items() if key in known}
     with suppress(ValueError):
         return dict(zip(fields, map(float, fields.values()), strict=True))
     row = {}
@@ -58,3 +66,17 @@ def numbers(framework: Framework, fields: Fields) -> dict[str, float]:
             elif is_timer:
                 row[key] = math.nan
     return row
+
+
+def _own_keys(framework: Framework, fields: Fields) -> Iterator[str]:
+    """The keys before any other writer's text begins, and the timers after it.
+
+    A line with no timer may be a model's response that looks like a step, so it must look more like one.
+    """
+    is_timed, is_own = any(map(framework.logs.timer_name, fields)), True
+    for key, text in fields.items():
+        is_key = is_printed_key(key)
+        is_own &= is_key and (is_timed or not text.startswith(" "))
+        if is_key and (framework.logs.timer_name(key) or (is_own and (is_timed or "/" in key))):
+            yield key
+        is_own &= _WHOLE_VALUE.fullmatch(text) is not None

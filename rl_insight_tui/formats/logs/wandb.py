@@ -61,6 +61,7 @@ class WandbReader:
         # History holds a step back until the next is logged, so a printed one waits here for it.
         self._printed: dict[int, list[Row]] = {}
         self._latest_step, self._latest_keys = -1, set[str]()
+        self._printed_keys: set[str] = set()
         self._has_steps = False
         self._run_id = self._run_name = ""
 
@@ -170,7 +171,7 @@ class WandbReader:
 
     def _line(self, line: str) -> None:
         for framework, step, printed in steps_on(line):
-            row = numbers(framework, printed)
+            row = numbers(framework, printed, self._printed_keys)
             is_known = step == self._latest_step and not self._latest_keys.isdisjoint(row)
             if row and step <= MAX_STEP and not is_known and "" not in printed:
                 self._printed.setdefault(step, []).append((step, self._printed_s, row))

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from rl_insight_tui.base.privacy import MAX_TEXT, plain_value
 from rl_insight_tui.base.text import printable
 
 CONFIG = "tune_config"  # an attachment
@@ -46,7 +47,6 @@ _ARGUMENT = re.compile(r"(\w+)=([\[(][\d, \[\]()]*[\])]|[^,()]*)")
 _MODEL_KEYS = ("model", "model_config", "_model_config")
 _MODULE_KEYS = ("rl_module_spec", "_rl_module_spec")
 _CLASS_NAME = re.compile(r"module_class=<class '([\w.]+)'>|^<class '([\w.]+)'>|^<?([\w.]+)(?:$|[( ])")
-MAX_TEXT, _MAX_DEPTH = 200, 4
 
 
 class TrialConfig(msgspec.Struct):
@@ -56,10 +56,10 @@ class TrialConfig(msgspec.Struct):
 
 def used_settings(config: Config) -> Config:
     names = (*(name for spellings in SETTINGS for name in spellings), *NEW_STACK_FLAGS)
-    kept = {name: _plain(config[name]) for name in names if name in config}
+    kept = {name: plain_value(config[name]) for name in names if name in config}
     for key in _MODEL_KEYS:
         if options := model_options(config.get(key)):
-            kept[key] = {name: _plain(options[name]) for name in LAYER_KEYS if name in options}
+            kept[key] = {name: plain_value(options[name]) for name in LAYER_KEYS if name in options}
             if custom := options.get("custom_model"):
                 kept[key]["custom_model"] = _class_name(custom)
     return kept | {key: _class_name(config[key]) for key in _MODULE_KEYS if config.get(key)}
@@ -69,15 +69,6 @@ def _class_name(value: object) -> str:
     """The repr of a custom module lists its arguments, which are the user's own."""
     found = [match for match in _CLASS_NAME.finditer(str(value)[:10_000]) if match.lastindex]
     return printable(found[-1][found[-1].lastindex or 0])[:MAX_TEXT] if found else "a custom module"
-
-
-def _plain(value: object, depth: int = 0) -> Any:
-    """Numbers, words and lists of them. The cache holds neither huge integers nor broken text."""
-    if isinstance(value, list | tuple) and depth < _MAX_DEPTH:
-        return [_plain(each, depth + 1) for each in value[:MAX_TEXT]]
-    if isinstance(value, str) or (isinstance(value, int) and abs(value) >= 2**63):
-        return printable(str(value))[:MAX_TEXT]
-    return value if isinstance(value, int | float) else None
 
 
 def model_options(value: object) -> Config:

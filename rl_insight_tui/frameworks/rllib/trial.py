@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from rl_insight_tui.base.privacy import MAX_TEXT
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.frameworks.rllib.settings import (
     LAYER_KEYS,
-    MAX_TEXT,
     NEW_STACK_FLAGS,
     SETTINGS,
     Config,

@@ -25,8 +25,8 @@ LIMIT_VARIABLE = "RL_INSIGHT_TUI_CACHE_GB"
 MAX_DEFAULT_BYTES = 20 * 10**9
 _SHARE_OF_ROOM = 0.25  # a home folder is small, and has other uses
 _SUFFIX, UNFINISHED_SUFFIX = ".shard", ".shard-part"
-UNPACKED_SUFFIX = ".unpacked"  # a folder, with the members of an archive
-_OURS = re.compile(rf"[0-9a-f]{{32}}(?:\{_SUFFIX}|\{UNPACKED_SUFFIX})|[0-9].*-.*\{UNFINISHED_SUFFIX}")
+_UNPACKED_SUFFIX = ".unpacked"  # a folder in which an earlier release left an archive's members
+_OURS = re.compile(rf"[0-9a-f]{{32}}(?:\{_SUFFIX}|\{_UNPACKED_SUFFIX})|[0-9].*-.*\{UNFINISHED_SUFFIX}")
 _ABANDONED_AFTER_S = 3600
 
 
@@ -54,9 +54,9 @@ def _code_version() -> bytes:
     return digest.digest()
 
 
-def shard_name(files: Iterable[Path]) -> str:
+def shard_name(files: Iterable[Path], member: bytes = b"") -> str:
     """A name that changes whenever one of the files does. ctime catches a restored mtime."""
-    digest = hashlib.blake2b(_code_version(), digest_size=16)
+    digest = hashlib.blake2b(_code_version() + member, digest_size=16)
     for file in files:
         stat = file.stat()
         digest.update(os.fsencode(file.name))
@@ -74,7 +74,7 @@ def prepare(folder: Path) -> None:
 
 @cache
 def scratch_folder() -> Path:
-    """Holds shards until this process ends, when the cache is off or cannot take them."""
+    """A private folder that goes when this process ends. It holds what the cache must not or cannot."""
     folder = tempfile.mkdtemp(prefix="rl-insight-tui-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)
@@ -134,7 +134,9 @@ def evict(folder: Path, max_bytes: int, keep: Collection[Path] = ()) -> None:
         if entry.place.endswith(UNFINISHED_SUFFIX):
             remove = time.time() - entry.used_s > _ABANDONED_AFTER_S
         else:
-            remove = total_bytes > max_bytes and entry.path not in keep
+            remove = entry.place.endswith(_UNPACKED_SUFFIX) or (
+                total_bytes > max_bytes and entry.path not in keep
+            )
         if remove:
             with suppress(OSError):
                 (shutil.rmtree if entry.path.is_dir() else os.unlink)(entry.path)

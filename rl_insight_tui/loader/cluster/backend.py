@@ -1,6 +1,7 @@
 """Finds and indexes sources on the nodes of a Ray cluster, each where it lies and each once."""
 
 import os
+import secrets
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
@@ -21,7 +22,7 @@ from rl_insight_tui.loader.workers.backend import Outcomes, shard_places
 from rl_insight_tui.loader.workers.worker import Outcome
 
 TASKS_PER_NODE, TASKS_IN_ALL = 4, 64  # unless --jobs says otherwise
-_CONNECT_S, _SEARCH_S, _UNPACK_S = 60, 120, 3600
+_CONNECT_S, _SEARCH_S, _UNPACK_S, _CLEAN_UP_S = 60, 120, 3600, 10
 _RETRIES = 2
 
 NodesBySource = dict[SourceVersion, list[str]]  # the ids of the nodes that see each source
@@ -37,7 +38,7 @@ class Cluster:
             raise InputError("no_ray", "--ray needs the cluster's version of Ray: pip install ray==VERSION")
         if address == "auto" and is_host_and_port(named := os.environ.get("RAY_ADDRESS", "")):
             address = named
-        self.unpacked: set[Path] = set()
+        self._token, self._unpacking = secrets.token_hex(16), set[str]()  # and the nodes that were asked to
         self._address, self._jobs = address, jobs
         self._link = Link(address, checkpoint)
         self._names: dict[str, str] = {}
@@ -46,7 +47,11 @@ class Cluster:
         self._nodes_with: NodesBySource = {}
 
     def close(self) -> None:
-        self._link.close()
+        try:
+            asked = [self._link.send("clean_up", node, encode(self._token)) for node in self._unpacking]
+            self._link.wait_for(asked, time.monotonic() + _CLEAN_UP_S)
+        finally:
+            self._link.close()
 
     def refusal(self, found: SourceVersion) -> Problem | None:
         return None
@@ -126,14 +131,16 @@ class Cluster:
         return Problem(f"node {self._names[node]}", "node_failed", 1, printable(message), severity)
 
     def _open_archives(self, archives: NodesBySource) -> list[Problem]:
-        """One node unpacks each, into its own cache."""
+        """One node unpacks each, into its temporary folder."""
         self._members = {archive: own for archive, own in self._members.items() if archive in archives}
         waiting = [archive for archive in archives if archive not in self._members]
         problems = []
 
         def send(position: int, node: str) -> int:
             source = waiting[position].source
-            return self._link.send("search", node, encode(Search([source.path], source.named_by_user)))
+            self._unpacking.add(node)
+            search = Search([source.path], source.named_by_user, self._token)
+            return self._link.send("search", node, encode(search))
 
         for position, node, reply in self._spread([archives[each] for each in waiting], send, _UNPACK_S):
             if reply.answer is None:

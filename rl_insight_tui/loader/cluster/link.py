@@ -106,6 +106,12 @@ class Link:
                 return reply
         return Reply(self._awaited.pop(), error=LOST)
 
+    def wait_for(self, numbers: Sequence[int], deadline_s: float) -> None:
+        """Waits for some last requests, even after the load was abandoned. Other replies are dropped."""
+        self._checkpoint, self._awaited = lambda: None, set(numbers)
+        while self._awaited:
+            self.receive(deadline_s)
+
     def close(self) -> None:
         with suppress(BrokenPipeError):
             self._requests.close()

@@ -1,6 +1,7 @@
 """What runs on the nodes of a Ray cluster. A task takes a message, and yields an answer and any shard."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -14,8 +15,8 @@ from rl_insight_tui.base.problems import InputError, Problem
 from rl_insight_tui.frameworks.framework import PathFacts
 from rl_insight_tui.loader.cache import folder as cache
 from rl_insight_tui.loader.discovery.survey import SourceVersion, refusal, survey
+from rl_insight_tui.loader.discovery.unpack import Unpacker
 from rl_insight_tui.loader.discovery.walk import Source
-from rl_insight_tui.loader.workers.backend import LocalBackend
 from rl_insight_tui.loader.workers.worker import Job, Outcome, run_job
 
 _CHUNK_BYTES = 8 << 20  # the training job needs the object store too
@@ -28,6 +29,7 @@ class Search(msgspec.Struct):
     paths: list[Path]
     # None lists archives unopened, since every node may see the same one.
     archive_named_by_user: bool | None = None
+    token: str = ""  # random; it names the folder for an archive's members
 
 
 class NodeFile(msgspec.Struct):
@@ -65,21 +67,29 @@ def code_version() -> str:
 def search(message: bytes) -> Iterator[bytes]:
     request = decode(message, Search)
     archives: list[SourceVersion] = []
-    machine = LocalBackend(None, cache.cache_folder(), lambda: None)
 
     def unpack(archive: Path, named_by_user: bool) -> tuple[Path, list[Problem]]:
         if request.archive_named_by_user is not None:
-            return machine.unpack(archive, request.archive_named_by_user)
+            (folder := _members_folder(request.token)).mkdir(mode=0o700, exist_ok=True)
+            return Unpacker(folder, lambda: None)(archive, request.archive_named_by_user)
         source = Source(archive, PathFacts(), (archive,), named_by_user=named_by_user)
         archives.append(SourceVersion(source, cache.shard_name([archive])))
         raise InputError(_PUT_OFF, "")
 
     seen = survey(request.paths, unpack)
-    if machine.unpacked:
-        cache.evict(cache.cache_folder().absolute(), cache.limit_bytes(), machine.unpacked)
     problems = [problem for problem in seen.problems if problem.kind != _PUT_OFF]
     files = [[_node_file(found) for found in group] for group in (seen.found, archives)]
     yield encode(NodeListing(files[0], files[1], problems, seen.missing, default_workers()))
+
+
+def _members_folder(token: str) -> Path:
+    """It must outlive the Ray worker that fills it, so the load removes it with `clean_up`."""
+    return Path(tempfile.gettempdir(), f"rl-insight-tui-{token}")
+
+
+def clean_up(message: bytes) -> Iterator[bytes]:
+    shutil.rmtree(_members_folder(decode(message, str)), ignore_errors=True)
+    yield b""
 
 
 def _node_file(found: SourceVersion) -> NodeFile:
@@ -106,4 +116,8 @@ def index(message: bytes) -> Iterator[bytes]:
                     yield chunk
 
 
-TASKS: dict[str, Callable[[bytes], Iterator[bytes]]] = {"search": search, "index": index}
+TASKS: dict[str, Callable[[bytes], Iterator[bytes]]] = {
+    "search": search,
+    "index": index,
+    "clean_up": clean_up,
+}

@@ -1,5 +1,6 @@
 """What lies under the paths just now, and which version of each source. Looks at no trace's content."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -52,7 +53,12 @@ def _version(source: Source, is_copy: bool) -> SourceVersion:
         return SourceVersion(source, unread=problem_of(source, "skipped_file", message, Severity.NOTE))
     try:
         status = source.files[0].stat()
-        name = cache.shard_name([*source.files, *source.side_files])
+        if source.archive:  # its members are new files in each process
+            name = cache.shard_name(
+                [source.archive], source.member + b"/" + os.fsencode(source.files[0].name)
+            )
+        else:
+            name = cache.shard_name([*source.files, *source.side_files])
     except OSError as error:
         return SourceVersion(
             source, unread=problem_of(source, "unreadable_file", error.strerror or str(error))

@@ -39,6 +39,8 @@ class Source:
     files: tuple[Path, ...]  # forms of the same content, best first
     side_files: tuple[Path, ...] = ()
     named_by_user: bool = False
+    archive: Path | None = None  # the file that `files` were unpacked from
+    member: bytes = b""  # its path in there
 
     @property
     def shown_path(self) -> str:
@@ -125,8 +127,9 @@ class _Walk:
         folder, problems = self._unpack(file, named_by_user)
         inner = _Walk(None)
         for source in inner.sources(folder):
-            path = archive / source.path.relative_to(folder)
-            yield replace(source, path=path, facts=read_path(Path(os.path.abspath(path))))
+            member = source.path.relative_to(folder)
+            facts = read_path(Path(os.path.abspath(archive / member)))
+            yield replace(source, path=archive / member, facts=facts, archive=file, member=bytes(member))
         self.problems += [msgspec.structs.replace(each, path=printable(str(archive))) for each in problems]
         for problem in inner.problems:
             shown = problem.path.replace(printable(str(folder)), str(archive), 1)

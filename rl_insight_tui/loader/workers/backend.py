@@ -11,7 +11,9 @@ from rl_insight_tui.base.machine import default_workers
 from rl_insight_tui.base.problems import Problem
 from rl_insight_tui.formats.io.streams import DamagedStream, is_compressed, read_head
 from rl_insight_tui.formats.io.table_rows import PARQUET_MAGIC
+from rl_insight_tui.loader.cache.folder import scratch_folder
 from rl_insight_tui.loader.discovery.survey import SourceVersion, Survey, refusal, survey
+from rl_insight_tui.loader.discovery.walk import Unpack
 from rl_insight_tui.loader.workers.pool import run_jobs
 from rl_insight_tui.loader.workers.worker import Job, Outcome
 
@@ -25,8 +27,6 @@ Outcomes = Generator[tuple[int, Outcome], None, None]  # by position, as they fi
 
 
 class Backend(Protocol):
-    unpacked: set[Path]  # the cache's folders that the last survey's archives lie in
-
     def survey(self, paths: Sequence[Path]) -> Survey: ...
 
     def refusal(self, found: SourceVersion) -> Problem | None:
@@ -54,23 +54,18 @@ def helpers_for(size_bytes: int, total_bytes: int, cores: int, is_packed: Callab
 
 
 class LocalBackend:
-    def __init__(
-        self, jobs: int | None, cache_folder: Path | None, checkpoint: Callable[[], None], niceness: int = 0
-    ) -> None:
-        self._niceness = niceness
-        self._jobs, self._cache_folder, self._checkpoint = jobs, cache_folder, checkpoint
-        self.unpacked: set[Path] = set()
+    def __init__(self, jobs: int | None, checkpoint: Callable[[], None], niceness: int = 0) -> None:
+        self._jobs, self._checkpoint, self._niceness = jobs, checkpoint, niceness
+        self._unpacker: Unpack | None = None
 
     def survey(self, paths: Sequence[Path]) -> Survey:
-        self.unpacked = set()
-        return survey(paths, self.unpack)
+        return survey(paths, self._unpack)
 
-    def unpack(self, archive: Path, named_by_user: bool) -> tuple[Path, list[Problem]]:
-        from rl_insight_tui.loader.discovery.unpack import unpack
+    def _unpack(self, archive: Path, named_by_user: bool) -> tuple[Path, list[Problem]]:
+        from rl_insight_tui.loader.discovery.unpack import Unpacker
 
-        folder, problems = unpack(archive, named_by_user, self._cache_folder, self._checkpoint)
-        self.unpacked.add(folder.parent)
-        return folder, problems
+        self._unpacker = self._unpacker or Unpacker(scratch_folder(), self._checkpoint)
+        return self._unpacker(archive, named_by_user)
 
     def refusal(self, found: SourceVersion) -> Problem | None:
         return refusal(found.source)

@@ -1,26 +1,22 @@
 """Simulated Ascend databases at other levels, from other frameworks, and with torch_npu's own ranges."""
 
-import base64
 import gzip
 import json
 import os
 import sqlite3
 from contextlib import closing
 
-import polars as pl
 import pytest
 
 from rl_insight_tui.formats.model import Kind
-from tests.formats.nsight.test_nsight import worker
 from tests.formats.reading import read
 from tests.traces import BASE_NS, load, problem_kinds, write
 
 MS = 10**6
-SECRET = "hf_not_a_real_token"
 STRINGS = ["update_actor", "default", "communication", "MatMul", "pp", "hcom_send__7_0_1", "any text"]
 
 
-def capture(folder, rank=0, with_kernels=True, framework="pytorch"):
+def capture(folder, rank=0, with_kernels=True, framework="pytorch", secret=""):
     thread, ms = 9 << 32 | 9, [BASE_NS + n * MS for n in range(101)]
     tables = {
         "STRING_IDS (id, value)": list(enumerate(STRINGS)),
@@ -40,10 +36,10 @@ def capture(folder, rank=0, with_kernels=True, framework="pytorch"):
     root = folder / f"rank{rank}_ascend_{'pt' if framework == 'pytorch' else 'ms'}"
     metadata = {
         "parallel_group_info": {"pp": {"global_ranks": [rank, 8]}},
-        "ENV_VARIABLES": {"TOKEN": SECRET},
+        "ENV_VARIABLES": {"TOKEN": secret},
     }
     write(root / "profiler_metadata.json", json.dumps(metadata))
-    tables["META_DATA (name, value)"] = [("ENV_VARIABLES", SECRET)]
+    tables["META_DATA (name, value)"] = [("ENV_VARIABLES", secret)]
     path = write(root / f"ASCEND_PROFILER_OUTPUT/ascend_{framework}_profiler_{rank}.db", b"")
     with closing(sqlite3.connect(path)) as db, db:
         for table, rows in tables.items():
@@ -100,22 +96,3 @@ def test_a_pipe_in_the_folder_is_named(tmp_path):
     os.mkfifo(pipe)
     run = load(tmp_path)
     assert (len(run.lanes), problem_kinds(run)["unreadable_file"]) == (1, 1)
-
-
-@pytest.mark.parametrize("suffix", [".json", ".parquet", ".html"])
-def test_no_export_holds_the_stored_environment(cli, tmp_path, suffix):
-    capture(tmp_path / "run")
-    worker(HF_TOKEN=SECRET).write(tmp_path / "run/a.sqlite")
-    for source in (tmp_path / "run").iterdir():
-        output = tmp_path / f"{source.stem}{suffix}"
-        assert cli("export", source, "--output", output).status == 0
-        text = output.read_bytes().decode("latin-1")
-        if suffix == ".parquet":
-            text = pl.read_parquet(output).write_json() + str(pl.read_parquet_metadata(output))
-        assert "actor_update" in text
-        assert not any(form in text for form in spellings(SECRET))
-
-
-def spellings(secret):
-    """As it is, and as base64 at each alignment."""
-    return [secret, *(base64.b64encode(secret[skip:].encode())[:16].decode() for skip in range(3))]

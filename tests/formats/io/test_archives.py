@@ -8,6 +8,7 @@ import pytest
 import zstandard
 
 from rl_insight_tui.formats.io import streams
+from rl_insight_tui.loader.cache.folder import scratch_folder
 from rl_insight_tui.loader.discovery import unpack
 from rl_insight_tui.loader.load import load_captures
 from rl_insight_tui.loader.options import LoadOptions
@@ -80,11 +81,18 @@ def test_damaged_archives_never_crash(tmp_path):
             assert run.lanes or run.problems
 
 
-def test_a_damaged_copy_in_the_cache_is_unpacked_again(tmp_path, cache_folder):
-    archive = tar_of(tmp_path / "run.tar.gz", {"a.json": TRACE})
-    load(archive)
-    next(cache_folder.rglob("a.json")).write_bytes(TRACE.replace(b'"rank": 0', b'"rank": 5'))
-    assert lane_labels(load(archive)) == ["r0"]
+def test_an_archive_that_changed_is_read_again(tmp_path):
+    for rank in (0, 5):
+        archive = tar_of(
+            tmp_path / "run.tar.gz", {"a.json": trace_text([t.kernel(10, 20)], rank=rank).encode()}
+        )
+        assert lane_labels(load(archive)) == [f"r{rank}"]
+
+
+def test_members_that_an_earlier_release_cached_are_removed(tmp_path, cache_folder):
+    left = write(cache_folder / f"{'0' * 32}.unpacked/content/config.yaml", "api_key: 1")
+    load(write(tmp_path / "a.json", TRACE))
+    assert not left.exists()
 
 
 def test_archives_beside_the_traces(tmp_path, cache_folder, monkeypatch):
@@ -106,4 +114,4 @@ def test_a_zip_stops_at_the_inflation_limit(tmp_path, cache_folder, monkeypatch)
         archive.writestr("b.log", b"x" * 9_000_000)
     run = load(tmp_path / "a.zip")
     assert (lane_labels(run), problem_kinds(run)["over_limit"]) == (["r0"], 1)
-    assert next(cache_folder.rglob("b.log")).stat().st_size < 3_000_000
+    assert next(scratch_folder().rglob("b.log")).stat().st_size < 3_000_000

@@ -211,7 +211,7 @@ def test_an_export_reopens_with_the_same_series_and_no_home_folder(cli, tmp_path
         before["account"] == after["account"]
         and before["timers"][0]["gpus"] == after["timers"][0]["gpus"] != []
     )
-    assert values(cli, out, "val*") == {("val/~/data/acc", 2): 2, ("val/~/data/acc", 3): 3}
+    assert values(cli, out, "val*") == {("val/~/acc", 2): 2, ("val/~/acc", 3): 3}
 
 
 def cut_log(rows, cut_step, kept):
