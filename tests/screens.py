@@ -10,7 +10,7 @@ import textual.app
 import textual.pilot
 from rich.cells import cell_len
 
-from rl_insight_tui.analysis.diff.sides import Side
+from rl_insight_tui.analysis.compare.sides import Side
 from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.app.actions import SECTIONS
 from rl_insight_tui.app.explorer import Explorer

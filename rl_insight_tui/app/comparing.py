@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from rl_insight_tui.analysis.aligned import LETTERS, Aligned, align
-from rl_insight_tui.analysis.diff.sides import Side
+from rl_insight_tui.analysis.compare.aligned import LETTERS, Aligned, align
+from rl_insight_tui.analysis.compare.sides import Side
 from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.analysis.opening import build_run, run_name
 from rl_insight_tui.analysis.scope import Report

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, BinaryIO, Protocol, TypeAlias
 
-from rl_insight_tui.analysis.diff.sides import Side
+from rl_insight_tui.analysis.compare.sides import Side
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.comparing import Comparing
 from rl_insight_tui.app.links import LastArrival

@@ -15,7 +15,7 @@ from textual.reactive import reactive
 from textual.screen import Screen
 from textual.strip import Strip
 
-from rl_insight_tui.analysis.diff.sides import Side
+from rl_insight_tui.analysis.compare.sides import Side
 from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.about import about_cursor, about_row, meanings

@@ -22,8 +22,8 @@ from rl_insight_tui.cli.arguments import (
 from rl_insight_tui.loader.options import Numbers
 
 if TYPE_CHECKING:
-    from rl_insight_tui.analysis.diff.gate import Gate
-    from rl_insight_tui.analysis.diff.sides import Side
+    from rl_insight_tui.analysis.compare.gate import Gate
+    from rl_insight_tui.analysis.compare.sides import Side
 
 WAYS = ("phase", "cause", "class", "op", "gemm", "collective", "sync", "rollout")
 _SHOWN_TOGETHER = {"phase": None, "cause": 5, "class": 4, "op": 8}  # with no --by, and how many rows of each
@@ -80,7 +80,7 @@ def _sides(args: argparse.Namespace) -> "list[Side]":
         args.parser.error(_USAGE)
     loads = [(path, loading.load(args, [path])) for path in (args.a, args.b) if path]
 
-    from rl_insight_tui.analysis.diff.sides import Side
+    from rl_insight_tui.analysis.compare.sides import Side
     from rl_insight_tui.analysis.opening import build_run, require_data, run_name
 
     options, wholes, sides = load_options(args), [], []
@@ -105,8 +105,8 @@ def _spelt(chosen: Numbers) -> str:
 
 
 def _print_json(by: str, before: "Side", after: "Side", gate: "Gate | None") -> None:
-    from rl_insight_tui.analysis.diff.rows import DIFFS, is_by_call
-    from rl_insight_tui.analysis.diff.timers import diff_measures, diff_timers
+    from rl_insight_tui.analysis.compare.rows import DIFFS, is_by_call
+    from rl_insight_tui.analysis.compare.timers import diff_measures, diff_timers
     from rl_insight_tui.cli import output
     from rl_insight_tui.render.tables.diff import is_step_noise
 
@@ -131,8 +131,8 @@ def _print_json(by: str, before: "Side", after: "Side", gate: "Gate | None") -> 
 
 
 def _print_text(by: str | None, before: "Side", after: "Side") -> None:
-    from rl_insight_tui.analysis.diff.rows import is_by_call
-    from rl_insight_tui.analysis.diff.timers import diff_timers
+    from rl_insight_tui.analysis.compare.rows import is_by_call
+    from rl_insight_tui.analysis.compare.timers import diff_timers
     from rl_insight_tui.cli import output
     from rl_insight_tui.render.tables import timers
     from rl_insight_tui.render.tables.diff import diff_table, headline
@@ -159,7 +159,7 @@ def _run(args: argparse.Namespace) -> int:
         target.check_output(args.output, [path for path in (args.a, args.b) if path])
     before, after = sides = _sides(args)
 
-    from rl_insight_tui.analysis.diff.gate import gate
+    from rl_insight_tui.analysis.compare.gate import gate
 
     for letter, side in zip("AB", sides, strict=True):
         for note in side.notes:

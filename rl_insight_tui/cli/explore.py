@@ -16,7 +16,7 @@ from rl_insight_tui.cli.arguments import DONE, Command, add_paths, load_options
 from rl_insight_tui.loader.options import Numbers
 
 if TYPE_CHECKING:
-    from rl_insight_tui.analysis.diff.sides import Side
+    from rl_insight_tui.analysis.compare.sides import Side
     from rl_insight_tui.app.explorer import Explorer
     from rl_insight_tui.store.run import Run
 

@@ -8,10 +8,10 @@ import polars as pl
 
 from rl_insight_tui.analysis import summary
 from rl_insight_tui.analysis.account.verdict import verdict
-from rl_insight_tui.analysis.diff.gate import Gate
-from rl_insight_tui.analysis.diff.rows import DIFFS, is_by_call
-from rl_insight_tui.analysis.diff.sides import Side
-from rl_insight_tui.analysis.diff.timers import diff_timers
+from rl_insight_tui.analysis.compare.gate import Gate
+from rl_insight_tui.analysis.compare.rows import DIFFS, is_by_call
+from rl_insight_tui.analysis.compare.sides import Side
+from rl_insight_tui.analysis.compare.timers import diff_timers
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.export import markup
 from rl_insight_tui.export.paths import shared_problem

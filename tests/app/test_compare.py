@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from rl_insight_tui.analysis.aligned import align
-from rl_insight_tui.analysis.diff.sides import Side
+from rl_insight_tui.analysis.compare.aligned import align
+from rl_insight_tui.analysis.compare.sides import Side
 from rl_insight_tui.cli.explore import _write_report
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.timeline.lanes import CLASS_SLOTS

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rl_insight_tui.analysis.diff.rows import DIFFS
+from rl_insight_tui.analysis.compare.rows import DIFFS
 from rl_insight_tui.cli.diff import WAYS
 from tests import traces as t
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from rich.text import Text
 
-from rl_insight_tui.analysis.diff.rows import DIFFS, is_by_call
-from rl_insight_tui.analysis.diff.sides import Side
-from rl_insight_tui.analysis.diff.timers import diff_timers
+from rl_insight_tui.analysis.compare.rows import DIFFS, is_by_call
+from rl_insight_tui.analysis.compare.sides import Side
+from rl_insight_tui.analysis.compare.timers import diff_timers
 from rl_insight_tui.analysis.kernels.views import VIEWS
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables import TABS

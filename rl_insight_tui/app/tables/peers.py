@@ -3,7 +3,7 @@
 import polars as pl
 from rich.text import Text
 
-from rl_insight_tui.analysis.peers import kernels_of, pair_in
+from rl_insight_tui.analysis.compare.peers import kernels_of, pair_in
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.tables.spec import Request, TableSpec, show_longest_event
 from rl_insight_tui.base.text import change, duration, plural

@@ -5,8 +5,8 @@ from dataclasses import replace
 import polars as pl
 from rich.text import Text
 
+from rl_insight_tui.analysis.compare.peers import lane_totals
 from rl_insight_tui.analysis.moment import NOT_CAPTURED, lanes_at
-from rl_insight_tui.analysis.peers import lane_totals
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.spec import Request, TableSpec

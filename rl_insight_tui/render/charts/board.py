@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from rich.text import Text
 
-from rl_insight_tui.analysis.aligned import LETTERS
+from rl_insight_tui.analysis.compare.aligned import LETTERS
 from rl_insight_tui.analysis.series.metrics import plot_of, usual_plots
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.text import duration, percent

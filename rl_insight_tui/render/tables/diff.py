@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from rl_insight_tui.analysis.diff.rows import DIFFS, is_by_call, missing_stages
-from rl_insight_tui.analysis.diff.sides import Side, has_many_steps
-from rl_insight_tui.analysis.diff.timers import diff_measures
+from rl_insight_tui.analysis.compare.rows import DIFFS, is_by_call, missing_stages
+from rl_insight_tui.analysis.compare.sides import Side, has_many_steps
+from rl_insight_tui.analysis.compare.timers import diff_measures
 from rl_insight_tui.base.text import byte_size, duration
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.names import short_event_name, undecorated

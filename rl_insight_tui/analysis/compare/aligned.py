@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rl_insight_tui.analysis.diff.sides import Side
+from rl_insight_tui.analysis.compare.sides import Side
 from rl_insight_tui.base.intervals import Intervals, Ints, ints, locate
 from rl_insight_tui.store.run import NONE, Lane, Run, Spans
 from rl_insight_tui.store.timeline import Timeline

@@ -13,7 +13,7 @@ from rl_insight_tui.analysis.account.breakdown import (
     step_time_ns,
 )
 from rl_insight_tui.analysis.account.totals import account
-from rl_insight_tui.analysis.diff import thresholds
+from rl_insight_tui.analysis.compare import thresholds
 from rl_insight_tui.analysis.series.tree import measures, timer_tree
 from rl_insight_tui.base.text import numbered, plural
 from rl_insight_tui.store.log import Log

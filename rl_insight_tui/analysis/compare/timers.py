@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from rl_insight_tui.analysis.diff.sides import Side, spread, with_noise
+from rl_insight_tui.analysis.compare.sides import Side, spread, with_noise
 
 
 def diff_timers(before: Side, after: Side) -> pl.DataFrame | None:

@@ -6,8 +6,8 @@ from functools import partial
 import polars as pl
 
 from rl_insight_tui.analysis.account.breakdown import NOT_CAPTURED
-from rl_insight_tui.analysis.diff import thresholds
-from rl_insight_tui.analysis.diff.sides import Side, spread, with_noise
+from rl_insight_tui.analysis.compare import thresholds
+from rl_insight_tui.analysis.compare.sides import Side, spread, with_noise
 from rl_insight_tui.analysis.kernels.classes import class_times
 from rl_insight_tui.analysis.kernels.ops import op_times
 from rl_insight_tui.analysis.kernels.views import VIEWS, View

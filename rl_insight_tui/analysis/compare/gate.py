@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from rl_insight_tui.analysis.account.breakdown import NOT_CAPTURED
-from rl_insight_tui.analysis.diff.rows import is_by_call, missing_stages
-from rl_insight_tui.analysis.diff.sides import Side
+from rl_insight_tui.analysis.compare.rows import is_by_call, missing_stages
+from rl_insight_tui.analysis.compare.sides import Side
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.frameworks.registry import known_stage
