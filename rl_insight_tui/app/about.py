@@ -5,10 +5,10 @@ from functools import partial
 
 from rich.text import Text
 
-from rl_insight_tui.analysis import glossary
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.spec import TableSpec
 from rl_insight_tui.base.grouping import grouped
+from rl_insight_tui.findings import glossary
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.tables.table import Column, Row
 from rl_insight_tui.render.timeline.rows import TrackRow

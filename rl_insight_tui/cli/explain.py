@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from rl_insight_tui.cli.arguments import DONE, FAILED, Command, add_json_flag
 
 if TYPE_CHECKING:
-    from rl_insight_tui.analysis.glossary import Entry
+    from rl_insight_tui.findings.glossary import Entry
 
 _MAX_WIDTH, _LABEL_CELLS = 100, 12
 
@@ -49,8 +49,8 @@ def _descriptions(entries: "list[Entry]", width: int) -> Iterator[str]:
 def _run(args: argparse.Namespace) -> int:
     import msgspec
 
-    from rl_insight_tui.analysis import glossary
     from rl_insight_tui.cli import output
+    from rl_insight_tui.findings import glossary
 
     name = " ".join(args.name)
     entries = glossary.look_up(name) if name else glossary.entries()

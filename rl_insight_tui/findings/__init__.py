@@ -1,5 +1,5 @@
 """Ranked, explained losses of time.
 
-To add a kind, write a module with a pure `claims_of(evidence, earlier)`, list it in `rules.RULES`, and put
-its thresholds in `thresholds.py`. `rules.py` alone settles overlapping claims and ranks them.
+A kind of finding on the timeline is a module with a `claim.Rule`, listed in `rules.RULES`. Only `rules.py`
+settles overlapping claims and ranks them, and only `savings.py` prices them.
 """

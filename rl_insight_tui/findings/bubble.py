@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from rl_insight_tui.analysis.account import causes
-from rl_insight_tui.analysis.account.driver_timers import timers_at
+from rl_insight_tui.analysis.account.driver_timers import listed, timers_at
 from rl_insight_tui.analysis.account.host_activity import host_activity
 from rl_insight_tui.analysis.account.lane_causes import DRIVEN_PHASES, recorded
 from rl_insight_tui.analysis.account.pool_waits import lacks_ranks, pool_waits, world_size
@@ -18,17 +18,23 @@ from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
 from rl_insight_tui.base.intervals import Intervals, ints, locate
 from rl_insight_tui.base.text import percent
 from rl_insight_tui.findings import thresholds
-from rl_insight_tui.findings.model import Claim, how_long
+from rl_insight_tui.findings.claim import Claim, Ledger, Rule, how_long
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.registry import GENERAL_HINTS, hint
 from rl_insight_tui.store.lane_names import count_lanes, name_lanes
 from rl_insight_tui.store.run import NONE, Lane, Run, known_step
 
 KIND = "bubble"
+_MEANING = "Every lane of a pool was idle at once."
 _BLOCKING_CALL = re.compile("(?i)synchronize|memcpy")
 
 
-def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
+class _Stop(NamedTuple):
+    guide: Lane  # the lane whose host and phases describe the stop
+    place: str  # among the phases, if it lies in none
+
+
+def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Stop]]:
     for pool, lanes in evidence.pools.items():
         still = pool_waits(evidence.run)[pool].still
         if len(still) and (in_steps := _in_steps(evidence, lanes)):
@@ -53,7 +59,7 @@ def _in_steps(evidence: Evidence, lanes: list[Lane]) -> Intervals:
     )
 
 
-def _bubbles(evidence: Evidence, lanes: list[Lane], still: Intervals) -> Iterator[Claim]:
+def _bubbles(evidence: Evidence, lanes: list[Lane], still: Intervals) -> Iterator[Claim[_Stop]]:
     def on_lane(lane: Lane, time: Intervals) -> Intervals:
         return time.shifted(evidence.offset_ns(lane)) & evidence.whole_captures(lane)
 
@@ -79,6 +85,7 @@ def _bubbles(evidence: Evidence, lanes: list[Lane], still: Intervals) -> Iterato
         yield Claim(
             KIND,
             (guide.pool, phase, place),
+            _Stop(guide, place),
             lanes=lanes,
             step=known_step(own.step[index]),
             phase=phase,
@@ -86,7 +93,6 @@ def _bubbles(evidence: Evidence, lanes: list[Lane], still: Intervals) -> Iterato
             end_ns=end_ns + offset_ns,
             time=times[number],
             delay_ns=end_ns - start_ns,
-            explain=partial(_explain, evidence, guide, place),
         )
 
 
@@ -102,9 +108,9 @@ def _place(evidence: Evidence, lane: Lane, index: int) -> str:
     return ""
 
 
-def _explain(evidence: Evidence, guide: Lane, place: str, claims: Sequence[Claim]) -> tuple[str, str]:
+def _explain(evidence: Evidence, claims: Sequence[Claim[_Stop]]) -> tuple[str, str]:
     worst = claims[0]
-    lanes = worst.lanes
+    lanes, (guide, place) = worst.lanes, worst.facts
     pool = f" of {guide.pool}" if len(evidence.pools) > 1 else ""
     who = name_lanes(lanes) if len(lanes) <= 2 else f"all {count_lanes(len(lanes), guide)}{pool}"
     is_a_part = lacks_ranks(evidence.run, guide)
@@ -121,17 +127,19 @@ def _interrupts_work(lane: Lane, start_ns: int, end_ns: int) -> bool:
     return bool((lane.timeline.compute.time_within(*around) > noise_ns(lane)).all())
 
 
-def _reason(run: Run, guide: Lane, worst: Claim, is_a_part: bool) -> tuple[str, str]:
+def _reason(run: Run, guide: Lane, worst: Claim[_Stop], is_a_part: bool) -> tuple[str, str]:
     """What the account shows in the worst stop: the end of the message, and the hint."""
     bounds_ns = worst.start_ns, worst.end_ns
     if timers := timers_at(run, guide, *bounds_ns):
         return (
-            f"; the log times {timers} there",
-            f"The devices have no work during {timers.split()[0]}: shorten it, or run it beside other work.",
+            f"; the log times {listed(timers)} there",
+            f"The devices have no work during {timers[0].name}: shorten it, or run it beside other work.",
         )
     activity, where = host_activity(run, guide, *bounds_ns), ""
     if activity:
-        where = f", with {guide.label}'s host" * (len(worst.lanes) > 1) + f" in {activity.name}"
+        where = f" in {activity.name}"
+        if len(worst.lanes) > 1:
+            where = f", with {guide.label}'s host{where}"
     if worst.phase == ROLLOUT and _interrupts_work(guide, *bounds_ns):
         return where, f"Generation stopped and later went on. {hint(run.framework, 'tools')}"
     if activity:
@@ -151,3 +159,6 @@ def _reason(run: Run, guide: Lane, worst: Claim, is_a_part: bool) -> tuple[str, 
         with_log = "" if run.log else " Load its log too, and its timers will say which."
         return "", f"No call of theirs covers the stop. {hint(run.framework, 'driver')}{with_log}"
     return "", GENERAL_HINTS["driver"]
+
+
+RULE = Rule(_claims_of, _explain, {KIND: _MEANING})

@@ -1,18 +1,18 @@
 """A host's clock is off. It costs nothing, but bends the picture."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 from rl_insight_tui.analysis.collectives.clocks import Clock, estimate_clocks
 from rl_insight_tui.analysis.collectives.thresholds import MIN_SKEW_NS
 from rl_insight_tui.analysis.ranks.evidence import Evidence
-from rl_insight_tui.findings.model import Claim
+from rl_insight_tui.findings.claim import Claim, Ledger, Repair, Rule
 from rl_insight_tui.store.lane_names import name_lanes
 
 KIND = "clock_skew"
+_MEANING = "A host's clock is off, and has been corrected. --no-align shows the clocks as recorded."
 
 
-def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
+def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[Clock]]:
     groups: list[list[Clock]] = []
     for clock in estimate_clocks(evidence.run):
         if not clock.is_off:
@@ -35,16 +35,20 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
         yield Claim(
             KIND,
             lanes[0],
+            clocks[0],
             lanes=lanes,
             start_ns=start_ns,
             end_ns=end_ns,
-            explain=partial(_explain, clocks[0]),
+            repair=Repair.REMOVE_DELAY,
         )
 
 
-def _explain(clock: Clock, claims: Sequence[Claim]) -> tuple[str, str]:
-    who = name_lanes(claims[0].lanes)
+def _explain(evidence: Evidence, claims: Sequence[Claim[Clock]]) -> tuple[str, str]:
+    clock, who = claims[0].facts, name_lanes(claims[0].lanes)
     message = f"the clock of {f'{clock.host} ({who})' if clock.host else who} is {clock.describe()}"
     if clock.corrected:
         return f"{message}, and was corrected", "--no-align shows the clocks as they were recorded."
     return message, "--no-align left it in the picture. The other findings allow for it."
+
+
+RULE = Rule(_claims_of, _explain, {KIND: _MEANING}, is_always_shown=True)

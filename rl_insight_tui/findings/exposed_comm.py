@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
+from typing import NamedTuple
 
 import polars as pl
 
@@ -11,19 +12,24 @@ from rl_insight_tui.analysis.account.rank_waits import rows_by_lane
 from rl_insight_tui.analysis.account.totals import without_queued
 from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.base.intervals import Intervals
-from rl_insight_tui.base.text import percent
 from rl_insight_tui.findings import thresholds
-from rl_insight_tui.findings.model import Claim, phase_claim, summed_counts, worst_of
+from rl_insight_tui.findings.claim import Claim, Ledger, PhaseLoss, Rule, phase_claim, worst_of
 from rl_insight_tui.store.run import Lane
 
 KIND = "exposed_comm"
+_MEANING = "Transfers, not waits, that no compute hides."
+_IS_BARRIER = pl.col("name").str.contains("(?i)barrier")
 _NAME = r"(?i)(all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|broadcast|sendrecv|dispatch|combine)"
 
 
-def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
-    run, is_barrier = evidence.run, pl.col("name").str.contains("(?i)barrier")
-    known = evidence.matches.filter(~is_barrier)
-    barriers = rows_by_lane(evidence.matches.filter(is_barrier), "start_ns", "end_ns")
+class _Exposed(NamedTuple):
+    loss: PhaseLoss
+    worst: Lane
+
+
+def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Exposed]]:
+    run = evidence.run
+    barriers = rows_by_lane(evidence.matches.filter(_IS_BARRIER), "start_ns", "end_ns")
 
     @cache
     def exposed(lane: Lane) -> Intervals:
@@ -42,23 +48,31 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
                 if time.total_ns >= min_ns:
                     times[part] = time
         if times:
-            claim = phase_claim(KIND, run, group, times, partial(_explain, known, worst_of(times).lane.label))
-            yield replace(claim, delay_ns=claim.counts[0] // len(times))
+            loss = PhaseLoss.of(times)
+            claim = phase_claim(KIND, run, group, times, _Exposed(loss, worst_of(times).lane))
+            yield replace(claim, delay_ns=loss.lost_ns // len(times))
 
 
-def _explain(known: pl.DataFrame, lane: str, claims: Sequence[Claim]) -> tuple[str, str]:
+def _explain(evidence: Evidence, claims: Sequence[Claim[_Exposed]]) -> tuple[str, str]:
     worst = claims[0]
     names = (
-        known.filter(
-            pl.col("lane") == lane, pl.col("end_ns") > worst.start_ns, pl.col("start_ns") < worst.end_ns
+        evidence.matches.filter(
+            ~_IS_BARRIER,
+            pl.col("lane") == worst.facts.worst.label,
+            pl.col("end_ns") > worst.start_ns,
+            pl.col("start_ns") < worst.end_ns,
         )
         .group_by(pl.coalesce(pl.col("name").str.extract(_NAME), "name"))
         .agg(pl.col("transfer_ns").sum())
         .sort("transfer_ns", "name")["name"]
     )
-    share, name = percent(*summed_counts(claims)), names[-1] if len(names) else "communication"
+    share = PhaseLoss.summed(claim.facts.loss for claim in claims).percent
+    name = names[-1] if len(names) else "communication"
     return (
         f"transfers that no compute hid took {share} of the time; {name} moved for longest",
         f"No kernel ran beside {name}: overlap it with compute (prefetch, larger micro-batches), "
         "or keep its group on one host.",
     )
+
+
+RULE = Rule(_claims_of, _explain, {KIND: _MEANING})

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,18 +12,24 @@ from rl_insight_tui.analysis.kernels.syncs import Syncs, callers, find_syncs
 from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import RankPhase
 from rl_insight_tui.base.intervals import Intervals, locate
-from rl_insight_tui.base.text import duration, percent
+from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
-from rl_insight_tui.findings.model import Claim, lanes_of, phase_claim, summed_counts, worst_of
+from rl_insight_tui.findings.claim import Claim, Ledger, PhaseLoss, Rule, lanes_of, phase_claim, worst_of
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.lane_names import name_lanes
 from rl_insight_tui.store.run import Run
 
 KIND = "host_sync"
+_MEANING = "The device idles after calls that made the host wait for it, since the host has nothing queued."
 
 
-def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
+class _SyncLoss(NamedTuple):
+    loss: PhaseLoss
+    worst: RankPhase
+
+
+def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_SyncLoss]]:
     run = evidence.run
     lost_in = cache(lambda lane, capture: _lost(find_syncs(run, lane, capture)))
 
@@ -44,7 +51,7 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
             confirmed[cause] = losses(max(idle, key=lambda part: part.idle_ns)) is not None
         times = {part: lost for part in idle if confirmed[cause] and (lost := losses(part))}
         if times:
-            claim = phase_claim(KIND, run, group, times, partial(_explain, run, worst_of(times)))
+            claim = phase_claim(KIND, run, group, times, _SyncLoss(PhaseLoss.of(times), worst_of(times)))
             yield replace(claim, own_ns={part: lost.total_ns for part, lost in times.items()})
 
 
@@ -73,15 +80,18 @@ def _dearest(run: Run, part: RankPhase) -> tuple[str | None, ...]:
     return max(lost_ns, key=lost_ns.__getitem__, default=("a blocking call", None, None))
 
 
-def _explain(run: Run, worst: RankPhase, claims: Sequence[Claim]) -> tuple[str, str]:
-    lost_ns, took_ns = summed_counts(claims)
-    call, operator, frame = _dearest(run, worst)
+def _explain(evidence: Evidence, claims: Sequence[Claim[_SyncLoss]]) -> tuple[str, str]:
+    loss = PhaseLoss.summed(claim.facts.loss for claim in claims)
+    call, operator, frame = _dearest(evidence.run, claims[0].facts.worst)
     site = " in ".join(filter(None, (operator or call, frame)))
     message = (
-        f"{name_lanes(lanes_of(claims))} idled {percent(lost_ns, took_ns)} of the time just after "
+        f"{name_lanes(lanes_of(claims))} idled {loss.percent} of the time just after "
         f"the host had waited for the device, most of all in {site}"
     )
     return message, (
-        f"Each wait empties the device's queue, which cost {duration(lost_ns)} in all. "
+        f"Each wait empties the device's queue, which cost {duration(loss.lost_ns)} in all. "
         "Keep such values on the device, or read them back once a step. `summary --by sync` lists the calls."
     )
+
+
+RULE = Rule(_claims_of, _explain, {KIND: _MEANING})

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,15 +14,20 @@ from rl_insight_tui.analysis.replay.pipelines import avoidable_waits
 from rl_insight_tui.analysis.replay.work import Place, works_of
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
-from rl_insight_tui.findings.model import Claim, summed_counts
-from rl_insight_tui.frameworks.framework import Framework
+from rl_insight_tui.findings.claim import Claim, Ledger, Rule
 from rl_insight_tui.frameworks.phases import ROLLOUT
 
 KIND = "imbalance"
+_MEANING = "Ranks wait for one another, but the last to arrive keeps changing, so no rank is to blame."
 _HINT = "Give every rank about the same number of tokens in each micro-batch."
 
 
-def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
+class _Unevenness(NamedTuple):
+    factor: float  # the slowest rank's time in a round over the mean
+    slowest: int  # how many ranks were the slowest of some round
+
+
+def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Unevenness]]:
     if evidence.matches.is_empty() or not _some_wait(evidence):
         return
     # Responses always differ in length, and that is a tail.
@@ -31,7 +36,7 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
     )
     for groups in by_phase(judged).values():
         if found := _unevenness(evidence, groups):
-            yield from _claims(evidence, groups, *found)
+            yield from _claims(evidence, groups, found)
 
 
 def _some_wait(evidence: Evidence) -> bool:
@@ -44,8 +49,8 @@ def _some_wait(evidence: Evidence) -> bool:
     )
 
 
-def _unevenness(evidence: Evidence, groups: list[PhaseGroup]) -> tuple[float, int] | None:
-    """The slowest rank's time in a round over the mean, and how many ranks were slowest, if uneven."""
+def _unevenness(evidence: Evidence, groups: list[PhaseGroup]) -> _Unevenness | None:
+    """Returns None if the phase's rounds are even, or if one rank or one round makes them uneven."""
     works, numbers = works_of(evidence.run), evidence.run.lane_numbers
     leads_ns = np.zeros(len(numbers))  # of each lane over the mean, in all its rounds
     extras_ns, mean_ns, slowest = [], 0.0, set[int]()
@@ -79,21 +84,21 @@ def _unevenness(evidence: Evidence, groups: list[PhaseGroup]) -> tuple[float, in
     share = thresholds.ONE_STEP_SHARE if takes_turns else thresholds.ONE_CAUSE_SHARE
     if max(leads_ns.max(), *extras_ns) > share * extra_ns:
         return None
-    return 1 + extra_ns / mean_ns, len(slowest)
+    return _Unevenness(1 + extra_ns / mean_ns, len(slowest))
 
 
-def _claims(evidence: Evidence, groups: list[PhaseGroup], factor: float, slowest: int) -> Iterator[Claim]:
+def _claims(evidence: Evidence, groups: list[PhaseGroup], facts: _Unevenness) -> Iterator[Claim[_Unevenness]]:
     waits = [avoidable_waits(evidence, group, group.parts) for group in groups]
     waited_ns = [sum(time.total_ns for time in own.values()) // len(own) for own in waits]
     took_ns = sum(max(part.took_ns for part in group.parts) for group in groups)
     if sum(waited_ns) < max(thresholds.IMBALANCE_SHARE_OF_PHASE * took_ns, groups[0].noise_ns):
         return
     change = Change(balance=(groups[0].phase,))
-    explain = partial(_explain, evidence.run.framework, factor, slowest)
     for group, own, each_ns in zip(groups, waits, waited_ns, strict=True):
         yield Claim(
             KIND,
             (group.pool, group.phase),
+            facts,
             lanes=list(own),
             step=group.step,
             phase=group.phase,
@@ -101,18 +106,19 @@ def _claims(evidence: Evidence, groups: list[PhaseGroup], factor: float, slowest
             end_ns=group.parts[0].finish_ns,
             time=evidence.lane_time(own),
             delay_ns=each_ns,
-            explain=explain,
-            counts=(each_ns,),
-            change=change,
-            names_lanes=False,
+            repair=change,
+            own_ns=group.unevenness_ns(),  # uneven batches leave some rank last by chance, which is no tail
         )
 
 
-def _explain(framework: Framework, factor: float, slowest: int, claims: Sequence[Claim]) -> tuple[str, str]:
-    (waited_ns,) = summed_counts(claims)
+def _explain(evidence: Evidence, claims: Sequence[Claim[_Unevenness]]) -> tuple[str, str]:
+    waited_ns, (factor, slowest) = sum(claim.delay_ns for claim in claims), claims[0].facts
     message = (
         f"the ranks waited {duration(waited_ns / len(claims))} a step for each other, "
         f"and no one rank is slow: {slowest:,} took turns at being last"
     )
     fact = f"Between two calls, the busiest rank works {factor:.2f} times as long as the mean."
-    return message, f"{fact} {framework.hints.get(KIND, _HINT)}"
+    return message, f"{fact} {evidence.run.framework.hints.get(KIND, _HINT)}"
+
+
+RULE = Rule(_claims_of, _explain, {KIND: _MEANING}, names_lanes=False)

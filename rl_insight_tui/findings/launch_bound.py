@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
+from typing import NamedTuple
 
 from rl_insight_tui.analysis.account import causes
 from rl_insight_tui.analysis.account.pool_waits import pool_waits
@@ -12,18 +13,33 @@ from rl_insight_tui.analysis.kernels.iterations import replays_graphs
 from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase
 from rl_insight_tui.base.intervals import Intervals
-from rl_insight_tui.base.text import duration, percent
+from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
-from rl_insight_tui.findings.model import Claim, lanes_of, phase_claim, summed_counts, with_waits, worst_of
+from rl_insight_tui.findings.claim import (
+    Claim,
+    Ledger,
+    PhaseLoss,
+    Rule,
+    lanes_of,
+    phase_claim,
+    with_waits,
+    worst_of,
+)
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.registry import hint, known_stage
 from rl_insight_tui.store.lane_names import name_lanes
-from rl_insight_tui.store.run import Lane, Run
+from rl_insight_tui.store.run import Lane
 
 KIND = "launch_bound"
+_MEANING = "A phase is idle in many tiny gaps, because the host launches work too slowly."
 
 
-def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
+class _Gaps(NamedTuple):
+    loss: PhaseLoss
+    gaps: int
+
+
+def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Gaps]]:
 
     @cache
     def behind_the_host(lane: Lane) -> Intervals:
@@ -51,24 +67,27 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
     return (claim for claim in claims if claim.cause in patterns)
 
 
-def _claim(evidence: Evidence, group: PhaseGroup, gaps: dict[RankPhase, Intervals]) -> Claim:
-    claim = phase_claim(KIND, evidence.run, group, gaps, partial(_explain, evidence.run))
+def _claim(evidence: Evidence, group: PhaseGroup, gaps: dict[RankPhase, Intervals]) -> Claim[_Gaps]:
+    claim = phase_claim(
+        KIND, evidence.run, group, gaps, _Gaps(PhaseLoss.of(gaps), sum(map(len, gaps.values())))
+    )
     idle_ns, worst, slow = {part: own.total_ns for part, own in gaps.items()}, worst_of(gaps), list(gaps)
     is_late = group.own_ns(worst) - group.usual_own_ns() >= idle_ns[worst] // 2
     if is_late or group.lead_ns(slow) > group.noise_ns:
         claim = with_waits(claim, evidence, group, slow, idle_ns[worst])
     # Each RL stage has its own cure. One program's ranges, such as forward and backward, share theirs.
     cause = group.pool, known_stage(group.phase or "")
-    return replace(claim, cause=cause, counts=(sum(map(len, gaps.values())), *claim.counts), own_ns=idle_ns)
+    return replace(claim, cause=cause, own_ns=idle_ns)
 
 
-def _explain(run: Run, claims: Sequence[Claim]) -> tuple[str, str]:
-    count, idle_ns, took_ns = summed_counts(claims)
+def _explain(evidence: Evidence, claims: Sequence[Claim[_Gaps]]) -> tuple[str, str]:
+    run, count = evidence.run, sum(claim.facts.gaps for claim in claims)
+    loss = PhaseLoss.summed(claim.facts.loss for claim in claims)
     phases = {claim.phase for claim in claims}
     message = (
-        f"{name_lanes(lanes_of(claims))} idled {percent(idle_ns, took_ns)} of "
+        f"{name_lanes(lanes_of(claims))} idled {loss.percent} of "
         f"{f'{len(phases)} phases' if len(phases) > 1 else 'the time'}, "
-        f"in {count:,} gaps of {duration(idle_ns / count)} on average"
+        f"in {count:,} gaps of {duration(loss.lost_ns / count)} on average"
     )
     worst = claims[0]
     if worst.phase == ROLLOUT and replays_graphs(run, worst.lanes[0], (worst.start_ns, worst.end_ns)):
@@ -81,3 +100,6 @@ def _explain(run: Run, claims: Sequence[Claim]) -> tuple[str, str]:
         "In each gap the device had run out of launched work. Launch fewer kernels: "
         "bigger batches, torch.compile, graphs. Profiling adds to this.",
     )
+
+
+RULE = Rule(_claims_of, _explain, {KIND: _MEANING})

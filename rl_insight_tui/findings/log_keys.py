@@ -9,7 +9,7 @@ from rl_insight_tui.analysis.series import thresholds
 from rl_insight_tui.analysis.series.costs import by_row, comparable_rows, is_model, own_steps_ns
 from rl_insight_tui.analysis.series.rollout import TOOLS, Rollout, mean
 from rl_insight_tui.base.text import duration, percent
-from rl_insight_tui.findings.model import Claim, logged_claim
+from rl_insight_tui.findings.step_claims import StepClaim as Claim, logged_claim
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.registry import hint
 from rl_insight_tui.frameworks.rllib.timers import WALL

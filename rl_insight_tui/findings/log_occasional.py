@@ -9,8 +9,8 @@ from rl_insight_tui.analysis.series.costs import by_row
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.text import duration, percent, plural
 from rl_insight_tui.findings import thresholds
-from rl_insight_tui.findings.model import Claim, logged_claim
 from rl_insight_tui.findings.slow_step import KIND as SLOW_STEP
+from rl_insight_tui.findings.step_claims import StepClaim as Claim, logged_claim
 from rl_insight_tui.frameworks.registry import hint
 from rl_insight_tui.frameworks.thresholds import LEAST_RUN_NS
 from rl_insight_tui.frameworks.timers import Timer, typical

@@ -8,7 +8,7 @@ import numpy as np
 from rl_insight_tui.analysis.series.tree import unaccounted_ns
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings import thresholds
-from rl_insight_tui.findings.model import Claim, logged_claim
+from rl_insight_tui.findings.step_claims import StepClaim as Claim, logged_claim
 from rl_insight_tui.frameworks.phases import LEARNING, SAMPLING, WEIGHT_SYNC
 from rl_insight_tui.frameworks.rllib.timers import ENV, INFERENCE, OBSERVATIONS, RUNNER_SAMPLE, WALL
 from rl_insight_tui.frameworks.timers import Floats, typical

@@ -21,8 +21,8 @@ from rl_insight_tui.analysis.series.rollout import mean
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.text import duration, percent, plural
 from rl_insight_tui.findings import thresholds
-from rl_insight_tui.findings.model import Claim, logged_claim, saying
 from rl_insight_tui.findings.slow_step import KIND as SLOW_STEP, least_excess_ns
+from rl_insight_tui.findings.step_claims import StepClaim as Claim, logged_claim, saying
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.timers import RESPONSE_LENGTH, Floats, Timer, typical

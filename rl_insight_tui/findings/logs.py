@@ -13,11 +13,12 @@ from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Intervals, Ints, ints
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings import log_occasional, thresholds
+from rl_insight_tui.findings.claim import Claim as AnyClaim, Ledger
 from rl_insight_tui.findings.log_keys import KeyLosses
 from rl_insight_tui.findings.log_pace import CALLBACKS, UNEVEN, Bounds
 from rl_insight_tui.findings.log_trends import Trends
-from rl_insight_tui.findings.model import Claim, logged_claim
 from rl_insight_tui.findings.slow_step import KIND as SLOW_STEP
+from rl_insight_tui.findings.step_claims import StepClaim as Claim, logged_claim
 from rl_insight_tui.store.lane_time import LaneTime
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Lane, Run
@@ -37,7 +38,7 @@ def has_findings(log: Log) -> bool:
     return log.lane is not None
 
 
-def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
+def claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim]:
     logs = [log for log in ([evidence.run.log] if evidence.run.log else []) if has_findings(log)]
     for log in logs:
         prefix = f"{log.name}: " if len(logs) > 1 else ""
@@ -46,7 +47,7 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
             if log.is_joined
             else _alone(evidence, log, prefix)
         )
-        earlier = [each for each in earlier if not any(each in claim.replaces for claim in claims)]
+        earlier = {each: ns for each, ns in earlier.items() if not any(each in c.replaces for c in claims)}
         evidence = evidence.after(LaneTime.joined([claim.time for claim in claims]))
         yield from claims
 
@@ -94,7 +95,7 @@ def _instants(time: Intervals, covered_ns: Ints) -> Ints:
     return ints(time.ends[index] - (running_ns[index] - covered_ns))
 
 
-def _beside_timeline(evidence: Evidence, log: Log, earlier: Sequence[Claim], prefix: str) -> Iterator[Claim]:
+def _beside_timeline(evidence: Evidence, log: Log, earlier: Ledger, prefix: str) -> Iterator[Claim]:
     filtered_out = _filtered_out(evidence.run, log)
     steps = (
         evidence.run.lane_steps.filter(pl.col("lane") == log.lane).select("step", "start_ns", "end_ns").rows()
@@ -107,9 +108,10 @@ def _beside_timeline(evidence: Evidence, log: Log, earlier: Sequence[Claim], pre
         if not lost_ns or loss.phase in filtered_out or loss.kind == UNEVEN:  # the timeline names the runner
             continue
         seen = _seen_already(earlier, lost_ns, bounds_ns) if loss.kind == SLOW_STEP else {}
-        earlier = [each for each in earlier if each not in seen.get(each.step or 0, ())]
+        seen_ns = {step: sum(earlier[each] for each in own) for step, own in seen.items()}
+        earlier = {each: ns for each, ns in earlier.items() if each not in seen.get(each.step or 0, ())}
         blamed_ns = _unusual_delays(earlier, lost_ns if loss.kind == SLOW_STEP else (), bounds_ns)
-        left_ns = {s: max(0, ns - sum(each.lost_ns for each in seen.get(s, ()))) for s, ns in lost_ns.items()}
+        left_ns = {s: max(0, ns - seen_ns.get(s, 0)) for s, ns in lost_ns.items()}
         places = _traced_places(evidence, log, loss, left_ns, bounds_ns)
         times = _last_of_each_step(evidence, places, left_ns, bounds_ns)
         shared = f"; {duration(blamed_ns.total())} of that is counted under another finding" * bool(blamed_ns)
@@ -193,14 +195,14 @@ def _last_of_each_step(
 
 
 def _seen_already(
-    earlier: Sequence[Claim], lost_ns: dict[int, int], bounds_ns: _Bounds
-) -> dict[int, list[Claim]]:
+    earlier: Ledger, lost_ns: dict[int, int], bounds_ns: _Bounds
+) -> dict[int, list[AnyClaim[object]]]:
     """The timeline has seen the same slow step, a pool at a time. One cause is one finding."""
     slow = (each for each in earlier if each.kind == SLOW_STEP and _lies_in_step(each, bounds_ns))
     return grouped((each for each in slow if each.step in lost_ns), lambda claim: claim.step or 0)
 
 
-def _unusual_delays(earlier: Sequence[Claim], steps: Collection[int], bounds_ns: _Bounds) -> Counter[int]:
+def _unusual_delays(earlier: Ledger, steps: Collection[int], bounds_ns: _Bounds) -> Counter[int]:
     """By how much more than usual the timeline's other findings delayed each step. They keep that time."""
     delays_ns: defaultdict[Hashable, Counter[int]] = defaultdict(Counter)
     for claim in earlier:
@@ -213,7 +215,7 @@ def _unusual_delays(earlier: Sequence[Claim], steps: Collection[int], bounds_ns:
     return found
 
 
-def _lies_in_step(claim: Claim, bounds_ns: _Bounds) -> bool:
+def _lies_in_step(claim: AnyClaim[object], bounds_ns: _Bounds) -> bool:
     """Or it belongs to the step of that number in another trial."""
     start_ns, end_ns = bounds_ns.get(-1 if claim.step is None else claim.step, (0, 0))
     return start_ns <= (claim.start_ns + claim.end_ns) // 2 < end_ns

@@ -1,22 +1,22 @@
 """A pipeline waits while it fills and drains, however equal its stages are. No rank is to blame."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.replay.pipelines import micro_batches, phase_window, pipeline_time
 from rl_insight_tui.analysis.replay.stages import pipelines_of
 from rl_insight_tui.base.text import duration, percent
-from rl_insight_tui.findings.model import Claim, summed_counts
+from rl_insight_tui.findings.claim import Claim, Ledger, PhaseLoss, Rule
 
 KIND = "pipeline_bubble"
+_MEANING = "A balanced pipeline waits while it fills and drains."
 _DOUBLED = Change(double_micro_batches=True)
 _FACT = "The saving is for twice as many micro-batches."
 _HINT = "Split the batch into more micro-batches, or use fewer or interleaved stages."
 
 
-def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
+def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[PhaseLoss]]:
     bubbles, phases = pipeline_time(evidence.run), pipelines_of(evidence.run).phases
     for group in evidence.groups if bubbles else ():
         parts = [part for part in group.parts if part.lane in bubbles]
@@ -30,6 +30,7 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
         yield Claim(
             KIND,
             group.pool,
+            PhaseLoss(waited_ns, took_ns),
             lanes=list(waits),
             step=group.step,
             phase=group.phase,
@@ -37,22 +38,22 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
             end_ns=parts[0].start_ns + took_ns,
             time=evidence.lane_time(waits),
             delay_ns=waited_ns,
-            explain=partial(_explain, evidence),
-            counts=(waited_ns, took_ns),
-            change=_DOUBLED,
-            names_lanes=False,
+            repair=_DOUBLED,
         )
 
 
-def _explain(evidence: Evidence, claims: Sequence[Claim]) -> tuple[str, str]:
+def _explain(evidence: Evidence, claims: Sequence[Claim[PhaseLoss]]) -> tuple[str, str]:
     worst, stages = claims[0], pipelines_of(evidence.run).stages
-    waited_ns, took_ns = summed_counts(claims)
+    waited_ns, took_ns = PhaseLoss.summed(claim.facts for claim in claims)
     last = max(worst.lanes, key=lambda lane: stages[lane.label])
     count = micro_batches(evidence.run, last, worst.step, worst.phase)
     steps = len({claim.step for claim in claims})
     message = (
         f"each of {stages[last.label] + 1} stages waited {duration(waited_ns / steps)} a step "
         f"while the pipeline filled and drained: {percent(waited_ns, took_ns)} of its time, "
-        f"with {count:,} micro-batch{'es' * (count != 1)} in {worst.phase or 'a step'}"
+        f"with {count:,} {'micro-batch' if count == 1 else 'micro-batches'} in {worst.phase or 'a step'}"
     )
     return message, f"{_FACT} {evidence.run.framework.hints.get(KIND, _HINT)}"
+
+
+RULE = Rule(_claims_of, _explain, {KIND: _MEANING}, names_lanes=False)

@@ -1,9 +1,8 @@
 """Asks each rule for its claims, settles those that overlap, and ranks the findings."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from typing import TypeAlias
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,40 +32,48 @@ from rl_insight_tui.findings import (
     straggler,
     thresholds,
 )
-from rl_insight_tui.findings.model import Claim, Finding, lanes_of
+from rl_insight_tui.findings.claim import Claim, KnockOn, Ledger, Rule, lanes_of
+from rl_insight_tui.findings.model import Finding
 from rl_insight_tui.findings.savings import saving_of
+from rl_insight_tui.findings.step_claims import StepClaim, step_rule
 from rl_insight_tui.store.lane_time import LaneTime
 from rl_insight_tui.store.run import Run
 
-# A rule changes nothing. It sees the evidence that is still unexplained, and the claims settled so far.
-Rule: TypeAlias = Callable[[Evidence, Sequence[Claim]], Iterable[Claim]]
 # Time goes to the first rule that claims it, so the more specific explanations come first.
-RULES: tuple[Rule, ...] = (
-    stall.claims_of,
-    host_sync.claims_of,
-    launch_bound.claims_of,
-    slow_link.claims_of,
-    pipeline_bubble.claims_of,
-    straggler.claims_of,
-    imbalance.claims_of,
-    long_tail.claims_of,
-    exposed_comm.claims_of,
-    bubble.claims_of,
-    slow_step.claims_of,
-    starved_pool.claims_of,
-    clock_skew.claims_of,
-    slow_runner.claims_of,
-    logs.claims_of,
-    slow_step.slow_iterations,
-    idle_actors.claims_of,
+RULES: tuple[Rule[Any], ...] = (
+    stall.RULE,
+    host_sync.RULE,
+    launch_bound.RULE,
+    slow_link.RULE,
+    pipeline_bubble.RULE,
+    straggler.RULE,
+    imbalance.RULE,
+    straggler.IN_OTHER_PHASES,
+    long_tail.RULE,
+    exposed_comm.RULE,
+    bubble.RULE,
+    step_rule(slow_step.claims_of),
+    starved_pool.RULE,
+    clock_skew.RULE,
+    slow_runner.RULE,
+    step_rule(logs.claims_of),
+    step_rule(slow_step.slow_iterations),
+    idle_actors.RULE,
 )
-_ALWAYS_SHOWN = {clock_skew.KIND}
+
+
+class Settled(NamedTuple):
+    """What the rules have made of a run."""
+
+    evidence: Evidence  # that no claim explains
+    ledger: Ledger
+    rules: dict[Claim[object], Rule[Any]]  # that made each claim
 
 
 @once_each
 def find(run: Run) -> list[Finding]:
     """The greatest saving first. Where that is unknown, the share of the step stands in for it."""
-    return [] if run.spans.is_empty() else _ranked(*_settled(run))
+    return [] if run.spans.is_empty() else _ranked(settle(run))
 
 
 @once_each
@@ -77,20 +84,26 @@ def together(run: Run) -> Replay | None:
 
 
 @once_each
-def _settled(run: Run) -> tuple[Evidence, list[Claim]]:
-    evidence, settled = evidence_of(run), list[Claim]()
+def settle(run: Run) -> Settled:
+    """Asks each rule in turn, and charges each nanosecond to the first claim that wants it."""
+    evidence, ledger, rules = evidence_of(run), dict[Claim[object], int](), {}
     for rule in RULES:
-        if claims := list(rule(evidence, tuple(settled))):
-            time = LaneTime.joined([claim.time for claim in claims])
-            settled = _entered(settled, claims, _fresh_ns(evidence, claims, time))
-            own_ns: Counter[RankPhase] = Counter()
-            for claim in claims:
-                own_ns.update(claim.own_ns)
-            evidence = evidence.after(time, own_ns)
-    return evidence, settled
+        if not (claims := list(rule.claims(evidence, dict(ledger)))):
+            continue
+        time, own_ns = LaneTime.joined([claim.time for claim in claims]), Counter[RankPhase]()
+        for claim, lost_ns in zip(claims, _fresh_ns(evidence, claims, time).tolist(), strict=True):
+            if isinstance(claim, KnockOn):
+                ledger[claim.claim] += lost_ns
+                continue
+            if isinstance(claim, StepClaim):
+                lost_ns += sum(ledger.pop(old) for old in claim.replaces)
+            ledger[claim], rules[claim] = lost_ns, rule
+            own_ns.update(claim.own_ns)
+        evidence = evidence.after(time, own_ns)
+    return Settled(evidence, ledger, rules)
 
 
-def _fresh_ns(evidence: Evidence, claims: list[Claim], time: LaneTime) -> Ints:
+def _fresh_ns(evidence: Evidence, claims: Sequence[Claim[object] | KnockOn], time: LaneTime) -> Ints:
     """For each claim, its time that neither an earlier rule nor an earlier claim of this one has taken."""
     owner = np.repeat(np.arange(len(claims)), [len(claim.time.lane) for claim in claims])
     fresh_ns = np.zeros(len(claims) + 1, np.int64)  # the last is for time between the claims
@@ -106,27 +119,19 @@ def _fresh_ns(evidence: Evidence, claims: list[Claim], time: LaneTime) -> Ints:
     return ints(fresh_ns[:-1])
 
 
-def _entered(settled: list[Claim], claims: list[Claim], fresh_ns: Ints) -> list[Claim]:
-    lost_ns = {claim: claim.lost_ns for claim in settled}
-    for claim, own_ns in zip(claims, fresh_ns.tolist(), strict=True):
-        own_ns += claim.lost_ns + sum(lost_ns.pop(old) for old in claim.replaces)
-        owner = claim.extends or claim
-        lost_ns[owner] = lost_ns.get(owner, 0) + own_ns
-    return [claim if claim.lost_ns == ns else replace(claim, lost_ns=ns) for claim, ns in lost_ns.items()]
-
-
-def _ranked(evidence: Evidence, claims: list[Claim]) -> list[Finding]:
-    worst_first = sorted(claims, key=lambda claim: -claim.lost_ns)
+def _ranked(settled: Settled) -> list[Finding]:
+    evidence, ledger, rules = settled
+    worst_first = sorted(ledger, key=lambda claim: -ledger[claim])
     captured_ns = sum(lane.timeline.captured.total_ns for lane in evidence.run.lanes)
     # A rank may wait after its capture has closed. Counting that keeps the shares within 100%.
     whole_ns = captured_ns + sum(
         (t - lane.timeline.captured).total_ns for lane, t in evidence.charged.items()
     )
     findings = [
-        _merge(evidence, own, whole_ns)
+        _merge(settled, own, whole_ns)
         for own in grouped(worst_first, lambda claim: (claim.kind, claim.cause)).values()
-        if own[0].kind in _ALWAYS_SHOWN
-        or sum(each.lost_ns for each in own) >= thresholds.MIN_SHARE * captured_ns
+        if rules[own[0]].is_always_shown
+        or sum(ledger[each] for each in own) >= thresholds.MIN_SHARE * captured_ns
     ]
     step_ns = sum(evidence.steps_ns.values()) / max(1, len(evidence.steps_ns))
 
@@ -136,20 +141,18 @@ def _ranked(evidence: Evidence, claims: list[Claim]) -> list[Finding]:
     return sorted(findings, key=lambda finding: (-worth_ns(finding), -finding.lost_ns, finding.start_ns))
 
 
-def _merge(evidence: Evidence, claims: list[Claim], whole_ns: int) -> Finding:
-    worst, lost_ns = claims[0], sum(each.lost_ns for each in claims)
-    lanes = sorted(
-        lanes_of(each for each in claims if each.names_lanes),
-        key=lambda lane: evidence.run.lane_numbers[lane.label],
-    )
-    steps = sorted(
-        {each.step for each in claims if each.step is not None}.union(*(each.steps for each in claims))
-    )
+def _merge(settled: Settled, claims: list[Claim[object]], whole_ns: int) -> Finding:
+    evidence, ledger, rules = settled
+    worst, rule, lost_ns = claims[0], rules[claims[0]], sum(ledger[each] for each in claims)
+    named = lanes_of(claims) if rule.names_lanes else []
+    lanes = sorted(named, key=lambda lane: evidence.run.lane_numbers[lane.label])
+    of_steps = [each for each in claims if isinstance(each, StepClaim)]
+    steps = sorted({c.step for c in claims if c.step is not None}.union(*(c.steps for c in of_steps)))
     by_phase: Counter[str | None] = Counter()
     for each in claims:
-        by_phase[each.phase] += each.lost_ns
+        by_phase[each.phase] += ledger[each]
     phase, in_phase_ns = by_phase.most_common(1)[0]
-    message, hint = worst.explain(claims)
+    message, hint = rule.explain(evidence, claims)
     return Finding(
         worst.kind,
         tuple(sorted({lane.rank for lane in lanes if lane.rank is not None})),
@@ -162,7 +165,6 @@ def _merge(evidence: Evidence, claims: list[Claim], whole_ns: int) -> Finding:
         lost_ns / max(whole_ns, 1),
         message,
         hint,
-        # Two pools never keep the same pace, so one of them will always wait a little.
-        is_ceiling=worst.kind == starved_pool.KIND or any(each.is_ceiling for each in claims),
+        is_ceiling=rule.is_ceiling or any(c.is_ceiling or c.kind == starved_pool.KIND for c in of_steps),
         **saving_of(evidence, claims, steps)._asdict(),
     )

@@ -1,5 +1,6 @@
 """What repairing a finding would take off the step, in wall time."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,12 +8,9 @@ import polars as pl
 
 from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.replay.change import Change
-from rl_insight_tui.analysis.replay.graph import graph_of
-from rl_insight_tui.analysis.replay.meetings import Meeting
-from rl_insight_tui.analysis.replay.pace import pace_of
 from rl_insight_tui.analysis.replay.result import can_replay, replay
-from rl_insight_tui.findings import starved_pool
-from rl_insight_tui.findings.model import Claim
+from rl_insight_tui.findings.claim import Claim, Repair
+from rl_insight_tui.findings.step_claims import StepClaim
 
 
 class Saving(NamedTuple):
@@ -22,47 +20,47 @@ class Saving(NamedTuple):
     change: Change | None = None
 
 
-def saving_of(evidence: Evidence, claims: Sequence[Claim], steps: Sequence[int]) -> Saving:
-    """`claims` are those of one finding, and `steps` those that it struck."""
-    if not (claims[0].can_estimate and evidence.run.is_one_run):
+def saving_of(evidence: Evidence, claims: Sequence[Claim[object]], steps: Sequence[int]) -> Saving:
+    """Prices the claims of one finding. `steps` are those that it struck."""
+    worst = claims[0]
+    if worst.repair is Repair.UNKNOWN or not evidence.run.is_one_run:
         return Saving()
-    changes = [
-        each.change or Change(without=(each.time,)) for each in claims if each.change or len(each.time.lane)
-    ]
-    is_stated = any(
-        each.saves_ns is not None or each.logged_ns or any(lane.is_actor for lane in each.lanes)
-        for each in claims
-    )
-    if is_stated or not changes or not can_replay(evidence.run) or _waits_unseen(evidence, claims):
-        return _stated(evidence, claims, steps)
-    change = Change.joined(changes)
-    result = replay(evidence.run, change)
-    if result.saves_ns is None:
+    if isinstance(worst, StepClaim) and not worst.can_estimate:
         return Saving()
-    struck = result.steps.filter(pl.col("step").is_in(steps))
-    struck = struck if len(struck) else result.steps
-    step_ns = int(struck["measured_ns"].sum()) // len(struck)
-    saved_ns = max(0, int((struck["replayed_ns"] - struck["predicted_ns"]).sum()) // len(struck))
-    return Saving(step_ns, max(0, step_ns - saved_ns), max(0, result.saves_ns), change)
-
-
-def _waits_unseen(evidence: Evidence, claims: Sequence[Claim]) -> bool:
-    """A pool that never pauses hands its work over at no visible moment, so the graph has no such meeting."""
-    if claims[0].kind != starved_pool.KIND:
-        return False
-    is_unseen = pace_of(evidence.run).never_pausing or Meeting.HANDOVER not in graph_of(evidence.run).kind
-    return bool(is_unseen)
-
-
-def _stated(evidence: Evidence, claims: Sequence[Claim], steps: Sequence[int]) -> Saving:
-    """The timers of a log, and the rounds of Ray actors, run one after another. So a delay is a saving."""
-    count = max(1, len(evidence.steps_ns))
-    saves_ns = round(
-        sum(each.delay_ns / count if each.saves_ns is None else each.saves_ns for each in claims)
-    )
-    lengths_ns = [evidence.steps_ns[step] for step in steps if step in evidence.steps_ns]
-    if not lengths_ns:
+    if change := _change(evidence, claims):
+        result = replay(evidence.run, change)
+        if not result.is_trusted:
+            return Saving()
+        measured_ns = dict(result.steps.select("step", "measured_ns").rows())
+        saved_ns = dict(result.steps.select("step", pl.col("replayed_ns") - pl.col("predicted_ns")).rows())
+        struck = [step for step in steps if step in measured_ns] or list(measured_ns)
+    else:
+        measured_ns, saved_ns = evidence.steps_ns, Counter[int | None]()
+        for claim in claims:
+            saved_ns[claim.step] += claim.delay_ns
+        struck = [step for step in steps if step in measured_ns]
+    saves_ns = max(0, round(sum(saved_ns.values()) / max(1, len(measured_ns))))
+    if stated := [c.saves_ns for c in claims if isinstance(c, StepClaim) and c.saves_ns is not None]:
+        saves_ns = sum(stated)
+    if not struck:
         return Saving(saves_ns=saves_ns)
-    step_ns = sum(lengths_ns) // len(lengths_ns)
-    delay_ns = sum(each.delay_ns for each in claims if each.step is not None or each.steps) // len(steps)
-    return Saving(step_ns, max(0, step_ns - delay_ns), saves_ns)
+    step_ns = sum(measured_ns[step] for step in struck) // len(struck)
+    spared_ns = max(0, sum(saved_ns[step] for step in struck) // len(struck))
+    return Saving(step_ns, max(0, step_ns - spared_ns), saves_ns, change)
+
+
+def _change(evidence: Evidence, claims: Sequence[Claim[object]]) -> Change | None:
+    """Returns what the replay must do to repair the claims, or None if their delays are the saving."""
+    if not can_replay(evidence.run):
+        return None
+    changes = []
+    for claim in claims:
+        if isinstance(claim.repair, Change):
+            changes.append(claim.repair)
+        elif claim.repair is not Repair.REMOVE_TIME or (
+            isinstance(claim, StepClaim) and claim.saves_ns is not None
+        ):
+            return None
+        elif len(claim.time.lane):
+            changes.append(Change(without=(claim.time,)))
+    return Change.joined(changes) if changes else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from typing import NamedTuple
 
 import polars as pl
 
@@ -11,15 +11,21 @@ from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import RankPhase
 from rl_insight_tui.base.intervals import Intervals, ints
 from rl_insight_tui.base.text import byte_size, duration
-from rl_insight_tui.findings.model import Claim, lanes_of, phase_claim, with_waits, worst_of
+from rl_insight_tui.findings.claim import Claim, Ledger, Rule, lanes_of, phase_claim, with_waits, worst_of
 from rl_insight_tui.store.lane_names import name_lanes
 from rl_insight_tui.store.run import Lane
 
 KIND = "slow_link"
+_MEANING = "A group or host moves the same bytes far slower than its peers."
 _EXCESS_NS = (pl.col("shortest_ns") - pl.col("usual_ns")).clip(lower_bound=0)
 
 
-def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
+class _Transfers(NamedTuple):
+    rows: pl.DataFrame  # of `slow_transfers`
+    host: str | None  # the one that all the slow groups include
+
+
+def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Transfers]]:
     run = evidence.run
     if evidence.matches.is_empty() or (slow := slow_transfers(run)).is_empty():
         return
@@ -31,7 +37,7 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
             yield from _claims(evidence, rows, None)
 
 
-def _claims(evidence: Evidence, rows: pl.DataFrame, host: str | None) -> Iterator[Claim]:
+def _claims(evidence: Evidence, rows: pl.DataFrame, host: str | None) -> Iterator[Claim[_Transfers]]:
     """The cost is the extra transfer that no compute hid, and the other ranks' waiting for it."""
     excess: dict[Lane, Intervals] = {}
     for (label,), own in rows.partition_by("lane", as_dict=True).items():
@@ -48,13 +54,14 @@ def _claims(evidence: Evidence, rows: pl.DataFrame, host: str | None) -> Iterato
             if len(time := excess[part.lane] & part.working):
                 times[part] = time
         if times:
-            claim = phase_claim(KIND, evidence.run, group, times, partial(_explain, rows, host))
+            claim = phase_claim(KIND, evidence.run, group, times, _Transfers(rows, host))
             delay_ns = times[worst_of(times)].total_ns
             claim = with_waits(claim, evidence, group, list(times), delay_ns)
             yield replace(claim, cause=host or tuple(named), lanes=named, delay_ns=delay_ns)
 
 
-def _explain(rows: pl.DataFrame, host: str | None, claims: Sequence[Claim]) -> tuple[str, str]:
+def _explain(evidence: Evidence, claims: Sequence[Claim[_Transfers]]) -> tuple[str, str]:
+    rows, host = claims[0].facts
     name, size, _, took_ns, usual_ns = (
         rows.group_by("name", "bytes")
         .agg(excess_ns=_EXCESS_NS.sum(), took_ns=pl.median("shortest_ns"), usual_ns=pl.median("usual_ns"))
@@ -71,3 +78,6 @@ def _explain(rows: pl.DataFrame, host: str | None, claims: Sequence[Claim]) -> t
         f"The same bytes take {took_ns / max(usual_ns, 1):.1f} times as long there, with waiting left out. "
         f"Check the links of {'that host' if host else 'those devices'}."
     )
+
+
+RULE = Rule(_claims_of, _explain, {KIND: _MEANING})

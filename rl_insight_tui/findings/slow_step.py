@@ -15,7 +15,8 @@ from rl_insight_tui.analysis.ray import actors as ray
 from rl_insight_tui.base.intervals import Intervals, ints
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
-from rl_insight_tui.findings.model import Claim
+from rl_insight_tui.findings.claim import Ledger
+from rl_insight_tui.findings.step_claims import StepClaim as Claim
 from rl_insight_tui.frameworks.rllib.actors import Role
 
 KIND = "slow_step"
@@ -26,7 +27,7 @@ def least_excess_ns(usual_ns: Any, scatter_ns: float, factor: float = thresholds
     return np.maximum((factor - 1) * usual_ns, thresholds.SLOW_DEVIATIONS * scatter_ns)
 
 
-def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
+def claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim]:
     numbered = (group for group in evidence.groups if group.step is not None and not group.is_between_phases)
     explained = {lane: without(time, lane.timeline.comm) for lane, time in evidence.charged.items()}
     for groups in by_phase(sorted(numbered, key=lambda group: group.step or 0)).values():
@@ -66,7 +67,7 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
             )
 
 
-def slow_iterations(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
+def slow_iterations(evidence: Evidence, earlier: Ledger) -> Iterator[Claim]:
     """The same for Ray trials, whose step is the algorithm's `train` call."""
     reported = {each.step for each in earlier if each.kind == KIND}
     for number, trial in enumerate(ray.trials(evidence.run)):

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import partial
 from statistics import median_low
 from typing import NamedTuple
 
@@ -14,11 +13,12 @@ from rl_insight_tui.analysis.ranks.evidence import Evidence, Waits
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, ahead_of_ns
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.findings import thresholds
-from rl_insight_tui.findings.model import Claim, how_long
+from rl_insight_tui.findings.claim import Claim, Ledger, Rule, how_long
 from rl_insight_tui.store.lane_names import count_lanes, name_lanes
 from rl_insight_tui.store.lane_time import LaneTime
 
 KIND = "stall"
+_MEANING = "One rank went idle inside a phase, for far longer than its peers."
 _WAITING_CALL = re.compile(r"(?i)gloo|c10d|barrier|wait|synchronize|recv|all_?(reduce|gather)|broadcast")
 
 
@@ -28,7 +28,11 @@ class _Gap(NamedTuple):
     end_ns: int
 
 
-def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
+class _Stall(NamedTuple):
+    waiters: int  # the lanes that waited for the stalled ones
+
+
+def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Stall]]:
     for group in evidence.groups:
         if group.is_between_phases or len(group.parts) < 2:
             continue
@@ -84,7 +88,7 @@ def _culprits(evidence: Evidence, gaps: list[_Gap]) -> list[_Gap]:
     return [gap for gap, found in zip(gaps, activities, strict=True) if found and found.is_work] or gaps
 
 
-def _stall(evidence: Evidence, group: PhaseGroup, gaps: list[_Gap]) -> Iterator[Claim]:
+def _stall(evidence: Evidence, group: PhaseGroup, gaps: list[_Gap]) -> Iterator[Claim[_Stall]]:
     parts = [gap.part for gap in gaps]
     gap_ns = min(gap.end_ns - gap.start_ns for gap in gaps)
     calls, rows = evidence.calls, evidence.calls.held_up_by(parts)
@@ -103,7 +107,7 @@ def _stall(evidence: Evidence, group: PhaseGroup, gaps: list[_Gap]) -> Iterator[
         yield from _lone_stall(evidence, group, gaps)
 
 
-def _lone_stall(evidence: Evidence, group: PhaseGroup, gaps: list[_Gap]) -> Iterator[Claim]:
+def _lone_stall(evidence: Evidence, group: PhaseGroup, gaps: list[_Gap]) -> Iterator[Claim[_Stall]]:
     """Nobody waited, so the rank itself may have: it must stop in mid-work, while most of its peers work."""
     part, start_ns, end_ns = gaps[0]
     gap_ns = end_ns - start_ns
@@ -127,7 +131,7 @@ def _lone_stall(evidence: Evidence, group: PhaseGroup, gaps: list[_Gap]) -> Iter
 
 def _claim(
     evidence: Evidence, group: PhaseGroup, gaps: list[_Gap], waits: Waits, waiters: int, delay_ns: int
-) -> Claim:
+) -> Claim[_Stall]:
     idle = {part.lane: Intervals.between(first, last) for part, first, last in gaps}
     own_ns: Counter[RankPhase] = Counter()
     for gap in gaps if waiters else ():  # a lone stall did not lengthen the phase
@@ -144,6 +148,7 @@ def _claim(
     return Claim(
         KIND,
         (tuple(lanes), phase),
+        _Stall(waiters + len(gaps) - len(culprits)),
         lanes=lanes,
         step=group.step,
         phase=phase,
@@ -151,15 +156,13 @@ def _claim(
         end_ns=shown.end_ns,
         time=LaneTime.joined([evidence.lane_time(waits), evidence.lane_time(idle)]),
         delay_ns=delay_ns,
-        explain=partial(_explain, evidence),
-        counts=(waiters + len(gaps) - len(culprits),),
         own_ns=own_ns,
     )
 
 
-def _explain(evidence: Evidence, claims: Sequence[Claim]) -> tuple[str, str]:
+def _explain(evidence: Evidence, claims: Sequence[Claim[_Stall]]) -> tuple[str, str]:
     worst = claims[0]
-    lane, (waiters,) = worst.lanes[0], worst.counts
+    lane, waiters = worst.lanes[0], worst.facts.waiters
     activity = host_activity(evidence.run, lane, worst.start_ns, worst.end_ns)
     inside = f" in {activity.name}" if activity else ""
     waiting = f" while {count_lanes(waiters, lane)} waited" if waiters else " while the other ranks worked"
@@ -168,3 +171,6 @@ def _explain(evidence: Evidence, claims: Sequence[Claim]) -> tuple[str, str]:
         advice = "Find what blocks that call: data loading, a page fault, a lock or garbage collection."
         return message, advice
     return message, "Nothing recorded covers the gap. Profile with stacks to see what the host was doing."
+
+
+RULE = Rule(_claims_of, _explain, {KIND: _MEANING})

@@ -1,8 +1,7 @@
 """One pool waits for another."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from typing import NamedTuple
 
 import polars as pl
 
@@ -11,17 +10,26 @@ from rl_insight_tui.analysis.account.pool_waits import pool_waits
 from rl_insight_tui.analysis.account.totals import account
 from rl_insight_tui.analysis.ranks import pools
 from rl_insight_tui.analysis.ranks.evidence import Evidence
+from rl_insight_tui.analysis.replay.graph import can_replay, graph_of
+from rl_insight_tui.analysis.replay.meetings import Meeting
+from rl_insight_tui.analysis.replay.pace import pace_of
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings import thresholds
-from rl_insight_tui.findings.model import Claim
+from rl_insight_tui.findings.claim import Claim, KnockOn, Ledger, Repair, Rule
 from rl_insight_tui.store.run import Lane, Run
 
 KIND = "starved_pool"
+_MEANING = "One pool waits for another."
 
 
-def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
+class _Pools(NamedTuple):
+    waiting: str
+    supplier: str
+
+
+def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Pools] | KnockOn]:
     causes = grouped(earlier, lambda claim: (claim.lanes[0].pool, claim.step))
     handovers = (each for own in pool_waits(evidence.run).values() for each in own.handovers)
     for pool, supplier, step, start_ns, end_ns in handovers:
@@ -30,24 +38,30 @@ def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
         # Whatever held the supplier up in this step held this pool up too.
         for cause in causes.get((supplier, step), ()):
             # Two causes in one phase each hide part of the other's delay, but not what each cost its pool.
-            delay_ns = max(cause.delay_ns, cause.lost_ns // len(evidence.pools[supplier]))
+            delay_ns = max(cause.delay_ns, earlier[cause] // len(evidence.pools[supplier]))
             caused = {lane: time.last(delay_ns) for lane, time in waits.items()}
             waits = {lane: time - caused[lane] for lane, time in waits.items()}
-            yield replace(cause, time=evidence.lane_time(caused), extends=cause, own_ns={}, lost_ns=0)
+            yield KnockOn(cause, evidence.lane_time(caused))
         left_ns = sum(time.total_ns for time in waits.values()) // len(lanes)
         if left_ns and left_ns >= thresholds.STARVED_SHARE_OF_STEP * evidence.usual_step_ns:
             offset_ns = evidence.offset_ns(lanes[0])
             yield Claim(
                 KIND,
                 (pool, supplier),
+                _Pools(pool, supplier),
                 lanes=lanes,
                 step=step,
                 start_ns=start_ns + offset_ns,
                 end_ns=end_ns + offset_ns,
                 time=evidence.lane_time(waits),
                 delay_ns=left_ns,
-                explain=partial(_explain, evidence.run, pool, supplier),
+                repair=Repair.REMOVE_TIME if _replay_has_handovers(evidence.run) else Repair.REMOVE_DELAY,
             )
+
+
+def _replay_has_handovers(run: Run) -> bool:
+    """A pool that never pauses hands its work over at no visible moment, so the graph has no such edge."""
+    return can_replay(run) and not pace_of(run).never_pausing and Meeting.HANDOVER in graph_of(run).kind
 
 
 def _wait(evidence: Evidence, lane: Lane, start_ns: int, end_ns: int) -> Intervals:
@@ -58,13 +72,18 @@ def _wait(evidence: Evidence, lane: Lane, start_ns: int, end_ns: int) -> Interva
     return whole - (unseen - waited) - lane.profiler_time - lane.timeline.unknown
 
 
-def _explain(run: Run, pool: str, supplier: str, claims: Sequence[Claim]) -> tuple[str, str]:
+def _explain(evidence: Evidence, claims: Sequence[Claim[_Pools]]) -> tuple[str, str]:
+    run, (pool, supplier) = evidence.run, claims[0].facts
     took = duration(claims[0].delay_ns)
-    how_long = f"for {took}" if len(claims) == 1 else f"{len(claims)} times, at worst for {took},"
+    waited = f"for {took}" if len(claims) == 1 else f"{len(claims)} times, at worst for {took},"
     working = dict(account(run).filter(cause=COMPUTE).group_by("pool").agg(pl.sum("share")).rows())
     ours, theirs = (percent(working.get(each, 0)) for each in (pool, supplier))
     return (
-        f"the {pool} pool waited {how_long} while {supplier} was still at work",
+        f"the {pool} pool waited {waited} while {supplier} was still at work",
         f"{supplier} works {theirs} of its step and {pool} {ours}: "
         f"move devices from {pool} to {supplier}, or let {supplier} run further ahead.",
     )
+
+
+# Two pools never keep the same pace, so one of them will always wait a little.
+RULE = Rule(_claims_of, _explain, {KIND: _MEANING}, is_ceiling=True)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
+from typing import NamedTuple
 
 from rl_insight_tui.analysis.ranks.calls import Calls
 from rl_insight_tui.analysis.ranks.evidence import Evidence, Waits
@@ -13,16 +13,30 @@ from rl_insight_tui.analysis.replay.stages import pipelines_of
 from rl_insight_tui.base.intervals import Intervals, Ints
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
-from rl_insight_tui.findings.model import Claim, Explain, lanes_of, summed_counts
+from rl_insight_tui.findings.claim import Claim, Ledger, Rule, lanes_of
 from rl_insight_tui.findings.slow_ranks import Slow, SlowRanks
+from rl_insight_tui.findings.tails import tail_claim, tails
 from rl_insight_tui.frameworks.registry import hint
 from rl_insight_tui.store.lane_names import name_lanes
 from rl_insight_tui.store.run import Lane
 
 KIND = "straggler"
+_MEANING = "The same rank is always the one that the others wait for."
 
 
-def claims_of(evidence: Evidence, earlier: Sequence[Claim]) -> Iterator[Claim]:
+class _Lead(NamedTuple):
+    """The own time of slow ranks in one phase of one step, against the usual."""
+
+    own_ns: int
+    usual_ns: int
+    last: int = 0  # the collectives at which they arrived last
+    collectives: int = 0
+    hidden_behind: Lane | None = None  # a slower rank, for which the others waited instead
+    in_pipeline: bool = False
+    is_stage: bool = False  # compared with the other stages, and not within their own
+
+
+def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Lead]]:
     pipelines = pipelines_of(evidence.run)
     for key, groups in by_phase(evidence.groups if len(evidence.matches) else ()).items():
         phase = _Phase(evidence, groups, pipelines.stages if key in pipelines.phases else {})
@@ -36,7 +50,7 @@ class _Phase(SlowRanks):
         self.evidence, self.stages = evidence, stages
         self._chances: dict[Lane, float] = {}
 
-    def in_collectives(self, group: PhaseGroup) -> Iterator[Claim]:
+    def in_collectives(self, group: PhaseGroup) -> Iterator[Claim[_Lead]]:
         suspects = self.suspects[group]
         worst = [each for each in suspects if 2 * each.lead_ns >= suspects[0].lead_ns]
         clear = [each for each in worst if each.is_clear]
@@ -56,10 +70,10 @@ class _Phase(SlowRanks):
         slowest = next(part.lane for part, claim in claims.items() if claim)
         for each in hidden[: thresholds.STRAGGLERS_NAMED_APART]:
             waits = _take(left, each.lead_ns // (len(hidden) + 1))
-            yield self._claim(group, each, waits, partial(_explain_hidden, self.evidence, slowest))
+            yield self._claim(group, each, waits, _Lead(each.own_ns, each.usual_ns, hidden_behind=slowest))
         yield from filter(None, claims.values())
 
-    def _holding_up(self, group: PhaseGroup, slow: Slow, all_slow: list[RankPhase]) -> Claim | None:
+    def _holding_up(self, group: PhaseGroup, slow: Slow, all_slow: list[RankPhase]) -> Claim[_Lead] | None:
         evidence, calls, parts = self.evidence, self.evidence.calls, slow.parts
         held_up = calls.not_of(calls.held_up_by(parts), all_slow)
         delays_ns = calls.longest_waits_ns(held_up)[0]
@@ -78,7 +92,7 @@ class _Phase(SlowRanks):
             or not waits
         ):
             return None
-        return self._claim(group, slow, waits, partial(_explain, evidence), last, count)
+        return self._claim(group, slow, waits, _Lead(slow.own_ns, slow.usual_ns, last, count))
 
     def _chance(self, group: PhaseGroup, slow: Slow, own: Ints) -> float:
         lane, calls = slow.parts[0].lane, self.evidence.calls
@@ -89,7 +103,7 @@ class _Phase(SlowRanks):
             self._chances[lane] = _chance(calls, calls.of(parts), len(group.parts))
         return self._chances[lane]
 
-    def in_pipeline(self, group: PhaseGroup) -> Iterator[Claim]:
+    def in_pipeline(self, group: PhaseGroup) -> Iterator[Claim[_Lead]]:
         """No rank is last in a pipeline, since each waits for both neighbours. Own time decides."""
         suspects, named = self.suspects[group], []
         plain = [each for each in suspects if self.stands_out(group, each)]
@@ -97,7 +111,8 @@ class _Phase(SlowRanks):
             if not (each.is_clear or (len(self.groups) > 1 and each in plain)):
                 continue
             if each.is_stage:
-                named += [each] * self._is_heavy(group, each)
+                if self._is_heavy(group, each):
+                    named.append(each)
             elif self.is_no_accident(group, each, [each for each in plain if not each.is_stage]):
                 named.append(each)
         named = [each for each in named if each.is_stage or not self._has_longer_sequences(each, suspects)]
@@ -105,9 +120,8 @@ class _Phase(SlowRanks):
         while named:
             each = named[-1]
             waits = _take(left, each.lead_ns, each.lead_ns / sum(slow.lead_ns for slow in named))
-            yield self._claim(
-                group, named.pop(), waits, partial(_explain_stage, self.evidence, each.is_stage)
-            )
+            lead = _Lead(each.own_ns, each.usual_ns, in_pipeline=True, is_stage=each.is_stage)
+            yield self._claim(group, named.pop(), waits, lead)
 
     def _is_heavy(self, group: PhaseGroup, stage: Slow) -> bool:
         """Its layers are the same in every step, so a small lead in few of them has another cause."""
@@ -116,7 +130,7 @@ class _Phase(SlowRanks):
         return stage.lead_ns >= group.noise_ns or self.is_habit(stage)
 
     def _has_longer_sequences(self, slow: Slow, suspects: list[Slow]) -> bool:
-        """Those slow every stage that they pass through, and a slow device only its own."""
+        """Long sequences slow every stage that they pass through, and a slow device only its own."""
         heads = pipelines_of(self.evidence.run).heads
         head = heads.get(slow.parts[0].lane.label)
         as_slow = (
@@ -129,11 +143,12 @@ class _Phase(SlowRanks):
         chosen = {part for each in slow for part in each.parts}
         return avoidable_waits(self.evidence, group, [part for part in group.parts if part not in chosen])
 
-    def _claim(self, group: PhaseGroup, slow: Slow, waits: Waits, explain: Explain, *counts: int) -> Claim:
+    def _claim(self, group: PhaseGroup, slow: Slow, waits: Waits, lead: _Lead) -> Claim[_Lead]:
         lanes, worst = [part.lane for part in slow.parts], max(slow.parts, key=group.own_ns)
         return Claim(
             KIND,
             tuple(lanes) if len(lanes) == 1 or self.stages else group.pool,
+            lead,
             lanes=lanes,
             step=group.step,
             phase=group.phase,
@@ -141,9 +156,7 @@ class _Phase(SlowRanks):
             end_ns=worst.finish_ns,
             time=self.evidence.lane_time(waits),
             delay_ns=group.lead_ns(slow.parts),
-            explain=explain,
-            counts=(slow.own_ns, slow.usual_ns, *(counts or (0, 0))),
-            change=Change(fixes=(Fix(frozenset(lane.label for lane in lanes), group.phase, group.step),)),
+            repair=Change(fixes=(Fix(frozenset(lane.label for lane in lanes), group.phase, group.step),)),
             own_ns={part: min(slow.lead_ns, group.own_ns(part) - slow.usual_ns) for part in slow.parts},
         )
 
@@ -164,14 +177,38 @@ def _chance(calls: Calls, own: Ints, lanes: int) -> float:
     return lanes * math.exp(-last * math.log(last / expected) - not_last)
 
 
-def _own_work(claims: Sequence[Claim]) -> tuple[str, str]:
+def _in_other_phases(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Lead]]:
+    """A slow device is as slow in a phase with no collectives, and that is no second cause."""
+    known = {
+        (claim.step, frozenset(claim.lanes)): (claim, claim.facts)
+        for claim in earlier
+        if isinstance(claim.facts, _Lead)
+    }
+    if not known:
+        return
+    for tail in tails(evidence):
+        if not (found := known.get((tail.group.step, frozenset(part.lane for part in tail.late)))):
+            continue
+        claim, lead = found
+        shares = tail.lead_ns * lead.usual_ns, (lead.own_ns - lead.usual_ns) * tail.usual_ns
+        if claim.phase != tail.group.phase and max(shares) <= thresholds.SAME_SLOWNESS * min(shares):
+            own_ns = tail.usual_ns + tail.lead_ns
+            here = lead._replace(own_ns=own_ns, usual_ns=tail.usual_ns, last=0, collectives=0)
+            yield tail_claim(evidence, tail, KIND, claim.cause, here)
+
+
+def _totals_ns(claims: Sequence[Claim[_Lead]]) -> tuple[int, int]:
+    return sum(claim.facts.own_ns for claim in claims), sum(claim.facts.usual_ns for claim in claims)
+
+
+def _own_work(claims: Sequence[Claim[_Lead]]) -> tuple[str, str]:
     steps = len({claim.step for claim in claims})
-    own_ns, usual_ns = summed_counts(claims)[:2]
+    own_ns, usual_ns = _totals_ns(claims)
     return duration(own_ns / steps), duration(usual_ns / steps)
 
 
-def _hint(evidence: Evidence, claims: Sequence[Claim]) -> str:
-    own_ns, usual_ns = summed_counts(claims)[:2]
+def _hint(evidence: Evidence, claims: Sequence[Claim[_Lead]]) -> str:
+    own_ns, usual_ns = _totals_ns(claims)
     fact = (
         f"The same work takes {own_ns / usual_ns:.2f} times as long there, or there is more of it. "
         if usual_ns
@@ -180,8 +217,14 @@ def _hint(evidence: Evidence, claims: Sequence[Claim]) -> str:
     return fact + hint(evidence.run.framework, "straggler")
 
 
-def _explain(evidence: Evidence, claims: Sequence[Claim]) -> tuple[str, str]:
-    (own, usual), (last, calls) = _own_work(claims), summed_counts(claims)[2:]
+def _explain(evidence: Evidence, claims: Sequence[Claim[_Lead]]) -> tuple[str, str]:
+    worst = claims[0].facts
+    if worst.hidden_behind:
+        return _explain_hidden(worst.hidden_behind, claims)
+    if worst.in_pipeline:
+        return _explain_stage(evidence, worst.is_stage, claims)
+    own, usual = _own_work(claims)
+    last, calls = sum(claim.facts.last for claim in claims), sum(claim.facts.collectives for claim in claims)
     message = (
         f"{name_lanes(lanes_of(claims))} arrived last at {last:,} of {calls:,} collectives, "
         f"after {own} of own work against the usual {usual}"
@@ -189,7 +232,7 @@ def _explain(evidence: Evidence, claims: Sequence[Claim]) -> tuple[str, str]:
     return message, _hint(evidence, claims)
 
 
-def _explain_hidden(evidence: Evidence, slowest: Lane, claims: Sequence[Claim]) -> tuple[str, str]:
+def _explain_hidden(slowest: Lane, claims: Sequence[Claim[_Lead]]) -> tuple[str, str]:
     own, usual = _own_work(claims)
     message = (
         f"{name_lanes(lanes_of(claims))} needed {own} for its own work against the usual {usual}, "
@@ -198,7 +241,7 @@ def _explain_hidden(evidence: Evidence, slowest: Lane, claims: Sequence[Claim]) 
     return message, f"Fix both: once {slowest.label} is quick, the others wait for this rank."
 
 
-def _explain_stage(evidence: Evidence, is_stage: bool, claims: Sequence[Claim]) -> tuple[str, str]:
+def _explain_stage(evidence: Evidence, is_stage: bool, claims: Sequence[Claim[_Lead]]) -> tuple[str, str]:
     (own, usual), lanes = _own_work(claims), lanes_of(claims)
     stages = pipelines_of(evidence.run).stages
     stage, last = stages.get(lanes[0].label), max(stages.values())
@@ -210,5 +253,9 @@ def _explain_stage(evidence: Evidence, is_stage: bool, claims: Sequence[Claim]) 
     advice = "Give that stage fewer layers" + (
         ": it also has the output layer and the loss" if stage == last else ""
     )
-    alone = " It has one rank, so its device may be slow instead." * (len(lanes) == 1)
+    alone = " It has one rank, so its device may be slow instead." if len(lanes) == 1 else ""
     return f"{message}, against {usual} in the other stages", f"{advice}.{alone}"
+
+
+RULE = Rule(_claims_of, _explain, {KIND: _MEANING})
+IN_OTHER_PHASES = Rule(_in_other_phases, _explain)

@@ -58,11 +58,6 @@ SLOW_FACTOR = 1.25  # steps differ by a tenth with the length of their responses
 SLOW_DEVIATIONS = 5  # median absolute ones, so that a noisy run raises nothing
 DRIFT_CORRELATION = 0.95  # one spike at the end stays below it
 
-# Ray actors
-RUNNER_FACTOR = 1.5  # healthy runners differ by 1.3 times
-RUNNER_FACTOR_ONCE = 3.0  # and in a single round by more
-RUNNER_MIN_CALLS = 3  # fewer slow calls are tails, and no habit
-
 # Ray pools
 ACTORS_IDLE_SHARE = 0.85  # synchronous training leaves each pool idle while the other works
 SLOW_ITERATION_FACTOR = 2  # healthy runs on shared CPUs reach 1.65

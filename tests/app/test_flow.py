@@ -9,7 +9,6 @@ from itertools import groupby
 
 import pytest
 
-from rl_insight_tui.analysis import glossary
 from rl_insight_tui.analysis.account.causes import CAUSES
 from rl_insight_tui.analysis.kernels.class_rules import CLASSES
 from rl_insight_tui.app import moves
@@ -18,6 +17,7 @@ from rl_insight_tui.app.state import Focus
 from rl_insight_tui.app.tables import gaps
 from rl_insight_tui.app.widgets.ruler import Ruler
 from rl_insight_tui.base.bookmark import Bookmark
+from rl_insight_tui.findings import glossary
 from rl_insight_tui.findings.rules import RULES
 from rl_insight_tui.render import palette
 from tests import traces as t
@@ -227,7 +227,7 @@ async def test_help_explains_the_chosen_row():
 async def test_explain_knows_the_words_of_every_table():
     plain = {"", "name", "file", "meaning"}
     wanted = {*CAUSES, *(f"class {name}" for name in CLASSES), "exposed communication", *palette.EVENT_STYLES}
-    wanted |= {getattr(sys.modules[rule.__module__], "KIND", "") for rule in RULES}
+    wanted |= {getattr(sys.modules[rule.claims.__module__], "KIND", "") for rule in RULES}
     for name in ("verl_gpu", "verl_stack_memory", "verl_log"):
         async with explore(t.SAMPLES / name) as pilot:
             wanted |= {each.title for each in (*pilot.app.tables.tabs, *pilot.app.tables.specs)}

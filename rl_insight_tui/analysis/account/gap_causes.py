@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.account import actor_waits, causes, rank_waits, thresholds
-from rl_insight_tui.analysis.account.driver_timers import timers_at
+from rl_insight_tui.analysis.account.driver_timers import listed, timers_at
 from rl_insight_tui.analysis.account.gaps import BETWEEN_PHASES, UNKNOWN
 from rl_insight_tui.analysis.account.host_activity import Activity, host_activities
 from rl_insight_tui.analysis.account.lane_causes import recorded
@@ -39,8 +39,8 @@ def with_causes(run: Run, gaps: pl.DataFrame) -> pl.DataFrame:
     words, keys = np.full((2, len(gaps)), None, object)
     by_lane = gaps.with_row_index("row").sort("start_ns").group_by("lane").agg("row")
     starts_ns, lengths_ns = ints(gaps["start_ns"]), ints(gaps["duration_ns"])
-    for label, listed in by_lane.rows():
-        rows = ints(listed)
+    for label, of_lane in by_lane.rows():
+        rows = ints(of_lane)
         own = Intervals(starts_ns[rows], starts_ns[rows] + lengths_ns[rows])
         words[rows], keys[rows] = _on_lane(run, run.lane(label), own)
     return gaps.with_columns(
@@ -72,7 +72,7 @@ def _on_lane(run: Run, lane: Lane, gaps: Intervals) -> tuple[list[str], list[str
         elif cause == causes.DRIVER:
             place = BETWEEN_PHASES if phase == NONE else "the whole pool waited for the driver"
             timers = timers_at(run, lane, start_ns, end_ns)
-            detail = f"the log times {timers}" if timers else activity and _host_in(activity)
+            detail = f"the log times {listed(timers)}" if timers else activity and _host_in(activity)
             words.append(f"{place}: {detail}" if detail else place)
         elif activity:
             words.append("launch delay: " * (cause == causes.LAUNCH) + _host_in(activity))

@@ -143,6 +143,11 @@ class PhaseGroup:
     def usual_own_ns(self) -> int:
         return median_low([self.own_ns(part) for part in self.parts])
 
+    def unevenness_ns(self) -> dict[RankPhase, int]:
+        """Returns each rank's own time beyond the quickest rank's."""
+        least_ns = min(map(self.own_ns, self.parts))
+        return {part: self.own_ns(part) - least_ns for part in self.parts}
+
     def lead_ns(self, late: list[RankPhase]) -> int:
         """How much sooner the phase could end if these were as quick as the slowest of the rest."""
         chosen = set(late)

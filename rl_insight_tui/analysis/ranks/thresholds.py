@@ -19,3 +19,9 @@ HANDOVER_SLACK = 0.25  # of the wait: the pools' clocks cannot be compared exact
 BARRIER_SHARE_OF_PHASE = 0.01  # shorter gaps end together by chance
 BARRIER_MIN_RANKS = 3  # two gaps end together by chance, or are those of a stalled pair
 BARRIER_SHARE_OF_RANKS = 0.25  # the rest may be waiting in the next collective already
+
+
+# Ray's env runners
+RUNNER_FACTOR = 1.5  # healthy runners differ by 1.3 times
+RUNNER_FACTOR_ONCE = 3.0  # and in a single round by more
+RUNNER_MIN_CALLS = 3  # fewer slow calls are tails, and no habit

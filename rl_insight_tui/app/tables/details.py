@@ -8,13 +8,13 @@ import polars as pl
 from rich.cells import cell_len, chop_cells
 from rich.text import Text
 
-from rl_insight_tui.analysis import glossary
 from rl_insight_tui.analysis.account.gap_causes import with_causes
 from rl_insight_tui.analysis.kernels.tracks import Event
 from rl_insight_tui.analysis.moment import state_bounds
 from rl_insight_tui.analysis.scope import Report, Scope, gaps_in
 from rl_insight_tui.app.tables.spec import Cursor, Request, TableSpec
 from rl_insight_tui.base.text import duration, instant, printable
+from rl_insight_tui.findings import glossary
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.names import short_event_name
 from rl_insight_tui.render.tables.table import GAP_CELLS, Column, Table

@@ -5,11 +5,11 @@ from dataclasses import replace
 import polars as pl
 from rich.text import Text
 
-from rl_insight_tui.analysis import glossary
 from rl_insight_tui.analysis.scope import Report, spans_in
 from rl_insight_tui.analysis.series.tree import measures, timer_tree
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.spec import Request, TableSpec, show_on_lane
+from rl_insight_tui.findings import glossary
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.tables import timers
 from rl_insight_tui.render.tables.table import Column, Row, Table

@@ -6,7 +6,7 @@ from statistics import mean
 
 import pytest
 
-from rl_insight_tui.analysis import glossary
+from rl_insight_tui.findings import glossary
 from tests.formats.logs.test_logs import S, tree
 from tests.screens import explore, open_table, screen_text
 from tests.traces import load, problem_kinds

@@ -1,7 +1,7 @@
 """What each timer, phase and term means.
 
 The texts are the TOML files in words/, listed in the order of their names. An entry's `also` has its other
-spellings, and the phase that a timer measures.
+spellings, and the phase that a timer measures. A rule brings the text for its own kind of finding.
 """
 
 import difflib
@@ -12,6 +12,8 @@ from importlib.resources import files
 from itertools import islice, product
 
 import msgspec
+
+from rl_insight_tui.findings.rules import RULES
 
 _PREFIX = re.compile(r"^(?:timing(?:_s)?|timers|sampler_perf|(?:env_runners|sampler_results)/sampler_perf)/")
 _STATISTICS = re.compile(r"(?:timing_s/)?(agent_loop|generation_timing|timing_per_token_ms)/.*")
@@ -59,7 +61,8 @@ def entries() -> list[Entry]:
             msgspec.convert({"group": group, "name": name} | defaults | each, Entry)
             for name, each in own.items()
         ]
-    return found
+    meanings = (each for rule in RULES for each in rule.meanings.items())
+    return found + [Entry("Findings", kind, text) for kind, text in meanings]
 
 
 def _plain(name: str) -> str:
