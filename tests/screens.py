@@ -52,7 +52,9 @@ async def explore(*paths, size=(80, 24), app=None, follow=False, **options):
 def compare(before, after, size=(80, 24)):
     """Each side is a path, or a run."""
     runs = [each if isinstance(each, Run) else t.load(each) for each in (before, after)]
-    return running(Explorer(LiveLoad([], LoadOptions()), sides=tuple(Side(run, run) for run in runs)), size)
+    return running(
+        Explorer(LiveLoad([], LoadOptions()), sides=tuple(Side.of(run, run) for run in runs)), size
+    )
 
 
 @asynccontextmanager

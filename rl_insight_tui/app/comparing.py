@@ -8,6 +8,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from rl_insight_tui.analysis.compare.aligned import LETTERS, Aligned, align
+from rl_insight_tui.analysis.compare.pairing import paired
 from rl_insight_tui.analysis.compare.sides import Side
 from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.analysis.opening import build_run, run_name
@@ -99,11 +100,12 @@ class Comparing:
     def _of_steps(
         self, run: Run, before: Collection[int], after: Collection[int], report: Report
     ) -> Comparison:
-        def side(steps: Collection[int]) -> Side:
-            options = replace(self._load.options, steps=Numbers.parse(number_ranges(steps)))
-            return Side(build_run(run_name(self._load.paths), self._load.state.loaded, options), run)
+        def narrow(_: int, steps: Numbers) -> Run:
+            options = replace(self._load.options, steps=steps)
+            return build_run(run_name(self._load.paths), self._load.state.loaded, options)
 
-        return self.prepare(side(before), side(after))
+        sides = [Side.of(narrow(0, Numbers.parse(number_ranges(steps))), run) for steps in (before, after)]
+        return self.prepare(*paired(sides, narrow, by_number=False))
 
     def _on_prepared(self) -> None:
         if self._job.latest and not self.current:

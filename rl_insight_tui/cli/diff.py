@@ -24,6 +24,7 @@ from rl_insight_tui.loader.options import Numbers
 if TYPE_CHECKING:
     from rl_insight_tui.analysis.compare.gate import Gate
     from rl_insight_tui.analysis.compare.sides import Side
+    from rl_insight_tui.store.run import Run
 
 WAYS = ("phase", "cause", "class", "op", "gemm", "collective", "sync", "rollout")
 _SHOWN_TOGETHER = {"phase": None, "cause": 5, "class": 4, "op": 8}  # with no --by, and how many rows of each
@@ -80,6 +81,7 @@ def _sides(args: argparse.Namespace) -> "list[Side]":
         args.parser.error(_USAGE)
     loads = [(path, loading.load(args, [path])) for path in (args.a, args.b) if path]
 
+    from rl_insight_tui.analysis.compare.pairing import paired
     from rl_insight_tui.analysis.compare.sides import Side
     from rl_insight_tui.analysis.opening import build_run, require_data, run_name
 
@@ -96,8 +98,13 @@ def _sides(args: argparse.Namespace) -> "list[Side]":
             raise InputError(
                 "no_match", f"{whole.name} has no {asked}; `summary --by span` lists what it holds"
             )
-        sides.append(Side(run, whole))
-    return sides
+        sides.append(Side.of(run, whole))
+
+    def narrow(number: int, steps: Numbers) -> "Run":
+        path, loaded = loads[-number]
+        return build_run(run_name([path]), loaded, replace(sides[number].run.options, steps=steps))
+
+    return list(paired(sides, narrow, by_number=parts[0].get("steps") == parts[1].get("steps")))
 
 
 def _spelt(chosen: Numbers) -> str:
@@ -106,7 +113,7 @@ def _spelt(chosen: Numbers) -> str:
 
 def _print_json(by: str, before: "Side", after: "Side", gate: "Gate | None") -> None:
     from rl_insight_tui.analysis.compare.rows import DIFFS, is_by_call
-    from rl_insight_tui.analysis.compare.timers import diff_measures, diff_timers
+    from rl_insight_tui.analysis.compare.timers import diff_measures, diff_parts, diff_timers
     from rl_insight_tui.cli import output
     from rl_insight_tui.render.tables.diff import is_step_noise
 
@@ -123,6 +130,8 @@ def _print_json(by: str, before: "Side", after: "Side", gate: "Gate | None") -> 
         unit="call" if is_by_call(before, after) else "step",
         step=change(before.step_ns, after.step_ns) | {"noise": is_step_noise(before, after)},
         logged_step=change(logged_a_ns, logged_b_ns) if logged_a_ns and logged_b_ns else None,
+        parts=diff_parts(before, after),
+        notes={"before": before.notes, "after": after.notes},
         gate=gate and gate._asdict(),
         rows=DIFFS[by](before, after).to_dicts(),
         timers=[] if tree is None else tree.to_dicts(),

@@ -1,7 +1,10 @@
 """What the user asked to load. Imports nothing heavy, so that argument parsing stays quick."""
 
 import re
+from bisect import bisect_right
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 from typing import Literal
 
 from rl_insight_tui.base.config import PhaseRules
@@ -24,7 +27,17 @@ class Numbers:
         return Numbers(tuple(ranges))
 
     def __contains__(self, number: object) -> bool:
-        return isinstance(number, int) and any(number in each for each in self.ranges)
+        if not isinstance(number, int):
+            return False
+        starts, reaches = self._sorted
+        before = bisect_right(starts, number)
+        return before > 0 and number < reaches[before - 1]
+
+    @cached_property
+    def _sorted(self) -> tuple[list[int], list[int]]:
+        """The ranges' starts in order, and for each the farthest stop so far."""
+        ranges = sorted(self.ranges, key=lambda each: each.start)
+        return [each.start for each in ranges], list(accumulate((each.stop for each in ranges), max))
 
     def any_within(self, first: int, stop: int | None) -> bool:
         return any(each.stop > first and (stop is None or each.start < stop) for each in self.ranges)

@@ -41,7 +41,7 @@ def runs(tmp_path):
 
 
 def test_aligned_steps_begin_together_and_keep_their_times():
-    sides = [Side(run, run) for run in (t.load(t.SAMPLES / "verl_faults"), t.load(t.SAMPLES / "verl_gpu"))]
+    sides = [Side.of(run, run) for run in (t.load(t.SAMPLES / "verl_faults"), t.load(t.SAMPLES / "verl_gpu"))]
     aligned = align(sides)
     columns = ["step", "phase", "compute_ns", "comm_ns", "idle_ns"]
     for label, (side, lane) in aligned.origins.items():

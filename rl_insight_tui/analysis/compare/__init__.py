@@ -1,4 +1,5 @@
 """What changed between two runs, or two parts of one.
 
-A new way to compare is a function of two sides, listed in `rows.DIFFS`.
+`pairing` makes two sides alike, `samples.compare` is the one comparison, and `gate` judges the result.
+A new way to compare is a function that gives a side's samples, listed in `rows.DIFFS`.
 """

@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.account.breakdown import NOT_CAPTURED
+from rl_insight_tui.analysis.compare import thresholds
 from rl_insight_tui.analysis.compare.rows import is_by_call, missing_stages
 from rl_insight_tui.analysis.compare.sides import Side
+from rl_insight_tui.analysis.compare.step_times import TRAINING, StepTimes
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.frameworks.registry import known_stage
@@ -17,6 +20,7 @@ from rl_insight_tui.store.lane_names import name_lanes
 
 # Problems that lose no file, and still leave a part of the step unseen.
 _HOLES = ("missing_capture", "missing_rollout")
+_NO_COMMON_STEP = "the runs have no step in common; choose the steps to compare with --before and --after"
 
 
 class Gate(NamedTuple):
@@ -25,33 +29,83 @@ class Gate(NamedTuple):
 
 
 def gate(before: Side, after: Side, limit: Fraction) -> Gate:
-    def grew(what: str, before_ns: int | None, after_ns: int | None) -> list[str]:
-        if not before_ns or not after_ns or after_ns - before_ns <= limit * before_ns:
-            return []
-        change = f"{after_ns / before_ns - 1:+.1%} ({duration(before_ns)} to {duration(after_ns)})"
-        return [f"{what} changed by {change}, above {float(limit * 100):g}%"]
-
-    has_logs = bool(before.logs and after.logs)
-    if logged := grew("the logged step time", before.logged_step_ns, after.logged_step_ns):
-        return Gate("slower", logged)
-    if before.run.is_log_only != after.run.is_log_only:
-        doubts = list(_losses(before, after)) if has_logs else ["one run has only a log, and the other none"]
+    """Judges two sides that `pairing` has made alike."""
+    doubts = list(_losses(before, after))
+    has_logs = bool(before.logged_step_ns and after.logged_step_ns)
+    if before.logged and after.logged and has_logs:
+        if slower := list(_slower_parts(before.logged, after.logged, limit)):
+            return Gate("slower", slower)
+        doubts += _new_parts(before.logged, after.logged, limit)
+    if before.run.is_log_only or after.run.is_log_only or not after.shares_steps:
+        if not has_logs:
+            is_mixed = before.run.is_log_only != after.run.is_log_only and not (
+                before.logged and after.logged
+            )
+            doubts.append("one run has only a log, and the other none" if is_mixed else _NO_COMMON_STEP)
         return Gate("open" if doubts else "passed", doubts)
     if is_by_call(before, after):
         return Gate("open", ["the captures have no steps and hold different work, so no step time compares"])
-    whole = grew("the step time", before.step_ns, after.step_ns)
-    captured = grew("the captured part of the step", _captured_ns(before), _captured_ns(after))
+    whole = _grew("the step time", before.step_ns, after.step_ns, limit)
+    captured = _grew("the captured part of the step", _captured_ns(before), _captured_ns(after), limit)
     if whole and captured and not missing_stages(before, after):
         return Gate("slower", whole)
-    doubts = [
-        *_losses(before, after),
-        *(f"{text}, though the whole step did not" for text in captured if not whole),
-    ]
+    doubts += (f"{text}, though the whole step did not" for text in captured if not whole)
     if not has_logs:  # which would have timed all that the traces lack
-        doubts += _holes(before, after)
-        unseen = whole or grew("the time from one step's start to the next", *_periods_ns(before, after))
+        if not whole and (
+            usual := _median_grew("the median step", before.step_times, after.step_times, limit)
+        ):
+            doubts += (f"{text}, though the mean step did not" for text in usual)
+        doubts += _holes(Side.of(before.asked, before.whole), Side.of(after.asked, after.whole))
+        one, other = _periods_ns(before, after)
+        unseen = whole or _grew("the time from one step's start to the next", one, other, limit)
         doubts += [f"{text}, in time that one run did not capture; add both runs' logs" for text in unseen]
     return Gate("open" if doubts else "passed", doubts)
+
+
+def _grew(what: str, before_ns: float | None, after_ns: float | None, limit: Fraction) -> list[str]:
+    if not before_ns or not after_ns or round(after_ns) - round(before_ns) <= limit * round(before_ns):
+        return []
+    change = f"{after_ns / before_ns - 1:+.1%} ({duration(before_ns)} to {duration(after_ns)})"
+    return [f"{what} changed by {change}, above {float(limit * 100):g}%"]
+
+
+def _median_grew(what: str, before: StepTimes, after: StepTimes, limit: Fraction) -> list[str]:
+    """A few long steps in A raise its mean, and would hide that B is slower in all the others."""
+    if min(len(before.steps), len(after.steps)) < thresholds.STEPS_FOR_USUAL:
+        return []
+    one_ns, other_ns = (float(np.median(each.parts[TRAINING])) for each in (before, after))
+    return _grew(what, one_ns, other_ns, limit)
+
+
+def _slower_parts(before: StepTimes, after: StepTimes, limit: Fraction) -> Iterator[str]:
+    """Training, validation and checkpoints are judged apart, so that none can hide another."""
+    one_ns, other_ns = (float(each.usual(TRAINING).mean()) for each in (before, after))
+    occasional = [part for part in after.parts if part != TRAINING]
+    what = "the logged step time" if len(before.parts | after.parts) == 1 else "the logged time of training"
+    slower = _grew(what, one_ns, other_ns, limit)
+    slower = slower or _median_grew("the median logged step of training", before, after, limit)
+    least_ns = min(float(limit), thresholds.LEAST_SHARE) * one_ns
+    for part in occasional:
+        one, other = before.usual(part), after.usual(part)
+        if part not in before.parts or not before.parts[part].any() or not other.any():
+            continue
+        # What A did only once is all that is known of it, and B's several times are set against that.
+        ran_ns = (one if one.any() else before.parts[part]), other
+        one_ran, other_ran = (each[each > 0] for each in ran_ns)
+        one_ns, other_ns = one_ns + ran_ns[0].mean(), other_ns + other.mean()
+        added_ns = (other_ran.mean() - one_ran.mean()) * len(other_ran) / len(other)
+        if other_ran.min() > one_ran.max() and added_ns > least_ns:
+            slower += _grew(f"each {part}", one_ran.mean(), other_ran.mean(), limit)
+    # More frequent checkpoints, or several parts that each grew a little, show only in the sum.
+    yield from slower or _grew("the logged step time", one_ns, other_ns, limit)
+
+
+def _new_parts(before: StepTimes, after: StepTimes, limit: Fraction) -> Iterator[str]:
+    """What B does again and again, and A never, has nothing to be compared with."""
+    new = [part for part in after.parts if after.usual(part).any() and not np.any(before.parts.get(part, 0))]
+    new_ns = sum(float(after.usual(part).mean()) for part in new)
+    if new and after.mean_ns > (1 + limit) * sum(float(before.usual(part).mean()) for part in after.parts):
+        yield f"only B has {' and '.join(new)}, which adds {duration(new_ns)} to its mean step"
 
 
 def _captured_ns(side: Side) -> int:
@@ -67,7 +121,7 @@ def _periods_ns(*sides: Side) -> list[int | None]:
 
 def _losses(before: Side, after: Side) -> Iterator[str]:
     for letter, side in zip("AB", (before, after), strict=True):
-        if lost := [problem for problem in side.run.problems if problem.severity is Severity.LOSS]:
+        if lost := [problem for problem in side.asked.problems if problem.severity is Severity.LOSS]:
             yield f"{letter} lost data, first in {lost[0].path}"
 
 

@@ -7,7 +7,8 @@ import polars as pl
 
 from rl_insight_tui.analysis.account.breakdown import NOT_CAPTURED
 from rl_insight_tui.analysis.compare import thresholds
-from rl_insight_tui.analysis.compare.sides import Side, spread, with_noise
+from rl_insight_tui.analysis.compare.samples import DELTA_NS, Samples, compare, in_every_step, judged
+from rl_insight_tui.analysis.compare.sides import Side, has_many_steps
 from rl_insight_tui.analysis.kernels.classes import class_times
 from rl_insight_tui.analysis.kernels.ops import op_times
 from rl_insight_tui.analysis.kernels.views import VIEWS, View
@@ -16,11 +17,6 @@ from rl_insight_tui.analysis.summary import phase_times
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.frameworks.registry import known_stage
 
-_DELTA_NS = pl.col("after_ns") - pl.col("before_ns")
-_CAUSES = pl.Schema(
-    {"name": pl.String, "phase": pl.String}
-    | dict.fromkeys(("before_ns", "after_ns", "before_spread_ns", "after_spread_ns"), pl.Int64)
-)
 _OP = ["name", "kind"]
 
 
@@ -33,55 +29,52 @@ def missing_stages(side: Side, other: Side) -> list[str]:
     return [name for name in others if name not in own and (known_stage(name) or name in filed)]
 
 
+def _lacking(before: Side, after: Side) -> list[str]:
+    return [*missing_stages(before, after), *missing_stages(after, before)]
+
+
+def _outside(phases: list[str]) -> pl.Expr:
+    return ~pl.col("phase").is_in(phases).fill_null(False)
+
+
 def diff_phases(before: Side, after: Side) -> pl.DataFrame:
     """A phase is compared with itself even if it moved to another pool."""
 
-    def times(side: Side) -> pl.DataFrame:
+    def samples(side: Side) -> Samples:
         paces = pl.col("step_ns") >= thresholds.SAME_PACE_SHARE * pl.max("step_ns")
         is_phase = pl.col("phase").is_in(side.run.phases)
         # Among pools that keep one pace, what one leaves unaccounted may be another's phase.
         time_ns = pl.when(is_phase.first()).then(pl.max("time_ns")).otherwise(pl.min("time_ns"))
         means = side.breakdown.filter(paces | is_phase).group_by(name="phase").agg(time_ns=time_ns)
         by_step = phase_times(side.spans).group_by("step", name="phase").agg(time_ns=pl.max("duration_ns"))
-        return means.join(_spreads(side, by_step, ["name"]), on="name", how="left")
+        return Samples(means, in_every_step(by_step, ["name"], side.steps))
 
     def known(column: str, lacks: list[str]) -> pl.Expr:
         return pl.when(~pl.col("name").is_in(lacks)).then(column)
 
-    rows = _joined(times(before), times(after), ["name"]).with_columns(
+    rows = compare(samples(before), samples(after), ["name"]).with_columns(
         known("before_ns", missing_stages(before, after)), known("after_ns", missing_stages(after, before))
     )
-    return _ranked(before, after, rows.filter((pl.col("name") != NOT_CAPTURED) | (_DELTA_NS != 0)))
+    return _ranked(before, after, rows.filter((pl.col("name") != NOT_CAPTURED) | (DELTA_NS != 0)))
 
 
 def diff_causes(before: Side, after: Side) -> pl.DataFrame:
     """By the account of the pool that sets the pace. `phase` is where the cause changed most."""
-    if is_by_call(before, after):
-        return _ranked(before, after, _CAUSES.to_frame())
-    lacking = [*missing_stages(before, after), *missing_stages(after, before)]
+    is_known = _outside(_lacking(before, after))
 
     def times(side: Side, steps: list[int]) -> pl.DataFrame:
-        rows = side.account(steps).filter(~pl.col("phase").is_in(lacking).fill_null(False))
-        return rows.select("phase", "time_ns", name="cause")
+        return side.account(steps).filter(is_known).select("phase", "time_ns", name="cause")
 
-    means = [times(side, side.steps) for side in (before, after)]
-    rows = (
-        _joined(means[0], means[1], ["name", "phase"])
-        .sort("phase")
-        .group_by("name")
-        .agg(pl.col("phase").get(_DELTA_NS.abs().arg_max()), pl.sum("before_ns", "after_ns"))
-    )
-    for name, side in (("before", before), ("after", after)):
-        sample = side.steps[:: -(-len(side.steps) // thresholds.STEPS_SAMPLED) or 1]
-        each = [times(side, [step]).select("name", "time_ns") for step in sample if len(sample) > 1]
-        totals = [frame.group_by("name").agg(pl.sum("time_ns")) for frame in each]
-        filled = [rows.select("name").join(frame, on="name", how="left") for frame in totals]
-        by_step = pl.concat(filled) if filled else rows.select("name", time_ns=pl.lit(0))
-        spreads = by_step.group_by("name").agg(
-            spread(pl.col("time_ns").fill_null(0)).alias(f"{name}_spread_ns")
-        )
-        rows = rows.join(spreads, on="name", how="left")
-    return _ranked(before, after, rows)
+    def samples(side: Side) -> Samples:
+        some = side.steps[:: -(-len(side.steps) // thresholds.STEPS_SAMPLED) or 1]
+        if len(some) < 2:
+            return Samples(times(side, side.steps))
+        each = pl.concat(times(side, [step]).with_columns(step=pl.lit(step, pl.Int64)) for step in some)
+        by_step = each.group_by("step", "name").agg(pl.sum("time_ns"))
+        return Samples(times(side, side.steps), in_every_step(by_step, ["name"], some))
+
+    rows = compare(samples(before), samples(after), ["name"])
+    return _ranked(before, after, rows.clear() if is_by_call(before, after) else rows)
 
 
 @once_each
@@ -103,9 +96,9 @@ def diff_classes(before: Side, after: Side) -> pl.DataFrame:
 def diff_view(view: View, before: Side, after: Side) -> pl.DataFrame:
     """The totals of a `summary --by`, for a mean lane in a mean step."""
     keys = [key for key in view.keys if key not in ("lane", "step", "peak_tflops")]
-    lacking = {*missing_stages(before, after), *missing_stages(after, before)}
+    lacking = set(_lacking(before, after))
 
-    def means(side: Side) -> pl.DataFrame:
+    def samples(side: Side) -> Samples:
         phases = frozenset({None, *side.run.phases} - lacking) if lacking else None
         scope = Scope(side.run, side.lanes, None, frozenset(side.steps) or None, phases)
         rows, count = view.answer(scope, unwatched).rows, side.spans.select("lane", "step").n_unique()
@@ -115,19 +108,10 @@ def diff_view(view: View, before: Side, after: Side) -> pl.DataFrame:
             )
             rows = parts.select(pl.col("name").str.strip_suffix("_ns"), total_ns="value", count="iterations")
         time, calls = (view.time, view.count) if keys else ("total_ns", "count")
-        return rows.group_by(keys or ["name"]).agg(
-            time_ns=pl.sum(time) // count, calls=(pl.sum(calls) / count).round(6)
-        )
+        means = {"time_ns": pl.sum(time) // count, "calls": (pl.sum(calls) / count).round(6)}
+        return Samples(rows.group_by(keys or ["name"]).agg(**means))
 
-    sides = [means(before), means(after)]
-    if not all(map(len, sides)):
-        sides = [each.clear() for each in sides]
-    rows = _by_call(before, after, _joined(sides[0], sides[1], keys or ["name"]))
-    return _ranked(
-        before,
-        after,
-        rows.with_columns(pl.lit(None, pl.Int64).alias(f"{n}_spread_ns") for n in ("before", "after")),
-    )
+    return _diff_calls(before, after, [samples(before), samples(after)], keys or ["name"])
 
 
 def is_by_call(before: Side, after: Side) -> bool:
@@ -137,7 +121,7 @@ def is_by_call(before: Side, after: Side) -> bool:
     one, other = (_mean_step(side, _op_times(side), _OP) for side in (before, after))
     if one.is_empty() or other.is_empty():
         return False
-    rows = _joined(one, other, _OP)
+    rows = compare(Samples(one), Samples(other), _OP)
     is_same, time_ns = (
         pl.col("before_calls") == pl.col("after_calls"),
         pl.col("before_ns") + pl.col("after_ns"),
@@ -172,28 +156,20 @@ def _diff_events(
     before: Side, after: Side, times_of: Callable[[Side], pl.DataFrame], keys: list[str]
 ) -> pl.DataFrame:
     """`times_of` gives `time_ns` and `count` by pool, step, phase and `keys`."""
-    sides, times = (before, after), [times_of(before), times_of(after)]
-    if not all(map(len, times)):  # a side that recorded no events did not spend 0 in each
-        times = [each.clear() for each in times]
-    # Nor did a stage that it lacks.
-    lacking = [*missing_stages(before, after), *missing_stages(after, before)]
-    times = [each.filter(~pl.col("phase").is_in(lacking).fill_null(False)) for each in times]
-    means = [_mean_step(side, each, [*keys, "phase"]) for side, each in zip(sides, times, strict=True)]
-    rows = (
-        _joined(means[0], means[1], [*keys, "phase"])
-        .sort("phase")
-        .group_by(keys)
-        .agg(
-            pl.col("phase").get(_DELTA_NS.abs().arg_max()),
-            pl.sum("before_ns", "after_ns", "before_calls", "after_calls"),
-        )
-    )
-    rows = _by_call(before, after, rows)
-    for name, side, each in zip(("before", "after"), sides, times, strict=True):
-        by_step = _for_a_mean_lane(side, each).group_by("step", *keys).agg(pl.sum("time_ns"))
-        spreads = _spreads(side, by_step, keys).rename({"spread_ns": f"{name}_spread_ns"})
-        rows = rows.join(spreads, on=keys, how="left", nulls_equal=True)
-    return _ranked(before, after, rows)
+
+    def samples(side: Side) -> Samples:
+        times = times_of(side).filter(_outside(_lacking(before, after)))
+        by_step = _for_a_mean_lane(side, times).group_by("step", *keys).agg(pl.sum("time_ns"))
+        return Samples(_mean_step(side, times, [*keys, "phase"]), in_every_step(by_step, keys, side.steps))
+
+    return _diff_calls(before, after, [samples(before), samples(after)], keys)
+
+
+def _diff_calls(before: Side, after: Side, samples: list[Samples], keys: list[str]) -> pl.DataFrame:
+    rows = compare(samples[0], samples[1], keys)
+    if any(each.means.is_empty() for each in samples):  # A side that recorded no events did not spend 0.
+        rows = rows.clear()
+    return _ranked(before, after, _by_call(before, after, rows))
 
 
 def _by_call(before: Side, after: Side, rows: pl.DataFrame) -> pl.DataFrame:
@@ -219,32 +195,10 @@ def _call_ns(side: str) -> pl.Expr:
     return mean_ns.round().cast(pl.Int64).alias(f"{side}_call_ns")
 
 
-def _spreads(side: Side, by_step: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
-    """`by_step` has `time_ns` for each step and key, but no row where that is 0."""
-    steps = pl.DataFrame({"step": side.steps}, {"step": pl.Int64})
-    return (
-        by_step.select(keys)
-        .unique()
-        .join(steps, how="cross")
-        .join(by_step, on=["step", *keys], how="left", nulls_equal=True)
-        .group_by(keys)
-        .agg(spread_ns=spread(pl.col("time_ns").fill_null(0)))
-    )
-
-
-def _joined(before: pl.DataFrame, after: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
-    def prefixed(frame: pl.DataFrame, side: str) -> pl.DataFrame:
-        return frame.rename(lambda name: name if name in keys else f"{side}_{name.removeprefix('time_')}")
-
-    return (
-        prefixed(before, "before")
-        .join(prefixed(after, "after"), on=keys, how="full", coalesce=True, nulls_equal=True)
-        .with_columns(pl.col("^(before|after)_(ns|calls)$").fill_null(0))
-    )
-
-
 def _ranked(before: Side, after: Side, rows: pl.DataFrame) -> pl.DataFrame:
-    return with_noise(before, after, rows).sort(-pl.col("delta_ns").abs(), "name", nulls_last=True)
+    return judged(rows, has_many_steps(before, after)).sort(
+        -pl.col("delta_ns").abs(), "name", nulls_last=True
+    )
 
 
 DIFFS: dict[str, Callable[[Side, Side], pl.DataFrame]] = {

@@ -14,20 +14,14 @@ from rl_insight_tui.analysis.account.breakdown import (
 )
 from rl_insight_tui.analysis.account.totals import account
 from rl_insight_tui.analysis.compare import thresholds
+from rl_insight_tui.analysis.compare.samples import spread
+from rl_insight_tui.analysis.compare.step_times import TRAINING, StepTimes, logged_times
 from rl_insight_tui.analysis.series.tree import measures, timer_tree
+from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import numbered, plural
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Lane, Run
-
-
-def spread(times_ns: pl.Expr) -> pl.Expr:
-    """How much steps differ: the range of their middle half, or of all if they are few. Null for one."""
-    middle_ns = times_ns.quantile(0.75, "higher") - times_ns.quantile(0.25, "lower")
-    # What runs only now and then, such as validation, is 0 throughout the middle half.
-    middle_ns = pl.max_horizontal(middle_ns, 2 * times_ns.std() / times_ns.len().sqrt())
-    is_many = times_ns.len() >= thresholds.STEPS_FOR_QUARTILES
-    found_ns = pl.when(is_many).then(middle_ns).otherwise(times_ns.max() - times_ns.min())
-    return pl.when(times_ns.len() > 1).then(found_ns).cast(pl.Int64)
 
 
 def has_many_steps(*sides: "Side") -> bool:
@@ -35,21 +29,26 @@ def has_many_steps(*sides: "Side") -> bool:
     return all(len(side.steps) >= thresholds.STEPS_FOR_QUARTILES for side in sides)
 
 
-def with_noise(before: "Side", after: "Side", rows: pl.DataFrame) -> pl.DataFrame:
-    """Judges each row's change by its two spreads. `noise` is null where neither side has two steps."""
-    spreads = ["before_spread_ns", "after_spread_ns"]
-    choose = pl.min_horizontal if has_many_steps(before, after) else pl.max_horizontal
-    return (
-        rows.with_columns(delta_ns=pl.col("after_ns") - pl.col("before_ns"), spread_ns=choose(spreads))
-        .with_columns(noise=pl.col("delta_ns").abs() <= pl.col("spread_ns"))
-        .drop(spreads)
-    )
+def _own_log(run: Run, whole: Run) -> Log | None:
+    """A log that the traces contradict is another run's, and says nothing about this one."""
+    is_foreign = any(p.kind == "log_not_joined" and p.severity is not Severity.NOTE for p in whole.problems)
+    return run.log if run.log and run.log.kept and not is_foreign else None
 
 
 @dataclass(frozen=True, eq=False)
 class Side:
     run: Run  # narrowed to the side's steps and ranks
     whole: Run  # with the other ranks, whom its own may have waited for
+    logged: StepTimes | None  # the steps of its log that are compared, traced or not
+    asked: Run  # before `pairing` took any steps away
+    stride: float = 1.0  # its times are divided by this, where the sides log at different intervals
+    shares_steps: bool = True  # False: it is set against other steps of the other run, for want of the same
+    remarks: tuple[str, ...] = ()  # on what `pairing` did
+
+    @staticmethod
+    def of(run: Run, whole: Run) -> "Side":
+        log = _own_log(run, whole)
+        return Side(run, whole, logged_times(log) if log else None, run)
 
     @property
     def lanes(self) -> tuple[Lane, ...]:
@@ -66,7 +65,10 @@ class Side:
 
     @cached_property
     def breakdown(self) -> pl.DataFrame:
-        return step_breakdown(self.run)
+        return step_breakdown(self.run).with_columns(self.per_step(pl.col("time_ns", "step_ns")))
+
+    def per_step(self, times_ns: pl.Expr) -> pl.Expr:
+        return times_ns if self.stride == 1 else (times_ns / self.stride).round().cast(pl.Int64)
 
     @property
     def step_ns(self) -> int:
@@ -81,21 +83,35 @@ class Side:
     def account(self, steps: list[int]) -> pl.DataFrame:
         """The ACCOUNT rows of that pool."""
         rows = account(self.whole, steps or None, [self.whole.lane(lane.label) for lane in self.lanes])
-        return rows.filter(pl.col("pool") == self.pacing_pool)
+        return rows.filter(pl.col("pool") == self.pacing_pool).with_columns(self.per_step(pl.col("time_ns")))
 
     @cached_property
     def step_bounds(self) -> pl.DataFrame:
         bounds = self.run.lane_steps.filter(pl.col("step").is_in(self.steps))
         return bounds.group_by("step").agg(pl.min("start_ns"), pl.max("end_ns")).sort("step")
 
+    @cached_property
+    def step_times(self) -> StepTimes:
+        """The steps that its tables describe."""
+        if self.run.is_log_only and self.logged:
+            return self.logged
+        took_ns = self.step_bounds["end_ns"] - self.step_bounds["start_ns"]
+        return StepTimes(ints(self.step_bounds["step"]), {TRAINING: took_ns.cast(pl.Float64).to_numpy()})
+
+    @property
+    def is_numbered(self) -> bool:
+        """Whether its steps have the job's own numbers, and were not counted from 1."""
+        return not self.spans["step_inferred"].all()
+
     @property
     def step_spread_ns(self) -> int | None:
-        found: int | None = self.step_bounds.select(spread(pl.col("end_ns") - pl.col("start_ns"))).item()
+        took_ns = self.per_step(pl.col("end_ns") - pl.col("start_ns"))
+        found: int | None = self.step_bounds.select(spread(took_ns)).item()
         return found
 
     @property
     def notes(self) -> list[str]:
-        return mean_step_notes(self.run)
+        return [*mean_step_notes(self.asked), *self.remarks]
 
     @property
     def title(self) -> str:
@@ -107,20 +123,13 @@ class Side:
         lanes = numbered("rank", ranks) if is_some else plural(len(self.lanes), "lane")
         return f"{self.run.name} · {lanes} · {steps}"
 
-    @cached_property
-    def logs(self) -> list[Log]:
-        return [self.run.log] if self.run.log and self.run.log.kept else []
-
     @property
     def logged_step_ns(self) -> int | None:
-        """The mean of every logged step, profiled or not. Of several logs, the slowest's."""
-        means_ns = [round(log.timers.whole.spent[list(log.kept)].mean()) for log in self.logs]
-        return max(means_ns, default=None)
+        """The mean of the logged steps that are compared, traced or not, with no rare event in it."""
+        return self.logged.mean_ns if self.logged and len(self.logged.steps) else None
 
     @cached_property
     def timers(self) -> tuple[pl.DataFrame, list[dict[str, Any]]] | None:
-        """The tree and the measures of its log, if it has just one."""
-        if len(self.logs) != 1:
-            return None
-        [log] = self.logs
-        return timer_tree(self.run, log), measures(log)
+        """The tree and the measures of its log."""
+        log = _own_log(self.run, self.whole)
+        return (timer_tree(self.run, log), measures(log)) if log else None

@@ -4,7 +4,8 @@ from typing import Any
 
 import polars as pl
 
-from rl_insight_tui.analysis.compare.sides import Side, spread, with_noise
+from rl_insight_tui.analysis.compare.samples import Samples, compare, judged
+from rl_insight_tui.analysis.compare.sides import Side, has_many_steps
 
 
 def diff_timers(before: Side, after: Side) -> pl.DataFrame | None:
@@ -12,28 +13,18 @@ def diff_timers(before: Side, after: Side) -> pl.DataFrame | None:
     if not before.timers or not after.timers or before.timers[0]["timer"][0] != after.timers[0]["timer"][0]:
         return None
     keys = ["timer", "name", "parent", "depth", "stacked"]
-    # As in its mean, a part of the step counts as 0 where it did not run, and any other timer not at all.
-    times_ns = pl.col("times_ns")
-    times_ns = (
-        pl.when("stacked")
-        .then(times_ns.list.eval(pl.element().fill_null(0)))
-        .otherwise(times_ns.list.drop_nulls())
-    )
-    spread_ns = times_ns.list.eval(spread(pl.element())).list.first()
 
-    def side(tree: pl.DataFrame, name: str) -> pl.DataFrame:
-        own = tree.select(*keys, "basis", ns="mean_ns", spread_ns=spread_ns)
-        return own.rename(lambda column: column if column in keys else f"{name}_{column}")
+    def samples(side: Side, tree: pl.DataFrame) -> Samples:
+        # As in its mean, a part of the step counts as 0 where it did not run, and any other timer not at all.
+        each = tree.select(*keys, time_ns="times_ns").explode("time_ns")
+        each = each.filter(pl.col("stacked") | pl.col("time_ns").is_not_null())
+        return Samples(
+            tree.select(*keys, "basis", time_ns=side.per_step(pl.col("mean_ns"))),
+            each.with_columns(side.per_step(pl.col("time_ns").fill_null(0))),
+        )
 
-    rows = side(after.timers[0], "after").join(
-        side(before.timers[0], "before"),
-        keys,
-        "full",
-        coalesce=True,
-        nulls_equal=True,
-        maintain_order="left_right",
-    )
-    return with_noise(before, after, rows.with_columns(pl.col("before_ns", "after_ns").fill_null(0)))
+    rows = compare(samples(before, before.timers[0]), samples(after, after.timers[0]), keys)
+    return judged(rows, has_many_steps(before, after))
 
 
 def diff_measures(before: Side, after: Side) -> list[dict[str, Any]]:
@@ -46,3 +37,15 @@ def diff_measures(before: Side, after: Side) -> list[dict[str, Any]]:
         for other in after.timers[1]
         if one["unit"] == other["unit"]
     ]
+
+
+def diff_parts(before: Side, after: Side) -> list[dict[str, Any]]:
+    """The logged step as training, validation and checkpoints, each for the mean step with no rare event."""
+    if not (before.logged and after.logged and before.logged_step_ns and after.logged_step_ns):
+        return []
+    rows = []
+    for name in before.logged.parts | after.logged.parts:
+        one, other = (round(float(each.usual(name).mean())) for each in (before.logged, after.logged))
+        if one or other:
+            rows.append({"name": name, "before_ns": one, "after_ns": other, "delta_ns": other - one})
+    return rows

@@ -1,0 +1,91 @@
+"""A side's steps as times of training, validation and checkpoints, with their rare events set apart."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rl_insight_tui.analysis.compare import thresholds
+from rl_insight_tui.analysis.series.costs import comparable_rows
+from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.text import duration
+from rl_insight_tui.frameworks.timers import Floats
+from rl_insight_tui.store.log import Log
+
+TRAINING = "training"
+
+
+class RareEvent(NamedTuple):
+    step: int
+    part: str
+    time_ns: float
+
+    def __str__(self) -> str:
+        return f"{self.part} took {duration(self.time_ns)} in step {self.step}"
+
+
+class StepTimes(NamedTuple):
+    steps: Ints
+    parts: dict[str, Floats]  # by part, its time in each step: 0 where it did not run
+    stride: float = 1.0  # how many of the run's steps each covers. The times are for one of those
+
+    def where(self, keep: NDArray[np.bool_]) -> "StepTimes":
+        return StepTimes(self.steps[keep], {name: ns[keep] for name, ns in self.parts.items()}, self.stride)
+
+    def among(self, steps: Collection[int] | Ints) -> "StepTimes":
+        return self.where(np.isin(self.steps, list(steps)))
+
+    def is_rare(self, part: str) -> NDArray[np.bool_]:
+        """Where a part ran for the only time, or far longer than at all its other times."""
+        times_ns = self.parts[part]
+        ran_ns = np.sort(times_ns[times_ns > 0])
+        if part != TRAINING and len(ran_ns) == 1 < len(times_ns):
+            return times_ns > 0
+        if len(ran_ns) < (thresholds.STEPS_FOR_USUAL if part == TRAINING else 2):
+            return np.zeros(len(times_ns), bool)
+        longest_usual_ns = ran_ns[-1 - max(1, len(ran_ns) // thresholds.STEPS_PER_RARE_EVENT)]
+        factor = thresholds.RARE_FACTOR if part == TRAINING else thresholds.RARE_OCCASIONAL_FACTOR
+        return np.asarray(times_ns > factor * longest_usual_ns)
+
+    def usual(self, part: str) -> Floats:
+        """A part's time in each step, with its median in place of each rare event."""
+        if part not in self.parts:
+            return np.zeros(len(self.steps))
+        times_ns, is_rare = self.parts[part], self.is_rare(part)
+        others_ns = times_ns[~is_rare & (times_ns > 0)]
+        return np.where(is_rare, np.median(others_ns) if len(others_ns) else 0, times_ns)
+
+    @property
+    def mean_ns(self) -> int:
+        """The mean step, with no rare event in it."""
+        return round(sum(float(self.usual(part).mean()) for part in self.parts))
+
+    def rare_events(self) -> list[RareEvent]:
+        return sorted(
+            RareEvent(int(self.steps[row]), part, float(times_ns[row]))
+            for part, times_ns in self.parts.items()
+            for row in np.flatnonzero(self.is_rare(part))
+        )
+
+    def outliers(self) -> list[RareEvent]:
+        """The rare events that are long enough to bend a mean."""
+        least_ns = (thresholds.RARE_FACTOR - 1) * np.median(self.parts[TRAINING]) if len(self.steps) else 0
+        return [event for event in self.rare_events() if event.time_ns > least_ns]
+
+
+def logged_times(log: Log) -> StepTimes:
+    """The steps of a log that pass the filters, without those in which a profiler ran."""
+    rows, timers, rules = comparable_rows(log, log.kept), log.timers, log.framework.logs
+    parts = {TRAINING: timers.whole.spent[rows]}
+    for timer in timers.timers:
+        if timer.occasional and timer.stacked:
+            parts[TRAINING] = parts[TRAINING] - timer.spent[rows]
+            if timer.name not in (rules.profiler or ()):
+                kind = rules.occasional.get(timer.name, timer.name)
+                parts[kind] = parts.get(kind, 0) + timer.spent[rows]
+    # With no timer, a row has the time since the last one, however many steps ago that was.
+    if len(rows) and len(log.steps) > 1 and not timers.timers and log.series.column(timers.whole.key) is None:
+        strides = np.diff(log.steps, prepend=2 * log.steps[0] - log.steps[1])[rows]
+        return StepTimes(log.steps[rows], {TRAINING: parts[TRAINING] / strides}, float(strides.mean()))
+    return StepTimes(log.steps[rows], parts)
