@@ -16,6 +16,7 @@ LAYERS = [
     "assemble",
     "analysis",
     "findings",
+    "report",
     "render",
     "app",
     "export",

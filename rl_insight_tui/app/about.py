@@ -10,8 +10,8 @@ from rl_insight_tui.app.tables.spec import TableSpec
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.findings import glossary
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.tables.table import Column, Row
 from rl_insight_tui.render.timeline.rows import TrackRow
+from rl_insight_tui.report.document import Column, Row
 
 
 def meanings(terms: Iterable[str | None]) -> list[Text]:

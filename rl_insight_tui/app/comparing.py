@@ -26,10 +26,11 @@ from rl_insight_tui.base.text import number_ranges
 from rl_insight_tui.loader.options import Numbers
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.board import Board
-from rl_insight_tui.render.tables.diff import headline
-from rl_insight_tui.render.tables.table import Row
 from rl_insight_tui.render.timeline.ruler import StepMark
 from rl_insight_tui.render.timeline.viewport import Viewport
+from rl_insight_tui.report import diff
+from rl_insight_tui.report.document import Row, Sentence
+from rl_insight_tui.report.styled import PhaseColours
 from rl_insight_tui.store.run import NONE, Run
 
 # These read events or judge ranks, which the aligned lanes cannot stand in for.
@@ -65,7 +66,10 @@ class Comparing:
 
     def prepare(self, before: Side, after: Side) -> Comparison:
         """Slow, and safe off the UI thread."""
-        sides, (first, *rest) = (before, after), headline(before, after)
+        sides, compared = (before, after), diff.Comparison(before, after)
+        first, *rest = (
+            each.plain for each in diff.top_of_diff(compared).blocks if isinstance(each, Sentence)
+        )
         titles = [
             Text.assemble((f" {a} ", palette.MARKED), f" {b.title}")
             for a, b in zip(LETTERS, sides, strict=True)
@@ -74,9 +78,9 @@ class Comparing:
         aligned, boards = align(sides), None
         logs = [side.run.log for side in sides if side.run.log and side.run.is_log_only]
         if len(logs) == len(sides):
-            colours = palette.PhaseColours.of(aligned.run.phases)
+            colours = PhaseColours.of(aligned.run.phases)
             boards = Board(logs[0], colours), Board(logs[1], colours)
-        return Comparison(sides, aligned, banner, changes.tabs(before, after, self._find_event), boards)
+        return Comparison(sides, aligned, banner, changes.tabs(compared, self._find_event), boards)
 
     def compare_steps(self) -> None:
         """The steps in scope against the others. With none, those from the cursor on against those before."""

@@ -17,10 +17,11 @@ from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.state import Banner
 from rl_insight_tui.base.intervals import Intervals
-from rl_insight_tui.base.text import duration, percent
+from rl_insight_tui.base.text import percent
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.timeline.lanes import LanePainter
 from rl_insight_tui.render.timeline.navigation import step_marks
+from rl_insight_tui.report.savings import prediction
 from rl_insight_tui.store.run import Lane, Run
 
 _Classes = Mapping[str, Mapping[str, Intervals]]
@@ -35,16 +36,9 @@ class _Replayed(NamedTuple):
 
 def _outcome(result: Replay) -> Text:
     if not result.is_trusted:
-        missed = percent(abs(result.error))
-        return Text(
-            f"Unchanged, the replay misses the measured step by {missed}, so it gives no figure.",
-            palette.ALERT,
-        )
-    steps = f"{duration(result.measured_ns)} to {'at best ' * result.bound}{duration(result.predicted_ns)}"
+        return Text(prediction(result), palette.ALERT)
     return Text.assemble(
-        "The median step goes from ",
-        (steps, palette.STRONG),
-        f". Unchanged, the replay is off by {abs(result.error):.1%}.",
+        (prediction(result), palette.STRONG), f" The replay's error is {abs(result.error):.1%}."
     )
 
 

@@ -19,6 +19,7 @@ from rl_insight_tui.render.timeline.markers import sampled_rows
 from rl_insight_tui.render.timeline.rows import GroupRow, LaneRow, Row, TrackRow, build_rows
 from rl_insight_tui.render.timeline.ruler import StepMark
 from rl_insight_tui.render.timeline.viewport import Viewport
+from rl_insight_tui.report.heading import worth_a_look
 from rl_insight_tui.store.run import Lane, Run
 
 _HISTORY_LENGTH = 200
@@ -169,7 +170,7 @@ class Session:
 
     def _open_on_steps(self) -> None:
         """The view stays on them as files load and the screen is resized, until the user moves it."""
-        start_ns, end_ns = navigation.worth_a_look(self.run)
+        start_ns, end_ns = worth_a_look(self.run)
         self.view = self._clamped(self.view.fit(start_ns, end_ns))
         self._opening = self.view.window
 

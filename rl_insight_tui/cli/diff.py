@@ -27,8 +27,6 @@ if TYPE_CHECKING:
     from rl_insight_tui.store.run import Run
 
 WAYS = ("phase", "cause", "class", "op", "gemm", "collective", "sync", "rollout")
-_SHOWN_TOGETHER = {"phase": None, "cause": 5, "class": 4, "op": 8}  # with no --by, and how many rows of each
-_SHOWN_ALONE = 30
 _USAGE = (
     "give two runs, or one run and two parts, such as --steps 1,3 or --before steps=1-5 --after steps=6-9"
 )
@@ -115,7 +113,7 @@ def _print_json(by: str, before: "Side", after: "Side", gate: "Gate | None") -> 
     from rl_insight_tui.analysis.compare.rows import DIFFS, is_by_call
     from rl_insight_tui.analysis.compare.timers import diff_measures, diff_parts, diff_timers
     from rl_insight_tui.cli import output
-    from rl_insight_tui.render.tables.diff import is_step_noise
+    from rl_insight_tui.report.diff import is_step_noise
 
     def change(before_ns: int, after_ns: int) -> dict[str, object]:
         return {"before_ns": before_ns, "after_ns": after_ns, "delta_ns": after_ns - before_ns}
@@ -139,28 +137,8 @@ def _print_json(by: str, before: "Side", after: "Side", gate: "Gate | None") -> 
     )
 
 
-def _print_text(by: str | None, before: "Side", after: "Side") -> None:
-    from rl_insight_tui.analysis.compare.rows import is_by_call
-    from rl_insight_tui.analysis.compare.timers import diff_timers
-    from rl_insight_tui.cli import output
-    from rl_insight_tui.render.tables import timers
-    from rl_insight_tui.render.tables.diff import diff_table, headline
-
-    output.print_lines([f"A: {before.title}", f"B: {after.title}", *headline(before, after)])
-    ways = {by: None if by == "phase" else _SHOWN_ALONE} if by else dict(_SHOWN_TOGETHER)
-    if not by and is_by_call(before, after) and not (before.run.phases and after.run.phases):
-        del ways["phase"]  # it would only compare the lengths of two windows
-    for way, rows in ways.items():
-        if len(table := diff_table(way, before, after)) or by:
-            output.print_lines([""])
-            output.print_table(table, rows)
-    if not by and (tree := diff_timers(before, after)) is not None:
-        output.print_lines([""])
-        output.print_table(timers.diff_table(tree, before.step_ns))
-
-
 def _run(args: argparse.Namespace) -> int:
-    from rl_insight_tui.cli import loading
+    from rl_insight_tui.cli import loading, output
 
     if args.output:
         from rl_insight_tui.export import target
@@ -169,31 +147,33 @@ def _run(args: argparse.Namespace) -> int:
     before, after = sides = _sides(args)
 
     from rl_insight_tui.analysis.compare.gate import gate
+    from rl_insight_tui.report.diff import Comparison, diff_report, gate_failure
 
-    for letter, side in zip("AB", sides, strict=True):
-        for note in side.notes:
-            print(f"note: {letter}: {note}", file=sys.stderr)
     prints = args.json or args.by or args.output or args.fail_above is not None
     if not prints and sys.stdout.isatty() and sys.stdin is not None and sys.stdin.isatty():
         from rl_insight_tui.cli.explore import explore_diff
 
         return explore_diff(args, before, after)
     outcome = None if args.fail_above is None else gate(before, after, args.fail_above)
+    compared = Comparison(before, after, args.by, outcome, args.fail_above)
     if args.output:
-        from rl_insight_tui.export.diff_page import write_diff_page
+        from rl_insight_tui.export.html.page import write_page
 
         for side in sides:
             target.check_unused(args.output, side.whole)
         with target.written_whole(args.output) as file:
-            write_diff_page(before, after, outcome, file)
+            write_page(diff_report(replace(compared, is_shared=True, is_full=True)), file)
         print(f"wrote {printable(str(args.output))}", file=sys.stderr)
     if args.json:
+        for letter, side in compared.sides.items():
+            for note in side.notes:
+                print(f"note: {letter}: {note}", file=sys.stderr)
         _print_json(args.by or "phase", before, after, outcome)
     else:
-        _print_text(args.by, before, after)
+        output.print_report(diff_report(compared), cuts_for_pipes=False)
     if outcome and outcome.outcome != "passed":
-        opening = "B is slower" if outcome.outcome == "slower" else "B cannot be shown not to be slower"
-        print(printable(f"{opening}: {'; '.join(outcome.reasons)}."), file=sys.stderr)
+        if args.json or not sys.stdout.isatty():  # On a terminal, the report has just said it.
+            print(gate_failure(outcome), file=sys.stderr)
         return GATE_FAILED
     return loading.exit_status(args, [*before.whole.problems, *after.whole.problems])
 

@@ -58,7 +58,7 @@ def _print(name: str, load: "ExpertLoad", top: int) -> None:
     from rl_insight_tui.analysis.experts.load import GROUP, by_rank, hottest
     from rl_insight_tui.cli import output
     from rl_insight_tui.render import palette
-    from rl_insight_tui.render.tables import experts
+    from rl_insight_tui.report.tables import experts
 
     def title(text: str) -> None:
         output.print_lines(["", Text(text, palette.STRONG)])

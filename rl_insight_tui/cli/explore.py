@@ -86,13 +86,15 @@ def _only_ascii(args: argparse.Namespace) -> bool:
 
 
 def _write_report(shown: "Run | tuple[Side, Side]", file: BinaryIO) -> None:
-    from rl_insight_tui.export import diff_page, page
-    from rl_insight_tui.findings.rules import find
+    from rl_insight_tui.export.html.page import write_page
+    from rl_insight_tui.report.diff import Comparison, diff_report
+    from rl_insight_tui.report.subject import Subject
+    from rl_insight_tui.report.triage import run_report
 
     if isinstance(shown, tuple):
-        diff_page.write_diff_page(*shown, None, file)
+        write_page(diff_report(Comparison(*shown, is_shared=True, is_full=True)), file)
     else:
-        page.write_page(shown, shown, find(shown), file)
+        write_page(run_report(Subject(shown, is_shared=True, is_full=True)), file)
 
 
 def _show(app: "Explorer") -> None:

@@ -14,7 +14,7 @@ from rl_insight_tui.cli.arguments import Command, add_paths, load_options, time_
 if TYPE_CHECKING:
     import polars as pl
 
-    from rl_insight_tui.findings.model import Finding
+    from rl_insight_tui.report.subject import Subject
     from rl_insight_tui.store.run import Run
 
 FORMATS = ("parquet", "perfetto", "csv", "rl-insight", "html", "svg", "png")
@@ -90,23 +90,12 @@ def _run(args: argparse.Namespace) -> int:
     return loading.exit_status(args, run.problems)
 
 
-def _findings(run: "Run", shown: "Run") -> list["Finding"]:
-    """Judged on the whole run, since half a phase could make any rank look slow."""
-    from rl_insight_tui.findings.rules import find
-
-    steps = set(shown.spans["step"].unique())
-    return [
-        each
-        for each in find(run)
-        if shown is run
-        or (each.start_ns < shown.end_ns and each.start_ns + each.duration_ns > shown.start_ns)
-        or steps.intersection(each.steps)
-    ]
-
-
 def _write(args: argparse.Namespace, run: "Run", shown: "Run", file: BinaryIO) -> None:
-    from rl_insight_tui.export import images, page, parquet, perfetto, picture, sheets
+    from rl_insight_tui.export import images, parquet, perfetto, picture, sheets
+    from rl_insight_tui.report.subject import Subject
+    from rl_insight_tui.report.triage import run_report
 
+    subject = Subject(shown, None if shown is run else run, is_shared=True, is_full=args.format == "html")
     suffix = args.output.suffix.lower()
     match args.format:
         case "parquet":
@@ -116,24 +105,26 @@ def _write(args: argparse.Namespace, run: "Run", shown: "Run", file: BinaryIO) -
         case "rl-insight":
             sheets.write_summary_table(shown, file, suffix)
         case "html":
-            page.write_page(run, shown, _findings(run, shown), file)
+            from rl_insight_tui.export.html.page import write_page
+
+            write_page(run_report(subject), file)
         case "svg":
-            images.write_svg(picture.draw(shown, _findings(run, shown), args.width_px), file)
+            images.write_svg(picture.draw(run_report(subject), shown, args.width_px), file)
         case "png":
-            images.write_png(picture.draw(shown, _findings(run, shown), args.width_px), file, args.scale)
+            images.write_png(picture.draw(run_report(subject), shown, args.width_px), file, args.scale)
         case "csv":
-            sheets.write_csv(_table(args.table or "phases", run, shown), file)
+            sheets.write_csv(_table(args.table or "phases", subject), file)
 
 
-def _table(name: str, run: "Run", shown: "Run") -> Iterable["pl.DataFrame"]:
+def _table(name: str, subject: "Subject") -> Iterable["pl.DataFrame"]:
     from rl_insight_tui.export import tables
     from rl_insight_tui.findings.model import findings_frame
 
     if name == "events":
-        return tables.event_frames(shown)
+        return tables.event_frames(subject.run)
     if name == "findings":
-        return [findings_frame(_findings(run, shown))]
-    return [tables.table(shown, name)]
+        return [findings_frame(subject.findings)]
+    return [tables.table(subject.run, name)]
 
 
 COMMAND = Command(

@@ -22,8 +22,8 @@ def _run(args: argparse.Namespace) -> int:
 
     from rl_insight_tui.analysis.account.gap_causes import with_causes
     from rl_insight_tui.analysis.account.gaps import gap_histogram, longest_gaps
-    from rl_insight_tui.render.palette import PhaseColours
-    from rl_insight_tui.render.tables.common import gap_histogram_table, gaps_table
+    from rl_insight_tui.report.styled import PhaseColours
+    from rl_insight_tui.report.tables.common import gap_histogram_table, gaps_table
 
     frame, histogram = with_causes(run, longest_gaps(run, args.min, args.top)), gap_histogram(run)
     if args.json:

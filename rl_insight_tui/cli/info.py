@@ -43,10 +43,10 @@ def _print_text(run: "Run") -> None:
     from rl_insight_tui.analysis.summary import by_lane
     from rl_insight_tui.cli import output
     from rl_insight_tui.render import palette
-    from rl_insight_tui.render.tables import common as tables
-    from rl_insight_tui.render.tables.resources import resource_lines
-    from rl_insight_tui.render.tables.table import Table
-    from rl_insight_tui.render.timeline import captions
+    from rl_insight_tui.report import heading
+    from rl_insight_tui.report.document import Table
+    from rl_insight_tui.report.tables import common as tables
+    from rl_insight_tui.report.tables.resources import resource_lines
 
     captures = pl.DataFrame(_captures(run))
     counts = captures.group_by("lane").agg(
@@ -58,7 +58,7 @@ def _print_text(run: "Run") -> None:
         tables.time_column("captured", "captured_ns"),
         tables.LANE_NOTE,
     ]
-    output.print_lines([captions.run_line(run), ""])
+    output.print_lines([heading.run_line(run), ""])
     # A Ray timeline never has device events, so their absence is not worth a note.
     actors = [lane.label for lane in ray.ray_lanes(run)]
     lanes = by_lane(run).with_columns(pl.col("host_only") & ~pl.col("lane").is_in(actors))

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from rl_insight_tui.base.problems import InputError
-from rl_insight_tui.base.text import instant, plural
+from rl_insight_tui.base.text import plural
 from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths, count
 
 if TYPE_CHECKING:
@@ -61,14 +61,14 @@ def _print_peaks(run: "Run", found: "Peaks") -> None:
     import polars as pl
 
     from rl_insight_tui.cli import output
-    from rl_insight_tui.render.palette import PhaseColours
-    from rl_insight_tui.render.tables import memory
-    from rl_insight_tui.render.timeline import captions
+    from rl_insight_tui.report import heading
+    from rl_insight_tui.report.styled import PhaseColours
+    from rl_insight_tui.report.tables import memory
 
     lanes = found.rows.sort("allocated_bytes", descending=True, maintain_order=True)["lane"]
     lanes = lanes.unique(maintain_order=True)
     shown = found.rows.filter(pl.col("lane").is_in(lanes.head(_LANES_SHOWN).to_list()))
-    output.print_lines([captions.run_line(run), ""])
+    output.print_lines([heading.run_line(run), ""])
     output.print_table(memory.peaks_table(shown, PhaseColours.of(run.phases)))
     notes = [memory.RELATIVE_NOTE] if shown["relative"].any() else []
     if len(lanes) > _LANES_SHOWN:
@@ -89,17 +89,12 @@ def _print_allocations(found: "Peaks", held: "pl.DataFrame", top: int) -> None:
     from rl_insight_tui.analysis.memory.allocations import own_frames
     from rl_insight_tui.cli import output
     from rl_insight_tui.render import palette
-    from rl_insight_tui.render.tables import memory
+    from rl_insight_tui.render.table import lay_out
+    from rl_insight_tui.report.tables import memory
 
     peak, table = found.highest, memory.allocations_table(held)
-    step = None if peak["step"] is None else f"step {peak['step']}"
-    when = instant(peak["time_ns"], peak["time_ns"] // 10**4)
-    where = " · ".join(filter(None, (peak["lane"], step, peak["phase"], when)))
-    title = Text.assemble(
-        (f"Held at the peak of {memory.allocated_text(peak)}", palette.STRONG), f" · {where}"
-    )
-    output.print_lines(["", title])
-    lines: list[Text | str] = [*islice(table.layout(output.terminal_width()).lines(), top + 1)]
+    output.print_lines(["", memory.peak_title(peak)])
+    lines: list[Text | str] = [*islice(lay_out(table, output.terminal_width()).lines(), top + 1)]
     if len(held) > top:
         rest = memory.size_text(int(held["bytes"][top:].sum()))
         lines.append(f"and {len(held) - top:,} more, with {rest}; --top lists more")

@@ -25,7 +25,7 @@ def _run(args: argparse.Namespace) -> int:
     run = loading.open_run(args)
 
     from rl_insight_tui.analysis.series.metrics import metric_frames, metric_rows
-    from rl_insight_tui.render.tables.metrics import keys_table, values_table
+    from rl_insight_tui.report.tables.metrics import keys_table, values_table
 
     if_none = "No logged key fits. `metrics PATH` lists them."
     if not run.log:

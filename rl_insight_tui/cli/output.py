@@ -1,8 +1,10 @@
 """Results on stdout, as text or as one JSON document."""
 
 import json
+import shutil
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +14,11 @@ import orjson
 if TYPE_CHECKING:
     from rich.text import Text
 
-    from rl_insight_tui.render.tables.table import Table
+    from rl_insight_tui.report.document import Block, Report, Table
+    from rl_insight_tui.report.styled import Styled
 
 SCHEMA_VERSION = 1
+_MIN_WIDTH, _PASTE_WIDTH, _MAX_WIDTH = 40, 100, 140
 
 
 def print_json(origin_ns: int | None, **content: Any) -> None:
@@ -26,22 +30,21 @@ def print_json(origin_ns: int | None, **content: Any) -> None:
 
 def terminal_width() -> int | None:
     """None when piped, where nothing needs cutting."""
-    import shutil
-
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
 
 
-def print_lines(lines: Iterable["Text | str"], only_ascii: bool = False) -> None:
+def print_lines(lines: Iterable["Text | Styled | str"], only_ascii: bool = False) -> None:
     from rich.console import Console
     from rich.text import Text
 
+    from rl_insight_tui.render.palette import as_text
     from rl_insight_tui.render.theme import terminal_is_utf8, to_ascii
 
     console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
     # A pipe that takes UTF-8 gets it whatever the locale, since ASCII would lose names.
     only_ascii |= not (terminal_is_utf8() if console.is_terminal else console.encoding.startswith("utf"))
     convert, remaining = to_ascii if only_ascii else str, iter(lines)
-    while block := [Text(line) if isinstance(line, str) else line for line in islice(remaining, 500)]:
+    while block := [line if isinstance(line, Text) else as_text(line) for line in islice(remaining, 500)]:
         if console.is_terminal:
             for line in block:
                 line.rstrip()
@@ -52,10 +55,19 @@ def print_lines(lines: Iterable["Text | str"], only_ascii: bool = False) -> None
             print(convert("\n".join(line.plain.rstrip() for line in block)))
 
 
-def print_table(table: "Table", max_rows: int | None = None) -> None:
-    from dataclasses import replace
+def print_blocks(*blocks: "Block") -> None:
+    from rl_insight_tui.render.terminal import blocks_lines
 
-    shown = table if max_rows is None else replace(table, frame=table.frame.head(max_rows))
-    print_lines(shown.layout(terminal_width()).lines() if len(table) else [table.empty_note])
-    if len(shown) < len(table):
-        print(f"and {len(table) - len(shown):,} more; --json has them all")
+    print_lines(blocks_lines(blocks, terminal_width()))
+
+
+def print_table(table: "Table", max_rows: int | None = None) -> None:
+    print_blocks(replace(table, brief_rows=max_rows))
+
+
+def print_report(report: "Report", only_ascii: bool = False, cuts_for_pipes: bool = True) -> None:
+    """Prints a report at the terminal's width. A pipe gets one that suits pasting, or else whole lines."""
+    from rl_insight_tui.render.terminal import report_lines
+
+    width = max(_MIN_WIDTH, min(shutil.get_terminal_size((_PASTE_WIDTH, 0)).columns, _MAX_WIDTH))
+    print_lines(report_lines(report, width if cuts_for_pipes else terminal_width()), only_ascii)

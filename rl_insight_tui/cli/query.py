@@ -10,7 +10,7 @@ from rl_insight_tui.cli.arguments import WRONG_USAGE, Command, add_json_flag, ad
 if TYPE_CHECKING:
     import polars as pl
 
-    from rl_insight_tui.render.tables.table import Column
+    from rl_insight_tui.report.document import Column
 
 _ROWS_SHOWN = 200  # on a terminal
 
@@ -32,7 +32,7 @@ def _cell(value: Any) -> str:
 
 
 def _column(name: str, dtype: "pl.DataType") -> "Column":
-    from rl_insight_tui.render.tables.table import Column
+    from rl_insight_tui.report.document import Column
 
     return Column(printable(name), lambda row: _cell(row[name]), is_text=not dtype.is_numeric())
 
@@ -45,7 +45,7 @@ def _run(args: argparse.Namespace) -> int:
     import polars as pl
 
     from rl_insight_tui.export.tables import TABLES, query
-    from rl_insight_tui.render.tables.table import Table
+    from rl_insight_tui.report.document import Table
 
     try:
         frame = query(run, args.sql)

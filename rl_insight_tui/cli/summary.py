@@ -1,6 +1,7 @@
 """`summary`: a run's time by phase, lane or step, or by what ran inside them."""
 
 import argparse
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths
@@ -28,17 +29,12 @@ def _print_timers(run: "Run") -> None:
     """Phases are flat, so a log's nested timers follow them."""
     from rl_insight_tui.analysis.series.tree import timer_tree
     from rl_insight_tui.cli import output
-    from rl_insight_tui.render.palette import PhaseColours
-    from rl_insight_tui.render.tables import timers
+    from rl_insight_tui.report.styled import PhaseColours
+    from rl_insight_tui.report.tables import timers
 
     if (log := run.log) and log.shown_rows:
-        tree, in_traces = (
-            timer_tree(run, log),
-            log.is_joined and log.framework.numbers_steps_alike,
-        )
-        output.print_lines(["", timers.heading(log)])
-        output.print_table(timers.tree_table(tree, PhaseColours.of(run.phases), in_traces))
-        output.print_lines([*timers.measure_lines(log), *filter(None, [timers.key_line(tree)])])
+        output.print_lines([""])
+        output.print_table(timers.timers_table(log, timer_tree(run, log), PhaseColours.of(run.phases)))
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -47,11 +43,12 @@ def _run(args: argparse.Namespace) -> int:
     run = loading.open_run(args)
 
     from rl_insight_tui.analysis.groupings import summarise
-    from rl_insight_tui.render.palette import PhaseColours
-    from rl_insight_tui.render.tables import common as tables
-    from rl_insight_tui.render.tables.modules import modules_table
-    from rl_insight_tui.render.tables.views import view_table
-    from rl_insight_tui.render.timeline import captions
+    from rl_insight_tui.report import heading
+    from rl_insight_tui.report.document import Sentence
+    from rl_insight_tui.report.styled import PhaseColours
+    from rl_insight_tui.report.tables import common as tables
+    from rl_insight_tui.report.tables.modules import modules_table
+    from rl_insight_tui.report.tables.views import view_table
 
     answer = summarise(run, args.by)
     frame, colours = answer.rows, PhaseColours.of(run.phases)
@@ -60,7 +57,9 @@ def _run(args: argparse.Namespace) -> int:
         "span": lambda: tables.spans_table(frame, colours),
         "lane": lambda: tables.lanes_table(frame),
         "step": lambda: tables.steps_table(frame, colours),
-        "module": lambda: modules_table(frame),
+        "module": lambda: replace(
+            modules_table(frame), notes=[Sentence(each, "note") for each in answer.notes]
+        ),
         "host": lambda: tables.groups_table(frame, "host"),
         "pool": lambda: tables.groups_table(frame, "pool"),
     }.get(args.by, lambda: view_table(args.by, answer))()
@@ -70,10 +69,9 @@ def _run(args: argparse.Namespace) -> int:
             row["phases"] = {each["phase"]: each["duration_ns"] for each in row["phases"] or ()}
         output.print_json(run.origin_ns, by=args.by, rows=rows, notes=list(answer.notes))
     else:
-        output.print_lines([captions.run_line(run), *filter(None, [captions.run_shares(run)]), ""])
+        output.print_blocks(heading.run_heading(run))
+        output.print_lines([""])
         output.print_table(table, None if args.by in (*_OVERVIEWS, "rollout") else _ROWS_SHOWN)
-        if answer.notes and len(table):
-            output.print_lines(["", *answer.notes])
         if args.by == "phase":
             _print_timers(run)
     return loading.exit_status(args, run.problems)

@@ -1,11 +1,9 @@
 """`triage`: one screenful that says where the time went, and who is to blame."""
 
 import argparse
-import shutil
 
 from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths
 
-_PASTE_WIDTH, _MAX_WIDTH = 100, 140
 _OF_THE_REPLAY = ("error", "is_trusted", "saves_ns", "bound")
 
 
@@ -26,10 +24,10 @@ def _run(args: argparse.Namespace) -> int:
 
     from rl_insight_tui.analysis.collectives.clocks import estimate_clocks
     from rl_insight_tui.analysis.series.tree import as_json
-    from rl_insight_tui.findings.triage import triage
+    from rl_insight_tui.report.subject import Subject, triage_of
 
-    result = triage(run)
     if args.json:
+        result = triage_of(run)
         output.print_json(
             run.origin_ns,
             verdict=asdict(result.verdict),
@@ -43,11 +41,14 @@ def _run(args: argparse.Namespace) -> int:
             timers=[as_json(run, run.log)] if run.log else [],
         )
     else:
-        from rl_insight_tui.render.triage import Report
+        from rl_insight_tui.render.markdown import markdown_lines
+        from rl_insight_tui.report.triage import run_report
 
-        width = None if args.markdown else shutil.get_terminal_size((_PASTE_WIDTH, 0)).columns
-        report = Report(run, result, max(40, min(width or _PASTE_WIDTH, _MAX_WIDTH)))
-        output.print_lines(report.markdown() if args.markdown else report.text(), args.ascii)
+        report = run_report(Subject(run, is_shared=args.markdown))
+        if args.markdown:
+            output.print_lines(markdown_lines(report), args.ascii)
+        else:
+            output.print_report(report, args.ascii)
     return loading.exit_status(args, run.problems)
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import re
-import shutil
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NoReturn
 
@@ -15,7 +14,6 @@ if TYPE_CHECKING:
     from rl_insight_tui.analysis.replay.result import Replay
     from rl_insight_tui.store.run import Run
 
-_PASTE_WIDTH, _MAX_WIDTH = 100, 140
 _NAMES_LISTED = 20
 
 
@@ -155,10 +153,9 @@ def _run(args: argparse.Namespace) -> int:
             steps=[row | unknown for row in result.steps.to_dicts()],
         )
     else:
-        from rl_insight_tui.render.whatif import whatif_lines
+        from rl_insight_tui.report.whatif import WhatIf, whatif_report
 
-        width = max(40, min(shutil.get_terminal_size((_PASTE_WIDTH, 0)).columns, _MAX_WIDTH))
-        output.print_lines(whatif_lines(run, change, result, width), args.ascii)
+        output.print_report(whatif_report(WhatIf(run, change, result)), args.ascii)
     return loading.exit_status(args, run.problems)
 
 

@@ -5,16 +5,11 @@ from collections import Counter
 from pathlib import Path
 
 from rl_insight_tui.analysis.experts.dumps import dump_folders
-from rl_insight_tui.base.privacy import public_path, public_problem
-from rl_insight_tui.base.problems import Problem
+from rl_insight_tui.base.privacy import public_path
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.frameworks.rllib.settings import CONFIG, TRIAL_FILES
 from rl_insight_tui.loader.discovery.walk import Source
 from rl_insight_tui.store.run import Run
-
-
-def shared_problem(run: Run, problem: Problem) -> Problem:
-    return public_problem(run.paths, problem)
 
 
 def origins(run: Run) -> dict[Source, str]:

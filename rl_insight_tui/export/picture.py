@@ -9,19 +9,19 @@ import numpy as np
 
 from rl_insight_tui.analysis.summary import step_bounds
 from rl_insight_tui.base.intervals import Ints, ints, locate
-from rl_insight_tui.base.text import duration, instant
-from rl_insight_tui.findings.model import Finding
+from rl_insight_tui.base.text import instant
 from rl_insight_tui.render.clipping import clip_label
-from rl_insight_tui.render.names import undecorated
-from rl_insight_tui.render.palette import INKS, PhaseColours
-from rl_insight_tui.render.timeline import captions
+from rl_insight_tui.render.palette import INKS
 from rl_insight_tui.render.timeline.axis import Axis
 from rl_insight_tui.render.timeline.ruler import round_numbers
+from rl_insight_tui.report.document import Code, Findings, Heading, Place, Report, Section, Sentence
+from rl_insight_tui.report.names import undecorated
+from rl_insight_tui.report.styled import PhaseColours, styled
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 PAPER, INK, DIM = "#121212", "#e4e4e4", "#9e9e9e"
 FONT_PX, _CHAR_PX, _LINE_PX, _MARGIN_PX = 13, 7.6, 20, 16
-_LANES_PX, _LABEL_CHARS, _TICK_PX, _FINDINGS_SHOWN = 1100, 28, 110, 8
+_LANES_PX, _LABEL_CHARS, _TICK_PX = 1100, 28, 110
 # How much of a phase's colour each state gets. Height is the state's share of the time.
 COMPUTE_SHADE, COMM_SHADE, IDLE_SHADE = 1.0, 0.55, 0.16
 
@@ -41,27 +41,15 @@ class Picture:
     texts: list[Text] = field(default_factory=list)
 
     def add_line(self, text: str, colour: str = INK) -> None:
-        for line in textwrap.wrap(text, int((self.width - 2 * _MARGIN_PX) / _CHAR_PX), max_lines=3):
+        for line in textwrap.wrap(text, int((self.width - 2 * _MARGIN_PX) / _CHAR_PX), max_lines=6):
             self.height += _LINE_PX
             self.texts.append(Text(_MARGIN_PX, self.height, line, colour))
 
 
-def phase_inks(run: Run) -> list[str]:
+def _phase_inks(run: Run) -> list[str]:
     """By phase number. The last, which NONE picks, is for time in no phase."""
     colours = PhaseColours.of(run.phases)
     return [*(INKS[colours.slot(phase)] for phase in run.phases), DIM]
-
-
-def headline(run: Run) -> str:
-    return "   ".join(
-        filter(None, (captions.run_line(run).plain, captions.shares_are_of(run) + captions.run_shares(run)))
-    )
-
-
-def finding_title(finding: Finding) -> str:
-    at_most = "at most " * finding.is_ceiling
-    cost = f", a fix saves {at_most}{duration(finding.saves_ns)} a step" if finding.saves_ns else ""
-    return finding.kind.replace("_", " ") + cost
 
 
 def _shade(colour: str, strength: float) -> str:
@@ -73,9 +61,34 @@ def _cut(text: str, chars: int) -> str:
     return text if len(text) <= chars else text[: chars - 3] + "..."
 
 
-def draw(run: Run, findings: Sequence[Finding], width: int) -> Picture:
-    picture, inks = Picture(width, _MARGIN_PX // 2), phase_inks(run)
-    picture.add_line(headline(run))
+def draw(report: Report, run: Run, width: int) -> Picture:
+    """Draws the report's sentences and findings around the run's timeline. Tables and charts are left out."""
+    picture = Picture(width, _MARGIN_PX // 2)
+    _add_words(picture, [section for section in report.sections if section.place is Place.TOP])
+    if run.drawn_lanes:
+        _add_lanes(picture, run)
+    _add_words(picture, [section for section in report.sections if section.place is Place.MAIN])
+    picture.height += _MARGIN_PX
+    return picture
+
+
+def _add_words(picture: Picture, sections: Sequence[Section]) -> None:
+    for block in (block for section in sections for block in section.blocks):
+        match block:
+            case Sentence():
+                picture.add_line(block.plain, INK if block.role in ("verdict", "plain") else DIM)
+            case Heading():
+                picture.add_line(f"{styled(block.text).plain}   {block.aside}")
+            case Code():
+                for line in block.lines:
+                    picture.add_line(f"  {styled(line).plain}")
+            case Findings():
+                for number, entry in enumerate(block.entries, 1):
+                    picture.add_line(f"{number}. {' · '.join([entry.title, *entry.facts])}: {entry.message}")
+
+
+def _add_lanes(picture: Picture, run: Run) -> None:
+    inks, width = _phase_inks(run), picture.width
     left = (
         _MARGIN_PX + int(_CHAR_PX * min(_LABEL_CHARS, max(len(lane.label) for lane in run.drawn_lanes))) + 8
     )
@@ -92,12 +105,6 @@ def draw(run: Run, findings: Sequence[Finding], width: int) -> Picture:
         picture.height += row_px
     _add_legend(picture, run, inks)
     picture.height += _LINE_PX // 2
-    for number, finding in enumerate(findings[:_FINDINGS_SHOWN], 1):
-        picture.add_line(f"{number}. {finding_title(finding)}: {finding.message}")
-    if len(findings) > _FINDINGS_SHOWN:
-        picture.add_line(f"and {len(findings) - _FINDINGS_SHOWN} more findings", DIM)
-    picture.height += _MARGIN_PX
-    return picture
 
 
 def _add_ruler(picture: Picture, run: Run, axis: Axis, edges_ns: Ints, left: int) -> None:

@@ -5,6 +5,9 @@ from functools import lru_cache
 
 from rich.cells import cell_len, set_cell_size
 
+from rl_insight_tui.report.names import shorter_forms
+
+_LEAST_CUT_CELLS = 8  # a shorter stump of a name says nothing
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
@@ -32,3 +35,11 @@ def clip(text: str, cells: int, align_right: bool = False) -> str:
     if width > cells:
         return set_cell_size(text, cells - 1) + "…" if cells > 0 else ""
     return " " * (cells - width) + text if align_right else text + " " * (cells - width)
+
+
+@lru_cache(maxsize=4096)
+def fitted(name: str, cells: int, least_cut_cells: int = _LEAST_CUT_CELLS) -> str:
+    """Returns the fullest form of a name that fits and still means something, or else nothing."""
+    forms = shorter_forms(name)
+    whole = next((text for text in forms if cell_len(text) <= cells), None)
+    return whole or (clip(forms[-1], cells) if cells >= least_cut_cells else "")

@@ -1,27 +1,15 @@
 """Colours. Each is one of the 256 that any modern terminal has, so none shifts over SSH."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 
 from rich.style import Style
+from rich.text import Text
 
-from rl_insight_tui.frameworks.phases import SHORT_NAMES
-from rl_insight_tui.render.names import undecorated
+from rl_insight_tui.report import styled
 
 # Near the Okabe-Ito hues, which stay apart for colour-blind readers.
 INKS = ("#5fafff", "#ffaf00", "#00d7af", "#ff87d7", "#ffff5f", "#ff875f", "#af87ff", "#afd7d7", "#afd75f")
-_USUAL_SLOTS = {
-    "rollout_generate": 0,
-    "actor_update": 1,
-    "actor_compute_log_prob": 2,
-    "ref_compute_log_prob": 3,
-    "reward": 4,
-    "critic_update": 5,
-    "compute_values": 6,
-    "update_weights": 7,
-}
-NO_PHASE_SLOT = len(INKS)
+NO_PHASE_SLOT = styled.NO_PHASE_SLOT
 SLOT_COUNT = NO_PHASE_SLOT + 1
 FAINT_SLOT = SLOT_COUNT  # for what is beside the point, such as time off the critical path
 _NO_PHASE_INK, _FAINT_INK = "#a8a8a8", "#6c6c6c"
@@ -59,28 +47,6 @@ EVENT_STYLES = {
 }
 
 
-@dataclass(frozen=True)
-class PhaseColours:
-    """A known phase has the same colour in every run. Others take the free ones, then repeat."""
-
-    slots: dict[str | None, int]
-
-    @staticmethod
-    def of(phases: Sequence[str]) -> "PhaseColours":
-        taken = {_USUAL_SLOTS[name] for name in phases if name in _USUAL_SLOTS}
-        free = [slot for slot in range(len(INKS)) if slot not in taken]
-        others = [name for name in phases if name not in _USUAL_SLOTS]
-        slots: dict[str | None, int] = {name: free[index % len(free)] for index, name in enumerate(others)}
-        slots.update((name, _USUAL_SLOTS[name]) for name in phases if name in _USUAL_SLOTS)
-        return PhaseColours(slots)
-
-    def slot(self, phase: str | None) -> int:
-        return self.slots.get(phase, NO_PHASE_SLOT)
-
-    def ink(self, phase: str | None) -> Style:
-        return ink(self.slot(phase))
-
-
 def _colour(slot: int) -> str:
     return (*INKS, _NO_PHASE_INK, _FAINT_INK)[slot]
 
@@ -96,5 +62,26 @@ def bar(slot: int) -> Style:
     return Style(color=_colour(slot), bgcolor=_CAPTURED_PAPER)
 
 
-def short_name(phase: str) -> str:
-    return SHORT_NAMES.get(phase) or undecorated(phase)
+_STYLES = {
+    styled.PLAIN: Style(),
+    styled.STRONG: STRONG,
+    styled.DIM: DIM,
+    styled.ALERT: ALERT,
+    **{name: ink(slot) for inks in (styled.HUES, styled.PHASE_INKS) for slot, name in enumerate(inks)},
+}
+_FILLED = Style(reverse=True)
+
+
+def style(name: styled.Ink) -> Style:
+    return _STYLES[name]
+
+
+def as_text(text: str | styled.Styled) -> Text:
+    """Returns a report's text in the terminal's colours."""
+    if isinstance(text, str):
+        return Text(text)
+    spans = [
+        (span.text, _STYLES[span.ink] + _FILLED if span.is_filled else _STYLES[span.ink])
+        for span in text.spans
+    ]
+    return Text(*spans[0]) if len(spans) == 1 else Text.assemble(*spans)

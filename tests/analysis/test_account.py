@@ -20,8 +20,10 @@ from rl_insight_tui.analysis.account.verdict import verdict
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.findings.rules import find
 from rl_insight_tui.findings.triage import triage
-from rl_insight_tui.render.account import account_bar
+from rl_insight_tui.render.bars import bar_lines
 from rl_insight_tui.render.theme import to_ascii
+from rl_insight_tui.report.account import account_bars
+from rl_insight_tui.report.document import Bars
 from tests import traces as t
 from tests.traces import SAMPLES, US, load, write_trace
 
@@ -212,7 +214,8 @@ def test_the_verdict_is_about_the_job_and_says_what_is_missing(tmp_path):
 
 @pytest.mark.parametrize("cells", [10, 37, 100])
 def test_the_bar_is_exact_and_needs_no_colour(tmp_path, cells):
-    bar = to_ascii(account_bar(account(run_of(tmp_path, *LATE_ARRIVAL)), cells).plain)
+    [line] = bar_lines(Bars(account_bars(account(run_of(tmp_path, *LATE_ARRIVAL)))), cells + 7)
+    bar = to_ascii(line.plain).split("s ", 1)[1]
     assert len(bar) == cells
     assert (bar.index("x"), bar[0]) == (round(0.85 * cells), "#")
     assert ("compute 75%" in bar) == (cells > 10)

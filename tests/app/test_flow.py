@@ -12,7 +12,6 @@ import pytest
 from rl_insight_tui.analysis.account.causes import CAUSES
 from rl_insight_tui.analysis.kernels.class_rules import CLASSES
 from rl_insight_tui.app import moves
-from rl_insight_tui.app.answers import triage_of
 from rl_insight_tui.app.state import Focus
 from rl_insight_tui.app.tables import gaps
 from rl_insight_tui.app.widgets.ruler import Ruler
@@ -20,6 +19,7 @@ from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.findings import glossary
 from rl_insight_tui.findings.rules import RULES
 from rl_insight_tui.render import palette
+from rl_insight_tui.report.subject import triage_of
 from tests import traces as t
 from tests.screens import EVERY_SAMPLE, answer, explore, in_ms, open_table, press, screen_text, settle
 

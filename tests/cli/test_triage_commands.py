@@ -21,7 +21,7 @@ def test_triage_is_one_screenful(cli):
         "16 ranks",
         "× wait_rank",
         "1 long tail",
-        "of a 29.5 s step",
+        "of the 25.6 s mean step",
         "hint:",
         "fixes together save",
     ):

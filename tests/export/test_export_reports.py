@@ -1,22 +1,13 @@
 """The exports that people read, and rl-insight's command lines."""
 
-import base64
 import csv
-import hashlib
-import html
 import json
-import os
 import re
-import shutil
-import subprocess
-from pathlib import Path
-from urllib.parse import unquote
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
-from rl_insight_tui.export import page
 from tests import traces as t
 
 GPU = t.SAMPLES / "verl_gpu" / "profile"
@@ -35,75 +26,7 @@ def export(cli, source, output, *flags):
 
 
 def page_data(file):
-    return json.loads(re.search(r'type="application/json">(.*?)</script>', file.read_text())[1])
-
-
-def browse(file):
-    browser = shutil.which("chromium") or shutil.which("google-chrome")
-    if not browser:
-        pytest.skip("no chromium on PATH")
-    # The page runs only scripts whose hash it lists.
-    driver = (Path(__file__).parents[1] / "exports" / "drive_page.js").read_text()
-    digest = base64.b64encode(hashlib.sha256(driver.encode()).digest()).decode()
-    text = file.read_text().replace("script-src ", f"script-src 'sha256-{digest}' ", 1)
-    file.write_text(text.replace("</body>", f"<script>{driver}</script></body>"))
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    flags += " --disable-component-update --disable-sync --window-size=1300,900 --dump-dom"
-    flags += " --no-sandbox" if os.geteuid() == 0 else ""
-    command = [browser, *flags.split(), f"--user-data-dir={file.parent / 'browser'}", file.as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    return json.loads(unquote(re.search("<title>(.*?)</title>", dom)[1]))
-
-
-def test_the_page_draws_zooms_and_jumps_to_a_finding(cli, tmp_path):
-    seen = browse(export(cli, GPU, tmp_path / "page.html"))
-    assert seen["verdict"] == cli.json("triage", GPU)["verdict"]["message"]
-    assert {"Step time by phase", "Where the mean step goes", "Phases", "Classes"} <= set(seen["sections"])
-    whole, zoomed, finding = (
-        [float(time) for time in re.findall(r"([\d.]+) s", seen[key])]
-        for key in ("whole", "zoomed", "finding")
-    )
-    assert seen["colours"] > 20 and seen["reset"] == seen["whole"]
-    assert zoomed == pytest.approx([whole[1] / 4, whole[1] * 3 / 4], abs=1)
-    assert 7 < finding[1] - finding[0] < 12  # the planted tail of 7 s, with its margins
-    assert "r4, r5" in seen["findings"] and "rollout_generate, step 2" in seen["tip"]
-
-
-def test_names_stay_text_in_a_browser(cli, odd_names, tmp_path):
-    seen = browse(export(cli, odd_names, tmp_path / "page.html"))
-    assert all(name in seen["legend"] for name in NAMES)
-    assert "<b id=host>" in seen["tip"] and seen["elements"] == 0
-
-
-def test_a_diff_page_stands_alone_and_keeps_names_as_text(cli, odd_names, tmp_path):
-    page = tmp_path / "diff.html"
-    assert cli("diff", odd_names, odd_names, "-o", page, "--fail-above", "1%").status == 0
-    text = page.read_text()
-    assert not re.search(r"https?:|<img|<link|<script", text) and str(tmp_path) not in text
-    assert all(html.escape(name) in text for name in NAMES) and "The gate passed." in text
-    assert cli("diff", odd_names, odd_names, "-o", odd_names).status == 1
-
-
-def test_a_logs_page_has_its_charts(cli, tmp_path):
-    text = export(cli, t.SAMPLES / "verl_log", tmp_path / "page.html").read_text()
-    for row in cli.rows("summary", t.SAMPLES / "verl_log", "--by", "step"):
-        assert f"<title>step {row['step']} (" in text
-    assert "<h2>throughput" in text and "<polyline" in text
-
-
-def test_the_page_stands_alone(cli, odd_names, tmp_path):
-    file = export(cli, odd_names, tmp_path / "page.html")
-    assert not re.search(r"https?:|<img|<link|<script src", file.read_text())
-    assert [phase["name"] for phase in page_data(file)["phases"]] == [*NAMES, "no phase"]
-
-
-def test_a_thinned_page_keeps_the_totals(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(page, "_MAX_CUTS", 0)
-    data = page_data(export(cli, GPU, tmp_path / "page.html"))
-    assert "averaged" in data["notes"][0]
-    for lane, row in zip(data["lanes"], cli.rows("summary", GPU, "--by", "lane"), strict=True):
-        assert len(lane["cuts"]) < 500
-        assert list(map(sum, lane["work"])) == [row["compute_ns"], row["comm_ns"], row["copy_ns"]]
+    return json.loads(re.search(r'type="application/json">({.*?)</script>', file.read_text())[1])
 
 
 def test_names_stay_text_in_svg(cli, odd_names, tmp_path):

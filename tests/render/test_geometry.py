@@ -11,15 +11,18 @@ from rich.segment import Segment
 
 from rl_insight_tui.analysis.kernels.tracks import spread
 from rl_insight_tui.base.intervals import Intervals, ints
+from rl_insight_tui.base.text import duration
 from rl_insight_tui.render import palette, screen, theme
-from rl_insight_tui.render.charts.stacked import stacked_bar
-from rl_insight_tui.render.names import short_event_name
+from rl_insight_tui.render.bars import stacked_bar
 from rl_insight_tui.render.screen import same_end_cells
 from rl_insight_tui.render.timeline import ruler
 from rl_insight_tui.render.timeline.axis import STRAIGHT, Axis
 from rl_insight_tui.render.timeline.flame import pieces
 from rl_insight_tui.render.timeline.ruler import time_row
 from rl_insight_tui.render.timeline.viewport import Viewport
+from rl_insight_tui.report.document import Part
+from rl_insight_tui.report.names import short_event_name
+from rl_insight_tui.report.styled import BLUE, DIM
 
 S = 10**9
 
@@ -58,7 +61,7 @@ def test_every_event_on_screen_is_a_bar_or_counted_in_a_run(drawn, first, width)
 def folded(*captured):
     intervals = Intervals.of(*zip(*captured, strict=True))
     return Axis.folding(
-        SimpleNamespace(lanes=[SimpleNamespace(timeline=SimpleNamespace(captured=intervals))])
+        SimpleNamespace(drawn_lanes=[SimpleNamespace(timeline=SimpleNamespace(captured=intervals))])
     )
 
 
@@ -99,9 +102,9 @@ def test_short_names(name, short):
 
 
 def test_a_stacked_bar_is_in_proportion():
-    parts, colours = [("rollout_generate", 20 * S), ("actor_update", 3 * S)], palette.PhaseColours({})
-    assert stacked_bar(parts, 25 * S, S, 25, colours).plain == "gen 20.0 s" + "█" * 13 + "··"
-    assert stacked_bar(parts, 25 * S, S, 12, colours).plain == "gen 20.0 s█▶"
+    parts = [Part("gen", 20 * S, BLUE), Part("update", 3 * S, BLUE), Part("", 2 * S, DIM, "·")]
+    assert stacked_bar(parts, S, 25, duration).plain == "▏gen 20.0 s".ljust(20) + "▏  ··"
+    assert stacked_bar(parts, S, 13, duration).plain == "▏gen 20.0 s ▶"
 
 
 def test_only_the_cells_of_a_moved_cursor_count_as_changed():

@@ -8,10 +8,10 @@ import pytest
 from rl_insight_tui.analysis.markers import Curve
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.text import instant, parse_time_ns
-from rl_insight_tui.render.clipping import clip_label
-from rl_insight_tui.render.names import fitted, short_event_name
+from rl_insight_tui.render.clipping import clip_label, fitted
 from rl_insight_tui.render.timeline import ruler
 from rl_insight_tui.render.timeline.viewport import Viewport
+from rl_insight_tui.report.names import short_event_name
 
 S = 10**9
 

@@ -8,13 +8,13 @@ from rich.text import Text
 from rl_insight_tui.analysis.account.causes import LOG_MEANINGS, MEANINGS
 from rl_insight_tui.analysis.account.totals import account, evidence_at
 from rl_insight_tui.analysis.scope import Report, Scope, steps_in
-from rl_insight_tui.app.answers import triage_of, verdicts_pool_first
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.spec import Request, TableSpec, drill_down
 from rl_insight_tui.base.text import duration, percent
-from rl_insight_tui.render.account import account_table
-from rl_insight_tui.render.names import undecorated
-from rl_insight_tui.render.tables.table import Row, Table
+from rl_insight_tui.report.account import account_table, verdicts_pool_first
+from rl_insight_tui.report.document import Row, Table
+from rl_insight_tui.report.names import undecorated
+from rl_insight_tui.report.subject import triage_of
 
 _PHASE_CELLS = 14  # a phase takes its short name before a column gives way
 

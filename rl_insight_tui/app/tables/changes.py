@@ -4,18 +4,17 @@ from collections.abc import Callable
 
 from rich.text import Text
 
-from rl_insight_tui.analysis.compare.rows import DIFFS, is_by_call
-from rl_insight_tui.analysis.compare.sides import Side
+from rl_insight_tui.analysis.compare.rows import DIFFS
 from rl_insight_tui.analysis.compare.timers import diff_timers
 from rl_insight_tui.analysis.kernels.views import VIEWS
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables import TABS
 from rl_insight_tui.app.tables.spec import Tab, TableSpec, show_on_lane
 from rl_insight_tui.base.text import change, duration
-from rl_insight_tui.render.names import short_event_name
-from rl_insight_tui.render.tables import timers
-from rl_insight_tui.render.tables.diff import diff_table
-from rl_insight_tui.render.tables.table import Row
+from rl_insight_tui.report.diff import Comparison
+from rl_insight_tui.report.document import Row
+from rl_insight_tui.report.names import short_event_name
+from rl_insight_tui.report.tables.changes import timer_changes_table
 
 _ELSEWHERE = "This describes one run. Enter on a lane opens its own run, and Backspace comes back."
 
@@ -43,15 +42,14 @@ def _show_phase(session: Session, row: Row) -> None:
     show_on_lane(session, longest["lane"], longest["start_ns"], longest["end_ns"])
 
 
-def tabs(before: Side, after: Side, find_event: Callable[[Session, Row], None]) -> list[Tab]:
-    # Without them, the rows would only compare the lengths of two windows.
-    has_phases = bool(before.run.phases and after.run.phases) or not is_by_call(before, after)
+def tabs(compared: Comparison, find_event: Callable[[Session, Row], None]) -> list[Tab]:
+    before, after, has_phases = compared.before, compared.after, compared.compares_phases
 
     def spec(by: str, title: str) -> TableSpec:
         is_event, view = by == "op", VIEWS.get(by)
         return TableSpec(
             title,
-            lambda request, report: diff_table(by, before, after),
+            lambda request, report: compared.table(by),
             open=find_event if is_event else _show_phase,
             applies=lambda run: view.applies(before.run) and view.applies(after.run) if view else has_phases,
             explain=_explain,
@@ -61,7 +59,7 @@ def tabs(before: Side, after: Side, find_event: Callable[[Session, Row], None]) 
         )
 
     tree = diff_timers(before, after)
-    logged = [] if tree is None else [timers.diff_table(tree, before.step_ns)]
+    logged = [] if tree is None else [timer_changes_table(tree, before.step_ns)]
     views = {by: spec(by, VIEWS[by].title) for by in DIFFS if by in VIEWS}
     among_ranks = [views.pop("collective")] if "collective" in views else []
     why = spec("phase", "Phases"), spec("cause", "Causes")

@@ -6,7 +6,6 @@ from textwrap import wrap
 
 import polars as pl
 from rich.cells import cell_len, chop_cells
-from rich.text import Text
 
 from rl_insight_tui.analysis.account.gap_causes import with_causes
 from rl_insight_tui.analysis.kernels.tracks import Event
@@ -15,10 +14,12 @@ from rl_insight_tui.analysis.scope import Report, Scope, gaps_in
 from rl_insight_tui.app.tables.spec import Cursor, Request, TableSpec
 from rl_insight_tui.base.text import duration, instant, printable
 from rl_insight_tui.findings import glossary
-from rl_insight_tui.render import palette
-from rl_insight_tui.render.names import short_event_name
-from rl_insight_tui.render.tables.table import GAP_CELLS, Column, Table
-from rl_insight_tui.render.timeline.captions import state_shares, step_and_phase
+from rl_insight_tui.render.table import GAP_CELLS
+from rl_insight_tui.render.timeline.captions import step_and_phase
+from rl_insight_tui.report.document import Column, Table
+from rl_insight_tui.report.heading import state_shares
+from rl_insight_tui.report.names import short_event_name
+from rl_insight_tui.report.styled import DIM, Styled
 from rl_insight_tui.store.events import event_arguments
 from rl_insight_tui.store.run import Lane, Run
 
@@ -124,7 +125,7 @@ def _build(request: Request, report: Report) -> Table:
         for at, line in enumerate(part for words in wrap(value, cells) for part in chop_cells(words, cells))
     ]
     columns = [
-        Column("", lambda row: Text(row["name"], palette.DIM), is_text=True),
+        Column("", lambda row: Styled(row["name"], DIM), is_text=True),
         Column("", lambda row: row["value"], is_text=True),
     ]
     return Table(pl.DataFrame(rows, {"name": pl.String, "value": pl.String}, orient="row"), columns)

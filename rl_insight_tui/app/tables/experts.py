@@ -11,8 +11,10 @@ from rl_insight_tui.analysis.scope import Report, steps_in
 from rl_insight_tui.app.tables.spec import Request, TableSpec
 from rl_insight_tui.base.text import plural
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.render.tables import experts
-from rl_insight_tui.render.tables.table import Row, Table
+from rl_insight_tui.render import palette
+from rl_insight_tui.render.charts.experts import load_chart
+from rl_insight_tui.report.document import Row, Table
+from rl_insight_tui.report.tables import experts
 from rl_insight_tui.store.run import Run
 
 _HOTTEST_SHOWN = 2  # so that the line fits 80 columns
@@ -41,7 +43,7 @@ def _explain(row: Row) -> Text:
     facts = (
         f"{plural(row['tokens'], 'token')} · {row['unused']} of {len(loads)} unused · hottest {named or '-'}"
     )
-    return Text.assemble(facts, "\n", experts.heat_legend())
+    return Text.assemble(facts, "\n", palette.as_text(experts.heat_legend()))
 
 
 TABLE = TableSpec(
@@ -52,5 +54,5 @@ TABLE = TableSpec(
     needs_whole_run=True,
     fills_width=True,
     narrow_cells=0,
-    chart=lambda row, width, height: experts.load_chart(row["loads"], width, height),
+    chart=lambda row, width, height: load_chart(row["loads"], width, height),
 )

@@ -7,7 +7,6 @@ from rich.text import Text
 
 from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.scope import Report, Scope, steps_in
-from rl_insight_tui.app.answers import triage_of
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.state import Focus
 from rl_insight_tui.app.tables.spec import Request, TableSpec, drill_down
@@ -17,26 +16,26 @@ from rl_insight_tui.findings.model import Finding, findings_frame
 from rl_insight_tui.findings.triage import Triage
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.clipping import clip_label
-from rl_insight_tui.render.tables.table import Column, Row, Table
+from rl_insight_tui.report import savings
+from rl_insight_tui.report.document import Column, Row, Table
+from rl_insight_tui.report.names import short_name
+from rl_insight_tui.report.styled import ALERT, DIM, PLAIN, STRONG, Styled
+from rl_insight_tui.report.subject import triage_of
+from rl_insight_tui.report.triage import NO_FINDINGS, finding_title
 from rl_insight_tui.store.run import Run
 
 NOTE, TOGETHER = "note", "together"  # the kinds of the rows that follow the findings
-_ALL_STEPS_SHARE = 0.9  # with less of its gain left in the mean, a finding struck only some steps
 _LEAST_CELLS_WITH_EVIDENCE, _LANES_CELLS = 60, 13
-_NO_FINDINGS = "No findings, and no rank is blamed. The account shows where the step's time goes."
+_NO_FINDINGS = f"{NO_FINDINGS} The account shows where the step's time goes."
 
 
-def _together(result: Triage) -> Iterator[Row]:
+def _together(run: Run, result: Triage) -> Iterator[Row]:
     replay, count = result.together, sum(finding.change is not None for finding in result.findings)
-    if replay and replay.saves_ns is None:
-        message = f"No savings are given: replayed unchanged, the step is {abs(replay.error):.1%} off."
-        yield {"kind": NOTE, "steps": [], "message": message}
-    elif replay and count > 1:
-        saving = f"{'at most ' * replay.bound}{duration(replay.saves_ns)}"
-        which = "Both" if count == 2 else f"All {count}"
-        message = f"{which} fixes at once save {saving}. The replay's error is {abs(replay.error):.1%}."
-        figures = {"saves_ns": replay.saves_ns, "is_ceiling": replay.bound}
-        yield {"kind": TOGETHER, "steps": [], "message": message, **figures}
+    row = {"kind": NOTE, "steps": [], "message": savings.together(run, result)}
+    if replay and replay.saves_ns is not None and count > 1:
+        yield row | {"kind": TOGETHER, "saves_ns": replay.saves_ns, "is_ceiling": replay.bound}
+    elif row["message"] and (replay is None or replay.saves_ns is None):
+        yield row
 
 
 def _bounded(row: Row, saving: str) -> str:
@@ -71,21 +70,24 @@ def _build(request: Request, report: Report) -> Table:
     frame = findings_frame(result.findings).with_row_index("number")
     if not result.findings:
         return Table(frame, [], "\n".join([_NO_FINDINGS, *result.notes]))
-    frame = frame.filter(_in_scope(list(result.findings), request.scope))
-    notes = [*_together(result), *({"kind": NOTE, "steps": [], "message": note} for note in result.notes)]
+    worded = [savings.saving(request.run, finding, result.step_ns) for finding in result.findings]
+    frame = frame.with_columns(saving=pl.Series(worded)).filter(
+        _in_scope(list(result.findings), request.scope)
+    )
+    notes = [
+        *_together(request.run, result),
+        *({"kind": NOTE, "steps": [], "message": note} for note in result.notes),
+    ]
     if outside := len(result.findings) - len(frame):
         message = f"Outside this scope: {plural(outside, 'finding')}."
         notes = [{"kind": NOTE, "steps": [], "message": message}]
     notes = [row | {"number": len(result.findings)} if row["kind"] == TOGETHER else row for row in notes]
 
-    def kind(row: Row) -> Text:
-        return Text(
-            row["kind"].replace("_", " "),
-            {NOTE: palette.DIM, TOGETHER: palette.PLAIN}.get(row["kind"], palette.ALERT),
-        )
+    def kind(row: Row) -> Styled:
+        return Styled(finding_title(row["kind"]), {NOTE: DIM, TOGETHER: PLAIN}.get(row["kind"], ALERT))
 
-    def saves(row: Row) -> Text:
-        return Text("" if row["kind"] == NOTE else _bounded(row, duration(row["saves_ns"])), palette.STRONG)
+    def saves(row: Row) -> Styled:
+        return Styled("" if row["kind"] == NOTE else _bounded(row, duration(row["saves_ns"])), STRONG)
 
     def share(row: Row) -> str:
         return "" if row["saves_ns"] is None else _bounded(row, percent(row["saves_ns"], result.step_ns))
@@ -95,8 +97,8 @@ def _build(request: Request, report: Report) -> Table:
         text = " ".join(clip_label(label, _LANES_CELLS).rstrip() for label in named[:2])
         return plural(len(named), "lane") if len(named) > 2 or len(text) > _LANES_CELLS else text
 
-    def phase(row: Row) -> Text:
-        return Text(palette.short_name(row["phase"] or ""), colours.ink(row["phase"]))
+    def phase(row: Row) -> Styled:
+        return Styled(short_name(row["phase"] or ""), colours.ink(row["phase"]))
 
     columns = [
         Column("finding", kind, "kind", is_text=True),
@@ -152,16 +154,8 @@ def advice_of(result: Triage) -> list[Text]:
 def _explain(row: Row) -> Text:
     if row["start_ns"] is None:
         return Text(row["message"])
-    text = _advice(row["message"], row["hint"])
-    if row["estimated_step_ns"] is not None:
-        how = "at best" if row["is_ceiling"] else "an estimated"
-        text.append(f" Without it, a step of {duration(row['step_ns'])} would take {how} ")
-        text.append(duration(row["estimated_step_ns"]))
-        gain_ns, mean_ns = row["step_ns"] - row["estimated_step_ns"], row["saves_ns"]
-        if mean_ns and mean_ns < _ALL_STEPS_SHARE * gain_ns:
-            text.append(f" (a gain of {duration(mean_ns)} averaged over all steps)")
-        text.append(".")
-    return text
+    saving = row["saving"]
+    return _advice(row["message"], row["hint"]).append(f" {saving[0].upper()}{saving[1:]}.")
 
 
 TABLE = TableSpec(

@@ -8,8 +8,8 @@ from rl_insight_tui.analysis.scope import Report, gaps_in
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.spec import Request, TableSpec, show_on_lane
 from rl_insight_tui.base.text import duration
-from rl_insight_tui.render.tables.common import gaps_table
-from rl_insight_tui.render.tables.table import Row, Table
+from rl_insight_tui.report.document import Row, Table
+from rl_insight_tui.report.tables.common import gaps_table
 
 LISTED_GAPS = 100_000
 

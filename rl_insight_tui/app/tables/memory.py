@@ -10,8 +10,10 @@ from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.spec import Request, TableSpec
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.tables import memory
-from rl_insight_tui.render.tables.table import Row, Table
+from rl_insight_tui.render.table import lay_out
+from rl_insight_tui.render.timeline.memory import ALLOCATED_ROW_KEY
+from rl_insight_tui.report.document import Row, Table
+from rl_insight_tui.report.tables import memory
 from rl_insight_tui.store.memory import has_memory
 from rl_insight_tui.store.run import Run
 
@@ -32,7 +34,7 @@ def _open(session: Session, row: Row) -> None:
     if row["lane"] not in opened:
         session.arrange(replace(session.arrangement, opened=(*opened, row["lane"]), dense=False))
     view = session.view.fit(int(spans.starts[index]), int(spans.ends[index]), 0.05)
-    session.move(replace(view, lane=number, cursor_ns=row["time_ns"]), memory.ALLOCATED_ROW_KEY)
+    session.move(replace(view, lane=number, cursor_ns=row["time_ns"]), ALLOCATED_ROW_KEY)
 
 
 def _study(run: Run, row: Row, width: int) -> list[Text]:
@@ -40,7 +42,7 @@ def _study(run: Run, row: Row, width: int) -> list[Text]:
     table = memory.allocations_table(held, _FRAMES_SHOWN)
     if held.is_empty():
         return [Text(table.empty_note, palette.DIM)]
-    layout = table.layout(width)
+    layout = lay_out(table, width)
     lines = [layout.header(), *map(layout.line, held.head(_ALLOCATIONS_SHOWN).iter_rows(named=True))]
     notes = {memory.RELATIVE_NOTE: row["relative"], memory.ESTIMATED_NOTE: held["estimated"].any()}
     return lines + [Text(note, palette.DIM) for note, applies in notes.items() if applies]

@@ -5,8 +5,8 @@ from rich.text import Text
 from rl_insight_tui.analysis.kernels.modules import has_modules, module_tree
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.tables.spec import Request, TableSpec, show_longest_event
-from rl_insight_tui.render.tables.modules import modules_table
-from rl_insight_tui.render.tables.table import Table
+from rl_insight_tui.report.document import Table
+from rl_insight_tui.report.tables.modules import modules_table
 
 
 def _build(request: Request, report: Report) -> Table:

@@ -8,9 +8,10 @@ from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.tables.spec import Request, TableSpec, show_longest_event
 from rl_insight_tui.base.text import change, duration, plural
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.names import short_event_name
-from rl_insight_tui.render.tables.common import time_column
-from rl_insight_tui.render.tables.table import Column, Row, Table
+from rl_insight_tui.report.document import Column, Row, Table
+from rl_insight_tui.report.names import short_event_name
+from rl_insight_tui.report.styled import ALERT, DIM, STRONG, Styled
+from rl_insight_tui.report.tables.common import time_column
 
 _BAR_CELLS = 10
 _WAITS = ("comm", "host_comm")
@@ -27,11 +28,11 @@ def _build(request: Request, report: Report) -> Table:
     frame = kernels_of(request.scope, pair, report).with_columns(names=pl.lit(list(names)))
     most_ns = max(1, frame.select(pl.max("delta_ns")).item() or 0)
 
-    def delta(row: Row) -> Text:
-        return Text(change(row["delta_ns"]), palette.STRONG if row["delta_ns"] > 0 else palette.DIM)
+    def delta(row: Row) -> Styled:
+        return Styled(change(row["delta_ns"]), STRONG if row["delta_ns"] > 0 else DIM)
 
-    def bar(row: Row) -> Text:
-        return Text("■" * round(_BAR_CELLS * row["delta_ns"] / most_ns), palette.ALERT)
+    def bar(row: Row) -> Styled:
+        return Styled("■" * round(_BAR_CELLS * row["delta_ns"] / most_ns), ALERT)
 
     def calls(row: Row) -> str:
         return " / ".join(dict.fromkeys(f"{row[key]:,}" for key in ("count", "count_typical")))

@@ -11,9 +11,9 @@ from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.account import account_in
 from rl_insight_tui.app.tables.spec import Request, TableSpec, show_on_lane
 from rl_insight_tui.base.text import duration
-from rl_insight_tui.render.names import undecorated
-from rl_insight_tui.render.tables.common import phases_table
-from rl_insight_tui.render.tables.table import Row, Table
+from rl_insight_tui.report.document import Row, Table
+from rl_insight_tui.report.names import undecorated
+from rl_insight_tui.report.tables.common import phases_table
 
 
 def _build(request: Request, report: Report) -> Table:

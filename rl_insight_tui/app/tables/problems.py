@@ -10,14 +10,15 @@ from rl_insight_tui.app.tables.spec import Request, TableSpec
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import plural
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.tables.common import name_column, number_column
-from rl_insight_tui.render.tables.table import Column, Row, Table
+from rl_insight_tui.report.document import Column, Row, Table
+from rl_insight_tui.report.styled import ALERT, DIM, Styled
+from rl_insight_tui.report.tables.common import name_column, number_column
 
 _SCHEMA = {"severity": pl.String, "count": pl.Int64, "path": pl.String, "message": pl.String}
 
 
-def _severity(row: Row) -> Text:
-    return Text(row["severity"], palette.DIM if row["severity"] == Severity.NOTE else palette.ALERT)
+def _severity(row: Row) -> Styled:
+    return Styled(row["severity"], DIM if row["severity"] == Severity.NOTE else ALERT)
 
 
 def _build(request: Request, report: Report) -> Table:

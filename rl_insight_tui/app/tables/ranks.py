@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import polars as pl
-from rich.text import Text
 
 from rl_insight_tui.analysis.compare.peers import lane_totals
 from rl_insight_tui.analysis.moment import NOT_CAPTURED, lanes_at
@@ -11,12 +10,12 @@ from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.spec import Request, TableSpec
 from rl_insight_tui.base.text import change
-from rl_insight_tui.render import palette
-from rl_insight_tui.render.tables import common as tables
-from rl_insight_tui.render.tables.table import Column, Row, Table
+from rl_insight_tui.report.document import Column, Row, Table
+from rl_insight_tui.report.styled import ALERT, DIM, PLAIN, Styled
+from rl_insight_tui.report.tables import common as tables
 
 _BAR_CELLS = 16
-_STYLES = {"idle": palette.ALERT, NOT_CAPTURED: palette.DIM}
+_STYLES = {"idle": ALERT, NOT_CAPTURED: DIM}
 
 
 def _build(request: Request, report: Report) -> Table:
@@ -24,7 +23,10 @@ def _build(request: Request, report: Report) -> Table:
     columns = [
         tables.name_column("lane", "lane"),
         Column(
-            "state now", lambda row: Text(row["state"] or "-", _STYLES.get(row["state"], "")), "state", True
+            "state now",
+            lambda row: Styled(row["state"] or "-", _STYLES.get(row["state"], PLAIN)),
+            "state",
+            True,
         ),
         tables.time_column("since", "since_ns"),
         tables.time_column("for another", "until_ns"),

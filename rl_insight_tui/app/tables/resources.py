@@ -2,7 +2,7 @@
 
 from rl_insight_tui.analysis.resources import has_resources
 from rl_insight_tui.app.tables.spec import TableSpec
-from rl_insight_tui.render.tables.resources import resource_lines, resources_table
+from rl_insight_tui.report.tables.resources import resource_lines, resources_table
 
 TABLE = TableSpec(
     "Resources",

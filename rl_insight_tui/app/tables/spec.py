@@ -12,10 +12,10 @@ from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.state import EventKey, Focus
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.render.palette import PhaseColours
-from rl_insight_tui.render.tables.table import Row, Table
 from rl_insight_tui.render.timeline import navigation
 from rl_insight_tui.render.timeline.rows import TrackRow
+from rl_insight_tui.report.document import Row, Table
+from rl_insight_tui.report.styled import PhaseColours
 from rl_insight_tui.store.run import Lane, Run
 
 

@@ -1,7 +1,6 @@
 """Each step, with a stacked bar of its phases."""
 
 from dataclasses import replace
-from statistics import median_high
 
 import polars as pl
 from rich.text import Text
@@ -11,12 +10,13 @@ from rl_insight_tui.analysis.scope import Report, spans_in, steps_in
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.spec import Request, TableSpec
 from rl_insight_tui.base.text import duration
-from rl_insight_tui.render.charts.stacked import stacked_bar
-from rl_insight_tui.render.tables.common import steps_table
-from rl_insight_tui.render.tables.table import Column, Row, Table
+from rl_insight_tui.render.bars import stacked_bar
+from rl_insight_tui.report.document import Column, Part, Row, Table, outliers
+from rl_insight_tui.report.names import short_name
+from rl_insight_tui.report.styled import DIM, Styled
+from rl_insight_tui.report.tables.common import steps_table
 
 _LEAST_BAR_CELLS, _NUMBERS_CELLS = 10, 28
-_TIMES_THE_USUAL = 4
 
 
 def _build(request: Request, report: Report) -> Table:
@@ -30,18 +30,18 @@ def _build(request: Request, report: Report) -> Table:
         frame = frame.filter(pl.col("step").is_in(list(steps)))
     listed = steps_table(frame, request.colours)
     # Pools that work side by side may have more phase time than the step is long.
-    lengths_ns = [
-        max(took_ns, sum(p["duration_ns"] for p in phases or ()))
-        for took_ns, phases in frame.select("duration_ns", "phases").rows()
-    ] or [1]
-    # One step that hung for hours would shrink all the others to a cell, so its bar is cut off.
-    limit_ns = _TIMES_THE_USUAL * median_high(lengths_ns)
-    longest_ns = max(length_ns for length_ns in lengths_ns if length_ns <= limit_ns)
-    cells = max(_LEAST_BAR_CELLS, request.width - _NUMBERS_CELLS)
+    timed_ns = pl.col("phases").list.eval(pl.element().struct["duration_ns"]).list.sum()
+    lengths_ns = (
+        frame.select(pl.max_horizontal("duration_ns", timed_ns).cast(pl.Float64)).to_series().to_numpy()
+    )
+    cells, colours = max(_LEAST_BAR_CELLS, request.width - _NUMBERS_CELLS), request.colours
+    cell_ns = lengths_ns[~outliers(lengths_ns)].max(initial=1) / cells
 
-    def bar(row: Row) -> Text:
-        parts = [(each["phase"], each["duration_ns"]) for each in row["phases"] or ()]
-        return stacked_bar(parts, row["duration_ns"], longest_ns / cells, cells, request.colours)
+    def bar(row: Row) -> Styled:
+        phases = [(each["phase"], each["duration_ns"]) for each in row["phases"] or ()]
+        parts = [Part(short_name(phase), time_ns, colours.ink(phase)) for phase, time_ns in phases]
+        rest = Part("", max(0, row["duration_ns"] - sum(part.time_ns for part in parts)), DIM, "·")
+        return stacked_bar([*parts, rest], cell_ns, cells, duration)
 
     stacked = Column("phases", bar, is_text=True)
     return replace(listed, columns=[*listed.columns[:-1], stacked])

@@ -11,8 +11,9 @@ from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.spec import Request, TableSpec, show_on_lane
 from rl_insight_tui.findings import glossary
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.tables import timers
-from rl_insight_tui.render.tables.table import Column, Row, Table
+from rl_insight_tui.report.document import Column, Row, Table
+from rl_insight_tui.report.styled import Styled
+from rl_insight_tui.report.tables import timers
 from rl_insight_tui.store.log import Log
 
 
@@ -65,7 +66,7 @@ def _rows(request: Request, log: Log, step: int | None) -> pl.DataFrame:
 def _for_measures(column: Column) -> Column:
     """A measure has a median and a trend, but is no time."""
 
-    def text(row: Row) -> str | Text:
+    def text(row: Row) -> str | Styled:
         if row["unit"] is None or column.is_text:
             return column.text(row)
         value = {"median": row["mean_ns"], "step": row["at_cursor"]}.get(column.title.partition(" ")[0])

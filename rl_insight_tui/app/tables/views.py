@@ -10,8 +10,8 @@ from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.spec import Request, TableSpec, show_longest_event, show_on_lane
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.tables.table import Row, Table
-from rl_insight_tui.render.tables.views import explain_row, view_table
+from rl_insight_tui.report.document import Row, Table
+from rl_insight_tui.report.tables.views import explain_row, view_table
 from rl_insight_tui.store.schema import WORK_KINDS
 
 _GIVES_WAY = {
@@ -45,7 +45,7 @@ def _spec(view: View) -> TableSpec:
         return replace(table, frame=frame)
 
     def explain(row: Row) -> Text:
-        own = explain_row(view.name, row) or Text(row["name"] if view.name == "op" else "")
+        own = explain_row(view.name, row) or (row["name"] if view.name == "op" else "")
         return Text.assemble(own, "\n", (row["notes"], palette.DIM))
 
     return TableSpec(

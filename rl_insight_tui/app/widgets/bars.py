@@ -12,9 +12,10 @@ from rl_insight_tui.app.widgets.line_widget import LineWidget
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import duration, instant, percent, plural
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.names import short_event_name
 from rl_insight_tui.render.timeline import captions
 from rl_insight_tui.render.timeline.rows import GroupRow, TrackRow
+from rl_insight_tui.report import heading
+from rl_insight_tui.report.names import short_event_name
 
 _PROGRESS_CELLS, _LEAST_NAME_CELLS = 16, 9
 _SPARE_SHARES = ("copy", "compute", "comm")
@@ -52,7 +53,7 @@ class Header(Bar):
             return together if together.cell_len <= width else banner.titles[0].copy()
         run, progress = self.session.run, self.session.loading.progress
         if run.drawn_lanes:
-            left = captions.run_line(run)
+            left = palette.as_text(heading.run_line(run))
         elif run.attachments or progress is None:
             state = "no timeline" if run.attachments else "waiting for profiles or logs…"
             left = Text.assemble((run.name, palette.STRONG), f" · {state}")
@@ -70,14 +71,14 @@ class Header(Bar):
             right.append(f" {done}/{total} files")
         elif run.drawn_lanes:
             # Copies give way first, then the length, which the ruler tells too. Waiting says the most.
-            shares, short = captions.run_shares(run).split("  "), captions.run_line(run, with_length=False)
-            right.append(captions.shares_are_of(run))
+            shares, short = heading.run_shares(run), palette.as_text(heading.run_line(run, with_length=False))
+            right.append(heading.shares_are_of(run))
             for dropped, line in ((0, left), (1, left), (1, short), (2, left), (2, short), (3, short)):
-                kept = "  ".join(each for each in shares if not each.startswith(_SPARE_SHARES[:dropped]))
+                kept = heading.worded({k: v for k, v in shares.items() if k not in _SPARE_SHARES[:dropped]})
                 spare = max(0, len(run.name) - _LEAST_NAME_CELLS) * (dropped == 2 and line is short)
                 if line.cell_len + right.cell_len + len(kept) < width + spare:
                     break
-            left, right = line, right.append(kept or shares[0])
+            left, right = line, right.append(kept or heading.worded(dict([*shares.items()][:1])))
         if 0 < (excess := left.cell_len + right.cell_len + 1 - width) <= len(run.name) - _LEAST_NAME_CELLS:
             left = Text.assemble(left[: len(run.name) - excess - 1], "…", left[len(run.name) :])
         return _both_ends(left, right, width)
@@ -135,7 +136,7 @@ class Status(Bar):
             return None
         lane = session.drawn_lane
         states_ns = lane.timeline.states_between(*mark_ns)
-        shares = captions.state_shares(states_ns) if lane.has_states else ""
+        shares = heading.state_shares(states_ns) if lane.has_states else ""
         measured = f" · {lane.label}: {shares}" if shares else ""
         return Text.assemble((f" marking {duration(mark_ns[1] - mark_ns[0])} ", palette.MARKED), measured)
 

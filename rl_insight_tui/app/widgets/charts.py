@@ -12,7 +12,7 @@ from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.widgets.line_widget import LineWidget
 from rl_insight_tui.render.charts.board import Board, ChartView
-from rl_insight_tui.render.palette import PhaseColours
+from rl_insight_tui.report.styled import PhaseColours
 from rl_insight_tui.store.log import Log
 
 

@@ -1,21 +1,22 @@
 """The answer, above the lanes: the verdict, and the account of each pool as a bar."""
 
 from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
-import polars as pl
 from rich.text import Text
 from textual.strip import Strip
 
-from rl_insight_tui.app.answers import triage_of, verdicts_pool_first
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables import findings
 from rl_insight_tui.app.widgets.line_widget import LineWidget
-from rl_insight_tui.findings.triage import Triage
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.account import account_bars
-from rl_insight_tui.render.charts.phase_bar import phase_bars
+from rl_insight_tui.render.bars import bar_lines
 from rl_insight_tui.render.screen import TALL_LINES, WIDE_CELLS
+from rl_insight_tui.report.document import Bars, Block, Sentence
+from rl_insight_tui.report.subject import triage_of
+from rl_insight_tui.report.triage import top_of_report
+from rl_insight_tui.store.run import Run
 
 _LINES_FOR_A_BAR = 12  # of the screen
 _LEAD_CHARACTERS = 40
@@ -28,12 +29,21 @@ def with_lead(sentence: str) -> Text:
     return text
 
 
+class _Top(NamedTuple):
+    advice: list[Text]
+    blocks: list[Block]
+
+
+def _top(run: Run) -> _Top:
+    return _Top(findings.advice_of(triage_of(run)), top_of_report(run).blocks)
+
+
 class Summary(LineWidget):
     DEFAULT_CSS = "Summary { height: 0; }"
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._job: Job[Triage] = Job(session.jobs)
+        self._job: Job[_Top] = Job(session.jobs)
         self.advice_lines = 0  # that the longest finding takes beside its table, on a narrow screen
 
     @property
@@ -52,10 +62,10 @@ class Summary(LineWidget):
             and session.loading.progress is None
             and not run.spans.is_empty()
         ):
-            self._job.get(run, lambda report: triage_of(run))
+            self._job.get(run, lambda report: _top(run))
         return (
             bool(session.rows),
-            self._job.latest,
+            id(self._job.latest),
             self._job.error,
             self.gives_way,
             session.panes.height,
@@ -74,16 +84,13 @@ class Summary(LineWidget):
 
     def _lines(self, width: int) -> list[Text]:
         """While a followed run is judged anew, the last verdict stays."""
-        if (result := self._job.latest) is None:
+        if self._job.latest is None:
             return [Text(self._job.error or "Working out where the time goes…", palette.DIM), Text()]
+        advice, blocks = self._job.latest
         if width + 2 < WIDE_CELLS:
             cells = width - 1 - findings.TABLE.cells_of(width + 2)
-            lengths = (len(self.wrapped(text, cells)) for text in findings.advice_of(result))
-            self.advice_lines = max(lengths, default=0)
-        most = self.session.panes.height // _LINES_FOR_A_BAR
-        verdict = self.wrapped(with_lead(result.verdict.message), width)
-        run, rows = self.session.run, verdicts_pool_first(result.account, result)
-        rows = rows.filter(pl.col("pool").is_in(rows["pool"].unique(maintain_order=True)[:most].implode()))
-        if run.is_log_only:
-            return [*verdict, *phase_bars(rows, palette.PhaseColours.of(run.phases), width)]
-        return [*verdict, *account_bars(rows, width)]
+            self.advice_lines = max((len(self.wrapped(text, cells)) for text in advice), default=0)
+        verdicts = (each.plain for each in blocks if isinstance(each, Sentence) and each.role == "verdict")
+        lines = [line for verdict in verdicts for line in self.wrapped(with_lead(verdict), width)]
+        bars = [line for each in blocks if isinstance(each, Bars) for line in bar_lines(each, width)]
+        return [*lines, *bars[: self.session.panes.height // _LINES_FOR_A_BAR]]

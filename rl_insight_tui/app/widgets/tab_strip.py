@@ -11,7 +11,7 @@ from rl_insight_tui.app.tables.spec import TableSpec
 from rl_insight_tui.app.widgets.tables import Tables
 from rl_insight_tui.base.text import duration, numbered, plural
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.names import fitted
+from rl_insight_tui.render.clipping import fitted
 from rl_insight_tui.render.screen import shown_titles
 from rl_insight_tui.store.lane_names import name_lanes
 

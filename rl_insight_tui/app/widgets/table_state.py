@@ -13,7 +13,8 @@ from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.spec import Request, TableSpec
 from rl_insight_tui.base.text import percent
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.render.tables.table import Column, Table
+from rl_insight_tui.render.table import natural_widths
+from rl_insight_tui.report.document import Column, Table
 from rl_insight_tui.store.schema import STATE_COLUMNS
 
 
@@ -21,7 +22,7 @@ def _build(spec: TableSpec, request: Request, report: Report) -> tuple[Request, 
     table = spec.build(request, report)
     ranks = {title: -place for place, own in enumerate(spec.gives_way, 1) for title in own.split("|")}
     table = replace(table, columns=[replace(c, spare=ranks.get(c.title, c.spare)) for c in table.columns])
-    _ = table.natural_widths  # measured here, where keys do not wait for it
+    natural_widths(table)  # measured here, where keys do not wait for it
     return request, table
 
 

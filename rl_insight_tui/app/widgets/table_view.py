@@ -2,12 +2,14 @@
 
 from collections.abc import Hashable
 
+from rich.cells import cell_len
 from rich.text import Text
 
 from rl_insight_tui.app.widgets.table_state import TableState
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.screen import scrolled
-from rl_insight_tui.render.tables.table import GAP_CELLS, Column, Layout, Row
+from rl_insight_tui.render.table import GAP_CELLS, Layout, lay_out
+from rl_insight_tui.report.document import Column, Row
 
 
 class TableView(TableState):
@@ -52,7 +54,7 @@ class TableView(TableState):
         return [
             column
             for column in self.table.columns
-            if row and (column.title not in shown or column.cell(row).cell_len > shown[column.title])
+            if row and (column.title not in shown or cell_len(column.cell(row).plain) > shown[column.title])
         ]
 
     def picture(self) -> Hashable:
@@ -65,7 +67,7 @@ class TableView(TableState):
         self.page_rows = max(1, height - self.title_lines)
         self.top = scrolled(self.top, self.row, self.page_rows, len(self.frame))
         page = self.page(self.page_rows)
-        self.layout = layout = self.page_table(page).layout(self.width - 2).within(self.width - 1)
+        self.layout = layout = lay_out(self.page_table(page), self.width - 2).within(self.width - 1)
         lines = [Text(" ") + self._titles(layout)] * self.title_lines
         for index, row in enumerate(page.iter_rows(named=True), self.top):
             is_marked = is_selected and index == self.row

@@ -8,7 +8,7 @@ from rl_insight_tui.app.tables.spec import Tab, TableSpec
 from rl_insight_tui.app.widgets.line_widget import LineWidget
 from rl_insight_tui.app.widgets.table_view import TableView
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.render.tables.table import Row
+from rl_insight_tui.report.document import Row
 
 _WITHOUT_LANES = ("Experts", "Timers", "Resources", "Problems")
 

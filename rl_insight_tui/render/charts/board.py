@@ -13,10 +13,12 @@ from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.columns import Columns
-from rl_insight_tui.render.charts.gpus import gpu_heading, gpu_rows, gpu_summary
+from rl_insight_tui.render.charts.gpus import gpu_rows
 from rl_insight_tui.render.charts.plots import SmallChart
-from rl_insight_tui.render.charts.steps import SCALE_CELLS, StepChart, chart_cells, labelled, scaled
-from rl_insight_tui.render.palette import PhaseColours
+from rl_insight_tui.render.charts.steps import SCALE_CELLS, StepColumns, chart_cells, labelled, scaled
+from rl_insight_tui.report.charts import gpu_use_by_phase, line_chart, logged_step_chart, sampling
+from rl_insight_tui.report.names import short_name
+from rl_insight_tui.report.styled import PhaseColours
 from rl_insight_tui.store.log import Log
 
 _LEAST_STEP_LINES, _MOST_SMALL_LINES, _KEY_LINES, _MOST_KEYS = 5, 4, 3, 4
@@ -40,9 +42,9 @@ class ChartView:
 class Board:
     def __init__(self, log: Log, colours: PhaseColours) -> None:
         self._log, self._colours, self._rows = log, colours, ints(log.kept)
-        self._chart = StepChart(log, colours)
+        self._chart = StepColumns(logged_step_chart(log, colours))
         self.steps: Ints = self._chart.steps
-        self._usual = [SmallChart(plot, self._rows) for plot in usual_plots(log)]
+        self._usual = [SmallChart(line_chart(self._log, plot)) for plot in usual_plots(log)]
         self._asked: dict[str, SmallChart] = {}
         self.terms = [
             *(phase or "untimed" for phase in self._chart.phases),
@@ -117,7 +119,7 @@ class Board:
 
     def _chart_of(self, key: str) -> SmallChart | None:
         if key not in self._asked and (plot := plot_of(self._log, key)):
-            self._asked[key] = SmallChart(plot, self._rows)
+            self._asked[key] = SmallChart(line_chart(self._log, plot))
         return self._asked.get(key)
 
     def status(self, view: ChartView) -> Text:
@@ -126,7 +128,7 @@ class Board:
         times_ns = chart.times_ns[:, view.cursor]
         for at in (-times_ns).argsort()[:_PHASES_NAMED].tolist():
             if (phase := chart.phases[at]) and times_ns[at] >= 0.01 * whole_ns:
-                text.append(" · ").append(palette.short_name(phase), self._colours.ink(phase))
+                text.append(" · ").append(short_name(phase), palette.ink(self._colours.slot(phase)))
                 text.append(f" {percent(times_ns[at], whole_ns)}")
         return text
 
@@ -215,7 +217,9 @@ class Board:
 
     @cached_property
     def _gpu_summary(self) -> tuple[str, Text]:
-        return f"GPU use, {gpu_heading(self._log)}: ", gpu_summary(self._log, self._colours)
+        return f"GPU use, {sampling(self._log)}: ", palette.as_text(
+            gpu_use_by_phase(self._log, self._colours)
+        )
 
     def _gpu_lines(self, columns: Columns, width: int, room: int) -> list[Text]:
         """Inside a step that is several columns wide, time runs from left to right."""

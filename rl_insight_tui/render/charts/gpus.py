@@ -1,26 +1,23 @@
-"""A row for each sampled GPU, and their use by phase."""
+"""A row for each sampled GPU."""
 
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from rich.style import Style
-from rich.text import Text
 
 from rl_insight_tui.analysis.series import thresholds
 from rl_insight_tui.analysis.series.costs import parts_of
-from rl_insight_tui.analysis.series.gpus import Gpu, gpus_of, part_at, run_gpus, use_by_phase
+from rl_insight_tui.analysis.series.gpus import Gpu, gpus_of, part_at, run_gpus
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.memo import once_each
-from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.frameworks.timers import Floats
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.columns import EIGHTHS, running
-from rl_insight_tui.render.palette import PhaseColours
+from rl_insight_tui.report.styled import PhaseColours
 from rl_insight_tui.store.log import Log
 
-_UNUSED, _PHASES_NAMED = "·", 5
+_UNUSED = "·"
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +49,7 @@ class GpuRow:
         use, log = self.use(edges_ns), self.log
         middles_ns, (ends_ns, lengths_ns) = (edges_ns[1:] + edges_ns[:-1]) // 2, _step_ends(log)
         rows = ends_ns.searchsorted(middles_ns, "right").clip(max=len(ends_ns) - 1)
-        inks = [colours.ink(part.phase) for part in parts_of(log)]
+        inks = [palette.ink(colours.slot(part.phase)) for part in parts_of(log)]
         # For the row as a whole, or one column in a phase's colour would look like an event.
         is_close = np.median(lengths_ns[rows] / np.maximum(1, np.diff(edges_ns))) >= 4
         styles = [
@@ -75,43 +72,3 @@ def _step_ends(log: Log) -> tuple[Ints, Ints]:
 def gpu_rows(log: Log) -> list[GpuRow]:
     ours = run_gpus(log)
     return [GpuRow(log, gpu, gpu in ours) for gpu in gpus_of(log)]
-
-
-def gpu_heading(log: Log) -> str:
-    return f"sampled every {duration(gpus_of(log)[0].interval_ns)}"
-
-
-def gpu_summary(log: Log, colours: PhaseColours) -> Text:
-    spent_ns = Counter[str | None]()
-    for part in parts_of(log):
-        spent_ns[part.phase] += int(part.took_ns.sum())
-    by_phase = use_by_phase(log)
-    longest = sorted(by_phase, key=lambda each: -spent_ns[each[0]])[:_PHASES_NAMED]
-    figures = (
-        Text.assemble((palette.short_name(phase), colours.ink(phase)), f" {percent(use)}")
-        for phase, use in by_phase
-        if (phase, use) in longest
-    )
-    return Text(", ").join(figures)
-
-
-def gpu_lines(log: Log, colours: PhaseColours, width: int) -> list[Text]:
-    """For a report."""
-    if not (rows := gpu_rows(log)):
-        return []
-    ours, others = [row.label for row in rows if row.is_ours], sum(not row.is_ours for row in rows)
-    if not ours:
-        return [
-            Text(f"GPU use, {gpu_heading(log)}: none of the {len(rows)} GPUs of the logging host was in use.")
-        ]
-    named = ours[0] if len(ours) == 1 else ", ".join(ours) if len(ours) <= 4 else f"{len(ours)} GPUs"
-    host = f" The host has {len(rows)} GPUs." * bool(others)
-    follows = any(row.gpu.follows_run for row in rows)
-    doubt = "whose use follows the run's phases" if follows else "which were in use, perhaps by other jobs"
-    lines = [
-        Text(f"GPU use, {gpu_heading(log)}: ") + gpu_summary(log, colours),
-        Text(f"Those figures are for {named}, {doubt}.{host}", palette.DIM),
-    ]
-    for line in lines:
-        line.truncate(width, overflow="ellipsis")
-    return lines

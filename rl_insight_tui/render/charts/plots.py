@@ -4,37 +4,20 @@ import numpy as np
 from rich.style import Style
 from rich.text import Text
 
-from rl_insight_tui.analysis.series.metrics import Plot, amount
-from rl_insight_tui.base.intervals import Ints
-from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.columns import ABOVE, BELOW, EIGHTHS, Columns, eighths, running
-from rl_insight_tui.render.charts.steps import SCALE_CELLS, labelled, scaled
+from rl_insight_tui.render.charts.steps import SCALE_CELLS, labelled, printed_columns, scaled
+from rl_insight_tui.report.charts import unit_text, value_text
+from rl_insight_tui.report.document import LineChart, far_values
 
-_FAR_RANGES = 3  # of the middle 80% of the values; one that lies further out would flatten those
 _LEAST_RANGE = 0.25  # of the largest value, so that a steady series looks steady
 
 
-def value_text(plot: Plot, value: float) -> str:
-    if np.isnan(value):
-        return "-"
-    return duration(value) if plot.unit == "ns" else percent(value) if plot.unit == "%" else amount(value)
-
-
-def unit_text(plot: Plot) -> str:
-    """Nothing where each value carries its own."""
-    return "" if plot.unit in ("ns", "%") else plot.unit
-
-
 class SmallChart:
-    def __init__(self, plot: Plot, rows: Ints) -> None:
-        self.plot, self._values = plot, plot.values[rows]
+    def __init__(self, plot: LineChart) -> None:
+        self.plot, self._values = plot, plot.values
         is_known = ~np.isnan(self._values)
-        known = self._values[is_known] if is_known.any() else np.zeros(1)
-        low, high = np.quantile(known, 0.1, method="higher"), np.quantile(known, 0.9, method="lower")
-        reach = float(_FAR_RANGES * max(high - low, _LEAST_RANGE * max(abs(low), abs(high))))
-        reach = reach if reach and len(known) >= 5 else np.inf
-        is_above, is_below = self._values > high + reach, self._values < low - reach
+        is_below, is_above = far_values(self._values)
         is_usual = is_known & ~is_above & ~is_below
         self._running = running(np.array([np.where(is_usual, self._values, 0), is_usual, is_above, is_below]))
 
@@ -86,3 +69,12 @@ class SmallChart:
             scale = self.text(high) if line == 0 else self.text(low) if line == height - 1 else ""
             lines.append((scale, columns.line(glyphs, styles)))
         return lines
+
+
+def printed_line_chart(chart: LineChart, width: int, height: int) -> list[Text]:
+    """Draws all the steps, with the median."""
+    if not len(chart.steps):
+        return []
+    columns = printed_columns(len(chart.steps), width)
+    axis = labelled(width, Text(), "", "step", columns.axis(chart.steps))
+    return [*SmallChart(chart).lines(columns, width, height, palette.PLAIN), axis]

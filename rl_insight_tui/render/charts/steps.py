@@ -7,16 +7,13 @@ from rich.cells import cell_len
 from rich.style import Style
 from rich.text import Text
 
-from rl_insight_tui.analysis.series import thresholds
-from rl_insight_tui.analysis.series.costs import parts_of
-from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.frameworks.timers import Floats
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.columns import ABOVE, EIGHTHS, Columns, eighths, running
 from rl_insight_tui.render.clipping import clip
-from rl_insight_tui.render.palette import PhaseColours
-from rl_insight_tui.store.log import Log
+from rl_insight_tui.report.document import StepChart
+from rl_insight_tui.report.names import short_name
 
 SCALE_CELLS, _VALUE_CELLS = 9, 8
 _FILLS, _SMALL_FILL, _NO_PHASE_FILL = "█▓▒", "▇", "░"  # so that the stack can be read without colour
@@ -89,17 +86,13 @@ def _cell(
     return EIGHTHS[max(1, min(7, round(8 * below)))], _border(inks[lower], inks[upper])
 
 
-class StepChart:
-    def __init__(self, log: Log, colours: PhaseColours) -> None:
-        rows, by_phase = ints(log.kept), dict[str | None, np.ndarray]()
-        for part in sorted(parts_of(log), key=lambda part: (part.phase is None, part.timer.occasional)):
-            by_phase[part.phase] = by_phase.get(part.phase, 0) + part.took_ns[rows].astype(np.float64)
-        self.steps, self.noun, self.phases = log.steps[rows], log.timers.whole.name, list(by_phase)
-        self.times_ns = np.array(list(by_phase.values()))
-        self.whole_ns = self.times_ns.sum(axis=0)
+class StepColumns:
+    """Draws a step chart. It keeps running totals, so a frame costs the same for any number of steps."""
+
+    def __init__(self, chart: StepChart) -> None:
+        self.steps, self.noun, self.phases = chart.steps, chart.noun, chart.phases
+        self.times_ns, self.whole_ns, self.is_outlier = chart.times_ns, chart.whole_ns, chart.is_outlier
         self._is_occasional: list[bool] = ((self.times_ns > 0).mean(axis=1) <= _OCCASIONAL_SHARE).tolist()
-        longest_usual_ns = np.quantile(self.whole_ns, 0.9, method="lower")
-        self.is_outlier = self.whole_ns > thresholds.OUTLIER_FACTOR * longest_usual_ns
         self._running_ns, self._running_usual = (
             running(self.times_ns * ~self.is_outlier),
             running(~self.is_outlier),
@@ -108,7 +101,7 @@ class StepChart:
         fills = dict(zip((at for at in self._by_size if self.phases[at]), _FILLS, strict=False))
         rest = _NO_PHASE_FILL if any(self.phases) else _FILLS[0]
         self._fills = [fills.get(at, _SMALL_FILL) if phase else rest for at, phase in enumerate(self.phases)]
-        self._inks = [colours.ink(phase) for phase in self.phases]
+        self._inks = [palette.style(chart.colours.ink(phase)) for phase in self.phases]
 
     def lines(
         self, columns: Columns, width: int, height: int, in_colour: bool = False, top_ns: float = 0
@@ -163,7 +156,7 @@ class StepChart:
         ]
         entries, places = [], {at: place for place, at in enumerate(swatches)}
         for at in sorted(named, key=lambda at: places.get(at, -1), reverse=True):
-            name = f" {palette.short_name(self.phases[at] or 'untimed')}"
+            name = f" {short_name(self.phases[at] or 'untimed')}"
             ink = self._inks[at] if at in swatches else palette.DIM
             entries.append((Text.assemble(swatches.get(at, thin), (name, ink)), duration(times_ns[at])))
         return [(Text(), "")] * (height - len(entries)) + entries
@@ -188,10 +181,13 @@ class StepChart:
         return columns.line(text, [palette.ALERT] * columns.cells)
 
 
-def step_chart(log: Log, colours: PhaseColours, width: int, height: int = 8) -> list[Text]:
-    """All the steps that pass the filters, with each phase's mean."""
-    if not log.kept:
+def printed_step_chart(chart: StepChart, width: int, height: int = 8) -> list[Text]:
+    """Draws all the steps, with each phase's mean."""
+    if not len(chart.steps):
         return []
-    chart = StepChart(log, colours)
-    columns = Columns(0, len(chart.steps), min(chart_cells(width), 8 * len(chart.steps)))
-    return [*chart.lines(columns, width, height - 1), chart.axis(columns, width)]
+    drawn, columns = StepColumns(chart), printed_columns(len(chart.steps), width)
+    return [*drawn.lines(columns, width, height - 1, top_ns=chart.top_ns), drawn.axis(columns, width)]
+
+
+def printed_columns(steps: int, width: int) -> Columns:
+    return Columns(0, steps, min(chart_cells(width), 8 * steps))

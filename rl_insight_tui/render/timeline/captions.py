@@ -1,72 +1,25 @@
 """The single lines around the lanes: the run, the legend and what is under the cursor."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
-import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.analysis.ray import actors as ray
-from rl_insight_tui.analysis.summary import DURATION_NS, state_totals
-from rl_insight_tui.base.text import duration, instant, numbered, percent, plural
-from rl_insight_tui.frameworks.phases import SHUT_DOWN, START_UP
+from rl_insight_tui.analysis.summary import DURATION_NS
+from rl_insight_tui.base.text import duration, instant
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.gpus import gpu_rows
-from rl_insight_tui.render.names import fitted, undecorated
+from rl_insight_tui.render.clipping import fitted
 from rl_insight_tui.render.timeline.cells import COMM, COPY, HEIGHTS, IDLE, NO_STATES, visible
 from rl_insight_tui.render.timeline.lanes import CLASS_SLOTS, LanePainter
-from rl_insight_tui.render.timeline.navigation import gap_at, worth_a_look
+from rl_insight_tui.render.timeline.navigation import gap_at
 from rl_insight_tui.render.timeline.viewport import Viewport
+from rl_insight_tui.report.heading import state_shares
+from rl_insight_tui.report.names import short_name, undecorated
 from rl_insight_tui.store.run import NONE, Lane, Run
-from rl_insight_tui.store.schema import STATES
 
-_NAME_CELLS, _MOSTLY_STEPS, _MOSTLY_CAPTURED = 32, 0.9, 0.97
-
-
-def run_line(run: Run, with_length: bool = True) -> Text:
-    hosts = {lane.host for lane in run.drawn_lanes if lane.host}
-    steps = run.spans["step"].drop_nulls().unique().to_list()
-    noun = "rank" if all(lane.rank is not None for lane in run.drawn_lanes) else "lane"
-    facts = [plural(len(run.drawn_lanes), noun)]
-    if any(lane.host_only and lane.has_states and not lane.is_actor for lane in run.drawn_lanes):
-        facts.append("host-only" if all(lane.host_only for lane in run.drawn_lanes) else "some host-only")
-    if len(hosts) > 1:
-        facts.append(plural(len(hosts), "host"))
-    if steps:
-        facts.append(numbered("step", steps))
-    if with_length:
-        length_ns, (start_ns, end_ns) = run.end_ns - run.start_ns, worth_a_look(run)
-        is_longer = end_ns - start_ns < _MOSTLY_STEPS * length_ns  # than the steps that it follows
-        facts.append(duration(length_ns) + " in all" * is_longer)
-    return Text.assemble((run.name, palette.STRONG), " · ", " · ".join(facts))
-
-
-def state_shares(times_ns: Iterable[int], gap: str = "  ") -> str:
-    """`compute 54%  comm 9%  idle 37%`, without the states that do not occur."""
-    times_ns = list(times_ns)
-    shares = zip(STATES, times_ns, strict=True)
-    return gap.join(f"{state} {percent(time_ns, sum(times_ns))}" for state, time_ns in shares if time_ns)
-
-
-def run_shares(run: Run) -> str:
-    """Of the steps, if there are any. A Ray run's start-up and shut-down never count."""
-    spans, cost = run.spans, ray.overhead(run)
-    if len(in_steps := spans.filter(pl.col("step").is_not_null(), pl.col("idle_ns").is_not_null())):
-        spans = in_steps
-    if cost:
-        spans = spans.filter(~pl.col("phase").is_in([START_UP, SHUT_DOWN]).fill_null(False))
-    shares = state_shares(state_totals(spans).values())
-    return f"{shares}  Ray overhead {cost.share:.1%}" if cost else shares
-
-
-def shares_are_of(run: Run) -> str:
-    """Said where the run's shares differ from the account's, which are of one pool's whole step."""
-    if len({lane.pool for lane in run.drawn_lanes if lane.has_states}) > 1:
-        return "all pools: "
-    step_ns, captured_ns = (
-        each.drop_nulls("step").select(DURATION_NS.sum()).item() for each in (run.lane_steps, run.spans)
-    )
-    return "captured: " * (run.has_states and captured_ns < _MOSTLY_CAPTURED * step_ns)
+_NAME_CELLS = 32
 
 
 def _glyphs(run: Run) -> list[tuple[str, str]]:
@@ -88,7 +41,7 @@ def _glyphs(run: Run) -> list[tuple[str, str]]:
 def legend(painter: LanePainter, phases: Sequence[str], width: int, most_lines: int = 1) -> list[Text]:
     """Colours get short names, and then further lines. Only when those run out do short phases give way."""
     if painter.classes is None:
-        inks = [(phase, painter.colours.ink(phase)) for phase in phases]
+        inks = [(phase, palette.ink(painter.colours.slot(phase))) for phase in phases]
     else:
         present = {name for own in painter.classes.values() for name in own} - {"copy"}
         inks = [(name, palette.ink(slot)) for name, slot in CLASS_SLOTS.items() if name in present]
@@ -113,7 +66,7 @@ def legend(painter: LanePainter, phases: Sequence[str], width: int, most_lines: 
         return packed
 
     def short(name: str) -> str:
-        return fitted(palette.short_name(name), _NAME_CELLS)
+        return fitted(short_name(name), _NAME_CELLS)
 
     if (count := len(inks)) < width:
         forms = [lines(*each, count, blank) for each in (("  ", undecorated), ("  ", short), (" ", short))]
@@ -158,7 +111,7 @@ def cursor_line(painter: LanePainter, lane: Lane, view: Viewport, width: int) ->
     phase = painter.run.phase_name(int(spans.phase[index]))
     took = duration(int(spans.ends[index] - spans.starts[index]))
     mark = " (inferred)" if ray.is_inferred(lane, phase) else ""
-    parts += [*map(Text, step), Text(f"{title}{mark} {took}", painter.colours.ink(phase))]
+    parts += [*map(Text, step), Text(f"{title}{mark} {took}", palette.ink(painter.colours.slot(phase)))]
     gap = gap_at(lane, time_ns)
     if gap and 2 * (gap[1] - gap[0]) >= view.cell_ns:
         parts.append(Text(f"idle gap {duration(gap[1] - gap[0])}", palette.ALERT))

@@ -14,9 +14,9 @@ from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.formats.model import Kind
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.clipping import clip
-from rl_insight_tui.render.names import fitted, short_event_name
+from rl_insight_tui.render.clipping import clip, fitted
 from rl_insight_tui.render.timeline.lanes import Line
+from rl_insight_tui.report.names import short_event_name
 
 EDGE, FOLD = "▏", "┊"
 _EMPTY, _SMALL = -1, -2

@@ -14,9 +14,7 @@ from rl_insight_tui.analysis.kernels.class_rules import CLASSES
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, ints, locate
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.clipping import clip, clip_label
-from rl_insight_tui.render.names import fitted, undecorated
-from rl_insight_tui.render.palette import PhaseColours
+from rl_insight_tui.render.clipping import clip, clip_label, fitted
 from rl_insight_tui.render.timeline.cells import (
     NO_STATES,
     NOT_CAPTURED,
@@ -28,6 +26,8 @@ from rl_insight_tui.render.timeline.cells import (
     visible,
 )
 from rl_insight_tui.render.timeline.viewport import Viewport
+from rl_insight_tui.report.names import short_name, undecorated
+from rl_insight_tui.report.styled import PhaseColours
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 Line = list[Segment]
@@ -120,7 +120,7 @@ class LanePainter:
             ):
                 line += [
                     Segment(" " * (first - column), palette.PLAIN),
-                    Segment(text, self.colours.ink(name)),
+                    Segment(text, palette.ink(self.colours.slot(name))),
                 ]
                 column = first + cell_len(text)
         return [*line, Segment(" " * (view.columns - column), palette.PLAIN)]
@@ -147,7 +147,7 @@ class LanePainter:
 
 
 def _best_fit(phase: str, took_ns: int, own_cells: int, most_cells: int) -> str:
-    short, took = palette.short_name(phase), duration(took_ns)
+    short, took = short_name(phase), duration(took_ns)
     for text in (f"{undecorated(phase)} {took}", f"{short} {took}"):
         if cell_len(text) <= own_cells:
             return text

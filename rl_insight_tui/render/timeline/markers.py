@@ -13,12 +13,12 @@ from rl_insight_tui.analysis.markers import Curve, counters, instants, requests
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.text import percent, plural
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.charts.gpus import GpuRow, gpu_heading, gpu_rows
-from rl_insight_tui.render.clipping import clip
-from rl_insight_tui.render.names import fitted
+from rl_insight_tui.render.charts.gpus import GpuRow, gpu_rows
+from rl_insight_tui.render.clipping import clip, fitted
 from rl_insight_tui.render.timeline.cells import HEIGHTS
 from rl_insight_tui.render.timeline.rows import Canvas, Drawing, Row
 from rl_insight_tui.render.timeline.viewport import Viewport
+from rl_insight_tui.report.charts import sampling
 from rl_insight_tui.store.run import Run
 
 INSTANT = "▲"
@@ -111,7 +111,7 @@ class SampledRow(Row):
         return "-" if np.isnan(use) else percent(use)
 
     def at_cursor(self, view: Viewport) -> str:
-        return f"{self.gpu.label} in use: {self._use(*view.cursor_cell_ns)}, {gpu_heading(self.gpu.log)}"
+        return f"{self.gpu.label} in use: {self._use(*view.cursor_cell_ns)}, {sampling(self.gpu.log)}"
 
 
 def sampled_rows(run: Run) -> dict[int, list[Row]]:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import polars as pl
 
 from rl_insight_tui.analysis.moment import state_bounds
 from rl_insight_tui.analysis.summary import step_bounds
@@ -19,14 +18,6 @@ _EVENT_MARGIN = 1.5
 
 def step_marks(run: Run) -> list[StepMark]:
     return [StepMark(*row) for row in step_bounds(run.step_spans).sort("start_ns", "step").iter_rows()]
-
-
-def worth_a_look(run: Run) -> tuple[int, int]:
-    """The steps, without a profiler's warm-up or Ray's start-up, either of which can fill half the screen."""
-    if len(steps := step_bounds(run.step_spans)) and not run.is_log_only:
-        start_ns, end_ns = steps.select(pl.min("start_ns"), pl.max("end_ns")).row(0)
-        return max(start_ns, run.start_ns), min(end_ns, run.end_ns)
-    return run.start_ns, run.end_ns
 
 
 def show(view: Viewport, start_ns: int, end_ns: int) -> Viewport:

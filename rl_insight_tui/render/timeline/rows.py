@@ -22,6 +22,7 @@ from rl_insight_tui.render.timeline.crowds import Pick
 from rl_insight_tui.render.timeline.flame import FOLD, Piece, flame_line, pieces
 from rl_insight_tui.render.timeline.lanes import Bars, LanePainter, Line
 from rl_insight_tui.render.timeline.viewport import Viewport
+from rl_insight_tui.report.names import short_name
 from rl_insight_tui.store.run import Run
 
 
@@ -142,7 +143,7 @@ class GroupRow(Row):
 
     def draw(self, canvas: Canvas, height: int, selected: int | None) -> Drawing:
         name, count = self.group.name, plural(len(self.lanes), "lane")
-        label = name if self.group.phase is None else palette.short_name(name)
+        label = name if self.group.phase is None else short_name(name)
         cells = canvas.sums.get(self.group)
         if not self.collapsed or cells is None:
             title = f"{count} " if label == name else f"{name} · {count} "

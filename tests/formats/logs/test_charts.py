@@ -6,11 +6,13 @@ from collections import Counter
 import pytest
 from rich.console import Console
 
+from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.board import Board
 from rl_insight_tui.render.charts.columns import EIGHTHS, Columns
-from rl_insight_tui.render.charts.steps import StepChart, chart_cells, step_chart
-from rl_insight_tui.render.palette import PhaseColours
+from rl_insight_tui.render.charts.steps import StepColumns, chart_cells, printed_step_chart
 from rl_insight_tui.render.theme import to_ascii
+from rl_insight_tui.report.charts import logged_step_chart
+from rl_insight_tui.report.styled import PhaseColours
 from sample_traces.log_writers import verl_line
 from tests.traces import SAMPLES, load
 
@@ -33,7 +35,7 @@ def test_phases_stack_to_scale_and_an_outlier_flattens_nothing(tmp_path, steps):
         return {f"timing_s/{name}": s for name, s in (own | {"step": sum(own.values())}).items()}
 
     (tmp_path / "train.log").write_text("".join(verl_line(step, row(step)) for step in range(steps)))
-    marks, *bars, axis = plain(step_chart(*opened(tmp_path), 100, 6))
+    marks, *bars, axis = plain(printed_step_chart(logged_step_chart(*opened(tmp_path)), 100, 6))
     assert [line[-1] for line in bars] == ["▓", "█", "█", "█"] and "80.0 s" in bars[0]
     assert "▲6.00 h" in marks and marks.count("▲") == 1
     assert marks.index("▲") - axis.index("│") == pytest.approx(20 / steps * chart_cells(100), abs=1)
@@ -72,7 +74,7 @@ def test_any_moves_at_any_size_fill_the_space_exactly(sample):
 
 
 def test_the_step_chart_has_an_ascii_form():
-    assert "?" not in to_ascii("".join(plain(step_chart(*opened(WANDB), 100))))
+    assert "?" not in to_ascii("".join(plain(printed_step_chart(logged_step_chart(*opened(WANDB)), 100))))
 
 
 def test_metrics_lists_keys_and_prints_values(cli, tmp_path):
@@ -108,12 +110,14 @@ def test_a_steady_phase_keeps_its_thickness_while_the_one_below_it_varies(tmp_pa
 
     (tmp_path / "train.log").write_text("".join(verl_line(step, row(step)) for step in range(40)))
     log, colours = opened(tmp_path)
-    _, *bars = StepChart(log, colours).lines(Columns(0, 40, 40), 49, 17, in_colour=True)
+    _, *bars = StepColumns(logged_step_chart(log, colours)).lines(Columns(0, 40, 40), 49, 17, in_colour=True)
     eighth_s = (69 + 27.9) / (16 * 8)
     for step in range(40):
         found = eighths_by_ink(bars, 9 + step)
         for phase, took_s in (("rollout_generate", 30 + step), ("actor_compute_log_prob", 7)):
-            assert found[colours.ink(phase).color] == pytest.approx(took_s / eighth_s, abs=1.01)
+            assert found[palette.style(colours.ink(phase)).color] == pytest.approx(
+                took_s / eighth_s, abs=1.01
+            )
         assert not found[colours.ink("update_weights").color]  # it is in the grey band, in every step
 
 

@@ -15,7 +15,7 @@ from rl_insight_tui.frameworks.series import ROWS
 from rl_insight_tui.frameworks.slime import SLIME
 from rl_insight_tui.frameworks.verl import VERL
 from rl_insight_tui.render.charts.board import Board
-from rl_insight_tui.render.palette import PhaseColours
+from rl_insight_tui.report.styled import PhaseColours
 from sample_traces import log_writers as write
 from tests.traces import load
 

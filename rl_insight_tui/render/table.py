@@ -1,0 +1,98 @@
+"""Lays a table out in cells, a row at a time, so that its length costs nothing."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+import polars as pl
+from rich.cells import cell_len
+from rich.text import Text
+
+from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.render import palette
+from rl_insight_tui.render.clipping import clip, clip_label, clip_middle
+from rl_insight_tui.report.document import Column, Row, Table
+
+GAP_CELLS = 2
+_CUT_NUMBER = re.compile(r" [\d.,]+ ?[mµn]?$")  # at the end of what fits, where it would mislead
+_MEASURED_ROWS = 100
+
+
+@once_each
+def natural_widths(table: Table) -> list[int]:
+    """Measures rows spread over the table, and those that hold a column's longest text or extreme."""
+    sample = set(range(0, len(table), max(1, len(table) // _MEASURED_ROWS)))
+    if len(sample) < len(table):
+        text, numbers = pl.selectors.string().str.len_chars(), pl.selectors.numeric()
+        sample.update(table.frame.select(text.arg_max(), numbers.arg_max()).row(0))
+    rows = [table.row(index) for index in sample if index is not None]
+    return [
+        max([len(column.title), *(cell_len(column.cell(row).plain) for row in rows)])
+        for column in table.columns
+    ]
+
+
+def lay_out(table: Table, width: int | None) -> "Layout":
+    """Drops spare columns, and then narrows those of text, until the table fits."""
+    fields = list(zip(table.columns, natural_widths(table), strict=True))
+
+    def total(text_cells: int | None) -> int:
+        widths = (min(w, text_cells or c.least_cells) if c.is_text else w for c, w in fields)
+        return sum(widths) + GAP_CELLS * (len(fields) - 1)
+
+    text_cells = max(natural_widths(table), default=0)
+    if width is not None:
+        while total(None) > width and any(column.spare for column, _ in fields):
+            most = max(column.spare for column, _ in fields if column.spare)
+            fields = [(column, cells) for column, cells in fields if column.spare != most]
+        text_cells = min(text_cells, width)
+        while total(text_cells) > width and text_cells > 6:
+            text_cells -= 1
+    return Layout(table, [_narrowed(column, cells, text_cells) for column, cells in fields])
+
+
+def _narrowed(column: Column, cells: int, text_cells: int) -> tuple[Column, int]:
+    if not column.is_text or cells <= text_cells:
+        return column, cells
+    return replace(column, text=column.short or column.text), text_cells
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    table: Table
+    fields: list[tuple[Column, int]]
+
+    def within(self, width: int) -> "Layout":
+        """Without the last columns that would be cut off, since part of a number misleads."""
+        ends = accumulate(cells + GAP_CELLS for _, cells in self.fields)
+        return replace(self, fields=self.fields[: max(1, sum(end - GAP_CELLS <= width for end in ends))])
+
+    def header(self) -> Text:
+        return self._line([Text(column.title, palette.DIM) for column, _ in self.fields])
+
+    def line(self, row: Row) -> Text:
+        return self._line([palette.as_text(column.cell(row)) for column, _ in self.fields])
+
+    def lines(self) -> Iterator[Text]:
+        yield self.header()
+        yield from map(self.line, self.table.frame.iter_rows(named=True))
+
+    def _line(self, cells: list[Text]) -> Text:
+        for at, (cell, (column, width)) in enumerate(zip(cells, self.fields, strict=True)):
+            if column.keeps_end and cell.cell_len > width:
+                cells[at] = Text(
+                    clip_middle(cell.plain, width) if "…" in (end := clip_label(cell.plain, width)) else end,
+                    cell.style,
+                )
+            elif (
+                column.is_text
+                and cell.cell_len > width
+                and (number := _CUT_NUMBER.search(cell.plain[: width - 1]))
+            ):
+                cells[at] = Text(clip(f"{cell.plain[: number.start()]} …", width), cell.style)
+            elif column.is_text:
+                cell.truncate(width, overflow="ellipsis", pad=True)
+            else:
+                cell.pad_left(max(0, width - cell.cell_len))
+        return Text(" " * GAP_CELLS, no_wrap=True).join(cells)

@@ -1,0 +1,267 @@
+"""The report of a comparison. A new section is a function from a `Comparison` to blocks, in `SECTIONS`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+
+import polars as pl
+
+from rl_insight_tui.analysis.compare.aligned import LETTERS
+from rl_insight_tui.analysis.compare.gate import Gate
+from rl_insight_tui.analysis.compare.rows import DIFFS, is_by_call, missing_stages
+from rl_insight_tui.analysis.compare.sides import Side, has_many_steps
+from rl_insight_tui.analysis.compare.timers import diff_measures, diff_parts, diff_timers
+from rl_insight_tui.analysis.series.metrics import amount
+from rl_insight_tui.base.privacy import public_text
+from rl_insight_tui.base.text import duration, printable
+from rl_insight_tui.report import charts, triage
+from rl_insight_tui.report.document import (
+    Bar,
+    Bars,
+    Block,
+    Heading,
+    Part,
+    Place,
+    Report,
+    SectionSpec,
+    Sentence,
+    Table,
+    compose,
+)
+from rl_insight_tui.report.names import undecorated
+from rl_insight_tui.report.styled import CAUSE_MARKS, PhaseColours
+from rl_insight_tui.report.subject import Subject
+from rl_insight_tui.report.tables.changes import changes_table, timer_changes_table
+
+_BRIEF_ROWS = {"phase": None, "cause": 5, "class": 4, "op": 8}  # the ways that one screenful has
+_ROWS_ALONE = 30
+_GATE_OUTCOMES = {"slower": "B is slower", "open": "B cannot be shown not to be slower"}
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Two sides, what was asked about them, and who will read it, as for a `Subject`."""
+
+    before: Side
+    after: Side
+    by: str | None = None  # the only way to compare them
+    gate: Gate | None = None
+    limit: Fraction | None = None  # of the gate
+    is_shared: bool = False
+    is_full: bool = False
+
+    @property
+    def sides(self) -> dict[str, Side]:
+        return dict(zip(LETTERS, (self.before, self.after), strict=True))
+
+    @cached_property
+    def colours(self) -> PhaseColours:
+        return PhaseColours.of(list(dict.fromkeys((*self.before.run.phases, *self.after.run.phases))))
+
+    @cached_property
+    def compares_phases(self) -> bool:
+        """Without phases or steps, the one row would only compare the lengths of two windows."""
+        return bool(self.before.run.phases and self.after.run.phases) or not is_by_call(
+            self.before, self.after
+        )
+
+    @cached_property
+    def _tables(self) -> dict[str, Table]:
+        return {}
+
+    def table(self, by: str) -> Table:
+        if by not in self._tables:
+            self._tables[by] = changes_table(by, self.before, self.after)
+        return self._tables[by]
+
+
+def is_step_noise(before: Side, after: Side) -> bool | None:
+    spreads_ns = [ns for ns in (before.step_spread_ns, after.step_spread_ns) if ns is not None]
+    choose = min if has_many_steps(before, after) else max
+    return abs(after.step_ns - before.step_ns) <= choose(spreads_ns) if spreads_ns else None
+
+
+def _change(before_ns: int, after_ns: int, is_noise: bool = False) -> str:
+    noise = ", within the spread between steps: noise" if is_noise else ""
+    return f"{duration(before_ns)} → {duration(after_ns)} ({after_ns / max(before_ns, 1) - 1:+.1%}{noise})"
+
+
+def gate_failure(gate: Gate) -> str:
+    return printable(f"{_GATE_OUTCOMES[gate.outcome]}: {'; '.join(gate.reasons)}.")
+
+
+def _titles(subject: Comparison) -> Iterator[Block]:
+    yield from (Heading(f"{letter}: {side.title}") for letter, side in subject.sides.items())
+
+
+def _step_change(before: Side, after: Side) -> str:
+    if is_by_call(before, after):
+        return "No common step, so calls are compared: B's times are for A's number of calls."
+    lacks = {"A": missing_stages(before, after), "B": missing_stages(after, before)}
+    if lacking := " and ".join(
+        f"{letter} lacks {', '.join(names)}" for letter, names in lacks.items() if names
+    ):
+        return (
+            f"step time {duration(before.step_ns)} and {duration(after.step_ns)}, not comparable: {lacking}"
+        )
+    is_noise = bool(is_step_noise(before, after)) and before.step_ns != after.step_ns
+    return f"step time {_change(before.step_ns, after.step_ns, is_noise)}"
+
+
+def _verdict(subject: Comparison) -> Iterator[Block]:
+    before, after = subject.before, subject.after
+    verdict = _step_change(before, after)
+    if len(parts := diff_parts(before, after)) > 1:  # Validation or checkpoints may hide what training did.
+        training, *others = parts
+        verdict += f"; {training['name']} alone {_change(training['before_ns'], training['after_ns'])}"
+        yield Sentence(verdict, "verdict")
+        yield from (
+            Sentence(f"{p['name']} {duration(p['before_ns'])} → {duration(p['after_ns'])} a step")
+            for p in others
+        )
+    else:
+        yield Sentence(verdict, "verdict")
+    logged_ns = before.logged_step_ns, after.logged_step_ns
+    if logged_ns[0] and logged_ns[1] and not (before.run.is_log_only and after.run.is_log_only):
+        yield Sentence(f"logged step time {_change(logged_ns[0], logged_ns[1])}")
+    for each in diff_measures(before, after):
+        yield Sentence(f"{each['name']} {amount(each['before'])} → {amount(each['after'])} {each['unit']}")
+
+
+def _gate(subject: Comparison) -> Iterator[Block]:
+    if not (gate := subject.gate):
+        return
+    name = "The gate" if subject.limit is None else f"The gate of {float(subject.limit * 100):g}%"
+    if gate.outcome == "passed":
+        yield Sentence(f"{name} passed.")
+        return
+    text = f"{name} failed. {gate_failure(gate)}"
+    paths = (*subject.before.whole.paths, *subject.after.whole.paths)
+    yield Sentence(public_text(paths, text) if subject.is_shared else text, "verdict")
+
+
+def _caveats(subject: Comparison) -> Iterator[Block]:
+    for letter, side in subject.sides.items():
+        # Two parts of one run share its problems.
+        is_said = side is subject.after and side.whole is subject.before.whole
+        problems = [] if is_said else [each.plain for each in triage.problems(side.whole, subject.is_shared)]
+        yield from (Sentence(f"{letter}: {text}", "caveat") for text in (*side.notes, *problems))
+
+
+def _phase_bars(subject: Comparison) -> Iterator[Block]:
+    """Yields the table by phase as bars. Pools work side by side, so each has bars of its own phases."""
+    if not subject.compares_phases or is_by_call(subject.before, subject.after):
+        return
+    phases = [*dict.fromkeys((*subject.before.run.phases, *subject.after.run.phases))]
+    order = {name: at for at, name in enumerate(phases)}
+    rows = sorted(subject.table("phase").frame.to_dicts(), key=lambda row: order.get(row["name"], len(order)))
+    breakdown = pl.concat(side.breakdown.select("pool", "phase") for side in subject.sides.values())
+    pools = dict(breakdown.group_by("pool", maintain_order=True).agg("phase").rows())
+    if all(len(side.run.pools) < 2 for side in subject.sides.values()):
+        groups = {"": rows}
+    else:
+        groups = {
+            f" · {pool}": [r for r in rows if r["name"] in order and r["name"] in own]
+            for pool, own in pools.items()
+        }
+    bars = [
+        Bar(
+            letter + pool,
+            [Part(undecorated(r["name"]), r[key] or 0, subject.colours.ink(r["name"])) for r in own],
+        )
+        for pool, own in groups.items()
+        for letter, key in zip(LETTERS, ("before_ns", "after_ns"), strict=True)
+    ]
+    yield Bars([bar for bar in bars if bar.whole_ns], has_one_scale=True)
+
+
+def _cause_bars(subject: Comparison) -> Iterator[Block]:
+    rows = {row["name"]: row for row in subject.table("cause").frame.to_dicts()}
+    if not rows or not (subject.before.run.has_states and subject.after.run.has_states):
+        return
+    marks = [(name, *mark) for name, mark in CAUSE_MARKS.items() if name in rows]
+    bars = [
+        Bar(
+            f"{letter} · {side.pacing_pool}" if len(side.run.pools) > 1 else letter,
+            [Part(name, rows[name][key] or 0, ink, glyph) for name, glyph, ink in marks],
+        )
+        for (letter, side), key in zip(subject.sides.items(), ("before_ns", "after_ns"), strict=True)
+    ]
+    yield Bars(bars, has_one_scale=True)
+
+
+def _way(by: str) -> SectionSpec[Comparison]:
+    def blocks(subject: Comparison) -> Iterator[Block]:
+        if subject.by and not subject.is_full:
+            if by == subject.by:
+                yield replace(subject.table(by), brief_rows=None if by == "phase" else _ROWS_ALONE)
+            return
+        is_wanted = (subject.is_full or by in _BRIEF_ROWS) and (by != "phase" or subject.compares_phases)
+        if is_wanted and len(table := subject.table(by)):
+            if subject.is_full and by in _BARS:
+                yield from _BARS[by](subject)
+            yield replace(table, brief_rows=_BRIEF_ROWS.get(by))
+
+    return SectionSpec(f"By {by}", blocks)
+
+
+_BARS = {"phase": _phase_bars, "cause": _cause_bars}
+
+
+def _timers(subject: Comparison) -> Iterator[Block]:
+    if (subject.is_full or not subject.by) and (
+        tree := diff_timers(subject.before, subject.after)
+    ) is not None:
+        yield timer_changes_table(tree, subject.before.step_ns)
+
+
+def _step_charts(subject: Comparison) -> Iterator[Block]:
+    if is_by_call(subject.before, subject.after):
+        return
+    drawn = []
+    for letter, side in subject.sides.items():
+        if side.run.is_log_only and side.run.log:
+            own = [charts.logged_step_chart(side.run.log, subject.colours)]
+        else:
+            own = list(charts.traced_step_charts(side.run, subject.colours))
+        drawn += [
+            replace(each, title=f"{letter} {each.title}".strip()) for each in own if len(each.steps) > 1
+        ]
+    top_ns = max((chart.longest_usual_ns for chart in drawn), default=0)
+    yield from (replace(chart, top_ns=top_ns) for chart in drawn)
+
+
+def _side(letter: str) -> SectionSpec[Comparison]:
+    def blocks(subject: Comparison) -> Iterator[Block]:
+        side = subject.sides[letter]
+        own = Subject(side.run, None if side.run is side.whole else side.whole, is_full=True)
+        yield Heading(side.title)
+        if own.has_times:
+            yield Sentence(own.triage.verdict.message)
+            yield from triage.findings(own)
+            yield from (Sentence(note, "caveat") for note in own.triage.notes if note not in side.notes)
+
+    return SectionSpec(f"{letter} alone", blocks, Place.DETAIL)
+
+
+SECTIONS: tuple[SectionSpec[Comparison], ...] = (
+    SectionSpec("", _titles, Place.TOP),
+    SectionSpec("", _verdict, Place.TOP, is_joined=True),
+    SectionSpec("", _gate, Place.TOP, is_joined=True),
+    SectionSpec("Caveats", _caveats, Place.TOP, is_joined=True),
+    *map(_way, dict.fromkeys([*_BRIEF_ROWS, *DIFFS])),
+    SectionSpec("Timers", _timers),
+    SectionSpec("Step time by phase", _step_charts, Place.DETAIL),
+    *map(_side, LETTERS),
+)
+
+
+def diff_report(subject: Comparison) -> Report:
+    title = f"{subject.before.run.name} against {subject.after.run.name}"
+    return compose(title, SECTIONS, subject, Place.DETAIL if subject.is_full else Place.BODY)
+
+
+def top_of_diff(subject: Comparison) -> Report:
+    """Returns only what the explorer shows above the lanes."""
+    return compose("", SECTIONS, subject, Place.TOP)

@@ -1,0 +1,63 @@
+"""Short forms of the long names that phases, C++ kernels and Python frames have."""
+
+import re
+from functools import lru_cache
+
+from rl_insight_tui.formats.comm_kernels import function_name
+from rl_insight_tui.frameworks.phases import SHORT_NAMES
+
+_MAX_CHARACTERS = 2000
+_IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
+_PYTHON_FRAME = re.compile(r"(?:.*/)?([^/]+)\(\d+\): (.+)")
+_BUILT_IN = re.compile(r"<built-in (?:method|function) (\w+)")
+# A launcher such as `elementwise_kernel` says nothing without the function that it is given.
+_LAUNCHER = re.compile(r"elementwise|^reduce_kernel|^multi_tensor_apply|^(?:device_kernel|Kernel2?)$")
+_TELLING = re.compile(r"Functor|Ops$|_kernel|^launch_|^cutlass_|Gemm|Flash")
+_GENERIC = re.compile(r"^(?:[AB]?Unary|Binary)Functor$|^gpu_|^func_wrapper|^TensorList")
+_DECORATED = re.compile(r"([#*=~-]+) +(.*?\w.*?)(?: +[#*=~-]+)?|([#*=~-]{2,})(\w.*?)[#*=~-]{2,}")
+_QUALIFIER = re.compile(r"^[\w.]+(?:::|\.(?=\w{5}))")  # `aten::` or `SingleAgentEnvRunner.`
+_DETAIL = re.compile(r"(?<=\w{3}) ?[#(\[].*")  # `#SGD.step` or ` (fp16)`
+_WRAPPER = "_WrappedExecutable"  # Ray Train's class around an RLlib learner, whose name no user knows
+
+
+def undecorated(name: str) -> str:
+    """`## forward ##` becomes `forward`."""
+    match = _DECORATED.fullmatch(name[:_MAX_CHARACTERS])
+    return match[2] or match[4] if match else name
+
+
+@lru_cache(maxsize=4096)
+def short_event_name(name: str) -> str:
+    """`void at::native::fill_kernel<float>(int)` becomes `fill_kernel`. Other names stay as they are."""
+    name = undecorated(name).replace(f"{_WRAPPER}.", "Learner.")
+    text = name[:_MAX_CHARACTERS]
+    if frame := _PYTHON_FRAME.fullmatch(text):
+        return f"{frame[2]} ({frame[1]})"
+    if built_in := _BUILT_IN.match(text):
+        return built_in[1]
+    is_function = text.startswith(("void ", "_Z")) or ("::" in text and ("<" in text or text.endswith(")")))
+    if not is_function and not re.fullmatch(r"\w+\(.*[*,:<].*\)", text):
+        return name
+    text = text.replace("(anonymous namespace)::", "")
+    function = re.split(r"::| ", function_name(text).strip().removesuffix(" const").rstrip())[-1]
+    if _LAUNCHER.search(function):
+        inner = _IDENTIFIER.findall(text.partition("<")[2])
+        for word in inner:
+            if _TELLING.search(word) and not _GENERIC.search(word):
+                return f"{word} ({function})"
+    return function or name
+
+
+def short_name(phase: str) -> str:
+    return SHORT_NAMES.get(phase) or undecorated(phase)
+
+
+def shorter_forms(name: str) -> tuple[str, str, str]:
+    """Returns a name as it is, without its details, and without its qualifier too."""
+    plain = undecorated(name)[:_MAX_CHARACTERS]
+    brief = _DETAIL.sub("", plain)
+    return plain, brief, _QUALIFIER.sub("", brief)
+
+
+def cut_short(text: str, characters: int) -> str:
+    return text if len(text) <= characters else f"{text[: characters - 1]}…"

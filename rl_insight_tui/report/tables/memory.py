@@ -1,0 +1,79 @@
+"""The tables of memory peaks and their holders."""
+
+import polars as pl
+
+from rl_insight_tui.analysis.memory.allocations import own_frames
+from rl_insight_tui.base.text import instant, percent
+from rl_insight_tui.report.document import Column, Row, Table
+from rl_insight_tui.report.names import short_event_name
+from rl_insight_tui.report.styled import DIM, STRONG, PhaseColours, Styled
+from rl_insight_tui.report.tables.common import name_column, number_column, phase_column, step_column
+
+RELATIVE_NOTE = "~ counts from the start of profiling: the trace does not say what was allocated before."
+ESTIMATED_NOTE = "The trace has no addresses, so each free was matched to the newest block of its size."
+_BAR_CELLS = 12
+
+
+def size_text(size_bytes: int | None, sign: str = "") -> str:
+    """In binary units, as torch and nvidia-smi give memory."""
+    if size_bytes is None:
+        return "-"
+    for unit, unit_bytes in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if (size := abs(size_bytes) / unit_bytes) >= 1:
+            return f"{size_bytes / unit_bytes:{sign}.{2 if size < 99.995 else 1}f} {unit}"
+    return f"{size_bytes:{sign if size_bytes else ''}} B"
+
+
+def allocated_text(peak: Row) -> str:
+    return ("~" if peak["relative"] else "") + size_text(peak["allocated_bytes"])
+
+
+def peaks_table(frame: pl.DataFrame, colours: PhaseColours) -> Table:
+    most, last_ns = frame.select(pl.col("allocated_bytes", "time_ns").max().fill_null(0)).row(0)
+
+    def bar(row: Row) -> Styled:
+        return Styled(
+            "■" * round(_BAR_CELLS * row["allocated_bytes"] / max(most, 1)), colours.ink(row["phase"])
+        )
+
+    columns = [
+        name_column("lane", "lane"),
+        phase_column(colours),
+        Column("allocated", allocated_text, "allocated_bytes"),
+        Column("", bar, is_text=True, spare=3),
+        Column("reserved", lambda row: size_text(row["reserved_bytes"]), "reserved_bytes"),
+        Column("growth", lambda row: size_text(row["growth_bytes"], "+"), "growth_bytes"),
+        step_column(),
+        Column("at", lambda row: instant(row["time_ns"], last_ns // 10**4, last_ns), "time_ns", spare=1),
+        name_column("device", "device", spare=2),
+    ]
+    return Table(frame, columns, "No memory was recorded here.")
+
+
+def allocations_table(frame: pl.DataFrame, frames_shown: int = 1) -> Table:
+    total = int(frame["bytes"].sum())
+
+    def callers(row: Row) -> Styled:
+        return Styled(" ← ".join(map(short_frame, own_frames(row["stack"])[:frames_shown])), DIM)
+
+    columns = [
+        Column("held", lambda row: size_text(row["bytes"]), "bytes"),
+        Column("share", lambda row: percent(row["bytes"], total), spare=1),
+        number_column("blocks", "blocks", spare=2),
+        name_column("operator", "name"),
+    ]
+    if frame["site"].count():
+        columns.append(Column("called from", callers, is_text=True))
+    return Table(frame, columns, "Nothing was allocated then.")
+
+
+def short_frame(frame: str) -> str:
+    """`models/llama.py(12): forward` becomes `llama.py(12): forward`."""
+    return frame.rpartition("/")[2] if "): " in frame else short_event_name(frame)
+
+
+def peak_title(peak: Row) -> Styled:
+    step = None if peak["step"] is None else f"step {peak['step']}"
+    when = instant(peak["time_ns"], peak["time_ns"] // 10**4)
+    where = " · ".join(filter(None, (peak["lane"], step, peak["phase"], when)))
+    return Styled.of(Styled(f"Held at the peak of {allocated_text(peak)}", STRONG), f" · {where}")
