@@ -1,23 +1,31 @@
 """Turns what was loaded into the run that every command shows: assembled, on one clock, with its logs."""
 
+import heapq
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 
+from rl_insight_tui.assemble.logs.joining import NOT_JOINED, contradiction, matched, update_times_ns, with_log
+from rl_insight_tui.assemble.logs.lane import with_log_alone
+from rl_insight_tui.assemble.logs.runs import LoggedRun, logged_runs, oldest_first
+from rl_insight_tui.assemble.runs import UNRELATED, TracedRun, traced_runs
+from rl_insight_tui.formats.times import EARLIEST_EPOCH_NS
+from rl_insight_tui.frameworks.timers import ATTACHMENT as TIMERS
+from rl_insight_tui.store.job import Job
+from rl_insight_tui.store.log import Log
 from rl_insight_tui.analysis.collectives.clocks import estimate_clocks, may_be_off
 from rl_insight_tui.analysis.experts.dumps import dump_folders, has_experts
 from rl_insight_tui.assemble.build import assemble, with_filters
 from rl_insight_tui.assemble.copies import without_copies
 from rl_insight_tui.assemble.coverage import holes
-from rl_insight_tui.assemble.logs.joining import with_logs
-from rl_insight_tui.assemble.logs.lane import log_run
-from rl_insight_tui.assemble.logs.reading import read_logs, without_timers
 from rl_insight_tui.assemble.missing import missing_data
 from rl_insight_tui.assemble.reconcile import reconcile, with_sleeping_replicas
-from rl_insight_tui.assemble.runs import choose_run
 from rl_insight_tui.base.problems import InputError, Problem, Severity
-from rl_insight_tui.base.text import printable
+from rl_insight_tui.base.text import numbered, plural, printable
 from rl_insight_tui.formats.model import MeasuredClock
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.discovery.walk import STDIN, natural_order
@@ -26,6 +34,8 @@ from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.run import Run
 
 _PIPE_FOLDERS = ("/dev/fd", "/proc/self/fd")  # where a shell puts `<(command)`
+_RUNS_LISTED = 8
+_ENDED_S = attrgetter("ended_s")
 
 
 def run_name(paths: Sequence[Path]) -> str:
@@ -37,34 +47,164 @@ def run_name(paths: Sequence[Path]) -> str:
     return printable(f"{path.parent.name}/{path.name}" if path.name == "profile" else path.name or str(path))
 
 
+@dataclass(frozen=True, eq=False)
+class RunFiles:
+    """What one run left behind. Either part may be absent."""
+
+    traced: TracedRun | None = None
+    logged: LoggedRun | None = None
+    log: Log | None = None  # Beside traces, this is its log as it was matched to them.
+    ended_s: float = 0  # It is on the epoch clock.
+
+    @property
+    def paths(self) -> list[str]:
+        traced = [capture.path for capture in self.traced.captures] if self.traced else []
+        return traced + ([held.source.shown_path for held in self.logged.files] if self.logged else [])
+
+    def describe(self) -> str:
+        if self.traced:
+            what, began_s = f"has {plural(len(self.traced.captures), 'capture')}", self.traced.bounds_s[0]
+            what += f" and the log {self.logged.name}" if self.logged else ""
+        else:
+            assert self.logged
+            first, last = self.logged.steps
+            what = f"is {self.logged.name}, with " + (f"steps {first}-{last}" if last > first else f"step {last}")
+            began_s = self.logged.clock_s[0] if self.logged.clock_s else 0
+        if not EARLIEST_EPOCH_NS <= began_s * 1e9 < 2**62:
+            return what
+        return f"{what} from {datetime.fromtimestamp(began_s, UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+class Runs:
+    """The runs that a load holds, the oldest first. They are never mixed, and each is built on demand."""
+
+    def __init__(self, name: str, loaded: Loaded, options: LoadOptions) -> None:
+        self._name, self._options = name, options
+        self._loaded = with_sleeping_replicas(without_copies(loaded, options))
+        captures, self._problems = reconcile(self._traces())
+        self._timelines: dict[TracedRun, tuple[Run, Run]] = {}
+        logged = logged_runs(self._loaded.attachments, tuple(options.timer_phases), self._problems)
+        self.found = self._paired(traced_runs(captures), {run: at_s for at_s, run in oldest_first(logged)})
+
+    def _traces(self) -> list[Capture]:
+        """The captures, without the drawing that an export makes of a log whose timers it also holds."""
+        timed = {each.source for each in self._loaded.attachments if TIMERS in each.blocks}
+        return [c for c in self._loaded.captures if not (c.digest.reconstructed and c.source in timed)]
+
+    def _timeline(self, traced: TracedRun) -> tuple[Run, Run]:
+        if traced not in self._timelines:
+            self._timelines[traced] = _aligned(
+                self._name, self._loaded, self._options, traced.captures, traced.problems
+            )
+        return self._timelines[traced]
+
+    def _paired(self, traced: list[TracedRun], ended_s: dict[LoggedRun, float]) -> list[RunFiles]:
+        """Each traced run takes the log that fits it. A timeline of several trials is a run for each."""
+        found: list[RunFiles] = []
+        is_only_pair = len(traced) == len(ended_s) == 1
+        for own in reversed(traced):
+            logs = self._logs_of(own, ended_s, is_only_pair)
+            found[:0] = [RunFiles(own, *pair, own.bounds_s[1]) for pair in logs or [(None, None)]]
+            for logged, _ in logs:
+                del ended_s[logged]
+        # Traced runs keep their order, which rests on more than their clocks.
+        alone = sorted((RunFiles(None, run, None, at_s) for run, at_s in ended_s.items()), key=_ENDED_S)
+        return list(heapq.merge(alone, found, key=_ENDED_S))
+
+    def _logs_of(
+        self, traced: TracedRun, ended_s: dict[LoggedRun, float], is_only_pair: bool
+    ) -> Sequence[tuple[LoggedRun, Log]]:
+        trials, fitting, beside = [], [], []
+        began_s, until_s = traced.bounds_s
+        for logged in ended_s:
+            if not (log := logged.read[0]):
+                continue
+            whole = self._timeline(traced)[1]
+            log, clock_s = matched(log, whole), logged.clock_s
+            if not log.run_steps:
+                if is_only_pair or (clock_s and clock_s[0] <= until_s and began_s <= clock_s[1]):
+                    beside.append((logged, log))
+            elif not log.framework.numbers_steps_alike:
+                trials.append((logged, log))
+            elif reason := contradiction(log, whole, logged.written_s):
+                if is_only_pair:
+                    message = f"{reason}, so it is another run's"
+                    self._problems.append(Problem(log.source.shown_path, NOT_JOINED, 1, message, Severity.WARNING))
+                if not clock_s:
+                    ended_s[logged] = min(ended_s[logged], began_s)
+            else:
+                logged_ns, traced_ns = update_times_ns(log, whole)
+                fitting.append((abs(logged_ns - traced_ns) / max(traced_ns, 1), logged, log))
+        if fitting:
+            return [min(reversed(fitting), key=lambda each: each[0])[1:]]
+        return trials or beside[-1:]
+
+    def build(self, files: RunFiles) -> Run:
+        loaded, options = self._loaded, self._options
+        if files.traced:
+            run = self._timeline(files.traced)[0]
+            run = with_log(run, files.log) if files.log else run
+        else:
+            run = assemble(self._name, loaded, options, [], [])
+            if files.logged and (log := files.logged.read[0]):
+                run = with_log_alone(run, log)
+        others = self._all_paths.difference(files.paths)
+        problems = [*run.problems, *self._problems, *(files.logged.read[1] if files.logged else ())]
+        problems = [each for each in problems if each.path not in others or each.kind == NOT_JOINED]
+        job = files.logged.job if files.logged else Job()
+        run = run.noting(
+            job=job,
+            inferences=(*run.inferences, *_resumes(job)),
+            attachments=tuple(each for each in run.attachments if each.source.shown_path not in others),
+            is_one_run=not files.traced or files.traced.is_one_run,
+        )
+        return run.noting(problems=_in_order([*problems, *holes(run, options), *missing_data(run)]))
+
+    @cached_property
+    def _all_paths(self) -> set[str]:
+        return {path for files in self.found for path in files.paths}
+
+    def chosen(self) -> Run:
+        """The run that `--run` numbers, from 1, or else the newest."""
+        number, count = self._options.run, len(self.found)
+        if number is not None and number > max(count, 1):
+            raise InputError("no_match", f"there is no run {number}: the paths hold {plural(count, 'run')}")
+        files = self.found[(number or count) - 1] if self.found else RunFiles()
+        run = self.build(files)
+        if count < 2:
+            return run
+        first = max(0, count - _RUNS_LISTED)
+        listed = [f"run {n} {each.describe()}" for n, each in enumerate(self.found[first:], first + 1)]
+        traced = self.found[-1].traced
+        evidence = f" ({traced.evidence})" if traced and traced.evidence else ""
+        message = (
+            f"the paths hold {count:,} unrelated runs{evidence}: {'…; ' if first else ''}{'; '.join(listed)}. "
+            f"Showing run {number or f'{count}, the newest'}; --run N shows another"
+        )
+        problem = Problem(files.paths[0], UNRELATED, 1, message, Severity.NOTE if number else Severity.WARNING)
+        return run.noting(problems=_in_order([*run.problems, problem]))
+
+
 def build_run(name: str, loaded: Loaded, options: LoadOptions) -> Run:
-    loaded = with_sleeping_replicas(without_copies(loaded, options))
-    captures, problems = reconcile([c for c in loaded.captures if not c.digest.reconstructed])
-    chosen = choose_run(captures, options.run)
-    if others := {capture.path for capture in captures} - {capture.path for capture in chosen.captures}:
-        loaded = replace(loaded, problems=[each for each in loaded.problems if each.path not in others])
-    captures, problems = chosen.captures, problems + chosen.problems
-    logs = read_logs(loaded, problems, options)[-1:]
-    # A log is on no real clock, so it gets a lane only where nothing else does.
-    if captures:
-        run, whole = _aligned(name, loaded, options, captures, problems + without_timers(loaded))
-    else:
-        run = whole = log_run(name, loaded, options, logs, problems)
-    run = with_logs(run, whole, logs, options)
-    problems = sorted(
-        [*run.problems, *holes(run, options), *missing_data(run)],
-        key=lambda problem: (
-            -list(Severity).index(problem.severity),
-            natural_order(problem.path),
-            problem.kind,
-        ),
-    )
-    return run.noting(problems=tuple(problems), is_one_run=chosen.is_one_run)
+    return Runs(name, loaded, options).chosen()
+
+
+def _resumes(job: Job) -> list[str]:
+    steps = [int(launch.steps[0]) for launch in job.launches[1:]]
+    if not steps:
+        return []
+    return [f"The logs are {len(job.launches):,} launches of one run, resumed at {numbered('step', steps)}."]
+
+
+def _in_order(problems: list[Problem]) -> tuple[Problem, ...]:
+    """The gravest problems come first."""
+    ranks = {severity: -rank for rank, severity in enumerate(Severity)}
+    return tuple(sorted(problems, key=lambda each: (ranks[each.severity], natural_order(each.path), each.kind)))
 
 
 def require_data(run: Run, options: LoadOptions, loaded: Loaded, takes_dumps: bool = False) -> None:
     """Says why a run has nothing to show. Expert dumps have no lanes, so only some commands take them."""
-    if run.lanes or (takes_dumps and any(folder.passes(options) for folder in dump_folders(run))):
+    if run.drawn_lanes or (takes_dumps and any(folder.passes(options) for folder in dump_folders(run))):
         return
     if has_experts(run) and not takes_dumps:
         message = f"{run.name} holds only expert dumps, which have no times; `experts` shows them"

@@ -32,7 +32,7 @@ def cut_short(run: Run, lane: Lane) -> Intervals:
 
 def _pools(run: Run) -> dict[str, list[Lane]]:
     """A log's steps are whole, and an actor may well have no call in one."""
-    return grouped((a for a in run.lanes if not a.is_log and not a.is_actor), lambda lane: lane.pool)
+    return grouped((a for a in run.lanes if not a.is_actor), lambda lane: lane.pool)
 
 
 def _stages(run: Run, lane: Lane) -> dict[int, set[str]]:

@@ -1,4 +1,4 @@
-"""Tells apart the runs that share a folder, and picks one.
+"""Tells apart the traced runs that share a folder.
 
 Time alone proves little: a run may profile step 1 and step 500, and a host's clock may be hours
 off. A new run shows when, after a pause, the same rank is another process or counts its steps again.
@@ -24,13 +24,23 @@ from rl_insight_tui.loader.capture import Capture
 UNRELATED = "unrelated_run"  # a kind of problem
 _SECOND_NS = 10**9
 _HOUR_NS = 3600 * _SECOND_NS
-_RUNS_LISTED = 8
 
 
-class ChosenRun(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class TracedRun:
+    """The captures of one run, in order of start."""
+
     captures: list[Capture]
     problems: list[Problem]
-    is_one_run: bool
+    evidence: str  # It says what shows that this is not the run before it.
+
+    @property
+    def is_one_run(self) -> bool:
+        return all(problem.kind != UNRELATED for problem in self.problems)
+
+    @property
+    def bounds_s(self) -> tuple[float, float]:
+        return self.captures[0].start_ns / 1e9, max(capture.end_ns for capture in self.captures) / 1e9
 
 
 def _role(capture: Capture) -> tuple[object, ...]:
@@ -86,33 +96,11 @@ class _Run:
         return pairs or [(old, first) for old, first in slots if old and _repeats(old, first)]
 
 
-def choose_run(captures: list[Capture], number: int | None) -> ChosenRun:
-    """The run of that number, from 1, or else the newest. `captures` are in order of start."""
+def traced_runs(captures: list[Capture]) -> list[TracedRun]:
+    """The runs that these captures are of, the oldest first. `captures` are in order of start."""
     runs = _split_runs([capture for capture in captures if capture.digest.identity.lane is None])
     runs = _with_named_lanes(runs, [c for c in captures if c.digest.identity.lane is not None])
-    if number is not None and number > max(len(runs), 1):
-        raise InputError("no_match", f"there is no run {number}: the paths hold {plural(len(runs), 'run')}")
-    if not runs:
-        return ChosenRun([], [], True)
-    chosen = runs[(number or len(runs)) - 1]
-    is_one_run = all(problem.kind != UNRELATED for problem in chosen.problems)
-    if len(runs) > 1:
-        listed = [f"run {n} {_describe(run)}" for n, run in enumerate(runs, 1)][-_RUNS_LISTED:]
-        message = (
-            f"the paths hold {len(runs)} unrelated runs ({runs[-1].evidence}): "
-            f"{'…; ' * (len(runs) > _RUNS_LISTED)}{'; '.join(listed)}. "
-            f"Showing run {number or f'{len(runs)}, the newest'}; --run N shows another"
-        )
-        severity = Severity.NOTE if number else Severity.WARNING
-        chosen.problems.append(Problem(chosen.captures[0].path, UNRELATED, 1, message, severity))
-    return ChosenRun(sorted(chosen.captures, key=lambda c: c.start_ns), chosen.problems, is_one_run)
-
-
-def _describe(run: _Run) -> str:
-    start_ns = min(capture.start_ns for capture in run.captures)
-    began = datetime.fromtimestamp(start_ns // _SECOND_NS, UTC)
-    when = f" from {began:%Y-%m-%d %H:%M:%S} UTC" if start_ns >= EARLIEST_EPOCH_NS else ""
-    return f"has {plural(len(run.captures), 'capture')}{when}"
+    return [TracedRun(sorted(r.captures, key=lambda c: c.start_ns), r.problems, r.evidence) for r in runs]
 
 
 def _with_named_lanes(runs: list[_Run], named: list[Capture]) -> list[_Run]:

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from rl_insight_tui.store.job import Job
 from rl_insight_tui.base.grouping import counting_from, grouped
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, concat, ints, locate
 from rl_insight_tui.base.problems import Problem
@@ -116,9 +117,10 @@ class Lane:
         """A Ray actor, which idles by design whenever nobody calls it."""
         return any(ACTOR_FACTS in capture.digest.attachments for capture in self.captures)
 
-    @cached_property
+    @property
     def is_log(self) -> bool:
-        return any(capture.digest.reconstructed for capture in self.captures)
+        """Whether it only draws a log's steps. It then has no capture and no real clock."""
+        return not self.captures
 
     @cached_property
     def partial(self) -> bool:
@@ -127,9 +129,11 @@ class Lane:
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """A run has three levels, and any may be absent: its `job`, its steps in `log`, and its `lanes`."""
+
     name: str
     origin_ns: int  # epoch time of the earliest capture's start
-    lanes: tuple[Lane, ...]
+    lanes: tuple[Lane, ...]  # They come from traces only.
     phases: tuple[str, ...]  # in order of first appearance
     problems: tuple[Problem, ...]
     inferences: tuple[str, ...]  # what was inferred, and from what
@@ -137,7 +141,9 @@ class Run:
     paths: tuple[Path, ...] = ()  # as the user gave them
     framework: Framework = UNKNOWN
     options: LoadOptions = field(default_factory=LoadOptions)  # with the rules of the user's config
+    job: Job = field(default_factory=Job)
     log: Log | None = None
+    log_lane: Lane | None = None  # With no traces, it lays the log's steps end to end.
     is_one_run: bool = True  # False: captures far apart may be two runs, or one with a clock that is off
 
     def __post_init__(self) -> None:
@@ -148,7 +154,7 @@ class Run:
         positions = {
             lane: export_origin.position for lane, export_origin in export_origins.items() if export_origin
         }
-        if len(positions) == len(self.lanes) and len({lane.captures[0].shard for lane in positions}) == 1:
+        if positions and len(positions) == len(self.lanes) and len({lane.captures[0].shard for lane in positions}) == 1:
             object.__setattr__(self, "lanes", tuple(sorted(positions, key=positions.__getitem__)))
 
     def noting(self, **changes: object) -> "Run":
@@ -160,11 +166,12 @@ class Run:
 
     @property
     def is_log_only(self) -> bool:
-        return bool(self.lanes) and all(lane.is_log for lane in self.lanes)
+        return self.log_lane is not None
 
     @property
     def drawn_lanes(self) -> tuple[Lane, ...]:
-        return self.lanes
+        """The lanes that tables and drawings show: the traced ones, or else the log's."""
+        return (self.log_lane,) if self.log_lane else self.lanes
 
     @cached_property
     def captures(self) -> tuple[Capture, ...]:
@@ -176,24 +183,24 @@ class Run:
 
     @cached_property
     def lane_numbers(self) -> dict[str, int]:
-        return {lane.label: number for number, lane in enumerate(self.lanes)}
+        return {lane.label: number for number, lane in enumerate(self.drawn_lanes)}
 
     @cached_property
     def pools(self) -> dict[str, list[Lane]]:
-        return grouped(self.lanes, lambda lane: lane.pool)
+        return grouped(self.drawn_lanes, lambda lane: lane.pool)
 
     def pool_of(self, column: str = "lane") -> pl.Expr:
-        pools = {lane.label: lane.pool for lane in self.lanes}
+        pools = {lane.label: lane.pool for lane in self.drawn_lanes}
         return pl.col(column).replace_strict(pools, return_dtype=pl.String)
 
     @cached_property
     def start_ns(self) -> int:
         """Later than 0 only when a filter has cut the run."""
-        return min((time_ns for lane in self.lanes for time_ns in lane.bounds_ns), default=0)
+        return min((time_ns for lane in self.drawn_lanes for time_ns in lane.bounds_ns), default=0)
 
     @cached_property
     def end_ns(self) -> int:
-        return max((time_ns for lane in self.lanes for time_ns in lane.bounds_ns), default=0)
+        return max((time_ns for lane in self.drawn_lanes for time_ns in lane.bounds_ns), default=0)
 
     @cached_property
     def has_states(self) -> bool:
@@ -210,7 +217,7 @@ class Run:
         )
 
     def lane(self, label: str) -> Lane:
-        return self.lanes[self.lane_numbers[label]]
+        return self.drawn_lanes[self.lane_numbers[label]]
 
     def phase_name(self, phase: int) -> str | None:
         return None if phase == NONE else self.phases[phase]
@@ -220,7 +227,7 @@ class Run:
 
     @cached_property
     def spans(self) -> pl.DataFrame:
-        return spans_frame(self, [(lane, lane.spans) for lane in self.lanes])
+        return spans_frame(self, [(lane, lane.spans) for lane in self.drawn_lanes])
 
     @cached_property
     def step_spans(self) -> pl.DataFrame:

@@ -18,7 +18,7 @@ class Pace(NamedTuple):
 
 @once_each
 def pace_of(run: Run) -> Pace:
-    lanes = [lane for lane in run.lanes if len(lane.spans) and not (lane.is_actor or lane.is_log)]
+    lanes = [lane for lane in run.lanes if len(lane.spans) and not lane.is_actor]
     pools = {lane.pool for lane in lanes}
     # Beside pools with devices, a pool with none is the driver.
     on_devices = {lane.pool for lane in lanes if lane.has_states and not lane.host_only}

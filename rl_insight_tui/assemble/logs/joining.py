@@ -1,4 +1,4 @@
-"""Ties the rows of each log to the steps of its reconstructed lane, or to those of the traces."""
+"""Ties the rows of a log to the steps of the traces, where timers and clocks show them to be one run."""
 
 from dataclasses import replace
 from itertools import chain, pairwise
@@ -7,14 +7,17 @@ from statistics import median_low
 import numpy as np
 import polars as pl
 
+from rl_insight_tui.assemble.logs.nesting import profiled_rows
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.text import duration, number_ranges, plural
 from rl_insight_tui.frameworks.phases import ACTOR_UPDATE, REWARD, ROLLOUT
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.store.log import LANE_MARK, Log
+from rl_insight_tui.store.log import Log, placed_timers
 from rl_insight_tui.store.run import NONE, Run
+
+NOT_JOINED = "log_not_joined"  # This is a kind of problem.
 
 
 def _steps_by_lane(run: Run) -> dict[str, pl.DataFrame]:
@@ -22,63 +25,38 @@ def _steps_by_lane(run: Run) -> dict[str, pl.DataFrame]:
     return {str(label): own for (label,), own in bounds.partition_by("lane", as_dict=True).items()}
 
 
-def with_logs(run: Run, whole: Run, logs: list[Log], options: LoadOptions) -> Run:
-    """`whole` is the run without its filters."""
-    if not logs:
-        return run.noting(name=f"{run.name} (reconstructed)") if run.is_log_only else run
-    name, inferences, problems = run.name, list(run.inferences), list(run.problems)
-    by_lane = _steps_by_lane(run)
-    unfiltered = by_lane if whole is run else _steps_by_lane(whole)
-    numbered = set(run.step_spans.filter(~pl.col("step_inferred"))["step"])
-    placed = []
-    for log in logs:
-        steps = log.timers.steps
-        log = replace(
-            log, kept=tuple(r for r, s in enumerate(steps) if not options.steps or s in options.steps)
-        )
-        if run.is_log_only:
-            label = LANE_MARK + log.name
-            if label in by_lane:
-                placed.append(
-                    replace(log, lane=label, run_steps=_by_number(steps, set(by_lane[label]["step"])))
-                )
-            continue
-        if log.framework.numbers_steps_alike:
-            log = _by_updates(log, numbered) or replace(log, run_steps=_by_number(steps, numbered))
-            if log.run_steps and (reason := _contradiction(log, whole)):
-                message = f"{reason}, so it is another run's, and its timers stand apart from the timeline"
-                problems.append(
-                    Problem(log.source.shown_path, "log_not_joined", 1, message, Severity.WARNING)
-                )
-                placed.append(replace(log, run_steps={}, covered_steps={}))
-                continue
-        else:
-            log = _paired(log, unfiltered, whole.origin_ns)
-            if whole is not run and log.run_steps:
-                log = _narrowed(log, by_lane)
-        placed.append(replace(log, is_joined=bool(log.run_steps)))
-        if log.run_steps:
-            shared = number_ranges(chain(log.run_steps.values(), *log.covered_steps.values()))
-            inferences.append(f"The timers of {log.name} were joined to the traces in steps {shared}.")
-        elif run.lanes:
-            message = (
-                "it shares no numbered step with the traces, so its timers stand apart from the timeline"
-            )
-            problems.append(Problem(log.source.shown_path, "log_not_joined", 1, message, Severity.NOTE))
-    if run.is_log_only:
-        name = f"{name} (reconstructed)"
-        inferences.append(
-            f"The timeline is reconstructed from the timers of {plural(len(placed), 'log')}: steps and their "
-            "phases lie end to end, on no real clock."
-        )
-    run = _without_rewards(run, [log for log in placed if log.is_joined])
-    return run.noting(
-        name=name, inferences=tuple(inferences), problems=tuple(problems), log=next(iter(placed), None)
-    )
+def matched(log: Log, whole: Run) -> Log:
+    """The log with the traced step that each of its rows describes. `whole` is a run without its filters."""
+    if not log.framework.numbers_steps_alike:
+        return _paired(log, _steps_by_lane(whole), whole.origin_ns)
+    numbered = set(whole.step_spans.filter(~pl.col("step_inferred"))["step"])
+    return _by_updates(log, numbered) or replace(log, run_steps=_by_number(log.timers.steps, numbered))
 
 
-def _contradiction(log: Log, run: Run) -> str | None:
-    """Every run has the same step numbers, so the update's timer and the clock must bear a join out."""
+def with_log(run: Run, log: Log) -> Run:
+    """A traced run with its log, which `matched` has tied to the unfiltered steps."""
+    wanted, inferences, problems = run.options.steps, run.inferences, run.problems
+    kept = {row for row, step in enumerate(log.timers.steps) if not wanted or step in wanted}
+    if log.framework.numbers_steps_alike:
+        log = _with_steps(log, set(run.step_spans["step"]))
+        covered = {row: own for row, own in log.covered_steps.items() if row in log.run_steps}
+        log = replace(log, kept=tuple(sorted(kept | covered.keys())), covered_steps=covered)
+    elif run.options.filters and log.run_steps:
+        log = _narrowed(log, _steps_by_lane(run))
+    else:
+        log = replace(log, kept=tuple(sorted(kept)))
+    if log.run_steps:
+        shared = number_ranges(chain(log.run_steps.values(), *log.covered_steps.values()))
+        inferences += (f"The timers of {log.name} were joined to the traces in steps {shared}.",)
+        run = _without_rewards(run, log)
+    elif run.lanes:
+        message = "it shares no numbered step with the traces, so its timers stand apart from the timeline"
+        problems += (Problem(log.source.shown_path, NOT_JOINED, 1, message, Severity.NOTE),)
+    return run.noting(inferences=inferences, problems=problems, log=replace(log, is_joined=bool(log.run_steps)))
+
+
+def update_times_ns(log: Log, run: Run) -> tuple[float, float]:
+    """The time of the updates in the matched steps: as the log timed them, and as the traces saw them."""
     updates = run.spans.filter(phase=ACTOR_UPDATE).group_by("step", "lane")
     took = updates.agg(took_ns=(pl.col("end_ns") - pl.col("start_ns")).sum())
     took_ns = dict(took.group_by("step").agg(pl.median("took_ns")).rows())
@@ -88,22 +66,51 @@ def _contradiction(log: Log, run: Run) -> str | None:
         if timer and timer.spent[row] and step in took_ns:
             traced_ns += sum(took_ns.get(each, 0) for each in log.covered_steps.get(row, [step]))
             logged_ns += timer.spent[row]
+    return logged_ns, traced_ns
+
+
+def contradiction(log: Log, run: Run, written_s: float) -> str | None:
+    """What shows a matched log to be another run's. Every run has the same step numbers, so they prove nothing.
+
+    `written_s` is when its file last changed, which stands in for a clock that it lacks.
+    """
+    rows, (logged_ns, traced_ns) = list(log.run_steps), update_times_ns(log, run)
     if traced_ns > thresholds.MAX_TRACED_FACTOR * logged_ns:
         return f"its updates took {duration(logged_ns)} where the traced ones took {duration(traced_ns)}"
-    if not log.timers.ends_s or abs(logged_ns - traced_ns) < thresholds.SAME_TIMER_SHARE * traced_ns:
+    if abs(logged_ns - traced_ns) < thresholds.SAME_TIMER_SHARE * traced_ns:
         return None
-    ends_s = np.array(log.timers.ends_s)[list(log.run_steps)] - run.origin_ns / 1e9
+    profiled = profiled_rows(log.timers, log.framework.logs)
+    if profiled.any() and not profiled[rows].any():
+        return "its profiler ran in other steps than the traced ones"
+    between_ns, clock_ns = _between_updates_ns(log, run)
+    if between_ns > thresholds.MAX_LOGGED_FACTOR * clock_ns:
+        return f"its steps took {duration(between_ns)} where {duration(clock_ns)} passed between the traced ones"
+    if not log.timers.ends_s:
+        early_s = (run.origin_ns + run.start_ns) / 1e9 - written_s
+        is_early = traced_ns > 0 and early_s > thresholds.MAX_CLOCK_ERROR_NS / 1e9
+        return f"it was last written {duration(early_s * 1e9)} before the first capture" if is_early else None
+    ends_s = np.array(log.timers.ends_s)[rows] - run.origin_ns / 1e9
     apart_s = np.maximum(run.start_ns / 1e9 - ends_s, ends_s - run.end_ns / 1e9).min()
-    if apart_s > thresholds.MAX_LOG_LAG_S + log.timers.whole.spent[list(log.run_steps)].max() / 1e9:
+    if apart_s > thresholds.MAX_LOG_LAG_S + log.timers.whole.spent[rows].max() / 1e9:
         return f"it logged the traced steps {duration(apart_s * 1e9)} away from their captures"
     return None
 
 
-def _without_rewards(run: Run, logs: list[Log]) -> Run:
+def _between_updates_ns(log: Log, run: Run) -> tuple[int, int]:
+    """The time from the first matched update's start to the last's: by the log's timers, and by the traces."""
+    placed = next((each for each in placed_timers(log.timers) if each.phase == ACTOR_UPDATE), None)
+    starts_ns = dict(run.spans.filter(phase=ACTOR_UPDATE).group_by("step").agg(pl.min("start_ns")).rows())
+    rows = [row for row, step in log.run_steps.items() if step in starts_ns]
+    if not placed or not rows or log.covered_steps:
+        return 0, 0
+    traced_ns = starts_ns[log.run_steps[rows[-1]]] - starts_ns[log.run_steps[rows[0]]]
+    return int(placed.starts_ns[rows[-1]] - placed.starts_ns[rows[0]]), max(0, traced_ns)
+
+
+def _without_rewards(run: Run, log: Log) -> Run:
     """A reward that follows the engines' export looks the same in a trace. The log tells them apart."""
     rewards_ns = {
         step: int(timer.spent[row])
-        for log in logs
         for timer in log.timers.timers
         if timer.phase == REWARD
         for row, step in log.run_steps.items()
@@ -153,7 +160,7 @@ def _by_updates(log: Log, traced: set[int]) -> Log | None:
         if 0 < len(own) <= len(traced) and traced.issuperset(own):
             covered[row] = tuple(own)
     run_steps = {row: own[-1] for row, own in covered.items()}
-    return replace(log, run_steps=run_steps, covered_steps=covered, kept=tuple(sorted({*log.kept, *covered})))
+    return replace(log, run_steps=run_steps, covered_steps=covered)
 
 
 def _narrowed(log: Log, by_lane: dict[str, pl.DataFrame]) -> Log:

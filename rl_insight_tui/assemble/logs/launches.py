@@ -1,17 +1,20 @@
-"""Which files are one run: its launches, its several writers, and its other forms."""
+"""Which logged rows are one launch: the pieces of its files, its several writers, and its other forms."""
 
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.logs.merge import FLOAT32_ERROR, merged
+from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.text import printable
@@ -19,14 +22,14 @@ from rl_insight_tui.formats.logs import tensorboard, wandb
 from rl_insight_tui.formats.logs.folders import CONSOLE_COPY
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.registry import framework_named, framework_of_keys
-from rl_insight_tui.frameworks.series import LoggedRows, Series
+from rl_insight_tui.frameworks.series import Column, LoggedRows, Series
 from rl_insight_tui.frameworks.timers import Floats
 from rl_insight_tui.loader.capture import Attachments
 from rl_insight_tui.loader.discovery.walk import natural_order
 
-_ROTATION = re.compile(r"[.-]\d[\d_-]*(?:\.gz|\.zst)?$")  # as logrotate and Python's logging name them
 _SUFFIXES = re.compile(r"(?:\.(?:log|out|txt|jsonl?|csv|gz|zst|wandb))+$")
-_DATE = re.compile(r"\d{4}[\d_T:.-]{6,}")  # a folder that only says when a process began
+_DATE = re.compile(r"\d{4}[\d_T:.-]{6,}")  # Such a folder only says when a process began.
+_NEIGHBOURS = 16  # A launch is compared with this many earlier ones, which keeps the search linear.
 
 
 def stem(path: Path) -> str:
@@ -35,8 +38,11 @@ def stem(path: Path) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Part:
+    """The rows that one launch wrote to one file."""
+
     held: Attachments
     rows: LoggedRows
+    position: int = 0  # It counts the launches that wrote to the file before this one.
 
     @cached_property
     def path(self) -> Path:
@@ -44,10 +50,12 @@ class Part:
 
     @property
     def trust(self) -> int:
-        """By how many digits its form keeps."""
+        """The rank of its form, by how many digits that keeps."""
         if self.rows.format == wandb.NAME:
             return 2 if self.rows.is_excerpt else 4
-        return 1 if self.rows.format == tensorboard.NAME else 3 if ".json" in self.path.name else 0
+        if self.rows.format == tensorboard.NAME:
+            return 1
+        return 3 if ".json" in self.path.name else 0
 
     @property
     def name(self) -> str:
@@ -56,132 +64,258 @@ class Part:
         folder = self.path.parent
         return printable((folder.parent if _DATE.fullmatch(folder.name) else folder).name or self.path.name)
 
+    @property
+    def place(self) -> Hashable:
+        """What the files of one run share: wandb's id, TensorBoard's folder, or else the file itself."""
+        return self.path.parent if self.rows.format == tensorboard.NAME else self.rows.run_id or self.path
+
+
+class Pace(NamedTuple):
+    """The column by which a log counts its steps: its step's timer, its largest, or its fullest key."""
+
+    steps: Ints
+    times_s: Floats
+    values: Floats
+
+
+@lru_cache(256)
+def _vocabulary(stated: str | None, keys: frozenset[str]) -> tuple[Framework, frozenset[str]]:
+    """The framework of these keys, and those of them that are timers."""
+    framework = framework_named(stated) if stated else framework_of_keys(keys)
+    return framework, frozenset(filter(framework.logs.timer_name, keys))
+
+
+def _pace_column(series: Series, framework: Framework, timer_keys: frozenset[str]) -> Column | None:
+    rules, timers = framework.logs, [column for column in series.columns if column.name in timer_keys]
+    if not timers:
+        return max(series.columns, key=lambda column: len(column.packed_rows), default=None)
+    of_a_step = [column for column in timers if rules.timer_name(column.name) in rules.step]
+    return of_a_step[0] if of_a_step else max(timers, key=lambda column: np.nanmax([0, *column.values[:9]]))
+
 
 @dataclass(frozen=True, eq=False)
-class LogFiles:
-    parts: tuple[Part, ...]  # the earlier first
+class LaunchFiles:
+    """The parts that one launch wrote, the earlier first."""
+
+    parts: tuple[Part, ...]
+
+    def __add__(self, other: "LaunchFiles") -> "LaunchFiles":
+        return LaunchFiles(self.parts + other.parts)
 
     @cached_property
     def main(self) -> Part:
         """The latest file of the best form."""
-        whole = [part for part in self.parts if not part.rows.is_excerpt]
+        whole = [part for part in self.parts if not part.rows.is_excerpt] or list(self.parts)
         return max(reversed(whole), key=lambda part: (len(part.rows.series.steps) > 0, part.trust))
 
     @cached_property
+    def _words(self) -> tuple[Framework, frozenset[str]]:
+        stated = next(filter(None, (part.rows.framework for part in self.parts)), None)
+        return _vocabulary(stated, frozenset(name for part in self.parts for name in part.rows.series.names))
+
+    @property
     def framework(self) -> Framework:
-        if stated := next(filter(None, (part.rows.framework for part in self.parts)), None):
-            return framework_named(stated)
-        return framework_of_keys({name for part in self.parts for name in part.rows.series.names})
+        return self._words[0]
+
+    @property
+    def timer_keys(self) -> frozenset[str]:
+        return self._words[1]
 
     @cached_property
     def merged(self) -> tuple[Series, Ints]:
+        """Its series, with one row for each step, and the steps that it logged twice."""
         return merged([p.rows.series for p in self.parts], [p.trust for p in self.parts], self.framework.logs)
 
     @cached_property
-    def timer_keys(self) -> set[str]:
-        return set(filter(self.framework.logs.timer_name, self.merged[0].names))
+    def pace(self) -> Pace:
+        series = self.merged[0]
+        if not (column := _pace_column(series, *self._words)):
+            return Pace(ints([]), np.zeros(0), np.zeros(0))
+        return Pace(series.steps[column.rows], series.times_s[column.rows], column.values)
 
     @cached_property
-    def longest(self) -> tuple[Ints, Floats, Floats]:
-        """The steps, times and values of its step's timer, or else of its largest."""
-        series, rules = self.merged[0], self.framework.logs
-        timers = [column for column in series.columns if column.name in self.timer_keys]
-        if not timers:
-            return ints([]), np.zeros(0), np.zeros(0)
-        column = max(
-            timers, key=lambda c: (rules.timer_name(c.name) in rules.step, np.nanmax([0, *c.values[:9]]))
-        )
-        return series.steps[column.rows], series.times_s[column.rows], column.values
+    def clock_s(self) -> tuple[float, float] | None:
+        """The epoch times of its first row and its last, if its files have a clock."""
+        times_s = np.concatenate([part.rows.series.times_s for part in self.parts])
+        times_s = times_s[times_s > 0]
+        return (float(times_s.min()), float(times_s.max())) if len(times_s) else None
 
 
-def _shared(one: LogFiles, other: LogFiles) -> tuple[Ints, Ints]:
-    _, here, there = np.intersect1d(one.longest[0], other.longest[0], True, True)
+def launches_of(files: Sequence[tuple[Attachments, LoggedRows]], problems: list[Problem]) -> list[LaunchFiles]:
+    """The launches that wrote these files, in no particular order."""
+    parts = [part for held, rows in files for part in _split_at_restarts(held, rows)]
+    parts.sort(key=lambda part: natural_order(str(part.path)))
+    launches = [launch for own in _by_place(parts) for launch in _of_one_place(own)]
+    timed = _with_writers_joined([launch for launch in launches if launch.timer_keys])
+    return _with_forms_joined(timed, problems) + [launch for launch in launches if not launch.timer_keys]
+
+
+def _split_at_restarts(held: Attachments, rows: LoggedRows) -> Iterator[Part]:
+    """A launch begins wherever a file's count of steps goes back."""
+    series = rows.series
+    framework, timer_keys = _vocabulary(rows.framework, frozenset(series.names))
+    column = _pace_column(series, framework, timer_keys)
+    cuts = [0]
+    if column and not rows.is_excerpt:
+        for at in _restarts(series.steps[column.rows], column.values if timer_keys else None).tolist():
+            # Other keys of the new launch's first step may come before this one.
+            after, until = column.rows[at - 1] + 1, column.rows[at]
+            is_new = series.steps[after : until + 1] <= series.steps[until]
+            is_new &= series.steps[after : until + 1] != series.steps[after - 1]
+            cuts.append(int(after + is_new.argmax()) if is_new.any() else int(until))
+    if len(cuts) == 1:
+        yield Part(held, rows)
+        return
+    for position, (first, stop) in enumerate(zip(cuts, [*cuts[1:], len(series.steps)], strict=True)):
+        yield Part(held, msgspec.structs.replace(rows, series=series.between(first, stop)), position)
+
+
+def _restarts(steps: Ints, times: Floats | None) -> Ints:
+    """The positions at which the steps go back. `times` are a timer's values, if the log has one."""
+    moves = np.diff(steps)
+    is_back = moves < 0
+    if times is not None:  # The same step with another time was run again.
+        is_back |= (moves == 0) & ~np.isclose(times[1:], times[:-1], FLOAT32_ERROR, thresholds.ROUNDING_S)
+    if not is_back.any():
+        return ints([])
+    strides = np.diff(np.sort(steps))
+    is_only_unsorted = strides.min() == strides.max() > 0
+    # Where it happens all the time, several processes are writing the same steps.
+    is_habit = is_back.sum() >= max(thresholds.MIN_HABIT_REPEATS, thresholds.HABIT_SHARE * len(steps))
+    return ints([]) if is_only_unsorted or is_habit else np.flatnonzero(is_back) + 1
+
+
+def _by_place(parts: Sequence[Part]) -> list[list[LaunchFiles]]:
+    """The parts of each place. wandb's copy of the console is one with the `.wandb` beside it."""
+    originals = {p.path.parent: p for p in parts if p.rows.format == wandb.NAME and not p.rows.is_excerpt}
+    folders = {part.path.parent for part in parts if part.rows.format == tensorboard.NAME}
+    copies: defaultdict[Part, list[Part]] = defaultdict(list)
+    places: defaultdict[Hashable, list[Part]] = defaultdict(list)
+    for part in parts:
+        is_copy = part.path.name == CONSOLE_COPY and part.path.parent.name == "files"
+        if is_copy and (original := originals.get(part.path.parent.parent)):
+            copies[original].append(part)
+        elif part.rows.is_excerpt:  # It fills the cut lines of the text that was read just before it.
+            copies[places[part.path][-1]].append(part)
+        else:
+            place, part = _under_its_own_name(part, folders)
+            places[place].append(part)
+    return [[LaunchFiles((part, *copies[part])) for part in own] for own in places.values()]
+
+
+def _under_its_own_name(part: Part, folders: set[Path]) -> tuple[Hashable, Part]:
+    """TensorBoard's `add_scalars` writes each of its series to a subfolder, all under one tag."""
+    series, folder = part.rows.series, part.path.parent
+    if part.rows.format != tensorboard.NAME or len(series.columns) != 1:
+        return part.place, part
+    tag = series.columns[0].name
+    if folder.name.startswith(tag.replace("/", "_") + "_"):  # This is how torch names the folder.
+        place, name = folder.parent, folder.name
+    else:  # tensorboardX nests it under the tag.
+        place, name = Path(str(folder.parent).removesuffix(f"/{tag}")), f"{tag}/{folder.name}"
+        if place == folder.parent:
+            return part.place, part
+    if place not in folders:
+        return part.place, part
+    column = msgspec.structs.replace(series.columns[0], name=printable(name))
+    rows = msgspec.structs.replace(part.rows, series=msgspec.structs.replace(series, columns=[column]))
+    return place, replace(part, rows=rows)
+
+
+def _apart_s(one: LaunchFiles, other: LaunchFiles) -> float:
+    """The time between two, which is negative where they overlap."""
+    if not one.clock_s or not other.clock_s:
+        return np.inf
+    return max(one.clock_s[0], other.clock_s[0]) - min(one.clock_s[1], other.clock_s[1])
+
+
+def _of_one_place(pieces: list[LaunchFiles]) -> list[LaunchFiles]:
+    """Files that were written at the same time are one launch. One with no timer joins the nearest."""
+    leading = [each for each in pieces if each.timer_keys] or [e for e in pieces if len(e.pace.steps)]
+    if len(pieces) == 1 or not leading:
+        return [sum(pieces[1:], pieces[0])]
+    launches: list[LaunchFiles] = []
+    for piece in sorted(leading, key=lambda each: each.clock_s or (0, 0)):
+        last = launches[-1] if launches else None
+        if last and _apart_s(last, piece) < 0 and all(p.path != piece.main.path for p in last.parts):
+            launches[-1] = last + piece
+        else:
+            launches.append(piece)
+    for piece in set(pieces) - set(leading):
+        at = min(range(len(launches))[::-1], key=lambda at: _apart_s(launches[at], piece))
+        launches[at] = piece + launches[at]
+    return launches
+
+
+def _shared(one: LaunchFiles, other: LaunchFiles) -> tuple[Ints, Ints]:
+    _, here, there = np.intersect1d(one.pace.steps, other.pace.steps, True, True)
     return here, there
 
 
-def _writers_apart_s(one: LogFiles, other: LogFiles) -> float | None:
+def _writers_apart_s(one: LaunchFiles, other: LaunchFiles) -> float | None:
     """Processes of one job write other timers of the same steps, within a step of each other."""
-    if one.main.path.parent.parent != other.main.path.parent.parent or one.timer_keys & other.timer_keys:
+    if one.timer_keys & other.timer_keys:
         return None
     here, there = _shared(one, other)
     if not len(here):
         return None
-    apart_s = np.median(np.abs(one.longest[1][here] - other.longest[1][there]))
-    step_s = max(np.median(one.longest[2][here]), np.median(other.longest[2][there]))
-    return (
-        float(apart_s) if apart_s <= thresholds.WRITERS_STEPS * step_s + thresholds.WRITERS_SLACK_S else None
-    )
+    apart_s = float(np.median(np.abs(one.pace.times_s[here] - other.pace.times_s[there])))
+    step_s = max(np.median(one.pace.values[here]), np.median(other.pace.values[there]))
+    return apart_s if apart_s <= thresholds.WRITERS_STEPS * step_s + thresholds.WRITERS_SLACK_S else None
 
 
-def _steps_redone(old: LogFiles, new: LogFiles) -> float | None:
-    """A resumed run begins later, under a like name, at a step that the earlier one reached."""
-    (before, before_s, _), (after, after_s, _) = old.longest, new.longest
-    one, other = old.main, new.main
-    if one.trust != other.trust or after[0] <= max(before[0], 1):
-        return None
-    if np.isnan(after_s).all():
-        names = {(part.path.parent, _ROTATION.sub("", part.path.name)) for part in (one, other)}
-        return abs(float(before[-1] + 1 - after[0])) if len(names) == 1 else None
-    if one.rows.format == wandb.NAME:
-        is_named_alike = one.rows.run_name == other.rows.run_name != ""
-    else:
-        is_named_alike = other.name.startswith(old.parts[0].name)
-    goes_on = after[0] <= before[-1] + 1 and np.nanmin(after_s) > np.nan_to_num(before_s).max()
-    return float(before[-1] + 1 - after[0]) if is_named_alike and goes_on else None
+def _with_writers_joined(launches: list[LaunchFiles]) -> list[LaunchFiles]:
+    found = [launch for launch in launches if not launch.clock_s]
+    clocked = sorted((each for each in launches if each.clock_s), key=lambda each: each.clock_s or (0, 0))
+    for siblings in grouped(clocked, lambda each: (each.main.path.parent.parent, each.framework.name)).values():
+        joined: list[LaunchFiles] = []
+        for launch in siblings:
+            recent = range(max(0, len(joined) - _NEIGHBOURS), len(joined))
+            near = [(far, -at) for at in recent if (far := _writers_apart_s(joined[at], launch)) is not None]
+            if near:
+                joined[-min(near)[1]] += launch
+            else:
+                joined.append(launch)
+        found += joined
+    return found
 
 
-def _steps_not_shared(one: LogFiles, other: LogFiles) -> float | None:
-    """Two forms of one run agree on the length of every step that both have."""
-    if {part.trust for part in one.parts} >= {part.trust for part in other.parts}:
-        return None
+def _is_same(one: LaunchFiles, other: LaunchFiles) -> bool:
+    """Two forms of one launch agree on every step that both have. Two copies of a form have the same steps."""
     here, there = _shared(one, other)
+    is_new_form = not {part.trust for part in one.parts} >= {part.trust for part in other.parts}
+    is_rotated = one.main.trust > other.main.trust and len(here) == len(other.pace.steps)
+    if not (is_new_form or is_rotated or len(here) == len(one.pace.steps) == len(other.pace.steps)):
+        return False
     slack_s = one.framework.logs.precision_ns / 1e9
-    agree = len(here) and np.allclose(one.longest[2][here], other.longest[2][there], FLOAT32_ERROR, slack_s)
-    return float(len(other.longest[0]) - len(here)) if agree else None
+    return len(here) > 0 and np.allclose(one.pace.values[here], other.pace.values[there], FLOAT32_ERROR, slack_s)
 
 
-def _joined(
-    logs: Sequence[LogFiles], distance: Callable[[LogFiles, LogFiles], float | None]
-) -> list[LogFiles]:
-    """Each joins the nearest of those before it, if it has a distance to any."""
-    joined: list[LogFiles] = []
-    for log in logs:
-        alike = (at for at, old in enumerate(joined) if old.framework is log.framework)
-        near = [(far, -at) for at in alike if (far := distance(joined[at], log)) is not None]
-        if near:
-            at = -min(near)[1]
-            joined[at] = LogFiles(joined[at].parts + log.parts)
-        else:
-            joined.append(log)
+def _with_forms_joined(launches: list[LaunchFiles], problems: list[Problem]) -> list[LaunchFiles]:
+    """Each launch once. An index of steps and their lengths spares comparing every pair."""
+    if len(launches) < 2:
+        return launches
+    joined: list[LaunchFiles] = []
+    index: defaultdict[tuple[str, int, float], list[int]] = defaultdict(list)
+    for launch in sorted(launches, key=lambda each: (-each.main.trust, natural_order(str(each.main.path)))):
+        name, steps = launch.framework.name, launch.pace.steps.tolist()
+        buckets = (launch.pace.values // (2 * thresholds.ROUNDING_S)).tolist()
+        probes = {0, len(steps) // 2, len(steps) - 1}
+        alike = {
+            at
+            for row in probes
+            for near in (-1, 0, 1)
+            for at in index.get((name, steps[row], buckets[row] + near), ())[-_NEIGHBOURS:]
+        }
+        same = [at for at in sorted(alike) if _is_same(joined[at], launch)]
+        if not same:
+            for key in zip(steps, buckets, strict=True):
+                index[name, *key].append(len(joined))
+            joined.append(launch)
+            continue
+        at = max(same, key=lambda at: len(_shared(joined[at], launch)[0]))
+        original, path = joined[at].main.held.source.shown_path, launch.main.held.source.shown_path
+        message = f"the same steps as {original}, which is used where it has them"
+        problems.append(Problem(path, "duplicate", 1, message, Severity.NOTE))
+        joined[at] = launch + joined[at]
     return joined
-
-
-def _by_place(parts: Sequence[Part]) -> list[LogFiles]:
-    """wandb's files belong together by their id, and TensorBoard's by their folder."""
-
-    def run_of(part: Part) -> Hashable:
-        return part.rows.run_id or part.path
-
-    runs = {p.path.parent: run_of(p) for p in parts if p.rows.format == wandb.NAME and not p.rows.is_excerpt}
-    found: defaultdict[Hashable, list[Part]] = defaultdict(list)
-    for part in sorted(parts, key=lambda part: natural_order(str(part.path))):
-        if part.path.name == CONSOLE_COPY and part.path.parent.name == "files":
-            found[runs.get(part.path.parent.parent, part.path)].append(part)
-        else:
-            found[part.path.parent if part.rows.format == tensorboard.NAME else run_of(part)].append(part)
-    return [LogFiles(tuple(own)) for own in found.values()]
-
-
-def log_files(parts: Sequence[Part], problems: list[Problem]) -> list[LogFiles]:
-    logs = _by_place(parts)
-    untimed = [log for log in logs if not log.timer_keys]
-    logs = _joined([log for log in logs if log.timer_keys], _writers_apart_s)
-    logs.sort(key=lambda log: (np.nan_to_num(log.longest[1]).max(), log.longest[0][0]))
-    launches = _joined(logs, _steps_redone)
-    forms = _joined(sorted(launches, key=lambda log: -log.main.trust), _steps_not_shared)
-    holder = {part: log for log in forms for part in log.parts}
-    for log in launches:
-        if (main := holder[log.main].main) not in log.parts:
-            message = f"the same steps as {main.held.source.shown_path}, which is used where it has them"
-            problems.append(Problem(log.main.held.source.shown_path, "duplicate", 1, message, Severity.NOTE))
-    return forms + untimed
