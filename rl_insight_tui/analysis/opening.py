@@ -9,28 +9,28 @@ from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
 
-from rl_insight_tui.assemble.logs.joining import NOT_JOINED, contradiction, matched, update_times_ns, with_log
-from rl_insight_tui.assemble.logs.lane import with_log_alone
-from rl_insight_tui.assemble.logs.runs import LoggedRun, logged_runs, oldest_first
-from rl_insight_tui.assemble.runs import UNRELATED, TracedRun, traced_runs
-from rl_insight_tui.formats.times import EARLIEST_EPOCH_NS
-from rl_insight_tui.frameworks.timers import ATTACHMENT as TIMERS
-from rl_insight_tui.store.job import Job
-from rl_insight_tui.store.log import Log
 from rl_insight_tui.analysis.collectives.clocks import estimate_clocks, may_be_off
 from rl_insight_tui.analysis.experts.dumps import dump_folders, has_experts
 from rl_insight_tui.assemble.build import assemble, with_filters
 from rl_insight_tui.assemble.copies import without_copies
 from rl_insight_tui.assemble.coverage import holes
+from rl_insight_tui.assemble.logs.joining import NOT_JOINED, contradiction, matched, update_times_ns, with_log
+from rl_insight_tui.assemble.logs.lane import with_log_alone
+from rl_insight_tui.assemble.logs.runs import LoggedRun, logged_runs, oldest_first
 from rl_insight_tui.assemble.missing import missing_data
 from rl_insight_tui.assemble.reconcile import reconcile, with_sleeping_replicas
+from rl_insight_tui.assemble.runs import UNRELATED, TracedRun, traced_runs
 from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import numbered, plural, printable
 from rl_insight_tui.formats.model import MeasuredClock
+from rl_insight_tui.formats.times import EARLIEST_EPOCH_NS
+from rl_insight_tui.frameworks.timers import ATTACHMENT as TIMERS
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.discovery.walk import STDIN, natural_order
 from rl_insight_tui.loader.load import Loaded
 from rl_insight_tui.loader.options import LoadOptions
+from rl_insight_tui.store.job import Job
+from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 
 _PIPE_FOLDERS = ("/dev/fd", "/proc/self/fd")  # where a shell puts `<(command)`
@@ -68,7 +68,9 @@ class RunFiles:
         else:
             assert self.logged
             first, last = self.logged.steps
-            what = f"is {self.logged.name}, with " + (f"steps {first}-{last}" if last > first else f"step {last}")
+            what = f"is {self.logged.name}, with " + (
+                f"steps {first}-{last}" if last > first else f"step {last}"
+            )
             began_s = self.logged.clock_s[0] if self.logged.clock_s else 0
         if not EARLIEST_EPOCH_NS <= began_s * 1e9 < 2**62:
             return what
@@ -83,7 +85,7 @@ class Runs:
         self._loaded = with_sleeping_replicas(without_copies(loaded, options))
         captures, self._problems = reconcile(self._traces())
         self._timelines: dict[TracedRun, tuple[Run, Run]] = {}
-        logged = logged_runs(self._loaded.attachments, tuple(options.timer_phases), self._problems)
+        logged = logged_runs(self._loaded.attachments, options.timer_phases, self._problems)
         self.found = self._paired(traced_runs(captures), {run: at_s for at_s, run in oldest_first(logged)})
 
     def _traces(self) -> list[Capture]:
@@ -104,7 +106,9 @@ class Runs:
         is_only_pair = len(traced) == len(ended_s) == 1
         for own in reversed(traced):
             logs = self._logs_of(own, ended_s, is_only_pair)
-            found[:0] = [RunFiles(own, *pair, own.bounds_s[1]) for pair in logs or [(None, None)]]
+            found[:0] = [RunFiles(own, *pair, own.bounds_s[1]) for pair in logs] or [
+                RunFiles(own, ended_s=own.bounds_s[1])
+            ]
             for logged, _ in logs:
                 del ended_s[logged]
         # Traced runs keep their order, which rests on more than their clocks.
@@ -129,7 +133,9 @@ class Runs:
             elif reason := contradiction(log, whole, logged.written_s):
                 if is_only_pair:
                     message = f"{reason}, so it is another run's"
-                    self._problems.append(Problem(log.source.shown_path, NOT_JOINED, 1, message, Severity.WARNING))
+                    self._problems.append(
+                        Problem(log.source.shown_path, NOT_JOINED, 1, message, Severity.WARNING)
+                    )
                 if not clock_s:
                     ended_s[logged] = min(ended_s[logged], began_s)
             else:
@@ -175,13 +181,16 @@ class Runs:
             return run
         first = max(0, count - _RUNS_LISTED)
         listed = [f"run {n} {each.describe()}" for n, each in enumerate(self.found[first:], first + 1)]
+        listed = ["…", *listed] if first else listed
         traced = self.found[-1].traced
         evidence = f" ({traced.evidence})" if traced and traced.evidence else ""
         message = (
-            f"the paths hold {count:,} unrelated runs{evidence}: {'…; ' if first else ''}{'; '.join(listed)}. "
+            f"the paths hold {count:,} unrelated runs{evidence}: {'; '.join(listed)}. "
             f"Showing run {number or f'{count}, the newest'}; --run N shows another"
         )
-        problem = Problem(files.paths[0], UNRELATED, 1, message, Severity.NOTE if number else Severity.WARNING)
+        problem = Problem(
+            files.paths[0], UNRELATED, 1, message, Severity.NOTE if number else Severity.WARNING
+        )
         return run.noting(problems=_in_order([*run.problems, problem]))
 
 
@@ -199,7 +208,9 @@ def _resumes(job: Job) -> list[str]:
 def _in_order(problems: list[Problem]) -> tuple[Problem, ...]:
     """The gravest problems come first."""
     ranks = {severity: -rank for rank, severity in enumerate(Severity)}
-    return tuple(sorted(problems, key=lambda each: (ranks[each.severity], natural_order(each.path), each.kind)))
+    return tuple(
+        sorted(problems, key=lambda each: (ranks[each.severity], natural_order(each.path), each.kind))
+    )
 
 
 def require_data(run: Run, options: LoadOptions, loaded: Loaded, takes_dumps: bool = False) -> None:

@@ -49,9 +49,7 @@ class Resources:
 
 
 def has_resources(run: Run) -> bool:
-    return any(not lane.is_log for lane in run.lanes) or any(
-        CONFIG in each.blocks for each in run.attachments
-    )
+    return bool(run.lanes) or any(CONFIG in each.blocks for each in run.attachments)
 
 
 def resources(run: Run, scope: Scope | None = None) -> Resources:
@@ -60,13 +58,12 @@ def resources(run: Run, scope: Scope | None = None) -> Resources:
     ranks = {lane.rank for lane in scope.lanes}
     pools: defaultdict[str, list[Lane]] = defaultdict(list)
     hosts: defaultdict[str | None, list[Lane]] = defaultdict(list)
-    for lane in scope.lanes:
-        if not lane.is_log:
-            pools[lane.pool].append(lane)
-            hosts[lane.host].append(lane)
+    for lane in scope.lanes if run.lanes else ():
+        pools[lane.pool].append(lane)
+        hosts[lane.host].append(lane)
     trainers = [capture for capture in run.captures if capture.facts.replica is None]
     sizes = [capture.world_size for capture in trainers]
-    timed = {trial_path(a.captures[0].source): _phase_shares(run, a) for a in run.lanes if a.is_log}
+    timed = {trial_path(run.log.source): _phase_shares(run, run.log_lane)} if run.log and run.log_lane else {}
     return Resources(
         [_pool(scope, name, lanes) for name, lanes in pools.items()],
         [_host(name, lanes) for name, lanes in hosts.items()],

@@ -3,7 +3,6 @@
 import polars as pl
 
 from rl_insight_tui.frameworks.phases import SHUT_DOWN, START_UP
-from rl_insight_tui.store.log import LANE_MARK
 from rl_insight_tui.store.run import Run
 from rl_insight_tui.store.schema import STATE_COLUMNS
 
@@ -122,11 +121,6 @@ def by_group(run: Run, key: str) -> pl.DataFrame:
     )
 
 
-def _is_from_logs(spans: pl.DataFrame) -> bool:
-    """Two logs share no clock, so no step runs from one's lane to another's."""
-    return len(spans) > 0 and spans["lane"].str.starts_with(LANE_MARK).all()
-
-
 def _bounds(spans: pl.DataFrame, *keys: str) -> pl.DataFrame:
     return (
         spans.filter(pl.col("step").is_not_null())
@@ -136,12 +130,10 @@ def _bounds(spans: pl.DataFrame, *keys: str) -> pl.DataFrame:
 
 
 def step_bounds(spans: pl.DataFrame) -> pl.DataFrame:
-    """Each step from its first instant on any lane to its last. Of logs, the longest's.
+    """Each step from its first instant on any lane to its last.
 
     Pass `Run.step_spans`, as to `by_step`, so that a step lasts through its unknown time.
     """
-    if _is_from_logs(spans):
-        spans = spans.filter(pl.col("lane") == pl.col("lane").get(pl.col("end_ns").arg_max()))
     return _bounds(spans, "step").sort("step")
 
 
@@ -157,13 +149,9 @@ def by_step(spans: pl.DataFrame) -> pl.DataFrame:
         .agg(phases=pl.struct("phase", "duration_ns"))
     )
     states = spans.group_by("step").agg(*totals(*STATE_COLUMNS))
-    if _is_from_logs(spans):  # a step is that of the log in which it took longest
-        own = _bounds(spans, "step", "lane").sort(DURATION_NS, "lane")
-        bounds = own.unique("step", keep="last").drop("lane").sort("step")
-    else:
-        bounds = step_bounds(spans)
     return (
-        bounds.with_columns(duration_ns=DURATION_NS)
+        step_bounds(spans)
+        .with_columns(duration_ns=DURATION_NS)
         .join(longest, on="step", how="left", maintain_order="left")
         .join(states, on="step", how="left", maintain_order="left")
     )

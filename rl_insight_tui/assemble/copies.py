@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from rl_insight_tui.assemble.actor_phases import actor_ranges
-from rl_insight_tui.assemble.logs.reading import read_logs
+from rl_insight_tui.assemble.logs.runs import logged_runs
 from rl_insight_tui.assemble.ranks import own_rank
 from rl_insight_tui.assemble.thresholds import MAX_CLOCK_ERROR_NS
 from rl_insight_tui.base.grouping import grouped
@@ -162,9 +162,8 @@ def _not_held(
     """An export adds kinds of its own, so only those that the others have are compared."""
     known = {part for each in others for part in _contents(each)} if exported else set()
     if any(TIMERS in each.blocks for each in exported):  # a log has timers only once its files are merged
-        known.update(
-            part for log in read_logs(Loaded(attachments=others), [], options) for part in _steps(log.timers)
-        )
+        logs = (run.read[0] for run in logged_runs(others, options.timer_phases, []))
+        known.update(part for log in logs if log for part in _steps(log.timers))
     kinds = {part[0] for part in known}
     compared = ({part for part in _contents(each) if part[0] in kinds} for each in exported)
     return [each for each, parts in zip(exported, compared, strict=True) if not parts or not parts <= known]

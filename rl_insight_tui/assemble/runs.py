@@ -6,17 +6,13 @@ off. A new run shows when, after a pause, the same rank is another process or co
 
 from bisect import bisect_right
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from itertools import pairwise
-from typing import NamedTuple
 
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.ranks import own_rank
 from rl_insight_tui.base.grouping import grouped
-from rl_insight_tui.base.problems import InputError, Problem, Severity
-from rl_insight_tui.base.text import plural
+from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.formats.kinds import profiler_step
-from rl_insight_tui.formats.times import EARLIEST_EPOCH_NS
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.registry import known_stage
 from rl_insight_tui.loader.capture import Capture

@@ -56,7 +56,10 @@ LONG_CALL_SHARE = 0.2  # of a step's usual longest call or pause; syncs and metr
 
 WRITERS_STEPS, WRITERS_SLACK_S = 1.5, 60  # one job's processes log a step this close, on two hosts' clocks
 ROUNDING_S = 0.002  # a console prints its timers to the millisecond
-MIN_HABIT_REPEATS, HABIT_SHARE = 3, 0.3  # of a file's steps; no job restarts that often, so it has several writers
+MIN_HABIT_REPEATS, HABIT_SHARE = (
+    3,
+    0.3,
+)  # of a file's steps; no job restarts that often, so it has several writers
 COPIED_WITHIN_S = 5  # files that last changed this close together were copied, and not written by two runs
 MAX_LOGGED_FACTOR = 1.25  # steps cannot outlast the clock between them, but a phase's place in one is assumed
 CALL_SHORTFALL_SHARE = 0.02  # a `train` call holds its iteration, so only rounding makes it shorter

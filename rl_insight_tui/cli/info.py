@@ -18,6 +18,15 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _captures(run: "Run") -> list[dict[str, Any]]:
+    if run.log and run.log_lane:  # With no traces, the log is what was read.
+        values = sum(len(column.rows) for column in run.log.series.columns)
+        own = {
+            "path": run.log.source.shown_path,
+            "format": run.log.format,
+            "lane": run.log_lane.label,
+            "events": values,
+        }
+        return [own | {"start_ns": run.start_ns, "end_ns": run.end_ns, "host_only": False, "partial": False}]
     return [
         {
             "path": capture.path,

@@ -117,10 +117,11 @@ def _from_timers(args: argparse.Namespace, run: "Run") -> tuple["Change", "Repla
     from rl_insight_tui.analysis.replay.result import Replay
     from rl_insight_tui.analysis.series.scale import scaled_steps
 
+    assert run.log
     if args.fix_rank or args.balance or args.free_comm or args.overlap_rollout:
         _refuse(args, "a log has timers and no ranks, so only --scale applies to it")
     try:
-        return Change(scale=tuple(args.scale)), Replay(*scaled_steps(run, dict(args.scale)))
+        return Change(scale=tuple(args.scale)), Replay(*scaled_steps(run.log, dict(args.scale)))
     except InputError as error:
         _refuse(args, str(error))
 

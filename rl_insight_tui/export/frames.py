@@ -43,17 +43,21 @@ def frames(
             "collective": np.zeros(len(rows), np.int64),
         }
         pending.add(stretch, own | _cut(more, slice(len(rows))), [row.args for row in rows])
-        if not stretch.capture or not len(events.event):
+        if not len(events.event):
             continue
         described = [(label.kind.name.lower(), label.track, label.name) for label in events.labels]
+        columns = _cut(more, slice(len(rows), None)) | {
+            "description": pending.descriptions.numbers(described, len(described))[events.label],
+            "start_ns": events.start_ns,
+            "end_ns": events.end_ns,
+            "link": events.link,
+            "collective": np.zeros_like(events.link),
+        }
+        if not stretch.capture:  # These are a log's timers.
+            pending.add(stretch, columns, [""] * len(events.event))
+            continue
         with stretch.capture.stored() as shard:
-            columns = _cut(more, slice(len(rows), None)) | {
-                "description": pending.descriptions.numbers(described, len(described))[events.label],
-                "start_ns": events.start_ns,
-                "end_ns": events.end_ns,
-                "link": events.link,
-                "collective": _collectives(stretch.capture, shard, events.event, pending.collectives),
-            }
+            columns["collective"] = _collectives(stretch.capture, shard, events.event, pending.collectives)
             for part, args in _arguments(stretch.capture, shard, events.event):
                 pending.add(stretch, _cut(columns, part), args)
                 if len(pending.args) >= ROWS_AT_ONCE:

@@ -19,7 +19,8 @@ from rl_insight_tui.formats.exported.extras import to_stored
 from rl_insight_tui.formats.model import Attachment, Kind, Label
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.store.events import NO_COLUMNS, Columns, capture_columns
+from rl_insight_tui.store.events import NO_COLUMNS, Columns, capture_columns, timer_columns
+from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 NO_NS = -(2**63)  # in place of a null time
@@ -64,8 +65,9 @@ def stretches(run: Run, options: LoadOptions) -> Iterator[Stretch]:
         ]
     )
     numbers, origin_of = count(), origins(run)
-    origin_of_lane = {run.log.lane: origin_of[run.log.source]} if run.log and run.is_log_only else {}
-    for lane in run.drawn_lanes:
+    if run.log and run.log_lane:
+        yield _log_stretch(run, run.log, run.log_lane, origin_of[run.log.source])
+    for lane in run.lanes:
         spans, pauses = _span_rows(run, lane), _pairs(lane.profiler_time)
         for capture in lane.captures:
             kept = kept_time(run, lane, capture)
@@ -75,12 +77,24 @@ def stretches(run: Run, options: LoadOptions) -> Iterator[Stretch]:
             for bounds_ns in bounds if whole else _pairs(kept):
                 events = _events(run, capture, None if whole else bounds_ns)
                 args = _capture_args(lane, capture, events.labels)
-                args.origin, args.profiler_time = origin_of_lane.get(lane.label, ""), pauses
+                args.profiler_time = pauses
                 args.unknown = _pairs(lane.timeline.unknown & Intervals.between(*bounds_ns))
                 opening = Row(exported.CAPTURE, capture.path.rpartition("/")[2], as_json(args), *bounds_ns)
                 yield Stretch([opening, *spans, *extras], events, lane, capture, next(numbers))
                 spans, extras, pauses = [], [], []
     yield from (Stretch([_extra_row(each)]) for each in loose_attachments(run, options))
+
+
+def _log_stretch(run: Run, log: Log, lane: Lane, origin: str) -> Stretch:
+    """A log's steps end to end, for other programs to draw. Reopening goes by its timers."""
+    args = exported.CaptureArgs(lane.label, lane.pool, log.format, None, 0, reconstructed=True, origin=origin)
+    opening = Row(exported.CAPTURE, log.source.shown_path.rpartition("/")[2], as_json(args), *lane.bounds_ns)
+    events = timer_columns(log, lane.timeline.captured)
+    events = events._replace(
+        start_ns=events.start_ns.clip(run.start_ns, run.end_ns),
+        end_ns=events.end_ns.clip(run.start_ns, run.end_ns),
+    )
+    return Stretch([opening, *_span_rows(run, lane)], events, lane, None, 0)
 
 
 def _pairs(time: Intervals) -> list[tuple[int, int]]:

@@ -45,7 +45,7 @@ def write_summary_table(run: Run, file: BinaryIO, suffix: str) -> None:
     ranks = {lane.label: lane.rank for lane in run.drawn_lanes} | {
         label: n for n, label in enumerate(unranked, spare)
     }
-    pids = {lane.label: lane.captures[0].pid or 0 for lane in run.drawn_lanes}
+    pids = {lane.label: next((c.pid or 0 for c in lane.captures), 0) for lane in run.drawn_lanes}
     start_ms, end_ms = ((pl.col(name) + run.origin_ns) // 1000 / 1000 for name in ("start_ns", "end_ns"))
     table = (
         run.spans.drop_nulls("phase")

@@ -19,8 +19,9 @@ from rl_insight_tui.export.lazy import Lazy
 from rl_insight_tui.export.window import is_whole, kept_time
 from rl_insight_tui.findings.model import findings_frame
 from rl_insight_tui.findings.rules import find
-from rl_insight_tui.store.events import event_frames as stored_frames
-from rl_insight_tui.store.run import NONE, Run
+from rl_insight_tui.store.events import event_frames as stored_frames, timer_columns
+from rl_insight_tui.store.log import Log
+from rl_insight_tui.store.run import NONE, Lane, Run
 
 # polars runs one statement, and only COPY writes. A nested comment could hide the first word.
 _READS_ONLY = re.compile(
@@ -45,6 +46,8 @@ def event_frames(run: Run) -> Iterator[pl.DataFrame]:
 def _keyed_event_frames(run: Run) -> Iterator[pl.DataFrame]:
     """An event has the step and phase in which it starts, and filters go by those."""
     yield _KEYED_EVENTS.to_frame()
+    if run.log and run.log_lane:
+        yield _timer_events(run, run.log, run.log_lane)
     scope = Scope(run, run.drawn_lanes)
     owners = [
         (lane, spans) for lane in run.drawn_lanes for spans in [scope.event_spans(lane)] * len(lane.captures)
@@ -76,6 +79,28 @@ def _keyed_event_frames(run: Run) -> Iterator[pl.DataFrame]:
             .select(_KEYED_EVENTS.names())
             .cast(_KEYED_EVENTS)
         )
+
+
+def _timer_events(run: Run, log: Log, lane: Lane) -> pl.DataFrame:
+    """A log's timers, each with the step and the phase in which its middle lies."""
+    events, spans = timer_columns(log, lane.timeline.captured), lane.spans
+    span = locate(spans.starts, spans.ends, (events.start_ns + events.end_ns) // 2)
+    columns = {
+        "start_ns": events.start_ns,
+        "end_ns": events.end_ns,
+        "event": events.event,
+        "step": spans.step[span],
+    }
+    frame = pl.DataFrame(columns).with_columns(
+        *(
+            pl.lit(value).alias(name)
+            for name, value in (("lane", lane.label), ("track", "timers"), ("kind", "annotation"))
+        ),
+        name=pl.Series([label.name for label in events.labels]).gather(events.label),
+        phase=run.phase_names(spans.phase[span]),
+        duration_ns=DURATION_NS,
+    )
+    return pl.concat([_KEYED_EVENTS.to_frame(), frame.filter(span >= 0)], how="diagonal")
 
 
 def phases(run: Run) -> pl.DataFrame:

@@ -21,7 +21,9 @@ def is_whole(capture: Capture, kept: Intervals) -> bool:
 def within(run: Run, start_ns: int, end_ns: int) -> Run:
     """As with a filter, the rest counts as not captured."""
     window, lanes = Intervals.between(start_ns, end_ns), []
-    for lane in run.drawn_lanes:
+    if run.log_lane:
+        return with_narrowed_logs(replace(run, log_lane=run.log_lane.within(window)))
+    for lane in run.lanes:
         cut = lane.within(window)
         if captures := tuple(capture for capture in cut.captures if len(kept_time(run, cut, capture))):
             lanes.append(replace(cut, captures=captures))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 from typing import Any
 
 import polars as pl
@@ -24,6 +25,15 @@ FINDINGS = pl.Schema(
 )
 
 
+class Course(StrEnum):
+    """How a loss goes over the run."""
+
+    STEADY = auto()  # It is in every step, or comes back at a fixed interval.
+    SPIKE = auto()
+    SHIFT = auto()
+    DRIFT = auto()
+
+
 @dataclass(frozen=True)
 class Finding:
     kind: str
@@ -41,6 +51,7 @@ class Finding:
     estimated_step_ns: int | None = None  # the same, had it not
     saves_ns: int | None = None  # wall time off the mean of all steps
     is_ceiling: bool = False  # the saving is at most this
+    course: Course = Course.STEADY
     change: Change | None = field(default=None, compare=False, repr=False)  # what the replay did for that
 
     def as_json(self) -> dict[str, Any]:

@@ -21,7 +21,6 @@ from rl_insight_tui.findings import (
     idle_actors,
     imbalance,
     launch_bound,
-    logs,
     long_tail,
     pipeline_bubble,
     slow_link,
@@ -35,7 +34,7 @@ from rl_insight_tui.findings import (
 from rl_insight_tui.findings.claim import Claim, KnockOn, Ledger, Rule, lanes_of
 from rl_insight_tui.findings.model import Finding
 from rl_insight_tui.findings.savings import saving_of
-from rl_insight_tui.findings.step_claims import StepClaim, step_rule
+from rl_insight_tui.findings.steps.rules import step_findings
 from rl_insight_tui.store.lane_time import LaneTime
 from rl_insight_tui.store.run import Run
 
@@ -52,12 +51,11 @@ RULES: tuple[Rule[Any], ...] = (
     long_tail.RULE,
     exposed_comm.RULE,
     bubble.RULE,
-    step_rule(slow_step.claims_of),
+    slow_step.IN_PHASES,
     starved_pool.RULE,
     clock_skew.RULE,
     slow_runner.RULE,
-    step_rule(logs.claims_of),
-    step_rule(slow_step.slow_iterations),
+    slow_step.OF_ITERATIONS,
     idle_actors.RULE,
 )
 
@@ -73,7 +71,14 @@ class Settled(NamedTuple):
 @once_each
 def find(run: Run) -> list[Finding]:
     """The greatest saving first. Where that is unknown, the share of the step stands in for it."""
-    return [] if run.spans.is_empty() else _ranked(settle(run))
+    if run.spans.is_empty():
+        return []
+    if run.log_lane:
+        whole_ns = run.log_lane.timeline.captured.total_ns
+        return _ranked(step_findings(run, {}, {}, whole_ns), whole_ns / len(run.lane_steps))
+    settled = settle(run)
+    steps_ns = settled.evidence.steps_ns
+    return _ranked(_findings(settled), sum(steps_ns.values()) / max(1, len(steps_ns)))
 
 
 @once_each
@@ -95,8 +100,6 @@ def settle(run: Run) -> Settled:
             if isinstance(claim, KnockOn):
                 ledger[claim.claim] += lost_ns
                 continue
-            if isinstance(claim, StepClaim):
-                lost_ns += sum(ledger.pop(old) for old in claim.replaces)
             ledger[claim], rules[claim] = lost_ns, rule
             own_ns.update(claim.own_ns)
         evidence = evidence.after(time, own_ns)
@@ -119,7 +122,7 @@ def _fresh_ns(evidence: Evidence, claims: Sequence[Claim[object] | KnockOn], tim
     return ints(fresh_ns[:-1])
 
 
-def _ranked(settled: Settled) -> list[Finding]:
+def _findings(settled: Settled) -> list[Finding]:
     evidence, ledger, rules = settled
     worst_first = sorted(ledger, key=lambda claim: -ledger[claim])
     captured_ns = sum(lane.timeline.captured.total_ns for lane in evidence.run.lanes)
@@ -133,8 +136,10 @@ def _ranked(settled: Settled) -> list[Finding]:
         if rules[own[0]].is_always_shown
         or sum(ledger[each] for each in own) >= thresholds.MIN_SHARE * captured_ns
     ]
-    step_ns = sum(evidence.steps_ns.values()) / max(1, len(evidence.steps_ns))
+    return findings + step_findings(evidence.run, ledger, evidence.charged, whole_ns)
 
+
+def _ranked(findings: list[Finding], step_ns: float) -> list[Finding]:
     def worth_ns(finding: Finding) -> float:
         return finding.share * step_ns if finding.saves_ns is None else finding.saves_ns
 
@@ -146,8 +151,7 @@ def _merge(settled: Settled, claims: list[Claim[object]], whole_ns: int) -> Find
     worst, rule, lost_ns = claims[0], rules[claims[0]], sum(ledger[each] for each in claims)
     named = lanes_of(claims) if rule.names_lanes else []
     lanes = sorted(named, key=lambda lane: evidence.run.lane_numbers[lane.label])
-    of_steps = [each for each in claims if isinstance(each, StepClaim)]
-    steps = sorted({c.step for c in claims if c.step is not None}.union(*(c.steps for c in of_steps)))
+    steps = sorted({c.step for c in claims if c.step is not None})
     by_phase: Counter[str | None] = Counter()
     for each in claims:
         by_phase[each.phase] += ledger[each]
@@ -165,6 +169,6 @@ def _merge(settled: Settled, claims: list[Claim[object]], whole_ns: int) -> Find
         lost_ns / max(whole_ns, 1),
         message,
         hint,
-        is_ceiling=rule.is_ceiling or any(c.is_ceiling or c.kind == starved_pool.KIND for c in of_steps),
+        is_ceiling=rule.is_ceiling,
         **saving_of(evidence, claims, steps)._asdict(),
     )

@@ -10,7 +10,6 @@ from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.replay.result import can_replay, replay
 from rl_insight_tui.findings.claim import Claim, Repair
-from rl_insight_tui.findings.step_claims import StepClaim
 
 
 class Saving(NamedTuple):
@@ -25,8 +24,6 @@ def saving_of(evidence: Evidence, claims: Sequence[Claim[object]], steps: Sequen
     worst = claims[0]
     if worst.repair is Repair.UNKNOWN or not evidence.run.is_one_run:
         return Saving()
-    if isinstance(worst, StepClaim) and not worst.can_estimate:
-        return Saving()
     if change := _change(evidence, claims):
         result = replay(evidence.run, change)
         if not result.is_trusted:
@@ -40,8 +37,6 @@ def saving_of(evidence: Evidence, claims: Sequence[Claim[object]], steps: Sequen
             saved_ns[claim.step] += claim.delay_ns
         struck = [step for step in steps if step in measured_ns]
     saves_ns = max(0, round(sum(saved_ns.values()) / max(1, len(measured_ns))))
-    if stated := [c.saves_ns for c in claims if isinstance(c, StepClaim) and c.saves_ns is not None]:
-        saves_ns = sum(stated)
     if not struck:
         return Saving(saves_ns=saves_ns)
     step_ns = sum(measured_ns[step] for step in struck) // len(struck)
@@ -57,9 +52,7 @@ def _change(evidence: Evidence, claims: Sequence[Claim[object]]) -> Change | Non
     for claim in claims:
         if isinstance(claim.repair, Change):
             changes.append(claim.repair)
-        elif claim.repair is not Repair.REMOVE_TIME or (
-            isinstance(claim, StepClaim) and claim.saves_ns is not None
-        ):
+        elif claim.repair is not Repair.REMOVE_TIME:
             return None
         elif len(claim.time.lane):
             changes.append(Change(without=(claim.time,)))

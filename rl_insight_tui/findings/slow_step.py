@@ -1,114 +1,124 @@
-"""A step or phase far above its median, or a steady drift, that no other finding explains."""
+"""A traced step or phase that is an outlier, or that shifts or drifts, and that no other finding explains."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
-from statistics import correlation, median_low
-from typing import Any
+from statistics import median_low
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.ranks.evidence import Evidence
-from rl_insight_tui.analysis.ranks.phase_groups import RankPhase, by_phase, deviation_ns, without
+from rl_insight_tui.analysis.ranks.phase_groups import RankPhase, by_phase, without
 from rl_insight_tui.analysis.ranks.thresholds import HOST_NOISE_NS
 from rl_insight_tui.analysis.ray import actors as ray
+from rl_insight_tui.analysis.series.thresholds import MIN_STEPS
+from rl_insight_tui.analysis.series.trends import drift, is_gradual, local_median, outliers, shifts
 from rl_insight_tui.base.intervals import Intervals, ints
+from rl_insight_tui.base.stats import Floats, low_median
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
-from rl_insight_tui.findings.claim import Ledger
-from rl_insight_tui.findings.step_claims import StepClaim as Claim
+from rl_insight_tui.findings.claim import Claim, Ledger, Repair, Rule
+from rl_insight_tui.findings.model import Course
+from rl_insight_tui.findings.steps.loss import SLOW_STEP as KIND
+from rl_insight_tui.findings.steps.rules import logged_slow_steps
 from rl_insight_tui.frameworks.rllib.actors import Role
 
-KIND = "slow_step"
+
+class _Slow(NamedTuple):
+    course: Course
+    took_ns: int
+    usual_ns: int
+    usual_step: int  # It took `usual_ns`.
 
 
-def least_excess_ns(usual_ns: Any, scatter_ns: float, factor: float = thresholds.SLOW_FACTOR) -> Any:
-    """How far over its usual time a step is slow, in traces and logs alike. That time may be an array."""
-    return np.maximum((factor - 1) * usual_ns, thresholds.SLOW_DEVIATIONS * scatter_ns)
+def _changes(times_ns: Floats, took_ns: Floats, noise_ns: int) -> Iterator[tuple[Course, Floats, Floats]]:
+    """Each change, with what it added to each step, and what the step would usually have taken.
+
+    `times_ns` is the part of `took_ns` that is still unexplained.
+    """
+    lasting = [(each.base, each.raised, is_gradual(times_ns, each)) for each in shifts(times_ns, [])]
+    if not lasting and (found := drift(times_ns, 1)):
+        lasting = [(found.early, slice(found.first, None), True)]
+    spikes_ns = outliers(times_ns, noise_ns).extra_ns
+    for base, raised, gradual in lasting:
+        extra_ns = np.zeros_like(times_ns)
+        extra_ns[raised], spikes_ns[raised] = times_ns[raised] - low_median(times_ns[base]), 0
+        yield (
+            Course.DRIFT if gradual else Course.SHIFT,
+            extra_ns,
+            np.full_like(took_ns, low_median(took_ns[base])),
+        )
+    yield Course.SPIKE, spikes_ns, local_median(took_ns)
 
 
-def claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim]:
+def _in_phases(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Slow]]:
     numbered = (group for group in evidence.groups if group.step is not None and not group.is_between_phases)
     explained = {lane: without(time, lane.timeline.comm) for lane, time in evidence.charged.items()}
+    logged = logged_slow_steps(evidence.run)
     for groups in by_phase(sorted(numbered, key=lambda group: group.step or 0)).values():
-        if len(groups) < thresholds.MIN_STEPS:
+        if len(groups) < MIN_STEPS:
             continue
-        took_ns = [median_low([part.took_ns for part in each.parts]) for each in groups]
-        if max(took_ns) - min(took_ns) < groups[0].noise_ns:
+        took_ns = np.array([median_low(part.took_ns for part in each.parts) for each in groups], np.float64)
+        if np.ptp(took_ns) < (noise_ns := groups[0].noise_ns):
             continue
-        times_ns = [
-            median_low([_unexplained_ns(part, explained[part.lane]) for part in each.parts])
-            for each in groups
-        ]
-        is_drift = _is_drift([group.step or 0 for group in groups], times_ns)
-        if is_drift:
-            usual_ns, min_ns = times_ns[0], 1.0
-        else:
-            usual_ns = median_low(times_ns)
-            min_ns = float(least_excess_ns(usual_ns, deviation_ns(times_ns)))
-        usually_took_ns = took_ns[0] if is_drift else median_low(took_ns)
-        for group, time_ns, whole_ns in zip(groups, times_ns, took_ns, strict=True):
-            extra_ns = min(time_ns - usual_ns, whole_ns - usually_took_ns)
-            if extra_ns < max(min_ns, group.noise_ns):
-                continue
-            extra = {t.lane: _own_time(evidence, t).last(extra_ns) for t in group.parts}
-            yield Claim(
-                KIND,
-                (group.pool, is_drift),
-                lanes=list(extra),
-                step=group.step,
-                phase=group.phase,
-                start_ns=group.parts[0].start_ns,
-                end_ns=group.parts[0].finish_ns,
-                time=evidence.lane_time(extra),
-                delay_ns=extra_ns,
-                explain=_explain_drift if is_drift else _explain_spike,
-                counts=(whole_ns, usually_took_ns, groups[took_ns.index(usually_took_ns)].step or 0),
-            )
-
-
-def slow_iterations(evidence: Evidence, earlier: Ledger) -> Iterator[Claim]:
-    """The same for Ray trials, whose step is the algorithm's `train` call."""
-    reported = {each.step for each in earlier if each.kind == KIND}
-    for number, trial in enumerate(ray.trials(evidence.run)):
-        algorithm = next((lane for lane, facts in trial.items() if facts.role is Role.ALGORITHM), None)
-        if algorithm is None or algorithm.partial:
-            continue
-        bounds = evidence.run.lane_steps.filter(pl.col("lane") == algorithm.label).drop("lane")
-        if len(bounds) < thresholds.MIN_STEPS:
-            continue
-        steps, starts_ns, ends_ns = map(ints, bounds.iter_columns())
-        took_ns = ends_ns - starts_ns
-        own_ns = took_ns - evidence.charged[algorithm].time_within(starts_ns, ends_ns)
-        usual_ns = median_low(took_ns.tolist())
-        extra_ns = np.minimum(own_ns - median_low(own_ns.tolist()), took_ns - usual_ns)
-        min_ns = least_excess_ns(usual_ns, deviation_ns(own_ns.tolist()), thresholds.SLOW_ITERATION_FACTOR)
-        explain = partial(_explain_iteration, usual_ns, int(steps[took_ns == usual_ns][0]))
-        for index in np.flatnonzero(extra_ns >= max(min_ns, HOST_NOISE_NS)).tolist():
-            step, start_ns, end_ns, delay_ns = (
-                int(each[index]) for each in (steps, starts_ns, ends_ns, extra_ns)
-            )
-            if step not in reported:
-                whole = Intervals.between(start_ns, end_ns)
-                free = {lane: (whole & lane.timeline.captured) - evidence.charged[lane] for lane in trial}
-                time = evidence.lane_time({lane: own.last(delay_ns) for lane, own in free.items()})
+        times_ns = [median_low(_unexplained_ns(p, explained[p.lane]) for p in each.parts) for each in groups]
+        for course, extras_ns, usual_ns in _changes(np.array(times_ns, np.float64), took_ns, noise_ns):
+            extras_ns = np.minimum(extras_ns, took_ns - usual_ns)
+            for at in np.flatnonzero(extras_ns >= noise_ns).tolist():
+                group, extra_ns = groups[at], int(extras_ns[at])
+                if group.step in logged:
+                    continue
+                usual_step = groups[int((took_ns == usual_ns[at]).argmax())].step or 0
+                extra = {part.lane: _own_time(evidence, part).last(extra_ns) for part in group.parts}
                 yield Claim(
                     KIND,
-                    ("ray", number),
-                    step=step,
-                    start_ns=start_ns,
-                    end_ns=end_ns,
-                    time=time,
-                    delay_ns=delay_ns,
-                    explain=explain,
+                    (group.pool, course),
+                    _Slow(course, int(took_ns[at]), int(usual_ns[at]), usual_step),
+                    lanes=list(extra),
+                    step=group.step,
+                    phase=group.phase,
+                    start_ns=group.parts[0].start_ns,
+                    end_ns=group.parts[0].finish_ns,
+                    time=evidence.lane_time(extra),
+                    delay_ns=extra_ns,
                 )
 
 
-def _explain_iteration(usual_ns: int, usual_step: int, claims: Sequence[Claim]) -> tuple[str, str]:
-    worst = claims[0]
-    took = duration(worst.end_ns - worst.start_ns)
-    message = f"iteration {worst.step} took {took}, against the usual {duration(usual_ns)}"
-    return message, f"Compare it with a usual one: `diff PATH --steps {usual_step},{worst.step}`."
+def _of_iterations(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Slow]]:
+    """The outliers of Ray trials, whose step is the algorithm's `train` call."""
+    run = evidence.run
+    reported = {each.step for each in earlier if each.kind == KIND and each.step is not None}
+    for number, trial in enumerate(ray.trials(run)):
+        algorithm = next((lane for lane, facts in trial.items() if facts.role is Role.ALGORITHM), None)
+        if algorithm is None or algorithm.partial:
+            continue
+        logged = logged_slow_steps(run) if run.log and any(a.label == run.log.lane for a in trial) else set()
+        bounds = run.lane_steps.filter(pl.col("lane") == algorithm.label).drop("lane")
+        steps, starts_ns, ends_ns = map(ints, bounds.iter_columns())
+        took_ns = (ends_ns - starts_ns).astype(np.float64)
+        own_ns = took_ns - evidence.charged[algorithm].time_within(starts_ns, ends_ns)
+        usual_ns = local_median(took_ns)
+        extra_ns = np.minimum(outliers(own_ns, HOST_NOISE_NS).extra_ns, took_ns - usual_ns)
+        is_slow = extra_ns >= np.maximum((thresholds.SLOW_ITERATION_FACTOR - 1) * usual_ns, HOST_NOISE_NS)
+        for at in np.flatnonzero(is_slow & ~np.isin(steps, list(reported | logged))).tolist():
+            step, start_ns, end_ns, delay_ns = (
+                int(each[at]) for each in (steps, starts_ns, ends_ns, extra_ns)
+            )
+            whole = Intervals.between(start_ns, end_ns)
+            free = {lane: (whole & lane.timeline.captured) - evidence.charged[lane] for lane in trial}
+            yield Claim(
+                KIND,
+                ("ray", number),
+                _Slow(
+                    Course.SPIKE, end_ns - start_ns, int(usual_ns[at]), int(steps[took_ns == usual_ns[at]][0])
+                ),
+                step=step,
+                start_ns=start_ns,
+                end_ns=end_ns,
+                time=evidence.lane_time({lane: own.last(delay_ns) for lane, own in free.items()}),
+                delay_ns=delay_ns,
+                repair=Repair.REMOVE_DELAY,
+            )
 
 
 def _own_time(evidence: Evidence, part: RankPhase) -> Intervals:
@@ -125,32 +135,36 @@ def _unexplained_ns(part: RankPhase, explained: Intervals) -> int:
     )
 
 
-def _is_drift(steps: list[int], times_ns: list[int]) -> bool:
-    grew = times_ns[-1] >= thresholds.SLOW_FACTOR * times_ns[0] and times_ns[-1] > times_ns[0]
-    return (
-        len(steps) >= thresholds.MIN_STEPS_OF_DRIFT
-        and grew
-        and correlation(steps, times_ns) >= thresholds.DRIFT_CORRELATION
-    )
+def _explain_iteration(evidence: Evidence, claims: Sequence[Claim[_Slow]]) -> tuple[str, str]:
+    step, (_, took_ns, usual_ns, usual_step) = claims[0].step, claims[0].facts
+    message = f"iteration {step} took {duration(took_ns)}, against the usual {duration(usual_ns)}"
+    return message, f"Compare it with a usual one: `diff PATH --steps {usual_step},{step}`."
 
 
-def _explain_spike(claims: Sequence[Claim]) -> tuple[str, str]:
-    worst = claims[0]
-    same_step = [each for each in claims if each.step == worst.step]
-    time_ns, usual_ns = (sum(each.counts[index] for each in same_step) for index in (0, 1))
-    what = (worst.phase or "the work") if len(same_step) == 1 else f"{len(same_step)} phases"
-    message = f"{what} took {duration(time_ns)} in step {worst.step}, against the usual {duration(usual_ns)}"
-    if (steps := len({each.step for each in claims})) > 1:
-        message += f", the worst of {steps:,}"
-    return message, f"Compare it with a usual step: `diff PATH --steps {worst.counts[2]},{worst.step}`."
+def _explain_phase(evidence: Evidence, claims: Sequence[Claim[_Slow]]) -> tuple[str, str]:
+    worst = claims[0] if claims[0].facts.course is Course.SPIKE else max(claims, key=lambda c: c.delay_ns)
+    course, took_ns, usual_ns, usual_step = worst.facts
+    what, diff = worst.phase or "the work", f"`diff PATH --steps {usual_step},{worst.step}`"
+    if course is Course.DRIFT:
+        message = (
+            f"{what} grew steadily, from {duration(usual_ns)} in step {usual_step} "
+            f"to {duration(took_ns)} in step {worst.step}"
+        )
+        return message, f"Look for growing responses or a leak: {diff}."
+    steps = sorted({each.step or 0 for each in claims})
+    if course is Course.SHIFT:
+        raised_ns = median_low(each.facts.took_ns for each in claims if each.phase == worst.phase)
+        message = (
+            f"{what} took {duration(raised_ns)} in steps {steps[0]}-{steps[-1]}, against {duration(usual_ns)}"
+        )
+        return message, f"Look for what changed there, on the hosts too: {diff}."
+    if len(same_step := [each.facts for each in claims if each.step == worst.step]) > 1:
+        what = f"{len(same_step)} phases"
+        took_ns, usual_ns = sum(each.took_ns for each in same_step), sum(each.usual_ns for each in same_step)
+    message = f"{what} took {duration(took_ns)} in step {worst.step}, against the usual {duration(usual_ns)}"
+    if len(steps) > 1:
+        message += f", the worst of {len(steps):,}"
+    return message, f"Compare it with a usual step: {diff}."
 
 
-def _explain_drift(claims: Sequence[Claim]) -> tuple[str, str]:
-    worst = max(claims, key=lambda each: each.delay_ns)
-    time_ns, first_ns, first_step = worst.counts
-    message = (
-        f"{worst.phase or 'the work'} grew steadily, from {duration(first_ns)} in step {first_step} "
-        f"to {duration(time_ns)} in step {worst.step}"
-    )
-    advice = f"Look for growing responses or a leak: `diff PATH --steps {first_step},{worst.step}`."
-    return message, advice
+IN_PHASES, OF_ITERATIONS = Rule(_in_phases, _explain_phase), Rule(_of_iterations, _explain_iteration)

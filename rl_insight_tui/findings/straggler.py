@@ -10,6 +10,7 @@ from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, by
 from rl_insight_tui.analysis.replay.change import Change, Fix
 from rl_insight_tui.analysis.replay.pipelines import avoidable_waits
 from rl_insight_tui.analysis.replay.stages import pipelines_of
+from rl_insight_tui.analysis.series.thresholds import SLOW_FACTOR
 from rl_insight_tui.base.intervals import Intervals, Ints
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
@@ -125,7 +126,7 @@ class _Phase(SlowRanks):
 
     def _is_heavy(self, group: PhaseGroup, stage: Slow) -> bool:
         """Its layers are the same in every step, so a small lead in few of them has another cause."""
-        if self.is_seldom(stage) and stage.own_ns < thresholds.SLOW_FACTOR * stage.usual_ns:
+        if self.is_seldom(stage) and stage.own_ns < SLOW_FACTOR * stage.usual_ns:
             return False
         return stage.lead_ns >= group.noise_ns or self.is_habit(stage)
 

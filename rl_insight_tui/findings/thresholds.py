@@ -51,23 +51,12 @@ BUBBLE_SHARE_OF_ROLLOUT = 0.1  # an engine pauses between its iterations as a ma
 # starved_pool
 STARVED_SHARE_OF_STEP = 0.05  # two pools never keep exactly the same pace
 
-# slow_step
-MIN_STEPS = 3  # fewer have no usual length
-MIN_STEPS_OF_DRIFT = 4  # three points often lie on a line by chance
-SLOW_FACTOR = 1.25  # steps differ by a tenth with the length of their responses
-SLOW_DEVIATIONS = 5  # median absolute ones, so that a noisy run raises nothing
-DRIFT_CORRELATION = 0.95  # one spike at the end stays below it
-
 # Ray pools
 ACTORS_IDLE_SHARE = 0.85  # synchronous training leaves each pool idle while the other works
 SLOW_ITERATION_FACTOR = 2  # healthy runs on shared CPUs reach 1.65
 
 # Trends in logs
-LOG_STEPS_OF_DRIFT = 8  # so that the early and the late steps do not overlap
 LOG_NOISE_NS = 50_000_000  # a host's scheduler alone holds a process back this long
-LOG_DRIFT_FACTOR = 1.2  # between medians, which vary less than single steps
-SAME_LEVEL_FACTOR = 1.05  # a step or a response that grew by less is as it was
-DRIFT_DEVIATIONS = 3  # median absolute ones, by which the late steps must exceed the early
 DRIFT_PART_SHARE = 0.2  # of the growth, for a timer to be named
 OCCASIONAL_FACTOR = 3  # storage varies far more than compute
 OCCASIONAL_SHARE = 0.05  # of the logged time; every run needs some validation and checkpoints

@@ -13,9 +13,9 @@ from rl_insight_tui.analysis.replay.result import Replay
 from rl_insight_tui.analysis.series.tree import timer_tree, untraced
 from rl_insight_tui.assemble.coverage import unrecorded_rollouts
 from rl_insight_tui.base.text import duration, numbered, percent, plural
-from rl_insight_tui.findings.logs import has_findings, losses
 from rl_insight_tui.findings.model import Finding
 from rl_insight_tui.findings.rules import find, together
+from rl_insight_tui.findings.steps.rules import has_findings, losses
 from rl_insight_tui.findings.thresholds import MIN_SHARE
 from rl_insight_tui.store.lane_names import name_lanes
 from rl_insight_tui.store.run import Run
@@ -68,18 +68,19 @@ def _notes(run: Run) -> list[str]:
 
 def log_notes(run: Run) -> Iterator[str]:
     """What logs add that has no place on the timeline."""
-    logs = [run.log] if run.log else []
-    for log in logs:
-        yield from (f"{log.name}: {note}" if len(logs) > 1 else note for note in log.timers.notes)
-        if has_findings(log) or not log.kept:
-            continue
-        tree = timer_tree(run, log)
-        if len(unseen := untraced(log, tree).sort("mean_ns", descending=True, maintain_order=True)):
-            named = [f"{name} {duration(ns)}" for name, ns in unseen.select("name", "mean_ns").rows()]
-            listed = ", ".join(named[:_PHASES_NOTED]) + " and more" * (len(named) > _PHASES_NOTED)
-            share = percent(unseen.select(pl.sum("share")).item())
-            yield f"In {log.name} but in no trace: {listed} a step, or {share} of it."
-        least_ns = MIN_SHARE * log.timers.whole.spent[list(log.kept)].sum()
-        for loss in sorted(losses(log), key=lambda each: -sum(each.logged_ns.values()))[:_LOSSES_NOTED]:
-            if sum(loss.logged_ns.values()) >= least_ns:
-                yield f"From {log.name}: {loss.explain([loss])[0]}."
+    if not (log := run.log):
+        return
+    yield from log.timers.notes
+    if has_findings(log) or not log.kept:
+        return
+    if len(
+        unseen := untraced(log, timer_tree(run, log)).sort("mean_ns", descending=True, maintain_order=True)
+    ):
+        named = [f"{name} {duration(ns)}" for name, ns in unseen.select("name", "mean_ns").rows()]
+        listed = ", ".join(named[:_PHASES_NOTED]) + (" and more" if len(named) > _PHASES_NOTED else "")
+        share = percent(unseen.select(pl.sum("share")).item())
+        yield f"In {log.name} but in no trace: {listed} a step, or {share} of it."
+    least_ns = MIN_SHARE * log.timers.whole.spent[list(log.kept)].sum()
+    for loss in sorted(losses(log), key=lambda each: -each.lost_ns.sum())[:_LOSSES_NOTED]:
+        if loss.lost_ns.sum() >= least_ns:
+            yield f"From {log.name}: {loss.message}."

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.privacy import public_keys
 from rl_insight_tui.base.problems import InputError
+from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.frameworks.timers import Floats
 
 ROWS, SERIES, GPU_SAMPLES = "logged_rows", "series", "gpu_samples"  # kinds of attachment
 GPU_USE, GPU_MEMORY, GPU_POWER = "use", "memory", "power"  # a sample's key is `GPU/measure`
@@ -72,6 +72,15 @@ class Series(msgspec.Struct):
         own = self.steps[column.rows]
         found = own.searchsorted(steps).clip(max=len(own) - 1)
         return np.where(own[found] == steps, column.values[found], np.nan)
+
+    def between(self, first: int, stop: int) -> "Series":
+        """The rows from `first` up to `stop`."""
+
+        def cut(column: Column) -> Column:
+            own = slice(*column.rows.searchsorted([first, stop]))
+            return Column.of(column.name, column.rows[own] - first, column.values[own])
+
+        return Series.of(self.steps[first:stop], self.times_s[first:stop], map(cut, self.columns))
 
     def where(self, keep: NDArray[np.bool_]) -> "Series":
         if keep.all():

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.frameworks import thresholds
 from rl_insight_tui.frameworks.framework import NUMBER, Framework, PathFacts
 from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.series import Series
-from rl_insight_tui.frameworks.timers import Floats, Timer, TimerLog, typical
+from rl_insight_tui.frameworks.timers import Timer, TimerLog
 
 _NAME = re.compile(rf"train_(?P<target>overall|actor|log_probs)_rank_(?P<rank>{NUMBER})\.")
 _STAGES = {"actor": "actor_update", "log_probs": "actor_compute_log_prob"}
@@ -46,7 +47,7 @@ def _explain_wait(log: TimerLog, series: Series) -> None:
     is_first = steps == 0
     follows_evaluation = np.isin(steps - 1, np.concatenate([*evaluated, []])) & ~is_first
     # An evaluation before training is logged at step 0 too, and then nothing is left over in step 1.
-    over_ns = rest_ns - typical(rest_ns[~is_first & ~follows_evaluation])
+    over_ns = rest_ns - median(rest_ns[~is_first & ~follows_evaluation])
     is_over = (over_ns > thresholds.LEAST_UNTIMED_SHARE * wait.spent) & (
         ~is_first & ~follows_evaluation
     ).any()

@@ -6,12 +6,11 @@ from typing import Literal, TypeAlias
 import msgspec
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.frameworks import thresholds
 
-Floats: TypeAlias = NDArray[np.float64]
 # exact: as logged. recovered: a running average, undone. smoothed: a running average, as logged.
 # estimated: the mean of a call, times the number of calls.
 Basis: TypeAlias = Literal["exact", "recovered", "smoothed", "estimated"]
@@ -110,12 +109,6 @@ class TimerLog(msgspec.Struct):
         return next((measure for measure in self.measures if measure.name == name), None)
 
 
-def typical(values: Floats) -> float:
-    """The median of the known values, or 0."""
-    known = values[~np.isnan(values)]
-    return float(np.median(known)) if len(known) else 0.0
-
-
 def fits(part_ns: Floats, room_ns: Floats, whole_ns: Floats) -> bool:
     """Whether a timer finds room in nearly all the steps in which it ran."""
     ran = ~np.isnan(part_ns)
@@ -128,7 +121,7 @@ def stack(timers: Sequence[Timer], whole_ns: Floats) -> Floats:
     room_ns = whole_ns.copy()
     for timer in timers:
         if timer.basis in ("smoothed", "estimated"):  # these lag, so only their level can be judged
-            has_room = typical(timer.values - room_ns) <= thresholds.LAGGING_SLACK_SHARE * typical(whole_ns)
+            has_room = median(timer.values - room_ns) <= thresholds.LAGGING_SLACK_SHARE * median(whole_ns)
         else:
             has_room = fits(timer.values, room_ns, whole_ns)
         timer.stacked = timer.stacked and has_room

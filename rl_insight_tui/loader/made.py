@@ -6,15 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PosixPath
 
-from msgspec.structs import replace
-
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
-from rl_insight_tui.formats.model import Attachment, Batch, Kind, Reading, Recording
+from rl_insight_tui.formats.model import Attachment, Reading
 from rl_insight_tui.loader.cache.folder import scratch_folder
 from rl_insight_tui.loader.cache.shard import BlocksByKind, Header, ShardWriter
-from rl_insight_tui.loader.capture import Capture, read_shard
 from rl_insight_tui.loader.discovery.walk import Source
-from rl_insight_tui.loader.workers.digest import CaptureWriter
 
 
 class _ShardPath(PosixPath):
@@ -28,25 +24,7 @@ def _new_shard() -> Iterator[tuple[Path, ShardWriter]]:
             weakref.finalize(shard := _ShardPath(file.name), Path(file.name).unlink, True)
             yield shard, ShardWriter(file.file)  # type: ignore[arg-type]
     except OSError as error:
-        raise InputError(
-            "no_space", f"no folder can hold the log's timeline ({error}); set TMPDIR"
-        ) from error
-
-
-def made_captures(source: Source, reading: Reading) -> list[Capture]:
-    """Their events can be read, but they offer no ranges to make phases from."""
-    with _new_shard() as (shard, writer):
-        digests, capture = [], CaptureWriter(writer, ProblemLog(""))
-        for item in reading:
-            if isinstance(item, Batch):
-                capture.add(item)
-            elif isinstance(item, Recording):
-                labels, item.labels = item.labels, [replace(each, kind=Kind.OTHER) for each in item.labels]
-                if digest := capture.finish(item):
-                    digests.append(replace(digest, labels=writer.value(labels)))
-                capture = CaptureWriter(writer, ProblemLog(""))
-        writer.finish(Header(source.shown_path, digests, []))
-    return read_shard(source, shard, is_old=False)[0]
+        raise InputError("no_space", f"no folder can hold the log's rows ({error}); set TMPDIR") from error
 
 
 def attachments_shard(source: Source, reading: Reading, problems: ProblemLog) -> Path:

@@ -9,13 +9,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.formats.io import json_repair
-from rl_insight_tui.formats.model import Kind, Label
+from rl_insight_tui.formats.model import NO_LINK, Kind, Label
 from rl_insight_tui.loader.cache.shard import EventColumns, EventGroup, ShardReader
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.workers.digest import valid_rows
+from rl_insight_tui.store.log import Log, placed_timers
 from rl_insight_tui.store.run import Lane, Run
 from rl_insight_tui.store.schema import EVENTS, KIND
 
@@ -94,6 +95,23 @@ class Columns(NamedTuple):
 
 
 NO_COLUMNS = Columns([], *np.empty((5, 0), np.int64))
+
+
+def timer_columns(log: Log, shown: Intervals) -> Columns:
+    """A log's timers as ranges on the lane that draws it, for exports and SQL."""
+    placed = placed_timers(log.timers)
+    starts_ns, took_ns = ints([[each.starts_ns for each in placed], [each.took_ns for each in placed]])
+    is_shown = (took_ns > 0) & (
+        shown.time_within(starts_ns.ravel(), (starts_ns + took_ns).ravel()) > 0
+    ).reshape(took_ns.shape)
+    labels, number = (
+        [Label(each.timer.name, Kind.ANNOTATION, "timers") for each in placed],
+        np.nonzero(is_shown)[0],
+    )
+    ends_ns = starts_ns[is_shown] + took_ns[is_shown]
+    return Columns(
+        labels, starts_ns[is_shown], ends_ns, number, np.full_like(number, NO_LINK), np.arange(len(number))
+    )
 
 
 def capture_columns(

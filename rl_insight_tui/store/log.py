@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.registry import framework_named
 from rl_insight_tui.frameworks.series import MAX_VALUE, Series
-from rl_insight_tui.frameworks.timers import Floats, Timer, TimerLog
+from rl_insight_tui.frameworks.timers import Timer, TimerLog
 from rl_insight_tui.loader.discovery.walk import Source
 
 LANE_MARK = "~"  # It begins the label of the lane that draws a log.

@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rl_insight_tui.store.job import Job
 from rl_insight_tui.base.grouping import counting_from, grouped
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, concat, ints, locate
 from rl_insight_tui.base.problems import Problem
@@ -20,6 +19,7 @@ from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.registry import UNKNOWN
 from rl_insight_tui.loader.capture import Attachments, Capture
 from rl_insight_tui.loader.options import LoadOptions
+from rl_insight_tui.store.job import Job
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.schema import SPANS, STATE_COLUMNS
 from rl_insight_tui.store.timeline import Timeline
@@ -154,7 +154,11 @@ class Run:
         positions = {
             lane: export_origin.position for lane, export_origin in export_origins.items() if export_origin
         }
-        if positions and len(positions) == len(self.lanes) and len({lane.captures[0].shard for lane in positions}) == 1:
+        if (
+            positions
+            and len(positions) == len(self.lanes)
+            and len({lane.captures[0].shard for lane in positions}) == 1
+        ):
             object.__setattr__(self, "lanes", tuple(sorted(positions, key=positions.__getitem__)))
 
     def noting(self, **changes: object) -> "Run":

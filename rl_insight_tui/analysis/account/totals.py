@@ -80,11 +80,11 @@ def account(
     run: Run, steps: Collection[int] | None = None, lanes: Iterable[Lane] | None = None
 ) -> pl.DataFrame:
     """ACCOUNT rows. A pool's rows add up to the mean of `steps`, by default its whole steps."""
+    if run.log and run.is_log_only:
+        return log_account(run, run.log, steps)
     if steps is None and lanes is None:
         return _whole_account(run)
     by_pool = run.pools if lanes is None else grouped(lanes, lambda lane: lane.pool)
-    if run.is_log_only:
-        return log_account(run, steps).filter(pl.col("pool").is_in(list(by_pool)))
     chosen = mean_steps(run) if steps is None else {p: own.where(steps) for p, own in all_steps(run).items()}
     rows = [
         row

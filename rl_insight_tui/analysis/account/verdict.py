@@ -68,8 +68,8 @@ class Verdict:
 @once_each
 def verdict(run: Run) -> Verdict:
     """Of several pools it describes the one whose largest cause holds the most lane-time."""
-    if run.is_log_only:
-        return Verdict(*log_verdict(run), pool=run.lanes[0].pool if len(run.lanes) == 1 else None)
+    if run.log and run.is_log_only:
+        return Verdict(*log_verdict(run, run.log), pool=run.drawn_lanes[0].pool)
     rows, sizes = by_cause(account(run)), Counter(lane.pool for lane in run.lanes)
     of_the_job = rows.filter(pl.col("cause").is_in(causes.OF_THE_JOB))
     if of_the_job.is_empty():

@@ -143,7 +143,7 @@ def _holes(before: Side, after: Side) -> Iterator[str]:
     """What B lacks, and A does not lack as well."""
     if stages := missing_stages(after, before):
         yield f"B has no capture of {', '.join(stages)}"
-    is_traced = not any(lane.is_log or lane.is_actor for lane in after.lanes)
+    is_traced = not after.run.is_log_only and not any(lane.is_actor for lane in after.lanes)
     counts = [Counter(problem.kind for problem in side.run.problems) for side in (before, after)]
     for problem in after.run.problems:
         if problem.kind in _HOLES and counts[1][problem.kind] > counts[0][problem.kind] and not stages:

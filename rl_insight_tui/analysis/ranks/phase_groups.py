@@ -173,8 +173,8 @@ def phase_groups(run: Run) -> list[PhaseGroup]:
     cut: set[RankPhase] = set()
     opened_ns = {lane.label: {c.start_ns - run.origin_ns: c for c in lane.captures} for lane in run.lanes}
     times = ("start_ns", "end_ns", "first_work_ns", "last_work_ns", *STATE_COLUMNS[:3])
-    # Timers and Ray actors have their own rules: validation is no fault, nor is an actor with no task.
-    others = [lane.label for lane in run.lanes if lane.is_log or lane.is_actor]
+    # Ray actors have their own rules, since an actor with no task is no fault.
+    others = [lane.label for lane in run.lanes if lane.is_actor]
     rows = run.spans.filter(~pl.col("lane").is_in(others)).select("lane", "step", "phase", *times).rows()
     for label, step, phase, start_ns, end_ns, first_ns, finish_ns, *states_ns in rows:
         lead_in_ns = 0

@@ -12,8 +12,9 @@ import polars as pl
 from rl_insight_tui.analysis.account import causes
 from rl_insight_tui.analysis.series import thresholds
 from rl_insight_tui.analysis.series.costs import comparable_rows, step_costs
-from rl_insight_tui.analysis.series.rollout import Rollout, mean
+from rl_insight_tui.analysis.series.rollout import Rollout
 from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.stats import mean
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT, SAMPLING
@@ -39,37 +40,23 @@ def shown_costs(run: Run, log: Log) -> dict[tuple[str | None, str], Ints]:
     return costs if is_renamed else {key: times_ns for key, times_ns in costs.items() if key[0] in shown}
 
 
-def laid_logs(run: Run) -> list[Log]:
-    return [log for log in ([run.log] if run.log else []) if log.lane and not log.is_joined]
-
-
-def log_account(run: Run, steps: Collection[int] | None = None) -> pl.DataFrame:
-    """ACCOUNT rows. Those of a log add up to its mean step."""
-    found = []
-    for log in laid_logs(run):
-        rows = np.array(log.shown_rows, np.int64)
-        rows = rows if steps is None else rows[np.isin(log.steps[rows], list(steps))]
-        if not len(rows):
-            continue
-        sums_ns = {key: int(times_ns[rows].sum()) for key, times_ns in shown_costs(run, log).items()}
-        # Rounding the running total keeps the sum whole.
-        means_ns = np.diff(np.cumsum([0, *sums_ns.values()]) // len(rows)).tolist()
-        found += [
-            (log.name, *key, ns, ns / sum(means_ns)) for key, ns in zip(sums_ns, means_ns, strict=True) if ns
-        ]
+def log_account(run: Run, log: Log, steps: Collection[int] | None = None) -> pl.DataFrame:
+    """ACCOUNT rows that add up to the log's mean step."""
+    rows = np.array(log.shown_rows, np.int64)
+    rows = rows if steps is None else rows[np.isin(log.steps[rows], list(steps))]
+    sums_ns = {key: int(times_ns[rows].sum()) for key, times_ns in shown_costs(run, log).items()}
+    # Rounding the running total keeps the sum whole.
+    means_ns = np.diff(np.cumsum([0, *sums_ns.values()]) // max(1, len(rows))).tolist()
+    found = [
+        (log.name, *key, ns, ns / sum(means_ns)) for key, ns in zip(sums_ns, means_ns, strict=True) if ns
+    ]
     return pl.DataFrame(found, causes.ACCOUNT, orient="row")
 
 
-def log_verdict(run: Run) -> tuple[str, float, str]:
-    """The cause, its share and a sentence. Among several logs, of the one with the most time."""
-    logs = laid_logs(run)
-    if not logs:
-        return causes.UNEXPLAINED, 1.0, "The log's timers were lost, so nothing says where the time went."
-    log = max(logs, key=lambda each: each.timers.whole.spent[each.shown_rows].sum())
-    rows = log_account(run).filter(pool=log.name).sort("time_ns", descending=True, maintain_order=True)
-    step = f"the {duration(sum(rows['time_ns']))} {log.timers.whole.name}" + f" of {log.name}" * (
-        len(logs) > 1
-    )
+def log_verdict(run: Run, log: Log) -> tuple[str, float, str]:
+    """The largest cause, its share and a sentence."""
+    rows = log_account(run, log).sort("time_ns", descending=True, maintain_order=True)
+    step = f"the {duration(sum(rows['time_ns']))} {log.timers.whole.name}"
     totals = rows.group_by("cause", maintain_order=True).agg(pl.sum("share")).sort("share", descending=True)
     shares: dict[str, float] = dict(totals.rows())
     of_the_job = [cause for cause in shares if cause in causes.OF_THE_JOB]

@@ -12,9 +12,10 @@ from rl_insight_tui.analysis.series import thresholds
 from rl_insight_tui.assemble.logs.nesting import profiled_rows
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.stats import Floats, mad, median
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT
-from rl_insight_tui.frameworks.timers import Floats, Timer, typical
+from rl_insight_tui.frameworks.timers import Timer
 from rl_insight_tui.store.log import Log, Placed, step_parts
 
 # Phases in which no model is trained or sampled. Forks name their own, so words have to tell.
@@ -42,10 +43,6 @@ def comparable_rows(log: Log, rows: Sequence[int]) -> Ints:
     """Without the profiled ones, unless all are."""
     found = ints(rows)
     return found if profiled(log)[found].all() else found.compress(~profiled(log)[found])
-
-
-def by_row(rows: Ints, lost_ns: Floats) -> dict[int, float]:
-    return dict(zip(rows[lost_ns > 0].tolist(), lost_ns[lost_ns > 0].tolist(), strict=True))
 
 
 def own_steps_ns(log: Log) -> Floats:
@@ -79,10 +76,8 @@ def step_costs(log: Log) -> dict[tuple[str | None, str], Ints]:
         cause, took_ns = _cause(log, part), part.took_ns
         if was_profiled.any() and not was_profiled.all() and not part.timer.occasional:
             usual_ns = took_ns[~was_profiled].astype(np.float64)
-            level_ns = typical(usual_ns)
-            is_raised = was_profiled & (
-                took_ns > level_ns + thresholds.PROFILED_DEVIATIONS * typical(np.abs(usual_ns - level_ns))
-            )
+            level_ns = median(usual_ns)
+            is_raised = was_profiled & (took_ns > level_ns + thresholds.PROFILED_DEVIATIONS * mad(usual_ns))
             extra_ns = np.where(is_raised, took_ns - round(level_ns), 0)
             costs[part.phase, causes.PROFILER] += extra_ns
             took_ns = took_ns - extra_ns

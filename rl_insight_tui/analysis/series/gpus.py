@@ -13,8 +13,8 @@ from rl_insight_tui.analysis.series import thresholds
 from rl_insight_tui.analysis.series.costs import parts_of
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.stats import Floats, group_contrast, median
 from rl_insight_tui.frameworks.series import GPU_MEMORY, GPU_POWER, GPU_USE
-from rl_insight_tui.frameworks.timers import Floats, typical
 from rl_insight_tui.store.log import Log
 
 GPU_USE_ROWS = pl.Schema(
@@ -50,16 +50,10 @@ class Gpu:
     @cached_property
     def follows_run(self) -> bool:
         """Whether the phase explains more of its use or its memory than chance would (an F-test)."""
-        counts = np.bincount(self.parts)
-        groups = np.count_nonzero(counts)
-        if not self.is_in_use or groups < 2 or len(self.use) <= groups:
-            return False
-        for values in (self.use, np.nan_to_num(self.memory)):
-            means = (np.bincount(self.parts, values) / np.maximum(counts, 1))[self.parts]
-            between, within = means.var() / (groups - 1), (values - means).var() / (len(values) - groups)
-            if between > max(thresholds.GPU_PHASE_CONTRAST * within, 1e-6):
-                return True
-        return False
+        contrasts = (group_contrast(self.parts, values) for values in (self.use, np.nan_to_num(self.memory)))
+        return self.is_in_use and any(
+            between > max(thresholds.GPU_PHASE_CONTRAST * within, 1e-6) for between, within in contrasts
+        )
 
 
 @once_each
@@ -90,7 +84,7 @@ def gpus_of(log: Log) -> list[Gpu]:
         if len(own := np.flatnonzero(is_inside & ~np.isnan(use))):
             own = own[times_ns[own].argsort()]
             label = f"gpu{number}" if len(hosts) == 1 else f"host{hosts.index(host) + 1}-gpu{number}"
-            interval_ns = typical(np.diff(np.sort(samples.times_s[~np.isnan(use)]))) * 1e9
+            interval_ns = median(np.diff(np.sort(samples.times_s[~np.isnan(use)]))) * 1e9
             measured = use[own], values(name, GPU_MEMORY)[own] / 100, values(name, GPU_POWER)[own]
             gpus.append(Gpu(label, times_ns[own], rows[own], parts[own], *measured, interval_ns))
     return gpus

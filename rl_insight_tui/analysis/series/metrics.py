@@ -1,21 +1,37 @@
-"""The logged series of a run: as rows for `metrics`, and by step for the charts."""
+"""The logged series of a run: as rows for `metrics`, by step for the charts, and as leads to a change."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from rl_insight_tui.analysis.series import thresholds
+from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.stats import SIGMA, Floats, mad, median
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.series import MAX_VALUE, Column
-from rl_insight_tui.frameworks.timers import THROUGHPUT, Floats
+from rl_insight_tui.frameworks.timers import THROUGHPUT
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 
 METRICS = pl.Schema({"step": pl.Int64(), "name": pl.String(), "value": pl.Float64(), "log": pl.String()})
 _FILLED_UP_TO = 6  # charts, where the framework's keys give fewer
+# These are times or follow from them, so they move with any change and explain none.
+_DERIVED = re.compile(
+    r"tim(?:e|ing)|throughput|per_sec|per_s$|tps|flops|mfu|idle_ratio|step$|epoch$|iteration"
+)
+_STATISTIC = re.compile(r"/\w*(?:min|max|mean|median|avg|std|diff)$")
+
+
+class Move(NamedTuple):
+    key: str
+    before: float
+    after: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,3 +123,26 @@ def usual_plots(log: Log) -> list[Plot]:
         fullest = sorted(varied, key=lambda c: (-min(len(c.rows), len(log.steps)), "reward" not in c.name))
         plots += filter(None, (plot_of(log, c.name) for c in fullest[: _FILLED_UP_TO - len(plots)]))
     return plots
+
+
+def moved_with(log: Log, usual_rows: Ints, changed_rows: Ints, most: int = 3) -> list[Move]:
+    """The series that stood far from their usual in the changed rows, the furthest first."""
+    found = []
+    for column in aligned_columns(log):
+        if _DERIVED.search(column.name) or log.framework.logs.timer_name(column.name):
+            continue
+        both = log.series.at(column, log.steps[np.append(usual_rows, changed_rows)])
+        usual, changed = np.split(np.where(np.abs(both) < MAX_VALUE, both, np.nan), [len(usual_rows)])
+        if 2 * np.isnan(usual).sum() > len(usual) or 2 * np.isnan(changed).sum() > len(changed):
+            continue
+        before, after = median(usual), median(changed)
+        size, apart = max(abs(before), abs(after)), abs(after - before)
+        # What was already on its way, like a count or a learning rate, has a wide spread and drops out.
+        spread = max(SIGMA * mad(usual), float(np.nanstd(usual)), 0.01 * size)
+        if size and apart >= max(thresholds.MOVED_DEVIATIONS * spread, thresholds.MOVED_SHARE * size):
+            found.append((apart / spread, Move(column.name, before, after)))
+    # A mean, a minimum and a maximum move together, and one of them says it.
+    by_family: dict[str, Move] = {}
+    for _, move in sorted(found, key=lambda pair: (-pair[0], len(pair[1].key))):
+        by_family.setdefault(_STATISTIC.sub("", move.key), move)
+    return list(by_family.values())[:most]

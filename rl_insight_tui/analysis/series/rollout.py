@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from rl_insight_tui.analysis.series import thresholds
-from rl_insight_tui.analysis.series.costs import is_model
+from rl_insight_tui.analysis.series.costs import comparable_rows, is_model
 from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.stats import Floats, correlation, mean, slope
 from rl_insight_tui.base.text import percent
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT
-from rl_insight_tui.frameworks.timers import Floats, Timer
+from rl_insight_tui.frameworks.timers import Timer
 from rl_insight_tui.store.log import Log
 
 TOOLS, SCORING = "tools", "its reward"
@@ -25,26 +27,11 @@ class Pause(NamedTuple):
     gain_ns: Floats  # by row, if it took no time
 
 
-def mean(values: Floats) -> float:
-    """Of the known values. NaN if there is none, which fails every comparison."""
-    known = values[~np.isnan(values)]
-    return float(known.mean()) if len(known) else np.nan
-
-
-def _slope(causes: Floats, effects: Floats) -> tuple[float, float]:
-    """By least squares, and the same plus two standard errors."""
-    causes, effects = causes - causes.mean(), effects - effects.mean()
-    if not (spread := causes @ causes):
-        return 0, np.inf
-    slope = float(causes @ effects / spread)
-    return slope, slope + 2 * float(np.sqrt(np.var(effects - slope * causes, ddof=2) / spread))
-
-
 class Rollout:
     """Arrays have a value for each of `rows`, and NaN where the log does not tell."""
 
     def __init__(self, log: Log, rows: Ints | Sequence[int]) -> None:
-        self._log, self._rows = log, ints(rows)
+        self._log, self.rows = log, ints(rows)
         timers = [timer for timer in log.timers.timers if timer.phase]
         self.waiting = [timer for timer in timers if timer.waits]
         self.generating = [timer for timer in timers if timer.phase == ROLLOUT and not timer.waits]
@@ -64,10 +51,10 @@ class Rollout:
         self.tools_mean_ns = self._ns(Key.TOOLS_MEAN)
 
     def _spent(self, timers: list[Timer]) -> Floats:
-        return sum((timer.spent[self._rows] for timer in timers), np.zeros(len(self._rows)))
+        return sum((timer.spent[self.rows] for timer in timers), np.zeros(len(self.rows)))
 
     def logged(self, key: Key) -> Floats:
-        return self._log.logged(key)[self._rows]
+        return self._log.logged(key)[self.rows]
 
     def _ns(self, key: Key) -> Floats:
         return np.asarray(self.logged(key).clip(0, 1e9) * 1e9)
@@ -104,8 +91,7 @@ class Rollout:
             return self._pinned_tail_ns(took_ns, usual)
         if longest.mean() < thresholds.TAIL_LENGTH_FACTOR * usual.mean() or not took_ns.std():
             return None
-        with_mean = np.corrcoef(took_ns, usual)[0, 1] if usual.std() else 0
-        if np.corrcoef(took_ns, longest)[0, 1] < max(thresholds.TAIL_CORRELATION, with_mean):
+        if correlation(took_ns, longest) < max(thresholds.TAIL_CORRELATION, correlation(took_ns, usual)):
             return None
         ns_a_token = min(
             np.cov(took_ns, longest, bias=True)[0, 1] / longest.var(), took_ns.sum() / longest.sum()
@@ -117,9 +103,12 @@ class Rollout:
         if mean(self.max_length) < thresholds.PINNED_LENGTH_FACTOR * usual.mean() or not np.ptp(usual):
             return None
         tokens, took = np.log(usual), np.log(took_ns)
-        elasticity, highest = _slope(tokens, took)
+        (elasticity, error), (of_changes, their_error) = (
+            slope(tokens, took),
+            slope(np.diff(tokens), np.diff(took)),
+        )
         # Two series that wander can seem unrelated by chance, which their changes from step to step cannot.
-        if not np.maximum(highest, _slope(np.diff(tokens), np.diff(took))[1]) < thresholds.MEAN_ELASTICITY:
+        if not np.maximum(elasticity + 2 * error, of_changes + 2 * their_error) < thresholds.MEAN_ELASTICITY:
             return None
         above_mean = 1 - self.mean_length / np.where(self.max_length > 0, self.max_length, np.nan)
         return self._within(self.generation_ns * above_mean * (1 - max(0, elasticity)))
@@ -139,3 +128,9 @@ class Rollout:
         """The tokens of the busiest training rank over the mean."""
         usual = self.logged(Key.LOAD_MEAN)
         return self.logged(Key.LOAD_MAX) / np.where(usual > 0, usual, np.nan)
+
+
+@once_each
+def rollout_of(log: Log) -> Rollout:
+    """The rollout of the steps that pass the filters and that no profiler slowed."""
+    return Rollout(log, comparable_rows(log, log.kept))

@@ -6,24 +6,20 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.series import thresholds
-from rl_insight_tui.analysis.series.account import laid_logs
 from rl_insight_tui.analysis.series.costs import is_model
 from rl_insight_tui.base.problems import InputError
+from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.registry import phases_named
-from rl_insight_tui.frameworks.timers import Floats, Timer
+from rl_insight_tui.frameworks.timers import Timer
 from rl_insight_tui.store.log import Log, placed_timers
-from rl_insight_tui.store.run import Run
 
 
-def scaled_steps(run: Run, scales: Mapping[str, float]) -> tuple[pl.DataFrame, bool]:
+def scaled_steps(log: Log, scales: Mapping[str, float]) -> tuple[pl.DataFrame, bool]:
     """Each step as measured, replayed and predicted, and whether the prediction is only a bound."""
-    logs = laid_logs(run)
-    if len(logs) != 1:
-        raise InputError("several_logs", f"{run.name} holds {len(logs)} logs; name the one to change")
-    log, rows = logs[0], logs[0].shown_rows
+    rows = log.shown_rows
     factors = {timer.key: factor for name, factor in scales.items() for timer in _named(log, name)}
     placed = placed_timers(log.timers)
     now_ns = {each.timer.key: each.took_ns.astype(np.float64) for each in placed}

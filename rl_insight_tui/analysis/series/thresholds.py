@@ -1,5 +1,19 @@
 """The thresholds of what is read from logs, each with its reason."""
 
+# Outliers
+MIN_STEPS = 3  # fewer have no usual length
+SLOW_FACTOR = 1.25  # steps differ by a tenth with the length of their responses
+SLOW_DEVIATIONS = 5  # median absolute ones, so that a noisy run raises nothing
+
+# Drifts
+MIN_STEPS_OF_DRIFT = 4  # three points often lie on a line by chance
+DRIFT_CORRELATION = 0.95  # one spike at the end stays below it
+STEPS_OF_MEDIANS = 8  # so that the early and the late steps do not overlap
+DRIFT_FACTOR = 1.2  # between medians, which vary less than single steps
+DRIFT_DEVIATIONS = 3  # median absolute ones, by which the late steps must exceed the early
+SAME_LEVEL_FACTOR = 1.05  # a step or a response that grew by less is as it was
+JUMP_SHARE = 0.4  # of a rise; if less of it comes at once, nothing happened at one step
+
 # Levels
 NEIGHBOURS = 11  # steps that set the usual length, so that it follows a lasting change
 MIN_LEVEL_STEPS = 6  # fewer are outvoted by their neighbours, and so count as spikes

@@ -10,7 +10,8 @@ from rl_insight_tui.analysis.account.breakdown import UNACCOUNTED
 from rl_insight_tui.analysis.series.gpus import gpu_use
 from rl_insight_tui.analysis.summary import phase_times
 from rl_insight_tui.base.intervals import ints
-from rl_insight_tui.frameworks.timers import Floats, Timer, TimerLog
+from rl_insight_tui.base.stats import Floats
+from rl_insight_tui.frameworks.timers import Timer, TimerLog
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 

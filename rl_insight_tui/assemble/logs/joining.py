@@ -7,13 +7,12 @@ from statistics import median_low
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.assemble.logs.nesting import profiled_rows
 from rl_insight_tui.assemble import thresholds
+from rl_insight_tui.assemble.logs.nesting import profiled_rows
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.problems import Problem, Severity
-from rl_insight_tui.base.text import duration, number_ranges, plural
+from rl_insight_tui.base.text import duration, number_ranges
 from rl_insight_tui.frameworks.phases import ACTOR_UPDATE, REWARD, ROLLOUT
-from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.log import Log, placed_timers
 from rl_insight_tui.store.run import NONE, Run
 
@@ -52,7 +51,9 @@ def with_log(run: Run, log: Log) -> Run:
     elif run.lanes:
         message = "it shares no numbered step with the traces, so its timers stand apart from the timeline"
         problems += (Problem(log.source.shown_path, NOT_JOINED, 1, message, Severity.NOTE),)
-    return run.noting(inferences=inferences, problems=problems, log=replace(log, is_joined=bool(log.run_steps)))
+    return run.noting(
+        inferences=inferences, problems=problems, log=replace(log, is_joined=bool(log.run_steps))
+    )
 
 
 def update_times_ns(log: Log, run: Run) -> tuple[float, float]:
@@ -70,7 +71,7 @@ def update_times_ns(log: Log, run: Run) -> tuple[float, float]:
 
 
 def contradiction(log: Log, run: Run, written_s: float) -> str | None:
-    """What shows a matched log to be another run's. Every run has the same step numbers, so they prove nothing.
+    """What shows a matched log to be another run's. Step numbers prove nothing, as runs share them.
 
     `written_s` is when its file last changed, which stands in for a clock that it lacks.
     """
@@ -84,7 +85,9 @@ def contradiction(log: Log, run: Run, written_s: float) -> str | None:
         return "its profiler ran in other steps than the traced ones"
     between_ns, clock_ns = _between_updates_ns(log, run)
     if between_ns > thresholds.MAX_LOGGED_FACTOR * clock_ns:
-        return f"its steps took {duration(between_ns)} where {duration(clock_ns)} passed between the traced ones"
+        return (
+            f"its steps took {duration(between_ns)} where {duration(clock_ns)} passed between the traced ones"
+        )
     if not log.timers.ends_s:
         early_s = (run.origin_ns + run.start_ns) / 1e9 - written_s
         is_early = traced_ns > 0 and early_s > thresholds.MAX_CLOCK_ERROR_NS / 1e9
@@ -97,7 +100,7 @@ def contradiction(log: Log, run: Run, written_s: float) -> str | None:
 
 
 def _between_updates_ns(log: Log, run: Run) -> tuple[int, int]:
-    """The time from the first matched update's start to the last's: by the log's timers, and by the traces."""
+    """The time from the first matched update to the last: by the log's timers, and by the traces."""
     placed = next((each for each in placed_timers(log.timers) if each.phase == ACTOR_UPDATE), None)
     starts_ns = dict(run.spans.filter(phase=ACTOR_UPDATE).group_by("step").agg(pl.min("start_ns")).rows())
     rows = [row for row, step in log.run_steps.items() if step in starts_ns]

@@ -1,4 +1,4 @@
-"""The run of a log with no traces. Its steps are laid end to end, so that tables and drawings can show them."""
+"""The run of a log with no traces. Its steps are laid end to end, for tables and drawings."""
 
 from dataclasses import replace
 
@@ -18,7 +18,9 @@ def with_log_alone(run: Run, log: Log) -> Run:
     """`run` has no lanes. The filters apply to the log's steps and phases."""
     options = run.options
     spans, phases = _spans(log, options.phase_rules)
-    kept = tuple(row for row, step in enumerate(log.timers.steps) if not options.steps or step in options.steps)
+    kept = tuple(
+        row for row, step in enumerate(log.timers.steps) if not options.steps or step in options.steps
+    )
     keep = np.isin(spans.step, log.steps[list(kept)])
     if options.phases:
         wanted = phases_named(options.phases)

@@ -17,13 +17,13 @@ from rl_insight_tui.assemble.logs.merge import FLOAT32_ERROR, merged
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.problems import Problem, Severity
+from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.logs import tensorboard, wandb
 from rl_insight_tui.formats.logs.folders import CONSOLE_COPY
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.registry import framework_named, framework_of_keys
 from rl_insight_tui.frameworks.series import Column, LoggedRows, Series
-from rl_insight_tui.frameworks.timers import Floats
 from rl_insight_tui.loader.capture import Attachments
 from rl_insight_tui.loader.discovery.walk import natural_order
 
@@ -141,7 +141,9 @@ class LaunchFiles:
         return (float(times_s.min()), float(times_s.max())) if len(times_s) else None
 
 
-def launches_of(files: Sequence[tuple[Attachments, LoggedRows]], problems: list[Problem]) -> list[LaunchFiles]:
+def launches_of(
+    files: Sequence[tuple[Attachments, LoggedRows]], problems: list[Problem]
+) -> list[LaunchFiles]:
     """The launches that wrote these files, in no particular order."""
     parts = [part for held, rows in files for part in _split_at_restarts(held, rows)]
     parts.sort(key=lambda part: natural_order(str(part.path)))
@@ -267,7 +269,9 @@ def _writers_apart_s(one: LaunchFiles, other: LaunchFiles) -> float | None:
 def _with_writers_joined(launches: list[LaunchFiles]) -> list[LaunchFiles]:
     found = [launch for launch in launches if not launch.clock_s]
     clocked = sorted((each for each in launches if each.clock_s), key=lambda each: each.clock_s or (0, 0))
-    for siblings in grouped(clocked, lambda each: (each.main.path.parent.parent, each.framework.name)).values():
+    for siblings in grouped(
+        clocked, lambda each: (each.main.path.parent.parent, each.framework.name)
+    ).values():
         joined: list[LaunchFiles] = []
         for launch in siblings:
             recent = range(max(0, len(joined) - _NEIGHBOURS), len(joined))
@@ -281,14 +285,16 @@ def _with_writers_joined(launches: list[LaunchFiles]) -> list[LaunchFiles]:
 
 
 def _is_same(one: LaunchFiles, other: LaunchFiles) -> bool:
-    """Two forms of one launch agree on every step that both have. Two copies of a form have the same steps."""
+    """Two forms of a launch agree on every step that both have. Copies of one form have the same steps."""
     here, there = _shared(one, other)
     is_new_form = not {part.trust for part in one.parts} >= {part.trust for part in other.parts}
     is_rotated = one.main.trust > other.main.trust and len(here) == len(other.pace.steps)
     if not (is_new_form or is_rotated or len(here) == len(one.pace.steps) == len(other.pace.steps)):
         return False
     slack_s = one.framework.logs.precision_ns / 1e9
-    return len(here) > 0 and np.allclose(one.pace.values[here], other.pace.values[there], FLOAT32_ERROR, slack_s)
+    return len(here) > 0 and np.allclose(
+        one.pace.values[here], other.pace.values[there], FLOAT32_ERROR, slack_s
+    )
 
 
 def _with_forms_joined(launches: list[LaunchFiles], problems: list[Problem]) -> list[LaunchFiles]:

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.frameworks.log_rules import LogRules
 from rl_insight_tui.frameworks.series import Column, Series
-from rl_insight_tui.frameworks.timers import Floats
 
 FLOAT32_ERROR = 1e-6  # relative; TensorBoard keeps no more digits
 _Entries = tuple[Ints, Floats]  # rows of all the parts laid end to end, and a key's values in them

@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
+from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.base.text import numbered
 from rl_insight_tui.frameworks import thresholds, timers
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key, LogRules
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.series import MAX_VALUE, Column, Series
-from rl_insight_tui.frameworks.timers import Floats, Measure, Timer, TimerLog, fits, stack, typical
+from rl_insight_tui.frameworks.timers import Measure, Timer, TimerLog, fits, stack
 
 STEP = "step"  # as a phase in the user's map, it marks the timer of the whole step
 _CLOCK_KEY = "(wall clock)"
@@ -41,7 +42,7 @@ def timer_log(
         found[late].times_ns = (series.at(columns[late], steps + 1) * 1e9).round().tolist()
     if not columns:
         whole, nested = Timer(_CLOCK_KEY, STEP, (clock.values * 1e9).round().tolist()), list[Timer]()
-        stride = round(typical(np.diff(steps).astype(np.float64)))
+        stride = round(median(np.diff(steps).astype(np.float64)))
         covers = f", which covers {stride:,} of the run's steps" * (stride > 1)
         notes.append(
             f"No timer is known, so a step's time is that since the last logged one{covers}. "
@@ -135,8 +136,8 @@ def _is_inside(timer: Timer, room_ns: Floats, step_ns: Floats) -> bool:
     """An occasional timer is inside the step's if it fits, and the steps that have it are longer by it."""
     ran = timer.spent >= thresholds.LEAST_RUN_NS
     ran = ran if ran.any() else ~np.isnan(timer.values)
-    times_ns, grew_ns = timer.values[ran], typical(room_ns[ran]) - typical(room_ns[~ran])
-    return fits(times_ns, room_ns[ran], step_ns[ran]) and grew_ns >= typical(times_ns) / 2
+    times_ns, grew_ns = timer.values[ran], median(room_ns[ran]) - median(room_ns[~ran])
+    return fits(times_ns, room_ns[ran], step_ns[ran]) and grew_ns >= median(times_ns) / 2
 
 
 def _children(rules: LogRules, found: dict[str, Timer]) -> dict[str | None, list[Timer]]:

@@ -1,4 +1,4 @@
-"""Which launches are one run. A launch that resumes continues its run, and one that starts over is a new one."""
+"""Which launches are one run. A launch that resumes continues its run; one that starts over does not."""
 
 import math
 import os
@@ -126,7 +126,9 @@ class LoggedRun:
             kept.append(_before(series, stop, rules) if len(redone) else series)
             again += [twice, redone]
         if len(steps := np.unique(concat(again))):
-            message = f"step {steps[0]} comes again, as after a restart; the last attempt of such steps is used"
+            message = (
+                f"step {steps[0]} comes again, as after a restart; the last attempt of such steps is used"
+            )
             problems.add("repeated_step", message, Severity.WARNING, len(steps))
         return merged(kept, [0] * len(kept), rules)[0]
 
@@ -192,7 +194,9 @@ def _with_own_timers(attachments: Sequence[Attachments], problems: list[Problem]
     trials = set()
     timed = (held for held in attachments if TIMERS in held.blocks)
     # result.json has the timers that progress.csv lacks.
-    for held in sorted(timed, key=lambda h: (".json" not in h.source.path.name, natural_order(h.source.shown_path))):
+    for held in sorted(
+        timed, key=lambda h: (".json" not in h.source.path.name, natural_order(h.source.shown_path))
+    ):
         path = held.source.path.absolute()
         if path.name.startswith(TRIAL_FILES):
             if path.parent in trials:

@@ -9,10 +9,11 @@ import numpy as np
 
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import InputError
+from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.base.text import number_ranges, printable
 from rl_insight_tui.frameworks import thresholds, timers
 from rl_insight_tui.frameworks.phases import LEARNING, SAMPLING, WEIGHT_SYNC
-from rl_insight_tui.frameworks.timers import Floats, Measure, Timer, TimerLog, stack, typical
+from rl_insight_tui.frameworks.timers import Measure, Timer, TimerLog, stack
 
 WALL = "time_this_iter_s"
 
@@ -106,7 +107,7 @@ class _Trial:
         )
         self.runners = _setting(config, "num_env_runners", "num_workers", "num_rollout_workers")
         if self.runners is None and (healthy := [k for k in self.keys if k.endswith("num_healthy_workers")]):
-            self.runners = whole_number(round(typical(self.column(healthy[0]))))
+            self.runners = whole_number(round(median(self.column(healthy[0]))))
 
     def column(self, key: str) -> Floats:
         return np.array([row.get(key, math.nan) for row in self._rows])
@@ -178,16 +179,16 @@ class _Trial:
 
     def add_per_call(self, keys: Sequence[str], parent: Timer | None, calls: Floats) -> list[Timer]:
         """Siblings that are called many times a row. Together they get no more than their parent's time."""
-        keys = [key for key in keys if key in self.keys and typical(self.logged_ns(key))]
+        keys = [key for key in keys if key in self.keys and median(self.logged_ns(key))]
         times_ns = []
         for key in keys:  # the old stack reports nothing until an episode has ended
             logged_ns = self.logged_ns(key)
-            times_ns.append(np.where(np.isnan(logged_ns), typical(logged_ns), logged_ns) * calls)
+            times_ns.append(np.where(np.isnan(logged_ns), median(logged_ns), logged_ns) * calls)
         room_ns = self.wall_ns if parent is None else parent.values
         scale = np.minimum(1, room_ns / np.maximum(sum(times_ns), 1))
         added = [self.add(k, t * scale, parent, "estimated") for k, t in zip(keys, times_ns, strict=True)]
         for timer in added:
-            timer.call_ns = typical(self.logged_ns(timer.key))
+            timer.call_ns = median(self.logged_ns(timer.key))
         return added
 
     def add_rest(self) -> None:
@@ -195,7 +196,7 @@ class _Trial:
         placed = {timer.key for timer in self.timers}
         for key in self.keys:
             is_timer = key.startswith("timers/") or key.endswith(("_timer", "_ms", "time_between_sampling"))
-            if is_timer and key not in placed and "throughput" not in key and typical(self.logged_ns(key)):
+            if is_timer and key not in placed and "throughput" not in key and median(self.logged_ns(key)):
                 self.add(key, self.logged_ns(key), None, "smoothed").stacked = False
 
 
@@ -239,8 +240,8 @@ def _add_parts(
     """The parts of a training step, by phase."""
     keys = [f"timers/{name}" for name in parts]
     room_ns = trial.wall_ns if parent is None else parent.values
-    covered = typical(sum(np.nan_to_num(trial.logged_ns(key)) for key in keys) / np.maximum(room_ns, 1))
-    if typical(calls) > thresholds.MANY_CALLS:
+    covered = median(sum(np.nan_to_num(trial.logged_ns(key)) for key in keys) / np.maximum(room_ns, 1))
+    if median(calls) > thresholds.MANY_CALLS:
         added = trial.add_per_call(keys, parent, calls)
     elif covered >= 0.5 or not np.isnan(calls).all():
         if _OLD_SAMPLING in keys and _OLD_SAMPLING in trial.keys:
@@ -264,7 +265,7 @@ def _without_learning(trial: _Trial, keys: list[str], whole_ns: Floats) -> None:
     room_ns = (whole_ns - others_ns).clip(0)
     goes_on = (np.diff(trial.steps, prepend=trial.steps[0]) == 1) & (trial.column(_SINCE_RESTORE) != 1)
     own_ns = timed_ns - np.where(goes_on, np.roll(others_ns, 1), 0)
-    agrees = typical(np.abs(own_ns - room_ns)) <= thresholds.AGREEING_SHARE * typical(whole_ns)
+    agrees = median(np.abs(own_ns - room_ns)) <= thresholds.AGREEING_SHARE * median(whole_ns)
     if agrees and not timers.fits(timed_ns, room_ns, whole_ns):
         trial.corrected_ns[_OLD_SAMPLING] = own_ns.clip(0, room_ns)
         trial.notes.append("sample_time_ms also timed the learning before it, which was taken out.")
@@ -274,7 +275,7 @@ def _add_iteration(trial: _Trial, suffix: str, parts: dict[str, str | None]) -> 
     evaluation_ns = _add_evaluation(trial)
     key, step_key = f"timers/training_iteration{suffix}", f"timers/training_step{suffix}"
     calls = trial.column("num_training_step_calls_per_iteration")
-    if key not in trial.keys or (trial.is_old and typical(trial.logged_ns(key) / trial.wall_ns) < 0.3):
+    if key not in trial.keys or (trial.is_old and median(trial.logged_ns(key) / trial.wall_ns) < 0.3):
         return _add_parts(trial, parts, None, calls)  # Ray 2.2 times one training step under this key
     may_evaluate = trial.is_old and bool(trial.config.get("evaluation_interval"))
     if may_evaluate:
@@ -290,7 +291,7 @@ def _add_iteration(trial: _Trial, suffix: str, parts: dict[str, str | None]) -> 
     if np.isnan(calls).all():
         calls = (trial.logged_ns(key) / np.maximum(trial.logged_ns(step_key), 1)).round()
     keys = ["timers/restore_env_runners", f"timers/restore_workers{suffix}", step_key]
-    if typical(calls) > thresholds.MANY_CALLS:
+    if median(calls) > thresholds.MANY_CALLS:
         inner = trial.add_per_call(keys, parent, calls)
     else:
         inner = trial.add_once_a_row(keys, parent)
@@ -303,7 +304,7 @@ def _add_new_stack(trial: _Trial) -> None:
     # Asynchronous algorithms only collect what the runners have sampled in the meantime.
     if sampling and sampling.basis != "estimated" and sampling.name != "sample":
         fragment = _setting(trial.config, "rollout_fragment_length")
-        if fragment and typical(calls := trial.loops() / fragment) > thresholds.MANY_CALLS:
+        if fragment and median(calls := trial.loops() / fragment) > thresholds.MANY_CALLS:
             inner = trial.add_per_call([RUNNER_SAMPLE], sampling, calls)
         else:
             inner = trial.add_once_a_row([RUNNER_SAMPLE], sampling)
@@ -338,7 +339,7 @@ def timer_log(rows: dict[int, dict[str, float]], config: dict[str, Any]) -> Time
         list(rows),
         Timer(WALL, "iteration", trial.wall_ns.tolist()),
         trial.timers,
-        [Measure(timers.THROUGHPUT, "env steps/s", rates.tolist())] if typical(rates) else [],
+        [Measure(timers.THROUGHPUT, "env steps/s", rates.tolist())] if median(rates) else [],
         trial.notes,
         trial.column("timestamp").tolist(),
         _own_callbacks(config),

@@ -11,7 +11,7 @@ from rich.style import Style
 from rich.text import Text
 
 from rl_insight_tui.base.intervals import Ints, ints
-from rl_insight_tui.frameworks.timers import Floats
+from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.render import palette
 
 EIGHTHS = " ▁▂▃▄▅▆▇█"

@@ -46,7 +46,7 @@ def engine(mean_s, max_s):
 
 
 def causes(run):
-    return {(phase, cause): ns / S for _, phase, cause, ns, _ in log_account(run).rows()}
+    return {(phase, cause): ns / S for _, phase, cause, ns, _ in log_account(run, run.log).rows()}
 
 
 @pytest.mark.parametrize(
@@ -219,7 +219,7 @@ def test_the_account_adds_up_and_the_verdict_names_its_largest_cause(logged):
         ("reward", "driver"): 4,
         ("actor_update", "compute"): 30,
     }
-    cause, share, message = log_verdict(run)
+    cause, share, message = log_verdict(run, run.log)
     assert (cause, share) == ("driver", pytest.approx(54 / 94)) and "waiting for tools 53%" in message
 
 
@@ -241,14 +241,14 @@ def test_the_account_adds_up_and_the_verdict_names_its_largest_cause(logged):
     ],
 )
 def test_scaling_timers(logged, keys, scales, step_s, is_bound):
-    frame, bound = scaled_steps(logged(lambda step: keys), scales)
+    frame, bound = scaled_steps(logged(lambda step: keys).log, scales)
     (row,) = frame.drop("step").unique().rows()
     assert row == pytest.approx((90 * S, 90 * S, step_s * S), abs=S / 100) and bound == is_bound
 
 
 def test_scaling_an_unknown_timer_lists_the_known(logged):
     with pytest.raises(InputError, match="gen, update_actor"):
-        scaled_steps(logged(lambda step: {}), {"ref": 0.5})
+        scaled_steps(logged(lambda step: {}).log, {"ref": 0.5})
 
 
 def test_the_wandb_sample_has_what_was_planted():
@@ -276,7 +276,7 @@ def test_real_runs_get_true_verdicts(corpus):
         "slime-tb-async": ("wait_pool", "starved_pool"),
     }
     for name, pair in expected.items():
-        assert (log_verdict(run := load(root / name))[0], find(run)[0].kind) == pair, name
+        assert (log_verdict(run := load(root / name), run.log)[0], find(run)[0].kind) == pair, name
     (log,) = [load(root / "verl-wandb-agent").log]
     use = dict(use_by_phase(log))
     assert [gpu.label for gpu in run_gpus(log)] == ["gpu4", "gpu5", "gpu6", "gpu7"]

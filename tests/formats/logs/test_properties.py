@@ -164,9 +164,9 @@ def test_any_numbers_under_known_keys_are_explained_and_add_up(tmp_path):
         run = load(folder)
         (log,) = [run.log]
         total_ns = int(log.timers.lengths_ns.sum())
-        assert log_account(run)["time_ns"].sum() == total_ns // len(log.steps), seed
+        assert log_account(run, run.log)["time_ns"].sum() == total_ns // len(log.steps), seed
         assert sum(each.lost_ns for each in find(run)) <= total_ns, seed
-        words = " ".join([log_verdict(run)[2], *(each.message for each in find(run))])
+        words = " ".join([log_verdict(run, run.log)[2], *(each.message for each in find(run))])
         assert not {"nan", "inf", "nan%", "inf%"} & set(words.split()), seed
         board = Board(log, PhaseColours.of(run.phases))
         assert len(board.lines(board.showing(board.whole(), "train/b"), 80, 30)) == 30 and as_json(run, log)

@@ -1,17 +1,17 @@
 """What sets the pace of an RLlib trial, by its timers. Being means over runners, they name no lane."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from rl_insight_tui.analysis.series.tree import unaccounted_ns
+from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings import thresholds
-from rl_insight_tui.findings.step_claims import StepClaim as Claim, logged_claim
+from rl_insight_tui.findings.steps.loss import Loss, in_rows
 from rl_insight_tui.frameworks.phases import LEARNING, SAMPLING, WEIGHT_SYNC
 from rl_insight_tui.frameworks.rllib.timers import ENV, INFERENCE, OBSERVATIONS, RUNNER_SAMPLE, WALL
-from rl_insight_tui.frameworks.timers import Floats, typical
 from rl_insight_tui.store.log import Log
 
 CALLBACKS, UNEVEN = "callbacks", "uneven_runners"
@@ -25,14 +25,39 @@ _BOUNDS = {  # by the topic of its hint: the kind, its name in a sentence, and i
 _ABOUT = {"estimated": "an estimated ", "smoothed": "a smoothed "}
 
 
-class Bounds:
+def losses(log: Log) -> Iterator[Loss]:
+    return _Bounds(log).losses()
+
+
+def after_iterations(log: Log, calls_ns: Mapping[int, int]) -> Iterator[Loss]:
+    """The loss to `on_train_result`, which runs outside all timers. `calls_ns` are the calls, by row."""
+    if not log.is_joined or not log.timers.callbacks:
+        return
+    rows = list(calls_ns)
+    after_ns = (np.array(list(calls_ns.values())) - log.timers.whole.spent[rows]).clip(0)
+    if (share := after_ns.sum() / sum(calls_ns.values())) >= thresholds.CALLBACKS_SHARE / 3:
+        message = (
+            f"train calls outlast their timed iteration by {duration(after_ns.mean())} "
+            f"({percent(share)}), which is when on_train_result runs; the config names {log.timers.callbacks}"
+        )
+        yield Loss(
+            CALLBACKS,
+            in_rows(log, rows, after_ns),
+            None,
+            message,
+            "Every actor waits for it. Run it less often.",
+        )
+
+
+class _Bounds:
     def __init__(self, log: Log) -> None:
         self._log, self._rows = log.timers, list(log.kept)
+        self._whole_log = log
         self._hints = log.framework.hints
         self._whole_ns = self._log.whole.values[self._rows]
         self._phases = {timer.phase: timer for timer in self._log.timers if timer.phase}
 
-    def losses(self) -> Iterator[Claim]:
+    def losses(self) -> Iterator[Loss]:
         if self._log.whole.key != WALL or not self._rows:
             return
         uneven = list(self._uneven())
@@ -42,28 +67,26 @@ class Bounds:
             yield from self._bound()
 
     def _share(self, times_ns: Floats) -> float:
-        return typical(times_ns[self._rows] / self._whole_ns)
+        return median(times_ns[self._rows] / self._whole_ns)
 
     def _took(self, times_ns: Floats, basis: str) -> str:
         return (
-            f"{_ABOUT.get(basis, '')}{duration(typical(times_ns[self._rows]))} "
+            f"{_ABOUT.get(basis, '')}{duration(median(times_ns[self._rows]))} "
             f"of a usual iteration ({percent(self._share(times_ns))})"
         )
 
-    def _loss(self, kind: str, times_ns: Floats, phase: str | None, message: str, topic: str) -> Claim:
+    def _loss(self, kind: str, times_ns: Floats, phase: str | None, message: str, topic: str) -> Loss:
         # What is above the usual belongs to a slow iteration.
-        lost_ns = np.minimum(np.nan_to_num(times_ns[self._rows]), typical(times_ns[self._rows]))
-        logged_ns = dict(zip(self._rows, lost_ns.tolist(), strict=True))
-        return replace(
-            logged_claim(kind, None, logged_ns, phase, message, self._hints[topic]), is_ceiling=True
-        )
+        lost_ns = np.minimum(np.nan_to_num(times_ns[self._rows]), median(times_ns[self._rows]))
+        lost_ns = in_rows(self._whole_log, self._rows, lost_ns)
+        return Loss(kind, lost_ns, phase, message, self._hints[topic], is_ceiling=True)
 
-    def _uneven(self) -> Iterator[Claim]:
+    def _uneven(self) -> Iterator[Loss]:
         sampling, mean = self._phases.get(SAMPLING), self._log.timer(RUNNER_SAMPLE)
         if not sampling or not mean or mean.basis == "estimated" or (self._log.runners or 0) < 2:
             return
         wait_ns = sampling.values - mean.values
-        slowest_ns, mean_ns = (typical(timer.values[self._rows]) for timer in (sampling, mean))
+        slowest_ns, mean_ns = (median(timer.values[self._rows]) for timer in (sampling, mean))
         if (
             slowest_ns >= thresholds.UNEVEN_FACTOR * mean_ns
             and self._share(wait_ns) >= thresholds.UNEVEN_SHARE
@@ -72,9 +95,9 @@ class Bounds:
                 f"sampling took {duration(slowest_ns)} while the mean runner needed {duration(mean_ns)}: "
                 "one runner is slow, or episodes take long to transfer"
             )
-            yield self._loss(UNEVEN, wait_ns, SAMPLING, message, UNEVEN)
+            yield replace(self._loss(UNEVEN, wait_ns, SAMPLING, message, UNEVEN), needs_no_timeline=True)
 
-    def _callbacks(self) -> Iterator[Claim]:
+    def _callbacks(self) -> Iterator[Loss]:
         outer, name = self._log.timer(OBSERVATIONS, RUNNER_SAMPLE), self._log.callbacks
         if not name or not outer or not (outer.key == OBSERVATIONS or self._log.timer(*ENV)):
             return
@@ -87,7 +110,7 @@ class Bounds:
             message = f"{where} took {self._took(times_ns, 'estimated')}; the config names {name}"
             yield self._loss(CALLBACKS, times_ns, SAMPLING, message, CALLBACKS)
 
-    def _bound(self) -> Iterator[Claim]:
+    def _bound(self) -> Iterator[Loss]:
         log = self._log
         timers = {
             "env": log.timer(*ENV),

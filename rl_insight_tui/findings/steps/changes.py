@@ -7,32 +7,40 @@ from dataclasses import replace
 import numpy as np
 
 from rl_insight_tui.analysis.series import thresholds as log_thresholds
-from rl_insight_tui.analysis.series.costs import by_row, comparable_rows, is_model, own_steps_ns, parts_of
-from rl_insight_tui.analysis.series.levels import (
+from rl_insight_tui.analysis.series.costs import comparable_rows, is_model, own_steps_ns, parts_of
+from rl_insight_tui.analysis.series.metrics import amount, moved_with
+from rl_insight_tui.analysis.series.trends import (
     Shift,
+    drift,
     growth,
+    is_gradual,
     local_median,
-    moved_with,
+    outliers,
     shifts,
     token_shifts,
 )
-from rl_insight_tui.analysis.series.metrics import amount
-from rl_insight_tui.analysis.series.rollout import mean
 from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.stats import Floats, mean, median
 from rl_insight_tui.base.text import duration, percent, plural
 from rl_insight_tui.findings import thresholds
-from rl_insight_tui.findings.slow_step import KIND as SLOW_STEP, least_excess_ns
-from rl_insight_tui.findings.step_claims import StepClaim as Claim, logged_claim, saying
+from rl_insight_tui.findings.model import Course
+from rl_insight_tui.findings.steps.loss import SLOW_STEP, Loss, in_rows
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT
-from rl_insight_tui.frameworks.timers import RESPONSE_LENGTH, Floats, Timer, typical
+from rl_insight_tui.frameworks.timers import RESPONSE_LENGTH, Timer
 from rl_insight_tui.store.log import Log
 
 _WINDOW = log_thresholds.MOVED_WINDOW
 _STRETCHES_NAMED = 3
 
 
-class Trends:
+def losses(log: Log) -> Iterator[Loss]:
+    return _Changes(log).losses()
+
+
+class _Changes:
+    """Arrays have a value for each step that passes the filters and that no profiler slowed."""
+
     def __init__(self, log: Log) -> None:
         self._whole_log, self._log = log, log.timers
         self._rows = comparable_rows(log, log.kept)
@@ -51,26 +59,30 @@ class Trends:
         untimed = (part.took_ns for part in parts_of(log) if part.phase is None)
         self._untimed_ns: Floats = np.sum([np.zeros(len(log.steps)), *untimed], axis=0)[self._rows]
         # By phase, what the losses so far have claimed in each row.
-        self.taken_ns: defaultdict[str | None, Floats] = defaultdict(lambda: np.zeros(len(self._rows)))
+        self._taken_ns: defaultdict[str | None, Floats] = defaultdict(lambda: np.zeros(len(self._rows)))
 
-    def losses(self) -> Iterator[Claim]:
-        if len(self._rows) >= thresholds.MIN_STEPS:
-            yield from self._spikes()
-        spiked_ns = sum(self.taken_ns.values())
+    def losses(self) -> Iterator[Loss]:
+        yield from self._spikes()
+        spiked_ns = sum(self._taken_ns.values())
         for timer in (*self._parts, None):
             yield from self._shifts(timer)
-        if len(self._rows) >= thresholds.LOG_STEPS_OF_DRIFT:
-            yield from self._drift(self._own_ns - (sum(self.taken_ns.values()) - spiked_ns))
+        yield from self._drift(self._own_ns - (sum(self._taken_ns.values()) - spiked_ns))
 
     def _spent(self, timer: Timer) -> Floats:
         return timer.spent[self._rows]
 
-    def _take(self, lost_ns: Floats, grown_ns: list[Floats]) -> None:
+    def _take(self, lost_ns: Floats, grown_ns: list[Floats]) -> dict[str | None, Floats]:
         """Divides a loss of whole steps among the parts and the untimed rest, by how much each grew."""
         grown_ns = [each.clip(0) for each in grown_ns]
         share = lost_ns / np.maximum(sum(grown_ns), 1)
+        by_phase: dict[str | None, Floats] = {}
         for phase, each_ns in zip([*(t.phase for t in self._parts), None], grown_ns, strict=True):
-            self.taken_ns[phase] = self.taken_ns[phase] + share * each_ns
+            self._taken_ns[phase] = self._taken_ns[phase] + share * each_ns
+            by_phase[phase] = by_phase.get(phase, 0) + self._in_rows(share * each_ns)
+        return by_phase
+
+    def _in_rows(self, lost_ns: Floats) -> Floats:
+        return in_rows(self._whole_log, self._rows, lost_ns)
 
     def _diff(self, before: slice, after: slice) -> str:
         return f"`diff PATH --before steps={self._span(before)} --after steps={self._span(after)}`"
@@ -89,10 +101,10 @@ class Trends:
         self, grown: Timer | None, factor: float, usual: Ints | slice, changed: Ints | slice
     ) -> tuple[bool, str]:
         """Whether responses grew enough to account for a step `factor` times as long, and that in words."""
-        before, after = typical(self._lengths[usual]), typical(self._lengths[changed])
+        before, after = median(self._lengths[usual]), median(self._lengths[changed])
         if not before > 0 or not after > 0:
             return False, ""
-        longest, usual_longest = typical(self._longest[changed]), typical(self._longest[usual])
+        longest, usual_longest = median(self._longest[changed]), median(self._longest[usual])
         least = log_thresholds.RESPONSES_SHARE * (factor - 1)
         is_generation = grown is not None and grown.phase == ROLLOUT and usual_longest > 0
         if is_generation and longest / usual_longest - 1 >= max(least, 2 * (after / before - 1)):
@@ -100,7 +112,7 @@ class Trends:
                 True,
                 f"; the longest response explains it ({longest:,.0f} tokens against {usual_longest:,.0f})",
             )
-        if after < thresholds.SAME_LEVEL_FACTOR * before:
+        if after < log_thresholds.SAME_LEVEL_FACTOR * before:
             return False, f"; responses were no longer ({after:,.0f} tokens against {before:,.0f})"
         if grown and not (grown.waits or is_model(self._whole_log, grown)):
             return False, ""
@@ -112,18 +124,15 @@ class Trends:
         near: Ints = np.arange(max(0, at - reach), min(len(self._rows), at + reach + 1))
         return near.compress(near != at)
 
-    def _spikes(self) -> Iterator[Claim]:
-        extra_ns = self._own_ns - self._usual_ns
-        least_ns = least_excess_ns(self._usual_ns, typical(np.abs(extra_ns)))
-        is_slow = extra_ns >= np.maximum(least_ns, thresholds.LOG_NOISE_NS)
-        if not len(slow := np.flatnonzero(is_slow)):
+    def _spikes(self) -> Iterator[Loss]:
+        extra_ns = outliers(self._own_ns, thresholds.LOG_NOISE_NS).extra_ns
+        if not len(slow := np.flatnonzero(extra_ns)):
             return
         usual_ns = {timer.key: local_median(self._spent(timer)) for timer in self._parts}
         grown_ns = [self._spent(timer) - usual_ns[timer.key] for timer in self._parts]
         rest_grown_ns = self._untimed_ns - local_median(self._untimed_ns)
-        self._take(np.where(is_slow, extra_ns, 0), [*grown_ns, rest_grown_ns])
-        groups: dict[Hashable, Claim] = {}
-        lost_ns: defaultdict[Hashable, dict[int, float]] = defaultdict(dict)
+        groups: dict[Hashable, Loss] = {}
+        lost_ns: defaultdict[Hashable, Floats] = defaultdict(lambda: np.zeros(len(self._rows)))
         for at in sorted(slow.tolist(), key=lambda at: -extra_ns[at]):
             main_ns, here = thresholds.MAIN_CAUSE_SHARE * extra_ns[at], slice(at, at + 1)
             grown = next(
@@ -157,13 +166,13 @@ class Trends:
                         f"The first {self._noun} often pays for warm-up, which matters only in a short run."
                     )
                 phase = grown.phase if grown else None
-                groups[cause] = logged_claim(SLOW_STEP, cause, lost_ns[cause], phase, message, hint)
-            lost_ns[cause][int(self._rows[at])] = extra_ns[at]
+                groups[cause] = Loss(SLOW_STEP, lost_ns[cause], phase, message, hint, course=Course.SPIKE)
+            lost_ns[cause][at] = extra_ns[at]
         for loss in groups.values():
-            message, hint = loss.explain([loss])
-            if more := len(loss.logged_ns) - 1:
+            message, by_phase = loss.message, self._take(loss.lost_ns, [*grown_ns, rest_grown_ns])
+            if more := int(np.count_nonzero(loss.lost_ns)) - 1:
                 message += f"; {plural(more, f'other {self._noun}')} {'were' if more > 1 else 'was'} slow too"
-            yield replace(loss, explain=saying(message, hint))
+            yield replace(loss, lost_ns=self._in_rows(loss.lost_ns), message=message, by_phase=by_phase)
 
     def _loads(self, timer: Timer | None) -> list[Floats]:
         """What a timer may rightly grow with. The first counts its tokens, and may be unknown."""
@@ -176,16 +185,16 @@ class Trends:
         """Each stretch, and the factor by which its tokens let its time differ from its base's."""
         loads, is_raised = self._loads(timer), np.zeros(len(times_ns), bool)
         # A wait is what is left of another pool's step, so it changes by far more than that step did.
-        rest_ns = typical(self._own_ns - times_ns) if timer and timer.waits else 0.0
+        rest_ns = median(self._own_ns - times_ns) if timer and timer.waits else 0.0
         for shift in shifts(times_ns + rest_ns, loads):
             is_raised[shift.raised] = True
             yield shift, max(1, growth(loads, *shift))
         for shift in token_shifts(times_ns, loads) if timer and is_model(self._whole_log, timer) else ():
-            is_short = 0 < typical(self._lengths[shift.base]) < log_thresholds.LEAST_TOKENS
+            is_short = 0 < median(self._lengths[shift.base]) < log_thresholds.LEAST_TOKENS
             if not is_short and not is_raised[shift.raised].any():
                 yield shift, growth(loads, *shift)
 
-    def _shifts(self, timer: Timer | None) -> Iterator[Claim]:
+    def _shifts(self, timer: Timer | None) -> Iterator[Loss]:
         """Of a timer, or of the time that none covers."""
         times_ns, phase = (self._spent(timer), timer.phase) if timer else (self._untimed_ns, None)
         if timer is None and len(self._parts) < sum(
@@ -194,25 +203,37 @@ class Trends:
             return  # it is what smoothed timers leave
         lost_ns, found, factors = np.zeros(len(times_ns)), list[Shift](), list[float]()
         for shift, factor in self._raised(timer, times_ns):
-            expected_ns = typical(times_ns[shift.base]) * factor
+            expected_ns = median(times_ns[shift.base]) * factor
             least_ns = max(
-                log_thresholds.SHIFT_SHARE * typical(self._own_ns[shift.base]), thresholds.LOG_NOISE_NS
+                log_thresholds.SHIFT_SHARE * median(self._own_ns[shift.base]), thresholds.LOG_NOISE_NS
             )
-            if typical(times_ns[shift.raised]) - expected_ns >= least_ns:
-                free_ns = times_ns[shift.raised] - self.taken_ns[phase][shift.raised]
+            if median(times_ns[shift.raised]) - expected_ns >= least_ns:
+                free_ns = times_ns[shift.raised] - self._taken_ns[phase][shift.raised]
                 lost_ns[shift.raised] = (free_ns - expected_ns).clip(0)
                 found.append(shift)
                 factors.append(factor)
         if not found:
             return
-        self.taken_ns[phase] = self.taken_ns[phase] + lost_ns
+        self._taken_ns[phase] = self._taken_ns[phase] + lost_ns
         base, raised = worst = max(found, key=lambda shift: lost_ns[shift.raised].sum())
-        before_ns, after_ns = typical(times_ns[base]), typical(times_ns[raised])
+        before_ns, after_ns = median(times_ns[base]), median(times_ns[raised])
         name = timer.name if timer else "time that no timer covers" if self._parts else f"a {self._noun}"
         message = (
             f"{name} took {duration(after_ns)} in {self._noun}s {self._span(raised)}, "
             f"against {duration(before_ns)} in {self._span(base)}"
         )
+        course = Course.DRIFT if is_gradual(times_ns, worst) else Course.SHIFT
+        if course is Course.DRIFT:
+            late = slice(
+                raised.stop - min(base.stop - base.start, raised.stop - raised.start) // 2, raised.stop
+            )
+            early = slice(base.start, (base.start + base.stop) // 2)
+            from_ns, to_ns = median(times_ns[early]), median(times_ns[late])
+            each_ns = (to_ns - from_ns) / (median(self._steps[late]) - median(self._steps[early]))
+            message = (
+                f"{name} grew steadily, by {duration(each_ns)} a {self._noun}: from {duration(from_ns)} in "
+                f"{self._noun}s {self._span(early)} to {duration(to_ns)} in {self._span(late)}"
+            )
         if others := [self._span(shift.raised) for shift in found if shift is not worst]:
             more = " and more" * (len(others) > _STRETCHES_NAMED)
             message += f", and was also slow in {', '.join(others[:_STRETCHES_NAMED])}{more}"
@@ -226,33 +247,32 @@ class Trends:
         edge = (usual[-_WINDOW:], changed[:_WINDOW]) if is_rise else (usual[:_WINDOW], changed[-_WINDOW:])
         step = self._steps[raised.start if is_rise else raised.stop]
         hint = f"Look for what changed near {self._noun} {step}, on the hosts too: {self._diff(*worst)}."
-        cause, message = ("shift", timer and timer.key), message + self._moved(*edge)
-        loss = logged_claim(SLOW_STEP, cause, by_row(self._rows, lost_ns), phase, message, hint)
-        yield replace(loss, is_ceiling=min(factors) < 1)  # some of a phase's cost is fixed
-
-    def _drift(self, own_ns: Floats) -> Iterator[Claim]:
-        count, usual_ns = max(3, len(self._rows) // 5), local_median(own_ns)
-        early, late = slice(count), slice(-count, None)
-        before_ns, after_ns = typical(own_ns[early]), typical(own_ns[late])
-        noise_ns = max(
-            thresholds.LOG_NOISE_NS, thresholds.DRIFT_DEVIATIONS * typical(np.abs(own_ns - usual_ns))
+        if course is Course.DRIFT:
+            hint = f"Look for a leak, or for state that piles up: {self._diff(*worst)}."
+        else:
+            message += self._moved(*edge)
+        # Where the tokens fell, some of the phase's cost is fixed.
+        yield Loss(
+            SLOW_STEP,
+            self._in_rows(lost_ns),
+            phase,
+            message,
+            hint,
+            course=course,
+            is_ceiling=min(factors) < 1,
         )
-        if not before_ns or after_ns - before_ns < max(
-            (thresholds.LOG_DRIFT_FACTOR - 1) * before_ns, noise_ns
-        ):
+
+    def _drift(self, own_ns: Floats) -> Iterator[Loss]:
+        if not (found := drift(own_ns, thresholds.LOG_NOISE_NS)):
             return
-        # Only the last stretch above the early level counts: what went back to it was no drift.
-        level = np.flatnonzero(usual_ns[:-count] <= thresholds.SAME_LEVEL_FACTOR * before_ns)
-        first = int(level[-1]) + 1 if len(level) else 0
-        lost_ns = (np.minimum(own_ns, usual_ns) - before_ns).clip(0)
-        lost_ns[:first] = 0
+        early, late, first, lost_ns = found
         phases = [*(timer.phase for timer in self._parts), None]
         parts_ns = [*map(self._spent, self._parts), self._untimed_ns]
-        free_ns = [each - self.taken_ns[phase] for phase, each in zip(phases, parts_ns, strict=True)]
-        self._take(lost_ns, [each - typical(each[early]) for each in free_ns])
-        before_ns, after_ns = typical(self._own_ns[early]), typical(self._own_ns[late])
+        free_ns = [each - self._taken_ns[phase] for phase, each in zip(phases, parts_ns, strict=True)]
+        by_phase = self._take(lost_ns, [each - median(each[early]) for each in free_ns])
+        before_ns, after_ns = median(self._own_ns[early]), median(self._own_ns[late])
         grown = sorted(
-            ((typical(self._spent(t)[late]) - typical(self._spent(t)[early]), t) for t in self._parts),
+            ((median(self._spent(t)[late]) - median(self._spent(t)[early]), t) for t in self._parts),
             key=lambda pair: -pair[0],
         )
         grown = [
@@ -277,5 +297,7 @@ class Trends:
             remedy = "penalise" if is_capped else "cap or penalise"
             hint = f"There are more tokens to process. If that is unwanted, {remedy} response length."
         phase = grown[0][1].phase if len(grown) == 1 else None
-        loss = logged_claim(SLOW_STEP, "drift", by_row(self._rows, lost_ns), phase, message, hint)
-        yield replace(loss, is_ceiling=by_length)  # the tokens may be wanted
+        loss = Loss(
+            SLOW_STEP, self._in_rows(lost_ns), phase, message, hint, course=Course.DRIFT, by_phase=by_phase
+        )
+        yield replace(loss, is_ceiling=by_length)  # The tokens may be wanted.

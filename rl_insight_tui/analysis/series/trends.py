@@ -1,0 +1,172 @@
+"""The detectors of outliers, shifts and drifts in the times of steps, whether logs or traces gave them."""
+
+import heapq
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from rl_insight_tui.analysis.series import thresholds
+from rl_insight_tui.base.stats import SIGMA, Floats, correlation, low_median, mad, median, rolling_median
+
+
+class Outliers(NamedTuple):
+    """For each step, the time that its neighbours took, and its excess over that if it is an outlier."""
+
+    usual_ns: Floats
+    extra_ns: Floats
+
+
+class Shift(NamedTuple):
+    """Two stretches of a series, as positions in it."""
+
+    base: slice
+    raised: slice
+
+
+class Drift(NamedTuple):
+    """The first steps of a series and its last, where the rise began, and what it added to each step."""
+
+    early: slice
+    late: slice
+    first: int
+    extra_ns: Floats
+
+
+def local_median(values: Floats) -> Floats:
+    """The median of the neighbouring steps. A lasting change then does not make every later step slow."""
+    return rolling_median(values, thresholds.NEIGHBOURS)
+
+
+def outliers(times_ns: Floats, noise_ns: float, factor: float = thresholds.SLOW_FACTOR) -> Outliers:
+    """The steps that took far longer than their neighbours, and by more than `noise_ns`."""
+    usual_ns = local_median(times_ns)
+    extra_ns = times_ns - usual_ns
+    least_ns = max(noise_ns, thresholds.SLOW_DEVIATIONS * low_median(np.abs(extra_ns)))
+    is_slow = (extra_ns >= np.maximum((factor - 1) * usual_ns, least_ns)) & (
+        len(times_ns) >= thresholds.MIN_STEPS
+    )
+    return Outliers(usual_ns, np.where(is_slow, extra_ns, 0))
+
+
+def drift(times_ns: Floats, noise_ns: float) -> Drift | None:
+    """A rise from the first steps to the last, if there is one."""
+    if len(times_ns) < thresholds.STEPS_OF_MEDIANS:  # So few steps have no medians, and must lie on a line.
+        is_rising = len(times_ns) >= thresholds.MIN_STEPS_OF_DRIFT and (
+            times_ns[-1] >= max(thresholds.SLOW_FACTOR * times_ns[0], times_ns[0] + noise_ns)
+            and correlation(np.arange(len(times_ns)), times_ns) >= thresholds.DRIFT_CORRELATION
+        )
+        return Drift(slice(1), slice(-1, None), 1, (times_ns - times_ns[0]).clip(0)) if is_rising else None
+    count, usual_ns = max(3, len(times_ns) // 5), local_median(times_ns)
+    early, late = slice(count), slice(-count, None)
+    before_ns, after_ns = median(times_ns[early]), median(times_ns[late])
+    noise_ns = max(noise_ns, thresholds.DRIFT_DEVIATIONS * median(np.abs(times_ns - usual_ns)))
+    if not before_ns or after_ns - before_ns < max((thresholds.DRIFT_FACTOR - 1) * before_ns, noise_ns):
+        return None
+    # Only the last stretch above the early level counts: what went back to it was no drift.
+    level = np.flatnonzero(usual_ns[:-count] <= thresholds.SAME_LEVEL_FACTOR * before_ns)
+    first = int(level[-1]) + 1 if len(level) else 0
+    extra_ns = (np.minimum(times_ns, usual_ns) - before_ns).clip(0)
+    extra_ns[:first] = 0
+    return Drift(early, late, first, extra_ns)
+
+
+def is_gradual(times_ns: Floats, shift: Shift) -> bool:
+    """Whether a raised stretch was reached by a steady climb, with no jump where it begins."""
+    base, raised = shift
+    if raised.start < base.start:
+        return False
+    half, reach = (raised.stop - raised.start) // 2, thresholds.MIN_LEVEL_STEPS // 2
+    own_ns = times_ns[raised]
+    climb_ns = max(0, median(own_ns[-half:] - own_ns[:half]) / (len(own_ns) - half))  # It is of one step.
+    jump_ns = max(
+        median(times_ns[at : at + reach]) - median(times_ns[at - reach : at]) - reach * climb_ns
+        for at in range(max(reach, raised.start - reach), raised.start + reach)
+    )
+    return jump_ns < thresholds.JUMP_SHARE * (median(own_ns) - median(times_ns[base]))
+
+
+def _levels(values: Floats, noise: float) -> list[slice]:
+    """Splits where the two sides differ most, for as long as noise cannot account for it."""
+    least, sums = thresholds.MIN_LEVEL_STEPS, np.append(0, values.cumsum())
+
+    def best_split(first: int, stop: int) -> Iterator[tuple[float, int, int, int]]:
+        if len(at := np.arange(first + least, stop - least + 1)):
+            left, right = at - first, stop - at
+            apart = (sums[at] - sums[first]) / left - (sums[stop] - sums[at]) / right
+            gain = np.abs(apart) * np.sqrt(left * right / (stop - first))
+            # A short rise in a long run hardly moves either side's mean, so its own start is tried too.
+            rise = np.abs((sums[at + least] - 2 * sums[at] + sums[at - least]) / np.sqrt(2 * least))
+            best = gain if gain.max() >= rise.max() else rise
+            if best.max() >= thresholds.SPLIT_DEVIATIONS * noise:
+                yield -float(best.max()), first, int(at[best.argmax()]), stop
+
+    cuts, waiting = [0, len(values)], list(best_split(0, len(values)))
+    while waiting and len(cuts) <= thresholds.MAX_LEVELS:
+        _, first, at, stop = heapq.heappop(waiting)
+        cuts.append(at)
+        for each in (*best_split(first, at), *best_split(at, stop)):
+            heapq.heappush(waiting, each)
+    return [slice(*pair) for pair in pairwise(sorted(cuts))]
+
+
+def growth(loads: list[Floats], base: slice, raised: slice) -> float:
+    """The most that any of the loads grew, as a factor. It is 1 where none is known."""
+    levels = ((median(load[base]), median(load[raised])) for load in loads)
+    return max((after / before for before, after in levels if before > 0 and after > 0), default=1)
+
+
+def shifts(times_ns: Floats, loads: list[Floats]) -> list[Shift]:
+    """The stretches in which a time stood well above the level before, for the tokens that they had.
+
+    A run that begins slow and then speeds up has such a stretch too, against the level after it.
+    """
+    if len(times_ns) < 2 * thresholds.MIN_LEVEL_STEPS or not median(times_ns):
+        return []
+    logged = np.log(np.maximum(times_ns, median(times_ns) / 100))
+    noise = max(SIGMA * mad(np.diff(logged)) / np.sqrt(2), thresholds.LEAST_NOISE)
+    levels = _levels(rolling_median(logged, 5), noise)
+
+    def excess(base: slice, raised: slice) -> float:
+        allowed = float(np.log(max(1, growth(loads, base, raised))))
+        return median(logged[raised]) - median(logged[base]) - allowed
+
+    def scan(order: list[slice]) -> Iterator[Shift]:
+        base, raised = order[0], list[slice]()
+        for level in (*order[1:], None):
+            if level and excess(base, level) >= np.log(thresholds.RAISED_FACTOR):
+                raised.append(level)
+                continue
+            if raised:
+                whole = slice(min(each.start for each in raised), max(each.stop for each in raised))
+                deviation = max(noise, SIGMA * mad(logged[base]))
+                if excess(base, whole) >= max(
+                    np.log(thresholds.SHIFT_FACTOR), thresholds.SHIFT_DEVIATIONS * deviation
+                ):
+                    yield Shift(base, whole)
+            base, raised = level or base, []
+
+    found = list(scan(levels))
+    first_rise = found[0].raised.start if found else len(times_ns)
+    return [
+        each for each in scan(levels[::-1]) if each.raised.start == 0 and each.raised.stop < first_rise
+    ] + found
+
+
+def token_shifts(times_ns: Floats, loads: list[Floats]) -> Iterator[Shift]:
+    """The stretches in which every load fell and the time did not. The first load counts the tokens."""
+    if not (usual := median(loads[0])) > 0:
+        return
+    each_ns = times_ns / np.where(loads[0] > 0, loads[0], usual)
+    for base, raised in shifts(each_ns, []):
+        factor = median(times_ns[raised]) / max(median(times_ns[base]), 1)
+        fall = growth(loads, base, raised)
+        # Tokens that return to an earlier level, or that grow at no cost, are no slowdown.
+        earlier_ns = median(each_ns[: raised.start]) or np.inf
+        if (
+            factor >= max(thresholds.KEPT_TIME_SHARE, thresholds.SHIFT_FACTOR * fall)
+            and fall < 1
+            and median(each_ns[raised]) >= thresholds.SHIFT_FACTOR * earlier_ns
+        ):
+            yield Shift(base, raised)

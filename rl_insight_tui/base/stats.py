@@ -1,0 +1,69 @@
+"""The statistics of the product. They are robust, since one step of six hours must not move a usual one."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike, NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+SIGMA = 1.4826  # A median absolute deviation of normal noise, times this, is its standard deviation.
+
+
+def _known(values: ArrayLike) -> Floats:
+    floats = np.asarray(values, np.float64)
+    return floats[~np.isnan(floats)]
+
+
+def median(values: ArrayLike) -> float:
+    """The median of the known values, or 0 if there is none."""
+    return float(np.median(known)) if len(known := _known(values)) else 0.0
+
+
+def low_median(values: ArrayLike) -> float:
+    """The median that is itself one of the known values, or 0 if there is none."""
+    return float(np.quantile(known, 0.5, method="lower")) if len(known := _known(values)) else 0.0
+
+
+def mean(values: ArrayLike) -> float:
+    """The mean of the known values. It is NaN if there is none, which fails every comparison."""
+    return float(known.mean()) if len(known := _known(values)) else np.nan
+
+
+def mad(values: ArrayLike) -> float:
+    """The median absolute deviation of the known values from their median."""
+    return median(np.abs(np.asarray(values, np.float64) - median(values)))
+
+
+def rolling_median(values: Floats, width: int) -> Floats:
+    """For each value, the low median of the known ones among the `width` that lie around it."""
+    if not len(values):
+        return values
+    windows = np.sort(sliding_window_view(np.pad(values, width // 2, constant_values=np.nan), width))
+    counts = np.count_nonzero(~np.isnan(windows), axis=1)
+    return np.asarray(windows[np.arange(len(values)), (counts - 1).clip(0) // 2])
+
+
+def correlation(one: ArrayLike, other: ArrayLike) -> float:
+    """Pearson's correlation, which is 0 where either series is constant."""
+    both = np.array([one, other], np.float64)
+    return float(np.asarray(np.corrcoef(both))[0, 1]) if both.std(axis=1).all() else 0.0
+
+
+def slope(causes: Floats, effects: Floats) -> tuple[float, float]:
+    """The slope by least squares, and its standard error."""
+    causes, effects = causes - causes.mean(), effects - effects.mean()
+    if not (spread := causes @ causes):
+        return 0, np.inf
+    found = float(causes @ effects / spread)
+    return found, float(np.sqrt(np.var(effects - found * causes, ddof=2) / spread))
+
+
+def group_contrast(groups: NDArray[np.int64], values: Floats) -> tuple[float, float]:
+    """The variance between the groups' means and that within the groups, as an F-test compares them."""
+    counts = np.bincount(groups)
+    filled = int(np.count_nonzero(counts))
+    if filled < 2 or len(values) <= filled:
+        return 0, np.inf
+    means = (np.bincount(groups, values) / np.maximum(counts, 1))[groups]
+    return float(means.var() / (filled - 1)), float((values - means).var() / (len(values) - filled))

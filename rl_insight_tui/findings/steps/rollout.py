@@ -1,0 +1,52 @@
+"""What a synchronous run loses inside generation: to its longest responses, to tools and to scoring.
+
+These are ceilings, since a log cannot tell how much of a wait a fix would leave. Beside another pool they
+are hidden, and only the wait for that pool is lost.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rl_insight_tui.analysis.series import thresholds
+from rl_insight_tui.analysis.series.rollout import TOOLS, rollout_of
+from rl_insight_tui.base.stats import mean
+from rl_insight_tui.base.text import duration
+from rl_insight_tui.findings.steps.loss import Loss, ceiling
+from rl_insight_tui.frameworks.registry import hint
+from rl_insight_tui.store.log import Log
+
+LONG_TAIL, TOOL_WAIT = "long_tail", "tool_wait"
+
+
+def long_tail(log: Log) -> Iterator[Loss]:
+    rollout = rollout_of(log)
+    if rollout.is_async or (tail_ns := rollout.tail_ns()) is None:
+        return
+    longest, usual = mean(rollout.max_length), mean(rollout.mean_length)
+    lengths = f"the longest response has {longest:,.0f} tokens and the mean {usual:,.0f}"
+    message = f"generation follows the longest response and not the mean one: {lengths}"
+    if rollout.has_tail:
+        slowest, done = duration(mean(rollout.engine_max_ns)), duration(mean(rollout.engine_mean_ns))
+        message = f"the slowest trajectory takes {slowest}, and the mean one is done in {done}"
+        message += f" ({lengths})" if longest > usual else ""
+    advice = rollout.cap_advice() or hint(log.framework, "rollout_tail")
+    yield ceiling(log, LONG_TAIL, rollout.rows, tail_ns, rollout.generating, message, advice)
+
+
+def pauses(log: Log) -> Iterator[Loss]:
+    rollout = rollout_of(log)
+    if rollout.is_async:
+        return
+    generation_ns = mean(rollout.generation_ns)
+    for name, usual_ns, slowest_ns, gain_ns in rollout.pauses():
+        if not np.fmax(usual_ns, slowest_ns) >= thresholds.TOOLS_SHARE * generation_ns > 0:
+            continue
+        within = f"for {name}, in a generation of {duration(generation_ns)}"
+        message = f"the mean trajectory waits {duration(usual_ns)} {within}"
+        if slowest_ns > thresholds.TAIL_FACTOR * np.nan_to_num(usual_ns):
+            message = f"the slowest trajectory waits {duration(slowest_ns)} {within}"
+            message += f"; the mean one waits {duration(usual_ns)}" if usual_ns >= 0 else ""
+        what = "the tools" if name == TOOLS else "scoring"
+        advice = f"Speed {what} up, serve more calls at once, or give them a time limit."
+        yield ceiling(log, TOOL_WAIT, rollout.rows, gain_ns, rollout.generating, message, advice)
