@@ -4,7 +4,7 @@ import gzip
 import json
 from pathlib import Path
 
-from rl_insight_tui.analysis.opening import build_run
+from rl_insight_tui.analysis.opening import Runs, build_run
 from rl_insight_tui.loader.load import load_captures
 from rl_insight_tui.loader.options import LoadOptions
 
@@ -80,6 +80,12 @@ def write_trace(path, events, **metadata):
 def load(*paths, **options):
     chosen = LoadOptions(**options)
     return build_run("run", load_captures(paths, chosen), chosen)
+
+
+def load_all(*paths):
+    """Every run that the paths hold, the oldest first."""
+    runs = Runs("run", load_captures(paths, LoadOptions()), LoadOptions())
+    return [runs.build(files) for files in runs.found]
 
 
 def phases_of(run, lane="r0"):

@@ -36,12 +36,13 @@ def mad(values: ArrayLike) -> float:
 
 
 def rolling_median(values: Floats, width: int) -> Floats:
-    """For each value, the low median of the known ones among the `width` that lie around it."""
+    """For each value, the median of the known ones among the `width` that lie around it."""
     if not len(values):
         return values
     windows = np.sort(sliding_window_view(np.pad(values, width // 2, constant_values=np.nan), width))
     counts = np.count_nonzero(~np.isnan(windows), axis=1)
-    return np.asarray(windows[np.arange(len(values)), (counts - 1).clip(0) // 2])
+    low, high = (windows[np.arange(len(values)), at // 2] for at in ((counts - 1).clip(0), counts))
+    return np.asarray((low + high) / 2)
 
 
 def correlation(one: ArrayLike, other: ArrayLike) -> float:

@@ -28,7 +28,7 @@ class _Slow(NamedTuple):
     course: Course
     took_ns: int
     usual_ns: int
-    usual_step: int  # It took `usual_ns`.
+    usual_step: int  # It took about `usual_ns`.
 
 
 def _changes(times_ns: Floats, took_ns: Floats, noise_ns: int) -> Iterator[tuple[Course, Floats, Floats]]:
@@ -68,7 +68,7 @@ def _in_phases(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Slow]]:
                 group, extra_ns = groups[at], int(extras_ns[at])
                 if group.step in logged:
                     continue
-                usual_step = groups[int((took_ns == usual_ns[at]).argmax())].step or 0
+                usual_step = groups[int(np.abs(took_ns - usual_ns[at]).argmin())].step or 0
                 extra = {part.lane: _own_time(evidence, part).last(extra_ns) for part in group.parts}
                 yield Claim(
                     KIND,
@@ -110,7 +110,10 @@ def _of_iterations(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Slow]
                 KIND,
                 ("ray", number),
                 _Slow(
-                    Course.SPIKE, end_ns - start_ns, int(usual_ns[at]), int(steps[took_ns == usual_ns[at]][0])
+                    Course.SPIKE,
+                    end_ns - start_ns,
+                    int(usual_ns[at]),
+                    int(steps[np.abs(took_ns - usual_ns[at]).argmin()]),
                 ),
                 step=step,
                 start_ns=start_ns,

@@ -50,7 +50,7 @@ def _notes(run: Run) -> list[str]:
         .select(pl.sum("idle_ns"))
         .item()
     )
-    if run.spans["step"].count() and outside >= MIN_SHARE * captured_ns:
+    if captured_ns and run.spans["step"].count() and outside >= MIN_SHARE * captured_ns:
         notes.append(
             f"Not judged: {percent(outside, captured_ns)} of the recorded time is idle "
             "outside the steps, as when a profiler warms up."

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from rl_insight_tui.analysis.compare import thresholds
 from rl_insight_tui.analysis.series.costs import comparable_rows
 from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import duration
-from rl_insight_tui.frameworks.timers import Floats
 from rl_insight_tui.store.log import Log
 
 TRAINING = "training"

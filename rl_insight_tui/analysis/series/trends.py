@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rl_insight_tui.analysis.series import thresholds
-from rl_insight_tui.base.stats import SIGMA, Floats, correlation, low_median, mad, median, rolling_median
+from rl_insight_tui.base.stats import SIGMA, Floats, correlation, mad, median, rolling_median
 
 
 class Outliers(NamedTuple):
@@ -43,7 +43,7 @@ def outliers(times_ns: Floats, noise_ns: float, factor: float = thresholds.SLOW_
     """The steps that took far longer than their neighbours, and by more than `noise_ns`."""
     usual_ns = local_median(times_ns)
     extra_ns = times_ns - usual_ns
-    least_ns = max(noise_ns, thresholds.SLOW_DEVIATIONS * low_median(np.abs(extra_ns)))
+    least_ns = max(noise_ns, thresholds.SLOW_DEVIATIONS * median(np.abs(extra_ns)))
     is_slow = (extra_ns >= np.maximum((factor - 1) * usual_ns, least_ns)) & (
         len(times_ns) >= thresholds.MIN_STEPS
     )

@@ -144,10 +144,15 @@ class _Steps:
         for loss in (loss for loss in found if not loss.needs_no_timeline):
             delay_ns = wanted_ns = self._wanted_ns(loss)
             places: dict[tuple[Lane, str | None], Intervals]
-            if loss.kind == SLOW_STEP or loss.phase is None:
-                places = {
-                    (lane := run.lane(self._log.lane or ""), None): lane.timeline.captured - charged[lane]
-                }
+            if loss.kind == SLOW_STEP:
+                struck = Intervals.of(self._starts_ns[wanted_ns > 0], self._ends_ns[wanted_ns > 0])
+                free = (
+                    ((lane, None), (struck & lane.timeline.captured) - charged[lane]) for lane in run.lanes
+                )
+                places = dict([max(free, key=lambda pair: pair[1].total_ns)])
+            elif loss.phase is None:  # It is the trainer's own time, after its iteration.
+                lane = run.lane(self._log.lane or "")
+                places = {(lane, None): lane.timeline.captured - charged[lane]}
             else:
                 work = {lane: self._in_phase(lane, loss.phase) & lane.timeline.compute for lane in run.lanes}
                 most_ns = max(time.total_ns for time in work.values())
@@ -155,7 +160,7 @@ class _Steps:
                 places = {(lane, loss.phase): work[lane] - charged[lane] for lane in busy}
             lost_ns = np.zeros_like(wanted_ns)
             for place, time in places.items():
-                own_ns = np.minimum(wanted_ns, time.time_within(*bounds_ns) - used_ns[place])
+                own_ns = np.minimum(wanted_ns, (time.time_within(*bounds_ns) - used_ns[place]).clip(0))
                 used_ns[place], lost_ns = used_ns[place] + own_ns, lost_ns + own_ns
             if (
                 loss.kind == SLOW_STEP

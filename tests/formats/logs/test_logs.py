@@ -8,7 +8,7 @@ import re
 import pytest
 
 from tests.screens import explore, open_table, press, screen_text
-from tests.traces import SAMPLES, load, problem_kinds
+from tests.traces import SAMPLES, load, load_all, problem_kinds
 
 SAMPLE = SAMPLES / "verl_log"
 S = 10**9
@@ -86,7 +86,7 @@ def test_every_spelling_gives_the_same_steps(cli, log, tmp_path):
 
 def test_standard_input(cli, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(line(3).encode())))
-    assert "\nstdin (reconstructed) · 1 lane · step 3 · 10.0 s" in cli("triage", "-").out
+    assert "\nstdin · 1 lane · step 3 · 10.0 s" in cli("triage", "-").out
 
 
 def test_with_no_step_timer_a_step_is_its_phases(cli, log):
@@ -127,7 +127,7 @@ def test_a_rotated_log_is_one_log(cli, log, tmp_path):
 
 def test_a_rotated_log_that_starts_again_is_two(log, tmp_path):
     log([line(1), line(2)], "train.log.1"), log([line(1)])
-    assert len(load(tmp_path).lanes) == 2
+    assert [run.log.timers.steps for run in load_all(tmp_path)] == [[1, 2], [1]]
 
 
 def test_a_phase_filter_drops_what_is_true_of_whole_steps_only(cli):
@@ -192,18 +192,18 @@ def test_diff_of_two_logs_and_of_two_steps(cli, log):
     assert cli("diff", before, after, "--fail-above", "10%").status == 3
 
 
-def test_two_logs_get_a_lane_each_and_one_log_in_two_forms_does_not(cli, log, tmp_path):
+def test_two_logs_are_two_runs_and_one_log_in_two_forms_is_one(cli, log, tmp_path):
     log([line(1), line(2)], "a.log")
     log([line(n, USUAL | {"step": 12}) for n in (1, 2)], "b.log")
     log([json.dumps({"step": n, "data": {"timing_s/step": 10.0004}}) for n in (1, 2)], "c.jsonl")
-    assert [lane.label for lane in load(tmp_path).lanes] == ["~b", "~c"]
-    assert [took_ns for took_ns, _ in steps(cli, tmp_path).values()] == [12 * S] * 2
-    assert "step 2 · 12.0 s" in cli("triage", tmp_path).out
+    assert [run.log.name for run in load_all(tmp_path)] == ["b", "c"]
+    assert [took_ns for took_ns, _ in steps(cli, tmp_path).values()] == [10_000_400_000] * 2
+    assert "2 unrelated runs" in cli.err and "steps 1-2 · 24.0 s" in cli("triage", tmp_path, "--run", "1").out
 
 
 def test_beside_traces_a_log_adds_what_they_cannot_see_and_changes_nothing(cli, log):
     traces = SAMPLES / "verl_faults/profile"
-    path = log([line(n, {"gen": 1, "reward": 0.5, "update_actor": 1, "step": 3}) for n in range(2, 9)])
+    path = log([line(n, {"gen": 0.2, "reward": 0.5, "update_actor": 0.6, "step": 1.3}) for n in range(2, 9)])
     alone, joined = cli.json("triage", traces), cli.json("triage", traces, path)
     for finding in (*alone["findings"], *joined["findings"]):
         finding["hint"] = finding["hint"].partition(" Load its log too")[0]
@@ -221,7 +221,7 @@ def test_filters_and_every_command_work_on_a_log(cli):
     assert cli.json("triage", SAMPLE, "--steps", "10-12")["timers"][0]["steps"] == [10, 11, 12]
     for args in (["info"], ["gaps"], ["triage", "--markdown"], ["triage", "--phases", "reward", "--align"]):
         assert cli(*args, SAMPLE).status == 0, cli.err
-    assert "(reconstructed)" in cli.out
+    assert "100% of the 4.50 s step goes to reward" in cli.out
 
 
 async def test_the_explorer_explains_a_timer_and_leads_to_its_worst_step():
@@ -234,12 +234,12 @@ async def test_the_explorer_explains_a_timer_and_leads_to_its_worst_step():
 
 
 async def test_a_mark_narrows_the_timers(log):
-    paths = SAMPLES / "verl_faults/profile", log([line(2)]), log([line(70)], "other.log")
+    paths = SAMPLES / "verl_faults/profile", log([line(2)])
     async with explore(*paths, size=(100, 70)) as pilot:
         await open_table(pilot, "Timers")
-        assert screen_text(pilot.app).count("(unaccounted)") == 2
-        await press(pilot, "tab", "m", "l", "l", "m")  # in step 1, which the log lacks
         assert screen_text(pilot.app).count("(unaccounted)") == 1
+        await press(pilot, "tab", "m", "l", "l", "m")  # in step 1, which the log lacks
+        assert screen_text(pilot.app).count("(unaccounted)") == 0
 
 
 def test_a_real_log_equals_its_own_numbers(cli, corpus):

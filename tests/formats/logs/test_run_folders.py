@@ -7,7 +7,7 @@ import struct
 import pytest
 
 from sample_traces import log_writers as write
-from tests.traces import load, problem_kinds
+from tests.traces import load, load_all, problem_kinds
 
 S, T0 = 10**9, 1_800_000_000
 SECRET = "s3cr3t-jane@example.org"
@@ -41,7 +41,7 @@ def wandb(root, rows, run_id="abc", start_s=T0, name="", more=()):
 
 def lengths(*paths):
     """For each log, the seconds of its steps."""
-    logs = (log.timers for log in [load(*paths).log])
+    logs = (run.log.timers for run in load_all(*paths))
     return [{s: round(ns / S, 3) for s, ns in zip(t.steps, t.whole.times_ns, strict=True)} for t in logs]
 
 
@@ -56,7 +56,7 @@ def test_every_form_gives_the_same_series_and_counts_once(cli, tmp_path):
     expected = {(key, step): value for step, row in rows.items() for key, value in row.items()}
     for path in (*forms, tmp_path):
         assert values(cli, path) == expected, path
-    assert [lane.label for lane in load(tmp_path).lanes] == ["~run-abc"]
+    assert [lane.label for lane in load(tmp_path).drawn_lanes] == ["~run-abc"]
 
 
 def test_a_form_with_more_steps_adds_them(tmp_path):
@@ -76,12 +76,53 @@ def test_the_newest_step_is_taken_from_the_console_text(tmp_path):
     assert lengths(folder) == [{1: 10.001, 2: 12}] and not load(folder).problems
 
 
-def test_the_last_launch_counts_with_none_of_the_earlier_ones_timers(tmp_path):
-    events(tmp_path, {1: timers(), 2: timers(testing=50), 3: timers()})
+def test_a_resume_replaces_all_that_the_earlier_launch_did_from_its_first_step(tmp_path):
+    events(tmp_path, {1: timers(), 2: timers(), 3: timers(testing=50), 4: timers(), 5: timers()})
     events(tmp_path, {}, T0 + 500)
-    events(tmp_path, {1: timers(11), 2: timers(12)}, T0 + 1000)
-    assert lengths(tmp_path) == [{1: 11, 2: 12, 3: 10}]
-    assert list(problem_kinds(load(tmp_path))) == ["repeated_step"]
+    events(tmp_path, {3: timers(11), 4: timers(12)}, T0 + 1000)
+    assert lengths(tmp_path) == [{1: 10, 2: 10, 3: 11, 4: 12}]
+    run = load(tmp_path)
+    assert [launch.steps.tolist() for launch in run.job.launches] == [[1, 2, 3, 4, 5], [3, 4]]
+    assert list(problem_kinds(run)) == ["repeated_step"]
+
+
+@pytest.mark.parametrize("form", ["console", "tensorboard", "wandb"])
+def test_a_launch_that_starts_over_is_a_new_run_and_the_newest_is_shown(cli, tmp_path, form):
+    launches = dict.fromkeys(range(1, 9), timers()), dict.fromkeys((1, 2), timers(15))
+    if form == "console":
+        put(tmp_path / "train.log", "".join(write.verl_line(*row) for own in launches for row in own.items()))
+    for number, rows in enumerate(launches if form != "console" else ()):
+        (events if form == "tensorboard" else wandb)(tmp_path, rows, start_s=T0 + 900 * number)
+    assert lengths(tmp_path) == [dict.fromkeys(range(1, 9), 10), {1: 15, 2: 15}]
+    assert [row["duration_ns"] for row in cli.rows("summary", tmp_path, "--by", "step")] == [15 * S] * 2
+    assert list(problem_kinds(load(tmp_path))) == ["unrelated_run"]
+    assert len(cli.rows("summary", tmp_path, "--by", "step", "--run", "1")) == 8
+
+
+@pytest.mark.parametrize(("first", "second", "runs"), [("run1", "run10", 2), ("run1", "run1-resume", 1)])
+def test_a_name_that_merely_begins_alike_is_another_run(tmp_path, first, second, runs):
+    events(tmp_path / first, dict.fromkeys((1, 2, 3), timers()))
+    events(tmp_path / second, dict.fromkeys((4, 5), timers(11)), T0 + 900)
+    assert len(lengths(tmp_path)) == runs
+
+
+def test_the_logs_of_a_requeued_job_are_launches_of_one_run(tmp_path):
+    for job, steps in ((998, range(1, 6)), (1002, range(4, 9)), (1010, range(1, 3))):
+        put(tmp_path / f"slurm-{job}.out", "".join(write.verl_line(n, timers(job / 100)) for n in steps))
+    assert lengths(tmp_path) == [
+        dict.fromkeys((1, 2, 3), 9.98) | dict.fromkeys(range(4, 9), 10.02),
+        {1: 10.1, 2: 10.1},
+    ]
+
+
+@pytest.mark.parametrize("folder", ["reward_{}", "reward/{}"])
+def test_the_subfolders_of_add_scalars_are_series_of_their_run(cli, tmp_path, folder):
+    events(tmp_path, {1: timers(), 2: timers()})
+    for name, value in (("code", 0.25), ("math", 0.75)):
+        events(tmp_path / folder.format(name), dict.fromkeys((1, 2), {"reward": value}))
+    assert lengths(tmp_path) == [{1: 10, 2: 10}]
+    found = values(cli, tmp_path, "reward*")
+    assert (found[folder.format("code"), 2], found[folder.format("math"), 2]) == (0.25, 0.75)
 
 
 @pytest.mark.parametrize(("name", "first", "logs"), [("a", 3, 1), ("a", 1, 2), ("b", 3, 2), ("a", 9, 2)])
@@ -135,7 +176,7 @@ def test_two_launches_of_two_writers_pair_up_by_time(tmp_path):
         events(tmp_path / f"20260101_{launch}00001", dict.fromkeys((0, 1), trainer), start_s + 3)
     found = [
         (log.timers.whole.times_ns[0], log.timers.timer("perf/rollout_time").times_ns[0])
-        for log in [load(tmp_path).log]
+        for log in (run.log for run in load_all(tmp_path))
     ]
     assert found == [(10 * S, 5 * S), (11 * S, 6 * S)]
 

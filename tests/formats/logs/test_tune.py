@@ -9,7 +9,7 @@ import pytest
 from rl_insight_tui.findings import glossary
 from tests.formats.logs.test_logs import S, tree
 from tests.screens import explore, open_table, screen_text
-from tests.traces import load, problem_kinds
+from tests.traces import load, load_all, problem_kinds
 
 CONFIG = {"num_env_runners": 2, "callbacks": "<class 'ray.rllib.callbacks.callbacks.RLlibCallback'>"}
 USUAL = {"sample": 1.0, "learn": 0.9, "sync": 0.7}
@@ -147,14 +147,16 @@ def test_progress_csv_serves_where_result_json_is_missing(cli, tmp_path, delimit
     assert [capture.digest.format for capture in load(tmp_path).captures] == ["tune"]
 
 
-def test_each_trial_of_each_experiment_has_a_lane(cli, tmp_path):
+def test_each_trial_of_each_experiment_is_a_run(cli, tmp_path):
     for number, experiment in enumerate("aab"):
         folder = tmp_path / experiment / f"PPO_Env_abcde_0000{number % 2}_lr=1_2026-01-01"
         trial(folder, new_stack([USUAL | {"learn": 0.9 + 3 * number}] * 3))
-    labels = ["~PPO_Env_abcde_00001", "~a/PPO_Env_abcde_00000", "~b/PPO_Env_abcde_00000"]
-    assert [lane.label for lane in load(tmp_path).lanes] == labels
-    assert [each["lanes"] for each in cli.json("triage", tmp_path)["findings"]] == [[labels[2]], [labels[0]]]
-    assert "3 logs: name one" in cli("triage", tmp_path).out
+    names = ["PPO_Env_abcde_00000", "PPO_Env_abcde_00001", "PPO_Env_abcde_00000"]
+    runs = load_all(tmp_path)
+    assert [run.log.name for run in runs] == names
+    learnt_ns = [next(t for t in run.log.timers.timers if t.phase == "learning").times_ns[0] for run in runs]
+    assert learnt_ns == pytest.approx([0.9e9, 3.9e9, 6.9e9])
+    assert "3 unrelated runs" in cli("triage", tmp_path).err
 
 
 def test_a_trial_cut_anywhere_keeps_its_whole_rows(cli, tmp_path):
@@ -273,9 +275,7 @@ def test_another_runs_timeline_is_not_joined(cli, corpus):
 async def test_the_explorer_shows_a_trial(tmp_path):
     async with explore(trial(tmp_path, new_stack(SPIKE)), size=(120, 50)) as pilot:
         await open_table(pilot, "Timers")
-        assert all(
-            text in screen_text(pilot.app) for text in ("reconstructed", "synch_weights", "env steps/s")
-        )
+        assert all(text in screen_text(pilot.app) for text in ("synch_weights", "env steps/s"))
 
 
 @pytest.mark.parametrize("totals", ["Total,9,", "6,9,", ",9.0,"])
