@@ -153,7 +153,8 @@ class Runs:
         else:
             run = assemble(self._name, loaded, options, [], [])
             if files.logged and (log := files.logged.read[0]):
-                run = with_log_alone(run, log)
+                drawn = (each.ranges.recorded for each in loaded.captures if each.source == log.source)
+                run = with_log_alone(run, log, {span.name for own in drawn for span in own if span.name})
         others = self._all_paths.difference(files.paths)
         problems = [*run.problems, *self._problems, *(files.logged.read[1] if files.logged else ())]
         problems = [each for each in problems if each.path not in others or each.kind == NOT_JOINED]

@@ -104,6 +104,7 @@ def _of_iterations(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Slow]
             step, start_ns, end_ns, delay_ns = (
                 int(each[at]) for each in (steps, starts_ns, ends_ns, extra_ns)
             )
+            usual_step = int(steps[np.abs(took_ns - usual_ns[at]).argmin()])
             whole = Intervals.between(start_ns, end_ns)
             free = {lane: (whole & lane.timeline.captured) - evidence.charged[lane] for lane in trial}
             yield Claim(
@@ -113,7 +114,7 @@ def _of_iterations(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Slow]
                     Course.SPIKE,
                     end_ns - start_ns,
                     int(usual_ns[at]),
-                    int(steps[np.abs(took_ns - usual_ns[at]).argmin()]),
+                    usual_step,
                 ),
                 step=step,
                 start_ns=start_ns,

@@ -234,7 +234,7 @@ def test_an_earlier_runs_log_is_not_joined_by_its_step_numbers(tmp_path):
     timers = "timing_s/gen:0.26 - timing_s/update_actor:0.05 - timing_s/step:0.65"
     (tmp_path / "train.log").write_text("".join(f"step:{step} - {timers}\n" for step in range(1, 9)))
     run = load(tmp_path)
-    assert not [run.log][0].is_joined
+    assert run.lanes and not run.log
     assert "its updates took 150 ms" in next(p.message for p in run.problems if p.kind == "log_not_joined")
 
 
@@ -247,4 +247,4 @@ def test_nor_is_one_from_another_time_unless_only_its_clock_is_wrong(tmp_path, l
     row = {"timing_s/step": 0.65, "timing_s/update_actor": factor * update_s}
     rows = [(run.origin_ns / 1e9 + lag_s + step, step, row) for step in range(1, 9)]
     (tmp_path / "events.out.tfevents.1.a").write_bytes(event_file(rows))
-    assert [load(tmp_path).log][0].is_joined == joins
+    assert bool((log := load(tmp_path).log) and log.is_joined) == joins

@@ -147,7 +147,7 @@ def test_timers_reopen(cli, tmp_path, name, samples, flags):
 
 
 @REOPENED
-def test_several_logs_and_trials_reopen(cli, tmp_path, name):
+def test_each_of_several_logs_and_trials_reopens(cli, tmp_path, name):
     runs, trial = tmp_path / "runs", next((t.SAMPLES / "ray_ppo").rglob("result.json")).parent
     lines = (t.SAMPLES / "verl_log/train.log").read_text().splitlines(keepends=True)
     for number, folder in enumerate(("a/1/2/3/4/5/6", "b/1/2/3/4/5/6", "c"), 1):  # two paths end alike
@@ -156,12 +156,19 @@ def test_several_logs_and_trials_reopen(cli, tmp_path, name):
         result = shutil.copytree(trial, runs / f"trial{number}") / "result.json"
         result.write_text("".join(result.read_text().splitlines(keepends=True)[:-number]))
     first, second = tmp_path / name, tmp_path / f"again-{name}"
-    assert [cli("export", a, "-o", b).status for a, b in ((runs, first), (first, second))] == [0, 0]
-    before = timers_and_findings(cli, runs)
-    assert [len(before[0]), len(before[2])] == [5, 2]
-    for export in (first, second):
-        assert timers_and_findings(cli, export) == before
-        assert_frame_equal(rl_insight_tui.load(export).phases(), rl_insight_tui.load(runs).phases())
+    for number in range(1, 6):
+        assert cli("export", runs, "--run", number, "-o", first).status == 0
+        assert cli("export", first, "-o", second).status == 0
+        before = timers_and_findings(cli, runs, "--run", number)
+        assert len(before[0]) == 1
+        assert timers_and_findings(cli, first) == timers_and_findings(cli, second) == before
+
+
+def test_a_released_export_of_several_logs_opens_each_as_a_run(cli):
+    path = t.SAMPLES.parent / "tests/exports/version1-two_logs.parquet"
+    for number, step_s in ((1, 10), (2, 12)):
+        rows = cli.rows("summary", path, "--by", "step", "--run", number)
+        assert [row["duration_ns"] for row in rows] == [step_s * 10**9] * 3
 
 
 def test_a_window_keeps_the_timers_of_its_steps(cli, tmp_path):

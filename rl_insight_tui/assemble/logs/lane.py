@@ -14,8 +14,8 @@ from rl_insight_tui.store.run import NONE, Lane, Run, Spans
 from rl_insight_tui.store.timeline import Timeline
 
 
-def with_log_alone(run: Run, log: Log) -> Run:
-    """`run` has no lanes. The filters apply to the log's steps and phases."""
+def with_log_alone(run: Run, log: Log, exported: set[str]) -> Run:
+    """Adds a log to a run with no lanes. `exported` are the phases that an export's filter kept, if any."""
     options = run.options
     spans, phases = _spans(log, options.phase_rules)
     kept = tuple(
@@ -25,6 +25,8 @@ def with_log_alone(run: Run, log: Log) -> Run:
     if options.phases:
         wanted = phases_named(options.phases)
         keep &= np.array([*(name in wanted for name in phases), False])[spans.phase]
+    if exported and exported < set(phases):
+        keep &= np.array([*(name in exported for name in phases), False])[spans.phase]
     if options.ranks or not keep.any():
         return run
     spans, shown = spans.where(keep), set(spans.step[keep].tolist())

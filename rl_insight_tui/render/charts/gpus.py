@@ -11,7 +11,7 @@ from rl_insight_tui.analysis.series.costs import parts_of
 from rl_insight_tui.analysis.series.gpus import Gpu, gpus_of, part_at, run_gpus
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.memo import once_each
-from rl_insight_tui.frameworks.timers import Floats
+from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.columns import EIGHTHS, running
 from rl_insight_tui.report.styled import PhaseColours

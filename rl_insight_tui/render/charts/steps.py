@@ -7,8 +7,8 @@ from rich.cells import cell_len
 from rich.style import Style
 from rich.text import Text
 
+from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import duration
-from rl_insight_tui.frameworks.timers import Floats
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.columns import ABOVE, EIGHTHS, Columns, eighths, running
 from rl_insight_tui.render.clipping import clip

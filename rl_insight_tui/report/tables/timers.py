@@ -9,8 +9,8 @@ import polars as pl
 
 from rl_insight_tui.analysis.series.metrics import amount as amount
 from rl_insight_tui.analysis.series.tree import measures
+from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import duration, numbered, percent, plural
-from rl_insight_tui.frameworks.timers import Floats
 from rl_insight_tui.report.document import Column, Row, Sentence, Table, outliers
 from rl_insight_tui.report.styled import ALERT, DIM, PLAIN, STRONG, PhaseColours, Styled
 from rl_insight_tui.store.log import Log

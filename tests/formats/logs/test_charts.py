@@ -21,7 +21,7 @@ WANDB = SAMPLES / "verl_wandb"
 
 def opened(path):
     run = load(path)
-    return [run.log][0], PhaseColours.of(run.phases)
+    return run.log, PhaseColours.of(run.phases)
 
 
 def plain(lines):

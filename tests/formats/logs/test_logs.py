@@ -181,7 +181,7 @@ def test_the_sample_has_its_planted_faults_and_no_others(cli):
 
 
 def test_diff_of_two_logs_and_of_two_steps(cli, log):
-    before = log([line(1, USUAL | {"reshard": 1})], "a.log")
+    before = log([line(n, USUAL | {"reshard": 1}) for n in (1, 2)], "a.log")
     after = log(
         [line(1, USUAL | {"reshard": 1}), line(2, USUAL | {"gen": 10, "reshard": 5, "step": 14})], "b.log"
     )

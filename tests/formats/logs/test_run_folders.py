@@ -119,7 +119,7 @@ def test_the_logs_of_a_requeued_job_are_launches_of_one_run(tmp_path):
 def test_the_subfolders_of_add_scalars_are_series_of_their_run(cli, tmp_path, folder):
     events(tmp_path, {1: timers(), 2: timers()})
     for name, value in (("code", 0.25), ("math", 0.75)):
-        events(tmp_path / folder.format(name), dict.fromkeys((1, 2), {"reward": value}))
+        events(tmp_path / folder.format(name), {step: {"reward": value} for step in (1, 2)})
     assert lengths(tmp_path) == [{1: 10, 2: 10}]
     found = values(cli, tmp_path, "reward*")
     assert (found[folder.format("code"), 2], found[folder.format("math"), 2]) == (0.25, 0.75)
@@ -301,11 +301,15 @@ def test_a_trials_event_file_is_no_second_log(tmp_path):
 def test_real_runs_give_their_own_totals(cli, corpus):
     root = corpus / "public/runs"
     for name, expected in json.loads((root / "expected.json").read_text()).items():
-        (found,) = lengths(root / name)
+        found = {}
+        # The reference pools the five runs of one folder, and lets the later value of a step count.
+        for own in (runs := lengths(root / name)):
+            found |= own
+        assert len(runs) == (5 if name == "verl-tb-restarts" else 1)
         assert (len(found), min(found), max(found)) == tuple(
             expected[k] for k in ("steps", "first_step", "last_step")
         )
         assert sum(found.values()) == pytest.approx(expected["step_s"] + expected["outside_step_s"], abs=0.05)
-        series, probe = [load(root / name).log][0].series, expected["probe"]
+        series, probe = load(root / name).log.series, expected["probe"]
         for key, value in probe["values"].items():
             assert series.at(series.column(key), probe["step"]) == pytest.approx(value), (name, key)

@@ -144,7 +144,7 @@ def test_progress_csv_serves_where_result_json_is_missing(cli, tmp_path, delimit
     write_csv(tmp_path, list(new_stack(SPIKE)), delimiter)
     assert tree(cli, tmp_path)["learner_update_timer"]["max_ns"] == pytest.approx(4 * S)
     trial(tmp_path, new_stack(SPIKE[:20]))
-    assert [capture.digest.format for capture in load(tmp_path).captures] == ["tune"]
+    assert load(tmp_path).log.format == "tune"
 
 
 def test_each_trial_of_each_experiment_is_a_run(cli, tmp_path):
