@@ -118,7 +118,7 @@ def test_a_steady_phase_keeps_its_thickness_while_the_one_below_it_varies(tmp_pa
             assert found[palette.style(colours.ink(phase)).color] == pytest.approx(
                 took_s / eighth_s, abs=1.01
             )
-        assert not found[colours.ink("update_weights").color]  # it is in the grey band, in every step
+        assert not found[palette.style(colours.ink("update_weights")).color]  # It is in the grey band.
 
 
 def test_small_charts_stand_beside_the_step_chart_where_there_is_room():
