@@ -10,7 +10,6 @@ import msgspec
 import polars as pl
 
 from rl_insight_tui.analysis.account.totals import account
-from rl_insight_tui.analysis.groupings import GROUPINGS, summarise
 from rl_insight_tui.analysis.opening import build_run, require_data, run_name
 from rl_insight_tui.analysis.series.metrics import metric_rows
 from rl_insight_tui.base.config import load_config
@@ -21,6 +20,8 @@ from rl_insight_tui.findings.model import findings_frame
 from rl_insight_tui.findings.rules import find
 from rl_insight_tui.loader.load import load_captures
 from rl_insight_tui.loader.options import LoadOptions, Numbers, ray_address
+from rl_insight_tui.report.summaries import summary_table
+from rl_insight_tui.report.views import OVERVIEWS, VIEW_TABLES
 from rl_insight_tui.store import run as stored
 
 _PROBLEMS = {
@@ -59,28 +60,11 @@ class Run:
         """Idle gaps with their causes, longest first."""
         return tables.gaps(self._run, min_ns)
 
-    def summary(
-        self,
-        by: Literal[
-            "phase",
-            "span",
-            "lane",
-            "step",
-            "op",
-            "module",
-            "host",
-            "pool",
-            "class",
-            "gemm",
-            "collective",
-            "sync",
-            "rollout",
-        ] = "phase",
-    ) -> pl.DataFrame:
+    def summary(self, by: str = "phase") -> pl.DataFrame:
         """The rows of the `summary` command."""
-        if by not in GROUPINGS:
-            raise ValueError(f"by must be one of {', '.join(GROUPINGS)}, not {by!r}")
-        return summarise(self._run, by).rows
+        if by not in (ways := (*OVERVIEWS, *VIEW_TABLES)):
+            raise ValueError(f"by must be one of {', '.join(ways)}, not {by!r}")
+        return summary_table(self._run, by).frame
 
     def account(self) -> pl.DataFrame:
         """The mean step of each pool, divided among phases and causes."""

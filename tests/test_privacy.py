@@ -61,7 +61,7 @@ def console_text():
     )
     lines[5] = lines[5][:-1] + "INFO - PLANTHOST:8000 - models/PLANTMODEL:7\n"
     lines[7] += (
-        "[response] My plan. step: 1 - Look up patient PLANTNAME, record number: 48213377 - then call\n"
+        "[response] My plan. step: 1 - Appearance up patient PLANTNAME, record number: 48213377 - then call\n"
     )
     lines[8] += "step:2 - PLANTWORD:48213377\nstep: 3 - patient/PLANTNAME: 4821\n"
     lines[9] += "step 3: {'the patient PLANTNAME a/b': 4}\n"

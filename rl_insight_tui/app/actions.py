@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from rl_insight_tui.app import across, arranging, charting, links, moves, sharing
+from rl_insight_tui.app import chart_actions, event_actions, pane_actions, sharing, timeline_actions
 from rl_insight_tui.app.controls import Controls
 from rl_insight_tui.app.session import Session
 
@@ -16,6 +16,8 @@ WHILE_EMPTY = ("help", "quit", "theme", "palette")  # the actions that need no r
 WITHOUT_LANES = (
     "copy",
     "save_svg",
+    "read_report",
+    "save_report",
     "clear",
     "switch_pane",
     *(f"table_{number}" for number in range(1, 10)),
@@ -55,42 +57,42 @@ def _section(pane: Pane, *rows: tuple[str, str, str, Perform]) -> list[Action]:
     return [Action(name, tuple(keys.split()), text, perform, pane) for name, keys, text, perform in rows]
 
 
-_ASK_PLACE = _asking("Go to", "1.5s, 200ms, step 2 or r3", moves.go_to)
-_ASK_NAME = _asking("/", "text, or re: and a regular expression", links.find)
-_ASK_LANES = _asking("Show", "0,4-7, or a host or pool; nothing for all", arranging.filter_lanes)
+_ASK_PLACE = _asking("Go to", "1.5s, 200ms, step 2 or r3", timeline_actions.go_to)
+_ASK_NAME = _asking("/", "text, or re: and a regular expression", event_actions.find)
+_ASK_LANES = _asking("Show", "0,4-7, or a host or pool; nothing for all", timeline_actions.filter_lanes)
 
 SECTIONS = {
     "Through time": _section(
         "timeline",
-        ("zoom_in", "w + =", "Zoom in at the cursor", _with(moves.zoom, 0.5)),
-        ("zoom_out", "s -", "Zoom out", _with(moves.zoom, 2)),
-        ("pan_left", "a shift+left", "Pan left", _with(moves.pan, -1)),
-        ("pan_right", "d shift+right", "Pan right", _with(moves.pan, 1)),
-        ("cursor_left", "h left", "Cursor left", _with(moves.cursor, -1)),
-        ("cursor_right", "l right", "Cursor right", _with(moves.cursor, 1)),
-        ("run_start", "home", "Start of the run", _with(moves.edge, -1)),
-        ("run_end", "end", "End of the run", _with(moves.edge, 1)),
-        ("previous_step", "[", "Previous step, fitted", _with(moves.step, -1)),
-        ("next_step", "]", "Next step, fitted", _with(moves.step, 1)),
-        ("previous_phase", ",", "Previous phase or event", _with(moves.phase_or_event, -1)),
-        ("next_phase", ".", "Next phase or event", _with(moves.phase_or_event, 1)),
-        ("previous_gap", "I", "Previous idle gap", _with(moves.gap, -1)),
-        ("next_gap", "i", "Next idle gap", _with(moves.gap, 1)),
-        ("fit_selection", "f", "Fit the selection", _with(moves.fit_selection)),
-        ("fit_run", "0", "Fit the whole run", _with(moves.fit_run)),
+        ("zoom_in", "w + =", "Zoom in at the cursor", _with(timeline_actions.move_view, "zoom_in")),
+        ("zoom_out", "s -", "Zoom out", _with(timeline_actions.move_view, "zoom_out")),
+        ("pan_left", "a shift+left", "Pan left", _with(timeline_actions.move_view, "pan_left")),
+        ("pan_right", "d shift+right", "Pan right", _with(timeline_actions.move_view, "pan_right")),
+        ("cursor_left", "h left", "Cursor left", _with(timeline_actions.move_view, "cursor_left")),
+        ("cursor_right", "l right", "Cursor right", _with(timeline_actions.move_view, "cursor_right")),
+        ("run_start", "home", "Start of the run", _with(timeline_actions.edge, -1)),
+        ("run_end", "end", "End of the run", _with(timeline_actions.edge, 1)),
+        ("previous_step", "[", "Previous step, fitted", _with(timeline_actions.step, -1)),
+        ("next_step", "]", "Next step, fitted", _with(timeline_actions.step, 1)),
+        ("previous_phase", ",", "Previous phase or event", _with(timeline_actions.phase_or_event, -1)),
+        ("next_phase", ".", "Next phase or event", _with(timeline_actions.phase_or_event, 1)),
+        ("previous_gap", "I", "Previous idle gap", _with(timeline_actions.gap, -1)),
+        ("next_gap", "i", "Next idle gap", _with(timeline_actions.gap, 1)),
+        ("fit_selection", "f", "Fit the selection", _with(timeline_actions.fit_selection)),
+        ("fit_run", "0", "Fit the whole run", _with(timeline_actions.fit_run)),
         ("go_to", "g", "Go to a time, step or rank", _ASK_PLACE),
-        ("fold", "z", "Fold what was not captured", _with(moves.fold)),
-        ("mark", "m", "Begin, end or clear a mark", _with(moves.mark)),
-        ("mark_selection", "M", "Mark the selection", _with(moves.mark_selection)),
-        ("newest_step", "L", "Stay on the newest step", _with(moves.newest_step)),
+        ("fold", "z", "Fold what was not captured", _with(timeline_actions.fold)),
+        ("mark", "m", "Begin, end or clear a mark", _with(timeline_actions.mark)),
+        ("mark_selection", "M", "Mark the selection", _with(timeline_actions.mark_selection)),
+        ("newest_step", "L", "Stay on the newest step", _with(timeline_actions.newest_step)),
     ),
     "Down to events": _section(
         "timeline",
-        ("open", "enter", "Open a lane, group or event", across.open_selection),
+        ("open", "enter", "Open a lane, group or event", pane_actions.open_selection),
         ("search", "/", "Search names on all ranks", _ASK_NAME),
-        ("previous_match", "N", "Previous match", _with(links.next_match, -1)),
-        ("next_match", "n", "Next match", _with(links.next_match, 1)),
-        ("launch", "c", "Kernel to its call, and back", _with(links.launch)),
+        ("previous_match", "N", "Previous match", _with(event_actions.next_match, -1)),
+        ("next_match", "n", "Next match", _with(event_actions.next_match, 1)),
+        ("launch", "c", "Kernel to its call, and back", _with(event_actions.launch)),
         ("last_arrival", "b", "Collective's last rank", lambda app: app.last_arrival.go()),
     ),
     "Across ranks": _section(
@@ -99,14 +101,14 @@ SECTIONS = {
         ("lane_down", "j down", "Lane or track below", lambda app: app.timeline.move_rows(1)),
         ("page_up", "pageup", "A screen of lanes up", lambda app: app.timeline.move_pages(-1)),
         ("page_down", "pagedown", "A screen of lanes down", lambda app: app.timeline.move_pages(1)),
-        ("slowest", "x", "Slowest rank of this phase", _with(moves.slowest_rank)),
+        ("slowest", "x", "Slowest rank of this phase", _with(timeline_actions.slowest_rank)),
         ("ranks_now", "r", "All ranks at the cursor", lambda app: app.tables.show("Now")),
-        ("group", "G", "Group by host, pool or role", _with(arranging.group)),
-        ("collapse", "C", "Collapse or open all groups", _with(arranging.collapse_all)),
-        ("sort_lanes", "o", "Sort by rank, start or idle", _with(arranging.sort)),
+        ("group", "G", "Group by host, pool or role", _with(timeline_actions.group)),
+        ("collapse", "C", "Collapse or open all groups", _with(timeline_actions.collapse_all)),
+        ("sort_lanes", "o", "Sort by rank, start or idle", _with(timeline_actions.sort)),
         ("filter", "F", "Filter lanes", _ASK_LANES),
-        ("pin", "p", "Pin the lane to the top", _with(arranging.pin)),
-        ("dense", "D", "Dense: all lanes on one screen", _with(arranging.dense)),
+        ("pin", "p", "Pin the lane to the top", _with(timeline_actions.pin)),
+        ("dense", "D", "Dense: all lanes on one screen", _with(timeline_actions.dense)),
     ),
     "In a table": _section(
         "tables",
@@ -124,21 +126,22 @@ SECTIONS = {
     ),
     "Other ways to draw": _section(
         "any",
-        ("replay", "R", "Replay without the finding", across.replay_finding),
+        ("replay", "R", "Replay without the finding", pane_actions.replay_finding),
         ("critical_path", "X", "Critical path", lambda app: app.overlays.toggle_path()),
         ("compare_steps", "B", "These steps against the rest", lambda app: app.comparing.compare_steps()),
-        ("charts", "v", "A log's charts, or its lanes", charting.toggle),
+        ("charts", "v", "A log's charts, or its lanes", chart_actions.toggle),
         ("classes", "K", "Colour by class of kernel", lambda app: app.overlays.toggle_classes()),
     ),
     "Anywhere": _section(
         "any",
-        ("switch_pane", "tab shift+tab", "Timeline or tables", across.switch_pane),
-        ("table_size", "t", "Larger, hidden or usual tables", _with(arranging.resize_tables)),
-        ("back", "backspace", "Go back, or widen the scope", across.go_back),
-        ("clear", "escape", "Clear mark, search and scope", across.clear),
+        ("switch_pane", "tab shift+tab", "Timeline or tables", pane_actions.switch_pane),
+        ("table_size", "t", "Larger, hidden or usual tables", _with(timeline_actions.resize_tables)),
+        ("back", "backspace", "Go back, or widen the scope", pane_actions.go_back),
+        ("clear", "escape", "Clear mark, search and scope", pane_actions.clear),
         ("copy", "y", "Copy the selection", sharing.copy_selection),
         ("share", "Y", "Command that reopens this view", sharing.share_view),
         ("save_svg", "S", "Save the screen as SVG", sharing.save_svg),
+        ("read_report", "e", "Read the whole report", sharing.read_report),
         ("save_report", "E", "Save an HTML report to send", sharing.save_report),
         ("theme", "T", "Light or dark theme", lambda app: app.switch_theme()),
         ("palette", ": ctrl+p", "Command palette", lambda app: app.action_command_palette()),

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
+from rich.text import Text
 from textual import events
 from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
@@ -18,27 +19,26 @@ from textual.strip import Strip
 from rl_insight_tui.analysis.compare.sides import Side
 from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.analysis.scope import Report
-from rl_insight_tui.app.about import about_cursor, about_row, meanings
 from rl_insight_tui.app.actions import WHILE_EMPTY, WITHOUT_LANES, Action
-from rl_insight_tui.app.charting import ON_CHARTS
-from rl_insight_tui.app.comparing import OF_ONE_RUN, Comparing
+from rl_insight_tui.app.chart_actions import ON_CHARTS
+from rl_insight_tui.app.comparison import OF_ONE_RUN, Comparing
 from rl_insight_tui.app.controls import WriteReport
-from rl_insight_tui.app.hints import useful
-from rl_insight_tui.app.intake import Intake
-from rl_insight_tui.app.jobs import Job
-from rl_insight_tui.app.keymap import Keymap, bindings
+from rl_insight_tui.app.event_actions import LastArrival
+from rl_insight_tui.app.explanations import about_cursor, about_row, meanings
+from rl_insight_tui.app.jobs import Job, Result
+from rl_insight_tui.app.keymap import Keymap, bindings, useful
 from rl_insight_tui.app.layout import Layout
-from rl_insight_tui.app.links import LastArrival
 from rl_insight_tui.app.overlays import Overlays
+from rl_insight_tui.app.run_updates import RunUpdates
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.widgets.charts import Charts
-from rl_insight_tui.app.widgets.look import LookFilter
+from rl_insight_tui.app.widgets.line_widget import AppearanceFilter
 from rl_insight_tui.app.widgets.table_pane import TablePane
 from rl_insight_tui.app.widgets.timeline import Timeline
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.base.config import Config
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.theme import Colours, Look, terminal_theme
+from rl_insight_tui.render.theme import Appearance, Colours, terminal_theme
 
 
 class _Main(Screen[None], inherit_bindings=False):
@@ -57,7 +57,7 @@ class Explorer(App[None], inherit_bindings=False):
         Binding("ctrl+c,ctrl+q", "quit", priority=True),
     ]
     COMMAND_PALETTE_BINDING = "unbound"  # its keys are those of the `palette` action
-    look: reactive[Look] = reactive(Look(), init=False)
+    appearance: reactive[Appearance] = reactive(Appearance(), init=False)
     CSS = """
     Screen { overflow: hidden; }
     CommandList > .option-list--option-highlighted { background: #3a3a3a; color: #ffffff; }
@@ -84,7 +84,7 @@ class Explorer(App[None], inherit_bindings=False):
         With `sides`, it shows their comparison, and `load` is never started.
         """
         config = config or Config()
-        self._look = LookFilter(Look())
+        self._appearance = AppearanceFilter(Appearance())
         super().__init__()
         self.animation_level = "none"  # animation resends the screen many times over
         self.keymap = Keymap(config.keys)
@@ -92,18 +92,20 @@ class Explorer(App[None], inherit_bindings=False):
         self.shared_command = ""
         self.write_report: WriteReport | None = None
         self._load, self._redraw_due = load, False
-        self.set_reactive(Explorer.look, Look(config.theme or terminal_theme(), self._colours(), only_ascii))
-        self._apply_look()
+        self.set_reactive(
+            Explorer.appearance, Appearance(config.theme or terminal_theme(), self._colours(), only_ascii)
+        )
+        self._apply_appearance()
 
         self.session = session = Session(self.call_later, self._changed)
         session.loading.following = load.follow
-        session.panes.in_colour = self.look.colours == "many" and not only_ascii
+        session.panes.in_colour = self.appearance.colours == "many" and not only_ascii
         self._stack = parts = Layout(session, self.keymap, load.options, partial(useful, self))
         self.timeline, self.charts, self.tables = parts.timeline, parts.charts, parts.tables
         self.prompt, self.overlays, self.last_arrival = parts.prompt, parts.overlays, LastArrival(session)
         self.comparing = Comparing(session, self.tables, self.charts, self.overlays, load)
         self._comparison = sides and self.comparing.prepare(*sides)
-        self._intake = Intake(self, load, bookmark, self.call_later)
+        self._updates = RunUpdates(self, load, bookmark, self.call_later)
 
     def compose(self) -> ComposeResult:
         yield from (*self._stack.parts, self.prompt)
@@ -114,11 +116,11 @@ class Explorer(App[None], inherit_bindings=False):
     def on_mount(self) -> None:
         self.set_keymap(self.keymap.changes)
         self.session.set_size(*self.size)
-        self._load.on_change = self._intake.ask
+        self._load.on_change = self._updates.ask
         if self._comparison:
             self.session.loading.progress = None
             self.comparing.begin(self._comparison)
-        self._intake.take()
+        self._updates.take()
         self._redraw()
         if self._load.follow:
             self.set_interval(1, self._changed)  # for the time since anything arrived
@@ -132,7 +134,7 @@ class Explorer(App[None], inherit_bindings=False):
     @property
     def is_settled(self) -> bool:
         """Whether the screen shows the outcome of everything asked so far."""
-        return not (self._redraw_due or self._intake.is_due or self.session.jobs.running)
+        return not (self._redraw_due or self._updates.is_due or self.session.jobs.running)
 
     def _changed(self) -> None:
         """Drawing queues behind the keys that have already come, so a held key never runs on."""
@@ -142,12 +144,12 @@ class Explorer(App[None], inherit_bindings=False):
     def _redraw(self) -> None:
         self._redraw_due = False
         self._stack.redraw()
-        self._intake.leave_empty_findings()
+        self._updates.leave_empty_findings()
 
     async def on_event(self, event: events.Event) -> None:
         is_typed = isinstance(event, events.Key | events.Paste) and not event.is_forwarded
         if is_typed and len(self.screen_stack) == 1:
-            self._intake.is_untouched, self.session.notice = False, ""
+            self._updates.is_untouched, self.session.notice = False, ""
             self.session.changed()
         await super().on_event(event)
         if is_typed and self.prompt.is_open:
@@ -172,8 +174,8 @@ class Explorer(App[None], inherit_bindings=False):
         elif self.charts.is_shown and not self.charts.compared and action.name in ON_CHARTS:
             self.session.panes.in_tables = False
             with self.session.jobs.guard():
-                if board := self.charts.board:
-                    ON_CHARTS[action.name](self, board)
+                if dashboard := self.charts.dashboard:
+                    ON_CHARTS[action.name](self, dashboard)
         elif self.session.rows or action.name in WHILE_EMPTY or (needs_no_lane and self.session.has_tables):
             if action.pane != "any":
                 self.session.panes.in_tables = action.pane == "tables"
@@ -204,29 +206,35 @@ class Explorer(App[None], inherit_bindings=False):
     def ask(self, label: str, example: str, submit: Callable[[str], None]) -> None:
         self.prompt.open(label, example, submit)
 
-    def when_done(self, work: Callable[[Report], str], then: Callable[[str], None]) -> None:
-        job: Job[str] = Job(self.session.jobs, lambda: then(job.latest or ""))
+    def when_done(self, work: Callable[[Report], Result], then: Callable[[Result], None]) -> None:
+        job: Job[Result] = Job(self.session.jobs, lambda: None if job.latest is None else then(job.latest))
         job.get(True, work)
 
     def on_timeline_double_clicked(self) -> None:
         self.perform(self.keymap.actions["open"])
 
     def show_help(self) -> None:
-        from rl_insight_tui.app.widgets.help import Help
+        from rl_insight_tui.app.widgets.screens import Help
 
         tables, about = self.tables, []
         on_row = self.session.panes.in_tables and not tables.shows_details
         if on_row and (row := tables.selected_row) and tables.state.table:
             titles = [column.title for column in tables.state.table.columns]
             about = about_row(tables.spec, row, tables.state.table.columns, titles)
-        elif self.charts.is_shown and (board := self.charts.board):
-            about = meanings(board.terms)
+        elif self.charts.is_shown and (dashboard := self.charts.dashboard):
+            about = meanings(dashboard.terms)
         elif self.session.rows:
             about = about_cursor(self.session)
         self.push_screen(Help(self.keymap, "This row" if on_row else "Under the cursor", about))
 
+    def show_lines(self, title: str, lines: list[Text]) -> None:
+        from rl_insight_tui.app.widgets.screens import Lines
+
+        self.session.say("")
+        self.push_screen(Lines(title, lines))
+
     def show_shared(self, command: str) -> None:
-        from rl_insight_tui.app.widgets.help import Shared
+        from rl_insight_tui.app.widgets.screens import Shared
 
         self.shared_command = command
         self.copy_to_clipboard(command)
@@ -237,17 +245,19 @@ class Explorer(App[None], inherit_bindings=False):
             return "none"
         return "sixteen" if self.console.color_system == "standard" else "many"
 
-    def _apply_look(self) -> None:
-        self._look = LookFilter(self.look)
-        self.theme = f"textual-{self.look.theme}"
+    def _apply_appearance(self) -> None:
+        self._appearance = AppearanceFilter(self.appearance)
+        self.theme = f"textual-{self.appearance.theme}"
 
-    def watch_look(self) -> None:
-        self._apply_look()
+    def watch_appearance(self) -> None:
+        self._apply_appearance()
         for part in self._stack.parts:
             part.refresh()
 
     def switch_theme(self) -> None:
-        self.look = replace(self.look, theme="light" if self.look.theme == "dark" else "dark")
+        self.appearance = replace(
+            self.appearance, theme="light" if self.appearance.theme == "dark" else "dark"
+        )
 
     def get_line_filters(self) -> Sequence[LineFilter]:
-        return [self._look] if self._look.enabled else []
+        return [self._appearance] if self._appearance.enabled else []

@@ -8,9 +8,8 @@ from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.widgets.bars import Footer, Header, Legend, Status
 from rl_insight_tui.app.widgets.charts import Charts
 from rl_insight_tui.app.widgets.live import Live
-from rl_insight_tui.app.widgets.minimap import Minimap
 from rl_insight_tui.app.widgets.prompt import Prompt
-from rl_insight_tui.app.widgets.ruler import Ruler
+from rl_insight_tui.app.widgets.ruler import Minimap, Ruler
 from rl_insight_tui.app.widgets.summary import Summary
 from rl_insight_tui.app.widgets.table_pane import TablePane
 from rl_insight_tui.app.widgets.timeline import Timeline

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from rich.text import Text
 
 from rl_insight_tui.analysis.kernels.classes import class_intervals
-from rl_insight_tui.analysis.kernels.views import has_device
 from rl_insight_tui.analysis.replay.change import NO_CHANGE, Change
 from rl_insight_tui.analysis.replay.drawing import critical_path, replayed_run
 from rl_insight_tui.analysis.replay.result import Replay, can_replay, replay
@@ -22,6 +21,7 @@ from rl_insight_tui.render import palette
 from rl_insight_tui.render.timeline.lanes import LanePainter
 from rl_insight_tui.render.timeline.navigation import step_marks
 from rl_insight_tui.report.savings import prediction
+from rl_insight_tui.report.views.view import has_device
 from rl_insight_tui.store.run import Lane, Run
 
 _Classes = Mapping[str, Mapping[str, Intervals]]

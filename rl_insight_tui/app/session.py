@@ -8,7 +8,7 @@ from rl_insight_tui.analysis.kernels.search import Matches
 from rl_insight_tui.analysis.kernels.tracks import Event
 from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.app.jobs import Jobs, Post
-from rl_insight_tui.app.opened import OpenedLanes, track_key, within_budget
+from rl_insight_tui.app.open_lanes import OpenedLanes, track_key, within_budget
 from rl_insight_tui.app.state import Banner, EventKey, Focus, Loading, Panes, Place, Search
 from rl_insight_tui.render.timeline import navigation
 from rl_insight_tui.render.timeline.arrangement import Arrangement, filtered, ordered

@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 
 from msgspec import structs
+from rich.text import Text
 
 from rl_insight_tui.analysis.kernels.search import query_error
 from rl_insight_tui.analysis.scope import Report
@@ -20,9 +21,14 @@ from rl_insight_tui.app.tables.spec import Cursor
 from rl_insight_tui.base.bookmark import VERSION, Bookmark
 from rl_insight_tui.base.text import number_ranges, printable
 from rl_insight_tui.loader.options import Numbers
+from rl_insight_tui.render.terminal import report_lines
 from rl_insight_tui.render.timeline.arrangement import Arrangement, filtered
 from rl_insight_tui.render.timeline.axis import STRAIGHT
+from rl_insight_tui.report.diff import Comparison, diff_report
+from rl_insight_tui.report.subject import Subject
+from rl_insight_tui.report.triage import run_report
 
+_LEAST_REPORT_CELLS, _OVERLAY_MARGIN_CELLS = 40, 5
 _REMOTE_FONTS = re.compile(r"@font-face\s*\{[^}]*\}")
 
 
@@ -66,6 +72,27 @@ def save_svg(app: Controls) -> None:
     app.session.say(_save(".svg", svg.encode()))
 
 
+def read_report(app: Controls) -> None:
+    """Shows what `triage` or `diff` prints, with every section that no pane of the explorer has."""
+    session, comparison = app.session, app.comparing.current
+    run, width = session.run, max(_LEAST_REPORT_CELLS, session.panes.width - _OVERLAY_MARGIN_CELLS)
+    sides = comparison.sides if comparison and app.comparing.shows_both else None
+    if session.loading.progress is not None:
+        session.say("The report can be read once every file has loaded.")
+        return
+
+    def work(progress: Report) -> list[Text]:
+        report = (
+            diff_report(Comparison(*sides, is_shared=True))
+            if sides
+            else run_report(Subject(run, is_shared=True))
+        )
+        return list(report_lines(report, width))
+
+    session.say("Composing the report…")
+    app.when_done(work, lambda lines: app.show_lines("Report", lines))
+
+
 def save_report(app: Controls) -> None:
     session, write, comparison = app.session, app.write_report, app.comparing.current
     shown = comparison.sides if comparison and app.comparing.shows_both else session.run
@@ -86,7 +113,7 @@ def share_view(app: Controls) -> None:
         app.session.say("A view names one run. To share a comparison, save it as a report.")
         return
     view = bookmark_of(app.session, app.tables.state.spec.title)
-    view = structs.replace(view, charts=app.charts.is_shown, key=app.charts.view.keys)
+    view = structs.replace(view, charts=app.charts.is_shown, key=app.charts.keys)
     command = shlex.join([*app.command, "--view", view.text()])
     app.show_shared(printable(command))
 
@@ -131,7 +158,7 @@ def restore(app: Controls, bookmark: Bookmark) -> None:
     session, run, mark = app.session, app.session.run, bookmark.mark
     app.tables.show(bookmark.table)
     app.charts.is_wanted = bookmark.charts
-    app.charts.view = replace(app.charts.view, keys=tuple(map(printable, bookmark.key)))
+    app.charts.keys = tuple(map(printable, bookmark.key))
     lane_filter = bookmark.filter if filtered(run, bookmark.filter) else ""
     opened, pinned = (tuple(dict.fromkeys(labels)) for labels in (bookmark.open, bookmark.pin))
     session.set_focus(_focus_of(session, bookmark))

@@ -20,13 +20,13 @@ from rl_insight_tui.cli.arguments import (
     numbers,
 )
 from rl_insight_tui.loader.options import Numbers
+from rl_insight_tui.report.views import STEP_DIFFS, VIEW_TABLES
 
 if TYPE_CHECKING:
     from rl_insight_tui.analysis.compare.gate import Gate
     from rl_insight_tui.analysis.compare.sides import Side
     from rl_insight_tui.store.run import Run
 
-WAYS = ("phase", "cause", "class", "op", "gemm", "collective", "sync", "rollout")
 _USAGE = (
     "give two runs, or one run and two parts, such as --steps 1,3 or --before steps=1-5 --after steps=6-9"
 )
@@ -54,7 +54,11 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
         "--before", type=_part, metavar="PART", help="the part of A, such as steps=15-50 or ranks=0-2"
     )
     parser.add_argument("--after", type=_part, metavar="PART", help="the part of B, or of A if there is no B")
-    parser.add_argument("--by", choices=WAYS, help="default: phase, and as text the top rows of several")
+    parser.add_argument(
+        "--by",
+        choices=(*STEP_DIFFS, *VIEW_TABLES),
+        help="default: phase, and as text the top rows of several",
+    )
     parser.add_argument(
         "--fail-above",
         type=_percentage,
@@ -110,10 +114,11 @@ def _spelt(chosen: Numbers) -> str:
 
 
 def _print_json(by: str, before: "Side", after: "Side", gate: "Gate | None") -> None:
-    from rl_insight_tui.analysis.compare.rows import DIFFS, is_by_call
+    from rl_insight_tui.analysis.compare.rows import is_by_call
     from rl_insight_tui.analysis.compare.timers import diff_measures, diff_parts, diff_timers
     from rl_insight_tui.cli import output
     from rl_insight_tui.report.diff import is_step_noise
+    from rl_insight_tui.report.tables.changes import changes_table
 
     def change(before_ns: int, after_ns: int) -> dict[str, object]:
         return {"before_ns": before_ns, "after_ns": after_ns, "delta_ns": after_ns - before_ns}
@@ -131,7 +136,7 @@ def _print_json(by: str, before: "Side", after: "Side", gate: "Gate | None") -> 
         parts=diff_parts(before, after),
         notes={"before": before.notes, "after": after.notes},
         gate=gate and gate._asdict(),
-        rows=DIFFS[by](before, after).to_dicts(),
+        rows=changes_table(by, before, after).frame.to_dicts(),
         timers=[] if tree is None else tree.to_dicts(),
         measures=diff_measures(before, after),
     )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.text import byte_size, duration, printable
 from rl_insight_tui.cli.arguments import Command, add_paths, load_options, time_ns
+from rl_insight_tui.report.views import RUN_TABLES, VIEW_TABLES
 
 if TYPE_CHECKING:
     import polars as pl
@@ -19,11 +20,6 @@ if TYPE_CHECKING:
 
 FORMATS = ("parquet", "perfetto", "csv", "rl-insight", "html", "svg", "png")
 _WHOLE_RUN = ("parquet", "perfetto")
-# As in `export.tables`, which is too slow to import for `--help`.
-TABLES = (
-    *("events", "gaps", "phases", "lanes", "findings", "account", "metrics"),
-    *("ops", "classes", "gemms", "collectives", "syncs", "rollouts"),
-)
 _FORMAT_OF_SUFFIX = {f".{name}": name for name in ("parquet", "csv", "html", "svg", "png")} | {
     ".json": "perfetto",
     ".json.gz": "perfetto",
@@ -35,7 +31,9 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output", "-o", type=Path, required=True, metavar="FILE", help="the file, or - for stdout"
     )
     parser.add_argument("--format", choices=FORMATS, help="default: by the suffix of FILE")
-    parser.add_argument("--table", choices=TABLES, help="what a csv holds (default: phases)")
+    parser.add_argument(
+        "--table", choices=(*RUN_TABLES, *VIEW_TABLES.values()), help="what a csv holds (default: phases)"
+    )
     parser.add_argument(
         "--from",
         dest="from_ns",

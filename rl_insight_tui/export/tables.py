@@ -10,7 +10,6 @@ from rl_insight_tui.analysis.account.gap_causes import with_causes
 from rl_insight_tui.analysis.account.gaps import longest_gaps
 from rl_insight_tui.analysis.account.totals import account
 from rl_insight_tui.analysis.kernels.details import detail_columns
-from rl_insight_tui.analysis.kernels.views import VIEWS
 from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.analysis.series.metrics import metric_rows
 from rl_insight_tui.analysis.summary import DURATION_NS, by_lane, by_span
@@ -19,6 +18,7 @@ from rl_insight_tui.export.lazy import Lazy
 from rl_insight_tui.export.window import is_whole, kept_time
 from rl_insight_tui.findings.model import findings_frame
 from rl_insight_tui.findings.rules import find
+from rl_insight_tui.report.views import RUN_TABLES, VIEW_TABLES, view_named
 from rl_insight_tui.store.events import event_frames as stored_frames, timer_columns
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import NONE, Lane, Run
@@ -113,7 +113,7 @@ def gaps(run: Run, min_ns: int = 0, explained: bool = True) -> pl.DataFrame:
     return with_causes(run, rows) if explained else rows
 
 
-_VIEWS = {view.table: view for view in VIEWS.values()}
+_VIEWS = {table: name for name, table in VIEW_TABLES.items()}
 _OTHERS: dict[str, Callable[[Run], pl.DataFrame]] = {
     "phases": phases,
     "lanes": by_lane,
@@ -121,7 +121,7 @@ _OTHERS: dict[str, Callable[[Run], pl.DataFrame]] = {
     "account": account,
     "metrics": metric_rows,
 }
-TABLES = ("events", "gaps", *_OTHERS, *_VIEWS)
+TABLES = (*RUN_TABLES, *_VIEWS)
 
 
 def query(run: Run, sql: str) -> pl.DataFrame:
@@ -143,4 +143,4 @@ def table(run: Run, name: str, sql: str = "*") -> pl.DataFrame:
     """Any table but `events`. `sql` is the query that will read it."""
     if name == "gaps":
         return gaps(run, explained=bool(_USES_CAUSES.search(sql)))
-    return _VIEWS[name].summary(run).rows if name in _VIEWS else _OTHERS[name](run)
+    return view_named(_VIEWS[name]).summary(run).rows if name in _VIEWS else _OTHERS[name](run)

@@ -74,7 +74,7 @@ _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
 @dataclass(frozen=True)
-class Look:
+class Appearance:
     theme: Theme = "dark"
     colours: Colours = "many"
     ascii: bool = False
@@ -102,15 +102,17 @@ def to_ascii(text: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def restyled(style: Style, look: Look) -> Style:
+def restyled(style: Style, appearance: Appearance) -> Style:
     ink, paper = (colour.get_truecolor().hex if colour else "" for colour in (style.color, style.bgcolor))
-    if look.colours == "many":
-        if look.theme == "dark" or paper not in _PAPERS:  # Textual's own widgets bring their light theme
+    if appearance.colours == "many":
+        if (
+            appearance.theme == "dark" or paper not in _PAPERS
+        ):  # Textual's own widgets bring their light theme
             return style
         return style + Style(color=_INKS[ink][0] if ink in _INKS else None, bgcolor=_PAPERS[paper][0])
     _, own_paper, stand_in = _PAPERS.get(paper, ("", "default", _NOTHING))
     bare = style.without_color + Style(dim=style.color in (palette.DIM.color, palette.FAINT.color) or None)
-    if look.colours == "none" or own_paper is None:
+    if appearance.colours == "none" or own_paper is None:
         return bare + stand_in
     names = _INKS[ink][1] if ink in _INKS else "default", own_paper
     return bare + Style.from_color(*(None if name == "default" else Color.parse(name) for name in names))

@@ -6,7 +6,6 @@ from dataclasses import replace
 from rl_insight_tui.analysis import summary
 from rl_insight_tui.analysis.account.gap_causes import with_causes
 from rl_insight_tui.analysis.account.gaps import longest_gaps
-from rl_insight_tui.analysis.kernels.views import VIEWS, View
 from rl_insight_tui.analysis.memory.allocations import live_allocations
 from rl_insight_tui.analysis.memory.peaks import peaks
 from rl_insight_tui.analysis.scope import Scope
@@ -16,7 +15,8 @@ from rl_insight_tui.report.account import account_table
 from rl_insight_tui.report.document import Block, Place, SectionSpec, Sentence, Swimlanes
 from rl_insight_tui.report.subject import Subject
 from rl_insight_tui.report.tables import common, memory
-from rl_insight_tui.report.tables.views import view_table
+from rl_insight_tui.report.views import all_views
+from rl_insight_tui.report.views.view import View
 from rl_insight_tui.store.memory import has_memory
 
 _LEAST_GAP_NS, _GAPS_LISTED = 1_000_000, 50
@@ -81,8 +81,11 @@ def _memory(subject: Subject) -> Iterator[Block]:
 
 def _view_section(view: View) -> SectionSpec[Subject]:
     def blocks(subject: Subject) -> Iterator[Block]:
-        if view.applies(subject.run) and len((answer := view.summary(subject.run)).rows):
-            yield view_table(view.name, answer)
+        if not view.applies(subject.run):
+            return
+        table = view.table(view.summary(subject.run))
+        parts = [replace(table, frame=table.frame.filter(rows), title=title) for title, rows in view.parts]
+        yield from filter(len, parts or [table])
 
     return SectionSpec(view.title, blocks, Place.DETAIL)
 
@@ -96,5 +99,5 @@ SECTIONS: tuple[SectionSpec[Subject], ...] = (
     SectionSpec("Lanes, over all that was captured", _lanes, Place.DETAIL),
     SectionSpec("The longest idle gaps", _gaps, Place.DETAIL),
     SectionSpec("Memory", _memory, Place.DETAIL),
-    *map(_view_section, VIEWS.values()),
+    *map(_view_section, all_views().values()),
 )

@@ -9,7 +9,7 @@ import polars as pl
 
 from rl_insight_tui.analysis.compare.aligned import LETTERS
 from rl_insight_tui.analysis.compare.gate import Gate
-from rl_insight_tui.analysis.compare.rows import DIFFS, is_by_call, missing_stages
+from rl_insight_tui.analysis.compare.rows import is_by_call, missing_stages
 from rl_insight_tui.analysis.compare.sides import Side, has_many_steps
 from rl_insight_tui.analysis.compare.timers import diff_measures, diff_parts, diff_timers
 from rl_insight_tui.analysis.series.metrics import amount
@@ -33,6 +33,7 @@ from rl_insight_tui.report.names import undecorated
 from rl_insight_tui.report.styled import CAUSE_MARKS, PhaseColours
 from rl_insight_tui.report.subject import Subject
 from rl_insight_tui.report.tables.changes import changes_table, timer_changes_table
+from rl_insight_tui.report.views import VIEW_TABLES
 
 _BRIEF_ROWS = {"phase": None, "cause": 5, "class": 4, "op": 8}  # the ways that one screenful has
 _ROWS_ALONE = 30
@@ -250,7 +251,7 @@ SECTIONS: tuple[SectionSpec[Comparison], ...] = (
     SectionSpec("", _verdict, Place.TOP, is_joined=True),
     SectionSpec("", _gate, Place.TOP, is_joined=True),
     SectionSpec("Caveats", _caveats, Place.TOP, is_joined=True),
-    *map(_way, dict.fromkeys([*_BRIEF_ROWS, *DIFFS])),
+    *map(_way, dict.fromkeys([*_BRIEF_ROWS, *VIEW_TABLES])),
     SectionSpec("Timers", _timers),
     SectionSpec("Step time by phase", _step_charts, Place.DETAIL),
     *map(_side, LETTERS),

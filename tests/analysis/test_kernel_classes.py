@@ -8,10 +8,10 @@ import pytest
 from rl_insight_tui.analysis import scope as scopes
 from rl_insight_tui.analysis.kernels.class_rules import kernel_class
 from rl_insight_tui.analysis.kernels.classes import by_class, class_intervals
-from rl_insight_tui.analysis.kernels.views import VIEWS
 from rl_insight_tui.analysis.scope import Scope, unwatched
 from rl_insight_tui.formats.ascend.op_types import operator_type
 from rl_insight_tui.formats.model import Kind
+from rl_insight_tui.report.views import VIEW_TABLES, all_views
 from rl_insight_tui.store.events import read_events
 from tests import traces as t
 from tests.traces import US
@@ -138,7 +138,7 @@ def test_a_scope_narrows_by_range_and_phase(trace):
     assert class_intervals(run, run.lanes[0])["attention"].starts.tolist() == [200 * US]
 
 
-@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+@pytest.mark.parametrize("view", all_views().values(), ids=VIEW_TABLES)
 def test_no_view_depends_on_how_many_events_are_read_at_once(view, monkeypatch):
     run = t.load(t.SAMPLES / "verl_gpu" / "profile")
     scope = Scope(run, run.lanes[:1], steps=frozenset({2}))

@@ -11,10 +11,10 @@ import pytest
 import rl_insight_tui
 from rl_insight_tui.analysis.kernels.gemms import product_of
 from rl_insight_tui.analysis.kernels.iterations import running_requests
-from rl_insight_tui.analysis.kernels.views import VIEWS
 from rl_insight_tui.formats.device_peaks import peak_tflops
 from rl_insight_tui.formats.shapes import input_shapes, input_types
 from rl_insight_tui.frameworks.iterations import iteration_of
+from rl_insight_tui.report.views import VIEW_TABLES
 from tests import traces as t
 from tests.traces import US
 
@@ -253,16 +253,16 @@ def test_real_engines_match_a_plain_reading(cli, corpus, name):
     assert prefills or row["median_decode_ns"] == pytest.approx(float(work_ns), rel=0.1)
 
 
-@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+@pytest.mark.parametrize("view", VIEW_TABLES)
 def test_the_command_python_and_sql_agree(cli, view):
     path = t.SAMPLES / "verl_gpu" / "profile"
     run = rl_insight_tui.load(path, ranks=[0, 1], steps=2)
-    expected = rows(cli, view.name, path, "--ranks", "0,1", "--steps", "2")
+    expected = rows(cli, view, path, "--ranks", "0,1", "--steps", "2")
     assert (
-        run.summary(view.name).to_dicts() == expected == run.query(f"SELECT * FROM {view.table}").to_dicts()
+        run.summary(view).to_dicts() == expected == run.query(f"SELECT * FROM {VIEW_TABLES[view]}").to_dicts()
     )
     for source in (next(path.rglob("*.gz")), t.SAMPLES / "verl_log", t.SAMPLES / "ray_ppo"):
-        assert cli("summary", source, "--by", view.name).status == 0
+        assert cli("summary", source, "--by", view).status == 0
 
 
 def test_arguments_in_sql(cli, tmp_path, monkeypatch):

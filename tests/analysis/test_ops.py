@@ -2,9 +2,9 @@
 
 from hypothesis import given, strategies as st
 
-from rl_insight_tui.analysis.groupings import summarise
 from rl_insight_tui.analysis.kernels.nesting import parents, self_times
 from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.report.summaries import summary_table
 from rl_insight_tui.store.events import read_events
 from tests import traces as t
 
@@ -27,7 +27,7 @@ def test_parents_and_self_times(drawn):
 def test_totals(tmp_path):
     host = [t.operator(10, 110, "linear"), t.operator(20, 50), t.operator(60, 70), t.operator(30, 40, tid=8)]
     run = t.load(t.write_trace(tmp_path / "a.json", [*host, t.kernel(10, 40), t.kernel(20, 30)]))
-    assert summarise(run, "op").rows.drop("max_ns").rows() == [
+    assert summary_table(run, "op").frame.drop("max_ns").rows() == [
         ("linear", "operator", 1, 100_000, 60_000, 100_000, 6 / 11),
         ("aten::mm", "operator", 3, 50_000, 50_000, 16_666, 5 / 11),
         ("gemm", "compute", 2, 40_000, 40_000, 20_000, 1.0),
@@ -37,7 +37,7 @@ def test_totals(tmp_path):
 def test_the_calls_of_one_ascend_collective_are_one_row():
     run = t.load(t.SAMPLES / "verl_ascend")
     calls = read_events(run).filter(kind="comm")["name"]
-    rows = summarise(run, "op").rows.filter(kind="comm")
+    rows = summary_table(run, "op").frame.filter(kind="comm")
     assert calls.n_unique() > 3 * len(rows) and rows["count"].sum() == len(calls)
     assert {"hcom_allGather", "hcom_reduceScatter"} <= set(rows["name"])
 

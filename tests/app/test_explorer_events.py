@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from rl_insight_tui.analysis import scope
 from rl_insight_tui.analysis.kernels import search, tracks
 from rl_insight_tui.analysis.kernels.ops import ops_in
-from rl_insight_tui.app import opened
+from rl_insight_tui.app import open_lanes
 from tests import traces as t
 from tests.screens import answer, explore, open_table, press, screen_text
 
@@ -146,9 +146,9 @@ def test_reading_in_pieces_changes_no_total(monkeypatch):
 
 async def test_a_long_lane_is_read_around_the_cursor_and_open_lanes_are_bounded(monkeypatch):
     monkeypatch.setattr(tracks, "MAX_LANE_EVENTS", 2000)
-    monkeypatch.setattr(opened, "MAX_OPEN_EVENTS", 1)
+    monkeypatch.setattr(open_lanes, "MAX_OPEN_EVENTS", 1)
     async with explore(FAULTS) as pilot:
-        monkeypatch.setattr(opened, "MAX_OPEN_EVENTS", 1 + tracks.lane_events(pilot.app.session.lane))
+        monkeypatch.setattr(open_lanes, "MAX_OPEN_EVENTS", 1 + tracks.lane_events(pilot.app.session.lane))
         session = pilot.app.session
         await press(pilot, "0", "enter")
         assert "read when the cursor comes here" in screen_text(pilot.app)

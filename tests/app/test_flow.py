@@ -11,9 +11,9 @@ import pytest
 
 from rl_insight_tui.analysis.account.causes import CAUSES
 from rl_insight_tui.analysis.kernels.class_rules import CLASSES
-from rl_insight_tui.app import moves
+from rl_insight_tui.app import timeline_actions
 from rl_insight_tui.app.state import Focus
-from rl_insight_tui.app.tables import gaps
+from rl_insight_tui.app.tables import time as time_tables
 from rl_insight_tui.app.widgets.ruler import Ruler
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.findings import glossary
@@ -231,7 +231,7 @@ async def test_explain_knows_the_words_of_every_table():
     for name in ("verl_gpu", "verl_stack_memory", "verl_log"):
         async with explore(t.SAMPLES / name) as pilot:
             wanted |= {each.title for each in (*pilot.app.tables.tabs, *pilot.app.tables.specs)}
-            wanted |= set(board.terms) if (board := pilot.app.charts.board) else set()
+            wanted |= set(board.terms) if (board := pilot.app.charts.dashboard) else set()
             for spec in pilot.app.tables.specs:
                 await open_table(pilot, spec.title)
                 table = pilot.app.tables.state.table
@@ -248,7 +248,7 @@ async def test_an_actor_that_idles_in_start_up_has_details():
 
 @pytest.mark.parametrize(
     ("owner", "name", "key"),
-    [(gaps, "gaps_in", "2 2 2"), (Ruler, "draw", "w"), (moves.navigation, "to_gap", "i")],
+    [(time_tables, "gaps_in", "2 2 2"), (Ruler, "draw", "w"), (timeline_actions.navigation, "to_gap", "i")],
 )
 async def test_an_error_shows_where_it_happened_and_the_rest_goes_on(monkeypatch, owner, name, key):
     with pytest.raises(ZeroDivisionError):  # as any test does in which a pane fails

@@ -60,7 +60,7 @@ async def test_a_log_opens_on_its_charts_and_has_lanes_too():
         assert "step 60 ·" in screen_text(app) and "↔" not in screen_text(app)
         await answer(pilot, "g", "17")
         await press(pilot, "w", "w", "]", "[")
-        assert "step 17 ·" in screen_text(app) and app.charts.view.count == 15
+        assert "step 17 ·" in screen_text(app) and app.charts.dashboard.columns(app.charts.view).count == 15
         await answer(pilot, "/", "timing reward")
         assert "timing_s/reward" in screen_text(app)
         await press(pilot, "enter")

@@ -2,8 +2,7 @@
 
 import pytest
 
-from rl_insight_tui.analysis.compare.rows import DIFFS
-from rl_insight_tui.cli.diff import WAYS
+from rl_insight_tui.report.views import STEP_DIFFS, VIEW_TABLES
 from tests import traces as t
 
 MS = 1000
@@ -151,8 +150,7 @@ def test_the_cause_that_grew(cli, tmp_path):
 
 def test_every_way_to_compare_has_a_table_and_finds_no_change_in_a_copy(cli):
     run = t.SAMPLES / "verl_ascend"
-    assert set(WAYS) == set(DIFFS)
-    for way in WAYS:
+    for way in (*STEP_DIFFS, *VIEW_TABLES):
         assert cli("diff", run, run, "--by", way).status == 0
         deltas = {row["delta_ns"] for row in cli.rows("diff", run, run, "--by", way)}
         assert deltas == {0} or (not deltas and way in ("gemm", "sync", "rollout"))

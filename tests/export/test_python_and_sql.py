@@ -14,7 +14,6 @@ import polars as pl
 import pytest
 
 import rl_insight_tui
-from rl_insight_tui.cli.export import TABLES
 from rl_insight_tui.cli.main import COMMANDS, build_parser
 from rl_insight_tui.export import tables
 from tests import traces as t
@@ -212,8 +211,7 @@ def test_bash_completes(cli, outputs, typed, offered):
 
 
 def test_every_sql_table_can_be_written_as_csv(cli, tmp_path):
-    assert set(TABLES) == set(tables.TABLES)
-    for name in sorted(set(TABLES) - {"events", "gaps"}):
+    for name in sorted(set(tables.TABLES) - {"events", "gaps"}):
         assert cli("export", GPU, "--table", name, "-o", tmp_path / f"{name}.csv").status == 0
         [row] = cli.rows("query", f"SELECT COUNT(*) AS n FROM {name}", GPU)
         assert pl.read_csv(tmp_path / f"{name}.csv").height == row["n"]

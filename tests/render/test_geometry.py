@@ -124,7 +124,9 @@ def test_ascii_keeps_every_width():
     assert len(theme.to_ascii(text)) == cell_len(text)
 
 
-@pytest.mark.parametrize("look", [theme.Look(), theme.Look("light"), theme.Look(colours="sixteen")])
+@pytest.mark.parametrize(
+    "look", [theme.Appearance(), theme.Appearance("light"), theme.Appearance(colours="sixteen")]
+)
 def test_phases_keep_their_own_colours(look):
     inks = {theme.restyled(palette.bar(slot), look).color for slot in range(palette.SLOT_COUNT)}
     assert len(inks) == palette.SLOT_COUNT
@@ -138,7 +140,7 @@ def test_text_has_contrast_in_both_themes():
     named = [style for name, style in vars(palette).items() if name.isupper() and hasattr(style, "bgcolor")]
     for style in (*named, *palette.EVENT_STYLES.values(), *map(palette.bar, range(palette.SLOT_COUNT))):
         for name in ("dark", "light"):
-            shown = theme.restyled(palette.PAGE + style, theme.Look(name))
+            shown = theme.restyled(palette.PAGE + style, theme.Appearance(name))
             low, high = sorted(map(luminance, (shown.color, shown.bgcolor)))
             assert high / low >= 3 or style is palette.MATCH_CELL, (style, name)
 

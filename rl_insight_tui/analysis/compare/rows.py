@@ -1,7 +1,6 @@
 """What changed from one side to the other, for each step or each call, ranked by contribution."""
 
 from collections.abc import Callable
-from functools import partial
 
 import polars as pl
 
@@ -11,8 +10,7 @@ from rl_insight_tui.analysis.compare.samples import DELTA_NS, Samples, compare, 
 from rl_insight_tui.analysis.compare.sides import Side, has_many_steps
 from rl_insight_tui.analysis.kernels.classes import class_times
 from rl_insight_tui.analysis.kernels.ops import op_times
-from rl_insight_tui.analysis.kernels.views import VIEWS, View
-from rl_insight_tui.analysis.scope import Scope, unwatched
+from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.analysis.summary import phase_times
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.frameworks.registry import known_stage
@@ -93,25 +91,20 @@ def diff_classes(before: Side, after: Side) -> pl.DataFrame:
     )
 
 
-def diff_view(view: View, before: Side, after: Side) -> pl.DataFrame:
-    """The totals of a `summary --by`, for a mean lane in a mean step."""
-    keys = [key for key in view.keys if key not in ("lane", "step", "peak_tflops")]
+def diff_totals(
+    before: Side, after: Side, totals_of: Callable[[Scope], pl.DataFrame], keys: list[str]
+) -> pl.DataFrame:
+    """Compares the `total_ns` and `count` of each key, for a mean lane in a mean step."""
     lacking = set(_lacking(before, after))
 
     def samples(side: Side) -> Samples:
         phases = frozenset({None, *side.run.phases} - lacking) if lacking else None
-        scope = Scope(side.run, side.lanes, None, frozenset(side.steps) or None, phases)
-        rows, count = view.answer(scope, unwatched).rows, side.spans.select("lane", "step").n_unique()
-        if not keys:  # the engine's rows are lanes and steps, so its columns are what compares
-            parts = rows.unpivot(
-                ["prefill_ns", "decode_ns", "idle_ns"], index="iterations", variable_name="name"
-            )
-            rows = parts.select(pl.col("name").str.strip_suffix("_ns"), total_ns="value", count="iterations")
-        time, calls = (view.time, view.count) if keys else ("total_ns", "count")
-        means = {"time_ns": pl.sum(time) // count, "calls": (pl.sum(calls) / count).round(6)}
-        return Samples(rows.group_by(keys or ["name"]).agg(**means))
+        scope = Scope(side.run, side.run.lanes, None, frozenset(side.steps) or None, phases)
+        count = side.spans.select("lane", "step").n_unique()
+        means = {"time_ns": pl.sum("total_ns") // count, "calls": (pl.sum("count") / count).round(6)}
+        return Samples(totals_of(scope).group_by(keys).agg(**means))
 
-    return _diff_calls(before, after, [samples(before), samples(after)], keys or ["name"])
+    return _diff_calls(before, after, [samples(before), samples(after)], keys)
 
 
 def is_by_call(before: Side, after: Side) -> bool:
@@ -199,12 +192,3 @@ def _ranked(before: Side, after: Side, rows: pl.DataFrame) -> pl.DataFrame:
     return judged(rows, has_many_steps(before, after)).sort(
         -pl.col("delta_ns").abs(), "name", nulls_last=True
     )
-
-
-DIFFS: dict[str, Callable[[Side, Side], pl.DataFrame]] = {
-    "phase": diff_phases,
-    "cause": diff_causes,
-    "op": diff_ops,
-    "class": diff_classes,
-}
-DIFFS |= {name: partial(diff_view, view) for name, view in VIEWS.items() if name not in DIFFS}

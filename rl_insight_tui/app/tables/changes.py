@@ -4,9 +4,7 @@ from collections.abc import Callable
 
 from rich.text import Text
 
-from rl_insight_tui.analysis.compare.rows import DIFFS
 from rl_insight_tui.analysis.compare.timers import diff_timers
-from rl_insight_tui.analysis.kernels.views import VIEWS
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables import TABS
 from rl_insight_tui.app.tables.spec import Tab, TableSpec, show_on_lane
@@ -15,6 +13,7 @@ from rl_insight_tui.report.diff import Comparison
 from rl_insight_tui.report.document import Row
 from rl_insight_tui.report.names import short_event_name
 from rl_insight_tui.report.tables.changes import timer_changes_table
+from rl_insight_tui.report.views import all_views
 
 _ELSEWHERE = "This describes one run. Enter on a lane opens its own run, and Backspace comes back."
 
@@ -45,8 +44,10 @@ def _show_phase(session: Session, row: Row) -> None:
 def tabs(compared: Comparison, find_event: Callable[[Session, Row], None]) -> list[Tab]:
     before, after, has_phases = compared.before, compared.after, compared.compares_phases
 
+    views = all_views()
+
     def spec(by: str, title: str) -> TableSpec:
-        is_event, view = by == "op", VIEWS.get(by)
+        is_event, view = by == "op", views.get(by)
         return TableSpec(
             title,
             lambda request, report: compared.table(by),
@@ -54,18 +55,16 @@ def tabs(compared: Comparison, find_event: Callable[[Session, Row], None]) -> li
             applies=lambda run: view.applies(before.run) and view.applies(after.run) if view else has_phases,
             explain=_explain,
             terms=lambda row: () if view else (row["name"],),
-            leads_to="finds it in its run" if is_event else "shows the phase" * has_phases,
+            leads_to="finds it in its run" if is_event else "shows the phase" if has_phases else "",
             gives_way=("A|B|A's call|B's call",),
         )
 
     tree = diff_timers(before, after)
     logged = [] if tree is None else [timer_changes_table(tree, before.step_ns)]
-    views = {by: spec(by, VIEWS[by].title) for by in DIFFS if by in VIEWS}
-    among_ranks = [views.pop("collective")] if "collective" in views else []
     why = spec("phase", "Phases"), spec("cause", "Causes")
     # Ranks of one run share their phases' lengths, and differ in what fills them.
     is_of_ranks = before.whole is after.whole and before.steps == after.steps
-    own = {
+    own: dict[str, tuple[TableSpec, ...]] = {
         "Why": why[::-1] if is_of_ranks else why,
         "Time": (
             TableSpec(
@@ -76,15 +75,15 @@ def tabs(compared: Comparison, find_event: Callable[[Session, Row], None]) -> li
                 gives_way=("A|B",),
             ),
         ),
-        "Ranks": tuple(among_ranks),
-        "Kernels": tuple(views.values()),
     }
+    for by, view in views.items():
+        own[view.tab] = (*own.get(view.tab, ()), spec(by, view.title))
     return [
         Tab(
             each.title,
             own.get(each.title, ()),
             _ELSEWHERE,
-            ("Ops", "Timers", "Classes") * bool(each.overview_extras),
+            ("Ops", "Timers", "Classes") if each.overview_extras else (),
         )
         for each in TABS
     ]

@@ -111,14 +111,10 @@ class Status(Bar):
 
     def text(self, width: int) -> Text:
         session, charts = self.session, self._charts
-        if charts.is_shown and (board := charts.board) and not session.notice:
-            place = (
-                charts.found.index(key) + 1
-                if (key := next(iter(charts.view.keys), "")) in charts.found
-                else 0
-            )
+        if charts.is_shown and (dashboard := charts.dashboard) and not session.notice:
+            place = charts.found.index(key) + 1 if (key := next(iter(charts.keys), "")) in charts.found else 0
             found = Text(f" {place:,} of {plural(len(charts.found), 'key')} " * bool(place), palette.MATCH)
-            return _both_ends(board.status(charts.view), found, width)
+            return _both_ends(dashboard.status(charts.view), found, width)
         if charts.is_shown and charts.compared and not session.notice:
             return Text(
                 "Step times share one scale. Figures are means for phases, else medians.", palette.DIM

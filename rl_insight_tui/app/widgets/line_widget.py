@@ -1,4 +1,4 @@
-"""The base of our widgets: they draw whole lines from the session, and never parse markup."""
+"""The base of our widgets, which draw whole lines and never parse markup, and the filter that themes them."""
 
 import re
 from collections.abc import Hashable, Iterable, Sequence
@@ -9,7 +9,8 @@ from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
 from textual import events
-from textual.color import TRANSPARENT
+from textual.color import TRANSPARENT, Color
+from textual.filter import LineFilter
 from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
@@ -17,6 +18,7 @@ from textual.widget import Widget
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.screen import same_end_cells
+from rl_insight_tui.render.theme import Appearance, restyled, to_ascii
 
 _BEFORE_UNIT, _TIE = re.compile(r"(?<=\d) (?=(?:[mµn]?s|h)\b)"), "\ue000"
 _KEPT_STYLES = 1024
@@ -144,3 +146,16 @@ class LineWidget(Widget):
 def _shared(style: Style) -> Style:
     """One object for equal styles."""
     return style
+
+
+class AppearanceFilter(LineFilter):
+    def __init__(self, appearance: Appearance) -> None:
+        super().__init__(enabled=appearance != Appearance())
+        self.appearance = appearance
+
+    def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
+        appearance = self.appearance
+        return [
+            Segment(to_ascii(text) if appearance.ascii else text, restyled(style or Style(), appearance))
+            for text, style, _ in segments
+        ]

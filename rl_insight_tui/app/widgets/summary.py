@@ -8,7 +8,7 @@ from textual.strip import Strip
 
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.tables import findings
+from rl_insight_tui.app.tables import why
 from rl_insight_tui.app.widgets.line_widget import LineWidget
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.bars import bar_lines
@@ -35,7 +35,7 @@ class _Top(NamedTuple):
 
 
 def _top(run: Run) -> _Top:
-    return _Top(findings.advice_of(triage_of(run)), top_of_report(run).blocks)
+    return _Top(why.advice_of(triage_of(run)), top_of_report(run).blocks)
 
 
 class Summary(LineWidget):
@@ -88,7 +88,7 @@ class Summary(LineWidget):
             return [Text(self._job.error or "Working out where the time goes…", palette.DIM), Text()]
         advice, blocks = self._job.latest
         if width + 2 < WIDE_CELLS:
-            cells = width - 1 - findings.TABLE.cells_of(width + 2)
+            cells = width - 1 - why.FINDINGS.cells_of(width + 2)
             self.advice_lines = max((len(self.wrapped(text, cells)) for text in advice), default=0)
         verdicts = (each.plain for each in blocks if isinstance(each, Sentence) and each.role == "verdict")
         lines = [line for verdict in verdicts for line in self.wrapped(with_lead(verdict), width)]

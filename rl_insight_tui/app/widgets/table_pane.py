@@ -9,8 +9,8 @@ from rich.text import Text
 from textual import events
 from textual.strip import Strip
 
-from rl_insight_tui.app.about import about_row
-from rl_insight_tui.app.opened import is_small
+from rl_insight_tui.app.explanations import about_row
+from rl_insight_tui.app.open_lanes import is_small
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables import details
 from rl_insight_tui.app.tables.spec import TableSpec

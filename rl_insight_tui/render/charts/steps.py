@@ -92,6 +92,7 @@ class StepColumns:
     def __init__(self, chart: StepChart) -> None:
         self.steps, self.noun, self.phases = chart.steps, chart.noun, chart.phases
         self.times_ns, self.whole_ns, self.is_outlier = chart.times_ns, chart.whole_ns, chart.is_outlier
+        self.longest_usual_ns = chart.longest_usual_ns
         self._is_occasional: list[bool] = ((self.times_ns > 0).mean(axis=1) <= _OCCASIONAL_SHARE).tolist()
         self._running_ns, self._running_usual = (
             running(self.times_ns * ~self.is_outlier),

@@ -1,4 +1,4 @@
-"""The stretch of time on screen, with the cursor. Every move returns a new viewport."""
+"""The stretch of time or of steps that is on screen, with the cursor. Every move returns a new viewport."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,6 +19,7 @@ class Viewport:
     cursor_ns: int = 0
     lane: int = 0
     axis: Axis = STRAIGHT
+    grain: int = 1  # the least that a move shifts it by. On a log's charts, that is one step
 
     @property
     def span_ns(self) -> int:
@@ -84,8 +85,16 @@ class Viewport:
         return replace(self, cell_ns=cell_ns, start_ns=start_ns)
 
     def pan(self, columns: int) -> "Viewport":
-        cursor_ns = self._shifted(self.cursor_ns, columns * self.cell_ns)
-        return replace(self, start_ns=self.edge_of(columns), cursor_ns=cursor_ns)
+        by = max(abs(columns) * self.cell_ns, self.grain) * int(np.sign(columns))
+        return replace(
+            self, start_ns=self._shifted(self.start_ns, by), cursor_ns=self._shifted(self.cursor_ns, by)
+        )
+
+    def next_column(self, direction: int) -> "Viewport":
+        """Moves the cursor by a column, or by a grain where that is wider."""
+        if self.grain > self.cell_ns:
+            return self.move_cursor(self.cursor_ns + direction * self.grain)
+        return self.move_cursor(self.time_of(self.cursor_column + direction))
 
     def move_cursor(self, time_ns: int) -> "Viewport":
         """Leaving the screen scrolls by a quarter of it, so that a held key seldom repaints the lanes."""
@@ -110,4 +119,6 @@ class Viewport:
         first = max(low, min(axis.place(self.start_ns), high - cell_ns * self.columns))
         first_ns, last_ns = axis.time(first), axis.time(min(high, first + cell_ns * self.columns)) - 1
         cursor_ns = max(first_ns, min(self.cursor_ns, last_ns))
-        return Viewport(first_ns, cell_ns, self.columns, cursor_ns, max(0, min(self.lane, lanes - 1)), axis)
+        return Viewport(
+            first_ns, cell_ns, self.columns, cursor_ns, max(0, min(self.lane, lanes - 1)), axis, self.grain
+        )

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from rl_insight_tui.analysis.compare.rows import DIFFS, is_by_call
+from rl_insight_tui.analysis.compare.rows import diff_causes, diff_phases, is_by_call
 from rl_insight_tui.analysis.compare.sides import Side
 from rl_insight_tui.base.text import byte_size, change, duration
 from rl_insight_tui.report.document import Column, Row, Table
@@ -10,8 +10,10 @@ from rl_insight_tui.report.names import short_event_name, short_name, undecorate
 from rl_insight_tui.report.styled import DIM, PLAIN, Styled
 from rl_insight_tui.report.tables.common import time_column
 from rl_insight_tui.report.tables.timers import BASIS_MARKS
+from rl_insight_tui.report.views import view_named
 from rl_insight_tui.store.schema import WORK_KINDS
 
+_STEP_DIFFS = {"phase": diff_phases, "cause": diff_causes}
 _TITLES = {"op": "operator, self time"}
 
 
@@ -36,7 +38,7 @@ def _name(row: Row) -> str:
 
 
 def changes_table(by: str, before: Side, after: Side) -> Table:
-    frame = DIFFS[by](before, after)
+    frame = (_STEP_DIFFS.get(by) or view_named(by).diff)(before, after)
 
     def delta(row: Row) -> Styled:
         if row["delta_ns"] is None:

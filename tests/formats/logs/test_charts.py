@@ -7,8 +7,8 @@ import pytest
 from rich.console import Console
 
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.charts.board import Board
 from rl_insight_tui.render.charts.columns import EIGHTHS, Columns
+from rl_insight_tui.render.charts.dashboard import Dashboard
 from rl_insight_tui.render.charts.steps import StepColumns, chart_cells, printed_step_chart
 from rl_insight_tui.render.theme import to_ascii
 from rl_insight_tui.report.charts import logged_step_chart
@@ -42,10 +42,12 @@ def test_phases_stack_to_scale_and_an_outlier_flattens_nothing(tmp_path, steps):
 
 
 def test_the_cursor_shows_one_steps_values_in_every_chart(cli):
-    board = Board(*opened(WANDB))
-    view = board.showing(board.at_step(board.whole(), 40), *board.search("ROLL*preempted*"))
+    board = Dashboard(*opened(WANDB))
+    view, keys = board.at_step(board.whole(), 40), tuple(board.search("ROLL*preempted*"))
     logged = {row["name"]: row["value"] for row in cli.rows("metrics", WANDB, "--steps", "40")}
-    words = " ".join(word for line in plain(board.lines(view, 120, 40)) for word in line[:25].split())
+    words = " ".join(
+        word for line in plain(board.lines(view, 120, 40, keys=keys)) for word in line[:25].split()
+    )
     assert (
         f"step 40 {logged['timing_s/step']:.1f} s" in words and f"gen {logged['timing_s/gen']:.1f} s" in words
     )
@@ -57,20 +59,23 @@ def test_the_cursor_shows_one_steps_values_in_every_chart(cli):
 
 @pytest.mark.parametrize("sample", ["verl_wandb", "slime_tensorboard", "verl_log"])
 def test_any_moves_at_any_size_fill_the_space_exactly(sample):
-    board, rng = Board(*opened(SAMPLES / sample)), random.Random(3)
+    board, rng = Dashboard(*opened(SAMPLES / sample)), random.Random(3)
     view = board.whole()
     for _ in range(60):
         width, height = rng.choice([1, 12, 40, 80, 200]), rng.choice([1, 2, 5, 14, 50])
         view = rng.choice(
             [
                 board.moved(view, rng.randint(-70, 70)),
-                board.zoomed(view, rng.choice([0.1, 0.5, 2])),
-                board.clicked(view, rng.randrange(width), 0, width, height),
-                board.showing(view, rng.choice(board.search(""))),
+                view.zoom(rng.choice([0.1, 0.5, 2])),
+                board.clicked(view, rng.randrange(width), width, height),
+                view.pan(rng.randint(-30, 30)),
+                view.next_column(rng.choice([-1, 1])),
             ]
         )
-        assert 0 <= view.first <= view.cursor < view.first + view.count <= len(board.steps)
-        assert [line.cell_len for line in board.lines(view, width, height)] == [width] * height
+        view, keys = board.clamp(view, width, height), tuple(rng.sample(board.search(""), rng.randrange(3)))
+        shown = board.columns(view)
+        assert 0 <= shown.first <= shown.cursor < shown.first + shown.count <= len(board.steps)
+        assert [line.cell_len for line in board.lines(view, width, height, keys=keys)] == [width] * height
 
 
 def test_the_step_chart_has_an_ascii_form():
@@ -122,10 +127,10 @@ def test_a_steady_phase_keeps_its_thickness_while_the_one_below_it_varies(tmp_pa
 
 
 def test_small_charts_stand_beside_the_step_chart_where_there_is_room():
-    board = Board(*opened(WANDB))
+    board = Dashboard(*opened(WANDB))
     view = board.at_step(board.whole(), 40)
     narrow, wide = (plain(board.lines(view, width, 26)) for width in (120, 158))
     assert any(line.startswith("throughput") for line in narrow)
     assert wide[0].startswith("step 40") and (left := wide[0].index("throughput")) > 100
-    assert board.step(board.clicked(view, left, 2, 158, 26)) == 1
-    assert board.step(board.clicked(view, 157, 2, 158, 26)) >= 59
+    assert board.step(board.clicked(view, left, 158, 26)) == 1
+    assert board.step(board.clicked(view, 157, 158, 26)) >= 59

@@ -14,7 +14,7 @@ from rl_insight_tui.formats.logs.registry import GROWING
 from rl_insight_tui.frameworks.series import ROWS
 from rl_insight_tui.frameworks.slime import SLIME
 from rl_insight_tui.frameworks.verl import VERL
-from rl_insight_tui.render.charts.board import Board
+from rl_insight_tui.render.charts.dashboard import Dashboard
 from rl_insight_tui.report.styled import PhaseColours
 from sample_traces import log_writers as write
 from tests.traces import load
@@ -168,5 +168,5 @@ def test_any_numbers_under_known_keys_are_explained_and_add_up(tmp_path):
         assert sum(each.lost_ns for each in find(run)) <= total_ns, seed
         words = " ".join([log_verdict(run, run.log)[2], *(each.message for each in find(run))])
         assert not {"nan", "inf", "nan%", "inf%"} & set(words.split()), seed
-        board = Board(log, PhaseColours.of(run.phases))
-        assert len(board.lines(board.showing(board.whole(), "train/b"), 80, 30)) == 30 and as_json(run, log)
+        board = Dashboard(log, PhaseColours.of(run.phases))
+        assert len(board.lines(board.whole(), 80, 30, keys=("train/b",))) == 30 and as_json(run, log)

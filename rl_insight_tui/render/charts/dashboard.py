@@ -1,6 +1,5 @@
 """All the charts of a log, with one cursor and one window of steps."""
 
-from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 
@@ -16,30 +15,24 @@ from rl_insight_tui.render.charts.columns import Columns
 from rl_insight_tui.render.charts.gpus import gpu_rows
 from rl_insight_tui.render.charts.plots import SmallChart
 from rl_insight_tui.render.charts.steps import SCALE_CELLS, StepColumns, chart_cells, labelled, scaled
+from rl_insight_tui.render.timeline.viewport import Viewport
 from rl_insight_tui.report.charts import gpu_use_by_phase, line_chart, logged_step_chart, sampling
 from rl_insight_tui.report.names import short_name
 from rl_insight_tui.report.styled import PhaseColours
 from rl_insight_tui.store.log import Log
 
-_LEAST_STEP_LINES, _MOST_SMALL_LINES, _KEY_LINES, _MOST_KEYS = 5, 4, 3, 4
+_LEAST_STEP_LINES, _MOST_SMALL_LINES, _KEY_LINES = 5, 4, 3
 _AMPLE_STEP_LINES, _PHASES_NAMED = 12, 4
 _BESIDE_FROM_CELLS, _BESIDE_SHARE = 140, 0.36  # from this width on, the small charts get this share of it
 _LEAST_PANEL_LINES, _MOST_PANEL_LINES = 3, 8  # with its title
+_STEP = 10**6  # how long each step is on the viewport's axis
 _TITLE_CELLS = 14  # of "mean iteration"
 _INKS = (palette.PLAIN, palette.ink(7))  # in turn, so that neighbours do not run together
 
 
-@dataclass(frozen=True)
-class ChartView:
-    """`first` and `cursor` are positions in `Board.steps`."""
+class Dashboard:
+    """A log's charts. They use the timeline's viewport, on an axis where all steps are equally long."""
 
-    first: int
-    count: int
-    cursor: int
-    keys: tuple[str, ...] = ()  # those that the user has asked for, the latest first
-
-
-class Board:
     def __init__(self, log: Log, colours: PhaseColours) -> None:
         self._log, self._colours, self._rows = log, colours, ints(log.kept)
         self._chart = StepColumns(logged_step_chart(log, colours))
@@ -52,56 +45,54 @@ class Board:
         ]
         self._gpus = gpu_rows(log)
 
-    def whole(self) -> ChartView:
-        return ChartView(0, len(self.steps), len(self.steps) - 1)
+    def whole(self) -> Viewport:
+        return self._viewport(0, len(self.steps), len(self.steps) - 1, 100)
 
-    def step(self, view: ChartView) -> int:
-        return int(self.steps[view.cursor])
-
-    def _fitted(self, view: ChartView) -> ChartView:
-        """Within the steps, and moved just enough to show the cursor."""
-        count, cursor = (
-            max(1, min(view.count, len(self.steps))),
-            max(0, min(view.cursor, len(self.steps) - 1)),
+    @staticmethod
+    def _viewport(first: int, count: int, cursor: int, columns: int) -> Viewport:
+        return Viewport(
+            first * _STEP, count * _STEP // columns, columns, cursor * _STEP + _STEP // 2, grain=_STEP
         )
-        first = max(0, cursor - count + 1, min(view.first, cursor, len(self.steps) - count))
-        return replace(view, first=first, count=count, cursor=cursor)
 
-    def moved(self, view: ChartView, steps: int) -> ChartView:
-        return self._fitted(replace(view, cursor=view.cursor + steps))
+    def columns(self, view: Viewport, cells: int | None = None) -> Columns:
+        """Returns the whole steps that a view shows, moved just enough to hold its cursor."""
+        total = len(self.steps)
+        count = max(1, min(round(view.span_ns / _STEP), total))
+        cursor = max(0, min(view.cursor_ns // _STEP, total - 1))
+        first = max(0, cursor - count + 1, min(round(view.start_ns / _STEP), cursor, total - count))
+        return Columns(first, count, cells or view.columns, cursor)
 
-    def moved_columns(self, view: ChartView, columns: int, width: int, height: int) -> ChartView:
-        cells = chart_cells(width - self._side_cells(width, height))
-        return self.moved(view, columns * max(1, round(view.count / cells)))
+    def _cursor(self, view: Viewport) -> int:
+        return self.columns(view).cursor or 0
 
-    def zoomed(self, view: ChartView, factor: float) -> ChartView:
-        """Shows `factor` times as many steps. The cursor stays where it is on the screen."""
-        count = max(view.count + 1, round(view.count * factor)) if factor > 1 else int(view.count * factor)
-        before = round((view.cursor - view.first) / max(1, view.count - 1) * (count - 1))
-        return self._fitted(replace(view, first=view.cursor - before, count=count))
+    def clamp(self, view: Viewport, width: int, height: int) -> Viewport:
+        """Returns the view on whole steps of this log, with the columns that a pane of that size has."""
+        shown, cells = self.columns(view), chart_cells(width - self._side_cells(width, height))
+        return self._viewport(shown.first, shown.count, self._cursor(view), cells)
 
-    def at_step(self, view: ChartView, step: int) -> ChartView:
-        return self._centred(view, int(self.steps.searchsorted(min(step, 2**62))))
+    def step(self, view: Viewport) -> int:
+        return int(self.steps[self._cursor(view)])
 
-    def _centred(self, view: ChartView, cursor: int) -> ChartView:
-        first = view.first if view.first <= cursor < view.first + view.count else cursor - view.count // 2
-        return self._fitted(replace(view, first=first, cursor=cursor))
+    def moved(self, view: Viewport, steps: int) -> Viewport:
+        return self._at(view, self._cursor(view) + steps)
 
-    def next_outlier(self, view: ChartView, direction: int) -> ChartView:
-        found = np.flatnonzero(self._chart.is_outlier)
-        ahead = found[found > view.cursor] if direction > 0 else found[found < view.cursor][::-1]
-        return self._centred(view, int(ahead[0])) if len(ahead) else view
+    def at_step(self, view: Viewport, step: int) -> Viewport:
+        return self._at(view, int(self.steps.searchsorted(min(step, 2**62))))
 
-    def clicked(self, view: ChartView, x: int, y: int, width: int, height: int) -> ChartView:
+    def _at(self, view: Viewport, cursor: int) -> Viewport:
+        return view.move_cursor(max(0, min(cursor, len(self.steps) - 1)) * _STEP + _STEP // 2)
+
+    def next_outlier(self, view: Viewport, direction: int) -> Viewport | None:
+        found, cursor = np.flatnonzero(self._chart.is_outlier), self._cursor(view)
+        ahead = found[found > cursor] if direction > 0 else found[found < cursor][::-1]
+        return self._at(view, int(ahead[0])) if len(ahead) else None
+
+    def clicked(self, view: Viewport, x: int, width: int, height: int) -> Viewport:
         side = self._side_cells(width, height)
-        end, cells = (
-            (width, side - SCALE_CELLS)
-            if side and x >= width - side
-            else (width - side, chart_cells(width - side))
-        )
-        columns = Columns(view.first, view.count, cells)
+        is_beside = side and x >= width - side
+        end, cells = (width, side - SCALE_CELLS) if is_beside else (width - side, chart_cells(width - side))
         cell = x - (end - cells)
-        return replace(view, cursor=int(columns.starts[cell])) if 0 <= cell < columns.cells else view
+        return self._at(view, int(self.columns(view, cells).starts[cell])) if 0 <= cell < cells else view
 
     def search(self, text: str) -> list[str]:
         """The keys that hold every word or fit the glob, the shortest first."""
@@ -113,19 +104,15 @@ class Board:
         )
         return sorted(found, key=lambda name: (len(name), name))
 
-    def showing(self, view: ChartView, key: str) -> ChartView:
-        others = tuple(each for each in view.keys if each != key)
-        return replace(view, keys=others if key in view.keys else (key, *others)[:_MOST_KEYS])
-
     def _chart_of(self, key: str) -> SmallChart | None:
         if key not in self._asked and (plot := plot_of(self._log, key)):
             self._asked[key] = SmallChart(line_chart(self._log, plot))
         return self._asked.get(key)
 
-    def status(self, view: ChartView) -> Text:
-        chart, whole_ns = self._chart, self._chart.whole_ns[view.cursor]
+    def status(self, view: Viewport) -> Text:
+        chart, whole_ns = self._chart, self._chart.whole_ns[self._cursor(view)]
         text = Text.assemble((f"{chart.noun} {self.step(view)}", palette.STRONG), f" · {duration(whole_ns)}")
-        times_ns = chart.times_ns[:, view.cursor]
+        times_ns = chart.times_ns[:, self._cursor(view)]
         for at in (-times_ns).argsort()[:_PHASES_NAMED].tolist():
             if (phase := chart.phases[at]) and times_ns[at] >= 0.01 * whole_ns:
                 text.append(" · ").append(short_name(phase), palette.ink(self._colours.slot(phase)))
@@ -137,12 +124,12 @@ class Board:
         fits = width >= _BESIDE_FROM_CELLS and 0 < _LEAST_PANEL_LINES * len(self._usual) < height
         return int(width * _BESIDE_SHARE) if fits else 0
 
-    def lines(self, view: ChartView, width: int, height: int, in_colour: bool = False) -> list[Text]:
-        view, side = self._fitted(view), self._side_cells(width, height)
-        columns = Columns(view.first, view.count, chart_cells(width - side), view.cursor)
-        lines = self._stacked(
-            columns, view.keys, width - side, height, [] if side else self._usual, in_colour
-        )
+    def lines(
+        self, view: Viewport, width: int, height: int, in_colour: bool = False, keys: tuple[str, ...] = ()
+    ) -> list[Text]:
+        side = self._side_cells(width, height)
+        columns = self.columns(view, chart_cells(width - side))
+        lines = self._stacked(columns, keys, width - side, height, [] if side else self._usual, in_colour)
         if side:
             beside = self._beside(view, side, height) + [Text()] * height
             lines = [Text.assemble(*pair) for pair in zip(lines, beside, strict=False)]
@@ -150,8 +137,8 @@ class Board:
                 line.truncate(width, overflow="ellipsis", pad=True)
         return lines
 
-    def _beside(self, view: ChartView, width: int, height: int) -> list[Text]:
-        columns = Columns(view.first, view.count, width - SCALE_CELLS, view.cursor)
+    def _beside(self, view: Viewport, width: int, height: int) -> list[Text]:
+        columns = self.columns(view, width - SCALE_CELLS)
         each, spare = divmod(height - 1, len(self._usual))
         panels = (
             chart.panel(columns, min(_MOST_PANEL_LINES, each + (number < spare)), _INKS[number % 2])
@@ -159,13 +146,13 @@ class Board:
         )
         return [*(line for panel in panels for line in panel), scaled("", columns.axis(self.steps))]
 
-    def compared(self, other: "Board", width: int, height: int, in_colour: bool) -> list[Text]:
+    def compared(self, other: "Dashboard", width: int, height: int, in_colour: bool) -> list[Text]:
         """All the steps of both on one scale, with their means: side by side, or else one above the other."""
-        is_beside, boards = width >= _BESIDE_FROM_CELLS, (self, other)
-        top_ns = max(each._chart.whole_ns[~each._chart.is_outlier].max() for each in boards)
+        is_beside, dashboards = width >= _BESIDE_FROM_CELLS, (self, other)
+        top_ns = max(each._chart.longest_usual_ns for each in dashboards)
         width, height = (width // 2 - 1, height) if is_beside else (width, height // 2)
         sides = []
-        for letter, each in zip(LETTERS, boards, strict=True):
+        for letter, each in zip(LETTERS, dashboards, strict=True):
             columns, small = Columns(0, len(each.steps), chart_cells(width)), each._usual * is_beside
             first, *rest = each._stacked(columns, (), width, max(1, height), small, in_colour, top_ns)
             title = Text.assemble(

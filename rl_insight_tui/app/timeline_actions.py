@@ -1,14 +1,20 @@
-"""What the keys that move through time and between ranks do."""
+"""What the keys do that move through time and between ranks, and that open, group, sort and pin lanes."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar, get_args
 
 from rl_insight_tui.analysis.moment import phase_by_lane
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.state import Focus
-from rl_insight_tui.base.text import duration, parse_time_ns
+from rl_insight_tui.base.bookmark import Grouping, Order
+from rl_insight_tui.base.text import duration, parse_time_ns, plural
+from rl_insight_tui.render.screen import TableSize
 from rl_insight_tui.render.timeline import navigation
-from rl_insight_tui.render.timeline.rows import TrackRow
+from rl_insight_tui.render.timeline.arrangement import filtered, toggled
+from rl_insight_tui.render.timeline.rows import GroupRow, TrackRow
+from rl_insight_tui.render.timeline.viewport import Viewport
 from rl_insight_tui.store.run import NONE
 
 _PAN_SHARE = 8
@@ -17,17 +23,19 @@ _STEP = re.compile(r"(?:step|s) *~?(\d{1,18})")
 _RANK = re.compile(r"(?:rank|r) *(\d{1,18})")
 
 
-def zoom(session: Session, factor: float) -> None:
-    session.move(session.view.zoom(factor))
+# These moves are the same on the timeline and on a log's charts.
+VIEW_MOVES: dict[str, Callable[[Viewport], Viewport]] = {
+    "zoom_in": lambda view: view.zoom(0.5),
+    "zoom_out": lambda view: view.zoom(2),
+    "pan_left": lambda view: view.pan(-max(1, view.columns // _PAN_SHARE)),
+    "pan_right": lambda view: view.pan(max(1, view.columns // _PAN_SHARE)),
+    "cursor_left": lambda view: view.next_column(-1),
+    "cursor_right": lambda view: view.next_column(1),
+}
 
 
-def pan(session: Session, direction: int) -> None:
-    session.move(session.view.pan(direction * max(1, session.view.columns // _PAN_SHARE)))
-
-
-def cursor(session: Session, direction: int) -> None:
-    view = session.view
-    session.move(view.move_cursor(view.time_of(view.cursor_column + direction)))
+def move_view(session: Session, name: str) -> None:
+    session.move(VIEW_MOVES[name](session.view))
 
 
 def edge(session: Session, direction: int) -> None:
@@ -164,3 +172,74 @@ def go_to(session: Session, text: str) -> None:
 
 def _no_more(what: str, direction: int) -> str:
     return f"No {'later' if direction > 0 else 'earlier'} {what}."
+
+
+Choice = TypeVar("Choice")
+_ORDERS = {"rank": "rank", "start": "first work, earliest first", "idle": "idle share, idlest first"}
+
+
+def following(choices: tuple[Choice, ...], current: Choice) -> Choice:
+    return choices[(choices.index(current) + 1) % len(choices)]
+
+
+def open_row(session: Session) -> None:
+    """Opens or closes a group, or a lane's tracks."""
+    session.remember()
+    row, arrangement = session.row, session.arrangement
+    if isinstance(row, GroupRow):
+        session.arrange(replace(arrangement, collapsed=toggled(arrangement.collapsed, row.group.name)))
+    else:
+        opened = toggled(() if arrangement.dense else arrangement.opened, session.lane.label)
+        session.arrange(replace(arrangement, opened=opened, dense=False))
+
+
+def group(session: Session) -> None:
+    grouping = following(get_args(Grouping), session.arrangement.grouping)
+    session.arrange(replace(session.arrangement, grouping=grouping, collapsed=(), dense=False))
+    session.say("Lanes are not grouped." if grouping == "none" else f"Lanes are grouped by {grouping}.")
+
+
+def collapse_all(session: Session) -> None:
+    if session.arrangement.grouping == "none" or session.arrangement.dense:
+        session.arrange(replace(session.arrangement, grouping="host", collapsed=(), dense=False))
+    groups = [row for row in session.rows if isinstance(row, GroupRow)]
+    collapsed = () if all(row.collapsed for row in groups) else tuple(row.group.name for row in groups)
+    session.arrange(replace(session.arrangement, collapsed=collapsed))
+
+
+def sort(session: Session) -> None:
+    order = following(get_args(Order), session.arrangement.order)
+    session.arrange(replace(session.arrangement, order=order))
+    session.go_to_row(0, session.rows[0].lanes[0])
+    where = ", in the marked range" if session.scope.range_ns and order != "rank" else ""
+    session.say(f"Lanes are sorted by {_ORDERS[order]}{where}.")
+
+
+def filter_lanes(session: Session, text: str) -> None:
+    if not filtered(session.run, text.strip()):
+        session.say(f"No lane matches {text}. Give ranks such as 0,4-7, or a part of a lane, host or pool.")
+        return
+    session.remember()
+    session.set_focus(session.focus._replace(lanes=()))  # the filter takes their place
+    session.arrange(replace(session.arrangement, filter=text.strip()))
+    session.say(f"Showing {len(session.scope.lanes):,} of {plural(len(session.run.drawn_lanes), 'lane')}.")
+
+
+def pin(session: Session) -> None:
+    session.row_key = ""
+    session.arrange(
+        replace(session.arrangement, pinned=toggled(session.arrangement.pinned, session.lane.label))
+    )
+
+
+def dense(session: Session) -> None:
+    session.row_key = ""
+    session.arrange(replace(session.arrangement, dense=not session.arrangement.dense))
+    if session.arrangement.dense:
+        session.say("Dense: each row shows the most unusual of its lanes. ! marks an outlier.")
+
+
+def resize_tables(session: Session) -> None:
+    session.panes.table_size = following(get_args(TableSize), session.panes.table_size)
+    session.panes.in_tables &= session.panes.table_size != "hidden"
+    session.set_size(session.panes.width, session.panes.height)

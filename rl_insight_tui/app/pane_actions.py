@@ -1,10 +1,8 @@
 """What the keys do whose meaning depends on what is shown: open, go back, clear and replay."""
 
-from dataclasses import replace
-
-from rl_insight_tui.app import arranging, moves
+from rl_insight_tui.app import timeline_actions
 from rl_insight_tui.app.controls import Controls
-from rl_insight_tui.app.tables import details, findings
+from rl_insight_tui.app.tables import details, why
 from rl_insight_tui.render.timeline.rows import GroupRow, TrackRow
 
 
@@ -15,7 +13,7 @@ def open_selection(app: Controls) -> None:
     elif app.comparing.shows_both and not isinstance(app.session.row, GroupRow):
         app.comparing.open_side()
     else:
-        arranging.open_row(app.session)
+        timeline_actions.open_row(app.session)
 
 
 def go_back(app: Controls) -> None:
@@ -34,8 +32,8 @@ def go_back(app: Controls) -> None:
 def clear(app: Controls) -> None:
     app.overlays.end_replay()
     app.tables.shows_details = False
-    app.charts.view, app.charts.marked_from = replace(app.charts.view, keys=()), None
-    moves.clear(app.session)
+    app.charts.keys, app.charts.marked_from = (), None
+    timeline_actions.clear(app.session)
 
 
 def switch_pane(app: Controls) -> None:
@@ -45,8 +43,8 @@ def switch_pane(app: Controls) -> None:
 
 
 def replay_finding(app: Controls) -> None:
-    view = app.tables.view_of(findings.TABLE)
+    view = app.tables.view_of(why.FINDINGS)
     view.update(view.width)
     # Just after Enter the narrowed table is still being built, and will keep the same row.
     number = row["number"] if (row := view.selected_row) else view.identity
-    app.overlays.toggle_replay(findings.change_of(app.session.run, number))
+    app.overlays.toggle_replay(why.change_of(app.session.run, number))

@@ -1,10 +1,13 @@
-"""The losses, by what fixing each would save. A row narrows the tables to its ranks, steps and phase."""
+"""The tables that say why time was lost: the findings, and the account of the mean step."""
 
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 
 import polars as pl
 from rich.text import Text
 
+from rl_insight_tui.analysis.account.causes import LOG_MEANINGS, MEANINGS
+from rl_insight_tui.analysis.account.totals import account, evidence_at
 from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.scope import Report, Scope, steps_in
 from rl_insight_tui.app.session import Session
@@ -17,8 +20,9 @@ from rl_insight_tui.findings.triage import Triage
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.clipping import clip_label
 from rl_insight_tui.report import savings
+from rl_insight_tui.report.account import account_table, verdicts_pool_first
 from rl_insight_tui.report.document import Column, Row, Table
-from rl_insight_tui.report.names import short_name
+from rl_insight_tui.report.names import short_name, undecorated
 from rl_insight_tui.report.styled import ALERT, DIM, PLAIN, STRONG, Styled
 from rl_insight_tui.report.subject import triage_of
 from rl_insight_tui.report.triage import NO_FINDINGS, finding_title
@@ -62,7 +66,7 @@ def _in_scope(findings: list[Finding], scope: Scope) -> list[bool]:
     return [touches(finding) for finding in findings]
 
 
-def _build(request: Request, report: Report) -> Table:
+def _build_findings(request: Request, report: Report) -> Table:
     """What `triage` is unsure of follows the findings, as rows with no place to go to."""
     if request.run.spans.is_empty():
         return Table(findings_frame([]).with_row_index("number"), [], _NO_FINDINGS)
@@ -117,7 +121,7 @@ def _build(request: Request, report: Report) -> Table:
     return Table(pl.concat([frame, pl.DataFrame(notes, frame.schema)]), columns)
 
 
-def _open(session: Session, row: Row) -> None:
+def _open_findings(session: Session, row: Row) -> None:
     if row["start_ns"] is None:
         session.say("This row is about the whole run.")
         return
@@ -151,18 +155,18 @@ def advice_of(result: Triage) -> list[Text]:
     ]
 
 
-def _explain(row: Row) -> Text:
+def _explain_findings(row: Row) -> Text:
     if row["start_ns"] is None:
         return Text(row["message"])
     saving = row["saving"]
     return _advice(row["message"], row["hint"]).append(f" {saving[0].upper()}{saving[1:]}.")
 
 
-TABLE = TableSpec(
+FINDINGS = TableSpec(
     "Findings",
-    _build,
-    _open,
-    explain=_explain,
+    _build_findings,
+    _open_findings,
+    explain=_explain_findings,
     terms=lambda row: (row["kind"], row["phase"]),
     identity="number",
     leads_to="shows the evidence, and narrows every table to it",
@@ -171,4 +175,66 @@ TABLE = TableSpec(
     needs_whole_run=True,
     fills_width=True,
     narrow_cells=35,
+)
+
+
+_PHASE_CELLS = 14  # a phase takes its short name before a column gives way
+
+
+def account_in(scope: Scope) -> tuple[pl.DataFrame, frozenset[int] | None]:
+    """With the steps that it is of. A mark in no step leaves them open."""
+    steps = steps_in(scope) or scope.steps
+    if steps is not None or scope.picks_lanes:
+        return account(scope.run, steps, scope.lanes), steps
+    return triage_of(scope.run).account, steps
+
+
+def _build_account(request: Request, report: Report) -> Table:
+    run, scope = request.run, request.scope
+    rows, steps = account_in(scope)
+    if scope.phases is not None:
+        rows = rows.filter(
+            pl.col("phase").is_in(pl.Series(list(scope.phases), dtype=pl.String).implode(), nulls_equal=True)
+        )
+    rows = verdicts_pool_first(rows.sort("share", descending=True, maintain_order=True), triage_of(run))
+    listed = pl.lit(None if steps is None else sorted(steps), pl.List(pl.Int64))
+    table = account_table(rows, request.colours)
+    is_log = run.is_log_only  # whose timers cannot tell work from waiting
+    columns = [
+        replace(column, least_cells=_PHASE_CELLS) if column.title == "phase" else column
+        for column in table.columns
+        if not (is_log and column.title == "meaning")
+    ]
+    return replace(table, frame=table.frame.with_columns(steps=listed, is_log=is_log), columns=columns)
+
+
+def _open_account(session: Session, row: Row) -> None:
+    run = session.run
+    found = evidence_at(run, row["pool"], row["cause"], [row["phase"]], row["steps"])
+    if found is None:
+        session.say("This time has no one place on the timeline.")
+        return
+    lane, start_ns, end_ns = found
+    in_pool = tuple(each.label for each in session.scope.lanes if each.pool == row["pool"])
+    lanes = in_pool if len(in_pool) < len(session.scope.lanes) else session.focus.lanes
+    drill_down(
+        session, session.focus._replace(lanes=lanes, phases=(row["phase"],)), lane.label, start_ns, end_ns
+    )
+
+
+def _explain_account(row: Row) -> Text:
+    where = f"in {undecorated(row['phase'])}" if row["phase"] else "outside all phases"
+    took = f"{duration(row['time_ns'])} of the mean step ({percent(row['share'])})"
+    return Text(f"{took}, {where}: {(LOG_MEANINGS if row['is_log'] else MEANINGS)[row['cause']]}.")
+
+
+ACCOUNT = TableSpec(
+    "Account",
+    _build_account,
+    _open_account,
+    explain=_explain_account,
+    terms=lambda row: (None if row["is_log"] else row["cause"], row["phase"]),
+    leads_to="shows where most of it lies, and narrows every table to the phase",
+    gives_way=("per step",),
+    needs_whole_run=True,
 )

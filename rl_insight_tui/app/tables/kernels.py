@@ -1,23 +1,28 @@
-"""The kernels of the slowest rank in scope, beside a typical rank's."""
+"""The tables of what ran inside a phase: each view, and a slow rank beside a typical one."""
+
+from dataclasses import replace
 
 import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.analysis.compare.peers import kernels_of, pair_in
 from rl_insight_tui.analysis.scope import Report
-from rl_insight_tui.app.tables.spec import Request, TableSpec, show_longest_event
+from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.tables.spec import Request, TableSpec, show_longest_event, show_on_lane
 from rl_insight_tui.base.text import change, duration, plural
 from rl_insight_tui.render import palette
 from rl_insight_tui.report.document import Column, Row, Table
 from rl_insight_tui.report.names import short_event_name
 from rl_insight_tui.report.styled import ALERT, DIM, STRONG, Styled
 from rl_insight_tui.report.tables.common import time_column
+from rl_insight_tui.report.views import all_views
+from rl_insight_tui.report.views.view import View
 
 _BAR_CELLS = 10
 _WAITS = ("comm", "host_comm")
 
 
-def _build(request: Request, report: Report) -> Table:
+def _build_peers(request: Request, report: Report) -> Table:
     if (pair := pair_in(request.scope)) is None:
         return Table(
             pl.DataFrame(),
@@ -51,7 +56,7 @@ def _build(request: Request, report: Report) -> Table:
     return Table(frame, columns, "No kernel ran here.")
 
 
-def _explain(row: Row) -> Text:
+def _explain_peers(row: Row) -> Text:
     lane, typical = row["names"]
     own = f"{duration(row['self_ns'])} in {plural(row['count'], 'call')}"
     usual = f"{duration(row['typical_ns'])} in {plural(row['count_typical'], 'call')}"
@@ -59,13 +64,45 @@ def _explain(row: Row) -> Text:
     return Text.assemble(f"{lane} took {own}, and {typical} {usual}.{waits} ", (row["name"], palette.DIM))
 
 
-TABLE = TableSpec(
+PEERS = TableSpec(
     "Peers",
-    _build,
+    _build_peers,
     show_longest_event,
     lambda run: sum(lane.has_states for lane in run.drawn_lanes) > 1,
-    _explain,
+    _explain_peers,
     terms=lambda row: ("typical rank",),
     leads_to="opens its longest call",
     gives_way=("ratio",),
 )
+
+
+def _open_view(session: Session, row: Row) -> None:
+    if row["event"] is None:
+        show_on_lane(session, row["lane"], row["start_ns"], row["end_ns"])
+    else:
+        show_longest_event(session, row)
+
+
+def _spec(view: View) -> TableSpec:
+    def build(request: Request, report: Report) -> Table:
+        answer = view.answer(request.scope, report)
+        frame = answer.rows.with_columns(notes=pl.lit(" ".join(answer.notes)))
+        parts = [frame.filter(rows) for _, rows in view.parts]
+        return replace(view.table(answer), frame=pl.concat(parts or [frame]))
+
+    return TableSpec(
+        view.title,
+        build,
+        _open_view,
+        view.applies,
+        lambda row: Text.assemble(view.explain(row), "\n", (row["notes"], palette.DIM)),
+        terms=view.terms,
+        leads_to="shows it on the timeline",
+        hints=view.hints,
+        gives_way=view.gives_way,
+        reads_events=True,
+    )
+
+
+def view_tables(tab: str) -> list[TableSpec]:
+    return [_spec(view) for view in all_views().values() if view.tab == tab]

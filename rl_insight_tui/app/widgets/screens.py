@@ -85,6 +85,21 @@ class Help(_Overlay):
             yield Static(_grid("Mouse", _MOUSE))
 
 
+class Lines(_Overlay):
+    """Lines that were laid out for the width of the screen."""
+
+    DEFAULT_CSS = "Lines > VerticalScroll { width: 100%; height: 100%; }"
+
+    def __init__(self, title: str, lines: list[Text]) -> None:
+        super().__init__()
+        self._title, self._lines = title, lines
+
+    def compose(self) -> ComposeResult:
+        with VerticalScroll() as box:
+            box.border_title, box.border_subtitle = self._title, "↑↓ scroll · esc close"
+            yield Static(Text("\n", no_wrap=True).join(self._lines))
+
+
 class Shared(_Overlay):
     DEFAULT_CSS = (
         "Shared > VerticalScroll { width: 100%; padding: 1 0; border-left: none; border-right: none; }"

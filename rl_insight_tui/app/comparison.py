@@ -13,7 +13,7 @@ from rl_insight_tui.analysis.compare.sides import Side
 from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.analysis.opening import build_run, run_name
 from rl_insight_tui.analysis.scope import Report
-from rl_insight_tui.app import links
+from rl_insight_tui.app import event_actions
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.overlays import Overlays
 from rl_insight_tui.app.session import Session
@@ -25,7 +25,7 @@ from rl_insight_tui.app.widgets.tables import Tables
 from rl_insight_tui.base.text import number_ranges
 from rl_insight_tui.loader.options import Numbers
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.charts.board import Board
+from rl_insight_tui.render.charts.dashboard import Dashboard
 from rl_insight_tui.render.timeline.ruler import StepMark
 from rl_insight_tui.render.timeline.viewport import Viewport
 from rl_insight_tui.report import diff
@@ -46,7 +46,7 @@ class Comparison(NamedTuple):
     aligned: Aligned
     banner: Banner
     tabs: list[Tab]
-    boards: tuple[Board, Board] | None  # if each side is one log
+    dashboards: tuple[Dashboard, Dashboard] | None  # if each side is one log
 
 
 class Comparing:
@@ -75,12 +75,12 @@ class Comparing:
             for a, b in zip(LETTERS, sides, strict=True)
         ]
         banner = Banner(titles, [Text(" · ").join([Text(first, palette.STRONG), *map(Text, rest)])])
-        aligned, boards = align(sides), None
+        aligned, dashboards = align(sides), None
         logs = [side.run.log for side in sides if side.run.log and side.run.is_log_only]
         if len(logs) == len(sides):
             colours = PhaseColours.of(aligned.run.phases)
-            boards = Board(logs[0], colours), Board(logs[1], colours)
-        return Comparison(sides, aligned, banner, changes.tabs(compared, self._find_event), boards)
+            dashboards = Dashboard(logs[0], colours), Dashboard(logs[1], colours)
+        return Comparison(sides, aligned, banner, changes.tabs(compared, self._find_event), dashboards)
 
     def compare_steps(self) -> None:
         """The steps in scope against the others. With none, those from the cursor on against those before."""
@@ -126,7 +126,7 @@ class Comparing:
         session = self._session
         session.replace_run(run)
         self._overlays.shows_classes, self._charts.is_wanted = False, None
-        self._charts.compared = self.current.boards if self.current and self.shows_both else None
+        self._charts.compared = self.current.dashboards if self.current and self.shows_both else None
         self._tables.set_tabs(self.current.tabs if self.current and self.shows_both else TABS)
         if view:
             session.move(view.resize(session.view.columns), "")
@@ -147,7 +147,7 @@ class Comparing:
 
     def _find_event(self, session: Session, row: Row) -> None:
         self._show_side(int(bool(row["after_ns"])))
-        links.find(session, row["name"])
+        event_actions.find(session, row["name"])
 
     def open_side(self) -> None:
         """That of the lane under the cursor, at the same place."""

@@ -1,10 +1,11 @@
-"""What was wrong with the input."""
+"""The tables of the run itself: its resources, and what was wrong with the input."""
 
 import os
 
 import polars as pl
 from rich.text import Text
 
+from rl_insight_tui.analysis.resources import has_resources
 from rl_insight_tui.analysis.scope import Report, captures_in
 from rl_insight_tui.app.tables.spec import Request, TableSpec
 from rl_insight_tui.base.problems import Severity
@@ -13,6 +14,7 @@ from rl_insight_tui.render import palette
 from rl_insight_tui.report.document import Column, Row, Table
 from rl_insight_tui.report.styled import ALERT, DIM, Styled
 from rl_insight_tui.report.tables.common import name_column, number_column
+from rl_insight_tui.report.tables.resources import resource_lines, resources_table
 
 _SCHEMA = {"severity": pl.String, "count": pl.Int64, "path": pl.String, "message": pl.String}
 
@@ -21,7 +23,7 @@ def _severity(row: Row) -> Styled:
     return Styled(row["severity"], DIM if row["severity"] == Severity.NOTE else ALERT)
 
 
-def _build(request: Request, report: Report) -> Table:
+def _build_problems(request: Request, report: Report) -> Table:
     """A problem with a file that is on no lane may bear on any scope."""
     run, scope = request.run, request.scope
     shown = run.captures if scope.is_whole else [capture for _, capture, _ in captures_in(scope, report)]
@@ -40,11 +42,21 @@ def _build(request: Request, report: Report) -> Table:
     return Table(pl.DataFrame(rows, _SCHEMA, orient="row"), columns, "Nothing was wrong with the input.")
 
 
-TABLE = TableSpec(
+PROBLEMS = TableSpec(
     "Problems",
-    _build,
+    _build_problems,
     explain=lambda row: Text.assemble(row["message"], (f" {row['path']}", palette.DIM)),
     unscoped="files on no lane stay listed",
     narrow_cells=42,
     gives_way=("count", "file"),
+)
+
+
+RESOURCES = TableSpec(
+    "Resources",
+    lambda request, report: resources_table(resource_lines(request.run, scope=request.scope)),
+    applies=has_resources,
+    unscoped="settings are of the whole run",
+    needs_whole_run=True,
+    narrow_cells=0,
 )

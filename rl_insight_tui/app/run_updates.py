@@ -4,21 +4,21 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from rl_insight_tui.analysis.kernels.views import has_device
 from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.app import sharing
 from rl_insight_tui.app.controls import Controls
-from rl_insight_tui.app.opened import is_small
-from rl_insight_tui.app.tables import account, findings
+from rl_insight_tui.app.open_lanes import is_small
+from rl_insight_tui.app.tables import why
 from rl_insight_tui.app.widgets.live import last_written_s
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.base.problems import Severity
+from rl_insight_tui.report.views.view import has_device
 from rl_insight_tui.store.run import Run
 
 _LINES_FOR_TRACKS, _MOST_BARE_LANES = 40, 2
 
 
-class Intake:
+class RunUpdates:
     def __init__(
         self,
         app: Controls,
@@ -57,7 +57,7 @@ class Intake:
             sharing.restore(app, self._bookmark)
             self._bookmark = None
         elif state.finished and self.is_untouched and not self._load.follow:
-            self._enliven()
+            self._choose_opening_view()
         session.changed()
 
     def _set_run(self, run: Run) -> None:
@@ -69,7 +69,7 @@ class Intake:
             worst = next((problem for problem in run.problems if problem.severity is not Severity.NOTE), None)
             session.notice = f"{worst.path}: {worst.message}" if worst else ""
 
-    def _enliven(self) -> None:
+    def _choose_opening_view(self) -> None:
         """Grey bars say little, so classes colour a run with no phases.
 
         On a tall screen a lane opens if it is the only one, or if its own row has no states to show.
@@ -86,8 +86,8 @@ class Intake:
     def leave_empty_findings(self) -> None:
         """With no finding to choose, the explorer opens on the account, and the timeline has the keys."""
         session, tables = self._app.session, self._app.tables
-        table = tables.state.table if tables.spec is findings.TABLE else None
+        table = tables.state.table if tables.spec is why.FINDINGS else None
         if self.is_untouched and session.rows and table is not None and not len(table):
             session.panes.in_tables = self.is_untouched = False
-            tables.show(account.TABLE.title)
+            tables.show(why.ACCOUNT.title)
             session.changed()

@@ -1,0 +1,43 @@
+"""The rows and tables of `summary --by`, for the command and the Python API alike."""
+
+from dataclasses import replace
+
+from rl_insight_tui.analysis import summary
+from rl_insight_tui.analysis.kernels import modules
+from rl_insight_tui.analysis.scope import Scope
+from rl_insight_tui.report.document import Sentence, Table
+from rl_insight_tui.report.styled import PhaseColours
+from rl_insight_tui.report.tables import common
+from rl_insight_tui.report.tables.modules import modules_table
+from rl_insight_tui.report.views import view_named
+from rl_insight_tui.store.run import Run
+
+_RANKED_ROWS = 30
+
+
+def summary_table(run: Run, by: str) -> Table:
+    """Returns the table for one of OVERVIEWS or VIEW_TABLES. Its frame holds the documented rows."""
+    colours = PhaseColours.of(run.phases)
+    match by:
+        case "phase":
+            return common.phases_table(summary.by_phase(run.spans), colours)
+        case "span":
+            return common.spans_table(summary.by_span(run.spans), colours)
+        case "lane":
+            return common.lanes_table(summary.by_lane(run))
+        case "step":
+            return common.steps_table(summary.by_step(run.step_spans), colours)
+        case "host" | "pool":
+            return common.groups_table(summary.by_group(run, by), by)
+        case "module":
+            return _modules(run)
+    view = view_named(by)
+    return replace(view.table(view.summary(run)), brief_rows=None if view.is_of_stretches else _RANKED_ROWS)
+
+
+def _modules(run: Run) -> Table:
+    table = modules_table(modules.module_tree(Scope(run, run.lanes)).select(modules.TOTALS))
+    if modules.MAX_DEPTH - 1 not in table.frame["depth"]:
+        return table
+    note = f"The tree stops at {modules.MAX_DEPTH} levels. A deeper module counts as part of the last one."
+    return replace(table, notes=[Sentence(note, "note")])
