@@ -11,8 +11,9 @@ from rl_insight_tui.analysis.series.gpus import gpus_of, run_gpus, use_by_phase
 from rl_insight_tui.analysis.series.metrics import Plot, amount
 from rl_insight_tui.analysis.summary import DURATION_NS
 from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import duration, percent
-from rl_insight_tui.report.document import Floats, LineChart, Sentence, StepChart
+from rl_insight_tui.report.document import LineChart, Sentence, StepChart
 from rl_insight_tui.report.names import short_name
 from rl_insight_tui.report.styled import PhaseColours, Styled
 from rl_insight_tui.report.tables.memory import size_text

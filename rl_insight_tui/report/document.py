@@ -11,11 +11,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.report.styled import Ink, PhaseColours, Styled, styled
 from rl_insight_tui.store.run import Run
 
 Row: TypeAlias = dict[str, Any]
-Floats: TypeAlias = NDArray[np.float64]
 
 # A value above this many times the largest usual one would leave the others under half the height.
 _OUTLIER_FACTOR = 2.5
@@ -111,7 +111,7 @@ class Bars:
     has_one_scale: bool = False
 
 
-def outliers(values: Floats) -> NDArray[np.bool_]:
+def off_scale(values: Floats) -> NDArray[np.bool_]:
     """Returns which values lie so far above the rest that a chart cuts them off and marks them."""
     known = values[~np.isnan(values)]
     usual = np.quantile(known, 0.9, method="lower") if len(known) else 0
@@ -136,7 +136,7 @@ class StepChart:
 
     @cached_property
     def is_outlier(self) -> NDArray[np.bool_]:
-        return outliers(self.whole_ns)
+        return off_scale(self.whole_ns)
 
     @property
     def longest_usual_ns(self) -> float:

@@ -59,6 +59,3 @@ GPU_IN_USE_SHARE = 0.05  # an unused GPU shows a few percent now and then
 GPU_PHASE_SAMPLES = 5  # fewer give no figure for a phase
 GPU_SAMPLE_REACH = 2  # usual intervals; further from any sample, nothing is known
 GPU_PHASE_CONTRAST = 5  # of the variance between phases over that within; chance gives about 1
-
-# Charts
-OUTLIER_FACTOR = 2.5  # of the longest usual step; more would leave those under half the height

@@ -16,7 +16,7 @@ from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import glossary
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.bars import stacked_bar
-from rl_insight_tui.report.document import Column, Part, Row, Table, outliers
+from rl_insight_tui.report.document import Column, Part, Row, Table, off_scale
 from rl_insight_tui.report.names import short_name, undecorated
 from rl_insight_tui.report.styled import DIM, Styled
 from rl_insight_tui.report.tables import timers
@@ -188,7 +188,7 @@ def _build_steps(request: Request, report: Report) -> Table:
         frame.select(pl.max_horizontal("duration_ns", timed_ns).cast(pl.Float64)).to_series().to_numpy()
     )
     cells, colours = max(_LEAST_BAR_CELLS, request.width - _NUMBERS_CELLS), request.colours
-    cell_ns = lengths_ns[~outliers(lengths_ns)].max(initial=1) / cells
+    cell_ns = lengths_ns[~off_scale(lengths_ns)].max(initial=1) / cells
 
     def bar(row: Row) -> Styled:
         phases = [(each["phase"], each["duration_ns"]) for each in row["phases"] or ()]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.tables import FORMER_TITLES, TABS, details, peers
+from rl_insight_tui.app.tables import FORMER_TITLES, TABS, details, kernels
 from rl_insight_tui.app.tables.spec import Tab, TableSpec
 from rl_insight_tui.app.widgets.line_widget import LineWidget
 from rl_insight_tui.app.widgets.table_view import TableView
@@ -103,8 +103,8 @@ class Tables(LineWidget):
         spec = self._chosen.get(tab)
         if self.spec in specs and self.session.panes.in_tables and not self.shows_details:
             spec = specs[(specs.index(self.spec) + 1) % len(specs)]
-        elif peers.TABLE in specs and self.spec not in specs and len(self.session.focus.lanes) == 1:
-            spec = peers.TABLE  # whoever has narrowed to one rank asks what is different about it
+        elif kernels.PEERS in specs and self.spec not in specs and len(self.session.focus.lanes) == 1:
+            spec = kernels.PEERS  # whoever has narrowed to one rank asks what is different about it
         self.enter((spec if spec and spec in specs else specs[0]).title)
 
     def turn(self, direction: int) -> None:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.report.charts import unit_text, value_text
-from rl_insight_tui.report.document import Floats, LineChart, StepChart, far_values
+from rl_insight_tui.report.document import LineChart, StepChart, far_values
 from rl_insight_tui.report.names import undecorated
 from rl_insight_tui.report.styled import Ink
 

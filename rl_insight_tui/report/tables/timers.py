@@ -11,7 +11,7 @@ from rl_insight_tui.analysis.series.metrics import amount as amount
 from rl_insight_tui.analysis.series.tree import measures
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import duration, numbered, percent, plural
-from rl_insight_tui.report.document import Column, Row, Sentence, Table, outliers
+from rl_insight_tui.report.document import Column, Row, Sentence, Table, off_scale
 from rl_insight_tui.report.styled import ALERT, DIM, PLAIN, STRONG, PhaseColours, Styled
 from rl_insight_tui.store.log import Log
 
@@ -34,7 +34,7 @@ def sparkline(values: Sequence[float | None] | Floats, cells: int = TREND_CELLS)
     numbers -= min(0, np.nanmin(numbers))
     parts = [part[~np.isnan(part)] for part in np.array_split(numbers, min(cells, len(numbers)))]
     means = np.array([part.mean() if len(part) else np.nan for part in parts])
-    is_cut = outliers(means)
+    is_cut = off_scale(means)
     top = np.nanmax(means[~is_cut]) or 1
 
     def glyph(mean: float) -> str:
