@@ -9,6 +9,7 @@ from rl_insight_tui.analysis.experts.dumps import FORM, dump_folders
 from rl_insight_tui.export.paths import origins
 from rl_insight_tui.formats.model import Attachment
 from rl_insight_tui.formats.torch.expert_dump import LOADS
+from rl_insight_tui.frameworks.rllib.settings import CONFIG
 from rl_insight_tui.frameworks.series import GPU_SAMPLES, ROWS, SERIES, Series
 from rl_insight_tui.frameworks.timers import ATTACHMENT as TIMERS, Pairing, TimerLog
 from rl_insight_tui.loader.capture import Attachments
@@ -21,7 +22,10 @@ _OF_LOGS = (TIMERS, ROWS, SERIES, GPU_SAMPLES)
 
 
 def stored(attachments: Attachments, origin: str = "") -> Iterator[Attachment]:
-    for kind in (kind for kind in attachments.blocks if kind not in _OF_LOGS):
+    """Of a log's file only a trial's listed settings are taken, so nothing from a console leaves unasked."""
+    for kind in attachments.blocks:
+        if kind in _OF_LOGS or (ROWS in attachments.blocks and kind != CONFIG):
+            continue
         yield from (Attachment(kind, value, origin) for value in attachments.read(kind, msgspec.Raw))
 
 

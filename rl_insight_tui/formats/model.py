@@ -14,6 +14,7 @@ from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.problems import ProblemLog, Severity
 
 NO_LINK = -1
+FOREIGN = "not a profile in a format that we read"
 EVERYTHING = (0, 2**62 - 1)  # as a stretch of `Recording.unknown`: the whole capture
 
 

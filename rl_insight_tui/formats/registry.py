@@ -21,7 +21,8 @@ from rl_insight_tui.formats.io.streams import (
 from rl_insight_tui.formats.io.table_rows import PARQUET_MAGIC
 from rl_insight_tui.formats.io.unpacked import plain_copy
 from rl_insight_tui.formats.logs import phase_table, registry as logs
-from rl_insight_tui.formats.model import Format, Reading, Recording
+from rl_insight_tui.formats.logs.console import detection as console
+from rl_insight_tui.formats.model import FOREIGN, Format, Reading, Recording
 from rl_insight_tui.formats.nsight import (
     database as nsight_db,
     jsonl as nsight_jsonl,
@@ -47,7 +48,6 @@ FORMATS = (
     expert_dump.FORMAT,
     *logs.TEXT,
 )
-_FOREIGN = "not a profile in a format that we read"
 _OUR_TABLES = re.compile(
     rb"STRING_IDS|StringIds|NVTX_EVENTS|CUPTI_ACTIVITY|start_ns|(?i:end[_ -]time[_ -]ms)"
 )
@@ -67,12 +67,14 @@ def detect(path: Path) -> Format:
     if head.startswith((sqlite.MAGIC, PARQUET_MAGIC)) and is_compressed(path):
         if _COMPRESSED.matches(path, head):
             return _COMPRESSED
-        raise InputError("foreign_file", _FOREIGN)
+        raise InputError("foreign_file", FOREIGN)
     for candidate in FORMATS:
         if candidate.matches(path, head):
             return candidate
     if found := plugins.detect(path, head):
         return found
+    if console.ANY_TEXT.matches(path, head):
+        return console.ANY_TEXT
     if is_archive(head) and not is_zip(head):  # checkpoints are zip files too
         raise InputError("foreign_file", "a tar archive; name it on the command line, or unpack it")
     if not head.strip(b"\0 \t\r\n"):
@@ -81,7 +83,7 @@ def detect(path: Path) -> Format:
         raise InputError(
             "foreign_file", "the text is not UTF-8, and may be UTF-16 or UTF-32; save it as UTF-8"
         )
-    raise InputError("foreign_file", _FOREIGN)
+    raise InputError("foreign_file", console.why_no_log(head))
 
 
 def _names_our_tables(path: Path, head: bytes) -> bool:

@@ -10,6 +10,8 @@ from rl_insight_tui.frameworks.series import Column, Series
 from rl_insight_tui.frameworks.timers import TimerLog
 
 Fields: TypeAlias = dict[str, str]  # keys and their values, as they were printed
+# The steps that a line completes, with their fields in order. A last key of "" says that the line broke off.
+LineReader: TypeAlias = Callable[[str], Iterable[tuple[int, Fields]]]
 _STATISTIC = re.compile(r"[/_](?:min|max|mean|avg|std|median|p\d\d|ratio|count|tps)$|(?:^|/)num_")
 
 
@@ -42,8 +44,11 @@ class ConsoleStyle:
 
     format: str
     mark: re.Pattern[bytes]  # found only in a line with timers
-    # The steps on a line, with their fields in order. A last key of "" says that the line broke off.
-    read: Callable[[str], Iterable[tuple[int, Fields]]]
+    # The lines that its reader wants, in Rust's syntax. It meets the raw line, so it has no anchor.
+    lines: str
+    # Gives a reader for one file, which gets those lines in order and without colour codes, among others.
+    # One that must remember earlier lines is an object with `__call__`, since it is copied with `deepcopy`.
+    new_reader: Callable[[], LineReader]
     json_mark: re.Pattern[bytes] | None = None  # the same, in the `{"step": …, "data": …}` of its file logger
 
 

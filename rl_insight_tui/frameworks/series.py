@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.privacy import public_keys
-from rl_insight_tui.base.problems import InputError
+from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import printable
 
@@ -104,17 +104,23 @@ class LoggedRows(msgspec.Struct):
     run_name: str = ""
     cut_steps: list[int] = []  # those whose lines were cut
     is_excerpt: bool = False  # some rows of another file, in place of those lines
+    purge_step: int | None = None  # Its writer declared all earlier rows from this step on to be void.
 
 
 class SeriesBuilder:
-    def __init__(self) -> None:
+    """Gathers rows into a series. Keys beyond the limit are left out, and `problems` is told."""
+
+    def __init__(self, problems: ProblemLog) -> None:
+        self._problems = problems
         self._steps, self._times_s = array("q"), array("d")
         self._columns: dict[str, tuple[array[int], array[float]]] = {}
         self._spellings: dict[str, tuple[array[int], array[float]]] = {}
 
     def _column(self, key: str) -> "tuple[array[int], array[float]]":
         if len(self._spellings) >= MAX_KEYS:
-            raise InputError("over_limit", f"the log has more than the limit of {MAX_KEYS:,} keys")
+            message = f"the log has more than the limit of {MAX_KEYS:,} keys; the later ones were left out"
+            self._problems.add("over_limit", message, Severity.LOSS)
+            return array("i"), array("d")
         name = printable(key[:MAX_KEY_CHARACTERS])
         self._spellings[key] = self._columns.setdefault(name, (array("i"), array("d")))
         return self._spellings[key]
@@ -130,7 +136,7 @@ class SeriesBuilder:
 
     def series(self, last: Sequence[Row] = ()) -> Series:
         """`last` are rows that may yet change, and so are not kept."""
-        kept, tail = len(self._steps), SeriesBuilder()
+        kept, tail = len(self._steps), SeriesBuilder(ProblemLog(""))
         for row in last:
             tail.add(*row)
         columns = []

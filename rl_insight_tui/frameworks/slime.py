@@ -106,7 +106,8 @@ SLIME = Framework(
         console=ConsoleStyle(
             "slime-log",
             re.compile(rb"perf \d{1,15}: \{[^{}\n]{0,4000}?['\"]perf/\w{1,80}_time['\"]"),
-            _read_line,
+            r"""(?:perf|rollout|eval|passrate|multi_turn|step) [0-9]+: \{['"]""",
+            lambda: _read_line,
         ),
         adjust=_explain_wait,
     ),

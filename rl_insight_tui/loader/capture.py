@@ -133,7 +133,7 @@ class _MendingReader(ShardReader):
         """The same source gives the same blocks, so the digests in memory still fit."""
         source, shard = self._source, self._shard
         try:
-            if cache.shard_name([*source.files, *source.side_files]) == shard.name:
+            if source.shard_name() == shard.name:
                 try:
                     write_shard(source.shown_path, source.files, shard, lambda: None)
                 except OSError:

@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
+
 from rl_insight_tui.base.problems import InputError, Severity
 from rl_insight_tui.formats.logs.growing import OPEN_LINE
 from rl_insight_tui.loader.discovery.survey import SourceVersion, problem_of
@@ -195,6 +197,7 @@ def _adds_nothing(new: LoadedSource, old: LoadedSource) -> bool:
 
     def content(result: LoadedSource) -> object:
         digests = [capture.digest for capture in result.captures]
-        return digests, [each.blocks for each in result.attachments], result.problems
+        held = [each.read(kind, msgspec.Raw) for each in result.attachments for kind in each.blocks]
+        return digests, held, result.problems
 
     return new is old or (new.found.size_bytes > old.found.size_bytes and content(new) == content(old))

@@ -17,7 +17,7 @@ from rl_insight_tui.loader.cache import folder as cache
 from rl_insight_tui.loader.cache.shard import CorruptShard
 from rl_insight_tui.loader.capture import Attachments, Capture, read_shard
 from rl_insight_tui.loader.discovery.selection import select
-from rl_insight_tui.loader.discovery.survey import SourceVersion, problem_of
+from rl_insight_tui.loader.discovery.survey import SourceVersion, as_expected, problem_of
 from rl_insight_tui.loader.holes import with_few_holes
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.loader.workers.backend import Backend, LocalBackend
@@ -211,6 +211,7 @@ class Loader:
     def _located(self, found: SourceVersion, problem: Problem) -> Problem:
         """A shard may have been made through another path."""
         message = printable(problem.message + self._backend.whereabouts(found))
+        problem = as_expected(found.source, problem)
         return msgspec.structs.replace(problem, path=found.source.shown_path, message=message)
 
     def _warn_of_cache(self, cause: str) -> None:

@@ -11,7 +11,7 @@ from rl_insight_tui.formats.logs.growing import Growing
 from rl_insight_tui.formats.logs.registry import GROWING
 from rl_insight_tui.formats.registry import detect
 from rl_insight_tui.loader.capture import read_shard
-from rl_insight_tui.loader.discovery.survey import SourceVersion
+from rl_insight_tui.loader.discovery.survey import SourceVersion, as_expected
 from rl_insight_tui.loader.load import LoadedSource
 from rl_insight_tui.loader.made import attachments_shard
 
@@ -53,7 +53,9 @@ class Tail:
         problems = ProblemLog(found.source.shown_path)
         shard = attachments_shard(found.source, self._reader.reading(problems), problems)
         _, attachments, found_problems = read_shard(found.source, shard, is_old=False)
-        return LoadedSource(found, found_problems, (), attachments, shard)
+        return LoadedSource(
+            found, [as_expected(found.source, each) for each in found_problems], (), attachments, shard
+        )
 
 
 def read_on(

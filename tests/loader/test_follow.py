@@ -67,6 +67,14 @@ class Watch:
         return sorted(self.run.spans["step"].drop_nulls().unique())
 
 
+def test_a_log_that_is_replaced_by_a_larger_one_with_the_same_steps(tmp_path):
+    log = t.write(tmp_path / "train.log", log_line(1) + log_line(2))
+    with closing(Watch(log)) as watch:
+        watch.poll()
+        t.write(log, (log_line(1) + log_line(2)).replace("step:10.0", "step:170.0"))
+        assert watch.poll(5) and watch.run.log.timers.whole.times_ns == [170e9, 170e9]
+
+
 def test_a_run_that_arrives_file_by_file_ends_like_a_plain_load(tmp_path):
     folder = tmp_path / "not" / "yet"
     with closing(Watch(folder)) as watch:

@@ -16,6 +16,7 @@ from isal import isal_zlib
 from rl_insight_tui.formats.io import sqlite
 
 PIECE_BYTES = 1 << 18  # with the objects that it is parsed into, about a core's own cache
+HEAD_BYTES = 1 << 16  # what a format is detected from
 MAX_INFLATION = 250  # real traces shrink 10 to 30 times
 FREE_INFLATION_BYTES = 32_000_000
 _GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
@@ -91,7 +92,7 @@ def _unpacked(file: BinaryIO, piece_bytes: int) -> Iterator[bytes]:
         yield piece
 
 
-def read_head(path: Path, size_bytes: int = 1 << 16) -> bytes:
+def read_head(path: Path, size_bytes: int = HEAD_BYTES) -> bytes:
     head = b""
     pieces = read_pieces(path, size_bytes)
     try:

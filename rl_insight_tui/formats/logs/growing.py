@@ -10,6 +10,7 @@ from rl_insight_tui.formats.io.streams import DamagedStream, read_pieces
 from rl_insight_tui.formats.model import Reading
 
 OPEN_LINE = "open_line"  # a kind of problem
+MAX_LINE_BYTES = 64_000_000
 
 
 class Growing(Protocol):
@@ -39,10 +40,14 @@ def note_open_line(step: int, problems: ProblemLog) -> None:
     problems.add(OPEN_LINE, message, Severity.NOTE)
 
 
+def note_long_line(problems: ProblemLog) -> None:
+    problems.add(
+        "over_limit", f"a line over the limit of {MAX_LINE_BYTES // 10**6} MB was left out", Severity.LOSS
+    )
+
+
 class Lines:
     """Joins pieces into whole lines. The last one stays open until its end arrives."""
-
-    MAX_BYTES = 64_000_000
 
     def __init__(self, on_line: Callable[[str], None], problems: ProblemLog) -> None:
         self._on_line, self._problems = on_line, problems
@@ -61,9 +66,8 @@ class Lines:
             is_whole = piece.endswith((b"\n", b"\r"))
             if self._is_skipping:
                 self._is_skipping = not is_whole
-            elif len(self._open) + len(piece) > self.MAX_BYTES:
-                message = f"a line over the limit of {self.MAX_BYTES // 10**6} MB was left out"
-                self._problems.add("over_limit", message, Severity.LOSS)
+            elif len(self._open) + len(piece) > MAX_LINE_BYTES:
+                note_long_line(self._problems)
                 self._open, self._is_skipping = bytearray(), not is_whole
             elif not is_whole:
                 self._open += piece

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from rl_insight_tui.formats.logs import console, tensorboard, tune, wandb
+from rl_insight_tui.formats.logs import tensorboard, tune, wandb
+from rl_insight_tui.formats.logs.console import detection as console
 from rl_insight_tui.formats.logs.growing import Growing
 
 STRUCTURED = (wandb.FORMAT, tensorboard.FORMAT, tune.FORMAT)
@@ -12,6 +13,6 @@ TEXT = (console.FORMAT,)
 GROWING: dict[str, Callable[[Path], Growing]] = {
     wandb.NAME: lambda path: wandb.WandbReader(),
     tensorboard.NAME: lambda path: tensorboard.EventReader(),
-    console.NAME: console.ConsoleReader,
+    console.NAME: console.new_reader,
     tune.NAME: tune.TrialReader,
 }

@@ -3,10 +3,10 @@
 import math
 import re
 import struct
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterator
 from pathlib import Path
 
+import google_crc32c
 import numpy as np
 
 from rl_insight_tui.base.problems import ProblemLog, Severity
@@ -18,7 +18,8 @@ from rl_insight_tui.frameworks.series import MAX_STEP, ROWS, LoggedRows, Row, Se
 NAME = "tensorboard"
 MAX_RECORD_BYTES = 256_000_000
 _HEADER_BYTES, _CRC_BYTES = 12, 4
-_MAX_CHECKED_TOGETHER_BYTES = 512
+_PACK_CRC = struct.Struct("<I").pack
+_SESSION_LOG, _SESSION_START = 7, b"\x08\x01"
 _ANY_HEADER = re.compile(rb"(?=.{4}\0{4}.{4}\x09)", re.DOTALL)  # an event begins with its time
 # Nearly every event is a time, a step, and one tag with one float.
 _USUAL = re.compile(rb"\x09(.{8})(?:\x10([\x80-\xff]{0,9}[\0-\x7f]))?(\x2a.{1,400}\x15)(.{4})", re.DOTALL)
@@ -27,39 +28,10 @@ _DOUBLE, _FLOAT = struct.Struct("<d").unpack, struct.Struct("<f").unpack
 _TENSORS = {1: (5, "<f"), 2: (6, "<d"), 3: (7, "<i"), 9: (10, "<q")}
 
 
-def _crc_table() -> list[int]:
-    table = np.arange(256, dtype=np.uint32)
-    for _ in range(8):
-        table = np.where(table & 1, (table >> 1) ^ 0x82F63B78, table >> 1).astype(np.uint32)
-    return [int(each) for each in table]
-
-
-_TABLE = _crc_table()
-_TABLE_ARRAY = np.array(_TABLE, np.uint32)
-
-
 def checksum(data: bytes) -> bytes:
     """CRC-32C, masked as TensorFlow does."""
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc = _TABLE[(crc ^ byte) & 0xFF] ^ (crc >> 8)
-    crc ^= 0xFFFFFFFF
-    return ((((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")
-
-
-def _are_intact(data: bytes, bounds: Sequence[tuple[int, int]]) -> list[bool]:
-    """`checksum` for many short records at once, a byte of each at a time. Longer ones pass."""
-    array = np.frombuffer(data, np.uint8)
-    starts, ends = np.fromiter(chain.from_iterable(bounds), np.int64).reshape(-1, 2).T
-    lengths = np.where(ends - starts <= _MAX_CHECKED_TOGETHER_BYTES, ends - starts, 0)
-    order = (-lengths).argsort()
-    places, crc = starts[order], np.full(len(order), 0xFFFFFFFF, np.uint32)
-    for offset, count in enumerate((-lengths[order]).searchsorted(-np.arange(lengths.max())).tolist()):
-        crc[:count] = _TABLE_ARRAY[(crc[:count] ^ array[places[:count] + offset]) & 0xFF] ^ (crc[:count] >> 8)
-    crc = ~crc[order.argsort()]
-    stored = array[ends[:, None] + np.arange(_CRC_BYTES)].view("<u4")[:, 0]
-    is_same = ((crc >> 15) | (crc << 17)) + np.uint32(0xA282EAD8) == stored
-    return list((is_same | (ends - starts > _MAX_CHECKED_TOGETHER_BYTES)).tolist())
+    crc = google_crc32c.value(data)
+    return _PACK_CRC((((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
 def _tensor_value(tensor: bytes) -> float | None:
@@ -83,7 +55,8 @@ def _scalars(summary: bytes) -> Iterator[tuple[str, float]]:
 
 class EventReader:
     def __init__(self) -> None:
-        self._rows, self._problems = SeriesBuilder(), ProblemLog("")
+        self._problems = ProblemLog("")
+        self._rows, self._purge_step = SeriesBuilder(self._problems), list[int]()
         self._rest, self._wanted_bytes = bytearray(), 0
         self._lengths: dict[bytes, int] = {}  # by header, once its checksum has held
         self._tags: dict[bytes, str] = {}  # by the bytes of a usual event that lead up to its value
@@ -99,8 +72,8 @@ class EventReader:
         bounds, used_bytes = self._records(data)
         del self._rest[:used_bytes]
         match, tags = _USUAL.fullmatch, self._tags
-        for (start, end), is_intact in zip(bounds, _are_intact(data, bounds) if bounds else (), strict=True):
-            if not is_intact:
+        for start, end in bounds:
+            if checksum(data[start:end]) != data[end : end + _CRC_BYTES]:
                 self._note_damage()
                 continue
             if usual := match(data, start, end):
@@ -141,9 +114,8 @@ class EventReader:
     def _event(self, data: bytes, start: int, end: int, lead: bytes) -> None:
         event = dict(fields(data[start:end]))
         scalars = list(_scalars(event.get(5, b"")))
-        is_long = end - start > _MAX_CHECKED_TOGETHER_BYTES
-        if scalars and is_long and checksum(data[start:end]) != data[end : end + _CRC_BYTES]:
-            raise ValueError
+        if event.get(_SESSION_LOG, b"").startswith(_SESSION_START):
+            self._purge_step.append(min(varint(event.get(2, b"\0"))[0], MAX_STEP))
         if len(scalars) == 1 and lead.endswith(scalars[0][0].encode() + b"\x15"):
             self._tags[lead] = scalars[0][0]
         if len(event.get(1, b"")) not in (0, 8):
@@ -173,7 +145,7 @@ class EventReader:
             message = "it ends inside a record, as while a run goes on or after it was killed"
             problems.add("open_record", message, Severity.NOTE)
         series = self._rows.series([self._open_row()] if self._row else [])
-        yield Attachment(ROWS, LoggedRows(NAME, series))
+        yield Attachment(ROWS, LoggedRows(NAME, series, purge_step=min(self._purge_step, default=None)))
 
 
 def _matches(path: Path, head: bytes) -> bool:

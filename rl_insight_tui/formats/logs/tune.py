@@ -105,7 +105,7 @@ class TrialReader:
         self._dialect: Any = None
         self._quoted: list[str] = []  # the lines of a row whose quote is still open
         self._rows: list[tuple[int, dict[str, float]]] = []
-        self._series, self._parameters = SeriesBuilder(), dict[str, int]()
+        self._series, self._parameters = SeriesBuilder(self._problems), dict[str, int]()
 
     def feed(self, data: bytes) -> None:
         if self._form != "params":

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import ProblemLog, Severity
+from rl_insight_tui.formats.logs.console.steps import StepReader, visible
 from rl_insight_tui.formats.logs.growing import Lines, copy_problems, fed
-from rl_insight_tui.formats.logs.printed import numbers, steps_on
 from rl_insight_tui.formats.logs.protobuf import DAMAGE, fields, seconds
 from rl_insight_tui.formats.model import Attachment, Format, Reading
 from rl_insight_tui.frameworks import series
@@ -50,7 +50,8 @@ def _nested(key: str, value: object) -> Iterator[tuple[str, float]]:
 
 class WandbReader:
     def __init__(self) -> None:
-        self._history, self._samples, self._problems = SeriesBuilder(), SeriesBuilder(), ProblemLog("")
+        self._problems = ProblemLog("")
+        self._history, self._samples = SeriesBuilder(self._problems), SeriesBuilder(self._problems)
         self._rest, self._place = b"", 0  # in the file, of what is not yet used
         self._next = _FRAGMENT.size  # the file's header is as long as a fragment's
         self._record: bytearray | None = None
@@ -61,7 +62,7 @@ class WandbReader:
         # History holds a step back until the next is logged, so a printed one waits here for it.
         self._printed: dict[int, list[Row]] = {}
         self._latest_step, self._latest_keys = -1, set[str]()
-        self._printed_keys: set[str] = set()
+        self._console = StepReader()
         self._has_steps = False
         self._run_id = self._run_name = ""
 
@@ -170,10 +171,12 @@ class WandbReader:
             self._printed[step] = waiting
 
     def _line(self, line: str) -> None:
-        for framework, step, printed in steps_on(line):
-            row = numbers(framework, printed, self._printed_keys)
+        for printed in self._console.read(visible(line)):
+            step, row = printed.step, printed.values
+            if printed.has_timers and printed.last_key and not printed.is_interrupted:
+                self._console.last_keys.add(printed.last_key)
             is_known = step == self._latest_step and not self._latest_keys.isdisjoint(row)
-            if row and step <= MAX_STEP and not is_known and "" not in printed:
+            if row and not is_known and printed.last_key and not printed.cut:
                 self._printed.setdefault(step, []).append((step, self._printed_s, row))
 
     def _sample(self, content: bytes) -> None:

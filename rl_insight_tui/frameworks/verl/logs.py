@@ -76,7 +76,8 @@ LOGS = LogRules(
     console=ConsoleStyle(
         "verl-log",
         re.compile(rb" - timing(?:_s)?/[\w/]{1,80}: ?(?:np\.float\d\d\()?\d"),
-        _read_line,
+        r"step: ?[0-9]+ - | - timing(?:_s)?/",
+        lambda: _read_line,
         re.compile(rb'"timing(?:_s)?\\?/'),
     ),
 )

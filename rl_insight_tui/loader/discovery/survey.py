@@ -1,15 +1,15 @@
 """What lies under the paths just now, and which version of each source. Looks at no trace's content."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import msgspec
 
 from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.registry import detect
 from rl_insight_tui.formats.torch import merged
-from rl_insight_tui.loader.cache import folder as cache
 from rl_insight_tui.loader.discovery.walk import STDIN, Source, Unpack, discover
 
 
@@ -53,12 +53,7 @@ def _version(source: Source, is_copy: bool) -> SourceVersion:
         return SourceVersion(source, unread=problem_of(source, "skipped_file", message, Severity.NOTE))
     try:
         status = source.files[0].stat()
-        if source.archive:  # its members are new files in each process
-            name = cache.shard_name(
-                [source.archive], source.member + b"/" + os.fsencode(source.files[0].name)
-            )
-        else:
-            name = cache.shard_name([*source.files, *source.side_files])
+        name = source.shard_name()
     except OSError as error:
         return SourceVersion(
             source, unread=problem_of(source, "unreadable_file", error.strerror or str(error))
@@ -72,13 +67,25 @@ def refusal(source: Source) -> Problem | None:
         if len(source.files) == 1:
             detect(source.files[0])
     except InputError as error:
-        expected = source.named_by_user or source.facts.looks_like_trace or error.kind == "unreadable_file"
-        # A job that died before its first write leaves an empty trace under any name.
-        expected |= error.kind == "empty_file" and source.path.suffix == ".json"
-        return problem_of(source, error.kind, str(error), Severity.LOSS if expected else Severity.NOTE)
+        return problem_of(source, error.kind, str(error), _severity_of_refusal(source, error.kind))
     except OSError as error:
         return problem_of(source, "unreadable_file", error.strerror or str(error))
     return None
+
+
+def as_expected(source: Source, problem: Problem) -> Problem:
+    """A long text is refused only after it was read, by a worker that does not know who asked for it."""
+    if problem.kind not in ("foreign_file", "no_step_yet"):
+        return problem
+    return msgspec.structs.replace(problem, severity=_severity_of_refusal(source, problem.kind))
+
+
+def _severity_of_refusal(source: Source, kind: str) -> Severity:
+    """A file that is of no use is a loss only if something was expected of it."""
+    expected = source.named_by_user or source.facts.looks_like_trace or kind == "unreadable_file"
+    # A job that died before its first write leaves an empty trace under any name.
+    expected |= kind == "empty_file" and source.path.suffix == ".json"
+    return Severity.LOSS if expected else Severity.NOTE
 
 
 def problem_of(source: Source, kind: str, message: str, severity: Severity = Severity.LOSS) -> Problem:

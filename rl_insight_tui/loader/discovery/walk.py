@@ -19,6 +19,7 @@ from rl_insight_tui.formats.io.streams import DamagedStream, is_archive, read_he
 from rl_insight_tui.formats.logs import folders as log_folders
 from rl_insight_tui.formats.torch import expert_dump
 from rl_insight_tui.frameworks.framework import PathFacts
+from rl_insight_tui.loader.cache import folder as cache
 from rl_insight_tui.loader.discovery.paths import read_path
 from rl_insight_tui.loader.discovery.pipes import copy_pipe, copy_standard_input
 
@@ -45,6 +46,12 @@ class Source:
     @property
     def shown_path(self) -> str:
         return printable(str(self.path))
+
+    def shard_name(self) -> str:
+        """It changes whenever the source does. An archive's members are new files in each process."""
+        if self.archive:
+            return cache.shard_name([self.archive], self.member + b"/" + os.fsencode(self.files[0].name))
+        return cache.shard_name([*self.files, *self.side_files])
 
     def part(self, origin: str) -> "Source":
         """What an export holds of another file. Like an archive's member, it has a path under ours."""

@@ -1,0 +1,92 @@
+"""The timestamps at the start of a console's lines."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+import numpy as np
+import polars as pl
+
+from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.frameworks.timers import Floats
+
+_HEAD_CHARACTERS = 120  # A date further into a line belongs to its message.
+_HINT = r"[0-9][ T][0-9]{2}:[0-9]{2}:[0-9]{2}"
+# Python's logging and ISO 8601, then vLLM's `01-31 09:00:00`, then glog's and torch's `E0131` or `E131`.
+_STAMP = (
+    r"(?:[0-9]{4}[-/][0-9]{2}[-/]|[0-9]{2}[-/]|[IWEF][0-9]{1,2})[0-9]{2}[ T]"
+    r"[0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]{3})?"
+)
+_NO_YEAR = 1904  # stands in for a missing year. It has a 29 February
+_HALF_A_YEAR_S, _DAY_S = 183 * 86_400, 86_400
+
+
+def stamps_near(text: pl.Series, offsets: Ints, rows: Sequence[Ints]) -> pl.DataFrame | None:
+    """The first and the last timestamp of some lines, and those on or next to the given rows."""
+    stamped = np.flatnonzero(text.str.contains(_HINT).to_numpy())
+    if not len(stamped):
+        return None
+    is_kept, at = np.zeros(len(stamped), bool), stamped.searchsorted(concat(rows))
+    is_kept[concat([ints([0, -1]), (at - 1).clip(0), at.clip(max=len(stamped) - 1)])] = True
+    kept = stamped[is_kept]
+    found = text.gather(kept).str.head(_HEAD_CHARACTERS).str.extract(_STAMP, 0)
+    spellings = found.unique().drop_nulls()  # Busy logs repeat each second many times.
+    times_ms = found.replace_strict(spellings, _parsed_ms(spellings), default=None, return_dtype=pl.Int64)
+    return pl.DataFrame({"offset": offsets[kept], "time_ms": times_ms}).drop_nulls()
+
+
+def _parsed_ms(stamps: pl.Series) -> pl.Series:
+    text = stamps.str.replace_many(["/", "T", ","], ["-", " ", "."])
+    text = text.str.replace(r"^[IWEF]([0-9]{1,2})([0-9]{2})", "$1-$2")
+    text = text.str.replace(r"^([0-9]{1,2}-[0-9]{2} )", f"{_NO_YEAR}-$1")
+    return text.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="ms", strict=False).cast(pl.Int64)
+
+
+class Clock:
+    """The time at a place in a console, in seconds as its lines give it.
+
+    They name no time zone, so a time is read as UTC, and only differences are exact. Where they name no
+    year, it is that of the other lines, or else the last before `written_s`, when the file was written.
+    """
+
+    def __init__(self, stamps: Sequence[pl.DataFrame], written_s: float) -> None:
+        self._offsets = concat(ints(each["offset"]) for each in stamps)
+        times_s = concat(ints(each["time_ms"]) for each in stamps) / 1e3
+        order = self._offsets.argsort(kind="stable")
+        self._offsets, times_s = self._offsets[order], times_s[order]
+        if (lacks_year := times_s < 0).any():
+            latest_s = (
+                written_s + 2 * _DAY_S
+                if lacks_year.all()
+                else np.median(times_s[~lacks_year]) + _HALF_A_YEAR_S
+            )
+            times_s[lacks_year] = _in_last_year(times_s[lacks_year], float(latest_s))
+        self._times_s = np.append(times_s, np.nan)
+
+    @property
+    def first_s(self) -> float:
+        """NaN if no line has a timestamp, as with all that follows."""
+        return float(self._times_s[0])
+
+    @property
+    def last_s(self) -> float:
+        return float(self._times_s[len(self._offsets) - 1])
+
+    def before_s(self, offsets: Ints) -> Floats:
+        """The timestamps of these lines, or else of the last lines before them that have one."""
+        return self._times_s[self._offsets.searchsorted(offsets, "right") - 1]
+
+    def after_s(self, offsets: Ints) -> Floats:
+        return self._times_s[self._offsets.searchsorted(offsets)]
+
+
+def _in_last_year(times_s: Floats, latest_s: float) -> Floats:
+    year = datetime.fromtimestamp(min(latest_s, 2.0**37), UTC).year
+    is_spring = times_s >= datetime(_NO_YEAR, 3, 1, tzinfo=UTC).timestamp()
+
+    def moved(to: int) -> Floats:
+        shifts_s = [
+            (datetime(to, month, 1) - datetime(_NO_YEAR, month, 1)).total_seconds() for month in (1, 3)
+        ]
+        return times_s + np.where(is_spring, shifts_s[1], shifts_s[0])
+
+    return np.where(moved(year) <= latest_s, moved(year), moved(year - 1))

@@ -1,0 +1,94 @@
+"""Which files are read as a console, and why one was of no use."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from rl_insight_tui.base.problems import ProblemLog
+from rl_insight_tui.formats.io.streams import HEAD_BYTES, contains
+from rl_insight_tui.formats.logs.console.steps import CONSOLES
+from rl_insight_tui.formats.logs.folders import CONSOLE_COPY, wandb_beside
+from rl_insight_tui.formats.logs.growing import Growing, fed
+from rl_insight_tui.formats.logs.wandb import WandbReader
+from rl_insight_tui.formats.model import FOREIGN, Attachment, Format, Reading
+from rl_insight_tui.frameworks.series import LoggedRows
+
+NAME = "verl-log"  # of the reader. A log's format is that of its framework's lines
+NO_STEP_YET = "a training log in which no step has finished, so it has no times yet"
+_TIMER_MARK = re.compile(b"|".join(style.mark.pattern for _, style in CONSOLES))
+_JSON_MARK = re.compile(b"|".join(style.json_mark.pattern for _, style in CONSOLES if style.json_mark))
+_JSON_START = re.compile(rb'(?:.*\n){0,5}?\s*\{\s*(?:"step"\s*:\s*"?\d[^{]*)?"data"\s*:\s*\{')
+_JSON_SEARCHED_BYTES = 16_000_000  # A file logger writes nothing but steps, so its first timer comes early.
+_BINARY = re.compile(rb"[\x00-\x07\x0e-\x1a]")
+# Data sets, responses and source code may be vast, and may quote any line of a log.
+_NO_CONSOLE = re.compile(
+    r"\.(?:jsonl?|[ct]sv|ya?ml|toml|xml|html?|svg|md|rst|py|ipynb|sh|js|c|cpp|cu|h|patch|diff|lock"
+    r"|bin|pth?|npy|safetensors|db|sqlite)(?:\.gz|\.zst)?$"
+)
+_WANDB_CSV = re.compile(rb'"?(?:Step|_step|[\w/]*step)"?[,;\t].* - ')
+_TENSORBOARD_CSV = re.compile(rb'"?Wall time"?[,;\t]"?Step', re.IGNORECASE)
+
+
+def is_wandb_copy(path: Path) -> bool:
+    return path.name == CONSOLE_COPY and wandb_beside(path) is not None
+
+
+def _is_text(head: bytes) -> bool:
+    """A log that was truncated under its writer, as by logrotate's `copytruncate`, begins with zeros."""
+    return len(_BINARY.findall(head.lstrip(b"\0")[:1024])) < 10
+
+
+def _has_timers(path: Path, head: bytes) -> bool:
+    if is_wandb_copy(path):  # even with no step, since it is part of a run
+        return True
+    if _JSON_START.match(head):
+        return contains(path, _JSON_MARK, _JSON_SEARCHED_BYTES)
+    return _is_text(head) and _TIMER_MARK.search(head) is not None
+
+
+def _may_be_console(path: Path, head: bytes) -> bool:
+    """Only the pass itself can tell of a long text. Its answer is cached, whichever it is."""
+    if _NO_CONSOLE.search(path.name) or not _is_text(head):
+        return False
+    from rl_insight_tui.formats.logs.console.reader import may_be_log
+
+    return len(head) >= HEAD_BYTES - 3 or may_be_log(head)
+
+
+def why_no_log(head: bytes) -> str:
+    """The cause for which a file that no format takes is refused."""
+    if _TENSORBOARD_CSV.match(head):
+        return (
+            "TensorBoard's CSV of one scalar is not read; give the folder with its events.out.tfevents files"
+        )
+    if _WANDB_CSV.match(head):
+        return "wandb's CSV export is not read; give the run's folder, which holds its .wandb file"
+    if not _is_text(head) or head.lstrip().startswith((b"{", b'["', b"[{", b"[\n")):
+        return FOREIGN
+    names = " and ".join(framework.name for framework, _ in CONSOLES)
+    return f"{FOREIGN}, nor a console with steps of {names}; give the run's wandb or TensorBoard folder"
+
+
+def new_reader(path: Path) -> Growing:
+    from rl_insight_tui.formats.logs.console.reader import ConsoleReader  # Traces load without polars.
+
+    return ConsoleReader(path)
+
+
+def _read(path: Path, problems: ProblemLog) -> Reading:
+    cut_steps: list[int] = []
+    for each in fed(new_reader(path), path, problems):
+        if isinstance(each, Attachment) and isinstance(each.value, LoggedRows):
+            cut_steps += each.value.cut_steps
+        yield each
+    if cut_steps and path.name == CONSOLE_COPY and (whole := wandb_beside(path)):
+        for each in fed(WandbReader(), whole, ProblemLog("")):  # its problems are its own, if it is loaded
+            if isinstance(each, Attachment) and isinstance(rows := each.value, LoggedRows):
+                rows.series = rows.series.where(np.isin(rows.series.steps, cut_steps))
+                rows.is_excerpt = True
+                yield each
+
+
+FORMAT = Format(NAME, _has_timers, _read)
+ANY_TEXT = Format(NAME, _may_be_console, _read)  # asked last, after the plugins

@@ -1,0 +1,6 @@
+"""The kinds of console line that are read, besides the steps. A new one is a module and an entry here."""
+
+from rl_insight_tui.formats.logs.console.bars import BARS
+from rl_insight_tui.formats.logs.console.line_kind import LineKind
+
+KINDS: tuple[LineKind, ...] = (BARS,)

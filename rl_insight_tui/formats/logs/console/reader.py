@@ -1,0 +1,105 @@
+"""Hands the picked lines of one console to its readers, and puts their results together."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import polars as pl
+
+from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
+from rl_insight_tui.formats.logs.console import kinds, steps
+from rl_insight_tui.formats.logs.console.clock import Clock
+from rl_insight_tui.formats.logs.console.detection import NAME, NO_STEP_YET, is_wandb_copy, why_no_log
+from rl_insight_tui.formats.logs.console.line_kind import LineKind
+from rl_insight_tui.formats.logs.console.rows import StepRows, step_places
+from rl_insight_tui.formats.logs.console.scan import Picked, Scanner, Wanted
+from rl_insight_tui.formats.logs.folders import CONSOLE_COPY
+from rl_insight_tui.formats.logs.growing import copy_problems
+from rl_insight_tui.formats.model import Attachment, Reading
+from rl_insight_tui.frameworks.places import PLACES, Progress
+from rl_insight_tui.frameworks.series import ROWS, LoggedRows
+
+
+def may_be_log(text: bytes) -> bool:
+    """Whether the whole text of a small file has any line that a reader wants."""
+    patterns = "|".join(f"(?:{each})" for each in (steps.PATTERN, *(kind.pattern for kind in kinds.KINDS)))
+    return bool(pl.Series([text.decode("utf-8", "replace")]).str.contains(patterns).item())
+
+
+class _Parsed:
+    """The rows of one kind so far."""
+
+    def __init__(self, kind: LineKind) -> None:
+        self.kind, self._frames, self._count, self._left_out = kind, list[pl.DataFrame](), 0, 0
+
+    def add(self, lines: pl.DataFrame) -> None:
+        self._frames.append(rows := self.kind.parse(lines))
+        self._count += len(rows)
+        if (most := self.kind.max_rows) and self._count > most:
+            rows = pl.concat(self._frames)
+            self._frames = [rows.head(most // 2), rows.tail(most - most // 2)]
+            self._count, self._left_out = most, self._left_out + self._count - most
+
+    def attachments(self, last: pl.DataFrame | None, clock: Clock, problems: ProblemLog) -> list[Attachment]:
+        frames = self._frames if last is None else [*self._frames, self.kind.parse(last)]
+        message = f"only the first and last {self._count // 2:,} lines of one kind, such as errors, were read"
+        problems.add("many_lines", message, Severity.NOTE, self._left_out)
+        if not any(map(len, frames)):
+            return []
+        return list(self.kind.finish(pl.concat(frames), clock, problems))
+
+
+class ConsoleReader:
+    def __init__(self, path: Path) -> None:
+        self._path, self._problems, self._head = path, ProblemLog(""), b""
+        self._steps = StepRows(path.name.startswith(CONSOLE_COPY), self._problems)
+        self._kinds = [_Parsed(kind) for kind in kinds.KINDS]
+        self._stamps: list[pl.DataFrame] = []
+        wanted = [Wanted(pattern=steps.PATTERN, timed=True), *kinds.KINDS]
+        self._scanner = Scanner(wanted, self._take, self._problems)
+
+    def feed(self, data: bytes) -> None:
+        self._head = self._head or data[:4096]
+        self._scanner.feed(data)
+
+    def _take(self, picked: Picked) -> None:
+        for add, lines in zip(
+            [self._steps.add, *(each.add for each in self._kinds)], picked.lines, strict=True
+        ):
+            if lines is not None:
+                add(lines)
+        if picked.stamps is not None:
+            self._stamps.append(picked.stamps)
+
+    def _written_s(self) -> float:
+        with suppress(OSError):
+            return self._path.stat().st_mtime
+        return time.time()
+
+    def reading(self, problems: ProblemLog) -> Reading:
+        self._scanner.flush()
+        (last, lacks_end), own = self._scanner.open_line(), ProblemLog("")
+        copy_problems(self._problems, own)
+        clock = Clock([*self._stamps, *([] if last.stamps is None else [last.stamps])], self._written_s())
+        series, places, framework = self._steps.finished(last.lines[0], lacks_end, own)
+        found, is_log = list[Attachment](), is_wandb_copy(self._path)
+        for parsed, lines in zip(self._kinds, last.lines[1:], strict=True):
+            found += (attachments := parsed.attachments(lines, clock, own))
+            is_log |= parsed.kind.makes_log and bool(attachments)
+        progress = next((each.value for each in found if isinstance(each.value, Progress)), None)
+        is_log |= bool(framework and any(map(framework.logs.timer_name, series.names)))
+        is_damaged = self._steps.cut_steps or any(each.kind in ("bad_line", "truncated") for each in own)
+        if not is_log and not is_damaged:
+            if series.columns or (progress and not any(progress.done)):
+                raise InputError("no_step_yet", NO_STEP_YET)
+            raise InputError("foreign_file", why_no_log(self._head))
+        copy_problems(own, problems)
+        if not is_log:
+            cut = f"; {len(self._steps.cut_steps):,} of its lines are cut" if self._steps.cut_steps else ""
+            raise InputError("no_events", f"the log holds no step with a usable timer{cut}")
+        style = framework.logs.console if framework else None
+        rows = LoggedRows(style.format if style else NAME, series, framework.name if framework else None)
+        rows.cut_steps = list(self._steps.cut_steps)
+        yield Attachment(ROWS, rows)
+        yield Attachment(PLACES, step_places(series.steps, places, clock, progress))
+        yield from found
