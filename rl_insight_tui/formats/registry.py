@@ -21,7 +21,8 @@ from rl_insight_tui.formats.io.streams import (
 from rl_insight_tui.formats.io.table_rows import PARQUET_MAGIC
 from rl_insight_tui.formats.io.unpacked import plain_copy
 from rl_insight_tui.formats.logs import phase_table, registry as logs
-from rl_insight_tui.formats.logs.console import detection as console
+from rl_insight_tui.formats.logs.console import formats as console
+from rl_insight_tui.formats.logs.console.detection import why_no_log
 from rl_insight_tui.formats.model import FOREIGN, Format, Reading, Recording
 from rl_insight_tui.formats.nsight import (
     database as nsight_db,
@@ -83,7 +84,7 @@ def detect(path: Path) -> Format:
         raise InputError(
             "foreign_file", "the text is not UTF-8, and may be UTF-16 or UTF-32; save it as UTF-8"
         )
-    raise InputError("foreign_file", console.why_no_log(head))
+    raise InputError("foreign_file", why_no_log(head))
 
 
 def _names_our_tables(path: Path, head: bytes) -> bool:

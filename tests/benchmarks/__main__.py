@@ -44,6 +44,8 @@ ON_TRACES = (
     "export --format perfetto --output -",
 )
 ON_DETAILS = (*(f"summary --by {by}" for by in ("gemm", "sync", "rollout", "module")), "memory", "triage")
+# Its output goes to a pipe, since grep stops at the first match when it writes to /dev/null.
+GREP_PATTERN = "step:[0-9]+ - |Traceback|Error|%\\|"
 ON_LOGS = ("metrics --name timing_s/gen",)
 
 
@@ -227,6 +229,23 @@ class Benchmarks:
                 )
                 print(f"    {command}: {small.seconds:.2f} s to {large}, {growth}")
 
+    def consoles(self):
+        for kind in ("chatter", "engine"):
+            path = self.inputs.console(400, kind)
+            grep = partial(run, ["sh", "-c", 'grep -cE "$0" "$1" | cat', GREP_PATTERN, path / "train.log"])
+            self.compare({f"grep of {kind}": grep, "cold triage": partial(self.cold, path, "triage")})
+
+    def many_logs(self):
+        path = self.inputs.wandb(1, 100_000, 100)
+        print(f"  10 million wandb scalars: cold triage {self.cold(path, 'triage')}")
+        for name, resumes in (("runs", False), ("resumes", True)):
+            paths = {f"{count:,} {name}": self.inputs.wandb(count, 10, 5, resumes) for count in (100, 1000)}
+            for path in paths.values():
+                self.warm(path, "index")
+            self.compare(
+                {f"cached triage of {n}": partial(self.warm, path, "triage") for n, path in paths.items()}
+            )
+
     def ascend(self):
         torch, text = self.inputs.the_run(), self.inputs.ascend_text()
         costs = side_by_side({path: partial(self.cold, path) for path in (torch, text)}, self.repeats)
@@ -259,6 +278,8 @@ def main():
         "ascend",
         "sqlite",
         "captures",
+        "consoles",
+        "many_logs",
         "start",
         "memory",
         "explorer",

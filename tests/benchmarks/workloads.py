@@ -5,13 +5,15 @@ import json
 import re
 import shutil
 import sqlite3
+import time
 from contextlib import closing
 from functools import cached_property
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 from isal import igzip
 
+from sample_traces.log_writers import history, run as wandb_run, verl_line, wandb_file
 from sample_traces.make_expert_dumps import dump_name, write_dump
 from tests import traces as t
 from tests.benchmarks.floors import ASCEND_TABLES
@@ -23,6 +25,14 @@ ASCEND_DB = (
 )
 NSIGHT = "public/nsys-sqlite/nsys-ai/mfu_2gpu_before.sqlite"
 STAGES = ("actor_compute_log_prob", "actor_update")
+START_S = 1_767_258_000
+CONSOLE_LINES = {
+    "chatter": "[async_llm.py:270] Added request chatcmpl-{0:032x} "
+    "with {1} prompt tokens and {2} images to the queue",
+    "engine": "[loggers.py:118] Engine 000: Avg prompt throughput: {1}.0 tokens/s, "
+    "Avg generation throughput: {1}.5 tokens/s, Running: {2} reqs, Waiting: 0 reqs, "
+    "GPU KV cache usage: {2}.0%, Prefix cache hit rate: 0.0%",
+}
 COPY_US = 2_000_000  # from one copy of the trace to the next; the trace lasts 1.24 s
 
 
@@ -36,6 +46,18 @@ class Template:
     def shifted(self, by):
         self._pieces[1::2] = [b"%d" % number for number in (self._numbers + by).tolist()]
         return b"".join(self._pieces)
+
+
+def _step_values(chance, keys):
+    gen_s, update_s = chance.normal([65, 34], 0.3).tolist()
+    others = {
+        f"actor/metric_{number}": value for number, value in enumerate(chance.random(keys - 3).tolist())
+    }
+    return others | {
+        "timing_s/gen": gen_s,
+        "timing_s/update_actor": update_s,
+        "timing_s/step": gen_s + update_s,
+    }
 
 
 def _repeat_rows(db, tables, strides, copies):
@@ -213,6 +235,40 @@ class Workloads:
                     )
 
         return self._made(f"log-{steps}", make)
+
+    def console(self, megabytes, kind="chatter"):
+        """Simulated. 200 steps lie among lines of `chatter`, which no reader wants, or of an `engine`."""
+
+        def make(folder):
+            chance, lines = np.random.default_rng(0), megabytes * 5000 // (len(CONSOLE_LINES[kind]) + 66)
+            with (folder / "train.log").open("w") as file:
+                for step in range(1, 201):
+                    for at, number in enumerate(chance.integers(0, 10**15, lines).tolist()):
+                        now = time.gmtime(START_S + 100 * (step + at / lines))
+                        prefix = f"\x1b[36m(vLLMHttpServer pid={4000 + at % 8})\x1b[0m INFO"
+                        message = CONSOLE_LINES[kind].format(number, number % 999, number % 97)
+                        file.write(f"{prefix} {time.strftime('%m-%d %H:%M:%S', now)} {message}\n")
+                    file.write(f"Training Progress: 9%|▉ | {step}/200 [{step * 100 // 3600}:")
+                    file.write(f"{step * 100 // 60 % 60:02}:{step * 100 % 60:02}<1:00:00, 100.00s/it]\n")
+                    file.write(verl_line(step, _step_values(chance, 100)))
+
+        return self._made(f"console-{kind}-{megabytes}", make)
+
+    def wandb(self, runs, steps, keys=5, resumes=False):
+        """Simulated runs of a day each. With `resumes`, each goes on from the one before."""
+
+        def make(folder):
+            chance = np.random.default_rng(0)
+            for number in range(runs):
+                first, start_s = 1 + number * steps * resumes, START_S + number * max(86_400, 200 * steps)
+                rows = (
+                    history(start_s + 100 * n, first + n, _step_values(chance, keys)) for n in range(steps)
+                )
+                records = chain([wandb_run(f"id{number}", "one" if resumes else f"run{number}")], rows)
+                (own := folder / f"run-20260101_090000-id{number}").mkdir()
+                (own / f"run-id{number}.wandb").write_bytes(wandb_file(records))
+
+        return self._made(f"wandb-{runs}-{steps}-{keys}-{resumes}", make)
 
     def _ascend(self, name, write):
         info = json.loads(

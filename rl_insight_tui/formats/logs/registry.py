@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rl_insight_tui.formats.logs import tensorboard, tune, wandb
-from rl_insight_tui.formats.logs.console import detection as console
+from rl_insight_tui.formats.logs.console import formats as console
 from rl_insight_tui.formats.logs.growing import Growing
 
 STRUCTURED = (wandb.FORMAT, tensorboard.FORMAT, tune.FORMAT)
@@ -13,6 +13,6 @@ TEXT = (console.FORMAT,)
 GROWING: dict[str, Callable[[Path], Growing]] = {
     wandb.NAME: lambda path: wandb.WandbReader(),
     tensorboard.NAME: lambda path: tensorboard.EventReader(),
-    console.NAME: console.new_reader,
+    console.FORMAT.name: console.new_reader,
     tune.NAME: tune.TrialReader,
 }

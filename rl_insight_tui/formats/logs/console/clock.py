@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.base.intervals import Ints, concat, ints
-from rl_insight_tui.frameworks.timers import Floats
+from rl_insight_tui.base.stats import Floats
 
 _HEAD_CHARACTERS = 120  # A date further into a line belongs to its message.
 _HINT = r"[0-9][ T][0-9]{2}:[0-9]{2}:[0-9]{2}"

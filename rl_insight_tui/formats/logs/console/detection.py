@@ -3,16 +3,10 @@
 import re
 from pathlib import Path
 
-import numpy as np
-
-from rl_insight_tui.base.problems import ProblemLog
-from rl_insight_tui.formats.io.streams import HEAD_BYTES, contains
+from rl_insight_tui.formats.io.streams import contains
 from rl_insight_tui.formats.logs.console.steps import CONSOLES
 from rl_insight_tui.formats.logs.folders import CONSOLE_COPY, wandb_beside
-from rl_insight_tui.formats.logs.growing import Growing, fed
-from rl_insight_tui.formats.logs.wandb import WandbReader
-from rl_insight_tui.formats.model import FOREIGN, Attachment, Format, Reading
-from rl_insight_tui.frameworks.series import LoggedRows
+from rl_insight_tui.formats.model import FOREIGN
 
 NAME = "verl-log"  # of the reader. A log's format is that of its framework's lines
 NO_STEP_YET = "a training log in which no step has finished, so it has no times yet"
@@ -39,7 +33,7 @@ def _is_text(head: bytes) -> bool:
     return len(_BINARY.findall(head.lstrip(b"\0")[:1024])) < 10
 
 
-def _has_timers(path: Path, head: bytes) -> bool:
+def shows_timers(path: Path, head: bytes) -> bool:
     if is_wandb_copy(path):  # even with no step, since it is part of a run
         return True
     if _JSON_START.match(head):
@@ -47,13 +41,8 @@ def _has_timers(path: Path, head: bytes) -> bool:
     return _is_text(head) and _TIMER_MARK.search(head) is not None
 
 
-def _may_be_console(path: Path, head: bytes) -> bool:
-    """Only the pass itself can tell of a long text. Its answer is cached, whichever it is."""
-    if _NO_CONSOLE.search(path.name) or not _is_text(head):
-        return False
-    from rl_insight_tui.formats.logs.console.reader import may_be_log
-
-    return len(head) >= HEAD_BYTES - 3 or may_be_log(head)
+def may_be_console(path: Path, head: bytes) -> bool:
+    return _is_text(head) and not _NO_CONSOLE.search(path.name)
 
 
 def why_no_log(head: bytes) -> str:
@@ -68,27 +57,3 @@ def why_no_log(head: bytes) -> str:
         return FOREIGN
     names = " and ".join(framework.name for framework, _ in CONSOLES)
     return f"{FOREIGN}, nor a console with steps of {names}; give the run's wandb or TensorBoard folder"
-
-
-def new_reader(path: Path) -> Growing:
-    from rl_insight_tui.formats.logs.console.reader import ConsoleReader  # Traces load without polars.
-
-    return ConsoleReader(path)
-
-
-def _read(path: Path, problems: ProblemLog) -> Reading:
-    cut_steps: list[int] = []
-    for each in fed(new_reader(path), path, problems):
-        if isinstance(each, Attachment) and isinstance(each.value, LoggedRows):
-            cut_steps += each.value.cut_steps
-        yield each
-    if cut_steps and path.name == CONSOLE_COPY and (whole := wandb_beside(path)):
-        for each in fed(WandbReader(), whole, ProblemLog("")):  # its problems are its own, if it is loaded
-            if isinstance(each, Attachment) and isinstance(rows := each.value, LoggedRows):
-                rows.series = rows.series.where(np.isin(rows.series.steps, cut_steps))
-                rows.is_excerpt = True
-                yield each
-
-
-FORMAT = Format(NAME, _has_timers, _read)
-ANY_TEXT = Format(NAME, _may_be_console, _read)  # asked last, after the plugins

@@ -9,13 +9,13 @@ import polars as pl
 
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.problems import ProblemLog, Severity
+from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.formats.logs.console.clock import Clock
 from rl_insight_tui.formats.logs.console.steps import Cut, Printed, StepReader, has_timers, without_stump
 from rl_insight_tui.formats.logs.growing import note_open_line
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.places import Progress, StepPlaces
 from rl_insight_tui.frameworks.series import Series, SeriesBuilder
-from rl_insight_tui.frameworks.timers import Floats
 
 CUT_CHARACTERS = 4096  # wandb keeps no more of a line
 

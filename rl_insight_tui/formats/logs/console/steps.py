@@ -118,9 +118,7 @@ class StepReader:
         if is_timed and (broken := [key for key in glued if key != last_key]):
             sure = {key: value for key, value in values.items() if key not in broken}
             return printed._replace(values=_whole_timers(framework, sure), cut=Cut.BROKEN)
-        return printed._replace(
-            is_interrupted=is_redrawn or bool(glued) or last_key != final
-        )
+        return printed._replace(is_interrupted=is_redrawn or bool(glued) or last_key != final)
 
 
 def without_stump(printed: Printed, cut: Cut) -> Printed:
