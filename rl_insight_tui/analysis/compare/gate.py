@@ -140,7 +140,10 @@ def _uneven_captures(side: Side) -> set[tuple[str, int]]:
 
 
 def _holes(before: Side, after: Side) -> Iterator[str]:
-    """What B lacks, and A does not lack as well."""
+    """What makes the traced steps unlike, which is mostly what B lacks and A has."""
+    for letter, side in zip("AB", (before, after), strict=True):
+        if any(problem.kind == "partial_update" for problem in side.run.problems):
+            yield f"{letter} recorded only a part of its update, so its traced step is too short"
     if stages := missing_stages(after, before):
         yield f"B has no capture of {', '.join(stages)}"
     is_traced = not after.run.is_log_only and not any(lane.is_actor for lane in after.lanes)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rl_insight_tui.base.intervals import Ints
-from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
+from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.base.text import numbered
 from rl_insight_tui.frameworks import thresholds, timers
@@ -90,7 +90,10 @@ def _timer_columns(
             columns[name] = Column.of(column.name, column.rows[usable], column.values[usable])
             own[column.name] = name
     if len(columns) > timers.MAX_TIMERS:
-        raise InputError("over_limit", f"the log has more than the limit of {timers.MAX_TIMERS} timers")
+        message = f"the log has more than the limit of {timers.MAX_TIMERS} timers; the shortest were left out"
+        problems.add("over_limit", message, Severity.LOSS, len(columns) - timers.MAX_TIMERS)
+        longest = set(sorted(columns, key=lambda name: -columns[name].values.sum())[: timers.MAX_TIMERS])
+        columns = {name: column for name, column in columns.items() if name in longest}
     mapped = {own[key]: phase for key, phase in own_phases.items() if key in own}
     return replace(
         rules,

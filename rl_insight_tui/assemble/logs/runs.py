@@ -117,7 +117,7 @@ class LoggedRun:
         if self.timers:
             return merged([self.main.rows.series], [0], LogRules())[0]
         rules = self.launches[-1].framework.logs
-        firsts = [float(launch.pace.steps[0]) for launch in self.launches[1:]]
+        firsts = [float(_begins_at(launch)) for launch in self.launches[1:]]
         stops = [*accumulate([math.inf, *firsts[::-1]], min)][::-1]
         kept, again = list[Series](), list[Ints]()
         for launch, stop in zip(self.launches, stops, strict=True):
@@ -131,6 +131,12 @@ class LoggedRun:
             )
             problems.add("repeated_step", message, Severity.WARNING, len(steps))
         return merged(kept, [0] * len(kept), rules)[0]
+
+
+def _begins_at(launch: LaunchFiles) -> int:
+    """Its first step, or the earlier one from which TensorBoard's `purge_step` voids what went before."""
+    purged = [part.rows.purge_step for part in launch.parts if part.rows.purge_step]
+    return min([int(launch.pace.steps[0]), *purged])
 
 
 def _before(series: Series, stop: float, rules: LogRules) -> Series:

@@ -82,7 +82,8 @@ def as_expected(source: Source, problem: Problem) -> Problem:
 
 def _severity_of_refusal(source: Source, kind: str) -> Severity:
     """A file that is of no use is a loss only if something was expected of it."""
-    expected = source.named_by_user or source.facts.looks_like_trace or kind == "unreadable_file"
+    expected = source.named_by_user or source.facts.looks_like_trace
+    expected |= kind in ("unreadable_file", "corrupt_database")
     # A job that died before its first write leaves an empty trace under any name.
     expected |= kind == "empty_file" and source.path.suffix == ".json"
     return Severity.LOSS if expected else Severity.NOTE

@@ -156,6 +156,13 @@ def test_keys_over_the_limit_are_named_and_the_earlier_ones_kept(cli, tmp_path, 
     assert found == {key: value for key, value in TRUTH.items() if "timing" in key[1]} and "limit" in cli.err
 
 
+def test_timers_over_the_limit_are_named_and_the_longest_kept(cli, tmp_path):
+    row = {f"timing_s/t{number}": 0.001 for number in range(200)} | ROW
+    path = write(tmp_path / "train.log", verl_line(1, row))
+    assert cli.rows("summary", path, "--by", "step")[0]["phases"]["rollout_generate"] == 60.5e9
+    assert "limit of 200" in cli.err and len(values(cli, path)) == 203
+
+
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
