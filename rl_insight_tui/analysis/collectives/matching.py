@@ -12,7 +12,9 @@ import numpy as np
 
 from rl_insight_tui.analysis.collectives import thresholds
 from rl_insight_tui.base.grouping import grouped
-from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.intervals import Ints, ints
+
+_NO_PEER = -(2**40)  # as a call's number; below any that a shift gives
 
 
 class Series(NamedTuple):
@@ -25,6 +27,7 @@ class Series(NamedTuple):
     starts_ns: Ints
     ends_ns: Ints
     sequence: Ints | None  # the group's own count of its calls
+    captured_ns: tuple[int, int]  # when its capture began and ended
 
     def cut(self, first: int, count: int) -> "Series":
         part = slice(first, first + count)
@@ -120,7 +123,7 @@ def _together(one: Series, other: Series, is_one_group: bool) -> bool:
 
 
 def _absorb(larger: PeerGroup, peers: PeerGroup, is_one_group: bool) -> bool:
-    """Join a peer group whose captures began or ended some calls apart, if exactly one alignment fits."""
+    """Joins a peer group that lacks some of the larger one's calls, if exactly one alignment fits."""
     one, other = larger[0][0], peers[0][0]
     spare = len(one.rows) - len(other.rows)
     shorter, longer = (other, one) if spare > 0 else (one, other)
@@ -128,6 +131,84 @@ def _absorb(larger: PeerGroup, peers: PeerGroup, is_one_group: bool) -> bool:
         return False
     if spare == 0 and not is_one_group:  # a sibling group makes the same calls, and might fit by chance
         return False
+    if not {s.lane for s, _ in larger}.isdisjoint(s.lane for s, _ in peers):
+        return False
+    # The clocks as recorded come first: in a regular run, some shift of the calls fits under some offset.
+    numbers = _ending_with(one, other, 0) if spare else None
+    if numbers is None and spare and (one.host is None or one.host != other.host):
+        numbers = _between_the_ends(one, other)
+    if numbers is None:
+        numbers = _shifted(one, other)
+    if numbers is None:
+        return False
+    # A call that the larger group's first member lacks gets a number of its own, and so no peer there.
+    own = np.where(numbers == _NO_PEER, _NO_PEER - other.rows, numbers)
+    larger += [(series, _renumbered(calls, own)) for series, calls in peers]
+    return True
+
+
+def _renumbered(calls: Ints, numbers: Ints) -> Ints:
+    """`numbers` has the new number of each of the calls 0, 1, 2 and so on. Calls beyond those count on."""
+    nearest = calls.clip(0, len(numbers) - 1)
+    return ints(numbers[nearest] + calls - nearest)
+
+
+def _may_be_ahead(one: Series, other: Series, offset_ns: int) -> bool:
+    """Captures that open and close together as they were recorded rule out a much larger offset."""
+    apart_ns = max(
+        abs(theirs - ours) for ours, theirs in zip(one.captured_ns, other.captured_ns, strict=True)
+    )
+    return abs(offset_ns) <= max(thresholds.LOOSE_NS, thresholds.OFFSET_TIMES_CAPTURES_APART * apart_ns)
+
+
+def _ending_with(one: Series, other: Series, offset_ns: int) -> Ints | None:
+    """Returns for each call of `other` the call of `one` that ends with it, if enough of them have one."""
+    order, ends_ns = one.ends_ns.argsort(kind="stable"), other.ends_ns - offset_ns
+    known_ns = one.ends_ns[order]
+    if min(len(order), len(ends_ns)) < thresholds.CALLS_TO_FIT_A_CLOCK:
+        return None
+    place = ((known_ns[1:] + known_ns[:-1]) // 2).searchsorted(ends_ns)
+    near, between_ns = order[place], np.diff(known_ns)
+    took_ns = np.minimum((one.ends_ns - one.starts_ns)[near], other.ends_ns - other.starts_ns)
+    spacing_ns = np.minimum(np.append(between_ns, between_ns[-1]), np.append(between_ns[0], between_ns))[
+        place
+    ]
+    reach_ns = np.minimum(took_ns + thresholds.SLACK_NS, thresholds.SHARE_OF_SPACING * spacing_ns)
+    fits = (np.abs(one.ends_ns[near] - ends_ns) <= reach_ns) & (one.names[near] == other.names)
+    fits &= np.bincount(near[fits], minlength=len(order))[near] == 1
+    if fits.sum() < thresholds.AGREEING_SHARE * min(len(order), len(ends_ns)):
+        return None
+    # A call that misses by more still lies between its neighbours.
+    shifts = near - np.arange(len(near))
+    known = np.flatnonzero(fits)
+    after = known.searchsorted(np.arange(len(near)))
+    shift_before, shift_after = (
+        shifts[known[(after - 1).clip(0)]],
+        shifts[known[after.clip(max=len(known) - 1)]],
+    )
+    implied = np.arange(len(near)) + shift_before
+    is_implied = (shift_before == shift_after) & (implied >= 0) & (implied < len(order))
+    is_implied &= one.names[implied.clip(0, len(order) - 1)] == other.names
+    return ints(np.where(fits, near, np.where(is_implied, implied, _NO_PEER)))
+
+
+def _between_the_ends(one: Series, other: Series) -> Ints | None:
+    """Records were lost in mid-capture, on a clock that is off: the first and last calls must agree on it."""
+    found = []
+    for at in (0, -1):
+        offset_ns = int(other.ends_ns[at] - one.ends_ns[at])
+        if (
+            not _may_be_ahead(one, other, offset_ns)
+            or (numbers := _ending_with(one, other, offset_ns)) is None
+        ):
+            return None
+        found.append(numbers)
+    return found[0] if np.array_equal(found[0], found[1]) else None
+
+
+def _shifted(one: Series, other: Series) -> Ints | None:
+    """Returns the numbers of the calls of `other`, whose capture began or ended some calls apart."""
+    spare = len(one.rows) - len(other.rows)
     shifts = {0, spare, *range(-thresholds.MAX_MISSING_CALLS, thresholds.MAX_MISSING_CALLS + 1)}
     fits = []
     for shift in shifts:
@@ -135,9 +216,8 @@ def _absorb(larger: PeerGroup, peers: PeerGroup, is_one_group: bool) -> bool:
         if count < max(1, min(len(one.rows), len(other.rows)) // 2) or (spare and count < 2):
             continue
         here, there = one.cut(max(shift, 0), count), other.cut(max(-shift, 0), count)
-        if np.array_equal(here.names, there.names) and _together(here, there, False):
+        if not (np.array_equal(here.names, there.names) and _together(here, there, False)):
+            continue
+        if _may_be_ahead(one, other, int(np.median(there.ends_ns - here.ends_ns))):
             fits.append(shift)
-    if len(fits) != 1 or not {s.lane for s, _ in larger}.isdisjoint(s.lane for s, _ in peers):
-        return False
-    larger += [(series, calls + fits[0]) for series, calls in peers]
-    return True
+    return np.arange(len(other.rows)) + fits[0] if len(fits) == 1 else None

@@ -28,7 +28,7 @@ class _Reading(NamedTuple):
 
 
 def with_thread_groups(run: Run, events: pl.DataFrame) -> pl.DataFrame:
-    """Names the group of each thread whose calls all ranks of a listed group were in at the same time."""
+    """Names the group of each thread whose calls all recorded ranks of a listed group were in at once."""
     on_host = {n: c.digest.identity for n, c in enumerate(run.captures) if c.digest.host_only}
     groups = {tuple(ranks) for each in on_host.values() for ranks in each.groups.values() if len(ranks) > 1}
     if len(groups) < 2:
@@ -72,8 +72,9 @@ def _fits(calls: pl.DataFrame, groups: set[_Ranks], slack_ns: int) -> _Fits:
     by_rank = {rank: rows for (rank,), rows in calls.partition_by("rank", as_dict=True).items()}
     fits: _Fits = defaultdict(dict)
     for ranks in sorted(groups):
-        if all(rank in by_rank for rank in ranks):
-            for thread, closing_ns in _fitting_threads([by_rank[rank] for rank in ranks], slack_ns):
+        # A group that lacks a rank still fits. Otherwise a smaller one would be taken for it.
+        if len(members := [by_rank[rank] for rank in ranks if rank in by_rank]) > 1:
+            for thread, closing_ns in _fitting_threads(members, slack_ns):
                 fits[thread][ranks] = closing_ns
     return fits
 

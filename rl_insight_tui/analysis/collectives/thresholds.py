@@ -12,6 +12,8 @@ MIN_LANES_TO_SAMPLE = 4  # a host; with fewer, a sample saves too little
 # Collectives
 AGREEING_SHARE = 0.8  # of two ranks' calls; the root of a broadcast may leave before the others arrive
 MAX_MISSING_CALLS = 16  # profilers start and stop within so many calls of each other
+SHARE_OF_SPACING = 0.1  # of the time between two calls; a stranger seldom ends this close to one by chance
+OFFSET_TIMES_CAPTURES_APART = 2  # a clock that is off moves a capture's start and its end with it
 GROUPS_TRIED = 8  # the largest; trying all pairs would be quadratic in ranks
 
 # Sibling groups

@@ -257,7 +257,8 @@ def _candidates(
         number, lane, capture = owners[index]
         own = sequence[rows] if counted else None
         calls = names[rows], starts_ns[rows], ends_ns[rows], own
-        series = Series(rows, number, lane.host, capture.digest.host_only, stream, *calls)
+        captured_ns = capture.start_ns - run.origin_ns, capture.end_ns - run.origin_ns
+        series = Series(rows, number, lane.host, capture.digest.host_only, stream, *calls, captured_ns)
         found[worlds[lane.pool, capture.facts.replica], rounds[index], group, ranks].append(series)
     return found
 
