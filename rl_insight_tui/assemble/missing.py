@@ -12,17 +12,21 @@ from rl_insight_tui.base.text import duration, numbered
 from rl_insight_tui.formats.model import Kind, Label
 from rl_insight_tui.formats.nsight.database import NAME as NSIGHT
 from rl_insight_tui.frameworks.phases import ACTOR_UPDATE, ROLLOUT
+from rl_insight_tui.frameworks.registry import known_stage
+from rl_insight_tui.frameworks.verl.paths import mini_batch_number
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.lane_names import name_lanes
 from rl_insight_tui.store.run import Lane, Run
 
-MISSING_ROLLOUT = "missing_rollout"
+MISSING_ROLLOUT, PARTIAL_UPDATE = "missing_rollout", "partial_update"
+_UPDATES = (ACTOR_UPDATE, "critic_update")
 
 
 def missing_data(run: Run) -> Iterator[Problem]:
     yield from _missing_rollouts(run)
     yield from _missing_activities(run)
     yield from _late_captures(run)
+    yield from _partial_updates(run)
     for (pool, step), share in cut_steps(run).items():
         message = (
             f"the profiler stopped in step {step}, after {share:.0%} of a step's usual kernels, "
@@ -94,6 +98,38 @@ def _missing_activities(run: Run) -> Iterator[Problem]:
         yield Problem(
             bare[0].path, "no_host_activity", len(bare), _advised(run, message, "no_host"), Severity.NOTE
         )
+
+
+def _partial_updates(run: Run) -> Iterator[Problem]:
+    if not (windows := [capture for capture in run.captures if _holds_part_of_an_update(capture)]):
+        return
+    numbers = {mini_batch_number(name) for capture in windows for name in set(capture.ranges.names)}
+    known = {number for number in numbers if number is not None}
+    which = f"only {len(known):,} of the mini-batches" if known else "only a part"
+    message = (
+        f"the profiler's schedule recorded {which} of the update, so the update and the step "
+        "took at least as long as is shown, and every share is of the recorded part"
+    )
+    yield Problem(
+        windows[0].path, PARTIAL_UPDATE, len(windows), _advised(run, message, "schedule"), Severity.WARNING
+    )
+
+
+def _holds_part_of_an_update(capture: Capture) -> bool:
+    """A schedule leaves out the range of an update that began earlier, and cuts that of one that goes on.
+
+    The torch profiler ends a range that is still open just after its own span.
+    """
+    if capture.facts.worker is None and not capture.facts.is_window:
+        return False
+    ranges, names = capture.ranges, set(capture.ranges.names)
+    if updates := {name for name in names if known_stage(name) in _UPDATES}:
+        ends_ns = (
+            end_ns for name, end_ns in zip(ranges.names, ranges.ends_ns, strict=True) if name in updates
+        )
+        return max(ends_ns) > capture.digest.end_ns
+    numbers = [number for number in map(mini_batch_number, names) if number is not None]
+    return capture.facts.is_window or min(numbers, default=0) > 0
 
 
 def _has_operators(capture: Capture) -> bool:

@@ -28,7 +28,9 @@ def pauses_between_captures(pool: Sequence[LanePhases], origin_ns: int) -> list[
         repeats, end_ns = Counter[tuple[object, ...]](), 0
         for before, after in pairwise(capture for capture in lane.captures if capture in steps):
             end_ns = max(end_ns, before.end_ns)
-            if steps[before][-1] == steps[after][0] and after.start_ns > end_ns:
+            # Between two windows of a schedule, the mini-batches that it skips may have run.
+            may_skip = after.facts.continues_step
+            if steps[before][-1] == steps[after][0] and after.start_ns > end_ns and not may_skip:
                 repeats[key := (steps[after][0], before.facts.stage, after.facts.stage)] += 1
                 found[*key, repeats[key]].append((number, end_ns - origin_ns, after.start_ns - origin_ns))
     pauses: list[list[Intervals]] = [[] for _ in pool]

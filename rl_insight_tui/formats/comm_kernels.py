@@ -14,7 +14,8 @@ _COLLECTIVE = re.compile(
     r"(?<!sm)(?<!over)(?<!warp)(?<!warp_)(?<!block)(?<!block_)all_?(?:reduce|gather|to_?all|2all)"
     r"|reduce_?scatter|cross_device_reduce|quick_?reduce|multimem_|lamport|(?:one|two)_?shot_?(?:ar|reduce)"
     r"|a2a_?(?:dispatch|combine)|\bep(?:dispatch|combine)|notify_(?:dispatch|combine)"  # experts' tokens
-    r"|\b(?:ag_nvl|barrier|put_signal|wait_signal)_kernel\b",
+    r"|\b(?:ag_nvl|barrier|put_signal|wait_signal)_kernel\b"
+    r"|\b(?:barrier|sync|fcollect|broadcast|rdxn|signal_wait_until|wait_until)_on_stream_kernel",  # NVSHMEM's
     re.IGNORECASE,
 )
 # Inductor names a kernel after every operator that it came from, and a fused GEMM mostly computes.

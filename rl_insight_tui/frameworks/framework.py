@@ -25,6 +25,7 @@ class PathFacts:
     engine_copy: int | None = None  # an engine's data-parallel index
     pipeline_stage: int | None = None  # of a trainer, as in `pp1-dp0`
     data_parallel_rank: int | None = None  # of a trainer
+    is_window: bool = False  # one of the files of a profiler's `schedule`
     continues_step: bool = False  # a later part of a capture that was written in several files
     skip_reason: str | None = None
     looks_like_trace: bool = False

@@ -8,6 +8,8 @@ _VLLM = re.compile(
     r"execute_(?:\d{1,9}_)?context_(\d{1,9})\((?:sq)?(\d{1,12})\w*\)_generation_(\d{1,9})\((?:sq)?\d\w*\)",
     re.ASCII,
 )
+# An earlier vLLM counts the requests that are new to the batch, and those that go on.
+_OLD_VLLM = re.compile(r"execute_new_(\d{1,9})_cached_(\d{1,9})", re.ASCII)
 # step[DECODE bs=32], step[EXTEND bs=15 toks=15360], step[MIXED bs=2 c=1 g=1 …]
 _SGLANG = re.compile(r"step\[([A-Z][A-Z0-9_]*) bs=(\d{1,9})((?: [^\]]*)?)\]", re.ASCII)
 _SGLANG_FIELD = re.compile(r" (toks|c_sq|c)=(\d{1,12})\b", re.ASCII)
@@ -24,6 +26,8 @@ class Iteration(NamedTuple):
 def iteration_of(name: str) -> Iteration | None:
     if match := _VLLM.fullmatch(name):
         return Iteration(int(match[1]), int(match[3]), int(match[2]))
+    if match := _OLD_VLLM.fullmatch(name):
+        return Iteration(int(match[1]), int(match[2]), None if int(match[1]) else 0)
     if not (match := _SGLANG.fullmatch(name)):
         return None
     mode, requests = match[1], int(match[2])

@@ -53,6 +53,7 @@ NAMES = {
         void at::native::vectorized_elementwise_kernel<4, at::native::GeluCUDAKernelImpl>(int)
         void at::native::(anonymous namespace)::distribution_elementwise_grid_stride_kernel<normal_kernel>()
         void at::native::(anonymous namespace)::CatArrayBatchedCopy<float, unsigned int, 4>(float*)
+        void at::native::detail::chunk_cat_cuda_kernel<float, c10::BFloat16>(c10::BFloat16**, float*)
         void vllm::act_and_mul_kernel<c10::BFloat16, &vllm::silu_kernel>(int)
         void transformer_engine::fused_rope_forward_kernel<__nv_bfloat16>(int)
         triton_poi_fused_constant_pad_nd_moe_forward_0

@@ -26,6 +26,9 @@ void hybrid_ep::device_sync_kernel<8>
 EpDispatchIntraNodeKernel_bf16
 void tensorrt_llm::kernels::moe_comm::moeA2ACombineKernel<half, 8>
 nvshmemi_proxy_rma_entrypoint
+void barrier_on_stream_kernel_threadgroup<(threadgroup_t)1>(int, int)
+void sync_on_stream_kernel_threadgroup<(threadgroup_t)2>(int)
+void fcollect_on_stream_kernel<float>(int, float*, float const*, unsigned long)
 void userbuffers_fp16_sum_inplace_gpu_rw_ag<4>(int)
 kuserbuffers_pushsend
 """

@@ -230,3 +230,26 @@ def test_past_the_limit_of_holes_they_are_joined_and_none_looks_idle(tmp_path, m
     assert in_ms(run, many.timeline.unknown) == [(0, 41), (70, 91)]
     assert not len(idle_causes(run, many).unrecorded)
     assert in_ms(run, few.timeline.unknown) == [(40, 51)] and t.problem_kinds(run)["many_holes"] == 1
+
+
+def five_copies(lost, blocks):
+    """Copy n runs for 15 ms from 20 n ms, and a kernel for the 5 ms after it."""
+    events = [t.profiler(0, 100 * MS)]
+    for n in range(5):
+        at = 20 * n * MS
+        events += [call("cudaMemcpyAsync", at, 2 * n + 1), call("cudaLaunchKernel", at + 15 * MS, 2 * n + 2)]
+        events += [call("cudaStreamSynchronize", at + 10, 100 + n, at + 15 * MS)] if blocks else []
+        events += [t.kernel(at + 15 * MS, at + 20 * MS, correlation=2 * n + 2)]
+        if n not in lost:
+            events.append(t.span("gpu_memcpy", "Memcpy HtoD", at, at + 15 * MS, 0, 7, correlation=2 * n + 1))
+    return events
+
+
+@pytest.mark.parametrize(
+    ("lost", "blocks", "unknown_ms"),
+    [((1, 2, 3), False, 45), (range(5), False, 75), ((2,), True, 15), ((2,), False, 0), ((), True, 0)],
+)
+def test_a_copy_without_a_record_is_lost_if_more_than_that_shows_it(tmp_path, lost, blocks, unknown_ms):
+    run = load(tmp_path, five_copies(lost, blocks))
+    assert round(run.lanes[0].timeline.unknown.total_ns / 1e6) == unknown_ms
+    assert losses(run) == ({"lost_copies": len(lost)} if unknown_ms else {})

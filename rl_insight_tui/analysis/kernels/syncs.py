@@ -20,8 +20,8 @@ from rl_insight_tui.analysis.kernels.tally import Answer, Tally
 from rl_insight_tui.analysis.scope import Report, Scope, captures_in, unwatched
 from rl_insight_tui.base.intervals import Intervals, Ints, locate
 from rl_insight_tui.base.text import percent
-from rl_insight_tui.formats.blocking_calls import always_blocks, is_async_copy, is_pageable
 from rl_insight_tui.formats.model import Kind, Label
+from rl_insight_tui.formats.runtime_calls import always_blocks, is_async_copy, is_pageable
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.events import Columns, capture_columns
 from rl_insight_tui.store.run import Lane, Run
@@ -42,7 +42,7 @@ def _may_block(label: Label) -> bool:
     return label.kind is Kind.LAUNCH and (always_blocks(label.name) or is_async_copy(label.name))
 
 
-def _blocking_calls(
+def _runtime_calls(
     run: Run, capture: Capture, window_ns: tuple[int, int] | None
 ) -> tuple[Columns, Launched | None]:
     calls = capture_columns(run, capture, _may_block, window_ns)
@@ -59,7 +59,7 @@ def _blocking_calls(
 
 
 def find_syncs(run: Run, lane: Lane, capture: Capture, window_ns: tuple[int, int] | None = None) -> Syncs:
-    calls, launched = _blocking_calls(run, capture, window_ns)
+    calls, launched = _runtime_calls(run, capture, window_ns)
     if launched is None or not len(calls.event):
         return Syncs(calls, calls.event, calls.event)
     timeline, spans = lane.timeline, lane.spans

@@ -12,13 +12,14 @@ import numpy as np
 import orjson
 from msgspec.structs import replace
 
-from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.intervals import Intervals, Ints, ints
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.formats.chrome.trace import links
 from rl_insight_tui.formats.io.spool import Spool
 from rl_insight_tui.formats.model import (
     DEVICE_WORK,
+    EVERYTHING,
     NO_LINK,
     Batch,
     Identity,
@@ -33,10 +34,12 @@ from rl_insight_tui.formats.model import (
 from rl_insight_tui.formats.nsight import names, tables
 from rl_insight_tui.formats.times import BAD_TIME, MAX_TIME_NS
 from rl_insight_tui.frameworks.registry import matched_stage
+from rl_insight_tui.frameworks.verl.paths import are_driver_ranges, driver_phase
 
 DRIVER, HOST_POOL = "driver", "host"
 _NO_TIME = -MAX_TIME_NS  # a range that began before its capture has a small negative start
 _LINK_BITS = 40
+_KERNELS = (Kind.COMPUTE, Kind.COMM)
 _NAMED_PROCESS = re.compile(r"worker_process_(\d{1,9})")
 _KERNEL_LAUNCH = re.compile(r"cu(?:da)?(?:Launch(?:Cooperative)?Kernel|GraphLaunch)")
 _SIZES = re.compile(r", sizes = (\[.*?\])(?:, \w+ = |$)")
@@ -128,13 +131,32 @@ class Export:
             elif workers and process not in workers:
                 identity = replace(identity, lane=f"{facts.host or HOST_POOL}-pid{pid}", pool=HOST_POOL)
             timers: list[RecordedRange] = []
+            nameless, unknown = self._nameless_kernels(labels[process]), list[tuple[int, int]]()
             stages = _stage_labels(labels[process])
             for batch in self._spool.batches(owners[process]):
                 batch.start_ns = np.minimum(batch.start_ns + base_ns, MAX_TIME_NS)
+                unknown += _time_of(batch, nameless) if facts.strings else []
                 yield batch
                 yield from _stage_ranges(batch, stages)
                 timers += _timers(batch, labels[process]) if is_driver else []
-            yield Recording(format_name, labels[process], identity, 0, self.partial, timers, nested=True)
+            if len(nameless) and not facts.strings:
+                unknown = [EVERYTHING]
+            yield Recording(
+                format_name, labels[process], identity, 0, self.partial, timers, nested=True, unknown=unknown
+            )
+
+    def _nameless_kernels(self, labels: list[Label]) -> Ints:
+        """Returns the labels of kernels that have no name. Only its name tells that a kernel communicates."""
+        found = ints(
+            [number for number, each in enumerate(labels) if each.kind in _KERNELS and not each.name]
+        )
+        if len(found):
+            message = (
+                "the names of kernels are missing from the table StringIds, so compute cannot be told from "
+                "communication, and their time is not counted; export every table"
+            )
+            self._problems.add("nameless_kernels", message, Severity.LOSS)
+        return found
 
     def _by_gpu(self, signatures: list[names.Signature]) -> dict[int, list[int]]:
         """The processes of each capture, by the first. Apart, those that share a GPU would each look idle."""
@@ -187,6 +209,13 @@ class Export:
         return min(facts.utc_ns or facts.host_clock_ns or 0, MAX_TIME_NS)
 
 
+def _time_of(batch: Batch, labels: Ints) -> list[tuple[int, int]]:
+    if not len(labels):
+        return []
+    rows = np.isin(batch.label, labels)
+    return Intervals.of(batch.start_ns[rows], (batch.start_ns + batch.duration_ns)[rows]).pairs()
+
+
 def _times(values: Sequence[Any]) -> Ints:
     with suppress(struct.error):
         times_ns = np.frombuffer(struct.pack(f"{len(values)}q", *values), np.int64)
@@ -222,8 +251,7 @@ def _ranked_process(members: dict[int, list[int]], path: Path) -> int | None:
 
 
 def _is_driver(labels: list[Label]) -> bool:
-    ranges = {label.name for label in labels if label.kind is Kind.ANNOTATION}
-    return not ranges.isdisjoint(("gen", "old_log_prob")) and not ranges.isdisjoint(("step", "update_actor"))
+    return are_driver_ranges({label.name for label in labels if label.kind is Kind.ANNOTATION})
 
 
 def _timers(batch: Batch, labels: list[Label]) -> Iterator[RecordedRange]:
@@ -231,9 +259,7 @@ def _timers(batch: Batch, labels: list[Label]) -> Iterator[RecordedRange]:
     columns = (batch.start_ns, batch.start_ns + batch.duration_ns, batch.label)
     for start_ns, end_ns, number in zip(*(column.tolist() for column in columns), strict=True):
         if (label := labels[number]).kind is Kind.ANNOTATION:
-            yield RecordedRange(
-                label.name if label.name == "step" else f"{label.name} ({DRIVER})", start_ns, end_ns
-            )
+            yield RecordedRange(driver_phase(label.name), start_ns, end_ns)
 
 
 def _stage_labels(labels: list[Label]) -> Ints:

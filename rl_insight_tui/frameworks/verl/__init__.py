@@ -22,6 +22,7 @@ VERL = Framework(
         "(npu.discrete on Ascend). The one-step-off trainer never records it.",
         "no_rollout_nsight": "Nsight cannot record verl's engines; global_profiler.tool=torch can.",
         "token_window": "Unset profile_token_start and profile_token_end in the profiler's tool_config.",
+        "schedule": "To record all of it, set schedule.active=0 in the profiler's tool_config.torch.",
         "all_ranks": "To record every rank, set actor_rollout_ref.actor.profiler.all_ranks=True.",
         "rollout_ranks": "To record every replica, set actor_rollout_ref.rollout.profiler.all_ranks=True.",
         "no_host": "Add cpu to contents in actor_rollout_ref.actor.profiler.tool_config.",

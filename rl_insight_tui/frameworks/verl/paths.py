@@ -29,6 +29,7 @@ _OLD_VERL = re.compile(
 _WORKER_AND_SCOPE = re.compile(rf"(?:(?P<worker>{_WORKERS})(?:_|$))?(?P<scope>.*)")
 _PLACE = re.compile(rf"[-_]([a-z]+)({NUMBER})")
 _WHOLE_STEP_SCOPES = ("", "e2e", "train")
+_MINI_BATCH = re.compile(rf"mini_batch({NUMBER})")
 _RELOCATED = re.compile(rf"rollout-replica(?P<replica>{NUMBER})(?:-globalrank(?P<rank>{NUMBER}))?_")
 _REPLICA_FOLDER = re.compile(rf"(?:agent_loop_)?(.*?)_?rollout_replica_({NUMBER})")
 
@@ -37,9 +38,23 @@ def _stage(name: str) -> str | None:
     return name if name in STAGES else METHOD_PHASES.get(name)
 
 
+def are_driver_ranges(names: set[str]) -> bool:
+    """Whether a process with these ranges is the trainer's driver, whose timers Nsight records."""
+    return not names.isdisjoint(("gen", "old_log_prob")) and not names.isdisjoint(("step", "update_actor"))
+
+
+def driver_phase(timer: str) -> str:
+    return timer if timer == "step" else f"{timer} (driver)"
+
+
+def mini_batch_number(range_name: str) -> int | None:
+    match = _MINI_BATCH.fullmatch(range_name)
+    return int(match[1]) if match else None
+
+
 def is_driver_generating(phase: str) -> bool:
     """For a phase of the driver's own lane, which only Nsight records."""
-    return phase == "gen (driver)"
+    return phase == driver_phase("gen")
 
 
 def own_name(name: str) -> str:
@@ -67,6 +82,7 @@ def read_name(name: str) -> PathFacts | None:
             pipeline_stage=whole_number(place.get("pp")),
             data_parallel_rank=whole_number(place.get("dp")),
             continues_step=bool(whole_number(match["part"] or match["batch"])),
+            is_window=bool(match["part"] or match["batch"]),
             looks_like_trace=True,
         )
     if match := _OLD_VERL.match(name):

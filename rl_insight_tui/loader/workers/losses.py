@@ -70,7 +70,8 @@ def _judged(
         ends_ns = (each.ends.max(initial=0) for each in (span, *tally.host_calls))
         known.left_out, known.end_ns = left_out, int(max(*others_ns, *ends_ns))
     stopped = _after_the_stop(known, int(span.ends[-1]), problems) if len(span) else NO_TIME
-    calls = _calls_with_no_work(Events.join(tally.calls), tally)
+    all_calls = Events.join(tally.calls)
+    calls = _calls_with_no_work(all_calls, Call.LAUNCH, tally)
     if tally.host_only and len(calls.event):
         cause = "the file is cut short" if is_cut else "check that the profiler can trace the device"
         message = (
@@ -92,6 +93,8 @@ def _judged(
             _after_the_cut(known, busy) if is_cut else NO_TIME,
         ]
         known.unknown = Intervals.union(lost) - busy
+        if not tally.host_only:
+            known.unknown = Intervals.union([known.unknown, _lost_copies(all_calls, tally, known, problems)])
     return known
 
 
@@ -144,18 +147,18 @@ def _after_the_stop(known: Known, stop_ns: int, problems: ProblemLog) -> Interva
     return silent
 
 
-def _calls_with_no_work(calls: Events, tally: Tally) -> Events:
-    """Launches whose kernels are not in the capture, by start. Those recorded into a graph have none."""
+def _calls_with_no_work(calls: Events, wanted: Call, tally: Tally) -> Events:
+    """Returns those whose work is not in the capture, by start. Calls recorded into a graph have none."""
     if not len(calls.event):
         return calls
     call = tally.call_of_label[calls.label]
-    is_lost = (call == Call.LAUNCH) & (calls.link >= 0) & ~_among(calls.link, concat(tally.device_links))
+    is_lost = (call == wanted) & (calls.link >= 0) & ~_among(calls.link, concat(tally.device_links))
     if not is_lost.any():
         return calls.where(is_lost)
     graphs = tally.graph_captures
     in_graph = locate(graphs.starts, graphs.ends, calls.start_ns) >= 0
     # A runtime call and the driver call inside it are one launch, and only one has the kernel's link.
-    paired = calls.where((call == Call.LAUNCH) & ~is_lost)
+    paired = calls.where((call == wanted) & ~is_lost)
     lost = calls.where(is_lost & ~in_graph)
     lost = lost.where(~_nested(lost, paired, tally))
     return lost.where(lost.start_ns.argsort(kind="stable"))
@@ -178,18 +181,62 @@ def _nested(some: Events, others: Events, tally: Tally) -> NDArray[np.bool_]:
     return found
 
 
-def _lost_kernels(calls: Events, known: Known, busy: Intervals, problems: ProblemLog) -> Intervals:
-    """Each ran after its call and the work launched before it, and before the work launched next."""
-    calls = calls.where(calls.start_ns < known.end_ns)
-    if not len(calls.event):
-        return NO_TIME
+def _where_they_ran(calls: Events, known: Known) -> tuple[Ints, Ints, Ints]:
+    """Work ran after its call and the work launched before it, and before the work launched next.
+
+    Returns those bounds for each call, and whether any recorded work was launched after it.
+    """
     device, order = known.device, known.device.by_launch()
     position = device.launch_ns[order].searchsorted(calls.start_ns)
     after_ns = np.append(0, device.events.end_ns[order])[position]
     before_ns = np.append(device.events.start_ns[order], known.end_ns)[position]
-    unknown = Intervals.of(np.maximum(calls.start_ns, after_ns), before_ns) - busy
+    return np.maximum(calls.start_ns, after_ns), before_ns, ints(position < len(order))
+
+
+def _matters(unknown: Intervals, known: Known) -> bool:
     limit_ns = min(thresholds.MIN_LOSS_NS, thresholds.MIN_LOSS_SHARE * (known.end_ns - known.start_ns))
-    if unknown.total_ns >= limit_ns:
+    return unknown.total_ns >= limit_ns
+
+
+def _lost_copies(calls: Events, tally: Tally, known: Known, problems: ProblemLog) -> Intervals:
+    """An empty copy leaves no record either, so a loss needs more evidence.
+
+    Several calls in a row must lack their copy, or the host must have been blocked on the device meanwhile.
+    """
+    lost = _calls_with_no_work(calls, Call.COPY, tally)
+    lost = lost.where(lost.start_ns < known.end_ns)
+    if not len(lost.event):
+        return NO_TIME
+    call = tally.call_of_label[calls.label]
+    recorded_ns = np.sort(
+        calls.start_ns[(call == Call.COPY) & _among(calls.link, concat(tally.device_links))]
+    )
+    streak = recorded_ns.searchsorted(lost.start_ns)
+    in_a_row = np.bincount(streak)[streak] >= thresholds.LOST_COPIES_IN_A_ROW
+    starts_ns, ends_ns, _ = _where_they_ran(lost, known)
+    blocking = calls.where((call == Call.COPY) | (call == Call.WAIT))
+    blocked = Intervals.of(blocking.start_ns, blocking.end_ns).at_least(thresholds.MIN_BLOCKED_NS)
+    unknown = Intervals.union(
+        [Intervals.of(starts_ns[in_a_row], ends_ns[in_a_row]), Intervals.of(starts_ns, ends_ns) & blocked]
+    )
+    unknown = unknown - known.busy - known.unknown
+    if not _matters(unknown, known):
+        return NO_TIME
+    message = (
+        f"the profiler lost the records of some copies; the {duration(unknown.total_ns)} "
+        "in which they may have run is not counted"
+    )
+    problems.add("lost_copies", message, Severity.LOSS, len(lost.event))
+    return unknown
+
+
+def _lost_kernels(calls: Events, known: Known, busy: Intervals, problems: ProblemLog) -> Intervals:
+    calls = calls.where(calls.start_ns < known.end_ns)
+    if not len(calls.event):
+        return NO_TIME
+    starts_ns, ends_ns, is_followed = _where_they_ran(calls, known)
+    unknown = Intervals.of(starts_ns, ends_ns) - busy
+    if _matters(unknown, known):
         message = (
             f"the profiler lost the kernels of some launches; the {duration(unknown.total_ns)} "
             "in which they may have run is not counted"
@@ -198,7 +245,7 @@ def _lost_kernels(calls: Events, known: Known, busy: Intervals, problems: Proble
         return unknown
     # The last launches of a capture often run only after it.
     message = "some launches have no kernel in the trace; too little time is in doubt to matter"
-    problems.add("launch_without_kernel", message, Severity.NOTE, int((position < len(order)).sum()))
+    problems.add("launch_without_kernel", message, Severity.NOTE, int(is_followed.sum()))
     return NO_TIME
 
 

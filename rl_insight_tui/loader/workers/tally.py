@@ -12,6 +12,7 @@ from rl_insight_tui.loader.workers.launches import Events
 from rl_insight_tui.loader.workers.thresholds import HOST_PAUSE_NS
 
 _VENDOR_WORK = (Kind.VENDOR_COMPUTE, Kind.VENDOR_COMM)
+_GRAPH_MARKS = (Call.BEGIN_GRAPH, Call.END_GRAPH)
 _HOST_WORK = (Kind.OPERATOR, Kind.HOST_COMM)
 _HOST_CALLS = (Kind.OPERATOR, Kind.HOST_COMM, Kind.LAUNCH, Kind.PYTHON, Kind.COMM_ANNOTATION)
 
@@ -74,7 +75,7 @@ class Tally:
     @cached_property
     def graph_captures(self) -> Intervals:
         """When the host recorded its launches into a graph. The profiler may start or stop in one."""
-        marks = [part.where(self.call_of_label[part.label] != Call.LAUNCH) for part in self.calls]
+        marks = [part.where(np.isin(self.call_of_label[part.label], _GRAPH_MARKS)) for part in self.calls]
         if not any(len(part.label) for part in marks):
             return NO_TIME
         calls = Events.join(marks)

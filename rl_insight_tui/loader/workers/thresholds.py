@@ -12,6 +12,8 @@ MIN_LOSS_NS = (
     5_000_000  # less unknown time than this, and than the share below, is the cut at a capture's end
 )
 MIN_LOSS_SHARE = 0.01  # of the capture
+LOST_COPIES_IN_A_ROW = 3  # calls with no record; programs make an empty copy only now and then
+MIN_BLOCKED_NS = 1_000_000  # a call that finds the device with nothing to do returns well within this
 ROUNDING_NS = 1_000  # older traces give whole microseconds, so neighbours may overlap by one
 MIN_STRAY_NS = 1_000_000  # events often outlast the profiler's own span by less
 MIN_OVERRUN_NS = 1_000_000  # kernels of one stream really do overlap by microseconds

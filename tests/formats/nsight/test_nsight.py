@@ -315,3 +315,19 @@ def test_a_report_in_an_archive_is_a_loss_unless_its_export_is_there(tmp_path):
     worker().write(tmp_path / "run/a.sqlite")
     shutil.make_archive(tmp_path / "both", "gztar", tmp_path / "run")
     assert "needs_nsys" not in problem_kinds(load(tmp_path / "both.tar.gz"))
+
+
+@pytest.mark.parametrize(
+    ("damage", "states_ms"),
+    [
+        ("DROP TABLE StringIds", [None] * 4),
+        ("DELETE FROM StringIds WHERE value LIKE 'nccl%'", [35, 0, 6, 44]),
+    ],
+)
+def test_kernels_that_lost_their_names_are_not_taken_for_compute(cli, tmp_path, damage, states_ms):
+    path = worker().write(tmp_path / "a.sqlite")
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute(damage)
+    assert cli("summary", path, "--strict").status == 3 and "nameless_kernels" in problem_kinds(load(path))
+    (lane,) = cli.rows("summary", path, "--by", "lane")
+    assert [lane[key] and lane[key] // MS for key in STATES] == states_ms
