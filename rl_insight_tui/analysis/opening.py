@@ -12,13 +12,13 @@ from pathlib import Path
 from rl_insight_tui.analysis.collectives.clocks import estimate_clocks, may_be_off
 from rl_insight_tui.analysis.experts.dumps import dump_folders, has_experts
 from rl_insight_tui.assemble.build import assemble, with_filters
-from rl_insight_tui.assemble.copies import without_copies
 from rl_insight_tui.assemble.coverage import holes
+from rl_insight_tui.assemble.duplicates import without_duplicates
 from rl_insight_tui.assemble.logs.joining import NOT_JOINED, contradiction, matched, update_times_ns, with_log
 from rl_insight_tui.assemble.logs.lane import with_log_alone
 from rl_insight_tui.assemble.logs.runs import LoggedRun, logged_runs, oldest_first
 from rl_insight_tui.assemble.missing import missing_data
-from rl_insight_tui.assemble.reconcile import reconcile, with_sleeping_replicas
+from rl_insight_tui.assemble.reconcile import reconciled
 from rl_insight_tui.assemble.runs import UNRELATED, TracedRun, traced_runs
 from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import numbered, plural, printable
@@ -82,11 +82,13 @@ class Runs:
 
     def __init__(self, name: str, loaded: Loaded, options: LoadOptions) -> None:
         self._name, self._options = name, options
-        self._loaded = with_sleeping_replicas(without_copies(loaded, options))
-        captures, self._problems = reconcile(self._traces())
+        self._loaded = without_duplicates(reconciled(loaded), options)
+        self._problems: list[Problem] = []
         self._timelines: dict[TracedRun, tuple[Run, Run]] = {}
         logged = logged_runs(self._loaded.attachments, options.timer_phases, self._problems)
-        self.found = self._paired(traced_runs(captures), {run: at_s for at_s, run in oldest_first(logged)})
+        self.found = self._paired(
+            traced_runs(self._traces()), {run: at_s for at_s, run in oldest_first(logged)}
+        )
 
     def _traces(self) -> list[Capture]:
         """The captures, without the drawing that an export makes of a log whose timers it also holds."""

@@ -1,4 +1,4 @@
-"""Makes a set of captures fit together: each one once, and all on one clock."""
+"""Corrects what a capture says of itself by what the others say: its name, its base time and its states."""
 
 from bisect import bisect
 from collections import defaultdict
@@ -13,21 +13,20 @@ from rl_insight_tui.base.text import duration
 from rl_insight_tui.formats.exported.rows import ASLEEP
 from rl_insight_tui.formats.times import EARLIEST_EPOCH_NS
 from rl_insight_tui.loader.capture import Capture
-from rl_insight_tui.loader.discovery.walk import natural_order
 from rl_insight_tui.loader.load import Loaded
 
 _NO_KERNELS = "device_not_recorded"  # a kind of problem
 
 
-def reconcile(captures: list[Capture]) -> tuple[list[Capture], list[Problem]]:
-    """The distinct captures in order of start."""
-    problems: list[Problem] = []
-    captures = _copies_as_replicas([_with_true_name(capture) for capture in captures])
-    captures = _without_other_forms(_distinct(_with_bases(captures, problems), problems), problems)
-    return sorted(captures, key=lambda capture: capture.start_ns), list(dict.fromkeys(problems))
+def reconciled(loaded: Loaded) -> Loaded:
+    problems = list(loaded.problems)
+    captures = _copies_as_replicas([_with_true_name(capture) for capture in loaded.captures])
+    return _with_sleeping_replicas(
+        replace(loaded, captures=_with_bases(captures, problems), problems=problems)
+    )
 
 
-def with_sleeping_replicas(loaded: Loaded) -> Loaded:
+def _with_sleeping_replicas(loaded: Loaded) -> Loaded:
     """Replicas share their profiler's settings. So one with no kernels, beside one that has some, slept.
 
     Its states are then known, although its own events tell none: it was idle.
@@ -92,67 +91,3 @@ def _with_bases(captures: list[Capture], problems: list[Problem]) -> list[Captur
 def _distance(time_ns: int, sorted_ns: list[int]) -> int:
     index = bisect(sorted_ns, time_ns)
     return min(abs(time_ns - near_ns) for near_ns in sorted_ns[max(index - 1, 0) : index + 1])
-
-
-def _distinct(captures: list[Capture], problems: list[Problem]) -> list[Capture]:
-    originals: dict[tuple[object, ...], list[Capture]] = {}
-    # The copy whose path says the most is the one to keep.
-    for capture in sorted(
-        captures, key=lambda c: (_named(c).count(None), len(c.path), natural_order(c.path))
-    ):
-        digest = capture.digest
-        key = (digest.fingerprint, digest.events, capture.start_ns, digest.identity.rank, digest.identity.pid)
-        same_events = originals.setdefault((*key, digest.identity.host, digest.identity.lane), [])
-        original = next((other for other in same_events if _names_agree(capture, other)), None)
-        if original:
-            problems.append(
-                Problem(capture.path, "duplicate", 1, f"a copy of {original.path}", Severity.NOTE)
-            )
-        else:
-            same_events.append(capture)
-    return sorted((c for group in originals.values() for c in group), key=lambda c: natural_order(c.path))
-
-
-def _without_other_forms(captures: list[Capture], problems: list[Problem]) -> list[Capture]:
-    """Drops a text export beside its database, and a cut copy beside the whole file."""
-    if len({(capture.digest.format, capture.digest.partial) for capture in captures}) < 2:
-        return captures
-    kept: defaultdict[int | None, list[Capture]] = defaultdict(list)  # by process id
-    dropped = set()
-    for capture in sorted(captures, key=lambda c: (c.digest.partial, c.digest.format, -c.digest.events)):
-        own = kept[capture.digest.identity.pid]
-        if original := next((other for other in own if _is_other_form(capture, other)), None):
-            message = f"the same recording as {original.path}, which is used instead"
-            problems.append(Problem(capture.path, "duplicate", 1, message, Severity.NOTE))
-            dropped.add(capture)
-        else:
-            own.append(capture)
-    return [capture for capture in captures if capture not in dropped]
-
-
-def _is_other_form(capture: Capture, better: Capture) -> bool:
-    one, other = capture.digest, better.digest
-    if one.format == other.format and not one.partial:
-        return False
-    shared_ns = min(capture.end_ns, better.end_ns) - max(capture.start_ns, better.start_ns)
-    if 2 * shared_ns < min(one.end_ns - one.start_ns, other.end_ns - other.start_ns):
-        return False
-    stated = ((one.identity.rank, other.identity.rank), (one.identity.host, other.identity.host))
-    if not _names_agree(capture, better) or any(None not in pair and pair[0] != pair[1] for pair in stated):
-        return False
-    if one.format != other.format:
-        return one.identity.pid is not None and one.format.split("-")[0] == other.format.split("-")[0]
-    # Process ids repeat between hosts, so a cut copy must also share its original's name or first events.
-    return capture.path.rpartition(".json")[0] == better.path.rpartition(".json")[0] != "" or (
-        one.opening == other.opening and one.identity.pid is not None and one.identity.rank is not None
-    )
-
-
-def _named(capture: Capture) -> tuple[object, ...]:
-    facts = capture.facts
-    place = facts.rank, facts.local_rank, facts.replica, facts.engine_copy
-    return *place, facts.worker, facts.stage, facts.step
-
-
-def _names_agree(one: Capture, other: Capture) -> bool:
-    return all(a is None or b is None or a == b for a, b in zip(_named(one), _named(other), strict=True))

@@ -106,4 +106,4 @@ def public_text(given: Sequence[Path], text: str) -> str:
 
 def public_problem(given: Sequence[Path], problem: Problem) -> Problem:
     path, message = public_path(given, problem.path), public_text(given, problem.message)
-    return msgspec.structs.replace(problem, path=path, message=message)
+    return msgspec.structs.replace(problem, path=path, message=message, is_inherited=False)

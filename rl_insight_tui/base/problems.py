@@ -12,12 +12,13 @@ class Severity(StrEnum):
     LOSS = "loss"  # data is missing from the results; fails --strict
 
 
-class Problem(msgspec.Struct, frozen=True):
+class Problem(msgspec.Struct, frozen=True, omit_defaults=True):
     path: str
     kind: str
     count: int
     message: str
     severity: Severity
+    is_inherited: bool = False  # An export repeats it from the run that it was made of.
 
     def line(self) -> str:
         return f"{self.severity}: {self.path}: {self.message}" + (
@@ -40,12 +41,14 @@ class ProblemLog:
         self.path = path
         self._by_kind: dict[str, Problem] = {}
 
-    def add(self, kind: str, message: str, severity: Severity, count: int = 1) -> None:
+    def add(
+        self, kind: str, message: str, severity: Severity, count: int = 1, is_inherited: bool = False
+    ) -> None:
         earlier = self._by_kind.get(kind)
         if earlier:
             self._by_kind[kind] = msgspec.structs.replace(earlier, count=earlier.count + count)
         elif count:
-            self._by_kind[kind] = Problem(self.path, kind, count, message, severity)
+            self._by_kind[kind] = Problem(self.path, kind, count, message, severity, is_inherited)
 
     def __iter__(self) -> Iterator[Problem]:
         return iter(self._by_kind.values())

@@ -177,7 +177,9 @@ def read_rows(
                 elif row["kind"] == PROBLEM:
                     old = decode(row["args"], ProblemArgs)
                     message = f"before the export, {old.path}: {old.message}"
-                    problems.add(printable(old.kind), message, Severity(old.severity), old.count)
+                    problems.add(
+                        printable(old.kind), message, Severity(old.severity), old.count, is_inherited=True
+                    )
                 else:
                     problems.add("unknown_row", "rows that fit nowhere were left out", Severity.LOSS)
             if capture and len(events):
