@@ -2,20 +2,12 @@
 
 import polars as pl
 
+from rl_insight_tui.analysis import steps
+from rl_insight_tui.analysis.ranks.own_time import clear_lead_ns, phase_times as phase_times
+from rl_insight_tui.analysis.ranks.thresholds import LEAD_SHARE_OF_RUN
 from rl_insight_tui.frameworks.phases import SHUT_DOWN, START_UP
 from rl_insight_tui.store.run import Run
-from rl_insight_tui.store.schema import STATE_COLUMNS
-
-DURATION_NS = pl.col("end_ns") - pl.col("start_ns")
-
-# A smaller lead than either share is jitter. They are of one lane's time, in the phase and in all.
-_LEAD_OF_PHASE, _LEAD_OF_RUN = 0.1, 0.02
-_TOGETHER = 0.02  # lanes whose own times differ by less than this share finished together
-
-
-def totals(*columns: str) -> list[pl.Expr]:
-    """Sums that stay null where nothing is known, as for a source with no states."""
-    return [pl.when(pl.col(name).count() > 0).then(pl.col(name).sum()) for name in columns]
+from rl_insight_tui.store.schema import DURATION_NS as DURATION_NS, STATE_COLUMNS, totals as totals
 
 
 def _median_ns(column: str) -> pl.Expr:
@@ -24,28 +16,6 @@ def _median_ns(column: str) -> pl.Expr:
 
 def by_span(spans: pl.DataFrame) -> pl.DataFrame:
     return spans.drop("first_work_ns", "last_work_ns")
-
-
-def phase_times(spans: pl.DataFrame) -> pl.DataFrame:
-    """One row per lane, step and phase.
-
-    `own_ns` leaves out waiting for others: exposed communication, what follows the last work, and the idle
-    time of a lane that had less work than the busiest but finished with it.
-    """
-    own_ns = pl.col("last_work_ns") - pl.col("start_ns") - pl.col("comm_ns")
-    own_ns = pl.when(pl.col("comm_ns").is_null()).then(DURATION_NS).otherwise(own_ns.fill_null(0))
-    times = spans.group_by("lane", "step", "phase", maintain_order=True).agg(
-        pl.col("start_ns").min(),
-        pl.col("end_ns").max(),
-        *totals(*STATE_COLUMNS, "overlap_ns"),
-        duration_ns=DURATION_NS.sum(),
-        own_ns=own_ns.sum(),
-    )
-    own_ns, busy_ns = pl.col("own_ns"), (pl.col("compute_ns") + pl.col("copy_ns")).fill_null(0)
-    busiest_ns = own_ns.get(busy_ns.arg_max()).over("step", "phase")
-    waited_ns = pl.min_horizontal(own_ns - busy_ns, busy_ns.max().over("step", "phase") - busy_ns)
-    has_waited = pl.col("compute_ns").is_not_null() & ((own_ns - busiest_ns).abs() <= _TOGETHER * busiest_ns)
-    return times.with_columns(own_ns=own_ns - pl.when(has_waited).then(waited_ns).otherwise(0))
 
 
 def by_phase(spans: pl.DataFrame) -> pl.DataFrame:
@@ -82,7 +52,7 @@ def by_phase(spans: pl.DataFrame) -> pl.DataFrame:
         .select(
             *("phase", "count", "lanes", "min_ns", "median_ns", "max_ns", "total_ns"),
             *("slowest_lane", "slowest_step", "slowest_excess_ns", "slowest_step_excess_ns"),
-            ((lead_ns >= _LEAD_OF_PHASE * total_ns) & (lead_ns >= _LEAD_OF_RUN * total_ns.sum())).alias(
+            ((lead_ns >= clear_lead_ns(total_ns)) & (lead_ns >= LEAD_SHARE_OF_RUN * total_ns.sum())).alias(
                 "slowest_stands_out"
             ),
             (total_ns / total_ns.sum()).alias("share"),
@@ -121,20 +91,12 @@ def by_group(run: Run, key: str) -> pl.DataFrame:
     )
 
 
-def _bounds(spans: pl.DataFrame, *keys: str) -> pl.DataFrame:
-    return (
-        spans.filter(pl.col("step").is_not_null())
-        .group_by(keys)
-        .agg(pl.col("start_ns").min(), pl.col("end_ns").max(), inferred=pl.col("step_inferred").all())
-    )
-
-
 def step_bounds(spans: pl.DataFrame) -> pl.DataFrame:
     """Each step from its first instant on any lane to its last.
 
     Pass `Run.step_spans`, as to `by_step`, so that a step lasts through its unknown time.
     """
-    return _bounds(spans, "step").sort("step")
+    return steps.step_bounds(spans, inferred=pl.col("step_inferred").all())
 
 
 def by_step(spans: pl.DataFrame) -> pl.DataFrame:

@@ -4,7 +4,7 @@ from functools import partial
 
 import polars as pl
 
-from rl_insight_tui.analysis.collectives.waits import match_collectives
+from rl_insight_tui.analysis.collectives.matches import match_collectives
 from rl_insight_tui.analysis.kernels.search import query_error
 from rl_insight_tui.analysis.kernels.tracks import Event
 from rl_insight_tui.analysis.scope import Report

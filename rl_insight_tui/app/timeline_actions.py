@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TypeVar, get_args
 
 from rl_insight_tui.analysis.moment import phase_by_lane
+from rl_insight_tui.analysis.ranks.own_time import clear_lead_ns
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.state import Focus
 from rl_insight_tui.base.bookmark import Grouping, Order
@@ -18,7 +19,6 @@ from rl_insight_tui.render.timeline.viewport import Viewport
 from rl_insight_tui.store.run import NONE
 
 _PAN_SHARE = 8
-_EVEN_SHARE = 0.1  # of the phase; a smaller lead is jitter
 _STEP = re.compile(r"(?:step|s) *~?(\d{1,18})")
 _RANK = re.compile(r"(?:rank|r) *(\d{1,18})")
 
@@ -120,7 +120,7 @@ def slowest_rank(session: Session) -> None:
     if not slowest["start_ns"] <= view.cursor_ns < slowest["end_ns"]:
         view = view.move_cursor((slowest["start_ns"] + slowest["end_ns"]) // 2)
     session.jump(view, row_key="")
-    if lead_ns >= _EVEN_SHARE * slowest["duration_ns"]:
+    if lead_ns >= clear_lead_ns(slowest["duration_ns"]):
         session.say(
             f"{slowest['lane']} is slowest in {phase}: {duration(lead_ns)} over the median, waits left out."
         )

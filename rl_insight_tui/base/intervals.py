@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Ints: TypeAlias = NDArray[np.int64]
 
+NEVER_NS = 2**61  # later than any instant of a run, and still safe to add to
 _NONE, _ZERO = np.empty(0, np.int64), np.zeros(1, np.int64)
 _MIN_NS, _MAX_NS = _ZERO + np.iinfo(np.int64).min, _ZERO + np.iinfo(np.int64).max
 

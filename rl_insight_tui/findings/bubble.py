@@ -10,15 +10,15 @@ from rl_insight_tui.analysis.account import causes
 from rl_insight_tui.analysis.account.driver_timers import listed, timers_at
 from rl_insight_tui.analysis.account.host_activity import host_activity
 from rl_insight_tui.analysis.account.lane_causes import DRIVEN_PHASES, recorded
-from rl_insight_tui.analysis.account.pool_waits import lacks_ranks, pool_waits, world_size
 from rl_insight_tui.analysis.account.totals import without_queued
-from rl_insight_tui.analysis.ranks import pools
-from rl_insight_tui.analysis.ranks.evidence import Evidence
+from rl_insight_tui.analysis.collectives.clocks import lane_offsets_ns
 from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
+from rl_insight_tui.analysis.waits.pools import lacks_ranks, pool_waits, whole_captures, world_size
 from rl_insight_tui.base.intervals import Intervals, ints, locate
 from rl_insight_tui.base.text import percent
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.claim import Claim, Ledger, Rule, how_long
+from rl_insight_tui.findings.evidence import Evidence
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.registry import GENERAL_HINTS, hint
 from rl_insight_tui.store.lane_names import count_lanes, name_lanes
@@ -36,14 +36,14 @@ class _Stop(NamedTuple):
 
 def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Stop]]:
     for pool, lanes in evidence.pools.items():
-        still = pool_waits(evidence.run)[pool].still
-        if len(still) and (in_steps := _in_steps(evidence, lanes)):
-            still &= in_steps  # outside them, the profiler is warming up or stopping
-        if len(still):
-            still -= Intervals.union(_not_the_job(evidence, lane) for lane in lanes)
-        still = still.at_least(pools.min_standstill_ns(evidence, lanes))
-        if len(still):
-            yield from _bubbles(evidence, lanes, still)
+        stops = pool_waits(evidence.run)[pool].stops
+        if len(stops) and (in_steps := _in_steps(evidence, lanes)):
+            stops &= in_steps  # outside them, the profiler is warming up or stopping
+        if len(stops):
+            stops -= Intervals.union(_not_the_job(evidence, lane) for lane in lanes)
+        stops = stops.at_least(pool_waits(evidence.run)[pool].shortest_stop_ns)
+        if len(stops):
+            yield from _bubbles(evidence, lanes, stops)
 
 
 def _not_the_job(evidence: Evidence, lane: Lane) -> Intervals:
@@ -59,18 +59,18 @@ def _in_steps(evidence: Evidence, lanes: list[Lane]) -> Intervals:
     )
 
 
-def _bubbles(evidence: Evidence, lanes: list[Lane], still: Intervals) -> Iterator[Claim[_Stop]]:
+def _bubbles(evidence: Evidence, lanes: list[Lane], stops: Intervals) -> Iterator[Claim[_Stop]]:
     def on_lane(lane: Lane, time: Intervals) -> Intervals:
-        return time.shifted(evidence.offset_ns(lane)) & evidence.whole_captures(lane)
+        return time.shifted(evidence.offset_ns(lane)) & whole_captures(evidence.run, lane)
 
-    time = evidence.lane_time({lane: on_lane(lane, still) - evidence.charged[lane] for lane in lanes})
-    stop = locate(still.starts, still.ends, time.starts_ns - evidence.offsets_ns[time.lane])
-    times = time.split(stop, len(still))
+    time = evidence.lane_time({lane: on_lane(lane, stops) - evidence.charged[lane] for lane in lanes})
+    stop = locate(stops.starts, stops.ends, time.starts_ns - lane_offsets_ns(evidence.run)[time.lane])
+    times = time.split(stop, len(stops))
     lost_ns = ints([(each.ends_ns - each.starts_ns).sum() for each in times])
     # Time that is mostly charged already was one rank's stall, and the others' wait for it.
-    keep = 2 * lost_ns >= still.lengths_ns * (len(lanes) // 2 + 1)
+    keep = 2 * lost_ns >= stops.lengths_ns * (len(lanes) // 2 + 1)
     for number in np.flatnonzero(keep).tolist():
-        start_ns, end_ns = int(still.starts[number]), int(still.ends[number])
+        start_ns, end_ns = int(stops.starts[number]), int(stops.ends[number])
         middle_ns = (start_ns + end_ns) // 2
         spans = ((lane, lane.spans.index_at(middle_ns + evidence.offset_ns(lane))) for lane in lanes)
         guide, index = next((lane, index) for lane, index in spans if index is not None)

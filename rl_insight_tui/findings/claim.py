@@ -6,11 +6,11 @@ from enum import Enum, auto
 from statistics import median_low
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
-from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase
 from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.text import duration, percent
+from rl_insight_tui.findings.evidence import Evidence
 from rl_insight_tui.store.lane_time import NO_LANE_TIME, LaneTime
 from rl_insight_tui.store.run import Lane, Run
 
@@ -92,7 +92,7 @@ class PhaseLoss(NamedTuple):
 
 
 def worst_of(losses: Mapping[RankPhase, Intervals]) -> RankPhase:
-    return max(losses, key=lambda part: losses[part].total_ns)
+    return max(losses, key=lambda rank: losses[rank].total_ns)
 
 
 def phase_claim(
@@ -104,12 +104,12 @@ def phase_claim(
         kind,
         (group.pool, group.phase),
         facts,
-        lanes=[part.lane for part in losses],
+        lanes=[rank.lane for rank in losses],
         step=group.step,
         phase=group.phase,
         start_ns=worst.start_ns,
         end_ns=worst.finish_ns,
-        time=LaneTime.of(run, {part.lane: time for part, time in losses.items()}),
+        time=LaneTime.of(run, {rank.lane: time for rank, time in losses.items()}),
         delay_ns=median_low(time.total_ns for time in losses.values()),
     )
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from rl_insight_tui.analysis.collectives.clocks import Clock, estimate_clocks
 from rl_insight_tui.analysis.collectives.thresholds import MIN_SKEW_NS
-from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.findings.claim import Claim, Ledger, Repair, Rule
+from rl_insight_tui.findings.evidence import Evidence
 from rl_insight_tui.store.lane_names import name_lanes
 
 KIND = "clock_skew"

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import polars as pl
 
 from rl_insight_tui.analysis.account.causes import TRANSFER
-from rl_insight_tui.analysis.account.rank_waits import rows_by_lane
 from rl_insight_tui.analysis.account.totals import without_queued
-from rl_insight_tui.analysis.ranks.evidence import Evidence
-from rl_insight_tui.base.intervals import Intervals
+from rl_insight_tui.analysis.waits.schema import with_lanes
+from rl_insight_tui.analysis.waits.table import by_lane
+from rl_insight_tui.base.intervals import NO_TIME, Intervals
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.claim import Claim, Ledger, PhaseLoss, Rule, phase_claim, worst_of
+from rl_insight_tui.findings.evidence import Evidence
 from rl_insight_tui.store.run import Lane
 
 KIND = "exposed_comm"
@@ -29,24 +30,24 @@ class _Exposed(NamedTuple):
 
 def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Exposed]]:
     run = evidence.run
-    barriers = rows_by_lane(evidence.matches.filter(_IS_BARRIER), "start_ns", "end_ns")
+    barriers = by_lane(run, with_lanes(run, evidence.matches.filter(_IS_BARRIER)), "start_ns", "end_ns")
 
     @cache
     def exposed(lane: Lane) -> Intervals:
         """A barrier moves no data, however long it takes."""
         time = without_queued(run, lane).times[TRANSFER] - evidence.charged[lane]
-        return time - Intervals.of(*barriers[lane.label]) if lane.label in barriers else time
+        return time - barriers.get(lane, NO_TIME)
 
     for group in evidence.groups:
         times = {}
-        for part in group.parts:
+        for rank in group.ranks:
             # Between phases there may be little but a transfer, so there the step is the measure.
-            whole_ns = evidence.usual_step_ns // 4 if group.is_between_phases else part.took_ns
+            whole_ns = evidence.usual_step_ns // 4 if group.is_between_phases else rank.took_ns
             min_ns = max(group.noise_ns, thresholds.EXPOSED_SHARE_OF_PHASE * whole_ns)
-            if part.comm_ns >= min_ns:
-                time = part.working & exposed(part.lane)
+            if rank.comm_ns >= min_ns:
+                time = rank.working & exposed(rank.lane)
                 if time.total_ns >= min_ns:
-                    times[part] = time
+                    times[rank] = time
         if times:
             loss = PhaseLoss.of(times)
             claim = phase_claim(KIND, run, group, times, _Exposed(loss, worst_of(times).lane))

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ray import actors as ray
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.text import percent, plural
 from rl_insight_tui.findings import starved_pool, thresholds
 from rl_insight_tui.findings.claim import Claim, Ledger, Repair, Rule
+from rl_insight_tui.findings.evidence import Evidence
 from rl_insight_tui.formats.ray.processes import Facts
 from rl_insight_tui.frameworks.rllib.actors import Role
 from rl_insight_tui.store.run import Lane

@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, by_phase
 from rl_insight_tui.analysis.replay.change import Change
-from rl_insight_tui.analysis.replay.pipelines import avoidable_waits
 from rl_insight_tui.analysis.replay.work import Place, works_of
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.claim import Claim, Ledger, Rule
+from rl_insight_tui.findings.evidence import Evidence
 from rl_insight_tui.frameworks.phases import ROLLOUT
 
 KIND = "imbalance"
@@ -32,7 +31,7 @@ def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Unevennes
         return
     # Responses always differ in length, and that is a tail.
     judged = (
-        g for g in evidence.groups if g.phase != ROLLOUT and not g.is_between_phases and len(g.parts) > 1
+        g for g in evidence.groups if g.phase != ROLLOUT and not g.is_between_phases and len(g.ranks) > 1
     )
     for groups in by_phase(judged).values():
         if found := _unevenness(evidence, groups):
@@ -42,7 +41,7 @@ def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Unevennes
 def _some_wait(evidence: Evidence) -> bool:
     """Most runs have too little waiting for a finding, and that is known without a graph."""
     waited_ns = evidence.calls.lost_ns.sum() + sum(
-        part.idle_waits.total_ns for group in evidence.groups for part in group.parts if part.waited_for
+        rank.idle_waits.total_ns for group in evidence.groups for rank in group.ranks if rank.waited_for
     )
     return bool(
         2 * waited_ns >= thresholds.MIN_SHARE * sum(a.timeline.captured.total_ns for a in evidence.run.lanes)
@@ -55,13 +54,13 @@ def _unevenness(evidence: Evidence, groups: list[PhaseGroup]) -> _Unevenness | N
     leads_ns = np.zeros(len(numbers))  # of each lane over the mean, in all its rounds
     extras_ns, mean_ns, slowest = [], 0.0, set[int]()
     # The more ranks there are, the further out the slowest is by jitter alone.
-    by_jitter = thresholds.ROUND_JITTER * math.sqrt(2 * math.log(len(groups[0].parts)))
+    by_jitter = thresholds.ROUND_JITTER * math.sqrt(2 * math.log(len(groups[0].ranks)))
     busiest: dict[int | None, int] = {}  # in each step that is uneven as a whole
     for group in groups:
         if (place := Place(group.pool, group.step, group.phase)) not in works.places:
             continue
         work = works[place]
-        unexplained = {numbers[part.lane.label] for part in group.parts if not part.explained_ns}
+        unexplained = {numbers[rank.lane.label] for rank in group.ranks if not rank.explained_ns}
         judged = np.array([lane in unexplained for lane in work.lanes.tolist()])
         for alike in (each[judged[each]] for each in work.alike):
             if len(alike) > 1:
@@ -88,9 +87,9 @@ def _unevenness(evidence: Evidence, groups: list[PhaseGroup]) -> _Unevenness | N
 
 
 def _claims(evidence: Evidence, groups: list[PhaseGroup], facts: _Unevenness) -> Iterator[Claim[_Unevenness]]:
-    waits = [avoidable_waits(evidence, group, group.parts) for group in groups]
+    waits = [evidence.avoidable_waits(group, group.ranks) for group in groups]
     waited_ns = [sum(time.total_ns for time in own.values()) // len(own) for own in waits]
-    took_ns = sum(max(part.took_ns for part in group.parts) for group in groups)
+    took_ns = sum(max(rank.took_ns for rank in group.ranks) for group in groups)
     if sum(waited_ns) < max(thresholds.IMBALANCE_SHARE_OF_PHASE * took_ns, groups[0].noise_ns):
         return
     change = Change(balance=(groups[0].phase,))
@@ -102,8 +101,8 @@ def _claims(evidence: Evidence, groups: list[PhaseGroup], facts: _Unevenness) ->
             lanes=list(own),
             step=group.step,
             phase=group.phase,
-            start_ns=group.parts[0].start_ns,
-            end_ns=group.parts[0].finish_ns,
+            start_ns=group.ranks[0].start_ns,
+            end_ns=group.ranks[0].finish_ns,
             time=evidence.lane_time(own),
             delay_ns=each_ns,
             repair=change,

@@ -7,11 +7,10 @@ from functools import cache
 from typing import NamedTuple
 
 from rl_insight_tui.analysis.account import causes
-from rl_insight_tui.analysis.account.pool_waits import pool_waits
 from rl_insight_tui.analysis.account.totals import without_queued
 from rl_insight_tui.analysis.kernels.iterations import replays_graphs
-from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase
+from rl_insight_tui.analysis.waits.pools import pool_waits
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
@@ -25,6 +24,7 @@ from rl_insight_tui.findings.claim import (
     with_waits,
     worst_of,
 )
+from rl_insight_tui.findings.evidence import Evidence
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.registry import hint, known_stage
 from rl_insight_tui.store.lane_names import name_lanes
@@ -54,15 +54,15 @@ def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Gaps]]:
     claims, gap_counts = [], Counter[tuple[Hashable, Lane]]()
     for group in evidence.groups:
         gaps = {}
-        for part in group.parts:
-            min_ns = max(1, thresholds.LAUNCH_SHARE_OF_PHASE * part.took_ns)
-            if part.idle_ns >= min_ns and not part.lane.host_only:
-                own = part.working & behind_the_host(part.lane)
+        for rank in group.ranks:
+            min_ns = max(1, thresholds.LAUNCH_SHARE_OF_PHASE * rank.took_ns)
+            if rank.idle_ns >= min_ns and not rank.lane.host_only:
+                own = rank.working & behind_the_host(rank.lane)
                 if own.total_ns >= min_ns:
-                    gaps[part] = own
+                    gaps[rank] = own
         if gaps:
             claims.append(_claim(evidence, group, gaps))
-            gap_counts.update({(claims[-1].cause, part.lane): len(own) for part, own in gaps.items()})
+            gap_counts.update({(claims[-1].cause, rank.lane): len(own) for rank, own in gaps.items()})
     patterns = {cause for (cause, _), count in gap_counts.items() if count >= thresholds.LAUNCH_MIN_GAPS}
     return (claim for claim in claims if claim.cause in patterns)
 
@@ -71,7 +71,7 @@ def _claim(evidence: Evidence, group: PhaseGroup, gaps: dict[RankPhase, Interval
     claim = phase_claim(
         KIND, evidence.run, group, gaps, _Gaps(PhaseLoss.of(gaps), sum(map(len, gaps.values())))
     )
-    idle_ns, worst, slow = {part: own.total_ns for part, own in gaps.items()}, worst_of(gaps), list(gaps)
+    idle_ns, worst, slow = {rank: own.total_ns for rank, own in gaps.items()}, worst_of(gaps), list(gaps)
     is_late = group.own_ns(worst) - group.usual_own_ns() >= idle_ns[worst] // 2
     if is_late or group.lead_ns(slow) > group.noise_ns:
         claim = with_waits(claim, evidence, group, slow, idle_ns[worst])

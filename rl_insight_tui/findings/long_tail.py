@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.series.rollout import Rollout
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings.claim import Claim, Ledger, Rule
+from rl_insight_tui.findings.evidence import Evidence
 from rl_insight_tui.findings.tails import Tail, tail_claim, tails
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.registry import hint

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.replay.change import Change
-from rl_insight_tui.analysis.replay.pipelines import micro_batches, phase_window, pipeline_time
+from rl_insight_tui.analysis.replay.pipelines import micro_batches, pipeline_time
 from rl_insight_tui.analysis.replay.stages import pipelines_of
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings.claim import Claim, Ledger, PhaseLoss, Rule
+from rl_insight_tui.findings.evidence import Evidence
 
 KIND = "pipeline_bubble"
 _MEANING = "A balanced pipeline waits while it fills and drains."
@@ -19,13 +19,13 @@ _HINT = "Split the batch into more micro-batches, or use fewer or interleaved st
 def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[PhaseLoss]]:
     bubbles, phases = pipeline_time(evidence.run), pipelines_of(evidence.run).phases
     for group in evidence.groups if bubbles else ():
-        parts = [part for part in group.parts if part.lane in bubbles]
-        if not parts or (group.pool, group.phase) not in phases:
+        ranks = [rank for rank in group.ranks if rank.lane in bubbles]
+        if not ranks or (group.pool, group.phase) not in phases:
             continue
-        windows = phase_window(evidence, group, parts)
+        windows = evidence.phase_window(group, ranks)
         waits = {lane: window & bubbles[lane] for lane, window in windows.items()}
         waited_ns, took_ns = (
-            sum(t.total_ns for t in each.values()) // len(parts) for each in (waits, windows)
+            sum(t.total_ns for t in each.values()) // len(ranks) for each in (waits, windows)
         )
         yield Claim(
             KIND,
@@ -34,8 +34,8 @@ def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[PhaseLoss]
             lanes=list(waits),
             step=group.step,
             phase=group.phase,
-            start_ns=parts[0].start_ns,
-            end_ns=parts[0].start_ns + took_ns,
+            start_ns=ranks[0].start_ns,
+            end_ns=ranks[0].start_ns + took_ns,
             time=evidence.lane_time(waits),
             delay_ns=waited_ns,
             repair=_DOUBLED,

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rl_insight_tui.analysis.ranks.evidence import Evidence, evidence_of
 from rl_insight_tui.analysis.ranks.phase_groups import RankPhase
 from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.replay.result import Replay, replay
@@ -32,6 +31,7 @@ from rl_insight_tui.findings import (
     thresholds,
 )
 from rl_insight_tui.findings.claim import Claim, KnockOn, Ledger, Rule, lanes_of
+from rl_insight_tui.findings.evidence import Evidence, evidence_of
 from rl_insight_tui.findings.model import Finding
 from rl_insight_tui.findings.savings import saving_of
 from rl_insight_tui.findings.steps.rules import step_findings

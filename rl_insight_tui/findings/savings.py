@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import polars as pl
 
-from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.replay.result import can_replay, replay
 from rl_insight_tui.findings.claim import Claim, Repair
+from rl_insight_tui.findings.evidence import Evidence
 
 
 class Saving(NamedTuple):

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import polars as pl
 
 from rl_insight_tui.analysis.kernels.links import common_host, slow_transfers
-from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import RankPhase
 from rl_insight_tui.base.intervals import Intervals, ints
 from rl_insight_tui.base.text import byte_size, duration
 from rl_insight_tui.findings.claim import Claim, Ledger, Rule, lanes_of, phase_claim, with_waits, worst_of
+from rl_insight_tui.findings.evidence import Evidence
 from rl_insight_tui.store.lane_names import name_lanes
 from rl_insight_tui.store.run import Lane
 
@@ -50,9 +50,9 @@ def _claims(evidence: Evidence, rows: pl.DataFrame, host: str | None) -> Iterato
     named = [lane for lane in excess if host in (None, lane.host)]
     for group in evidence.groups:
         times: dict[RankPhase, Intervals] = {}
-        for part in (part for part in group.parts if part.lane in excess):
-            if len(time := excess[part.lane] & part.working):
-                times[part] = time
+        for rank in (rank for rank in group.ranks if rank.lane in excess):
+            if len(time := excess[rank.lane] & rank.working):
+                times[rank] = time
         if times:
             claim = phase_claim(KIND, evidence.run, group, times, _Transfers(rows, host))
             delay_ns = times[worst_of(times)].total_ns

@@ -7,19 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rl_insight_tui.analysis.ranks.evidence import Evidence
+from rl_insight_tui.analysis.ranks.own_time import clear_lead_ns
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, deviation_ns
 from rl_insight_tui.analysis.replay.work import Place, works_of
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.findings import thresholds
+from rl_insight_tui.findings.evidence import Evidence
 from rl_insight_tui.store.run import NONE, Lane
 
 
 class Slow(NamedTuple):
     """Ranks that are slow for one reason, in one phase of one step."""
 
-    parts: list[RankPhase]
+    ranks: list[RankPhase]
     own_ns: int
     usual_ns: int
     is_stage: bool = False  # compared with the other stages, and not within its own
@@ -30,7 +31,7 @@ class Slow(NamedTuple):
 
     @property
     def is_clear(self) -> bool:
-        return self.lead_ns >= thresholds.CLEAR_LEAD * self.usual_ns
+        return self.lead_ns >= clear_lead_ns(self.usual_ns)
 
 
 class SlowRanks:
@@ -48,36 +49,36 @@ class SlowRanks:
             slow = (s for s in compared if s.lead_ns >= max(noise_ns, thresholds.SLIGHT_LEAD * s.usual_ns))
             self.suspects[group] = sorted(slow, key=lambda each: -each.lead_ns)
         found = [slow for own in self.suspects.values() for slow in own]
-        self._times_slow = Counter((part.lane, slow.is_stage) for slow in found for part in slow.parts)
+        self._times_slow = Counter((rank.lane, slow.is_stage) for slow in found for rank in slow.ranks)
         self._leads_ns: Counter[Lane] = Counter()
         for each in found:
-            self._leads_ns[each.parts[0].lane] += 0 if each.is_stage else each.lead_ns
+            self._leads_ns[each.ranks[0].lane] += 0 if each.is_stage else each.lead_ns
         alone = ([each for each in own if not each.is_stage] for own in self.suspects.values())
         uneven = [own for own in alone if own and own[0].is_clear]
         # Within one step, several slow ranks may be one host. Others in the next step are taking turns.
         self._slowest = {
-            each.parts[0].lane
+            each.ranks[0].lane
             for own in (uneven if len(uneven) > 1 else ())
             for each in own
             if each.lead_ns >= thresholds.TWIN_LEAD * own[0].lead_ns
-            and self._times_slow[each.parts[0].lane, False] == 1
-        } | {own[0].parts[0].lane for own in uneven}
-        self._lanes = ints(evidence.calls.numbers([each.parts[0] for each in ranks]))
+            and self._times_slow[each.ranks[0].lane, False] == 1
+        } | {own[0].ranks[0].lane for own in uneven}
+        self._lanes = ints(evidence.calls.numbers([each.ranks[0] for each in ranks]))
         self._deviations_ns = np.abs(ints([each.lead_ns for each in ranks]))
         self._scatters_ns: dict[frozenset[int], float] = {}
 
     def is_always(self, slow: Slow) -> bool:
-        return all(self._times_slow[part.lane, slow.is_stage] >= len(self.groups) for part in slow.parts)
+        return all(self._times_slow[rank.lane, slow.is_stage] >= len(self.groups) for rank in slow.ranks)
 
     def is_seldom(self, slow: Slow) -> bool:
-        return all(2 * self._times_slow[part.lane, slow.is_stage] < len(self.groups) for part in slow.parts)
+        return all(2 * self._times_slow[rank.lane, slow.is_stage] < len(self.groups) for rank in slow.ranks)
 
     def is_habit(self, slow: Slow) -> bool:
         return len(self.groups) >= thresholds.HABIT_STEPS and self.is_always(slow)
 
     def are_twins(self, slow: Sequence[Slow]) -> bool:
         """Always about as slow as each other, so that fixing one of them saves next to nothing."""
-        leads_ns = [self._leads_ns[each.parts[0].lane] for each in slow]
+        leads_ns = [self._leads_ns[each.ranks[0].lane] for each in slow]
         is_lasting = len(slow) > 1 and all(map(self.is_always, slow))
         return is_lasting and min(leads_ns) >= thresholds.TWIN_LEAD * max(leads_ns)
 
@@ -85,7 +86,7 @@ class SlowRanks:
         """Far beyond the scatter of all ranks, in every step."""
         if not self.is_always(slow):
             return False
-        scatter_ns = deviation_ns([group.own_ns(part) for part in group.parts])
+        scatter_ns = deviation_ns([group.own_ns(rank) for rank in group.ranks])
         return slow.lead_ns >= thresholds.STANDS_OUT_DEVIATIONS * scatter_ns
 
     def is_no_accident(self, group: PhaseGroup, slow: Slow, beside: Sequence[Slow]) -> bool:
@@ -94,7 +95,7 @@ class SlowRanks:
         `beside` are the other suspects, which set no norm.
         """
         numbers = self._evidence.calls.numbers
-        lanes = frozenset(numbers([part for each in (slow, *beside) for part in each.parts]))
+        lanes = frozenset(numbers([rank for each in (slow, *beside) for rank in each.ranks]))
         if lanes not in self._scatters_ns:
             others_ns = self._deviations_ns[~np.isin(self._lanes, list(lanes))]
             self._scatters_ns[lanes] = float(np.median(others_ns)) if len(others_ns) else 0
@@ -103,24 +104,24 @@ class SlowRanks:
             return False
         if self.is_habit(slow):
             return True
-        is_rare = all(2 * self._times_slow[part.lane, False] <= len(self.groups) for part in slow.parts)
+        is_rare = all(2 * self._times_slow[rank.lane, False] <= len(self.groups) for rank in slow.ranks)
         are_many = len(self._slowest) > thresholds.STRAGGLERS_NAMED_APART
         if slow.lead_ns < group.noise_ns or (is_rare and are_many):
             return False
         works, place = works_of(self._evidence.run), Place(group.pool, group.step, group.phase)
         if place not in works.places:
             return True
-        work, lane = works[place], numbers(slow.parts)[-1]
+        work, lane = works[place], numbers(slow.ranks)[-1]
         return work.sets_the_pace(lane, lanes) and not (are_many and work.take_turns(lane, lanes))
 
 
 def _compared(group: PhaseGroup, stages: dict[str, int]) -> list[Slow]:
     """Each rank against those of its stage, and each stage against the others."""
-    by_stage = grouped(group.parts, lambda part: stages.get(part.lane.label, NONE))
-    own_ns = {part: group.own_ns(part) for part in group.parts}
-    usual_ns = {stage: median_low([own_ns[part] for part in parts]) for stage, parts in by_stage.items()}
+    by_stage = grouped(group.ranks, lambda rank: stages.get(rank.lane.label, NONE))
+    own_ns = {rank: group.own_ns(rank) for rank in group.ranks}
+    usual_ns = {stage: median_low([own_ns[rank] for rank in ranks]) for stage, ranks in by_stage.items()}
     usual_stage_ns = median_low(list(usual_ns.values()))
     return [
-        *(Slow([part], own_ns[part], usual_ns[stage]) for stage, parts in by_stage.items() for part in parts),
-        *(Slow(parts, usual_ns[stage], usual_stage_ns, True) for stage, parts in by_stage.items()),
+        *(Slow([rank], own_ns[rank], usual_ns[stage]) for stage, ranks in by_stage.items() for rank in ranks),
+        *(Slow(ranks, usual_ns[stage], usual_stage_ns, True) for stage, ranks in by_stage.items()),
     ]

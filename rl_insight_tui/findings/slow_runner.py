@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from statistics import median_low
 
-from rl_insight_tui.analysis.ranks.evidence import Evidence, Waits
 from rl_insight_tui.analysis.ray.actors import trials
 from rl_insight_tui.analysis.ray.rounds import SlowRound, slow_rounds
 from rl_insight_tui.base.grouping import grouped
@@ -11,6 +10,7 @@ from rl_insight_tui.base.intervals import Intervals, ints, locate
 from rl_insight_tui.base.text import duration, plural
 from rl_insight_tui.findings import long_tail, straggler
 from rl_insight_tui.findings.claim import Claim, Ledger, Repair, Rule, lanes_of
+from rl_insight_tui.findings.evidence import Evidence, Waits
 from rl_insight_tui.frameworks.phases import SAMPLING
 from rl_insight_tui.store.lane_names import name_lanes
 from rl_insight_tui.store.lane_time import LaneTime

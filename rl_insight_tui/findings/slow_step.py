@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.ranks.phase_groups import RankPhase, by_phase, without
 from rl_insight_tui.analysis.ranks.thresholds import HOST_NOISE_NS
 from rl_insight_tui.analysis.ray import actors as ray
@@ -18,6 +17,7 @@ from rl_insight_tui.base.stats import Floats, low_median
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.claim import Claim, Ledger, Repair, Rule
+from rl_insight_tui.findings.evidence import Evidence
 from rl_insight_tui.findings.model import Course
 from rl_insight_tui.findings.steps.loss import SLOW_STEP as KIND
 from rl_insight_tui.findings.steps.rules import logged_slow_steps
@@ -58,10 +58,10 @@ def _in_phases(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Slow]]:
     for groups in by_phase(sorted(numbered, key=lambda group: group.step or 0)).values():
         if len(groups) < MIN_STEPS:
             continue
-        took_ns = np.array([median_low(part.took_ns for part in each.parts) for each in groups], np.float64)
+        took_ns = np.array([median_low(rank.took_ns for rank in each.ranks) for each in groups], np.float64)
         if np.ptp(took_ns) < (noise_ns := groups[0].noise_ns):
             continue
-        times_ns = [median_low(_unexplained_ns(p, explained[p.lane]) for p in each.parts) for each in groups]
+        times_ns = [median_low(_unexplained_ns(p, explained[p.lane]) for p in each.ranks) for each in groups]
         for course, extras_ns, usual_ns in _changes(np.array(times_ns, np.float64), took_ns, noise_ns):
             extras_ns = np.minimum(extras_ns, took_ns - usual_ns)
             for at in np.flatnonzero(extras_ns >= noise_ns).tolist():
@@ -69,7 +69,7 @@ def _in_phases(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Slow]]:
                 if group.step in logged:
                     continue
                 usual_step = groups[int(np.abs(took_ns - usual_ns[at]).argmin())].step or 0
-                extra = {part.lane: _own_time(evidence, part).last(extra_ns) for part in group.parts}
+                extra = {rank.lane: _own_time(evidence, rank).last(extra_ns) for rank in group.ranks}
                 yield Claim(
                     KIND,
                     (group.pool, course),
@@ -77,8 +77,8 @@ def _in_phases(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Slow]]:
                     lanes=list(extra),
                     step=group.step,
                     phase=group.phase,
-                    start_ns=group.parts[0].start_ns,
-                    end_ns=group.parts[0].finish_ns,
+                    start_ns=group.ranks[0].start_ns,
+                    end_ns=group.ranks[0].finish_ns,
                     time=evidence.lane_time(extra),
                     delay_ns=extra_ns,
                 )
@@ -125,16 +125,16 @@ def _of_iterations(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Slow]
             )
 
 
-def _own_time(evidence: Evidence, part: RankPhase) -> Intervals:
-    return without(without(part.working, evidence.charged[part.lane]), part.lane.timeline.comm)
+def _own_time(evidence: Evidence, rank: RankPhase) -> Intervals:
+    return without(without(rank.working, evidence.charged[rank.lane]), rank.lane.timeline.comm)
 
 
-def _unexplained_ns(part: RankPhase, explained: Intervals) -> int:
+def _unexplained_ns(rank: RankPhase, explained: Intervals) -> int:
     """Waiting in collectives is left out: a wait with no known culprit is not slow work."""
-    time = part.working
+    time = rank.working
     return (
-        part.took_ns
-        - part.comm_ns
+        rank.took_ns
+        - rank.comm_ns
         - (int(explained.time_within(time.starts, time.ends).sum()) if len(explained) else 0)
     )
 

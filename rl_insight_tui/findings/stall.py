@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rl_insight_tui.analysis.account.host_activity import host_activity
-from rl_insight_tui.analysis.ranks.evidence import Evidence, Waits
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, ahead_of_ns
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.claim import Claim, Ledger, Rule, how_long
+from rl_insight_tui.findings.evidence import Evidence, Waits
 from rl_insight_tui.store.lane_names import count_lanes, name_lanes
 from rl_insight_tui.store.lane_time import LaneTime
 
@@ -23,7 +23,7 @@ _WAITING_CALL = re.compile(r"(?i)gloo|c10d|barrier|wait|synchronize|recv|all_?(r
 
 
 class _Gap(NamedTuple):
-    part: RankPhase
+    rank: RankPhase
     start_ns: int
     end_ns: int
 
@@ -34,26 +34,26 @@ class _Stall(NamedTuple):
 
 def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Stall]]:
     for group in evidence.groups:
-        if group.is_between_phases or len(group.parts) < 2:
+        if group.is_between_phases or len(group.ranks) < 2:
             continue
         usual_ns = group.usual_own_ns()
         min_ns = max(group.noise_ns, int(thresholds.STALL_SHARE_OF_PHASE * usual_ns))
-        busy_ns = median_low([part.busy_ns for part in group.parts])
+        busy_ns = median_low([rank.busy_ns for rank in group.ranks])
         # A gap either made its rank late, or took the place of work that the peers did.
-        reach_ns = {t: 2 * max(group.own_ns(t) - usual_ns, busy_ns - t.busy_ns) for t in group.parts}
-        suspects = [part for part in group.parts if min(part.idle_ns, reach_ns[part]) >= min_ns]
+        reach_ns = {t: 2 * max(group.own_ns(t) - usual_ns, busy_ns - t.busy_ns) for t in group.ranks}
+        suspects = [rank for rank in group.ranks if min(rank.idle_ns, reach_ns[rank]) >= min_ns]
         if not suspects:
             continue
-        gaps = {part: part.gaps() - part.idle_waits - part.profiler_time for part in group.parts}
+        gaps = {rank: rank.gaps() - rank.idle_waits - rank.profiler_time for rank in group.ranks}
         peers_ns = median_low([int(own.lengths_ns.max(initial=0)) for own in gaps.values()])
         min_ns = max(min_ns, thresholds.STALL_TIMES_PEERS_GAP * peers_ns)
         long = [
-            _Gap(part, start_ns, end_ns)
-            for part in suspects
-            for start_ns, end_ns in gaps[part].pairs()
-            if min_ns <= end_ns - start_ns <= reach_ns[part]
+            _Gap(rank, start_ns, end_ns)
+            for rank in suspects
+            for start_ns, end_ns in gaps[rank].pairs()
+            if min_ns <= end_ns - start_ns <= reach_ns[rank]
         ]
-        delaying = {g for g in long if g.end_ns - g.start_ns <= 2 * (group.own_ns(g.part) - usual_ns)}
+        delaying = {g for g in long if g.end_ns - g.start_ns <= 2 * (group.own_ns(g.rank) - usual_ns)}
         for together in _simultaneous([gap for gap in long if gap in delaying]):
             yield from _stall(evidence, group, together)
         for together in _simultaneous([gap for gap in long if gap not in delaying]):
@@ -64,7 +64,7 @@ def _simultaneous(gaps: list[_Gap]) -> list[list[_Gap]]:
     """The ranks of a replica stop together. Times count from the phase's start, so clocks do not matter."""
 
     def within_phase(gap: _Gap) -> tuple[int, int]:
-        return gap.start_ns - gap.part.start_ns, gap.end_ns - gap.part.start_ns
+        return gap.start_ns - gap.rank.start_ns, gap.end_ns - gap.rank.start_ns
 
     groups: list[list[_Gap]] = []
     for gap in sorted(gaps, key=within_phase):
@@ -84,47 +84,47 @@ def _culprits(evidence: Evidence, gaps: list[_Gap]) -> list[_Gap]:
     """Of ranks that stopped together, those whose host was busy in an operator kept the others waiting."""
     if not 1 < len(gaps) <= thresholds.STALL_HOSTS_READ:
         return gaps
-    activities = [host_activity(evidence.run, gap.part.lane, gap.start_ns, gap.end_ns) for gap in gaps]
+    activities = [host_activity(evidence.run, gap.rank.lane, gap.start_ns, gap.end_ns) for gap in gaps]
     return [gap for gap, found in zip(gaps, activities, strict=True) if found and found.is_work] or gaps
 
 
 def _stall(evidence: Evidence, group: PhaseGroup, gaps: list[_Gap]) -> Iterator[Claim[_Stall]]:
-    parts = [gap.part for gap in gaps]
+    ranks = [gap.rank for gap in gaps]
     gap_ns = min(gap.end_ns - gap.start_ns for gap in gaps)
-    calls, rows = evidence.calls, evidence.calls.held_up_by(parts)
+    calls, rows = evidence.calls, evidence.calls.held_up_by(ranks)
     resumed_ns = np.zeros(len(evidence.run.lanes), np.int64)
-    resumed_ns[calls.numbers(parts)] = [gap.end_ns for gap in gaps]
+    resumed_ns[calls.numbers(ranks)] = [gap.end_ns for gap in gaps]
     longest_ns, call = calls.longest_waits_ns(rows)
     rows = rows[(calls.root_ns[rows] >= resumed_ns[calls.root[rows]]) & (4 * longest_ns[call] >= gap_ns)]
     # Once a lane has waited about as long as the gap, its later waits have another cause.
     before_ns, lanes = calls.lost_ns[rows].cumsum() - calls.lost_ns[rows], calls.lane[rows]
     waited_ns = before_ns - before_ns[lanes.searchsorted(lanes)]
-    waits = evidence.waits_for(group, parts, rows[4 * waited_ns < 3 * gap_ns], at_most_ns=gap_ns)
+    waits = evidence.waits_for(group, ranks, rows[4 * waited_ns < 3 * gap_ns], at_most_ns=gap_ns)
     waiters = sum(4 * time.total_ns >= gap_ns for time in waits.values())
     if waiters:
-        yield _claim(evidence, group, gaps, waits, waiters, min(gap_ns, group.lead_ns(parts)))
+        yield _claim(evidence, group, gaps, waits, waiters, min(gap_ns, group.lead_ns(ranks)))
     else:
         yield from _lone_stall(evidence, group, gaps)
 
 
 def _lone_stall(evidence: Evidence, group: PhaseGroup, gaps: list[_Gap]) -> Iterator[Claim[_Stall]]:
     """Nobody waited, so the rank itself may have: it must stop in mid-work, while most of its peers work."""
-    part, start_ns, end_ns = gaps[0]
+    rank, start_ns, end_ns = gaps[0]
     gap_ns = end_ns - start_ns
 
     def computed_ns(peer: RankPhase, first_ns: int, last_ns: int) -> int:
-        ahead_ns = ahead_of_ns(evidence.run, peer, part)
+        ahead_ns = ahead_of_ns(evidence.run, peer, rank)
         return peer.lane.timeline.compute.time_between(first_ns + ahead_ns, last_ns + ahead_ns)
 
     if (
-        start_ns <= part.first_work_ns
-        or computed_ns(part, end_ns, part.finish_ns) < thresholds.STALL_WORK_AFTER * gap_ns
+        start_ns <= rank.first_work_ns
+        or computed_ns(rank, end_ns, rank.finish_ns) < thresholds.STALL_WORK_AFTER * gap_ns
     ):
         return
-    working = sum(2 * computed_ns(peer, start_ns, end_ns) > gap_ns for peer in group.parts)
-    if 2 * working <= len(group.parts):
+    working = sum(2 * computed_ns(peer, start_ns, end_ns) > gap_ns for peer in group.ranks)
+    if 2 * working <= len(group.ranks):
         return
-    activity = host_activity(evidence.run, part.lane, start_ns, end_ns)
+    activity = host_activity(evidence.run, rank.lane, start_ns, end_ns)
     if not (activity and _WAITING_CALL.search(activity.name)):
         yield _claim(evidence, group, gaps, {}, 0, 0)
 
@@ -132,17 +132,17 @@ def _lone_stall(evidence: Evidence, group: PhaseGroup, gaps: list[_Gap]) -> Iter
 def _claim(
     evidence: Evidence, group: PhaseGroup, gaps: list[_Gap], waits: Waits, waiters: int, delay_ns: int
 ) -> Claim[_Stall]:
-    idle = {part.lane: Intervals.between(first, last) for part, first, last in gaps}
+    idle = {rank.lane: Intervals.between(first, last) for rank, first, last in gaps}
     own_ns: Counter[RankPhase] = Counter()
     for gap in gaps if waiters else ():  # a lone stall did not lengthen the phase
-        own_ns[gap.part] += gap.end_ns - gap.start_ns
+        own_ns[gap.rank] += gap.end_ns - gap.start_ns
     culprits = _culprits(evidence, gaps)
     lanes = sorted(
-        (gap.part.lane for gap in culprits), key=lambda lane: evidence.run.lane_numbers[lane.label]
+        (gap.rank.lane for gap in culprits), key=lambda lane: evidence.run.lane_numbers[lane.label]
     )
-    shown = next(gap for gap in culprits if gap.part.lane is lanes[0])
+    shown = next(gap for gap in culprits if gap.rank.lane is lanes[0])
     # A late start may lie before the phase that it held up.
-    spans, middle_ns = shown.part.lane.spans, (shown.start_ns + shown.end_ns) // 2
+    spans, middle_ns = shown.rank.lane.spans, (shown.start_ns + shown.end_ns) // 2
     index = spans.index_at(middle_ns)
     phase = group.phase if index is None else evidence.run.phase_name(int(spans.phase[index]))
     return Claim(

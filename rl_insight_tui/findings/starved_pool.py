@@ -6,18 +6,17 @@ from typing import NamedTuple
 import polars as pl
 
 from rl_insight_tui.analysis.account.causes import COMPUTE
-from rl_insight_tui.analysis.account.pool_waits import pool_waits
 from rl_insight_tui.analysis.account.totals import account
-from rl_insight_tui.analysis.ranks import pools
-from rl_insight_tui.analysis.ranks.evidence import Evidence
 from rl_insight_tui.analysis.replay.graph import can_replay, graph_of
-from rl_insight_tui.analysis.replay.meetings import Meeting
-from rl_insight_tui.analysis.replay.pace import pace_of
+from rl_insight_tui.analysis.waits.pace import pace_of
+from rl_insight_tui.analysis.waits.pools import pool_waits, usual_pause_ns
+from rl_insight_tui.analysis.waits.schema import Kind
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.claim import Claim, KnockOn, Ledger, Repair, Rule
+from rl_insight_tui.findings.evidence import Evidence
 from rl_insight_tui.store.run import Lane, Run
 
 KIND = "starved_pool"
@@ -61,14 +60,14 @@ def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Pools] | 
 
 def _replay_has_handovers(run: Run) -> bool:
     """A pool that never pauses hands its work over at no visible moment, so the graph has no such edge."""
-    return can_replay(run) and not pace_of(run).never_pausing and Meeting.HANDOVER in graph_of(run).kind
+    return can_replay(run) and not pace_of(run).never_pausing and Kind.HANDOVER in graph_of(run).kind
 
 
 def _wait(evidence: Evidence, lane: Lane, start_ns: int, end_ns: int) -> Intervals:
     """Time between captures counts only beyond twice what the profiler usually takes there."""
     whole = Intervals.between(start_ns, end_ns).shifted(evidence.offset_ns(lane))
     unseen = whole - lane.timeline.captured
-    waited = unseen.last(max(0, unseen.total_ns - 2 * pools.usual_pause_ns(lane)))
+    waited = unseen.last(max(0, unseen.total_ns - 2 * usual_pause_ns(lane)))
     return whole - (unseen - waited) - lane.profiler_time - lane.timeline.unknown
 
 

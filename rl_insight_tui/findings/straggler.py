@@ -4,17 +4,16 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rl_insight_tui.analysis.ranks.calls import Calls
-from rl_insight_tui.analysis.ranks.evidence import Evidence, Waits
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, by_phase
 from rl_insight_tui.analysis.replay.change import Change, Fix
-from rl_insight_tui.analysis.replay.pipelines import avoidable_waits
 from rl_insight_tui.analysis.replay.stages import pipelines_of
 from rl_insight_tui.analysis.series.thresholds import SLOW_FACTOR
+from rl_insight_tui.analysis.waits.calls import CallIndex
 from rl_insight_tui.base.intervals import Intervals, Ints
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.claim import Claim, Ledger, Rule, lanes_of
+from rl_insight_tui.findings.evidence import Evidence, Waits
 from rl_insight_tui.findings.slow_ranks import Slow, SlowRanks
 from rl_insight_tui.findings.tails import tail_claim, tails
 from rl_insight_tui.frameworks.registry import hint
@@ -57,36 +56,36 @@ class _Phase(SlowRanks):
         clear = [each for each in worst if each.is_clear]
         named = clear or worst[:1]
         if len(clear) > thresholds.STRAGGLERS_NAMED_APART or self.are_twins(clear):
-            named = [clear[0]._replace(parts=[each.parts[0] for each in clear])]
+            named = [clear[0]._replace(ranks=[each.ranks[0] for each in clear])]
         lesser = [each for each in suspects[len(worst) :] if each.is_clear and self.stands_out(group, each)]
         named = [each for each in named if self.is_no_accident(group, each, named + lesser)]
-        all_slow = [part for each in named for part in each.parts]
-        claims = {each.parts[0]: self._holding_up(group, each, all_slow) for each in named}
+        all_slow = [rank for each in named for rank in each.ranks]
+        claims = {each.ranks[0]: self._holding_up(group, each, all_slow) for each in named}
         if not any(claims.values()):
             return
         # These would be last if the slowest were not. They come first, so that some of the waiting is theirs.
-        hidden = [each for each in named if not claims[each.parts[0]] and each.is_clear]
+        hidden = [each for each in named if not claims[each.ranks[0]] and each.is_clear]
         hidden += [each for each in lesser if self.is_no_accident(group, each, named + lesser)]
         left = self._waits(group, named + hidden) if hidden else {}
-        slowest = next(part.lane for part, claim in claims.items() if claim)
+        slowest = next(rank.lane for rank, claim in claims.items() if claim)
         for each in hidden[: thresholds.STRAGGLERS_NAMED_APART]:
             waits = _take(left, each.lead_ns // (len(hidden) + 1))
             yield self._claim(group, each, waits, _Lead(each.own_ns, each.usual_ns, hidden_behind=slowest))
         yield from filter(None, claims.values())
 
     def _holding_up(self, group: PhaseGroup, slow: Slow, all_slow: list[RankPhase]) -> Claim[_Lead] | None:
-        evidence, calls, parts = self.evidence, self.evidence.calls, slow.parts
-        held_up = calls.not_of(calls.held_up_by(parts), all_slow)
+        evidence, calls, ranks = self.evidence, self.evidence.calls, slow.ranks
+        held_up = calls.not_of(calls.held_up_by(ranks), all_slow)
         delays_ns = calls.longest_waits_ns(held_up)[0]
         # One long wait and some jitter is a single late finish, which is a tail.
         is_one_wait = delays_ns.max(initial=0) > thresholds.ONE_WAIT_SHARE * delays_ns.sum()
         if len(delays_ns) < thresholds.MIN_LATE_ARRIVALS or is_one_wait:
             return None
-        own = calls.of(parts)
+        own = calls.of(ranks)
         last, count = int(calls.is_last[own].sum()), len(set(calls.match[own].tolist()))
         if not slow.is_clear and self._chance(group, slow, own) > thresholds.MAX_CHANCE:
             return None
-        waits = evidence.waits_for(group, parts, held_up, at_most_ns=slow.lead_ns)
+        waits = evidence.waits_for(group, ranks, held_up, at_most_ns=slow.lead_ns)
         if (
             last < thresholds.MIN_LATE_ARRIVALS
             or 4 * len(all_slow) * delays_ns.sum() < slow.lead_ns
@@ -96,12 +95,12 @@ class _Phase(SlowRanks):
         return self._claim(group, slow, waits, _Lead(slow.own_ns, slow.usual_ns, last, count))
 
     def _chance(self, group: PhaseGroup, slow: Slow, own: Ints) -> float:
-        lane, calls = slow.parts[0].lane, self.evidence.calls
+        lane, calls = slow.ranks[0].lane, self.evidence.calls
         if not self.is_always(slow):
-            return _chance(calls, own, len(group.parts))
+            return _chance(calls, own, len(group.ranks))
         if lane not in self._chances:
-            parts = [part for each in self.groups for part in each.parts if part.lane is lane]
-            self._chances[lane] = _chance(calls, calls.of(parts), len(group.parts))
+            ranks = [rank for each in self.groups for rank in each.ranks if rank.lane is lane]
+            self._chances[lane] = _chance(calls, calls.of(ranks), len(group.ranks))
         return self._chances[lane]
 
     def in_pipeline(self, group: PhaseGroup) -> Iterator[Claim[_Lead]]:
@@ -133,19 +132,19 @@ class _Phase(SlowRanks):
     def _has_longer_sequences(self, slow: Slow, suspects: list[Slow]) -> bool:
         """Long sequences slow every stage that they pass through, and a slow device only its own."""
         heads = pipelines_of(self.evidence.run).heads
-        head = heads.get(slow.parts[0].lane.label)
+        head = heads.get(slow.ranks[0].lane.label)
         as_slow = (
-            s.parts[0].lane.label for s in suspects if not s.is_stage and 2 * s.lead_ns >= slow.lead_ns
+            s.ranks[0].lane.label for s in suspects if not s.is_stage and 2 * s.lead_ns >= slow.lead_ns
         )
         stages = {self.stages.get(label) for label in as_slow if heads.get(label) == head}
         return not self.is_habit(slow) and stages >= set(self.stages.values())
 
     def _waits(self, group: PhaseGroup, slow: list[Slow]) -> Waits:
-        chosen = {part for each in slow for part in each.parts}
-        return avoidable_waits(self.evidence, group, [part for part in group.parts if part not in chosen])
+        chosen = {rank for each in slow for rank in each.ranks}
+        return self.evidence.avoidable_waits(group, [rank for rank in group.ranks if rank not in chosen])
 
     def _claim(self, group: PhaseGroup, slow: Slow, waits: Waits, lead: _Lead) -> Claim[_Lead]:
-        lanes, worst = [part.lane for part in slow.parts], max(slow.parts, key=group.own_ns)
+        lanes, worst = [rank.lane for rank in slow.ranks], max(slow.ranks, key=group.own_ns)
         return Claim(
             KIND,
             tuple(lanes) if len(lanes) == 1 or self.stages else group.pool,
@@ -156,9 +155,9 @@ class _Phase(SlowRanks):
             start_ns=worst.start_ns,
             end_ns=worst.finish_ns,
             time=self.evidence.lane_time(waits),
-            delay_ns=group.lead_ns(slow.parts),
+            delay_ns=group.lead_ns(slow.ranks),
             repair=Change(fixes=(Fix(frozenset(lane.label for lane in lanes), group.phase, group.step),)),
-            own_ns={part: min(slow.lead_ns, group.own_ns(part) - slow.usual_ns) for part in slow.parts},
+            own_ns={rank: min(slow.lead_ns, group.own_ns(rank) - slow.usual_ns) for rank in slow.ranks},
         )
 
 
@@ -169,7 +168,7 @@ def _take(left: dict[Lane, Intervals], at_most_ns: int, share: float = 1) -> Wai
     return taken
 
 
-def _chance(calls: Calls, own: Ints, lanes: int) -> float:
+def _chance(calls: CallIndex, own: Ints, lanes: int) -> float:
     """An upper bound on the chance that any of so many equal lanes is last this often (Chernoff)."""
     count, last, expected = len(own), int(calls.is_last[own].sum()), float((1 / calls.members[own]).sum())
     if last <= expected or 2 * last < count:
@@ -188,7 +187,7 @@ def _in_other_phases(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Lea
     if not known:
         return
     for tail in tails(evidence):
-        if not (found := known.get((tail.group.step, frozenset(part.lane for part in tail.late)))):
+        if not (found := known.get((tail.group.step, frozenset(rank.lane for rank in tail.late)))):
             continue
         claim, lead = found
         shares = tail.lead_ns * lead.usual_ns, (lead.own_ns - lead.usual_ns) * tail.usual_ns

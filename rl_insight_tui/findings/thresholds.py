@@ -20,7 +20,6 @@ LAUNCH_MIN_GAPS = 100  # fewer are single delays, and no pattern
 LAUNCH_SHARE_OF_PHASE = 0.2  # some idle time between kernels is unavoidable
 
 # straggler
-CLEAR_LEAD = 0.1  # over the median rank's own time; twice the jitter of healthy ranks
 SLIGHT_LEAD = 0.03  # counts only if chance cannot explain the late arrivals
 MIN_LATE_ARRIVALS = 2  # one late arrival is a tail
 ONE_WAIT_SHARE = 0.9  # of the waiting; if one call has more, the rest is jitter
@@ -38,7 +37,6 @@ ONE_CAUSE_SHARE = 0.45  # if one rank or one round has more of the unevenness, i
 ONE_STEP_SHARE = 0.7  # the same, where every step is uneven and the busiest rank keeps changing
 
 # long_tail
-TAIL_LEAD = 0.1  # over the median rank's own time; twice the jitter of healthy ranks
 SAME_SLOWNESS = 1.5  # a straggler's share of delay differs by less between phases, if its device is slow
 TAIL_FACTOR_OF_MOST = 1.5  # over the quickest quarter, when the median rank is itself late
 

@@ -77,3 +77,11 @@ GAPS = pl.Schema(
         "cause": pl.String(),
     }
 )
+
+
+DURATION_NS = pl.col("end_ns") - pl.col("start_ns")
+
+
+def totals(*columns: str) -> list[pl.Expr]:
+    """Returns sums that stay null where nothing is known, as for a source with no states."""
+    return [pl.when(pl.col(name).count() > 0).then(pl.col(name).sum()) for name in columns]

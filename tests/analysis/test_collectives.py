@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 from simulator import ClockSkew, Scenario, Straggler, simulate
 
-from rl_insight_tui.analysis.collectives.waits import match_collectives
+from rl_insight_tui.analysis.collectives.matches import match_collectives
 from rl_insight_tui.store.collectives import read_collectives
 from tests import traces as t
 from tests.traces import US, load, write_trace

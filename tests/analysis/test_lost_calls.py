@@ -5,7 +5,7 @@ import random
 import pytest
 
 from rl_insight_tui.analysis.collectives.clocks import offsets_ns
-from rl_insight_tui.analysis.collectives.waits import match_collectives
+from rl_insight_tui.analysis.collectives.matches import match_collectives
 from tests import traces as t
 
 MS = 1000

@@ -3,7 +3,7 @@
 import pytest
 from simulator import ClockSkew, Detail, Scenario, StarvedPool, simulate
 
-from rl_insight_tui.analysis.collectives import waits
+from rl_insight_tui.analysis.collectives import matches as waits
 from rl_insight_tui.analysis.collectives.clocks import estimate_clocks, pools_compare
 from tests.traces import load
 

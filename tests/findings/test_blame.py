@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rl_insight_tui.analysis.account.gaps import longest_gaps
-from rl_insight_tui.analysis.collectives import waits as collectives
+from rl_insight_tui.analysis.collectives import matches as collectives
 from rl_insight_tui.analysis.collectives.clocks import offsets_ns
 from rl_insight_tui.findings.rules import find
 from rl_insight_tui.store.schema import COLLECTIVES

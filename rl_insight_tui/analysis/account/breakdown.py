@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from rl_insight_tui.analysis.account.mean_step import PoolSteps, mean_steps
 from rl_insight_tui.analysis.collectives.clocks import on_common_clock
+from rl_insight_tui.analysis.steps import PoolSteps, mean_steps
 from rl_insight_tui.analysis.summary import DURATION_NS, totals
 from rl_insight_tui.assemble.coverage import incomplete_steps
 from rl_insight_tui.base.grouping import grouped

@@ -2,22 +2,21 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from statistics import median_low
 
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.account import actor_waits, causes, rank_waits, thresholds
+from rl_insight_tui.analysis.account import causes, thresholds
 from rl_insight_tui.analysis.account.driver_timers import listed, timers_at
 from rl_insight_tui.analysis.account.gaps import BETWEEN_PHASES, UNKNOWN
 from rl_insight_tui.analysis.account.host_activity import Activity, host_activities
 from rl_insight_tui.analysis.account.lane_causes import recorded
-from rl_insight_tui.analysis.account.pool_waits import pool_waits
-from rl_insight_tui.analysis.collectives.clocks import offsets_ns
-from rl_insight_tui.analysis.ranks.evidence import evidence_of
+from rl_insight_tui.analysis.ranks.own_time import clear_lead_ns
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup
-from rl_insight_tui.base.grouping import grouped
-from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints, locate
+from rl_insight_tui.analysis.waits.inside_phases import groups_of
+from rl_insight_tui.analysis.waits.schema import Kind
+from rl_insight_tui.analysis.waits.table import suppliers_of, waits_of
+from rl_insight_tui.base.intervals import Intervals, ints, locate
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.store.run import NONE, Lane, Run, known_step
@@ -75,7 +74,8 @@ def _on_lane(run: Run, lane: Lane, gaps: Intervals) -> tuple[list[str], list[str
             detail = f"the log times {listed(timers)}" if timers else activity and _host_in(activity)
             words.append(f"{place}: {detail}" if detail else place)
         elif activity:
-            words.append("launch delay: " * (cause == causes.LAUNCH) + _host_in(activity))
+            prefix = "launch delay: " if cause == causes.LAUNCH else ""
+            words.append(prefix + _host_in(activity))
         else:
             words.append(_QUEUED if is_queued else _PLAINLY.get(cause, UNKNOWN))
     return words, keys.tolist()
@@ -96,24 +96,6 @@ def _of_an_actor(run: Run, lane: Lane, cause: str, start_ns: int, end_ns: int, c
     return f"{text}, while the rest of {lane.pool} worked" if cause == causes.WAIT_RANK else text
 
 
-@once_each
-def _suppliers(run: Run) -> dict[str, dict[str, Intervals]]:
-    by_pool = {pool: grouped(own.handovers, lambda h: h.supplier) for pool, own in pool_waits(run).items()}
-    return {pool: {name: Intervals.covering(h) for name, h in own.items()} for pool, own in by_pool.items()}
-
-
-def suppliers_of(run: Run, lane: Lane) -> dict[str, Intervals]:
-    """When each other pool was the one to wait for, on the lane's clock."""
-    times = (
-        actor_waits.meanwhile(run)[lane].other_pools if lane.is_actor else _suppliers(run).get(lane.pool, {})
-    )
-    offset_ns = offsets_ns(run).get(lane.label)
-    times = {pool: time.shifted(offset_ns) for pool, time in times.items()} if offset_ns else times
-    for pool, time in rank_waits.for_other_pools(run).get(lane.label, {}).items():
-        times = times | {pool: Intervals.union([times.get(pool, NO_TIME), time])}
-    return times
-
-
 def _supplier(run: Run, lane: Lane, start_ns: int, end_ns: int) -> str:
     times = suppliers_of(run, lane)
     return max(times, key=lambda pool: times[pool].time_between(start_ns, end_ns))
@@ -123,22 +105,21 @@ class _Peers:
     """Who had more work than the others, in each phase of each step."""
 
     def __init__(self, run: Run) -> None:
-        groups = evidence_of(run).groups
-        self.groups = {(group.pool, group.step, group.phase): group for group in groups}
-        self.barriers: defaultdict[str, list[tuple[int, int, int, str, str]]] = defaultdict(list)
-        rows = rank_waits.barriers(run).sort("start_ns", "end_ns")
-        for label, *row in rows.select("lane", "start_ns", "end_ns", "step", "peer", "peer_phase").rows():
-            self.barriers[label].append(tuple(row))
+        self.groups = {(group.pool, group.step, group.phase): group for group in groups_of(run)}
+        self.after_phases: defaultdict[Lane, list[tuple[int, int, int, int]]] = defaultdict(list)
+        rows = waits_of(run, [Kind.AFTER_PHASE]).sort("start_ns", "end_ns")
+        for number, *row in rows.select("number", "start_ns", "end_ns", "peer", "peer_ns").rows():
+            self.after_phases[run.lanes[number]].append(tuple(row))
         self._own_ns: dict[PhaseGroup, tuple[dict[str, int], str, int]] = {}
 
     def culprit(self, lane: Lane, step: int, phase: str | None, last: str | None) -> str | None:
         """The last to finish may only have waited itself, as a pipeline's last stage does."""
-        group = self.groups.get((lane.pool, known_step(step), phase or None))
+        group = self.groups.get((lane.pool, known_step(step), phase))
         if group is None:
             return None
         if group not in self._own_ns:
-            times_ns = {part.lane.label: group.own_ns(part) for part in group.parts}
-            least_ns = thresholds.MIN_LEAD_SHARE * median_low([part.took_ns for part in group.parts])
+            times_ns = {rank.lane.label: group.own_ns(rank) for rank in group.ranks}
+            least_ns = clear_lead_ns(group.usual_own_ns())
             self._own_ns[group] = times_ns, max(times_ns, key=times_ns.__getitem__), int(least_ns)
         times_ns, busiest, least_ns = self._own_ns[group]
         if times_ns[busiest] - times_ns.get(lane.label, 0) < max(least_ns, group.noise_ns):
@@ -151,10 +132,13 @@ _peers = once_each(_Peers)
 
 def _for_a_rank(run: Run, lane: Lane, start_ns: int, end_ns: int) -> str:
     peers = _peers(run)
-    own = peers.barriers[lane.label]
+    own = peers.after_phases[lane]
     index = bisect_left(own, (end_ns,)) - 1
     if index >= 0 and own[index][1] > start_ns:
-        first_ns, until_ns, step, last, phase = own[index]
+        first_ns, until_ns, number, finish_ns = own[index]
+        last, spans = run.lanes[number].label, run.lanes[number].spans
+        span = spans.index_at(finish_ns - 1) or 0
+        step, phase = int(spans.step[span]), run.phase_name(int(spans.phase[span]))
         when = f"finished {phase or 'its work'} {duration(until_ns - first_ns)} later"
         if not (culprit := peers.culprit(lane, step, phase, last)):
             return f"waiting for the other ranks: the last {when}"

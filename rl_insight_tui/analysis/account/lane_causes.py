@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rl_insight_tui.analysis.account import actor_waits, causes, rank_waits, thresholds
-from rl_insight_tui.analysis.account.pool_waits import NO_WAITS, pool_waits
+from rl_insight_tui.analysis.account import causes, thresholds
 from rl_insight_tui.analysis.collectives.clocks import clock_offset_ns
-from rl_insight_tui.analysis.ranks.evidence import evidence_of
 from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
 from rl_insight_tui.analysis.replay.pipelines import pipeline_time
-from rl_insight_tui.base.intervals import NO_TIME, Intervals
+from rl_insight_tui.analysis.waits import actors
+from rl_insight_tui.analysis.waits.pools import NO_WAITS, device_pools, pool_waits
+from rl_insight_tui.analysis.waits.schema import CALLS, Kind
+from rl_insight_tui.analysis.waits.table import transferring, waiting, waiting_for_pools
+from rl_insight_tui.base.intervals import NEVER_NS, NO_TIME, Intervals
 from rl_insight_tui.base.memo import once_each, once_each_part
 from rl_insight_tui.frameworks.iterations import is_iteration
 from rl_insight_tui.frameworks.phases import ROLLOUT
@@ -22,7 +24,8 @@ from rl_insight_tui.store.run import NONE, Lane, Run
 
 # In these the driver does the work: it calls tools, scores responses and moves weights.
 DRIVEN_PHASES = (ROLLOUT, "reward", "update_weights")
-_ALWAYS = Intervals.between(-(2**61), 2**61)
+_ALWAYS = Intervals.between(-NEVER_NS, NEVER_NS)
+_IDLE_WAITS = (Kind.AFTER_PHASE, Kind.HOST_BARRIER)
 _Evidence = tuple[str, Intervals]
 
 
@@ -45,7 +48,7 @@ def _held_by_a_profiler(run: Run) -> dict[str, Intervals]:
             kept_causes(run, lane).profiler.at_least(noise_ns(lane)).shifted(-clock_offset_ns(run, lane))
             for lane in lanes
         )
-        for pool, lanes in evidence_of(run).pools.items()
+        for pool, lanes in device_pools(run).items()
         if len(lanes) > 1
     }
 
@@ -89,26 +92,24 @@ recorded = once_each_part(_recorded, Recorded.size, KEPT_INTERVALS)
 
 
 def _of_communication(run: Run, lane: Lane) -> Iterator[_Evidence]:
-    matched = rank_waits.calls(run).get(lane.label, rank_waits.Calls())
     yield causes.PIPELINE, pipeline_time(run).get(lane, NO_TIME)
-    yield causes.WAIT_POOL, Intervals.union(rank_waits.for_other_pools(run).get(lane.label, {}).values())
-    yield causes.WAIT_RANK, matched.waiting
-    yield causes.TRANSFER, matched.moving
-    timed = rank_waits.transits(run).get(lane.label, rank_waits.Calls())
-    yield causes.TRANSFER, timed.moving
-    yield causes.WAIT_RANK, timed.waiting
+    yield causes.WAIT_POOL, Intervals.union(waiting_for_pools(run, CALLS).get(lane, {}).values())
+    yield causes.WAIT_RANK, waiting(run, CALLS).get(lane, NO_TIME)
+    yield causes.TRANSFER, transferring(run, CALLS).get(lane, NO_TIME)
+    yield causes.TRANSFER, transferring(run, (Kind.TRANSIT,)).get(lane, NO_TIME)
+    yield causes.WAIT_RANK, waiting(run, (Kind.TRANSIT,)).get(lane, NO_TIME)
 
 
 def _of_a_device(run: Run, lane: Lane, own: IdleCauses) -> Iterator[_Evidence]:
     """A host that waits is in some call too, so waits come first, unless they are mere jitter."""
     offset_ns, pool = clock_offset_ns(run, lane), pool_waits(run).get(lane.pool, NO_WAITS)
-    waits, resting = rank_waits.idle_waits(run).get(lane.label, NO_TIME), pool.resting.shifted(offset_ns)
-    between = resting & _time_in(lane, [NONE]) if run.phases and len(resting) else NO_TIME
+    waits, all_idle = waiting(run, _IDLE_WAITS).get(lane, NO_TIME), pool.idle.shifted(offset_ns)
+    between = all_idle & _time_in(lane, [NONE]) if run.phases and len(all_idle) else NO_TIME
     yield causes.PROFILER, own.profiler
     yield causes.PIPELINE, pipeline_time(run).get(lane, NO_TIME)
     yield causes.WAIT_RANK, waits.at_least(noise_ns(lane))
     yield causes.PROFILER, lane.profiler_time
-    yield causes.WAIT_POOL, pool.for_pool.shifted(offset_ns)
+    yield causes.WAIT_POOL, waiting(run, (Kind.STARVED,)).get(lane, NO_TIME)
     yield causes.NOT_CAPTURED, own.unrecorded
     yield causes.LAUNCH, own.launch
     yield causes.PROFILER, own.edges - waits
@@ -128,7 +129,7 @@ def _of_a_device(run: Run, lane: Lane, own: IdleCauses) -> Iterator[_Evidence]:
     driven = [number for number, name in enumerate(run.phases) if name in DRIVEN_PHASES]
     yield (
         causes.DRIVER,
-        pool.still.shifted(offset_ns) & _time_in(lane, driven) if len(pool.still) else NO_TIME,
+        pool.stops.shifted(offset_ns) & _time_in(lane, driven) if len(pool.stops) else NO_TIME,
     )
     yield causes.LAUNCH, own.unlaunched.where(own.unlaunched.lengths_ns < pool.shortest_stop_ns)
 
@@ -141,8 +142,8 @@ def _iteration_ns(lane: Lane) -> int:
 
 
 def _of_an_actor(run: Run, lane: Lane, idle: Intervals) -> Iterator[_Evidence]:
-    others = actor_waits.meanwhile(run)[lane]
-    yield causes.WAIT_RANK, actor_waits.for_peers(idle, others.own_pool)
+    others = actors.meanwhile(run)[lane]
+    yield causes.WAIT_RANK, actors.for_peers(idle, others.own_pool)
     yield causes.WAIT_POOL, others.any_other_pool
     yield causes.DRIVER, _ALWAYS - others.unknown  # nobody that it could wait for works, and no call comes
 

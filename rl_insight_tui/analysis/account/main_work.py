@@ -4,9 +4,9 @@ from collections import Counter
 from typing import NamedTuple
 
 from rl_insight_tui.analysis.account import thresholds
-from rl_insight_tui.analysis.account.mean_step import mean_steps
 from rl_insight_tui.analysis.kernels.classes import by_class
 from rl_insight_tui.analysis.scope import Scope
+from rl_insight_tui.analysis.steps import mean_steps
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 

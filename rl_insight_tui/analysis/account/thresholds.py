@@ -1,11 +1,7 @@
 """Every threshold of the account, with its reason."""
 
 # Waits
-LATE_SLACK_ONE_IN = 10  # of a wait: a lane may seem to go on this much before its peer has finished
-MIN_LEAD_SHARE = 0.05  # of a phase: a peer with less extra work than this is not named, since ranks jitter
 ALIKE_SHARE = 0.95  # of the busiest rank's own time: as slow as it, so the one that finished last is named
-SAME_LENGTH_SHARE = 0.25  # of a wait, by which another pool's work may differ and still be its cause
-BUSY_SHARE = 0.5  # of a pool's wait, in which another pool must work to be the cause
 ENGINE_PAUSE_NS = 250_000_000  # an engine schedules its next iteration in less, so a longer stop is for tools
 
 # Host calls

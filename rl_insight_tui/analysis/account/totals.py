@@ -8,9 +8,9 @@ import polars as pl
 
 from rl_insight_tui.analysis.account.causes import ACCOUNT, CAUSES, LAUNCH, NOT_CAPTURED
 from rl_insight_tui.analysis.account.lane_causes import Recorded, recorded
-from rl_insight_tui.analysis.account.mean_step import PoolSteps, all_steps, mean_steps
 from rl_insight_tui.analysis.collectives.clocks import clock_offset_ns
 from rl_insight_tui.analysis.series.account import log_account
+from rl_insight_tui.analysis.steps import PoolSteps, all_steps, mean_steps
 from rl_insight_tui.base.grouping import counting_from, grouped
 from rl_insight_tui.base.intervals import NO_TIME, Ints, concat, ints, locate
 from rl_insight_tui.base.memo import once_each, once_each_part

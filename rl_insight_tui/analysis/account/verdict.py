@@ -7,21 +7,21 @@ from operator import and_
 
 import polars as pl
 
-from rl_insight_tui.analysis.account import causes, rank_waits, thresholds
+from rl_insight_tui.analysis.account import causes, thresholds
 from rl_insight_tui.analysis.account.breakdown import step_breakdown
 from rl_insight_tui.analysis.account.driver_timers import timers_of_the_step
-from rl_insight_tui.analysis.account.gap_causes import suppliers_of
 from rl_insight_tui.analysis.account.host_activity import host_activity
 from rl_insight_tui.analysis.account.lane_causes import has_a_driver, recorded
 from rl_insight_tui.analysis.account.main_work import class_shares
-from rl_insight_tui.analysis.account.mean_step import mean_steps
-from rl_insight_tui.analysis.account.pool_waits import lacks_ranks
-from rl_insight_tui.analysis.account.rank_waits import Calls
 from rl_insight_tui.analysis.account.totals import account, by_cause, evidence_at
 from rl_insight_tui.analysis.collectives.clocks import clock_offset_ns
 from rl_insight_tui.analysis.ray.actors import ray_facts
 from rl_insight_tui.analysis.series.account import log_verdict
-from rl_insight_tui.base.intervals import Intervals
+from rl_insight_tui.analysis.steps import mean_steps
+from rl_insight_tui.analysis.waits.pools import lacks_ranks
+from rl_insight_tui.analysis.waits.schema import CALLS, Kind
+from rl_insight_tui.analysis.waits.table import suppliers_of, transferring, waiting
+from rl_insight_tui.base.intervals import NO_TIME, Intervals
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.frameworks.rllib.actors import Role
@@ -174,13 +174,10 @@ class _Sentence:
 
     def _waits_for_absent_ranks(self) -> bool:
         """The vendor's timing shows waits that no loaded rank explains, since they all waited at once."""
-        if not (timed := rank_waits.transits(self.run)):
+        if not (timed := waiting(self.run, (Kind.TRANSIT,))):
             return False
-        matched = rank_waits.calls(self.run)
-        own = (
-            (a, timed.get(a.label, Calls()).waiting - matched.get(a.label, Calls()).moving)
-            for a in self.lanes
-        )
+        moving = transferring(self.run, CALLS)
+        own = ((lane, timed.get(lane, NO_TIME) - moving.get(lane, NO_TIME)) for lane in self.lanes)
         waits = (time.shifted(-clock_offset_ns(self.run, lane)) for lane, time in own)
         steps = len(mean_steps(self.run)[self.pool].steps)
         return bool(2 * reduce(and_, waits).total_ns > steps * self.rows[causes.WAIT_RANK]["time_ns"])

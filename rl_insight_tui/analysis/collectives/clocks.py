@@ -9,9 +9,9 @@ import polars as pl
 from msgspec.structs import astuple
 
 from rl_insight_tui.analysis.collectives import thresholds
-from rl_insight_tui.analysis.collectives.waits import match_communication
+from rl_insight_tui.analysis.collectives.matches import match_communication
 from rl_insight_tui.base.grouping import grouped
-from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.loader.cache.shard import CollectiveColumns
@@ -137,6 +137,12 @@ def offsets_ns(run: Run) -> dict[str, int]:
 
 def clock_offset_ns(run: Run, lane: Lane) -> int:
     return offsets_ns(run).get(lane.label, 0)
+
+
+@once_each
+def lane_offsets_ns(run: Run) -> Ints:
+    """Returns `clock_offset_ns` for each lane, by its number."""
+    return ints([clock_offset_ns(run, lane) for lane in run.lanes])
 
 
 def on_common_clock(run: Run, *columns: str) -> pl.Expr:

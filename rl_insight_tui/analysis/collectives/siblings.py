@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.collectives import thresholds
-from rl_insight_tui.analysis.collectives.matching import PeerGroup, Series
+from rl_insight_tui.analysis.collectives.peer_groups import PeerGroup, Series
 
 
 class _Lead(NamedTuple):

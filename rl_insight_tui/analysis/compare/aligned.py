@@ -1,7 +1,7 @@
 """Two runs as one to look at: their lanes in pairs, with each pair of steps beginning together."""
 
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import replace
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -9,8 +9,8 @@ import numpy as np
 
 from rl_insight_tui.analysis.compare.sides import Side
 from rl_insight_tui.base.intervals import Intervals, Ints, ints, locate
-from rl_insight_tui.store.run import NONE, Lane, Run, Spans
-from rl_insight_tui.store.timeline import Timeline
+from rl_insight_tui.store.run import NONE, Lane, Run
+from rl_insight_tui.store.warp import warped
 
 LETTERS = ("A", "B")
 _SPACE_SHARE = 25  # of the usual step, left blank between two
@@ -42,17 +42,13 @@ def _moved(lane: Lane, label: str, shifts_ns: dict[int, int], phases: Ints) -> L
     by_ns = ints([shifts_ns[NONE if is_whole else step] for step in spans.step.tolist()])
     kept = Intervals(spans.starts, spans.ends)  # left apart where they touch, so that each cuts what it holds
 
-    def moved(time: Intervals) -> Intervals:
-        time &= kept
-        own_ns = by_ns[locate(spans.starts, spans.ends, time.starts)]
-        return Intervals.of(time.starts + own_ns, time.ends + own_ns)
+    def move(starts_ns: Ints, ends_ns: Ints) -> tuple[Ints, Ints]:
+        own_ns = by_ns[locate(spans.starts, spans.ends, starts_ns)]
+        return starts_ns + own_ns, ends_ns + own_ns
 
-    columns = (spans.starts + by_ns, spans.ends + by_ns, phases[spans.phase], spans.step, spans.step_inferred)
-    order = columns[0].argsort()
-    timeline = Timeline(*(moved(getattr(lane.timeline, each.name)) for each in fields(Timeline)))
-    starts, ends, phase, step, inferred = (column[order] for column in columns)
-    own = Spans(ints(starts), ints(ends), ints(phase), ints(step), inferred.astype(bool))
-    return Lane(label, lane.rank, f"{label[0]} {lane.pool}", lane.host, lane.captures, timeline, own)
+    moved = warped(lane, kept, move)
+    own = replace(moved.spans, phase=phases[moved.spans.phase])
+    return replace(moved, label=label, pool=f"{label[0]} {lane.pool}", spans=own, clock=None)
 
 
 def align(sides: Sequence[Side]) -> Aligned:

@@ -42,7 +42,7 @@ def _may_block(label: Label) -> bool:
     return label.kind is Kind.LAUNCH and (always_blocks(label.name) or is_async_copy(label.name))
 
 
-def _runtime_calls(
+def _blocking_calls(
     run: Run, capture: Capture, window_ns: tuple[int, int] | None
 ) -> tuple[Columns, Launched | None]:
     calls = capture_columns(run, capture, _may_block, window_ns)
@@ -59,7 +59,7 @@ def _runtime_calls(
 
 
 def find_syncs(run: Run, lane: Lane, capture: Capture, window_ns: tuple[int, int] | None = None) -> Syncs:
-    calls, launched = _runtime_calls(run, capture, window_ns)
+    calls, launched = _blocking_calls(run, capture, window_ns)
     if launched is None or not len(calls.event):
         return Syncs(calls, calls.event, calls.event)
     timeline, spans = lane.timeline, lane.spans

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.collectives.waits import match_collectives
+from rl_insight_tui.analysis.collectives.matches import match_collectives
 from rl_insight_tui.analysis.kernels.tally import Answer, span_of
 from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope, unwatched
 from rl_insight_tui.base.intervals import ints

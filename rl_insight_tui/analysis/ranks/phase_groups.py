@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import median_low
-from typing import NamedTuple
 
 import polars as pl
 
 from rl_insight_tui.analysis.collectives.clocks import clock_offset_ns, clocks_compare
 from rl_insight_tui.analysis.ranks import thresholds
+from rl_insight_tui.analysis.ranks.own_time import own_time_ns
 from rl_insight_tui.assemble.coverage import cut_short
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints
@@ -62,13 +62,12 @@ class RankPhase:
     idle_waits: Intervals = NO_TIME  # gaps before the end of work, spent waiting for a peer
     waited_for: Lane | None = None
 
-    def start_at(self, start_ns: int) -> None:
-        """Take in the idle time since `start_ns`, if that is before the start."""
-        if start_ns < self.start_ns:
-            self.idle_ns += self.start_ns - start_ns
-            self.spans_ns[0] = start_ns, *self.spans_ns[0][1:]
-            for cached in ("took_ns", "working"):
-                vars(self).pop(cached, None)
+    def starting_at(self, start_ns: int) -> "RankPhase":
+        """Returns it with the idle time since `start_ns` taken in, if that is before its start."""
+        if start_ns >= self.start_ns:
+            return self
+        spans_ns = [(start_ns, *self.spans_ns[0][1:]), *self.spans_ns[1:]]
+        return replace(self, spans_ns=spans_ns, idle_ns=self.idle_ns + self.start_ns - start_ns)
 
     @property
     def start_ns(self) -> int:
@@ -94,22 +93,11 @@ class RankPhase:
         return self.lane.timeline.idle_in(self.working)
 
 
-def ahead_of_ns(run: Run, part: RankPhase, other: RankPhase) -> int:
+def ahead_of_ns(run: Run, rank: RankPhase, other: RankPhase) -> int:
     """What turns the other's times into this part's. Without a trusted clock, they began together."""
-    if clocks_compare(run, part.lane, other.lane):
-        return clock_offset_ns(run, part.lane) - clock_offset_ns(run, other.lane)
-    return part.start_ns - other.start_ns
-
-
-class CatchingUp(NamedTuple):
-    waiter: RankPhase
-    gaps: Intervals
-    busiest: RankPhase
-
-
-class HostBarrier(NamedTuple):
-    arrivals_ns: dict[Lane, int]  # on the common clock
-    waiters: set[Lane]
+    if clocks_compare(run, rank.lane, other.lane):
+        return clock_offset_ns(run, rank.lane) - clock_offset_ns(run, other.lane)
+    return rank.start_ns - other.start_ns
 
 
 @dataclass(eq=False)
@@ -118,41 +106,39 @@ class PhaseGroup:
     step: int | None
     phase: str | None
     is_between_phases: bool
-    parts: list[RankPhase]
-    barriers: list[HostBarrier] = field(default_factory=list)
-    catching_up: list[CatchingUp] = field(default_factory=list)
+    ranks: list[RankPhase]
 
     @cached_property
     def noise_ns(self) -> int:
-        return max(noise_ns(part.lane) for part in self.parts)
+        return max(noise_ns(rank.lane) for rank in self.ranks)
 
-    def own_ns(self, part: RankPhase) -> int:
+    def own_ns(self, rank: RankPhase) -> int:
         """The part without its waiting. Between phases, idle time is waiting too."""
-        own_ns = part.busy_ns if self.is_between_phases else part.took_ns - part.comm_ns
-        return own_ns - part.explained_ns - (part.idle_waits.total_ns if part.waited_for else 0)
+        own_ns = rank.busy_ns if self.is_between_phases else own_time_ns(rank.took_ns, rank.comm_ns)
+        return own_ns - rank.explained_ns - (rank.idle_waits.total_ns if rank.waited_for else 0)
 
     def relieved(self, own_ns: Mapping[RankPhase, int]) -> "PhaseGroup":
         """The group once findings have explained this much of its ranks' own time."""
-        if not any(part in own_ns for part in self.parts):
+        if not any(rank in own_ns for rank in self.ranks):
             return self
-        parts = [
-            replace(p, explained_ns=p.explained_ns + own_ns[p]) if p in own_ns else p for p in self.parts
+        ranks = [
+            replace(p, explained_ns=p.explained_ns + own_ns[p]) if p in own_ns else p for p in self.ranks
         ]
-        return replace(self, parts=parts)
+        return replace(self, ranks=ranks)
 
     def usual_own_ns(self) -> int:
-        return median_low([self.own_ns(part) for part in self.parts])
+        return median_low([self.own_ns(rank) for rank in self.ranks])
 
     def unevenness_ns(self) -> dict[RankPhase, int]:
         """Returns each rank's own time beyond the quickest rank's."""
-        least_ns = min(map(self.own_ns, self.parts))
-        return {part: self.own_ns(part) - least_ns for part in self.parts}
+        least_ns = min(map(self.own_ns, self.ranks))
+        return {rank: self.own_ns(rank) - least_ns for rank in self.ranks}
 
     def lead_ns(self, late: list[RankPhase]) -> int:
         """How much sooner the phase could end if these were as quick as the slowest of the rest."""
         chosen = set(late)
-        rest_ns = max((self.own_ns(part) for part in self.parts if part not in chosen), default=0)
-        return max(0, max(self.own_ns(part) for part in late) - rest_ns)
+        rest_ns = max((self.own_ns(rank) for rank in self.ranks if rank not in chosen), default=0)
+        return max(0, max(self.own_ns(rank) for rank in late) - rest_ns)
 
 
 def by_phase(groups: Iterable[PhaseGroup]) -> dict[tuple[str, str | None], list[PhaseGroup]]:
@@ -182,18 +168,18 @@ def phase_groups(run: Run) -> list[PhaseGroup]:
             lead_in_ns = first_ns - start_ns if _opens_with_a_stage(capture) else 0
             start_ns = first_ns  # a profiler that started early makes no rank slow
         lane = run.lanes[run.lane_numbers[label]]
-        parts = by_key[lane.pool, step, phase]
-        part = parts.get(label) or parts.setdefault(
+        ranks = by_key[lane.pool, step, phase]
+        rank = ranks.get(label) or ranks.setdefault(
             label, RankPhase(lane, start_ns if first_ns is None else first_ns, lead_in_ns=lead_in_ns)
         )
         if lane.has_states:
             finish_ns = start_ns if finish_ns is None else finish_ns
-            part.comm_ns += states_ns[1]
-            part.busy_ns += states_ns[0] + states_ns[2]
-            part.idle_ns += finish_ns - start_ns - sum(states_ns)
-        part.spans_ns.append((start_ns, end_ns if finish_ns is None else finish_ns, end_ns))
+            rank.comm_ns += states_ns[1]
+            rank.busy_ns += states_ns[0] + states_ns[2]
+            rank.idle_ns += finish_ns - start_ns - sum(states_ns)
+        rank.spans_ns.append((start_ns, end_ns if finish_ns is None else finish_ns, end_ns))
         if label in partial and len(partial[label] & Intervals.between(start_ns, end_ns)):
-            cut.add(part)
+            cut.add(rank)
     # Where records were lost, a lane's part is longer than it looks.
     for lane in run.lanes:
         for step, number in zip(
@@ -203,12 +189,12 @@ def phase_groups(run: Run) -> list[PhaseGroup]:
             if lost := by_key.get(key, {}).get(lane.label):
                 cut.add(lost)
     groups = []
-    for (pool, step, phase), parts in by_key.items():
-        whole = [t for t in parts.values() if t not in cut and (t.took_ns or phase is None)]
+    for (pool, step, phase), ranks in by_key.items():
+        whole = [t for t in ranks.values() if t not in cut and (t.took_ns or phase is None)]
         if whole and phase is not None:  # a lane that lacks one of the phase's calls lacks a capture
-            calls = Counter(len(part.spans_ns) for part in whole)
+            calls = Counter(len(rank.spans_ns) for rank in whole)
             usual = max(calls, key=lambda count: (calls[count], count))
-            whole = [part for part in whole if len(part.spans_ns) == usual]
+            whole = [rank for rank in whole if len(rank.spans_ns) == usual]
         if whole:
             groups.append(PhaseGroup(pool, step, phase, phase is None and bool(run.phases), whole))
     return groups

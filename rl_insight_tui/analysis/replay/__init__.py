@@ -1,1 +1,1 @@
-"""Each step as a graph of own work and meetings, replayed unchanged or with a change."""
+"""Each step as a graph of own work and sync points, replayed unchanged or with a change."""

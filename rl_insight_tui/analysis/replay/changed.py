@@ -1,4 +1,4 @@
-"""Turns a change into new times for the graph's pieces and meetings, and replays them."""
+"""Turns a change into new times for the graph's segments and sync points, and replays them."""
 
 from collections import defaultdict
 
@@ -8,9 +8,9 @@ from rl_insight_tui.analysis.replay import thresholds
 from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.replay.graph import Graph, Times
 from rl_insight_tui.analysis.replay.longest_path import Floats
-from rl_insight_tui.analysis.replay.meetings import Meeting
 from rl_insight_tui.analysis.replay.stages import pipelines_of
 from rl_insight_tui.analysis.replay.work import Work, works_of
+from rl_insight_tui.analysis.waits.schema import Kind
 from rl_insight_tui.base.intervals import Intervals, ints
 from rl_insight_tui.store.lane_time import LaneTime
 
@@ -27,45 +27,45 @@ def times_with(graph: Graph, change: Change) -> Times:
         state.rest_ns -= state.comm_ns
         state.lags_ns[:] = 0
     own_ns = (state.work_ns + state.rest_ns).clip(0)
-    times = graph.solve(own_ns, state.lags_ns, state.is_let_go)
+    times = graph.solve(own_ns, state.lags_ns, state.is_detached)
     if change.double_micro_batches:  # with endless ones, no stage would wait for another
-        in_pipelines = np.isin(graph.meeting, ints(pipelines_of(graph.run).messages["match"]))
-        full = graph.solve(own_ns, state.lags_ns, state.is_let_go | in_pipelines)
+        in_pipelines = np.isin(graph.sync, ints(pipelines_of(graph.run).messages["match"]))
+        full = graph.solve(own_ns, state.lags_ns, state.is_detached | in_pipelines)
         times.nodes_ns = (times.nodes_ns + full.nodes_ns) / 2
     return times
 
 
 class _State:
     def __init__(self, graph: Graph) -> None:
-        self.graph, pieces = graph, graph.pieces
-        self.work_ns = pieces.work_ns.astype(float)
-        self.rest_ns = pieces.own_ns - self.work_ns
-        self.comm_ns = pieces.comm_ns.astype(float)
+        self.graph, segments = graph, graph.segments
+        self.work_ns = segments.work_ns.astype(float)
+        self.rest_ns = segments.own_ns - self.work_ns
+        self.comm_ns = segments.comm_ns.astype(float)
         self.lags_ns = graph.lags_ns.copy()
-        self.is_let_go = np.zeros(len(graph.meeting), bool)
+        self.is_detached = np.zeros(len(graph.sync), bool)
 
     def take_out(self, time: LaneTime) -> None:
         graph = self.graph
         lanes, starts_ns, ends_ns = (graph.column(name) for name in ("number", "start_ns", "end_ns"))
-        transfer_ends_ns = starts_ns + ints(graph.lags_ns[graph.meeting])
+        transfer_ends_ns = starts_ns + ints(graph.lags_ns[graph.sync])
         firsts = lanes.searchsorted(np.arange(len(graph.run.lanes) + 1)).tolist()
-        of_pieces_ns, of_members_ns = np.zeros_like(self.work_ns), np.zeros((3, len(lanes)))
+        of_segments_ns, of_members_ns = np.zeros_like(self.work_ns), np.zeros((3, len(lanes)))
         bounds_ns = np.array([starts_ns, transfer_ends_ns, ends_ns])
         for number, rows in time.rows_by_lane():
             if (points := graph.lane_points.get(number)) is not None:
                 taken = Intervals.of(time.starts_ns[rows], time.ends_ns[rows])
-                before_ns = taken.time_before(graph.pieces.at_ns[points])
+                before_ns = taken.time_before(graph.segments.at_ns[points])
                 own = slice(*firsts[number : number + 2])
-                of_pieces_ns[points][:-1] = before_ns[1:] - before_ns[:-1]
+                of_segments_ns[points][:-1] = before_ns[1:] - before_ns[:-1]
                 of_members_ns[:, own] = taken.time_before(bounds_ns[:, own])
-        of_rest_ns = np.minimum(of_pieces_ns, self.rest_ns)
+        of_rest_ns = np.minimum(of_segments_ns, self.rest_ns)
         self.rest_ns -= of_rest_ns
-        self.work_ns = (self.work_ns - (of_pieces_ns - of_rest_ns)).clip(0)
+        self.work_ns = (self.work_ns - (of_segments_ns - of_rest_ns)).clip(0)
         of_transfer_ns, of_call_ns = of_members_ns[1:] - of_members_ns[0]
         spared_ns = np.zeros_like(self.lags_ns)
-        np.maximum.at(spared_ns, graph.meeting, of_transfer_ns)
+        np.maximum.at(spared_ns, graph.sync, of_transfer_ns)
         self.lags_ns -= spared_ns
-        self.is_let_go = (2 * of_call_ns >= ends_ns - starts_ns) & (graph.kind == Meeting.HANDOVER)
+        self.is_detached = (2 * of_call_ns >= ends_ns - starts_ns) & (graph.kind == Kind.HANDOVER)
 
     def even_out(self, change: Change) -> None:
         run = self.graph.run
@@ -84,19 +84,21 @@ class _State:
         self._scale_lags(calls)
 
     def _set(self, work: Work, rounds_ns: Floats, counts: Floats, calls: Floats) -> None:
-        self.work_ns[work.pieces] *= (rounds_ns / work.rounds_ns(self.work_ns).clip(1))[work.round_of_piece]
+        self.work_ns[work.segments] *= (rounds_ns / work.rounds_ns(self.work_ns).clip(1))[
+            work.round_of_segment
+        ]
         factors = counts / work.calls
         differs = np.maximum(factors, 1 / factors) >= thresholds.MORE_CALLS_FACTOR
         if differs.any() and not work.is_pipeline:
-            calls[work.pieces] = work.of_pieces(np.where(differs, factors, 1))
+            calls[work.segments] = work.of_segments(np.where(differs, factors, 1))
 
     def scale(self, phase: str, factor: float) -> None:
-        factors = np.where(self.graph.pieces.phase == self.graph.run.phases.index(phase), factor, 1)
+        factors = np.where(self.graph.segments.phase == self.graph.run.phases.index(phase), factor, 1)
         for each in (self.work_ns, self.rest_ns, self.comm_ns):
             each *= factors
         self._scale_lags(factors)
 
-    def _scale_lags(self, of_pieces: Floats) -> None:
+    def _scale_lags(self, of_segments: Floats) -> None:
         graph = self.graph
-        sums = np.bincount(graph.meeting, of_pieces[graph.arrival], graph.meetings)
-        self.lags_ns *= sums / np.bincount(graph.meeting, minlength=graph.meetings).clip(1)
+        sums = np.bincount(graph.sync, of_segments[graph.arrival], graph.syncs)
+        self.lags_ns *= sums / np.bincount(graph.sync, minlength=graph.syncs).clip(1)

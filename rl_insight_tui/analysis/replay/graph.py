@@ -1,4 +1,4 @@
-"""The steps of a run as one graph: lanes' own time between points, and the meetings that join the points."""
+"""The steps of a run as one graph: lanes' own time between points, joined where the lanes wait."""
 
 from functools import cached_property
 
@@ -6,11 +6,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rl_insight_tui.analysis.ranks.evidence import evidence_of
+from rl_insight_tui.analysis.collectives.clocks import lane_offsets_ns
 from rl_insight_tui.analysis.replay.longest_path import Floats, LongestPath
-from rl_insight_tui.analysis.replay.meetings import Meeting, members_of
-from rl_insight_tui.analysis.replay.pace import pace_of
-from rl_insight_tui.analysis.replay.pieces import Pieces, cut, inside_legs, legs_of
+from rl_insight_tui.analysis.replay.segments import Segments, cut, inside_lane_steps, lane_steps_of
+from rl_insight_tui.analysis.replay.sync_points import members_of
+from rl_insight_tui.analysis.steps import step_bounds
+from rl_insight_tui.analysis.waits.pace import pace_of
+from rl_insight_tui.analysis.waits.schema import Kind
 from rl_insight_tui.base.grouping import runs_of
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.memo import once_each
@@ -20,7 +22,7 @@ _CUT_BY = ("start_ns", "end_ns", "need_ns", "waits", "is_blocked", "is_hidden")
 
 
 def can_replay(run: Run) -> bool:
-    """A log has no meetings, and those of Ray actors are not recorded."""
+    """A log has no sync points, and those of Ray actors are not recorded."""
     return bool(pace_of(run).lanes)
 
 
@@ -30,22 +32,21 @@ def graph_of(run: Run) -> "Graph":
 
 
 class Graph:
-    """The nodes are the meetings, each lane's start of a step, and the points where a lane needs a meeting.
+    """The nodes are the sync points, each lane's start of a step, and the points where a lane needs one.
 
     Any other point lies a lane's own time after the latest node on that lane: its anchor.
     """
 
     def __init__(self, run: Run) -> None:
-        self.run, evidence = run, evidence_of(run)
-        self.offsets_ns = evidence.offsets_ns
-        members = members_of(evidence)
-        self.legs = legs_of(run, members)
-        self.members = inside_legs(members, self.legs)
-        self.meeting, self.kind = self.column("meeting"), self.column("kind")
+        self.run, self.offsets_ns = run, lane_offsets_ns(run)
+        members = members_of(run)
+        self.lane_steps = lane_steps_of(run, members)
+        self.members = inside_lane_steps(members, self.lane_steps)
+        self.sync, self.kind = self.column("sync"), self.column("kind")
         self.waits, self.arrives = (self.members[name].to_numpy() for name in ("waits", "arrives"))
-        self.meetings = int(ints(members["meeting"]).max(initial=-1)) + 1
-        self.lags_ns = np.zeros(self.meetings)
-        self.lags_ns[self.meeting] = self.column("lag_ns")
+        self.syncs = int(ints(members["sync"]).max(initial=-1)) + 1
+        self.lags_ns = np.zeros(self.syncs)
+        self.lags_ns[self.sync] = self.column("lag_ns")
         self._cut()
         self._link()
 
@@ -57,46 +58,50 @@ class Graph:
         of_lane = dict(runs_of(self.column("number")))
         parts, points, count = [], [], 0
         self.lane_points: dict[int, slice] = {}
-        for number, own in runs_of(self.legs.lane):
+        for number, own in runs_of(self.lane_steps.lane):
             rows = {name: column[of_lane.get(number, slice(0))] for name, column in columns.items()}
-            parts.append(cut(self.run.lanes[number], number, self.legs, own, rows))
-            legs = self.legs.from_ns[own], self.legs.start_ns[own], self.legs.end_ns[own]
-            times_ns = rows["start_ns"], rows["need_ns"], *legs
+            parts.append(cut(self.run.lanes[number], number, self.lane_steps, own, rows))
+            lane_steps = (
+                self.lane_steps.from_ns[own],
+                self.lane_steps.start_ns[own],
+                self.lane_steps.end_ns[own],
+            )
+            times_ns = rows["start_ns"], rows["need_ns"], *lane_steps
             points.append([count + parts[-1].at_ns.searchsorted(each) for each in times_ns])
             self.lane_points[number] = slice(count, count + len(parts[-1].at_ns))
             count += len(parts[-1].at_ns)
-        self.pieces = Pieces(*map(concat, zip(*parts, strict=True)))
-        self.arrival, self.need, self.leg_from, self.leg_start, self.leg_end = map(
+        self.segments = Segments(*map(concat, zip(*parts, strict=True)))
+        self.arrival, self.need, self.lane_step_from, self.lane_step_start, self.lane_step_end = map(
             concat, zip(*points, strict=True)
         )
 
     def _link(self) -> None:
         behind, waiting = self.column("behind"), np.flatnonzero(self.waits)
-        behind = np.where(np.isin(behind, self.meeting), behind, -1)
+        behind = np.where(np.isin(behind, self.sync), behind, -1)
         # A step may begin where the last ended. So each point counts twice, and a step begins at the second.
-        needs = np.bincount(self.need[waiting], minlength=len(self.pieces.at_ns))
-        anchors = np.sort(concat([2 * np.flatnonzero(needs), 2 * self.leg_from + 1]))
+        needs = np.bincount(self.need[waiting], minlength=len(self.segments.at_ns))
+        anchors = np.sort(concat([2 * np.flatnonzero(needs), 2 * self.lane_step_from + 1]))
         self._anchors = anchors
-        nodes = self.meetings + np.arange(len(anchors))
+        nodes = self.syncs + np.arange(len(anchors))
         of_need = anchors.searchsorted(2 * self.need[waiting])
-        # A lane that is blocked from its arrival on leaves with the meeting, and needs no node of its own.
+        # A lane that is blocked from its arrival on leaves with the sync point, and needs no node of its own.
         is_plain = (
             (
                 self.members["is_blocked"].to_numpy()
                 & self.arrives
                 & (behind < 0)
-                & (self.kind != Meeting.MESSAGE)
+                & (self.kind != Kind.MESSAGE)
             )[waiting]
             & (needs[self.need[waiting]] == 1)
             & (anchors[of_need - 1] // 2 <= self.arrival[waiting])
         )
-        nodes[of_need[is_plain]] = self.meeting[waiting[is_plain]]
+        nodes[of_need[is_plain]] = self.sync[waiting[is_plain]]
         self._nodes = nodes
-        self.released = waiting[~is_plain]  # the members that have an edge from their meeting
+        self.released = waiting[~is_plain]  # the members that have an edge from their sync point
         chained = np.unique(of_need[~is_plain])
         direct, queued = np.flatnonzero(self.arrives & (behind < 0)), np.flatnonzero(behind >= 0)
         # A call's start may be a step's start, while finished work belongs to the step before.
-        of_arrival = self.anchor(self.arrival[direct], self.kind[direct] <= Meeting.MESSAGE)
+        of_arrival = self.anchor(self.arrival[direct], self.kind[direct] <= Kind.MESSAGE)
         on_lanes = concat([of_arrival, chained - 1])
         self.edge_from = anchors[on_lanes] // 2
         self.edge_to = concat([self.arrival[direct], anchors[chained] // 2])
@@ -105,27 +110,27 @@ class Graph:
         self.edge_until = concat(
             [np.where(is_through, self.need[direct], self.arrival[direct]), anchors[chained] // 2]
         )
-        self.sources = concat([nodes[on_lanes], behind[queued], self.meeting[self.released]])
+        self.sources = concat([nodes[on_lanes], behind[queued], self.sync[self.released]])
         self.targets = concat(
-            [self.meeting[direct], nodes[chained], self.meeting[queued], nodes[of_need[~is_plain]]]
+            [self.sync[direct], nodes[chained], self.sync[queued], nodes[of_need[~is_plain]]]
         )
         points = anchors // 2
-        recorded_ns = np.zeros(self.meetings + len(anchors))
-        recorded_ns[self.meeting] = self.column("end_ns") - self.offsets_ns[self.column("number")]
-        recorded_ns[self.meetings :] = self.pieces.at_ns[points] - self.offsets_ns[self.pieces.lane[points]]
+        recorded_ns = np.zeros(self.syncs + len(anchors))
+        recorded_ns[self.sync] = self.column("end_ns") - self.offsets_ns[self.column("number")]
+        recorded_ns[self.syncs :] = self.segments.at_ns[points] - self.offsets_ns[self.segments.lane[points]]
         self._path = LongestPath(self.sources, self.targets, recorded_ns)
 
     def anchor(self, points: Ints, opens: NDArray[np.bool_] | bool) -> Ints:
         """`opens`: at a point between two steps, the later step is meant."""
         return ints(self._anchors.searchsorted(2 * points + opens, "right") - 1).clip(0)
 
-    def solve(self, own_ns: Floats, lags_ns: Floats, is_let_go: NDArray[np.bool_] | None = None) -> "Times":
-        """`is_let_go`: members that no longer wait for their meeting."""
+    def solve(self, own_ns: Floats, lags_ns: Floats, is_detached: NDArray[np.bool_] | None = None) -> "Times":
+        """`is_detached`: members that no longer wait for their sync point."""
         before_ns = np.append(0.0, own_ns.cumsum())
         weights_ns = np.append(lags_ns, np.zeros(len(self._anchors)))[self.targets]
         weights_ns[: len(self.edge_to)] += before_ns[self.edge_to] - before_ns[self.edge_from]
-        if is_let_go is not None:
-            weights_ns[len(weights_ns) - len(self.released) :][is_let_go[self.released]] = -np.inf
+        if is_detached is not None:
+            weights_ns[len(weights_ns) - len(self.released) :][is_detached[self.released]] = -np.inf
         return Times(self, before_ns, weights_ns, self._path.times(weights_ns))
 
     def node_at(self, points: Ints, opens: NDArray[np.bool_] | bool) -> tuple[Ints, Ints]:
@@ -135,22 +140,23 @@ class Graph:
 
     @cached_property
     def unchanged(self) -> "Times":
-        return self.solve(self.pieces.own_ns.astype(float), self.lags_ns)
+        return self.solve(self.segments.own_ns.astype(float), self.lags_ns)
 
     def step_lengths(self, starts_ns: Floats | Ints, ends_ns: Floats | Ints) -> Ints:
         """From the first lane's start to the last one's end, for each of `steps`."""
-        legs = pl.DataFrame({"step": self.legs.step, "start": starts_ns, "end": ends_ns})
-        lengths = legs.group_by("step").agg(pl.max("end") - pl.min("start")).sort("step")
-        return ints(lengths["end"].round())
+        bounds = step_bounds(
+            pl.DataFrame({"step": self.lane_steps.step, "start_ns": starts_ns, "end_ns": ends_ns})
+        )
+        return ints((bounds["end_ns"] - bounds["start_ns"]).round())
 
     @cached_property
     def steps(self) -> Ints:
-        return np.unique(self.legs.step)
+        return np.unique(self.lane_steps.step)
 
     @cached_property
     def measured_ns(self) -> Ints:
-        offsets_ns = self.offsets_ns[self.legs.lane]
-        return self.step_lengths(self.legs.start_ns - offsets_ns, self.legs.end_ns - offsets_ns)
+        offsets_ns = self.offsets_ns[self.lane_steps.lane]
+        return self.step_lengths(self.lane_steps.start_ns - offsets_ns, self.lane_steps.end_ns - offsets_ns)
 
 
 class Times:
@@ -171,4 +177,4 @@ class Times:
     @cached_property
     def steps_ns(self) -> Ints:
         graph = self.graph
-        return graph.step_lengths(self.at(graph.leg_start, True), self.at(graph.leg_end))
+        return graph.step_lengths(self.at(graph.lane_step_start, True), self.at(graph.lane_step_end))

@@ -13,7 +13,7 @@ Floats: TypeAlias = NDArray[np.float64]  # nanoseconds from the run's origin, ex
 class LongestPath:
     """Ordered once, then solved for any weights. A node that no edge leads to keeps its recorded time.
 
-    Thousands of ranks between the same two meetings are one edge here, so the loop grows with the meetings.
+    Thousands of ranks between the same two nodes are one edge here, so the loop grows with the nodes.
     """
 
     def __init__(self, sources: Ints, targets: Ints, recorded_ns: Floats) -> None:

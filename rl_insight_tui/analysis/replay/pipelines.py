@@ -1,18 +1,14 @@
 """A pipeline's own bubble: the waiting that remains when its stages are replayed as equals."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.ranks.evidence import Evidence
-from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, without
 from rl_insight_tui.analysis.replay import thresholds
 from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.replay.changed import times_with
 from rl_insight_tui.analysis.replay.graph import can_replay, graph_of
-from rl_insight_tui.analysis.replay.meetings import Meeting
 from rl_insight_tui.analysis.replay.stages import pipelines_of
+from rl_insight_tui.analysis.waits.schema import Kind
 from rl_insight_tui.base.grouping import runs_of
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, concat, ints
 from rl_insight_tui.base.memo import once_each
@@ -27,14 +23,14 @@ def pipeline_time(run: Run) -> dict[Lane, Intervals]:
         return {}
     graph, phases = graph_of(run), {phase for _, phase in pipelines.phases}
     equal = times_with(graph, Change(balance=tuple(phases)))
-    is_call, lags_ns = graph.kind <= Meeting.MESSAGE, graph.lags_ns[graph.meeting]
+    is_call, lags_ns = graph.kind <= Kind.MESSAGE, graph.lags_ns[graph.sync]
     starts_ns, ends_ns = graph.column("start_ns"), graph.column("end_ns")
     remains_ns = equal.waited_ns(graph.arrival, graph.need, is_call) - lags_ns
     waits_ns = ints(np.minimum(remains_ns, ends_ns - starts_ns - lags_ns))
     # A barrier belongs to the phase that has just ended.
     numbers = [NONE if phase is None else run.phases.index(phase) for phase in phases]
-    waits_ns *= graph.waits & np.isin(graph.pieces.phase[graph.arrival - ~is_call], numbers)
-    waits_ns *= graph.kind != Meeting.HANDOVER
+    waits_ns *= graph.waits & np.isin(graph.segments.phase[graph.arrival - ~is_call], numbers)
+    waits_ns *= graph.kind != Kind.HANDOVER
     found = {}
     for number, rows in runs_of(graph.column("number")):
         lane = run.lanes[number]
@@ -44,10 +40,11 @@ def pipeline_time(run: Run) -> dict[Lane, Intervals]:
 
 
 @once_each
-def _waits_for_ranks(run: Run) -> dict[Lane, Intervals]:
+def avoidable_waits(run: Run) -> dict[Lane, Intervals]:
+    """Returns each lane's waits for other ranks that no work hides, without a pipeline's bubble."""
     graph, bubbles, found = graph_of(run), pipeline_time(run), {}
     ends_ns = graph.column("end_ns")
-    waits = graph.waits & (graph.kind != Meeting.HANDOVER)
+    waits = graph.waits & (graph.kind != Kind.HANDOVER)
     starts_ns = np.where(waits, graph.column("start_ns") + graph.column("lag_ns"), ends_ns)
     for number, rows in runs_of(graph.column("number")):
         lane = run.lanes[number]
@@ -61,28 +58,6 @@ def _exposed(lane: Lane, starts_ns: Ints, ends_ns: Ints) -> Intervals:
         - lane.timeline.compute
         - lane.timeline.copy
     )
-
-
-def phase_window(evidence: Evidence, group: PhaseGroup, parts: Sequence[RankPhase]) -> dict[Lane, Intervals]:
-    """For each lane, its time in the phase, and what follows until the last lane has finished."""
-    last_ns = max(part.finish_ns - evidence.offset_ns(part.lane) for part in group.parts)
-    return {
-        part.lane: Intervals.union(
-            [part.working, Intervals.between(part.finish_ns, last_ns + evidence.offset_ns(part.lane))]
-        )
-        for part in parts
-    }
-
-
-def avoidable_waits(
-    evidence: Evidence, group: PhaseGroup, parts: Sequence[RankPhase]
-) -> dict[Lane, Intervals]:
-    """Their waits for other ranks in this phase, without a pipeline's bubble and what is explained."""
-    waits, windows = _waits_for_ranks(evidence.run), phase_window(evidence, group, parts)
-    return {
-        lane: without(window & waits.get(lane, NO_TIME), evidence.charged[lane])
-        for lane, window in windows.items()
-    }
 
 
 def micro_batches(run: Run, last_stage: Lane, step: int | None, phase: str | None) -> int:

@@ -9,7 +9,7 @@ from rl_insight_tui.analysis.replay import thresholds
 from rl_insight_tui.analysis.replay.change import NO_CHANGE, Change
 from rl_insight_tui.analysis.replay.changed import times_with
 from rl_insight_tui.analysis.replay.graph import Graph, Times, can_replay as can_replay, graph_of
-from rl_insight_tui.analysis.replay.pace import pace_of
+from rl_insight_tui.analysis.waits.pace import pace_of
 from rl_insight_tui.assemble.coverage import incomplete_steps
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.frameworks.phases import ROLLOUT
@@ -100,5 +100,8 @@ def _with_and_without_rollout(graph: Graph, change: Change) -> tuple[Ints, Ints]
 
 def _may_hold_waits(graph: Graph) -> bool:
     """Communication with ranks that were not recorded may be waiting, which no faster link removes."""
-    unknown_ns = graph.pieces.comm_ns.sum() + graph.members.filter(~pl.col("is_known"))["lag_ns"].sum()
-    return bool(unknown_ns > thresholds.UNKNOWN_COMM_SHARE * (graph.legs.end_ns - graph.legs.start_ns).sum())
+    unknown_ns = graph.segments.comm_ns.sum() + graph.members.filter(~pl.col("is_known"))["lag_ns"].sum()
+    return bool(
+        unknown_ns
+        > thresholds.UNKNOWN_COMM_SHARE * (graph.lane_steps.end_ns - graph.lane_steps.start_ns).sum()
+    )

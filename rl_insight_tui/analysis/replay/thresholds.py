@@ -1,16 +1,11 @@
 """Every threshold of the replay, with its reason."""
 
 MAX_ERROR = 0.05  # of the measured step; a replay that misses by more cannot price a change
-CLOCK_SLACK_NS = 1_000_000  # clocks that are closer than this are not corrected
 
 # Calls
 BLOCKING_SHARE = 0.1  # with less compute under a call, the lane was blocked in it
 HOST_POSTING_NS = 20_000_000  # the operator that posts a call overlaps it, on a busy host for this long
 QUEUED_NS = 20_000  # a kernel that begins this soon after another on its stream was queued behind it
-
-# Pools
-CUT_OFF_SHARE = 0.01  # of the step; a rollout that ran out of prompts would not end so close on every lane
-STARVED_SHARE = 0.05  # of the step, idle between phases; two pools never keep exactly the same pace
 
 # Rounds
 TOGETHER_SHARE = 1 / 3  # of slow ranks' extra time, in the same rounds; jitter alone overlaps far less

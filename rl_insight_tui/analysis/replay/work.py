@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from rl_insight_tui.analysis.replay import thresholds
 from rl_insight_tui.analysis.replay.graph import Graph, graph_of
 from rl_insight_tui.analysis.replay.longest_path import Floats
-from rl_insight_tui.analysis.replay.meetings import Meeting
 from rl_insight_tui.analysis.replay.stages import pipelines_of
+from rl_insight_tui.analysis.waits.schema import Kind
 from rl_insight_tui.base.grouping import runs_of
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.memo import once_each
@@ -29,8 +29,8 @@ def lower_medians(values: Floats) -> Floats:
     return np.asarray(np.sort(values, axis=0)[(len(values) - 1) // 2])
 
 
-class _Calls(NamedTuple):
-    """For each of the graph's pieces, whether it begins with such a call."""
+class _OpeningCalls(NamedTuple):
+    """For each of the graph's segments, whether it begins with such a call."""
 
     blocking: NDArray[np.bool_]
     prefetched: NDArray[np.bool_]
@@ -40,15 +40,15 @@ class _Calls(NamedTuple):
 class Work:
     """Lanes are counted by their position in `lanes`."""
 
-    def __init__(self, graph: Graph, pieces: Ints, calls: _Calls, stages: Ints | None) -> None:
-        self.pieces = pieces
-        lane = graph.pieces.lane[pieces]
+    def __init__(self, graph: Graph, segments: Ints, calls: _OpeningCalls, stages: Ints | None) -> None:
+        self.segments = segments
+        lane = graph.segments.lane[segments]
         is_first = np.diff(lane, prepend=-1) != 0
         self.lanes = lane[is_first]
         self.is_pipeline = stages is not None
         self.stages = np.zeros_like(self.lanes) if stages is None else stages[self.lanes]
-        is_sure = is_first | calls.blocking[pieces]
-        opens = is_sure | calls.prefetched[pieces]
+        is_sure = is_first | calls.blocking[segments]
+        opens = is_sure | calls.prefetched[segments]
         self._cut(opens, is_first, graph)
         self.calls = self._rounds
         found = defaultdict(list)
@@ -57,16 +57,16 @@ class Work:
         # Sets of lanes that are of one stage and make as many calls, so that their rounds compare.
         self.alike = [ints(each) for each in found.values()]
         if (opens != is_sure).any():
-            opens[opens] = self._on_any(is_sure[opens]) | ~self._on_any(calls.queued[pieces][opens])
+            opens[opens] = self._on_any(is_sure[opens]) | ~self._on_any(calls.queued[segments][opens])
             self._cut(opens, is_first, graph)
             opens[opens] = self._on_any(is_sure[opens]) | self._is_felt(graph)
             self._cut(opens, is_first, graph)
 
     def _cut(self, opens: NDArray[np.bool_], is_first: NDArray[np.bool_], graph: Graph) -> None:
-        self.round_of_piece = opens.cumsum() - 1
-        self._firsts = self.round_of_piece[is_first]
-        self._rounds = np.diff(self._firsts, append=self.round_of_piece[-1] + 1)
-        self.recorded_ns = self.rounds_ns(graph.pieces.work_ns)
+        self.round_of_segment = opens.cumsum() - 1
+        self._firsts = self.round_of_segment[is_first]
+        self._rounds = np.diff(self._firsts, append=self.round_of_segment[-1] + 1)
+        self.recorded_ns = self.rounds_ns(graph.segments.work_ns)
 
     def _on_any(self, of_rounds: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """For each round, whether that holds on any of the lanes that it compares with."""
@@ -80,9 +80,9 @@ class Work:
 
         A prefetch that falls a kernel later on one rank makes even work look uneven on either side of it.
         """
-        at_ns = graph.pieces.at_ns
-        took_ns = at_ns.take(self.pieces + 1, mode="clip") - at_ns[self.pieces]
-        waited_ns = np.bincount(self.round_of_piece, took_ns) - self.recorded_ns
+        at_ns = graph.segments.at_ns
+        took_ns = at_ns.take(self.segments + 1, mode="clip") - at_ns[self.segments]
+        waited_ns = np.bincount(self.round_of_segment, took_ns) - self.recorded_ns
         found = np.zeros(len(waited_ns), bool)
         for grid in map(self.grid, self.alike):
             uneven_ns = np.ptp(self.recorded_ns[grid], axis=0)
@@ -91,14 +91,14 @@ class Work:
         return found
 
     def rounds_ns(self, work_ns: Floats | Ints) -> Floats:
-        return np.bincount(self.round_of_piece, work_ns[self.pieces]).astype(float)
+        return np.bincount(self.round_of_segment, work_ns[self.segments]).astype(float)
 
     def grid(self, alike: Ints) -> Ints:
         """The rounds of these lanes, a row for each."""
         return ints(self._firsts[alike][:, None] + np.arange(self._rounds[alike[0]]))
 
-    def of_pieces(self, of_lanes: Floats) -> Floats:
-        return np.asarray(np.repeat(of_lanes, self._rounds)[self.round_of_piece])
+    def of_segments(self, of_lanes: Floats) -> Floats:
+        return np.asarray(np.repeat(of_lanes, self._rounds)[self.round_of_segment])
 
     def totals_ns(self, rounds_ns: Floats) -> Floats:
         return np.add.reduceat(rounds_ns, self._firsts)
@@ -180,13 +180,13 @@ class Works:
 
     def __init__(self, run: Run) -> None:
         self._graph = graph = graph_of(run)
-        pieces, pools = graph.pieces, list(run.pools)
-        pool = ints([pools.index(lane.pool) for lane in run.lanes])[pieces.lane]
-        step = graph.steps.searchsorted(graph.legs.step)[pieces.leg]
+        segments, pools = graph.segments, list(run.pools)
+        pool = ints([pools.index(lane.pool) for lane in run.lanes])[segments.lane]
+        step = graph.steps.searchsorted(graph.lane_steps.step)[segments.lane_step]
         keys = np.where(
-            pieces.leg == NONE,
+            segments.lane_step == NONE,
             NONE,
-            (pool * len(graph.steps) + step) * (len(run.phases) + 1) + pieces.phase + 1,
+            (pool * len(graph.steps) + step) * (len(run.phases) + 1) + segments.phase + 1,
         )
         self._order = keys.argsort(kind="stable")
         self.places: dict[Place, slice] = {}
@@ -194,16 +194,18 @@ class Works:
             if key != NONE:
                 first = self._order[rows.start]
                 number = int(graph.steps[step[first]])
-                phase = run.phase_name(int(pieces.phase[first]))
+                phase = run.phase_name(int(segments.phase[first]))
                 self.places[Place(pools[pool[first]], known_step(number), phase)] = rows
         # On a host, a call that overlaps work on any rank falls at another place in each rank's work.
-        blocks = (graph.kind <= Meeting.MESSAGE) & graph.members["is_blocked"].to_numpy()
-        blocks &= np.bincount(graph.meeting[~blocks], minlength=graph.meetings)[graph.meeting] == 0
+        blocks = (graph.kind <= Kind.MESSAGE) & graph.members["is_blocked"].to_numpy()
+        blocks &= np.bincount(graph.sync[~blocks], minlength=graph.syncs)[graph.sync] == 0
         # On a device it seldom does, since a prefetch is queued behind the same kernel on every rank.
-        on_device = np.array([not lane.host_only for lane in run.lanes])[pieces.lane[graph.arrival]]
-        prefetched = on_device & (graph.kind < Meeting.MESSAGE)
+        on_device = np.array([not lane.host_only for lane in run.lanes])[segments.lane[graph.arrival]]
+        prefetched = on_device & (graph.kind < Kind.MESSAGE)
         kinds = blocks, prefetched, _queued_under_work(graph, prefetched)
-        self._calls = _Calls(*(np.bincount(graph.arrival[own], minlength=len(keys)) > 0 for own in kinds))
+        self._calls = _OpeningCalls(
+            *(np.bincount(graph.arrival[own], minlength=len(keys)) > 0 for own in kinds)
+        )
         pipelines = pipelines_of(run)
         self._stages = ints([pipelines.stages.get(a.label, NONE) for a in run.lanes])
         self._pipelines = pipelines.phases

@@ -3,7 +3,7 @@
 import pytest
 
 from rl_insight_tui.analysis.collectives.clocks import estimate_clocks
-from rl_insight_tui.analysis.collectives.waits import match_collectives
+from rl_insight_tui.analysis.collectives.matches import match_collectives
 from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.replay.result import replay
 from rl_insight_tui.findings.rules import find

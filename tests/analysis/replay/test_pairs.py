@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rl_insight_tui.analysis.collectives.waits import match_collectives
+from rl_insight_tui.analysis.collectives.matches import match_collectives
 from rl_insight_tui.findings.rules import find, together
 from tests.traces import SAMPLES, load
 

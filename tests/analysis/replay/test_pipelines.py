@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from rl_insight_tui.analysis.collectives.clocks import estimate_clocks
-from rl_insight_tui.analysis.collectives.waits import match_collectives
+from rl_insight_tui.analysis.collectives.matches import match_collectives
 from rl_insight_tui.analysis.replay.change import Change, Fix
 from rl_insight_tui.analysis.replay.drawing import critical_path, replayed_run
 from rl_insight_tui.analysis.replay.pipelines import pipeline_time

@@ -1,4 +1,4 @@
-"""The steps that make each pool's mean step, and when each began and ended."""
+"""When each traced step began and ended, and which steps make a pool's mean step."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -11,6 +11,27 @@ from rl_insight_tui.assemble.coverage import incomplete_steps
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.store.run import NONE, Run
+from rl_insight_tui.store.schema import DURATION_NS
+
+
+def step_bounds(rows: pl.DataFrame, *keys: str, **more: pl.Expr) -> pl.DataFrame:
+    """A step runs from the first lane's start to the last lane's end. `rows` are spans or lanes' steps."""
+    bounds = rows.drop_nulls("step").group_by(*keys, "step").agg(pl.min("start_ns"), pl.max("end_ns"), **more)
+    return bounds.sort("step", *keys)
+
+
+@once_each
+def steps_ns(run: Run) -> dict[int, int]:
+    """Returns each step's length on the common clock."""
+    bounds = step_bounds(run.lane_steps.with_columns(on_common_clock(run, "start_ns", "end_ns")))
+    return dict(bounds.select("step", DURATION_NS).rows())
+
+
+@once_each
+def usual_step_ns(run: Run) -> int:
+    """Returns the median of a lane's captured time in one step."""
+    times = run.spans.group_by("lane", "step").agg(time_ns=DURATION_NS.sum())
+    return int(times.select(pl.col("time_ns").median()).item() or 0)
 
 
 class PoolSteps(NamedTuple):
@@ -33,13 +54,8 @@ class PoolSteps(NamedTuple):
 def all_steps(run: Run) -> dict[str, PoolSteps]:
     """By pool, in the order of the lanes."""
     bounds = run.lane_steps if len(run.lane_steps) else run.spans.with_columns(step=NONE)
-    found = (
-        bounds.with_columns(on_common_clock(run, "start_ns", "end_ns"), pool=run.pool_of())
-        .group_by("pool", "step")
-        .agg(pl.min("start_ns"), pl.max("end_ns"))
-        .sort("step")
-        .partition_by("pool", as_dict=True, include_key=False)
-    )
+    bounds = bounds.with_columns(on_common_clock(run, "start_ns", "end_ns"), pool=run.pool_of())
+    found = step_bounds(bounds, "pool").partition_by("pool", as_dict=True, include_key=False)
     return {
         pool: PoolSteps(*map(ints, found[pool,].iter_columns())) for pool in run.pools if (pool,) in found
     }

@@ -1,4 +1,4 @@
-"""Cuts each lane's steps into pieces, at every meeting and every change of phase."""
+"""Cuts each lane's steps into segments, at every sync point and every change of phase."""
 
 from typing import NamedTuple
 
@@ -6,26 +6,26 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rl_insight_tui.analysis.replay.meetings import Meeting
-from rl_insight_tui.analysis.replay.pace import pace_of
+from rl_insight_tui.analysis.waits.pace import pace_of
+from rl_insight_tui.analysis.waits.schema import Kind
 from rl_insight_tui.base.grouping import runs_of
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints, locate
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 
-class Pieces(NamedTuple):
-    """By lane and time. A piece runs from its point to the next, so a lane's last is empty."""
+class Segments(NamedTuple):
+    """By lane and time. A segment runs from its point to the next, so a lane's last is empty."""
 
     lane: Ints
     at_ns: Ints
-    leg: Ints  # the lane's step that it lies in, or NONE
+    lane_step: Ints  # the lane's step that it lies in, or NONE
     phase: Ints
-    own_ns: Ints  # what is not spent in a meeting
+    own_ns: Ints  # what is not spent in a sync point
     work_ns: Ints  # the part of that which a quicker or slower rank would take less or more time for
-    comm_ns: Ints  # the part in communication that is in no meeting, or hidden
+    comm_ns: Ints  # the part in communication that is in no sync point, or hidden
 
 
-class Legs(NamedTuple):
+class LaneSteps(NamedTuple):
     """Each lane's part in each step, by lane and time."""
 
     lane: Ints
@@ -35,14 +35,14 @@ class Legs(NamedTuple):
     end_ns: Ints
 
 
-def legs_of(run: Run, members: pl.DataFrame) -> Legs:
+def lane_steps_of(run: Run, members: pl.DataFrame) -> LaneSteps:
     labels = [lane.label for lane in pace_of(run).lanes]
     bounds = run.lane_steps
     if bounds.filter(pl.col("lane").is_in(labels)).is_empty():
         bounds = run.spans.group_by("lane").agg(pl.min("start_ns"), pl.max("end_ns"), step=NONE)
     ended_ns = pl.col("end_ns").cum_max().shift().over("number")
-    waits = members.filter(pl.col("kind") == Meeting.HANDOVER, "waits")
-    legs = (
+    waits = members.filter(pl.col("kind") == Kind.HANDOVER, "waits")
+    lane_steps = (
         bounds.filter(pl.col("lane").is_in(labels))
         .with_columns(number=pl.col("lane").replace_strict(run.lane_numbers, return_dtype=pl.Int64))
         .sort("number", "start_ns")
@@ -61,40 +61,51 @@ def legs_of(run: Run, members: pl.DataFrame) -> Legs:
             .otherwise("start_ns")
         )
     )
-    return Legs(*(ints(legs[name]) for name in ("number", "step", "from_ns", "start_ns", "end_ns")))
+    return LaneSteps(
+        *(ints(lane_steps[name]) for name in ("number", "step", "from_ns", "start_ns", "end_ns"))
+    )
 
 
-def inside_legs(members: pl.DataFrame, legs: Legs) -> pl.DataFrame:
+def inside_lane_steps(members: pl.DataFrame, lane_steps: LaneSteps) -> pl.DataFrame:
     """A wait for a lane that is in no step cannot be replayed, so it stays as the waiter's own time."""
     starts_ns, need_ns, ends_ns = (ints(members[name]).copy() for name in ("start_ns", "need_ns", "end_ns"))
-    is_call = ints(members["kind"]) <= Meeting.MESSAGE
+    is_call = ints(members["kind"]) <= Kind.MESSAGE
     arrives = members["arrives"].to_numpy()
     is_inside, is_needed = np.zeros(len(members), bool), np.zeros(len(members), bool)
-    of_lane = dict(runs_of(legs.lane))
+    of_lane = dict(runs_of(lane_steps.lane))
     for number, rows in runs_of(ints(members["number"])):
         if (own := of_lane.get(number)) is not None:
             # A call begins at its start, while work that has finished ends there.
             at_ns = np.where(arrives[rows], starts_ns[rows] - ~is_call[rows], ends_ns[rows] - 1)
-            leg = locate(legs.from_ns[own], legs.end_ns[own], at_ns)
-            is_inside[rows] = leg >= 0
-            limit_ns = legs.end_ns[own][leg]
+            lane_step = locate(lane_steps.from_ns[own], lane_steps.end_ns[own], at_ns)
+            is_inside[rows] = lane_step >= 0
+            limit_ns = lane_steps.end_ns[own][lane_step]
             is_needed[rows] = (need_ns[rows] <= limit_ns) | ~is_call[rows]
             need_ns[rows] = np.minimum(need_ns[rows], limit_ns)
             ends_ns[rows] = np.minimum(ends_ns[rows], limit_ns)
     return (
         members.with_columns(is_inside=is_inside, need_ns=need_ns, end_ns=ends_ns)
         .with_columns(waits=pl.col("waits") & pl.Series(is_needed) & (pl.col("need_ns") > pl.col("start_ns")))
-        .filter("is_inside", (pl.col("is_inside") | ~pl.col("arrives")).all().over("meeting"))
+        .filter("is_inside", (pl.col("is_inside") | ~pl.col("arrives")).all().over("sync"))
         .drop("is_inside")
     )
 
 
-def cut(lane: Lane, number: int, legs: Legs, own: slice, members: dict[str, NDArray[np.generic]]) -> Pieces:
+def cut(
+    lane: Lane, number: int, lane_steps: LaneSteps, own: slice, members: dict[str, NDArray[np.generic]]
+) -> Segments:
     starts_ns, ends_ns, need_ns = (ints(members[name]) for name in ("start_ns", "end_ns", "need_ns"))
     timeline, spans, unknown = lane.timeline, lane.spans, lane.unknown_spans
     _, finishes_ns = timeline.work_bounds(spans.starts, spans.ends)
     finishes_ns = finishes_ns if lane.has_states else spans.ends
-    edges_ns = legs.from_ns[own], legs.start_ns[own], legs.end_ns[own], spans.starts, spans.ends, finishes_ns
+    edges_ns = (
+        lane_steps.from_ns[own],
+        lane_steps.start_ns[own],
+        lane_steps.end_ns[own],
+        spans.starts,
+        spans.ends,
+        finishes_ns,
+    )
     at_ns = np.unique(concat([*edges_ns, unknown.starts, unknown.ends, starts_ns, ends_ns, need_ns]))
 
     def within(time: Intervals) -> Ints:
@@ -106,8 +117,8 @@ def cut(lane: Lane, number: int, legs: Legs, own: slice, members: dict[str, NDAr
         return locate(time.starts, time.ends, at_ns) >= 0
 
     waits, blocked, hidden = (members[name].astype(bool) for name in ("waits", "is_blocked", "is_hidden"))
-    leg = locate(legs.from_ns[own], legs.end_ns[own], at_ns)
-    is_free = (leg >= 0) & ~is_in(waits & blocked)
+    lane_step = locate(lane_steps.from_ns[own], lane_steps.end_ns[own], at_ns)
+    is_free = (lane_step >= 0) & ~is_in(waits & blocked)
     comm_ns = within(timeline.comm) * is_free
     met_ns = comm_ns * is_in(waits & ~blocked & ~hidden)
     own_ns = np.diff(at_ns, append=at_ns[-1]) * is_free - met_ns
@@ -120,7 +131,7 @@ def cut(lane: Lane, number: int, legs: Legs, own: slice, members: dict[str, NDAr
         (within(timeline.compute) + within(timeline.copy)) * is_free,
         own_ns - (comm_ns - met_ns),
     )
-    leg = np.where(leg >= 0, leg + own.start, NONE)
-    return Pieces(
-        np.full_like(at_ns, number), at_ns, leg, phase, own_ns, work_ns * is_at_work, comm_ns - met_ns
+    lane_step = np.where(lane_step >= 0, lane_step + own.start, NONE)
+    return Segments(
+        np.full_like(at_ns, number), at_ns, lane_step, phase, own_ns, work_ns * is_at_work, comm_ns - met_ns
     )

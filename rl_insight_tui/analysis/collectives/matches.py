@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.collectives.host_ranges import IS_ROOTED, last_rows, with_true_ends
-from rl_insight_tui.analysis.collectives.matching import Series, peer_groups
 from rl_insight_tui.analysis.collectives.messages import IS_MESSAGE, MAY_BE_MESSAGE, pair_messages
+from rl_insight_tui.analysis.collectives.peer_groups import Series, peer_groups
 from rl_insight_tui.analysis.collectives.siblings import Families, with_hidden_waits, without_false_offsets
 from rl_insight_tui.analysis.collectives.threads import with_thread_groups
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints

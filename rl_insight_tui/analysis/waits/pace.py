@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from rl_insight_tui.analysis.collectives.waits import match_communication
-from rl_insight_tui.analysis.replay import thresholds
+from rl_insight_tui.analysis.collectives.matches import match_communication
+from rl_insight_tui.analysis.waits import thresholds
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.store.run import Lane, Run
