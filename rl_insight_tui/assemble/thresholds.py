@@ -62,6 +62,12 @@ MIN_HABIT_REPEATS, HABIT_SHARE = (
 )  # of a file's steps; no job restarts that often, so it has several writers
 COPIED_WITHIN_S = 5  # files that last changed this close together were copied, and not written by two runs
 MAX_LOGGED_FACTOR = 1.25  # steps cannot outlast the clock between them, but a phase's place in one is assumed
+STAMP_REACH_S = 2  # a console's stamps are whole seconds, and several processes write them
+MIN_CLOCKED_STEPS = 3  # fewer cannot outvote one line that was logged late
+OVER_CLOCK_FACTOR = 1.25  # timers that outlast their clock by less may only overlap a little
+UNIT_SLACK_FACTOR = 4  # in the right unit, timers cover at least a quarter of the clock
+UNTIMED_SHARE, UNTIMED_LEAST_NS = 0.05, 1e9  # of a step; loading a batch and logging always take something
+UNTIMED_ONCE_SHARE = 0.25  # of a step; a writer may hold one line back for less
 CALL_SHORTFALL_SHARE = 0.02  # a `train` call holds its iteration, so only rounding makes it shorter
 SAME_CALL_SHARE = 0.01  # with no timestamps, only lengths that agree this well pair a call with a row
 LOG_CLOCK_SLACK_S = 3  # Tune cuts its timestamps to seconds

@@ -121,7 +121,7 @@ def _from_timers(args: argparse.Namespace, run: "Run") -> tuple["Change", "Repla
     if args.fix_rank or args.balance or args.free_comm or args.overlap_rollout:
         _refuse(args, "a log has timers and no ranks, so only --scale applies to it")
     try:
-        return Change(scale=tuple(args.scale)), Replay(*scaled_steps(run.log, dict(args.scale)))
+        return Change(scale=tuple(args.scale)), Replay(*scaled_steps(run.log, args.scale))
     except InputError as error:
         _refuse(args, str(error))
 

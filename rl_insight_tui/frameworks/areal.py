@@ -1,10 +1,35 @@
 """AReaL: its timers. They are flat, and none covers a whole step."""
 
 import re
+from collections.abc import Mapping
 
+from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.stats import median
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key, LogRules
 from rl_insight_tui.frameworks.phases import ROLLOUT
+from rl_insight_tui.frameworks.series import Series
+from rl_insight_tui.frameworks.timers import Timer, TimerLog
+
+_MOVES = ("actor_onload", "actor_offload", "rollout_onload", "rollout_offload")
+
+
+def _correct(timers: Mapping[str, Timer], series: Series, steps: Ints) -> None:
+    """A colocated run moves its engines twice a step, and logs the mean of the two calls."""
+    for timer in (timers[name] for name in ("rollout_onload", "rollout_offload") if name in timers):
+        timer.call_ns, timer.times_ns, timer.basis = (
+            median(timer.values),
+            (2 * timer.values).tolist(),
+            "estimated",
+        )
+
+
+def _take_turns(log: TimerLog, series: Series) -> None:
+    """Roles that share their devices take turns, so `rollout` is then generation and no wait for it."""
+    if any(timer.name in _MOVES for timer in log.timers):
+        for timer in log.timers:
+            timer.waits = False
+
 
 AREAL = Framework(
     "areal",
@@ -15,11 +40,16 @@ AREAL = Framework(
             "critic_values": "compute_values",
             "recompute_logp": "actor_compute_log_prob",
             "ref_logp": "ref_compute_log_prob",
+            "teacher_logp": "teacher_logp",
             "compute_advantage": "compute_advantage",
             "train_step": "actor_update",
             "critic_train_step": "critic_update",
             "update_weights": "update_weights",
+            "clear_batches": "clear_batches",
+            **{name: name for name in _MOVES},
         },
+        correct=_correct,
+        adjust=_take_turns,
         occasional={"save": "checkpoint", "checkpoint_for_recover": "checkpoint", "eval": "validation"},
         waits=("rollout",),
         keys={Key.REWARD: ("ppo_actor/task_reward/avg", "grpo_actor/task_reward/avg", "rollout/reward")},

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TypeAlias
 
+from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.frameworks.series import Column, Series
-from rl_insight_tui.frameworks.timers import TimerLog
+from rl_insight_tui.frameworks.timers import Timer, TimerLog
 
 Fields: TypeAlias = dict[str, str]  # keys and their values, as they were printed
 # The steps that a line completes, with their fields in order. A last key of "" says that the line broke off.
@@ -25,6 +26,7 @@ class Key(Enum):
     LENGTH_MEAN = auto()  # of the responses
     LENGTH_MAX = auto()
     AT_CAP = auto()  # the share of responses that reach the longest length allowed
+    GEN_BATCHES = auto()  # the batches that a step generates, where it filters some prompts out
     UPDATES = auto()  # a count of updates, where a step has several
     ENGINE_MEAN = auto()  # seconds that a trajectory waits for the engine
     ENGINE_MAX = auto()
@@ -59,8 +61,6 @@ class LogRules:
     timer_key: re.Pattern[str] = re.compile("(?!)")  # its first group is the name
     statistic: re.Pattern[str] = _STATISTIC  # in a name: it is no timer after all
     step: tuple[str, ...] = ()  # the timer of a whole step, in its spellings
-    # Where the first timer is logged, the second, of a whole step, is logged one step late.
-    late_step: tuple[str, str] | None = None
     phases: Mapping[str, str] = field(default_factory=dict)  # by timer, in the order in which they run
     model_timers: tuple[str, ...] = ()  # those in which a model runs, although their names suggest not
     generating: tuple[str, ...] = ()  # those that generate, besides the rollout's own
@@ -78,11 +78,19 @@ class LogRules:
     update_prefix: str | None = None  # of the keys that are numbered by update and not by step
     precision_ns: int = 0  # how far two forms of one log may differ by rounding
     console: ConsoleStyle | None = None
-    adjust: Callable[[TimerLog, Series], None] = lambda log, series: None  # for what no table can say
+    validation_key: re.Pattern[str] = re.compile(r"(?:e?val|validation|test)(?:[-_]\w+)?/")  # of its scores
+    # These are for what no table can say. The first mends the timers by name, before they are nested.
+    correct: Callable[[Mapping[str, Timer], Series, Ints], None] = lambda timers, series, steps: None
+    adjust: Callable[[TimerLog, Series], None] = lambda log, series: None
 
     def timer_name(self, key: str) -> str | None:
         match = self.timer_key.fullmatch(key)
-        return match[1][:80] if match and not self.statistic.search(match[1]) else None
+        if match and (match[1] in self.phases or not self.statistic.search(match[1])):
+            return match[1][:80]
+        return None
+
+    def is_async(self, keys: Iterable[str]) -> bool:
+        return self.async_key is not None and any(map(self.async_key.match, keys))
 
     def known_timers(self, keys: Iterable[str]) -> int:
         known = {*self.step, *self.phases, *self.groups}

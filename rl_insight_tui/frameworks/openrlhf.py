@@ -4,6 +4,8 @@ import re
 
 import numpy as np
 
+from rl_insight_tui.base.stats import median
+from rl_insight_tui.frameworks import thresholds
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key, LogRules
 from rl_insight_tui.frameworks.phases import ROLLOUT
@@ -12,12 +14,23 @@ from rl_insight_tui.frameworks.timers import Timer, TimerLog
 
 
 def _add_wait(log: TimerLog, series: Series) -> None:
-    """In an async run generation overlaps training, and no timer covers the trainer's wait for it."""
-    if (rollout := log.timer("train/timing/generation")) and not rollout.stacked:
-        rest_ns = log.whole.spent - sum(timer.spent for timer in log.children(None) if timer.stacked)
-        name, wait_ns = "wait for rollout", np.clip(rest_ns, 0, rollout.spent).tolist()
-        wait = Timer(f"{log.whole.key} ({name})", name, wait_ns, None, ROLLOUT, "estimated", waits=True)
-        log.timers.insert(0, wait)
+    """In an async run generation overlaps training, and no timer of its own covers the wait for it."""
+    rollout, sync = log.timer("train/timing/generation"), log.timer("train/timing/broadcast")
+    if not rollout or rollout.stacked:
+        return
+    inside = [timer for timer in log.children(None) if timer.stacked]
+    wait_ns = np.clip(log.whole.spent - sum(timer.spent for timer in inside), 0, rollout.spent)
+    longer_ns = rollout.spent - sum(timer.spent for timer in inside if timer is not sync)
+    # Without partial rollout the generator holds a lock, for which the trainer waits inside `broadcast`.
+    if sync and median(sync.spent) >= thresholds.LOCKED_SHARE * median(longer_ns) > 0:
+        locked_ns = np.clip(longer_ns, 0, sync.spent)
+        sync.times_ns, sync.basis = (sync.values - locked_ns).tolist(), "estimated"
+        wait_ns = wait_ns + locked_ns
+        log.notes.append("Most of `broadcast` is the wait for generation, which is shown on its own.")
+    name = "wait for rollout"
+    log.timers.insert(
+        0, Timer(f"{log.whole.key} ({name})", name, wait_ns.tolist(), None, ROLLOUT, "estimated", waits=True)
+    )
 
 
 OPENRLHF = Framework(

@@ -31,6 +31,8 @@ GENERAL_HINTS = {
     "validation": "Validate less often, or on less data.",
     "starved_trainer": "Give rollout more of the GPUs, or let it run further ahead of training.",
     "starved_rollout": "Give training more of the GPUs, or let rollout run further ahead of it.",
+    "untimed": "Time what runs between two steps, such as loading data, logging or moving models.",
+    "gen_batches": "Fewer prompts would be filtered out with easier or harder data, or more responses to each.",
     "checkpoint": "Save less often, or to faster storage.",
 }
 _STAGE_OF_RANGE = {name: name for name in STAGES} | {

@@ -1,10 +1,30 @@
 """ROLL: the timers of its RLVR and agentic pipelines."""
 
 import re
+from collections.abc import Mapping
 
+import numpy as np
+
+from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key, LogRules
 from rl_insight_tui.frameworks.phases import ROLLOUT
+from rl_insight_tui.frameworks.series import Series
+from rl_insight_tui.frameworks.timers import Timer
+
+
+def _correct(timers: Mapping[str, Timer], series: Series, steps: Ints) -> None:
+    whole, validation, rollout = (timers.get(name) for name in ("step_total", "step_val", "step_rollout"))
+    if whole and "step_generate" in timers and (column := series.column(whole.key)):
+        # The RLVR pipeline logs a step's length with the next step, and 0 in the first step of a launch.
+        late_ns = (series.at(column, steps + 1) * 1e9).round()
+        whole.times_ns = np.where(late_ns > 0, late_ns, np.nan).tolist()
+    if validation and rollout:  # The agentic pipeline validates beside its rollout, and then waits for that.
+        validation.times_ns, validation.basis = (
+            (validation.values - rollout.spent).clip(0).tolist(),
+            "estimated",
+        )
+
 
 ROLL = Framework(
     "roll",
@@ -22,12 +42,13 @@ ROLL = Framework(
             "step_train": "actor_update",
         },
         keys={
-            Key.THROUGHPUT: ("system/tps",),
+            Key.THROUGHPUT: ("system/tps", "system/tps/tps"),
             Key.REWARD: ("critic/score/mean",),
             Key.LENGTH_MEAN: ("token/response_length/mean", "tokens/response_length/mean"),
             Key.LENGTH_MAX: ("token/response_length/max", "tokens/response_length/max"),
         },
         throughput_unit="tokens/s",
-        late_step=("step_generate", "step_total"),
+        occasional={"val_step": "validation", "step_val": "validation"},
+        correct=_correct,
     ),
 )

@@ -21,7 +21,8 @@ SKYRL = Framework(
         },
         model_timers=("fwd_logprobs_values_reward",),
         groups=("train_critic_and_policy",),
-        parents=dict.fromkeys(("critic_train", "policy_train"), "train_critic_and_policy"),
+        parents=dict.fromkeys(("critic_train", "policy_train"), "train_critic_and_policy")
+        | {"eval_generate": "eval"},
         occasional={"eval": "validation", "save_checkpoints": "checkpoint"},
         waits=("wait_for_generation_buffer",),
         keys={

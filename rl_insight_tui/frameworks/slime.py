@@ -1,10 +1,11 @@
 """slime: its file names, its timers, and its console's `perf N: {…}` lines."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.frameworks import thresholds
 from rl_insight_tui.frameworks.framework import NUMBER, Framework, PathFacts
@@ -36,6 +37,19 @@ def _read_line(line: str) -> Iterator[tuple[int, Fields]]:
             yield int(number), fields if closing else fields | {"": ""}
 
 
+def _correct(timers: Mapping[str, Timer], series: Series, steps: Ints) -> None:
+    """Takes out of a colocated run's `sleep` and `wake_up` what does not lie in the wait beside the others."""
+    save = timers.get("save_model")
+    saves = save.spent > 0 if save else np.zeros(len(steps), bool)
+    for timer in (timers[name] for name in ("sleep", "wake_up") if name in timers):
+        times_ns = timer.values.copy()
+        if not saves.all():  # Saving wakes the model and puts it to sleep, and both timers count that again.
+            times_ns[saves] = np.minimum(times_ns[saves], median(times_ns[~saves]))
+        if timer.name == "sleep":  # The first sleep ends the start-up, before the wait's timer is started.
+            times_ns[steps == 0] = np.nan
+        timer.times_ns = times_ns.tolist()
+
+
 def _explain_wait(log: TimerLog, series: Series) -> None:
     """`train_wait` also holds start-up, the last step's evaluation, and an async wait for rollout."""
     wait, rollout = log.timer(_WAIT), log.timer("perf/rollout_time")
@@ -60,6 +74,9 @@ def _explain_wait(log: TimerLog, series: Series) -> None:
         log.timers.append(timer)
         return timer
 
+    # Unless it is switched off, an evaluation runs before step 0, and takes far longer than a start-up there.
+    if not is_async and any(0 in each for each in evaluated):
+        is_first, follows_evaluation = np.zeros_like(is_first), follows_evaluation | is_first
     for name, rows in (("start_up", is_first & is_over), ("eval", follows_evaluation & is_over)):
         if rows.any():
             add(name, np.where(rows, over_ns, np.nan)).occasional = True
@@ -109,6 +126,7 @@ SLIME = Framework(
             r"""(?:perf|rollout|eval|passrate|multi_turn|step) [0-9]+: \{['"]""",
             lambda: _read_line,
         ),
+        correct=_correct,
         adjust=_explain_wait,
     ),
     hints={

@@ -16,6 +16,7 @@ from rl_insight_tui.frameworks import thresholds
 Basis: TypeAlias = Literal["exact", "recovered", "smoothed", "estimated"]
 
 ATTACHMENT = "timers"
+UNTIMED = "(untimed)"  # the key of what a log's clock shows and none of its timers covers
 THROUGHPUT, RESPONSE_LENGTH = "throughput", "response length"
 MAX_TIME_NS = 3 * 24 * 3600 * 10**9  # of one timer, and about that of one capture
 MAX_TIMERS = 200
@@ -113,7 +114,10 @@ def fits(part_ns: Floats, room_ns: Floats, whole_ns: Floats) -> bool:
     """Whether a timer finds room in nearly all the steps in which it ran."""
     ran = ~np.isnan(part_ns)
     inside = (part_ns <= room_ns + thresholds.SLACK_SHARE * whole_ns + thresholds.SLACK_NS)[ran]
-    return bool(inside.sum() >= thresholds.MIN_FITTING_SHARE * len(inside))
+    odd_steps = max(
+        (1 - thresholds.MIN_FITTING_SHARE) * len(inside), len(inside) >= thresholds.STEPS_FOR_AN_ODD_ONE
+    )
+    return bool(len(inside) - inside.sum() <= odd_steps + 1e-9)
 
 
 def stack(timers: Sequence[Timer], whole_ns: Floats) -> Floats:

@@ -1,6 +1,5 @@
 """Each logged step divided among phases and causes."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -16,13 +15,10 @@ from rl_insight_tui.base.stats import Floats, mad, median
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.timers import Timer
+from rl_insight_tui.frameworks.work import Work, work_of
 from rl_insight_tui.store.log import Log, Placed, step_parts
 
-# Phases in which no model is trained or sampled. Forks name their own, so words have to tell.
-_DRIVER_WORDS = re.compile(
-    r"reward|scor(?:e|ing)|verif|tool|^adv|advantage|sync|weights|broadcast|save|checkpoint|dump|logging"
-    r"|data|load|sleep|wake|switch_to|start_up|eval|test|valid|prep|filter|metric"
-)
+_CAUSES = {Work.MODEL: causes.COMPUTE, Work.DRIVER: causes.DRIVER, Work.UNKNOWN: causes.UNEXPLAINED}
 
 
 @once_each
@@ -53,9 +49,7 @@ def own_steps_ns(log: Log) -> Floats:
 
 def is_model(log: Log, timer: Timer) -> bool:
     """Whether a model generates or learns in it, so that it grows with the tokens."""
-    if not timer.phase or timer.occasional or timer.waits:
-        return False
-    return timer.name in log.framework.logs.model_timers or not _DRIVER_WORDS.search(timer.phase)
+    return work_of(log.framework.logs, timer) is Work.MODEL
 
 
 def _cause(log: Log, part: Placed) -> str:
@@ -64,7 +58,7 @@ def _cause(log: Log, part: Placed) -> str:
     timer = next(t for t in (part.timer, *log.timers.timers) if t.phase == part.phase)
     if timer.name in (log.framework.logs.profiler or ()):
         return causes.PROFILER
-    return causes.WAIT_POOL if timer.waits else causes.COMPUTE if is_model(log, timer) else causes.DRIVER
+    return causes.WAIT_POOL if timer.waits else _CAUSES[work_of(log.framework.logs, timer)]
 
 
 @once_each

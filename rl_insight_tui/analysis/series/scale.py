@@ -1,6 +1,6 @@
 """`whatif --scale` on a log: its steps, with some of their timers made shorter or longer."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 import numpy as np
 import polars as pl
@@ -17,10 +17,12 @@ from rl_insight_tui.frameworks.timers import Timer
 from rl_insight_tui.store.log import Log, placed_timers
 
 
-def scaled_steps(log: Log, scales: Mapping[str, float]) -> tuple[pl.DataFrame, bool]:
+def scaled_steps(log: Log, scales: Iterable[tuple[str, float]]) -> tuple[pl.DataFrame, bool]:
     """Each step as measured, replayed and predicted, and whether the prediction is only a bound."""
     rows = log.shown_rows
-    factors = {timer.key: factor for name, factor in scales.items() for timer in _named(log, name)}
+    factors: dict[str, float] = {}
+    for name, factor in scales:
+        factors |= {timer.key: factors.get(timer.key, 1) * factor for timer in _named(log, name)}
     placed = placed_timers(log.timers)
     now_ns = {each.timer.key: each.took_ns.astype(np.float64) for each in placed}
     is_async = any(timer.waits for timer in log.timers.timers)

@@ -75,7 +75,7 @@ def drift(times_ns: Floats, noise_ns: float) -> Drift | None:
 def is_gradual(times_ns: Floats, shift: Shift) -> bool:
     """Whether a raised stretch was reached by a steady climb, with no jump where it begins."""
     base, raised = shift
-    if raised.start < base.start:
+    if raised.start < base.start or raised.stop - raised.start < thresholds.MIN_LEVEL_STEPS:
         return False
     half, reach = (raised.stop - raised.start) // 2, thresholds.MIN_LEVEL_STEPS // 2
     own_ns = times_ns[raised]
@@ -144,7 +144,10 @@ def shifts(times_ns: Floats, loads: list[Floats]) -> list[Shift]:
                 if excess(base, whole) >= max(
                     np.log(thresholds.SHIFT_FACTOR), thresholds.SHIFT_DEVIATIONS * deviation
                 ):
-                    yield Shift(base, whole)
+                    # A smoothed edge may take in a step that was as quick as the base.
+                    is_up = logged[whole] > median(logged[base]) + np.log(thresholds.RAISED_FACTOR)
+                    first, last = np.flatnonzero(is_up)[[0, -1]].tolist()
+                    yield Shift(base, slice(whole.start + first, whole.start + last + 1))
             base, raised = level or base, []
 
     found = list(scan(levels))

@@ -43,6 +43,7 @@ class Part:
     held: Attachments
     rows: LoggedRows
     position: int = 0  # It counts the launches that wrote to the file before this one.
+    first_row: int = 0  # It counts their rows.
 
     @cached_property
     def path(self) -> Path:
@@ -156,6 +157,9 @@ def _split_at_restarts(held: Attachments, rows: LoggedRows) -> Iterator[Part]:
     """A launch begins wherever a file's count of steps goes back."""
     series = rows.series
     framework, timer_keys = _vocabulary(rows.framework, frozenset(series.names))
+    if framework.logs.is_async(series.names):
+        series = _with_last_update(series, timer_keys)
+        rows = msgspec.structs.replace(rows, series=series)
     column = _pace_column(series, framework, timer_keys)
     cuts = [0]
     if column and not rows.is_excerpt:
@@ -169,7 +173,25 @@ def _split_at_restarts(held: Attachments, rows: LoggedRows) -> Iterator[Part]:
         yield Part(held, rows)
         return
     for position, (first, stop) in enumerate(zip(cuts, [*cuts[1:], len(series.steps)], strict=True)):
-        yield Part(held, msgspec.structs.replace(rows, series=series.between(first, stop)), position)
+        yield Part(held, msgspec.structs.replace(rows, series=series.between(first, stop)), position, first)
+
+
+def _with_last_update(series: Series, timer_keys: frozenset[str]) -> Series:
+    """An asynchronous trainer ends by logging what is left over under its last step, to which it is added."""
+
+    def joined(column: Column) -> Column:
+        steps, values = series.steps[column.rows[-2:]], column.values.copy()
+        if (
+            column.name not in timer_keys
+            or len(steps) < 2
+            or steps[0] != steps[1]
+            or np.isclose(*values[-2:])
+        ):
+            return column
+        values[-1] += values[-2]
+        return Column.of(column.name, np.delete(column.rows, -2), np.delete(values, -2))
+
+    return Series.of(series.steps, series.times_s, map(joined, series.columns))
 
 
 def _restarts(steps: Ints, times: Floats | None) -> Ints:

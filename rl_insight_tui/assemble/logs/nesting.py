@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.assemble.logs.clock import Clocks, checked, unit_of
+from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.base.text import numbered
@@ -22,41 +23,39 @@ _CLOCK_KEY = "(wall clock)"
 
 
 def timer_log(
-    framework: Framework, series: Series, own_phases: Mapping[str, str], problems: ProblemLog
+    framework: Framework, series: Series, own_phases: Mapping[str, str], clocks: Clocks, problems: ProblemLog
 ) -> TimerLog | None:
     """None if nothing says how long any step took. `series` has one row for each step."""
     rules, columns = _timer_columns(framework.logs, series, own_phases, problems)
     step_name = next((name for name in rules.step if name in columns), None)
-    clock = _clock_column(series)
+    paced = clocks.column(_CLOCK_KEY, series)
     rows = (
-        _timed_rows(rules, series, columns, step_name, problems) if columns else clock.rows.astype(np.int64)
+        _timed_rows(rules, series, columns, step_name, problems) if columns else paced.rows.astype(np.int64)
     )
     if not len(rows):
         return None
     steps, notes = series.steps[rows], list[str]()
+    clock, logged_ns = clocks.at(steps), {name: series.at(c, steps) * 1e9 for name, c in columns.items()}
+    unit = unit_of(logged_ns[step_name], clock, problems) if step_name else 1
     found = {
-        name: Timer(c.name, name, (series.at(c, steps) * 1e9).round().tolist()) for name, c in columns.items()
+        name: Timer(columns[name].name, name, (ns / unit).round().tolist()) for name, ns in logged_ns.items()
     }
-    if rules.late_step and found.keys() >= set(rules.late_step):
-        late = rules.late_step[1]
-        found[late].times_ns = (series.at(columns[late], steps + 1) * 1e9).round().tolist()
+    rules.correct(found, series, steps)
     if not columns:
-        whole, nested = Timer(_CLOCK_KEY, STEP, (clock.values * 1e9).round().tolist()), list[Timer]()
+        whole, nested = Timer(_CLOCK_KEY, STEP, (paced.values * 1e9).round().tolist()), list[Timer]()
         stride = round(median(np.diff(steps).astype(np.float64)))
-        covers = f", which covers {stride:,} of the run's steps" * (stride > 1)
+        covers = f", which covers {stride:,} of the run's steps" if stride > 1 else ""
         notes.append(
             f"No timer is known, so a step's time is that since the last logged one{covers}. "
             "Name its timers under [timers] in the config to see phases."
         )
     else:
         whole, nested = _nest(rules, found, step_name, len(steps), notes)
-    if rules.async_key and any(map(rules.async_key.match, series.names)):
+    if rules.is_async(series.names):
         for timer in nested:
             timer.waits |= timer.phase == ROLLOUT
     ends_s = series.times_s[rows]
-    log = TimerLog(
-        framework.name, steps.tolist(), whole, nested, _measures(rules, series, steps, whole), notes
-    )
+    log = TimerLog(framework.name, steps.tolist(), whole, nested, notes=notes)
     log.ends_s = [] if np.isnan(ends_s).all() else ends_s.tolist()
     if updates := rules.column(series, Key.UPDATES):
         log.global_steps = [int(n) if 0 <= n < 2**62 else None for n in series.at(updates, steps).tolist()]
@@ -64,7 +63,16 @@ def timer_log(
         which = numbered("step", steps[was_profiled].tolist())
         notes.append(f"A profiler ran in {which}, which the findings therefore leave out.")
     rules.adjust(log, series)
+    if columns:
+        checked(log, clock, _validates(rules, series, steps), problems)
+    log.measures = _measures(rules, series, steps, whole)
     return log
+
+
+def _validates(rules: LogRules, series: Series, steps: Ints) -> NDArray[np.bool_]:
+    """Whether each step logged the scores of a validation."""
+    scored = (series.steps[each.rows] for each in series.columns if rules.validation_key.match(each.name))
+    return np.isin(steps, concat([steps[:0], *scored]))
 
 
 def profiled_rows(log: TimerLog, rules: LogRules) -> NDArray[np.bool_]:
@@ -116,23 +124,20 @@ def _timed_rows(
         return rows
     is_open = rows > columns[step_name].rows[-1]
     is_partial = ~np.isin(rows, columns[step_name].rows) & ~is_open & bool(rules.groups)
+    # An evaluation before training has a row of its own, and is no step.
+    of_steps = (
+        c.rows for name, c in columns.items() if rules.parents.get(name, name) not in rules.occasional
+    )
+    is_lost = is_partial & np.isin(rows, concat([rows[:0], *map(ints, of_steps)]))
     for kind, own, severity in (
         ("open_step", is_open, Severity.NOTE),
-        ("partial_step", is_partial, Severity.LOSS),
+        ("partial_step", is_lost, Severity.LOSS),
     ):
         if own.any():
             which = numbered("step", series.steps[rows[own]].tolist())
             message = f"left out, for having some timers but not that of the whole step: {which}"
             problems.add(kind, message, severity, int(own.sum()))
     return rows.compress(~is_open & ~is_partial)
-
-
-def _clock_column(series: Series) -> Column:
-    """The seconds between the rows of the key that is logged most often."""
-    rows = max((column.rows for column in series.columns), key=len, default=np.zeros(0, np.int32))
-    took_s = np.diff(series.times_s[rows])
-    usable = (took_s > 0) & (took_s <= timers.MAX_TIME_NS / 1e9)
-    return Column.of(_CLOCK_KEY, rows[1:][usable], took_s[usable])
 
 
 def _is_inside(timer: Timer, room_ns: Floats, step_ns: Floats) -> bool:

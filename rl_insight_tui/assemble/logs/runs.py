@@ -13,6 +13,7 @@ from itertools import accumulate
 import numpy as np
 
 from rl_insight_tui.assemble import thresholds
+from rl_insight_tui.assemble.logs.clock import clocks_of
 from rl_insight_tui.assemble.logs.launches import LaunchFiles, Part, launches_of, stem
 from rl_insight_tui.assemble.logs.merge import merged, merged_samples
 from rl_insight_tui.assemble.logs.nesting import timer_log
@@ -103,7 +104,9 @@ class LoggedRun:
         own = ProblemLog(source.shown_path)
         try:
             series = self._series(own)
-            timers = self.timers or timer_log(self.launches[-1].framework, series, dict(self.own_phases), own)
+            timers = self.timers or timer_log(
+                self.launches[-1].framework, series, dict(self.own_phases), clocks_of(self.launches), own
+            )
             if not timers:
                 raise InputError("no_steps", "it has logged no step whose length is known")
             samples = merged_samples([each for held in self.files for each in held.read(GPU_SAMPLES, Series)])

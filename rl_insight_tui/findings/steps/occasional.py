@@ -11,6 +11,7 @@ from rl_insight_tui.base.text import duration, percent, plural
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.model import Course
 from rl_insight_tui.findings.steps.loss import SLOW_STEP, Loss, in_rows
+from rl_insight_tui.frameworks.phases import VALIDATION
 from rl_insight_tui.frameworks.registry import hint
 from rl_insight_tui.frameworks.thresholds import LEAST_RUN_NS
 from rl_insight_tui.frameworks.timers import Timer
@@ -40,7 +41,7 @@ def _losses(log: Log, timer: Timer) -> Iterator[Loss]:
         advice = f"Check the storage and the job's messages around {step}."
         yield Loss(SLOW_STEP, in_rows(log, rows, extra_ns), timer.phase, message, advice, course=Course.SPIKE)
     spent_ns, whole_ns = times_ns - extra_ns, log.timers.whole.spent[rows].sum()
-    kind = log.framework.logs.occasional.get(timer.name)
+    kind = log.framework.logs.occasional.get(timer.name, VALIDATION if timer.phase == VALIDATION else None)
     if kind and spent_ns.sum() >= thresholds.OCCASIONAL_SHARE * whole_ns:
         took = f"usually for {duration(usual_ns)}" if has_usual else f"for {duration(times_ns.sum())}"
         message = (

@@ -16,7 +16,7 @@ from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.claim import Ledger
 from rl_insight_tui.findings.model import Course, Finding
-from rl_insight_tui.findings.steps import changes, occasional, pace, rollout, waiting
+from rl_insight_tui.findings.steps import changes, occasional, pace, rollout, untimed, waiting
 from rl_insight_tui.findings.steps.loss import SLOW_STEP, Loss, StepRule
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Lane, Run
@@ -25,6 +25,7 @@ from rl_insight_tui.store.run import Lane, Run
 STEP_RULES: tuple[StepRule, ...] = (
     changes.losses,
     occasional.losses,
+    untimed.losses,
     waiting.starved_pool,
     rollout.pauses,
     rollout.long_tail,

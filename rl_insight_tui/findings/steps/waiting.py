@@ -14,6 +14,7 @@ from rl_insight_tui.findings.steps.loss import Loss, ceiling
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.registry import hint
 from rl_insight_tui.frameworks.rllib.timers import WALL
+from rl_insight_tui.frameworks.work import is_declared
 from rl_insight_tui.store.log import Log
 
 IMBALANCE, STARVED_POOL, BUBBLE = "imbalance", "starved_pool", "bubble"
@@ -37,6 +38,8 @@ def bubbles(log: Log) -> Iterator[Loss]:
     rows = rollout_of(log).rows
     for timer in log.timers.timers:
         if not timer.phase or timer.occasional or timer.waits or is_model(log, timer):
+            continue
+        if not is_declared(log.framework.logs, timer):  # Nothing says that no model works in it.
             continue
         spent_ns = timer.spent[rows]
         if median(spent_ns / _steps_ns(log)) >= thresholds.DRIVER_SHARE:

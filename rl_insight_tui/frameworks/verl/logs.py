@@ -19,8 +19,8 @@ def _read_line(line: str) -> Iterator[tuple[int, Fields]]:
 
 
 LOGS = LogRules(
-    # The fully async trainer gives one timer the prefix twice.
-    timer_key=re.compile(r"timing(?:_s)?/(?:timing_s/)?(.+)"),
+    # The fully async trainer gives one timer the prefix twice, and its validation none.
+    timer_key=re.compile(r"(?:timing(?:_s)?/(?:timing_s/)?|rollouter/(?=validate_time$))(.+)"),
     statistic=re.compile(
         r"(?:^|/)(?:agent_loop|generation_timing)/|[/_](?:min|max|mean|avg|std|median|p\d\d|ratio|count)$"
         r"|(?:^|/)num_"
@@ -46,10 +46,16 @@ LOGS = LogRules(
     generating=("switch_wait", "gen_max"),  # the trainers generate in `switch_wait`
     parents={"generate_sequences": "gen", "reshard": "gen"},
     background=("wait_for_enough_samples", "generate_async", "sync_rollout_weights"),
-    occasional={"testing": "validation", "validation": "validation", "save_checkpoint": "checkpoint"},
+    occasional={
+        "testing": "validation",
+        "validation": "validation",
+        "validate_time": "validation",
+        "save_checkpoint": "checkpoint",
+    },
     profiler=("start_profile", "stop_profile"),
     async_key=re.compile(
-        r"fully_async/|timing_s/(?:generate_async|switch_wait|wait_for_enough_samples|timing_s/param_sync)$"
+        r"fully_async/|timing_s/"
+        r"(?:generate_async|switch_wait|switch_to_trainer|wait_for_enough_samples|timing_s/param_sync)$"
     ),
     keys={
         Key.THROUGHPUT: ("perf/throughput",),
@@ -59,6 +65,7 @@ LOGS = LogRules(
         Key.LENGTH_MEAN: ("response_length/mean",),
         Key.LENGTH_MAX: ("response_length/max",),
         Key.AT_CAP: ("response_length/clip_ratio",),
+        Key.GEN_BATCHES: ("train/num_gen_batches",),
         Key.UPDATES: ("training/global_step",),
         Key.ENGINE_MEAN: (_LOOP + "generate_sequences/mean",),
         Key.ENGINE_MAX: (_LOOP + "generate_sequences/max",),

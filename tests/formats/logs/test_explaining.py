@@ -241,14 +241,14 @@ def test_the_account_adds_up_and_the_verdict_names_its_largest_cause(logged):
     ],
 )
 def test_scaling_timers(logged, keys, scales, step_s, is_bound):
-    frame, bound = scaled_steps(logged(lambda step: keys).log, scales)
+    frame, bound = scaled_steps(logged(lambda step: keys).log, scales.items())
     (row,) = frame.drop("step").unique().rows()
     assert row == pytest.approx((90 * S, 90 * S, step_s * S), abs=S / 100) and bound == is_bound
 
 
 def test_scaling_an_unknown_timer_lists_the_known(logged):
     with pytest.raises(InputError, match="gen, update_actor"):
-        scaled_steps(logged(lambda step: {}).log, {"ref": 0.5})
+        scaled_steps(logged(lambda step: {}).log, [("ref", 0.5)])
 
 
 def test_the_wandb_sample_has_what_was_planted():

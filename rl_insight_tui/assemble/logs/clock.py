@@ -1,0 +1,173 @@
+"""Checks a log's timers against its clock: its event times, its lines' timestamps, or its progress bar."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rl_insight_tui.assemble import thresholds
+from rl_insight_tui.assemble.logs.launches import LaunchFiles
+from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.base.problems import ProblemLog, Severity
+from rl_insight_tui.base.stats import Floats, median
+from rl_insight_tui.base.text import duration
+from rl_insight_tui.frameworks.phases import VALIDATION
+from rl_insight_tui.frameworks.places import PLACES, StepPlaces
+from rl_insight_tui.frameworks.series import Column, Series
+from rl_insight_tui.frameworks.timers import MAX_TIME_NS, UNTIMED, Timer, TimerLog
+
+_UNITS = {"milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
+CLOCK_MISFIT = "clock_misfit"  # This is a kind of problem.
+
+
+class Clock(NamedTuple):
+    """For each step, the time since the step before it. It is NaN where that is unknown, as after a restart."""
+
+    took_ns: Floats
+    error_ns: float = 0  # It says how coarse the clock is.
+
+    @property
+    def is_usable(self) -> bool:
+        return np.count_nonzero(self.took_ns > 0) >= thresholds.MIN_CLOCKED_STEPS
+
+
+class Clocks(NamedTuple):
+    """When each step of a run was logged. Only the times of one launch may be subtracted from each other."""
+
+    steps: Ints  # They are in rising order.
+    times_s: Floats
+    launches: Ints  # It has the number of each step's launch.
+    error_s: float = 0
+
+    def _between_s(self, steps: Ints) -> Floats:
+        """For each of some steps, the time since the one before it among them."""
+        if not len(self.steps):
+            return np.full(len(steps), np.nan)
+        at = self.steps.searchsorted(steps).clip(max=len(self.steps) - 1)
+        times_s = np.where(self.steps[at] == steps, self.times_s[at], np.nan)
+        return np.where(np.diff(self.launches[at], prepend=-1) == 0, np.diff(times_s, prepend=np.nan), np.nan)
+
+    def at(self, steps: Ints) -> Clock:
+        """The clock of timed steps. A timer covers one step, so it says nothing where steps were skipped."""
+        is_next = np.diff(steps, prepend=steps[:1]) == 1
+        return Clock(np.where(is_next, self._between_s(steps) * 1e9, np.nan), self.error_s * 1e9)
+
+    def column(self, name: str, series: Series) -> Column:
+        """The seconds between the rows of the key that is logged most often."""
+        rows = max((column.rows for column in series.columns), key=len, default=np.zeros(0, np.int32))
+        took_s = self._between_s(series.steps[rows])
+        usable = (took_s > 0) & (took_s <= MAX_TIME_NS / 1e9)
+        return Column.of(name, rows[usable], took_s[usable])
+
+
+def clocks_of(launches: Sequence[LaunchFiles]) -> Clocks:
+    """The best clock of each launch. Of a step that was run twice, the later launch counts."""
+    found = [_clock_of(launch) for launch in launches]
+    steps, times_s = concat(each[0] for each in found), np.concatenate([each[1] for each in found])
+    numbers = np.repeat(np.arange(len(found)), [len(each[0]) for each in found])
+    _, from_end = np.unique(steps[::-1], return_index=True)
+    last = len(steps) - 1 - from_end
+    return Clocks(steps[last], times_s[last], numbers[last], max(each[2] for each in found))
+
+
+def _clock_of(launch: LaunchFiles) -> tuple[Ints, Floats, float]:
+    """A launch's steps, when each was logged, and how coarse those seconds are."""
+    series = launch.merged[0]
+    if launch.clock_s or not launch.timer_keys:
+        return series.steps, series.times_s, 0
+    part = launch.main
+    places = next(iter(part.held.read(PLACES, StepPlaces)), None)
+    timed = (column.rows for column in part.rows.series.columns if column.name in launch.timer_keys)
+    rows = np.unique(concat(map(ints, timed)))
+    if not places or not len(rows) or part.first_row + rows[-1] >= len(places.lines):
+        return series.steps, series.times_s, 0
+    before_s, after_s, elapsed_s = (
+        np.array(each)[part.first_row + rows] for each in (places.before_s, places.after_s, places.elapsed_s)
+    )
+    # A line with no timestamp of its own has a time only where stamped lines lie close on both sides.
+    stamps_s = np.where(after_s - before_s <= thresholds.STAMP_REACH_S, before_s, np.nan)
+    is_stamped = np.isfinite(stamps_s).sum() > np.isfinite(elapsed_s).sum()
+    times_s, error_s = (stamps_s, thresholds.STAMP_REACH_S) if is_stamped else (elapsed_s, 1)
+    return part.rows.series.steps[rows], times_s, error_s
+
+
+def unit_of(step_ns: Floats, clock: Clock, problems: ProblemLog) -> float:
+    """What a log's timers must be divided by to be seconds. `step_ns` takes them for seconds."""
+    if not clock.is_usable:
+        return 1
+    ratio = median(step_ns / np.where(clock.took_ns > 0, clock.took_ns, np.nan))
+    for name, factor in _UNITS.items():
+        if 1 / thresholds.UNIT_SLACK_FACTOR <= ratio / factor <= thresholds.OVER_CLOCK_FACTOR:
+            message = (
+                f"its timers are {factor:,.0f} times too long for its own clock, so they are read as {name}"
+            )
+            problems.add(CLOCK_MISFIT, message, Severity.WARNING)
+            return factor
+    return 1
+
+
+def checked(log: TimerLog, clock: Clock, validates: NDArray[np.bool_], problems: ProblemLog) -> None:
+    """Adds to each step what the clock shows and no timer covers. `validates` marks steps with a validation."""
+    whole_ns, usual_ns = log.whole.spent, median(log.whole.values)
+    if not clock.is_usable or not usual_ns:
+        return
+    over_ns = clock.took_ns - whole_ns
+    slack_ns = max(thresholds.UNTIMED_SHARE * usual_ns, 2 * clock.error_ns, thresholds.UNTIMED_LEAST_NS)
+    if (
+        np.nansum(whole_ns[clock.took_ns > 0])
+        > thresholds.OVER_CLOCK_FACTOR * np.nansum(clock.took_ns) + slack_ns
+    ):
+        if median(over_ns) < -slack_ns:
+            timed, passed = duration(median(whole_ns[clock.took_ns > 0])), duration(median(clock.took_ns))
+            message = f"its timers give a step {timed}, but by its own clock the steps are {passed} apart"
+            problems.add(CLOCK_MISFIT, message, Severity.WARNING)
+        else:
+            _without_impossible_steps(log, clock, slack_ns, problems)
+        return
+    steady_ns = median(over_ns[~validates])
+    steady_ns = steady_ns if steady_ns >= slack_ns else 0
+    # A line that was logged late makes one step look long, and the next as much shorter.
+    early_ns = np.nan_to_num(over_ns - steady_ns).clip(max=0)
+    over_ns = over_ns + np.append(early_ns[1:], 0) + np.append(0, early_ns[:-1])
+    is_long = over_ns - steady_ns >= max(slack_ns, thresholds.UNTIMED_ONCE_SHARE * usual_ns)
+    untimed_ns = np.where(is_long | (steady_ns > 0), np.where(np.isnan(over_ns), steady_ns, over_ns), 0).clip(
+        0
+    )
+    validated_ns = np.where(is_long & validates, untimed_ns - steady_ns, 0)
+    if any(
+        timer.occasional and timer.stacked and timer.spent[validated_ns > 0].any() for timer in log.timers
+    ):
+        validated_ns = np.zeros_like(validated_ns)  # The log times its validation, so this is something else.
+    added = [
+        Timer(
+            f"{UNTIMED} ({VALIDATION})", VALIDATION, [], phase=VALIDATION, basis="estimated", occasional=True
+        ),
+        Timer(UNTIMED, "outside all timers", []),
+    ]
+    for timer, times_ns in zip(added, (validated_ns, untimed_ns - validated_ns), strict=True):
+        if times_ns.any():
+            timer.times_ns = np.where(times_ns > 0, times_ns.round(), np.nan).tolist()
+            log.timers.append(timer)
+    if untimed_ns.any():
+        log.whole.times_ns = (whole_ns + untimed_ns.round()).tolist()
+        note = (
+            f"Added to the steps: {duration(untimed_ns.sum())} that passed by the log's clock, in no timer."
+        )
+        log.notes.append(note + (" A launch's first step gets the usual amount." if steady_ns else ""))
+
+
+def _without_impossible_steps(log: TimerLog, clock: Clock, slack_ns: float, problems: ProblemLog) -> None:
+    """A step that outlasts the clock of itself and its neighbours was misread, and takes the clock's time."""
+    near_ns = np.convolve(np.nan_to_num(clock.took_ns), np.ones(3), "same")
+    wrong = np.flatnonzero((log.whole.spent > near_ns + slack_ns) & (clock.took_ns > 0))
+    if not len(wrong):
+        return
+    message = (
+        f"step {log.steps[wrong[0]]}: {log.whole.key} gives {duration(log.whole.spent[wrong[0]])}, where "
+        f"{duration(clock.took_ns[wrong[0]])} passed by the log's clock, which is used"
+    )
+    problems.add("bad_time", message, Severity.LOSS, len(wrong))
+    whole_ns = log.whole.values.copy()
+    whole_ns[wrong] = clock.took_ns[wrong].round()
+    log.whole.times_ns = whole_ns.tolist()
