@@ -32,7 +32,7 @@ GENERAL_HINTS = {
     "starved_trainer": "Give rollout more of the GPUs, or let it run further ahead of training.",
     "starved_rollout": "Give training more of the GPUs, or let rollout run further ahead of it.",
     "untimed": "Time what runs between two steps, such as loading data, logging or moving models.",
-    "gen_batches": "Fewer prompts would be filtered out with easier or harder data, or more responses to each.",
+    "gen_batches": "Drop the prompts that are always or never solved beforehand, so fewer are filtered.",
     "checkpoint": "Save less often, or to faster storage.",
 }
 _STAGE_OF_RANGE = {name: name for name in STAGES} | {

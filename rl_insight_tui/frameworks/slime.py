@@ -38,7 +38,7 @@ def _read_line(line: str) -> Iterator[tuple[int, Fields]]:
 
 
 def _correct(timers: Mapping[str, Timer], series: Series, steps: Ints) -> None:
-    """Takes out of a colocated run's `sleep` and `wake_up` what does not lie in the wait beside the others."""
+    """Takes out of a colocated run's `sleep` and `wake_up` what does not lie beside the wait's others."""
     save = timers.get("save_model")
     saves = save.spent > 0 if save else np.zeros(len(steps), bool)
     for timer in (timers[name] for name in ("sleep", "wake_up") if name in timers):

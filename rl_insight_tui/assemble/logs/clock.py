@@ -22,14 +22,14 @@ CLOCK_MISFIT = "clock_misfit"  # This is a kind of problem.
 
 
 class Clock(NamedTuple):
-    """For each step, the time since the step before it. It is NaN where that is unknown, as after a restart."""
+    """For each step, the time since the step before it. It is NaN where unknown, as after a restart."""
 
     took_ns: Floats
     error_ns: float = 0  # It says how coarse the clock is.
 
     @property
     def is_usable(self) -> bool:
-        return np.count_nonzero(self.took_ns > 0) >= thresholds.MIN_CLOCKED_STEPS
+        return int(np.count_nonzero(self.took_ns > 0)) >= thresholds.MIN_CLOCKED_STEPS
 
 
 class Clocks(NamedTuple):
@@ -108,7 +108,7 @@ def unit_of(step_ns: Floats, clock: Clock, problems: ProblemLog) -> float:
 
 
 def checked(log: TimerLog, clock: Clock, validates: NDArray[np.bool_], problems: ProblemLog) -> None:
-    """Adds to each step what the clock shows and no timer covers. `validates` marks steps with a validation."""
+    """Adds to each step what the clock shows and no timer covers. `validates` marks those that validated."""
     whole_ns, usual_ns = log.whole.spent, median(log.whole.values)
     if not clock.is_usable or not usual_ns:
         return

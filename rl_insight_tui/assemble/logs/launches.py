@@ -327,7 +327,7 @@ def _with_forms_joined(launches: list[LaunchFiles], problems: list[Problem]) -> 
     index: defaultdict[tuple[str, int, float], list[int]] = defaultdict(list)
     for launch in sorted(launches, key=lambda each: (-each.main.trust, natural_order(str(each.main.path)))):
         name, steps = launch.framework.name, launch.pace.steps.tolist()
-        buckets = (launch.pace.values // (2 * thresholds.ROUNDING_S)).tolist()
+        buckets = (np.nan_to_num(launch.pace.values).clip(0, 1e12) // (2 * thresholds.ROUNDING_S)).tolist()
         probes = {0, len(steps) // 2, len(steps) - 1}
         alike = {
             at
