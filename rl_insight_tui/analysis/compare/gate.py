@@ -12,7 +12,8 @@ from rl_insight_tui.analysis.account.breakdown import NOT_CAPTURED
 from rl_insight_tui.analysis.compare import thresholds
 from rl_insight_tui.analysis.compare.rows import is_by_call, missing_stages
 from rl_insight_tui.analysis.compare.sides import Side
-from rl_insight_tui.analysis.compare.step_times import TRAINING, StepTimes
+from rl_insight_tui.analysis.series.steps import TRAINING, StepTimes
+from rl_insight_tui.analysis.series.thresholds import STEPS_FOR_USUAL
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.frameworks.registry import known_stage
@@ -71,7 +72,7 @@ def _grew(what: str, before_ns: float | None, after_ns: float | None, limit: Fra
 
 def _median_grew(what: str, before: StepTimes, after: StepTimes, limit: Fraction) -> list[str]:
     """A few long steps in A raise its mean, and would hide that B is slower in all the others."""
-    if min(len(before.steps), len(after.steps)) < thresholds.STEPS_FOR_USUAL:
+    if min(len(before.steps), len(after.steps)) < STEPS_FOR_USUAL:
         return []
     one_ns, other_ns = (float(np.median(each.parts[TRAINING])) for each in (before, after))
     return _grew(what, one_ns, other_ns, limit)

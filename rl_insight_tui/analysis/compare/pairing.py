@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from rl_insight_tui.analysis.compare.sides import Side
-from rl_insight_tui.analysis.compare.step_times import StepTimes
+from rl_insight_tui.analysis.series.steps import StepTimes
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.text import numbered
 from rl_insight_tui.loader.options import Numbers

@@ -15,9 +15,8 @@ from rl_insight_tui.analysis.account.breakdown import (
 from rl_insight_tui.analysis.account.totals import account
 from rl_insight_tui.analysis.compare import thresholds
 from rl_insight_tui.analysis.compare.samples import spread
-from rl_insight_tui.analysis.compare.step_times import TRAINING, StepTimes, logged_times
+from rl_insight_tui.analysis.series.steps import StepTimes, logged_times, traced_times
 from rl_insight_tui.analysis.series.tree import measures, timer_tree
-from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import numbered, plural
 from rl_insight_tui.store.log import Log
@@ -95,8 +94,9 @@ class Side:
         """The steps that its tables describe."""
         if self.run.is_log_only and self.logged:
             return self.logged
-        took_ns = self.step_bounds["end_ns"] - self.step_bounds["start_ns"]
-        return StepTimes(ints(self.step_bounds["step"]), {TRAINING: took_ns.cast(pl.Float64).to_numpy()})
+        return traced_times(
+            dict(self.step_bounds.select("step", pl.col("end_ns") - pl.col("start_ns")).rows())
+        )
 
     @property
     def is_numbered(self) -> bool:

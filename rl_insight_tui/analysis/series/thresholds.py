@@ -5,6 +5,12 @@ MIN_STEPS = 3  # fewer have no usual length
 SLOW_FACTOR = 1.25  # steps differ by a tenth with the length of their responses
 SLOW_DEVIATIONS = 5  # median absolute ones, so that a noisy run raises nothing
 
+# Rare events, which no mean or comparison may hold
+RARE_FACTOR = 1.5  # a step is rare if it lasts this many times as long as the longest of the others
+RARE_OCCASIONAL_FACTOR = 3  # the same for validation and checkpoints, which vary more
+STEPS_PER_RARE_EVENT = 100  # more long events than one in so many steps are the run's habit, and count
+STEPS_FOR_USUAL = 5  # among fewer, no step can be called usual, and so none rare
+
 # Drifts
 MIN_STEPS_OF_DRIFT = 4  # three points often lie on a line by chance
 DRIFT_CORRELATION = 0.95  # one spike at the end stays below it

@@ -111,6 +111,26 @@ def _levels(values: Floats, noise: float) -> list[slice]:
     return [slice(*pair) for pair in pairwise(sorted(cuts))]
 
 
+def _logarithms(times_ns: Floats) -> tuple[Floats, float]:
+    """The times as logarithms, in which a change is a difference, and the noise of a single one."""
+    logged = np.log(np.maximum(times_ns, median(times_ns) / 100))
+    return logged, max(SIGMA * mad(np.diff(logged)) / np.sqrt(2), thresholds.LEAST_NOISE)
+
+
+def steady_stretch(times_ns: Floats) -> slice:
+    """The latest steps that stand at one level."""
+    if len(times_ns) < 2 * thresholds.MIN_LEVEL_STEPS or not median(times_ns):
+        return slice(0, len(times_ns))
+    logged, noise = _logarithms(times_ns)
+    *earlier, last = _levels(rolling_median(logged, 5), noise)
+    first, level = last.start, median(logged[last])
+    for stretch in reversed(earlier):
+        if abs(median(logged[stretch]) - level) >= np.log(thresholds.RAISED_FACTOR):
+            break
+        first = stretch.start
+    return slice(first, last.stop)
+
+
 def growth(loads: list[Floats], base: slice, raised: slice) -> float:
     """The most that any of the loads grew, as a factor. It is 1 where none is known."""
     levels = ((median(load[base]), median(load[raised])) for load in loads)
@@ -124,8 +144,7 @@ def shifts(times_ns: Floats, loads: list[Floats]) -> list[Shift]:
     """
     if len(times_ns) < 2 * thresholds.MIN_LEVEL_STEPS or not median(times_ns):
         return []
-    logged = np.log(np.maximum(times_ns, median(times_ns) / 100))
-    noise = max(SIGMA * mad(np.diff(logged)) / np.sqrt(2), thresholds.LEAST_NOISE)
+    logged, noise = _logarithms(times_ns)
     levels = _levels(rolling_median(logged, 5), noise)
 
     def excess(base: slice, raised: slice) -> float:

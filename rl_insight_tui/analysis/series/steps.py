@@ -1,17 +1,21 @@
-"""A side's steps as times of training, validation and checkpoints, with their rare events set apart."""
+"""The one series of a run's steps, from its log or its traces: training, validation and checkpoints."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rl_insight_tui.analysis.compare import thresholds
+from rl_insight_tui.analysis.series import thresholds
 from rl_insight_tui.analysis.series.costs import comparable_rows
-from rl_insight_tui.base.intervals import Ints
-from rl_insight_tui.base.stats import Floats
+from rl_insight_tui.analysis.series.trends import steady_stretch
+from rl_insight_tui.analysis.steps import steps_ns
+from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.store.log import Log
+from rl_insight_tui.store.run import Run
 
 TRAINING = "training"
 
@@ -61,6 +65,12 @@ class StepTimes(NamedTuple):
         """The mean step, with no rare event in it."""
         return round(sum(float(self.usual(part).mean()) for part in self.parts))
 
+    @property
+    def usual_ns(self) -> int | None:
+        """The usual step: the median training time of the latest steady stretch."""
+        times_ns = self.parts[TRAINING]
+        return round(median(times_ns[steady_stretch(times_ns)])) if len(times_ns) else None
+
     def rare_events(self) -> list[RareEvent]:
         return sorted(
             RareEvent(int(self.steps[row]), part, float(times_ns[row]))
@@ -89,3 +99,14 @@ def logged_times(log: Log) -> StepTimes:
         strides = np.diff(log.steps, prepend=2 * log.steps[0] - log.steps[1])[rows]
         return StepTimes(log.steps[rows], {TRAINING: parts[TRAINING] / strides}, float(strides.mean()))
     return StepTimes(log.steps[rows], parts)
+
+
+def traced_times(took_ns: Mapping[int, int]) -> StepTimes:
+    """Traced steps, by their number. A trace has no timer that sets validation apart."""
+    return StepTimes(ints(list(took_ns)), {TRAINING: np.array(list(took_ns.values()), np.float64)})
+
+
+@once_each
+def step_times(run: Run) -> StepTimes:
+    """A log has every step and traces only a few, so the log's are taken where there is one."""
+    return logged_times(run.log) if run.log and run.log.kept else traced_times(steps_ns(run))
