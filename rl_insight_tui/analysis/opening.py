@@ -93,7 +93,7 @@ class Runs:
     def _traces(self) -> list[Capture]:
         """The captures, without the drawing that an export makes of a log whose timers it also holds."""
         timed = {each.source for each in self._loaded.attachments if TIMERS in each.blocks}
-        return [c for c in self._loaded.captures if not (c.digest.reconstructed and c.source in timed)]
+        return [c for c in self._loaded.captures if not (c.summary.reconstructed and c.source in timed)]
 
     def _timeline(self, traced: TracedRun) -> tuple[Run, Run]:
         if traced not in self._timelines:
@@ -242,7 +242,7 @@ def _aligned(
         corrects = options.align and clock.is_off
         for capture in (capture for label in clock.lanes for capture in whole.lane(label).captures):
             measured[capture] = MeasuredClock(clock.reference, clock.offset_ns, clock.error_ns, corrects)
-            origin = capture.digest.identity.export_origin
+            origin = capture.summary.identity.export_origin
             was_corrected = bool(origin and origin.clock and origin.clock.corrected)
             shifts_ns[capture] = (was_corrected - corrects) * clock.offset_ns
     if any(shifts_ns.values()):

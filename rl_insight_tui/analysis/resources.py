@@ -104,7 +104,7 @@ def _pool(scope: Scope, name: str, lanes: list[Lane]) -> Pool:
 
 
 def _host(name: str | None, lanes: list[Lane]) -> Host:
-    devices = Counter(_first(c.digest.identity.device_name for c in lane.captures) for lane in lanes)
+    devices = Counter(_first(c.summary.identity.device_name for c in lane.captures) for lane in lanes)
     ranks = sorted({lane.rank for lane in lanes if lane.rank is not None})
     return Host(name, len(lanes), ranks, {device: count for device, count in devices.items() if device})
 
@@ -117,9 +117,9 @@ def _groups(run: Run) -> list[Group]:
     names: defaultdict[tuple[bool, tuple[int, ...]], set[str]] = defaultdict(set)
     # A process states the same groups in each of its captures.
     for capture in {
-        (c.host, c.pid, c.digest.identity.rank): c for c in run.captures if c.digest.identity.groups
+        (c.host, c.pid, c.summary.identity.rank): c for c in run.captures if c.summary.identity.groups
     }.values():
-        for name, ranks in capture.digest.identity.groups.items():
+        for name, ranks in capture.summary.identity.groups.items():
             if ranks:
                 names[capture.facts.replica is not None, tuple(ranks)].add(name)
     in_order = sorted(names, key=lambda key: (key[0], -len(key[1]), key[1]))

@@ -137,7 +137,7 @@ def windows(run: Run, capture: Capture, bounds_ns: tuple[int, int] | None) -> li
     # One past the end, for an event of no duration that closes the capture.
     first_ns, last_ns = capture.start_ns - run.origin_ns, capture.end_ns - run.origin_ns + 1
     low_ns, high_ns = bounds_ns or (first_ns, last_ns)
-    count = 1 + capture.digest.events // EVENTS_AT_ONCE
+    count = 1 + capture.summary.events // EVENTS_AT_ONCE
     cuts_ns = (first_ns + (last_ns - first_ns) * part // count for part in range(count + 1))
     return list(pairwise(sorted({min(max(cut_ns, low_ns), high_ns) for cut_ns in cuts_ns})))
 

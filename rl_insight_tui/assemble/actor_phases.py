@@ -26,7 +26,7 @@ def facts_of(capture: Capture) -> Facts:
 def actor_ranges(captures: Sequence[Capture]) -> Ranges:
     """On each capture's own clock. An export has its phases already."""
     actors = [
-        c for c in captures if ATTACHMENT in c.digest.attachments and not c.digest.identity.export_origin
+        c for c in captures if ATTACHMENT in c.summary.attachments and not c.summary.identity.export_origin
     ]
     algorithms = {facts_of(c).trial: c for c in actors if facts_of(c).role is Role.ALGORITHM}
     found: Ranges = {}
@@ -38,7 +38,7 @@ def actor_ranges(captures: Sequence[Capture]) -> Ranges:
         if algorithm in own:
             members[algorithm] = list(_algorithm_phases(trains, members))
         for capture, phases in members.items():
-            ranges = (*phases, *_steps(capture.digest.start_ns, capture.digest.end_ns, trains))
+            ranges = (*phases, *_steps(capture.summary.start_ns, capture.summary.end_ns, trains))
             found[capture] = [each for each in ranges if each.end_ns > each.start_ns]
     return found
 

@@ -59,7 +59,7 @@ def assemble(
     phase_numbers = {name: number for number, name in enumerate(phases)}
     lanes = []
     for placed, own, timeline, pauses in timed:
-        origin = placed.captures[0].digest.identity.export_origin
+        origin = placed.captures[0].summary.identity.export_origin
         lane = Lane(
             *(placed.label, placed.rank, placed.pool, placed.host, tuple(placed.captures), timeline),
             spans=_spans(timeline.captured, own, phase_numbers),

@@ -12,7 +12,7 @@ from rl_insight_tui.store.timeline import Timeline
 def with_exports_joined(lanes: list[Lane]) -> list[Lane]:
     joined = {lane.label: lane for lane in lanes}
     for lane in lanes:
-        identity = lane.captures[0].digest.identity
+        identity = lane.captures[0].summary.identity
         traced = joined.get(identity.lane or "") if identity.export_origin else None
         if traced and traced is not lane and _is_same_device(traced, lane):
             joined[traced.label] = _joined(traced, joined.pop(lane.label))

@@ -27,7 +27,7 @@ PoolStep: TypeAlias = tuple[str, int]
 
 def cut_short(run: Run, lane: Lane) -> Intervals:
     """The time of the lane's partial captures."""
-    return extent((capture for capture in lane.captures if capture.digest.partial), run.origin_ns)
+    return extent((capture for capture in lane.captures if capture.summary.partial), run.origin_ns)
 
 
 def _pools(run: Run) -> dict[str, list[Lane]]:
@@ -65,7 +65,7 @@ def unrecorded_generation(run: Run) -> dict[Lane, Counter[int]]:
         lost = Intervals.union(
             c.unknown().shifted(c.offset_ns - run.origin_ns)
             for c in lane.captures
-            if c.digest.unknown and c.digest.identity.export_origin is None
+            if c.summary.unknown and c.summary.identity.export_origin is None
         )
         seen = Intervals.union([extent(engines, run.origin_ns), lost])
         unseen = spans.where(spans.phase == run.phases.index(ROLLOUT))

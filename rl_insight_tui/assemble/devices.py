@@ -63,8 +63,8 @@ def shared_compute(these: list[Capture], those: list[Capture]) -> float:
             other = those[index]
             if other.start_ns >= one.end_ns:
                 break
-            if one.digest.host_only == other.digest.host_only:  # operators are no evidence about a device
+            if one.summary.host_only == other.summary.host_only:  # operators are no evidence about a device
                 both_ns += (one.work()[0] & other.work()[0].shifted(other.offset_ns - one.offset_ns)).total_ns
     if not both_ns:
         return 0.0
-    return both_ns / min(sum(capture.digest.compute_ns for capture in side) for side in (these, those))
+    return both_ns / min(sum(capture.summary.compute_ns for capture in side) for side in (these, those))

@@ -36,18 +36,18 @@ class _Recordings:
     def add(self, capture: Capture) -> None:
         self.captures.append(capture)
         self._by_events[_events(capture)].append(capture)
-        for pid in {capture.pid, capture.digest.identity.pid}:  # Its name and its events may give two.
+        for pid in {capture.pid, capture.summary.identity.pid}:  # Its name and its events may give two.
             self._by_process[_profiler(capture), pid].append(capture)
-        self._formats.add(capture.digest.format)
+        self._formats.add(capture.summary.format)
 
     def original_of(self, capture: Capture) -> Capture | None:
-        digest = capture.digest
-        alike = self._by_process.get((_profiler(capture), digest.identity.pid), ())
-        if digest.identity.export_origin:
+        summary = capture.summary
+        alike = self._by_process.get((_profiler(capture), summary.identity.pid), ())
+        if summary.identity.export_origin:
             return next((other for other in alike if _is_export_of(capture, other)), None)
         found = (other for other in self._by_events.get(_events(capture), ()) if _names_agree(capture, other))
         # Among whole files of one format only equal events make a copy, which spares comparing their times.
-        if (copied := next(found, None)) or not (digest.partial or self._formats - {digest.format}):
+        if (copied := next(found, None)) or not (summary.partial or self._formats - {summary.format}):
             return copied
         return next((other for other in alike if _is_other_form(capture, other)), None)
 
@@ -68,10 +68,10 @@ def without_duplicates(loaded: Loaded, options: LoadOptions) -> Loaded:
         is_exported = files and files[0] in each.source.path.parents
         (exports[files[0]].attachments if is_exported else attachments).append(each)
     for capture in loaded.captures:
-        if capture.digest.identity.export_origin:
+        if capture.summary.identity.export_origin:
             exports[capture.source.files[0]].captures.append(capture)
     for capture in sorted(
-        (c for c in loaded.captures if not c.digest.identity.export_origin), key=_preference
+        (c for c in loaded.captures if not c.summary.identity.export_origin), key=_preference
     ):
         if not (original := kept.original_of(capture)):
             kept.add(capture)
@@ -84,7 +84,7 @@ def without_duplicates(loaded: Loaded, options: LoadOptions) -> Loaded:
         sorted(exports, key=lambda path: (-_size(exports[path]), path)) if len(exports) > 1 else exports
     ):
         export, shown = exports[path], printable(str(path))
-        traced = [capture for capture in export.captures if not capture.digest.reconstructed]
+        traced = [capture for capture in export.captures if not capture.summary.reconstructed]
         originals = list(filter(None, map(kept.original_of, traced)))
         loose = _not_held(export.attachments, attachments, options)
         if originals or len(loose) < len(export.attachments):
@@ -96,7 +96,7 @@ def without_duplicates(loaded: Loaded, options: LoadOptions) -> Loaded:
         passed_over = {each.source for each in export.attachments} - {each.source for each in loose}
         # Its phases and steps hold only for all its captures together, so none is taken alone.
         for capture in export.captures:
-            if capture.source not in passed_over if capture.digest.reconstructed else not originals:
+            if capture.source not in passed_over if capture.summary.reconstructed else not originals:
                 kept.add(capture)
     place = {capture: at for at, capture in enumerate(loaded.captures)}
     captures = sorted(kept.captures, key=lambda c: (c.start_ns, natural_order(c.path), place[c]))
@@ -118,19 +118,19 @@ def _exported_twice(path: str, originals: list[Capture], only_there: int) -> Pro
 
 def _preference(capture: Capture) -> tuple[object, ...]:
     """Whole files come first, then a database before its text, and then the path that says the most."""
-    digest = capture.digest
-    form = digest.partial, digest.format, -digest.events
+    summary = capture.summary
+    form = summary.partial, summary.format, -summary.events
     return *form, _named(capture).count(None), len(capture.path), natural_order(capture.path)
 
 
 def _events(capture: Capture) -> object:
-    digest, who = capture.digest, capture.digest.identity
-    return digest.fingerprint, digest.events, capture.start_ns, who.rank, who.pid, who.host, who.lane
+    summary, who = capture.summary, capture.summary.identity
+    return summary.fingerprint, summary.events, capture.start_ns, who.rank, who.pid, who.host, who.lane
 
 
 def _profiler(capture: Capture) -> str:
     """What the formats of one recording share, such as `ascend` in `ascend-db`."""
-    return capture.digest.format.split("-")[0]
+    return capture.summary.format.split("-")[0]
 
 
 def _named(capture: Capture) -> tuple[object, ...]:
@@ -150,7 +150,7 @@ def _names_agree(one: Capture, other: Capture) -> bool:
 
 def _is_other_form(capture: Capture, better: Capture) -> bool:
     """Whether a capture is a text export beside its database, or a cut copy beside the whole file."""
-    one, other = capture.digest, better.digest
+    one, other = capture.summary, better.summary
     if one.format == other.format and not one.partial:
         return False
     shared_ns = min(capture.end_ns, better.end_ns) - max(capture.start_ns, better.start_ns)
@@ -169,7 +169,7 @@ def _is_other_form(capture: Capture, better: Capture) -> bool:
 
 def _is_export_of(exported: Capture, other: Capture) -> bool:
     """One process records one capture at a time. An export keeps the times of the file's own clock."""
-    one, two = exported.digest, other.digest
+    one, two = exported.summary, other.summary
     shared_ns = min(one.end_ns, two.end_ns) - max(one.start_ns, two.start_ns)
     if shared_ns < min(one.end_ns - one.start_ns, two.end_ns - two.start_ns, 1):
         return False
@@ -191,9 +191,9 @@ def _without_phase_tables(loaded: Loaded) -> Loaded:
     tables: defaultdict[str, list[Capture]] = defaultdict(list)
     traced = []
     for capture in loaded.captures:
-        if capture.digest.format == PHASE_TABLE and not capture.digest.identity.export_origin:
+        if capture.summary.format == PHASE_TABLE and not capture.summary.identity.export_origin:
             tables[capture.path].append(capture)
-        elif capture.digest.format != PHASE_TABLE and not capture.digest.reconstructed:
+        elif capture.summary.format != PHASE_TABLE and not capture.summary.reconstructed:
             traced.append(capture)
     if not tables or not traced:
         return loaded
@@ -232,7 +232,7 @@ def _without_phase_tables(loaded: Loaded) -> Loaded:
 
 
 def _size(export: _Export) -> int:
-    events = sum(capture.digest.events for capture in export.captures)
+    events = sum(capture.summary.events for capture in export.captures)
     return events + sum(len(_contents(each)) for each in export.attachments)
 
 

@@ -31,7 +31,7 @@ def place_by_work(lanes: Sequence[LanePhases], origin_ns: int) -> None:
 
     That holds for whole-step captures, and for replicas that sleep on the trainers' devices.
     """
-    on_device = any(not c.digest.host_only for lane in lanes for c in engines_of(lane.captures))
+    on_device = any(not c.summary.host_only for lane in lanes for c in engines_of(lane.captures))
     spanning, firsts_ns, lasts_ns = set[Capture](), [], []
     for lane in lanes:
         if not (engines := engines_of(lane.captures)):
@@ -41,7 +41,7 @@ def place_by_work(lanes: Sequence[LanePhases], origin_ns: int) -> None:
         held = middles.time_within(*map(ints, zip(*((c.start_ns, c.end_ns) for c in engines), strict=True)))
         work = {
             capture: NO_TIME
-            if on_device and capture.digest.host_only
+            if on_device and capture.summary.host_only
             else capture.work()[0].shifted(capture.offset_ns - origin_ns)
             for capture, count in zip(engines, held, strict=True)
             if count
@@ -135,7 +135,7 @@ def _validations(
         end_ns = capture.end_ns - origin_ns
         least_ns = thresholds.MIN_GENERATION_SHARE * (capture.end_ns - capture.start_ns)
         least_ns = max(least_ns, thresholds.MIN_VALIDATION_NS)
-        if last.name != ACTOR_UPDATE or capture.digest.host_only or end_ns - last.end_ns < least_ns:
+        if last.name != ACTOR_UPDATE or capture.summary.host_only or end_ns - last.end_ns < least_ns:
             continue
         tail = Intervals.between(last.end_ns, end_ns)
         if len(tail & own) or not len(gaps := timeline.idle_in(tail).at_least(least_ns)):
@@ -151,7 +151,7 @@ def _rounds(lane: LanePhases, origin_ns: int) -> Iterator[tuple[PhaseRange, Inte
     stages = (p for p in lane.phases if known_stage(p.name) and p.capture.facts.stage in (None, ROLLOUT))
     for capture, phases in by_capture(p for p in stages if p.capture.facts.replica is None).items():
         start_ns = capture.start_ns - origin_ns
-        for cycle in cycles(phases) if capture.digest.has_states else ():
+        for cycle in cycles(phases) if capture.summary.has_states else ():
             first = cycle[0]
             bounds_ns = (
                 (first.start_ns, first.end_ns) if first.name == ROLLOUT else (start_ns, first.start_ns)

@@ -57,7 +57,7 @@ def _missing_rollouts(run: Run) -> Iterator[Problem]:
     has_engines = bool(engines_of(run.captures))
     # With one file for each stage, or trainers that never wait, no stretch of time shows what is missing.
     if not steps_of and ROLLOUT not in run.phases and ACTOR_UPDATE in run.phases and not run.options.filters:
-        named = (c for c in run.captures if (c.facts.worker or c.facts.stage) and not c.digest.host_only)
+        named = (c for c in run.captures if (c.facts.worker or c.facts.stage) and not c.summary.host_only)
         if not has_engines and (capture := next(named, None)):
             message = _advised(
                 run, "only training was recorded, so nothing is known of rollout", "no_rollout"
@@ -74,7 +74,7 @@ def _missing_rollouts(run: Run) -> Iterator[Problem]:
             topic = "token_window"
         else:
             message = f"no rollout capture of {where}"
-            is_nsight = group[0].captures[0].digest.format.partition("-")[0] == NSIGHT.partition("-")[0]
+            is_nsight = group[0].captures[0].summary.format.partition("-")[0] == NSIGHT.partition("-")[0]
             topic = "rollout_ranks" if has_engines else "no_rollout_nsight" if is_nsight else "no_rollout"
         if times_ns := [time_ns for step in steps for time_ns in unrecorded_ns[step]]:
             message += f", so {duration(median_low(times_ns))} of a step counts as not captured"
@@ -86,13 +86,13 @@ def _missing_rollouts(run: Run) -> Iterator[Problem]:
 def _missing_activities(run: Run) -> Iterator[Problem]:
     """Of workers whose framework chooses what the profiler records."""
     workers = [
-        c for c in run.captures if c.facts.framework and c.facts.replica is None and c.digest.has_states
+        c for c in run.captures if c.facts.framework and c.facts.replica is None and c.summary.has_states
     ]
-    if blind := [c for c in workers if c.digest.host_only and c.digest.identity.device_name]:
+    if blind := [c for c in workers if c.summary.host_only and c.summary.identity.device_name]:
         message = "the device was not recorded, so the host's operators stand in for its work"
         message = _advised(run, message, "no_device")
         yield Problem(blind[0].path, "no_device_activity", len(blind), message, Severity.NOTE)
-    bare = [c for c in workers if not (c.ranges.names or c.facts.stage or c.digest.host_only)]
+    bare = [c for c in workers if not (c.ranges.names or c.facts.stage or c.summary.host_only)]
     if bare and not _has_operators(bare[0]):
         message = "the host was not recorded, so there are no phases, and no gap has a cause"
         yield Problem(
@@ -127,14 +127,14 @@ def _holds_part_of_an_update(capture: Capture) -> bool:
         ends_ns = (
             end_ns for name, end_ns in zip(ranges.names, ranges.ends_ns, strict=True) if name in updates
         )
-        return max(ends_ns) > capture.digest.end_ns
+        return max(ends_ns) > capture.summary.end_ns
     numbers = [number for number in map(mini_batch_number, names) if number is not None]
     return capture.facts.is_window or min(numbers, default=0) > 0
 
 
 def _has_operators(capture: Capture) -> bool:
     with capture.stored() as shard:
-        return any(label.kind is Kind.OPERATOR for label in shard.value(capture.digest.labels, list[Label]))
+        return any(label.kind is Kind.OPERATOR for label in shard.value(capture.summary.labels, list[Label]))
 
 
 def _late_captures(run: Run) -> Iterator[Problem]:

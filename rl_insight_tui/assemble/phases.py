@@ -10,7 +10,7 @@ from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.base.config import PhaseRules
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Intervals
-from rl_insight_tui.formats.kinds import profiler_step
+from rl_insight_tui.formats.event_names import profiler_step
 from rl_insight_tui.frameworks.iterations import is_iteration
 from rl_insight_tui.frameworks.phases import MINI_BATCH_STAGES, ROLLOUT
 from rl_insight_tui.frameworks.registry import known_stage

@@ -37,7 +37,7 @@ class PlacedLane:
 
     @property
     def host(self) -> str | None:
-        stated = (capture.digest.identity.host for capture in self.captures)
+        stated = (capture.summary.identity.host for capture in self.captures)
         named = (capture.host for capture in self.captures)
         return next(filter(None, stated), None) or next(filter(None, named), None)
 
@@ -52,7 +52,7 @@ class Placement:
 def place(captures: list[Capture], options: LoadOptions) -> Placement:
     """`captures` are in order of start."""
     result = Placement([], [], [])
-    unnamed = [capture for capture in captures if capture.digest.identity.lane is None]
+    unnamed = [capture for capture in captures if capture.summary.identity.lane is None]
     if unnamed:
         result.lanes = _place_run(unnamed, options, result.inferences)
         _label(result.lanes)
@@ -70,12 +70,12 @@ def _named_lanes(captures: list[Capture], taken: set[str]) -> list[PlacedLane]:
     lanes: dict[str, PlacedLane] = {}
     repeats: Counter[str] = Counter()
     for capture in captures:
-        identity = capture.digest.identity
+        identity = capture.summary.identity
         if identity.lane is not None:
-            label = f"{identity.lane}#{capture.digest.format}" if identity.lane in taken else identity.lane
+            label = f"{identity.lane}#{capture.summary.format}" if identity.lane in taken else identity.lane
             # Names in a Chrome trace are not unique, and AReaL's clock starts again with its process.
             if (
-                capture.digest.format == CHROME
+                capture.summary.format == CHROME
                 and label in lanes
                 and capture.start_ns < lanes[label].captures[-1].end_ns
             ):

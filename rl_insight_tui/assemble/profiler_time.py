@@ -60,6 +60,6 @@ def stored_pauses(captures: Sequence[Capture], origin_ns: int) -> Intervals | No
     parts = [
         Intervals.of(*ints(origin.profiler_time).reshape(-1, 2).T).shifted(capture.offset_ns - origin_ns)
         for capture in captures
-        if (origin := capture.digest.identity.export_origin) and origin.profiler_time is not None
+        if (origin := capture.summary.identity.export_origin) and origin.profiler_time is not None
     ]
     return Intervals.union(parts) if parts else None

@@ -22,12 +22,12 @@ def by_engine(captures: list[Capture]) -> dict[str | None, list[Capture]]:
 
 
 def own_rank(capture: Capture) -> int | None:
-    candidates = (capture.facts.rank, capture.digest.identity.rank, capture.facts.local_rank)
+    candidates = (capture.facts.rank, capture.summary.identity.rank, capture.facts.local_rank)
     return next((rank for rank in candidates if rank is not None), None)
 
 
 def _rank_in_engine(capture: Capture) -> int | None:
-    stated = capture.digest.identity.rank
+    stated = capture.summary.identity.rank
     return capture.facts.local_rank if stated is None else stated
 
 
@@ -50,7 +50,7 @@ def _engine_ranks(engines: list[Capture], inferences: list[str]) -> dict[Capture
     by_replica: defaultdict[int, set[int]] = defaultdict(set)
     for capture, rank in local.items():
         by_replica[capture.facts.replica or 0].add(rank)
-    stated_size = max(capture.digest.identity.world_size or 0 for capture in engines)
+    stated_size = max(capture.summary.identity.world_size or 0 for capture in engines)
     seen_size = max(local.values()) + 1
     widest = max(map(len, by_replica.values()))
     if len(by_replica) > 1 and all(rank // widest == n for n, ranks in by_replica.items() for rank in ranks):
@@ -74,7 +74,7 @@ def _local_ranks(engines: list[Capture], inferences: list[str]) -> dict[Capture,
     for capture, rank in known.items():
         copies[capture.facts.replica, rank].add(capture.facts.engine_copy)
     if any(len(each) > 1 for each in copies.values()):
-        width = max(max(rank + 1, c.digest.identity.world_size or 0) for c, rank in known.items())
+        width = max(max(rank + 1, c.summary.identity.world_size or 0) for c, rank in known.items())
         known = {capture: (capture.facts.engine_copy or 0) * width + rank for capture, rank in known.items()}
 
     processes: defaultdict[int | None, dict[tuple[str, int], int]] = defaultdict(dict)

@@ -33,10 +33,10 @@ def _with_sleeping_replicas(loaded: Loaded) -> Loaded:
     """
     engines = [capture for capture in loaded.captures if capture.facts.replica is not None]
     blind = {problem.path for problem in loaded.problems if problem.kind == _NO_KERNELS}
-    asleep = {c.path for c in engines} & blind if any(c.digest.compute_ns for c in engines) else set()
+    asleep = {c.path for c in engines} & blind if any(c.summary.compute_ns for c in engines) else set()
     captures = [
-        replace(c, digest=msgspec.structs.replace(c.digest, unknown=None, has_states=True))
-        if c.path in asleep or ASLEEP in c.digest.attachments
+        replace(c, summary=msgspec.structs.replace(c.summary, unknown=None, has_states=True))
+        if c.path in asleep or ASLEEP in c.summary.attachments
         else c
         for c in loaded.captures
     ]
@@ -46,7 +46,7 @@ def _with_sleeping_replicas(loaded: Loaded) -> Loaded:
 
 def _with_true_name(capture: Capture) -> Capture:
     """A name only looks like `host_pid` if the number is not the process id that the file holds."""
-    facts, pid = capture.facts, capture.digest.identity.pid
+    facts, pid = capture.facts, capture.summary.identity.pid
     if facts.host is None or pid in (None, facts.pid):
         return capture
     return replace(capture, facts=replace(facts, host=None, pid=None))
@@ -70,13 +70,13 @@ def _with_bases(captures: list[Capture], problems: list[Problem]) -> list[Captur
     """Older traces end with their base time, so a cut file loses it. Its siblings have the same."""
     starts_by_base: defaultdict[int, list[int]] = defaultdict(list)
     for capture in sorted(captures, key=lambda capture: capture.start_ns):
-        if capture.digest.base_ns:
-            starts_by_base[capture.offset_ns].append(capture.digest.start_ns)
+        if capture.summary.base_ns:
+            starts_by_base[capture.offset_ns].append(capture.summary.start_ns)
     result = []
     for capture in captures:
-        digest = capture.digest
-        if digest.base_ns is None and digest.partial and digest.start_ns < EARLIEST_EPOCH_NS:
-            nearest = ((_distance(digest.start_ns, starts), base) for base, starts in starts_by_base.items())
+        summary = capture.summary
+        if summary.base_ns is None and summary.partial and summary.start_ns < EARLIEST_EPOCH_NS:
+            nearest = ((_distance(summary.start_ns, starts), base) for base, starts in starts_by_base.items())
             distance_ns, base_ns = min(nearest, default=(BASE_TIME_REACH_NS, 0))
             if distance_ns < BASE_TIME_REACH_NS:
                 capture = replace(capture, offset_ns=base_ns)

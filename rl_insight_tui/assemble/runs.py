@@ -12,7 +12,7 @@ from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.ranks import own_rank
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.problems import Problem, Severity
-from rl_insight_tui.formats.kinds import profiler_step
+from rl_insight_tui.formats.event_names import profiler_step
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.registry import known_stage
 from rl_insight_tui.loader.capture import Capture
@@ -94,21 +94,21 @@ class _Run:
 
 def traced_runs(captures: list[Capture]) -> list[TracedRun]:
     """The runs that these captures are of, the oldest first. `captures` are in order of start."""
-    runs = _split_runs([capture for capture in captures if capture.digest.identity.lane is None])
-    runs = _with_named_lanes(runs, [c for c in captures if c.digest.identity.lane is not None])
+    runs = _split_runs([capture for capture in captures if capture.summary.identity.lane is None])
+    runs = _with_named_lanes(runs, [c for c in captures if c.summary.identity.lane is not None])
     return [TracedRun(sorted(r.captures, key=lambda c: c.start_ns), r.problems, r.evidence) for r in runs]
 
 
 def _with_named_lanes(runs: list[_Run], named: list[Capture]) -> list[_Run]:
     """An export is one run, or a part of one. Other named lanes, such as a driver's, join by time."""
-    exported = (capture for capture in named if capture.digest.identity.export_origin)
+    exported = (capture for capture in named if capture.summary.identity.export_origin)
     for own in grouped(exported, lambda capture: capture.shard).values():
         if run := next((run for run in runs if _is_part(own, run)), None):
             run.add(own)
         else:
             runs.append(_Run("an export has other processes or repeats steps"))
             runs[-1].add(own)
-    others = [capture for capture in named if not capture.digest.identity.export_origin]
+    others = [capture for capture in named if not capture.summary.identity.export_origin]
     if not runs:
         return [_Run(captures=others)] if others else []
     runs.sort(key=lambda run: run.captures[0].start_ns)

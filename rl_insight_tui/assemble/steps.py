@@ -10,7 +10,7 @@ from rl_insight_tui.assemble.calendar import Calendar
 from rl_insight_tui.assemble.phases import PhaseRange, by_capture, in_sequence, outermost
 from rl_insight_tui.assemble.rollout_steps import is_engine, join_rollouts
 from rl_insight_tui.base.intervals import NO_TIME, Intervals
-from rl_insight_tui.formats.kinds import profiler_step
+from rl_insight_tui.formats.event_names import profiler_step
 from rl_insight_tui.frameworks.phases import ACTOR_LOG_PROB, MINI_BATCH_STAGES, ROLLOUT
 from rl_insight_tui.frameworks.registry import known_stage
 from rl_insight_tui.loader.capture import Capture
@@ -150,7 +150,7 @@ def _are_rounds(found: list[list[PhaseRange]], engines_recorded: Intervals) -> b
 def _may_sync(found: list[list[PhaseRange]], origin_ns: int) -> bool:
     """Every step ends with a weight sync, so updates with no device work between them are rounds."""
     capture = found[0][0].capture
-    if capture.digest.host_only or any(cycle[0].name == ROLLOUT for cycle in found):
+    if capture.summary.host_only or any(cycle[0].name == ROLLOUT for cycle in found):
         return True
     between = Intervals.of([c[-1].end_ns for c in found[:-1]], [c[0].start_ns for c in found[1:]])
     return any(len(work & between.shifted(origin_ns - capture.offset_ns)) for work in capture.work())

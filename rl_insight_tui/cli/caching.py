@@ -19,7 +19,7 @@ def _index(args: argparse.Namespace) -> int:
     loading.report_problems(loaded.problems)
     if not (loaded.captures or loaded.attachments):
         raise InputError("nothing_readable", "no readable profile was found")
-    events = sum(capture.digest.events for capture in loaded.captures)
+    events = sum(capture.summary.events for capture in loaded.captures)
     if args.json:
         counts = {"captures": len(loaded.captures), "parsed": loaded.indexed, "cached": loaded.from_cache}
         origin_ns = min((capture.start_ns for capture in loaded.captures), default=None)

@@ -30,13 +30,13 @@ def _captures(run: "Run") -> list[dict[str, Any]]:
     return [
         {
             "path": capture.path,
-            "format": capture.digest.format,
+            "format": capture.summary.format,
             "lane": lane.label,
-            "events": capture.digest.events,
+            "events": capture.summary.events,
             "start_ns": capture.start_ns - run.origin_ns,
             "end_ns": capture.end_ns - run.origin_ns,
-            "host_only": capture.digest.host_only and capture.digest.has_states,
-            "partial": capture.digest.partial,
+            "host_only": capture.summary.host_only and capture.summary.has_states,
+            "partial": capture.summary.partial,
         }
         for lane in run.lanes
         for capture in lane.captures

@@ -130,7 +130,7 @@ def _collective_text(details: Collective) -> str:
 
 def _collectives(capture: Capture, shard: ShardReader, events: Ints, known: Numbering[Collective]) -> Ints:
     """For each event, the number in `known` of what the trace says about it."""
-    stored, found = capture.digest.collectives, np.zeros_like(events)
+    stored, found = capture.summary.collectives, np.zeros_like(events)
     columns = shard.columns(stored.columns, CollectiveColumns)
     if columns.detail.any():
         details = shard.value(stored.details, list[Collective])

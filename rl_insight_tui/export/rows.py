@@ -102,15 +102,15 @@ def _pairs(time: Intervals) -> list[tuple[int, int]]:
 
 
 def _capture_args(lane: Lane, capture: Capture, labels: list[Label]) -> exported.CaptureArgs:
-    digest, identity, clock = capture.digest, capture.digest.identity, lane.clock
-    states: exported.States | None = "operators" if digest.has_states else None
-    if not digest.host_only:
+    summary, identity, clock = capture.summary, capture.summary.identity, lane.clock
+    states: exported.States | None = "operators" if summary.has_states else None
+    if not summary.host_only:
         by_vendor = any(label.kind in (Kind.VENDOR_COMPUTE, Kind.VENDOR_COMM) for label in labels)
         states = "vendor" if by_vendor else "kernels"
     return exported.CaptureArgs(
         lane=lane.label,
         pool=lane.pool,
-        format=digest.format,
+        format=summary.format,
         states=states,
         base_ns=capture.offset_ns,
         rank=lane.rank,
@@ -122,12 +122,12 @@ def _capture_args(lane: Lane, capture: Capture, labels: list[Label]) -> exported
         replica=capture.facts.replica,
         step=capture.facts.step,
         stage=capture.facts.stage,
-        partial=digest.partial,
-        reconstructed=digest.reconstructed,
+        partial=summary.partial,
+        reconstructed=summary.reconstructed,
         framework=capture.facts.framework,
         pipeline_stage=capture.facts.pipeline_stage,
         data_parallel_rank=capture.facts.data_parallel_rank,
-        states_lost=digest.states_lost,
+        states_lost=summary.states_lost,
         clock=exported.ClockArgs(**msgspec.structs.asdict(clock)) if clock else None,
     )
 

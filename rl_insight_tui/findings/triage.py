@@ -55,7 +55,7 @@ def _notes(run: Run) -> list[str]:
             f"Not judged: {percent(outside, captured_ns)} of the recorded time is idle "
             "outside the steps, as when a profiler warms up."
         )
-    if partial := sum(capture.digest.partial for capture in run.captures):
+    if partial := sum(capture.summary.partial for capture in run.captures):
         cut = [lane for lane in run.lanes if lane.partial]
         which = f"{plural(partial, 'partial capture')} of {name_lanes(cut)}"
         notes.append(f"Left out of the comparison between ranks: {which}.")

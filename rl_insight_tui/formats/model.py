@@ -186,7 +186,7 @@ class Prepared(msgspec.Struct, array_like=True):
 Preparing: TypeAlias = Callable[[bytes], Prepared | None]  # None: the run needs those around it
 
 
-class Crew(Protocol):
+class Helpers(Protocol):
     """Processes that help to read one large file."""
 
     def answers(self, path: Path, start: Callable[[], Preparing]) -> Iterator[tuple[int, Prepared] | None]:
@@ -201,7 +201,7 @@ class Format:
     name: str
     matches: Callable[[Path, bytes], bool]  # given the start of the content, decompressed
     read: Callable[[Path, ProblemLog], Reading]
-    read_with_crew: Callable[[Path, ProblemLog, Crew], Reading] | None = None  # yields the same
+    read_with_helpers: Callable[[Path, ProblemLog, Helpers], Reading] | None = None  # yields the same
 
 
 Key = TypeVar("Key", bound=Hashable)

@@ -16,10 +16,10 @@ from rl_insight_tui.formats.io.streams import (
     is_archive,
     is_compressed,
     is_zip,
+    plain_copy,
     read_head,
 )
 from rl_insight_tui.formats.io.table_rows import PARQUET_MAGIC
-from rl_insight_tui.formats.io.unpacked import plain_copy
 from rl_insight_tui.formats.logs import phase_table, registry as logs
 from rl_insight_tui.formats.logs.console import formats as console
 from rl_insight_tui.formats.logs.console.detection import why_no_log

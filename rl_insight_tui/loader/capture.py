@@ -16,8 +16,8 @@ from rl_insight_tui.loader.cache.opened_files import are_current
 from rl_insight_tui.loader.cache.shard import (
     Block,
     BlocksByKind,
+    CaptureSummary,
     CorruptShard,
-    Digest,
     IntervalColumns,
     Ranges,
     ShardReader,
@@ -34,37 +34,37 @@ _mended: dict[Path, Path] = {}  # where shards were rebuilt when the cache could
 class Capture:
     path: str
     facts: PathFacts
-    digest: Digest
+    summary: CaptureSummary
     shard: Path
-    offset_ns: int  # turns the times of `digest`, `work` and `ranges` into epoch times
+    offset_ns: int  # turns the times of `summary`, `work` and `ranges` into epoch times
     ranges: Ranges
     source: Source
     max_holes: int | None = None  # see holes.py
 
     @property
     def start_ns(self) -> int:
-        return self.digest.start_ns + self.offset_ns
+        return self.summary.start_ns + self.offset_ns
 
     @property
     def end_ns(self) -> int:
-        return self.digest.end_ns + self.offset_ns
+        return self.summary.end_ns + self.offset_ns
 
     @property
     def host(self) -> str | None:
-        return self.digest.identity.host or self.facts.host
+        return self.summary.identity.host or self.facts.host
 
     @property
     def pid(self) -> int | None:
-        return self.digest.identity.pid if self.facts.pid is None else self.facts.pid
+        return self.summary.identity.pid if self.facts.pid is None else self.facts.pid
 
     @property
     def world_size(self) -> int | None:
-        return self.facts.world_size or self.digest.identity.world_size
+        return self.facts.world_size or self.summary.identity.world_size
 
     def work(self) -> list[Intervals]:
         """Compute, comm and copy, which may overlap. Read anew each time, since its lane holds a copy."""
         with self.stored() as shard:
-            work = [Intervals(*shard.columns(block, IntervalColumns)) for block in self.digest.work]
+            work = [Intervals(*shard.columns(block, IntervalColumns)) for block in self.summary.work]
         if self.max_holes is None:
             return work
         unknown = self.unknown()
@@ -72,10 +72,10 @@ class Capture:
 
     def unknown(self) -> Intervals:
         """The time whose state the capture cannot tell, as where records were lost."""
-        if not self.digest.unknown:
+        if not self.summary.unknown:
             return NO_TIME
         with self.stored() as shard:
-            holes = Intervals(*shard.columns(self.digest.unknown, IntervalColumns))
+            holes = Intervals(*shard.columns(self.summary.unknown, IntervalColumns))
         if self.max_holes is None:
             return holes
         # Holes are joined across the shortest stretches between them, so that no lost time looks idle.
@@ -90,7 +90,7 @@ class Capture:
 
     @property
     def attachments(self) -> "Attachments":
-        return Attachments(self.source, self.shard, self.digest.attachments)
+        return Attachments(self.source, self.shard, self.summary.attachments)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +130,7 @@ class _MendingReader(ShardReader):
         self._file.close()
 
     def _rebuild(self) -> BinaryIO:
-        """The same source gives the same blocks, so the digests in memory still fit."""
+        """The same source gives the same blocks, so the summaries in memory still fit."""
         source, shard = self._source, self._shard
         try:
             if source.shard_name() == shard.name:
@@ -160,11 +160,11 @@ def read_shard(
         if is_old and not are_current(header.opened):
             raise CorruptShard("a file that its reader opened has changed")
         captures = []
-        for digest in header.digests:
-            for block in digest.work:
+        for summary in header.summaries:
+            for block in summary.work:
                 reader.bytes(block)  # damage is best found now, while any source can still be indexed again
-            ranges, facts, own = reader.value(digest.ranges, Ranges), source.facts, source
-            if export_origin := digest.identity.export_origin:  # an export knows what its first path said
+            ranges, facts, own = reader.value(summary.ranges, Ranges), source.facts, source
+            if export_origin := summary.identity.export_origin:  # an export knows what its first path said
                 facts = PathFacts(
                     replica=export_origin.replica,
                     step=export_origin.step,
@@ -174,6 +174,6 @@ def read_shard(
                     data_parallel_rank=export_origin.data_parallel_rank,
                 )
                 own = source.part(export_origin.origin)
-            captures.append(Capture(own.shown_path, facts, digest, shard, digest.base_ns or 0, ranges, own))
+            captures.append(Capture(own.shown_path, facts, summary, shard, summary.base_ns or 0, ranges, own))
     loose = [Attachments(source.part(origin), shard, blocks) for origin, blocks in header.attachments.items()]
     return captures, loose, header.problems

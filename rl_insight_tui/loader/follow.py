@@ -188,7 +188,7 @@ def _is_half_written(result: LoadedSource) -> bool:
     if any(problem.kind == OPEN_LINE for problem in result.problems):
         return True
     if result.captures or result.attachments:
-        return any(each.digest.partial for each in result.captures)
+        return any(each.summary.partial for each in result.captures)
     return any(p.severity is Severity.LOSS and p.kind not in _LASTING for p in result.problems)
 
 
@@ -196,8 +196,8 @@ def _adds_nothing(new: LoadedSource, old: LoadedSource) -> bool:
     """Most lines of a log are no step, and must not have the run worked out anew."""
 
     def content(result: LoadedSource) -> object:
-        digests = [capture.digest for capture in result.captures]
+        summaries = [capture.summary for capture in result.captures]
         held = [each.read(kind, msgspec.Raw) for each in result.attachments for kind in each.blocks]
-        return digests, held, result.problems
+        return summaries, held, result.problems
 
     return new is old or (new.found.size_bytes > old.found.size_bytes and content(new) == content(old))

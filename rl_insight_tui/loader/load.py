@@ -5,7 +5,7 @@ import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
 
@@ -16,14 +16,15 @@ from rl_insight_tui.base.text import printable
 from rl_insight_tui.loader.cache import folder as cache
 from rl_insight_tui.loader.cache.shard import CorruptShard
 from rl_insight_tui.loader.capture import Attachments, Capture, read_shard
-from rl_insight_tui.loader.discovery.selection import select
-from rl_insight_tui.loader.discovery.survey import SourceVersion, as_expected, problem_of
-from rl_insight_tui.loader.holes import with_few_holes
+from rl_insight_tui.loader.discovery.survey import SourceVersion, as_expected, problem_of, select
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.loader.workers.backend import Backend, LocalBackend
 from rl_insight_tui.loader.workers.worker import Outcome
 
 _MAX_SHARD_FACTOR = 3  # of its source's size: a shard is packed less tightly than gzip
+
+MAX_HOLES = 10_000  # in a run
+MIN_HOLES = 4  # that a capture keeps, however many captures have some
 
 
 @dataclass
@@ -220,3 +221,25 @@ class Loader:
             self.cache_problems.append(
                 Problem(printable(str(self._folder)), "cache_unwritable", 1, message, Severity.WARNING)
             )
+
+
+def with_few_holes(captures: list[Capture]) -> tuple[list[Capture], list[Problem]]:
+    """Captures with fewer holes than their even share of the limit keep them all."""
+    counts = sorted(capture.summary.holes for capture in captures)
+    left = MAX_HOLES
+    for position, count in enumerate(counts):
+        if count > (share := left // (len(counts) - position)):
+            break
+        left -= count
+    else:
+        return captures, []
+    limit = max(share, MIN_HOLES)
+    # An export holds only the holes that its run kept.
+    over = [c for c in captures if c.summary.holes > limit and not c.summary.identity.export_origin]
+    message = (
+        f"lost records leave more than the limit of {MAX_HOLES:,} holes in the run, so each such capture "
+        f"keeps {limit:,}; the shortest stretches between them count as not captured too"
+    )
+    problems = [Problem(first.path, "many_holes", len(over), message, Severity.WARNING) for first in over[:1]]
+    limited = {capture: replace(capture, max_holes=limit) for capture in over}
+    return [limited.get(capture, capture) for capture in captures], problems

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from rl_insight_tui.formats.comm_kernels import function_name
+from rl_insight_tui.formats.event_names import function_name
 from rl_insight_tui.frameworks.phases import SHORT_NAMES
 
 _MAX_CHARACTERS = 2000

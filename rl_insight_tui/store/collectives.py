@@ -19,14 +19,14 @@ def read_collectives(run: Run) -> pl.DataFrame:
     details: Numbering[Collective] = Numbering()
     parts = []
     for number, capture in enumerate(run.captures):
-        stored, shift_ns = capture.digest.collectives, capture.offset_ns - run.origin_ns
+        stored, shift_ns = capture.summary.collectives, capture.offset_ns - run.origin_ns
         with capture.stored() as shard:
             start_ns, end_ns, launch_ns, label, event, detail = shard.columns(
                 stored.columns, CollectiveColumns
             )
             if not len(event):
                 continue
-            own_labels = shard.value(capture.digest.labels, list[Label])
+            own_labels = shard.value(capture.summary.labels, list[Label])
             own_details = shard.value(stored.details, list[Collective])
         number_of_label = np.empty(len(own_labels), np.int64)
         for each in set(label.tolist()):

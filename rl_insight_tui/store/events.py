@@ -15,7 +15,7 @@ from rl_insight_tui.formats.io import json_repair
 from rl_insight_tui.formats.model import NO_LINK, Kind, Label
 from rl_insight_tui.loader.cache.shard import EventColumns, EventGroup, ShardReader
 from rl_insight_tui.loader.capture import Capture
-from rl_insight_tui.loader.workers.digest import valid_rows
+from rl_insight_tui.loader.workers.capture_writer import valid_rows
 from rl_insight_tui.store.log import Log, placed_timers
 from rl_insight_tui.store.run import Lane, Run
 from rl_insight_tui.store.schema import EVENTS, KIND
@@ -123,16 +123,16 @@ def capture_columns(
 ) -> Columns:
     """`keeps` picks among the wanted events of each stored batch, so the rest are never held."""
     shift_ns = capture.offset_ns - run.origin_ns
-    digest = capture.digest
-    low_ns, high_ns = digest.valid_ns if window_ns is None else (bound - shift_ns for bound in window_ns)
+    summary = capture.summary
+    low_ns, high_ns = summary.valid_ns if window_ns is None else (bound - shift_ns for bound in window_ns)
     parts, first_row = [np.empty((5, 0), np.int64)], 0
-    if low_ns > digest.end_ns or high_ns < digest.start_ns:
+    if low_ns > summary.end_ns or high_ns < summary.start_ns:
         return NO_COLUMNS
     with capture.stored() as shard:
-        labels = shard.value(digest.labels, list[Label])
+        labels = shard.value(summary.labels, list[Label])
         wanted = np.array([wants(label) for label in labels])
-        groups = shard.value(digest.groups, list[EventGroup])
-        is_sound = digest.events == sum(group.rows for group in groups)
+        groups = shard.value(summary.groups, list[EventGroup])
+        is_sound = summary.events == sum(group.rows for group in groups)
         for group in groups:
             if group.start_ns <= high_ns and group.end_ns >= low_ns:
                 start_ns, duration_ns, label, link, _ = shard.columns(group.columns, EventColumns)
@@ -140,10 +140,10 @@ def capture_columns(
                 if group.start_ns < low_ns or group.end_ns > high_ns:
                     keep &= (start_ns <= high_ns) & (end_ns >= low_ns)
                 if not is_sound:
-                    keep &= valid_rows(start_ns, end_ns, digest.valid_ns)
+                    keep &= valid_rows(start_ns, end_ns, summary.valid_ns)
                 rows = keep.nonzero()[0]
-                if digest.left_out:
-                    rows = rows[~np.isin(first_row + rows, digest.left_out)]
+                if summary.left_out:
+                    rows = rows[~np.isin(first_row + rows, summary.left_out)]
                 times_ns = start_ns[rows] + shift_ns, end_ns[rows] + shift_ns
                 part = np.array([*times_ns, label[rows], link[rows], first_row + rows])
                 parts.append(part[:, keeps(Columns(labels, *part))] if keeps else part)
@@ -171,7 +171,7 @@ def stored_records(
 ) -> Iterator[tuple[slice, bytes, list[int]]]:
     """For rising event numbers, some at a time: the JSON array that has their records, and where in it."""
     first = 0
-    for group in shard.value(capture.digest.groups, list[EventGroup]):
+    for group in shard.value(capture.summary.groups, list[EventGroup]):
         cuts = events.searchsorted(
             list(accumulate((rows for _, rows in group.records), initial=first))
         ).tolist()

@@ -33,10 +33,10 @@ def idle_causes(run: Run, lane: Lane, idle: Intervals | None = None) -> IdleCaus
     left = lane.timeline.idle if idle is None else idle
     parts = [np.empty((3, 0), np.int64)]
     for capture in lane.captures if len(left) else ():
-        if capture.digest.states_lost and capture.digest.has_states:
+        if capture.summary.states_lost and capture.summary.has_states:
             continue  # a sleeping replica, which says nothing of the trainer on its device
         with capture.stored() as shard:
-            columns = np.array(shard.columns(capture.digest.causes, CauseColumns))
+            columns = np.array(shard.columns(capture.summary.causes, CauseColumns))
         columns[:2] += capture.offset_ns - run.origin_ns
         parts.append(columns)
     starts_ns, ends_ns, cause = np.concatenate(parts, axis=1)

@@ -51,7 +51,7 @@ class Usage:
 
 
 def lane_has_memory(lane: Lane) -> bool:
-    return any(SAMPLES in capture.digest.attachments for capture in lane.captures)
+    return any(SAMPLES in capture.summary.attachments for capture in lane.captures)
 
 
 def has_memory(run: Run) -> bool:
@@ -69,22 +69,22 @@ def read_usage(run: Run, capture: Capture) -> list[Usage]:
 
 
 def _usage(run: Run, capture: Capture, device: str, parts: list[Ints]) -> Usage | None:
-    columns, digest = np.concatenate(parts, axis=1), capture.digest
+    columns, summary = np.concatenate(parts, axis=1), capture.summary
     columns = columns[:, columns[0].argsort(kind="stable")]
     has_totals = bool((columns[1] != UNKNOWN).any())
     if has_totals:
         columns = columns[:, columns[1] != UNKNOWN]
     else:  # traces of 2021
         columns[1] = columns[3].cumsum()
-    inside = (columns[0] >= digest.start_ns) & (columns[0] <= digest.end_ns)
+    inside = (columns[0] >= summary.start_ns) & (columns[0] <= summary.end_ns)
     outside, columns = columns[1, ~inside], columns[:, inside]
     if not inside.any():
         return None
-    if columns[3, 0] and columns[0, 0] > digest.start_ns:  # the first change tells what was there before it
-        before = [digest.start_ns, columns[1, 0] - columns[3, 0], UNKNOWN, 0, UNKNOWN, UNKNOWN]
+    if columns[3, 0] and columns[0, 0] > summary.start_ns:  # the first change tells what was there before it
+        before = [summary.start_ns, columns[1, 0] - columns[3, 0], UNKNOWN, 0, UNKNOWN, UNKNOWN]
         columns = np.insert(columns, 0, before, axis=1)
     # A sample that closes the capture would belong to no span.
-    columns[0] = np.minimum(columns[0], digest.end_ns - 1) + (capture.offset_ns - run.origin_ns)
+    columns[0] = np.minimum(columns[0], summary.end_ns - 1) + (capture.offset_ns - run.origin_ns)
     time_ns, allocated, reserved, change, address, label = np.ascontiguousarray(columns)
     relative, end_ns = device == HOST or not has_totals, capture.end_ns - run.origin_ns
     return Usage(

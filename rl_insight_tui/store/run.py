@@ -106,16 +106,16 @@ class Lane:
 
     @cached_property
     def host_only(self) -> bool:
-        return all(capture.digest.host_only for capture in self.captures)
+        return all(capture.summary.host_only for capture in self.captures)
 
     @cached_property
     def has_states(self) -> bool:
-        return any(capture.digest.has_states for capture in self.captures)
+        return any(capture.summary.has_states for capture in self.captures)
 
     @cached_property
     def is_actor(self) -> bool:
         """A Ray actor, which idles by design whenever nobody calls it."""
-        return any(ACTOR_FACTS in capture.digest.attachments for capture in self.captures)
+        return any(ACTOR_FACTS in capture.summary.attachments for capture in self.captures)
 
     @property
     def is_log(self) -> bool:
@@ -124,7 +124,7 @@ class Lane:
 
     @cached_property
     def partial(self) -> bool:
-        return any(capture.digest.partial for capture in self.captures)
+        return any(capture.summary.partial for capture in self.captures)
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +149,7 @@ class Run:
     def __post_init__(self) -> None:
         """A reopened export has its lanes in their first order, which also settles ties between them."""
         export_origins = {
-            lane: lane.captures[0].digest.identity.export_origin for lane in self.lanes if lane.captures
+            lane: lane.captures[0].summary.identity.export_origin for lane in self.lanes if lane.captures
         }
         positions = {
             lane: export_origin.position for lane, export_origin in export_origins.items() if export_origin

@@ -34,8 +34,8 @@ class Timeline:
         def work(some: Sequence[Capture], state: int) -> Intervals:
             return Intervals.union(stored[c][state].shifted(c.offset_ns - origin_ns) for c in some)
 
-        on_device = [capture for capture in captures if not capture.digest.host_only]
-        on_host = [capture for capture in captures if capture.digest.host_only]
+        on_device = [capture for capture in captures if not capture.summary.host_only]
+        on_host = [capture for capture in captures if capture.summary.host_only]
         # Operators stand in for kernels only where no capture saw the device.
         seen = extent(on_device)
         states = (
@@ -106,6 +106,6 @@ def states_before(timelines: Sequence[Timeline], times_ns: Ints) -> Ints:
 
 def _unknown(captures: Sequence[Capture], origin_ns: int) -> Intervals:
     """A lane with no states at all keeps its time, as a log does, so that its phases still show."""
-    if not any(capture.digest.has_states for capture in captures):
+    if not any(capture.summary.has_states for capture in captures):
         return NO_TIME
     return Intervals.union(c.unknown().shifted(c.offset_ns - origin_ns) for c in captures)

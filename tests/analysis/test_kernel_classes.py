@@ -9,7 +9,7 @@ from rl_insight_tui.analysis import scope as scopes
 from rl_insight_tui.analysis.kernels.class_rules import kernel_class
 from rl_insight_tui.analysis.kernels.classes import by_class, class_intervals
 from rl_insight_tui.analysis.scope import Scope, unwatched
-from rl_insight_tui.formats.ascend.op_types import operator_type
+from rl_insight_tui.formats.ascend.device import operator_type
 from rl_insight_tui.formats.model import Kind
 from rl_insight_tui.report.views import VIEW_TABLES, all_views
 from rl_insight_tui.store.events import read_events

@@ -12,7 +12,7 @@ import rl_insight_tui
 from rl_insight_tui.analysis.kernels.gemms import product_of
 from rl_insight_tui.analysis.kernels.iterations import running_requests
 from rl_insight_tui.formats.device_peaks import peak_tflops
-from rl_insight_tui.formats.shapes import input_shapes, input_types
+from rl_insight_tui.formats.tensors import input_shapes, input_types
 from rl_insight_tui.frameworks.iterations import iteration_of
 from rl_insight_tui.report.views import VIEW_TABLES
 from tests import traces as t

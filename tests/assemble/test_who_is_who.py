@@ -219,7 +219,7 @@ def test_the_same_capture_counts_once(tmp_path):
     write(tmp_path / "unfinished.tmp", path.read_bytes()[:-200])
     (tmp_path / "link.json").symlink_to(path)
     run = load(tmp_path, path)
-    assert [(c.path, c.digest.partial) for c in run.captures] == [(str(path), False)]
+    assert [(c.path, c.summary.partial) for c in run.captures] == [(str(path), False)]
     assert sum(problem.kind == "duplicate" for problem in run.problems) == 5
 
 

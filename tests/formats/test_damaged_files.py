@@ -82,7 +82,7 @@ def test_damage_to_compressed_bytes_is_always_reported(tmp_path, pack):
         run = load(write(tmp_path / f"{number}.json", bytes(damaged)))
         assert "loss" in {problem.severity for problem in run.problems}
     run = load(write(tmp_path / "end.json", packed[:-2]))
-    assert (run.captures[0].digest.events, problem_kinds(run)) == (3000, {"truncated": 1})
+    assert (run.captures[0].summary.events, problem_kinds(run)) == (3000, {"truncated": 1})
 
 
 @pytest.mark.parametrize("lost_bytes", [8, 60, 5000])
@@ -100,7 +100,7 @@ def test_a_second_trace_in_the_file_is_its_own_capture(tmp_path, first_events):
     first = trace_text(KERNELS[:20], rank=0)
     first = first if first_events == 20 else first[: first.index("u683810")]
     run = load(write(tmp_path / "a.json", first + trace_text(KERNELS[:30], rank=1)))
-    assert [(c.digest.events, c.digest.partial) for c in run.captures] == [(first_events, True), (30, True)]
+    assert [(c.summary.events, c.summary.partial) for c in run.captures] == [(first_events, True), (30, True)]
     assert (t.lane_labels(run), problem_kinds(run)["two_writers"]) == (["r0", "r1"], 1)
 
 
@@ -108,8 +108,8 @@ def test_a_short_trace_written_over_a_long_one(tmp_path):
     short, long = trace_text(KERNELS[:10]), trace_text(KERNELS[100:130])
     run = load(write(tmp_path / "a.json", short + long[len(short) :]))
     (capture,) = run.captures
-    assert capture.digest.events == 10 + long[len(short) :].count('{\n   "ph"')
-    assert capture.digest.partial and "two_writers" in problem_kinds(run)
+    assert capture.summary.events == 10 + long[len(short) :].count('{\n   "ph"')
+    assert capture.summary.partial and "two_writers" in problem_kinds(run)
 
 
 def test_repairs_are_counted_and_are_no_loss(tmp_path, cli):
@@ -176,7 +176,7 @@ def test_inflation_stops_at_its_limit(tmp_path, monkeypatch, pack):
     monkeypatch.setattr(streams, "FREE_INFLATION_BYTES", 600_000)
     head = trace_text(KERNELS[:5]).encode()[:-4]
     run = load(write(tmp_path / "a.json", pack(head + b" " * 9_000_000 + b"]}")))
-    assert (run.captures[0].digest.events, problem_kinds(run)) == (5, {"over_limit": 1})
+    assert (run.captures[0].summary.events, problem_kinds(run)) == (5, {"over_limit": 1})
 
 
 @pytest.fixture
@@ -187,7 +187,7 @@ def database(tmp_path):
 
 @pytest.mark.parametrize("mode", ["WAL", "DELETE"])
 def test_a_locked_database_gives_what_was_committed(database, mode):
-    events = load(database).captures[0].digest.events
+    events = load(database).captures[0].summary.events
     with closing(sqlite3.connect(database, isolation_level=None)) as writer:
         writer.executescript(f"PRAGMA journal_mode = {mode}; PRAGMA cache_size = 1")
         load(database)
@@ -195,7 +195,7 @@ def test_a_locked_database_gives_what_was_committed(database, mode):
         writer.executescript("BEGIN EXCLUSIVE; DELETE FROM TASK; DELETE FROM PYTORCH_API")
         before = {path: path.stat().st_mtime_ns for path in database.parent.iterdir()}
         run = load(database)
-        assert run.captures[0].digest.events == events + added
+        assert run.captures[0].summary.events == events + added
         assert "live_database" in problem_kinds(run)
         assert before == {path: path.stat().st_mtime_ns for path in database.parent.iterdir()}
 
@@ -205,7 +205,7 @@ def test_a_damaged_database_never_fails_silently(database, tmp_path):
     for number, size in enumerate(range(100, len(data), len(data) // 12)):
         run = load(write(tmp_path / f"{number}.db", data[:size]))
         assert problem_kinds(run).keys() & {"corrupt_database", "corrupt_table"}, size
-        assert all(capture.digest.partial for capture in run.captures)
+        assert all(capture.summary.partial for capture in run.captures)
 
 
 def test_a_text_export_beside_its_database_counts_once(database, tmp_path):

@@ -41,4 +41,4 @@ def test_damage_never_breaks_a_reader(tmp_path, name):
         write_shard(name, [path], tmp_path / "shard", lambda: None)
         with open_shard(tmp_path / "shard") as file:
             header = ShardReader(file).header()
-        assert header.digests or header.problems
+        assert header.summaries or header.problems

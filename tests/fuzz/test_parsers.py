@@ -17,7 +17,7 @@ import pytest
 import zstandard
 from hypothesis import given, strategies as st
 
-from rl_insight_tui.formats.comm_kernels import is_comm_kernel
+from rl_insight_tui.formats.event_names import is_comm_kernel
 from rl_insight_tui.formats.io.streams import DamagedStream, read_pieces
 from rl_insight_tui.formats.io.text import lines
 from rl_insight_tui.formats.times import text_to_ns, texts_to_ns
@@ -73,7 +73,7 @@ def check(path, folder):
     write_shard(path.name, [path], folder / "shard", lambda: None)
     with open_shard(folder / "shard") as file:
         header = ShardReader(file).header()
-    assert header.digests or header.problems or header.attachments
+    assert header.summaries or header.problems or header.attachments
     assert all(problem.message.isprintable() for problem in header.problems)
 
 

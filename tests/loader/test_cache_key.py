@@ -10,7 +10,7 @@ from rl_insight_tui.loader.cache import folder
 
 
 @pytest.mark.parametrize(
-    "name", ["formats/torch/kineto.py", "frameworks/verl/paths.py", "loader/workers/digest.py"]
+    "name", ["formats/torch/kineto.py", "frameworks/verl/paths.py", "loader/workers/capture_writer.py"]
 )
 def test_an_edit_in_a_subpackage_changes_the_key(tmp_path, monkeypatch, name):
     source = Path(rl_insight_tui.__file__).parent

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from rl_insight_tui.base.problems import Severity
-from rl_insight_tui.loader import holes
+from rl_insight_tui.loader import load as loading
 from rl_insight_tui.store.collectives import read_collectives
 from rl_insight_tui.store.events import read_events
 from rl_insight_tui.store.idle_causes import idle_causes
@@ -221,8 +221,8 @@ def test_lost_records_blame_no_rank_and_no_clock(cli, tmp_path, fault):
 
 
 def test_past_the_limit_of_holes_they_are_joined_and_none_looks_idle(tmp_path, monkeypatch):
-    monkeypatch.setattr(holes, "MAX_HOLES", 3)
-    monkeypatch.setattr(holes, "MIN_HOLES", 1)
+    monkeypatch.setattr(loading, "MAX_HOLES", 3)
+    monkeypatch.setattr(loading, "MIN_HOLES", 1)
     for rank, lost in enumerate([(0, 2, 3, 7, 8), (4,)]):
         t.write_trace(tmp_path / f"rank{rank}.json", ten_kernels(lost), rank=rank)
     run = t.load(tmp_path)

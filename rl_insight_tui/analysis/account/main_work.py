@@ -18,7 +18,7 @@ class ClassShares(NamedTuple):
 def class_shares(run: Run, lanes: list[Lane]) -> ClassShares:
     lane = sorted(lanes, key=lambda each: each.timeline.compute.total_ns)[len(lanes) // 2]
     steps, starts_ns, ends_ns = mean_steps(run)[lane.pool]
-    events = sum(capture.digest.events for capture in lane.captures)
+    events = sum(capture.summary.events for capture in lane.captures)
     scopes = [Scope(run, (lane,), steps=None if NONE in steps else frozenset(steps.tolist()))]
     if is_large := events > thresholds.EVENTS_SAMPLED:
         start_ns, end_ns = int(starts_ns[len(steps) // 2]), int(ends_ns[len(steps) // 2])

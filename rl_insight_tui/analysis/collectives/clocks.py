@@ -121,7 +121,7 @@ def _last_ends_ns(lane: Lane) -> Ints:
     """Of the last capture that has any. An engine's come second, since replicas do not meet."""
     for capture in sorted(lane.captures, key=lambda each: (each.facts.replica is not None, -each.start_ns)):
         with capture.stored() as shard:
-            ends_ns = shard.columns(capture.digest.collectives.columns, CollectiveColumns).end_ns
+            ends_ns = shard.columns(capture.summary.collectives.columns, CollectiveColumns).end_ns
         if len(ends_ns):
             return ends_ns[-thresholds.MAX_CLOCK_SAMPLES :] + capture.offset_ns
     # A vendor's summary rows list no calls, and are matched all the same.

@@ -196,9 +196,9 @@ def _worlds(run: Run) -> dict[tuple[str, int | None], Hashable]:
         for capture in lane.captures:
             key = lane.pool, capture.facts.replica
             worlds[key] = key
-            if capture.facts.replica is None and capture.digest.identity.rank is not None:
-                pools[capture.digest.identity.rank].add(lane.pool)
-                sizes.add(capture.digest.identity.world_size)
+            if capture.facts.replica is None and capture.summary.identity.rank is not None:
+                pools[capture.summary.identity.rank].add(lane.pool)
+                sizes.add(capture.summary.identity.world_size)
     if len(sizes) == 1 and None not in sizes and all(len(own) == 1 for own in pools.values()):
         worlds |= {(pool, None): None for own in pools.values() for pool in own}
     return worlds
@@ -210,7 +210,7 @@ def _whole_worlds(run: Run) -> dict[Hashable, bool]:
     sizes: defaultdict[Hashable, int] = defaultdict(int)
     for lane in run.lanes:
         for capture in lane.captures:
-            world, identity = _worlds(run)[lane.pool, capture.facts.replica], capture.digest.identity
+            world, identity = _worlds(run)[lane.pool, capture.facts.replica], capture.summary.identity
             lanes[world].add(lane.label)
             stated = capture.world_size
             size = stated or max(map(len, identity.groups.values()), default=0)
@@ -237,7 +237,7 @@ def _candidates(
     run: Run, events: pl.DataFrame, owners: list[tuple[int, Lane, Capture]], rounds: list[Hashable]
 ) -> dict[tuple[Hashable, Hashable, str | None, str | None], list[Series]]:
     worlds = _worlds(run)
-    on_host = pl.Series([capture.digest.host_only for _, _, capture in owners]).gather(events["capture"])
+    on_host = pl.Series([capture.summary.host_only for _, _, capture in owners]).gather(events["capture"])
     # With no group name, a stream stands for a group. Gloo's threads take turns, so there a name does.
     channel = pl.coalesce("group", pl.when(on_host).then("name").otherwise("track"))
     grouped = (
@@ -258,7 +258,7 @@ def _candidates(
         own = sequence[rows] if counted else None
         calls = names[rows], starts_ns[rows], ends_ns[rows], own
         captured_ns = capture.start_ns - run.origin_ns, capture.end_ns - run.origin_ns
-        series = Series(rows, number, lane.host, capture.digest.host_only, stream, *calls, captured_ns)
+        series = Series(rows, number, lane.host, capture.summary.host_only, stream, *calls, captured_ns)
         found[worlds[lane.pool, capture.facts.replica], rounds[index], group, ranks].append(series)
     return found
 

@@ -41,7 +41,7 @@ def pair_messages(run: Run, events: pl.DataFrame) -> pl.DataFrame:
 def _by_peer(run: Run, events: pl.DataFrame) -> pl.DataFrame:
     """The nth send is the nth receive. If records were lost, the counts differ and order says nothing."""
     sends = pl.col("direction") == "send"
-    ranks = pl.Series([capture.digest.identity.rank for capture in run.captures], dtype=pl.Int64)
+    ranks = pl.Series([capture.summary.identity.rank for capture in run.captures], dtype=pl.Int64)
     lanes = pl.DataFrame(
         [(a.rank, a.host) for a in run.lanes], {"rank": pl.Int64, "host": pl.String}, orient="row"
     )

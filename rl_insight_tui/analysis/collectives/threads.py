@@ -29,7 +29,7 @@ class _Reading(NamedTuple):
 
 def with_thread_groups(run: Run, events: pl.DataFrame) -> pl.DataFrame:
     """Names the group of each thread whose calls all recorded ranks of a listed group were in at once."""
-    on_host = {n: c.digest.identity for n, c in enumerate(run.captures) if c.digest.host_only}
+    on_host = {n: c.summary.identity for n, c in enumerate(run.captures) if c.summary.host_only}
     groups = {tuple(ranks) for each in on_host.values() for ranks in each.groups.values() if len(ranks) > 1}
     if len(groups) < 2:
         return _in_the_only_group(events, on_host, *groups) if groups else events

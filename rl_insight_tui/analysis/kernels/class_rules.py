@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from importlib.resources import files
 
 from rl_insight_tui.base.config import PhaseRules
-from rl_insight_tui.formats.ascend.op_types import operator_type
+from rl_insight_tui.formats.ascend.device import operator_type
 from rl_insight_tui.formats.model import Kind
 
 GEMM, OTHER = "gemm", "other"

@@ -53,7 +53,7 @@ def classed_work(
 def _totals(scope: Scope, report: Report) -> pl.DataFrame:
     tally = Tally(scope, pl.Schema({"name": pl.String()}), by_place=True)
     for _, capture, spans in captures_in(scope, report):
-        if not capture.digest.host_only:
+        if not capture.summary.host_only:
             work, classes, position = classed_work(scope.run, capture, scope.range_ns)
             tally.add(capture, spans, work, tally.keys.numbers(zip(classes), len(classes))[position])
     return tally.frame()
@@ -104,7 +104,7 @@ def class_times(run: Run) -> pl.DataFrame:
 def class_intervals(run: Run, lane: Lane) -> dict[str, Intervals]:
     """When a kernel of each class ran. Classes overlap where streams do."""
     found = defaultdict(list)
-    for capture in (capture for capture in lane.captures if not capture.digest.host_only):
+    for capture in (capture for capture in lane.captures if not capture.summary.host_only):
         work, classes, position = classed_work(run, capture)
         for name in dict.fromkeys(classes):
             own = np.array([each == name for each in classes])[position]

@@ -16,7 +16,7 @@ from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.model import ON_DEVICE, Kind
-from rl_insight_tui.formats.shapes import input_shapes
+from rl_insight_tui.formats.tensors import input_shapes
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.events import Columns, capture_columns, each_event_arguments
 from rl_insight_tui.store.run import Run

@@ -16,10 +16,10 @@ from rl_insight_tui.analysis.kernels.tally import Answer, Tally, span_of
 from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope, captures_in, unwatched
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.text import duration
-from rl_insight_tui.formats.ascend.op_types import operator_type
+from rl_insight_tui.formats.ascend.device import operator_type
 from rl_insight_tui.formats.device_peaks import peak_tflops
 from rl_insight_tui.formats.model import Kind, Label
-from rl_insight_tui.formats.shapes import Shape, input_shapes, input_types, stated_inputs
+from rl_insight_tui.formats.tensors import Shape, input_shapes, input_types, stated_inputs
 from rl_insight_tui.frameworks.registry import hint
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.events import Columns, capture_columns, each_event_arguments
@@ -154,8 +154,8 @@ def by_gemm(scope: Scope, report: Report = unwatched) -> Answer:
     """A call counts whole, with all that it launched. With no device, the host's time counts."""
     tally, unshaped_ns, unowned_ns = Tally(scope, _KEYS), 0, 0
     for _, capture, spans in captures_in(scope, report):
-        on_host = capture.digest.host_only
-        device_name = None if on_host else capture.digest.identity.device_name
+        on_host = capture.summary.host_only
+        device_name = None if on_host else capture.summary.identity.device_name
         for calls in (_host_calls if on_host else _device_calls)(scope, capture):
             kept = span_of(scope, spans, calls.longest.start_ns, calls.longest.end_ns) >= 0
             if not kept.any():

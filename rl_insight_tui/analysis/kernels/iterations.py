@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from rl_insight_tui.analysis.kernels.launches import are, enclosing, launched_work
 from rl_insight_tui.analysis.kernels.nesting import NO_PARENT, Nest
 from rl_insight_tui.base.intervals import Ints, ints, locate
+from rl_insight_tui.formats.event_names import is_graph_launch
 from rl_insight_tui.formats.model import Kind, Label
-from rl_insight_tui.formats.runtime_calls import is_graph_launch
 from rl_insight_tui.frameworks.iterations import Iteration, is_iteration, iteration_of
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.loader.capture import Capture

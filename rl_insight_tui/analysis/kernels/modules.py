@@ -13,7 +13,7 @@ from rl_insight_tui.analysis.scope import Report, Scope, captures_in, unwatched
 from rl_insight_tui.base.intervals import Ints, ints, locate
 from rl_insight_tui.formats.model import Numbering
 from rl_insight_tui.loader.capture import Capture
-from rl_insight_tui.loader.workers.digest import HAS_MODULES, MODULE_PREFIX, is_module
+from rl_insight_tui.loader.workers.capture_writer import HAS_MODULES, MODULE_PREFIX, is_module
 from rl_insight_tui.store.events import capture_columns
 from rl_insight_tui.store.run import Lane, Run
 
@@ -48,7 +48,7 @@ class _Node:
 
 
 def has_modules(run: Run) -> bool:
-    return any(HAS_MODULES in capture.digest.attachments for capture in run.captures)
+    return any(HAS_MODULES in capture.summary.attachments for capture in run.captures)
 
 
 def module_tree(scope: Scope, report: Report = unwatched) -> pl.DataFrame:
@@ -56,7 +56,7 @@ def module_tree(scope: Scope, report: Report = unwatched) -> pl.DataFrame:
     paths: Numbering[tuple[int, str]] = Numbering()  # a parent's number and a name
     nodes: dict[int, _Node] = {}
     for lane, capture, _ in captures_in(scope, report):
-        if HAS_MODULES in capture.digest.attachments:
+        if HAS_MODULES in capture.summary.attachments:
             _add_capture(scope, lane, capture, paths, nodes)
     keys, children = list(paths), defaultdict(list)
     for number in sorted(nodes, key=lambda number: (nodes[number].first_ns, number), reverse=True):
@@ -108,7 +108,7 @@ def _add_capture(
         longest, first_ns = (lane.label, scope.run.capture_numbers[capture], *key), calls.start_ns[own].min()
         node = nodes.setdefault(path[row], _Node(ints([0] * 5), False, int(first_ns), -1, longest))
         node.totals += totals[:, own].sum(axis=1)
-        node.on_device |= not capture.digest.host_only
+        node.on_device |= not capture.summary.host_only
         node.first_ns = min(node.first_ns, int(first_ns))
         if totals[1, row] > node.longest_ns:
             node.longest_ns, node.longest = int(totals[1, row]), longest
@@ -117,7 +117,7 @@ def _add_capture(
 def _launched_ns(run: Run, capture: Capture, nest: Nest) -> Ints:
     """For each call, the device work that it launched outside its children."""
     total_ns = np.zeros(len(nest.parent), np.int64)
-    if not capture.digest.host_only:
+    if not capture.summary.host_only:
         work, rows, launches = launched_work(run, capture)
         call = nest.innermost(launches.label, launches.start_ns)
         np.add.at(total_ns, call[call != NO_PARENT], (work.end_ns - work.start_ns)[rows[call != NO_PARENT]])

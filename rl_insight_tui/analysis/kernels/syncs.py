@@ -20,8 +20,8 @@ from rl_insight_tui.analysis.kernels.tally import Answer, Tally
 from rl_insight_tui.analysis.scope import Report, Scope, captures_in, unwatched
 from rl_insight_tui.base.intervals import Intervals, Ints, locate
 from rl_insight_tui.base.text import percent
+from rl_insight_tui.formats.event_names import always_blocks, is_async_copy, is_pageable
 from rl_insight_tui.formats.model import Kind, Label
-from rl_insight_tui.formats.runtime_calls import always_blocks, is_async_copy, is_pageable
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.events import Columns, capture_columns
 from rl_insight_tui.store.run import Lane, Run
@@ -122,7 +122,7 @@ def by_sync(scope: Scope, report: Report = unwatched) -> Answer:
     tally = Tally(scope, _KEYS, ["idle_ns", "lost_ns"])
     waits: defaultdict[Lane, list[Intervals]] = defaultdict(list)
     for lane, capture, spans in captures_in(scope, report):
-        if capture.digest.host_only:
+        if capture.summary.host_only:
             continue
         calls, idle_ns, lost_ns = find_syncs(scope.run, lane, capture, scope.range_ns)
         if len(calls.event):

@@ -118,7 +118,7 @@ class Tracks:
 
 
 def lane_events(lane: Lane) -> int:
-    return sum(capture.digest.events for capture in lane.captures)
+    return sum(capture.summary.events for capture in lane.captures)
 
 
 def window_around(run: Run, lane: Lane, time_ns: int) -> tuple[int, int] | None:
@@ -129,7 +129,7 @@ def window_around(run: Run, lane: Lane, time_ns: int) -> tuple[int, int] | None:
     bounds_ns = ints([(c.start_ns, c.end_ns) for c in lane.captures]) - run.origin_ns
     times_ns = np.sort(bounds_ns.ravel())
     counts = sum(
-        np.interp(times_ns, bounds, (0, capture.digest.events))
+        np.interp(times_ns, bounds, (0, capture.summary.events))
         for capture, bounds in zip(lane.captures, bounds_ns, strict=True)
     )
     third = MAX_LANE_EVENTS / 3

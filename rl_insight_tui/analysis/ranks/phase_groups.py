@@ -148,7 +148,7 @@ def by_phase(groups: Iterable[PhaseGroup]) -> dict[tuple[str, str | None], list[
 
 def _opens_with_a_stage(capture: Capture) -> bool:
     ranges = capture.ranges
-    count = bisect_right(ranges.starts_ns, capture.digest.start_ns)
+    count = bisect_right(ranges.starts_ns, capture.summary.start_ns)
     return any(known_stage(name) for name in ranges.names[:count])
 
 

@@ -35,7 +35,7 @@ class Overhead:
 
 
 def _facts_of(lane: Lane) -> dict[Capture, Facts]:
-    own = [capture for capture in lane.captures if ATTACHMENT in capture.digest.attachments]
+    own = [capture for capture in lane.captures if ATTACHMENT in capture.summary.attachments]
     return {capture: facts_of(capture) for capture in own}
 
 

@@ -69,7 +69,7 @@ def in_relays(run: Run) -> pl.DataFrame:
 def in_transit(run: Run) -> pl.DataFrame:
     """Where the vendor timed a call's transit, the rest of it was a wait, even for a peer not recorded."""
     samples = {
-        (lane.pool, lane.captures[0].digest.format): lane for lane in run.lanes if len(lane.timeline.comm)
+        (lane.pool, lane.captures[0].summary.format): lane for lane in run.lanes if len(lane.timeline.comm)
     }
     if not read_collectives(replace(run, lanes=tuple(samples.values())))["transit_ns"].sum():
         return WAITS.to_frame()

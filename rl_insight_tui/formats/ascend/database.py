@@ -18,8 +18,8 @@ from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.ascend import folder as ascend_folder, memory as ascend_memory
 from rl_insight_tui.formats.ascend.device import COMMUNICATION_DOMAIN, mstx_range, unknown_time
 from rl_insight_tui.formats.ascend.hccl import Hccl
+from rl_insight_tui.formats.event_names import host_range_kind
 from rl_insight_tui.formats.io.sqlite import Database, journals, open_database, table_names
-from rl_insight_tui.formats.kinds import host_range_kind
 from rl_insight_tui.formats.model import (
     Batch,
     Format,

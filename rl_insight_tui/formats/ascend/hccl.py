@@ -9,9 +9,9 @@ from typing import Any
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.formats.ascend import folder as ascend_folder
-from rl_insight_tui.formats.dtypes import element_type, message_bytes
 from rl_insight_tui.formats.io.sqlite import open_database
 from rl_insight_tui.formats.model import Collective
+from rl_insight_tui.formats.tensors import element_type, message_bytes
 
 # An operation is named `hcom_<op>__<group hash>_<index in the group>_<iteration>`.
 _NAME = re.compile(r"hcom_([A-Za-z]+)_+(\d+)_(\d{1,18})_\d+")

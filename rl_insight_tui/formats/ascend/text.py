@@ -14,13 +14,13 @@ from rl_insight_tui.formats.ascend import folder as ascend_folder, memory as asc
 from rl_insight_tui.formats.ascend.device import COMMUNICATION_DOMAIN, mstx_range, unknown_time
 from rl_insight_tui.formats.ascend.hccl import Hccl
 from rl_insight_tui.formats.chrome.trace import Args, ChromeTrace, EventRun, Id, is_event_array, links
+from rl_insight_tui.formats.event_names import host_range_kind
 from rl_insight_tui.formats.io.read_ahead import Answers, ReadAhead
-from rl_insight_tui.formats.kinds import host_range_kind
 from rl_insight_tui.formats.model import (
     NO_LINK,
     Batch,
-    Crew,
     Format,
+    Helpers,
     Kind,
     Label,
     Numbering,
@@ -89,8 +89,10 @@ class _Helper:
         return None if hccl_rows else self._answers.of(batch)
 
 
-def _read(path: Path, problems: ProblemLog, crew: Crew | None = None) -> Reading:
-    trace = ChromeTrace(path, problems, _LAUNCH_FLOW, ahead=ReadAhead(crew, path, _Helper) if crew else None)
+def _read(path: Path, problems: ProblemLog, helpers: Helpers | None = None) -> Reading:
+    trace = ChromeTrace(
+        path, problems, _LAUNCH_FLOW, ahead=ReadAhead(helpers, path, _Helper) if helpers else None
+    )
     signatures: Numbering[Signature] = Numbering()
     hccl, roles = Hccl(path, problems), bytearray()
     for run in trace:

@@ -19,11 +19,11 @@ from rl_insight_tui.formats.chrome.trace import (
     is_object,
     split_records,
 )
+from rl_insight_tui.formats.event_names import profiler_step
 from rl_insight_tui.formats.io.json_lines import is_event_lines
 from rl_insight_tui.formats.io.json_runs import EVENT_LIST
 from rl_insight_tui.formats.io.spool import Spool, open_spool
 from rl_insight_tui.formats.io.streams import read_head
-from rl_insight_tui.formats.kinds import profiler_step
 from rl_insight_tui.formats.model import (
     NO_LINK,
     Format,

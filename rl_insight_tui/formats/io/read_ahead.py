@@ -17,7 +17,7 @@ from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.formats.io.json_lines import as_event_list
 from rl_insight_tui.formats.io.json_runs import last_run
 from rl_insight_tui.formats.io.streams import read_pieces
-from rl_insight_tui.formats.model import Batch, Crew, Numbering, Prepared, Preparing
+from rl_insight_tui.formats.model import Batch, Helpers, Numbering, Prepared, Preparing
 
 _MAX_CARRY_BYTES = 1 << 22  # a larger event is left to the reader
 _UNNUMBERED = -1
@@ -53,8 +53,8 @@ class Answers:
 class ReadAhead:
     """The reader's side."""
 
-    def __init__(self, crew: Crew, path: Path, start: Callable[[], Preparing]) -> None:
-        self._answers = crew.answers(path, start)
+    def __init__(self, helpers: Helpers, path: Path, start: Callable[[], Preparing]) -> None:
+        self._answers = helpers.answers(path, start)
         self._signatures: defaultdict[int, list[Any]] = defaultdict(list)  # by helper
         self._numbering: Numbering[Any] | None = None
         self._labels: dict[int, Ints] = {}  # by helper: the reader's number for each of its signatures

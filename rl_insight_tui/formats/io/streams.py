@@ -5,7 +5,7 @@ import io
 import re
 import zlib
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 import zstandard
 from isal import isal_zlib
 
+from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.formats.io import sqlite
 
 PIECE_BYTES = 1 << 18  # with the objects that it is parsed into, about a core's own cache
@@ -201,3 +202,19 @@ class PieceStream(io.RawIOBase):
         buffer[:size], self._piece = self._piece[:size], self._piece[size:]
         self.read_bytes += size
         return size
+
+
+@contextmanager
+def plain_copy(path: Path, problems: ProblemLog) -> Iterator[tuple[Path, bool]]:
+    """The copy, in a private folder that goes afterwards, and whether it is cut short."""
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="rl-insight-tui-") as folder:
+        copy, is_cut = Path(folder, path.name), False
+        with copy.open("wb") as file:
+            try:
+                file.writelines(read_pieces(path))
+            except DamagedStream as error:
+                is_cut = True
+                problems.add(error.kind, f"{error}; kept what came before", Severity.LOSS)
+        yield copy, is_cut

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.formats.comm_kernels import is_comm_kernel
-from rl_insight_tui.formats.kinds import host_range_kind
+from rl_insight_tui.formats.event_names import host_range_kind, is_comm_kernel
 from rl_insight_tui.formats.model import Kind, Label
 from rl_insight_tui.formats.nsight import tables
 

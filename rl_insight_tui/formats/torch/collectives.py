@@ -10,8 +10,8 @@ from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.chrome.trace import Args, EventRun, split_records
-from rl_insight_tui.formats.dtypes import element_type, message_bytes
 from rl_insight_tui.formats.model import Collective, Kind
+from rl_insight_tui.formats.tensors import element_type, message_bytes
 
 _KERNEL, _GLOO, _CALL = 1, 2, 3  # what a label has to say
 _CALLS = {"c10d::send": "send", "c10d::recv_": "recv"}

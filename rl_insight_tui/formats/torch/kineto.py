@@ -23,17 +23,16 @@ from rl_insight_tui.formats.chrome.trace import (
     links,
     split_records,
 )
-from rl_insight_tui.formats.comm_kernels import is_comm_kernel
+from rl_insight_tui.formats.event_names import host_range_kind, is_comm_kernel
 from rl_insight_tui.formats.io.read_ahead import Answers, ReadAhead
 from rl_insight_tui.formats.io.spool import open_spool
-from rl_insight_tui.formats.kinds import host_range_kind
 from rl_insight_tui.formats.model import (
     DEVICE_WORK,
     ON_DEVICE,
     Batch,
     Collective,
-    Crew,
     Format,
+    Helpers,
     Identity,
     Kind,
     Label,
@@ -80,9 +79,9 @@ def _matches(path: Path, head: bytes) -> bool:
     return bool(is_object(head) and (_TOP_LEVEL_KEY.search(head) or has_late_event_list(path, head)))
 
 
-def _read(path: Path, problems: ProblemLog, crew: Crew | None = None) -> Reading:
+def _read(path: Path, problems: ProblemLog, helpers: Helpers | None = None) -> Reading:
     trace = ChromeTrace(
-        path, problems, may_stay_open=True, ahead=ReadAhead(crew, path, _Helper) if crew else None
+        path, problems, may_stay_open=True, ahead=ReadAhead(helpers, path, _Helper) if helpers else None
     )
     yield from _read_trace(trace, problems)
     while trace.array.has_more:

@@ -107,7 +107,7 @@ class Collectives(msgspec.Struct):
     details: Block  # list[Collective]
 
 
-class Digest(msgspec.Struct):
+class CaptureSummary(msgspec.Struct):
     """One capture in a shard. Times leave out `base_ns`."""
 
     format: str
@@ -139,7 +139,7 @@ class Digest(msgspec.Struct):
 
 class Header(msgspec.Struct):
     source: str
-    digests: list[Digest]
+    summaries: list[CaptureSummary]
     problems: list[Problem]
     attachments: dict[str, BlocksByKind] = {}  # those of no capture, by origin
     opened: dict[bytes, list[int]] = {}  # see opened_files.py

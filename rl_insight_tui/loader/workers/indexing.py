@@ -16,8 +16,8 @@ from rl_insight_tui.formats.model import Attachment, Batch, Reading
 from rl_insight_tui.formats.registry import detect
 from rl_insight_tui.loader.cache.folder import UNFINISHED_SUFFIX
 from rl_insight_tui.loader.cache.opened_files import Versions, watching
-from rl_insight_tui.loader.cache.shard import BlocksByKind, Digest, Header, ShardWriter
-from rl_insight_tui.loader.workers.digest import CaptureWriter
+from rl_insight_tui.loader.cache.shard import BlocksByKind, CaptureSummary, Header, ShardWriter
+from rl_insight_tui.loader.workers.capture_writer import CaptureWriter
 
 
 def write_shard(
@@ -49,21 +49,25 @@ def _best_reading(
     """The first whole form, or else the first that yields anything."""
     readings: list[Header] = []
     for file in files:
-        problems, digests, attachments = ProblemLog(source), list[Digest](), dict[str, BlocksByKind]()
+        problems, summaries, attachments = (
+            ProblemLog(source),
+            list[CaptureSummary](),
+            dict[str, BlocksByKind](),
+        )
         try:
             with _reading(file, problems, helpers) as items:
-                digests, attachments = _digest(items, writer, problems, checkpoint)
+                summaries, attachments = _summary(items, writer, problems, checkpoint)
         except InputError as error:
             problems.add(error.kind, str(error), Severity.LOSS)
         name = f"{file.name}: " if len(files) > 1 else ""
         named = [replace(problem, message=printable(name + problem.message)) for problem in problems]
-        readings.append(Header(source, digests, named, attachments))
-        if digests and not any(digest.partial for digest in digests):
+        readings.append(Header(source, summaries, named, attachments))
+        if summaries and not any(summary.partial for summary in summaries):
             best = readings[-1]
             break
     else:
-        best = next((reading for reading in readings if reading.digests), readings[-1])
-    severity = Severity.WARNING if best.digests else Severity.LOSS
+        best = next((reading for reading in readings if reading.summaries), readings[-1])
+    severity = Severity.WARNING if best.summaries else Severity.LOSS
     passed_over = [
         replace(problem, severity=severity)
         for reading in readings
@@ -76,19 +80,19 @@ def _best_reading(
 @contextmanager
 def _reading(file: Path, problems: ProblemLog, helpers: int) -> Iterator[Reading]:
     found = detect(file)
-    if not helpers or not found.read_with_crew:
+    if not helpers or not found.read_with_helpers:
         yield found.read(file, problems)
         return
-    from rl_insight_tui.loader.workers.crew import Helpers
+    from rl_insight_tui.loader.workers.helpers import HelperProcesses
 
-    with closing(Helpers(helpers)) as crew:
-        yield found.read_with_crew(file, problems, crew)
+    with closing(HelperProcesses(helpers)) as processes:
+        yield found.read_with_helpers(file, problems, processes)
 
 
-def _digest(
+def _summary(
     items: Reading, writer: ShardWriter, problems: ProblemLog, checkpoint: Callable[[], None]
-) -> tuple[list[Digest], dict[str, BlocksByKind]]:
-    digests, loose = [], dict[str, BlocksByKind]()
+) -> tuple[list[CaptureSummary], dict[str, BlocksByKind]]:
+    summaries, loose = [], dict[str, BlocksByKind]()
     capture = CaptureWriter(writer, problems)
     for item in items:
         checkpoint()
@@ -99,13 +103,13 @@ def _digest(
         elif isinstance(item, Attachment):
             capture.attach(item)
         else:
-            digests.append(capture.finish(item))
+            summaries.append(capture.finish(item))
             capture = CaptureWriter(writer, problems)
     if capture.attachments:
         loose[""] = capture.attachments
-    if not any(digests) and not loose:
+    if not any(summaries) and not loose:
         raise InputError("no_events", "the trace holds no event with a usable time")
-    return [digest for digest in digests if digest], loose
+    return [summary for summary in summaries if summary], loose
 
 
 @contextmanager

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, concat, ints, locate
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.text import duration
+from rl_insight_tui.formats.event_names import Call
 from rl_insight_tui.formats.model import DEVICE_WORK, EVERYTHING, NO_LINK, Kind, Recording
-from rl_insight_tui.formats.runtime_calls import Call
 from rl_insight_tui.loader.workers import thresholds
+from rl_insight_tui.loader.workers.aggregator import Aggregator
 from rl_insight_tui.loader.workers.launches import DeviceWork, Events, LaunchTimes
-from rl_insight_tui.loader.workers.tally import Tally
 
 
 @dataclass
@@ -34,16 +34,16 @@ class Known:
 
 
 def what_is_known(
-    recording: Recording, tally: Tally, launch_times: LaunchTimes, problems: ProblemLog
+    recording: Recording, aggregator: Aggregator, launch_times: LaunchTimes, problems: ProblemLog
 ) -> Known:
-    recorded = Events.join(tally.device_work)
-    tally.device_work.clear()
+    recorded = Events.join(aggregator.device_work)
+    aggregator.device_work.clear()
     if origin := recording.identity.export_origin:
         # An export says what its run had lost. Judged again, its filters would look like more losses.
-        known = _as_recorded(tally, launch_times.device_work(recorded))
+        known = _as_recorded(aggregator, launch_times.device_work(recorded))
         known.end_ns = max(known.start_ns, min(known.end_ns, origin.end_ns or known.end_ns))
     else:
-        known = _judged(recorded, recording, tally, launch_times, problems)
+        known = _judged(recorded, recording, aggregator, launch_times, problems)
     known.is_nothing |= EVERYTHING in recording.unknown
     stated = known.extent if known.is_nothing else Intervals.of(*ints(recording.unknown).reshape(-1, 2).T)
     known.states, known.busy = [state - stated for state in known.states], known.busy - stated
@@ -51,28 +51,37 @@ def what_is_known(
     return known
 
 
-def _as_recorded(tally: Tally, device: DeviceWork) -> Known:
-    states = _states(tally, device.events)
+def _as_recorded(aggregator: Aggregator, device: DeviceWork) -> Known:
+    states = _states(aggregator, device.events)
     return Known(
-        min(tally.bounds_ns), max(tally.bounds_ns), device, states, Intervals.union(states), ints([])
+        min(aggregator.bounds_ns),
+        max(aggregator.bounds_ns),
+        device,
+        states,
+        Intervals.union(states),
+        ints([]),
     )
 
 
 def _judged(
-    recorded: Events, recording: Recording, tally: Tally, launch_times: LaunchTimes, problems: ProblemLog
+    recorded: Events,
+    recording: Recording,
+    aggregator: Aggregator,
+    launch_times: LaunchTimes,
+    problems: ProblemLog,
 ) -> Known:
-    span, is_cut = tally.time_of(Kind.PROFILER), recording.partial
-    left_out, overrun = _overruns(recorded, tally.track_of_label, span, problems)
-    known = _as_recorded(tally, launch_times.device_work(recorded.without(left_out)))
+    span, is_cut = aggregator.time_of(Kind.PROFILER), recording.partial
+    left_out, overrun = _overruns(recorded, aggregator.track_of_label, span, problems)
+    known = _as_recorded(aggregator, launch_times.device_work(recorded.without(left_out)))
     busy = known.busy
     if len(left_out):
-        others_ns = (each.end_ns.max(initial=0) for each in (known.device.events, *tally.ranges))
-        ends_ns = (each.ends.max(initial=0) for each in (span, *tally.host_calls))
+        others_ns = (each.end_ns.max(initial=0) for each in (known.device.events, *aggregator.ranges))
+        ends_ns = (each.ends.max(initial=0) for each in (span, *aggregator.host_calls))
         known.left_out, known.end_ns = left_out, int(max(*others_ns, *ends_ns))
     stopped = _after_the_stop(known, int(span.ends[-1]), problems) if len(span) else NO_TIME
-    all_calls = Events.join(tally.calls)
-    calls = _calls_with_no_work(all_calls, Call.LAUNCH, tally)
-    if tally.host_only and len(calls.event):
+    all_calls = Events.join(aggregator.calls)
+    calls = _calls_with_no_work(all_calls, Call.LAUNCH, aggregator)
+    if aggregator.host_only and len(calls.event):
         cause = "the file is cut short" if is_cut else "check that the profiler can trace the device"
         message = (
             "the device's records are missing: the host launched kernels and none was recorded, "
@@ -80,7 +89,7 @@ def _judged(
         )
         problems.add("no_device_records", message, Severity.LOSS, len(calls.event))
         known.is_nothing = True
-    elif tally.host_only and is_cut and recording.identity.device_name and not len(span):
+    elif aggregator.host_only and is_cut and recording.identity.device_name and not len(span):
         message = "it is cut before the records of its device, so this capture has phases and no states"
         problems.add("no_device_records", message, Severity.LOSS)
         known.is_nothing = True
@@ -93,15 +102,17 @@ def _judged(
             _after_the_cut(known, busy) if is_cut else NO_TIME,
         ]
         known.unknown = Intervals.union(lost) - busy
-        if not tally.host_only:
-            known.unknown = Intervals.union([known.unknown, _lost_copies(all_calls, tally, known, problems)])
+        if not aggregator.host_only:
+            known.unknown = Intervals.union(
+                [known.unknown, _lost_copies(all_calls, aggregator, known, problems)]
+            )
     return known
 
 
-def _states(tally: Tally, work: Events) -> list[Intervals]:
-    if tally.stand_ins:
-        return [*map(tally.time_of, tally.stand_ins), NO_TIME]
-    kind = tally.kind_of_label[work.label]
+def _states(aggregator: Aggregator, work: Events) -> list[Intervals]:
+    if aggregator.stand_ins:
+        return [*map(aggregator.time_of, aggregator.stand_ins), NO_TIME]
+    kind = aggregator.kind_of_label[work.label]
     return [Intervals.of(work.start_ns[kind == each], work.end_ns[kind == each]) for each in DEVICE_WORK]
 
 
@@ -147,20 +158,20 @@ def _after_the_stop(known: Known, stop_ns: int, problems: ProblemLog) -> Interva
     return silent
 
 
-def _calls_with_no_work(calls: Events, wanted: Call, tally: Tally) -> Events:
+def _calls_with_no_work(calls: Events, wanted: Call, aggregator: Aggregator) -> Events:
     """Returns those whose work is not in the capture, by start. Calls recorded into a graph have none."""
     if not len(calls.event):
         return calls
-    call = tally.call_of_label[calls.label]
-    is_lost = (call == wanted) & (calls.link >= 0) & ~_among(calls.link, concat(tally.device_links))
+    call = aggregator.call_of_label[calls.label]
+    is_lost = (call == wanted) & (calls.link >= 0) & ~_among(calls.link, concat(aggregator.device_links))
     if not is_lost.any():
         return calls.where(is_lost)
-    graphs = tally.graph_captures
+    graphs = aggregator.graph_captures
     in_graph = locate(graphs.starts, graphs.ends, calls.start_ns) >= 0
     # A runtime call and the driver call inside it are one launch, and only one has the kernel's link.
     paired = calls.where((call == wanted) & ~is_lost)
     lost = calls.where(is_lost & ~in_graph)
-    lost = lost.where(~_nested(lost, paired, tally))
+    lost = lost.where(~_nested(lost, paired, aggregator))
     return lost.where(lost.start_ns.argsort(kind="stable"))
 
 
@@ -170,10 +181,10 @@ def _among(values: Ints, others: Ints) -> NDArray[np.bool_]:
     return np.asarray(others[others[:-1].searchsorted(values)] == values)
 
 
-def _nested(some: Events, others: Events, tally: Tally) -> NDArray[np.bool_]:
+def _nested(some: Events, others: Events, aggregator: Aggregator) -> NDArray[np.bool_]:
     """Whether each of `some` holds, or lies inside, one of `others` on its thread."""
     found = np.zeros(len(some.event), dtype=bool)
-    track, other_track = tally.track_of_label[some.label], tally.track_of_label[others.label]
+    track, other_track = aggregator.track_of_label[some.label], aggregator.track_of_label[others.label]
     for each in np.unique(track):
         time = Intervals.of(others.start_ns[other_track == each], others.end_ns[other_track == each])
         holds = time.time_within(some.start_ns, some.end_ns) > thresholds.ROUNDING_NS
@@ -198,18 +209,18 @@ def _matters(unknown: Intervals, known: Known) -> bool:
     return unknown.total_ns >= limit_ns
 
 
-def _lost_copies(calls: Events, tally: Tally, known: Known, problems: ProblemLog) -> Intervals:
+def _lost_copies(calls: Events, aggregator: Aggregator, known: Known, problems: ProblemLog) -> Intervals:
     """An empty copy leaves no record either, so a loss needs more evidence.
 
     Several calls in a row must lack their copy, or the host must have been blocked on the device meanwhile.
     """
-    lost = _calls_with_no_work(calls, Call.COPY, tally)
+    lost = _calls_with_no_work(calls, Call.COPY, aggregator)
     lost = lost.where(lost.start_ns < known.end_ns)
     if not len(lost.event):
         return NO_TIME
-    call = tally.call_of_label[calls.label]
+    call = aggregator.call_of_label[calls.label]
     recorded_ns = np.sort(
-        calls.start_ns[(call == Call.COPY) & _among(calls.link, concat(tally.device_links))]
+        calls.start_ns[(call == Call.COPY) & _among(calls.link, concat(aggregator.device_links))]
     )
     streak = recorded_ns.searchsorted(lost.start_ns)
     in_a_row = np.bincount(streak)[streak] >= thresholds.LOST_COPIES_IN_A_ROW

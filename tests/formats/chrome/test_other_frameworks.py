@@ -62,7 +62,7 @@ def test_begin_and_end_pairs_of_two_processes(tmp_path, layout):
 def test_a_torch_trace_stays_one_however_it_is_saved(tmp_path, layout, filler):
     events = [span("odd", "x", 1, 2)] * filler + [annotation("update_actor", 1, 50), kernel(10, 30)]
     run = load(write(tmp_path / "t.json", layout(events)))
-    assert [(c.digest.format, c.digest.events) for c in run.captures] == [("kineto", filler + 2)]
+    assert [(c.summary.format, c.summary.events) for c in run.captures] == [("kineto", filler + 2)]
     assert run.lanes[0].timeline.compute.total_ns == 20_000
 
 
@@ -74,7 +74,7 @@ def test_a_trimmed_torch_trace_is_not_even_tried(tmp_path):
 def test_so_does_one_known_only_by_its_trailing_keys(tmp_path):
     text = json.dumps({"traceEvents": [span("odd", "x", 1, 2)] * 2000, "distributedInfo": {"rank": 3}})
     assert [
-        (c.digest.format, c.digest.identity.rank) for c in load(write(tmp_path / "t.json", text)).captures
+        (c.summary.format, c.summary.identity.rank) for c in load(write(tmp_path / "t.json", text)).captures
     ] == [("kineto", 3)]
 
 

@@ -25,19 +25,19 @@ from rl_insight_tui.formats.model import (
 from rl_insight_tui.loader.cache.shard import (
     Block,
     BlocksByKind,
+    CaptureSummary,
     CollectiveColumns,
     Collectives,
-    Digest,
     EventColumns,
     EventGroup,
     IntervalColumns,
     ShardWriter,
 )
 from rl_insight_tui.loader.workers import thresholds
-from rl_insight_tui.loader.workers.causes import idle_causes
+from rl_insight_tui.loader.workers.aggregator import Aggregator
+from rl_insight_tui.loader.workers.idle_causes import idle_causes
 from rl_insight_tui.loader.workers.launches import Events, LaunchTimes, settled_ranges
 from rl_insight_tui.loader.workers.losses import what_is_known
-from rl_insight_tui.loader.workers.tally import Tally
 
 MODULE_PREFIX = "nn.Module: "
 HAS_MODULES = "modules"  # an attachment whose presence is all that it says
@@ -103,13 +103,13 @@ class CaptureWriter:
     def attach(self, attachment: Attachment) -> None:
         self.attachments.setdefault(attachment.kind, []).append(self._shard.value(attachment.value))
 
-    def finish(self, recording: Recording) -> Digest | None:
+    def finish(self, recording: Recording) -> CaptureSummary | None:
         """None if the capture has no event with a usable time."""
         if self._waiting:
             self._store_group()
         kinds = ints([label.kind for label in recording.labels])
         valid_ns = self._valid_times(recording, kinds)
-        tally = Tally(recording.labels, kinds)
+        aggregator = Aggregator(recording.labels, kinds)
         count = invalid = fingerprint = 0
         for events in self._stored_events():
             fingerprint = zlib.crc32(events.start_ns.data, fingerprint)
@@ -118,22 +118,22 @@ class CaptureWriter:
                 invalid += int((~valid & (kinds[events.label] != Kind.COUNTER)).sum())
                 events = events.where(valid)
             count += len(events.label)
-            tally.add(events)
+            aggregator.add(events)
         message = "events with a zero, negative or absurd time or duration were left out"
         self._problems.add("bad_time", message, Severity.LOSS, invalid)
-        if not tally.bounds_ns:
+        if not aggregator.bounds_ns:
             return None
 
-        if Kind.PYTHON in tally.kinds and any(map(is_module, recording.labels)):
+        if Kind.PYTHON in aggregator.kinds and any(map(is_module, recording.labels)):
             self.attach(Attachment(HAS_MODULES, True))
-        launch_times = LaunchTimes(tally.launches)
-        known = what_is_known(recording, tally, launch_times, self._problems)
-        found_ranges = settled_ranges(Events.join(tally.ranges), recording, known.device)
+        launch_times = LaunchTimes(aggregator.launches)
+        known = what_is_known(recording, aggregator, launch_times, self._problems)
+        found_ranges = settled_ranges(Events.join(aggregator.ranges), recording, known.device)
         found_ranges.recorded = sorted(recording.recorded, key=lambda recorded: recorded.start_ns)
         found_ranges.nested = recording.nested
         compute, comm, copy = map(self._intervals, known.states)
-        comms = Events.join(tally.collectives).without(known.left_out)
-        return Digest(
+        comms = Events.join(aggregator.collectives).without(known.left_out)
+        return CaptureSummary(
             format=recording.format,
             identity=recording.identity,
             base_ns=recording.base_ns,
@@ -144,8 +144,8 @@ class CaptureWriter:
             events=count - len(known.left_out),
             fingerprint=fingerprint,
             opening=self._opening,
-            host_only=tally.host_only,
-            has_states=not tally.kinds.isdisjoint(_SIGNS_OF_STATES) and not known.is_nothing,
+            host_only=aggregator.host_only,
+            has_states=not aggregator.kinds.isdisjoint(_SIGNS_OF_STATES) and not known.is_nothing,
             work=(compute, comm, copy),
             compute_ns=known.states[0].total_ns,
             ranges=self._shard.value(found_ranges),
@@ -153,7 +153,7 @@ class CaptureWriter:
             labels=self._shard.value(recording.labels),
             groups=self._shard.value(self._groups),
             reconstructed=recording.reconstructed,
-            causes=self._shard.columns(idle_causes(recording, tally, known)),
+            causes=self._shard.columns(idle_causes(recording, aggregator, known)),
             unknown=self._intervals(known.unknown) if len(known.unknown) else None,
             holes=len(known.unknown),
             states_lost=known.is_nothing,

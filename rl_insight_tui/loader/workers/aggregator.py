@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, ints
+from rl_insight_tui.formats.event_names import Call, call_of
 from rl_insight_tui.formats.model import DEVICE_WORK, ON_DEVICE, Kind, Label, Numbering
-from rl_insight_tui.formats.runtime_calls import Call, call_of
 from rl_insight_tui.loader.workers.launches import Events
 from rl_insight_tui.loader.workers.thresholds import HOST_PAUSE_NS
 
@@ -17,7 +17,7 @@ _HOST_WORK = (Kind.OPERATOR, Kind.HOST_COMM)
 _HOST_CALLS = (Kind.OPERATOR, Kind.HOST_COMM, Kind.LAUNCH, Kind.PYTHON, Kind.COMM_ANNOTATION)
 
 
-class Tally:
+class Aggregator:
     def __init__(self, labels: list[Label], kind_of_label: Ints) -> None:
         self.kind_of_label = kind_of_label
         self.call_of_label = ints([call_of(label) for label in labels])

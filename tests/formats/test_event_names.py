@@ -1,6 +1,6 @@
 import pytest
 
-from rl_insight_tui.formats.comm_kernels import is_comm_kernel
+from rl_insight_tui.formats.event_names import is_comm_kernel
 
 COMMUNICATES = """
 ncclKernel_AllReduce_RING_LL_Sum_float(ncclDevComm*, unsigned long, ncclWork*)

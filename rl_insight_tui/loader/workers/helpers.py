@@ -20,7 +20,7 @@ _ROUNDS = 4  # the worker also stores every run, so for each helper it sits out 
 _WORKER = -1
 _START = (
     "import gc, sys; gc.set_threshold(50_000); job, *sys.path[:] = sys.argv[1:]; "
-    "from rl_insight_tui.loader.workers.crew import main; main(job)"
+    "from rl_insight_tui.loader.workers.helpers import main; main(job)"
 )
 _SIZE_BYTES = 8
 _PIPE_BYTES = 1 << 19  # lets a helper get some ten runs ahead
@@ -41,8 +41,8 @@ def _turns(alone_pieces: int, helpers: int) -> Iterator[int]:
     return chain(repeat(_WORKER, alone_pieces), cycle(chain(*rounds)))
 
 
-class Helpers:
-    """A `Crew`. The worker itself parses whatever a helper does not answer for."""
+class HelperProcesses:
+    """A `Helpers`. The worker itself parses whatever a helper does not answer for."""
 
     def __init__(self, size: int) -> None:
         self._size = size

@@ -9,30 +9,30 @@ from rl_insight_tui.formats.model import Kind, Recording
 from rl_insight_tui.frameworks.registry import known_stage
 from rl_insight_tui.loader.cache.shard import CauseColumns, IdleCause
 from rl_insight_tui.loader.workers import thresholds
+from rl_insight_tui.loader.workers.aggregator import Aggregator
 from rl_insight_tui.loader.workers.launches import DeviceWork, Events
 from rl_insight_tui.loader.workers.losses import Known
-from rl_insight_tui.loader.workers.tally import Tally
 
 _NO_CAUSE = -1
 
 
-def idle_causes(recording: Recording, tally: Tally, known: Known) -> CauseColumns:
+def idle_causes(recording: Recording, aggregator: Aggregator, known: Known) -> CauseColumns:
     idle = known.extent - known.busy  # whole gaps, however much of them the lane will call unknown
     late, queued, held = _by_next_launch(idle, known.device)
     starved = late.at_least(thresholds.SHORT_GAP_NS)
-    calls = Intervals.union(tally.host_calls).bridged(thresholds.HOST_PAUSE_NS)
-    ranges = Events.join(tally.ranges)
+    calls = Intervals.union(aggregator.host_calls).bridged(thresholds.HOST_PAUSE_NS)
+    ranges = Events.join(aggregator.ranges)
     # Each is worked out only if some idle time is still without a cause.
     evidence: list[tuple[IdleCause, Callable[[], Intervals]]] = [
         (IdleCause.UNRECORDED, lambda: known.unknown),  # another capture of the lane may find it idle
-        (IdleCause.PROFILER, lambda: tally.time_of(Kind.OVERHEAD)),
+        (IdleCause.PROFILER, lambda: aggregator.time_of(Kind.OVERHEAD)),
         (IdleCause.LAUNCH, lambda: late.where(late.lengths_ns < thresholds.SHORT_GAP_NS)),
         (IdleCause.QUEUED, lambda: queued),
         (IdleCause.UNRECORDED, lambda: held),
-        (IdleCause.GRAPH_CAPTURE, lambda: tally.graph_captures),
+        (IdleCause.GRAPH_CAPTURE, lambda: aggregator.graph_captures),
         (IdleCause.HOST, lambda: calls),
-        (IdleCause.HOST, lambda: _host_ranges(ranges, recording, tally, starved)),
-        (IdleCause.UNRECORDED, lambda: _steps_with_no_operator(ranges, tally)),
+        (IdleCause.HOST, lambda: _host_ranges(ranges, recording, aggregator, starved)),
+        (IdleCause.UNRECORDED, lambda: _steps_with_no_operator(ranges, aggregator)),
         (IdleCause.EDGES, lambda: _edges(known, ranges, calls)),
         (IdleCause.UNLAUNCHED, lambda: starved),
     ]
@@ -78,17 +78,19 @@ def _by_next_launch(gaps: Intervals, device: DeviceWork) -> tuple[Intervals, Int
     )
 
 
-def _host_ranges(ranges: Events, recording: Recording, tally: Tally, starved: Intervals) -> Intervals:
+def _host_ranges(
+    ranges: Events, recording: Recording, aggregator: Aggregator, starved: Intervals
+) -> Intervals:
     """Ranges name what the host did, but an RL stage covers any gap and so names nothing.
 
     Another outermost range counts only where the device is known to have waited for the host.
     """
-    ranges = ranges.where(tally.kind_of_label[ranges.label] == Kind.ANNOTATION)
+    ranges = ranges.where(aggregator.kind_of_label[ranges.label] == Kind.ANNOTATION)
     if not len(ranges.label):
         return NO_TIME
     ranges = ranges.where(np.lexsort((-ranges.end_ns, ranges.start_ns)))
     is_inner = ranges.end_ns <= np.maximum.accumulate(np.append(-1, ranges.end_ns))[:-1]
-    names = tally.drives.copy()
+    names = aggregator.drives.copy()
     names[[label for label in set(ranges.label.tolist()) if known_stage(recording.labels[label].name)]] = (
         False
     )
@@ -96,15 +98,15 @@ def _host_ranges(ranges: Events, recording: Recording, tally: Tally, starved: In
     inner, every = (
         Intervals.of(ranges.start_ns[rows], ranges.end_ns[rows]) for rows in (counts & is_inner, counts)
     )
-    return every if tally.host_only else Intervals.union([inner, every & starved])
+    return every if aggregator.host_only else Intervals.union([inner, every & starved])
 
 
-def _steps_with_no_operator(ranges: Events, tally: Tally) -> Intervals:
+def _steps_with_no_operator(ranges: Events, aggregator: Aggregator) -> Intervals:
     """No step is made without operators, so the profiler did not record them."""
-    if not tally.host_only:
+    if not aggregator.host_only:
         return NO_TIME
-    steps = ranges.where(tally.kind_of_label[ranges.label] == Kind.STEP)
-    steps = steps.where(tally.time_of(Kind.OPERATOR).time_within(steps.start_ns, steps.end_ns) == 0)
+    steps = ranges.where(aggregator.kind_of_label[ranges.label] == Kind.STEP)
+    steps = steps.where(aggregator.time_of(Kind.OPERATOR).time_within(steps.start_ns, steps.end_ns) == 0)
     return Intervals.of(steps.start_ns, steps.end_ns)
 
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from rl_insight_tui.formats.io import read_ahead
-from rl_insight_tui.loader.workers import crew
+from rl_insight_tui.loader.workers import helpers as processes
 from rl_insight_tui.loader.workers.backend import helpers_for
 from rl_insight_tui.loader.workers.indexing import write_shard
 from tests import traces as t
@@ -47,7 +47,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_the_shard_is_the_same_with_helpers(tmp_path, monkeypatch, form):
     """Byte for byte, since an evicted shard is made again without them."""
-    monkeypatch.setattr(crew, "ALONE_PIECES", 0)
+    monkeypatch.setattr(processes, "ALONE_PIECES", 0)
     used, batch = [], read_ahead.ReadAhead.batch
     monkeypatch.setattr(read_ahead.ReadAhead, "batch", lambda *args: used.append(1) or batch(*args))
     path = t.write(tmp_path / "trace_view.json", FORMS[form]())
@@ -58,8 +58,8 @@ def test_the_shard_is_the_same_with_helpers(tmp_path, monkeypatch, form):
 
 
 def test_a_helper_that_dies_leaves_its_runs_to_the_worker(tmp_path, monkeypatch):
-    monkeypatch.setattr(crew, "ALONE_PIECES", 0)
-    monkeypatch.setattr(crew, "_START", "import os; os.write(1, (900).to_bytes(8) + b'half an answer')")
+    monkeypatch.setattr(processes, "ALONE_PIECES", 0)
+    monkeypatch.setattr(processes, "_START", "import os; os.write(1, (900).to_bytes(8) + b'half an answer')")
     path = t.write(tmp_path / "trace.json", torch_text())
     for helpers in (0, 1):
         write_shard("trace", [path], tmp_path / f"{helpers}.shard", lambda: None, helpers)
