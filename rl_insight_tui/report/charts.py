@@ -49,8 +49,10 @@ def traced_step_charts(run: Run, colours: PhaseColours) -> Iterator[StepChart]:
         rows = ints(sums["phase"].cast(pl.Enum(phases)).to_physical())
         times_ns[rows, steps.searchsorted(ints(sums["step"]))] = ints(sums["time_ns"]) / len(run.pools[pool])
         times_ns[-1] = (ints(bounds["end_ns"] - bounds["start_ns"]) - times_ns.sum(axis=0)).clip(0)
-        title = f"pool {pool}" if len(run.pools) > 1 else ""
-        yield StepChart("step", steps, [*phases, None], times_ns, colours, title)
+        is_alone = len(run.pools) == 1
+        title = "the mean lane" if is_alone else f"the mean lane of {pool}"
+        rest = "no phase" if is_alone else "no phase, or waiting for another pool"
+        yield StepChart("step", steps, [*phases, None], times_ns, colours, title, rest)
 
 
 def line_chart(log: Log, plot: Plot) -> LineChart:
@@ -84,6 +86,15 @@ def gpu_use_by_phase(log: Log, colours: PhaseColours) -> Styled:
         if (phase, use) in longest
     )
     return Styled.joined(", ", figures)
+
+
+def gpu_chart(log: Log) -> LineChart:
+    """Returns the mean of the samples that the run's GPUs have in each step."""
+    gpus, rows = run_gpus(log), ints(log.kept)
+    sums = sum((np.bincount(gpu.rows, gpu.use, len(log.steps)) for gpu in gpus), np.zeros(len(log.steps)))
+    counts = sum((np.bincount(gpu.rows, None, len(log.steps)) for gpu in gpus), np.zeros(len(log.steps)))
+    use = sums / np.where(counts > 0, counts, np.nan)
+    return LineChart(f"GPU use, {sampling(log)}", log.steps[rows], use[rows], "%")
 
 
 def gpu_sentences(log: Log, colours: PhaseColours) -> Iterator[Sentence]:

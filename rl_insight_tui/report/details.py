@@ -9,6 +9,7 @@ from rl_insight_tui.analysis.account.gaps import longest_gaps
 from rl_insight_tui.analysis.memory.allocations import live_allocations
 from rl_insight_tui.analysis.memory.peaks import peaks
 from rl_insight_tui.analysis.scope import Scope
+from rl_insight_tui.analysis.series.gpus import run_gpus
 from rl_insight_tui.analysis.series.metrics import usual_plots
 from rl_insight_tui.report import charts
 from rl_insight_tui.report.account import account_table
@@ -19,11 +20,12 @@ from rl_insight_tui.report.views import all_views
 from rl_insight_tui.report.views.view import View
 from rl_insight_tui.store.memory import has_memory
 
-_LEAST_GAP_NS, _GAPS_LISTED = 1_000_000, 50
+_LEAST_GAP_NS, _GAPS_LISTED = 1_000_000, 20
+_MOST_LOGGED_SPANS = 20_000  # More would swell a page, and its chart of steps shows the same.
 
 
 def _laid_out_log(subject: Subject) -> Iterator[Block]:
-    if subject.run.is_log_only and subject.has_times:
+    if subject.run.is_log_only and 0 < len(subject.run.spans) <= _MOST_LOGGED_SPANS:
         yield Swimlanes(subject.run)
         yield Sentence(
             "These steps are laid end to end from their timers, so they are on no real clock.", "note"
@@ -43,6 +45,8 @@ def _step_charts(subject: Subject) -> Iterator[Block]:
 def _logged_series(subject: Subject) -> Iterator[Block]:
     if (log := subject.log) and len(log.kept) > 1:
         yield from (charts.line_chart(log, plot) for plot in usual_plots(log))
+        if run_gpus(log):
+            yield charts.gpu_chart(log)
 
 
 def _account(subject: Subject) -> Iterator[Block]:

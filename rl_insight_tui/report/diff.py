@@ -226,11 +226,10 @@ def _step_charts(subject: Comparison) -> Iterator[Block]:
             own = [charts.logged_step_chart(side.run.log, subject.colours)]
         else:
             own = list(charts.traced_step_charts(side.run, subject.colours))
-        drawn += [
-            replace(each, title=f"{letter} {each.title}".strip()) for each in own if len(each.steps) > 1
-        ]
-    top_ns = max((chart.longest_usual_ns for chart in drawn), default=0)
-    yield from (replace(chart, top_ns=top_ns) for chart in drawn)
+        drawn += [(letter, each) for each in own if len(each.steps) > 1]
+    top_ns = max((chart.longest_usual_ns for _, chart in drawn), default=0)
+    for letter, chart in sorted(drawn, key=lambda each: each[1].title):
+        yield replace(chart, title=" · ".join(filter(None, (letter, chart.title))), top_ns=top_ns)
 
 
 def _side(letter: str) -> SectionSpec[Comparison]:

@@ -128,6 +128,7 @@ class StepChart:
     times_ns: Floats  # a row for each phase
     colours: PhaseColours
     title: str = ""
+    rest: str = "untimed"  # the name of the time in no phase
     top_ns: float = 0  # the end of a scale that several charts share
 
     @cached_property

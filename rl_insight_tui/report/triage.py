@@ -11,7 +11,7 @@ from rl_insight_tui.analysis.account.lane_causes import has_a_driver
 from rl_insight_tui.analysis.series.tree import timer_tree
 from rl_insight_tui.base.privacy import public_problem
 from rl_insight_tui.base.problems import Severity
-from rl_insight_tui.base.text import duration, numbered, plural
+from rl_insight_tui.base.text import duration, instant, numbered, plural
 from rl_insight_tui.findings.model import Finding
 from rl_insight_tui.report import account, charts, details, savings
 from rl_insight_tui.report.document import (
@@ -178,6 +178,14 @@ def _is_balanced(subject: Subject) -> bool:
 
 def _caveats(subject: Subject) -> Iterator[Block]:
     """Yields what was not judged, and what was wrong with the input."""
+    if subject.whole and subject.has_times:
+        run = subject.run
+        bounds = " to ".join(
+            instant(ns, (run.end_ns - run.start_ns) // 100, run.end_ns) for ns in (run.start_ns, run.end_ns)
+        )
+        yield Sentence(
+            f"This is the run from {bounds}. A step or phase counts only with its part in that.", "caveat"
+        )
     if subject.has_times:
         if not subject.is_full and (hidden := len(_pools(subject)) - _POOLS_SHOWN) > 0:
             yield Sentence(f"{plural(hidden, 'further pool')}: see --json or the explorer.", "caveat")

@@ -4,10 +4,10 @@ import threading
 
 from textual import events
 
-from rl_insight_tui.analysis.kernels import views
 from rl_insight_tui.analysis.live import LiveLoad, LoadState
 from rl_insight_tui.app.explorer import Explorer
 from rl_insight_tui.loader.options import LoadOptions
+from rl_insight_tui.report.views import ops
 from tests import traces as t
 from tests.screens import answer, explore, open_table, press, screen_text, settle
 
@@ -130,8 +130,8 @@ async def test_a_table_of_100_000_rows_sorts(tmp_path):
 
 
 async def test_keys_work_while_a_table_is_being_built_and_stale_results_are_dropped(monkeypatch):
-    gate, real = threading.Event(), views.ops_in
-    monkeypatch.setattr(views, "ops_in", lambda scope, report: gate.wait() and real(scope, lambda done: None))
+    gate, real = threading.Event(), ops.ops_in
+    monkeypatch.setattr(ops, "ops_in", lambda scope, report: gate.wait() and real(scope, lambda done: None))
     async with explore(FAULTS) as pilot:
         await pilot.press("4", "]", "F", "3", "enter")
         assert "Working" in screen_text(pilot.app) and "step 1 ·" in screen_text(pilot.app)

@@ -196,9 +196,9 @@ function timeline(figure) {
     pen.scale(scale, scale);
     pen.font = FONT;
     pen.colour = (name) => (known[name] ??= style.getPropertyValue(`--${name}`));
-    const tile = make("canvas", { width: 4, height: 4 }), dots = tile.getContext("2d");
+    const tile = make("canvas", { width: 6, height: 6 }), dots = tile.getContext("2d");
     dots.fillStyle = pen.colour("paper");
-    for (let x = 0; x < 4; x++) for (const y of [3 - x, (4 - x) % 4]) dots.fillRect(x, y, 1, 1);
+    for (let x = 0; x < 6; x++) for (const y of [5 - x, (6 - x) % 6]) dots.fillRect(x, y, 1, 1);
     pen.stripes = pen.createPattern(tile, "repeat");
     const longest = data.lanes.reduce((most, lane) => Math.max(most, pen.measureText(`▸ ${lane.label}`).width), opened ? 90 : 0);
     left = Math.ceil(Math.min(longest + 8, 220, 0.3 * width));
@@ -366,7 +366,7 @@ function timeline(figure) {
     const under = eventRows(lane).flatMap((each) => [intervalAt(each.events, time)].filter((found) => found && (gap ? !each.onDevice : each.onDevice)));
     const inner = under.filter((each) => !gap || 2 * (each[1] - each[0]) >= gap[1] - gap[0]).sort((a, b) => a[1] - a[0] - b[1] + b[0])[0];
     if (!gap) return inner ? `${lead}\n${timed(inner)}` : lead;
-    const facts = [`idle gap ${durationText(gap[1] - gap[0])}`, causes.get(`${lane.label} ${gap[0]}`), inner && `the host was in ${timed(inner)}`];
+    const facts = [`idle gap ${durationText(gap[1] - gap[0])}`, causes.get(`${lane.label} ${gap[0]}`), inner && `under it: ${timed(inner)}`];
     return `${lead}\n${facts.filter(Boolean).join(" · ")}`;
   }
 
@@ -473,16 +473,17 @@ function timeline(figure) {
     point(opened.row, clamp((finding.bounds[0] + finding.bounds[1]) / 2, ...data.bounds));
   }
 
-  return { figure, focused: scroller, mark, canShow: (finding) => finding.bounds !== null, name: "timeline" };
+  const canShow = ({ bounds }) => bounds && bounds[0] <= data.bounds[1] && bounds[1] >= data.bounds[0];
+  return { figure, focused: scroller, mark, canShow, name: "timeline" };
 }
 
-// Findings lead to their evidence, in the nearest picture above them.
+// Findings lead to their evidence, in the report's main picture.
 
 const pictures = all(".chart, .timeline").map((figure) => (figure.matches(".chart") ? chart(figure) : timeline(figure)));
+const picture = pictures.find((each) => each.figure.matches(".main > :is(.timeline, .stacked)"));
 
 for (const item of all(".findings li")) {
   const finding = JSON.parse(item.dataset.evidence);
-  const picture = pictures.findLast((each) => each.figure.closest("section") === item.closest("section").previousElementSibling);
   if (!picture?.canShow(finding)) continue;
   const button = item.appendChild(make("button", { textContent: `Show on the ${picture.name}`, ariaPressed: "false" }));
   button.onclick = () => {

@@ -21,7 +21,7 @@ from rl_insight_tui.store.events import NO_COLUMNS, Columns, capture_columns
 from rl_insight_tui.store.run import Lane, Run
 
 # These keep a usual page under 5 MB. A cut takes about 15 bytes, and an event or a gap about 20.
-MOST_CUTS, MOST_EVENTS, MOST_GAPS = 100_000, 60_000, 15_000
+MOST_CUTS, MOST_EVENTS, MOST_GAPS = 100_000, 100_000, 15_000
 _LEAST_CUTS_PER_LANE = 100
 _EVIDENCE_SHARE, _LANES_PER_FINDING = 0.4, 4  # of the events and gaps, which go to the findings' places
 _GAPS_WITH_A_CAUSE, _NAME_CHARACTERS = 200, 120
@@ -99,11 +99,11 @@ def _left_out(lanes: list[dict[str, Any]], recorded: int) -> str:
     held, notes = sum(len(lane["events"][0]) for lane in lanes), []
     if held < recorded:
         notes.append(
-            f"This page holds {held:,} of the run's {recorded:,} events: the longest where findings point, "
+            f"This page holds {held:,} of {recorded:,} events: the longest where findings point, "
             "and the longest of the rest. The explorer and `export --format perfetto` have them all."
         )
     elif held:
-        notes.append(f"This page holds the run's {plural(held, 'event')}.")
+        notes.append(f"This page holds all {plural(held, 'event')}.")
     if not all(lane["isExact"] for lane in lanes):
         notes.append("Short bursts of work are averaged, but each phase's totals are exact.")
     return " ".join(notes)
@@ -139,6 +139,8 @@ def _events(run: Run, lane: Lane, quota: _Quota) -> tuple[Columns, int]:
         )
         parts.append(longest(events))
         count += len(events.event)
+        if sum(len(part.event) for part in parts) > 2 * MOST_EVENTS:
+            parts = [longest(Columns.join(parts))]
     events = longest(Columns.join(parts))
     return events.where(np.lexsort((-events.end_ns, events.start_ns))), count
 
