@@ -22,6 +22,7 @@ from rl_insight_tui.render.timeline.viewport import Viewport
 from rl_insight_tui.report.heading import worth_a_look
 from rl_insight_tui.store.run import Lane, Run
 
+_NO_RUN = Run("", 0, (), (), (), ())
 _HISTORY_LENGTH = 200
 _MARKER_CELLS, _SHARE_CELLS, SCROLLBAR_CELLS = 2, 6, 1
 _WIDE_LABEL_CELLS = 13  # for the names of groups and tracks
@@ -31,7 +32,7 @@ class Session:
     def __init__(self, post: Post, on_change: Callable[[], None]) -> None:
         self.changed = on_change
         self.jobs = Jobs(post, on_change, self.say)
-        self.run = Run("", 0, (), (), (), ())
+        self.run = _NO_RUN
         self.loading, self.panes, self.search = Loading(), Panes(), Search(self.jobs)
         self.painter = LanePainter(self.run)
         self.steps: list[StepMark] = []
@@ -129,7 +130,7 @@ class Session:
         """A view of the whole run grows with it. Any other stays on its instant and its lane."""
         if not (run.drawn_lanes and self.run.drawn_lanes):  # there is no place to keep
             self._history.clear()
-            self.run, self.view = replace(self.run, lanes=()), Viewport().resize(self.view.columns)
+            self.run, self.view = _NO_RUN, Viewport().resize(self.view.columns)
             self.anchor_ns, self.scope, self.focus = None, Scope(run, ()), Focus()
         was_whole = self._shows_whole_run()
         was_opening = not self.run.drawn_lanes or (
@@ -140,7 +141,7 @@ class Session:
         self.folded_axis = Axis.folding(run)
 
         def carried(view: Viewport) -> Viewport:
-            lane = run.lane_numbers.get(old.lanes[view.lane].label, 0)
+            lane = run.lane_numbers.get(old.drawn_lanes[view.lane].label, 0)
             start_ns, end_ns, cursor_ns = (
                 ns + shift_ns for ns in (view.start_ns, view.end_ns, view.cursor_ns)
             )
@@ -164,7 +165,7 @@ class Session:
 
     def replace_run(self, run: Run) -> None:
         """Another run altogether, to which nothing carries over."""
-        self.run, self.arrangement, self.flagged = replace(self.run, lanes=()), Arrangement(), ()
+        self.run, self.arrangement, self.flagged = _NO_RUN, Arrangement(), ()
         self.search.query, self.row_key, self.fold = "", "", None
         self.set_run(run)
 

@@ -35,7 +35,7 @@ def _span(part: Part, cells: int, figure: str) -> Span:
         label = next((text for text in labels if len(text) + 4 <= cells), "")
         return Span(label.center(cells, part.glyph), part.ink)
     label = next(
-        (text for text in (f"{part.name} {figure}", part.name, figure) if cell_len(text) + 2 <= cells), ""
+        (text for text in (f"{part.name} {figure}", part.name, figure) if cell_len(text) < cells), ""
     )
     # The edge parts it from its neighbour where there is no colour.
     return Span(clip(f"▏{label}", cells), part.ink, is_filled=True)

@@ -94,7 +94,7 @@ async def test_the_replay_is_marked_and_shows_shorter_steps(runs):
     async with explore(runs[1], size=(180, 30)) as pilot:
         await press(pilot, "R")
         text = screen_text(pilot.app)
-        assert "REPLAYED" in text and "1.00 s to 400 ms" in text and "step 1 · 400 ms" in text
+        assert "REPLAYED" in text and "400 ms instead of 1.00 s" in text and "step 1 · 400 ms" in text
         drawn = np.mean([glyph != " " for segment in lane_bars(pilot.app, "r1") for glyph in segment.text])
         assert drawn == pytest.approx(0.4, abs=0.06)
         await press(pilot, "backspace")

@@ -94,7 +94,7 @@ async def test_resizing_keeps_the_place():
 
 async def test_help_the_palette_and_the_manual_have_every_action():
     manual = (t.SAMPLES.parent / "docs/reference/keys.md").read_text("utf-8")
-    async with explore(FAULTS, size=(100, 120)) as pilot:
+    async with explore(FAULTS, size=(100, 130)) as pilot:
         app = pilot.app
         commands = " ".join(command.help for command in app.get_system_commands(app.screen))
         await press(pilot, "?")

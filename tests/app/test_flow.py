@@ -338,5 +338,5 @@ async def test_a_logs_bar_is_by_phase_and_a_ceiling_says_so():
     async with explore(t.SAMPLES / "verl_wandb", size=(160, 45)) as pilot:
         text = words(screen_text(pilot.app))
         assert re.search(r"gen 38% ▏update 23% ▏save_checkpoint 16%", text)
-        assert re.search(r"long tail ≤[\d.]+ s ≤\d+%", text) and "would take at best" in text
+        assert re.search(r"long tail ≤[\d.]+ s ≤\d+%", text) and re.search(r"at most.*17.0 s", text)
         assert re.search(r"slow step [\d.]+ s \d+%", text)

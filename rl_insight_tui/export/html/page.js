@@ -243,7 +243,8 @@ function timeline(figure) {
     }
     pen.fillStyle = pen.colour("text");
     for (const [gap, from, to] of inView(lane.gaps)) {
-      const text = to - from > 70 ? `idle ${durationText(gap[1] - gap[0])}` : "";
+      if (to - from < 70) continue;
+      const text = `idle ${durationText(gap[1] - gap[0])}`;
       pen.fillText(text, (from + to - pen.measureText(text).width) / 2, top + height / 2 + 4);
     }
     const arrow = lane.events[0].length ? (lane === opened ? "▾ " : "▸ ") : "";

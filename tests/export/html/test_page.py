@@ -64,9 +64,9 @@ def test_a_window_has_its_own_figures(write_page):
 
 
 def test_each_part_of_a_comparison_has_its_own_verdict(cli, write_page):
-    file = write_page("diff", LOG, "--before", "steps=1-30", "--after", "steps=31-60")
+    file = write_page("diff", LOG, "--before", "steps=1-30", "--after", "steps=31-44")
     verdicts = [
-        cli.json("triage", LOG, "--steps", steps)["verdict"]["message"] for steps in ("1-30", "31-60")
+        cli.json("triage", LOG, "--steps", steps)["verdict"]["message"] for steps in ("1-30", "31-44")
     ]
     assert verdicts[0] != verdicts[1]
     assert verdicts[0] in words(file, "a-alone") and verdicts[1] in words(file, "b-alone")
