@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import pytest
 
 from rl_insight_tui.base.problems import ProblemLog
-from rl_insight_tui.formats.logs.console import kinds, scan
+from rl_insight_tui.formats.logs.console import chunk, kinds, scan
 from rl_insight_tui.formats.logs.console.line_kind import LineKind
 from rl_insight_tui.formats.logs.console.reader import ConsoleReader
 from rl_insight_tui.formats.model import Attachment
@@ -69,6 +69,7 @@ def test_any_chunks_give_the_lines_of_a_plain_reading(tmp_path, monkeypatch, see
         makes_log=True,
     )
     monkeypatch.setattr(kinds, "KINDS", (kind,))
+    monkeypatch.setattr(chunk, "_BLOCK_LINES", rng.choice([1, 3, 32]))
     monkeypatch.setattr(scan, "CHUNK_BYTES", rng.choice([100, 300, 10_000]))
     assert read(tmp_path, data, rng.choice([1, 7, 500]))["errors"] == expected
 
@@ -97,6 +98,7 @@ def test_a_kind_keeps_its_first_and_last_rows(tmp_path, monkeypatch):
 )
 def test_each_step_knows_its_line_and_the_clocks_there(tmp_path, monkeypatch, form):
     monkeypatch.setattr(scan, "CHUNK_BYTES", 150)
+    monkeypatch.setattr(chunk, "_BLOCK_LINES", 2)
     one, two, three = lines((1, 2, 3))
     text = f"{form.format(0)} a\n{form.format(1)} b\nc\n{one}"
     text += f"\r{BAR.format(1, '01:45')}\r{BAR.format(1, '01:59')}\n"

@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.stats import Floats
+from rl_insight_tui.formats.logs.console.chunk import Chunk
 
 _HEAD_CHARACTERS = 120  # A date further into a line belongs to its message.
 _HINT = r"[0-9][ T][0-9]{2}:[0-9]{2}:[0-9]{2}"
@@ -20,18 +21,12 @@ _NO_YEAR = 1904  # stands in for a missing year. It has a 29 February
 _HALF_A_YEAR_S, _DAY_S = 183 * 86_400, 86_400
 
 
-def stamps_near(text: pl.Series, offsets: Ints, rows: Sequence[Ints]) -> pl.DataFrame | None:
-    """The first and the last timestamp of some lines, and those on or next to the given rows."""
-    stamped = np.flatnonzero(text.str.contains(_HINT).to_numpy())
-    if not len(stamped):
+def stamps_near(lines: Chunk, rows: Ints) -> pl.DataFrame | None:
+    """The first and the last timestamp of a chunk, and those on or next to the given rows."""
+    if not len(kept := lines.nearest(_HINT, rows)):
         return None
-    is_kept, at = np.zeros(len(stamped), bool), stamped.searchsorted(concat(rows))
-    is_kept[concat([ints([0, -1]), (at - 1).clip(0), at.clip(max=len(stamped) - 1)])] = True
-    kept = stamped[is_kept]
-    found = text.gather(kept).str.head(_HEAD_CHARACTERS).str.extract(_STAMP, 0)
-    spellings = found.unique().drop_nulls()  # Busy logs repeat each second many times.
-    times_ms = found.replace_strict(spellings, _parsed_ms(spellings), default=None, return_dtype=pl.Int64)
-    return pl.DataFrame({"offset": offsets[kept], "time_ms": times_ms}).drop_nulls()
+    found = lines.text(kept).str.head(_HEAD_CHARACTERS).str.extract(_STAMP, 0)
+    return pl.DataFrame({"offset": lines.offsets[kept], "stamp": found.cast(pl.Categorical)})
 
 
 def _parsed_ms(stamps: pl.Series) -> pl.Series:
@@ -49,8 +44,15 @@ class Clock:
     """
 
     def __init__(self, stamps: Sequence[pl.DataFrame], written_s: float) -> None:
-        self._offsets = concat(ints(each["offset"]) for each in stamps)
-        times_s = concat(ints(each["time_ms"]) for each in stamps) / 1e3
+        self._offsets, times_s = ints([]), np.zeros(0)
+        if stamps:
+            found = pl.concat(stamps).drop_nulls()
+            spellings = found.select(pl.col("stamp").unique())  # Busy logs repeat each second many times.
+            times = spellings.with_columns(
+                time_ms=_parsed_ms(spellings["stamp"].cast(pl.String))
+            ).drop_nulls()
+            found = found.join(times, "stamp", maintain_order="left")
+            self._offsets, times_s = ints(found["offset"]), ints(found["time_ms"]) / 1e3
         order = self._offsets.argsort(kind="stable")
         self._offsets, times_s = self._offsets[order], times_s[order]
         if (lacks_year := times_s < 0).any():

@@ -15,7 +15,7 @@ from rl_insight_tui.formats.model import Attachment
 class LineKind(Wanted):
     """Both functions are pure, so a kind works the same on a file that is still growing."""
 
-    # From the `scan.LINES` of one chunk to the few columns that matter, with `offset` among them.
+    # From the `chunk.LINES` of one chunk to the few columns that matter, with `offset` among them.
     # A chunk may end anywhere, so whatever spans several lines belongs in `finish`.
     parse: Callable[[pl.DataFrame], pl.DataFrame] = lambda lines: lines
     # From the parsed rows of the whole file, if it has any, to what is cached. Console text must not be

@@ -7,24 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.intervals import concat
 from rl_insight_tui.base.problems import ProblemLog
 from rl_insight_tui.formats.logs.console import clock
+from rl_insight_tui.formats.logs.console.chunk import Chunk
 from rl_insight_tui.formats.logs.growing import MAX_LINE_BYTES, note_long_line
 
 CHUNK_BYTES = 4 << 20
-_NEWLINE, _RETURN = b"\n\r"
-_INVISIBLE = r"\x1b\[[0-9;?]*[A-Za-z]|\x00"
-# The columns of the picked lines. What `\r` ends counts as a line too, as each state of a progress bar does.
-LINES = pl.Schema(
-    {
-        "offset": pl.Int64(),  # of its first byte, in the decompressed text. It orders the lines
-        "line": pl.Int64(),  # from 1, as `grep -n` counts
-        "text": pl.String(),  # without its line end and colour codes
-        "is_match": pl.Boolean(),  # or it only lies around one
-        "is_redrawn": pl.Boolean(),  # `\r` ends it, so that what follows was written over it
-    }
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +27,7 @@ class Wanted:
 
 
 class Picked(NamedTuple):
-    lines: list[pl.DataFrame | None]  # LINES, for each that is wanted. None in place of no rows
+    lines: list[pl.DataFrame | None]  # `chunk.LINES`, for each that is wanted. None in place of no rows
     stamps: pl.DataFrame | None  # for `clock.Clock`
 
 
@@ -57,7 +46,6 @@ class Scanner:
         self, wanted: Sequence[Wanted], take: Callable[[Picked], None], problems: ProblemLog
     ) -> None:
         self._wanted, self._take, self._problems = wanted, take, problems
-        self._any = "|".join(f"(?:{each.pattern})" for each in wanted)
         self._reach = max(max(each.before, each.after) for each in wanted)
         self._place, self._buffer = _Place(), bytearray()
         self._whole_bytes = 0  # of the buffer, up to its last line end
@@ -103,74 +91,25 @@ class Scanner:
             return Picked([None] * len(self._wanted), None), False
         return self._pick(bytes(self._buffer) + b"\n")[0], not self._buffer.endswith(b"\r")
 
-    def _pick(self, chunk: bytes) -> tuple[Picked, _Place]:
+    def _pick(self, data: bytes) -> tuple[Picked, _Place]:
         place = self._place
-        lines = _Lines(place.carried + chunk, place.offset - len(place.carried))
+        lines = Chunk(place.carried + data, place.offset - len(place.carried))
         first_line = place.line - place.carried.count(b"\n")
-        found = np.flatnonzero(lines.text.str.contains(self._any).to_numpy())
         frames: list[pl.DataFrame | None] = [None] * len(self._wanted)
         picked_to, timed = dict(place.picked_to), []
-        if len(found):
-            some = (lines.text if len(found) == len(lines.text) else lines.text.gather(found)).to_frame(
-                "text"
-            )
-            tests = (
-                pl.col("text").str.contains(w.pattern).alias(str(at)) for at, w in enumerate(self._wanted)
-            )
-            for at, is_match in enumerate(some.select(tests).to_numpy().T):
-                wanted, matches = self._wanted[at], found[is_match]
-                rows = lines.around(matches, wanted.before, wanted.after)
-                rows = rows[lines.offsets[rows] > picked_to.get(at, -1)]
-                if len(rows):
-                    frames[at] = lines.frame(rows, matches, first_line)
-                    picked_to[at] = int(lines.offsets[rows[-1]])
-                    timed += [rows] if wanted.timed else []
-        stamps = clock.stamps_near(lines.text, lines.offsets, timed)
-        filled = lines.filled
-        carried = (
-            lines.data[lines.starts[filled[-self._reach :][0]] :] if self._reach and len(filled) else b""
-        )
+        for at, matches in enumerate(lines.matches([each.pattern for each in self._wanted])):
+            wanted = self._wanted[at]
+            rows = lines.around(matches, wanted.before, wanted.after)
+            rows = rows[lines.offsets[rows] > picked_to.get(at, -1)]
+            if len(rows):
+                frames[at] = lines.frame(rows, matches, first_line)
+                picked_to[at] = int(lines.offsets[rows[-1]])
+                timed += [rows] if wanted.timed else []
+        stamps, carried = clock.stamps_near(lines, np.sort(concat(timed))), lines.last(self._reach)
         after = _Place(
-            place.offset + len(chunk),
-            first_line + int(lines.is_newline.sum()),
+            place.offset + len(data),
+            first_line + lines.newlines,
             carried if len(carried) < CHUNK_BYTES else b"",
             picked_to,
         )
         return Picked(frames, stamps), after
-
-
-class _Lines:
-    """Some bytes that end in a line end, as a column of lines."""
-
-    def __init__(self, data: bytes, offset: int) -> None:
-        self.data, self._bytes = data, np.frombuffer(data, np.uint8)
-        plain = data.replace(b"\r", b"\n") if b"\r" in data else data
-        self._ends = np.flatnonzero(np.frombuffer(plain, np.uint8) == _NEWLINE)
-        self.starts = np.concatenate([[0], self._ends[:-1] + 1])
-        self.offsets = self.starts + offset
-        self.is_newline = self._bytes[self._ends] == _NEWLINE
-        self.filled = np.flatnonzero(self._ends > self.starts)
-        self.text = pl.Series([plain[:-1].decode("utf-8", "replace")]).str.split("\n")[0]
-
-    def around(self, matches: Ints, before: int, after: int) -> Ints:
-        if not (before or after) or not len(matches):
-            return matches
-        at, count = self.filled.searchsorted(matches), len(self.filled)
-        opened = np.bincount((at - before).clip(0), minlength=count + 1)
-        closed = np.bincount((at + after + 1).clip(max=count), minlength=count + 1)
-        return self.filled[(opened - closed).cumsum()[:count] > 0]
-
-    def frame(self, rows: Ints, matches: Ints, first_line: int) -> pl.DataFrame:
-        following = self._bytes[(self._ends[rows] + 1).clip(max=len(self.data) - 1)]
-        is_last = self._ends[rows] == len(self.data) - 1
-        text = self.text if len(rows) == len(self.text) else self.text.gather(rows)
-        if b"\x1b" in self.data or b"\0" in self.data:
-            text = text.str.replace_all(_INVISIBLE, "")
-        columns = (
-            self.offsets[rows],
-            (self.is_newline.cumsum() - self.is_newline)[rows] + first_line,
-            text,
-            np.isin(rows, matches, kind="table"),
-            ~self.is_newline[rows] & (is_last | ((following != _NEWLINE) & (following != _RETURN))),
-        )
-        return pl.DataFrame(dict(zip(LINES, columns, strict=True)))

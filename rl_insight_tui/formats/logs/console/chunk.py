@@ -1,0 +1,139 @@
+"""Some megabytes of a console, searched natively.
+
+Making a string of every line costs several times the search itself. So the search runs over blocks of
+lines, and only the blocks with a match are split.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from rl_insight_tui.base.intervals import Ints, concat, ints
+
+_BLOCK_LINES = 32
+_NEWLINE, _RETURN = b"\n\r"
+_INVISIBLE = r"\x1b\[[0-9;?]*[A-Za-z]|\x00"
+# The columns of the picked lines. What `\r` ends counts as a line too, as each state of a progress bar does.
+LINES = pl.Schema(
+    {
+        "offset": pl.Int64(),  # of its first byte, in the decompressed text. It orders the lines
+        "line": pl.Int64(),  # from 1, as `grep -n` counts
+        "text": pl.String(),  # without its line end and colour codes
+        "is_match": pl.Boolean(),  # or it only lies around one
+        "is_redrawn": pl.Boolean(),  # `\r` ends it, so that what follows was written over it
+    }
+)
+
+
+class Chunk:
+    """Bytes that end in a line end. A row is the position of a line among them, and rows always rise."""
+
+    def __init__(self, data: bytes, offset: int) -> None:
+        self._data, self._bytes = data, np.frombuffer(data, np.uint8)
+        plain = data.replace(b"\r", b"\n") if b"\r" in data else data
+        self._ends = np.flatnonzero(np.frombuffer(plain, np.uint8) == _NEWLINE)
+        self._starts = np.concatenate([[0], self._ends[:-1] + 1])
+        self.offsets = self._starts + offset
+        self._is_newline = (
+            np.full(len(self._ends), True) if plain is data else self._bytes[self._ends] == _NEWLINE
+        )
+        self.newlines = int(np.count_nonzero(self._is_newline))
+        bounds = pairwise([*self._starts[::_BLOCK_LINES].tolist(), len(data)])
+        blocks = [plain[start : stop - 1] for start, stop in bounds]
+        try:
+            self._blocks = pl.Series(blocks, dtype=pl.Binary).cast(pl.String)
+        except pl.exceptions.PolarsError:
+            self._blocks = pl.Series([block.decode("utf-8", "replace") for block in blocks], dtype=pl.String)
+        self._split_rows, self._split_text = ints([]), self._blocks.clear()
+
+    def _blocks_with(self, pattern: str) -> Ints:
+        return np.flatnonzero(self._blocks.str.contains(f"(?m){pattern}").to_numpy())
+
+    def _split(self, blocks: Ints) -> tuple[Ints, pl.Series]:
+        """The rows of some blocks and their text. The largest answer is kept, since it often serves again."""
+        rows = (blocks[:, None] * _BLOCK_LINES + np.arange(_BLOCK_LINES)).ravel()
+        rows = rows[rows < len(self._ends)]
+        if (text := self._known_text(rows)) is None:
+            text = _taken(self._blocks, blocks).str.split("\n").explode(empty_as_null=False)
+            if len(rows) > len(self._split_rows):
+                self._split_rows, self._split_text = rows, text
+        return rows, text
+
+    def _known_text(self, rows: Ints) -> pl.Series | None:
+        at = self._split_rows.searchsorted(rows)
+        is_known = len(rows) and at[-1] < len(self._split_rows) and (self._split_rows[at] == rows).all()
+        return _taken(self._split_text, at) if is_known else None
+
+    def text(self, rows: Ints) -> pl.Series:
+        if (known := self._known_text(rows)) is not None:
+            return known
+        split_rows, text = self._split(_distinct(rows // _BLOCK_LINES))
+        return _taken(text, split_rows.searchsorted(rows))
+
+    def matches(self, patterns: Sequence[str]) -> list[Ints]:
+        """For each pattern, the rows that it matches."""
+        blocks = self._blocks_with("|".join(f"(?:{each})" for each in patterns))
+        if not len(blocks):
+            return [blocks] * len(patterns)
+        rows, text = self._split(blocks)
+        tests = (pl.first().str.contains(each).alias(str(at)) for at, each in enumerate(patterns))
+        return [rows[is_match] for is_match in text.to_frame().select(tests).to_numpy().T]
+
+    def nearest(self, pattern: str, rows: Ints) -> Ints:
+        """The first and the last row that a pattern matches, and those on or next to the given rows."""
+        if not len(blocks := self._blocks_with(pattern)):
+            return blocks
+        near, text = self._split(_next_to(blocks, _distinct(rows // _BLOCK_LINES)))
+        return _next_to(near[text.str.contains(pattern).to_numpy()], rows)
+
+    @cached_property
+    def _filled(self) -> Ints:
+        return np.flatnonzero(self._ends > self._starts)
+
+    def last(self, count: int) -> bytes:
+        """The bytes from the last few lines that are not empty."""
+        return self._data[self._starts[self._filled[-count:][0]] :] if count and len(self._filled) else b""
+
+    def around(self, matches: Ints, before: int, after: int) -> Ints:
+        if not (before or after) or not len(matches):
+            return matches
+        at, count = self._filled.searchsorted(matches), len(self._filled)
+        opened = np.bincount((at - before).clip(0), minlength=count + 1)
+        closed = np.bincount((at + after + 1).clip(max=count), minlength=count + 1)
+        return self._filled[(opened - closed).cumsum()[:count] > 0]
+
+    def frame(self, rows: Ints, matches: Ints, first_line: int) -> pl.DataFrame:
+        """The LINES of some rows."""
+        following = self._bytes[(self._ends[rows] + 1).clip(max=len(self._data) - 1)]
+        is_last = self._ends[rows] == len(self._data) - 1
+        text = self.text(rows)
+        if b"\x1b" in self._data or b"\0" in self._data:
+            text = text.str.replace_all(_INVISIBLE, "")
+        columns = (
+            self.offsets[rows],
+            (self._is_newline.cumsum() - self._is_newline)[rows] + first_line,
+            text,
+            np.isin(rows, matches, kind="table"),
+            ~self._is_newline[rows] & (is_last | ((following != _NEWLINE) & (following != _RETURN))),
+        )
+        return pl.DataFrame(dict(zip(LINES, columns, strict=True)))
+
+
+def _taken(series: pl.Series, positions: Ints) -> pl.Series:
+    return series if len(positions) == len(series) else series.gather(positions)
+
+
+def _distinct(rising: Ints) -> Ints:
+    return rising[np.diff(rising, prepend=-1) > 0]
+
+
+def _next_to(found: Ints, places: Ints) -> Ints:
+    """Of some rising numbers, the first, the last, and the nearest on each side of each place."""
+    if not len(found):
+        return found
+    is_kept, at = np.zeros(len(found), bool), found.searchsorted(places)
+    is_kept[concat([ints([0, len(found) - 1]), at - 1, at, at + 1]).clip(0, len(found) - 1)] = True
+    return found[is_kept]
