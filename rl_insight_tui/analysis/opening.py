@@ -65,6 +65,8 @@ class RunFiles:
         if self.traced:
             what, began_s = f"has {plural(len(self.traced.captures), 'capture')}", self.traced.bounds_s[0]
             what += f" and the log {self.logged.name}" if self.logged else ""
+        elif self.logged and not self.logged.has_steps:
+            return f"is {self.logged.name}, with no step"
         else:
             assert self.logged
             first, last = self.logged.steps
@@ -105,7 +107,8 @@ class Runs:
     def _paired(self, traced: list[TracedRun], ended_s: dict[LoggedRun, float]) -> list[RunFiles]:
         """Each traced run takes the log that fits it. A timeline of several trials is a run for each."""
         found: list[RunFiles] = []
-        is_only_pair = len(traced) == len(ended_s) == 1
+        stepless = [run for run in ended_s if not run.has_steps]
+        is_only_pair = len(traced) == len(ended_s) - len(stepless) == 1
         for own in reversed(traced):
             logs = self._logs_of(own, ended_s, is_only_pair)
             found[:0] = [RunFiles(own, *pair, own.bounds_s[1]) for pair in logs] or [
@@ -113,6 +116,9 @@ class Runs:
             ]
             for logged, _ in logs:
                 del ended_s[logged]
+        if found and stepless and not found[-1].logged:  # A profile tells of steps that no line does.
+            found[-1] = replace(found[-1], logged=stepless[-1])
+            del ended_s[stepless[-1]]
         # Traced runs keep their order, which rests on more than their clocks.
         alone = sorted((RunFiles(None, run, None, at_s) for run, at_s in ended_s.items()), key=_ENDED_S)
         return list(heapq.merge(alone, found, key=_ENDED_S))
@@ -216,10 +222,17 @@ def _in_order(problems: list[Problem]) -> tuple[Problem, ...]:
     )
 
 
-def require_data(run: Run, options: LoadOptions, loaded: Loaded, takes_dumps: bool = False) -> None:
-    """Says why a run has nothing to show. Expert dumps have no lanes, so only some commands take them."""
+def require_data(
+    run: Run, options: LoadOptions, loaded: Loaded, takes_dumps: bool = False, needs_steps: bool = False
+) -> None:
+    """Says why a run has nothing to show. Only some commands take expert dumps, or a job with no step."""
     if run.drawn_lanes or (takes_dumps and any(folder.passes(options) for folder in dump_folders(run))):
         return
+    if run.job.launches and not any(len(launch.steps) for launch in run.job.launches):
+        if not needs_steps:
+            return
+        message = f"{run.name} holds no finished step and no profile; `triage` says how the job ended"
+        raise InputError("no_steps", message)
     if has_experts(run) and not takes_dumps:
         message = f"{run.name} holds only expert dumps, which have no times; `experts` shows them"
         raise InputError("only_experts", message)

@@ -91,7 +91,7 @@ def _sides(args: argparse.Namespace) -> "list[Side]":
     for path, loaded in loads:
         wholes.append(whole := build_run(run_name([path]), loaded, options))
         loading.report_problems(whole.problems)
-        require_data(whole, options, loaded)
+        require_data(whole, options, loaded, needs_steps=True)
     for number, part in zip((0, -1), parts, strict=True):
         (path, loaded), whole = loads[number], wholes[number]
         run = build_run(run_name([path]), loaded, replace(options, **part)) if part else whole

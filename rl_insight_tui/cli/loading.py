@@ -45,6 +45,7 @@ def open_run(
     paths: Sequence[Path] | None = None,
     report: bool = True,
     takes_dumps: bool = False,
+    needs_steps: bool = True,
 ) -> "Run":
     # polars and the rest are imported while the workers start and parse, rather than after them.
     importer = threading.Thread(target=import_module, args=["rl_insight_tui.analysis.opening"])
@@ -56,7 +57,7 @@ def open_run(
     run = build_run(run_name(paths or args.paths), loaded, load_options(args))
     if report or not run.drawn_lanes:
         report_problems(run.problems)
-    require_data(run, load_options(args), loaded, takes_dumps)
+    require_data(run, load_options(args), loaded, takes_dumps, needs_steps)
     return run
 
 

@@ -5,6 +5,7 @@ import argparse
 from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths
 
 _OF_THE_REPLAY = ("error", "is_trusted", "saves_ns", "bound")
+_LISTS = ("account", "findings", "breakdown", "clocks", "notes", "timers")
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,19 +19,23 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
 def _run(args: argparse.Namespace) -> int:
     from rl_insight_tui.cli import loading, output
 
-    run = loading.open_run(args)
+    run = loading.open_run(args, needs_steps=False)
 
     from dataclasses import asdict
 
     from rl_insight_tui.analysis.collectives.clocks import estimate_clocks
     from rl_insight_tui.analysis.series.tree import as_json
+    from rl_insight_tui.report.ending import with_job
     from rl_insight_tui.report.subject import Subject, triage_of
 
-    if args.json:
+    if args.json and not run.drawn_lanes:
+        empty: dict[str, list[str]] = {key: [] for key in _LISTS}
+        output.print_json(run.origin_ns, **with_job(run, None), replay=None, step_ns=None, **empty)
+    elif args.json:
         result = triage_of(run)
         output.print_json(
             run.origin_ns,
-            verdict=asdict(result.verdict),
+            **with_job(run, asdict(result.verdict)),
             account=result.account.to_dicts(),
             findings=[finding.as_json() for finding in result.findings],
             replay=result.together and {key: getattr(result.together, key) for key in _OF_THE_REPLAY},

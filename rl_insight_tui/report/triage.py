@@ -13,7 +13,7 @@ from rl_insight_tui.base.privacy import public_problem
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import duration, instant, numbered, plural
 from rl_insight_tui.findings.model import Finding
-from rl_insight_tui.report import account, charts, details, savings
+from rl_insight_tui.report import account, charts, details, ending, savings
 from rl_insight_tui.report.document import (
     Bars,
     Block,
@@ -211,6 +211,7 @@ def problems(run: Run, is_shared: bool) -> Iterator[Sentence]:
 
 
 SECTIONS: tuple[SectionSpec[Subject], ...] = (
+    SectionSpec("", ending.lead, Place.TOP),
     SectionSpec("", _verdict, Place.TOP),
     SectionSpec("", _heading, Place.TOP, is_joined=True),
     SectionSpec("The steps", _picture, Place.MAIN),

@@ -99,9 +99,17 @@ class LaunchFiles:
     """The parts that one launch wrote, the earlier first."""
 
     parts: tuple[Part, ...]
+    leftovers: tuple[Part, ...] = ()  # These hold none of its steps, as a rank's log or a dump does not.
 
     def __add__(self, other: "LaunchFiles") -> "LaunchFiles":
-        return LaunchFiles(self.parts + other.parts)
+        return LaunchFiles(self.parts + other.parts, self.leftovers + other.leftovers)
+
+    def beside(self, other: "LaunchFiles") -> "LaunchFiles":
+        return LaunchFiles(self.parts, self.leftovers + other.every_part)
+
+    @property
+    def every_part(self) -> tuple[Part, ...]:
+        return self.parts + self.leftovers
 
     @cached_property
     def main(self) -> Part:

@@ -15,6 +15,7 @@ import numpy as np
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.logs.clock import clocks_of
 from rl_insight_tui.assemble.logs.launches import LaunchFiles, Part, launches_of, stem
+from rl_insight_tui.assemble.logs.leftovers import tells_of_a_job, with_leftovers
 from rl_insight_tui.assemble.logs.merge import merged, merged_samples
 from rl_insight_tui.assemble.logs.nesting import timer_log
 from rl_insight_tui.base.intervals import Ints, concat, ints
@@ -51,13 +52,22 @@ class LoggedRun:
 
     @cached_property
     def files(self) -> list[Attachments]:
-        return list(dict.fromkeys(part.held for launch in self.launches for part in launch.parts))
+        return list(dict.fromkeys(part.held for launch in self.launches for part in launch.every_part))
+
+    @property
+    def has_steps(self) -> bool:
+        """A job that died first has none, and nor has a folder of dumps."""
+        return bool(self.timers) or _has_steps(self.launches[0])
 
     @property
     def name(self) -> str:
         path = self.main.path
         if self.timers and self.timers.name:
             return self.timers.name
+        if not self.has_steps and len(self.files) > 1:
+            return printable(
+                os.path.basename(os.path.commonpath([p.path for p in self.launches[-1].every_part]))
+            )
         if not path.name.startswith(TRIAL_FILES):
             return stem(path) if self.timers else self.main.name
         trial = _TRIAL_FOLDER.fullmatch(path.parent.name)
@@ -65,7 +75,7 @@ class LoggedRun:
 
     @property
     def steps(self) -> tuple[int, int]:
-        """Its first step and its last."""
+        """Its first step and its last, if it `has_steps`."""
         if self.timers:
             return self.timers.steps[0], self.timers.steps[-1]
         return int(self.launches[0].pace.steps[0]), int(self.launches[-1].pace.steps[-1])
@@ -89,7 +99,7 @@ class LoggedRun:
         return Job(
             tuple(
                 Launch(
-                    tuple(dict.fromkeys(part.held for part in each.parts)),
+                    tuple(dict.fromkeys(part.held for part in each.every_part)),
                     each.merged[0],
                     ints(self.timers.steps) if self.timers else each.pace.steps,
                 )
@@ -102,6 +112,8 @@ class LoggedRun:
         """Its log, and what was wrong with it."""
         source, log = self.main.held.source, None
         own = ProblemLog(source.shown_path)
+        if not self.has_steps and tells_of_a_job(self.launches[-1]):
+            return None, []
         try:
             series = self._series(own)
             timers = self.timers or timer_log(
@@ -134,6 +146,10 @@ class LoggedRun:
             )
             problems.add("repeated_step", message, Severity.WARNING, len(steps))
         return merged(kept, [0] * len(kept), rules)[0]
+
+
+def _has_steps(launch: LaunchFiles) -> bool:
+    return bool(len(launch.pace.steps) and (launch.timer_keys or np.ptp(launch.pace.times_s) > 0))
 
 
 def _begins_at(launch: LaunchFiles) -> int:
@@ -182,13 +198,17 @@ def logged_runs(
             problems.append(_duplicate(held.source, trial))
         else:
             files += [(held, rows) for rows in held.read(ROWS, LoggedRows)]
-    launches = []
+    launches, leftovers = [], []
     for launch in launches_of(files, problems):
-        if len(launch.pace.steps) and (launch.timer_keys or np.ptp(launch.pace.times_s) > 0):
+        if _has_steps(launch):
             launches.append(launch)
+        elif tells_of_a_job(launch):
+            leftovers.append(launch)
         else:
             problems += LoggedRun((launch,), own_phases).read[1]
+    launches, without_steps = with_leftovers(launches, leftovers)
     runs += [LoggedRun(tuple(own), own_phases) for own in _chained(launches)]
+    runs += [LoggedRun((launch,), own_phases) for launch in without_steps]
     return sorted(runs, key=lambda run: _name_order(run.launches[-1]))
 
 

@@ -1,0 +1,101 @@
+"""Files that tell of a job but hold no step: the logs of single ranks, dumps, and an engine's log."""
+
+import os
+import re
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+
+from rl_insight_tui.assemble.logs.launches import LaunchFiles, Part, stem
+from rl_insight_tui.base.grouping import grouped
+from rl_insight_tui.formats.logs import wandb
+from rl_insight_tui.formats.logs.console.detection import NAME as CONSOLE
+from rl_insight_tui.frameworks.places import PLACES
+from rl_insight_tui.frameworks.series import GPU_SAMPLES, ROWS
+
+_SAY_NOTHING = {ROWS, PLACES, GPU_SAMPLES}  # A file with no step needs some other attachment to be kept.
+_MEMBER = re.compile(r"(?i)[-_.]?(?<![a-z])(?:(?:local_?|global_?)?rank|node|worker|host|proc|task)[-_.]?\d+")
+_STREAM = re.compile(r"(?i)[-_.]?(?:std(?:out|err)|(?<=[-_.])(?:err|error|out))$")
+_ATTEMPT = re.compile(r"attempt_\d+")  # torchrun's --log-dir has attempt_N/LOCAL_RANK/stderr.log.
+_LEVELS = 3  # A job's dumps lie at most this many folders below its console.
+
+
+def tells_of_a_job(launch: LaunchFiles) -> bool:
+    return any(part.held.blocks.keys() - _SAY_NOTHING for part in launch.parts)
+
+
+def _job_name(path: Path) -> tuple[Path, str, bool]:
+    """The folder and the name that the files of one job share, and whether this is one member's file."""
+    folder, name = path.parent, _STREAM.sub("", stem(path))
+    is_member = _MEMBER.search(name) is not None
+    if _MEMBER.fullmatch(folder.name) or (folder.name.isdigit() and _ATTEMPT.fullmatch(folder.parent.name)):
+        folder, is_member = folder.parent, True
+    return folder, _MEMBER.sub("", name), is_member
+
+
+def _is_whole_job(part: Part) -> bool:
+    """Whether the file is all that a launch wrote, as a console is, and not one process's share of it."""
+    return part.rows.format in (CONSOLE, wandb.NAME) and not _job_name(part.path)[2]
+
+
+def _group(part: Part) -> Hashable:
+    folder, name, _ = _job_name(part.path)
+    return (folder, name) if part.rows.format in (CONSOLE, wandb.NAME) else folder
+
+
+def with_leftovers(
+    stepped: Sequence[LaunchFiles], leftovers: Sequence[LaunchFiles]
+) -> tuple[list[LaunchFiles], list[LaunchFiles]]:
+    """The launches with steps, each with the files that lie beside it, and the launches that have none."""
+    groups = grouped(leftovers, lambda each: _group(each.main))
+    launches, count = list(stepped), len(stepped)
+    named = {_job_name(part.path)[:2]: at for at, each in enumerate(launches) for part in each.parts}
+    shares = []
+    for key, own in groups.items():
+        group = LaunchFiles(tuple(part for each in own for part in each.parts))
+        if isinstance(key, tuple) and key in named:
+            launches[named[key]] = launches[named[key]].beside(group)
+        elif _is_whole_job(group.main):
+            launches.append(group)
+        else:
+            shares.append(group)
+    is_only_job = len(launches) == 1
+    # The logs of ranks come first, so that dumps can join them.
+    for group in sorted(shares, key=lambda each: each.main.rows.format != CONSOLE):
+        at = _nearest(launches, group.main)
+        if at is None and is_only_job:
+            at = 0
+        if at is None:
+            launches.append(group)
+        else:
+            launches[at] = launches[at].beside(group)
+    return launches[:count], launches[count:]
+
+
+def _nearest(launches: Sequence[LaunchFiles], part: Part) -> int | None:
+    """The launch in the nearest folder above a file. Of several there, it is the one that ended nearest."""
+    homes = [_job_name(each.main.path)[0] for each in launches]
+    above = [_job_name(part.path)[0], *_job_name(part.path)[0].parents][: _LEVELS + 1]
+    for folder in above:
+        if near := [at for at, home in enumerate(homes) if home == folder]:
+            numbers = set(re.findall(r"\d{4,}", str(part.path.relative_to(folder))))  # This is a job's id.
+            return min(
+                reversed(near),
+                key=lambda at: (
+                    numbers.isdisjoint(re.findall(r"\d{4,}", launches[at].main.path.name)),
+                    round(abs(_written_s(launches[at].main) - _written_s(part)) / 60),
+                ),
+            )
+    # `logs/` and `dumps/` may lie side by side. Two folders of one form are two jobs.
+    beside = [at for at, home in enumerate(homes) if home.parent == above[0].parent]
+    if len(beside) == 1 and all(
+        each.rows.format != part.rows.format for each in launches[beside[0]].every_part
+    ):
+        return beside[0]
+    return None
+
+
+def _written_s(part: Part) -> float:
+    try:
+        return os.stat(part.held.source.files[0]).st_mtime
+    except OSError:
+        return 0
