@@ -13,8 +13,7 @@ from rl_insight_tui.analysis.kernels.tracks import (
 )
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.jobs import Job, Jobs
-from rl_insight_tui.render.timeline.markers import marker_rows, request_rows
-from rl_insight_tui.render.timeline.memory import memory_rows
+from rl_insight_tui.render.timeline.markers import marker_rows, memory_rows, request_rows
 from rl_insight_tui.render.timeline.rows import NoteRow, Row, TrackRow
 from rl_insight_tui.store.run import Run
 

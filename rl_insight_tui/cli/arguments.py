@@ -15,7 +15,10 @@ DONE, FAILED, WRONG_USAGE, GATE_FAILED, INTERRUPTED = 0, 1, 2, 3, 130
 
 @dataclass(frozen=True)
 class Command:
-    """`--help` must stay quick, so a command's module imports what is heavy inside `run`."""
+    """A command of the program.
+
+    `--help` must stay quick, so a command's module imports what is heavy inside `run`.
+    """
 
     name: str
     help: str

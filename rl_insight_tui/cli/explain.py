@@ -40,7 +40,8 @@ def _listing(entries: "list[Entry]", width: int) -> Iterator[str]:
 
 def _descriptions(entries: "list[Entry]", width: int) -> Iterator[str]:
     for number, entry in enumerate(entries):
-        yield from [""] * bool(number)
+        if number:
+            yield ""
         yield f"{entry.name} · {entry.group}"
         for label, text in [*entry.fields(), ("also", ", ".join(entry.also))]:
             yield from _wrapped(text, f"  {label}".ljust(_LABEL_CELLS), width)

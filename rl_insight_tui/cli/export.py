@@ -89,7 +89,7 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _write(args: argparse.Namespace, run: "Run", shown: "Run", file: BinaryIO) -> None:
-    from rl_insight_tui.export import images, parquet, perfetto, picture, sheets
+    from rl_insight_tui.export import frames, perfetto, picture, sheets
     from rl_insight_tui.report.subject import Subject
     from rl_insight_tui.report.triage import run_report
 
@@ -97,7 +97,7 @@ def _write(args: argparse.Namespace, run: "Run", shown: "Run", file: BinaryIO) -
     suffix = args.output.suffix.lower()
     match args.format:
         case "parquet":
-            parquet.write_parquet(shown, load_options(args), file)
+            frames.write_parquet(shown, load_options(args), file)
         case "perfetto":
             perfetto.write_perfetto(shown, load_options(args), file, compressed=suffix == ".gz")
         case "rl-insight":
@@ -107,9 +107,9 @@ def _write(args: argparse.Namespace, run: "Run", shown: "Run", file: BinaryIO) -
 
             write_page(run_report(subject), file)
         case "svg":
-            images.write_svg(picture.draw(run_report(subject), shown, args.width_px), file)
+            picture.write_svg(picture.draw(run_report(subject), shown, args.width_px), file)
         case "png":
-            images.write_png(picture.draw(run_report(subject), shown, args.width_px), file, args.scale)
+            picture.write_png(picture.draw(run_report(subject), shown, args.width_px), file, args.scale)
         case "csv":
             sheets.write_csv(_table(args.table or "phases", subject), file)
 

@@ -80,7 +80,7 @@ def _print_text(run: "Run") -> None:
         "Inferred": [*run.inferences, *ray.inferences(run)],
         "Clocks": [
             f"{clock.host or clock.lanes[0]} is {clock.describe()}, give or take {duration(clock.error_ns)}"
-            + "; corrected" * clock.corrected
+            + ("; corrected" if clock.corrected else "")
             for clock in estimate_clocks(run)
             if clock.is_off or clock.host not in (None, clock.reference)
         ],

@@ -108,7 +108,7 @@ def _dispatch(argv: list[str]) -> int:
 
 
 def _discard_output() -> None:
-    """Or Python would fail to flush it once more at exit, with a traceback."""
+    """Sends what is left of stdout nowhere, or Python would fail to flush it again at exit."""
     with suppress(io.UnsupportedOperation):
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 

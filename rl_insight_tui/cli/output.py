@@ -1,14 +1,14 @@
 """Results on stdout, as text or as one JSON document."""
 
-import json
+import re
 import shutil
 import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
+from json import dumps
 from typing import TYPE_CHECKING, Any
 
-import msgspec
 import orjson
 
 if TYPE_CHECKING:
@@ -18,18 +18,19 @@ if TYPE_CHECKING:
     from rl_insight_tui.report.styled import Styled
 
 SCHEMA_VERSION = 1
+_NOT_ASCII = re.compile(r"[^\x00-\x7e]+")
 _MIN_WIDTH, _PASTE_WIDTH, _MAX_WIDTH = 40, 100, 140
 
 
 def print_json(origin_ns: int | None, **content: Any) -> None:
     document = {"schema_version": SCHEMA_VERSION, "origin_ns": origin_ns, **content}
-    plain = orjson.loads(orjson.dumps(document, default=str))
+    text = orjson.dumps(document, default=str, option=orjson.OPT_INDENT_2).decode()
     # In ASCII, so that the document survives any locale and no name can act on a terminal.
-    print(msgspec.json.format(json.dumps(plain, ensure_ascii=True), indent=2))
+    print(_NOT_ASCII.sub(lambda found: dumps(found[0])[1:-1], text))
 
 
 def terminal_width() -> int | None:
-    """None when piped, where nothing needs cutting."""
+    """Returns the terminal's width, or None for a pipe, where nothing needs cutting."""
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
 
 

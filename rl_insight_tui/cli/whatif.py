@@ -61,11 +61,14 @@ def _refuse(args: argparse.Namespace, message: str) -> NoReturn:
 
 def _listed(names: Iterable[str]) -> str:
     known = list(names)
-    return ", ".join(known[:_NAMES_LISTED]) + " and more" * (len(known) > _NAMES_LISTED) or "none"
+    return ", ".join(known[:_NAMES_LISTED]) + (" and more" if len(known) > _NAMES_LISTED else "") or "none"
 
 
 def _lanes(args: argparse.Namespace, run: "Run") -> frozenset[str]:
-    """A rank that several pools have is the first pool's. The others are named by their lanes."""
+    """Returns the lanes that --fix-rank names.
+
+    A rank that several pools have is the first pool's. The others are named by their lanes.
+    """
     by_rank = {lane.rank: lane.label for lane in reversed(run.lanes) if lane.rank is not None}
     labels = set()
     for word in (word.strip() for text in args.fix_rank for word in text.split(",")):

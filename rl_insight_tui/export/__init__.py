@@ -1,4 +1,4 @@
-"""Files for other programs, and the SQL tables.
+"""Files for other programs and for people, and the SQL tables.
 
 A new format is a module with a writer, listed in `cli/export.py`.
 """

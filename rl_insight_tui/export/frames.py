@@ -1,20 +1,25 @@
-"""The rows of an export as frames of even size, however large or small its captures are."""
+"""The rows of an export as frames of even size, however large its captures are, and as one Parquet file."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from typing import BinaryIO
 
 import msgspec
 import numpy as np
 import polars as pl
 
 from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.export import rows
+from rl_insight_tui.export.lazy import Lazy
 from rl_insight_tui.export.rows import NO_NS, Stretch, as_json
 from rl_insight_tui.formats.exported import rows as exported
 from rl_insight_tui.formats.exported.parquet import ROWS_AT_ONCE
 from rl_insight_tui.formats.model import NO_LINK, Collective, Numbering
 from rl_insight_tui.loader.cache.shard import CollectiveColumns, ShardReader
 from rl_insight_tui.loader.capture import Capture
+from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.events import stored_records
+from rl_insight_tui.store.run import Run
 
 SCHEMA = exported.row_schema()
 _DESCRIPTION = ("kind", "track", "name")
@@ -31,7 +36,10 @@ _DECODE_RECORDS = msgspec.json.Decoder(list[_Record]).decode
 def frames(
     stretches: Iterable[Stretch], added: Callable[[Stretch], _Columns] = lambda stretch: {}
 ) -> Iterator[pl.DataFrame]:
-    """`added` gives further columns for a stretch's rows and then its events."""
+    """Yields the stretches' rows as frames.
+
+    `added` gives further columns for a stretch's rows and then its events.
+    """
     pending = _Pending()
     for stretch in stretches:
         rows, events, more = stretch.rows, stretch.events, added(stretch)
@@ -75,7 +83,7 @@ def _cut(columns: _Columns, rows: slice) -> _Columns:
 
 
 class _Pending:
-    """Rows as numbers. A frame for each of thousands of captures would take longer than reading them."""
+    """The rows that await a frame, as numbers. A frame for each capture would cost more than reading it."""
 
     def __init__(self) -> None:
         self.descriptions: Numbering[tuple[str, str | None, str | None]] = Numbering()
@@ -129,7 +137,7 @@ def _collective_text(details: Collective) -> str:
 
 
 def _collectives(capture: Capture, shard: ShardReader, events: Ints, known: Numbering[Collective]) -> Ints:
-    """For each event, the number in `known` of what the trace says about it."""
+    """Returns, for each event, the number in `known` of what the trace says about it."""
     stored, found = capture.summary.collectives, np.zeros_like(events)
     columns = shard.columns(stored.columns, CollectiveColumns)
     if columns.detail.any():
@@ -141,7 +149,17 @@ def _collectives(capture: Capture, shard: ShardReader, events: Ints, known: Numb
 
 
 def _arguments(capture: Capture, shard: ShardReader, events: Ints) -> Iterator[tuple[slice, list[str]]]:
-    """They are far larger than the rest, and so come a stored batch at a time."""
+    """Yields the events' arguments a stored batch at a time, since they are far larger than the rest."""
     for part, text, positions in stored_records(capture, shard, events):
         records = _DECODE_RECORDS(text)
         yield part, [str(memoryview(records[i].args), "utf-8", "replace") for i in positions]
+
+
+def write_parquet(run: Run, options: LoadOptions, file: BinaryIO) -> None:
+    with Lazy() as lazy:
+        lazy.frame(SCHEMA, lambda _: frames(rows.stretches(run, options))).sink_parquet(
+            lazy.output(file),
+            row_group_size=ROWS_AT_ONCE,
+            statistics=False,
+            metadata={exported.KEY: rows.header(run)},
+        )

@@ -24,7 +24,10 @@ class Lazy:
             raise self._error from None
 
     def output(self, file: BinaryIO) -> BinaryIO:
-        """A file for polars to write to. It would report a full disk or a closed pipe as its own error."""
+        """Returns a file for polars to write to.
+
+        It would report a full disk or a closed pipe as its own error.
+        """
         lazy = self
 
         class Output(io.RawIOBase):
@@ -38,7 +41,7 @@ class Lazy:
         return cast(BinaryIO, Output())
 
     def frame(self, schema: pl.Schema, parts: Callable[[list[str]], Iterable[pl.DataFrame]]) -> pl.LazyFrame:
-        """`parts` is told which columns are needed."""
+        """Returns a lazy frame of the parts. `parts` is told which columns are needed."""
 
         def source(
             columns: list[str] | None, predicate: pl.Expr | None, rows: int | None, _: int | None

@@ -1,7 +1,13 @@
-"""The whole run as one Chrome trace: a process for each lane, with its steps and phases on top."""
+"""The whole run as one Chrome trace: a process for each lane, with its steps and phases on top.
+
+Perfetto drops a slice that partly overlaps another on its thread. Kernels on one stream do that, as do
+annotations and Python frames, and two captures of a lane. So a track gets as many threads as it needs.
+"""
 
 import gzip
+from collections import defaultdict
 from collections.abc import Iterator
+from heapq import heappop, heappush
 from typing import BinaryIO
 
 import msgspec
@@ -11,10 +17,9 @@ import polars as pl
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.export import rows
 from rl_insight_tui.export.frames import SCHEMA, frames
-from rl_insight_tui.export.threads import Threads
 from rl_insight_tui.formats.exported import rows as exported
 from rl_insight_tui.formats.exported.perfetto import STEP_BAR
-from rl_insight_tui.formats.model import DEVICE_WORK, Kind
+from rl_insight_tui.formats.model import DEVICE_WORK, Kind, Numbering
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.events import Columns
 from rl_insight_tui.store.run import Run
@@ -114,7 +119,7 @@ class _Processes:
 
 
 def _arrows(events: Columns) -> Ints:
-    """From a launch to its work on the device."""
+    """Returns which end of an arrow each event is, from a launch to its work on the device."""
     kind = ints([label.kind for label in events.labels])[events.label]
     arrow = np.where(kind <= max(DEVICE_WORK), _ARROW_IN, _NO_ARROW)
     launches = np.flatnonzero(kind == Kind.LAUNCH)
@@ -123,7 +128,7 @@ def _arrows(events: Columns) -> Ints:
 
 
 def _micros(time_ns: pl.Expr) -> pl.Expr:
-    """Exact, where a float would round."""
+    """Returns nanoseconds as microseconds in text, which is exact where a float would round."""
     sign = pl.when(time_ns < 0).then(pl.lit("-")).otherwise(pl.lit(""))
     return pl.format(
         "{}{}.{}", sign, time_ns.abs() // 1000, (time_ns.abs() % 1000).cast(pl.String).str.zfill(3)
@@ -161,3 +166,74 @@ def _texts(frame: pl.DataFrame) -> list[str]:
         *(f',"{key}":' + value for key, value in rest.items()),
     ]
     return frame.select(pl.concat_str(*parts, pl.lit("}"), ignore_nulls=True)).to_series().to_list()
+
+
+_NESTING_LAYERS = 8  # tried for each event, which then takes any thread that is wholly free
+
+
+class _Pool:
+    """Numbers that are each lent until some time. The lowest free one goes first."""
+
+    def __init__(self) -> None:
+        self._free: list[int] = []
+        self._lent: list[tuple[int, int]] = []
+
+    def take(self, start_ns: int, end_ns: int, new: int) -> int:
+        while self._lent and self._lent[0][0] <= start_ns:
+            heappush(self._free, heappop(self._lent)[1])
+        number = heappop(self._free) if self._free else new
+        heappush(self._lent, (end_ns, number))
+        return number
+
+    def __len__(self) -> int:
+        return len(self._free) + len(self._lent)
+
+
+class Threads:
+    def __init__(self, *own: str) -> None:
+        self.names = list(own)  # by number
+        self._by_end: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
+
+    def take(self, track: str, start_ns: int, end_ns: int) -> int:
+        """Returns a thread of the track that has nothing from `start_ns` on. Calls may come in any order."""
+        by_end = self._by_end[track]
+        if by_end and by_end[0][0] <= start_ns:
+            number = heappop(by_end)[1]
+        else:
+            number = len(self.names)
+            self.names.append(track)
+        heappush(by_end, (end_ns, number))
+        return number
+
+    def of_events(self, events: Columns) -> Ints:
+        """Returns the thread of each event of one capture."""
+        tracks: Numbering[str] = Numbering()
+        track = tracks.numbers((label.track for label in events.labels), len(events.labels))[events.label]
+        order = np.lexsort((-events.end_ns, events.start_ns, track))
+        thread, names = np.empty_like(order), list(tracks)
+        parts = np.split(order, np.flatnonzero(np.diff(track[order])) + 1) if len(order) else []
+        for own in sorted(parts, key=lambda own: events.start_ns[own[0]]):
+            starts_ns, ends_ns = events.start_ns[own], events.end_ns[own]
+            _, first, layer = np.unique(_layers(starts_ns, ends_ns), return_index=True, return_inverse=True)
+            last_ns = ends_ns[first]
+            np.maximum.at(last_ns, layer, ends_ns)
+            bounds = zip(starts_ns[first].tolist(), last_ns.tolist(), strict=True)
+            thread[own] = np.array([self.take(names[track[own[0]]], *each) for each in bounds])[layer]
+        return thread
+
+
+def _layers(starts_ns: Ints, ends_ns: Ints) -> list[int]:
+    """Returns, for each event of a track in order of start, the first layer in which it nests."""
+    stacks: list[list[int]] = [[] for _ in range(_NESTING_LAYERS)]  # of the ends of open events
+    further, layers = _Pool(), []
+    for start_ns, end_ns in zip(starts_ns.tolist(), ends_ns.tolist(), strict=True):
+        for layer, stack in enumerate(stacks):
+            while stack and stack[-1] <= start_ns:
+                stack.pop()
+            if not stack or end_ns <= stack[-1]:
+                stack.append(end_ns)
+                layers.append(layer)
+                break
+        else:
+            layers.append(_NESTING_LAYERS + further.take(start_ns, end_ns, len(further)))
+    return layers

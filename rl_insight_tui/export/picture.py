@@ -1,9 +1,10 @@
-"""A run's timeline and findings as plain shapes, which SVG and PNG both draw."""
+"""A report as one picture: plain shapes, and their writers for SVG and PNG."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from html import escape
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -47,7 +48,7 @@ class Picture:
 
 
 def _phase_inks(run: Run) -> list[str]:
-    """By phase number. The last, which NONE picks, is for time in no phase."""
+    """Returns the colours by phase number. The last, which NONE picks, is for time in no phase."""
     colours = PhaseColours.of(run.phases)
     return [*(INKS[colours.slot(phase)] for phase in run.phases), DIM]
 
@@ -137,7 +138,10 @@ def _add_ruler(picture: Picture, run: Run, axis: Axis, edges_ns: Ints, left: int
 def _lane_boxes(
     lane: Lane, edges_ns: Ints, inks: list[str], left: int, top: int, height: int
 ) -> Iterator[tuple[str, list[list[int]]]]:
-    """Each column's bars are as high as the exact share of its captured time."""
+    """Yields a lane's boxes by colour.
+
+    Each column's bars are as high as the exact share of its captured time.
+    """
     compute, comm, copy, idle = np.diff(lane.timeline.states_before(edges_ns))
     captured = compute + comm + copy + idle
     spans = lane.spans
@@ -175,3 +179,45 @@ def _add_legend(picture: Picture, run: Run, inks: list[str]) -> None:
             picture.boxes.append((colour, [[x, picture.height - 10, 11, 11]]))
             picture.texts.append(Text(x + 16, picture.height, name, DIM))
             x += size
+
+
+_NOT_XML = {0xFFFE: "\ufffd", 0xFFFF: "\ufffd"}  # loading has replaced the control characters
+_MAX_PIXELS = 80_000_000
+# Pillow's own font, the fallback, has little beyond ASCII.
+_PLAIN_SIGNS = str.maketrans({"µ": "u", "×": "x", "–": "-", "…": "..."})
+
+
+def write_svg(picture: Picture, file: BinaryIO) -> None:
+    width, height = picture.width, picture.height
+    lines = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"'
+        f' viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="{FONT_PX}"'
+        ' shape-rendering="crispEdges" xml:space="preserve">',
+        f'<rect width="{width}" height="{height}" fill="{PAPER}"/>',
+    ]
+    for colour, boxes in picture.boxes:
+        path = "".join(f"M{x} {y}h{wide}v{tall}h-{wide}z" for x, y, wide, tall in boxes)
+        lines.append(f'<path fill="{colour}" d="{path}"/>')
+    for x, y, text, colour in picture.texts:
+        lines.append(f'<text x="{x}" y="{y}" fill="{colour}">{escape(text.translate(_NOT_XML))}</text>')
+    file.write("\n".join([*lines, "</svg>\n"]).encode())
+
+
+def write_png(picture: Picture, file: BinaryIO, scale: int) -> None:
+    from PIL import Image, ImageDraw, ImageFont
+
+    while scale > 1 and picture.width * picture.height * scale**2 > _MAX_PIXELS:
+        scale -= 1
+    font: ImageFont.FreeTypeFont | ImageFont.ImageFont
+    try:
+        font, signs = ImageFont.truetype("DejaVuSans.ttf", FONT_PX * scale), {}
+    except OSError:
+        font, signs = ImageFont.load_default(FONT_PX * scale), _PLAIN_SIGNS
+    image = Image.new("RGB", (picture.width * scale, picture.height * scale), PAPER)
+    pen = ImageDraw.Draw(image)
+    for colour, boxes in picture.boxes:
+        for x, y, wide, tall in boxes:
+            pen.rectangle((x * scale, y * scale, (x + wide) * scale - 1, (y + tall) * scale - 1), colour)
+    for x, y, text, colour in picture.texts:
+        pen.text((x * scale, y * scale), text.translate(signs), colour, font, anchor="ls")
+    image.save(file, "PNG")

@@ -11,8 +11,7 @@ from rl_insight_tui import __version__
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.privacy import public_problem
 from rl_insight_tui.base.problems import Severity
-from rl_insight_tui.export.extras import loose_attachments, stored
-from rl_insight_tui.export.paths import origins
+from rl_insight_tui.export.extras import loose_attachments, origins, stored
 from rl_insight_tui.export.window import is_whole, kept_time
 from rl_insight_tui.formats.exported import rows as exported
 from rl_insight_tui.formats.exported.extras import to_stored
@@ -56,7 +55,7 @@ def as_json(value: object) -> str:
 
 
 def stretches(run: Run, options: LoadOptions) -> Iterator[Stretch]:
-    """Each becomes a capture of its own."""
+    """Yields the run's stretches, each of which becomes a capture of its own."""
     yield Stretch(
         [
             Row(exported.PROBLEM, problem.kind, as_json(public_problem(run.paths, problem)))
@@ -86,7 +85,7 @@ def stretches(run: Run, options: LoadOptions) -> Iterator[Stretch]:
 
 
 def _log_stretch(run: Run, log: Log, lane: Lane, origin: str) -> Stretch:
-    """A log's steps end to end, for other programs to draw. Reopening goes by its timers."""
+    """Returns a log's steps end to end, for other programs to draw. Reopening goes by its timers."""
     args = exported.CaptureArgs(lane.label, lane.pool, log.format, None, 0, reconstructed=True, origin=origin)
     opening = Row(exported.CAPTURE, log.source.shown_path.rpartition("/")[2], as_json(args), *lane.bounds_ns)
     events = timer_columns(log, lane.timeline.captured)
@@ -143,7 +142,7 @@ def _span_rows(run: Run, lane: Lane) -> list[Row]:
 
 
 def _rejoined(rows: list[Row], unknown: Intervals) -> list[Row]:
-    """Loading cuts spans at unknown time again, and a reader of the rows should see each phase whole."""
+    """Joins the spans that unknown time has cut, so that a reader of the rows sees each phase whole."""
     cuts_ns = {*unknown.starts.tolist(), *unknown.ends.tolist()}
     joined: list[Row] = []
     for row in sorted(rows, key=lambda row: row.start_ns):

@@ -29,7 +29,10 @@ def is_own_table(path: Path) -> bool:
 
 
 def write_csv(frames: Iterable[pl.DataFrame], file: BinaryIO) -> None:
-    """A spreadsheet runs what looks like a formula, even in quotes, unless an apostrophe leads."""
+    """Writes frames as one CSV file.
+
+    A spreadsheet runs what looks like a formula, even in quotes, unless an apostrophe leads.
+    """
     for number, frame in enumerate(frames):
         flat = frame.with_columns(pl.selectors.list().cast(pl.List(pl.String)).list.join(" "))
         safe = flat.with_columns(pl.selectors.string().str.replace(_FORMULA, "'$1"))
@@ -37,7 +40,10 @@ def write_csv(frames: Iterable[pl.DataFrame], file: BinaryIO) -> None:
 
 
 def write_summary_table(run: Run, file: BinaryIO, suffix: str) -> None:
-    """One row for each stretch of a phase. Lanes with no rank are numbered after the last that has one."""
+    """Writes a row for each stretch of a phase.
+
+    Lanes with no rank are numbered after the last that has one.
+    """
     if not run.spans["phase"].count():
         raise InputError("no_match", f"rl-insight's table lists phases, and {run.name} has none here")
     spare = max((lane.rank for lane in run.drawn_lanes if lane.rank is not None), default=-1) + 1

@@ -44,7 +44,10 @@ def event_frames(run: Run) -> Iterator[pl.DataFrame]:
 
 
 def _keyed_event_frames(run: Run) -> Iterator[pl.DataFrame]:
-    """An event has the step and phase in which it starts, and filters go by those."""
+    """Yields the events with their keys.
+
+    An event has the step and phase in which it starts, and filters go by those.
+    """
     yield _KEYED_EVENTS.to_frame()
     if run.log and run.log_lane:
         yield _timer_events(run, run.log, run.log_lane)
@@ -82,7 +85,7 @@ def _keyed_event_frames(run: Run) -> Iterator[pl.DataFrame]:
 
 
 def _timer_events(run: Run, log: Log, lane: Lane) -> pl.DataFrame:
-    """A log's timers, each with the step and the phase in which its middle lies."""
+    """Returns a log's timers, each with the step and the phase in which its middle lies."""
     events, spans = timer_columns(log, lane.timeline.captured), lane.spans
     span = locate(spans.starts, spans.ends, (events.start_ns + events.end_ns) // 2)
     columns = {
@@ -140,7 +143,7 @@ def query(run: Run, sql: str) -> pl.DataFrame:
 
 
 def table(run: Run, name: str, sql: str = "*") -> pl.DataFrame:
-    """Any table but `events`. `sql` is the query that will read it."""
+    """Returns any table but `events`. `sql` is the query that will read it."""
     if name == "gaps":
         return gaps(run, explained=bool(_USES_CAUSES.search(sql)))
     return view_named(_VIEWS[name]).summary(run).rows if name in _VIEWS else _OTHERS[name](run)

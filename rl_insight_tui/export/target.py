@@ -24,7 +24,7 @@ def lies_in(output: Path, inputs: Sequence[Path]) -> bool:
 
 
 def check_output(output: Path, inputs: Sequence[Path]) -> None:
-    """Before loading, which may take minutes."""
+    """Refuses an output that must not be replaced. It runs before loading, which may take minutes."""
     if not output.exists():
         return
     inputs = [Path("/dev/stdin") if path == STDIN else path for path in inputs]  # it may be redirected
@@ -40,7 +40,10 @@ def check_output(output: Path, inputs: Sequence[Path]) -> None:
 
 
 def check_unused(output: Path, run: Run) -> None:
-    """After loading. An earlier export in an input folder may be the only copy of its data."""
+    """Refuses an output that was loaded.
+
+    An earlier export in an input folder may be the only copy of its data.
+    """
     sources = {each.source for each in run.captures} | {each.source for each in run.attachments}
     if output.exists() and _is_among(output, [file for source in sources for file in source.files]):
         raise InputError("bad_output", f"{output} is one of the inputs; choose another output")
@@ -51,7 +54,7 @@ def _is_among(output: Path, files: Sequence[Path]) -> bool:
 
 
 def _is_reached(output: Path, inputs: Sequence[Path]) -> bool:
-    """Links may lead out of the input folders."""
+    """Whether loading would reach the output, perhaps through a link that leads out of the input folders."""
     return lies_in(output, inputs) or _is_among(
         output, [file for source in discover(inputs)[0] for file in (*source.files, *source.side_files)]
     )
@@ -73,7 +76,10 @@ def _holds_data(file: Path) -> bool:
 
 
 def _is_named_like_a_trace(file: Path) -> bool:
-    """Our Perfetto exports end in .json.gz too, so that suffix counts only on packed data."""
+    """Whether a file has a trace's name.
+
+    Our Perfetto exports end in .json.gz too, so that suffix counts only on packed data.
+    """
     with file.open("rb") as content:
         is_packed = content.read(2) == b"\x1f\x8b"
     return read_path(file if is_packed else file.with_name(file.name.removesuffix(".gz"))).looks_like_trace

@@ -9,7 +9,7 @@ from rl_insight_tui.store.run import Lane, Run
 
 
 def kept_time(run: Run, lane: Lane, capture: Capture) -> Intervals:
-    """What the filters and the window have left of a capture."""
+    """Returns what the filters and the window have left of a capture."""
     own = Intervals.between(capture.start_ns - run.origin_ns, capture.end_ns - run.origin_ns)
     return Intervals.union([own & lane.timeline.captured, own & lane.timeline.unknown])
 
@@ -19,7 +19,7 @@ def is_whole(capture: Capture, kept: Intervals) -> bool:
 
 
 def within(run: Run, start_ns: int, end_ns: int) -> Run:
-    """As with a filter, the rest counts as not captured."""
+    """Returns the run inside a window. As with a filter, the rest counts as not captured."""
     window, lanes = Intervals.between(start_ns, end_ns), []
     if run.log_lane:
         return with_narrowed_logs(replace(run, log_lane=run.log_lane.within(window)))

@@ -13,7 +13,10 @@ _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 @lru_cache(maxsize=4096)
 def clip_label(label: str, cells: int) -> str:
-    """What follows the last hyphen tells a pool's lanes apart, so the cut falls before it."""
+    """Fits a lane's label.
+
+    What follows the last hyphen tells a pool's lanes apart, so the cut falls before it.
+    """
     head, hyphen, tail = label.rpartition("-")
     spare = cells - cell_len(tail)
     # A class is told by its last words, as in SingleAgentEnvRunner.
@@ -24,13 +27,13 @@ def clip_label(label: str, cells: int) -> str:
 
 
 def clip_middle(text: str, cells: int) -> str:
-    """For a text that is too long. The end gets two thirds, as lanes differ there."""
+    """Cuts the middle out of a text that is too long. The end gets two thirds, as lanes differ there."""
     tail = set_cell_size(text[::-1], 2 * cells // 3)[::-1]
     return clip(text, cells - cell_len(tail)) + tail
 
 
 def clip(text: str, cells: int, align_right: bool = False) -> str:
-    """Exactly `cells` wide, with an ellipsis where text was cut."""
+    """Returns a text exactly `cells` wide, with an ellipsis where it was cut."""
     width = cell_len(text)
     if width > cells:
         return set_cell_size(text, cells - 1) + "…" if cells > 0 else ""

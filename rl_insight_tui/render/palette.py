@@ -58,7 +58,10 @@ def ink(slot: int) -> Style:
 
 @cache
 def bar(slot: int) -> Style:
-    """Captured time has its own background, so that idle differs from not captured."""
+    """Returns the style of a lane's bar.
+
+    Captured time has its own background, so that idle differs from not captured.
+    """
     return Style(color=_colour(slot), bgcolor=_CAPTURED_PAPER)
 
 

@@ -64,7 +64,7 @@ class Layout:
     fields: list[tuple[Column, int]]
 
     def within(self, width: int) -> "Layout":
-        """Without the last columns that would be cut off, since part of a number misleads."""
+        """Returns the layout without the columns that would be cut off, since part of a number misleads."""
         ends = accumulate(cells + GAP_CELLS for _, cells in self.fields)
         return replace(self, fields=self.fields[: max(1, sum(end - GAP_CELLS <= width for end in ends))])
 

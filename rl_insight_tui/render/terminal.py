@@ -13,8 +13,8 @@ from rl_insight_tui.render.charts.plots import printed_line_chart
 from rl_insight_tui.render.charts.steps import printed_step_chart
 from rl_insight_tui.render.table import lay_out
 from rl_insight_tui.render.timeline import captions, ruler
+from rl_insight_tui.render.timeline.arrangement import some_lanes
 from rl_insight_tui.render.timeline.axis import STRAIGHT, Axis
-from rl_insight_tui.render.timeline.crowds import some_lanes
 from rl_insight_tui.render.timeline.lanes import LanePainter
 from rl_insight_tui.render.timeline.navigation import step_marks
 from rl_insight_tui.render.timeline.viewport import Viewport

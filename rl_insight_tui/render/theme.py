@@ -81,7 +81,7 @@ class Appearance:
 
 
 def terminal_theme() -> Theme:
-    """Some terminals give their background's colour number in COLORFGBG."""
+    """Guesses the theme from COLORFGBG, in which some terminals give their background's colour number."""
     return "light" if os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15") else "dark"
 
 
@@ -95,7 +95,7 @@ def terminal_is_utf8() -> bool:
 
 
 def to_ascii(text: str) -> str:
-    """As many cells wide as before."""
+    """Returns a text in ASCII, as many cells wide as before."""
     if text.isascii():
         return text
     return _NOT_ASCII.sub(lambda match: "?" * cell_len(match[0]), text.translate(_ASCII))

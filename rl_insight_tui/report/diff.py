@@ -62,7 +62,7 @@ class Comparison:
 
     @cached_property
     def compares_phases(self) -> bool:
-        """Without phases or steps, the one row would only compare the lengths of two windows."""
+        """Whether phases compare. With no phases and no steps, one row would compare two windows' lengths."""
         return bool(self.before.run.phases and self.after.run.phases) or not is_by_call(
             self.before, self.after
         )

@@ -21,14 +21,14 @@ _WRAPPER = "_WrappedExecutable"  # Ray Train's class around an RLlib learner, wh
 
 
 def undecorated(name: str) -> str:
-    """`## forward ##` becomes `forward`."""
+    """Returns a name without its decoration: `## forward ##` becomes `forward`."""
     match = _DECORATED.fullmatch(name[:_MAX_CHARACTERS])
     return match[2] or match[4] if match else name
 
 
 @lru_cache(maxsize=4096)
 def short_event_name(name: str) -> str:
-    """`void at::native::fill_kernel<float>(int)` becomes `fill_kernel`. Other names stay as they are."""
+    """Shortens an event's name: `void at::native::fill_kernel<float>(int)` becomes `fill_kernel`."""
     name = undecorated(name).replace(f"{_WRAPPER}.", "Learner.")
     text = name[:_MAX_CHARACTERS]
     if frame := _PYTHON_FRAME.fullmatch(text):

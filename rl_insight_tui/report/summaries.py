@@ -8,7 +8,7 @@ from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.report.document import Sentence, Table
 from rl_insight_tui.report.styled import PhaseColours
 from rl_insight_tui.report.tables import common
-from rl_insight_tui.report.tables.modules import modules_table
+from rl_insight_tui.report.tables.common import modules_table
 from rl_insight_tui.report.views import view_named
 from rl_insight_tui.store.run import Run
 

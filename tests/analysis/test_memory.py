@@ -11,7 +11,7 @@ from decimal import Decimal
 import pytest
 
 from rl_insight_tui.base.intervals import ints
-from rl_insight_tui.render.timeline.memory import memory_rows
+from rl_insight_tui.render.timeline.markers import memory_rows
 from tests.screens import explore, open_table, press, screen_text
 from tests.traces import BASE_NS, SAMPLES, US, annotation, load, operator, span, write, write_trace
 

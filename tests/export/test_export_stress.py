@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from rl_insight_tui.export import frames, rows
-from rl_insight_tui.export.parquet import write_parquet
-from rl_insight_tui.export.threads import Threads
+from rl_insight_tui.export.frames import write_parquet
+from rl_insight_tui.export.perfetto import Threads
 from rl_insight_tui.formats.model import Kind, Label
 from rl_insight_tui.store.events import Columns
 from tests import traces as t

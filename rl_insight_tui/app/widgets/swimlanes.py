@@ -13,9 +13,8 @@ from rl_insight_tui.app.session import SCROLLBAR_CELLS, Session
 from rl_insight_tui.app.widgets.line_widget import LineWidget
 from rl_insight_tui.render import palette, screen
 from rl_insight_tui.render.clipping import clip, clip_label
-from rl_insight_tui.render.timeline.arrangement import Group
+from rl_insight_tui.render.timeline.arrangement import Group, Pick, most_unusual
 from rl_insight_tui.render.timeline.cells import Cells
-from rl_insight_tui.render.timeline.crowds import Pick, most_unusual
 from rl_insight_tui.render.timeline.lanes import LanePainter
 from rl_insight_tui.render.timeline.rows import (
     BandRow,

@@ -21,7 +21,7 @@ _CELLS_FOR_A_GAP = 4  # of a step, before one of them is left blank to part it f
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """`first` and `cursor` are positions among the steps."""
+    """The steps that each column of a chart shows. `first` and `cursor` are positions among the steps."""
 
     first: int
     count: int
@@ -46,12 +46,14 @@ class Columns:
         return None if self.cursor is None else self.cell_of(self.cursor)
 
     def cell_of(self, position: int) -> int | None:
-        """The middle one of those that show a step."""
+        """Returns the middle one of the cells that show a step."""
         own = np.flatnonzero((self.starts <= position) & (position < self.stops))
         return int(own[(len(own) - 1) // 2]) if len(own) else None
 
     def sums(self, running: NDArray[np.float64]) -> Floats:
-        """From running totals that begin with 0, so a frame costs the same for any number of steps."""
+        """Returns each column's sum from running totals that begin with 0, so the number of steps costs
+        nothing.
+        """
         return running[..., self.stops] - running[..., self.starts]
 
     def line(self, glyphs: Sequence[str], styles: Sequence[Style]) -> Text:
@@ -66,7 +68,7 @@ class Columns:
         return text
 
     def axis(self, steps: Ints) -> Text:
-        """Round step numbers, each beginning at its own column."""
+        """Returns round step numbers, each beginning at its own column."""
         low, high = int(steps[self.first]), int(steps[self.first + self.count - 1])
         least = max(1, (high - low + 1) * (len(str(high)) + 4) / self.cells)
         every = next(m * 10**p for p in range(20) for m in (1, 2, 5) if m * 10**p >= least)
@@ -84,7 +86,10 @@ def running(values: NDArray[np.float64] | NDArray[np.bool_]) -> Floats:
 
 
 def eighths(shares: Floats, height: int) -> Ints:
-    """For each line from the top, how many eighths of each cell a bar fills. Nothing known is blank."""
+    """Returns, for each line from the top, how many eighths of each cell a bar fills.
+
+    An unknown value is blank.
+    """
     filled = np.where(
         np.isnan(shares), 0, np.maximum(1, (np.nan_to_num(shares).clip(0, 1) * 8 * height).round())
     )

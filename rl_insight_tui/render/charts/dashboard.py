@@ -95,7 +95,7 @@ class Dashboard:
         return self._at(view, int(self.columns(view, cells).starts[cell])) if 0 <= cell < cells else view
 
     def search(self, text: str) -> list[str]:
-        """The keys that hold every word or fit the glob, the shortest first."""
+        """Returns the keys that hold every word or fit the glob, the shortest first."""
         words = text.lower().split()
         found = (
             name
@@ -120,7 +120,7 @@ class Dashboard:
         return text
 
     def _side_cells(self, width: int, height: int) -> int:
-        """For the small charts, if all of them can be read beside the step chart."""
+        """Returns the width of the small charts, or 0 unless they can be read beside the step chart."""
         fits = width >= _BESIDE_FROM_CELLS and 0 < _LEAST_PANEL_LINES * len(self._usual) < height
         return int(width * _BESIDE_SHARE) if fits else 0
 
@@ -147,7 +147,7 @@ class Dashboard:
         return [*(line for panel in panels for line in panel), scaled("", columns.axis(self.steps))]
 
     def compared(self, other: "Dashboard", width: int, height: int, in_colour: bool) -> list[Text]:
-        """All the steps of both on one scale, with their means: side by side, or else one above the other."""
+        """Draws the steps of two logs on one scale, side by side or one above the other."""
         is_beside, dashboards = width >= _BESIDE_FROM_CELLS, (self, other)
         top_ns = max(each._chart.longest_usual_ns for each in dashboards)
         width, height = (width // 2 - 1, height) if is_beside else (width, height // 2)
@@ -171,7 +171,10 @@ class Dashboard:
         in_colour: bool,
         top_ns: float = 0,
     ) -> list[Text]:
-        """The step chart keeps half of a small screen. Asked keys, GPUs and other charts share the rest."""
+        """Draws the charts one above the other.
+
+        The step chart keeps half of a small screen. Asked keys, GPUs and other charts share the rest.
+        """
         free = height - 1 - min(height - 1, max(_LEAST_STEP_LINES, min(height // 2, _AMPLE_STEP_LINES)))
         asked: list[Text] = []
         for chart in filter(None, map(self._chart_of, keys)):
@@ -209,7 +212,7 @@ class Dashboard:
         )
 
     def _gpu_lines(self, columns: Columns, width: int, room: int) -> list[Text]:
-        """Inside a step that is several columns wide, time runs from left to right."""
+        """Draws the GPUs' use. Inside a step that is several columns wide, time runs from left to right."""
         if not self._gpus or room < 2:
             return []
         rows = used = [row for row in self._gpus if row.gpu.is_in_use]

@@ -12,7 +12,7 @@ from rl_insight_tui.report.tables.experts import expert_bins, heat
 
 
 def load_chart(loads: Sequence[int], width: int, height: int) -> list[Text]:
-    """One layer's tokens as upright bars, with a line to spare above and the experts' numbers below."""
+    """Draws one layer's tokens as upright bars, with a line to spare above and the experts' numbers below."""
     scale = [f"{max(loads):,} tokens ┤", "│"]
     margin, lines = len(scale[0]), height - 2
     bins = expert_bins(len(loads), max(1, width - margin))

@@ -35,7 +35,10 @@ class GpuRow:
         return running(self.gpu.use)
 
     def use(self, edges_ns: Ints) -> Floats:
-        """Between each two edges, the mean of the samples, or else the nearest one. NaN if none is near."""
+        """Returns the mean of the samples between each two edges, or else the nearest one.
+
+        It is NaN if none is near.
+        """
         times_ns, found = self.gpu.times_ns, self.gpu.times_ns.searchsorted(edges_ns)
         counts, middles_ns = np.diff(found), (edges_ns[1:] + edges_ns[:-1]) // 2
         before, after = (found[:-1] - 1).clip(0), found[:-1].clip(max=len(times_ns) - 1)
@@ -45,7 +48,10 @@ class GpuRow:
         return np.where(counts > 0, np.diff(self._running[found]) / np.maximum(counts, 1), held)
 
     def cells(self, edges_ns: Ints, colours: PhaseColours) -> tuple[list[str], list[Style]]:
-        """A cell has its phase's colour where it is short enough to lie in one."""
+        """Returns the row's glyphs and styles.
+
+        A cell has its phase's colour where it is short enough to lie in one.
+        """
         use, log = self.use(edges_ns), self.log
         middles_ns, (ends_ns, lengths_ns) = (edges_ns[1:] + edges_ns[:-1]) // 2, _step_ends(log)
         rows = ends_ns.searchsorted(middles_ns, "right").clip(max=len(ends_ns) - 1)

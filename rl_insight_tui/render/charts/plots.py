@@ -25,14 +25,14 @@ class SmallChart:
         return value_text(self.plot, value)
 
     def value(self, position: int | None) -> str:
-        """With no cursor, the median."""
+        """Words the value at the cursor, or with no cursor the median."""
         known = self._values[~np.isnan(self._values)] if position is None else self._values[[position]]
         return self.text(float(np.median(known)) if len(known) else np.nan)
 
     def lines(
         self, columns: Columns, width: int, height: int, ink: Style, title: str | None = None
     ) -> list[Text]:
-        """With its name and its value at the cursor on the left."""
+        """Draws the chart with its name and its value at the cursor on the left."""
         name = Text(self.plot.title if title is None else title, ink)
         value = self.value(columns.cursor)
         lefts = [(name, value), (Text(unit_text(self.plot), palette.DIM), ""), *[(Text(), "")] * height]
@@ -40,7 +40,7 @@ class SmallChart:
         return [labelled(width, *left, *row) for left, row in zip(lefts, rows, strict=False)]
 
     def panel(self, columns: Columns, height: int, ink: Style) -> list[Text]:
-        """With its name and its value at the cursor on a line above."""
+        """Draws the chart with its name and its value at the cursor on a line above."""
         value = self.value(columns.cursor)
         title = Text.assemble(
             " " * SCALE_CELLS,
@@ -51,7 +51,7 @@ class SmallChart:
         return [title, *(scaled(*row) for row in self._rows(columns, height - 1, ink))]
 
     def _rows(self, columns: Columns, height: int, ink: Style) -> list[tuple[str, Text]]:
-        """For each line, its mark on the scale and its bars."""
+        """Returns each line's mark on the scale, and its bars."""
         sums, usual, above, below = columns.sums(self._running)
         means = np.where(columns.is_gap | (usual == 0), np.nan, sums / np.maximum(usual, 1))
         known = means[~np.isnan(means)]

@@ -25,7 +25,7 @@ _SPIKE_FACTOR = 2  # unless it is this many times as thick in some step
 
 
 def gutter_cells(width: int) -> int:
-    """Names and values, left of the scale."""
+    """Returns the width of the names and values, left of the scale."""
     return 25 if width >= 64 else 0
 
 
@@ -38,7 +38,7 @@ def scaled(scale: str, chart: Text) -> Text:
 
 
 def labelled(width: int, name: Text, value: str, scale: str, chart: Text) -> Text:
-    """A line of any chart."""
+    """Returns a line of any chart, after its name, its value and its scale."""
     line = Text()
     if cells := gutter_cells(width):
         room = cells - (max(cell_len(value), _VALUE_CELLS - 2) + 1 if value else 0)
@@ -70,7 +70,10 @@ def _border(lower: Style, upper: Style) -> Style:
 def _cell(
     shares: list[float], filled: int, fills: list[str], inks: list[Style], in_colour: bool
 ) -> tuple[str, Style]:
-    """`shares` are the parts of the cell that each band takes, and `filled` the eighths of all of them."""
+    """Returns a cell's glyph and style.
+
+    `shares` are the parts of the cell that each band takes, and `filled` the eighths of all of them.
+    """
     if not filled:
         return " ", palette.PLAIN
     most = max(range(len(shares)), key=shares.__getitem__)
@@ -148,7 +151,9 @@ class StepColumns:
     def _legend(
         self, columns: Columns, height: int, swatches: dict[int, tuple[str, Style]], thin: tuple[str, Style]
     ) -> list[tuple[Text, str]]:
-        """The largest phases, in the order of the stack, with their times at the cursor or their means."""
+        """Returns the largest phases, in the order of the stack, with their times at the cursor or their
+        means.
+        """
         means_ns = self.times_ns[:, columns.first : columns.first + columns.count].mean(axis=1)
         times_ns = means_ns if columns.cursor is None else self.times_ns[:, columns.cursor]
         sizes = np.maximum(means_ns / means_ns.sum(), times_ns / times_ns.sum())
@@ -163,7 +168,7 @@ class StepColumns:
         return [(Text(), "")] * (height - len(entries)) + entries
 
     def _marks(self, columns: Columns) -> Text:
-        """Each outlier, and its length where that fits. The longest are named first."""
+        """Draws a mark for each outlier, with its length where that fits. The longest are named first."""
         text, window = [" "] * columns.cells, slice(columns.first, columns.first + columns.count)
         if self.is_outlier[window].any():
             longest_ns = np.maximum.reduceat(

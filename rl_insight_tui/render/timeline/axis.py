@@ -13,7 +13,7 @@ _MIN_RATIO = 2
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """Straight pieces and folds, by turns. Before the first fold, a place is a time."""
+    """An axis of straight pieces and folds, by turns. Before the first fold, a place is a time."""
 
     times_ns: Ints  # where each piece begins
     places: Ints

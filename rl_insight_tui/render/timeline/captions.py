@@ -39,7 +39,10 @@ def _glyphs(run: Run) -> list[tuple[str, str]]:
 
 
 def legend(painter: LanePainter, phases: Sequence[str], width: int, most_lines: int = 1) -> list[Text]:
-    """Colours get short names, and then further lines. Only when those run out do short phases give way."""
+    """Draws the legend.
+
+    Colours get short names, and then further lines. Only when those run out do short phases give way.
+    """
     if painter.classes is None:
         inks = [(phase, palette.ink(painter.colours.slot(phase))) for phase in phases]
     else:
@@ -56,7 +59,8 @@ def legend(painter: LanePainter, phases: Sequence[str], width: int, most_lines: 
 
     def lines(gap: str, name_of: Callable[[str], str], count: int, *rest: Text) -> list[Text]:
         parts = [Text(f"■{gap[1:]}{name_of(name)}", ink) for name, ink in inks[:count]]
-        parts += [Text(f"+{len(inks) - count} more", palette.DIM)] * (count < len(inks))
+        if count < len(inks):
+            parts.append(Text(f"+{len(inks) - count} more", palette.DIM))
         packed: list[Text] = []
         for part in (*parts, *glyphs, *rest):
             if packed and packed[-1].cell_len + len(gap) + part.cell_len <= width:
@@ -79,13 +83,16 @@ def legend(painter: LanePainter, phases: Sequence[str], width: int, most_lines: 
 
 
 def printed_legend(painter: LanePainter, run: Run, shown: int, width: int) -> Text:
-    """Under the printed bars of `shown` of the run's lanes."""
+    """Draws the legend under the printed bars of `shown` of the run's lanes."""
     hidden = f"  ({shown} of {len(run.drawn_lanes):,} lanes)" if shown < len(run.drawn_lanes) else ""
     return legend(painter, [], width - len(hidden))[0] + Text(hidden, palette.DIM)
 
 
 def captured_near(lane: Lane, view: Viewport) -> int:
-    """The cursor's instant, or a captured one in its cell. "Not captured" would belie what that shows."""
+    """Returns the cursor's instant, or a captured one in its cell.
+
+    "Not captured" would belie what that shows.
+    """
     in_cell = visible(lane.spans, *view.cursor_cell_ns)
     if in_cell.start < in_cell.stop and lane.spans.index_at(view.cursor_ns) is None:
         return int(max(lane.spans.starts[in_cell.start], view.cursor_cell_ns[0]))
@@ -94,14 +101,14 @@ def captured_near(lane: Lane, view: Viewport) -> int:
 
 def step_and_phase(run: Run, lane: Lane, index: int) -> list[str]:
     spans = lane.spans
-    step = [f"step {'~' * bool(spans.step_inferred[index])}{spans.step[index]}"] * bool(
-        spans.step[index] != NONE
-    )
-    return [*step, undecorated(run.phase_name(int(spans.phase[index])) or "no phase")]
+    phase = undecorated(run.phase_name(int(spans.phase[index])) or "no phase")
+    if spans.step[index] == NONE:
+        return [phase]
+    return [f"step {'~' if spans.step_inferred[index] else ''}{spans.step[index]}", phase]
 
 
 def cursor_line(painter: LanePainter, lane: Lane, view: Viewport, width: int) -> Text:
-    """What does not fit whole is left out."""
+    """Describes what is under the cursor. What does not fit whole is left out."""
     time_ns = view.cursor_ns
     parts = [Text(lane.label, palette.STRONG), Text(instant(time_ns, view.cell_ns, view.end_ns))]
     index = lane.spans.index_at(captured_near(lane, view))

@@ -47,7 +47,7 @@ def _cells(states_ns: Ints, slots_ns: NDArray[np.float64]) -> Cells:
 
 
 def _times(parts: Sequence[Part], edges_ns: Ints, slot_of_phase: Ints) -> tuple[Ints, NDArray[np.float64]]:
-    """The time by lane, state and column, and by lane, column and colour."""
+    """Returns the time by lane, state and column, and by lane, column and colour."""
     before_ns, shown = states_before([lane.timeline for lane, _ in parts], edges_ns), []
     first_ns, last_ns = int(edges_ns[0]), int(edges_ns[-1])
     for number, (lane, phase) in enumerate(parts):
@@ -72,7 +72,7 @@ def _times(parts: Sequence[Part], edges_ns: Ints, slot_of_phase: Ints) -> tuple[
 
 
 def _inside(lane: Lane, spans: Spans, times_ns: Ints) -> Ints:
-    """Like `Timeline.states_before`, but counting only the time in `spans`."""
+    """Returns what `Timeline.states_before` does, but counts only the time in `spans`."""
     running_ns = lane.timeline.states_within(spans.starts, spans.ends).cumsum(axis=1)
     span = spans.starts[1:].searchsorted(times_ns, "right")
     ends_ns = spans.ends[span]
@@ -81,12 +81,15 @@ def _inside(lane: Lane, spans: Spans, times_ns: Ints) -> Ints:
 
 
 def visible(spans: Spans, start_ns: int, end_ns: int) -> slice:
-    """Numpy's search would hand the interpreter's lock to a background job, for each lane."""
+    """Returns the spans on screen.
+
+    Numpy's search would hand the interpreter's lock to a background job, for each lane.
+    """
     return slice(bisect_right(spans.ends.data, start_ns), bisect_left(spans.starts.data, end_ns))
 
 
 def busy_levels(states_ns: Ints, levels: int) -> Ints:
-    """The busy share of each cell's captured time. Any work at all is at least level 1."""
+    """Returns the busy share of each cell's captured time. Any work at all is at least level 1."""
 
     busy_ns, captured_ns = states_ns[:3].sum(axis=0), states_ns.sum(axis=0)
     rounded = np.rint(busy_ns / np.maximum(captured_ns, 1) * levels).astype(np.int64)
@@ -94,7 +97,7 @@ def busy_levels(states_ns: Ints, levels: int) -> Ints:
 
 
 def glyph_rows(states_ns: Ints, rows: int) -> list[str]:
-    """A lane's bars, top row first. The top eighth stays empty, to part it from the lane above."""
+    """Draws a lane's bars, top row first. The top eighth stays empty, to part it from the lane above."""
     compute_ns, comm_ns, copy_ns, idle_ns = states_ns
     level = busy_levels(states_ns, rows * _EIGHTHS - 1)
     is_comm = (comm_ns > compute_ns) & (comm_ns >= copy_ns)

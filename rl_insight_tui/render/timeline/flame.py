@@ -76,7 +76,7 @@ def pieces(levels: Sequence[tuple[Ints, Ints]], edges_ns: Ints) -> list[list[Pie
 def flame_line(
     tracks: Tracks, level: Level, found: list[Piece], selected: int | None, matches: Ints | None
 ) -> Line:
-    """`selected` and the sorted `matches` are positions in `tracks`."""
+    """Draws one row of a track. `selected` and the sorted `matches` are positions in `tracks`."""
     line = []
     for _, cells, index, events in found:
         first = level.first + index

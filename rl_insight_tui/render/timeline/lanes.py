@@ -60,7 +60,7 @@ class LanePainter:
         return min(_MAX_LABEL_CELLS, max((cell_len(lane.label) for lane in self.run.drawn_lanes), default=2))
 
     def cells(self, lanes: Iterable[Lane], view: Viewport, phase: int | None = None) -> Cells:
-        """Summed over the lanes."""
+        """Returns the cells summed over the lanes."""
         return summed_cells([(lane, phase) for lane in lanes], view.edges_ns, self._slot_of_phase)
 
     def each(self, parts: Sequence[Part], view: Viewport, rows: int = 1) -> list[Bars]:
@@ -86,7 +86,7 @@ class LanePainter:
             slots[is_captured & ~is_on] = palette.FAINT_SLOT
 
     def paint(self, cells: Cells, rows: int = 1, lanes: int = 1) -> list[Bars]:
-        """One segment per stretch of a phase, since each change of style costs bytes on the wire."""
+        """Draws one segment for each stretch of a phase, since each change of style costs bytes."""
         columns = len(cells.slot) // lanes
         texts = glyph_rows(cells.states_ns, rows)
         totals_ns = cells.states_ns.reshape(4, lanes, columns).sum(axis=2).T.tolist()
@@ -102,7 +102,7 @@ class LanePainter:
         return painted
 
     def phase_names(self, lane: Lane, view: Viewport) -> Line:
-        """Names go on a row of their own, so that they never hide a cell."""
+        """Draws a lane's phase names on a row of their own, so that they never hide a cell."""
         spans = lane.spans
         shown = visible(spans, view.start_ns, view.end_ns)
         starts_ns, ends_ns, phases = spans.starts[shown], spans.ends[shown], spans.phase[shown]
@@ -126,7 +126,10 @@ class LanePainter:
         return [*line, Segment(" " * (view.columns - column), palette.PLAIN)]
 
     def printed(self, lanes: Sequence[Lane], view: Viewport) -> list[Text]:
-        """With their names and compute shares. Pasted text has no colours, so the phases are named last."""
+        """Draws lanes with their names and compute shares.
+
+        Pasted text has no colours, so the phases are named last.
+        """
         rows = [("", self.phase_names(lanes[-1], view))]
         for lane, (lines, share) in zip(
             lanes, self.each([(lane, None) for lane in lanes], view), strict=True
@@ -142,7 +145,7 @@ class LanePainter:
 
     @property
     def margin_cells(self) -> int:
-        """Left of printed bars."""
+        """The width left of printed bars."""
         return self.label_cells + 6
 
 

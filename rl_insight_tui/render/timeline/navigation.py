@@ -21,12 +21,12 @@ def step_marks(run: Run) -> list[StepMark]:
 
 
 def show(view: Viewport, start_ns: int, end_ns: int) -> Viewport:
-    """Fit a stretch with some of its surroundings, and put the cursor in it."""
+    """Fits a stretch with some of its surroundings, and puts the cursor in it."""
     return replace(view.fit(start_ns, end_ns, SELECTION_MARGIN), cursor_ns=(start_ns + end_ns) // 2)
 
 
 def show_event(view: Viewport, start_ns: int, end_ns: int) -> Viewport:
-    """Put the cursor at an event's start. The zoom changes only if the event could not be read at it."""
+    """Puts the cursor at an event's start. The zoom changes only if the event could not be read at it."""
     if end_ns == start_ns or view.span_ns // 16 <= end_ns - start_ns <= view.span_ns // 2:
         shown = view.start_ns <= start_ns and end_ns <= view.end_ns
         view = view if shown else replace(view, start_ns=start_ns - view.span_ns // 4)
@@ -36,14 +36,17 @@ def show_event(view: Viewport, start_ns: int, end_ns: int) -> Viewport:
 
 
 def to_event(view: Viewport, starts_ns: Ints, selected: int | None, direction: int) -> Viewport | None:
-    """The event beside the selected one, or else beside the cursor."""
+    """Moves to the event beside the selected one, or else beside the cursor."""
     beside = int(starts_ns.searchsorted(view.cursor_ns)) - (direction < 0)
     index = beside if selected is None else selected + direction
     return view.move_cursor(int(starts_ns[index])) if 0 <= index < len(starts_ns) else None
 
 
 def to_step(view: Viewport, steps: Sequence[StepMark], direction: int) -> Viewport | None:
-    """From a wider view, the first press fits the step that the cursor is in."""
+    """Moves to the next or previous step.
+
+    From a wider view, the first press fits the step that the cursor is in.
+    """
     index = sum(step.start_ns <= view.cursor_ns for step in steps) - 1
     if index < 0 or view.cursor_ns >= steps[index].end_ns:
         index += direction > 0
@@ -82,7 +85,10 @@ def _to_neighbour(view: Viewport, starts_ns: Ints, ends_ns: Ints, direction: int
 
 
 def phase_near(lane: Lane, time_ns: int) -> int | None:
-    """The span of the phase at an instant. Outside any, the one just left in this step, else the next."""
+    """Returns the span of the phase at an instant.
+
+    Outside any, the one just left in this step, else the next.
+    """
     spans = lane.spans
     in_phase = np.flatnonzero(spans.phase != NONE)
     if not len(in_phase):
@@ -98,7 +104,7 @@ def gap_at(lane: Lane, time_ns: int) -> tuple[int, int] | None:
 
 
 def selection(view: Viewport, lane: Lane) -> tuple[int, int] | None:
-    """The gap under the cursor if it is wide enough to be meant, else the phase."""
+    """Returns the gap under the cursor if it is wide enough to be meant, else the phase."""
     gap = gap_at(lane, view.cursor_ns)
     if gap and gap[1] - gap[0] >= view.cell_ns:
         return gap

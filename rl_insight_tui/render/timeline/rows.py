@@ -16,9 +16,8 @@ from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.text import plural
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.clipping import clip
-from rl_insight_tui.render.timeline.arrangement import Arrangement, Group, grouped
+from rl_insight_tui.render.timeline.arrangement import Arrangement, Group, Pick, grouped
 from rl_insight_tui.render.timeline.cells import HEIGHTS, Cells
-from rl_insight_tui.render.timeline.crowds import Pick
 from rl_insight_tui.render.timeline.flame import FOLD, Piece, flame_line, pieces
 from rl_insight_tui.render.timeline.lanes import Bars, LanePainter, Line
 from rl_insight_tui.render.timeline.viewport import Viewport
@@ -51,7 +50,7 @@ class Canvas:
             )
 
     def bars(self, row: "LaneRow | BandRow") -> Bars:
-        """Of a prepared row, with the cells marked in which a match begins."""
+        """Returns a prepared row's bars, with the cells marked in which a match begins."""
         lines, share = self._bars[lane := row.lane(self), row.phase]
         return Bars([*lines[:-1], _with_matches(lines[-1], self, lane)], share)
 
@@ -70,22 +69,22 @@ class Row:
     key: str  # with a lane, it finds the row again
 
     def draw(self, canvas: Canvas, height: int, selected: int | None) -> Drawing:
-        """Only a `LaneRow` is ever higher than one line."""
+        """Draws the row. Only a `LaneRow` is ever higher than one line."""
         raise NotImplementedError
 
     def is_worth_a_line(self, start_ns: int, end_ns: int) -> bool:
         return True
 
     def at_cursor(self, view: Viewport) -> str:
-        """For the status line, from a row that shows neither a lane nor events."""
+        """Returns the status line of a row that shows neither a lane nor events."""
         return ""
 
     def legend(self) -> Text | None:
-        """In the place of the lanes' legend."""
+        """Returns a legend that takes the place of the lanes' own, if the row has one."""
         return None
 
     def lane(self, canvas: Canvas) -> int:
-        """The lane that the cursor takes on this row."""
+        """Returns the lane that the cursor takes on this row."""
         return canvas.view.lane if canvas.view.lane in self.lanes else self.lanes[0]
 
 
@@ -95,7 +94,7 @@ def restyle(line: Line, first: int, last: int, style: Style) -> Line:
 
 
 def with_cursor(line: Line, column: int, is_current: bool) -> Line:
-    """As `restyle` would for one cell, but several times quicker: every line of every frame needs it."""
+    """Marks one cell as `restyle` would, but several times quicker, since every line needs it."""
     for at, (text, own, _) in enumerate(line):
         if column < (cells := cell_len(text)):
             on_bar = text[column : column + 1] in HEIGHTS[4:]
@@ -160,7 +159,7 @@ class GroupRow(Row):
 
 @dataclass(frozen=True, eq=False)
 class BandRow(Row):
-    """Stands for many lanes in dense mode, and shows the most unusual one."""
+    """A row that stands for many lanes in dense mode, and shows the most unusual one."""
 
     phase = None
 

@@ -83,7 +83,7 @@ def time_row(view: Viewport) -> str:
 
 
 def step_row(steps: Sequence[StepMark], view: Viewport) -> str:
-    """`steps` are in order of start. Where two overlap, the later one takes over."""
+    """Draws the step marks. `steps` are in order of start. Where two overlap, the later one takes over."""
     end_ns, row = view.end_ns, [" "] * view.columns
     low, high = (bisect_left(steps, time_ns, key=_START) for time_ns in (view.start_ns + 1, end_ns))
     low -= low > 0 and steps[low - 1].end_ns > view.start_ns
@@ -109,7 +109,10 @@ def step_row(steps: Sequence[StepMark], view: Viewport) -> str:
 
 
 def _with_round_steps(row: str, steps: Sequence[StepMark], low: int, high: int, view: Viewport) -> str:
-    """Among steps too narrow for their numbers, round ones mark where they begin, but never on a wide one."""
+    """Adds marks to a row of steps.
+
+    Among steps too narrow for their numbers, round ones mark where they begin, but never on a wide one.
+    """
     room = (high - low) * (len(steps[high - 1].number) + 8) / max(1, row.count("─"))
     every = next(size for size in round_numbers() if size >= room)
     first = next((at for at in range(low, high) if steps[at].step % every == 0), low)
@@ -121,7 +124,7 @@ def _with_round_steps(row: str, steps: Sequence[StepMark], low: int, high: int, 
 
 
 def with_window(line: list[Segment], whole: Viewport, view: Viewport) -> list[Segment]:
-    """The minimap's line, with brackets around the part that `view` shows."""
+    """Returns the minimap's line, with brackets around the part that `view` shows."""
     if view.cell_ns >= whole.cell_ns or whole.columns < 3:
         return line
     first = min(max(0, whole.column_of(view.start_ns)), whole.columns - 2)

@@ -11,7 +11,10 @@ from rl_insight_tui.render.timeline.axis import STRAIGHT, Axis
 
 @dataclass(frozen=True)
 class Viewport:
-    """Instants are the run's own. `cell_ns` and `span_ns` are lengths on the axis, where a fold is short."""
+    """The window on screen.
+
+    Instants are the run's own. `cell_ns` and `span_ns` are lengths on the axis, where a fold is short.
+    """
 
     start_ns: int = 0
     cell_ns: int = 1  # whole, so that panning never moves a cell's edges
@@ -46,7 +49,7 @@ class Viewport:
         return (self.axis.place(time_ns) - self.axis.place(self.start_ns)) // self.cell_ns
 
     def nearest_edges(self, times_ns: Ints) -> Ints:
-        """The number of the cell edge on screen that is closest to each instant."""
+        """Returns the number of the cell edge on screen that is closest to each instant."""
         offsets = self.axis.places_of(times_ns) - self.axis.place(self.start_ns)
         return ((offsets + self.cell_ns // 2) // self.cell_ns).clip(0, self.columns)
 
@@ -54,7 +57,7 @@ class Viewport:
         return self._shifted(self.start_ns, column * self.cell_ns)
 
     def time_of(self, column: int) -> int:
-        """The middle of a column."""
+        """Returns the middle of a column."""
         return self._shifted(self.start_ns, column * self.cell_ns + self.cell_ns // 2)
 
     @cached_property
@@ -66,7 +69,7 @@ class Viewport:
         return self.axis.time(self.axis.place(time_ns) + by)
 
     def fit(self, start_ns: int, end_ns: int, margin: float = 0.0) -> "Viewport":
-        """Show a stretch whole, with a share of its length to spare on each side."""
+        """Shows a stretch whole, with a share of its length to spare on each side."""
         length = self.axis.place(end_ns) - self.axis.place(start_ns)
         spare = int(length * margin)
         cell_ns = max(1, -(-(length + 2 * spare) // self.columns))
@@ -77,7 +80,7 @@ class Viewport:
         return self if axis is self.axis else replace(self, axis=axis).fit(self.start_ns, self.end_ns)
 
     def zoom(self, factor: float) -> "Viewport":
-        """Multiply the time per cell, keeping the cursor in its column."""
+        """Multiplies the time per cell, and keeps the cursor in its column."""
         cell_ns = max(1, round(self.cell_ns * factor))
         if cell_ns == self.cell_ns and factor > 1:
             cell_ns += 1
@@ -97,7 +100,10 @@ class Viewport:
         return self.move_cursor(self.time_of(self.cursor_column + direction))
 
     def move_cursor(self, time_ns: int) -> "Viewport":
-        """Leaving the screen scrolls by a quarter of it, so that a held key seldom repaints the lanes."""
+        """Moves the cursor.
+
+        Leaving the screen scrolls by a quarter of it, so that a held key seldom repaints the lanes.
+        """
         moved = replace(self, cursor_ns=time_ns)
         column = moved.cursor_column
         if 0 <= column < self.columns:
@@ -112,7 +118,7 @@ class Viewport:
         return replace(self, columns=columns, cell_ns=max(1, -(-self.span_ns // columns)))
 
     def clamp(self, start_ns: int, end_ns: int, lanes: int) -> "Viewport":
-        """Keep the view inside the run, and the cursor inside both."""
+        """Keeps the view inside the run, and the cursor inside both."""
         axis = self.axis
         low, high = axis.place(start_ns), axis.place(end_ns)
         cell_ns = min(self.cell_ns, max(1, -(-(high - low) // self.columns)))

@@ -18,7 +18,7 @@ _TITLES = {"op": "operator, self time"}
 
 
 def _change_share(row: Row, step_ns: int) -> str:
-    """Of a row of a comparison."""
+    """Returns a row's change as a share of A's step, or says that it is noise."""
     if row["delta_ns"] is None:
         return "-"
     return "noise" if row["noise"] and row["delta_ns"] else f"{row['delta_ns'] / step_ns:+.1%}"

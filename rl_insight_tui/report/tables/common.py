@@ -1,4 +1,4 @@
-"""The columns of the summary and gap tables, shared by the commands and the explorer."""
+"""The tables of `summary` and `gaps`, and the columns that all tables share."""
 
 import re
 
@@ -7,7 +7,7 @@ import polars as pl
 from rl_insight_tui.base.text import duration, instant, percent
 from rl_insight_tui.report.document import Column, Row, Table
 from rl_insight_tui.report.names import short_name, undecorated
-from rl_insight_tui.report.styled import ALERT, DIM, PhaseColours, Styled
+from rl_insight_tui.report.styled import ALERT, BLUE, DIM, PhaseColours, Styled
 from rl_insight_tui.store.schema import STATE_COLUMNS, STATES
 
 NO_PHASE = "(no phase)"
@@ -59,7 +59,7 @@ def phase_column(colours: PhaseColours) -> Column:
 
 
 def state_columns(frame: pl.DataFrame) -> list[Column]:
-    """None for a source that has no states."""
+    """Returns a column for each state's share, and none for a source that has no states."""
 
     def column(state: str, key: str) -> Column:
         def text(row: Row) -> str:
@@ -79,7 +79,10 @@ def _slowest(row: Row) -> Styled:
 
 
 def phases_table(frame: pl.DataFrame, colours: PhaseColours, account: pl.DataFrame | None = None) -> Table:
-    """Beside an account, a phase has the share of the step that it has there, and not of captured time."""
+    """Returns the table of phases.
+
+    Beside an account, a phase has the share of the step that it has there, and not of captured time.
+    """
     if account is not None:
         shares = account.group_by("pool", "phase").agg(pl.sum("share")).group_by("phase").agg(pl.max("share"))
         frame = frame.drop("share").join(
@@ -89,14 +92,14 @@ def phases_table(frame: pl.DataFrame, colours: PhaseColours, account: pl.DataFra
     def share_bar(row: Row) -> Styled:
         return Styled("■" * round((row["share"] or 0) * _SHARE_BAR_CELLS), colours.ink(row["phase"]))
 
+    slowest = Column("slowest", _slowest, "slowest_step_excess_ns", is_text=True, keeps_end=True)
     columns = [
         phase_column(colours),
         number_column("n", "count"),
         time_column("min", "min_ns"),
         time_column("median", "median_ns"),
         time_column("max", "max_ns"),
-        *[Column("slowest", _slowest, "slowest_step_excess_ns", is_text=True, keeps_end=True)]
-        * (frame["lanes"] > 1).any(),
+        *([slowest] if (frame["lanes"] > 1).any() else []),
         Column("share" if account is None else "of step", lambda row: percent(row["share"]), "share"),
         Column("", share_bar, is_text=True, spare=4),
         *state_columns(frame),
@@ -187,3 +190,30 @@ def gap_histogram_table(frame: pl.DataFrame) -> Table:
         Column("", lambda row: "■" * round(_SHARE_BAR_CELLS * row["total_ns"] / idle_ns), is_text=True),
     ]
     return Table(frame.filter(pl.col("count") > 0), columns, "No idle gaps.")
+
+
+NO_MODULES = "No nn.Module was called here. Modules are recorded only with stacks (with_stack=True)."
+_BAR_CELLS = 10
+
+
+def modules_table(frame: pl.DataFrame) -> Table:
+    on_device = bool(frame["device_ns"].sum())
+    key = "device" if on_device else "host"
+    total_ns = int(frame[f"self_{key}_ns"].sum())
+
+    def name(row: Row) -> Styled:
+        return Styled.of(Styled("│ " * row["depth"], DIM), row["module"])
+
+    def bar(row: Row) -> Styled:
+        return Styled("■" * round(_BAR_CELLS * (row[f"{key}_ns"] or 0) / max(total_ns, 1)), BLUE)
+
+    columns = [
+        Column("module", name, "name", is_text=True),
+        number_column("calls", "calls"),
+        time_column("host", "host_ns"),
+        time_column("self", "self_host_ns", spare=2 * on_device),
+    ]
+    if on_device:
+        columns += [time_column("device", "device_ns"), time_column("self", "self_device_ns", spare=1)]
+    columns.append(Column(f"of {key}", lambda row: percent(row[f"{key}_ns"], total_ns), f"{key}_ns"))
+    return Table(frame, [*columns, Column("", bar, is_text=True, spare=3)], NO_MODULES)

@@ -72,7 +72,7 @@ def _plain_column(title: str, key: str) -> Column:
 
 
 def heat_table(layers: pl.DataFrame, width: int, with_place: bool) -> Table:
-    """A row per layer, and a cell per expert in all the width that the numbers leave."""
+    """Returns a row per layer, and a cell per expert in all the width that the numbers leave."""
     role = Column("role", lambda row: short_name(row["role"] or "-")[:12], "role", is_text=True)
     columns = [step_column(), role, _plain_column("rank", "rank")] if with_place else []
     columns += [_plain_column("layer", "layer"), _ratio_column("max/mean", "imbalance")]

@@ -15,7 +15,7 @@ _BAR_CELLS = 12
 
 
 def size_text(size_bytes: int | None, sign: str = "") -> str:
-    """In binary units, as torch and nvidia-smi give memory."""
+    """Words a size in binary units, as torch and nvidia-smi give memory."""
     if size_bytes is None:
         return "-"
     for unit, unit_bytes in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
@@ -68,7 +68,7 @@ def allocations_table(frame: pl.DataFrame, frames_shown: int = 1) -> Table:
 
 
 def short_frame(frame: str) -> str:
-    """`models/llama.py(12): forward` becomes `llama.py(12): forward`."""
+    """Returns a frame without its folders: `models/llama.py(12): forward` becomes `llama.py(12): forward`."""
     return frame.rpartition("/")[2] if "): " in frame else short_event_name(frame)
 
 

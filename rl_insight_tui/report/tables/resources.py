@@ -140,7 +140,7 @@ def _layout(found: Resources) -> Iterator[Line]:
         yield Line("engine groups" if in_replica else "groups", _describe_groups(list(own), size))
     for host in found.hosts:
         facts = [
-            f"rank{'s' * (len(host.ranks) > 1)} {_ranks(host.ranks)}"
+            f"rank{'s' if len(host.ranks) > 1 else ''} {_ranks(host.ranks)}"
             if host.ranks
             else plural(host.lanes, "lane")
         ]
@@ -153,8 +153,9 @@ def _describe_groups(groups: list[Group], size: int) -> str:
     # torch only numbers its groups, but Ascend may say what each is for.
     names = sorted({name for group in groups for name in group.names if not name[-1:].isdigit()})
     shown = " | ".join(_ranks(group.ranks) for group in groups[:_GROUPS_SHOWN])
+    more = " | …" if len(groups) > _GROUPS_SHOWN else ""
     named = f" ({', '.join(names[:_GROUPS_SHOWN])})" if names else ""
-    return f"{len(groups):,} × {plural(size, 'rank')}{named}: {shown}{' | …' * (len(groups) > _GROUPS_SHOWN)}"
+    return f"{len(groups):,} × {plural(size, 'rank')}{named}: {shown}{more}"
 
 
 def _ranks(ranks: list[int]) -> str:

@@ -27,7 +27,10 @@ BASIS_MARKS = {"smoothed": "~", "estimated": "≈"}
 
 
 def sparkline(values: Sequence[float | None] | Floats, cells: int = TREND_CELLS) -> str:
-    """Heights start at zero or below, so noise looks flat. A cell has the mean of its steps, or is blank."""
+    """Draws a series as one line of glyphs.
+
+    Heights start at zero or below, so noise looks flat. A cell has the mean of its steps, or is blank.
+    """
     numbers = np.array(values, np.float64)
     if len(numbers) < 2 or np.isnan(numbers).all():
         return ""
@@ -48,7 +51,7 @@ def marked(row: Row, time_ns: float | None) -> str:
 
 
 def pruned(tree: pl.DataFrame, most_rows: int) -> pl.DataFrame:
-    """For one screenful: without small rows, and without timers that only wrap others."""
+    """Returns a tree for one screenful, without small rows and without timers that only wrap others."""
     sizes_ns, whole_ns = tree["mean_ns"].sort(descending=True), max(tree["mean_ns"][0], 1)
     least_ns = max(_MIN_SHOWN_SHARE * whole_ns, sizes_ns[most_rows + 1] if len(tree) > most_rows + 1 else 0)
     large = tree.filter(pl.col("mean_ns") >= least_ns)
@@ -89,7 +92,7 @@ def tree_table(
             sparkline(row["times_ns"], max(TREND_CELLS, width - _OTHER_CELLS)), colours.ink(row["phase"])
         )
 
-    has_calls = tree["call_ns"].count() > 0
+    a_call = Column("a call", lambda row: duration(row["call_ns"]) if row["call_ns"] else "", spare=5)
     columns = [
         Column("timer", name, is_text=True),
         Column("mean", lambda row: marked(row, row["mean_ns"])),
@@ -97,11 +100,8 @@ def tree_table(
         *extra,
         Column("median", lambda row: marked(row, row["median_ns"]), spare=4),
         Column("max", lambda row: marked(row, row["max_ns"]), spare=1),
-        *(
-            [Column("a call", lambda row: duration(row["call_ns"]) if row["call_ns"] else "", spare=5)]
-            * has_calls
-        ),
-        *([Column("in traces", traced, spare=2)] * is_joined),
+        *([a_call] if tree["call_ns"].count() else []),
+        *([Column("in traces", traced, spare=2)] if is_joined else []),
         Column("trend", trend, is_text=True, spare=3),
     ]
     return Table(tree, columns, "No logged step is in this range.")
@@ -123,11 +123,13 @@ def _measure_lines(log: Log) -> Iterator[str]:
 
 
 def _key_line(tree: pl.DataFrame) -> str:
-    """What the marks in a table mean."""
+    """Says what the marks in a table mean."""
     bases = set(tree["basis"])
     parts = [f"{mark} {basis}: {_BASES[basis]}" for basis, mark in BASIS_MARKS.items() if basis in bases]
-    parts += ["apart: may overlap the others, so adds to nothing"] * (not tree["stacked"].all())
-    parts += ["RLlib's smoothing is undone in unmarked rows"] * ("recovered" in bases)
+    if not tree["stacked"].all():
+        parts.append("apart: may overlap the others, so adds to nothing")
+    if "recovered" in bases:
+        parts.append("RLlib's smoothing is undone in unmarked rows")
     return " · ".join(parts)
 
 

@@ -13,7 +13,9 @@ from rl_insight_tui.store.run import Run
 def _bandwidth(row: Row) -> str:
     if row["min_bytes_per_s"] is not None:
         return f">{rate(row['min_bytes_per_s'] / 1e9)}"
-    return "-" if row["bytes_per_s"] is None else ">" * (not row["complete"]) + rate(row["bytes_per_s"] / 1e9)
+    if row["bytes_per_s"] is None:
+        return "-"
+    return ("" if row["complete"] else ">") + rate(row["bytes_per_s"] / 1e9)
 
 
 def _last(row: Row) -> str:
@@ -25,9 +27,11 @@ def _columns(frame: pl.DataFrame) -> list[Column]:
         return rate(row["bus_bytes_per_s"] and row["bus_bytes_per_s"] / 1e9)
 
     def bounded(title: str, key: str, sign: str) -> Column:
-        """A member that was not recorded may have been the shortest."""
+        """Returns a column that marks a bound, since a member that was not recorded may have been the
+        shortest.
+        """
         return Column(
-            title, lambda row: sign * (row[key] is not None and not row["complete"]) + duration(row[key]), key
+            title, lambda row: ("" if row[key] is None or row["complete"] else sign) + duration(row[key]), key
         )
 
     def size(row: Row) -> str:

@@ -1,4 +1,4 @@
-"""The exports that people read, and rl-insight's command lines."""
+"""The pictures and the flat tables, and rl-insight's command lines."""
 
 import csv
 import json
