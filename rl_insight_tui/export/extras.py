@@ -15,6 +15,7 @@ from rl_insight_tui.formats.model import Attachment
 from rl_insight_tui.formats.torch.expert_dump import LOADS
 from rl_insight_tui.frameworks.rllib.settings import CONFIG, TRIAL_FILES
 from rl_insight_tui.frameworks.series import GPU_SAMPLES, ROWS, SERIES, Series
+from rl_insight_tui.frameworks.settings import SETTINGS, Stated
 from rl_insight_tui.frameworks.timers import ATTACHMENT as TIMERS, Pairing, TimerLog
 from rl_insight_tui.loader.capture import Attachments
 from rl_insight_tui.loader.discovery.walk import Source
@@ -23,7 +24,7 @@ from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 
 # A `Log` has these, merged and filtered. Any other source's are a part of one, or a second copy.
-_OF_LOGS = (TIMERS, ROWS, SERIES, GPU_SAMPLES)
+_OF_LOGS = (TIMERS, ROWS, SERIES, GPU_SAMPLES, SETTINGS)
 
 
 def stored(attachments: Attachments, origin: str = "") -> Iterator[Attachment]:
@@ -49,6 +50,8 @@ def loose_attachments(run: Run, options: LoadOptions) -> Iterator[Attachment]:
         if (log := run.log) and log.kept and log.source == each.source:
             yield Attachment(TIMERS, _kept_timers(log), origin)
             yield Attachment(SERIES, _kept_series(log), origin)
+            if (own := run.job.settings).values or own.host_gpus:
+                yield Attachment(SETTINGS, Stated(dict(own.values), host_gpus=own.host_gpus), origin)
             if log.samples.columns:
                 yield Attachment(GPU_SAMPLES, log.samples, origin)
         if each.source in forms:

@@ -9,6 +9,7 @@ from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key, LogRules
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.series import Series
+from rl_insight_tui.frameworks.settings import Meaning
 from rl_insight_tui.frameworks.timers import Timer, TimerLog
 
 _MOVES = ("actor_onload", "actor_offload", "rollout_onload", "rollout_offload")
@@ -54,4 +55,15 @@ AREAL = Framework(
         waits=("rollout",),
         keys={Key.REWARD: ("ppo_actor/task_reward/avg", "grpo_actor/task_reward/avg", "rollout/reward")},
     ),
+    settings={
+        "actor.path": Meaning.MODEL,
+        "total_train_steps": Meaning.PLANNED_STEPS,
+        "saver.freq_steps": Meaning.CHECKPOINT_INTERVAL,
+        "evaluator.freq_steps": Meaning.VALIDATION_INTERVAL,
+        "train_dataset.batch_size": Meaning.PROMPTS,
+        "gconfig.n_samples": Meaning.RESPONSES_PER_PROMPT,
+        "gconfig.max_new_tokens": Meaning.MAX_RESPONSE_TOKENS,
+        "rollout.max_head_offpolicyness": Meaning.STALENESS,
+        **dict.fromkeys(("allocation_mode", "cluster.n_nodes", "cluster.n_gpus_per_node"), Meaning.OTHER),
+    },
 )

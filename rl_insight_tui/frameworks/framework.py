@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from rl_insight_tui.frameworks.log_rules import LogRules
+from rl_insight_tui.frameworks.settings import Meaning
 
 NUMBER = r"\d{1,9}"  # in a file's name
 
@@ -50,5 +51,7 @@ class Framework:
     # Whether its log and its profiles give a step the same number. Otherwise clocks pair them.
     numbers_steps_alike: bool = True
     logs: LogRules = field(default_factory=LogRules)
+    # The settings that matter, as its user types them. No other is ever cached, shown or exported.
+    settings: Mapping[str, Meaning] = field(default_factory=dict)
     # Advice that names its settings, by the topics of `registry.GENERAL_HINTS`.
     hints: Mapping[str, str] = field(default_factory=dict)

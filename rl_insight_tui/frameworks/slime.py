@@ -12,6 +12,7 @@ from rl_insight_tui.frameworks.framework import NUMBER, Framework, PathFacts
 from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.series import Series
+from rl_insight_tui.frameworks.settings import Meaning
 from rl_insight_tui.frameworks.timers import Timer, TimerLog
 
 _NAME = re.compile(rf"train_(?P<target>overall|actor|log_probs)_rank_(?P<rank>{NUMBER})\.")
@@ -21,6 +22,28 @@ _FIELD = re.compile(r"""['"]([^'"]+)['"]: ([^,]+)""")
 _WAIT = "perf/train_wait_time"
 _IN_WAIT = ("rollout", "sleep", "wake_up", "data_preprocess", "update_weights", "save_model")
 _IN_TRAIN = ("ref_log_probs", "teacher_log_probs", "log_probs", "actor_train")
+_OTHER_SETTINGS = (
+    "advantage-estimator lr global-batch-size micro-batch-size use-dynamic-batch-size max-tokens-per-gpu "
+    "balance-data partial-rollout over-sampling-batch-size use-rollout-logprobs async-save "
+    "update-weight-buffer-size update-weights-interval recompute-granularity optimizer-cpu-offload "
+    "tensor-model-parallel-size pipeline-model-parallel-size context-parallel-size "
+    "expert-model-parallel-size sglang-mem-fraction-static sglang-disable-cuda-graph"
+)
+_SETTINGS = {
+    "--hf-checkpoint": Meaning.MODEL,
+    "--actor-num-nodes": Meaning.NODES,
+    "--actor-num-gpus-per-node": Meaning.GPUS_PER_NODE,
+    "--rollout-num-gpus": Meaning.ROLLOUT_GPUS,
+    "--rollout-num-gpus-per-engine": Meaning.ENGINE_GPUS,
+    "--colocate": Meaning.COLOCATED,
+    "--num-rollout": Meaning.PLANNED_STEPS,
+    "--save-interval": Meaning.CHECKPOINT_INTERVAL,
+    "--eval-interval": Meaning.VALIDATION_INTERVAL,
+    "--rollout-batch-size": Meaning.PROMPTS,
+    "--n-samples-per-prompt": Meaning.RESPONSES_PER_PROMPT,
+    "--rollout-max-response-len": Meaning.MAX_RESPONSE_TOKENS,
+    **{f"--{name}": Meaning.OTHER for name in _OTHER_SETTINGS.split()},
+}
 
 
 def _read_name(name: str) -> PathFacts | None:
@@ -129,6 +152,7 @@ SLIME = Framework(
         correct=_correct,
         adjust=_explain_wait,
     ),
+    settings=_SETTINGS,
     hints={
         "validation": "Evaluate less often (--eval-interval), or on fewer prompts.",
         "checkpoint": "Save less often (--save-interval), or to faster storage.",

@@ -13,8 +13,9 @@ from msgspec import field
 
 from rl_insight_tui.base.privacy import public_keys
 from rl_insight_tui.base.text import printable
+from rl_insight_tui.formats.logs.settings import listed
 from rl_insight_tui.formats.ray import processes
-from rl_insight_tui.frameworks import series, timers
+from rl_insight_tui.frameworks import series, settings, timers
 from rl_insight_tui.frameworks.rllib.settings import CONFIG, TrialConfig, used_settings
 
 
@@ -94,12 +95,18 @@ class _TrialConfig(msgspec.Struct):
     parameters: dict[str, int] = field(name="parameters", default={})
 
 
+class _Stated(msgspec.Struct):
+    values: dict[str, settings.Value] = field(name="values")
+    host_gpus: int | None = field(name="host_gpus", default=None)
+
+
 # By kind: the stored type, and the type in the code.
 _TYPES: dict[str, tuple[type, type]] = {
     timers.ATTACHMENT: (_TimerLog, timers.TimerLog),
     series.SERIES: (_Series, series.Series),
     series.GPU_SAMPLES: (_Series, series.Series),
     processes.ATTACHMENT: (_ActorFacts, processes.Facts),
+    settings.SETTINGS: (_Stated, settings.Stated),
     CONFIG: (_TrialConfig, TrialConfig),
 }
 
@@ -121,6 +128,8 @@ def from_stored(kind: str, data: bytes) -> object:
     value: object = msgspec.convert(msgspec.msgpack.decode(data, type=stored), own, from_attributes=True)
     if isinstance(value, TrialConfig):  # an early export holds the whole config, secrets included
         value.config = used_settings(value.config)
+    elif isinstance(value, settings.Stated):
+        value.values = listed(value.values.items())
     elif isinstance(value, timers.TimerLog):
         value.name = printable(value.name)
     return value

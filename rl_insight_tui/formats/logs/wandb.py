@@ -1,6 +1,6 @@
-"""wandb's `run-ID.wandb`: its history, its GPU samples, and the steps in its console text.
+"""wandb's `run-ID.wandb`: its history, its GPU samples, its listed settings, and its printed steps.
 
-The file also holds the environment, the config and the account. Those records are never decoded.
+The file also holds the environment and the account. Of those, only the count of GPUs is read.
 """
 
 import hashlib
@@ -17,11 +17,13 @@ from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.formats.logs.console.steps import StepReader, visible
 from rl_insight_tui.formats.logs.growing import Lines, copy_problems, fed
-from rl_insight_tui.formats.logs.protobuf import DAMAGE, fields, seconds
+from rl_insight_tui.formats.logs.protobuf import DAMAGE, fields, seconds, varint
+from rl_insight_tui.formats.logs.settings import listed
 from rl_insight_tui.formats.model import Attachment, Format, Reading
 from rl_insight_tui.frameworks import series
 from rl_insight_tui.frameworks.registry import FRAMEWORKS
 from rl_insight_tui.frameworks.series import MAX_STEP, LoggedRows, Row, SeriesBuilder
+from rl_insight_tui.frameworks.settings import SETTINGS, Stated
 
 NAME = "wandb"
 MAGIC = b":W&B\xe1\xbe"  # and a version
@@ -29,6 +31,7 @@ BLOCK_BYTES, MAX_RECORD_BYTES = 32_768, 64_000_000
 _FRAGMENT = struct.Struct("<IHB")  # checksum, length, type
 _WHOLE, _FIRST, _MIDDLE, _LAST = 1, 2, 3, 4
 _HISTORY, _OUTPUT, _STATS, _RAW_OUTPUT, _RUN = 2, 4, 7, 13, 17
+_CONFIG, _ENVIRONMENT, _GPU_COUNT = 5, 26, 19
 _STEP_KEYS = (*(key for each in FRAMEWORKS for key in each.logs.step_keys), "_step")
 _GPU_KEY = re.compile(r"gpu\.(\d{1,3})\.(gpu|memoryAllocated|powerWatts)(?:/l:(.*))?")
 _GPU_MEASURES = {"gpu": series.GPU_USE, "memoryAllocated": series.GPU_MEMORY, "powerWatts": series.GPU_POWER}
@@ -65,6 +68,7 @@ class WandbReader:
         self._console = StepReader()
         self._has_steps = False
         self._run_id = self._run_name = ""
+        self._stated = Stated({})
 
     def feed(self, data: bytes) -> None:
         data = self._rest + data
@@ -126,6 +130,16 @@ class WandbReader:
             parts = dict(fields(content))
             self._run_id = _digest(parts.get(1, b"")) or self._run_id
             self._run_name = _digest(parts.get(8, b"")) or self._run_name
+            self._config(parts.get(4, b""))
+        elif number == _CONFIG:
+            self._config(content)
+        elif number == _ENVIRONMENT and (count := dict(fields(content)).get(_GPU_COUNT)):
+            self._stated.host_gpus = min(varint(count)[0], 2**31) or None
+
+    def _config(self, content: bytes) -> None:
+        for parts in (list(fields(item)) for number, item in fields(content) if number == 1):
+            key = ".".join(part.decode("utf-8", "replace") for n, part in parts if n in (1, 2))
+            self._stated.values |= listed([(key, json.loads(dict(parts).get(16, b"[]")))])
 
     def _items(self, content: bytes, wanted: int) -> dict[str, float]:
         row, media = {}, list[str]()
@@ -198,6 +212,8 @@ class WandbReader:
         printed = [row for rows in self._printed.values() for row in rows]
         rows = LoggedRows(NAME, self._history.series(printed), run_id=self._run_id, run_name=self._run_name)
         yield Attachment(series.ROWS, rows)
+        if self._stated != Stated({}):
+            yield Attachment(SETTINGS, self._stated)
         if (samples := self._samples.series()).columns:
             yield Attachment(series.GPU_SAMPLES, samples)
 
