@@ -76,6 +76,18 @@ def console(folder):
 
 
 @planter
+def settings(folder):
+    command = (
+        "+ python -m verl.trainer.main_ppo trainer.nnodes=2 reward.api_key=PLANTKEY --wandb-key PLANTKEY "
+        "actor_rollout_ref.model.path=models/PLANTUSER/tiny-7b\n"
+    )
+    printed = "{'data': {'token': 'PLANTTOKEN',\n          'train_batch_size': 'the PLANT words'}}\n"
+    t.write(folder / "train.log", command + printed + console_text())
+    t.write(folder / ".hydra/config.yaml", "trainer:\n  save_freq: 5\n  secret: PLANTSECRET\n")
+    return "~/gsm8k"
+
+
+@planter
 def tensorboard(folder):
     text = logs.event(
         T0, 1, logs.field(5, logs.field(1, logs.field(1, "notes") + logs.field(3, "PLANTTEXT")))

@@ -12,8 +12,10 @@ from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.registry import framework_named
 from rl_insight_tui.frameworks.series import MAX_VALUE, Series
+from rl_insight_tui.frameworks.settings import Settings
 from rl_insight_tui.frameworks.timers import Timer, TimerLog
 from rl_insight_tui.loader.discovery.walk import Source
+from rl_insight_tui.store.job import Job
 
 LANE_MARK = "~"  # It begins the label of the lane that draws a log.
 
@@ -28,6 +30,7 @@ class Log:
     series: Series = field(default_factory=Series)  # every logged number, with one row for each step
     samples: Series = field(default_factory=Series)  # of its host's GPUs
     format: str = ""  # of its main source
+    job: Job = field(default_factory=Job)  # of the run that wrote it
     lane: str | None = None  # the lane that draws it, or the traced one whose steps it times
     is_joined: bool = False
     run_steps: dict[int, int] = field(default_factory=dict)  # by row: the step of the run that it describes
@@ -38,6 +41,10 @@ class Log:
     @property
     def framework(self) -> Framework:
         return framework_named(self.timers.framework)
+
+    @property
+    def settings(self) -> Settings:
+        return self.job.settings
 
     @cached_property
     def shown_rows(self) -> list[int]:

@@ -4,4 +4,7 @@ from rl_insight_tui.formats.logs.console.bars import BARS
 from rl_insight_tui.formats.logs.console.line_kind import LineKind
 from rl_insight_tui.formats.logs.console.settings import SETTING_LINES
 
-KINDS: tuple[LineKind, ...] = (BARS, SETTING_LINES,)
+KINDS: tuple[LineKind, ...] = (
+    BARS,
+    SETTING_LINES,
+)
