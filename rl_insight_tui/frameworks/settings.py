@@ -8,6 +8,8 @@ from typing import TypeAlias
 
 import msgspec
 
+from rl_insight_tui.base.problems import Problem
+
 SETTINGS = "settings"  # a kind of attachment
 Value: TypeAlias = bool | int | float | str | None
 
@@ -53,6 +55,7 @@ class Settings:
     values: Mapping[str, Value] = field(default_factory=dict)
     meanings: Mapping[str, Meaning] = field(default_factory=dict)
     host_gpus: int | None = None
+    problems: tuple[Problem, ...] = ()  # of a config that could not be read
 
     def key(self, meaning: Meaning) -> str | None:
         """The first key with this meaning that has a value."""

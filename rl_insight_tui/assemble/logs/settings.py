@@ -17,9 +17,10 @@ def _stated(part: Part) -> list[Stated]:
     return [each for each in found if not lines or each.line <= lines[-1]]
 
 
-def settings_of(launch: LaunchFiles, problems: list[Problem]) -> Settings:
+def settings_of(launch: LaunchFiles) -> Settings:
     stated = [each for part in launch.parts for each in _stated(part)]
     values: dict[str, Value] = {}
+    problems = []
     try:
         if config := config_beside(launch.main.path):
             values = read_yaml(config)
@@ -33,4 +34,5 @@ def settings_of(launch: LaunchFiles, problems: list[Problem]) -> Settings:
         (each.settings for each in FRAMEWORKS), key=lambda own: sum(plain_key(key) in values for key in own)
     )
     own = {key: values[plain_key(key)] for key in keys if plain_key(key) in values}
-    return Settings(own, keys, next(filter(None, (each.host_gpus for each in stated)), None))
+    host_gpus = next(filter(None, (each.host_gpus for each in stated)), None)
+    return Settings(own, keys, host_gpus, tuple(problems))
