@@ -18,6 +18,7 @@ from rl_insight_tui.assemble.logs.launches import LaunchFiles, Part, launches_of
 from rl_insight_tui.assemble.logs.leftovers import tells_of_a_job, with_leftovers
 from rl_insight_tui.assemble.logs.merge import merged, merged_samples
 from rl_insight_tui.assemble.logs.nesting import timer_log
+from rl_insight_tui.assemble.logs.settings import settings_of
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.problems import InputError, Problem, ProblemLog, Severity
 from rl_insight_tui.base.text import number_ranges, printable
@@ -102,6 +103,7 @@ class LoggedRun:
                     tuple(dict.fromkeys(part.held for part in each.every_part)),
                     each.merged[0],
                     ints(self.timers.steps) if self.timers else each.pace.steps,
+                    settings_of(each),
                 )
                 for each in self.launches
             )
@@ -122,10 +124,11 @@ class LoggedRun:
             if not timers:
                 raise InputError("no_steps", "it has logged no step whose length is known")
             samples = merged_samples([each for held in self.files for each in held.read(GPU_SAMPLES, Series)])
-            log = Log(source, timers, self.name, series, samples, self.main.rows.format)
+            log = Log(source, timers, self.name, series, samples, self.main.rows.format, self.job)
         except InputError as error:
             own.add(error.kind, str(error), Severity.NOTE if error.kind == "no_steps" else Severity.LOSS)
-        return log, [*own, *(problem for launch in self.launches for problem in _cut_lines(launch))]
+        cut = (problem for launch in self.launches for problem in _cut_lines(launch))
+        return log, [*own, *cut, *self.job.settings.problems]
 
     def _series(self, problems: ProblemLog) -> Series:
         """One row for each step. A launch keeps only the steps before the one at which a later one began."""

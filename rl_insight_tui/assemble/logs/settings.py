@@ -18,7 +18,7 @@ def _stated(part: Part) -> list[Stated]:
 
 
 def settings_of(launch: LaunchFiles) -> Settings:
-    stated = [each for part in launch.parts for each in _stated(part)]
+    stated = [each for part in launch.every_part for each in _stated(part)]
     values: dict[str, Value] = {}
     problems = []
     try:
