@@ -9,7 +9,7 @@ from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
 
-from rl_insight_tui.analysis.collectives.clocks import estimate_clocks, may_be_off
+from rl_insight_tui.analysis.collectives.clocks import capture_offset_ns, estimate_clocks, may_be_off
 from rl_insight_tui.analysis.experts.dumps import dump_folders, has_experts
 from rl_insight_tui.assemble.build import assemble, with_filters
 from rl_insight_tui.assemble.coverage import holes
@@ -249,22 +249,25 @@ def _aligned(
     unfiltered = replace(options, ranks=None, steps=None, phases=None)
     whole = assemble(name, loaded, unfiltered, captures, problems)
     clocks = estimate_clocks(whole) if may_be_off(whole) else []
-    measured: dict[Capture, MeasuredClock] = {}
-    shifts_ns: dict[Capture, int] = {}
+    timed: dict[Capture, Capture] = {}
     for clock in clocks:
         corrects = options.align and clock.is_off
         for capture in (capture for label in clock.lanes for capture in whole.lane(label).captures):
-            measured[capture] = MeasuredClock(clock.reference, clock.offset_ns, clock.error_ns, corrects)
-            origin = capture.summary.identity.export_origin
-            was_corrected = bool(origin and origin.clock and origin.clock.corrected)
-            shifts_ns[capture] = (was_corrected - corrects) * clock.offset_ns
-    if any(shifts_ns.values()):
-        moved = {c: replace(c, offset_ns=c.offset_ns + shifts_ns.get(c, 0)) for c in captures}
-        captures = sorted(moved.values(), key=lambda capture: capture.start_ns)
-        measured = {moved[capture]: clock for capture, clock in measured.items()}
-        whole = _with_clocks(assemble(name, loaded, unfiltered, captures, problems), measured)
-    elif options.filters and measured:
-        whole = _with_clocks(whole, measured)
+            offset_ns = capture_offset_ns(whole, clock, capture)
+            was_corrected = bool(capture.clock and capture.clock.corrected)  # before it was exported
+            timed[capture] = replace(
+                capture,
+                offset_ns=capture.offset_ns + (was_corrected - corrects) * offset_ns,
+                clock=MeasuredClock(clock.reference, offset_ns, clock.error_ns, corrects),
+            )
+    if any(new.offset_ns != old.offset_ns for old, new in timed.items()):
+        captures = sorted((timed.get(each, each) for each in captures), key=lambda capture: capture.start_ns)
+        whole = assemble(name, loaded, unfiltered, captures, problems)
+    elif options.filters and timed:
+        lanes = (
+            replace(lane, captures=tuple(timed.get(c, c) for c in lane.captures)) for lane in whole.lanes
+        )
+        whole = replace(whole, lanes=tuple(lanes))
     corrected = [
         f"The clock of {clock.host or clock.lanes[0]} was {clock.describe()}, and was corrected. "
         "--no-align shows it as recorded."
@@ -273,8 +276,3 @@ def _aligned(
     ]
     whole = whole.noting(inferences=(*whole.inferences, *corrected))
     return (with_filters(whole, options) if options.filters else whole), whole
-
-
-def _with_clocks(run: Run, measured: dict[Capture, MeasuredClock]) -> Run:
-    lanes = (replace(lane, clock=measured.get(lane.captures[0])) for lane in run.lanes)
-    return replace(run, lanes=tuple(lanes))

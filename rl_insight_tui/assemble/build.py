@@ -59,13 +59,11 @@ def assemble(
     phase_numbers = {name: number for number, name in enumerate(phases)}
     lanes = []
     for placed, own, timeline, pauses in timed:
-        origin = placed.captures[0].summary.identity.export_origin
         lane = Lane(
             *(placed.label, placed.rank, placed.pool, placed.host, tuple(placed.captures), timeline),
             spans=_spans(timeline.captured, own, phase_numbers),
             profiler_time=pauses,
             unknown_spans=_spans(timeline.unknown, own, phase_numbers) if len(timeline.unknown) else NO_SPANS,
-            clock=origin.clock if origin else None,
         )
         lanes.append(lane)
     if loaded.filtered_out:

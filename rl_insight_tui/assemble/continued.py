@@ -36,7 +36,6 @@ def _joined(traced: Lane, exported: Lane) -> Lane:
         spans=_in_order(traced.spans, exported.spans),
         unknown_spans=_in_order(traced.unknown_spans, exported.unknown_spans),
         profiler_time=Intervals.union(lane.profiler_time for lane in both),
-        clock=exported.clock,
     )
 
 

@@ -168,6 +168,12 @@ def _new_run(run: _Run, burst: list[Capture], pause_ns: int, gone: set[tuple[obj
     # The engines may be new processes already, if their rollout came just before.
     workers = [capture for capture in burst if capture.facts.replica is None]
     if any(_process(capture) in run.processes for capture in workers or burst):
+        if reason := _only_alike(run, pairs, pause_ns):
+            message = (
+                f"starts after a pause of {_pause(pause_ns)}; {reason}, so the job was probably started "
+                "again with the same process ids, as in a container. --steps shows either part alone"
+            )
+            run.problems.append(Problem(burst[0].path, "resumed_run", 1, message, Severity.WARNING))
         return None
     doubt = None
     # Two groups that take turns also swap processes, but the first group comes back.
@@ -198,6 +204,26 @@ def _new_run(run: _Run, burst: list[Capture], pause_ns: int, gone: set[tuple[obj
     if doubt:
         message = f"starts after a pause of {_pause(pause_ns)}; {doubt[1]}"
         run.problems.append(Problem(burst[0].path, doubt[0], 1, message, Severity.WARNING))
+    return None
+
+
+def _only_alike(run: _Run, pairs: list[tuple[Capture, Capture]], pause_ns: int) -> str | None:
+    """Returns what shows that processes with the ids of earlier ones did not run through the pause."""
+    if pause_ns <= thresholds.STRANGER_PAUSE_NS or not pairs:
+        return None
+    old, new = pairs[0]
+    if old.facts.step is None or new.facts.step is None:
+        has_steps = any(capture.facts.step is not None for capture in run.captures)
+        return "no step counts on" if pause_ns > thresholds.MAX_CLOCK_ERROR_NS and not has_steps else None
+    earlier = [c for c in run.captures if _role(c) == _role(old) and c.facts.step is not None]
+    steps_ns = [
+        (after.start_ns - before.start_ns) // apart
+        for before, after in pairwise(earlier)
+        if (apart := (after.facts.step or 0) - (before.facts.step or 0)) > 0
+    ]
+    step_ns = max(old.end_ns - old.start_ns, new.end_ns - new.start_ns, *steps_ns)
+    if pause_ns > thresholds.PAUSE_TIMES_STEPS * step_ns * max(1, new.facts.step - old.facts.step):
+        return f"the steps from {old.facts.step} to {new.facts.step} cannot have taken that long"
     return None
 
 

@@ -17,6 +17,7 @@ RESTART_NS = 20 * _SECOND_NS  # no distributed job starts again sooner
 # this, and this many times the run's longest so far, is no such write.
 REPEAT_PAUSE_NS, REPEAT_PAUSE_FACTOR = 300 * _SECOND_NS, 5
 STRANGER_PAUSE_NS = _HOUR_NS  # the ranks of one host do not start profiling further apart
+PAUSE_TIMES_STEPS = 100  # of the steps in a pause; validation and checkpoints take less
 MAX_CLOCK_ERROR_NS = 27 * _HOUR_NS  # another host's clock may be a time zone away
 # A cut file takes the base time of a capture that is at most this far from it.
 BASE_TIME_REACH_NS = 24 * _HOUR_NS

@@ -1,6 +1,7 @@
 """A run as the rows of `formats.exported`, a stretch of a capture at a time."""
 
 import zlib
+from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import count
 from typing import NamedTuple
@@ -67,8 +68,8 @@ def stretches(run: Run, options: LoadOptions) -> Iterator[Stretch]:
     if run.log and run.log_lane:
         yield _log_stretch(run, run.log, run.log_lane, origin_of[run.log.source])
     for lane in run.lanes:
-        spans, pauses = _span_rows(run, lane), _pairs(lane.profiler_time)
-        for capture in lane.captures:
+        pauses = _pairs(lane.profiler_time)
+        for capture, spans in zip(lane.captures, _spans_by_capture(run, lane), strict=True):
             kept = kept_time(run, lane, capture)
             whole = is_whole(capture, kept)
             bounds = [(capture.start_ns - run.origin_ns, capture.end_ns - run.origin_ns)]
@@ -82,6 +83,16 @@ def stretches(run: Run, options: LoadOptions) -> Iterator[Stretch]:
                 yield Stretch([opening, *spans, *extras], events, lane, capture, next(numbers))
                 spans, extras, pauses = [], [], []
     yield from (Stretch([_extra_row(each)]) for each in loose_attachments(run, options))
+
+
+def _spans_by_capture(run: Run, lane: Lane) -> list[list[Row]]:
+    """Spans go with the lane's first capture, or with their own where `--no-align` moves captures apart."""
+    found: list[list[Row]] = [[] for _ in lane.captures]
+    move_apart = len({capture.clock for capture in lane.captures}) > 1
+    starts_ns = [capture.start_ns - run.origin_ns for capture in lane.captures]
+    for row in _span_rows(run, lane):
+        found[max(0, bisect_right(starts_ns, row.start_ns) - 1) if move_apart else 0].append(row)
+    return found
 
 
 def _log_stretch(run: Run, log: Log, lane: Lane, origin: str) -> Stretch:
@@ -101,7 +112,7 @@ def _pairs(time: Intervals) -> list[tuple[int, int]]:
 
 
 def _capture_args(lane: Lane, capture: Capture, labels: list[Label]) -> exported.CaptureArgs:
-    summary, identity, clock = capture.summary, capture.summary.identity, lane.clock
+    summary, identity, clock = capture.summary, capture.summary.identity, capture.clock
     states: exported.States | None = "operators" if summary.has_states else None
     if not summary.host_only:
         by_vendor = any(label.kind in (Kind.VENDOR_COMPUTE, Kind.VENDOR_COMM) for label in labels)

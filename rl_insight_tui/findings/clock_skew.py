@@ -31,7 +31,7 @@ def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[Clock]]:
         lanes = [evidence.run.lane(label) for clock in clocks for label in clock.lanes]
         # As recorded, these lanes begin the run apart from the rest.
         start_ns = evidence.run.start_ns
-        end_ns = start_ns + 3 * abs(clocks[0].offset_ns)
+        end_ns = start_ns + 3 * clocks[0].greatest_ns
         yield Claim(
             KIND,
             lanes[0],
@@ -48,6 +48,8 @@ def _explain(evidence: Evidence, claims: Sequence[Claim[Clock]]) -> tuple[str, s
     message = f"the clock of {f'{clock.host} ({who})' if clock.host else who} is {clock.describe()}"
     if clock.corrected:
         return f"{message}, and was corrected", "--no-align shows the clocks as they were recorded."
+    if clock.range_ns:
+        return message, "--no-align left it in the picture, and in the lengths of steps. Leave that flag out."
     return message, "--no-align left it in the picture. The other findings allow for it."
 
 

@@ -157,6 +157,7 @@ def _merge(settled: Settled, claims: list[Claim[object]], whole_ns: int) -> Find
         by_phase[each.phase] += ledger[each]
     phase, in_phase_ns = by_phase.most_common(1)[0]
     message, hint = rule.explain(evidence, claims)
+    saving = saving_of(evidence, claims, steps)
     return Finding(
         worst.kind,
         tuple(sorted({lane.rank for lane in lanes if lane.rank is not None})),
@@ -169,6 +170,5 @@ def _merge(settled: Settled, claims: list[Claim[object]], whole_ns: int) -> Find
         lost_ns / max(whole_ns, 1),
         message,
         hint,
-        is_ceiling=rule.is_ceiling,
-        **saving_of(evidence, claims, steps)._asdict(),
+        **saving._replace(is_ceiling=saving.is_ceiling or rule.is_ceiling)._asdict(),
     )

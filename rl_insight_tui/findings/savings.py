@@ -17,6 +17,7 @@ class Saving(NamedTuple):
     estimated_step_ns: int | None = None
     saves_ns: int | None = None
     change: Change | None = None
+    is_ceiling: bool = False
 
 
 def saving_of(evidence: Evidence, claims: Sequence[Claim[object]], steps: Sequence[int]) -> Saving:
@@ -24,10 +25,12 @@ def saving_of(evidence: Evidence, claims: Sequence[Claim[object]], steps: Sequen
     worst = claims[0]
     if worst.repair is Repair.UNKNOWN or not evidence.run.is_one_run:
         return Saving()
+    is_bound = False
     if change := _change(evidence, claims):
         result = replay(evidence.run, change)
         if not result.is_trusted:
             return Saving()
+        is_bound = result.bound
         measured_ns = dict(result.steps.select("step", "measured_ns").rows())
         saved_ns = dict(result.steps.select("step", pl.col("replayed_ns") - pl.col("predicted_ns")).rows())
         struck = [step for step in steps if step in measured_ns] or list(measured_ns)
@@ -41,7 +44,7 @@ def saving_of(evidence: Evidence, claims: Sequence[Claim[object]], steps: Sequen
         return Saving(saves_ns=saves_ns)
     step_ns = sum(measured_ns[step] for step in struck) // len(struck)
     spared_ns = max(0, sum(saved_ns[step] for step in struck) // len(struck))
-    return Saving(step_ns, max(0, step_ns - spared_ns), saves_ns, change)
+    return Saving(step_ns, max(0, step_ns - spared_ns), saves_ns, change, is_bound)
 
 
 def _change(evidence: Evidence, claims: Sequence[Claim[object]]) -> Change | None:

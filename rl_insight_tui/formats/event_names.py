@@ -76,9 +76,11 @@ _CALLS = re.compile(
     r"|(?P<BEGIN_GRAPH>StreamBeginCapture)|(?P<END_GRAPH>StreamEndCapture)"
     r"|(?P<COPY>Memcpy)|(?P<WAIT>(?:Stream|Device|Event|Ctx)Synchronize))"
 )
-# The database names a launch `launch`. The text export has a flow from torch's call to each task.
+# The database names a launch `launch`. The text export has this name, and a flow from torch's call.
+ASCEND_NODE_LAUNCH = "Node@launch"
 _ASCEND_CALLS = re.compile(
-    r"(?P<LAUNCH>launch|torch_to_npu)|(?P<BEGIN_GRAPH>aclmdlRICaptureBegin)|(?P<END_GRAPH>aclmdlRICaptureEnd)"
+    rf"(?P<LAUNCH>launch|torch_to_npu|{ASCEND_NODE_LAUNCH})"
+    r"|(?P<BEGIN_GRAPH>aclmdlRICaptureBegin)|(?P<END_GRAPH>aclmdlRICaptureEnd)"
 )
 
 

@@ -84,6 +84,7 @@ class Batch:
     records: bytes  # a JSON array of objects, whose "args" are the events' arguments
     collectives: dict[int, Collective] = field(default_factory=dict)  # by row
     packed: bytes = b""  # `records` as the cache stores them, if a helper process has done that
+    answered: list[int] = field(default_factory=list)  # further links of launches whose work is in this batch
 
 
 class MeasuredClock(msgspec.Struct, frozen=True):
@@ -181,6 +182,7 @@ class Prepared(msgspec.Struct, array_like=True):
     collectives: dict[int, Collective]
     text: tuple[int, int] = (0, 0)  # its size and checksum
     packed: bytes = b""
+    answered: list[int] = []
 
 
 Preparing: TypeAlias = Callable[[bytes], Prepared | None]  # None: the run needs those around it

@@ -10,6 +10,7 @@ import numpy as np
 
 from rl_insight_tui.base.intervals import NO_TIME, Intervals
 from rl_insight_tui.base.problems import InputError, Problem
+from rl_insight_tui.formats.model import MeasuredClock
 from rl_insight_tui.frameworks.framework import PathFacts
 from rl_insight_tui.loader.cache import folder as cache
 from rl_insight_tui.loader.cache.opened_files import are_current
@@ -39,6 +40,7 @@ class Capture:
     offset_ns: int  # turns the times of `summary`, `work` and `ranges` into epoch times
     ranges: Ranges
     source: Source
+    clock: MeasuredClock | None = None  # of its host at the time, where the run alone could not tell
     max_holes: int | None = None  # see holes.py
 
     @property
@@ -174,6 +176,9 @@ def read_shard(
                     data_parallel_rank=export_origin.data_parallel_rank,
                 )
                 own = source.part(export_origin.origin)
-            captures.append(Capture(own.shown_path, facts, summary, shard, summary.base_ns or 0, ranges, own))
+            clock = export_origin.clock if export_origin else None
+            captures.append(
+                Capture(own.shown_path, facts, summary, shard, summary.base_ns or 0, ranges, own, clock)
+            )
     loose = [Attachments(source.part(origin), shard, blocks) for origin, blocks in header.attachments.items()]
     return captures, loose, header.problems

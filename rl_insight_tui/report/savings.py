@@ -8,6 +8,7 @@ from rl_insight_tui.findings.triage import Triage
 from rl_insight_tui.store.run import Run
 
 _LEAST_SAVING = 0.002  # of a step
+_UNSEEN_WAITS = "ranks may wait for one another in calls that could not be matched"
 _NO_DIFFERENCE = 0.001  # of the step; less is below the replay's own error
 _ALL_STEPS_SHARE = 0.9  # with less of its saving left in the mean, a finding struck only some steps
 
@@ -50,6 +51,8 @@ def together(run: Run, result: Triage) -> str:
     if replay is None or not any(finding.lost_ns for finding in result.findings):
         return ""
     noun, error = "step" if result.step_ns else "run", f"{abs(replay.error):.1%}"
+    if replay.has_unseen_waits:
+        return f"No joint saving is given: {_UNSEEN_WAITS}."
     if replay.saves_ns is None:
         return f"No savings are given: replayed unchanged, the {noun} is {error} off."
     if len(savings_ns) > 1:
@@ -70,6 +73,8 @@ def mean_ns(result: Replay, column: str) -> int:
 
 def prediction(result: Replay) -> str:
     """Says how long the steps would take with a change."""
+    if result.has_unseen_waits:
+        return f"No prediction: {_UNSEEN_WAITS}."
     if result.saves_ns is None:
         return f"No prediction: the replay misses the measured time by more than {percent(MAX_ERROR)}."
     before_ns, saves_ns = mean_ns(result, "replayed_ns"), result.saves_ns

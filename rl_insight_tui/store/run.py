@@ -85,7 +85,6 @@ class Lane:
     spans: Spans
     profiler_time: Intervals = NO_TIME  # held up by a profiler that starts, stops or writes its file
     unknown_spans: Spans = NO_SPANS  # `timeline.unknown`, cut as `spans` cuts the captured time
-    clock: MeasuredClock | None = None
 
     def within(self, kept: Intervals) -> "Lane":
         """The rest counts as not captured."""
@@ -96,6 +95,10 @@ class Lane:
             unknown_spans=self.unknown_spans.within(kept),
             profiler_time=self.profiler_time & kept,
         )
+
+    @property
+    def clock(self) -> MeasuredClock | None:
+        return next((capture.clock for capture in self.captures if capture.clock), None)
 
     @property
     def bounds_ns(self) -> list[int]:

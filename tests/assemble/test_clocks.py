@@ -5,6 +5,7 @@ from simulator import ClockSkew, Detail, Scenario, StarvedPool, simulate
 
 from rl_insight_tui.analysis.collectives import matches as waits
 from rl_insight_tui.analysis.collectives.clocks import estimate_clocks, pools_compare
+from tests import traces as t
 from tests.traces import load
 
 SKEW_NS = 300_000_000
@@ -79,3 +80,41 @@ def test_a_wait_for_a_pool_on_an_unmeasured_clock_is_not_the_drivers(cli, tmp_pa
         if (row["pool"], row["phase"]) == ("train", None)
     }
     assert waits["wait_pool"] > 0.3 and waits.get("driver", 0) < 0.01
+
+
+def three_steps(folder, offsets_ms, pause_s, is_named=True):
+    """Two hosts run steps of 400 ms. The second host's clock is ahead by one of these in each."""
+    group = {"Process Group Name": "0", "Process Group Ranks": "[0, 1, 2, 3]"} if is_named else {}
+    for step, offset_ms in enumerate(offsets_ms):
+        for rank in range(4):
+            at = 1e6 * (1 + pause_s * step) + 1000 * offset_ms * (rank // 2)
+            events = [t.annotation("update_actor", at, at + 400_000)]
+            for call in (at, at + 100_000, at + 200_000, at + 300_000):
+                events += [t.kernel(call, call + 99_800), t.nccl(call + 99_800, call + 100_000, **group)]
+            name = t.verl_name(rank, step + 1, world=4)
+            t.write_trace(folder / name, events, rank=rank, world=4, host=f"node{rank // 2}")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("offsets_ms", "pause_s", "is_named"),
+    [
+        ((0, 60, 120), 3000, True),
+        ((0, 60, 120), 3000, False),
+        ((0, 250, 250), 5, True),
+        ((-250, 0, 0), 5, True),
+        ((30, -40, 700), 5, True),
+    ],
+)
+def test_a_clock_that_drifts_or_jumps_is_corrected_in_each_capture(
+    cli, tmp_path, offsets_ms, pause_s, is_named
+):
+    run, export = three_steps(tmp_path / "run", offsets_ms, pause_s, is_named), tmp_path / "run.parquet"
+    assert cli("export", run, "-o", export).status == 0
+    for path in (run, export):
+        assert steps_ns(cli, path) == [400e6] * 3
+        assert steps_ns(cli, path, "--steps", "3") == [400e6]
+        assert steps_ns(cli, path, "--no-align") == [400e6 + abs(ms) * 1e6 for ms in offsets_ms]
+        report = cli.json("triage", path)
+        assert [(each["kind"], each["ranks"]) for each in report["findings"]] == [("clock_skew", [2, 3])]
+        assert report["clocks"][1]["range_ns"] == [min(offsets_ms) * 1e6, max(offsets_ms) * 1e6]

@@ -14,6 +14,7 @@ import polars as pl
 
 from rl_insight_tui.analysis.collectives import thresholds
 from rl_insight_tui.analysis.collectives.peer_groups import PeerGroup, Series
+from rl_insight_tui.base.intervals import Ints
 
 
 class _Lead(NamedTuple):
@@ -28,9 +29,18 @@ class _Lead(NamedTuple):
     def needs_offset(self) -> bool:
         return abs(self.ahead_ns) > self.error_ns
 
+    def may_have_drifted(self, level_ns: Ints) -> bool:
+        """Whether two clocks that agreed at these times can have run this far apart."""
+        drift_ns = int(np.abs(level_ns - self.at_ns).min()) // thresholds.DRIFT_ONE_IN
+        return abs(self.ahead_ns) <= self.error_ns + drift_ns
+
     def agrees(self, other: "_Lead") -> bool:
         drift_ns = abs(self.at_ns - other.at_ns) // thresholds.DRIFT_ONE_IN
         return abs(self.ahead_ns - other.ahead_ns) <= self.error_ns + other.error_ns + drift_ns
+
+
+def _share_a_host(one: Series, other: Series) -> bool:
+    return one.host is not None and one.host == other.host
 
 
 def _leads(peers: PeerGroup) -> Iterator[_Lead]:
@@ -83,15 +93,25 @@ def without_false_offsets(peer_groups: Sequence[PeerGroup], vouched: Sequence[bo
         return [[peers] for peers in peer_groups]
     leads = [own or list(_leads(peers)) for peers, own in zip(peer_groups, leads, strict=True)]
     clocks = _Clocks()
+    level_ns: list[tuple[Series, int]] = []  # when the clocks of two hosts were seen to agree
     for peers, own in zip(peer_groups, leads, strict=True):
-        for (series, _), lead in zip(peers, own, strict=True):
+        for (series, _), lead in zip(peers[1:], own[1:], strict=True):
             if lead.is_level:
                 clocks.join(peers[0][0], series)
+                if not _share_a_host(peers[0][0], series):
+                    level_ns.append((series, lead.at_ns))
+    seen_ns: defaultdict[str, list[int]] = defaultdict(list)
+    for series, at_ns in level_ns:
+        seen_ns[clocks.of(series)].append(at_ns)
+    times_ns = {clock: np.unique(own) for clock, own in seen_ns.items()}
     claims: defaultdict[tuple[str, str], dict[tuple[int, int], _Lead]] = defaultdict(dict)
     for number, (peers, own) in enumerate(zip(peer_groups, leads, strict=True)):
         for place, ((series, _), lead) in enumerate(zip(peers, own, strict=True)):
             one, other = clocks.of(peers[0][0]), clocks.of(series)
-            if lead.needs_offset:
+            if not lead.needs_offset:
+                continue
+            is_drift = one == other and one in times_ns and not _share_a_host(peers[0][0], series)
+            if not (is_drift and lead.may_have_drifted(times_ns[one])):
                 signed = lead if one < other else lead._replace(ahead_ns=-lead.ahead_ns)
                 claims[min(one, other), max(one, other)][number, place] = signed
     false: defaultdict[int, set[int]] = defaultdict(set)

@@ -48,7 +48,7 @@ def _moved(lane: Lane, label: str, shifts_ns: dict[int, int], phases: Ints) -> L
 
     moved = warped(lane, kept, move)
     own = replace(moved.spans, phase=phases[moved.spans.phase])
-    return replace(moved, label=label, pool=f"{label[0]} {lane.pool}", spans=own, clock=None)
+    return replace(moved, label=label, pool=f"{label[0]} {lane.pool}", spans=own)
 
 
 def align(sides: Sequence[Side]) -> Aligned:

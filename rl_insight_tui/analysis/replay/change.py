@@ -46,21 +46,26 @@ class Change:
         return self.overlap_rollout
 
     @property
+    def evens_ranks(self) -> bool:
+        return bool(self.fixes or self.balance)
+
+    @property
     def is_empty(self) -> bool:
         return not any(vars(self).values())
 
     def describe(self) -> str:
         lanes = sorted({lane for fix in self.fixes for lane in fix.lanes}, key=lambda name: (len(name), name))
         who = ", ".join(lanes) if len(lanes) <= _LANES_NAMED else f"{len(lanes):,} ranks"
-        parts = [
-            *[f"{who} as quick as {'its' if len(lanes) == 1 else 'their'} peers"] * bool(lanes),
-            *(f"{phase or 'the work'} spread evenly" for phase in self.balance),
-            *(f"{phase} taking {factor:g} times as long" for phase, factor in self.scale),
-            *["free communication"] * self.free_comm,
-            *["the lost time taken out"] * bool(self.without),
-            *["twice as many micro-batches"] * self.double_micro_batches,
-            *["rollout overlapped with training"] * self.overlap_rollout,
-        ]
+        parts = [f"{who} as quick as {'its' if len(lanes) == 1 else 'their'} peers"] if lanes else []
+        parts += [f"{phase or 'the work'} spread evenly" for phase in self.balance]
+        parts += [f"{phase} taking {factor:g} times as long" for phase, factor in self.scale]
+        flags = {
+            "free communication": self.free_comm,
+            "the lost time taken out": self.without,
+            "twice as many micro-batches": self.double_micro_batches,
+            "rollout overlapped with training": self.overlap_rollout,
+        }
+        parts += [words for words, is_set in flags.items() if is_set]
         return f"with {' and '.join(parts)}" if parts else "unchanged"
 
 

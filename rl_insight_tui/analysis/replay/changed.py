@@ -10,16 +10,20 @@ from rl_insight_tui.analysis.replay.graph import Graph, Times
 from rl_insight_tui.analysis.replay.longest_path import Floats
 from rl_insight_tui.analysis.replay.stages import pipelines_of
 from rl_insight_tui.analysis.replay.work import Work, works_of
+from rl_insight_tui.analysis.waits.pace import pace_of
+from rl_insight_tui.analysis.waits.pools import world_size
 from rl_insight_tui.analysis.waits.schema import Kind
 from rl_insight_tui.base.intervals import Intervals, ints
 from rl_insight_tui.store.lane_time import LaneTime
 
 
-def times_with(graph: Graph, change: Change) -> Times:
+def times_with(graph: Graph, change: Change, unmatched_as_waits: bool = False) -> Times:
     state = _State(graph)
+    if unmatched_as_waits:
+        state.level_unmatched()
     if change.without:
         state.take_out(LaneTime.joined(change.without))
-    if change.fixes or change.balance:
+    if change.evens_ranks:
         state.even_out(change)
     for phase, factor in change.scale:
         state.scale(phase, factor)
@@ -44,6 +48,12 @@ class _State:
         self.lags_ns = graph.lags_ns.copy()
         self.is_detached = np.zeros(len(graph.sync), bool)
 
+    @property
+    def _missing_ranks(self) -> int:
+        """With several pools, nothing says which of them the ranks that were not recorded belong to."""
+        lanes = pace_of(self.graph.run).lanes
+        return max(0, world_size(lanes[0]) - len(lanes)) if len({lane.pool for lane in lanes}) == 1 else 0
+
     def take_out(self, time: LaneTime) -> None:
         graph = self.graph
         lanes, starts_ns, ends_ns = (graph.column(name) for name in ("number", "start_ns", "end_ns"))
@@ -67,12 +77,22 @@ class _State:
         self.lags_ns -= spared_ns
         self.is_detached = (2 * of_call_ns >= ends_ns - starts_ns) & (graph.kind == Kind.HANDOVER)
 
+    def level_unmatched(self) -> None:
+        """Leaves each lane only as much time in unmatched calls as the least of its peers has."""
+        works = works_of(self.graph.run)
+        for work in (works[place] for place in works.places):
+            totals_ns = work.totals_ns(work.rounds_ns(self.comm_ns))
+            shares = work.of_segments(1 - totals_ns.min() / totals_ns.clip(1))
+            spared_ns = self.comm_ns[work.segments] * shares
+            self.rest_ns[work.segments] -= spared_ns
+            self.comm_ns[work.segments] -= spared_ns
+
     def even_out(self, change: Change) -> None:
         run = self.graph.run
         works, fixed = works_of(run), defaultdict[tuple[int | None, str | None], set[int]](set)
         for fix in change.fixes:
             fixed[fix.step, fix.phase].update(run.lane_numbers[label] for label in fix.lanes)
-        calls = np.ones(len(self.work_ns))
+        calls, missing = np.ones(len(self.work_ns)), self._missing_ranks
         for place in works.places:
             keys = ((step, phase) for step in (None, place.step) for phase in (None, place.phase))
             if lanes := set().union(*(fixed[key] for key in keys if key in fixed)):
@@ -80,7 +100,7 @@ class _State:
                 self._set(work, *work.fixed(work.rounds_ns(self.work_ns), lanes), calls)
             if place.phase in change.balance:
                 work = works[place]
-                self._set(work, *work.balanced(work.rounds_ns(self.work_ns)), calls)
+                self._set(work, *work.balanced(work.rounds_ns(self.work_ns), missing), calls)
         self._scale_lags(calls)
 
     def _set(self, work: Work, rounds_ns: Floats, counts: Floats, calls: Floats) -> None:

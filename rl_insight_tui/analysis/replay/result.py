@@ -10,6 +10,7 @@ from rl_insight_tui.analysis.replay.change import NO_CHANGE, Change
 from rl_insight_tui.analysis.replay.changed import times_with
 from rl_insight_tui.analysis.replay.graph import Graph, Times, can_replay as can_replay, graph_of
 from rl_insight_tui.analysis.waits.pace import pace_of
+from rl_insight_tui.analysis.waits.pools import lacks_ranks
 from rl_insight_tui.assemble.coverage import incomplete_steps
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.frameworks.phases import ROLLOUT
@@ -20,6 +21,7 @@ from rl_insight_tui.store.run import NONE, Run
 class Replay:
     steps: pl.DataFrame  # step, measured_ns, replayed_ns, predicted_ns. A run with no steps has one null
     bound: bool = False  # the real step would be this long at least
+    has_unseen_waits: bool = False  # the change would move waits that the graph does not hold
 
     def _median_ns(self, column: str) -> int:
         return round(float(np.median(ints(self.steps[column]))))
@@ -44,7 +46,7 @@ class Replay:
 
     @property
     def is_trusted(self) -> bool:
-        return abs(self.error) <= thresholds.MAX_ERROR
+        return abs(self.error) <= thresholds.MAX_ERROR and not self.has_unseen_waits
 
     @property
     def saves_ns(self) -> int | None:
@@ -70,7 +72,37 @@ def replay(run: Run, change: Change = NO_CHANGE) -> Replay:
         }
     )
     steps = steps.filter(~pl.Series(np.isin(graph.steps, _incomplete(graph))))
-    return Replay(steps, change.is_bound or (change.free_comm and _may_hold_waits(graph)))
+    is_bound = (
+        change.is_bound or (change.free_comm and _may_hold_waits(graph)) or _may_hide_slower(graph, change)
+    )
+    return Replay(steps, is_bound, _has_unseen_waits(graph, change))
+
+
+def _may_hide_slower(graph: Graph, change: Change) -> bool:
+    """Once the recorded ranks are even, a rank that was not recorded may be the slowest."""
+    return change.evens_ranks and lacks_ranks(graph.run, pace_of(graph.run).lanes[0])
+
+
+def _has_unseen_waits(graph: Graph, change: Change) -> bool:
+    """Unmatched calls keep their length. If some lanes spend longer in them than others, that may be waiting.
+
+    No prediction is given if it depends on which of the two it is.
+    """
+    if not change.evens_ranks:
+        return False
+    lane_steps = graph.lane_steps
+    if (
+        graph.segments.comm_ns.sum()
+        <= thresholds.UNKNOWN_COMM_SHARE * (lane_steps.end_ns - lane_steps.start_ns).sum()
+    ):
+        return False
+    change = replace(change, overlap_rollout=False)
+    savings_ns = [
+        times_with(graph, NO_CHANGE, as_waits).steps_ns.sum()
+        - times_with(graph, change, as_waits).steps_ns.sum()
+        for as_waits in (False, True)
+    ]
+    return bool(savings_ns[1] - savings_ns[0] > thresholds.MAX_ERROR * graph.measured_ns.sum())
 
 
 def _incomplete(graph: Graph) -> list[int]:

@@ -15,6 +15,7 @@ from rl_insight_tui.analysis.waits.schema import Kind
 from rl_insight_tui.base.grouping import runs_of
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.stats import median
 from rl_insight_tui.store.run import NONE, Run, known_step
 
 
@@ -151,10 +152,11 @@ class Work:
                 counts[own] = np.minimum(counts[own], lower_medians(counts[peers]))
         return result_ns, counts
 
-    def balanced(self, rounds_ns: Floats) -> tuple[Floats, Floats]:
-        """The same, once the same total work is spread evenly."""
+    def balanced(self, rounds_ns: Floats, missing: int) -> tuple[Floats, Floats]:
+        """Returns what `fixed` does, for evenly spread work. The `missing` ranks count as median ones."""
         result_ns, works = rounds_ns.copy(), self.totals_ns(rounds_ns) > 0
-        mean_ns = rounds_ns.sum() / max(1, int(works.sum()))
+        totals_ns = self.totals_ns(rounds_ns)[works]
+        mean_ns = (rounds_ns.sum() + missing * median(totals_ns)) / max(1, len(totals_ns) + missing)
         for alike in self.alike:
             if works[alike].any():
                 grid = self.grid(alike[works[alike]])

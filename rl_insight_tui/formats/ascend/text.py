@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from rl_insight_tui.base.intervals import packed_ints
+from rl_insight_tui.base.intervals import Ints, packed_ints
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.text import printable
@@ -14,7 +14,7 @@ from rl_insight_tui.formats.ascend import folder as ascend_folder, memory as asc
 from rl_insight_tui.formats.ascend.device import COMMUNICATION_DOMAIN, mstx_range, unknown_time
 from rl_insight_tui.formats.ascend.hccl import Hccl
 from rl_insight_tui.formats.chrome.trace import Args, ChromeTrace, EventRun, Id, is_event_array, links
-from rl_insight_tui.formats.event_names import host_range_kind
+from rl_insight_tui.formats.event_names import ASCEND_NODE_LAUNCH, host_range_kind
 from rl_insight_tui.formats.io.read_ahead import Answers, ReadAhead
 from rl_insight_tui.formats.model import (
     NO_LINK,
@@ -44,7 +44,9 @@ _MSTX, _MSTX_COLLECTIVE = "mstx", "mstx communication"
 # This flow leaves the torch operator, and its id is the start of the device task in nanoseconds.
 _LAUNCH_FLOW = "async_npu"
 
-_FROM_CANN, _FLOW, _HCCL = 1, 2, 4
+# From level1, CANN's launch and its task share a connection id, which shows a task that was lost.
+_CONNECTIONS = 2**62  # added to such an id, to set it apart from the flows'
+_FROM_CANN, _FLOW, _HCCL, _NODE_LAUNCH, _TASK = 1, 2, 4, 8, 16
 
 Signature = tuple[str, str, str | None, Id, Id, bool]  # the last: it has no category, unlike torch's events
 
@@ -74,6 +76,14 @@ def _batch(run: EventRun, signatures: Numbering[Signature], roles: bytearray) ->
     flows = np.flatnonzero(role & _FLOW)
     link[flows] = links([events[row].id for row in flows.tolist()])
     batch = Batch(run.start_ns, run.duration_ns, label, link, run.record, run.records)
+
+    def connections(rows: Ints) -> Ints:
+        ids = links([events[row].args.connection_id for row in rows.tolist()])
+        return np.where(ids < 0, NO_LINK, ids | _CONNECTIONS)
+
+    launches = np.flatnonzero(role & _NODE_LAUNCH)
+    link[launches] = connections(launches)
+    batch.answered = connections(np.flatnonzero(role & (_TASK | _HCCL))).tolist()
     return batch, np.flatnonzero(role & _HCCL).tolist()
 
 
@@ -116,8 +126,15 @@ def _read(path: Path, problems: ProblemLog, helpers: Helpers | None = None) -> R
 
 
 def _role(signature: Signature) -> int:
-    ph, _, name, _, _, is_from_cann = signature
-    return _FROM_CANN * is_from_cann | _FLOW * (ph == "s") | _HCCL * (name or "").startswith("hcom_")
+    ph, category, name, _, _, is_from_cann = signature
+    roles = {
+        _FROM_CANN: is_from_cann,
+        _FLOW: ph == "s",
+        _HCCL: (name or "").startswith("hcom_"),
+        _NODE_LAUNCH: name == ASCEND_NODE_LAUNCH,
+        _TASK: is_from_cann and bool(category),
+    }
+    return sum(role for role, holds in roles.items() if holds)
 
 
 def _mstx(args: Args) -> str:

@@ -54,6 +54,7 @@ class Args(msgspec.Struct, frozen=True, gc=False):
     destination: Any = msgspec.field(default=None, name="Dst Rank")
     data_type: Any = None
     domain: Any = None
+    connection_id: Any = None
 
 
 class Event(msgspec.Struct, gc=False):
@@ -101,7 +102,7 @@ def _narrowed(struct: type[msgspec.Struct], kept: dict[str, Any], tag: str | Non
     )
 
 
-_ASCEND_ARGS = ("task_type", "event_type", "domain", "count", "data_type")
+_ASCEND_ARGS = ("task_type", "event_type", "domain", "count", "data_type", "connection_id")
 _TORCH_ARGS = [name for name in Args.__struct_fields__ if name not in (*_ASCEND_ARGS, "name")]
 _SPAN = dict.fromkeys(("cat", "name", "pid", "tid", "ts", "dur"))
 # A third of a GPU trace is flows, which we do not need. Told apart by type, they are skipped unbuilt.

@@ -47,7 +47,7 @@ class Answers:
     def of(self, batch: Batch) -> Prepared:
         new, self._sent = self._numbering.newest(len(self._numbering) - self._sent), len(self._numbering)
         columns = ints([batch.start_ns, batch.duration_ns, batch.label, batch.link, batch.record])
-        return Prepared(new, columns.tobytes(), batch.collectives)
+        return Prepared(new, columns.tobytes(), batch.collectives, answered=batch.answered)
 
 
 class ReadAhead:
@@ -90,4 +90,14 @@ class ReadAhead:
             labels = self._labels[helper] = np.append(labels, np.full(len(signatures), _UNNUMBERED))
         for new in dict.fromkeys(own[labels[own] == _UNNUMBERED].tolist()):
             labels[new] = numbering[signatures[new]]
-        return Batch(start_ns, duration_ns, labels[own], link, record, records, run.collectives, run.packed)
+        return Batch(
+            start_ns,
+            duration_ns,
+            labels[own],
+            link,
+            record,
+            records,
+            run.collectives,
+            run.packed,
+            run.answered,
+        )

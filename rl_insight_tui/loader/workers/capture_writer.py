@@ -67,6 +67,7 @@ class CaptureWriter:
         self._held: list[Ints] = []  # the columns of a small capture, which need not be read back
         self._details: Numbering[Collective] = Numbering()
         self._details[Collective()]  # number 0: the trace says nothing
+        self._answered: list[Ints] = []
         self._described: list[Ints] = []  # pairs of an event and the number of its details
 
     def add(self, batch: Batch) -> None:
@@ -81,6 +82,8 @@ class CaptureWriter:
             numbers = [self._details[details] for details in batch.collectives.values()]
             self._described.append(ints([[self._rows + row for row in batch.collectives], numbers]))
         self._rows += rows
+        if batch.answered:
+            self._answered.append(ints(batch.answered))
         if sum(rows for _, rows in self._records) >= _GROUP_ROWS:
             self._store_group()
 
@@ -110,6 +113,7 @@ class CaptureWriter:
         kinds = ints([label.kind for label in recording.labels])
         valid_ns = self._valid_times(recording, kinds)
         aggregator = Aggregator(recording.labels, kinds)
+        aggregator.device_links += self._answered
         count = invalid = fingerprint = 0
         for events in self._stored_events():
             fingerprint = zlib.crc32(events.start_ns.data, fingerprint)

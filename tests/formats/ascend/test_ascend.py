@@ -68,3 +68,27 @@ def test_an_analysis_too_large_to_read_is_named(text_run):
     with next(text_run.rglob("trace_view.json*")).with_name("communication.json").open("wb") as file:
         file.truncate(256_000_001)
     assert problem_kinds(load(text_run))["no_transit_times"] == 1
+
+
+@pytest.mark.parametrize("lost", [(), (3, 4, 5)])
+@pytest.mark.parametrize("keeps_flows", [False, True])
+def test_launches_whose_tasks_were_lost_leave_unknown_time(tmp_path, lost, keeps_flows):
+    """Task n runs for 9 ms from 10 n + 1 ms. The vendor makes a flow only for a task that it has."""
+
+    def row(name, pid, at_ms, took_ms, **more):
+        at = f"{1736408883000000 + round(1000 * at_ms)}.000"
+        return {"ph": "X", "name": name, "pid": pid, "tid": 1, "ts": at, "dur": 1000 * took_ms, **more}
+
+    names = {1: "Python", 2: "CANN", 3: "Ascend Hardware"}
+    rows = [{"ph": "M", "name": "process_name", "pid": pid, "args": {"name": names[pid]}} for pid in names]
+    for n in range(10):
+        task = row("MatMul", 3, 10 * n + 1, 9, args={"Task Type": "AI_CORE", "connection_id": n})
+        rows.append(row("aten::mm", 1, 10 * n, 0.2, cat="cpu_op"))
+        rows += [] if keeps_flows else [row("Node@launch", 2, 10 * n + 0.3, 0.1, args={"connection_id": n})]
+        if keeps_flows or n not in lost:
+            link = int(task["ts"].replace(".", ""))
+            rows.append(row("torch_to_npu", 1, 10 * n, 0, ph="s", cat="async_npu", id=link))
+        rows += [] if n in lost else [task]
+    run = load(write(tmp_path / "trace_view.json", json.dumps(rows)))
+    assert problem_kinds(run).get("lost_kernels", 0) == len(lost)
+    assert run.lanes[0].timeline.unknown.total_ns == pytest.approx(31e6 if lost else 0, abs=4e5)

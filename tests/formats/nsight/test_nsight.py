@@ -331,3 +331,14 @@ def test_kernels_that_lost_their_names_are_not_taken_for_compute(cli, tmp_path, 
     assert cli("summary", path, "--strict").status == 3 and "nameless_kernels" in problem_kinds(load(path))
     (lane,) = cli.rows("summary", path, "--by", "lane")
     assert [lane[key] and lane[key] // MS for key in STATES] == states_ms
+
+
+@pytest.mark.parametrize("share", [0.02, 0.1, 0.3, 0.6, 0.9])
+def test_a_cut_export_is_a_loss_under_any_name(cli, tmp_path, share):
+    worker().write(tmp_path / "whole.sqlite")
+    path = worker(RANK=4).write(tmp_path / "report2.sqlite")
+    with closing(sqlite3.connect(path)) as db, db:
+        for n in range(200):
+            db.execute(f"CREATE TABLE ENUM_{n} (id INTEGER NOT NULL PRIMARY KEY, name TEXT, label TEXT)")
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    assert cli("summary", tmp_path, "--strict").status == 3 and "report2.sqlite" in cli.err
