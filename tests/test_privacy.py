@@ -88,6 +88,19 @@ def settings(folder):
 
 
 @planter
+def engine_lines(folder):
+    status = (
+        "Avg generation throughput: 9.0 tokens/s, Running: 6 reqs, Waiting: 2 reqs, GPU KV cache usage: 99.8%"
+    )
+    lines = (
+        f"(PLANTHOST) INFO 01-01 10:{n:02}:00 PLANTMODEL {status}\n{logs.verl_line(n, row)}"
+        for n, row in steps()
+    )
+    t.write(folder / "train.log", "".join(lines))
+    return "engine/waiting"
+
+
+@planter
 def tensorboard(folder):
     text = logs.event(
         T0, 1, logs.field(5, logs.field(1, logs.field(1, "notes") + logs.field(3, "PLANTTEXT")))

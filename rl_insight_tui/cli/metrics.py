@@ -22,13 +22,13 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
 def _run(args: argparse.Namespace) -> int:
     from rl_insight_tui.cli import loading, output
 
-    run = loading.open_run(args)
+    run = loading.open_run(args, needs_steps=False)
 
     from rl_insight_tui.analysis.series.metrics import metric_frames, metric_rows
     from rl_insight_tui.report.tables.metrics import keys_table, values_table
 
     if_none = "No logged key fits. `metrics PATH` lists them."
-    if not run.log:
+    if not run.log and next(metric_frames(run), None) is None:
         if_none = "This run has no log. Add its wandb folder, TensorBoard folder or console log to the paths."
     if args.json:
         output.print_json(run.origin_ns, rows=metric_rows(run, args.name).to_dicts())

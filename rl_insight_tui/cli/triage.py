@@ -25,12 +25,17 @@ def _run(args: argparse.Namespace) -> int:
 
     from rl_insight_tui.analysis.collectives.clocks import estimate_clocks
     from rl_insight_tui.analysis.series.tree import as_json
+    from rl_insight_tui.findings.steps.engines import server_findings
     from rl_insight_tui.report.ending import with_job
+    from rl_insight_tui.report.engines import engine_verdict
     from rl_insight_tui.report.subject import Subject, triage_of
 
     if args.json and not run.drawn_lanes:
-        empty: dict[str, list[str]] = {key: [] for key in _LISTS}
-        output.print_json(run.origin_ns, **with_job(run, None), replay=None, step_ns=None, **empty)
+        lists: dict[str, list[object]] = {key: [] for key in _LISTS}
+        lists["findings"] += (finding.as_json() for finding in server_findings(run))
+        message = engine_verdict(run)
+        verdict = {"cause": None, "share": None, "message": message, "pool": None} if message else None
+        output.print_json(run.origin_ns, **with_job(run, verdict), replay=None, step_ns=None, **lists)
     elif args.json:
         result = triage_of(run)
         output.print_json(

@@ -1,9 +1,21 @@
-"""File names that vLLM, SGLang and the profilers themselves choose, under any framework."""
+"""What vLLM and SGLang report, and the file names that they and the profilers choose."""
 
 import re
 
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.frameworks.framework import NUMBER, PathFacts
+
+SAMPLES = "engine_samples"  # This attachment is a `Series` whose steps are offsets in the console.
+# These are the keys of a sample, and of a step. They are for the mean engine, but for the preemptions.
+RUNNING, WAITING, TOKENS_PER_S = "engine/running", "engine/waiting", "engine/tokens_per_s"
+CACHE_USE, PREEMPTIONS = "engine/kv_cache_usage", "engine/preemptions"
+# Only a step has these. QUEUED_S is the time with a full cache, times the share of the requests that waited.
+PEAK_RUNNING, TAIL_S = "engine/running/max", "engine/tail_time_s"
+FULL_S, QUEUED_S = "engine/cache_full_time_s", "engine/queued_time_s"
+CACHE_HINT = (
+    "Give the KV cache more memory (gpu_memory_utilization in vLLM, mem_fraction_static in SGLang), "
+    "split the model over more GPUs, or send fewer requests at once."
+)
 
 _HOST_AND_PID = re.compile(rf"(?P<host>.+)_(?P<pid>{NUMBER})(?:\.\d+\.pt\.trace|_\d{{17}}_ascend_(?:pt|ms))")
 # A name of the user's own, as in `worker0_step_12`, whose number is no process id.

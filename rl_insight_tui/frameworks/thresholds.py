@@ -15,3 +15,8 @@ RECOVERED_FACTOR = 1.1  # over its parent; undoing an average also multiplies it
 MANY_CALLS = 1.5  # in the usual row, between one call and two
 AGREEING_SHARE = 0.05  # of an iteration; Tune's pause between two is shorter
 ANSWER_NS = 1_000_000_000  # from a runner being built to the algorithm hearing of it
+
+FULL_CACHE_SHARE = 0.9  # SGLang reserves room for coming tokens, so its cache is full before it reads 100%.
+ENGINE_PAUSE_FACTOR = 3  # An engine that is silent for this many usual intervals was idle.
+TAIL_BATCH_SHARE = 0.1  # With this share of its peak batch left, an engine only finishes stragglers.
+LEAST_TAIL_BATCH = 10  # A smaller batch has no tenth.

@@ -13,7 +13,7 @@ from rl_insight_tui.base.privacy import public_problem
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import duration, instant, numbered, plural
 from rl_insight_tui.findings.model import Finding
-from rl_insight_tui.report import account, charts, details, ending, savings
+from rl_insight_tui.report import account, charts, details, ending, engines, savings
 from rl_insight_tui.report.document import (
     Bars,
     Block,
@@ -213,12 +213,14 @@ def problems(run: Run, is_shared: bool) -> Iterator[Sentence]:
 SECTIONS: tuple[SectionSpec[Subject], ...] = (
     SectionSpec("", ending.lead, Place.TOP),
     SectionSpec("", _verdict, Place.TOP),
+    SectionSpec("", engines.lead, Place.TOP),
     SectionSpec("", _heading, Place.TOP, is_joined=True),
     SectionSpec("The steps", _picture, Place.MAIN),
     SectionSpec("The mean step", _step_bars, Place.TOP),
     SectionSpec("Where the mean step goes", _causes, is_joined=True),
     SectionSpec("The mean step by phase", _phases),
     SectionSpec("Timers", _timers),
+    SectionSpec("The engines", engines.details),
     SectionSpec("Findings", findings, Place.MAIN),
     SectionSpec("Caveats", _caveats, Place.TOP, is_joined=True),
     *details.SECTIONS,

@@ -10,8 +10,10 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.series import thresholds
+from rl_insight_tui.analysis.series.engines import by_row, over_time, unplaced_samples
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.stats import SIGMA, Floats, mad, median
+from rl_insight_tui.frameworks import engines
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.series import MAX_VALUE, Column
@@ -72,6 +74,15 @@ def metric_frames(run: Run, patterns: Sequence[str] = ()) -> Iterator[pl.DataFra
                 yield frame.select(
                     "step", pl.lit(column.name).alias("name"), value, pl.lit(log.name).alias("log")
                 )
+    yield from engine_frames(run, patterns)
+
+
+def engine_frames(run: Run, patterns: Sequence[str] = ()) -> Iterator[pl.DataFrame]:
+    """METRICS rows of an engine whose lines lie under no step. `step` counts seconds from its first line."""
+    if (samples := unplaced_samples(run)) is not None and not run.log:
+        for name, rows in over_time(samples).items():
+            if _matches(name, patterns):
+                yield rows.select("step", pl.lit(name).alias("name"), "value", pl.lit(run.name).alias("log"))
 
 
 def metric_rows(run: Run, patterns: Sequence[str] = ()) -> pl.DataFrame:
@@ -115,6 +126,8 @@ def usual_plots(log: Log) -> list[Plot]:
         Plot("response max", log.logged(Key.LENGTH_MAX), "tokens"),
         _time_a_token(log),
         Plot("reward", log.logged(Key.REWARD)),
+        Plot("KV cache peak", by_row(log, engines.CACHE_USE), "%"),
+        Plot("waiting", by_row(log, engines.WAITING), "requests"),
     ]
     plots = [plot for plot in plots if np.nan_to_num(plot.values).any()]
     if len(plots) < 2:

@@ -65,3 +65,9 @@ GPU_IN_USE_SHARE = 0.05  # an unused GPU shows a few percent now and then
 GPU_PHASE_SAMPLES = 5  # fewer give no figure for a phase
 GPU_SAMPLE_REACH = 2  # usual intervals; further from any sample, nothing is known
 GPU_PHASE_CONTRAST = 5  # of the variance between phases over that within; chance gives about 1
+
+FULL_CACHE_TIME_SHARE = 0.1  # A cache that is full for less of the generation is only well used.
+FULL_CACHE_SAMPLES = 3  # Fewer may be the burst in which a batch arrives.
+LASTING_FULL_SHARE = 0.9  # A cache that is full in this much of the time since has stayed full.
+SLOWER_WHEN_FULL = 0.8  # An engine's speed varies by more than a fifth with the lengths alone.
+ENGINE_TAIL_SHARE = 0.2  # Every rollout thins out at its end, so a shorter tail is no finding.

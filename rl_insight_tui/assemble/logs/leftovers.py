@@ -9,6 +9,7 @@ from rl_insight_tui.assemble.logs.launches import LaunchFiles, Part, stem
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.formats.logs import wandb
 from rl_insight_tui.formats.logs.console.detection import NAME as CONSOLE
+from rl_insight_tui.frameworks.engines import SAMPLES
 from rl_insight_tui.frameworks.places import PLACES
 from rl_insight_tui.frameworks.series import GPU_SAMPLES, ROWS
 
@@ -16,6 +17,7 @@ _SAY_NOTHING = {ROWS, PLACES, GPU_SAMPLES}  # A file with no step needs some oth
 _MEMBER = re.compile(r"(?i)[-_.]?(?<![a-z])(?:(?:local_?|global_?)?rank|node|worker|host|proc|task)[-_.]?\d+")
 _STREAM = re.compile(r"(?i)[-_.]?(?:std(?:out|err)|(?<=[-_.])(?:err|error|out))$")
 _ATTEMPT = re.compile(r"attempt_\d+")  # torchrun's --log-dir has attempt_N/LOCAL_RANK/stderr.log.
+_SERVER = re.compile(r"(?i)serve|vllm|sglang|engine|rollout|infer")  # An engine's own log is named so.
 _LEVELS = 3  # A job's dumps lie at most this many folders below its console.
 
 
@@ -34,7 +36,8 @@ def _job_name(path: Path) -> tuple[Path, str, bool]:
 
 def _is_whole_job(part: Part) -> bool:
     """Whether the file is all that a launch wrote, as a console is, and not one process's share of it."""
-    return part.rows.format in (CONSOLE, wandb.NAME) and not _job_name(part.path)[2]
+    is_server = SAMPLES in part.held.blocks and _SERVER.search(part.path.name)
+    return part.rows.format in (CONSOLE, wandb.NAME) and not _job_name(part.path)[2] and not is_server
 
 
 def _group(part: Part) -> Hashable:

@@ -14,6 +14,7 @@ import numpy as np
 
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.logs.clock import clocks_of
+from rl_insight_tui.assemble.logs.engine_steps import with_engine_columns
 from rl_insight_tui.assemble.logs.launches import LaunchFiles, Part, launches_of, stem
 from rl_insight_tui.assemble.logs.leftovers import tells_of_a_job, with_leftovers
 from rl_insight_tui.assemble.logs.merge import merged, merged_samples
@@ -124,6 +125,7 @@ class LoggedRun:
             if not timers:
                 raise InputError("no_steps", "it has logged no step whose length is known")
             samples = merged_samples([each for held in self.files for each in held.read(GPU_SAMPLES, Series)])
+            series = with_engine_columns(series, self.launches)
             log = Log(source, timers, self.name, series, samples, self.main.rows.format, self.job)
         except InputError as error:
             own.add(error.kind, str(error), Severity.NOTE if error.kind == "no_steps" else Severity.LOSS)

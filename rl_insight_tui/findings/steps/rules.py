@@ -16,7 +16,7 @@ from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.claim import Ledger
 from rl_insight_tui.findings.model import Course, Finding
-from rl_insight_tui.findings.steps import changes, occasional, pace, rollout, untimed, waiting
+from rl_insight_tui.findings.steps import changes, engines, occasional, pace, rollout, untimed, waiting
 from rl_insight_tui.findings.steps.loss import SLOW_STEP, Loss, StepRule
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Lane, Run
@@ -28,7 +28,9 @@ STEP_RULES: tuple[StepRule, ...] = (
     untimed.losses,
     waiting.starved_pool,
     rollout.pauses,
+    engines.full_caches,
     rollout.long_tail,
+    engines.tails,
     waiting.imbalance,
     waiting.bubbles,
     pace.losses,

@@ -1,10 +1,12 @@
 """The kinds of console line that are read, besides the steps. A new one is a module and an entry here."""
 
 from rl_insight_tui.formats.logs.console.bars import BARS
+from rl_insight_tui.formats.logs.console.engines import ENGINES
 from rl_insight_tui.formats.logs.console.line_kind import LineKind
 from rl_insight_tui.formats.logs.console.settings import SETTING_LINES
 
 KINDS: tuple[LineKind, ...] = (
     BARS,
+    ENGINES,
     SETTING_LINES,
 )
