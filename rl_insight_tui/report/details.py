@@ -57,9 +57,7 @@ def _account(subject: Subject) -> Iterator[Block]:
 
 def _phases(subject: Subject) -> Iterator[Block]:
     if subject.has_times and subject.run.phases and not subject.run.is_log_only:
-        yield common.phases_table(
-            summary.by_phase(subject.run.spans), subject.colours, subject.triage.account
-        )
+        yield common.phases_table(subject.run, summary.by_phase(subject.run.spans), subject.triage.account)
 
 
 def _lanes(subject: Subject) -> Iterator[Block]:

@@ -20,7 +20,7 @@ def summary_table(run: Run, by: str) -> Table:
     colours = PhaseColours.of(run.phases)
     match by:
         case "phase":
-            return common.phases_table(summary.by_phase(run.spans), colours)
+            return common.phases_table(run, summary.by_phase(run.spans))
         case "span":
             return common.spans_table(summary.by_span(run.spans), colours)
         case "lane":

@@ -9,6 +9,7 @@ from rl_insight_tui.analysis.account.causes import CAUSES, COMM, DRIVER, UNEXPLA
 from rl_insight_tui.analysis.account.driver_timers import timers_of_the_step
 from rl_insight_tui.analysis.account.lane_causes import has_a_driver
 from rl_insight_tui.analysis.series.tree import timer_tree
+from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.privacy import public_problem
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import duration, instant, numbered, plural
@@ -38,6 +39,12 @@ _BALANCED_SHARE = 0.1  # of the step in waits that may be for a rank; jitter alo
 # These keep the text to one screenful.
 _FINDINGS_SHOWN, _PHASES_SHOWN, _POOLS_SHOWN, _CAUSES_SHOWN, _TIMERS_SHOWN = 5, 6, 4, 7, 14
 _PROBLEMS_SHOWN = 20
+_OF_OTHER_FILES = (
+    "foreign_file",
+    "empty_file",
+    "skipped_file",
+    "skipped_member",
+)  # These notes limit no figure.
 _PHASE_CHARACTERS, _LISTED_CHARACTERS = 24, 48
 
 
@@ -194,7 +201,7 @@ def _caveats(subject: Subject) -> Iterator[Block]:
 
 
 def problems(run: Run, is_shared: bool) -> Iterator[Sentence]:
-    """Yields the losses and warnings. On a terminal stderr has listed them, so losses are only counted."""
+    """Yields the problems with the input. On a terminal stderr lists them, so losses are only counted."""
     losses = [problem for problem in run.problems if problem.severity is Severity.LOSS]
     if not is_shared:
         if losses:
@@ -208,6 +215,12 @@ def problems(run: Run, is_shared: bool) -> Iterator[Sentence]:
     )
     if (hidden := len(serious) - _PROBLEMS_SHOWN) > 0:
         yield Sentence(f"And {plural(hidden, 'more problem')}, which `info` lists.", "caveat")
+    notes = (
+        each for each in run.problems if each.severity is Severity.NOTE and each.kind not in _OF_OTHER_FILES
+    )
+    for first, *alike in grouped(notes, lambda problem: problem.kind).values():
+        more = f" (and {len(alike):,} more like it)" if alike else ""
+        yield Sentence(public_problem(run.paths, first).line() + more, "caveat")
 
 
 SECTIONS: tuple[SectionSpec[Subject], ...] = (

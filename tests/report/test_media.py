@@ -69,6 +69,21 @@ def test_lost_data_is_named_wherever_stderr_is_not_seen(cli, tmp_path, emptied):
     assert not any(str(tmp_path) in text for text in shared)
 
 
+def test_notes_that_limit_the_figures_leave_with_the_report(cli, tmp_path):
+    for rank in (0, 1):
+        t.write_trace(tmp_path / "run" / f"rank{rank}.json", [t.kernel(0, 100)], rank=rank, world=128)
+    t.write(tmp_path / "run" / "README.md", "Not a profile.")
+    _, *shared = in_every_medium(cli, tmp_path, tmp_path / "run")
+    assert all("of128" in text and "README" not in text for text in shared)
+
+
+def test_a_rank_whose_profiler_began_late_is_not_called_slowest(cli, corpus, tmp_path):
+    run = corpus / "public/kineto/param-dlrm"
+    assert cli("export", run, "-o", tmp_path / "page.html").status == 0
+    page = page_text((tmp_path / "page.html").read_text())
+    assert "no proof of a slow rank" in page and "r7 +" not in page + cli("summary", run).out
+
+
 def test_a_failed_gate_gives_its_limit_and_its_reason_beside_the_headline(cli, tmp_path, emptied):
     assert cli("diff", FAULTS, emptied[0], "--fail-above", "7%", "-o", tmp_path / "diff.html").status == 3
     page = page_text((tmp_path / "diff.html").read_text())

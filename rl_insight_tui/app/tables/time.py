@@ -131,7 +131,7 @@ TIMERS = TableSpec(
 
 def _build_phases(request: Request, report: Report) -> Table:
     rows, _ = account_in(request.scope)
-    table = phases_table(summary.by_phase(spans_in(request.scope)), request.colours, rows)
+    table = phases_table(request.run, summary.by_phase(spans_in(request.scope)), rows)
     return replace(table, empty_note="Nothing was captured here.")
 
 

@@ -161,7 +161,8 @@ function timeline(figure) {
   }
 
   const whole = data.bounds.map(placeOf);
-  let view = data.opening.map(placeOf), opened = null, marked = null, cursor = null, rows = [], left = 0, width = 0;
+  let view = data.opening.map(placeOf), marked = null, cursor = null, rows = [], left = 0, width = 0;
+  let opened = data.lanes.length === 1 ? data.lanes[0] : null;
   const xOf = (time) => left + ((placeOf(time) - view[0]) / (view[1] - view[0])) * (width - left);
   const placeAt = (x) => view[0] + ((x - left) / (width - left)) * (view[1] - view[0]);
   const pixel = () => (view[1] - view[0]) / Math.max(1, width - left);

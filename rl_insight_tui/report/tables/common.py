@@ -8,6 +8,7 @@ from rl_insight_tui.base.text import duration, instant, percent
 from rl_insight_tui.report.document import Column, Row, Table
 from rl_insight_tui.report.names import short_name, undecorated
 from rl_insight_tui.report.styled import ALERT, BLUE, DIM, PhaseColours, Styled
+from rl_insight_tui.store.run import Run
 from rl_insight_tui.store.schema import STATE_COLUMNS, STATES
 
 NO_PHASE = "(no phase)"
@@ -70,19 +71,29 @@ def state_columns(frame: pl.DataFrame) -> list[Column]:
     return list(map(column, STATES, STATE_COLUMNS)) if frame["idle_ns"].count() else []
 
 
-def _slowest(row: Row) -> Styled:
-    if row["slowest_lane"] is None or row["lanes"] < 2:
-        return Styled("-", DIM)
-    if not row["slowest_stands_out"]:
-        return Styled("even", DIM)
-    return Styled(f"{row['slowest_lane']} +{duration(row['slowest_step_excess_ns'])}", ALERT)
+def _slowest_column(run: Run) -> Column:
+    """Returns the column of each phase's slowest lane. A profiler that began late slows its own lane."""
+    paths = {problem.path for problem in run.problems if problem.kind == "late_capture"}
+    late = {lane.label for lane in run.lanes if paths and any(each.path in paths for each in lane.captures)}
+
+    def text(row: Row) -> Styled:
+        if row["slowest_lane"] is None or row["lanes"] < 2:
+            return Styled("-", DIM)
+        if not row["slowest_stands_out"]:
+            return Styled("even", DIM)
+        if row["slowest_lane"] in late:
+            return Styled("unknown", DIM)
+        return Styled(f"{row['slowest_lane']} +{duration(row['slowest_step_excess_ns'])}", ALERT)
+
+    return Column("slowest", text, "slowest_step_excess_ns", is_text=True, keeps_end=True)
 
 
-def phases_table(frame: pl.DataFrame, colours: PhaseColours, account: pl.DataFrame | None = None) -> Table:
+def phases_table(run: Run, frame: pl.DataFrame, account: pl.DataFrame | None = None) -> Table:
     """Returns the table of phases.
 
     Beside an account, a phase has the share of the step that it has there, and not of captured time.
     """
+    colours = PhaseColours.of(run.phases)
     if account is not None:
         shares = account.group_by("pool", "phase").agg(pl.sum("share")).group_by("phase").agg(pl.max("share"))
         frame = frame.drop("share").join(
@@ -92,14 +103,13 @@ def phases_table(frame: pl.DataFrame, colours: PhaseColours, account: pl.DataFra
     def share_bar(row: Row) -> Styled:
         return Styled("■" * round((row["share"] or 0) * _SHARE_BAR_CELLS), colours.ink(row["phase"]))
 
-    slowest = Column("slowest", _slowest, "slowest_step_excess_ns", is_text=True, keeps_end=True)
     columns = [
         phase_column(colours),
         number_column("n", "count"),
         time_column("min", "min_ns"),
         time_column("median", "median_ns"),
         time_column("max", "max_ns"),
-        *([slowest] if (frame["lanes"] > 1).any() else []),
+        *([_slowest_column(run)] if (frame["lanes"] > 1).any() else []),
         Column("share" if account is None else "of step", lambda row: percent(row["share"]), "share"),
         Column("", share_bar, is_text=True, spare=4),
         *state_columns(frame),

@@ -187,6 +187,6 @@ def test_no_cause_has_the_colour_of_a_phase(write_page, visit, scheme):
 
 def test_names_stay_text(write_page, visit, odd_names):
     page = visit(write_page("export", odd_names))
-    page.mouse.click(*lane_point(page, 0, 1))
+    page.locator(".scroller").hover(position={"x": 300, "y": 50})
     assert all(name in page.locator(".timeline .key").first.text_content() for name in NAMES)
     assert "<b id=host>" in reading(page) and not page.locator("img, #host").count()
