@@ -6,6 +6,7 @@ the data enters, so the cache and every output get only what has passed them:
 - Numbers and their keys leave. Each key passes `public_keys`, which `SeriesBuilder` calls.
 - Console text stays, but for the keys that pass `is_printed_key`.
 - A setting leaves only if its framework lists it, and as `plain_value` gives it.
+- Of a stack, each frame's function, file name and line leave, as `code_name` gives them.
 - An archive's members are unpacked into a temporary folder, and never into the cache.
 
 Paths are the exception, since the user needs them whole on their own terminal. Whatever is written for
@@ -28,6 +29,7 @@ from rl_insight_tui.base.problems import Problem
 from rl_insight_tui.base.text import printable
 
 MAX_TEXT, _MAX_DEPTH = 200, 4  # of a key or a setting's value
+_MAX_NAME = 80
 # A data set's path may be part of a key, as in `val//data/jane/gsm8k/acc/mean@1`.
 _PATH_START = re.compile(
     r"(?<=[/_=:.-])/(?=[^/~])|(?<=\s)/(?=\S)|(?<!\w)(?:~|\.\.?)(?=/)|^/(?=(?:[^/]+/){3})|(?:^|(?<=/))/?(?=(?:home|Users)/)"
@@ -82,6 +84,11 @@ def plain_value(value: object, depth: int = 0) -> Any:
     if isinstance(value, str) or (isinstance(value, int) and abs(value) >= 2**63):
         return _FOLDERS.sub("", printable(str(value)[: 50 * MAX_TEXT]))[:MAX_TEXT]
     return value if isinstance(value, int | float) else None
+
+
+def code_name(text: str) -> str:
+    """The name of a function, a source file or a process group, with no folders."""
+    return printable(text[:MAX_TEXT].rpartition("/")[2])[:_MAX_NAME]
 
 
 def public_path(given: Sequence[Path], path: str) -> str:

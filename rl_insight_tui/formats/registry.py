@@ -8,6 +8,7 @@ from rl_insight_tui.base.problems import InputError, ProblemLog
 from rl_insight_tui.formats import plugins
 from rl_insight_tui.formats.ascend import database as ascend_db, text as ascend_text
 from rl_insight_tui.formats.chrome import generic as any_chrome
+from rl_insight_tui.formats.dumps import flight, stacks
 from rl_insight_tui.formats.exported import parquet as exported_parquet, perfetto as exported_perfetto
 from rl_insight_tui.formats.io import sqlite
 from rl_insight_tui.formats.io.streams import (
@@ -40,6 +41,8 @@ FORMATS = (
     nsight_db.FORMAT,
     nsight_report.FORMAT,
     nsight_jsonl.FORMAT,
+    flight.FORMAT,
+    stacks.FORMAT,
     ray_timeline.FORMAT,
     ascend_text.FORMAT,
     *logs.STRUCTURED,

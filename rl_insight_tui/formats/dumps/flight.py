@@ -19,7 +19,7 @@ from rl_insight_tui.formats.dumps import plain_pickle
 from rl_insight_tui.formats.dumps.model import FLIGHT, MAX_FRAMES, Call, FlightDump, Frame, Group, frame
 from rl_insight_tui.formats.io.streams import DamagedStream, read_pieces
 from rl_insight_tui.formats.model import Attachment, Format, Reading
-from rl_insight_tui.frameworks.series import ROWS, LoggedRows, SeriesBuilder
+from rl_insight_tui.frameworks.series import ROWS, LoggedRows, Series
 
 NAME = "flight-recorder"
 MAX_BYTES, _MAX_GROUPS, _MAX_MEMBERS_TEXT = 128_000_000, 2000, 1 << 20
@@ -49,7 +49,7 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
         raise _bad("it does not have the layout that torch writes") from error
     except RecursionError as error:
         raise _bad("it is nested too deeply") from error
-    yield Attachment(ROWS, LoggedRows(NAME, SeriesBuilder().finish(), None))
+    yield Attachment(ROWS, LoggedRows(NAME, Series()))
     yield Attachment(FLIGHT, dump)
 
 
@@ -153,7 +153,9 @@ def _groups(
         group, call = groups.setdefault(name, Group()), _call(entry)
         group.description, group.slot = description, _number(slot)
         group.made = group.finished = call.number
-        group.has_messages = bool(call.batch or entry.get("p2p_seq_id"))
+        # gloo records no send or receive, but counts them among its operations.
+        is_ahead = entry["profiling_name"].startswith("gloo") and entry.get("op_id", 0) > call.number
+        group.has_messages = bool(call.batch or entry.get("p2p_seq_id") or is_ahead)
     # Nothing names a status's group. But both are numbered in the order in which the groups were created.
     if len(statuses) == len(groups) and all(map(str.isdecimal, groups)):
         paired = list(zip((groups[name] for name in sorted(groups, key=int)), sorted(statuses), strict=True))
@@ -171,7 +173,7 @@ def _unfinished(
     """The calls that have not ended. It also lowers each group's `finished` to just before the first."""
     # NCCL retires a call that timed out too. gloo has no device to ask, so its state never changes.
     ends_by_state = backend == "nccl"
-    found, first_open, ended, ended_batches = [], 0, dict[int, int](), set[tuple[int, int]]()
+    found, ended, ended_batches = [], dict[int, int](), set[tuple[int, int]]()
     is_open = [
         each.get("state") != "completed" and (ends_by_state or not each.get("retired")) for each in entries
     ]

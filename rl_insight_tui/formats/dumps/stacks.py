@@ -15,7 +15,7 @@ from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.formats.dumps.model import MAX_FRAMES, STACKS, Frame, Stack, frame, rank_in
 from rl_insight_tui.formats.io import text
 from rl_insight_tui.formats.model import Attachment, Format, Reading
-from rl_insight_tui.frameworks.series import ROWS, LoggedRows, SeriesBuilder
+from rl_insight_tui.frameworks.series import ROWS, LoggedRows, Series
 
 NAME = "python-stacks"
 MAX_BYTES, _MAX_LINE = 64_000_000, 2000
@@ -147,7 +147,7 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
         stacks = stacks_in((number, None, line) for number, line in enumerate(lines, 1))
     if not stacks:
         raise InputError("bad_dump", "this dump of stacks holds no frame of a rank, and may be cut short")
-    yield Attachment(ROWS, LoggedRows(NAME, SeriesBuilder().finish(), None))
+    yield Attachment(ROWS, LoggedRows(NAME, Series()))
     yield Attachment(STACKS, stacks)
 
 
