@@ -6,6 +6,7 @@ from typing import Any
 from rl_insight_tui.analysis.job.ending import ending
 from rl_insight_tui.analysis.job.model import Ending
 from rl_insight_tui.report.document import Block, Sentence
+from rl_insight_tui.report.hang import hang_json
 from rl_insight_tui.report.subject import Subject
 from rl_insight_tui.store.run import Run
 
@@ -28,4 +29,4 @@ def with_job(run: Run, verdict: dict[str, Any] | None) -> dict[str, Any]:
         verdict = {"cause": found.cause, "share": None, "message": found.message, "pool": None}
     elif found.state.is_bad:
         verdict = verdict | {"message": f"{found.message} {verdict['message']}"}
-    return {"verdict": verdict, "ending": ending_json(found)}
+    return {"verdict": verdict, "ending": ending_json(found), "stands": hang_json(run)}

@@ -36,10 +36,12 @@ class Stand(NamedTuple):
 
 def run_hang(run: Run) -> Hang | None:
     """What the last launch's dumps show, unless the job is known to have gone on to its end."""
-    state = ending(run).state
-    if not run.job.launches or state is State.FINISHED:
+    end = ending(run)
+    if not run.job.launches or end.state is State.FINISHED:
         return None
-    return hang_of(run.job.launches[-1], state is State.HUNG and ending(run).stood_still)
+    hang = hang_of(run.job.launches[-1], False)
+    is_hung_by_log = hang and end.state is State.HUNG and hang.blame.message not in end.message
+    return hang_of(run.job.launches[-1], True) if is_hung_by_log else hang
 
 
 def _depths(hang: Hang) -> dict[int | None, int]:
@@ -111,7 +113,9 @@ def _table(found: list[Stand], is_full: bool) -> Table:
         glyph, ink = _MARKS[stand.state]
         branch = f"{' ' * (min(stand.depth, _DEEPEST) - 1)}└ " if stand.depth else ""
         names = named(stand.processes).removeprefix("ranks ").removeprefix("rank ")
-        return Styled.of(Span(f"{glyph} ", ink), Span(branch, DIM), Span(names, ALERT if ink == ALERT else PLAIN))
+        return Styled.of(
+            Span(f"{glyph} ", ink), Span(branch, DIM), Span(names, ALERT if ink == ALERT else PLAIN)
+        )
 
     def awaited(row: Row) -> str:
         stand = found[row["at"]]
@@ -125,7 +129,9 @@ def _table(found: list[Stand], is_full: bool) -> Table:
         columns.append(Column("wait for", awaited, is_text=True))
     if any(each.frame for each in found):
         columns.append(Column("at", lambda row: place(found[row["at"]].frame), is_text=True, keeps_end=True))
-    return Table(pl.DataFrame({"at": range(len(found))}), columns, brief_rows=None if is_full else _ROWS_SHOWN)
+    return Table(
+        pl.DataFrame({"at": range(len(found))}), columns, brief_rows=None if is_full else _ROWS_SHOWN
+    )
 
 
 def _map(found: list[Stand]) -> Iterator[Block]:
@@ -172,7 +178,7 @@ def picture(subject: Subject) -> Iterator[Block]:
     if not (hang := run_hang(subject.run)):
         return
     if hang.blame.message not in ending(subject.run).message:
-        yield Sentence(hang.blame.message)
+        yield Sentence(f"{hang.blame.message} {hang.blame.advice}".strip())
     if hang.blame.is_stuck or not subject.has_times:
         found = stands(hang)
         yield from _map(found)

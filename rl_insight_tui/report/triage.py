@@ -14,7 +14,7 @@ from rl_insight_tui.base.privacy import public_problem
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import duration, instant, numbered, plural
 from rl_insight_tui.findings.model import Finding
-from rl_insight_tui.report import account, charts, details, ending, engines, savings
+from rl_insight_tui.report import account, charts, details, ending, engines, hang, savings
 from rl_insight_tui.report.document import (
     Bars,
     Block,
@@ -228,6 +228,7 @@ SECTIONS: tuple[SectionSpec[Subject], ...] = (
     SectionSpec("", _verdict, Place.TOP),
     SectionSpec("", engines.lead, Place.TOP),
     SectionSpec("", _heading, Place.TOP, is_joined=True),
+    SectionSpec("Where the ranks stand", hang.picture, Place.MAIN),
     SectionSpec("The steps", _picture, Place.MAIN),
     SectionSpec("The mean step", _step_bars, Place.TOP),
     SectionSpec("Where the mean step goes", _causes, is_joined=True),

@@ -1,5 +1,6 @@
 """How each launch of a job ended."""
 
+from rl_insight_tui.analysis.job import hang
 from rl_insight_tui.analysis.job.model import Blame, Ending, State
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.store.job import Job, Launch
@@ -8,7 +9,7 @@ from rl_insight_tui.store.run import Run
 
 def _blame(launch: Launch) -> Blame | None:
     """What the dumps and stacks among the launch's files say, if it has any."""
-    return None
+    return hang.blame(launch)
 
 
 @once_each

@@ -150,7 +150,9 @@ def _by_dumps(ranked: dict[int, Process], meetings: Meetings, stood_still: bool)
     usual_s = max(_LEAST_WAIT_S, _LEAST_PAUSES * median(each.usual_pause_s for each in dumps))
     timeout_s = min((each.timeout_s for each in dumps if each.timeout_s), default=usual_s)
     if not stood_still and 0 <= waited_s < min(usual_s, 0.9 * timeout_s):
-        message = f"The dumps were written {duration(waited_s * 1e9)} after the last call, which is no hang yet."
+        message = (
+            f"The dumps were written {duration(waited_s * 1e9)} after the last call, which is no hang yet."
+        )
         return _Verdict(message, is_stuck=False)
     return (
         _outsiders(ranked, meetings)
@@ -183,7 +185,9 @@ def _outsiders(ranked: dict[int, Process], meetings: Meetings) -> _Verdict | Non
         )
         return _Verdict(message, advice="Their stacks would tell.")
     if hosts:
-        sentences.append(f"{_says(hosts, 'is', 'are')} stuck{_standing_at(hosts) or ' outside any collective'}")
+        sentences.append(
+            f"{_says(hosts, 'is', 'are')} stuck{_standing_at(hosts) or ' outside any collective'}"
+        )
     if devices:
         own = meetings.stuck_devices[devices[0].rank or 0]
         sentences.append(
@@ -224,12 +228,17 @@ def _deadlock(ranked: dict[int, Process], meetings: Meetings) -> _Verdict | None
         return None
     ring, odd = found
     sides = [sorted(own.calls.keys() & ring[at - 1].absent) for at, own in enumerate(ring)]
-    calls = [f"{numbered('rank', side)} in {_call(meetings, own.call)}" for side, own in zip(sides, ring, strict=True)]
+    calls = [
+        f"{numbered('rank', side)} in {_call(meetings, own.call)}"
+        for side, own in zip(sides, ring, strict=True)
+    ]
     everyone = sorted(rank for side in sides for rank in side)
     message = f"{numbered('rank', everyone)} wait for each other: {', and '.join(calls[:_NAMES_SHOWN])}."
     if odd:
         message += f" {_upper(_left_order(meetings, ring, odd))}."
-    advice = "Look for a loop or a branch that depends on a rank's own data, such as its count of micro-batches."
+    advice = (
+        "Look for a loop or a branch that depends on a rank's own data, such as its count of micro-batches."
+    )
     return _Verdict(message, [ranked[rank] for rank in odd or everyone], advice, "sure" if odd else "likely")
 
 
@@ -238,9 +247,11 @@ def _left_order(meetings: Meetings, ring: list[Meeting], odd: list[int]) -> str:
     who, made = numbered("rank", odd), meetings.made(odd[0], first.group) or 0
     if made >= first.number:
         return f"{who} made them in another order than the other ranks"
-    if meetings.is_alone(ring[1]):
+    if meetings.is_alone(ring[1], odd):
         return f"{who} made a call in {group_name(meetings, second)} that no other rank made"
-    return f"{who} made {plural(first.number - made, 'call')} fewer in {group_name(meetings, first)} than others"
+    return (
+        f"{who} made {plural(first.number - made, 'call')} fewer in {group_name(meetings, first)} than others"
+    )
 
 
 def _missing(ranked: dict[int, Process], meetings: Meetings) -> _Verdict | None:
@@ -251,10 +262,15 @@ def _missing(ranked: dict[int, Process], meetings: Meetings) -> _Verdict | None:
     message += "it." if len(suspects) == 1 else "them."
     # A rank with no dump may itself wait for one that stands outside every call.
     idle = [rank for rank in meetings.dumps if rank not in meetings.standing and ranked[rank].wait != "peers"]
-    if idle or 2 * len(suspects) > meetings.world or (len(suspects) > 1 and 2 * len(suspects) == meetings.world):
+    if (
+        idle
+        or 2 * len(suspects) > meetings.world
+        or (len(suspects) > 1 and 2 * len(suspects) == meetings.world)
+    ):
         return _Verdict(f"{message} That singles nobody out.", advice="Gather the dumps of every host.")
     if at := _standing_at(suspects):
-        return _Verdict(f"{message} By the stacks, the stop is{at}.", suspects, certainty="likely")
+        message = f"{_says(suspects, 'is', 'are')} stuck{at}, and wrote no flight-recorder dump."
+        return _Verdict(f"{message} {_held(len(meetings.of_rank))}.", suspects, certainty="likely")
     advice = f"Check whether {_says(suspects, 'is', 'are')} alive, and read the host's dmesg."
     return _Verdict(f"{message} {_WEAK}", suspects, advice, "likely")
 
@@ -302,7 +318,15 @@ def _by_stacks(processes: list[Process], stood_still: bool) -> _Verdict | None:
         is_few &= stood_still or not any(each.looks[-1].is_running for each in others)
     if not is_few:
         message = f"{_held(len(waiting))} for others, and the stacks do not show for whom."
-        return _Verdict(message if stood_still else f"{message} {_ONE_LOOK}", is_stuck=stood_still)
+        ranks = {each.rank for each in peers if each.rank is not None}
+        if not others and (unseen := set(range(max(ranks, default=0))) - ranks):
+            message += f" {_upper(_says(unseen, 'has', 'have'))} no stack, which is weak evidence."
+        if stood_still:
+            return _Verdict(message)
+        advice = "Append a second dump of each process to its file a minute later, to show whether they move."
+        return _Verdict(
+            f"{message} One look does not show that the job stood still.", (), advice, is_stuck=False
+        )
     message = (
         f"{_says(suspects, 'is', 'are')} stuck{_standing_at(suspects) or ' outside any collective'}, "
         f"while {_held(len(waiting))} for others."

@@ -1,4 +1,4 @@
-"""Who waits for whom, by the flight recorders: the calls in which ranks stand, and who is absent from each."""
+"""Who waits for whom, by the flight recorders: the calls in which ranks stand, and who is absent."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
@@ -35,7 +35,7 @@ def _form(call: Call) -> tuple[str, str]:
 
 class Meetings:
     def __init__(self, dumps: Mapping[int, FlightDump], seen: set[int], timed_out: set[int]) -> None:
-        """`seen` are all ranks that left anything. Those of `timed_out` may have been dumped after a timeout."""
+        """`seen` are the ranks that left anything. `timed_out` may have been dumped after a timeout."""
         self.dumps, self._seen = dumps, seen
         self._listed, self._named = dict[str, list[int]](), defaultdict[str, list[int]](list)
         self._has_messages: set[str] = set()
@@ -228,7 +228,9 @@ class Meetings:
     def deadlock(self) -> tuple[list[Meeting], list[int]] | None:
         """Calls that wait for each other in a ring, and the ranks that left the order which others keep."""
         awaits = {
-            meeting: dict.fromkeys(self.of_rank[rank] for rank in sorted(meeting.absent) if rank in self.of_rank)
+            meeting: dict.fromkeys(
+                self.of_rank[rank] for rank in sorted(meeting.absent) if rank in self.of_rank
+            )
             for meeting in self.all
         }
         pairs = [(one, other) for one, own in awaits.items() for other in own if one in awaits[other]]
@@ -259,17 +261,17 @@ class Meetings:
             order = [(self._kind(rank, c.group), c.number) for c in self.dumps[rank].recent if not c.batch]
             kinds = {self._kind(rank, name) for name in self.dumps[rank].groups}
             made = [mark for mark in order if mark in marks]
-            if made and marks[0] != marks[1] and {kind for kind, _ in marks} <= kinds:
-                if made[0] == marks[0] or self._is_short_of(rank, marks[0]):
-                    votes[made[0] == marks[0]] += 1
+            is_witness = made and marks[0] != marks[1] and {kind for kind, _ in marks} <= kinds
+            if is_witness and (made[0] == marks[0] or self._is_short_of(rank, marks[0])):
+                votes[made[0] == marks[0]] += 1
         return sorted(late) if votes[True] and not votes[False] else []
 
-    def is_alone(self, meeting: Meeting) -> bool:
-        """Whether no other rank has come as far in any group of this kind."""
+    def is_alone(self, meeting: Meeting, ranks: list[int]) -> bool:
+        """Whether only these ranks have come as far in any group of this call's kind."""
         mark = self._kind(min(meeting.calls), meeting.call.group)
         return not any(
             (self.made(rank, name) or 0) >= meeting.call.number
-            for rank in self.dumps.keys() - meeting.calls.keys()
+            for rank in self.dumps.keys() - set(ranks)
             for name in self.dumps[rank].groups
             if self._kind(rank, name) == mark
         )
@@ -280,4 +282,6 @@ class Meetings:
         dump = self.dumps[rank]
         if any((self._kind(rank, call.group), call.number) == mark for call in dump.recent):
             return True
-        return all((self.made(rank, name) or 0) < number for name in dump.groups if self._kind(rank, name) == kind)
+        return all(
+            (self.made(rank, name) or 0) < number for name in dump.groups if self._kind(rank, name) == kind
+        )

@@ -9,7 +9,7 @@ import pickle
 import re
 from typing import Any, NoReturn
 
-# The opcodes of fixed length that build numbers, lists and dicts, the most frequent first, and then one other.
+# The opcodes of fixed length that build numbers, lists and dicts, the commonest first, and then one other.
 _PLAIN = re.compile(
     rb"(?:[hKq].|[](eu}N\x88\x89as)\x94]|M..|[Jj]....|r..[\0-\x3f]\0|G........|\x80."
     rb"|\x8a(?:\x08........|\x07.......|\x06......|\x05.....|\x04....|\0))*+(.)",

@@ -79,7 +79,9 @@ def stacks_in(lines: Iterable[tuple[int, int | None, str]]) -> list[Stack]:
         is_over = not look or any(each.frames and each.is_main for each in look.threads[-1:])
         if process or is_crash or line.startswith("Timeout (") or (thread and is_over):
             rank = int(prefix[2]) if prefix[2] else rank_in(writer)
-            name = f"pid {process[1]}" if process else "".join(re.findall(r"pid=[0-9]+|\w+[0-9](?=\])", writer))
+            name = (
+                f"pid {process[1]}" if process else "".join(re.findall(r"pid=[0-9]+|\w+[0-9](?=\])", writer))
+            )
             role = code_name((process and process[2]) or prefix[1] or "")
             stack = Stack([], code_name(name.replace("=", " ")), rank, role, None, number, offset)
             stack.rank = rank if titled_rank is None else titled_rank

@@ -52,10 +52,11 @@ def is_archive(head: bytes) -> bool:
 
 
 def may_be_profile(raw_head: bytes) -> bool:
-    """Whether a file's first bytes are text, a database, Parquet, or compressed."""
+    """Whether a file's first bytes are text, a database, Parquet, a flight-recorder dump, or compressed."""
     marks = (_GZIP_MAGIC, _ZSTD_MAGIC, sqlite.MAGIC, sqlite.WAL_MAGIC, codecs.BOM_UTF16_LE)
     is_metrics = raw_head.startswith(b":W&B") or b"brain.Event:" in raw_head[:64]  # wandb's, TensorBoard's
-    return raw_head.startswith((*marks, b"PAR1")) or is_metrics or b"\0" not in raw_head
+    is_dump = raw_head.startswith(b"\x80") and (b"pg_config" in raw_head or b"entries" in raw_head)
+    return raw_head.startswith((*marks, b"PAR1")) or is_metrics or is_dump or b"\0" not in raw_head
 
 
 def is_compressed(path: Path) -> bool:
