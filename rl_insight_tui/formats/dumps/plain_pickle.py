@@ -24,7 +24,7 @@ class NotPlain(ValueError):
 
 
 class _Unpickler(pickle.Unpickler):
-    persistent_load = list  # type: ignore[assignment]
+    persistent_load = list
 
     def find_class(self, module: str, name: str) -> NoReturn:
         raise NotPlain
