@@ -87,7 +87,7 @@ def spans_in(scope: Scope) -> pl.DataFrame:
 
 
 def steps_in(scope: Scope) -> frozenset[int] | None:
-    """For what comes in whole steps: a mark chooses those that it touches. None stands for all."""
+    """Returns the scope's steps, or None for all. A mark chooses those that it touches."""
     return frozenset(spans_in(scope)["step"].drop_nulls()) if scope.range_ns else scope.steps
 
 

@@ -35,7 +35,7 @@ def usual_step_ns(run: Run) -> int:
 
 
 class PoolSteps(NamedTuple):
-    """From the first lane's start to the last lane's end, on the common clock."""
+    """The bounds of a pool's steps, on the common clock."""
 
     steps: Ints  # a run with no steps counts as the one step NONE
     starts_ns: Ints
@@ -52,7 +52,7 @@ class PoolSteps(NamedTuple):
 
 @once_each
 def all_steps(run: Run) -> dict[str, PoolSteps]:
-    """By pool, in the order of the lanes."""
+    """Returns the steps of each pool, in the order of the lanes."""
     bounds = run.lane_steps if len(run.lane_steps) else run.spans.with_columns(step=NONE)
     bounds = bounds.with_columns(on_common_clock(run, "start_ns", "end_ns"), pool=run.pool_of())
     found = step_bounds(bounds, "pool").partition_by("pool", as_dict=True, include_key=False)
@@ -63,7 +63,7 @@ def all_steps(run: Run) -> dict[str, PoolSteps]:
 
 @once_each
 def mean_steps(run: Run) -> dict[str, PoolSteps]:
-    """Without the steps that would falsify a mean."""
+    """Returns the steps of each pool without those that would falsify a mean."""
     left_out = incomplete_steps(run)
     return {
         pool: own.where([step for step in own.steps.tolist() if (pool, step) not in left_out])

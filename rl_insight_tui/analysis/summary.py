@@ -92,7 +92,7 @@ def by_group(run: Run, key: str) -> pl.DataFrame:
 
 
 def step_bounds(spans: pl.DataFrame) -> pl.DataFrame:
-    """Each step from its first instant on any lane to its last.
+    """Returns each step from its first instant on any lane to its last.
 
     Pass `Run.step_spans`, as to `by_step`, so that a step lasts through its unknown time.
     """

@@ -5,8 +5,8 @@ from functools import partial
 import polars as pl
 
 from rl_insight_tui.analysis.collectives.matches import match_collectives
-from rl_insight_tui.analysis.kernels.search import query_error
-from rl_insight_tui.analysis.kernels.tracks import Event
+from rl_insight_tui.analysis.events.search import query_error
+from rl_insight_tui.analysis.events.tracks import Event
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.session import Session

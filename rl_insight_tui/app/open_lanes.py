@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from rl_insight_tui.analysis.kernels.tracks import (
+from rl_insight_tui.analysis.events.tracks import (
     MAX_LANE_EVENTS,
     Tracks,
     lane_events,

@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
-from rl_insight_tui.analysis.kernels.search import Matches
-from rl_insight_tui.analysis.kernels.tracks import Event
+from rl_insight_tui.analysis.events.search import Matches
+from rl_insight_tui.analysis.events.tracks import Event
 from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.app.jobs import Jobs, Post
 from rl_insight_tui.app.open_lanes import OpenedLanes, track_key, within_budget

@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec import structs
 from rich.text import Text
 
-from rl_insight_tui.analysis.kernels.search import query_error
+from rl_insight_tui.analysis.events.search import query_error
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.controls import Controls
 from rl_insight_tui.app.session import Session

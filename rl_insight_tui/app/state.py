@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from rl_insight_tui.analysis.kernels.search import Matches, search
+from rl_insight_tui.analysis.events.search import Matches, search
 from rl_insight_tui.app.jobs import Job, Jobs
 from rl_insight_tui.render import screen
 from rl_insight_tui.render.timeline.arrangement import Arrangement

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar, get_args
 
-from rl_insight_tui.analysis.moment import phase_by_lane
 from rl_insight_tui.analysis.ranks.own_time import clear_lead_ns
+from rl_insight_tui.analysis.ranks.side_by_side import phase_by_lane
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.state import Focus
 from rl_insight_tui.base.bookmark import Grouping, Order

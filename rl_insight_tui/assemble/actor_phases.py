@@ -24,7 +24,7 @@ def facts_of(capture: Capture) -> Facts:
 
 
 def actor_ranges(captures: Sequence[Capture]) -> Ranges:
-    """On each capture's own clock. An export has its phases already."""
+    """Returns the actors' phases, on each capture's own clock. An export has its phases already."""
     actors = [
         c for c in captures if ATTACHMENT in c.summary.attachments and not c.summary.identity.export_origin
     ]

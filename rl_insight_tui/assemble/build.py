@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from rl_insight_tui.assemble.actor_phases import actor_ranges
-from rl_insight_tui.assemble.continued import with_exports_joined
 from rl_insight_tui.assemble.critic import with_critic
 from rl_insight_tui.assemble.generation import (
     Engines,
@@ -16,10 +15,11 @@ from rl_insight_tui.assemble.generation import (
     stop_early,
     unrecorded_and_pauses,
 )
+from rl_insight_tui.assemble.joined_exports import with_exports_joined
 from rl_insight_tui.assemble.phases import PhaseRange, in_sequence, lane_phases
 from rl_insight_tui.assemble.placement import MISSING_RANKS, ROLLOUT_POOL, TRAIN_POOL, PlacedLane, place
 from rl_insight_tui.assemble.profiler_time import pauses_between_captures, stored_pauses, workers_export
-from rl_insight_tui.assemble.recorded import has_steps, recorded_phases
+from rl_insight_tui.assemble.reported_phases import has_steps, recorded_phases
 from rl_insight_tui.assemble.steps import LanePhases, assign_steps, step_stretches
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints, locate
@@ -103,7 +103,7 @@ def with_filters(run: Run, options: LoadOptions) -> Run:
 def _timelines(
     places: list[PlacedLane], found: list[LanePhases], origin_ns: int
 ) -> list[tuple[PlacedLane, LanePhases, Timeline, Intervals]]:
-    """Each lane's states and the profiler's pauses. Unrecorded generation joins its phases."""
+    """Returns each lane's states and the profiler's pauses. Unrecorded generation joins its phases."""
     pools = grouped(range(len(places)), lambda number: places[number].pool)
     between: dict[int, Intervals] = {}
     for numbers in pools.values():

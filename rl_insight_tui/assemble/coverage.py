@@ -49,7 +49,7 @@ def _stages(run: Run, lane: Lane) -> dict[int, set[str]]:
 
 @once_each
 def unrecorded_generation(run: Run) -> dict[Lane, Counter[int]]:
-    """By step, the time in which an engine had a lane's device and no capture of its own."""
+    """Returns by step the time in which an engine had a lane's device and no capture of its own."""
     found: dict[Lane, Counter[int]] = {}
     for lane in run.lanes if ROLLOUT in run.phases else ():
         if not len(spans := lane.unknown_spans):

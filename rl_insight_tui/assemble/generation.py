@@ -147,7 +147,7 @@ def _validations(
 
 
 def _rounds(lane: LanePhases, origin_ns: int) -> Iterator[tuple[PhaseRange, Intervals, int]]:
-    """Each round of training in a worker's capture: its first phase, the room for generation, its length."""
+    """Yields each round of training in a capture: its first phase, the room for generation, its length."""
     stages = (p for p in lane.phases if known_stage(p.name) and p.capture.facts.stage in (None, ROLLOUT))
     for capture, phases in by_capture(p for p in stages if p.capture.facts.replica is None).items():
         start_ns = capture.start_ns - origin_ns

@@ -84,7 +84,7 @@ def _missing_rollouts(run: Run) -> Iterator[Problem]:
 
 
 def _missing_activities(run: Run) -> Iterator[Problem]:
-    """Of workers whose framework chooses what the profiler records."""
+    """Names what is missing from workers whose framework chooses what the profiler records."""
     workers = [
         c for c in run.captures if c.facts.framework and c.facts.replica is None and c.summary.has_states
     ]
@@ -138,7 +138,7 @@ def _has_operators(capture: Capture) -> bool:
 
 
 def _late_captures(run: Run) -> Iterator[Problem]:
-    """One that opens while its peers wait, and ends with them. Under another clock it would end later too."""
+    """Names a capture that opens while its peers wait. Under another clock it would also end later."""
     peers: defaultdict[tuple[object, ...], list[tuple[Lane, Capture]]] = defaultdict(list)
     for lane in run.lanes:
         workers = (c for c in lane.captures if c.facts.replica is None and len(lane.timeline.comm))

@@ -76,12 +76,12 @@ def phase_by_rule(rules: PhaseRules, name: str) -> str | None:
 
 
 def ruled_phases(capture: Capture, origin_ns: int, rules: PhaseRules) -> list[PhaseRange]:
-    """Those that the user's rules name. They outrank every other source."""
+    """Returns the phases that the user's rules name. They outrank every other source."""
     return outermost(capture, origin_ns, partial(phase_by_rule, rules)) if rules else []
 
 
 def _named_phases(capture: Capture, origin_ns: int, rules: PhaseRules) -> list[PhaseRange]:
-    """By the user's rules, a known stage or the capture's path."""
+    """Returns the phases that the user's rules, a known stage or the capture's path give."""
     if found := ruled_phases(capture, origin_ns, rules):
         return found
     stage = capture.facts.stage
@@ -148,7 +148,7 @@ def lane_phases(captures: Sequence[Capture], origin_ns: int, rules: PhaseRules) 
 
 
 def in_sequence(stretches: Iterable[PhaseRange]) -> list[PhaseRange]:
-    """By start. Where two overlap, the earlier keeps the time."""
+    """Sorts the ranges by start. Where two overlap, the earlier keeps the time."""
     result: list[PhaseRange] = []
     for stretch in sorted(stretches, key=lambda each: each.start_ns):
         if result:

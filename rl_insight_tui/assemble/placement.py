@@ -4,14 +4,15 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import compress
 
-from rl_insight_tui.assemble.devices import (
+from rl_insight_tui.assemble.ranks import (
+    by_engine,
     evidence_apart,
+    global_ranks,
     may_share,
     other_processes,
     shared_compute,
     split_concurrent,
 )
-from rl_insight_tui.assemble.ranks import by_engine, global_ranks
 from rl_insight_tui.assemble.thresholds import MAX_LANES, MAX_RIVALS, MAX_SHARED_OVERLAP
 from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import number_ranges, plural
@@ -210,7 +211,7 @@ def _is_colocated(
     options: LoadOptions,
     inferences: list[str],
 ) -> bool:
-    """One answer for the run, since verl places all replicas alike."""
+    """Gives one answer for the whole run, since verl places all replicas alike."""
     if options.placement:
         inferences.append(f"Rollout is {options.placement}, as --placement says.")
         return options.placement == "colocated"

@@ -16,7 +16,7 @@ _TRAINING_STAGES = STAGES.keys() - {ROLLOUT}
 
 
 def pauses_between_captures(pool: Sequence[LanePhases], origin_ns: int) -> list[Intervals]:
-    """By lane. In discrete mode each stage has its own capture, so these pauses lie inside a step."""
+    """Returns each lane's pauses inside a step, as in discrete mode, where a stage has its own capture."""
     found: defaultdict[tuple[object, ...], list[tuple[int, int, int]]] = defaultdict(list)
     lanes_in = Counter[int]()
     for number, lane in enumerate(pool):
@@ -56,7 +56,7 @@ def workers_export(lane: LanePhases, origin_ns: int) -> Intervals:
 
 
 def stored_pauses(captures: Sequence[Capture], origin_ns: int) -> Intervals | None:
-    """Those that an export holds. None if it holds none, or the captures are no export."""
+    """Returns the pauses that an export holds, or None if the captures are no export or hold none."""
     parts = [
         Intervals.of(*ints(origin.profiler_time).reshape(-1, 2).T).shifted(capture.offset_ns - origin_ns)
         for capture in captures

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 
 from rl_insight_tui.assemble import thresholds
-from rl_insight_tui.assemble.calendar import Calendar
 from rl_insight_tui.assemble.phases import PhaseRange, by_capture, in_sequence, outermost
-from rl_insight_tui.assemble.rollout_steps import is_engine, join_rollouts
+from rl_insight_tui.assemble.rollout_steps import Calendar, is_engine, join_rollouts
 from rl_insight_tui.base.intervals import NO_TIME, Intervals
 from rl_insight_tui.formats.event_names import profiler_step
 from rl_insight_tui.frameworks.phases import ACTOR_LOG_PROB, MINI_BATCH_STAGES, ROLLOUT
@@ -36,7 +35,7 @@ def assign_steps(lanes: list[LanePhases], origin_ns: int) -> list[str]:
     engines = [capture for capture in captures if is_engine(capture)]
     recorded = Intervals.covering(engines).shifted(-origin_ns)
     has_rounds = _number_named(own, recorded, origin_ns)
-    inferences = ["A file with several updates is one step, as its name says."] * has_rounds
+    inferences = ["A file with several updates is one step, as its name says."] if has_rounds else []
     if _number_unnamed(own, recorded):
         inferences.append("Steps were inferred from the repeating order of phases.")
     inferences += join_rollouts([lane.phases for lane in lanes], origin_ns)
@@ -176,7 +175,7 @@ def _whole_steps(found: list[list[PhaseRange]], recorded: Intervals) -> list[lis
 
 
 def _is_another_round(step: list[PhaseRange], cycle: list[PhaseRange], recorded: Intervals) -> bool:
-    """Of files for each stage. A fully asynchronous trainer counts every update, and has no log-prob pass."""
+    """Whether a stage's file repeats a step. A fully asynchronous trainer has no log-prob pass."""
     is_a_round = cycle[0].name == ACTOR_LOG_PROB and cycle[0].capture is not cycle[-1].capture
     return is_a_round and _is_spanned([step, cycle], recorded)
 
@@ -229,7 +228,7 @@ def step_stretches(lane: LanePhases, origin_ns: int) -> list[PhaseRange]:
 
 
 def _count_bare_captures(lanes: list[LanePhases], origin_ns: int) -> None:
-    """With no phase anywhere, all that repeats is the capture, which verl makes once a step."""
+    """Counts captures as steps, where no phase repeats. verl makes one capture a step."""
     if any(lane.phases for lane in lanes) or all(len(lane.captures) == 1 for lane in lanes):
         return
     for lane in lanes:

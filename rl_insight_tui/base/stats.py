@@ -1,5 +1,6 @@
 """The statistics of the product. They are robust, since one step of six hours must not move a usual one."""
 
+import math
 from typing import TypeAlias
 
 import numpy as np
@@ -33,6 +34,25 @@ def mean(values: ArrayLike) -> float:
 def mad(values: ArrayLike) -> float:
     """The median absolute deviation of the known values from their median."""
     return median(np.abs(np.asarray(values, np.float64) - median(values)))
+
+
+def low_mad(values: ArrayLike) -> float:
+    """The same by lower medians, so that of four values two far ones do not widen it."""
+    return low_median(np.abs(np.asarray(values, np.float64) - low_median(values)))
+
+
+def column_low_medians(values: Floats) -> Floats:
+    return np.asarray(np.sort(values, axis=0)[(len(values) - 1) // 2])
+
+
+def chance_of_at_least(hits: int, trials: int, expected: float) -> float:
+    """Chernoff's upper bound on the chance of so many hits in independent trials."""
+    if hits <= expected:
+        return 1.0
+    misses = trials - hits
+    return math.exp(
+        -hits * math.log(hits / expected) - misses * math.log(max(misses, 1) / (trials - expected))
+    )
 
 
 def rolling_median(values: Floats, width: int) -> Floats:

@@ -20,8 +20,7 @@ def _run(args: argparse.Namespace) -> int:
 
     run = loading.open_run(args)
 
-    from rl_insight_tui.analysis.account.gap_causes import with_causes
-    from rl_insight_tui.analysis.account.gaps import gap_histogram, longest_gaps
+    from rl_insight_tui.analysis.account.gaps import gap_histogram, longest_gaps, with_causes
     from rl_insight_tui.report.styled import PhaseColours
     from rl_insight_tui.report.tables.common import gap_histogram_table, gaps_table
 

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.account.gap_causes import with_causes
-from rl_insight_tui.analysis.account.gaps import longest_gaps
+from rl_insight_tui.analysis.account.gaps import longest_gaps, with_causes
 from rl_insight_tui.analysis.account.totals import account
-from rl_insight_tui.analysis.kernels.details import detail_columns
+from rl_insight_tui.analysis.events.details import detail_columns
 from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.analysis.series.metrics import metric_rows
 from rl_insight_tui.analysis.summary import DURATION_NS, by_lane, by_span

@@ -47,7 +47,7 @@ def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Stop]]:
 
 
 def _not_the_job(evidence: Evidence, lane: Lane) -> Intervals:
-    """On the common clock. While one rank was not recorded, the others may have been waiting for it."""
+    """Returns when a lane was unrecorded or profiling, on the common clock. Others may have waited."""
     times, own = without_queued(evidence.run, lane)
     parts = (times[causes.PROFILER], times[causes.NOT_CAPTURED], lane.timeline.unknown, own.graph_capture)
     return Intervals.union(parts).shifted(-evidence.offset_ns(lane))

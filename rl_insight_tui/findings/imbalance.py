@@ -9,7 +9,7 @@ import numpy as np
 
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, by_phase
 from rl_insight_tui.analysis.replay.change import Change
-from rl_insight_tui.analysis.replay.work import Place, works_of
+from rl_insight_tui.analysis.replay.rounds import Place, works_of
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.claim import Claim, Ledger, Rule

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from rl_insight_tui.analysis.kernels.links import common_host, slow_transfers
+from rl_insight_tui.analysis.collectives.transfers import common_host, slow_transfers
 from rl_insight_tui.analysis.ranks.phase_groups import RankPhase
 from rl_insight_tui.base.intervals import Intervals, ints
 from rl_insight_tui.base.text import byte_size, duration

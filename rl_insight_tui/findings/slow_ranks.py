@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rl_insight_tui.analysis.ranks.own_time import clear_lead_ns
-from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, deviation_ns
-from rl_insight_tui.analysis.replay.work import Place, works_of
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase
+from rl_insight_tui.analysis.replay.rounds import Place, works_of
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.base.stats import low_mad
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.evidence import Evidence
 from rl_insight_tui.store.run import NONE, Lane
@@ -35,7 +36,7 @@ class Slow(NamedTuple):
 
 
 class SlowRanks:
-    """One phase of one pool, over all its steps. `stages` is empty unless it runs as a pipeline."""
+    """The suspects in one phase of one pool, in all steps. `stages` is empty unless it is a pipeline."""
 
     def __init__(self, evidence: Evidence, groups: list[PhaseGroup], stages: dict[str, int]) -> None:
         self._evidence, self.groups = evidence, groups
@@ -86,7 +87,7 @@ class SlowRanks:
         """Far beyond the scatter of all ranks, in every step."""
         if not self.is_always(slow):
             return False
-        scatter_ns = deviation_ns([group.own_ns(rank) for rank in group.ranks])
+        scatter_ns = low_mad([group.own_ns(rank) for rank in group.ranks])
         return slow.lead_ns >= thresholds.STANDS_OUT_DEVIATIONS * scatter_ns
 
     def is_no_accident(self, group: PhaseGroup, slow: Slow, beside: Sequence[Slow]) -> bool:
@@ -116,7 +117,7 @@ class SlowRanks:
 
 
 def _compared(group: PhaseGroup, stages: dict[str, int]) -> list[Slow]:
-    """Each rank against those of its stage, and each stage against the others."""
+    """Compares each rank with those of its stage, and each stage with the others."""
     by_stage = grouped(group.ranks, lambda rank: stages.get(rank.lane.label, NONE))
     own_ns = {rank: group.own_ns(rank) for rank in group.ranks}
     usual_ns = {stage: median_low([own_ns[rank] for rank in ranks]) for stage, ranks in by_stage.items()}

@@ -1,6 +1,5 @@
 """One rank went idle inside a phase, far longer than its peers."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import median_low
@@ -14,12 +13,12 @@ from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.claim import Claim, Ledger, Rule, how_long
 from rl_insight_tui.findings.evidence import Evidence, Waits
+from rl_insight_tui.formats.event_names import may_wait_for_a_peer
 from rl_insight_tui.store.lane_names import count_lanes, name_lanes
 from rl_insight_tui.store.lane_time import LaneTime
 
 KIND = "stall"
 _MEANING = "One rank went idle inside a phase, for far longer than its peers."
-_WAITING_CALL = re.compile(r"(?i)gloo|c10d|barrier|wait|synchronize|recv|all_?(reduce|gather)|broadcast")
 
 
 class _Gap(NamedTuple):
@@ -81,7 +80,7 @@ def _simultaneous(gaps: list[_Gap]) -> list[list[_Gap]]:
 
 
 def _culprits(evidence: Evidence, gaps: list[_Gap]) -> list[_Gap]:
-    """Of ranks that stopped together, those whose host was busy in an operator kept the others waiting."""
+    """Returns the gaps whose host was busy in an operator: that rank kept the others waiting."""
     if not 1 < len(gaps) <= thresholds.STALL_HOSTS_READ:
         return gaps
     activities = [host_activity(evidence.run, gap.rank.lane, gap.start_ns, gap.end_ns) for gap in gaps]
@@ -125,7 +124,7 @@ def _lone_stall(evidence: Evidence, group: PhaseGroup, gaps: list[_Gap]) -> Iter
     if 2 * working <= len(group.ranks):
         return
     activity = host_activity(evidence.run, rank.lane, start_ns, end_ns)
-    if not (activity and _WAITING_CALL.search(activity.name)):
+    if not (activity and may_wait_for_a_peer(activity.name)):
         yield _claim(evidence, group, gaps, {}, 0, 0)
 
 

@@ -11,10 +11,10 @@ from rl_insight_tui.analysis.replay.graph import can_replay, graph_of
 from rl_insight_tui.analysis.waits.pace import pace_of
 from rl_insight_tui.analysis.waits.pools import pool_waits, usual_pause_ns
 from rl_insight_tui.analysis.waits.schema import Kind
+from rl_insight_tui.analysis.waits.thresholds import STARVED_SHARE
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.text import duration, percent
-from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.claim import Claim, KnockOn, Ledger, Repair, Rule
 from rl_insight_tui.findings.evidence import Evidence
 from rl_insight_tui.store.run import Lane, Run
@@ -42,7 +42,7 @@ def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Pools] | 
             waits = {lane: time - caused[lane] for lane, time in waits.items()}
             yield KnockOn(cause, evidence.lane_time(caused))
         left_ns = sum(time.total_ns for time in waits.values()) // len(lanes)
-        if left_ns and left_ns >= thresholds.STARVED_SHARE_OF_STEP * evidence.usual_step_ns:
+        if left_ns and left_ns >= STARVED_SHARE * evidence.usual_step_ns:
             offset_ns = evidence.offset_ns(lanes[0])
             yield Claim(
                 KIND,

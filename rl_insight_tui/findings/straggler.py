@@ -1,6 +1,5 @@
 """The same ranks keep the others waiting, in collectives or in a pipeline, since their work takes longer."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from rl_insight_tui.analysis.replay.stages import pipelines_of
 from rl_insight_tui.analysis.series.thresholds import SLOW_FACTOR
 from rl_insight_tui.analysis.waits.calls import CallIndex
 from rl_insight_tui.base.intervals import Intervals, Ints
+from rl_insight_tui.base.stats import chance_of_at_least
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.claim import Claim, Ledger, Rule, lanes_of
@@ -124,7 +124,7 @@ class _Phase(SlowRanks):
             yield self._claim(group, named.pop(), waits, lead)
 
     def _is_heavy(self, group: PhaseGroup, stage: Slow) -> bool:
-        """Its layers are the same in every step, so a small lead in few of them has another cause."""
+        """Whether a stage has too many layers. They never change, so a rare, small lead is no sign."""
         if self.is_seldom(stage) and stage.own_ns < SLOW_FACTOR * stage.usual_ns:
             return False
         return stage.lead_ns >= group.noise_ns or self.is_habit(stage)
@@ -171,10 +171,7 @@ def _take(left: dict[Lane, Intervals], at_most_ns: int, share: float = 1) -> Wai
 def _chance(calls: CallIndex, own: Ints, lanes: int) -> float:
     """An upper bound on the chance that any of so many equal lanes is last this often (Chernoff)."""
     count, last, expected = len(own), int(calls.is_last[own].sum()), float((1 / calls.members[own]).sum())
-    if last <= expected or 2 * last < count:
-        return 1.0
-    not_last = (count - last) * math.log(max(count - last, 1) / (count - expected))
-    return lanes * math.exp(-last * math.log(last / expected) - not_last)
+    return lanes * chance_of_at_least(last, count, expected) if 2 * last >= count else 1.0
 
 
 def _in_other_phases(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Lead]]:

@@ -46,9 +46,6 @@ EXPOSED_SHARE_OF_PHASE = 0.1  # the last transfer of a phase can never be hidden
 # bubble
 BUBBLE_SHARE_OF_ROLLOUT = 0.1  # an engine pauses between its iterations as a matter of course
 
-# starved_pool
-STARVED_SHARE_OF_STEP = 0.05  # two pools never keep exactly the same pace
-
 # Ray pools
 ACTORS_IDLE_SHARE = 0.85  # synchronous training leaves each pool idle while the other works
 SLOW_ITERATION_FACTOR = 2  # healthy runs on shared CPUs reach 1.65

@@ -132,3 +132,15 @@ def host_range_kind(name: str, default: Kind) -> Kind:
     if profiler_step(name) is not None:
         return Kind.STEP
     return Kind.ANNOTATION if known_stage(name) else default
+
+
+# Names of communication, as patterns that both `re` and polars take.
+GLOO_PREFIX = "gloo:"
+GLOO_TREES = tuple(f"{GLOO_PREFIX}{each}" for each in ("broadcast", "reduce", "gather", "scatter"))
+MESSAGE_NAME = "(?i)^(gloo:|hcom_)?(send|recv|receive|batchSendRecv)"
+SENDRECV_NAME = "(?i)sendrecv"  # NCCL's kernel of that name also runs all-to-alls
+_WAITING_CALL = re.compile(r"(?i)gloo|c10d|barrier|wait|synchronize|recv|all_?(reduce|gather)|broadcast")
+
+
+def may_wait_for_a_peer(call: str) -> bool:
+    return bool(_WAITING_CALL.search(call))

@@ -10,7 +10,7 @@ from rl_insight_tui.base.intervals import Ints
 SAMPLES, BLOCKS = "memory", "memory_blocks"
 HOST = "cpu"
 UNKNOWN = -1
-NEVER_NS = 2**62
+NEVER_FREED_NS = 2**62
 MAX_BYTES = 2**48  # no real size comes near, and sums of these stay within 64 bits
 
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rl_insight_tui.analysis import summary
-from rl_insight_tui.analysis.account.gap_causes import with_causes
-from rl_insight_tui.analysis.account.gaps import longest_gaps
+from rl_insight_tui.analysis.account.gaps import longest_gaps, with_causes
 from rl_insight_tui.analysis.memory.allocations import live_allocations
 from rl_insight_tui.analysis.memory.peaks import peaks
 from rl_insight_tui.analysis.scope import Scope

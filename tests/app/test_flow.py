@@ -10,7 +10,7 @@ from itertools import groupby
 import pytest
 
 from rl_insight_tui.analysis.account.causes import CAUSES
-from rl_insight_tui.analysis.kernels.class_rules import CLASSES
+from rl_insight_tui.analysis.kernels.classes import CLASSES
 from rl_insight_tui.app import timeline_actions
 from rl_insight_tui.app.state import Focus
 from rl_insight_tui.app.tables import time as time_tables

@@ -9,7 +9,7 @@ from hypothesis import given, strategies as st
 from rich.cells import cell_len
 from rich.segment import Segment
 
-from rl_insight_tui.analysis.kernels.tracks import spread
+from rl_insight_tui.analysis.events.tracks import spread
 from rl_insight_tui.base.intervals import Intervals, ints
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.render import palette, screen, theme

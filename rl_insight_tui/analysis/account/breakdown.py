@@ -17,7 +17,7 @@ _USED = ("lane", "step", "phase", "start_ns", "end_ns", *STATE_COLUMNS)
 
 
 def step_breakdown(run: Run) -> pl.DataFrame:
-    """Each pool's mean step. A run with no steps counts as one.
+    """Returns each pool's mean step by phase. A run with no steps counts as one.
 
     A phase has its time on the lane where it took longest, since the step waits for that. `step_ns` is
     the pool's whole step, which the rows add up to unless different lanes ran two phases at once.

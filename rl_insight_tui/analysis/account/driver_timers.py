@@ -20,7 +20,7 @@ class DriverTimer(NamedTuple):
 
 @once_each
 def _timers_before(run: Run) -> dict[str | None, list[DriverTimer]]:
-    """By the traced phase that follows them in the step, each with its mean time."""
+    """Returns the untraced timers, by the traced phase that follows them in the step."""
     found: dict[str | None, list[DriverTimer]] = {}
     if (log := run.log) and log.is_joined and log.shown_rows:
         waiting: list[DriverTimer] = []

@@ -30,7 +30,7 @@ def host_activity(run: Run, lane: Lane, start_ns: int, end_ns: int) -> Activity 
 
 
 def host_activities(run: Run, lane: Lane, gaps: Intervals) -> list[Activity | None]:
-    """For each gap, the deepest call or inner range that covers most of it."""
+    """Returns for each gap the deepest call or inner range that covers most of it."""
     found: list[Activity | None] = [None] * len(gaps)
     middles_ns = gaps.middles_ns
     for capture in lane.captures:
@@ -88,7 +88,7 @@ def _in_capture(run: Run, capture: Capture, gaps: Intervals) -> list[Activity | 
 
 
 def _drives(labels: list[Label], counts: Ints) -> NDArray[np.bool_]:
-    """By label. With stacks, every helper thread is asleep in some frame that covers every gap."""
+    """Tells the labels of driving threads. With stacks, a helper thread's frame covers every gap."""
     calls = Counter[str]()
     for index in np.flatnonzero(counts).tolist():
         calls[labels[index].track] += int(counts[index]) * (labels[index].kind is not Kind.PYTHON)
@@ -97,7 +97,7 @@ def _drives(labels: list[Label], counts: Ints) -> NDArray[np.bool_]:
 
 
 def _covered(events: Columns, gaps: Intervals) -> tuple[Ints, Ints]:
-    """Each event covers most of the gaps from `low` up to `high`. It holds all but the outer two whole."""
+    """Returns for each event the first gap that it mostly covers, and the one after the last."""
     low, high = gaps.ends.searchsorted(events.start_ns, "right"), gaps.starts.searchsorted(events.end_ns)
 
     def falls_short(row: Ints) -> NDArray[np.bool_]:
@@ -109,7 +109,7 @@ def _covered(events: Columns, gaps: Intervals) -> tuple[Ints, Ints]:
 
 
 def _first_covering(low: Ints, high: Ints, count: int) -> Ints:
-    """For each of `count` places, the first range that holds it, or else the number of ranges.
+    """Returns for each of `count` places the first range that holds it, or else the number of ranges.
 
     Any range is two overlapping blocks of a power of two, and each size of block is handed down to the next.
     """

@@ -42,7 +42,7 @@ class Recorded(NamedTuple):
 
 @once_each
 def _held_by_a_profiler(run: Run) -> dict[str, Intervals]:
-    """By pool, on the common clock: when some rank was, so that a wait for it is the profiler's cost too."""
+    """Returns by pool when the profiler held some rank, on the common clock. A wait for it is its cost."""
     return {
         pool: Intervals.union(
             kept_causes(run, lane).profiler.at_least(noise_ns(lane)).shifted(-clock_offset_ns(run, lane))
@@ -122,7 +122,7 @@ def _of_a_device(run: Run, lane: Lane, own: IdleCauses) -> Iterator[_Evidence]:
     if ROLLOUT in run.phases and len(own.unlaunched):
         pauses = own.unlaunched & _time_in(lane, [run.phases.index(ROLLOUT)])
         lengths_ns = own.unlaunched.lengths_ns
-        limit_ns = thresholds.ENGINE_PAUSE_NS
+        limit_ns = thresholds.SCHEDULING_NS
         if pauses.lengths_ns.max(initial=0) >= limit_ns:
             limit_ns = max(limit_ns, _iteration_ns(lane))
         yield causes.LAUNCH, pauses & own.unlaunched.where(lengths_ns < limit_ns)

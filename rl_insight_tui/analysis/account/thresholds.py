@@ -2,7 +2,7 @@
 
 # Waits
 ALIKE_SHARE = 0.95  # of the busiest rank's own time: as slow as it, so the one that finished last is named
-ENGINE_PAUSE_NS = 250_000_000  # an engine schedules its next iteration in less, so a longer stop is for tools
+SCHEDULING_NS = 250_000_000  # an engine schedules its next iteration in less, so a longer stop is for tools
 
 # Host calls
 DRIVING_SHARE = 0.1  # of the busiest thread's calls; a thread with fewer is a helper, asleep in some frame

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import reduce
 from operator import and_
+from typing import NamedTuple
 
 import polars as pl
 
@@ -12,10 +13,11 @@ from rl_insight_tui.analysis.account.breakdown import step_breakdown
 from rl_insight_tui.analysis.account.driver_timers import timers_of_the_step
 from rl_insight_tui.analysis.account.host_activity import host_activity
 from rl_insight_tui.analysis.account.lane_causes import has_a_driver, recorded
-from rl_insight_tui.analysis.account.main_work import class_shares
 from rl_insight_tui.analysis.account.totals import account, by_cause, evidence_at
 from rl_insight_tui.analysis.collectives.clocks import clock_offset_ns
+from rl_insight_tui.analysis.kernels.classes import by_class
 from rl_insight_tui.analysis.ray.actors import ray_facts
+from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.analysis.series.account import log_verdict
 from rl_insight_tui.analysis.steps import mean_steps
 from rl_insight_tui.analysis.waits.pools import lacks_ranks
@@ -25,7 +27,7 @@ from rl_insight_tui.base.intervals import NO_TIME, Intervals
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.frameworks.rllib.actors import Role
-from rl_insight_tui.store.run import Run
+from rl_insight_tui.store.run import NONE, Lane, Run
 
 # For each cause: the sentence's title, and what a lane does. Causes with one title bind a step together.
 _WORDS = {
@@ -67,7 +69,7 @@ class Verdict:
 
 @once_each
 def verdict(run: Run) -> Verdict:
-    """Of several pools it describes the one whose largest cause holds the most lane-time."""
+    """Returns the verdict. Of several pools it describes the one whose largest cause costs most."""
     if run.log and run.is_log_only:
         return Verdict(*log_verdict(run, run.log), pool=run.drawn_lanes[0].pool)
     rows, sizes = by_cause(account(run)), Counter(lane.pool for lane in run.lanes)
@@ -156,8 +158,8 @@ class _Sentence:
         lane, is_one_of_several = self.lanes[0], self.all_rows["pool"].n_unique() > 1
         is_on_host = all(each.host_only for each in self.lanes)
         noun = "actor" if lane.is_actor else "process" if is_on_host else "device"
-        pool = f"{self.pool} " * (is_one_of_several or lane.is_actor)
-        return f"the {'average ' * (len(self.lanes) > 1)}{pool}{noun}"
+        pool = f"{self.pool} " if is_one_of_several or lane.is_actor else ""
+        return f"the average {pool}{noun}" if len(self.lanes) > 1 else f"the {pool}{noun}"
 
     def _doing(self, cause: str) -> str:
         if cause == causes.WAIT_POOL:
@@ -230,7 +232,7 @@ class _Sentence:
             return ""
         second = "".join(f" and {share} {words}" for share, words in parts[1:])
         is_rough = is_sampled and shares[largest or "gemm"] < 1
-        return f"{'about ' * is_rough}{parts[0][0]} of that is {parts[0][1]}{second}"
+        return f"{'about ' if is_rough else ''}{parts[0][0]} of that is {parts[0][1]}{second}"
 
     def _other_pool(self) -> str:
         """The one that waits longest, summed over its lanes. An actor that only coordinates always waits."""
@@ -259,3 +261,29 @@ class _Sentence:
                 )
         phase = self._main_phase(cause)
         return f"{percent(row['share'])} {_NOT_THE_JOB[cause]}{f' (mostly {phase})' if phase else ''}"
+
+
+class ClassShares(NamedTuple):
+    shares: dict[str, float]  # of compute, the largest first
+    is_sampled: bool
+
+
+def class_shares(run: Run, lanes: list[Lane]) -> ClassShares:
+    lane = sorted(lanes, key=lambda each: each.timeline.compute.total_ns)[len(lanes) // 2]
+    steps, starts_ns, ends_ns = mean_steps(run)[lane.pool]
+    events = sum(capture.summary.events for capture in lane.captures)
+    scopes = [Scope(run, (lane,), steps=None if NONE in steps else frozenset(steps.tolist()))]
+    if is_large := events > thresholds.EVENTS_SAMPLED:
+        start_ns, end_ns = int(starts_ns[len(steps) // 2]), int(ends_ns[len(steps) // 2])
+        affordable_ns = lane.timeline.captured.total_ns * thresholds.EVENTS_SAMPLED // events
+        count = 1 if affordable_ns >= end_ns - start_ns else thresholds.SAMPLED_WINDOWS
+        every_ns = (end_ns - start_ns) // count
+        width_ns = min(every_ns, affordable_ns // count)
+        firsts_ns = (start_ns + number * every_ns + (every_ns - width_ns) // 2 for number in range(count))
+        scopes = [Scope(run, (lane,), (first_ns, first_ns + width_ns)) for first_ns in firsts_ns]
+    times_ns = Counter[str]()
+    for scope in scopes:
+        times_ns.update(dict(by_class(scope).rows.select("name", "total_ns").rows()))
+    del times_ns["comm"], times_ns["copy"]
+    shares = {name: time_ns / times_ns.total() for name, time_ns in times_ns.most_common() if time_ns}
+    return ClassShares(shares, is_large or len(lanes) > 1)

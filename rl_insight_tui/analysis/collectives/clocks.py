@@ -239,7 +239,7 @@ def clocks_compare(run: Run, one: Lane, other: Lane) -> bool:
 
 
 def pools_compare(run: Run, one: str, other: str) -> bool:
-    """If not, nothing shows whether an instant in one pool came before or after an instant in the other."""
+    """Whether the clocks show if an instant in one pool came before or after an instant in the other."""
     return len({_references(run)[lane.label] for lane in run.lanes if lane.pool in (one, other)}) == 1
 
 

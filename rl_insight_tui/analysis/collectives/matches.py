@@ -9,11 +9,10 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.collectives.host_ranges import IS_ROOTED, last_rows, with_true_ends
+from rl_insight_tui.analysis.collectives.gloo import IS_ROOTED, last_rows, with_thread_groups, with_true_ends
 from rl_insight_tui.analysis.collectives.messages import IS_MESSAGE, MAY_BE_MESSAGE, pair_messages
 from rl_insight_tui.analysis.collectives.peer_groups import Series, peer_groups
 from rl_insight_tui.analysis.collectives.siblings import Families, with_hidden_waits, without_false_offsets
-from rl_insight_tui.analysis.collectives.threads import with_thread_groups
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.formats.model import Numbering
@@ -56,7 +55,7 @@ def match_collectives(run: Run) -> pl.DataFrame:
 
 @once_each
 def match_communication(run: Run) -> pl.DataFrame:
-    """The same, and the stretches of communication of lanes that list no calls."""
+    """Returns MATCHES rows, also for the communication of lanes that list no calls."""
     if len(run.lanes) < 2:
         return MATCHES.to_frame()
     owners = [(number, lane, capture) for number, lane in enumerate(run.lanes) for capture in lane.captures]
@@ -185,7 +184,7 @@ def _with_peers(
 
 @once_each
 def _worlds(run: Run) -> dict[tuple[str, int | None], Hashable]:
-    """Each pool and rollout replica is a world of its own, though all name their groups alike.
+    """Returns the world of each pool and rollout replica, which all name their groups alike.
 
     Pools are one world if they number their ranks as one: no rank is in two, and all give the same size.
     """
@@ -219,7 +218,7 @@ def _whole_worlds(run: Run) -> dict[Hashable, bool]:
 
 
 def _rounds(run: Run) -> Iterator[Hashable]:
-    """For each capture, a key that it shares with the other ranks' captures of the same stretch."""
+    """Yields for each capture a key that it shares with the other ranks' captures of the same time."""
     for lane in run.lanes:
         seen: Counter[Hashable] = Counter()
         for capture in lane.captures:
@@ -274,7 +273,7 @@ def _lost_ns(run: Run, frame: pl.DataFrame) -> Ints:
 
 
 def _root_rows(frame: pl.DataFrame) -> Ints:
-    """For each row, the row of the late arrival that its wait goes back to.
+    """Returns for each row the row of the late arrival that its wait goes back to.
 
     A last arriver passes the blame on if, since its previous call in this group, it waited in other
     groups for at least half as long as it then kept this one waiting.

@@ -11,14 +11,14 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.collectives import thresholds
-from rl_insight_tui.analysis.collectives.host_ranges import IS_GLOO
+from rl_insight_tui.analysis.collectives.gloo import IS_GLOO
 from rl_insight_tui.base.intervals import Ints, concat, ints, locate
+from rl_insight_tui.formats.event_names import MESSAGE_NAME, SENDRECV_NAME
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.store.run import NONE, Lane, Run
 
-# Unlike these, NCCL's `SendRecv` kernel also runs all-to-alls.
-IS_MESSAGE = pl.coalesce("op", "name").str.contains("(?i)^(gloo:|hcom_)?(send|recv|receive|batchSendRecv)")
-MAY_BE_MESSAGE = pl.col("name").str.contains("(?i)sendrecv") & (
+IS_MESSAGE = pl.coalesce("op", "name").str.contains(MESSAGE_NAME)
+MAY_BE_MESSAGE = pl.col("name").str.contains(SENDRECV_NAME) & (
     pl.col("op").is_null() | (pl.col("op") == "coalesced")
 )
 PAIRS = pl.Schema({"source": pl.Int64(), "target": pl.Int64()})  # rows; the sender or earlier stage is first
@@ -30,11 +30,11 @@ def pair_messages(run: Run, events: pl.DataFrame) -> pl.DataFrame:
         return PAIRS.to_frame()
     named = _by_peer(run, events)
     left = events.filter(~pl.col("row").is_in(pl.concat([named["source"], named["target"]]).implode()))
-    pools: defaultdict[str, dict[int, _Calls]] = defaultdict(dict)
+    pools: defaultdict[str, dict[int, _LaneMessages]] = defaultdict(dict)
     for (number,), rows in left.sort("number", "end_ns").partition_by("number", as_dict=True).items():
         lane = run.lanes[number]
         if lane.rank is not None and len(lane.spans):
-            pools[lane.pool][lane.rank] = _Calls.of(lane, rows)
+            pools[lane.pool][lane.rank] = _LaneMessages.of(lane, rows)
     return pl.concat([named, *(_by_timing(run, calls) for calls in pools.values())])
 
 
@@ -74,8 +74,8 @@ def _by_peer(run: Run, events: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-class _Calls(NamedTuple):
-    """One lane's calls, by their ends."""
+class _LaneMessages(NamedTuple):
+    """The possible sends and receives of one lane, in the order of their ends."""
 
     lane: Lane
     rows: Ints
@@ -86,19 +86,19 @@ class _Calls(NamedTuple):
     firsts: Ints  # the first call of each span
 
     @staticmethod
-    def of(lane: Lane, rows: pl.DataFrame) -> "_Calls":
+    def of(lane: Lane, rows: pl.DataFrame) -> "_LaneMessages":
         starts_ns, ends_ns = ints(rows["start_ns"]), ints(rows["end_ns"])
         span = locate(lane.spans.starts, lane.spans.ends, starts_ns).clip(0)
         worked_ns = lane.timeline.compute.time_within(lane.spans.starts[span], starts_ns)
         firsts = ints(np.unique(span, return_index=True)[1])
         phases = lane.spans.phase[span]
-        return _Calls(lane, ints(rows["row"]), ends_ns, ends_ns - starts_ns, phases, worked_ns, firsts)
+        return _LaneMessages(lane, ints(rows["row"]), ends_ns, ends_ns - starts_ns, phases, worked_ns, firsts)
 
     def nearest(self, times_ns: Ints) -> Ints:
         return ints(((self.ends_ns[1:] + self.ends_ns[:-1]) // 2).searchsorted(times_ns))
 
 
-def _by_timing(run: Run, calls: dict[int, _Calls]) -> pl.DataFrame:
+def _by_timing(run: Run, calls: dict[int, _LaneMessages]) -> pl.DataFrame:
     """Neighbouring stages are a fixed number of ranks apart: the number at which most pipelines fill."""
     stated = (capture.world_size or 0 for own in calls.values() for capture in own.lane.captures)
     world = max(max(calls) + 1, *stated)
@@ -127,11 +127,12 @@ def _by_timing(run: Run, calls: dict[int, _Calls]) -> pl.DataFrame:
     for rank in sorted(filling):
         if rank < stride < world - stride and (last := calls.get(rank + world - stride)):
             back = list(_each_once(taken, *_ending_together(last, calls[rank], phases)))
-            pairs += back * (len(back) >= thresholds.INTERLEAVED_SHARE * len(last.rows))
+            if len(back) >= thresholds.INTERLEAVED_SHARE * len(last.rows):
+                pairs += back
     return pl.DataFrame(pairs, PAIRS, orient="row")
 
 
-def _filled(before: _Calls, after: _Calls) -> Ints:
+def _filled(before: _LaneMessages, after: _LaneMessages) -> Ints:
     """The phases in which `after` began by waiting for work that `before` did. All-to-alls never do."""
     first = after.firsts
     near = before.nearest(after.ends_ns[first])
@@ -144,7 +145,7 @@ def _filled(before: _Calls, after: _Calls) -> Ints:
     return ints(after.phases[first][fills])
 
 
-def _ending_together(one: _Calls, other: _Calls, phases: Ints) -> tuple[Ints, Ints, Ints]:
+def _ending_together(one: _LaneMessages, other: _LaneMessages, phases: Ints) -> tuple[Ints, Ints, Ints]:
     """The rows of calls that end closest to each other, and how far apart."""
     offset_ns = 0 if one.lane.host and one.lane.host == other.lane.host else _commonest_lead_ns(one, other)
     near = other.nearest(one.ends_ns + offset_ns)
@@ -158,7 +159,7 @@ def _ending_together(one: _Calls, other: _Calls, phases: Ints) -> tuple[Ints, In
     return one.rows[keep], other.rows[near][keep], apart_ns[keep]
 
 
-def _commonest_lead_ns(one: _Calls, other: _Calls) -> int:
+def _commonest_lead_ns(one: _LaneMessages, other: _LaneMessages) -> int:
     """What is left of the difference between two clocks, which is more than a short call takes."""
     near = other.nearest(one.ends_ns)
     here, there = np.tile(np.arange(len(near)), 3), concat([near - 1, near, near + 1])

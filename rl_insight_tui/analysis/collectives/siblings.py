@@ -84,7 +84,7 @@ class _Clocks:
 
 
 def without_false_offsets(peer_groups: Sequence[PeerGroup], vouched: Sequence[bool]) -> list[list[PeerGroup]]:
-    """Each group, in parts if it needs a clock offset that the other groups contradict."""
+    """Returns each group, split if it needs a clock offset that the other groups contradict."""
     leads = [
         [] if sure or len(peers) < 2 else list(_leads(peers))
         for peers, sure in zip(peer_groups, vouched, strict=True)

@@ -35,3 +35,9 @@ WAKING_NS = 2_000_000  # ranks that leave a call together wake this far apart
 HELD_UP_NS = 20_000_000  # a busy host holds a thread back this long, even between a send and its range
 FITTING_SHARE = 0.9  # of a thread's calls; a peer's capture may have missed the first or last
 CLOSING_FACTOR = 2  # a group closes a call no more slowly than its parts do, but for jitter
+
+
+# A slow link.
+SLOW_RATIO = 2.0  # like groups differ by tens of percent, from contention alone
+MIN_CALLS = 3  # fewer may be a connection being set up
+MIN_EXCESS_NS = 50_000  # of one call: below this it is latency, which the link's rate does not set

@@ -107,7 +107,7 @@ def dump_folders(run: Run, report: Report = lambda done: None) -> list[DumpFolde
 
 
 def _place(folder: str) -> tuple[int | None, str | None, int | None]:
-    """From `step_<s>/<role>/rank<r>/dump_tensor_data`, of which any part may be missing."""
+    """Reads a path like `step_<s>/<role>/rank<r>/dump_tensor_data`, of which any part may be missing."""
     names = [name for name in folder.split(os.sep) if name != "dump_tensor_data"][-4:]
     rank = next((int(match[1]) for match in map(_RANK.fullmatch, reversed(names)) if match), None)
     # msprobe may put a step folder of its own under the role, so the outer one counts.

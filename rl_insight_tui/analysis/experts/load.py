@@ -32,7 +32,7 @@ class ExpertLoad:
 def expert_load(
     run: Run, options: LoadOptions, layers: int | None = None, report: Report = lambda done: None
 ) -> ExpertLoad:
-    """With `layers`, the model's number of them, later micro-batches are added to the first."""
+    """Returns each expert's tokens. Given the model's `layers`, later micro-batches add to the first."""
     kept = [folder for folder in dump_folders(run, report) if folder.passes(options)]
     rows, inferences = [], list(dict.fromkeys(folder.describe_form() for folder in kept))
     for folder in kept:
@@ -64,7 +64,7 @@ def _with_ratios(layers: pl.DataFrame) -> pl.DataFrame:
 
 
 def by_rank(layers: pl.DataFrame) -> pl.DataFrame:
-    """One row per step, role and rank, the most uneven first."""
+    """Returns a row for each step, role and rank, the most uneven first."""
     imbalance, tokens = pl.col("imbalance"), pl.col("tokens")
     mean_tokens = tokens.mean().over("step", "role")
     return (

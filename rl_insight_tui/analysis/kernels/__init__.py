@@ -1,1 +1,1 @@
-"""Single events: their totals, nesting, tracks and search."""
+"""Totals of kernels and operators: by class, shape, module, rollout and blocking call."""

@@ -1,28 +1,87 @@
-"""Device time by class of kernel."""
+"""Which class a kernel is of, by classes.toml and the user's config, and the device time of each class."""
 
+import re
+import tomllib
 from collections import defaultdict
+from functools import cache, lru_cache
+from importlib.resources import files
 
 import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.kernels import thresholds
-from rl_insight_tui.analysis.kernels.class_rules import OTHER, claimed_class, kernel_class
 from rl_insight_tui.analysis.kernels.launches import are, distinct, enclosing, labels_of, launched_work
-from rl_insight_tui.analysis.kernels.tally import PLACES, Answer, Tally, share_of
+from rl_insight_tui.analysis.kernels.totals_by_key import PLACES, Answer, Tally, share_of
 from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope, captures_in, unwatched
+from rl_insight_tui.base.config import PhaseRules
 from rl_insight_tui.base.intervals import Intervals, Ints
 from rl_insight_tui.base.text import percent
+from rl_insight_tui.formats.ascend.device import operator_type
 from rl_insight_tui.formats.model import Kind, Label
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.events import Columns
 from rl_insight_tui.store.run import Lane, Run
 
+GEMM, OTHER = "gemm", "other"
+CLASSES = (
+    GEMM,
+    "attention",
+    "norm",
+    "elementwise",
+    "reduce",
+    "moe",
+    "optimizer",
+    "sampling",
+    "comm",
+    "copy",
+    OTHER,
+)
+_CLASS_OF_KIND = {Kind.COMM: "comm", Kind.COPY: "copy"}
+_READ_CHARACTERS = 600  # templates run to thousands, and the telling words come first
+_FUNCTION = re.compile(r"[^<(]*")
 NO_DEVICE = "No device work was recorded here."
 _NOTED = 4
 _WHOLE_GRAPHS = (
     "Graphs were traced whole, so their kernels count as other. nsys lists them with --cuda-graph-trace=node."
 )
 _OWN_RULES = "`summary --by op` names the kernels, and [[classes]] in the config can give them a class."
+
+
+@cache
+def _rules(part: str) -> PhaseRules:
+    rules = tomllib.loads(files(__package__).joinpath("classes.toml").read_text("utf-8"))["rule"]
+    return tuple((re.compile("|".join(rule[part])), rule["class"]) for rule in rules if part in rule)
+
+
+def _first_match(rules: PhaseRules, name: str) -> str | None:
+    return next((kernel_class for pattern, kernel_class in rules if pattern.search(name)), None)
+
+
+@lru_cache(maxsize=2**16)
+def _listed(part: str, name: str) -> str | None:
+    return _first_match(_rules(part), name[:_READ_CHARACTERS].lower())
+
+
+def claimed_class(name: str) -> str | None:
+    """The class of everything that is launched inside this operator or range."""
+    return _listed("around", name)
+
+
+@lru_cache(maxsize=2**16)
+def kernel_class(
+    name: str, kind: Kind, own_rules: PhaseRules = (), operator: str = "", claimed: str | None = None
+) -> str:
+    """`operator` is the innermost that launched it, and `claimed` the `claimed_class` of any around that."""
+    if found := _first_match(own_rules, name) or _CLASS_OF_KIND.get(kind) or claimed:
+        return found
+    name = name[:_READ_CHARACTERS].replace("(anonymous namespace)::", "").removeprefix("void ")
+    return (
+        _listed("kernels", operator_type(name) or "")
+        or _listed("operators", operator)
+        or _listed("kernels", _FUNCTION.findall(name)[0])
+        or _listed("kernels", name)
+        or OTHER
+    )
 
 
 def _may_tell(label: Label) -> bool:

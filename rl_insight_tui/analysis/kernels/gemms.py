@@ -1,44 +1,34 @@
 """Matrix products by shape, and the rate at which they ran."""
 
-import re
 from collections.abc import Iterator
-from functools import lru_cache
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.kernels.class_rules import GEMM, kernel_class
+from rl_insight_tui.analysis.events.nesting import NO_PARENT
+from rl_insight_tui.analysis.kernels.classes import GEMM, kernel_class
 from rl_insight_tui.analysis.kernels.launches import are, enclosing, launched_work
-from rl_insight_tui.analysis.kernels.nesting import NO_PARENT
-from rl_insight_tui.analysis.kernels.tally import Answer, Tally, span_of
+from rl_insight_tui.analysis.kernels.totals_by_key import Answer, Tally, span_of
 from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope, captures_in, unwatched
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.formats.ascend.device import operator_type
 from rl_insight_tui.formats.device_peaks import peak_tflops
 from rl_insight_tui.formats.model import Kind, Label
-from rl_insight_tui.formats.tensors import Shape, input_shapes, input_types, stated_inputs
+from rl_insight_tui.formats.tensors import input_shapes, input_types, stated_inputs
+from rl_insight_tui.formats.torch.operators import (
+    TYPED_PRODUCT,
+    is_product,
+    left_input,
+    product_of,
+    wraps_a_product,
+)
 from rl_insight_tui.frameworks.registry import hint
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.events import Columns, capture_columns, each_event_arguments
 from rl_insight_tui.store.run import Run
 
-# Which input is the left matrix. The right one follows it.
-_PRODUCTS = {
-    "mm": 0,
-    "bmm": 0,
-    "_scaled_mm": 0,
-    "_int_mm": 0,
-    "addmm": 1,
-    "baddbmm": 1,
-    "_addmm_activation": 1,
-}
-# These usually call one of the above, which then counts instead. On Ascend they launch the kernel themselves.
-_WRAPPERS = {"matmul": 0, "linear": 0}
-_LEFT_INPUT = {f"aten::{name}": left for name, left in (_PRODUCTS | _WRAPPERS).items()}
-_TYPED_PRODUCT = re.compile(r"(?:Batch)?MatMul(?:V\d)?")
 _SIZES = ("batch", "m", "n", "k")
 _KEYS = pl.Schema(
     {"name": pl.String(), **dict.fromkeys(("m", "n", "k", "batch"), pl.Int64())}
@@ -46,57 +36,21 @@ _KEYS = pl.Schema(
 )
 
 
-class Product(NamedTuple):
-    m: int
-    n: int
-    k: int
-    batch: int
-
-
-@lru_cache(maxsize=4096)
-def product_of(name: str, shapes: tuple[Shape, ...]) -> Product | None:
-    """None unless the inputs' shapes fit each other in exactly one way."""
-    first = _LEFT_INPUT.get(name, 0)
-    left, right = (*shapes[first : first + 2], (), ())[:2]
-    if len(left) < 2 or len(right) < 2:
-        return None
-    if name not in _LEFT_INPUT:  # a kernel lists its inputs as they are stored, either of them transposed
-        if len(left) > 3 or len(right) > 3:  # tiled
-            return None
-        turned = ((shape, (*shape[:-2], shape[-1], shape[-2])) for shape in (left, right))
-        lefts, rights = turned
-        fits = {_product(one, other) for one in lefts for other in rights} - {None}
-        return fits.pop() if len(fits) == 1 else None
-    return _product(left, right[::-1] if name == "aten::linear" else right)
-
-
-def _product(left: Shape, right: Shape) -> Product | None:
-    if left[-1] != right[-2] or prod(left) * prod(right) >= 2**100:
-        return None
-    if len(right) == 2:
-        found = Product(prod(left[:-1]), right[-1], left[-1], 1)
-    else:
-        width = max(len(left), len(right))
-        outer = ((1,) * (width - len(shape)) + shape[:-2] for shape in (left, right))
-        found = Product(left[-2], right[-1], left[-1], prod(map(max, *outer)))
-    return found if max(found) < 2**62 else None
-
-
 def _is_product(label: Label) -> bool:
-    return label.kind is Kind.OPERATOR and label.name in _LEFT_INPUT
+    return label.kind is Kind.OPERATOR and is_product(label.name)
 
 
 def _is_wrapper(label: Label) -> bool:
-    return label.name.removeprefix("aten::") in _WRAPPERS
+    return wraps_a_product(label.name)
 
 
-class _Calls(NamedTuple):
+class _ProductCalls(NamedTuple):
     longest: Columns  # each call's longest kernel
     total_ns: Ints
     described: Columns  # the event whose arguments hold its shapes
 
 
-def _device_calls(scope: Scope, capture: Capture) -> Iterator[_Calls]:
+def _device_calls(scope: Scope, capture: Capture) -> Iterator[_ProductCalls]:
     """The calls of operators, and then the products that were launched by none."""
     work, rows, launches = launched_work(scope.run, capture, scope.range_ns)
     took_ns = work.end_ns - work.start_ns
@@ -115,24 +69,26 @@ def _device_calls(scope: Scope, capture: Capture) -> Iterator[_Calls]:
     owned = owned[np.lexsort((-took_ns[owned], operators.event[owned]))]
     firsts = np.flatnonzero(np.diff(operators.event[owned], prepend=-1))
     longest = owned[firsts]
-    yield _Calls(work.where(longest), np.add.reduceat(took_ns[owned], firsts), operators.where(longest))
+    yield _ProductCalls(
+        work.where(longest), np.add.reduceat(took_ns[owned], firsts), operators.where(longest)
+    )
     loose = np.flatnonzero(is_gemm & (operators.event < 0))
-    yield _Calls(work.where(loose), took_ns[loose], work.where(loose))
+    yield _ProductCalls(work.where(loose), took_ns[loose], work.where(loose))
 
 
-def _host_calls(scope: Scope, capture: Capture) -> Iterator[_Calls]:
+def _host_calls(scope: Scope, capture: Capture) -> Iterator[_ProductCalls]:
     calls = capture_columns(
         scope.run, capture, lambda label: _is_product(label) and not _is_wrapper(label), scope.range_ns
     )
-    yield _Calls(calls, calls.end_ns - calls.start_ns, calls)
+    yield _ProductCalls(calls, calls.end_ns - calls.start_ns, calls)
 
 
 def _may_have_shapes(label: Label) -> bool:
-    return _is_product(label) or bool(_TYPED_PRODUCT.fullmatch(operator_type(label.name) or ""))
+    return _is_product(label) or bool(TYPED_PRODUCT.fullmatch(operator_type(label.name) or ""))
 
 
 def _keys(tally: Tally, capture: Capture, events: Columns, device_name: str | None) -> Ints:
-    """Each event's key, or -1 if its arguments give no product. Only these events' arguments are decoded."""
+    """Returns each event's key, or -1 if its arguments give no product. Only these are decoded."""
     key = np.full(len(events.event), -1)
     rows = np.flatnonzero(are(events, _may_have_shapes))
     rows = rows[events.event[rows].argsort()]  # the order in which arguments come
@@ -142,7 +98,7 @@ def _keys(tally: Tally, capture: Capture, events: Columns, device_name: str | No
         if (stated := (label, stated_inputs(args))) not in known:
             name = events.labels[label].name
             product = product_of(name, input_shapes(args))
-            dtype = next(iter(input_types(args)[_LEFT_INPUT.get(name, 0) :]), None)
+            dtype = next(iter(input_types(args)[left_input(name) :]), None)
             known[stated] = (
                 tally.keys[name, *product, dtype, peak_tflops(device_name, dtype)] if product else -1
             )
@@ -197,4 +153,6 @@ def _notes(run: Run, rows: pl.DataFrame, unshaped_ns: int, unowned_ns: int) -> l
         )
         if rows.is_empty() and not unshaped_ns:
             notes.append("Shapes need operators, recorded with record_shapes=True.")
-    return notes or ["No matrix product was recorded here."] * rows.is_empty()
+    if rows.is_empty() and not notes:
+        notes.append("No matrix product was recorded here.")
+    return notes

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rl_insight_tui.analysis.events.nesting import NO_PARENT, Nest
 from rl_insight_tui.analysis.kernels.launches import are, enclosing, launched_work
-from rl_insight_tui.analysis.kernels.nesting import NO_PARENT, Nest
 from rl_insight_tui.base.intervals import Ints, ints, locate
 from rl_insight_tui.formats.event_names import is_graph_launch
 from rl_insight_tui.formats.model import Kind, Label
@@ -21,7 +21,7 @@ _NO_ITERATION = Iteration(0, 0, 0)
 
 
 class Iterations(NamedTuple):
-    """Of one capture, in order. Their stretches on the device do not overlap."""
+    """The iterations of one capture, in order. They do not overlap on the device."""
 
     ranges: Columns  # on the host
     start_ns: Ints
@@ -71,7 +71,7 @@ def find_iterations(run: Run, capture: Capture) -> Iterations | None:
 
 
 def _on_device(run: Run, capture: Capture, ranges: Columns) -> tuple[Ints, Ints]:
-    """From the first kernel that each range launched to the last. The host often runs an iteration ahead."""
+    """Moves each range to where its kernels ran, since the host often runs an iteration ahead."""
     work, rows, launches = launched_work(run, capture)
     by_event = ranges.event.argsort()
     start_ns, end_ns = np.full(len(by_event), 2**62), np.full(len(by_event), -(2**62))

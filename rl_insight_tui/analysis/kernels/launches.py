@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rl_insight_tui.analysis import scope as scopes
-from rl_insight_tui.analysis.kernels.nesting import NO_PARENT, Nest
+from rl_insight_tui.analysis.events.nesting import NO_PARENT, Nest
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.formats.model import DEVICE_WORK, Kind, Label
 from rl_insight_tui.loader.capture import Capture
@@ -67,7 +67,7 @@ def launched_work(run: Run, capture: Capture, window_ns: tuple[int, int] | None 
 def enclosing(
     run: Run, capture: Capture, calls: Columns, wants: Callable[[Label], bool]
 ) -> Iterator[tuple[slice, Nest, Ints]]:
-    """For calls by start, some at a time: the wanted events around them, and the innermost of each."""
+    """Yields some calls at a time, with the wanted events around them and the innermost for each."""
     at_once = max(1, scopes.EVENTS_AT_ONCE // 4)
     wanted = {label: wants(label) for label in calls.labels}
     if not any(wanted.values()):

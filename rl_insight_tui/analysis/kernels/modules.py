@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from rl_insight_tui.analysis.events.nesting import NO_PARENT, Nest, depths, self_times
 from rl_insight_tui.analysis.kernels.launches import launched_work
-from rl_insight_tui.analysis.kernels.nesting import NO_PARENT, Nest, self_times
 from rl_insight_tui.analysis.scope import Report, Scope, captures_in, unwatched
 from rl_insight_tui.base.intervals import Ints, ints, locate
 from rl_insight_tui.formats.model import Numbering
@@ -77,7 +77,9 @@ def _add_capture(
 ) -> None:
     """A call counts where it starts. One that began earlier keeps its place in the tree, with no time."""
     nest = Nest(capture_columns(scope.run, capture, is_module))
-    if (too_deep := nest.depths() >= MAX_DEPTH).any():  # they count as part of the last module that is listed
+    if (
+        too_deep := depths(nest.parent) >= MAX_DEPTH
+    ).any():  # they count as part of the last module that is listed
         nest = Nest(nest.events.where(~too_deep))
     calls, spans = nest.events, scope.in_range(scope.event_spans(lane))
     counted = locate(spans.starts, spans.ends, calls.start_ns) >= 0
@@ -115,7 +117,7 @@ def _add_capture(
 
 
 def _launched_ns(run: Run, capture: Capture, nest: Nest) -> Ints:
-    """For each call, the device work that it launched outside its children."""
+    """Returns for each call the device work that it launched outside its children."""
     total_ns = np.zeros(len(nest.parent), np.int64)
     if not capture.summary.host_only:
         work, rows, launches = launched_work(run, capture)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from rl_insight_tui.analysis.events.nesting import Nest, self_times
 from rl_insight_tui.analysis.kernels.launches import are
-from rl_insight_tui.analysis.kernels.nesting import Nest, self_times
-from rl_insight_tui.analysis.kernels.tally import PLACES, Tally, share_of
+from rl_insight_tui.analysis.kernels.totals_by_key import PLACES, Tally, share_of
 from rl_insight_tui.analysis.scope import Report, Scope, captures_in, unwatched, windows
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.formats.ascend.folder import HCCL_CALL
@@ -81,7 +81,7 @@ def _totals(scope: Scope, report: Report, by_place: bool) -> pl.DataFrame:
 
 
 def ops_in(scope: Scope, report: Report = unwatched) -> pl.DataFrame:
-    """By falling self time. `share` is of the self time on the row's own side, the device or the host."""
+    """Returns the totals by falling self time. `share` is of the row's own side, device or host."""
     # Some vendors mark a launch with a row of no duration, which is no call.
     rows = _totals(scope, report, by_place=False).filter(
         (pl.col("kind") != "launch") | (pl.col("total_ns") > 0)

@@ -14,7 +14,7 @@ from rl_insight_tui.analysis.kernels.iterations import (
     is_iteration_range,
 )
 from rl_insight_tui.analysis.kernels.launches import thread_of
-from rl_insight_tui.analysis.kernels.tally import Answer, span_of
+from rl_insight_tui.analysis.kernels.totals_by_key import Answer, span_of
 from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope, captures_in, unwatched
 from rl_insight_tui.base.intervals import Intervals, Ints, ints
 from rl_insight_tui.formats.model import Kind, Label
@@ -53,7 +53,7 @@ def by_rollout(scope: Scope, report: Report = unwatched) -> Answer:
                     (capture, iterations, rows[first : steps.searchsorted(step, "right")])
                 )
     frame = pl.DataFrame([_row(scope, lane, step, parts) for (lane, step), parts in found.items()], _ROWS)
-    return Answer(frame, [NO_ITERATIONS] * frame.is_empty())
+    return Answer(frame, [NO_ITERATIONS] if frame.is_empty() else [])
 
 
 def _row(scope: Scope, lane: Lane, step: int, parts: list[_Part]) -> dict[str, Any]:

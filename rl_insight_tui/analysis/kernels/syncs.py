@@ -16,12 +16,13 @@ from rl_insight_tui.analysis.kernels.launches import (
     launched_work,
     thread_of,
 )
-from rl_insight_tui.analysis.kernels.tally import Answer, Tally
+from rl_insight_tui.analysis.kernels.totals_by_key import Answer, Tally
 from rl_insight_tui.analysis.scope import Report, Scope, captures_in, unwatched
-from rl_insight_tui.base.intervals import Intervals, Ints, locate
+from rl_insight_tui.base.intervals import NEVER_NS, Intervals, Ints, locate
 from rl_insight_tui.base.text import percent
 from rl_insight_tui.formats.event_names import always_blocks, is_async_copy, is_pageable
 from rl_insight_tui.formats.model import Kind, Label
+from rl_insight_tui.formats.torch.operators import OPERATOR_PREFIX
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.events import Columns, capture_columns
 from rl_insight_tui.store.run import Lane, Run
@@ -29,7 +30,6 @@ from rl_insight_tui.store.run import Lane, Run
 _KEYS = pl.Schema(dict.fromkeys(("name", "operator", "frame"), pl.String()))
 # Frames that only pass a call on: the one to change is further out.
 _PLUMBING = re.compile(r"<built-in|nn\.Module: |(?:.*/)?torch(?:_npu)?/")
-_NEVER_NS = 2**62
 
 
 class Syncs(NamedTuple):
@@ -87,12 +87,12 @@ def find_syncs(run: Run, lane: Lane, capture: Capture, window_ns: tuple[int, int
 def _next_busy_ns(busy: Intervals, times_ns: Ints) -> Ints:
     index = busy.ends.searchsorted(times_ns, "right")
     starts_ns = busy.starts[index.clip(max=len(busy) - 1)] if len(busy) else times_ns
-    return np.where(index < len(busy), np.maximum(starts_ns, times_ns), _NEVER_NS)
+    return np.where(index < len(busy), np.maximum(starts_ns, times_ns), NEVER_NS)
 
 
 def _last_busy_ns(busy: Intervals, times_ns: Ints) -> Ints:
     index = busy.starts.searchsorted(times_ns) - 1
-    return np.where(index >= 0, busy.ends[index] if len(busy) else times_ns, -_NEVER_NS)
+    return np.where(index >= 0, busy.ends[index] if len(busy) else times_ns, -NEVER_NS)
 
 
 def _is_caller(label: Label) -> bool:
@@ -100,7 +100,7 @@ def _is_caller(label: Label) -> bool:
 
 
 def _is_aten(label: Label) -> bool:
-    return label.kind is Kind.OPERATOR and label.name.startswith("aten::")
+    return label.kind is Kind.OPERATOR and label.name.startswith(OPERATOR_PREFIX)
 
 
 def callers(run: Run, capture: Capture, calls: Columns) -> tuple[list[tuple[str | None, ...]], Ints]:
@@ -118,7 +118,7 @@ def callers(run: Run, capture: Capture, calls: Columns) -> tuple[list[tuple[str 
 
 
 def by_sync(scope: Scope, report: Report = unwatched) -> Answer:
-    """By falling loss."""
+    """Returns the blocking calls, the costliest first."""
     tally = Tally(scope, _KEYS, ["idle_ns", "lost_ns"])
     waits: defaultdict[Lane, list[Intervals]] = defaultdict(list)
     for lane, capture, spans in captures_in(scope, report):

@@ -1,6 +1,5 @@
 """The operators whose blocks were alive at a peak of memory, and where they were called from."""
 
-import re
 from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
@@ -8,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.kernels.nesting import Nest
+from rl_insight_tui.analysis.events.nesting import Nest
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.memory import BLOCKS, UNKNOWN, Blocks, unpacked
 from rl_insight_tui.formats.model import Kind
+from rl_insight_tui.formats.torch.operators import ALLOCATES, LIBRARY_FRAME
 from rl_insight_tui.store.events import Columns, capture_columns, each_event_arguments
 from rl_insight_tui.store.memory import Usage, read_usage
 from rl_insight_tui.store.run import Run
@@ -29,9 +29,6 @@ ALLOCATIONS = pl.Schema(
     }
 )
 _OPERATORS = (Kind.OPERATOR, Kind.HOST_COMM, Kind.COMM_ANNOTATION)
-# Nearly every block comes from one of these, so the operator that called it says more.
-_ALLOCATES = re.compile(r"aten::(?:(?:new_)?empty(?:_like|_strided)?|resize_(?:as_)?)")
-_LIBRARY_FRAME = re.compile(r"<built-in |nn\.Module: |aten::|(?:.*-packages/)?torch(?:_npu)?/")
 _NAMED_WITHIN_NS = 10**6  # Ascend's queue allocates for an operator shortly after its call has returned
 
 
@@ -74,7 +71,7 @@ def live_allocations(run: Run, peak: Mapping[str, Any]) -> pl.DataFrame:
 
 def own_frames(stack: tuple[str, ...] | list[str]) -> list[str]:
     """The frames outside torch, or all of them if there is none."""
-    return [frame for frame in stack if not _LIBRARY_FRAME.match(frame)] or list(stack)
+    return [frame for frame in stack if not LIBRARY_FRAME.match(frame)] or list(stack)
 
 
 def _frames(call_stack: str) -> tuple[str, ...]:
@@ -94,7 +91,7 @@ def _live_rows(usage: Usage, sample: int, by_size: bool) -> Ints:
 
 
 def _open_at(run: Run, usage: Usage, kinds: tuple[Kind, ...], time_ns: Ints, slack_ns: int = 0) -> Columns:
-    """Only the events that hold one of these sorted instants, which are few among a trace's."""
+    """Returns the events that hold one of these sorted instants, which are few among a trace's."""
 
     def keeps(events: Columns) -> np.typing.NDArray[np.bool_]:
         return time_ns.searchsorted(events.start_ns) < time_ns.searchsorted(events.end_ns + slack_ns, "right")
@@ -109,7 +106,7 @@ def _traced_blocks(run: Run, usage: Usage, rows: Ints) -> list[_Block]:
     @cache
     def operator(row: int) -> tuple[str, int | None]:
         around = operators.outwards(row)
-        telling = [each for each in around if not _ALLOCATES.fullmatch(operators.name(each))] or around[-1:]
+        telling = [each for each in around if not ALLOCATES.fullmatch(operators.name(each))] or around[-1:]
         if not telling:
             return NO_OPERATOR, None
         return operators.name(telling[0]), int(operators.events.event[telling[0]])

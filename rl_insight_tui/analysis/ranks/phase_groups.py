@@ -28,14 +28,8 @@ def noise_ns(lane: Lane) -> int:
 
 @once_each
 def long_gaps(lane: Lane) -> Intervals:
-    """Those that are more than noise."""
+    """Returns the lane's gaps that are more than noise."""
     return lane.timeline.idle.at_least(noise_ns(lane))
-
-
-def deviation_ns(times_ns: list[int]) -> int:
-    """The median distance from the median."""
-    usual_ns = median_low(times_ns)
-    return median_low([abs(time_ns - usual_ns) for time_ns in times_ns])
 
 
 def without(few: Intervals, many: Intervals) -> Intervals:
@@ -48,7 +42,7 @@ def without(few: Intervals, many: Intervals) -> Intervals:
 
 @dataclass(eq=False)
 class RankPhase:
-    """One lane's part in a group, on its own clock."""
+    """What one rank did in one phase of one step, on its own clock."""
 
     lane: Lane
     first_work_ns: int
@@ -83,7 +77,7 @@ class RankPhase:
 
     @cached_property
     def working(self) -> Intervals:
-        """From each span's start to the end of its work. What follows is waiting."""
+        """The time from each span's start to the end of its work. What follows is waiting."""
         if len(self.spans_ns) == 1:
             return Intervals.between(self.start_ns, self.finish_ns)
         bounds_ns = ints(self.spans_ns)
@@ -142,7 +136,7 @@ class PhaseGroup:
 
 
 def by_phase(groups: Iterable[PhaseGroup]) -> dict[tuple[str, str | None], list[PhaseGroup]]:
-    """By pool and phase, its groups in all steps."""
+    """Returns the groups of all steps, by pool and phase."""
     return grouped(groups, lambda group: (group.pool, group.phase))
 
 

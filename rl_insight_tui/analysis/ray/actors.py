@@ -93,7 +93,7 @@ def _pauses(run: Run, algorithm: Lane) -> Intervals:
 
 
 def start_up_ns(run: Run) -> int:
-    """From the first Ray lane's start until the last one is ready."""
+    """Returns the time from the first Ray lane's start until the last one is ready."""
     if START_UP not in run.phases:
         return 0
     parts = [lane.spans.where(lane.spans.phase == run.phases.index(START_UP)) for lane in ray_lanes(run)]
@@ -118,7 +118,7 @@ def inferences(run: Run) -> list[str]:
 
 
 def notes(run: Run) -> list[str]:
-    """For the triage report."""
+    """Yields what the triage report notes about a Ray run."""
     if not (cost := overhead(run)):
         return []
     start_up = (

@@ -11,7 +11,7 @@ def trial_path(source: Source) -> str:
 
 
 def configured_trials(run: Run) -> list[Trial]:
-    """One for each folder. Its params.json may be partial, so the fuller config wins."""
+    """Returns a trial for each folder. Its params.json may be partial, so the fuller config wins."""
     found = [(each.source, each.read(CONFIG, TrialConfig)) for each in run.attachments]
     found += [(capture.source, capture.attachments.read(CONFIG, TrialConfig)) for capture in run.captures]
     folders: dict[str, TrialConfig] = {}

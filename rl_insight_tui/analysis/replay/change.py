@@ -10,7 +10,7 @@ _LANES_NAMED = 4
 
 
 class Fix(NamedTuple):
-    """These lanes get the times of their peers. With no phase or no step, in all of them."""
+    """A repair that gives these lanes their peers' times. With no phase or step, it holds in all."""
 
     lanes: frozenset[str]
     phase: str | None = None
@@ -42,7 +42,7 @@ class Change:
 
     @property
     def is_bound(self) -> bool:
-        """It alters the schedule, so the real saving can only be smaller."""
+        """Whether the change alters the schedule, so that the real saving can only be smaller."""
         return self.overlap_rollout
 
     @property

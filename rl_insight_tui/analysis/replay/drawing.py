@@ -15,7 +15,7 @@ from rl_insight_tui.store.warp import warped
 
 
 def replayed_run(run: Run, change: Change) -> Run:
-    """Its lanes have new timelines and spans. Its events stay where they were recorded."""
+    """Returns the run with new timelines and spans. Its events stay where they were recorded."""
     times = times_of(graph_of(run), change)
     graph, lanes = times.graph, list(run.lanes)
     points = np.flatnonzero(graph.segments.lane_step != NONE)
@@ -31,7 +31,7 @@ def replayed_run(run: Run, change: Change) -> Run:
 
 
 def _drawn_ns(times: Times, points: Ints, opens: bool) -> Ints:
-    """On each lane's clock. A step begins when it did, unless the steps before it have grown."""
+    """Returns times on each lane's clock. A step begins when it did, unless earlier ones have grown."""
     graph = times.graph
     grown_ns = (times.steps_ns - graph.unchanged.steps_ns).clip(0)
     step = graph.steps.searchsorted(graph.lane_steps.step)[graph.segments.lane_step[points - (not opens)]]
@@ -52,7 +52,7 @@ def _moved(lane: Lane, old_ns: Ints, new_ns: Ints, seams: Intervals) -> Lane:
 
 
 def critical_path(run: Run, change: Change = NO_CHANGE) -> dict[str, Intervals]:
-    """By lane, the chain of work and transfers that sets each step's length.
+    """Returns by lane the chain of work and transfers that sets each step's length.
 
     With no change it lies on the recorded run's times, and otherwise on those of `replayed_run`.
     """

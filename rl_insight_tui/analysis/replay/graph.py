@@ -7,7 +7,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rl_insight_tui.analysis.collectives.clocks import lane_offsets_ns
-from rl_insight_tui.analysis.replay.longest_path import Floats, LongestPath
 from rl_insight_tui.analysis.replay.segments import Segments, cut, inside_lane_steps, lane_steps_of
 from rl_insight_tui.analysis.replay.sync_points import members_of
 from rl_insight_tui.analysis.steps import step_bounds
@@ -16,9 +15,71 @@ from rl_insight_tui.analysis.waits.schema import Kind
 from rl_insight_tui.base.grouping import runs_of
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.store.run import Run
 
 _CUT_BY = ("start_ns", "end_ns", "need_ns", "waits", "is_blocked", "is_hidden")
+
+
+class LongestPath:
+    """The graph is ordered once, then solved for any weights. A node that no edge leads to keeps its
+    recorded time. Times are floats of nanoseconds from the run's origin, which are exact for a hundred days.
+
+    Thousands of ranks between the same two nodes are one edge here, so the loop grows with the nodes.
+    """
+
+    def __init__(self, sources: Ints, targets: Ints, recorded_ns: Floats) -> None:
+        count = len(recorded_ns)
+        keys = sources * count + targets
+        self._by_pair = keys.argsort(kind="stable")
+        self._firsts = np.flatnonzero(np.diff(keys[self._by_pair], prepend=-1))
+        sources, targets = np.divmod(keys[self._by_pair][self._firsts], count)
+        place, is_cut = _ordered(sources, targets, recorded_ns)
+        forward = np.flatnonzero(place[sources] < place[targets])
+        self._order = forward[place[sources[forward]].argsort(kind="stable")]
+        self._initial_ns = np.where(
+            is_cut | (np.bincount(targets, minlength=count) == 0), recorded_ns, -np.inf
+        )
+        self._used, ends = np.unique([sources[self._order], targets[self._order]], return_inverse=True)
+        self._sources, self._targets = ends.reshape(2, -1).tolist()
+
+    def times(self, weights_ns: Floats) -> Floats:
+        all_ns = self._initial_ns.copy()
+        if len(self._order):
+            longest_ns = np.maximum.reduceat(weights_ns[self._by_pair], self._firsts)[self._order].tolist()
+            times_ns = all_ns[self._used].tolist()
+            for source, target, weight_ns in zip(self._sources, self._targets, longest_ns, strict=True):
+                reached_ns = times_ns[source] + weight_ns
+                if reached_ns > times_ns[target]:
+                    times_ns[target] = reached_ns
+            all_ns[self._used] = times_ns
+        return all_ns
+
+
+def _ordered(sources: Ints, targets: Ints, recorded_ns: Floats) -> tuple[Ints, NDArray[np.bool_]]:
+    """Returns each node's place, and where a cycle was cut. Only wrongly matched calls make one."""
+    count = len(recorded_ns)
+    is_cut = np.zeros(count, bool)
+    place = np.empty(count, np.int64)
+    place[recorded_ns.argsort(kind="stable")] = np.arange(count)
+    if (place[sources] < place[targets]).all():
+        return place, is_cut
+    pending_of = np.bincount(targets, minlength=count)
+    pending, following = pending_of.tolist(), targets.tolist()
+    firsts = sources.searchsorted(np.arange(count + 1)).tolist()
+    earliest = iter([node for node in place.argsort().tolist() if pending[node]])
+    order, done = np.flatnonzero(pending_of == 0).tolist(), 0
+    while done < count:
+        if done == len(order):
+            order.append(next(node for node in earliest if pending[node] > 0))
+            pending[order[-1]], is_cut[order[-1]] = 0, True
+        node, done = order[done], done + 1
+        for target in following[firsts[node] : firsts[node + 1]]:
+            pending[target] -= 1
+            if not pending[target]:
+                order.append(target)
+    place[order] = np.arange(count)
+    return ints(place), is_cut
 
 
 def can_replay(run: Run) -> bool:
@@ -143,7 +204,7 @@ class Graph:
         return self.solve(self.segments.own_ns.astype(float), self.lags_ns)
 
     def step_lengths(self, starts_ns: Floats | Ints, ends_ns: Floats | Ints) -> Ints:
-        """From the first lane's start to the last one's end, for each of `steps`."""
+        """Returns the length of each of `steps`, given the bounds of the lanes' steps."""
         bounds = step_bounds(
             pl.DataFrame({"step": self.lane_steps.step, "start_ns": starts_ns, "end_ns": ends_ns})
         )
@@ -160,7 +221,7 @@ class Graph:
 
 
 class Times:
-    """One replay, on the common clock."""
+    """The times of one replay, on the common clock."""
 
     def __init__(self, graph: Graph, before_ns: Floats, weights_ns: Floats, nodes_ns: Floats) -> None:
         self.graph, self.weights_ns, self.nodes_ns = graph, weights_ns, nodes_ns

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.replay import thresholds
+from rl_insight_tui.analysis.replay.apply_change import times_with
 from rl_insight_tui.analysis.replay.change import Change
-from rl_insight_tui.analysis.replay.changed import times_with
 from rl_insight_tui.analysis.replay.graph import can_replay, graph_of
 from rl_insight_tui.analysis.replay.stages import pipelines_of
 from rl_insight_tui.analysis.waits.schema import Kind
@@ -17,7 +17,7 @@ from rl_insight_tui.store.run import NONE, Lane, Run
 
 @once_each
 def pipeline_time(run: Run) -> dict[Lane, Intervals]:
-    """For each lane in a pipeline: communication or idle time, in receives, collectives and barriers."""
+    """Returns each stage's bubble: communication or idle time in receives, collectives and barriers."""
     pipelines = pipelines_of(run)
     if not (pipelines.stages and can_replay(run)):
         return {}

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.replay import thresholds
+from rl_insight_tui.analysis.replay.apply_change import times_with
 from rl_insight_tui.analysis.replay.change import NO_CHANGE, Change
-from rl_insight_tui.analysis.replay.changed import times_with
 from rl_insight_tui.analysis.replay.graph import Graph, Times, can_replay as can_replay, graph_of
 from rl_insight_tui.analysis.waits.pace import pace_of
 from rl_insight_tui.analysis.waits.pools import lacks_ranks

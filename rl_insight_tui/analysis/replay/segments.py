@@ -14,7 +14,7 @@ from rl_insight_tui.store.run import NONE, Lane, Run
 
 
 class Segments(NamedTuple):
-    """By lane and time. A segment runs from its point to the next, so a lane's last is empty."""
+    """The lanes' segments, by lane and time. Each runs to the next point, so a lane's last is empty."""
 
     lane: Ints
     at_ns: Ints
@@ -26,7 +26,7 @@ class Segments(NamedTuple):
 
 
 class LaneSteps(NamedTuple):
-    """Each lane's part in each step, by lane and time."""
+    """The bounds of each step on each lane, by lane and time."""
 
     lane: Ints
     step: Ints

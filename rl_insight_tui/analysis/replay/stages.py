@@ -40,7 +40,8 @@ def pipelines_of(run: Run) -> Pipelines:
     before = dict(usual.select("lane", "source").rows())
     following: defaultdict[str, list[str]] = defaultdict(list)
     for lane, source in before.items():
-        following[source] += [lane] * (lane != source)
+        if lane != source:
+            following[source].append(lane)
     found = [(lane, 0, lane) for lane, source in before.items() if lane == source and following[lane]]
     for lane, stage, head in found:
         found += [(other, stage + 1, head) for other in following[lane]]

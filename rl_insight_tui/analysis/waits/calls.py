@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.collectives.host_ranges import IS_ROOTED
+from rl_insight_tui.analysis.collectives.gloo import IS_ROOTED
 from rl_insight_tui.analysis.collectives.matches import match_communication
 from rl_insight_tui.analysis.collectives.thresholds import WAKING_NS
 from rl_insight_tui.analysis.ranks.phase_groups import RankPhase
@@ -117,7 +117,7 @@ class CallIndex:
         return rows[~is_chosen[self.lane[rows]]]
 
     def longest_waits_ns(self, rows: Ints) -> tuple[Ints, Ints]:
-        """For each call among these rows its longest wait, and for each row its call."""
+        """Returns the longest wait of each call among these rows, and each row's call."""
         matches, call = np.unique(self.match[rows], return_inverse=True)
         longest_ns = np.zeros_like(matches)
         np.maximum.at(longest_ns, call, self.wait_ns[rows])

@@ -49,7 +49,7 @@ def _is_awaited(run: Run, spans: pl.DataFrame, pool: str) -> bool:
 
 
 def _never_pauses(spans: pl.DataFrame, pool: str) -> bool:
-    """Its rollout runs on into the next step, or is cut off on all lanes when the others' step ends."""
+    """Whether the pool's rollout runs into the next step, or is cut off as the others' step ends."""
     own = spans.filter(pool=pool, phase=ROLLOUT)
     goes_on = (pl.col("start_ns") == pl.col("end_ns").shift()) & pl.col("step").ne_missing(
         pl.col("step").shift()

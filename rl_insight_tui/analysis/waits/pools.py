@@ -63,7 +63,7 @@ def world_size(lane: Lane) -> int:
 
 
 def lacks_ranks(run: Run, lane: Lane) -> bool:
-    """If so, a pool that stands still may be waiting for one of those."""
+    """Whether some ranks were not loaded. An idle pool may then be waiting for one of those."""
     return run.options.ranks is not None or len(run.lanes) < world_size(lane)
 
 

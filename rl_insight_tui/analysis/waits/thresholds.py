@@ -13,7 +13,7 @@ HANDOVER_SLACK = 0.25  # of the wait: the pools' clocks cannot be compared exact
 SAME_LENGTH_SHARE = 0.25  # of a wait, by which another pool's work may differ and still be its cause
 BUSY_SHARE = 0.5  # of a pool's wait, in which another pool must work to be the cause
 CUT_OFF_SHARE = 0.01  # of the step; a rollout that ran out of prompts would not end so close on every lane
-STARVED_SHARE = 0.05  # of the step, idle between phases; two pools never keep exactly the same pace
+STARVED_SHARE = 0.05  # of the step; two pools never keep exactly the same pace
 
 # Barriers on the host
 BARRIER_SHARE_OF_PHASE = 0.01  # shorter gaps end together by chance

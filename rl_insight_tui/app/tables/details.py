@@ -7,9 +7,9 @@ from textwrap import wrap
 import polars as pl
 from rich.cells import cell_len, chop_cells
 
-from rl_insight_tui.analysis.account.gap_causes import with_causes
-from rl_insight_tui.analysis.kernels.tracks import Event
-from rl_insight_tui.analysis.moment import state_bounds
+from rl_insight_tui.analysis.account.gaps import with_causes
+from rl_insight_tui.analysis.events.tracks import Event
+from rl_insight_tui.analysis.ranks.side_by_side import state_bounds
 from rl_insight_tui.analysis.scope import Report, Scope, gaps_in
 from rl_insight_tui.app.tables.spec import Cursor, Request, TableSpec
 from rl_insight_tui.base.text import duration, instant, printable

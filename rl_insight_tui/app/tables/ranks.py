@@ -5,7 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from rl_insight_tui.analysis.compare.peers import lane_totals
-from rl_insight_tui.analysis.moment import NOT_CAPTURED, lanes_at
+from rl_insight_tui.analysis.ranks.side_by_side import NOT_CAPTURED, lanes_at
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.spec import Request, TableSpec

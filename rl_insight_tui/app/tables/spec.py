@@ -7,7 +7,7 @@ from typing import NamedTuple
 import polars as pl
 from rich.text import Text
 
-from rl_insight_tui.analysis.kernels.tracks import Event
+from rl_insight_tui.analysis.events.tracks import Event
 from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.state import EventKey, Focus

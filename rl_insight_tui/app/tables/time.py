@@ -6,7 +6,7 @@ import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.analysis import summary
-from rl_insight_tui.analysis.account.gap_causes import with_causes
+from rl_insight_tui.analysis.account.gaps import with_causes
 from rl_insight_tui.analysis.scope import Report, gaps_in, spans_in, steps_in
 from rl_insight_tui.analysis.series.tree import measures, timer_tree
 from rl_insight_tui.app.session import Session

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rl_insight_tui.analysis.account.gap_causes import with_causes
-from rl_insight_tui.analysis.account.gaps import longest_gaps
+from rl_insight_tui.analysis.account.gaps import longest_gaps, with_causes
 from rl_insight_tui.analysis.summary import step_bounds
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
 from rl_insight_tui.base.privacy import public_text

@@ -20,7 +20,7 @@ from rl_insight_tui.formats.io.text import csv_reader
 from rl_insight_tui.formats.memory import (
     BLOCKS,
     MAX_BYTES,
-    NEVER_NS,
+    NEVER_FREED_NS,
     SAMPLES,
     UNKNOWN,
     Blocks,
@@ -177,7 +177,7 @@ def _attachments(table: _Table, parts: Iterable[_Rows], problems: ProblemLog) ->
 def _blocks(device: str, names: list[str], numbers: Ints) -> Iterator[Attachment]:
     from_ns, to_ns, size, *totals = numbers
     if names:
-        columns = packed([from_ns, np.where(to_ns < 0, NEVER_NS, to_ns), size])
+        columns = packed([from_ns, np.where(to_ns < 0, NEVER_FREED_NS, to_ns), size])
         yield Attachment(BLOCKS, Blocks(device, columns, names))
     own = np.array([not name.startswith(_GRAPH_ENGINE) for name in names], bool)
     for columns_at in ((from_ns, *totals[:2]), (to_ns, *totals[2:])):

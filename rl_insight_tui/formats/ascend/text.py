@@ -56,7 +56,7 @@ def _matches(path: Path, head: bytes) -> bool:
 
 
 def _batch(run: EventRun, signatures: Numbering[Signature], roles: bytearray) -> tuple[Batch, list[int]]:
-    """And its rows of HCCL operations, which are still to be described."""
+    """Returns the batch, and its rows of HCCL operations, which are still to be described."""
     if run.ahead:
         return run.ahead.batch(run.records, signatures), []
     events = run.events

@@ -80,7 +80,7 @@ _DECODE = msgspec.json.Decoder(list[Event]).decode
 
 
 def _narrowed(struct: type[msgspec.Struct], kept: dict[str, Any], tag: str | None = None) -> Any:
-    """With only these fields, since each costs time in every event. The rest are constants."""
+    """Returns the struct with only these fields, since each costs time. The rest are constants."""
     known = {field.name: field for field in msgspec.structs.fields(struct)}
     fields = [
         (
@@ -223,7 +223,7 @@ class ChromeTrace:
         self._async = AsyncHalves()
 
     def lone_run(self, records: bytes) -> EventRun | None:
-        """For a new trace that reads no file. None if the run bears on others, or has a problem."""
+        """Parses a run by itself. Returns None if the run bears on others, or has a problem."""
         run = self._timed_events(records, _decoder(bool(self._launch_flow))(records))
         has_state = self.process_names or self.thread_names or self._begun or any(self._problems)
         return run if run.events and not has_state else None

@@ -39,13 +39,15 @@ class Signature(NamedTuple):
 
 
 def process_of(global_id: Any) -> int:
-    """Without the thread, which is the low 24 bits."""
+    """Returns the id without its thread, which is the low 24 bits."""
     return (whole_number(global_id) or 0) >> 24
 
 
 def device_label(signature: Signature, facts: tables.Facts, name_device: bool) -> Label:
     table, _, device, stream, name_id, other_id = signature
-    track = f"device {whole_number(device)} " * name_device + f"stream {whole_number(stream)}"
+    track = f"stream {whole_number(stream)}"
+    if name_device:
+        track = f"device {whole_number(device)} {track}"
     if table == tables.KERNEL:
         name = printable(facts.text(name_id) or facts.text(other_id))
         return Label(name, Kind.COMM if is_comm_kernel(name) else Kind.COMPUTE, track)

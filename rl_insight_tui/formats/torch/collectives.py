@@ -91,7 +91,7 @@ def _inputs(record: msgspec.Raw) -> _Inputs:
 
 
 def _elements(shapes: Any) -> int | None:
-    """Of all the input tensors together."""
+    """Counts the elements of all the input tensors together."""
     if not isinstance(shapes, list) or not shapes:
         return None
     for shape in shapes:

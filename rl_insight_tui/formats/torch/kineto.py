@@ -159,7 +159,7 @@ class _Reader(_Labels):
             yield from memory_samples(batch, rows, self._problems)
 
     def recording(self, numbers: Sequence[int]) -> Recording:
-        """Of the events that have these labels."""
+        """Returns the recording of the events that have these labels."""
         trace, own = self._trace, [(self.signatures[number], self.kinds[number]) for number in numbers]
         metadata = trace.array.metadata()
         devices = {pid for (*_, pid, _), kind in own if kind in ON_DEVICE}

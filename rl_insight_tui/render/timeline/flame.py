@@ -9,7 +9,7 @@ import numpy as np
 from rich.segment import Segment
 from rich.style import Style
 
-from rl_insight_tui.analysis.kernels.tracks import Level, Tracks
+from rl_insight_tui.analysis.events.tracks import Level, Tracks
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.formats.model import Kind

@@ -10,7 +10,7 @@ from rich.cells import cell_len
 from rich.segment import Segment
 from rich.text import Text
 
-from rl_insight_tui.analysis.kernels.class_rules import CLASSES
+from rl_insight_tui.analysis.kernels.classes import CLASSES
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, ints, locate
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.render import palette

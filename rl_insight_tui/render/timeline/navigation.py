@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rl_insight_tui.analysis.moment import state_bounds
+from rl_insight_tui.analysis.ranks.side_by_side import state_bounds
 from rl_insight_tui.analysis.summary import step_bounds
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.render.timeline.ruler import StepMark

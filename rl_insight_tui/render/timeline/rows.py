@@ -10,8 +10,8 @@ from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
 
-from rl_insight_tui.analysis.kernels.search import Matches, matching
-from rl_insight_tui.analysis.kernels.tracks import Level, Tracks
+from rl_insight_tui.analysis.events.search import Matches, matching
+from rl_insight_tui.analysis.events.tracks import Level, Tracks
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.text import plural
 from rl_insight_tui.render import palette

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from rl_insight_tui.analysis.kernels import transfers
+from rl_insight_tui.analysis.collectives import transfers
 from rl_insight_tui.base.text import byte_size, duration, percent
 from rl_insight_tui.report.document import Column, Row
 from rl_insight_tui.report.tables.common import number_column, time_column

@@ -4,7 +4,7 @@ import polars as pl
 
 from rl_insight_tui.analysis.compare.rows import diff_ops
 from rl_insight_tui.analysis.kernels.ops import ops_in
-from rl_insight_tui.analysis.kernels.tally import Answer
+from rl_insight_tui.analysis.kernels.totals_by_key import Answer
 from rl_insight_tui.report.document import Column
 from rl_insight_tui.report.tables.common import number_column, time_column
 from rl_insight_tui.report.views.view import View, event_name, share_column

@@ -7,7 +7,7 @@ import polars as pl
 
 from rl_insight_tui.analysis.compare.rows import diff_totals
 from rl_insight_tui.analysis.compare.sides import Side
-from rl_insight_tui.analysis.kernels.tally import Answer
+from rl_insight_tui.analysis.kernels.totals_by_key import Answer
 from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope, unwatched
 from rl_insight_tui.base.text import percent
 from rl_insight_tui.report.document import Column, Row, Sentence, Table

@@ -1,4 +1,9 @@
-"""Finds the group of gloo's collectives. They name none, but each group has threads of its own."""
+"""What gloo's calls need beyond a device's: their true ends, and their groups.
+
+Gloo's ranges are times on the host. That of a send or a receive stays open until the program waits for it,
+and the members of a broadcast's tree are not all in it at once. A call names no group, but each group has
+threads of its own.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,14 +13,59 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.collectives import thresholds
-from rl_insight_tui.analysis.collectives.host_ranges import IS_GLOO, IS_ROOTED
 from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.formats.event_names import GLOO_PREFIX, GLOO_TREES
 from rl_insight_tui.formats.model import Identity
 from rl_insight_tui.store.run import Run
 
+IS_GLOO = pl.col("name").str.starts_with(GLOO_PREFIX)
+IS_ROOTED = pl.col("name").is_in(GLOO_TREES)
+
+_START, _END = pl.col("start_ns"), pl.col("end_ns")
 _THREADS_OF_A_GROUP = 2  # ProcessGroupGloo's default
 _Ranks = tuple[int, ...]
 _Fits = defaultdict[int, dict[_Ranks, float]]  # by thread and group, how long its calls take to close
+
+
+def with_true_ends(messages: pl.DataFrame) -> pl.DataFrame:
+    """Ends each send with its receive, and adds `met_ns`: for how long both were open, if they are gloo's.
+
+    The first half of the rows are the sends, and the second half their receives.
+    """
+    is_open = IS_GLOO & pl.col("direction").is_not_null()
+    count = len(messages) // 2
+    sends, receives = messages[:count], messages[count:]
+    if not messages.select(is_open.any()).item():
+        return messages.with_columns(met_ns=pl.lit(None, pl.Int64), is_later=False)
+    begun, ended = pl.col("begun_ns"), pl.col("ended_ns")
+    # Neither can end before the other has begun. That bounds how far the receiver's clock is ahead.
+    least_ns, most_ns = (begun - _END).median().over("series"), (ended - _START).median().over("series")
+    ahead_ns = pl.min_horizontal(pl.max_horizontal(least_ns, 0), most_ns).cast(pl.Int64)
+    sends = (
+        sends.with_columns(begun_ns=receives["start_ns"], ended_ns=receives["end_ns"])
+        .with_columns(begun - ahead_ns, ended - ahead_ns)
+        .with_columns(met_ns=(pl.min_horizontal(_END, ended) - pl.max_horizontal(_START, begun)).clip(1))
+        .with_columns(
+            end_ns=pl.when(is_open & (ended + thresholds.WAKING_NS < _END))
+            .then(pl.max_horizontal(ended, _START + 1))
+            .otherwise(_END),
+            met_ns=pl.when(is_open).then("met_ns"),
+            is_later=is_open & (begun < _START),
+        )
+        .drop("begun_ns", "ended_ns")
+    )
+    is_later = sends["met_ns"].is_not_null() & ~sends["is_later"]
+    return pl.concat([sends, receives.with_columns(met_ns=sends["met_ns"], is_later=is_later)])
+
+
+def last_rows(frame: pl.DataFrame) -> pl.Series:
+    """Returns the row of each match that came last. In a tree, that is the latest that did not wait."""
+    wait_ns = pl.col("wait_ns")
+    order = (
+        pl.when(IS_ROOTED & (wait_ns <= thresholds.WAKING_NS)).then(_START.min() - _START).otherwise(wait_ns)
+    )
+    ordered = frame.select("row", "match", order=order)
+    return ordered.select(pl.col("row").get(pl.col("order").arg_min()).over("match")).to_series()
 
 
 class _Reading(NamedTuple):
@@ -84,7 +134,7 @@ def _ranks_met(fits: _Fits) -> int:
 
 
 def _levelled(calls: pl.DataFrame) -> pl.DataFrame:
-    """On the first host's clock, by the kind of call whose nth ends keep the steadiest distance from it."""
+    """Puts the calls on the first host's clock, by the kind whose ends keep the steadiest distance."""
     own, ahead_ns = ("rank", "kind"), pl.col("end_ns") - pl.col("end_ns_right")
     counted = calls.with_columns(nth=pl.int_range(pl.len()).over(own), count=pl.len().over(own))
     first = counted.filter(pl.col("rank") == pl.col("rank").min()).select("kind", "nth", "count", "end_ns")
@@ -133,7 +183,7 @@ def _named(events: pl.DataFrame) -> pl.DataFrame:
 
 
 def _fitting_threads(members: list[pl.DataFrame], slack_ns: int) -> Iterator[tuple[int, float]]:
-    """Each thread that fits this group, with the mean time from the last arrival to the last leaving."""
+    """Yields each thread that fits this group, with the mean time from the last arrival to the end."""
     ends_ns, kinds, is_rooted = (ints(members[0][name]) for name in ("end_ns", "kind", "is_rooted"))
     chosen = [_same_calls(rows, ends_ns, kinds, is_rooted) for rows in members]
     column = {
@@ -155,7 +205,7 @@ def _fitting_threads(members: list[pl.DataFrame], slack_ns: int) -> Iterator[tup
 
 
 def _same_calls(rows: pl.DataFrame, ends_ns: Ints, kinds: Ints, is_rooted: Ints) -> Ints:
-    """For each of these, the member's call of the same kind that ends closest to it, or in a tree the nth."""
+    """Returns the member's call of the same kind that ends closest to each, or in a tree the nth."""
     own_ends_ns, own_kinds = ints(rows["end_ns"]), ints(rows["kind"])
     found = np.zeros_like(ends_ns)
     for kind in np.intersect1d(kinds, own_kinds):

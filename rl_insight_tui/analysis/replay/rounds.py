@@ -9,13 +9,12 @@ from numpy.typing import NDArray
 
 from rl_insight_tui.analysis.replay import thresholds
 from rl_insight_tui.analysis.replay.graph import Graph, graph_of
-from rl_insight_tui.analysis.replay.longest_path import Floats
 from rl_insight_tui.analysis.replay.stages import pipelines_of
 from rl_insight_tui.analysis.waits.schema import Kind
 from rl_insight_tui.base.grouping import runs_of
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.memo import once_each
-from rl_insight_tui.base.stats import median
+from rl_insight_tui.base.stats import Floats, column_low_medians, median
 from rl_insight_tui.store.run import NONE, Run, known_step
 
 
@@ -25,13 +24,8 @@ class Place(NamedTuple):
     phase: str | None
 
 
-def lower_medians(values: Floats) -> Floats:
-    """Of each column. The lower of two middles, so that a second slow rank sets no norm."""
-    return np.asarray(np.sort(values, axis=0)[(len(values) - 1) // 2])
-
-
 class _OpeningCalls(NamedTuple):
-    """For each of the graph's segments, whether it begins with such a call."""
+    """Flags for each of the graph's segments, which say what kind of call it begins with."""
 
     blocking: NDArray[np.bool_]
     prefetched: NDArray[np.bool_]
@@ -60,7 +54,7 @@ class Work:
         if (opens != is_sure).any():
             opens[opens] = self._on_any(is_sure[opens]) | ~self._on_any(calls.queued[segments][opens])
             self._cut(opens, is_first, graph)
-            opens[opens] = self._on_any(is_sure[opens]) | self._is_felt(graph)
+            opens[opens] = self._on_any(is_sure[opens]) | self._shows_in_waits(graph)
             self._cut(opens, is_first, graph)
 
     def _cut(self, opens: NDArray[np.bool_], is_first: NDArray[np.bool_], graph: Graph) -> None:
@@ -70,14 +64,14 @@ class Work:
         self.recorded_ns = self.rounds_ns(graph.segments.work_ns)
 
     def _on_any(self, of_rounds: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """For each round, whether that holds on any of the lanes that it compares with."""
+        """Tells for each round whether the flag is set on any of the lanes that it compares with."""
         found = of_rounds.copy()
         for grid in map(self.grid, self.alike):
             found[grid] = of_rounds[grid].any(axis=0)
         return found
 
-    def _is_felt(self, graph: Graph) -> NDArray[np.bool_]:
-        """For each round, whether the difference in work around its start shows in its waiting too.
+    def _shows_in_waits(self, graph: Graph) -> NDArray[np.bool_]:
+        """Tells for each round whether the difference in work around its start shows in its waiting.
 
         A prefetch that falls a kernel later on one rank makes even work look uneven on either side of it.
         """
@@ -110,7 +104,7 @@ class Work:
         if alike is None:
             return None
         rounds_ns = self.recorded_ns[self.grid(alike)]
-        return self.lanes[alike], (rounds_ns - lower_medians(rounds_ns)).clip(0)
+        return self.lanes[alike], (rounds_ns - column_low_medians(rounds_ns)).clip(0)
 
     def sets_the_pace(self, lane: int, suspects: Collection[int]) -> bool:
         """Whether, round by round, the lane is further behind than the slowest of those not suspected."""
@@ -138,7 +132,7 @@ class Work:
         for alike in self.alike if others.any() else ():
             own, peers = alike[is_fixed[alike]], alike[others[alike]]
             if len(own) and len(peers):
-                usual_ns = lower_medians(totals_ns[peers])
+                usual_ns = column_low_medians(totals_ns[peers])
                 slow = own[totals_ns[own] > usual_ns]
                 typical_ns = np.sort(rounds_ns[self.grid(peers)], axis=0)
                 typical_ns = typical_ns[(len(peers) - 1) // 2] + typical_ns[len(peers) // 2]
@@ -147,9 +141,9 @@ class Work:
             elif len(own):
                 of_its_stage = others & (self.stages == self.stages[own[0]])
                 peers = np.flatnonzero(of_its_stage if of_its_stage.any() else others)
-                factors = np.minimum(1, lower_medians(totals_ns[peers]) / totals_ns[own].clip(1))
+                factors = np.minimum(1, column_low_medians(totals_ns[peers]) / totals_ns[own].clip(1))
                 result_ns[self.grid(own)] *= factors[:, None]
-                counts[own] = np.minimum(counts[own], lower_medians(counts[peers]))
+                counts[own] = np.minimum(counts[own], column_low_medians(counts[peers]))
         return result_ns, counts
 
     def balanced(self, rounds_ns: Floats, missing: int) -> tuple[Floats, Floats]:
@@ -166,7 +160,7 @@ class Work:
 
 
 def _queued_under_work(graph: Graph, among: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """For each member, whether it is such a call and began just as another ended, while its lane computed."""
+    """Tells which of these calls began just as another ended, while their lane computed."""
     found, rows = np.zeros_like(among), np.flatnonzero(among)
     lanes, starts_ns, ends_ns = (graph.column(name)[rows] for name in ("number", "start_ns", "end_ns"))
     for number, own in runs_of(lanes):
@@ -178,7 +172,7 @@ def _queued_under_work(graph: Graph, among: NDArray[np.bool_]) -> NDArray[np.boo
 
 
 class Works:
-    """Each place's `Work`, made when it is first asked for."""
+    """The `Work` of each place, which is made when it is first asked for."""
 
     def __init__(self, run: Run) -> None:
         self._graph = graph = graph_of(run)

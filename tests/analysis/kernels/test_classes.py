@@ -6,8 +6,7 @@ from contextlib import closing
 import pytest
 
 from rl_insight_tui.analysis import scope as scopes
-from rl_insight_tui.analysis.kernels.class_rules import kernel_class
-from rl_insight_tui.analysis.kernels.classes import by_class, class_intervals
+from rl_insight_tui.analysis.kernels.classes import by_class, class_intervals, kernel_class
 from rl_insight_tui.analysis.scope import Scope, unwatched
 from rl_insight_tui.formats.ascend.device import operator_type
 from rl_insight_tui.formats.model import Kind

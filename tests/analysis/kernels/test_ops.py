@@ -2,7 +2,7 @@
 
 from hypothesis import given, strategies as st
 
-from rl_insight_tui.analysis.kernels.nesting import parents, self_times
+from rl_insight_tui.analysis.events.nesting import parents, self_times
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.report.summaries import summary_table
 from rl_insight_tui.store.events import read_events

@@ -28,7 +28,7 @@ def parents(track: Ints, end_ns: Ints) -> Ints:
 
 
 def self_times(start_ns: Ints, end_ns: Ints, parent: Ints) -> Ints:
-    """Each event's time less the union of its children's."""
+    """Returns each event's time less the union of its children's."""
     child = np.flatnonzero(parent != NO_PARENT)
     child = child[parent[child].argsort(kind="stable")]
     owner, from_ns = parent[child], start_ns[child]
@@ -71,7 +71,7 @@ class Nest:
         self.parent = parents(self._track, self.events.end_ns)
 
     def innermost(self, label: Ints, time_ns: Ints) -> Ints:
-        """For each instant on the track of a label, the event that holds it, or NO_PARENT."""
+        """Returns for each instant on the track of a label the event that holds it, or NO_PARENT."""
         found = np.full(len(time_ns), NO_PARENT)
         for track in np.unique(self._track).tolist():
             first, stop = self._track.searchsorted([track, track + 1])
@@ -84,15 +84,8 @@ class Nest:
             rows = rows[found[rows] != NO_PARENT]
         return found
 
-    def depths(self) -> Ints:
-        above = np.append(self.parent, NO_PARENT)
-        depth = ints(above != NO_PARENT)
-        while (above != NO_PARENT).any():  # each pass doubles the reach
-            depth, above = depth + depth[above], above[above]
-        return depth[:-1]
-
     def nearest(self, marked: NDArray[np.bool_], rows: Ints) -> Ints:
-        """For each row, itself or the innermost event around it that is marked, or NO_PARENT."""
+        """Returns for each row itself or the innermost marked event around it, or NO_PARENT."""
         found = np.append(np.where(marked, np.arange(len(marked)), self.parent), NO_PARENT)
         while not np.array_equal(further := found[found], found):  # each pass doubles the reach
             found = further
@@ -108,3 +101,12 @@ class Nest:
             rows.append(row)
             row = int(self.parent[row])
         return rows
+
+
+def depths(parent: Ints) -> Ints:
+    """Returns how many events lie around each, given the row of its parent."""
+    above = np.append(parent, NO_PARENT)
+    depth = ints(above != NO_PARENT)
+    while (above != NO_PARENT).any():  # each pass doubles the reach
+        depth, above = depth + depth[above], above[above]
+    return depth[:-1]

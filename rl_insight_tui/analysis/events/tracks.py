@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.kernels.nesting import NO_PARENT, with_self_time
+from rl_insight_tui.analysis.events.nesting import depths, with_self_time
 from rl_insight_tui.analysis.scope import TIMED_KINDS
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.formats.model import DEVICE_WORK, ON_DEVICE, Kind, Numbering
@@ -145,13 +145,13 @@ def _numbered(column: pl.Series, numbering: Numbering[str]) -> pl.Series:
 
 
 def _nested(events: pl.DataFrame, names: Numbering[str], tracks: Numbering[str]) -> pl.DataFrame:
-    """One capture's events, with their depth, and with numbers for text, which take far less memory."""
+    """Returns one capture's events with their depth. Numbers stand for text, to save memory."""
     suffix = pl.col("kind").replace_strict(_SUFFIXES, default="", return_dtype=pl.String)
     events = events.with_columns(pl.col("track") + suffix).drop("lane")
     events = with_self_time(
         events.with_columns(_numbered(events["name"], names), _numbered(events["track"], tracks))
     )
-    depth = _depths(ints(events["parent"].to_numpy())).astype(np.int32)
+    depth = depths(ints(events["parent"].to_numpy())).astype(np.int32)
     return events.with_columns(pl.col("kind").cat.physical(), depth=depth).select(
         "track", "depth", *Event._fields
     )
@@ -202,14 +202,6 @@ def _title(track: str, tracks: Container[str]) -> str:
     """A suffix is needed only beside the track's own work."""
     plain = track.removesuffix(_SUFFIXES["device_other"])
     return track if plain in tracks else plain
-
-
-def _depths(parent: Ints) -> Ints:
-    depth, above = ints(parent != NO_PARENT), parent.copy()
-    while len(rows := np.flatnonzero(above != NO_PARENT)):
-        depth[rows] += depth[above[rows]]
-        above[rows] = above[above[rows]]
-    return depth
 
 
 def spread(starts: Ints, ends: Ints) -> Ints:

@@ -55,6 +55,6 @@ def lanes_at(run: Run, lanes: Sequence[Lane], time_ns: int) -> pl.DataFrame:
 
 
 def phase_by_lane(run: Run, phase: str, step: int | None) -> pl.DataFrame:
-    """Each lane's times in one phase of one step, the most time of its own first."""
+    """Returns each lane's times in one phase of one step, the most own time first."""
     spans = run.spans.filter(pl.col("phase") == phase, pl.col("step").eq_missing(step))
     return phase_times(spans).sort("own_ns", descending=True, maintain_order=True)

@@ -34,7 +34,7 @@ def query_error(query: str) -> str | None:
 
 @dataclass(frozen=True, eq=False)
 class Matches:
-    """In order of lane, then of start."""
+    """The events that were found, in order of lane and then of start."""
 
     count: int
     lane_firsts: Ints  # where each lane's matches begin, and then their number

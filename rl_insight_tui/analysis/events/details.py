@@ -8,10 +8,10 @@ import numpy as np
 import orjson
 import polars as pl
 
+from rl_insight_tui.analysis.collectives.transfers import collective_calls
+from rl_insight_tui.analysis.events.nesting import NO_PARENT, Nest
 from rl_insight_tui.analysis.kernels.classes import classed_work
 from rl_insight_tui.analysis.kernels.launches import Launched, are, enclosing, launched_work
-from rl_insight_tui.analysis.kernels.nesting import NO_PARENT, Nest
-from rl_insight_tui.analysis.kernels.transfers import collective_calls
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.text import printable

@@ -279,7 +279,7 @@ def test_arguments_in_sql(cli, tmp_path, monkeypatch):
         ("gemm", "aten::mm", "[[2,3],[3,4]]", None, "a.py(5): f;a.py(1): main"),
         ("copy", None, None, 64, None),
     ]
-    monkeypatch.setattr("rl_insight_tui.analysis.kernels.details._Capture", None)
+    monkeypatch.setattr("rl_insight_tui.analysis.events.details._Capture", None)
     assert cli.rows("query", "SELECT MAX(end_ns) AS ns FROM events", path) == [{"ns": 130 * US}]
 
 

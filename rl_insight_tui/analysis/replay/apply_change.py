@@ -7,13 +7,13 @@ import numpy as np
 from rl_insight_tui.analysis.replay import thresholds
 from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.replay.graph import Graph, Times
-from rl_insight_tui.analysis.replay.longest_path import Floats
+from rl_insight_tui.analysis.replay.rounds import Work, works_of
 from rl_insight_tui.analysis.replay.stages import pipelines_of
-from rl_insight_tui.analysis.replay.work import Work, works_of
 from rl_insight_tui.analysis.waits.pace import pace_of
 from rl_insight_tui.analysis.waits.pools import world_size
 from rl_insight_tui.analysis.waits.schema import Kind
 from rl_insight_tui.base.intervals import Intervals, ints
+from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.store.lane_time import LaneTime
 
 
@@ -50,7 +50,7 @@ class _State:
 
     @property
     def _missing_ranks(self) -> int:
-        """With several pools, nothing says which of them the ranks that were not recorded belong to."""
+        """The number of unrecorded ranks, or 0 with several pools, since nothing says whose they are."""
         lanes = pace_of(self.graph.run).lanes
         return max(0, world_size(lanes[0]) - len(lanes)) if len({lane.pool for lane in lanes}) == 1 else 0
 

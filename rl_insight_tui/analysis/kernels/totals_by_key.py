@@ -94,7 +94,7 @@ class Tally:
         )
 
     def frame(self) -> pl.DataFrame:
-        """By falling `total_ns`."""
+        """Returns the totals, by falling `total_ns`."""
         self._total_parts()
         totals = self._merged(pl.concat(self._totals))
         rows = pl.DataFrame(list(self.keys), self._schema, orient="row")[totals["key"]].hstack(totals)

@@ -11,8 +11,7 @@ from hypothesis import Phase, given, settings, strategies as st
 from simulator import ClockSkew, Scenario, StarvedPool, simulate
 
 from rl_insight_tui.analysis.account import thresholds
-from rl_insight_tui.analysis.account.gap_causes import with_causes
-from rl_insight_tui.analysis.account.gaps import longest_gaps
+from rl_insight_tui.analysis.account.gaps import longest_gaps, with_causes
 from rl_insight_tui.analysis.account.host_activity import host_activities
 from rl_insight_tui.analysis.account.lane_causes import recorded
 from rl_insight_tui.analysis.account.totals import account, evidence_at

@@ -1,0 +1,1 @@
+"""Single events: how they nest, their tracks, their details, and search."""
