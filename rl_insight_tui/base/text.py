@@ -113,3 +113,8 @@ def numbered(noun: str, numbers: Collection[int]) -> str:
     if text.count(",") >= 6:
         text = f"{min(numbers)}…{max(numbers)} ({len(numbers):,})"
     return f"{noun}{'s' * (len(numbers) > 1)} {text}" if noun else text
+
+
+def rate(per_second: float) -> str:
+    """A speed with three digits, or with all of its whole ones."""
+    return f"{per_second:,.0f}" if per_second >= 100 else f"{per_second:.3g}"

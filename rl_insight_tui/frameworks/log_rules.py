@@ -1,18 +1,20 @@
 """What a framework says about its logs: which keys are timers, how they nest, and what the others mean."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TypeAlias
 
 from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.frameworks.places import Progress
 from rl_insight_tui.frameworks.series import Column, Series
 from rl_insight_tui.frameworks.timers import Timer, TimerLog
 
 Fields: TypeAlias = dict[str, str]  # keys and their values, as they were printed
 # The steps that a line completes, with their fields in order. A last key of "" says that the line broke off.
 LineReader: TypeAlias = Callable[[str], Iterable[tuple[int, Fields]]]
+_ENOUGH_ROWS = 40
 _STATISTIC = re.compile(r"[/_](?:min|max|mean|avg|std|median|p\d\d|ratio|count|tps)$|(?:^|/)num_")
 
 
@@ -21,6 +23,10 @@ class Key(Enum):
 
     THROUGHPUT = auto()
     TOKENS = auto()  # in a step, of prompts and responses
+    TOKENS_SO_FAR = auto()
+    RUNTIME = auto()  # seconds of the whole run, logged at its end
+    EPISODE_LENGTH = auto()
+    LOSS = auto()  # It is logged only once learning has begun.
     MFU = auto()
     REWARD = auto()
     LENGTH_MEAN = auto()  # of the responses
@@ -52,6 +58,8 @@ class ConsoleStyle:
     # One that must remember earlier lines is an object with `__call__`, since it is copied with `deepcopy`.
     new_reader: Callable[[], LineReader]
     json_mark: re.Pattern[bytes] | None = None  # the same, in the `{"step": …, "data": …}` of its file logger
+    # Where lines name no step, the reader counts them. This gives the rows their steps, from their offsets.
+    numbers: Callable[[Series, Ints, Progress | None], Ints | None] | None = None
 
 
 @dataclass(frozen=True)
@@ -78,10 +86,28 @@ class LogRules:
     update_prefix: str | None = None  # of the keys that are numbered by update and not by step
     precision_ns: int = 0  # how far two forms of one log may differ by rounding
     console: ConsoleStyle | None = None
+    # The next few are for a framework that may log no timer, and whose rows stand for several steps each.
+    mark_key: re.Pattern[str] | None = None  # Such a key shows that a log is this framework's.
+    pace_keys: tuple[str, ...] = ()  # One of these is in every row, with the same value in each form.
+    printed_error: float = 0  # It is the relative error of that value on the console.
+    outside_step: str = ""  # It names what always runs between two of the step's timers.
+    counts_env_steps: bool = False
     validation_key: re.Pattern[str] = re.compile(r"(?:e?val|validation|test)(?:[-_]\w+)?/")  # of its scores
     # These are for what no table can say. The first mends the timers by name, before they are nested.
     correct: Callable[[Mapping[str, Timer], Series, Ints], None] = lambda timers, series, steps: None
     adjust: Callable[[TimerLog, Series], None] = lambda log, series: None
+
+    # This one reshapes the rows of a file, before anything else looks at them.
+    gather: Callable[[Series], Series] = lambda series: series
+    # This one gives the rules for a log's timers and keys, where the user names some of the timers.
+    fitted: "Callable[[LogRules, Collection[str], Collection[str]], LogRules]" = lambda rules, *names: rules
+    # This one adds the timers that follow from the logged ones.
+    complete: "Callable[[LogRules, dict[str, Timer]], None]" = lambda rules, timers: None
+
+    def pace_column(self, series: Series) -> Column | None:
+        """The first of the `pace_keys` with enough rows to time, or else the fullest."""
+        found = list(filter(None, map(series.column, self.pace_keys)))
+        return max(found, key=lambda column: min(len(column.rows), _ENOUGH_ROWS), default=None)
 
     def timer_name(self, key: str) -> str | None:
         match = self.timer_key.fullmatch(key)

@@ -24,3 +24,4 @@ class Progress(msgspec.Struct):
     lines: list[int]
     done: list[int]
     elapsed_s: list[int]  # It starts again with each launch.
+    is_redrawn: list[bool] = []  # A bar is drawn again after each line that is printed through it.

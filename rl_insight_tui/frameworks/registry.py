@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from rl_insight_tui.frameworks import engines
 from rl_insight_tui.frameworks.areal import AREAL
+from rl_insight_tui.frameworks.classic import CLEANRL, SB3
 from rl_insight_tui.frameworks.framework import Framework, PathFacts
 from rl_insight_tui.frameworks.nemo_rl import NEMO_RL
 from rl_insight_tui.frameworks.openrlhf import OPENRLHF
@@ -14,11 +15,12 @@ from rl_insight_tui.frameworks.rllib import RLLIB
 from rl_insight_tui.frameworks.roll import ROLL
 from rl_insight_tui.frameworks.skyrl import SKYRL
 from rl_insight_tui.frameworks.slime import SLIME
+from rl_insight_tui.frameworks.trl import TRL
 from rl_insight_tui.frameworks.verl import VERL
 from rl_insight_tui.frameworks.verl.paths import own_name
 
 # The first naming rule that fits a file wins.
-FRAMEWORKS = (VERL, SLIME, NEMO_RL, RLLIB, AREAL, SKYRL, ROLL, OPENRLHF)
+FRAMEWORKS = (VERL, SLIME, NEMO_RL, RLLIB, AREAL, SKYRL, ROLL, OPENRLHF, TRL, SB3, CLEANRL)
 UNKNOWN = Framework("unknown")
 # What is said where a framework has nothing more exact to say.
 GENERAL_HINTS = {
@@ -55,7 +57,10 @@ def framework_of(stated: Iterable[str | None], phases: Iterable[str]) -> Framewo
 def framework_of_keys(keys: Collection[str]) -> Framework:
     """The one that knows most of a log's timers. Some share a prefix."""
     best = max(FRAMEWORKS, key=lambda each: each.logs.known_timers(keys))
-    return best if best.logs.known_timers(keys) else UNKNOWN
+    if best.logs.known_timers(keys):
+        return best
+    marked = (each for each in FRAMEWORKS if each.logs.mark_key and any(map(each.logs.mark_key.match, keys)))
+    return next(marked, UNKNOWN)
 
 
 def hint(framework: Framework, topic: str) -> str:

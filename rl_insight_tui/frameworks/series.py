@@ -16,6 +16,7 @@ from rl_insight_tui.base.text import printable
 
 ROWS, SERIES, GPU_SAMPLES = "logged_rows", "series", "gpu_samples"  # kinds of attachment
 GPU_USE, GPU_MEMORY, GPU_POWER = "use", "memory", "power"  # a sample's key is `GPU/measure`
+ELAPSED = "(elapsed seconds)"  # This key is ours. It counts from the start of the launch's training.
 MAX_KEYS, MAX_KEY_CHARACTERS, MAX_STEP = 50_000, 1000, 10**15
 MAX_VALUE = 1e30  # beyond it a value is taken for infinite, so that no sum or ratio overflows
 Row: TypeAlias = tuple[int, float, dict[str, float]]  # a step, its time, and its values
@@ -67,6 +68,10 @@ class Series(msgspec.Struct):
     def column(self, name: str) -> Column | None:
         return next((column for column in self.columns if column.name == name), None)
 
+    @property
+    def fullest_column(self) -> Column | None:
+        return max(self.columns, key=lambda column: len(column.packed_rows), default=None)
+
     def at(self, column: Column, steps: Ints) -> Floats:
         """A key's value in each of some steps, or NaN. The rows must have rising steps."""
         own = self.steps[column.rows]
@@ -104,6 +109,7 @@ class LoggedRows(msgspec.Struct):
     run_name: str = ""
     cut_steps: list[int] = []  # those whose lines were cut
     is_excerpt: bool = False  # some rows of another file, in place of those lines
+    is_unnumbered: bool = False  # Nothing gave its rows their steps, so they are only counted.
     purge_step: int | None = None  # Its writer declared all earlier rows from this step on to be void.
 
 

@@ -18,6 +18,7 @@ Basis: TypeAlias = Literal["exact", "recovered", "smoothed", "estimated"]
 ATTACHMENT = "timers"
 UNTIMED = "(untimed)"  # the key of what a log's clock shows and none of its timers covers
 THROUGHPUT, RESPONSE_LENGTH = "throughput", "response length"
+COVERS = "steps in a row"  # A log has this measure where its rows stand for several steps.
 MAX_TIME_NS = 3 * 24 * 3600 * 10**9  # of one timer, and about that of one capture
 MAX_TIMERS = 200
 
@@ -99,6 +100,16 @@ class TimerLog(msgspec.Struct):
     def lengths_ns(self) -> Ints:
         """Of the steps on the reconstructed timeline."""
         return np.maximum(self.whole.spent.round().astype(np.int64), 1)
+
+    @property
+    def covers(self) -> Floats:
+        """How many of the run's steps each row stands for. Its timers are the mean for one of them."""
+        measure = self.measure(COVERS)
+        return np.array(measure.values) if measure else np.ones(len(self.steps))
+
+    @property
+    def total_ns(self) -> int:
+        return round(float(self.whole.spent @ self.covers))
 
     def children(self, parent: str | None) -> list[Timer]:
         return [timer for timer in self.timers if timer.parent == parent]

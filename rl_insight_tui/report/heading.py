@@ -6,10 +6,11 @@ import polars as pl
 
 from rl_insight_tui.analysis.ray import actors as ray
 from rl_insight_tui.analysis.summary import DURATION_NS, state_totals, step_bounds
-from rl_insight_tui.base.text import duration, numbered, percent, plural
+from rl_insight_tui.base.text import duration, numbered, percent, plural, rate
 from rl_insight_tui.frameworks.phases import SHUT_DOWN, START_UP
 from rl_insight_tui.report.document import Heading
 from rl_insight_tui.report.styled import STRONG, Styled
+from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 from rl_insight_tui.store.schema import STATES
 
@@ -35,6 +36,8 @@ def run_line(run: Run, with_length: bool = True) -> Styled:
         facts.append("host-only" if all(lane.host_only for lane in lanes) else "some host-only")
     if len(hosts) > 1:
         facts.append(plural(len(hosts), "host"))
+    if (log := run.log) and run.is_log_only and (log.timers.covers != 1).any():
+        return Styled.joined(" · ", [Styled(run.name, STRONG), *_strided_facts(log, with_length)])
     if steps:
         facts.append(numbered("step", steps))
     if with_length:
@@ -42,6 +45,18 @@ def run_line(run: Run, with_length: bool = True) -> Styled:
         is_mostly_steps = end_ns - start_ns >= _MOSTLY_STEPS * length_ns
         facts.append(duration(length_ns) if is_mostly_steps else f"{duration(length_ns)} in all")
     return Styled.joined(" · ", [Styled(run.name, STRONG), *facts])
+
+
+def _strided_facts(log: Log, with_length: bool) -> list[str]:
+    """Such a log's lane has one step for each row, and so is shorter than the run."""
+    shown = log.timers.only(log.shown_rows)
+    last, count = shown.steps[-1], round(shown.covers.sum())
+    first = max(1, shown.steps[0] - round(shown.covers[0]) + 1)
+    if log.framework.logs.counts_env_steps:
+        facts = [plural(count, "env step"), f"{rate(1e9 * count / shown.total_ns)} a second"]
+    else:
+        facts = [f"steps {first}-{max(last, first + count - 1)}"]
+    return [*facts, duration(shown.total_ns)] if with_length else facts
 
 
 def _shares(times_ns: Iterable[int]) -> dict[str, str]:

@@ -26,7 +26,6 @@ def paired(sides: Sequence[Side], narrow: Narrow, by_number: bool) -> tuple[Side
         found = _shared(*times)
         if share_steps := all(len(each.steps) for each in found):
             shared = list(found)
-    strides = [each.stride for each in shared]
     outliers = [each.outliers() for each in shared]
     made = []
     for at, side in enumerate(sides):
@@ -48,7 +47,6 @@ def paired(sides: Sequence[Side], narrow: Narrow, by_number: bool) -> tuple[Side
                 run=narrow(at, _as_ranges(kept, side.steps)) if is_narrowed else side.run,
                 asked=side.run,
                 logged=logs[at],
-                stride=strides[at] if strides[0] != strides[1] else 1.0,
                 shares_steps=share_steps,
                 remarks=tuple(remarks),
             )

@@ -40,7 +40,6 @@ class Side:
     whole: Run  # with the other ranks, whom its own may have waited for
     logged: StepTimes | None  # the steps of its log that are compared, traced or not
     asked: Run  # before `pairing` took any steps away
-    stride: float = 1.0  # its times are divided by this, where the sides log at different intervals
     shares_steps: bool = True  # False: it is set against other steps of the other run, for want of the same
     remarks: tuple[str, ...] = ()  # on what `pairing` did
 
@@ -64,10 +63,7 @@ class Side:
 
     @cached_property
     def breakdown(self) -> pl.DataFrame:
-        return step_breakdown(self.run).with_columns(self.per_step(pl.col("time_ns", "step_ns")))
-
-    def per_step(self, times_ns: pl.Expr) -> pl.Expr:
-        return times_ns if self.stride == 1 else (times_ns / self.stride).round().cast(pl.Int64)
+        return step_breakdown(self.run)
 
     @property
     def step_ns(self) -> int:
@@ -82,7 +78,7 @@ class Side:
     def account(self, steps: list[int]) -> pl.DataFrame:
         """The ACCOUNT rows of that pool."""
         rows = account(self.whole, steps or None, [self.whole.lane(lane.label) for lane in self.lanes])
-        return rows.filter(pl.col("pool") == self.pacing_pool).with_columns(self.per_step(pl.col("time_ns")))
+        return rows.filter(pl.col("pool") == self.pacing_pool)
 
     @cached_property
     def step_bounds(self) -> pl.DataFrame:
@@ -105,7 +101,7 @@ class Side:
 
     @property
     def step_spread_ns(self) -> int | None:
-        took_ns = self.per_step(pl.col("end_ns") - pl.col("start_ns"))
+        took_ns = pl.col("end_ns") - pl.col("start_ns")
         found: int | None = self.step_bounds.select(spread(took_ns)).item()
         return found
 

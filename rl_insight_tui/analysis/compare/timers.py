@@ -19,8 +19,8 @@ def diff_timers(before: Side, after: Side) -> pl.DataFrame | None:
         each = tree.select(*keys, time_ns="times_ns").explode("time_ns")
         each = each.filter(pl.col("stacked") | pl.col("time_ns").is_not_null())
         return Samples(
-            tree.select(*keys, "basis", time_ns=side.per_step(pl.col("mean_ns"))),
-            each.with_columns(side.per_step(pl.col("time_ns").fill_null(0))),
+            tree.select(*keys, "basis", time_ns="mean_ns"),
+            each.with_columns(pl.col("time_ns").fill_null(0)),
         )
 
     rows = compare(samples(before, before.timers[0]), samples(after, after.timers[0]), keys)

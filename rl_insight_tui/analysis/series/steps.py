@@ -94,11 +94,7 @@ def logged_times(log: Log) -> StepTimes:
             if timer.name not in (rules.profiler or ()):
                 kind = rules.occasional.get(timer.name, timer.name)
                 parts[kind] = parts.get(kind, 0) + timer.spent[rows]
-    # With no timer, a row has the time since the last one, however many steps ago that was.
-    if len(rows) and len(log.steps) > 1 and not timers.timers and log.series.column(timers.whole.key) is None:
-        strides = np.diff(log.steps, prepend=2 * log.steps[0] - log.steps[1])[rows]
-        return StepTimes(log.steps[rows], {TRAINING: parts[TRAINING] / strides}, float(strides.mean()))
-    return StepTimes(log.steps[rows], parts)
+    return StepTimes(log.steps[rows], parts, float(timers.covers[rows].mean()) if len(rows) else 1.0)
 
 
 def traced_times(took_ns: Mapping[int, int]) -> StepTimes:

@@ -14,8 +14,8 @@ from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.frameworks.phases import VALIDATION
 from rl_insight_tui.frameworks.places import PLACES, StepPlaces
-from rl_insight_tui.frameworks.series import Column, Series
-from rl_insight_tui.frameworks.timers import MAX_TIME_NS, UNTIMED, Timer, TimerLog
+from rl_insight_tui.frameworks.series import ELAPSED
+from rl_insight_tui.frameworks.timers import UNTIMED, Basis, Timer, TimerLog
 
 _UNITS = {"milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
 CLOCK_MISFIT = "clock_misfit"  # This is a kind of problem.
@@ -39,6 +39,7 @@ class Clocks(NamedTuple):
     times_s: Floats
     launches: Ints  # It has the number of each step's launch.
     error_s: float = 0
+    start_s: float = np.nan  # It is when the first launch began to train, on that launch's clock.
 
     def _between_s(self, steps: Ints) -> Floats:
         """For each of some steps, the time since the one before it among them."""
@@ -53,12 +54,16 @@ class Clocks(NamedTuple):
         is_next = np.diff(steps, prepend=steps[:1]) == 1
         return Clock(np.where(is_next, self._between_s(steps) * 1e9, np.nan), self.error_s * 1e9)
 
-    def column(self, name: str, series: Series) -> Column:
-        """The seconds between the rows of the key that is logged most often."""
-        rows = max((column.rows for column in series.columns), key=len, default=np.zeros(0, np.int32))
-        took_s = self._between_s(series.steps[rows])
-        usable = (took_s > 0) & (took_s <= MAX_TIME_NS / 1e9)
-        return Column.of(name, rows[usable], took_s[usable])
+    def spans(self, steps: Ints) -> tuple[Floats, Floats]:
+        """For each of some rows, the seconds and the steps since the one before it."""
+        took_s, gaps = self._between_s(steps), np.diff(steps, prepend=0).astype(np.float64)
+        # The first row of a launch has none before it, unless the run began there.
+        usual = np.max(gaps[1:4]) if len(steps) > 1 else max(gaps[0], 1)
+        if 0 < gaps[0] <= 2 * usual and steps[0] in self.steps:
+            took_s[0] = self.times_s[self.steps.searchsorted(steps[0])] - self.start_s
+        else:
+            gaps[0] = gaps[1] if len(steps) > 1 else 1
+        return took_s, gaps
 
 
 def clocks_of(launches: Sequence[LaunchFiles]) -> Clocks:
@@ -67,18 +72,24 @@ def clocks_of(launches: Sequence[LaunchFiles]) -> Clocks:
     steps, times_s = concat(each[0] for each in found), np.concatenate([each[1] for each in found])
     numbers = np.repeat(np.arange(len(found)), [len(each[0]) for each in found])
     _, from_end = np.unique(steps[::-1], return_index=True)
-    last = len(steps) - 1 - from_end
-    return Clocks(steps[last], times_s[last], numbers[last], max(each[2] for each in found))
+    last, start_s = len(steps) - 1 - from_end, np.nan
+    series = launches[0].merged[0]
+    if (elapsed := series.column(ELAPSED)) and len(found[0][0]) == len(series.steps):
+        start_s = found[0][1][elapsed.rows[0]] - elapsed.values[0]
+    return Clocks(steps[last], times_s[last], numbers[last], max(each[2] for each in found), start_s)
 
 
 def _clock_of(launch: LaunchFiles) -> tuple[Ints, Floats, float]:
     """A launch's steps, when each was logged, and how coarse those seconds are."""
     series = launch.merged[0]
-    if launch.clock_s or not launch.timer_keys:
+    if launch.clock_s:
         return series.steps, series.times_s, 0
+    if elapsed := series.column(ELAPSED):
+        return series.steps, series.at(elapsed, series.steps), float((elapsed.values % 1 == 0).all())
     part = launch.main
     places = next(iter(part.held.read(PLACES, StepPlaces)), None)
-    timed = (column.rows for column in part.rows.series.columns if column.name in launch.timer_keys)
+    keys = launch.framework.logs.pace_keys or launch.timer_keys
+    timed = (column.rows for column in part.rows.series.columns if column.name in keys)
     rows = np.unique(concat(map(ints, timed)))
     if not places or not len(rows) or part.first_row + rows[-1] >= len(places.lines):
         return series.steps, series.times_s, 0
@@ -105,6 +116,20 @@ def unit_of(step_ns: Floats, clock: Clock, problems: ProblemLog) -> float:
             problems.add(CLOCK_MISFIT, message, Severity.WARNING)
             return factor
     return 1
+
+
+def with_time_between(log: TimerLog, clock: Clock, name: str) -> None:
+    """Adds the little that always lies between two steps' timers. `checked` takes whatever is more."""
+    over_ns, usual_ns = clock.took_ns - log.whole.spent, median(log.whole.values)
+    slack_ns = max(thresholds.UNTIMED_SHARE * usual_ns, 2 * clock.error_ns, thresholds.UNTIMED_LEAST_NS)
+    is_usual = np.abs(over_ns) < slack_ns
+    if not clock.is_usable or not median(over_ns) < slack_ns or not is_usual.any():
+        return
+    if (each_ns := round(over_ns[is_usual].mean())) > clock.error_ns / is_usual.sum():
+        times_ns = np.where(is_usual & (not clock.error_ns), over_ns.clip(0).round(), each_ns)
+        basis: Basis = "estimated" if clock.error_ns else "exact"
+        log.timers.append(Timer(f"({name})", name, times_ns.tolist(), basis=basis))
+        log.whole.times_ns = (log.whole.spent + times_ns).tolist()
 
 
 def checked(log: TimerLog, clock: Clock, validates: NDArray[np.bool_], problems: ProblemLog) -> None:
@@ -151,9 +176,8 @@ def checked(log: TimerLog, clock: Clock, validates: NDArray[np.bool_], problems:
             log.timers.append(timer)
     if untimed_ns.any():
         log.whole.times_ns = (whole_ns + untimed_ns.round()).tolist()
-        note = (
-            f"Added to the steps: {duration(untimed_ns.sum())} that passed by the log's clock, in no timer."
-        )
+        added_ns = float(untimed_ns @ log.covers)
+        note = f"Added to the steps: {duration(added_ns)} that passed by the log's clock, in no timer."
         log.notes.append(note + (" A launch's first step gets the usual amount." if steady_ns else ""))
 
 

@@ -29,6 +29,8 @@ def matched(log: Log, whole: Run) -> Log:
     if not log.framework.numbers_steps_alike:
         return _paired(log, _steps_by_lane(whole), whole.origin_ns)
     numbered = set(whole.step_spans.filter(~pl.col("step_inferred"))["step"])
+    if not numbered and log.framework.logs.pace_keys:
+        return replace(log, run_steps=_by_clock(log, whole))
     return _by_updates(log, numbered) or replace(log, run_steps=_by_number(log.timers.steps, numbered))
 
 
@@ -141,6 +143,22 @@ def with_narrowed_logs(run: Run) -> Run:
 
 def _by_number(steps: list[int], shared: set[int]) -> dict[int, int]:
     return {row: step for row, step in enumerate(steps) if step in shared}
+
+
+def _by_clock(log: Log, whole: Run) -> dict[int, int]:
+    """A profile that names no step belongs to the row in whose time it was recorded."""
+    if not log.timers.ends_s or (log.timers.covers != 1).any():
+        return {}
+    ends_s = np.array(log.timers.ends_s) - whole.origin_ns / 1e9
+    bounds = whole.step_spans.group_by("step").agg(pl.min("start_ns"), pl.max("end_ns"))
+    found = {}
+    for step, start_ns, end_ns in bounds.rows():
+        holds = (ends_s - log.timers.whole.spent / 1e9 <= (start_ns + end_ns) / 2e9) & (
+            ends_s >= end_ns / 1e9
+        )
+        if holds.any() and end_ns - start_ns >= log.timers.whole.spent[holds.argmax()] / 2:
+            found[int(holds.argmax())] = step
+    return found
 
 
 def _by_updates(log: Log, traced: set[int]) -> Log | None:

@@ -13,13 +13,13 @@ import msgspec
 import numpy as np
 
 from rl_insight_tui.assemble import thresholds
-from rl_insight_tui.assemble.logs.merge import FLOAT32_ERROR, merged
+from rl_insight_tui.assemble.logs.merge import FLOAT32_ERROR, agree, merged
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.formats.logs import tensorboard, wandb
+from rl_insight_tui.formats.logs import tensorboard, trainer_state, wandb
 from rl_insight_tui.formats.logs.folders import CONSOLE_COPY
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.registry import framework_named, framework_of_keys
@@ -28,7 +28,8 @@ from rl_insight_tui.loader.capture import Attachments
 from rl_insight_tui.loader.discovery.walk import natural_order
 
 _SUFFIXES = re.compile(r"(?:\.(?:log|out|txt|jsonl?|csv|gz|zst|wandb))+$")
-_DATE = re.compile(r"\d{4}[\d_T:.-]{6,}")  # Such a folder only says when a process began.
+# Such a folder only says when a process began, or saved.
+_DATE = re.compile(r"\d{4}[\d_T:.-]{6,}|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.*|checkpoint-\d+")
 _NEIGHBOURS = 16  # A launch is compared with this many earlier ones, which keeps the search linear.
 
 
@@ -56,14 +57,23 @@ class Part:
             return 2 if self.rows.is_excerpt else 4
         if self.rows.format == tensorboard.NAME:
             return 1
+        if self.is_fallback:
+            return -1 - self.rows.is_unnumbered
         return 3 if ".json" in self.path.name else 0
 
     @property
+    def is_fallback(self) -> bool:
+        """Whether any other form is used in its place. A checkpoint also repeats the earlier launches."""
+        return self.rows.format == trainer_state.NAME or self.rows.is_unnumbered
+
+    @property
     def name(self) -> str:
-        if self.rows.format != tensorboard.NAME:
+        if self.rows.format not in (tensorboard.NAME, trainer_state.NAME):
             return stem(self.path)
         folder = self.path.parent
-        return printable((folder.parent if _DATE.fullmatch(folder.name) else folder).name or self.path.name)
+        folder = folder.parent if _DATE.fullmatch(folder.name) else folder
+        is_the_trainers = folder.name == "runs" and folder != self.path.parent
+        return printable((folder.parent if is_the_trainers else folder).name or self.path.name)
 
     @property
     def place(self) -> Hashable:
@@ -88,8 +98,8 @@ def _vocabulary(stated: str | None, keys: frozenset[str]) -> tuple[Framework, fr
 
 def _pace_column(series: Series, framework: Framework, timer_keys: frozenset[str]) -> Column | None:
     rules, timers = framework.logs, [column for column in series.columns if column.name in timer_keys]
-    if not timers:
-        return max(series.columns, key=lambda column: len(column.packed_rows), default=None)
+    if rules.pace_keys or not timers:
+        return rules.pace_column(series) or series.fullest_column
     of_a_step = [column for column in timers if rules.timer_name(column.name) in rules.step]
     return of_a_step[0] if of_a_step else max(timers, key=lambda column: np.nanmax([0, *column.values[:9]]))
 
@@ -130,10 +140,16 @@ class LaunchFiles:
     def timer_keys(self) -> frozenset[str]:
         return self._words[1]
 
+    @property
+    def is_strided(self) -> bool:
+        """Whether its framework marks each row with a key that need be no timer, and it has such rows."""
+        return bool(self.framework.logs.pace_keys and len(self.pace.steps))
+
     @cached_property
     def merged(self) -> tuple[Series, Ints]:
         """Its series, with one row for each step, and the steps that it logged twice."""
-        return merged([p.rows.series for p in self.parts], [p.trust for p in self.parts], self.framework.logs)
+        parts = [part for part in self.parts if not part.is_fallback] or [self.main]
+        return merged([p.rows.series for p in parts], [p.trust for p in parts], self.framework.logs)
 
     @cached_property
     def pace(self) -> Pace:
@@ -158,16 +174,19 @@ def launches_of(
     parts.sort(key=lambda part: natural_order(str(part.path)))
     launches = [launch for own in _by_place(parts) for launch in _of_one_place(own)]
     timed = _with_writers_joined([launch for launch in launches if launch.timer_keys])
-    return _with_forms_joined(timed, problems) + [launch for launch in launches if not launch.timer_keys]
+    timed += [launch for launch in launches if not launch.timer_keys and launch.is_strided]
+    others = [launch for launch in launches if not launch.timer_keys and not launch.is_strided]
+    return _with_forms_joined(timed, problems) + others
 
 
 def _split_at_restarts(held: Attachments, rows: LoggedRows) -> Iterator[Part]:
     """A launch begins wherever a file's count of steps goes back."""
     series = rows.series
     framework, timer_keys = _vocabulary(rows.framework, frozenset(series.names))
+    series = framework.logs.gather(series)
     if framework.logs.is_async(series.names):
         series = _with_last_update(series, timer_keys)
-        rows = msgspec.structs.replace(rows, series=series)
+    rows = msgspec.structs.replace(rows, series=series)
     column = _pace_column(series, framework, timer_keys)
     cuts = [0]
     if column and not rows.is_excerpt:
@@ -317,14 +336,32 @@ def _with_writers_joined(launches: list[LaunchFiles]) -> list[LaunchFiles]:
 def _is_same(one: LaunchFiles, other: LaunchFiles) -> bool:
     """Two forms of a launch agree on every step that both have. Copies of one form have the same steps."""
     here, there = _shared(one, other)
+    if other.main.rows.is_unnumbered:
+        here = there = np.arange(min(len(one.pace.steps), len(other.pace.steps)))
+    if 0 < _apart_s(one, other) < np.inf and one.is_strided:  # Runs with one seed differ only in their times.
+        return False
     is_new_form = not {part.trust for part in one.parts} >= {part.trust for part in other.parts}
     is_rotated = one.main.trust > other.main.trust and len(here) == len(other.pace.steps)
+    is_rotated |= other.main.is_fallback
     if not (is_new_form or is_rotated or len(here) == len(one.pace.steps) == len(other.pace.steps)):
         return False
-    slack_s = one.framework.logs.precision_ns / 1e9
-    return len(here) > 0 and np.allclose(
-        one.pace.values[here], other.pace.values[there], FLOAT32_ERROR, slack_s
+    return len(here) > 0 and bool(
+        agree(one.pace.values[here], other.pace.values[there], one.framework.logs).all()
     )
+
+
+def _buckets(launch: LaunchFiles) -> list[tuple[int, float]]:
+    """For each row, its step and its value, so coarsely that another form's is at worst the next."""
+    rules, values = launch.framework.logs, np.abs(np.nan_to_num(launch.pace.values)).clip(0, 1e12)
+    if rules.printed_error:  # Its console may name no step.
+        return [(0, each) for each in (np.log1p(values) // (2 * rules.printed_error)).tolist()]
+    width_s = 2 * max(thresholds.ROUNDING_S, rules.precision_ns / 1e9)
+    return list(zip(launch.pace.steps.tolist(), (values // width_s).tolist(), strict=True))
+
+
+def _best_first(launch: LaunchFiles) -> tuple[object, ...]:
+    main = launch.main
+    return -main.trust, -len(launch.pace.steps) if main.is_fallback else 0, natural_order(str(main.path))
 
 
 def _with_forms_joined(launches: list[LaunchFiles], problems: list[Problem]) -> list[LaunchFiles]:
@@ -333,25 +370,25 @@ def _with_forms_joined(launches: list[LaunchFiles], problems: list[Problem]) -> 
         return launches
     joined: list[LaunchFiles] = []
     index: defaultdict[tuple[str, int, float], list[int]] = defaultdict(list)
-    for launch in sorted(launches, key=lambda each: (-each.main.trust, natural_order(str(each.main.path)))):
-        name, steps = launch.framework.name, launch.pace.steps.tolist()
-        buckets = (np.nan_to_num(launch.pace.values).clip(0, 1e12) // (2 * thresholds.ROUNDING_S)).tolist()
-        probes = {0, len(steps) // 2, len(steps) - 1}
+    for launch in sorted(launches, key=_best_first):
+        name, buckets = launch.framework.name, _buckets(launch)
+        probes = {0, len(buckets) // 2, len(buckets) - 1}
         alike = {
             at
             for row in probes
             for near in (-1, 0, 1)
-            for at in index.get((name, steps[row], buckets[row] + near), ())[-_NEIGHBOURS:]
+            for at in index.get((name, buckets[row][0], buckets[row][1] + near), ())[-_NEIGHBOURS:]
         }
         same = [at for at in sorted(alike) if _is_same(joined[at], launch)]
         if not same:
-            for key in zip(steps, buckets, strict=True):
+            for key in set(buckets):
                 index[name, *key].append(len(joined))
             joined.append(launch)
             continue
         at = max(same, key=lambda at: len(_shared(joined[at], launch)[0]))
         original, path = joined[at].main.held.source.shown_path, launch.main.held.source.shown_path
         message = f"the same steps as {original}, which is used where it has them"
-        problems.append(Problem(path, "duplicate", 1, message, Severity.NOTE))
+        if not launch.is_strided:  # Those frameworks always leave several forms.
+            problems.append(Problem(path, "duplicate", 1, message, Severity.NOTE))
         joined[at] = launch + joined[at]
     return joined

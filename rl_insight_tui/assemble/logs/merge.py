@@ -37,6 +37,11 @@ def _is_last(steps: Ints) -> NDArray[np.bool_]:
     return np.append(steps[1:] != steps[:-1], True)[: len(steps)]
 
 
+def agree(one: Floats, other: Floats, rules: LogRules) -> NDArray[np.bool_]:
+    """Whether values differ by no more than two forms of one log do."""
+    return np.isclose(one, other, max(FLOAT32_ERROR, rules.printed_error), rules.precision_ns / 1e9, True)
+
+
 def merged(parts: Sequence[Series], trust: Sequence[int], rules: LogRules) -> tuple[Series, Ints]:
     """The series, and the steps that were done again.
 
@@ -58,8 +63,8 @@ def merged(parts: Sequence[Series], trust: Sequence[int], rules: LogRules) -> tu
     for name in filter(rules.timer_name, by_key):
         rows, values = in_order(name)
         lost = np.flatnonzero(~_is_last(steps[rows]))
-        is_kept[rows[lost]] = False
-        is_echo = np.isclose(values[lost], values[lost + 1], FLOAT32_ERROR, rules.precision_ns / 1e9, True)
+        is_kept[rows[lost]] = bool(rules.pace_keys)  # Its forms differ in what else such a row holds.
+        is_echo = agree(values[lost], values[lost + 1], rules)
         again.append(steps[rows[lost[~is_echo & (tiers[rows[lost]] == tiers[rows[lost + 1]])]]])
 
     def winners(name: str) -> _Entries:
@@ -73,6 +78,11 @@ def merged(parts: Sequence[Series], trust: Sequence[int], rules: LogRules) -> tu
     # A step ends when its timers are logged. Keys with a count of their own may share its number.
     for name in sorted(filter(rules.timer_name, by_key), key=lambda key: rules.timer_name(key) in rules.step):
         rows = winners(name)[0]
+        ends_s[distinct.searchsorted(steps[rows])] = times_s[rows]
+    # Where one key paces the rows, its time counts, from the best form that has a clock.
+    for name in [key for key in rules.pace_keys if key in by_key][::-1]:
+        rows = in_order(name)[0]
+        rows = rows[~np.isnan(times_s[rows])]
         ends_s[distinct.searchsorted(steps[rows])] = times_s[rows]
 
     def columns() -> Iterator[Column]:

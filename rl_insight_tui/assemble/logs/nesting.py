@@ -1,12 +1,14 @@
 """A log's series as a tree of timers, by its framework's rules and the user's own map."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rl_insight_tui.assemble.logs.clock import Clocks, checked, unit_of
+from rl_insight_tui.assemble.logs.clock import Clock, Clocks, checked, unit_of, with_time_between
+from rl_insight_tui.assemble.logs.strides import CLOCK, GENERATION, UPDATE, Rows, strided, validation_s
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.stats import Floats, median
@@ -14,12 +16,27 @@ from rl_insight_tui.base.text import numbered
 from rl_insight_tui.frameworks import thresholds, timers
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key, LogRules
-from rl_insight_tui.frameworks.phases import ROLLOUT
-from rl_insight_tui.frameworks.series import MAX_VALUE, Column, Series
+from rl_insight_tui.frameworks.phases import ACTOR_UPDATE, ROLLOUT, VALIDATION
+from rl_insight_tui.frameworks.series import ELAPSED, MAX_VALUE, Column, Series
 from rl_insight_tui.frameworks.timers import Measure, Timer, TimerLog, fits, stack
 
+ENV_STEP = "env step"
 STEP = "step"  # as a phase in the user's map, it marks the timer of the whole step
-_CLOCK_KEY = "(wall clock)"
+_EVIDENT = re.compile(
+    r"(?:^|/)(?:times?|timings?|timers?)(?:_s|_sec|_ms)?[/_]"
+    r"|[/_](?:time|duration|latency|seconds|secs?)(?:_s|_sec|_seconds|_ms)?$|[a-z]{3}_(?:s|ms)$",
+    re.IGNORECASE,
+)
+_NO_TIMER = re.compile(
+    r"per[_-]|_per|fps|tps|steps|iterations|episodes|elapsed|stamp|wall_time|remain|(?:^|[/_])eta|tok|^\("
+    r"|[/_](?:min|max|std|p\d\d|ratio|count|pct|percent|frac)$|(?:^|/)num_",
+    re.IGNORECASE,
+)
+_EVIDENT_STEP = re.compile(
+    r"(?:\w+/)?(?:(?:step|iter|iteration)_(?:time|duration|seconds|secs?)(?:_s|_sec|_seconds|_ms)?"
+    r"|step_m?s|step|iter|iteration|time_step)",
+    re.IGNORECASE,
+)
 
 
 def timer_log(
@@ -27,30 +44,28 @@ def timer_log(
 ) -> TimerLog | None:
     """None if nothing says how long any step took. `series` has one row for each step."""
     rules, columns = _timer_columns(framework.logs, series, own_phases, problems)
+    rules = rules.fitted(rules, columns, series.names)
     step_name = next((name for name in rules.step if name in columns), None)
-    paced = clocks.column(_CLOCK_KEY, series)
-    rows = (
-        _timed_rows(rules, series, columns, step_name, problems) if columns else paced.rows.astype(np.int64)
-    )
-    if not len(rows):
-        return None
-    steps, notes = series.steps[rows], list[str]()
-    clock, logged_ns = clocks.at(steps), {name: series.at(c, steps) * 1e9 for name, c in columns.items()}
-    unit = unit_of(logged_ns[step_name], clock, problems) if step_name else 1
-    found = {
-        name: Timer(columns[name].name, name, (ns / unit).round().tolist()) for name, ns in logged_ns.items()
-    }
-    rules.correct(found, series, steps)
-    if not columns:
-        whole, nested = Timer(_CLOCK_KEY, STEP, (paced.values * 1e9).round().tolist()), list[Timer]()
-        stride = round(median(np.diff(steps).astype(np.float64)))
-        covers = f", which covers {stride:,} of the run's steps" if stride > 1 else ""
-        notes.append(
-            f"No timer is known, so a step's time is that since the last logged one{covers}. "
-            "Name its timers under [timers] in the config to see phases."
-        )
+    is_strided, notes = bool(rules.pace_keys) or not columns, list[str]()
+    if is_strided:
+        columns = columns or (_evident_timers(series) if not rules.pace_keys else {})
+        step_name = step_name or next((name for name in columns if _EVIDENT_STEP.fullmatch(name)), None)
+        if not (timed := strided(rules, series, columns, step_name, clocks)):
+            return None
+        rows, covers, steps = timed.rows, timed.covers, series.steps[timed.rows]
+        clock = Clock(timed.times_s[CLOCK] * 1e9, clocks.error_s * 1e9 / median(covers))
+        rules, found = _strided_timers(rules, series, columns, timed, step_name, notes)
     else:
-        whole, nested = _nest(rules, found, step_name, len(steps), notes)
+        rows = _timed_rows(rules, series, columns, step_name, problems)
+        if not len(rows):
+            return None
+        steps, covers = series.steps[rows], np.ones(len(rows))
+        clock, logged_ns = clocks.at(steps), {name: series.at(c, steps) * 1e9 for name, c in columns.items()}
+        unit = unit_of(logged_ns[step_name], clock, problems) if step_name else 1
+        found = {n: Timer(columns[n].name, n, (ns / unit).round().tolist()) for n, ns in logged_ns.items()}
+    rules.correct(found, series, steps)
+    rules.complete(rules, found)
+    whole, nested = _nest(rules, found, step_name or (CLOCK if is_strided else None), len(steps), notes)
     if rules.is_async(series.names):
         for timer in nested:
             timer.waits |= timer.phase == ROLLOUT
@@ -63,10 +78,77 @@ def timer_log(
         which = numbered("step", steps[was_profiled].tolist())
         notes.append(f"A profiler ran in {which}, which the findings therefore leave out.")
     rules.adjust(log, series)
-    if columns:
+    if (covers != 1).any():
+        log.measures = [Measure(timers.COVERS, "steps", covers.tolist())]
+    if step_name and rules.outside_step:
+        with_time_between(log, clock, rules.outside_step)
+    if step_name or not is_strided:
         checked(log, clock, _validates(rules, series, steps), problems)
-    log.measures = _measures(rules, series, steps, whole)
+    log.measures = _measures(rules, series, steps, whole) + log.measures
     return log
+
+
+def has_times(rules: LogRules, series: Series) -> bool:
+    """Whether some key tells how long steps took, in a log with no timer that we know and no event times."""
+    is_evident = not rules.pace_keys and any(map(_EVIDENT_STEP.fullmatch, _evident_timers(series)))
+    return is_evident or bool(series.column(ELAPSED) or rules.column(series, Key.RUNTIME))
+
+
+def why_no_times(framework: Framework, series: Series) -> str:
+    if not series.columns or not np.isnan(series.times_s).all() or series.column(ELAPSED):
+        return "it has logged no step whose length is known"
+    return (
+        "its steps have neither a timer nor a clock; give the run's wandb or TensorBoard folder, "
+        "or its console with the progress bar, which goes to stderr"
+    )
+
+
+def _evident_timers(series: Series) -> dict[str, Column]:
+    """The keys of an unknown framework that say that they are times. One that only rises is a clock."""
+    found = {}
+    for column in series.columns:
+        values = column.values
+        if not _EVIDENT.search(column.name) or _NO_TIMER.search(column.name):
+            continue
+        is_clock = len(values) > 2 and (np.diff(values) > 0).all() and values[-1] > 2 * values[0]
+        values = values / 1e3 if column.name.endswith("ms") else values
+        if not is_clock and ((values >= 0) & (values <= timers.MAX_TIME_NS / 1e9)).all() and values.any():
+            found[column.name] = Column.of(column.name, column.rows, values)
+    return dict(list(found.items())[: timers.MAX_TIMERS])
+
+
+def _strided_timers(
+    rules: LogRules,
+    series: Series,
+    columns: Mapping[str, Column],
+    timed: Rows,
+    step_name: str | None,
+    notes: list[str],
+) -> tuple[LogRules, dict[str, Timer]]:
+    """The timers of such rows, and the rules with those in them that no log has."""
+    times_s = {name: each for name, each in timed.times_s.items() if not (step_name and name == CLOCK)}
+    if rules.counts_env_steps and (validated_s := validation_s(rules, series, timed)).any():
+        times_s |= {CLOCK: times_s[CLOCK] - validated_s, VALIDATION: validated_s}
+        rules = replace(rules, occasional={VALIDATION: VALIDATION})
+    found = {}
+    for name, each in times_s.items():
+        each = np.where(each > 0, each, np.nan) if name in rules.occasional else each
+        found[name] = Timer(
+            columns[name].name if name in columns else name, name, (each * 1e9).round().tolist()
+        )
+    notes += timed.notes
+    if not timed.notes and not rules.counts_env_steps and (usual := round(median(timed.covers))) > 1:
+        notes.append(f"Each row is the mean of the {usual:,} steps up to its own.")
+    if not rules.pace_keys and not columns:
+        notes.append(
+            "No timer is known, so steps are timed by the log's clock. If it has timers, name them under "
+            "[timers] in the config to see phases."
+        )
+    elif not rules.pace_keys:
+        notes.append("The framework is unknown, so keys count as timers by their names. [timers] overrides.")
+    elif not rules.counts_env_steps and times_s.keys() <= {CLOCK, step_name, *rules.occasional}:
+        notes.append("TRL logs the parts of a step, such as each reward function, only to wandb.")
+    return replace(rules, phases={GENERATION: ROLLOUT, **rules.phases, UPDATE: ACTOR_UPDATE}), found
 
 
 def _validates(rules: LogRules, series: Series, steps: Ints) -> NDArray[np.bool_]:
@@ -171,7 +253,8 @@ def _stack(rules: LogRules, siblings: list[Timer], whole_ns: Floats, is_top: boo
     room_ns = stack(sorted(known, key=lambda timer: rules.phases.get(timer.name) == ROLLOUT), whole_ns)
     outside = []
     for timer in sorted((t for t in siblings if t.occasional), key=lambda t: -np.count_nonzero(t.spent)):
-        if is_top and (timer.name in (rules.profiler or ()) or not _is_inside(timer, room_ns, whole_ns)):
+        is_apart = bool(rules.pace_keys) or timer.name in (rules.profiler or ())
+        if is_top and (is_apart or not _is_inside(timer, room_ns, whole_ns)):
             outside.append(timer)
         else:
             room_ns -= timer.spent
@@ -213,9 +296,13 @@ def _nest(
         nested += inner
     key = step.key if step else STEP
     listed = (timer.name for timer in outside if timer.spent.sum() >= 0.001 * step_ns.sum())
-    if step and (names := ", ".join(listed)):
+    if step and step_name != CLOCK and (names := ", ".join(listed)):
         notes.append(f"Added to each step, since `{key}` leaves them out: {names}.")
-    return Timer(key, STEP, (step_ns + sum(timer.spent for timer in outside)).tolist()), nested
+    return Timer(
+        key,
+        ENV_STEP if rules.counts_env_steps else STEP,
+        (step_ns + sum(timer.spent for timer in outside)).tolist(),
+    ), nested
 
 
 def _measures(rules: LogRules, series: Series, steps: Ints, whole: Timer) -> list[Measure]:
@@ -223,7 +310,9 @@ def _measures(rules: LogRules, series: Series, steps: Ints, whole: Timer) -> lis
         return [float(each) for each in np.where((values >= 0) & (values < MAX_VALUE), values, np.nan)]
 
     measures = []
-    if column := rules.column(series, Key.THROUGHPUT):
+    if rules.counts_env_steps:
+        measures.append(Measure(timers.THROUGHPUT, "env steps/s", usable(1e9 / np.maximum(whole.spent, 1))))
+    elif column := rules.column(series, Key.THROUGHPUT):
         measures.append(Measure(timers.THROUGHPUT, rules.throughput_unit, usable(series.at(column, steps))))
     elif column := rules.column(series, Key.TOKENS):
         rates = series.at(column, steps).clip(-1, MAX_VALUE) / np.maximum(whole.spent / 1e9, 1e-9)

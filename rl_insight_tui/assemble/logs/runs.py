@@ -18,7 +18,7 @@ from rl_insight_tui.assemble.logs.engine_steps import with_engine_columns
 from rl_insight_tui.assemble.logs.launches import LaunchFiles, Part, launches_of, stem
 from rl_insight_tui.assemble.logs.leftovers import tells_of_a_job, with_leftovers
 from rl_insight_tui.assemble.logs.merge import merged, merged_samples
-from rl_insight_tui.assemble.logs.nesting import timer_log
+from rl_insight_tui.assemble.logs.nesting import has_times, timer_log, why_no_times
 from rl_insight_tui.assemble.logs.settings import settings_of
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.problems import InputError, Problem, ProblemLog, Severity
@@ -123,7 +123,7 @@ class LoggedRun:
                 self.launches[-1].framework, series, dict(self.own_phases), clocks_of(self.launches), own
             )
             if not timers:
-                raise InputError("no_steps", "it has logged no step whose length is known")
+                raise InputError("no_steps", why_no_times(self.launches[-1].framework, series))
             samples = merged_samples([each for held in self.files for each in held.read(GPU_SAMPLES, Series)])
             series = with_engine_columns(series, self.launches)
             log = Log(source, timers, self.name, series, samples, self.main.rows.format, self.job)
@@ -154,7 +154,9 @@ class LoggedRun:
 
 
 def _has_steps(launch: LaunchFiles) -> bool:
-    return bool(len(launch.pace.steps) and (launch.timer_keys or np.ptp(launch.pace.times_s) > 0))
+    steps, times_s, _ = launch.pace
+    is_timed = launch.timer_keys or has_times(launch.framework.logs, launch.merged[0])
+    return bool(len(steps) and (is_timed or np.ptp(times_s) > 0))
 
 
 def _begins_at(launch: LaunchFiles) -> int:

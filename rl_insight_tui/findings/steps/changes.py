@@ -35,7 +35,7 @@ _STRETCHES_NAMED = 3
 
 
 def losses(log: Log) -> Iterator[Loss]:
-    return _Changes(log).losses()
+    return iter(()) if log.framework.logs.counts_env_steps else _Changes(log).losses()
 
 
 class _Changes:

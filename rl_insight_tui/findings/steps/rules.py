@@ -17,6 +17,7 @@ from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.claim import Ledger
 from rl_insight_tui.findings.model import Course, Finding
 from rl_insight_tui.findings.steps import changes, engines, occasional, pace, rollout, untimed, waiting
+from rl_insight_tui.findings.steps import speed
 from rl_insight_tui.findings.steps.loss import SLOW_STEP, Loss, StepRule
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Lane, Run
@@ -24,6 +25,7 @@ from rl_insight_tui.store.run import Lane, Run
 # Time goes to the first rule that finds it lost, so what changed comes before what is so in every step.
 STEP_RULES: tuple[StepRule, ...] = (
     changes.losses,
+    speed.losses,
     occasional.losses,
     untimed.losses,
     waiting.starved_pool,

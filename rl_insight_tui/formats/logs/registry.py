@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from rl_insight_tui.formats.logs import tensorboard, tune, wandb
+from rl_insight_tui.formats.logs import tensorboard, trainer_state, tune, wandb
 from rl_insight_tui.formats.logs.console import formats as console
 from rl_insight_tui.formats.logs.growing import Growing
 
-STRUCTURED = (wandb.FORMAT, tensorboard.FORMAT, tune.FORMAT)
+STRUCTURED = (wandb.FORMAT, tensorboard.FORMAT, tune.FORMAT, trainer_state.FORMAT)
 TEXT = (console.FORMAT,)
 # By format, the readers that can go on from where they stopped.
 GROWING: dict[str, Callable[[Path], Growing]] = {

@@ -65,7 +65,7 @@ class WandbReader:
         # History holds a step back until the next is logged, so a printed one waits here for it.
         self._printed: dict[int, list[Row]] = {}
         self._latest_step, self._latest_keys = -1, set[str]()
-        self._console = StepReader()
+        self._console = StepReader(with_strided=False)
         self._has_steps = False
         self._run_id = self._run_name = ""
         self._stated = Stated({})

@@ -2,25 +2,34 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import polars as pl
 
-from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.problems import ProblemLog
 from rl_insight_tui.formats.logs.console.clock import Clock
 from rl_insight_tui.formats.logs.console.line_kind import LineKind
 from rl_insight_tui.formats.model import Attachment
 from rl_insight_tui.frameworks.places import PROGRESS, Progress
+from rl_insight_tui.frameworks.series import ELAPSED, MAX_STEP, Column, Series
 
 _COUNT = (
     r"\| *(?<done>[0-9]{1,15})/(?<total>[0-9]{1,15}) \[(?:(?<h>[0-9]{1,6}):)?(?<m>[0-9]{2}):(?<s>[0-9]{2})<"
 )
 _TITLE = r"([A-Za-z]*):? *[0-9]{1,3}%\|"  # Its last word is enough to tell bars apart.
+# These bars count files, prompts or graphs, and never a job's steps.
+_NO_STEPS = (
+    r"(?i-u:loading|fetching|writing|saving|shards|captur|compil|process|adding req|render|generat|eval"
+    r"|valid|tokeniz|dataset|extract|resolving|warm[ -]?up|map|filter|\.safetensors|\.bin|\.json)"
+    r"[ -'*-Z_-{]{0,50}(?:\([ -'*-~]{0,60}\))?[: 0-9]{0,7}%\|"
+)
 
 
 def _parse(lines: pl.DataFrame) -> pl.DataFrame:
     text = pl.col("text")
     return (
-        lines.select(
+        lines.filter(~text.str.contains(_NO_STEPS))
+        .select(
             "offset", "line", title=text.str.extract(_TITLE).hash(), count=text.str.extract_groups(_COUNT)
         )
         .unnest("count")
@@ -37,9 +46,26 @@ def _finish(rows: pl.DataFrame, clock: Clock, problems: ProblemLog) -> Iterator[
     longest = rows.row(rows["elapsed_s"].arg_max() or 0, named=True)
     own = rows.filter(pl.col("title") == longest["title"], pl.col("total") == longest["total"])
     # A bar is drawn again with the same count, and the first time is when the step ended.
-    own = own.filter((pl.col("done").diff() != 0).fill_null(True) | (pl.col("elapsed_s").diff() < 0))
-    columns = (ints(own[name]).tolist() for name in ("offset", "line", "done", "elapsed_s"))
+    is_new = (pl.col("done").diff() != 0).fill_null(True) | (pl.col("elapsed_s").diff() < 0)
+    own = own.with_columns(is_redrawn=~is_new.shift(-1).fill_null(True)).filter(is_new)
+    columns = (own[name].to_list() for name in ("offset", "line", "done", "elapsed_s", "is_redrawn"))
     yield Attachment(PROGRESS, Progress(longest["total"], *columns))
+
+
+def bar_rows(bar: Progress) -> tuple[Series, Ints]:
+    """The counts of a bar as the rows of a log that has no others, with the line and offset of each."""
+    done, elapsed_s = ints(bar.done), np.array(bar.elapsed_s, np.float64)
+    # A bar that fills and starts again counts the steps of one epoch.
+    is_next_epoch = np.append(False, (done[:-1] == bar.total) & (np.diff(done) < 0))
+    done = done + bar.total * is_next_epoch.cumsum()
+    elapsed_s = elapsed_s + np.where(is_next_epoch, np.roll(elapsed_s, 1), 0).cumsum()
+    # A bar shows its first count before any step has ended.
+    is_step = (ints(bar.done) > 0) & (np.array(bar.elapsed_s) > 0) & (done <= MAX_STEP)
+    rows = np.arange(is_step.sum())
+    series = Series.of(
+        done[is_step], np.full(len(rows), np.nan), [Column.of(ELAPSED, rows, elapsed_s[is_step])]
+    )
+    return series, ints([bar.lines, bar.offsets]).T[is_step]
 
 
 BARS = LineKind(pattern=r"\| *[0-9]+/[0-9]+ \[[0-9:]+<", parse=_parse, finish=_finish)

@@ -8,16 +8,17 @@ import polars as pl
 
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.formats.logs.console import kinds, steps
+from rl_insight_tui.formats.logs.console.bars import bar_rows
 from rl_insight_tui.formats.logs.console.clock import Clock
 from rl_insight_tui.formats.logs.console.detection import NAME, NO_STEP_YET, is_wandb_copy, why_no_log
 from rl_insight_tui.formats.logs.console.line_kind import LineKind
-from rl_insight_tui.formats.logs.console.rows import StepRows, step_places
+from rl_insight_tui.formats.logs.console.rows import StepRows, step_places, with_bar_clock
 from rl_insight_tui.formats.logs.console.scan import Picked, Scanner, Wanted
 from rl_insight_tui.formats.logs.folders import CONSOLE_COPY
 from rl_insight_tui.formats.logs.growing import copy_problems
 from rl_insight_tui.formats.model import Attachment, Reading
 from rl_insight_tui.frameworks.places import PLACES, Progress
-from rl_insight_tui.frameworks.series import ROWS, LoggedRows
+from rl_insight_tui.frameworks.series import ROWS, LoggedRows, Series
 
 
 def may_be_log(text: bytes) -> bool:
@@ -88,6 +89,21 @@ class ConsoleReader:
             is_log |= parsed.kind.makes_log and bool(attachments)
         progress = next((each.value for each in found if isinstance(each.value, Progress)), None)
         is_log |= bool(framework and any(map(framework.logs.timer_name, series.names)))
+        is_unnumbered = False
+        if framework and (style := framework.logs.console) and style.numbers:
+            numbers = style.numbers(series, places[:, 1], progress)
+            is_unnumbered = numbers is None
+            series = series if numbers is None else Series.of(numbers, series.times_s, series.columns)
+        is_strided = bool(framework and framework.logs.pace_column(series))
+        has_step = bool(
+            framework and not {*map(framework.logs.timer_name, series.names)}.isdisjoint(framework.logs.step)
+        )
+        if is_strided and not is_unnumbered:
+            series, is_log = with_bar_clock(series, places, progress), True
+        elif progress and not has_step and (is_strided or not series.columns):
+            counted = bar_rows(progress)
+            if len(counted[1]):
+                (series, places), is_log, is_unnumbered = counted, True, False
         is_damaged = self._steps.cut_steps or any(each.kind in ("bad_line", "truncated") for each in own)
         if not is_log and not is_damaged:
             if series.columns or (progress and not any(progress.done)):
@@ -99,7 +115,7 @@ class ConsoleReader:
             raise InputError("no_events", f"the log holds no step with a usable timer{cut}")
         style = framework.logs.console if framework else None
         rows = LoggedRows(style.format if style else NAME, series, framework.name if framework else None)
-        rows.cut_steps = list(self._steps.cut_steps)
+        rows.cut_steps, rows.is_unnumbered = list(self._steps.cut_steps), is_unnumbered
         yield Attachment(ROWS, rows)
         yield Attachment(PLACES, step_places(series.steps, places, clock, progress))
         yield from found

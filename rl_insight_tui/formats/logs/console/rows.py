@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,7 +16,8 @@ from rl_insight_tui.formats.logs.console.steps import Cut, Printed, StepReader, 
 from rl_insight_tui.formats.logs.growing import note_open_line
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.places import Progress, StepPlaces
-from rl_insight_tui.frameworks.series import Series, SeriesBuilder
+from rl_insight_tui.frameworks.registry import framework_named
+from rl_insight_tui.frameworks.series import ELAPSED, Column, Series, SeriesBuilder
 
 CUT_CHARACTERS = 4096  # wandb keeps no more of a line
 
@@ -25,6 +27,7 @@ class StepRows:
         self._is_named_as_copy, self._problems = is_named_as_copy, problems
         self._reader, self._rows = StepReader(), SeriesBuilder(problems)
         self._places: list[tuple[int, int]] = []  # the line and the offset of each row
+        self._owners: list[str] = []  # It has the framework of each row.
         self._longest = 0
         self._last_key: str | None = None  # of the latest line with timers
         # The first line with timers has none to be checked against, so if it is in doubt it waits for them.
@@ -48,6 +51,7 @@ class StepRows:
                 if printed.values:
                     self._rows.add(printed.step, math.nan, printed.values)
                     self._places.append((line, offset))
+                    self._owners.append(printed.framework.name)
             self._longest = max(self._longest, len(text))
 
     def _is_cut(self, text: str, printed: Printed) -> bool:
@@ -78,12 +82,17 @@ class StepRows:
     ) -> tuple[Series, Ints, Framework | None]:
         """The rows with those of the `last` line, the line and offset of each, and whose they are."""
         rows, places, framework = [], list(self._places), self.framework
+        owners = list(self._owners)
         for offset, line, text, *_ in () if last is None else last.iter_rows():
             for printed in self._open_steps(text, line, lacks_end, problems):
                 rows.append((printed.step, math.nan, printed.values))
                 places.append((line, offset))
-                framework = framework or printed.framework
-        is_kept = np.ones(len(places), bool)
+                owners.append(printed.framework.name)
+                framework = framework or (printed.framework if printed.has_timers else None)
+        # Another library may print its own steps into a console, so only one framework's rows are kept.
+        if not framework and owners:
+            framework = framework_named(Counter(owners).most_common(1)[0][0])
+        is_kept = np.array([framework and name == framework.name for name in owners], bool)
         if self._doubted and self._reader.ends_early(self._doubted[1]):
             row, printed = self._doubted
             is_kept[row] = False
@@ -111,6 +120,17 @@ def step_places(steps: Ints, places: Ints, clock: Clock, progress: Progress | No
     elapsed_s = _elapsed_s(steps, offsets, progress) if progress else np.full(len(steps), np.nan)
     columns = lines, offsets, clock.before_s(offsets), clock.after_s(offsets), elapsed_s
     return StepPlaces(*(each.tolist() for each in columns))
+
+
+def with_bar_clock(series: Series, places: Ints, progress: Progress | None) -> Series:
+    """The rows with the time at which the progress bar counted each."""
+    if not progress:
+        return series
+    elapsed_s = _elapsed_s(series.steps, places[:, 1], progress)
+    rows = np.flatnonzero(~np.isnan(elapsed_s))
+    return Series.of(
+        series.steps, series.times_s, [*series.columns, Column.of(ELAPSED, rows, elapsed_s[rows])]
+    )
 
 
 def _elapsed_s(steps: Ints, offsets: Ints, progress: Progress) -> Floats:

@@ -53,8 +53,13 @@ def has_timers(line: str) -> bool:
 class StepReader:
     """Reads the steps of one console. It keeps numbers under the framework's own keys, and no other text."""
 
-    def __init__(self) -> None:
-        self._readers = [style.new_reader() for _, style in CONSOLES]
+    def __init__(self, with_strided: bool = True) -> None:
+        """Strided frameworks number their lines only once the whole console is read."""
+        self._readers = [
+            (at, style.new_reader())
+            for at, (framework, style) in enumerate(CONSOLES)
+            if with_strided or not framework.logs.pace_keys
+        ]
         self._keys: set[str] = set()
         self._timers: set[str] = set()
         self.last_keys: set[str] = set()  # of the whole lines with timers
@@ -65,7 +70,8 @@ class StepReader:
         return [self._printed(*each, is_redrawn and each is found[-1]) for each in found]
 
     def _fields(self, line: str) -> Iterator[tuple[Framework, int, Fields]]:
-        for (framework, style), read in zip(CONSOLES, self._readers, strict=True):
+        for at, read in self._readers:
+            framework, style = CONSOLES[at]
             if found := list(read(line)):
                 yield from ((framework, step, fields) for step, fields in found)
                 return

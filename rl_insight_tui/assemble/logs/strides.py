@@ -1,0 +1,177 @@
+"""Logs whose rows each stand for several steps, or whose steps only a clock has timed.
+
+Every time that comes out of here is the mean for one step, so nothing later depends on how often a run logs.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rl_insight_tui.assemble import thresholds
+from rl_insight_tui.assemble.logs.clock import Clocks
+from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.base.stats import Floats, mad, median
+from rl_insight_tui.base.text import duration, plural
+from rl_insight_tui.frameworks.log_rules import Key, LogRules
+from rl_insight_tui.frameworks.series import Column, Series
+from rl_insight_tui.frameworks.timers import MAX_TIME_NS
+
+CLOCK = "(wall clock)"
+GENERATION, UPDATE = "generation (by the period)", "update (by the period)"
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some rows of a series, with the seconds of one step in each."""
+
+    rows: Ints
+    covers: Floats  # It has the number of steps that each stands for.
+    times_s: dict[str, Floats]  # They go by the timer's name, and `CLOCK` is among them.
+    notes: tuple[str, ...] = ()
+
+    def where(self, keep: np.ndarray) -> "Rows":
+        times_s = {name: each[keep] for name, each in self.times_s.items()}
+        return Rows(self.rows[keep], self.covers[keep], times_s, self.notes)
+
+    def joined(self, groups: Ints) -> "Rows":
+        """One row for each group, under the group's last step. Groups are numbered from 0, in order."""
+        covers = np.bincount(groups, self.covers).astype(np.float64)
+
+        def mean(times_s: Floats) -> Floats:
+            is_known = ~np.isnan(times_s)
+            known = np.bincount(groups, self.covers * is_known)
+            return np.bincount(groups, np.nan_to_num(times_s) * self.covers) / np.where(known, known, np.nan)
+
+        last = np.flatnonzero(np.diff(groups, append=groups[-1] + 1))
+        return Rows(self.rows[last], covers, {name: mean(s) for name, s in self.times_s.items()}, self.notes)
+
+
+def strided(
+    rules: LogRules, series: Series, columns: Mapping[str, Column], step_name: str | None, clocks: Clocks
+) -> Rows | None:
+    """The rows that have a time. It is None if none has."""
+    pace = columns[step_name] if step_name else rules.pace_column(series) or series.fullest_column
+    if not pace:
+        return None
+    steps = series.steps[pace.rows]
+    took_s, covers = clocks.spans(steps)
+    times_s = {}
+    for name, column in columns.items():
+        if name not in rules.occasional:
+            times_s[name] = series.at(column, steps)
+            continue
+        # An evaluation follows the row of its step, so the clock has it in the next one.
+        own = series.steps[column.rows]
+        took_s = took_s - np.bincount(steps.searchsorted(own, "right"), column.values, len(steps) + 1)[:-1]
+        owners = steps.searchsorted(own).clip(max=len(steps) - 1)
+        times_s[name] = np.bincount(owners, column.values, len(steps)) / covers
+    is_usable = (took_s >= 0 if clocks.error_s or rules.counts_env_steps else took_s > 0) & (
+        took_s <= MAX_TIME_NS / 1e9
+    )
+    found = Rows(ints(pace.rows), covers, times_s | {CLOCK: np.where(is_usable, took_s / covers, np.nan)})
+    found = found if step_name else found.where(is_usable)
+    if not len(found.rows) or not (step_name or found.times_s[CLOCK].any()):
+        return _whole_run(rules, series)
+    found = _by_period(rules, series, found, step_name or CLOCK)
+    return found if step_name else _in_windows(found, clocks.error_s, rules.counts_env_steps)
+
+
+def _whole_run(rules: LogRules, series: Series) -> Rows | None:
+    """A run that logged only how long it took in all is one row."""
+    total = rules.column(series, Key.RUNTIME)
+    if not total or not (steps := series.steps[total.rows[-1:]])[0] or not total.values[-1] > 0:
+        return None
+    note = (
+        f"Only the whole run was timed ({total.name}), so this is its mean step, with evaluation and saving "
+        "in it. It is too short if the run was resumed. The console, TensorBoard or wandb has each step."
+    )
+    return Rows(ints(total.rows[-1:]), steps.astype(np.float64), {CLOCK: total.values[-1:] / steps}, (note,))
+
+
+def _in_windows(found: Rows, error_s: float, is_irregular: bool) -> Rows:
+    """Joins rows that are too short for their clock. Episodes also differ in length, and are evened out."""
+    if not error_s and not is_irregular:
+        return found
+    total, step_s = found.covers.sum(), np.average(found.times_s[CLOCK], weights=found.covers)
+    width = max(thresholds.WINDOW_ERRORS * error_s, thresholds.LEAST_WINDOW_S) / step_s
+    if is_irregular and mad(found.covers) + np.subtract(*np.quantile(found.covers, [0.9, 0.1])) > 0:
+        width = max(width, thresholds.WINDOW_EPISODES * np.quantile(found.covers, 0.9))
+        width = max(min(width, total / thresholds.LEAST_WINDOWS), total / thresholds.MAX_WINDOWS)
+        width = max(width, thresholds.WINDOW_ERRORS * error_s / step_s)
+    elif is_irregular:
+        width = max(width, total / thresholds.MAX_WINDOWS)
+    if width <= (usual := median(found.covers)):
+        return found.where(found.times_s[CLOCK] > 0) if not error_s else found.joined(_until_ticks(found))
+    width = np.ceil(width / usual) * usual if not mad(found.covers) else width
+    # What is left at the end joins the last whole window.
+    windows = np.minimum((found.covers.cumsum() - 1) // width, max(total // width - 1, 0))
+    found = found.joined(ints(np.unique(windows, return_inverse=True)[1]))
+    return found.joined(_until_ticks(found))
+
+
+def _until_ticks(found: Rows) -> Ints:
+    """Groups in which a row that the clock did not move in joins the next, or at the end the last."""
+    has_ticked = found.times_s[CLOCK] > 0
+    return ints(np.minimum(has_ticked.cumsum() - has_ticked, has_ticked.sum() - 1))
+
+
+def _period(rules: LogRules, series: Series, found: Rows, times_s: Floats) -> int:
+    """After how many rows the pattern of generating repeats. Only a step that generates logs a reward."""
+    steps, reward = series.steps[found.rows], rules.column(series, Key.REWARD)
+    if reward and len(gaps := np.diff(np.flatnonzero(np.isin(found.rows, reward.rows)))) and gaps.max() > 1:
+        period = int(median(gaps.astype(np.float64)))
+        if period > 1 and np.mean(gaps == period) >= thresholds.PERIODIC_SHARE:
+            return period
+    # Where every row holds a generation, some may hold one more, and then they also count more tokens.
+    so_far = rules.column(series, Key.TOKENS_SO_FAR)
+    tokens = np.diff(series.at(so_far, steps)) if so_far else np.zeros(0)
+    for period in range(2, min(thresholds.MAX_PERIOD, len(tokens) // thresholds.LEAST_PERIODS) + 1):
+        if _repeats(tokens, period) and _repeats(times_s, period):
+            return period
+    return 1
+
+
+def _repeats(values: Floats, period: int) -> bool:
+    table = values[: len(values) // period * period].reshape(-1, period)
+    table = table / np.maximum(table.mean(axis=1, keepdims=True), 1e-9)
+    pattern = np.median(table, axis=0)
+    noise = np.quantile(np.abs(table - pattern), 0.8)
+    return bool(np.ptp(pattern) > max(thresholds.PERIOD_DEVIATIONS * noise, thresholds.PERIOD_CONTRAST))
+
+
+def _by_period(rules: LogRules, series: Series, found: Rows, whole: str) -> Rows:
+    """A trainer that generates in every nth step is judged by whole periods, each as its mean step."""
+    times_s = found.times_s[whole]
+    if not rules.outside_step or (period := _period(rules, series, found, times_s)) == 1:
+        return found
+    count, stride = len(found.rows) // period * period, round(median(found.covers))
+    kept = found.where(np.arange(len(found.rows)) < count)
+    folded, table = kept.joined(np.arange(count) // period), times_s[:count].reshape(-1, period)
+    note = f"Generating repeats every {period * stride} steps, so each row is the mean step of such a period."
+    reward = rules.column(series, Key.REWARD)
+    generates = np.isin(kept.rows, reward.rows if reward else []).reshape(-1, period)
+    if (generates.sum(axis=1) == 1).all():
+        long_s, short_s = table[generates], table[~generates].reshape(len(table), -1).mean(axis=1)
+        folded = replace(folded, rows=kept.rows[generates.ravel()])
+        took, others = (duration(median(each) * 1e9) for each in (long_s, short_s))
+        which = "step" if stride == 1 else "row"
+        note += f" The {which} that generates takes {took}, and the others {others}."
+        if folded.times_s.keys() <= {CLOCK, whole, *rules.occasional}:
+            update_s = np.minimum(short_s, folded.times_s[whole])
+            folded.times_s.update({GENERATION: folded.times_s[whole] - update_s, UPDATE: update_s})
+    if left := round(found.covers[count:].sum()):
+        note += f" That leaves out {plural(left, 'step')} at the end."
+    return replace(folded, notes=(*folded.notes, note))
+
+
+def validation_s(rules: LogRules, series: Series, found: Rows) -> Floats:
+    """By how much the rows in which a validation's scores were logged outlast the others."""
+    scored = [series.steps[each.rows] for each in series.columns if rules.validation_key.match(each.name)]
+    at = series.steps[found.rows].searchsorted(concat([found.rows[:0], *scored]))
+    validates, times_s = np.isin(np.arange(len(found.rows)), at), found.times_s[CLOCK]
+    if validates.all():
+        return np.zeros(len(times_s))
+    others = np.flatnonzero(~validates)
+    usual_s = np.interp(np.arange(len(times_s)), others, times_s[others])
+    return np.where(validates, (times_s - usual_s).clip(0), 0)

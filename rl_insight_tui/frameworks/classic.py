@@ -1,0 +1,99 @@
+"""Stable-Baselines3 and CleanRL. They time nothing, and number their rows by environment steps."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from rl_insight_tui.frameworks.framework import Framework
+from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules
+from rl_insight_tui.frameworks.series import ELAPSED, Column, Series
+
+ENV_STEPS, EPISODE_REWARD, EPISODE_LENGTH = "time/total_timesteps", "episode/reward", "episode/length"
+_FPS, _ELAPSED = "time/fps", "time/time_elapsed"
+_CELLS = re.compile(r"\| (   )?(\S+) +\| (\S*) *\|$")
+_FINE_S = 0.1  # A clock that is worked out from `fps` is used in place of whole seconds if it is this fine.
+
+
+class _TableReader:
+    """A table has a row for each section, with its keys indented under it, and ends in a line of dashes."""
+
+    def __init__(self) -> None:
+        self._section, self._fields = "", Fields()
+
+    def __call__(self, line: str) -> Iterator[tuple[int, Fields]]:
+        if line.endswith("|") and (cells := _CELLS.search(line[-200:])):
+            indent, key, value = cells.groups()
+            if not value:
+                self._section = key
+            else:
+                self._fields[self._section + key if indent else key] = value
+        elif self._fields and line.endswith("-----"):
+            fields, self._fields = self._fields, {}
+            if re.fullmatch("[0-9]{1,15}", step := fields.get(ENV_STEPS, "")):
+                yield int(step), fields
+
+
+def _with_elapsed(series: Series) -> Series:
+    """`fps` is the mean since `learn` began, cut to a whole number. So it is a clock, not a speed."""
+    fps, elapsed = series.column(_FPS), series.column(_ELAPSED)
+    if not fps:
+        return series
+    rates = np.where(fps.values > 0, fps.values, np.nan)
+    by_rate_s = series.steps[fps.rows] / (rates + 0.5)
+    if not elapsed:  # TensorBoard has a clock of its own, which lacks only the start.
+        first = Column.of(ELAPSED, fps.rows[:1], series.steps[fps.rows[:1]] / rates[:1])
+        return Series.of(series.steps, series.times_s, [*series.columns, first])
+    is_fine = len(elapsed.rows) == len(fps.rows) and bool(
+        ((by_rate_s / rates < _FINE_S) & (np.abs(by_rate_s - elapsed.values - 0.5) < 0.5 + _FINE_S)).all()
+    )
+    own = Column.of(ELAPSED, elapsed.rows, by_rate_s if is_fine else elapsed.values)
+    return Series.of(series.steps, series.times_s, [*series.columns, own])
+
+
+def _with_start(series: Series) -> Series:
+    """CleanRL's `SPS` is such a mean too, and its first value tells when the run began."""
+    if not (rate := series.column("charts/SPS")) or not rate.values[0] > 0 or np.isnan(series.times_s[0]):
+        return series
+    began_s = series.times_s[rate.rows[0]] - series.steps[rate.rows[0]] / rate.values[0]
+    elapsed = Column.of(ELAPSED, np.arange(len(series.steps)), series.times_s - began_s)
+    return Series.of(series.steps, series.times_s, [*series.columns, elapsed])
+
+
+SB3 = Framework(
+    "stable-baselines3",
+    logs=LogRules(
+        keys={
+            Key.REWARD: ("rollout/ep_rew_mean", EPISODE_REWARD),
+            Key.EPISODE_LENGTH: ("rollout/ep_len_mean", EPISODE_LENGTH),
+            Key.LOSS: ("train/loss", "train/critic_loss", "train/value_loss"),
+        },
+        step_keys=(ENV_STEPS, "global_step"),
+        mark_key=re.compile(rf"(?:{_FPS}|rollout/ep_rew_mean|{EPISODE_REWARD})$"),
+        pace_keys=(_FPS, EPISODE_LENGTH),
+        counts_env_steps=True,
+        console=ConsoleStyle(
+            "sb3-log",
+            re.compile(rb"\|    time_elapsed +\| \d+ +\|\r?\n\|    total_timesteps "),
+            r"\| [a-z_]+/ +\| +\||\|    [^ |]+ +\| [^ |]+ *\||-{23}",
+            _TableReader,
+        ),
+        gather=_with_elapsed,
+    ),
+    hints={"validation": "Evaluate less often (eval_freq), or on fewer episodes (n_eval_episodes)."},
+)
+
+CLEANRL = Framework(
+    "cleanrl",
+    logs=LogRules(
+        keys={
+            Key.REWARD: ("charts/episodic_return",),
+            Key.EPISODE_LENGTH: ("charts/episodic_length",),
+            Key.LOSS: ("losses/td_loss", "losses/qf1_loss", "losses/loss", "losses/value_loss"),
+        },
+        mark_key=re.compile(r"charts/(?:SPS|episodic_return)$"),
+        pace_keys=("charts/SPS", "charts/episodic_return"),
+        counts_env_steps=True,
+        gather=_with_start,
+    ),
+)
