@@ -16,8 +16,7 @@ from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.claim import Ledger
 from rl_insight_tui.findings.model import Course, Finding
-from rl_insight_tui.findings.steps import changes, engines, occasional, pace, rollout, untimed, waiting
-from rl_insight_tui.findings.steps import speed
+from rl_insight_tui.findings.steps import changes, engines, occasional, pace, rollout, speed, untimed, waiting
 from rl_insight_tui.findings.steps.loss import SLOW_STEP, Loss, StepRule
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Lane, Run

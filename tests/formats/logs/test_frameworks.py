@@ -119,7 +119,7 @@ def test_an_unknown_framework_has_its_series_and_the_users_map_gives_it_phases(c
     folder = events(
         tmp_path / "run", {n: {"t/all": 9, "t/sample": 5, "loss": 1 / n} for n in (1, 2, 4)}
     ).parent
-    assert steps(cli, folder) == {2: (10, {}), 4: (10, {})}
+    assert steps(cli, folder) == {2: (10, {}), 4: (5, {})}  # The last row covers two steps.
     assert values(cli, folder, "loss") == {("loss", 1): 1, ("loss", 2): 0.5, ("loss", 4): 0.25}
     assert cli("triage", folder).status == 0
     config = put(tmp_path / "config.toml", '[timers]\n"t/all" = "step"\n"t/sample" = "rollout_generate"\n')

@@ -1,0 +1,79 @@
+"""Stable-Baselines3 and CleanRL, whose rows are rollouts or episodes."""
+
+import pytest
+
+from sample_traces import log_writers as write
+from tests.formats.logs.test_run_folders import T0, S, put
+from tests.frameworks.test_trl import CASES, slow_steps
+from tests.traces import load, load_all
+
+
+def speed(run):
+    return run.log.timers.covers.sum() * S / run.log.timers.total_ns
+
+
+def rollouts(slow_from=99):
+    """Rows of 2,000 steps, which take 20 s and then 50 s."""
+    at_s = 0
+    for row in range(1, 31):
+        at_s += 50 if row >= slow_from else 20
+        yield at_s, 2000 * row, int(2000 * row / at_s)
+
+
+def tables(rows):
+    rule = "-" * 33 + "\n"
+    return "".join(
+        f"{rule}| rollout/           |          |\n|    ep_rew_mean     | 1.2e+03  |\n"
+        f"| time/              |          |\n|    fps             | {fps:<8} |\n"
+        f"|    time_elapsed    | {at_s:<8} |\n|    total_timesteps | {step:<8} |\n{rule}"
+        for at_s, step, fps in rows
+    )
+
+
+def events(folder, rows):
+    timed = [(T0 + at_s, step, {"time/fps": fps}) for at_s, step, fps in rows]
+    return put(folder / "PPO_1/events.out.tfevents.1.host", write.event_file(timed))
+
+
+def test_launches_keep_their_own_clocks(cli):
+    runs = load_all(CASES / "sb3-several-launches")
+    assert [(speed(run), run.log.timers.total_ns) for run in runs] == [(100, 600 * S)] * 3
+    assert not slow_steps(cli, CASES / "sb3-several-launches")
+
+
+def test_longer_episodes_are_no_slow_steps(cli):
+    path = CASES / "cleanrl-episodes-as-steps"
+    assert speed(load(path)) == pytest.approx(500)
+    assert cli.json("triage", path)["findings"] == []
+
+
+@pytest.mark.parametrize("form", ["console", "events", "both"])
+def test_a_fall_in_speed_is_priced_for_each_env_step(cli, tmp_path, form):
+    if form != "events":
+        put(tmp_path / "log.txt", tables(rollouts(16)))
+    if form != "console":
+        events(tmp_path, rollouts(16))
+    assert len(load_all(tmp_path)) == 1
+    (finding,) = slow_steps(cli, tmp_path)
+    assert finding["saves_ns"] == pytest.approx(15 * 30 * S / 60_000)
+    assert "100 env steps a second" in finding["message"]
+
+
+def test_collecting_before_learning_starts_is_no_baseline(cli, tmp_path):
+    rows = [
+        (T0 + at_s, step, {"time/fps": fps} | ({"train/loss": 1} if step >= 20_000 else {}))
+        for at_s, step, fps in rollouts(10)
+    ]
+    put(tmp_path / "events.out.tfevents.1.host", write.event_file(rows))
+    assert not slow_steps(cli, tmp_path)
+
+
+def test_an_evaluation_is_set_apart(cli, tmp_path):
+    rows = []
+    for row in range(1, 31):
+        at_s = T0 + 20 * row + 60 * (row // 10)
+        rows += [] if row % 10 else [(at_s - 5, 2000 * row - 500, {"eval/mean_reward": 1})]
+        rows.append((at_s, 2000 * row, {"time/fps": 100}))
+    put(tmp_path / "events.out.tfevents.1.host", write.event_file(rows))
+    (finding,) = cli.json("triage", tmp_path)["findings"]
+    assert (finding["kind"], finding["saves_ns"]) == ("validation", pytest.approx(180 * S / 60_000))

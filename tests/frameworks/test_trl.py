@@ -1,0 +1,168 @@
+"""TRL and the Hugging Face trainer, on simulated files whose true times are planted."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from sample_traces import log_writers as write
+from tests.formats.logs.test_run_folders import T0, S, lengths, put
+from tests.traces import load, load_all
+
+CASES = Path(__file__).parents[1] / "cases/logs"
+CALL = "profiling/Time taken: GRPOTrainer."
+
+
+def mean_s(path):
+    log = load(path).log.timers
+    return {timer.name: timer.spent.mean() / S for timer in (log.whole, *log.timers)}
+
+
+def slow_steps(cli, path):
+    return [each for each in cli.json("triage", path)["findings"] if each["kind"] == "slow_step"]
+
+
+def bar(done, elapsed_s, total=100):
+    return f"\r{done:3}%|#  | {done}/{total} [{elapsed_s // 60:02}:{elapsed_s % 60:02}<00:00, 1.00s/it]"
+
+
+def metrics(step, **more):
+    return {"loss": 0.0, "grad_norm": 1 + step / 7, **more, "epoch": step / 100}
+
+
+def console(stride, is_buffered=False, last=60):
+    """Steps take 20 s. A redirected stdout reaches the file after all of the bar."""
+    text, held = bar(0, 0), ""
+    for step in range(1, last + 1):
+        text += bar(step, 20 * step)
+        if step % stride == 0:
+            line = f"{ ({key: f'{value:.4g}' for key, value in metrics(step).items()}) }\n"
+            text, held = (text, held + line) if is_buffered else (text + "\r   \r" + line, held)
+            text += bar(step, 20 * step)
+    return text + held
+
+
+def state(folder, steps, **more):
+    history = [metrics(step, **more) | {"step": step} for step in steps]
+    path = folder / f"checkpoint-{steps[-1]}/trainer_state.json"
+    return put(path, json.dumps({"global_step": steps[-1], "log_history": history}, indent=2))
+
+
+def events(folder, rows):
+    spelt = [(T0 + at_s, step, {f"train/{k}": v for k, v in row.items()}) for at_s, step, row in rows]
+    name = f"runs/Jan01_00-00-{rows[0][0] % 60:02}_host/events.out.tfevents.{T0 + rows[0][0]}.host.1.0"
+    return put(folder / name, write.event_file(spelt))
+
+
+def test_a_console_has_the_bars_time_and_its_checkpoint_is_the_same_run():
+    (run,) = load_all(CASES / "trl-console")
+    assert run.log.timers.steps == list(range(1, 31))
+    assert run.log.timers.total_ns / S == pytest.approx(546, abs=1)
+    (alone,) = lengths(CASES / "trl-console/checkpoint-30")
+    assert (alone[15], alone[16]) == pytest.approx((12, 24), rel=0.05)
+
+
+def test_calls_are_summed_and_a_row_is_the_mean_of_its_steps():
+    path = CASES / "trl-wandb-profiling"
+    times_s = mean_s(path)
+    assert times_s == pytest.approx({"step": 60, "_prepare_inputs": 20, "compute_loss": 40}, rel=0.01)
+    assert load(path).log.timers.covers.sum() == 30
+
+
+@pytest.mark.parametrize(("name", "step_s"), [("every2", 70), ("every4", 45)])
+def test_generating_in_every_nth_step_is_no_fault(cli, name, step_s):
+    path = CASES / "trl-generation-every-nth-step" / name
+    assert not slow_steps(cli, path)
+    assert list(mean_s(path).values()) == pytest.approx([step_s, step_s - 20, 20], rel=0.02)
+
+
+def test_a_period_that_the_rows_do_not_share_is_no_fault(cli, tmp_path):
+    rows = []
+    for step in range(5, 205, 5):
+        generations = (step + 3) // 4
+        row = metrics(step, reward=0.5, num_tokens=1000 * generations)
+        rows.append((20 * step + 100 * generations, step, row))
+    events(tmp_path, rows)
+    assert not slow_steps(cli, tmp_path)
+    assert mean_s(tmp_path)["step"] == pytest.approx(45)
+
+
+@pytest.mark.parametrize("stride", [1, 5, 10])
+@pytest.mark.parametrize("is_buffered", [False, True])
+def test_the_bar_numbers_the_dicts(tmp_path, stride, is_buffered):
+    path = put(tmp_path / "train.log", console(stride, is_buffered))
+    assert lengths(path) == [dict.fromkeys(range(stride, 61, stride), 20)]
+
+
+def test_every_form_is_one_run(tmp_path):
+    put(tmp_path / "train.log", console(5))
+    put(tmp_path / "stdout.log", "".join(f"{metrics(step)}\n" for step in range(5, 61, 5)))
+    for last in (20, 40, 60):
+        state(tmp_path / "out", range(5, last + 1, 5))
+    events(tmp_path / "out", [(20 * step, step, metrics(step)) for step in range(5, 61, 5)])
+    (run,) = load_all(tmp_path)
+    assert set(run.log.timers.whole.times_ns) == {20 * S}
+    assert len(run.job.launches[0].files) == 6
+
+
+def test_checkpoints_alone_are_one_run(tmp_path):
+    for last in (2, 4, 10):
+        state(tmp_path, range(1, last + 1), step_time=7.5)
+    assert lengths(tmp_path) == [dict.fromkeys(range(1, 11), 7.5)]
+
+
+def test_a_resumed_run_never_counts_its_time_down(tmp_path):
+    events(tmp_path, [(10 * step, step, metrics(step)) for step in range(1, 13)])
+    events(tmp_path, [(9001 + 10 * step, step, metrics(step)) for step in range(11, 21)])
+    state(tmp_path, range(1, 21))
+    (run,) = load_all(tmp_path)
+    assert len(run.job.launches) == 2
+    assert set(run.log.timers.whole.times_ns) == {10 * S}
+
+
+def test_runs_with_one_seed_stay_apart(tmp_path):
+    for name, start_s, step_s in (("a", 0, 10), ("b", 5000, 30)):
+        events(tmp_path / name, [(start_s + step_s * step, step, metrics(step)) for step in range(1, 5)])
+    assert [set(each.values()) for each in lengths(tmp_path)] == [{10}, {30}]
+
+
+def test_a_state_with_no_times_says_what_to_pass(cli, tmp_path):
+    assert cli("triage", state(tmp_path, range(1, 9))).status == 1
+    assert "TensorBoard" in cli.err
+
+
+def test_an_evaluation_is_no_slow_step(cli, tmp_path):
+    rows, at_s = [], T0
+    for step in range(1, 31):
+        rows.append((at_s := at_s + 10, step, {f"train/{k}": v for k, v in metrics(step).items()}))
+        if step % 10 == 0:
+            rows.append((at_s := at_s + 60, step, {"eval/loss": 1, "eval/runtime": 60, "train/epoch": 1}))
+    put(tmp_path / "events.out.tfevents.1.host", write.event_file(rows))
+    assert not slow_steps(cli, tmp_path)
+    assert lengths(tmp_path) == [{step: 10 if step % 10 else 70 for step in range(2, 31)}]
+
+
+def test_calls_nest_and_a_slow_reward_function_is_named(cli, tmp_path):
+    records, at_s = [write.run("abc")], T0
+    for step in range(1, 21):
+        judge_s = 6 if step > 10 else 1
+        forward = "_get_per_token_logps_and_entropies"
+        calls = [("vLLM.generate", 8, 8), (forward, 1, 1), ("length", 0.5, 0.5), ("judge", judge_s, judge_s)]
+        calls += [("_calculate_rewards", judge_s + 0.5, 0), ("_prepare_inputs", judge_s + 9.5, 0)]
+        calls += [(forward, 2, 2), ("compute_loss", 2, 0), ("_prepare_inputs", 0, 0)] * 2
+        for name, took_s, later_s in calls:
+            at_s += later_s
+            records.append(write.history(at_s, len(records), {CALL + name: took_s}))
+        row = metrics(step, step_time=judge_s + 20.5, **{"rewards/judge/mean": 1, "rewards/length/mean": 1})
+        row = {f"train/{key}": value for key, value in (row | {"global_step": step}).items()}
+        records.append(write.history(at_s := at_s + 7, len(records), row))
+    path = put(tmp_path / "run-abc.wandb", write.wandb_file(records))
+    assert mean_s(path) == pytest.approx(
+        {
+            "step": 24, "_prepare_inputs": 13, "compute_loss": 4, "backward": 7, "vLLM.generate": 8,
+            forward: 1, "_calculate_rewards": 4, "judge": 3.5, "length": 0.5,
+        }
+    )
+    (finding,) = slow_steps(cli, path)
+    assert "judge" in finding["message"]
+    assert (finding["steps"], finding["saves_ns"]) == (list(range(11, 21)), 2.5 * S)
