@@ -102,7 +102,7 @@ def test_every_form_is_one_run(tmp_path):
     events(tmp_path / "out", [(20 * step, step, metrics(step)) for step in range(5, 61, 5)])
     (run,) = load_all(tmp_path)
     assert set(run.log.timers.whole.times_ns) == {20 * S}
-    assert len(run.job.launches[0].files) == 6
+    assert len(run.job.launches[0].files) == 5
 
 
 def test_checkpoints_alone_are_one_run(tmp_path):
@@ -159,8 +159,15 @@ def test_calls_nest_and_a_slow_reward_function_is_named(cli, tmp_path):
     path = put(tmp_path / "run-abc.wandb", write.wandb_file(records))
     assert mean_s(path) == pytest.approx(
         {
-            "step": 24, "_prepare_inputs": 13, "compute_loss": 4, "backward": 7, "vLLM.generate": 8,
-            forward: 1, "_calculate_rewards": 4, "judge": 3.5, "length": 0.5,
+            "step": 24,
+            "_prepare_inputs": 13,
+            "compute_loss": 4,
+            "backward": 7,
+            "vLLM.generate": 8,
+            forward: 1,
+            "_calculate_rewards": 4,
+            "judge": 3.5,
+            "length": 0.5,
         }
     )
     (finding,) = slow_steps(cli, path)

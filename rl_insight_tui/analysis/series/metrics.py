@@ -25,7 +25,7 @@ METRICS = pl.Schema({"step": pl.Int64(), "name": pl.String(), "value": pl.Float6
 _FILLED_UP_TO = 6  # charts, where the framework's keys give fewer
 # These are times or follow from them, so they move with any change and explain none.
 _DERIVED = re.compile(
-    r"tim(?:e|ing)|throughput|per_sec|per_s$|tps|flops|mfu|idle_ratio|step$|epoch$|iteration"
+    r"tim(?:e|ing)|throughput|per_sec|per_s$|tps|flops|mfu|idle_ratio|step$|epoch$|iteration|elapsed|num_tokens$"
 )
 _STATISTIC = re.compile(r"/\w*(?:min|max|mean|median|avg|std|diff)$")
 

@@ -26,7 +26,7 @@ def losses(log: Log) -> Iterator[Loss]:
 
 def _losses(log: Log, timer: Timer) -> Iterator[Loss]:
     rows, noun = ints(log.kept), log.timers.whole.name
-    ran = timer.spent >= LEAST_RUN_NS
+    ran = timer.spent * log.timers.covers >= LEAST_RUN_NS
     times_ns = np.where(ran, timer.spent, 0)[rows]
     if not (count := int(np.count_nonzero(times_ns))):
         return

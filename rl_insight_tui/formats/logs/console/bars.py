@@ -60,7 +60,7 @@ def bar_rows(bar: Progress) -> tuple[Series, Ints]:
     done = done + bar.total * is_next_epoch.cumsum()
     elapsed_s = elapsed_s + np.where(is_next_epoch, np.roll(elapsed_s, 1), 0).cumsum()
     # A bar shows its first count before any step has ended.
-    is_step = (ints(bar.done) > 0) & (np.array(bar.elapsed_s) > 0) & (done <= MAX_STEP)
+    is_step = (ints(bar.done) > 0) & (done <= MAX_STEP) & elapsed_s.any()
     rows = np.arange(is_step.sum())
     series = Series.of(
         done[is_step], np.full(len(rows), np.nan), [Column.of(ELAPSED, rows, elapsed_s[is_step])]
