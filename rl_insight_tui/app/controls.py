@@ -6,6 +6,7 @@ from typing import Any, BinaryIO, Protocol, TypeAlias
 from rich.text import Text
 
 from rl_insight_tui.analysis.compare.sides import Side
+from rl_insight_tui.analysis.job.console_text import Place
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.comparison import Comparing
 from rl_insight_tui.app.event_actions import LastArrival
@@ -15,6 +16,7 @@ from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.widgets.charts import Charts
 from rl_insight_tui.app.widgets.table_pane import TablePane
 from rl_insight_tui.app.widgets.timeline import Timeline
+from rl_insight_tui.loader.discovery.walk import Source
 from rl_insight_tui.store.run import Run
 
 # Of one run or of two sides. The exports lie beyond this layer, so the command passes it in.
@@ -36,6 +38,7 @@ class Controls(Protocol):
     def when_done(self, work: Callable[[Report], Result], then: Callable[[Result], None]) -> None: ...
     def switch_theme(self) -> None: ...
     def show_help(self) -> None: ...
+    def show_console(self, sources: list[Source], place: Place) -> None: ...
     def show_lines(self, title: str, lines: list[Text]) -> None: ...
 
     def show_shared(self, command: str) -> None: ...

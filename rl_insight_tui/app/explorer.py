@@ -17,6 +17,7 @@ from textual.screen import Screen
 from textual.strip import Strip
 
 from rl_insight_tui.analysis.compare.sides import Side
+from rl_insight_tui.analysis.job.console_text import Place
 from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.actions import WHILE_EMPTY, WITHOUT_LANES, Action
@@ -37,6 +38,7 @@ from rl_insight_tui.app.widgets.table_pane import TablePane
 from rl_insight_tui.app.widgets.timeline import Timeline
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.base.config import Config
+from rl_insight_tui.loader.discovery.walk import Source
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.theme import Appearance, Colours, terminal_theme
 
@@ -134,6 +136,8 @@ class Explorer(App[None], inherit_bindings=False):
     @property
     def is_settled(self) -> bool:
         """Whether the screen shows the outcome of everything asked so far."""
+        if not getattr(self.screen, "is_settled", True):
+            return False
         return not (self._redraw_due or self._updates.is_due or self.session.jobs.running)
 
     def _changed(self) -> None:
@@ -152,8 +156,8 @@ class Explorer(App[None], inherit_bindings=False):
             self._updates.is_untouched, self.session.notice = False, ""
             self.session.changed()
         await super().on_event(event)
-        if is_typed and self.prompt.is_open:
-            await self.prompt.catch_up()
+        if is_typed and (prompt := getattr(self.screen, "prompt", self.prompt)).is_open:
+            await prompt.catch_up()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action != "perform":
@@ -166,9 +170,7 @@ class Explorer(App[None], inherit_bindings=False):
         self.perform(self.keymap.actions[name])
 
     def perform(self, action: Action) -> None:
-        needs_no_lane = action.name in WITHOUT_LANES or (
-            action.pane == "tables" and action.name != "open_row"
-        )
+        needs_no_lane = action.name in WITHOUT_LANES or action.pane == "tables"
         if self.comparing.shows_both and action.name in OF_ONE_RUN:
             self.session.say("This needs one run: Enter on a lane opens its own.")
         elif self.charts.is_shown and not self.charts.compared and action.name in ON_CHARTS:
@@ -232,6 +234,11 @@ class Explorer(App[None], inherit_bindings=False):
 
         self.session.say("")
         self.push_screen(Lines(title, lines))
+
+    def show_console(self, sources: list[Source], place: Place) -> None:
+        from rl_insight_tui.app.widgets.console import Console
+
+        self.push_screen(Console(self.session.run, sources, place))
 
     def show_shared(self, command: str) -> None:
         from rl_insight_tui.app.widgets.screens import Shared

@@ -130,7 +130,7 @@ def _parts(app: Controls) -> list[dict[str, str]]:
     if charts.is_shown and not (session.panes.in_tables or charts.compared):
         return [_MATCHES if charts.keys else {}, _ON_CHARTS]
     if not session.rows:
-        return [_WITHOUT_LANES] * session.has_tables
+        return [dict(tables.spec.hints), _WITHOUT_LANES] if session.has_tables else []
     first = {"as recorded": "back"} if app.overlays.is_replay else {}
     if app.comparing.shows_both:
         first = {"report": "save_report"} if session.panes.in_tables else {"open its run": "open"}
@@ -139,7 +139,9 @@ def _parts(app: Controls) -> list[dict[str, str]]:
     if session.panes.in_tables and tables.shows_details:
         return [_IN_DETAILS]
     if session.panes.in_tables and charts.is_shown:
+        own = dict(tables.spec.hints) if tables.spec.console else {}
         return [
+            own,
             {"show": "open_row", "charts": "switch_pane", "any key": "search", "lanes": "charts"},
             _IN_TABLES,
         ]

@@ -107,7 +107,7 @@ def hang_json(run: Run) -> list[dict[str, object]]:
     ]
 
 
-def _table(found: list[Stand], is_full: bool) -> Table:
+def stands_table(found: list[Stand], is_full: bool) -> Table:
     def who(row: Row) -> Styled:
         stand = found[row["at"]]
         glyph, ink = _MARKS[stand.state]
@@ -129,9 +129,8 @@ def _table(found: list[Stand], is_full: bool) -> Table:
         columns.append(Column("wait for", awaited, is_text=True))
     if any(each.frame for each in found):
         columns.append(Column("at", lambda row: place(found[row["at"]].frame), is_text=True, keeps_end=True))
-    return Table(
-        pl.DataFrame({"at": range(len(found))}), columns, brief_rows=None if is_full else _ROWS_SHOWN
-    )
+    frame = pl.DataFrame({"at": range(len(found))})
+    return Table(frame, columns, brief_rows=None if is_full else _ROWS_SHOWN)
 
 
 def _map(found: list[Stand]) -> Iterator[Block]:
@@ -151,14 +150,20 @@ def _map(found: list[Stand]) -> Iterator[Block]:
     yield Code([Styled.of(lines[0], "   ", legend)] if count <= 3 * _MAP_BLOCK else [*lines, legend])
 
 
-def _frames(hang: Hang, is_full: bool) -> Iterator[Block]:
-    def frames_of(process: Process) -> tuple[Frame, ...]:
-        return tuple(process.frames or (process.dump.frames if process.dump else ()))
+def frames_of(process: Process) -> tuple[Frame, ...]:
+    return tuple(process.frames or (process.dump.frames if process.dump else ()))
 
+
+def frames_title(hang: Hang, own: list[Process]) -> str:
+    """A flight recorder keeps the frames of calls, so of a rank in none it has only those of the last."""
+    is_past = not own[0].looks and own[0].rank not in hang.meetings.standing
+    return f"The {'last finished call' if is_past else 'stack'} of {named(own)}, innermost first:"
+
+
+def _frames(hang: Hang, is_full: bool) -> Iterator[Block]:
     alike = [(frames, own) for frames, own in grouped(hang.blamed, frames_of).items() if frames]
     for frames, own in alike[:_CULPRITS_SHOWN]:
-        is_past = not own[0].looks and own[0].rank not in hang.meetings.standing
-        yield Sentence(f"The {'last call' if is_past else 'stack'} of {named(own)}, innermost first:", "note")
+        yield Sentence(frames_title(hang, own), "note")
         # Of a row of library frames, only the one that the job called says anything.
         shown = [
             each
@@ -182,5 +187,5 @@ def picture(subject: Subject) -> Iterator[Block]:
     if hang.blame.is_stuck or not subject.has_times:
         found = stands(hang)
         yield from _map(found)
-        yield _table(found, subject.is_full)
+        yield stands_table(found, subject.is_full)
         yield from _frames(hang, subject.is_full)

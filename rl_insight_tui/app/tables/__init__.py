@@ -1,6 +1,6 @@
 """The explorer's tables. A new one is a `TableSpec` in its tab's module, listed under that tab here."""
 
-from rl_insight_tui.app.tables import kernels, model, ranks, run, time, why
+from rl_insight_tui.app.tables import ending, kernels, model, ranks, run, time, why
 from rl_insight_tui.app.tables.spec import Tab
 
 _OPS, *_INSIDE = kernels.view_tables("Kernels")
@@ -8,7 +8,7 @@ _OPS, *_INSIDE = kernels.view_tables("Kernels")
 TABS = (
     Tab(
         "Why",
-        (why.FINDINGS, why.ACCOUNT),
+        (ending.HANG, ending.ENDING, why.FINDINGS, why.ACCOUNT),
         "This run has no times to account for.",
         ("Phases", "Steps", "Ops", "Classes", "Memory", "Problems", "Resources"),
     ),

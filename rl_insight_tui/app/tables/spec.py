@@ -8,6 +8,7 @@ import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.analysis.events.tracks import Event
+from rl_insight_tui.analysis.job.console_text import Place
 from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.state import EventKey, Focus
@@ -56,6 +57,7 @@ class TableSpec:
     open: Callable[[Session, Row], None] | None = None  # shows a row on the timeline
     applies: Callable[[Run], bool] = lambda run: True
     explain: Callable[[Row], Text] | None = None  # the details of the selected row
+    console: Callable[[Run, Row], Place | None] | None = None  # It finds a row's line in the job's log.
     enrich: Callable[[Run, pl.DataFrame], pl.DataFrame] | None = None  # off the UI thread, for rows on screen
     terms: Callable[[Row], Iterable[str | None]] = lambda row: ()  # of a row, for the glossary to explain
     identity: str | None = None  # a column by which the selection stays on its row when the scope changes

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from rl_insight_tui.analysis import summary
 from rl_insight_tui.analysis.account.gaps import with_causes
+from rl_insight_tui.analysis.job.console_text import step_place
 from rl_insight_tui.analysis.scope import Report, gaps_in, spans_in, steps_in
 from rl_insight_tui.analysis.series.tree import measures, timer_tree
 from rl_insight_tui.app.session import Session
@@ -220,7 +221,8 @@ STEPS = TableSpec(
     _open_steps,
     lambda run: run.spans["step"].count() > 0,
     _explain_steps,
-    leads_to="shows it, and narrows every table to it",
+    console=lambda run, row: step_place(run.job, row["step"]),
+    leads_to="opens it",
     fills_width=True,
 )
 

@@ -35,7 +35,7 @@ class _Top(NamedTuple):
 
 
 def _top(run: Run) -> _Top:
-    return _Top(why.advice_of(triage_of(run)), top_of_report(run).blocks)
+    return _Top(why.advice_of(triage_of(run)) if run.drawn_lanes else [], top_of_report(run).blocks)
 
 
 class Summary(LineWidget):
@@ -53,15 +53,16 @@ class Summary(LineWidget):
         needs_room = bool(self.session.arrangement.opened) or panes.table_size != "normal"
         return panes.height < TALL_LINES and (needs_room or panes.height < _LINES_FOR_A_BAR)
 
+    @property
+    def _is_stepless(self) -> bool:
+        """A job that left only an error or dumps has a verdict too."""
+        return bool(self.session.run.job.launches and not self.session.run.drawn_lanes)
+
     def depends_on(self) -> Hashable:
         session = self.session
         run = session.run
-        if (
-            session.rows
-            and not session.banner
-            and session.loading.progress is None
-            and not run.spans.is_empty()
-        ):
+        is_judged = self._is_stepless or (session.rows and not run.spans.is_empty())
+        if is_judged and not session.banner and session.loading.progress is None:
             self._job.get(run, lambda report: _top(run))
         return (
             bool(session.rows),
@@ -78,7 +79,7 @@ class Summary(LineWidget):
         if banner:
             titles = banner.titles[1:] if Text("  ").join(banner.titles).cell_len > width else []
             lines = [*titles, *(line for text in banner.lines for line in self.wrapped(text, width))]
-        elif self.session.rows and not self.gives_way:
+        elif (self.session.rows or self._is_stepless) and not self.gives_way:
             lines = self._lines(width)
         yield from (self.strip(Text.assemble(" ", line)) for line in lines)
 

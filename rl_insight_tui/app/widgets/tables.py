@@ -10,7 +10,7 @@ from rl_insight_tui.app.widgets.table_view import TableView
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.report.document import Row
 
-_WITHOUT_LANES = ("Experts", "Timers", "Resources", "Problems")
+_WITHOUT_LANES = ("Hang", "Ending", "Experts", "Timers", "Resources", "Problems")
 
 
 class Tables(LineWidget):

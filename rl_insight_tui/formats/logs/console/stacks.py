@@ -13,8 +13,8 @@ from rl_insight_tui.formats.model import Attachment
 
 # A traceback has a comma before its `in`, so the pattern leaves tracebacks alone.
 _PATTERN = (
-    r'\(most recent call first\):|", line [0-9]+ in |Fatal Python error|Timeout \([0-9:.]+\)!'
-    r"|Process [0-9]+: | \((?:idle|active)(?:\+gil)?\)|\.py:[0-9]+\)"
+    r'most recent call first|", line [0-9]+ in |Fatal Python error|Timeout \([0-9:.]+\)!'
+    r"|Process [0-9]+: |\(idle\)|\(active[+)]|\.py:[0-9]+\)"
 )
 
 

@@ -1,0 +1,100 @@
+"""The tables of a job's ending: the lines that show it, and where the ranks of a hang stand."""
+
+import polars as pl
+from rich.text import Text
+
+from rl_insight_tui.analysis.job.console_text import Place, consoles
+from rl_insight_tui.analysis.job.ending import ending
+from rl_insight_tui.analysis.job.hang import place
+from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.app.tables.spec import Request, TableSpec
+from rl_insight_tui.base.privacy import public_path
+from rl_insight_tui.render import palette
+from rl_insight_tui.report import hang
+from rl_insight_tui.report.document import Column, Row, Table
+from rl_insight_tui.store.run import Run
+
+_SCHEMA = {"at": pl.Int64, "what": pl.String, "file": pl.String, "line": pl.Int64, "advice": pl.String}
+
+
+def _has_ending(run: Run) -> bool:
+    return ending(run).state.is_bad or bool(run.job.launches and not run.drawn_lanes and consoles(run.job))
+
+
+def _build_ending(request: Request, report: Report) -> Table:
+    run, end = request.run, ending(request.run)
+    texts, advice = consoles(run.job), "\n".join(filter(None, (end.advice, *end.commands, *end.notes)))
+    rows: list[tuple[int | None, str, str, int | None, str]] = [
+        (at, each.what, public_path(run.paths, each.path), each.line, advice)
+        for at, each in enumerate(end.evidence)
+    ]
+    if texts:
+        rows.append((None, "the end of the log", public_path(run.paths, texts[0].shown_path), None, advice))
+
+    def where(row: Row) -> str:
+        return row["file"] if row["line"] is None else f"{row['file']}:{row['line']}"
+
+    columns = [
+        Column("evidence", lambda row: row["what"], is_text=True),
+        Column("in", where, is_text=True, keeps_end=True, least_cells=14),
+    ]
+    return Table(pl.DataFrame(rows, _SCHEMA, orient="row"), columns, end.message)
+
+
+def ending_place(run: Run, at: int | None = 0) -> Place | None:
+    """Where a piece of the ending's evidence is. With none in a text, that is the end of the log."""
+    texts, evidence = consoles(run.job), ending(run).evidence
+    if at is not None and at < len(evidence) and (own := evidence[at]).source in texts:
+        return Place(own.source, own.offset, own.line)
+    return Place(texts[0]) if texts else None
+
+
+ENDING = TableSpec(
+    "Ending",
+    _build_ending,
+    applies=_has_ending,
+    console=lambda run, row: ending_place(run, row["at"]),
+    explain=lambda row: Text.assemble(
+        f"{row['what'][:1].upper()}{row['what'][1:]}. ", (row["advice"], palette.DIM)
+    ),
+    leads_to="opens the log there",
+    hints=(("log", "open_row"), ("report", "read_report")),
+    unscoped="the ending is the whole run's",
+    needs_whole_run=True,
+)
+
+
+def _stands(run: Run) -> list[hang.Stand]:
+    return hang.stands(found) if (found := hang.run_hang(run)) else []
+
+
+def _stack(run: Run, row: Row, width: int) -> list[Text]:
+    process = _stands(run)[row["at"]].processes[0]
+    frames, found = hang.frames_of(process), hang.run_hang(run)
+    lines = [Text(place(each), palette.DIM if each.is_library else palette.PLAIN) for each in frames]
+    if not (lines and found):
+        return [Text("No stack was recorded here. `py-spy dump --pid PID` prints one.", palette.DIM)]
+    return [Text(hang.frames_title(found, [process]), palette.STRONG), *lines]
+
+
+def _stack_place(run: Run, row: Row) -> Place | None:
+    seen = (each for each in _stands(run)[row["at"]].processes if each.stack_source)
+    if (process := next(seen, None)) and process.stack_source:
+        return Place(process.stack_source, process.looks[-1].offset, process.looks[-1].line or 1)
+    return ending_place(run)
+
+
+HANG = TableSpec(
+    "Hang",
+    lambda request, report: hang.stands_table(_stands(request.run), is_full=True),
+    applies=lambda run: (
+        (found := hang.run_hang(run)) is not None and (found.blame.is_stuck or not run.drawn_lanes)
+    ),
+    console=_stack_place,
+    study=_stack,
+    hints=(("log", "open_row"), ("report", "read_report")),
+    unscoped="the dumps are of the whole run",
+    needs_whole_run=True,
+    narrow_cells=44,
+    gives_way=("at",),
+)
