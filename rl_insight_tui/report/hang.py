@@ -1,6 +1,7 @@
 """The picture of a hang: the ranks grouped by where they stand, and the culprit's own frames."""
 
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import NamedTuple
 
 import polars as pl
@@ -154,6 +155,12 @@ def frames_of(process: Process) -> tuple[Frame, ...]:
     return tuple(process.frames or (process.dump.frames if process.dump else ()))
 
 
+def telling_frames(frames: tuple[Frame, ...]) -> list[Frame]:
+    """Of a row of library frames, only the one that the job called says anything."""
+    pairs = zip_longest(frames, frames[1:])
+    return [each for each, outer in pairs if not (each.is_library and outer and outer.is_library)]
+
+
 def frames_title(hang: Hang, own: list[Process]) -> str:
     """A flight recorder keeps the frames of calls, so of a rank in none it has only those of the last."""
     is_past = not own[0].looks and own[0].rank not in hang.meetings.standing
@@ -164,12 +171,7 @@ def _frames(hang: Hang, is_full: bool) -> Iterator[Block]:
     alike = [(frames, own) for frames, own in grouped(hang.blamed, frames_of).items() if frames]
     for frames, own in alike[:_CULPRITS_SHOWN]:
         yield Sentence(frames_title(hang, own), "note")
-        # Of a row of library frames, only the one that the job called says anything.
-        shown = [
-            each
-            for each, outer in zip(frames, [*frames[1:], None], strict=True)
-            if not (each.is_library and outer and outer.is_library)
-        ]
+        shown = telling_frames(frames)
         culprit = own_frame(shown)
         yield Code(
             [

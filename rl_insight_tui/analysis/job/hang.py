@@ -52,7 +52,9 @@ def place(frame: Frame | None) -> str:
 
 def group_name(meetings: Meetings, call: Call) -> str:
     description = meetings.descriptions.get(call.group, "")
-    return description if description not in ("", "undefined") else f"group {call.group}"
+    if description in ("", "undefined"):
+        return f"group {call.group}"
+    return description.removesuffix("_GROUP").lower() if description.isupper() else description
 
 
 def _call(meetings: Meetings, call: Call) -> str:

@@ -1,11 +1,13 @@
 """The tables of a job's ending: the lines that show it, and where the ranks of a hang stand."""
 
+from dataclasses import replace
+
 import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.analysis.job.console_text import Place, consoles
 from rl_insight_tui.analysis.job.ending import ending
-from rl_insight_tui.analysis.job.hang import place
+from rl_insight_tui.analysis.job.hang import named, place
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.tables.spec import Request, TableSpec
 from rl_insight_tui.base.privacy import public_path
@@ -68,13 +70,20 @@ def _stands(run: Run) -> list[hang.Stand]:
     return hang.stands(found) if (found := hang.run_hang(run)) else []
 
 
-def _stack(run: Run, row: Row, width: int) -> list[Text]:
-    process = _stands(run)[row["at"]].processes[0]
-    frames, found = hang.frames_of(process), hang.run_hang(run)
-    lines = [Text(place(each), palette.DIM if each.is_library else palette.PLAIN) for each in frames]
-    if not (lines and found):
-        return [Text("No stack was recorded here. `py-spy dump --pid PID` prints one.", palette.DIM)]
-    return [Text(hang.frames_title(found, [process]), palette.STRONG), *lines]
+def _build_hang(request: Request, report: Report) -> Table:
+    def about(stand: hang.Stand) -> str:
+        first = stand.processes[0]
+        if not (frames := hang.telling_frames(hang.frames_of(first))):
+            return f"{named(stand.processes)}: {stand.where}. No stack was recorded; py-spy can print one."
+        assert found
+        title = [] if first.looks else [hang.frames_title(found, [first])]
+        return "\n".join([*title, *map(place, frames)])
+
+    found, stands = hang.run_hang(request.run), _stands(request.run)
+    table = hang.stands_table(stands, is_full=True)
+    return replace(
+        table, frame=table.frame.with_columns(about=pl.Series(map(about, stands), dtype=pl.String))
+    )
 
 
 def _stack_place(run: Run, row: Row) -> Place | None:
@@ -86,15 +95,15 @@ def _stack_place(run: Run, row: Row) -> Place | None:
 
 HANG = TableSpec(
     "Hang",
-    lambda request, report: hang.stands_table(_stands(request.run), is_full=True),
+    _build_hang,
     applies=lambda run: (
         (found := hang.run_hang(run)) is not None and (found.blame.is_stuck or not run.drawn_lanes)
     ),
     console=_stack_place,
-    study=_stack,
+    explain=lambda row: Text(row["about"]),
     hints=(("log", "open_row"), ("report", "read_report")),
     unscoped="the dumps are of the whole run",
     needs_whole_run=True,
-    narrow_cells=44,
+    narrow_cells=48,
     gives_way=("at",),
 )
