@@ -17,7 +17,7 @@ from rl_insight_tui.loader.cache.shard import EventColumns, EventGroup, ShardRea
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.workers.capture_writer import valid_rows
 from rl_insight_tui.store.log import Log, placed_timers
-from rl_insight_tui.store.run import Lane, Run
+from rl_insight_tui.store.run import NONE, Lane, Run
 from rl_insight_tui.store.schema import EVENTS, KIND
 
 _ROWS_AT_ONCE = 200_000
@@ -192,10 +192,22 @@ def _arguments(text: bytes) -> dict[str, Any]:
     return args if isinstance(args, dict) else {}
 
 
+def timer_events(log: Log, lane: Lane) -> pl.DataFrame:
+    """Returns a log's timers as EVENTS rows of the lane that draws it. They belong to no capture."""
+    events = timer_columns(log, lane.timeline.captured)
+    return _described(
+        events, pl.repeat(lane.label, len(events.event), eager=True), np.full_like(events.event, NONE)
+    )
+
+
 def _frame(run: Run, parts: list[tuple[int, Columns]]) -> pl.DataFrame:
     events = Columns.join([part for _, part in parts])
-    labels = events.labels
     owner = np.repeat([number for number, _ in parts], [len(part.event) for _, part in parts])
+    return _described(events, lane_of_capture(run).gather(owner), owner)
+
+
+def _described(events: Columns, lanes: pl.Series, captures: Ints) -> pl.DataFrame:
+    labels = events.labels
     columns = {name: getattr(events, name) for name in _NUMBER_COLUMNS}
     described = {
         "name": pl.Series([label.name for label in labels], dtype=pl.String),
@@ -205,7 +217,7 @@ def _frame(run: Run, parts: list[tuple[int, Columns]]) -> pl.DataFrame:
     return (
         pl.DataFrame(described)
         .gather(events.label)
-        .with_columns(**columns, lane=lane_of_capture(run).gather(owner), capture=owner.astype(np.int32))
+        .with_columns(**columns, lane=lanes, capture=captures.astype(np.int32))
         .with_columns(pl.when(pl.col("link") >= 0).then("link"))
         .select(EVENTS.names())
     )

@@ -116,3 +116,13 @@ def test_an_idle_learner_is_not_unaccounted_time_in_a_diff(cli):
 
 def test_a_log_does_not_claim_to_have_no_gaps(cli):
     assert "phases only" in cli("gaps", SAMPLES / "verl_log").out
+
+
+async def test_a_logs_lane_opens_into_its_timers_which_search_finds():
+    async with explore(SAMPLES / "verl_log", size=(120, 40)) as pilot:
+        await press(pilot, "v")
+        await answer(pilot, "/", "update_actor")
+        session = pilot.app.session
+        assert session.matches.count == 60 and session.event.name == "update_actor"
+        await press(pilot, "enter")
+        assert "update_actor" in screen_text(pilot.app) and "meaning" in screen_text(pilot.app)

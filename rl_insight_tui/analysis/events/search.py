@@ -1,5 +1,6 @@
 """Finds events by name on every lane."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,8 @@ import polars as pl
 
 from rl_insight_tui.analysis.scope import TIMED_KINDS, Report, Scope, pieces
 from rl_insight_tui.base.intervals import Ints, ints
-from rl_insight_tui.store.run import Run
+from rl_insight_tui.store.events import timer_events
+from rl_insight_tui.store.run import Lane, Run
 
 REGEX_PREFIX = "re:"
 KEPT_MATCHES = 2_000_000  # shared out among the lanes; the rest are only counted
@@ -60,15 +62,21 @@ class Matches:
         return int(self.lane_firsts[lane] + self.starts_on(lane).searchsorted(time_ns))
 
 
+def _events(run: Run, lane: Lane, report: Report) -> Iterator[pl.DataFrame]:
+    if lane.is_log and run.log:
+        yield timer_events(run.log, lane).with_columns(is_new=True)
+    yield from (events for events, _ in pieces(Scope(run, (lane,)), TIMED_KINDS, report))
+
+
 def search(run: Run, query: str, report: Report) -> Matches:
-    share, count, found = KEPT_MATCHES // len(run.lanes), 0, []
-    for number, lane in enumerate(run.lanes):
+    share, count, found = KEPT_MATCHES // len(run.drawn_lanes), 0, []
+    for number, lane in enumerate(run.drawn_lanes):
 
         def report_lane(done: float, number: int = number) -> None:
-            report((number + done) / len(run.lanes))
+            report((number + done) / len(run.drawn_lanes))
 
         kept = np.empty((len(_COLUMNS), 0), np.int64)
-        for events, _ in pieces(Scope(run, (lane,)), TIMED_KINDS, report_lane):
+        for events in _events(run, lane, report_lane):
             names = events["name"].unique()
             hits = events.filter(
                 "is_new", pl.col("name").is_in(names.filter(matching(names, query)).implode())

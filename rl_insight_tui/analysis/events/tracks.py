@@ -15,7 +15,7 @@ from rl_insight_tui.analysis.scope import TIMED_KINDS
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.formats.model import DEVICE_WORK, ON_DEVICE, Kind, Numbering
 from rl_insight_tui.loader.discovery.walk import natural_order
-from rl_insight_tui.store.events import capture_events
+from rl_insight_tui.store.events import capture_events, timer_events
 from rl_insight_tui.store.run import Lane, Run
 
 MAX_LANE_EVENTS = 1_000_000  # of a longer lane, about this many around the cursor are read
@@ -161,10 +161,13 @@ def read_tracks(run: Run, lane: Lane, window_ns: tuple[int, int] | None = None) 
     """Streams with work come first, then the device's other tracks, then the host's."""
     names: Numbering[str] = Numbering()
     numbers: Numbering[str] = Numbering()
-    events = pl.concat(
-        _nested(capture_events(run, lane, capture, window_ns, TIMED_KINDS), names, numbers)
-        for capture in lane.captures
-    )
+    if lane.is_log and run.log:
+        events = _nested(timer_events(run.log, lane), names, numbers)
+    else:
+        events = pl.concat(
+            _nested(capture_events(run, lane, capture, window_ns, TIMED_KINDS), names, numbers)
+            for capture in lane.captures
+        )
     kinds = dict(events.group_by("track").agg(pl.col("kind").min()).rows())
 
     def place(track: str) -> tuple[object, ...]:

@@ -54,13 +54,15 @@ def _times(start_ns: int, end_ns: int) -> str:
 
 
 def _event_fields(run: Run, cursor: Cursor, event: Event) -> Iterator[Field]:
-    capture = run.captures[event.capture]
     took = f"{duration(event.end_ns - event.start_ns)} · self {duration(event.self_ns)}"
     yield "name", (short := short_event_name(event.name))
     yield "time", f"{took} · {_times(event.start_ns, event.end_ns)}"
     yield "where", f"{_where(run, cursor.lane, event.start_ns)} · {cursor.track} · {event.kind.name.lower()}"
     if short != event.name:
         yield "full name", event.name
+    if cursor.lane.is_log:  # A timer has no file, and no arguments.
+        return
+    capture = run.captures[event.capture]
     arguments = event_arguments(capture, event.event)
 
     def rank(name: str) -> int:
@@ -97,6 +99,7 @@ def _meaning(run: Run, cursor: Cursor) -> Iterator[Field]:
     if not cursor.event and (index := lane.spans.index_at(cursor.time_ns)) is not None:
         name = run.phase_name(int(lane.spans.phase[index]))
     if lane.is_log:
+        name = cursor.event.name if cursor.event else name
         yield "clock", "none: reconstructed from a log's durations"
     if text := glossary.paragraph(str(name or "")):
         yield "meaning", text
