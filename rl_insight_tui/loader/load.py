@@ -16,7 +16,13 @@ from rl_insight_tui.base.text import printable
 from rl_insight_tui.loader.cache import folder as cache
 from rl_insight_tui.loader.cache.shard import CorruptShard
 from rl_insight_tui.loader.capture import Attachments, Capture, read_shard
-from rl_insight_tui.loader.discovery.survey import SourceVersion, as_expected, problem_of, select
+from rl_insight_tui.loader.discovery.survey import (
+    SourceVersion,
+    as_expected,
+    is_worth_saying,
+    problem_of,
+    select,
+)
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.loader.workers.backend import Backend, LocalBackend
 from rl_insight_tui.loader.workers.worker import Outcome
@@ -43,7 +49,7 @@ class Loaded:
     def add(self, result: "LoadedSource") -> None:
         self.captures += result.captures
         self.attachments += result.attachments
-        self.problems += result.problems
+        self.problems += [each for each in result.problems if is_worth_saying(result.found.source, each)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +104,7 @@ class Loader:
 
             self._backend = Cluster(options.ray, options.jobs, checkpoint)
         else:
-            self._backend = LocalBackend(options.jobs, checkpoint, options.niceness)
+            self._backend = LocalBackend(options.jobs, checkpoint, options.niceness, options.searches)
 
     def close(self) -> None:
         self._backend.close()

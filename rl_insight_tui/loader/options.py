@@ -72,6 +72,7 @@ class LoadOptions:
     align: bool = True
     run: int | None = None  # which of the runs in the paths, from 1 in order of start. None: the newest
     ray: str | None = None  # the address of a cluster whose nodes hold the paths
+    searches: bool = False  # no path was given, so only what looks like a run's is read
     niceness: int = 0  # added to the workers' own, so that a screen stays ahead of them
 
     @property

@@ -1,5 +1,6 @@
 """What lies under the paths just now, which version of each source, and which of them the filters want."""
 
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,6 +18,16 @@ from rl_insight_tui.frameworks.phases import MINI_BATCH_STAGES
 from rl_insight_tui.frameworks.registry import known_stage, phases_named
 from rl_insight_tui.loader.discovery.walk import STDIN, Source, Unpack, discover
 from rl_insight_tui.loader.options import LoadOptions
+
+# Nobody expects these to be read: documents, source code, a model's own files, checkpoints and data.
+_NO_RUNS_FILE = re.compile(
+    r"(?:README|LICEN[CS]E|NOTICE|COPYING|CHANGELOG|AUTHORS|Makefile|Dockerfile|requirements).*|\..*"
+    r"|(?:\w*config|params|tokenizer|vocab|merges|special_tokens_map|added_tokens|chat_template)\.\w+"
+    r"|latest(?:_checkpointed_iteration\.txt)?|.*\.index\.json"
+    r"|.*\.(?:md|rst|pdf|py[ci]?|ipynb|sh|sbatch|slurm|ya?ml|toml|ini|cfg|lock|patch|diff|png|jpe?g|gif|svg"
+    r"|mp4|safetensors|bin|pth?|ckpt|distcp|gguf|onnx|model|np[yz]|arrow)",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -37,9 +48,9 @@ class Survey:
     missing: list[Path] = field(default_factory=list)  # given paths that do not exist
 
 
-def survey(paths: Sequence[Path], unpack: Unpack) -> Survey:
+def survey(paths: Sequence[Path], unpack: Unpack, searches: bool = False) -> Survey:
     missing = [path for path in paths if path != STDIN and _is_missing(path)]
-    sources, problems = discover([path for path in paths if path not in missing], unpack)
+    sources, problems = discover([path for path in paths if path not in missing], unpack, searches)
     copies = merged.repeated([source.path for source in sources])
     return Survey([_version(source, source.path in copies) for source in sources], problems, missing)
 
@@ -84,6 +95,12 @@ def as_expected(source: Source, problem: Problem) -> Problem:
     if problem.kind not in ("foreign_file", "no_step_yet"):
         return problem
     return msgspec.structs.replace(problem, severity=_severity_of_refusal(source, problem.kind))
+
+
+def is_worth_saying(source: Source, problem: Problem) -> bool:
+    """A file that is plainly no run's earns no note when it is refused."""
+    is_refusal = problem.kind in ("foreign_file", "empty_file") and problem.severity is Severity.NOTE
+    return not (is_refusal and _NO_RUNS_FILE.fullmatch(source.path.name))
 
 
 def _severity_of_refusal(source: Source, kind: str) -> Severity:

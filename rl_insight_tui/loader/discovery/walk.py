@@ -22,6 +22,7 @@ from rl_insight_tui.frameworks.framework import PathFacts
 from rl_insight_tui.loader.cache import folder as cache
 from rl_insight_tui.loader.discovery.paths import read_path
 from rl_insight_tui.loader.discovery.pipes import copy_pipe, copy_standard_input
+from rl_insight_tui.loader.discovery.search import search
 
 STDIN = Path("-")
 _NUMBER = re.compile(r"(\d+)")
@@ -63,15 +64,18 @@ def natural_order(name: str) -> list[tuple[int, str]]:
     return [(len(part), part) if part.isdigit() else (0, part) for part in _NUMBER.split(name)]
 
 
-def discover(paths: Iterable[Path], unpack: Unpack | None = None) -> tuple[list[Source], list[Problem]]:
-    walk = _Walk(unpack)
+def discover(
+    paths: Iterable[Path], unpack: Unpack | None = None, searches: bool = False
+) -> tuple[list[Source], list[Problem]]:
+    """With `searches`, it takes only what looks like a run's, and passes over environments and data."""
+    walk = _Walk(unpack, searches)
     return [source for path in paths for source in walk.sources(path)], walk.problems
 
 
 class _Walk:
-    def __init__(self, unpack: Unpack | None) -> None:
+    def __init__(self, unpack: Unpack | None, searches: bool = False) -> None:
         self.problems: list[Problem] = []
-        self._unpack = unpack
+        self._unpack, self._searches = unpack, searches
         self._seen: set[tuple[int, int]] = set()
 
     def sources(self, root: Path) -> Iterator[Source]:
@@ -80,6 +84,10 @@ class _Walk:
             return
         # Links wait until the end, so that a capture is known by its own name where it has one.
         pending, links = [root], list[Path]()
+        if self._searches:
+            found, problems = search(root)
+            pending = sorted(found, key=lambda path: natural_order(str(path)), reverse=True)
+            self.problems += problems
         while pending or links:
             path = pending.pop() if pending else links.pop()
             try:

@@ -54,12 +54,15 @@ def helpers_for(size_bytes: int, total_bytes: int, cores: int, is_packed: Callab
 
 
 class LocalBackend:
-    def __init__(self, jobs: int | None, checkpoint: Callable[[], None], niceness: int = 0) -> None:
+    def __init__(
+        self, jobs: int | None, checkpoint: Callable[[], None], niceness: int = 0, searches: bool = False
+    ) -> None:
+        self._searches = searches
         self._jobs, self._checkpoint, self._niceness = jobs, checkpoint, niceness
         self._unpacker: Unpack | None = None
 
     def survey(self, paths: Sequence[Path]) -> Survey:
-        return survey(paths, self._unpack)
+        return survey(paths, self._unpack, self._searches)
 
     def _unpack(self, archive: Path, named_by_user: bool) -> tuple[Path, list[Problem]]:
         from rl_insight_tui.loader.discovery.unpack import Unpacker
