@@ -154,7 +154,7 @@ def test_overlapping_kernels_make_no_false_gap(tmp_path):
     assert {"device 0 stream 7", "device 1 stream 7"} < set(read_events(run)["track"])
 
 
-def test_clutter_is_named_and_is_no_loss(tmp_path, cli):
+def test_clutter_is_no_loss_and_is_named_unless_it_is_plainly_no_runs(tmp_path, cli):
     write_trace(tmp_path / "a.json", KERNELS[:2])
     write(tmp_path / "._a.json.gz.x", b"\0\5\x16\7")
     write(tmp_path / "config.json", '{"layers": 2}')
@@ -165,7 +165,7 @@ def test_clutter_is_named_and_is_no_loss(tmp_path, cli):
     (tmp_path / "loop").symlink_to("loop")
     (tmp_path / "up").symlink_to(tmp_path)
     document = cli.json("info", tmp_path, "--strict")
-    assert (len(document["captures"]), len(document["problems"])) == (1, 7)
+    assert (len(document["captures"]), len(document["problems"])) == (1, 5)
     write(tmp_path / "b.json", "")
     assert cli("info", tmp_path, "--strict").status == 3
     assert "b.json: the file is empty" in cli.err
