@@ -2,30 +2,35 @@
 
 import heapq
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from rl_insight_tui.analysis.collectives.clocks import capture_offset_ns, estimate_clocks, may_be_off
 from rl_insight_tui.analysis.experts.dumps import dump_folders, has_experts
+from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.build import assemble, with_filters
 from rl_insight_tui.assemble.coverage import holes
 from rl_insight_tui.assemble.duplicates import without_duplicates
+from rl_insight_tui.assemble.experiments import experiments
+from rl_insight_tui.assemble.homes import Homes, Nearness, common_path, names_an_experiment
 from rl_insight_tui.assemble.logs.joining import NOT_JOINED, contradiction, matched, update_times_ns, with_log
 from rl_insight_tui.assemble.logs.lane import with_log_alone
 from rl_insight_tui.assemble.logs.runs import LoggedRun, logged_runs, oldest_first
 from rl_insight_tui.assemble.missing import missing_data
 from rl_insight_tui.assemble.reconcile import reconciled
 from rl_insight_tui.assemble.runs import UNRELATED, TracedRun, traced_runs
+from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import numbered, plural, printable
 from rl_insight_tui.formats.model import MeasuredClock
 from rl_insight_tui.formats.times import EARLIEST_EPOCH_NS
 from rl_insight_tui.frameworks.timers import ATTACHMENT as TIMERS
-from rl_insight_tui.loader.capture import Capture
+from rl_insight_tui.loader.capture import Attachments, Capture
 from rl_insight_tui.loader.discovery.walk import STDIN, natural_order
 from rl_insight_tui.loader.load import Loaded
 from rl_insight_tui.loader.options import LoadOptions
@@ -35,6 +40,7 @@ from rl_insight_tui.store.run import Run
 
 _PIPE_FOLDERS = ("/dev/fd", "/proc/self/fd")  # where a shell puts `<(command)`
 _RUNS_LISTED = 8
+_Item = TypeVar("_Item")
 _ENDED_S = attrgetter("ended_s")
 
 
@@ -79,17 +85,34 @@ class RunFiles:
         return f"{what} from {datetime.fromtimestamp(began_s, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
+def _traced_runs(captures: list[Capture]) -> list[TracedRun]:
+    of_each = (traced_runs(own) for own in experiments(captures))
+    return list(heapq.merge(*of_each, key=lambda traced: traced.captures[0].start_ns))
+
+
+class _ByPath(Generic[_Item]):
+    """Gives a run what is of its own files or of no run's, without a look at every other run's."""
+
+    def __init__(self, items: Iterable[tuple[str | None, _Item]], of_runs: set[str]) -> None:
+        self._items = grouped(enumerate(items), lambda each: each[1][0] if each[1][0] in of_runs else None)
+
+    def of(self, paths: Iterable[str]) -> list[_Item]:
+        found = (each for path in (None, *paths) for each in self._items.get(path, ()))
+        return [item for _, (_, item) in sorted(found, key=itemgetter(0))]
+
+
 class Runs:
     """The runs that a load holds, the oldest first. They are never mixed, and each is built on demand."""
 
     def __init__(self, name: str, loaded: Loaded, options: LoadOptions) -> None:
         self._name, self._options = name, options
         self._loaded = without_duplicates(reconciled(loaded), options)
+        self._bare = replace(self._loaded, problems=[], attachments=[])  # `build` gives each run its own.
         self._problems: list[Problem] = []
         self._timelines: dict[TracedRun, tuple[Run, Run]] = {}
         logged = logged_runs(self._loaded.attachments, options.timer_phases, self._problems)
         self.found = self._paired(
-            traced_runs(self._traces()), {run: at_s for at_s, run in oldest_first(logged)}
+            _traced_runs(self._traces()), {run: at_s for at_s, run in oldest_first(logged)}
         )
 
     def _traces(self) -> list[Capture]:
@@ -100,7 +123,7 @@ class Runs:
     def _timeline(self, traced: TracedRun) -> tuple[Run, Run]:
         if traced not in self._timelines:
             self._timelines[traced] = _aligned(
-                self._name, self._loaded, self._options, traced.captures, traced.problems
+                self._name, self._bare, self._options, traced.captures, traced.problems
             )
         return self._timelines[traced]
 
@@ -109,32 +132,40 @@ class Runs:
         found: list[RunFiles] = []
         stepless = [run for run in ended_s if not run.has_steps]
         is_only_pair = len(traced) == len(ended_s) - len(stepless) == 1
+        near = Nearness(traced, list(ended_s))
         for own in reversed(traced):
-            logs = self._logs_of(own, ended_s, is_only_pair)
+            logs = self._logs_of(own, ended_s, is_only_pair, near)
             found[:0] = [RunFiles(own, *pair, own.bounds_s[1]) for pair in logs] or [
                 RunFiles(own, ended_s=own.bounds_s[1])
             ]
             for logged, _ in logs:
                 del ended_s[logged]
-        if found and stepless and not found[-1].logged:  # A profile tells of steps that no line does.
-            found[-1] = replace(found[-1], logged=stepless[-1])
-            del ended_s[stepless[-1]]
+        # A profile tells of steps that no line does. Of runs that share a folder, it is the newest one's.
+        for at, files in reversed(list(enumerate(found))):
+            if files.traced and not files.logged:
+                beside = [run for run in stepless if run in ended_s and near.is_beside(files.traced, run)]
+                if beside:
+                    found[at] = replace(files, logged=beside[-1])
+                    del ended_s[beside[-1]]
         # Traced runs keep their order, which rests on more than their clocks.
         alone = sorted((RunFiles(None, run, None, at_s) for run, at_s in ended_s.items()), key=_ENDED_S)
         return list(heapq.merge(alone, found, key=_ENDED_S))
 
     def _logs_of(
-        self, traced: TracedRun, ended_s: dict[LoggedRun, float], is_only_pair: bool
+        self, traced: TracedRun, ended_s: dict[LoggedRun, float], is_only_pair: bool, near: Nearness
     ) -> Sequence[tuple[LoggedRun, Log]]:
         trials, fitting, beside = [], [], []
         began_s, until_s = traced.bounds_s
         for logged in ended_s:
-            if not (log := logged.read[0]):
+            if not near.is_nearest(traced, logged) or not (log := logged.read[0]):
                 continue
+            is_beside = is_only_pair or near.is_beside(traced, logged)
             whole = self._timeline(traced)[1]
             log, clock_s = matched(log, whole), logged.clock_s
             if not log.run_steps:
-                if is_only_pair or (clock_s and clock_s[0] <= until_s and began_s <= clock_s[1]):
+                if is_only_pair or (
+                    is_beside and clock_s and clock_s[0] <= until_s and began_s <= clock_s[1]
+                ):
                     beside.append((logged, log))
             elif not log.framework.numbers_steps_alike:
                 trials.append((logged, log))
@@ -144,33 +175,35 @@ class Runs:
                     self._problems.append(
                         Problem(log.source.shown_path, NOT_JOINED, 1, message, Severity.WARNING)
                     )
-                if not clock_s:
+                if not clock_s and is_beside:
                     ended_s[logged] = min(ended_s[logged], began_s)
             else:
                 logged_ns, traced_ns = update_times_ns(log, whole)
-                fitting.append((abs(logged_ns - traced_ns) / max(traced_ns, 1), logged, log))
+                error = abs(logged_ns - traced_ns) / max(traced_ns, 1)
+                # A log from another folder needs more than that nothing contradicts it.
+                if is_beside or (traced_ns and error < thresholds.SAME_TIMER_SHARE):
+                    fitting.append(((not is_beside, error), logged, log))
         if fitting:
             return [min(reversed(fitting), key=lambda each: each[0])[1:]]
         return trials or beside[-1:]
 
     def build(self, files: RunFiles) -> Run:
-        loaded, options = self._loaded, self._options
+        loaded, options, paths = self._loaded, self._options, set(files.paths)
         if files.traced:
             run = self._timeline(files.traced)[0]
             run = with_log(run, files.log) if files.log else run
         else:
-            run = assemble(self._name, loaded, options, [], [])
+            run = assemble(self._name, self._bare, options, [], [])
             if files.logged and (log := files.logged.read[0]):
                 drawn = (each.ranges.recorded for each in loaded.captures if each.source == log.source)
                 run = with_log_alone(run, log, {span.name for own in drawn for span in own if span.name})
-        others = self._all_paths.difference(files.paths)
-        problems = [*run.problems, *self._problems, *(files.logged.read[1] if files.logged else ())]
-        problems = [each for each in problems if each.path not in others or each.kind == NOT_JOINED]
+        own = [*run.problems, *(files.logged.read[1] if files.logged else ())]
+        problems = [*self._problems_by_path.of(paths), *own]
         job = files.logged.job if files.logged else Job()
         run = run.noting(
             job=job,
             inferences=(*run.inferences, *_resumes(job)),
-            attachments=tuple(each for each in run.attachments if each.source.shown_path not in others),
+            attachments=tuple(self._attachments_by_path.of(paths)),
             is_one_run=not files.traced or files.traced.is_one_run,
         )
         return run.noting(problems=_in_order([*problems, *holes(run, options), *missing_data(run)]))
@@ -179,15 +212,55 @@ class Runs:
     def _all_paths(self) -> set[str]:
         return {path for files in self.found for path in files.paths}
 
-    def chosen(self) -> Run:
+    @cached_property
+    def _problems_by_path(self) -> "_ByPath[Problem]":
+        problems = [*self._loaded.problems, *self._problems]
+        # That a log was not joined concerns the traces too.
+        return _ByPath(((None if e.kind == NOT_JOINED else e.path, e) for e in problems), self._all_paths)
+
+    @cached_property
+    def _attachments_by_path(self) -> "_ByPath[Attachments]":
+        return _ByPath(((each.source.shown_path, each) for each in self._loaded.attachments), self._all_paths)
+
+    @cached_property
+    def homes(self) -> Homes:
+        return Homes([str(path) for path in self._loaded.paths], [files.paths for files in self.found])
+
+    @property
+    def losses_of_no_run(self) -> list[Problem]:
+        lost = (each for each in self._problems_by_path.of(()) if each.severity is Severity.LOSS)
+        return [each for each in lost if not self.homes.is_in_a_home(each.path)]
+
+    def shown(self, path: str) -> str:
+        """An absolute path as the user would type it."""
+        is_absolute = any(each.is_absolute() for each in self._loaded.paths)
+        return path if is_absolute else os.path.relpath(path)
+
+    def name_and_path(self, files: RunFiles) -> tuple[str, str]:
+        """What tells a run from the others, and the folder or file that holds it."""
+        main = files.logged.main.held.source.shown_path if files.logged else files.paths[0]
+        home = self.homes.of(main)
+        is_folder = home != os.path.abspath(main)
+        if not files.logged:
+            home = home if is_folder else common_path(files.paths)
+            return os.path.basename(home), self.shown(home)
+        logged = files.logged
+        is_named = is_folder and names_an_experiment(home) and not logged.timers
+        return os.path.basename(home) if is_named else logged.main.rows.run_name or logged.name, self.shown(
+            home
+        )
+
+    def chosen(self, number: int | None = None) -> Run:
         """The run that `--run` numbers, from 1, or else the newest."""
-        number, count = self._options.run, len(self.found)
+        number, count = number or self._options.run, len(self.found)
         if number is not None and number > max(count, 1):
             raise InputError("no_match", f"there is no run {number}: the paths hold {plural(count, 'run')}")
         files = self.found[(number or count) - 1] if self.found else RunFiles()
         run = self.build(files)
         if count < 2:
             return run
+        if number:
+            run = run.noting(name=self.name_and_path(files)[0])
         first = max(0, count - _RUNS_LISTED)
         listed = [f"run {n} {each.describe()}" for n, each in enumerate(self.found[first:], first + 1)]
         listed = ["…", *listed] if first else listed
@@ -195,7 +268,7 @@ class Runs:
         evidence = f" ({traced.evidence})" if traced and traced.evidence else ""
         message = (
             f"the paths hold {count:,} unrelated runs{evidence}: {'; '.join(listed)}. "
-            f"Showing run {number or f'{count}, the newest'}; --run N shows another"
+            f"Showing run {number or f'{count}, the newest'}; --run N shows another, and `runs` lists them"
         )
         problem = Problem(
             files.paths[0], UNRELATED, 1, message, Severity.NOTE if number else Severity.WARNING

@@ -62,6 +62,10 @@ class _Folder:
         return found
 
     @cached_property
+    def hosts(self) -> set[str]:
+        return {capture.host for capture in self.trainers if capture.host}
+
+    @cached_property
     def ranks(self) -> set[int | None]:
         return {own_rank(capture) for capture in self.trainers}
 
@@ -92,8 +96,12 @@ def _are_rivals(one: _Folder, other: _Folder) -> bool:
         return one.apart_ns(other) > thresholds.STRANGER_PAUSE_NS
     if one.apart_ns(other) >= 0 or all(_ROLE_FOLDER.fullmatch(each.name) for each in (one, other)):
         return False
+    # Nameless work on one host may be of two groups, which get a pool each.
+    is_other_host = bool(one.hosts and other.hosts) and one.hosts.isdisjoint(other.hosts)
     return any(
-        own.isdisjoint(other.processes[key]) for key, own in one.processes.items() if key in other.processes
+        own.isdisjoint(other.processes[key]) and (is_other_host or any(key[1:]))
+        for key, own in one.processes.items()
+        if key in other.processes
     )
 
 
@@ -105,6 +113,12 @@ def _may_complete(folder: _Folder, family: list[_Folder]) -> bool:
     return is_alike and any(folder.apart_ns(each) < thresholds.STRANGER_PAUSE_NS for each in family)
 
 
+def _shared_letters(one: str, other: str) -> int:
+    return next(
+        (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other))
+    )
+
+
 def _families(folders: list[_Folder]) -> list[list[_Folder]]:
     """Among experiments, a folder stands alone unless it completes another, as `exp-node1` does."""
     families: list[list[_Folder]] = []
@@ -112,7 +126,7 @@ def _families(folders: list[_Folder]) -> list[list[_Folder]]:
         fitting = (family for family in families[-_NEIGHBOURS:] if _may_complete(folder, family))
         best = max(
             fitting,
-            key=lambda family: (len(os.path.commonprefix([folder.name, family[0].name])), not family[0].name),
+            key=lambda family: (_shared_letters(folder.name, family[0].name), not family[0].name),
             default=None,
         )
         if best is None:
@@ -128,8 +142,7 @@ def _labelled(
     """Labels captures with the names of the experiments' folders above them, whichever node's they are."""
     named = grouped(captures, lambda capture: parts[capture][depth] if depth < len(parts[capture]) else "")
     folders = [_Folder(name, own) for name, own in named.items()]
-    if len(folders) > 1:
-        folders.sort(key=lambda folder: folder.start_ns)
+    folders.sort(key=lambda folder: folder.start_ns)
     has_rivals = any(
         _are_rivals(earlier, folder)
         for at, folder in enumerate(folders)
@@ -147,6 +160,5 @@ def _labelled(
 def experiments(captures: list[Capture]) -> list[list[Capture]]:
     """The captures of each experiment, in their given order. One experiment may still be several runs."""
     parts = {capture: PurePath(os.path.abspath(capture.source.path)).parts[:-1] for capture in captures}
-    depth = len(os.path.commonprefix(list(parts.values())))  # type: ignore[arg-type]
-    labels = {capture: label for label, own in _labelled(captures, parts, depth, ()) for capture in own}
+    labels = {capture: label for label, own in _labelled(captures, parts, 0, ()) for capture in own}
     return list(grouped(captures, labels.__getitem__).values())

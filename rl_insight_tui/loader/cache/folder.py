@@ -26,7 +26,10 @@ MAX_DEFAULT_BYTES = 20 * 10**9
 _SHARE_OF_ROOM = 0.25  # a home folder is small, and has other uses
 _SUFFIX, UNFINISHED_SUFFIX = ".shard", ".shard-part"
 _UNPACKED_SUFFIX = ".unpacked"  # a folder in which an earlier release left an archive's members
-_OURS = re.compile(rf"[0-9a-f]{{32}}(?:\{_SUFFIX}|\{_UNPACKED_SUFFIX})|[0-9].*-.*\{UNFINISHED_SUFFIX}")
+_LISTING_SUFFIX = ".runs"
+_OURS = re.compile(
+    rf"[0-9a-f]{{32}}(?:\{_SUFFIX}|\{_LISTING_SUFFIX}|\{_UNPACKED_SUFFIX})|[0-9].*-.*\{UNFINISHED_SUFFIX}"
+)
 _ABANDONED_AFTER_S = 3600
 
 
@@ -42,11 +45,11 @@ class Entry:
 
 
 @cache
-def _code_version() -> bytes:
+def _code_version(folders: tuple[str, ...] = ("base", "frameworks", "formats", "loader")) -> bytes:
     """Any change to the code that makes shards outdates them, with no number to remember to raise."""
     package = Path(__file__).parents[2]
     digest = hashlib.blake2b()
-    for folder in ("base", "frameworks", "formats", "loader"):
+    for folder in folders:
         for file in sorted((package / folder).rglob("*")):
             if file.suffix in (".py", ".toml"):
                 digest.update(file.read_bytes())
@@ -62,6 +65,22 @@ def shard_name(files: Iterable[Path], member: bytes = b"") -> str:
         digest.update(os.fsencode(file.name))
         digest.update(repr((stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
     return digest.hexdigest() + _SUFFIX
+
+
+def listing_file(paths: Iterable[Path], options: str) -> Path:
+    """Where the summaries of the runs under some paths are kept. They also depend on the analyses."""
+    version = _code_version(("store", "assemble", "analysis", "findings"))
+    asked = repr(([os.path.abspath(path) for path in paths], options)).encode()
+    return cache_folder() / (hashlib.blake2b(version + asked, digest_size=16).hexdigest() + _LISTING_SUFFIX)
+
+
+def store(file: Path, content: bytes) -> None:
+    """Writes a small file whole, or not at all. A cache that cannot be written has its own warning."""
+    with suppress(OSError):
+        descriptor, unfinished = tempfile.mkstemp(UNFINISHED_SUFFIX, f"{os.getpid()}-", file.parent)
+        with open(descriptor, "wb") as written:
+            written.write(content)
+        os.replace(unfinished, file)
 
 
 def cache_folder() -> Path:

@@ -1,0 +1,90 @@
+"""Where each of several runs lives, and what its owner would call it."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rl_insight_tui.assemble.logs.runs import LoggedRun
+from rl_insight_tui.assemble.runs import TracedRun
+
+# These say what a folder holds or when it began, and so name no experiment.
+_SAYS_NOTHING = re.compile(
+    r"(?:offline-)?run-\d{8}_\d{6}-.+|wandb|files|logs?|outputs?|prof(?:ile[rs]?|iling)?|traces?|tensorboard(?:_log)?|tb"
+)
+
+
+def folders_above(path: str) -> Iterator[str]:
+    """The folders that hold an absolute path, the nearest first."""
+    while (parent := os.path.dirname(path)) != path:
+        yield (path := parent)
+
+
+def common_path(paths: Sequence[str]) -> str:
+    return os.path.abspath(paths[0]) if len(paths) == 1 else os.path.commonpath(map(os.path.abspath, paths))
+
+
+class Homes:
+    """A run's home is the highest folder that holds no other run, or else its own file."""
+
+    def __init__(self, given: Sequence[str], places: Sequence[Sequence[str]]) -> None:
+        """`places` has the paths of each run's files. No home lies above the paths that were `given`."""
+        self._above = {folder for path in given for folder in folders_above(os.path.abspath(path))}
+        self._runs_under = Counter(
+            folder
+            for own in places
+            for folder in {f for path in own for f in folders_above(os.path.abspath(path))}
+        )
+
+    def of(self, path: str, runs: int = 1) -> str:
+        """The home of the run that has this file. With `runs` of 0, of a file that is no run's."""
+        home = os.path.abspath(path)
+        for folder in folders_above(home):
+            if self._runs_under[folder] > runs or folder in self._above:
+                break
+            home = folder
+        return home
+
+    def is_in_a_home(self, path: str) -> bool:
+        folder = os.path.dirname(self.of(path, 0))
+        return self._runs_under[folder] == 1 and folder not in self._above
+
+
+def names_an_experiment(folder: str) -> bool:
+    return not _SAYS_NOTHING.fullmatch(os.path.basename(folder))
+
+
+class Nearness:
+    """How near the logs lie to the traces, since the experiments of a sweep have the same steps and times."""
+
+    def __init__(self, traced: Sequence[TracedRun], logged: Sequence[LoggedRun]) -> None:
+        self._places = {
+            run: common_path([os.path.dirname(os.path.abspath(c.path)) for c in run.captures])
+            for run in traced
+        }
+        self._holders = {run: {place, *folders_above(place)} for run, place in self._places.items()}
+        holders = self._traces_under = Counter(folder for own in self._holders.values() for folder in own)
+        self._meetings: dict[LoggedRun, str] = {}  # This is the nearest folder above a log that has traces.
+        self._is_at_meeting: set[LoggedRun] = set()
+        for run in logged if traced else ():
+            paths = [os.path.abspath(held.source.shown_path) for held in run.files]
+            met = (next((f for f in (path, *folders_above(path)) if f in holders), "") for path in paths)
+            self._meetings[run] = meeting = max(met, key=len)
+            if any(meeting in (path, os.path.dirname(path)) for path in paths):
+                self._is_at_meeting.add(run)
+        self._logs_at = Counter(self._meetings.values())
+
+    def is_nearest(self, traced: TracedRun, logged: LoggedRun) -> bool:
+        """Whether no other traces lie nearer to a log."""
+        return self._meetings[logged] in self._holders[traced]
+
+    def is_beside(self, traced: TracedRun, logged: LoggedRun) -> bool:
+        """Whether their places suggest one run. They do not where each is one of many folders."""
+        meeting = self._meetings[logged]
+        if not self.is_nearest(traced, logged):
+            return False
+        if meeting == self._places[traced] or self._logs_at[meeting] == self._traces_under[meeting] == 1:
+            return True
+        below = os.path.join(meeting, os.path.relpath(self._places[traced], meeting).split(os.sep)[0])
+        is_namesake = os.path.basename(below) == logged.name
+        return is_namesake or (logged in self._is_at_meeting and not names_an_experiment(below))

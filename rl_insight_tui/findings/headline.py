@@ -1,0 +1,90 @@
+"""A run's verdict in a few words, for a list. It goes in the verdict's order, and never cuts a sentence."""
+
+import numpy as np
+
+from rl_insight_tui.analysis.account import causes
+from rl_insight_tui.analysis.account.verdict import verdict
+from rl_insight_tui.analysis.job.model import Ending
+from rl_insight_tui.analysis.series.costs import step_costs
+from rl_insight_tui.base.text import numbered, percent
+from rl_insight_tui.findings.model import Course
+from rl_insight_tui.findings.rules import find
+from rl_insight_tui.findings.steps.loss import SLOW_STEP, Loss
+from rl_insight_tui.findings.steps.rules import losses
+from rl_insight_tui.frameworks.phases import SHORT_NAMES
+from rl_insight_tui.store.log import Log
+from rl_insight_tui.store.run import Run
+
+_LEADING_SHARE = 0.05  # of the run's time. A smaller loss is not what its owner first needs to know.
+_RANKS_NAMED = 3
+_CAUSES = {
+    causes.COMPUTE: "compute",
+    causes.COPY: "copies",
+    causes.TRANSFER: "transfers",
+    causes.COMM: "communication",
+    causes.WAIT_RANK: "waits for ranks",
+    causes.PIPELINE: "pipeline waits",
+    causes.WAIT_POOL: "waits for a pool",
+    causes.LAUNCH: "waits for launches",
+    causes.HOST: "host work",
+    causes.DRIVER: "waits for the driver",
+}
+
+
+def headline(run: Run, ending: Ending) -> str:
+    if ending.state.is_bad or not run.drawn_lanes:
+        culprit = f", {_ranks(ending.ranks)}" if ending.ranks else ""
+        return (ending.brief or "no step finished") + culprit
+    return _of_log(run.log) if run.log and run.is_log_only else _of_traces(run)
+
+
+def _ranks(ranks: tuple[int, ...]) -> str:
+    return numbered("rank", ranks) if len(ranks) <= _RANKS_NAMED else f"{len(ranks):,} ranks"
+
+
+def _named(kind: str, phase: str | None) -> str:
+    words, short = kind.replace("_", " "), SHORT_NAMES.get(phase or "", phase)
+    return f"{words} in {short}" if short and short not in kind and kind != "starved_pool" else words
+
+
+def _of_traces(run: Run) -> str:
+    if (found := find(run)) and (top := found[0]).share >= _LEADING_SHARE / 2:
+        is_culprit = 0 < len(top.ranks) < len(run.lanes) and top.kind != "starved_pool"
+        return _named(top.kind, top.phase) + (f", {_ranks(top.ranks)}" if is_culprit else "")
+    judged = verdict(run)
+    words = _CAUSES.get(judged.cause)
+    return f"{words} {percent(judged.share)}" if words else "no device work recorded"
+
+
+def _of_log(log: Log) -> str:
+    rows = log.shown_rows
+    whole_ns = float(log.timers.whole.spent[rows].sum())
+    large = [loss for loss in losses(log) if loss.lost_ns[rows].sum() >= _LEADING_SHARE * whole_ns]
+    if large:
+        top = max(large, key=lambda e: (e.course in (Course.SHIFT, Course.DRIFT), e.lost_ns[rows].sum()))
+        return _of_loss(log, top)
+    by_phase: dict[str, float] = {}
+    for (phase, _), times_ns in step_costs(log).items():
+        if phase:
+            by_phase[phase] = by_phase.get(phase, 0) + float(times_ns[rows].sum())
+    if not by_phase:
+        return "no timer divides the step"
+    longest = max(by_phase, key=by_phase.__getitem__)
+    return f"{SHORT_NAMES.get(longest, longest)} takes {percent(by_phase[longest], whole_ns)}"
+
+
+def _of_loss(log: Log, loss: Loss) -> str:
+    if loss.kind != SLOW_STEP:
+        if loss.phase and any(t.occasional and t.phase == loss.phase for t in log.timers.timers):
+            rows = log.shown_rows
+            return (
+                f"{loss.kind} takes {percent(loss.lost_ns[rows].sum(), log.timers.whole.spent[rows].sum())}"
+            )
+        return _named(loss.kind, loss.phase)
+    what, steps = SHORT_NAMES.get(loss.phase or "", loss.phase), log.steps[np.flatnonzero(loss.lost_ns)]
+    if loss.course is Course.DRIFT:
+        return f"{what or 'the step'} keeps growing"
+    slow = f"slow {what}" if what else "slow"
+    if loss.course is Course.SHIFT:
+        return f"{slow} in steps {steps[0]}-{steps[-1]}"
+    return f"{slow} in step {steps[0]}" if len(steps) == 1 else f"{slow} in {len(steps):,} steps"

@@ -1,0 +1,188 @@
+"""One summary for each run of a load. The cache keeps them, so that a long list reopens at once."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from rl_insight_tui.analysis.job.ending import ending
+from rl_insight_tui.analysis.job.model import State
+from rl_insight_tui.analysis.opening import RunFiles, Runs
+from rl_insight_tui.analysis.series.costs import comparable_rows
+from rl_insight_tui.analysis.series.steps import TRAINING, step_times
+from rl_insight_tui.analysis.series.trends import steady_stretch
+from rl_insight_tui.base.problems import InputError, Severity
+from rl_insight_tui.base.text import printable
+from rl_insight_tui.findings.headline import headline
+from rl_insight_tui.formats.times import EARLIEST_EPOCH_NS
+from rl_insight_tui.frameworks.registry import UNKNOWN
+from rl_insight_tui.frameworks.settings import Value
+from rl_insight_tui.frameworks.timers import THROUGHPUT
+from rl_insight_tui.loader.cache import folder as cache
+from rl_insight_tui.loader.options import LoadOptions
+from rl_insight_tui.store.run import Run
+
+UNREADABLE = "unreadable"  # It stands in the place of a state.
+CHART_POINTS = 12
+
+
+class Summary(msgspec.Struct, frozen=True):
+    """What a list says of a run, whatever wrote it. What is unknown is None."""
+
+    state: str
+    verdict: str  # It is a few words.
+    cause: str | None = None  # of the ending
+    framework: str | None = None
+    launches: int = 0
+    start_s: float | None = None  # It is on the epoch clock.
+    duration_ns: int | None = None
+    last_step: int | None = None
+    step_ns: int | None = None  # This is the usual step.
+    throughput: float | None = None  # It is the median of the same steps.
+    throughput_unit: str | None = None
+    gpus: int | None = None
+    chart_ns: tuple[int, ...] = ()  # These are the median steps of equal parts of the run.
+    settings: dict[str, Value] = {}
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A row of the list."""
+
+    number: int | None  # It is the one that `--run` takes. Files that could not be read have none.
+    name: str
+    path: str
+    summary: Summary | None  # It is None until the run has been read.
+
+
+def summary_of(run: Run, files: RunFiles) -> Summary:
+    end, launches = ending(run), run.job.launches
+    framework = run.log.framework if run.log else run.framework
+    settings = launches[-1].settings if launches else None
+    start_s, duration_ns = _clock(run, files)
+    found = Summary(
+        end.state.value,
+        headline(run, end),
+        end.cause,
+        None if framework is UNKNOWN else framework.name,
+        len(launches),
+        start_s,
+        duration_ns,
+        gpus=settings and settings.gpus,
+        settings=dict(settings.values) if settings else {},
+    )
+    if not run.drawn_lanes or not len((times := step_times(run)).steps):
+        return found
+    took_ns = times.parts[TRAINING]
+    parts = np.array_split(took_ns, min(CHART_POINTS, len(took_ns)))
+    throughput, unit = _throughput(run, steady_stretch(took_ns))
+    return msgspec.structs.replace(
+        found,
+        last_step=int(run.log.steps[-1] if run.log and run.log.kept else times.steps[-1]),
+        step_ns=times.usual_ns,
+        throughput=throughput,
+        throughput_unit=unit,
+        chart_ns=tuple(round(np.sort(part)[len(part) // 2]) for part in parts),
+    )
+
+
+def _throughput(run: Run, stretch: slice) -> tuple[float | None, str | None]:
+    if not (log := run.log) or not log.kept or not (measure := log.timers.measure(THROUGHPUT)):
+        return None, None
+    values = np.array(measure.values)[comparable_rows(log, log.kept)][stretch]
+    values = values[np.isfinite(values)]
+    return (float(np.median(values)), measure.unit) if len(values) else (None, None)
+
+
+def _clock(run: Run, files: RunFiles) -> tuple[float | None, int | None]:
+    """When a run began and how long it lasted. With no clock, it lasted as long as its timed steps."""
+    times_s = list(files.traced.bounds_s) if files.traced else []
+    if files.logged and (clock_s := files.logged.clock_s):
+        times_s += clock_s
+        if run.log and run.log.timers.ends_s and run.log.timers.ends_s[0] > 0:
+            times_s.append(run.log.timers.ends_s[0] - run.log.timers.whole.spent[0] / 1e9)
+    clocked_ns = round((max(times_s) - min(times_s)) * 1e9) if times_s else 0
+    timed_ns = int(run.log.timers.lengths_ns.sum()) if run.log else 0
+    is_dated = times_s and EARLIEST_EPOCH_NS <= min(times_s) * 1e9 < 2**62
+    return float(min(times_s)) if is_dated else None, min(max(clocked_ns, timed_ns), 2**62) or None
+
+
+class Listing:
+    """The rows of the runs under some paths, the newest first. They are filled in as `read` goes on."""
+
+    def __init__(self, paths: Sequence[Path], options: LoadOptions) -> None:
+        options = replace(options, jobs=None, niceness=0, run=None)
+        self._file = cache.listing_file(paths, repr(options)) if options.use_cache else None
+        self._known: dict[str, Summary] = {}
+        with suppress(OSError, msgspec.DecodeError):
+            if self._file:
+                self._known = msgspec.msgpack.decode(self._file.read_bytes(), type=dict[str, Summary])
+        self._stored = set(self._known)
+        self.rows: list[Listed] = []
+        self.runs: Runs | None = None  # The rows are of these.
+
+    def read(self, runs: Runs, is_whole: bool = True) -> Iterator[None]:
+        """Yields whenever `rows` has changed. Traces wait until the load `is_whole`, with all their ranks."""
+        found, keys = runs.found[::-1], [_key(files) for files in reversed(runs.found)]
+        numbers = range(len(found), 0, -1)
+        rows = [
+            Listed(number, *runs.name_and_path(files), self._known.get(key))
+            for number, files, key in zip(numbers, found, keys, strict=True)
+        ]
+        rows += _unreadable(runs) if is_whole else []
+        self.rows, self.runs = rows, runs
+        yield
+        # A log is summarised in milliseconds, and a large profile in seconds.
+        for at in sorted(range(len(found)), key=lambda at: found[at].traced is not None):
+            if rows[at].summary is None and (is_whole or not found[at].traced):
+                self._known[keys[at]] = summary = _summary_or_why_not(runs, found[at])
+                rows[at] = replace(rows[at], summary=summary)
+                yield
+        if is_whole:
+            self._store({key: self._known[key] for key in keys})
+
+    def _store(self, summaries: dict[str, Summary]) -> None:
+        """A run that is running now may be found silent later, with its files unchanged."""
+        lasting = {k: each for k, each in summaries.items() if each.state not in (State.RUNNING, UNREADABLE)}
+        if self._file and lasting.keys() != self._stored:
+            cache.store(self._file, msgspec.msgpack.encode(lasting))
+            self._stored = set(lasting)
+
+
+def _key(files: RunFiles) -> str:
+    """It changes whenever one of the run's files does."""
+    shards = [capture.shard.name for capture in files.traced.captures] if files.traced else []
+    shards += [held.shard.name for held in files.logged.files] if files.logged else []
+    # Several runs may have been written to one file.
+    main = files.logged.main if files.logged else None
+    part = (main.position, main.held.source.shown_path) if main else None
+    return hashlib.blake2b(repr((shards, part, files.paths)).encode(), digest_size=16).hexdigest()
+
+
+def _summary_or_why_not(runs: Runs, files: RunFiles) -> Summary:
+    try:
+        run = runs.build(files)
+        if not run.drawn_lanes and (not files.logged or files.logged.has_steps):
+            lost = (problem for problem in run.problems if problem.severity is Severity.LOSS)
+            if problem := next((each for each in lost if each.path in files.paths), None):
+                return Summary(UNREADABLE, problem.message)
+        return summary_of(run, files)
+    except InputError as error:
+        return Summary(UNREADABLE, printable(str(error)))
+    except Exception as error:  # A fault of ours on one run must not cost the user the others.
+        return Summary(UNREADABLE, printable(f"a fault of the program: {type(error).__name__}: {error}"))
+
+
+def _unreadable(runs: Runs) -> list[Listed]:
+    """A row for each place at which files were lost, and no run was found."""
+    rows: dict[str, Listed] = {}
+    for problem in runs.losses_of_no_run:
+        home = runs.homes.of(problem.path, 0)
+        name = printable(os.path.basename(home))
+        rows.setdefault(home, Listed(None, name, runs.shown(home), Summary(UNREADABLE, problem.message)))
+    return list(rows.values())
