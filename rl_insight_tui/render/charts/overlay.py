@@ -1,0 +1,73 @@
+"""The same series of several runs in one chart, each as a line in its own colour and with its letter."""
+
+from collections.abc import Sequence
+from string import ascii_uppercase
+
+import numpy as np
+from rich.text import Text
+
+from rl_insight_tui.render import palette
+from rl_insight_tui.report.charts import unit_text, value_text
+from rl_insight_tui.report.document import LineChart, far_values
+
+MOST_LINES = len(palette.INKS)
+_SCALE_CELLS = 8
+_LEAST_RANGE = 0.25  # of the largest value, so that a steady series looks steady
+_BRAILLE, _DOTS = 0x2800, np.array([[0x40, 0x80], [0x04, 0x20], [0x02, 0x10], [0x01, 0x08]])  # from below
+
+
+def letter(line: int) -> str:
+    return ascii_uppercase[line]
+
+
+def overlay_lines(charts: Sequence[LineChart | None], width: int, height: int, in_dots: bool) -> list[Text]:
+    """The title, the lines and the axis. A run that lacks the series is None. Without dots, letters draw."""
+    drawn = {at: each for at, each in enumerate(charts) if each and np.isfinite(each.values).any()}
+    if not drawn:
+        return []
+    first, rows, cells = next(iter(drawn.values())), max(1, height - 2), max(2, width - _SCALE_CELLS - 2)
+    # One stall would flatten every line, so what lies far off is drawn at the edge.
+    usual = np.concatenate([c.values[~np.logical_or(*far_values(c.values))] for c in drawn.values()])
+    high = float(np.nanmax(usual))
+    low = min(float(np.nanmin(usual)), high - _LEAST_RANGE * abs(high))
+    steps = min(int(c.steps[0]) for c in drawn.values()), max(int(c.steps[-1]) for c in drawn.values())
+    bits, owners = np.zeros((rows, cells + 1), int), np.full((rows, cells + 1), -1)
+    ends = []
+    for at, chart in drawn.items():
+        xs, ys = _dots(chart, steps, (low, high), 2 * cells, 4 * rows)
+        np.bitwise_or.at(bits, (ys // 4, xs // 2), _DOTS[ys % 4, xs % 2])
+        owners[ys // 4, xs // 2] = at
+        ends.append((at, int(ys[-1]) // 4, int(xs[-1]) // 2 + 1))
+    for at, row, cell in ends:  # Lines that end together have their letters above each other.
+        row = min(range(rows), key=lambda each: (bits[each, cell] < 0, abs(each - row)))
+        bits[row, cell], owners[row, cell] = -1, at
+    lines = [_title(first, drawn)]
+    for row in reversed(range(rows)):
+        mark = value_text(first, high if row else low) if row in (0, rows - 1) else ""
+        lines.append(line := Text.assemble((f"{mark:>{_SCALE_CELLS}}│", palette.DIM)))
+        for own, at in zip(bits[row].tolist(), owners[row].tolist(), strict=True):
+            glyph = " " if at < 0 else chr(_BRAILLE + own) if in_dots and own > 0 else letter(at)
+            line.append(glyph if own < 0 or in_dots else glyph.lower(), palette.ink(at) if at >= 0 else None)
+    start = f"{'step':>{_SCALE_CELLS}} {steps[0]:,}"
+    return [*lines, Text(start + f"{steps[1]:,}".rjust(_SCALE_CELLS + cells + 1 - len(start)), palette.DIM)]
+
+
+def _title(first: LineChart, drawn: dict[int, LineChart]) -> Text:
+    title = Text.assemble((f" {first.title}", palette.STRONG), (f" {unit_text(first)}".rstrip(), palette.DIM))
+    title.append("  median", palette.DIM)
+    for at, chart in drawn.items():
+        title.append(f"  {letter(at)} {value_text(chart, float(np.nanmedian(chart.values)))}", palette.ink(at))
+    return title
+
+
+def _dots(
+    chart: LineChart, steps: tuple[int, int], scale: tuple[float, float], across: int, up: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The dots of a line that joins the mean of each column to the next."""
+    is_known = np.isfinite(chart.values)
+    places = (chart.steps[is_known] - steps[0]) / max(1, steps[1] - steps[0]) * (across - 1)
+    columns, inverse = np.unique(places.round().astype(int), return_inverse=True)
+    means = np.bincount(inverse, chart.values[is_known]) / np.bincount(inverse)
+    heights = ((means - scale[0]) / ((scale[1] - scale[0]) or 1)).clip(0, 1) * (up - 1)
+    along = np.linspace(columns[0], columns[-1], (columns[-1] - columns[0]) * up + 1)
+    return along.round().astype(int), np.interp(along, columns, heights).round().astype(int)

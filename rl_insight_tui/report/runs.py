@@ -1,0 +1,210 @@
+"""The list of runs: a row for each, and what stands out among them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from statistics import median
+
+import polars as pl
+
+from rl_insight_tui.analysis.compare.settings import differing, short_keys, unusual, usual_value
+from rl_insight_tui.analysis.job.model import State
+from rl_insight_tui.analysis.series.metrics import amount
+from rl_insight_tui.base.grouping import grouped
+from rl_insight_tui.base.text import duration, plural
+from rl_insight_tui.findings.listing import UNREADABLE, Listed, Summary
+from rl_insight_tui.frameworks.settings import Value
+from rl_insight_tui.report.document import Block, Column, Heading, Row, Sentence, Table
+from rl_insight_tui.report.styled import ALERT, BLUE, DIM, PLAIN, STRONG, TEAL, Styled
+
+_BAD = tuple(state.value for state in State if state.is_bad)
+_STATES = (*_BAD, UNREADABLE, State.RUNNING.value, State.FINISHED.value, State.UNKNOWN.value)
+_STATE_INKS = dict.fromkeys((*_BAD, UNREADABLE), ALERT) | {State.RUNNING: TEAL, State.UNKNOWN: DIM}
+_UNREAD = Summary("", "reading…")
+_HEIGHTS = "▁▂▃▄▅▆▇"
+_BAD_NAMED, _SETTINGS_NAMED = 3, 3
+_CLEAR_LEAD = 1.03  # A smaller lead over the median run is within what two runs of one config differ by.
+_FRAME = pl.Schema(
+    {
+        **dict.fromkeys(("at", "run", "gravity", "last_step", "step_ns"), pl.Int64()),
+        **dict.fromkeys(("start_s", "throughput"), pl.Float64()),
+        **dict.fromkeys(("name", "framework", "state", "verdict", "settings", "chart", "unit"), pl.String()),
+    }
+)
+
+
+def started(start_s: float | None) -> str:
+    """In the terminal's time zone, and with the year in place of the time if it is another."""
+    if start_s is None:
+        return "-"
+    start = datetime.fromtimestamp(start_s).astimezone()
+    return f"{start:%b %d %H:%M}" if start.year == datetime.now().astimezone().year else f"{start:%b %d  %Y}"
+
+
+def _chart(times_ns: Sequence[int]) -> str:
+    """Its scale begins at 0, so a steady run looks steady."""
+    top_ns = max(times_ns, default=0) or 1
+    return "".join(_HEIGHTS[round(max(0, ns) / top_ns * (len(_HEIGHTS) - 1))] for ns in times_ns)
+
+
+@dataclass(frozen=True, eq=False)
+class RunList:
+    """Rows as they stand, and what they say together."""
+
+    name: str
+    rows: Sequence[Listed]
+
+    @cached_property
+    def _counts(self) -> dict[str, Counter[Value]]:
+        return differing(row.summary.settings for row in self.rows if row.summary)
+
+    @cached_property
+    def _short(self) -> dict[str, str]:
+        return short_keys(self._counts)
+
+    def settings(self, row: Listed) -> dict[str, Value]:
+        """Its values of the settings that differ between the runs."""
+        return {key: value for key, value in (row.summary or _UNREAD).settings.items() if key in self._counts}
+
+    def unusual(self, row: Listed, with_usual: bool = False) -> list[str]:
+        own, found = (row.summary or _UNREAD).settings, []
+        for key in unusual(own, self._counts):
+            usual = usual_value(self._counts[key]) if with_usual else []
+            found.append(f"{self._short[key]}={own[key]}" + (f" (most have {usual[0]})" if usual else ""))
+        return found
+
+    def matches(self, row: Listed, words: Sequence[str]) -> bool:
+        own = row.summary or _UNREAD
+        settings = (f"{key}={value}" for key, value in own.settings.items())
+        text = " ".join((row.name, row.path, own.state, own.framework or "", own.verdict, *settings)).lower()
+        return all(word.lower() in text for word in words)
+
+    @cached_property
+    def frame(self) -> pl.DataFrame:
+        """`at` is the position of each among `rows`."""
+        cells = []
+        for at, row in enumerate(self.rows):
+            own = row.summary or _UNREAD
+            gravity = _STATES.index(own.state) if row.summary else None
+            numbers = at, row.number, gravity, own.last_step, own.step_ns, own.start_s, own.throughput
+            words = row.name, own.framework, own.state, own.verdict, " ".join(self.unusual(row))
+            cells.append((*numbers, *words, _chart(own.chart_ns), own.throughput_unit))
+        return pl.DataFrame(cells, _FRAME, orient="row")
+
+    @cached_property
+    def table(self) -> Table:
+        frame = self.frame
+        units = frame["unit"].drop_nulls().unique().to_list()
+
+        def throughput(row: Row) -> str:
+            if row["throughput"] is None:
+                return "-"
+            return amount(row["throughput"]) + ("" if len(units) == 1 else f" {_short_unit(row['unit'])}")
+
+        def verdict(row: Row) -> Styled:
+            return Styled(row["verdict"], ALERT if row["state"] in _BAD else PLAIN if row["state"] else DIM)
+
+        columns = [
+            Column("run", lambda row: Styled(str(row["run"] or "-"), DIM), "run"),
+            Column("name", lambda row: row["name"], "name", is_text=True, keeps_end=True, least_cells=14),
+            Column("by", lambda row: Styled(row["framework"] or "-", DIM), "framework", True, spare=6),
+            Column("state", lambda r: Styled(r["state"], _STATE_INKS.get(r["state"], PLAIN)), "gravity", True),
+            Column("start", lambda row: Styled(started(row["start_s"]), DIM), "start_s", spare=5),
+            Column("steps", lambda r: "-" if r["last_step"] is None else f"{r['last_step']:,}", "last_step", spare=2),
+            Column("a step", lambda row: duration(row["step_ns"]), "step_ns"),
+            Column(_short_unit(units[0]) if len(units) == 1 else "throughput", throughput, "throughput", spare=1),
+            Column("step time", lambda row: Styled(row["chart"], BLUE), is_text=True, spare=4),
+            Column("verdict", verdict, "verdict", is_text=True, least_cells=24),
+            Column("settings that differ", lambda row: row["settings"], "settings", is_text=True, spare=3),
+        ]  # fmt: skip
+        is_empty = {
+            "framework": frame["framework"].n_unique() < 2,
+            "start_s": not frame["start_s"].count(),
+            "throughput": not units,
+            "settings": not self._counts,
+        }
+        return Table(frame, [each for each in columns if not is_empty.get(each.sort_by or "")])
+
+    @property
+    def heading(self) -> Heading:
+        states = Counter(row.summary.state for row in self.rows if row.summary)
+        counts = [
+            Styled(f"{states[state]:,} {state}", ALERT if _STATE_INKS.get(state) == ALERT else PLAIN)
+            for state in _STATES
+            if states[state] and state != State.UNKNOWN
+        ]
+        runs = plural(sum(row.number is not None for row in self.rows), "run")
+        return Heading(Styled.joined(" · ", [Styled(self.name, STRONG), runs, *counts]))
+
+    @cached_property
+    def highlights(self) -> list[Sentence]:
+        return [Sentence(text) for text in (self._ended_badly(), self._quickest()) if text]
+
+    def _ended_badly(self) -> Styled | None:
+        bad = [(row, row.summary) for row in self.rows if row.summary and row.summary.state in _BAD]
+        bad.sort(key=lambda pair: pair[1].state == State.STOPPED)
+        named = [f"run {row.number}, {row.name} ({own.verdict})" for row, own in bad[:_BAD_NAMED]]
+        more = [f"{len(bad) - _BAD_NAMED:,} more"] if len(bad) > _BAD_NAMED else []
+        return Styled.of(Styled("Ended badly: ", ALERT), "; ".join(named + more), ".") if bad else None
+
+    def _quickest(self) -> Styled | None:
+        """Of the largest group that can be compared. A smaller batch is no speed, so throughput decides."""
+        sound = [(r, s) for r in self.rows if (s := r.summary) and s.step_ns and s.state not in _BAD]
+        groups = grouped(sound, lambda pair: (pair[1].framework, pair[1].throughput and pair[1].throughput_unit))
+        (framework, unit), peers = max(groups.items(), key=lambda e: len(e[1]), default=((None, None), []))
+        speeds = [own.throughput or 1 / (own.step_ns or 1) for _, own in peers]
+        if len(peers) < 2 or max(speeds) < _CLEAR_LEAD * median(sorted(speeds)[:-1]):
+            return None
+        row, own = peers[speeds.index(max(speeds))]
+        usual = median(sorted(speeds)[:-1])
+        if unit:
+            lead = f"{amount(max(speeds))} {unit} against the others' {amount(usual)}"
+        else:
+            lead = f"{duration(own.step_ns)} a step against the others' {duration(1 / usual)}"
+        among = "" if len(peers) == len(sound) else f" of {len(peers):,} {framework or 'such'} runs"
+        settings = self.unusual(row)
+        more = f" and {len(settings) - _SETTINGS_NAMED} more" if len(settings) > _SETTINGS_NAMED else ""
+        differs = f" It has {', '.join(settings[:_SETTINGS_NAMED])}{more}." if settings else ""
+        return Styled.of(Styled(f"Quickest{among}: ", STRONG), f"run {row.number}, {row.name}, at {lead}.{differs}")
+
+    def facts(self, row: Listed) -> str:
+        """All that a narrow screen has no columns for."""
+        own = row.summary or _UNREAD
+        facts = (
+            row.path,
+            own.framework,
+            own.gpus and plural(own.gpus, "GPU"),
+            own.start_s and " ".join(started(own.start_s).split()),
+            own.duration_ns and f"ran {duration(own.duration_ns)}",
+            own.last_step is not None and f"to step {own.last_step:,}",
+            own.launches > 1 and f"{own.launches:,} launches",
+        )
+        return " · ".join(str(fact) for fact in facts if fact)
+
+    def blocks(self) -> Iterator[Block]:
+        yield from (self.heading, *self.highlights, self.table)
+
+    def as_json(self, origin_ns: int | None) -> list[dict[str, object]]:
+        found = []
+        for row in self.rows:
+            own = row.summary or _UNREAD
+            keys = "framework state cause launches last_step step_ns duration_ns throughput throughput_unit"
+            start_ns = None if own.start_s is None else round(own.start_s * 1e6) * 1000 - (origin_ns or 0)
+            found.append(
+                {"run": row.number, "name": row.name, "path": row.path, "start_ns": start_ns}
+                | {key: getattr(own, key) for key in (*keys.split(), "gpus", "verdict")}
+                | {"settings": self.settings(row)}
+            )
+        return found
+
+    @property
+    def origin_ns(self) -> int | None:
+        """The start of the earliest run."""
+        starts_s = [row.summary.start_s for row in self.rows if row.summary and row.summary.start_s]
+        return round(min(starts_s) * 1e6) * 1000 if starts_s else None
+
+
+def _short_unit(unit: str) -> str:
+    return unit.replace("generated tokens", "gen").replace("tokens", "tok").replace("env steps", "env")
