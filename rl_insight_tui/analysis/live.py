@@ -14,9 +14,11 @@ from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.loader.workers.worker import Abandoned
 
 if TYPE_CHECKING:
+    from rl_insight_tui.analysis.opening import Runs
     from rl_insight_tui.store.run import Run
 
 _MIN_REBUILD_INTERVAL_S = 0.3
+_EARLY_RUNS = 3  # In the middle of a load, two may be a log and traces that have yet to meet.
 _REBUILD_TIME_SHARE = 0.1  # of the load, however large the run grows
 
 
@@ -25,13 +27,17 @@ class LoadState:
     loaded: Loaded = field(default_factory=Loaded)
     run: "Run | None" = None
     finished: bool = False  # when following: caught up with what was there at the start
+    runs: "Runs | None" = None  # These stand in the place of `run` once there are several to choose from.
 
 
 class LiveLoad:
     """`state` is replaced whole, so any thread may read it. `on_change` is called from the loader's."""
 
-    def __init__(self, paths: Sequence[Path], options: LoadOptions, follow: bool = False) -> None:
-        self.paths, self.options, self.follow = paths, options, follow
+    def __init__(
+        self, paths: Sequence[Path], options: LoadOptions, follow: bool = False, lists: bool = False
+    ) -> None:
+        """With `lists`, several runs are offered as they are, and none is chosen."""
+        self.paths, self.options, self.follow, self._lists = paths, options, follow, lists
         self.state = LoadState()
         self.error: Exception | None = None
         self.on_change: Callable[[], object] = lambda: None
@@ -80,16 +86,22 @@ class LiveLoad:
                 self._cancelled.wait(max(follower.pause_s, self._next_rebuild_s - time.monotonic()))
 
     def _publish(self, loaded: Loaded, finished: bool = False) -> None:
-        run = self.state.run
-        if finished or (loaded.captures and time.monotonic() >= self._next_rebuild_s):
-            from rl_insight_tui.analysis.opening import build_run, run_name
+        run, runs = self.state.run, self.state.runs
+        is_worth_building = loaded.captures or (self._lists and len(loaded.attachments) >= _EARLY_RUNS)
+        if finished or (is_worth_building and time.monotonic() >= self._next_rebuild_s):
+            from rl_insight_tui.analysis.opening import Runs, run_name
 
             began_s = time.monotonic()
-            run = build_run(run_name(self.paths), loaded, self.options)
-            _ = run.spans  # computed here, where keys do not wait for it
+            found = Runs(run_name(self.paths), loaded, self.options)
+            is_several = len(found.found) >= (2 if finished else _EARLY_RUNS)
+            if self._lists and (runs or is_several or self.options.searches):
+                run, runs = None, found
+            elif finished or loaded.captures:
+                run = found.chosen()
+                _ = run.spans  # computed here, where keys do not wait for it
             took_s = time.monotonic() - began_s
             self._next_rebuild_s = time.monotonic() + max(
                 _MIN_REBUILD_INTERVAL_S, took_s / _REBUILD_TIME_SHARE
             )
-        self.state = LoadState(replace(loaded), run, finished)
+        self.state = LoadState(replace(loaded), run, finished, runs)
         self.on_change()

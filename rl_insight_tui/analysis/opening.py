@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from operator import attrgetter, itemgetter
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from rl_insight_tui.analysis.collectives.clocks import capture_offset_ns, estimate_clocks, may_be_off
 from rl_insight_tui.analysis.experts.dumps import dump_folders, has_experts
@@ -105,7 +105,7 @@ class Runs:
     """The runs that a load holds, the oldest first. They are never mixed, and each is built on demand."""
 
     def __init__(self, name: str, loaded: Loaded, options: LoadOptions) -> None:
-        self._name, self._options = name, options
+        self.name, self.loaded, self._options = name, loaded, options
         self._loaded = without_duplicates(reconciled(loaded), options)
         self._bare = replace(self._loaded, problems=[], attachments=[])  # `build` gives each run its own.
         self._problems: list[Problem] = []
@@ -123,7 +123,7 @@ class Runs:
     def _timeline(self, traced: TracedRun) -> tuple[Run, Run]:
         if traced not in self._timelines:
             self._timelines[traced] = _aligned(
-                self._name, self._bare, self._options, traced.captures, traced.problems
+                self.name, self._bare, self._options, traced.captures, traced.problems
             )
         return self._timelines[traced]
 
@@ -193,7 +193,7 @@ class Runs:
             run = self._timeline(files.traced)[0]
             run = with_log(run, files.log) if files.log else run
         else:
-            run = assemble(self._name, self._bare, options, [], [])
+            run = assemble(self.name, self._bare, options, [], [])
             if files.logged and (log := files.logged.read[0]):
                 drawn = (each.ranges.recorded for each in loaded.captures if each.source == log.source)
                 run = with_log_alone(run, log, {span.name for own in drawn for span in own if span.name})
@@ -250,6 +250,15 @@ class Runs:
             home
         )
 
+    def _is_elsewhere(self, problem: Problem, files: RunFiles) -> bool:
+        """Whether it is about a file in another run's folder."""
+        is_in_a_home = problem.path not in self._all_paths and self.homes.is_in_a_home(problem.path)
+        return is_in_a_home and self.homes.of(problem.path) not in set(map(self.homes.of, files.paths))
+
+    def narrowed(self, **filters: Any) -> "Runs":
+        """The same runs under other filters."""
+        return Runs(self.name, self.loaded, replace(self._options, **filters))
+
     def chosen(self, number: int | None = None) -> Run:
         """The run that `--run` numbers, from 1, or else the newest."""
         number, count = number or self._options.run, len(self.found)
@@ -260,7 +269,8 @@ class Runs:
         if count < 2:
             return run
         if number:
-            run = run.noting(name=self.name_and_path(files)[0])
+            own = tuple(each for each in run.problems if not self._is_elsewhere(each, files))
+            run = run.noting(name=self.name_and_path(files)[0], problems=own)
         first = max(0, count - _RUNS_LISTED)
         listed = [f"run {n} {each.describe()}" for n, each in enumerate(self.found[first:], first + 1)]
         listed = ["…", *listed] if first else listed

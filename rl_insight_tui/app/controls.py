@@ -33,6 +33,8 @@ class Controls(Protocol):
     overlays: Overlays
     command: list[str]  # opens the same run
     write_report: WriteReport | None
+    is_from_list: bool  # Going back from its first view leads to the list of runs.
+    goes_back: bool
 
     def ask(self, label: str, example: str, submit: Callable[[str], None]) -> None: ...
     def when_done(self, work: Callable[[Report], Result], then: Callable[[Result], None]) -> None: ...

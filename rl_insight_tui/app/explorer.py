@@ -2,17 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
 from rich.text import Text
 from textual import events
-from textual.app import App, ComposeResult, SystemCommand
+from textual.app import ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
-from textual.filter import LineFilter
 from textual.geometry import Region
-from textual.reactive import reactive
 from textual.screen import Screen
 from textual.strip import Strip
 
@@ -32,15 +29,14 @@ from rl_insight_tui.app.layout import Layout
 from rl_insight_tui.app.overlays import Overlays
 from rl_insight_tui.app.run_updates import RunUpdates
 from rl_insight_tui.app.session import Session
+from rl_insight_tui.app.themed import ThemedApp
 from rl_insight_tui.app.widgets.charts import Charts
-from rl_insight_tui.app.widgets.line_widget import AppearanceFilter
 from rl_insight_tui.app.widgets.table_pane import TablePane
 from rl_insight_tui.app.widgets.timeline import Timeline
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.base.config import Config
 from rl_insight_tui.loader.discovery.walk import Source
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.theme import Appearance, Colours, terminal_theme
 
 
 class _Main(Screen[None], inherit_bindings=False):
@@ -52,14 +48,13 @@ class _Main(Screen[None], inherit_bindings=False):
         return [Strip.blank(crop.width, palette.PAGE)] * crop.height
 
 
-class Explorer(App[None], inherit_bindings=False):
+class Explorer(ThemedApp[None], inherit_bindings=False):
     # The app is asked first, and `check_action` passes on a table's key while the timeline has the keys.
     BINDINGS: ClassVar[list[BindingType]] = [
         *bindings("tables"),
         Binding("ctrl+c,ctrl+q", "quit", priority=True),
     ]
     COMMAND_PALETTE_BINDING = "unbound"  # its keys are those of the `palette` action
-    appearance: reactive[Appearance] = reactive(Appearance(), init=False)
     CSS = """
     Screen { overflow: hidden; }
     CommandList > .option-list--option-highlighted { background: #3a3a3a; color: #ffffff; }
@@ -86,18 +81,13 @@ class Explorer(App[None], inherit_bindings=False):
         With `sides`, it shows their comparison, and `load` is never started.
         """
         config = config or Config()
-        self._appearance = AppearanceFilter(Appearance())
-        super().__init__()
-        self.animation_level = "none"  # animation resends the screen many times over
+        super().__init__(config, only_ascii)
         self.keymap = Keymap(config.keys)
         self.command = list(command) or ["rl-insight-tui", *map(os.path.abspath, load.paths)]
         self.shared_command = ""
         self.write_report: WriteReport | None = None
         self._load, self._redraw_due = load, False
-        self.set_reactive(
-            Explorer.appearance, Appearance(config.theme or terminal_theme(), self._colours(), only_ascii)
-        )
-        self._apply_appearance()
+        self.is_from_list = self.goes_back = False
 
         self.session = session = Session(self.call_later, self._changed)
         session.loading.following = load.follow
@@ -246,25 +236,3 @@ class Explorer(App[None], inherit_bindings=False):
         self.shared_command = command
         self.copy_to_clipboard(command)
         self.push_screen(Shared(command))
-
-    def _colours(self) -> Colours:
-        if self.no_color or self.console.color_system is None:
-            return "none"
-        return "sixteen" if self.console.color_system == "standard" else "many"
-
-    def _apply_appearance(self) -> None:
-        self._appearance = AppearanceFilter(self.appearance)
-        self.theme = f"textual-{self.appearance.theme}"
-
-    def watch_appearance(self) -> None:
-        self._apply_appearance()
-        for part in self._stack.parts:
-            part.refresh()
-
-    def switch_theme(self) -> None:
-        self.appearance = replace(
-            self.appearance, theme="light" if self.appearance.theme == "dark" else "dark"
-        )
-
-    def get_line_filters(self) -> Sequence[LineFilter]:
-        return [self._appearance] if self._appearance.enabled else []

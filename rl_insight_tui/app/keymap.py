@@ -118,7 +118,9 @@ _MATCHES = {"match": "next_match previous_match", "clear": "clear"}
 
 def useful(app: Controls) -> dict[str, str]:
     """Of two hints for one key, the more particular stays."""
-    chosen: dict[str, str] = {}
+    is_at_top = app.is_from_list and not app.session.can_go_back and app.charts.is_wanted is None
+    is_at_top &= app.comparing.current is None or app.comparing.shows_both
+    chosen = {"runs": "back"} if is_at_top else {}
     for word, actions in (item for part in _parts(app) for item in part.items()):
         if actions not in chosen.values():
             chosen.setdefault(word, actions)

@@ -23,6 +23,9 @@ def go_back(app: Controls) -> None:
     elif app.tables.shows_details and session.panes.in_tables:
         session.panes.in_tables = False
     elif session.can_go_back or not app.comparing.go_back():
+        if app.is_from_list and not session.can_go_back and app.charts.is_wanted is None:
+            app.goes_back = True
+            app.exit()
         session.go_back()
         if app.charts.is_wanted is False and not session.can_go_back:
             app.charts.is_wanted = None  # as the explorer opened

@@ -44,6 +44,9 @@ class RunUpdates:
             return
         run = state.run
         is_empty = not (run and (run.drawn_lanes or run.attachments))
+        if state.runs:
+            app.exit()  # The command goes on with the list of runs.
+            return
         if state.finished and (self._load.error or (is_empty and not session.loading.following)):
             app.exit()  # the command says why, where the message stays on screen
             return

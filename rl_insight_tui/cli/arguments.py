@@ -63,11 +63,12 @@ def _ray_address(text: str) -> str:
 
 
 def add_paths(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", metavar="PATH", nargs="+", type=Path, help="profile files or folders")
+    parser.add_argument("paths", metavar="PATH", nargs="*", type=Path, help="logs, profiles or their folders")
     add_load_flags(parser)
 
 
 def add_load_flags(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(searches=False)
     group = parser.add_argument_group("loading")
     group.add_argument("--ranks", type=numbers, metavar="LIST", help="keep these ranks, such as 0,4-7")
     group.add_argument("--steps", type=numbers, metavar="LIST", help="keep these steps, such as 2-3")
@@ -88,7 +89,7 @@ def add_load_flags(parser: argparse.ArgumentParser) -> None:
         dest="run_number",
         type=count,
         metavar="N",
-        help="which run to show if the paths hold several, from 1 for the oldest (default: the newest)",
+        help="which of several runs to show, as `runs` numbers them (default: the newest)",
     )
     group.add_argument(
         "--jobs", type=count, metavar="N", help="loader processes (default: by cores and memory)"
@@ -123,4 +124,5 @@ def load_options(args: argparse.Namespace) -> LoadOptions:
         align=args.align,
         run=args.run_number,
         ray=args.ray,
+        searches=args.searches,
     )

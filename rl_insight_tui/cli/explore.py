@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.base.config import load_config
+from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.cli import triage
 from rl_insight_tui.cli.arguments import DONE, Command, add_paths, load_options
@@ -17,7 +18,9 @@ from rl_insight_tui.loader.options import Numbers
 
 if TYPE_CHECKING:
     from rl_insight_tui.analysis.compare.sides import Side
+    from rl_insight_tui.analysis.live import LiveLoad
     from rl_insight_tui.app.explorer import Explorer
+    from rl_insight_tui.app.runs.screen import Choice, RunsApp
     from rl_insight_tui.store.run import Run
 
 _SHARED = ("ranks", "steps", "phases", "placement", "ray")  # what changes a colleague's view
@@ -45,7 +48,8 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def same_run_command(args: argparse.Namespace) -> list[str]:
-    command = ["rl-insight-tui", *("-" if str(p) == "-" else os.path.abspath(p) for p in args.paths)]
+    paths = [] if args.searches else args.paths  # A search numbers only the runs that it finds.
+    command = ["rl-insight-tui", *("-" if str(p) == "-" else os.path.abspath(p) for p in paths)]
     for name in _SHARED:
         if value := getattr(args, name):
             if isinstance(value, Numbers):
@@ -99,12 +103,16 @@ def _write_report(shown: "Run | tuple[Side, Side]", file: BinaryIO) -> None:
 
 def _show(app: "Explorer") -> None:
     app.write_report = _write_report
+    _run_app(app)
+    if app.shared_command:
+        print(app.shared_command)
+
+
+def _run_app(app: "Explorer | RunsApp") -> None:
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     gc.freeze()  # or a full collection over all that was imported would hold up a frame
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     app.run()
-    if app.shared_command:
-        print(app.shared_command)
     for fault in {repr(each): each for each in app.session.jobs.faults}.values():
         frame = traceback.extract_tb(fault.__traceback__)[-1]
         where = f"{os.path.basename(frame.filename)}:{frame.lineno}"
@@ -123,6 +131,46 @@ def explore_diff(args: argparse.Namespace, before: "Side", after: "Side") -> int
     return app.return_code or DONE
 
 
+def _explorer_of(args: argparse.Namespace, load: "LiveLoad", choice: "Choice") -> "Explorer":
+    """Nothing is loaded again, since the list has it all."""
+    from rl_insight_tui.analysis.live import LiveLoad, LoadState
+    from rl_insight_tui.app.explorer import Explorer
+
+    own, shown = LiveLoad(load.paths, replace(load.options, run=choice.number)), choice.shown
+    if isinstance(shown, tuple):
+        return Explorer(own, load_config(), only_ascii=_only_ascii(args), sides=shown)
+    own.state = LoadState(load.state.loaded, shown, finished=True)
+    command = same_run_command(argparse.Namespace(**vars(args) | {"run_number": choice.number}))
+    return Explorer(own, load_config(), only_ascii=_only_ascii(args), command=command)
+
+
+def _choose(args: argparse.Namespace, load: "LiveLoad") -> int:
+    """Shows the list of runs, and what is chosen from it, in turn."""
+    from rl_insight_tui.analysis.opening import run_name
+    from rl_insight_tui.app.runs.screen import RunsApp
+    from rl_insight_tui.app.runs.state import ListState
+    from rl_insight_tui.cli import loading, runs
+    from rl_insight_tui.findings.listing import Listing
+
+    state = ListState(Listing(args.paths, load.options), run_name(args.paths))
+    while True:
+        _run_app(chooser := RunsApp(load, state, load_config(), _only_ascii(args)))
+        if not chooser.return_value:
+            break
+        explorer = _explorer_of(args, load, chooser.return_value)
+        explorer.is_from_list = True
+        _show(explorer)
+        if not explorer.goes_back:
+            break
+    if load.error:
+        raise load.error
+    if load.state.finished and load.state.runs and not load.state.runs.found:
+        raise runs.no_runs(args, load.state.runs)
+    problems = load.state.loaded.problems
+    loading.report_problems([each for each in problems if each.severity is not Severity.NOTE])
+    return chooser.return_code or loading.exit_status(args, problems)
+
+
 def _run(args: argparse.Namespace) -> int:
     if not (sys.stdout.isatty() and _find_keyboard(args)):
         if args.follow:
@@ -133,13 +181,20 @@ def _run(args: argparse.Namespace) -> int:
 
     from rl_insight_tui.analysis.live import LiveLoad
 
+    options = replace(load_options(args), niceness=_WORKER_NICENESS)
+    # A filter leaves files unread, and runs are numbered over all of them.
+    lists = not (args.run_number or args.follow or args.view or (options.filters and not args.searches))
     # Started first, so that captures load while Textual is being imported.
-    with LiveLoad(args.paths, replace(load_options(args), niceness=_WORKER_NICENESS), args.follow) as load:
+    with LiveLoad(args.paths, options, args.follow, lists) as load:
         from rl_insight_tui.app.explorer import Explorer
 
+        if load.state.runs or (lists and args.searches):
+            return _choose(args, load)
         command = same_run_command(args)
         app = Explorer(load, load_config(), only_ascii=_only_ascii(args), bookmark=args.view, command=command)
         _show(app)
+        if load.state.runs and not app.return_code:
+            return _choose(args, load)
 
     from rl_insight_tui.analysis.opening import require_data
     from rl_insight_tui.cli import loading

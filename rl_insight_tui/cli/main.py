@@ -30,6 +30,7 @@ from rl_insight_tui.cli import (
     metrics,
     query,
     rl_insight,
+    runs,
     summary,
     triage,
     whatif,
@@ -39,6 +40,7 @@ from rl_insight_tui.cli.arguments import DONE, FAILED, INTERRUPTED, WRONG_USAGE
 PROGRAM = "rl-insight-tui"
 COMMANDS = (
     explore.COMMAND,
+    runs.COMMAND,
     triage.COMMAND,
     whatif.COMMAND,
     info.COMMAND,
@@ -55,15 +57,15 @@ COMMANDS = (
     caching.CACHE,
     completion.COMMAND,
 )
-_NEED_PATHS = ("whatif", "metrics")
+_ALSO_PATHS = ("whatif", "metrics", "runs")
 
 
 def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     parser = argparse.ArgumentParser(
         prog=PROGRAM,
-        usage=f"{PROGRAM} [COMMAND] PATH... [options]",
+        usage=f"{PROGRAM} [COMMAND] [PATH...] [options]",
         description="Find out where a distributed RL training run loses its time.\n"
-        "With no command, opens the explorer.",
+        "With no command, opens the explorer. With no path either, lists the runs under this folder.",
         epilog=f"examples:\n  {PROGRAM} outputs/profile\n  {PROGRAM} triage outputs/profile\n"
         f"  {PROGRAM} gaps --help",
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -86,19 +88,26 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
 
 def _dispatch(argv: list[str]) -> int:
     parser, commands = build_parser()
-    if not argv:
+    if not argv and not (sys.stdout.isatty() and sys.stdin and sys.stdin.isatty()):
         parser.print_help(sys.stderr)
         return WRONG_USAGE
+    argv = argv or [explore.COMMAND.name]
     if argv[0] in ("-h", "--help", "--version"):
         parser.parse_args(argv[:1])
     if argv[0] not in commands and rl_insight.is_its_spelling(argv):
         return rl_insight.run(argv, commands[export.COMMAND.name])
-    # A command that needs a path means nothing alone, so a folder of its name is what the user meant.
+    # Given alone, these names opened a folder before they were commands, and still do where there is one.
     is_command = argv[0] in commands and not (
-        len(argv) == 1 and argv[0] in _NEED_PATHS and Path(argv[0]).exists()
+        len(argv) == 1 and argv[0] in _ALSO_PATHS and Path(argv[0]).exists()
     )
     name = argv.pop(0) if is_command else explore.COMMAND.name
     args = commands[name].parse_intermixed_args(argv)
+    if getattr(args, "paths", None) == []:
+        # Only a list, or a number from one, says which of the runs that lie around is meant.
+        is_list = name == runs.COMMAND.name or (name == explore.COMMAND.name and sys.stdout.isatty())
+        if args.ray or not (is_list or args.run_number):
+            commands[name].error("the following arguments are required: PATH")
+        args.paths, args.searches = [Path()], True
     if name == explore.COMMAND.name and not Path(args.paths[0]).exists():
         import difflib
 

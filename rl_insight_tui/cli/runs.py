@@ -49,7 +49,7 @@ def _run(args: argparse.Namespace) -> int:
         pass
     loading.report_problems([each for each in loaded.problems if each.severity is not Severity.NOTE])
     rows = [row for row in listing.rows if args.run_number in (None, row.number)]
-    shown = RunList(runs.name, rows)
+    shown = RunList(runs.name, rows, listing.rows)
     if args.json:
         output.print_json(shown.origin_ns, rows=shown.as_json(shown.origin_ns))
     else:

@@ -63,7 +63,7 @@ class Listed:
 def summary_of(run: Run, files: RunFiles) -> Summary:
     end, launches = ending(run), run.job.launches
     framework = run.log.framework if run.log else run.framework
-    settings = launches[-1].settings if launches else None
+    settings = run.job.settings
     start_s, duration_ns = _clock(run, files)
     found = Summary(
         end.state.value,
@@ -73,8 +73,8 @@ def summary_of(run: Run, files: RunFiles) -> Summary:
         len(launches),
         start_s,
         duration_ns,
-        gpus=settings and settings.gpus,
-        settings=dict(settings.values) if settings else {},
+        gpus=settings.gpus,
+        settings=dict(settings.values),
     )
     if not run.drawn_lanes or not len((times := step_times(run)).steps):
         return found

@@ -68,8 +68,21 @@ class Layout:
         ends = accumulate(cells + GAP_CELLS for _, cells in self.fields)
         return replace(self, fields=self.fields[: max(1, sum(end - GAP_CELLS <= width for end in ends))])
 
-    def header(self) -> Text:
-        return self._line([Text(column.title, palette.DIM) for column, _ in self.fields])
+    def header(self, sort: tuple[str, bool] | None = None) -> Text:
+        """`sort` is a key, and whether it falls. Its arrow stands in the gap after its column's title."""
+        titles, x = self._line([Text(column.title, palette.DIM) for column, _ in self.fields]), 0
+        for column, cells in self.fields:
+            if sort and column.sort_by == sort[0]:
+                at = x + (min(len(column.title), cells) if column.is_text else cells)
+                return Text.assemble(titles[:at], ("▼" if sort[1] else "▲", palette.STRONG), titles[at + 1 :])
+            x += cells + GAP_CELLS
+        return titles
+
+    def column_at(self, x: int) -> Column | None:
+        ends = accumulate(cells + GAP_CELLS for _, cells in self.fields)
+        return next(
+            (column for (column, _), end in zip(self.fields, ends, strict=True) if 0 <= x < end), None
+        )
 
     def line(self, row: Row) -> Text:
         return self._line([palette.as_text(column.cell(row)) for column, _ in self.fields])

@@ -10,14 +10,31 @@ from statistics import median
 import polars as pl
 
 from rl_insight_tui.analysis.compare.settings import differing, short_keys, unusual, usual_value
+from rl_insight_tui.analysis.job.ending import ending
 from rl_insight_tui.analysis.job.model import State
-from rl_insight_tui.analysis.series.metrics import amount
+from rl_insight_tui.analysis.series.metrics import Plot, amount, usual_plots
+from rl_insight_tui.analysis.series.steps import TRAINING, step_times
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.text import duration, plural
 from rl_insight_tui.findings.listing import UNREADABLE, Listed, Summary
+from rl_insight_tui.frameworks.phases import ACTOR_UPDATE, ROLLOUT
 from rl_insight_tui.frameworks.settings import Value
-from rl_insight_tui.report.document import Block, Column, Heading, Row, Sentence, Table
+from rl_insight_tui.report.document import (
+    Block,
+    Column,
+    Heading,
+    LineChart,
+    Place,
+    Row,
+    Sentence,
+    Table,
+    compose,
+)
+from rl_insight_tui.report.names import short_name
 from rl_insight_tui.report.styled import ALERT, BLUE, DIM, PLAIN, STRONG, TEAL, Styled
+from rl_insight_tui.report.subject import Subject
+from rl_insight_tui.report.triage import SECTIONS
+from rl_insight_tui.store.run import Run
 
 _BAD = tuple(state.value for state in State if state.is_bad)
 _STATES = (*_BAD, UNREADABLE, State.RUNNING.value, State.FINISHED.value, State.UNKNOWN.value)
@@ -55,10 +72,11 @@ class RunList:
 
     name: str
     rows: Sequence[Listed]
+    among: Sequence[Listed] = ()  # These are all the runs, where `rows` are only some.
 
     @cached_property
     def _counts(self) -> dict[str, Counter[Value]]:
-        return differing(row.summary.settings for row in self.rows if row.summary)
+        return differing(row.summary.settings for row in self.among or self.rows if row.summary)
 
     @cached_property
     def _short(self) -> dict[str, str]:
@@ -110,15 +128,24 @@ class RunList:
             Column("run", lambda row: Styled(str(row["run"] or "-"), DIM), "run"),
             Column("name", lambda row: row["name"], "name", is_text=True, keeps_end=True, least_cells=14),
             Column("by", lambda row: Styled(row["framework"] or "-", DIM), "framework", True, spare=6),
-            Column("state", lambda r: Styled(r["state"], _STATE_INKS.get(r["state"], PLAIN)), "gravity", True),
+            Column(
+                "state", lambda r: Styled(r["state"], _STATE_INKS.get(r["state"], PLAIN)), "gravity", True
+            ),
             Column("start", lambda row: Styled(started(row["start_s"]), DIM), "start_s", spare=5),
-            Column("steps", lambda r: "-" if r["last_step"] is None else f"{r['last_step']:,}", "last_step", spare=2),
+            Column(
+                "steps",
+                lambda r: "-" if r["last_step"] is None else f"{r['last_step']:,}",
+                "last_step",
+                spare=2,
+            ),
             Column("a step", lambda row: duration(row["step_ns"]), "step_ns"),
-            Column(_short_unit(units[0]) if len(units) == 1 else "throughput", throughput, "throughput", spare=1),
+            Column(
+                _short_unit(units[0]) if len(units) == 1 else "throughput", throughput, "throughput", spare=1
+            ),
             Column("step time", lambda row: Styled(row["chart"], BLUE), is_text=True, spare=4),
             Column("verdict", verdict, "verdict", is_text=True, least_cells=24),
             Column("settings that differ", lambda row: row["settings"], "settings", is_text=True, spare=3),
-        ]  # fmt: skip
+        ]
         is_empty = {
             "framework": frame["framework"].n_unique() < 2,
             "start_s": not frame["start_s"].count(),
@@ -152,7 +179,9 @@ class RunList:
     def _quickest(self) -> Styled | None:
         """Of the largest group that can be compared. A smaller batch is no speed, so throughput decides."""
         sound = [(r, s) for r in self.rows if (s := r.summary) and s.step_ns and s.state not in _BAD]
-        groups = grouped(sound, lambda pair: (pair[1].framework, pair[1].throughput and pair[1].throughput_unit))
+        groups = grouped(
+            sound, lambda pair: (pair[1].framework, pair[1].throughput and pair[1].throughput_unit)
+        )
         (framework, unit), peers = max(groups.items(), key=lambda e: len(e[1]), default=((None, None), []))
         speeds = [own.throughput or 1 / (own.step_ns or 1) for _, own in peers]
         if len(peers) < 2 or max(speeds) < _CLEAR_LEAD * median(sorted(speeds)[:-1]):
@@ -167,7 +196,9 @@ class RunList:
         settings = self.unusual(row)
         more = f" and {len(settings) - _SETTINGS_NAMED} more" if len(settings) > _SETTINGS_NAMED else ""
         differs = f" It has {', '.join(settings[:_SETTINGS_NAMED])}{more}." if settings else ""
-        return Styled.of(Styled(f"Quickest{among}: ", STRONG), f"run {row.number}, {row.name}, at {lead}.{differs}")
+        return Styled.of(
+            Styled(f"Quickest{among}: ", STRONG), f"run {row.number}, {row.name}, at {lead}.{differs}"
+        )
 
     def facts(self, row: Listed) -> str:
         """All that a narrow screen has no columns for."""
@@ -184,7 +215,9 @@ class RunList:
         return " · ".join(str(fact) for fact in facts if fact)
 
     def blocks(self) -> Iterator[Block]:
-        yield from (self.heading, *self.highlights, self.table)
+        yield self.heading
+        yield from self.highlights
+        yield self.table
 
     def as_json(self, origin_ns: int | None) -> list[dict[str, object]]:
         found = []
@@ -208,3 +241,29 @@ class RunList:
 
 def _short_unit(unit: str) -> str:
     return unit.replace("generated tokens", "gen").replace("tokens", "tok").replace("env steps", "env")
+
+
+def verdict_sentences(run: Run) -> list[str]:
+    """What a run's own report opens with."""
+    blocks = compose("", SECTIONS, Subject(run), Place.TOP).blocks
+    said = [block.plain for block in blocks if isinstance(block, Sentence) and block.role == "verdict"]
+    return said or [ending(run).message]
+
+
+def _line_charts(run: Run) -> Iterator[LineChart]:
+    if run.drawn_lanes and len((times := step_times(run)).steps):
+        yield LineChart("step time", times.steps, times.parts[TRAINING], "ns")
+    if (log := run.log) and (rows := list(log.kept)):
+        timers = (timer for timer in log.timers.timers if timer.stacked and not timer.occasional)
+        phases = [
+            Plot(short_name(t.phase), t.values, "ns") for t in timers if t.phase in (ROLLOUT, ACTOR_UPDATE)
+        ]
+        plots = usual_plots(log)
+        for plot in (*plots[:1], *phases, *plots[:0:-1]):
+            yield LineChart(plot.title, log.steps[rows], plot.values[rows], plot.unit)
+
+
+def overlaid_charts(runs: Sequence[Run]) -> list[list[LineChart | None]]:
+    """For each series that any of the runs has, its chart in each. Series in other units are kept apart."""
+    charts = [{(chart.title, chart.unit): chart for chart in _line_charts(run)} for run in runs]
+    return [[own.get(key) for own in charts] for key in dict.fromkeys(key for own in charts for key in own)]

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from rl_insight_tui.analysis.compare.sides import Side
+from rl_insight_tui.analysis.opening import Runs
 from rl_insight_tui.analysis.series.steps import StepTimes
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.text import numbered
@@ -13,6 +14,12 @@ from rl_insight_tui.loader.options import Numbers
 from rl_insight_tui.store.run import Run
 
 Narrow = Callable[[int, Numbers], Run]  # gives the run of side 0 or 1 again, with only these steps
+
+
+def sides_of_runs(runs: Runs, *numbers: int) -> tuple[Side, Side]:
+    """Two whole runs of one load, by the numbers that `--run` takes."""
+    sides = [Side.of(run := runs.chosen(number), run) for number in numbers]
+    return paired(sides, lambda at, steps: runs.narrowed(steps=steps).chosen(numbers[at]), by_number=True)
 
 
 def paired(sides: Sequence[Side], narrow: Narrow, by_number: bool) -> tuple[Side, Side]:

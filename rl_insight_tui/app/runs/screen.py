@@ -59,7 +59,12 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
 
     def __init__(self, load: LiveLoad, state: ListState, config: Config, only_ascii: bool = False) -> None:
         super().__init__(config, only_ascii)
-        self._load, self.state, self._redraw_due, self._is_untouched = load, state, False, True
+        self._load, self.state, self._redraw_due, self._is_untouched = (
+            load,
+            state,
+            False,
+            not state.shown.rows,
+        )
         self._keys = {name: action.keys for name, action in Keymap(config.keys).actions.items()} | _OWN_KEYS
         self.session = Session(self.call_later, self._changed)
         self.view, self.prompt = ListView(self.session, state), Prompt(self._changed)
@@ -68,7 +73,7 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
         self._reading: Job[bool] = Job(jobs)
         self._about: Job[list[str]] = Job(jobs)
         self._charting: Job[list[list[LineChart | None]]] = Job(jobs, self._show_charts)
-        self._opening: Job[Choice] = Job(jobs, lambda: self._opening.latest and self.exit(self._opening.latest))
+        self._opening: Job[Choice] = Job(jobs, self._leave)
         self._actions: dict[str, Callable[[], object]] = {
             "row_up": partial(self._move, -1),
             "row_down": partial(self._move, 1),
@@ -82,7 +87,9 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
             "charts": self._overlay,
             "sort_table": self._sort_next,
             "reverse_table": lambda: state.sort_by(state.sort[0] if state.sort else "run"),
-            "search": lambda: self.prompt.open("Show", "words, such as failed or enforce_eager=True", state.filter),
+            "search": lambda: self.prompt.open(
+                "Show", "words, such as failed or enforce_eager=True", state.filter
+            ),
             "back": self._clear,
             "clear": self._clear,
             "theme": self.switch_theme,
@@ -150,7 +157,9 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
     def _whole_runs(self) -> Runs | None:
         """The runs that the rows number, once every file has loaded."""
         load = self._load.state
-        is_current = self.state.listing.runs is load.runs and len(self.state.listing.rows) == len(self.state.shown.rows)
+        is_current = self.state.listing.runs is load.runs and len(self.state.listing.rows) == len(
+            self.state.shown.rows
+        )
         return load.runs if load.finished and is_current else None
 
     def _key_name(self, names: str) -> str:
@@ -164,8 +173,13 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
         hints |= {"sort": "sort_table", "filter": "search"}
         hints |= {"clear": "clear"} if marks or self.state.words else {}
         if self.view.charts:
-            hints = {"more charts": "row_up row_down", "back": "back"} | ({"compare": "diff"} if marks == 2 else {})
-        return [(self._key_name(names), word) for word, names in (hints | {"help": "help", "quit": "quit"}).items()]
+            hints = {"more charts": "row_up row_down", "back": "back"} | (
+                {"compare": "diff"} if marks == 2 else {}
+            )
+        return [
+            (self._key_name(names), word)
+            for word, names in (hints | {"help": "help", "quit": "quit"}).items()
+        ]
 
     async def on_event(self, event: events.Event) -> None:
         """Keys are taken here, so that they act in the order in which they came."""
@@ -245,6 +259,10 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
             self.session.say("Opening…")
             self._opening.get(object(), lambda _: Choice(number, runs.chosen(number)))
 
+    def _leave(self) -> None:
+        if self._opening.latest:
+            self.exit(self._opening.latest)
+
     def _compare(self) -> None:
         marked, row = self.state.marked, self.state.selected
         pair = [*marked, row] if len(marked) == 1 and row and row not in marked else marked
@@ -259,10 +277,14 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
         if self.view.charts:
             self.view.charts = ()
         elif not self.state.marked:
-            self.session.say(f"Mark some runs with {self._key_name('mark_run')}, to draw their charts together.")
+            self.session.say(
+                f"Mark some runs with {self._key_name('mark_run')}, to draw their charts together."
+            )
         else:
             runs, numbers = self._numbers(self.state.marked)
-            self._charting.get(object(), lambda _: overlaid_charts([runs.build(runs.found[n - 1]) for n in numbers]))
+            self._charting.get(
+                object(), lambda _: overlaid_charts([runs.build(runs.found[n - 1]) for n in numbers])
+            )
 
     def _show_charts(self) -> None:
         self.view.charts, self.view.first_chart = self._charting.latest or (), 0

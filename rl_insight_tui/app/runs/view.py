@@ -50,7 +50,9 @@ class ListView(LineWidget):
         if self.session.notice:
             return Text(f" {self.session.notice}", palette.STRONG)
         hints = list(self.hints)
-        while len(hints) > 2 and sum(len(key + word) + 3 for key, word in hints) > self.session.panes.width + 1:
+        while (
+            len(hints) > 2 and sum(len(key + word) + 3 for key, word in hints) > self.session.panes.width + 1
+        ):
             del hints[-3]  # Help and quit always fit.
         return Text(" ") + Text("  ").join(Text.assemble((k, palette.STRONG), f" {w}") for k, w in hints)
 
@@ -64,7 +66,9 @@ class ListView(LineWidget):
 
     def _list(self, room: int) -> Iterator[Text]:
         state, is_tall = self.state, self.session.panes.height >= TALL_LINES
-        said = [line for each in state.shown.highlights for line in self._paragraph(palette.as_text(each.text), 2)]
+        said = [
+            line for each in state.shown.highlights for line in self._paragraph(palette.as_text(each.text), 2)
+        ]
         said += [Text()] if said and is_tall else []
         below = max(7 if is_tall else 6, room - len(said) - 1 - max(1, len(state.frame)))
         if room - len(said) - below - 1 < _LEAST_ROWS and len(state.frame) >= _LEAST_ROWS:
@@ -76,9 +80,13 @@ class ListView(LineWidget):
     def _rows(self) -> list[Text]:
         state, width = self.state, self.session.panes.width
         if state.frame.is_empty():
-            return [Text(" No run matches the filter." if state.shown.rows else " Looking for runs…", palette.DIM)]
+            return [
+                Text(" No run matches the filter." if state.shown.rows else " Looking for runs…", palette.DIM)
+            ]
         state.top = scrolled(state.top, state.row, self.page_rows, len(state.frame))
-        self.fields = fields = lay_out(state.shown.table, width - _GUTTER_CELLS - 1).within(width - _GUTTER_CELLS)
+        self.fields = fields = lay_out(state.shown.table, width - _GUTTER_CELLS - 1).within(
+            width - _GUTTER_CELLS
+        )
         lines = [Text(" " * _GUTTER_CELLS) + fields.header(state.sort)]
         for index, row in enumerate(state.frame.slice(state.top, self.page_rows).to_dicts(), state.top):
             listed, mark = state.shown.rows[row["at"]], Text(" ")

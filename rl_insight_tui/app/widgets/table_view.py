@@ -8,7 +8,7 @@ from rich.text import Text
 from rl_insight_tui.app.widgets.table_state import TableState
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.screen import scrolled
-from rl_insight_tui.render.table import GAP_CELLS, Layout, lay_out
+from rl_insight_tui.render.table import Layout, lay_out
 from rl_insight_tui.report.document import Column, Row
 
 
@@ -68,7 +68,7 @@ class TableView(TableState):
         self.top = scrolled(self.top, self.row, self.page_rows, len(self.frame))
         page = self.page(self.page_rows)
         self.layout = layout = lay_out(self.page_table(page), self.width - 2).within(self.width - 1)
-        lines = [Text(" ") + self._titles(layout)] * self.title_lines
+        lines = [Text(" ") + layout.header(self.sort)] * self.title_lines
         for index, row in enumerate(page.iter_rows(named=True), self.top):
             is_marked = is_selected and index == self.row
             lines.append(line := Text.assemble("▶" if is_marked else " ", layout.line(row)))
@@ -76,16 +76,6 @@ class TableView(TableState):
                 line.truncate(self.width, pad=True)
                 line.stylize(palette.SELECTED)
         return lines
-
-    def _titles(self, layout: Layout) -> Text:
-        """The arrow stands in the gap after the sorted column's title."""
-        titles, sort, x = layout.header(), self.sort, 0
-        for column, cells in layout.fields:
-            if sort and column.sort_by == sort[0]:
-                at = x + (min(len(column.title), cells) if column.is_text else cells)
-                return Text.assemble(titles[:at], ("▼" if sort[1] else "▲", palette.STRONG), titles[at + 1 :])
-            x += cells + GAP_CELLS
-        return titles
 
     def move_rows(self, by: int) -> None:
         self.row = max(0, min(self.row + by, len(self.frame) - 1))
@@ -114,10 +104,8 @@ class TableView(TableState):
         if y >= self.title_lines:
             self.move_rows(self.top + y - self.title_lines - self.row)
             return True
-        left = 1
-        for column, cells in self.layout.fields if self.layout else ():
-            if left <= x < (left := left + cells + GAP_CELLS) and self._sorts(column):
-                self.sort_by(column)
+        if self.layout and (column := self.layout.column_at(x - 1)) and self._sorts(column):
+            self.sort_by(column)
         return False
 
     def row_text(self) -> str:

@@ -117,7 +117,7 @@ def problem_of(source: Source, kind: str, message: str, severity: Severity = Sev
 
 
 def select(sources: list[Source], options: LoadOptions) -> list[Source]:
-    if not options.filters or options.run:  # runs are numbered over all the files
+    if not options.filters or options.run or options.searches:  # runs are numbered over all the files
         return sources
     facts = [source.facts for source in sources]
     # Unnumbered steps and rollout captures are placed by the training captures around them. One

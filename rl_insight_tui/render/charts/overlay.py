@@ -56,7 +56,9 @@ def _title(first: LineChart, drawn: dict[int, LineChart]) -> Text:
     title = Text.assemble((f" {first.title}", palette.STRONG), (f" {unit_text(first)}".rstrip(), palette.DIM))
     title.append("  median", palette.DIM)
     for at, chart in drawn.items():
-        title.append(f"  {letter(at)} {value_text(chart, float(np.nanmedian(chart.values)))}", palette.ink(at))
+        title.append(
+            f"  {letter(at)} {value_text(chart, float(np.nanmedian(chart.values)))}", palette.ink(at)
+        )
     return title
 
 
