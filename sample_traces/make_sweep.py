@@ -17,6 +17,7 @@ EAGER, BATCH = "actor_rollout_ref.rollout.enforce_eager", "data.train_batch_size
 OFFLOAD = "actor_rollout_ref.actor.fsdp_config.param_offload"
 RATE, NODES, VALIDATES = "actor_rollout_ref.actor.optim.lr", "trainer.nnodes", "trainer.test_freq"
 USUAL = {EAGER: True, BATCH: 512, OFFLOAD: False, RATE: 1e-6, NODES: 1, VALIDATES: -1}
+USUAL |= {"actor_rollout_ref.model.path": "Qwen3-4B"}
 USUAL |= {"trainer.n_gpus_per_node": 8, "trainer.total_training_steps": 60}
 SWEEP = {
     "baseline": {},

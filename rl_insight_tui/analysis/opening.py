@@ -157,15 +157,18 @@ class Runs:
         trials, fitting, beside = [], [], []
         began_s, until_s = traced.bounds_s
         for logged in ended_s:
-            if not near.is_nearest(traced, logged) or not (log := logged.read[0]):
+            if not near.is_nearest(traced, logged):
                 continue
-            is_beside = is_only_pair or near.is_beside(traced, logged)
+            is_beside, clock_s = is_only_pair or near.is_beside(traced, logged), logged.clock_s
+            is_meanwhile = clock_s is not None and clock_s[0] <= until_s and began_s <= clock_s[1]
+            if not (is_beside or is_meanwhile) and near.has_own_folder(logged):
+                continue
+            if not (log := logged.read[0]):
+                continue
             whole = self._timeline(traced)[1]
-            log, clock_s = matched(log, whole), logged.clock_s
+            log = matched(log, whole)
             if not log.run_steps:
-                if is_only_pair or (
-                    is_beside and clock_s and clock_s[0] <= until_s and began_s <= clock_s[1]
-                ):
+                if is_only_pair or (is_beside and is_meanwhile):
                     beside.append((logged, log))
             elif not log.framework.numbers_steps_alike:
                 trials.append((logged, log))
@@ -245,7 +248,8 @@ class Runs:
             home = home if is_folder else common_path(files.paths)
             return os.path.basename(home), self.shown(home)
         logged = files.logged
-        is_named = is_folder and names_an_experiment(home) and not logged.timers
+        is_trial = logged.timers and os.path.basename(home).startswith(logged.name)
+        is_named = is_folder and names_an_experiment(home) and not is_trial
         return os.path.basename(home) if is_named else logged.main.rows.run_name or logged.name, self.shown(
             home
         )

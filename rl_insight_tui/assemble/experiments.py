@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from pathlib import PurePath
 
 from rl_insight_tui.assemble import thresholds
@@ -51,14 +52,13 @@ class _Folder:
         return [c for c in self.captures if own_rank(c) is not None and not _is_engine(c)]
 
     @cached_property
-    def processes(self) -> dict[tuple[object, ...], set[tuple[object, ...]]]:
-        """For each rank and each kind of work that it did, the processes that did it."""
-        found: dict[tuple[object, ...], set[tuple[object, ...]]] = {}
+    def by_work(self) -> dict[tuple[object, ...], list[Capture]]:
+        """The captures of each rank, worker and stage."""
+        found: dict[tuple[object, ...], list[Capture]] = {}
         for capture in self.trainers:
             stages = {capture.facts.stage, *map(known_stage, set(capture.ranges.names))} - {None}
             for stage in stages or {None}:
-                key = own_rank(capture), capture.facts.worker, stage
-                found.setdefault(key, set()).add((capture.host, capture.pid))
+                found.setdefault((own_rank(capture), capture.facts.worker, stage), []).append(capture)
         return found
 
     @cached_property
@@ -99,15 +99,27 @@ def _are_rivals(one: _Folder, other: _Folder) -> bool:
     # Nameless work on one host may be of two groups, which get a pool each.
     is_other_host = bool(one.hosts and other.hosts) and one.hosts.isdisjoint(other.hosts)
     return any(
-        own.isdisjoint(other.processes[key]) and (is_other_host or any(key[1:]))
-        for key, own in one.processes.items()
-        if key in other.processes
+        (is_other_host or any(key[1:])) and _are_two_processes(own, other.by_work[key])
+        for key, own in one.by_work.items()
+        if key in other.by_work
+    )
+
+
+def _are_two_processes(ours: list[Capture], theirs: list[Capture]) -> bool:
+    """Containers give every run the same host and ids, but one process records one capture at a time."""
+    if {(c.host, c.pid) for c in ours}.isdisjoint((c.host, c.pid) for c in theirs):
+        return True
+    pairs = product(ours[:_NEIGHBOURS], theirs[:_NEIGHBOURS])
+    return any(
+        a.facts.step == b.facts.step and a.start_ns < b.end_ns and b.start_ns < a.end_ns for a, b in pairs
     )
 
 
 def _may_complete(folder: _Folder, family: list[_Folder]) -> bool:
     """Whether a folder may hold more of the same run: its other ranks, or its engines."""
     if any(_are_rivals(folder, each) or not folder.ranks.isdisjoint(each.ranks) for each in family):
+        return False
+    if any(bool(each.actors) != bool(folder.actors) for each in family):
         return False
     is_alike = not folder.kinds or all(each.kinds in (folder.kinds, set()) for each in family)
     return is_alike and any(folder.apart_ns(each) < thresholds.STRANGER_PAUSE_NS for each in family)

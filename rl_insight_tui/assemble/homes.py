@@ -54,6 +54,11 @@ def names_an_experiment(folder: str) -> bool:
     return not _SAYS_NOTHING.fullmatch(os.path.basename(folder))
 
 
+def _below(folder: str, path: str) -> str:
+    """The name in a folder that leads to a path."""
+    return path.removeprefix(folder).lstrip(os.sep).partition(os.sep)[0]
+
+
 class Nearness:
     """How near the logs lie to the traces, since the experiments of a sweep have the same steps and times."""
 
@@ -66,17 +71,24 @@ class Nearness:
         holders = self._traces_under = Counter(folder for own in self._holders.values() for folder in own)
         self._meetings: dict[LoggedRun, str] = {}  # This is the nearest folder above a log that has traces.
         self._is_at_meeting: set[LoggedRun] = set()
+        self._in_own_folder: set[LoggedRun] = set()
         for run in logged if traced else ():
             paths = [os.path.abspath(held.source.shown_path) for held in run.files]
             met = (next((f for f in (path, *folders_above(path)) if f in holders), "") for path in paths)
             self._meetings[run] = meeting = max(met, key=len)
             if any(meeting in (path, os.path.dirname(path)) for path in paths):
                 self._is_at_meeting.add(run)
+            elif all(names_an_experiment(_below(meeting, path)) for path in paths):
+                self._in_own_folder.add(run)
         self._logs_at = Counter(self._meetings.values())
 
     def is_nearest(self, traced: TracedRun, logged: LoggedRun) -> bool:
         """Whether no other traces lie nearer to a log."""
         return self._meetings[logged] in self._holders[traced]
+
+    def has_own_folder(self, logged: LoggedRun) -> bool:
+        """Whether a log lies in the folder of an experiment that has no traces."""
+        return logged in self._in_own_folder
 
     def is_beside(self, traced: TracedRun, logged: LoggedRun) -> bool:
         """Whether their places suggest one run. They do not where each is one of many folders."""
@@ -85,6 +97,6 @@ class Nearness:
             return False
         if meeting == self._places[traced] or self._logs_at[meeting] == self._traces_under[meeting] == 1:
             return True
-        below = os.path.join(meeting, os.path.relpath(self._places[traced], meeting).split(os.sep)[0])
-        is_namesake = os.path.basename(below) == logged.name
+        below = _below(meeting, self._places[traced])
+        is_namesake = below == logged.name
         return is_namesake or (logged in self._is_at_meeting and not names_an_experiment(below))

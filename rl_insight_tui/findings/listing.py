@@ -21,7 +21,7 @@ from rl_insight_tui.base.text import printable
 from rl_insight_tui.findings.headline import headline
 from rl_insight_tui.formats.times import EARLIEST_EPOCH_NS
 from rl_insight_tui.frameworks.registry import UNKNOWN
-from rl_insight_tui.frameworks.settings import Value
+from rl_insight_tui.frameworks.settings import Meaning, Value
 from rl_insight_tui.frameworks.timers import THROUGHPUT
 from rl_insight_tui.loader.cache import folder as cache
 from rl_insight_tui.loader.options import LoadOptions
@@ -46,6 +46,7 @@ class Summary(msgspec.Struct, frozen=True):
     throughput: float | None = None  # It is the median of the same steps.
     throughput_unit: str | None = None
     gpus: int | None = None
+    model: Value = None
     chart_ns: tuple[int, ...] = ()  # These are the median steps of equal parts of the run.
     settings: dict[str, Value] = {}
 
@@ -74,6 +75,7 @@ def summary_of(run: Run, files: RunFiles) -> Summary:
         start_s,
         duration_ns,
         gpus=settings.gpus,
+        model=settings.get(Meaning.MODEL),
         settings=dict(settings.values),
     )
     if not run.drawn_lanes or not len((times := step_times(run)).steps):

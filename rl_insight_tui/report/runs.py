@@ -177,13 +177,16 @@ class RunList:
         return Styled.of(Styled("Ended badly: ", ALERT), "; ".join(named + more), ".") if bad else None
 
     def _quickest(self) -> Styled | None:
-        """Of the largest group that can be compared. A smaller batch is no speed, so throughput decides."""
+        """Among the most runs with one framework and model. Throughput decides, since batches may differ."""
         sound = [(r, s) for r in self.rows if (s := r.summary) and s.step_ns and s.state not in _BAD]
         groups = grouped(
-            sound, lambda pair: (pair[1].framework, pair[1].throughput and pair[1].throughput_unit)
+            ((row, own) for row, own in sound if own.throughput or own.settings),
+            lambda pair: (pair[1].framework, pair[1].throughput_unit, pair[1].model, bool(pair[1].settings)),
         )
-        (framework, unit), peers = max(groups.items(), key=lambda e: len(e[1]), default=((None, None), []))
-        speeds = [own.throughput or 1 / (own.step_ns or 1) for _, own in peers]
+        if not groups:
+            return None
+        (_, unit, _, _), peers = max(groups.items(), key=lambda each: len(each[1]))
+        speeds = [(own.throughput or 0) if unit else 1 / (own.step_ns or 1) for _, own in peers]
         if len(peers) < 2 or max(speeds) < _CLEAR_LEAD * median(sorted(speeds)[:-1]):
             return None
         row, own = peers[speeds.index(max(speeds))]
@@ -192,7 +195,7 @@ class RunList:
             lead = f"{amount(max(speeds))} {unit} against the others' {amount(usual)}"
         else:
             lead = f"{duration(own.step_ns)} a step against the others' {duration(1 / usual)}"
-        among = "" if len(peers) == len(sound) else f" of {len(peers):,} {framework or 'such'} runs"
+        among = "" if len(peers) == len(sound) else f" of {len(peers):,} alike"
         settings = self.unusual(row)
         more = f" and {len(settings) - _SETTINGS_NAMED} more" if len(settings) > _SETTINGS_NAMED else ""
         differs = f" It has {', '.join(settings[:_SETTINGS_NAMED])}{more}." if settings else ""
