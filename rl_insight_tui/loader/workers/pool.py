@@ -14,8 +14,10 @@ from contextlib import suppress
 
 import msgspec
 
+from rl_insight_tui.base.machine import usable_cores
 from rl_insight_tui.loader.workers.worker import Job, Outcome, run_job
 
+_MAX_THREADS = 8
 _POLL_S = 0.05
 _EXIT_GRACE_S = 0.2
 # Otherwise glibc returns each run's buffers to the kernel, and faults them in again for the next.
@@ -27,13 +29,18 @@ _START = (
 
 
 class _Worker:
-    def __init__(self, niceness: int) -> None:
+    def __init__(self, niceness: int, threads: int) -> None:
         self.process = subprocess.Popen(
             [sys.executable, "-c", _START, *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env={**os.environ, "OPENBLAS_NUM_THREADS": "1", "POLARS_MAX_THREADS": "1", **_KEEP_BUFFERS},
+            env={
+                **os.environ,
+                "OPENBLAS_NUM_THREADS": "1",
+                "POLARS_MAX_THREADS": str(threads),
+                **_KEEP_BUFFERS,
+            },
             process_group=0,  # Ctrl-C is the parent's to handle
         )
         with suppress(OSError):
@@ -71,6 +78,9 @@ def run_jobs(
     if not workers:
         yield from ((index, run_job(job, checkpoint)) for index, job in enumerate(jobs))
         return
+    threads = max(
+        1, min(usable_cores() // workers, _MAX_THREADS)
+    )  # One long console then uses several cores.
     waiting = deque(range(len(jobs)))
     started: list[_Worker] = []
     with selectors.DefaultSelector() as selector:
@@ -79,7 +89,7 @@ def run_jobs(
             if not waiting:
                 return
             if worker is None or worker.process.poll() is not None:
-                started.append(worker := _Worker(niceness))
+                started.append(worker := _Worker(niceness, threads))
             index = waiting.popleft()
             worker.send(jobs[index])
             selector.register(worker.outcomes, selectors.EVENT_READ, (worker, index))

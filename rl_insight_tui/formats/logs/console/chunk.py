@@ -49,9 +49,6 @@ class Chunk:
             self._blocks = pl.Series([block.decode("utf-8", "replace") for block in blocks], dtype=pl.String)
         self._split_rows, self._split_text = ints([]), self._blocks.clear()
 
-    def _blocks_with(self, pattern: str) -> Ints:
-        return np.flatnonzero(self._blocks.str.contains(f"(?m){pattern}").to_numpy())
-
     def _split(self, blocks: Ints) -> tuple[Ints, pl.Series]:
         """The rows of some blocks and their text. The largest answer is kept, since it often serves again."""
         rows = (blocks[:, None] * _BLOCK_LINES + np.arange(_BLOCK_LINES)).ravel()
@@ -74,20 +71,29 @@ class Chunk:
         return _taken(text, split_rows.searchsorted(rows))
 
     def matches(self, patterns: Sequence[str]) -> list[Ints]:
-        """For each pattern, the rows that it matches."""
-        blocks = self._blocks_with("|".join(f"(?:{each})" for each in patterns))
+        """For each pattern, the rows that it matches.
+
+        Each is searched alone. One with a literal word then skips along at memory speed, which their union
+        cannot do.
+        """
+        tests = (pl.first().str.contains(f"(?m){each}").alias(str(at)) for at, each in enumerate(patterns))
+        in_block = self._blocks.to_frame().select(tests).to_numpy().T
+        if in_block.any():
+            self._split(np.flatnonzero(in_block.any(axis=0)))
+        return [
+            self._matches_in(np.flatnonzero(own), each) for own, each in zip(in_block, patterns, strict=True)
+        ]
+
+    def _matches_in(self, blocks: Ints, pattern: str) -> Ints:
         if not len(blocks):
-            return [blocks] * len(patterns)
+            return blocks
         rows, text = self._split(blocks)
-        tests = (pl.first().str.contains(each).alias(str(at)) for at, each in enumerate(patterns))
-        return [rows[is_match] for is_match in text.to_frame().select(tests).to_numpy().T]
+        return rows[text.str.contains(pattern).to_numpy()]
 
     def nearest(self, pattern: str, rows: Ints) -> Ints:
         """The first and the last row that a pattern matches, and those on or next to the given rows."""
-        if not len(blocks := self._blocks_with(pattern)):
-            return blocks
-        near, text = self._split(_next_to(blocks, _distinct(rows // _BLOCK_LINES)))
-        return _next_to(near[text.str.contains(pattern).to_numpy()], rows)
+        blocks = np.flatnonzero(self._blocks.str.contains(pattern).to_numpy())
+        return _next_to(self._matches_in(_next_to(blocks, _distinct(rows // _BLOCK_LINES)), pattern), rows)
 
     @cached_property
     def _filled(self) -> Ints:
@@ -105,12 +111,12 @@ class Chunk:
         closed = np.bincount((at + after + 1).clip(max=count), minlength=count + 1)
         return self._filled[(opened - closed).cumsum()[:count] > 0]
 
-    def frame(self, rows: Ints, matches: Ints, first_line: int) -> pl.DataFrame:
+    def frame(self, rows: Ints, matches: Ints, first_line: int, is_raw: bool) -> pl.DataFrame:
         """The LINES of some rows."""
         following = self._bytes[(self._ends[rows] + 1).clip(max=len(self._data) - 1)]
         is_last = self._ends[rows] == len(self._data) - 1
         text = self.text(rows)
-        if b"\x1b" in self._data or b"\0" in self._data:
+        if not is_raw and (b"\x1b" in self._data or b"\0" in self._data):
             text = text.str.replace_all(_INVISIBLE, "")
         columns = (
             self.offsets[rows],

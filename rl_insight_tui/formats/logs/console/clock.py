@@ -25,7 +25,7 @@ def stamps_near(lines: Chunk, rows: Ints) -> pl.DataFrame | None:
     """The first and the last timestamp of a chunk, and those on or next to the given rows."""
     if not len(kept := lines.nearest(_HINT, rows)):
         return None
-    found = lines.text(kept).str.head(_HEAD_CHARACTERS).str.extract(_STAMP, 0)
+    found = lines.text(kept).str.slice(0, _HEAD_CHARACTERS).str.extract(_STAMP, 0)
     return pl.DataFrame({"offset": lines.offsets[kept], "stamp": found.cast(pl.Categorical)})
 
 

@@ -56,6 +56,8 @@ def _parse(lines: pl.DataFrame) -> pl.DataFrame:
     found = []
     for mark, fields in _FIELDS.items():
         is_own = lines["text"].str.contains(mark, literal=True)
+        if is_own.all():
+            return pl.concat([*found, lines.select("offset", **(_NO_FIELDS | fields))]).sort("offset")
         if is_own.any():
             found.append(lines.filter(is_own).select("offset", **(_NO_FIELDS | fields)))
             lines = lines.filter(~is_own)
@@ -82,6 +84,7 @@ def _finish(rows: pl.DataFrame, clock: Clock, problems: ProblemLog) -> Iterator[
 ENGINES = LineKind(
     pattern="|".join(f"{pl.escape_regex(mark)}[0-9]" for mark in _FIELDS),
     timed=True,
+    is_raw=True,
     parse=_parse,
     finish=_finish,
     makes_log=True,

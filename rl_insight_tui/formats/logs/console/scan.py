@@ -19,11 +19,12 @@ CHUNK_BYTES = 4 << 20
 @dataclass(frozen=True, kw_only=True)
 class Wanted:
     # In Rust's syntax. It meets the raw line, with any prefix and colour codes, so it has no anchor.
-    # It is quickest with a literal word in it, and with no `\b`.
+    # It is ten times quicker if each of its branches begins with a literal word, and it has no `\b`.
     pattern: str
     before: int = 0  # how many lines around a match are picked too. Empty lines do not count
     after: int = 0
     timed: bool = False  # whether the clock must know the timestamps nearest to its lines
+    is_raw: bool = False  # whether colour codes may stay in the text, which is quicker for a frequent kind
 
 
 class Picked(NamedTuple):
@@ -102,7 +103,7 @@ class Scanner:
             rows = lines.around(matches, wanted.before, wanted.after)
             rows = rows[lines.offsets[rows] > picked_to.get(at, -1)]
             if len(rows):
-                frames[at] = lines.frame(rows, matches, first_line)
+                frames[at] = lines.frame(rows, matches, first_line, wanted.is_raw)
                 picked_to[at] = int(lines.offsets[rows[-1]])
                 timed += [rows] if wanted.timed else []
         stamps, carried = clock.stamps_near(lines, np.sort(concat(timed))), lines.last(self._reach)
