@@ -140,6 +140,16 @@ class SeriesBuilder:
             rows.append(row)
             numbers.append(value)
 
+    def add_many(self, steps: Ints, times_s: Floats, columns: Iterable[tuple[str, Ints, Floats]]) -> None:
+        """Adds rows by column. Each has its key, its rising rows among these, and their values."""
+        first = len(self._steps)
+        self._steps.frombytes(steps.tobytes())
+        self._times_s.frombytes(times_s.tobytes())
+        for key, own, values in columns:
+            rows, numbers = self._spellings.get(key) or self._column(key)
+            rows.frombytes((own + first).astype(np.int32).tobytes())
+            numbers.frombytes(values.tobytes())
+
     def series(self, last: Sequence[Row] = ()) -> Series:
         """`last` are rows that may yet change, and so are not kept."""
         kept, tail = len(self._steps), SeriesBuilder(ProblemLog(""))

@@ -48,16 +48,18 @@ class Template:
         return b"".join(self._pieces)
 
 
-def _step_values(chance, keys):
+def _step_values(chance, keys, is_shuffled=False):
+    """wandb writes the keys of each row in another order."""
     gen_s, update_s = chance.normal([65, 34], 0.3).tolist()
     others = {
         f"actor/metric_{number}": value for number, value in enumerate(chance.random(keys - 3).tolist())
     }
-    return others | {
+    values = others | {
         "timing_s/gen": gen_s,
         "timing_s/update_actor": update_s,
         "timing_s/step": gen_s + update_s,
     }
+    return {key: values[key] for key in chance.permutation(list(values)).tolist()} if is_shuffled else values
 
 
 def _repeat_rows(db, tables, strides, copies):
@@ -262,7 +264,8 @@ class Workloads:
             for number in range(runs):
                 first, start_s = 1 + number * steps * resumes, START_S + number * max(86_400, 200 * steps)
                 rows = (
-                    history(start_s + 100 * n, first + n, _step_values(chance, keys)) for n in range(steps)
+                    history(start_s + 100 * n, first + n, _step_values(chance, keys, True))
+                    for n in range(steps)
                 )
                 records = chain([wandb_run(f"id{number}", "one" if resumes else f"run{number}")], rows)
                 (own := folder / f"run-20260101_090000-id{number}").mkdir()

@@ -43,11 +43,11 @@ class Database:
 
 def journals(path: Path) -> list[Path]:
     """The files in which a writer, alive or crashed, holds changes that the database lacks."""
-    found = []
+    found, real = [], os.path.realpath(path) if os.path.islink(path) else str(path)
     for suffix in ("-wal", "-journal"):
         with suppress(OSError):
-            if (journal := Path(os.path.realpath(path) + suffix)).stat().st_size:
-                found.append(journal)
+            if os.stat(real + suffix).st_size:
+                found.append(Path(real + suffix))
     return found
 
 

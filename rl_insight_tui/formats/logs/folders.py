@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rl_insight_tui.formats.logs import tune
@@ -32,13 +32,21 @@ def side_files(path: Path) -> list[Path]:
 def without_clutter(folder: Path, entries: Sequence[os.DirEntry[str]]) -> list[os.DirEntry[str]]:
     """wandb's own bookkeeping holds the environment and account details, so it is never opened."""
     if any(entry.name.endswith(".wandb") for entry in entries):
-        is_run = _RUN_FOLDER.fullmatch(folder.resolve().name) or any(e.name == "files" for e in entries)
+        is_run = any(e.name == "files" for e in entries) or any(
+            _RUN_FOLDER.fullmatch(name) for name in _names(folder)
+        )
         return [entry for entry in entries if not (is_run and _IN_RUN.fullmatch(entry.name))]
     if any(_RUN_FOLDER.fullmatch(entry.name) for entry in entries):
         return [entry for entry in entries if not _BESIDE_RUNS.fullmatch(entry.name)]
     if wandb_beside(folder / CONSOLE_COPY):
         return [entry for entry in entries if not _IN_FILES.fullmatch(entry.name) and not _is_blank(entry)]
     return list(entries)
+
+
+def _names(folder: Path) -> Iterator[str]:
+    """A folder's name, and then that of the one which it leads to, as `latest-run` does."""
+    yield folder.name
+    yield folder.resolve().name
 
 
 def _is_blank(entry: os.DirEntry[str]) -> bool:

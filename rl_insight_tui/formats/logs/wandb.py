@@ -9,17 +9,21 @@ import math
 import re
 import struct
 import zlib
-from collections.abc import Iterator
-from contextlib import suppress
+from collections import deque
+from itertools import pairwise
 from pathlib import Path
 
-from rl_insight_tui.base.numbers import whole_number
+import numpy as np
+
+from rl_insight_tui.base.intervals import Ints, concat
 from rl_insight_tui.base.problems import ProblemLog, Severity
+from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.formats.logs.console.steps import StepReader, visible
 from rl_insight_tui.formats.logs.growing import Lines, copy_problems, fed
 from rl_insight_tui.formats.logs.protobuf import DAMAGE, fields, seconds, varint
 from rl_insight_tui.formats.logs.settings import listed
-from rl_insight_tui.formats.model import Attachment, Format, Reading
+from rl_insight_tui.formats.logs.wandb_history import by_key, history_numbers, key_of, numbers_in
+from rl_insight_tui.formats.model import Attachment, Format, Numbering, Reading
 from rl_insight_tui.frameworks import series
 from rl_insight_tui.frameworks.registry import FRAMEWORKS
 from rl_insight_tui.frameworks.series import MAX_STEP, LoggedRows, Row, SeriesBuilder
@@ -33,22 +37,14 @@ _WHOLE, _FIRST, _MIDDLE, _LAST = 1, 2, 3, 4
 _HISTORY, _OUTPUT, _STATS, _RAW_OUTPUT, _RUN = 2, 4, 7, 13, 17
 _CONFIG, _ENVIRONMENT, _GPU_COUNT = 5, 26, 19
 _STEP_KEYS = (*(key for each in FRAMEWORKS for key in each.logs.step_keys), "_step")
+_UNPARSED = "records that do not parse were left out"
 _GPU_KEY = re.compile(r"gpu\.(\d{1,3})\.(gpu|memoryAllocated|powerWatts)(?:/l:(.*))?")
 _GPU_MEASURES = {"gpu": series.GPU_USE, "memoryAllocated": series.GPU_MEMORY, "powerWatts": series.GPU_POWER}
-_VALUE_FIELD = b"\x82\x01"  # number 16, the last of an item
+_BATCH_BYTES = 4_000_000  # of history, which are parsed together
 
 
 def _digest(text: bytes) -> str:
     return hashlib.blake2b(text, digest_size=6).hexdigest() if text else ""
-
-
-def _nested(key: str, value: object) -> Iterator[tuple[str, float]]:
-    if isinstance(value, dict) and "_type" not in value:  # that marks a table, an image or the like
-        for inner, each in value.items():
-            yield from _nested(f"{key}.{inner}", each)
-    elif type(value) in (int, float):
-        with suppress(OverflowError):
-            yield key, float(value)  # type: ignore[arg-type]
 
 
 class WandbReader:
@@ -59,12 +55,14 @@ class WandbReader:
         self._next = _FRAGMENT.size  # the file's header is as long as a fragment's
         self._record: bytearray | None = None
         self._is_lost = False
-        self._keys: dict[bytes, str] = {}  # by the bytes of an item that come before its value
+        self._keys = Numbering[str]()
+        # The history that is not yet parsed, and the printed rows, each with the count of records before it.
+        self._batch, self._batch_bytes, self._among = list[bytes](), 0, list[tuple[int, Row]]()
         self._streams: dict[bytes, Lines] = {}
         self._printed_s = math.nan
         # History holds a step back until the next is logged, so a printed one waits here for it.
         self._printed: dict[int, list[Row]] = {}
-        self._latest_step, self._latest_keys = -1, set[str]()
+        self._latest_step, self._latest = -1, list[Ints]()  # with the keys of its records
         self._console = StepReader(with_strided=False)
         self._has_steps = False
         self._run_id = self._run_name = ""
@@ -113,11 +111,14 @@ class WandbReader:
                 for number, content in fields(record):
                     self._content(number, content)
             except DAMAGE:
-                self._problems.add("bad_record", "records that do not parse were left out", Severity.LOSS)
+                self._problems.add("bad_record", _UNPARSED, Severity.LOSS)
 
     def _content(self, number: int, content: bytes) -> None:
         if number == _HISTORY:
-            self._history_row(self._items(content, 1))
+            self._batch.append(content)
+            self._batch_bytes += len(content)
+            if self._batch_bytes >= _BATCH_BYTES:
+                self._add_batch()
         elif number == _STATS:
             self._sample(content)
         elif number in (_OUTPUT, _RAW_OUTPUT):
@@ -138,63 +139,72 @@ class WandbReader:
 
     def _config(self, content: bytes) -> None:
         for parts in (list(fields(item)) for number, item in fields(content) if number == 1):
-            key = ".".join(part.decode("utf-8", "replace") for n, part in parts if n in (1, 2))
-            self._stated.values |= listed([(key, json.loads(dict(parts).get(16, b"[]")))])
+            self._stated.values |= listed([(key_of(parts), json.loads(dict(parts).get(16, b"[]")))])
 
-    def _items(self, content: bytes, wanted: int) -> dict[str, float]:
-        row, media = {}, list[str]()
-        for number, item in fields(content):
-            if number != wanted:
+    def _add_batch(self) -> None:
+        found, count = history_numbers(self._batch, self._keys), len(self._batch)
+        self._problems.add("bad_record", _UNPARSED, Severity.LOSS, len(found.damaged))
+        names = list(self._keys)
+
+        def own(key: str) -> Floats:
+            values, is_own = np.full(count, np.nan), found.key == self._keys.get(key, -1)
+            values[found.record[is_own]] = found.value[is_own]
+            return values
+
+        stated = np.full(count, np.nan)
+        for key in (key for key in reversed(_STEP_KEYS) if key in self._keys):
+            stated = np.where(np.isnan(values := own(key)), stated, values)
+        is_logged = np.array([bool(name) and not name.startswith("_") for name in names], bool)[found.key]
+        record, key, value = found.record[is_logged], found.key[is_logged], found.value[is_logged]
+        bounds = record.searchsorted(np.arange(count + 1)).tolist()
+        steps = self._steps_of(stated, [key[a:b] for a, b in pairwise(bounds)], set(found.damaged))
+        has_step = steps >= 0
+        rows = (has_step.cumsum() - 1)[record]
+        columns = by_key(*(each[has_step[record]] for each in (key, rows, value)))
+        named = ((names[number], own_rows, values) for number, own_rows, values in columns)
+        self._history.add_many(steps[has_step], own("_timestamp")[has_step], named)
+        self._batch, self._batch_bytes, self._among = [], 0, []
+
+    def _steps_of(self, stated: Floats, keys: list[Ints], damaged: set[int]) -> Ints:
+        """The step of each record of the batch, or -1. It also settles which printed rows history has."""
+        steps, among = np.full(len(keys), -1), deque(self._among)
+        for at, number in enumerate([*stated.tolist(), math.nan]):
+            while among and among[0][0] == at:
+                row = among.popleft()[1]
+                if row[0] != self._latest_step or not self._has_any(self._latest, row):
+                    self._printed.setdefault(row[0], []).append(row)
+            if at == len(keys) or at in damaged:
                 continue
-            # An item that ends in a short value, under a key seen before, needs no parsing.
-            at = item.rfind(_VALUE_FIELD) + len(_VALUE_FIELD)
-            is_short = at < len(item) and item[at] == len(item) - at - 1 < 0x80
-            if not (is_short and (key := self._keys.get(item[:at]))):
-                parts = list(fields(item))
-                key = ".".join(part.decode("utf-8", "replace") for n, part in parts if n in (1, 2))
-                text = dict(parts).get(16, b"")
-                if is_short and text == item[at + 1 :] and len(self._keys) < series.MAX_KEYS:
-                    self._keys[item[:at]] = key
-            else:
-                text = item[at + 1 :]
-            try:
-                row[key] = float(text)
-            except ValueError:
-                if key.endswith("._type"):
-                    media.append(key.removesuffix("_type"))
-                elif text.startswith(b"{"):
-                    row.update(_nested(key, json.loads(text)))
-        return (
-            {key: value for key, value in row.items() if not key.startswith(tuple(media))} if media else row
-        )
+            step = int(number) if number >= 0 and number.is_integer() else None
+            self._has_steps |= step is not None
+            if not self._has_steps:  # a run that several processes share leaves the numbering to the server
+                step = self._latest_step + 1
+            if step is None or step > MAX_STEP:
+                self._problems.add(
+                    "bad_step", "rows with no step were left out", Severity.LOSS, bool(len(keys[at]))
+                )
+                continue
+            if step != self._latest_step:
+                self._latest_step, self._latest = step, []
+            steps[at] = step
+            self._latest.append(keys[at])
+            if waiting := [row for row in self._printed.pop(step, ()) if not self._has_any([keys[at]], row)]:
+                self._printed[step] = waiting
+        return steps
 
-    def _history_row(self, row: dict[str, float]) -> None:
-        step = whole_number(next((row[key] for key in _STEP_KEYS if key in row), None))
-        self._has_steps |= step is not None
-        if not self._has_steps:  # a run that several processes share leaves the numbering to the server
-            step = self._latest_step + 1
-        values = {key: value for key, value in row.items() if key and not key.startswith("_")}
-        if step is None or step > MAX_STEP:
-            self._problems.add("bad_step", "rows with no step were left out", Severity.LOSS, bool(values))
-            return
-        self._history.add(step, row.get("_timestamp", math.nan), values)
-        if step != self._latest_step:
-            self._latest_step, self._latest_keys = step, set()
-        self._latest_keys.update(values)
-        if waiting := [each for each in self._printed.pop(step, ()) if values.keys().isdisjoint(each[2])]:
-            self._printed[step] = waiting
+    def _has_any(self, logged: list[Ints], printed: Row) -> bool:
+        return not set(concat(logged).tolist()).isdisjoint(map(self._keys.get, printed[2]))
 
     def _line(self, line: str) -> None:
         for printed in self._console.read(visible(line)):
             step, row = printed.step, printed.values
             if printed.has_timers and printed.last_key and not printed.is_interrupted:
                 self._console.last_keys.add(printed.last_key)
-            is_known = step == self._latest_step and not self._latest_keys.isdisjoint(row)
-            if row and not is_known and printed.last_key and not printed.cut:
-                self._printed.setdefault(step, []).append((step, self._printed_s, row))
+            if row and printed.last_key and not printed.cut:
+                self._among.append((len(self._batch), (step, self._printed_s, row)))
 
     def _sample(self, content: bytes) -> None:
-        matches = ((_GPU_KEY.fullmatch(key), value) for key, value in self._items(content, 3).items())
+        matches = ((_GPU_KEY.fullmatch(key), value) for key, value in numbers_in(content, 3).items())
         # A label tells the hosts of a shared run apart, and may be a host's name.
         row = {
             f"{_digest((match[3] or '').encode())}:{int(match[1])}/{_GPU_MEASURES[match[2]]}": value
@@ -205,6 +215,7 @@ class WandbReader:
             self._samples.add(0, seconds(dict(fields(content)).get(2, b"")), row)
 
     def reading(self, problems: ProblemLog) -> Reading:
+        self._add_batch()
         copy_problems(self._problems, problems)
         if self._record is not None or len(self._rest.strip(b"\0")):
             message = "it ends inside a record, as while a run goes on or after it was killed"

@@ -88,7 +88,7 @@ class Chunk:
         if not len(blocks):
             return blocks
         rows, text = self._split(blocks)
-        return rows[text.str.contains(pattern).to_numpy()]
+        return rows.compress(text.str.contains(pattern).to_numpy())
 
     def nearest(self, pattern: str, rows: Ints) -> Ints:
         """The first and the last row that a pattern matches, and those on or next to the given rows."""

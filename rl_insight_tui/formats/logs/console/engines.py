@@ -53,7 +53,7 @@ _NO_FIELDS = dict.fromkeys((*_GAUGES, PREEMPTIONS), pl.lit(None, pl.Float32))
 
 
 def _parse(lines: pl.DataFrame) -> pl.DataFrame:
-    found = []
+    found: list[pl.DataFrame] = []
     for mark, fields in _FIELDS.items():
         is_own = lines["text"].str.contains(mark, literal=True)
         if is_own.all():
