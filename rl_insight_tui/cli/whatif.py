@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NoReturn
 
 from rl_insight_tui.base.problems import InputError
@@ -11,10 +11,21 @@ from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths
 
 if TYPE_CHECKING:
     from rl_insight_tui.analysis.replay.change import Change
-    from rl_insight_tui.analysis.replay.result import Replay
+    from rl_insight_tui.analysis.series.split import Split
+    from rl_insight_tui.report.whatif import WhatIf
     from rl_insight_tui.store.run import Run
 
 _NAMES_LISTED = 20
+_BEST = "best"
+_ONE_POOL = "--split needs a pool that generates and another that trains; try --overlap-rollout"
+
+
+def _counts(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"([1-9][0-9]{0,6}) *: *([1-9][0-9]{0,6})", text.strip())):
+        raise argparse.ArgumentTypeError(
+            f"expected the GPUs of rollout and of training, such as 6:2, not {text!r}"
+        )
+    return int(match[1]), int(match[2])
 
 
 def _scaled(text: str) -> tuple[str, float]:
@@ -48,6 +59,15 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--free-comm", action="store_true", help="let transfers take no time")
     group.add_argument(
         "--overlap-rollout", action="store_true", help="run rollout beside training; gives a bound"
+    )
+    group.add_argument(
+        "--split",
+        type=lambda text: text if text == _BEST else _counts(text),
+        metavar="ROLLOUT:TRAIN",
+        help="give two pools these GPUs, such as 6:2, or `best` for the quickest split",
+    )
+    group.add_argument(
+        "--gpus", type=_counts, metavar="ROLLOUT:TRAIN", help="the present split, where the files do not say"
     )
     add_json_flag(parser)
     parser.add_argument("--ascii", action="store_true", help="draw in ASCII (the default outside UTF-8)")
@@ -115,51 +135,89 @@ def _change(args: argparse.Namespace, run: "Run") -> "Change":
     )
 
 
-def _from_timers(args: argparse.Namespace, run: "Run") -> tuple["Change", "Replay"]:
+def _splits(
+    args: argparse.Namespace, run: "Run", now: "Split | None", best: "Callable[[Split], Split | None]"
+) -> "tuple[Split, Split]":
+    """The present split and the one that was asked for."""
+    from rl_insight_tui.analysis.series.split import Split
+
+    if not (now := Split(*args.gpus) if args.gpus else now):
+        _refuse(args, f"{run.name} does not say how many GPUs each pool has; add --gpus, as in --gpus 4:4")
+    if not (new := best(now) if args.split == _BEST else Split(*args.split)):
+        _refuse(args, f"{run.name} does not tell how long each pool works")
+    return now, new
+
+
+def _from_timers(args: argparse.Namespace, run: "Run") -> "WhatIf":
     from rl_insight_tui.analysis.replay.change import Change
-    from rl_insight_tui.analysis.replay.result import Replay
-    from rl_insight_tui.analysis.series.scale import scaled_steps
+    from rl_insight_tui.analysis.series.whatif import Pools, changed_steps
+    from rl_insight_tui.report.whatif import WhatIf
 
     assert run.log
-    if args.fix_rank or args.balance or args.free_comm or args.overlap_rollout:
-        _refuse(args, "a log has timers and no ranks, so only --scale applies to it")
+    if args.fix_rank or args.free_comm:
+        _refuse(args, "a log has timers and no ranks, so --fix-rank and --free-comm do not apply to it")
+    change = Change(
+        balance=tuple(args.balance), scale=tuple(args.scale), overlap_rollout=args.overlap_rollout
+    )
+    pools = Pools(run.log)
+    if args.split and not pools.has_two:
+        _refuse(args, _ONE_POOL)
+    splits = _splits(args, run, pools.split, pools.best) if args.split else None
     try:
-        return Change(scale=tuple(args.scale)), Replay(*scaled_steps(run.log, args.scale))
+        result = changed_steps(run.log, change, splits)
     except InputError as error:
         _refuse(args, str(error))
+    return WhatIf(run, change, result, splits, splits and pools.best(splits[0]))
+
+
+def _from_traces(args: argparse.Namespace, run: "Run") -> "WhatIf":
+    from rl_insight_tui.analysis.account.split import traced_pools
+    from rl_insight_tui.analysis.replay.result import replay
+    from rl_insight_tui.report.whatif import WhatIf
+
+    change = _change(args, run)
+    if not args.split:
+        return WhatIf(run, change, replay(run, change))
+    if not (pools := traced_pools(run)):
+        _refuse(args, _ONE_POOL)
+    if not change.is_empty:
+        _refuse(args, "on traces, --split combines with no other change")
+    now, new = _splits(args, run, pools.split, pools.best)
+    return WhatIf(run, change, pools.with_split(now, new), (now, new), pools.best(now))
 
 
 def _run(args: argparse.Namespace) -> int:
     from rl_insight_tui.cli import loading, output
 
+    if args.gpus and not args.split:
+        _refuse(args, "--gpus only says what --split starts from")
     run = loading.open_run(args)
 
-    from rl_insight_tui.analysis.replay.result import can_replay, replay
+    from rl_insight_tui.analysis.replay.result import can_replay
+    from rl_insight_tui.report.whatif import assumptions, whatif_report
 
-    if run.is_log_only:
-        change, result = _from_timers(args, run)
-    elif can_replay(run):
-        change = _change(args, run)
-        result = replay(run, change)
-    else:
+    if not run.is_log_only and not can_replay(run):
         message = "does not record which actor waits for which, so it cannot be replayed; see `triage`"
         raise InputError("no_replay", f"{run.name} {message}")
+    subject = _from_timers(args, run) if run.is_log_only else _from_traces(args, run)
+    result = subject.result
     if args.json:
         unknown = {} if result.is_trusted else {"predicted_ns": None}
         totals = {name: getattr(result, name) for name in ("measured_ns", "replayed_ns", "predicted_ns")}
+        splits = zip(("now", "tried", "best"), (*(subject.splits or ()), subject.best), strict=False)
         output.print_json(
             run.origin_ns,
             **totals | unknown,
             bound=result.bound,
             error=result.error,
             saves_ns=result.saves_ns,
-            change=change.describe(),
+            change=subject.describe(),
+            assumptions=list(assumptions(subject)),
+            split=subject.splits and {name: each and each._asdict() for name, each in splits},
             steps=[row | unknown for row in result.steps.to_dicts()],
         )
     else:
-        from rl_insight_tui.report.whatif import WhatIf, whatif_report
-
-        output.print_report(whatif_report(WhatIf(run, change, result)), args.ascii)
+        output.print_report(whatif_report(subject), args.ascii)
     return loading.exit_status(args, run.problems)
 
 

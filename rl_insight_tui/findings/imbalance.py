@@ -14,11 +14,11 @@ from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.claim import Claim, Ledger, Rule
 from rl_insight_tui.findings.evidence import Evidence
+from rl_insight_tui.frameworks.advice import advice
 from rl_insight_tui.frameworks.phases import ROLLOUT
 
 KIND = "imbalance"
 _MEANING = "Ranks wait for one another, but the last to arrive keeps changing, so no rank is to blame."
-_HINT = "Give every rank about the same number of tokens in each micro-batch."
 
 
 class _Unevenness(NamedTuple):
@@ -117,7 +117,7 @@ def _explain(evidence: Evidence, claims: Sequence[Claim[_Unevenness]]) -> tuple[
         f"and no one rank is slow: {slowest:,} took turns at being last"
     )
     fact = f"Between two calls, the busiest rank works {factor:.2f} times as long as the mean."
-    return message, f"{fact} {evidence.run.framework.hints.get(KIND, _HINT)}"
+    return message, f"{fact} {advice(evidence.run.framework, KIND, evidence.run.job.settings)}"
 
 
 RULE = Rule(_claims_of, _explain, {KIND: _MEANING}, names_lanes=False)

@@ -25,8 +25,8 @@ from rl_insight_tui.findings.claim import (
     worst_of,
 )
 from rl_insight_tui.findings.evidence import Evidence
+from rl_insight_tui.frameworks.advice import advice, known_stage
 from rl_insight_tui.frameworks.phases import ROLLOUT
-from rl_insight_tui.frameworks.registry import hint, known_stage
 from rl_insight_tui.store.lane_names import name_lanes
 from rl_insight_tui.store.run import Lane
 
@@ -91,10 +91,15 @@ def _explain(evidence: Evidence, claims: Sequence[Claim[_Gaps]]) -> tuple[str, s
     )
     worst = claims[0]
     if worst.phase == ROLLOUT and replays_graphs(run, worst.lanes[0], (worst.start_ns, worst.end_ns)):
-        advice = "Graphs are replayed already; `summary --by rollout` shows the time between iterations."
-        return message, advice
+        return (
+            message,
+            "Graphs are replayed already; `summary --by rollout` shows the time between iterations.",
+        )
     if worst.phase == ROLLOUT:
-        return message, f"No graph was replayed. {hint(run.framework, 'rollout_launches')}"
+        return (
+            message,
+            f"No graph was replayed. {advice(run.framework, 'rollout_launches', run.job.settings)}".rstrip(),
+        )
     return (
         message,
         "In each gap the device had run out of launched work. Launch fewer kernels: "

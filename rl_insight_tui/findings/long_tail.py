@@ -7,8 +7,8 @@ from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings.claim import Claim, Ledger, Rule
 from rl_insight_tui.findings.evidence import Evidence
 from rl_insight_tui.findings.tails import Tail, tail_claim, tails
+from rl_insight_tui.frameworks.advice import advice
 from rl_insight_tui.frameworks.phases import ROLLOUT
-from rl_insight_tui.frameworks.registry import hint
 from rl_insight_tui.store.lane_names import count_lanes, name_lanes
 from rl_insight_tui.store.run import Run
 
@@ -36,8 +36,9 @@ def _explain(evidence: Evidence, claims: Sequence[Claim[Tail]]) -> tuple[str, st
 
 
 def _rollout_hint(run: Run) -> str:
-    advice = Rollout(run.log, run.log.kept).cap_advice() if run.log and run.log.kept else None
-    return advice or hint(run.framework, "rollout_tail")
+    if run.log and run.log.kept:
+        return Rollout(run.log, run.log.kept).tail_advice()
+    return advice(run.framework, "rollout_tail", run.job.settings)
 
 
 RULE = Rule(_claims_of, _explain, {KIND: _MEANING})

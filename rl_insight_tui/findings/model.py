@@ -52,6 +52,7 @@ class Finding:
     saves_ns: int | None = None  # wall time off the mean of all steps
     is_ceiling: bool = False  # the saving is at most this
     course: Course = Course.STEADY
+    is_rare: bool = False  # It lies in steps that the mean step leaves out, and so has no saving.
     change: Change | None = field(default=None, compare=False, repr=False)  # what the replay did for that
 
     def as_json(self) -> dict[str, Any]:

@@ -8,12 +8,12 @@ from rl_insight_tui.analysis.replay.stages import pipelines_of
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings.claim import Claim, Ledger, PhaseLoss, Rule
 from rl_insight_tui.findings.evidence import Evidence
+from rl_insight_tui.frameworks.advice import advice
 
 KIND = "pipeline_bubble"
 _MEANING = "A balanced pipeline waits while it fills and drains."
 _DOUBLED = Change(double_micro_batches=True)
 _FACT = "The saving is for twice as many micro-batches."
-_HINT = "Split the batch into more micro-batches, or use fewer or interleaved stages."
 
 
 def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[PhaseLoss]]:
@@ -53,7 +53,7 @@ def _explain(evidence: Evidence, claims: Sequence[Claim[PhaseLoss]]) -> tuple[st
         f"while the pipeline filled and drained: {percent(waited_ns, took_ns)} of its time, "
         f"with {count:,} {'micro-batch' if count == 1 else 'micro-batches'} in {worst.phase or 'a step'}"
     )
-    return message, f"{_FACT} {evidence.run.framework.hints.get(KIND, _HINT)}"
+    return message, f"{_FACT} {advice(evidence.run.framework, KIND, evidence.run.job.settings)}"
 
 
 RULE = Rule(_claims_of, _explain, {KIND: _MEANING}, names_lanes=False)

@@ -32,7 +32,7 @@ from rl_insight_tui.findings import (
 )
 from rl_insight_tui.findings.claim import Claim, KnockOn, Ledger, Rule, lanes_of
 from rl_insight_tui.findings.evidence import Evidence, evidence_of
-from rl_insight_tui.findings.model import Finding
+from rl_insight_tui.findings.model import Course, Finding
 from rl_insight_tui.findings.savings import saving_of
 from rl_insight_tui.findings.steps.rules import step_findings
 from rl_insight_tui.store.lane_time import LaneTime
@@ -141,6 +141,10 @@ def _findings(settled: Settled) -> list[Finding]:
 
 def _ranked(findings: list[Finding], step_ns: float) -> list[Finding]:
     def worth_ns(finding: Finding) -> float:
+        if not finding.lost_ns and finding.course is not Course.STEADY:
+            return np.inf  # A collapse or growing memory costs no time yet, and matters most.
+        if finding.is_rare:
+            return 0
         return finding.share * step_ns if finding.saves_ns is None else finding.saves_ns
 
     return sorted(findings, key=lambda finding: (-worth_ns(finding), -finding.lost_ns, finding.start_ns))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from rl_insight_tui.analysis.account.causes import COMPUTE
+from rl_insight_tui.analysis.account.split import traced_pools
 from rl_insight_tui.analysis.account.totals import account
 from rl_insight_tui.analysis.replay.graph import can_replay, graph_of
 from rl_insight_tui.analysis.waits.pace import pace_of
@@ -77,10 +78,17 @@ def _explain(evidence: Evidence, claims: Sequence[Claim[_Pools]]) -> tuple[str, 
     waited = f"for {took}" if len(claims) == 1 else f"{len(claims)} times, at worst for {took},"
     working = dict(account(run).filter(cause=COMPUTE).group_by("pool").agg(pl.sum("share")).rows())
     ours, theirs = (percent(working.get(each, 0)) for each in (pool, supplier))
+    remedy = f"move devices from {pool} to {supplier}, or let {supplier} run further ahead."
+    if (pools := traced_pools(run)) and (best := pools.best(pools.split)) != pools.split:
+        remedy = (
+            f"split the devices {best} between rollout and training (now {pools.split}), "
+            "which `whatif PATH --split best` prices."
+        )
+    elif pools:
+        remedy = f"no other split of these devices is quicker, so give {supplier} further ones, or let it run further ahead."
     return (
         f"the {pool} pool waited {waited} while {supplier} was still at work",
-        f"{supplier} works {theirs} of its step and {pool} {ours}: "
-        f"move devices from {pool} to {supplier}, or let {supplier} run further ahead.",
+        f"{supplier} works {theirs} of its step and {pool} {ours}: {remedy}",
     )
 
 

@@ -16,7 +16,7 @@ from rl_insight_tui.findings.claim import Claim, Ledger, Rule, lanes_of
 from rl_insight_tui.findings.evidence import Evidence, Waits
 from rl_insight_tui.findings.slow_ranks import Slow, SlowRanks
 from rl_insight_tui.findings.tails import tail_claim, tails
-from rl_insight_tui.frameworks.registry import hint
+from rl_insight_tui.frameworks.advice import advice
 from rl_insight_tui.store.lane_names import name_lanes
 from rl_insight_tui.store.run import Lane
 
@@ -211,7 +211,7 @@ def _hint(evidence: Evidence, claims: Sequence[Claim[_Lead]]) -> str:
         if usual_ns
         else ""
     )
-    return fact + hint(evidence.run.framework, "straggler")
+    return fact + advice(evidence.run.framework, "straggler", evidence.run.job.settings)
 
 
 def _explain(evidence: Evidence, claims: Sequence[Claim[_Lead]]) -> tuple[str, str]:

@@ -63,3 +63,6 @@ SYNC_SHARE = 0.25  # sync is pure overhead, so less of it matters
 CALLBACKS_SHARE = 0.3  # their timer also holds preprocessing
 UNEVEN_FACTOR = 1.5  # healthy runners differ by 1.3 times
 UNEVEN_SHARE = 0.25  # the wait also holds the transfer of episodes
+
+# The verdict
+CULPRIT_SHARE = 0.02  # of the steps that it struck; a rank that costs less is no news

@@ -7,16 +7,18 @@ import polars as pl
 
 from rl_insight_tui.analysis.account.breakdown import mean_step_notes, step_breakdown, step_time_ns
 from rl_insight_tui.analysis.account.totals import account
-from rl_insight_tui.analysis.account.verdict import Verdict, verdict
+from rl_insight_tui.analysis.account.verdict import Verdict
 from rl_insight_tui.analysis.ray import actors as ray
 from rl_insight_tui.analysis.replay.result import Replay
 from rl_insight_tui.analysis.series.tree import timer_tree, untraced
+from rl_insight_tui.analysis.series.usual import set_apart
 from rl_insight_tui.assemble.coverage import unrecorded_rollouts
 from rl_insight_tui.base.text import duration, numbered, percent, plural
 from rl_insight_tui.findings.model import Finding
 from rl_insight_tui.findings.rules import find, together
 from rl_insight_tui.findings.steps.rules import has_findings, losses
 from rl_insight_tui.findings.thresholds import MIN_SHARE
+from rl_insight_tui.findings.verdict import run_verdict
 from rl_insight_tui.store.lane_names import name_lanes
 from rl_insight_tui.store.run import Run
 
@@ -38,7 +40,7 @@ def triage(run: Run) -> Triage:
     breakdown = step_breakdown(run)
     has_steps = len(run.lane_steps) > 0
     step_ns = step_time_ns(breakdown) if has_steps else None
-    return Triage(find(run), breakdown, step_ns, _notes(run), account(run), verdict(run), together(run))
+    return Triage(find(run), breakdown, step_ns, _notes(run), account(run), run_verdict(run), together(run))
 
 
 def _notes(run: Run) -> list[str]:
@@ -71,6 +73,9 @@ def log_notes(run: Run) -> Iterator[str]:
     if not (log := run.log):
         return
     yield from log.timers.notes
+    if run.is_log_only and (rare := set_apart(log)):
+        steps = numbered(log.timers.whole.name, {event.step for event in rare})
+        yield f"The mean step leaves out {steps}, for a rare {' and '.join(sorted({e.part for e in rare}))}."
     if has_findings(log) or not log.kept:
         return
     if len(
@@ -82,5 +87,5 @@ def log_notes(run: Run) -> Iterator[str]:
         yield f"In {log.name} but in no trace: {listed} a step, or {share} of it."
     least_ns = MIN_SHARE * log.timers.whole.spent[list(log.kept)].sum()
     for loss in sorted(losses(log), key=lambda each: -each.lost_ns.sum())[:_LOSSES_NOTED]:
-        if loss.lost_ns.sum() >= least_ns:
+        if loss.matters and loss.lost_ns.sum() >= least_ns:
             yield f"From {log.name}: {loss.message}."

@@ -9,7 +9,7 @@ from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key, LogRules
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.series import Series
-from rl_insight_tui.frameworks.settings import Meaning
+from rl_insight_tui.frameworks.settings import Lever, Meaning
 from rl_insight_tui.frameworks.timers import Timer, TimerLog
 
 _MOVES = ("actor_onload", "actor_offload", "rollout_onload", "rollout_offload")
@@ -65,5 +65,16 @@ AREAL = Framework(
         "gconfig.max_new_tokens": Meaning.MAX_RESPONSE_TOKENS,
         "rollout.max_head_offpolicyness": Meaning.STALENESS,
         **dict.fromkeys(("allocation_mode", "cluster.n_nodes", "cluster.n_gpus_per_node"), Meaning.OTHER),
+    },
+    levers={
+        "run_ahead": (
+            Lever(
+                "Let rollout run ahead of training",
+                Meaning.STALENESS,
+                lambda versions: None if versions else 1,
+                slows=ROLLOUT,
+                because="lets no rollout overlap training",
+            ),
+        )
     },
 )

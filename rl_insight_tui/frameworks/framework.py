@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from rl_insight_tui.frameworks.log_rules import LogRules
-from rl_insight_tui.frameworks.settings import Meaning
+from rl_insight_tui.frameworks.settings import Lever, Meaning
 
 NUMBER = r"\d{1,9}"  # in a file's name
 
@@ -53,5 +53,7 @@ class Framework:
     logs: LogRules = field(default_factory=LogRules)
     # The settings that matter, as its user types them. No other is ever cached, shown or exported.
     settings: Mapping[str, Meaning] = field(default_factory=dict)
-    # Advice that names its settings, by the topics of `registry.GENERAL_HINTS`.
+    # By topic, what to try, the best first. frameworks/advice.py words them for a run's own settings.
+    levers: Mapping[str, tuple[Lever, ...]] = field(default_factory=dict)
+    # Advice that is the same for every run, by the topics of `registry.GENERAL_HINTS`.
     hints: Mapping[str, str] = field(default_factory=dict)

@@ -41,6 +41,11 @@ class Key(Enum):
     SLOWEST_TOOLS = auto()  # the same, of the one slowest trajectory
     SCORE_MEAN = auto()  # seconds that a trajectory waits for its reward, inside generation
     SLOWEST_SCORE = auto()
+    TURNS = auto()  # of the mean trajectory
+    TOOL_SUCCESS = auto()  # the share of tool calls that succeed
+    ENGINE_SYNC = auto()  # seconds of weight sync inside the rollout's timer
+    GENERATING = auto()  # seconds of that timer in which the engine generates
+    TRAINING_SPEED = auto()  # tokens a second, of the actor's update
     LOAD_MEAN = auto()  # tokens that a training rank gets
     LOAD_MAX = auto()
     ROLLOUT_IDLE = auto()  # the share of time in which the rollout pool was paused

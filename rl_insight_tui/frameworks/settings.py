@@ -1,7 +1,7 @@
 """A run's settings. A framework lists those that matter, and no other is ever kept."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TypeAlias
@@ -89,3 +89,28 @@ class Settings:
     def gpus(self) -> int | None:
         """All the GPUs that the run was given."""
         return self.training_gpus and self.training_gpus + (self.rollout_gpus or 0)
+
+
+@dataclass(frozen=True)
+class Lever:
+    """One piece of advice, with the setting that carries it out, if there is one."""
+
+    words: str  # a sentence with no full stop
+    key: str | Meaning | None = None
+    # The value to try, or a function of the present number that gives it. None says that nothing is left.
+    to: Value | Callable[[float], float | None] = None
+    needs: Mapping[str, tuple[Value, ...]] = field(default_factory=dict)  # of other settings. None is unknown
+    # The phase that any other value is known to slow down. A run that has one gets a finding.
+    slows: str | None = None
+    because: str = ""  # what such a value does
+
+
+def doubled(value: float) -> float | None:
+    return 2 * value if value > 0 else None
+
+
+def halved(value: float) -> float | None:
+    return value // 2 if value >= 2 else None
+
+
+CAP = Lever("Cap the longest responses", Meaning.MAX_RESPONSE_TOKENS, halved)

@@ -12,7 +12,7 @@ from rl_insight_tui.frameworks.framework import NUMBER, Framework, PathFacts
 from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.series import Series
-from rl_insight_tui.frameworks.settings import Meaning
+from rl_insight_tui.frameworks.settings import CAP, Lever, Meaning, doubled
 from rl_insight_tui.frameworks.timers import Timer, TimerLog
 
 _NAME = re.compile(rf"train_(?P<target>overall|actor|log_probs)_rank_(?P<rank>{NUMBER})\.")
@@ -43,6 +43,27 @@ _SETTINGS = {
     "--n-samples-per-prompt": Meaning.RESPONSES_PER_PROMPT,
     "--rollout-max-response-len": Meaning.MAX_RESPONSE_TOKENS,
     **{f"--{name}": Meaning.OTHER for name in _OTHER_SETTINGS.split()},
+}
+_BY_TOKENS = Lever("Fill micro-batches by tokens", "--use-dynamic-batch-size", True)
+_LEVERS = {
+    "rollout_launches": (
+        Lever(
+            "Let the engine replay graphs",
+            "--sglang-disable-cuda-graph",
+            False,
+            slows=ROLLOUT,
+            because="makes the engine launch every kernel itself",
+        ),
+    ),
+    "rollout_tail": (CAP, Lever("Overlap rollout with training, with train_async.py")),
+    "imbalance": (Lever("Even out the ranks' work", "--balance-data", True), _BY_TOKENS),
+    "slow_update": (_BY_TOKENS, Lever("Profile a step, to see what the backward pass waits for")),
+    "weight_sync": (Lever("Send the weights in larger pieces", "--update-weight-buffer-size", doubled),),
+    "checkpoint": (
+        Lever("Save less often", Meaning.CHECKPOINT_INTERVAL, doubled),
+        Lever("Save in the background", "--async-save", True),
+        Lever("Save to faster storage"),
+    ),
 }
 
 
@@ -135,6 +156,7 @@ SLIME = Framework(
         keys={
             Key.THROUGHPUT: ("perf/tokens_per_gpu_per_sec",),
             Key.MFU: ("perf/actor_train_mfu", "perf/actor_train_tflops"),
+            Key.TRAINING_SPEED: ("perf/actor_train_tok_per_s",),
             Key.REWARD: ("rollout/raw_reward",),
             Key.LENGTH_MEAN: ("rollout/response_len/mean", "rollout/response_lengths"),
             Key.LENGTH_MAX: ("rollout/response_len/max",),
@@ -153,9 +175,5 @@ SLIME = Framework(
         adjust=_explain_wait,
     ),
     settings=_SETTINGS,
-    hints={
-        "validation": "Evaluate less often (--eval-interval), or on fewer prompts.",
-        "checkpoint": "Save less often (--save-interval), or to faster storage.",
-        "starved_trainer": "Give rollout more of the GPUs (--rollout-num-gpus), or share them (--colocate).",
-    },
+    levers=_LEVERS,
 )

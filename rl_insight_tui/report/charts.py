@@ -9,6 +9,7 @@ import polars as pl
 from rl_insight_tui.analysis.series.costs import parts_of
 from rl_insight_tui.analysis.series.gpus import gpus_of, run_gpus, use_by_phase
 from rl_insight_tui.analysis.series.metrics import Plot, amount
+from rl_insight_tui.analysis.series.usual import set_apart
 from rl_insight_tui.analysis.summary import DURATION_NS
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.stats import Floats
@@ -33,8 +34,8 @@ def logged_step_chart(log: Log, colours: PhaseColours) -> StepChart:
     rows, by_phase = ints(log.kept), dict[str | None, Floats]()
     for part in sorted(parts_of(log), key=lambda part: (part.phase is None, part.timer.occasional)):
         by_phase[part.phase] = by_phase.get(part.phase, 0) + part.took_ns[rows].astype(np.float64)
-    times_ns = np.array(list(by_phase.values()))
-    return StepChart(log.timers.whole.name, log.steps[rows], list(by_phase), times_ns, colours)
+    times_ns, rare = np.array(list(by_phase.values())), [event.step for event in set_apart(log)]
+    return StepChart(log.timers.whole.name, log.steps[rows], list(by_phase), times_ns, colours, left_out=rare)
 
 
 def traced_step_charts(run: Run, colours: PhaseColours) -> Iterator[StepChart]:

@@ -130,6 +130,7 @@ class StepChart:
     title: str = ""
     rest: str = "untimed"  # the name of the time in no phase
     top_ns: float = 0  # the end of a scale that several charts share
+    left_out: Sequence[int] = ()  # the steps that no mean holds
 
     @cached_property
     def whole_ns(self) -> Floats:

@@ -8,12 +8,13 @@ import polars as pl
 from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.replay.drawing import replayed_run
 from rl_insight_tui.analysis.replay.result import Replay, can_replay
+from rl_insight_tui.analysis.series.split import Split
 from rl_insight_tui.base.text import duration, plural, printable
 from rl_insight_tui.report import savings
 from rl_insight_tui.report.document import Block, Place, Report, SectionSpec, Sentence, Swimlanes, compose
 from rl_insight_tui.store.run import Run
 
-_NO_CHANGE = "Name a change with --fix-rank, --balance, --scale, --free-comm or --overlap-rollout."
+_NO_CHANGE = "Name a change with --fix-rank, --balance, --scale, --free-comm, --overlap-rollout or --split."
 _LANES_NAMED = 4
 
 
@@ -21,17 +22,50 @@ class WhatIf(NamedTuple):
     run: Run
     change: Change
     result: Replay
+    splits: tuple[Split, Split] | None = None  # the present one, and the one that is tried
+    best: Split | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return self.change.is_empty and not self.splits
+
+    def describe(self) -> str:
+        if not self.splits:
+            return self.change.describe()
+        split = f"the GPUs split {self.splits[1]} between rollout and training, instead of {self.splits[0]}"
+        return f"with {split}" if self.change.is_empty else f"{self.change.describe()} and {split}"
+
+
+def assumptions(subject: WhatIf) -> Iterator[str]:
+    run, change = subject.run, subject.change
+    if change.overlap_rollout:
+        yield (
+            "Rollout gets GPUs of its own and is as quick there as now, so the job needs more GPUs. "
+            "Training learns from samples that are one step old, and weight sync takes no longer."
+        )
+    if subject.splits:
+        yield (
+            "Each pool's time is inverse to its GPUs, and the model and the batch still fit. "
+            "A rollout that waits for its longest responses gains less."
+        )
+    if change.balance and run.is_log_only:
+        yield "Every trajectory, or every rank, takes the mean time."
 
 
 def _outcome(subject: WhatIf) -> Iterator[Block]:
-    run, change, result = subject
+    run, result = subject.run, subject.result
     measured, replayed = (duration(savings.mean_ns(result, key)) for key in ("measured_ns", "replayed_ns"))
-    if change.is_empty and result.is_trusted:
+    if subject.is_empty and result.is_trusted:
         yield Sentence(f"{savings.replayed_noun(result)} takes {measured}. {_NO_CHANGE}", "verdict")
     else:
         yield Sentence(savings.prediction(result), "verdict")
-    if result.is_trusted and not change.is_empty:
-        yield Sentence(printable(f"That is {change.describe()}."), "note")
+    if result.is_trusted and not subject.is_empty:
+        yield Sentence(printable(f"That is {subject.describe()}."), "note")
+        if subject.splits and subject.best:
+            yield Sentence(f"The best split of the {sum(subject.best):,} GPUs is {subject.best}.")
+        yield from (
+            Sentence(f"Assumed: {text[0].lower()}{text[1:]}", "caveat") for text in assumptions(subject)
+        )
         if result.bound:
             yield Sentence("This is only a bound: the real step would be at least as long.", "caveat")
         if len(result.steps) > 1:
@@ -39,7 +73,9 @@ def _outcome(subject: WhatIf) -> Iterator[Block]:
             yield Sentence(
                 f"The median of the {plural(len(result.steps), 'step')} goes from {medians}.", "note"
             )
-    if can_replay(run):
+    if subject.splits and not run.is_log_only:
+        yield Sentence("This is worked out from how long each pool works in the mean step.", "note")
+    elif can_replay(run):
         yield Sentence(
             f"Measured {measured}; replayed unchanged {replayed}, an error of {result.error:+.2%}.", "note"
         )
@@ -49,7 +85,7 @@ def _outcome(subject: WhatIf) -> Iterator[Block]:
 
 def _pictures(subject: WhatIf) -> Iterator[Block]:
     """Yields a typical step twice on one scale, so that the saving shows as the space at the right."""
-    run, change, result = subject
+    run, change, result = subject[:3]
     if change.is_empty or not (result.is_trusted and can_replay(run)):
         return
     # A change that touches few steps is shown on one of them.

@@ -59,6 +59,7 @@ class Log:
         """By row, the value of the key that has this meaning. NaN where there is none."""
         column = self.framework.logs.column(self.series, key)
         values = self.series.at(column, self.steps) if column else np.full(len(self.steps), np.nan)
+        values = np.where(np.abs(values) < 1 / MAX_VALUE, 0, values)  # A ratio to less would overflow.
         return np.where(np.abs(values) < MAX_VALUE, values, np.nan)
 
 

@@ -3,6 +3,7 @@
 import polars as pl
 
 from rl_insight_tui.analysis.collectives.clocks import on_common_clock
+from rl_insight_tui.analysis.series.usual import counted_rows, set_apart
 from rl_insight_tui.analysis.steps import PoolSteps, mean_steps
 from rl_insight_tui.analysis.summary import DURATION_NS, totals
 from rl_insight_tui.assemble.coverage import incomplete_steps
@@ -31,7 +32,15 @@ def step_breakdown(run: Run) -> pl.DataFrame:
         on_common_clock(run, "start_ns", "end_ns"), pl.col("phase").fill_null(UNACCOUNTED)
     )
     pools = spans.partition_by("pool") if len(mean_steps(run)) > 1 else [spans]  # which spares a copy
-    return pl.concat(_pool_breakdown(own, mean_steps(run)[own["pool"][0]]) for own in pools)
+    return pl.concat(_pool_breakdown(own, _counted_steps(run, own["pool"][0])) for own in pools)
+
+
+def _counted_steps(run: Run, pool: str) -> PoolSteps:
+    """A log's mean step holds no rare checkpoint or validation."""
+    steps = mean_steps(run)[pool]
+    if run.log and run.is_log_only and set_apart(run.log):
+        return steps.where(run.log.steps[counted_rows(run.log)].tolist())
+    return steps
 
 
 def _was_captured(run: Run) -> pl.Expr:
@@ -49,6 +58,8 @@ def _of_the_mean(run: Run, spans: pl.LazyFrame) -> pl.DataFrame:
     spans = spans.with_columns(pool=run.pool_of())
     if len(run.lane_steps):
         spans = spans.drop_nulls("step")
+    if run.log and run.is_log_only and set_apart(run.log):
+        spans = spans.filter(pl.col("step").is_in(run.log.steps[counted_rows(run.log)].tolist()))
     if rows := list(incomplete_steps(run)):
         left_out = pl.LazyFrame(rows, {"pool": pl.String, "step": pl.Int64}, orient="row")
         spans = spans.join(left_out, on=["pool", "step"], how="anti", maintain_order="left")

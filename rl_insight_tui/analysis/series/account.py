@@ -11,16 +11,18 @@ import polars as pl
 
 from rl_insight_tui.analysis.account import causes
 from rl_insight_tui.analysis.series import thresholds
-from rl_insight_tui.analysis.series.costs import comparable_rows, step_costs
+from rl_insight_tui.analysis.series.costs import own_steps_ns, step_costs
 from rl_insight_tui.analysis.series.rollout import Rollout
+from rl_insight_tui.analysis.series.usual import counted_rows, usual_rows
 from rl_insight_tui.base.intervals import Ints
-from rl_insight_tui.base.stats import mean
+from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.frameworks.log_rules import Key
-from rl_insight_tui.frameworks.phases import ROLLOUT, SAMPLING
+from rl_insight_tui.frameworks.phases import ROLLOUT, START_UP
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 
+_PHASES_NAMED = 3
 _PLAIN_NAMES = {
     ROLLOUT: "generation",
     "actor_compute_log_prob": "the actor's log-probs",
@@ -28,7 +30,8 @@ _PLAIN_NAMES = {
     "actor_update": "the actor's update",
     "critic_update": "the critic's update",
     "update_weights": "weight sync",
-    "checkpoint": "saving checkpoints",
+    START_UP: "start-up",
+    "checkpoint": "saving a checkpoint",
 }
 
 
@@ -43,7 +46,7 @@ def shown_costs(run: Run, log: Log) -> dict[tuple[str | None, str], Ints]:
 def log_account(run: Run, log: Log, steps: Collection[int] | None = None) -> pl.DataFrame:
     """ACCOUNT rows that add up to the log's mean step."""
     rows = np.array(log.shown_rows, np.int64)
-    rows = rows if steps is None else rows[np.isin(log.steps[rows], list(steps))]
+    rows = counted_rows(log) if steps is None else rows[np.isin(log.steps[rows], list(steps))]
     sums_ns = {key: int(times_ns[rows].sum()) for key, times_ns in shown_costs(run, log).items()}
     # Rounding the running total keeps the sum whole.
     means_ns = np.diff(np.cumsum([0, *sums_ns.values()]) // max(1, len(rows))).tolist()
@@ -53,66 +56,63 @@ def log_account(run: Run, log: Log, steps: Collection[int] | None = None) -> pl.
     return pl.DataFrame(found, causes.ACCOUNT, orient="row")
 
 
+def usual_share(log: Log, times_ns: Floats) -> float:
+    """The share of the usual step that some time takes, which has a value for each row of the log."""
+    rows = usual_rows(log)
+    return median(times_ns[rows]) / max(median(own_steps_ns(log)[rows]), 1)
+
+
+def of_usual(log: Log, times_ns: Floats) -> str:
+    """The same in words, such as "60 s of the usual 90 s step (67%)"."""
+    rows = usual_rows(log)
+    own, step = (duration(median(each[rows])) for each in (times_ns, own_steps_ns(log)))
+    return f"{own} of the usual {step} {log.timers.whole.name} ({percent(usual_share(log, times_ns))})"
+
+
 def log_verdict(run: Run, log: Log) -> tuple[str, float, str]:
-    """The largest cause, its share and a sentence."""
-    rows = log_account(run, log).sort("time_ns", descending=True, maintain_order=True)
-    step = f"the {duration(sum(rows['time_ns']))} {log.timers.whole.name}"
-    totals = rows.group_by("cause", maintain_order=True).agg(pl.sum("share")).sort("share", descending=True)
+    """The largest cause of the mean step, its share, and a sentence on how a usual step divides."""
+    totals = log_account(run, log).group_by("cause", maintain_order=True).agg(pl.sum("share"))
     shares: dict[str, float] = dict(totals.rows())
-    of_the_job = [cause for cause in shares if cause in causes.OF_THE_JOB]
-    if not of_the_job:
-        return causes.UNEXPLAINED, shares.get(causes.UNEXPLAINED, 0), f"No known timer divides {step}."
-    cause, rollout = of_the_job[0], Rollout(log, comparable_rows(log, log.shown_rows))
-    own = rows.filter(cause=cause).select("phase", "share").rows()
-    named = [
-        f"{_name(log, phase, cause)} {percent(share)}"
-        for phase, share in own[:3]
-        if share >= thresholds.NOTABLE_SHARE
-    ]
-    share, listed = percent(shares[cause]), ", ".join(named or [_name(log, own[0][0], cause)])
-    work = "Sampling and learning" if SAMPLING in run.phases else "Generation and training"
-    if cause == causes.WAIT_POOL:
-        message = f"The trainer waits for rollout in {share} of {step}{_about_pools(rollout)}"
-    elif cause == causes.DRIVER and percent(own[0][1]) != share:
-        message = f"Work outside {work.lower()} takes {share} of {step}: {listed}"
-    else:
-        message = f"{work} take {share} of {step}: {listed}"
-        if percent(own[0][1]) == share:
-            message = f"{share} of {step} goes to {_name(log, own[0][0], cause)}"
-        message += (
-            _about_rollout(rollout)
-            if any(p == ROLLOUT and s >= 2 * thresholds.NOTABLE_SHARE for p, s in own)
-            else ""
-        )
-    for phase, other, part in (
-        rows.filter(pl.col("cause") != cause).select("phase", "cause", "share")[:1].rows()
-    ):
-        if part >= thresholds.NOTABLE_SHARE:
-            message += f"; {_name(log, phase, other)} takes {percent(part)}"
-    return cause, shares[cause], message + "."
+    cause = max(
+        (c for c in shares if c in causes.OF_THE_JOB), key=shares.__getitem__, default=causes.UNEXPLAINED
+    )
+    return cause, shares.get(cause, 0), _usual_step(run, log)
+
+
+def _usual_step(run: Run, log: Log) -> str:
+    rows, noun, costs = usual_rows(log), log.timers.whole.name, shown_costs(run, log)
+    apart = {timer.phase for timer in log.timers.timers if timer.occasional and timer.phase}
+    costs = {key: times_ns for key, times_ns in costs.items() if key[0] not in apart} or costs
+    step_ns = median(np.sum([times_ns[rows] for times_ns in costs.values()], axis=0))
+    lead = f"A usual {noun} takes {duration(step_ns)}"
+    if run.options.phases:
+        lead = f"These phases take {duration(step_ns)} of a usual {noun}"
+    if not any(phase for phase, _ in costs):
+        return f"{lead}, and no known timer divides it."
+    shares = {key: median(times_ns[rows]) / max(step_ns, 1) for key, times_ns in costs.items()}
+    order = sorted(shares, key=lambda key: -shares[key])
+    named = [key for key in order[:_PHASES_NAMED] if shares[key] >= thresholds.NOTABLE_SHARE] or order[:1]
+    listed = ", ".join(f"{_name(log, *key)} {percent(shares[key])}" for key in named)
+    detail = _about_rollout(Rollout(log, rows)) if (ROLLOUT, causes.COMPUTE) in named else ""
+    return f"{lead}: {listed}{detail}."
+
+
+def plain_name(log: Log, phase: str) -> str:
+    """A phase, or a kind of occasional work, as a sentence names it."""
+    timer = next((timer.name for timer in log.timers.timers if timer.phase == phase), phase)
+    kind = log.framework.logs.occasional.get(timer, phase)
+    return _PLAIN_NAMES.get(kind, kind)
 
 
 def _name(log: Log, phase: str | None, cause: str) -> str:
     if cause in (causes.PROFILER, causes.WAIT_POOL):
         return "the profiler" if cause == causes.PROFILER else "waiting for rollout"
     if phase == ROLLOUT and cause == causes.DRIVER:
-        return "waiting for tools"
-    if phase is None:
-        return "what no timer covers"
-    timer = next((timer.name for timer in log.timers.timers if timer.phase == phase), phase)
-    kind = log.framework.logs.occasional.get(timer, phase)
-    return _PLAIN_NAMES.get(kind, kind)
+        return "weight sync" if median(log.logged(Key.ENGINE_SYNC)) else "waiting for tools"
+    return plain_name(log, phase) if phase else "time in no timer"
 
 
 def _about_rollout(rollout: Rollout) -> str:
     if rollout.at_cap >= thresholds.MANY_AT_CAP:
         return f"; {percent(rollout.at_cap)} of responses run to the length cap"
-    if rollout.has_tail:
-        slowest, usual = (duration(mean(each)) for each in (rollout.engine_max_ns, rollout.engine_mean_ns))
-        return f"; the slowest trajectory takes {slowest} and the mean one {usual}"
-    return ""
-
-
-def _about_pools(rollout: Rollout) -> str:
-    idle = mean(rollout.logged(Key.ROLLOUT_IDLE))
-    return f", while the rollout pool pauses for {percent(idle)} of its time" if idle >= 0 else ""
+    return f"; {turns}" if (turns := rollout.about_turns()) else ""

@@ -77,8 +77,9 @@ def step_costs(log: Log) -> dict[tuple[str | None, str], Ints]:
             took_ns = took_ns - extra_ns
         if part.phase == ROLLOUT and cause == causes.COMPUTE:
             # Trajectories run side by side, so only what every one of them spent in tools is no engine time.
-            tools_ns = np.nan_to_num(log.logged(Key.TOOLS_MIN) * 1e9).clip(0, took_ns).astype(np.int64)
-            costs[part.phase, causes.DRIVER] += tools_ns
-            took_ns = took_ns - tools_ns
+            outside_s = np.nansum([log.logged(Key.TOOLS_MIN), log.logged(Key.ENGINE_SYNC)], axis=0)
+            outside_ns = (outside_s * 1e9).clip(0, took_ns).astype(np.int64)
+            costs[part.phase, causes.DRIVER] += outside_ns
+            took_ns = took_ns - outside_ns
         costs[part.phase, cause] += took_ns
     return {key: times_ns for key, times_ns in costs.items() if times_ns.any()}

@@ -9,10 +9,12 @@ from rl_insight_tui.analysis.series import thresholds
 from rl_insight_tui.analysis.series.costs import comparable_rows, is_model
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.memo import once_each
-from rl_insight_tui.base.stats import Floats, correlation, mean, slope
+from rl_insight_tui.base.stats import Floats, correlation, mean, median, slope
 from rl_insight_tui.base.text import percent
+from rl_insight_tui.frameworks.advice import advice
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT
+from rl_insight_tui.frameworks.settings import Meaning, Value
 from rl_insight_tui.frameworks.timers import Timer
 from rl_insight_tui.store.log import Log
 
@@ -69,12 +71,28 @@ class Rollout:
         is_waited_for = slowest_ns <= thresholds.TAIL_FACTOR * mean(self.generation_ns + self.wait_ns)
         return is_waited_for and slowest_ns >= thresholds.TAIL_FACTOR * mean(self.engine_mean_ns) > 0
 
-    def cap_advice(self) -> str | None:
-        """A cap on the length of responses is no advice where many already reach it."""
-        if not self.at_cap >= thresholds.MANY_AT_CAP:
-            return None
-        fact = f"{percent(self.at_cap)} of responses already run to the length limit."
-        return f"{fact} Overlap rollout with training, or give it more GPUs."
+    def tail_advice(self) -> str:
+        """A lower cap is advised only where it would cut the longest responses and spare the usual ones."""
+        log, longest = self._log, median(self.max_length)
+        fact, tries = "", dict[Meaning, Value]()
+        if self.at_cap >= thresholds.MANY_AT_CAP:
+            fact = f"{percent(self.at_cap)} of responses already run to the length limit. "
+            tries[Meaning.MAX_RESPONSE_TOKENS] = None
+        elif longest >= 1:
+            cap = 2 ** round(np.log2(longest / 2))
+            is_safe = cap >= thresholds.CAP_LENGTH_FACTOR * median(self.mean_length)
+            tries[Meaning.MAX_RESPONSE_TOKENS] = cap if is_safe else None
+            if not is_safe:
+                fact = "A lower cap on responses would cut the usual ones too. "
+        return fact + advice(log.framework, "rollout_tail", log.settings, tries)
+
+    def about_turns(self) -> str:
+        """What an agent's trajectories are like, if that is worth saying."""
+        turns, succeed = mean(self.logged(Key.TURNS)), mean(self.logged(Key.TOOL_SUCCESS))
+        facts = [f"a trajectory has {turns:.0f} turns"] if turns >= thresholds.MANY_TURNS else []
+        if succeed < thresholds.FEW_SUCCEED:
+            facts.append(f"{percent(succeed)} of tool calls succeed")
+        return ", and ".join(facts)
 
     def tail_ns(self) -> Floats | None:
         """At most what generation would gain if every trajectory took the mean time."""

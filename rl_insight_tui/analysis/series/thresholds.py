@@ -54,6 +54,27 @@ SHARED_SHARE = 0.1  # of a ceiling; if slow steps took less of it, that is not w
 IMBALANCE_FACTOR = 1.1  # balancing leaves well under 1%
 STARVED_SHARE = 0.1  # of the usual step; two pools never keep exactly the same pace
 
+# Changes that have a name
+JUMP_ERRORS = 4  # standard errors; a jump at a known place, such as a resume, needs no search
+CHANCE_SHARE = 0.3  # of the steps; if more lie near a checkpoint, a change does so by chance
+COLLAPSE_DEVIATIONS = 4  # of a single step, by which the last steps lie below the earlier level
+COLLAPSED_LENGTH_SHARE = 0.25  # of the earlier length, if the reward fell too
+VANISHED_LENGTH_SHARE = 0.1  # the same, if the reward only did not rise
+REWARD_ALONE_DEVIATIONS = 8  # more, since a reward wanders with the prompts
+COLLAPSED_REWARD_SHARE = 0.6  # of the reward's size; harder prompts cost less than that
+
+# Inside a timer
+UPDATE_FACTOR = 4  # forward passes in an update: itself, its recomputation, and two for the backward pass
+SLOW_UPDATE_FACTOR = 8  # for each epoch; the real runs that we have lie between 2 and 6
+NO_FORWARD_FACTOR = 200  # beyond it, the timer of the forward pass only copied the engine's log-probs
+LARGE_PHASE_SHARE = 0.2  # of the usual step, for a setting that slows the phase to matter
+CAP_LENGTH_FACTOR = 2  # of the mean response; a lower cap would cut into the usual answer
+HIDDEN_ROLLOUT_SHARE = 0.8  # of training; a rollout that ends sooner leaves its pool idle
+MANY_TURNS, FEW_SUCCEED = 3, 0.95  # A prompt and its answer count as two turns.
+
+# The verdict
+LEADING_SHARE = 0.1  # of the step; with no greater loss, the main thing is how the step divides
+
 # The account
 NOTABLE_SHARE = 0.1  # of the step, for a second phase or cause to be named
 PROFILED_DEVIATIONS = 5  # median absolute ones; a profiled step's timer that is further out was slowed

@@ -8,6 +8,7 @@ import polars as pl
 
 from rl_insight_tui.analysis.account.breakdown import UNACCOUNTED
 from rl_insight_tui.analysis.series.gpus import gpu_use
+from rl_insight_tui.analysis.series.usual import counted_rows
 from rl_insight_tui.analysis.summary import phase_times
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.stats import Floats
@@ -74,9 +75,10 @@ def _traced_ns(run: Run, log: Log, rows: Sequence[int]) -> dict[str, int]:
 
 def timer_tree(run: Run, log: Log, rows: Sequence[int] | None = None) -> pl.DataFrame:
     """TREE rows for some rows of the log: by default, those that describe the run."""
+    counted = counted_rows(log) if rows is None else ints(rows)  # in the means
     rows = log.shown_rows if rows is None else rows
     timers, traced_ns, at, kept = log.timers, _traced_ns(run, log, rows), ints(rows), ints(log.kept)
-    whole_ns = max(timers.whole.spent[at].sum(), 1)
+    whole_ns = max(timers.whole.spent[counted].sum(), 1)
     found: list[dict[str, Any]] = []
     adds_up: dict[str | None, bool] = {None: True}
     for timer, parent, depth in _walk(timers, timers.whole, None, 0):
@@ -95,8 +97,8 @@ def timer_tree(run: Run, log: Log, rows: Sequence[int] | None = None) -> pl.Data
                 "basis": timer.basis,
                 "stacked": stacked,
                 "count": len(ran_ns),
-                "mean_ns": round(ran_ns.sum() / len(times_ns if stacked else ran_ns)),
-                "share": ran_ns.sum() / whole_ns if stacked else None,
+                "mean_ns": round(timer.spent[counted].mean() if stacked else ran_ns.mean()),
+                "share": timer.spent[counted].sum() / whole_ns if stacked else None,
                 "median_ns": round(np.median(ran_ns)),
                 "max_ns": round(ran_ns.max()),
                 "max_step": timers.steps[at[np.nanargmax(times_ns)]],

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from rl_insight_tui.analysis.series import thresholds as log_thresholds
+from rl_insight_tui.analysis.series.account import plain_name
 from rl_insight_tui.analysis.series.costs import comparable_rows, is_model, own_steps_ns, parts_of
 from rl_insight_tui.analysis.series.metrics import amount, moved_with
 from rl_insight_tui.analysis.series.trends import (
@@ -24,10 +25,11 @@ from rl_insight_tui.base.stats import Floats, mean, median
 from rl_insight_tui.base.text import duration, percent, plural
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.model import Course
+from rl_insight_tui.findings.steps.events import event_at, jumps_at, resumes
 from rl_insight_tui.findings.steps.loss import SLOW_STEP, Loss, in_rows
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT
-from rl_insight_tui.frameworks.timers import RESPONSE_LENGTH, Timer
+from rl_insight_tui.frameworks.timers import Timer
 from rl_insight_tui.store.log import Log
 
 _WINDOW = log_thresholds.MOVED_WINDOW
@@ -49,8 +51,8 @@ class _Changes:
         self._occasional = [t for t in self._log.timers if t.occasional and t.stacked]
         self._own_ns = own_steps_ns(log)[self._rows]
         self._usual_ns = local_median(self._own_ns)
-        lengths = self._log.measure(RESPONSE_LENGTH)
-        self._lengths = np.array(lengths.values)[self._rows] if lengths else np.full(len(self._rows), np.nan)
+        self._lengths = log.logged(Key.LENGTH_MEAN)[self._rows]
+        self._resumes = resumes(log)
         self._longest = log.logged(Key.LENGTH_MAX)[self._rows]
         # A smoothed timer cannot say which step was slow.
         self._parts = [
@@ -60,10 +62,12 @@ class _Changes:
         self._untimed_ns: Floats = np.sum([np.zeros(len(log.steps)), *untimed], axis=0)[self._rows]
         # By phase, what the losses so far have claimed in each row.
         self._taken_ns: defaultdict[str | None, Floats] = defaultdict(lambda: np.zeros(len(self._rows)))
+        self._explained: set[tuple[str, int]] = set()  # the timers that a resume slowed, and where
 
     def losses(self) -> Iterator[Loss]:
         yield from self._spikes()
         spiked_ns = sum(self._taken_ns.values())
+        yield from self._at_resumes()
         for timer in (*self._parts, None):
             yield from self._shifts(timer)
         yield from self._drift(self._own_ns - (sum(self._taken_ns.values()) - spiked_ns))
@@ -113,7 +117,7 @@ class _Changes:
                 f"; the longest response explains it ({longest:,.0f} tokens against {usual_longest:,.0f})",
             )
         if after < log_thresholds.SAME_LEVEL_FACTOR * before:
-            return False, f"; responses were no longer ({after:,.0f} tokens against {before:,.0f})"
+            return False, f"; responses did not grow ({after:,.0f} tokens against {before:,.0f})"
         if grown and not (grown.waits or is_model(self._whole_log, grown)):
             return False, ""
         if after / before - 1 >= least:
@@ -143,6 +147,7 @@ class _Changes:
             by_length, responses = self._by_responses(grown, factor, near, here)
             step = self._steps[at]
             is_first = bool(self._rows[at] == 0 and step <= (2 if self._whole_log.timers.global_steps else 1))
+            is_first |= self._rows[at] in self._resumes
             cause = (grown and grown.key, by_length, is_first)
             if cause not in groups:
                 where = ""
@@ -154,25 +159,37 @@ class _Changes:
                 set_apart = [t.name for t in self._occasional if self._spent(t)[at] > 1e-3 * extra_ns[at]]
                 without = f" without {' and '.join(set_apart)}" if set_apart else ""
                 moved = "" if is_first or by_length else self._moved(self._around(at, _WINDOW), here)
-                message = (
+                short = (
                     f"{self._noun} {step} took {duration(self._own_ns[at])}{without}, "
                     f"against the usual {duration(self._usual_ns[at])}{where}"
-                ) + ("" if is_first else responses + moved)
+                )
+                message = short + responses + moved
                 whole_ns = self._spent(self._log.whole)[near]  # so that one with a validation is passed over
                 usual_step = self._steps[near[np.abs(whole_ns - self._usual_ns[at]).argmin()]]
                 hint = f"Compare it with a usual one: `diff PATH --steps {usual_step},{step}`."
-                if is_first:
-                    hint = (
-                        f"The first {self._noun} often pays for warm-up, which matters only in a short run."
-                    )
                 phase = grown.phase if grown else None
-                groups[cause] = Loss(SLOW_STEP, lost_ns[cause], phase, message, hint, course=Course.SPIKE)
+                groups[cause] = Loss(
+                    SLOW_STEP,
+                    lost_ns[cause],
+                    phase,
+                    message,
+                    hint,
+                    course=Course.SPIKE,
+                    short=short,
+                    matters=not is_first,
+                )
             lost_ns[cause][at] = extra_ns[at]
         for loss in groups.values():
-            message, by_phase = loss.message, self._take(loss.lost_ns, [*grown_ns, rest_grown_ns])
+            others, by_phase = "", self._take(loss.lost_ns, [*grown_ns, rest_grown_ns])
             if more := int(np.count_nonzero(loss.lost_ns)) - 1:
-                message += f"; {plural(more, f'other {self._noun}')} {'were' if more > 1 else 'was'} slow too"
-            yield replace(loss, lost_ns=self._in_rows(loss.lost_ns), message=message, by_phase=by_phase)
+                others = f"; {plural(more, f'other {self._noun}')} {'were' if more > 1 else 'was'} slow too"
+            yield replace(
+                loss,
+                lost_ns=self._in_rows(loss.lost_ns),
+                message=loss.message + others,
+                short=loss.short + others,
+                by_phase=by_phase,
+            )
 
     def _loads(self, timer: Timer | None) -> list[Floats]:
         """What a timer may rightly grow with. The first counts its tokens, and may be unknown."""
@@ -180,6 +197,58 @@ class _Changes:
             return [self._lengths, self._longest]
         counts = [self._whole_log.logged(key)[self._rows] for key in (Key.TOKENS, Key.LOAD_MEAN)]
         return [tokens for tokens in counts if not np.isnan(tokens).all()][:1] or [counts[0], self._lengths]
+
+    def _at_resumes(self) -> Iterator[Loss]:
+        """The timers that have been slower, for their tokens, ever since a launch began."""
+        cuts = [0, *self._rows.searchsorted(sorted(self._resumes)).tolist(), len(self._rows)]
+        for first, at, stop in zip(cuts, cuts[1:], cuts[2:], strict=False):
+            base, raised = slice(first, at), slice(at, stop)
+            if min(at - first, stop - at) < log_thresholds.MIN_LEVEL_STEPS:
+                continue
+            slower = {
+                t.key: (t, ns) for t in self._parts if (ns := self._excess(t, base, raised)) is not None
+            }
+            lost_ns = sum((ns for _, ns in slower.values()), np.zeros(len(self._rows)))
+            least_ns = max(log_thresholds.SHIFT_SHARE * median(self._own_ns[base]), thresholds.LOG_NOISE_NS)
+            if median(lost_ns[raised]) < least_ns or not (event := event_at(self._whole_log, self._rows[at])):
+                continue
+            grown_ns = [slower[t.key][1] if t.key in slower else 0 * lost_ns for t in self._parts]
+            by_phase = self._take(lost_ns, [*grown_ns, 0 * lost_ns])
+            self._explained.update((key, at) for key in slower)
+            timers = [timer for timer, _ in sorted(slower.values(), key=lambda pair: -pair[1].sum())]
+            took = [(t, *(duration(median(self._spent(t)[part])) for part in (raised, base))) for t in timers]
+            listed = ", ".join(
+                f"{timer.name} takes {after} against {before}" for timer, after, before in took
+            )
+            name = plain_name(self._whole_log, timers[0].phase or "")
+            short = f"since {event.words}, {name} takes {took[0][1]} against {took[0][2]}"
+            speed = self._whole_log.logged(Key.TRAINING_SPEED)[self._rows]
+            was, now = median(speed[base][-_WINDOW:]), median(speed[raised][:_WINDOW])
+            fell = f"; training fell there from {was:,.0f} to {now:,.0f} tokens/s" if 0 < now < was else ""
+            responses = self._by_responses(timers[0], np.inf, base, raised)[1]
+            yield Loss(
+                *(SLOW_STEP, self._in_rows(lost_ns), timers[0].phase if len(timers) == 1 else None),
+                f"since {event.words}, {listed}{fell}{responses}",
+                f"{event.hint} {self._diff(base, raised)} shows each timer.",
+                course=Course.SHIFT,
+                by_phase=by_phase,
+                short=short + fell,
+            )
+
+    def _excess(self, timer: Timer, base: slice, raised: slice) -> Floats | None:
+        """What a timer lost in a stretch, if it jumped where that began and stayed up until its end."""
+        times_ns, loads = self._spent(timer), self._loads(timer) if is_model(self._whole_log, timer) else []
+        tokens = next((each for each in loads if (each[base.start : raised.stop] > 0).all()), None)
+        costs = times_ns if tokens is None else times_ns / np.where(tokens > 0, tokens, 1)
+        expected_ns = median(times_ns[base]) * max(1, growth(loads, base, raised))
+        least_ns = min(median(times_ns[raised]), median(times_ns[raised][-_WINDOW:]))
+        if least_ns < log_thresholds.RAISED_FACTOR * expected_ns:
+            return None
+        if not jumps_at(costs[base.start : raised.stop], raised.start - base.start):
+            return None
+        lost_ns = np.zeros(len(times_ns))
+        lost_ns[raised] = (times_ns - self._taken_ns[timer.phase] - expected_ns)[raised].clip(0)
+        return lost_ns
 
     def _raised(self, timer: Timer | None, times_ns: Floats) -> Iterator[tuple[Shift, float]]:
         """Each stretch, and the factor by which its tokens let its time differ from its base's."""
@@ -203,6 +272,11 @@ class _Changes:
             return  # it is what smoothed timers leave
         lost_ns, found, factors = np.zeros(len(times_ns)), list[Shift](), list[float]()
         for shift, factor in self._raised(timer, times_ns):
+            if any(
+                timer and timer.key == key and abs(shift.raised.start - at) < _WINDOW
+                for key, at in self._explained
+            ):
+                continue
             expected_ns = median(times_ns[shift.base]) * factor
             least_ns = max(
                 log_thresholds.SHIFT_SHARE * median(self._own_ns[shift.base]), thresholds.LOG_NOISE_NS
@@ -234,14 +308,15 @@ class _Changes:
                 f"{name} grew steadily, by {duration(each_ns)} a {self._noun}: from {duration(from_ns)} in "
                 f"{self._noun}s {self._span(early)} to {duration(to_ns)} in {self._span(late)}"
             )
+        short = message
         if others := [self._span(shift.raised) for shift in found if shift is not worst]:
             more = " and more" * (len(others) > _STRETCHES_NAMED)
             message += f", and was also slow in {', '.join(others[:_STRETCHES_NAMED])}{more}"
         if (fall := factors[found.index(worst)]) < 1:
             each = after_ns / before_ns / fall
-            message += f"; it had {percent(1 - fall)} fewer tokens, so each took {each:.1f} times as long"
+            why = f"; it had {percent(1 - fall)} fewer tokens, so each took {each:.1f} times as long"
         else:
-            message += self._by_responses(timer, np.inf, base, raised)[1]
+            why = self._by_responses(timer, np.inf, base, raised)[1]
         is_rise = base.start < raised.start
         usual, changed = (np.arange(part.start, part.stop) for part in worst)
         edge = (usual[-_WINDOW:], changed[:_WINDOW]) if is_rise else (usual[:_WINDOW], changed[-_WINDOW:])
@@ -249,8 +324,9 @@ class _Changes:
         hint = f"Look for what changed near {self._noun} {step}, on the hosts too: {self._diff(*worst)}."
         if course is Course.DRIFT:
             hint = f"Look for a leak, or for state that piles up: {self._diff(*worst)}."
-        else:
-            message += self._moved(*edge)
+        elif is_rise and (event := event_at(self._whole_log, self._rows[raised.start])):
+            why, hint = f"; it began at {event.words}", f"{event.hint} {self._diff(*worst)} shows each timer."
+        message += why + ("" if course is Course.DRIFT else self._moved(*edge))
         # Where the tokens fell, some of the phase's cost is fixed.
         yield Loss(
             SLOW_STEP,
@@ -260,6 +336,7 @@ class _Changes:
             hint,
             course=course,
             is_ceiling=min(factors) < 1,
+            short=short + why,
         )
 
     def _drift(self, own_ns: Floats) -> Iterator[Loss]:
@@ -300,4 +377,5 @@ class _Changes:
         loss = Loss(
             SLOW_STEP, self._in_rows(lost_ns), phase, message, hint, course=Course.DRIFT, by_phase=by_phase
         )
-        yield replace(loss, is_ceiling=by_length)  # The tokens may be wanted.
+        short = f"{self._noun}s grew from {duration(before_ns)} to {duration(after_ns)}, starting near {self._noun} {self._steps[first]}{responses}"
+        yield replace(loss, is_ceiling=by_length, short=short)  # The tokens may be wanted.

@@ -16,7 +16,6 @@ from rl_insight_tui.findings.steps.loss import Loss, ceiling
 from rl_insight_tui.findings.steps.rollout import LONG_TAIL
 from rl_insight_tui.frameworks import engines
 from rl_insight_tui.frameworks.phases import ROLLOUT
-from rl_insight_tui.frameworks.registry import hint
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 
@@ -67,7 +66,7 @@ def tails(log: Log) -> Iterator[Loss]:
             f"the engines run under a tenth of their {amount(mean(_of_training(log, engines.PEAK_RUNNING)))} "
             "requests, and none waits"
         )
-        advice = rollout.cap_advice() or hint(log.framework, "rollout_tail")
+        advice = rollout.tail_advice()
         yield ceiling(log, LONG_TAIL, rollout.rows, tail_ns, rollout.generating, message, advice)
 
 

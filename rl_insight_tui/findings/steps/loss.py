@@ -33,6 +33,13 @@ class Loss:
     within: Sequence[Timer] = ()
     # A change of whole steps says here how it divides among the phases.
     by_phase: Mapping[str | None, Floats] = field(default_factory=dict)
+    short: str = ""  # It is the verdict's sentence, where the message is too long for that.
+    shown_in: Ints | None = None  # With these rows it is a finding although it loses no known time.
+    matters: bool = True  # If not, as with a warm-up, it only keeps its time from the other rules.
+
+    @property
+    def brief(self) -> str:
+        return self.short or self.message
 
 
 StepRule: TypeAlias = Callable[[Log], Iterable[Loss]]
@@ -46,9 +53,18 @@ def in_rows(log: Log, rows: Ints | Sequence[int], lost_ns: Floats) -> Floats:
 
 
 def ceiling(
-    log: Log, kind: str, rows: Ints, lost_ns: Floats, within: Sequence[Timer], message: str, hint: str
+    log: Log,
+    kind: str,
+    rows: Ints,
+    lost_ns: Floats,
+    within: Sequence[Timer],
+    message: str,
+    hint: str,
+    short: str = "",
 ) -> Loss:
     """A steady loss inside some timers, of which a fix would win only a part. `lost_ns` is by `rows`."""
     phases = {timer.phase for timer in within}
     phase = phases.pop() if len(phases) == 1 else None
-    return Loss(kind, in_rows(log, rows, lost_ns), phase, message, hint, is_ceiling=True, within=within)
+    return Loss(
+        kind, in_rows(log, rows, lost_ns), phase, message, hint, is_ceiling=True, within=within, short=short
+    )

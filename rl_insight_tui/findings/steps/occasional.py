@@ -4,15 +4,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rl_insight_tui.analysis.series.account import plain_name
 from rl_insight_tui.analysis.series.thresholds import MIN_STEPS
+from rl_insight_tui.analysis.series.usual import set_apart
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.stats import median
 from rl_insight_tui.base.text import duration, percent, plural
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.model import Course
 from rl_insight_tui.findings.steps.loss import SLOW_STEP, Loss, in_rows
+from rl_insight_tui.frameworks.advice import advice
 from rl_insight_tui.frameworks.phases import VALIDATION
-from rl_insight_tui.frameworks.registry import hint
 from rl_insight_tui.frameworks.thresholds import LEAST_RUN_NS
 from rl_insight_tui.frameworks.timers import Timer
 from rl_insight_tui.store.log import Log
@@ -38,20 +40,28 @@ def _losses(log: Log, timer: Timer) -> Iterator[Loss]:
         message = (
             f"{timer.name} took {duration(times_ns.max())} in {step}, against the usual {duration(usual_ns)}"
         )
-        advice = f"Check the storage and the job's messages around {step}."
-        yield Loss(SLOW_STEP, in_rows(log, rows, extra_ns), timer.phase, message, advice, course=Course.SPIKE)
+        hint = f"Check the storage and the job's messages around {step}."
+        yield Loss(SLOW_STEP, in_rows(log, rows, extra_ns), timer.phase, message, hint, course=Course.SPIKE)
     spent_ns, whole_ns = times_ns - extra_ns, log.timers.whole.spent[rows].sum()
+    if has_usual:  # A rare event is no part of what the usual ones are measured against.
+        whole_ns -= sum(event.time_ns for event in set_apart(log))
     kind = log.framework.logs.occasional.get(timer.name, VALIDATION if timer.phase == VALIDATION else None)
     if kind and spent_ns.sum() >= thresholds.OCCASIONAL_SHARE * whole_ns:
         took = f"usually for {duration(usual_ns)}" if has_usual else f"for {duration(times_ns.sum())}"
-        message = (
-            f"{timer.name} ran in {count:,} of {plural(len(rows), noun)}, {took}: "
-            f"{percent(spent_ns.sum(), whole_ns)} of the logged time"
+        how = f"{count:,} of {plural(len(rows), noun)}, {took}"
+        message = f"{timer.name} ran in {how}: {percent(spent_ns.sum(), whole_ns)} of the logged time"
+        short = (
+            f"{plain_name(log, kind)} takes {percent(spent_ns.sum(), whole_ns)} of the time: it ran in {how}"
         )
-        advice = hint(log.framework, kind)
-        if ran.sum() == 1 and (ran[0] or ran[-1]):
-            which = "last" if ran[-1] else "first"
-            advice = (
-                f"It ran only in the {which} {noun}. Unless it comes again, it matters only in a short run."
-            )
-        yield Loss(kind, in_rows(log, rows, spent_ns), timer.phase, message, advice, is_ceiling=True)
+        yield Loss(
+            *(
+                kind,
+                in_rows(log, rows, spent_ns),
+                timer.phase,
+                message,
+                advice(log.framework, kind, log.settings),
+            ),
+            is_ceiling=True,
+            short=short,
+            matters=not (ran.sum() == 1 and (ran[0] or ran[-1])),  # A run begins or ends with it only once.
+        )

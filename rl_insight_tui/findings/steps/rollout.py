@@ -9,11 +9,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from rl_insight_tui.analysis.series import thresholds
+from rl_insight_tui.analysis.series.account import of_usual
 from rl_insight_tui.analysis.series.rollout import TOOLS, rollout_of
 from rl_insight_tui.base.stats import mean
 from rl_insight_tui.base.text import duration
-from rl_insight_tui.findings.steps.loss import Loss, ceiling
-from rl_insight_tui.frameworks.registry import hint
+from rl_insight_tui.findings.steps.loss import Loss, ceiling, in_rows
 from rl_insight_tui.store.log import Log
 
 LONG_TAIL, TOOL_WAIT = "long_tail", "tool_wait"
@@ -26,12 +26,14 @@ def long_tail(log: Log) -> Iterator[Loss]:
     longest, usual = mean(rollout.max_length), mean(rollout.mean_length)
     lengths = f"the longest response has {longest:,.0f} tokens and the mean {usual:,.0f}"
     message = f"generation follows the longest response and not the mean one: {lengths}"
+    short = f"it follows the longest response ({longest:,.0f} tokens) and not the mean one ({usual:,.0f})"
     if rollout.has_tail:
         slowest, done = duration(mean(rollout.engine_max_ns)), duration(mean(rollout.engine_mean_ns))
-        message = f"the slowest trajectory takes {slowest}, and the mean one is done in {done}"
+        message = short = f"the slowest trajectory takes {slowest}, and the mean one is done in {done}"
         message += f" ({lengths})" if longest > usual else ""
-    advice = rollout.cap_advice() or hint(log.framework, "rollout_tail")
-    yield ceiling(log, LONG_TAIL, rollout.rows, tail_ns, rollout.generating, message, advice)
+    short = f"generation takes {of_usual(log, in_rows(log, rollout.rows, rollout.generation_ns))}: {short}"
+    advice = f"{rollout.tail_advice()} `whatif PATH --overlap-rollout` prices an overlap."
+    yield ceiling(log, LONG_TAIL, rollout.rows, tail_ns, rollout.generating, message, advice, short)
 
 
 def pauses(log: Log) -> Iterator[Loss]:
@@ -49,4 +51,9 @@ def pauses(log: Log) -> Iterator[Loss]:
             message += f"; the mean one waits {duration(usual_ns)}" if usual_ns >= 0 else ""
         what = "the tools" if name == TOOLS else "scoring"
         advice = f"Speed {what} up, serve more calls at once, or give them a time limit."
-        yield ceiling(log, TOOL_WAIT, rollout.rows, gain_ns, rollout.generating, message, advice)
+        short = (
+            f"waiting for {name} holds generation up by {of_usual(log, in_rows(log, rollout.rows, gain_ns))}"
+        )
+        if name == TOOLS and (turns := rollout.about_turns()):
+            message, short = f"{message}; {turns}", f"{short}; {turns}"
+        yield ceiling(log, TOOL_WAIT, rollout.rows, gain_ns, rollout.generating, message, advice, short)

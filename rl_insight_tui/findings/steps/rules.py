@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.series import thresholds as series_thresholds
+from rl_insight_tui.analysis.series.usual import counted_rows
 from rl_insight_tui.base.intervals import Intervals, Ints, ints
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.stats import Floats
@@ -16,18 +17,37 @@ from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.claim import Ledger
 from rl_insight_tui.findings.model import Course, Finding
+<<<<<<< HEAD
 from rl_insight_tui.findings.steps import changes, engines, occasional, pace, rollout, speed, untimed, waiting
+=======
+from rl_insight_tui.findings.steps import (
+    changes,
+    collapse,
+    engines,
+    inside,
+    occasional,
+    one_step,
+    pace,
+    rollout,
+    untimed,
+    waiting,
+)
+>>>>>>> 95b01b4 (Lead the verdict with the main thing, give advice that knows the run, and split the GPUs in whatif)
 from rl_insight_tui.findings.steps.loss import SLOW_STEP, Loss, StepRule
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Lane, Run
 
 # Time goes to the first rule that finds it lost, so what changed comes before what is so in every step.
 STEP_RULES: tuple[StepRule, ...] = (
+    collapse.losses,
+    one_step.losses,
     changes.losses,
     speed.losses,
     occasional.losses,
     untimed.losses,
     waiting.starved_pool,
+    inside.not_generating,
+    inside.slow_update,
     rollout.pauses,
     engines.full_caches,
     rollout.long_tail,
@@ -35,6 +55,8 @@ STEP_RULES: tuple[StepRule, ...] = (
     waiting.imbalance,
     waiting.bubbles,
     pace.losses,
+    inside.at_cap,
+    inside.settings,
 )
 
 
@@ -79,8 +101,10 @@ def step_findings(
     run: Run, ledger: Ledger, charged: Mapping[Lane, Intervals], whole_ns: int
 ) -> list[Finding]:
     """The findings of a run's log. A timeline gives its claims, the time they took, and its lane-time."""
-    if not (log := run.log) or not has_findings(log) or not log.run_steps:
+    if not (log := run.log):
         return []
+    if not has_findings(log) or not log.run_steps:
+        return [_unpriced(run, log, loss) for loss in losses(log) if loss.shown_in is not None]
     steps, hidden = _Steps(run, log), _filtered_out(run, log)
     found = [
         loss
@@ -90,10 +114,22 @@ def step_findings(
     priced = steps.beside_timeline(found, ledger, charged) if log.is_joined else steps.alone(found)
     least_ns = thresholds.MIN_SHARE * sum(lane.timeline.captured.total_ns for lane in run.drawn_lanes)
     return [
-        steps.finding(loss, delay_ns, lost_ns, whole_ns)
-        for loss, delay_ns, lost_ns in priced
-        if lost_ns.sum() >= max(least_ns, 1)
+        *(_unpriced(run, log, loss) for loss in found if loss.shown_in is not None),
+        *(
+            steps.finding(loss, delay_ns, lost_ns, whole_ns)
+            for loss, delay_ns, lost_ns in priced
+            if loss.matters and lost_ns.sum() >= max(least_ns, 1)
+        ),
     ]
+
+
+def _unpriced(run: Run, log: Log, loss: Loss) -> Finding:
+    """A finding that loses no known time. It points at its first step, where that is on screen."""
+    steps = log.steps[loss.shown_in].tolist()
+    own = run.lane_steps.filter(pl.col("step").is_in(steps)).select("start_ns", "end_ns")
+    start_ns, end_ns = own.row(0) if len(own) else (run.start_ns, run.end_ns)
+    where = (tuple(steps), loss.phase, start_ns, end_ns - start_ns)
+    return Finding(loss.kind, (), (), *where, 0, 0, loss.message, loss.hint, course=loss.course)
 
 
 class _Steps:
@@ -102,12 +138,13 @@ class _Steps:
     def __init__(self, run: Run, log: Log) -> None:
         self._run, self._log = run, log
         bounds = run.lane_steps.filter(pl.col("lane") == log.lane)
-        self._count = len(bounds)
         rows = pl.DataFrame({"row": list(log.run_steps), "step": list(log.run_steps.values())})
         own = bounds.join(rows, on="step", maintain_order="left")
         self._rows, self._steps, self._starts_ns, self._ends_ns = (
             ints(own[name]) for name in ("row", "step", "start_ns", "end_ns")
         )
+        self._is_counted = np.isin(self._rows, counted_rows(log))  # in the mean step
+        self._count = len(bounds) - int((~self._is_counted).sum())
         self.took_ns = dict(zip(self._rows.tolist(), (self._ends_ns - self._starts_ns).tolist(), strict=True))
 
     def _wanted_ns(self, loss: Loss) -> Ints:
@@ -200,6 +237,8 @@ class _Steps:
             *(int(lost_ns.sum()) / max(whole_ns, 1), loss.message, loss.hint),
             course=loss.course,
         )
+        if not (struck := struck & self._is_counted).any():
+            return replace(found, is_rare=True)
         if not loss.can_estimate or not self._run.is_one_run:
             return found
         # The timers of a log run one after another, so a delay is a saving.
@@ -208,7 +247,7 @@ class _Steps:
             found,
             step_ns=step_ns,
             estimated_step_ns=max(0, step_ns - spared_ns),
-            saves_ns=int(delay_ns.sum()) // self._count,
+            saves_ns=int(delay_ns[self._is_counted].sum()) // self._count,
             is_ceiling=loss.is_ceiling,
         )
 

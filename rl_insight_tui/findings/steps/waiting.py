@@ -5,19 +5,26 @@ from dataclasses import replace
 
 import numpy as np
 
+from rl_insight_tui.analysis.replay.change import NO_CHANGE
 from rl_insight_tui.analysis.series import thresholds
+from rl_insight_tui.analysis.series.account import of_usual, plain_name
 from rl_insight_tui.analysis.series.costs import is_model, own_steps_ns
 from rl_insight_tui.analysis.series.rollout import rollout_of
+from rl_insight_tui.analysis.series.split import Split
+from rl_insight_tui.analysis.series.whatif import Pools, changed_steps
 from rl_insight_tui.base.stats import Floats, mean, median
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings.steps.loss import Loss, ceiling
+from rl_insight_tui.frameworks.advice import advice
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.registry import hint
 from rl_insight_tui.frameworks.rllib.timers import WALL
+from rl_insight_tui.frameworks.settings import Meaning
 from rl_insight_tui.frameworks.work import is_declared
 from rl_insight_tui.store.log import Log
 
 IMBALANCE, STARVED_POOL, BUBBLE = "imbalance", "starved_pool", "bubble"
+_EXAMPLE_SPLIT = Split(8, 8)
 
 
 def _steps_ns(log: Log) -> Floats:
@@ -44,9 +51,11 @@ def bubbles(log: Log) -> Iterator[Loss]:
         spent_ns = timer.spent[rows]
         if median(spent_ns / _steps_ns(log)) >= thresholds.DRIVER_SHARE:
             message = f"training waits for {timer.name}, which takes {_of_a_step(log, spent_ns)}"
-            yield ceiling(
-                log, BUBBLE, rows, spent_ns, [timer], message, "Shorten it, or run it beside other work."
-            )
+            short = f"training waits for {plain_name(log, timer.phase)} for {of_usual(log, timer.spent)}"
+            remedy = "Shorten it, or run it beside other work."
+            if timer.phase == "update_weights":
+                remedy = advice(log.framework, "weight_sync", log.settings)
+            yield ceiling(log, BUBBLE, rows, spent_ns, [timer], message, remedy, short)
 
 
 def imbalance(log: Log) -> Iterator[Loss]:
@@ -57,8 +66,35 @@ def imbalance(log: Log) -> Iterator[Loss]:
             f"the busiest training rank gets {percent(median(factor) - 1)} more tokens than the mean, "
             "even after balancing, and the others wait for it"
         )
-        advice = "Use a larger batch for each rank, or cap the longest sequences."
-        yield ceiling(log, IMBALANCE, rollout.rows, lost_ns, rollout.training, message, advice)
+        remedy = "Use a larger batch for each rank, or cap the longest sequences."
+        yield ceiling(log, IMBALANCE, rollout.rows, lost_ns, rollout.training, message, remedy)
+
+
+def _split_advice(log: Log, pools: Pools) -> str:
+    """Names the best split of the GPUs. Where the present one is unknown, it gives an example."""
+    rollout_ns, training_ns = pools.usual_ns
+    topic = "starved_trainer" if median(pools.has_waited) else "starved_rollout"
+    if not (best := pools.best(now := pools.split or _EXAMPLE_SPLIT)):
+        return hint(log.framework, topic)
+    if not pools.split:
+        ratio = max(rollout_ns / training_ns, training_ns / rollout_ns)
+        slower, quicker = ("Rollout", "training") if rollout_ns > training_ns else ("Training", "rollout")
+        example = f": if rollout and training now have {now}, try {best}" if best != now else ""
+        return (
+            f"{slower} takes {ratio:.1f} times as long as {quicker}, so move GPUs to it{example}. "
+            f"`whatif PATH --gpus {now} --split best`, with your counts, prices that."
+        )
+    if best == now:
+        slower = "rollout" if rollout_ns > training_ns else "training"
+        return (
+            f"No other split of these {sum(now)} GPUs is quicker than {now}, so {slower} needs further ones."
+        )
+    result = changed_steps(log, NO_CHANGE, (now, best))
+    keys = " and ".join(filter(None, map(log.settings.key, (Meaning.ROLLOUT_GPUS, Meaning.GPUS_PER_NODE))))
+    return (
+        f"Split the GPUs {best} between rollout and training (now {now}; {keys}). That saves "
+        f"{'at most' if result.bound else 'about'} {duration(result.saves_ns)}: `whatif PATH --split best`."
+    )
 
 
 def starved_pool(log: Log) -> Iterator[Loss]:
@@ -66,22 +102,38 @@ def starved_pool(log: Log) -> Iterator[Loss]:
     if not rollout.is_async:
         return
     wait_ns, steps_ns, idle = rollout.wait_ns, _steps_ns(log), rollout.logged(Key.ROLLOUT_IDLE).clip(0, 1)
-    share = wait_ns.sum() / steps_ns.sum()
+    share, pools = wait_ns.sum() / steps_ns.sum(), Pools(log)
+    rollout_ns, training_ns = pools.usual_ns
     if mean(idle) >= max(2 * thresholds.STARVED_SHARE, share):
         message = (
             f"the rollout pool is paused for {percent(mean(idle))} of its time, and the trainer waits "
             f"for only {percent(share)} of a step: training sets the pace"
         )
-        advice = hint(log.framework, "starved_rollout")
-        loss = ceiling(log, STARVED_POOL, rollout.rows, idle * steps_ns, [], message, advice)
+        loss = ceiling(
+            log, STARVED_POOL, rollout.rows, idle * steps_ns, [], message, _split_advice(log, pools)
+        )
         yield replace(loss, can_estimate=False)  # A step does not wait for an idle pool.
     elif median(wait_ns / steps_ns) >= thresholds.STARVED_SHARE:
         message = f"the trainer waits for rollout for {_of_a_step(log, wait_ns)}"
+        short = f"the trainer waits for rollout for {of_usual(log, pools.roles.wait_ns)}"
         if mean(idle) >= 0:
             message += f"; rollout itself pauses for {percent(mean(idle))} of its time"
         if (tools_ns := mean(rollout.tools_mean_ns)) >= thresholds.TOOLS_SHARE * mean(steps_ns):
             message += f"; the mean trajectory waits {duration(tools_ns)} for tools"
         if rollout.at_cap >= thresholds.MANY_AT_CAP:
-            message += f"; {percent(rollout.at_cap)} of responses run to the length limit"
-        advice = hint(log.framework, "starved_trainer")
-        yield ceiling(log, STARVED_POOL, rollout.rows, wait_ns, rollout.waiting, message, advice)
+            capped = f"; {percent(rollout.at_cap)} of responses run to the length limit"
+            message, short = message + capped, short + capped
+        remedy = _split_advice(log, pools)
+        if (
+            mean(idle) >= thresholds.STARVED_SHARE or not pools.side_by_side
+        ):  # Only then is rollout held back.
+            remedy = f"{advice(log.framework, 'run_ahead', log.settings)} {remedy}".lstrip()
+        yield ceiling(log, STARVED_POOL, rollout.rows, wait_ns, rollout.waiting, message, remedy, short)
+    elif pools.side_by_side and 0 < rollout_ns < thresholds.HIDDEN_ROLLOUT_SHARE * training_ns:
+        message = (
+            f"training sets the pace: it takes {of_usual(log, pools.training_ns)}, "
+            f"and the rollout beside it is done in about {duration(rollout_ns)}"
+        )
+        idle_ns = (pools.training_ns - pools.rollout_ns)[rollout.rows]
+        loss = ceiling(log, STARVED_POOL, rollout.rows, idle_ns, [], message, _split_advice(log, pools))
+        yield replace(loss, can_estimate=False)

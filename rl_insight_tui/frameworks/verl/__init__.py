@@ -10,14 +10,8 @@ VERL = Framework(
     read_folders=paths.read_folders,
     logs=logs.LOGS,
     settings=settings.SETTINGS,
+    levers=settings.LEVERS,
     hints={
-        "rollout_tail": "Cap the longest responses (data.max_response_length), "
-        "or overlap rollout with training.",
-        "rollout_launches": "Let the engine replay graphs: actor_rollout_ref.rollout.enforce_eager=False.",
-        "straggler": "Check that device for throttling, or for more work (is trainer.balance_batch on?).",
-        "imbalance": "Even out the tokens: trainer.balance_batch=True, and actor.use_dynamic_bsz=True.",
-        "pipeline_bubble": "Run more micro-batches (a smaller ppo_micro_batch_size_per_gpu), "
-        "or interleave the stages (virtual_pipeline_model_parallel_size).",
         "driver": "They wait for the driver: time its reward, advantage, weight sync and checkpoint work.",
         "no_rollout": "To record it, set actor_rollout_ref.rollout.profiler.tool_config.torch.discrete=True "
         "(npu.discrete on Ascend). The one-step-off trainer never records it.",
@@ -32,7 +26,5 @@ VERL = Framework(
         "no_memory": "Add memory to contents in the profiler's tool_config, which sets profile_memory=True.",
         "tools": "Every request waits for a tool or the environment: make those calls quicker, "
         "or keep more requests in flight.",
-        "validation": "Validate less often (trainer.test_freq), or on fewer prompts.",
-        "checkpoint": "Save less often (trainer.save_freq), or to faster storage.",
     },
 )

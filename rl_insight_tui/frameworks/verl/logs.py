@@ -74,6 +74,10 @@ LOGS = LogRules(
         Key.SLOWEST_TOOLS: (_LOOP + "slowest/tool_calls",),
         Key.SCORE_MEAN: (_LOOP + "compute_score/mean",),
         Key.SLOWEST_SCORE: (_LOOP + "slowest/compute_score",),
+        Key.TURNS: ("num_turns/mean",),
+        Key.TOOL_SUCCESS: ("rollout/tool_success_rate",),
+        Key.ENGINE_SYNC: ("timing_s/reshard",),
+        Key.GENERATING: ("timing_s/generation_timing/max", "timing_s/generate_sequences"),
         # `global_seqlen/max` is the load before balancing, which no rank ever has.
         Key.LOAD_MEAN: ("global_seqlen/mean",),
         Key.LOAD_MAX: ("global_seqlen/balanced_max",),

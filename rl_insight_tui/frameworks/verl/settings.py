@@ -1,6 +1,7 @@
-"""verl's settings that bear on time, as its Hydra config spells them."""
+"""verl's settings that bear on time, as its Hydra config spells them, and the advice that turns them."""
 
-from rl_insight_tui.frameworks.settings import Meaning
+from rl_insight_tui.frameworks import phases
+from rl_insight_tui.frameworks.settings import CAP, Lever, Meaning, Value, doubled, halved
 
 ACTOR, ROLLOUT, MODEL = (f"actor_rollout_ref.{name}." for name in ("actor", "rollout", "model"))
 _OTHERS = {
@@ -34,4 +35,75 @@ SETTINGS = {
     ACTOR + "ppo_epochs": Meaning.EPOCHS,
     "async_training.staleness_threshold": Meaning.OTHER,
     **{start + name: Meaning.OTHER for start, names in _OTHERS.items() for name in names.split()},
+}
+
+_FSDP: dict[str, tuple[Value, ...]] = {ACTOR + "strategy": ("fsdp", "fsdp2", None)}
+_MEGATRON: dict[str, tuple[Value, ...]] = {ACTOR + "strategy": ("megatron",)}
+_FIXED_BATCHES: dict[str, tuple[Value, ...]] = {ACTOR + "use_dynamic_bsz": (False, None)}
+_BALANCE = Lever("Even out the ranks' tokens", "trainer.balance_batch", True)
+_BY_TOKENS = Lever("Fill micro-batches by tokens", ACTOR + "use_dynamic_bsz", True)
+LEVERS = {
+    "rollout_launches": (
+        Lever(
+            "Let the engine replay graphs",
+            ROLLOUT + "enforce_eager",
+            False,
+            slows=phases.ROLLOUT,
+            because="makes the engine launch every kernel itself, with no CUDA graphs",
+        ),
+    ),
+    "rollout_tail": (CAP, Lever("Overlap rollout with training, as verl's asynchronous trainers do")),
+    "straggler": (Lever("Check that device for throttling, or for more work"), _BALANCE),
+    "imbalance": (_BALANCE, _BY_TOKENS, Lever("Cap the longest sequences")),
+    "pipeline_bubble": (
+        Lever("Run more micro-batches", ACTOR + "ppo_micro_batch_size_per_gpu", halved, _FIXED_BATCHES),
+        Lever(
+            "Run more micro-batches",
+            ACTOR + "ppo_max_token_len_per_gpu",
+            halved,
+            {ACTOR + "use_dynamic_bsz": (True,)},
+        ),
+        Lever("Interleave the stages", ACTOR + "megatron.virtual_pipeline_model_parallel_size", doubled),
+    ),
+    "slow_update": (
+        Lever(
+            "If memory allows, keep the update on the GPU",
+            ACTOR + "fsdp_config.offload_policy",
+            False,
+            {ACTOR + "strategy": ("fsdp2",)},
+            phases.ACTOR_UPDATE,
+            "moves parameters and gradients to the host, and runs the optimizer there",
+        ),
+        _BY_TOKENS,
+        Lever("Check for offloading and for tiny micro-batches, or profile a step"),
+    ),
+    "run_ahead": (Lever("Let rollout run further ahead", "async_training.staleness_threshold", doubled),),
+    "padding": (
+        Lever(
+            "Pack the sequences",
+            MODEL + "use_remove_padding",
+            True,
+            _FSDP,
+            phases.ACTOR_UPDATE,
+            "makes training compute the padding too",
+        ),
+    ),
+    "weight_sync": (
+        Lever(
+            "If memory allows, keep the weights on the GPU", ACTOR + "fsdp_config.param_offload", False, _FSDP
+        ),
+        Lever(
+            "If memory allows, keep the weights on the GPU",
+            ACTOR + "megatron.param_offload",
+            False,
+            _MEGATRON,
+        ),
+        Lever("If memory allows, keep the engine's cache", ROLLOUT + "free_cache_engine", False),
+        Lever("Profile a step to see whether the sync gathers, copies or wakes the engine"),
+    ),
+    "checkpoint": (
+        Lever("Save less often", Meaning.CHECKPOINT_INTERVAL, doubled),
+        Lever("Save in the background", ACTOR + "checkpoint.async_save", True, _MEGATRON),
+        Lever("Save to faster storage"),
+    ),
 }

@@ -96,6 +96,7 @@ class StepColumns:
         self.steps, self.noun, self.phases = chart.steps, chart.noun, chart.phases
         self.times_ns, self.whole_ns, self.is_outlier = chart.times_ns, chart.whole_ns, chart.is_outlier
         self.longest_usual_ns = chart.longest_usual_ns
+        self._is_counted = ~np.isin(chart.steps, chart.left_out)
         self._is_occasional: list[bool] = ((self.times_ns > 0).mean(axis=1) <= _OCCASIONAL_SHARE).tolist()
         self._running_ns, self._running_usual = (
             running(self.times_ns * ~self.is_outlier),
@@ -136,8 +137,7 @@ class StepColumns:
             is_marked = line == 0 or (line == height // 2 and height >= 4)
             scale = duration(top_ns * (floor + 1) / height) if is_marked else ""
             lines.append(labelled(width, *legend[line], scale, columns.line(*zip(*cells, strict=True))))
-        window = slice(columns.first, columns.first + columns.count)
-        title, took_ns = f"mean {self.noun}", self.whole_ns[window].mean()
+        title, took_ns = f"mean {self.noun}", self._means_ns(columns).sum()
         if columns.cursor is not None:
             title, took_ns = f"{self.noun} {self.steps[columns.cursor]}", self.whole_ns[columns.cursor]
         return [
@@ -148,13 +148,18 @@ class StepColumns:
     def axis(self, columns: Columns, width: int) -> Text:
         return labelled(width, Text(), "", self.noun[:4], columns.axis(self.steps))
 
+    def _means_ns(self, columns: Columns) -> Floats:
+        window = slice(columns.first, columns.first + columns.count)
+        is_counted = self._is_counted[window]
+        return np.asarray(self.times_ns[:, window].mean(axis=1, where=is_counted | ~is_counted.any()))
+
     def _legend(
         self, columns: Columns, height: int, swatches: dict[int, tuple[str, Style]], thin: tuple[str, Style]
     ) -> list[tuple[Text, str]]:
         """Returns the largest phases, in the order of the stack, with their times at the cursor or their
         means.
         """
-        means_ns = self.times_ns[:, columns.first : columns.first + columns.count].mean(axis=1)
+        means_ns = self._means_ns(columns)
         times_ns = means_ns if columns.cursor is None else self.times_ns[:, columns.cursor]
         sizes = np.maximum(means_ns / means_ns.sum(), times_ns / times_ns.sum())
         named = [at for at in (-sizes).argsort(kind="stable").tolist() if sizes[at] >= _LEAST_NAMED_SHARE][

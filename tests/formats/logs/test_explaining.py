@@ -7,7 +7,6 @@ import pytest
 
 from rl_insight_tui.analysis.series.account import log_account, log_verdict
 from rl_insight_tui.analysis.series.gpus import run_gpus, use_by_phase
-from rl_insight_tui.analysis.series.scale import scaled_steps
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.findings.rules import find
 from sample_traces.log_writers import event_file, verl_line
@@ -112,7 +111,7 @@ def test_a_shift_is_found_with_the_series_that_moved(logged, slow):
     (found,) = find(logged(changes, 100))
     assert (found.phase, found.steps) == ("rollout_generate", tuple(slow))
     assert found.lost_ns == pytest.approx(30 * len(slow) * S, rel=0.06)
-    assert found.message.split("; ")[1][:24] == "responses were no longer"
+    assert found.message.split("; ")[1][:24] == "responses did not grow"
     assert found.message.split("; ")[2:] == ["with it moved engine/preempted 2 → 50"]
 
 

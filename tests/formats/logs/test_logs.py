@@ -259,6 +259,6 @@ def test_a_real_log_equals_its_own_numbers(cli, corpus):
     checkpoint, drift, validation, shift = cli.json("triage", path)["findings"]
     assert (checkpoint["steps"], checkpoint["phase"]) == ([160], "save_checkpoint")
     assert "longer responses explain it" in drift["message"]
-    assert shift["phase"] == "rollout_generate" and "responses were no longer" in shift["message"]
+    assert shift["phase"] == "rollout_generate" and "responses did not grow" in shift["message"]
     assert set(range(55, 112)) | set(range(121, 131)) <= set(shift["steps"]) <= set(range(48, 142))
     assert validation["lost_ns"] == sum(logged_ns("testing"))

@@ -1,0 +1,90 @@
+"""A policy that collapsed: its responses or its reward fell away, and did not come back."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from rl_insight_tui.analysis.series import thresholds
+from rl_insight_tui.analysis.series.costs import own_steps_ns
+from rl_insight_tui.analysis.series.metrics import amount
+from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.stats import SIGMA, Floats, mad, median, rolling_median
+from rl_insight_tui.base.text import duration
+from rl_insight_tui.findings.model import Course
+from rl_insight_tui.findings.steps.loss import Loss
+from rl_insight_tui.frameworks.log_rules import Key
+from rl_insight_tui.store.log import Log
+
+COLLAPSE = "collapse"
+
+
+class _Fall(NamedTuple):
+    """Rows of the log: those at the level before, and those from halfway down."""
+
+    before: Ints
+    since: Ints
+    late: Ints
+
+
+def _fall(values: Floats, rows: Ints) -> _Fall | None:
+    """How a series came down from its highest level to its last."""
+    rows, least = rows[~np.isnan(values[rows])], thresholds.MIN_LEVEL_STEPS
+    if len(rows) < least + thresholds.MIN_STEPS:
+        return None
+    level = rolling_median(values[rows], 5)
+    peak, last = int(level.argmax()), median(values[rows[-thresholds.MIN_STEPS :]])
+    first = int(np.flatnonzero(level >= (level[peak] + last) / 2)[-1]) + 1
+    if first < least or first > len(rows) - thresholds.MIN_STEPS:
+        return None
+    before = rows[max(0, peak - least) : min(first, peak + least + 1)]
+    return _Fall(before, rows[first:], rows[first:][-2 * least :])
+
+
+def _change(values: Floats, fall: _Fall) -> float:
+    """From before a fall to its end, in units of a single step's noise."""
+    known = values[~np.isnan(values)]
+    if np.isnan(values[fall.before]).all() or np.isnan(values[fall.late]).all():
+        return np.nan
+    before, after = median(values[fall.before]), median(values[fall.late])
+    noise = max(mad(np.diff(known)) / np.sqrt(2), mad(values[fall.before])) * SIGMA
+    return float((after - before) / max(noise, thresholds.LEAST_NOISE * abs(before), 1e-9))
+
+
+def _collapse(lengths: Floats, rewards: Floats, rows: Ints) -> _Fall | None:
+    if (fall := _fall(lengths, rows)) and _change(lengths, fall) <= -thresholds.COLLAPSE_DEVIATIONS:
+        left, moved = (
+            median(lengths[fall.late]) / max(median(lengths[fall.before]), 1),
+            _change(rewards, fall),
+        )
+        # Shorter responses that earn as much are what a length penalty is for.
+        if left <= thresholds.COLLAPSED_LENGTH_SHARE and moved <= -thresholds.COLLAPSE_DEVIATIONS:
+            return fall
+        if left <= thresholds.VANISHED_LENGTH_SHARE and not moved > 0:
+            return fall
+    if (fall := _fall(rewards, rows)) and _change(rewards, fall) <= -thresholds.REWARD_ALONE_DEVIATIONS:
+        before, after = median(rewards[fall.before]), median(rewards[fall.late])
+        if before - after >= thresholds.COLLAPSED_REWARD_SHARE * max(abs(before), abs(after)):
+            return fall
+    return None
+
+
+def losses(log: Log) -> Iterator[Loss]:
+    lengths, rewards, rows = log.logged(Key.LENGTH_MEAN), log.logged(Key.REWARD), ints(log.kept)
+    # Where no length is logged the policy writes no responses, and such a reward rises and falls by nature.
+    if np.isnan(lengths).all() or not (fall := _collapse(lengths, rewards, rows)):
+        return
+    (long, short), (high, low), (slow_ns, quick_ns) = (
+        (median(each[fall.before]), median(each[fall.late])) for each in (lengths, rewards, own_steps_ns(log))
+    )
+    facts, noun, step = [], log.timers.whole.name, log.steps[fall.since[0]]
+    if is_shorter := short < long / thresholds.SHIFT_FACTOR:
+        facts.append(f"responses fell from {long:,.0f} tokens to {short:,.0f}")
+    if _change(rewards, fall) <= -thresholds.COLLAPSE_DEVIATIONS:
+        facts.append(f"the reward {'' if facts else 'fell '}from {amount(high)} to {amount(low)}")
+    message = f"the policy collapsed near {noun} {step}: {' and '.join(facts)}"
+    if is_shorter and quick_ns < slow_ns / thresholds.SHIFT_FACTOR:
+        message += f", which is why a {noun} went from {duration(slow_ns)} to {duration(quick_ns)}"
+    advice = f"Read some responses from after {noun} {step}, and go back to a checkpoint from well before it."
+    nothing_ns = np.zeros(len(log.steps))
+    yield Loss(COLLAPSE, nothing_ns, None, message, advice, course=Course.SHIFT, shown_in=fall.since)

@@ -1,0 +1,47 @@
+"""Which of a log's losses its verdict leads with. It needs no built run, so a list of runs can ask too."""
+
+import numpy as np
+
+from rl_insight_tui.analysis.series import thresholds
+from rl_insight_tui.analysis.series.costs import own_steps_ns
+from rl_insight_tui.analysis.series.usual import counted_rows, usual_rows
+from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.findings.model import Course
+from rl_insight_tui.findings.steps.collapse import COLLAPSE
+from rl_insight_tui.findings.steps.loss import Loss
+from rl_insight_tui.findings.steps.rules import losses
+from rl_insight_tui.store.log import Log
+
+
+def _share(log: Log, loss: Loss, rows: Ints) -> float:
+    return float(loss.lost_ns[rows].sum() / max(log.timers.whole.spent[rows].sum(), 1))
+
+
+def leading_change(log: Log) -> Loss | None:
+    """A collapse; else the largest slowdown that lasts or that cost much; else what grows, such as memory."""
+    changes = [each for each in losses(log) if each.course in (Course.SHIFT, Course.DRIFT) and each.matters]
+    rows, last = counted_rows(log), usual_rows(log)[-thresholds.MIN_LEVEL_STEPS :]
+
+    def weight(loss: Loss) -> tuple[bool, float]:
+        now = float(np.median(loss.lost_ns[last] / np.maximum(own_steps_ns(log)[last], 1)))
+        return loss.kind == COLLAPSE, max(now, _share(log, loss, rows))
+
+    large = [e for e in changes if e.shown_in is not None or weight(e)[1] >= thresholds.LEADING_SHARE]
+    return max(large, key=weight, default=None)
+
+
+def largest_loss(log: Log) -> Loss | None:
+    """The largest avoidable loss that is no lasting change. A steady one is judged in the usual steps."""
+    rows, usual = counted_rows(log), np.intersect1d(counted_rows(log), usual_rows(log))
+    shares = {
+        loss: _share(log, loss, usual if loss.course is Course.STEADY else rows)
+        for loss in losses(log)
+        if loss.matters and loss.course in (Course.STEADY, Course.SPIKE)
+    }
+    largest = max(shares, key=shares.__getitem__, default=None)
+    return largest if largest and shares[largest] >= thresholds.LEADING_SHARE else None
+
+
+def leading_loss(log: Log) -> Loss | None:
+    """It is None where the main thing to say is how a usual step divides."""
+    return (leading_change(log) or largest_loss(log)) if log.kept else None

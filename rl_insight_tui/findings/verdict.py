@@ -1,0 +1,84 @@
+"""The verdict of a run, which leads with the main thing: a change, then a loss, then how a step divides."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rl_insight_tui.analysis.account.verdict import Verdict, verdict
+from rl_insight_tui.analysis.series.account import plain_name
+from rl_insight_tui.analysis.series.usual import set_apart
+from rl_insight_tui.base.text import duration
+from rl_insight_tui.findings import thresholds
+from rl_insight_tui.findings.rules import find
+from rl_insight_tui.findings.steps.collapse import COLLAPSE
+from rl_insight_tui.findings.steps.leading import largest_loss, leading_change
+from rl_insight_tui.findings.steps.one_step import asked_step
+from rl_insight_tui.store.lane_names import name_lanes
+from rl_insight_tui.store.log import Log
+from rl_insight_tui.store.run import Run
+
+# What the ranks that a finding blames do, as one and as several.
+_CULPRITS = {
+    "straggler": ("holds the others up", "hold the others up"),
+    "slow_runner": ("holds the others up", "hold the others up"),
+    "long_tail": ("finishes last", "finish last"),
+    "stall": ("stalls", "stall"),
+    "slow_link": ("has a slow link", "have a slow link"),
+}
+
+
+def run_verdict(run: Run) -> Verdict:
+    """Its `cause` and `share` are the account's largest, whatever its message leads with."""
+    of_a_step, log = verdict(run), run.log if run.log and run.log.kept else None
+    if log and run.is_log_only and not run.options.phases:
+        sentences = list(_of_a_log(log, of_a_step.message))
+    elif log and not run.is_log_only and (change := leading_change(log)):
+        sentences = [_sentence(log, change.brief), _culprit(run) or of_a_step.message]
+    else:
+        sentences = [_culprit(run), of_a_step.message]
+    return replace(of_a_step, message=" ".join(list(filter(None, sentences))[:2]))
+
+
+def _sentence(log: Log, text: str) -> str:
+    """A timer's name keeps its letter case."""
+    is_name = text.split()[0] in {timer.name for timer in log.timers.timers}
+    return f"{text if is_name else text[0].upper() + text[1:]}."
+
+
+def _of_a_log(log: Log, usual_step: str) -> Iterator[str]:
+    """Yields sentences in order of importance."""
+    if asked := asked_step(log):
+        yield _sentence(log, asked.message)
+        return
+    change, loss = leading_change(log), largest_loss(log)
+    lead = change or loss
+    yield _sentence(log, lead.brief) if lead else usual_step
+    if change and change.kind == COLLAPSE:  # How quickly it runs no longer matters.
+        return
+    if rare := max(set_apart(log), key=lambda event: event.time_ns, default=None):
+        yield f"Apart from that, {plain_name(log, rare.part)} took {duration(rare.time_ns)} in step {rare.step}."
+    elif change and loss:
+        yield _sentence(log, loss.brief)
+
+
+def _culprit(run: Run) -> str | None:
+    """Names the ranks that the costliest finding with a culprit blames."""
+    for finding in find(run):
+        lanes = [run.lane(label) for label in finding.lanes]
+        if finding.kind not in _CULPRITS or not lanes or len(lanes) >= len(run.pools[lanes[0].pool]):
+            continue
+        # A tail that falls on other ranks in each step has no culprit.
+        if finding.kind == "long_tail" and 2 * len(lanes) > len(run.pools[lanes[0].pool]):
+            continue
+        saved = None
+        if finding.step_ns and finding.estimated_step_ns is not None:
+            saved = 1 - finding.estimated_step_ns / finding.step_ns
+        if (finding.share if saved is None else saved) < thresholds.CULPRIT_SHARE:
+            continue
+        where = f" in {finding.phase}" if finding.phase else ""
+        cost = (
+            f", which adds {duration(finding.saves_ns)} to the mean step"
+            if finding.saves_ns and saved
+            else ""
+        )
+        return f"{name_lanes(lanes)} {_CULPRITS[finding.kind][len(lanes) > 1]}{where}{cost}."
+    return None
