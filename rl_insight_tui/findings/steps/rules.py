@@ -17,9 +17,6 @@ from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.claim import Ledger
 from rl_insight_tui.findings.model import Course, Finding
-<<<<<<< HEAD
-from rl_insight_tui.findings.steps import changes, engines, occasional, pace, rollout, speed, untimed, waiting
-=======
 from rl_insight_tui.findings.steps import (
     changes,
     collapse,
@@ -29,10 +26,10 @@ from rl_insight_tui.findings.steps import (
     one_step,
     pace,
     rollout,
+    speed,
     untimed,
     waiting,
 )
->>>>>>> 95b01b4 (Lead the verdict with the main thing, give advice that knows the run, and split the GPUs in whatif)
 from rl_insight_tui.findings.steps.loss import SLOW_STEP, Loss, StepRule
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Lane, Run
