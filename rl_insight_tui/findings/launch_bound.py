@@ -25,8 +25,9 @@ from rl_insight_tui.findings.claim import (
     worst_of,
 )
 from rl_insight_tui.findings.evidence import Evidence
-from rl_insight_tui.frameworks.advice import advice, known_stage
+from rl_insight_tui.frameworks.advice import advice
 from rl_insight_tui.frameworks.phases import ROLLOUT
+from rl_insight_tui.frameworks.registry import known_stage
 from rl_insight_tui.store.lane_names import name_lanes
 from rl_insight_tui.store.run import Lane
 

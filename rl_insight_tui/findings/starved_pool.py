@@ -85,7 +85,7 @@ def _explain(evidence: Evidence, claims: Sequence[Claim[_Pools]]) -> tuple[str, 
             "which `whatif PATH --split best` prices."
         )
     elif pools:
-        remedy = f"no other split of these devices is quicker, so give {supplier} further ones, or let it run further ahead."
+        remedy = f"no other split is quicker, so add devices to {supplier}, or let it run further ahead."
     return (
         f"the {pool} pool waited {waited} while {supplier} was still at work",
         f"{supplier} works {theirs} of its step and {pool} {ours}: {remedy}",

@@ -55,12 +55,13 @@ def _of_a_log(log: Log, usual_step: str) -> Iterator[str]:
     if change and change.kind == COLLAPSE:  # How quickly it runs no longer matters.
         return
     if rare := max(set_apart(log), key=lambda event: event.time_ns, default=None):
-        yield f"Apart from that, {plain_name(log, rare.part)} took {duration(rare.time_ns)} in step {rare.step}."
+        name = plain_name(log, rare.part)
+        yield f"Apart from that, {name} took {duration(rare.time_ns)} in step {rare.step}."
     elif change and loss:
         yield _sentence(log, loss.brief)
 
 
-def _culprit(run: Run) -> str | None:
+def _culprit(run: Run) -> str:
     """Names the ranks that the costliest finding with a culprit blames."""
     for finding in find(run):
         lanes = [run.lane(label) for label in finding.lanes]
@@ -81,4 +82,4 @@ def _culprit(run: Run) -> str | None:
             else ""
         )
         return f"{name_lanes(lanes)} {_CULPRITS[finding.kind][len(lanes) > 1]}{where}{cost}."
-    return None
+    return ""

@@ -68,7 +68,7 @@ def _sentence(lever: Lever, key: str | None, settings: Settings, to: Value = Non
 def advice(
     framework: Framework, topic: str, settings: Settings, tries: Mapping[Meaning, Value] | None = None
 ) -> str:
-    """What to try about a topic. `tries` has values that the run's own numbers suggest; None rules one out."""
+    """What to try about a topic. `tries` has values that the run's numbers suggest; None rules one out."""
     levers = framework.levers.get(topic)
     if levers is None and topic not in framework.hints:
         levers = _GENERAL_LEVERS.get(topic)

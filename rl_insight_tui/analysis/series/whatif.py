@@ -1,4 +1,4 @@
-"""`whatif` on a log: its steps with timers scaled or evened out, rollout overlapped, or the GPUs split anew."""
+"""`whatif` on a log: its steps with timers scaled or evened out, rollout overlapped, or another split."""
 
 from collections.abc import Iterable
 
@@ -84,7 +84,7 @@ def changed_steps(log: Log, change: Change, splits: tuple[Split, Split] | None =
         now_ns[parent] += now_ns[key] - each.took_ns
 
     def total_ns(timers: Iterable[Timer]) -> Floats:
-        return sum((now_ns.get(timer.key, 0) for timer in timers), np.zeros(len(log.steps)))
+        return sum((now_ns[t.key] for t in timers if t.key in now_ns), np.zeros(len(log.steps)))
 
     predicted_ns, training_ns = now_ns[log.timers.whole.key], total_ns(pools.roles.training)
     if pools.side_by_side:  # A step takes as long as the slower pool.

@@ -216,10 +216,10 @@ class _Changes:
             by_phase = self._take(lost_ns, [*grown_ns, 0 * lost_ns])
             self._explained.update((key, at) for key in slower)
             timers = [timer for timer, _ in sorted(slower.values(), key=lambda pair: -pair[1].sum())]
-            took = [(t, *(duration(median(self._spent(t)[part])) for part in (raised, base))) for t in timers]
-            listed = ", ".join(
-                f"{timer.name} takes {after} against {before}" for timer, after, before in took
-            )
+            took = [
+                [t.name, *(duration(median(self._spent(t)[at])) for at in (raised, base))] for t in timers
+            ]
+            listed = ", ".join(f"{name} takes {after} against {before}" for name, after, before in took)
             name = plain_name(self._whole_log, timers[0].phase or "")
             short = f"since {event.words}, {name} takes {took[0][1]} against {took[0][2]}"
             speed = self._whole_log.logged(Key.TRAINING_SPEED)[self._rows]
@@ -377,5 +377,8 @@ class _Changes:
         loss = Loss(
             SLOW_STEP, self._in_rows(lost_ns), phase, message, hint, course=Course.DRIFT, by_phase=by_phase
         )
-        short = f"{self._noun}s grew from {duration(before_ns)} to {duration(after_ns)}, starting near {self._noun} {self._steps[first]}{responses}"
+        short = (
+            f"{self._noun}s grew from {duration(before_ns)} to {duration(after_ns)}, "
+            f"starting near {self._noun} {self._steps[first]}{responses}"
+        )
         yield replace(loss, is_ceiling=by_length, short=short)  # The tokens may be wanted.

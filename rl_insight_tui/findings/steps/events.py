@@ -1,5 +1,6 @@
 """The resumes and checkpoints at which a change may begin."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ class Event(NamedTuple):
 def resumes(log: Log) -> dict[int, Event]:
     """By the row at which each later launch began."""
     found, launches = {}, [each for each in log.job.launches if len(each.steps)]
-    for old, new in zip(launches, launches[1:], strict=False):
+    for old, new in pairwise(launches):
         before, after = old.settings.values, new.settings.values
         changed = [
             f"{k} from {before[k]} to {after[k]}" for k in after if before.get(k, after[k]) != after[k]

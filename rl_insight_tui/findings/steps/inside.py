@@ -12,6 +12,7 @@ from rl_insight_tui.analysis.series.usual import usual_rows
 from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings.steps.loss import Loss, ceiling
+from rl_insight_tui.findings.steps.rollout import OVERLAP
 from rl_insight_tui.findings.steps.waiting import BUBBLE
 from rl_insight_tui.frameworks.advice import advice, costly_settings
 from rl_insight_tui.frameworks.log_rules import Key
@@ -96,9 +97,10 @@ def at_cap(log: Log) -> Iterator[Loss]:
         longest = median(log.logged(Key.LENGTH_MAX)[rows])
         message = (
             f"{percent(rollout.at_cap)} of responses run to the length cap"
-            f"{f' of {longest:,.0f} tokens' if longest else ''}, and generation takes {of_usual(log, generation_ns)}"
+            f"{f' of {longest:,.0f} tokens' if longest else ''}, "
+            f"and generation takes {of_usual(log, generation_ns)}"
         )
-        hint = f"{advice(log.framework, AT_CAP, log.settings)} `whatif PATH --overlap-rollout` prices an overlap."
+        hint = f"{advice(log.framework, AT_CAP, log.settings)} {OVERLAP}"
         yield _noted(log, AT_CAP, ROLLOUT, message, hint)
 
 

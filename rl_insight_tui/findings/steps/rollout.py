@@ -17,6 +17,7 @@ from rl_insight_tui.findings.steps.loss import Loss, ceiling, in_rows
 from rl_insight_tui.store.log import Log
 
 LONG_TAIL, TOOL_WAIT = "long_tail", "tool_wait"
+OVERLAP = "`whatif PATH --overlap-rollout` says what an overlap with training would save."
 
 
 def long_tail(log: Log) -> Iterator[Loss]:
@@ -32,7 +33,7 @@ def long_tail(log: Log) -> Iterator[Loss]:
         message = short = f"the slowest trajectory takes {slowest}, and the mean one is done in {done}"
         message += f" ({lengths})" if longest > usual else ""
     short = f"generation takes {of_usual(log, in_rows(log, rollout.rows, rollout.generation_ns))}: {short}"
-    advice = f"{rollout.tail_advice()} `whatif PATH --overlap-rollout` prices an overlap."
+    advice = f"{rollout.tail_advice()} {OVERLAP}"
     yield ceiling(log, LONG_TAIL, rollout.rows, tail_ns, rollout.generating, message, advice, short)
 
 

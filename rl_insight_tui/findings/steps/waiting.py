@@ -86,9 +86,7 @@ def _split_advice(log: Log, pools: Pools) -> str:
         )
     if best == now:
         slower = "rollout" if rollout_ns > training_ns else "training"
-        return (
-            f"No other split of these {sum(now)} GPUs is quicker than {now}, so {slower} needs further ones."
-        )
+        return f"No other split of these {sum(now)} GPUs is quicker than {now}, so {slower} needs more."
     result = changed_steps(log, NO_CHANGE, (now, best))
     keys = " and ".join(filter(None, map(log.settings.key, (Meaning.ROLLOUT_GPUS, Meaning.GPUS_PER_NODE))))
     return (

@@ -13,7 +13,7 @@ from rl_insight_tui.formats.model import Attachment
 from rl_insight_tui.frameworks.settings import SETTINGS, Stated
 
 _PRINTED = r"(?:^ |  |\{)'[a-z_][A-Za-z0-9_]*': "
-_PATTERN = rf"{_PRINTED}| --[a-z]+[-_][a-z]|(?:trainer|data|rollout|_ref)\.[a-z_.]+=|[a-z] \.\.\.+ [^ ]"
+_PATTERN = r"': |--[a-z]+[-_][a-z]|(?:trainer|data|rollout|_ref)\.[a-z_.]+=|\.\.\. [^ ]"
 _ARGUMENT = re.compile(
     r"(?<![\w./-])(?:(?P<key>[\w.]+)=|(?P<flag>--[\w-]+)(?:=| +(?!--)|(?= |$))|(?P<name>\w+) \.{3,} )"
     r"(?P<value>[^\s,]*)"
