@@ -4,7 +4,8 @@ from itertools import accumulate
 
 import pytest
 
-from rl_insight_tui.analysis.series.scale import scaled_steps
+from rl_insight_tui.analysis.replay.change import Change
+from rl_insight_tui.analysis.series.whatif import changed_steps
 from rl_insight_tui.findings.rules import find
 from sample_traces import log_writers as write
 from tests.traces import load, problem_kinds
@@ -33,7 +34,7 @@ def savings_s(run):
 
 
 def predicted_s(run, name, factor):
-    return scaled_steps(run.log, [(name, factor)])[0]["predicted_ns"].median() / S
+    return changed_steps(run.log, Change(scale=((name, factor),))).steps["predicted_ns"].median() / S
 
 
 def test_openrlhfs_trainer_waits_for_generation_inside_its_broadcast(tmp_path):

@@ -5,8 +5,10 @@ import random
 
 import pytest
 
+from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.series.account import log_account, log_verdict
 from rl_insight_tui.analysis.series.gpus import run_gpus, use_by_phase
+from rl_insight_tui.analysis.series.whatif import changed_steps
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.findings.rules import find
 from sample_traces.log_writers import event_file, verl_line
@@ -240,14 +242,15 @@ def test_the_account_adds_up_and_the_verdict_names_its_largest_cause(logged):
     ],
 )
 def test_scaling_timers(logged, keys, scales, step_s, is_bound):
-    frame, bound = scaled_steps(logged(lambda step: keys).log, scales.items())
+    result = changed_steps(logged(lambda step: keys).log, Change(scale=tuple(scales.items())))
+    frame, bound = result.steps, result.bound
     (row,) = frame.drop("step").unique().rows()
     assert row == pytest.approx((90 * S, 90 * S, step_s * S), abs=S / 100) and bound == is_bound
 
 
 def test_scaling_an_unknown_timer_lists_the_known(logged):
     with pytest.raises(InputError, match="gen, update_actor"):
-        scaled_steps(logged(lambda step: {}).log, [("ref", 0.5)])
+        changed_steps(logged(lambda step: {}).log, Change(scale=(("ref", 0.5),)))
 
 
 def test_the_wandb_sample_has_what_was_planted():

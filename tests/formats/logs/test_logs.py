@@ -157,7 +157,7 @@ def test_a_log_of_weeks_loses_no_step(cli, log):
     assert not cli.err
 
 
-@pytest.mark.parametrize(("length", "words"), [(200, "longer responses explain it"), (100, "were no longer")])
+@pytest.mark.parametrize(("length", "words"), [(200, "longer responses explain it"), (100, "did not grow")])
 def test_a_slow_step_says_whether_responses_explain_it(cli, log, length, words):
     lines = [line(n, USUAL | {"gen": 12, "step": 16}, length) if n == 4 else line(n) for n in range(1, 8)]
     (found,) = cli.json("triage", log(lines))["findings"]
