@@ -11,6 +11,8 @@ import numpy as np
 from rl_insight_tui.analysis.experts.dumps import FORM, dump_folders
 from rl_insight_tui.base.privacy import public_path
 from rl_insight_tui.base.text import printable
+from rl_insight_tui.export.job import job_to_store
+from rl_insight_tui.formats.exported.job import JOB
 from rl_insight_tui.formats.model import Attachment
 from rl_insight_tui.formats.torch.expert_dump import LOADS
 from rl_insight_tui.frameworks.rllib.settings import CONFIG, TRIAL_FILES
@@ -24,7 +26,7 @@ from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 
 # A `Log` has these, merged and filtered. Any other source's are a part of one, or a second copy.
-_OF_LOGS = (TIMERS, ROWS, SERIES, GPU_SAMPLES, SETTINGS)
+_OF_LOGS = (TIMERS, ROWS, SERIES, GPU_SAMPLES, SETTINGS, JOB)
 
 
 def stored(attachments: Attachments, origin: str = "") -> Iterator[Attachment]:
@@ -50,6 +52,7 @@ def loose_attachments(run: Run, options: LoadOptions) -> Iterator[Attachment]:
         if (log := run.log) and log.kept and log.source == each.source:
             yield Attachment(TIMERS, _kept_timers(log), origin)
             yield Attachment(SERIES, _kept_series(log), origin)
+            yield Attachment(JOB, job_to_store(run), origin)
             if (own := run.job.settings).values or own.host_gpus:
                 yield Attachment(SETTINGS, Stated(dict(own.values), host_gpus=own.host_gpus), origin)
             if log.samples.columns:

@@ -7,6 +7,7 @@ from pathlib import PurePath
 
 from rl_insight_tui.frameworks.log_rules import LogRules
 from rl_insight_tui.frameworks.settings import Lever, Meaning
+from rl_insight_tui.frameworks.signs import JobRules
 
 NUMBER = r"\d{1,9}"  # in a file's name
 
@@ -51,6 +52,7 @@ class Framework:
     # Whether its log and its profiles give a step the same number. Otherwise clocks pair them.
     numbers_steps_alike: bool = True
     logs: LogRules = field(default_factory=LogRules)
+    job: JobRules = field(default_factory=JobRules)
     # The settings that matter, as its user types them. No other is ever cached, shown or exported.
     settings: Mapping[str, Meaning] = field(default_factory=dict)
     # By topic, what to try, the best first. frameworks/advice.py words them for a run's own settings.

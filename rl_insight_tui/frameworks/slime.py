@@ -10,9 +10,10 @@ from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.frameworks import thresholds
 from rl_insight_tui.frameworks.framework import NUMBER, Framework, PathFacts
 from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules
-from rl_insight_tui.frameworks.phases import ROLLOUT
+from rl_insight_tui.frameworks.phases import ROLLOUT, START_UP
 from rl_insight_tui.frameworks.series import Series
 from rl_insight_tui.frameworks.settings import CAP, Lever, Meaning, doubled
+from rl_insight_tui.frameworks.signs import JobRules
 from rl_insight_tui.frameworks.timers import Timer, TimerLog
 
 _NAME = re.compile(rf"train_(?P<target>overall|actor|log_probs)_rank_(?P<rank>{NUMBER})\.")
@@ -136,6 +137,19 @@ def _explain_wait(log: TimerLog, series: Series) -> None:
 SLIME = Framework(
     "slime",
     read_name=_read_name,
+    job=JobRules(
+        timer_line=r"Timer (?<timer>[a-z_]+) (?:start|(?<ends>end) \(elapsed: (?<took_s>[0-9.]+))",
+        calls={
+            "create_rollout_manager": START_UP,
+            "create_training_models": START_UP,
+            "generate_rollout": ROLLOUT,
+            "train_one_step": "actor_update",
+        },
+        first_step=0,
+        saves_after_logging=True,
+        training_memory="Put fewer tokens in a micro-batch (--max-tokens-per-gpu), or recompute activations.",
+        rollout_memory="Lower --sglang-mem-fraction-static.",
+    ),
     logs=LogRules(
         timer_key=re.compile(r"perf/(\w+)_time"),
         step=("step",),

@@ -118,6 +118,14 @@ def off_scale(values: Floats) -> NDArray[np.bool_]:
     return values > _OUTLIER_FACTOR * usual if usual > 0 else np.zeros(len(values), bool)
 
 
+class Mark(NamedTuple):
+    """Something that happened to the job at a step."""
+
+    step: int
+    glyph: str
+    label: str
+
+
 @dataclass(frozen=True, eq=False)
 class StepChart:
     """The time of each step, stacked by phase."""

@@ -229,6 +229,8 @@ SECTIONS: tuple[SectionSpec[Subject], ...] = (
     SectionSpec("", engines.lead, Place.TOP),
     SectionSpec("", _heading, Place.TOP, is_joined=True),
     SectionSpec("Where the ranks stand", hang.picture, Place.MAIN),
+    SectionSpec("The job", ending.job_bar, Place.TOP),
+    SectionSpec("Launches", ending.launches, is_joined=True),
     SectionSpec("The steps", _picture, Place.MAIN),
     SectionSpec("The mean step", _step_bars, Place.TOP),
     SectionSpec("Where the mean step goes", _causes, is_joined=True),

@@ -1,11 +1,41 @@
 """A run's job: each start of its processes, in order."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.stats import Floats
+from rl_insight_tui.frameworks.framework import Framework
+from rl_insight_tui.frameworks.registry import UNKNOWN
 from rl_insight_tui.frameworks.series import Series
 from rl_insight_tui.frameworks.settings import Settings
+from rl_insight_tui.frameworks.signs import ClockSpan, Passed, Sign
+from rl_insight_tui.frameworks.timers import TimerLog
 from rl_insight_tui.loader.capture import Attachments
+from rl_insight_tui.loader.discovery.walk import Source
+
+LATE_STEPS = 3  # Ray and pipes hold lines back, so this many steps may be printed after the job's last word.
+
+
+@dataclass(frozen=True, eq=False)
+class Trail:
+    """What one launch left in one file, in the order of that file."""
+
+    source: Source
+    signs: list[Sign]
+    milestones: list[Passed]
+    # These have an item for each step that the file prints. The times are the timestamps nearest its line.
+    steps: Ints
+    lines: Ints
+    offsets: Ints
+    before_s: Floats
+    after_s: Floats
+    clock: ClockSpan
+    bar: tuple[int, int, int] | None  # This is the last count of its progress bar, the total, and the offset.
+    rank: int | None  # The file's name gives it.
+    written_s: float  # The file last changed at this epoch time.
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +46,12 @@ class Launch:
     series: Series  # It has one row for each step.
     steps: Ints  # These are the steps that it finished, in rising order.
     settings: Settings = field(default_factory=Settings)
+    framework: Framework = UNKNOWN
+    trails: tuple[Trail, ...] = ()
+    # For each of its steps, these have its length and the epoch time at which it was logged, or NaN.
+    took_s: Floats = field(default_factory=lambda: np.zeros(0))
+    logged_s: Floats = field(default_factory=lambda: np.zeros(0))
+    timers: Callable[[], TimerLog | None] = lambda: None  # They are nested only when asked for.
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ import numpy as np
 
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.logs.merge import FLOAT32_ERROR, agree, merged
+from rl_insight_tui.assemble.logs.trails import FILE_END, FILE_START, Border, borders, told_restarts
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.problems import Problem, Severity
@@ -45,10 +46,19 @@ class Part:
     rows: LoggedRows
     position: int = 0  # It counts the launches that wrote to the file before this one.
     first_row: int = 0  # It counts their rows.
+    begin: Border = FILE_START
+    end: Border = FILE_END
 
     @cached_property
     def path(self) -> Path:
         return Path(os.path.abspath(self.held.source.path))
+
+    @property
+    def timed_rows(self) -> Ints:
+        """The rows by which it counts its steps."""
+        series = self.rows.series
+        column = _pace_column(series, *_vocabulary(self.rows.framework, frozenset(series.names)))
+        return ints(column.rows) if column else ints([])
 
     @property
     def trust(self) -> int:
@@ -180,7 +190,7 @@ def launches_of(
 
 
 def _split_at_restarts(held: Attachments, rows: LoggedRows) -> Iterator[Part]:
-    """A launch begins wherever a file's count of steps goes back."""
+    """A launch begins wherever a file's count of steps goes back, or its other lines show a new start."""
     series = rows.series
     framework, timer_keys = _vocabulary(rows.framework, frozenset(series.names))
     series = framework.logs.gather(series)
@@ -188,9 +198,12 @@ def _split_at_restarts(held: Attachments, rows: LoggedRows) -> Iterator[Part]:
         series = _with_last_update(series, timer_keys)
     rows = msgspec.structs.replace(rows, series=series)
     column = _pace_column(series, framework, timer_keys)
-    cuts = [0]
+    cuts, edges = [0], [FILE_START, FILE_END]
     if column and not rows.is_excerpt:
-        for at in _restarts(series.steps[column.rows], column.values if timer_keys else None).tolist():
+        restarts = _restarts(series.steps[column.rows], column.values if timer_keys else None)
+        restarts = np.union1d(restarts, told_restarts(held, ints(column.rows)))
+        edges = borders(held, ints(column.rows), restarts)
+        for at in restarts.tolist():
             # Other keys of the new launch's first step may come before this one.
             after, until = column.rows[at - 1] + 1, column.rows[at]
             is_new = series.steps[after : until + 1] <= series.steps[until]
@@ -200,7 +213,8 @@ def _split_at_restarts(held: Attachments, rows: LoggedRows) -> Iterator[Part]:
         yield Part(held, rows)
         return
     for position, (first, stop) in enumerate(zip(cuts, [*cuts[1:], len(series.steps)], strict=True)):
-        yield Part(held, msgspec.structs.replace(rows, series=series.between(first, stop)), position, first)
+        own = msgspec.structs.replace(rows, series=series.between(first, stop))
+        yield Part(held, own, position, first, edges[position], edges[position + 1])
 
 
 def _with_last_update(series: Series, timer_keys: frozenset[str]) -> Series:

@@ -11,10 +11,19 @@ from rl_insight_tui.formats.logs import wandb
 from rl_insight_tui.formats.logs.console.detection import NAME as CONSOLE
 from rl_insight_tui.frameworks.engines import SAMPLES
 from rl_insight_tui.frameworks.places import PLACES
-from rl_insight_tui.frameworks.series import GPU_SAMPLES, ROWS
+from rl_insight_tui.frameworks.series import ELAPSED, GPU_SAMPLES, ROWS
+from rl_insight_tui.frameworks.settings import SETTINGS
+from rl_insight_tui.frameworks.signs import CLOCK_SPAN, SIGNS, Signs
 
-_SAY_NOTHING = {ROWS, PLACES, GPU_SAMPLES}  # A file with no step needs some other attachment to be kept.
+_SAY_NOTHING = {
+    ROWS,
+    PLACES,
+    GPU_SAMPLES,
+    CLOCK_SPAN,
+    SETTINGS,
+}  # A file with no step needs some other attachment to be kept.
 _MEMBER = re.compile(r"(?i)[-_.]?(?<![a-z])(?:(?:local_?|global_?)?rank|node|worker|host|proc|task)[-_.]?\d+")
+_RANK = re.compile(r"(?i)(?<![a-z])(?<!local_)(?<!node_)rank[-_.]?(\d{1,7})")
 _STREAM = re.compile(r"(?i)[-_.]?(?:std(?:out|err)|(?<=[-_.])(?:err|error|out))$")
 _ATTEMPT = re.compile(r"attempt_\d+")  # torchrun's --log-dir has attempt_N/LOCAL_RANK/stderr.log.
 _SERVER = re.compile(r"(?i)serve|vllm|sglang|engine|rollout|infer")  # An engine's own log is named so.
@@ -23,6 +32,20 @@ _LEVELS = 3  # A job's dumps lie at most this many folders below its console.
 
 def tells_of_a_job(launch: LaunchFiles) -> bool:
     return any(part.held.blocks.keys() - _SAY_NOTHING for part in launch.parts)
+
+
+def is_stray(launch: LaunchFiles) -> bool:
+    """Whether only some errors, of no program that trains, set its files apart from any other text."""
+    files = [part.held for part in launch.every_part]
+    if any(held.blocks.keys() - _SAY_NOTHING != {SIGNS} for held in files):
+        return False
+    return not any(each.is_of_a_job for held in files for each in held.read(SIGNS, Signs))
+
+
+def rank_of_file(path: Path) -> int | None:
+    """The global rank that a file's name or folder gives."""
+    match = _RANK.search(path.name) or _RANK.fullmatch(path.parent.name)
+    return int(match[1]) if match else None
 
 
 def _job_name(path: Path) -> tuple[Path, str, bool]:
@@ -40,6 +63,10 @@ def _is_whole_job(part: Part) -> bool:
     return part.rows.format in (CONSOLE, wandb.NAME) and not _job_name(part.path)[2] and not is_server
 
 
+def _is_bare_bar(launch: LaunchFiles) -> bool:
+    return all(part.rows.series.names == [ELAPSED] for part in launch.parts)
+
+
 def _group(part: Part) -> Hashable:
     folder, name, _ = _job_name(part.path)
     return (folder, name) if part.rows.format in (CONSOLE, wandb.NAME) else folder
@@ -49,7 +76,11 @@ def with_leftovers(
     stepped: Sequence[LaunchFiles], leftovers: Sequence[LaunchFiles]
 ) -> tuple[list[LaunchFiles], list[LaunchFiles]]:
     """The launches with steps, each with the files that lie beside it, and the launches that have none."""
-    groups = grouped(leftovers, lambda each: _group(each.main))
+    # Where a job's two streams go to two files, the one has its steps, and the other its bar and its errors.
+    logged = {_job_name(each.main.path)[:2] for each in stepped if not _is_bare_bar(each)}
+    bars = [each for each in stepped if _is_bare_bar(each) and _job_name(each.main.path)[:2] in logged]
+    stepped = [each for each in stepped if each not in bars]
+    groups = grouped([*leftovers, *bars], lambda each: _group(each.main))
     launches, count = list(stepped), len(stepped)
     named = {_job_name(part.path)[:2]: at for at, each in enumerate(launches) for part in each.parts}
     shares = []

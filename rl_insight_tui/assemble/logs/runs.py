@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 
 import numpy as np
@@ -15,11 +15,11 @@ import numpy as np
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.logs.clock import clocks_of
 from rl_insight_tui.assemble.logs.engine_steps import with_engine_columns
+from rl_insight_tui.assemble.logs.job import has_steps, launch_of
 from rl_insight_tui.assemble.logs.launches import LaunchFiles, Part, launches_of, stem
-from rl_insight_tui.assemble.logs.leftovers import tells_of_a_job, with_leftovers
+from rl_insight_tui.assemble.logs.leftovers import is_stray, tells_of_a_job, with_leftovers
 from rl_insight_tui.assemble.logs.merge import merged, merged_samples
-from rl_insight_tui.assemble.logs.nesting import has_times, timer_log, why_no_times
-from rl_insight_tui.assemble.logs.settings import settings_of
+from rl_insight_tui.assemble.logs.nesting import timer_log, why_no_times
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.problems import InputError, Problem, ProblemLog, Severity
 from rl_insight_tui.base.text import number_ranges, printable
@@ -30,7 +30,7 @@ from rl_insight_tui.frameworks.series import GPU_SAMPLES, ROWS, SERIES, Column, 
 from rl_insight_tui.frameworks.timers import ATTACHMENT as TIMERS, TimerLog
 from rl_insight_tui.loader.capture import Attachments
 from rl_insight_tui.loader.discovery.walk import Source, natural_order
-from rl_insight_tui.store.job import Job, Launch
+from rl_insight_tui.store.job import Job
 from rl_insight_tui.store.log import Log
 
 _ROTATION = re.compile(r"[.-](\d[\d_-]*)(?:\.gz|\.zst)?$")  # logrotate and Python's logging add this.
@@ -59,7 +59,7 @@ class LoggedRun:
     @property
     def has_steps(self) -> bool:
         """A job that died first has none, and nor has a folder of dumps."""
-        return bool(self.timers) or _has_steps(self.launches[0])
+        return bool(self.timers) or has_steps(self.launches[0])
 
     @property
     def name(self) -> str:
@@ -99,16 +99,13 @@ class LoggedRun:
     @cached_property
     def job(self) -> Job:
         return Job(
-            tuple(
-                Launch(
-                    tuple(dict.fromkeys(part.held for part in each.every_part)),
-                    each.merged[0],
-                    ints(self.timers.steps) if self.timers else each.pace.steps,
-                    settings_of(each),
-                )
-                for each in self.launches
-            )
+            tuple(launch_of(each, self.timers, partial(self._timers_of, each)) for each in self.launches)
         )
+
+    def _timers_of(self, launch: LaunchFiles) -> TimerLog | None:
+        """The timers of one launch, with the steps that a later one ran again."""
+        own = self if len(self.launches) == 1 else LoggedRun((launch,), self.own_phases)
+        return log.timers if (log := own.read[0]) else None
 
     @cached_property
     def read(self) -> tuple[Log | None, list[Problem]]:
@@ -151,12 +148,6 @@ class LoggedRun:
             )
             problems.add("repeated_step", message, Severity.WARNING, len(steps))
         return merged(kept, [0] * len(kept), rules)[0]
-
-
-def _has_steps(launch: LaunchFiles) -> bool:
-    steps, times_s, _ = launch.pace
-    is_timed = launch.timer_keys or has_times(launch.framework.logs, launch.merged[0])
-    return bool(len(steps) and (is_timed or np.ptp(times_s) > 0))
 
 
 def _begins_at(launch: LaunchFiles) -> int:
@@ -207,16 +198,24 @@ def logged_runs(
             files += [(held, rows) for rows in held.read(ROWS, LoggedRows)]
     launches, leftovers = [], []
     for launch in launches_of(files, problems):
-        if _has_steps(launch):
+        if has_steps(launch):
             launches.append(launch)
         elif tells_of_a_job(launch):
             leftovers.append(launch)
         else:
             problems += LoggedRun((launch,), own_phases).read[1]
     launches, without_steps = with_leftovers(launches, leftovers)
+    if launches or runs:  # Any text may hold a traceback, as an installer's log does.
+        problems += [_stray(each) for each in without_steps if is_stray(each)]
+        without_steps = [each for each in without_steps if not is_stray(each)]
     runs += [LoggedRun(tuple(own), own_phases) for own in _chained(launches)]
     runs += [LoggedRun((launch,), own_phases) for launch in without_steps]
     return sorted(runs, key=lambda run: _name_order(run.launches[-1]))
+
+
+def _stray(launch: LaunchFiles) -> Problem:
+    message = "it has errors but no sign of a training job; give it alone to see them"
+    return Problem(launch.main.held.source.shown_path, "foreign_file", 1, message, Severity.NOTE)
 
 
 def _duplicate(source: Source, original: LoggedRun) -> Problem:

@@ -13,6 +13,7 @@ from msgspec import field
 
 from rl_insight_tui.base.privacy import public_keys
 from rl_insight_tui.base.text import printable
+from rl_insight_tui.formats.exported.job import JOB, StoredJob
 from rl_insight_tui.formats.logs.settings import listed
 from rl_insight_tui.formats.ray import processes
 from rl_insight_tui.frameworks import series, settings, timers
@@ -107,6 +108,7 @@ _TYPES: dict[str, tuple[type, type]] = {
     series.GPU_SAMPLES: (_Series, series.Series),
     processes.ATTACHMENT: (_ActorFacts, processes.Facts),
     settings.SETTINGS: (_Stated, settings.Stated),
+    JOB: (StoredJob, StoredJob),
     CONFIG: (_TrialConfig, TrialConfig),
 }
 

@@ -28,13 +28,15 @@ from rl_insight_tui.frameworks import series
 from rl_insight_tui.frameworks.registry import FRAMEWORKS
 from rl_insight_tui.frameworks.series import MAX_STEP, LoggedRows, Row, SeriesBuilder
 from rl_insight_tui.frameworks.settings import SETTINGS, Stated
+from rl_insight_tui.frameworks.signs import CLOCK_SPAN, SIGNS, ClockSpan, Kind, Sign, Signs
 
 NAME = "wandb"
 MAGIC = b":W&B\xe1\xbe"  # and a version
 BLOCK_BYTES, MAX_RECORD_BYTES = 32_768, 64_000_000
 _FRAGMENT = struct.Struct("<IHB")  # checksum, length, type
 _WHOLE, _FIRST, _MIDDLE, _LAST = 1, 2, 3, 4
-_HISTORY, _OUTPUT, _STATS, _RAW_OUTPUT, _RUN = 2, 4, 7, 13, 17
+_HISTORY, _OUTPUT, _STATS, _RAW_OUTPUT, _RUN, _EXIT, _PREEMPTING = 2, 4, 7, 13, 17, 18, 23
+_INTERRUPTED = 255  # wandb gives this exit code for Ctrl-C.
 _CONFIG, _ENVIRONMENT, _GPU_COUNT = 5, 26, 19
 _STEP_KEYS = (*(key for each in FRAMEWORKS for key in each.logs.step_keys), "_step")
 _UNPARSED = "records that do not parse were left out"
@@ -45,6 +47,14 @@ _BATCH_BYTES = 4_000_000  # of history, which are parsed together
 
 def _digest(text: bytes) -> str:
     return hashlib.blake2b(text, digest_size=6).hexdigest() if text else ""
+
+
+def _exit(content: bytes) -> Sign:
+    code = varint(dict(fields(content)).get(1, b"\0"))[0]
+    code = (code + 2**31) % 2**32 - 2**31
+    if code == _INTERRUPTED:
+        return Sign(Kind.CANCELLED, "interrupt", is_fatal=True)
+    return Sign(Kind.EXIT, "exit", figures={"code": code}, is_fatal=code != 0)
 
 
 class WandbReader:
@@ -60,6 +70,8 @@ class WandbReader:
         self._batch, self._batch_bytes, self._among = list[bytes](), 0, list[tuple[int, Row]]()
         self._streams: dict[bytes, Lines] = {}
         self._printed_s = math.nan
+        self._first_s = self._last_s = math.nan  # Samples go on for as long as the process lives.
+        self._signs: list[Sign] = []
         # History holds a step back until the next is logged, so a printed one waits here for it.
         self._printed: dict[int, list[Row]] = {}
         self._latest_step, self._latest = -1, list[Ints]()  # with the keys of its records
@@ -121,6 +133,10 @@ class WandbReader:
                 self._add_batch()
         elif number == _STATS:
             self._sample(content)
+        elif number == _EXIT:
+            self._signs.append(_exit(content))
+        elif number == _PREEMPTING:
+            self._signs.append(Sign(Kind.PREEMPTED, "preempted", is_fatal=True, is_final=True))
         elif number in (_OUTPUT, _RAW_OUTPUT):
             parts = dict(fields(content))
             self._printed_s = seconds(parts[2]) if 2 in parts else math.nan
@@ -211,8 +227,10 @@ class WandbReader:
             for match, value in matches
             if match
         }
+        if time_s := seconds(dict(fields(content)).get(2, b"")):
+            self._first_s, self._last_s = min(time_s, self._first_s), max(time_s, self._last_s)
         if row:
-            self._samples.add(0, seconds(dict(fields(content)).get(2, b"")), row)
+            self._samples.add(0, time_s, row)
 
     def reading(self, problems: ProblemLog) -> Reading:
         self._add_batch()
@@ -223,6 +241,9 @@ class WandbReader:
         printed = [row for rows in self._printed.values() for row in rows]
         rows = LoggedRows(NAME, self._history.series(printed), run_id=self._run_id, run_name=self._run_name)
         yield Attachment(series.ROWS, rows)
+        yield Attachment(CLOCK_SPAN, ClockSpan(self._first_s, self._last_s, is_epoch=True))
+        if self._signs:
+            yield Attachment(SIGNS, Signs(self._signs[-2:]))
         if self._stated != Stated({}):
             yield Attachment(SETTINGS, self._stated)
         if (samples := self._samples.series()).columns:

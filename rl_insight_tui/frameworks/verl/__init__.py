@@ -1,7 +1,7 @@
 """verl: its stage names, file names, timers and settings. Settings are those of verl 0.9.1."""
 
 from rl_insight_tui.frameworks.framework import Framework
-from rl_insight_tui.frameworks.verl import logs, paths, settings
+from rl_insight_tui.frameworks.verl import job, logs, paths, settings
 
 VERL = Framework(
     "verl",
@@ -9,6 +9,7 @@ VERL = Framework(
     read_name=paths.read_name,
     read_folders=paths.read_folders,
     logs=logs.LOGS,
+    job=job.JOB,
     settings=settings.SETTINGS,
     levers=settings.LEVERS,
     hints={

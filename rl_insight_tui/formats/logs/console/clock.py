@@ -73,6 +73,12 @@ class Clock:
     def last_s(self) -> float:
         return float(self._times_s[len(self._offsets) - 1])
 
+    @property
+    def back_s(self) -> float:
+        """The furthest that a timestamp lies behind an earlier line's."""
+        times_s = self._times_s[:-1]
+        return float((np.maximum.accumulate(times_s) - times_s).max(initial=0))
+
     def before_s(self, offsets: Ints) -> Floats:
         """The timestamps of these lines, or else of the last lines before them that have one."""
         return self._times_s[self._offsets.searchsorted(offsets, "right") - 1]

@@ -19,6 +19,7 @@ from rl_insight_tui.formats.logs.growing import copy_problems
 from rl_insight_tui.formats.model import Attachment, Reading
 from rl_insight_tui.frameworks.places import PLACES, Progress
 from rl_insight_tui.frameworks.series import ROWS, LoggedRows, Series
+from rl_insight_tui.frameworks.signs import CLOCK_SPAN, ClockSpan
 
 
 def may_be_log(text: bytes) -> bool:
@@ -118,4 +119,5 @@ class ConsoleReader:
         rows.cut_steps, rows.is_unnumbered = list(self._steps.cut_steps), is_unnumbered
         yield Attachment(ROWS, rows)
         yield Attachment(PLACES, step_places(series.steps, places, clock, progress))
+        yield Attachment(CLOCK_SPAN, ClockSpan(clock.first_s, clock.last_s, clock.back_s))
         yield from found

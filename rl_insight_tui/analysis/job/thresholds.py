@@ -1,0 +1,15 @@
+"""The limits by which a job's ending and its hours are judged."""
+
+# A log whose clock goes on this long with no step shows a hang: many usual steps, several of its longest,
+# and at least some minutes. A first validation or a slow save must fit inside.
+HANG_STEPS, HANG_LONGEST_STEPS, HANG_LEAST_S = 10, 3, 900
+# A live job has stalled when no step comes for this long.
+STALL_STEPS, STALL_LONGEST_STEPS, STALL_LEAST_S = 3, 1.5, 60
+START_UP_S = 1800  # A job with no step yet is given this long.
+RECENT_STEPS = 50  # The usual step of a launch is the median of its last ones.
+ZONE_S, WIDEST_ZONE_S = 1800, 14 * 3600  # Time zones differ by multiples of the first.
+CLOCK_BACK_S = 600  # A clock that steps back further is several clocks.
+CLOCK_ERROR_NS = 10**9  # Timestamps are in whole seconds.
+LEAST_RANKS_FOR_A_SILENT_ONE = 3
+OTHER_INTERVAL_FACTOR = 1.5  # A checkpoint interval that differs less is not worth a word.
+NOTABLE_SHARE = 0.05  # of the wall clock

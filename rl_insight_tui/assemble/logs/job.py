@@ -1,0 +1,66 @@
+"""A launch as its job holds it: its steps, its settings, and the trail that it left in each file."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from rl_insight_tui.assemble.logs.launches import LaunchFiles, Part
+from rl_insight_tui.assemble.logs.leftovers import rank_of_file
+from rl_insight_tui.assemble.logs.nesting import has_times
+from rl_insight_tui.assemble.logs.settings import settings_of
+from rl_insight_tui.assemble.logs.trails import trail_of
+from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.base.stats import Floats
+from rl_insight_tui.frameworks.places import PLACES
+from rl_insight_tui.frameworks.series import ELAPSED
+from rl_insight_tui.frameworks.signs import SIGNS
+from rl_insight_tui.frameworks.timers import TimerLog
+from rl_insight_tui.store.job import Launch, Trail
+
+
+def has_steps(launch: LaunchFiles) -> bool:
+    """Whether it logged any step whose length is known."""
+    steps, times_s, _ = launch.pace
+    is_timed = launch.timer_keys or has_times(launch.framework.logs, launch.merged[0])
+    return bool(len(steps) and (is_timed or np.ptp(times_s) > 0))
+
+
+def _trail(part: Part, with_steps: bool) -> Trail:
+    rows = part.timed_rows if with_steps else ints([])
+    steps = part.rows.series.steps[rows]
+    return trail_of(part.held, rows + part.first_row, steps, part.begin, part.end, rank_of_file(part.path))
+
+
+def _apart_s(files: LaunchFiles) -> Floats:
+    """The time between rows that no timer covers, by their clock or else by the progress bar."""
+    series, times_s = files.merged[0], files.pace.times_s
+    if not np.isfinite(times_s).any() and (column := series.column(ELAPSED)):
+        times_s = series.at(column, files.pace.steps)
+    return np.diff(times_s, prepend=np.nan)
+
+
+def launch_of(
+    files: LaunchFiles, own_timers: TimerLog | None, timers: Callable[[], TimerLog | None]
+) -> Launch:
+    """`own_timers` are those that a trial of Tune or an export comes with."""
+    told = (each for each in files.leftovers if PLACES in each.held.blocks or SIGNS in each.held.blocks)
+    pace = files.pace
+    if own_timers:
+        steps, took_s = ints(own_timers.steps), own_timers.whole.spent / 1e9
+        logged_s = np.array(own_timers.ends_s or [np.nan] * len(steps), np.float64)
+    elif not has_steps(files):
+        steps, took_s, logged_s = ints([]), np.zeros(0), np.zeros(0)
+    else:
+        steps, logged_s = pace.steps, pace.times_s
+        took_s = pace.values if files.timer_keys and not files.is_strided else _apart_s(files)
+    return Launch(
+        tuple(dict.fromkeys(part.held for part in files.every_part)),
+        files.merged[0],
+        steps,
+        settings_of(files),
+        files.framework,
+        tuple(_trail(part, bool(len(steps))) for part in (*files.parts, *told) if not part.rows.is_excerpt),
+        took_s,
+        np.where(logged_s > 0, logged_s, np.nan),
+        timers,
+    )

@@ -1,0 +1,76 @@
+"""The lines that tell how far a job has come: that it starts, resumes, enters a phase or closes."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.base.problems import ProblemLog
+from rl_insight_tui.formats.logs.console.clock import Clock
+from rl_insight_tui.formats.logs.console.line_kind import LineKind
+from rl_insight_tui.formats.model import Attachment
+from rl_insight_tui.frameworks.registry import FRAMEWORKS
+from rl_insight_tui.frameworks.signs import MILESTONES, Milestone, Passed
+
+_OF_LAUNCHERS = {
+    Milestone.START: "Started a local Ray instance|Connecting to existing Ray cluster|Ray runtime started"
+    "|Setting OMP_NUM_THREADS environment variable for each process",
+    Milestone.CLOSING: r"Job '[\w-]+' succeeded",
+}
+_PATTERNS = [*_OF_LAUNCHERS.items(), *(pair for each in FRAMEWORKS for pair in each.job.milestones.items())]
+_TIMER = "|".join(each.job.timer_line for each in FRAMEWORKS if each.job.timer_line)
+_MAX_KEPT = 2000
+
+
+def _parse(lines: pl.DataFrame) -> pl.DataFrame:
+    text = pl.col("text")
+    # A Ray worker that joins the cluster starts nothing.
+    is_worker = text.str.contains(r"^\([^)]*pid=")
+    tests = [
+        (text.str.contains(pattern) & (~is_worker if milestone is Milestone.START else True), milestone.value)
+        for milestone, pattern in _PATTERNS
+    ]
+    values = (text.str.extract(pattern) for _, pattern in _PATTERNS if "([0-9]" in pattern)
+    return lines.select(
+        "offset",
+        "line",
+        milestone=pl.coalesce(pl.when(test).then(pl.lit(name)) for test, name in tests),
+        value=pl.coalesce(values).cast(pl.Float64, strict=False),
+        groups=text.str.extract_groups(_TIMER),
+    ).unnest("groups")
+
+
+def _open_timers(rows: pl.DataFrame) -> pl.DataFrame:
+    """The timers whose last line begins them, each with the time that it usually takes."""
+    return (
+        rows.drop_nulls("timer")
+        .group_by("timer")
+        .agg(
+            pl.last("offset", "line", "ends"),
+            value=pl.col("took_s").cast(pl.Float64, strict=False).median(),
+        )
+        .filter(pl.col("ends").is_null())
+        .with_columns(milestone=pl.lit(Milestone.IN_PHASE.value))
+    )
+
+
+def _finish(rows: pl.DataFrame, clock: Clock, problems: ProblemLog) -> Iterator[Attachment]:
+    columns = "milestone", "line", "offset", "value", pl.col("timer").fill_null("")
+    found = pl.concat([rows.drop_nulls("milestone").select(columns), _open_timers(rows).select(columns)])
+    found = found.sort("offset").tail(_MAX_KEPT)
+    offsets = ints(found["offset"])
+    times_s = zip(clock.before_s(offsets - 1).tolist(), clock.after_s(offsets).tolist(), strict=True)
+    passed = [
+        Passed(Milestone(name), line, offset, *both_s, value, timer)
+        for (name, line, offset, value, timer), both_s in zip(found.iter_rows(), times_s, strict=True)
+    ]
+    if passed:
+        yield Attachment(MILESTONES, passed)
+
+
+MILESTONE_LINES = LineKind(
+    pattern="|".join([*(pattern for _, pattern in _PATTERNS), _TIMER]),
+    timed=True,
+    parse=_parse,
+    finish=_finish,
+)
