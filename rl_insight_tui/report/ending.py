@@ -16,7 +16,8 @@ from rl_insight_tui.frameworks.phases import START_UP, VALIDATION
 from rl_insight_tui.frameworks.signs import CHECKPOINT
 from rl_insight_tui.report import styled
 from rl_insight_tui.report.document import Bar, Bars, Block, Code, Column, Mark, Part, Row, Sentence, Table
-from rl_insight_tui.report.styled import DIM, Styled
+from rl_insight_tui.report.names import cut_short
+from rl_insight_tui.report.styled import DIM
 from rl_insight_tui.report.subject import Subject
 from rl_insight_tui.report.tables.common import time_column
 from rl_insight_tui.store.run import Run
@@ -33,7 +34,7 @@ _MARKS = {
     hours.DOWN: ("_", DIM),
     hours.UNTIMED: ("?", DIM),
 }
-_LAUNCHES_SHOWN, _PLACES_SHOWN = 4, 4
+_LAUNCHES_SHOWN, _PLACES_SHOWN, _QUOTED_CHARACTERS = 4, 4, 200
 _LOSSES = (hours.REDONE, hours.UNSAVED, hours.HANG, hours.DOWN)
 
 
@@ -48,14 +49,13 @@ def lead(subject: Subject) -> Iterator[Block]:
     yield Sentence(found.message, "verdict")
     lines = [each for each in found.evidence if each.line]
     if subject.is_full and lines:
-        yield Code([f"{_place(run, each)}  {each.what}" for each in lines[:_PLACES_SHOWN]])
+        yield from (Sentence(_cited(subject, each), "note") for each in lines[:_PLACES_SHOWN])
     elif lines:
-        text = None if subject.is_shared else line_text(lines[0])
-        yield Code([Styled.of(Styled(_place(run, lines[0]), DIM), f"  {text or lines[0].what}")])
+        yield Sentence(_cited(subject, lines[0]), "note")
     if found.advice:
         yield Sentence(found.advice)
     if found.commands:
-        yield Code([f"  {command}" for command in found.commands])
+        yield Code(found.commands)
 
 
 def _has_errors_or_end(run: Run) -> bool:
@@ -64,8 +64,11 @@ def _has_errors_or_end(run: Run) -> bool:
     return is_told or ending(run).state is State.FINISHED
 
 
-def _place(run: Run, evidence: Evidence) -> str:
-    return f"{public_path(run.paths, evidence.path)}:{evidence.line}"
+def _cited(subject: Subject, evidence: Evidence) -> str:
+    """A line's own text leaves the user's terminal only if they ask for it."""
+    text = line_text(evidence) if subject.quotes or not subject.is_shared else None
+    place = f"{public_path(subject.run.paths, evidence.path)}:{evidence.line}"
+    return f"{place}: {cut_short(text, _QUOTED_CHARACTERS) if text else evidence.what}"
 
 
 def _is_notable(run: Run) -> bool:
@@ -90,7 +93,7 @@ def _gpu_hours(run: Run, time_ns: int) -> float | None:
 
 def _goodput_sentence(run: Run, found: Goodput) -> str:
     launches = f" in {len(found.launches):,} launches" if len(found.launches) > 1 else ""
-    covers = "" if found.has_clock else " that are timed (the log has no clock)"
+    covers = "" if found.has_clock else ", counting only what is timed"
     text = (
         f"Goodput is {percent(found.time_ns(hours.TRAINING), found.whole_ns)} of {duration(found.whole_ns)}"
     )
