@@ -21,7 +21,7 @@ from rl_insight_tui.formats.io.streams import (
     read_head,
 )
 from rl_insight_tui.formats.io.table_rows import PARQUET_MAGIC
-from rl_insight_tui.formats.logs import phase_table, registry as logs
+from rl_insight_tui.formats.logs import phase_table, registry as logs, tables
 from rl_insight_tui.formats.logs.console import formats as console
 from rl_insight_tui.formats.logs.console.detection import why_no_log
 from rl_insight_tui.formats.model import FOREIGN, Format, Reading, Recording
@@ -87,7 +87,7 @@ def detect(path: Path) -> Format:
         raise InputError(
             "foreign_file", "the text is not UTF-8, and may be UTF-16 or UTF-32; save it as UTF-8"
         )
-    raise InputError("foreign_file", why_no_log(head))
+    raise InputError("foreign_file", tables.NO_TIMES if tables.lacks_times(path, head) else why_no_log(head))
 
 
 def _names_our_tables(path: Path, head: bytes) -> bool:

@@ -1,18 +1,36 @@
 """AReaL: its timers. They are flat, and none covers a whole step."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.stats import median
 from rl_insight_tui.frameworks.framework import Framework
-from rl_insight_tui.frameworks.log_rules import Key, LogRules
+from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.series import Series
 from rl_insight_tui.frameworks.settings import Lever, Meaning
 from rl_insight_tui.frameworks.timers import Timer, TimerLog
 
 _MOVES = ("actor_onload", "actor_offload", "rollout_onload", "rollout_offload")
+
+
+class _TableReader:
+    """A table has keys and values side by side. The console counts steps from 1, and the loggers from 0."""
+
+    def __init__(self) -> None:
+        self._step: int | None = None
+        self._fields = Fields()
+
+    def __call__(self, line: str) -> Iterator[tuple[int, Fields]]:
+        if line.endswith(" done.") and (heading := re.search(r"Train step ([1-9]\d{0,14})/", line)):
+            self._step, self._fields = int(heading[1]) - 1, {}
+        elif self._step is not None and line.endswith("│"):
+            cells = [cell.strip() for cell in line.split("│")[1:-1]]
+            self._fields |= {key: value for key, value in zip(cells[::2], cells[1::2], strict=False) if key}
+        elif self._step is not None and line.endswith("╛"):
+            fields, self._fields = self._fields, {}
+            yield self._step, fields
 
 
 def _correct(timers: Mapping[str, Timer], series: Series, steps: Ints) -> None:
@@ -49,6 +67,13 @@ AREAL = Framework(
             "clear_batches": "clear_batches",
             **{name: name for name in _MOVES},
         },
+        printed_error=1e-4,
+        console=ConsoleStyle(
+            "areal-log",
+            re.compile(r"│ timeperf/\w+ +│ +[\d.e+-]+ +│[^\n]*\n".encode()),
+            r"Train step [0-9]+/[0-9]+ done|│ +[-0-9n][^│]*│|═╛",
+            _TableReader,
+        ),
         correct=_correct,
         adjust=_take_turns,
         occasional={"save": "checkpoint", "checkpoint_for_recover": "checkpoint", "eval": "validation"},

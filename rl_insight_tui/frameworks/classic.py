@@ -75,7 +75,7 @@ SB3 = Framework(
         console=ConsoleStyle(
             "sb3-log",
             re.compile(rb"\|    time_elapsed +\| \d+ +\|\r?\n\|    total_timesteps "),
-            r"\| [a-z_]+/ +\| +\||\|    [^ |]+ +\| [^ |]+ *\||-{23}",
+            r"/  +\|  +\||\|    [^ |]+ +\| [^ |]+ *\||-{23}",
             _TableReader,
         ),
         gather=_with_elapsed,

@@ -14,8 +14,14 @@ from rl_insight_tui.frameworks.timers import Timer, TimerLog
 Fields: TypeAlias = dict[str, str]  # keys and their values, as they were printed
 # The steps that a line completes, with their fields in order. A last key of "" says that the line broke off.
 LineReader: TypeAlias = Callable[[str], Iterable[tuple[int, Fields]]]
+_DICT_ITEM = re.compile(r"""['"]([^'"]+)['"]: '?([^,'}]+)""")
 _ENOUGH_ROWS = 40
 _STATISTIC = re.compile(r"[/_](?:min|max|mean|avg|std|median|p\d\d|ratio|count|tps)$|(?:^|/)num_")
+
+
+def dict_fields(text: str) -> Fields:
+    """The items of a dict of numbers, as Python or JSON prints it. The numbers may be in quotes."""
+    return dict(_DICT_ITEM.findall(text))
 
 
 class Key(Enum):

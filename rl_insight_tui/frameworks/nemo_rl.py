@@ -1,10 +1,11 @@
-"""NeMo-RL: its NVTX ranges, file names and timers."""
+"""NeMo-RL: its NVTX ranges, file names and timers, and the lists that it prints after each step."""
 
 import re
+from collections.abc import Iterator
 
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.frameworks.framework import NUMBER, Framework, PathFacts
-from rl_insight_tui.frameworks.log_rules import Key, LogRules
+from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules
 from rl_insight_tui.frameworks.phases import ROLLOUT
 
 _NAME = re.compile(
@@ -27,6 +28,45 @@ def _read_name(name: str) -> PathFacts | None:
     return PathFacts(worker=printable(match["worker"]), step=int(match["step"]), looks_like_trace=True)
 
 
+_HEADING = re.compile(r"={5} (Step|Epoch) (\d{1,15})(?:/\d+)? ={5}")
+_ITEM = re.compile(r"(?:•|  -|^-) ([^:]{1,80}): ([-+.\deE]+|nan)(s?)(?: \(.*|%| tokens)?$")
+_PRINTED = {
+    "Total step time": "timing/train/total_step_time",
+    "Total validation time": "timing/validation/total_validation_time",
+    "Loss": "train/loss",
+    "Avg Reward": "train/reward",
+    "Mean Generation Length": "train/mean_gen_tokens_per_sample",
+    "Accuracy": "validation/accuracy",
+    "E2E (Tokens/sec/gpu)": "performance/tokens_per_sec_per_gpu",
+}
+
+
+class _ListReader:
+    """A heading begins a step and counts within its epoch. The items under it have a line each."""
+
+    def __init__(self) -> None:
+        self._step: int | None = None
+        self._earlier = 0  # This many steps lie in earlier epochs.
+        self._epoch, self._is_timing = 0, False
+
+    def __call__(self, line: str) -> Iterator[tuple[int, Fields]]:
+        if "=====" in line and (heading := _HEADING.search(line)):
+            number = int(heading[2])
+            if heading[1] == "Step":
+                self._step, self._is_timing = self._earlier + number, False
+                return
+            if number != self._epoch:
+                self._earlier = (self._step or 0) if number > self._epoch else 0
+            self._epoch = number
+        elif self._step is not None and (item := _ITEM.search(line[-200:])):
+            name, value, unit = item.groups()
+            self._is_timing |= name == "Total step time"
+            if name in _PRINTED:
+                yield self._step, {_PRINTED[name]: value}
+            elif unit and self._is_timing and " " not in name:
+                yield self._step, {f"timing/train/{name}": value}
+
+
 _LOGS = LogRules(
     timer_key=re.compile(r"timing/(?:train/|validation/(?=total_validation_time))(.+)"),
     statistic=re.compile(r"per_sec|/(?:min|max|mean|p\d\d)$"),
@@ -43,6 +83,13 @@ _LOGS = LogRules(
     parents={"prepare_for_generation/transfer_and_update_weights": "prepare_for_generation/total"},
     occasional={"checkpointing": "checkpoint", "total_validation_time": "validation"},
     waits=("exposed_generation",),
+    precision_ns=5_000_000,
+    console=ConsoleStyle(
+        "nemo-rl-log",
+        re.compile("• Total step time: [0-9]".encode()),
+        r"===== (?:Step|Epoch) [0-9]|• [^:]+: [-0-9n]|E2E \(Tokens/sec/gpu",
+        _ListReader,
+    ),
     keys={
         Key.THROUGHPUT: ("performance/tokens_per_sec_per_gpu",),
         Key.MFU: ("performance/train_fp_utilization", "train/train_fp_utilization"),

@@ -1,16 +1,24 @@
-"""OpenRLHF: its timers."""
+"""OpenRLHF: its timers, and its console's `Global step N: {…}` lines."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
 from rl_insight_tui.base.stats import median
 from rl_insight_tui.frameworks import thresholds
 from rl_insight_tui.frameworks.framework import Framework
-from rl_insight_tui.frameworks.log_rules import Key, LogRules
+from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules, dict_fields
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.series import Series
 from rl_insight_tui.frameworks.timers import Timer, TimerLog
+
+_LINE = re.compile(r"Global step (\d{1,15}): (\{.*)\}")
+
+
+def _read_line(line: str) -> Iterator[tuple[int, Fields]]:
+    if "Global step " in line and (match := _LINE.search(line)):
+        yield int(match[1]), {f"train/{key}": value for key, value in dict_fields(match[2]).items()}
 
 
 def _add_wait(log: TimerLog, series: Series) -> None:
@@ -50,6 +58,12 @@ OPENRLHF = Framework(
             Key.AT_CAP: ("train/response_clip_ratio",),
         },
         step_keys=("train/global_step", "eval/global_step"),
+        console=ConsoleStyle(
+            "openrlhf-log",
+            re.compile(rb"Global step \d{1,15}: \{[^{}\n]{0,8000}?'timing/"),
+            r"Global step [0-9]+: \{",
+            lambda: _read_line,
+        ),
         adjust=_add_wait,
     ),
 )

@@ -1,16 +1,30 @@
 """ROLL: the timers of its RLVR and agentic pipelines."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.frameworks.framework import Framework
-from rl_insight_tui.frameworks.log_rules import Key, LogRules
+from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules, dict_fields
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.series import Series
 from rl_insight_tui.frameworks.timers import Timer
+
+
+class _ObjectReader:
+    """A step's metrics are one JSON object, and the line after it has the step's number."""
+
+    def __init__(self) -> None:
+        self._fields = Fields()
+
+    def __call__(self, line: str) -> Iterator[tuple[int, Fields]]:
+        if line.endswith("}") and '"time/step_' in line:
+            self._fields = dict_fields(line[line.find("{") :])
+        elif self._fields and (match := re.search(r"pipeline step (\d{1,15}) finished", line)):
+            fields, self._fields = self._fields, {}
+            yield int(match[1]), fields
 
 
 def _correct(timers: Mapping[str, Timer], series: Series, steps: Ints) -> None:
@@ -49,6 +63,12 @@ ROLL = Framework(
         },
         throughput_unit="tokens/s",
         occasional={"val_step": "validation", "step_val": "validation"},
+        console=ConsoleStyle(
+            "roll-log",
+            re.compile(rb"\}(?:\x1b\[0m)?\r?\n[^\n]{0,200}pipeline step \d+ finished"),
+            r'"time/step_[a-z_]+": |pipeline step [0-9]+ finished',
+            _ObjectReader,
+        ),
         correct=_correct,
     ),
 )

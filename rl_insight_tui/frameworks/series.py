@@ -107,6 +107,7 @@ class LoggedRows(msgspec.Struct):
     # Digests, which say only whether two files share an id or a name.
     run_id: str = ""
     run_name: str = ""
+    name: str = ""  # It is the heading under which a table has the run.
     cut_steps: list[int] = []  # those whose lines were cut
     is_excerpt: bool = False  # some rows of another file, in place of those lines
     is_unnumbered: bool = False  # Nothing gave its rows their steps, so they are only counted.

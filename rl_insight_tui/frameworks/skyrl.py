@@ -1,10 +1,30 @@
-"""SkyRL: its timers."""
+"""SkyRL: its timers, and the dict that its console logger prints with one item a line."""
 
 import re
+from collections.abc import Iterator
 
 from rl_insight_tui.frameworks.framework import Framework
-from rl_insight_tui.frameworks.log_rules import Key, LogRules
+from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules, dict_fields
 from rl_insight_tui.frameworks.phases import ROLLOUT
+
+_HEADING = re.compile(r"\bStep (\d{1,15}):$")
+
+
+class _DictReader:
+    def __init__(self) -> None:
+        self._step: int | None = None
+        self._fields = Fields()
+
+    def __call__(self, line: str) -> Iterator[tuple[int, Fields]]:
+        if line.endswith(":") and (heading := _HEADING.search(line[-40:])):
+            self._step, self._fields = int(heading[1]), {}
+        elif self._step is not None and line.endswith((",", "}")):
+            self._fields |= dict_fields(line)
+            if line.endswith("}"):
+                step, self._step = self._step, None
+                if any(key.startswith(("timing/", "eval/")) for key in self._fields):
+                    yield step, self._fields
+
 
 SKYRL = Framework(
     "skyrl",
@@ -25,6 +45,13 @@ SKYRL = Framework(
         | {"eval_generate": "eval"},
         occasional={"eval": "validation", "save_checkpoints": "checkpoint"},
         waits=("wait_for_generation_buffer",),
+        precision_ns=50_000,
+        console=ConsoleStyle(
+            "skyrl-log",
+            re.compile(rb"'timing/step': '[.\d]+',\r?\n"),
+            r"Step [0-9]+: *(?:\x1b|$)|': '?[-.0-9na]+'?[,}](?:\x1b|$)",
+            _DictReader,
+        ),
         keys={
             Key.REWARD: ("reward/avg_raw_reward",),
             Key.LENGTH_MEAN: ("generate/avg_num_tokens",),

@@ -18,7 +18,9 @@ from rl_insight_tui.frameworks.timers import Timer, TimerLog
 
 _NAME = re.compile(rf"train_(?P<target>overall|actor|log_probs)_rank_(?P<rank>{NUMBER})\.")
 _STAGES = {"actor": "actor_update", "log_probs": "actor_compute_log_prob"}
-_LINE = re.compile(r"\b(?:perf|rollout|eval|passrate|multi_turn|step) (\d{1,15}): \{(?=['\"])([^{}]*)(\}?)")
+_LINE = re.compile(
+    r"(?<!Global )\b(?:perf|rollout|eval|passrate|multi_turn|step) (\d{1,15}): \{(?=['\"])([^{}]*)(\}?)"
+)
 _FIELD = re.compile(r"""['"]([^'"]+)['"]: ([^,]+)""")
 _WAIT = "perf/train_wait_time"
 _IN_WAIT = ("rollout", "sleep", "wake_up", "data_preprocess", "update_weights", "save_model")

@@ -9,7 +9,7 @@ import numpy as np
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.frameworks.framework import Framework
-from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules
+from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules, dict_fields
 from rl_insight_tui.frameworks.phases import ACTOR_LOG_PROB, ACTOR_UPDATE, REWARD, ROLLOUT
 from rl_insight_tui.frameworks.places import Progress
 from rl_insight_tui.frameworks.series import ELAPSED, Column, Series
@@ -24,7 +24,6 @@ _GENERATE = ("vLLM.generate", "transformers.generate", "transformers.generate_ba
 _SYNC = ("sync_weights", "_move_model_to_vllm")
 _LOG_PROBS = ("_get_per_token_logps_and_entropies", "_get_per_token_logps", "_get_last_hidden_state")
 _REWARD_KEY = re.compile(r"train/rewards/(.+?)(?:/mean|/std)?")
-_FIELD = re.compile(r"'([^']+)': '?([^,'}]+)")
 _REGULAR_SHARE = 0.9  # of the dicts. The first step and the last may be logged out of turn.
 
 
@@ -44,7 +43,7 @@ class _DictReader:
             return
         if (end := line.find("}", middle)) < 0:
             return
-        fields = {logged_key(key): value for key, value in _FIELD.findall(line[start:end])}
+        fields = {logged_key(key): value for key, value in dict_fields(line[start:end]).items()}
         is_apart = TRAIN_RUNTIME in fields or any(map(_EVAL_RUNTIME.fullmatch, fields))
         if is_apart or not fields.keys().isdisjoint(_LOGS.pace_keys):
             self._count += not is_apart

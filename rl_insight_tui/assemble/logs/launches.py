@@ -20,7 +20,7 @@ from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.formats.logs import tensorboard, trainer_state, wandb
+from rl_insight_tui.formats.logs import tables, tensorboard, trainer_state, wandb
 from rl_insight_tui.formats.logs.folders import CONSOLE_COPY
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.registry import framework_named, framework_of_keys
@@ -61,7 +61,7 @@ class Part:
         return ints(column.rows) if column else ints([])
 
     @property
-    def trust(self) -> int:
+    def trust(self) -> float:
         """The rank of its form, by how many digits that keeps."""
         if self.rows.format == wandb.NAME:
             return 2 if self.rows.is_excerpt else 4
@@ -69,6 +69,8 @@ class Part:
             return 1
         if self.is_fallback:
             return -1 - self.rows.is_unnumbered
+        if self.rows.format == tables.NAME:
+            return 0.5
         return 3 if ".json" in self.path.name else 0
 
     @property
@@ -78,6 +80,8 @@ class Part:
 
     @property
     def name(self) -> str:
+        if self.rows.name:
+            return printable(self.rows.name)
         if self.rows.format not in (tensorboard.NAME, trainer_state.NAME):
             return stem(self.path)
         folder = self.path.parent
@@ -302,7 +306,12 @@ def _of_one_place(pieces: list[LaunchFiles]) -> list[LaunchFiles]:
     launches: list[LaunchFiles] = []
     for piece in sorted(leading, key=lambda each: each.clock_s or (0, 0)):
         last = launches[-1] if launches else None
-        if last and _apart_s(last, piece) < 0 and all(p.path != piece.main.path for p in last.parts):
+        is_other_chart = last and piece.main.rows.name and last.timer_keys.isdisjoint(piece.timer_keys)
+        if (
+            last
+            and (_apart_s(last, piece) < 0 or is_other_chart)
+            and all(p.path != piece.main.path for p in last.parts)
+        ):
             launches[-1] = last + piece
         else:
             launches.append(piece)

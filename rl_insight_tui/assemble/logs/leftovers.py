@@ -48,7 +48,7 @@ def rank_of_file(path: Path) -> int | None:
     return int(match[1]) if match else None
 
 
-def _job_name(path: Path) -> tuple[Path, str, bool]:
+def job_name(path: Path) -> tuple[Path, str, bool]:
     """The folder and the name that the files of one job share, and whether this is one member's file."""
     folder, name = path.parent, _STREAM.sub("", stem(path))
     is_member = _MEMBER.search(name) is not None
@@ -60,7 +60,7 @@ def _job_name(path: Path) -> tuple[Path, str, bool]:
 def _is_whole_job(part: Part) -> bool:
     """Whether the file is all that a launch wrote, as a console is, and not one process's share of it."""
     is_server = SAMPLES in part.held.blocks and _SERVER.search(part.path.name)
-    return part.rows.format in (CONSOLE, wandb.NAME) and not _job_name(part.path)[2] and not is_server
+    return part.rows.format in (CONSOLE, wandb.NAME) and not job_name(part.path)[2] and not is_server
 
 
 def _is_bare_bar(launch: LaunchFiles) -> bool:
@@ -68,7 +68,7 @@ def _is_bare_bar(launch: LaunchFiles) -> bool:
 
 
 def _group(part: Part) -> Hashable:
-    folder, name, _ = _job_name(part.path)
+    folder, name, _ = job_name(part.path)
     return (folder, name) if part.rows.format in (CONSOLE, wandb.NAME) else folder
 
 
@@ -77,12 +77,12 @@ def with_leftovers(
 ) -> tuple[list[LaunchFiles], list[LaunchFiles]]:
     """The launches with steps, each with the files that lie beside it, and the launches that have none."""
     # Where a job's two streams go to two files, the one has its steps, and the other its bar and its errors.
-    logged = {_job_name(each.main.path)[:2] for each in stepped if not _is_bare_bar(each)}
-    bars = [each for each in stepped if _is_bare_bar(each) and _job_name(each.main.path)[:2] in logged]
+    logged = {job_name(each.main.path)[:2] for each in stepped if not _is_bare_bar(each)}
+    bars = [each for each in stepped if _is_bare_bar(each) and job_name(each.main.path)[:2] in logged]
     stepped = [each for each in stepped if each not in bars]
     groups = grouped([*leftovers, *bars], lambda each: _group(each.main))
     launches, count = list(stepped), len(stepped)
-    named = {_job_name(part.path)[:2]: at for at, each in enumerate(launches) for part in each.parts}
+    named = {job_name(part.path)[:2]: at for at, each in enumerate(launches) for part in each.parts}
     shares = []
     for key, own in groups.items():
         group = LaunchFiles(tuple(part for each in own for part in each.parts))
@@ -107,8 +107,8 @@ def with_leftovers(
 
 def _nearest(launches: Sequence[LaunchFiles], part: Part) -> int | None:
     """The launch in the nearest folder above a file. Of several there, it is the one that ended nearest."""
-    homes = [_job_name(each.main.path)[0] for each in launches]
-    above = [_job_name(part.path)[0], *_job_name(part.path)[0].parents][: _LEVELS + 1]
+    homes = [job_name(each.main.path)[0] for each in launches]
+    above = [job_name(part.path)[0], *job_name(part.path)[0].parents][: _LEVELS + 1]
     for folder in above:
         if near := [at for at, home in enumerate(homes) if home == folder]:
             numbers = set(re.findall(r"\d{4,}", str(part.path.relative_to(folder))))  # This is a job's id.

@@ -42,7 +42,7 @@ def agree(one: Floats, other: Floats, rules: LogRules) -> NDArray[np.bool_]:
     return np.isclose(one, other, max(FLOAT32_ERROR, rules.printed_error), rules.precision_ns / 1e9, True)
 
 
-def merged(parts: Sequence[Series], trust: Sequence[int], rules: LogRules) -> tuple[Series, Ints]:
+def merged(parts: Sequence[Series], trust: Sequence[float], rules: LogRules) -> tuple[Series, Ints]:
     """The series, and the steps that were done again.
 
     Of two values, that of the more trusted part wins, and then the later. A row that loses a timer is

@@ -1,6 +1,5 @@
 """A log's series as a tree of timers, by its framework's rules and the user's own map."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -13,7 +12,9 @@ from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.base.text import numbered
+from rl_insight_tui.formats.logs.console.detection import NO_TIMES
 from rl_insight_tui.frameworks import thresholds, timers
+from rl_insight_tui.frameworks.evident import evident_timers, has_step_timer, is_step_timer
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key, LogRules
 from rl_insight_tui.frameworks.phases import ACTOR_UPDATE, ROLLOUT, VALIDATION
@@ -22,21 +23,6 @@ from rl_insight_tui.frameworks.timers import Measure, Timer, TimerLog, fits, sta
 
 ENV_STEP = "env step"
 STEP = "step"  # as a phase in the user's map, it marks the timer of the whole step
-_EVIDENT = re.compile(
-    r"(?:^|/)(?:times?|timings?|timers?)(?:_s|_sec|_ms)?[/_]"
-    r"|[/_](?:time|duration|latency|seconds|secs?)(?:_s|_sec|_seconds|_ms)?$|[a-z]{3}_(?:s|ms)$",
-    re.IGNORECASE,
-)
-_NO_TIMER = re.compile(
-    r"per[_-]|_per|fps|tps|steps|iterations|episodes|elapsed|stamp|wall_time|remain|(?:^|[/_])eta|tok|^\("
-    r"|[/_](?:min|max|std|p\d\d|ratio|count|pct|percent|frac)$|(?:^|/)num_",
-    re.IGNORECASE,
-)
-_EVIDENT_STEP = re.compile(
-    r"(?:\w+/)?(?:(?:step|iter|iteration)_(?:time|duration|seconds|secs?)(?:_s|_sec|_seconds|_ms)?"
-    r"|step_m?s|step|iter|iteration|time_step)",
-    re.IGNORECASE,
-)
 
 
 def timer_log(
@@ -48,8 +34,8 @@ def timer_log(
     step_name = next((name for name in rules.step if name in columns), None)
     is_strided, notes = bool(rules.pace_keys) or not columns, list[str]()
     if is_strided:
-        columns = columns or (_evident_timers(series) if not rules.pace_keys else {})
-        step_name = step_name or next((name for name in columns if _EVIDENT_STEP.fullmatch(name)), None)
+        columns = columns or (evident_timers(series) if not rules.pace_keys else {})
+        step_name = step_name or next(filter(is_step_timer, () if rules.pace_keys else columns), None)
         if not (timed := strided(rules, series, columns, step_name, clocks)):
             return None
         rows, covers, steps = timed.rows, timed.covers, series.steps[timed.rows]
@@ -90,31 +76,14 @@ def timer_log(
 
 def has_times(rules: LogRules, series: Series) -> bool:
     """Whether some key tells how long steps took, in a log with no timer that we know and no event times."""
-    is_evident = not rules.pace_keys and any(map(_EVIDENT_STEP.fullmatch, _evident_timers(series)))
+    is_evident = not rules.pace_keys and has_step_timer(series)
     return is_evident or bool(series.column(ELAPSED) or rules.column(series, Key.RUNTIME))
 
 
-def why_no_times(framework: Framework, series: Series) -> str:
+def why_no_times(series: Series) -> str:
     if not series.columns or not np.isnan(series.times_s).all() or series.column(ELAPSED):
         return "it has logged no step whose length is known"
-    return (
-        "its steps have neither a timer nor a clock; give the run's wandb or TensorBoard folder, "
-        "or its console with the progress bar, which goes to stderr"
-    )
-
-
-def _evident_timers(series: Series) -> dict[str, Column]:
-    """The keys of an unknown framework that say that they are times. One that only rises is a clock."""
-    found = {}
-    for column in series.columns:
-        values = column.values
-        if not _EVIDENT.search(column.name) or _NO_TIMER.search(column.name):
-            continue
-        is_clock = len(values) > 2 and (np.diff(values) > 0).all() and values[-1] > 2 * values[0]
-        values = values / 1e3 if column.name.endswith("ms") else values
-        if not is_clock and ((values >= 0) & (values <= timers.MAX_TIME_NS / 1e9)).all() and values.any():
-            found[column.name] = Column.of(column.name, column.rows, values)
-    return dict(list(found.items())[: timers.MAX_TIMERS])
+    return NO_TIMES
 
 
 def _strided_timers(

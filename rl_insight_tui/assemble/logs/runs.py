@@ -14,6 +14,7 @@ import numpy as np
 
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.logs.clock import clocks_of
+from rl_insight_tui.assemble.logs.companions import with_companions, with_monitors_joined
 from rl_insight_tui.assemble.logs.engine_steps import with_engine_columns
 from rl_insight_tui.assemble.logs.job import has_steps, launch_of
 from rl_insight_tui.assemble.logs.launches import LaunchFiles, Part, launches_of, stem
@@ -120,7 +121,7 @@ class LoggedRun:
                 self.launches[-1].framework, series, dict(self.own_phases), clocks_of(self.launches), own
             )
             if not timers:
-                raise InputError("no_steps", why_no_times(self.launches[-1].framework, series))
+                raise InputError("no_steps", why_no_times(series))
             samples = merged_samples([each for held in self.files for each in held.read(GPU_SAMPLES, Series)])
             series = with_engine_columns(series, self.launches)
             log = Log(source, timers, self.name, series, samples, self.main.rows.format, self.job)
@@ -197,14 +198,14 @@ def logged_runs(
         else:
             files += [(held, rows) for rows in held.read(ROWS, LoggedRows)]
     launches, leftovers = [], []
-    for launch in launches_of(files, problems):
+    for launch in launches_of(with_monitors_joined(files), problems):
         if has_steps(launch):
             launches.append(launch)
         elif tells_of_a_job(launch):
             leftovers.append(launch)
         else:
             problems += LoggedRun((launch,), own_phases).read[1]
-    launches, without_steps = with_leftovers(launches, leftovers)
+    launches, without_steps = with_leftovers(with_companions(launches, problems), leftovers)
     if launches or runs:  # Any text may hold a traceback, as an installer's log does.
         problems += [_stray(each) for each in without_steps if is_stray(each)]
         without_steps = [each for each in without_steps if not is_stray(each)]
@@ -267,7 +268,9 @@ def _name_order(launch: LaunchFiles) -> tuple[object, ...]:
 def _names(launch: LaunchFiles, with_prefixes: bool) -> Iterator[Hashable]:
     """The names by which the launches of one run find each other. `exp-resume` also goes by `exp`."""
     for part in launch.parts:
-        if part.rows.run_name:
+        if part.rows.name:
+            yield part.place
+        elif part.rows.run_name:
             yield "wandb", part.rows.run_name
         elif part.rows.format == tensorboard.NAME:
             ends = [match.start() for match in _WORD_END.finditer(part.name)] if with_prefixes else []
@@ -305,7 +308,11 @@ def _chained(launches: list[LaunchFiles]) -> list[list[LaunchFiles]]:
     for launch in sorted(launches, key=lambda each: (each.clock_s or (math.inf,), _name_order(each))):
         places: set[Hashable] = {part.place for part in launch.parts}
         # A rotated file is one place with the files that it was cut from.
-        places |= {part.path.parent / _ROTATION.sub("", part.path.name) for part in launch.parts}
+        places |= {
+            part.path.parent / _ROTATION.sub("", part.path.name)
+            for part in launch.parts
+            if not part.rows.name
+        }
         near = []
         for key in (*places, *_names(launch, with_prefixes=True)):
             # Within a place, only the latest run can go on.

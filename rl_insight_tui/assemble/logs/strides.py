@@ -74,7 +74,10 @@ def strided(
     if not len(found.rows) or not (step_name or found.times_s[CLOCK].any()):
         return _whole_run(rules, series)
     found = _by_period(rules, series, found, step_name or CLOCK)
-    return found if step_name else _in_windows(found, clocks.error_s, rules.counts_env_steps)
+    is_irregular = rules.counts_env_steps or (
+        median(found.covers) >= thresholds.IRREGULAR_STEPS and mad(found.covers) > 0
+    )
+    return found if step_name else _in_windows(found, clocks.error_s, is_irregular)
 
 
 def _whole_run(rules: LogRules, series: Series) -> Rows | None:

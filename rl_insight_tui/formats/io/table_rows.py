@@ -58,6 +58,12 @@ def read_rows(path: Path, needed: str, lose: Lose, warn: Lose) -> Iterator[Row]:
     return _json_rows("".join(text), needed, lose) if is_json(head) else _csv_rows(text, needed, lose, warn)
 
 
+def named_csv_rows(path: Path, needed: str, lose: Lose, warn: Lose) -> Iterator[Row]:
+    """The rows of a CSV, with its columns' names as it spells them."""
+    text = _with_bad_bytes_shown(lines(path, lose, "surrogateescape"), warn)
+    return _csv_rows(text, needed, lose, warn, keeps_spelling=True)
+
+
 def _with_bad_bytes_shown(text: Iterator[str], warn: Lose) -> Iterator[str]:
     """One mark for every bad byte would make different names the same."""
     for number, line in enumerate(text, 1):
@@ -83,7 +89,9 @@ def _parquet_as_json(path: Path) -> str:
         raise InputError("corrupt_table", f"the Parquet file cannot be read: {cause}") from error
 
 
-def _csv_rows(text: Iterator[str], needed: str, lose: Lose, warn: Lose) -> Iterator[Row]:
+def _csv_rows(
+    text: Iterator[str], needed: str, lose: Lose, warn: Lose, keeps_spelling: bool = False
+) -> Iterator[Row]:
     numbered = enumerate(text, 1)
     # Titles and comments may precede the header.
     header = next((line for _, line in numbered if is_csv_header(line, needed)), None)
@@ -91,6 +99,7 @@ def _csv_rows(text: Iterator[str], needed: str, lose: Lose, warn: Lose) -> Itera
         return
     names, delimiter = [column_name(name) for name in next(csv_reader(header))], delimiter_of(header)
     position = names.index(needed)
+    keys = [name.strip() for name in next(csv_reader(header))] if keeps_spelling else names
 
     def has_number(cells: list[str]) -> bool:
         return len(cells) > position and bool(_NUMBER.match(cells[position]))
@@ -110,7 +119,7 @@ def _csv_rows(text: Iterator[str], needed: str, lose: Lose, warn: Lose) -> Itera
                 "lost_event", f"rows with more cells than the header were left out, first at line {number:,}"
             )
         else:
-            yield dict(zip_longest(names, cells[: len(names)]))
+            yield dict(zip_longest(keys, cells[: len(names)]))
 
 
 def _records(

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from rl_insight_tui.formats.logs import tensorboard, trainer_state, tune, wandb
+from rl_insight_tui.formats.logs import tables, tensorboard, trainer_state, tune, wandb
 from rl_insight_tui.formats.logs.console import formats as console
 from rl_insight_tui.formats.logs.growing import Growing
 
 STRUCTURED = (wandb.FORMAT, tensorboard.FORMAT, tune.FORMAT, trainer_state.FORMAT)
-TEXT = (console.FORMAT,)
+TEXT = (console.FORMAT, tables.FORMAT)
 # By format, the readers that can go on from where they stopped.
 GROWING: dict[str, Callable[[Path], Growing]] = {
     wandb.NAME: lambda path: wandb.WandbReader(),

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.formats.logs.test_run_folders import S, lengths, put
+from tests.formats.logs.test_run_folders import S, events, lengths, put, timers
 from tests.frameworks.test_trl import CASES, bar, slow_steps
-from tests.traces import load
+from tests.traces import load, load_all
 
 
 def test_a_bar_alone_times_the_steps(cli):
@@ -18,7 +18,7 @@ def test_a_bar_alone_times_the_steps(cli):
 def test_a_bars_whole_seconds_make_no_slow_step(cli, tmp_path, step_s):
     path = put(tmp_path / "a.log", "".join(bar(n, int(n * step_s), 500) for n in range(401)))
     assert not slow_steps(cli, path)
-    assert load(path).log.timers.total_ns == 400 * step_s * S
+    assert load(path).log.timers.total_ns == pytest.approx(400 * step_s * S)
 
 
 def test_a_bar_for_each_epoch_is_one_run(tmp_path):
@@ -36,3 +36,28 @@ def test_an_unknown_timer_is_no_bubble(cli):
     assert "bubble" not in [
         each["kind"] for each in cli.json("triage", CASES / "fork-rollout-timer")["findings"]
     ]
+
+
+@pytest.mark.parametrize(
+    ("line", "steps"),
+    [
+        ("INFO iteration {n}: loss 0.3", [2, 3, 4, 5, 6]),
+        ("| Epoch 1 | Step {n}0/600 | reward=2", [20, 30, 40, 50, 60]),
+        ("Global step {n}: {{'reward': 0.5}}", [2, 3, 4, 5, 6]),
+    ],
+)
+def test_timestamps_time_the_lines_that_count(tmp_path, line, steps):
+    text = "".join(f"2026-01-01 09:0{n}:00,250 {line.format(n=n)}\nStep 1: add them\n" for n in range(1, 7))
+    assert lengths(put(tmp_path / "a.log", text)) == [dict.fromkeys(steps, 60 / (steps[1] - steps[0]))]
+
+
+def test_a_lines_own_timers_are_shown(tmp_path):
+    text = "".join(f"step {n} | loss=0.1 | gen_time=7.5s | step time: 9000 ms\n" for n in range(5))
+    log = load(put(tmp_path / "a.log", text)).log.timers
+    assert (log.whole.spent[0], log.timers[0].spent[0]) == (9 * S, 7.5 * S)
+
+
+def test_stderr_with_the_bar_is_no_second_run(tmp_path):
+    events(tmp_path / "tb", {step: timers() for step in range(1, 9)})
+    put(tmp_path / "job.err", "".join(bar(n, 10 * n) for n in range(9)))
+    assert [run.log.framework.name for run in load_all(tmp_path)] == ["verl"]

@@ -10,6 +10,10 @@ from rl_insight_tui.formats.model import FOREIGN
 
 NAME = "verl-log"  # of the reader. A log's format is that of its framework's lines
 NO_STEP_YET = "a training log in which no step has finished, so it has no times yet"
+NO_TIMES = (
+    "its steps have neither a timer nor a clock; give the run's wandb or TensorBoard folder, "
+    "or its stderr, which has the progress bar"
+)
 _TIMER_MARK = re.compile(b"|".join(style.mark.pattern for _, style in CONSOLES))
 _JSON_MARK = re.compile(b"|".join(style.json_mark.pattern for _, style in CONSOLES if style.json_mark))
 _JSON_START = re.compile(rb'(?:.*\n){0,5}?\s*\{\s*(?:"step"\s*:\s*"?\d[^{]*)?"data"\s*:\s*\{')
@@ -20,8 +24,6 @@ _NO_CONSOLE = re.compile(
     r"\.(?:jsonl?|[ct]sv|ya?ml|toml|xml|html?|svg|md|rst|py|ipynb|sh|js|c|cpp|cu|h|patch|diff|lock"
     r"|bin|pth?|npy|safetensors|db|sqlite)(?:\.gz|\.zst)?$"
 )
-_WANDB_CSV = re.compile(rb'"?(?:Step|_step|[\w/]*step)"?[,;\t].* - ')
-_TENSORBOARD_CSV = re.compile(rb'"?Wall time"?[,;\t]"?Step', re.IGNORECASE)
 
 
 def is_wandb_copy(path: Path) -> bool:
@@ -47,13 +49,9 @@ def may_be_console(path: Path, head: bytes) -> bool:
 
 def why_no_log(head: bytes) -> str:
     """The cause for which a file that no format takes is refused."""
-    if _TENSORBOARD_CSV.match(head):
-        return (
-            "TensorBoard's CSV of one scalar is not read; give the folder with its events.out.tfevents files"
-        )
-    if _WANDB_CSV.match(head):
-        return "wandb's CSV export is not read; give the run's folder, which holds its .wandb file"
     if not _is_text(head) or head.lstrip().startswith((b"{", b'["', b"[{", b"[\n")):
         return FOREIGN
-    names = " and ".join(framework.name for framework, _ in CONSOLES)
-    return f"{FOREIGN}, nor a console with steps of {names}; give the run's wandb or TensorBoard folder"
+    return (
+        f"{FOREIGN}, nor a console whose steps have timers, timestamps or a progress bar; "
+        "give the run's wandb or TensorBoard folder"
+    )

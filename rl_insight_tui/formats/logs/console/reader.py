@@ -7,12 +7,18 @@ from pathlib import Path
 import polars as pl
 
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
-from rl_insight_tui.formats.logs.console import kinds, steps
-from rl_insight_tui.formats.logs.console.bars import bar_rows
+from rl_insight_tui.formats.logs.console import counters, kinds, steps
 from rl_insight_tui.formats.logs.console.clock import Clock
-from rl_insight_tui.formats.logs.console.detection import NAME, NO_STEP_YET, is_wandb_copy, why_no_log
+from rl_insight_tui.formats.logs.console.clocked import Stepped, clocked
+from rl_insight_tui.formats.logs.console.detection import (
+    NAME,
+    NO_STEP_YET,
+    NO_TIMES,
+    is_wandb_copy,
+    why_no_log,
+)
 from rl_insight_tui.formats.logs.console.line_kind import LineKind
-from rl_insight_tui.formats.logs.console.rows import StepRows, step_places, with_bar_clock
+from rl_insight_tui.formats.logs.console.rows import StepRows, step_places
 from rl_insight_tui.formats.logs.console.scan import Picked, Scanner, Wanted
 from rl_insight_tui.formats.logs.folders import CONSOLE_COPY
 from rl_insight_tui.formats.logs.growing import copy_problems
@@ -24,7 +30,9 @@ from rl_insight_tui.frameworks.signs import CLOCK_SPAN, ClockSpan
 
 def may_be_log(text: bytes) -> bool:
     """Whether the whole text of a small file has any line that a reader wants."""
-    patterns = "|".join(f"(?:{each})" for each in (steps.PATTERN, *(kind.pattern for kind in kinds.KINDS)))
+    patterns = "|".join(
+        f"(?:{each})" for each in (steps.PATTERN, *(kind.pattern for kind in (*kinds.KINDS, counters.WANTED)))
+    )
     return bool(pl.Series([text.decode("utf-8", "replace")]).str.contains(patterns).item())
 
 
@@ -56,8 +64,9 @@ class ConsoleReader:
         self._path, self._problems, self._head = path, ProblemLog(""), b""
         self._steps = StepRows(path.name.startswith(CONSOLE_COPY), self._problems)
         self._kinds = [_Parsed(kind) for kind in kinds.KINDS]
+        self._counted: list[pl.DataFrame] = []
         self._stamps: list[pl.DataFrame] = []
-        wanted = [Wanted(pattern=steps.PATTERN, timed=True), *kinds.KINDS]
+        wanted = [Wanted(pattern=steps.PATTERN, timed=True), *kinds.KINDS, counters.WANTED]
         self._scanner = Scanner(wanted, self._take, self._problems)
 
     def feed(self, data: bytes) -> None:
@@ -66,12 +75,16 @@ class ConsoleReader:
 
     def _take(self, picked: Picked) -> None:
         for add, lines in zip(
-            [self._steps.add, *(each.add for each in self._kinds)], picked.lines, strict=True
+            [self._steps.add, *(each.add for each in self._kinds), self._count], picked.lines, strict=True
         ):
             if lines is not None:
                 add(lines)
         if picked.stamps is not None:
             self._stamps.append(picked.stamps)
+
+    def _count(self, lines: pl.DataFrame) -> None:
+        if not self._steps.framework:  # A framework's own timers say more.
+            self._counted.append(counters.parse(lines))
 
     def _written_s(self) -> float:
         with suppress(OSError):
@@ -85,28 +98,20 @@ class ConsoleReader:
         clock = Clock([*self._stamps, *([] if last.stamps is None else [last.stamps])], self._written_s())
         series, places, framework = self._steps.finished(last.lines[0], lacks_end, own)
         found, is_log = list[Attachment](), is_wandb_copy(self._path)
-        for parsed, lines in zip(self._kinds, last.lines[1:], strict=True):
+        for parsed, lines in zip(self._kinds, last.lines[1:-1], strict=True):
             found += (attachments := parsed.attachments(lines, clock, own))
             is_log |= parsed.kind.makes_log and bool(attachments)
         progress = next((each.value for each in found if isinstance(each.value, Progress)), None)
-        is_log |= bool(framework and any(map(framework.logs.timer_name, series.names)))
-        is_unnumbered = False
-        if framework and (style := framework.logs.console) and style.numbers:
-            numbers = style.numbers(series, places[:, 1], progress)
-            is_unnumbered = numbers is None
-            series = series if numbers is None else Series.of(numbers, series.times_s, series.columns)
-        is_strided = bool(framework and framework.logs.pace_column(series))
-        has_step = bool(
-            framework and not {*map(framework.logs.timer_name, series.names)}.isdisjoint(framework.logs.step)
+        counted = [*self._counted, *([] if last.lines[-1] is None else [counters.parse(last.lines[-1])])]
+        stepped = clocked(
+            Stepped(series, places, framework), progress, pl.concat(counted) if counted else None, clock, own
         )
-        if is_strided and not is_unnumbered:
-            series, is_log = with_bar_clock(series, places, progress), True
-        elif progress and not has_step and (is_strided or not series.columns):
-            counted = bar_rows(progress)
-            if len(counted[1]):
-                (series, places), is_log, is_unnumbered = counted, True, False
+        series, places, framework, is_unnumbered = stepped
+        is_log |= stepped.is_timed
         is_damaged = self._steps.cut_steps or any(each.kind in ("bad_line", "truncated") for each in own)
         if not is_log and not is_damaged:
+            if stepped.has_steps:
+                raise InputError("foreign_file", NO_TIMES)
             if series.columns or (progress and not any(progress.done)):
                 raise InputError("no_step_yet", NO_STEP_YET)
             raise InputError("foreign_file", why_no_log(self._head))

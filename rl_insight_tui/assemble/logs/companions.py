@@ -1,0 +1,105 @@
+"""Files that time a run's steps but say less than its main log: a monitor, a table, or stderr with a bar."""
+
+import re
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from rl_insight_tui.assemble import thresholds
+from rl_insight_tui.assemble.logs.clock import clocks_of
+from rl_insight_tui.assemble.logs.launches import LaunchFiles
+from rl_insight_tui.assemble.logs.leftovers import job_name
+from rl_insight_tui.base.grouping import grouped
+from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.base.problems import Problem, Severity
+from rl_insight_tui.formats.logs import tables, tensorboard, wandb
+from rl_insight_tui.frameworks.classic import EPISODE_LENGTH
+from rl_insight_tui.frameworks.registry import UNKNOWN
+from rl_insight_tui.frameworks.series import ELAPSED, Column, LoggedRows, Series
+from rl_insight_tui.loader.capture import Attachments
+
+_File = tuple[Attachments, LoggedRows]
+_NEAREST = 16  # A file is tried against this many launches, which keeps the search linear.
+
+
+def with_monitors_joined(files: Sequence[_File]) -> list[_File]:
+    """Parallel environments each write a numbered monitor, and the run's speed is that of all of them."""
+    monitors = [each for each in files if each[1].format == tables.MONITOR and each[1].series.columns]
+    found = [each for each in files if each[1].format != tables.MONITOR or not each[1].series.columns]
+    by_name = grouped(
+        monitors, lambda each: (each[0].source.path.parent, re.sub(r"\d+", "", each[0].source.path.name))
+    )
+    for own in by_name.values():
+        starts_s = [rows.series.times_s[0] - _values(rows.series, ELAPSED)[0] for _, rows in own]
+        ends_s = [rows.series.times_s[-1] for _, rows in own]
+        are_parallel = max(np.ptp(starts_s), np.ptp(ends_s)) < (min(ends_s) - max(starts_s)) / 2
+        if len(own) == 1 or not are_parallel:
+            found += own
+            continue
+        times_s = np.concatenate([rows.series.times_s for _, rows in own])
+        order = times_s.argsort(kind="stable")
+        values = {
+            name: np.concatenate([_values(rows.series, name) for _, rows in own])[order]
+            for name in own[0][1].series.names
+        } | {ELAPSED: times_s[order] - max(starts_s)}
+        columns = (Column.of(name, np.arange(len(order)), each) for name, each in values.items())
+        series = Series.of(ints(values[EPISODE_LENGTH].cumsum()), times_s[order], columns)
+        name = own[0][0].source.path.absolute().parent.name
+        found.append((own[0][0], msgspec.structs.replace(own[0][1], series=series, name=name)))
+    return found
+
+
+def _values(series: Series, name: str) -> np.ndarray:
+    return column.values if (column := series.column(name)) else np.full(len(series.steps), np.nan)
+
+
+def _says_less(launch: LaunchFiles) -> bool:
+    rows = launch.main.rows
+    is_bare = launch.framework is UNKNOWN or launch.merged[0].names == [ELAPSED]
+    return rows.format == tables.MONITOR or (is_bare and rows.format not in (wandb.NAME, tensorboard.NAME))
+
+
+def _keep_time(one: LaunchFiles, other: LaunchFiles) -> bool:
+    """Whether two clocks show the same time between the steps that both have."""
+    clocks = [clocks_of([each]) for each in (one, other)]
+    if (
+        one.clock_s
+        and other.clock_s
+        and (one.clock_s[0] > other.clock_s[1] or other.clock_s[0] > one.clock_s[1])
+    ):
+        return False
+    known = [(each.steps[~np.isnan(each.times_s)], each.times_s[~np.isnan(each.times_s)]) for each in clocks]
+    (steps, times_s), (other_steps, other_s) = known
+    if not len(other_steps):
+        return False
+    inside = (steps >= other_steps[0]) & (steps <= other_steps[-1])
+    if inside.sum() < max(thresholds.MIN_CLOCKED_STEPS, len(steps) / 2):
+        return False
+    apart_s = times_s[inside] - np.interp(steps[inside], other_steps, other_s)
+    is_monitor = other.main.rows.format == tables.MONITOR  # It counts an episode's steps only at its end.
+    share = thresholds.SAME_MONITOR_SHARE if is_monitor else thresholds.SAME_CLOCK_SHARE
+    slack_s = max(thresholds.STAMP_REACH_S, share * np.ptp(times_s[inside]))
+    return bool(np.subtract(*np.quantile(apart_s, [0.9, 0.1])) <= slack_s)
+
+
+def with_companions(launches: Sequence[LaunchFiles], problems: list[Problem]) -> list[LaunchFiles]:
+    """Each such file joins the launch whose name or whose clock it shares."""
+    main, others = [each for each in launches if not _says_less(each)], list[LaunchFiles]()
+    named = {job_name(part.path)[:2]: at for at, each in enumerate(main) for part in each.parts}
+    for launch in filter(_says_less, launches):
+        path = launch.main.path
+        near = [at for at, each in enumerate(main) if each.main.path.is_relative_to(path.parent.parent)]
+        near.sort(key=lambda at: not main[at].main.path.is_relative_to(path.parent))
+        at = named.get(job_name(path)[:2])
+        if at is None or any(part.path == path for part in main[at].parts):
+            at = next((at for at in near[:_NEAREST] if _keep_time(main[at], launch)), None)
+        source = launch.main.held.source
+        if at is not None:
+            main[at] = main[at].beside(launch)
+        elif near and launch.main.rows.format == tables.NAME and not source.named_by_user:
+            message = "a table of steps that fits no log beside it; name it to read it as a run"
+            problems.append(Problem(source.shown_path, "foreign_file", 1, message, Severity.NOTE))
+        else:
+            others.append(launch)
+    return main + others

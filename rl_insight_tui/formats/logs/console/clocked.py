@@ -1,0 +1,79 @@
+"""Gives a console its steps where its lines lack their numbers, their times, or any form that we know."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.problems import ProblemLog, Severity
+from rl_insight_tui.formats.logs.console.bars import bar_rows
+from rl_insight_tui.formats.logs.console.clock import Clock
+from rl_insight_tui.formats.logs.console.counters import MIN_STEPS, counted_rows, with_stamps
+from rl_insight_tui.formats.logs.console.rows import with_bar_clock
+from rl_insight_tui.frameworks.evident import has_step_timer
+from rl_insight_tui.frameworks.framework import Framework
+from rl_insight_tui.frameworks.places import Progress
+from rl_insight_tui.frameworks.series import ELAPSED, Series
+
+
+class Stepped(NamedTuple):
+    series: Series
+    places: Ints  # It has the line and the offset of each row.
+    framework: Framework | None
+    is_unnumbered: bool = False
+
+    @property
+    def has_timers(self) -> bool:
+        if not self.framework:
+            return has_step_timer(self.series)
+        rules = self.framework.logs
+        names = set(map(rules.timer_name, self.series.names)) - {None}
+        return not names.isdisjoint(rules.step) if rules.pace_keys else bool(names)
+
+    @property
+    def is_timed(self) -> bool:
+        counts_itself = self.framework and self.framework.logs.counts_env_steps
+        return self.has_timers or bool(self.series.column(ELAPSED) or (counts_itself and self.series.columns))
+
+    @property
+    def has_steps(self) -> bool:
+        return self.is_unnumbered or len(np.unique(self.series.steps)) >= MIN_STEPS
+
+
+def clocked(
+    own: Stepped, bar: Progress | None, counters: pl.DataFrame | None, clock: Clock, problems: ProblemLog
+) -> Stepped:
+    """A framework's own rows come first, then lines that count and time steps, a bar, and timestamps."""
+    rules = own.framework.logs if own.framework else None
+    if rules and rules.console and rules.console.numbers:
+        numbers = rules.console.numbers(own.series, own.places[:, 1], bar)
+        if numbers is not None:
+            series = Series.of(numbers, own.series.times_s, own.series.columns)
+            return own._replace(series=with_bar_clock(series, own.places, bar))
+        own = own._replace(is_unnumbered=bool(rules.pace_column(own.series)))
+        if own.has_timers:
+            message = (
+                "no progress bar numbers its lines, so each counts as one step, whatever logging_steps was"
+            )
+            problems.add("unnumbered", message, Severity.NOTE)
+    if own.is_timed:
+        return own
+    if own.has_steps and not own.is_unnumbered:
+        for series in (
+            with_stamps(own.series, own.places, clock),
+            with_bar_clock(own.series, own.places, bar),
+        ):
+            if series.column(ELAPSED):
+                return own._replace(series=series)
+    if own.series.columns and not own.has_steps:  # It has validated, and no more.
+        return own
+    counted = None if counters is None else counted_rows(counters, clock, problems)
+    by_bar = Stepped(*bar_rows(bar), None) if bar else None
+    if counted and (by_lines := Stepped(*counted[1:], None)).is_timed:
+        is_better = by_lines.has_timers or not by_bar or len(by_lines.places) > len(by_bar.places)
+        if is_better:
+            message = f"its steps are the lines that count `{counted[0]} N`"
+            problems.add("counted_lines", message, Severity.NOTE)
+            return by_lines
+    return by_bar._replace(framework=own.framework) if by_bar and by_bar.is_timed else own

@@ -1,0 +1,309 @@
+"""Metrics as a table: the CSVs of wandb and TensorBoard, Stable-Baselines3's files, and any CSV or JSONL."""
+
+import csv
+import hashlib
+import json
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rl_insight_tui.base.numbers import whole_number
+from rl_insight_tui.base.privacy import plain_value
+from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
+from rl_insight_tui.formats.io.streams import read_head
+from rl_insight_tui.formats.io.table_rows import column_name, named_csv_rows
+from rl_insight_tui.formats.io.text import csv_reader, delimiter_of, lines
+from rl_insight_tui.formats.model import Attachment, Format, Reading
+from rl_insight_tui.frameworks import classic, trl
+from rl_insight_tui.frameworks.evident import has_step_timer, is_clock, may_be_timer
+from rl_insight_tui.frameworks.registry import FRAMEWORKS, UNKNOWN, framework_of_keys
+from rl_insight_tui.frameworks.series import (
+    ELAPSED,
+    MAX_STEP,
+    ROWS,
+    Column,
+    LoggedRows,
+    Series,
+    SeriesBuilder,
+)
+
+NAME, MONITOR = "metrics-table", "sb3-monitor"
+NO_TIMES = (
+    "its steps have neither a timer nor a clock; export the timers or the wall time too, "
+    "or give the run's wandb or TensorBoard folder"
+)
+Cells: TypeAlias = dict[str, Any]
+# Columns go by `column_name`, and the first that a row has counts.
+_STEPS = (
+    *(key for each in FRAMEWORKS for key in each.logs.step_keys),
+    *("step", "_step", "training/global_step", "current_steps", "iteration", "iter", "update"),
+    *("total_timesteps", "timesteps", "timestep", "env_steps", "total_steps", "episode", "steps", "epoch"),
+)
+_CLOCKS = (
+    *("_timestamp", "timestamp", "wall_time", "walltime", "datetime", "ts", "_runtime", "elapsed", "time"),
+    *("relative_time_(process)", "relative_time_(wall)", "elapsed_time", "time_elapsed", "total_time"),
+    *("elapsed_s", "elapsed_sec", "elapsed_seconds", "wall_time_s", "wall_clock", "time_s"),
+)
+_RUNS, _KEYS = ("run", "run_id", "run_name", "dir_name", "experiment", "seed"), ("tag", "key", "metric")
+_OF_A_RUN = re.compile(r"(.+) - (.+)")  # This is how wandb heads a chart's columns.
+_TAGGED = re.compile(r"run[-_](.*)[-_]tag[-_](.+)")  # This is how TensorBoard names a download.
+_DURATION = re.compile(r"(?:(\d{1,4}) days?, )?(\d{1,6}):(\d\d):(\d\d(?:\.\d+)?)")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?")
+_TRIPLES = re.compile(rb"\s*\[\s*\[\s*\d{10}[.\d]*\s*,\s*\d+\s*,\s*[^,\]]+\]")
+_EPOCH_S, _HEADER_LINES, _MAX_DEPTH = 1e9, 20, 4
+
+
+def _flat(row: Cells, prefix: str = "", depth: int = 0) -> Cells:
+    """A wrapper such as `metrics` adds nothing to the keys inside it."""
+    found: Cells = {}
+    for key, value in row.items():
+        if not isinstance(value, dict):
+            found[prefix + key] = value
+        elif depth < _MAX_DEPTH and "_type" not in value and key not in ("config", "args"):
+            is_wrapper = not depth and key in ("metrics", "data", "logs", "values", "stats")
+            found |= _flat(value, "" if is_wrapper else f"{prefix}{key}/", depth + 1)
+    return found
+
+
+def _json_row(line: str) -> Cells | None:
+    with suppress(ValueError, RecursionError):
+        if isinstance(row := json.loads(line, parse_int=float), dict):
+            return _flat(row)
+    return None
+
+
+def _step_column(keys: Iterable[str]) -> str | None:
+    """The column that marks a table of metrics, if its header is that of one."""
+    names = [column_name(key) for key in keys]
+    if {"r", "l", "t"} <= set(names):
+        return "l"
+    if len(names) < 2 or {"name", "state"} <= set(names):  # wandb's list of runs has a row for each run.
+        return None
+    if any(name.endswith("__step") for name in names):  # It is a chart over time.
+        return names[0]
+    return next((name for name in _STEPS if name in names), None)
+
+
+def _says_time(keys: list[str]) -> bool:
+    names = set(map(column_name, keys))
+    is_chart = any(map(_OF_A_RUN.fullmatch, keys))
+    is_known = is_chart or framework_of_keys(keys) is not UNKNOWN or {"r", "l", "t"} <= names
+    return is_known or not names.isdisjoint(_CLOCKS) or any(map(may_be_timer, keys))
+
+
+def _header(head: bytes) -> tuple[list[str], str] | None:
+    """The keys of a table of steps, and its delimiter, which is empty in JSON."""
+    first = head.decode("utf-8", "replace").splitlines()[:_HEADER_LINES]
+    if head.lstrip().startswith(b"{"):
+        keys = list(dict.fromkeys(key for line in first for key in _json_row(line) or ()))
+        return (keys, "") if _step_column(keys) else None
+    for line in first:
+        with suppress(csv.Error):
+            if line.strip() and _step_column(keys := next(csv_reader(line))):
+                return keys, delimiter_of(line)
+    return None
+
+
+def _is_table(path: Path, head: bytes) -> bool:
+    """A console may print a table too, so a CSV under a console's name must begin with its header."""
+    is_named = re.search(r"\.(?:[ct]sv|jsonl?|ndjson)(?:\.gz|\.zst)?$", path.name, re.I) is not None
+    return _header(head if is_named else head.lstrip().partition(b"\n")[0]) is not None and b"\0" not in head
+
+
+def _matches(path: Path, head: bytes) -> bool:
+    if _TRIPLES.match(head):
+        return True
+    return _is_table(path, head) and (header := _header(head)) is not None and _says_time(header[0])
+
+
+def lacks_times(path: Path, head: bytes) -> bool:
+    """Whether a file that no format takes is a table of steps all the same."""
+    return _is_table(path, head)
+
+
+def _number(cell: Any, delimiter: str) -> float | None:
+    """A number, or the seconds of a duration or a date. A date with no zone is read as UTC."""
+    if not isinstance(cell, str):
+        return cell if isinstance(cell, float) else None
+    with suppress(ValueError):
+        return float(cell)
+    if not (text := cell.strip()) or len(text) > 40:
+        return None
+    if match := _DURATION.fullmatch(text):
+        return sum(float(n or 0) * unit for n, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
+    with suppress(ValueError, OverflowError):
+        date = datetime.fromisoformat(text.replace("/", "-"))
+        return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
+    text = re.sub(r"[\s']|s$", "", text).replace("\N{MINUS SIGN}", "-")
+    is_grouped = delimiter != ";" and _THOUSANDS.fullmatch(text)
+    if "," in text:
+        text = text.replace(",", "") if is_grouped else text.replace(".", "").replace(",", ".")
+    with suppress(ValueError):
+        return float(text)
+    return None
+
+
+def _cells(path: Path, keys: list[str], delimiter: str, problems: ProblemLog) -> Iterator[Cells]:
+    def lose(kind: str, message: str) -> None:
+        problems.add(kind, message, Severity.LOSS)
+
+    def warn(kind: str, message: str) -> None:
+        problems.add(kind, message, Severity.WARNING)
+
+    if delimiter:
+        yield from named_csv_rows(path, _step_column(keys) or "", lose, warn)
+        return
+    for number, line in enumerate(lines(path, lose), 1):
+        if row := _json_row(line):
+            yield row
+        elif line.strip():
+            lose("bad_line", f"lines that are no JSON object were left out, first line {number:,}")
+
+
+class _Table:
+    """The rows of each run in one file."""
+
+    def __init__(self, keys: list[str], delimiter: str, problems: ProblemLog) -> None:
+        self._delimiter, self._problems = delimiter, problems
+        self._spelt = spelt = {column_name(key): key for key in keys}
+        self._run, self._key = (next((spelt[n] for n in own if n in spelt), None) for own in (_RUNS, _KEYS))
+        self._is_chart = any(map(_OF_A_RUN.fullmatch, keys))
+        self._is_trainers = {"grad_norm", "learning_rate", "epoch"} <= spelt.keys()
+        self._names: dict[str, str] = {}
+        self._numeric: set[str] = set()
+        self.runs: defaultdict[str, SeriesBuilder] = defaultdict(lambda: SeriesBuilder(problems))
+
+    def add(self, cells: Cells) -> None:
+        run = str(cells.pop(self._run, "")).removesuffix(".0") if self._run else ""
+        if self._key and "value" in self._spelt:
+            cells[str(cells.pop(self._key, ""))] = cells.pop(self._spelt["value"], None)
+        values = {}
+        for key, cell in cells.items():
+            if key and (value := _number(cell, self._delimiter)) is not None:
+                values[key] = value
+                self._numeric.add(key)
+            elif (
+                key in self._numeric
+                and isinstance(cell, str)
+                and cell.strip(" -").lower() not in ("", "null", "none", "n/a")
+            ):
+                self._problems.add("bad_value", "cells with no number were left out", Severity.LOSS)
+        if not self._is_chart:
+            self._add_row(run, values)
+            return
+        shared, by_run = {}, defaultdict[str, dict[str, float]](dict)
+        for key, value in values.items():
+            if not (match := _OF_A_RUN.fullmatch(key)):
+                shared[key] = value
+            elif not key.upper().endswith(("__MIN", "__MAX")):
+                by_run[match[1]][match[2]] = value
+        for name, own in by_run.items():
+            self._add_row(name, own | shared)
+
+    def _add_row(self, run: str, values: dict[str, float]) -> None:
+        names = self._names
+        names |= {key: column_name(key) for key in values.keys() - names.keys()}
+        spelt = {names[key]: key for key in values}
+        step = whole_number(next((values[spelt[name]] for name in _STEPS if name in spelt), None))
+        if step is None or step > MAX_STEP:
+            self._problems.add("bad_step", "rows with no step were left out", Severity.LOSS, bool(values))
+            return
+        time_s = math.nan
+        for key in (spelt[name] for name in _CLOCKS if name in spelt):
+            if _EPOCH_S <= values[key] < math.inf:
+                at = values.pop(key)  # It may count milliseconds, or less.
+                time_s = at / 1e3 ** (math.log10(at / _EPOCH_S) // 3) if math.isnan(time_s) else time_s
+        own = {key: value for key, value in values.items() if names[key] not in ("step", "_step")}
+        if self._is_trainers:
+            own = {key if names[key] in _CLOCKS else trl.logged_key(key): value for key, value in own.items()}
+        self.runs[run].add(step, time_s, own or {"step": step})
+
+
+def _with_elapsed(series: Series) -> Series:
+    """The rows in the order of their steps if they were sorted backwards, with a column that is a clock."""
+    if len(series.steps) > 1 and (np.diff(series.steps) <= 0).all() and np.ptp(series.steps):
+        last = len(series.steps) - 1
+        columns = (Column.of(c.name, last - c.rows[::-1], c.values[::-1]) for c in series.columns)
+        series = Series.of(series.steps[::-1], series.times_s[::-1], columns)
+    for column in series.columns:
+        name = column_name(column.name)
+        if name in _CLOCKS and (is_clock(column.values) or not may_be_timer(name)):
+            others = [each for each in series.columns if each is not column]
+            return Series.of(
+                series.steps, series.times_s, [*others, Column.of(ELAPSED, column.rows, column.values)]
+            )
+    return series
+
+
+def _episodes(path: Path, head: str, cells: Iterable[Cells], delimiter: str, problems: ProblemLog) -> Series:
+    """A monitor has each episode's reward, length and end, in seconds from the `t_start` above its header."""
+    start = re.search(r'"t_start"+: *([0-9]+(?:\.[0-9]+)?)', head)
+    rows, step = SeriesBuilder(problems), 0
+    for row in cells:
+        named = {column_name(key): cell for key, cell in row.items()}
+        reward, length, at_s = (_number(named[key], delimiter) for key in "rlt")
+        if reward is None or at_s is None or not (count := whole_number(length)) or step + count > MAX_STEP:
+            problems.add("bad_row", "rows that are no whole episode were left out", Severity.LOSS)
+            continue
+        values = {classic.EPISODE_REWARD: reward, classic.EPISODE_LENGTH: count, ELAPSED: at_s}
+        rows.add(step := step + count, float(start[1]) + at_s if start else math.nan, values)
+    return rows.series()
+
+
+def _tag(name: str) -> str:
+    """A download's name has `_` for each `/` of its tag. A framework that knows the tag tells where."""
+    places = [match.start() for match in re.finditer("_", name)][:8]
+    for first in places:
+        for cuts in ([first], *([first, second] for second in places if second > first)):
+            key = "".join("/" if at in cuts else each for at, each in enumerate(name))
+            for rules in (each.logs for each in FRAMEWORKS):
+                known = (*rules.pace_keys, *(each for own in rules.keys.values() for each in own))
+                if rules.known_timers([key]) or key in known or rules.timer_name(key) in rules.occasional:
+                    return key
+    return name
+
+
+def _read(path: Path, problems: ProblemLog) -> Reading:
+    head = read_head(path)
+    keys, delimiter = _header(head) or (["Wall time", "Step", "Value"], "")
+    cells = _cells(path, keys, delimiter, problems)
+    if _TRIPLES.match(head):
+        text = "".join(lines(path, lambda kind, message: problems.add(kind, message, Severity.LOSS)))
+        triples = re.findall(r"\[([^\[\],]+),([^\[\],]+),([^\[\],]+)\]", text)
+        cells = (dict(zip(keys, each, strict=True)) for each in triples)
+    if _step_column(keys) == "l":
+        series = _episodes(path, head[:4096].decode("utf-8", "replace"), cells, delimiter, problems)
+        yield Attachment(ROWS, LoggedRows(MONITOR, series, classic.SB3.name))
+        return
+    table, tagged = (
+        _Table(keys, delimiter, problems),
+        _TAGGED.fullmatch(path.name.partition(".csv")[0].partition(".json")[0]),
+    )
+    tag = _tag(tagged[2]) if tagged else None
+    for row in cells:
+        table.add({tag if tag and column_name(key) == "value" else key: cell for key, cell in row.items()})
+    found = {
+        run or (tagged[1] if tagged else ""): _with_elapsed(rows.series()) for run, rows in table.runs.items()
+    }
+    if not any(map(_has_times, found.values())):
+        raise InputError("foreign_file", NO_TIMES if found else "a table of metrics with no row")
+    for run, series in found.items():
+        run_id = (
+            run and hashlib.blake2b(f"{path.absolute().parent}/{run}".encode(), digest_size=6).hexdigest()
+        )
+        yield Attachment(ROWS, LoggedRows(NAME, series, run_id=run_id, name=plain_value(run).strip(".")))
+
+
+def _has_times(series: Series) -> bool:
+    is_known = framework_of_keys(series.names) is not UNKNOWN
+    return is_known or has_step_timer(series) or bool(series.column(ELAPSED) or (series.times_s > 0).any())
+
+
+FORMAT = Format(NAME, _matches, _read)

@@ -1,0 +1,51 @@
+"""The timers of a framework that we do not know, as far as their names say that they are times."""
+
+import re
+
+import numpy as np
+
+from rl_insight_tui.frameworks.series import Column, Series
+from rl_insight_tui.frameworks.timers import MAX_TIME_NS, MAX_TIMERS
+
+_TIME = r"(?:time|duration|seconds|secs?)(?:_s|_sec|_seconds|_ms)?"
+_TIMER = re.compile(
+    rf"(?:^|/)(?:times?|timings?|timers?)(?:_s|_sec|_ms)?[/_]|(?:^|[/_ ]){_TIME}$|[a-z]{{3}}_(?:s|ms)$", re.I
+)
+_NO_TIMER = re.compile(
+    r"per[_-]|_per|fps|tps|steps|iterations|episodes|elapsed|stamp|wall_time|remain|(?:^|[/_])eta|tok|^\("
+    r"|[/_](?:min|max|std|p\d\d|ratio|count|pct|percent|frac)$|(?:^|/)num_|(?:start|end)_time",
+    re.I,
+)
+_STEP = re.compile(
+    rf"(?:\w+/)?(?:(?:step|iter|iteration)(?:[_ ]{_TIME}|_m?s)?|time_(?:step|iter))|(?:total_)?{_TIME}", re.I
+)
+
+
+def may_be_timer(key: str) -> bool:
+    return bool(_TIMER.search(key) and not _NO_TIMER.search(key))
+
+
+def is_step_timer(key: str) -> bool:
+    return may_be_timer(key) and _STEP.fullmatch(key) is not None
+
+
+def is_clock(values: np.ndarray) -> bool:
+    """Whether some times only add up, and so are no lengths of steps."""
+    return len(values) > 2 and bool((np.diff(values) >= 0).all() and values[-1] > 2 * values[0])
+
+
+def evident_timers(series: Series) -> dict[str, Column]:
+    """They go by their keys, and are in seconds."""
+    found = {}
+    for column in series.columns:
+        if not may_be_timer(column.name) or is_clock(column.values):
+            continue
+        values = column.values / (1e3 if column.name.endswith("_ms") else 1)
+        is_usable = (values >= 0) & (values <= MAX_TIME_NS / 1e9)
+        if values[is_usable].any():
+            found[column.name] = Column.of(column.name, column.rows[is_usable], values[is_usable])
+    return dict(list(found.items())[:MAX_TIMERS])
+
+
+def has_step_timer(series: Series) -> bool:
+    return any(map(is_step_timer, evident_timers(series)))
