@@ -5,13 +5,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rl_insight_tui.base.stats import median
+from rl_insight_tui.base.text import percent, rate
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules
 from rl_insight_tui.frameworks.series import ELAPSED, Column, Series
+from rl_insight_tui.frameworks.timers import TimerLog
 
 ENV_STEPS, EPISODE_REWARD, EPISODE_LENGTH = "time/total_timesteps", "episode/reward", "episode/length"
 _FPS, _ELAPSED = "time/fps", "time/time_elapsed"
 _CELLS = re.compile(r"\| (   )?(\S+) +\| (\S*) *\|$")
+_ROWS_COMPARED, _CLEARLY_SLOWER = 5, 0.9  # Later rows have other episodes, and one row alone is noisy.
 _FINE_S = 0.1  # A clock that is worked out from `fps` is used in place of whole seconds if it is this fine.
 
 
@@ -51,6 +55,20 @@ def _with_elapsed(series: Series) -> Series:
     return Series.of(series.steps, series.times_s, [*series.columns, own])
 
 
+def _note_updates(log: TimerLog, series: Series) -> None:
+    """Nothing times the updates. But the rows before the first loss only collect, and so give an estimate."""
+    fps, loss = series.column(_FPS), SB3.logs.column(series, Key.LOSS)
+    if not fps or not loss or not (count := int(fps.rows.searchsorted(loss.rows[0]))):
+        return
+    step, alone = series.steps[fps.rows[count - 1]], fps.values[count - 1]
+    after_ns = log.whole.values[np.array(log.steps) - log.covers >= step][:_ROWS_COMPARED]
+    if len(after_ns) and 0 < (usual := 1e9 / max(median(after_ns), 1)) < _CLEARLY_SLOWER * alone < np.inf:
+        log.notes.append(
+            f"It did {rate(alone)} env steps a second before its first update, and {rate(usual)} after it. "
+            f"So updates take about {percent(1 - usual / alone)} of the time, and collecting takes the rest."
+        )
+
+
 def _with_start(series: Series) -> Series:
     """CleanRL's `SPS` is such a mean too, and its first value tells when the run began."""
     if not (rate := series.column("charts/SPS")) or not rate.values[0] > 0 or np.isnan(series.times_s[0]):
@@ -79,6 +97,7 @@ SB3 = Framework(
             _TableReader,
         ),
         gather=_with_elapsed,
+        adjust=_note_updates,
     ),
     hints={"validation": "Evaluate less often (eval_freq), or on fewer episodes (n_eval_episodes)."},
 )

@@ -15,7 +15,7 @@ from rl_insight_tui.base.text import duration
 from rl_insight_tui.frameworks.phases import VALIDATION
 from rl_insight_tui.frameworks.places import PLACES, StepPlaces
 from rl_insight_tui.frameworks.series import ELAPSED
-from rl_insight_tui.frameworks.timers import UNTIMED, Basis, Timer, TimerLog
+from rl_insight_tui.frameworks.timers import UNTIMED, Timer, TimerLog
 
 _UNITS = {"milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
 CLOCK_MISFIT = "clock_misfit"  # This is a kind of problem.
@@ -128,8 +128,7 @@ def with_time_between(log: TimerLog, clock: Clock, name: str) -> None:
         return
     if (each_ns := round(over_ns[is_usual].mean())) > clock.error_ns / is_usual.sum():
         times_ns = np.where(is_usual & (not clock.error_ns), over_ns.clip(0).round(), each_ns)
-        basis: Basis = "estimated" if clock.error_ns else "exact"
-        log.timers.append(Timer(f"({name})", name, times_ns.tolist(), basis=basis))
+        log.timers.append(Timer(f"({name})", name, times_ns.tolist()))
         log.whole.times_ns = (log.whole.spent + times_ns).tolist()
 
 

@@ -105,10 +105,10 @@ def _in_windows(found: Rows, error_s: float, is_irregular: bool) -> Rows:
     elif is_irregular:
         width = max(width, total / thresholds.MAX_WINDOWS)
     if width <= (usual := median(found.covers)):
-        return found.where(found.times_s[CLOCK] > 0) if not error_s else found.joined(_until_ticks(found))
-    width = np.ceil(width / usual) * usual if not mad(found.covers) else width
+        return found.joined(_until_ticks(found))
+    width = np.ceil(width / usual) * usual if not mad(found.covers) else total / max(total // width, 1)
     # What is left at the end joins the last whole window.
-    windows = np.minimum((found.covers.cumsum() - 1) // width, max(total // width - 1, 0))
+    windows = np.minimum((found.covers.cumsum() - 1) // width, max(round(total / width - 0.49) - 1, 0))
     found = found.joined(ints(np.unique(windows, return_inverse=True)[1]))
     return found.joined(_until_ticks(found))
 

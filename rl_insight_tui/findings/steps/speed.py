@@ -39,16 +39,21 @@ class _Speed:
             return
         noise_ns = thresholds.LOG_NOISE_NS / median(self._covers)
         spiked_ns = outliers(self._times_ns, noise_ns).extra_ns
-        times_ns, lost_ns = self._times_ns - spiked_ns, np.zeros(len(self._rows))
+        # Slow rows that last to the end are a change that has only just begun.
+        begun = len(spiked_ns) - int((spiked_ns[::-1] == 0).argmax())
+        late_ns = np.where((np.arange(len(spiked_ns)) >= begun) & (begun < len(spiked_ns) - 1), spiked_ns, 0)
+        times_ns, lost_ns, spiked_ns = self._times_ns - spiked_ns, late_ns.copy(), spiked_ns - late_ns
         found = shifts(times_ns, [])
         for base, raised in found:
-            lost_ns[raised] = (times_ns[raised] - times_ns[base].mean()).clip(0)
+            lost_ns[raised] += (times_ns[raised] - times_ns[base].mean()).clip(0)
         if found:
             worst = max(found, key=lambda shift: lost_ns[shift.raised] @ self._covers[shift.raised])
             if not is_gradual(times_ns, worst):
                 yield self._change(lost_ns, *worst, Course.SHIFT)
         if (not found or is_gradual(times_ns, worst)) and (rise := drift(times_ns, noise_ns)):
-            yield self._change(rise.extra_ns, rise.early, rise.late, Course.DRIFT)
+            yield self._change(rise.extra_ns + late_ns, rise.early, rise.late, Course.DRIFT)
+        elif not found and late_ns.any():
+            yield self._change(late_ns, slice(0, begun), slice(begun, None), Course.SHIFT)
         if spiked_ns.any():
             yield self._pauses(spiked_ns)
 
@@ -65,7 +70,7 @@ class _Speed:
             f"the speed {fell} from {self._speed(base)} env steps a second in steps {self._span(base)} "
             f"to {self._speed(raised)} in {self._span(raised)}"
         )
-        if raised.start is not None and raised.start == 0:
+        if raised.start == 0:
             message = (
                 f"the speed was {self._speed(raised)} env steps a second in steps {self._span(raised)}, "
                 f"against {self._speed(base)} in {self._span(base)}"
