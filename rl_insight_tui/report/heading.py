@@ -1,7 +1,8 @@
 """The line that names a run, and the shares of its time beside it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
+import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.ray import actors as ray
@@ -15,6 +16,7 @@ from rl_insight_tui.store.run import Run
 from rl_insight_tui.store.schema import STATES
 
 _MOSTLY_STEPS, _MOSTLY_CAPTURED = 0.9, 0.97
+_STRETCHES_NAMED = 2
 RAY_OVERHEAD = "Ray overhead"
 
 
@@ -47,11 +49,23 @@ def run_line(run: Run, with_length: bool = True) -> Styled:
     return Styled.joined(" · ", [Styled(run.name, STRONG), *facts])
 
 
+def named_steps(run: Run, steps: Collection[int]) -> str:
+    """Such as `steps 6-10`. A log's row that stands for several steps is named by all of them."""
+    if not run.is_log_only or not (log := run.log) or (log.timers.covers == 1).all():
+        return numbered("step", steps)
+    rows = np.flatnonzero(np.isin(log.steps, list(steps)))
+    stretches = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1) if len(rows) else []
+    named = [f"{log.first_steps[each[0]]:,}-{log.steps[each[-1]]:,}" for each in stretches]
+    return (
+        f"steps {', '.join(named[:_STRETCHES_NAMED])}{' and more' if len(named) > _STRETCHES_NAMED else ''}"
+    )
+
+
 def _strided_facts(log: Log, with_length: bool) -> list[str]:
     """Such a log's lane has one step for each row, and so is shorter than the run."""
     shown = log.timers.only(log.shown_rows)
     last, count = shown.steps[-1], round(shown.covers.sum())
-    first = max(1, shown.steps[0] - round(shown.covers[0]) + 1)
+    first = int(log.first_steps[log.shown_rows[0]])
     if log.framework.logs.counts_env_steps:
         facts = [plural(count, "env step"), f"{rate(1e9 * count / shown.total_ns)} a second"]
     else:

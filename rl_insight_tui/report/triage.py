@@ -12,7 +12,7 @@ from rl_insight_tui.analysis.series.tree import timer_tree
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.privacy import public_problem
 from rl_insight_tui.base.problems import Severity
-from rl_insight_tui.base.text import duration, instant, numbered, plural
+from rl_insight_tui.base.text import duration, instant, plural
 from rl_insight_tui.findings.model import Finding
 from rl_insight_tui.report import account, charts, details, ending, engines, hang, savings
 from rl_insight_tui.report.document import (
@@ -27,7 +27,7 @@ from rl_insight_tui.report.document import (
     Swimlanes,
     compose,
 )
-from rl_insight_tui.report.heading import run_heading
+from rl_insight_tui.report.heading import named_steps, run_heading
 from rl_insight_tui.report.names import cut_short, short_name, undecorated
 from rl_insight_tui.report.subject import Subject, triage_of
 from rl_insight_tui.report.tables import timers
@@ -144,7 +144,7 @@ def finding_title(kind: str) -> str:
 
 def finding_entry(run: Run, finding: Finding) -> Entry:
     """Words a finding of `run`."""
-    steps = numbered("step", finding.steps) if finding.steps else ""
+    steps = named_steps(run, finding.steps) if finding.steps else ""
     where = f"{steps} {cut_short(short_name(finding.phase or ''), _PHASE_CHARACTERS)}".strip()
     return Entry(
         finding_title(finding.kind),

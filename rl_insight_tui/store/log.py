@@ -55,6 +55,11 @@ class Log:
     def steps(self) -> Ints:
         return ints(self.timers.steps)
 
+    @cached_property
+    def first_steps(self) -> Ints:
+        """By row, the first of the steps that it stands for."""
+        return np.maximum(self.steps - ints(self.timers.covers.round()) + 1, np.minimum(self.steps, 1))
+
     def logged(self, key: Key) -> Floats:
         """By row, the value of the key that has this meaning. NaN where there is none."""
         column = self.framework.logs.column(self.series, key)

@@ -16,7 +16,7 @@ from rl_insight_tui.analysis.series.rollout import Rollout
 from rl_insight_tui.analysis.series.usual import counted_rows, usual_rows
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.stats import Floats, median
-from rl_insight_tui.base.text import duration, percent
+from rl_insight_tui.base.text import duration, percent, rate
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT, START_UP
 from rl_insight_tui.store.log import Log
@@ -85,6 +85,8 @@ def _usual_step(run: Run, log: Log) -> str:
     costs = {key: times_ns for key, times_ns in costs.items() if key[0] not in apart} or costs
     step_ns = median(np.sum([times_ns[rows] for times_ns in costs.values()], axis=0))
     lead = f"A usual {noun} takes {duration(step_ns)}"
+    if log.framework.logs.counts_env_steps and not run.options.phases:
+        return f"It usually does {rate(1e9 / max(step_ns, 1))} env steps a second."
     if run.options.phases:
         lead = f"These phases take {duration(step_ns)} of a usual {noun}"
     if not any(phase for phase, _ in costs):

@@ -11,7 +11,7 @@ from rl_insight_tui.formats.logs import wandb
 from rl_insight_tui.formats.logs.console.detection import NAME as CONSOLE
 from rl_insight_tui.frameworks.engines import SAMPLES
 from rl_insight_tui.frameworks.places import PLACES
-from rl_insight_tui.frameworks.series import ELAPSED, GPU_SAMPLES, ROWS
+from rl_insight_tui.frameworks.series import GPU_SAMPLES, ROWS
 from rl_insight_tui.frameworks.settings import SETTINGS
 from rl_insight_tui.frameworks.signs import CLOCK_SPAN, SIGNS, Signs
 
@@ -63,10 +63,6 @@ def _is_whole_job(part: Part) -> bool:
     return part.rows.format in (CONSOLE, wandb.NAME) and not job_name(part.path)[2] and not is_server
 
 
-def _is_bare_bar(launch: LaunchFiles) -> bool:
-    return all(part.rows.series.names == [ELAPSED] for part in launch.parts)
-
-
 def _group(part: Part) -> Hashable:
     folder, name, _ = job_name(part.path)
     return (folder, name) if part.rows.format in (CONSOLE, wandb.NAME) else folder
@@ -76,11 +72,7 @@ def with_leftovers(
     stepped: Sequence[LaunchFiles], leftovers: Sequence[LaunchFiles]
 ) -> tuple[list[LaunchFiles], list[LaunchFiles]]:
     """The launches with steps, each with the files that lie beside it, and the launches that have none."""
-    # Where a job's two streams go to two files, the one has its steps, and the other its bar and its errors.
-    logged = {job_name(each.main.path)[:2] for each in stepped if not _is_bare_bar(each)}
-    bars = [each for each in stepped if _is_bare_bar(each) and job_name(each.main.path)[:2] in logged]
-    stepped = [each for each in stepped if each not in bars]
-    groups = grouped([*leftovers, *bars], lambda each: _group(each.main))
+    groups = grouped(leftovers, lambda each: _group(each.main))
     launches, count = list(stepped), len(stepped)
     named = {job_name(part.path)[:2]: at for at, each in enumerate(launches) for part in each.parts}
     shares = []

@@ -58,7 +58,7 @@ class _Speed:
             yield self._pauses(spiked_ns)
 
     def _span(self, part: slice) -> str:
-        first = self._steps[part][0] - round(self._covers[part][0]) + 1
+        first = self._log.first_steps[self._rows[part][0]]
         return f"{first:,}-{self._steps[part][-1]:,}"
 
     def _speed(self, part: slice) -> str:

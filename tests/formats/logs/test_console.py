@@ -168,11 +168,11 @@ def test_timers_over_the_limit_are_named_and_the_longest_kept(cli, tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
-        ("a.csv", '"Step","exp - timing_s/step"\n1,2\n', ".wandb"),
-        ("a.csv", "Wall time,Step,Value\n1,2,3\n", "tfevents"),
+        ("a.csv", '"Step","exp - reward"\n1,2\n', "wall time"),
+        ("a.csv", "step,loss\n1,2\n", "neither a timer nor a clock"),
         ("a.log", "step:0 - val/acc:0.2\n", "no step has finished"),
-        ("a.log", "Nothing that we know.\n", "verl"),
-        ("a.log", "Nothing that we know.\n" * 9000, "verl"),
+        ("a.log", "Nothing that we know.\n", "progress bar"),
+        ("a.log", "Nothing that we know.\n" * 9000, "progress bar"),
     ],
     ids=range(5),
 )

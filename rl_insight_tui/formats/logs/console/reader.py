@@ -24,7 +24,7 @@ from rl_insight_tui.formats.logs.folders import CONSOLE_COPY
 from rl_insight_tui.formats.logs.growing import copy_problems
 from rl_insight_tui.formats.model import Attachment, Reading
 from rl_insight_tui.frameworks.places import PLACES, Progress
-from rl_insight_tui.frameworks.series import ROWS, LoggedRows, Series
+from rl_insight_tui.frameworks.series import ROWS, LoggedRows
 from rl_insight_tui.frameworks.signs import CLOCK_SPAN, ClockSpan
 
 
