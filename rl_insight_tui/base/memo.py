@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import TypeVar, cast
 
+from rl_insight_tui.base.right_of_way import give_way
+
 _Owner = TypeVar("_Owner")
 _Part = TypeVar("_Part")
 _Result = TypeVar("_Result")
@@ -16,6 +18,7 @@ def once_each(compute: Callable[[_Owner], _Result]) -> Callable[[_Owner], _Resul
 
     @wraps(compute)
     def lookup(owner: _Owner) -> _Result:
+        give_way()
         known = vars(owner)
         if key not in known:
             known[key] = compute(owner)
@@ -34,6 +37,7 @@ def once_each_part(
 
     @wraps(compute)
     def lookup(owner: _Owner, part: _Part) -> _Result:
+        give_way()
         kept: dict[_Part, _Result] = vars(owner).setdefault(key, {})
         if part in kept:
             return kept[part]
