@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from rl_insight_tui.loader.discovery.survey import SourceVersion
 from rl_insight_tui.loader.follow import Follower
 from rl_insight_tui.loader.load import Loaded, load_captures
 from rl_insight_tui.loader.options import LoadOptions
@@ -40,6 +41,8 @@ class LiveLoad:
         self.paths, self.options, self.follow, self._lists = paths, options, follow, lists
         self.state = LoadState()
         self.error: Exception | None = None
+        self.early_ending = ""  # This says how a long console ends, while it is read.
+        self._has_looked_ahead = False
         self.on_change: Callable[[], object] = lambda: None
         self._cancelled = threading.Event()
         self._thread = threading.Thread(target=self._load, daemon=True)
@@ -85,7 +88,16 @@ class LiveLoad:
                     self._publish(loaded, finished=True)
                 self._cancelled.wait(max(follower.pause_s, self._next_rebuild_s - time.monotonic()))
 
+    def _look_ahead(self, found: SourceVersion) -> None:
+        from rl_insight_tui.analysis.job.early import early_ending
+
+        self.early_ending = early_ending(found) or ""
+        self.on_change()
+
     def _publish(self, loaded: Loaded, finished: bool = False) -> None:
+        if loaded.long_file and not self._has_looked_ahead:
+            self._has_looked_ahead = True
+            threading.Thread(target=self._look_ahead, args=[loaded.long_file], daemon=True).start()
         run, runs = self.state.run, self.state.runs
         is_worth_building = loaded.captures or (self._lists and len(loaded.attachments) >= _EARLY_RUNS)
         if finished or (is_worth_building and time.monotonic() >= self._next_rebuild_s):

@@ -51,6 +51,9 @@ class RunUpdates:
             app.exit()  # the command says why, where the message stays on screen
             return
         session.loading.progress = None if state.finished else (state.loaded.indexed, state.loaded.to_index)
+        if early := self._load.early_ending:
+            session.notice = "" if state.finished else early
+            self._load.early_ending = session.notice
         if run and run is not session.run and (run.drawn_lanes or state.finished):
             if self._load.follow and not is_empty:
                 session.loading.arrived_s = time.time() if self._has_caught_up else last_written_s(run)

@@ -17,6 +17,7 @@ from rl_insight_tui.cli.arguments import DONE, GATE_FAILED, load_options
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+    from rl_insight_tui.loader.discovery.survey import SourceVersion
     from rl_insight_tui.loader.load import Loaded
     from rl_insight_tui.store.run import Run
 
@@ -36,8 +37,17 @@ def load(
             show_progress(loaded)
             if not loaded.indexed:
                 while_parsing()
+                if loaded.long_file and sys.stderr.isatty():
+                    threading.Thread(target=_print_early_ending, args=[loaded.long_file], daemon=True).start()
 
         return load_captures(paths or args.paths, load_options(args), on_progress)
+
+
+def _print_early_ending(found: "SourceVersion") -> None:
+    from rl_insight_tui.analysis.job.early import early_ending
+
+    if text := early_ending(found):
+        print(text, file=sys.stderr)
 
 
 def open_run(

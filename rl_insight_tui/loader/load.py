@@ -27,6 +27,7 @@ from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.loader.workers.backend import Backend, LocalBackend
 from rl_insight_tui.loader.workers.worker import Outcome
 
+_LONG_BYTES = 500_000_000
 _MAX_SHARD_FACTOR = 3  # of its source's size: a shard is packed less tightly than gzip
 
 MAX_HOLES = 10_000  # in a run
@@ -45,6 +46,7 @@ class Loaded:
     indexed: int = 0
     from_cache: int = 0
     filtered_out: int = 0
+    long_file: SourceVersion | None = None  # the newest of those that take seconds to index
 
     def add(self, result: "LoadedSource") -> None:
         self.captures += result.captures
@@ -144,6 +146,8 @@ class Loader:
         cache.limit_bytes()  # a bad setting is reported before the work, not after
         folders = self._shard_folders()
         loaded.to_index = len(pending)
+        long = (each for each in pending if each.size_bytes >= _LONG_BYTES and not self._options.ray)
+        loaded.long_file = max(long, key=lambda each: each.changed_s, default=None)
         on_progress(loaded)
         fitting = self._make_room(pending) if len(folders) > 1 else len(pending)
         for some, places in ((pending[:fitting], folders), (pending[fitting:], folders[-1:])):

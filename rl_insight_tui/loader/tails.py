@@ -1,4 +1,4 @@
-"""Logs that `--follow` keeps open, so that it reads only what was appended."""
+"""The ends of logs: what was appended, for `--follow`, and the last lines of a long console."""
 
 import os
 import tempfile
@@ -9,18 +9,20 @@ from pathlib import Path, PosixPath
 from typing import BinaryIO
 
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
-from rl_insight_tui.formats.io.streams import PIECE_BYTES, read_head
+from rl_insight_tui.formats.io.streams import PIECE_BYTES, is_compressed, read_head
+from rl_insight_tui.formats.logs.console.detection import NAME as CONSOLE
 from rl_insight_tui.formats.logs.growing import Growing
 from rl_insight_tui.formats.logs.registry import GROWING
 from rl_insight_tui.formats.model import Attachment, Reading
 from rl_insight_tui.formats.registry import detect
 from rl_insight_tui.loader.cache.folder import scratch_folder
 from rl_insight_tui.loader.cache.shard import BlocksByKind, Header, ShardWriter
-from rl_insight_tui.loader.capture import read_shard
+from rl_insight_tui.loader.capture import Attachments, read_shard
 from rl_insight_tui.loader.discovery.survey import SourceVersion, as_expected
 from rl_insight_tui.loader.discovery.walk import Source
 from rl_insight_tui.loader.load import LoadedSource
 
+_LAST_BYTES = 8_000_000
 _CHECKED_BYTES = 256  # at each end of what was read, to tell a file that was written anew
 
 
@@ -62,6 +64,19 @@ class Tail:
         return LoadedSource(
             found, [as_expected(found.source, each) for each in found_problems], (), attachments, shard
         )
+
+
+def last_lines(found: SourceVersion) -> list[Attachments]:
+    """What a console's last few megabytes hold, as if they were all of it. Any other file gives nothing."""
+    path = found.source.files[0]
+    if detect(path).name != CONSOLE or is_compressed(path):
+        return []
+    reader, problems = GROWING[CONSOLE](path), ProblemLog("")
+    with path.open("rb") as file:
+        file.seek(max(0, found.size_bytes - _LAST_BYTES))
+        reader.feed(file.read(_LAST_BYTES).partition(b"\n")[2])
+    shard = attachments_shard(found.source, reader.reading(problems), problems)
+    return list(read_shard(found.source, shard, is_old=False)[1])
 
 
 def read_on(

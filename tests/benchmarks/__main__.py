@@ -167,6 +167,9 @@ class Benchmarks:
             self.warm(path)
             terminal = Terminal([*self.cached(path), path])
             opened_s = terminal.seconds_until("128 ranks")
+            early = [terminal.press(key) for key in "\t0ww" + "daws" * 6]
+            early_ms = np.percentile([seconds for seconds, size in early[4:] if size], 95) * 1e3
+            print(f"  {name}: p95 {early_ms:.0f} ms in the first keys, while the verdict is computed")
             terminal.settle(quiet_s=8)  # the tables' analyses finish in the background
             for key in "0" + "l" * 7:
                 terminal.press(key)
@@ -235,6 +238,15 @@ class Benchmarks:
             grep = partial(run, ["sh", "-c", 'grep -cE "$0" "$1" | cat', GREP_PATTERN, path / "train.log"])
             self.compare({f"grep of {kind}": grep, "cold triage": partial(self.cold, path, "triage")})
 
+    def ending(self):
+        path, seconds = self.inputs.failed_console(13), []
+        for _ in range(self.repeats):
+            self.forget(path)
+            terminal = Terminal([*self.cached(path), path])
+            seconds.append(terminal.seconds_until("failed"))
+            terminal.quit()
+        print(f"  the ending of a 5 GB log is on screen in {statistics.median(seconds):.2f} s")
+
     def many_logs(self):
         path = self.inputs.wandb(1, 100_000, 100)
         print(f"  10 million wandb scalars: cold triage {self.cold(path, 'triage')}")
@@ -279,6 +291,7 @@ def main():
         "sqlite",
         "captures",
         "consoles",
+        "ending",
         "many_logs",
         "start",
         "memory",

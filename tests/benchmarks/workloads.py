@@ -256,6 +256,20 @@ class Workloads:
 
         return self._made(f"console-{kind}-{megabytes}", make)
 
+    def failed_console(self, copies):
+        """The chatter of 400 MB several times over, and then an out-of-memory error."""
+        chatter = self.console(400) / "train.log"
+
+        def make(folder):
+            with (folder / "train.log").open("wb") as file:
+                for _ in range(copies):
+                    with chatter.open("rb") as part:
+                        shutil.copyfileobj(part, file)
+                file.write(b'Traceback (most recent call last):\n  File "a.py", line 1, in update_actor\n')
+                file.write(b"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 12.00 GiB.\n")
+
+        return self._made(f"failed-console-{copies}", make)
+
     def wandb(self, runs, steps, keys=5, resumes=False):
         """Simulated runs of a day each. With `resumes`, each goes on from the one before."""
 
