@@ -101,6 +101,30 @@ def engine_lines(folder):
 
 
 @planter
+def trl(folder):
+    rows = [{"loss": 0.5, "step_time": 9.5 + n, "note": "PLANTNOTE", "epoch": 0.1} for n in range(1, 9)]
+    t.write(folder / "train.log", "".join(f"PLANTHOST {row} PLANTWORD\n" for row in rows))
+    history = [row | {"step": n} for n, row in enumerate(rows, 1)]
+    state = {"best_model_checkpoint": "/home/PLANTUSER/out", "log_history": history}
+    t.write(folder / "checkpoint-8/trainer_state.json", json.dumps(state))
+    return "step_time"
+
+
+@planter
+def metrics_table(folder):
+    rows = "".join(f"{n},9.5,4.5,PLANTPROMPT\n" for n in range(1, 9))
+    t.write(folder / "metrics.csv", f"PLANTTITLE\nstep,step_time,gen_time,prompt\n{rows}")
+    return "gen_time"
+
+
+@planter
+def counted_lines(folder):
+    line = "2026-01-01 09:0{0}:00 PLANTHOST iteration {0} PLANTKEY=7 gen_time=4.5s, PLANTNAME time: 3\n"
+    t.write(folder / "train.log", "".join(line.format(n) for n in range(1, 9)))
+    return "gen_time"
+
+
+@planter
 def tensorboard(folder):
     text = logs.event(
         T0, 1, logs.field(5, logs.field(1, logs.field(1, "notes") + logs.field(3, "PLANTTEXT")))

@@ -78,7 +78,7 @@ def log_notes(run: Run) -> Iterator[str]:
         yield f"The mean step leaves out {steps}, for a rare {' and '.join(sorted({e.part for e in rare}))}."
     if has_findings(log) or not log.kept:
         return
-    if len(
+    if run.phases and len(
         unseen := untraced(log, timer_tree(run, log)).sort("mean_ns", descending=True, maintain_order=True)
     ):
         named = [f"{name} {duration(ns)}" for name, ns in unseen.select("name", "mean_ns").rows()]

@@ -61,7 +61,8 @@ def _note_updates(log: TimerLog, series: Series) -> None:
     if not fps or not loss or not (count := int(fps.rows.searchsorted(loss.rows[0]))):
         return
     step, alone = series.steps[fps.rows[count - 1]], fps.values[count - 1]
-    after_ns = log.whole.values[np.array(log.steps) - log.covers >= step][:_ROWS_COMPARED]
+    own_ns = log.whole.spent - sum(timer.spent for timer in log.timers)
+    after_ns = own_ns[np.array(log.steps) - log.covers >= step][:_ROWS_COMPARED]
     if len(after_ns) and 0 < (usual := 1e9 / max(median(after_ns), 1)) < _CLEARLY_SLOWER * alone < np.inf:
         log.notes.append(
             f"It did {rate(alone)} env steps a second before its first update, and {rate(usual)} after it. "

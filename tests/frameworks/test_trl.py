@@ -94,6 +94,11 @@ def test_the_bar_numbers_the_dicts(tmp_path, stride, is_buffered):
     assert lengths(path) == [dict.fromkeys(range(stride, 61, stride), 20)]
 
 
+def test_a_step_between_two_rows_selects_the_row_that_holds_it(cli, tmp_path):
+    path = put(tmp_path / "train.log", console(10))
+    assert [row["step"] for row in cli.rows("summary", path, "--by", "step", "--steps", "13")] == [20]
+
+
 def test_every_form_is_one_run(tmp_path):
     put(tmp_path / "train.log", console(5))
     put(tmp_path / "stdout.log", "".join(f"{metrics(step)}\n" for step in range(5, 61, 5)))

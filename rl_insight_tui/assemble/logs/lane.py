@@ -8,6 +8,7 @@ from rl_insight_tui.assemble.phases import phase_by_rule
 from rl_insight_tui.base.config import PhaseRules
 from rl_insight_tui.base.intervals import NO_TIME, ints
 from rl_insight_tui.frameworks.registry import phases_named
+from rl_insight_tui.frameworks.series import MAX_STEP
 from rl_insight_tui.frameworks.timers import Timer
 from rl_insight_tui.store.log import LANE_MARK, Log, step_parts
 from rl_insight_tui.store.run import NONE, Lane, Run, Spans
@@ -18,9 +19,13 @@ def with_log_alone(run: Run, log: Log, exported: set[str]) -> Run:
     """Adds a log to a run with no lanes. `exported` are the phases that an export's filter kept, if any."""
     options = run.options
     spans, phases = _spans(log, options.phase_rules)
-    kept = tuple(
-        row for row, step in enumerate(log.timers.steps) if not options.steps or step in options.steps
-    )
+    # A row that stands for several steps is kept if any of them is wanted.
+    is_wanted = np.full(len(log.steps), not options.steps)
+    for each in options.steps.ranges if options.steps else ():
+        is_wanted |= (log.steps >= min(each.start, MAX_STEP + 1)) & (
+            log.first_steps < min(each.stop, MAX_STEP + 1)
+        )
+    kept = tuple(np.flatnonzero(is_wanted).tolist())
     keep = np.isin(spans.step, log.steps[list(kept)])
     if options.phases:
         wanted = phases_named(options.phases)

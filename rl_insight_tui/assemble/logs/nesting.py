@@ -63,9 +63,9 @@ def timer_log(
     if (was_profiled := profiled_rows(log, rules)).any() and not was_profiled.all():
         which = numbered("step", steps[was_profiled].tolist())
         notes.append(f"A profiler ran in {which}, which the findings therefore leave out.")
-    rules.adjust(log, series)
     if (covers != 1).any():
         log.measures = [Measure(timers.COVERS, "steps", covers.tolist())]
+    rules.adjust(log, series)
     if step_name and rules.outside_step:
         with_time_between(log, clock, rules.outside_step)
     if step_name or not is_strided:

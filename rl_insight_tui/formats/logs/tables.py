@@ -5,10 +5,10 @@ import hashlib
 import json
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -17,6 +17,7 @@ import numpy as np
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.privacy import plain_value
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
+from rl_insight_tui.formats.io.cells import cell_number, has_decimal_commas
 from rl_insight_tui.formats.io.streams import read_head
 from rl_insight_tui.formats.io.table_rows import column_name, named_csv_rows
 from rl_insight_tui.formats.io.text import csv_reader, delimiter_of, lines
@@ -54,9 +55,9 @@ _CLOCKS = (
 _RUNS, _KEYS = ("run", "run_id", "run_name", "dir_name", "experiment", "seed"), ("tag", "key", "metric")
 _OF_A_RUN = re.compile(r"(.+) - (.+)")  # This is how wandb heads a chart's columns.
 _TAGGED = re.compile(r"run[-_](.*)[-_]tag[-_](.+)")  # This is how TensorBoard names a download.
-_DURATION = re.compile(r"(?:(\d{1,4}) days?, )?(\d{1,6}):(\d\d):(\d\d(?:\.\d+)?)")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?")
 _TRIPLES = re.compile(rb"\s*\[\s*\[\s*\d{10}[.\d]*\s*,\s*\d+\s*,\s*[^,\]]+\]")
+_BLANKS, _DATES = ("", "null", "none", "n/a"), ("timestamp", "datetime", "ts")
+_ARRAY = re.compile(rb"\s*\[\s*\{")
 _EPOCH_S, _HEADER_LINES, _MAX_DEPTH = 1e9, 20, 4
 
 
@@ -79,6 +80,30 @@ def _json_row(line: str) -> Cells | None:
     return None
 
 
+def _array_rows(text: str) -> Iterator[Cells | None]:
+    """The objects of an array, up to any damage, for which None stands."""
+    at, decoder = text.find("{"), json.JSONDecoder(parse_int=float)
+    while at >= 0:
+        try:
+            row, end = decoder.raw_decode(text, at)
+        except (ValueError, RecursionError):
+            yield None
+            return
+        yield _flat(row)
+        at = text.find("{", end)
+
+
+def _as_logged(keys: list[str]) -> dict[str, str]:
+    """Each key in lower case, where only that makes them a framework's."""
+    lower = {
+        key: (m[1] + " - " + m[2].lower() if (m := _OF_A_RUN.fullmatch(key)) else key.lower()) for key in keys
+    }
+    before, after = (
+        framework_of_keys([k.rpartition(" - ")[2] for k in own]) for own in (keys, lower.values())
+    )
+    return lower if before is UNKNOWN and after is not UNKNOWN else {}
+
+
 def _step_column(keys: Iterable[str]) -> str | None:
     """The column that marks a table of metrics, if its header is that of one."""
     names = [column_name(key) for key in keys]
@@ -94,15 +119,16 @@ def _step_column(keys: Iterable[str]) -> str | None:
 def _says_time(keys: list[str]) -> bool:
     names = set(map(column_name, keys))
     is_chart = any(map(_OF_A_RUN.fullmatch, keys))
-    is_known = is_chart or framework_of_keys(keys) is not UNKNOWN or {"r", "l", "t"} <= names
+    is_known = is_chart or framework_of_keys([*keys, *names]) is not UNKNOWN or {"r", "l", "t"} <= names
     return is_known or not names.isdisjoint(_CLOCKS) or any(map(may_be_timer, keys))
 
 
 def _header(head: bytes) -> tuple[list[str], str] | None:
     """The keys of a table of steps, and its delimiter, which is empty in JSON."""
     first = head.decode("utf-8", "replace").splitlines()[:_HEADER_LINES]
-    if head.lstrip().startswith(b"{"):
-        keys = list(dict.fromkeys(key for line in first for key in _json_row(line) or ()))
+    if head.lstrip().startswith(b"{") or _ARRAY.match(head):
+        rows = _array_rows(head.decode("utf-8", "replace")) if _ARRAY.match(head) else map(_json_row, first)
+        keys = list(dict.fromkeys(key for row in islice(rows, _HEADER_LINES) for key in row or ()))
         return (keys, "") if _step_column(keys) else None
     for line in first:
         with suppress(csv.Error):
@@ -128,28 +154,6 @@ def lacks_times(path: Path, head: bytes) -> bool:
     return _is_table(path, head)
 
 
-def _number(cell: Any, delimiter: str) -> float | None:
-    """A number, or the seconds of a duration or a date. A date with no zone is read as UTC."""
-    if not isinstance(cell, str):
-        return cell if isinstance(cell, float) else None
-    with suppress(ValueError):
-        return float(cell)
-    if not (text := cell.strip()) or len(text) > 40:
-        return None
-    if match := _DURATION.fullmatch(text):
-        return sum(float(n or 0) * unit for n, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
-    with suppress(ValueError, OverflowError):
-        date = datetime.fromisoformat(text.replace("/", "-"))
-        return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
-    text = re.sub(r"[\s']|s$", "", text).replace("\N{MINUS SIGN}", "-")
-    is_grouped = delimiter != ";" and _THOUSANDS.fullmatch(text)
-    if "," in text:
-        text = text.replace(",", "") if is_grouped else text.replace(".", "").replace(",", ".")
-    with suppress(ValueError):
-        return float(text)
-    return None
-
-
 def _cells(path: Path, keys: list[str], delimiter: str, problems: ProblemLog) -> Iterator[Cells]:
     def lose(kind: str, message: str) -> None:
         problems.add(kind, message, Severity.LOSS)
@@ -159,6 +163,12 @@ def _cells(path: Path, keys: list[str], delimiter: str, problems: ProblemLog) ->
 
     if delimiter:
         yield from named_csv_rows(path, _step_column(keys) or "", lose, warn)
+        return
+    if _ARRAY.match(read_head(path)):
+        for each in _array_rows("".join(lines(path, lose))):
+            if each is None:
+                lose("truncated", "the array is cut or damaged; kept the rows before")
+            yield each or {}
         return
     for number, line in enumerate(lines(path, lose), 1):
         if row := _json_row(line):
@@ -170,14 +180,15 @@ def _cells(path: Path, keys: list[str], delimiter: str, problems: ProblemLog) ->
 class _Table:
     """The rows of each run in one file."""
 
-    def __init__(self, keys: list[str], delimiter: str, problems: ProblemLog) -> None:
-        self._delimiter, self._problems = delimiter, problems
+    def __init__(self, keys: list[str], has_commas: bool, problems: ProblemLog) -> None:
+        self._has_commas, self._problems = has_commas, problems
         self._spelt = spelt = {column_name(key): key for key in keys}
         self._run, self._key = (next((spelt[n] for n in own if n in spelt), None) for own in (_RUNS, _KEYS))
         self._is_chart = any(map(_OF_A_RUN.fullmatch, keys))
         self._is_trainers = {"grad_norm", "learning_rate", "epoch"} <= spelt.keys()
         self._names: dict[str, str] = {}
-        self._numeric: set[str] = set()
+        self.numeric: set[str] = set()
+        self.texts = Counter[str]()  # It counts each column's cells that are no number.
         self.runs: defaultdict[str, SeriesBuilder] = defaultdict(lambda: SeriesBuilder(problems))
 
     def add(self, cells: Cells) -> None:
@@ -186,15 +197,11 @@ class _Table:
             cells[str(cells.pop(self._key, ""))] = cells.pop(self._spelt["value"], None)
         values = {}
         for key, cell in cells.items():
-            if key and (value := _number(cell, self._delimiter)) is not None:
+            if key and (value := cell_number(cell, self._has_commas)) is not None:
                 values[key] = value
-                self._numeric.add(key)
-            elif (
-                key in self._numeric
-                and isinstance(cell, str)
-                and cell.strip(" -").lower() not in ("", "null", "none", "n/a")
-            ):
-                self._problems.add("bad_value", "cells with no number were left out", Severity.LOSS)
+                self.numeric.add(key)
+            elif isinstance(cell, str) and cell.strip(" -").lower() not in _BLANKS:
+                self.texts[key] += 1
         if not self._is_chart:
             self._add_row(run, values)
             return
@@ -234,7 +241,7 @@ def _with_elapsed(series: Series) -> Series:
         series = Series.of(series.steps[::-1], series.times_s[::-1], columns)
     for column in series.columns:
         name = column_name(column.name)
-        if name in _CLOCKS and (is_clock(column.values) or not may_be_timer(name)):
+        if name in _CLOCKS and name not in _DATES and (is_clock(column.values) or not may_be_timer(name)):
             others = [each for each in series.columns if each is not column]
             return Series.of(
                 series.steps, series.times_s, [*others, Column.of(ELAPSED, column.rows, column.values)]
@@ -242,13 +249,13 @@ def _with_elapsed(series: Series) -> Series:
     return series
 
 
-def _episodes(path: Path, head: str, cells: Iterable[Cells], delimiter: str, problems: ProblemLog) -> Series:
+def _episodes(head: str, cells: Iterable[Cells], has_commas: bool, problems: ProblemLog) -> Series:
     """A monitor has each episode's reward, length and end, in seconds from the `t_start` above its header."""
     start = re.search(r'"t_start"+: *([0-9]+(?:\.[0-9]+)?)', head)
     rows, step = SeriesBuilder(problems), 0
     for row in cells:
         named = {column_name(key): cell for key, cell in row.items()}
-        reward, length, at_s = (_number(named[key], delimiter) for key in "rlt")
+        reward, length, at_s = (cell_number(named[key], has_commas) for key in "rlt")
         if reward is None or at_s is None or not (count := whole_number(length)) or step + count > MAX_STEP:
             problems.add("bad_row", "rows that are no whole episode were left out", Severity.LOSS)
             continue
@@ -273,27 +280,32 @@ def _tag(name: str) -> str:
 def _read(path: Path, problems: ProblemLog) -> Reading:
     head = read_head(path)
     keys, delimiter = _header(head) or (["Wall time", "Step", "Value"], "")
-    cells = _cells(path, keys, delimiter, problems)
+    cells, has_commas = _cells(path, keys, delimiter, problems), has_decimal_commas(head, delimiter)
     if _TRIPLES.match(head):
         text = "".join(lines(path, lambda kind, message: problems.add(kind, message, Severity.LOSS)))
         triples = re.findall(r"\[([^\[\],]+),([^\[\],]+),([^\[\],]+)\]", text)
         cells = (dict(zip(keys, each, strict=True)) for each in triples)
     if _step_column(keys) == "l":
-        series = _episodes(path, head[:4096].decode("utf-8", "replace"), cells, delimiter, problems)
+        series = _episodes(head[:4096].decode("utf-8", "replace"), cells, has_commas, problems)
         yield Attachment(ROWS, LoggedRows(MONITOR, series, classic.SB3.name))
         return
-    table, tagged = (
-        _Table(keys, delimiter, problems),
-        _TAGGED.fullmatch(path.name.partition(".csv")[0].partition(".json")[0]),
-    )
-    tag = _tag(tagged[2]) if tagged else None
+    table = _Table(keys, has_commas, problems)
+    tagged = _TAGGED.fullmatch(path.name.partition(".csv")[0].partition(".json")[0])
+    spelt = _as_logged(keys) | {
+        key: _tag(tagged[2]) for key in keys if tagged and column_name(key) == "value"
+    }
     for row in cells:
-        table.add({tag if tag and column_name(key) == "value" else key: cell for key, cell in row.items()})
+        table.add({spelt.get(key, key): cell for key, cell in row.items()})
+    for key in table.numeric & table.texts.keys():
+        problems.add("bad_value", "cells with no number were left out", Severity.LOSS, table.texts[key])
     found = {
         run or (tagged[1] if tagged else ""): _with_elapsed(rows.series()) for run, rows in table.runs.items()
     }
     if not any(map(_has_times, found.values())):
-        raise InputError("foreign_file", NO_TIMES if found else "a table of metrics with no row")
+        cause = NO_TIMES if found else "a table of metrics in which no row has a whole number as its step"
+        if found and any(column_name(key) in _DATES for key in keys):
+            cause = "its timestamps are neither seconds since 1970 nor dates such as 2026-01-31 09:00:00"
+        raise InputError("foreign_file", cause)
     for run, series in found.items():
         run_id = (
             run and hashlib.blake2b(f"{path.absolute().parent}/{run}".encode(), digest_size=6).hexdigest()

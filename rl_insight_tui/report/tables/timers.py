@@ -111,6 +111,8 @@ def _heading(log: Log) -> Styled:
     steps, noun = log.timers.steps, log.timers.whole.name
     shown = [steps[row] for row in log.shown_rows]
     text = f" · {numbered(noun, shown)}"
+    if shown and (log.timers.covers != 1).any():
+        text = f" · {noun}s {log.first_steps[log.shown_rows[0]]:,}-{shown[-1]:,}"
     if len(shown) < len(log.kept):
         text += f" · trends over {plural(len(log.kept), noun)}"
     return Styled.of("Timers of ", Styled(log.name, STRONG), text)

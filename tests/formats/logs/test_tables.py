@@ -59,12 +59,30 @@ def test_tensorboards_downloads_are_one_run_under_their_tags(tmp_path):
         + "".join(f"a,loss,1,{n},{T0 * 1000 + 7500 * n}\n" for n in STEPS),
         "".join(f'{{"current_steps": {n}, "elapsed_time": "0:00:{7.5 * n:04.1f}"}}\n' for n in STEPS),
         "".join(f'{{"iteration": {n}, "metrics": {{"step_time_ms": 7500}}}}\n' for n in STEPS),
+        json.dumps([{"step": n, "step_time": 7.5} for n in STEPS], indent=1),
+        "Step,Timing_S/Step\n" + "".join(f"{n},7.5\n" for n in STEPS),
     ],
-    ids=["tensorboard", "triples", "spreadsheet", "backwards", "long", "durations", "nested"],
+    ids=[
+        "tensorboard",
+        "triples",
+        "spreadsheet",
+        "backwards",
+        "long",
+        "durations",
+        "nested",
+        "array",
+        "case",
+    ],
 )
 def test_a_tables_clock_or_timer_gives_the_steps(tmp_path, text):
     (found,) = lengths(put(tmp_path / "metrics.csv", text))
     assert set(found.values()) == {7.5} and {2, 3, 4, 5} <= found.keys()
+
+
+@pytest.mark.parametrize("date", ["01/02/2026 09:0{}:00", "46095.37{}"])
+def test_an_ambiguous_date_is_refused_with_the_cause(cli, tmp_path, date):
+    path = put(tmp_path / "a.csv", "step,timestamp\n" + "".join(f"{n},{date.format(n)}\n" for n in STEPS))
+    assert cli("triage", path).status == 1 and "its timestamps" in cli.err
 
 
 def test_evident_timers_are_shown_and_are_no_bubble(cli, tmp_path):

@@ -25,7 +25,8 @@ _HEAD_CHARACTERS, MIN_STEPS = 400, 3
 _RISING_SHARE = 0.9  # A count may go back at a restart, but not as often as the steps in a model's answer do.
 # Only a time's name leaves the text, as in `rollout_time=1.5` or `step time: 20ms`.
 _TIME = (
-    r"""(?i-u)((?:[a-z][a-z_/]{0,40}[ _/])?(?:time|duration)(?:[_/][a-z_/]{1,40})?)["']? ?[:=] ?"""
+    r"""(?i-u)((?:[a-z][a-z_/]{0,40}[_/]|(?:step|iter|iteration|rollout|gen|train|update|total) )?"""
+    r"""(?:time|duration)(?:[_/][a-z_/]{1,40})?)["']? ?[:=] ?"""
     r"([0-9]+(?:\.[0-9]+)?)( ?m?s\b|[ ,;|})]|$)"
 )
 
