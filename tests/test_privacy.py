@@ -16,6 +16,7 @@ import zstandard
 
 from rl_insight_tui.base.privacy import plain_value, public_keys
 from sample_traces import log_writers as logs
+from sample_traces.dump_writers import Recorder, pickled
 from tests import traces as t
 from tests.formats.ascend.test_levels import capture as ascend_capture
 from tests.formats.nsight.test_nsight import worker as nsight_export
@@ -168,6 +169,24 @@ def tune_trial_and_ray_timeline(folder):
         event["args"] |= {"runtime_env": {"env_vars": {"KEY": "PLANTKEY"}}, "value": "PLANTVALUE"}
     t.write(folder / "timeline.json", json.dumps(events))
     return "my.Net"
+
+
+@planter
+def dumps_and_stacks(folder):
+    frames = [{"name": "train", "filename": "/home/PLANTUSER/PLANTPROJECT/main.py", "line": 3}]
+    for rank in range(2):
+        own = Recorder(rank, [("default_pg", [0, 1])], frames).call("default_pg")
+        dump = (own if rank else own.call("default_pg", state="scheduled")).dump()
+        t.write(folder / f"nccl_trace_rank_{rank}", pickled(dump | {"nccl_comm_state": {"a": "PLANTHOST"}}))
+    t.write(
+        folder / "rank1.txt",
+        "Process 7: python main.py --key PLANTKEY\nPython v3.11.7 (/home/PLANTUSER/python)\n\n"
+        'Thread 7 (idle): "PLANTTHREAD"\n    judge (/home/PLANTUSER/PLANTPROJECT/main.py:9)\n'
+        '        Locals:\n            prompt: "PLANTPROMPT (a.py:1)"\n',
+    )
+    printed = 'Thread 0x7f (most recent call first):\n  File "/home/PLANTUSER/main.py", line 3 in train\n'
+    t.write(folder / "train.log", console_text() + printed)
+    return "judge (main.py:9)"
 
 
 @planter

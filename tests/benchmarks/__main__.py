@@ -258,6 +258,12 @@ class Benchmarks:
                 {f"cached triage of {n}": partial(self.warm, path, "triage") for n, path in paths.items()}
             )
 
+    def dumps(self):
+        path = self.inputs.flight_dumps()
+        self.compare(
+            {"cold triage": partial(self.cold, path, "triage"), "cached": partial(self.warm, path, "triage")}
+        )
+
     def ascend(self):
         torch, text = self.inputs.the_run(), self.inputs.ascend_text()
         costs = side_by_side({path: partial(self.cold, path) for path in (torch, text)}, self.repeats)
@@ -293,6 +299,7 @@ def main():
         "consoles",
         "ending",
         "many_logs",
+        "dumps",
         "start",
         "memory",
         "explorer",

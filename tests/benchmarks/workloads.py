@@ -13,6 +13,7 @@ from itertools import chain, product
 import numpy as np
 from isal import igzip
 
+from sample_traces.dump_writers import Recorder, pickled
 from sample_traces.log_writers import history, run as wandb_run, verl_line, wandb_file
 from sample_traces.make_expert_dumps import dump_name, write_dump
 from tests import traces as t
@@ -99,6 +100,41 @@ class Workloads:
             make(unfinished)
             unfinished.rename(path)
         return path
+
+    def flight_dumps(self, ranks=1024, calls=2000, culprit=777):
+        """Simulated. Each call has 30 frames. The culprit stays out of the last call of each of its groups."""
+
+        def make(folder):
+            groups = [("default_pg", range(ranks))]
+            groups += [("tp", range(first, first + 8)) for first in range(0, ranks, 8)]
+            groups += [("dp", range(first, ranks, 8)) for first in range(8)]
+            frames = [{"name": f"f{n}", "filename": f"/workspace/m{n}.py", "line": n} for n in range(30)]
+            texts = {}
+            for rank in range(ranks):
+                # Pickling in Python is slow, so ranks share a text, in which the names of their groups are set.
+                kind = (rank == culprit, rank // 8 == culprit // 8)
+                if kind not in texts:
+                    own = Recorder(0, [groups[0], ("tp", [0]), ("dp", [0])], frames)
+                    for number in range(calls - 2):
+                        own.call("dp" if number % 10 == 9 else "tp" if number % 100 else "default_pg")
+                    if rank != culprit:
+                        own.call("tp", state="scheduled" if kind[1] else "completed").call(
+                            "dp", state="scheduled"
+                        )
+                    whole = own.dump()
+                    whole["pg_config"]["1"]["ranks"], whole["pg_config"]["2"]["ranks"] = "TP", "DP"
+                    for entry in whole["entries"]:
+                        name, description = entry["process_group"]
+                        entry["process_group"] = f"G{name}", description
+                    whole["pg_config"] = {f"G{name}": each for name, each in whole["pg_config"].items()}
+                    texts[kind] = pickled(whole)
+                tp, dp, text = 1 + rank // 8, 1 + ranks // 8 + rank % 8, texts[kind]
+                own = {"G0": 0, "G1": tp, "G2": dp, "TP": list(groups[tp][1]), "DP": list(groups[dp][1])}
+                for mark, value in own.items():
+                    text = text.replace(pickled(mark)[2:-3], pickled(str(value))[2:-3], 1)
+                (folder / f"nccl_trace_rank_{rank}").write_bytes(text)
+
+        return self._made(f"dumps-{ranks}", make)
 
     @cached_property
     def _parts(self):
