@@ -191,7 +191,10 @@ def _unfinished(
         slot = entry["pg_id"]
         if entry.get("is_p2p"):
             made, finished = statuses.get(slot, (0, -1))
-            return made != finished and (slot, entry.get("p2p_seq_id", 0)) not in ended_batches
+            collectives, batch = entry.get("collective_seq_id", 0), entry.get("p2p_seq_id", 0)
+            # A status has one counter for both, so a finished collective may bear a lone message's number.
+            may_be_other = finished == collectives and entry.get("op_id", 0) <= collectives + batch
+            return (made != finished or may_be_other) and (slot, batch) not in ended_batches
         return bool(entry.get("collective_seq_id", 1) > ended.get(slot, 0))
 
     unfinished = [(entry, _call(entry)) for entry in islice(filter(is_waiting, found), _UNFINISHED_KEPT)]

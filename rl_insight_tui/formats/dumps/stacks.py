@@ -22,12 +22,12 @@ MAX_BYTES, _MAX_LINE = 64_000_000, 2000
 _FIRST_LINES = 4
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # Ray, torchrun's --tee, torch's own hook and `srun --label` put these before a line.
-_PREFIX = re.compile(r"(?:\((\w+) pid=[0-9]+[^()]*\) ?|\[[a-z_]+[0-9]+\]:| *([0-9]{1,6}): )*")
+_PREFIX = re.compile(r"(?:\((\w+) pid=[0-9]+[^()]*\) ?|\[[a-z_]+[0-9]+\]: ?| *([0-9]{1,6}): )*")
 _PROCESS = re.compile(r"Process ([0-9]{1,10}): (?:ray::(\w+))?")
 _SPY_THREAD = re.compile(r'Thread (?:0x[0-9A-Fa-f]+|[0-9]+) \((idle|active)[+a-z]*\)(?:: "(.*)")?$')
-_SPY_FRAME = re.compile(r" {4}(\S.*) \(([^()]+?)(?::([0-9]{1,9}))?\)$")
+_SPY_FRAME = re.compile(r" {3,4}(\S.*) \(([^()]+?)(?::([0-9]{1,9}))?\)$")
 _THREAD = re.compile(r"(?:(?:Current t|T)hread (0x[0-9a-f]+)(?: \[.*\])?|Stack) \(most recent call first\):$")
-_FRAME = re.compile(r'  File "([^"]*)", line ([0-9]{1,9}) in (\S+)$')
+_FRAME = re.compile(r' {1,2}File "([^"]*)", line ([0-9]{1,9}) in (\S+)$')
 _START = re.compile(
     rb"(?m)\A(?:.*\n){0,%d}?(?:Process \S+: .*\nPython v"
     rb"|(?:Current thread|Thread|Stack) .*\(most recent call first\):)" % _FIRST_LINES
