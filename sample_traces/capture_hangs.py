@@ -2,9 +2,10 @@
 
     capture_hangs.py OUT [SCENARIO...]
 
-Eight forked ranks run real gloo calls over loopback, in tensor-parallel pairs (0-1, 2-3, ...), data-parallel pairs
-(0-2, 1-3, ...) and, where the scenario has one, a pipeline of two stages (0-4, 1-5, ...). Compute is sleep. Each
-scenario's folder gets the same moment from five sources, as their producers wrote it. Needs torch and py-spy.
+Eight forked ranks run real gloo calls over loopback, in tensor-parallel pairs (0-1, 2-3, ...), data-
+parallel pairs (0-2, 1-3, ...) and, where the scenario has one, a pipeline of two stages (0-4, 1-5, ...).
+Compute is sleep. Each scenario's folder gets the same moment from five sources, as their producers wrote
+it. Needs torch and py-spy.
 """
 
 import faulthandler
@@ -49,7 +50,7 @@ def next_batch(is_stuck):
 
 def call_tool(is_stuck):
     if is_stuck:
-        ours, theirs = socket.socketpair()
+        ours, _theirs = socket.socketpair()
         ours.makefile().readline()
 
 

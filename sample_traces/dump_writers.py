@@ -12,7 +12,7 @@ class Recorder:
     def __init__(self, rank, groups, frames=()):
         self.rank, self.entries, self._frames = rank, [], frames
         self._groups = {str(n): group for n, group in enumerate(groups) if rank in group[1]}
-        self._collectives, self._messages, self._status = Counter(), Counter(), {}
+        self._collectives, self._messages, self._ops, self._status = Counter(), Counter(), Counter(), {}
 
     def call(self, description, op="all_reduce", state="completed", size=1024, peer=None, same_batch=False):
         slot, (name, (_, members)) = next(
@@ -20,6 +20,7 @@ class Recorder:
         )
         is_message = peer is not None or same_batch
         counter = self._messages if is_message else self._collectives
+        self._ops[name] += op != "coalesced"
         counter[name] += not same_batch
         if peer is not None:
             op = f"{op} {members.index(self.rank)}{'->' if op == 'send' else '<-'}{members.index(peer)}"
@@ -37,7 +38,7 @@ class Recorder:
                 "thread_id": "23456244340032",
                 "collective_seq_id": self._collectives[name],
                 "p2p_seq_id": self._messages[name],
-                "op_id": self._collectives[name] + self._messages[name],
+                "op_id": self._ops[name],
                 "profiling_name": f"nccl:{op}",
                 "time_created_ns": START_NS + len(self.entries) * 10**7,
                 "input_sizes": [[size, 8]],

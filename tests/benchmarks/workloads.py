@@ -102,7 +102,7 @@ class Workloads:
         return path
 
     def flight_dumps(self, ranks=1024, calls=2000, culprit=777):
-        """Simulated. Each call has 30 frames. The culprit stays out of the last call of each of its groups."""
+        """These are simulated, with 30 frames a call. The culprit stays out of its last two calls."""
 
         def make(folder):
             groups = [("default_pg", range(ranks))]
@@ -111,7 +111,7 @@ class Workloads:
             frames = [{"name": f"f{n}", "filename": f"/workspace/m{n}.py", "line": n} for n in range(30)]
             texts = {}
             for rank in range(ranks):
-                # Pickling in Python is slow, so ranks share a text, in which the names of their groups are set.
+                # Pickling in Python is slow, so ranks share a text and differ in their groups.
                 kind = (rank == culprit, rank // 8 == culprit // 8)
                 if kind not in texts:
                     own = Recorder(0, [groups[0], ("tp", [0]), ("dp", [0])], frames)

@@ -264,11 +264,10 @@ def _missing(ranked: dict[int, Process], meetings: Meetings) -> _Verdict | None:
     message += "it." if len(suspects) == 1 else "them."
     # A rank with no dump may itself wait for one that stands outside every call.
     idle = [rank for rank in meetings.dumps if rank not in meetings.standing and ranked[rank].wait != "peers"]
-    if (
-        idle
-        or 2 * len(suspects) > meetings.world
-        or (len(suspects) > 1 and 2 * len(suspects) == meetings.world)
-    ):
+    # It may as well be waiting rightly, while its peer makes a call too many.
+    awaiting = [own for own in meetings.all if suspects[0].rank in own.absent]
+    is_doubtful = idle or any(meetings.is_alone(own, own.calls) for own in awaiting)
+    if is_doubtful or (len(suspects) > 1 and 2 * len(suspects) >= meetings.world):
         return _Verdict(f"{message} That singles nobody out.", advice="Gather the dumps of every host.")
     if at := _standing_at(suspects):
         message = f"{_says(suspects, 'is', 'are')} stuck{at}, and wrote no flight-recorder dump."

@@ -1,7 +1,7 @@
 """Who waits for whom, by the flight recorders: the calls in which ranks stand, and who is absent."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -266,15 +266,18 @@ class Meetings:
                 votes[made[0] == marks[0]] += 1
         return sorted(late) if votes[True] and not votes[False] else []
 
-    def is_alone(self, meeting: Meeting, ranks: list[int]) -> bool:
-        """Whether only these ranks have come as far in any group of this call's kind."""
-        mark = self._kind(min(meeting.calls), meeting.call.group)
-        return not any(
-            (self.made(rank, name) or 0) >= meeting.call.number
-            for rank in self.dumps.keys() - set(ranks)
-            for name in self.dumps[rank].groups
-            if self._kind(rank, name) == mark
-        )
+    def is_alone(self, meeting: Meeting, ranks: Collection[int]) -> bool:
+        """Whether there are other groups of this call's kind, and only these ranks came as far in any."""
+        kind = self._kind(min(meeting.calls), meeting.call.group)
+        others = [
+            (name, self.made(rank, name) or 0)
+            for name, members in self._named.items()
+            if self._kind(members[0], name) == kind
+            for rank in members
+            if rank not in ranks
+        ]
+        has_others = any(name != meeting.call.group for name, _ in others)
+        return has_others and not meeting.call.batch and all(made < meeting.call.number for _, made in others)
 
     def _is_short_of(self, rank: int, mark: tuple[Hashable, int]) -> bool:
         """Whether a rank made the marked call among its last ones or not at all, and not long ago."""

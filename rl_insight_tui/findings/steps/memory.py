@@ -19,7 +19,7 @@ from rl_insight_tui.store.log import Log
 KIND = "memory_growth"
 _HINTS = {
     "host": "Find the process that grows with `ps -eo rss,cmd --sort=-rss`, a few steps apart. Reward "
-    "workers, data loaders and results kept in a list are the usual causes. Until then, save checkpoints often.",
+    "workers, data loaders and results kept in a list are the usual causes. Until then, save often.",
     "device": "Look for tensors that outlive their step, such as a loss that is logged with its graph. "
     "torch.cuda.memory._record_memory_history shows what holds them.",
 }

@@ -22,7 +22,7 @@ from rl_insight_tui.formats.model import Attachment, Format, Reading
 from rl_insight_tui.frameworks.series import ROWS, LoggedRows, Series
 
 NAME = "flight-recorder"
-MAX_BYTES, _MAX_GROUPS, _MAX_MEMBERS_TEXT = 128_000_000, 2000, 1 << 20
+MAX_BYTES, _MAX_GROUPS, _MAX_MEMBERS_TEXT = 64_000_000, 2000, 1 << 20
 _UNFINISHED_KEPT, _RECENT_KEPT = 200, 32
 _DEFAULT_NAME = re.compile(r"(?:nccl|comm_lib|hccl|xccl)_trace_rank_[0-9]+")
 _KEYS = re.compile(rb"pg_config|pg_status|collective_seq_id|profiling_name")
@@ -33,7 +33,7 @@ _MESSAGE = re.compile(r"(send|recv) [0-9]+(?:->|<-)([0-9]{1,7})")
 _Entry = dict[str, Any]
 
 
-def _matches(path: Path, head: bytes) -> bool:
+def is_dump(path: Path, head: bytes) -> bool:
     is_ours = (head[0] == pickle.PROTO[0] or _JSON_START.match(head)) and _KEYS.search(head)
     return bool(is_ours or _DEFAULT_NAME.fullmatch(path.name))
 
@@ -43,12 +43,12 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
         dump = _dump(_parsed(path))
     except plain_pickle.NotPlain as error:
         raise _bad("it is not a pickle of plain data, and nothing in it was run") from error
-    except (EOFError, DamagedStream, msgspec.DecodeError) as error:
+    except (EOFError, pickle.PickleError, DamagedStream, msgspec.DecodeError) as error:
         raise _bad("it is cut short or damaged") from error
-    except (pickle.PickleError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
         raise _bad("it does not have the layout that torch writes") from error
-    except RecursionError as error:
-        raise _bad("it is nested too deeply") from error
+    except (RecursionError, MemoryError) as error:
+        raise _bad("it is nested too deeply, or asks for far more memory than its size explains") from error
     yield Attachment(ROWS, LoggedRows(NAME, Series()))
     yield Attachment(FLIGHT, dump)
 
@@ -204,4 +204,4 @@ def _unfinished(
     return [(entry, call) for entry, call in unfinished if not (call.batch and call.op == "coalesced")]
 
 
-FORMAT = Format(NAME, _matches, _read)
+FORMAT = Format(NAME, is_dump, _read)

@@ -1,52 +1,50 @@
-"""Reads a pickle of plain data, and refuses any other before a byte of it is interpreted.
+"""Reads a pickle of plain data. It resolves no global, so nothing in the file can be imported or called.
 
-Refusing globals is not enough: a large memo index makes `pickle` fill gigabytes, and nested tuples as a key
-take for ever to hash. So the opcodes are checked first, and each tuple becomes a list, which is no key.
+That is not enough for a hostile one: a large memo index fills gigabytes, and a key of nested tuples takes for
+ever to hash or overflows the stack. So memory and time are capped, and the loader gives pickles to a worker
+process, which may die of them. Checking every opcode first would take three times as long as reading.
 """
 
 import io
 import pickle
-import re
+import resource
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NoReturn
 
-# The opcodes of fixed length that build numbers, lists and dicts, the commonest first, and then one other.
-_PLAIN = re.compile(
-    rb"(?:[hKq].|[](eu}N\x88\x89as)\x94]|M..|[Jj]....|r..[\0-\x3f]\0|G........|\x80."
-    rb"|\x8a(?:\x08........|\x07.......|\x06......|\x05.....|\x04....|\0))*+(.)",
-    re.DOTALL,
-)
-_LENGTH_BYTES = {pickle.BINUNICODE: 4, pickle.SHORT_BINUNICODE: 1}
-_TUPLES = (pickle.TUPLE, pickle.TUPLE1, pickle.TUPLE2, pickle.TUPLE3)
+_FREE_BYTES, _BYTES_PER_BYTE = 300_000_000, 30  # A dump's objects take about 12 times its size.
+_FREE_S, _BYTES_PER_S = 2, 5_000_000  # A real one is read ten times as fast.
+_SIZES = Path("/proc/self/statm")
 
 
 class NotPlain(ValueError):
-    """The pickle holds more than numbers, texts, lists and dicts."""
+    """The pickle names a global."""
 
 
 class _Unpickler(pickle.Unpickler):
-    persistent_load = list
-
     def find_class(self, module: str, name: str) -> NoReturn:
         raise NotPlain
 
 
+@contextmanager
+def _capped(size_bytes: int) -> Iterator[None]:
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    if _SIZES.exists():  # Only Linux enforces this limit.
+        used_bytes = int(_SIZES.read_text().split()[0]) * resource.getpagesize()
+        wanted = used_bytes + _FREE_BYTES + _BYTES_PER_BYTE * size_bytes
+        cap = min(each for each in (wanted, *limits) if each != resource.RLIM_INFINITY)
+        resource.setrlimit(resource.RLIMIT_AS, (cap, limits[1]))
+    signal.setitimer(signal.ITIMER_VIRTUAL, _FREE_S + size_bytes / _BYTES_PER_S)  # It ends the process.
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        resource.setrlimit(resource.RLIMIT_AS, limits)
+
+
 def loads(data: bytes) -> Any:
-    """Raises NotPlain, EOFError if the data is cut short, or any of pickle's errors."""
-    pieces, start, at = list[bytes](), 0, 0
-    while found := _PLAIN.match(data, at):
-        code, at = found[1], found.end()
-        if code in _TUPLES:
-            pieces += data[start:at], pickle.BINPERSID
-            start = at
-        elif size_bytes := _LENGTH_BYTES.get(code):
-            at += size_bytes + int.from_bytes(data[at : at + size_bytes], "little")
-        elif code == pickle.FRAME:  # It only helps buffering, and its length would no longer fit.
-            pieces.append(data[start : at - 1])
-            start = at = at + 8
-        elif code == pickle.STOP:
-            return _Unpickler(io.BytesIO(b"".join([*pieces, data[start:at]]))).load()
-        elif len(data) - at < 9:
-            break
-        else:
-            raise NotPlain
-    raise EOFError
+    """Raises NotPlain, MemoryError, or any of pickle's errors."""
+    with _capped(len(data)):
+        return _Unpickler(io.BufferedReader(io.BytesIO(data), len(data) + 1)).load()
