@@ -41,7 +41,7 @@ def few_workers(request, monkeypatch):
     """A worker takes longer to start than most tests do. They start for `--jobs`, or a test with the mark."""
     if not request.node.get_closest_marker("workers") and request.path.parent.name != "loader":
         monkeypatch.setattr(backend, "_IN_PROCESS_BYTES", math.inf)
-        monkeypatch.setattr(backend, "_is_parquet", lambda found: False)
+        monkeypatch.setattr(backend, "_may_abort", lambda found: False)
 
 
 @pytest.fixture(autouse=True)

@@ -94,6 +94,16 @@ def byte_size(size_bytes: float) -> str:
     return f"{size_bytes:.0f} B"
 
 
+def size_text(size_bytes: int | None, sign: str = "") -> str:
+    """Words a size in binary units, as torch and nvidia-smi give memory."""
+    if size_bytes is None:
+        return "-"
+    for unit, unit_bytes in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if (size := abs(size_bytes) / unit_bytes) >= 1:
+            return f"{size_bytes / unit_bytes:{sign}.{2 if size < 99.995 else 1}f} {unit}"
+    return f"{size_bytes:{sign if size_bytes else ''}} B"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from rl_insight_tui.base.problems import InputError
-from rl_insight_tui.base.text import plural
+from rl_insight_tui.base.text import plural, size_text
 from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths, count
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def _print_peaks(run: "Run", found: "Peaks") -> None:
     if len(lanes) < len(run.drawn_lanes):
         notes.append(f"{plural(len(run.drawn_lanes) - len(lanes), 'lane')} recorded no memory.")
     if found.outside:
-        highest = memory.size_text(found.outside_bytes)
+        highest = size_text(found.outside_bytes)
         notes.append(
             f"Left out: {plural(found.outside, 'record')} outside the captured time, up to {highest}."
         )
@@ -96,12 +96,12 @@ def _print_allocations(found: "Peaks", held: "pl.DataFrame", top: int) -> None:
     output.print_lines(["", memory.peak_title(peak)])
     lines: list[Text | str] = [*islice(lay_out(table, output.terminal_width()).lines(), top + 1)]
     if len(held) > top:
-        rest = memory.size_text(int(held["bytes"][top:].sum()))
+        rest = size_text(int(held["bytes"][top:].sum()))
         lines.append(f"and {len(held) - top:,} more, with {rest}; --top lists more")
     if held["estimated"].any():
         lines.append(memory.ESTIMATED_NOTE)
     for row in held.head(top).drop_nulls("site").head(_STACKS_SHOWN).iter_rows(named=True):
-        lines += ["", Text(f"{row['name']}, {memory.size_text(row['bytes'])}", palette.STRONG)]
+        lines += ["", Text(f"{row['name']}, {size_text(row['bytes'])}", palette.STRONG)]
         lines += [f"  {frame}" for frame in own_frames(row["stack"])[:_FRAMES_SHOWN]]
     output.print_lines(lines if len(held) else [table.empty_note])
 

@@ -54,6 +54,10 @@ class Key(Enum):
     TRAINING_SPEED = auto()  # tokens a second, of the actor's update
     LOAD_MEAN = auto()  # tokens that a training rank gets
     LOAD_MAX = auto()
+    HOST_MEMORY = auto()  # This and the next two are in GiB.
+    DEVICE_MEMORY = auto()  # It is the allocator's peak since the launch began.
+    DEVICE_RESERVED = auto()
+    HOST_MEMORY_PERCENT = auto()
     ROLLOUT_IDLE = auto()  # the share of time in which the rollout pool was paused
 
 

@@ -16,6 +16,7 @@ from rl_insight_tui.base.text import printable
 
 ROWS, SERIES, GPU_SAMPLES = "logged_rows", "series", "gpu_samples"  # kinds of attachment
 GPU_USE, GPU_MEMORY, GPU_POWER = "use", "memory", "power"  # a sample's key is `GPU/measure`
+GPU_MEMORY_BYTES, HOST_USED, HOST_TOTAL = "memory_bytes", "used_bytes", "total_bytes"
 ELAPSED = "(elapsed seconds)"  # This key is ours. It counts from the start of the launch's training.
 MAX_KEYS, MAX_KEY_CHARACTERS, MAX_STEP = 50_000, 1000, 10**15
 MAX_VALUE = 1e30  # beyond it a value is taken for infinite, so that no sum or ratio overflows

@@ -13,11 +13,10 @@ from rl_insight_tui.analysis.series.usual import set_apart
 from rl_insight_tui.analysis.summary import DURATION_NS
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.stats import Floats
-from rl_insight_tui.base.text import duration, percent
+from rl_insight_tui.base.text import duration, percent, size_text
 from rl_insight_tui.report.document import LineChart, Sentence, StepChart
 from rl_insight_tui.report.names import short_name
 from rl_insight_tui.report.styled import PhaseColours, Styled
-from rl_insight_tui.report.tables.memory import size_text
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 

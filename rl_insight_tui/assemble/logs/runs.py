@@ -15,6 +15,7 @@ import numpy as np
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.logs.clock import clocks_of
 from rl_insight_tui.assemble.logs.companions import with_companions, with_monitors_joined
+from rl_insight_tui.assemble.logs.dump_sets import with_hosts_joined
 from rl_insight_tui.assemble.logs.engine_steps import with_engine_columns
 from rl_insight_tui.assemble.logs.job import has_steps, launch_of
 from rl_insight_tui.assemble.logs.launches import LaunchFiles, Part, launches_of, stem
@@ -206,6 +207,7 @@ def logged_runs(
         else:
             problems += LoggedRun((launch,), own_phases).read[1]
     launches, without_steps = with_leftovers(with_companions(launches, problems), leftovers)
+    launches, without_steps = with_leftovers(launches, with_hosts_joined(leftovers))
     if launches or runs:  # Any text may hold a traceback, as an installer's log does.
         problems += [_stray(each) for each in without_steps if is_stray(each)]
         without_steps = [each for each in without_steps if not is_stray(each)]

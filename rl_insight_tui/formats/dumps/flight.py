@@ -33,7 +33,7 @@ _MESSAGE = re.compile(r"(send|recv) [0-9]+(?:->|<-)([0-9]{1,7})")
 _Entry = dict[str, Any]
 
 
-def is_dump(path: Path, head: bytes) -> bool:
+def _matches(path: Path, head: bytes) -> bool:
     is_ours = (head[0] == pickle.PROTO[0] or _JSON_START.match(head)) and _KEYS.search(head)
     return bool(is_ours or _DEFAULT_NAME.fullmatch(path.name))
 
@@ -64,7 +64,11 @@ def _parsed(path: Path) -> Any:
         if (size_bytes := size_bytes + len(piece)) > MAX_BYTES:
             raise _bad(f"it is over the limit of {MAX_BYTES // 10**6} MB")
     data = b"".join(pieces)
-    return msgspec.json.decode(data) if data.lstrip().startswith(b"{") else plain_pickle.loads(data)
+    if data.startswith(pickle.PROTO):
+        return plain_pickle.loads(data)
+    if not data.lstrip().startswith(b"{"):
+        raise _bad("it is neither a pickle nor JSON")
+    return msgspec.json.decode(data)
 
 
 def _text(value: object) -> str:
@@ -204,4 +208,4 @@ def _unfinished(
     return [(entry, call) for entry, call in unfinished if not (call.batch and call.op == "coalesced")]
 
 
-FORMAT = Format(NAME, is_dump, _read)
+FORMAT = Format(NAME, _matches, _read)

@@ -40,8 +40,13 @@ _INTERRUPTED = 255  # wandb gives this exit code for Ctrl-C.
 _CONFIG, _ENVIRONMENT, _GPU_COUNT = 5, 26, 19
 _STEP_KEYS = (*(key for each in FRAMEWORKS for key in each.logs.step_keys), "_step")
 _UNPARSED = "records that do not parse were left out"
-_GPU_KEY = re.compile(r"gpu\.(\d{1,3})\.(gpu|memoryAllocated|powerWatts)(?:/l:(.*))?")
-_GPU_MEASURES = {"gpu": series.GPU_USE, "memoryAllocated": series.GPU_MEMORY, "powerWatts": series.GPU_POWER}
+_GPU_KEY = re.compile(r"gpu\.(\d{1,3})\.(gpu|memoryAllocated(?:Bytes)?|powerWatts)(?:/l:(.*))?")
+_GPU_MEASURES = {
+    "gpu": series.GPU_USE,
+    "memoryAllocated": series.GPU_MEMORY,
+    "memoryAllocatedBytes": series.GPU_MEMORY_BYTES,
+    "powerWatts": series.GPU_POWER,
+}
 _BATCH_BYTES = 4_000_000  # of history, which are parsed together
 
 

@@ -11,6 +11,7 @@ RLLIB = Framework(
     logs=LogRules(
         occasional={"evaluation_iteration": "validation"},
         keys={
+            Key.HOST_MEMORY_PERCENT: ("perf/ram_util_percent",),
             Key.REWARD: (
                 "env_runners/episode_return_mean",
                 "env_runners/episode_reward_mean",

@@ -81,6 +81,9 @@ LOGS = LogRules(
         # `global_seqlen/max` is the load before balancing, which no rank ever has.
         Key.LOAD_MEAN: ("global_seqlen/mean",),
         Key.LOAD_MAX: ("global_seqlen/balanced_max",),
+        Key.HOST_MEMORY: ("perf/cpu_memory_used_gb", "actor/perf/cpu_memory_used_gb"),
+        Key.DEVICE_MEMORY: ("perf/max_memory_allocated_gb", "actor/perf/max_memory_allocated_gb"),
+        Key.DEVICE_RESERVED: ("perf/max_memory_reserved_gb", "actor/perf/max_memory_reserved_gb"),
         Key.ROLLOUT_IDLE: ("fully_async/rollouter/idle_ratio",),
     },
     precision_ns=2_000_000,

@@ -1,6 +1,7 @@
 """Where sources are found and indexed: on this machine, or else on a Ray cluster (cluster.py)."""
 
 import os
+import pickle
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from functools import partial
@@ -86,8 +87,8 @@ class LocalBackend:
         ]
         workers = min(cores, len(jobs))
         if self._jobs is None and total_bytes < _IN_PROCESS_BYTES:
-            # polars can abort on damaged Parquet, which must take only a worker with it.
-            workers = int(any(_is_parquet(found) for found in pending))
+            # Damaged Parquet and a hostile pickle can end a process, which must only be a worker.
+            workers = int(any(_may_abort(found) for found in pending))
         failed = []
         with closing(run_jobs(jobs, workers, self._checkpoint, self._niceness)) as outcomes:
             for index, outcome in outcomes:
@@ -113,8 +114,8 @@ def _is_packed(found: SourceVersion) -> bool:
         return False
 
 
-def _is_parquet(found: SourceVersion) -> bool:
+def _may_abort(found: SourceVersion) -> bool:
     try:
-        return read_head(found.source.files[0], len(PARQUET_MAGIC)).startswith(PARQUET_MAGIC)
+        return read_head(found.source.files[0], len(PARQUET_MAGIC)).startswith((PARQUET_MAGIC, pickle.PROTO))
     except (OSError, DamagedStream):  # indexing will say so
         return False

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from rl_insight_tui.analysis.markers import Curve, counters, instants, requests
 from rl_insight_tui.base.intervals import Ints, ints
-from rl_insight_tui.base.text import percent, plural
+from rl_insight_tui.base.text import percent, plural, size_text
 from rl_insight_tui.formats.memory import HOST, UNKNOWN
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.gpus import GpuRow, gpu_rows
@@ -21,7 +21,6 @@ from rl_insight_tui.render.timeline.cells import HEIGHTS
 from rl_insight_tui.render.timeline.rows import Canvas, Drawing, Row
 from rl_insight_tui.render.timeline.viewport import Viewport
 from rl_insight_tui.report.charts import sampling
-from rl_insight_tui.report.tables.memory import size_text
 from rl_insight_tui.store.memory import NOTHING, Usage, read_usage
 from rl_insight_tui.store.run import Run, Spans
 

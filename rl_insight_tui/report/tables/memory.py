@@ -3,7 +3,7 @@
 import polars as pl
 
 from rl_insight_tui.analysis.memory.allocations import own_frames
-from rl_insight_tui.base.text import instant, percent
+from rl_insight_tui.base.text import instant, percent, size_text
 from rl_insight_tui.report.document import Column, Row, Table
 from rl_insight_tui.report.names import short_event_name
 from rl_insight_tui.report.styled import DIM, STRONG, PhaseColours, Styled
@@ -12,16 +12,6 @@ from rl_insight_tui.report.tables.common import name_column, number_column, phas
 RELATIVE_NOTE = "~ counts from the start of profiling: the trace does not say what was allocated before."
 ESTIMATED_NOTE = "The trace has no addresses, so each free was matched to the newest block of its size."
 _BAR_CELLS = 12
-
-
-def size_text(size_bytes: int | None, sign: str = "") -> str:
-    """Words a size in binary units, as torch and nvidia-smi give memory."""
-    if size_bytes is None:
-        return "-"
-    for unit, unit_bytes in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
-        if (size := abs(size_bytes) / unit_bytes) >= 1:
-            return f"{size_bytes / unit_bytes:{sign}.{2 if size < 99.995 else 1}f} {unit}"
-    return f"{size_bytes:{sign if size_bytes else ''}} B"
 
 
 def allocated_text(peak: Row) -> str:
