@@ -1,4 +1,4 @@
-"""`memory`: the peak of each rank and phase, and what held the highest."""
+"""`memory`: the peak of each rank and phase with what held the highest, and a log's memory by step."""
 
 import argparse
 from itertools import islice
@@ -34,26 +34,33 @@ def _run(args: argparse.Namespace) -> int:
     from rl_insight_tui.analysis.memory.peaks import PEAK_KEY, peaks
     from rl_insight_tui.analysis.scope import Scope
     from rl_insight_tui.frameworks.registry import hint
+    from rl_insight_tui.report import heading, logged_memory
 
     found = peaks(Scope(run, run.drawn_lanes))
-    if found.rows.is_empty():
-        raise InputError(
-            "no_memory",
-            f"{run.name} has no readable memory records in its captured time. "
-            + hint(run.framework, "no_memory"),
-        )
-    held = live_allocations(run, found.highest)
+    log = run.log if logged_memory.shown_series(run.log) else None
+    if found.rows.is_empty() and not log:
+        if run.is_log_only:
+            cause = "logged no memory. wandb's system samples have it, so give the run's wandb folder too."
+        else:
+            cause = f"has no readable memory records in its captured time. {hint(run.framework, 'no_memory')}"
+        raise InputError("no_memory", f"{run.name} {cause}")
+    held = None if found.rows.is_empty() else live_allocations(run, found.highest)
     if args.json:
         output.print_json(
             run.origin_ns,
-            rows=found.rows.drop(PEAK_KEY).to_dicts(),
-            peak={key: value for key, value in found.highest.items() if key not in PEAK_KEY},
-            holders=held.head(args.top).to_dicts(),
+            rows=[] if held is None else found.rows.drop(PEAK_KEY).to_dicts(),
+            peak=None if held is None else {k: v for k, v in found.highest.items() if k not in PEAK_KEY},
+            holders=[] if held is None else held.head(args.top).to_dicts(),
             records_outside=found.outside,
+            logged=logged_memory.series_json(log) if log else [],
         )
-    else:
+        return loading.exit_status(args, run.problems)
+    if held is not None:
         _print_peaks(run, found)
         _print_allocations(found, held, args.top)
+    if log:
+        output.print_lines([heading.run_line(run), ""] if held is None else [""])
+        output.print_blocks(*logged_memory.blocks(log))
     return loading.exit_status(args, run.problems)
 
 
@@ -108,7 +115,7 @@ def _print_allocations(found: "Peaks", held: "pl.DataFrame", top: int) -> None:
 
 COMMAND = Command(
     "memory",
-    "show each rank's peak memory by phase, and what held it",
+    "show memory by step from logs, and by rank and phase from profiles",
     "memory outputs/profile --ranks 0 --phases actor_update",
     _add_arguments,
     _run,

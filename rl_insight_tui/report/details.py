@@ -10,7 +10,7 @@ from rl_insight_tui.analysis.memory.peaks import peaks
 from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.analysis.series.gpus import run_gpus
 from rl_insight_tui.analysis.series.metrics import usual_plots
-from rl_insight_tui.report import charts
+from rl_insight_tui.report import charts, logged_memory
 from rl_insight_tui.report.account import account_table
 from rl_insight_tui.report.document import Block, Place, SectionSpec, Sentence, Swimlanes
 from rl_insight_tui.report.subject import Subject
@@ -94,6 +94,7 @@ def _view_section(view: View) -> SectionSpec[Subject]:
 SECTIONS: tuple[SectionSpec[Subject], ...] = (
     SectionSpec("Step time by phase", _step_charts, Place.DETAIL),
     SectionSpec("Logged series", _logged_series, Place.DETAIL),
+    SectionSpec("Logged memory", logged_memory.section, Place.DETAIL),
     SectionSpec("Timeline", _laid_out_log, Place.DETAIL),
     SectionSpec("The mean step by phase and cause", _account, Place.DETAIL),
     SectionSpec("Phases", _phases, Place.DETAIL),

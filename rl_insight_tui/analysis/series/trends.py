@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rl_insight_tui.analysis.series import thresholds
-from rl_insight_tui.base.stats import SIGMA, Floats, correlation, mad, median, rolling_median
+from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.stats import SIGMA, Floats, correlation, mad, median, rolling_median, slope
 
 
 class Outliers(NamedTuple):
@@ -70,6 +71,29 @@ def drift(times_ns: Floats, noise_ns: float) -> Drift | None:
     extra_ns = (np.minimum(times_ns, usual_ns) - before_ns).clip(0)
     extra_ns[:first] = 0
     return Drift(early, late, first, extra_ns)
+
+
+def climb(steps: Ints, values: Floats, noise: float) -> tuple[int, float] | None:
+    """Where a steady rise began that goes on to the end, and what a step now adds. A jump is no climb."""
+    if len(values) < thresholds.STEPS_OF_MEDIANS:
+        return None
+    # A leak matters however much was in use before it, so the rise is measured from the lowest value.
+    if not (found := drift(values - values.min() + noise, noise)):
+        return None
+    # The smoothed values leave their early level later than the single ones, so the start is traced back.
+    first = min(found.first, len(values) - thresholds.STEPS_OF_MEDIANS)
+    while first and values[first - 1] < values[first]:
+        first -= 1
+    quarters = np.array_split(np.arange(first, len(values)), 4)
+    rates = np.diff([median(values[each]) for each in quarters]) / np.diff(
+        [median(steps[e]) for e in quarters]
+    )
+    end = quarters[-1][-max(thresholds.STEPS_OF_MEDIANS, len(quarters[-1]) // 2) :]
+    end_rate, error = slope(steps[end].astype(np.float64), values[end]) if len(end) > 2 else (rates[-1], 0)
+    least = thresholds.CLIMB_SHARE * rates.mean()
+    if rates.min() < least or least <= 0 or end_rate + thresholds.DRIFT_DEVIATIONS * error < least:
+        return None
+    return first, float(rates[1:].mean())
 
 
 def is_gradual(times_ns: Floats, shift: Shift) -> bool:

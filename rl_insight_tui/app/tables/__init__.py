@@ -21,7 +21,7 @@ TABS = (
     ),
     Tab(
         "Model",
-        (model.MEMORY, model.MODULES, model.EXPERTS),
+        (model.MEMORY, model.LOGGED_MEMORY, model.MODULES, model.EXPERTS),
         "This run recorded no memory (profile_memory), no modules (with_stack) and no expert loads.",
     ),
     Tab("Run", (run.RESOURCES, run.PROBLEMS), ""),

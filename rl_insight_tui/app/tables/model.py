@@ -20,6 +20,7 @@ from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.experts import load_chart
 from rl_insight_tui.render.table import lay_out
 from rl_insight_tui.render.timeline.markers import ALLOCATED_ROW_KEY
+from rl_insight_tui.report import logged_memory
 from rl_insight_tui.report.document import Row, Table
 from rl_insight_tui.report.tables import experts, memory
 from rl_insight_tui.report.tables.common import modules_table
@@ -55,6 +56,21 @@ def _study(run: Run, row: Row, width: int) -> list[Text]:
     lines = [layout.header(), *map(layout.line, held.head(_ALLOCATIONS_SHOWN).iter_rows(named=True))]
     notes = {memory.RELATIVE_NOTE: row["relative"], memory.ESTIMATED_NOTE: held["estimated"].any()}
     return lines + [Text(note, palette.DIM) for note, applies in notes.items() if applies]
+
+
+def _build_logged_memory(request: Request, report: Report) -> Table:
+    assert request.run.log
+    return logged_memory.series_table(request.run.log)
+
+
+LOGGED_MEMORY = TableSpec(
+    "Logged memory",
+    _build_logged_memory,
+    applies=lambda run: bool(logged_memory.shown_series(run.log)),
+    unscoped="logged memory is of all steps",
+    needs_whole_run=True,
+    narrow_cells=0,
+)
 
 
 MEMORY = TableSpec(

@@ -1,6 +1,7 @@
 """Dumps that were gathered from several hosts, each into its own folder, are one job's."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from rl_insight_tui.assemble.logs.launches import LaunchFiles
 from rl_insight_tui.base.grouping import grouped
@@ -16,14 +17,16 @@ def _has_each_rank_once(launches: Sequence[LaunchFiles]) -> bool:
     return None not in ranks and len(ranks) == len(parts)
 
 
+def _neighbourhood(level: int, launch: LaunchFiles) -> tuple[str, ...]:
+    return launch.parts[0].rows.format, *launch.parts[0].path.parts[: -level - 1]
+
+
 def with_hosts_joined(leftovers: Sequence[LaunchFiles]) -> list[LaunchFiles]:
     """Joins neighbouring folders of one format unless they share a rank, as those of two jobs do."""
     dumps = [each for each in leftovers if each.parts[0].rows.format in (flight.NAME, stacks.NAME)]
     others = [each for each in leftovers if each.parts[0].rows.format not in (flight.NAME, stacks.NAME)]
     for level in range(1, _LEVELS + 1):
-        near = grouped(
-            dumps, lambda each: (each.parts[0].rows.format, each.parts[0].path.parts[: -level - 1])
-        )
+        near = grouped(dumps, partial(_neighbourhood, level))
         dumps = []
         for own in near.values():
             whole = LaunchFiles(tuple(part for each in own for part in each.parts))

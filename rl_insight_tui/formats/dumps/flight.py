@@ -6,6 +6,7 @@ The layout is that of `FlightRecorder::dump` and `dump_json` in torch/csrc/distr
 import math
 import pickle
 import re
+from collections import Counter
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -191,13 +192,15 @@ def _unfinished(
         else:
             ended[entry["pg_id"]] = entry.get("collective_seq_id", 0)
 
+    parts = Counter((each["pg_id"], each.get("p2p_seq_id", 0)) for each in found if each.get("is_p2p"))
+
     def is_waiting(entry: _Entry) -> bool:
         slot = entry["pg_id"]
         if entry.get("is_p2p"):
             made, finished = statuses.get(slot, (0, -1))
             collectives, batch = entry.get("collective_seq_id", 0), entry.get("p2p_seq_id", 0)
             # A status has one counter for both, so a finished collective may bear a lone message's number.
-            may_be_other = finished == collectives and entry.get("op_id", 0) <= collectives + batch
+            may_be_other = finished == collectives and parts[slot, batch] == 1
             return (made != finished or may_be_other) and (slot, batch) not in ended_batches
         return bool(entry.get("collective_seq_id", 1) > ended.get(slot, 0))
 

@@ -10,6 +10,7 @@ import re
 import struct
 import zlib
 from collections import deque
+from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 
@@ -40,6 +41,7 @@ _INTERRUPTED = 255  # wandb gives this exit code for Ctrl-C.
 _CONFIG, _ENVIRONMENT, _GPU_COUNT = 5, 26, 19
 _STEP_KEYS = (*(key for each in FRAMEWORKS for key in each.logs.step_keys), "_step")
 _UNPARSED = "records that do not parse were left out"
+_AVAILABLE = "proc.memory.availableMB"  # It is of the whole host, despite its name.
 _GPU_KEY = re.compile(r"gpu\.(\d{1,3})\.(gpu|memoryAllocated(?:Bytes)?|powerWatts)(?:/l:(.*))?")
 _GPU_MEASURES = {
     "gpu": series.GPU_USE,
@@ -60,6 +62,24 @@ def _exit(content: bytes) -> Sign:
     if code == _INTERRUPTED:
         return Sign(Kind.CANCELLED, "interrupt", is_fatal=True)
     return Sign(Kind.EXIT, "exit", figures={"code": code}, is_fatal=code != 0)
+
+
+def _host_memory(items: dict[str, float]) -> Iterator[tuple[str, float]]:
+    """The host's size follows from a process's share of it, or else from the share that is in use."""
+    for label in (key[len(_AVAILABLE) :] for key in items if key.startswith(_AVAILABLE)):
+        free_mib, own_mib = items[_AVAILABLE + label], items.get(f"proc.memory.rssMB{label}", 0)
+        own = items.get(f"proc.memory.percent{label}", 0)
+        used = items.get(f"memory_percent{label}", items.get(f"memory{label}", 100))
+        # An old wandb rounds its shares to two decimals, which is too coarse for a small process.
+        if own > 0 and own != round(own, 2):
+            total_mib = 100 * own_mib / own
+        elif used < 100:
+            total_mib = 100 * free_mib / (100 - used)
+        else:
+            continue
+        host = f"{_digest(label.removeprefix('/l:').encode())}:host"
+        yield f"{host}/{series.HOST_TOTAL}", total_mib * 2**20
+        yield f"{host}/{series.HOST_USED}", (total_mib - free_mib) * 2**20
 
 
 class WandbReader:
@@ -225,7 +245,8 @@ class WandbReader:
                 self._among.append((len(self._batch), (step, self._printed_s, row)))
 
     def _sample(self, content: bytes) -> None:
-        matches = ((_GPU_KEY.fullmatch(key), value) for key, value in numbers_in(content, 3).items())
+        items = numbers_in(content, 3)
+        matches = ((_GPU_KEY.fullmatch(key), value) for key, value in items.items())
         # A label tells the hosts of a shared run apart, and may be a host's name.
         row = {
             f"{_digest((match[3] or '').encode())}:{int(match[1])}/{_GPU_MEASURES[match[2]]}": value
@@ -234,7 +255,7 @@ class WandbReader:
         }
         if time_s := seconds(dict(fields(content)).get(2, b"")):
             self._first_s, self._last_s = min(time_s, self._first_s), max(time_s, self._last_s)
-        if row:
+        if row := row | dict(_host_memory(items)):
             self._samples.add(0, time_s, row)
 
     def reading(self, problems: ProblemLog) -> Reading:

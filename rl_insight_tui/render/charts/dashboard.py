@@ -17,6 +17,7 @@ from rl_insight_tui.render.charts.plots import SmallChart
 from rl_insight_tui.render.charts.steps import SCALE_CELLS, StepColumns, chart_cells, labelled, scaled
 from rl_insight_tui.render.timeline.viewport import Viewport
 from rl_insight_tui.report.charts import gpu_use_by_phase, line_chart, logged_step_chart, sampling
+from rl_insight_tui.report.logged_memory import memory_plots
 from rl_insight_tui.report.names import short_name
 from rl_insight_tui.report.styled import PhaseColours
 from rl_insight_tui.store.log import Log
@@ -37,7 +38,8 @@ class Dashboard:
         self._log, self._colours, self._rows = log, colours, ints(log.kept)
         self._chart = StepColumns(logged_step_chart(log, colours))
         self.steps: Ints = self._chart.steps
-        self._usual = [SmallChart(line_chart(self._log, plot)) for plot in usual_plots(log)]
+        growing, steady = memory_plots(log)
+        self._usual = [SmallChart(line_chart(log, plot)) for plot in (*growing, *usual_plots(log), *steady)]
         self._asked: dict[str, SmallChart] = {}
         self.terms = [
             *(phase or "untimed" for phase in self._chart.phases),
