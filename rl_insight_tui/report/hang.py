@@ -10,6 +10,7 @@ from rl_insight_tui.analysis.job.ending import ending
 from rl_insight_tui.analysis.job.hang import Hang, group_name, hang_of, named, place
 from rl_insight_tui.analysis.job.model import State
 from rl_insight_tui.analysis.job.processes import Process, own_frame
+from rl_insight_tui.analysis.job.wording import RECORDING, TO_RECORD
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.text import numbered
 from rl_insight_tui.formats.dumps.model import Frame
@@ -191,3 +192,5 @@ def picture(subject: Subject) -> Iterator[Block]:
         yield from _map(found)
         yield stands_table(found, subject.is_full)
         yield from _frames(hang, subject.is_full)
+    if not (hang.blamed or hang.meetings.dumps or ending(subject.run).commands) and hang.blame.advice:
+        yield from (Sentence(TO_RECORD), Code(RECORDING))

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.memory.logged import MemorySeries, growths, memory_series
+from rl_insight_tui.analysis.memory.logged import GIB, MemorySeries, growths, memory_series
 from rl_insight_tui.analysis.series.metrics import Plot
 from rl_insight_tui.base.intervals import ints
-from rl_insight_tui.findings.steps.memory import amount, outlook
+from rl_insight_tui.findings.steps.memory import amount, outlook, pace
 from rl_insight_tui.report.charts import line_chart
 from rl_insight_tui.report.document import Block, Column, Row, Sentence, Table
 from rl_insight_tui.report.styled import ALERT, Styled
@@ -33,7 +33,9 @@ def shown_series(log: Log | None) -> list[MemorySeries]:
 
 
 def _plot(series: MemorySeries) -> Plot:
-    return Plot(series.name, series.values, "%" if series.is_share else "bytes")
+    if series.is_share:
+        return Plot(series.name, series.values, "%")
+    return Plot(series.name, series.values / GIB, "GiB")
 
 
 def memory_plots(log: Log) -> tuple[list[Plot], list[Plot]]:
@@ -86,8 +88,7 @@ def series_table(log: Log) -> Table:
 
 def blocks(log: Log) -> Iterator[Block]:
     for found in growths(log):
-        rate = f"{found.series.name.capitalize()} grows {amount(found.series, found.rate)} a step"
-        yield Sentence(f"{rate}, {outlook(log, found)}.")
+        yield Sentence(f"{found.series.name.capitalize()} {pace(log, found)}, {outlook(log, found)}.")
     yield series_table(log)
     if len(log.kept) > 1:
         yield from (line_chart(log, _plot(each)) for each in shown_series(log))

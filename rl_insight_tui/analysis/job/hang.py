@@ -185,7 +185,9 @@ def _outsiders(ranked: dict[int, Process], meetings: Meetings) -> _Verdict | Non
             f"{_says(hosts, 'has', 'have')} made no further collective. gloo records no sends or receives, "
             "so some of them may only wait for a message."
         )
-        return _Verdict(message, advice="Their stacks would tell.")
+        return _Verdict(
+            message, advice="Their stacks would tell: `py-spy dump --pid PID > rankN.txt` on each."
+        )
     if hosts:
         sentences.append(
             f"{_says(hosts, 'is', 'are')} stuck{_standing_at(hosts) or ' outside any collective'}"

@@ -32,6 +32,11 @@ def amount(series: MemorySeries, value: float) -> str:
     return size_text(round(value))
 
 
+def pace(log: Log, found: Growth) -> str:
+    is_over = job_ending(log.job).state not in (State.RUNNING, State.UNKNOWN)
+    return f"{'grew' if is_over else 'grows'} {amount(found.series, found.rate)} a step"
+
+
 def outlook(log: Log, found: Growth) -> str:
     """Where the growth leads: the step at which memory is full, or else its size at the planned end."""
     series, end, last_step = found.series, job_ending(log.job), int(log.steps[found.rows[-1]])
@@ -69,7 +74,7 @@ def losses(log: Log) -> Iterator[Loss]:
         if not is_threat and found.last < thresholds.DRIFT_FACTOR * found.first:
             continue
         name = "host memory" if place == "host" else "the peak of device memory"
-        rate, ahead = f"{name} grows {amount(series, found.rate)} a step", outlook(log, found)
+        rate, ahead = f"{name} {pace(log, found)}", outlook(log, found)
         span = f"from {amount(series, found.first)} to {amount(series, found.last)}"
         steps = f"steps {log.steps[rows[0]]}-{log.steps[rows[-1]]}"
         message, hint = f"{rate}, {span} in {steps}, {ahead}", _HINTS[place]
