@@ -8,6 +8,7 @@ from rl_insight_tui.analysis.account.breakdown import NOT_CAPTURED, UNACCOUNTED
 from rl_insight_tui.analysis.account.causes import CAUSES, COMM, DRIVER, UNEXPLAINED, WAIT_RANK
 from rl_insight_tui.analysis.account.driver_timers import timers_of_the_step
 from rl_insight_tui.analysis.account.lane_causes import has_a_driver
+from rl_insight_tui.analysis.job.ending import job_ending
 from rl_insight_tui.analysis.series.tree import timer_tree
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.privacy import public_problem
@@ -163,7 +164,10 @@ def findings(subject: Subject) -> Iterator[Block]:
     judged, found = subject.whole or subject.run, subject.findings
     shown = found if subject.is_full else found[:_FINDINGS_SHOWN]
     if not shown:
-        yield Sentence(_BALANCED if _is_balanced(subject) else NO_FINDINGS)
+        if job_ending(subject.run.job).ranks:
+            yield Sentence("The finished steps have no findings.")
+        else:
+            yield Sentence(_BALANCED if _is_balanced(subject) else NO_FINDINGS)
         return
     yield Findings([finding_entry(judged, finding) for finding in shown])
     if subject.whole:

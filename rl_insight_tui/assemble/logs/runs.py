@@ -206,8 +206,9 @@ def logged_runs(
             leftovers.append(launch)
         else:
             problems += LoggedRun((launch,), own_phases).read[1]
-    launches, without_steps = with_leftovers(with_companions(launches, problems), leftovers)
-    launches, without_steps = with_leftovers(launches, with_hosts_joined(leftovers))
+    launches, without_steps = with_leftovers(
+        with_companions(launches, problems), with_hosts_joined(leftovers)
+    )
     if launches or runs:  # Any text may hold a traceback, as an installer's log does.
         problems += [_stray(each) for each in without_steps if is_stray(each)]
         without_steps = [each for each in without_steps if not is_stray(each)]
