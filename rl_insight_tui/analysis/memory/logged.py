@@ -121,7 +121,7 @@ def _last_launch_rows(log: Log) -> Ints:
     launches = [each for each in log.job.launches if len(each.steps)]
     rows = ints(log.kept)
     first = launches[-1].steps[0] if launches else log.steps[0]
-    return rows[log.steps[rows] >= first]
+    return ints(rows[log.steps[rows] >= first])
 
 
 def growth_of(log: Log, series: MemorySeries) -> Growth | None:
