@@ -165,7 +165,7 @@ def read_shard(
         for summary in header.summaries:
             for block in summary.work:
                 reader.bytes(block)  # damage is best found now, while any source can still be indexed again
-            ranges, facts, own = reader.value(summary.ranges, Ranges), source.facts, source
+            ranges, facts, own = reader.value(summary.ranges, Ranges).compact(), source.facts, source
             if export_origin := summary.identity.export_origin:  # an export knows what its first path said
                 facts = PathFacts(
                     replica=export_origin.replica,

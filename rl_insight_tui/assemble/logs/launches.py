@@ -392,6 +392,7 @@ def _with_forms_joined(launches: list[LaunchFiles], problems: list[Problem]) -> 
     if len(launches) < 2:
         return launches
     joined: list[LaunchFiles] = []
+    by_step: list[dict[int, float]] = []  # It has the buckets of each, which rule most pairs out at once.
     index: defaultdict[tuple[str, int, float], list[int]] = defaultdict(list)
     for launch in sorted(launches, key=_best_first):
         name, buckets = launch.framework.name, _buckets(launch)
@@ -402,11 +403,16 @@ def _with_forms_joined(launches: list[LaunchFiles], problems: list[Problem]) -> 
             for near in (-1, 0, 1)
             for at in index.get((name, buckets[row][0], buckets[row][1] + near), ())[-_NEIGHBOURS:]
         }
+        own = [] if launch.framework.logs.printed_error else [buckets[row] for row in probes]
+        alike = {
+            at for at in alike if all(abs(by_step[at].get(step, value) - value) <= 1 for step, value in own)
+        }
         same = [at for at in sorted(alike) if _is_same(joined[at], launch)]
         if not same:
             for key in set(buckets):
                 index[name, *key].append(len(joined))
             joined.append(launch)
+            by_step.append(dict(buckets))
             continue
         at = max(same, key=lambda at: len(_shared(joined[at], launch)[0]))
         original, path = joined[at].main.held.source.shown_path, launch.main.held.source.shown_path

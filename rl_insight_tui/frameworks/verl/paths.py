@@ -92,7 +92,7 @@ def read_name(name: str) -> PathFacts | None:
 
 
 def read_folders(path: PurePath, facts: PathFacts) -> PathFacts:
-    folders = [folder.name for folder in list(path.parents)[:3]]
+    folders = [name.strip("/") for name in path.parts[-2:-5:-1]]
     replica = global_rank = None
     if relocated := _RELOCATED.match(path.name):
         replica, global_rank = int(relocated["replica"]), whole_number(relocated["rank"])

@@ -4,8 +4,10 @@ import builtins
 import io
 import os
 import struct
+import sys
 import threading
-from collections.abc import Callable, Hashable
+from array import array
+from collections.abc import Callable, Hashable, Sequence
 from enum import IntEnum
 from functools import cache
 from pathlib import Path
@@ -93,12 +95,19 @@ class Ranges(msgspec.Struct):
     """The host ranges that phases and steps are made from, by start."""
 
     names: list[str] = []
-    starts_ns: list[int] = []
-    ends_ns: list[int] = []
-    begins_ns: list[int] = []  # when the range had begun, and the device work launched before it had ended
-    settled_ns: list[int] = []  # when the range, and all the device work that it launched, had ended
+    starts_ns: Sequence[int] = []
+    ends_ns: Sequence[int] = []
+    begins_ns: Sequence[int] = []  # when the range had begun, and the device work launched before had ended
+    settled_ns: Sequence[int] = []  # when the range, and all the device work that it launched, had ended
     recorded: list[RecordedRange] = []
     nested: bool = False
+
+    def compact(self) -> "Ranges":
+        """The same in a sixth of the memory, since a run keeps the ranges of all its captures."""
+        times = (array("q", each) for each in (self.starts_ns, self.ends_ns, self.begins_ns, self.settled_ns))
+        starts_ns, ends_ns, begins_ns, settled_ns = times
+        names = list(map(sys.intern, self.names))
+        return Ranges(names, starts_ns, ends_ns, begins_ns, settled_ns, self.recorded, self.nested)
 
 
 class Collectives(msgspec.Struct):

@@ -17,7 +17,7 @@ def read_path(path: PurePath) -> PathFacts:
     if export := export_beside(path):
         return PathFacts(skip_reason=f"its export, {printable(export)}, is read instead")
     facts = path_facts(path)
-    numbered = filter(None, (_STEP_FOLDER.fullmatch(folder.name) for folder in list(path.parents)[:2]))
+    numbered = filter(None, (_STEP_FOLDER.fullmatch(name) for name in path.parts[-2:-4:-1]))
     if facts.step is None and (folder := next(numbered, None)):
         return replace(facts, step=int(folder[1]))
     return facts

@@ -80,21 +80,22 @@ class Scanner:
     def flush(self) -> None:
         """Hands on every whole line."""
         if self._whole_bytes:
-            chunk = bytes(memoryview(self._buffer)[: self._whole_bytes])
+            data = b"".join([self._place.carried, memoryview(self._buffer)[: self._whole_bytes]])
             del self._buffer[: self._whole_bytes]
             self._whole_bytes = 0
-            picked, self._place = self._pick(chunk)
+            picked, self._place = self._pick(data)
             self._take(picked)
 
     def open_line(self) -> tuple[Picked, bool]:
         """After `flush`: the last line, which stays for the next time, and whether it lacks a line end."""
         if not self._buffer:
             return Picked([None] * len(self._wanted), None), False
-        return self._pick(bytes(self._buffer) + b"\n")[0], not self._buffer.endswith(b"\r")
+        return self._pick(self._place.carried + self._buffer + b"\n")[0], not self._buffer.endswith(b"\r")
 
     def _pick(self, data: bytes) -> tuple[Picked, _Place]:
+        """`data` begins with the carried lines."""
         place = self._place
-        lines = Chunk(place.carried + data, place.offset - len(place.carried))
+        lines = Chunk(data, place.offset - len(place.carried))
         first_line = place.line - place.carried.count(b"\n")
         frames: list[pl.DataFrame | None] = [None] * len(self._wanted)
         picked_to, timed = dict(place.picked_to), []
@@ -108,7 +109,7 @@ class Scanner:
                 timed += [rows] if wanted.timed else []
         stamps, carried = clock.stamps_near(lines, np.sort(concat(timed))), lines.last(self._reach)
         after = _Place(
-            place.offset + len(data),
+            place.offset + len(data) - len(place.carried),
             first_line + lines.newlines,
             carried if len(carried) < CHUNK_BYTES else b"",
             picked_to,
