@@ -58,8 +58,13 @@ class _ListReader:
             if number != self._epoch:
                 self._earlier = (self._step or 0) if number > self._epoch else 0
             self._epoch = number
-        elif self._step is not None and (item := _ITEM.search(line[-200:])):
+        elif item := _ITEM.search(line[-200:]):
             name, value, unit = item.groups()
+            # The single controller prints no heading, and an excerpt may lack its first.
+            if name in ("Loss", "Total step time") and (self._is_timing or self._step is None):
+                self._step, self._is_timing = (self._step or 0) + 1, False
+            if self._step is None:
+                return
             self._is_timing |= name == "Total step time"
             if name in _PRINTED:
                 yield self._step, {_PRINTED[name]: value}

@@ -6,7 +6,7 @@ import pprint
 import pytest
 
 from tests.formats.logs.test_frameworks import CASES as TIMERS, steps
-from tests.formats.logs.test_run_folders import events, put
+from tests.formats.logs.test_run_folders import events, lengths, put
 from tests.frameworks.test_trl import CASES, mean_s
 from tests.traces import load_all, problem_kinds
 
@@ -56,3 +56,8 @@ def test_nemo_rls_console():
     times_s = mean_s(CASES / "nemo-rl-console")
     shares = [times_s[name] / 40 for name in ("step", "generation", "policy_training")]
     assert shares == pytest.approx([1, 0.7, 0.15], rel=0.02)
+
+
+def test_nemo_rls_steps_are_counted_where_no_heading_numbers_them(tmp_path):
+    text = "".join(f"  • Total step time: {s}.00s\n  • policy_training: 5.00s\n" for s in (20, 18))
+    assert lengths(put(tmp_path / "driver.log", text)) == [{1: 20, 2: 18}]
