@@ -222,7 +222,9 @@ def _only_alike(run: _Run, pairs: list[tuple[Capture, Capture]], pause_ns: int) 
         if (apart := (after.facts.step or 0) - (before.facts.step or 0)) > 0
     ]
     step_ns = max(old.end_ns - old.start_ns, new.end_ns - new.start_ns, *steps_ns)
-    if pause_ns > thresholds.PAUSE_TIMES_STEPS * step_ns * max(1, new.facts.step - old.facts.step):
+    # A capture may hold little of its step, so any step is allowed an hour.
+    most_ns = max(thresholds.PAUSE_TIMES_STEPS * step_ns, _HOUR_NS)
+    if pause_ns > most_ns * max(1, new.facts.step - old.facts.step):
         return f"the steps from {old.facts.step} to {new.facts.step} cannot have taken that long"
     return None
 
