@@ -1,5 +1,7 @@
 """Every threshold of the rules, with its reason. docs/reference/findings.md gives an example of each rule."""
 
+from rl_insight_tui.analysis.ranks.thresholds import HOST_NOISE_NS
+
 # All findings
 MIN_SHARE = 0.01  # of captured lane-time; less is not worth a fix
 ONE_PHASE_SHARE = 0.9  # of its loss in one phase, for a finding to name that phase
@@ -51,7 +53,7 @@ ACTORS_IDLE_SHARE = 0.85  # synchronous training leaves each pool idle while the
 SLOW_ITERATION_FACTOR = 2  # healthy runs on shared CPUs reach 1.65
 
 # Trends in logs
-LOG_NOISE_NS = 50_000_000  # a host's scheduler alone holds a process back this long
+LOG_NOISE_NS = HOST_NOISE_NS  # a log's timers are taken on a host
 DRIFT_PART_SHARE = 0.2  # of the growth, for a timer to be named
 OCCASIONAL_FACTOR = 3  # storage varies far more than compute
 OCCASIONAL_SHARE = 0.05  # of the logged time; every run needs some validation and checkpoints

@@ -44,7 +44,7 @@ def test_a_step_with_only_its_rollout_is_no_quick_step(cli, without):
     assert report["step_ns"] == pytest.approx(whole_steps["step_ns"], rel=1e-3)
     assert "Left out of the mean step: step 3 (no actor_update)." in report["notes"]
     assert cli("diff", crashed, SAMPLE, "--fail-above", "5%").status == 0
-    assert "mean of steps 1-2" in cli.out and "step 3" in cli.err
+    assert "mean of steps 1-2" in cli.out and "step 3" in cli.out
 
 
 def test_a_rollout_whose_training_is_missing_keeps_its_own_step(cli, without):
