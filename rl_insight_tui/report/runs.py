@@ -19,6 +19,7 @@ from rl_insight_tui.base.text import duration, plural
 from rl_insight_tui.findings.listing import UNREADABLE, Listed, Summary
 from rl_insight_tui.frameworks.phases import ACTOR_UPDATE, ROLLOUT
 from rl_insight_tui.frameworks.settings import Value
+from rl_insight_tui.report.charts import logged_step_chart
 from rl_insight_tui.report.document import (
     Block,
     Column,
@@ -61,8 +62,8 @@ def started(start_s: float | None) -> str:
 
 
 def _chart(times_ns: Sequence[int]) -> str:
-    """Its scale begins at 0, so a steady run looks steady."""
-    top_ns = max(times_ns, default=0) or 1
+    """Its scale begins at 0 and has room above, so a steady run is a low, even band."""
+    top_ns = max(*times_ns, 3 * min(times_ns), 1) if times_ns else 1
     return "".join(_HEIGHTS[round(max(0, ns) / top_ns * (len(_HEIGHTS) - 1))] for ns in times_ns)
 
 
@@ -114,12 +115,14 @@ class RunList:
     @cached_property
     def table(self) -> Table:
         frame = self.frame
-        units = frame["unit"].drop_nulls().unique().to_list()
+        units = [unit for unit, _ in Counter(frame["unit"].drop_nulls()).most_common()]
 
         def throughput(row: Row) -> str:
             if row["throughput"] is None:
                 return "-"
-            return amount(row["throughput"]) + ("" if len(units) == 1 else f" {_short_unit(row['unit'])}")
+            return amount(row["throughput"]) + (
+                "" if row["unit"] == units[0] else f" {_short_unit(row['unit'])}".partition("/")[0]
+            )
 
         def verdict(row: Row) -> Styled:
             return Styled(row["verdict"], ALERT if row["state"] in _BAD else PLAIN if row["state"] else DIM)
@@ -139,9 +142,7 @@ class RunList:
                 spare=2,
             ),
             Column("a step", lambda row: duration(row["step_ns"]), "step_ns"),
-            Column(
-                _short_unit(units[0]) if len(units) == 1 else "throughput", throughput, "throughput", spare=1
-            ),
+            Column(_short_unit(units[0]) if units else "", throughput, "throughput", spare=1),
             Column("step time", lambda row: Styled(row["chart"], BLUE), is_text=True, spare=4),
             Column("verdict", verdict, "verdict", is_text=True, least_cells=24),
             Column("settings that differ", lambda row: row["settings"], "settings", is_text=True, spare=3),
@@ -203,11 +204,11 @@ class RunList:
             Styled(f"Quickest{among}: ", STRONG), f"run {row.number}, {row.name}, at {lead}.{differs}"
         )
 
-    def facts(self, row: Listed) -> str:
+    def facts(self, row: Listed, path_letters: int) -> str:
         """All that a narrow screen has no columns for."""
         own = row.summary or _UNREAD
         facts = (
-            row.path,
+            row.path if len(row.path) <= path_letters else f"…{row.path[-path_letters:]}",
             own.framework,
             own.gpus and plural(own.gpus, "GPU"),
             own.start_s and " ".join(started(own.start_s).split()),
@@ -246,11 +247,13 @@ def _short_unit(unit: str) -> str:
     return unit.replace("generated tokens", "gen").replace("tokens", "tok").replace("env steps", "env")
 
 
-def verdict_sentences(run: Run) -> list[str]:
-    """What a run's own report opens with."""
-    blocks = compose("", SECTIONS, Subject(run), Place.TOP).blocks
-    said = [block.plain for block in blocks if isinstance(block, Sentence) and block.role == "verdict"]
-    return said or [ending(run).message]
+def preview(run: Run) -> list[Block]:
+    """The sentences that a run's own report opens with, and the chart of its logged steps."""
+    subject = Subject(run)
+    top = compose("", SECTIONS, subject, Place.TOP).blocks
+    said: list[Block] = [each for each in top if isinstance(each, Sentence) and each.role == "verdict"]
+    chart = [logged_step_chart(subject.log, subject.colours)] if run.is_log_only and subject.log else []
+    return [*(said or [Sentence(ending(run).message)]), *chart]
 
 
 def _line_charts(run: Run) -> Iterator[LineChart]:

@@ -26,8 +26,8 @@ from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.findings.listing import UNREADABLE, Listed
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.overlay import MOST_LINES
-from rl_insight_tui.report.document import LineChart
-from rl_insight_tui.report.runs import overlaid_charts, verdict_sentences
+from rl_insight_tui.report.document import Block, LineChart, Sentence
+from rl_insight_tui.report.runs import overlaid_charts, preview
 from rl_insight_tui.store.run import Run
 
 _OWN_KEYS = {"mark_run": ("space", "m"), "diff": ("d",)}  # The others are the explorer's.
@@ -68,10 +68,10 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
         self._keys = {name: action.keys for name, action in Keymap(config.keys).actions.items()} | _OWN_KEYS
         self.session = Session(self.call_later, self._changed)
         self.view, self.prompt = ListView(self.session, state), Prompt(self._changed)
-        self.view.in_dots = not only_ascii and self.appearance.colours != "none"
+        self.view.in_colour = not only_ascii and self.appearance.colours == "many"
         jobs = self.session.jobs
         self._reading: Job[bool] = Job(jobs)
-        self._about: Job[list[str]] = Job(jobs)
+        self._about: Job[list[Block]] = Job(jobs)
         self._charting: Job[list[list[LineChart | None]]] = Job(jobs, self._show_charts)
         self._opening: Job[Choice] = Job(jobs, self._leave)
         self._actions: dict[str, Callable[[], object]] = {
@@ -135,7 +135,7 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
         elif self._is_untouched and state.listing.runs is load.runs and len(state.shown.rows) == 1:
             self._is_untouched = False
             self._open()
-        view.about, view.hints = self._sentences(state.selected), self._hints()
+        view.about, view.hints = self._blocks(state.selected), self._hints()
         view.redraw()
 
     def _read(self, runs: Runs, is_whole: bool, report: Report) -> bool:
@@ -145,13 +145,13 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
                 self.session.jobs.post(self._changed)
         return True
 
-    def _sentences(self, row: Listed | None) -> list[str]:
+    def _blocks(self, row: Listed | None) -> list[Block]:
         if not row or not row.summary or not (runs := self._whole_runs):
             return []
         if row.number is None or row.summary.state == UNREADABLE:
-            return [f"It cannot be read: {row.summary.verdict}."]
+            return [Sentence(f"It cannot be read: {row.summary.verdict}.")]
         files = runs.found[row.number - 1]
-        return self._about.get(files, lambda _: verdict_sentences(runs.build(files))) or []
+        return self._about.get(files, lambda _: preview(runs.build(files))) or []
 
     @property
     def _whole_runs(self) -> Runs | None:
@@ -298,7 +298,7 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
             "",
             "A step is the usual one: the median of the latest steady stretch, without",
             "validation and checkpoints. Throughput is the median of the same steps.",
-            "The small chart is step time over the whole run, from 0 to its longest.",
+            "The small chart is step time over the whole run, on a scale from 0.",
             "A row names the settings in which it differs from most runs.",
         )
         self.push_screen(Lines("Help", [*lines, *map(Text, about)]))

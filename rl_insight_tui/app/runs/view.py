@@ -11,10 +11,11 @@ from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.widgets.line_widget import LineWidget
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.overlay import letter, overlay_lines
-from rl_insight_tui.render.clipping import clip_middle
+from rl_insight_tui.render.clipping import clip
 from rl_insight_tui.render.screen import TALL_LINES, WIDE_CELLS, scrolled
 from rl_insight_tui.render.table import Layout, lay_out
-from rl_insight_tui.report.document import LineChart
+from rl_insight_tui.render.terminal import block_lines
+from rl_insight_tui.report.document import Block, LineChart, Sentence
 
 _GUTTER_CELLS = 2
 _LEAST_ROWS = 3
@@ -28,11 +29,11 @@ class ListView(LineWidget):
         super().__init__(session)
         self.state = state
         self.progress = ""
-        self.about: Sequence[str] = ()  # These are the sentences of the selected run's verdict.
+        self.about: Sequence[Block] = ()  # These are the selected run's verdict and its chart.
         self.charts: Sequence[Sequence[LineChart | None]] = ()  # Each has a line for each marked run.
         self.first_chart = 0
         self.hints: Sequence[tuple[str, str]] = ()
-        self.in_dots = True
+        self.in_colour = True
         self.fields: Layout | None = None  # as last drawn
         self.title_line = 0
         self.page_rows = 1
@@ -103,14 +104,19 @@ class ListView(LineWidget):
         if not (row := state.selected) or not room:
             return []
         place = f"{state.row + 1:,} of {len(state.frame):,} " if len(state.frame) > self.page_rows else ""
-        facts = clip_middle(state.shown.facts(row), max(8, width - len(place) - 3))
+        facts = clip(state.shown.facts(row, width // 3), max(8, width - len(place) - 3))
         title = Text.assemble(f" {facts}", (place.rjust(width - 1 - Text(facts).cell_len), palette.DIM))
         settings = []
         if unusual := state.shown.unusual(row, with_usual=True):
             text = Text.assemble(("Settings: ", palette.DIM), ", ".join(unusual))
             settings = self._paragraph(text, max(2, room // 3))
-        about = self._paragraph(Text(" ".join(self.about)), room - 1 - len(settings))
-        return [_band(title, width), *about, *settings]
+        verdict = " ".join(block.plain for block in self.about if isinstance(block, Sentence))
+        lines = [_band(title, width), *self._paragraph(Text(verdict), room - 1 - len(settings)), *settings]
+        for block in self.about if room - len(lines) > _CHART_LINES else ():
+            if not isinstance(block, Sentence):
+                chart = [Text(), *(Text(" ") + line for line in block_lines(block, width - 2))]
+                lines += chart if len(lines) + len(chart) <= room else []
+        return lines
 
     def _overlay(self, room: int) -> Iterator[Text]:
         state, width = self.state, self.session.panes.width
@@ -123,7 +129,7 @@ class ListView(LineWidget):
         down = max(1, min(room // _CHART_LINES, -(-len(self.charts) // across)))
         self.first_chart = max(0, min(self.first_chart, len(self.charts) - down * across))
         charts = self.charts[self.first_chart : self.first_chart + down * across]
-        drawn = [overlay_lines(own, width // across - 1, room // down, self.in_dots) for own in charts]
+        drawn = [overlay_lines(own, width // across - 1, room // down, self.in_colour) for own in charts]
         for first in range(0, len(drawn), across):
             for parts in zip_longest(*drawn[first : first + across], fillvalue=Text()):
                 for part in parts:

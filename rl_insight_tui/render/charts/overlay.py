@@ -4,24 +4,25 @@ from collections.abc import Sequence
 from string import ascii_uppercase
 
 import numpy as np
+from rich.style import Style
 from rich.text import Text
 
+from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.render import palette
 from rl_insight_tui.report.charts import unit_text, value_text
 from rl_insight_tui.report.document import LineChart, far_values
 
 MOST_LINES = len(palette.INKS)
-_SCALE_CELLS = 8
+_SCALE_CELLS, _DASH_CELLS = 8, 3
 _LEAST_RANGE = 0.25  # of the largest value, so that a steady series looks steady
-_BRAILLE, _DOTS = 0x2800, np.array([[0x40, 0x80], [0x04, 0x20], [0x02, 0x10], [0x01, 0x08]])  # from below
 
 
 def letter(line: int) -> str:
     return ascii_uppercase[line]
 
 
-def overlay_lines(charts: Sequence[LineChart | None], width: int, height: int, in_dots: bool) -> list[Text]:
-    """The title, the lines and the axis. A run that lacks the series is None. Without dots, letters draw."""
+def overlay_lines(charts: Sequence[LineChart | None], width: int, height: int, in_colour: bool) -> list[Text]:
+    """The title, the lines and the axis. A run that lacks the series is None. Without colour, letters draw."""
     drawn = {at: each for at, each in enumerate(charts) if each and np.isfinite(each.values).any()}
     if not drawn:
         return []
@@ -31,25 +32,35 @@ def overlay_lines(charts: Sequence[LineChart | None], width: int, height: int, i
     high = float(np.nanmax(usual))
     low = min(float(np.nanmin(usual)), high - _LEAST_RANGE * abs(high))
     steps = min(int(c.steps[0]) for c in drawn.values()), max(int(c.steps[-1]) for c in drawn.values())
-    bits, owners = np.zeros((rows, cells + 1), int), np.full((rows, cells + 1), -1)
-    ends = []
-    for at, chart in drawn.items():
-        xs, ys = _dots(chart, steps, (low, high), 2 * cells, 4 * rows)
-        np.bitwise_or.at(bits, (ys // 4, xs // 2), _DOTS[ys % 4, xs % 2])
-        owners[ys // 4, xs // 2] = at
-        ends.append((at, int(ys[-1]) // 4, int(xs[-1]) // 2 + 1))
-    for at, row, cell in ends:  # Lines that end together have their letters above each other.
-        row = min(range(rows), key=lambda each: (bits[each, cell] < 0, abs(each - row)))
-        bits[row, cell], owners[row, cell] = -1, at
+    owners, ends = np.full((2 * rows, cells + 1), -1), dict[tuple[int, int], int]()
+    for count, (at, chart) in enumerate(drawn.items(), 1):
+        xs, ys = _dots(chart, steps, (low, high), cells, 2 * rows)
+        is_shown = (owners[ys, xs] < 0) | (xs // _DASH_CELLS % count == 0)  # Lines that coincide take turns.
+        owners[ys[is_shown], xs[is_shown]] = at
+        cell = int(xs[-1]) + 1
+        ends[min(range(rows), key=lambda row: ((row, cell) in ends, abs(row - ys[-1] // 2))), cell] = at
     lines = [_title(first, drawn)]
     for row in reversed(range(rows)):
         mark = value_text(first, high if row else low) if row in (0, rows - 1) else ""
         lines.append(line := Text.assemble((f"{mark:>{_SCALE_CELLS}}│", palette.DIM)))
-        for own, at in zip(bits[row].tolist(), owners[row].tolist(), strict=True):
-            glyph = " " if at < 0 else chr(_BRAILLE + own) if in_dots and own > 0 else letter(at)
-            line.append(glyph if own < 0 or in_dots else glyph.lower(), palette.ink(at) if at >= 0 else None)
+        for cell, (below, above) in enumerate(owners[2 * row : 2 * row + 2].T.tolist()):
+            if (row, cell) in ends:
+                line.append(letter(ends[row, cell]), palette.ink(ends[row, cell]))
+            else:
+                line.append(*_cell(above, below, in_colour))
     start = f"{'step':>{_SCALE_CELLS}} {steps[0]:,}"
     return [*lines, Text(start + f"{steps[1]:,}".rjust(_SCALE_CELLS + cells + 1 - len(start)), palette.DIM)]
+
+
+def _cell(above: int, below: int, in_colour: bool) -> tuple[str, Style | None]:
+    """Half blocks are in every font, which braille is not."""
+    if (owner := max(above, below)) < 0:
+        return " ", None
+    if not in_colour:
+        return letter(owner).lower(), palette.ink(owner)
+    if min(above, below) < 0:
+        return "▀" if below < 0 else "▄", palette.ink(owner)
+    return "▄", palette.ink(below) + Style(bgcolor=palette.INKS[above])
 
 
 def _title(first: LineChart, drawn: dict[int, LineChart]) -> Text:
@@ -64,7 +75,7 @@ def _title(first: LineChart, drawn: dict[int, LineChart]) -> Text:
 
 def _dots(
     chart: LineChart, steps: tuple[int, int], scale: tuple[float, float], across: int, up: int
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[Ints, Ints]:
     """The dots of a line that joins the mean of each column to the next."""
     is_known = np.isfinite(chart.values)
     places = (chart.steps[is_known] - steps[0]) / max(1, steps[1] - steps[0]) * (across - 1)
