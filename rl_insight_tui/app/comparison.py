@@ -74,7 +74,7 @@ class Comparing:
             Text.assemble((f" {a} ", palette.MARKED), f" {b.title}")
             for a, b in zip(LETTERS, sides, strict=True)
         ]
-        banner = Banner(titles, [Text(" · ").join([Text(first, palette.STRONG), *map(Text, rest)])])
+        banner = Banner(titles, [Text(" ").join([Text(first, palette.STRONG), *map(Text, rest)])])
         aligned, dashboards = align(sides), None
         logs = [side.run.log for side in sides if side.run.log and side.run.is_log_only]
         if len(logs) == len(sides):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from fractions import Fraction
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.text import printable
@@ -16,6 +16,7 @@ from rl_insight_tui.cli.arguments import (
     Command,
     add_json_flag,
     add_load_flags,
+    count,
     load_options,
     numbers,
 )
@@ -23,12 +24,14 @@ from rl_insight_tui.loader.options import Numbers
 from rl_insight_tui.report.views import STEP_DIFFS, VIEW_TABLES
 
 if TYPE_CHECKING:
-    from rl_insight_tui.analysis.compare.gate import Gate
+    from rl_insight_tui.report.diff import Comparison
     from rl_insight_tui.analysis.compare.sides import Side
     from rl_insight_tui.store.run import Run
 
+_CHOICE = r"(steps?|ranks?|run)=([\d,-]*\d)"
 _USAGE = (
-    "give two runs, or one run and two parts, such as --steps 1,3 or --before steps=1-5 --after steps=6-9"
+    "give two paths, or one path and two parts of it, such as --before run=1 --after run=2, "
+    "--before steps=1-5 --after steps=6-9, or --steps 1,3"
 )
 
 
@@ -38,11 +41,15 @@ def _percentage(text: str) -> Fraction:
     return Fraction(match[1]) / 100
 
 
-def _part(text: str) -> dict[str, Numbers]:
-    found = re.findall(r"(steps?|ranks?)=([\d,-]*\d)", text)
-    if not found or re.sub(r"(steps?|ranks?)=[\d,-]*\d|[\s,;]", "", text):
-        raise argparse.ArgumentTypeError(f"expected such as steps=15-50 or ranks=0-2, not {text!r}")
-    return {name.removesuffix("s") + "s": numbers(value) for name, value in found}
+def _part(text: str) -> dict[str, Any]:
+    """Gives the options that choose a side."""
+    found = re.findall(_CHOICE, text)
+    if not found or re.sub(rf"{_CHOICE}|[\s,;]", "", text):
+        raise argparse.ArgumentTypeError(f"expected such as run=3, steps=15-50 or ranks=0-2, not {text!r}")
+    return {
+        name if name == "run" else name.removesuffix("s") + "s": (count if name == "run" else numbers)(value)
+        for name, value in found
+    }
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,7 +58,7 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
         "b", metavar="B", type=Path, nargs="?", help="the other run, or none to compare parts of A"
     )
     parser.add_argument(
-        "--before", type=_part, metavar="PART", help="the part of A, such as steps=15-50 or ranks=0-2"
+        "--before", type=_part, metavar="PART", help="the part of A, such as run=3, steps=15-50 or ranks=0-2"
     )
     parser.add_argument("--after", type=_part, metavar="PART", help="the part of B, or of A if there is no B")
     parser.add_argument(
@@ -81,24 +88,29 @@ def _sides(args: argparse.Namespace) -> "list[Side]":
         parts = [{"steps": numbers(str(step))} for step in steps]
     elif args.b is None and not all(parts):
         args.parser.error(_USAGE)
-    loads = [(path, loading.load(args, [path])) for path in (args.a, args.b) if path]
+    chosen = [part.pop("run", args.run_number) for part in parts]
+    # Runs are numbered over all the files, so with a number the filters leave none unread.
+    asked = argparse.Namespace(**vars(args) | {"run_number": chosen[0] or chosen[1]})
+    loads = [(path, loading.load(asked, [path])) for path in (args.a, args.b) if path]
 
     from rl_insight_tui.analysis.compare.pairing import paired
     from rl_insight_tui.analysis.compare.sides import Side
     from rl_insight_tui.analysis.opening import build_run, require_data, run_name
+    from rl_insight_tui.assemble.runs import UNRELATED
 
-    options, wholes, sides = load_options(args), [], []
-    for path, loaded in loads:
-        wholes.append(whole := build_run(run_name([path]), loaded, options))
-        loading.report_problems(whole.problems)
-        require_data(whole, options, loaded, needs_steps=True)
-    for number, part in zip((0, -1), parts, strict=True):
-        (path, loaded), whole = loads[number], wholes[number]
+    wholes, sides = list["Run"](), []
+    for at, part in enumerate(parts):
+        (path, loaded), options = loads[-at], replace(load_options(args), run=chosen[at])
+        if not at or args.b or chosen[0] != chosen[1]:
+            wholes.append(build_run(run_name([path]), loaded, options))
+            loading.report_problems([p for p in wholes[-1].problems if not (chosen[at] and p.kind == UNRELATED)])
+            require_data(wholes[-1], options, loaded, needs_steps=True)
+        whole = wholes[-1]
         run = build_run(run_name([path]), loaded, replace(options, **part)) if part else whole
         if not run.drawn_lanes:
-            asked = " and ".join(f"{name[:-1]} {_spelt(value)}" for name, value in part.items())
+            wanted = " and ".join(f"{name[:-1]} {_spelt(value)}" for name, value in part.items())
             raise InputError(
-                "no_match", f"{whole.name} has no {asked}; `summary --by span` lists what it holds"
+                "no_match", f"{whole.name} has no {wanted}; `summary --by span` lists what it holds"
             )
         sides.append(Side.of(run, whole))
 
@@ -113,12 +125,14 @@ def _spelt(chosen: Numbers) -> str:
     return ",".join(str(each[0]) if len(each) == 1 else f"{each[0]}-{each[-1]}" for each in chosen.ranges)
 
 
-def _print_json(by: str, before: "Side", after: "Side", gate: "Gate | None") -> None:
+def _print_json(compared: "Comparison") -> None:
     from rl_insight_tui.analysis.compare.rows import is_by_call
     from rl_insight_tui.analysis.compare.timers import diff_measures, diff_parts, diff_timers
     from rl_insight_tui.cli import output
-    from rl_insight_tui.report.diff import is_step_noise
-    from rl_insight_tui.report.tables.changes import changes_table
+    from rl_insight_tui.analysis.compare.work import work_of
+    from rl_insight_tui.report.diff_verdict import changed_settings, is_step_noise
+
+    before, after, by, gate = compared.before, compared.after, compared.by or "phase", compared.gate
 
     def change(before_ns: int, after_ns: int) -> dict[str, object]:
         return {"before_ns": before_ns, "after_ns": after_ns, "delta_ns": after_ns - before_ns}
@@ -129,6 +143,9 @@ def _print_json(by: str, before: "Side", after: "Side", gate: "Gate | None") -> 
     )
     output.print_json(
         before.run.origin_ns,
+        verdict=compared.verdict,
+        settings=changed_settings(before, after),
+        work={"before": work_of(before)._asdict(), "after": work_of(after)._asdict()},
         by=by,
         unit="call" if is_by_call(before, after) else "step",
         step=change(before.step_ns, after.step_ns) | {"noise": is_step_noise(before, after)},
@@ -136,7 +153,7 @@ def _print_json(by: str, before: "Side", after: "Side", gate: "Gate | None") -> 
         parts=diff_parts(before, after),
         notes={"before": before.notes, "after": after.notes},
         gate=gate and gate._asdict(),
-        rows=changes_table(by, before, after).frame.to_dicts(),
+        rows=compared.table(by).frame.to_dicts(),
         timers=[] if tree is None else tree.to_dicts(),
         measures=diff_measures(before, after),
     )
@@ -173,7 +190,7 @@ def _run(args: argparse.Namespace) -> int:
         for letter, side in compared.sides.items():
             for note in side.notes:
                 print(f"note: {letter}: {note}", file=sys.stderr)
-        _print_json(args.by or "phase", before, after, outcome)
+        _print_json(compared)
     else:
         output.print_report(diff_report(compared), cuts_for_pipes=False)
     if outcome and outcome.outcome != "passed":

@@ -10,12 +10,24 @@ from rl_insight_tui.base.text import numbered, percent
 from rl_insight_tui.findings.model import Course
 from rl_insight_tui.findings.rules import find
 from rl_insight_tui.findings.steps.loss import SLOW_STEP, Loss
-from rl_insight_tui.findings.steps.rules import losses
+from rl_insight_tui.findings.steps.leading import leading_loss
+from rl_insight_tui.analysis.series.usual import counted_rows
 from rl_insight_tui.frameworks.phases import SHORT_NAMES
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 
-_LEADING_SHARE = 0.05  # of the run's time. A smaller loss is not what its owner first needs to know.
+_LEADING_SHARE = 0.025  # of the lane-time. A smaller loss is not what a run's owner first needs to know.
+# Other kinds of finding read well as they are spelt.
+_KINDS = {
+    "collapse": "the policy collapsed",
+    "starved_pool": "one pool waits for the other",
+    "at_cap": "responses hit the length cap",
+    "untimed": "time outside the timers",
+    "memory_growth": "memory keeps growing",
+    "cache_full": "the KV cache is full",
+    "setting": "a setting slows it",
+    "slow_update": "slow update",
+}
 _RANKS_NAMED = 3
 _CAUSES = {
     causes.COMPUTE: "compute",
@@ -44,11 +56,11 @@ def _ranks(ranks: tuple[int, ...]) -> str:
 
 def _named(kind: str, phase: str | None) -> str:
     words, short = kind.replace("_", " "), SHORT_NAMES.get(phase or "", phase)
-    return f"{words} in {short}" if short and short not in kind and kind != "starved_pool" else words
+    return _KINDS.get(kind) or (f"{words} in {short}" if short and short not in kind else words)
 
 
 def _of_traces(run: Run) -> str:
-    if (found := find(run)) and (top := found[0]).share >= _LEADING_SHARE / 2:
+    if (found := find(run)) and (top := found[0]).share >= _LEADING_SHARE:
         is_culprit = 0 < len(top.ranks) < len(run.lanes) and top.kind != "starved_pool"
         return _named(top.kind, top.phase) + (f", {_ranks(top.ranks)}" if is_culprit else "")
     judged = verdict(run)
@@ -57,12 +69,10 @@ def _of_traces(run: Run) -> str:
 
 
 def _of_log(log: Log) -> str:
-    rows = log.shown_rows
+    rows = counted_rows(log)
     whole_ns = float(log.timers.whole.spent[rows].sum())
-    large = [loss for loss in losses(log) if loss.lost_ns[rows].sum() >= _LEADING_SHARE * whole_ns]
-    if large:
-        top = max(large, key=lambda e: (e.course in (Course.SHIFT, Course.DRIFT), e.lost_ns[rows].sum()))
-        return _of_loss(log, top)
+    if loss := leading_loss(log):
+        return _of_loss(log, loss)
     by_phase: dict[str, float] = {}
     for (phase, _), times_ns in step_costs(log).items():
         if phase:
@@ -76,10 +86,12 @@ def _of_log(log: Log) -> str:
 def _of_loss(log: Log, loss: Loss) -> str:
     if loss.kind != SLOW_STEP:
         if loss.phase and any(t.occasional and t.phase == loss.phase for t in log.timers.timers):
-            rows = log.shown_rows
+            rows = counted_rows(log)
             return (
                 f"{loss.kind} takes {percent(loss.lost_ns[rows].sum(), log.timers.whole.spent[rows].sum())}"
             )
+        return _named(loss.kind, loss.phase)
+    if not loss.lost_ns.any():
         return _named(loss.kind, loss.phase)
     what, steps = SHORT_NAMES.get(loss.phase or "", loss.phase), log.steps[np.flatnonzero(loss.lost_ns)]
     if loss.course is Course.DRIFT:

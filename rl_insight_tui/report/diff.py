@@ -15,7 +15,7 @@ from rl_insight_tui.analysis.compare.timers import diff_measures, diff_parts, di
 from rl_insight_tui.analysis.series.metrics import amount
 from rl_insight_tui.base.privacy import public_text
 from rl_insight_tui.base.text import duration, printable
-from rl_insight_tui.report import charts, triage
+from rl_insight_tui.report import charts, diff_verdict, triage
 from rl_insight_tui.report.document import (
     Bar,
     Bars,
@@ -37,6 +37,7 @@ from rl_insight_tui.report.views import VIEW_TABLES
 
 _BRIEF_ROWS = {"phase": None, "cause": 5, "class": 4, "op": 8}  # the ways that one screenful has
 _ROWS_ALONE = 30
+_LEAST_ROWS, _LEAST_SHARE = 4, 0.005  # Beyond these rows, a screenful has only changes of this share of a step.
 _GATE_OUTCOMES = {"slower": "B is slower", "open": "B cannot be shown not to be slower"}
 
 
@@ -67,6 +68,14 @@ class Comparison:
             self.before, self.after
         )
 
+    @property
+    def is_of_logs(self) -> bool:
+        return self.before.run.is_log_only and self.after.run.is_log_only
+
+    @cached_property
+    def verdict(self) -> str:
+        return diff_verdict.verdict(self.before, self.after, self.table)
+
     @cached_property
     def _tables(self) -> dict[str, Table]:
         return {}
@@ -77,17 +86,6 @@ class Comparison:
         return self._tables[by]
 
 
-def is_step_noise(before: Side, after: Side) -> bool | None:
-    spreads_ns = [ns for ns in (before.step_spread_ns, after.step_spread_ns) if ns is not None]
-    choose = min if has_many_steps(before, after) else max
-    return abs(after.step_ns - before.step_ns) <= choose(spreads_ns) if spreads_ns else None
-
-
-def _change(before_ns: int, after_ns: int, is_noise: bool = False) -> str:
-    noise = ", within the spread between steps: noise" if is_noise else ""
-    return f"{duration(before_ns)} → {duration(after_ns)} ({after_ns / max(before_ns, 1) - 1:+.1%}{noise})"
-
-
 def gate_failure(gate: Gate) -> str:
     return printable(f"{_GATE_OUTCOMES[gate.outcome]}: {'; '.join(gate.reasons)}.")
 
@@ -96,38 +94,9 @@ def _titles(subject: Comparison) -> Iterator[Block]:
     yield from (Heading(f"{letter}: {side.title}") for letter, side in subject.sides.items())
 
 
-def _step_change(before: Side, after: Side) -> str:
-    if is_by_call(before, after):
-        return "No common step, so calls are compared: B's times are for A's number of calls."
-    lacks = {"A": missing_stages(before, after), "B": missing_stages(after, before)}
-    if lacking := " and ".join(
-        f"{letter} lacks {', '.join(names)}" for letter, names in lacks.items() if names
-    ):
-        return (
-            f"step time {duration(before.step_ns)} and {duration(after.step_ns)}, not comparable: {lacking}"
-        )
-    is_noise = bool(is_step_noise(before, after)) and before.step_ns != after.step_ns
-    return f"step time {_change(before.step_ns, after.step_ns, is_noise)}"
-
-
 def _verdict(subject: Comparison) -> Iterator[Block]:
-    before, after = subject.before, subject.after
-    verdict = _step_change(before, after)
-    if len(parts := diff_parts(before, after)) > 1:  # Validation or checkpoints may hide what training did.
-        training, *others = parts
-        verdict += f"; {training['name']} alone {_change(training['before_ns'], training['after_ns'])}"
-        yield Sentence(verdict, "verdict")
-        yield from (
-            Sentence(f"{p['name']} {duration(p['before_ns'])} → {duration(p['after_ns'])} a step")
-            for p in others
-        )
-    else:
-        yield Sentence(verdict, "verdict")
-    logged_ns = before.logged_step_ns, after.logged_step_ns
-    if logged_ns[0] and logged_ns[1] and not (before.run.is_log_only and after.run.is_log_only):
-        yield Sentence(f"logged step time {_change(logged_ns[0], logged_ns[1])}")
-    for each in diff_measures(before, after):
-        yield Sentence(f"{each['name']} {amount(each['before'])} → {amount(each['after'])} {each['unit']}")
+    yield Sentence(subject.verdict, "verdict")
+    yield from diff_verdict.details(subject.before, subject.after)
 
 
 def _gate(subject: Comparison) -> Iterator[Block]:
@@ -199,10 +168,15 @@ def _way(by: str) -> SectionSpec[Comparison]:
                 yield replace(subject.table(by), brief_rows=None if by == "phase" else _ROWS_ALONE)
             return
         is_wanted = (subject.is_full or by in _BRIEF_ROWS) and (by != "phase" or subject.compares_phases)
-        if is_wanted and len(table := subject.table(by)):
+        # The causes of a log follow from its phases, and so would give the same answer again.
+        if is_wanted and not (by == "cause" and subject.is_of_logs) and len(table := subject.table(by)):
             if subject.is_full and by in _BARS:
                 yield from _BARS[by](subject)
-            yield replace(table, brief_rows=_BRIEF_ROWS.get(by))
+            rows = _BRIEF_ROWS.get(by)
+            if by == "phase" and subject.is_of_logs:
+                least_ns = _LEAST_SHARE * subject.before.step_ns
+                rows = max(_LEAST_ROWS, len(table.frame.filter(pl.col("delta_ns").abs() >= least_ns)))
+            yield replace(table, brief_rows=rows)
 
     return SectionSpec(f"By {by}", blocks)
 
@@ -211,9 +185,8 @@ _BARS = {"phase": _phase_bars, "cause": _cause_bars}
 
 
 def _timers(subject: Comparison) -> Iterator[Block]:
-    if (subject.is_full or not subject.by) and (
-        tree := diff_timers(subject.before, subject.after)
-    ) is not None:
+    is_wanted = subject.is_full or not (subject.by or subject.is_of_logs)  # Their phases are their timers.
+    if is_wanted and (tree := diff_timers(subject.before, subject.after)) is not None:
         yield timer_changes_table(tree, subject.before.step_ns)
 
 
@@ -246,9 +219,9 @@ def _side(letter: str) -> SectionSpec[Comparison]:
 
 
 SECTIONS: tuple[SectionSpec[Comparison], ...] = (
-    SectionSpec("", _titles, Place.TOP),
-    SectionSpec("", _verdict, Place.TOP, is_joined=True),
+    SectionSpec("", _verdict, Place.TOP),
     SectionSpec("", _gate, Place.TOP, is_joined=True),
+    SectionSpec("", _titles, Place.TOP),
     SectionSpec("Caveats", _caveats, Place.TOP, is_joined=True),
     *map(_way, dict.fromkeys([*_BRIEF_ROWS, *VIEW_TABLES])),
     SectionSpec("Timers", _timers),

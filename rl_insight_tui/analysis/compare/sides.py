@@ -117,7 +117,7 @@ class Side:
         ranks = {lane.rank for lane in self.lanes if lane.rank is not None}
         is_some = ranks and len(self.lanes) < len(self.whole.drawn_lanes)
         lanes = numbered("rank", ranks) if is_some else plural(len(self.lanes), "lane")
-        return f"{self.run.name} · {lanes} · {steps}"
+        return " · ".join((self.run.name, steps) if self.run.is_log_only else (self.run.name, lanes, steps))
 
     @property
     def logged_step_ns(self) -> int | None:
