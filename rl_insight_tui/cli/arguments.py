@@ -1,6 +1,7 @@
 """Flags that every command shares, and parsers whose errors show a right value."""
 
 import argparse
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from rl_insight_tui.base.text import parse_time_ns
 from rl_insight_tui.loader.options import LoadOptions, Numbers, ray_address
 
 DONE, FAILED, WRONG_USAGE, GATE_FAILED, INTERRUPTED = 0, 1, 2, 3, 130
+_SHARED = ("ranks", "steps", "phases", "placement", "ray")  # what changes a colleague's view
 
 
 @dataclass(frozen=True)
@@ -126,3 +128,19 @@ def load_options(args: argparse.Namespace) -> LoadOptions:
         ray=args.ray,
         searches=args.searches,
     )
+
+
+def same_run_command(args: argparse.Namespace) -> list[str]:
+    paths = [] if args.searches else args.paths  # A search numbers only the runs that it finds.
+    command = ["rl-insight-tui", *("-" if str(p) == "-" else os.path.abspath(p) for p in paths)]
+    for name in _SHARED:
+        if value := getattr(args, name):
+            if isinstance(value, Numbers):
+                value = ",".join(
+                    f"{r.start}-{r.stop - 1}" if r.stop - r.start > 1 else str(r.start) for r in value.ranges
+                )
+            text = ",".join(sorted(value)) if isinstance(value, frozenset) else value
+            command.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={text}"))
+    return command + [f"--run={args.run_number}"] * bool(args.run_number) + ["--no-align"] * (not args.align)
+
+

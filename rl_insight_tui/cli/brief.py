@@ -12,6 +12,8 @@ from rl_insight_tui.base.text import number_ranges
 from rl_insight_tui.findings.model import Course
 from rl_insight_tui.frameworks.registry import UNKNOWN
 from rl_insight_tui.report.names import cut_short
+from rl_insight_tui.cli.arguments import same_run_command
+from rl_insight_tui.report.subject import Subject
 from rl_insight_tui.store.run import Run
 
 _MOST_FINDINGS, _MOST_EVIDENCE, _MOST_PROBLEMS, _MOST_RANKS = 5, 3, 3, 16
@@ -51,9 +53,6 @@ def brief(args: argparse.Namespace, run: Run, full: dict[str, Any]) -> dict[str,
 
 
 def _next(args: argparse.Namespace, run: Run) -> Iterator[tuple[list[str], str]]:
-    from rl_insight_tui.cli.explore import same_run_command
-    from rl_insight_tui.report.subject import Subject
-
     program, *same = same_run_command(args)
     paths = [word for word in same if not word.startswith("--")]
 

@@ -13,7 +13,7 @@ from rl_insight_tui.base.config import load_config
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.cli import triage
-from rl_insight_tui.cli.arguments import DONE, Command, add_paths, load_options
+from rl_insight_tui.cli.arguments import DONE, Command, add_paths, load_options, same_run_command
 from rl_insight_tui.loader.options import Numbers
 
 if TYPE_CHECKING:
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from rl_insight_tui.app.runs.screen import Choice, RunsApp
     from rl_insight_tui.store.run import Run
 
-_SHARED = ("ranks", "steps", "phases", "placement", "ray")  # what changes a colleague's view
 _OBJECTS_BETWEEN_COLLECTIONS = 5000  # more than a frame makes and frees again
 _WORKER_NICENESS = 10
 _SWITCH_INTERVAL_S = 0.0005  # a frame takes the interpreter's lock many times, and waits this long for each
@@ -45,20 +44,6 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--ascii", action="store_true", help="draw in ASCII (the default outside UTF-8)")
     parser.add_argument("--view", type=_bookmark, help="reopen a view, as the Y key gives it")
-
-
-def same_run_command(args: argparse.Namespace) -> list[str]:
-    paths = [] if args.searches else args.paths  # A search numbers only the runs that it finds.
-    command = ["rl-insight-tui", *("-" if str(p) == "-" else os.path.abspath(p) for p in paths)]
-    for name in _SHARED:
-        if value := getattr(args, name):
-            if isinstance(value, Numbers):
-                value = ",".join(
-                    f"{r.start}-{r.stop - 1}" if r.stop - r.start > 1 else str(r.start) for r in value.ranges
-                )
-            text = ",".join(sorted(value)) if isinstance(value, frozenset) else value
-            command.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={text}"))
-    return command + [f"--run={args.run_number}"] * bool(args.run_number) + ["--no-align"] * (not args.align)
 
 
 def _find_keyboard(args: argparse.Namespace) -> bool:
@@ -177,7 +162,7 @@ def _run(args: argparse.Namespace) -> int:
             from rl_insight_tui.cli.news import follow
 
             return follow(args)
-        return triage.COMMAND.run(argparse.Namespace(**vars(args), json=False, markdown=False))
+        return triage.COMMAND.run(argparse.Namespace(**vars(args), json=False, brief=False, markdown=False))
 
     from rl_insight_tui.analysis.live import LiveLoad
 
