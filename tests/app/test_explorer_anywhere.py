@@ -24,7 +24,7 @@ from rl_insight_tui.app.keymap import Keymap
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.base.config import load_config
 from rl_insight_tui.base.problems import InputError
-from rl_insight_tui.cli.explore import same_run_command
+from rl_insight_tui.cli.arguments import same_run_command
 from rl_insight_tui.cli.main import build_parser
 from rl_insight_tui.loader.options import LoadOptions
 from tests import traces as t
