@@ -250,9 +250,7 @@ class Runs:
         logged = files.logged
         is_trial = logged.timers and os.path.basename(home).startswith(logged.name)
         is_named = is_folder and names_an_experiment(home) and not is_trial
-        return os.path.basename(home) if is_named else logged.main.rows.run_name or logged.name, self.shown(
-            home
-        )
+        return os.path.basename(home) if is_named else logged.name, self.shown(home)
 
     def _is_elsewhere(self, problem: Problem, files: RunFiles) -> bool:
         """Whether it is about a file in another run's folder."""

@@ -4,10 +4,10 @@ import math
 from typing import TypeAlias
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
 Floats: TypeAlias = NDArray[np.float64]
+_SORTED_UP_TO = 2000  # values. numpy's median takes longer to set up than so many take to sort.
 SIGMA = 1.4826  # A median absolute deviation of normal noise, times this, is its standard deviation.
 
 
@@ -18,7 +18,10 @@ def _known(values: ArrayLike) -> Floats:
 
 def median(values: ArrayLike) -> float:
     """The median of the known values, or 0 if there is none."""
-    return float(np.median(known)) if len(known := _known(values)) else 0.0
+    if (count := len(known := _known(values))) > _SORTED_UP_TO:
+        return float(np.median(known))
+    known.sort()
+    return (known.item((count - 1) // 2) + known.item(count // 2)) / 2 if count else 0.0
 
 
 def low_median(values: ArrayLike) -> float:
@@ -59,10 +62,12 @@ def rolling_median(values: Floats, width: int) -> Floats:
     """For each value, the median of the known ones among the `width` that lie around it."""
     if not len(values):
         return values
-    windows = np.sort(sliding_window_view(np.pad(values, width // 2, constant_values=np.nan), width))
-    counts = np.count_nonzero(~np.isnan(windows), axis=1)
-    low, high = (windows[np.arange(len(values)), at // 2] for at in ((counts - 1).clip(0), counts))
-    return np.asarray((low + high) / 2)
+    padded, rows = np.full(len(values) + width, np.nan), np.arange(len(values))
+    padded[width // 2 : width // 2 + len(values)] = values
+    windows = padded[rows[:, None] + np.arange(width)]
+    windows.sort()
+    counts = width - np.isnan(windows).sum(axis=1)
+    return np.asarray((windows[rows, np.maximum(counts - 1, 0) // 2] + windows[rows, counts // 2]) / 2)
 
 
 def correlation(one: ArrayLike, other: ArrayLike) -> float:

@@ -142,5 +142,3 @@ def same_run_command(args: argparse.Namespace) -> list[str]:
             text = ",".join(sorted(value)) if isinstance(value, frozenset) else value
             command.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={text}"))
     return command + [f"--run={args.run_number}"] * bool(args.run_number) + ["--no-align"] * (not args.align)
-
-

@@ -103,7 +103,9 @@ def _sides(args: argparse.Namespace) -> "list[Side]":
         (path, loaded), options = loads[-at], replace(load_options(args), run=chosen[at])
         if not at or args.b or chosen[0] != chosen[1]:
             wholes.append(build_run(run_name([path]), loaded, options))
-            loading.report_problems([p for p in wholes[-1].problems if not (chosen[at] and p.kind == UNRELATED)])
+            loading.report_problems(
+                [p for p in wholes[-1].problems if not (chosen[at] and p.kind == UNRELATED)]
+            )
             require_data(wholes[-1], options, loaded, needs_steps=True)
         whole = wholes[-1]
         run = build_run(run_name([path]), loaded, replace(options, **part)) if part else whole

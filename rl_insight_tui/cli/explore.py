@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from rl_insight_tui.analysis.live import LiveLoad
     from rl_insight_tui.app.explorer import Explorer
     from rl_insight_tui.app.runs.screen import Choice, RunsApp
+    from rl_insight_tui.findings.listing import Listing
     from rl_insight_tui.store.run import Run
 
 _OBJECTS_BETWEEN_COLLECTIONS = 5000  # more than a frame makes and frees again
@@ -129,15 +130,14 @@ def _explorer_of(args: argparse.Namespace, load: "LiveLoad", choice: "Choice") -
     return Explorer(own, load_config(), only_ascii=_only_ascii(args), command=command)
 
 
-def _choose(args: argparse.Namespace, load: "LiveLoad") -> int:
-    """Shows the list of runs, and what is chosen from it, in turn."""
+def _choose(args: argparse.Namespace, load: "LiveLoad", listing: "Listing") -> int | None:
+    """Shows the list of runs and what is chosen from it, in turn. None if only one run is left to show."""
     from rl_insight_tui.analysis.opening import run_name
     from rl_insight_tui.app.runs.screen import RunsApp
     from rl_insight_tui.app.runs.state import ListState
     from rl_insight_tui.cli import loading, runs
-    from rl_insight_tui.findings.listing import Listing
 
-    state = ListState(Listing(args.paths, load.options), run_name(args.paths))
+    state = ListState(listing, run_name(args.paths))
     while True:
         _run_app(chooser := RunsApp(load, state, load_config(), _only_ascii(args)))
         if not chooser.return_value:
@@ -149,6 +149,8 @@ def _choose(args: argparse.Namespace, load: "LiveLoad") -> int:
             break
     if load.error:
         raise load.error
+    if load.state.finished and not load.state.runs:
+        return None
     if load.state.finished and load.state.runs and not load.state.runs.found:
         raise runs.no_runs(args, load.state.runs)
     problems = load.state.loaded.problems
@@ -172,14 +174,17 @@ def _run(args: argparse.Namespace) -> int:
     # Started first, so that captures load while Textual is being imported.
     with LiveLoad(args.paths, options, args.follow, lists) as load:
         from rl_insight_tui.app.explorer import Explorer
+        from rl_insight_tui.findings.listing import Listing
 
-        if load.state.runs or (lists and args.searches):
-            return _choose(args, load)
+        listing = Listing(args.paths, options)
+        is_list = lists and (args.searches or load.state.runs or len(listing.rows) > 1)
+        if is_list and (status := _choose(args, load, listing)) is not None:
+            return status
         command = same_run_command(args)
         app = Explorer(load, load_config(), only_ascii=_only_ascii(args), bookmark=args.view, command=command)
         _show(app)
         if load.state.runs and not app.return_code:
-            return _choose(args, load)
+            return _choose(args, load, listing) or DONE
 
     from rl_insight_tui.analysis.opening import require_data
     from rl_insight_tui.cli import loading

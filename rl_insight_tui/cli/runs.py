@@ -42,14 +42,15 @@ def _run(args: argparse.Namespace) -> int:
     from rl_insight_tui.report.runs import RunList
 
     options = replace(load_options(args), run=None)
-    runs, listing = Runs(run_name(args.paths), loaded, options), Listing(args.paths, options)
-    if not runs.found:
-        raise no_runs(args, runs)
-    for _ in listing.read(runs):
-        pass
+    name, listing = run_name(args.paths), Listing(args.paths, options)
+    if not listing.is_current(loaded):
+        if not (runs := Runs(name, loaded, options)).found:
+            raise no_runs(args, runs)
+        for _ in listing.read(runs):
+            pass
     loading.report_problems([each for each in loaded.problems if each.severity is not Severity.NOTE])
     rows = [row for row in listing.rows if args.run_number in (None, row.number)]
-    shown = RunList(runs.name, rows, listing.rows)
+    shown = RunList(name, rows, listing.rows)
     if args.json:
         output.print_json(shown.origin_ns, rows=shown.as_json(shown.origin_ns))
     else:

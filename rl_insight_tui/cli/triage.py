@@ -16,7 +16,9 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     form = parser.add_mutually_exclusive_group()
     add_json_flag(form)
     form.add_argument("--markdown", action="store_true", help="print Markdown, for a chat or an issue")
-    parser.add_argument("--brief", action="store_true", help="print a few kB of JSON: the main things, and what to run next")
+    parser.add_argument(
+        "--brief", action="store_true", help="print a few kB of JSON: the main things, and what to run next"
+    )
     parser.add_argument("--ascii", action="store_true", help="draw in ASCII (the default outside UTF-8)")
     add_paths(parser)
 

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from rl_insight_tui.analysis.job.ending import ending
+from rl_insight_tui.analysis.job.goodput import goodput
 from rl_insight_tui.analysis.job.model import State
 from rl_insight_tui.analysis.opening import RunFiles, Runs
 from rl_insight_tui.analysis.series.costs import comparable_rows
@@ -24,6 +25,7 @@ from rl_insight_tui.frameworks.registry import UNKNOWN
 from rl_insight_tui.frameworks.settings import Meaning, Value
 from rl_insight_tui.frameworks.timers import THROUGHPUT
 from rl_insight_tui.loader.cache import folder as cache
+from rl_insight_tui.loader.load import Loaded
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.run import Run
 
@@ -102,16 +104,23 @@ def _throughput(run: Run, stretch: slice) -> tuple[float | None, str | None]:
 
 
 def _clock(run: Run, files: RunFiles) -> tuple[float | None, int | None]:
-    """When a run began and how long it lasted. With no clock, it lasted as long as its timed steps."""
+    """When a run began, and how long it lasted: as its job's account has it, or else as its traces do."""
     times_s = list(files.traced.bounds_s) if files.traced else []
+    duration_ns = goodput(run.job).whole_ns or (run.end_ns - run.start_ns)
     if files.logged and (clock_s := files.logged.clock_s):
         times_s += clock_s
         if run.log and run.log.timers.ends_s and run.log.timers.ends_s[0] > 0:
             times_s.append(run.log.timers.ends_s[0] - run.log.timers.whole.spent[0] / 1e9)
-    clocked_ns = round((max(times_s) - min(times_s)) * 1e9) if times_s else 0
-    timed_ns = int(run.log.timers.lengths_ns.sum()) if run.log else 0
     is_dated = times_s and EARLIEST_EPOCH_NS <= min(times_s) * 1e9 < 2**62
-    return float(min(times_s)) if is_dated else None, min(max(clocked_ns, timed_ns), 2**62) or None
+    return float(min(times_s)) if is_dated else None, min(duration_ns, 2**62) or None
+
+
+class _Stored(msgspec.Struct):
+    """The list as it last stood."""
+
+    load: str = ""  # It changes whenever any file of the load does.
+    rows: list[Listed] = []
+    keys: list[str] = []  # They are those of the rows that are runs, in their order.
 
 
 class Listing:
@@ -120,13 +129,23 @@ class Listing:
     def __init__(self, paths: Sequence[Path], options: LoadOptions) -> None:
         options = replace(options, jobs=None, niceness=0, run=None)
         self._file = cache.listing_file(paths, repr(options)) if options.use_cache else None
-        self._known: dict[str, Summary] = {}
+        self._stored = _Stored()
         with suppress(OSError, msgspec.DecodeError):
             if self._file:
-                self._known = msgspec.msgpack.decode(self._file.read_bytes(), type=dict[str, Summary])
-        self._stored = set(self._known)
-        self.rows: list[Listed] = []
+                self._stored = msgspec.msgpack.decode(self._file.read_bytes(), type=_Stored)
+        # A run that was running may be found silent now, with its files unchanged.
+        self._known = {
+            key: row.summary
+            for key, row in zip(self._stored.keys, self._stored.rows, strict=False)
+            if row.summary and row.summary.state not in (State.RUNNING, UNREADABLE)
+        }
+        self.rows = self._stored.rows  # Until `read`, they are those of the last time.
         self.runs: Runs | None = None  # The rows are of these.
+
+    def is_current(self, loaded: Loaded) -> bool:
+        """Whether the rows of the last time still hold, which spares finding the runs again."""
+        stored = self._stored
+        return bool(stored.keys) and len(self._known) == len(stored.keys) and stored.load == _load_key(loaded)
 
     def read(self, runs: Runs, is_whole: bool = True) -> Iterator[None]:
         """Yields whenever `rows` has changed. Traces wait until the load `is_whole`, with all their ranks."""
@@ -145,15 +164,23 @@ class Listing:
                 self._known[keys[at]] = summary = _summary_or_why_not(runs, found[at])
                 rows[at] = replace(rows[at], summary=summary)
                 yield
-        if is_whole:
-            self._store({key: self._known[key] for key in keys})
+        if (
+            is_whole
+            and self._file
+            and (stored := _Stored(_load_key(runs.loaded), rows, keys)) != self._stored
+        ):
+            cache.store(self._file, msgspec.msgpack.encode(stored))
+            self._stored = stored
 
-    def _store(self, summaries: dict[str, Summary]) -> None:
-        """A run that is running now may be found silent later, with its files unchanged."""
-        lasting = {k: each for k, each in summaries.items() if each.state not in (State.RUNNING, UNREADABLE)}
-        if self._file and lasting.keys() != self._stored:
-            cache.store(self._file, msgspec.msgpack.encode(lasting))
-            self._stored = set(lasting)
+
+def _digest(*parts: object) -> str:
+    return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
+
+
+def _load_key(loaded: Loaded) -> str:
+    files = [(each.path, each.shard.name) for each in loaded.captures]
+    files += [(each.source.shown_path, each.shard.name) for each in loaded.attachments]
+    return _digest(sorted(files), sorted((each.path, each.kind) for each in loaded.problems))
 
 
 def _key(files: RunFiles) -> str:
@@ -163,7 +190,7 @@ def _key(files: RunFiles) -> str:
     # Several runs may have been written to one file.
     main = files.logged.main if files.logged else None
     part = (main.position, main.held.source.shown_path) if main else None
-    return hashlib.blake2b(repr((shards, part, files.paths)).encode(), digest_size=16).hexdigest()
+    return _digest(shards, part, sorted(files.paths))
 
 
 def _summary_or_why_not(runs: Runs, files: RunFiles) -> Summary:

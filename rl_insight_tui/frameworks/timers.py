@@ -47,7 +47,10 @@ class Timer(msgspec.Struct, dict=True):
 
     @property
     def spent(self) -> Floats:
-        return np.nan_to_num(self.values)
+        values, known = self.values, vars(self)
+        if known.get("spent_of") is not known["array"]:
+            known["spent_ns"], known["spent_of"] = np.nan_to_num(values), known["array"]
+        return np.array(known["spent_ns"])
 
 
 class Measure(msgspec.Struct):

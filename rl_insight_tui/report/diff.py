@@ -37,7 +37,10 @@ from rl_insight_tui.report.views import VIEW_TABLES
 
 _BRIEF_ROWS = {"phase": None, "cause": 5, "class": 4, "op": 8}  # the ways that one screenful has
 _ROWS_ALONE = 30
-_LEAST_ROWS, _LEAST_SHARE = 4, 0.005  # Beyond these rows, a screenful has only changes of this share of a step.
+_LEAST_ROWS, _LEAST_SHARE = (
+    4,
+    0.005,
+)  # Beyond these rows, a screenful has only changes of this share of a step.
 _GATE_OUTCOMES = {"slower": "B is slower", "open": "B cannot be shown not to be slower"}
 
 

@@ -145,13 +145,17 @@ def details(before: Side, after: Side) -> Iterator[Sentence]:
     if len(parts := diff_parts(before, after)) > 1:  # Validation or checkpoints may hide what training did.
         training, *others = parts
         figures.append(f"{training['name']} alone {_times(training['before_ns'], training['after_ns'])}")
-        figures += [f"{p['name']} {duration(p['before_ns'])} → {duration(p['after_ns'])} a step" for p in others]
+        figures += [
+            f"{p['name']} {duration(p['before_ns'])} → {duration(p['after_ns'])} a step" for p in others
+        ]
     logged_ns = before.logged_step_ns, after.logged_step_ns
     if logged_ns[0] and logged_ns[1] and not (before.run.is_log_only and after.run.is_log_only):
         figures.append(f"logged step time {_times(logged_ns[0], logged_ns[1])}")
     for each in diff_measures(before, after):
         is_said = each["name"] == THROUGHPUT and _other_work(before, after)
         if not is_said and abs(each["after"] - each["before"]) >= _SAME_SHARE * abs(each["before"]):
-            figures.append(f"{each['name']} {amount(each['before'])} → {amount(each['after'])} {each['unit']}")
+            figures.append(
+                f"{each['name']} {amount(each['before'])} → {amount(each['after'])} {each['unit']}"
+            )
     if figures:
         yield Sentence(f"Also: {'; '.join(figures)}.")

@@ -62,10 +62,16 @@ class Log:
 
     def logged(self, key: Key) -> Floats:
         """By row, the value of the key that has this meaning. NaN where there is none."""
-        column = self.framework.logs.column(self.series, key)
-        values = self.series.at(column, self.steps) if column else np.full(len(self.steps), np.nan)
-        values = np.where(np.abs(values) < 1 / MAX_VALUE, 0, values)  # A ratio to less would overflow.
-        return np.where(np.abs(values) < MAX_VALUE, values, np.nan)
+        if key not in self._logged:
+            column = self.framework.logs.column(self.series, key)
+            values = self.series.at(column, self.steps) if column else np.full(len(self.steps), np.nan)
+            values = np.where(np.abs(values) < 1 / MAX_VALUE, 0, values)  # A ratio to less would overflow.
+            self._logged[key] = np.where(np.abs(values) < MAX_VALUE, values, np.nan)
+        return self._logged[key].copy()
+
+    @cached_property
+    def _logged(self) -> dict[Key, Floats]:
+        return {}
 
 
 @dataclass(frozen=True, eq=False)

@@ -68,7 +68,9 @@ async def test_marked_runs_are_drawn_together_and_two_are_compared(folder, only_
         app = pilot.app
         await press(pilot, "d", "v", "space", "space", "v")
         lines = screen_text(app).splitlines()
-        steady, growing = (next(y for y, line in enumerate(lines[4:]) if line.rstrip().endswith(x)) for x in "AB")
+        steady, growing = (
+            next(y for y, line in enumerate(lines[4:]) if line.rstrip().endswith(x)) for x in "AB"
+        )
         assert "step time" in lines[3] and growing < steady
         await pilot.press("d")
         while app.return_value is None:

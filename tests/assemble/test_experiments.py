@@ -12,13 +12,21 @@ def write_ranks(folder, host, ranks=(0, 1), pid=100, update_us=900_000, named=Tr
     for rank in ranks:
         for step in (1, 2):
             start = step * 2_000_000 + pid
-            events = [t.annotation("update_actor", start, start + update_us), t.kernel(start, start + update_us)]
-            name = t.verl_name(rank, step, pid=pid + rank, world=world) if named else f"rank{rank}.{step}.json"
+            events = [
+                t.annotation("update_actor", start, start + update_us),
+                t.kernel(start, start + update_us),
+            ]
+            name = (
+                t.verl_name(rank, step, pid=pid + rank, world=world) if named else f"rank{rank}.{step}.json"
+            )
             t.write_trace(folder / name, events, rank=rank, world=world, host=host)
 
 
 def write_log(path, update_s=0.9):
-    lines = (verl_line(n, {"timing_s/update_actor": update_s + n / 100, "timing_s/step": 1.9 + update_s / 9}) for n in (1, 2))
+    lines = (
+        verl_line(n, {"timing_s/update_actor": update_s + n / 100, "timing_s/step": 1.9 + update_s / 9})
+        for n in (1, 2)
+    )
     t.write(path, "".join(lines))
 
 
@@ -36,10 +44,7 @@ def folders(root):
 def test_experiments_that_ran_at_the_same_time_are_two_runs(tmp_path, hosts, named):
     write_ranks(tmp_path / "base/profile", hosts[0], named=named)
     write_ranks(tmp_path / "tuned/profile", hosts[1], pid=200, named=named)
-    if hosts == "ab" or named:
-        assert folders(tmp_path) == [["base/profile"], ["tuned/profile"]]
-    else:
-        assert len(folders(tmp_path)) == 2  # The same stage twice on one rank is no second group.
+    assert folders(tmp_path) == [["base/profile"], ["tuned/profile"]]
 
 
 def test_containers_may_give_two_experiments_the_same_host_and_process_ids(tmp_path):
@@ -83,4 +88,7 @@ def test_logs_that_are_kept_apart_from_the_profiles_join_them_by_their_timers(tm
 def test_a_ray_timeline_is_no_part_of_another_folders_profile(tmp_path):
     for name in ("ray_ppo", "verl_ascend"):
         shutil.copytree(t.SAMPLES / name, tmp_path / name)
-    assert sorted({lane.is_actor for lane in run.lanes}.pop() for run in t.load_all(tmp_path)) == [False, True]
+    assert sorted({lane.is_actor for lane in run.lanes}.pop() for run in t.load_all(tmp_path)) == [
+        False,
+        True,
+    ]

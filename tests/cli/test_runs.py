@@ -31,8 +31,14 @@ def test_each_run_is_one_row_with_its_ending_its_step_and_the_settings_that_diff
         assert by_name[name]["settings"] == {key: (sweep.USUAL | changes)[key] for key in varied}
         assert by_name[name]["path"] == str(folder / name)
     died = by_name.pop("bigger-batch")
-    assert (died["state"], died["cause"], died["last_step"]) == ("failed", "device_oom", sweep.DIES_IN_STEP - 1)
-    assert {(row["state"], row["launches"], row["framework"]) for row in by_name.values()} == {("finished", 1, "verl")}
+    assert (died["state"], died["cause"], died["last_step"]) == (
+        "failed",
+        "device_oom",
+        sweep.DIES_IN_STEP - 1,
+    )
+    assert {(row["state"], row["launches"], row["framework"]) for row in by_name.values()} == {
+        ("finished", 1, "verl")
+    }
     assert by_name["baseline"]["step_ns"] == pytest.approx((62 + 9 + 28 + 0.3) * 1e9, rel=0.01)
     assert by_name["validate-often"]["step_ns"] == pytest.approx(99.3e9, rel=0.01)
     assert by_name["baseline"]["duration_ns"] == pytest.approx(60 * 99.3e9, rel=0.01)
@@ -59,7 +65,11 @@ def test_what_cannot_be_read_is_a_row_that_says_so(tmp_path, cli, monkeypatch):
     t.write(tmp_path / "broken/rank0.pt.trace.json", b"\1\2\3" * 99)
     t.write(tmp_path / "fine/profile/rank0.pt.trace.json", b"")
     summary_of = listing.summary_of
-    monkeypatch.setattr(listing, "summary_of", lambda run, files: 1 / 0 if "faulty" in files.paths[0] else summary_of(run, files))
+    monkeypatch.setattr(
+        listing,
+        "summary_of",
+        lambda run, files: 1 / 0 if "faulty" in files.paths[0] else summary_of(run, files),
+    )
     rows = [(row["run"], row["name"], row["state"]) for row in cli.rows("runs", tmp_path)]
     assert rows == [(2, "faulty", "unreadable"), (1, "fine", "finished"), (None, "broken", "unreadable")]
     lost = {problem["path"] for problem in cli.json("info", tmp_path, "--run", 2)["problems"]}
@@ -81,8 +91,12 @@ def test_summaries_are_kept_until_a_runs_files_change(tmp_path, cli, cache_folde
     assert not list(cache_folder.iterdir())
 
 
-def test_with_no_path_it_looks_under_the_current_folder_past_environments_and_data(tmp_path, cli, monkeypatch):
-    for number, place in enumerate(("work/deep/down/wanted", "env/lib/x", "data/x", ".cache/x", "node_modules/x")):
+def test_with_no_path_it_looks_under_the_current_folder_past_environments_and_data(
+    tmp_path, cli, monkeypatch
+):
+    for number, place in enumerate(
+        ("work/deep/down/wanted", "env/lib/x", "data/x", ".cache/x", "node_modules/x")
+    ):
         sweep.write_run(tmp_path / place, {}, number)
     t.write(tmp_path / "env/pyvenv.cfg", "")
     (tmp_path / "work/up").symlink_to(tmp_path)
@@ -93,8 +107,7 @@ def test_with_no_path_it_looks_under_the_current_folder_past_environments_and_da
     assert cli.json("triage", "--brief", "--run", 1)["usual_step_ns"] == row["step_ns"]
     assert cli("triage").status == 2
     monkeypatch.setattr(search, "MAX_ENTRIES", 8)
-    status, _, errors = cli("runs")
-    assert status == 1 and "limit of 8 names" in errors
+    assert cli("runs").status == 1 and "limit of 8 names" in cli.err
 
 
 def test_a_run_named_runs_still_opens(tmp_path, cli, monkeypatch):
@@ -106,7 +119,14 @@ def test_a_run_named_runs_still_opens(tmp_path, cli, monkeypatch):
 def test_files_that_are_plainly_no_runs_earn_no_note(tmp_path, cli):
     shutil.copytree(t.SAMPLES / "verl_log", tmp_path, dirs_exist_ok=True)
     before = cli.json("info", tmp_path)["problems"]
-    for name in ("README", "LICENSE", "run.sh", "hf/config.json", "hf/tokenizer.json", "global_step_5/actor/model.pt"):
+    for name in (
+        "README",
+        "LICENSE",
+        "run.sh",
+        "hf/config.json",
+        "hf/tokenizer.json",
+        "global_step_5/actor/model.pt",
+    ):
         t.write(tmp_path / name, b"PK\3\4\0\1\2" * 9 if name.endswith(".pt") else '{"some": "text"}\n')
     assert cli.json("info", tmp_path)["problems"] == before
     assert cli("info", tmp_path / "README").status == 1
@@ -125,26 +145,34 @@ def test_two_runs_of_one_folder_compare_with_their_settings(folder, cli):
     assert text.startswith(found["verdict"][:40]) and text.count("of A's step") == 1
 
 
-@pytest.mark.parametrize(("name", "work"), [("half-batch", "0.50 times the tokens"), ("two-nodes", "16 GPUs")])
+@pytest.mark.parametrize(
+    ("name", "work"), [("half-batch", "0.50 times the tokens"), ("two-nodes", "16 GPUs")]
+)
 def test_a_shorter_step_is_not_called_faster_where_the_batch_or_the_gpus_differ(folder, cli, name, work):
     verdict = compared(cli, folder, name)["verdict"]
     assert work in verdict and "token and GPU it is slower" in verdict and "faster" not in verdict
 
 
 def test_the_rollout_gpus_of_real_slime_runs_explain_a_longer_step(corpus, cli):
-    found = cli.json("diff", *(corpus / "public/runs" / name for name in ("slime-tb-colocated", "slime-tb-async")))
+    found = cli.json(
+        "diff", *(corpus / "public/runs" / name for name in ("slime-tb-colocated", "slime-tb-async"))
+    )
     # Each has 128 samples a step: 128 x 6,448 / 267 s / 362 a GPU is about 8, and 128 x 7,212 / 1,206 / 353 is 2.
     assert [found["work"][side]["rollout_gpus"] for side in ("before", "after")] == [8, 2]
 
 
-@pytest.mark.parametrize("sample", ["pairs/data-parallel/faulty", "verl_log", "died", "drifts"])
+@pytest.mark.parametrize("sample", ["pairs/two-slow/faulty", "verl_log", "died", "drifts"])
 def test_the_brief_form_is_small_agrees_with_the_full_one_and_its_commands_work(folder, cli, sample):
     runs = {"died": "bigger-batch", "drifts": "lr-5e-6"}
     asked = [folder, "--run", number_of(runs[sample])] if sample in runs else [t.SAMPLES / sample]
     text, full = cli("triage", *asked, "--brief").out, cli.json("triage", *asked)
     brief = json.loads(text)
     assert len(text) < 6000 and brief["verdict"] == full["verdict"]
-    assert brief["ending"]["state"] == full["ending"]["state"] and brief["finding_count"] == len(full["findings"])
-    assert [each["message"] for each in brief["findings"]] == [each["message"] for each in full["findings"][:5]]
+    assert brief["ending"]["state"] == full["ending"]["state"] and brief["finding_count"] == len(
+        full["findings"]
+    )
+    assert [each["message"] for each in brief["findings"]] == [
+        each["message"] for each in full["findings"][:5]
+    ]
     for each in brief["next"]:
         assert cli(*shlex.split(each["command"])[1:]).status == 0, each

@@ -42,7 +42,11 @@ def work_of(side: Side) -> Work:
 def _seconds(log: Log, phase: str) -> Floats:
     """By row, the phase's own timer as it was logged, even where it runs beside the step."""
     rules = log.framework.logs
-    own = (column for column in log.series.columns if rules.phases.get(rules.timer_name(column.name) or "") == phase)
+    own = (
+        column
+        for column in log.series.columns
+        if rules.phases.get(rules.timer_name(column.name) or "") == phase
+    )
     column = next(own, None)
     return log.series.at(column, log.steps) if column else np.full(len(log.steps), np.nan)
 

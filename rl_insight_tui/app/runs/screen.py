@@ -125,13 +125,15 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
         if load.finished and (self._load.error or not (load.runs and load.runs.found)):
             self.exit()  # The command says why.
             return
-        if load.runs:
+        # While files load, whole rows of the last time say more than a part of the new ones would.
+        if load.runs and (load.finished or state.listing.runs or not state.listing.rows):
             self._reading.get((load.runs, load.finished), partial(self._read, load.runs, load.finished))
         state.take_rows()
         unread = sum(row.summary is None for row in state.shown.rows)
         view.progress = f"{unread:,} to read" if unread else ""
         if not load.finished:
-            view.progress = f"reading {load.loaded.indexed:,} of {load.loaded.to_index:,} files"
+            done, files = load.loaded.indexed, load.loaded.to_index
+            view.progress = f"reading {done:,} of {files:,} files" if files else "looking for changes…"
         elif self._is_untouched and state.listing.runs is load.runs and len(state.shown.rows) == 1:
             self._is_untouched = False
             self._open()
