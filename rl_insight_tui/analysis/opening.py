@@ -242,15 +242,15 @@ class Runs:
     def name_and_path(self, files: RunFiles) -> tuple[str, str]:
         """What tells a run from the others, and the folder or file that holds it."""
         main = files.logged.main.held.source.shown_path if files.logged else files.paths[0]
-        home = self.homes.of(main)
-        is_folder = home != os.path.abspath(main)
-        if not files.logged:
-            home = home if is_folder else common_path(files.paths)
-            return os.path.basename(home), self.shown(home)
-        logged = files.logged
-        is_trial = logged.timers and os.path.basename(home).startswith(logged.name)
-        is_named = is_folder and names_an_experiment(home) and not is_trial
-        return os.path.basename(home) if is_named else logged.name, self.shown(home)
+        home, common, logged = self.homes.of(main), common_path(files.paths), files.logged
+        is_folder, name = home != os.path.abspath(main), os.path.basename(home)
+        if not logged:
+            name = name if is_folder else os.path.basename(common)
+        elif not (is_folder and names_an_experiment(home)) or (
+            logged.timers and name.startswith(logged.name)
+        ):
+            name = logged.name
+        return name, self.shown(max(home, common, key=len) if logged else common)
 
     def _is_elsewhere(self, problem: Problem, files: RunFiles) -> bool:
         """Whether it is about a file in another run's folder."""

@@ -83,9 +83,7 @@ class _Folder:
 
 
 def _is_engine(capture: Capture) -> bool:
-    facts = capture.facts
-    is_numbered_inside = facts.rank is None and facts.local_rank is not None
-    return facts.replica is not None or facts.stage == ROLLOUT or is_numbered_inside
+    return capture.facts.replica is not None or capture.facts.stage == ROLLOUT
 
 
 def _are_rivals(one: _Folder, other: _Folder) -> bool:

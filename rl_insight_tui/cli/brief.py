@@ -9,10 +9,10 @@ from rl_insight_tui.analysis.series.steps import step_times
 from rl_insight_tui.assemble.runs import UNRELATED
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import number_ranges
+from rl_insight_tui.cli.arguments import same_run_command
 from rl_insight_tui.findings.model import Course
 from rl_insight_tui.frameworks.registry import UNKNOWN
 from rl_insight_tui.report.names import cut_short
-from rl_insight_tui.cli.arguments import same_run_command
 from rl_insight_tui.report.subject import Subject
 from rl_insight_tui.store.run import Run
 

@@ -24,8 +24,8 @@ from rl_insight_tui.loader.options import Numbers
 from rl_insight_tui.report.views import STEP_DIFFS, VIEW_TABLES
 
 if TYPE_CHECKING:
-    from rl_insight_tui.report.diff import Comparison
     from rl_insight_tui.analysis.compare.sides import Side
+    from rl_insight_tui.report.diff import Comparison
     from rl_insight_tui.store.run import Run
 
 _CHOICE = r"(steps?|ranks?|run)=([\d,-]*\d)"
@@ -130,8 +130,8 @@ def _spelt(chosen: Numbers) -> str:
 def _print_json(compared: "Comparison") -> None:
     from rl_insight_tui.analysis.compare.rows import is_by_call
     from rl_insight_tui.analysis.compare.timers import diff_measures, diff_parts, diff_timers
-    from rl_insight_tui.cli import output
     from rl_insight_tui.analysis.compare.work import work_of
+    from rl_insight_tui.cli import output
     from rl_insight_tui.report.diff_verdict import changed_settings, is_step_noise
 
     before, after, by, gate = compared.before, compared.after, compared.by or "phase", compared.gate

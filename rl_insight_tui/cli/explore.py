@@ -14,7 +14,6 @@ from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.cli import triage
 from rl_insight_tui.cli.arguments import DONE, Command, add_paths, load_options, same_run_command
-from rl_insight_tui.loader.options import Numbers
 
 if TYPE_CHECKING:
     from rl_insight_tui.analysis.compare.sides import Side

@@ -6,12 +6,12 @@ from rl_insight_tui.analysis.account import causes
 from rl_insight_tui.analysis.account.verdict import verdict
 from rl_insight_tui.analysis.job.model import Ending
 from rl_insight_tui.analysis.series.costs import step_costs
+from rl_insight_tui.analysis.series.usual import counted_rows
 from rl_insight_tui.base.text import numbered, percent
 from rl_insight_tui.findings.model import Course
 from rl_insight_tui.findings.rules import find
-from rl_insight_tui.findings.steps.loss import SLOW_STEP, Loss
 from rl_insight_tui.findings.steps.leading import leading_loss
-from rl_insight_tui.analysis.series.usual import counted_rows
+from rl_insight_tui.findings.steps.loss import SLOW_STEP, Loss
 from rl_insight_tui.frameworks.phases import SHORT_NAMES
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run

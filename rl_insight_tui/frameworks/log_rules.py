@@ -37,6 +37,7 @@ class Key(Enum):
     REWARD = auto()
     LENGTH_MEAN = auto()  # of the responses
     LENGTH_MAX = auto()
+    SEQUENCE_MEAN = auto()  # of prompts with their responses, where throughput counts only what was generated
     AT_CAP = auto()  # the share of responses that reach the longest length allowed
     GEN_BATCHES = auto()  # the batches that a step generates, where it filters some prompts out
     UPDATES = auto()  # a count of updates, where a step has several

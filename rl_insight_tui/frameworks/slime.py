@@ -176,6 +176,7 @@ SLIME = Framework(
             Key.REWARD: ("rollout/raw_reward",),
             Key.LENGTH_MEAN: ("rollout/response_len/mean", "rollout/response_lengths"),
             Key.LENGTH_MAX: ("rollout/response_len/max",),
+            Key.SEQUENCE_MEAN: ("rollout/total_lengths",),
             Key.AT_CAP: ("rollout/truncated_ratio", "rollout/truncated"),
         },
         throughput_unit="generated tokens/s/GPU",

@@ -9,12 +9,11 @@ import polars as pl
 
 from rl_insight_tui.analysis.compare.aligned import LETTERS
 from rl_insight_tui.analysis.compare.gate import Gate
-from rl_insight_tui.analysis.compare.rows import is_by_call, missing_stages
-from rl_insight_tui.analysis.compare.sides import Side, has_many_steps
-from rl_insight_tui.analysis.compare.timers import diff_measures, diff_parts, diff_timers
-from rl_insight_tui.analysis.series.metrics import amount
+from rl_insight_tui.analysis.compare.rows import is_by_call
+from rl_insight_tui.analysis.compare.sides import Side
+from rl_insight_tui.analysis.compare.timers import diff_timers
 from rl_insight_tui.base.privacy import public_text
-from rl_insight_tui.base.text import duration, printable
+from rl_insight_tui.base.text import printable
 from rl_insight_tui.report import charts, diff_verdict, triage
 from rl_insight_tui.report.document import (
     Bar,

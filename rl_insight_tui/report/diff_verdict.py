@@ -109,7 +109,8 @@ def _for_each_token(before: Side, after: Side, work: list[str]) -> str:
     if speed := _speed(before, after):
         share, each = speed[1] / speed[0] - 1, "token and GPU" if speed[2].endswith("/GPU") else "token"
         how = "as fast" if abs(share) < _SAME_SHARE else "faster" if share > 0 else "slower"
-        text += f" For each {each} it is {how}: {amount(speed[0])} → {amount(speed[1])} {speed[2]} ({share:+.1%})."
+        speeds = f"{amount(speed[0])} → {amount(speed[1])} {speed[2]}"
+        text += f" For each {each} it is {how}: {speeds} ({share:+.1%})."
     elif (gpus := work_of(before).gpus) and (others := work_of(after).gpus):
         text += f" A step costs {_times(before.step_ns * gpus, after.step_ns * others)} of GPU time."
     return text
@@ -121,7 +122,8 @@ def verdict(before: Side, after: Side, tables: Tables) -> str:
     step = "a step" if before.steps and after.steps else "the capture"
     lacks = {"A": missing_stages(before, after), "B": missing_stages(after, before)}
     if lacking := " and ".join(f"{side} lacks {', '.join(names)}" for side, names in lacks.items() if names):
-        return f"The steps of {duration(before.step_ns)} and {duration(after.step_ns)} are not comparable: {lacking}."
+        both = f"{duration(before.step_ns)} and {duration(after.step_ns)}"
+        return f"The steps of {both} are not comparable: {lacking}."
     times, work = _times(before.step_ns, after.step_ns), _other_work(before, after)
     is_longer = after.step_ns > before.step_ns
     if before.step_ns == after.step_ns:
@@ -131,7 +133,8 @@ def verdict(before: Side, after: Side, tables: Tables) -> str:
     elif work:  # A longer step that does more is not slower.
         text = f"B's step is {'longer' if is_longer else 'shorter'}: {times}{_where(before, after, tables)}."
     else:
-        text = f"B is {'slower' if is_longer else 'faster'}: {step} takes {times}{_where(before, after, tables)}."
+        where = _where(before, after, tables)
+        text = f"B is {'slower' if is_longer else 'faster'}: {step} takes {times}{where}."
     return f"{text} {_for_each_token(before, after, work)}" if work else text
 
 

@@ -11,7 +11,7 @@ from tests import traces as t
 def write_ranks(folder, host, ranks=(0, 1), pid=100, update_us=900_000, named=True, world=2):
     for rank in ranks:
         for step in (1, 2):
-            start = step * 2_000_000 + pid
+            start = step * 2_000_000 + pid + update_us // 1000
             events = [
                 t.annotation("update_actor", start, start + update_us),
                 t.kernel(start, start + update_us),
@@ -72,7 +72,7 @@ def test_a_log_joins_the_traces_of_its_own_experiment_only(tmp_path):
     write_ranks(tmp_path / "a/profile", "a")
     write_ranks(tmp_path / "b/profile", "b", pid=200)
     write_log(tmp_path / "a/train.log", 1.0)
-    for name, update_s in (("c", 0.9), ("d", 0.91)):  # These fit the traces better, but were not profiled.
+    for name, update_s in (("c", 0.9), ("d", 0.93)):  # These fit the traces better, but were not profiled.
         write_log(tmp_path / name / "train.log", update_s)
     assert folders(tmp_path) == [["a", "a/profile"], ["b/profile"], ["c"], ["d"]]
 

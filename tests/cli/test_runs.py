@@ -157,7 +157,8 @@ def test_the_rollout_gpus_of_real_slime_runs_explain_a_longer_step(corpus, cli):
     found = cli.json(
         "diff", *(corpus / "public/runs" / name for name in ("slime-tb-colocated", "slime-tb-async"))
     )
-    # Each has 128 samples a step: 128 x 6,448 / 267 s / 362 a GPU is about 8, and 128 x 7,212 / 1,206 / 353 is 2.
+    # Each has 128 samples a step. 128 x 6,448 tokens / 267 s / 362 is about 8, and
+    # 128 x 7,212 tokens / 1,206 s / 353 is about 2.
     assert [found["work"][side]["rollout_gpus"] for side in ("before", "after")] == [8, 2]
 
 

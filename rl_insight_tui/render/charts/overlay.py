@@ -22,7 +22,7 @@ def letter(line: int) -> str:
 
 
 def overlay_lines(charts: Sequence[LineChart | None], width: int, height: int, in_colour: bool) -> list[Text]:
-    """The title, the lines and the axis. A run that lacks the series is None. Without colour, letters draw."""
+    """Draws a chart with its title and axis. A run that lacks the series is None."""
     drawn = {at: each for at, each in enumerate(charts) if each and np.isfinite(each.values).any()}
     if not drawn:
         return []
