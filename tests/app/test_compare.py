@@ -155,4 +155,4 @@ async def test_a_report_is_saved_of_what_is_shown(runs, tmp_path, monkeypatch):
 async def test_captures_with_no_common_step_open_on_their_kernels(corpus):
     folder = corpus / "public" / "nsys-sqlite" / "nsys-ai"
     async with compare(folder / "mfu_2gpu_before.sqlite", folder / "mfu_2gpu_after.sqlite") as pilot:
-        assert pilot.app.tables.spec.title == "Ops" and "calls are compared" in screen_text(pilot.app)
+        assert pilot.app.tables.spec.title == "Ops" and "number of calls" in screen_text(pilot.app)
