@@ -260,6 +260,9 @@ class Benchmarks:
 
     def dumps(self):
         path = self.inputs.flight_dumps()
+        script = "import gc, pathlib, pickle, sys; gc.disable()\n"
+        script += "for file in pathlib.Path(sys.argv[1]).iterdir(): pickle.loads(file.read_bytes())"
+        print(f"  unpickling them in one process: {run([sys.executable, '-c', script, path])}")
         self.compare(
             {"cold triage": partial(self.cold, path, "triage"), "cached": partial(self.warm, path, "triage")}
         )

@@ -258,7 +258,7 @@ class _Judge:
         elif phase:
             place = f" {wording.during(phase)}" + ("" if phase == START_UP else ", before its first step")
         else:
-            place = " before any step was logged" if self.launch.trails else ""
+            place = "" if hang.has_only_dumps(self.launch) else " before any step was logged"
         message = f"The job {_VERBS[state]}{place}{f': {clause}' if clause else ''}. {loss}".rstrip()
         is_sure = state is not State.FAILED or any(
             each.sign.is_final or (each.sign.is_fatal and not each.sign.is_relayed)

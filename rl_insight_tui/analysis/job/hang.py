@@ -11,12 +11,13 @@ from rl_insight_tui.analysis.job.processes import Process, own_frame, processes_
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.memo import once_each, once_each_part
 from rl_insight_tui.base.text import duration, numbered, plural
-from rl_insight_tui.formats.dumps.model import Call, Frame
+from rl_insight_tui.formats.dumps.model import FLIGHT, STACKS, Call, Frame
+from rl_insight_tui.frameworks.series import ROWS
 from rl_insight_tui.store.job import Launch
 
 # A wait is no hang while it is shorter than this, or than this many of the job's usual long pauses.
 _LEAST_WAIT_S, _LEAST_PAUSES = 2, 2
-_EVIDENCE_KEPT, _NAMES_SHOWN = 8, 3
+_EVIDENCE_KEPT, _NAMES_SHOWN = 4, 3
 _ONE_LOOK = "Stacks show one moment, so this holds only if the job stood still."
 _WEAK = "A missing dump is weak evidence: it may only not have been copied."
 
@@ -109,9 +110,14 @@ def blame(launch: Launch, stood_still: bool = False) -> Blame | None:
     return found.blame if (found := hang_of(launch, stood_still)) else None
 
 
+def has_only_dumps(launch: Launch) -> bool:
+    """Whether no log is among its files, so that nothing says how far it had come."""
+    return all(held.blocks.keys() <= {ROWS, FLIGHT, STACKS} for held in launch.files)
+
+
 def _as_blame(verdict: _Verdict, processes: list[Process]) -> Blame:
     evidence = []
-    for each in [*verdict.blamed, *processes][:_EVIDENCE_KEPT]:
+    for each in (verdict.blamed or processes)[:_EVIDENCE_KEPT]:
         if each.stack_source:
             what, look = f"{named([each])} stands in {place(own_frame(each.frames))}", each.looks[-1]
             evidence.append(Evidence(each.stack_source, what, look.line, look.offset, each.rank))

@@ -56,13 +56,12 @@ ENDING = TableSpec(
     _build_ending,
     applies=_has_ending,
     console=lambda run, row: ending_place(run, row["at"]),
-    explain=lambda row: Text.assemble(
-        f"{row['what'][:1].upper()}{row['what'][1:]}. ", (row["advice"], palette.DIM)
-    ),
+    explain=lambda row: Text.assemble(f"{row['what']}. ", (row["advice"], palette.DIM)),
     leads_to="opens the log there",
     hints=(("log", "open_row"), ("report", "read_report")),
     unscoped="the ending is the whole run's",
     needs_whole_run=True,
+    narrow_cells=40,
 )
 
 

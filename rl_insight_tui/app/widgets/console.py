@@ -97,7 +97,7 @@ def _opened(view: _View, place: Place, height: int) -> _View:
     at, number = view.text.start_of(place)
     before, after = _rows(view, at, number, True, height), _rows(view, at, number, False, height)
     cursor = len(before) if after else max(len(before) - 1, 0)
-    top = max(0, min(cursor - height // 2, len(before) + len(after) - height))
+    top = max(0, cursor - (height // 2 if after else height - 1))
     notice = "" if before or after else "No line matches the filter." if view.writer else "The file is empty."
     return replace(view, lines=[*before, *after], cursor=cursor, top=top, notice=notice)
 

@@ -180,7 +180,7 @@ def _unfinished(
     ends_by_state = backend == "nccl"
     found, ended, ended_batches = [], dict[int, int](), set[tuple[int, int]]()
     is_open = [
-        each.get("state") != "completed" and (ends_by_state or not each.get("retired")) for each in entries
+        each["state"] != "completed" and (ends_by_state or not each.get("retired")) for each in entries
     ]
     first_open = is_open.index(True) if True in is_open else len(entries)
     # The parts of a batch, and calls captured in a CUDA graph, are never marked as ended themselves.

@@ -1,6 +1,7 @@
 """What is kept of a dump. Folders, source text, arguments and command lines are not."""
 
 import re
+from functools import lru_cache
 from pathlib import PurePath
 from typing import Literal
 
@@ -84,6 +85,7 @@ class Stack(msgspec.Struct):
     offset: int | None = None
 
 
+@lru_cache(maxsize=4096)
 def frame(function: str, path: str, line: int) -> Frame:
     wait: Wait = ""
     if _OF_PEERS.search(path) and _CALL.fullmatch(function):
