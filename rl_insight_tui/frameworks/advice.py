@@ -58,7 +58,7 @@ def _sentence(lever: Lever, key: str | None, settings: Settings, to: Value = Non
     if key.startswith("--") and wanted is False:
         return f"{lever.words}: drop {key}." if present else None
     if present is None:
-        return f"{lever.words} ({spelled(key, wanted)})."
+        return f"{lever.words} (try {spelled(key, wanted)})."
     if present == wanted:
         return None
     now = "off" if key.startswith("--") and present is False else present

@@ -13,6 +13,7 @@ from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRu
 from rl_insight_tui.frameworks.phases import ACTOR_LOG_PROB, ACTOR_UPDATE, REWARD, ROLLOUT
 from rl_insight_tui.frameworks.places import Progress
 from rl_insight_tui.frameworks.series import ELAPSED, Column, Series
+from rl_insight_tui.frameworks.settings import CAP, Lever, Meaning, doubled
 from rl_insight_tui.frameworks.timers import Timer
 
 TRAIN_RUNTIME = "train/train_runtime"
@@ -186,12 +187,48 @@ _LOGS = LogRules(
     complete=_complete,
 )
 
+_OTHER_SETTINGS = (
+    "learning_rate beta loss_type per_device_train_batch_size gradient_accumulation_steps "
+    "steps_per_generation num_train_epochs gradient_checkpointing bf16 use_cpu use_vllm vllm_mode "
+    "vllm_gpu_memory_utilization vllm_tensor_parallel_size eval_strategy save_strategy save_only_model"
+)
+
 TRL = Framework(
     "trl",
     logs=_LOGS,
+    settings={
+        "_name_or_path": Meaning.MODEL,
+        "model_name_or_path": Meaning.MODEL,
+        "max_steps": Meaning.PLANNED_STEPS,
+        "save_steps": Meaning.CHECKPOINT_INTERVAL,
+        "eval_steps": Meaning.VALIDATION_INTERVAL,
+        "num_generations": Meaning.RESPONSES_PER_PROMPT,
+        "max_completion_length": Meaning.MAX_RESPONSE_TOKENS,
+        "num_iterations": Meaning.EPOCHS,
+        **dict.fromkeys(_OTHER_SETTINGS.split(), Meaning.OTHER),
+    },
+    levers={
+        "validation": (
+            Lever("Evaluate less often", "eval_steps", doubled, {"eval_strategy": ("steps", None)}),
+            Lever("Evaluate on less data"),
+        ),
+        "checkpoint": (
+            Lever("Save less often", "save_steps", doubled, {"save_strategy": ("steps", None)}),
+            Lever("If the run need not resume, save only the weights", "save_only_model", True),
+        ),
+        "rollout_tail": (CAP,),
+        "engine": (
+            Lever(
+                "On a GPU, generate with vLLM",
+                "use_vllm",
+                True,
+                {"use_cpu": (False, None)},
+                ROLLOUT,
+                "generates with transformers, which is slower than an inference engine",
+            ),
+        ),
+    },
     hints={
-        "validation": "Evaluate less often (eval_steps), or on less data.",
-        "checkpoint": "Save less often (save_steps), or only the weights (save_only_model).",
         "untimed": "step_time leaves out the optimizer, data loading, logging and saving. Profile one step.",
     },
 )

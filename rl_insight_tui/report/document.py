@@ -139,6 +139,7 @@ class StepChart:
     rest: str = "untimed"  # the name of the time in no phase
     top_ns: float = 0  # the end of a scale that several charts share
     left_out: Sequence[int] = ()  # the steps that no mean holds
+    resumes: Sequence[int] = ()  # the steps at which a later launch began
 
     @cached_property
     def whole_ns(self) -> Floats:

@@ -5,6 +5,7 @@ from itertools import accumulate
 import pytest
 
 from rl_insight_tui.analysis.replay.change import Change
+from rl_insight_tui.analysis.series.usual import set_apart
 from rl_insight_tui.analysis.series.whatif import changed_steps
 from rl_insight_tui.findings.rules import find
 from sample_traces import log_writers as write
@@ -101,7 +102,9 @@ def test_slimes_first_sleep_lies_before_its_wait(tmp_path):
 
 def test_slime_evaluates_before_training(tmp_path):
     run = slime(tmp_path, 10, lambda step: {} if step else {"train_wait": 272, "eval/math": 0.3})
-    assert savings_s(run) == {"validation": 20.8}  # Step 0 has no sleep, so its 8 s count too.
+    assert not find(run) and set_apart(run.log) == [
+        (0, "validation", 208 * S)
+    ]  # Step 0 has no sleep, so its 8 s count too.
 
 
 def test_slimes_checkpoint_holds_a_wake_up_and_a_sleep(tmp_path):

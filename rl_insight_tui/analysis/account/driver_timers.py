@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from rl_insight_tui.analysis.account import thresholds
+from rl_insight_tui.analysis.series.costs import is_model
 from rl_insight_tui.analysis.series.tree import timer_tree
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.text import duration
@@ -24,12 +25,13 @@ def _timers_before(run: Run) -> dict[str | None, list[DriverTimer]]:
     found: dict[str | None, list[DriverTimer]] = {}
     if (log := run.log) and log.is_joined and log.shown_rows:
         waiting: list[DriverTimer] = []
+        of_a_model = {timer.name for timer in log.timers.timers if is_model(log, timer)}
         timers = timer_tree(run, log).drop_nulls("phase").filter("stacked")
         for name, phase, mean_ns in timers.select("name", "phase", "mean_ns").rows():
             if phase in run.phases:
                 found.setdefault(phase, []).extend(waiting)
                 waiting = []
-            elif phase != ROLLOUT:  # that is an engine's work, recorded or not
+            elif phase != ROLLOUT and name not in of_a_model:  # That is a model's work, recorded or not.
                 waiting.append(DriverTimer(name, mean_ns))
         found.setdefault(None, []).extend(waiting)
     return found

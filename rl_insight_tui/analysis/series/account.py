@@ -66,7 +66,7 @@ def of_usual(log: Log, times_ns: Floats) -> str:
     """The same in words, such as "60 s of the usual 90 s step (67%)"."""
     rows = usual_rows(log)
     own, step = (duration(median(each[rows])) for each in (times_ns, own_steps_ns(log)))
-    return f"{own} of the usual {step} {log.timers.whole.name} ({percent(usual_share(log, times_ns))})"
+    return f"{own} of the {'usual ' if len(rows) > 1 else ''}{step} {log.timers.whole.name} ({percent(usual_share(log, times_ns))})"
 
 
 def log_verdict(run: Run, log: Log) -> tuple[str, float, str]:
@@ -90,7 +90,7 @@ def _usual_step(run: Run, log: Log) -> str:
     if run.options.phases:
         lead = f"These phases take {duration(step_ns)} of a usual {noun}"
     if not any(phase for phase, _ in costs):
-        return f"{lead}, and no known timer divides it."
+        return f"{lead}; the log has no known timer inside it."
     shares = {key: median(times_ns[rows]) / max(step_ns, 1) for key, times_ns in costs.items()}
     order = sorted(shares, key=lambda key: -shares[key])
     named = [key for key in order[:_PHASES_NAMED] if shares[key] >= thresholds.NOTABLE_SHARE] or order[:1]

@@ -57,7 +57,7 @@ STARVED_SHARE = 0.1  # of the usual step; two pools never keep exactly the same 
 
 # Changes that have a name
 JUMP_ERRORS = 4  # standard errors; a jump at a known place, such as a resume, needs no search
-CHANCE_SHARE = 0.3  # of the steps; if more lie near a checkpoint, a change does so by chance
+CHANCE_SHARE = 0.1  # of the steps; if more lie near a checkpoint, a change does so by chance
 COLLAPSE_DEVIATIONS = 4  # of a single step, by which the last steps lie below the earlier level
 COLLAPSED_LENGTH_SHARE = 0.25  # of the earlier length, if the reward fell too
 VANISHED_LENGTH_SHARE = 0.1  # the same, if the reward only did not rise

@@ -19,7 +19,12 @@ def usual_rows(log: Log) -> Ints:
 @once_each
 def set_apart(log: Log) -> list[RareEvent]:
     """The rare checkpoints and validations that are long enough to bend the mean step."""
-    events = [event for event in logged_times(log).outliers() if event.part != TRAINING]
+    covers = log.timers.covers
+    events = [
+        event._replace(time_ns=event.time_ns * covers[log.steps.searchsorted(event.step)])
+        for event in logged_times(log).outliers()
+        if event.part != TRAINING
+    ]
     return events if not log.is_joined and 2 * len({event.step for event in events}) < len(log.kept) else []
 
 

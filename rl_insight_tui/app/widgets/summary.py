@@ -10,6 +10,7 @@ from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables import why
 from rl_insight_tui.app.widgets.line_widget import LineWidget
+from rl_insight_tui.findings.steps.one_step import step_sentence
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.bars import bar_lines
 from rl_insight_tui.render.screen import TALL_LINES, WIDE_CELLS
@@ -58,6 +59,18 @@ class Summary(LineWidget):
         """A job that left only an error or dumps has a verdict too."""
         return bool(self.session.run.job.launches and not self.session.run.drawn_lanes)
 
+    @property
+    def _step_asked_about(self) -> int | None:
+        """The logged step under the cursor, once that has left the newest, on which the explorer opens."""
+        session, log = self.session, self.session.run.log
+        if not (log and log.kept and session.run.is_log_only and session.rows):
+            return None
+        index = session.lane.spans.index_at(session.view.cursor_ns)
+        if index is None or session.view.cursor_ns == session.run.start_ns:
+            return None
+        step = int(session.lane.spans.step[index])
+        return None if step == log.steps[log.kept[-1]] else step
+
     def depends_on(self) -> Hashable:
         session = self.session
         run = session.run
@@ -69,6 +82,7 @@ class Summary(LineWidget):
             id(self._job.latest),
             self._job.error,
             self.gives_way,
+            self._step_asked_about,
             session.panes.height,
             id(session.banner),
         )
@@ -93,5 +107,11 @@ class Summary(LineWidget):
             self.advice_lines = max((len(self.wrapped(text, cells)) for text in advice), default=0)
         verdicts = (each.plain for each in blocks if isinstance(each, Sentence) and each.role == "verdict")
         lines = [line for verdict in verdicts for line in self.wrapped(with_lead(verdict), width)]
+        step, log = self._step_asked_about, self.session.run.log
+        if log and step is not None and (sentence := step_sentence(log, step)):
+            own = self.wrapped(
+                Text(sentence), width
+            )  # It is padded, so that the chart below keeps its place.
+            lines = [*own, *[Text()] * (len(lines) - len(own))]
         bars = [line for each in blocks if isinstance(each, Bars) for line in bar_lines(each, width)]
         return [*lines, *bars[: self.session.panes.height // _LINES_FOR_A_BAR]]

@@ -52,6 +52,7 @@ class _Changes:
         self._own_ns = own_steps_ns(log)[self._rows]
         self._usual_ns = local_median(self._own_ns)
         self._lengths = log.logged(Key.LENGTH_MEAN)[self._rows]
+        self._noise_ns = thresholds.LOG_NOISE_NS / max(median(self._log.covers[self._rows]), 1)
         self._resumes = resumes(log)
         self._longest = log.logged(Key.LENGTH_MAX)[self._rows]
         # A smoothed timer cannot say which step was slow.
@@ -129,7 +130,7 @@ class _Changes:
         return near.compress(near != at)
 
     def _spikes(self) -> Iterator[Loss]:
-        extra_ns = outliers(self._own_ns, thresholds.LOG_NOISE_NS).extra_ns
+        extra_ns = outliers(self._own_ns, self._noise_ns).extra_ns
         if not len(slow := np.flatnonzero(extra_ns)):
             return
         usual_ns = {timer.key: local_median(self._spent(timer)) for timer in self._parts}
@@ -209,7 +210,7 @@ class _Changes:
                 t.key: (t, ns) for t in self._parts if (ns := self._excess(t, base, raised)) is not None
             }
             lost_ns = sum((ns for _, ns in slower.values()), np.zeros(len(self._rows)))
-            least_ns = max(log_thresholds.SHIFT_SHARE * median(self._own_ns[base]), thresholds.LOG_NOISE_NS)
+            least_ns = max(log_thresholds.SHIFT_SHARE * median(self._own_ns[base]), self._noise_ns)
             if median(lost_ns[raised]) < least_ns or not (event := event_at(self._whole_log, self._rows[at])):
                 continue
             grown_ns = [slower[t.key][1] if t.key in slower else 0 * lost_ns for t in self._parts]
@@ -278,9 +279,7 @@ class _Changes:
             ):
                 continue
             expected_ns = median(times_ns[shift.base]) * factor
-            least_ns = max(
-                log_thresholds.SHIFT_SHARE * median(self._own_ns[shift.base]), thresholds.LOG_NOISE_NS
-            )
+            least_ns = max(log_thresholds.SHIFT_SHARE * median(self._own_ns[shift.base]), self._noise_ns)
             if median(times_ns[shift.raised]) - expected_ns >= least_ns:
                 free_ns = times_ns[shift.raised] - self._taken_ns[phase][shift.raised]
                 lost_ns[shift.raised] = (free_ns - expected_ns).clip(0)
@@ -317,6 +316,9 @@ class _Changes:
             why = f"; it had {percent(1 - fall)} fewer tokens, so each took {each:.1f} times as long"
         else:
             why = self._by_responses(timer, np.inf, base, raised)[1]
+        is_told = (
+            timer is None or timer.waits or is_model(self._whole_log, timer)
+        )  # Only then do tokens matter.
         is_rise = base.start < raised.start
         usual, changed = (np.arange(part.start, part.stop) for part in worst)
         edge = (usual[-_WINDOW:], changed[:_WINDOW]) if is_rise else (usual[:_WINDOW], changed[-_WINDOW:])
@@ -326,6 +328,7 @@ class _Changes:
             hint = f"Look for a leak, or for state that piles up: {self._diff(*worst)}."
         elif is_rise and (event := event_at(self._whole_log, self._rows[raised.start])):
             why, hint = f"; it began at {event.words}", f"{event.hint} {self._diff(*worst)} shows each timer."
+            is_told = True
         message += why + ("" if course is Course.DRIFT else self._moved(*edge))
         # Where the tokens fell, some of the phase's cost is fixed.
         yield Loss(
@@ -336,11 +339,11 @@ class _Changes:
             hint,
             course=course,
             is_ceiling=min(factors) < 1,
-            short=short + why,
+            short=short + (why if is_told else ""),
         )
 
     def _drift(self, own_ns: Floats) -> Iterator[Loss]:
-        if not (found := drift(own_ns, thresholds.LOG_NOISE_NS)):
+        if not (found := drift(own_ns, self._noise_ns)):
             return
         early, late, first, lost_ns = found
         phases = [*(timer.phase for timer in self._parts), None]
@@ -361,10 +364,19 @@ class _Changes:
         )
         edge = slice(max(0, first - _WINDOW), first), slice(first, first + _WINDOW)
         moved = "" if by_length else self._moved(*edge)
+        # A jump that longer responses explain is no shift of a timer, and so is found only here.
+        is_jump = min(first, len(own_ns) - first) >= log_thresholds.MIN_LEVEL_STEPS and not is_gradual(
+            own_ns, Shift(slice(0, first), slice(first, len(own_ns)))
+        )
+        verb, when = ("rose", "near") if is_jump else ("grew", "starting near")
         message = (
-            f"{self._noun}s grew from {duration(before_ns)} in {self._span(early)} "
+            f"{self._noun}s {verb} from {duration(before_ns)} in {self._span(early)} "
             f"to {duration(after_ns)} in {self._span(late)}{f' ({where})' if where else ''}, "
-            f"starting near {self._steps[first]}{responses}{moved}"
+            f"{when} {self._steps[first]}{responses}{moved}"
+        )
+        short = (
+            f"{self._noun}s {verb} from {duration(before_ns)} to {duration(after_ns)}, "
+            f"{when} {self._noun} {self._steps[first]}{responses}"
         )
         hint = f"Look for a leak or a busier machine: {self._diff(early, late)}."
         if by_length:
@@ -374,11 +386,10 @@ class _Changes:
             remedy = "penalise" if is_capped else "cap or penalise"
             hint = f"There are more tokens to process. If that is unwanted, {remedy} response length."
         phase = grown[0][1].phase if len(grown) == 1 else None
-        loss = Loss(
-            SLOW_STEP, self._in_rows(lost_ns), phase, message, hint, course=Course.DRIFT, by_phase=by_phase
+        yield Loss(
+            *(SLOW_STEP, self._in_rows(lost_ns), phase, message, hint),
+            course=Course.SHIFT if is_jump else Course.DRIFT,
+            is_ceiling=by_length,  # The tokens may be wanted.
+            by_phase=by_phase,
+            short=short,
         )
-        short = (
-            f"{self._noun}s grew from {duration(before_ns)} to {duration(after_ns)}, "
-            f"starting near {self._noun} {self._steps[first]}{responses}"
-        )
-        yield replace(loss, is_ceiling=by_length, short=short)  # The tokens may be wanted.

@@ -38,18 +38,27 @@ def resumes(log: Log) -> dict[int, Event]:
 
 
 def event_at(log: Log, row: int) -> Event | None:
-    """The resume at this row, or else the checkpoint, if those are too few to be there by chance."""
+    """The resume at this row, or else the checkpoint, if it is the first or too few are there by chance."""
     if near := [event for at, event in resumes(log).items() if abs(at - row) <= _NEAR_ROWS]:
         return near[0]
     kinds = log.framework.logs.occasional
     saving_ns = sum((t.spent for t in log.timers.timers if kinds.get(t.name) == "checkpoint"), np.zeros(1))
     saved = np.flatnonzero(saving_ns >= LEAST_RUN_NS)
     own = saved[(saved >= row - _NEAR_ROWS - 1) & (saved <= row)]
-    if not len(own) or len(saved) * (_NEAR_ROWS + 2) > thresholds.CHANCE_SHARE * len(log.steps):
+    is_first = len(own) > 0 and own[0] == saved[0]
+    if not len(own) or (
+        not is_first and len(saved) * (_NEAR_ROWS + 2) > thresholds.CHANCE_SHARE * len(log.steps)
+    ):
         return None
-    which = "the only checkpoint," if len(saved) == 1 else "the checkpoint"
+    which = (
+        "the only checkpoint,"
+        if len(saved) == 1
+        else "the first checkpoint,"
+        if is_first
+        else "the checkpoint"
+    )
     hint = "Look for what saving leaves behind, such as host memory, a background upload or offloaded state."
-    return Event(f"{which} in {log.timers.whole.name} {log.steps[own[-1]]}", hint)
+    return Event(f"{which} in {log.timers.whole.name} {log.steps[own[0]]}", hint)
 
 
 def jumps_at(costs: Floats, at: int) -> bool:

@@ -27,9 +27,10 @@ def losses(log: Log) -> Iterator[Loss]:
 
 
 def _losses(log: Log, timer: Timer) -> Iterator[Loss]:
+    """A row may stand for several steps, so the timer's own lengths are its times in all of them."""
     rows, noun = ints(log.kept), log.timers.whole.name
-    ran = timer.spent * log.timers.covers >= LEAST_RUN_NS
-    times_ns = np.where(ran, timer.spent, 0)[rows]
+    ran, covers = timer.spent * log.timers.covers >= LEAST_RUN_NS, log.timers.covers[rows]
+    times_ns = np.where(ran, timer.spent, 0)[rows] * covers
     if not (count := int(np.count_nonzero(times_ns))):
         return
     usual_ns, has_usual = median(times_ns[times_ns > 0]), count >= MIN_STEPS
@@ -40,28 +41,25 @@ def _losses(log: Log, timer: Timer) -> Iterator[Loss]:
         message = (
             f"{timer.name} took {duration(times_ns.max())} in {step}, against the usual {duration(usual_ns)}"
         )
-        hint = f"Check the storage and the job's messages around {step}."
-        yield Loss(SLOW_STEP, in_rows(log, rows, extra_ns), timer.phase, message, hint, course=Course.SPIKE)
-    spent_ns, whole_ns = times_ns - extra_ns, log.timers.whole.spent[rows].sum()
-    if has_usual:  # A rare event is no part of what the usual ones are measured against.
-        whole_ns -= sum(event.time_ns for event in set_apart(log))
+        hint, lost_ns = f"Check the storage and the job's messages around {step}.", extra_ns / covers
+        yield Loss(SLOW_STEP, in_rows(log, rows, lost_ns), timer.phase, message, hint, course=Course.SPIKE)
+    spent_ns, whole_ns = times_ns - extra_ns, log.timers.whole.spent[rows] @ covers
+    # A rare event is no part of what the usual ones are measured against.
+    whole_ns -= sum(event.time_ns for event in set_apart(log)) if has_usual else 0
     kind = log.framework.logs.occasional.get(timer.name, VALIDATION if timer.phase == VALIDATION else None)
     if kind and spent_ns.sum() >= thresholds.OCCASIONAL_SHARE * whole_ns:
         took = f"usually for {duration(usual_ns)}" if has_usual else f"for {duration(times_ns.sum())}"
-        how = f"{count:,} of {plural(len(rows), noun)}, {took}"
-        message = f"{timer.name} ran in {how}: {percent(spent_ns.sum(), whole_ns)} of the logged time"
-        short = (
-            f"{plain_name(log, kind)} takes {percent(spent_ns.sum(), whole_ns)} of the time: it ran in {how}"
+        how, share = (
+            f"{count:,} of {plural(round(covers.sum()), noun)}, {took}",
+            percent(spent_ns.sum(), whole_ns),
+        )
+        message, hint = (
+            f"{timer.name} ran in {how}: {share} of the logged time",
+            advice(log.framework, kind, log.settings),
         )
         yield Loss(
-            *(
-                kind,
-                in_rows(log, rows, spent_ns),
-                timer.phase,
-                message,
-                advice(log.framework, kind, log.settings),
-            ),
+            *(kind, in_rows(log, rows, spent_ns / covers), timer.phase, message, hint),
             is_ceiling=True,
-            short=short,
+            short=f"{plain_name(log, kind)} takes {share} of the time: it ran in {how}",
             matters=not (ran.sum() == 1 and (ran[0] or ran[-1])),  # A run begins or ends with it only once.
         )

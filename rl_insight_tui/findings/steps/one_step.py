@@ -27,7 +27,8 @@ class Comparison(NamedTuple):
 
 def against_usual(log: Log, row: int) -> Comparison | None:
     """Compares a step with the whole log, whatever the filters. It is None if there are too few others."""
-    others, reach = comparable_rows(log, range(len(log.steps))), thresholds.NEIGHBOURS // 2
+    reach = thresholds.NEIGHBOURS // 2
+    others = comparable_rows(log, range(max(0, row - 4 * reach), min(len(log.steps), row + 4 * reach)))
     others = others[np.abs(others - row).argsort(kind="stable")]
     # The step counts among its neighbours, as it does where spikes are found.
     near, noun = (
@@ -61,6 +62,12 @@ def against_usual(log: Log, row: int) -> Comparison | None:
     near = near[near != row]
     usual_step = int(log.steps[near[np.abs(log.timers.whole.spent[near] - usual_ns).argmin()]])
     return Comparison(message, took_ns - usual_ns if factor >= thresholds.SLOW_FACTOR else 0, usual_step)
+
+
+def step_sentence(log: Log, step: int) -> str:
+    """The comparison of a step, as a whole sentence. It is empty where there is none."""
+    found = against_usual(log, int(log.steps.searchsorted(step)))
+    return f"{found.message[0].upper()}{found.message[1:]}." if found else ""
 
 
 def asked_step(log: Log) -> Comparison | None:

@@ -20,6 +20,7 @@ _FILLS, _SMALL_FILL, _NO_PHASE_FILL = "█▓▒", "▇", "░"  # so that the s
 _LEAST_NAMED_SHARE = 0.005
 # A phase that is thinner than this many lines would come and go with rounding, so it joins a grey band.
 _LEAST_LINES, _LEAST_LINES_IN_COLOUR = 0.5, 0.3
+_RESUME = "│resume"
 _OCCASIONAL_SHARE = 0.5  # of the steps, at most, in which an occasional phase runs
 _SPIKE_FACTOR = 2  # unless it is this many times as thick in some step
 
@@ -96,6 +97,7 @@ class StepColumns:
         self.steps, self.noun, self.phases = chart.steps, chart.noun, chart.phases
         self.times_ns, self.whole_ns, self.is_outlier = chart.times_ns, chart.whole_ns, chart.is_outlier
         self.longest_usual_ns = chart.longest_usual_ns
+        self._resumes: list[int] = np.flatnonzero(np.isin(chart.steps, chart.resumes)).tolist()
         self._is_counted = ~np.isin(chart.steps, chart.left_out)
         self._is_occasional: list[bool] = ((self.times_ns > 0).mean(axis=1) <= _OCCASIONAL_SHARE).tolist()
         self._running_ns, self._running_usual = (
@@ -173,7 +175,7 @@ class StepColumns:
         return [(Text(), "")] * (height - len(entries)) + entries
 
     def _marks(self, columns: Columns) -> Text:
-        """Draws a mark for each outlier, with its length where that fits. The longest are named first."""
+        """Marks each outlier and each resume, in words where they fit. The longest are named first."""
         text, window = [" "] * columns.cells, slice(columns.first, columns.first + columns.count)
         if self.is_outlier[window].any():
             longest_ns = np.maximum.reduceat(
@@ -189,7 +191,15 @@ class StepColumns:
                     if 0 <= at <= columns.cells - len(label) and not around.strip():
                         text[at : at + len(label)] = label
                         break
-        return columns.line(text, [palette.ALERT] * columns.cells)
+        styles = [palette.ALERT] * columns.cells
+        for first in (cell for at in self._resumes if (cell := columns.cell_of(at)) is not None):
+            is_free = "".join(text[first : first + len(_RESUME)]) == " " * len(_RESUME)
+            label = _RESUME if is_free else _RESUME[0] if text[first] == " " else ""
+            text[first : first + len(label)], styles[first : first + len(label)] = (
+                label,
+                [palette.DIM] * len(label),
+            )
+        return columns.line(text, styles)
 
 
 def printed_step_chart(chart: StepChart, width: int, height: int = 8) -> list[Text]:

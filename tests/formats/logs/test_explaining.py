@@ -113,7 +113,7 @@ def test_a_shift_is_found_with_the_series_that_moved(logged, slow):
     (found,) = find(logged(changes, 100))
     assert (found.phase, found.steps) == ("rollout_generate", tuple(slow))
     assert found.lost_ns == pytest.approx(30 * len(slow) * S, rel=0.06)
-    assert found.message.split("; ")[1][:24] == "responses did not grow"
+    assert found.message.split("; ")[1].startswith("responses did not grow")
     assert found.message.split("; ")[2:] == ["with it moved engine/preempted 2 → 50"]
 
 
@@ -163,10 +163,11 @@ def test_a_drift_a_spike_and_a_tail_share_no_second(logged):
     assert [each.is_ceiling for each in found] == [True, True, False]
 
 
-@pytest.mark.parametrize(("saved_in", "is_advised"), [((6,), False), ((3,), True), ((3, 6), True)])
-def test_a_last_checkpoint_alone_is_not_saving_too_often(logged, saved_in, is_advised):
-    (found,) = find(logged(lambda step: {"save_checkpoint": 100} if step in saved_in else {}))
-    assert ("less often" in found.hint) is is_advised and found.is_ceiling
+@pytest.mark.parametrize(
+    ("saved_in", "expected"), [((6,), []), ((3,), [("checkpoint", None)]), ((3, 6), [("checkpoint", 33.3)])]
+)
+def test_a_last_checkpoint_alone_is_not_saving_too_often(logged, saved_in, expected):
+    assert losses(logged(lambda step: {"save_checkpoint": 100} if step in saved_in else {})) == expected
 
 
 @pytest.mark.parametrize("name", ["testing", "validation"])
@@ -271,10 +272,10 @@ def test_real_runs_get_true_verdicts(corpus):
     expected = {
         "verl-log-tail": ("compute", "long_tail"),
         "verl-log-tools": ("driver", "tool_wait"),
-        "verl-wandb-agent": ("compute", "long_tail"),
+        "verl-wandb-agent": ("compute", "collapse"),
         "verl-wandb-finished": ("driver", "validation"),
         "verl-tb-fully-async": ("wait_pool", "starved_pool"),
-        "verl-tb-one-step-off": ("compute", "checkpoint"),
+        "verl-tb-one-step-off": ("compute", "starved_pool"),
         "slime-tb-async": ("wait_pool", "starved_pool"),
     }
     for name, pair in expected.items():

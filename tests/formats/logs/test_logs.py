@@ -221,7 +221,7 @@ def test_filters_and_every_command_work_on_a_log(cli):
     assert cli.json("triage", SAMPLE, "--steps", "10-12")["timers"][0]["steps"] == [10, 11, 12]
     for args in (["info"], ["gaps"], ["triage", "--markdown"], ["triage", "--phases", "reward", "--align"]):
         assert cli(*args, SAMPLE).status == 0, cli.err
-    assert "100% of the 4.50 s step goes to reward" in cli.out
+    assert "2.00 s of a usual step: reward 100%" in cli.out
 
 
 async def test_the_explorer_explains_a_timer_and_leads_to_its_worst_step():
@@ -256,7 +256,8 @@ def test_a_real_log_equals_its_own_numbers(cli, corpus):
         ("update_actor", "actor_update"),
     ):
         assert [own[phase] for _, own in found.values() if phase in own] == logged_ns(name)
-    checkpoint, drift, validation, shift = cli.json("triage", path)["findings"]
+    drift, validation, shift, checkpoint, setting = cli.json("triage", path)["findings"]
+    assert checkpoint["saves_ns"] is None and "rollout.enforce_eager=True" in setting["message"]
     assert (checkpoint["steps"], checkpoint["phase"]) == ([160], "save_checkpoint")
     assert "longer responses explain it" in drift["message"]
     assert shift["phase"] == "rollout_generate" and "responses did not grow" in shift["message"]

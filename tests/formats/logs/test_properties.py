@@ -8,6 +8,7 @@ import pytest
 
 from rl_insight_tui.analysis.series.account import log_account, log_verdict
 from rl_insight_tui.analysis.series.tree import as_json
+from rl_insight_tui.analysis.series.usual import counted_rows
 from rl_insight_tui.base.problems import InputError, ProblemLog
 from rl_insight_tui.findings.rules import find
 from rl_insight_tui.formats.logs.registry import GROWING
@@ -163,8 +164,8 @@ def test_any_numbers_under_known_keys_are_explained_and_add_up(tmp_path):
         (folder / "run.wandb").write_bytes(write.wandb_file(records))
         run = load(folder)
         (log,) = [run.log]
-        total_ns = int(log.timers.lengths_ns.sum())
-        assert log_account(run, run.log)["time_ns"].sum() == total_ns // len(log.steps), seed
+        total_ns, counted_ns = int(log.timers.lengths_ns.sum()), log.timers.lengths_ns[counted_rows(log)]
+        assert log_account(run, run.log)["time_ns"].sum() == int(counted_ns.sum()) // len(counted_ns), seed
         assert sum(each.lost_ns for each in find(run)) <= total_ns, seed
         words = " ".join([log_verdict(run, run.log)[2], *(each.message for each in find(run))])
         assert not {"nan", "inf", "nan%", "inf%"} & set(words.split()), seed
