@@ -105,16 +105,11 @@ def test_a_shift_is_tied_to_a_checkpoint_only_beyond_chance(log, saves, is_tied)
 
 
 def resumed(folder, update_s, noise, seed=0):
-    rng = random.Random(seed)
+    rng, time_s = random.Random(seed), 1.8e9
     for first, steps in ((1, range(1, 45)), (41, range(41, 81))):
-        rows = [
-            (
-                1.8e9 + 9e3 * (first > 1) + 75 * step,
-                step,
-                values({"update_actor": update_s(step)}, rng, noise),
-            )
-            for step in steps
-        ]
+        own = {step: values({"update_actor": update_s(step)}, rng, noise) for step in steps}
+        time_s += 900
+        rows = [(time_s := time_s + each["timing_s/step"], step, each) for step, each in own.items()]
         (folder / f"events.out.tfevents.{int(rows[0][0])}.host.{first}.0").write_bytes(event_file(rows))
     return folder
 

@@ -43,7 +43,7 @@ def _losses(log: Log, timer: Timer) -> Iterator[Loss]:
         )
         hint, lost_ns = f"Check the storage and the job's messages around {step}.", extra_ns / covers
         yield Loss(SLOW_STEP, in_rows(log, rows, lost_ns), timer.phase, message, hint, course=Course.SPIKE)
-    spent_ns, whole_ns = times_ns - extra_ns, log.timers.whole.spent[rows] @ covers
+    spent_ns, whole_ns = times_ns - extra_ns, float(log.timers.whole.spent[rows] @ covers)
     # A rare event is no part of what the usual ones are measured against.
     whole_ns -= sum(event.time_ns for event in set_apart(log)) if has_usual else 0
     kind = log.framework.logs.occasional.get(timer.name, VALIDATION if timer.phase == VALIDATION else None)

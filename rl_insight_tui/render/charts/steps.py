@@ -192,7 +192,7 @@ class StepColumns:
                         text[at : at + len(label)] = label
                         break
         styles = [palette.ALERT] * columns.cells
-        for first in (cell for at in self._resumes if (cell := columns.cell_of(at)) is not None):
+        for first in (at for at in map(columns.cell_of, self._resumes) if at is not None):
             is_free = "".join(text[first : first + len(_RESUME)]) == " " * len(_RESUME)
             label = _RESUME if is_free else _RESUME[0] if text[first] == " " else ""
             text[first : first + len(label)], styles[first : first + len(label)] = (

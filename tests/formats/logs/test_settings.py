@@ -81,7 +81,8 @@ def test_verls_settings_are_the_same_from_every_place(tmp_path, cli, plant):
 @pytest.mark.parametrize(
     "text",
     [
-        "+ python3 train.py --actor-num-nodes 1 --actor-num-gpus-per-node=2 --balance-data --rollout-num-gpus 6\n",
+        "+ python3 train.py --actor-num-nodes 1 --actor-num-gpus-per-node=2 --balance-data "
+        "--rollout-num-gpus 6\n",
         "  actor_num_nodes .......... 1\n  actor_num_gpus_per_node .... 2\n  balance_data ..... True\n"
         "  rollout_num_gpus ......... 6\n  wandb_key ........ secret\n",
     ],
