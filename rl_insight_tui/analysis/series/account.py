@@ -66,7 +66,8 @@ def of_usual(log: Log, times_ns: Floats) -> str:
     """The same in words, such as "60 s of the usual 90 s step (67%)"."""
     rows = usual_rows(log)
     own, step = (duration(median(each[rows])) for each in (times_ns, own_steps_ns(log)))
-    return f"{own} of the {'usual ' if len(rows) > 1 else ''}{step} {log.timers.whole.name} ({percent(usual_share(log, times_ns))})"
+    step = f"usual {step}" if len(rows) > 1 else step
+    return f"{own} of the {step} {log.timers.whole.name} ({percent(usual_share(log, times_ns))})"
 
 
 def log_verdict(run: Run, log: Log) -> tuple[str, float, str]:
