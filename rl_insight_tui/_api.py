@@ -4,12 +4,13 @@ import os
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import polars as pl
 
 from rl_insight_tui.analysis.account.totals import account
+from rl_insight_tui.analysis.job.ending import ending
 from rl_insight_tui.analysis.opening import build_run, require_data, run_name
 from rl_insight_tui.analysis.series.metrics import metric_rows
 from rl_insight_tui.base.config import load_config
@@ -20,6 +21,7 @@ from rl_insight_tui.findings.model import findings_frame
 from rl_insight_tui.findings.rules import find
 from rl_insight_tui.loader.load import load_captures
 from rl_insight_tui.loader.options import LoadOptions, Numbers, ray_address
+from rl_insight_tui.report.ending import ending_json, hour_rows, launch_rows
 from rl_insight_tui.report.summaries import summary_table
 from rl_insight_tui.report.views import OVERVIEWS, VIEW_TABLES
 from rl_insight_tui.store import run as stored
@@ -30,6 +32,13 @@ _PROBLEMS = {
     "count": pl.Int64,
     "message": pl.String,
     "severity": pl.String,
+}
+_HOURS = {
+    "cause": pl.String,
+    "time_ns": pl.Int64,
+    "steps": pl.Int64,
+    "share": pl.Float64,
+    "gpu_hours": pl.Float64,
 }
 
 
@@ -73,6 +82,18 @@ class Run:
     def findings(self) -> pl.DataFrame:
         """Explained losses of time, costliest first."""
         return findings_frame(find(self._run))
+
+    def ending(self) -> dict[str, Any]:
+        """How the last launch ended, with the keys that `triage --json` gives it."""
+        return ending_json(ending(self._run))
+
+    def launches(self) -> list[dict[str, Any]]:
+        """Each launch's steps, length and ending, the oldest first."""
+        return launch_rows(self._run)
+
+    def job(self) -> pl.DataFrame:
+        """The job's whole wall clock, divided among causes. The share of `training` is the goodput."""
+        return pl.DataFrame(hour_rows(self._run), _HOURS)
 
     def metrics(self, *names: str) -> pl.DataFrame:
         """The values that logs hold for each step. `names` are globs, such as `timing_s/*`."""

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 
 from rl_insight_tui.analysis.collectives.clocks import capture_offset_ns, estimate_clocks, may_be_off
 from rl_insight_tui.analysis.experts.dumps import dump_folders, has_experts
+from rl_insight_tui.analysis.job.ending import job_ending
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.build import assemble, with_filters
 from rl_insight_tui.assemble.coverage import holes
@@ -66,6 +67,12 @@ class RunFiles:
     def paths(self) -> list[str]:
         traced = [capture.path for capture in self.traced.captures] if self.traced else []
         return traced + ([held.source.shown_path for held in self.logged.files] if self.logged else [])
+
+    @property
+    def says_something(self) -> bool:
+        """Files with no step do only if their job ended badly, so a stray log hides no run beside it."""
+        logged = self.logged
+        return bool(self.traced or (logged and (logged.has_steps or job_ending(logged.job).state.is_bad)))
 
     def describe(self) -> str:
         if self.traced:
@@ -266,7 +273,8 @@ class Runs:
         number, count = number or self._options.run, len(self.found)
         if number is not None and number > max(count, 1):
             raise InputError("no_match", f"there is no run {number}: the paths hold {plural(count, 'run')}")
-        files = self.found[(number or count) - 1] if self.found else RunFiles()
+        newest = next((at for at in range(count, 0, -1) if self.found[at - 1].says_something), count)
+        files = self.found[(number or newest) - 1] if self.found else RunFiles()
         run = self.build(files)
         if count < 2:
             return run
@@ -280,7 +288,7 @@ class Runs:
         evidence = f" ({traced.evidence})" if traced and traced.evidence else ""
         message = (
             f"the paths hold {count:,} unrelated runs{evidence}: {'; '.join(listed)}. "
-            f"Showing run {number or f'{count}, the newest'}; --run N shows another, and `runs` lists them"
+            f"Showing run {number or f'{newest}, the newest'}; --run N shows another, and `runs` lists them"
         )
         problem = Problem(
             files.paths[0], UNRELATED, 1, message, Severity.NOTE if number else Severity.WARNING

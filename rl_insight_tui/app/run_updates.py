@@ -9,7 +9,6 @@ from rl_insight_tui.app import sharing
 from rl_insight_tui.app.controls import Controls
 from rl_insight_tui.app.open_lanes import is_small
 from rl_insight_tui.app.tables import why
-from rl_insight_tui.app.widgets.live import last_written_s
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.report.views.view import has_device
@@ -29,7 +28,6 @@ class RunUpdates:
         self._app, self._load, self._bookmark, self._post = app, load, bookmark, post
         self.is_due = False
         self.is_untouched = bookmark is None  # until the user presses a key
-        self._has_caught_up = False
 
     def ask(self) -> None:
         """From any thread."""
@@ -55,10 +53,9 @@ class RunUpdates:
             session.notice = "" if state.finished else early
             self._load.early_ending = session.notice
         if run and run is not session.run and (run.drawn_lanes or state.finished):
-            if self._load.follow and not is_empty:
-                session.loading.arrived_s = time.time() if self._has_caught_up else last_written_s(run)
+            if self._load.follow and state.finished:
+                session.loading.watch.update(run, time.time())
             self._set_run(run)
-        self._has_caught_up = state.finished
         if state.finished and self._bookmark and session.rows:
             sharing.restore(app, self._bookmark)
             self._bookmark = None

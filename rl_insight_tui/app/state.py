@@ -1,13 +1,14 @@
 """The explorer's state, by the view that it belongs to. `Session` holds one of each."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
 from rich.text import Text
 
 from rl_insight_tui.analysis.events.search import Matches, search
+from rl_insight_tui.analysis.job.watch import Watch
 from rl_insight_tui.app.jobs import Job, Jobs
 from rl_insight_tui.render import screen
 from rl_insight_tui.render.timeline.arrangement import Arrangement
@@ -50,7 +51,7 @@ class Loading:
     progress: tuple[int, int] | None = (0, 0)  # files done and in all; None once all are loaded
     following: bool = False
     sticks: bool = False  # to the newest step, until the user moves the view
-    arrived_s: float | None = None  # when the run last grew, in seconds since the epoch
+    watch: Watch = field(default_factory=Watch)
 
 
 @dataclass

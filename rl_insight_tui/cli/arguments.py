@@ -12,6 +12,7 @@ from rl_insight_tui.base.text import parse_time_ns
 from rl_insight_tui.loader.options import LoadOptions, Numbers, ray_address
 
 DONE, FAILED, WRONG_USAGE, GATE_FAILED, INTERRUPTED = 0, 1, 2, 3, 130
+JOB_FAILED, JOB_STALLED, JOB_STOPPED = 4, 5, 6  # With --exit-at-end, these say how the followed job ended.
 _SHARED = ("ranks", "steps", "phases", "placement", "ray")  # what changes a colleague's view
 
 
@@ -105,6 +106,12 @@ def add_load_flags(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--no-cache", action="store_true", help="neither read nor write the cache")
     group.add_argument("--strict", action="store_true", help="exit with 3 if any data was lost")
+
+
+def add_quote_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--quote", action="store_true", help="put the console's own error line in a report for others"
+    )
 
 
 def add_json_flag(parser: argparse._ActionsContainer) -> None:

@@ -42,6 +42,11 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--follow", action="store_true", help="keep reading while training runs; piped, print each new step"
     )
+    parser.add_argument(
+        "--exit-at-end",
+        action="store_true",
+        help="follow as lines, and exit when the job finishes (0), fails (4), stalls (5) or is stopped (6)",
+    )
     parser.add_argument("--ascii", action="store_true", help="draw in ASCII (the default outside UTF-8)")
     parser.add_argument("--view", type=_bookmark, help="reopen a view, as the Y key gives it")
 
@@ -158,12 +163,12 @@ def _choose(args: argparse.Namespace, load: "LiveLoad", listing: "Listing") -> i
 
 
 def _run(args: argparse.Namespace) -> int:
-    if not (sys.stdout.isatty() and _find_keyboard(args)):
-        if args.follow:
+    if args.exit_at_end or not (sys.stdout.isatty() and _find_keyboard(args)):
+        if args.follow or args.exit_at_end:
             from rl_insight_tui.cli.news import follow
 
             return follow(args)
-        return triage.COMMAND.run(argparse.Namespace(**vars(args), json=False, brief=False, markdown=False))
+        return triage.COMMAND.run(argparse.Namespace(**vars(args), json=False, brief=False, markdown=False, quote=False))
 
     from rl_insight_tui.analysis.live import LiveLoad
 

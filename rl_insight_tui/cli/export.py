@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.text import byte_size, duration, printable
-from rl_insight_tui.cli.arguments import Command, add_paths, load_options, time_ns
+from rl_insight_tui.cli.arguments import Command, add_paths, add_quote_flag, load_options, time_ns
 from rl_insight_tui.report.views import RUN_TABLES, VIEW_TABLES
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--to", dest="to_ns", type=time_ns, metavar="TIME", help="keep up to this time")
     parser.set_defaults(width_px=1400, scale=2)
+    add_quote_flag(parser)
     add_paths(parser)
 
 
@@ -70,7 +71,9 @@ def _run(args: argparse.Namespace) -> int:
 
     if not (to_stdout := str(args.output) == "-"):
         target.check_output(args.output, args.paths)
-    run = shown = loading.open_run(args, takes_dumps=args.format in _WHOLE_RUN)
+    run = shown = loading.open_run(
+        args, takes_dumps=args.format in _WHOLE_RUN, needs_steps=args.format != "html"
+    )
     if args.from_ns is not None or args.to_ns is not None:
         from rl_insight_tui.export.window import within
 
@@ -93,7 +96,9 @@ def _write(args: argparse.Namespace, run: "Run", shown: "Run", file: BinaryIO) -
     from rl_insight_tui.report.subject import Subject
     from rl_insight_tui.report.triage import run_report
 
-    subject = Subject(shown, None if shown is run else run, is_shared=True, is_full=args.format == "html")
+    subject = Subject(
+        shown, None if shown is run else run, is_shared=True, is_full=args.format == "html", quotes=args.quote
+    )
     suffix = args.output.suffix.lower()
     match args.format:
         case "parquet":

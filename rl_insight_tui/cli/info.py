@@ -3,7 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from rl_insight_tui.base.text import duration
+from rl_insight_tui.base.text import duration, plural
 from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def _print_text(run: "Run") -> None:
     from rl_insight_tui.report.tables import common as tables
     from rl_insight_tui.report.tables.resources import resource_lines
 
-    captures = pl.DataFrame(_captures(run))
+    captures = pl.DataFrame(_captures(run), {"lane": pl.String, "events": pl.Int64, "format": pl.String})
     counts = captures.group_by("lane").agg(
         pl.col("events").sum(), captures=pl.len(), format=pl.col("format").unique().sort().str.join(", ")
     )
@@ -71,7 +71,8 @@ def _print_text(run: "Run") -> None:
     # A Ray timeline never has device events, so their absence is not worth a note.
     actors = [lane.label for lane in ray.ray_lanes(run)]
     lanes = by_lane(run).with_columns(pl.col("host_only") & ~pl.col("lane").is_in(actors))
-    output.print_table(Table(lanes.join(counts, on="lane", maintain_order="left"), columns))
+    no_lanes = f"No finished step and no profile in {plural(len(run.attachments), 'file')}; see `triage`."
+    output.print_table(Table(lanes.join(counts, on="lane", maintain_order="left"), columns, no_lanes))
     resources = resource_lines(run, _TRIALS_SHOWN)
     item_cells = max((len(line.item) for line in resources), default=0)
     sections = {
@@ -99,7 +100,7 @@ def _run(args: argparse.Namespace) -> int:
     from rl_insight_tui.cli import loading, output
 
     # On a terminal the text already lists the problems, and stderr would repeat them.
-    run = loading.open_run(args, report=args.json or not sys.stdout.isatty())
+    run = loading.open_run(args, report=args.json or not sys.stdout.isatty(), needs_steps=False)
     if args.json:
         from rl_insight_tui.analysis.collectives.clocks import estimate_clocks
         from rl_insight_tui.analysis.ray import actors as ray

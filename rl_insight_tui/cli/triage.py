@@ -3,7 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths
+from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths, add_quote_flag
 
 if TYPE_CHECKING:
     from rl_insight_tui.store.run import Run
@@ -20,6 +20,7 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
         "--brief", action="store_true", help="print a few kB of JSON: the main things, and what to run next"
     )
     parser.add_argument("--ascii", action="store_true", help="draw in ASCII (the default outside UTF-8)")
+    add_quote_flag(parser)
     add_paths(parser)
 
 
@@ -70,7 +71,7 @@ def _run(args: argparse.Namespace) -> int:
         from rl_insight_tui.report.subject import Subject
         from rl_insight_tui.report.triage import run_report
 
-        report = run_report(Subject(run, is_shared=args.markdown))
+        report = run_report(Subject(run, is_shared=args.markdown, quotes=args.quote))
         if args.markdown:
             output.print_lines(markdown_lines(report), args.ascii)
         else:

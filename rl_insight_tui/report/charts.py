@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import polars as pl
 
+from rl_insight_tui.analysis.job.ending import endings, job_ending
+from rl_insight_tui.analysis.job.goodput import goodput
 from rl_insight_tui.analysis.series.costs import parts_of
 from rl_insight_tui.analysis.series.gpus import gpus_of, run_gpus, use_by_phase
 from rl_insight_tui.analysis.series.metrics import Plot, amount
@@ -14,9 +16,10 @@ from rl_insight_tui.analysis.summary import DURATION_NS
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import duration, percent, size_text
-from rl_insight_tui.report.document import LineChart, Sentence, StepChart
+from rl_insight_tui.report.document import LineChart, Mark, Sentence, StepChart
 from rl_insight_tui.report.names import short_name
 from rl_insight_tui.report.styled import PhaseColours, Styled
+from rl_insight_tui.store.job import Job
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 
@@ -28,13 +31,31 @@ _WORDED_UNITS: dict[str, Callable[[float], str]] = {
 }
 
 
+def _job_marks(job: Job) -> list[Mark]:
+    """Returns the steps at which a launch began, an error was survived, or the job ended badly."""
+    found = [Mark(step, "!", "error") for each in endings(job) for step in each.survived]
+    lives = goodput(job).launches
+    found += [Mark(life.first_step, "^", "new launch") for life in lives[1:] if life.first_step is not None]
+    if (last := job_ending(job)).state.is_bad and lives and lives[-1].last_step is not None:
+        found.append(Mark(lives[-1].last_step, "×", f"then {last.state}"))
+    return found
+
+
 def logged_step_chart(log: Log, colours: PhaseColours) -> StepChart:
     """Returns the logged steps that pass the filters."""
     rows, by_phase = ints(log.kept), dict[str | None, Floats]()
     for part in sorted(parts_of(log), key=lambda part: (part.phase is None, part.timer.occasional)):
         by_phase[part.phase] = by_phase.get(part.phase, 0) + part.took_ns[rows].astype(np.float64)
     times_ns, rare = np.array(list(by_phase.values())), [event.step for event in set_apart(log)]
-    return StepChart(log.timers.whole.name, log.steps[rows], list(by_phase), times_ns, colours, left_out=rare)
+    return StepChart(
+        log.timers.whole.name,
+        log.steps[rows],
+        list(by_phase),
+        times_ns,
+        colours,
+        left_out=rare,
+        marks=_job_marks(log.job),
+    )
 
 
 def traced_step_charts(run: Run, colours: PhaseColours) -> Iterator[StepChart]:

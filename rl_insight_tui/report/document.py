@@ -139,7 +139,7 @@ class StepChart:
     rest: str = "untimed"  # the name of the time in no phase
     top_ns: float = 0  # the end of a scale that several charts share
     left_out: Sequence[int] = ()  # the steps that no mean holds
-    resumes: Sequence[int] = ()  # the steps at which a later launch began
+    marks: Sequence[Mark] = ()  # Where two fall on one column, the later shows.
 
     @cached_property
     def whole_ns(self) -> Floats:
@@ -148,6 +148,12 @@ class StepChart:
     @cached_property
     def is_outlier(self) -> NDArray[np.bool_]:
         return off_scale(self.whole_ns)
+
+    def marked(self) -> list[tuple[int, Mark]]:
+        """Returns the marks of the steps that it has, each with its position among them."""
+        positions = self.steps.searchsorted([mark.step for mark in self.marks]).tolist()
+        pairs = zip(positions, self.marks, strict=True)
+        return [(at, mark) for at, mark in pairs if at < len(self.steps) and self.steps[at] == mark.step]
 
     @property
     def longest_usual_ns(self) -> float:

@@ -15,7 +15,7 @@ from rl_insight_tui.base.text import duration, percent, plural
 from rl_insight_tui.frameworks.phases import START_UP, VALIDATION
 from rl_insight_tui.frameworks.signs import CHECKPOINT
 from rl_insight_tui.report import styled
-from rl_insight_tui.report.document import Bar, Bars, Block, Code, Column, Mark, Part, Row, Sentence, Table
+from rl_insight_tui.report.document import Bar, Bars, Block, Code, Column, Part, Row, Sentence, Table
 from rl_insight_tui.report.names import cut_short
 from rl_insight_tui.report.styled import DIM
 from rl_insight_tui.report.subject import Subject
@@ -151,16 +151,6 @@ def _launch_table(run: Run, most: int | None) -> Table:
         Column("ending", lambda row: row["ending"], is_text=True),
     ]
     return Table(pl.DataFrame(rows[-(most or len(rows)) :], names, orient="row"), columns)
-
-
-def marks(run: Run) -> list[Mark]:
-    """The steps at which a launch began, an error was survived, or the job ended badly."""
-    found = [Mark(step, "!", "error") for each in endings(run.job) for step in each.survived]
-    lives = goodput(run.job).launches
-    found += [Mark(life.first_step, "^", "new launch") for life in lives[1:] if life.first_step is not None]
-    if (last := ending(run)).state.is_bad and lives and lives[-1].last_step is not None:
-        found.append(Mark(lives[-1].last_step, "×", f"then {last.state}"))
-    return found
 
 
 def ending_json(found: Ending, with_text: bool = True) -> dict[str, Any]:

@@ -285,7 +285,7 @@ async def test_counters_and_instants_are_drawn(tmp_path):
         assert re.search("queue +▁{30,}▇{30,}", text) and "▲checkpoint" in text and "queue 2" in text
 
 
-@pytest.mark.parametrize(("age_s", "expected"), [(0, "last data"), (1500, "quiet: no data for 25 min")])
+@pytest.mark.parametrize(("age_s", "expected"), [(0, "last step"), (1500, "stalled: no step for 25 min")])
 async def test_a_followed_run_gives_its_newest_step_and_says_when_it_is_quiet(tmp_path, age_s, expected):
     log = tmp_path / "train.log"
     log.write_text(

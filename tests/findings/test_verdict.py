@@ -118,7 +118,7 @@ def test_a_change_is_tied_to_the_resume_at_which_it_began(tmp_path, cli):
     message, (found,) = said(resumed(tmp_path, lambda step: 30 if step > 40 else 20, 0.03))
     assert "resume in step 41" in message and found.phase == "actor_update"
     assert found.lost_ns == pytest.approx(400 * S, rel=0.06)
-    assert "│resume" in cli("triage", tmp_path).out
+    assert "^ new launch" in cli("triage", tmp_path).out
 
 
 def test_a_drift_across_a_resume_is_not_blamed_on_it(tmp_path):

@@ -11,7 +11,7 @@ from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.text import duration, numbered, plural
 from rl_insight_tui.frameworks.phases import START_UP
 from rl_insight_tui.frameworks.registry import FRAMEWORKS
-from rl_insight_tui.frameworks.signs import CHECKPOINT, Kind, Milestone, Passed
+from rl_insight_tui.frameworks.signs import CHECKPOINT, Kind, Milestone, Passed, Sign
 from rl_insight_tui.store.job import Job, Launch, Trail
 from rl_insight_tui.store.run import Run
 
@@ -44,6 +44,11 @@ def ending(run: Run) -> Ending:
 def _evidence(seen: Seen, what: str) -> Evidence:
     sign = seen.sign
     return Evidence(seen.trail.source, what, sign.line, sign.offset if sign.line else None, sign.rank)
+
+
+def _is_last_word(sign: Sign) -> bool:
+    """A rank's or a worker's error is not, since a launcher may start it again."""
+    return sign.is_final or (sign.is_fatal and sign.rank is None and not sign.pid)
 
 
 def _named(ranks: tuple[int, ...]) -> str:
@@ -260,10 +265,7 @@ class _Judge:
         else:
             place = "" if hang.has_only_dumps(self.launch) else " before any step was logged"
         message = f"The job {_VERBS[state]}{place}{f': {clause}' if clause else ''}. {loss}".rstrip()
-        is_sure = state is not State.FAILED or any(
-            each.sign.is_final or (each.sign.is_fatal and not each.sign.is_relayed)
-            for each in self.errors.ending
-        )
+        is_sure = not self.errors.ending or any(_is_last_word(each.sign) for each in self.errors.ending)
         return Ending(state, cause, step, phase, message=message, checkpoint=checkpoint, is_sure=is_sure)
 
     def _of_planned(self, step: int) -> str:

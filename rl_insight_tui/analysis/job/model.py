@@ -67,4 +67,4 @@ class Ending:
     survived: tuple[int, ...] = ()  # These steps printed an error and went on.
     memory_limit_bytes: int | None = None  # The memory that ran out has this size.
     waited_s: float = 0  # Ranks waited this long before they timed out.
-    is_sure: bool = True  # A worker's error is not, until the job falls silent or its driver dies too.
+    is_sure: bool = True  # It is false while a launcher may yet restart what has failed.

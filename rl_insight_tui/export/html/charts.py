@@ -124,14 +124,16 @@ def step_figure(chart: StepChart) -> Figure:
     longest = (-chart.whole_ns).argsort()[: min(int(is_cut.sum()), _CUT_STEPS_NAMED)].tolist()
     cut = ", ".join(f"{chart.noun} {chart.steps[at]} took {duration(chart.whole_ns[at])}" for at in longest)
     more = f" and {is_cut.sum() - len(longest):,} more" if is_cut.sum() > len(longest) else ""
+    marked = chart.marked()
+    keys = list(dict.fromkeys(f"{mark.glyph} {mark.label}." for _, mark in marked))
     return Figure(
         " · ".join(filter(None, (chart.title, f"time by {chart.noun}; the key has the means"))),
         shapes,
         columns.ticks(),
         _value_ticks(0, top_ns, _HOUR_NS if top_ns >= 2 * _HOUR_NS else 1, duration),
-        columns.marks(is_cut, "▲"),
+        list((dict(columns.marks(is_cut, "▲")) | {columns.place(at): m.glyph for at, m in marked}).items()),
         [reading(column) for column in range(columns.count)],
-        f"▲ cut off: {cut}{more}." if cut else "",
+        " ".join([f"▲ cut off: {cut}{more}.", *keys] if cut else keys),
     )
 
 

@@ -20,7 +20,6 @@ _FILLS, _SMALL_FILL, _NO_PHASE_FILL = "█▓▒", "▇", "░"  # so that the s
 _LEAST_NAMED_SHARE = 0.005
 # A phase that is thinner than this many lines would come and go with rounding, so it joins a grey band.
 _LEAST_LINES, _LEAST_LINES_IN_COLOUR = 0.5, 0.3
-_RESUME = "│resume"
 _OCCASIONAL_SHARE = 0.5  # of the steps, at most, in which an occasional phase runs
 _SPIKE_FACTOR = 2  # unless it is this many times as thick in some step
 
@@ -97,7 +96,7 @@ class StepColumns:
         self.steps, self.noun, self.phases = chart.steps, chart.noun, chart.phases
         self.times_ns, self.whole_ns, self.is_outlier = chart.times_ns, chart.whole_ns, chart.is_outlier
         self.longest_usual_ns = chart.longest_usual_ns
-        self._resumes: list[int] = np.flatnonzero(np.isin(chart.steps, chart.resumes)).tolist()
+        self._marked = chart.marked()
         self._is_counted = ~np.isin(chart.steps, chart.left_out)
         self._is_occasional: list[bool] = ((self.times_ns > 0).mean(axis=1) <= _OCCASIONAL_SHARE).tolist()
         self._running_ns, self._running_usual = (
@@ -191,15 +190,23 @@ class StepColumns:
                     if 0 <= at <= columns.cells - len(label) and not around.strip():
                         text[at : at + len(label)] = label
                         break
-        styles = [palette.ALERT] * columns.cells
-        for first in (at for at in map(columns.cell_of, self._resumes) if at is not None):
-            is_free = "".join(text[first : first + len(_RESUME)]) == " " * len(_RESUME)
-            label = _RESUME if is_free else _RESUME[0] if text[first] == " " else ""
-            text[first : first + len(label)], styles[first : first + len(label)] = (
-                label,
-                [palette.DIM] * len(label),
-            )
-        return columns.line(text, styles)
+        self._mark_events(text, columns)
+        return columns.line(text, [palette.ALERT] * columns.cells)
+
+    def _mark_events(self, text: list[str], columns: Columns) -> None:
+        """Adds the job's launches and errors to a line of marks. Each kind is named once, where that fits."""
+        shown = {cell: mark for at, mark in self._marked if (cell := columns.cell_of(at)) is not None}
+        shown = {cell: mark for cell, mark in shown.items() if text[cell] in (" ", ABOVE)}
+        for cell, mark in shown.items():
+            text[cell] = mark.glyph
+        named = set[str]()
+        for cell, mark in shown.items():
+            for at in (cell + 2, cell - len(mark.label) - 1):
+                around = text[max(0, at - 1) : at + len(mark.label) + 1]
+                fits = 0 <= at <= columns.cells - len(mark.label) and not "".join(around).strip()
+                if fits and mark.label not in named:
+                    text[at : at + len(mark.label)] = mark.label
+                    named.add(mark.label)
 
 
 def printed_step_chart(chart: StepChart, width: int, height: int = 8) -> list[Text]:
