@@ -79,9 +79,11 @@ class _Judge:
         exits = [each for each in errors.caught if each.sign.figures.get("code") == 0]
         left = progress.steps_left(launch)
         first = errors_of.first_error(errors)
-        # A bare bar may count something else than the job's steps, such as its preparation.
-        is_more_to_do = first and (first.sign.phase == CHECKPOINT or not launch.framework.logs.console)
-        if errors.attempts or (first and is_more_to_do and first.sign.is_fatal and first.sign.function):
+        # A bare bar may count one epoch, or the job's preparation.
+        is_bare = not launch.framework.logs.console and any(
+            each.sign.line for each in (*errors.ending, *errors.caught)
+        )
+        if errors.attempts or is_bare or (first and first.sign.phase == CHECKPOINT and first.sign.is_fatal):
             return None
         if left == 0:
             evidence = self._last_step_line("the planned last step")
@@ -174,11 +176,12 @@ class _Judge:
 
     def _timed_out(self, timeouts: list[Seen], blame: Blame | None) -> Ending:
         first = timeouts[0].sign
-        same = [each for each in timeouts if (each.sign.form, each.sign.name) == (first.form, first.name)]
+        same = [each for each in timeouts if each.sign.form == first.form]
+        names = list(dict.fromkeys(each.sign.name for each in same if each.sign.name))
         who = _named(errors_of.ranks_of(same))
         if any(each.sign.is_folded for each in same):
             who = f"{who} and others" if who else "several ranks"
-        clause = wording.timeout_clause(first, who)
+        clause = wording.timeout_clause(first, who, names[:_EVIDENCE_SHOWN])
         cause = "silent" if first.form == "engine_stuck" else "collective"
         firsts = list({each.sign.rank: each for each in reversed(timeouts)}.values())[::-1]
         firsts.sort(key=lambda each: each is not timeouts[0])
@@ -259,7 +262,7 @@ class _Judge:
         elif self.errors.attempts:
             place = " after it was started again" + (f", {wording.during(phase)}" if phase else "")
         elif self.last is not None:
-            place = f" after its last step, {wording.during(phase or CHECKPOINT)}"
+            place = f" after step {self.last:,}" + (f", {wording.during(phase)}" if phase else "")
         elif phase:
             place = f" {wording.during(phase)}" + ("" if phase == START_UP else ", before its first step")
         else:

@@ -1,5 +1,6 @@
 """What an error means and what to do about it, in our own words."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from rl_insight_tui.base.text import duration
@@ -31,7 +32,7 @@ _BY_FORM = {
     "preempted": Words("preempted", "the scheduler preempted it"),
     "cancelled": Words("cancelled", "it was cancelled"),
     "interrupt": Words("interrupted", "it was interrupted, as by Ctrl-C"),
-    "terminated": Words("cancelled", "its launcher was told to stop"),
+    "terminated": Words("cancelled", "it was told to stop (SIGTERM)"),
     "node_failure": Words("node failed", "the scheduler lost one of its nodes", "Resume on other nodes."),
     "cgroup_memory": Words("out of host memory", "it was killed at its limit of host memory", _HOST_MEMORY),
     "ray_memory": Words("out of host memory", "Ray killed it as host memory ran out", _HOST_MEMORY),
@@ -71,6 +72,11 @@ _BY_FORM = {
     ),
     "port_taken": Words(
         "port in use", "a port was in use", "End what is left of an earlier job, or change the port."
+    ),
+    "actor_import": Words(
+        "import failed",
+        "a Ray worker could not import its code",
+        "The lines below that error name the module.",
     ),
     "no_gpus": Words("too few GPUs", "it found fewer GPUs than it asks for"),
     "shapes": Words("", "the shapes of two tensors did not fit"),
@@ -158,10 +164,10 @@ def device_memory_advice(sign: Sign, phase: str | None, framework: Framework) ->
     return advice
 
 
-def timeout_clause(sign: Sign, who: str) -> str:
+def timeout_clause(sign: Sign, who: str, collectives: Sequence[str] = ()) -> str:
     if sign.form == "engine_stuck":
         return "the rollout engine made no progress until its watchdog gave up"
     after = f" after {duration(sign.figures['timeout_ms'] * 1e6)}" if "timeout_ms" in sign.figures else ""
     if sign.form == "rendezvous":
         return f"{who or 'it'} timed out{after} waiting for the other ranks to connect"
-    return f"{who or 'a rank'} timed out{after} in {sign.name or 'a collective'}"
+    return f"{who or 'a rank'} timed out{after} in {' or '.join(collectives) or sign.name or 'a collective'}"

@@ -65,7 +65,8 @@ FORMS = (
         Kind.DEVICE_OOM,
         r"(?:CUDA|NPU|HIP|XPU|MLU)(?: [Ee]rror:)? out of memory|Cuda failure (?:2 )?'out of memory'"
         r"|CUBLAS_STATUS_ALLOC_FAILED|CUDA_ERROR_OUT_OF_MEMORY|Failed to CUDA (?:c|m)alloc|EL0004"
-        r"|^torch\.(?:cuda\.)?OutOfMemoryError|\[CUDA\]: out of memory",
+        r"|^torch\.(?:cuda\.)?OutOfMemoryError|\[CUDA\]: out of memory"
+        r"|Ran out of memory in memory space|RESOURCE_EXHAUSTED: Out of memory",
         "CUDA Error: out of memory at",
     ),
     _form("device_assert", Kind.EXCEPTION, r"device-side assert triggered"),
@@ -98,6 +99,7 @@ FORMS = (
     _form("wrong_size", Kind.EXCEPTION, r"op\.preamble\.length <= op\.nbytes"),
     _form("disk_full", Kind.EXCEPTION, r"No space left on device|Disk quota exceeded|OutOfDiskError"),
     _form("write_failed", Kind.EXCEPTION, r"file write failed|unexpected pos \d+ vs|failed writing file"),
+    _form("actor_import", Kind.EXCEPTION, r"failed to import on the worker"),
     _form("port_taken", Kind.EXCEPTION, r"[Aa]ddress already in use|EADDRINUSE"),
     _form("no_gpus", Kind.EXCEPTION, r"Total available GPUs [\d.]+ is less than|No CUDA GPUs are available"),
     _form(
@@ -152,7 +154,7 @@ FORMS = (
     _form(
         "signal",
         Kind.CRASH,
-        rf"\*\*\* SIG(?:SEGV|ABRT|BUS|ILL|FPE) received at|Fatal Python error: (?:{_CRASHES})"
+        rf"\*\*\* SIG(?:SEGV|ABRT|BUS|ILL|FPE|TERM) received at|Fatal Python error: (?:{_CRASHES})"
         r"|Caught signal (?:11|7) \(|killed by signal: |terminated with signal SIG",
         r"received at time=|Fatal Python error: |Caught signal ",
     ),

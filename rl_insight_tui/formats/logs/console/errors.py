@@ -19,7 +19,10 @@ from rl_insight_tui.frameworks.signs import SIGNS, Kind, Sign, Signs
 _MAX_ROWS, _FIRST_SIGNS, _LAST_SIGNS = 60_000, 500, 5000
 _CHARACTERS = 900  # No form lies further into a line, but for what a progress bar has put before it.
 _REACH_LINES = 200  # An error follows its last frame within this, however many others write between them.
-_HEADER, _CHAIN = r"Traceback \(most recent call", "During handling of the above|was the direct cause of"
+_HEADER, _CHAIN = (
+    r"Traceback \(most recent call",
+    "During handling of the above|was the direct cause of|Original Traceback",
+)
 _DETAILS = r"what\(\): |Memory on the node|HYDRA_FULL_ERROR|Exception ignored|Error in atexit"
 _ENGINE = (
     "(?:Scheduler|Controller|Manager) hit an exception|EngineCore (?:encountered a fatal|failed to start)"
@@ -52,6 +55,7 @@ _SNIPPET = re.compile(
     r"^<(?:string|stdin|ipython|code|exec)|/tmp\w{6,}(?:\.py|/)|sandbox|(?:^|/)solution\.py"
 )
 _OF_A_JOB = re.compile(r"torch|verl|slime|vllm|sglang|deepspeed|megatron|/ray/|/trl/|baselines|gymnasium")
+_REPEATED = re.compile(r"^(\w+?)\1+$")
 _DIGITS = re.compile(r"\d")
 _IS_HEADER, _IS_CHAIN, _IS_ENGINE = map(re.compile, (_HEADER, _CHAIN, _ENGINE))
 
@@ -76,7 +80,7 @@ def _parse(lines: pl.DataFrame) -> pl.DataFrame:
             "offset",
             "line",
             pl.col("prefix").str.extract(r".*pid=(\d{1,10})").cast(pl.Int64).alias("pid"),
-            pl.col("prefix").str.extract(r"\[rank(\d{1,7})\]").cast(pl.Int64).alias("rank"),
+            pl.col("text").str.extract(r"\[rank(\d{1,7})\]:").cast(pl.Int64).alias("rank"),
             pl.col("prefix").str.extract(r"^ *\d+: |\[default\d+\]|\[\d+,\d+\]", 0).alias("label"),
             "is_folded",
             pl.col("text").str.strip_prefix(pl.col("prefix")).str.replace(_FOLDED, "").alias("body"),
@@ -132,6 +136,9 @@ class _Reader:
             trace.is_fatal |= at.pid is None or "Unhandled error" in body
             if cause := _RAY_CAUSE.search(body):
                 trace.expected = at, cause[1]
+        elif _IS_CHAIN.search(body):
+            if trace:
+                trace.is_open, trace.is_new, trace.line = True, True, at.line
         elif _IS_HEADER.search(body) or _IS_ENGINE.search(body) or "Exception ignored" in body:
             is_announced = trace and trace.is_open and trace.is_new and at.line - trace.line < _REACH_LINES
             trace = trace if trace and is_announced else self._begin(writer)
@@ -142,9 +149,6 @@ class _Reader:
         elif "Error in atexit" in body:
             self._begin(writer).is_ignored = True
             self.traces[writer].line = at.line
-        elif _IS_CHAIN.search(body):
-            if trace:
-                trace.is_open, trace.is_new, trace.line = True, True, at.line
         elif not (trace and trace.is_open and self._in_trace(trace, at)):
             self._outside(at, trace)
 
@@ -166,6 +170,11 @@ class _Reader:
             trace.is_ignored |= function == "<module>" and bool(_SNIPPET.search(path))
             # What a Ray worker prints about a main module is some other program's.
             trace.is_fatal |= is_main and at.pid is None
+            # A main module that does not parse has no header and no function.
+            trace.is_fatal |= (
+                function is None and not trace.line and at.pid is None and not _SNIPPET.search(path)
+            )
+            trace.is_fatal |= (function or "").endswith("task_execution_handler")  # A Ray worker dies of it.
         if function == "spawn_main":  # This is how multiprocessing begins, in a module with no file.
             trace.is_ignored = False
         trace.is_new, trace.line, trace.shape = False, at.line, _DIGITS.sub("0", prefix)
@@ -196,6 +205,7 @@ class _Reader:
         trace.is_open, trace.line = False, at.line
         if trace.is_ignored or name == "SystemExit":
             return
+        name = _REPEATED.sub(r"\1", name)  # Ranks that write at once may put a word twice.
         sign = _sign(at, forms.form_of_error(message), name, message)
         sign.function, sign.call, sign.phase = trace.own_function or trace.function, trace.call, trace.phase
         if sign.kind is not Kind.ECHO:  # A dead actor is not the one that reports it.
@@ -273,6 +283,8 @@ def _sign(at: _Line, form: forms.Form | None, name: str, text: str) -> Sign:
     elif form.name in ("signal", "shell", "abort"):
         sign.name = "SIGABRT" if form.name == "abort" else forms.signal_in(text)
         sign.kind = _kind_of_signal(sign.name)
+        if sign.name == "SIGTERM" and at.pid is None and at.rank is None:  # Ray's driver says so.
+            sign.kind, sign.form = Kind.CANCELLED, "terminated"
     elif form.name == "worker_dead" and (pid := _PID.search(text)):
         sign.pid = int(pid[pid.lastindex or 0])
     return sign
