@@ -77,6 +77,19 @@ def console(folder):
 
 
 @planter
+def errors(folder):
+    text = (
+        "Traceback (most recent call last):\n"
+        '  File "/home/PLANTUSER/PLANTPROJECT/main.py", line 3, in <module>\n    ask("PLANTSOURCE")\n'
+        '  File "/home/PLANTUSER/PLANTPROJECT/main.py", line 9, in ask_judge\n    go()\n'
+        "KeyError: 'PLANTKEY at PLANTHOST'\n"
+        "slurmstepd: error: *** JOB 1 ON PLANTHOST CANCELLED AT 2026-01-01T10:00:00 ***\n"
+    )
+    t.write(folder / "train.log", console_text() + text)
+    return "KeyError in ask_judge"
+
+
+@planter
 def settings(folder):
     command = (
         "+ python -m verl.trainer.main_ppo trainer.nnodes=2 reward.api_key=PLANTKEY --wandb-key PLANTKEY "

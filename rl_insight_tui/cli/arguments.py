@@ -110,7 +110,7 @@ def add_load_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_quote_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--quote", action="store_true", help="put the console's own error line in a report for others"
+        "--quote", action="store_true", help="include the error's own line, which may hold private text"
     )
 
 

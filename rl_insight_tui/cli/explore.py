@@ -168,7 +168,9 @@ def _run(args: argparse.Namespace) -> int:
             from rl_insight_tui.cli.news import follow
 
             return follow(args)
-        return triage.COMMAND.run(argparse.Namespace(**vars(args), json=False, brief=False, markdown=False, quote=False))
+        return triage.COMMAND.run(
+            argparse.Namespace(**vars(args), json=False, brief=False, markdown=False, quote=False)
+        )
 
     from rl_insight_tui.analysis.live import LiveLoad
 

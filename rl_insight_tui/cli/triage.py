@@ -1,6 +1,7 @@
 """`triage`: one screenful that says where the time went, and who is to blame."""
 
 import argparse
+import sys
 from typing import TYPE_CHECKING, Any
 
 from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths, add_quote_flag
@@ -71,7 +72,11 @@ def _run(args: argparse.Namespace) -> int:
         from rl_insight_tui.report.subject import Subject
         from rl_insight_tui.report.triage import run_report
 
-        report = run_report(Subject(run, is_shared=args.markdown, quotes=args.quote))
+        report = run_report(
+            Subject(
+                run, is_shared=args.markdown, quotes=args.quote or (sys.stdout.isatty() and not args.markdown)
+            )
+        )
         if args.markdown:
             output.print_lines(markdown_lines(report), args.ascii)
         else:

@@ -50,8 +50,10 @@ def lead(subject: Subject) -> Iterator[Block]:
     lines = [each for each in found.evidence if each.line]
     if subject.is_full and lines:
         yield from (Sentence(_cited(subject, each), "note") for each in lines[:_PLACES_SHOWN])
-    elif lines:
+    elif lines and subject.quotes:
         yield Sentence(_cited(subject, lines[0]), "note")
+    elif lines:
+        yield Sentence(f"See {_place(run, lines[0])}.", "note")
     if found.advice:
         yield Sentence(found.advice)
     if found.commands:
@@ -66,9 +68,14 @@ def _has_errors_or_end(run: Run) -> bool:
 
 def _cited(subject: Subject, evidence: Evidence) -> str:
     """A line's own text leaves the user's terminal only if they ask for it."""
-    text = line_text(evidence) if subject.quotes or not subject.is_shared else None
-    place = f"{public_path(subject.run.paths, evidence.path)}:{evidence.line}"
-    return f"{place}: {cut_short(text, _QUOTED_CHARACTERS) if text else evidence.what}"
+    text = line_text(evidence) if subject.quotes else None
+    return (
+        f"{_place(subject.run, evidence)}: {cut_short(text, _QUOTED_CHARACTERS) if text else evidence.what}"
+    )
+
+
+def _place(run: Run, evidence: Evidence) -> str:
+    return f"{public_path(run.paths, evidence.path)}:{evidence.line}"
 
 
 def _is_notable(run: Run) -> bool:

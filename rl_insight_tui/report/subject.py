@@ -29,7 +29,7 @@ class Subject:
     whole: Run | None = None  # if `run` is only a stretch of it
     is_shared: bool = False  # the report leaves the user's terminal, so nobody sees stderr beside it
     is_full: bool = False  # the medium scrolls, so nothing is left out to fit one screenful
-    quotes: bool = False  # The user has asked for the console's own lines in a shared report.
+    quotes: bool = False  # It may hold the console's own lines, on the user's terminal or at their wish.
 
     @property
     def has_times(self) -> bool:

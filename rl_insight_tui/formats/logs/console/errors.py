@@ -29,7 +29,7 @@ _ENGINE = (
 )
 _ENGINE += "|WorkerProc (?:hit an exception|failed to start)"
 _PATTERN = (
-    rf'{_HEADER}|", line [0-9]+|ray::|Error: |KeyboardInterrupt|{_CHAIN}|{_DETAILS}|{_ENGINE}'
+    rf'{_HEADER}|", line [0-9]+|ray::|Error: |Exception: |KeyboardInterrupt|{_CHAIN}|{_DETAILS}|{_ENGINE}'
     rf"|local_rank: |exitcode  : |closing signal SIG|{forms.ALONE}"
 )
 # Ray, torch, torchrun's --tee, mpirun, srun's --label and vLLM each put their own before a line.
