@@ -74,6 +74,17 @@ def test_any_chunks_give_the_lines_of_a_plain_reading(tmp_path, monkeypatch, see
     assert read(tmp_path, data, rng.choice([1, 7, 500]))["errors"] == expected
 
 
+def test_lines_that_are_parsed_as_columns_give_what_was_printed(cli, tmp_path):
+    rng, text, truth = random.Random(0), [], {}
+    for step in range(1, 301):
+        row = {"a/x": rng.choice([0, -3, 1e-7, rng.random()]), "timing_s/step": rng.randrange(1, 99) / 8}
+        row |= {"val/acc": 0.5} if step % 100 == 0 else {}
+        text.append(f"[10:{step % 60:02}:07] {verl_line(step, row)}")
+        truth |= {(step, key): value for key, value in row.items()}
+    assert values(cli, write(tmp_path / "a.log", "".join(text))) == truth
+    assert read(tmp_path, "".join(text))[PLACES].lines == list(range(1, 301))
+
+
 def test_a_kind_keeps_its_first_and_last_rows(tmp_path, monkeypatch):
     def finish(rows, clock, problems):
         yield Attachment("errors", rows["line"].to_list())

@@ -4,6 +4,7 @@ import copy
 import math
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -20,6 +21,8 @@ from rl_insight_tui.frameworks.registry import framework_named
 from rl_insight_tui.frameworks.series import ELAPSED, Column, Series, SeriesBuilder
 
 CUT_CHARACTERS = 4096  # wandb keeps no more of a line
+_NUMBER = r":-?[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?"
+_LEAST_ALIKE = 32  # Fewer lines are parsed sooner one by one.
 
 
 class StepRows:
@@ -36,6 +39,36 @@ class StepRows:
         self.cut_steps: list[int] = []
 
     def add(self, lines: pl.DataFrame) -> None:
+        """A stretch of lines that differ only in their numbers is parsed as columns, by its first line."""
+        done = 0
+        for first, stop in _alike(lines):
+            self._add_each(lines[done:first])
+            done = first + 1
+            if (model := self._add_each(lines[first:done])) and self._add_columns(model, lines[first:stop]):
+                done = stop
+        self._add_each(lines[done:] if done else lines)
+
+    def _add_columns(self, model: Printed, lines: pl.DataFrame) -> bool:
+        """Adds all lines but the first, if its last numbers are just the step and the values of `model`."""
+        found, width = lines["text"].str.extract_all(_NUMBER), len(model.values) + 1
+        if found.list.len().n_unique() > 1 or len(found[0]) < width or not self._reader.is_stateless(model):
+            return False
+        texts = found.list.tail(width).explode().str.slice(1)
+        numbers = texts.cast(pl.Float64).to_numpy().reshape(-1, width)
+        has_steps = texts.gather_every(width).str.contains(r"^[0-9]{1,15}$").all()
+        if not has_steps or numbers[0].tolist() != [model.step, *model.values.values()]:
+            return False
+        rows = np.arange(len(lines) - 1)
+        columns = ((key, rows, numbers[1:, at]) for at, key in enumerate(model.values, 1))
+        self._rows.add_many(ints(numbers[1:, 0]), np.full(len(rows), np.nan), columns)
+        self._places += zip(lines["line"][1:].to_list(), lines["offset"][1:].to_list(), strict=True)
+        self._owners += [model.framework.name] * len(rows)
+        self._longest = max(self._longest, int(ints(lines["text"].str.len_chars()).max()))
+        return True
+
+    def _add_each(self, lines: pl.DataFrame) -> Printed | None:
+        """Returns the step of the last line, if that line is whole and has no other."""
+        whole = None
         for offset, line, text, _, is_redrawn in lines.iter_rows():
             found = _read(self._reader, text, is_redrawn, line, self._problems)
             for printed in found:
@@ -53,6 +86,8 @@ class StepRows:
                     self._places.append((line, offset))
                     self._owners.append(printed.framework.name)
             self._longest = max(self._longest, len(text))
+            whole = printed if len(found) == 1 and not (printed.cut or printed.is_interrupted) else None
+        return whole
 
     def _is_cut(self, text: str, printed: Printed) -> bool:
         """A whole line may happen to have wandb's length, but then it ends as the others do."""
@@ -98,6 +133,21 @@ class StepRows:
             is_kept[row] = False
             _note_broken(printed, places[row][0], problems)
         return self._rows.series(rows).where(is_kept), ints(places).reshape(-1, 2)[is_kept], framework
+
+
+def _alike(lines: pl.DataFrame) -> list[tuple[int, int]]:
+    """The long stretches of lines that differ only in their numbers, and of which none may be cut."""
+    if len(lines) < _LEAST_ALIKE:
+        return []
+    text = pl.col("text")
+    may_be_cut = (
+        pl.col("is_redrawn")
+        | (text.str.len_chars() == CUT_CHARACTERS)
+        | (text.str.len_bytes() == CUT_CHARACTERS)
+    )
+    form = pl.when(~may_be_cut).then(text.str.replace_all(_NUMBER, ":0"))
+    firsts = np.flatnonzero(lines.select((form != form.shift()).fill_null(True)).to_series().to_numpy())
+    return [(a, b) for a, b in pairwise([*firsts.tolist(), len(lines)]) if b - a >= _LEAST_ALIKE]
 
 
 def _read(reader: StepReader, text: str, is_redrawn: bool, line: int, problems: ProblemLog) -> list[Printed]:

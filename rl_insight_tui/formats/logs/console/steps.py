@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum, auto
+from inspect import isfunction
 from typing import NamedTuple
 
 from rl_insight_tui.base.numbers import whole_number
@@ -82,13 +83,21 @@ class StepReader:
         printed = None
         if fields.keys() <= self._keys:
             with suppress(ValueError):
-                values = dict(zip(fields, map(float, fields.values()), strict=True))
+                texts = [
+                    t[t.index("(") + 1 : -1] if t[:3] == "np." and t[-1] == ")" else t
+                    for t in fields.values()
+                ]
+                values = dict(zip(fields, map(float, texts), strict=True))
                 is_timed = not self._timers.isdisjoint(values)
                 printed = Printed(framework, step, values, next(reversed(fields)), is_timed, is_redrawn)
         printed = printed or self._with_other_text(framework, step, fields, is_redrawn)
         if printed.is_interrupted and self.ends_early(printed):
             return without_stump(printed, Cut.BROKEN)
         return printed
+
+    def is_stateless(self, printed: Printed) -> bool:
+        """Whether the reader of this step remembers no line, and so need not see them all."""
+        return any(CONSOLES[at][0] is printed.framework and isfunction(read) for at, read in self._readers)
 
     def ends_early(self, printed: Printed) -> bool:
         """Whether the whole lines so far go on after this one's last key."""
