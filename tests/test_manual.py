@@ -17,6 +17,7 @@ LOG = SAMPLES / "verl_log/train.log"
 # The samples that stand in for the reader's own files.
 STAND_INS = {
     r"(outputs|before|after)/profile": SAMPLES / "verl_gpu/profile",
+    r"sweep": SAMPLES / "pairs",
     r"outputs/gmm_dump": SAMPLES / "moe_experts",
     r"\w+\.log": LOG,
     r"wandb/latest-run": SAMPLES / "verl_wandb",

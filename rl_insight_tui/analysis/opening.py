@@ -260,9 +260,16 @@ class Runs:
         return name, self.shown(max(home, common, key=len) if logged else common)
 
     def _is_elsewhere(self, problem: Problem, files: RunFiles) -> bool:
-        """Whether it is about a file in another run's folder."""
-        is_in_a_home = problem.path not in self._all_paths and self.homes.is_in_a_home(problem.path)
-        return is_in_a_home and self.homes.of(problem.path) not in set(map(self.homes.of, files.paths))
+        """Whether it is about a file in another experiment's folder."""
+        if problem.path in self._all_paths:
+            return False
+        own = set(map(self.homes.of, files.paths))
+        if self.homes.is_in_a_home(problem.path):
+            return self.homes.of(problem.path) not in own
+        # A folder of which nothing could be read is an experiment too, if this run has one like it.
+        place = self.homes.of(problem.path, 0)
+        has_folder = own.isdisjoint(map(os.path.abspath, files.paths)) and len(own) == 1
+        return has_folder and place != os.path.abspath(problem.path) and names_an_experiment(place)
 
     def narrowed(self, **filters: Any) -> "Runs":
         """The same runs under other filters."""

@@ -12,6 +12,7 @@ from rl_insight_tui.findings.model import Course
 from rl_insight_tui.findings.rules import find
 from rl_insight_tui.findings.steps.leading import leading_loss
 from rl_insight_tui.findings.steps.loss import SLOW_STEP, Loss
+from rl_insight_tui.findings.steps.waiting import STARVED_POOL
 from rl_insight_tui.frameworks.phases import SHORT_NAMES
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
@@ -20,7 +21,7 @@ _LEADING_SHARE = 0.025  # of the lane-time. A smaller loss is not what a run's o
 # Other kinds of finding read well as they are spelt.
 _KINDS = {
     "collapse": "the policy collapsed",
-    "starved_pool": "one pool waits for the other",
+    STARVED_POOL: "a pool is starved",
     "at_cap": "responses hit the length cap",
     "untimed": "time outside the timers",
     "memory_growth": "memory keeps growing",
@@ -45,7 +46,7 @@ _CAUSES = {
 
 def headline(run: Run, ending: Ending) -> str:
     if ending.state.is_bad or not run.drawn_lanes:
-        culprit = f", {_ranks(ending.ranks)}" if ending.ranks else ""
+        culprit = f", {_ranks(ending.ranks)}" if ending.ranks and "rank" not in ending.brief else ""
         return (ending.brief or "no step finished") + culprit
     return _of_log(run.log) if run.log and run.is_log_only else _of_traces(run)
 
@@ -61,7 +62,7 @@ def _named(kind: str, phase: str | None) -> str:
 
 def _of_traces(run: Run) -> str:
     if (found := find(run)) and (top := found[0]).share >= _LEADING_SHARE:
-        is_culprit = 0 < len(top.ranks) < len(run.lanes) and top.kind != "starved_pool"
+        is_culprit = 0 < len(top.ranks) < len(run.lanes) and top.kind != STARVED_POOL
         return _named(top.kind, top.phase) + (f", {_ranks(top.ranks)}" if is_culprit else "")
     judged = verdict(run)
     words = _CAUSES.get(judged.cause)
@@ -84,6 +85,8 @@ def _of_log(log: Log) -> str:
 
 
 def _of_loss(log: Log, loss: Loss) -> str:
+    if loss.kind == STARVED_POOL:  # Only the trainer's wait makes a step longer.
+        return "waits for rollout" if loss.can_estimate else "the rollout pool idles"
     if loss.kind != SLOW_STEP:
         if loss.phase and any(t.occasional and t.phase == loss.phase for t in log.timers.timers):
             rows = counted_rows(log)

@@ -267,6 +267,25 @@ class Benchmarks:
             {"cold triage": partial(self.cold, path, "triage"), "cached": partial(self.warm, path, "triage")}
         )
 
+    def runs(self):
+        """The list of 1,000 runs. A row counts as shown once it has its verdict."""
+        for name, path in (
+            ("wandb", self.inputs.wandb(1000, 50)),
+            ("log and wandb", self.inputs.sweep(1000)),
+        ):
+            self.compare(
+                {
+                    f"{name}: cold runs": partial(self.cold, path, "runs"),
+                    "cached": partial(self.warm, path, "runs"),
+                }
+            )
+            for state in ("cached", "cold"):
+                if state == "cold":
+                    self.forget(path)
+                terminal = Terminal([*self.cached(path), path])
+                print(f"  {state}: the explorer's first rows in {terminal.seconds_until('gen takes'):.2f} s")
+                terminal.quit()
+
     def ascend(self):
         torch, text = self.inputs.the_run(), self.inputs.ascend_text()
         costs = side_by_side({path: partial(self.cold, path) for path in (torch, text)}, self.repeats)
@@ -302,6 +321,7 @@ def main():
         "consoles",
         "ending",
         "many_logs",
+        "runs",
         "dumps",
         "start",
         "memory",

@@ -8,7 +8,7 @@ import sqlite3
 import time
 from contextlib import closing
 from functools import cached_property
-from itertools import chain, product
+from itertools import chain, cycle, product
 
 import numpy as np
 from isal import igzip
@@ -16,6 +16,7 @@ from isal import igzip
 from sample_traces.dump_writers import Recorder, pickled
 from sample_traces.log_writers import history, run as wandb_run, verl_line, wandb_file
 from sample_traces.make_expert_dumps import dump_name, write_dump
+from sample_traces.make_sweep import SWEEP, write_run
 from tests import traces as t
 from tests.benchmarks.floors import ASCEND_TABLES
 
@@ -322,6 +323,15 @@ class Workloads:
                 (own / f"run-id{number}.wandb").write_bytes(wandb_file(records))
 
         return self._made(f"wandb-{runs}-{steps}-{keys}-{resumes}", make)
+
+    def sweep(self, runs):
+        """Simulated runs of 60 steps, each with a console log, a wandb folder and settings."""
+
+        def make(folder):
+            for number, changes in zip(range(runs), cycle(SWEEP.values())):
+                write_run(folder / f"exp{number}", changes, number)
+
+        return self._made(f"sweep-{runs}", make)
 
     def _ascend(self, name, write):
         info = json.loads(

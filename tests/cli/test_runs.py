@@ -73,7 +73,7 @@ def test_what_cannot_be_read_is_a_row_that_says_so(tmp_path, cli, monkeypatch):
     rows = [(row["run"], row["name"], row["state"]) for row in cli.rows("runs", tmp_path)]
     assert rows == [(2, "faulty", "unreadable"), (1, "fine", "finished"), (None, "broken", "unreadable")]
     lost = {problem["path"] for problem in cli.json("info", tmp_path, "--run", 2)["problems"]}
-    assert not any("fine" in path for path in lost)
+    assert not any("fine" in path or "broken" in path for path in lost)
 
 
 def test_summaries_are_kept_until_a_runs_files_change(tmp_path, cli, cache_folder, monkeypatch):
