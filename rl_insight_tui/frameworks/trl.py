@@ -12,7 +12,7 @@ from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules, dict_fields
 from rl_insight_tui.frameworks.phases import ACTOR_LOG_PROB, ACTOR_UPDATE, REWARD, ROLLOUT
 from rl_insight_tui.frameworks.places import Progress
-from rl_insight_tui.frameworks.series import ELAPSED, Column, Series
+from rl_insight_tui.frameworks.series import ELAPSED, MAX_STEP, Column, Series
 from rl_insight_tui.frameworks.settings import CAP, Lever, Meaning, doubled
 from rl_insight_tui.frameworks.timers import Timer
 
@@ -59,12 +59,25 @@ def _on_stride(steps: Ints) -> Ints | None:
     return steps[fits] if stride and fits.sum() >= _REGULAR_SHARE * len(steps) - 1 else None
 
 
+def _by_summary(series: Series, count: int) -> Ints | None:
+    """The closing dict gives the number of steps, though only to three decimals of a step a second."""
+    runtime, speed = series.column(TRAIN_RUNTIME), series.column("train/train_steps_per_second")
+    if not runtime or not speed or len(runtime.rows) > 1:
+        return None
+    total, error = runtime.values[0] * speed.values[0], runtime.values[0] * (0.0005 + speed.values[0] / 1e3)
+    if not (0 < total < MAX_STEP and error < count / 2) or not (stride := round(total / count)):
+        return None
+    return series.steps * stride if -error <= total - stride * count < stride + error else None
+
+
 def _numbers(series: Series, offsets: Ints, bar: Progress | None) -> Ints | None:
     """The step of each dict, by the progress bar. It is None where nothing tells."""
     counts = series.steps
     rows = np.flatnonzero(np.diff(counts, prepend=0) > 0)
-    if not bar or not len(rows):
+    if not len(rows):
         return None
+    if not bar:
+        return _by_summary(series, len(rows))
     done, at = ints([0, *bar.done, bar.done[-1]]), ints(bar.offsets).searchsorted(offsets)
     for near in (done[at], done[at + 1]):
         if near[rows].all() and np.diff(near[rows]).all() and _on_stride(near[rows]) is not None:

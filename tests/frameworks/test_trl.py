@@ -131,6 +131,12 @@ def test_runs_with_one_seed_stay_apart(tmp_path):
     assert [set(each.values()) for each in lengths(tmp_path)] == [{10}, {30}]
 
 
+def test_stdout_alone_gives_the_mean_step_of_a_run_that_finished(tmp_path):
+    rows = [metrics(step) for step in range(5, 76, 5)]
+    rows.append({"train_runtime": 4050.0, "train_steps_per_second": 0.019, "epoch": 1})
+    assert lengths(put(tmp_path / "job.out", "".join(f"{row}\n" for row in rows))) == [{75: 54}]
+
+
 def test_a_state_with_no_times_says_what_to_pass(cli, tmp_path):
     assert cli("triage", state(tmp_path, range(1, 9))).status == 1
     assert "TensorBoard" in cli.err

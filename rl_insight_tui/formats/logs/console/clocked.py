@@ -13,6 +13,7 @@ from rl_insight_tui.formats.logs.console.counters import MIN_STEPS, counted_rows
 from rl_insight_tui.formats.logs.console.rows import with_bar_clock
 from rl_insight_tui.frameworks.evident import has_step_timer
 from rl_insight_tui.frameworks.framework import Framework
+from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.places import Progress
 from rl_insight_tui.frameworks.series import ELAPSED, Series
 
@@ -33,8 +34,10 @@ class Stepped(NamedTuple):
 
     @property
     def is_timed(self) -> bool:
-        counts_itself = self.framework and self.framework.logs.counts_env_steps
-        return self.has_timers or bool(self.series.column(ELAPSED) or (counts_itself and self.series.columns))
+        if self.has_timers or self.series.column(ELAPSED):
+            return True
+        rules = self.framework.logs if self.framework and not self.is_unnumbered else None
+        return bool(rules and (rules.counts_env_steps or rules.column(self.series, Key.RUNTIME)))
 
     @property
     def has_steps(self) -> bool:
