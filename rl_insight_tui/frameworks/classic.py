@@ -10,6 +10,7 @@ from rl_insight_tui.base.text import percent, rate
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules
 from rl_insight_tui.frameworks.series import ELAPSED, Column, Series
+from rl_insight_tui.frameworks.settings import Meaning
 from rl_insight_tui.frameworks.timers import TimerLog
 
 ENV_STEPS, EPISODE_REWARD, EPISODE_LENGTH = "time/total_timesteps", "episode/reward", "episode/length"
@@ -79,6 +80,9 @@ def _with_start(series: Series) -> Series:
     return Series.of(series.steps, series.times_s, [*series.columns, elapsed])
 
 
+_SB3_SETTINGS = "algo n_envs n_steps batch_size n_epochs gradient_steps buffer_size learning_rate device seed"
+_CLEANRL_SETTINGS = "env_id num_envs num_steps num_minibatches update_epochs batch_size learning_rate seed"
+
 SB3 = Framework(
     "stable-baselines3",
     logs=LogRules(
@@ -100,6 +104,10 @@ SB3 = Framework(
         gather=_with_elapsed,
         adjust=_note_updates,
     ),
+    settings={
+        "total_timesteps": Meaning.PLANNED_STEPS,
+        **dict.fromkeys(_SB3_SETTINGS.split(), Meaning.OTHER),
+    },
     hints={"validation": "Evaluate less often (eval_freq), or on fewer episodes (n_eval_episodes)."},
 )
 
@@ -116,4 +124,8 @@ CLEANRL = Framework(
         counts_env_steps=True,
         gather=_with_start,
     ),
+    settings={
+        "total_timesteps": Meaning.PLANNED_STEPS,
+        **dict.fromkeys(_CLEANRL_SETTINGS.split(), Meaning.OTHER),
+    },
 )
