@@ -131,7 +131,7 @@ def _findings(settled: Settled) -> list[Finding]:
         (t - lane.timeline.captured).total_ns for lane, t in evidence.charged.items()
     )
     findings = [
-        _merge(settled, own, whole_ns)
+        starved_pool.priced_by_split(evidence.run, _merge(settled, own, whole_ns))
         for own in grouped(worst_first, lambda claim: (claim.kind, claim.cause)).values()
         if rules[own[0]].is_always_shown
         or sum(ledger[each] for each in own) >= thresholds.MIN_SHARE * captured_ns

@@ -1,6 +1,7 @@
 """One pool waits for another."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import polars as pl
@@ -18,6 +19,7 @@ from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings.claim import Claim, KnockOn, Ledger, Repair, Rule
 from rl_insight_tui.findings.evidence import Evidence
+from rl_insight_tui.findings.model import Finding
 from rl_insight_tui.store.run import Lane, Run
 
 KIND = "starved_pool"
@@ -80,9 +82,11 @@ def _explain(evidence: Evidence, claims: Sequence[Claim[_Pools]]) -> tuple[str, 
     ours, theirs = (percent(working.get(each, 0)) for each in (pool, supplier))
     remedy = f"move devices from {pool} to {supplier}, or let {supplier} run further ahead."
     if (pools := traced_pools(run)) and (best := pools.best(pools.split)) != pools.split:
+        result = pools.with_split(pools.split, best)
+        saves = f"saves {'at most' if result.bound else 'about'} {duration(result.saves_ns)}"
         remedy = (
-            f"split the devices {best} between rollout and training (now {pools.split}), "
-            "which `whatif PATH --split best` prices."
+            f"split the devices {best} between rollout and training (now {pools.split}). "
+            f"That {saves if result.saves_ns else 'should be quicker'}: `whatif PATH --split best`."
         )
     elif pools:
         remedy = f"no other split is quicker, so add devices to {supplier}, or let it run further ahead."
@@ -90,6 +94,17 @@ def _explain(evidence: Evidence, claims: Sequence[Claim[_Pools]]) -> tuple[str, 
         f"the {pool} pool waited {waited} while {supplier} was still at work",
         f"{supplier} works {theirs} of its step and {pool} {ours}: {remedy}",
     )
+
+
+def priced_by_split(run: Run, finding: Finding) -> Finding:
+    """A better split also speeds the slower pool up, so it may save more than taking the wait out does."""
+    if finding.kind != KIND or finding.saves_ns is None or not (pools := traced_pools(run)):
+        return finding
+    saves_ns = pools.with_split(pools.split, pools.best(pools.split)).saves_ns or 0
+    if saves_ns <= finding.saves_ns:
+        return finding
+    shorter_ns = finding.step_ns and max(0, finding.step_ns - saves_ns)
+    return replace(finding, saves_ns=saves_ns, estimated_step_ns=shorter_ns)
 
 
 # Two pools never keep the same pace, so one of them will always wait a little.

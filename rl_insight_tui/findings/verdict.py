@@ -57,7 +57,7 @@ def _of_a_log(log: Log, usual_step: str) -> Iterator[str]:
     if rare := max(set_apart(log), key=lambda event: event.time_ns, default=None):
         name = plain_name(log, rare.part)
         yield f"Apart from that, {name} took {duration(rare.time_ns)} in step {rare.step}."
-    elif change and loss:
+    elif change and loss and loss.lost_ns.sum() > change.lost_ns.sum():
         yield _sentence(log, loss.brief)
 
 

@@ -55,6 +55,8 @@ class Framework:
     job: JobRules = field(default_factory=JobRules)
     # The settings that matter, as its user types them. No other is ever cached, shown or exported.
     settings: Mapping[str, Meaning] = field(default_factory=dict)
+    # A setting that is in force only where another, if it is known, has a certain value.
+    settings_need: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     # By topic, what to try, the best first. frameworks/advice.py words them for a run's own settings.
     levers: Mapping[str, tuple[Lever, ...]] = field(default_factory=dict)
     # Advice that is the same for every run, by the topics of `registry.GENERAL_HINTS`.

@@ -220,6 +220,7 @@ TRL = Framework(
         "num_iterations": Meaning.EPOCHS,
         **dict.fromkeys(_OTHER_SETTINGS.split(), Meaning.OTHER),
     },
+    settings_need={"save_steps": ("save_strategy", "steps"), "eval_steps": ("eval_strategy", "steps")},
     levers={
         "validation": (
             Lever("Evaluate less often", "eval_steps", doubled, {"eval_strategy": ("steps", None)}),

@@ -4,6 +4,7 @@ import json
 import random
 
 import pytest
+from simulator import Scenario, StarvedPool, simulate
 
 from rl_insight_tui.analysis.series.split import Split, best_split
 from rl_insight_tui.findings.rules import find
@@ -262,3 +263,13 @@ def test_the_best_split_is_that_of_trying_all(in_turn):
 def test_the_verdict_of_traces_names_the_culprit():
     result = triage(load(SAMPLES / "verl_gpu"))
     assert result.verdict.message.startswith(", ".join(result.findings[0].lanes))
+
+
+@pytest.mark.parametrize(("waiting", "best"), [("train", (6, 2)), ("rollout", (2, 6))])
+def test_a_starved_pool_in_traces_gets_its_best_split(tmp_path, cli, waiting, best):
+    """One pool of four works 4 times as long as the other, so with six it needs two thirds of the step."""
+    fault = StarvedPool(waiting=waiting, extra_share=3)
+    simulate(Scenario(placement="separate", steps=3, ranks=4, faults=(fault,)), tmp_path)
+    result, (found,) = cli.json("whatif", tmp_path, "--split", "best"), find(load(tmp_path))
+    assert Split(**result["split"]["best"]) == best and str(Split(*best)) in found.hint
+    assert found.saves_ns == result["saves_ns"] == pytest.approx(result["measured_ns"] / 3, rel=0.02)

@@ -34,5 +34,8 @@ def settings_of(launch: LaunchFiles) -> Settings:
         (each.settings for each in FRAMEWORKS), key=lambda own: sum(plain_key(key) in values for key in own)
     )
     own = {key: values[plain_key(key)] for key in keys if plain_key(key) in values}
+    for key, (other, wanted) in launch.framework.settings_need.items():
+        if own.get(other, wanted) != wanted:
+            own.pop(key, None)
     host_gpus = next(filter(None, (each.host_gpus for each in stated)), None)
     return Settings(own, keys, host_gpus, tuple(problems))

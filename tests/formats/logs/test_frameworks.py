@@ -1,5 +1,7 @@
 """Each framework's timers, on rows written after its source."""
 
+from statistics import median
+
 import pytest
 
 from sample_traces import log_writers as write
@@ -95,9 +97,11 @@ def test_async_slime_loses_only_its_wait(cli):
     report = cli.json("triage", SAMPLES / "slime_tensorboard")
     logged = values(cli, SAMPLES / "slime_tensorboard", "perf/*")
     wait_s = sum(logged["perf/train_wait_time", n] - logged["perf/update_weights_time", n] for n in range(12))
-    starved, first = report["findings"]
-    assert (starved["kind"], first["steps"]) == ("starved_pool", [0])  # which waits for a whole rollout
-    assert starved["lost_ns"] + first["lost_ns"] == pytest.approx(wait_s * S)
+    (starved,) = report["findings"]
+    # The first step waits for a whole rollout, and what exceeds the usual there is its warm-up.
+    warm_up_s = logged["perf/step_time", 0] - median(logged["perf/step_time", n] for n in range(6))
+    assert starved["kind"] == "starved_pool"
+    assert starved["lost_ns"] == pytest.approx((wait_s - warm_up_s) * S, rel=0.01)
     assert report["verdict"]["cause"] == "wait_pool"
 
 

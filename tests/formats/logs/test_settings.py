@@ -111,3 +111,12 @@ def test_a_broken_config_is_named(tmp_path):
     write(tmp_path / "train.log", steps())
     write(tmp_path / ".hydra/config.yaml", "trainer: {nnodes: [")
     assert "bad_config" in {problem.kind for problem in load(tmp_path / "train.log").problems}
+
+
+@pytest.mark.parametrize(("strategy", "interval"), [("steps", 500), ("epoch", None)])
+def test_trls_interval_counts_only_under_its_strategy(tmp_path, strategy, interval):
+    row = {"train/step_time": 9, "train/completions/mean_length": 50, "train/reward": 1}
+    rows = (logs.history(1.8e9 + 9 * n, n, row | {"train/global_step": n}) for n in range(1, 5))
+    run = logs.run("a", "b", {"save_strategy": strategy, "save_steps": 500, "hub_token": "secret"})
+    settings = load(write(tmp_path / "run-a.wandb", logs.wandb_file([run, *rows]))).job.settings
+    assert settings.count(Meaning.CHECKPOINT_INTERVAL) == interval and "hub_token" not in settings.values
