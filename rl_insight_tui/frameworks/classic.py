@@ -42,7 +42,7 @@ class _TableReader:
 def _with_elapsed(series: Series) -> Series:
     """`fps` is the mean since `learn` began, cut to a whole number. So it is a clock, not a speed."""
     fps, elapsed = series.column(_FPS), series.column(_ELAPSED)
-    if not fps:
+    if not fps or (not elapsed and np.isnan(series.times_s).all()):
         return series
     rates = np.where(fps.values > 0, fps.values, np.nan)
     by_rate_s = series.steps[fps.rows] / (rates + 0.5)
