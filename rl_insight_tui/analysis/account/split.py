@@ -6,8 +6,9 @@ import polars as pl
 
 from rl_insight_tui.analysis.account import causes
 from rl_insight_tui.analysis.account.totals import account
-from rl_insight_tui.analysis.replay.result import Replay, can_replay, replay
+from rl_insight_tui.analysis.replay.result import Replay, can_replay
 from rl_insight_tui.analysis.series.split import Split, best_split, is_split_bound
+from rl_insight_tui.analysis.steps import mean_steps
 from rl_insight_tui.analysis.waits.pools import device_pools, lacks_ranks
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.settings import Meaning
@@ -26,6 +27,7 @@ class TracedPools:
     rollout_ns: int
     training_ns: int
     in_turn: bool
+    slower: str  # the pool whose steps are the run's
 
     def best(self, now: Split) -> Split:
         engine_gpus = self.run.job.settings.count(Meaning.ENGINE_GPUS) or 1
@@ -37,14 +39,17 @@ class TracedPools:
 
     def with_split(self, now: Split, new: Split) -> Replay:
         saved_ns = round(self._paced_ns((1, 1)) - self._paced_ns(new.factors(now)))
-        steps = replay(self.run).steps.with_columns(predicted_ns=(pl.col("replayed_ns") - saved_ns).clip(0))
+        numbers, starts_ns, ends_ns = mean_steps(self.run)[self.slower]
+        took_ns = ends_ns - starts_ns
+        steps = pl.DataFrame({"step": numbers, "measured_ns": took_ns, "replayed_ns": took_ns})
+        steps = steps.with_columns(predicted_ns=(pl.col("measured_ns") - saved_ns).clip(0))
         return Replay(steps, not self.in_turn and is_split_bound(now, new, self.rollout_ns, self.training_ns))
 
 
 def traced_pools(run: Run) -> TracedPools | None:
     """It is None unless the run has just two pools of devices, of which one only generates."""
     pools, rows = device_pools(run), account(run)
-    if len(pools) != 2 or not can_replay(run):
+    if len(pools) != 2 or not can_replay(run) or not len(run.lane_steps):
         return None
     generating = set(rows.filter(phase=ROLLOUT, cause=causes.COMPUTE)["pool"])
     if len(generating) != 1:
@@ -58,6 +63,7 @@ def traced_pools(run: Run) -> TracedPools | None:
     # Time in no phase that nothing recorded is a pause between two captures.
     is_work = ~pl.col("cause").is_in(_NO_WORK) & pl.col("phase").is_not_null()
     works_ns = [int(rows.filter(is_work, pool=pool)["time_ns"].sum()) for pool in order]
-    waited_ns = rows.filter(pool=order[works_ns[0] < works_ns[1]], cause=causes.WAIT_POOL)["time_ns"].sum()
+    slower = order[works_ns[0] < works_ns[1]]
+    waited_ns = rows.filter(pool=slower, cause=causes.WAIT_POOL)["time_ns"].sum()
     in_turn = bool(waited_ns >= (1 - _IN_TURN_SHARE) * min(works_ns))
-    return TracedPools(run, counted, works_ns[0], works_ns[1], in_turn) if all(works_ns) else None
+    return TracedPools(run, counted, works_ns[0], works_ns[1], in_turn, slower) if all(works_ns) else None
