@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -26,6 +26,7 @@ _FIRST_BYTES, _CHUNK_BYTES = 1 << 15, 1 << 20
 _SHOWN_BYTES, _MOST_FOLDED, _LONGEST_ALIKE_BYTES = 20_000, 10_000, 400
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]|\0")
 _FIGURES = b"0123456789 "
+Test: TypeAlias = Callable[[bytes], bool]  # It is given one line or many, in lower case.
 
 
 class Place(NamedTuple):
@@ -75,12 +76,20 @@ def step_place(job: Job, step: int) -> Place | None:
     return None
 
 
-def writer_pattern(text: str) -> re.Pattern[bytes]:
-    """Finds, in lower case, the lines of the rank that a number names, or else those with this text."""
+def having(text: str) -> Test:
+    wanted = text.encode().lower()
+    return lambda data: wanted in data
+
+
+def written_by(text: str) -> Test:
+    """Finds the lines of the rank that a number names, or else those with this text."""
     if not (text.isascii() and text.isdecimal()):
-        return re.compile(re.escape(text.encode().lower()))
+        return having(text)
     number = text.lstrip("0").encode() or b"0"
-    return re.compile(rb"(?m)(?<!local_)rank[ =:]{0,8}%b(?![0-9])|\[default%b\]|^ *%b: " % ((number,) * 3))
+    # A search is quick only if its pattern begins with a literal, so each form has its own.
+    forms = (rb"rank(?<!local_rank)[ =:]{0,8}%b(?![0-9])", rb"\[default%b\]", rb"\n *%b: ")
+    patterns = [re.compile(form % number) for form in forms]
+    return lambda data: number in data and any(each.search(b"\n" + data) for each in patterns)
 
 
 class ConsoleText:
@@ -134,7 +143,7 @@ class ConsoleText:
         at: int,
         number: int | None,
         is_backward: bool,
-        wanted: tuple[re.Pattern[bytes], ...] = (),
+        wanted: tuple[Test, ...] = (),
         checkpoint: Callable[[], None] = lambda: None,
     ) -> Iterator[Line]:
         """The lines after or before an offset whose number is given, if they match all that is wanted."""
@@ -144,12 +153,12 @@ class ConsoleText:
             first = number if number is None or not is_backward else number - count
             first = 1 if start == 0 else first
             number = first if first is None or is_backward else first + count
-            if wanted and not all(each.search(data.lower()) for each in wanted):
+            if wanted and not all(each(data.lower()) for each in wanted):
                 continue
             found = []
             for raw in data.splitlines(keepends=True):
                 after = first if first is None or not raw.endswith(b"\n") else first + 1
-                if raw != b"\r" and (not wanted or all(each.search(raw.lower()) for each in wanted)):
+                if raw != b"\r" and (not wanted or all(each(raw.lower()) for each in wanted)):
                     found.append(Line(start, start + len(raw), first, after, raw))
                 start, first = start + len(raw), after
             yield from reversed(found) if is_backward else found

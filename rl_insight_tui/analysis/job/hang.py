@@ -1,5 +1,6 @@
 """The rank that hangs: a verdict on a launch's dumps and stacks. A rank that waits is never the culprit."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
@@ -19,6 +20,8 @@ from rl_insight_tui.store.job import Launch
 _LEAST_WAIT_S, _LEAST_PAUSES = 2, 2
 _EVIDENCE_KEPT, _NAMES_SHOWN = 4, 3
 _ONE_LOOK = "Stacks show one moment, so this holds only if the job stood still."
+_LOOK_AGAIN = "Append a second dump of each process to its file a minute later, to show whether they move."
+_IN_CALLS = ("peers", "device")
 _WEAK = "A missing dump is weak evidence: it may only not have been copied."
 
 
@@ -296,29 +299,55 @@ def _all_came(meetings: Meetings) -> _Verdict:
 
 
 def _peers_by_stack(processes: list[Process]) -> list[Process]:
-    """The processes that run the same program as those that wait. A driver or a launcher does not."""
+    """The processes that run the program of those that wait, or else of most. A driver or a launcher does not."""
 
     def program(process: Process) -> tuple[str, str]:
-        return process.looks[-1].role, process.frames[-1].file
+        look = process.looks[-1]
+        return look.role, "" if look.role else look.frames[-1].file
 
     seen = [each for each in processes if each.looks and each.wait != "task"]
-    programs = {program(each) for each in seen if each.wait in ("peers", "device")}
-    return [each for each in seen if each.rank is not None or not programs or program(each) in programs]
+    programs = {program(each) for each in seen if each.wait in _IN_CALLS}
+    programs = programs or {own for own, _ in Counter(map(program, seen)).most_common(1)}
+    return [each for each in seen if each.rank is not None or program(each) in programs]
+
+
+def _stood_still(peers: list[Process]) -> bool | None:
+    """What the last two looks at each process show. It is None where they show nothing either way."""
+    pairs = [each.looks[-2:] for each in peers if len(each.looks) > 1]
+    moved = [(before.frames, after.frames) for before, after in pairs if before.frames != after.frames]
+    if 2 * len(moved) > len(pairs):
+        return False
+    # A rank that loops moves among the lines of its loop, but no waiting rank does.
+    is_still = 2 * len(pairs) > len(peers) and not any(
+        wait_of(each) in _IN_CALLS for own in moved for each in own
+    )
+    return True if is_still else None
+
+
+def _crowd(others: list[Process], count: int, stood_still: bool) -> list[Process]:
+    """Most ranks at one line. A wait in a backward pass or in `.item()` has no frame of its own."""
+    places = grouped((each for each in others if each.wait != "host"), lambda each: tuple(each.frames))
+    frames, crowd = max(places.items(), key=lambda each: len(each[1]), default=((), []))
+    if len(crowd) < 2 or 2 * len(crowd) <= count:
+        return []
+    is_in_backward = frames[0].is_library and frames[0].function.endswith("backward")
+    return crowd if stood_still or (is_in_backward and any(each.wait == "host" for each in others)) else []
 
 
 def _by_stacks(processes: list[Process], stood_still: bool) -> _Verdict | None:
     if not any(each.looks for each in processes):
         return None
     peers = _peers_by_stack(processes)
-    twice = [p.looks[-2:] for p in peers if len(p.looks) > 1 and p.wait == "peers"]
-    moved = [before for before, after in twice if before.frames != after.frames]
-    if moved and not stood_still and 2 * len(moved) >= len(twice):
+    if (by_looks := _stood_still(peers)) is False and not stood_still:
         return _Verdict("The stacks differ from one look to the next, so the job was moving.", is_stuck=False)
-    stood_still |= bool(twice) and not moved and all(wait_of(before.frames) for before, _ in twice)
-    waiting = [each for each in peers if each.wait in ("peers", "device")]
-    others = [each for each in peers if each.wait not in ("peers", "device")]
+    stood_still |= bool(by_looks)
+    waiting = [each for each in peers if each.wait in _IN_CALLS]
+    others = [each for each in peers if each.wait not in _IN_CALLS]
+    if len(crowd := _crowd(others, len(peers), stood_still)) < len(peers):
+        waiting, others = waiting + crowd, [each for each in others if each not in crowd]
     if not waiting:
-        return _Verdict("No stack stands in a call to other ranks.", is_stuck=False)
+        advice = "" if stood_still else _LOOK_AGAIN
+        return _Verdict("No stack stands in a call to other ranks.", advice=advice, is_stuck=False)
     # With NCCL a rank may wait at any line that needs a result, so only a wait on the host is telling.
     suspects = [each for each in others if each.wait == "host"]
     is_few = 2 * len(others) <= len(peers) and bool(suspects)
@@ -332,7 +361,7 @@ def _by_stacks(processes: list[Process], stood_still: bool) -> _Verdict | None:
             message += f" {_upper(_says(unseen, 'has', 'have'))} no stack, which is weak evidence."
         if stood_still:
             return _Verdict(message)
-        advice = "Append a second dump of each process to its file a minute later, to show whether they move."
+        advice = _LOOK_AGAIN
         return _Verdict(
             f"{message} One look does not show that the job stood still.", (), advice, is_stuck=False
         )

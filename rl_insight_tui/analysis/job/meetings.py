@@ -96,7 +96,8 @@ class Meetings:
         for names in grouped(self._named, lambda name: self._kind(self._named[name][0], name)).values():
             sizes = [len(self._named[name]) for name in names]
             if any(call.group in names for call in self.standing.values()):
-                lacking = max(lacking, sum(max(sizes) - size for size in sizes))
+                unplaced = len(self.dumps) - sum(sizes)  # These may be members that made no call in it yet.
+                lacking = max(lacking, sum(max(sizes) - size for size in sizes) - max(unplaced, 0))
         # More than one could as well be groups of uneven size.
         return max(highest + 1, len(self.dumps) + (lacking == 1))
 

@@ -14,7 +14,15 @@ from textual.screen import ModalScreen
 from textual.widgets import Static
 from textual.worker import get_current_worker
 
-from rl_insight_tui.analysis.job.console_text import ConsoleText, Line, Place, folded, writer_pattern
+from rl_insight_tui.analysis.job.console_text import (
+    ConsoleText,
+    Line,
+    Place,
+    Test,
+    folded,
+    having,
+    written_by,
+)
 from rl_insight_tui.app.widgets.prompt import Prompt
 from rl_insight_tui.base.privacy import public_path
 from rl_insight_tui.base.text import byte_size
@@ -69,8 +77,8 @@ class _View:
     notice: str = ""
 
     @property
-    def wanted(self) -> tuple[re.Pattern[bytes], ...]:
-        return (writer_pattern(self.writer),) if self.writer else ()
+    def wanted(self) -> tuple[Test, ...]:
+        return (written_by(self.writer),) if self.writer else ()
 
     @property
     def place(self) -> Place:
@@ -120,7 +128,7 @@ def _moved(view: _View, rows: int, height: int) -> _View:
 def _found(view: _View, is_backward: bool, height: int) -> _View:
     if not (view.text and view.lines and view.query):
         return replace(view, notice="Search with / first.")
-    line, wanted = view.lines[view.cursor], (re.compile(re.escape(view.query.encode().lower())), *view.wanted)
+    line, wanted = view.lines[view.cursor], (having(view.query), *view.wanted)
     start = (line.offset, line.number) if is_backward else (line.end, line.next_number)
     other_end = (view.text.size_bytes, None) if is_backward else (0, 1)
     for notice, (at, number) in (("", start), ("The search went on from the other end.", other_end)):

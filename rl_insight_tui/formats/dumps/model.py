@@ -1,6 +1,7 @@
 """What is kept of a dump. Folders, source text, arguments and command lines are not."""
 
 import re
+import sys
 from functools import lru_cache
 from pathlib import PurePath
 from typing import Literal
@@ -18,9 +19,12 @@ Wait = Literal["", "peers", "device", "host", "task"]
 _CALL = re.compile(
     r"_?(?:all_?(?:reduce|gather|to_all)|reduce|broadcast|(?:monitored_)?barrier|gather|scatter|i?send|i?recv"
     r"|batch_isend_irecv|wait_tensor|coalescing_manager|store_based_barrier|init_process_group|new_group"
-    r"|new_process_group_helper|verify_param_shape|sync_params|sync_module_states)\w*"
+    r"|new_process_group_helper|verify_param_shape|sync_params|sync_module_states"
+    r"|distributed_broadcast_coalesced)\w*"
 )
-_OF_PEERS = re.compile(r"distributed_c10d\.py$|torch/distributed/(?:_functional_collectives|utils)\.py$")
+_OF_PEERS = re.compile(
+    r"distributed_c10d\.py$|torch/distributed/(?:_functional_collectives|utils)\.py$|torch/nn/parallel/distributed\.py$"
+)
 _OF_DEVICE = re.compile(r"torch(?:_npu)?/(?:cuda|npu|xpu|accelerator)/")
 _OF_HOST = re.compile(
     r"(?:^|python3[.\d]*t?/)(?:subprocess|threading|queue|socket|ssl|selectors|shutil|http/client"
@@ -96,7 +100,9 @@ def frame(function: str, path: str, line: int) -> Frame:
         wait = "task"
     elif _OF_HOST.search(path):
         wait = "host"
-    is_library = bool(wait or _OF_LIBRARY.search(path))
+    # py-spy shortens a path to its package, so Python's own modules have no folder that tells.
+    is_standard = path.partition("/")[0].removesuffix(".py") in sys.stdlib_module_names
+    is_library = bool(wait or is_standard or _OF_LIBRARY.search(path))
     name = path.replace("\\", "/").rpartition("/")[2]
     return Frame(code_name(function), code_name(name), min(max(line, 0), 10**9), wait, is_library)
 

@@ -20,6 +20,7 @@ from rl_insight_tui.frameworks.series import ROWS, LoggedRows, Series
 NAME = "python-stacks"
 MAX_BYTES, _MAX_LINE = 64_000_000, 2000
 _FIRST_LINES = 4
+_RAY_CALLERS = ("tracing_helper.py", "function_manager.py", "async_compat.py")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # Ray, torchrun's --tee, torch's own hook and `srun --label` put these before a line.
 _PREFIX = re.compile(r"(?:\((\w+) pid=[0-9]+[^()]*\) ?|\[[a-z_]+[0-9]+\]: ?| *([0-9]{1,6}): )*")
@@ -29,7 +30,7 @@ _SPY_FRAME = re.compile(r" {3,4}(\S.*) \(([^()]+?)(?::([0-9]{1,9}))?\)$")
 _THREAD = re.compile(r"(?:(?:Current t|T)hread (0x[0-9a-f]+)(?: \[.*\])?|Stack) \(most recent call first\):$")
 _FRAME = re.compile(r' {1,2}File "([^"]*)", line ([0-9]{1,9}) in (\S+)$')
 _START = re.compile(
-    rb"(?m)\A(?:.*\n){0,%d}?(?:Process \S+: .*\nPython v"
+    rb"(?m)\A(?:.*\n){0,%d}?(?:Process \S+: .*\nPython v|Thread \S+ \((?:idle|active)"
     rb"|(?:Current thread|Thread|Stack) .*\(most recent call first\):)" % _FIRST_LINES
 )
 _JSON_START = re.compile(rb'\s*\[\s*\{\s*"pid"\s*:\s*\d+\s*,\s*"thread_id"')
@@ -46,6 +47,12 @@ class _Thread:
         outermost = self.frames[-1]
         return self.name == "MainThread" or not (self.name or outermost.file == "threading.py")
 
+    @property
+    def runs_a_method(self) -> bool:
+        files = {each.file for each in self.frames}
+        is_of_ray = self.name.startswith("AsyncIO") or not files.isdisjoint(_RAY_CALLERS)
+        return is_of_ray and not all(each.is_library for each in self.frames)
+
 
 @dataclass
 class _Look:
@@ -61,6 +68,9 @@ class _Look:
         if not threads or self.is_left_out:
             return
         chosen = next((each for each in main if each in calling), None) or (calling or main or threads)[-1]
+        if not calling and chosen.frames[0].function == "main_loop":
+            # An async Ray actor, as verl's workers are, runs its methods in another thread.
+            chosen = next((each for each in threads if each.runs_a_method), chosen)
         if not any(each.function == "_worker_loop" for each in chosen.frames):
             frames = chosen.frames[: MAX_FRAMES - 1] + chosen.frames[MAX_FRAMES - 1 :][-1:]
             yield msgspec.structs.replace(self.stack, frames=frames, is_running=chosen.is_running)
@@ -77,7 +87,8 @@ def stacks_in(lines: Iterable[tuple[int, int | None, str]]) -> list[Stack]:
         is_crash = line.startswith("Fatal Python error")
         # faulthandler writes the main thread last, so a thread after that begins another look.
         is_over = not look or any(each.frames and each.is_main for each in look.threads[-1:])
-        if process or is_crash or line.startswith("Timeout (") or (thread and is_over):
+        has_no_header = (thread and is_over) or (not look and _SPY_THREAD.match(line))
+        if process or is_crash or line.startswith("Timeout (") or has_no_header:
             rank = int(prefix[2]) if prefix[2] else rank_in(writer)
             name = (
                 f"pid {process[1]}" if process else "".join(re.findall(r"pid=[0-9]+|\w+[0-9](?=\])", writer))

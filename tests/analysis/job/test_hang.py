@@ -120,6 +120,36 @@ def test_a_second_look_convicts_a_rank_that_spins(hangs, tmp_path):
     assert judged(tmp_path).ranks == judged(hangs / "spin/py-spy", stood_still=True).ranks == (6,)
 
 
+def ray_worker(pid, title, *frames):
+    """The stacks of an async Ray actor, whose main thread only waits for tasks."""
+    return (
+        f'Process {pid}: ray::{title}\nPython v3.12.3\n\nThread {pid} (idle): "MainThread"\n'
+        "    main_loop (ray/_private/worker.py:1066)\n    <module> (ray/default_worker.py:323)\n"
+        'Thread 1 (idle): "AsyncIO Thread: default"\n'
+        + "".join(f"    {each}\n" for each in (*frames, "run_forever (asyncio/base_events.py:641)"))
+        + '    _bootstrap (threading.py:1032)\nThread 2 (idle): "Thread-3"\n    report (vllm/usage.py:9)\n'
+    )
+
+
+BACKWARD = ("_engine_run_backward (torch/autograd/graph.py:979)", "update_policy (verl/actor.py:40)")
+
+
+def test_ray_actors_that_wait_in_a_backward_pass(tmp_path):
+    text = "".join(ray_worker(pid, "WorkerDict.update_actor", *BACKWARD) for pid in (11, 12, 13))
+    text += ray_worker(14, "WorkerDict.update_actor", "get (queue.py:171)", "load (verl/data.py:7)")
+    text += ray_worker(15, "RewardWorker", "readinto (socket.py:707)", "judge (reward.py:3)")
+    found = judged(t.write(tmp_path / "ray_stack.txt", text))
+    assert found.message.startswith("Pid 14 is stuck in load (data.py:7)")
+
+
+def test_a_rank_apart_from_a_backward_pass_needs_a_second_look(tmp_path):
+    for looks, ranks in ((1, ()), (2, (2,))):
+        for rank in range(4):
+            frames = ["evaluate (main.py:12)"] if rank == 2 else BACKWARD
+            t.write(tmp_path / f"rank{rank}.txt", ray_worker(10 + rank, "WorkerDict", *frames) * looks)
+        assert judged(tmp_path).ranks == ranks
+
+
 def test_stacks_of_processes_with_no_rank_give_the_place(hangs, tmp_path):
     driver = (
         'Process 9: torchrun\nPython v3.11.7\n\nThread 9 (idle): "MainThread"\n    wait (threading.py:3)\n'
