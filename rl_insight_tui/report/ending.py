@@ -16,6 +16,7 @@ from rl_insight_tui.frameworks.phases import START_UP, VALIDATION
 from rl_insight_tui.frameworks.signs import CHECKPOINT
 from rl_insight_tui.report import styled
 from rl_insight_tui.report.document import Bar, Bars, Block, Code, Column, Part, Row, Sentence, Table
+from rl_insight_tui.report.hang import hang_json
 from rl_insight_tui.report.names import cut_short
 from rl_insight_tui.report.styled import DIM
 from rl_insight_tui.report.subject import Subject
@@ -211,6 +212,7 @@ def with_job(run: Run, verdict: dict[str, Any] | None) -> dict[str, Any]:
     return {
         "verdict": verdict,
         "ending": ending_json(found),
+        "stands": hang_json(run),
         "launches": launch_rows(run),
         "job": hour_rows(run),
         "job_has_clock": spent.has_clock,

@@ -299,7 +299,7 @@ def _all_came(meetings: Meetings) -> _Verdict:
 
 
 def _peers_by_stack(processes: list[Process]) -> list[Process]:
-    """The processes that run the program of those that wait, or else of most. A driver or a launcher does not."""
+    """Those that run the program of the waiting, or else of most. A driver or a launcher does not."""
 
     def program(process: Process) -> tuple[str, str]:
         look = process.looks[-1]

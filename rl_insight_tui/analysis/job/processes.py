@@ -52,6 +52,12 @@ def _written_s(held: Attachments) -> float | None:
     return None
 
 
+def _rank_of(dump: FlightDump, number: int | None) -> int | None:
+    """The number in a file's name may be a pid or a local rank. A rank is a member of all its own groups."""
+    used = (each.members for each in dump.groups.values() if each.members and each.slot is not None)
+    return number if all(f",{number}," in f",{members}," for members in used) else None
+
+
 def processes_of(launch: Launch) -> list[Process]:
     """They come in the order of their ranks. What was recorded before the last step is left out."""
     found: dict[int | str, Process] = {}
@@ -62,7 +68,7 @@ def processes_of(launch: Launch) -> list[Process]:
         for dump in held.read(FLIGHT, FlightDump):
             if dump.last_call_s and dump.last_call_s + _CLOCK_ERROR_S < stepped_s:
                 continue
-            rank = rank_of_file(path, is_numbered=True)
+            rank = _rank_of(dump, rank_of_file(path, is_numbered=True))
             process = found.setdefault(str(path) if rank is None else rank, Process(rank, path.name))
             process.dump, process.dump_source, process.dumped_s = dump, held.source, _written_s(held)
         stacks = [stack for own in held.read(STACKS, list[Stack]) for stack in own]

@@ -252,6 +252,13 @@ def test_a_dump_of_an_earlier_moment_blames_nobody(tmp_path):
     assert simulated(tmp_path, then).ranks == ()
 
 
+def test_dumps_that_are_numbered_by_pid_blame_no_such_rank(tmp_path):
+    simulated(tmp_path, lambda rank, own: rank and own.call("default_pg", state="scheduled"))
+    for file in list(tmp_path.iterdir()):
+        file.rename(tmp_path / f"trace_471{file.name[-1]}")
+    assert judged(tmp_path).ranks == ()
+
+
 HOSTILE = {
     "a global": b"\x80\x02cos\nmkdir\n(X\x03\0\0\0rantR.",
     "a huge memo index": b"\x80\x02Nr\xff\xff\xff\x7f.        ",
