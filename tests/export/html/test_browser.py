@@ -181,6 +181,12 @@ def test_no_cause_has_the_colour_of_a_phase(write_page, visit, scheme):
     colours = "(all) => all.map((each) => getComputedStyle(each).backgroundColor)"
     causes, phases = (page.locator(f"{each} .swatch").evaluate_all(colours) for each in (".bar", ".timeline"))
     assert len(set(causes)) > 3 and len(set(phases)) > 3 and not set(causes) & set(phases)
+    hours = (
+        visit(write_page("export", LOG), color_scheme=scheme)
+        .locator("#the-job .swatch")
+        .evaluate_all(colours)
+    )
+    assert hours and not set(hours) & {*causes, *phases}
     paper = page.evaluate("getComputedStyle(document.body).backgroundColor")
     assert (paper == "rgb(255, 255, 255)") == (scheme == "light")
 
