@@ -77,3 +77,17 @@ def test_an_evaluation_is_set_apart(cli, tmp_path):
     put(tmp_path / "events.out.tfevents.1.host", write.event_file(rows))
     (finding,) = cli.json("triage", tmp_path)["findings"]
     assert (finding["kind"], finding["saves_ns"]) == ("validation", pytest.approx(180 * S / 60_000))
+
+
+def test_an_export_keeps_the_steps_that_each_row_stands_for(cli, tmp_path):
+    path, exported = events(tmp_path, rollouts(16)), tmp_path / "run.parquet"
+    assert cli("export", path, "--output", exported).status == 0
+    assert speed(load(exported)) == speed(load(path))
+    assert slow_steps(cli, exported) == slow_steps(cli, path)
+
+
+def test_runs_that_log_at_different_intervals_are_compared_by_env_step(cli, tmp_path):
+    sparse = events(tmp_path / "a", list(rollouts())[2::3])
+    gate = cli("diff", sparse, events(tmp_path / "b", rollouts()), "--fail-above", "5%")
+    assert gate.status == 0, gate.out
+    assert cli("diff", sparse, events(tmp_path / "c", rollouts(1)), "--fail-above", "5%").status == 3

@@ -40,7 +40,7 @@ def timer_log(
             return None
         rows, covers, steps = timed.rows, timed.covers, series.steps[timed.rows]
         clock = Clock(timed.times_s[CLOCK] * 1e9, clocks.error_s * 1e9 / median(covers))
-        rules, found = _strided_timers(rules, series, columns, timed, step_name, notes)
+        rules, found = _strided_timers(rules, series, columns, timed, step_name, clocks.error_s, notes)
     else:
         rows = _timed_rows(rules, series, columns, step_name, problems)
         if not len(rows):
@@ -92,11 +92,12 @@ def _strided_timers(
     columns: Mapping[str, Column],
     timed: Rows,
     step_name: str | None,
+    error_s: float,
     notes: list[str],
 ) -> tuple[LogRules, dict[str, Timer]]:
     """The timers of such rows, and the rules with those in them that no log has."""
     times_s = {name: each for name, each in timed.times_s.items() if not (step_name and name == CLOCK)}
-    if rules.counts_env_steps and (validated_s := validation_s(rules, series, timed)).any():
+    if rules.counts_env_steps and (validated_s := validation_s(rules, series, timed, error_s)).any():
         times_s |= {CLOCK: times_s[CLOCK] - validated_s, VALIDATION: validated_s}
         rules = replace(rules, occasional={VALIDATION: VALIDATION})
     found = {}

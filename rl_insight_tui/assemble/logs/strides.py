@@ -168,7 +168,7 @@ def _by_period(rules: LogRules, series: Series, found: Rows, whole: str) -> Rows
     return replace(folded, notes=(*folded.notes, note))
 
 
-def validation_s(rules: LogRules, series: Series, found: Rows) -> Floats:
+def validation_s(rules: LogRules, series: Series, found: Rows, error_s: float) -> Floats:
     """By how much the rows in which a validation's scores were logged outlast the others."""
     scored = [series.steps[each.rows] for each in series.columns if rules.validation_key.match(each.name)]
     at = series.steps[found.rows].searchsorted(concat([found.rows[:0], *scored]))
@@ -177,4 +177,4 @@ def validation_s(rules: LogRules, series: Series, found: Rows) -> Floats:
         return np.zeros(len(times_s))
     others = np.flatnonzero(~validates)
     usual_s = np.interp(np.arange(len(times_s)), others, times_s[others])
-    return np.where(validates, (times_s - usual_s).clip(0), 0)
+    return np.where(validates & ((times_s - usual_s) * found.covers > 1.5 * error_s), times_s - usual_s, 0)
