@@ -43,6 +43,7 @@ class Sign(msgspec.Struct, omit_defaults=True):
     line: int | None = None
     offset: int = 0
     time_s: float = math.nan  # It comes from the last timestamp up to its line.
+    next_s: float = math.nan  # This is the first from there on.
     rank: int | None = None
     pid: int | None = None
     function: str = ""  # The error was raised in it.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from rl_insight_tui.analysis.job import thresholds
-from rl_insight_tui.analysis.job.progress import counts_steps
+from rl_insight_tui.analysis.job.progress import counts_steps, silence, stall_s
 from rl_insight_tui.frameworks.signs import Kind, Milestone, Sign
 from rl_insight_tui.store.job import LATE_STEPS, Launch, Trail
 
@@ -74,19 +74,30 @@ def _tail_start(launch: Launch, trail: Trail) -> tuple[int, int]:
     return max([begin, *(at for at in moves if until is None or at < until)]), attempts
 
 
+def _is_stale(launch: Launch, trail: Trail) -> bool:
+    """Whether the job's steps went on long after a file with none was last written."""
+    stepped = [each for each in launch.trails if len(each.steps)]
+    if not stepped or len(trail.steps) or not (trail.signs and trail.written_s) or trail.clock.is_epoch:
+        return False
+    # A later line of the console that is no step also makes its file newer.
+    has_later_sign = any(each.signs and each.signs[-1].offset > each.offsets[-1] for each in stepped)
+    if has_later_sign or silence(launch):
+        return False
+    return max(each.written_s for each in stepped) - trail.written_s > stall_s(launch)
+
+
 def sorted_errors(launch: Launch) -> Errors:
     survived, tail, attempts = list[Seen](), list[Seen](), 0
     moved_s = max((float(each.before_s[-1]) for each in launch.trails if len(each.steps)), default=0)
     habits = set()
     for trail in launch.trails:
         start, own_attempts = _tail_start(launch, trail)
-        attempts = max(attempts, own_attempts)
+        attempts, is_stale = max(attempts, own_attempts), _is_stale(launch, trail)
         last_words = {_habit(each)[:3] for each in trail.signs if each.is_final and each.offset >= start}
         for sign in trail.signs:
             if sign.rank is None and trail.rank is not None and sign.form not in ("exit", "launcher"):
                 sign = msgspec.structs.replace(sign, rank=trail.rank)
-            # A file with no step of its own is placed by its clock. Its last word may have no stamp.
-            is_earlier = not len(trail.steps) and not sign.is_fatal and trail.clock.last_s < moved_s
+            is_earlier = not len(trail.steps) and (is_stale or sign.next_s < moved_s)
             steps_after = len(trail.offsets) - trail.offsets.searchsorted(sign.offset)
             is_ahead = (
                 sign.is_fatal and steps_after == 1 and _habit(sign)[:3] in last_words and not own_attempts

@@ -37,6 +37,7 @@ from rl_insight_tui.store.log import Log
 
 _ROTATION = re.compile(r"[.-](\d[\d_-]*)(?:\.gz|\.zst)?$")  # logrotate and Python's logging add this.
 _JOB_NUMBER = re.compile(r"[-_.]\d[\d_T:-]{2,}")  # A scheduler or a script adds its id or the date.
+_ATTEMPT = re.compile(r"/attempt_\d+(?=/\d+$)")  # torchrun's --log-dir has a folder for each restart.
 _WORD_END = re.compile(r"[-_. ]")
 _TRIAL_FOLDER = re.compile(r"(.+?_[0-9a-f]{5}_\d{5})_.*")
 _STEPS_NAMED, _RUNS_TRIED = 200, 16
@@ -279,7 +280,10 @@ def _names(launch: LaunchFiles, with_prefixes: bool) -> Iterator[Hashable]:
             ends = [match.start() for match in _WORD_END.finditer(part.name)] if with_prefixes else []
             yield from (("folder", part.name[:end]) for end in (*ends, None))
         else:
-            yield part.path.parent, _JOB_NUMBER.sub("", _ROTATION.sub("", part.path.name))
+            yield (
+                _ATTEMPT.sub("", str(part.path.parent)),
+                _JOB_NUMBER.sub("", _ROTATION.sub("", part.path.name)),
+            )
 
 
 def _stride(launch: LaunchFiles) -> int:

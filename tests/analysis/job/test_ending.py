@@ -167,6 +167,11 @@ ENDINGS = {
         f"{DRIVER}[response] I ran it:\n" + traceback("NameError: x", prefix=DRIVER, path="/work/main.py"),
         *("unknown", None, ()),
     ),
+    "a response that quotes a job's death": (
+        traceback(OOM, prefix=DRIVER)
+        + f"{DRIVER}RuntimeError: CUDA out of memory\n{DRIVER}Killed\n{DRIVER}{slurm()}",
+        *("unknown", None, ()),
+    ),
     "a tool's output": (traceback("MemoryError", path="<string>"), "unknown", None, ()),
     "words about errors": (
         "It says CUDA out of memory. Killed by a watchdog? Aborted.\n",
@@ -250,6 +255,26 @@ def test_the_two_streams_of_a_job_are_one_launch(tmp_path):
     assert facts(ending(run)) == ("stopped", "time_limit", 6, ())
 
 
+@pytest.mark.parametrize("has_clock", [False, True])
+def test_an_old_error_in_the_file_of_a_rank_is_not_the_ending(tmp_path, has_clock):
+    t.write(tmp_path / "rank0.log", steps(1, 5, began_s=0 if has_clock else None))
+    write = t.write if has_clock else write_old
+    write(tmp_path / "rank1.log", traceback("KeyError: 1") + f"{stamp(100)} started again\n")
+    assert not ending(t.load(tmp_path)).state.is_bad
+
+
+def test_the_folders_of_torchruns_attempts_are_launches_of_one_run(tmp_path):
+    write_old(tmp_path / "attempt_0/0/stdout.log", steps(1, 6, 4))
+    write_old(tmp_path / "attempt_0/0/stderr.log", traceback(LOST, prefix="[rank0]: "))
+    write_old(tmp_path / "attempt_0/1/stderr.log", traceback(OOM, prefix="[rank1]: "))
+    write_old(tmp_path / "attempt_1/0/stdout.log", steps(5, 9, 4, step_s=61))
+    (run,) = t.load_all(tmp_path)
+    assert [facts(each) for each in endings(run.job)] == [
+        ("failed", "device_oom", 7, (1,)),
+        ("unknown", None, 10, ()),
+    ]
+
+
 def test_a_stray_traceback_beside_a_run_is_not_its_ending(tmp_path):
     write_old(tmp_path / "train.log", steps(1, 5))
     t.write(tmp_path / "install.log", traceback("OSError: no compiler"))
@@ -287,7 +312,7 @@ def test_a_bad_ending_leads_every_form_and_other_commands_say_why_they_have_noth
 
 
 def test_no_healthy_public_run_has_a_bad_ending(corpus):
-    found = ending(t.load(corpus / "verl-log"))
+    found = ending(t.load(corpus / "public/verl-log"))
     assert found.state == "finished" and "segfault" in found.notes[0]
-    for folder in filter(Path.is_dir, (corpus / "runs").iterdir()):
+    for folder in filter(Path.is_dir, (corpus / "public/runs").iterdir()):
         assert not any(each.state.is_bad for run in t.load_all(folder) for each in endings(run.job)), folder

@@ -169,6 +169,7 @@ class _Reader:
             )
             trace.is_ignored |= function == "<module>" and bool(_SNIPPET.search(path))
             # What a Ray worker prints about a main module is some other program's.
+            trace.is_ignored |= is_main and at.pid is not None and "default_worker" not in path
             trace.is_fatal |= is_main and at.pid is None
             # A main module that does not parse has no header and no function.
             trace.is_fatal |= (
@@ -247,6 +248,8 @@ class _Reader:
                 last.form, last.figures = form.name, dict(forms.figures_in(message))
                 last.kind = last.kind if form.kind is Kind.EXCEPTION else form.kind
         elif form := forms.form_of_line(body):
+            if at.pid and (form.is_final or form.name in ("shell", "exit", "cgroup_memory")):
+                return  # No scheduler or shell of the job speaks through a worker, so it is a tool's output.
             sign = _exit(at, body) if form.kind is Kind.EXIT else _sign(at, form, "", body)
             sign.is_fatal = True
             self.signs.append(sign)
@@ -254,7 +257,9 @@ class _Reader:
             form = forms.form_of_error(body)
             # Ray has folded its frames away, or another writer took them for its own.
             if form and form.kind is not Kind.EXCEPTION:
-                self.signs.append(_sign(at, form, error[2], body))
+                sign = _sign(at, form, error[2], body)
+                if sign.figures or at.is_folded or not at.pid:  # A response may name an error too.
+                    self.signs.append(sign)
 
     def finished(self) -> list[Sign]:
         for trace in self.traces.values():
@@ -312,8 +317,9 @@ def _finish(rows: pl.DataFrame, clock: Clock, problems: ProblemLog) -> Iterator[
         return
     if len(signs) > _FIRST_SIGNS + _LAST_SIGNS:
         signs = signs[:_FIRST_SIGNS] + signs[-_LAST_SIGNS:]
-    for sign, time_s in zip(signs, clock.before_s(ints([each.offset for each in signs])), strict=True):
-        sign.time_s = float(time_s)
+    offsets = ints([each.offset for each in signs])
+    for sign, time_s, next_s in zip(signs, clock.before_s(offsets), clock.after_s(offsets), strict=True):
+        sign.time_s, sign.next_s = float(time_s), float(next_s)
     is_of_a_job = reader.is_of_a_job or any(
         sign.rank is not None or sign.pid or sign.kind in (Kind.DEVICE_OOM, Kind.TIMEOUT) for sign in signs
     )
