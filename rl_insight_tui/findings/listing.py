@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from rl_insight_tui.analysis.job.ending import ending
+from rl_insight_tui.analysis.job.ending import ending, job_ending
 from rl_insight_tui.analysis.job.goodput import goodput
 from rl_insight_tui.analysis.job.model import State
 from rl_insight_tui.analysis.opening import RunFiles, Runs
@@ -133,26 +133,32 @@ class Listing:
         with suppress(OSError, msgspec.DecodeError):
             if self._file:
                 self._stored = msgspec.msgpack.decode(self._file.read_bytes(), type=_Stored)
-        # A run that was running may be found silent now, with its files unchanged.
         self._known = {
             key: row.summary
             for key, row in zip(self._stored.keys, self._stored.rows, strict=False)
-            if row.summary and row.summary.state not in (State.RUNNING, UNREADABLE)
+            if row.summary and row.summary.state != UNREADABLE
         }
         self.rows = self._stored.rows  # Until `read`, they are those of the last time.
         self.runs: Runs | None = None  # The rows are of these.
 
     def is_current(self, loaded: Loaded) -> bool:
         """Whether the rows of the last time still hold, which spares finding the runs again."""
-        stored = self._stored
-        return bool(stored.keys) and len(self._known) == len(stored.keys) and stored.load == _load_key(loaded)
+        lasting = sum(summary.state != State.RUNNING for summary in self._known.values())
+        return 0 < lasting == len(self._stored.keys) and self._stored.load == _load_key(loaded)
+
+    def _still_true(self, key: str, files: RunFiles) -> Summary | None:
+        """A run that was running may be found silent now, with its files unchanged."""
+        summary = self._known.get(key)
+        if summary and summary.state == State.RUNNING and files.logged:
+            return summary if job_ending(files.logged.job).state is State.RUNNING else None
+        return summary
 
     def read(self, runs: Runs, is_whole: bool = True) -> Iterator[None]:
         """Yields whenever `rows` has changed. Traces wait until the load `is_whole`, with all their ranks."""
         found, keys = runs.found[::-1], [_key(files) for files in reversed(runs.found)]
         numbers = range(len(found), 0, -1)
         rows = [
-            Listed(number, *runs.name_and_path(files), self._known.get(key))
+            Listed(number, *runs.name_and_path(files), self._still_true(key, files))
             for number, files, key in zip(numbers, found, keys, strict=True)
         ]
         rows += _unreadable(runs) if is_whole else []
