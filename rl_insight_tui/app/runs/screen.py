@@ -116,8 +116,10 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
         return not (self._redraw_due or self.session.jobs.running)
 
     def _changed(self) -> None:
+        """The loader's thread calls it too, so the flag is set before the drawing can clear it."""
         if not self._redraw_due:
-            self._redraw_due = self.call_later(self._redraw)
+            self._redraw_due = True
+            self.call_later(self._redraw)
 
     def _redraw(self) -> None:
         self._redraw_due = False
