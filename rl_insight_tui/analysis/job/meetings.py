@@ -108,7 +108,7 @@ class Meetings:
     def _members(self, name: str) -> list[int]:
         if name not in self._listed and self.descriptions.get(name) == _WORLD:
             return list(range(self.world))
-        return self._listed.get(name) or self._named[name]
+        return self._listed.get(name) or self._named.get(name, [])
 
     @cached_property
     def _passed(self) -> dict[str, int]:
@@ -126,7 +126,7 @@ class Meetings:
         found = {
             rank
             for name, number in self._passed.items()
-            for rank in self._named[name]
+            for rank in self._named.get(name, [])
             if (made := self.made(rank, name)) is not None and made < number
         }
         return found | {rank for rank in self._overtaken if self.dumps[rank].backend == "gloo"}
