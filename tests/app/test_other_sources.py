@@ -64,11 +64,21 @@ async def test_a_log_opens_on_its_charts_and_has_lanes_too():
         await answer(pilot, "/", "timing reward")
         assert "timing_s/reward" in screen_text(app)
         await press(pilot, "enter")
+        assert "step:17 - " in next(line for line in screen_text(app).splitlines() if line.startswith("▶"))
+        await press(pilot, "escape")
+        assert "timing_s/reward" in screen_text(app)
+        await press(pilot, "v")
         ruler = next(line for line in screen_text(app).splitlines() if re.search(r"│\d", line))
-        assert "├ step 17 ·" in screen_text(app) and "run › step 17" in screen_text(app)
-        assert re.match(r" +│(\dh)?\d+m", ruler)  # in minutes, and with no column for compute
+        assert re.search(r"│(\dh)?\d+m", ruler)  # It is in minutes.
+
+
+async def test_enter_on_a_step_with_no_console_shows_it_on_the_lane():
+    async with explore(SAMPLES / "slime_tensorboard", size=(120, 40)) as pilot:
+        await answer(pilot, "g", "7")
+        await press(pilot, "enter")
+        assert "├ step 7 ·" in screen_text(pilot.app) and "run › step 7" in screen_text(pilot.app)
         await press(pilot, "backspace")
-        assert "timing_s/reward" in screen_text(app) and "run ›" not in screen_text(app)
+        assert pilot.app.charts.is_shown and "run ›" not in screen_text(pilot.app)
 
 
 async def test_marked_steps_of_a_chart_narrow_the_tables():
