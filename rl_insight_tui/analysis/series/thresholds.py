@@ -19,6 +19,7 @@ DRIFT_FACTOR = 1.2  # between medians, which vary less than single steps
 DRIFT_DEVIATIONS = 3  # median absolute ones, by which the late steps must exceed the early
 SAME_LEVEL_FACTOR = 1.05  # a step or a response that grew by less is as it was
 CLIMB_SHARE = 0.4  # A rise has settled, or was a jump, if some part has less than this of its mean rate.
+CLIMB_SHARE = 0.25  # of a rise, between its last two thirds; a straight line has two thirds of it there
 JUMP_SHARE = 0.4  # of a rise; if less of it comes at once, nothing happened at one step
 
 # Levels

@@ -97,7 +97,7 @@ def climb(steps: Ints, values: Floats, noise: float) -> tuple[int, float] | None
 
 
 def is_gradual(times_ns: Floats, shift: Shift) -> bool:
-    """Whether a raised stretch was reached by a steady climb, with no jump where it begins."""
+    """Whether a raised stretch is a steady climb: it has no jump where it begins, and no plateau."""
     base, raised = shift
     if raised.start < base.start or raised.stop - raised.start < thresholds.MIN_LEVEL_STEPS:
         return False
@@ -108,7 +108,9 @@ def is_gradual(times_ns: Floats, shift: Shift) -> bool:
         median(times_ns[at : at + reach]) - median(times_ns[at - reach : at]) - reach * climb_ns
         for at in range(max(reach, raised.start - reach), raised.start + reach)
     )
-    return jump_ns < thresholds.JUMP_SHARE * (median(own_ns) - median(times_ns[base]))
+    rise_ns, (_, middle_ns, last_ns) = median(own_ns) - median(times_ns[base]), np.array_split(own_ns, 3)
+    goes_on = median(last_ns) - median(middle_ns) >= thresholds.CLIMB_SHARE * rise_ns
+    return goes_on and jump_ns < thresholds.JUMP_SHARE * rise_ns
 
 
 def _levels(values: Floats, noise: float) -> list[slice]:
