@@ -14,6 +14,7 @@ _CALLS = {
     "init_process_group": START_UP,
     "from_pretrained": START_UP,
 } | {part: phase for each in FRAMEWORKS for part, phase in each.job.calls.items()}
+CALLS_PATTERN = "|".join(_CALLS)
 
 
 @lru_cache(4096)

@@ -15,7 +15,7 @@ from rl_insight_tui.frameworks.signs import CHECKPOINT, Kind, Milestone, Passed,
 from rl_insight_tui.store.job import Job, Launch, Trail
 from rl_insight_tui.store.run import Run
 
-_EVIDENCE_SHOWN = 4
+_EVIDENCE_SHOWN, _MANY = 4, 1001
 _VERBS = {State.FAILED: "failed", State.HUNG: "hung", State.STOPPED: "was stopped"}
 
 
@@ -355,7 +355,9 @@ class _Judge:
             first = survived[0]
             what = f"{wording.words_of(first).brief or 'a timeout'} at line {first.line:,}"
             what = what if len(survived) == 1 else f"the first is {what}"
-            notes.append(f"It went on after {plural(len(survived), 'error')} ({what}).")
+            # Of very many errors, only the first and the last are read.
+            count = plural(len(survived), "error") if len(survived) < _MANY else f"over {_MANY - 1:,} errors"
+            notes.append(f"It went on after {count} ({what}).")
         stops = self.errors.of_kind(Kind.TIME_LIMIT, Kind.PREEMPTED, Kind.CANCELLED)
         if stops and found.state in (State.FAILED, State.HUNG):
             notes.append(_sentence(f"later {wording.words_of(stops[0].sign).clause}"))

@@ -13,10 +13,10 @@ from rl_insight_tui.formats.logs.console import error_forms as forms
 from rl_insight_tui.formats.logs.console.clock import Clock
 from rl_insight_tui.formats.logs.console.line_kind import LineKind
 from rl_insight_tui.formats.model import Attachment
-from rl_insight_tui.frameworks.calls import phase_of_call
+from rl_insight_tui.frameworks.calls import CALLS_PATTERN, phase_of_call
 from rl_insight_tui.frameworks.signs import SIGNS, Kind, Sign, Signs
 
-_MAX_ROWS, _FIRST_SIGNS, _LAST_SIGNS = 60_000, 500, 5000
+_MAX_ROWS, _FIRST_SIGNS, _LAST_SIGNS = 120_000, 500, 20_000
 _CHARACTERS = 900  # No form lies further into a line, but for what a progress bar has put before it.
 _REACH_LINES = 200  # An error follows its last frame within this, however many others write between them.
 _HEADER, _CHAIN = (
@@ -72,7 +72,7 @@ class _Line(NamedTuple):
 
 def _parse(lines: pl.DataFrame) -> pl.DataFrame:
     text = pl.col("text").str.replace(r"^.*(?:it/s|s/it)[^\]]*\](.)", "$1").str.head(_CHARACTERS)
-    prefix = pl.col("text").str.extract(_PREFIX, 0)
+    prefix, body = pl.col("text").str.extract(_PREFIX, 0), pl.col("body")
     return (
         lines.with_columns(text, is_folded=pl.col("text").str.contains("x across cluster]", literal=True))
         .with_columns(prefix=prefix)
@@ -85,7 +85,9 @@ def _parse(lines: pl.DataFrame) -> pl.DataFrame:
             "is_folded",
             pl.col("text").str.strip_prefix(pl.col("prefix")).str.replace(_FOLDED, "").alias("body"),
         )
-        .filter(~pl.col("body").str.contains(r"^[\s^~]*$"))
+        .filter(~body.str.contains(r"^[\s^~]*$"))
+        # Of a frame's source line, only a call that names a phase is of use.
+        .filter(~body.str.starts_with("    ") | body.str.contains(f"{CALLS_PATTERN}|{_PATTERN}"))
     )
 
 
