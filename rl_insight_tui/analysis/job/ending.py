@@ -241,6 +241,8 @@ class _Judge:
     def _open(self) -> Ending:
         """Nothing says that it has ended."""
         launch, left = self.launch, progress.steps_left(self.launch)
+        if hang.has_only_dumps(launch) and not len(launch.steps) and hang.blame(launch):
+            return Ending(message="The dumps do not show a hang, and no log says how the job ended.")
         is_live = self.is_last and time.time() - progress.moved_at_s(launch) < progress.stall_s(launch)
         state = State.RUNNING if is_live and (launch.trails or len(launch.steps)) else State.UNKNOWN
         if self.errors.attempts:

@@ -70,6 +70,14 @@ def test_the_ending_has_the_dumps_verdict(cli, hangs, name, rank, step, fact):
     assert fact in ending["message"]
 
 
+def test_fresh_stacks_that_show_no_hang_leave_the_ending_unknown(cli, hangs, tmp_path):
+    folder = shutil.copytree(
+        hangs / "skipped-collective/stacks", tmp_path / "stacks", copy_function=shutil.copy
+    )
+    assert cli.json("triage", folder)["ending"]["state"] == "unknown"
+    assert "TORCH_FR_BUFFER_SIZE" in cli("triage", folder).out
+
+
 def test_the_picture_follows_the_waits(cli, hangs):
     stands = cli.json("triage", hangs / "stuck-host")["stands"]
     assert {s["ranks"][0]: s["waits_for"] for s in stands} == {3: [], 1: [3], 2: [3], 0: [2]}
