@@ -158,8 +158,8 @@ def advice_of(result: Triage) -> list[Text]:
 def _explain_findings(row: Row) -> Text:
     if row["start_ns"] is None:
         return Text(row["message"])
-    saving = row["saving"]
-    return _advice(row["message"], row["hint"]).append(f" {saving[0].upper()}{saving[1:]}.")
+    text, saving = _advice(row["message"], row["hint"]), row["saving"]
+    return text.append(f" {saving[0].upper()}{saving[1:]}.") if saving else text
 
 
 FINDINGS = TableSpec(
