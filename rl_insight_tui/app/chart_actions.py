@@ -90,8 +90,11 @@ def _open(app: Controls, dashboard: Dashboard) -> None:
         return
     session.remember()
     session.set_focus(session.focus._replace(steps=(dashboard.step(app.charts.view),)))
-    session.move(session.view.fit(*bounds_ns))
-    app.charts.is_wanted = False
+    if session.run.is_log_only:
+        app.tables.enter("Timers")
+    else:
+        session.move(session.view.fit(*bounds_ns))
+        app.charts.is_wanted = False
 
 
 def _mark(app: Controls, dashboard: Dashboard) -> None:
@@ -116,6 +119,11 @@ def _log(direction: int) -> _Perform:
     return perform
 
 
+# These have nothing to show of a log.
+OF_TRACES = (
+    "launch", "last_arrival", "slowest", "ranks_now", "group", "collapse", "sort_lanes", "filter",
+    "pin", "dense", "page_up", "page_down",
+)  # fmt: skip
 ON_CHARTS: dict[str, _Perform] = {
     **{name: _on_charts(move) for name, move in VIEW_MOVES.items()},
     "previous_step": _moving(lambda dashboard, view: dashboard.moved(view, -1)),

@@ -12,28 +12,34 @@ from rl_insight_tui.findings import glossary
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.timeline.rows import TrackRow
 from rl_insight_tui.report.document import Column, Row
+from rl_insight_tui.report.names import short_name
+
+
+def _with_short_name(term: str) -> str:
+    return term if short_name(term) == term else f"{short_name(term)} ({term})"
 
 
 def meanings(terms: Iterable[str | None]) -> list[Text]:
     """Terms that share a text share a paragraph."""
     known = grouped(dict.fromkeys(filter(None, terms)), partial(glossary.paragraph, is_timer=False))
     return [
-        Text.assemble((f"{', '.join(own)}: ", palette.STRONG), (text, palette.DIM))
+        Text.assemble((f"{', '.join(map(_with_short_name, own))}: ", palette.STRONG), (text, palette.DIM))
         for text, own in known.items()
         if text
     ]
 
 
-def about_row(spec: TableSpec, row: Row, hidden: Iterable[Column], terms: Iterable[str] = ()) -> list[Text]:
+def about_row(spec: TableSpec, row: Row, hidden: Iterable[Column], terms: Iterable[str | None]) -> list[Text]:
     """Paragraphs, the most telling first. `hidden` are the columns that found no room in the table."""
-    own, *general = spec.explain(row).split(allow_blank=True) if spec.explain else [Text()]
+    explained = spec.explain(row) if spec.explain else Text()
+    own, *general = explained.split(allow_blank=True)
     values = [(column.title, column.cell(row).plain.strip()) for column in hidden]
     rest = Text(" · ").join(
         Text.assemble((f"{title} ", palette.DIM), value)
         for title, value in values
-        if title and value not in ("", "-") and value.rstrip("…") not in own.plain
+        if title and value not in ("", "-") and value.rstrip("…") not in explained.plain
     )
-    return [*filter(None, (own, rest, *general)), *meanings([*spec.terms(row), *terms])]
+    return [*filter(None, (own, rest, *general)), *meanings(terms)]
 
 
 def about_cursor(session: Session) -> list[Text]:

@@ -18,7 +18,7 @@ from rl_insight_tui.analysis.job.console_text import Place
 from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.actions import WHILE_EMPTY, WITHOUT_LANES, Action
-from rl_insight_tui.app.chart_actions import ON_CHARTS
+from rl_insight_tui.app.chart_actions import OF_TRACES, ON_CHARTS
 from rl_insight_tui.app.comparison import OF_ONE_RUN, Comparing
 from rl_insight_tui.app.controls import WriteReport
 from rl_insight_tui.app.event_actions import LastArrival
@@ -91,7 +91,7 @@ class Explorer(ThemedApp[None], inherit_bindings=False):
         self.is_from_list = self.goes_back = False
 
         self.session = session = Session(self.call_later, self._changed)
-        session.loading.following = load.follow
+        session.loading.following, session.panes.is_in_use = load.follow, bookmark is not None
         session.panes.in_colour = self.appearance.colours == "many" and not only_ascii
         self._stack = parts = Layout(session, self.keymap, load.options, partial(useful, self))
         self.timeline, self.charts, self.tables = parts.timeline, parts.charts, parts.tables
@@ -144,6 +144,8 @@ class Explorer(ThemedApp[None], inherit_bindings=False):
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key | events.MouseScrollUp | events.MouseScrollDown):
             right_of_way.claim()
+        if isinstance(event, events.Key | events.MouseDown | events.MouseScrollUp | events.MouseScrollDown):
+            self.session.panes.is_in_use = True
         is_typed = isinstance(event, events.Key | events.Paste) and not event.is_forwarded
         if is_typed and len(self.screen_stack) == 1:
             self._updates.is_untouched, self.session.notice = False, ""
@@ -171,6 +173,8 @@ class Explorer(ThemedApp[None], inherit_bindings=False):
             with self.session.jobs.guard():
                 if dashboard := self.charts.dashboard:
                     ON_CHARTS[action.name](self, dashboard)
+        elif self.charts.is_shown and self.session.run.is_log_only and action.name in OF_TRACES:
+            self.session.say("That needs a profile: a log has no ranks and no events.")
         elif self.session.rows or action.name in WHILE_EMPTY or (needs_no_lane and self.session.has_tables):
             if action.pane != "any":
                 self.session.panes.in_tables = action.pane == "tables"
@@ -215,7 +219,9 @@ class Explorer(ThemedApp[None], inherit_bindings=False):
         on_row = self.session.panes.in_tables and not tables.shows_details
         if on_row and (row := tables.selected_row) and tables.state.table:
             titles = [column.title for column in tables.state.table.columns]
-            about = about_row(tables.spec, row, tables.state.table.columns, titles)
+            about = about_row(
+                tables.spec, row, tables.state.table.columns, [*tables.spec.terms(row), *titles]
+            )
         elif self.charts.is_shown and (dashboard := self.charts.dashboard):
             about = meanings(dashboard.terms)
         elif self.session.rows:

@@ -90,16 +90,19 @@ class Keymap:
 
 # What a hint says, and its actions.
 _MOVING = {"zoom": "zoom_in zoom_out", "pan": "pan_left pan_right"}
+_ANYWHERE = {"go to": "go_to", "save report": "save_report"}
 _IN_TABLES = {
-    "show": "open_row", "table": "previous_table next_table", "timeline": "switch_pane", **_MOVING,
-    "sort": "sort_table", "size": "table_size", "report": "save_report", "copy": "copy",
-    "all actions": "palette",
+    "show": "open_row", "table": "previous_table next_table", **_ANYWHERE, "timeline": "switch_pane",
+    "sort": "sort_table", "size": "table_size", "all actions": "palette",
 }  # fmt: skip
-_WITHOUT_LANES = {"row": "row_up row_down", **{word: _IN_TABLES[word] for word in ("table", "sort", "copy")}}
+_WITHOUT_LANES = {
+    "row": "row_up row_down",
+    **{word: _IN_TABLES[word] for word in ("table", "save report", "sort")},
+}
 _ON_LANE = {
-    **_MOVING, "step": "previous_step next_step", "open": "open", "search": "search", "tables": "switch_pane",
-    "slowest": "slowest", "gap": "next_gap", "mark": "mark", "whole run": "fit_run", "back": "back",
-    "path": "critical_path", "dense": "dense", "go to": "go_to", "all actions": "palette",
+    **_MOVING, "open": "open", **_ANYWHERE, "step": "previous_step next_step", "search": "search",
+    "tables": "switch_pane", "slowest": "slowest", "gap": "next_gap", "mark": "mark", "whole run": "fit_run",
+    "back": "back", "path": "critical_path", "dense": "dense", "all actions": "palette",
 }  # fmt: skip
 _ON_GROUP = {"collapse or open": "open", "all": "collapse", "regroup": "group", **_MOVING}
 _ON_TRACK = {
@@ -107,9 +110,9 @@ _ON_TRACK = {
     "last rank": "last_arrival", "back": "back", **_MOVING, "search": "search", "copy": "copy",
 }  # fmt: skip
 _ON_CHARTS = {
-    "step": "previous_step next_step", "zoom": "zoom_in zoom_out", "any key": "search", "lanes": "charts",
-    "before/after": "compare_steps", "tables": "switch_pane", "open the step": "open",
-    "outlier": "next_gap previous_gap", "mark steps": "mark", "go to": "go_to", "all actions": "palette",
+    "step": "previous_step next_step", "zoom": "zoom_in zoom_out", "any key": "search", **_ANYWHERE,
+    "tables": "switch_pane", "before/after": "compare_steps", "open the step": "open",
+    "outlier": "next_gap previous_gap", "mark steps": "mark", "all actions": "palette",
 }  # fmt: skip
 _ON_BOTH = {**_MOVING, "step": "previous_step next_step", "tables": "switch_pane", "back": "back"}
 _IN_DETAILS = {"scroll": "row_up row_down", "copy": "copy", "timeline": "switch_pane", "close": "back"}
@@ -129,30 +132,28 @@ def useful(app: Controls) -> dict[str, str]:
 
 def _parts(app: Controls) -> list[dict[str, str]]:
     session, charts, tables = app.session, app.charts, app.tables
+    lanes = {} if session.run.is_log_only else {"lanes": "charts"}
     if charts.is_shown and not (session.panes.in_tables or charts.compared):
-        return [_MATCHES if charts.keys else {}, _ON_CHARTS]
+        return [_MATCHES if charts.keys else {}, lanes, _ON_CHARTS]
     if not session.rows:
         return [dict(tables.spec.hints), _WITHOUT_LANES] if session.has_tables else []
     first = {"as recorded": "back"} if app.overlays.is_replay else {}
     if app.comparing.shows_both:
-        first = {"report": "save_report"} if session.panes.in_tables else {"open its run": "open"}
+        first = {"save report": "save_report"} if session.panes.in_tables else {"open its run": "open"}
         other = {"lanes" if charts.is_shown else "charts": "charts"} if charts.compared else {}
         return [first, other, _IN_TABLES if session.panes.in_tables else _ON_BOTH]
     if session.panes.in_tables and tables.shows_details:
         return [_IN_DETAILS]
     if session.panes.in_tables and charts.is_shown:
         own = dict(tables.spec.hints) if tables.spec.console else {}
-        return [
-            own,
-            {"show": "open_row", "charts": "switch_pane", "any key": "search", "lanes": "charts"},
-            _IN_TABLES,
-        ]
+        first = {"show": "open_row", "charts": "switch_pane", "table": "previous_table next_table"}
+        return [own, first, _ANYWHERE, {"any key": "search"}, lanes, _IN_TABLES]
     if session.panes.in_tables:
-        return [
-            first,
-            dict(tables.spec.hints if tables.state.has_rows and session.run.has_states else ()),
-            _IN_TABLES,
-        ]
+        own = dict(tables.spec.hints if tables.state.has_rows and session.run.has_states else ())
+        leading = (
+            dict([*own.items()][:1]) | {"charts": "charts"} if charts.shown_log else dict([*own.items()][:2])
+        )
+        return [first, leading, dict([*_IN_TABLES.items()][:4]), own, _IN_TABLES]
     if session.anchor_ns is not None:
         first |= {"end the mark": "mark", "clear": "clear"}
     elif session.search.query:

@@ -55,6 +55,7 @@ class Layout:
         self.charts.display = self.charts.is_shown
         has_lanes = (bool(session.rows) or not session.has_tables) and not self.charts.display
         self._update_overlays()
+        summary.reads_on |= self.tables.is_past_first_finding
         summary.redraw()
         summary.set_lines(summary.drawn_lines)
         self._footer.display = not self.prompt.is_open
@@ -65,9 +66,10 @@ class Layout:
         lines = _BAR_LINES + session.loading.following + summary.drawn_lines
         lines += self._minimap.display + (_RULER_LINES + self._legend.drawn_lines) * has_lanes
         headings = 1 + any(session.focus)  # the breadcrumb gets a line
-        wanted = lines, self.charts.display, summary.advice_lines + headings
-        if wanted != (panes.bar_lines, panes.has_charts, panes.least_table_lines):
-            panes.bar_lines, panes.has_charts, panes.least_table_lines = wanted
+        note_lines = self.tables.note_lines if self.charts.display else 0
+        wanted = lines, self.charts.display, summary.advice_lines + headings, note_lines
+        if wanted != (panes.bar_lines, panes.has_charts, panes.least_table_lines, panes.note_lines):
+            panes.bar_lines, panes.has_charts, panes.least_table_lines, panes.note_lines = wanted
             session.set_size(panes.width, panes.height)
 
     def _share_lines(self) -> None:

@@ -87,10 +87,11 @@ class RunUpdates:
                 )
 
     def leave_empty_findings(self) -> None:
-        """With no finding to choose, the explorer opens on the account, and the timeline has the keys."""
+        """With no finding to choose, the timeline has the keys, and traces open on their account."""
         session, tables = self._app.session, self._app.tables
         table = tables.state.table if tables.spec is why.FINDINGS else None
         if self.is_untouched and session.rows and table is not None and not len(table):
             session.panes.in_tables = self.is_untouched = False
-            tables.show(why.ACCOUNT.title)
+            if why.ACCOUNT in tables.specs:
+                tables.show(why.ACCOUNT.title)
             session.changed()

@@ -57,6 +57,7 @@ class Loading:
 @dataclass
 class Panes:
     in_tables: bool = True  # which pane has the keys
+    is_in_use: bool = False  # from the first key or click on
     table_size: screen.TableSize = "normal"
     width: int = 80
     height: int = 24
@@ -64,10 +65,13 @@ class Panes:
     in_colour: bool = True  # with all the colours and glyphs, so that charts need no textures
     bar_lines: int = 7  # of all that is neither the timeline nor the tables
     least_table_lines: int = 0
+    note_lines: int = 0  # that the tables need while they show only a note under the charts
 
     @property
     def timeline_lines(self) -> int:
         free = self.height - self.bar_lines
+        if self.note_lines and self.table_size == "normal":
+            return max(1, free - min(self.note_lines, free // 2))
         return screen.timeline_lines(free, self.table_size, self.has_charts, self.least_table_lines)
 
 

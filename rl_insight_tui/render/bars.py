@@ -43,7 +43,7 @@ def _span(part: Part, cells: int, figure: str) -> Span:
 
 def bar_lines(block: Bars, width: int) -> Iterator[Text]:
     """Yields a line for each bar, after its label and its whole time."""
-    labels = [f"{bar.label} {duration(bar.whole_ns)}".strip() for bar in block.bars]
+    labels = [f"{bar.label} {duration(bar.median_ns or bar.whole_ns)}".strip() for bar in block.bars]
     margin = max(map(cell_len, labels), default=0) + 1
     cells, longest_ns = (
         max(_LEAST_CELLS, width - margin),
@@ -51,5 +51,5 @@ def bar_lines(block: Bars, width: int) -> Iterator[Text]:
     )
     for label, bar in zip(labels, block.bars, strict=True):
         cell_ns = max(1, longest_ns if block.has_one_scale else bar.whole_ns) / cells
-        drawn = stacked_bar(bar.parts, cell_ns, cells, partial(percent, whole=bar.whole_ns))
+        drawn = stacked_bar(bar.parts, cell_ns, cells, partial(percent, whole=bar.median_ns or bar.whole_ns))
         yield palette.as_text(Styled.of(clip(label, margin), drawn))

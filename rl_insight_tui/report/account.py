@@ -7,12 +7,21 @@ import polars as pl
 from rl_insight_tui.analysis.account import causes
 from rl_insight_tui.analysis.account.breakdown import NOT_CAPTURED, UNACCOUNTED
 from rl_insight_tui.analysis.account.totals import by_cause
+from rl_insight_tui.analysis.series.account import usual_parts
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings.triage import Triage
 from rl_insight_tui.report.document import Bar, Column, Part, Row, Sentence, Table
-from rl_insight_tui.report.names import cut_short, short_name
+from rl_insight_tui.report.names import cut_short, short_name, with_short_names
 from rl_insight_tui.report.styled import CAUSE_MARKS, PhaseColours, Styled, keyed
-from rl_insight_tui.report.tables.common import name_column, phase_column, state_columns, time_column
+from rl_insight_tui.report.tables.common import (
+    name_column,
+    phase_column,
+    state_columns,
+    time_column,
+    with_short_text,
+)
+from rl_insight_tui.store.log import Log
+from rl_insight_tui.store.run import Run
 from rl_insight_tui.store.schema import STATE_COLUMNS
 
 _LEAST_SHARE = 0.005  # of the step, for a row of the short table
@@ -58,6 +67,18 @@ def account_bars(rows: pl.DataFrame, by_phase: PhaseColours | None = None) -> li
     ]
 
 
+def usual_step_bars(run: Run, log: Log, colours: PhaseColours) -> list[Bar]:
+    """Returns the step of which a log's verdict speaks, unless the log times nothing inside it."""
+    step_ns, usual = usual_parts(run, log)
+    parts = [
+        Part(with_short_names(run, each.name), round(each.time_ns), colours.ink(each.phase))
+        for each in usual
+        if each.time_ns >= 1
+    ]
+    is_divided = parts and any(each.phase for each in usual)
+    return [Bar(f"usual {log.timers.whole.name}", parts, round(step_ns))] if is_divided else []
+
+
 def _cause(row: Row) -> Styled:
     glyph, ink = CAUSE_MARKS[row["cause"]]
     return keyed(glyph, row["cause"], ink)
@@ -67,16 +88,15 @@ def _pool_column(rows: pl.DataFrame) -> list[Column]:
     return [name_column("pool", "pool")] if rows["pool"].n_unique() > 1 else []
 
 
-def account_table(rows: pl.DataFrame, colours: PhaseColours, of_a_log: bool = False) -> Table:
+def account_table(rows: pl.DataFrame, colours: PhaseColours) -> Table:
     """Returns ACCOUNT rows as they are, one for each phase and cause."""
-    meanings = causes.LOG_MEANINGS if of_a_log else causes.MEANINGS
     columns = [
         *_pool_column(rows),
         phase_column(colours),
         Column("cause", _cause, "cause", is_text=True),
         time_column("per step", "time_ns"),
         Column("share", lambda row: percent(row["share"]), "share"),
-        Column("meaning", lambda row: meanings[row["cause"]], is_text=True, spare=1),
+        Column("meaning", lambda row: causes.MEANINGS[row["cause"]], is_text=True, spare=1),
     ]
     return Table(rows, columns, "This run has no step to account for.")
 
@@ -124,7 +144,7 @@ def breakdown_table(result: Triage, colours: PhaseColours, most: int) -> Table:
 
     columns = [
         *_pool_column(frame),
-        phase_column(colours),
+        with_short_text(phase_column(colours)),
         time_column("per step" if result.step_ns else "time", "time_ns"),
         Column("of step" if result.step_ns else "share", lambda row: percent(row["share"])),
         Column("", bar, is_text=True, spare=4),

@@ -97,6 +97,7 @@ class Part(NamedTuple):
 class Bar(NamedTuple):
     label: str
     parts: Sequence[Part]
+    median_ns: int = 0  # of the whole, where the parts are medians and so need not add up to it
 
     @property
     def whole_ns(self) -> int:

@@ -33,7 +33,8 @@ def run_line(run: Run, with_length: bool = True) -> Styled:
         return Styled(run.name, STRONG)
     hosts = {lane.host for lane in lanes if lane.host}
     steps = run.spans["step"].drop_nulls().unique().to_list()
-    facts = [plural(len(lanes), "rank" if all(lane.rank is not None for lane in lanes) else "lane")]
+    are_ranks = all(lane.rank is not None for lane in lanes)
+    facts = [plural(len(lanes), "rank" if are_ranks else "lane")] if are_ranks or len(lanes) > 1 else []
     if any(lane.host_only and lane.has_states and not lane.is_actor for lane in lanes):
         facts.append("host-only" if all(lane.host_only for lane in lanes) else "some host-only")
     if len(hosts) > 1:
@@ -107,6 +108,11 @@ def shares_are_of(run: Run) -> str:
         each.drop_nulls("step").select(DURATION_NS.sum()).item() for each in (run.lane_steps, run.spans)
     )
     return "captured: " if run.has_states and captured_ns < _MOSTLY_CAPTURED * step_ns else ""
+
+
+def ray_overhead(run: Run) -> str:
+    """Returns the one share that the account's bar does not have."""
+    return f"{RAY_OVERHEAD} {cost.share:.1%}" if (cost := ray.overhead(run)) else ""
 
 
 def run_heading(run: Run) -> Heading:

@@ -1,10 +1,14 @@
-"""Short forms of the long names that phases, C++ kernels and Python frames have."""
+"""The one name that a phase has on a screen, and short forms of kernels' and Python frames' names."""
 
 import re
 from functools import lru_cache
 
+from rl_insight_tui.analysis.series.account import plain_name
+from rl_insight_tui.base.grouping import grouped
+from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.formats.event_names import function_name
 from rl_insight_tui.frameworks.phases import SHORT_NAMES
+from rl_insight_tui.store.run import Run
 
 _MAX_CHARACTERS = 2000
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
@@ -50,6 +54,33 @@ def short_event_name(name: str) -> str:
 
 def short_name(phase: str) -> str:
     return SHORT_NAMES.get(phase) or undecorated(phase)
+
+
+@once_each
+def _other_names(run: Run) -> dict[str, str]:
+    """Returns the short name for each other name by which a sentence may speak of one of the run's phases."""
+    phases = {phase: {phase} for phase in run.phases if phase in SHORT_NAMES}
+    if log := run.log:
+        for phase, timers in grouped(log.timers.timers, lambda timer: timer.phase).items():
+            # Where several timers make up a phase, each is a thing of its own.
+            if phase and phase in run.phases and len(timers) == 1:
+                plain = plain_name(log, phase)
+                for name in (timers[0].name, plain, plain[0].upper() + plain[1:]):
+                    phases.setdefault(name, set()).add(phase)
+    names = {name: short_name(*own) for name, own in phases.items() if len(own) == 1}
+    return {name: short for name, short in names.items() if name.lower() != short.lower()}
+
+
+def with_short_names(run: Run, sentence: str) -> str:
+    """Returns a verdict or a finding with each phase named as the charts and lanes name it.
+
+    A name stays as it is inside a key, a path or a command, and where it is a pool's or a common noun.
+    """
+    if not (names := _other_names(run)):
+        return sentence
+    either = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    pattern = rf"`[^`]*`|(?<![\w./=-])(?<!\ba )(?<!\bthe )(?:{either})(?![\w/=-]|\.\w| pool| GPUs| engine)"
+    return re.sub(pattern, lambda found: names.get(found[0], found[0]), sentence)
 
 
 def shorter_forms(name: str) -> tuple[str, str, str]:

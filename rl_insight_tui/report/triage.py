@@ -1,6 +1,7 @@
 """The report of one run. A new section is a function from a `Subject` to blocks, listed in `SECTIONS`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
 
@@ -21,6 +22,7 @@ from rl_insight_tui.report.document import (
     Block,
     Entry,
     Findings,
+    Heading,
     Place,
     Report,
     SectionSpec,
@@ -28,8 +30,8 @@ from rl_insight_tui.report.document import (
     Swimlanes,
     compose,
 )
-from rl_insight_tui.report.heading import named_steps, run_heading
-from rl_insight_tui.report.names import cut_short, short_name, undecorated
+from rl_insight_tui.report.heading import named_steps, ray_overhead, run_line
+from rl_insight_tui.report.names import cut_short, short_name, with_short_names
 from rl_insight_tui.report.subject import Subject, triage_of
 from rl_insight_tui.report.tables import timers
 from rl_insight_tui.store.run import Run
@@ -51,11 +53,11 @@ _PHASE_CHARACTERS, _LISTED_CHARACTERS = 24, 48
 
 def _verdict(subject: Subject) -> Iterator[Block]:
     if subject.has_times:
-        yield Sentence(subject.triage.verdict.message, "verdict")
+        yield Sentence(with_short_names(subject.run, subject.triage.verdict.message), "verdict")
 
 
 def _heading(subject: Subject) -> Iterator[Block]:
-    yield run_heading(subject.run)
+    yield Heading(run_line(subject.run), ray_overhead(subject.run))
 
 
 def _picture(subject: Subject) -> Iterator[Block]:
@@ -85,6 +87,9 @@ def _step_bars(subject: Subject) -> Iterator[Block]:
         return
     if subject.run.has_states:
         yield Bars(account.account_bars(_account(subject)))
+    elif subject.run.is_log_only and subject.log and not subject.is_full:
+        if bars := account.usual_step_bars(subject.run, subject.log, subject.colours):
+            yield Bars(bars)
     else:
         yield Bars(account.account_bars(subject.triage.account, subject.colours))
 
@@ -109,7 +114,7 @@ def _listed_phases(breakdown: pl.DataFrame) -> Iterator[Sentence]:
     rows = rows.group_by("phase", maintain_order=True).agg(pl.max("time_ns"))
     shown = rows.filter(pl.col("time_ns").rank("ordinal", descending=True) <= _PHASES_SHOWN)
     listed = ", ".join(
-        f"{cut_short(undecorated(phase), _LISTED_CHARACTERS)} {duration(ns)}" for phase, ns in shown.rows()
+        f"{cut_short(short_name(phase), _LISTED_CHARACTERS)} {duration(ns)}" for phase, ns in shown.rows()
     )
     more = f" and {len(rows) - len(shown):,} more" if len(rows) > len(shown) else ""
     if listed:
@@ -133,10 +138,25 @@ def _phases(subject: Subject) -> Iterator[Block]:
 
 
 def _timers(subject: Subject) -> Iterator[Block]:
-    if log := subject.log:
-        tree = timer_tree(subject.run, log)
-        shown = tree if subject.is_full else timers.pruned(tree, _TIMERS_SHOWN)
-        yield timers.timers_table(log, shown, subject.colours)
+    """A screenful has the bar's shares alone, and a log's timers only if they say more than the bar."""
+    if not (log := subject.log):
+        return
+    tree = timer_tree(subject.run, log)
+    if subject.is_full:
+        yield timers.timers_table(log, tree, subject.colours)
+        return
+    tree = timers.pruned(tree, _TIMERS_SHOWN)
+    if subject.run.is_log_only and tree["phase"].count() and not timers.says_more_than_phases(tree):
+        yield from map(Sentence, timers.measure_lines(log))
+    else:
+        table = timers.timers_table(log, timers.named_as_phases(tree), subject.colours)
+        yield replace(table, columns=[column for column in table.columns if column.title != "share"])
+
+
+def finding_message(run: Run, finding: Finding) -> str:
+    """Returns a finding's evidence, or nothing where the verdict has said it word for word."""
+    is_said = finding.message.lower() in triage_of(run).verdict.message.lower()
+    return "" if is_said else with_short_names(run, finding.message)
 
 
 def finding_title(kind: str) -> str:
@@ -150,7 +170,7 @@ def finding_entry(run: Run, finding: Finding) -> Entry:
     return Entry(
         finding_title(finding.kind),
         list(filter(None, (where, savings.saving(run, finding, triage_of(run).step_ns)))),
-        finding.message,
+        with_short_names(run, finding.message),
         finding.hint,
         finding.lanes,
         (finding.start_ns, finding.start_ns + finding.duration_ns),
@@ -169,7 +189,13 @@ def findings(subject: Subject) -> Iterator[Block]:
         else:
             yield Sentence(_BALANCED if _is_balanced(subject) else NO_FINDINGS)
         return
-    yield Findings([finding_entry(judged, finding) for finding in shown])
+    entries = [finding_entry(judged, finding) for finding in shown]
+    if not (subject.is_full or subject.is_shared or subject.whole):
+        entries = [
+            entry._replace(message=finding_message(judged, finding))
+            for entry, finding in zip(entries, shown, strict=True)
+        ]
+    yield Findings(entries)
     if subject.whole:
         yield Sentence(
             "These findings touch this part of the run. Their figures are of the whole run.", "caveat"
@@ -200,7 +226,7 @@ def _caveats(subject: Subject) -> Iterator[Block]:
     if subject.has_times:
         if not subject.is_full and (hidden := len(_pools(subject)) - _POOLS_SHOWN) > 0:
             yield Sentence(f"{plural(hidden, 'further pool')}: see --json or the explorer.", "caveat")
-        yield from (Sentence(note, "caveat") for note in subject.triage.notes)
+        yield from (Sentence(with_short_names(subject.run, note), "caveat") for note in subject.triage.notes)
     yield from problems(subject.run, subject.is_shared)
 
 

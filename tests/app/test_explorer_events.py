@@ -6,7 +6,7 @@ import pytest
 from rich.cells import cell_len
 
 from rl_insight_tui.analysis import scope
-from rl_insight_tui.analysis.kernels import search, tracks
+from rl_insight_tui.analysis.events import search, tracks
 from rl_insight_tui.analysis.kernels.ops import ops_in
 from rl_insight_tui.app import open_lanes
 from tests import traces as t

@@ -5,6 +5,7 @@ whole time of the phases in which a model runs.
 """
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -80,23 +81,37 @@ def log_verdict(run: Run, log: Log) -> tuple[str, float, str]:
     return cause, shares.get(cause, 0), _usual_step(run, log)
 
 
-def _usual_step(run: Run, log: Log) -> str:
-    rows, noun, costs = usual_rows(log), log.timers.whole.name, shown_costs(run, log)
+class UsualPart(NamedTuple):
+    name: str
+    phase: str | None
+    cause: str
+    time_ns: float
+
+
+def usual_parts(run: Run, log: Log) -> tuple[float, list[UsualPart]]:
+    """The usual step and its parts, the longest first. Each is a median, so they need not add up."""
+    rows, costs = usual_rows(log), shown_costs(run, log)
     apart = {timer.phase for timer in log.timers.timers if timer.occasional and timer.phase}
     costs = {key: times_ns for key, times_ns in costs.items() if key[0] not in apart} or costs
+    parts = [UsualPart(_name(log, *key), *key, median(times_ns[rows])) for key, times_ns in costs.items()]
     step_ns = median(np.sum([times_ns[rows] for times_ns in costs.values()], axis=0))
+    return step_ns, sorted(parts, key=lambda part: -part.time_ns)
+
+
+def _usual_step(run: Run, log: Log) -> str:
+    noun, (step_ns, parts) = log.timers.whole.name, usual_parts(run, log)
     lead = f"A usual {noun} takes {duration(step_ns)}"
     if log.framework.logs.counts_env_steps and not run.options.phases:
         return f"It usually does {rate(1e9 / max(step_ns, 1))} env steps a second."
     if run.options.phases:
         lead = f"These phases take {duration(step_ns)} of a usual {noun}"
-    if not any(phase for phase, _ in costs):
+    if not any(part.phase for part in parts):
         return f"{lead}; the log has no known timer inside it."
-    shares = {key: median(times_ns[rows]) / max(step_ns, 1) for key, times_ns in costs.items()}
-    order = sorted(shares, key=lambda key: -shares[key])
-    named = [key for key in order[:_PHASES_NAMED] if shares[key] >= thresholds.NOTABLE_SHARE] or order[:1]
-    listed = ", ".join(f"{_name(log, *key)} {percent(shares[key])}" for key in named)
-    detail = _about_rollout(Rollout(log, rows)) if (ROLLOUT, causes.COMPUTE) in named else ""
+    step_ns = max(step_ns, 1)
+    named = [p for p in parts[:_PHASES_NAMED] if p.time_ns / step_ns >= thresholds.NOTABLE_SHARE] or parts[:1]
+    listed = ", ".join(f"{part.name} {percent(part.time_ns / step_ns)}" for part in named)
+    generates = any((part.phase, part.cause) == (ROLLOUT, causes.COMPUTE) for part in named)
+    detail = _about_rollout(Rollout(log, usual_rows(log))) if generates else ""
     return f"{lead}: {listed}{detail}."
 
 

@@ -24,6 +24,7 @@ from rl_insight_tui.store.run import Run
 METRICS = pl.Schema({"step": pl.Int64(), "name": pl.String(), "value": pl.Float64(), "log": pl.String()})
 _FILLED_UP_TO = 6  # charts, where the framework's keys give fewer
 # These are times or follow from them, so they move with any change and explain none.
+_COUNTER = re.compile(r"(?:^|[/_])(?:global_)?(?:steps?|epochs?|iterations?)$")  # It only repeats the axis.
 _DERIVED = re.compile(
     r"tim(?:e|ing)|throughput|per_sec|per_s$|tps|flops|mfu|idle_ratio|step$|epoch$|iteration|elapsed|num_tokens$"
 )
@@ -133,6 +134,7 @@ def usual_plots(log: Log) -> list[Plot]:
     if len(plots) < 2:
         timed = {timer.key for timer in (log.timers.whole, *log.timers.timers)}
         varied = (c for c in log.series.columns if c.name not in timed and (c.values != c.values[0]).any())
+        varied = (c for c in varied if not _COUNTER.search(c.name))
         fullest = sorted(varied, key=lambda c: (-min(len(c.rows), len(log.steps)), "reward" not in c.name))
         plots += filter(None, (plot_of(log, c.name) for c in fullest[: _FILLED_UP_TO - len(plots)]))
     return plots

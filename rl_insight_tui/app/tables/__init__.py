@@ -10,10 +10,13 @@ TABS = (
         "Why",
         (ending.HANG, ending.ENDING, why.FINDINGS, why.ACCOUNT),
         "This run has no times to account for.",
-        ("Phases", "Steps", "Ops", "Classes", "Memory", "Problems", "Resources"),
     ),
-    Tab("Time", (time.PHASES, time.STEPS, time.TIMERS, time.GAPS), "This run has no times."),
-    Tab("Ranks", (ranks.TOTALS, *kernels.view_tables("Ranks"), ranks.NOW), "This run has no lanes."),
+    Tab("Time", (time.PHASES, time.TIMERS, time.STEPS, time.GAPS), "This run has no times."),
+    Tab(
+        "Ranks",
+        (ranks.TOTALS, *kernels.view_tables("Ranks"), ranks.NOW),
+        "Ranks come from a profiler's traces, and this run has none.",
+    ),
     Tab(
         "Kernels",
         (_OPS, kernels.PEERS, *_INSIDE),
@@ -24,6 +27,7 @@ TABS = (
         (model.MEMORY, model.LOGGED_MEMORY, model.MODULES, model.EXPERTS),
         "This run recorded no memory (profile_memory), no modules (with_stack) and no expert loads.",
     ),
-    Tab("Run", (run.RESOURCES, run.PROBLEMS), ""),
+    Tab("Run", (run.RESOURCES, run.PROBLEMS), run.NO_PROBLEMS),
 )
+OF_A_LOG = {"Account": "Timers", "Phases": "Timers"}  # The timers say all that those would.
 FORMER_TITLES = {"Ranks": "Now"}  # as views that were shared by earlier releases name them

@@ -11,11 +11,11 @@ from rl_insight_tui.analysis.job.hang import named, place
 from rl_insight_tui.analysis.scope import Report
 from rl_insight_tui.app.tables.spec import Request, TableSpec
 from rl_insight_tui.base.privacy import public_path
-from rl_insight_tui.render import palette
 from rl_insight_tui.report import hang
 from rl_insight_tui.report.document import Column, Row, Table
 from rl_insight_tui.store.run import Run
 
+_STANDS_SHOWN = 6
 _SCHEMA = {"at": pl.Int64, "what": pl.String, "file": pl.String, "line": pl.Int64, "advice": pl.String}
 
 
@@ -23,9 +23,22 @@ def _has_ending(run: Run) -> bool:
     return ending(run).state.is_bad or bool(run.job.launches and not run.drawn_lanes and consoles(run.job))
 
 
+def _advice(run: Run) -> str:
+    end = ending(run)
+    return "\n".join(filter(None, (end.advice, *end.commands, *end.notes)))
+
+
+def advice_of(run: Run) -> list[Text]:
+    """What must be read whole beside the tables of an ending, and a line for each row of a hang."""
+    texts = [Text(_advice(run))] if _has_ending(run) else []
+    if HANG.applies(run) and (stands := _stands(run)):
+        texts += [Text(_about(run, stands[0])), Text("\n".join("." * (1 + min(len(stands), _STANDS_SHOWN))))]
+    return texts
+
+
 def _build_ending(request: Request, report: Report) -> Table:
     run, end = request.run, ending(request.run)
-    texts, advice = consoles(run.job), "\n".join(filter(None, (end.advice, *end.commands, *end.notes)))
+    texts, advice = consoles(run.job), _advice(run)
     rows: list[tuple[int | None, str, str, int | None, str]] = [
         (at, each.what, public_path(run.paths, each.path), each.line, advice)
         for at, each in enumerate(end.evidence)
@@ -56,9 +69,9 @@ ENDING = TableSpec(
     _build_ending,
     applies=_has_ending,
     console=lambda run, row: ending_place(run, row["at"]),
-    explain=lambda row: Text.assemble(f"{row['what']}. ", (row["advice"], palette.DIM)),
+    explain=lambda row: Text(row["advice"]),
     leads_to="opens the log there",
-    hints=(("log", "open_row"), ("report", "read_report")),
+    hints=(("log", "open_row"),),
     unscoped="the ending is the whole run's",
     needs_whole_run=True,
     narrow_cells=40,
@@ -69,20 +82,26 @@ def _stands(run: Run) -> list[hang.Stand]:
     return hang.stands(found) if (found := hang.run_hang(run)) else []
 
 
-def _build_hang(request: Request, report: Report) -> Table:
-    def about(stand: hang.Stand) -> str:
-        first = stand.processes[0]
-        if not (frames := hang.telling_frames(hang.frames_of(first))):
-            return f"{named(stand.processes)}: {stand.where}. No stack was recorded; py-spy can print one."
-        assert found
-        title = [] if first.looks else [hang.frames_title(found, [first])]
-        return "\n".join([*title, *map(place, frames)])
+def _about(run: Run, stand: hang.Stand, is_first: bool = True) -> str:
+    """Returns the frames of a row's ranks, after the advice if it is the first row."""
+    first, found = stand.processes[0], hang.run_hang(run)
+    advice = [ending(run).advice] if is_first and ending(run).advice else []
+    if not (frames := hang.telling_frames(hang.frames_of(first))):
+        return "\n".join(
+            [*advice, f"No stack of {named(stand.processes)} was recorded; py-spy can print one."]
+        )
+    assert found
+    title = [] if first.looks else [hang.frames_title(found, [first])]
+    return "\n".join([*advice, *title, *map(place, frames)])
 
-    found, stands = hang.run_hang(request.run), _stands(request.run)
-    table = hang.stands_table(stands, is_full=True)
-    return replace(
-        table, frame=table.frame.with_columns(about=pl.Series(map(about, stands), dtype=pl.String))
+
+def _build_hang(request: Request, report: Report) -> Table:
+    stands = _stands(request.run)
+    table, about = (
+        hang.stands_table(stands, is_full=True),
+        [_about(request.run, each, not at) for at, each in enumerate(stands)],
     )
+    return replace(table, frame=table.frame.with_columns(about=pl.Series(about, dtype=pl.String)))
 
 
 def _stack_place(run: Run, row: Row) -> Place | None:
@@ -100,9 +119,9 @@ HANG = TableSpec(
     ),
     console=_stack_place,
     explain=lambda row: Text(row["about"]),
-    hints=(("log", "open_row"), ("report", "read_report")),
+    hints=(("log", "open_row"),),
     unscoped="the dumps are of the whole run",
     needs_whole_run=True,
-    narrow_cells=48,
+    narrow_cells=40,
     gives_way=("at",),
 )

@@ -71,6 +71,7 @@ TOTALS = TableSpec(
     "Totals",
     _build_totals,
     _focus,
+    lambda run: not run.is_log_only,
     terms=lambda row: ("own time", "over median"),
     leads_to="narrows every table to this lane",
 )

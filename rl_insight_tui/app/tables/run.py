@@ -16,6 +16,7 @@ from rl_insight_tui.report.styled import ALERT, DIM, Styled
 from rl_insight_tui.report.tables.common import name_column, number_column
 from rl_insight_tui.report.tables.resources import resource_lines, resources_table
 
+NO_PROBLEMS = "Nothing was wrong with the input."
 _SCHEMA = {"severity": pl.String, "count": pl.Int64, "path": pl.String, "message": pl.String}
 
 
@@ -39,12 +40,13 @@ def _build_problems(request: Request, report: Report) -> Table:
         Column("file", lambda row: os.path.basename(row["path"]), "path", is_text=True),
         name_column("problem", "message"),
     ]
-    return Table(pl.DataFrame(rows, _SCHEMA, orient="row"), columns, "Nothing was wrong with the input.")
+    return Table(pl.DataFrame(rows, _SCHEMA, orient="row"), columns, NO_PROBLEMS)
 
 
 PROBLEMS = TableSpec(
     "Problems",
     _build_problems,
+    applies=lambda run: bool(run.problems) or not run.drawn_lanes,
     explain=lambda row: Text.assemble(row["message"], (f" {row['path']}", palette.DIM)),
     unscoped="files on no lane stay listed",
     narrow_cells=42,

@@ -64,6 +64,7 @@ class TableSpec:
     leads_to: str = ""  # what Enter does, after "enter "
     hints: tuple[tuple[str, str], ...] = ()  # the words and actions of keys that matter on this table
     unscoped: str = ""  # what the scope cannot narrow, said after the breadcrumb
+    is_terse: bool = False  # Its details leave the meanings of its terms to the help.
     follows_cursor: bool = False
     needs_whole_run: bool = False
     reads_events: bool = False  # and so is built unasked only for a small run
@@ -85,13 +86,11 @@ class TableSpec:
 
 @dataclass(frozen=True)
 class Tab:
-    """A numbered tab. It keeps its place even if the run fills none of its tables."""
+    """A numbered tab. One that the run has no table for is not shown, and the others keep their numbers."""
 
     title: str
     specs: tuple[TableSpec, ...]
     absent: str  # why a run may have none of them
-    # Where there is room, an overview shows two of its tables at once, and these in any lines that are left.
-    overview_extras: tuple[str, ...] = ()
 
 
 def drill_down(session: Session, focus: Focus, lane: str, start_ns: int, end_ns: int) -> None:

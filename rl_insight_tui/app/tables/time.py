@@ -18,11 +18,13 @@ from rl_insight_tui.findings import glossary
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.bars import stacked_bar
 from rl_insight_tui.report.document import Column, Part, Row, Table, off_scale
-from rl_insight_tui.report.names import short_name, undecorated
+from rl_insight_tui.report.names import short_name
 from rl_insight_tui.report.styled import DIM, Styled
 from rl_insight_tui.report.tables import timers
 from rl_insight_tui.report.tables.common import gaps_table, phases_table, steps_table
 from rl_insight_tui.store.log import Log
+
+_MINOR_SHARE = 0.01  # of the step. Such phases follow the others.
 
 
 def _in_phases(tree: pl.DataFrame, phases: frozenset[str | None]) -> pl.Series:
@@ -47,6 +49,7 @@ def _rows(request: Request, log: Log, step: int | None) -> pl.DataFrame:
         marked = set((spans if log.is_joined else spans.filter(pl.col("lane") == log.lane))["step"])
         rows = [row for row, own in log.run_steps.items() if own in marked]
     tree = timer_tree(request.run, log, rows)
+    tree = timers.minor_last(timers.named_as_phases(tree.with_columns(logged="name")))
     if scope.phases is not None:
         tree = tree.filter(_in_phases(tree, scope.phases))
     at = next((log.kept.index(row) for row, own in log.run_steps.items() if own == step), None)
@@ -114,8 +117,9 @@ def _explain_timers(row: Row) -> Text:
     text = glossary.paragraph(row["timer"] or row["name"].partition(",")[0])
     if row["unit"]:
         return Text(text or "As logged for each step.")
+    logged = f" It is logged as {row['logged']}." if row["timer"] and row["logged"] != row["name"] else ""
     return Text.assemble(
-        text or "A timer that we do not know.", (f" Here, {timers.describe_row(row)}.", palette.DIM)
+        text or "A timer that we do not know.", (f"{logged} Here, {timers.describe_row(row)}.", palette.DIM)
     )
 
 
@@ -133,7 +137,8 @@ TIMERS = TableSpec(
 def _build_phases(request: Request, report: Report) -> Table:
     rows, _ = account_in(request.scope)
     table = phases_table(request.run, summary.by_phase(spans_in(request.scope)), rows)
-    return replace(table, empty_note="Nothing was captured here.")
+    frame = table.frame.sort(pl.col("share").fill_null(0) < _MINOR_SHARE, maintain_order=True)
+    return replace(table, frame=frame, empty_note="Nothing was captured here.")
 
 
 def _open_phases(session: Session, row: Row) -> None:
@@ -148,7 +153,7 @@ def _open_phases(session: Session, row: Row) -> None:
 
 
 def _explain_phases(row: Row) -> Text:
-    text = f"{undecorated(row['phase'] or 'Time in no phase')} usually takes {duration(row['median_ns'])}"
+    text = f"{short_name(row['phase'] or 'Time in no phase')} usually takes {duration(row['median_ns'])}"
     if row["slowest_stands_out"]:
         step = "" if row["slowest_step"] is None else f" in step {row['slowest_step']}"
         text += (
@@ -162,6 +167,7 @@ PHASES = TableSpec(
     "Phases",
     _build_phases,
     _open_phases,
+    lambda run: not run.is_log_only,
     explain=_explain_phases,
     terms=lambda row: (row["phase"] or "no phase",),
     leads_to="shows its slowest lane",
@@ -208,7 +214,9 @@ def _open_steps(session: Session, row: Row) -> None:
 
 
 def _explain_steps(row: Row) -> Text:
-    phases = ", ".join(f"{each['phase']} {duration(each['duration_ns'])}" for each in row["phases"] or ())
+    phases = ", ".join(
+        f"{short_name(each['phase'])} {duration(each['duration_ns'])}" for each in row["phases"] or ()
+    )
     return Text(
         f"Step {row['step']} took {duration(row['duration_ns'])}."
         + f" On the lane where each took longest: {phases}." * bool(phases)

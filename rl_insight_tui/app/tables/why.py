@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 from rich.text import Text
 
-from rl_insight_tui.analysis.account.causes import LOG_MEANINGS, MEANINGS
+from rl_insight_tui.analysis.account.causes import MEANINGS
 from rl_insight_tui.analysis.account.totals import account, evidence_at
 from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.scope import Report, Scope, steps_in
@@ -22,15 +22,14 @@ from rl_insight_tui.render.clipping import clip_label
 from rl_insight_tui.report import savings
 from rl_insight_tui.report.account import account_table, verdicts_pool_first
 from rl_insight_tui.report.document import Column, Row, Table
-from rl_insight_tui.report.names import short_name, undecorated
+from rl_insight_tui.report.names import short_name, with_short_names
 from rl_insight_tui.report.styled import ALERT, DIM, PLAIN, STRONG, Styled
 from rl_insight_tui.report.subject import triage_of
-from rl_insight_tui.report.triage import NO_FINDINGS, finding_title
+from rl_insight_tui.report.triage import NO_FINDINGS, finding_message, finding_title
 from rl_insight_tui.store.run import Run
 
 NOTE, TOGETHER = "note", "together"  # the kinds of the rows that follow the findings
 _LEAST_CELLS_WITH_EVIDENCE, _LANES_CELLS = 60, 13
-_NO_FINDINGS = f"{NO_FINDINGS} The account shows where the step's time goes."
 
 
 def _together(run: Run, result: Triage) -> Iterator[Row]:
@@ -40,6 +39,18 @@ def _together(run: Run, result: Triage) -> Iterator[Row]:
         yield row | {"kind": TOGETHER, "saves_ns": replay.saves_ns, "is_ceiling": replay.bound}
     elif row["message"] and (replay is None or replay.saves_ns is None):
         yield row
+
+
+def _notes(run: Run) -> list[str]:
+    return [with_short_names(run, note) for note in triage_of(run).notes]
+
+
+def _after_the_findings(run: Run) -> list[Row]:
+    """Returns the row of all fixes together, and one row that holds every note."""
+    rows = list(_together(run, triage_of(run)))
+    notes = [row["message"] for row in rows if row["kind"] == NOTE] + _notes(run)
+    rows = [row for row in rows if row["kind"] != NOTE]
+    return [*rows, {"kind": NOTE, "steps": [], "message": " ".join(notes)}] if notes else rows
 
 
 def _bounded(row: Row, saving: str) -> str:
@@ -69,26 +80,26 @@ def _in_scope(findings: list[Finding], scope: Scope) -> list[bool]:
 def _build_findings(request: Request, report: Report) -> Table:
     """What `triage` is unsure of follows the findings, as rows with no place to go to."""
     if request.run.spans.is_empty():
-        return Table(findings_frame([]).with_row_index("number"), [], _NO_FINDINGS)
+        return Table(findings_frame([]).with_row_index("number"), [], NO_FINDINGS)
     result, colours = triage_of(request.run), request.colours
     frame = findings_frame(result.findings).with_row_index("number")
     if not result.findings:
-        return Table(frame, [], "\n".join([_NO_FINDINGS, *result.notes]))
+        return Table(frame, [], "\n".join([NO_FINDINGS, *_notes(request.run)]))
     worded = [savings.saving(request.run, finding, result.step_ns) for finding in result.findings]
-    frame = frame.with_columns(saving=pl.Series(worded)).filter(
+    messages = [finding_message(request.run, finding) for finding in result.findings]
+    frame = frame.with_columns(saving=pl.Series(worded), message=pl.Series(messages)).filter(
         _in_scope(list(result.findings), request.scope)
     )
-    notes = [
-        *_together(request.run, result),
-        *({"kind": NOTE, "steps": [], "message": note} for note in result.notes),
-    ]
+    notes = _after_the_findings(request.run)
     if outside := len(result.findings) - len(frame):
         message = f"Outside this scope: {plural(outside, 'finding')}."
         notes = [{"kind": NOTE, "steps": [], "message": message}]
     notes = [row | {"number": len(result.findings)} if row["kind"] == TOGETHER else row for row in notes]
 
     def kind(row: Row) -> Styled:
-        return Styled(finding_title(row["kind"]), {NOTE: DIM, TOGETHER: PLAIN}.get(row["kind"], ALERT))
+        if row["kind"] == NOTE:
+            return Styled("notes", DIM)
+        return Styled(finding_title(row["kind"]), PLAIN if row["kind"] == TOGETHER else ALERT)
 
     def saves(row: Row) -> Styled:
         return Styled("" if row["kind"] == NOTE else _bounded(row, duration(row["saves_ns"])), STRONG)
@@ -107,12 +118,18 @@ def _build_findings(request: Request, report: Report) -> Table:
     columns = [
         Column("finding", kind, "kind", is_text=True),
         Column("saves", saves, "saves_ns"),
-        Column("of step", share, spare=1),
+        *[Column("of step", share, spare=1)] * (request.width >= _LEAST_CELLS_WITH_EVIDENCE),
         *[Column("steps", lambda row: numbered("", row["steps"]), is_text=True, spare=3)]
         * any(finding.steps for finding in result.findings),
         *[Column("phase", phase, "phase", is_text=True, spare=2)]
         * any(finding.phase for finding in result.findings),
-        Column("evidence", lambda row: row["message"], "message", is_text=True, least_cells=40),
+        Column(
+            "evidence",
+            lambda row: row["message"] or "as the verdict says",
+            "message",
+            is_text=True,
+            least_cells=40,
+        ),
     ]
     if request.width < _LEAST_CELLS_WITH_EVIDENCE:  # which then stands beside the table
         columns[-1:] = [Column("lanes", lanes, is_text=True, keeps_end=True, least_cells=_LANES_CELLS)] * any(
@@ -145,14 +162,13 @@ def change_of(run: Run, number: Hashable) -> Change | None:
 
 
 def _advice(message: str, hint: str) -> Text:
-    return Text.assemble(f"{message}. ", (hint, palette.DIM))
+    return Text.assemble(f"{message}. ", (hint, palette.DIM)) if message else Text(hint)
 
 
-def advice_of(result: Triage) -> list[Text]:
+def advice_of(run: Run) -> list[Text]:
     """What must be read whole, on any screen."""
-    return [_advice(finding.message, finding.hint) for finding in result.findings] + [
-        *map(Text, result.notes)
-    ]
+    found = triage_of(run).findings
+    return [*(_advice(finding_message(run, each), each.hint) for each in found), *map(Text, _notes(run))]
 
 
 def _explain_findings(row: Row) -> Text:
@@ -173,6 +189,7 @@ FINDINGS = TableSpec(
     hints=(("evidence", "open_row"), ("replay", "replay"), ("path", "critical_path"), ("peers", "peers")),
     unscoped="savings are of the whole run",
     needs_whole_run=True,
+    is_terse=True,
     fills_width=True,
     narrow_cells=35,
 )
@@ -199,13 +216,11 @@ def _build_account(request: Request, report: Report) -> Table:
     rows = verdicts_pool_first(rows.sort("share", descending=True, maintain_order=True), triage_of(run))
     listed = pl.lit(None if steps is None else sorted(steps), pl.List(pl.Int64))
     table = account_table(rows, request.colours)
-    is_log = run.is_log_only  # whose timers cannot tell work from waiting
     columns = [
         replace(column, least_cells=_PHASE_CELLS) if column.title == "phase" else column
         for column in table.columns
-        if not (is_log and column.title == "meaning")
     ]
-    return replace(table, frame=table.frame.with_columns(steps=listed, is_log=is_log), columns=columns)
+    return replace(table, frame=table.frame.with_columns(steps=listed), columns=columns)
 
 
 def _open_account(session: Session, row: Row) -> None:
@@ -223,17 +238,18 @@ def _open_account(session: Session, row: Row) -> None:
 
 
 def _explain_account(row: Row) -> Text:
-    where = f"in {undecorated(row['phase'])}" if row["phase"] else "outside all phases"
+    where = f"in {short_name(row['phase'])}" if row["phase"] else "outside all phases"
     took = f"{duration(row['time_ns'])} of the mean step ({percent(row['share'])})"
-    return Text(f"{took}, {where}: {(LOG_MEANINGS if row['is_log'] else MEANINGS)[row['cause']]}.")
+    return Text(f"{took}, {where}: {MEANINGS[row['cause']]}.")
 
 
 ACCOUNT = TableSpec(
     "Account",
     _build_account,
     _open_account,
+    lambda run: not run.is_log_only,  # A log cannot tell work from waiting.
     explain=_explain_account,
-    terms=lambda row: (None if row["is_log"] else row["cause"], row["phase"]),
+    terms=lambda row: (row["cause"], row["phase"]),
     leads_to="shows where most of it lies, and narrows every table to the phase",
     gives_way=("per step",),
     needs_whole_run=True,

@@ -18,7 +18,6 @@ from rl_insight_tui.report import heading
 from rl_insight_tui.report.names import short_event_name
 
 _PROGRESS_CELLS, _LEAST_NAME_CELLS = 16, 9
-_SPARE_SHARES = ("copy", "compute", "comm")
 _LINES_FOR_A_LEGEND = 8  # of the screen, for each line that it may take
 
 
@@ -70,15 +69,10 @@ class Header(Bar):
             )
             right.append(f" {done}/{total} files")
         elif run.drawn_lanes:
-            # Copies give way first, then the length, which the ruler tells too. Waiting says the most.
-            shares, short = heading.run_shares(run), palette.as_text(heading.run_line(run, with_length=False))
-            right.append(heading.shares_are_of(run))
-            for dropped, line in ((0, left), (1, left), (1, short), (2, left), (2, short), (3, short)):
-                kept = heading.worded({k: v for k, v in shares.items() if k not in _SPARE_SHARES[:dropped]})
-                spare = max(0, len(run.name) - _LEAST_NAME_CELLS) * (dropped == 2 and line is short)
-                if line.cell_len + right.cell_len + len(kept) < width + spare:
-                    break
-            left, right = line, right.append(kept or heading.worded(dict([*shares.items()][:1])))
+            right.append(heading.ray_overhead(run))
+            right.rstrip()
+            if left.cell_len + right.cell_len >= width:  # The ruler tells the length too.
+                left = palette.as_text(heading.run_line(run, with_length=False))
         if 0 < (excess := left.cell_len + right.cell_len + 1 - width) <= len(run.name) - _LEAST_NAME_CELLS:
             left = Text.assemble(left[: len(run.name) - excess - 1], "…", left[len(run.name) :])
         return _both_ends(left, right, width)
@@ -111,6 +105,8 @@ class Status(Bar):
 
     def text(self, width: int) -> Text:
         session, charts = self.session, self._charts
+        if not (session.panes.is_in_use or session.notice or session.working or charts.compared):
+            return Text()  # Nobody has put the cursor anywhere yet.
         if charts.is_shown and (dashboard := charts.dashboard) and not session.notice:
             place = charts.found.index(key) + 1 if (key := next(iter(charts.keys), "")) in charts.found else 0
             found = Text(f" {place:,} of {plural(len(charts.found), 'key')} " * bool(place), palette.MATCH)

@@ -6,20 +6,23 @@ from typing import NamedTuple
 from rich.text import Text
 from textual.strip import Strip
 
+from rl_insight_tui.analysis.job.ending import job_ending
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.tables import why
+from rl_insight_tui.app.tables import ending, why
 from rl_insight_tui.app.widgets.line_widget import LineWidget
 from rl_insight_tui.findings.steps.one_step import step_sentence
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.bars import bar_lines
 from rl_insight_tui.render.screen import TALL_LINES, WIDE_CELLS
-from rl_insight_tui.report.document import Bars, Block, Sentence
+from rl_insight_tui.report.document import Bars, Sentence
+from rl_insight_tui.report.names import with_short_names
 from rl_insight_tui.report.subject import triage_of
 from rl_insight_tui.report.triage import top_of_report
 from rl_insight_tui.store.run import Run
 
 _LINES_FOR_A_BAR = 12  # of the screen
+_OTHER_LINES = 10  # for the header, the smallest picture, and what frames it and the tables
 _LEAD_CHARACTERS = 40
 
 
@@ -31,12 +34,20 @@ def with_lead(sentence: str) -> Text:
 
 
 class _Top(NamedTuple):
+    first_advice: list[Text]  # of the row that the explorer opens on
     advice: list[Text]
-    blocks: list[Block]
+    verdicts: list[str]
+    bars: list[Bars]
 
 
 def _top(run: Run) -> _Top:
-    return _Top(why.advice_of(triage_of(run)) if run.drawn_lanes else [], top_of_report(run).blocks)
+    of_ending, of_findings = ending.advice_of(run), why.advice_of(run) if run.drawn_lanes else []
+    blocks = top_of_report(run).blocks
+    verdicts = [each.plain for each in blocks if isinstance(each, Sentence) and each.role == "verdict"]
+    bars = [each for each in blocks if isinstance(each, Bars)]
+    if job_ending(run.job).state.is_bad and run.is_log_only and not triage_of(run).findings:
+        verdicts = verdicts[:1]  # The other would only say how a step divides, as the bar does.
+    return _Top(of_ending or of_findings[:1], of_ending + of_findings, verdicts, bars)
 
 
 class Summary(LineWidget):
@@ -45,6 +56,7 @@ class Summary(LineWidget):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._job: Job[_Top] = Job(session.jobs)
+        self.reads_on = False  # once the user has left the first row, the tables make room for any advice
         self.advice_lines = 0  # that the longest finding takes beside its table, on a narrow screen
 
     @property
@@ -82,6 +94,7 @@ class Summary(LineWidget):
             id(self._job.latest),
             self._job.error,
             self.gives_way,
+            self.reads_on,
             self._step_asked_about,
             session.panes.height,
             id(session.banner),
@@ -101,17 +114,19 @@ class Summary(LineWidget):
         """While a followed run is judged anew, the last verdict stays."""
         if self._job.latest is None:
             return [Text(self._job.error or "Working out where the time goes…", palette.DIM), Text()]
-        advice, blocks = self._job.latest
+        first_advice, advice, verdicts, blocks = self._job.latest
+        advice = advice if self.reads_on else first_advice
         if width + 2 < WIDE_CELLS:
             cells = width - 1 - why.FINDINGS.cells_of(width + 2)
             self.advice_lines = max((len(self.wrapped(text, cells)) for text in advice), default=0)
-        verdicts = (each.plain for each in blocks if isinstance(each, Sentence) and each.role == "verdict")
         lines = [line for verdict in verdicts for line in self.wrapped(with_lead(verdict), width)]
         step, log = self._step_asked_about, self.session.run.log
         if log and step is not None and (sentence := step_sentence(log, step)):
-            own = self.wrapped(
-                Text(sentence), width
-            )  # It is padded, so that the chart below keeps its place.
+            own = self.wrapped(Text(with_short_names(self.session.run, sentence)), width)
+            # It is padded, so that the chart below keeps its place.
             lines = [*own, *[Text()] * (len(lines) - len(own))]
-        bars = [line for each in blocks if isinstance(each, Bars) for line in bar_lines(each, width)]
-        return [*lines, *bars[: self.session.panes.height // _LINES_FOR_A_BAR]]
+        bars, height = [line for each in blocks for line in bar_lines(each, width)], self.session.panes.height
+        room = (
+            height - _OTHER_LINES - len(lines) - self.advice_lines
+        )  # The advice matters more than the bars.
+        return [*lines, *bars[: max(0, min(height // _LINES_FOR_A_BAR, room))]]

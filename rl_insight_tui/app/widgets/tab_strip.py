@@ -13,6 +13,7 @@ from rl_insight_tui.base.text import duration, numbered, plural
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.clipping import fitted
 from rl_insight_tui.render.screen import shown_titles
+from rl_insight_tui.report.names import short_name
 from rl_insight_tui.store.lane_names import name_lanes
 
 _CRUMB_CELLS = 24
@@ -47,12 +48,14 @@ class Heading:
 
 def add_tabs(heading: Heading, tables: Tables, gap: str) -> None:
     for index, tab in enumerate(tables.tabs):
-        is_chosen, has_any = tab is tables.tab, bool(tables.specs_of(tab))
-        style = palette.CHOSEN if is_chosen else palette.PLAIN if has_any else palette.FAINT
+        if not tables.specs_of(tab):
+            continue
+        is_chosen = tab is tables.tab
+        style = palette.CHOSEN if is_chosen else palette.PLAIN
         title = Text.assemble(
             (f"{gap}{index + 1} ", style if is_chosen else palette.DIM), (f"{tab.title}{gap}", style)
         )
-        heading.add(" " * (not gap or not index))
+        heading.add(" " * (not gap or not heading.text))
         heading.add(title, link=partial(tables.go_to, index))
 
 
@@ -77,7 +80,7 @@ def breadcrumb(session: Session, back_key: str) -> Text:
         crumbs.append(named if len(named) <= _CRUMB_CELLS else plural(len(scope.lanes), "lane"))
     if scope.steps:
         crumbs.append(numbered("step", scope.steps))
-    crumbs += sorted(fitted(phase or "no phase", _CRUMB_CELLS) for phase in scope.phases or ())
+    crumbs += sorted(fitted(short_name(phase or "no phase"), _CRUMB_CELLS) for phase in scope.phases or ())
     if scope.range_ns:
         crumbs.append(f"marked {duration(scope.range_ns[1] - scope.range_ns[0])}")
     if not crumbs:

@@ -10,9 +10,8 @@ from textual import events
 from textual.strip import Strip
 
 from rl_insight_tui.app.explanations import about_row
-from rl_insight_tui.app.open_lanes import is_small
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.tables import details
+from rl_insight_tui.app.tables import details, why
 from rl_insight_tui.app.tables.spec import TableSpec
 from rl_insight_tui.app.widgets.tab_strip import Heading, add_tabs, add_titles, breadcrumb
 from rl_insight_tui.app.widgets.table_view import TableView
@@ -23,11 +22,10 @@ from rl_insight_tui.render.screen import WIDE_CELLS
 from rl_insight_tui.render.timeline.rows import TrackRow
 
 _WHEEL_ROWS = 3
-_LEFT_SHARE, _LEAST_LEFT_CELLS, _LEAST_TABLE_CELLS = 0.62, 82, 58
+_LEFT_SHARE, _LEAST_LEFT_CELLS = 0.62, 82
 _DETAILS_LEFT_SHARE = 0.33
 _LEAST_SPLIT_CELLS = 64
 _ROOMY_LINES = 11  # with fewer, a tab's tables are named on its own line
-_LEAST_EXTRA_LINES = 5  # for a further table, in the lines that the overview leaves free
 _MOST_CHARACTERS = 4000  # of a paragraph; C++ kernels have longer names
 _SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z`])")
 _JOINTS: dict[tuple[bool, ...], str] = {
@@ -73,8 +71,8 @@ class TablePane(Tables):
             return width
         if not self._is_wide:
             return width if self.session.panes.table_size == "large" else self.spec.cells_of(width)
-        if self.tab.overview_extras:
-            return min(int(width * _LEFT_SHARE), width - _LEAST_TABLE_CELLS)
+        if self.spec.is_terse:
+            return width // 2
         return max(int(width * _LEFT_SHARE), _LEAST_LEFT_CELLS)
 
     @property
@@ -87,6 +85,21 @@ class TablePane(Tables):
     @property
     def has_wide_details(self) -> bool:
         return self.shows_details or (self._follows_cursor and not self._is_wide)
+
+    @property
+    def is_past_first_finding(self) -> bool:
+        """Whether a finding is chosen that is not the row on which the explorer opens."""
+        if self.spec is not why.FINDINGS or self.state.table is None:
+            return False
+        return self.state.row > 0 or any(self.session.focus) or self.specs[:1] != [why.FINDINGS]
+
+    @property
+    def note_lines(self) -> int:
+        """The lines that the pane needs if all it has to say is that there are no findings, or else 0."""
+        view = self.state
+        if view.spec is not why.FINDINGS or view.table is None or view.has_rows:
+            return 0
+        return (2 if self._is_wide else 1) + len(self.wrapped(Text(view.note), self.session.panes.width - 2))
 
     def depends_on(self) -> Hashable:
         session = self.session
@@ -112,19 +125,14 @@ class TablePane(Tables):
         if left == width:
             lines = self._titled(self.specs_of(self.tab), width) if is_roomy else []
             self._drawn += [[line] for line in lines + self._explained(width, height - len(lines))]
-        elif not (self._is_wide or self._follows_cursor or self._placed(self.spec, left).has_rows):
+        elif not (self._follows_cursor or self._placed(self.spec, left).has_rows):
             lines = self._titled(self.specs_of(self.tab), width) * is_roomy
             self._drawn += [
                 [line] for line in lines + self._paragraphs([Text(self.state.note)], width, height)
             ]
         elif height > 1:
-            is_overview = self._is_wide and self.tab.overview_extras and not self._follows_cursor
-            right = width - left - 1
-            sides = self._overview(left, right, height) if is_overview else None
-            own, other = (
-                side + [_Line(Text())] * height
-                for side in sides or self._beside(left, right, height, is_roomy)
-            )
+            sides = self._beside(left, width - left - 1, height, is_roomy)
+            own, other = (side + [_Line(Text())] * height for side in sides)
             self._drawn += [[own[y], other[y]] for y in range(height)]
         for parts in self._drawn[: self.lines]:
             segments = list(self.segments(parts[0].text))
@@ -141,7 +149,7 @@ class TablePane(Tables):
             crumb.append(f" {note} ", palette.DIM)
         first, second = Heading(), Heading()
         add_tabs(first, self, " " if is_roomy else "")
-        if not is_roomy:
+        if not is_roomy and len(self.specs_of(self.tab)) > 1:
             first.add(" │", palette.FAINT)
             add_titles(first, self, self.specs_of(self.tab), width - first.text.cell_len)
         if crumb and first.text.cell_len + crumb.cell_len + 2 <= width:
@@ -207,8 +215,10 @@ class TablePane(Tables):
                 _Line(Text.assemble(margin, line))
                 for line in view.study(max(8, width - margin.cell_len - 1))[:height]
             ]
-        texts = about_row(view.spec, row, view.hidden_columns)
-        if view.spec.leads_to:
+        texts = about_row(
+            view.spec, row, view.hidden_columns, () if view.spec.is_terse else view.spec.terms(row)
+        )
+        if view.spec.leads_to and not view.spec.is_terse:
             texts.append(
                 Text.assemble(
                     (self._keys["open_row"], palette.ink(0)), (f" {view.spec.leads_to}.", palette.DIM)
@@ -236,32 +246,6 @@ class TablePane(Tables):
         if self._follows_cursor:
             return own, other + self._table(details.TABLE, right, height)
         return own, other + self._about(self.state, right, height)
-
-    def _overview(self, left: int, right: int, height: int) -> _Sides | None:
-        """Two tables at once, with the chosen row's details under the first, and more in any free lines."""
-        first, *others = self.specs_of(self.tab)
-        if not others:
-            return None
-        second = self.spec if self.spec in others else others[0]
-        other = self._table(second, right, height - 1)
-        own = self._table(first, left, max(3, height - 1 - min(_LEAST_EXTRA_LINES, height // 2)))
-        about = self._about(self.state, left, height - len(own) - 2)
-        own += self._titled([], left, "this row") + about if about else []
-        sides = self._titled([first], left) + own, self._titled(others, right) + other
-        extras = self._extras()
-        while extras and (free := height - len(side := min(sides, key=len))) >= _LEAST_EXTRA_LINES:
-            spec, width = extras.pop(0), left if side is sides[0] else right
-            side.extend(self._titled([spec], width) + self._table(spec, width, free - 1))
-        return sides
-
-    def _extras(self) -> list[TableSpec]:
-        """Those with something to say, that cost little."""
-        run = self.session.run
-        dull = {"Phases": not run.phases, "Steps": len(self.session.steps) < 2, "Problems": not run.problems}
-        offered = {spec.title: spec for spec in self.specs if is_small(run) or not spec.reads_events}
-        return [
-            offered[title] for title in self.tab.overview_extras if title in offered and not dull.get(title)
-        ]
 
     def _under(self, event: events.MouseEvent) -> tuple[_Line, int]:
         parts = self._drawn[event.y] if 0 <= event.y < len(self._drawn) else [_Line(Text())]

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from rl_insight_tui.app.session import Session
-from rl_insight_tui.app.tables import FORMER_TITLES, TABS, details, kernels
+from rl_insight_tui.app.tables import FORMER_TITLES, OF_A_LOG, TABS, details, kernels
+from rl_insight_tui.app.tables.run import NO_PROBLEMS, PROBLEMS
 from rl_insight_tui.app.tables.spec import Tab, TableSpec
 from rl_insight_tui.app.widgets.line_widget import LineWidget
 from rl_insight_tui.app.widgets.table_view import TableView
@@ -76,6 +77,8 @@ class Tables(LineWidget):
 
     def show(self, title: str) -> bool:
         title = FORMER_TITLES.get(title, title)
+        if self.session.run.is_log_only and self.tabs is TABS:
+            title = OF_A_LOG.get(title, title)
         self.shows_details = title == details.TABLE.title
         if spec := next((spec for spec in self.specs if spec.title == title), None):
             self._choose(spec)
@@ -91,6 +94,8 @@ class Tables(LineWidget):
         """Shows a table, and gives it the keys."""
         if self.show(title):
             self.session.panes.in_tables = True
+        elif title == PROBLEMS.title and self.tabs is TABS:
+            self.session.say(NO_PROBLEMS)
         else:
             self.session.say(f"This run has nothing for the {title} table.")
 

@@ -10,6 +10,8 @@ from rl_insight_tui.analysis.compare.aligned import LETTERS
 from rl_insight_tui.analysis.series.metrics import plot_of, usual_plots
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.text import duration, percent
+from rl_insight_tui.findings.steps.collapse import COLLAPSE
+from rl_insight_tui.findings.steps.leading import leading_change
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.columns import Columns
 from rl_insight_tui.render.charts.gpus import gpu_rows
@@ -28,6 +30,7 @@ _BESIDE_FROM_CELLS, _BESIDE_SHARE = 140, 0.36  # from this width on, the small c
 _LEAST_PANEL_LINES, _MOST_PANEL_LINES = 3, 8  # with its title
 _STEP = 10**6  # how long each step is on the viewport's axis
 _TITLE_CELLS = 14  # of "mean iteration"
+_OF_A_COLLAPSE = ("response mean", "reward")  # These come first, since a small screen shows only a few.
 _INKS = (palette.PLAIN, palette.ink(7))  # in turn, so that neighbours do not run together
 
 
@@ -39,7 +42,10 @@ class Dashboard:
         self._chart = StepColumns(logged_step_chart(log, colours))
         self.steps: Ints = self._chart.steps
         growing, steady = memory_plots(log)
-        self._usual = [SmallChart(line_chart(log, plot)) for plot in (*growing, *usual_plots(log), *steady)]
+        plots = [*growing, *usual_plots(log), *steady]
+        if (change := leading_change(log)) and change.kind == COLLAPSE:
+            plots.sort(key=lambda plot: plot.title not in _OF_A_COLLAPSE)
+        self._usual = [SmallChart(line_chart(log, plot)) for plot in plots]
         self._asked: dict[str, SmallChart] = {}
         self.terms = [
             *(phase or "untimed" for phase in self._chart.phases),

@@ -22,6 +22,7 @@ _LEAST_NAMED_SHARE = 0.005
 _LEAST_LINES, _LEAST_LINES_IN_COLOUR = 0.5, 0.3
 _OCCASIONAL_SHARE = 0.5  # of the steps, at most, in which an occasional phase runs
 _SPIKE_FACTOR = 2  # unless it is this many times as thick in some step
+_LEAST_BAND_SHARE = 0.1  # of the usual column. A phase this large keeps its colour however low the bars are
 
 
 def gutter_cells(width: int) -> int:
@@ -57,7 +58,9 @@ def _bands(thickness: Floats, is_occasional: list[bool], least: float) -> list[i
     lie on top whatever their size, or each would lift all the borders above it.
     """
     usual = {at: np.median(lines[lines > 0]) for at, lines in enumerate(thickness) if lines.any()}
-    found = [at for at in usual if usual[at] >= least or thickness[at].max() >= _SPIKE_FACTOR * least]
+    shares = (thickness / np.maximum(thickness.sum(axis=0), 1e-12)).mean(axis=1)
+    is_kept = (shares >= _LEAST_BAND_SHARE) | (thickness.max(axis=1) >= _SPIKE_FACTOR * least)
+    found = [at for at in usual if usual[at] >= least or is_kept[at]]
     steady = sorted((at for at in found if not is_occasional[at]), key=lambda at: bool(usual[at] >= 1))
     return steady + [at for at in usual if is_occasional[at]] or [int(thickness.sum(axis=1).argmax())]
 
@@ -73,20 +76,34 @@ def _cell(
     """Returns a cell's glyph and style.
 
     `shares` are the parts of the cell that each band takes, and `filled` the eighths of all of them.
+    A full cell has room for the two largest bands, and any other for the largest.
     """
     if not filled:
         return " ", palette.PLAIN
-    most = max(range(len(shares)), key=shares.__getitem__)
-    bands = [at for at, share in enumerate(shares) if share >= 1 / 16] if in_colour else []
+    most, second, *_ = sorted(range(len(shares)), key=lambda at: -shares[at])
     if filled < 8:
-        return EIGHTHS[filled], inks[bands[-1] if bands else most]
-    if len(bands) < 2:
+        return EIGHTHS[filled], inks[most]
+    lower, upper = sorted((most, second))
+    below = round(8 * shares[lower] / (shares[lower] + shares[upper]))
+    if not in_colour or below in (0, 8):
         return fills[most], inks[most]
-    # A band that lies wholly inside the cell shows nowhere else, so it is one of the two.
-    inner = max(bands[1:-1] or bands[:1], key=shares.__getitem__)
-    lower, upper = sorted((inner, max((at for at in bands if at != inner), key=shares.__getitem__)))
-    below = sum(shares[: lower + 1] if lower == inner else shares[:upper])
-    return EIGHTHS[max(1, min(7, round(8 * below)))], _border(inks[lower], inks[upper])
+    return EIGHTHS[below], _border(inks[lower], inks[upper])
+
+
+def _taking_turns(shares: Floats, is_low: list[bool]) -> Floats:
+    """Gives each bar that is only one cell high to one band, so that a row of them has the bands' shares.
+
+    Such a cell has room for one colour, and the largest band alone would pass for the whole step.
+    `shares` has a row for each column of the chart.
+    """
+    turns, owed = shares.copy(), np.zeros(shares.shape[1])
+    for column in np.flatnonzero(is_low)[::-1].tolist():  # The newest step gets its largest band.
+        own = shares[column] / max(shares[column].sum(), 1e-12)
+        owed += own
+        chosen = np.where(own > 0, owed, -np.inf).argmax()
+        owed[chosen] -= 1
+        turns[column] = np.arange(len(own)) == chosen
+    return turns
 
 
 class StepColumns:
@@ -133,7 +150,11 @@ class StepColumns:
         lines, legend = [], self._legend(columns, height, swatches, (fills[0], inks[0]))
         for line, heights in enumerate(filled.tolist()):
             floor = height - line - 1
-            shares = np.diff(tops.clip(floor, floor + 1), axis=0, prepend=floor).T.tolist()
+            parts = np.diff(tops.clip(floor, floor + 1), axis=0, prepend=floor).T
+            if not floor:
+                total = filled.sum(axis=0)
+                parts = _taking_turns(parts, ((total > 0) & (total <= (7 if in_colour else 8))).tolist())
+            shares = parts.tolist()
             cells = [_cell(each, n, fills, inks, in_colour) for each, n in zip(shares, heights, strict=True)]
             is_marked = line == 0 or (line == height // 2 and height >= 4)
             scale = duration(top_ns * (floor + 1) / height) if is_marked else ""

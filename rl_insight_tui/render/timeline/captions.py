@@ -101,7 +101,7 @@ def captured_near(lane: Lane, view: Viewport) -> int:
 
 def step_and_phase(run: Run, lane: Lane, index: int) -> list[str]:
     spans = lane.spans
-    phase = undecorated(run.phase_name(int(spans.phase[index])) or "no phase")
+    phase = short_name(run.phase_name(int(spans.phase[index])) or "no phase")
     if spans.step[index] == NONE:
         return [phase]
     return [f"step {'~' if spans.step_inferred[index] else ''}{spans.step[index]}", phase]

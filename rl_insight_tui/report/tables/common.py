@@ -1,6 +1,7 @@
 """The tables of `summary` and `gaps`, and the columns that all tables share."""
 
 import re
+from dataclasses import replace
 
 import polars as pl
 
@@ -57,6 +58,11 @@ def phase_column(colours: PhaseColours) -> Column:
         return Styled(short_name(row["phase"] or NO_PHASE), colours.ink(row["phase"]))
 
     return Column("phase", text, "phase", is_text=True, short=short)
+
+
+def with_short_text(column: Column) -> Column:
+    """Returns a column of phases with the names that they have on the lanes and charts beside it."""
+    return replace(column, text=column.short) if column.short and column.sort_by == "phase" else column
 
 
 def state_columns(frame: pl.DataFrame) -> list[Column]:

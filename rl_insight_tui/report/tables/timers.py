@@ -12,6 +12,7 @@ from rl_insight_tui.analysis.series.tree import measures
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import duration, numbered, percent, plural
 from rl_insight_tui.report.document import Column, Row, Sentence, Table, off_scale
+from rl_insight_tui.report.names import short_name
 from rl_insight_tui.report.styled import ALERT, DIM, PLAIN, STRONG, PhaseColours, Styled
 from rl_insight_tui.store.log import Log
 
@@ -75,6 +76,30 @@ def pruned(tree: pl.DataFrame, most_rows: int) -> pl.DataFrame:
     return pl.DataFrame(rows, tree.schema)
 
 
+def named_as_phases(tree: pl.DataFrame) -> pl.DataFrame:
+    """Returns a tree in which a timer that is a whole phase has that phase's name."""
+    names = {phase: short_name(phase) for phase in tree["phase"].drop_nulls()}
+    is_whole = pl.col("phase").is_not_null() & pl.col("phase").is_unique()
+    short = pl.col("phase").replace(names)
+    return tree.with_columns(name=pl.when(is_whole).then(short).otherwise("name"))
+
+
+def minor_last(tree: pl.DataFrame) -> pl.DataFrame:
+    """Returns a tree in which timers of under 1% of the step follow their larger siblings."""
+    keys, path = [], list[tuple[bool, int]]()
+    for at, (depth, share) in enumerate(tree.select("depth", "share").rows()):
+        path[depth:] = [(bool(depth) and (share or 0) < _MIN_SHOWN_SHARE, at)]
+        keys.append(tuple(path))
+    return tree[sorted(range(len(tree)), key=keys.__getitem__)]
+
+
+def says_more_than_phases(tree: pl.DataFrame) -> bool:
+    """Whether a timer lies inside a phase or beside the step, where a bar of phases does not show it."""
+    inner = tree.filter(pl.col("depth") > 0, pl.col("timer").is_not_null())
+    wrappers = set(inner["parent"])
+    return any(not (phase or key in wrappers) for key, phase in inner.select("timer", "phase").rows())
+
+
 def tree_table(
     tree: pl.DataFrame, colours: PhaseColours, is_joined: bool, extra: Sequence[Column] = (), width: int = 0
 ) -> Table:
@@ -118,7 +143,7 @@ def _heading(log: Log) -> Styled:
     return Styled.of("Timers of ", Styled(log.name, STRONG), text)
 
 
-def _measure_lines(log: Log) -> Iterator[str]:
+def measure_lines(log: Log) -> Iterator[str]:
     for each in measures(log):
         trend = f" {plot} median" if (plot := sparkline(each["values"])) else ""
         yield f"{each['name']}{trend} {amount(each['median'])} {each['unit']}"
@@ -145,7 +170,7 @@ def timers_table(log: Log, tree: pl.DataFrame, colours: PhaseColours) -> Table:
     """Returns a log's tree with its heading, its measures and the key to its marks."""
     table = tree_table(tree, colours, log.is_joined and log.framework.numbers_steps_alike)
     notes = [
-        *map(Sentence, _measure_lines(log)),
+        *map(Sentence, measure_lines(log)),
         *(Sentence(key, "note") for key in [_key_line(tree)] if key),
     ]
     return replace(table, title=_heading(log), notes=notes)
