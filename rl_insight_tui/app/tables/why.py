@@ -1,6 +1,6 @@
 """The tables that say why time was lost: the findings, and the account of the mean step."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 
 import polars as pl
@@ -169,6 +169,11 @@ def advice_of(run: Run) -> list[Text]:
     """What must be read whole, on any screen."""
     found = triage_of(run).findings
     return [*(_advice(finding_message(run, each), each.hint) for each in found), *map(Text, _notes(run))]
+
+
+def without_repeats(row: Row, hidden: Iterable[Column]) -> Row:
+    """Returns a finding's row for its details, without the evidence if the table shows that whole."""
+    return row if any(column.title == "evidence" for column in hidden) else row | {"message": ""}
 
 
 def _explain_findings(row: Row) -> Text:

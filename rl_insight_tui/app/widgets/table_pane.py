@@ -25,6 +25,7 @@ _WHEEL_ROWS = 3
 _LEFT_SHARE, _LEAST_LEFT_CELLS = 0.62, 82
 _DETAILS_LEFT_SHARE = 0.33
 _LEAST_SPLIT_CELLS = 64
+_LINES_FOR_DETAILS_UNDER = 40  # of the screen
 _ROOMY_LINES = 11  # with fewer, a tab's tables are named on its own line
 _MOST_CHARACTERS = 4000  # of a paragraph; C++ kernels have longer names
 _SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z`])")
@@ -62,6 +63,15 @@ class TablePane(Tables):
         return self.session.panes.width >= WIDE_CELLS
 
     @property
+    def _has_room_under(self) -> bool:
+        """Whether a table of sentences can have the whole width, with its details under it."""
+        return (
+            self._is_wide
+            and self.session.panes.height >= _LINES_FOR_DETAILS_UNDER
+            and not self._follows_cursor
+        )
+
+    @property
     def _left_cells(self) -> int:
         """On a narrow screen, large tables keep all their columns, and have their details under them."""
         width = self.session.panes.width
@@ -72,7 +82,7 @@ class TablePane(Tables):
         if not self._is_wide:
             return width if self.session.panes.table_size == "large" else self.spec.cells_of(width)
         if self.spec.is_terse:
-            return width // 2
+            return width if self._has_room_under else width // 2
         return max(int(width * _LEFT_SHARE), _LEAST_LEFT_CELLS)
 
     @property
@@ -215,10 +225,11 @@ class TablePane(Tables):
                 _Line(Text.assemble(margin, line))
                 for line in view.study(max(8, width - margin.cell_len - 1))[:height]
             ]
-        texts = about_row(
-            view.spec, row, view.hidden_columns, () if view.spec.is_terse else view.spec.terms(row)
-        )
-        if view.spec.leads_to and not view.spec.is_terse:
+        hidden, is_terse = view.hidden_columns, view.spec.is_terse and not self._has_room_under
+        if view.spec is why.FINDINGS and self._has_room_under:
+            row = why.without_repeats(row, hidden)
+        texts = about_row(view.spec, row, hidden, () if is_terse else view.spec.terms(row))
+        if view.spec.leads_to and not is_terse:
             texts.append(
                 Text.assemble(
                     (self._keys["open_row"], palette.ink(0)), (f" {view.spec.leads_to}.", palette.DIM)

@@ -16,7 +16,7 @@ from rl_insight_tui.render.timeline.lanes import CLASS_SLOTS, LanePainter
 from rl_insight_tui.render.timeline.navigation import gap_at
 from rl_insight_tui.render.timeline.viewport import Viewport
 from rl_insight_tui.report.heading import state_shares
-from rl_insight_tui.report.names import short_name, undecorated
+from rl_insight_tui.report.names import short_name
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 _NAME_CELLS = 32
@@ -73,7 +73,7 @@ def legend(painter: LanePainter, phases: Sequence[str], width: int, most_lines: 
         return fitted(short_name(name), _NAME_CELLS)
 
     if (count := len(inks)) < width:
-        forms = [lines(*each, count, blank) for each in (("  ", undecorated), ("  ", short), (" ", short))]
+        forms = [lines(*each, count, blank) for each in (("  ", short_name), ("  ", short), (" ", short))]
         if len(best := min([*forms, lines(" ", short, count)], key=len)) <= most_lines:
             return best
     times_ns = dict(painter.run.spans.group_by("phase").agg(DURATION_NS.sum()).rows())

@@ -26,7 +26,7 @@ from rl_insight_tui.render.timeline.cells import (
     visible,
 )
 from rl_insight_tui.render.timeline.viewport import Viewport
-from rl_insight_tui.report.names import short_name, undecorated
+from rl_insight_tui.report.names import short_name
 from rl_insight_tui.report.styled import PhaseColours
 from rl_insight_tui.store.run import NONE, Lane, Run
 
@@ -151,7 +151,6 @@ class LanePainter:
 
 def _best_fit(phase: str, took_ns: int, own_cells: int, most_cells: int) -> str:
     short, took = short_name(phase), duration(took_ns)
-    for text in (f"{undecorated(phase)} {took}", f"{short} {took}"):
-        if cell_len(text) <= own_cells:
-            return text
+    if cell_len(text := f"{short} {took}") <= own_cells:
+        return text
     return fitted(short, min(most_cells, max(own_cells, _MOST_SPILLING_CELLS)), _MAX_LABEL_CELLS)
