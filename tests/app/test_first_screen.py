@@ -35,7 +35,8 @@ async def test_a_log_shows_no_lane_no_rank_and_no_cause():
 
 
 async def test_a_shared_view_of_a_logs_account_opens_on_its_timers():
-    async with explore(LOG, app={"bookmark": Bookmark(v=1, table="Account", charts=True)}) as pilot:
+    view = Bookmark(v=1, start=0, end=10**9, at=0, lane="", table="Account", charts=True)
+    async with explore(LOG, app={"bookmark": view}) as pilot:
         assert pilot.app.tables.spec.title == "Timers"
 
 

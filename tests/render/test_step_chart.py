@@ -19,7 +19,7 @@ PHASES = ["a", "b", "c", "d"]
 
 
 def painted(chart, lines, in_colour=True):
-    """For each step and then each line from the bottom, the part of the cell that each phase's colour fills."""
+    """By step and then by line from the bottom, the part of the cell that each phase's colour fills."""
     count, console = len(chart.steps), Console()
     names = {palette.style(chart.colours.ink(phase)).color: phase for phase in chart.phases}
     width = count + SCALE_CELLS + (25 if count + SCALE_CELLS >= 64 else 0)
@@ -54,7 +54,7 @@ def test_a_cell_has_the_colours_of_its_largest_phases_in_their_proportion(lines)
         for floor, cell in enumerate(cells):
             points = floor + (np.arange(400) + 0.5) / 400
             true = Counter(PHASES[at] for at in tops.searchsorted(points) if at < len(PHASES))
-            ranked = sorted(true.values(), reverse=True) + [0, 0]
+            ranked = [*sorted(true.values(), reverse=True), 0, 0]
             assert cell.total() == pytest.approx(true.total() / 400, abs=0.07)
             for phase, part in cell.items():
                 assert true[phase] >= ranked[len(cell) - 1] - 2
