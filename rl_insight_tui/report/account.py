@@ -88,15 +88,16 @@ def _pool_column(rows: pl.DataFrame) -> list[Column]:
     return [name_column("pool", "pool")] if rows["pool"].n_unique() > 1 else []
 
 
-def account_table(rows: pl.DataFrame, colours: PhaseColours) -> Table:
+def account_table(rows: pl.DataFrame, colours: PhaseColours, of_a_log: bool = False) -> Table:
     """Returns ACCOUNT rows as they are, one for each phase and cause."""
+    meanings = causes.LOG_MEANINGS if of_a_log else causes.MEANINGS
     columns = [
         *_pool_column(rows),
         phase_column(colours),
         Column("cause", _cause, "cause", is_text=True),
         time_column("per step", "time_ns"),
         Column("share", lambda row: percent(row["share"]), "share"),
-        Column("meaning", lambda row: causes.MEANINGS[row["cause"]], is_text=True, spare=1),
+        Column("meaning", lambda row: meanings[row["cause"]], is_text=True, spare=1),
     ]
     return Table(rows, columns, "This run has no step to account for.")
 

@@ -71,7 +71,7 @@ async def test_steps_are_fitted_and_going_back_undoes_a_jump():
 async def test_phase_and_gap_keys():
     async with explore(FAULTS) as pilot:
         await press(pilot, ".", ".")
-        assert "step 1 · actor_compute_log_prob" in screen_text(pilot.app)
+        assert "step 1 · logp" in screen_text(pilot.app)
         await press(pilot, ",")
         assert "step 1 · rollout_generate" in screen_text(pilot.app)
         await press(pilot, "j", "j", "j", "end", "I")
@@ -85,7 +85,7 @@ async def test_enter_on_a_row_jumps_the_timeline():
         await open_table(pilot, "Phases")
         await press(pilot, "enter")
         assert pilot.app.session.lane.label == "r2"
-        assert "step 2 · rollout_generate 519 ms" in screen_text(pilot.app)
+        assert "step 2 · gen 519 ms" in screen_text(pilot.app)
         await open_table(pilot, "Gaps")
         await press(pilot, "enter")
         assert pilot.app.session.lane.label == "r3"

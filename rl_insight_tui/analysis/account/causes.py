@@ -23,6 +23,12 @@ MEANINGS = {
     NOT_CAPTURED: "not recorded",
     UNEXPLAINED: "idle, and nothing shows why",
 }
+# A log cannot see inside a phase.
+LOG_MEANINGS = MEANINGS | {
+    COMPUTE: "a model's phase, busy or not",
+    DRIVER: "neither generating nor training",
+    UNEXPLAINED: "no timer covers it",
+}
 CAUSES = tuple(MEANINGS)
 OF_THE_JOB = CAUSES[:-3]  # the last three say more about the recording
 

@@ -78,12 +78,4 @@ def tabs(compared: Comparison, find_event: Callable[[Session, Row], None]) -> li
     }
     for by, view in views.items():
         own[view.tab] = (*own.get(view.tab, ()), spec(by, view.title))
-    return [
-        Tab(
-            each.title,
-            own.get(each.title, ()),
-            _ELSEWHERE,
-            ("Ops", "Timers", "Classes") if each.overview_extras else (),
-        )
-        for each in TABS
-    ]
+    return [Tab(each.title, own.get(each.title, ()), _ELSEWHERE) for each in TABS]

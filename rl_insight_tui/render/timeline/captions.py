@@ -73,7 +73,10 @@ def legend(painter: LanePainter, phases: Sequence[str], width: int, most_lines: 
         return fitted(short_name(name), _NAME_CELLS)
 
     if (count := len(inks)) < width:
-        forms = [lines(*each, count, blank) for each in (("  ", short_name), ("  ", short), (" ", short))]
+        forms = [
+            lines("  ", short_name, count, blank),
+            *(lines(gap, short, count, blank) for gap in ("  ", " ")),
+        ]
         if len(best := min([*forms, lines(" ", short, count)], key=len)) <= most_lines:
             return best
     times_ns = dict(painter.run.spans.group_by("phase").agg(DURATION_NS.sum()).rows())
