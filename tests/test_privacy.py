@@ -266,6 +266,15 @@ def test_the_cache_holds_no_secret(cli, tmp_path, cache_folder, plant, is_archiv
     assert not planted_in(cli.out + cli.err + "".join(map(content, files)))
 
 
+@pytest.mark.parametrize("plant", PLANTERS)
+def test_the_list_of_runs_and_the_brief_form_hold_no_secret(cli, tmp_path, cache_folder, plant):
+    """They name the paths that the user gave, as stderr does, so they are no `OUTPUTS`."""
+    plant(run := tmp_path / "run")
+    text = cli("runs", run, "--json").out + cli("triage", run, "--brief").out
+    (kept,) = cache_folder.glob("*.runs")
+    assert "verdict" in text and not planted_in(text + content(kept))
+
+
 @pytest.mark.parametrize(
     ("key", "public"),
     [

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from rl_insight_tui.analysis.job.ending import ending
 from rl_insight_tui.analysis.series.steps import step_times
 from rl_insight_tui.assemble.runs import UNRELATED
 from rl_insight_tui.base.problems import Severity
@@ -12,6 +13,7 @@ from rl_insight_tui.base.text import number_ranges
 from rl_insight_tui.cli.arguments import same_run_command
 from rl_insight_tui.findings.model import Course
 from rl_insight_tui.frameworks.registry import UNKNOWN
+from rl_insight_tui.report.ending import ending_json
 from rl_insight_tui.report.names import cut_short
 from rl_insight_tui.report.subject import Subject
 from rl_insight_tui.store.run import Run
@@ -27,7 +29,8 @@ def _with_few_ranks(found: dict[str, Any]) -> dict[str, Any]:
 
 def brief(args: argparse.Namespace, run: Run, full: dict[str, Any]) -> dict[str, Any]:
     """Takes from the full document, so the two never disagree."""
-    ending, findings = full["ending"], full["findings"]
+    # It is often passed on, so a log's own lines are in it only when asked for.
+    end, findings = ending_json(ending(run), with_text=args.quote), full["findings"]
     problems = [each for each in run.problems if each.severity is not Severity.NOTE]
     framework = run.log.framework if run.log else run.framework
     return {
@@ -35,7 +38,7 @@ def brief(args: argparse.Namespace, run: Run, full: dict[str, Any]) -> dict[str,
         "framework": None if framework is UNKNOWN else framework.name,
         "usual_step_ns": step_times(run).usual_ns if run.drawn_lanes else None,
         "verdict": full["verdict"],
-        "ending": ending | _with_few_ranks(ending) | {"evidence": ending["evidence"][:_MOST_EVIDENCE]},
+        "ending": end | _with_few_ranks(end) | {"evidence": end["evidence"][:_MOST_EVIDENCE]},
         "findings": [
             {key: each[key] for key in _OF_A_FINDING}
             | _with_few_ranks(each)

@@ -18,13 +18,22 @@ _PASSED_OVER = re.compile(
     r"|iter_\d+|checkpoint_\d+"
 )
 _ENVIRONMENT = ("pyvenv.cfg", "conda-meta")  # Only its folder has one of these.
-_RUN_FILE = re.compile(
-    r"(?:.*\.(?:log|out|err|wandb|sqlite|nsys-rep)(?:[.-]\d[\d_-]*)?|.*\.[oe]\d+|.*tfevents.*|std(?:out|err)"
-    r"|(?:.*(?:log|train|output|console|slurm|stack|spy).*\.txt)|.*nccl_trace.*|.*trace_rank_?\d+"
-    r"|.*(?:trace|rank|prof|timeline|result|trainer_state|metric|log).*\.jsonl?"
-    r"|.*(?:progress|metric|monitor|history|wandb_export|log).*\.csv)(?:\.gz|\.zst)?",
-    re.IGNORECASE,
-)
+_RUN_SUFFIX = re.compile(r"\.(?:log|out|err|wandb|sqlite|nsys-rep|[oe]\d+)(?:[.-]\d[\d_-]*)?$")
+_RUN_MARK = re.compile(r"tfevents|nccl_trace|trace_rank_?\d+$|^std(?:out|err)$")
+# Files with these suffixes are mostly something else, so their names must have one of these words.
+_RUN_WORDS = {
+    "txt": re.compile("log|train|output|console|slurm|stack|spy"),
+    "csv": re.compile("progress|metric|monitor|history|wandb_export|log"),
+    **dict.fromkeys(
+        ("json", "jsonl"), re.compile("trace|rank|prof|timeline|result|trainer_state|metric|log")
+    ),
+}
+
+
+def _may_be_of_a_run(name: str) -> bool:
+    name = name.lower().removesuffix(".gz").removesuffix(".zst")
+    words = _RUN_WORDS.get(name.rpartition(".")[2])
+    return bool(_RUN_SUFFIX.search(name) or _RUN_MARK.search(name) or (words and words.search(name)))
 
 
 def search(root: Path) -> tuple[list[Path], list[Problem]]:
@@ -49,7 +58,7 @@ def search(root: Path) -> tuple[list[Path], list[Problem]]:
             continue
         for entry in sorted(without_clutter(folder, entries), key=lambda entry: entry.name):
             if not _is_folder(entry):
-                found += [folder / entry.name] if _RUN_FILE.fullmatch(entry.name) else []
+                found += [folder / entry.name] if _may_be_of_a_run(entry.name) else []
             elif not _PASSED_OVER.fullmatch(entry.name):
                 pending.append(folder / entry.name)
     if not pending:
@@ -75,7 +84,7 @@ def _entries(folder: Path, most: int) -> list[os.DirEntry[str]]:
         for entry in listed:
             entries.append(entry)
             is_data = len(entries) == _FIRST_ENTRIES and not any(
-                _RUN_FILE.fullmatch(each.name) or _is_folder(each) for each in entries
+                _may_be_of_a_run(each.name) or _is_folder(each) for each in entries
             )
             if is_data or len(entries) >= most:
                 break
