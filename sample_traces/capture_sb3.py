@@ -17,7 +17,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.monitor import Monitor
 
-ROLLOUT_STEPS, ROLLOUTS, FAULT_AFTER = 1024, 30, 10_240
+ROLLOUT_STEPS, ROLLOUTS, FAULT_AFTER = 1024, 26, 10_240
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("out")
@@ -26,7 +26,7 @@ args = parser.parse_args()
 os.makedirs(args.out)
 os.chdir(args.out)
 torch.set_num_threads(1)
-NUMBERS = np.random.default_rng(0).random(120_000)
+NUMBERS = np.random.default_rng(0).random(25_000)
 
 
 class Fault(gymnasium.Wrapper):
