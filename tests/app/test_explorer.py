@@ -73,7 +73,7 @@ async def test_phase_and_gap_keys():
         await press(pilot, ".", ".")
         assert "step 1 · logp" in screen_text(pilot.app)
         await press(pilot, ",")
-        assert "step 1 · rollout_generate" in screen_text(pilot.app)
+        assert "step 1 · gen" in screen_text(pilot.app)
         await press(pilot, "j", "j", "j", "end", "I")
         assert "step 3 · actor_compute_log_prob 406 ms · idle gap 400 ms" in screen_text(pilot.app)
         await press(pilot, "I", "i", "f")

@@ -44,10 +44,10 @@ def shares_of(cells):
     return {phase: part / total.total() for phase, part in total.items()}
 
 
-@pytest.mark.parametrize("lines", [3, 4, 6, 9, 14, 20])
+@pytest.mark.parametrize("lines", [4, 6, 9, 14, 20])
 def test_a_cell_has_the_colours_of_its_largest_phases_in_their_proportion(lines):
     rng = random.Random(lines)
-    # Under a line on average, or over it, for all phases alike, so that they lie in their own order.
+    # No bar is under two lines high, and the phases are alike in size, so they lie in their own order.
     times = [[100] * 4] + [[rng.uniform(55, 100) for _ in PHASES] for _ in range(39)]
     for own, cells in zip(times, painted(chart_of(times), lines), strict=True):
         tops = np.cumsum(own) * lines / 400
@@ -77,4 +77,4 @@ def test_the_short_steps_of_a_real_run_keep_their_shares_at_every_size(corpus, l
     columns = painted(logged_step_chart(run.log, PhaseColours.of(run.phases)), lines)
     shares = shares_of(cell for cells in columns[50:] for cell in cells)
     logged = {"ref_compute_log_prob": 0.45, "actor_update": 0.32, "rollout_generate": 0.12}  # in step 59
-    assert {phase: shares.get(phase, 0) for phase in logged} == pytest.approx(logged, abs=0.13)
+    assert {phase: shares.get(phase, 0) for phase in logged} == pytest.approx(logged, abs=0.08)

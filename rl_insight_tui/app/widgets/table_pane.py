@@ -241,6 +241,8 @@ class TablePane(Tables):
         """Details get the lines that the rows leave free, and up to half while the table has the keys."""
         spec, margin = self.spec, Text(" │ ", palette.ink(0))
         view = self._placed(spec, width)
+        if view.has_rows:  # The details have the columns that find no room.
+            view.fit(view.page(view.page_rows))
         room = max(1, height - view.title_lines)
         most = max(room - len(view.frame), room // 3 * self.session.panes.in_tables)
         about = self._about(view, width, most, margin)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+import polars as pl
 from rich.cells import cell_len
 from rich.text import Text
 
@@ -62,12 +63,17 @@ class TableView(TableState):
         jobs = (self._enriched, self._studied)
         return self.table, self.sort, self.row, self.note, *((id(job.latest), job.pending) for job in jobs)
 
+    def fit(self, page: pl.DataFrame) -> Layout:
+        """Chooses the columns that the width has room for."""
+        self.layout = lay_out(self.page_table(page), self.width - 2).within(self.width - 1)
+        return self.layout
+
     def lines(self, height: int, is_selected: bool) -> list[Text]:
         self.row = min(self.row, len(self.frame) - 1)
         self.page_rows = max(1, height - self.title_lines)
         self.top = scrolled(self.top, self.row, self.page_rows, len(self.frame))
         page = self.page(self.page_rows)
-        self.layout = layout = lay_out(self.page_table(page), self.width - 2).within(self.width - 1)
+        layout = self.fit(page)
         lines = [Text(" ") + layout.header(self.sort)] * self.title_lines
         for index, row in enumerate(page.iter_rows(named=True), self.top):
             is_marked = is_selected and index == self.row

@@ -79,7 +79,7 @@ class Tables(LineWidget):
         title = FORMER_TITLES.get(title, title)
         if self.session.run.is_log_only and self.tabs is TABS:
             title = OF_A_LOG.get(title, title)
-        self.shows_details = title == details.TABLE.title
+        self.shows_details = title == details.TABLE.title and bool(self.session.rows)
         if spec := next((spec for spec in self.specs if spec.title == title), None):
             self._choose(spec)
         self.unhide()

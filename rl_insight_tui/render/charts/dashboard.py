@@ -25,6 +25,7 @@ from rl_insight_tui.report.styled import PhaseColours
 from rl_insight_tui.store.log import Log
 
 _LEAST_STEP_LINES, _MOST_SMALL_LINES, _KEY_LINES = 5, 4, 3
+_LINES_FOR_GPUS = 14  # In a lower pane, their shares of use would crowd out those of the step.
 _AMPLE_STEP_LINES, _PHASES_NAMED = 12, 4
 _BESIDE_FROM_CELLS, _BESIDE_SHARE = 140, 0.36  # from this width on, the small charts get this share of it
 _LEAST_PANEL_LINES, _MOST_PANEL_LINES = 3, 8  # with its title
@@ -193,7 +194,8 @@ class Dashboard:
                     *chart.lines(columns, width, lines, palette.ink(4), ""),
                 ]
         free -= len(asked)
-        gpus = [] if top_ns else self._gpu_lines(columns, width, free - min(len(small), free // 2))
+        has_gpus = not top_ns and height >= _LINES_FOR_GPUS
+        gpus = self._gpu_lines(columns, width, free - min(len(small), free // 2)) if has_gpus else []
         free -= len(gpus)
         each = max(1, min(_MOST_SMALL_LINES, free // max(1, len(small))))
         usual = [

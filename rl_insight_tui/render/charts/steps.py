@@ -22,6 +22,7 @@ _LEAST_NAMED_SHARE = 0.005
 _LEAST_LINES, _LEAST_LINES_IN_COLOUR = 0.5, 0.3
 _OCCASIONAL_SHARE = 0.5  # of the steps, at most, in which an occasional phase runs
 _SPIKE_FACTOR = 2  # unless it is this many times as thick in some step
+_LOW_EIGHTHS = 16
 _LEAST_BAND_SHARE = 0.1  # of the usual column. A phase this large keeps its colour however low the bars are
 
 
@@ -90,19 +91,23 @@ def _cell(
     return EIGHTHS[below], _border(inks[lower], inks[upper])
 
 
-def _taking_turns(shares: Floats, is_low: list[bool]) -> Floats:
-    """Gives each bar that is only one cell high to one band, so that a row of them has the bands' shares.
+def _taking_turns(shares: Floats, heights: list[int], in_colour: bool) -> Floats:
+    """Returns the bottom cells' shares, with the bands of low bars taking turns for the last colour there.
 
-    Such a cell has room for one colour, and the largest band alone would pass for the whole step.
-    `shares` has a row for each column of the chart.
+    Such a bar has room for too few colours, and its largest bands would pass for the whole step. This way a
+    row of them has the true shares. `shares` has a row for each column, and `heights` are in eighths.
     """
     turns, owed = shares.copy(), np.zeros(shares.shape[1])
-    for column in np.flatnonzero(is_low)[::-1].tolist():  # The newest step gets its largest band.
-        own = shares[column] / max(shares[column].sum(), 1e-12)
-        owed += own
-        chosen = np.where(own > 0, owed, -np.inf).argmax()
-        owed[chosen] -= 1
-        turns[column] = np.arange(len(own)) == chosen
+    for column, height in reversed(list(enumerate(heights))):  # The newest step gets its largest bands.
+        own = shares[column].copy()
+        if in_colour and height >= 8:  # A full cell has another colour, for its largest band.
+            own[own.argmax()] = 0
+        if 0 < height <= _LOW_EIGHTHS and own.any():
+            owed += own
+            chosen = np.where(own > 0, owed, -np.inf).argmax()
+            owed[chosen] -= own.sum()
+            turns[column] -= own
+            turns[column, chosen] = own.sum()
     return turns
 
 
@@ -152,8 +157,7 @@ class StepColumns:
             floor = height - line - 1
             parts = np.diff(tops.clip(floor, floor + 1), axis=0, prepend=floor).T
             if not floor:
-                total = filled.sum(axis=0)
-                parts = _taking_turns(parts, ((total > 0) & (total <= (7 if in_colour else 8))).tolist())
+                parts = _taking_turns(parts, filled.sum(axis=0).tolist(), in_colour)
             shares = parts.tolist()
             cells = [_cell(each, n, fills, inks, in_colour) for each, n in zip(shares, heights, strict=True)]
             is_marked = line == 0 or (line == height // 2 and height >= 4)
