@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from rl_insight_tui.loader.load import Loaded
     from rl_insight_tui.store.run import Run
 
+_NEEDED_NEXT = ("rl_insight_tui.analysis.opening", "rl_insight_tui.report.triage")
 _NOTES_NAMED_PER_KIND = 3
 
 
@@ -58,7 +59,7 @@ def open_run(
     needs_steps: bool = True,
 ) -> "Run":
     # polars and the rest are imported while the workers start and parse, rather than after them.
-    importer = threading.Thread(target=import_module, args=["rl_insight_tui.analysis.opening"])
+    importer = threading.Thread(target=lambda: list(map(import_module, _NEEDED_NEXT)))
     loaded = load(args, paths, importer.start)
     if importer.ident:
         importer.join()

@@ -44,24 +44,18 @@ class Clock:
     """
 
     def __init__(self, stamps: Sequence[pl.DataFrame], written_s: float) -> None:
-        self._offsets, times_s = ints([]), np.zeros(0)
-        if stamps:
-            found = pl.concat(stamps).drop_nulls()
-            spellings = found.select(pl.col("stamp").unique())  # Busy logs repeat each second many times.
-            times = spellings.with_columns(
-                time_ms=_parsed_ms(spellings["stamp"].cast(pl.String))
-            ).drop_nulls()
-            found = found.join(times, "stamp", maintain_order="left")
-            self._offsets, times_s = ints(found["offset"]), ints(found["time_ms"]) / 1e3
-        order = self._offsets.argsort(kind="stable")
-        self._offsets, times_s = self._offsets[order], times_s[order]
-        if (lacks_year := times_s < 0).any():
-            latest_s = (
-                written_s + 2 * _DAY_S
-                if lacks_year.all()
-                else np.median(times_s[~lacks_year]) + _HALF_A_YEAR_S
-            )
-            times_s[lacks_year] = _in_last_year(times_s[lacks_year], float(latest_s))
+        self._offsets, self._times_s = ints([]), np.array([np.nan])
+        if not stamps or (found := pl.concat(stamps).drop_nulls()).is_empty():
+            return
+        if not found["offset"].is_sorted():
+            found = found.sort("offset")
+        spellings = found["stamp"].unique()  # Busy logs repeat each second many times.
+        own = spellings.to_physical().to_numpy()
+        by_code = np.full(own.max() + 1, np.nan)
+        by_code[own] = _with_years(_parsed_ms(spellings.cast(pl.String)).to_numpy() / 1e3, written_s)
+        self._offsets, times_s = ints(found["offset"]), by_code[found["stamp"].to_physical().to_numpy()]
+        if np.isnan(by_code[own]).any():
+            self._offsets, times_s = self._offsets[~np.isnan(times_s)], times_s[~np.isnan(times_s)]
         self._times_s = np.append(times_s, np.nan)
 
     @property
@@ -85,6 +79,14 @@ class Clock:
 
     def after_s(self, offsets: Ints) -> Floats:
         return self._times_s[self._offsets.searchsorted(offsets)]
+
+
+def _with_years(times_s: Floats, written_s: float) -> Floats:
+    if not (lacks_year := times_s < 0).any():
+        return times_s
+    dated_s = times_s[times_s >= 0]
+    latest_s = float(np.median(dated_s)) + _HALF_A_YEAR_S if len(dated_s) else written_s + 2 * _DAY_S
+    return np.where(lacks_year, _in_last_year(times_s, latest_s), times_s)
 
 
 def _in_last_year(times_s: Floats, latest_s: float) -> Floats:

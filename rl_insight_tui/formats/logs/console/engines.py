@@ -67,8 +67,7 @@ def _parse(lines: pl.DataFrame) -> pl.DataFrame:
 def _finish(rows: pl.DataFrame, clock: Clock, problems: ProblemLog) -> Iterator[Attachment]:
     times_s = np.floor(clock.before_s(ints(rows["offset"])))
     # The lines of one second become one sample. Those with no time stay apart.
-    sample = np.cumsum(np.diff(times_s, prepend=np.nan) != 0) - 1
-    firsts = np.flatnonzero(np.diff(sample, prepend=-1))
+    firsts = np.flatnonzero(np.append(True, times_s[1:] != times_s[:-1]))
     columns = []
     for name in _NO_FIELDS:
         values = rows[name].to_numpy()
