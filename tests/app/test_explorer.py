@@ -75,7 +75,7 @@ async def test_phase_and_gap_keys():
         await press(pilot, ",")
         assert "step 1 · gen" in screen_text(pilot.app)
         await press(pilot, "j", "j", "j", "end", "I")
-        assert "step 3 · actor_compute_log_prob 406 ms · idle gap 400 ms" in screen_text(pilot.app)
+        assert "step 3 · logp 406 ms · idle gap 400 ms" in screen_text(pilot.app)
         await press(pilot, "I", "i", "f")
         assert 400e6 < pilot.app.session.view.span_ns < 600e6
 

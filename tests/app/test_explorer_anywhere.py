@@ -14,6 +14,7 @@ import struct
 import subprocess
 import sys
 import termios
+import time
 from pathlib import Path
 
 import pytest
@@ -206,9 +207,9 @@ def test_in_a_real_terminal(monkeypatch, environment, colours):
 
     def until(keys, text):
         os.write(master, keys)
-        seen = b""
+        seen, deadline = b"", time.monotonic() + 60  # A blinking cursor writes for ever.
         while text not in seen:
-            assert select.select([master], [], [], 60)[0], seen[-2000:]
+            assert time.monotonic() < deadline and select.select([master], [], [], 60)[0], seen[-2000:]
             seen += os.read(master, 1 << 16)
         return seen
 

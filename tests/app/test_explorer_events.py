@@ -54,7 +54,7 @@ async def test_details_and_the_way_between_a_kernel_and_its_launch(folder):
         session = pilot.app.session
         await press(pilot, "0", "enter", "j", ".", "enter")
         text = screen_text(pilot.app)
-        for expected in (LONG_NAME, "100 µs · self 100 µs", "r0 · step ~1 · actor_update", "rank0.json"):
+        for expected in (LONG_NAME, "100 µs · self 100 µs", "r0 · step ~1 · update", "rank0.json"):
             assert expected in text
         await press(pilot, "c")
         assert session.event.name == "cudaLaunchKernel"

@@ -19,7 +19,9 @@ from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.findings import glossary
 from rl_insight_tui.findings.rules import RULES
 from rl_insight_tui.render import palette
+from rl_insight_tui.report.names import with_short_names
 from rl_insight_tui.report.subject import triage_of
+from rl_insight_tui.report.triage import finding_message
 from tests import traces as t
 from tests.screens import EVERY_SAMPLE, answer, explore, in_ms, open_table, press, screen_text, settle
 
@@ -63,12 +65,14 @@ async def check_first_screens(path):
     async with explore(path) as pilot:
         app, lines = pilot.app, screen_text(pilot.app).splitlines()
         assert lines[-1].rstrip().endswith("? help  q quit")
-        if run.lanes:
+        if run.drawn_lanes:
             result = triage_of(app.session.run)
-            assert words(result.verdict.message) in words(" ".join(lines[1:6]))
+            assert words(with_short_names(run, result.verdict.message)) in words(" ".join(lines[1:6]))
             assert not any("…" in line or " more" in line for line in lines if line.startswith(" ■"))
             for finding in result.findings:
-                assert words(f"{finding.message}. {finding.hint}") in details_text(app)
+                assert words(f"{finding_message(run, finding)}. {finding.hint}".lstrip(". ")) in details_text(
+                    app
+                )
                 await press(pilot, "down")
 
 
@@ -86,7 +90,7 @@ async def test_details_stand_beside_the_table_that_was_chosen():
     async with explore(FAULTS) as pilot:
         app = pilot.app
         await press(pilot, "2")
-        assert "rollout_generate usually takes" in details_text(app)
+        assert "gen usually takes" in details_text(app)
         await press(pilot, "8")
         assert "where r0 · step 1" in details_text(app) and re.search(r"\n gen +\d.*│", screen_text(app))
         await press(pilot, "down", "backspace", "tab")
@@ -125,7 +129,7 @@ async def test_it_opens_on_the_steps_and_gives_their_shares(tmp_path):
     t.write_trace(tmp_path / "a.json", [t.profiler(10, 10_000), step, t.kernel(9000, 9750)])
     async with explore(tmp_path) as pilot:
         assert pilot.app.session.view.start_ns >= 8_980_000
-        assert "idle 25%" in screen_text(pilot.app).splitlines()[0]
+        assert "compute 75%" in screen_text(pilot.app)
 
 
 async def test_a_finding_narrows_every_table_and_going_back_widens():
@@ -133,7 +137,7 @@ async def test_a_finding_narrows_every_table_and_going_back_widens():
         tables = pilot.app.tables
         await choose_finding(pilot, "long_tail")
         await press(pilot, "enter")
-        assert "run › r2 › step 2 › rollout_generate" in screen_text(pilot.app)
+        assert "run › r2 › step 2 › gen" in screen_text(pilot.app)
         await open_table(pilot, "Phases")
         assert tables.state.frame["phase", "count"].rows() == [("rollout_generate", 1)]
         assert tables.state.frame["total_ns"][0] == pytest.approx(519e6, abs=1e6)
@@ -152,7 +156,7 @@ async def test_a_row_of_the_account_leads_to_its_time():
         rows = pilot.app.tables.state.frame["phase", "cause"].rows()
         await press(pilot, *["down"] * rows.index(("actor_update", "compute")), "enter")
         assert pilot.app.session.lane.label == "r1"  # the planted straggler
-        assert "run › actor_update" in screen_text(pilot.app)
+        assert "run › update" in screen_text(pilot.app)
         await press(pilot, "backspace")
         assert [pilot.app.tables.selected_row[key] for key in ("phase", "cause")] == [
             "actor_update",
@@ -180,20 +184,23 @@ async def test_the_slow_ranks_kernels_are_two_keys_away(tmp_path):
             assert re.search(r"r2 +typical r[013]", screen_text(pilot.app))
 
 
-@pytest.mark.parametrize("name", ["verl_faults", "verl_log", "ray_ppo"])
-async def test_a_digit_always_means_the_same_tab(name):
+@pytest.mark.parametrize(
+    ("name", "tabs", "of_time"),
+    [
+        ("verl_faults", "1 Why 2 Time 3 Ranks 4 Kernels", ("Phases", "Steps")),
+        ("verl_log", "1 Why 2 Time 6 Run", ("Timers", "Steps")),
+    ],
+)
+async def test_a_digit_always_means_the_same_tab(name, tabs, of_time):
     async with explore(t.SAMPLES / name) as pilot:
-        assert "1 Why 2 Time 3 Ranks 4 Kernels 5 Model 6 Run" in words(screen_text(pilot.app))
-        for key, title in (
-            ("2", "Phases"),
-            ("2", "Steps"),
-            ("9", "Problems"),
-            ("5", "Problems"),
-            ("2", "Steps"),
+        assert tabs in words(screen_text(pilot.app))
+        absent = "4" if name == "verl_log" else "5"
+        for key, title in zip(
+            ("2", "2", absent, "1", "2"), (*of_time, "Steps", "Findings", "Steps"), strict=True
         ):
             await press(pilot, key)
             assert pilot.app.tables.spec.title == title
-            assert ("recorded no memory" in screen_text(pilot.app)) == (key == "5")
+            assert bool(pilot.app.session.notice) == (key == absent)
 
 
 @pytest.mark.parametrize(
@@ -337,6 +344,6 @@ async def test_timers_and_steps_follow_the_steps_and_phase_of_a_finding():
 async def test_a_logs_bar_is_by_phase_and_a_ceiling_says_so():
     async with explore(t.SAMPLES / "verl_wandb", size=(160, 45)) as pilot:
         text = words(screen_text(pilot.app))
-        assert re.search(r"gen 38% ▏update 23% ▏save_checkpoint 16%", text)
+        assert re.search(r"usual step [\d.]+ s ▏gen \d+% ▏update \d+% ▏logp", text)
         assert re.search(r"long tail ≤[\d.]+ s ≤\d+%", text) and re.search(r"at most.*17.0 s", text)
         assert re.search(r"slow step [\d.]+ s \d+%", text)

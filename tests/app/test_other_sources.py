@@ -57,7 +57,7 @@ def test_a_narrow_explorer_tells_actors_apart():
 async def test_a_log_opens_on_its_charts_and_has_lanes_too():
     async with explore(SAMPLES / "verl_log", size=(120, 40)) as pilot:
         app = pilot.app
-        assert "step 60 ·" in screen_text(app) and "↔" not in screen_text(app)
+        assert re.search(r"\n step 60 +323 s", screen_text(app)) and "↔" not in screen_text(app)
         await answer(pilot, "g", "17")
         await press(pilot, "w", "w", "]", "[")
         assert "step 17 ·" in screen_text(app) and app.charts.dashboard.columns(app.charts.view).count == 15
@@ -72,11 +72,11 @@ async def test_a_log_opens_on_its_charts_and_has_lanes_too():
         assert re.search(r"│(\dh)?\d+m", ruler)  # It is in minutes.
 
 
-async def test_enter_on_a_step_with_no_console_shows_it_on_the_lane():
+async def test_enter_on_a_step_with_no_console_shows_its_timers():
     async with explore(SAMPLES / "slime_tensorboard", size=(120, 40)) as pilot:
         await answer(pilot, "g", "7")
         await press(pilot, "enter")
-        assert "├ step 7 ·" in screen_text(pilot.app) and "run › step 7" in screen_text(pilot.app)
+        assert pilot.app.tables.spec.title == "Timers" and "run › step 7" in screen_text(pilot.app)
         await press(pilot, "backspace")
         assert pilot.app.charts.is_shown and "run ›" not in screen_text(pilot.app)
 
