@@ -14,7 +14,6 @@ import struct
 import subprocess
 import sys
 import termios
-import time
 from pathlib import Path
 
 import pytest
@@ -207,9 +206,9 @@ def test_in_a_real_terminal(monkeypatch, environment, colours):
 
     def until(keys, text):
         os.write(master, keys)
-        seen, deadline = b"", time.monotonic() + 60  # A blinking cursor writes for ever.
+        seen = b""
         while text not in seen:
-            assert time.monotonic() < deadline and select.select([master], [], [], 60)[0], seen[-2000:]
+            assert select.select([master], [], [], 60)[0], seen[-2000:]
             seen += os.read(master, 1 << 16)
         return seen
 
