@@ -165,6 +165,14 @@ def _new_run(run: _Run, burst: list[Capture], pause_ns: int, gone: set[tuple[obj
     )
     if evidence := next(filter(None, (_restart(old, new, is_long) for old, new in pairs)), None):
         return evidence
+    # Nothing ties later steps to a job that stopped over a day before, whatever their process ids.
+    has_steps = all(capture.facts.step is not None for capture in (pairs[0] if pairs else ()))
+    if (
+        has_steps
+        and pause_ns > thresholds.MAX_CLOCK_ERROR_NS
+        and (reason := _only_alike(run, pairs, pause_ns))
+    ):
+        return reason
     # The engines may be new processes already, if their rollout came just before.
     workers = [capture for capture in burst if capture.facts.replica is None]
     if any(_process(capture) in run.processes for capture in workers or burst):

@@ -81,6 +81,7 @@ class TimerLog(msgspec.Struct):
     pairing: Pairing | None = None
     global_steps: list[int | None] = []  # by row, the count of updates, if the log has one beside its step
     name: str = ""  # in an export, whose paths no longer tell it
+    has_clock: bool = False  # The timers were checked against the log's clock, so no time is missing.
 
     def only(self, rows: Sequence[int]) -> "TimerLog":
         """The log of some of its steps."""

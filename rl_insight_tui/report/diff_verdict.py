@@ -8,15 +8,16 @@ import polars as pl
 from rl_insight_tui.analysis.compare.rows import is_by_call, missing_stages
 from rl_insight_tui.analysis.compare.settings import differing, short_keys
 from rl_insight_tui.analysis.compare.sides import Side, has_many_steps
+from rl_insight_tui.analysis.compare.thresholds import OTHER_WORK_SHARE
 from rl_insight_tui.analysis.compare.timers import diff_measures, diff_parts, diff_timers
 from rl_insight_tui.analysis.compare.work import work_of
 from rl_insight_tui.analysis.series.metrics import amount
+from rl_insight_tui.analysis.series.steps import TRAINING
 from rl_insight_tui.base.text import change, duration, plural
 from rl_insight_tui.frameworks.timers import THROUGHPUT
 from rl_insight_tui.report.document import Row, Sentence, Table
 from rl_insight_tui.report.names import cut_short, short_event_name, short_name
 
-_OTHER_WORK_SHARE = 0.05  # The tokens of two runs of one config differ by less.
 _SAME_SHARE = 0.02  # A smaller change of a speed or a length is not worth a word.
 _MOSTLY_SHARE = 0.5
 _NAME_CHARACTERS = 48
@@ -82,7 +83,7 @@ def _by_call(tables: Tables) -> str:
 def _other_work(before: Side, after: Side) -> list[str]:
     """What makes the two steps unequal tasks."""
     one, other, found = work_of(before), work_of(after), []
-    if one.tokens and other.tokens and abs(other.tokens / one.tokens - 1) >= _OTHER_WORK_SHARE:
+    if one.tokens and other.tokens and abs(other.tokens / one.tokens - 1) >= OTHER_WORK_SHARE:
         found.append(f"{other.tokens / one.tokens:.2f} times the tokens a step")
     if one.gpus and other.gpus and one.gpus != other.gpus:
         found.append(f"{plural(other.gpus, 'GPU')} against A's {one.gpus:,}")
@@ -116,6 +117,17 @@ def _for_each_token(before: Side, after: Side, work: list[str]) -> str:
     return text
 
 
+def _hidden_training(before: Side, after: Side) -> str | None:
+    """The times of training, if it is slower while A's validation or checkpoints make A's step the longer."""
+    one, other = before.logged, after.logged
+    if not (one and other and len(one.steps) and len(other.steps)) or after.step_ns > before.step_ns:
+        return None
+    if not (before.run.is_log_only and after.run.is_log_only):
+        return None
+    one_ns, other_ns = (round(float(each.usual(TRAINING).mean())) for each in (one, other))
+    return _times(one_ns, other_ns) if other_ns > (1 + _SAME_SHARE) * one_ns else None
+
+
 def verdict(before: Side, after: Side, tables: Tables) -> str:
     if is_by_call(before, after):
         return _by_call(tables)
@@ -128,8 +140,12 @@ def verdict(before: Side, after: Side, tables: Tables) -> str:
     is_longer = after.step_ns > before.step_ns
     if before.step_ns == after.step_ns:
         text = f"No change: {step} takes {times}."
-    elif is_step_noise(before, after):
+    elif not work and (training := _hidden_training(before, after)):
+        text = f"B trains more slowly: {training}. With validation and checkpoints, {step} takes {times}."
+    elif is_noise := is_step_noise(before, after):
         text = f"No clear change: {step} takes {times}, within the spread between steps: noise."
+    elif is_noise is None and abs(after.step_ns - before.step_ns) < _SAME_SHARE * before.step_ns:
+        text = f"About the same: {step} takes {times}."
     elif work:  # A longer step that does more is not slower.
         text = f"B's step is {'longer' if is_longer else 'shorter'}: {times}{_where(before, after, tables)}."
     else:

@@ -12,15 +12,20 @@ from rl_insight_tui.analysis.account.breakdown import NOT_CAPTURED
 from rl_insight_tui.analysis.compare import thresholds
 from rl_insight_tui.analysis.compare.rows import is_by_call, missing_stages
 from rl_insight_tui.analysis.compare.sides import Side
+from rl_insight_tui.analysis.compare.work import work_of
+from rl_insight_tui.analysis.job.ending import ending
+from rl_insight_tui.analysis.job.model import State
 from rl_insight_tui.analysis.series.steps import TRAINING, StepTimes
 from rl_insight_tui.analysis.series.thresholds import STEPS_FOR_USUAL
 from rl_insight_tui.base.problems import Severity
-from rl_insight_tui.base.text import duration
+from rl_insight_tui.base.text import duration, plural
 from rl_insight_tui.frameworks.registry import known_stage
+from rl_insight_tui.frameworks.timers import UNTIMED
 from rl_insight_tui.store.lane_names import name_lanes
 
 # Problems that lose no file, and still leave a part of the step unseen.
 _HOLES = ("missing_capture", "missing_rollout")
+_BROKEN = (State.FAILED, State.HUNG)
 _NO_COMMON_STEP = "the runs have no step in common; choose the steps to compare with --before and --after"
 
 
@@ -31,12 +36,15 @@ class Gate(NamedTuple):
 
 def gate(before: Side, after: Side, limit: Fraction) -> Gate:
     """Judges two sides that `pairing` has made alike."""
-    doubts = list(_losses(before, after))
+    doubts = [*_losses(before, after), *_bad_ending(before, after)]
     has_logs = bool(before.logged_step_ns and after.logged_step_ns)
     if before.logged and after.logged and has_logs:
         if slower := list(_slower_parts(before.logged, after.logged, limit)):
             return Gate("slower", slower)
         doubts += _new_parts(before.logged, after.logged, limit)
+        doubts += _too_few_steps(before, after, limit)
+        doubts += _only_one_clock(before, after, limit)
+        doubts += _less_work(before, after, limit)
     if before.run.is_log_only or after.run.is_log_only or not after.shares_steps:
         if not has_logs:
             is_mixed = before.run.is_log_only != after.run.is_log_only and not (
@@ -107,6 +115,55 @@ def _new_parts(before: StepTimes, after: StepTimes, limit: Fraction) -> Iterator
     new_ns = sum(float(after.usual(part).mean()) for part in new)
     if new and after.mean_ns > (1 + limit) * sum(float(before.usual(part).mean()) for part in after.parts):
         yield f"only B has {' and '.join(new)}, which adds {duration(new_ns)} to its mean step"
+
+
+def _bad_ending(before: Side, after: Side) -> Iterator[str]:
+    """A step that never ended is slower than any. It is not judged if the user chose other steps."""
+    ends = [ending(side.whole) for side in (before, after)]
+    if ends[1].state not in _BROKEN or before.whole is after.whole or after.asked.options.steps:
+        return
+    if ends[0].state not in _BROKEN or (ends[0].step or 0) > (ends[1].step or 0):
+        where = "" if ends[1].step is None else f" in step {ends[1].step}"
+        yield f"B {ends[1].state}{where}; choose the steps to compare with --steps"
+
+
+def _too_few_steps(before: Side, after: Side, limit: Fraction) -> Iterator[str]:
+    """Among a few shared steps, one warm-up sets the mean, and they do not speak for B's other steps."""
+    if not before.logged or not after.logged:
+        return
+    if (count := min(len(before.logged.steps), len(after.logged.steps))) >= STEPS_FOR_USUAL:
+        return
+    every = [Side.of(side.asked, side.whole).logged for side in (before, after)]
+    for what, pair in (("those", (before.logged, after.logged)), ("all steps", every)):
+        one_ns, other_ns = (each and float(np.median(each.parts[TRAINING])) for each in pair)
+        if grew := _grew(f"the median of {what}", one_ns or None, other_ns or None, limit):
+            yield f"the runs share only {plural(count, 'step')}, and {grew[0]}"
+            return
+
+
+def _only_one_clock(before: Side, after: Side, limit: Fraction) -> Iterator[str]:
+    """A's clock adds what no timer covers. If B has no clock, that time is unknown there, and not gone."""
+    one, other = before.run.log, after.run.log
+    if not (one and other and before.logged and after.logged) or other.timers.has_clock:
+        return
+    if (untimed := one.timers.timer(UNTIMED)) and not other.timers.timer(UNTIMED):
+        untimed_ns = untimed.spent[one.steps.searchsorted(before.logged.steps)]
+        timed_ns = float((before.logged.usual(TRAINING) - untimed_ns).clip(0).mean())
+        grew = _grew("what the timers cover", timed_ns, float(after.logged.usual(TRAINING).mean()), limit)
+        yield from (f"{text}, and only A has a clock for the rest" for text in grew)
+
+
+def _less_work(before: Side, after: Side, limit: Fraction) -> Iterator[str]:
+    """A run whose responses collapse has quick steps, however slowly it works."""
+    one, other = work_of(before).tokens, work_of(after).tokens
+    if (
+        not (one and other and before.logged and after.logged)
+        or other / one > 1 - thresholds.OTHER_WORK_SHARE
+    ):
+        return
+    one_ns, other_ns = (float(each.usual(TRAINING).mean()) for each in (before.logged, after.logged))
+    for text in _grew("its time for A's tokens", one_ns, other_ns * one / other, limit):
+        yield f"B has {other / one:.2f} times the tokens a step, and {text}"
 
 
 def _captured_ns(side: Side) -> int:

@@ -6,3 +6,4 @@ STEPS_SAMPLED = 16  # for the spread of a cause, which takes an account of each;
 CALLS_TO_BE_NEW = 3  # with fewer, a call that one window lacks may only have missed it
 SAME_PACE_SHARE = 0.95  # of the longest step; pools that take turns never have exactly the same
 LEAST_SHARE = 0.01  # of the step; validation or checkpoints that grew by less fail no gate, as with findings
+OTHER_WORK_SHARE = 0.05  # The tokens of two runs of one config differ by less.

@@ -12,6 +12,7 @@ from rl_insight_tui.analysis.series.costs import is_model, own_steps_ns
 from rl_insight_tui.analysis.series.rollout import Rollout, rollout_of
 from rl_insight_tui.analysis.series.split import Split, best_split, is_split_bound
 from rl_insight_tui.analysis.series.usual import counted_rows, usual_rows
+from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.base.text import printable
@@ -96,6 +97,8 @@ def changed_steps(log: Log, change: Change, splits: tuple[Split, Split] | None =
         rollout_ns = total_ns([*pools.roles.waiting, *pools.roles.generating])
         predicted_ns = predicted_ns - np.minimum(rollout_ns, training_ns)
     rows, measured_ns = counted_rows(log), placed[0].took_ns
+    if np.allclose(predicted_ns[rows], measured_ns[rows]) and not np.allclose(predicted_ns, measured_ns):
+        rows = ints(log.shown_rows)  # The change is to a rare event alone, so that event is asked about.
     columns = (log.steps, measured_ns, measured_ns, predicted_ns.round().clip(0, 2**62).astype(np.int64))
     names = "step", "measured_ns", "replayed_ns", "predicted_ns"
     steps = pl.DataFrame({name: column[rows] for name, column in zip(names, columns, strict=True)})

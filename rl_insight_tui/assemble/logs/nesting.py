@@ -56,7 +56,7 @@ def timer_log(
         for timer in nested:
             timer.waits |= timer.phase == ROLLOUT
     ends_s = series.times_s[rows]
-    log = TimerLog(framework.name, steps.tolist(), whole, nested, notes=notes)
+    log = TimerLog(framework.name, steps.tolist(), whole, nested, notes=notes, has_clock=clock.is_usable)
     log.ends_s = [] if np.isnan(ends_s).all() else ends_s.tolist()
     if updates := rules.column(series, Key.UPDATES):
         log.global_steps = [int(n) if 0 <= n < 2**62 else None for n in series.at(updates, steps).tolist()]

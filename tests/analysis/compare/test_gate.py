@@ -44,6 +44,17 @@ CASES = {
         {"gen": lambda n: 10 * n},
         "passed",
     ),
+    "a warm-up hides two slower steps": (
+        {"gen": lambda n: 300 if n == 1 else 70},
+        {"gen": lambda n: 200 if n == 1 else 100, "steps": range(1, 4)},
+        "open",
+    ),
+    "one shared step speaks for no others": (
+        {},
+        {"gen": lambda n: 70 if n == 20 else 120, "steps": range(20, 40)},
+        "open",
+    ),
+    "few shared steps, and all alike": ({"steps": range(1, 4)}, {}, "passed"),
     "no step in common": ({}, {"steps": range(30, 40)}, "open"),
     "validation in A hides training": ({"testing": every(5, 300)}, {"gen": 110}, "slower"),
     "one save in A hides training": ({"save_checkpoint": {20: 900}}, {"gen": 80}, "slower"),
@@ -88,6 +99,49 @@ def test_the_outcome(cli, tmp_path, case):
     a, b, outcome = CASES[case]
     found = judge(cli, log(tmp_path / "a.log", **a), log(tmp_path / "b.log", **b))
     assert found["gate"]["outcome"] == outcome, found["gate"]
+
+
+OUT_OF_MEMORY = (
+    'Traceback (most recent call last):\n  File "main.py", line 1, in <module>\n    go()\n'
+    "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 12.00 GiB.\n"
+)
+
+
+def test_a_run_that_died_does_not_pass_for_its_quick_first_steps(cli, tmp_path):
+    a, b = log(tmp_path / "a.log"), log(tmp_path / "b.log", range(1, 9))
+    t.write(b, b.read_text() + OUT_OF_MEMORY)
+    found = judge(cli, a, b)["gate"]
+    assert found["outcome"] == "open" and "failed in step 9" in found["reasons"][0]
+    for others in ((a, b, "--steps", "1-8"), (b, a), (b, b)):
+        assert judge(cli, *others)["gate"]["outcome"] == "passed"
+
+
+@pytest.mark.parametrize(("step_s", "outcome"), [(60, "open"), (20, "passed")])
+def test_a_collapse_is_judged_by_the_token(cli, tmp_path, step_s, outcome):
+    for name, seconds, tokens in (("a", 100, 500_000), ("b", step_s, 100_000)):
+        row = {"timing_s/gen": seconds / 2, "timing_s/step": seconds, "perf/total_num_tokens": tokens}
+        t.write(tmp_path / name, "".join(write.verl_line(n, row) for n in range(1, 9)))
+    assert judge(cli, tmp_path / "a", tmp_path / "b")["gate"]["outcome"] == outcome
+
+
+def test_untimed_time_is_gone_only_where_a_clock_says_so(cli, tmp_path):
+    for name, timed_s, apart_s in (("a", 100, 150), ("b", 140, 140)):
+        row = {"timing_s/gen": timed_s - 30, "timing_s/step": timed_s}
+        rows = ((T0 + apart_s * n, n, row) for n in range(1, 21))
+        t.write(tmp_path / name / "events.out.tfevents.1.host", write.event_file(rows))
+    others = tmp_path / "b", log(tmp_path / "b.log", gen=110)
+    assert [judge(cli, tmp_path / "a", b)["gate"]["outcome"] for b in others] == ["passed", "open"]
+
+
+def test_the_verdict_does_not_call_slower_training_faster(cli, tmp_path):
+    a, b = log(tmp_path / "a.log", testing=every(5, 300)), log(tmp_path / "b.log", gen=110)
+    assert cli.json("diff", a, b)["verdict"].startswith("B trains more slowly: 100 s → 140 s")
+
+
+def test_whatif_counts_a_rare_save_that_it_is_asked_about(cli, tmp_path):
+    path = log(tmp_path / "a.log", save_checkpoint={20: 900})
+    assert cli.json("whatif", path, "--scale", "save_checkpoint=0")["saves_ns"] == 45 * S
+    assert cli.json("whatif", path, "--scale", "update_actor=0")["measured_ns"] < 101 * S
 
 
 def test_the_tables_are_of_the_steps_that_both_have(cli, tmp_path):
