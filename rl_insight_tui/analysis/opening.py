@@ -19,7 +19,14 @@ from rl_insight_tui.assemble.coverage import holes
 from rl_insight_tui.assemble.duplicates import without_duplicates
 from rl_insight_tui.assemble.experiments import experiments
 from rl_insight_tui.assemble.homes import Homes, Nearness, common_path, names_an_experiment
-from rl_insight_tui.assemble.logs.joining import NOT_JOINED, contradiction, matched, update_times_ns, with_log
+from rl_insight_tui.assemble.logs.joining import (
+    NOT_JOINED,
+    contradiction,
+    matched,
+    numbered_as_logged,
+    update_times_ns,
+    with_log,
+)
 from rl_insight_tui.assemble.logs.lane import with_log_alone
 from rl_insight_tui.assemble.logs.runs import LoggedRun, logged_runs, oldest_first
 from rl_insight_tui.assemble.missing import missing_data
@@ -200,8 +207,12 @@ class Runs:
     def build(self, files: RunFiles) -> Run:
         loaded, options, paths = self._loaded, self._options, set(files.paths)
         if files.traced:
-            run = self._timeline(files.traced)[0]
-            run = with_log(run, files.log) if files.log else run
+            run, whole = self._timeline(files.traced)
+            if files.log and (numbered := numbered_as_logged(whole, files.log)):
+                run = with_filters(numbered[0], options) if options.filters else numbered[0]
+                run = with_log(run, numbered[1])
+            elif files.log:
+                run = with_log(run, files.log)
         else:
             run = assemble(self.name, self._bare, options, [], [])
             if files.logged and (log := files.logged.read[0]):

@@ -10,7 +10,7 @@ from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.rules import find
 from rl_insight_tui.findings.steps.collapse import COLLAPSE
-from rl_insight_tui.findings.steps.leading import largest_loss, leading_change
+from rl_insight_tui.findings.steps.leading import largest_loss, leading_change, speed_up
 from rl_insight_tui.findings.steps.one_step import asked_step
 from rl_insight_tui.store.lane_names import name_lanes
 from rl_insight_tui.store.log import Log
@@ -30,12 +30,12 @@ def run_verdict(run: Run) -> Verdict:
     """Its `cause` and `share` are the account's largest, whatever its message leads with."""
     of_a_step, log = verdict(run), run.log if run.log and run.log.kept else None
     if log and run.is_log_only and not run.options.phases:
-        sentences = list(_of_a_log(log, of_a_step.message))
-    elif log and not run.is_log_only and (change := leading_change(log)):
+        return replace(of_a_step, message=" ".join(_of_a_log(log, of_a_step.message)))
+    if log and not run.is_log_only and (change := leading_change(log)):
         sentences = [_sentence(log, change.brief), _culprit(run) or of_a_step.message]
     else:
         sentences = [_culprit(run), of_a_step.message]
-    return replace(of_a_step, message=" ".join(list(filter(None, sentences))[:2]))
+    return replace(of_a_step, message=" ".join(filter(None, sentences)))
 
 
 def _sentence(log: Log, text: str) -> str:
@@ -54,6 +54,8 @@ def _of_a_log(log: Log, usual_step: str) -> Iterator[str]:
     yield _sentence(log, lead.brief) if lead else usual_step
     if change and change.kind == COLLAPSE:  # How quickly it runs no longer matters.
         return
+    if not change and (quicker := speed_up(log)):
+        yield _sentence(log, quicker)
     if rare := max(set_apart(log), key=lambda event: event.time_ns, default=None):
         name = plain_name(log, rare.part)
         yield f"Apart from that, {name} took {duration(rare.time_ns)} in step {rare.step}."

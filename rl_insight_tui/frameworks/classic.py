@@ -65,9 +65,12 @@ def _note_updates(log: TimerLog, series: Series) -> None:
     own_ns = log.whole.spent - sum(timer.spent for timer in log.timers)
     after_ns = own_ns[np.array(log.steps) - log.covers >= step][:_ROWS_COMPARED]
     if len(after_ns) and 0 < (usual := 1e9 / max(median(after_ns), 1)) < _CLEARLY_SLOWER * alone < np.inf:
+        # An off-policy agent acts at random until it learns, so its first rows time the environment alone.
+        is_random = not series.column("train/value_loss")
+        work, rest = ("acting and updates", "the environment") if is_random else ("updates", "collecting")
         log.notes.append(
             f"It did {rate(alone)} env steps a second before its first update, and {rate(usual)} after it. "
-            f"So updates take about {percent(1 - usual / alone)} of the time, and collecting takes the rest."
+            f"So {work} take about {percent(1 - usual / alone)} of the time, and {rest} takes the rest."
         )
 
 
@@ -90,6 +93,7 @@ SB3 = Framework(
             Key.REWARD: ("rollout/ep_rew_mean", EPISODE_REWARD),
             Key.EPISODE_LENGTH: ("rollout/ep_len_mean", EPISODE_LENGTH),
             Key.LOSS: ("train/loss", "train/critic_loss", "train/value_loss"),
+            Key.EXPLORATION: ("rollout/exploration_rate",),
         },
         step_keys=(ENV_STEPS, "global_step"),
         mark_key=re.compile(rf"(?:{_FPS}|rollout/ep_rew_mean|{EPISODE_REWARD})$"),
@@ -118,6 +122,7 @@ CLEANRL = Framework(
             Key.REWARD: ("charts/episodic_return",),
             Key.EPISODE_LENGTH: ("charts/episodic_length",),
             Key.LOSS: ("losses/td_loss", "losses/qf1_loss", "losses/loss", "losses/value_loss"),
+            Key.EXPLORATION: ("charts/epsilon",),
         },
         mark_key=re.compile(r"charts/(?:SPS|episodic_return)$"),
         pace_keys=("charts/SPS", "charts/episodic_return"),

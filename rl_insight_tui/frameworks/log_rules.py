@@ -33,6 +33,7 @@ class Key(Enum):
     RUNTIME = auto()  # seconds of the whole run, logged at its end
     EPISODE_LENGTH = auto()
     LOSS = auto()  # It is logged only once learning has begun.
+    EXPLORATION = auto()  # the share of actions that are random, and so need no pass through the network
     MFU = auto()
     REWARD = auto()
     LENGTH_MEAN = auto()  # of the responses

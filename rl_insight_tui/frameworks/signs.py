@@ -66,6 +66,7 @@ class Milestone(StrEnum):
     PLANNED = "planned"  # Its value is the number of steps that the run is to have.
     RESUMED = "resumed"  # Its value is the step of the checkpoint.
     LOOP = "loop"  # Start-up is over.
+    IN_STEP = "in_step"  # Its value is the step that begins.
     CLOSING = "closing"
     IN_PHASE = "in_phase"  # A timer has begun, and the file does not have its end.
 

@@ -273,3 +273,13 @@ def test_a_starved_pool_in_traces_gets_its_best_split(tmp_path, cli, waiting, be
     result, (found,) = cli.json("whatif", tmp_path, "--split", "best"), find(load(tmp_path))
     assert Split(**result["split"]["best"]) == best and str(Split(*best)) in found.hint
     assert found.saves_ns == result["saves_ns"] == pytest.approx(result["measured_ns"] / 3, rel=0.02)
+
+
+@pytest.mark.parametrize(("early_s", "is_said"), [(90, True), (55, False)])
+def test_a_speed_up_is_told_with_its_phase(log, early_s, is_said):
+    def changes(step):
+        gen_s = early_s if step <= 20 else 50
+        return {"gen": gen_s, "response_length/mean": 10 * gen_s}
+
+    message, _ = said(log(changes))
+    assert ("from 90.0 s to 50.0 s" in message) == ("sped up" in message) == is_said

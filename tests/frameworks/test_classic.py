@@ -91,3 +91,14 @@ def test_runs_that_log_at_different_intervals_are_compared_by_env_step(cli, tmp_
     gate = cli("diff", sparse, events(tmp_path / "b", rollouts()), "--fail-above", "5%")
     assert gate.status == 0, gate.out
     assert cli("diff", sparse, events(tmp_path / "c", rollouts(1)), "--fail-above", "5%").status == 3
+
+
+@pytest.mark.parametrize(("late_s", "count"), [(28, 0), (80, 1)])
+def test_fewer_random_actions_explain_a_small_fall_in_speed(cli, tmp_path, late_s, count):
+    rows, at_s = [], 0
+    for row in range(1, 41):
+        at_s += 20 if row <= 10 else late_s
+        values = {"time/fps": 2000 * row // at_s, "rollout/exploration_rate": max(0.05, 1 - row / 10)}
+        rows.append((T0 + at_s, 2000 * row, values))
+    put(tmp_path / "DQN_1/events.out.tfevents.1.host", write.event_file(rows))
+    assert len(slow_steps(cli, tmp_path)) == count

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from sample_traces import log_writers as write
+from tests import traces as t
 from tests.formats.logs.test_run_folders import T0, S, lengths, put
 from tests.traces import load, load_all
 
@@ -184,3 +185,19 @@ def test_calls_nest_and_a_slow_reward_function_is_named(cli, tmp_path):
     (finding,) = slow_steps(cli, path)
     assert "judge" in finding["message"]
     assert (finding["steps"], finding["saves_ns"]) == (list(range(11, 21)), 2.5 * S)
+
+
+def test_a_profile_takes_the_logs_step_number_and_its_gap_the_timers_name(cli, tmp_path):
+    records, began_s = [write.run("abc")], t.BASE_NS / S - 44
+    for step in range(1, 17):
+        end_s = began_s + 4 * step
+        records.append(write.history(end_s - 0.5, len(records), {CALL + "judge": 3}))
+        row = metrics(step, global_step=step, **{"rewards/judge/mean": 1})
+        records.append(write.history(end_s, len(records), {f"train/{k}": v for k, v in row.items()}))
+    put(tmp_path / "run-abc.wandb", write.wandb_file(records))
+    work = [t.operator(0, 400_000), t.operator(3_400_000, 3_900_000)]
+    update = t.annotation("Optimizer.step#AdamW.step", 3_800_000, 3_900_000)
+    t.write_trace(tmp_path / "step.pt.trace.json", [t.profiler(0, 3_900_000), update, *work])
+    (bubble,) = [each for each in cli.json("triage", tmp_path)["findings"] if each["kind"] == "bubble"]
+    assert bubble["steps"] == [12]
+    assert "judge" in bubble["hint"]

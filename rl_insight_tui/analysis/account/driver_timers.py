@@ -64,4 +64,5 @@ def timers_at(run: Run, lane: Lane, start_ns: int, end_ns: int) -> list[DriverTi
         following += 1
     in_step = following < len(spans) and spans.step[following] == spans.step[index]
     phase = run.phase_name(int(spans.phase[following])) if in_step else None
-    return _fitting(known.get(phase, ()), end_ns - start_ns)
+    # A phase that the log does not time, such as the optimizer's, has no place in its order.
+    return _fitting(known.get(phase, known.get(None, ())), end_ns - start_ns)

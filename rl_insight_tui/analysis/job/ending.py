@@ -266,7 +266,9 @@ class _Judge:
         elif self.last is not None:
             place = f" after step {self.last:,}" + (f", {wording.during(phase)}" if phase else "")
         elif phase:
-            place = f" {wording.during(phase)}" + ("" if phase == START_UP else ", before its first step")
+            place = f" {wording.during(phase)}" + (
+                "" if phase == START_UP else ", before any step was logged"
+            )
         else:
             place = "" if hang.has_only_dumps(self.launch) else " before any step was logged"
         message = f"The job {_VERBS[state]}{place}{f': {clause}' if clause else ''}. {loss}".rstrip()
@@ -282,6 +284,8 @@ class _Judge:
             return None
         if self.last is not None:
             return self.last + 1
+        if begun := progress.passed(self.launch, Milestone.IN_STEP):
+            return int(begun[-1][1].value or 0)
         has_begun = progress.passed(self.launch, Milestone.LOOP) and phase != START_UP
         return (self.resumed_at or 0) + 1 if has_begun else None
 

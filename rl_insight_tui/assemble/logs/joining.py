@@ -9,12 +9,12 @@ import polars as pl
 
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.logs.nesting import profiled_rows
-from rl_insight_tui.base.intervals import Intervals
+from rl_insight_tui.base.intervals import Intervals, ints
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.text import duration, number_ranges
 from rl_insight_tui.frameworks.phases import ACTOR_UPDATE, REWARD, ROLLOUT
 from rl_insight_tui.store.log import Log, placed_timers
-from rl_insight_tui.store.run import NONE, Run
+from rl_insight_tui.store.run import NONE, Run, Spans
 
 NOT_JOINED = "log_not_joined"  # This is a kind of problem.
 
@@ -32,6 +32,24 @@ def matched(log: Log, whole: Run) -> Log:
     if not numbered and log.framework.logs.pace_keys:
         return replace(log, run_steps=_by_clock(log, whole))
     return _by_updates(log, numbered) or replace(log, run_steps=_by_number(log.timers.steps, numbered))
+
+
+def numbered_as_logged(whole: Run, log: Log) -> tuple[Run, Log] | None:
+    """Steps that were only counted from 1 take the numbers of the rows that their clock matched."""
+    numbers = {step: log.timers.steps[row] for row, step in log.run_steps.items()}
+    if not log.framework.numbers_steps_alike or not whole.step_spans["step_inferred"].all():
+        return None
+    if not numbers or set(whole.step_spans["step"].drop_nulls()) != set(numbers):
+        return None
+
+    def numbered(spans: Spans) -> Spans:
+        return replace(spans, step=ints([numbers.get(step, NONE) for step in spans.step.tolist()]))
+
+    lanes = (
+        replace(e, spans=numbered(e.spans), unknown_spans=numbered(e.unknown_spans)) for e in whole.lanes
+    )
+    run_steps = {row: numbers[step] for row, step in log.run_steps.items()}
+    return replace(whole, lanes=tuple(lanes)), replace(log, run_steps=run_steps)
 
 
 def with_log(run: Run, log: Log) -> Run:

@@ -3,13 +3,18 @@
 import numpy as np
 
 from rl_insight_tui.analysis.series import thresholds
-from rl_insight_tui.analysis.series.costs import own_steps_ns
+from rl_insight_tui.analysis.series.account import plain_name
+from rl_insight_tui.analysis.series.costs import own_steps_ns, parts_of
+from rl_insight_tui.analysis.series.metrics import amount
 from rl_insight_tui.analysis.series.usual import counted_rows, usual_rows
 from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.stats import median
+from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings.model import Course
 from rl_insight_tui.findings.steps.collapse import COLLAPSE
 from rl_insight_tui.findings.steps.loss import Loss
 from rl_insight_tui.findings.steps.rules import losses
+from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.store.log import Log
 
 
@@ -45,3 +50,26 @@ def largest_loss(log: Log) -> Loss | None:
 def leading_loss(log: Log) -> Loss | None:
     """It is None where the main thing to say is how a usual step divides."""
     return (leading_change(log) or largest_loss(log)) if log.kept else None
+
+
+def speed_up(log: Log) -> str:
+    """Says that the usual step is well below the early ones, which is no loss but is a change."""
+    rows, usual = counted_rows(log), usual_rows(log)
+    if log.framework.logs.counts_env_steps or len(rows) < 4 * thresholds.MIN_LEVEL_STEPS or not len(usual):
+        return ""
+    early, times_ns = rows[: len(rows) // 4], own_steps_ns(log)
+    saved_ns = median(times_ns[early]) - median(times_ns[usual])
+    if early[-1] >= usual[0] or saved_ns < (thresholds.SHIFT_FACTOR - 1) * median(times_ns[usual]):
+        return ""
+    text = (
+        f"steps {log.first_steps[early[0]]}-{log.steps[early[-1]]} took {duration(median(times_ns[early]))}"
+    )
+    for part in parts_of(log):
+        before_ns, after_ns = median(part.took_ns[early]), median(part.took_ns[usual])
+        if part.phase and before_ns - after_ns > saved_ns / 2:
+            text += f"; {plain_name(log, part.phase)} fell from {duration(before_ns)} to {duration(after_ns)}"
+            break
+    before, after = (median(log.logged(Key.LENGTH_MEAN)[each]) for each in (early, usual))
+    if before >= thresholds.SHIFT_FACTOR * after > 0:
+        text += f"; responses went from {amount(before)} to {amount(after)} tokens"
+    return f"it has sped up: {text}"

@@ -43,19 +43,27 @@ class _Speed:
         begun = len(spiked_ns) - int((spiked_ns[::-1] == 0).argmax())
         late_ns = np.where((np.arange(len(spiked_ns)) >= begun) & (begun < len(spiked_ns) - 1), spiked_ns, 0)
         times_ns, lost_ns, spiked_ns = self._times_ns - spiked_ns, late_ns.copy(), spiked_ns - late_ns
-        found = shifts(times_ns, [])
+        found = [each for each in shifts(times_ns, []) if not self._explores_less(*each)]
         for base, raised in found:
             lost_ns[raised] += (times_ns[raised] - times_ns[base].mean()).clip(0)
         if found:
             worst = max(found, key=lambda shift: lost_ns[shift.raised] @ self._covers[shift.raised])
             if not is_gradual(times_ns, worst):
                 yield self._change(lost_ns, *worst, Course.SHIFT)
-        if (not found or is_gradual(times_ns, worst)) and (rise := drift(times_ns, noise_ns)):
+        rise = drift(times_ns, noise_ns) if not found or is_gradual(times_ns, worst) else None
+        if rise and not self._explores_less(rise.early, rise.late):
             yield self._change(rise.extra_ns + late_ns, rise.early, rise.late, Course.DRIFT)
         elif not found and late_ns.any():
             yield self._change(late_ns, slice(0, begun), slice(begun, None), Course.SHIFT)
         if spiked_ns.any():
             yield self._pauses(spiked_ns)
+
+    def _explores_less(self, base: slice, raised: slice) -> bool:
+        """Whether fewer random actions explain a slowdown. That is the plan, and nothing to fix."""
+        shares = self._log.logged(Key.EXPLORATION)[self._rows]
+        fall = median(shares[base]) - median(shares[raised])
+        # A pass through the network for one action costs no more than the rest of its step.
+        return fall > 0 and median(self._times_ns[raised]) <= (1 + fall) * median(self._times_ns[base])
 
     def _span(self, part: slice) -> str:
         first = self._log.first_steps[self._rows[part][0]]

@@ -49,6 +49,7 @@ _GPU_MEASURES = {
     "memoryAllocatedBytes": series.GPU_MEMORY_BYTES,
     "powerWatts": series.GPU_POWER,
 }
+_MAX_BAR_LINES, _BAR_CHARACTERS = 50_000, 1000
 _BATCH_BYTES = 4_000_000  # of history, which are parsed together
 
 
@@ -102,6 +103,7 @@ class WandbReader:
         self._latest_step, self._latest = -1, list[Ints]()  # with the keys of its records
         self._console = StepReader(with_strided=False)
         self._has_steps = False
+        self._bars = deque[str](maxlen=_MAX_BAR_LINES)  # They time a job that ended before it had history.
         self._run_id = self._run_name = ""
         self._stated = Stated({})
 
@@ -237,6 +239,8 @@ class WandbReader:
         return not set(concat(logged).tolist()).isdisjoint(map(self._keys.get, printed[2]))
 
     def _line(self, line: str) -> None:
+        if "%|" in line and not self._keys:
+            self._bars.append(visible(line[:_BAR_CHARACTERS]))
         for printed in self._console.read(visible(line)):
             step, row = printed.step, printed.values
             if printed.has_timers and printed.last_key and not printed.is_interrupted:
@@ -266,6 +270,10 @@ class WandbReader:
             problems.add("open_record", message, Severity.NOTE)
         printed = [row for rows in self._printed.values() for row in rows]
         rows = LoggedRows(NAME, self._history.series(printed), run_id=self._run_id, run_name=self._run_name)
+        if self._bars and not rows.series.columns:
+            from rl_insight_tui.formats.logs.console.bars import rows_of_lines  # Traces load without polars.
+
+            rows.series = rows_of_lines(list(self._bars))
         yield Attachment(series.ROWS, rows)
         yield Attachment(CLOCK_SPAN, ClockSpan(self._first_s, self._last_s, is_epoch=True))
         if self._signs:

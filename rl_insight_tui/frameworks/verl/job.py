@@ -15,6 +15,7 @@ JOB = JobRules(
         Milestone.PLANNED: r"Total training steps: ([0-9]+)",
         Milestone.RESUMED: r"Setting global step to ([0-9]+)",
         Milestone.LOOP: r"Training Progress: [^\[]*\[00:00<\?",
+        Milestone.IN_STEP: r"epoch [0-9]+, step ([0-9]+)",  # Early releases print it, and so do their forks.
         Milestone.CLOSING: r"Final validation metrics: ",
     },
     calls={

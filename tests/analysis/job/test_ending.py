@@ -316,3 +316,8 @@ def test_no_healthy_public_run_has_a_bad_ending(corpus):
     assert found.state == "finished" and "segfault" in found.notes[0]
     for folder in filter(Path.is_dir, (corpus / "public/runs").iterdir()):
         assert not any(each.state.is_bad for run in t.load_all(folder) for each in endings(run.job)), folder
+
+
+def test_the_step_that_a_fork_announces_is_the_one_that_failed(tmp_path):
+    begun = "".join(f"{DRIVER}epoch 0, step {step}\n" for step in range(1, 5))
+    assert facts(ending_of(tmp_path, start() + begun + from_ray(OOM)))[:3] == ("failed", "device_oom", 4)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.formats.logs.test_run_folders import S, events, lengths, put, timers
+from sample_traces import log_writers as write
+from tests.formats.logs.test_run_folders import T0, S, events, lengths, put, timers
 from tests.frameworks.test_trl import CASES, bar, slow_steps
 from tests.traces import load, load_all
 
@@ -61,3 +62,24 @@ def test_stderr_with_the_bar_is_no_second_run(tmp_path):
     events(tmp_path / "tb", {step: timers() for step in range(1, 9)})
     put(tmp_path / "job.err", "".join(bar(n, 10 * n) for n in range(9)))
     assert [run.log.framework.name for run in load_all(tmp_path)] == ["verl"]
+
+
+def test_an_engines_bar_of_shards_counts_no_steps(cli, tmp_path):
+    shards = "Loading safetensors checkpoint shards: 100% Completed | 2/2 [00:01<00:00,  1.5it/s]\n"
+    assert cli("summary", put(tmp_path / "a.log", bar(0, 0) + "\n" + shards)).status == 1
+
+
+def test_short_launches_in_one_file_count_their_steps_and_not_their_settings(tmp_path):
+    def launch(hour):
+        lines = ["Logging Steps: 5", *(f"INFO - Step {5 * n} | Loss: 0.1" for n in range(1, 5))]
+        return "".join(f"2026-01-01 {hour}:0{n}:00,000 {line}\n" for n, line in enumerate(lines))
+
+    found = lengths(put(tmp_path / "a.log", launch(10) + launch(11)))
+    assert found == [{10: 12, 15: 12, 20: 12}] * 2
+
+
+def test_the_bar_inside_a_wandb_file_times_a_job_with_no_history(tmp_path):
+    records = [write.printed(T0 + 30 * n, bar(n, 30 * n, 9) + "\r") for n in range(5)]
+    assert lengths(put(tmp_path / "run-a.wandb", write.wandb_file(records))) == [
+        dict.fromkeys(range(1, 5), 30)
+    ]

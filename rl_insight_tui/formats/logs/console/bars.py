@@ -21,7 +21,7 @@ _TITLE = r"([A-Za-z]*):? *[0-9]{1,3}%\|"  # Its last word is enough to tell bars
 _NO_STEPS = (
     r"(?i-u:loading|fetching|writing|saving|shards|captur|compil|process|adding req|render|generat|eval"
     r"|valid|tokeniz|dataset|extract|resolving|warm[ -]?up|map|filter|\.safetensors|\.bin|\.json)"
-    r"[ -'*-Z_-{]{0,50}(?:\([ -'*-~]{0,60}\))?[: 0-9]{0,7}%\|"
+    r"[ -'*-Z_-{]{0,50}(?:\([ -'*-~]{0,60}\))?[: 0-9]{0,7}%(?: Completed )?\|"
 )
 
 
@@ -42,14 +42,24 @@ def _parse(lines: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _finish(rows: pl.DataFrame, clock: Clock, problems: ProblemLog) -> Iterator[Attachment]:
+def _main_bar(rows: pl.DataFrame) -> Progress:
     longest = rows.row(rows["elapsed_s"].arg_max() or 0, named=True)
     own = rows.filter(pl.col("title") == longest["title"], pl.col("total") == longest["total"])
     # A bar is drawn again with the same count, and the first time is when the step ended.
     is_new = (pl.col("done").diff() != 0).fill_null(True) | (pl.col("elapsed_s").diff() < 0)
     own = own.with_columns(is_redrawn=~is_new.shift(-1).fill_null(True)).filter(is_new)
     columns = (own[name].to_list() for name in ("offset", "line", "done", "elapsed_s", "is_redrawn"))
-    yield Attachment(PROGRESS, Progress(longest["total"], *columns))
+    return Progress(longest["total"], *columns)
+
+
+def _finish(rows: pl.DataFrame, clock: Clock, problems: ProblemLog) -> Iterator[Attachment]:
+    yield Attachment(PROGRESS, _main_bar(rows))
+
+
+def rows_of_lines(lines: list[str]) -> Series:
+    """The counts of the main bar among some lines that no console holds."""
+    rows = _parse(pl.DataFrame({"text": lines}).with_columns(offset=0, line=0))
+    return bar_rows(_main_bar(rows))[0] if len(rows) else Series()
 
 
 def bar_rows(bar: Progress) -> tuple[Series, Ints]:

@@ -23,6 +23,7 @@ _WORDS = {
 _COUNT = r"""["']?[ :=#\[]+([0-9]{1,3}(?:,[0-9]{3})+|[0-9]{1,15})(?:[^.0-9]|\.?$|\. )"""
 _HEAD_CHARACTERS, MIN_STEPS = 400, 3
 _RISING_SHARE = 0.9  # A count may go back at a restart, but not as often as the steps in a model's answer do.
+_RISES_PER_RESTART = 2  # Lines with timestamps are no model's answer, so their count may go back more often.
 # Only a time's name leaves the text, as in `rollout_time=1.5` or `step time: 20ms`.
 _TIME = (
     r"""(?i-u)((?:[a-z][a-z_/]{0,40}[_/]|(?:step|iter|iteration|rollout|gen|train|update|total) )?"""
@@ -33,12 +34,11 @@ _TIME = (
 
 def parse(lines: pl.DataFrame) -> pl.DataFrame:
     head = pl.col("text").str.head(_HEAD_CHARACTERS)
-    counts = {
-        word: head.str.extract(f"(?i)(?:^|[^a-z_/]){spelling}{_COUNT}")
-        .str.replace_all(",", "")
-        .cast(pl.Int64, strict=False)
-        for word, spelling in _WORDS.items()
-    }
+    counts = {}
+    for word, spelling in _WORDS.items():
+        found = head.str.extract_groups(f"(?i)(?:^|[^a-z_/])((?:[a-z]+ )?{spelling}){_COUNT}").struct
+        counts[word] = found[1].str.replace_all(",", "").cast(pl.Int64, strict=False)
+        counts[f"{word}_form"] = found[0].hash()
     return lines.select("line", "offset", times=head.str.extract_all(_TIME), **counts)
 
 
@@ -46,10 +46,14 @@ def _rising(rows: pl.DataFrame, word: str) -> pl.DataFrame:
     """The last line of each count, if the counts rise. One that starts again with each epoch goes on."""
     count = pl.col("count")
     own = rows.with_columns(count=pl.col(word), epoch=pl.col("epoch").forward_fill()).drop_nulls("count")
+    # A loop prints the same words each time. Other lines that count state a setting, or a save.
+    form = pl.col(f"{word}_form")
+    own = own.filter(form == form.get(count.n_unique().over(form).arg_max())) if len(own) else own
     own = own.filter((count.diff(-1) != 0).fill_null(True), count < 10**15)
     is_next_epoch = ((count.diff() < 0) & (pl.col("epoch").diff() > 0)).fill_null(False)
     own = own.with_columns(count + (is_next_epoch * (count.shift(fill_value=0) + (count == 0))).cum_sum())
-    is_rising = len(own) >= MIN_STEPS and (np.diff(ints(own["count"])) > 0).mean() >= _RISING_SHARE
+    least = _RISES_PER_RESTART / (_RISES_PER_RESTART + 1) if own["is_stamped"].all() else _RISING_SHARE
+    is_rising = len(own) >= MIN_STEPS and (np.diff(ints(own["count"])) > 0).mean() >= least
     return own if is_rising else own.clear()
 
 
@@ -57,7 +61,9 @@ def counted_rows(rows: pl.DataFrame, clock: Clock, problems: ProblemLog) -> tupl
     """The word that counts the most steps, their rows, and the line and offset of each."""
     offsets = ints(rows["offset"])
     is_stamped = pl.Series(clock.before_s(offsets) == clock.after_s(offsets))
-    rows = rows.filter(is_stamped | (pl.col("times").list.len() > 0))
+    rows = rows.with_columns(is_stamped=is_stamped).filter(
+        pl.col("is_stamped") | (pl.col("times").list.len() > 0)
+    )
     word, own = max(((word, _rising(rows, word)) for word in _WORDS), key=lambda pair: len(pair[1]))
     if not len(own):
         return None
@@ -75,10 +81,11 @@ def counted_rows(rows: pl.DataFrame, clock: Clock, problems: ProblemLog) -> tupl
 
 
 def with_stamps(series: Series, places: Ints, clock: Clock) -> Series:
-    """The rows with the timestamps of their lines. They name no zone, so they count from the first."""
+    """The rows with their lines' timestamps. They name no zone, so they count from each launch's first."""
     times_s = clock.before_s(places[:, 1])
     rows = np.flatnonzero(times_s == clock.after_s(places[:, 1]))
     if len(rows) < MIN_STEPS or not np.ptp(times_s[rows]):
         return series
-    elapsed = Column.of(ELAPSED, rows, times_s[rows] - times_s[rows[0]])
+    is_launch = np.append(True, np.diff(series.steps[rows]) < 0)
+    elapsed = Column.of(ELAPSED, rows, times_s[rows] - times_s[rows[is_launch]][is_launch.cumsum() - 1])
     return Series.of(series.steps, series.times_s, [*series.columns, elapsed])

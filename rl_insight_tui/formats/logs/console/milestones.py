@@ -57,7 +57,9 @@ def _open_timers(rows: pl.DataFrame) -> pl.DataFrame:
 def _finish(rows: pl.DataFrame, clock: Clock, problems: ProblemLog) -> Iterator[Attachment]:
     columns = "milestone", "line", "offset", "value", pl.col("timer").fill_null("")
     found = pl.concat([rows.drop_nulls("milestone").select(columns), _open_timers(rows).select(columns)])
-    found = found.sort("offset").tail(_MAX_KEPT)
+    # Only the last step to begin matters, and the others would crowd the rest out.
+    is_begun = pl.col("milestone") == Milestone.IN_STEP.value
+    found = found.sort("offset").filter(~is_begun | ~is_begun.shift(-1, fill_value=False)).tail(_MAX_KEPT)
     offsets = ints(found["offset"])
     times_s = zip(clock.before_s(offsets - 1).tolist(), clock.after_s(offsets).tolist(), strict=True)
     passed = [
