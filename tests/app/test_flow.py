@@ -70,9 +70,8 @@ async def check_first_screens(path):
             assert words(with_short_names(run, result.verdict.message)) in words(" ".join(lines[1:6]))
             assert not any("…" in line or " more" in line for line in lines if line.startswith(" ■"))
             for finding in result.findings:
-                assert words(f"{finding_message(run, finding)}. {finding.hint}".lstrip(". ")) in details_text(
-                    app
-                )
+                advice = f"{finding_message(run, finding)}. {finding.hint}".lstrip(". ")
+                assert "".join(advice.split()) in details_text(app).replace(" ", "")  # A long key may wrap.
                 await press(pilot, "down")
 
 

@@ -27,7 +27,8 @@ def test_triage_is_one_screenful(cli):
     ):
         assert words in cli.out
     assert "lane-s" not in cli.out
-    assert cli.json("triage", SAMPLES / "verl_gpu/profile")["verdict"]["message"].startswith(lines[0])
+    message = cli.json("triage", SAMPLES / "verl_gpu/profile")["verdict"]["message"]
+    assert "rollout_generate" in message and message.replace("rollout_generate", "gen").startswith(lines[0])
 
 
 def test_the_breakdown_adds_up_to_the_step(cli):

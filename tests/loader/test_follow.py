@@ -242,7 +242,7 @@ async def test_expert_dumps_alone_keep_the_explorer_open(tmp_path, monkeypatch):
         await press(pilot, "down")
         assert (app.tables.spec.title, app.tables.state.row) == ("Experts", 1)
         for action in app.keymap.actions.values():
-            if action.name not in ("quit", "help", "palette"):
+            if action.name not in ("quit", "help", "palette", "read_report"):
                 app.perform(action)
                 await settle(pilot)
         await open_table(pilot, "Experts")

@@ -14,6 +14,7 @@ from rl_insight_tui.export.html.page import write_page
 from rl_insight_tui.render.markdown import markdown_lines
 from rl_insight_tui.render.terminal import report_lines
 from rl_insight_tui.report import document as d, triage
+from rl_insight_tui.report.names import with_short_names
 from rl_insight_tui.report.styled import RED, PhaseColours
 from rl_insight_tui.report.subject import Subject
 from rl_insight_tui.store.run import Run
@@ -48,8 +49,9 @@ def test_every_medium_has_the_verdict_the_caveats_and_the_mean_savings(cli, tmp_
         wanted.append(finding["message"])
         if finding["saves_ns"]:
             wanted.append(f"saves {'at most ' * finding['is_ceiling']}{duration(finding['saves_ns'])}")
+    run = t.load(t.SAMPLES / sample)
     for text in in_every_medium(cli, tmp_path, t.SAMPLES / sample):
-        assert [each for each in wanted if squeezed(each) not in text] == []
+        assert [each for each in wanted if squeezed(with_short_names(run, each)) not in text] == []
 
 
 @pytest.fixture

@@ -129,7 +129,8 @@ class TablePane(Tables):
         if not self.session.has_tables or self.lines < 1 or not self.specs:
             return
         width, left = self.session.panes.width, self._left_cells
-        is_roomy = self.lines >= _ROOMY_LINES or self._is_wide
+        # Lines that were added for a long piece of advice must not go to a second heading.
+        is_roomy = self._is_wide or self.lines >= max(_ROOMY_LINES, self.session.panes.least_table_lines + 1)
         self._drawn = [[_Line(heading.text, heading)] for heading in self._headings(is_roomy)]
         height = self.lines - len(self._drawn)
         if left == width:

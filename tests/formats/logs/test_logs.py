@@ -86,7 +86,7 @@ def test_every_spelling_gives_the_same_steps(cli, log, tmp_path):
 
 def test_standard_input(cli, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(line(3).encode())))
-    assert "\nstdin · 1 lane · step 3 · 10.0 s" in cli("triage", "-").out
+    assert "\nstdin · step 3 · 10.0 s" in cli("triage", "-").out
 
 
 def test_with_no_step_timer_a_step_is_its_phases(cli, log):

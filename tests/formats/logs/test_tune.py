@@ -275,7 +275,7 @@ def test_another_runs_timeline_is_not_joined(cli, corpus):
 async def test_the_explorer_shows_a_trial(tmp_path):
     async with explore(trial(tmp_path, new_stack(SPIKE)), size=(120, 50)) as pilot:
         await open_table(pilot, "Timers")
-        assert all(text in screen_text(pilot.app) for text in ("synch_weights", "env steps/s"))
+        assert all(text in screen_text(pilot.app) for text in (" sync ", "env steps/s"))
 
 
 @pytest.mark.parametrize("totals", ["Total,9,", "6,9,", ",9.0,"])
