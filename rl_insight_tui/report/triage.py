@@ -20,6 +20,7 @@ from rl_insight_tui.report import account, charts, details, ending, engines, han
 from rl_insight_tui.report.document import (
     Bars,
     Block,
+    Column,
     Entry,
     Findings,
     Heading,
@@ -30,7 +31,7 @@ from rl_insight_tui.report.document import (
     Swimlanes,
     compose,
 )
-from rl_insight_tui.report.heading import named_steps, ray_overhead, run_line
+from rl_insight_tui.report.heading import named_steps, run_line
 from rl_insight_tui.report.names import cut_short, short_name, with_short_names
 from rl_insight_tui.report.subject import Subject, triage_of
 from rl_insight_tui.report.tables import timers
@@ -57,7 +58,7 @@ def _verdict(subject: Subject) -> Iterator[Block]:
 
 
 def _heading(subject: Subject) -> Iterator[Block]:
-    yield Heading(run_line(subject.run), ray_overhead(subject.run))
+    yield Heading(run_line(subject.run))
 
 
 def _picture(subject: Subject) -> Iterator[Block]:
@@ -150,7 +151,9 @@ def _timers(subject: Subject) -> Iterator[Block]:
         yield from map(Sentence, timers.measure_lines(log))
     else:
         table = timers.timers_table(log, timers.named_as_phases(tree), subject.colours)
-        yield replace(table, columns=[column for column in table.columns if column.title != "share"])
+        apart = Column("", lambda row: "" if row["stacked"] else "apart")
+        columns = [apart if column.title == "share" else column for column in table.columns]
+        yield replace(table, columns=[c for c in columns if c is not apart or not tree["stacked"].all()])
 
 
 def finding_message(run: Run, finding: Finding) -> str:

@@ -19,7 +19,7 @@ async def test_a_phase_has_one_name_and_the_keys_to_go_and_to_send_are_shown(pat
     async with explore(path, size=size) as pilot:
         above, _, below = screen_text(pilot.app).partition(" 1 Why")
         assert "%" not in above.splitlines()[0] and re.search(r"\bgen\b", above)
-        assert not re.search(OTHER_NAMES, above + below.partition("If high")[0].partition("gen (")[0])
+        assert not re.search(OTHER_NAMES, above + below)
         assert "g go to" in below and "E save report" in below
 
 

@@ -64,7 +64,7 @@ class TableSpec:
     leads_to: str = ""  # what Enter does, after "enter "
     hints: tuple[tuple[str, str], ...] = ()  # the words and actions of keys that matter on this table
     unscoped: str = ""  # what the scope cannot narrow, said after the breadcrumb
-    is_terse: bool = False  # On a small screen, its details leave its terms to the help.
+    is_terse: bool = False  # Its details explain only a row's first term, and on a small screen none.
     follows_cursor: bool = False
     needs_whole_run: bool = False
     reads_events: bool = False  # and so is built unasked only for a small run

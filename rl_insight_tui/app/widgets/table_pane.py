@@ -229,7 +229,8 @@ class TablePane(Tables):
         hidden, is_terse = view.hidden_columns, view.spec.is_terse and not self._has_room_under
         if view.spec is why.FINDINGS and self._has_room_under:
             row = why.without_repeats(row, hidden)
-        texts = about_row(view.spec, row, hidden, () if is_terse else view.spec.terms(row))
+        terms = list(view.spec.terms(row))[: 0 if is_terse else 1 if view.spec.is_terse else None]
+        texts = about_row(view.spec, row, hidden, terms)
         if view.spec.leads_to and not is_terse:
             texts.append(
                 Text.assemble(
