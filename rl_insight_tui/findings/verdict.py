@@ -10,7 +10,7 @@ from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.rules import find
 from rl_insight_tui.findings.steps.collapse import COLLAPSE
-from rl_insight_tui.findings.steps.leading import largest_loss, leading_change, speed_up
+from rl_insight_tui.findings.steps.leading import largest_loss, leading_change, length_change, speed_up
 from rl_insight_tui.findings.steps.one_step import asked_step
 from rl_insight_tui.store.lane_names import name_lanes
 from rl_insight_tui.store.log import Log
@@ -54,8 +54,8 @@ def _of_a_log(log: Log, usual_step: str) -> Iterator[str]:
     yield _sentence(log, lead.brief) if lead else usual_step
     if change and change.kind == COLLAPSE:  # How quickly it runs no longer matters.
         return
-    if not change and (quicker := speed_up(log)):
-        yield _sentence(log, quicker)
+    if not change and (harmless := speed_up(log) or length_change(log)):
+        yield _sentence(log, harmless)
     if rare := max(set_apart(log), key=lambda event: event.time_ns, default=None):
         name = plain_name(log, rare.part)
         yield f"Apart from that, {name} took {duration(rare.time_ns)} in step {rare.step}."

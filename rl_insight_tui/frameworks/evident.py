@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from rl_insight_tui.frameworks.series import Column, Series
+from rl_insight_tui.frameworks.series import MAX_STEP, Column, Series
 from rl_insight_tui.frameworks.timers import MAX_TIME_NS, MAX_TIMERS
 
 _TIME = r"(?:time|duration|seconds|secs?)(?:_s|_sec|_seconds|_ms)?"
@@ -19,6 +19,8 @@ _NO_TIMER = re.compile(
 _STEP = re.compile(
     rf"(?:\w+/)?(?:(?:step|iter|iteration)(?:[_ ]{_TIME}|_m?s)?|time_(?:step|iter))|(?:total_)?{_TIME}", re.I
 )
+_COUNTER = re.compile(r"(?:train(?:ing)?/)?(?:step|iter|iteration|update)", re.I)
+_ROWS_PER_STEP = 8  # A counter that is logged more rarely counts something longer than a step.
 
 
 def may_be_timer(key: str) -> bool:
@@ -49,3 +51,18 @@ def evident_timers(series: Series) -> dict[str, Column]:
 
 def has_step_timer(series: Series) -> bool:
     return any(map(is_step_timer, evident_timers(series)))
+
+
+def by_own_counter(series: Series) -> Series:
+    """Rows that a logger merely numbered in turn take the steps that the program itself counted."""
+    if len(series.steps) < 2 or (np.diff(series.steps) != 1).any():
+        return series
+    for column in (each for each in series.columns if _COUNTER.fullmatch(each.name)):
+        counts = column.values
+        is_count = ((counts % 1 == 0) & (counts >= 0) & (counts <= MAX_STEP)).all() and (
+            np.diff(counts) > 0
+        ).all()
+        if is_count and _ROWS_PER_STEP * len(counts) >= len(series.steps):
+            latest = (column.rows.searchsorted(np.arange(len(series.steps)), "right") - 1).clip(0)
+            return Series.of(counts[latest].astype(np.int64), series.times_s, series.columns)
+    return series

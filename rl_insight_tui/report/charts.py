@@ -125,6 +125,8 @@ def gpu_sentences(log: Log, colours: PhaseColours) -> Iterator[Sentence]:
     if not (ours := [gpu.label for gpu in run_gpus(log)]):
         yield Sentence(f"{lead}none of the {len(gpus)} GPUs of the logging host was in use.")
         return
+    if not any(timer.phase for timer in log.timers.timers):
+        return
     named = ", ".join(ours) if len(ours) <= _GPUS_NAMED else f"{len(ours)} GPUs"
     host = f" The host has {len(gpus)} GPUs." if len(gpus) > len(ours) else ""
     follows = any(gpu.follows_run for gpu in gpus)

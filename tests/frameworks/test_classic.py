@@ -102,3 +102,10 @@ def test_fewer_random_actions_explain_a_small_fall_in_speed(cli, tmp_path, late_
         rows.append((T0 + at_s, 2000 * row, values))
     put(tmp_path / "DQN_1/events.out.tfevents.1.host", write.event_file(rows))
     assert len(slow_steps(cli, tmp_path)) == count
+
+
+def test_a_saving_counts_each_row_for_the_steps_that_it_covers(cli, tmp_path):
+    steps = [2000 * row + 900 * (row >= 20) for row in range(1, 41)]
+    rows = [(step / 100 + 500 * (row >= 20), step, 100) for row, step in enumerate(steps, 1)]
+    (finding,) = slow_steps(cli, events(tmp_path, rows))
+    assert finding["saves_ns"] * steps[-1] == pytest.approx(500 * S, rel=0.001)

@@ -201,3 +201,20 @@ def test_a_profile_takes_the_logs_step_number_and_its_gap_the_timers_name(cli, t
     (bubble,) = [each for each in cli.json("triage", tmp_path)["findings"] if each["kind"] == "bubble"]
     assert bubble["steps"] == [12]
     assert "judge" in bubble["hint"]
+
+
+def test_a_collapse_shows_in_a_wandb_folder_that_has_only_its_console(cli, tmp_path):
+    rows = [metrics(n, completion_length=900 if n <= 20 else 9, reward=0) for n in range(1, 41)]
+    rows.append({"train_runtime": 4000.0, "train_steps_per_second": 0.01, "epoch": 0.4})
+    files = tmp_path / "run-20260101_090000-abc/files"
+    put(files / "output.log", "".join(f"{row}\n" for row in rows))
+    put(files / "wandb-summary.json", json.dumps({"train/global_step": 40, **rows[-1]}))
+    assert "near step 21" in cli.json("triage", tmp_path)["verdict"]["message"]
+    assert not cli.err
+
+
+def test_responses_that_grew_are_told_where_only_the_whole_run_was_timed(cli, tmp_path):
+    rows = [metrics(n, completion_length=100 if n <= 20 else 700) for n in range(1, 41)]
+    rows.append({"train_runtime": 4000.0, "train_steps_per_second": 0.01, "epoch": 0.4})
+    path = put(tmp_path / "job.out", "".join(f"{row}\n" for row in rows))
+    assert "from 100 to 700 tokens" in cli.json("triage", path)["verdict"]["message"]

@@ -69,15 +69,25 @@ def _collapse(lengths: Floats, rewards: Floats, rows: Ints) -> _Fall | None:
     return None
 
 
+def _in_steps(log: Log, key: Key, steps: Ints) -> Floats:
+    column = log.framework.logs.column(log.series, key)
+    return log.series.at(column, steps) if column else np.full(len(steps), np.nan)
+
+
 def losses(log: Log) -> Iterator[Loss]:
     lengths, rewards, rows = log.logged(Key.LENGTH_MEAN), log.logged(Key.REWARD), ints(log.kept)
+    steps, times_ns = log.steps, own_steps_ns(log)
+    if is_whole_run := len(rows) == len(steps) == 1:  # Only its total was timed, but each step was logged.
+        steps = np.unique(log.series.steps)
+        lengths, rewards = (_in_steps(log, key, steps) for key in (Key.LENGTH_MEAN, Key.REWARD))
+        rows, times_ns = np.arange(len(steps)), np.full(len(steps), times_ns[0])
     # Where no length is logged the policy writes no responses, and such a reward rises and falls by nature.
     if np.isnan(lengths).all() or not (fall := _collapse(lengths, rewards, rows)):
         return
     (long, short), (high, low), (slow_ns, quick_ns) = (
-        (median(each[fall.before]), median(each[fall.late])) for each in (lengths, rewards, own_steps_ns(log))
+        (median(each[fall.before]), median(each[fall.late])) for each in (lengths, rewards, times_ns)
     )
-    facts, noun, step = [], log.timers.whole.name, log.steps[fall.since[0]]
+    facts, noun, step = [], log.timers.whole.name, steps[fall.since[0]]
     if is_shorter := short < long / thresholds.SHIFT_FACTOR:
         facts.append(f"responses fell from {long:,.0f} tokens to {short:,.0f}")
     if _change(rewards, fall) <= -thresholds.COLLAPSE_DEVIATIONS:
@@ -86,5 +96,5 @@ def losses(log: Log) -> Iterator[Loss]:
     if is_shorter and quick_ns < slow_ns / thresholds.SHIFT_FACTOR:
         message += f", which is why a {noun} went from {duration(slow_ns)} to {duration(quick_ns)}"
     advice = f"Read some responses from after {noun} {step}, and go back to a checkpoint from well before it."
-    nothing_ns = np.zeros(len(log.steps))
-    yield Loss(COLLAPSE, nothing_ns, None, message, advice, course=Course.SHIFT, shown_in=fall.since)
+    nothing_ns, since = np.zeros(len(log.steps)), rows[:1] if is_whole_run else fall.since
+    yield Loss(COLLAPSE, nothing_ns, None, message, advice, course=Course.SHIFT, shown_in=since)

@@ -73,3 +73,15 @@ def speed_up(log: Log) -> str:
     if before >= thresholds.SHIFT_FACTOR * after > 0:
         text += f"; responses went from {amount(before)} to {amount(after)} tokens"
     return f"it has sped up: {text}"
+
+
+def length_change(log: Log) -> str:
+    """Says that responses became far longer or shorter, where the steps' own times cannot show it."""
+    column = log.framework.logs.column(log.series, Key.LENGTH_MEAN)
+    if len(log.steps) > 1 or not column or len(column.values) < 2 * thresholds.MIN_LEVEL_STEPS:
+        return ""
+    count = max(thresholds.MIN_LEVEL_STEPS, len(column.values) // 10)
+    before, after = median(column.values[:count]), median(column.values[-count:])
+    if not max(before, after) >= thresholds.TAIL_LENGTH_FACTOR * min(before, after) > 0:
+        return ""
+    return f"responses went from {amount(before)} to {amount(after)} tokens during the run"

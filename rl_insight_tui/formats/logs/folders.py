@@ -31,16 +31,21 @@ def side_files(path: Path) -> list[Path]:
 
 def without_clutter(folder: Path, entries: Sequence[os.DirEntry[str]]) -> list[os.DirEntry[str]]:
     """wandb's own bookkeeping holds the environment and account details, so it is never opened."""
-    if any(entry.name.endswith(".wandb") for entry in entries):
+    if any(entry.name.endswith(".wandb") for entry in entries) or _lacks_only_history(folder):
         is_run = any(e.name == "files" for e in entries) or any(
             _RUN_FOLDER.fullmatch(name) for name in _names(folder)
         )
         return [entry for entry in entries if not (is_run and _IN_RUN.fullmatch(entry.name))]
     if any(_RUN_FOLDER.fullmatch(entry.name) for entry in entries):
         return [entry for entry in entries if not _BESIDE_RUNS.fullmatch(entry.name)]
-    if wandb_beside(folder / CONSOLE_COPY):
+    if wandb_beside(folder / CONSOLE_COPY) or (folder.name == "files" and _lacks_only_history(folder.parent)):
         return [entry for entry in entries if not _IN_FILES.fullmatch(entry.name) and not _is_blank(entry)]
     return list(entries)
+
+
+def _lacks_only_history(folder: Path) -> bool:
+    """Whether this is a run's folder with its console. A copy often leaves the large `.wandb` out."""
+    return bool(_RUN_FOLDER.fullmatch(folder.name)) and (folder / "files" / CONSOLE_COPY).is_file()
 
 
 def _names(folder: Path) -> Iterator[str]:

@@ -26,7 +26,8 @@ from rl_insight_tui.formats.logs.settings import listed
 from rl_insight_tui.formats.logs.wandb_history import by_key, history_numbers, key_of, numbers_in
 from rl_insight_tui.formats.model import Attachment, Format, Numbering, Reading
 from rl_insight_tui.frameworks import series
-from rl_insight_tui.frameworks.registry import FRAMEWORKS
+from rl_insight_tui.frameworks.evident import by_own_counter
+from rl_insight_tui.frameworks.registry import FRAMEWORKS, UNKNOWN, framework_of_keys
 from rl_insight_tui.frameworks.series import MAX_STEP, LoggedRows, Row, SeriesBuilder
 from rl_insight_tui.frameworks.settings import SETTINGS, Stated
 from rl_insight_tui.frameworks.signs import CLOCK_SPAN, SIGNS, ClockSpan, Kind, Sign, Signs
@@ -270,6 +271,8 @@ class WandbReader:
             problems.add("open_record", message, Severity.NOTE)
         printed = [row for rows in self._printed.values() for row in rows]
         rows = LoggedRows(NAME, self._history.series(printed), run_id=self._run_id, run_name=self._run_name)
+        if framework_of_keys(rows.series.names) is UNKNOWN:
+            rows.series = by_own_counter(rows.series)
         if self._bars and not rows.series.columns:
             from rl_insight_tui.formats.logs.console.bars import rows_of_lines  # Traces load without polars.
 

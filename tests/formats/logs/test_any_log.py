@@ -83,3 +83,13 @@ def test_the_bar_inside_a_wandb_file_times_a_job_with_no_history(tmp_path):
     assert lengths(put(tmp_path / "run-a.wandb", write.wandb_file(records))) == [
         dict.fromkeys(range(1, 5), 30)
     ]
+
+
+def test_a_programs_own_counter_numbers_the_rows_that_wandb_only_counted(tmp_path):
+    rows = [
+        row for n in range(1, 9) for row in ({"train/iteration": n, "train/iteration_time": 5}, {"val/a": n})
+    ]
+    records = [write.history(T0 + 5 * (at // 2), at, row) for at, row in enumerate(rows)]
+    assert lengths(put(tmp_path / "run-a.wandb", write.wandb_file(records))) == [
+        dict.fromkeys(range(1, 9), 5)
+    ]
