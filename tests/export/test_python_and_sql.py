@@ -215,3 +215,12 @@ def test_every_sql_table_can_be_written_as_csv(cli, tmp_path):
         assert cli("export", GPU, "--table", name, "-o", tmp_path / f"{name}.csv").status == 0
         [row] = cli.rows("query", f"SELECT COUNT(*) AS n FROM {name}", GPU)
         assert pl.read_csv(tmp_path / f"{name}.csv").height == row["n"]
+
+
+def test_all_columns_of_a_logs_events_can_be_asked_for(cli, tmp_path):
+    log = tmp_path / "train.log"
+    log.write_text("".join(f"step:{n} - timing_s/gen:6 - timing_s/step:9\n" for n in (1, 2)))
+    rows = cli.rows("query", "SELECT * FROM events WHERE name = 'gen'", log)
+    assert [(row["step"], row["duration_ns"], row["stack"]) for row in rows] == [
+        (n, 6e9, None) for n in (1, 2)
+    ]

@@ -19,7 +19,7 @@ from rl_insight_tui.formats.model import ON_DEVICE, Kind
 from rl_insight_tui.formats.tensors import input_shapes
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.events import Columns, capture_columns, each_event_arguments
-from rl_insight_tui.store.run import Run
+from rl_insight_tui.store.run import NONE, Run
 
 MAX_FRAMES = 64
 DETAILS = pl.Schema(
@@ -134,9 +134,10 @@ def detail_columns(run: Run) -> list[pl.Expr]:
     opened = lru_cache(2)(lambda number: _Capture(run, run.captures[number]))
 
     def read(name: str, keys: pl.Series) -> pl.Series:
-        captures, events = (ints(keys.struct.field(field)) for field in ("capture", "event"))
+        captures, events = (ints(keys.struct.field(field).fill_null(NONE)) for field in ("capture", "event"))
         values = np.full(len(keys), None, object)
         order = captures.argsort(kind="stable")
+        order = order[captures[order] != NONE]  # A log's timers belong to no capture, and have no details.
         for rows in np.split(order, np.flatnonzero(np.diff(captures[order])) + 1) if len(order) else ():
             found = getattr(opened(int(captures[rows[0]])), f"{name}_of")(events[rows])
             values[rows] = [found.get(event) for event in events[rows].tolist()]

@@ -7,16 +7,19 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rl_insight_tui.analysis.collectives.clocks import lane_offsets_ns
+from rl_insight_tui.analysis.replay import thresholds
 from rl_insight_tui.analysis.replay.segments import Segments, cut, inside_lane_steps, lane_steps_of
 from rl_insight_tui.analysis.replay.sync_points import members_of
 from rl_insight_tui.analysis.steps import step_bounds
 from rl_insight_tui.analysis.waits.pace import pace_of
+from rl_insight_tui.analysis.waits.pools import NO_WAITS, pool_waits
 from rl_insight_tui.analysis.waits.schema import Kind
 from rl_insight_tui.base.grouping import runs_of
-from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
 from rl_insight_tui.base.memo import once_each
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.store.run import Run
+from rl_insight_tui.store.schema import DURATION_NS
 
 _CUT_BY = ("start_ns", "end_ns", "need_ns", "waits", "is_blocked", "is_hidden")
 
@@ -205,10 +208,36 @@ class Graph:
 
     def step_lengths(self, starts_ns: Floats | Ints, ends_ns: Floats | Ints) -> Ints:
         """Returns the length of each of `steps`, given the bounds of the lanes' steps."""
-        bounds = step_bounds(
-            pl.DataFrame({"step": self.lane_steps.step, "start_ns": starts_ns, "end_ns": ends_ns})
-        )
-        return ints((bounds["end_ns"] - bounds["start_ns"]).round())
+        rows = pl.DataFrame({"step": self.lane_steps.step, "start_ns": starts_ns, "end_ns": ends_ns})
+        if not self.pools_overlap:
+            return ints(step_bounds(rows).select(DURATION_NS.round()).to_series())
+        # From the first pool's start to the last one's end is a batch's delay. The slower pool sets the pace.
+        pools = pl.Series([lane.pool for lane in self.run.lanes]).gather(self.lane_steps.lane)
+        rows = rows.with_columns(pool=pools, end_ns=ends_ns - self._unlinked_waits_ns)
+        longest = step_bounds(rows, "pool").group_by("step", maintain_order=True).agg(DURATION_NS.max())
+        return ints(longest[:, 1].round())
+
+    @cached_property
+    def pools_overlap(self) -> bool:
+        """Whether one pool usually begins a step while another is still in the one before."""
+        own = self.lane_steps
+        if len({lane.pool for lane in pace_of(self.run).lanes}) < 2:
+            return False
+        rows = pl.DataFrame({"step": own.step, "start_ns": own.start_ns, "end_ns": own.end_ns})
+        overlap_ns = (pl.col("end_ns").shift() - pl.col("start_ns")).clip(0)
+        share = step_bounds(rows).select((overlap_ns / DURATION_NS).median()).item() or 0
+        return bool(share > thresholds.OVERLAP_SHARE)
+
+    @cached_property
+    def _unlinked_waits_ns(self) -> Ints:
+        """For each of the lanes' steps, its waits for a step of another pool that was not recorded."""
+        own, found = self.lane_steps, np.zeros_like(self.lane_steps.lane)
+        for number, rows in runs_of(own.lane):
+            waits = pool_waits(self.run).get(self.run.lanes[number].pool, NO_WAITS).handovers
+            unlinked = Intervals.covering([each for each in waits if each.step is None])
+            ahead_ns = self.offsets_ns[number]
+            found[rows] = unlinked.time_within(own.start_ns[rows] - ahead_ns, own.end_ns[rows] - ahead_ns)
+        return found
 
     @cached_property
     def steps(self) -> Ints:
@@ -238,4 +267,9 @@ class Times:
     @cached_property
     def steps_ns(self) -> Ints:
         graph = self.graph
-        return graph.step_lengths(self.at(graph.lane_step_start, True), self.at(graph.lane_step_end))
+        starts_ns = self.at(graph.lane_step_start, True)
+        if graph.pools_overlap:  # A wait that began before a pool's own step does not lengthen it.
+            starts_ns = (
+                self.at(graph.lane_step_from, True) + graph.lane_steps.start_ns - graph.lane_steps.from_ns
+            )
+        return graph.step_lengths(starts_ns, self.at(graph.lane_step_end))

@@ -19,3 +19,4 @@ UNKNOWN_COMM_SHARE = 0.01  # of the step; if more may be waiting, free communica
 MIN_MESSAGES = 2  # between two stages in one phase; a single message is a hand-over
 MICRO_BATCH_SHARE = 0.05  # of the usual work between two messages; less only prepares the next message
 LIKE_A_MICRO_BATCH = 1.25  # micro-batches of a forward pass differ by less than this factor
+OVERLAP_SHARE = 0.1  # of a step; pools that take turns overlap by less, at the hand-over
