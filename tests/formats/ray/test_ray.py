@@ -65,7 +65,7 @@ def test_overhead_leaves_start_up_out(cli, path):
     assert overhead["parts_ns"] == {name: time * MS for name, time in parts.items()}
     # The learner's lane ends with its last call, 10 ms early.
     assert overhead["share"] == pytest.approx(sum(parts.values()) / (4 * (4 * 512 + 3 * 20) - 10))
-    assert "Ray overhead 3.3%" in cli("triage", path).out
+    assert "Ray's overhead: 3.3%" in cli("triage", path).out
 
 
 def test_gaps_leave_start_up_out_and_say_who_worked(cli, path):
