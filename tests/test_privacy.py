@@ -288,6 +288,7 @@ def test_the_list_of_runs_and_the_brief_form_hold_no_secret(cli, tmp_path, cache
         ("eval_/mnt/share/math", "eval_~/math"),
         ("val/s3://bucket/team/math/acc/mean", "val/s3:/~/math/acc/mean"),
         ("/mnt/share/math/acc/mean", "~/math/acc/mean"),
+        ("/mnt/share/math", "~/math"),
         ("val-core/openai/gsm8k/acc/mean@1", None),
         ("profiling/Time taken: GRPOTrainer.judge", None),
         ("/train/loss", None),

@@ -32,7 +32,7 @@ MAX_TEXT, _MAX_DEPTH = 200, 4  # of a key or a setting's value
 _MAX_NAME = 80
 # A data set's path may be part of a key, as in `val//data/jane/gsm8k/acc/mean@1`.
 _PATH_START = re.compile(
-    r"(?<=[/_=:.-])/(?=[^/~])|(?<=\s)/(?=\S)|(?<!\w)(?:~|\.\.?)(?=/)|^/(?=(?:[^/]+/){3})|(?:^|(?<=/))/?(?=(?:home|Users)/)"
+    r"(?<=[/_=:.-])/(?=[^/~])|(?<=\s)/(?=\S)|(?<!\w)(?:~|\.\.?)(?=/)|^/(?=(?:[^/]+/){3}|(?:mnt|scratch|lustre|gpfs|nfs)/)|(?:^|(?<=/))/?(?=(?:home|Users)/)"
 )
 _HOME = re.compile(r"(?:.*/)?(?:home|[Uu]sers)/[^/]+")
 _STATISTIC = re.compile(r"(?:mean|min|max|std|median)|.*@\d.*")

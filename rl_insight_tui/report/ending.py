@@ -6,9 +6,9 @@ from typing import Any
 import polars as pl
 
 from rl_insight_tui.analysis.job import goodput as hours, thresholds
+from rl_insight_tui.analysis.job.console_text import line_text
 from rl_insight_tui.analysis.job.ending import ending, endings
 from rl_insight_tui.analysis.job.goodput import Goodput, goodput
-from rl_insight_tui.analysis.job.lines import line_text
 from rl_insight_tui.analysis.job.model import Ending, Evidence, State
 from rl_insight_tui.base.privacy import public_path
 from rl_insight_tui.base.text import duration, percent, plural

@@ -8,12 +8,14 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import IO, NamedTuple, TypeAlias
 
 import numpy as np
 
+from rl_insight_tui.analysis.job.model import Evidence
+from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.dumps.model import STACKS
 from rl_insight_tui.formats.io.streams import DamagedStream, is_compressed, read_pieces
@@ -24,6 +26,7 @@ from rl_insight_tui.store.job import Job
 
 _FIRST_BYTES, _CHUNK_BYTES = 1 << 15, 1 << 20
 _SHOWN_BYTES, _MOST_FOLDED, _LONGEST_ALIKE_BYTES = 20_000, 10_000, 400
+_QUOTED_CHARACTERS = 500
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]|\0")
 _FIGURES = b"0123456789 "
 Test: TypeAlias = Callable[[bytes], bool]  # It is given one line or many, in lower case.
@@ -187,3 +190,13 @@ def folded(lines: Iterator[Line]) -> Iterator[Line]:
         held, form = line, line.form
     if held:
         yield held
+
+
+def line_text(evidence: Evidence) -> str | None:
+    """A line of evidence. It is None where the file cannot be read here, as on another node."""
+    if evidence.offset is None or not evidence.source.files:
+        return None
+    with suppress(OSError, InputError), closing(ConsoleText(evidence.source)) as console:
+        if line := next(console.lines(evidence.offset, evidence.line, is_backward=False), None):
+            return line.text.strip()[:_QUOTED_CHARACTERS] or None
+    return None

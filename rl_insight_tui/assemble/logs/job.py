@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from rl_insight_tui.assemble.logs.launches import LaunchFiles, Part
-from rl_insight_tui.assemble.logs.leftovers import rank_of_file
 from rl_insight_tui.assemble.logs.nesting import has_times
 from rl_insight_tui.assemble.logs.settings import settings_of
 from rl_insight_tui.assemble.logs.trails import trail_of
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.stats import Floats
+from rl_insight_tui.formats.dumps.model import rank_of_file
 from rl_insight_tui.frameworks.places import PLACES
 from rl_insight_tui.frameworks.series import ELAPSED
 from rl_insight_tui.frameworks.signs import SIGNS
@@ -25,10 +25,19 @@ def has_steps(launch: LaunchFiles) -> bool:
     return bool(len(steps) and (is_timed or np.ptp(times_s) > 0))
 
 
-def _trail(part: Part, with_steps: bool) -> Trail:
+def _rank(part: Part, files: LaunchFiles) -> int | None:
+    """The rank in a file's name. A job's only log, such as `grpo_rank32.log`, is named after a setting."""
+    if part is files.main and not part.path.name.lower().startswith("rank"):
+        ranks = {rank_of_file(each.path) for each in files.every_part} - {None}
+        if len(ranks) < 2:
+            return None
+    return rank_of_file(part.path)
+
+
+def _trail(part: Part, files: LaunchFiles, with_steps: bool) -> Trail:
     rows = part.timed_rows if with_steps else ints([])
     steps = part.rows.series.steps[rows]
-    return trail_of(part.held, rows + part.first_row, steps, part.begin, part.end, rank_of_file(part.path))
+    return trail_of(part.held, rows + part.first_row, steps, part.begin, part.end, _rank(part, files))
 
 
 def _apart_s(files: LaunchFiles) -> Floats:
@@ -59,7 +68,11 @@ def launch_of(
         steps,
         settings_of(files),
         files.framework,
-        tuple(_trail(part, bool(len(steps))) for part in (*files.parts, *told) if not part.rows.is_excerpt),
+        tuple(
+            _trail(part, files, bool(len(steps)))
+            for part in (*files.parts, *told)
+            if not part.rows.is_excerpt
+        ),
         took_s,
         np.where(logged_s > 0, logged_s, np.nan),
         timers,

@@ -22,8 +22,9 @@ _SAY_NOTHING = {
     CLOCK_SPAN,
     SETTINGS,
 }  # A file with no step needs some other attachment to be kept.
-_MEMBER = re.compile(r"(?i)[-_.]?(?<![a-z])(?:(?:local_?|global_?)?rank|node|worker|host|proc|task)[-_.]?\d+")
-_RANK = re.compile(r"(?i)(?<![a-z])(?<!local_)(?<!node_)rank[-_.]?(\d{1,7})")
+_MEMBER = re.compile(
+    r"(?i)[-_.]?(?<![a-z])(?<!lora[-_.])(?:(?:local_?|global_?)?rank|node|worker|host|proc|task)[-_.]?\d+"
+)
 _STREAM = re.compile(r"(?i)[-_.]?(?:std(?:out|err)|(?<=[-_.])(?:err|error|out))$")
 _ATTEMPT = re.compile(r"attempt_\d+")  # torchrun's --log-dir has attempt_N/LOCAL_RANK/stderr.log.
 _SERVER = re.compile(r"(?i)serve|vllm|sglang|engine|rollout|infer")  # An engine's own log is named so.
@@ -40,12 +41,6 @@ def is_stray(launch: LaunchFiles) -> bool:
     if any(held.blocks.keys() - _SAY_NOTHING != {SIGNS} for held in files):
         return False
     return not any(each.is_of_a_job for held in files for each in held.read(SIGNS, Signs))
-
-
-def rank_of_file(path: Path) -> int | None:
-    """The global rank that a file's name or folder gives."""
-    match = _RANK.search(path.name) or _RANK.fullmatch(path.parent.name)
-    return int(match[1]) if match else None
 
 
 def job_name(path: Path) -> tuple[Path, str, bool]:

@@ -31,7 +31,11 @@ _OF_HOST = re.compile(
     r"|multiprocessing/(?:connection|queues|synchronize|popen_\w+)|concurrent/futures/_base)\.py$"
 )
 _OF_LIBRARY = re.compile(r"(?:^|-packages/)(?:torch|torch_npu|ray)/|python3[.\d]*t?/(?!\w+-packages/)|^<")
-_RANK = re.compile(r"(?i)(?<!local_)(?<!local-)(?<!local)rank[ _=:-]{0,2}([0-9]{1,6})(?![0-9])")
+# A rank on its node, a node's rank and the rank of a LoRA adapter are no global rank.
+_RANK = re.compile(
+    r"(?i)(?<!local[_-])(?<!node[_-])(?<!lora[_.-])(?<![a-z])"
+    r"(?:global_?)?rank[ _=:.-]{0,2}([0-9]{1,6})(?![0-9])"
+)
 
 
 class Frame(msgspec.Struct, array_like=True, frozen=True):
@@ -112,10 +116,10 @@ def rank_in(text: str) -> int | None:
     return int(found[-1]) if found else None
 
 
-def rank_of_file(path: PurePath, is_numbered: bool) -> int | None:
+def rank_of_file(path: PurePath, is_numbered: bool = False) -> int | None:
     """The rank in a file's name or folder. torch numbers its dumps, but a stack's number may be a pid."""
     if (rank := rank_in(path.name)) is not None:
         return rank
     if is_numbered and (last := re.search(r"(?<![0-9])([0-9]{1,6})(?:\.[a-z]+)*$", path.name)):
         return int(last[1])
-    return rank_in(path.parent.name)
+    return rank_in(path.parent.name) if _RANK.fullmatch(path.parent.name) else None

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from rl_insight_tui.analysis.job.console_text import line_text
 from rl_insight_tui.analysis.job.ending import ending, endings
-from rl_insight_tui.analysis.job.lines import line_text
 from sample_traces import log_writers as logs
 from tests import traces as t
 from tests.analysis.job.consoles import (
@@ -295,6 +295,23 @@ def test_evidence_reads_its_line_from_the_file(tmp_path, pack):
     text = steps(1, 5) + "é\n" + from_ray(OOM)
     (first, *_) = ending(t.load(t.write(tmp_path / "train.log", pack(text.encode())))).evidence
     assert line_text(first) == OOM == text.splitlines()[first.line - 1]
+
+
+def test_evidence_is_read_from_a_log_in_utf16(tmp_path):
+    path = t.write(tmp_path / "train.log", (steps(1, 5) + from_ray(OOM)).encode("utf-16"))
+    assert line_text(ending(t.load(path)).evidence[0]) == OOM
+
+
+@pytest.mark.parametrize("name", ["grpo_lora_rank32.log", "grpo_rank32.log", "rank32/train.log"])
+def test_the_name_of_an_experiment_accuses_no_rank(tmp_path, name):
+    found = ending(t.load(t.write(tmp_path / name, steps(1, 5) + from_ray(OOM))))
+    assert (found.state, found.ranks) == ("failed", ())
+
+
+def test_a_sweep_of_lora_ranks_is_no_job_of_many_ranks(cli, tmp_path):
+    t.write(tmp_path / "lora_rank16.log", steps(1, 5))
+    t.write(tmp_path / "lora_rank32.log", from_ray(OOM))
+    assert len(cli.rows("runs", tmp_path)) == 2
 
 
 def test_a_bad_ending_leads_every_form_and_other_commands_say_why_they_have_nothing(cli, tmp_path):
