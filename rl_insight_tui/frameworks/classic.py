@@ -16,6 +16,8 @@ from rl_insight_tui.frameworks.timers import TimerLog
 ENV_STEPS, EPISODE_REWARD, EPISODE_LENGTH = "time/total_timesteps", "episode/reward", "episode/length"
 _FPS, _ELAPSED = "time/fps", "time/time_elapsed"
 _CELLS = re.compile(r"\| (   )?(\S+) +\| (\S*) *\|$")
+_GLOBAL_STEP, _SPEED = re.compile(r"global_step=([0-9]{1,15})\b"), re.compile(r"\bSPS: ([0-9]{1,15})\b")
+_RUNTIME = "global_step / SPS"
 _ROWS_COMPARED, _CLEARLY_SLOWER = 5, 0.9  # Later rows have other episodes, and one row alone is noisy.
 _FINE_S = 0.1  # A clock that is worked out from `fps` is used in place of whole seconds if it is this fine.
 
@@ -74,10 +76,27 @@ def _note_updates(log: TimerLog, series: Series) -> None:
         )
 
 
+class _SpeedReader:
+    """CleanRL prints its speed on a line of its own, so that takes the last step that was printed."""
+
+    def __init__(self) -> None:
+        self._step = 0
+
+    def __call__(self, line: str) -> Iterator[tuple[int, Fields]]:
+        if step := _GLOBAL_STEP.search(line):
+            self._step = int(step[1])
+        if self._step and (speed := _SPEED.search(line)):
+            yield self._step, {"charts/SPS": speed[1]}
+
+
 def _with_start(series: Series) -> Series:
     """CleanRL's `SPS` is such a mean too, and its first value tells when the run began."""
-    if not (rate := series.column("charts/SPS")) or not rate.values[0] > 0 or np.isnan(series.times_s[0]):
+    if not (rate := series.column("charts/SPS")) or not rate.values[[0, -1]].all():
         return series
+    if np.isnan(series.times_s[0]):  # A console's steps and speeds are too coarse to time anything shorter.
+        last = rate.rows[-1:]
+        whole = Column.of(_RUNTIME, last, series.steps[last] / rate.values[-1:])
+        return Series.of(series.steps, series.times_s, [*series.columns, whole])
     began_s = series.times_s[rate.rows[0]] - series.steps[rate.rows[0]] / rate.values[0]
     elapsed = Column.of(ELAPSED, np.arange(len(series.steps)), series.times_s - began_s)
     return Series.of(series.steps, series.times_s, [*series.columns, elapsed])
@@ -123,10 +142,14 @@ CLEANRL = Framework(
             Key.EPISODE_LENGTH: ("charts/episodic_length",),
             Key.LOSS: ("losses/td_loss", "losses/qf1_loss", "losses/loss", "losses/value_loss"),
             Key.EXPLORATION: ("charts/epsilon",),
+            Key.RUNTIME: (_RUNTIME,),
         },
         mark_key=re.compile(r"charts/(?:SPS|episodic_return)$"),
         pace_keys=("charts/SPS", "charts/episodic_return"),
         counts_env_steps=True,
+        console=ConsoleStyle(
+            "cleanrl-log", re.compile(rb"\nSPS: \d+\r?\n"), r"global_step=[0-9]|SPS: [0-9]", _SpeedReader
+        ),
         gather=_with_start,
     ),
     settings={

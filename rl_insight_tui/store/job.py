@@ -52,6 +52,9 @@ class Launch:
     took_s: Floats = field(default_factory=lambda: np.zeros(0))
     logged_s: Floats = field(default_factory=lambda: np.zeros(0))
     timers: Callable[[], TimerLog | None] = lambda: None  # They are nested only when asked for.
+    # Where no step has a time: how many rows of training it logged, and the last one's step if that is known.
+    untimed_rows: int = 0
+    last_untimed: int | None = None
 
 
 @dataclass(frozen=True, eq=False)

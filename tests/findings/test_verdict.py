@@ -283,3 +283,21 @@ def test_a_speed_up_is_told_with_its_phase(log, early_s, is_said):
 
     message, _ = said(log(changes))
     assert ("from 90.0 s to 50.0 s" in message) == ("sped up" in message) == is_said
+
+
+@pytest.mark.parametrize(("reward", "is_collapse"), [(0.4, True), (0.9, False)])
+def test_responses_that_run_away_as_the_reward_falls_are_a_collapse(log, reward, is_collapse):
+    early = {"response_length/mean": 300, "critic/rewards/mean": 0.8, "critic/score/mean": 0.8}
+    late = {
+        "response_length/mean": 1800,
+        "critic/rewards/mean": reward,
+        "critic/score/mean": reward,
+        "gen": 200,
+    }
+    _, findings = said(log(lambda step: early if step <= 20 else late))
+    assert ("collapse" in kinds(findings)) == is_collapse
+
+
+def test_a_spike_in_an_earlier_stretch_is_not_set_against_the_usual_step(log):
+    _, findings = said(log(lambda step: {"gen": 300 if step == 5 else 20 if step < 12 else 50}))
+    assert any("40.0 s in the steps around it" in each.message for each in findings)

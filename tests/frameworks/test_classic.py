@@ -109,3 +109,9 @@ def test_a_saving_counts_each_row_for_the_steps_that_it_covers(cli, tmp_path):
     rows = [(step / 100 + 500 * (row >= 20), step, 100) for row, step in enumerate(steps, 1)]
     (finding,) = slow_steps(cli, events(tmp_path, rows))
     assert finding["saves_ns"] * steps[-1] == pytest.approx(500 * S, rel=0.001)
+
+
+def test_cleanrls_console_gives_the_mean_speed(tmp_path):
+    text = "".join(f"global_step={n}000, episodic_return=[9.]\nSPS: 250\n" for n in range(1, 21))
+    run = load(put(tmp_path / "job.out", text))
+    assert (speed(run), run.log.timers.total_ns) == (250, 80 * S)

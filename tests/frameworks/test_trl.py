@@ -218,3 +218,12 @@ def test_responses_that_grew_are_told_where_only_the_whole_run_was_timed(cli, tm
     rows.append({"train_runtime": 4000.0, "train_steps_per_second": 0.01, "epoch": 0.4})
     path = put(tmp_path / "job.out", "".join(f"{row}\n" for row in rows))
     assert "from 100 to 700 tokens" in cli.json("triage", path)["verdict"]["message"]
+
+
+def test_a_job_that_died_after_rows_with_no_times_did_log_steps(cli, tmp_path):
+    error = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\nValueError: bad\n'
+    path = put(tmp_path / "job.out", "".join(f"{metrics(n)}\n" for n in range(1, 6)) + error)
+    assert "after 5 lines" in cli.json("triage", path)["ending"]["message"]
+    row = {f"train/{key}": value for key, value in metrics(1, global_step=1).items()}
+    records = [write.history(T0, 0, row), write.field(18, write.field(1, 255))]
+    assert cli.json("triage", put(tmp_path / "run-a.wandb", write.wandb_file(records)))["ending"]["step"] == 2

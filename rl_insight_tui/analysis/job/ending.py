@@ -247,6 +247,8 @@ class _Judge:
         state = State.RUNNING if is_live and (launch.trails or len(launch.steps)) else State.UNKNOWN
         if self.errors.attempts:
             message = "It was started again after it had ended, and has finished no step since."
+        elif self.last is None and launch.untimed_rows:
+            message = f"It has logged {plural(launch.untimed_rows, 'line')} of metrics, with no times."
         elif self.last is None:
             message = "It has finished no step, and nothing says that it has ended."
         else:
@@ -265,6 +267,10 @@ class _Judge:
             place = " after it was started again" + (f", {wording.during(phase)}" if phase else "")
         elif self.last is not None:
             place = f" after step {self.last:,}" + (f", {wording.during(phase)}" if phase else "")
+        elif rows := self.launch.untimed_rows:
+            place = f" after {plural(rows, 'line')} of metrics" + (
+                f", {wording.during(phase)}" if phase else ""
+            )
         elif phase:
             place = f" {wording.during(phase)}" + (
                 "" if phase == START_UP else ", before any step was logged"

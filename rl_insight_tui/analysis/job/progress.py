@@ -43,7 +43,7 @@ def planned_steps(launch: Launch) -> int | None:
 def last_step(launch: Launch) -> int | None:
     """The last finished step. The bar may be ahead of the lines, which are logged less often or buffered."""
     if not len(launch.steps):
-        return None
+        return launch.last_untimed
     first = launch.framework.job.first_step
     counts = [
         trail.bar[0] - 1 + first for trail in launch.trails if trail.bar and counts_steps(launch, trail)

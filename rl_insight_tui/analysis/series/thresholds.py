@@ -63,6 +63,7 @@ COLLAPSE_DEVIATIONS = 4  # of a single step, by which the last steps lie below t
 COLLAPSED_LENGTH_SHARE = 0.25  # of the earlier length, if the reward fell too
 VANISHED_LENGTH_SHARE = 0.1  # the same, if the reward only did not rise
 REWARD_ALONE_DEVIATIONS = 8  # more, since a reward wanders with the prompts
+RUNAWAY_FACTOR = 2  # by which responses grew while the reward fell; a healthy policy earns more for length
 COLLAPSED_REWARD_SHARE = 0.6  # of the reward's size; harder prompts cost less than that
 
 # Inside a timer

@@ -62,6 +62,7 @@ def launch_of(
     else:
         steps, logged_s = pace.steps, pace.times_s
         took_s = pace.values if files.timer_keys and not files.is_strided else _apart_s(files)
+    untimed = None if len(steps) else files.framework.logs.pace_column(files.merged[0])
     return Launch(
         tuple(dict.fromkeys(part.held for part in files.every_part)),
         files.merged[0],
@@ -76,4 +77,6 @@ def launch_of(
         took_s,
         np.where(logged_s > 0, logged_s, np.nan),
         timers,
+        len(untimed.rows) if untimed else 0,
+        int(pace.steps[-1]) if untimed and not files.main.rows.is_unnumbered else None,
     )

@@ -87,7 +87,7 @@ def _whole_run(rules: LogRules, series: Series) -> Rows | None:
         return None
     note = (
         f"Only the whole run was timed ({total.name}), so this is its mean step, with evaluation and saving "
-        "in it. It is too short if the run was resumed. The console, TensorBoard or wandb has each step."
+        "in it. It is too short if the run was resumed. TensorBoard or wandb has each step."
     )
     return Rows(ints(total.rows[-1:]), steps.astype(np.float64), {CLOCK: total.values[-1:] / steps}, (note,))
 

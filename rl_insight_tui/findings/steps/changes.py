@@ -160,9 +160,13 @@ class _Changes:
                 set_apart = [t.name for t in self._occasional if self._spent(t)[at] > 1e-3 * extra_ns[at]]
                 without = f" without {' and '.join(set_apart)}" if set_apart else ""
                 moved = "" if is_first or by_length else self._moved(self._around(at, _WINDOW), here)
+                levels_ns = sorted([self._usual_ns[at], median(self._own_ns)])
+                against = f"the usual {duration(self._usual_ns[at])}"
+                if levels_ns[1] > log_thresholds.RAISED_FACTOR * levels_ns[0]:
+                    against = f"{duration(self._usual_ns[at])} in the {self._noun}s around it"
                 short = (
                     f"{self._noun} {step} took {duration(self._own_ns[at])}{without}, "
-                    f"against the usual {duration(self._usual_ns[at])}{where}"
+                    f"against {against}{where}"
                 )
                 message = short + responses + moved
                 whole_ns = self._spent(self._log.whole)[near]  # so that one with a validation is passed over

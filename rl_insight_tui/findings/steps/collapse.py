@@ -51,6 +51,12 @@ def _change(values: Floats, fall: _Fall) -> float:
     return float((after - before) / max(noise, thresholds.LEAST_NOISE * abs(before), 1e-9))
 
 
+def _run_away(lengths: Floats, fall: _Fall) -> bool:
+    """Whether responses grew far longer, as those of a policy that no longer stops do."""
+    is_longer = median(lengths[fall.late]) >= thresholds.RUNAWAY_FACTOR * median(lengths[fall.before])
+    return is_longer and _change(lengths, fall) >= thresholds.COLLAPSE_DEVIATIONS
+
+
 def _collapse(lengths: Floats, rewards: Floats, rows: Ints) -> _Fall | None:
     if (fall := _fall(lengths, rows)) and _change(lengths, fall) <= -thresholds.COLLAPSE_DEVIATIONS:
         left, moved = (
@@ -62,11 +68,13 @@ def _collapse(lengths: Floats, rewards: Floats, rows: Ints) -> _Fall | None:
             return fall
         if left <= thresholds.VANISHED_LENGTH_SHARE and not moved > 0:
             return fall
-    if (fall := _fall(rewards, rows)) and _change(rewards, fall) <= -thresholds.REWARD_ALONE_DEVIATIONS:
-        before, after = median(rewards[fall.before]), median(rewards[fall.late])
-        if before - after >= thresholds.COLLAPSED_REWARD_SHARE * max(abs(before), abs(after)):
-            return fall
-    return None
+    if not (fall := _fall(rewards, rows)) or not (moved := _change(rewards, fall)) < 0:
+        return None
+    before, after = median(rewards[fall.before]), median(rewards[fall.late])
+    is_large = before - after >= thresholds.COLLAPSED_REWARD_SHARE * max(abs(before), abs(after))
+    if is_large and moved <= -thresholds.REWARD_ALONE_DEVIATIONS:
+        return fall
+    return fall if moved <= -thresholds.COLLAPSE_DEVIATIONS and _run_away(lengths, fall) else None
 
 
 def _in_steps(log: Log, key: Key, steps: Ints) -> Floats:
@@ -84,17 +92,20 @@ def losses(log: Log) -> Iterator[Loss]:
     # Where no length is logged the policy writes no responses, and such a reward rises and falls by nature.
     if np.isnan(lengths).all() or not (fall := _collapse(lengths, rewards, rows)):
         return
-    (long, short), (high, low), (slow_ns, quick_ns) = (
+    (tokens, now), (high, low), (before_ns, after_ns) = (
         (median(each[fall.before]), median(each[fall.late])) for each in (lengths, rewards, times_ns)
     )
     facts, noun, step = [], log.timers.whole.name, steps[fall.since[0]]
-    if is_shorter := short < long / thresholds.SHIFT_FACTOR:
-        facts.append(f"responses fell from {long:,.0f} tokens to {short:,.0f}")
+    if is_shorter := now < tokens / thresholds.SHIFT_FACTOR:
+        facts.append(f"responses fell from {tokens:,.0f} tokens to {now:,.0f}")
     if _change(rewards, fall) <= -thresholds.COLLAPSE_DEVIATIONS:
         facts.append(f"the reward {'' if facts else 'fell '}from {amount(high)} to {amount(low)}")
+    if is_longer := _run_away(lengths, fall):
+        facts.append(f"responses grew from {tokens:,.0f} tokens to {now:,.0f}")
     message = f"the policy collapsed near {noun} {step}: {' and '.join(facts)}"
-    if is_shorter and quick_ns < slow_ns / thresholds.SHIFT_FACTOR:
-        message += f", which is why a {noun} went from {duration(slow_ns)} to {duration(quick_ns)}"
+    is_slower = is_longer and after_ns > before_ns * thresholds.SHIFT_FACTOR
+    if is_slower or (is_shorter and after_ns < before_ns / thresholds.SHIFT_FACTOR):
+        message += f", which is why a {noun} went from {duration(before_ns)} to {duration(after_ns)}"
     advice = f"Read some responses from after {noun} {step}, and go back to a checkpoint from well before it."
     nothing_ns, since = np.zeros(len(log.steps)), rows[:1] if is_whole_run else fall.since
     yield Loss(COLLAPSE, nothing_ns, None, message, advice, course=Course.SHIFT, shown_in=since)
