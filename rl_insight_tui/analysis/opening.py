@@ -99,8 +99,9 @@ class RunFiles:
         return f"{what} from {datetime.fromtimestamp(began_s, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
-def _traced_runs(captures: list[Capture]) -> list[TracedRun]:
-    of_each = (traced_runs(own) for own in experiments(captures))
+def _traced_runs(captures: list[Capture], logged: Iterable[LoggedRun]) -> list[TracedRun]:
+    resumed_s = [run.clock_s for run in logged if len(run.launches) > 1 and run.clock_s] if captures else []
+    of_each = (traced_runs(own, resumed_s) for own in experiments(captures))
     return list(heapq.merge(*of_each, key=lambda traced: traced.captures[0].start_ns))
 
 
@@ -126,7 +127,7 @@ class Runs:
         self._timelines: dict[TracedRun, tuple[Run, Run]] = {}
         logged = logged_runs(self._loaded.attachments, options.timer_phases, self._problems)
         self.found = self._paired(
-            _traced_runs(self._traces()), {run: at_s for at_s, run in oldest_first(logged)}
+            _traced_runs(self._traces(), logged), {run: at_s for at_s, run in oldest_first(logged)}
         )
 
     def _traces(self) -> list[Capture]:

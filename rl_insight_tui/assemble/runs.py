@@ -5,6 +5,7 @@ off. A new run shows when, after a pause, the same rank is another process or co
 """
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -92,9 +93,12 @@ class _Run:
         return pairs or [(old, first) for old, first in slots if old and _repeats(old, first)]
 
 
-def traced_runs(captures: list[Capture]) -> list[TracedRun]:
-    """The runs that these captures are of, the oldest first. `captures` are in order of start."""
-    runs = _split_runs([capture for capture in captures if capture.summary.identity.lane is None])
+def traced_runs(captures: list[Capture], logged_s: Sequence[tuple[float, float]] = ()) -> list[TracedRun]:
+    """The runs that these captures are of, the oldest first. `captures` are in order of start.
+
+    `logged_s` are the first and last epoch times of the runs that logs show to have been resumed.
+    """
+    runs = _split_runs([capture for capture in captures if capture.summary.identity.lane is None], logged_s)
     runs = _with_named_lanes(runs, [c for c in captures if c.summary.identity.lane is not None])
     return [TracedRun(sorted(r.captures, key=lambda c: c.start_ns), r.problems, r.evidence) for r in runs]
 
@@ -131,7 +135,7 @@ def _is_part(exported: list[Capture], run: _Run) -> bool:
     return any(_process(c) in run.processes for c in exported) and steps[0].isdisjoint(steps[1])
 
 
-def _split_runs(captures: list[Capture]) -> list[_Run]:
+def _split_runs(captures: list[Capture], logged_s: Sequence[tuple[float, float]]) -> list[_Run]:
     runs: list[_Run] = []
     bursts = _bursts(captures)
     last_burst = {_process(c): number for number, (_, burst) in enumerate(bursts) for c in burst}
@@ -140,7 +144,9 @@ def _split_runs(captures: list[Capture]) -> list[_Run]:
         gone.update(_process(c) for c in bursts[number - 1][1] if last_burst[_process(c)] < number)
         if not runs:
             runs.append(_Run())
-        elif evidence := _new_run(runs[-1], burst, pause_ns, gone):
+        elif evidence := _long_after(runs[-1], burst, pause_ns, logged_s) or _new_run(
+            runs[-1], burst, pause_ns, gone
+        ):
             old = runs[-1]
             runs.append(_Run(f"after a pause of {_pause(pause_ns)}, {evidence}"))
             # A run begins with its rollout, whose files have no step to betray it.
@@ -157,6 +163,20 @@ def _split_runs(captures: list[Capture]) -> list[_Run]:
     return runs
 
 
+def _long_after(
+    run: _Run, burst: list[Capture], pause_ns: int, logged_s: Sequence[tuple[float, float]]
+) -> str | None:
+    """Only a log ties later steps to a job that stopped over a day before, whatever their process ids."""
+    if pause_ns <= thresholds.MAX_CLOCK_ERROR_NS or not (pairs := run.successions(burst)):
+        return None
+    before, after = (capture.facts.step for capture in pairs[0])
+    middle_s = (burst[0].start_ns - pause_ns / 2) / 1e9
+    is_resumed = any(first_s < middle_s < last_s for first_s, last_s in logged_s)
+    if is_resumed or before is None or after is None or after <= before:
+        return None
+    return _only_alike(run, pairs, pause_ns)
+
+
 def _new_run(run: _Run, burst: list[Capture], pause_ns: int, gone: set[tuple[object, ...]]) -> str | None:
     """What shows that these captures are of another run. Lesser doubts become problems of this one."""
     pairs = run.successions(burst)
@@ -165,14 +185,6 @@ def _new_run(run: _Run, burst: list[Capture], pause_ns: int, gone: set[tuple[obj
     )
     if evidence := next(filter(None, (_restart(old, new, is_long) for old, new in pairs)), None):
         return evidence
-    # Nothing ties later steps to a job that stopped over a day before, whatever their process ids.
-    has_steps = all(capture.facts.step is not None for capture in (pairs[0] if pairs else ()))
-    if (
-        has_steps
-        and pause_ns > thresholds.MAX_CLOCK_ERROR_NS
-        and (reason := _only_alike(run, pairs, pause_ns))
-    ):
-        return reason
     # The engines may be new processes already, if their rollout came just before.
     workers = [capture for capture in burst if capture.facts.replica is None]
     if any(_process(capture) in run.processes for capture in workers or burst):

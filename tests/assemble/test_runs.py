@@ -2,6 +2,7 @@
 
 import pytest
 
+from sample_traces.log_writers import event_file
 from tests import traces as t
 
 HOUR_S = 3600
@@ -31,3 +32,17 @@ def test_later_steps_a_week_on_are_another_run(tmp_path, later_pid):
         t.write_trace(tmp_path / name, events, base_ns=t.BASE_NS + at_s * 10**9)
     run = t.load(tmp_path)
     assert run.lane_steps["step"].to_list() == [5] and "unrelated_run" in t.problem_kinds(run)
+
+
+def test_a_log_that_was_resumed_a_week_on_keeps_its_traces_together(tmp_path):
+    row = {"timing_s/update_actor": 50, "timing_s/step": 60}
+    for steps, at_s in (((1, 2), 0), ((3, 4), 7 * 24 * HOUR_S)):
+        events, start_s = (
+            [t.annotation("update_actor", 1, 50e6), t.kernel(1, 50e6)],
+            t.BASE_NS // 10**9 + at_s,
+        )
+        t.write_trace(tmp_path / t.verl_name(0, steps[0], world=1), events, base_ns=start_s * 10**9)
+        rows = [(start_s + 60 * count, step, row) for count, step in enumerate(steps, 1)]
+        t.write(tmp_path / f"events.out.tfevents.{start_s}.host", event_file(rows))
+    run = t.load(tmp_path)
+    assert run.lane_steps["step"].to_list() == [1, 3] and len(run.job.launches) == 2
