@@ -84,3 +84,4 @@ LOG_CLOCK_SLACK_S = 3  # Tune cuts its timestamps to seconds
 MAX_TRACED_FACTOR = 1.5  # a timer holds its phase, so one that is this much shorter timed another run's
 MAX_LOG_LAG_S = 600  # a step is logged within this of its captures, unless a clock is wrong...
 SAME_TIMER_SHARE = 0.05  # ...and then only timers that agree this well show it to be the same run
+BURST_S = 0.005  # Writing a row takes about as long, so rows that lie closer time only the logger.

@@ -12,7 +12,7 @@ _TIMER = re.compile(
     rf"(?:^|/)(?:times?|timings?|timers?)(?:_s|_sec|_ms)?[/_]|(?:^|[/_ ]){_TIME}$|[a-z]{{3}}_(?:s|ms)$", re.I
 )
 _NO_TIMER = re.compile(
-    r"per[_-]|_per|fps|tps|steps|iterations|episodes|elapsed|stamp|wall_time|remain|(?:^|[/_])eta|tok|^\("
+    r"per[_-]|_per|fps|tps|steps|iterations|episodes|elapsed|running|stamp|wall_time|remain|(?:^|[/_])eta|tok|^\("
     r"|[/_](?:min|max|std|p\d\d|ratio|count|pct|percent|frac)$|(?:^|/)num_|(?:start|end)_time",
     re.I,
 )

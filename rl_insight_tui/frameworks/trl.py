@@ -116,7 +116,8 @@ def _gather(series: Series) -> Series:
         if sums_s.any():
             summed.append(Column.of(call.name, rows, sums_s / gaps))
     began_s = min(series.times_s[each.rows[0]] - each.values[0] for each in calls)
-    summed.append(Column.of(ELAPSED, rows, times_s[rows] - began_s))
+    if any(each.name.endswith(f".{_PREPARE}") for each in calls):  # Or untimed generation came before them.
+        summed.append(Column.of(ELAPSED, rows, times_s[rows] - began_s))
     # wandb repeats the last logged step in the row of every call, so that key says nothing.
     columns = [*(each for each in others if each.name != "train/global_step"), *summed]
     is_kept = np.isin(np.arange(len(times_s)), concat(ints(each.rows) for each in columns))

@@ -115,3 +115,20 @@ def test_cleanrls_console_gives_the_mean_speed(tmp_path):
     text = "".join(f"global_step={n}000, episodic_return=[9.]\nSPS: 250\n" for n in range(1, 21))
     run = load(put(tmp_path / "job.out", text))
     assert (speed(run), run.log.timers.total_ns) == (250, 80 * S)
+
+
+def test_a_slow_start_tells_its_episodes_in_the_order_of_time(cli, tmp_path):
+    rows, at_s = [], 0
+    for row in range(1, 31):
+        at_s += 50 if row <= 12 else 20
+        values = {"time/fps": 2000 * row // at_s, "rollout/ep_len_mean": 5 if row <= 12 else 40}
+        rows.append((T0 + at_s, 2000 * row, values))
+    (finding,) = slow_steps(cli, put(tmp_path / "events.out.tfevents.1.host", write.event_file(rows)))
+    assert "from 5 to 40 steps" in finding["message"]
+
+
+def test_printed_tables_are_not_timed_by_a_history_of_something_else(tmp_path):
+    folder = tmp_path / "run-20260101_090000-abc"
+    put(folder / "files/output.log", tables([(1, 10, 10), (2, 20, 10), (3, 30, 10)]))
+    put(folder / "run-abc.wandb", write.wandb_file(write.history(T0 + 7 * n, n, {"a": 1}) for n in range(41)))
+    assert load(tmp_path).log.timers.total_ns == 280 * S

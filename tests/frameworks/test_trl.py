@@ -227,3 +227,12 @@ def test_a_job_that_died_after_rows_with_no_times_did_log_steps(cli, tmp_path):
     row = {f"train/{key}": value for key, value in metrics(1, global_step=1).items()}
     records = [write.history(T0, 0, row), write.field(18, write.field(1, 255))]
     assert cli.json("triage", put(tmp_path / "run-a.wandb", write.wandb_file(records)))["ending"]["step"] == 2
+
+
+def test_the_first_step_is_not_timed_from_a_call_that_follows_its_generation(tmp_path):
+    records = []
+    for step in range(1, 6):
+        records.append(write.history(T0 + 30 * step - 1, len(records), {CALL + "compute_loss": 2}))
+        row = {f"train/{key}": value for key, value in metrics(step, global_step=step).items()}
+        records.append(write.history(T0 + 30 * step, len(records), row))
+    assert mean_s(put(tmp_path / "run-a.wandb", write.wandb_file(records)))["step"] == 30

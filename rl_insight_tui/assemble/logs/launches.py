@@ -263,13 +263,23 @@ def _by_place(parts: Sequence[Part]) -> list[list[LaunchFiles]]:
     for part in parts:
         is_copy = part.path.name == CONSOLE_COPY and part.path.parent.name == "files"
         if is_copy and (original := originals.get(part.path.parent.parent)):
-            copies[original].append(part)
+            copies[original].append(_if_counted_alike(part, original))
         elif part.rows.is_excerpt:  # It fills the cut lines of the text that was read just before it.
             copies[places[part.path][-1]].append(part)
         else:
             place, part = _under_its_own_name(part, folders)
             places[place].append(part)
     return [[LaunchFiles((part, *copies[part])) for part in own] for own in places.values()]
+
+
+def _if_counted_alike(copy: Part, original: Part) -> Part:
+    """A few printed tables of env steps keep no rows beside a longer history that counts something else."""
+    history, stated = original.rows.series, copy.rows.framework
+    if not stated or not framework_named(stated).logs.counts_env_steps:
+        return copy
+    if framework_of_keys(history.names).name == stated or len(history.steps) <= len(copy.rows.series.steps):
+        return copy
+    return replace(copy, rows=msgspec.structs.replace(copy.rows, series=Series(), framework=None))
 
 
 def _under_its_own_name(part: Part, folders: set[Path]) -> tuple[Hashable, Part]:

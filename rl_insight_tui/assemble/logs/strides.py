@@ -77,7 +77,11 @@ def strided(
     is_irregular = rules.counts_env_steps or (
         median(found.covers) >= thresholds.IRREGULAR_STEPS and mad(found.covers) > 0
     )
-    return found if step_name else _in_windows(found, clocks.error_s, is_irregular)
+    # Rows that follow one another at once were written in a burst, long after their steps.
+    error_s, apart_s = clocks.error_s, found.times_s[CLOCK] * found.covers
+    if not step_name and not error_s and median(apart_s) < thresholds.BURST_S:
+        error_s = float(np.quantile(apart_s, 0.999))  # The clock is only as fine as the bursts are frequent.
+    return found if step_name else _in_windows(found, error_s, is_irregular)
 
 
 def _whole_run(rules: LogRules, series: Series) -> Rows | None:

@@ -17,6 +17,7 @@ from rl_insight_tui.findings.steps.loss import SLOW_STEP, Loss, in_rows
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.store.log import Log
 
+_PAUSE_FACTOR = 1.5  # The length of episodes alone moves the speed of a row by a third.
 _ELSEWHERE = "Look at the environment's `step`, at the callbacks, and at what else runs on the host."
 
 
@@ -38,7 +39,7 @@ class _Speed:
         if not len(self._rows):
             return
         noise_ns = thresholds.LOG_NOISE_NS / median(self._covers)
-        spiked_ns = outliers(self._times_ns, noise_ns).extra_ns
+        spiked_ns = outliers(self._times_ns, noise_ns, _PAUSE_FACTOR).extra_ns
         # Slow rows that last to the end are a change that has only just begun.
         begun = len(spiked_ns) - int((spiked_ns[::-1] == 0).argmax())
         late_ns = np.where((np.arange(len(spiked_ns)) >= begun) & (begun < len(spiked_ns) - 1), spiked_ns, 0)
@@ -90,7 +91,8 @@ class _Speed:
         )
         before, after = (self._episode_length(part) for part in (base, raised))
         if max(before / after, after / before) >= series_thresholds.DRIFT_FACTOR:
-            message += f"; with it episodes went from {amount(before)} to {amount(after)} steps"
+            first, then = (after, before) if raised.start < base.start else (before, after)
+            message += f"; with it episodes went from {amount(first)} to {amount(then)} steps"
             advice = (
                 "Shorter episodes reset more often. Time the environment's `reset`."
                 if after < before

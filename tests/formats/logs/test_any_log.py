@@ -93,3 +93,14 @@ def test_a_programs_own_counter_numbers_the_rows_that_wandb_only_counted(tmp_pat
     assert lengths(put(tmp_path / "run-a.wandb", write.wandb_file(records))) == [
         dict.fromkeys(range(1, 9), 5)
     ]
+
+
+def test_a_running_total_is_no_timer(tmp_path):
+    line = "Trial a finished iteration {} at 2026-01-01 09:00:{}. Total running time: {}s\n"
+    text = "".join(line.format(n, 10 + 3 * n, 20 + 3 * n) for n in range(1, 6))
+    assert set(lengths(put(tmp_path / "a.out", text))[0].values()) == {3}
+
+
+def test_rows_that_are_written_in_bursts_make_no_slow_step(cli, tmp_path):
+    rows = [(T0 + n // 20 * 0.1 + n % 20 / 1e4, 2048 * n, {"return": 1}) for n in range(1, 6000)]
+    assert not slow_steps(cli, put(tmp_path / "events.out.tfevents.1.host", write.event_file(rows)))

@@ -26,7 +26,8 @@ _RISING_SHARE = 0.9  # A count may go back at a restart, but not as often as the
 _RISES_PER_RESTART = 2  # Lines with timestamps are no model's answer, so their count may go back more often.
 # Only a time's name leaves the text, as in `rollout_time=1.5` or `step time: 20ms`.
 _TIME = (
-    r"""(?i-u)((?:[a-z][a-z_/]{0,40}[_/]|(?:step|iter|iteration|rollout|gen|train|update|total) )?"""
+    r"""(?i-u)((?:[a-z][a-z_/]{0,40}[_/]|(?:step|iter|iteration|rollout|gen|train|update|total"""
+    r"""|running|elapsed|remaining) )?"""
     r"""(?:time|duration)(?:[_/][a-z_/]{1,40})?)["']? ?[:=] ?"""
     r"([0-9]+(?:\.[0-9]+)?)( ?m?s\b|[ ,;|})]|$)"
 )
