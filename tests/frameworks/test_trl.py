@@ -236,3 +236,9 @@ def test_the_first_step_is_not_timed_from_a_call_that_follows_its_generation(tmp
         row = {f"train/{key}": value for key, value in metrics(step, global_step=step).items()}
         records.append(write.history(T0 + 30 * step, len(records), row))
     assert mean_s(put(tmp_path / "run-a.wandb", write.wandb_file(records)))["step"] == 30
+
+
+def test_a_run_shorter_than_its_logging_steps_is_timed_by_its_bar(tmp_path):
+    closing = {"train_runtime": 90.0, "train_steps_per_second": 0.033, "epoch": 1}
+    text = "".join(bar(n, 30 * n, 3) for n in range(4)) + f"\n{closing}\n"
+    assert lengths(put(tmp_path / "job.out", text)) == [{1: 30, 2: 30, 3: 30}]

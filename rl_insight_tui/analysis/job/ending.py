@@ -91,7 +91,7 @@ class _Judge:
             trail, closing = closings[-1]
             evidence = (Evidence(trail.source, "the closing line", closing.line, closing.offset),)
         # verl tells wandb that all went well whenever its logger is collected, even as the job crashes.
-        elif exits and not left and not errors.ending:
+        elif exits and not left and not errors.ending and not (self.planned and self.last is None):
             evidence = (_evidence(exits[0], "exit code 0"),)
         else:
             return None
@@ -247,6 +247,8 @@ class _Judge:
         state = State.RUNNING if is_live and (launch.trails or len(launch.steps)) else State.UNKNOWN
         if self.errors.attempts:
             message = "It was started again after it had ended, and has finished no step since."
+        elif self.last is None and any(each.sign.figures.get("code") == 0 for each in self.errors.caught):
+            message, state = "It exited with no error shown, but it had finished no step.", State.UNKNOWN
         elif self.last is None and launch.untimed_rows:
             message = f"It has logged {plural(launch.untimed_rows, 'line')} of metrics, with no times."
         elif self.last is None:

@@ -1,5 +1,6 @@
 """What an error means and what to do about it, in our own words."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -158,6 +159,10 @@ def device_memory_advice(sign: Sign, phase: str | None, framework: Framework) ->
     has = sign.figures
     is_rollout = phase in (ROLLOUT, VALIDATION, "update_weights")
     advice = framework.job.rollout_memory if is_rollout else framework.job.training_memory
+    own_bytes = has.get("allocated_bytes", math.inf) + has.get("unused_bytes", 0)
+    if 2 * own_bytes < has.get("total_bytes", 0) - has.get("free_bytes", math.inf):
+        held = f"PyTorch held only {_gib(own_bytes)} in this process, so see what else uses that device."
+        return f"{held} {advice}" if is_rollout else held
     least_bytes = max(has.get("asked_bytes", 0), _FRAGMENTED_SHARE * has.get("total_bytes", 0))
     if has.get("unused_bytes", 0) > least_bytes:
         return f"{_gib(has['unused_bytes'])} was reserved but unused, so the memory was fragmented. {advice}"

@@ -11,15 +11,18 @@ import struct
 import zlib
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from rl_insight_tui.base.intervals import Ints, concat
-from rl_insight_tui.base.problems import ProblemLog, Severity
+from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.formats.logs.console.steps import StepReader, visible
+from rl_insight_tui.formats.logs.folders import CONSOLE_COPY
 from rl_insight_tui.formats.logs.growing import Lines, copy_problems, fed
 from rl_insight_tui.formats.logs.protobuf import DAMAGE, fields, seconds, varint
 from rl_insight_tui.formats.logs.settings import listed
@@ -50,7 +53,7 @@ _GPU_MEASURES = {
     "memoryAllocatedBytes": series.GPU_MEMORY_BYTES,
     "powerWatts": series.GPU_POWER,
 }
-_MAX_BAR_LINES, _BAR_CHARACTERS = 50_000, 1000
+_MAX_BAR_LINES, _LINES_OF_ERRORS, _LINE_CHARACTERS = 50_000, 1000, 1000
 _BATCH_BYTES = 4_000_000  # of history, which are parsed together
 
 
@@ -85,8 +88,10 @@ def _host_memory(items: dict[str, float]) -> Iterator[tuple[str, float]]:
 
 
 class WandbReader:
-    def __init__(self) -> None:
+    def __init__(self, with_errors: bool = False) -> None:
+        """`with_errors` is for a run that has no copy of its console, where its errors would be read."""
         self._problems = ProblemLog("")
+        self._last_lines = deque[str](maxlen=_LINES_OF_ERRORS if with_errors else 0)
         self._history, self._samples = SeriesBuilder(self._problems), SeriesBuilder(self._problems)
         self._rest, self._place = b"", 0  # in the file, of what is not yet used
         self._next = _FRAGMENT.size  # the file's header is as long as a fragment's
@@ -240,8 +245,9 @@ class WandbReader:
         return not set(concat(logged).tolist()).isdisjoint(map(self._keys.get, printed[2]))
 
     def _line(self, line: str) -> None:
+        self._last_lines.append(line[:_LINE_CHARACTERS])
         if "%|" in line and not self._keys:
-            self._bars.append(visible(line[:_BAR_CHARACTERS]))
+            self._bars.append(visible(line[:_LINE_CHARACTERS]))
         for printed in self._console.read(visible(line)):
             step, row = printed.step, printed.values
             if printed.has_timers and printed.last_key and not printed.is_interrupted:
@@ -263,6 +269,21 @@ class WandbReader:
         if row := row | dict(_host_memory(items)):
             self._samples.add(0, time_s, row)
 
+    def _printed_errors(self) -> list[Sign]:
+        """What a job that failed printed last. Those lines have no place in this file to point at."""
+        if not self._last_lines or not self._signs[-1].figures.get("code"):
+            return []
+        from rl_insight_tui.formats.logs.console.reader import ConsoleReader
+
+        console = ConsoleReader(Path())
+        console.feed("".join(f"{line}\n" for line in self._last_lines).encode())
+        with suppress(InputError):
+            found = (each.value for each in console.reading(ProblemLog("")) if isinstance(each, Attachment))
+            return [
+                replace(s, line=None, offset=0) for own in found if isinstance(own, Signs) for s in own.signs
+            ]
+        return []
+
     def reading(self, problems: ProblemLog) -> Reading:
         self._add_batch()
         copy_problems(self._problems, problems)
@@ -280,7 +301,7 @@ class WandbReader:
         yield Attachment(series.ROWS, rows)
         yield Attachment(CLOCK_SPAN, ClockSpan(self._first_s, self._last_s, is_epoch=True))
         if self._signs:
-            yield Attachment(SIGNS, Signs(self._signs[-2:]))
+            yield Attachment(SIGNS, Signs([*self._printed_errors(), *self._signs[-2:]]))
         if self._stated != Stated({}):
             yield Attachment(SETTINGS, self._stated)
         if (samples := self._samples.series()).columns:
@@ -291,4 +312,8 @@ def _matches(path: Path, head: bytes) -> bool:
     return head.startswith(MAGIC)
 
 
-FORMAT = Format(NAME, _matches, lambda path, problems: fed(WandbReader(), path, problems))
+def _read(path: Path, problems: ProblemLog) -> Reading:
+    return fed(WandbReader(not (path.parent / "files" / CONSOLE_COPY).is_file()), path, problems)
+
+
+FORMAT = Format(NAME, _matches, _read)

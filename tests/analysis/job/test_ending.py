@@ -338,3 +338,22 @@ def test_no_healthy_public_run_has_a_bad_ending(corpus):
 def test_the_step_that_a_fork_announces_is_the_one_that_failed(tmp_path):
     begun = "".join(f"{DRIVER}epoch 0, step {step}\n" for step in range(1, 5))
     assert facts(ending_of(tmp_path, start() + begun + from_ray(OOM)))[:3] == ("failed", "device_oom", 4)
+
+
+@pytest.mark.parametrize(("own_gib", "is_shared"), [(9, True), (70, False)])
+def test_a_device_that_something_else_filled_is_told(tmp_path, own_gib, is_shared):
+    error = f"{OOM} Of the allocated memory {own_gib}.00 GiB is allocated by PyTorch, and"
+    assert ("what else uses" in ending_of(tmp_path, start() + from_ray(error)).advice) == is_shared
+
+
+def test_a_wandb_file_alone_gives_the_error_that_it_printed(tmp_path):
+    records = [logs.printed(1.7e9, traceback(OOM)), logs.field(18, logs.field(1, 1))]
+    found = ending(t.load(t.write(tmp_path / "run-a.wandb", logs.wandb_file(records))))
+    assert (found.state, found.cause) == ("failed", "device_oom")
+
+
+def test_exit_code_0_before_the_first_planned_step_is_no_finish(tmp_path):
+    folder = tmp_path / "run-20260101_090000-a"
+    t.write(folder / "run-a.wandb", logs.wandb_file([logs.field(18, b"")]))
+    t.write(folder / "files/output.log", "Training Progress:   0%|   | 0/29 [00:00<?, ?it/s]\n")
+    assert ending(t.load(folder)).state == "unknown"

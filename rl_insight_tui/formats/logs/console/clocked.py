@@ -60,6 +60,8 @@ def clocked(
                 "no progress bar numbers its lines, so each counts as one step, whatever logging_steps was"
             )
             problems.add("unnumbered", message, Severity.NOTE)
+    if bar and rules and rules.column(own.series, Key.RUNTIME) and not rules.pace_column(own.series):
+        return Stepped(*bar_rows(bar), None)  # It ended before it logged a row, and printed only its total.
     if own.is_timed:
         return own
     if own.has_steps and not own.is_unnumbered:

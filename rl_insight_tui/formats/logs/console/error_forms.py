@@ -199,6 +199,7 @@ _SIZES = {
     "asked_bytes": re.compile(rf"(?:[Tt]ried|Unable) to allocate {_SIZE}"),
     "total_bytes": re.compile(rf"total capaci?ty of {_SIZE}|{_SIZE} total capacity|GB ?/ ?{_SIZE}"),
     "free_bytes": re.compile(rf"{_SIZE} (?:is )?free"),
+    "allocated_bytes": re.compile(rf"{_SIZE} is allocated by PyTorch"),
     "unused_bytes": re.compile(rf"{_SIZE} is reserved by PyTorch but unallocated"),
     "used_bytes": re.compile(rf"was {_SIZE} ?/ ?\d"),
 }
