@@ -13,7 +13,7 @@ from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.registry import framework_named
 from rl_insight_tui.frameworks.series import MAX_VALUE, Series
 from rl_insight_tui.frameworks.settings import Settings
-from rl_insight_tui.frameworks.timers import Timer, TimerLog
+from rl_insight_tui.frameworks.timers import RESPONSE_LENGTH, Timer, TimerLog
 from rl_insight_tui.loader.discovery.walk import Source
 from rl_insight_tui.store.job import Job
 
@@ -65,6 +65,8 @@ class Log:
         if key not in self._logged:
             column = self.framework.logs.column(self.series, key)
             values = self.series.at(column, self.steps) if column else np.full(len(self.steps), np.nan)
+            if not column and key is Key.LENGTH_MEAN and (stored := self.timers.measure(RESPONSE_LENGTH)):
+                values = np.array(stored.values, np.float64)  # An early export has it, and no logged keys.
             values = np.where(np.abs(values) < 1 / MAX_VALUE, 0, values)  # A ratio to less would overflow.
             self._logged[key] = np.where(np.abs(values) < MAX_VALUE, values, np.nan)
         return self._logged[key].copy()
