@@ -60,9 +60,11 @@ def open_run(
 ) -> "Run":
     # polars and the rest are imported while the workers start and parse, rather than after them.
     importer = threading.Thread(target=lambda: list(map(import_module, _NEEDED_NEXT)))
-    loaded = load(args, paths, importer.start)
-    if importer.ident:
-        importer.join()
+    try:
+        loaded = load(args, paths, importer.start)
+    finally:  # After a signal, an import that went on into the shutdown would fail with a traceback.
+        if importer.ident:
+            importer.join()
     from rl_insight_tui.analysis.opening import build_run, require_data, run_name
 
     run = build_run(run_name(paths or args.paths), loaded, load_options(args))

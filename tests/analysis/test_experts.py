@@ -93,7 +93,7 @@ def test_a_bad_dump_is_named_and_never_run(cli, tmp_path, damage):
 def test_a_checkpoint_is_passed_over_unopened(cli, tmp_path, monkeypatch):
     write_dump(tmp_path / "model_world_size_8_rank_0.pt", [1, 2, 3])
     monkeypatch.setattr(zipfile, "ZipFile", None)
-    assert cli("experts", tmp_path).status == 1 and "not a profile" in cli.err
+    assert cli("experts", tmp_path).status == 1 and "no readable profile" in cli.err
 
 
 def test_a_narrow_map_keeps_the_hottest_expert():

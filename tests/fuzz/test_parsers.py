@@ -22,7 +22,7 @@ from rl_insight_tui.formats.io.streams import DamagedStream, read_pieces
 from rl_insight_tui.formats.io.text import lines
 from rl_insight_tui.formats.times import text_to_ns, texts_to_ns
 from rl_insight_tui.loader.cache.shard import ShardReader, open_shard
-from rl_insight_tui.loader.discovery.unpack import unpack
+from rl_insight_tui.loader.discovery.unpack import Unpacker
 from rl_insight_tui.loader.workers.indexing import write_shard
 from tests.formats.ascend.test_levels import capture
 from tests.formats.nsight.test_nsight import worker
@@ -142,7 +142,7 @@ def test_archives(tmp_path, name):
     whole = gzip.compress(packed.getvalue(), mtime=0) if name == "a.tgz" else packed.getvalue()[:2560]
     for number in range(ROUNDS):
         path = write(tmp_path / f"{number}{name}", with_odd_bytes(whole, chance))
-        folder, problems = unpack(path, True, tmp_path / "cache", lambda: None)
+        folder, problems = Unpacker(tmp_path, lambda: None)(path, True)
         assert problems or any(folder.rglob("*"))
 
 

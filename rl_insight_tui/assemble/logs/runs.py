@@ -26,10 +26,11 @@ from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.problems import InputError, Problem, ProblemLog, Severity
 from rl_insight_tui.base.text import number_ranges, printable
 from rl_insight_tui.formats.logs import tensorboard
-from rl_insight_tui.frameworks.log_rules import LogRules
+from rl_insight_tui.frameworks.log_rules import Key, LogRules
+from rl_insight_tui.frameworks.registry import framework_named
 from rl_insight_tui.frameworks.rllib.settings import TRIAL_FILES
 from rl_insight_tui.frameworks.series import GPU_SAMPLES, ROWS, SERIES, Column, LoggedRows, Series
-from rl_insight_tui.frameworks.timers import ATTACHMENT as TIMERS, TimerLog
+from rl_insight_tui.frameworks.timers import ATTACHMENT as TIMERS, RESPONSE_LENGTH, TimerLog
 from rl_insight_tui.loader.capture import Attachments
 from rl_insight_tui.loader.discovery.walk import Source, natural_order
 from rl_insight_tui.store.job import Job
@@ -256,6 +257,9 @@ def _series_of(log: TimerLog) -> Series:
     """The series of an export that stored only timers."""
     values = {timer.key: timer.values / 1e9 for timer in log.timers if timer.basis == "exact"}
     values |= {each.name: np.array(each.values) for each in log.measures}
+    # The rules look the length of responses up by the key under which its framework logs it.
+    if RESPONSE_LENGTH in values and (keys := framework_named(log.framework).logs.keys.get(Key.LENGTH_MEAN)):
+        values[keys[0]] = values.pop(RESPONSE_LENGTH)
     columns = (Column.of(key, np.flatnonzero(~np.isnan(v)), v[~np.isnan(v)]) for key, v in values.items())
     return Series.of(ints(log.steps), np.full(len(log.steps), np.nan), columns)
 

@@ -188,7 +188,7 @@ def test_diff_of_two_logs_and_of_two_steps(cli, log):
     found = cli.json("diff", before, after)
     assert (found["rows"][0]["name"], found["rows"][0]["delta_ns"]) == ("rollout_generate", 2 * S)
     assert {row["name"]: row["delta_ns"] for row in found["timers"]}["reshard"] == 2 * S
-    assert re.search(r"\+4.00 s .* reshard", cli("diff", after, "--steps", "1,2").out)
+    assert re.search(r"reshard \(\+4.00 s\)", cli("diff", after, "--steps", "1,2").out)
     assert cli("diff", before, after, "--fail-above", "10%").status == 3
 
 
