@@ -16,7 +16,7 @@ from rl_insight_tui.store.events import capture_events
 from rl_insight_tui.store.run import NONE, Lane, Run, Spans, spans_frame
 
 # Told the share that is done. It raises once the result is no longer wanted.
-Report: TypeAlias = Callable[[float], None]
+OnProgress: TypeAlias = Callable[[float], None]
 
 EVENTS_AT_ONCE = 400_000
 EVENT_KEY = ("lane", "capture", "event", "start_ns", "end_ns")
@@ -76,7 +76,7 @@ class Scope:
 
 
 def unwatched(done: float) -> None:
-    """The `Report` of a caller that shows no progress."""
+    """The `OnProgress` of a caller that shows no progress."""
 
 
 def spans_in(scope: Scope) -> pl.DataFrame:
@@ -96,7 +96,7 @@ def _cut(spans: Spans, start_ns: int, end_ns: int) -> Spans:
     return cut.where(cut.ends > cut.starts)
 
 
-def gaps_in(scope: Scope, top: int, report: Report) -> pl.DataFrame:
+def gaps_in(scope: Scope, top: int, report: OnProgress) -> pl.DataFrame:
     """The longest GAPS rows, cut to the range. A lane at a time, so that only `top` are ever kept."""
 
     def longest(parts: list[pl.DataFrame]) -> pl.DataFrame:
@@ -118,7 +118,7 @@ def gaps_in(scope: Scope, top: int, report: Report) -> pl.DataFrame:
     return longest(parts)
 
 
-def captures_in(scope: Scope, report: Report) -> Iterator[tuple[Lane, Capture, Spans]]:
+def captures_in(scope: Scope, report: OnProgress) -> Iterator[tuple[Lane, Capture, Spans]]:
     """The captures that reach into the scope, each with its lane's `event_spans`."""
     origin_ns, count, done = scope.run.origin_ns, sum(len(lane.captures) for lane in scope.lanes), 0
     for lane in scope.lanes:
@@ -143,7 +143,7 @@ def windows(run: Run, capture: Capture, bounds_ns: tuple[int, int] | None) -> li
 
 
 def pieces(
-    scope: Scope, kinds: Collection[Kind], report: Report
+    scope: Scope, kinds: Collection[Kind], report: OnProgress
 ) -> Iterator[tuple[pl.DataFrame, tuple[int, int]]]:
     """EVENTS rows, a window of a capture at a time. `is_new` is false for an event that came before."""
     captures = [(lane, capture) for lane in scope.lanes for capture in lane.captures]

@@ -9,7 +9,7 @@ import polars as pl
 from rl_insight_tui.analysis.collectives.clocks import on_common_clock
 from rl_insight_tui.assemble.coverage import incomplete_steps
 from rl_insight_tui.base.intervals import Ints, ints
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.store.run import NONE, Run
 from rl_insight_tui.store.schema import DURATION_NS
 
@@ -20,14 +20,14 @@ def step_bounds(rows: pl.DataFrame, *keys: str, **more: pl.Expr) -> pl.DataFrame
     return bounds.sort("step", *keys)
 
 
-@once_each
+@memoize
 def steps_ns(run: Run) -> dict[int, int]:
     """Returns each step's length on the common clock."""
     bounds = step_bounds(run.lane_steps.with_columns(on_common_clock(run, "start_ns", "end_ns")))
     return dict(bounds.select("step", DURATION_NS).rows())
 
 
-@once_each
+@memoize
 def usual_step_ns(run: Run) -> int:
     """Returns the median of a lane's captured time in one step."""
     times = run.spans.group_by("lane", "step").agg(time_ns=DURATION_NS.sum())
@@ -50,7 +50,7 @@ class PoolSteps(NamedTuple):
         return int((self.ends_ns - self.starts_ns).sum()) // len(self.steps)
 
 
-@once_each
+@memoize
 def all_steps(run: Run) -> dict[str, PoolSteps]:
     """Returns the steps of each pool, in the order of the lanes."""
     bounds = run.lane_steps if len(run.lane_steps) else run.spans.with_columns(step=NONE)
@@ -61,7 +61,7 @@ def all_steps(run: Run) -> dict[str, PoolSteps]:
     }
 
 
-@once_each
+@memoize
 def mean_steps(run: Run) -> dict[str, PoolSteps]:
     """Returns the steps of each pool without those that would falsify a mean."""
     left_out = incomplete_steps(run)

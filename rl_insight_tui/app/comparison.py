@@ -12,7 +12,7 @@ from rl_insight_tui.analysis.compare.pairing import paired
 from rl_insight_tui.analysis.compare.sides import Side
 from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.analysis.opening import build_run, run_name
-from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.analysis.scope import OnProgress
 from rl_insight_tui.app import event_actions
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.overlays import Overlays
@@ -102,7 +102,7 @@ class Comparing:
             self._job.get(object(), partial(self._of_steps, session.run, others, chosen))
 
     def _of_steps(
-        self, run: Run, before: Collection[int], after: Collection[int], report: Report
+        self, run: Run, before: Collection[int], after: Collection[int], report: OnProgress
     ) -> Comparison:
         def narrow(_: int, steps: Numbers) -> Run:
             options = replace(self._load.options, steps=steps)

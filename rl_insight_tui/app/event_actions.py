@@ -7,7 +7,7 @@ import polars as pl
 from rl_insight_tui.analysis.collectives.matches import match_collectives
 from rl_insight_tui.analysis.events.search import query_error
 from rl_insight_tui.analysis.events.tracks import Event
-from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.analysis.scope import OnProgress
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.state import EventKey
@@ -81,7 +81,7 @@ def launch(session: Session) -> None:
     session.show_event(_key(lane, tracks.event(index)))
 
 
-def _matched(run: Run, report: Report) -> pl.DataFrame:
+def _matched(run: Run, report: OnProgress) -> pl.DataFrame:
     return match_collectives(run)
 
 

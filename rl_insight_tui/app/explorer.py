@@ -16,7 +16,7 @@ from textual.strip import Strip
 from rl_insight_tui.analysis.compare.sides import Side
 from rl_insight_tui.analysis.job.console_text import Place
 from rl_insight_tui.analysis.live import LiveLoad
-from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.analysis.scope import OnProgress
 from rl_insight_tui.app.actions import WHILE_EMPTY, WITHOUT_LANES, Action
 from rl_insight_tui.app.chart_actions import OF_TRACES, ON_CHARTS
 from rl_insight_tui.app.comparison import OF_ONE_RUN, Comparing
@@ -205,7 +205,7 @@ class Explorer(ThemedApp[None], inherit_bindings=False):
     def ask(self, label: str, example: str, submit: Callable[[str], None]) -> None:
         self.prompt.open(label, example, submit)
 
-    def when_done(self, work: Callable[[Report], Result], then: Callable[[Result], None]) -> None:
+    def when_done(self, work: Callable[[OnProgress], Result], then: Callable[[Result], None]) -> None:
         job: Job[Result] = Job(self.session.jobs, lambda: None if job.latest is None else then(job.latest))
         job.get(True, work)
 

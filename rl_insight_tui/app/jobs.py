@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Generic, TypeAlias, TypeVar
 
-from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.analysis.scope import OnProgress
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.loader.workers.worker import Abandoned
@@ -57,14 +57,14 @@ class Job(Generic[Result]):
         self._jobs, self._on_done = jobs, on_done
         self._wanted: Hashable = None
         self._answered: Hashable = None
-        self._work: Callable[[Report], Result] | None = None
+        self._work: Callable[[OnProgress], Result] | None = None
         self._thread: threading.Thread | None = None
 
     @property
     def pending(self) -> bool:
         return self._wanted is not None and self._wanted != self._answered
 
-    def get(self, request: Hashable, work: Callable[[Report], Result]) -> Result | None:
+    def get(self, request: Hashable, work: Callable[[OnProgress], Result]) -> Result | None:
         """The result for exactly this request, or None while it is being worked out or if it failed."""
         if request != self._wanted:
             self._wanted, self._work, self.progress = request, work, 0.0
@@ -81,7 +81,7 @@ class Job(Generic[Result]):
             self._jobs.running.add(self._thread)
             self._thread.start()
 
-    def _run(self, request: Hashable, work: Callable[[Report], Result]) -> None:
+    def _run(self, request: Hashable, work: Callable[[OnProgress], Result]) -> None:
         shown_s = time.monotonic()
 
         def report(done: float) -> None:

@@ -11,7 +11,7 @@ from rl_insight_tui.analysis.events.tracks import (
     read_tracks,
     window_around,
 )
-from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.analysis.scope import OnProgress
 from rl_insight_tui.app.jobs import Job, Jobs
 from rl_insight_tui.render.timeline.markers import marker_rows, memory_rows, request_rows
 from rl_insight_tui.render.timeline.rows import NoteRow, Row, TrackRow
@@ -64,7 +64,7 @@ class OpenedLanes:
             self._read(run, number, window_around(run, run.drawn_lanes[number], time_ns))
 
     def _read(self, run: Run, number: int, window_ns: tuple[int, int] | None) -> None:
-        def work(report: Report) -> _Read:
+        def work(report: OnProgress) -> _Read:
             with self._one_at_a_time:
                 report(0)
                 tracks = read_tracks(run, run.drawn_lanes[number], window_ns)

@@ -11,7 +11,7 @@ from rl_insight_tui.analysis.kernels.classes import class_intervals
 from rl_insight_tui.analysis.replay.change import NO_CHANGE, Change
 from rl_insight_tui.analysis.replay.drawing import critical_path, replayed_run
 from rl_insight_tui.analysis.replay.result import Replay, can_replay, replay
-from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.analysis.scope import OnProgress
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.state import Banner
@@ -53,7 +53,7 @@ def _shares(path: dict[str, Intervals]) -> Text:
     )
 
 
-def _replayed(run: Run, change: Change | None, with_path: bool, report: Report) -> _Replayed:
+def _replayed(run: Run, change: Change | None, with_path: bool, report: OnProgress) -> _Replayed:
     path = critical_path(run, change or NO_CHANGE) if with_path else None
     lines = [] if path is None else [_shares(path)]
     if change is None:
@@ -66,7 +66,7 @@ def _replayed(run: Run, change: Change | None, with_path: bool, report: Report) 
     )
 
 
-def _classes(run: Run, lanes: tuple[Lane, ...], known: _Classes, report: Report) -> _Classes:
+def _classes(run: Run, lanes: tuple[Lane, ...], known: _Classes, report: OnProgress) -> _Classes:
     found = {}
     for number, lane in enumerate(lanes):
         report(number / len(lanes))

@@ -12,7 +12,7 @@ from msgspec import structs
 from rich.text import Text
 
 from rl_insight_tui.analysis.events.search import query_error
-from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.analysis.scope import OnProgress
 from rl_insight_tui.app.controls import Controls
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.state import Focus
@@ -81,7 +81,7 @@ def read_report(app: Controls) -> None:
         session.say("The report can be read once every file has loaded.")
         return
 
-    def work(progress: Report) -> list[Text]:
+    def work(progress: OnProgress) -> list[Text]:
         report = (
             diff_report(Comparison(*sides, is_shared=True))
             if sides
@@ -90,7 +90,7 @@ def read_report(app: Controls) -> None:
         return list(report_lines(report, width))
 
     session.say("Composing the report…")
-    app.when_done(work, lambda lines: app.show_lines("Report", lines))
+    app.when_done(work, lambda lines: app.show_lines("OnProgress", lines))
 
 
 def save_report(app: Controls) -> None:
@@ -100,7 +100,7 @@ def save_report(app: Controls) -> None:
         session.say("A report can be saved once every file has loaded.")
         return
 
-    def work(report: Report) -> str:
+    def work(report: OnProgress) -> str:
         write(shown, page := BytesIO())
         return _save(".html", page.getvalue())
 

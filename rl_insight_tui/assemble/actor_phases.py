@@ -8,7 +8,7 @@ from statistics import median_low
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.formats.model import RecordedRange
 from rl_insight_tui.formats.ray.processes import ATTACHMENT, Facts, TimedCall
 from rl_insight_tui.frameworks.phases import EVALUATION, LEARNING, SAMPLING, SHUT_DOWN, START_UP, WEIGHT_SYNC
@@ -18,7 +18,7 @@ from rl_insight_tui.loader.capture import Capture
 Ranges = dict[Capture, list[RecordedRange]]
 
 
-@once_each
+@memoize
 def facts_of(capture: Capture) -> Facts:
     return capture.attachments.read(ATTACHMENT, Facts)[0]
 

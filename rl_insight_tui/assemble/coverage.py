@@ -13,7 +13,7 @@ from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.generation import engines_of, extent
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Intervals
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.frameworks.phases import MINI_BATCH_STAGES, ROLLOUT
@@ -47,7 +47,7 @@ def _stages(run: Run, lane: Lane) -> dict[int, set[str]]:
     return stages
 
 
-@once_each
+@memoize
 def unrecorded_generation(run: Run) -> dict[Lane, Counter[int]]:
     """Returns by step the time in which an engine had a lane's device and no capture of its own."""
     found: dict[Lane, Counter[int]] = {}
@@ -76,7 +76,7 @@ def unrecorded_generation(run: Run) -> dict[Lane, Counter[int]]:
     return found
 
 
-@once_each
+@memoize
 def unrecorded_rollouts(run: Run) -> dict[PoolStep, list[Lane]]:
     """Lanes with no capture of their engine in a step, though it ran there or was profiled elsewhere."""
     found, unrecorded = defaultdict(list), unrecorded_generation(run)
@@ -95,7 +95,7 @@ def unrecorded_rollouts(run: Run) -> dict[PoolStep, list[Lane]]:
     return dict(sorted(found.items()))
 
 
-@once_each
+@memoize
 def cut_steps(run: Run) -> dict[PoolStep, float]:
     """Last steps in which the profiler stopped, with their share of the usual work.
 

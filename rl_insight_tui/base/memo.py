@@ -12,7 +12,7 @@ _Part = TypeVar("_Part")
 _Result = TypeVar("_Result")
 
 
-def once_each(compute: Callable[[_Owner], _Result]) -> Callable[[_Owner], _Result]:
+def memoize(compute: Callable[[_Owner], _Result]) -> Callable[[_Owner], _Result]:
     """Unlike `functools.cache`, this lets go of the runs that `--follow` replaces."""
     key = f"{compute.__module__}.{compute.__qualname__}"
 
@@ -27,7 +27,7 @@ def once_each(compute: Callable[[_Owner], _Result]) -> Callable[[_Owner], _Resul
     return lookup
 
 
-def once_each_part(
+def memoize_by_key(
     compute: Callable[[_Owner, _Part], _Result],
     size: Callable[[_Result], int] = lambda result: 0,
     budget: float = math.inf,

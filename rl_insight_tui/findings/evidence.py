@@ -13,14 +13,14 @@ from rl_insight_tui.analysis.waits.inside_phases import groups_of
 from rl_insight_tui.analysis.waits.pools import device_pools
 from rl_insight_tui.base.grouping import runs_of
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.store.lane_time import LaneTime
 from rl_insight_tui.store.run import Lane, Run
 
 Waits = dict[Lane, Intervals]
 
 
-@once_each
+@memoize
 def evidence_of(run: Run) -> "Evidence":
     return Evidence(run)
 

@@ -11,7 +11,7 @@ from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.replay.result import Replay, replay
 from rl_insight_tui.base.grouping import counting_from, grouped
 from rl_insight_tui.base.intervals import Ints, concat, ints
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.findings import (
     bubble,
     clock_skew,
@@ -68,7 +68,7 @@ class Settled(NamedTuple):
     rules: dict[Claim[object], Rule[Any]]  # that made each claim
 
 
-@once_each
+@memoize
 def find(run: Run) -> list[Finding]:
     """The greatest saving first. Where that is unknown, the share of the step stands in for it."""
     if run.spans.is_empty():
@@ -81,14 +81,14 @@ def find(run: Run) -> list[Finding]:
     return _ranked(_findings(settled), sum(steps_ns.values()) / max(1, len(steps_ns)))
 
 
-@once_each
+@memoize
 def together(run: Run) -> Replay | None:
     """The replay with every finding repaired, which saves more or less than their sum. None: no replay."""
     changes = [finding.change for finding in find(run) if finding.change]
     return replay(run, Change.joined(changes)) if changes else None
 
 
-@once_each
+@memoize
 def settle(run: Run) -> Settled:
     """Asks each rule in turn, and charges each nanosecond to the first claim that wants it."""
     evidence, ledger, rules = evidence_of(run), dict[Claim[object], int](), {}

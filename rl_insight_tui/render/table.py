@@ -9,7 +9,7 @@ import polars as pl
 from rich.cells import cell_len
 from rich.text import Text
 
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.clipping import clip, clip_label, clip_middle
 from rl_insight_tui.report.document import Column, Row, Table
@@ -19,7 +19,7 @@ _CUT_NUMBER = re.compile(r" [\d.,]+ ?[mµn]?$")  # at the end of what fits, wher
 _MEASURED_ROWS = 100
 
 
-@once_each
+@memoize
 def natural_widths(table: Table) -> list[int]:
     """Measures rows spread over the table, and those that hold a column's longest text or extreme."""
     sample = set(range(0, len(table), max(1, len(table) // _MEASURED_ROWS)))

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from rl_insight_tui.analysis.series.account import plain_name
 from rl_insight_tui.base.grouping import grouped
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.formats.event_names import function_name
 from rl_insight_tui.frameworks.phases import SHORT_NAMES
 from rl_insight_tui.store.run import Run
@@ -56,7 +56,7 @@ def short_name(phase: str) -> str:
     return SHORT_NAMES.get(phase) or undecorated(phase)
 
 
-@once_each
+@memoize
 def _other_names(run: Run) -> dict[str, str]:
     """Returns the short name for each other name by which a sentence may speak of one of the run's phases."""
     phases = {phase: {phase} for phase in run.phases if phase in SHORT_NAMES}

@@ -4,14 +4,14 @@ import threading
 from dataclasses import dataclass
 from functools import cached_property
 
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.findings.model import Finding
 from rl_insight_tui.findings.triage import Triage, triage
 from rl_insight_tui.report.styled import PhaseColours
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 
-_triage_once = once_each(triage)
+_triage_once = memoize(triage)
 _one_at_a_time = threading.Lock()
 
 

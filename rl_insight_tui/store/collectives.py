@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.formats.model import Collective, Label, Numbering
 from rl_insight_tui.loader.cache.shard import CollectiveColumns
 from rl_insight_tui.store.events import lane_of_capture
@@ -12,7 +12,7 @@ from rl_insight_tui.store.run import Run
 from rl_insight_tui.store.schema import COLLECTIVES
 
 
-@once_each
+@memoize
 def read_collectives(run: Run) -> pl.DataFrame:
     """COLLECTIVES rows by capture and start. A frame for each of thousands of captures would take seconds."""
     labels: Numbering[tuple[str, str]] = Numbering()

@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.formats.io import json_repair
 from rl_insight_tui.formats.model import NO_LINK, Kind, Label
 from rl_insight_tui.loader.cache.shard import EventColumns, EventGroup, ShardReader
@@ -223,6 +223,6 @@ def _described(events: Columns, lanes: pl.Series, captures: Ints) -> pl.DataFram
     )
 
 
-@once_each
+@memoize
 def lane_of_capture(run: Run) -> pl.Series:
     return pl.Series([lane.label for lane in run.lanes for _ in lane.captures], dtype=pl.String)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rl_insight_tui.base.intervals import NO_TIME, Intervals
-from rl_insight_tui.base.memo import once_each_part
+from rl_insight_tui.base.memo import memoize_by_key
 from rl_insight_tui.loader.cache.shard import CauseColumns, IdleCause
 from rl_insight_tui.store.run import Lane, Run
 
@@ -56,4 +56,4 @@ def idle_causes(run: Run, lane: Lane, idle: Intervals | None = None) -> IdleCaus
 
 
 # Read once for the account and the rules alike.
-kept_causes = once_each_part(idle_causes, lambda found: sum(map(len, found)), KEPT_INTERVALS)
+kept_causes = memoize_by_key(idle_causes, lambda found: sum(map(len, found)), KEPT_INTERVALS)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rl_insight_tui.analysis.account import thresholds
 from rl_insight_tui.analysis.series.costs import is_model
 from rl_insight_tui.analysis.series.tree import timer_tree
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.store.run import NONE, Lane, Run
@@ -19,7 +19,7 @@ class DriverTimer(NamedTuple):
     mean_ns: int
 
 
-@once_each
+@memoize
 def _timers_before(run: Run) -> dict[str | None, list[DriverTimer]]:
     """Returns the untraced timers, by the traced phase that follows them in the step."""
     found: dict[str | None, list[DriverTimer]] = {}

@@ -18,7 +18,7 @@ from rl_insight_tui.analysis.waits.inside_phases import groups_of
 from rl_insight_tui.analysis.waits.schema import Kind
 from rl_insight_tui.analysis.waits.table import suppliers_of, waits_of
 from rl_insight_tui.base.intervals import Intervals, Ints, ints, locate
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.store.run import NONE, Lane, Run, known_step
 from rl_insight_tui.store.schema import GAPS
@@ -197,7 +197,7 @@ class _Peers:
         return last if times_ns.get(last or "", 0) >= thresholds.ALIKE_SHARE * times_ns[busiest] else busiest
 
 
-_peers = once_each(_Peers)
+_peers = memoize(_Peers)
 
 
 def _for_a_rank(run: Run, lane: Lane, start_ns: int, end_ns: int) -> str:

@@ -15,7 +15,7 @@ from rl_insight_tui.analysis.waits.pools import NO_WAITS, device_pools, pool_wai
 from rl_insight_tui.analysis.waits.schema import CALLS, Kind
 from rl_insight_tui.analysis.waits.table import transferring, waiting, waiting_for_pools
 from rl_insight_tui.base.intervals import NEVER_NS, NO_TIME, Intervals
-from rl_insight_tui.base.memo import once_each, once_each_part
+from rl_insight_tui.base.memo import memoize, memoize_by_key
 from rl_insight_tui.frameworks.iterations import is_iteration
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.registry import known_stage
@@ -40,7 +40,7 @@ class Recorded(NamedTuple):
         )
 
 
-@once_each
+@memoize
 def _held_by_a_profiler(run: Run) -> dict[str, Intervals]:
     """Returns by pool when the profiler held some rank, on the common clock. A wait for it is its cost."""
     return {
@@ -88,7 +88,7 @@ def _recorded(run: Run, lane: Lane) -> Recorded:
     return Recorded(times, own)
 
 
-recorded = once_each_part(_recorded, Recorded.size, KEPT_INTERVALS)
+recorded = memoize_by_key(_recorded, Recorded.size, KEPT_INTERVALS)
 
 
 def _of_communication(run: Run, lane: Lane) -> Iterator[_Evidence]:
@@ -148,7 +148,7 @@ def _of_an_actor(run: Run, lane: Lane, idle: Intervals) -> Iterator[_Evidence]:
     yield causes.DRIVER, _ALWAYS - others.unknown  # nobody that it could wait for works, and no call comes
 
 
-@once_each
+@memoize
 def has_a_driver(run: Run) -> bool:
     """Between the stages of an RL step another process has the say. Between other ranges, this one has."""
     return any(map(known_stage, run.phases))

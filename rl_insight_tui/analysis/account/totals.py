@@ -13,7 +13,7 @@ from rl_insight_tui.analysis.series.account import log_account
 from rl_insight_tui.analysis.steps import PoolSteps, all_steps, mean_steps
 from rl_insight_tui.base.grouping import counting_from, grouped
 from rl_insight_tui.base.intervals import NO_TIME, Ints, concat, ints, locate
-from rl_insight_tui.base.memo import once_each, once_each_part
+from rl_insight_tui.base.memo import memoize, memoize_by_key
 from rl_insight_tui.store.idle_causes import KEPT_INTERVALS
 from rl_insight_tui.store.run import NONE, Lane, Run
 
@@ -28,7 +28,7 @@ class Cells(NamedTuple):
     times_ns: Ints  # a row for each of CAUSES
 
 
-@once_each
+@memoize
 def _kept_cells(run: Run) -> dict[Lane, Cells]:
     return {}
 
@@ -49,7 +49,7 @@ def _without_queued(run: Run, lane: Lane) -> Recorded:
     )
 
 
-without_queued = once_each_part(_without_queued, Recorded.size, KEPT_INTERVALS)
+without_queued = memoize_by_key(_without_queued, Recorded.size, KEPT_INTERVALS)
 
 
 def _cells(run: Run, lane: Lane, found: Recorded) -> Cells:
@@ -95,7 +95,7 @@ def account(
     return pl.DataFrame(rows, ACCOUNT, orient="row")
 
 
-@once_each
+@memoize
 def _whole_account(run: Run) -> pl.DataFrame:
     return account(run, lanes=run.drawn_lanes)
 

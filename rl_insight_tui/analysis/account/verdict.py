@@ -24,7 +24,7 @@ from rl_insight_tui.analysis.waits.pools import lacks_ranks
 from rl_insight_tui.analysis.waits.schema import CALLS, Kind
 from rl_insight_tui.analysis.waits.table import suppliers_of, transferring, waiting
 from rl_insight_tui.base.intervals import NO_TIME, Intervals
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.frameworks.rllib.actors import Role
 from rl_insight_tui.store.run import NONE, Lane, Run
@@ -67,7 +67,7 @@ class Verdict:
     pool: str | None = None
 
 
-@once_each
+@memoize
 def verdict(run: Run) -> Verdict:
     """Returns the verdict. Of several pools it describes the one whose largest cause costs most."""
     if run.log and run.is_log_only:

@@ -14,7 +14,7 @@ from rl_insight_tui.analysis.collectives import thresholds
 from rl_insight_tui.analysis.collectives.matches import match_communication
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Ints, ints
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.loader.cache.shard import CollectiveColumns
 from rl_insight_tui.loader.capture import Capture
@@ -87,7 +87,7 @@ def capture_offset_ns(run: Run, clock: Clock, capture: Capture) -> int:
     return _measured(run).offsets_ns.get(capture, clock.offset_ns)
 
 
-@once_each
+@memoize
 def _measured(run: Run) -> _Measured:
     lanes = grouped(run.lanes, clock_name)
     if any(lane.clock for lane in run.lanes):
@@ -206,7 +206,7 @@ def _last_ends_ns(lane: Lane, newest: bool) -> Ints:
     return ends_ns[-thresholds.MAX_CLOCK_SAMPLES :] if newest else ends_ns[: thresholds.MAX_CLOCK_SAMPLES]
 
 
-@once_each
+@memoize
 def offsets_ns(run: Run) -> dict[str, int]:
     """What is still to subtract from the times of each lane whose clock is surely off."""
     clocks = estimate_clocks(run)
@@ -217,7 +217,7 @@ def clock_offset_ns(run: Run, lane: Lane) -> int:
     return offsets_ns(run).get(lane.label, 0)
 
 
-@once_each
+@memoize
 def lane_offsets_ns(run: Run) -> Ints:
     """Returns `clock_offset_ns` for each lane, by its number."""
     return ints([clock_offset_ns(run, lane) for lane in run.lanes])
@@ -227,7 +227,7 @@ def on_common_clock(run: Run, *columns: str) -> pl.Expr:
     return pl.col(*columns) - pl.col("lane").replace_strict(offsets_ns(run), default=0, return_dtype=pl.Int64)
 
 
-@once_each
+@memoize
 def _references(run: Run) -> dict[str, str]:
     measured = {lane: clock.reference for clock in estimate_clocks(run) for lane in clock.lanes}
     return {lane.label: measured.get(lane.label, clock_name(lane)) for lane in run.lanes}

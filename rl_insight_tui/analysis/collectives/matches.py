@@ -14,7 +14,7 @@ from rl_insight_tui.analysis.collectives.messages import IS_MESSAGE, MAY_BE_MESS
 from rl_insight_tui.analysis.collectives.peer_groups import Series, peer_groups
 from rl_insight_tui.analysis.collectives.siblings import Families, with_hidden_waits, without_false_offsets
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.formats.model import Numbering
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.collectives import read_collectives
@@ -53,7 +53,7 @@ def match_collectives(run: Run) -> pl.DataFrame:
     return rows.filter(pl.col("event") != _NO_EVENT) if _NO_EVENT in rows["event"] else rows
 
 
-@once_each
+@memoize
 def match_communication(run: Run) -> pl.DataFrame:
     """Returns MATCHES rows, also for the communication of lanes that list no calls."""
     if len(run.lanes) < 2:
@@ -182,7 +182,7 @@ def _with_peers(
     )
 
 
-@once_each
+@memoize
 def _worlds(run: Run) -> dict[tuple[str, int | None], Hashable]:
     """Returns the world of each pool and rollout replica, which all name their groups alike.
 

@@ -9,9 +9,9 @@ from rl_insight_tui.analysis.collectives import thresholds
 from rl_insight_tui.analysis.collectives.matches import match_collectives
 from rl_insight_tui.analysis.kernels.totals_by_key import Answer, span_of
 from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
-from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope, unwatched
+from rl_insight_tui.analysis.scope import EVENT_KEY, OnProgress, Scope, unwatched
 from rl_insight_tui.base.intervals import ints
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.formats.ascend.folder import HCCL_CALL
 from rl_insight_tui.store.collectives import read_collectives
@@ -26,7 +26,7 @@ _BANDWIDTH = (
 _CALL = ("name", "bytes")
 
 
-@once_each
+@memoize
 def collective_calls(run: Run) -> pl.DataFrame:
     """Every communication event, by lane. What its peers would tell is null if they were not found."""
     waited_ns = pl.col("wait_ns").sum().over("match")
@@ -82,7 +82,7 @@ def _rate(calls: pl.Expr, time_ns: pl.Expr) -> pl.Expr:
     return pl.when(time_ns > 0).then(pl.col("bytes").cast(pl.Float64) * calls * 1e9 / time_ns)
 
 
-def by_collective(scope: Scope, report: Report = unwatched) -> Answer:
+def by_collective(scope: Scope, report: OnProgress = unwatched) -> Answer:
     """A call counts once on each lane that made it, and counts whole."""
     calls = _in_scope(scope).with_columns(wait_ns=_TOOK_NS - pl.col("transfer_ns"))
     last = (

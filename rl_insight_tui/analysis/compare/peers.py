@@ -6,7 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from rl_insight_tui.analysis.kernels.ops import ops_in
-from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope, spans_in
+from rl_insight_tui.analysis.scope import EVENT_KEY, OnProgress, Scope, spans_in
 from rl_insight_tui.analysis.summary import phase_times
 from rl_insight_tui.store.run import Lane
 from rl_insight_tui.store.schema import STATE_COLUMNS, WORK_KINDS
@@ -49,7 +49,7 @@ def pair_in(scope: Scope) -> Pair | None:
     return Pair(lane, typical, scope.steps if mine == theirs else mine & theirs)
 
 
-def kernels_of(scope: Scope, pair: Pair, report: Report) -> pl.DataFrame:
+def kernels_of(scope: Scope, pair: Pair, report: OnProgress) -> pl.DataFrame:
     """Self times of the work on both, by how much longer it took on `pair.lane`."""
 
     def work(lane: Lane, done: float) -> pl.DataFrame:

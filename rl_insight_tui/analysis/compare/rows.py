@@ -12,7 +12,7 @@ from rl_insight_tui.analysis.kernels.classes import class_times
 from rl_insight_tui.analysis.kernels.ops import op_times
 from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.analysis.summary import phase_times
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.frameworks.registry import known_stage
 
 _OP = ["name", "kind"]
@@ -75,7 +75,7 @@ def diff_causes(before: Side, after: Side) -> pl.DataFrame:
     return _ranked(before, after, rows.clear() if is_by_call(before, after) else rows)
 
 
-@once_each
+@memoize
 def _op_times(side: Side) -> pl.DataFrame:
     return op_times(side.run).with_columns(time_ns="self_ns")
 

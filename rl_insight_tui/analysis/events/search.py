@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.scope import TIMED_KINDS, Report, Scope, pieces
+from rl_insight_tui.analysis.scope import TIMED_KINDS, OnProgress, Scope, pieces
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.store.events import timer_events
 from rl_insight_tui.store.run import Lane, Run
@@ -62,13 +62,13 @@ class Matches:
         return int(self.lane_firsts[lane] + self.starts_on(lane).searchsorted(time_ns))
 
 
-def _events(run: Run, lane: Lane, report: Report) -> Iterator[pl.DataFrame]:
+def _events(run: Run, lane: Lane, report: OnProgress) -> Iterator[pl.DataFrame]:
     if lane.is_log and run.log:
         yield timer_events(run.log, lane).with_columns(is_new=True)
     yield from (events for events, _ in pieces(Scope(run, (lane,)), TIMED_KINDS, report))
 
 
-def search(run: Run, query: str, report: Report) -> Matches:
+def search(run: Run, query: str, report: OnProgress) -> Matches:
     share, count, found = KEPT_MATCHES // len(run.drawn_lanes), 0, []
     for number, lane in enumerate(run.drawn_lanes):
 

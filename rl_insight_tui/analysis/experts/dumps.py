@@ -9,7 +9,7 @@ from typing import Annotated, TypeAlias
 
 import msgspec
 
-from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.analysis.scope import OnProgress
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.torch.expert_dump import LOADS
 from rl_insight_tui.frameworks.registry import known_stage, phases_named
@@ -77,7 +77,7 @@ def has_experts(run: Run) -> bool:
     return any(LOADS in each.blocks for each in run.attachments)
 
 
-def dump_folders(run: Run, report: Report = lambda done: None) -> list[DumpFolder]:
+def dump_folders(run: Run, report: OnProgress = lambda done: None) -> list[DumpFolder]:
     calls: defaultdict[str, dict[tuple[int, int, str], Loads]] = defaultdict(dict)
     sources: defaultdict[str, list[Source]] = defaultdict(list)
     exported: dict[str, Form] = {}

@@ -6,7 +6,7 @@ from itertools import zip_longest
 import polars as pl
 
 from rl_insight_tui.analysis.experts.dumps import Loads, dump_folders
-from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.analysis.scope import OnProgress
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.run import Run
 
@@ -30,7 +30,7 @@ class ExpertLoad:
 
 
 def expert_load(
-    run: Run, options: LoadOptions, layers: int | None = None, report: Report = lambda done: None
+    run: Run, options: LoadOptions, layers: int | None = None, report: OnProgress = lambda done: None
 ) -> ExpertLoad:
     """Returns each expert's tokens. Given the model's `layers`, later micro-batches add to the first."""
     kept = [folder for folder in dump_folders(run, report) if folder.passes(options)]

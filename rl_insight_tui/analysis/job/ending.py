@@ -7,7 +7,7 @@ from rl_insight_tui.analysis.job import first_error as errors_of, hang, progress
 from rl_insight_tui.analysis.job.first_error import Errors, Seen
 from rl_insight_tui.analysis.job.model import Blame, Ending, Evidence, State
 from rl_insight_tui.analysis.job.stored import stored_endings
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.text import duration, numbered, plural
 from rl_insight_tui.frameworks.phases import START_UP
 from rl_insight_tui.frameworks.registry import FRAMEWORKS
@@ -19,7 +19,7 @@ _EVIDENCE_SHOWN, _MANY = 4, 1001
 _VERBS = {State.FAILED: "failed", State.HUNG: "hung", State.STOPPED: "was stopped"}
 
 
-@once_each
+@memoize
 def endings(job: Job) -> list[Ending]:
     """The ending of each launch. It needs no built run, so a list of runs can ask for each."""
     if stored := stored_endings(job):

@@ -14,7 +14,7 @@ from rl_insight_tui.analysis.job.model import Ending, State
 from rl_insight_tui.analysis.job.stored import stored_job
 from rl_insight_tui.analysis.series.trends import steady_stretch
 from rl_insight_tui.base.intervals import Ints, ints
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import duration, plural
 from rl_insight_tui.frameworks.phases import EVALUATION, START_UP, VALIDATION
@@ -145,7 +145,7 @@ def _after_last_step(found: Ending, is_last: bool) -> str:
     return UNTIMED
 
 
-@once_each
+@memoize
 def goodput(job: Job) -> Goodput:
     if stored := stored_job(job):
         own = stored[1]

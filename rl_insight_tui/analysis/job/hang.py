@@ -10,7 +10,7 @@ from rl_insight_tui.analysis.job.meetings import Meeting, Meetings
 from rl_insight_tui.analysis.job.model import Blame, Evidence
 from rl_insight_tui.analysis.job.processes import Process, own_frame, processes_of, wait_of
 from rl_insight_tui.base.grouping import grouped
-from rl_insight_tui.base.memo import once_each, once_each_part
+from rl_insight_tui.base.memo import memoize, memoize_by_key
 from rl_insight_tui.base.text import duration, numbered, plural
 from rl_insight_tui.formats.dumps.model import FLIGHT, STACKS, Call, Frame
 from rl_insight_tui.frameworks.series import ROWS
@@ -84,10 +84,10 @@ def _held(count: int) -> str:
     return f"{plural(count, 'rank')} {'waits' if count == 1 else 'wait'}"
 
 
-_processes = once_each(processes_of)
+_processes = memoize(processes_of)
 
 
-@once_each_part
+@memoize_by_key
 def hang_of(launch: Launch, stood_still: bool) -> Hang | None:
     """None if the launch left no dump. `stood_still` says that its log shows a hang by itself."""
     if not (processes := _processes(launch)):

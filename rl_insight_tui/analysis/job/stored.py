@@ -4,13 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from rl_insight_tui.analysis.job.model import Ending, Evidence, State
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.formats.exported.job import JOB, StoredJob, StoredLaunch
 from rl_insight_tui.loader.discovery.walk import Source
 from rl_insight_tui.store.job import Job
 
 
-@once_each
+@memoize
 def stored_job(job: Job) -> tuple[Source, StoredJob] | None:
     files = (held for launch in job.launches for held in launch.files)
     return next(

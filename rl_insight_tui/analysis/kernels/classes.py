@@ -12,7 +12,7 @@ import polars as pl
 from rl_insight_tui.analysis.kernels import thresholds
 from rl_insight_tui.analysis.kernels.launches import are, distinct, enclosing, labels_of, launched_work
 from rl_insight_tui.analysis.kernels.totals_by_key import PLACES, Answer, Tally, share_of
-from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope, captures_in, unwatched
+from rl_insight_tui.analysis.scope import EVENT_KEY, OnProgress, Scope, captures_in, unwatched
 from rl_insight_tui.base.config import PhaseRules
 from rl_insight_tui.base.intervals import Intervals, Ints
 from rl_insight_tui.base.text import percent
@@ -109,7 +109,7 @@ def classed_work(
     return work, classes, position
 
 
-def _totals(scope: Scope, report: Report) -> pl.DataFrame:
+def _totals(scope: Scope, report: OnProgress) -> pl.DataFrame:
     tally = Tally(scope, pl.Schema({"name": pl.String()}), by_place=True)
     for _, capture, spans in captures_in(scope, report):
         if not capture.summary.host_only:
@@ -118,7 +118,7 @@ def _totals(scope: Scope, report: Report) -> pl.DataFrame:
     return tally.frame()
 
 
-def by_class(scope: Scope, report: Report = unwatched) -> Answer:
+def by_class(scope: Scope, report: OnProgress = unwatched) -> Answer:
     placed = _totals(scope, report)
     rows = (
         placed.group_by("name")

@@ -10,7 +10,7 @@ from rl_insight_tui.analysis.events.nesting import NO_PARENT
 from rl_insight_tui.analysis.kernels.classes import GEMM, kernel_class
 from rl_insight_tui.analysis.kernels.launches import are, enclosing, launched_work
 from rl_insight_tui.analysis.kernels.totals_by_key import Answer, Tally, span_of
-from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope, captures_in, unwatched
+from rl_insight_tui.analysis.scope import EVENT_KEY, OnProgress, Scope, captures_in, unwatched
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.formats.ascend.device import operator_type
@@ -106,7 +106,7 @@ def _keys(tally: Tally, capture: Capture, events: Columns, device_name: str | No
     return key
 
 
-def by_gemm(scope: Scope, report: Report = unwatched) -> Answer:
+def by_gemm(scope: Scope, report: OnProgress = unwatched) -> Answer:
     """A call counts whole, with all that it launched. With no device, the host's time counts."""
     tally, unshaped_ns, unowned_ns = Tally(scope, _KEYS), 0, 0
     for _, capture, spans in captures_in(scope, report):

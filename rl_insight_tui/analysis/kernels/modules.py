@@ -9,7 +9,7 @@ import polars as pl
 
 from rl_insight_tui.analysis.events.nesting import NO_PARENT, Nest, depths, self_times
 from rl_insight_tui.analysis.kernels.launches import launched_work
-from rl_insight_tui.analysis.scope import Report, Scope, captures_in, unwatched
+from rl_insight_tui.analysis.scope import OnProgress, Scope, captures_in, unwatched
 from rl_insight_tui.base.intervals import Ints, ints, locate
 from rl_insight_tui.formats.model import Numbering
 from rl_insight_tui.loader.capture import Capture
@@ -51,7 +51,7 @@ def has_modules(run: Run) -> bool:
     return any(HAS_MODULES in capture.summary.attachments for capture in run.captures)
 
 
-def module_tree(scope: Scope, report: Report = unwatched) -> pl.DataFrame:
+def module_tree(scope: Scope, report: OnProgress = unwatched) -> pl.DataFrame:
     """MODULES rows, summed over lanes: each module before its children, which are in order of first call."""
     paths: Numbering[tuple[int, str]] = Numbering()  # a parent's number and a name
     nodes: dict[int, _Node] = {}

@@ -12,7 +12,7 @@ import polars as pl
 from rl_insight_tui.analysis.events.nesting import Nest, self_times
 from rl_insight_tui.analysis.kernels.launches import are
 from rl_insight_tui.analysis.kernels.totals_by_key import PLACES, Tally, share_of
-from rl_insight_tui.analysis.scope import Report, Scope, captures_in, unwatched, windows
+from rl_insight_tui.analysis.scope import OnProgress, Scope, captures_in, unwatched, windows
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.formats.ascend.folder import HCCL_CALL
 from rl_insight_tui.formats.model import DEVICE_WORK, Kind, Label
@@ -39,7 +39,7 @@ class _Window(NamedTuple):
     events: Columns
 
 
-def _windows(scope: Scope, report: Report) -> Iterator[tuple[Spans, list[_Window]]]:
+def _windows(scope: Scope, report: OnProgress) -> Iterator[tuple[Spans, list[_Window]]]:
     """A lane's small captures come together, since nesting each alone costs more than reading it."""
     for spans, captures in groupby(captures_in(scope, report), itemgetter(2)):
         some, rows = [], 0
@@ -54,7 +54,7 @@ def _windows(scope: Scope, report: Report) -> Iterator[tuple[Spans, list[_Window
             yield spans, some
 
 
-def _totals(scope: Scope, report: Report, by_place: bool) -> pl.DataFrame:
+def _totals(scope: Scope, report: OnProgress, by_place: bool) -> pl.DataFrame:
     """A window at a time, so an event that crosses a cut is added in parts and counted in the first."""
     tally, numbers = Tally(scope, _KEYS, ["self_ns"], by_place), scope.run.capture_numbers
     for spans, some in _windows(scope, report):
@@ -80,7 +80,7 @@ def _totals(scope: Scope, report: Report, by_place: bool) -> pl.DataFrame:
     return tally.frame()
 
 
-def ops_in(scope: Scope, report: Report = unwatched) -> pl.DataFrame:
+def ops_in(scope: Scope, report: OnProgress = unwatched) -> pl.DataFrame:
     """Returns the totals by falling self time. `share` is of the row's own side, device or host."""
     # Some vendors mark a launch with a row of no duration, which is no call.
     rows = _totals(scope, report, by_place=False).filter(

@@ -15,7 +15,7 @@ from rl_insight_tui.analysis.kernels.iterations import (
 )
 from rl_insight_tui.analysis.kernels.launches import thread_of
 from rl_insight_tui.analysis.kernels.totals_by_key import Answer, span_of
-from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope, captures_in, unwatched
+from rl_insight_tui.analysis.scope import EVENT_KEY, OnProgress, Scope, captures_in, unwatched
 from rl_insight_tui.base.intervals import Intervals, Ints, ints
 from rl_insight_tui.formats.model import Kind, Label
 from rl_insight_tui.loader.capture import Capture
@@ -40,7 +40,7 @@ NO_ITERATIONS = (
 _Part = tuple[Capture, Iterations, Ints]  # some of a capture's iterations
 
 
-def by_rollout(scope: Scope, report: Report = unwatched) -> Answer:
+def by_rollout(scope: Scope, report: OnProgress = unwatched) -> Answer:
     found: defaultdict[tuple[Lane, int], list[_Part]] = defaultdict(list)
     for lane, capture, spans in captures_in(scope, report):
         if iterations := find_iterations(scope.run, capture):

@@ -17,7 +17,7 @@ from rl_insight_tui.analysis.kernels.launches import (
     thread_of,
 )
 from rl_insight_tui.analysis.kernels.totals_by_key import Answer, Tally
-from rl_insight_tui.analysis.scope import Report, Scope, captures_in, unwatched
+from rl_insight_tui.analysis.scope import OnProgress, Scope, captures_in, unwatched
 from rl_insight_tui.base.intervals import NEVER_NS, Intervals, Ints, locate
 from rl_insight_tui.base.text import percent
 from rl_insight_tui.formats.event_names import always_blocks, is_async_copy, is_pageable
@@ -117,7 +117,7 @@ def callers(run: Run, capture: Capture, calls: Columns) -> tuple[list[tuple[str 
     return [tuple(None if at < 0 else calls.labels[at].name for at in case) for case in cases], position
 
 
-def by_sync(scope: Scope, report: Report = unwatched) -> Answer:
+def by_sync(scope: Scope, report: OnProgress = unwatched) -> Answer:
     """Returns the blocking calls, the costliest first."""
     tally = Tally(scope, _KEYS, ["idle_ns", "lost_ns"])
     waits: defaultdict[Lane, list[Intervals]] = defaultdict(list)

@@ -11,7 +11,7 @@ from rl_insight_tui.analysis.job.progress import steps_left
 from rl_insight_tui.analysis.series.gpus import run_gpus
 from rl_insight_tui.analysis.series.trends import climb
 from rl_insight_tui.base.intervals import Ints, ints
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.series import GPU_MEMORY, GPU_MEMORY_BYTES, HOST_TOTAL, HOST_USED
@@ -98,7 +98,7 @@ def _limits(log: Log) -> dict[str, float | None]:
     return {place: float(limit) if limit and 0 < limit < 2**62 else None for place, limit in found.items()}
 
 
-@once_each
+@memoize
 def memory_series(log: Log) -> list[MemorySeries]:
     limits, found = _limits(log), []
     for key, (name, place) in _KEYS.items():
@@ -147,6 +147,6 @@ def growth_of(log: Log, series: MemorySeries) -> Growth | None:
     return Growth(series, rows[first:], rate, int(full) if full else None, final)
 
 
-@once_each
+@memoize
 def growths(log: Log) -> list[Growth]:
     return [found for each in memory_series(log) if (found := growth_of(log, each))]

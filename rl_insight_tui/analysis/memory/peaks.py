@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.analysis.scope import Report, Scope
+from rl_insight_tui.analysis.scope import OnProgress, Scope
 from rl_insight_tui.formats.memory import HOST
 from rl_insight_tui.store.memory import NOTHING, Usage, read_usage
 from rl_insight_tui.store.run import Lane, known_step
@@ -42,7 +42,7 @@ class Peaks:
         return self.rows.row(self.rows["allocated_bytes"].arg_max() or 0, named=True)
 
 
-def peaks(scope: Scope, report: Report = lambda done: None) -> Peaks:
+def peaks(scope: Scope, report: OnProgress = lambda done: None) -> Peaks:
     """A capture at a time, so that memory does not grow with the run."""
     rows, outside, outside_bytes = list[tuple[object, ...]](), 0, 0
     for number, lane in enumerate(scope.lanes):

@@ -15,7 +15,7 @@ from rl_insight_tui.analysis.ranks.own_time import own_time_ns
 from rl_insight_tui.assemble.coverage import cut_short
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.frameworks.registry import known_stage
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.run import Lane, Run, known_step
@@ -26,7 +26,7 @@ def noise_ns(lane: Lane) -> int:
     return thresholds.HOST_NOISE_NS if lane.host_only else thresholds.DEVICE_NOISE_NS
 
 
-@once_each
+@memoize
 def long_gaps(lane: Lane) -> Intervals:
     """Returns the lane's gaps that are more than noise."""
     return lane.timeline.idle.at_least(noise_ns(lane))

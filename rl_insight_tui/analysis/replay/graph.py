@@ -16,7 +16,7 @@ from rl_insight_tui.analysis.waits.pools import NO_WAITS, pool_waits
 from rl_insight_tui.analysis.waits.schema import Kind
 from rl_insight_tui.base.grouping import runs_of
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.store.run import Run
 from rl_insight_tui.store.schema import DURATION_NS
@@ -90,7 +90,7 @@ def can_replay(run: Run) -> bool:
     return bool(pace_of(run).lanes)
 
 
-@once_each
+@memoize
 def graph_of(run: Run) -> "Graph":
     return Graph(run)
 

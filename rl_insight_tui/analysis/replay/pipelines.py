@@ -11,11 +11,11 @@ from rl_insight_tui.analysis.replay.stages import pipelines_of
 from rl_insight_tui.analysis.waits.schema import Kind
 from rl_insight_tui.base.grouping import runs_of
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints, concat, ints
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 
-@once_each
+@memoize
 def pipeline_time(run: Run) -> dict[Lane, Intervals]:
     """Returns each stage's bubble: communication or idle time in receives, collectives and barriers."""
     pipelines = pipelines_of(run)
@@ -39,7 +39,7 @@ def pipeline_time(run: Run) -> dict[Lane, Intervals]:
     return found
 
 
-@once_each
+@memoize
 def avoidable_waits(run: Run) -> dict[Lane, Intervals]:
     """Returns each lane's waits for other ranks that no work hides, without a pipeline's bubble."""
     graph, bubbles, found = graph_of(run), pipeline_time(run), {}

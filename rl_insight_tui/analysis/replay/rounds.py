@@ -13,7 +13,7 @@ from rl_insight_tui.analysis.replay.stages import pipelines_of
 from rl_insight_tui.analysis.waits.schema import Kind
 from rl_insight_tui.base.grouping import runs_of
 from rl_insight_tui.base.intervals import Ints, ints
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.stats import Floats, column_low_medians, median
 from rl_insight_tui.store.run import NONE, Run, known_step
 
@@ -214,6 +214,6 @@ class Works:
         return self._made[place]
 
 
-@once_each
+@memoize
 def works_of(run: Run) -> Works:
     return Works(run)

@@ -7,7 +7,7 @@ import polars as pl
 
 from rl_insight_tui.analysis.collectives.matches import match_communication
 from rl_insight_tui.analysis.replay import thresholds
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.store.run import Run
 
 
@@ -18,7 +18,7 @@ class Pipelines(NamedTuple):
     phases: set[tuple[str, str | None]]  # each pool and phase that runs as a pipeline
 
 
-@once_each
+@memoize
 def pipelines_of(run: Run) -> Pipelines:
     messages = match_communication(run).filter("point_to_point")
     spans = run.spans.select("lane", "step", "phase", "start_ns")

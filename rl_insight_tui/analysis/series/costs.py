@@ -10,7 +10,7 @@ from rl_insight_tui.analysis.account import causes
 from rl_insight_tui.analysis.series import thresholds
 from rl_insight_tui.assemble.logs.nesting import profiled_rows
 from rl_insight_tui.base.intervals import Ints, ints
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.stats import Floats, mad, median
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT
@@ -21,12 +21,12 @@ from rl_insight_tui.store.log import Log, Placed, step_parts
 _CAUSES = {Work.MODEL: causes.COMPUTE, Work.DRIVER: causes.DRIVER, Work.UNKNOWN: causes.UNEXPLAINED}
 
 
-@once_each
+@memoize
 def parts_of(log: Log) -> list[Placed]:
     return [part for part in step_parts(log.timers) if part.took_ns.any()]
 
 
-@once_each
+@memoize
 def profiled(log: Log) -> NDArray[np.bool_]:
     """By row: whether a profiler ran, so that its timers say little about the job."""
     found = profiled_rows(log.timers, log.framework.logs)
@@ -61,7 +61,7 @@ def _cause(log: Log, part: Placed) -> str:
     return causes.WAIT_POOL if timer.waits else _CAUSES[work_of(log.framework.logs, timer)]
 
 
-@once_each
+@memoize
 def step_costs(log: Log) -> dict[tuple[str | None, str], Ints]:
     """By phase and cause, the time in each row. They add up to every step."""
     costs: defaultdict[tuple[str | None, str], Ints] = defaultdict(lambda: np.zeros_like(log.steps))

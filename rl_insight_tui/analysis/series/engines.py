@@ -7,7 +7,7 @@ import polars as pl
 
 from rl_insight_tui.analysis.series import thresholds
 from rl_insight_tui.assemble.logs.engine_steps import IS_FULL, samples_of, timed_mean
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.frameworks.engines import CACHE_USE, PREEMPTIONS, RUNNING, TOKENS_PER_S, WAITING
 from rl_insight_tui.store.log import Log
@@ -35,7 +35,7 @@ def by_row(log: Log, key: str) -> Floats:
     return log.series.at(column, log.steps) if column else np.full(len(log.steps), np.nan)
 
 
-@once_each
+@memoize
 def unplaced_samples(run: Run) -> pl.DataFrame | None:
     """The samples of a run's last launch in order of time, unless they lie under its steps."""
     if not run.job.launches or (run.log and run.log.series.column(RUNNING)):

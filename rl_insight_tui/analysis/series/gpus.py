@@ -12,7 +12,7 @@ import polars as pl
 from rl_insight_tui.analysis.series import thresholds
 from rl_insight_tui.analysis.series.costs import parts_of
 from rl_insight_tui.base.intervals import Ints, ints
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.stats import Floats, group_contrast, median
 from rl_insight_tui.frameworks.series import GPU_MEMORY, GPU_POWER, GPU_USE
 from rl_insight_tui.store.log import Log
@@ -56,7 +56,7 @@ class Gpu:
         )
 
 
-@once_each
+@memoize
 def gpus_of(log: Log) -> list[Gpu]:
     """A step's time is that of its end, so its phases are laid backwards from there."""
     ends_s, samples, lengths_ns = np.array(log.timers.ends_s), log.samples, log.timers.lengths_ns

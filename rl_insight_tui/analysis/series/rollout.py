@@ -8,7 +8,7 @@ import numpy as np
 from rl_insight_tui.analysis.series import thresholds
 from rl_insight_tui.analysis.series.costs import comparable_rows, is_model
 from rl_insight_tui.base.intervals import Ints, ints
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.stats import Floats, correlation, mean, median, slope
 from rl_insight_tui.base.text import percent
 from rl_insight_tui.frameworks.advice import advice
@@ -148,7 +148,7 @@ class Rollout:
         return self.logged(Key.LOAD_MAX) / np.where(usual > 0, usual, np.nan)
 
 
-@once_each
+@memoize
 def rollout_of(log: Log) -> Rollout:
     """The rollout of the steps that pass the filters and that no profiler slowed."""
     return Rollout(log, comparable_rows(log, log.kept))

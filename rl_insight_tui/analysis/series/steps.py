@@ -11,7 +11,7 @@ from rl_insight_tui.analysis.series.costs import comparable_rows
 from rl_insight_tui.analysis.series.trends import steady_stretch
 from rl_insight_tui.analysis.steps import steps_ns
 from rl_insight_tui.base.intervals import Ints, ints
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.store.log import Log
@@ -102,7 +102,7 @@ def traced_times(took_ns: Mapping[int, int]) -> StepTimes:
     return StepTimes(ints(list(took_ns)), {TRAINING: np.array(list(took_ns.values()), np.float64)})
 
 
-@once_each
+@memoize
 def step_times(run: Run) -> StepTimes:
     """A log has every step and traces only a few, so the log's are taken where there is one."""
     return logged_times(run.log) if run.log and run.log.kept else traced_times(steps_ns(run))

@@ -5,18 +5,18 @@ import numpy as np
 from rl_insight_tui.analysis.series.steps import TRAINING, RareEvent, logged_times
 from rl_insight_tui.analysis.series.trends import steady_stretch
 from rl_insight_tui.base.intervals import Ints, ints
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.store.log import Log
 
 
-@once_each
+@memoize
 def usual_rows(log: Log) -> Ints:
     """The latest steady stretch, whose median is the usual step."""
     times = logged_times(log)
     return log.steps.searchsorted(times.steps[steady_stretch(times.parts[TRAINING])])
 
 
-@once_each
+@memoize
 def set_apart(log: Log) -> list[RareEvent]:
     """The rare checkpoints and validations that are long enough to bend the mean step."""
     covers = log.timers.covers
@@ -28,7 +28,7 @@ def set_apart(log: Log) -> list[RareEvent]:
     return events if not log.is_joined and 2 * len({event.step for event in events}) < len(log.kept) else []
 
 
-@once_each
+@memoize
 def counted_rows(log: Log) -> Ints:
     """The rows of the mean step: those on screen, but for the steps with such an event."""
     rows = ints(log.shown_rows)

@@ -7,7 +7,7 @@ import numpy as np
 from rl_insight_tui.analysis.ray import actors as ray
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, locate
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.frameworks.rllib.actors import Role
 from rl_insight_tui.store.run import Lane, Run
 
@@ -21,7 +21,7 @@ class Meanwhile(NamedTuple):
     unknown: Intervals  # some actor's records are missing, so it may have worked
 
 
-@once_each
+@memoize
 def meanwhile(run: Run) -> dict[Lane, Meanwhile]:
     found: dict[Lane, Meanwhile] = {}
     for trial in ray.trials(run):

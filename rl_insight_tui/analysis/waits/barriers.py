@@ -8,11 +8,11 @@ from rl_insight_tui.analysis.waits import thresholds
 from rl_insight_tui.analysis.waits.pace import pace_of
 from rl_insight_tui.analysis.waits.schema import WAITS, Kind, completed, with_lanes
 from rl_insight_tui.base.intervals import NEVER_NS
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.store.run import NONE, Run
 
 
-@once_each
+@memoize
 def worked(run: Run) -> pl.DataFrame:
     """Returns the spans that hold work, with `first_ns` and `finish_ns` on the common clock.
 
@@ -40,7 +40,7 @@ def worked(run: Run) -> pl.DataFrame:
     )
 
 
-@once_each
+@memoize
 def after_phases(run: Run) -> pl.DataFrame:
     """A lane waits from its last work in a phase for the last peer that finished before the lane went on."""
     slack_ns = (pl.col("next_ns") - pl.col("finish_ns")) // thresholds.LATE_SLACK_ONE_IN

@@ -12,7 +12,7 @@ from rl_insight_tui.analysis.collectives.thresholds import WAKING_NS
 from rl_insight_tui.analysis.ranks.phase_groups import RankPhase
 from rl_insight_tui.analysis.waits.schema import WAITS, Kind, Member, completed, members_frame, with_lanes
 from rl_insight_tui.base.intervals import Ints, concat, ints, locate
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.store.collectives import read_collectives
 from rl_insight_tui.store.run import Run
 
@@ -22,7 +22,7 @@ LEFT_EARLY_NS = _ARRIVED_NS.max().over("match") - _LEFT_NS
 HAS_LEFT_A_TREE = IS_ROOTED & (LEFT_EARLY_NS > WAKING_NS)
 
 
-@once_each
+@memoize
 def in_calls(run: Run) -> pl.DataFrame:
     """Returns a WAITS row for each row of MATCHES, in the same order."""
     calls = match_communication(run)
@@ -65,7 +65,7 @@ def in_relays(run: Run) -> pl.DataFrame:
     return members_frame(rows, Kind.RELAY)
 
 
-@once_each
+@memoize
 def in_transit(run: Run) -> pl.DataFrame:
     """Where the vendor timed a call's transit, the rest of it was a wait, even for a peer not recorded."""
     samples = {
@@ -132,4 +132,4 @@ class CallIndex:
         return ints(rows)
 
 
-call_index = once_each(CallIndex)
+call_index = memoize(CallIndex)

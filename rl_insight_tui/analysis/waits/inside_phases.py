@@ -23,7 +23,7 @@ from rl_insight_tui.analysis.waits import thresholds
 from rl_insight_tui.analysis.waits.calls import CallIndex, call_index
 from rl_insight_tui.analysis.waits.schema import Kind, Member, members_frame
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
-from rl_insight_tui.base.memo import once_each, once_each_part
+from rl_insight_tui.base.memo import memoize, memoize_by_key
 from rl_insight_tui.store.idle_causes import kept_causes
 from rl_insight_tui.store.run import NONE, Lane, Run
 
@@ -44,7 +44,7 @@ def inside_phases(run: Run) -> pl.DataFrame:
     return _found(run).waits
 
 
-@once_each
+@memoize
 def _found(run: Run) -> _Found:
     groups, points = phase_groups(run), list[_SyncPoint]()
     for group in groups:
@@ -200,7 +200,7 @@ def _kept_waiting_ns(calls: CallIndex, rank: RankPhase, by_number: dict[int, Ran
     return median_low(late_ns) if late_ns else 0
 
 
-@once_each_part
+@memoize_by_key
 def _held_by_profiler(run: Run, lane: Lane) -> Intervals:
     return Intervals.union([lane.profiler_time, kept_causes(run, lane).profiler & long_gaps(lane)])
 

@@ -6,7 +6,7 @@ import polars as pl
 
 from rl_insight_tui.analysis.collectives.matches import match_communication
 from rl_insight_tui.analysis.waits import thresholds
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.store.run import Lane, Run
 
@@ -16,7 +16,7 @@ class Pace(NamedTuple):
     never_pausing: set[str]  # pools that generate for as long as the others' steps last
 
 
-@once_each
+@memoize
 def pace_of(run: Run) -> Pace:
     lanes = [lane for lane in run.lanes if len(lane.spans) and not lane.is_actor]
     pools = {lane.pool for lane in lanes}

@@ -19,7 +19,7 @@ from rl_insight_tui.analysis.waits.schema import Kind, Member, members_frame
 from rl_insight_tui.assemble.coverage import cut_short
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import NEVER_NS, NO_TIME, Intervals, concat, ints, locate
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.frameworks.phases import ACTOR_UPDATE
 from rl_insight_tui.store.run import NONE, Lane, Run, known_step
 
@@ -46,7 +46,7 @@ class PoolWaits:
 NO_WAITS = PoolWaits([], NO_TIME, NO_TIME)
 
 
-@once_each
+@memoize
 def device_pools(run: Run) -> dict[str, list[Lane]]:
     """Returns the pools whose idle time can be judged. A Ray actor idles by design when nobody calls it."""
     return grouped((a for a in run.lanes if a.has_states and not a.is_actor), lambda lane: lane.pool)
@@ -148,12 +148,12 @@ def _mostly(times: list[Intervals]) -> Intervals:
     return Intervals.of(cuts_ns[:-1][keep], cuts_ns[1:][keep])
 
 
-@once_each
+@memoize
 def _pools(run: Run) -> list[_Pool]:
     return [_Pool(run, name, lanes) for name, lanes in device_pools(run).items()]
 
 
-@once_each
+@memoize
 def pool_waits(run: Run) -> dict[str, PoolWaits]:
     found, finished = {}, _until_a_finish(run)
     for pool in _pools(run):
@@ -170,7 +170,7 @@ def pool_waits(run: Run) -> dict[str, PoolWaits]:
     return found
 
 
-@once_each
+@memoize
 def _until_a_finish(run: Run) -> list[Handover]:
     """Returns the waits that end as another pool finishes a step."""
     if len(device_pools(run)) < 2:

@@ -8,7 +8,7 @@ from rl_insight_tui.analysis.waits import actors, barriers, calls, pools
 from rl_insight_tui.analysis.waits.inside_phases import inside_phases
 from rl_insight_tui.analysis.waits.schema import CALLS, Kind
 from rl_insight_tui.base.intervals import Intervals, ints
-from rl_insight_tui.base.memo import once_each_part
+from rl_insight_tui.base.memo import memoize_by_key
 from rl_insight_tui.store.lane_time import LaneTime
 from rl_insight_tui.store.run import Lane, Run
 
@@ -30,19 +30,19 @@ def waits_of(run: Run, kinds: Collection[Kind] = tuple(Kind)) -> pl.DataFrame:
     return pl.concat(source(run) for own, source in _SOURCES.items() if own[0] in kinds)
 
 
-@once_each_part
+@memoize_by_key
 def waiting(run: Run, kinds: tuple[Kind, ...]) -> dict[Lane, Intervals]:
     """Returns when each lane waited, whether or not its own work hid that. Others have no entry."""
     return by_lane(run, waits_of(run, kinds).filter(pl.col("wait_ns") > 0, "waits"), _WAIT_START_NS, "end_ns")
 
 
-@once_each_part
+@memoize_by_key
 def transferring(run: Run, kinds: tuple[Kind, ...]) -> dict[Lane, Intervals]:
     """Returns when each lane moved data. A call that lacks a member is left out, as a possible wait."""
     return by_lane(run, waits_of(run, kinds).filter("is_known"), "start_ns", _WAIT_START_NS)
 
 
-@once_each_part
+@memoize_by_key
 def waiting_for_pools(run: Run, kinds: tuple[Kind, ...]) -> dict[Lane, dict[str, Intervals]]:
     """Returns when each lane waited for each other pool."""
     found: dict[Lane, dict[str, Intervals]] = {}

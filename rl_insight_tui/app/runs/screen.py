@@ -13,7 +13,7 @@ from rl_insight_tui.analysis.compare.pairing import sides_of_runs
 from rl_insight_tui.analysis.compare.sides import Side
 from rl_insight_tui.analysis.live import LiveLoad
 from rl_insight_tui.analysis.opening import Runs
-from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.analysis.scope import OnProgress
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.keymap import Keymap
 from rl_insight_tui.app.runs.state import ListState
@@ -142,7 +142,7 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
         view.about, view.hints = self._blocks(state.selected), self._hints()
         view.redraw()
 
-    def _read(self, runs: Runs, is_whole: bool, report: Report) -> bool:
+    def _read(self, runs: Runs, is_whole: bool, report: OnProgress) -> bool:
         for count, _ in enumerate(self.state.listing.read(runs, is_whole)):
             report(0)
             if not count:

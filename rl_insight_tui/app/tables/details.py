@@ -10,7 +10,7 @@ from rich.cells import cell_len, chop_cells
 from rl_insight_tui.analysis.account.gaps import with_causes
 from rl_insight_tui.analysis.events.tracks import Event
 from rl_insight_tui.analysis.ranks.side_by_side import state_bounds
-from rl_insight_tui.analysis.scope import Report, Scope, gaps_in
+from rl_insight_tui.analysis.scope import OnProgress, Scope, gaps_in
 from rl_insight_tui.app.tables.spec import Cursor, Request, TableSpec
 from rl_insight_tui.base.text import duration, instant, printable
 from rl_insight_tui.findings import glossary
@@ -113,7 +113,7 @@ def describe(run: Run, cursor: Cursor) -> list[Field]:
     ]
 
 
-def _build(request: Request, report: Report) -> Table:
+def _build(request: Request, report: OnProgress) -> Table:
     assert request.cursor
     time.sleep(REST_S)
     report(0)

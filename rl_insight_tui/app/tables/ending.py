@@ -8,7 +8,7 @@ from rich.text import Text
 from rl_insight_tui.analysis.job.console_text import Place, consoles
 from rl_insight_tui.analysis.job.ending import ending
 from rl_insight_tui.analysis.job.hang import named, place
-from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.analysis.scope import OnProgress
 from rl_insight_tui.app.tables.spec import Request, TableSpec
 from rl_insight_tui.base.privacy import public_path
 from rl_insight_tui.report import hang
@@ -36,7 +36,7 @@ def advice_of(run: Run) -> list[Text]:
     return texts
 
 
-def _build_ending(request: Request, report: Report) -> Table:
+def _build_ending(request: Request, report: OnProgress) -> Table:
     run, end = request.run, ending(request.run)
     texts, advice = consoles(run.job), _advice(run)
     rows: list[tuple[int | None, str, str, int | None, str]] = [
@@ -95,7 +95,7 @@ def _about(run: Run, stand: hang.Stand, is_first: bool = True) -> str:
     return "\n".join([*advice, *title, *map(place, frames)])
 
 
-def _build_hang(request: Request, report: Report) -> Table:
+def _build_hang(request: Request, report: OnProgress) -> Table:
     stands = _stands(request.run)
     table, about = (
         hang.stands_table(stands, is_full=True),

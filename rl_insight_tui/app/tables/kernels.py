@@ -6,7 +6,7 @@ import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.analysis.compare.peers import kernels_of, pair_in
-from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.analysis.scope import OnProgress
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.spec import Request, TableSpec, show_longest_event, show_on_lane
 from rl_insight_tui.base.text import change, duration, plural
@@ -22,7 +22,7 @@ _BAR_CELLS = 10
 _WAITS = ("comm", "host_comm")
 
 
-def _build_peers(request: Request, report: Report) -> Table:
+def _build_peers(request: Request, report: OnProgress) -> Table:
     if (pair := pair_in(request.scope)) is None:
         return Table(
             pl.DataFrame(),
@@ -84,7 +84,7 @@ def _open_view(session: Session, row: Row) -> None:
 
 
 def _spec(view: View) -> TableSpec:
-    def build(request: Request, report: Report) -> Table:
+    def build(request: Request, report: OnProgress) -> Table:
         answer = view.answer(request.scope, report)
         frame = answer.rows.with_columns(notes=pl.lit(" ".join(answer.notes)))
         parts = [frame.filter(rows) for _, rows in view.parts]

@@ -11,7 +11,7 @@ from rl_insight_tui.analysis.experts.load import expert_load
 from rl_insight_tui.analysis.kernels.modules import has_modules, module_tree
 from rl_insight_tui.analysis.memory.allocations import live_allocations
 from rl_insight_tui.analysis.memory.peaks import peaks
-from rl_insight_tui.analysis.scope import Report, steps_in
+from rl_insight_tui.analysis.scope import OnProgress, steps_in
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.spec import Request, TableSpec, show_longest_event
 from rl_insight_tui.base.text import plural
@@ -30,7 +30,7 @@ from rl_insight_tui.store.run import Run
 _ALLOCATIONS_SHOWN, _FRAMES_SHOWN = 30, 4
 
 
-def _build_memory(request: Request, report: Report) -> Table:
+def _build_memory(request: Request, report: OnProgress) -> Table:
     rows = peaks(request.scope, report).rows.sort("allocated_bytes", descending=True, maintain_order=True)
     return memory.peaks_table(rows, request.colours)
 
@@ -58,7 +58,7 @@ def _study(run: Run, row: Row, width: int) -> list[Text]:
     return lines + [Text(note, palette.DIM) for note, applies in notes.items() if applies]
 
 
-def _build_logged_memory(request: Request, report: Report) -> Table:
+def _build_logged_memory(request: Request, report: OnProgress) -> Table:
     assert request.run.log
     return logged_memory.series_table(request.run.log)
 
@@ -85,7 +85,7 @@ MEMORY = TableSpec(
 )
 
 
-def _build_modules(request: Request, report: Report) -> Table:
+def _build_modules(request: Request, report: OnProgress) -> Table:
     return modules_table(module_tree(request.scope, report))
 
 
@@ -107,7 +107,7 @@ def _layers(run: Run, options: LoadOptions) -> pl.DataFrame:
     return expert_load(run, options).layers
 
 
-def _build_experts(request: Request, report: Report) -> Table:
+def _build_experts(request: Request, report: OnProgress) -> Table:
     layers, scope = _layers(request.run, request.options), request.scope
     ranks = {lane.rank for lane in scope.lanes} if scope.picks_lanes else None
     for key, wanted in (("rank", ranks), ("step", steps_in(scope)), ("role", scope.phases)):

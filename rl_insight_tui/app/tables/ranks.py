@@ -6,7 +6,7 @@ import polars as pl
 
 from rl_insight_tui.analysis.compare.peers import lane_totals
 from rl_insight_tui.analysis.ranks.side_by_side import NOT_CAPTURED, lanes_at
-from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.analysis.scope import OnProgress
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.spec import Request, TableSpec
 from rl_insight_tui.base.text import change
@@ -18,7 +18,7 @@ _BAR_CELLS = 16
 _STYLES = {"idle": ALERT, NOT_CAPTURED: DIM}
 
 
-def _build(request: Request, report: Report) -> Table:
+def _build(request: Request, report: OnProgress) -> Table:
     assert request.cursor
     columns = [
         tables.name_column("lane", "lane"),
@@ -42,7 +42,7 @@ def _open(session: Session, row: Row) -> None:
     session.jump(replace(session.view, lane=session.run.lane_numbers[row["lane"]]), row_key="")
 
 
-def _build_totals(request: Request, report: Report) -> Table:
+def _build_totals(request: Request, report: OnProgress) -> Table:
     frame = lane_totals(request.scope)
     most_ns = max(1, frame.select(pl.max("own_ns")).item() or 0)
 

@@ -6,7 +6,7 @@ import polars as pl
 from rich.text import Text
 
 from rl_insight_tui.analysis.resources import has_resources
-from rl_insight_tui.analysis.scope import Report, captures_in
+from rl_insight_tui.analysis.scope import OnProgress, captures_in
 from rl_insight_tui.app.tables.spec import Request, TableSpec
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import plural
@@ -24,7 +24,7 @@ def _severity(row: Row) -> Styled:
     return Styled(row["severity"], DIM if row["severity"] == Severity.NOTE else ALERT)
 
 
-def _build_problems(request: Request, report: Report) -> Table:
+def _build_problems(request: Request, report: OnProgress) -> Table:
     """A problem with a file that is on no lane may bear on any scope."""
     run, scope = request.run, request.scope
     shown = run.captures if scope.is_whole else [capture for _, capture, _ in captures_in(scope, report)]

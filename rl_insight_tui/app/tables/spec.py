@@ -9,7 +9,7 @@ from rich.text import Text
 
 from rl_insight_tui.analysis.events.tracks import Event
 from rl_insight_tui.analysis.job.console_text import Place
-from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope
+from rl_insight_tui.analysis.scope import EVENT_KEY, OnProgress, Scope
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.state import EventKey, Focus
 from rl_insight_tui.loader.options import LoadOptions
@@ -53,7 +53,7 @@ class Request(NamedTuple):
 class TableSpec:
     title: str
     # Called off the UI thread, and again whenever its request has changed.
-    build: Callable[[Request, Report], Table]
+    build: Callable[[Request, OnProgress], Table]
     open: Callable[[Session, Row], None] | None = None  # shows a row on the timeline
     applies: Callable[[Run], bool] = lambda run: True
     explain: Callable[[Row], Text] | None = None  # the details of the selected row

@@ -8,7 +8,7 @@ from rich.text import Text
 from rl_insight_tui.analysis import summary
 from rl_insight_tui.analysis.account.gaps import with_causes
 from rl_insight_tui.analysis.job.console_text import step_place
-from rl_insight_tui.analysis.scope import Report, gaps_in, spans_in, steps_in
+from rl_insight_tui.analysis.scope import OnProgress, gaps_in, spans_in, steps_in
 from rl_insight_tui.analysis.series.tree import measures, timer_tree
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.spec import Request, TableSpec, show_on_lane
@@ -86,7 +86,7 @@ def _for_measures(column: Column) -> Column:
     return replace(column, text=text)
 
 
-def _build_timers(request: Request, report: Report) -> Table:
+def _build_timers(request: Request, report: OnProgress) -> Table:
     assert request.cursor and request.run.log
     lane, log = request.cursor.lane, request.run.log
     index = lane.spans.index_at(request.cursor.time_ns)
@@ -134,7 +134,7 @@ TIMERS = TableSpec(
 )
 
 
-def _build_phases(request: Request, report: Report) -> Table:
+def _build_phases(request: Request, report: OnProgress) -> Table:
     rows, _ = account_in(request.scope)
     table = phases_table(request.run, summary.by_phase(spans_in(request.scope)), rows)
     frame = table.frame.sort(pl.col("share").fill_null(0) < _MINOR_SHARE, maintain_order=True)
@@ -179,7 +179,7 @@ PHASES = TableSpec(
 _LEAST_BAR_CELLS, _NUMBERS_CELLS = 10, 28
 
 
-def _build_steps(request: Request, report: Report) -> Table:
+def _build_steps(request: Request, report: OnProgress) -> Table:
     """A step keeps its whole length. Its bar shows the phases and lanes in scope, and dots for the rest."""
     scope, frame = request.scope, summary.by_step(request.run.step_spans)
     if scope.phases is not None or scope.picks_lanes:
@@ -238,7 +238,7 @@ STEPS = TableSpec(
 LISTED_GAPS = 100_000
 
 
-def _build_gaps(request: Request, report: Report) -> Table:
+def _build_gaps(request: Request, report: OnProgress) -> Table:
     frame = gaps_in(request.scope, LISTED_GAPS, report)
     return gaps_table(frame.with_columns(cause=pl.lit("…")), request.colours)
 

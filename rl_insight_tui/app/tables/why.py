@@ -9,11 +9,11 @@ from rich.text import Text
 from rl_insight_tui.analysis.account.causes import MEANINGS
 from rl_insight_tui.analysis.account.totals import account, evidence_at
 from rl_insight_tui.analysis.replay.change import Change
-from rl_insight_tui.analysis.scope import Report, Scope, steps_in
+from rl_insight_tui.analysis.scope import OnProgress, Scope, steps_in
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.state import Focus
 from rl_insight_tui.app.tables.spec import Request, TableSpec, drill_down
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.text import duration, numbered, percent, plural
 from rl_insight_tui.findings.model import Finding, findings_frame
 from rl_insight_tui.findings.triage import Triage
@@ -77,7 +77,7 @@ def _in_scope(findings: list[Finding], scope: Scope) -> list[bool]:
     return [touches(finding) for finding in findings]
 
 
-def _build_findings(request: Request, report: Report) -> Table:
+def _build_findings(request: Request, report: OnProgress) -> Table:
     """What `triage` is unsure of follows the findings, as rows with no place to go to."""
     if request.run.spans.is_empty():
         return Table(findings_frame([]).with_row_index("number"), [], NO_FINDINGS)
@@ -148,7 +148,7 @@ def _open_findings(session: Session, row: Row) -> None:
     drill_down(session, focus, lane, row["start_ns"], row["start_ns"] + row["duration_ns"])
 
 
-@once_each
+@memoize
 def _all_changes(run: Run) -> Change:
     return Change.joined(finding.change for finding in triage_of(run).findings if finding.change)
 
@@ -211,7 +211,7 @@ def account_in(scope: Scope) -> tuple[pl.DataFrame, frozenset[int] | None]:
     return triage_of(scope.run).account, steps
 
 
-def _build_account(request: Request, report: Report) -> Table:
+def _build_account(request: Request, report: OnProgress) -> Table:
     run, scope = request.run, request.scope
     rows, steps = account_in(scope)
     if scope.phases is not None:

@@ -11,7 +11,7 @@ from rl_insight_tui.analysis.job.ending import ending
 from rl_insight_tui.analysis.job.model import State
 from rl_insight_tui.analysis.job.watch import ago
 from rl_insight_tui.app.widgets.bars import Bar
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.render import palette
 from rl_insight_tui.store.run import Run
@@ -27,7 +27,7 @@ class Pace(NamedTuple):
     is_whole: bool  # else some of its files may be still to come
 
 
-@once_each
+@memoize
 def pace(run: Run) -> Pace | None:
     steps = (
         run.lane_steps.group_by("step")

@@ -8,7 +8,7 @@ from rich.segment import Segment
 from textual import events
 from textual.strip import Strip
 
-from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.analysis.scope import OnProgress
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.widgets.line_widget import LineWidget
@@ -71,7 +71,7 @@ class Ruler(LineWidget):
             )
 
 
-def _overview(painter: LanePainter, whole: Viewport, report: Report) -> Line:
+def _overview(painter: LanePainter, whole: Viewport, report: OnProgress) -> Line:
     return painter.paint(painter.cells(painter.run.drawn_lanes, whole))[0].lines[0]
 
 

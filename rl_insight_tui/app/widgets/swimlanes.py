@@ -7,7 +7,7 @@ from functools import partial
 from rich.segment import Segment
 from textual.strip import Strip
 
-from rl_insight_tui.analysis.scope import Report
+from rl_insight_tui.analysis.scope import OnProgress
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.session import SCROLLBAR_CELLS, Session
 from rl_insight_tui.app.widgets.line_widget import LineWidget
@@ -35,14 +35,16 @@ Picks = dict[tuple[int, ...], Pick]
 
 
 def _sums(
-    painter: LanePainter, view: Viewport, groups: tuple[Group, ...], report: Report
+    painter: LanePainter, view: Viewport, groups: tuple[Group, ...], report: OnProgress
 ) -> dict[Group, Cells]:
     return {
         g: painter.cells([painter.run.drawn_lanes[lane] for lane in g.lanes], view, g.phase) for g in groups
     }
 
 
-def _picks(painter: LanePainter, view: Viewport, bands: tuple[tuple[int, ...], ...], report: Report) -> Picks:
+def _picks(
+    painter: LanePainter, view: Viewport, bands: tuple[tuple[int, ...], ...], report: OnProgress
+) -> Picks:
     return dict(zip(bands, most_unusual(painter.run, bands, view.edges_ns), strict=True))
 
 

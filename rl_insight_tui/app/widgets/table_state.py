@@ -7,7 +7,7 @@ from functools import partial
 import polars as pl
 from rich.text import Text
 
-from rl_insight_tui.analysis.scope import Report, Scope
+from rl_insight_tui.analysis.scope import OnProgress, Scope
 from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables.spec import Request, TableSpec
@@ -19,7 +19,7 @@ from rl_insight_tui.report.tables.common import with_short_text
 from rl_insight_tui.store.schema import STATE_COLUMNS
 
 
-def _build(spec: TableSpec, request: Request, report: Report) -> tuple[Request, Table]:
+def _build(spec: TableSpec, request: Request, report: OnProgress) -> tuple[Request, Table]:
     table = spec.build(request, report)
     ranks = {title: -place for place, own in enumerate(spec.gives_way, 1) for title in own.split("|")}
     table = replace(

@@ -11,7 +11,7 @@ import polars as pl
 from rl_insight_tui.analysis.series import thresholds as series_thresholds
 from rl_insight_tui.analysis.series.usual import counted_rows
 from rl_insight_tui.base.intervals import Intervals, Ints, ints
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
@@ -59,7 +59,7 @@ STEP_RULES: tuple[StepRule, ...] = (
 )
 
 
-@once_each
+@memoize
 def losses(log: Log) -> list[Loss]:
     found: list[Loss] = []
     changed_ns: defaultdict[str | None, Floats] = defaultdict(lambda: np.zeros(len(log.steps)))

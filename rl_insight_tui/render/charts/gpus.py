@@ -10,7 +10,7 @@ from rl_insight_tui.analysis.series import thresholds
 from rl_insight_tui.analysis.series.costs import parts_of
 from rl_insight_tui.analysis.series.gpus import Gpu, gpus_of, part_at, run_gpus
 from rl_insight_tui.base.intervals import Ints
-from rl_insight_tui.base.memo import once_each
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.columns import EIGHTHS, running
@@ -69,12 +69,12 @@ class GpuRow:
         return glyphs, styles
 
 
-@once_each
+@memoize
 def _step_ends(log: Log) -> tuple[Ints, Ints]:
     return log.timers.lengths_ns.cumsum(), log.timers.lengths_ns
 
 
-@once_each
+@memoize
 def gpu_rows(log: Log) -> list[GpuRow]:
     ours = run_gpus(log)
     return [GpuRow(log, gpu, gpu in ours) for gpu in gpus_of(log)]

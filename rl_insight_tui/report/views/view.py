@@ -8,7 +8,7 @@ import polars as pl
 from rl_insight_tui.analysis.compare.rows import diff_totals
 from rl_insight_tui.analysis.compare.sides import Side
 from rl_insight_tui.analysis.kernels.totals_by_key import Answer
-from rl_insight_tui.analysis.scope import EVENT_KEY, Report, Scope, unwatched
+from rl_insight_tui.analysis.scope import EVENT_KEY, OnProgress, Scope, unwatched
 from rl_insight_tui.base.text import percent
 from rl_insight_tui.report.document import Column, Row, Sentence, Table
 from rl_insight_tui.report.names import cut_short, short_event_name
@@ -30,7 +30,7 @@ class View:
     """A table of what ran inside the phases. Each row ends in EVENT_KEY, which finds its longest event."""
 
     title: str
-    answer: Callable[[Scope, Report], Answer]
+    answer: Callable[[Scope, OnProgress], Answer]
     columns: Callable[[pl.DataFrame], list[Column]]
     keys: tuple[str, ...]  # They tell its rows apart. With "lane", a row is a stretch, and has no event.
     applies: Callable[[Run], bool] = has_device  # It reads no events.
