@@ -241,4 +241,7 @@ def test_the_first_step_is_not_timed_from_a_call_that_follows_its_generation(tmp
 def test_a_run_shorter_than_its_logging_steps_is_timed_by_its_bar(tmp_path):
     closing = {"train_runtime": 90.0, "train_steps_per_second": 0.033, "epoch": 1}
     text = "".join(bar(n, 30 * n, 3) for n in range(4)) + f"\n{closing}\n"
-    assert lengths(put(tmp_path / "job.out", text)) == [{1: 30, 2: 30, 3: 30}]
+    folder = put(tmp_path / "run-20260101_090000-a/files/output.log", text).parents[1]
+    last = write.history(T0, 0, {"train/global_step": 3, "train/epoch": 1})
+    put(folder / "run-a.wandb", write.wandb_file([last]))
+    assert lengths(folder) == [{1: 30, 2: 30, 3: 30}]

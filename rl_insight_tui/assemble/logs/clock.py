@@ -83,9 +83,11 @@ def clocks_of(launches: Sequence[LaunchFiles]) -> Clocks:
 def _clock_of(launch: LaunchFiles) -> tuple[Ints, Floats, float]:
     """A launch's steps, when each was logged, and how coarse those seconds are."""
     series = launch.merged[0]
-    if launch.clock_s:
+    elapsed = series.column(ELAPSED)
+    # A single event time times nothing, as where wandb has only the closing row.
+    if launch.clock_s and not (elapsed and np.isfinite(series.times_s).sum() < min(2, len(elapsed.rows))):
         return series.steps, series.times_s, 0
-    if elapsed := series.column(ELAPSED):
+    if elapsed:
         return series.steps, series.at(elapsed, series.steps), float((elapsed.values % 1 == 0).all())
     part = launch.main
     places = next(iter(part.held.read(PLACES, StepPlaces)), None)
