@@ -5,7 +5,7 @@ import pytest
 from sample_traces import log_writers as write
 from tests.formats.logs.test_run_folders import T0, S, put
 from tests.frameworks.test_trl import CASES, slow_steps
-from tests.traces import load, load_all
+from tests.traces import SAMPLES, load, load_all
 
 
 def speed(run):
@@ -132,3 +132,10 @@ def test_printed_tables_are_not_timed_by_a_history_of_something_else(tmp_path):
     put(folder / "files/output.log", tables([(1, 10, 10), (2, 20, 10), (3, 30, 10)]))
     put(folder / "run-abc.wandb", write.wandb_file(write.history(T0 + 7 * n, n, {"a": 1}) for n in range(41)))
     assert load(tmp_path).log.timers.total_ns == 280 * S
+
+
+def test_a_real_runs_table_and_monitor_are_one_run_of_its_own_length():
+    (run,) = load_all(SAMPLES / "sb3_cartpole")
+    assert (run.log.timers.covers.sum(), run.log.timers.total_ns / S) == pytest.approx(
+        (26_624, 162), rel=0.01
+    )

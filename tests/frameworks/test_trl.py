@@ -8,7 +8,7 @@ import pytest
 from sample_traces import log_writers as write
 from tests import traces as t
 from tests.formats.logs.test_run_folders import T0, S, lengths, put
-from tests.traces import load, load_all
+from tests.traces import SAMPLES, load, load_all
 
 CASES = Path(__file__).parents[1] / "cases/logs"
 CALL = "profiling/Time taken: GRPOTrainer."
@@ -245,3 +245,11 @@ def test_a_run_shorter_than_its_logging_steps_is_timed_by_its_bar(tmp_path):
     last = write.history(T0, 0, {"train/global_step": 3, "train/epoch": 1})
     put(folder / "run-a.wandb", write.wandb_file([last]))
     assert lengths(folder) == [{1: 30, 2: 30, 3: 30}]
+    assert lengths(put(tmp_path / "job.out", text)) == [{1: 30, 2: 30, 3: 30}]
+
+
+def test_a_real_runs_saving_is_what_its_twin_without_the_fault_saved(cli):
+    """By their own `train_runtime`, the run took 69.63 s with the fault and 39.97 s without it."""
+    (finding,) = slow_steps(cli, SAMPLES / "trl_reward")
+    assert "judge" in finding["message"] and finding["steps"] == list(range(17, 41))
+    assert 40 * finding["saves_ns"] / S == pytest.approx(69.63 - 39.97, rel=0.05)
