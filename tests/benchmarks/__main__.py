@@ -243,7 +243,7 @@ class Benchmarks:
         for _ in range(self.repeats):
             self.forget(path)
             terminal = Terminal([*self.cached(path), path])
-            seconds.append(terminal.seconds_until("failed"))
+            seconds.append(terminal.seconds_until("By the last lines"))
             terminal.quit()
         print(f"  the ending of a 5 GB log is on screen in {statistics.median(seconds):.2f} s")
 
