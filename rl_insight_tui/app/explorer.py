@@ -33,7 +33,6 @@ from rl_insight_tui.app.themed import ThemedApp
 from rl_insight_tui.app.widgets.charts import Charts
 from rl_insight_tui.app.widgets.table_pane import TablePane
 from rl_insight_tui.app.widgets.timeline import Timeline
-from rl_insight_tui.base import right_of_way
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.base.config import Config
 from rl_insight_tui.loader.discovery.walk import Source
@@ -142,8 +141,6 @@ class Explorer(ThemedApp[None], inherit_bindings=False):
         self._updates.leave_empty_findings()
 
     async def on_event(self, event: events.Event) -> None:
-        if isinstance(event, events.Key | events.MouseScrollUp | events.MouseScrollDown):
-            right_of_way.claim()
         if isinstance(event, events.Key | events.MouseDown | events.MouseScrollUp | events.MouseScrollDown):
             self.session.panes.is_in_use = True
         is_typed = isinstance(event, events.Key | events.Paste) and not event.is_forwarded

@@ -10,8 +10,6 @@ from typing import Protocol, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rl_insight_tui.base.right_of_way import give_way
-
 Ints: TypeAlias = NDArray[np.int64]
 
 NEVER_NS = 2**61  # later than any instant of a run, and still safe to add to
@@ -49,7 +47,6 @@ class Intervals:
     @staticmethod
     def of(starts: ArrayLike, ends: ArrayLike) -> "Intervals":
         """The union of spans in any order."""
-        give_way()
         first, last = ints(starts), ints(ends)
         if not len(first):
             return NO_TIME
@@ -87,7 +84,6 @@ class Intervals:
         return len(self.starts)
 
     def __and__(self, other: "Intervals") -> "Intervals":
-        give_way()
         few, many = (self, other) if len(self.starts) < len(other.starts) else (other, self)
         if not len(few.starts):
             return NO_TIME
@@ -154,7 +150,6 @@ class Intervals:
 
     def time_before(self, times_ns: Ints) -> Ints:
         """The covered time before each instant: one binary search each, whatever the set's size."""
-        give_way()
         if not len(self.starts):
             return np.zeros(times_ns.shape, np.int64)
         begun = self.starts.searchsorted(times_ns, "right")

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from functools import wraps
 from typing import TypeVar, cast
 
-from rl_insight_tui.base.right_of_way import give_way
-
 _Owner = TypeVar("_Owner")
 _Part = TypeVar("_Part")
 _Result = TypeVar("_Result")
@@ -18,7 +16,6 @@ def memoize(compute: Callable[[_Owner], _Result]) -> Callable[[_Owner], _Result]
 
     @wraps(compute)
     def lookup(owner: _Owner) -> _Result:
-        give_way()
         known = vars(owner)
         if key not in known:
             known[key] = compute(owner)
@@ -37,7 +34,6 @@ def memoize_by_key(
 
     @wraps(compute)
     def lookup(owner: _Owner, part: _Part) -> _Result:
-        give_way()
         kept: dict[_Part, _Result] = vars(owner).setdefault(key, {})
         if part in kept:
             return kept[part]
