@@ -329,7 +329,7 @@ def main():
         "scaling",
     )
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", type=Path, help="a folder with 12 GB free, for inputs and caches")
+    parser.add_argument("work", type=Path, help="a folder with 20 GB free, for inputs and caches")
     parser.add_argument(
         "--corpus", type=Path, default=os.environ.get("RL_INSIGHT_TUI_CORPUS"), help="real traces"
     )
