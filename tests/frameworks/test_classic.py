@@ -139,3 +139,13 @@ def test_a_real_runs_table_and_monitor_are_one_run_of_its_own_length():
     assert (run.log.timers.covers.sum(), run.log.timers.total_ns / S) == pytest.approx(
         (26_624, 162), rel=0.01
     )
+
+
+def test_a_steady_fall_in_speed_tells_the_episodes_that_grew_with_it(cli, tmp_path):
+    rows, at_s = [], 0
+    for row in range(1, 31):
+        at_s += 20 + row
+        values = {"time/fps": 2000 * row // at_s, "rollout/ep_len_mean": 10 * row}
+        rows.append((T0 + at_s, 2000 * row, values))
+    (finding,) = slow_steps(cli, put(tmp_path / "events.out.tfevents.1.host", write.event_file(rows)))
+    assert "fell steadily" in finding["message"] and "to 275 steps" in finding["message"]

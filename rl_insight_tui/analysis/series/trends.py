@@ -53,14 +53,20 @@ def outliers(times_ns: Floats, noise_ns: float, factor: float = thresholds.SLOW_
 
 def drift(times_ns: Floats, noise_ns: float) -> Drift | None:
     """A rise from the first steps to the last, if there is one."""
-    if len(times_ns) < thresholds.STEPS_OF_MEDIANS:  # So few steps have no medians, and must lie on a line.
+    if (
+        size := len(times_ns)
+    ) < thresholds.STEPS_OF_MEDIANS:  # So few steps have no medians, and must lie on a line.
         is_rising = len(times_ns) >= thresholds.MIN_STEPS_OF_DRIFT and (
             times_ns[-1] >= max(thresholds.SLOW_FACTOR * times_ns[0], times_ns[0] + noise_ns)
             and correlation(np.arange(len(times_ns)), times_ns) >= thresholds.DRIFT_CORRELATION
         )
-        return Drift(slice(1), slice(-1, None), 1, (times_ns - times_ns[0]).clip(0)) if is_rising else None
+        return (
+            Drift(slice(0, 1), slice(size - 1, size), 1, (times_ns - times_ns[0]).clip(0))
+            if is_rising
+            else None
+        )
     count, usual_ns = max(3, len(times_ns) // 5), local_median(times_ns)
-    early, late = slice(count), slice(-count, None)
+    early, late = slice(0, count), slice(size - count, size)
     before_ns, after_ns = median(times_ns[early]), median(times_ns[late])
     noise_ns = max(noise_ns, thresholds.DRIFT_DEVIATIONS * median(np.abs(times_ns - usual_ns)))
     if not before_ns or after_ns - before_ns < max((thresholds.DRIFT_FACTOR - 1) * before_ns, noise_ns):
