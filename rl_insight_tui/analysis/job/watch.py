@@ -5,6 +5,8 @@ from contextlib import suppress
 
 from rl_insight_tui.analysis.job import progress, thresholds
 from rl_insight_tui.analysis.series.steps import step_times
+from rl_insight_tui.frameworks.settings import Meaning
+from rl_insight_tui.store.job import Launch
 from rl_insight_tui.store.run import Run
 
 
@@ -30,6 +32,8 @@ class Watch:
         self._logged_quiet_s = quiet.time_s if quiet else 0
         if launch and len(launch.steps):
             self.limit_s = progress.stall_s(launch)
+            if _has_first_pause_due(launch):
+                self.limit_s += thresholds.START_UP_S
         elif run.lanes and (usual_ns := step_times(run).usual_ns):
             self.limit_s = max(thresholds.STALL_STEPS * usual_ns / 1e9, thresholds.STALL_LEAST_S)
 
@@ -39,6 +43,13 @@ class Watch:
 
     def is_stalled(self, now_s: float) -> bool:
         return (self.quiet_s(now_s) or 0) > self.limit_s
+
+
+def _has_first_pause_due(launch: Launch) -> bool:
+    """Whether the settings put a launch's first validation or checkpoint next, of unknown length."""
+    first, last = int(launch.steps[0]), int(launch.steps[-1])
+    intervals = map(launch.settings.count, (Meaning.VALIDATION_INTERVAL, Meaning.CHECKPOINT_INTERVAL))
+    return any(each and (last + 1) % each == 0 and last + 1 - each < max(first, 1) for each in intervals)
 
 
 def _moved_at_s(run: Run) -> float:

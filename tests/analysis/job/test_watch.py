@@ -22,6 +22,16 @@ def test_a_health_check_does_not_hide_a_stall_and_a_step_ends_it(tmp_path):
     assert list(fate.lines(now_s + 190)) == ["stalled: no step for 3 min"]
 
 
+@pytest.mark.parametrize(("last", "status"), [(4, None), (3, 5), (9, 5)])
+def test_a_first_validation_that_the_settings_announce_is_no_stall(tmp_path, last, status):
+    command = "+ python3 -m verl.trainer.main_ppo trainer.test_freq=5 trainer.nnodes=1\n"
+    fate, now_s = news.Fate(), time.time()
+    fate.update(t.load(t.write(tmp_path / "train.log", command + steps(1, last))), now_s)
+    for at_s, expected in ((now_s + 600, status), (now_s + 3000, 5)):
+        list(fate.lines(at_s))
+        assert fate.status(at_s) == expected
+
+
 def test_the_error_of_one_rank_is_told_at_once_but_a_restart_is_waited_for(tmp_path):
     log = t.write(tmp_path / "train.log", steps(1, 5) + traceback("KeyError: 1", prefix="[rank1]: "))
     fate, now_s = news.Fate(), time.time()
