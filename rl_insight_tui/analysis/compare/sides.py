@@ -17,21 +17,13 @@ from rl_insight_tui.analysis.compare import thresholds
 from rl_insight_tui.analysis.compare.samples import spread
 from rl_insight_tui.analysis.series.steps import StepTimes, logged_times, traced_times
 from rl_insight_tui.analysis.series.tree import measures, timer_tree
-from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import numbered, plural
-from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Lane, Run
 
 
 def has_many_steps(*sides: "Side") -> bool:
     """Then the steadier side sets the spread, since the other's shifts and spikes may be the very change."""
     return all(len(side.steps) >= thresholds.STEPS_FOR_QUARTILES for side in sides)
-
-
-def _own_log(run: Run, whole: Run) -> Log | None:
-    """A log that the traces contradict is another run's, and says nothing about this one."""
-    is_foreign = any(p.kind == "log_not_joined" and p.severity is not Severity.NOTE for p in whole.problems)
-    return run.log if run.log and run.log.kept and not is_foreign else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +37,7 @@ class Side:
 
     @staticmethod
     def of(run: Run, whole: Run) -> "Side":
-        log = _own_log(run, whole)
-        return Side(run, whole, logged_times(log) if log else None, run)
+        return Side(run, whole, logged_times(run.log) if run.log and run.log.kept else None, run)
 
     @property
     def lanes(self) -> tuple[Lane, ...]:
@@ -127,5 +118,5 @@ class Side:
     @cached_property
     def timers(self) -> tuple[pl.DataFrame, list[dict[str, Any]]] | None:
         """The tree and the measures of its log."""
-        log = _own_log(self.run, self.whole)
-        return (timer_tree(self.run, log), measures(log)) if log else None
+        log = self.run.log
+        return (timer_tree(self.run, log), measures(log)) if log and log.kept else None

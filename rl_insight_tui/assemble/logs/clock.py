@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rl_insight_tui.assemble import thresholds
-from rl_insight_tui.assemble.logs.launches import LaunchFiles
+from rl_insight_tui.assemble.logs.parts import LaunchFiles
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.stats import Floats, median

@@ -8,8 +8,8 @@ import numpy as np
 
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.logs.clock import clocks_of
-from rl_insight_tui.assemble.logs.launches import LaunchFiles
 from rl_insight_tui.assemble.logs.leftovers import job_name
+from rl_insight_tui.assemble.logs.parts import LaunchFiles
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.problems import Problem, Severity

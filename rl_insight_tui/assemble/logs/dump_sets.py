@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from rl_insight_tui.assemble.logs.launches import LaunchFiles
+from rl_insight_tui.assemble.logs.parts import LaunchFiles
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.formats.dumps import flight, stacks
 from rl_insight_tui.formats.dumps.model import rank_of_file

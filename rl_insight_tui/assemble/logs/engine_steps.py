@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.assemble.logs.launches import LaunchFiles, Part
+from rl_insight_tui.assemble.logs.parts import LaunchFiles, Part
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.frameworks import engines, thresholds
 from rl_insight_tui.frameworks.engines import CACHE_USE, PREEMPTIONS, RUNNING, TOKENS_PER_S, WAITING

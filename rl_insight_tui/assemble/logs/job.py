@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rl_insight_tui.assemble.logs.launches import LaunchFiles, Part
 from rl_insight_tui.assemble.logs.nesting import has_times
+from rl_insight_tui.assemble.logs.parts import LaunchFiles, Part
 from rl_insight_tui.assemble.logs.settings import settings_of
 from rl_insight_tui.assemble.logs.trails import trail_of
 from rl_insight_tui.base.intervals import ints

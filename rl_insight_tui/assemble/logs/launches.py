@@ -1,183 +1,31 @@
 """Which logged rows are one launch: the pieces of its files, its several writers, and its other forms."""
 
-import os
-import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from rl_insight_tui.assemble import thresholds
-from rl_insight_tui.assemble.logs.merge import FLOAT32_ERROR, agree, merged
-from rl_insight_tui.assemble.logs.trails import FILE_END, FILE_START, Border, borders, told_restarts
+from rl_insight_tui.assemble.logs.merge import FLOAT32_ERROR, agree
+from rl_insight_tui.assemble.logs.parts import LaunchFiles, Part, pace_column, vocabulary
+from rl_insight_tui.assemble.logs.trails import FILE_END, FILE_START, borders, told_restarts
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.formats.logs import tables, tensorboard, trainer_state, wandb
+from rl_insight_tui.formats.logs import tensorboard, wandb
 from rl_insight_tui.formats.logs.folders import CONSOLE_COPY
-from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.registry import framework_named, framework_of_keys
 from rl_insight_tui.frameworks.series import Column, LoggedRows, Series
 from rl_insight_tui.loader.capture import Attachments
 from rl_insight_tui.loader.discovery.walk import natural_order
 
-_SUFFIXES = re.compile(r"(?:\.(?:log|out|txt|jsonl?|csv|gz|zst|wandb))+$")
 # Such a folder only says when a process began, or saved.
-_DATE = re.compile(r"\d{4}[\d_T:.-]{6,}|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.*|checkpoint-\d+")
 _NEIGHBOURS = 16  # A launch is compared with this many earlier ones, which keeps the search linear.
-
-
-def stem(path: Path) -> str:
-    return printable(_SUFFIXES.sub("", path.name) or path.name)
-
-
-@dataclass(frozen=True, eq=False)
-class Part:
-    """The rows that one launch wrote to one file."""
-
-    held: Attachments
-    rows: LoggedRows
-    position: int = 0  # It counts the launches that wrote to the file before this one.
-    first_row: int = 0  # It counts their rows.
-    begin: Border = FILE_START
-    end: Border = FILE_END
-
-    @cached_property
-    def path(self) -> Path:
-        return Path(os.path.abspath(self.held.source.path))
-
-    @property
-    def timed_rows(self) -> Ints:
-        """The rows by which it counts its steps."""
-        series = self.rows.series
-        column = _pace_column(series, *_vocabulary(self.rows.framework, frozenset(series.names)))
-        return ints(column.rows) if column else ints([])
-
-    @property
-    def trust(self) -> float:
-        """The rank of its form, by how many digits that keeps."""
-        if self.rows.format == wandb.NAME:
-            return 2 if self.rows.is_excerpt else 4
-        if self.rows.format == tensorboard.NAME:
-            return 1
-        if self.is_fallback:
-            return -1 - self.rows.is_unnumbered
-        if self.rows.format == tables.NAME:
-            return 0.5
-        return 3 if ".json" in self.path.name else 0
-
-    @property
-    def is_fallback(self) -> bool:
-        """Whether any other form is used in its place. A checkpoint also repeats the earlier launches."""
-        return self.rows.format == trainer_state.NAME or self.rows.is_unnumbered
-
-    @property
-    def name(self) -> str:
-        if self.rows.name:
-            return printable(self.rows.name)
-        if self.rows.format not in (tensorboard.NAME, trainer_state.NAME):
-            return stem(self.path)
-        folder = self.path.parent
-        folder = folder.parent if _DATE.fullmatch(folder.name) else folder
-        is_the_trainers = folder.name == "runs" and folder != self.path.parent
-        return printable((folder.parent if is_the_trainers else folder).name or self.path.name)
-
-    @property
-    def place(self) -> Hashable:
-        """What the files of one run share: wandb's id, TensorBoard's folder, or else the file itself."""
-        return self.path.parent if self.rows.format == tensorboard.NAME else self.rows.run_id or self.path
-
-
-class Pace(NamedTuple):
-    """The column by which a log counts its steps: its step's timer, its largest, or its fullest key."""
-
-    steps: Ints
-    times_s: Floats
-    values: Floats
-
-
-@lru_cache(256)
-def _vocabulary(stated: str | None, keys: frozenset[str]) -> tuple[Framework, frozenset[str]]:
-    """The framework of these keys, and those of them that are timers."""
-    framework = framework_named(stated) if stated else framework_of_keys(keys)
-    return framework, frozenset(filter(framework.logs.timer_name, keys))
-
-
-def _pace_column(series: Series, framework: Framework, timer_keys: frozenset[str]) -> Column | None:
-    rules, timers = framework.logs, [column for column in series.columns if column.name in timer_keys]
-    if rules.pace_keys or not timers:
-        return rules.pace_column(series) or series.fullest_column
-    of_a_step = [column for column in timers if rules.timer_name(column.name) in rules.step]
-    return of_a_step[0] if of_a_step else max(timers, key=lambda column: np.nanmax([0, *column.values[:9]]))
-
-
-@dataclass(frozen=True, eq=False)
-class LaunchFiles:
-    """The parts that one launch wrote, the earlier first."""
-
-    parts: tuple[Part, ...]
-    leftovers: tuple[Part, ...] = ()  # These hold none of its steps, as a rank's log or a dump does not.
-
-    def __add__(self, other: "LaunchFiles") -> "LaunchFiles":
-        return LaunchFiles(self.parts + other.parts, self.leftovers + other.leftovers)
-
-    def beside(self, other: "LaunchFiles") -> "LaunchFiles":
-        return LaunchFiles(self.parts, self.leftovers + other.every_part)
-
-    @property
-    def every_part(self) -> tuple[Part, ...]:
-        return self.parts + self.leftovers
-
-    @cached_property
-    def main(self) -> Part:
-        """The latest file of the best form."""
-        whole = [part for part in self.parts if not part.rows.is_excerpt] or list(self.parts)
-        return max(reversed(whole), key=lambda part: (len(part.rows.series.steps) > 0, part.trust))
-
-    @cached_property
-    def _words(self) -> tuple[Framework, frozenset[str]]:
-        stated = next(filter(None, (part.rows.framework for part in self.parts)), None)
-        return _vocabulary(stated, frozenset(name for part in self.parts for name in part.rows.series.names))
-
-    @property
-    def framework(self) -> Framework:
-        return self._words[0]
-
-    @property
-    def timer_keys(self) -> frozenset[str]:
-        return self._words[1]
-
-    @property
-    def is_strided(self) -> bool:
-        """Whether its framework marks each row with a key that need be no timer, and it has such rows."""
-        return bool(self.framework.logs.pace_keys and len(self.pace.steps))
-
-    @cached_property
-    def merged(self) -> tuple[Series, Ints]:
-        """Its series, with one row for each step, and the steps that it logged twice."""
-        parts = [part for part in self.parts if not part.is_fallback] or [self.main]
-        return merged([p.rows.series for p in parts], [p.trust for p in parts], self.framework.logs)
-
-    @cached_property
-    def pace(self) -> Pace:
-        series = self.merged[0]
-        if not (column := _pace_column(series, *self._words)):
-            return Pace(ints([]), np.zeros(0), np.zeros(0))
-        return Pace(series.steps[column.rows], series.times_s[column.rows], column.values)
-
-    @cached_property
-    def clock_s(self) -> tuple[float, float] | None:
-        """The epoch times of its first row and its last, if its files have a clock."""
-        times_s = np.concatenate([part.rows.series.times_s for part in self.parts])
-        times_s = times_s[times_s > 0]
-        return (float(times_s.min()), float(times_s.max())) if len(times_s) else None
 
 
 def launches_of(
@@ -196,12 +44,12 @@ def launches_of(
 def _split_at_restarts(held: Attachments, rows: LoggedRows) -> Iterator[Part]:
     """A launch begins wherever a file's count of steps goes back, or its other lines show a new start."""
     series = rows.series
-    framework, timer_keys = _vocabulary(rows.framework, frozenset(series.names))
+    framework, timer_keys = vocabulary(rows.framework, frozenset(series.names))
     series = framework.logs.gather(series)
     if framework.logs.is_async(series.names):
         series = _with_last_update(series, timer_keys)
     rows = msgspec.structs.replace(rows, series=series)
-    column = _pace_column(series, framework, timer_keys)
+    column = pace_column(series, framework, timer_keys)
     cuts, edges = [0], [FILE_START, FILE_END]
     if column and not rows.is_excerpt:
         restarts = _restarts(series.steps[column.rows], column.values if timer_keys else None)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 
-from rl_insight_tui.assemble.logs.launches import LaunchFiles, Part, stem
+from rl_insight_tui.assemble.logs.parts import LaunchFiles, Part, stem
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.formats.logs import wandb
 from rl_insight_tui.formats.logs.console.detection import NAME as CONSOLE

@@ -1,6 +1,6 @@
 """The settings of one launch, from its own files and from the config that lies beside them."""
 
-from rl_insight_tui.assemble.logs.launches import LaunchFiles, Part
+from rl_insight_tui.assemble.logs.parts import LaunchFiles, Part
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.formats.logs.settings import config_beside, read_yaml
 from rl_insight_tui.frameworks.places import PLACES, StepPlaces
