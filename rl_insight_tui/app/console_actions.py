@@ -7,7 +7,7 @@ from rl_insight_tui.store.run import known_step
 
 
 def _row_place(app: Controls) -> Place | None:
-    row, place_of = app.tables.selected_row, app.tables.spec.console
+    row, place_of = app.tables.selected_row, app.tables.state.spec.console
     return place_of(app.session.run, row) if row and place_of else None
 
 
@@ -38,7 +38,7 @@ def open_here(app: Controls) -> None:
 
 def open_row(app: Controls) -> None:
     """A row goes to the timeline where it has traces to show, and else to its line in the console."""
-    spec, run = app.tables.spec, app.session.run
+    spec, run = app.tables.state.spec, app.session.run
     if spec.console and app.tables.selected_row and not spec.open:
         show(app, _row_place(app))
     elif run.is_log_only and (place := _row_place(app)):

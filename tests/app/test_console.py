@@ -87,3 +87,14 @@ async def test_dumps_alone_open_on_the_culprit_and_lead_to_its_stack(tmp_path):
         assert pilot.app.tables.spec.title == "Hang"
         await press(pilot, "enter")
         assert pilot.app.screen.view.source.path.name == "rank3.txt"
+
+
+async def test_a_row_of_the_details_is_not_taken_for_one_of_the_table_behind_it(tmp_path):
+    async with explore(t.write(tmp_path / "train.log", log_text())) as pilot:
+        tables, screen = pilot.app.tables, pilot.app.screen
+        tables.enter("Steps")
+        tables.enter("Details")
+        await press(pilot, "down")
+        assert tables.shows_details and tables.selected_row
+        await press(pilot, "enter")
+        assert pilot.app.screen is screen
