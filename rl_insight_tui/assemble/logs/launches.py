@@ -20,11 +20,10 @@ from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.logs import tensorboard, wandb
 from rl_insight_tui.formats.logs.folders import CONSOLE_COPY
 from rl_insight_tui.frameworks.registry import framework_named, framework_of_keys
-from rl_insight_tui.frameworks.series import Column, LoggedRows, Series
+from rl_insight_tui.frameworks.series import LoggedRows, Series
 from rl_insight_tui.loader.capture import Attachments
 from rl_insight_tui.loader.discovery.walk import natural_order
 
-# Such a folder only says when a process began, or saved.
 _NEIGHBOURS = 16  # A launch is compared with this many earlier ones, which keeps the search linear.
 
 
@@ -46,8 +45,6 @@ def _split_at_restarts(held: Attachments, rows: LoggedRows) -> Iterator[Part]:
     series = rows.series
     framework, timer_keys = vocabulary(rows.framework, frozenset(series.names))
     series = framework.logs.gather(series)
-    if framework.logs.is_async(series.names):
-        series = _with_last_update(series, timer_keys)
     rows = msgspec.structs.replace(rows, series=series)
     column = pace_column(series, framework, timer_keys)
     cuts, edges = [0], [FILE_START, FILE_END]
@@ -67,24 +64,6 @@ def _split_at_restarts(held: Attachments, rows: LoggedRows) -> Iterator[Part]:
     for position, (first, stop) in enumerate(zip(cuts, [*cuts[1:], len(series.steps)], strict=True)):
         own = msgspec.structs.replace(rows, series=series.between(first, stop))
         yield Part(held, own, position, first, edges[position], edges[position + 1])
-
-
-def _with_last_update(series: Series, timer_keys: frozenset[str]) -> Series:
-    """An asynchronous trainer ends by logging what is left over under its last step, to which it is added."""
-
-    def joined(column: Column) -> Column:
-        steps, values = series.steps[column.rows[-2:]], column.values.copy()
-        if (
-            column.name not in timer_keys
-            or len(steps) < 2
-            or steps[0] != steps[1]
-            or np.isclose(*values[-2:])
-        ):
-            return column
-        values[-1] += values[-2]
-        return Column.of(column.name, np.delete(column.rows, -2), np.delete(values, -2))
-
-    return Series.of(series.steps, series.times_s, map(joined, series.columns))
 
 
 def _restarts(steps: Ints, times: Floats | None) -> Ints:

@@ -3,8 +3,11 @@
 import re
 from collections.abc import Iterator
 
+import numpy as np
+
 from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules
 from rl_insight_tui.frameworks.phases import ROLLOUT
+from rl_insight_tui.frameworks.series import Column, Series
 
 _STEP = re.compile(r"(?<![\w/])step: ?(\d{1,15})(?= - )")
 _LOOP = "timing_s/agent_loop/"
@@ -16,6 +19,22 @@ def _read_line(line: str) -> Iterator[tuple[int, Fields]]:
     for number, text in zip(pieces[::2], pieces[1::2], strict=True):
         fields = (each.partition(":") for each in text.split(" - "))
         yield int(number), {key.strip(): value for key, _, value in fields if key}
+
+
+def _with_last_update(series: Series) -> Series:
+    """An asynchronous trainer ends by logging what is left over under its last step, to which it is added."""
+
+    def joined(column: Column) -> Column:
+        steps, values = series.steps[column.rows[-2:]], column.values.copy()
+        is_repeated = len(steps) == 2 and steps[0] == steps[1] and not np.isclose(*values[-2:])
+        if not is_repeated or not LOGS.timer_name(column.name):
+            return column
+        values[-1] += values[-2]
+        return Column.of(column.name, np.delete(column.rows, -2), np.delete(values, -2))
+
+    if not LOGS.is_async(series.names):
+        return series
+    return Series.of(series.steps, series.times_s, map(joined, series.columns))
 
 
 LOGS = LogRules(
@@ -86,6 +105,7 @@ LOGS = LogRules(
         Key.DEVICE_RESERVED: ("perf/max_memory_reserved_gb", "actor/perf/max_memory_reserved_gb"),
         Key.ROLLOUT_IDLE: ("fully_async/rollouter/idle_ratio",),
     },
+    gather=_with_last_update,
     precision_ns=2_000_000,
     console=ConsoleStyle(
         "verl-log",
