@@ -2,7 +2,7 @@
 
     capture_sb3.py OUT --fault env > console.log
 
-From step 10,241 on, `env` makes the environment sort an array in every step, and `update` triples the epochs
+After ten rollouts, `env` makes the environment sort an array in every step, and `update` multiplies the epochs
 of each update. Both are real work on one thread. It needs stable-baselines3 and tensorboard.
 """
 
@@ -17,16 +17,20 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.monitor import Monitor
 
-ROLLOUT_STEPS, ROLLOUTS, FAULT_AFTER = 1024, 26, 10_240
+ROLLOUTS, HEALTHY_ROLLOUTS = 26, 10
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("out")
 parser.add_argument("--fault", choices=["env", "update"])
+parser.add_argument("--rollout-steps", type=int, default=1024)
+parser.add_argument("--sorted-numbers", type=int, default=25_000)
+parser.add_argument("--epochs-times", type=int, default=3)
 args = parser.parse_args()
 os.makedirs(args.out)
 os.chdir(args.out)
 torch.set_num_threads(1)
-NUMBERS = np.random.default_rng(0).random(25_000)
+NUMBERS = np.random.default_rng(0).random(args.sorted_numbers)
+FAULT_AFTER = HEALTHY_ROLLOUTS * args.rollout_steps
 
 
 class Fault(gymnasium.Wrapper):
@@ -39,11 +43,11 @@ class Fault(gymnasium.Wrapper):
 class MoreEpochs(BaseCallback):
     def _on_step(self) -> bool:
         if args.fault == "update" and self.num_timesteps == FAULT_AFTER:
-            model.n_epochs *= 3
+            model.n_epochs *= args.epochs_times
         return True
 
 
 env = Monitor(Fault(gymnasium.make("CartPole-v1")), "monitor.csv")
-model = PPO("MlpPolicy", env, n_steps=ROLLOUT_STEPS, seed=0, device="cpu")
+model = PPO("MlpPolicy", env, n_steps=args.rollout_steps, seed=0, device="cpu")
 model.set_logger(configure(".", ["stdout", "csv", "json", "tensorboard"]))
-model.learn(ROLLOUT_STEPS * ROLLOUTS, callback=MoreEpochs())
+model.learn(args.rollout_steps * ROLLOUTS, callback=MoreEpochs())
