@@ -2,8 +2,8 @@
 
     capture_sb3.py OUT --fault env > console.log
 
-After ten rollouts, `env` makes the environment sort an array in every step, and `update` multiplies the epochs
-of each update. Both are real work on one thread. It needs stable-baselines3 and tensorboard.
+After ten rollouts, `env` makes the environment sort an array in every step, and `update` multiplies the
+epochs of each update. Both are real work on one thread. It needs stable-baselines3 and tensorboard.
 """
 
 import argparse

@@ -1,17 +1,9 @@
 """`experts`: how evenly tokens went to the experts of each MoE layer."""
 
 import argparse
-from typing import TYPE_CHECKING
 
 from rl_insight_tui.base.problems import InputError
-from rl_insight_tui.base.text import plural
 from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths, count, load_options
-
-if TYPE_CHECKING:
-    from rl_insight_tui.analysis.experts.load import ExpertLoad
-
-_MAPS_SHOWN, _LAYERS_SHOWN = 3, 128
-_PIPED_CELLS, _NUMBERS_CELLS = 80, 26
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +24,7 @@ def _run(args: argparse.Namespace) -> int:
 
     from rl_insight_tui.analysis.experts import load as experts
     from rl_insight_tui.analysis.experts.dumps import has_experts
+    from rl_insight_tui.report.experts import experts_report
 
     if not has_experts(run):
         raise InputError("no_experts", f"no readable expert dump (*group_list.pt) was found in {run.name}")
@@ -47,40 +40,9 @@ def _run(args: argparse.Namespace) -> int:
             inferences=load.inferences,
         )
     else:
-        _print(run.name, load, args.top)
+        report = experts_report(run.name, load, args.top, output.terminal_width())
+        output.print_report(report, cuts_for_pipes=False)
     return loading.exit_status(args, run.problems)
-
-
-def _print(name: str, load: "ExpertLoad", top: int) -> None:
-    import polars as pl
-    from rich.text import Text
-
-    from rl_insight_tui.analysis.experts.load import GROUP, by_rank, hottest
-    from rl_insight_tui.cli import output
-    from rl_insight_tui.render import palette
-    from rl_insight_tui.report.tables import experts
-
-    def title(text: str) -> None:
-        output.print_lines(["", Text(text, palette.STRONG)])
-
-    extent = f" · {plural(load.dumps, 'dump')} · {experts.extent_text(load.layers)}"
-    notes = [Text(note, palette.DIM) for note in load.inferences]
-    output.print_lines([Text.assemble((name, palette.STRONG), extent), *notes])
-    ranks = by_rank(load.layers)
-    title("Imbalance: a layer's hottest expert against its mean")
-    output.print_table(experts.ranks_table(ranks), top)
-    maps = ranks if len(ranks) <= _MAPS_SHOWN else ranks.head(1)
-    for place in maps.iter_rows(named=True):
-        layers = load.layers.filter(pl.col(key).eq_missing(place[key]) for key in GROUP)
-        title(experts.place_text(place))
-        whole = max(_PIPED_CELLS, _NUMBERS_CELLS + max(layers["loads"].list.len()))  # a pipe needs no binning
-        table = experts.heat_table(layers, output.terminal_width() or whole, with_place=False)
-        output.print_table(table, _LAYERS_SHOWN)
-    output.print_lines([experts.heat_legend()])
-    if len(maps) < len(ranks):
-        print(f"The most uneven of {len(ranks):,} maps; --steps, --phases and --ranks choose another.")
-    title("Hottest experts, over all steps")
-    output.print_table(experts.hottest_table(hottest(load.layers, top)))
 
 
 COMMAND = Command(

@@ -2,7 +2,6 @@
 
 import argparse
 
-from rl_insight_tui.base.text import duration
 from rl_insight_tui.cli.arguments import Command, add_json_flag, add_paths, count, time_ns
 
 
@@ -21,20 +20,13 @@ def _run(args: argparse.Namespace) -> int:
     run = loading.open_run(args)
 
     from rl_insight_tui.analysis.account.gaps import gap_histogram, longest_gaps, with_causes
-    from rl_insight_tui.report.styled import PhaseColours
-    from rl_insight_tui.report.tables.common import gap_histogram_table, gaps_table
+    from rl_insight_tui.report.summaries import gaps_report
 
     frame, histogram = with_causes(run, longest_gaps(run, args.min, args.top)), gap_histogram(run)
     if args.json:
         output.print_json(run.origin_ns, rows=frame.to_dicts(), histogram=histogram.to_dicts())
     else:
-        if_none = f"No gap lasts {duration(args.min)} or more."
-        if not run.has_states:
-            if_none = "This run has phases only, so it does not show when a device was idle."
-        output.print_table(gaps_table(frame, PhaseColours.of(run.phases), if_none))
-        if len(table := gap_histogram_table(histogram)):
-            output.print_lines([""])
-            output.print_table(table)
+        output.print_report(gaps_report(run, frame, histogram, args.min), cuts_for_pipes=False)
     return loading.exit_status(args, run.problems)
 
 

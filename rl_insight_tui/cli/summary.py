@@ -17,11 +17,7 @@ def _run(args: argparse.Namespace) -> int:
 
     run = loading.open_run(args)
 
-    from rl_insight_tui.analysis.series.tree import timer_tree
-    from rl_insight_tui.report.heading import run_heading
-    from rl_insight_tui.report.styled import PhaseColours
-    from rl_insight_tui.report.summaries import summary_table
-    from rl_insight_tui.report.tables.timers import timers_table
+    from rl_insight_tui.report.summaries import summary_report, summary_table
 
     table = summary_table(run, args.by)
     if args.json:
@@ -31,12 +27,7 @@ def _run(args: argparse.Namespace) -> int:
                 row["phases"] = {each["phase"]: each["duration_ns"] for each in row["phases"] or ()}
         output.print_json(run.origin_ns, by=args.by, rows=rows, notes=[note.plain for note in table.notes])
     else:
-        output.print_blocks(run_heading(run))
-        output.print_lines([""])
-        tables = [table]
-        if args.by == "phase" and (log := run.log) and log.shown_rows:  # Phases are flat, and timers nest.
-            tables.append(timers_table(log, timer_tree(run, log), PhaseColours.of(run.phases)))
-        output.print_blocks(*tables)
+        output.print_report(summary_report(run, args.by, table), cuts_for_pipes=False)
     return loading.exit_status(args, run.problems)
 
 

@@ -10,11 +10,11 @@ from rl_insight_tui.analysis.memory.peaks import peaks
 from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.analysis.series.gpus import run_gpus
 from rl_insight_tui.analysis.series.metrics import usual_plots
-from rl_insight_tui.report import charts, logged_memory
+from rl_insight_tui.report import charts, logged_memory, memory
 from rl_insight_tui.report.account import account_table
 from rl_insight_tui.report.document import Block, Place, SectionSpec, Sentence, Swimlanes
 from rl_insight_tui.report.subject import Subject
-from rl_insight_tui.report.tables import common, memory
+from rl_insight_tui.report.tables import common
 from rl_insight_tui.report.views import all_views
 from rl_insight_tui.report.views.view import View
 from rl_insight_tui.store.memory import has_memory

@@ -8,7 +8,7 @@ from itertools import accumulate
 import numpy as np
 import pytest
 
-from rl_insight_tui.report.tables.experts import heat_strip
+from rl_insight_tui.report.experts import heat_strip
 from sample_traces.make_expert_dumps import dump_name, tensor_pickle, write_dump
 from tests.screens import explore, open_table, press, screen_text
 from tests.traces import SAMPLES, write

@@ -20,9 +20,8 @@ from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.experts import load_chart
 from rl_insight_tui.render.table import lay_out
 from rl_insight_tui.render.timeline.markers import ALLOCATED_ROW_KEY
-from rl_insight_tui.report import logged_memory
+from rl_insight_tui.report import experts, logged_memory, memory
 from rl_insight_tui.report.document import Row, Table
-from rl_insight_tui.report.tables import experts, memory
 from rl_insight_tui.report.tables.common import modules_table
 from rl_insight_tui.store.memory import has_memory
 from rl_insight_tui.store.run import Run

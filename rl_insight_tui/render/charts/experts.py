@@ -8,7 +8,7 @@ from rich.text import Text
 
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.timeline.cells import HEIGHTS
-from rl_insight_tui.report.tables.experts import expert_bins, heat
+from rl_insight_tui.report.experts import expert_bins, heat
 
 
 def load_chart(loads: Sequence[int], width: int, height: int) -> list[Text]:

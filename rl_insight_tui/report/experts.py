@@ -1,15 +1,17 @@
-"""The heat map of expert load, and its tables."""
+"""The heat map of expert load, and its tables, and the report of `experts`."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import polars as pl
 
+from rl_insight_tui.analysis.experts.load import GROUP, ExpertLoad, by_rank, hottest
 from rl_insight_tui.base.text import number_ranges, numbered, plural
-from rl_insight_tui.report.document import Column, Row, Table
+from rl_insight_tui.report.document import Block, Column, Heading, Report, Row, Section, Sentence, Table
 from rl_insight_tui.report.names import short_name
-from rl_insight_tui.report.styled import ALERT, BLUE, DIM, ORANGE, PLAIN, RED, YELLOW, Span, Styled
+from rl_insight_tui.report.styled import ALERT, BLUE, DIM, ORANGE, PLAIN, RED, STRONG, YELLOW, Span, Styled
 from rl_insight_tui.report.tables.common import name_column, number_column, step_column
 
 # An expert's load against its layer's mean. The glyph rises with the colour, so neither is needed alone.
@@ -18,6 +20,8 @@ _HEAT = list(map(Span, "▁▃▅▇█", (DIM, BLUE, YELLOW, ORANGE, RED)))
 _UNUSED = Span("·", DIM)
 _WIDEST_EXPERT_CELLS = 4
 _UNEVEN = 2.0
+_MAPS_SHOWN, _LAYERS_SHOWN = 3, 128
+_PIPED_CELLS, _NUMBERS_CELLS = 80, 26
 
 
 def heat(ratio: float) -> Span:
@@ -125,3 +129,36 @@ def extent_text(layers: pl.DataFrame) -> str:
         facts.append(numbered("step", steps))
     experts = layers["loads"].list.len().unique().to_list()
     return " · ".join([*facts, f"{number_ranges(experts)} experts a layer"])
+
+
+def experts_report(name: str, load: ExpertLoad, top: int, width: int | None) -> Report:
+    """With no `width`, as for a pipe, every expert gets a cell of its own."""
+
+    def section(title: str, *blocks: Block) -> Section:
+        return Section(title, [Heading(Styled(title, STRONG)), *blocks])
+
+    heading = Styled.joined(
+        " · ", [Styled(name, STRONG), plural(load.dumps, "dump"), extent_text(load.layers)]
+    )
+    ranks = by_rank(load.layers)
+    sections = [
+        Section("", [Heading(heading), *(Sentence(note, "note") for note in load.inferences)]),
+        section(
+            "Imbalance: a layer's hottest expert against its mean",
+            replace(ranks_table(ranks), brief_rows=top),
+        ),
+    ]
+    maps = ranks if len(ranks) <= _MAPS_SHOWN else ranks.head(1)
+    for place in maps.iter_rows(named=True):
+        layers = load.layers.filter(pl.col(key).eq_missing(place[key]) for key in GROUP)
+        cells = width or max(_PIPED_CELLS, _NUMBERS_CELLS + max(layers["loads"].list.len()))
+        table = heat_table(layers, cells, with_place=False)
+        sections.append(section(place_text(place), replace(table, brief_rows=_LAYERS_SHOWN)))
+    notes = [Sentence(heat_legend())]
+    if len(maps) < len(ranks):
+        notes.append(
+            Sentence(f"The most uneven of {len(ranks):,} maps; --steps, --phases and --ranks choose another.")
+        )
+    sections.append(Section("", notes, is_joined=True))
+    sections.append(section("Hottest experts, over all steps", hottest_table(hottest(load.layers, top))))
+    return Report(name, sections)
