@@ -5,14 +5,32 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from rl_insight_tui.analysis.ray import actors as ray
-from rl_insight_tui.analysis.ray.trials import configured_trials, trial_path
 from rl_insight_tui.analysis.scope import Scope
 from rl_insight_tui.frameworks.rllib.actors import Role
-from rl_insight_tui.frameworks.rllib.settings import CONFIG, LEARNERS, MAIN, RUNNERS
-from rl_insight_tui.frameworks.rllib.trial import Trial
+from rl_insight_tui.frameworks.rllib.settings import CONFIG, LEARNERS, MAIN, RUNNERS, TrialConfig
+from rl_insight_tui.frameworks.rllib.trial import Trial, describe_trial
+from rl_insight_tui.loader.discovery.walk import Source
 from rl_insight_tui.store.run import Lane, Run
 
 _CONFIGURED_AS = {Role.RUNNER: RUNNERS, Role.LEARNER: LEARNERS, Role.ALGORITHM: MAIN}
+
+
+def _trial_path(source: Source) -> str:
+    return source.shown_path.rpartition("/")[0] or "."
+
+
+def _configured_trials(run: Run) -> list[Trial]:
+    """Returns a trial for each folder. Its params.json may be partial, so the fuller config wins."""
+    found = [(each.source, each.read(CONFIG, TrialConfig)) for each in run.attachments]
+    found += [(capture.source, capture.attachments.read(CONFIG, TrialConfig)) for capture in run.captures]
+    folders: dict[str, TrialConfig] = {}
+    for source, values in found:
+        for stored in values:
+            known = folders.setdefault(_trial_path(source), TrialConfig())
+            less, more = sorted((known.config, stored.config), key=len)
+            known.config, known.parameters = less | more, known.parameters | stored.parameters
+    trials = [describe_trial(path, each.config, each.parameters) for path, each in sorted(folders.items())]
+    return [trial for trial in trials if trial.settings or trial.model.parameters]
 
 
 @dataclass(frozen=True)
@@ -63,13 +81,15 @@ def resources(run: Run, scope: Scope | None = None) -> Resources:
         hosts[lane.host].append(lane)
     trainers = [capture for capture in run.captures if capture.facts.replica is None]
     sizes = [capture.world_size for capture in trainers]
-    timed = {trial_path(run.log.source): _phase_shares(run, run.log_lane)} if run.log and run.log_lane else {}
+    timed = (
+        {_trial_path(run.log.source): _phase_shares(run, run.log_lane)} if run.log and run.log_lane else {}
+    )
     return Resources(
         [_pool(scope, name, lanes) for name, lanes in pools.items()],
         [_host(name, lanes) for name, lanes in hosts.items()],
         max(filter(None, sizes), default=None),
         [g for g in _groups(run) if not scope.picks_lanes or g.in_replica or ranks.intersection(g.ranks)],
-        [replace(trial, phase_shares=timed.get(trial.path, {})) for trial in configured_trials(run)],
+        [replace(trial, phase_shares=timed.get(trial.path, {})) for trial in _configured_trials(run)],
     )
 
 

@@ -14,8 +14,7 @@ from rl_insight_tui.formats.ascend import folder as ascend_folder
 from rl_insight_tui.formats.exported import parquet as exported_parquet, perfetto as exported_perfetto
 from rl_insight_tui.formats.io.streams import is_archive, read_head
 from rl_insight_tui.formats.registry import detect
-from rl_insight_tui.loader.discovery.paths import read_path
-from rl_insight_tui.loader.discovery.walk import STDIN, discover
+from rl_insight_tui.loader.discovery.walk import STDIN, discover, read_path
 from rl_insight_tui.store.run import Run
 
 

@@ -2,7 +2,7 @@ from pathlib import PurePath
 
 import pytest
 
-from rl_insight_tui.loader.discovery.paths import read_path
+from rl_insight_tui.loader.discovery.walk import read_path
 from tests.traces import STAMP
 
 WHO = f"rank3-of-8_pid12_{STAMP}"

@@ -3,10 +3,13 @@
 import os
 import re
 from collections.abc import Hashable, Sequence
+from functools import partial
 from pathlib import Path
 
 from rl_insight_tui.assemble.logs.parts import LaunchFiles, Part, stem
 from rl_insight_tui.base.grouping import grouped
+from rl_insight_tui.formats.dumps import flight, stacks
+from rl_insight_tui.formats.dumps.model import rank_of_file
 from rl_insight_tui.formats.logs import wandb
 from rl_insight_tui.formats.logs.console.detection import NAME as CONSOLE
 from rl_insight_tui.frameworks.engines import SAMPLES
@@ -29,6 +32,7 @@ _STREAM = re.compile(r"(?i)[-_.]?(?:std(?:out|err)|(?<=[-_.])(?:err|error|out))$
 _ATTEMPT = re.compile(r"attempt_\d+")  # torchrun's --log-dir has attempt_N/LOCAL_RANK/stderr.log.
 _SERVER = re.compile(r"(?i)serve|vllm|sglang|engine|rollout|infer")  # An engine's own log is named so.
 _LEVELS = 3  # A job's dumps lie at most this many folders below its console.
+_HOST_LEVELS = 3  # A host's dumps lie at most this many folders below that of all hosts.
 
 
 def tells_of_a_job(launch: LaunchFiles) -> bool:
@@ -120,3 +124,26 @@ def _written_s(part: Part) -> float:
         return os.stat(part.held.source.files[0]).st_mtime
     except OSError:
         return 0
+
+
+def _has_each_rank_once(launches: Sequence[LaunchFiles]) -> bool:
+    parts = [part for each in launches for part in each.parts]
+    ranks = {rank_of_file(part.path, part.rows.format == flight.NAME) for part in parts}
+    return None not in ranks and len(ranks) == len(parts)
+
+
+def _neighbourhood(level: int, launch: LaunchFiles) -> tuple[str, ...]:
+    return launch.parts[0].rows.format, *launch.parts[0].path.parts[: -level - 1]
+
+
+def with_hosts_joined(leftovers: Sequence[LaunchFiles]) -> list[LaunchFiles]:
+    """Joins neighbouring folders of one format unless they share a rank, as those of two jobs do."""
+    dumps = [each for each in leftovers if each.parts[0].rows.format in (flight.NAME, stacks.NAME)]
+    others = [each for each in leftovers if each.parts[0].rows.format not in (flight.NAME, stacks.NAME)]
+    for level in range(1, _HOST_LEVELS + 1):
+        near = grouped(dumps, partial(_neighbourhood, level))
+        dumps = []
+        for own in near.values():
+            whole = LaunchFiles(tuple(part for each in own for part in each.parts))
+            dumps += [whole] if _has_each_rank_once(own) else own
+    return others + dumps

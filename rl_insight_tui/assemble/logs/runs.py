@@ -15,11 +15,10 @@ import numpy as np
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.logs.clock import clocks_of
 from rl_insight_tui.assemble.logs.companions import with_companions, with_monitors_joined
-from rl_insight_tui.assemble.logs.dump_sets import with_hosts_joined
 from rl_insight_tui.assemble.logs.engine_steps import with_engine_columns
 from rl_insight_tui.assemble.logs.job import has_steps, launch_of
 from rl_insight_tui.assemble.logs.launches import launches_of
-from rl_insight_tui.assemble.logs.leftovers import is_stray, tells_of_a_job, with_leftovers
+from rl_insight_tui.assemble.logs.leftovers import is_stray, tells_of_a_job, with_hosts_joined, with_leftovers
 from rl_insight_tui.assemble.logs.merge import merged, merged_samples
 from rl_insight_tui.assemble.logs.nesting import timer_log, why_no_times
 from rl_insight_tui.assemble.logs.parts import LaunchFiles, Part, stem

@@ -39,8 +39,8 @@ from rl_insight_tui.formats.ray.processes import (
     Span,
     TimedCall,
     between_waits,
+    find_trials,
 )
-from rl_insight_tui.formats.ray.trials import find_trials
 from rl_insight_tui.frameworks.rllib.actors import APPLY, Role, is_run_by_tune, pool_of, shown_class
 
 NAME, DASHBOARD = "ray", "ray-dashboard"

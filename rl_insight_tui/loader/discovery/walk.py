@@ -7,7 +7,7 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import msgspec
 
@@ -17,10 +17,11 @@ from rl_insight_tui.formats.ascend import folder as ascend_folder
 from rl_insight_tui.formats.io.sqlite import journals
 from rl_insight_tui.formats.io.streams import DamagedStream, is_archive, read_head
 from rl_insight_tui.formats.logs import folders as log_folders
+from rl_insight_tui.formats.nsight.report import export_beside
 from rl_insight_tui.formats.torch import expert_dump
-from rl_insight_tui.frameworks.framework import PathFacts
+from rl_insight_tui.frameworks.framework import NUMBER, PathFacts
+from rl_insight_tui.frameworks.registry import path_facts
 from rl_insight_tui.loader.cache import folder as cache
-from rl_insight_tui.loader.discovery.paths import read_path
 from rl_insight_tui.loader.discovery.pipes import copy_pipe, copy_standard_input
 from rl_insight_tui.loader.discovery.search import search
 
@@ -30,6 +31,18 @@ _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.zst")
 
 # Given an archive and whether the user named it: the folder with its members, and its problems.
 Unpack = Callable[[Path, bool], tuple[Path, list[Problem]]]
+_STEP_FOLDER = re.compile(rf"(?:global_)?step[_-]?({NUMBER})")
+
+
+def read_path(path: PurePath) -> PathFacts:
+    """`path` is a trace file or an `*_ascend_pt` folder, and should be absolute."""
+    if export := export_beside(path):
+        return PathFacts(skip_reason=f"its export, {printable(export)}, is read instead")
+    facts = path_facts(path)
+    numbered = filter(None, (_STEP_FOLDER.fullmatch(name) for name in path.parts[-2:-4:-1]))
+    if facts.step is None and (folder := next(numbered, None)):
+        return replace(facts, step=int(folder[1]))
+    return facts
 
 
 @dataclass(frozen=True)
