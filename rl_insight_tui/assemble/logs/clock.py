@@ -22,7 +22,7 @@ CLOCK_MISFIT = "clock_misfit"  # This is a kind of problem.
 
 
 class Clock(NamedTuple):
-    """For each step, the time since the step before it. It is NaN where unknown, as after a restart."""
+    """A clock holds the time from each step to the one before. It is NaN where unknown, as after a restart."""
 
     took_ns: Floats
     error_ns: float = 0  # It says how coarse the clock is.
@@ -42,7 +42,7 @@ class Clocks(NamedTuple):
     start_s: float = np.nan  # It is when the first launch began to train, on that launch's clock.
 
     def _between_s(self, steps: Ints) -> Floats:
-        """For each of some steps, the time since the one before it among them."""
+        """Returns the time from each of these steps to the one before it among them."""
         if not len(self.steps):
             return np.full(len(steps), np.nan)
         at = self.steps.searchsorted(steps).clip(max=len(self.steps) - 1)
@@ -55,7 +55,7 @@ class Clocks(NamedTuple):
         return Clock(np.where(is_next, self._between_s(steps) * 1e9, np.nan), self.error_s * 1e9)
 
     def spans(self, steps: Ints) -> tuple[Floats, Floats]:
-        """For each of some rows, the seconds and the steps since the one before it."""
+        """Returns the seconds and the steps from each of these rows to the one before it."""
         took_s, gaps = self._between_s(steps), np.diff(steps, prepend=0).astype(np.float64)
         # The first row of a launch has none before it, unless the run began there.
         usual = np.max(gaps[1:4]) if len(steps) > 1 else max(gaps[0], 1)

@@ -151,7 +151,7 @@ def _without_rewards(run: Run, log: Log) -> Run:
 
 
 def with_narrowed_logs(run: Run) -> Run:
-    """For a run that was cut to a window. A step that the window touches keeps its timers whole."""
+    """Narrows the log of a run that was cut to a window. A step that the window touches stays whole."""
     if not (log := run.log) or not log.run_steps:
         return run
     if log.lane is None:  # It goes by the steps of all lanes.
@@ -203,7 +203,7 @@ def _by_updates(log: Log, traced: set[int]) -> Log | None:
 
 
 def _narrowed(log: Log, by_lane: dict[str, pl.DataFrame]) -> Log:
-    """To what the filters have kept of the timeline, since they count steps as that does."""
+    """Narrows a log to what the filters have kept of the timeline, since they count steps as that does."""
     lane = log.lane if log.lane in by_lane else next(iter(by_lane), None)
     log = _with_steps(log, set(by_lane[lane]["step"]) if lane else set())
     return replace(log, lane=lane if log.run_steps else None)

@@ -211,7 +211,7 @@ def _is_same(one: LaunchFiles, other: LaunchFiles) -> bool:
 
 
 def _buckets(launch: LaunchFiles) -> list[tuple[int, float]]:
-    """For each row, its step and its value, so coarsely that another form's is at worst the next."""
+    """Returns each row's step and value, so coarsely that another form's is at worst the next."""
     rules, values = launch.framework.logs, np.abs(np.nan_to_num(launch.pace.values)).clip(0, 1e12)
     if rules.printed_error:  # Its console may name no step.
         return [(0, each) for each in (np.log1p(values) // (2 * rules.printed_error)).tolist()]

@@ -28,7 +28,7 @@ STEP = "step"  # as a phase in the user's map, it marks the timer of the whole s
 def timer_log(
     framework: Framework, series: Series, own_phases: Mapping[str, str], clocks: Clocks, problems: ProblemLog
 ) -> TimerLog | None:
-    """None if nothing says how long any step took. `series` has one row for each step."""
+    """Returns the timers of a series with one row for each step, or None if no step's length is known."""
     rules, columns = _timer_columns(framework.logs, series, own_phases, problems)
     rules = rules.fitted(rules, columns, series.names)
     step_name = next((name for name in rules.step if name in columns), None)
@@ -201,7 +201,7 @@ def _is_inside(timer: Timer, room_ns: Floats, step_ns: Floats) -> bool:
 
 
 def _children(rules: LogRules, found: dict[str, Timer]) -> dict[str | None, list[Timer]]:
-    """By their parent's name, in the order in which they run."""
+    """Returns the timers by their parent's name, in the order in which they run."""
     start, stop = rules.profiler or ("", "")
     order = [start, *rules.phases, *(name for name in found if name not in rules.phases)]
     last = [*rules.occasional, stop]

@@ -153,7 +153,7 @@ class LaunchFiles:
 
     @cached_property
     def merged(self) -> tuple[Series, Ints]:
-        """Its series, with one row for each step, and the steps that it logged twice."""
+        """Returns its series, with one row for each step, and the steps that it logged twice."""
         parts = [part for part in self.parts if not part.is_fallback] or [self.main]
         return merged([p.rows.series for p in parts], [p.trust for p in parts], self.framework.logs)
 

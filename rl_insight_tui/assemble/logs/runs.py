@@ -81,7 +81,7 @@ class LoggedRun:
 
     @property
     def steps(self) -> tuple[int, int]:
-        """Its first step and its last, if it `has_steps`."""
+        """Returns its first step and its last, if it `has_steps`."""
         if self.timers:
             return self.timers.steps[0], self.timers.steps[-1]
         return int(self.launches[0].pace.steps[0]), int(self.launches[-1].pace.steps[-1])
@@ -113,7 +113,7 @@ class LoggedRun:
 
     @cached_property
     def read(self) -> tuple[Log | None, list[Problem]]:
-        """Its log, and what was wrong with it."""
+        """Returns its log, and what was wrong with it."""
         source, log = self.main.held.source, None
         own = ProblemLog(source.shown_path)
         if not self.has_steps and tells_of_a_job(self.launches[-1]):
@@ -155,7 +155,7 @@ class LoggedRun:
 
 
 def _begins_at(launch: LaunchFiles) -> int:
-    """Its first step, or the earlier one from which TensorBoard's `purge_step` voids what went before."""
+    """Returns a launch's first step, or the earlier one from which TensorBoard's `purge_step` voids rows."""
     purged = [part.rows.purge_step for part in launch.parts if part.rows.purge_step]
     return min([int(launch.pace.steps[0]), *purged])
 

@@ -173,7 +173,7 @@ def _by_period(rules: LogRules, series: Series, found: Rows, whole: str) -> Rows
 
 
 def validation_s(rules: LogRules, series: Series, found: Rows, error_s: float) -> Floats:
-    """By how much the rows in which a validation's scores were logged outlast the others."""
+    """Returns by how much the rows in which a validation's scores were logged outlast the others."""
     scored = [series.steps[each.rows] for each in series.columns if rules.validation_key.match(each.name)]
     at = series.steps[found.rows].searchsorted(concat([found.rows[:0], *scored]))
     validates, times_s = np.isin(np.arange(len(found.rows)), at), found.times_s[CLOCK]
