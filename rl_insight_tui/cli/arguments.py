@@ -148,4 +148,8 @@ def same_run_command(args: argparse.Namespace) -> list[str]:
                 )
             text = ",".join(sorted(value)) if isinstance(value, frozenset) else value
             command.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={text}"))
-    return command + [f"--run={args.run_number}"] * bool(args.run_number) + ["--no-align"] * (not args.align)
+    if args.run_number:
+        command.append(f"--run={args.run_number}")
+    if not args.align:
+        command.append("--no-align")
+    return command

@@ -22,7 +22,7 @@ CLOCK_MISFIT = "clock_misfit"  # This is a kind of problem.
 
 
 class Clock(NamedTuple):
-    """A clock holds the time from each step to the one before. It is NaN where unknown, as after a restart."""
+    """A clock holds the time from each step to the one before. It is NaN if unknown, as after a restart."""
 
     took_ns: Floats
     error_ns: float = 0  # It says how coarse the clock is.
