@@ -4,16 +4,18 @@ Making a string of every line costs several times the search itself. So the sear
 lines, and only the blocks with a match are split.
 """
 
-from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from rl_insight_tui.base.intervals import Ints, concat, ints
 
 _BLOCK_LINES = 32
+_FEW_LINES = 4000  # Up to so many, each line is a block, since a call costs more than their strings do.
+_NO_TEXT = pl.Series(dtype=pl.String)
 _NEWLINE, _RETURN = b"\n\r"
 _INVISIBLE = r"\x1b\[[0-9;?]*[A-Za-z]|\x00"
 # The columns of the picked lines. What `\r` ends counts as a line too, as each state of a progress bar does.
@@ -31,27 +33,28 @@ LINES = pl.Schema(
 class Chunk:
     """Bytes that end in a line end. A row is the position of a line among them, and rows always rise."""
 
-    def __init__(self, data: bytes, offset: int) -> None:
+    def __init__(self, data: bytes, offset: int, line: int) -> None:
         self._data, self._bytes = data, np.frombuffer(data, np.uint8)
         plain = data.replace(b"\r", b"\n") if b"\r" in data else data
         self._ends = np.flatnonzero(np.frombuffer(plain, np.uint8) == _NEWLINE)
         self._starts = np.concatenate([[0], self._ends[:-1] + 1])
         self.offsets = self._starts + offset
+        self._plain, self._block_lines = plain, _BLOCK_LINES if len(self._ends) > _FEW_LINES else 1
         self._is_newline = (
             np.full(len(self._ends), True) if plain is data else self._bytes[self._ends] == _NEWLINE
         )
-        self.newlines = int(np.count_nonzero(self._is_newline))
-        bounds = pairwise([*self._starts[::_BLOCK_LINES].tolist(), len(data)])
-        blocks = [plain[start : stop - 1] for start, stop in bounds]
-        try:
-            self._blocks = pl.Series(blocks, dtype=pl.Binary).cast(pl.String)
-        except pl.exceptions.PolarsError:
-            self._blocks = pl.Series([block.decode("utf-8", "replace") for block in blocks], dtype=pl.String)
-        self._split_rows, self._split_text = ints([]), self._blocks.clear()
+        self._line, self.next_line = line, line + int(np.count_nonzero(self._is_newline))
+        self._split_rows, self._split_text = ints([]), _NO_TEXT
+
+    @cached_property
+    def _blocks(self) -> pl.Series:
+        bounds = pairwise([*self._starts[:: self._block_lines].tolist(), len(self._plain)])
+        text = memoryview(self._plain)
+        return pl.Series([str(text[a : b - 1], "utf-8", "replace") for a, b in bounds], dtype=pl.String)
 
     def _split(self, blocks: Ints) -> tuple[Ints, pl.Series]:
         """The rows of some blocks and their text. The largest answer is kept, since it often serves again."""
-        rows = (blocks[:, None] * _BLOCK_LINES + np.arange(_BLOCK_LINES)).ravel()
+        rows = (blocks[:, None] * self._block_lines + np.arange(self._block_lines)).ravel()
         rows = rows[rows < len(self._ends)]
         if (text := self._known_text(rows)) is None:
             text = _taken(self._blocks, blocks).str.split("\n").explode(empty_as_null=False)
@@ -65,35 +68,40 @@ class Chunk:
         return _taken(self._split_text, at) if is_known else None
 
     def text(self, rows: Ints) -> pl.Series:
+        if self._block_lines == 1:
+            return _taken(self._blocks, rows)
         if (known := self._known_text(rows)) is not None:
             return known
-        split_rows, text = self._split(_distinct(rows // _BLOCK_LINES))
+        split_rows, text = self._split(_distinct(rows // self._block_lines))
         return _taken(text, split_rows.searchsorted(rows))
 
-    def matches(self, patterns: Sequence[str]) -> list[Ints]:
+    def matches(self, patterns: tuple[str, ...]) -> list[Ints]:
         """For each pattern, the rows that it matches.
 
         Each is searched alone. One with a literal word then skips along at memory speed, which their union
         cannot do.
         """
-        tests = (pl.first().str.contains(f"(?m){each}").alias(str(at)) for at, each in enumerate(patterns))
-        in_block = self._blocks.to_frame().select(tests).to_numpy().T
-        if in_block.any():
+        select = pl.DataFrame.select if self._block_lines > 1 else pl.DataFrame.select_seq
+        in_block = select(self._blocks.to_frame(), _tests(patterns)).to_numpy().T
+        if self._block_lines > 1 and in_block.any():
             self._split(np.flatnonzero(in_block.any(axis=0)))
         return [
             self._matches_in(np.flatnonzero(own), each) for own, each in zip(in_block, patterns, strict=True)
         ]
 
     def _matches_in(self, blocks: Ints, pattern: str) -> Ints:
-        if not len(blocks):
+        if not len(blocks) or self._block_lines == 1:
             return blocks
         rows, text = self._split(blocks)
-        return rows.compress(text.str.contains(pattern).to_numpy())
+        return rows.compress(_where(text, pattern))
 
     def nearest(self, pattern: str, rows: Ints) -> Ints:
         """The first and the last row that a pattern matches, and those on or next to the given rows."""
-        blocks = np.flatnonzero(self._blocks.str.contains(pattern).to_numpy())
-        return _next_to(self._matches_in(_next_to(blocks, _distinct(rows // _BLOCK_LINES)), pattern), rows)
+        if not len(blocks := np.flatnonzero(_where(self._blocks, pattern))):
+            return blocks
+        return _next_to(
+            self._matches_in(_next_to(blocks, _distinct(rows // self._block_lines)), pattern), rows
+        )
 
     @cached_property
     def _filled(self) -> Ints:
@@ -111,7 +119,7 @@ class Chunk:
         closed = np.bincount((at + after + 1).clip(max=count), minlength=count + 1)
         return self._filled[(opened - closed).cumsum()[:count] > 0]
 
-    def frame(self, rows: Ints, matches: Ints, first_line: int, is_raw: bool) -> pl.DataFrame:
+    def frame(self, rows: Ints, matches: Ints, is_raw: bool) -> pl.DataFrame:
         """The LINES of some rows."""
         following = self._bytes[(self._ends[rows] + 1).clip(max=len(self._data) - 1)]
         is_last = self._ends[rows] == len(self._data) - 1
@@ -120,16 +128,27 @@ class Chunk:
             text = text.str.replace_all(_INVISIBLE, "")
         columns = (
             self.offsets[rows],
-            (self._is_newline.cumsum() - self._is_newline)[rows] + first_line,
+            (self._is_newline.cumsum() - self._is_newline)[rows] + self._line,
             text,
-            np.isin(rows, matches, kind="table"),
+            matches.take(matches.searchsorted(rows), mode="clip") == rows,
             ~self._is_newline[rows] & (is_last | ((following != _NEWLINE) & (following != _RETURN))),
         )
-        return pl.DataFrame(dict(zip(LINES, columns, strict=True)))
+        return pl.DataFrame([pl.Series(name, each) for name, each in zip(LINES, columns, strict=True)])
+
+
+@cache
+def _tests(patterns: tuple[str, ...]) -> list[pl.Expr]:
+    return [pl.first().str.contains(f"(?m){each}").alias(str(at)) for at, each in enumerate(patterns)]
+
+
+def _where(text: pl.Series, pattern: str) -> NDArray[np.bool_]:
+    return text.to_frame().select_seq(_tests((pattern,))).to_series().to_numpy()
 
 
 def _taken(series: pl.Series, positions: Ints) -> pl.Series:
-    return series if len(positions) == len(series) else series.gather(positions)
+    if len(positions) and positions[-1] - positions[0] == len(positions) - 1:
+        return series.slice(int(positions[0]), len(positions))
+    return series[positions]
 
 
 def _distinct(rising: Ints) -> Ints:

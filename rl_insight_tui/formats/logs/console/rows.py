@@ -2,9 +2,11 @@
 
 import copy
 import math
+import re
+from array import array
 from collections import Counter
 from collections.abc import Iterator
-from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -21,8 +23,10 @@ from rl_insight_tui.frameworks.registry import framework_named
 from rl_insight_tui.frameworks.series import ELAPSED, Column, Series, SeriesBuilder
 
 CUT_CHARACTERS = 4096  # wandb keeps no more of a line
-_NUMBER = r":-?[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?"
-_LEAST_ALIKE = 32  # Fewer lines are parsed sooner one by one.
+_NUMBER = re.compile(r":(-?[0-9]++(?:\.[0-9]++)?+(?:e[-+]?[0-9]++)?+)")
+_STEP = re.compile(r"[0-9]{1,15}")
+_LEAST_ALIKE = 4  # Fewer lines are parsed sooner one by one.
+_Line: TypeAlias = tuple[int, int, str, bool, bool]  # It is a row of `chunk.LINES`.
 
 
 class StepRows:
@@ -40,54 +44,58 @@ class StepRows:
 
     def add(self, lines: pl.DataFrame) -> None:
         """A stretch of lines that differ only in their numbers is parsed as columns, by its first line."""
-        done = 0
-        for first, stop in _alike(lines):
-            self._add_each(lines[done:first])
-            done = first + 1
-            if (model := self._add_each(lines[first:done])) and self._add_columns(model, lines[first:stop]):
-                done = stop
-        self._add_each(lines[done:] if done else lines)
+        rows, done = lines.rows(), 0
+        while done < len(rows):
+            model, done = self._add_line(rows[done]), done + 1
+            if model and len(rows) - done >= _LEAST_ALIKE and self._reader.is_stateless(model):
+                done = self._add_alike(model, rows, done)
 
-    def _add_columns(self, model: Printed, lines: pl.DataFrame) -> bool:
-        """Adds all lines but the first, if its last numbers are just the step and the values of `model`."""
-        found, width = lines["text"].str.extract_all(_NUMBER), len(model.values) + 1
-        if found.list.len().n_unique() > 1 or len(found[0]) < width or not self._reader.is_stateless(model):
-            return False
-        texts = found.list.tail(width).explode().str.slice(1)
-        numbers = texts.cast(pl.Float64).to_numpy().reshape(-1, width)
-        has_steps = texts.gather_every(width).str.contains(r"^[0-9]{1,15}$").all()
-        if not has_steps or numbers[0].tolist() != [model.step, *model.values.values()]:
-            return False
-        rows = np.arange(len(lines) - 1)
-        columns = ((key, rows, numbers[1:, at]) for at, key in enumerate(model.values, 1))
-        self._rows.add_many(ints(numbers[1:, 0]), np.full(len(rows), np.nan), columns)
-        self._places += zip(lines["line"][1:].to_list(), lines["offset"][1:].to_list(), strict=True)
-        self._owners += [model.framework.name] * len(rows)
-        self._longest = max(self._longest, int(ints(lines["text"].str.len_chars()).max()))
-        return True
+    def _add_alike(self, model: Printed, rows: list[_Line], first: int) -> int:
+        """Adds the lines that are like the one before `first`, and returns where they stop."""
+        pieces, width = _NUMBER.split(rows[first - 1][2]), len(model.values) + 1
+        words, last_numbers = pieces[::2], slice(-2 * width, None, 2)
+        if len(words) <= width or [*map(float, pieces[last_numbers])] != [model.step, *model.values.values()]:
+            return first
+        numbers, stop = array("d"), first
+        while stop < len(rows) and not _may_be_cut(rows[stop]):
+            pieces = _NUMBER.split(rows[stop][2])
+            if pieces[::2] != words or not _STEP.fullmatch(pieces[-2 * width]):
+                break
+            numbers.extend(map(float, pieces[last_numbers]))
+            stop += 1
+        if stop - first < _LEAST_ALIKE:
+            for row in rows[first:stop]:
+                self._add_line(row)
+            return stop
+        (steps, *values), at = np.reshape(numbers, (-1, width)).T, np.arange(stop - first)
+        columns = ((key, at, own) for key, own in zip(model.values, values, strict=True))
+        self._rows.add_many(ints(steps), np.full(len(at), np.nan), columns)
+        self._places += [(line, offset) for offset, line, *_ in rows[first:stop]]
+        self._owners += [model.framework.name] * len(at)
+        self._longest = max(self._longest, *(len(row[2]) for row in rows[first:stop]))
+        return stop
 
-    def _add_each(self, lines: pl.DataFrame) -> Printed | None:
-        """Returns the step of the last line, if that line is whole and has no other."""
-        whole = None
-        for offset, line, text, _, is_redrawn in lines.iter_rows():
-            found = _read(self._reader, text, is_redrawn, line, self._problems)
-            for printed in found:
-                if printed is found[-1] and not printed.cut and self._is_cut(text, printed):
-                    self.cut_steps.append(printed.step)
-                    printed = without_stump(printed, Cut.SHORT)
-                elif printed.has_timers and not printed.cut:
-                    if printed.is_interrupted and not self._reader.last_keys and not self._doubted:
-                        self._doubted = len(self._places), printed
-                    else:
-                        self._reader.last_keys.add(printed.last_key)
-                    self.framework, self._last_key = printed.framework, printed.last_key
-                if printed.values:
-                    self._rows.add(printed.step, math.nan, printed.values)
-                    self._places.append((line, offset))
-                    self._owners.append(printed.framework.name)
-            self._longest = max(self._longest, len(text))
-            whole = printed if len(found) == 1 and not (printed.cut or printed.is_interrupted) else None
-        return whole
+    def _add_line(self, row: _Line) -> Printed | None:
+        """Returns its step, if the line is surely whole and has no other."""
+        offset, line, text, _, is_redrawn = row
+        found = _read(self._reader, text, is_redrawn, line, self._problems)
+        for printed in found:
+            if printed is found[-1] and not printed.cut and self._is_cut(text, printed):
+                self.cut_steps.append(printed.step)
+                printed = without_stump(printed, Cut.SHORT)
+            elif printed.has_timers and not printed.cut:
+                if printed.is_interrupted and not self._reader.last_keys and not self._doubted:
+                    self._doubted = len(self._places), printed
+                else:
+                    self._reader.last_keys.add(printed.last_key)
+                self.framework, self._last_key = printed.framework, printed.last_key
+            if printed.values:
+                self._rows.add(printed.step, math.nan, printed.values)
+                self._places.append((line, offset))
+                self._owners.append(printed.framework.name)
+        self._longest = max(self._longest, len(text))
+        is_whole = len(found) == 1 and not (printed.cut or printed.is_interrupted or _may_be_cut(row))
+        return printed if is_whole else None
 
     def _is_cut(self, text: str, printed: Printed) -> bool:
         """A whole line may happen to have wandb's length, but then it ends as the others do."""
@@ -135,19 +143,9 @@ class StepRows:
         return self._rows.series(rows).where(is_kept), ints(places).reshape(-1, 2)[is_kept], framework
 
 
-def _alike(lines: pl.DataFrame) -> list[tuple[int, int]]:
-    """The long stretches of lines that differ only in their numbers, and of which none may be cut."""
-    if len(lines) < _LEAST_ALIKE:
-        return []
-    text = pl.col("text")
-    may_be_cut = (
-        pl.col("is_redrawn")
-        | (text.str.len_chars() == CUT_CHARACTERS)
-        | (text.str.len_bytes() == CUT_CHARACTERS)
-    )
-    form = pl.when(~may_be_cut).then(text.str.replace_all(_NUMBER, ":0"))
-    firsts = np.flatnonzero(lines.select((form != form.shift()).fill_null(True)).to_series().to_numpy())
-    return [(a, b) for a, b in pairwise([*firsts.tolist(), len(lines)]) if b - a >= _LEAST_ALIKE]
+def _may_be_cut(row: _Line) -> bool:
+    _, _, text, _, is_redrawn = row
+    return is_redrawn or CUT_CHARACTERS in (len(text), len(text.encode()))
 
 
 def _read(reader: StepReader, text: str, is_redrawn: bool, line: int, problems: ProblemLog) -> list[Printed]:

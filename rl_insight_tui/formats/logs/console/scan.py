@@ -1,13 +1,14 @@
 """The one pass over a console's bytes. It picks the lines that some patterns want, a chunk at a time."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.base.intervals import concat
+from rl_insight_tui.base.intervals import Ints, concat
 from rl_insight_tui.base.problems import ProblemLog
 from rl_insight_tui.formats.logs.console import clock
 from rl_insight_tui.formats.logs.console.chunk import Chunk
@@ -32,23 +33,18 @@ class Picked(NamedTuple):
     stamps: pl.DataFrame | None  # for `clock.Clock`
 
 
-@dataclass(frozen=True)
-class _Place:
-    """Where the next chunk begins. It starts with the last few lines again, for the matches near its edge."""
-
-    offset: int = 0
-    line: int = 1
-    carried: bytes = b""  # which lie before `offset` and `line`
-    picked_to: dict[int, int] = field(default_factory=dict)  # by pattern: the offset of its last line
-
-
 class Scanner:
     def __init__(
         self, wanted: Sequence[Wanted], take: Callable[[Picked], None], problems: ProblemLog
     ) -> None:
         self._wanted, self._take, self._problems = wanted, take, problems
         self._reach = max(max(each.before, each.after) for each in wanted)
-        self._place, self._buffer = _Place(), bytearray()
+        self._patterns = tuple(each.pattern for each in wanted)
+        self._buffer, self._offset, self._line = bytearray(), 0, 1  # The buffer begins there.
+        self._carried = b""  # A chunk starts with the last few lines again, for the matches near its edge.
+        self._picked_to: dict[int, int] = {}  # By pattern, it has the offset of the last line.
+        self._searcher = ThreadPoolExecutor(1)
+        self._ahead: tuple[Chunk, Future[list[Ints]]] | None = None
         self._whole_bytes = 0  # of the buffer, up to its last line end
         self._is_skipping = False  # the rest of a line that is over the limit
 
@@ -66,52 +62,66 @@ class Scanner:
         last = max(self._buffer.rfind(b"\n", searched_from), self._buffer.rfind(b"\r", searched_from, -1))
         self._whole_bytes = max(self._whole_bytes, last + 1)
         if self._whole_bytes >= CHUNK_BYTES:
-            self.flush()
+            self._search_ahead()
         if len(self._buffer) - self._whole_bytes > MAX_LINE_BYTES:
             self.flush()
             note_long_line(self._problems)
-            self._place = replace(self._place, offset=self._place.offset + len(self._buffer), carried=b"")
+            self._offset, self._carried = self._offset + len(self._buffer), b""
             self._buffer, self._is_skipping = bytearray(), True
 
     def _skip(self, data: bytes, count: int) -> bytes:
-        self._place = replace(self._place, offset=self._place.offset + count, carried=b"")
+        self._offset, self._carried = self._offset + count, b""
         return data[count:]
+
+    def _chunk(self, text: bytes | memoryview) -> Chunk:
+        carried = self._carried
+        return Chunk(
+            b"".join([carried, text]), self._offset - len(carried), self._line - carried.count(b"\n")
+        )
+
+    def _next_chunk(self) -> Chunk:
+        """Takes the whole lines out of the buffer."""
+        chunk = self._chunk(memoryview(self._buffer)[: self._whole_bytes])
+        del self._buffer[: self._whole_bytes]
+        self._offset, self._line, self._whole_bytes = self._offset + self._whole_bytes, chunk.next_line, 0
+        self._carried = carried if len(carried := chunk.last(self._reach)) < CHUNK_BYTES else b""
+        return chunk
+
+    def _search_ahead(self) -> None:
+        """Other cores search a chunk while this thread parses the one before, and reads the next."""
+        chunk = self._next_chunk()
+        ahead = chunk, self._searcher.submit(chunk.matches, self._patterns)
+        self._catch_up()
+        self._ahead = ahead
+
+    def _catch_up(self) -> None:
+        if self._ahead:
+            (chunk, search), self._ahead = self._ahead, None
+            self._take(self._pick(chunk, search.result(), self._picked_to))
 
     def flush(self) -> None:
         """Hands on every whole line."""
+        self._catch_up()
         if self._whole_bytes:
-            data = b"".join([self._place.carried, memoryview(self._buffer)[: self._whole_bytes]])
-            del self._buffer[: self._whole_bytes]
-            self._whole_bytes = 0
-            picked, self._place = self._pick(data)
-            self._take(picked)
+            chunk = self._next_chunk()
+            self._take(self._pick(chunk, chunk.matches(self._patterns), self._picked_to))
 
     def open_line(self) -> tuple[Picked, bool]:
         """After `flush`: the last line, which stays for the next time, and whether it lacks a line end."""
         if not self._buffer:
             return Picked([None] * len(self._wanted), None), False
-        return self._pick(self._place.carried + self._buffer + b"\n")[0], not self._buffer.endswith(b"\r")
+        chunk = self._chunk(bytes(self._buffer) + b"\n")
+        picked = self._pick(chunk, chunk.matches(self._patterns), dict(self._picked_to))
+        return picked, not self._buffer.endswith(b"\r")
 
-    def _pick(self, data: bytes) -> tuple[Picked, _Place]:
-        """`data` begins with the carried lines."""
-        place = self._place
-        lines = Chunk(data, place.offset - len(place.carried))
-        first_line = place.line - place.carried.count(b"\n")
+    def _pick(self, chunk: Chunk, found: list[Ints], picked_to: dict[int, int]) -> Picked:
+        """Leaves out the lines up to `picked_to`, and moves that on."""
         frames: list[pl.DataFrame | None] = [None] * len(self._wanted)
-        picked_to, timed = dict(place.picked_to), []
-        for at, matches in enumerate(lines.matches([each.pattern for each in self._wanted])):
-            wanted = self._wanted[at]
-            rows = lines.around(matches, wanted.before, wanted.after)
-            rows = rows[lines.offsets[rows] > picked_to.get(at, -1)]
-            if len(rows):
-                frames[at] = lines.frame(rows, matches, first_line, wanted.is_raw)
-                picked_to[at] = int(lines.offsets[rows[-1]])
+        timed = []
+        for at, (wanted, matches) in enumerate(zip(self._wanted, found, strict=True)):
+            rows = chunk.around(matches, wanted.before, wanted.after)
+            if len(rows) and len(rows := rows[chunk.offsets[rows] > picked_to.get(at, -1)]):
+                frames[at] = chunk.frame(rows, matches, wanted.is_raw)
+                picked_to[at] = int(chunk.offsets[rows[-1]])
                 timed += [rows] if wanted.timed else []
-        stamps, carried = clock.stamps_near(lines, np.sort(concat(timed))), lines.last(self._reach)
-        after = _Place(
-            place.offset + len(data) - len(place.carried),
-            first_line + lines.newlines,
-            carried if len(carried) < CHUNK_BYTES else b"",
-            picked_to,
-        )
-        return Picked(frames, stamps), after
+        return Picked(frames, clock.stamps_near(chunk, np.sort(concat(timed))))

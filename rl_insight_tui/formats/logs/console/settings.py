@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+import numpy as np
 import polars as pl
 
 from rl_insight_tui.base.problems import ProblemLog
@@ -25,16 +26,21 @@ _MAX_LINE_CHARACTERS = 100_000
 _NEAR_LINES = 50  # Settings that are printed closer together than this belong to one launch.
 
 
+_TEXT = pl.col("text")
+# A dictionary that ends on its own line is a step's metrics, or some other message.
+_IS_WHOLE = _TEXT.str.contains(r"^[^']*\{'") & (
+    _TEXT.str.count_matches("{", literal=True) == _TEXT.str.count_matches("}", literal=True)
+)
+_NAMES_ONE = _TEXT.str.contains("|".join(pl.escape_regex(word).replace("_", "[-_]") for word in _LAST_WORDS))
+_TESTS = {"is_printed": _TEXT.str.contains(_PRINTED), "is_whole": _IS_WHOLE, "names_one": _NAMES_ONE}
+_COLUMNS = pl.col("offset", "line"), _TEXT.str.head(_MAX_LINE_CHARACTERS)
+
+
 def _parse(lines: pl.DataFrame) -> pl.DataFrame:
-    text = pl.col("text")
-    # A dictionary that ends on its own line is a step's metrics, or some other message.
-    is_whole = text.str.contains(r"^[^']*\{'") & (
-        text.str.count_matches("{", literal=True) == text.str.count_matches("}", literal=True)
-    )
-    is_printed = text.str.contains(_PRINTED)
-    names_one = text.str.replace_all("-", "_", literal=True).str.contains_any(_LAST_WORDS)
-    kept = lines.filter((is_printed & ~is_whole) | (~is_printed & names_one))
-    return kept.select("offset", "line", text.str.head(_MAX_LINE_CHARACTERS), is_printed=is_printed)
+    rows = lines.select_seq(*_COLUMNS, **_TESTS)
+    is_printed, is_whole, names_one = (rows[name].to_numpy() for name in _TESTS)
+    is_kept = np.where(is_printed, ~is_whole, names_one)
+    return rows if is_kept.all() else rows.filter(is_kept)
 
 
 class _Printout:
@@ -74,7 +80,7 @@ def _arguments(text: str) -> Iterator[tuple[str, str]]:
 def _finish(rows: pl.DataFrame, clock: Clock, problems: ProblemLog) -> Iterator[Attachment]:
     printouts: dict[str, _Printout] = {}
     found: list[Stated] = []
-    for line, text, is_printed in rows.select("line", "text", "is_printed").iter_rows():
+    for _, line, text, is_printed, *_ in rows.iter_rows():
         if is_printed:
             process = match[0] if (match := _PROCESS.search(text)) else ""
             values = listed(printouts.setdefault(process, _Printout()).read(text))
