@@ -15,6 +15,7 @@ from pathlib import PurePath
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.ranks import own_rank
 from rl_insight_tui.base.grouping import grouped
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.formats.ray.processes import ATTACHMENT as ACTOR_FACTS
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.registry import known_stage
@@ -22,7 +23,7 @@ from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.discovery.walk import natural_order
 
 # A folder with such a name holds one group of a run's processes, which counts its ranks from 0.
-_ROLE_FOLDER = re.compile(
+_ROLE_FOLDER = regex(
     r"(?:actor|policy|critic|value|ref(?:erence)?|reward|rm|teacher|student|train(?:er|ing)?|learner|rollout"
     r"|gen(?:erat(?:or|ion))?|inference|engine|server|replica|prefill|decode|vllm|sglang|worker|group|pool)"
     r"(?:[-_]?(?:model|worker|group|pool)?s?)(?:[-_]?\d+)?",

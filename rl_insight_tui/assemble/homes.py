@@ -1,15 +1,15 @@
 """Where each of several runs lives, and what its owner would call it."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rl_insight_tui.assemble.logs.runs import LoggedRun
 from rl_insight_tui.assemble.runs import TracedRun
+from rl_insight_tui.base.memo import regex
 
 # These say what a folder holds or when it began, and so name no experiment.
-_SAYS_NOTHING = re.compile(
+_SAYS_NOTHING = regex(
     r"(?:offline-)?run-\d{8}_\d{6}-.+|wandb|files|logs?|outputs?|prof(?:ile[rs]?|iling)?|traces?|tensorboard(?:_log)?|tb"
 )
 

@@ -1,6 +1,5 @@
 """Finds the phases of each capture, and lays a lane's out so that none overlap."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.base.config import PhaseRules
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Intervals
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.formats.event_names import profiler_step
 from rl_insight_tui.frameworks.iterations import is_iteration
 from rl_insight_tui.frameworks.phases import MINI_BATCH_STAGES, ROLLOUT
@@ -18,9 +18,9 @@ from rl_insight_tui.loader.capture import Capture
 
 # Digits that may be a count, and how many names of a lane must differ only in them to show it.
 _COUNTS = (
-    (re.compile(r"(?<=[=#])\d+(?:\.\d+)?"), 1),  # decode bs=32
-    (re.compile(r"(?<![A-Za-z\d])\d+"), 3),  # batch 17, but not stage_0 and stage_1
-    (re.compile(r"\d+"), 9),  # bs32, but not fc1 and fc2
+    (regex(r"(?<=[=#])\d+(?:\.\d+)?"), 1),  # decode bs=32
+    (regex(r"(?<![A-Za-z\d])\d+"), 3),  # batch 17, but not stage_0 and stage_1
+    (regex(r"\d+"), 9),  # bs32, but not fc1 and fc2
 )
 
 

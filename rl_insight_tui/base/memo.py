@@ -1,9 +1,10 @@
-"""Results that are kept for as long as what they describe."""
+"""Results that are worked out on first use, and kept for as long as what they describe."""
 
 import math
+import re
 from collections.abc import Callable
 from functools import wraps
-from typing import TypeVar, cast
+from typing import AnyStr, TypeVar, cast
 
 _Owner = TypeVar("_Owner")
 _Part = TypeVar("_Part")
@@ -44,3 +45,23 @@ def memoize_by_key(
         return result
 
     return lookup
+
+
+class _LazyPattern:
+    def __init__(self, pattern: str | bytes, flags: int) -> None:
+        self.pattern, self._flags = pattern, flags
+
+    def __getattr__(self, name: str) -> object:
+        """Python calls this only at a method's first use, so later uses cost nothing extra."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        found = vars(self)[name] = getattr(re.compile(self.pattern, self._flags), name)
+        return found
+
+
+def regex(pattern: AnyStr, flags: int = 0) -> re.Pattern[AnyStr]:
+    """Returns a pattern that is compiled on first use, since a command needs few of the hundreds.
+
+    It has every method of a compiled pattern, but `re.search` does not take it, nor is it a match's `re`.
+    """
+    return cast(re.Pattern[AnyStr], _LazyPattern(pattern, flags))

@@ -17,7 +17,6 @@ tests/test_privacy.py plants secrets in every kind of input, and searches every 
 
 import hashlib
 import os
-import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,20 +24,21 @@ from typing import Any
 
 import msgspec
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import Problem
 from rl_insight_tui.base.text import printable
 
 MAX_TEXT, _MAX_DEPTH = 200, 4  # of a key or a setting's value
 _MAX_NAME = 80
 # A data set's path may be part of a key, as in `val//data/jane/gsm8k/acc/mean@1`.
-_PATH_START = re.compile(
+_PATH_START = regex(
     r"(?<=[/_=:.-])/(?=[^/~])|(?<=\s)/(?=\S)|(?<!\w)(?:~|\.\.?)(?=/)|^/(?=(?:[^/]+/){3}|(?:mnt|scratch|lustre|gpfs|nfs)/)|(?:^|(?<=/))/?(?=(?:home|Users)/)"
 )
-_HOME = re.compile(r"(?:.*/)?(?:home|[Uu]sers)/[^/]+")
-_STATISTIC = re.compile(r"(?:mean|min|max|std|median)|.*@\d.*")
+_HOME = regex(r"(?:.*/)?(?:home|[Uu]sers)/[^/]+")
+_STATISTIC = regex(r"(?:mean|min|max|std|median)|.*@\d.*")
 # Only a part after the first may have spaces, as a data set's name does.
-_PRINTED_KEY = re.compile(r"[\w@.%+#()\[\]-]+(?:/[^\s/]*(?: [^\s/]+){0,3})*")
-_FOLDERS = re.compile(r"""(?<![^\s'"(=:])/(?:[^/\s'"]+/)+""")  # of an absolute path inside a message
+_PRINTED_KEY = regex(r"[\w@.%+#()\[\]-]+(?:/[^\s/]*(?: [^\s/]+){0,3})*")
+_FOLDERS = regex(r"""(?<![^\s'"(=:])/(?:[^/\s'"]+/)+""")  # of an absolute path inside a message
 
 
 def public_keys(keys: Sequence[str]) -> list[str]:

@@ -1,19 +1,20 @@
 """Words and numbers as people read them."""
 
-import re
 from collections.abc import Collection, Iterable
 from decimal import Decimal
 from itertools import groupby
 
+from rl_insight_tui.base.memo import regex
+
 # Control characters drive terminals, bidi controls reorder text, and surrogates cannot be encoded.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE = regex("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 TIME_UNITS_NS = {"s": 10**9, "ms": 10**6, "µs": 10**3, "ns": 1}
 _DURATION_UNITS_NS = {"h": 3600 * 10**9, **TIME_UNITS_NS}
 _MINUTE_NS, _HOUR_NS = 60 * 10**9, 3600 * 10**9
 CLOCK_FROM_NS = 10 * _MINUTE_NS  # beyond this, nobody counts in seconds
-_CLOCK = re.compile(r"(?:(\d{1,9}(?:\.\d{1,9})?) ?h)? ?(?:(\d{1,9}(?:\.\d{1,9})?) ?m(?:in)?(?!s))? ?(.*)")
-_TIME = re.compile(r"(\d{1,19}(?:\.\d{0,12})?|\.\d{1,12})\s*([nuµm]?s|)")
+_CLOCK = regex(r"(?:(\d{1,9}(?:\.\d{1,9})?) ?h)? ?(?:(\d{1,9}(?:\.\d{1,9})?) ?m(?:in)?(?!s))? ?(.*)")
+_TIME = regex(r"(\d{1,19}(?:\.\d{0,12})?|\.\d{1,12})\s*([nuµm]?s|)")
 
 
 def printable(text: str) -> str:

@@ -58,6 +58,7 @@ COMMANDS = (
     completion.COMMAND,
 )
 _ALSO_PATHS = ("whatif", "metrics", "runs")
+_OBJECTS_BEFORE_COLLECTING, _OBJECTS_BETWEEN_COLLECTIONS = 500_000, 20_000
 
 
 def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
@@ -122,6 +123,17 @@ def _discard_output() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def _collect_rarely() -> None:
+    """Imports make many objects and little garbage, so a short command ends before its first collection."""
+
+    def from_now_on(*_: object) -> None:
+        gc.set_threshold(min(gc.get_threshold()[0], _OBJECTS_BETWEEN_COLLECTIONS))
+
+    gc.set_threshold(_OBJECTS_BEFORE_COLLECTING)
+    gc.callbacks.append(from_now_on)
+    atexit.register(gc.freeze)  # The collection at exit would free nothing that matters.
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     limit_threads()
     if sys.stderr is None:  # closed, and `print` would fall back to stdout
@@ -135,9 +147,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # as a program, end through `finally` blocks, so that workers and scratch files go too
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda received, _: sys.exit(128 + received))
-        # Imports make many objects and little garbage, and the collection at exit frees nothing that matters.
-        gc.set_threshold(20_000)
-        atexit.register(gc.freeze)
+        _collect_rarely()
     try:
         status = _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()

@@ -1,6 +1,5 @@
 """Results on stdout, as text or as one JSON document."""
 
-import re
 import shutil
 import sys
 from collections.abc import Iterable
@@ -11,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
+from rl_insight_tui.base.memo import regex
+
 if TYPE_CHECKING:
     from rich.text import Text
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from rl_insight_tui.report.styled import Styled
 
 SCHEMA_VERSION = 1
-_NOT_ASCII = re.compile(r"[^\x00-\x7e]+")
+_NOT_ASCII = regex(r"[^\x00-\x7e]+")
 _MIN_WIDTH, _PASTE_WIDTH, _MAX_WIDTH = 40, 100, 140
 
 

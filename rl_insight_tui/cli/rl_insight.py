@@ -4,6 +4,7 @@ import argparse
 import re
 from pathlib import Path
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.cli.arguments import numbers
 
 _FLAG_OF_KEY = {
@@ -17,11 +18,9 @@ _FLAG_OF_KEY = {
     "pipeline.type": "--pipeline-type",
     "preset": "--preset",
 }
-_KEY = re.compile(
-    r"((?:input|output|timeline|heatmap|memory|pipeline)\.[a-z_.]+|preset|config_path)=(.*)", re.S
-)
+_KEY = regex(r"((?:input|output|timeline|heatmap|memory|pipeline)\.[a-z_.]+|preset|config_path)=(.*)", re.S)
 _QUOTES = "\"'"
-_FLAG = re.compile(r"--(input-path|profiler-type|output-path|vis-type|rank-list)(=|$)")
+_FLAG = regex(r"--(input-path|profiler-type|output-path|vis-type|rank-list)(=|$)")
 _OTHER_VIEWS = {
     "heatmap": "experts",
     "gmm": "experts",

@@ -1,6 +1,5 @@
 """Every lane of a pool was idle at once."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from rl_insight_tui.analysis.collectives.clocks import lane_offsets_ns
 from rl_insight_tui.analysis.ranks.phase_groups import noise_ns
 from rl_insight_tui.analysis.waits.pools import lacks_ranks, pool_waits, whole_captures, world_size
 from rl_insight_tui.base.intervals import Intervals, ints, locate
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.text import percent
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.claim import Claim, Ledger, Rule, how_long
@@ -26,7 +26,7 @@ from rl_insight_tui.store.run import NONE, Lane, Run, known_step
 
 KIND = "bubble"
 _MEANING = "Every lane of a pool was idle at once."
-_BLOCKING_CALL = re.compile("(?i)synchronize|memcpy")
+_BLOCKING_CALL = regex("(?i)synchronize|memcpy")
 
 
 class _Stop(NamedTuple):

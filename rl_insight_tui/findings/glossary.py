@@ -13,10 +13,11 @@ from itertools import islice, product
 
 import msgspec
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.findings.rules import RULES
 
-_PREFIX = re.compile(r"^(?:timing(?:_s)?|timers|sampler_perf|(?:env_runners|sampler_results)/sampler_perf)/")
-_STATISTICS = re.compile(r"(?:timing_s/)?(agent_loop|generation_timing|timing_per_token_ms)/.*")
+_PREFIX = regex(r"^(?:timing(?:_s)?|timers|sampler_perf|(?:env_runners|sampler_results)/sampler_perf)/")
+_STATISTICS = regex(r"(?:timing_s/)?(agent_loop|generation_timing|timing_per_token_ms)/.*")
 
 
 class Entry(msgspec.Struct, frozen=True):

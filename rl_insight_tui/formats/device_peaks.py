@@ -1,16 +1,16 @@
 """The dense matrix rate of the devices whose published figure we have checked."""
 
-import re
+from rl_insight_tui.base.memo import regex
 
 # TFLOP/s on 16-bit floats, without sparsity, and whether 8-bit floats run twice as fast.
 _PEAKS = (
-    (re.compile(r"\bH[12]00 NVL"), 835.0, True),
-    (re.compile(r"\bH100 PCIe"), 756.0, True),
-    (re.compile(r"\bH100 (?:80GB HBM3|SXM)|\bH200\b"), 989.0, True),
-    (re.compile(r"\bA[18]00\b"), 312.0, False),
-    (re.compile(r"\bB200\b"), 2250.0, True),
-    (re.compile(r"\bL40S\b"), 362.0, True),
-    (re.compile(r"\bMI3(?:00|25)X\b"), 1307.4, True),
+    (regex(r"\bH[12]00 NVL"), 835.0, True),
+    (regex(r"\bH100 PCIe"), 756.0, True),
+    (regex(r"\bH100 (?:80GB HBM3|SXM)|\bH200\b"), 989.0, True),
+    (regex(r"\bA[18]00\b"), 312.0, False),
+    (regex(r"\bB200\b"), 2250.0, True),
+    (regex(r"\bL40S\b"), 362.0, True),
+    (regex(r"\bMI3(?:00|25)X\b"), 1307.4, True),
 )
 
 

@@ -7,16 +7,17 @@ import re
 from enum import IntEnum
 from functools import lru_cache
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.formats.model import Kind, Label
 from rl_insight_tui.frameworks.registry import known_stage
 
 _MAX_NAME_CHARACTERS = 8192
-_LIBRARY = re.compile(
+_LIBRARY = regex(
     r"\b(?:nccl|rccl|msccl|mccl|cncl)\w*kernel|\b(?:mscclpp|nvshmem|rocshmem|oneccl|k?userbuffers_)"
     r"|\b(?:nccl|rccl|ccl|deep_ep|hybrid_?ep|internode(?:_ll)?|intranode|quickreduce|symm(?:etric)?_mem\w*)::",
     re.IGNORECASE,
 )
-_COLLECTIVE = re.compile(
+_COLLECTIVE = regex(
     # "small_reduce" is none, and a warp or a block reduces within one device.
     r"(?<!sm)(?<!over)(?<!warp)(?<!warp_)(?<!block)(?<!block_)all_?(?:reduce|gather|to_?all|2all)"
     r"|reduce_?scatter|cross_device_reduce|quick_?reduce|multimem_|lamport|(?:one|two)_?shot_?(?:ar|reduce)"
@@ -26,13 +27,13 @@ _COLLECTIVE = re.compile(
     re.IGNORECASE,
 )
 # Inductor names a kernel after every operator that it came from, and a fused GEMM mostly computes.
-_COMPUTES = re.compile(r"\btriton_(?!dist)|gemm|matmul", re.IGNORECASE)
-_BRACKET = re.compile(r"([<>()])")
-_MANGLED = re.compile(r"_ZN?L?(?=\d)")
-_LENGTH = re.compile(r"L?(\d{1,4})")
+_COMPUTES = regex(r"\btriton_(?!dist)|gemm|matmul", re.IGNORECASE)
+_BRACKET = regex(r"([<>()])")
+_MANGLED = regex(r"_ZN?L?(?=\d)")
+_LENGTH = regex(r"L?(\d{1,4})")
 
 
-_PROFILER_STEP = re.compile(r"ProfilerStep#(\d{1,18})", re.ASCII)
+_PROFILER_STEP = regex(r"ProfilerStep#(\d{1,18})", re.ASCII)
 
 
 @lru_cache(maxsize=4096)  # every rank runs the same kernels
@@ -70,7 +71,7 @@ class Call(IntEnum):
     WAIT = 5  # for the device
 
 
-_CALLS = re.compile(
+_CALLS = regex(
     r"(?:cuda|cu|hip|musa)(?:"
     r"(?P<LAUNCH>(?:Ext|Hcc)?(?:Module)?Launch(?:Cooperative)?Kernel|GraphLaunch)"
     r"|(?P<BEGIN_GRAPH>StreamBeginCapture)|(?P<END_GRAPH>StreamEndCapture)"
@@ -78,7 +79,7 @@ _CALLS = re.compile(
 )
 # The database names a launch `launch`. The text export has this name, and a flow from torch's call.
 ASCEND_NODE_LAUNCH = "Node@launch"
-_ASCEND_CALLS = re.compile(
+_ASCEND_CALLS = regex(
     rf"(?P<LAUNCH>launch|torch_to_npu|{ASCEND_NODE_LAUNCH})"
     r"|(?P<BEGIN_GRAPH>aclmdlRICaptureBegin)|(?P<END_GRAPH>aclmdlRICaptureEnd)"
 )
@@ -91,13 +92,13 @@ def call_of(label: Label) -> Call:
     return Call[str(match.lastgroup)] if match else Call.OTHER
 
 
-_BLOCKING = re.compile(
+_BLOCKING = regex(
     r"(?:cuda|cu|hip)(?:(?:Stream|Device|Event|Ctx|Thread)Synchronize|Memcpy(?:2D|3D|Peer|[DH]to[DH]|WithStream)?"
     r"|(?:Mem)?Free)(?:_v\d+|_pt[sd][sz]|_spt)*"
     r"|(?:AscendCL@)?aclrt(?:Synchronize(?:Stream|Device|Event)(?:WithTimeout)?|Memcpy(?:2d)?)"
 )
-_ASYNC_COPY = re.compile(r"(?:cuda|cu|hip)Memcpy\w*Async\w*")
-_GRAPH_LAUNCH = re.compile(r"(?:cuda|cu|hip)GraphLaunch\w*|(?:\w+@)?aclmdlRIExecute(?:Async)?")
+_ASYNC_COPY = regex(r"(?:cuda|cu|hip)Memcpy\w*Async\w*")
+_GRAPH_LAUNCH = regex(r"(?:cuda|cu|hip)GraphLaunch\w*|(?:\w+@)?aclmdlRIExecute(?:Async)?")
 
 
 def always_blocks(name: str) -> bool:
@@ -139,7 +140,7 @@ GLOO_PREFIX = "gloo:"
 GLOO_TREES = tuple(f"{GLOO_PREFIX}{each}" for each in ("broadcast", "reduce", "gather", "scatter"))
 MESSAGE_NAME = "(?i)^(gloo:|hcom_)?(send|recv|receive|batchSendRecv)"
 SENDRECV_NAME = "(?i)sendrecv"  # NCCL's kernel of that name also runs all-to-alls
-_WAITING_CALL = re.compile(r"(?i)gloo|c10d|barrier|wait|synchronize|recv|all_?(reduce|gather)|broadcast")
+_WAITING_CALL = regex(r"(?i)gloo|c10d|barrier|wait|synchronize|recv|all_?(reduce|gather)|broadcast")
 
 
 def may_wait_for_a_peer(call: str) -> bool:

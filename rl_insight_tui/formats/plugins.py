@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import cache, partial
 from importlib.machinery import PathFinder
-from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -31,6 +30,9 @@ from rl_insight_tui.formats.model import (
     Recording,
 )
 from rl_insight_tui.frameworks.registry import known_stage
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 GROUP = "rl_insight_tui.formats"
 _KINDS = {"phase": Kind.ANNOTATION, "compute": Kind.COMPUTE, "comm": Kind.COMM, "copy": Kind.COPY}
@@ -63,8 +65,21 @@ def _checksum(module: str) -> int:
 
 
 @cache
-def _entries() -> list[EntryPoint]:
+def _entries() -> list["EntryPoint"]:
+    """Importing the library that lists them slows every start, and most users have no plugin."""
+    if not any(map(_may_name_the_group, sys.path)):
+        return []
+    from importlib.metadata import entry_points
+
     return sorted(entry_points(group=GROUP), key=lambda entry: entry.name)
+
+
+def _may_name_the_group(folder: str) -> bool:
+    try:
+        files = Path(folder).glob("*-info/entry_points.txt")
+        return Path(folder).is_file() or any(GROUP.encode() in file.read_bytes() for file in files)
+    except OSError:
+        return True
 
 
 @cache

@@ -1,9 +1,9 @@
 """The formats that we read. A new one is a module and a line here."""
 
-import re
 import sys
 from pathlib import Path
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import InputError, ProblemLog
 from rl_insight_tui.formats import plugins
 from rl_insight_tui.formats.ascend import database as ascend_db, text as ascend_text
@@ -52,10 +52,8 @@ FORMATS = (
     expert_dump.FORMAT,
     *logs.TEXT,
 )
-_OUR_TABLES = re.compile(
-    rb"STRING_IDS|StringIds|NVTX_EVENTS|CUPTI_ACTIVITY|start_ns|(?i:end[_ -]time[_ -]ms)"
-)
-_WIDE_TEXT = re.compile(rb"\0{0,3}(?:[\t-~]\0{1,3}){16}")
+_OUR_TABLES = regex(rb"STRING_IDS|StringIds|NVTX_EVENTS|CUPTI_ACTIVITY|start_ns|(?i:end[_ -]time[_ -]ms)")
+_WIDE_TEXT = regex(rb"\0{0,3}(?:[\t-~]\0{1,3}){16}")
 
 
 def detect(path: Path) -> Format:

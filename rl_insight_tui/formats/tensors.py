@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.text import printable
 
 Shape: TypeAlias = tuple[int, ...]
@@ -14,7 +15,7 @@ Shape: TypeAlias = tuple[int, ...]
 _KEYS = ("Input Dims", "Input dims", "Input shapes", "Input type")
 _MAX_SIZE = 2**40
 _MAX_CHARACTERS = 2000
-_LISTED = re.compile(r'[\d\s,;"]+', re.ASCII)
+_LISTED = regex(r'[\d\s,;"]+', re.ASCII)
 _TYPES = {
     "float": "float32",
     "double": "float64",
@@ -50,7 +51,7 @@ _ELEMENT_TYPES = {
     for name, (size_bytes, others) in _SIZES_AND_SPELLINGS.items()
     for spelling in filter(None, (name, *others.split(",")))
 }
-_ONE_BYTE_FLOAT = re.compile(r"(?:float8|fp8|hif8)\w{0,16}", re.ASCII)
+_ONE_BYTE_FLOAT = regex(r"(?:float8|fp8|hif8)\w{0,16}", re.ASCII)
 
 
 def stated_inputs(args: Mapping[str, Any]) -> str:

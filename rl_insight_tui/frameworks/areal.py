@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.stats import median
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules
@@ -53,7 +54,7 @@ def _take_turns(log: TimerLog, series: Series) -> None:
 AREAL = Framework(
     "areal",
     logs=LogRules(
-        timer_key=re.compile(r"timeperf/(.+)"),
+        timer_key=regex(r"timeperf/(.+)"),
         phases={
             "rollout": ROLLOUT,
             "critic_values": "compute_values",
@@ -70,7 +71,7 @@ AREAL = Framework(
         printed_error=1e-4,
         console=ConsoleStyle(
             "areal-log",
-            re.compile(r"│ timeperf/\w+ +│ +[\d.e+-]+ +│[^\n]*\n".encode()),
+            regex(r"│ timeperf/\w+ +│ +[\d.e+-]+ +│[^\n]*\n".encode()),
             r"Train step [0-9]+/[0-9]+ done|│ +[-0-9n][^│]*│|═╛",
             _TableReader,
         ),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.stats import median
 from rl_insight_tui.base.text import percent, rate
 from rl_insight_tui.frameworks.framework import Framework
@@ -15,8 +16,8 @@ from rl_insight_tui.frameworks.timers import TimerLog
 
 ENV_STEPS, EPISODE_REWARD, EPISODE_LENGTH = "time/total_timesteps", "episode/reward", "episode/length"
 _FPS, _ELAPSED = "time/fps", "time/time_elapsed"
-_CELLS = re.compile(r"\| (   )?(\S+) +\| (\S*) *\|$")
-_GLOBAL_STEP, _SPEED = re.compile(r"global_step=([0-9]{1,15})\b"), re.compile(r"\bSPS: ([0-9]{1,15})\b")
+_CELLS = regex(r"\| (   )?(\S+) +\| (\S*) *\|$")
+_GLOBAL_STEP, _SPEED = regex(r"global_step=([0-9]{1,15})\b"), regex(r"\bSPS: ([0-9]{1,15})\b")
 _RUNTIME = "global_step / SPS"
 _ROWS_COMPARED, _CLEARLY_SLOWER = 5, 0.9  # Later rows have other episodes, and one row alone is noisy.
 _FINE_S = 0.1  # A clock that is worked out from `fps` is used in place of whole seconds if it is this fine.
@@ -115,12 +116,12 @@ SB3 = Framework(
             Key.EXPLORATION: ("rollout/exploration_rate",),
         },
         step_keys=(ENV_STEPS, "global_step"),
-        mark_key=re.compile(rf"(?:{_FPS}|rollout/ep_rew_mean|{EPISODE_REWARD})$"),
+        mark_key=regex(rf"(?:{_FPS}|rollout/ep_rew_mean|{EPISODE_REWARD})$"),
         pace_keys=(_FPS, EPISODE_LENGTH),
         counts_env_steps=True,
         console=ConsoleStyle(
             "sb3-log",
-            re.compile(rb"\|    time_elapsed +\| \d+ +\|\r?\n\|    total_timesteps "),
+            regex(rb"\|    time_elapsed +\| \d+ +\|\r?\n\|    total_timesteps "),
             r"/  +\|  +\||\|    [^ |]+ +\| [^ |]+ *\||-{23}",
             _TableReader,
         ),
@@ -144,11 +145,11 @@ CLEANRL = Framework(
             Key.EXPLORATION: ("charts/epsilon",),
             Key.RUNTIME: (_RUNTIME,),
         },
-        mark_key=re.compile(r"charts/(?:SPS|episodic_return)$"),
+        mark_key=regex(r"charts/(?:SPS|episodic_return)$"),
         pace_keys=("charts/SPS", "charts/episodic_return"),
         counts_env_steps=True,
         console=ConsoleStyle(
-            "cleanrl-log", re.compile(rb"\nSPS: \d+\r?\n"), r"global_step=[0-9]|SPS: [0-9]", _SpeedReader
+            "cleanrl-log", regex(rb"\nSPS: \d+\r?\n"), r"global_step=[0-9]|SPS: [0-9]", _SpeedReader
         ),
         gather=_with_start,
     ),

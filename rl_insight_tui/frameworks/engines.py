@@ -2,6 +2,7 @@
 
 import re
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.frameworks.framework import NUMBER, PathFacts
 
@@ -17,12 +18,12 @@ CACHE_HINT = (
     "split the model over more GPUs, or send fewer requests at once."
 )
 
-_HOST_AND_PID = re.compile(rf"(?P<host>.+)_(?P<pid>{NUMBER})(?:\.\d+\.pt\.trace|_\d{{17}}_ascend_(?:pt|ms))")
+_HOST_AND_PID = regex(rf"(?P<host>.+)_(?P<pid>{NUMBER})(?:\.\d+\.pt\.trace|_\d{{17}}_ascend_(?:pt|ms))")
 # A name of the user's own, as in `worker0_step_12`, whose number is no process id.
-_COUNTER = re.compile(r"(?i)(?:^|[-_.])(?:steps?|iter|iteration|epoch|batch|worker|gpu|trace|run)$")
-_ANY_RANK = re.compile(rf"(?<![a-z])rank[-_]?({NUMBER})(?!\d)|-TP-({NUMBER})")
-_ENGINE_COPY = re.compile(rf"-DP-({NUMBER})|(?<![a-z])dp({NUMBER})_pp")
-_TRACE_NAME = re.compile(
+_COUNTER = regex(r"(?i)(?:^|[-_.])(?:steps?|iter|iteration|epoch|batch|worker|gpu|trace|run)$")
+_ANY_RANK = regex(rf"(?<![a-z])rank[-_]?({NUMBER})(?!\d)|-TP-({NUMBER})")
+_ENGINE_COPY = regex(rf"-DP-({NUMBER})|(?<![a-z])dp({NUMBER})_pp")
+_TRACE_NAME = regex(
     r"\.trace\.json|\.json\.(?:gz|zst)|_ascend_(?:pt|ms)$|^trace_view\.json|^ascend_[a-z]+_profiler"
     r"|\.nsys-rep$|\.qdrep$|worker_process_\d+[.\d]*\.(?:sqlite|jsonl)|^traces-r\d+\.jsonl"
 )

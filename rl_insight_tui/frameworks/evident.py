@@ -4,22 +4,23 @@ import re
 
 import numpy as np
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.frameworks.series import MAX_STEP, Column, Series
 from rl_insight_tui.frameworks.timers import MAX_TIME_NS, MAX_TIMERS
 
 _TIME = r"(?:time|duration|seconds|secs?)(?:_s|_sec|_seconds|_ms)?"
-_TIMER = re.compile(
+_TIMER = regex(
     rf"(?:^|/)(?:times?|timings?|timers?)(?:_s|_sec|_ms)?[/_]|(?:^|[/_ ]){_TIME}$|[a-z]{{3}}_(?:s|ms)$", re.I
 )
-_NO_TIMER = re.compile(
+_NO_TIMER = regex(
     r"per[_-]|_per|fps|tps|steps|iterations|episodes|elapsed|running|stamp|wall_time|remain|(?:^|[/_])eta|tok|^\("
     r"|[/_](?:min|max|std|p\d\d|ratio|count|pct|percent|frac)$|(?:^|/)num_|(?:start|end)_time",
     re.I,
 )
-_STEP = re.compile(
+_STEP = regex(
     rf"(?:\w+/)?(?:(?:step|iter|iteration)(?:[_ ]{_TIME}|_m?s)?|time_(?:step|iter))|(?:total_)?{_TIME}", re.I
 )
-_COUNTER = re.compile(r"(?:train(?:ing)?/)?(?:step|iter|iteration|update)", re.I)
+_COUNTER = regex(r"(?:train(?:ing)?/)?(?:step|iter|iteration|update)", re.I)
 _ROWS_PER_STEP = 8  # A counter that is logged more rarely counts something longer than a step.
 
 

@@ -3,16 +3,18 @@
 import re
 from typing import NamedTuple
 
+from rl_insight_tui.base.memo import regex
+
 # execute_context_2(6144)_generation_3(3), or with details: execute_9_context_2(sq6sk7…)_generation_3(sq3…)
-_VLLM = re.compile(
+_VLLM = regex(
     r"execute_(?:\d{1,9}_)?context_(\d{1,9})\((?:sq)?(\d{1,12})\w*\)_generation_(\d{1,9})\((?:sq)?\d\w*\)",
     re.ASCII,
 )
 # An earlier vLLM counts the requests that are new to the batch, and those that go on.
-_OLD_VLLM = re.compile(r"execute_new_(\d{1,9})_cached_(\d{1,9})", re.ASCII)
+_OLD_VLLM = regex(r"execute_new_(\d{1,9})_cached_(\d{1,9})", re.ASCII)
 # step[DECODE bs=32], step[EXTEND bs=15 toks=15360], step[MIXED bs=2 c=1 g=1 …]
-_SGLANG = re.compile(r"step\[([A-Z][A-Z0-9_]*) bs=(\d{1,9})((?: [^\]]*)?)\]", re.ASCII)
-_SGLANG_FIELD = re.compile(r" (toks|c_sq|c)=(\d{1,12})\b", re.ASCII)
+_SGLANG = regex(r"step\[([A-Z][A-Z0-9_]*) bs=(\d{1,9})((?: [^\]]*)?)\]", re.ASCII)
+_SGLANG_FIELD = regex(r" (toks|c_sq|c)=(\d{1,12})\b", re.ASCII)
 # The other modes decode, speculative ones such as TARGET_VERIFY and DRAFT_EXTEND among them.
 _SGLANG_PREFILLS = ("EXTEND", "MIXED", "SPLIT_PREFILL")
 

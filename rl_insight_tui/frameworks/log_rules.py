@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import TypeAlias
 
 from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.frameworks.places import Progress
 from rl_insight_tui.frameworks.series import Column, Series
 from rl_insight_tui.frameworks.timers import Timer, TimerLog
@@ -14,9 +15,9 @@ from rl_insight_tui.frameworks.timers import Timer, TimerLog
 Fields: TypeAlias = dict[str, str]  # keys and their values, as they were printed
 # The steps that a line completes, with their fields in order. A last key of "" says that the line broke off.
 LineReader: TypeAlias = Callable[[str], Iterable[tuple[int, Fields]]]
-_DICT_ITEM = re.compile(r"""['"]([^'"]+)['"]: '?([^,'}]+)""")
+_DICT_ITEM = regex(r"""['"]([^'"]+)['"]: '?([^,'}]+)""")
 _ENOUGH_ROWS = 40
-_STATISTIC = re.compile(r"[/_](?:min|max|mean|avg|std|median|p\d\d|ratio|count|tps)$|(?:^|/)num_")
+_STATISTIC = regex(r"[/_](?:min|max|mean|avg|std|median|p\d\d|ratio|count|tps)$|(?:^|/)num_")
 
 
 def dict_fields(text: str) -> Fields:
@@ -83,7 +84,7 @@ class ConsoleStyle:
 class LogRules:
     """A timer's name is its key without the framework's prefix. All timers are in seconds."""
 
-    timer_key: re.Pattern[str] = re.compile("(?!)")  # its first group is the name
+    timer_key: re.Pattern[str] = regex("(?!)")  # its first group is the name
     statistic: re.Pattern[str] = _STATISTIC  # in a name: it is no timer after all
     step: tuple[str, ...] = ()  # the timer of a whole step, in its spellings
     phases: Mapping[str, str] = field(default_factory=dict)  # by timer, in the order in which they run
@@ -109,7 +110,7 @@ class LogRules:
     printed_error: float = 0  # It is the relative error of that value on the console.
     outside_step: str = ""  # It names what always runs between two of the step's timers.
     counts_env_steps: bool = False
-    validation_key: re.Pattern[str] = re.compile(r"(?:e?val|validation|test)(?:[-_]\w+)?/")  # of its scores
+    validation_key: re.Pattern[str] = regex(r"(?:e?val|validation|test)(?:[-_]\w+)?/")  # of its scores
     # These are for what no table can say. The first mends the timers by name, before they are nested.
     correct: Callable[[Mapping[str, Timer], Series, Ints], None] = lambda timers, series, steps: None
     adjust: Callable[[TimerLog, Series], None] = lambda log, series: None

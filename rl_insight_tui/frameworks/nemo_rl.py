@@ -1,22 +1,22 @@
 """NeMo-RL: its NVTX ranges, file names and timers, and the lists that it prints after each step."""
 
-import re
 from collections.abc import Iterator
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.frameworks.framework import NUMBER, Framework, PathFacts
 from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules
 from rl_insight_tui.frameworks.phases import ROLLOUT
 
-_NAME = re.compile(
+_NAME = regex(
     rf"(?P<worker>\w+_worker(?:_v\d)?)_(?P<step>{NUMBER})[:_-]{NUMBER}_\d+\.(?:nsys-rep|sqlite|jsonl)"
 )
 _STAGES = {
-    re.compile(r"\w*policy_worker\w*/train"): "actor_update",
-    re.compile(r"\w*policy_worker\w*/get_logprobs"): "actor_compute_log_prob",
-    re.compile(r"\w*policy_worker\w*/get_reference_policy_logprobs"): "ref_compute_log_prob",
-    re.compile(r"(?:\w*policy_worker|vllm_|sglang_)\w*/generate\w*"): ROLLOUT,
-    re.compile(r"(?:vllm|sglang)_\w+/update_weights\w*"): "update_weights",
+    regex(r"\w*policy_worker\w*/train"): "actor_update",
+    regex(r"\w*policy_worker\w*/get_logprobs"): "actor_compute_log_prob",
+    regex(r"\w*policy_worker\w*/get_reference_policy_logprobs"): "ref_compute_log_prob",
+    regex(r"(?:\w*policy_worker|vllm_|sglang_)\w*/generate\w*"): ROLLOUT,
+    regex(r"(?:vllm|sglang)_\w+/update_weights\w*"): "update_weights",
 }
 
 
@@ -28,8 +28,8 @@ def _read_name(name: str) -> PathFacts | None:
     return PathFacts(worker=printable(match["worker"]), step=int(match["step"]), looks_like_trace=True)
 
 
-_HEADING = re.compile(r"={5} (Step|Epoch) (\d{1,15})(?:/\d+)? ={5}")
-_ITEM = re.compile(r"(?:•|  -|^-) ([^:]{1,80}): ([-+.\deE]+|nan)(s?)(?: \(.*|%| tokens)?$")
+_HEADING = regex(r"={5} (Step|Epoch) (\d{1,15})(?:/\d+)? ={5}")
+_ITEM = regex(r"(?:•|  -|^-) ([^:]{1,80}): ([-+.\deE]+|nan)(s?)(?: \(.*|%| tokens)?$")
 _PRINTED = {
     "Total step time": "timing/train/total_step_time",
     "Total validation time": "timing/validation/total_validation_time",
@@ -73,8 +73,8 @@ class _ListReader:
 
 
 _LOGS = LogRules(
-    timer_key=re.compile(r"timing/(?:train/|validation/(?=total_validation_time))(.+)"),
-    statistic=re.compile(r"per_sec|/(?:min|max|mean|p\d\d)$"),
+    timer_key=regex(r"timing/(?:train/|validation/(?=total_validation_time))(.+)"),
+    statistic=regex(r"per_sec|/(?:min|max|mean|p\d\d)$"),
     step=("total_step_time",),
     phases={
         "prepare_for_generation/total": "update_weights",
@@ -91,7 +91,7 @@ _LOGS = LogRules(
     precision_ns=5_000_000,
     console=ConsoleStyle(
         "nemo-rl-log",
-        re.compile("• Total step time: [0-9]".encode()),
+        regex("• Total step time: [0-9]".encode()),
         r"===== (?:Step|Epoch) [0-9]|• [^:]+: [-0-9n]|E2E \(Tokens/sec/gpu",
         _ListReader,
     ),

@@ -1,10 +1,10 @@
 """OpenRLHF: its timers, and its console's `Global step N: {…}` lines."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.stats import median
 from rl_insight_tui.frameworks import thresholds
 from rl_insight_tui.frameworks.framework import Framework
@@ -13,7 +13,7 @@ from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.series import Series
 from rl_insight_tui.frameworks.timers import Timer, TimerLog
 
-_LINE = re.compile(r"Global step (\d{1,15}): (\{.*)\}")
+_LINE = regex(r"Global step (\d{1,15}): (\{.*)\}")
 
 
 def _read_line(line: str) -> Iterator[tuple[int, Fields]]:
@@ -44,7 +44,7 @@ def _add_wait(log: TimerLog, series: Series) -> None:
 OPENRLHF = Framework(
     "openrlhf",
     logs=LogRules(
-        timer_key=re.compile(r"train/timing/(.+)"),
+        timer_key=regex(r"train/timing/(.+)"),
         step=("step_total",),
         phases={
             "generation": ROLLOUT,
@@ -60,7 +60,7 @@ OPENRLHF = Framework(
         step_keys=("train/global_step", "eval/global_step"),
         console=ConsoleStyle(
             "openrlhf-log",
-            re.compile(rb"Global step \d{1,15}: \{[^{}\n]{0,8000}?'timing/"),
+            regex(rb"Global step \d{1,15}: \{[^{}\n]{0,8000}?'timing/"),
             r"Global step [0-9]+: \{",
             lambda: _read_line,
         ),

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules, dict_fields
 from rl_insight_tui.frameworks.phases import ROLLOUT
@@ -43,7 +44,7 @@ def _correct(timers: Mapping[str, Timer], series: Series, steps: Ints) -> None:
 ROLL = Framework(
     "roll",
     logs=LogRules(
-        timer_key=re.compile(r"time/([^/]+)"),  # longer keys are the workers' own, inside these
+        timer_key=regex(r"time/([^/]+)"),  # longer keys are the workers' own, inside these
         step=("step_total",),
         phases={
             "step_model_update": "update_weights",
@@ -65,7 +66,7 @@ ROLL = Framework(
         occasional={"val_step": "validation", "step_val": "validation"},
         console=ConsoleStyle(
             "roll-log",
-            re.compile(rb"\}(?:\x1b\[0m)?\r?\n[^\n]{0,200}pipeline step \d+ finished"),
+            regex(rb"\}(?:\x1b\[0m)?\r?\n[^\n]{0,200}pipeline step \d+ finished"),
             r'"time/step_[a-z_]+": |pipeline step [0-9]+ finished',
             _ObjectReader,
         ),

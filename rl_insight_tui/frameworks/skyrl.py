@@ -1,13 +1,13 @@
 """SkyRL: its timers, and the dict that its console logger prints with one item a line."""
 
-import re
 from collections.abc import Iterator
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules, dict_fields
 from rl_insight_tui.frameworks.phases import ROLLOUT
 
-_HEADING = re.compile(r"\bStep (\d{1,15}):$")
+_HEADING = regex(r"\bStep (\d{1,15}):$")
 
 
 class _DictReader:
@@ -29,7 +29,7 @@ class _DictReader:
 SKYRL = Framework(
     "skyrl",
     logs=LogRules(
-        timer_key=re.compile(r"timing/(.+)"),
+        timer_key=regex(r"timing/(.+)"),
         step=("step",),
         phases={
             "generate": ROLLOUT,
@@ -48,7 +48,7 @@ SKYRL = Framework(
         precision_ns=50_000,
         console=ConsoleStyle(
             "skyrl-log",
-            re.compile(rb"'timing/step': '[.\d]+',\r?\n"),
+            regex(rb"'timing/step': '[.\d]+',\r?\n"),
             r"Step [0-9]+: *(?:\x1b|$)|': '?[-.0-9na]+'?[,}](?:\x1b|$)",
             _DictReader,
         ),

@@ -1,11 +1,11 @@
 """slime: its file names, its timers, and its console's `perf N: {…}` lines."""
 
-import re
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.frameworks import thresholds
 from rl_insight_tui.frameworks.framework import NUMBER, Framework, PathFacts
@@ -16,12 +16,12 @@ from rl_insight_tui.frameworks.settings import CAP, Lever, Meaning, doubled
 from rl_insight_tui.frameworks.signs import JobRules
 from rl_insight_tui.frameworks.timers import Timer, TimerLog
 
-_NAME = re.compile(rf"train_(?P<target>overall|actor|log_probs)_rank_(?P<rank>{NUMBER})\.")
+_NAME = regex(rf"train_(?P<target>overall|actor|log_probs)_rank_(?P<rank>{NUMBER})\.")
 _STAGES = {"actor": "actor_update", "log_probs": "actor_compute_log_prob"}
-_LINE = re.compile(
+_LINE = regex(
     r"(?<!Global )\b(?:perf|rollout|eval|passrate|multi_turn|step) (\d{1,15}): \{(?=['\"])([^{}]*)(\}?)"
 )
-_FIELD = re.compile(r"""['"]([^'"]+)['"]: ([^,]+)""")
+_FIELD = regex(r"""['"]([^'"]+)['"]: ([^,]+)""")
 _WAIT = "perf/train_wait_time"
 _IN_WAIT = ("rollout", "sleep", "wake_up", "data_preprocess", "update_weights", "save_model")
 _IN_TRAIN = ("ref_log_probs", "teacher_log_probs", "log_probs", "actor_train")
@@ -153,7 +153,7 @@ SLIME = Framework(
         rollout_memory="Lower --sglang-mem-fraction-static.",
     ),
     logs=LogRules(
-        timer_key=re.compile(r"perf/(\w+)_time"),
+        timer_key=regex(r"perf/(\w+)_time"),
         step=("step",),
         phases={
             "rollout": ROLLOUT,
@@ -184,7 +184,7 @@ SLIME = Framework(
         update_prefix="train/",
         console=ConsoleStyle(
             "slime-log",
-            re.compile(rb"perf \d{1,15}: \{[^{}\n]{0,4000}?['\"]perf/\w{1,80}_time['\"]"),
+            regex(rb"perf \d{1,15}: \{[^{}\n]{0,4000}?['\"]perf/\w{1,80}_time['\"]"),
             r"""(?:perf|rollout|eval|passrate|multi_turn|step) [0-9]+: \{['"]""",
             lambda: _read_line,
         ),

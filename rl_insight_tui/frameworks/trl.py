@@ -1,12 +1,12 @@
 """TRL and the Hugging Face trainer: their keys, their printed dicts, and TRL's `profiling/` timers."""
 
-import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules, dict_fields
@@ -17,14 +17,14 @@ from rl_insight_tui.frameworks.settings import CAP, Lever, Meaning, doubled
 from rl_insight_tui.frameworks.timers import Timer
 
 TRAIN_RUNTIME = "train/train_runtime"
-_EVAL_RUNTIME = re.compile(r"eval/(?:.*_)?runtime")
+_EVAL_RUNTIME = regex(r"eval/(?:.*_)?runtime")
 _CALL = "profiling/Time taken: "
 _PREPARE, _REWARDS, _LOSS, _BACKWARD = "_prepare_inputs", "_calculate_rewards", "compute_loss", "backward"
 _REST_OF_PREPARE = f"generation (the rest of {_PREPARE})"
 _GENERATE = ("vLLM.generate", "transformers.generate", "transformers.generate_batch")
 _SYNC = ("sync_weights", "_move_model_to_vllm")
 _LOG_PROBS = ("_get_per_token_logps_and_entropies", "_get_per_token_logps", "_get_last_hidden_state")
-_REWARD_KEY = re.compile(r"train/rewards/(.+?)(?:/mean|/std)?")
+_REWARD_KEY = regex(r"train/rewards/(.+?)(?:/mean|/std)?")
 _REGULAR_SHARE = 0.9  # of the dicts. The first step and the last may be logged out of turn.
 
 
@@ -172,8 +172,8 @@ def _complete(rules: LogRules, timers: dict[str, Timer]) -> None:
 
 
 _LOGS = LogRules(
-    timer_key=re.compile(rf"(?:{_CALL}\w+\.|train/(?=step_time$)|(?={_EVAL_RUNTIME.pattern}$))(.+)"),
-    statistic=re.compile("(?!)"),
+    timer_key=regex(rf"(?:{_CALL}\w+\.|train/(?=step_time$)|(?={_EVAL_RUNTIME.pattern}$))(.+)"),
+    statistic=regex("(?!)"),
     step=("step_time",),
     phases={_LOSS: ACTOR_UPDATE, _BACKWARD: ACTOR_UPDATE},
     keys={
@@ -185,13 +185,13 @@ _LOGS = LogRules(
         Key.RUNTIME: (TRAIN_RUNTIME,),
     },
     step_keys=("train/global_step",),
-    mark_key=re.compile(rf"train/(?:epoch|completions/mean_length|completion_length)$|{_CALL}"),
+    mark_key=regex(rf"train/(?:epoch|completions/mean_length|completion_length)$|{_CALL}"),
     pace_keys=("train/step_time", "train/grad_norm", "train/objective/kl", "train/loss"),
     printed_error=1e-3,
     outside_step="optimizer and logging",
     console=ConsoleStyle(
         "trl-log",
-        re.compile(rb"\{'loss': [^{}\n]{0,8000}?'step_time': [^{}\n]{0,8000}?'epoch': "),
+        regex(rb"\{'loss': [^{}\n]{0,8000}?'step_time': [^{}\n]{0,8000}?'epoch': "),
         r"'epoch': '?[0-9]",
         _DictReader,
         numbers=_numbers,

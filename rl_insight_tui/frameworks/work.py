@@ -1,21 +1,21 @@
 """What kind of work a timer holds, by its framework's declarations or else by the words of its name."""
 
-import re
 from enum import Enum, auto
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.frameworks.log_rules import LogRules
 from rl_insight_tui.frameworks.phases import SHORT_NAMES
 from rl_insight_tui.frameworks.timers import Timer
 
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_WORD = regex(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 # Forks name their own timers, so whole words have to tell.
-_DRIVER_WORDS = re.compile(
+_DRIVER_WORDS = regex(
     r"rewards?|scor(?:e|es|ing)|verif(?:y|ier|ication)|tools?|advs?|advantages?|sync|synch|weights?|broadcast"
     r"|reshard|save|checkpoints?|checkpointing|dump|logging|data|dataloader|(?:on|off)?load(?:ing)?|sleep|wake"
     r"|switch|start|eval|evaluation|test|testing|val|validat(?:e|ion)|prep|prepare|(?:pre|post)process(?:ing)?"
     r"|filter|metrics?|clear"
 )
-_MODEL_WORDS = re.compile(
+_MODEL_WORDS = regex(
     r"gen|generat(?:e|ion|ing)|rollouts?|sampl(?:e|ing)|infer(?:ence)?|train(?:ing)?|learn(?:er|ing)?|update"
     r"|forward|fwd|backward|bwd|optimizer|logps?|logprobs?|probs?|policy|actor|critic|ref|teacher|values|loss"
 )

@@ -1,14 +1,14 @@
 """Text cut or padded to a number of cells."""
 
-import re
 from functools import lru_cache
 
 from rich.cells import cell_len, set_cell_size
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.report.names import shorter_forms
 
 _LEAST_CUT_CELLS = 8  # a shorter stump of a name says nothing
-_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_WORD_START = regex(r"(?<=[a-z])(?=[A-Z])")
 
 
 @lru_cache(maxsize=4096)

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.render.terminal import block_lines
 from rl_insight_tui.report.document import Block, Code, Findings, Heading, Report, Sentence, Table
 from rl_insight_tui.report.styled import Styled, styled
 
 _WIDTH = 100
-_MARKUP = re.compile(r"([\\`*_\[\]<>|&~#!$@])")
+_MARKUP = regex(r"([\\`*_\[\]<>|&~#!$@])")
 
 
 def markdown_lines(report: Report) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 import locale
 import os
-import re
 import sys
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,6 +12,7 @@ from rich.color import Color
 from rich.style import Style
 
 from rl_insight_tui.base.config import Theme
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.render import palette
 
 Colours: TypeAlias = Literal["many", "sixteen", "none"]
@@ -70,7 +70,7 @@ _ASCII = str.maketrans(
         for glyph in glyphs
     }
 )  # fmt: skip
-_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
+_NOT_ASCII = regex(r"[^\x00-\x7f]")
 
 
 @dataclass(frozen=True)

@@ -5,22 +5,22 @@ from functools import lru_cache
 
 from rl_insight_tui.analysis.series.account import plain_name
 from rl_insight_tui.base.grouping import grouped
-from rl_insight_tui.base.memo import memoize
+from rl_insight_tui.base.memo import memoize, regex
 from rl_insight_tui.formats.event_names import function_name
 from rl_insight_tui.frameworks.phases import SHORT_NAMES
 from rl_insight_tui.store.run import Run
 
 _MAX_CHARACTERS = 2000
-_IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
-_PYTHON_FRAME = re.compile(r"(?:.*/)?([^/]+)\(\d+\): (.+)")
-_BUILT_IN = re.compile(r"<built-in (?:method|function) (\w+)")
+_IDENTIFIER = regex(r"[A-Za-z_]\w*")
+_PYTHON_FRAME = regex(r"(?:.*/)?([^/]+)\(\d+\): (.+)")
+_BUILT_IN = regex(r"<built-in (?:method|function) (\w+)")
 # A launcher such as `elementwise_kernel` says nothing without the function that it is given.
-_LAUNCHER = re.compile(r"elementwise|^reduce_kernel|^multi_tensor_apply|^(?:device_kernel|Kernel2?)$")
-_TELLING = re.compile(r"Functor|Ops$|_kernel|^launch_|^cutlass_|Gemm|Flash")
-_GENERIC = re.compile(r"^(?:[AB]?Unary|Binary)Functor$|^gpu_|^func_wrapper|^TensorList")
-_DECORATED = re.compile(r"([#*=~-]+) +(.*?\w.*?)(?: +[#*=~-]+)?|([#*=~-]{2,})(\w.*?)[#*=~-]{2,}")
-_QUALIFIER = re.compile(r"^[\w.]+(?:::|\.(?=\w{5}))")  # `aten::` or `SingleAgentEnvRunner.`
-_DETAIL = re.compile(r"(?<=\w{3}) ?[#(\[].*")  # `#SGD.step` or ` (fp16)`
+_LAUNCHER = regex(r"elementwise|^reduce_kernel|^multi_tensor_apply|^(?:device_kernel|Kernel2?)$")
+_TELLING = regex(r"Functor|Ops$|_kernel|^launch_|^cutlass_|Gemm|Flash")
+_GENERIC = regex(r"^(?:[AB]?Unary|Binary)Functor$|^gpu_|^func_wrapper|^TensorList")
+_DECORATED = regex(r"([#*=~-]+) +(.*?\w.*?)(?: +[#*=~-]+)?|([#*=~-]{2,})(\w.*?)[#*=~-]{2,}")
+_QUALIFIER = regex(r"^[\w.]+(?:::|\.(?=\w{5}))")  # `aten::` or `SingleAgentEnvRunner.`
+_DETAIL = regex(r"(?<=\w{3}) ?[#(\[].*")  # `#SGD.step` or ` (fp16)`
 _WRAPPER = "_WrappedExecutable"  # Ray Train's class around an RLlib learner, whose name no user knows
 
 

@@ -1,7 +1,6 @@
 """What a folder of grouped-matmul dumps means: its step, role and rank, and which dumps are one layer."""
 
 import os
-import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
@@ -10,6 +9,7 @@ from typing import Annotated, TypeAlias
 import msgspec
 
 from rl_insight_tui.analysis.scope import OnProgress
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.torch.expert_dump import LOADS
 from rl_insight_tui.frameworks.registry import known_stage, phases_named
@@ -18,10 +18,10 @@ from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.store.run import Run
 
 FORM = "expert_form"  # the attachment in which an export keeps a `Form`
-_RANK = re.compile(r"rank[-_]?([0-9]{1,9})")
-_STEP = re.compile(r"(?:global_)?step[-_]?([0-9]{1,9})")
-_CALL = re.compile(r"\.([0-9]{1,9})\.(forward|backward)\.")
-_TRAINS = re.compile("update|train|backward")
+_RANK = regex(r"rank[-_]?([0-9]{1,9})")
+_STEP = regex(r"(?:global_)?step[-_]?([0-9]{1,9})")
+_CALL = regex(r"\.([0-9]{1,9})\.(forward|backward)\.")
+_TRAINS = regex("update|train|backward")
 _MOST_CALLS_PER_LAYER = 3  # the gate, up and down projections
 _RISES_THAT_PROVE_TOTALS = 10  # counts would rise so often, and never fall, less than once in a thousand
 

@@ -15,6 +15,7 @@ from typing import IO, NamedTuple, TypeAlias
 import numpy as np
 
 from rl_insight_tui.analysis.job.model import Evidence
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.dumps.model import STACKS
@@ -27,7 +28,7 @@ from rl_insight_tui.store.job import Job
 _FIRST_BYTES, _CHUNK_BYTES = 1 << 15, 1 << 20
 _SHOWN_BYTES, _MOST_FOLDED, _LONGEST_ALIKE_BYTES = 20_000, 10_000, 400
 _QUOTED_CHARACTERS = 500
-_COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]|\0")
+_COLOUR = regex(rb"\x1b\[[0-9;?]*[A-Za-z]|\0")
 _FIGURES = b"0123456789 "
 Test: TypeAlias = Callable[[bytes], bool]  # It is given one line or many, in lower case.
 

@@ -15,6 +15,7 @@ from rl_insight_tui.analysis.kernels.totals_by_key import PLACES, Answer, Tally,
 from rl_insight_tui.analysis.scope import EVENT_KEY, OnProgress, Scope, captures_in, unwatched
 from rl_insight_tui.base.config import PhaseRules
 from rl_insight_tui.base.intervals import Intervals, Ints
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.text import percent
 from rl_insight_tui.formats.ascend.device import operator_type
 from rl_insight_tui.formats.model import Kind, Label
@@ -38,7 +39,7 @@ CLASSES = (
 )
 _CLASS_OF_KIND = {Kind.COMM: "comm", Kind.COPY: "copy"}
 _READ_CHARACTERS = 600  # templates run to thousands, and the telling words come first
-_FUNCTION = re.compile(r"[^<(]*")
+_FUNCTION = regex(r"[^<(]*")
 NO_DEVICE = "No device work was recorded here."
 _NOTED = 4
 _WHOLE_GRAPHS = (

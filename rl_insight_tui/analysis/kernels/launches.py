@@ -1,6 +1,5 @@
 """Device work, the host calls that launched it, and the host events around those calls."""
 
-import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -11,13 +10,14 @@ from numpy.typing import NDArray
 from rl_insight_tui.analysis import scope as scopes
 from rl_insight_tui.analysis.events.nesting import NO_PARENT, Nest
 from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.formats.model import DEVICE_WORK, Kind, Label
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.store.events import Columns, capture_columns
 from rl_insight_tui.store.run import Run
 
 _LINKED = frozenset((*DEVICE_WORK, Kind.LAUNCH, Kind.OPERATOR))
-_THREAD_ID = re.compile(r"\d+")
+_THREAD_ID = regex(r"\d+")
 
 
 @lru_cache(maxsize=4096)

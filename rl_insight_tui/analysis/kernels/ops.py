@@ -1,6 +1,5 @@
 """The totals of each kernel, operator and runtime call."""
 
-import re
 from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
@@ -14,6 +13,7 @@ from rl_insight_tui.analysis.kernels.launches import are
 from rl_insight_tui.analysis.kernels.totals_by_key import PLACES, Tally, share_of
 from rl_insight_tui.analysis.scope import OnProgress, Scope, captures_in, unwatched, windows
 from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.formats.ascend.folder import HCCL_CALL
 from rl_insight_tui.formats.model import DEVICE_WORK, Kind, Label
 from rl_insight_tui.loader.capture import Capture
@@ -23,7 +23,7 @@ from rl_insight_tui.store.schema import KIND, WORK_KINDS
 
 _OP_KINDS = {kind: kind.name.lower() for kind in (*DEVICE_WORK, Kind.OPERATOR, Kind.HOST_COMM, Kind.LAUNCH)}
 _KEYS = pl.Schema({"name": pl.String(), "kind": KIND})
-_HCCL_CALL = re.compile(HCCL_CALL)
+_HCCL_CALL = regex(HCCL_CALL)
 _ROWS_TOGETHER = 20_000
 
 

@@ -1,6 +1,5 @@
 """The calls that make the host wait for the device, and the idle time that follows them."""
 
-import re
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -19,6 +18,7 @@ from rl_insight_tui.analysis.kernels.launches import (
 from rl_insight_tui.analysis.kernels.totals_by_key import Answer, Tally
 from rl_insight_tui.analysis.scope import OnProgress, Scope, captures_in, unwatched
 from rl_insight_tui.base.intervals import NEVER_NS, Intervals, Ints, locate
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.text import percent
 from rl_insight_tui.formats.event_names import always_blocks, is_async_copy, is_pageable
 from rl_insight_tui.formats.model import Kind, Label
@@ -29,7 +29,7 @@ from rl_insight_tui.store.run import Lane, Run
 
 _KEYS = pl.Schema(dict.fromkeys(("name", "operator", "frame"), pl.String()))
 # Frames that only pass a call on: the one to change is further out.
-_PLUMBING = re.compile(r"<built-in|nn\.Module: |(?:.*/)?torch(?:_npu)?/")
+_PLUMBING = regex(r"<built-in|nn\.Module: |(?:.*/)?torch(?:_npu)?/")
 
 
 class Syncs(NamedTuple):

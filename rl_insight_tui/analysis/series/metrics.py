@@ -1,6 +1,5 @@
 """The logged series of a run: as rows for `metrics`, by step for the charts, and as leads to a change."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -12,6 +11,7 @@ import polars as pl
 from rl_insight_tui.analysis.series import thresholds
 from rl_insight_tui.analysis.series.engines import by_row, over_time, unplaced_samples
 from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.stats import SIGMA, Floats, mad, median
 from rl_insight_tui.frameworks import engines
 from rl_insight_tui.frameworks.log_rules import Key
@@ -24,11 +24,11 @@ from rl_insight_tui.store.run import Run
 METRICS = pl.Schema({"step": pl.Int64(), "name": pl.String(), "value": pl.Float64(), "log": pl.String()})
 _FILLED_UP_TO = 6  # charts, where the framework's keys give fewer
 # These are times or follow from them, so they move with any change and explain none.
-_COUNTER = re.compile(r"(?:^|[/_])(?:global_)?(?:steps?|epochs?|iterations?)$")  # It only repeats the axis.
-_DERIVED = re.compile(
+_COUNTER = regex(r"(?:^|[/_])(?:global_)?(?:steps?|epochs?|iterations?)$")  # It only repeats the axis.
+_DERIVED = regex(
     r"tim(?:e|ing)|throughput|per_sec|per_s$|tps|flops|mfu|idle_ratio|step$|epoch$|iteration|elapsed|num_tokens$"
 )
-_STATISTIC = re.compile(r"/\w*(?:min|max|mean|median|avg|std|diff)$")
+_STATISTIC = regex(r"/\w*(?:min|max|mean|median|avg|std|diff)$")
 
 
 class Move(NamedTuple):

@@ -1,7 +1,6 @@
 """The rows that a launch wrote to one file, and all such parts of a launch together."""
 
 import os
-import re
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -13,6 +12,7 @@ import numpy as np
 from rl_insight_tui.assemble.logs.merge import merged
 from rl_insight_tui.assemble.logs.trails import FILE_END, FILE_START, Border
 from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.logs import tables, tensorboard, trainer_state, wandb
@@ -21,9 +21,9 @@ from rl_insight_tui.frameworks.registry import framework_named, framework_of_key
 from rl_insight_tui.frameworks.series import Column, LoggedRows, Series
 from rl_insight_tui.loader.capture import Attachments
 
-_SUFFIXES = re.compile(r"(?:\.(?:log|out|txt|jsonl?|csv|gz|zst|wandb))+$")
+_SUFFIXES = regex(r"(?:\.(?:log|out|txt|jsonl?|csv|gz|zst|wandb))+$")
 # Such a folder only says when a process began, or saved.
-_DATE = re.compile(r"\d{4}[\d_T:.-]{6,}|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.*|checkpoint-\d+")
+_DATE = regex(r"\d{4}[\d_T:.-]{6,}|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.*|checkpoint-\d+")
 
 
 def stem(path: Path) -> str:

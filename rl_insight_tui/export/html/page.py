@@ -11,6 +11,7 @@ from typing import BinaryIO
 import jinja2
 
 from rl_insight_tui import __version__
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.export.html import charts
 from rl_insight_tui.export.html.timeline import timeline_data
@@ -19,7 +20,7 @@ from rl_insight_tui.report.names import short_name
 from rl_insight_tui.report.styled import styled
 
 MOST_ROWS = 5000  # of a table
-_GLYPHS = re.compile(r" *[▁-█■↑·][▁-█■↑· ]{2,}")  # a small chart in a cell, which needs even spacing
+_GLYPHS = regex(r" *[▁-█■↑·][▁-█■↑· ]{2,}")  # a small chart in a cell, which needs even spacing
 _TEXTURES = 5  # that page.css has
 
 

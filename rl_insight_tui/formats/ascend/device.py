@@ -1,19 +1,18 @@
 """What every form of an Ascend capture says about its device's work: operator types, levels and `mstx`."""
 
-import re
-
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.formats.event_names import host_range_kind
 from rl_insight_tui.formats.model import EVERYTHING, Kind, Label
 
 COMMUNICATION_DOMAIN = "communication"
 # The range of a collective is named by a JSON object, or before there were domains, by a list.
-_COLLECTIVE_RANGE = re.compile(r'(?:\{.*?\\?"opName\\?"\s*:\s*\\?"|comm:\s*)(Hccl\w+)')
+_COLLECTIVE_RANGE = regex(r'(?:\{.*?\\?"opName\\?"\s*:\s*\\?"|comm:\s*)(Hccl\w+)')
 _WORK = (Kind.COMPUTE, Kind.COMM, Kind.VENDOR_COMPUTE, Kind.VENDOR_COMM)
 
 # aclnnAddmm_MatMulCommon_MatMulV2, trans_TransData_12, Conv2DBackpropFilter6_MemSet, ReduceSum7
-_TYPED_NAME = re.compile(r"aclnn\w*_([A-Z][A-Za-z\d]*)|trans_([A-Za-z]+)_\d+|[A-Z][A-Za-z\d]*_(MemSet)")
-_NUMBERED = re.compile(r"([A-Z][A-Za-z\d]*[A-UW-Za-z])\d+")
+_TYPED_NAME = regex(r"aclnn\w*_([A-Z][A-Za-z\d]*)|trans_([A-Za-z]+)_\d+|[A-Z][A-Za-z\d]*_(MemSet)")
+_NUMBERED = regex(r"([A-Z][A-Za-z\d]*[A-UW-Za-z])\d+")
 
 
 def mstx_range(message: str, is_communication: bool) -> tuple[str, Kind]:

@@ -1,11 +1,11 @@
 """The `*_ascend_pt` folder that torch_npu writes, and what its text and database forms share."""
 
-import re
 from pathlib import Path
 from typing import Any
 
 import orjson
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.text import printable
@@ -19,7 +19,7 @@ HCCL_CALL = r"^(hcom_[A-Za-z]+)_+\d+_\d+_\d+$"
 _TORCH_SUFFIX, _MINDSPORE_SUFFIX = "_ascend_pt", "_ascend_ms"
 _DATABASES = [f"ascend_*_profiler*.db{suffix}" for suffix in ("", ".gz", ".zst")]
 _MAX_SIDE_FILE_BYTES = 16_000_000
-_RANK_IN_NAME = re.compile(r"(?:profiler_info|ascend_[a-z]+_profiler)_(\d{1,9})\.")
+_RANK_IN_NAME = regex(r"(?:profiler_info|ascend_[a-z]+_profiler)_(\d{1,9})\.")
 
 
 def is_capture_folder(folder: Path) -> bool:

@@ -1,11 +1,11 @@
 """What an Ascend capture says about its collectives, in the trace and in the vendor's analysis beside it."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.formats.ascend import folder as ascend_folder
@@ -14,7 +14,7 @@ from rl_insight_tui.formats.model import Collective
 from rl_insight_tui.formats.tensors import element_type, message_bytes
 
 # An operation is named `hcom_<op>__<group hash>_<index in the group>_<iteration>`.
-_NAME = re.compile(r"hcom_([A-Za-z]+)_+(\d+)_(\d{1,18})_\d+")
+_NAME = regex(r"hcom_([A-Za-z]+)_+(\d+)_(\d{1,18})_\d+")
 _DIRECTIONS = {"send": "send", "receive": "recv", "recv": "recv"}
 _MAX_ANALYSIS_BYTES = 256_000_000  # about 200,000 operations; it is parsed whole
 _MAX_TRANSIT_MS = 1e9

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.text import printable
@@ -35,7 +36,7 @@ _PRECEDENCE = {"PTA+GE": 0, "PTA": 1}
 _FROM_BLOCKS = 2  # each block also has the totals at its allocation and at its release
 _GRAPH_ENGINE = "cann::"  # whose blocks have that allocator's totals, not the framework's
 _UNITS = {"b": 1, "kb": 2**10, "mb": 2**20, "gb": 2**30}
-_TITLE = re.compile(r"([^(]*)(?:\((\w+)\))?")
+_TITLE = regex(r"([^(]*)(?:\((\w+)\))?")
 
 
 class _Table(NamedTuple):

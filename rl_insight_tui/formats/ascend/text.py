@@ -1,12 +1,12 @@
 """Ascend's text export, `trace_view.json`."""
 
-import re
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from rl_insight_tui.base.intervals import Ints, packed_ints
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.text import printable
@@ -31,8 +31,8 @@ from rl_insight_tui.formats.model import (
 
 NAME = "ascend-text"
 
-_MARKS = re.compile(rb'"ts"\s*:\s*"\d{16}|"(?:Overlap Analysis|Ascend Hardware)"')
-_COMPUTE_TASK = re.compile(r"AI_?(?:CORE|VEC|CPU)|MIX_AI|DSA|DVPP|FFTS_PLUS|KERNEL_|STARS_COMMON")
+_MARKS = regex(rb'"ts"\s*:\s*"\d{16}|"(?:Overlap Analysis|Ascend Hardware)"')
+_COMPUTE_TASK = regex(r"AI_?(?:CORE|VEC|CPU)|MIX_AI|DSA|DVPP|FFTS_PLUS|KERNEL_|STARS_COMMON")
 _OVERLAP_KINDS = {
     "Computing": Kind.VENDOR_COMPUTE,
     "Communication": Kind.VENDOR_COMM,

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.text import printable
@@ -42,14 +43,14 @@ from rl_insight_tui.frameworks.registry import known_stage
 NAME = "chrome"
 
 _TORCH_KEYS = ("schemaVersion", "deviceProperties", "distributedInfo", "baseTimeNanoseconds", "traceName")
-_TORCH_KEY = re.compile(b'"(?:%s)"' % "|".join(_TORCH_KEYS).encode())
-_TORCH_CATEGORY = re.compile(
+_TORCH_KEY = regex(b'"(?:%s)"' % "|".join(_TORCH_KEYS).encode())
+_TORCH_CATEGORY = regex(
     r"kernel|Kernel|gpu_mem(?:cpy|set)|Mem(?:cpy|set)|(?:gpu_)?user_annotation|cpu_op|Operator|Runtime|Trace"
     r"|python_function|cpu_instant_event|(?:cuda|xpu|mtia|hpu)_(?:runtime|driver|sync|op|ccp_events)"
 )
 _TORCH_PROCESSES = ("CPU functions", "CUDA functions")
-_AREAL_PROCESS = re.compile(rb'Rank \d+, Process"')
-_RANK_IN_NAME = re.compile(r"(?<![a-z])rank[ _=:#-]*(\d{1,9})(?!\d)", re.IGNORECASE)
+_AREAL_PROCESS = regex(rb'Rank \d+, Process"')
+_RANK_IN_NAME = regex(r"(?<![a-z])rank[ _=:#-]*(\d{1,9})(?!\d)", re.IGNORECASE)
 _AREAL_ORIGIN_NS = 24 * 3600 * 10**9  # any instant would do
 
 

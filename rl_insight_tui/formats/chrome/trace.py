@@ -1,6 +1,5 @@
 """The Chrome trace event format, which the torch and Ascend profilers both write."""
 
-import re
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -15,6 +14,7 @@ import msgspec
 import numpy as np
 
 from rl_insight_tui.base.intervals import Ints, ints, packed_ints
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.formats.chrome.pairs import AsyncHalves, Half, joined_record
@@ -131,8 +131,8 @@ _DECODE_TIMES = msgspec.json.Decoder(list[_WrittenTime]).decode
 _IS_TIMED = bytes(code in b"XiICBE" for code in range(256))
 _IS_TIMED_OR_ASYNC = bytes(code in b"XiICBEben" for code in range(256))
 split_records = msgspec.json.Decoder(list[msgspec.Raw]).decode
-_OBJECT = re.compile(rb'\s*\{\s*"')
-_FIRST_KEY = re.compile(rb'\s*\[\s*\{\s*"')
+_OBJECT = regex(rb'\s*\{\s*"')
+_FIRST_KEY = regex(rb'\s*\[\s*\{\s*"')
 
 
 def is_object(head: bytes) -> bool:

@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.privacy import code_name
 from rl_insight_tui.base.problems import InputError, ProblemLog
 from rl_insight_tui.formats.dumps import plain_pickle
@@ -25,12 +26,12 @@ from rl_insight_tui.frameworks.series import ROWS, LoggedRows, Series
 NAME = "flight-recorder"
 MAX_BYTES, _MAX_GROUPS, _MAX_MEMBERS_TEXT = 64_000_000, 2000, 1 << 20
 _UNFINISHED_KEPT, _RECENT_KEPT = 200, 32
-_DEFAULT_NAME = re.compile(r"(?:nccl|comm_lib|hccl|xccl)_trace_rank_[0-9]+")
-_KEYS = re.compile(rb"pg_config|pg_status|collective_seq_id|profiling_name")
-_JSON_START = re.compile(
+_DEFAULT_NAME = regex(r"(?:nccl|comm_lib|hccl|xccl)_trace_rank_[0-9]+")
+_KEYS = regex(rb"pg_config|pg_status|collective_seq_id|profiling_name")
+_JSON_START = regex(
     rb'\s*\{\s*"(?:comm_lib_version|entries|nccl_comm_state|nccl_version|pg_config|pg_status|version)"'
 )
-_MESSAGE = re.compile(r"(send|recv) [0-9]+(?:->|<-)([0-9]{1,7})")
+_MESSAGE = regex(r"(send|recv) [0-9]+(?:->|<-)([0-9]{1,7})")
 _Entry = dict[str, Any]
 
 

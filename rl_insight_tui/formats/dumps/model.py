@@ -8,6 +8,7 @@ from typing import Literal
 
 import msgspec
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.privacy import code_name
 
 FLIGHT, STACKS = "flight_dump", "stacks"  # These are kinds of attachment.
@@ -16,23 +17,23 @@ MAX_FRAMES, MAX_RANK = 60, 1 << 20
 # A frame is inside a call to other ranks, waits for its device, waits on the host, or waits for a Ray task.
 Wait = Literal["", "peers", "device", "host", "task"]
 
-_CALL = re.compile(
+_CALL = regex(
     r"_?(?:all_?(?:reduce|gather|to_all)|reduce|broadcast|(?:monitored_)?barrier|gather|scatter|i?send|i?recv"
     r"|batch_isend_irecv|wait_tensor|coalescing_manager|store_based_barrier|init_process_group|new_group"
     r"|new_process_group_helper|verify_param_shape|sync_params|sync_module_states"
     r"|distributed_broadcast_coalesced)\w*"
 )
-_OF_PEERS = re.compile(
+_OF_PEERS = regex(
     r"distributed_c10d\.py$|torch/distributed/(?:_functional_collectives|utils)\.py$|torch/nn/parallel/distributed\.py$"
 )
-_OF_DEVICE = re.compile(r"torch(?:_npu)?/(?:cuda|npu|xpu|accelerator)/")
-_OF_HOST = re.compile(
+_OF_DEVICE = regex(r"torch(?:_npu)?/(?:cuda|npu|xpu|accelerator)/")
+_OF_HOST = regex(
     r"(?:^|python3[.\d]*t?/)(?:subprocess|threading|queue|socket|ssl|selectors|shutil|http/client"
     r"|multiprocessing/(?:connection|queues|synchronize|popen_\w+)|concurrent/futures/_base)\.py$"
 )
-_OF_LIBRARY = re.compile(r"(?:^|-packages/)(?:torch|torch_npu|ray)/|python3[.\d]*t?/(?!\w+-packages/)|^<")
+_OF_LIBRARY = regex(r"(?:^|-packages/)(?:torch|torch_npu|ray)/|python3[.\d]*t?/(?!\w+-packages/)|^<")
 # A rank on its node, a node's rank and the rank of a LoRA adapter are no global rank.
-_RANK = re.compile(
+_RANK = regex(
     r"(?i)(?<!local[_-])(?<!node[_-])(?<!lora[_.-])(?<![a-z])"
     r"(?:global_?)?rank[ _=:.-]{0,2}([0-9]{1,6})(?![0-9])"
 )

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.privacy import code_name
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.formats.dumps.model import MAX_FRAMES, STACKS, Frame, Stack, frame, rank_in
@@ -21,19 +22,19 @@ NAME = "python-stacks"
 MAX_BYTES, _MAX_LINE = 64_000_000, 2000
 _FIRST_LINES = 4
 _RAY_CALLERS = ("tracing_helper.py", "function_manager.py", "async_compat.py")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_COLOUR = regex(r"\x1b\[[0-9;]*m")
 # Ray, torchrun's --tee, torch's own hook and `srun --label` put these before a line.
-_PREFIX = re.compile(r"(?:\((\w+) pid=[0-9]+[^()]*\) ?|\[[a-z_]+[0-9]+\]: ?| *([0-9]{1,6}): )*")
-_PROCESS = re.compile(r"Process ([0-9]{1,10}): (?:ray::(\w+))?")
-_SPY_THREAD = re.compile(r'Thread (?:0x[0-9A-Fa-f]+|[0-9]+) \((idle|active)[+a-z]*\)(?:: "(.*)")?$')
-_SPY_FRAME = re.compile(r" {3,4}(\S.*) \(([^()]+?)(?::([0-9]{1,9}))?\)$")
-_THREAD = re.compile(r"(?:(?:Current t|T)hread (0x[0-9a-f]+)(?: \[.*\])?|Stack) \(most recent call first\):$")
-_FRAME = re.compile(r' {1,2}File "([^"]*)", line ([0-9]{1,9}) in (\S+)$')
-_START = re.compile(
+_PREFIX = regex(r"(?:\((\w+) pid=[0-9]+[^()]*\) ?|\[[a-z_]+[0-9]+\]: ?| *([0-9]{1,6}): )*")
+_PROCESS = regex(r"Process ([0-9]{1,10}): (?:ray::(\w+))?")
+_SPY_THREAD = regex(r'Thread (?:0x[0-9A-Fa-f]+|[0-9]+) \((idle|active)[+a-z]*\)(?:: "(.*)")?$')
+_SPY_FRAME = regex(r" {3,4}(\S.*) \(([^()]+?)(?::([0-9]{1,9}))?\)$")
+_THREAD = regex(r"(?:(?:Current t|T)hread (0x[0-9a-f]+)(?: \[.*\])?|Stack) \(most recent call first\):$")
+_FRAME = regex(r' {1,2}File "([^"]*)", line ([0-9]{1,9}) in (\S+)$')
+_START = regex(
     rb"(?m)\A(?:.*\n){0,%d}?(?:Process \S+: .*\nPython v|Thread \S+ \((?:idle|active)"
     rb"|(?:Current thread|Thread|Stack) .*\(most recent call first\):)" % _FIRST_LINES
 )
-_JSON_START = re.compile(rb'\s*\[\s*\{\s*"pid"\s*:\s*\d+\s*,\s*"thread_id"')
+_JSON_START = regex(rb'\s*\[\s*\{\s*"pid"\s*:\s*\d+\s*,\s*"thread_id"')
 
 
 @dataclass

@@ -1,11 +1,11 @@
 """Our own Perfetto export: a Chrome trace whose events carry the rows of `exported`."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import ProblemLog
 from rl_insight_tui.formats.exported import rows as exported
 from rl_insight_tui.formats.io.json_runs import EventArray
@@ -15,7 +15,7 @@ from rl_insight_tui.formats.times import texts_to_ns
 
 STEP_BAR = "step_bar"  # drawn for the viewer alone: spans carry their steps
 
-_HEADER = re.compile(rb'\s*\{\s*"%s"\s*:\s*(\{[^{}]*\})' % exported.KEY.encode())
+_HEADER = regex(rb'\s*\{\s*"%s"\s*:\s*(\{[^{}]*\})' % exported.KEY.encode())
 _ZERO, _NOTHING = msgspec.Raw(b"0"), msgspec.Raw(b"")
 
 

@@ -4,10 +4,12 @@ import re
 from contextlib import suppress
 from datetime import UTC, datetime
 
-_DURATION = re.compile(r"(?:(\d{1,4}) days?, )?(\d{1,6}):(\d\d):(\d\d(?:\.\d+)?)")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?")
-_POINTED_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}(?:\.\d{3})+\s*")
-_DECIMAL_COMMA = re.compile(rb"(?:^|;)\"?[-\d.]+,\d+\"?(?:;|\r?$)", re.MULTILINE)
+from rl_insight_tui.base.memo import regex
+
+_DURATION = regex(r"(?:(\d{1,4}) days?, )?(\d{1,6}):(\d\d):(\d\d(?:\.\d+)?)")
+_THOUSANDS = regex(r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?")
+_POINTED_THOUSANDS = regex(r"\s*[-+]?[1-9]\d{0,2}(?:\.\d{3})+\s*")
+_DECIMAL_COMMA = regex(rb"(?:^|;)\"?[-\d.]+,\d+\"?(?:;|\r?$)", re.MULTILINE)
 
 
 def has_decimal_commas(head: bytes, delimiter: str) -> bool:

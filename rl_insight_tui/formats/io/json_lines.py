@@ -1,6 +1,5 @@
 """Files with one JSON object to a line."""
 
-import re
 from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -8,10 +7,11 @@ from typing import Any
 
 import orjson
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.formats.io.json_salvage import EVENT_START
 from rl_insight_tui.formats.io.text import lines
 
-_FIRST_LINE = re.compile(rb"\s*+(?=" + EVENT_START.encode() + rb")([^\n]{0,60000}\})[ \t\r,]*+(?:\n|\Z)")
+_FIRST_LINE = regex(rb"\s*+(?=" + EVENT_START.encode() + rb")([^\n]{0,60000}\})[ \t\r,]*+(?:\n|\Z)")
 
 
 def objects(path: Path, lose: Callable[[str, str], None]) -> Iterator[dict[Any, Any]]:

@@ -4,20 +4,22 @@ import json
 import re
 from typing import Any
 
+from rl_insight_tui.base.memo import regex
+
 MAX_DEPTH = 100
 
-_SPACE = re.compile(r"\s*", re.ASCII)
-_SEPARATORS = re.compile(r"[\s,]*", re.ASCII)
-_JUNK = re.compile(r"[^,{}]*")
-_KEY = re.compile(r'"((?:[^"\\\n]|\\.){0,500})"\s*:\s*')
-_BARE = re.compile(r'[^,{}\]\n"]*')
-_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,30})(?:\.\d+)?(?:[eE][-+]?\d{1,2})?", re.ASCII)
-_ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])')
+_SPACE = regex(r"\s*", re.ASCII)
+_SEPARATORS = regex(r"[\s,]*", re.ASCII)
+_JUNK = regex(r"[^,{}]*")
+_KEY = regex(r'"((?:[^"\\\n]|\\.){0,500})"\s*:\s*')
+_BARE = regex(r'[^,{}\]\n"]*')
+_NUMBER = regex(r"-?(?:0|[1-9]\d{0,30})(?:\.\d+)?(?:[eE][-+]?\d{1,2})?", re.ASCII)
+_ESCAPE = regex(r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])')
 # A quote ends a string only when what follows could continue the enclosing container.
 _AFTER_CLOSER = r'\s*+(?:,\s*+(?:["\[}\]]|\{\s*+["}]|$)|[}\]]|$)'
-_END_IN_OBJECT = re.compile(r'"(?=\s*+(?:,\s*+"[^"\n]{0,500}"\s*+:|,?\s*+\}' + _AFTER_CLOSER + r"|,?\s*+$))")
-_END_IN_ARRAY = re.compile(r'"(?=\s*+(?:,\s*+["{\[\d-]|,?\s*+\]' + _AFTER_CLOSER + r"|,?\s*+$))")
-_VALID_STRING = re.compile(r'(?:[^"\\]++|\\.)*+', re.DOTALL)
+_END_IN_OBJECT = regex(r'"(?=\s*+(?:,\s*+"[^"\n]{0,500}"\s*+:|,?\s*+\}' + _AFTER_CLOSER + r"|,?\s*+$))")
+_END_IN_ARRAY = regex(r'"(?=\s*+(?:,\s*+["{\[\d-]|,?\s*+\]' + _AFTER_CLOSER + r"|,?\s*+$))")
+_VALID_STRING = regex(r'(?:[^"\\]++|\\.)*+', re.DOTALL)
 
 
 class Digits(str):

@@ -6,12 +6,12 @@ run that fails takes the slow path, event by event, so damage costs little and s
 """
 
 import json
-import re
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.formats.io import json_repair
 from rl_insight_tui.formats.io.json_salvage import (
@@ -30,10 +30,10 @@ MAX_LIST_ENDS = 100  # in one file, where each writer leaves one
 
 Event = TypeVar("Event")
 
-EVENT_LIST = re.compile(rb'"traceEvents"\s*:\s*\[')
-_BARE_LIST = re.compile(rb"\s*\[")
-_BOUNDARY = re.compile(rb"\}\s*+,\s*+(?=" + EVENT_START.encode() + rb")")
-_EVENT_TYPE = re.compile(rb'"ph"\s*:')
+EVENT_LIST = regex(rb'"traceEvents"\s*:\s*\[')
+_BARE_LIST = regex(rb"\s*\[")
+_BOUNDARY = regex(rb"\}\s*+,\s*+(?=" + EVENT_START.encode() + rb")")
+_EVENT_TYPE = regex(rb'"ph"\s*:')
 _DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _DAMAGED_TAIL_BYTES = 1 << 20
 
@@ -133,7 +133,7 @@ class EventArray(Generic[Event]):
             if self._at_end:
                 return False
             self._read(len(self._buffer))
-        self._is_bare = start.re is _BARE_LIST
+        self._is_bare = start.re.pattern == _BARE_LIST.pattern
         if not self._is_bare and self._take_keys(self._buffer[: start.end()] + b"]}") is None:
             self.lost_metadata = True
             self._lose("lost_metadata", "some of the keys before the event list are unreadable")

@@ -10,19 +10,20 @@ from enum import Enum, auto
 from itertools import islice
 from typing import Any, NamedTuple
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.formats.io import json_repair
 
 EVENT_START = r'\{\s*"(?:ph|name|cat|pid|tid|ts|dur|id|args|bp|s|cname)"\s*:'
 _TRACE_START = (
     r'\{\s*"(?:schemaVersion|deviceProperties|distributedInfo|baseTimeNanoseconds|traceEvents)"\s*:'
 )
-_EVENT = re.compile(EVENT_START)
-_RESUME = re.compile(f"(?P<trace>{_TRACE_START})|{EVENT_START}")
-_TRACE = re.compile(_TRACE_START)
-_SEPARATORS = re.compile(r"[\s,]*+", re.ASCII)
-_LIST_END = re.compile(r'\}\s*+,?\s*+(?=\]\s*+(?:,\s*+"\w+"\s*:|\}?\s*+$))')
-_EVENT_TYPE = re.compile(r'"ph"\s*:\s*"(\w)"')
-_NEXT_ITEM = re.compile(r'[\s,]*+\{\s*+["}]')
+_EVENT = regex(EVENT_START)
+_RESUME = regex(f"(?P<trace>{_TRACE_START})|{EVENT_START}")
+_TRACE = regex(_TRACE_START)
+_SEPARATORS = regex(r"[\s,]*+", re.ASCII)
+_LIST_END = regex(r'\}\s*+,?\s*+(?=\]\s*+(?:,\s*+"\w+"\s*:|\}?\s*+$))')
+_EVENT_TYPE = regex(r'"ph"\s*:\s*"(\w)"')
+_NEXT_ITEM = regex(r'[\s,]*+\{\s*+["}]')
 _HOLE = "\0" * 32  # what a crash or a second writer leaves where blocks were never written
 _LOOK_AHEAD_EVENTS = 6
 _PATIENCE = 100

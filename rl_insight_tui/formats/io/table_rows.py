@@ -9,6 +9,7 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.formats.io.streams import read_head
 from rl_insight_tui.formats.io.text import Lose, csv_reader, csv_rows, delimiter_of, lines
@@ -18,10 +19,10 @@ Row = dict[str, Any]
 PARQUET_MAGIC = b"PAR1"
 _FOOTER_BYTES = 1 << 16
 _MAX_CELL_LINES = 100
-_BAD_BYTE = re.compile("[\udc80-\udcff]")
-_NUMBER = re.compile(r"\s*[-+.]?\d")
-_JSON = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
-_FLAT_OBJECT = re.compile(r'\{(?:[^{}"\n]++|\n|"(?:[^"\\\n]|\\.)*+")*+\}')
+_BAD_BYTE = regex("[\udc80-\udcff]")
+_NUMBER = regex(r"\s*[-+.]?\d")
+_JSON = regex(rb'\s*(?:\[\s*)?\{\s*"')
+_FLAT_OBJECT = regex(r'\{(?:[^{}"\n]++|\n|"(?:[^"\\\n]|\\.)*+")*+\}')
 
 
 def is_json(head: bytes) -> bool:

@@ -1,17 +1,17 @@
 """The files that lie around a log: those that it is read with, and those that hold nothing for us."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.formats.logs import tune
 
 CONSOLE_COPY = "output.log"  # wandb's, in `files/`
-_RUN_FOLDER = re.compile(r"(?:offline-)?run-\d{8}_\d{6}-.+")
-_BESIDE_RUNS = re.compile(r"latest-run|debug(?:-[\w.-]+)?\.log|settings|wandb-resume\.json|sweep-\w+")
-_IN_RUN = re.compile(r"logs|tmp|.*\.wandb\.\w+")
-_IN_FILES = re.compile(
+_RUN_FOLDER = regex(r"(?:offline-)?run-\d{8}_\d{6}-.+")
+_BESIDE_RUNS = regex(r"latest-run|debug(?:-[\w.-]+)?\.log|settings|wandb-resume\.json|sweep-\w+")
+_IN_RUN = regex(r"logs|tmp|.*\.wandb\.\w+")
+_IN_FILES = regex(
     r"config\.yaml|wandb-[\w-]+\.jsonl?|requirements\.txt|conda-environment\.yaml"
     r"|\w*diff\w*\.patch|code|media|artifact"
 )

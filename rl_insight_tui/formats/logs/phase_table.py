@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rl_insight_tui.base.intervals import Intervals, ints
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.base.text import printable
@@ -31,20 +32,20 @@ from rl_insight_tui.formats.times import BAD_TIME, text_to_ns
 NAME = "phase-table"
 
 _START, _END = "start_time_ms", "end_time_ms"
-_END_NAME = re.compile(rb"end[_ -]time[_ -]ms", re.IGNORECASE)
-_END_KEY = re.compile(rb'"end_time_ms"\s*[:,\]]', re.IGNORECASE)
-_FIRST_COLUMN = re.compile(
+_END_NAME = regex(rb"end[_ -]time[_ -]ms", re.IGNORECASE)
+_END_KEY = regex(rb'"end_time_ms"\s*[:,\]]', re.IGNORECASE)
+_FIRST_COLUMN = regex(
     rb'\W{0,9}\{\s*"(?:name|role|domain|rank_id|step|start_time_ms|duration_ms)"\s*:\s*[\[{]'
 )
 _COLUMN_REACH_BYTES = 64_000_000
-_DECIMAL_COMMA = re.compile(r"\d+,(?:\d{1,2}|\d{4,})|\d{4,},\d{3}|0,\d{3}")  # 1,234 could be either
+_DECIMAL_COMMA = regex(r"\d+,(?:\d{1,2}|\d{4,})|\d{4,},\d{3}|0,\d{3}")  # 1,234 could be either
 # A space, a second group or a decimal mark tells the mark of thousands from a decimal one.
-_THOUSANDS = re.compile(
+_THOUSANDS = regex(
     r"(?!\d+[.,]\d+$)[1-9]\d{0,2}(?P<mark>[,.'\s])\d{3}(?:(?P=mark)\d{3})*(?:(?!(?P=mark))[.,]\d+)?"
 )
-_DECORATION = re.compile(r"\x1b\[[\d;]*m|\0")  # a terminal's colours, and padding
+_DECORATION = regex(r"\x1b\[[\d;]*m|\0")  # a terminal's colours, and padding
 # 10, step_10 or "rank 10"; and 10.0, since a column with a blank in it becomes floats in pandas.
-_COUNT = re.compile(r"(?:[^\W\d_][^\d]{0,40}|[#+])?(\d+)(?:[.,]0+)?")
+_COUNT = regex(r"(?:[^\W\d_][^\d]{0,40}|[#+])?(\d+)(?:[.,]0+)?")
 _BLANKS = ("", "nan", "none", "null", "na", "n/a", "-")
 _MAIN_POOL = "train"
 _MAX_SHARED_OVERLAP = 0.1

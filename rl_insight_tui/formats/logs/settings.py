@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.privacy import plain_value
 from rl_insight_tui.frameworks.registry import FRAMEWORKS
 from rl_insight_tui.frameworks.settings import Value, plain_key
@@ -13,8 +14,8 @@ LISTED = frozenset(plain_key(key) for each in FRAMEWORKS for key in each.setting
 MAX_YAML_BYTES = 1_000_000
 _PARENTS = {key[:at] for key in LISTED for at, sign in enumerate(key) if sign == "."}
 _WORDS: dict[str, Value] = {"true": True, "false": False, "none": None, "null": None}
-_NAME = re.compile(r"[\w.+@~/:-]+")
-_HUB_CACHE = re.compile(r"models--[^/]*--([^/]+)")  # Hugging Face's cache ends in a hash, and not in a name.
+_NAME = regex(r"[\w.+@~/:-]+")
+_HUB_CACHE = regex(r"models--[^/]*--([^/]+)")  # Hugging Face's cache ends in a hash, and not in a name.
 _HYDRA_LEVELS = 3
 
 

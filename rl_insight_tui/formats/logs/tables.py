@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.privacy import plain_value
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
@@ -53,11 +54,11 @@ _CLOCKS = (
     *("elapsed_s", "elapsed_sec", "elapsed_seconds", "wall_time_s", "wall_clock", "time_s"),
 )
 _RUNS, _KEYS = ("run", "run_id", "run_name", "dir_name", "experiment", "seed"), ("tag", "key", "metric")
-_OF_A_RUN = re.compile(r"(.+) - (.+)")  # This is how wandb heads a chart's columns.
-_TAGGED = re.compile(r"run[-_](.*)[-_]tag[-_](.+)")  # This is how TensorBoard names a download.
-_TRIPLES = re.compile(rb"\s*\[\s*\[\s*\d{10}[.\d]*\s*,\s*\d+\s*,\s*[^,\]]+\]")
+_OF_A_RUN = regex(r"(.+) - (.+)")  # This is how wandb heads a chart's columns.
+_TAGGED = regex(r"run[-_](.*)[-_]tag[-_](.+)")  # This is how TensorBoard names a download.
+_TRIPLES = regex(rb"\s*\[\s*\[\s*\d{10}[.\d]*\s*,\s*\d+\s*,\s*[^,\]]+\]")
 _BLANKS, _DATES = ("", "null", "none", "n/a"), ("timestamp", "datetime", "ts")
-_ARRAY = re.compile(rb"\s*\[\s*\{")
+_ARRAY = regex(rb"\s*\[\s*\{")
 _EPOCH_S, _HEADER_LINES, _MAX_DEPTH = 1e9, 20, 4
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import google_crc32c
 import numpy as np
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.formats.logs.growing import copy_problems, fed
 from rl_insight_tui.formats.logs.protobuf import DAMAGE, fields, varint
@@ -20,9 +21,9 @@ MAX_RECORD_BYTES = 256_000_000
 _HEADER_BYTES, _CRC_BYTES = 12, 4
 _PACK_CRC = struct.Struct("<I").pack
 _SESSION_LOG, _SESSION_START = 7, b"\x08\x01"
-_ANY_HEADER = re.compile(rb"(?=.{4}\0{4}.{4}\x09)", re.DOTALL)  # an event begins with its time
+_ANY_HEADER = regex(rb"(?=.{4}\0{4}.{4}\x09)", re.DOTALL)  # an event begins with its time
 # Nearly every event is a time, a step, and one tag with one float.
-_USUAL = re.compile(rb"\x09(.{8})(?:\x10([\x80-\xff]{0,9}[\0-\x7f]))?(\x2a.{1,400}\x15)(.{4})", re.DOTALL)
+_USUAL = regex(rb"\x09(.{8})(?:\x10([\x80-\xff]{0,9}[\0-\x7f]))?(\x2a.{1,400}\x15)(.{4})", re.DOTALL)
 _DOUBLE, _FLOAT = struct.Struct("<d").unpack, struct.Struct("<f").unpack
 # By a tensor's dtype: the field that may hold its value, and how its content is packed.
 _TENSORS = {1: (5, "<f"), 2: (6, "<d"), 3: (7, "<i"), 9: (10, "<q")}

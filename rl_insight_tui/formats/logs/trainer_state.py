@@ -2,9 +2,9 @@
 
 import json
 import math
-import re
 from pathlib import Path
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.formats.io.text import lines
@@ -13,8 +13,8 @@ from rl_insight_tui.frameworks.series import MAX_STEP, ROWS, LoggedRows, SeriesB
 from rl_insight_tui.frameworks.trl import TRL, logged_key
 
 NAME = "trainer-state"
-_HISTORY = re.compile(r'"log_history"\s*:\s*\[')
-_BETWEEN = re.compile(r"[\s,]*")
+_HISTORY = regex(r'"log_history"\s*:\s*\[')
+_BETWEEN = regex(r"[\s,]*")
 
 
 def _matches(path: Path, head: bytes) -> bool:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.base.text import printable
@@ -22,15 +23,15 @@ from rl_insight_tui.frameworks.rllib.timers import WALL, WANTED, timer_log
 from rl_insight_tui.frameworks.series import MAX_STEP, ROWS, LoggedRows, SeriesBuilder
 
 NAME, CSV_NAME = "tune", "tune-csv"
-_RESULT = re.compile(rb'\s*\{.*"time_this_iter_s" ?: ?"?\d')
-_LONG_RESULT = re.compile(rb'\s*\{.*"(?:episode_reward_max|env_runners|custom_metrics)":')
-_HEADER = re.compile(rb'(?:^|[,;\t])"? ?time_this_iter_s ?"?(?:[,;\t]|\r?$)', re.MULTILINE)
-_PARAMS = re.compile(rb'"(?:rollout_fragment_length|num_env_runners|train_batch_size)" ?:')
-_PARAMETERS = re.compile(r"learners/([^/]+)/num_trainable_parameters")
+_RESULT = regex(rb'\s*\{.*"time_this_iter_s" ?: ?"?\d')
+_LONG_RESULT = regex(rb'\s*\{.*"(?:episode_reward_max|env_runners|custom_metrics)":')
+_HEADER = regex(rb'(?:^|[,;\t])"? ?time_this_iter_s ?"?(?:[,;\t]|\r?$)', re.MULTILINE)
+_PARAMS = regex(rb'"(?:rollout_fragment_length|num_env_runners|train_batch_size)" ?:')
+_PARAMETERS = regex(r"learners/([^/]+)/num_trainable_parameters")
 _ITERATION = "training_iteration"
-_NO_SERIES = re.compile(r"config/|(?:pid|node_ip|hostname|trial_id|experiment_id|experiment_tag|date)$")
-_GROUPED = re.compile(r"-?\d{1,3}(?:[,.'\s]\d{3}){1,6}(?:[.,]\d{1,20})?")
-_TOTALS = re.compile(r"(?:grand |sub)?totals?:?|sum|average|mean", re.IGNORECASE)
+_NO_SERIES = regex(r"config/|(?:pid|node_ip|hostname|trial_id|experiment_id|experiment_tag|date)$")
+_GROUPED = regex(r"-?\d{1,3}(?:[,.'\s]\d{3}){1,6}(?:[.,]\d{1,20})?")
+_TOTALS = regex(r"(?:grand |sub)?totals?:?|sum|average|mean", re.IGNORECASE)
 _MAX_CONFIG_BYTES = 16_000_000
 
 

@@ -6,7 +6,6 @@ The file also holds the environment and the account. Of those, only the count of
 import hashlib
 import json
 import math
-import re
 import struct
 import zlib
 from collections import deque
@@ -19,6 +18,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from rl_insight_tui.base.intervals import Ints, concat
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.formats.logs.console.steps import StepReader, visible
@@ -46,7 +46,7 @@ _CONFIG, _ENVIRONMENT, _GPU_COUNT = 5, 26, 19
 _STEP_KEYS = (*(key for each in FRAMEWORKS for key in each.logs.step_keys), "_step")
 _UNPARSED = "records that do not parse were left out"
 _AVAILABLE = "proc.memory.availableMB"  # It is of the whole host, despite its name.
-_GPU_KEY = re.compile(r"gpu\.(\d{1,3})\.(gpu|memoryAllocated(?:Bytes)?|powerWatts)(?:/l:(.*))?")
+_GPU_KEY = regex(r"gpu\.(\d{1,3})\.(gpu|memoryAllocated(?:Bytes)?|powerWatts)(?:/l:(.*))?")
 _GPU_MEASURES = {
     "gpu": series.GPU_USE,
     "memoryAllocated": series.GPU_MEMORY,

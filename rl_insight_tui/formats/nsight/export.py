@@ -1,6 +1,5 @@
 """Turns the rows of an Nsight Systems export, which come in any order, into one capture per process."""
 
-import re
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,6 +12,7 @@ import orjson
 from msgspec.structs import replace
 
 from rl_insight_tui.base.intervals import Intervals, Ints, ints
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.formats.chrome.trace import links
@@ -40,9 +40,9 @@ DRIVER, HOST_POOL = "driver", "host"
 _NO_TIME = -MAX_TIME_NS  # a range that began before its capture has a small negative start
 _LINK_BITS = 40
 _KERNELS = (Kind.COMPUTE, Kind.COMM)
-_NAMED_PROCESS = re.compile(r"worker_process_(\d{1,9})")
-_KERNEL_LAUNCH = re.compile(r"cu(?:da)?(?:Launch(?:Cooperative)?Kernel|GraphLaunch)")
-_SIZES = re.compile(r", sizes = (\[.*?\])(?:, \w+ = |$)")
+_NAMED_PROCESS = regex(r"worker_process_(\d{1,9})")
+_KERNEL_LAUNCH = regex(r"cu(?:da)?(?:Launch(?:Cooperative)?Kernel|GraphLaunch)")
+_SIZES = regex(r", sizes = (\[.*?\])(?:, \w+ = |$)")
 
 
 class Export:

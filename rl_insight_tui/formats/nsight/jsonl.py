@@ -1,10 +1,10 @@
 """The JSON lines export of Nsight Systems: a row to a line, with its table's name."""
 
-import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import ProblemLog
 from rl_insight_tui.formats.chrome.trace import is_object
@@ -18,7 +18,7 @@ from rl_insight_tui.formats.nsight.tables import EVENT_COLUMNS, FACT_COLUMNS, un
 NAME = "nsight-jsonl"
 
 _COLUMNS = FACT_COLUMNS | EVENT_COLUMNS
-_TABLE = re.compile(
+_TABLE = regex(
     rb'"table"\s*:\s*"(?:StringIds"|ANALYSIS_|NVTX_|CUPTI_|META_DATA_|TARGET_INFO_|ENUM_(?:NSYS|CUDA)_)'
 )
 

@@ -3,6 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.event_names import host_range_kind, is_comm_kernel
@@ -13,14 +14,14 @@ NVTX_RANGES = (59, 60, 70, 71)  # push/pop and start/end, then the same from an 
 NVTX_MARKS = (34, 65)
 NVTX_DOMAIN = 75
 # torch's emit_nvtx numbers every call: "aten::mm, seq = 4, op_id = 9, sizes = [[2, 2], [2, 2]]".
-TORCH_SUFFIX = re.compile(r", (?:seq|op_id|sizes) = ")
+TORCH_SUFFIX = regex(r", (?:seq|op_id|sizes) = ")
 TORCH_MARK = ", op_id = "
 
 _COPIES = {1: "HtoD", 2: "DtoH", 8: "DtoD", 9: "HtoH", 10: "PtoP", 11: "HtoD", 12: "DtoH", 13: "DtoD"}
 _SYNCS = {1: "Event Sync", 2: "Stream Wait Event", 3: "Stream Sync", 4: "Context Sync"}
-_API_VERSION = re.compile(r"_v\d{4,5}$")
+_API_VERSION = regex(r"_v\d{4,5}$")
 # The domains of libraries, and of the ranges that Nsight adds itself, as with --trace=python-gil.
-_LIBRARY = re.compile(
+_LIBRARY = regex(
     r"nccl|cu(?:blas|dnn|sparse|solver|fft|tensor|file|dla)|cccl|cub$|thrust|(?:nv|open|o)shmem|ucx|nixl|mpi"
     r"|tensorrt|open(?:acc|mp)|.{0,40}\bgil\b|python[ _-]?(?:func|back|sampl|trac)",
     re.IGNORECASE,

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.text import printable
 
@@ -41,8 +42,8 @@ FACT_COLUMNS = {
     "META_DATA_EXPORT": ("name", "value"),
     "META_DATA_CAPTURE": ("name", "value"),
 }
-_VERSION = re.compile(r"_V\d{1,3}$")
-_RANK = re.compile(r'\s*RANK="?(\d{1,9})"?\s*', re.ASCII)
+_VERSION = regex(r"_V\d{1,3}$")
+_RANK = regex(r'\s*RANK="?(\d{1,9})"?\s*', re.ASCII)
 
 
 def unversioned(table: str) -> str:

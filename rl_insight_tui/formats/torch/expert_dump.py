@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.model import Attachment, Format, Reading
@@ -22,7 +23,7 @@ LOADS = "expert_load"  # by file name, a number for each expert
 SUFFIX = "group_list.pt"
 
 # torch names the zip's folder after the file, so a checkpoint is ruled out by its first bytes.
-_FIRST_MEMBER = re.compile(rb"PK\x03\x04.{26}[^/\0]{0,255}group_list/data\.pkl", re.DOTALL)
+_FIRST_MEMBER = regex(rb"PK\x03\x04.{26}[^/\0]{0,255}group_list/data\.pkl", re.DOTALL)
 _MAX_MEMBER_BYTES, _MAX_PICKLE_BYTES, _MAX_EXPERTS, _MAX_TOKENS = 1 << 24, 1 << 12, 1 << 16, 1 << 40
 _DUMPS_AT_ONCE = 1000
 _TYPES = {"torch LongStorage": "i8", "torch IntStorage": "i4", "torch ShortStorage": "i2"}

@@ -1,6 +1,5 @@
 """Traces of the torch profiler (kineto), from 2021 to today."""
 
-import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rl_insight_tui.base.intervals import ints, packed_ints
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import ProblemLog
 from rl_insight_tui.base.text import printable
@@ -67,8 +67,8 @@ _KIND_OF_CATEGORY = {
 }
 _HOST_KINDS = (Kind.OPERATOR, Kind.LAUNCH, Kind.ANNOTATION, Kind.PYTHON, Kind.HOST_COMM)
 _PEER_NAMES = ("c10d::send", "c10d::recv", "gloo:send", "gloo:recv")
-_TOP_LEVEL_KEY = re.compile(rb'"(?:traceEvents|deviceProperties|distributedInfo|baseTimeNanoseconds)"\s*:')
-_TORCH_EVENT = re.compile(rb'"CPU functions"|"cat"\s*:\s*"(?:cpu_op|kernel|user_annotation|cuda_runtime)"')
+_TOP_LEVEL_KEY = regex(rb'"(?:traceEvents|deviceProperties|distributedInfo|baseTimeNanoseconds)"\s*:')
+_TORCH_EVENT = regex(rb'"CPU functions"|"cat"\s*:\s*"(?:cpu_op|kernel|user_annotation|cuda_runtime)"')
 
 Signature = tuple[str, str | None, str | None, Id, Id]
 

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.formats.chrome.trace import Id
 
-_TAGGED = re.compile(r"\[(TP\d{1,6}(?:-[A-Z]{2}\d{1,6}){0,8})\] (.*)", re.ASCII | re.DOTALL)
-_MERGED_NAME = re.compile(r"merged-(.+)\.trace\.json(?:\.\w+)?")
+_TAGGED = regex(r"\[(TP\d{1,6}(?:-[A-Z]{2}\d{1,6}){0,8})\] (.*)", re.ASCII | re.DOTALL)
+_MERGED_NAME = regex(r"merged-(.+)\.trace\.json(?:\.\w+)?")
 
 
 def untagged(pid: Id) -> tuple[str, Id]:

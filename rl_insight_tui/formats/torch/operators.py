@@ -1,16 +1,16 @@
 """What the names of torch's operators and frames mean: which multiply matrices, and which only allocate."""
 
-import re
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.formats.tensors import Shape
 
 OPERATOR_PREFIX = "aten::"
 # Nearly every block comes from one of these, so the operator that called it says more.
-ALLOCATES = re.compile(r"aten::(?:(?:new_)?empty(?:_like|_strided)?|resize_(?:as_)?)")
-LIBRARY_FRAME = re.compile(r"<built-in |nn\.Module: |aten::|(?:.*-packages/)?torch(?:_npu)?/")
+ALLOCATES = regex(r"aten::(?:(?:new_)?empty(?:_like|_strided)?|resize_(?:as_)?)")
+LIBRARY_FRAME = regex(r"<built-in |nn\.Module: |aten::|(?:.*-packages/)?torch(?:_npu)?/")
 
 # Which input is the left matrix. The right one follows it.
 _PRODUCTS = {
@@ -25,7 +25,7 @@ _PRODUCTS = {
 # These usually call one of the above, which then counts instead. On Ascend they launch the kernel themselves.
 _WRAPPERS = {"matmul": 0, "linear": 0}
 _LEFT_INPUT = {f"aten::{name}": left for name, left in (_PRODUCTS | _WRAPPERS).items()}
-TYPED_PRODUCT = re.compile(r"(?:Batch)?MatMul(?:V\d)?")  # as Ascend names the types of its kernels
+TYPED_PRODUCT = regex(r"(?:Batch)?MatMul(?:V\d)?")  # as Ascend names the types of its kernels
 
 
 class Product(NamedTuple):

@@ -1,13 +1,13 @@
 """The settings of a Tune trial that we use. The rest may hold secrets, and is dropped on reading."""
 
 import ast
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.privacy import MAX_TEXT, plain_value
 from rl_insight_tui.base.text import printable
 
@@ -43,10 +43,10 @@ LAYER_KEYS = (
     "vf_share_layers",
 )
 # One argument in the repr of a dataclass: nested lists of numbers, or a plain value.
-_ARGUMENT = re.compile(r"(\w+)=([\[(][\d, \[\]()]*[\])]|[^,()]*)")
+_ARGUMENT = regex(r"(\w+)=([\[(][\d, \[\]()]*[\])]|[^,()]*)")
 _MODEL_KEYS = ("model", "model_config", "_model_config")
 _MODULE_KEYS = ("rl_module_spec", "_rl_module_spec")
-_CLASS_NAME = re.compile(r"module_class=<class '([\w.]+)'>|^<class '([\w.]+)'>|^<?([\w.]+)(?:$|[( ])")
+_CLASS_NAME = regex(r"module_class=<class '([\w.]+)'>|^<class '([\w.]+)'>|^<?([\w.]+)(?:$|[( ])")
 
 
 class TrialConfig(msgspec.Struct):

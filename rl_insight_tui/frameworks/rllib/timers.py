@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.base.stats import Floats, median
@@ -22,7 +23,7 @@ ENV = ("env_runners/env_step_timer", "sampler_perf/mean_env_wait_ms")
 INFERENCE = ("env_runners/rlmodule_inference_timer", "sampler_perf/mean_inference_ms")
 OBSERVATIONS = "sampler_perf/mean_raw_obs_processing_ms"
 
-WANTED = re.compile(
+WANTED = regex(
     r"timers/[\w/]{1,80}|(?:env_runners/|sampler_results/)?sampler_perf/mean_\w{1,80}"
     r"|(?:env_runners|learners/__all_modules__)/(?:\w{1,80}/)?\w{1,80}_timer"
     r"|info/(?:timing_breakdown/)?\w{1,80}_time_ms"
@@ -34,7 +35,7 @@ WANTED = re.compile(
 )
 _EMA_WEIGHT, _WINDOW = 0.01, 10
 _SINCE_RESTORE, _OLD_SAMPLING = "iterations_since_restore", "timers/sample_time_ms"
-_DEFAULT_CALLBACKS = re.compile(r"<class 'ray\.rllib\.[\w.]*(?:DefaultCallbacks|RLlibCallback)'>")
+_DEFAULT_CALLBACKS = regex(r"<class 'ray\.rllib\.[\w.]*(?:DefaultCallbacks|RLlibCallback)'>")
 
 # The parts of one training step, in order, with their phases.
 _NEW_PARTS = {

@@ -1,11 +1,11 @@
 """verl's critic runs in the actor's process, and its two stages have no ranges of their own."""
 
-import re
+from rl_insight_tui.base.memo import regex
 
 VALUES, CRITIC_UPDATE = "compute_values", "critic_update"
 WORKER = "critic"
 PROFILED_BATCH = "train_batch"  # under any profiler, if the critic's own is on
-_PART = re.compile(r"(micro|mini)_batch\d+")
+_PART = regex(r"(micro|mini)_batch\d+")
 
 
 def stage_of_part(name: str) -> str | None:

@@ -1,15 +1,15 @@
 """verl's logged keys, how its timers nest, and its console's `step:N - key:value - …` lines."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.series import Column, Series
 
-_STEP = re.compile(r"(?<![\w/])step: ?(\d{1,15})(?= - )")
+_STEP = regex(r"(?<![\w/])step: ?(\d{1,15})(?= - )")
 _LOOP = "timing_s/agent_loop/"
 
 
@@ -39,8 +39,8 @@ def _with_last_update(series: Series) -> Series:
 
 LOGS = LogRules(
     # The fully async trainer gives one timer the prefix twice, and its validation none.
-    timer_key=re.compile(r"(?:timing(?:_s)?/(?:timing_s/)?|rollouter/(?=validate_time$))(.+)"),
-    statistic=re.compile(
+    timer_key=regex(r"(?:timing(?:_s)?/(?:timing_s/)?|rollouter/(?=validate_time$))(.+)"),
+    statistic=regex(
         r"(?:^|/)(?:agent_loop|generation_timing)/|[/_](?:min|max|mean|avg|std|median|p\d\d|ratio|count)$"
         r"|(?:^|/)num_"
     ),
@@ -72,7 +72,7 @@ LOGS = LogRules(
         "save_checkpoint": "checkpoint",
     },
     profiler=("start_profile", "stop_profile"),
-    async_key=re.compile(
+    async_key=regex(
         r"fully_async/|timing_s/"
         r"(?:generate_async|switch_wait|switch_to_trainer|wait_for_enough_samples|timing_s/param_sync)$"
     ),
@@ -109,9 +109,9 @@ LOGS = LogRules(
     precision_ns=2_000_000,
     console=ConsoleStyle(
         "verl-log",
-        re.compile(rb" - timing(?:_s)?/[\w/]{1,80}: ?(?:np\.float\d\d\()?\d"),
+        regex(rb" - timing(?:_s)?/[\w/]{1,80}: ?(?:np\.float\d\d\()?\d"),
         r"step: ?[0-9]+ - | - timing(?:_s)?/",
         lambda: _read_line,
-        re.compile(rb'"timing(?:_s)?\\?/'),
+        regex(rb'"timing(?:_s)?\\?/'),
     ),
 )

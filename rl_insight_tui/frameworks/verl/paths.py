@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import PurePath
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.frameworks.framework import NUMBER, PathFacts
@@ -19,19 +20,19 @@ METHOD_PHASES = {
     "critic_compute_values": "compute_values",
 }
 _WORKERS = "actor-rollout-ref|actor-rollout|actor|rollout|ref|critic|reward|teacher|[a-z]+-model"
-_VERL = re.compile(
+_VERL = regex(
     rf"(?:(?P<labels>.*?)_)??(?:step(?P<step>{NUMBER})_)?rank(?P<rank>{NUMBER})(?:-of-(?P<world>{NUMBER}))?"
     rf"(?P<place>_tp\d+[-a-z\d]*)?_pid(?P<pid>{NUMBER})_\d{{17}}(?:_(?:part|cycle)(?P<part>{NUMBER})|_mb(?P<batch>{NUMBER}))?"
 )
-_OLD_VERL = re.compile(
+_OLD_VERL = regex(
     rf"(?:.*_)?prof_rank-(?P<rank>{NUMBER})(?:_(?P<pid>{NUMBER})_\d+)?|prof_start_.*_rank_(?P<r>{NUMBER})"
 )
-_WORKER_AND_SCOPE = re.compile(rf"(?:(?P<worker>{_WORKERS})(?:_|$))?(?P<scope>.*)")
-_PLACE = re.compile(rf"[-_]([a-z]+)({NUMBER})")
+_WORKER_AND_SCOPE = regex(rf"(?:(?P<worker>{_WORKERS})(?:_|$))?(?P<scope>.*)")
+_PLACE = regex(rf"[-_]([a-z]+)({NUMBER})")
 _WHOLE_STEP_SCOPES = ("", "e2e", "train")
-_MINI_BATCH = re.compile(rf"mini_batch({NUMBER})")
-_RELOCATED = re.compile(rf"rollout-replica(?P<replica>{NUMBER})(?:-globalrank(?P<rank>{NUMBER}))?_")
-_REPLICA_FOLDER = re.compile(rf"(?:agent_loop_)?(.*?)_?rollout_replica_({NUMBER})")
+_MINI_BATCH = regex(rf"mini_batch({NUMBER})")
+_RELOCATED = regex(rf"rollout-replica(?P<replica>{NUMBER})(?:-globalrank(?P<rank>{NUMBER}))?_")
+_REPLICA_FOLDER = regex(rf"(?:agent_loop_)?(.*?)_?rollout_replica_({NUMBER})")
 
 
 def _stage(name: str) -> str | None:

@@ -4,7 +4,6 @@ import atexit
 import errno
 import hashlib
 import os
-import re
 import shutil
 import tempfile
 import time
@@ -17,6 +16,7 @@ from stat import S_ISDIR
 
 import platformdirs
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.formats import plugins
 
@@ -27,7 +27,7 @@ _SHARE_OF_ROOM = 0.25  # a home folder is small, and has other uses
 _SUFFIX, UNFINISHED_SUFFIX = ".shard", ".shard-part"
 _UNPACKED_SUFFIX = ".unpacked"  # a folder in which an earlier release left an archive's members
 _LISTING_SUFFIX = ".runs"
-_OURS = re.compile(
+_OURS = regex(
     rf"[0-9a-f]{{32}}(?:\{_SUFFIX}|\{_LISTING_SUFFIX}|\{_UNPACKED_SUFFIX})|[0-9].*-.*\{UNFINISHED_SUFFIX}"
 )
 _ABANDONED_AFTER_S = 3600

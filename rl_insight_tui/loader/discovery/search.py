@@ -1,10 +1,10 @@
 """Looks for runs under a folder that nobody pointed at, such as a whole home folder. It goes by names."""
 
 import os
-import re
 from collections import deque
 from pathlib import Path
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.ascend import folder as ascend_folder
@@ -12,21 +12,19 @@ from rl_insight_tui.formats.logs.folders import without_clutter
 
 MAX_ENTRIES = 200_000  # The search ends after this many names, with the deepest folders unseen.
 _FIRST_ENTRIES = 1000  # A folder is data if no run's file or folder is among so many of its names.
-_PASSED_OVER = re.compile(
+_PASSED_OVER = regex(
     r"\..*|__pycache__|node_modules|(?:site|dist)-packages|.*\.(?:egg|dist)-info|(?:ana|mini)conda\d?"
     r"|(?:mini|mamba)forge\d?|(?:micro)?mamba|datasets?|data|(?:models|datasets)--.*|huggingface|hf_cache"
     r"|iter_\d+|checkpoint_\d+"
 )
 _ENVIRONMENT = ("pyvenv.cfg", "conda-meta")  # Only its folder has one of these.
-_RUN_SUFFIX = re.compile(r"\.(?:log|out|err|wandb|sqlite|nsys-rep|[oe]\d+)(?:[.-]\d[\d_-]*)?$")
-_RUN_MARK = re.compile(r"tfevents|nccl_trace|trace_rank_?\d+$|^std(?:out|err)$")
+_RUN_SUFFIX = regex(r"\.(?:log|out|err|wandb|sqlite|nsys-rep|[oe]\d+)(?:[.-]\d[\d_-]*)?$")
+_RUN_MARK = regex(r"tfevents|nccl_trace|trace_rank_?\d+$|^std(?:out|err)$")
 # Files with these suffixes are mostly something else, so their names must have one of these words.
 _RUN_WORDS = {
-    "txt": re.compile("log|train|output|console|slurm|stack|spy"),
-    "csv": re.compile("progress|metric|monitor|history|wandb_export|log"),
-    **dict.fromkeys(
-        ("json", "jsonl"), re.compile("trace|rank|prof|timeline|result|trainer_state|metric|log")
-    ),
+    "txt": regex("log|train|output|console|slurm|stack|spy"),
+    "csv": regex("progress|metric|monitor|history|wandb_export|log"),
+    **dict.fromkeys(("json", "jsonl"), regex("trace|rank|prof|timeline|result|trainer_state|metric|log")),
 }
 
 

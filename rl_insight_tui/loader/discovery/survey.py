@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.registry import detect
@@ -20,7 +21,7 @@ from rl_insight_tui.loader.discovery.walk import STDIN, Source, Unpack, discover
 from rl_insight_tui.loader.options import LoadOptions
 
 # Nobody expects these to be read: documents, source code, a model's own files, checkpoints and data.
-_NO_RUNS_FILE = re.compile(
+_NO_RUNS_FILE = regex(
     r"(?:README|LICEN[CS]E|NOTICE|COPYING|CHANGELOG|AUTHORS|Makefile|Dockerfile|requirements).*|\..*"
     r"|(?:\w*config|params|tokenizer|vocab|merges|special_tokens_map|added_tokens|chat_template)\.\w+"
     r"|latest(?:_checkpointed_iteration\.txt)?|.*\.index\.json"

@@ -1,8 +1,8 @@
 """Which files are read as a console, and why one was of no use."""
 
-import re
 from pathlib import Path
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.formats.io.streams import contains
 from rl_insight_tui.formats.logs.console.steps import CONSOLES
 from rl_insight_tui.formats.logs.folders import CONSOLE_COPY, wandb_beside
@@ -14,13 +14,13 @@ NO_TIMES = (
     "its steps have neither a timer nor a clock; give the run's wandb or TensorBoard folder, "
     "or its stderr, which has the progress bar"
 )
-_TIMER_MARK = re.compile(b"|".join(style.mark.pattern for _, style in CONSOLES))
-_JSON_MARK = re.compile(b"|".join(style.json_mark.pattern for _, style in CONSOLES if style.json_mark))
-_JSON_START = re.compile(rb'(?:.*\n){0,5}?\s*\{\s*(?:"step"\s*:\s*"?\d[^{]*)?"data"\s*:\s*\{')
+_TIMER_MARK = regex(b"|".join(style.mark.pattern for _, style in CONSOLES))
+_JSON_MARK = regex(b"|".join(style.json_mark.pattern for _, style in CONSOLES if style.json_mark))
+_JSON_START = regex(rb'(?:.*\n){0,5}?\s*\{\s*(?:"step"\s*:\s*"?\d[^{]*)?"data"\s*:\s*\{')
 _JSON_SEARCHED_BYTES = 16_000_000  # A file logger writes nothing but steps, so its first timer comes early.
-_BINARY = re.compile(rb"[\x00-\x07\x0e-\x1a]")
+_BINARY = regex(rb"[\x00-\x07\x0e-\x1a]")
 # Data sets, responses and source code may be vast, and may quote any line of a log.
-_NO_CONSOLE = re.compile(
+_NO_CONSOLE = regex(
     r"\.(?:jsonl?|[ct]sv|ya?ml|toml|xml|html?|svg|md|rst|py|ipynb|sh|js|c|cpp|cu|h|patch|diff|lock"
     r"|bin|pth?|npy|safetensors|db|sqlite)(?:\.gz|\.zst)?$"
 )

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.frameworks.signs import Kind
 
 
@@ -17,7 +18,7 @@ class Form(NamedTuple):
 
 
 def _form(name: str, kind: Kind, pattern: str, alone: str | None = None, is_final: bool = False) -> Form:
-    return Form(name, kind, re.compile(pattern), alone, is_final)
+    return Form(name, kind, regex(pattern), alone, is_final)
 
 
 def _alone(name: str, kind: Kind, pattern: str, is_final: bool = False) -> Form:
@@ -178,7 +179,7 @@ FORMS = (
 )
 _ALONE = [form for form in FORMS if form.alone]
 ALONE = "|".join(str(form.alone) for form in _ALONE)
-_ANY_ALONE = re.compile(ALONE)
+_ANY_ALONE = regex(ALONE)
 
 _SIGNALS = {2: "SIGINT", 4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 9: "SIGKILL", 11: "SIGSEGV"}
 _SIGNALS |= {1: "SIGHUP", 3: "SIGQUIT", 15: "SIGTERM"}
@@ -191,25 +192,25 @@ _SIGNAL_WORDS = {
     "Killed": "SIGKILL",
     "Terminated": "SIGTERM",
 }
-_SIGNAL = re.compile("|".join([*_SIGNALS.values(), *_SIGNAL_WORDS]))
-_COLLECTIVE = re.compile(r"OpType=(\w{1,40})|tag\[([A-Za-z]{1,40})")
+_SIGNAL = regex("|".join([*_SIGNALS.values(), *_SIGNAL_WORDS]))
+_COLLECTIVE = regex(r"OpType=(\w{1,40})|tag\[([A-Za-z]{1,40})")
 _SIZE = r"(\d{1,15}(?:\.\d+)?) ?([KMGT]i?B|bytes)"
 _UNITS = {"bytes": 1} | {f"{unit}{i}B": 1024 ** (n + 1) for n, unit in enumerate("KMGT") for i in ("", "i")}
 _SIZES = {
-    "asked_bytes": re.compile(rf"(?:[Tt]ried|Unable) to allocate {_SIZE}"),
-    "total_bytes": re.compile(rf"total capaci?ty of {_SIZE}|{_SIZE} total capacity|GB ?/ ?{_SIZE}"),
-    "free_bytes": re.compile(rf"{_SIZE} (?:is )?free"),
-    "allocated_bytes": re.compile(rf"{_SIZE} is allocated by PyTorch"),
-    "unused_bytes": re.compile(rf"{_SIZE} is reserved by PyTorch but unallocated"),
-    "used_bytes": re.compile(rf"was {_SIZE} ?/ ?\d"),
+    "asked_bytes": regex(rf"(?:[Tt]ried|Unable) to allocate {_SIZE}"),
+    "total_bytes": regex(rf"total capaci?ty of {_SIZE}|{_SIZE} total capacity|GB ?/ ?{_SIZE}"),
+    "free_bytes": regex(rf"{_SIZE} (?:is )?free"),
+    "allocated_bytes": regex(rf"{_SIZE} is allocated by PyTorch"),
+    "unused_bytes": regex(rf"{_SIZE} is reserved by PyTorch but unallocated"),
+    "used_bytes": regex(rf"was {_SIZE} ?/ ?\d"),
 }
 _NUMBERS = {
-    "timeout_ms": re.compile(r"(?:Timeout\(ms\)=|Timed out waiting |timeout after )(\d{1,12})"),
-    "numel_in": re.compile(r"NumelIn=(\d{1,15})"),
-    "numel_out": re.compile(r"NumelOut=(\d{1,15})"),
-    "code": re.compile(r"(?:exitcode *:|return code =|exit code) (-?\d{1,4})"),
-    "got_bytes": re.compile(r"op\.nbytes\. (\d{1,15}) vs"),
-    "expected_bytes": re.compile(r"op\.nbytes\. \d+ vs (\d{1,15})"),
+    "timeout_ms": regex(r"(?:Timeout\(ms\)=|Timed out waiting |timeout after )(\d{1,12})"),
+    "numel_in": regex(r"NumelIn=(\d{1,15})"),
+    "numel_out": regex(r"NumelOut=(\d{1,15})"),
+    "code": regex(r"(?:exitcode *:|return code =|exit code) (-?\d{1,4})"),
+    "got_bytes": regex(r"op\.nbytes\. (\d{1,15}) vs"),
+    "expected_bytes": regex(r"op\.nbytes\. \d+ vs (\d{1,15})"),
 }
 
 

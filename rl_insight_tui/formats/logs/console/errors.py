@@ -8,6 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import ProblemLog
 from rl_insight_tui.formats.logs.console import error_forms as forms
 from rl_insight_tui.formats.logs.console.clock import Clock
@@ -39,24 +40,22 @@ _PREFIX = (
     r"|(?:ERROR|WARNING|INFO|CRITICAL) \d\d-\d\d \d\d:\d\d:\d\d\S* \[?[\w./]+:\d+\] ?)*"
 )
 _FOLDED = r" ?\[repeated \d+x across cluster\].*"
-_FRAME = re.compile(r'(.{0,200}?)  File "([^"]+)", line \d+(?:, in ([\w<>.]{1,100}))?\s*$')
-_ERROR = re.compile(r"((?:[A-Za-z_]\w*\.)*(_?[A-Z]\w{0,60}[a-z]\w{0,20}))(?:\(\w+\))?(?::|\s*$)")
-_PLAIN_ERROR = re.compile(r"Error|Exception|Interrupt|Timeout")
-_RAY_CALL = re.compile(r"ray::(?:\w+\.)?(\w{1,100})\(\) \(pid=(\d{1,10})")
-_RAY_CAUSE = re.compile(r"RayTaskError\((\w{1,80})\)")
-_CALLED = re.compile(r"(\w{1,100})(?:\.remote)?\(")
-_MEMBER = re.compile(r"rank +: (\d{1,7}) \(local_rank: \d")
-_PID = re.compile(r"\(pid: (\d{1,10})\)|Worker PID: (\d{1,10})")
-_CLOSED = re.compile(r"Sending process (\d{1,10}) closing signal")
-_GROUP_RANK = re.compile(r"\[Rank (\d{1,7})\]")
-_LIBRARY = re.compile(r"(?:site|dist)-packages/|/lib/python3|^<frozen|\.pyx$")
+_FRAME = regex(r'(.{0,200}?)  File "([^"]+)", line \d+(?:, in ([\w<>.]{1,100}))?\s*$')
+_ERROR = regex(r"((?:[A-Za-z_]\w*\.)*(_?[A-Z]\w{0,60}[a-z]\w{0,20}))(?:\(\w+\))?(?::|\s*$)")
+_PLAIN_ERROR = regex(r"Error|Exception|Interrupt|Timeout")
+_RAY_CALL = regex(r"ray::(?:\w+\.)?(\w{1,100})\(\) \(pid=(\d{1,10})")
+_RAY_CAUSE = regex(r"RayTaskError\((\w{1,80})\)")
+_CALLED = regex(r"(\w{1,100})(?:\.remote)?\(")
+_MEMBER = regex(r"rank +: (\d{1,7}) \(local_rank: \d")
+_PID = regex(r"\(pid: (\d{1,10})\)|Worker PID: (\d{1,10})")
+_CLOSED = regex(r"Sending process (\d{1,10}) closing signal")
+_GROUP_RANK = regex(r"\[Rank (\d{1,7})\]")
+_LIBRARY = regex(r"(?:site|dist)-packages/|/lib/python3|^<frozen|\.pyx$")
 # Code that a model wrote is run from a string or a temporary file.
-_SNIPPET = re.compile(
-    r"^<(?:string|stdin|ipython|code|exec)|/tmp\w{6,}(?:\.py|/)|sandbox|(?:^|/)solution\.py"
-)
-_OF_A_JOB = re.compile(r"torch|verl|slime|vllm|sglang|deepspeed|megatron|/ray/|/trl/|baselines|gymnasium")
-_REPEATED = re.compile(r"^(\w+?)\1+$")
-_DIGITS = re.compile(r"\d")
+_SNIPPET = regex(r"^<(?:string|stdin|ipython|code|exec)|/tmp\w{6,}(?:\.py|/)|sandbox|(?:^|/)solution\.py")
+_OF_A_JOB = regex(r"torch|verl|slime|vllm|sglang|deepspeed|megatron|/ray/|/trl/|baselines|gymnasium")
+_REPEATED = regex(r"^(\w+?)\1+$")
+_DIGITS = regex(r"\d")
 _IS_HEADER, _IS_CHAIN, _IS_ENGINE = map(re.compile, (_HEADER, _CHAIN, _ENGINE))
 
 

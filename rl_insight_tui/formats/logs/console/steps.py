@@ -2,13 +2,13 @@
 
 import json
 import math
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum, auto
 from inspect import isfunction
 from typing import NamedTuple
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.privacy import is_printed_key
 from rl_insight_tui.frameworks.framework import Framework
@@ -18,13 +18,13 @@ from rl_insight_tui.frameworks.series import MAX_STEP
 
 CONSOLES = [(each, each.logs.console) for each in FRAMEWORKS if each.logs.console]
 PATTERN = "|".join([*(f"(?:{style.lines})" for _, style in CONSOLES), r'"data"\s*:\s*\{'])
-_INVISIBLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\0")
-_VALUE = re.compile(
+_INVISIBLE = regex(r"\x1b\[[0-9;?]*[A-Za-z]|\0")
+_VALUE = regex(
     r"\s*(?:(?:np\.\w+|tensor)\()?([-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\d.]|,\d)|(?:nan|inf)\b))"
 )
 # A number with at most a short unit, a word, or a call such as `np.float64(1)`.
-_WHOLE_VALUE = re.compile(r"\s*(?:[-+.\d][-+.\deE]*+ ?\S{0,3}|[A-Za-z][\w.]*+(?:\([^()]*\)?)?|)\s*")
-_GLUED_DATE = re.compile(r"20\d\d[-/][01]\d[-/][0-3]\d")
+_WHOLE_VALUE = regex(r"\s*(?:[-+.\d][-+.\deE]*+ ?\S{0,3}|[A-Za-z][\w.]*+(?:\([^()]*\)?)?|)\s*")
+_GLUED_DATE = regex(r"20\d\d[-/][01]\d[-/][0-3]\d")
 
 
 class Cut(Enum):
