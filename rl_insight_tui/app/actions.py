@@ -4,14 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from rl_insight_tui.app import (
-    chart_actions,
-    console_actions,
-    event_actions,
-    pane_actions,
-    sharing,
-    timeline_actions,
-)
+from rl_insight_tui.app import chart_actions, event_actions, pane_actions, sharing, timeline_actions
 from rl_insight_tui.app.controls import Controls
 from rl_insight_tui.app.session import Session
 
@@ -130,7 +123,7 @@ SECTIONS = {
         ("next_table", "right", "Next table", lambda app: app.tables.turn(1)),
         ("sort_table", "o", "Sort by the next column", lambda app: app.tables.state.sort_next()),
         ("reverse_table", "O", "Reverse the sort", lambda app: app.tables.state.reverse()),
-        ("open_row", "enter", "Show the row on the timeline", console_actions.open_row),
+        ("open_row", "enter", "Show the row on the timeline", pane_actions.open_row),
     ),
     "Other ways to draw": _section(
         "any",
@@ -138,7 +131,7 @@ SECTIONS = {
         ("critical_path", "X", "Critical path", lambda app: app.overlays.toggle_path()),
         ("compare_steps", "B", "These steps against the rest", lambda app: app.comparing.compare_steps()),
         ("charts", "v", "A log's charts, or its lanes", chart_actions.toggle),
-        ("console", "V", "The job's log, at this step", console_actions.open_here),
+        ("console", "V", "The job's log, at this step", pane_actions.open_console),
         ("classes", "K", "Colour by class of kernel", lambda app: app.overlays.toggle_classes()),
     ),
     "Anywhere": _section(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from rl_insight_tui.analysis.job.console_text import step_place
-from rl_insight_tui.app import console_actions
+from rl_insight_tui.app import pane_actions
 from rl_insight_tui.app.controls import Controls
 from rl_insight_tui.app.timeline_actions import VIEW_MOVES
 from rl_insight_tui.base.text import plural
@@ -83,7 +83,7 @@ def _open(app: Controls, dashboard: Dashboard) -> None:
     """Opens the step's traces, or with none its line in the console, or else its timers."""
     session = app.session
     if session.run.is_log_only and (place := step_place(session.run.job, dashboard.step(app.charts.view))):
-        console_actions.show(app, place)
+        pane_actions.show_console(app, place)
         return
     if (bounds_ns := app.charts.step_ns()) is None:
         session.say("This step is on no lane.")

@@ -65,7 +65,7 @@ class Comparing:
         return self.current is not None and self._session.run is self.current.aligned.run
 
     def prepare(self, before: Side, after: Side) -> Comparison:
-        """Slow, and safe off the UI thread."""
+        """Works out the comparison of two sides. It is slow, and safe off the UI thread."""
         sides, compared = (before, after), diff.Comparison(before, after)
         first, *rest = (
             each.plain for each in diff.top_of_diff(compared).blocks if isinstance(each, Sentence)
@@ -83,7 +83,10 @@ class Comparing:
         return Comparison(sides, aligned, banner, changes.tabs(compared, self._find_event), dashboards)
 
     def compare_steps(self) -> None:
-        """The steps in scope against the others. With none, those from the cursor on against those before."""
+        """Compares the steps in scope with the others.
+
+        With none in scope, it compares those from the cursor on with those before.
+        """
         session = self._session
         chosen = set(session.focus.steps)
         if not chosen or len(chosen) == len(session.steps):
@@ -150,7 +153,7 @@ class Comparing:
         event_actions.find(session, row["name"])
 
     def open_side(self) -> None:
-        """That of the lane under the cursor, at the same place."""
+        """Opens the side that the cursor's lane belongs to, at the same place."""
         assert self.current
         session, aligned = self._session, self.current.aligned
         (side, lane), spans, view = aligned.origins[session.lane.label], session.lane.spans, session.view
@@ -164,7 +167,10 @@ class Comparing:
         )
 
     def go_back(self) -> bool:
-        """From a side to both, and from both to the run that they came from. False if neither applies."""
+        """Goes from a side to both, and from both to the run that they came from.
+
+        Returns False if neither applies.
+        """
         if self.current and not self.shows_both:
             self._show_both(self.current)
         elif self.current and self._home:

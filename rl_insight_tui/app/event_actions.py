@@ -61,7 +61,7 @@ def _key(lane: int, event: Event) -> EventKey:
 
 
 def launch(session: Session) -> None:
-    """From a device event to the call that launched it, and back."""
+    """Jumps from a device event to the call that launched it, or back."""
     row, selected, lane = session.row, session.selected, session.view.lane
     if not isinstance(row, TrackRow) or selected is None:
         session.say("Select a kernel or a call first: Enter opens a lane, and ↓ goes into its tracks.")
@@ -86,7 +86,7 @@ def _matched(run: Run, report: OnProgress) -> pl.DataFrame:
 
 
 class LastArrival:
-    """From a collective to the same one on the rank that arrived last."""
+    """The jump from a collective to the same one on the rank that arrived last."""
 
     def __init__(self, session: Session) -> None:
         self._session = session

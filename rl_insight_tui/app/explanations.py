@@ -20,7 +20,7 @@ def _with_short_name(term: str) -> str:
 
 
 def meanings(terms: Iterable[str | None]) -> list[Text]:
-    """Terms that share a text share a paragraph."""
+    """Returns a paragraph for each term. Terms that share a text share a paragraph."""
     known = grouped(dict.fromkeys(filter(None, terms)), partial(glossary.paragraph, is_timer=False))
     return [
         Text.assemble((f"{', '.join(map(_with_short_name, own))}: ", palette.STRONG), (text, palette.DIM))
@@ -30,7 +30,10 @@ def meanings(terms: Iterable[str | None]) -> list[Text]:
 
 
 def about_row(spec: TableSpec, row: Row, hidden: Iterable[Column], terms: Iterable[str | None]) -> list[Text]:
-    """Paragraphs, the most telling first. `hidden` are the columns that found no room in the table."""
+    """Returns paragraphs about a row, the most telling first.
+
+    `hidden` are the columns that found no room in the table.
+    """
     explained = spec.explain(row) if spec.explain else Text()
     own, *general = explained.split(allow_blank=True)
     values = [(column.title, column.cell(row).plain.strip()) for column in hidden]

@@ -44,7 +44,7 @@ class _Main(Screen[None], inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = bindings("timeline", "any")
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        """The widgets cover it, and styling a background that nobody sees was a seventh of a frame."""
+        """Returns blank lines, which the widgets cover. Styling them would take a seventh of a frame."""
         return [Strip.blank(crop.width, palette.PAGE)] * crop.height
 
 
@@ -76,9 +76,10 @@ class Explorer(ThemedApp[None], inherit_bindings=False):
         command: Sequence[str] = (),
         sides: tuple[Side, Side] | None = None,
     ) -> None:
-        """`command` opens the same run, and is what a shared view begins with.
+        """Builds the explorer on a load, or with `sides` on their comparison.
 
-        With `sides`, it shows their comparison, and `load` is never started.
+        In that case `load` is never started. `command` opens the same run, and is what a shared view begins
+        with.
         """
         config = config or Config()
         super().__init__(config, only_ascii)
@@ -117,12 +118,6 @@ class Explorer(ThemedApp[None], inherit_bindings=False):
         if self._load.follow:
             self.set_interval(1, self._changed)  # for the time since anything arrived
 
-    def on_unmount(self) -> None:
-        self.session.jobs.close()
-
-    def on_resize(self, event: events.Resize) -> None:
-        self.session.set_size(*event.size)
-
     @property
     def is_settled(self) -> bool:
         """Whether the screen shows the outcome of everything asked so far."""
@@ -131,7 +126,7 @@ class Explorer(ThemedApp[None], inherit_bindings=False):
         return not (self._redraw_due or self._updates.is_due or self.session.jobs.running)
 
     def _changed(self) -> None:
-        """Drawing queues behind the keys that have already come, so a held key never runs on."""
+        """Queues a redraw behind the keys that have already come, so that a held key never runs on."""
         if not self._redraw_due:
             self._redraw_due = self.call_later(self._redraw)
 

@@ -28,7 +28,7 @@ class Jobs:
         self.faults: list[Exception] = []  # of our own making; the command reports them on quitting
 
     def describe(self, error: Exception) -> str:
-        """What a pane shows in the place of its content."""
+        """Returns what a pane shows in the place of its content when that failed."""
         if isinstance(error, InputError):
             return printable(str(error))
         self.faults = [*self.faults[: _KEPT_FAULTS - 1], error]
@@ -36,7 +36,7 @@ class Jobs:
 
     @contextmanager
     def guard(self) -> Iterator[None]:
-        """An error inside becomes a notice, and the explorer goes on."""
+        """Turns an error inside the block into a notice, so that the explorer goes on."""
         try:
             yield
         except Exception as error:
@@ -65,7 +65,7 @@ class Job(Generic[Result]):
         return self._wanted is not None and self._wanted != self._answered
 
     def get(self, request: Hashable, work: Callable[[OnProgress], Result]) -> Result | None:
-        """The result for exactly this request, or None while it is being worked out or if it failed."""
+        """Returns the result for exactly this request, or None while it is pending or if it failed."""
         if request != self._wanted:
             self._wanted, self._work, self.progress = request, work, 0.0
             self._start()

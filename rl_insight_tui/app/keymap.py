@@ -23,7 +23,10 @@ def _key_list(keys: tuple[str, ...]) -> str:
 
 
 def bindings(*panes: Pane) -> list[BindingType]:
-    """With priority, so that keys act in the order in which they came, whatever has the focus."""
+    """Returns the bindings of the panes' actions.
+
+    They have priority, so that keys act in the order in which they came, whatever has the focus.
+    """
     return [
         Binding(
             _key_list(each.keys), f"app.perform({each.name!r})", each.description, priority=True, id=each.name
@@ -36,7 +39,10 @@ def bindings(*panes: Pane) -> list[BindingType]:
 
 class Keymap:
     def __init__(self, own_keys: Mapping[str, tuple[str, ...]]) -> None:
-        """A key that the user gives to one action is taken from any other that would get it first."""
+        """Lays the user's keys over the defaults.
+
+        A key that the user gives to one action is taken from any other that would get it first.
+        """
         defaults = {action.name: action for actions in SECTIONS.values() for action in actions}
         for name, keys in own_keys.items():
             if name not in defaults:
@@ -59,7 +65,7 @@ class Keymap:
         }
 
     def hints(self, session: Session, useful: Mapping[str, str], width: int) -> Text:
-        """As many of the useful keys as fit. Help and quit always fit."""
+        """Returns as many of the useful keys as fit. Help and quit always fit."""
 
         def hint(meaning: str, names: str) -> tuple[str, str]:
             keys = [key for name in names.split() for key in self.actions[name].key_names[:1]]
@@ -120,7 +126,7 @@ _MATCHES = {"match": "next_match previous_match", "clear": "clear"}
 
 
 def useful(app: Controls) -> dict[str, str]:
-    """Of two hints for one key, the more particular stays."""
+    """Returns the hints that apply now. Of two hints for one key, the more particular stays."""
     is_at_top = app.is_from_list and not app.session.can_go_back and app.charts.is_wanted is None
     is_at_top &= app.comparing.current is None or app.comparing.shows_both
     chosen = {"runs": "back"} if is_at_top else {}

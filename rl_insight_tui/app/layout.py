@@ -64,7 +64,8 @@ class Layout:
         self._legend.redraw()
         self._legend.set_lines(self._legend.drawn_lines)
         lines = _BAR_LINES + session.loading.following + summary.drawn_lines
-        lines += self._minimap.display + (_RULER_LINES + self._legend.drawn_lines) * has_lanes
+        if has_lanes:
+            lines += self._minimap.display + _RULER_LINES + self._legend.drawn_lines
         headings = 1 + any(session.focus)  # the breadcrumb gets a line
         note_lines = self.tables.note_lines if self.charts.display else 0
         wanted = lines, self.charts.display, summary.advice_lines + headings, note_lines
@@ -73,7 +74,7 @@ class Layout:
             session.set_size(panes.width, panes.height)
 
     def _share_lines(self) -> None:
-        """What the timeline does not need goes to the tables."""
+        """Shares out the lines. What the timeline does not need goes to the tables."""
         session, panes = self._session, self._session.panes
         lines = panes.timeline_lines if self.charts.display else 0
         self.charts.set_lines(lines)

@@ -27,7 +27,7 @@ def is_small(run: Run) -> bool:
 
 
 def within_budget(run: Run, labels: tuple[str, ...]) -> tuple[str, ...]:
-    """The most recently opened lanes whose events fit in memory."""
+    """Returns the most recently opened lanes whose events fit in memory."""
     events = 0
     for count, label in enumerate(reversed(labels)):
         if label in run.lane_numbers:

@@ -101,7 +101,7 @@ class Overlays:
         return False
 
     def toggle_replay(self, change: Change | None) -> None:
-        """A replay moves no event, so it closes the opened lanes."""
+        """Starts or ends the replay of a change. A replay moves no event, so it closes the opened lanes."""
         session = self._session
         if self.change is not None and (
             change is self.change or not session.panes.in_tables or change is None
@@ -137,11 +137,12 @@ class Overlays:
         if self.shows_classes:
             self._classes.get(on_screen, partial(_classes, run, on_screen, self._classes.latest or {}))
             classes = self._classes.latest or None
-        session.working = "Replaying…" * (
-            self.is_replay and self._replayed.pending
-        ) or f"Reading kernels… {percent(self._classes.progress)}" * (
-            self.shows_classes and self._classes.pending
-        )
+        if self.is_replay and self._replayed.pending:
+            session.working = "Replaying…"
+        elif self.shows_classes and self._classes.pending:
+            session.working = f"Reading kernels… {percent(self._classes.progress)}"
+        else:
+            session.working = ""
         if replayed is not self._shown[0] or classes is not self._shown[1]:
             self._shown, drawn = (replayed, classes), replayed.run if replayed else run
             session.painter = LanePainter(drawn, replayed.path if replayed else None, classes)

@@ -30,7 +30,7 @@ class RunUpdates:
         self.is_untouched = bookmark is None  # until the user presses a key
 
     def ask(self) -> None:
-        """From any thread."""
+        """Asks for the newest run to be taken. Any thread may call it."""
         if not self.is_due:
             self.is_due = True
             self._post(self.take)
@@ -73,9 +73,10 @@ class RunUpdates:
             session.notice = f"{worst.path}: {worst.message}" if worst else ""
 
     def _choose_opening_view(self) -> None:
-        """Grey bars say little, so classes colour a run with no phases.
+        """Chooses the first colours, and whether a lane begins opened.
 
-        On a tall screen a lane opens if it is the only one, or if its own row has no states to show.
+        Grey bars say little, so classes colour a run with no phases. On a tall screen a lane opens if it is
+        the only one, or if its own row has no states to show.
         """
         session, run = self._app.session, self._app.session.run
         if run.drawn_lanes and is_small(run) and not run.is_log_only:
@@ -87,7 +88,7 @@ class RunUpdates:
                 )
 
     def leave_empty_findings(self) -> None:
-        """With no finding to choose, the timeline has the keys, and traces open on their account."""
+        """Gives the timeline the keys if there is no finding to choose, and opens traces on their account."""
         session, tables = self._app.session, self._app.tables
         table = tables.state.table if tables.spec is why.FINDINGS else None
         if self.is_untouched and session.rows and table is not None and not len(table):

@@ -64,7 +64,7 @@ class Session:
 
     @property
     def has_tables(self) -> bool:
-        """Expert dumps fill a table, and no lane."""
+        """Whether any table has rows. Expert dumps fill a table, and no lane."""
         return bool(self.rows or self.run.attachments)
 
     @property
@@ -77,12 +77,12 @@ class Session:
 
     @property
     def drawn_lane(self) -> Lane:
-        """In a replay, it differs from the recorded one."""
+        """Returns the cursor's lane as it is drawn. In a replay, it differs from the recorded one."""
         return self.painter.run.drawn_lanes[self.view.lane]
 
     @property
     def time_ns(self) -> int:
-        """The cursor's, as it is described."""
+        """Returns the instant that the status line describes for the cursor."""
         return captured_near(self.lane, self.view)
 
     @property
@@ -91,7 +91,7 @@ class Session:
 
     @property
     def selected(self) -> int | None:
-        """The event under the cursor, as a position in its row's tracks."""
+        """Returns the event under the cursor, as a position in its row's tracks."""
         row = self.row
         return (
             row.level.near(self.view.cursor_ns, self.view.cell_ns // 2) if isinstance(row, TrackRow) else None
@@ -116,7 +116,7 @@ class Session:
     def gutter_cells(self) -> int:
         arrangement, cells = self.arrangement, self.painter.label_cells
         if arrangement.opened or arrangement.dense or arrangement.grouping != "none":
-            cells = max(cells, _WIDE_LABEL_CELLS + 6 * (self.panes.width >= 120))
+            cells = max(cells, _WIDE_LABEL_CELLS + (6 if self.panes.width >= 120 else 0))
         return min(_MARKER_CELLS + cells + _SHARE_CELLS, max(_MARKER_CELLS, self.panes.width // 2))
 
     def whole_run(self) -> Viewport:
@@ -127,7 +127,10 @@ class Session:
         self.changed()
 
     def set_run(self, run: Run) -> None:
-        """A view of the whole run grows with it. Any other stays on its instant and its lane."""
+        """Takes a newer state of the same run.
+
+        A view of the whole run grows with it. Any other stays on its instant and its lane.
+        """
         if not (run.drawn_lanes and self.run.drawn_lanes):  # there is no place to keep
             self._history.clear()
             self.run, self.view = _NO_RUN, Viewport().resize(self.view.columns)
@@ -164,13 +167,16 @@ class Session:
             self.stick()
 
     def replace_run(self, run: Run) -> None:
-        """Another run altogether, to which nothing carries over."""
+        """Shows another run altogether, to which nothing carries over."""
         self.run, self.arrangement, self.flagged = _NO_RUN, Arrangement(), ()
         self.search.query, self.row_key, self.fold = "", "", None
         self.set_run(run)
 
     def _open_on_steps(self) -> None:
-        """The view stays on them as files load and the screen is resized, until the user moves it."""
+        """Fits the view to the steps.
+
+        The view stays on them as files load and the screen is resized, until the user moves it.
+        """
         start_ns, end_ns = worth_a_look(self.run)
         self.view = self._clamped(self.view.fit(start_ns, end_ns))
         self._opening = self.view.window
@@ -217,7 +223,7 @@ class Session:
             self._lay_out()
 
     def move(self, view: Viewport, row_key: str | None = None) -> None:
-        """A move to another lane shows that lane, whatever hid it."""
+        """Moves the view. A move to another lane shows that lane, whatever hid it."""
         previous, self.view, self._sought = self.view, self._clamped(view), None
         self.loading.sticks &= self.view.window == previous.window
         if self.view.lane != previous.lane or row_key is not None:
@@ -238,7 +244,7 @@ class Session:
             self._history.append(place)
 
     def jump(self, view: Viewport | None, otherwise: str = "", row_key: str | None = None) -> None:
-        """A move that going back undoes."""
+        """Moves the view so that going back undoes it. With no view, it says `otherwise`."""
         if view is None:
             self.say(otherwise)
             return
@@ -326,7 +332,7 @@ class Session:
         self.arrange(arrangement)
 
     def _find_row(self) -> None:
-        """The row with the wanted key; else the lane's own, in the role that it has at the cursor."""
+        """Selects the row with the wanted key, or else the lane's own, in its role at the cursor."""
         spans = self.lane.spans
         index = spans.index_at(self.view.cursor_ns)
         phase = None if index is None else spans.phase[index]

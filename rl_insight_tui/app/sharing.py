@@ -33,7 +33,7 @@ _REMOTE_FONTS = re.compile(r"@font-face\s*\{[^}]*\}")
 
 
 def copy_selection(app: Controls) -> None:
-    """Terminals may ignore a request to copy, and never say so. The text is shown as well."""
+    """Copies the selection and shows it too, since a terminal may ignore the request and never say so."""
     session = app.session
 
     def copy(text: str) -> None:
@@ -50,7 +50,7 @@ def copy_selection(app: Controls) -> None:
 
 
 def _save(suffix: str, content: bytes) -> str:
-    """Under a name that is free, in the current folder. Returns what to tell the user."""
+    """Saves a file under a free name in the current folder, and returns what to tell the user."""
     for number in count(1):
         path = Path(f"rl-insight-tui-{number}{suffix}")
         try:

@@ -1,13 +1,15 @@
-"""What the explorer and the list of runs share: the theme, and how much the terminal can draw."""
+"""What the explorer and the list of runs share: a session, the theme, and how much the terminal can draw."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from textual import events
 from textual.app import App
 from textual.filter import LineFilter
 from textual.reactive import reactive
 
+from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.widgets.line_widget import AppearanceFilter, LineWidget
 from rl_insight_tui.base.config import Config
 from rl_insight_tui.render.theme import Appearance, Colours, terminal_theme
@@ -16,6 +18,7 @@ _Result = TypeVar("_Result")
 
 
 class ThemedApp(App[_Result], inherit_bindings=False):
+    session: Session
     appearance: reactive[Appearance] = reactive(Appearance(), init=False)
 
     def __init__(self, config: Config, only_ascii: bool) -> None:
@@ -25,6 +28,12 @@ class ThemedApp(App[_Result], inherit_bindings=False):
         appearance = Appearance(config.theme or terminal_theme(), self._colours(), only_ascii)
         self.set_reactive(ThemedApp.appearance, appearance)
         self._apply_appearance()
+
+    def on_unmount(self) -> None:
+        self.session.jobs.close()
+
+    def on_resize(self, event: events.Resize) -> None:
+        self.session.set_size(*event.size)
 
     def _colours(self) -> Colours:
         if self.no_color or self.console.color_system is None:

@@ -82,7 +82,7 @@ def selection_ns(session: Session) -> tuple[int, int] | None:
 
 
 def fit_selection(session: Session) -> None:
-    """The mark, if the cursor is in it and on no event."""
+    """Fits the view to the selection. That is the mark, if the cursor is in it and on no event."""
     mark_ns = session.mark_ns
     in_mark = mark_ns and mark_ns[0] <= session.view.cursor_ns <= mark_ns[1] and not session.event
     bounds_ns = mark_ns if in_mark else selection_ns(session)

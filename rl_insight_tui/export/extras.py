@@ -9,10 +9,12 @@ import msgspec
 import numpy as np
 
 from rl_insight_tui.analysis.experts.dumps import FORM, dump_folders
-from rl_insight_tui.base.privacy import public_path
+from rl_insight_tui.analysis.job.ending import endings
+from rl_insight_tui.analysis.job.goodput import goodput
+from rl_insight_tui.analysis.job.model import State
+from rl_insight_tui.base.privacy import public_path, public_text
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.export.job import job_to_store
-from rl_insight_tui.formats.exported.job import JOB
+from rl_insight_tui.formats.exported.job import JOB, StoredEvidence, StoredHours, StoredJob, StoredLaunch
 from rl_insight_tui.formats.model import Attachment
 from rl_insight_tui.formats.torch.expert_dump import LOADS
 from rl_insight_tui.frameworks.rllib.settings import CONFIG, TRIAL_FILES
@@ -52,7 +54,7 @@ def loose_attachments(run: Run, options: LoadOptions) -> Iterator[Attachment]:
         if (log := run.log) and log.kept and log.source == each.source:
             yield Attachment(TIMERS, _kept_timers(log), origin)
             yield Attachment(SERIES, _kept_series(log), origin)
-            yield Attachment(JOB, job_to_store(run), origin)
+            yield Attachment(JOB, _stored_job(run), origin)
             if (own := run.job.settings).values or own.host_gpus:
                 yield Attachment(SETTINGS, Stated(dict(own.values), host_gpus=own.host_gpus), origin)
             if log.samples.columns:
@@ -107,3 +109,35 @@ def _told_apart(found: dict[Source, str]) -> dict[Source, str]:
         else origin
         for source, origin in found.items()
     }
+
+
+def _stored_job(run: Run) -> StoredJob:
+    """Returns the job with its endings in our own words, so that no console text leaves with them."""
+    spent = goodput(run.job)
+    launches = [
+        StoredLaunch(
+            *life,
+            # Whoever opens it later cannot know whether the job still runs.
+            (State.UNKNOWN if each.state is State.RUNNING else each.state).value,
+            each.cause,
+            each.step,
+            each.phase,
+            list(each.ranks),
+            public_text(run.paths, each.message),
+            each.brief,
+            [
+                StoredEvidence(public_path(run.paths, e.path), public_text(run.paths, e.what), e.line, e.rank)
+                for e in each.evidence
+            ],
+            each.checkpoint,
+            each.advice,
+            list(each.commands),
+            list(each.notes),
+            list(each.survived),
+            each.memory_limit_bytes,
+        )
+        for life, each in zip(spent.launches, endings(run.job), strict=True)
+    ]
+    hours = [StoredHours(*row) for row in spent.rows]
+    rest = spent.planned_steps, spent.steps_left, spent.left_ns
+    return StoredJob(launches, hours, spent.has_clock, *rest, spent.interval_advice)

@@ -2,6 +2,8 @@
 
 import io
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
 from typing import Any, BinaryIO, cast
 
 import polars as pl
@@ -40,14 +42,27 @@ class Lazy:
 
         return cast(BinaryIO, Output())
 
-    def frame(self, schema: pl.Schema, parts: Callable[[list[str]], Iterable[pl.DataFrame]]) -> pl.LazyFrame:
+    def deferred(self, make: Callable[[], pl.DataFrame]) -> pl.LazyFrame:
+        """Returns a lazy frame that is made only if a query names it."""
+        made = cache(make)
+        return self.frame(lambda: made().schema, lambda _: [made()])
+
+    def frame(
+        self,
+        schema: pl.Schema | Callable[[], pl.Schema],
+        parts: Callable[[list[str]], Iterable[pl.DataFrame]],
+    ) -> pl.LazyFrame:
         """Returns a lazy frame of the parts. `parts` is told which columns are needed."""
+
+        def read_schema() -> pl.Schema:
+            with self._keeping_error():
+                return schema() if callable(schema) else schema
 
         def source(
             columns: list[str] | None, predicate: pl.Expr | None, rows: int | None, _: int | None
         ) -> Iterator[pl.DataFrame]:
-            try:
-                for part in parts(schema.names() if columns is None else columns):
+            with self._keeping_error():
+                for part in parts(read_schema().names() if columns is None else columns):
                     if rows is not None:
                         part = part.head(rows)
                         rows -= len(part)
@@ -55,8 +70,13 @@ class Lazy:
                     yield part if columns is None else part.select(columns)
                     if rows == 0:
                         return
-            except (InputError, OSError, KeyboardInterrupt, SystemExit) as error:
-                self._error = error
-                raise RuntimeError from error
 
-        return register_io_source(source, schema=schema)
+        return register_io_source(source, schema=read_schema)
+
+    @contextmanager
+    def _keeping_error(self) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, OSError, KeyboardInterrupt, SystemExit) as error:
+            self._error = error
+            raise RuntimeError from error

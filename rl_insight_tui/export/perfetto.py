@@ -172,7 +172,7 @@ _NESTING_LAYERS = 8  # tried for each event, which then takes any thread that is
 
 
 class _Pool:
-    """Numbers that are each lent until some time. The lowest free one goes first."""
+    """A pool of numbers, each lent until some time. The lowest free one goes first."""
 
     def __init__(self) -> None:
         self._free: list[int] = []

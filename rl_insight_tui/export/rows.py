@@ -28,7 +28,7 @@ _FOUND_AGAIN = ("cache_unwritable", "missing_rollout")  # on reopening, if they 
 
 
 class Row(NamedTuple):
-    """One that is not an event."""
+    """A row of an export that is not an event."""
 
     kind: str
     name: str | None
@@ -86,7 +86,10 @@ def stretches(run: Run, options: LoadOptions) -> Iterator[Stretch]:
 
 
 def _spans_by_capture(run: Run, lane: Lane) -> list[list[Row]]:
-    """Spans go with the lane's first capture, or with their own where `--no-align` moves captures apart."""
+    """Returns a lane's spans for each of its captures.
+
+    All go with the first capture, unless `--no-align` moves the captures apart.
+    """
     found: list[list[Row]] = [[] for _ in lane.captures]
     move_apart = len({capture.clock for capture in lane.captures}) > 1
     starts_ns = [capture.start_ns - run.origin_ns for capture in lane.captures]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import cache, partial
 
 import numpy as np
 import polars as pl
@@ -28,7 +29,6 @@ _READS_ONLY = re.compile(
     r"(?:select|with|from|values|show|describe|explain)\b",
     re.IGNORECASE | re.DOTALL,
 )
-_USES_CAUSES = re.compile(r"cause|(?<!\()\*|columns|describe", re.IGNORECASE)  # working them out reads events
 _TEXT, _NUMBER = pl.String(), pl.Int64()
 _EVENTS = pl.Schema(
     {"lane": _TEXT, "rank": _NUMBER, "step": _NUMBER}
@@ -110,14 +110,14 @@ def phases(run: Run) -> pl.DataFrame:
     return rows.insert_column(rows.columns.index("end_ns") + 1, DURATION_NS.alias("duration_ns"))
 
 
-def gaps(run: Run, min_ns: int = 0, explained: bool = True) -> pl.DataFrame:
-    rows = longest_gaps(run, min_ns)
-    return with_causes(run, rows) if explained else rows
+def gaps(run: Run, min_ns: int = 0) -> pl.DataFrame:
+    return with_causes(run, longest_gaps(run, min_ns))
 
 
 _VIEWS = {table: name for name, table in VIEW_TABLES.items()}
 _OTHERS: dict[str, Callable[[Run], pl.DataFrame]] = {
     "phases": phases,
+    "gaps": gaps,
     "lanes": by_lane,
     "findings": lambda run: findings_frame(find(run)),
     "account": account,
@@ -127,22 +127,29 @@ TABLES = (*RUN_TABLES, *_VIEWS)
 
 
 def query(run: Run, sql: str) -> pl.DataFrame:
-    """Raises polars' own errors for a wrong query."""
+    """Runs a query that only reads. A wrong one raises polars' own errors."""
     if not _READS_ONLY.match(sql):
         raise pl.exceptions.SQLInterfaceError(
             "a query only reads, so it begins with SELECT or WITH; `export` writes files"
         )
     with Lazy() as lazy:
         events = lazy.frame(_KEYED_EVENTS, lambda _: _keyed_event_frames(run))
-        tables = {"events": events.with_columns(detail_columns(run)).drop("event")}
-        for name in TABLES[1:]:
-            is_used = re.search(rf"\b{name}\b", sql, re.IGNORECASE)
-            tables[name] = table(run, name, sql).lazy() if is_used else pl.LazyFrame()
+        tables = {name: lazy.deferred(partial(table, run, name)) for name in TABLES[1:]}
+        tables["events"] = events.with_columns(detail_columns(run)).drop("event")
+        tables["gaps"] = _lazy_gaps(run, lazy)
         return pl.SQLContext(tables).execute(sql, eager=False).collect()
 
 
-def table(run: Run, name: str, sql: str = "*") -> pl.DataFrame:
-    """Returns any table but `events`. `sql` is the query that will read it."""
-    if name == "gaps":
-        return gaps(run, explained=bool(_USES_CAUSES.search(sql)))
+def _lazy_gaps(run: Run, lazy: Lazy) -> pl.LazyFrame:
+    """Returns the gaps, with their causes only if the query reads those, since that takes the events."""
+    plain = cache(lambda: longest_gaps(run, 0))
+
+    def parts(columns: list[str]) -> list[pl.DataFrame]:
+        return [plain() if set(columns) <= set(plain().columns) else with_causes(run, plain())]
+
+    return lazy.frame(lambda: with_causes(run, plain().clear()).schema, parts)
+
+
+def table(run: Run, name: str) -> pl.DataFrame:
+    """Returns any table but `events`."""
     return view_named(_VIEWS[name]).summary(run).rows if name in _VIEWS else _OTHERS[name](run)

@@ -64,24 +64,17 @@ def _holds_data(file: Path) -> bool:
     try:
         found = detect(file)
     except InputError as error:
+        named = file.resolve()
+        if error.kind == "empty_file":  # Our own exports end in .gz too, and a script may create one first.
+            named = named.with_name(named.name.removesuffix(".gz"))
         return (
             error.kind not in ("foreign_file", "empty_file")
             or is_archive(read_head(file))
-            or file.resolve().name == "params.json"
-            or _is_named_like_a_trace(file.resolve())
-            or any(ascend_folder.is_capture_folder(folder) for folder in file.resolve().parents[:2])
+            or named.name == "params.json"
+            or read_path(named).looks_like_trace
+            or any(ascend_folder.is_capture_folder(folder) for folder in named.parents[:2])
         )
     return found not in (exported_parquet.FORMAT, exported_perfetto.FORMAT) and not is_own_table(file)
-
-
-def _is_named_like_a_trace(file: Path) -> bool:
-    """Whether a file has a trace's name.
-
-    Our Perfetto exports end in .json.gz too, so that suffix counts only on packed data.
-    """
-    with file.open("rb") as content:
-        is_packed = content.read(2) == b"\x1f\x8b"
-    return read_path(file if is_packed else file.with_name(file.name.removesuffix(".gz"))).looks_like_trace
 
 
 @contextmanager

@@ -69,7 +69,10 @@ class Layout:
         return replace(self, fields=self.fields[: max(1, sum(end - GAP_CELLS <= width for end in ends))])
 
     def header(self, sort: tuple[str, bool] | None = None) -> Text:
-        """`sort` is a key, and whether it falls. Its arrow stands in the gap after its column's title."""
+        """Returns the line of titles.
+
+        `sort` is a key and whether it falls, and its arrow stands in the gap after its column's title.
+        """
         titles, x = self._line([Text(column.title, palette.DIM) for column, _ in self.fields]), 0
         for column, cells in self.fields:
             if sort and column.sort_by == sort[0]:

@@ -59,12 +59,8 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
 
     def __init__(self, load: LiveLoad, state: ListState, config: Config, only_ascii: bool = False) -> None:
         super().__init__(config, only_ascii)
-        self._load, self.state, self._redraw_due, self._is_untouched = (
-            load,
-            state,
-            False,
-            not state.shown.rows,
-        )
+        self._load, self.state = load, state
+        self._redraw_due, self._is_untouched = False, not state.shown.rows
         self._keys = {name: action.keys for name, action in Keymap(config.keys).actions.items()} | _OWN_KEYS
         self.session = Session(self.call_later, self._changed)
         self.view, self.prompt = ListView(self.session, state), Prompt(self._changed)
@@ -105,18 +101,15 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
         self._load.on_change = self._changed
         self._redraw()
 
-    def on_unmount(self) -> None:
-        self.session.jobs.close()
-
-    def on_resize(self, event: events.Resize) -> None:
-        self.session.set_size(*event.size)
-
     @property
     def is_settled(self) -> bool:
         return not (self._redraw_due or self.session.jobs.running)
 
     def _changed(self) -> None:
-        """The loader's thread calls it too, so the flag is set before the drawing can clear it."""
+        """Queues a redraw.
+
+        The loader's thread calls it too, so the flag is set before the drawing can clear it.
+        """
         if not self._redraw_due:
             self._redraw_due = True
             self.call_later(self._redraw)
@@ -159,7 +152,7 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
 
     @property
     def _whole_runs(self) -> Runs | None:
-        """The runs that the rows number, once every file has loaded."""
+        """Returns the runs that the rows number, once every file has loaded."""
         load = self._load.state
         is_current = self.state.listing.runs is load.runs and len(self.state.listing.rows) == len(
             self.state.shown.rows
@@ -186,7 +179,7 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
         ]
 
     async def on_event(self, event: events.Event) -> None:
-        """Keys are taken here, so that they act in the order in which they came."""
+        """Runs a key's action at once, so that keys act in the order in which they came."""
         is_typed = isinstance(event, events.Key) and not event.is_forwarded and len(self.screen_stack) == 1
         if isinstance(event, events.Key) and is_typed and not self.prompt.is_open:
             self._is_untouched, self.session.notice = False, ""

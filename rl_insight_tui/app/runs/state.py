@@ -31,12 +31,12 @@ class ListState:
         return self.shown.rows[self.frame[self.row, "at"]] if len(self.frame) else None
 
     def _now(self, old: Listed) -> Listed | None:
-        """The row that stands for the same run. Numbers change while runs are still being found."""
+        """Returns the row that stands for the same run. Numbers change while runs are still being found."""
         alike = [row for row in self.shown.rows if (row.path, row.name) == (old.path, old.name)]
         return next((row for row in alike if row.number == old.number), alike[0] if alike else None)
 
     def take_rows(self) -> None:
-        """The selection stays on its run, unless it never left the top."""
+        """Takes the listing's newest rows. The selection stays on its run, unless it never left the top."""
         if self.shown.rows == self.listing.rows:
             return
         before = self.selected if self.row else None
@@ -68,7 +68,7 @@ class ListState:
         self._arrange()
 
     def sort_by(self, key: str | None) -> None:
-        """Choosing a column again turns it round."""
+        """Sorts by a column. Choosing it again reverses the order."""
         is_again = self.sort is not None and self.sort[0] == key
         self.sort = (key, not self.sort[1] if self.sort and is_again else key in _FALLING) if key else None
         self._arrange()

@@ -112,10 +112,13 @@ class ListView(LineWidget):
             settings = self._paragraph(text, max(2, room // 3))
         verdict = " ".join(block.plain for block in self.about if isinstance(block, Sentence))
         lines = [_band(title, width), *self._paragraph(Text(verdict), room - 1 - len(settings)), *settings]
-        for block in self.about if room - len(lines) > _CHART_LINES else ():
+        if room - len(lines) <= _CHART_LINES:
+            return lines
+        for block in self.about:
             if not isinstance(block, Sentence):
                 chart = [Text(), *(Text(" ") + line for line in block_lines(block, width - 2))]
-                lines += chart if len(lines) + len(chart) <= room else []
+                if len(lines) + len(chart) <= room:
+                    lines += chart
         return lines
 
     def _overlay(self, room: int) -> Iterator[Text]:

@@ -31,7 +31,7 @@ def _explain(row: Row) -> Text:
 
 
 def _show_phase(session: Session, row: Row) -> None:
-    """Its longest stretch on either side."""
+    """Shows the phase's longest span on either side."""
     spans = session.run.spans
     spans = spans.filter(spans["phase"] == (row.get("phase") or row["name"]))
     if spans.is_empty():

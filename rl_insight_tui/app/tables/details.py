@@ -94,7 +94,7 @@ def _lane_fields(run: Run, cursor: Cursor) -> Iterator[Field]:
 
 
 def _meaning(run: Run, cursor: Cursor) -> Iterator[Field]:
-    """What `explain` says about the selected timer, or else the phase."""
+    """Yields what `explain` says about the selected timer, or else the phase."""
     lane, name = cursor.lane, None
     if not cursor.event and (index := lane.spans.index_at(cursor.time_ns)) is not None:
         name = run.phase_name(int(lane.spans.phase[index]))
@@ -108,7 +108,10 @@ def _meaning(run: Run, cursor: Cursor) -> Iterator[Field]:
 def describe(run: Run, cursor: Cursor) -> list[Field]:
     own = _event_fields(run, cursor, cursor.event) if cursor.event else _lane_fields(run, cursor)
     return [
-        (printable(name), printable(value[:_MAX_CHARACTERS] + "…" * (len(value) > _MAX_CHARACTERS)))
+        (
+            printable(name),
+            printable(value if len(value) <= _MAX_CHARACTERS else f"{value[:_MAX_CHARACTERS]}…"),
+        )
         for name, value in (*own, *_meaning(run, cursor))
     ]
 

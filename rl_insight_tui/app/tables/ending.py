@@ -29,7 +29,7 @@ def _advice(run: Run) -> str:
 
 
 def advice_of(run: Run) -> list[Text]:
-    """What must be read whole beside the tables of an ending, and a line for each row of a hang."""
+    """Returns what must be read whole beside the tables of an ending, and a line for each row of a hang."""
     texts = [Text(_advice(run))] if _has_ending(run) else []
     if HANG.applies(run) and (stands := _stands(run)):
         texts += [Text(_about(run, stands[0])), Text("\n".join("." * (1 + min(len(stands), _STANDS_SHOWN))))]
@@ -57,7 +57,7 @@ def _build_ending(request: Request, report: OnProgress) -> Table:
 
 
 def ending_place(run: Run, at: int | None = 0) -> Place | None:
-    """Where a piece of the ending's evidence is. With none in a text, that is the end of the log."""
+    """Returns where a piece of the ending's evidence is, or the end of the log if it is in no text."""
     texts, evidence = consoles(run.job), ending(run).evidence
     if at is not None and at < len(evidence) and (own := evidence[at]).source in texts:
         return Place(own.source, own.offset, own.line)

@@ -60,8 +60,10 @@ def _explain_peers(row: Row) -> Text:
     lane, typical = row["names"]
     own = f"{duration(row['self_ns'])} in {plural(row['count'], 'call')}"
     usual = f"{duration(row['typical_ns'])} in {plural(row['count_typical'], 'call')}"
-    waits = " A collective is shortest on the rank that the others wait for." * (row["kind"] in _WAITS)
-    return Text.assemble(f"{lane} took {own}, and {typical} {usual}.{waits} ", (row["name"], palette.DIM))
+    text = f"{lane} took {own}, and {typical} {usual}. "
+    if row["kind"] in _WAITS:
+        text += "A collective is shortest on the rank that the others wait for. "
+    return Text.assemble(text, (row["name"], palette.DIM))
 
 
 PEERS = TableSpec(

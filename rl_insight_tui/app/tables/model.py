@@ -17,7 +17,7 @@ from rl_insight_tui.app.tables.spec import Request, TableSpec, show_longest_even
 from rl_insight_tui.base.text import plural
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.render import palette
-from rl_insight_tui.render.charts.experts import load_chart
+from rl_insight_tui.render.charts.plots import load_chart
 from rl_insight_tui.render.table import lay_out
 from rl_insight_tui.render.timeline.markers import ALLOCATED_ROW_KEY
 from rl_insight_tui.report import experts, logged_memory, memory

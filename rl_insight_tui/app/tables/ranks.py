@@ -49,15 +49,16 @@ def _build_totals(request: Request, report: OnProgress) -> Table:
     def lead(row: Row) -> str:
         return change(row["lead_ns"])
 
-    columns = [
-        tables.name_column("lane", "lane"),
-        *[tables.name_column("pool", "pool", spare=2)] * (frame["pool"].n_unique() > 1),
+    columns = [tables.name_column("lane", "lane")]
+    if frame["pool"].n_unique() > 1:
+        columns.append(tables.name_column("pool", "pool", spare=2))
+    columns += [
         tables.time_column("own time", "own_ns"),
         Column("", lambda row: "■" * round(_BAR_CELLS * row["own_ns"] / most_ns), is_text=True, spare=4),
-        *[Column("over median", lead, "lead_ns")] * (len(frame) > 1),
-        tables.time_column("captured", "duration_ns", spare=2),
-        *tables.state_columns(frame),
     ]
+    if len(frame) > 1:
+        columns.append(Column("over median", lead, "lead_ns"))
+    columns += [tables.time_column("captured", "duration_ns", spare=2), *tables.state_columns(frame)]
     return Table(frame, columns, "Nothing was captured here.")
 
 

@@ -25,15 +25,13 @@ def _severity(row: Row) -> Styled:
 
 
 def _build_problems(request: Request, report: OnProgress) -> Table:
-    """A problem with a file that is on no lane may bear on any scope."""
+    """Lists the problems in scope. A problem with a file that is on no lane may bear on any scope."""
     run, scope = request.run, request.scope
     shown = run.captures if scope.is_whole else [capture for _, capture, _ in captures_in(scope, report)]
     hidden = {capture.path for capture in run.captures} - {capture.path for capture in shown}
     rows = [(str(p.severity), p.count, p.path, p.message) for p in run.problems if p.path not in hidden]
-    outside = len(run.problems) - len(rows)
-    rows += [(str(Severity.NOTE), outside, "", f"Outside this scope: {plural(outside, 'problem')}.")] * bool(
-        outside
-    )
+    if outside := len(run.problems) - len(rows):
+        rows.append((str(Severity.NOTE), outside, "", f"Outside this scope: {plural(outside, 'problem')}."))
     columns = [
         Column("severity", _severity, "severity", is_text=True),
         number_column("count", "count"),

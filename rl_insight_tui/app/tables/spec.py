@@ -76,7 +76,7 @@ class TableSpec:
     chart: Callable[[Row, int, int], list[Text]] | None = None  # of a row, in the free cells and lines
 
     def cells_of(self, width: int) -> int:
-        """Of a narrow screen."""
+        """Returns the cells that the table takes on a narrow screen of this width."""
         return self.narrow_cells * width // 80
 
     def request(self, session: Session, options: LoadOptions, width: int) -> Request:

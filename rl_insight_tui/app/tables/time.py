@@ -28,7 +28,7 @@ _MINOR_SHARE = 0.01  # of the step. Such phases follow the others.
 
 
 def _in_phases(tree: pl.DataFrame, phases: frozenset[str | None]) -> pl.Series:
-    """The timers of those phases, with all that lies inside them and all that they lie in."""
+    """Returns which timers belong to the phases, lie inside those that do, or contain them."""
     kept = [False] * len(tree)
     path: list[tuple[int, bool]] = []  # from the root to the row, and whether each is in one of the phases
     for at, (depth, phase) in enumerate(tree.select("depth", "phase").rows()):
@@ -41,7 +41,7 @@ def _in_phases(tree: pl.DataFrame, phases: frozenset[str | None]) -> pl.Series:
 
 
 def _rows(request: Request, log: Log, step: int | None) -> pl.DataFrame:
-    """The tree, then the measures. Both are of the steps in scope."""
+    """Returns the tree of timers and then the measures, both for the steps in scope."""
     rows = log.shown_rows
     scope = request.scope
     if (scope.range_ns or scope.steps is not None) and log.run_steps:
@@ -75,7 +75,7 @@ def _rows(request: Request, log: Log, step: int | None) -> pl.DataFrame:
 
 
 def _for_measures(column: Column) -> Column:
-    """A measure has a median and a trend, but is no time."""
+    """Adapts a column to measures, which have a median and a trend but are not times."""
 
     def text(row: Row) -> str | Styled:
         if row["unit"] is None or column.is_text:
@@ -142,7 +142,7 @@ def _build_phases(request: Request, report: OnProgress) -> Table:
 
 
 def _open_phases(session: Session, row: Row) -> None:
-    """The slowest lane in its worst step; for time in no phase, its longest stretch."""
+    """Shows the phase's slowest lane in its worst step, or the longest span of time in no phase."""
     spans = spans_in(session.scope).filter(pl.col("phase").eq_missing(row["phase"]))
     if row["slowest_lane"] is not None:
         spans = spans.filter(
@@ -180,7 +180,10 @@ _LEAST_BAR_CELLS, _NUMBERS_CELLS = 10, 28
 
 
 def _build_steps(request: Request, report: OnProgress) -> Table:
-    """A step keeps its whole length. Its bar shows the phases and lanes in scope, and dots for the rest."""
+    """Lists the steps in scope, each at its whole length.
+
+    A step's bar shows the phases and lanes in scope, and dots for the rest.
+    """
     scope, frame = request.scope, summary.by_step(request.run.step_spans)
     if scope.phases is not None or scope.picks_lanes:
         own = summary.by_step(spans_in(replace(scope, range_ns=None)))
@@ -217,10 +220,10 @@ def _explain_steps(row: Row) -> Text:
     phases = ", ".join(
         f"{short_name(each['phase'])} {duration(each['duration_ns'])}" for each in row["phases"] or ()
     )
-    return Text(
-        f"Step {row['step']} took {duration(row['duration_ns'])}."
-        + f" On the lane where each took longest: {phases}." * bool(phases)
-    )
+    text = Text(f"Step {row['step']} took {duration(row['duration_ns'])}.")
+    if phases:
+        text.append(f" On the lane where each took longest: {phases}.")
+    return text
 
 
 STEPS = TableSpec(

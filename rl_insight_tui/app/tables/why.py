@@ -54,11 +54,11 @@ def _after_the_findings(run: Run) -> list[Row]:
 
 
 def _bounded(row: Row, saving: str) -> str:
-    return "≤" * bool(row["is_ceiling"] and row["saves_ns"] and saving[0].isdigit()) + saving
+    return f"≤{saving}" if row["is_ceiling"] and row["saves_ns"] and saving[0].isdigit() else saving
 
 
 def _in_scope(findings: list[Finding], scope: Scope) -> list[bool]:
-    """One that names no lane, step or phase is about all of them."""
+    """Returns which findings are in scope. One that names no lane, step or phase is about all of them."""
     labels, steps = {lane.label for lane in scope.lanes}, steps_in(scope)
 
     def touches(finding: Finding) -> bool:
@@ -78,7 +78,7 @@ def _in_scope(findings: list[Finding], scope: Scope) -> list[bool]:
 
 
 def _build_findings(request: Request, report: OnProgress) -> Table:
-    """What `triage` is unsure of follows the findings, as rows with no place to go to."""
+    """Lists the findings, and then what `triage` is unsure of as rows that lead nowhere."""
     if request.run.spans.is_empty():
         return Table(findings_frame([]).with_row_index("number"), [], NO_FINDINGS)
     result, colours = triage_of(request.run), request.colours
@@ -115,26 +115,21 @@ def _build_findings(request: Request, report: OnProgress) -> Table:
     def phase(row: Row) -> Styled:
         return Styled(short_name(row["phase"] or ""), colours.ink(row["phase"]))
 
-    columns = [
-        Column("finding", kind, "kind", is_text=True),
-        Column("saves", saves, "saves_ns"),
-        *[Column("of step", share, spare=1)] * (request.width >= _LEAST_CELLS_WITH_EVIDENCE),
-        *[Column("steps", lambda row: numbered("", row["steps"]), is_text=True, spare=3)]
-        * any(finding.steps for finding in result.findings),
-        *[Column("phase", phase, "phase", is_text=True, spare=2)]
-        * any(finding.phase for finding in result.findings),
-        Column(
-            "evidence",
-            lambda row: row["message"] or "as the verdict says",
-            "message",
-            is_text=True,
-            least_cells=40,
-        ),
-    ]
-    if request.width < _LEAST_CELLS_WITH_EVIDENCE:  # which then stands beside the table
-        columns[-1:] = [Column("lanes", lanes, is_text=True, keeps_end=True, least_cells=_LANES_CELLS)] * any(
-            finding.lanes for finding in result.findings
-        )
+    def evidence(row: Row) -> str:
+        return row["message"] or "as the verdict says"
+
+    is_wide = request.width >= _LEAST_CELLS_WITH_EVIDENCE  # Otherwise the evidence stands beside the table.
+    columns = [Column("finding", kind, "kind", is_text=True), Column("saves", saves, "saves_ns")]
+    if is_wide:
+        columns.append(Column("of step", share, spare=1))
+    if any(finding.steps for finding in result.findings):
+        columns.append(Column("steps", lambda row: numbered("", row["steps"]), is_text=True, spare=3))
+    if any(finding.phase for finding in result.findings):
+        columns.append(Column("phase", phase, "phase", is_text=True, spare=2))
+    if is_wide:
+        columns.append(Column("evidence", evidence, "message", is_text=True, least_cells=40))
+    elif any(finding.lanes for finding in result.findings):
+        columns.append(Column("lanes", lanes, is_text=True, keeps_end=True, least_cells=_LANES_CELLS))
     return Table(pl.concat([frame, pl.DataFrame(notes, frame.schema)]), columns)
 
 
@@ -154,7 +149,10 @@ def _all_changes(run: Run) -> Change:
 
 
 def change_of(run: Run, number: Hashable) -> Change | None:
-    """What a replay would do to fix a row's finding. The number after the last stands for all together."""
+    """Returns what a replay would do to fix a row's finding.
+
+    The number after the last stands for all together.
+    """
     if not isinstance(number, int):
         return None
     found = triage_of(run).findings
@@ -166,7 +164,7 @@ def _advice(message: str, hint: str) -> Text:
 
 
 def advice_of(run: Run) -> list[Text]:
-    """What must be read whole, on any screen."""
+    """Returns the texts that must be read whole, on any screen."""
     found = triage_of(run).findings
     return [*(_advice(finding_message(run, each), each.hint) for each in found), *map(Text, _notes(run))]
 
@@ -204,7 +202,10 @@ _PHASE_CELLS = 14  # a phase takes its short name before a column gives way
 
 
 def account_in(scope: Scope) -> tuple[pl.DataFrame, frozenset[int] | None]:
-    """With the steps that it is of. A mark in no step leaves them open."""
+    """Returns the account of the scope, and the steps that it covers.
+
+    Those are None for a mark that lies in no step.
+    """
     steps = steps_in(scope) or scope.steps
     if steps is not None or scope.picks_lanes:
         return account(scope.run, steps, scope.lanes), steps

@@ -79,7 +79,7 @@ class Header(Bar):
 
 
 class Legend(LineWidget):
-    """A row's own takes the place of the lanes', in as many lines, so that nothing moves."""
+    """The legend of the lanes. A row's own legend takes its place in as many lines, so that nothing moves."""
 
     def depends_on(self) -> Hashable:
         session = self.session
@@ -108,8 +108,10 @@ class Status(Bar):
         if not (session.panes.is_in_use or session.notice or session.working or charts.compared):
             return Text()  # Nobody has put the cursor anywhere yet.
         if charts.is_shown and (dashboard := charts.dashboard) and not session.notice:
-            place = charts.found.index(key) + 1 if (key := next(iter(charts.keys), "")) in charts.found else 0
-            found = Text(f" {place:,} of {plural(len(charts.found), 'key')} " * bool(place), palette.MATCH)
+            found = Text()
+            if charts.keys and charts.keys[0] in charts.found:
+                place = charts.found.index(charts.keys[0]) + 1
+                found = Text(f" {place:,} of {plural(len(charts.found), 'key')} ", palette.MATCH)
             return _both_ends(dashboard.status(charts.view), found, width)
         if charts.is_shown and charts.compared and not session.notice:
             return Text(

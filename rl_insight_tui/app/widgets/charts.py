@@ -44,7 +44,7 @@ class Charts(LineWidget):
 
     @property
     def dashboard(self) -> Dashboard | None:
-        """While a followed log's new one is being made, the last stays."""
+        """Returns the shown log's charts. While those of a followed log are made anew, the last ones stay."""
         if (log := self.shown_log) is None:
             return None
         colours = PhaseColours.of(self.session.run.phases)
@@ -81,7 +81,7 @@ class Charts(LineWidget):
             self.view = dashboard.at_step(self.view, int(spans.step[index]))
 
     def step_ns(self) -> tuple[int, int] | None:
-        """Where the cursor's step lies on the lane."""
+        """Returns where the cursor's step lies on the lane."""
         if not (self._dashboard and self.session.rows):
             return None
         spans = self.session.lane.spans

@@ -190,7 +190,10 @@ class Console(ModalScreen[None]):
         self.action_move(-3)
 
     def _change(self, change: Callable[[_View], _View]) -> None:
-        """Changes run in order and off the UI thread, since one may read gigabytes."""
+        """Queues a change of the view.
+
+        Changes run in order and off the UI thread, since one may read gigabytes.
+        """
         self._queued.append(change)
         if len(self._queued) == 1:
             self.run_worker(self._work, thread=True)
@@ -216,7 +219,7 @@ class Console(ModalScreen[None]):
             self._draw()
 
     def action_close(self) -> None:
-        """While a long search runs, the key only stops it."""
+        """Closes the console, or only stops a long search if one is running."""
         if self._queued and self.view.text:
             self.workers.cancel_node(self)
             self._queued = []
@@ -302,7 +305,10 @@ class Console(ModalScreen[None]):
         return line
 
     def _lines(self) -> list[Text]:
-        """The cursor's line is wrapped, since a step's or an error's is far wider than a screen."""
+        """Returns the lines on screen.
+
+        The cursor's line is wrapped, since a step's or an error's is far wider than a screen.
+        """
         view = self.view
         if not view.lines:
             return []

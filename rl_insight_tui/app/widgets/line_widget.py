@@ -27,13 +27,16 @@ _NEARLY_ALL = 0.6  # of a line. Cutting the rest off costs more time than its by
 
 class _WholeStrip(Strip):
     def divide(self, cuts: Iterable[int]) -> Sequence[Strip]:
-        """Textual would cache the strip in itself, and collecting such cycles holds up a frame."""
+        """Cuts the strip, but returns a whole one as it is.
+
+        Textual would cache the strip in itself, and collecting such cycles holds up a frame.
+        """
         cuts = list(cuts)
         return [self] if cuts == [self.cell_length] else super().divide(cuts)
 
 
 class LineWidget(Widget):
-    """Textual resends all that is refreshed, so only the cells that differ from the last drawing are."""
+    """A widget that refreshes only its changed cells, since Textual resends all that is refreshed."""
 
     ALLOW_SELECT = False
     PAPER = palette.PAGE
@@ -54,7 +57,7 @@ class LineWidget(Widget):
             await super().on_event(event)
 
     def depends_on(self) -> Hashable:
-        """All that the drawing depends on besides the size, or None to draw after every change."""
+        """Returns all that the drawing depends on besides the size, or None to draw after every change."""
         return None
 
     def redraw(self) -> None:
@@ -87,7 +90,7 @@ class LineWidget(Widget):
             self.styles.height = lines
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        """Our lines are finished, so Textual's styling of each one is skipped."""
+        """Returns our finished lines, and skips Textual's styling of each one."""
         lines = []
         for y in crop.line_range:
             strip = self._strips[y] if y < len(self._strips) else self.strip([])
@@ -107,7 +110,7 @@ class LineWidget(Widget):
         return text.render(self.app.console)
 
     def wrapped(self, text: Text, width: int) -> list[Text]:
-        """A number stays on the line of its unit."""
+        """Wraps a text, and keeps each number on the line of its unit."""
         text = text.copy()
         text.plain = _BEFORE_UNIT.sub(_TIE, text.plain)
         lines = list(text.wrap(self.app.console, max(8, width)))
@@ -116,12 +119,12 @@ class LineWidget(Widget):
         return lines
 
     def strip(self, content: Text | Iterable[Segment]) -> Strip:
-        """Padded to the screen."""
+        """Returns a line padded to the width of the screen."""
         segments = list(self.segments(content) if isinstance(content, Text) else content)
         return self.exact_strip(Segment.adjust_line_length(segments, self.session.panes.width))
 
     def exact_strip(self, segments: Iterable[Segment]) -> Strip:
-        """Of segments as wide as the screen. Each gets a style, which Textual's filters need."""
+        """Joins segments that are as wide as the screen. Each gets a style, which Textual's filters need."""
         merged: list[Segment] = []
         last, known = None, self._on_paper
         for segment in segments:
@@ -144,7 +147,7 @@ class LineWidget(Widget):
 
 @lru_cache(maxsize=_KEPT_STYLES)
 def _shared(style: Style) -> Style:
-    """One object for equal styles."""
+    """Returns one object for all equal styles."""
     return style
 
 

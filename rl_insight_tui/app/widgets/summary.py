@@ -27,7 +27,7 @@ _LEAD_CHARACTERS = 40
 
 
 def with_lead(sentence: str) -> Text:
-    """What comes before the colon stands out."""
+    """Returns a sentence in which what comes before the colon stands out."""
     text = Text(sentence)
     text.stylize(palette.STRONG, 0, sentence.find(":", 0, _LEAD_CHARACTERS) + 1)
     return text
@@ -61,19 +61,22 @@ class Summary(LineWidget):
 
     @property
     def gives_way(self) -> bool:
-        """On a low screen, to an opened lane or to large tables."""
+        """Whether the summary gives up its lines.
+
+        On a low screen it does so to an opened lane or to large tables.
+        """
         panes = self.session.panes
         needs_room = bool(self.session.arrangement.opened) or panes.table_size != "normal"
         return panes.height < TALL_LINES and (needs_room or panes.height < _LINES_FOR_A_BAR)
 
     @property
     def _is_stepless(self) -> bool:
-        """A job that left only an error or dumps has a verdict too."""
+        """Whether the job left only an error or dumps. It has a verdict all the same."""
         return bool(self.session.run.job.launches and not self.session.run.drawn_lanes)
 
     @property
     def _step_asked_about(self) -> int | None:
-        """The logged step under the cursor, once that has left the newest, on which the explorer opens."""
+        """Returns the logged step under the cursor, unless that is the newest, where the explorer opens."""
         session, log = self.session, self.session.run.log
         if not (log and log.kept and session.run.is_log_only and session.rows):
             return None
@@ -111,7 +114,7 @@ class Summary(LineWidget):
         yield from (self.strip(Text.assemble(" ", line)) for line in lines)
 
     def _lines(self, width: int) -> list[Text]:
-        """While a followed run is judged anew, the last verdict stays."""
+        """Returns the verdict and the bars. While a followed run is judged anew, the last verdict stays."""
         if self._job.latest is None:
             return [Text(self._job.error or "Working out where the time goes…", palette.DIM), Text()]
         first_advice, advice, verdicts, blocks = self._job.latest

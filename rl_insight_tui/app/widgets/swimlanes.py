@@ -49,7 +49,10 @@ def _picks(
 
 
 class Swimlanes(LineWidget):
-    """Tall lanes carry their own phase names. One-line lanes share a top line: the current lane's."""
+    """The rows of the timeline.
+
+    Tall lanes carry their own phase names. One-line lanes share a top line: the current lane's.
+    """
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -75,7 +78,10 @@ class Swimlanes(LineWidget):
 
     @property
     def wanted_lines(self) -> int:
-        """Tracks come and go with the view, and must not move the tables about, so all of them count."""
+        """Returns the lines that all rows would take.
+
+        Tracks come and go with the view, and must not move the tables about, so all of them count.
+        """
         lines = len(self.session.rows) + max(1, self._lanes * (self._lane_lines - 1))
         return min(lines, self.session.panes.timeline_lines)
 
@@ -83,7 +89,10 @@ class Swimlanes(LineWidget):
         return self._lane_lines if isinstance(row, LaneRow) else 1
 
     def listed_rows(self) -> list[int]:
-        """Tracks with nothing within a screen of the view take no line. Most pans then shift none."""
+        """Returns the rows that get a line.
+
+        Tracks with nothing within a screen of the view take no line. Most pans then shift none.
+        """
         session, view = self.session, self.session.view
         if (inputs := (session.rows, view.window, session.row_number)) != self._listed_from:
             self._listed_from, self._listed = inputs, list(range(len(session.rows)))
@@ -121,7 +130,10 @@ class Swimlanes(LineWidget):
         return listed[:pinned] + scrolling[self._top : self._top + self.page_rows]
 
     def _prepare(self, rows: list[Row]) -> None:
-        """Until the background has caught up with the view, crowded rows keep their last result."""
+        """Works out what the rows are drawn from.
+
+        Until the background has caught up with the view, crowded rows keep their last result.
+        """
         session, view = self.session, self.session.view
         groups = tuple(row.group for row in rows if isinstance(row, GroupRow) and row.collapsed)
         bands = tuple(row.lanes for row in rows if isinstance(row, BandRow))

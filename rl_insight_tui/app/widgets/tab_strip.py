@@ -55,7 +55,8 @@ def add_tabs(heading: Heading, tables: Tables, gap: str) -> None:
         title = Text.assemble(
             (f"{gap}{index + 1} ", style if is_chosen else palette.DIM), (f"{tab.title}{gap}", style)
         )
-        heading.add(" " * (not gap or not heading.text))
+        if not gap or not heading.text:
+            heading.add(" ")
         heading.add(title, link=partial(tables.go_to, index))
 
 
@@ -73,7 +74,7 @@ def add_titles(heading: Heading, tables: Tables, specs: list[TableSpec], cells: 
 
 
 def breadcrumb(session: Session, back_key: str) -> Text:
-    """What the tables are narrowed to."""
+    """Returns the line that says what the tables are narrowed to."""
     scope, crumbs = session.scope, []
     if scope.picks_lanes:
         named = name_lanes(scope.lanes)

@@ -50,7 +50,7 @@ class TablePane(Tables):
     DEFAULT_CSS = "TablePane { height: 1fr; }"
 
     def __init__(self, session: Session, options: LoadOptions, keys: dict[str, str]) -> None:
-        """`keys` has the first key of each action."""
+        """Builds the pane. `keys` has the first key of each action."""
         super().__init__(session, options)
         self.lines = 0  # that the pane has
         self._keys = keys
@@ -73,7 +73,10 @@ class TablePane(Tables):
 
     @property
     def _left_cells(self) -> int:
-        """On a narrow screen, large tables keep all their columns, and have their details under them."""
+        """Returns the width of the table.
+
+        On a narrow screen, large tables keep all their columns, and have their details under them.
+        """
         width = self.session.panes.width
         if self.has_wide_details:
             return int(width * _DETAILS_LEFT_SHARE)
@@ -105,7 +108,7 @@ class TablePane(Tables):
 
     @property
     def note_lines(self) -> int:
-        """The lines that the pane needs if all it has to say is that there are no findings, or else 0."""
+        """Returns the lines that the pane needs if it only says that there are no findings, or else 0."""
         view = self.state
         if view.spec is not why.FINDINGS or view.table is None or view.has_rows:
             return 0
@@ -137,7 +140,7 @@ class TablePane(Tables):
             lines = self._titled(self.specs_of(self.tab), width) if is_roomy else []
             self._drawn += [[line] for line in lines + self._explained(width, height - len(lines))]
         elif not (self._follows_cursor or self._placed(self.spec, left).has_rows):
-            lines = self._titled(self.specs_of(self.tab), width) * is_roomy
+            lines = self._titled(self.specs_of(self.tab), width) if is_roomy else []
             self._drawn += [
                 [line] for line in lines + self._paragraphs([Text(self.state.note)], width, height)
             ]
@@ -204,7 +207,7 @@ class TablePane(Tables):
     def _paragraphs(
         self, texts: list[Text], width: int, height: int, margin: Text | None = None
     ) -> list[_Line]:
-        """Later sentences are left out before one is cut short."""
+        """Wraps paragraphs into a box. Later sentences are left out before one is cut short."""
         margin, lines = margin or Text(" "), list[Text]()
         for text in texts:
             text, cells = text[:_MOST_CHARACTERS], width - margin.cell_len - 1
@@ -240,7 +243,10 @@ class TablePane(Tables):
         return self._paragraphs(texts, width, height, margin)
 
     def _explained(self, width: int, height: int) -> list[_Line]:
-        """Details get the lines that the rows leave free, and up to half while the table has the keys."""
+        """Returns the table with its details under it.
+
+        Details get the lines that the rows leave free, and up to half while the table has the keys.
+        """
         spec, margin = self.spec, Text(" │ ", palette.ink(0))
         view = self._placed(spec, width)
         if view.has_rows:  # The details have the columns that find no room.
@@ -255,8 +261,10 @@ class TablePane(Tables):
 
     def _beside(self, left: int, right: int, height: int, is_roomy: bool) -> _Sides:
         title = "under the cursor" if self._follows_cursor else "this row"
-        own = self._titled(self.specs_of(self.tab), left) * is_roomy
-        other, height = self._titled([], right, title) * is_roomy, height - is_roomy
+        own, other = list[_Line](), list[_Line]()
+        if is_roomy:
+            own, other = self._titled(self.specs_of(self.tab), left), self._titled([], right, title)
+            height -= 1
         own += self._table(self.spec, left, height)
         if self._follows_cursor:
             return own, other + self._table(details.TABLE, right, height)
@@ -264,8 +272,9 @@ class TablePane(Tables):
 
     def _under(self, event: events.MouseEvent) -> tuple[_Line, int]:
         parts = self._drawn[event.y] if 0 <= event.y < len(self._drawn) else [_Line(Text())]
-        is_right = len(parts) > 1 and event.x > self._left_cells
-        return parts[is_right], event.x - is_right * (self._left_cells + 1)
+        if len(parts) > 1 and event.x > self._left_cells:
+            return parts[1], event.x - self._left_cells - 1
+        return parts[0], event.x
 
     def on_click(self, event: events.Click) -> None:
         (_, target, y), x = self._under(event)

@@ -30,7 +30,7 @@ def _build(spec: TableSpec, request: Request, report: OnProgress) -> tuple[Reque
 
 
 def _sort_keys(name: str, columns: list[str]) -> list[pl.Expr]:
-    """As the column reads: lanes by rank, and states by their share."""
+    """Returns the keys that sort a column as it reads: lanes by rank, and states by their share."""
     if name == "lane" and "rank" in columns:
         return [pl.col("rank"), pl.col("lane")]
     if name in STATE_COLUMNS and set(STATE_COLUMNS) <= set(columns):
@@ -62,7 +62,11 @@ class TableState:
         return f"Working… {percent(self._built.progress) if self._built.progress else ''}"
 
     def update(self, width: int) -> None:
-        """Rows for an older mark or filter would mislead. Those for the cursor of a moment ago do not."""
+        """Asks for the rows of the present scope.
+
+        Meanwhile, those for the cursor of a moment ago stay. Those for an older mark or filter would mislead,
+        and do not.
+        """
         session, spec = self.session, self.spec
         if spec.needs_whole_run and session.loading.progress is not None:
             return
@@ -79,7 +83,10 @@ class TableState:
                 self._keep_row(built[0].scope)
 
     def _keep_row(self, scope: Scope) -> None:
-        """A narrower scope begins at the top, and a wider one where it was left."""
+        """Selects a row after the scope has changed.
+
+        A narrower scope begins at the top, and a wider one where it was left.
+        """
         key = len(scope.lanes), scope.range_ns, scope.steps, scope.phases
         if key != self._scope_key:
             self._rows_left[self._scope_key] = self.row
@@ -96,7 +103,7 @@ class TableState:
         return built is not None and self.table is built[1] and built[0].run is self.session.run
 
     def sort_by(self, column: Column) -> None:
-        """Numbers begin with the largest. Choosing a column again turns it round."""
+        """Sorts by a column, with the largest number first. Choosing it again reverses the order."""
         if column.sort_by:
             again = self.sort and self.sort[0] == column.sort_by
             self.set_sort((column.sort_by, not self.sort[1] if self.sort and again else not column.is_text))
@@ -114,7 +121,7 @@ class TableState:
             self.frame = self.frame.sort(keys, descending=self.sort[1], nulls_last=True, maintain_order=True)
 
     def page(self, rows: int) -> pl.DataFrame:
-        """The rows on screen, from `top`."""
+        """Returns the rows on screen, from `top`."""
         plain, enrich, run = self.frame.slice(self.top, rows), self.spec.enrich, self.session.run
         if (
             enrich is None
@@ -127,7 +134,10 @@ class TableState:
         return plain if enriched is None else enriched
 
     def study(self, width: int) -> list[Text]:
-        """The lines about the selected row. Another row's would mislead, so there is a wait."""
+        """Returns the lines about the selected row.
+
+        Until they are ready it says so, as another row's would mislead.
+        """
         study, run = self.spec.study, self.session.run
         if study is None or not self.is_current:
             return []
@@ -136,6 +146,6 @@ class TableState:
         return [Text(self._studied.error or "Working…")] if lines is None else lines
 
     def page_table(self, page: pl.DataFrame) -> Table:
-        """What the columns' widths come from."""
+        """Returns the table that the columns' widths are measured on."""
         assert self.table is not None
         return replace(self.table, frame=page) if self.spec.enrich else self.table

@@ -24,7 +24,7 @@ class TableView(TableState):
 
     @property
     def note(self) -> str:
-        """What stands in the place of rows."""
+        """Returns the text that stands in the place of rows."""
         return self.waiting_note if self.table is None else self.table.empty_note
 
     @property
@@ -33,7 +33,7 @@ class TableView(TableState):
 
     @property
     def selected_row(self) -> Row | None:
-        """With the columns that are worked out only for rows on screen."""
+        """Returns the selected row, with the columns that are worked out only for rows on screen."""
         if not (self.is_current and self.has_rows):
             return None
         row = min(self.row, len(self.frame) - 1)
@@ -47,7 +47,7 @@ class TableView(TableState):
 
     @property
     def hidden_columns(self) -> list[Column]:
-        """Those that found no room, or in which the selected row is cut short."""
+        """Returns the columns that found no room, or in which the selected row is cut short."""
         if self.table is None or self.layout is None:
             return []
         shown = {column.title: cells for column, cells in self.layout.fields}
@@ -59,7 +59,7 @@ class TableView(TableState):
         ]
 
     def picture(self) -> Hashable:
-        """All that its lines depend on."""
+        """Returns all that the table's lines depend on."""
         jobs = (self._enriched, self._studied)
         return self.table, self.sort, self.row, self.note, *((id(job.latest), job.pending) for job in jobs)
 
@@ -74,7 +74,7 @@ class TableView(TableState):
         self.top = scrolled(self.top, self.row, self.page_rows, len(self.frame))
         page = self.page(self.page_rows)
         layout = self.fit(page)
-        lines = [Text(" ") + layout.header(self.sort)] * self.title_lines
+        lines = [Text(" ") + layout.header(self.sort)] if self.title_lines else []
         for index, row in enumerate(page.iter_rows(named=True), self.top):
             is_marked = is_selected and index == self.row
             lines.append(line := Text.assemble("▶" if is_marked else " ", layout.line(row)))
@@ -90,7 +90,7 @@ class TableView(TableState):
         return bool(column.sort_by) and not (self.spec.enrich and column.sort_by == "cause")
 
     def sort_next(self) -> None:
-        """By each column in turn, and then as built."""
+        """Sorts by each column in turn, and then returns to the first order."""
         columns = [column for column in self.shown_columns if self._sorts(column)]
         keys = [column.sort_by for column in columns]
         index = keys.index(self.sort[0]) + 1 if self.sort and self.sort[0] in keys else 0

@@ -28,7 +28,7 @@ class Tables(LineWidget):
 
     @property
     def specs(self) -> list[TableSpec]:
-        """Those of all tabs that the run has data for."""
+        """Returns the tables of all tabs that the run has data for."""
         run = self.session.run
         if self._applying[0] != (run, self.tabs):
             every = [spec for tab in self.tabs for spec in tab.specs]
@@ -50,7 +50,7 @@ class Tables(LineWidget):
 
     @property
     def state(self) -> TableView:
-        """The view that the keys go to."""
+        """Returns the view that the keys go to."""
         return self.view_of(details.TABLE if self.shows_details else self.spec)
 
     @property
@@ -63,7 +63,7 @@ class Tables(LineWidget):
         self._choose(tabs[0].specs[0])
 
     def keep_valid(self) -> None:
-        """Another run may not have the table that was chosen."""
+        """Chooses another table if the run does not have the chosen one."""
         self.shows_details &= bool(self.session.rows) and self.tabs is TABS
         if self.specs and self.spec not in self.specs:
             # Two captures with no common step have no phases to compare, and their kernels say the most.
@@ -100,7 +100,7 @@ class Tables(LineWidget):
             self.session.say(f"This run has nothing for the {title} table.")
 
     def go_to(self, index: int) -> None:
-        """A tab's digit leads to the table that it was left on, and pressed again to its next one."""
+        """Goes to the table that a tab was left on, or to its next one if the tab is already chosen."""
         tab = self.tabs[index]
         if not (specs := self.specs_of(tab)):
             self.session.say(tab.absent)
@@ -114,7 +114,7 @@ class Tables(LineWidget):
 
     def turn(self, direction: int) -> None:
         self.keep_valid()
-        at = self.specs.index(self.spec) + direction * (not self.shows_details)
+        at = self.specs.index(self.spec) + (0 if self.shows_details else direction)
         self.enter(self.specs[at % len(self.specs)].title)
 
     def move_rows(self, by: int) -> None:

@@ -162,7 +162,7 @@ class Dashboard:
         width, height = (width // 2 - 1, height) if is_beside else (width, height // 2)
         sides = []
         for letter, each in zip(LETTERS, dashboards, strict=True):
-            columns, small = Columns(0, len(each.steps), chart_cells(width)), each._usual * is_beside
+            columns, small = Columns(0, len(each.steps), chart_cells(width)), each._usual if is_beside else []
             first, *rest = each._stacked(columns, (), width, max(1, height), small, in_colour, top_ns)
             title = Text.assemble(
                 (f" {letter} ", palette.MARKED), " ", first[:_TITLE_CELLS], first[_TITLE_CELLS + 4 :]

@@ -53,7 +53,7 @@ def overlay_lines(charts: Sequence[LineChart | None], width: int, height: int, i
 
 
 def _cell(above: int, below: int, in_colour: bool) -> tuple[str, Style | None]:
-    """Half blocks are in every font, which braille is not."""
+    """Returns the glyph and style for two dots. Half blocks are in every font, which braille is not."""
     if (owner := max(above, below)) < 0:
         return " ", None
     if not in_colour:
@@ -76,7 +76,7 @@ def _title(first: LineChart, drawn: dict[int, LineChart]) -> Text:
 def _dots(
     chart: LineChart, steps: tuple[int, int], scale: tuple[float, float], across: int, up: int
 ) -> tuple[Ints, Ints]:
-    """The dots of a line that joins the mean of each column to the next."""
+    """Returns the dots of a line that joins the mean of each column to the next."""
     is_known = np.isfinite(chart.values)
     places = (chart.steps[is_known] - steps[0]) / max(1, steps[1] - steps[0]) * (across - 1)
     columns, inverse = np.unique(places.round().astype(int), return_inverse=True)

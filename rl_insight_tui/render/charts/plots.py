@@ -1,4 +1,8 @@
-"""A small chart of one series over steps."""
+"""The small charts: one series over steps, and the tokens of one MoE layer's experts."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 from rich.style import Style
@@ -7,8 +11,10 @@ from rich.text import Text
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.columns import ABOVE, BELOW, EIGHTHS, Columns, eighths, running
 from rl_insight_tui.render.charts.steps import SCALE_CELLS, labelled, printed_columns, scaled
+from rl_insight_tui.render.timeline.cells import HEIGHTS
 from rl_insight_tui.report.charts import unit_text, value_text
 from rl_insight_tui.report.document import LineChart, far_values
+from rl_insight_tui.report.experts import expert_bins, heat
 
 _LEAST_RANGE = 0.25  # of the largest value, so that a steady series looks steady
 
@@ -64,8 +70,9 @@ class SmallChart:
         for line, own in enumerate(filled.tolist()):
             glyphs, styles = [EIGHTHS[n] for n in own], [ink] * columns.cells
             for mark, counts, at in ((BELOW, below, height - 1), (ABOVE, above, 0)):
-                for cell in np.flatnonzero(counts * ~columns.is_gap).tolist() if line == at else ():
-                    glyphs[cell], styles[cell] = mark, palette.ALERT
+                if line == at:
+                    for cell in np.flatnonzero(counts * ~columns.is_gap).tolist():
+                        glyphs[cell], styles[cell] = mark, palette.ALERT
             scale = self.text(high) if line == 0 else self.text(low) if line == height - 1 else ""
             lines.append((scale, columns.line(glyphs, styles)))
         return lines
@@ -78,3 +85,22 @@ def printed_line_chart(chart: LineChart, width: int, height: int) -> list[Text]:
     columns = printed_columns(len(chart.steps), width)
     axis = labelled(width, Text(), "", "step", columns.axis(chart.steps))
     return [*SmallChart(chart).lines(columns, width, height, palette.PLAIN), axis]
+
+
+def load_chart(loads: Sequence[int], width: int, height: int) -> list[Text]:
+    """Draws one layer's tokens as upright bars, with a line to spare above and the experts' numbers below."""
+    scale = [f"{max(loads):,} tokens ┤", "│"]
+    margin, lines = len(scale[0]), height - 2
+    bins = expert_bins(len(loads), max(1, width - margin))
+    hottest = [max(loads[first:stop]) for first, stop in pairwise(bins)]
+    cells, mean = max(1, (width - margin) // len(hottest)), sum(loads) / len(loads) or 1
+    chart = [Text()]
+    for y in reversed(range(lines)):
+        chart.append(line := Text.assemble((scale[y < lines - 1].rjust(margin), palette.DIM)))
+        for load in hottest:
+            eighths = max(0, min(8, math.ceil(8 * lines * load / max(*hottest, 1)) - 8 * y))
+            bar = f" {HEIGHTS}"[eighths] * (cells - (cells > 1))
+            line.append(bar.ljust(cells), palette.style(heat(load / mean).ink))
+    every = -(-(len(str(len(loads))) + 1) // cells)
+    numbers = "".join(str(first).ljust(every * cells) for first in bins[:-1:every])
+    return [*chart, Text("expert ".rjust(margin) + numbers, palette.DIM)]

@@ -53,10 +53,10 @@ def labelled(width: int, name: Text, value: str, scale: str, chart: Text) -> Tex
 
 
 def _bands(thickness: Floats, is_occasional: list[bool], least: float) -> list[int]:
-    """The phases that get a band of their own, from the bottom up, given their lines in each column.
+    """Returns the phases that get a band, from the bottom up, given their lines in each column.
 
-    Thin ones lie low, since the top cell of a bar has room for only one colour. Occasional ones
-    lie on top whatever their size, or each would lift all the borders above it.
+    Thin ones lie low, since the top cell of a bar has room for only one colour. Occasional ones lie on top
+    whatever their size, or each would lift all the borders above it.
     """
     usual = {at: np.median(lines[lines > 0]) for at, lines in enumerate(thickness) if lines.any()}
     shares = (thickness / np.maximum(thickness.sum(axis=0), 1e-12)).mean(axis=1)
@@ -134,10 +134,10 @@ class StepColumns:
     def lines(
         self, columns: Columns, width: int, height: int, in_colour: bool = False, top_ns: float = 0
     ) -> list[Text]:
-        """A line for the marks of outliers, and the bars. A column of many steps shows their mean.
+        """Draws a line for the marks of outliers, and the bars.
 
-        `in_colour` trades the textures for borders that are exact to an eighth of a line.
-        `top_ns` sets the scale, which otherwise ends at the highest column.
+        A column of many steps shows their mean. `in_colour` trades the textures for borders that are exact to
+        an eighth of a line. `top_ns` sets the scale, which otherwise ends at the highest column.
         """
         height, usual = max(1, height - 1), columns.sums(self._running_usual)
         times_ns = columns.sums(self._running_ns) / np.maximum(usual, 1)

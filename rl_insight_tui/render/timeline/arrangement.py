@@ -37,7 +37,7 @@ def toggled(items: tuple[str, ...], item: str) -> tuple[str, ...]:
 
 
 def filtered(run: Run, text: str) -> list[int]:
-    """Ranks such as `0,4-7`, or else a part of a lane's label, host or pool."""
+    """Returns the lanes that match ranks such as `0,4-7`, or else a part of a label, host or pool."""
     try:
         ranks = Numbers.parse(text)
     except ValueError:

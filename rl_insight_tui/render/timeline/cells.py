@@ -28,7 +28,7 @@ class Cells:
 
 
 def joined_cells(parts: Sequence[Part], edges_ns: Ints, slot_of_phase: Ints) -> Cells:
-    """The cells of one lane after another, since numpy's cost is per call at this size.
+    """Returns the cells of one lane after another, since numpy's cost is per call at this size.
 
     `slot_of_phase` ends with the slot for no phase.
     """

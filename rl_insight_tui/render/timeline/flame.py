@@ -39,9 +39,10 @@ Piece: TypeAlias = tuple[int, int, int, int]
 
 
 def pieces(levels: Sequence[tuple[Ints, Ints]], edges_ns: Ints) -> list[list[Piece]]:
-    """Of each row's starts and ends. Every event that starts on screen is in exactly one piece.
+    """Cuts each row's events, given by their starts and ends, into the pieces that are drawn.
 
-    The cost follows the columns alone. Rows go together, since numpy's cost is per call at this size.
+    Every event that starts on screen is in exactly one piece. The cost follows the columns alone. Rows go
+    together, since numpy's cost is per call at this size.
     """
     widths_ns, columns = np.diff(edges_ns), len(edges_ns) - 1
     middles_ns = edges_ns[:-1] + widths_ns // 2

@@ -134,10 +134,8 @@ class LanePainter:
         for lane, (lines, share) in zip(
             lanes, self.each([(lane, None) for lane in lanes], view), strict=True
         ):
-            rows.insert(
-                -1,
-                (f"{clip_label(lane.label, self.label_cells)} {share * lane.has_states:>4}", lines[0]),
-            )
+            label = f"{clip_label(lane.label, self.label_cells)} {share if lane.has_states else '':>4}"
+            rows.insert(-1, (label, lines[0]))
         return [
             Text.assemble(clip(label, self.margin_cells), *((cell.text, cell.style or "") for cell in line))
             for label, line in rows

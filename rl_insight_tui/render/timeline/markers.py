@@ -158,7 +158,9 @@ class MemoryRow(Row):
         if self.line == _RESERVED_LINE:
             sizes, style, levels = reserved, _RESERVED, self._levels(reserved, 7)
         else:
-            sizes, style, levels = allocated, _ALLOCATED, self._levels(allocated, 15) - 8 * (self.line == 1)
+            sizes, style, levels = allocated, _ALLOCATED, self._levels(allocated, 15)
+            if self.line == 1:  # This is the upper of the chart's two lines.
+                levels = levels - 8
         glyphs = " " + HEIGHTS
         cells = zip((sizes > UNKNOWN).tolist(), levels.clip(0, 8).tolist(), strict=True)
         line = [

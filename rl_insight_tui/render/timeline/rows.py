@@ -231,7 +231,7 @@ def build_rows(
     inside: Callable[[int], Sequence[Row]],
     under: Mapping[int, Sequence[Row]],
 ) -> tuple[list[Row], int]:
-    """The rows for `lanes`, and how many of the first are pinned.
+    """Returns the rows for `lanes`, and how many of the first are pinned.
 
     `inside` gives an opened lane's rows, and `under` those that some lanes always have.
     """

@@ -42,7 +42,7 @@ def _round_times_ns(largest_ns: int) -> Iterator[int]:
 
 
 def ticks(view: Viewport) -> list[tuple[int, str]]:
-    """Columns and labels at round times, as close as their labels allow. A fold has none."""
+    """Returns columns and labels at round times, as close as their labels allow. A fold has none."""
     end_ns = view.end_ns
     every_ns = next(
         (

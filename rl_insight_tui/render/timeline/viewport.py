@@ -42,7 +42,7 @@ class Viewport:
 
     @property
     def window(self) -> tuple[int, int, int, Axis]:
-        """What decides the picture, the cursor aside."""
+        """Returns all that decides the picture, apart from the cursor."""
         return self.start_ns, self.cell_ns, self.columns, self.axis
 
     def column_of(self, time_ns: int) -> int:
