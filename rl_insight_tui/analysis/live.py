@@ -32,12 +32,15 @@ class LoadState:
 
 
 class LiveLoad:
-    """`state` is replaced whole, so any thread may read it. `on_change` is called from the loader's."""
+    """A load that goes on in a thread of its own.
+
+    `state` is replaced whole, so any thread may read it. `on_change` is called from the loader's.
+    """
 
     def __init__(
         self, paths: Sequence[Path], options: LoadOptions, follow: bool = False, lists: bool = False
     ) -> None:
-        """With `lists`, several runs are offered as they are, and none is chosen."""
+        """Prepares the load. With `lists`, several runs are offered as they are, and none is chosen."""
         self.paths, self.options, self.follow, self._lists = paths, options, follow, lists
         self.state = LoadState()
         self.error: Exception | None = None

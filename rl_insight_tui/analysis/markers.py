@@ -24,7 +24,7 @@ class Curve(NamedTuple):
     unit: str = ""
 
     def highest(self, edges_ns: Ints) -> NDArray[np.float64]:
-        """In each cell."""
+        """Returns the highest value in each cell."""
         held, begun = (
             self.times_ns.searchsorted(edges_ns[:-1], "right"),
             self.times_ns.searchsorted(edges_ns[1:]),
@@ -43,7 +43,7 @@ def _number(value: object) -> float:
 
 
 def counters(run: Run, lane: Lane, window_ns: tuple[int, int] | None = None) -> list[Curve]:
-    """One curve for each numeric argument of each counter."""
+    """Returns one curve for each numeric argument of each counter."""
     points: dict[str, list[tuple[int, float]]] = {}
     units: dict[str, str] = {}  # a lone argument is usually named for its unit
     events = read_events(run, [lane], window_ns, [Kind.COUNTER])
@@ -69,7 +69,10 @@ def counters(run: Run, lane: Lane, window_ns: tuple[int, int] | None = None) -> 
 
 
 def requests(run: Run, lane: Lane) -> Curve | None:
-    """Those that a rollout engine runs in each iteration. Between two, their number is not known."""
+    """Returns the requests that a rollout engine runs in each iteration.
+
+    Between two, their number is not known.
+    """
     running = running_requests(run, lane)
     if not len(running.start_ns):
         return None
@@ -80,5 +83,5 @@ def requests(run: Run, lane: Lane) -> Curve | None:
 
 
 def instants(run: Run, lane: Lane, window_ns: tuple[int, int] | None = None) -> pl.DataFrame:
-    """`name` and `start_ns`, by time."""
+    """Returns the `name` and `start_ns` of a lane's instants, by time."""
     return read_events(run, [lane], window_ns, [Kind.INSTANT]).select("name", "start_ns").sort("start_ns")

@@ -77,7 +77,10 @@ class RunFiles:
 
     @property
     def says_something(self) -> bool:
-        """Files with no step do only if their job ended badly, so a stray log hides no run beside it."""
+        """Whether the files are worth a run.
+
+        Those with no step are only if their job ended badly, so a stray log hides no run beside it.
+        """
         logged = self.logged
         return bool(self.traced or (logged and (logged.has_steps or job_ending(logged.job).state.is_bad)))
 
@@ -131,7 +134,7 @@ class Runs:
         )
 
     def _traces(self) -> list[Capture]:
-        """The captures, without the drawing that an export makes of a log whose timers it also holds."""
+        """Returns the captures, without an export's drawing of a log whose timers it also holds."""
         timed = {each.source for each in self._loaded.attachments if TIMERS in each.blocks}
         return [c for c in self._loaded.captures if not (c.summary.reconstructed and c.source in timed)]
 
@@ -143,7 +146,7 @@ class Runs:
         return self._timelines[traced]
 
     def _paired(self, traced: list[TracedRun], ended_s: dict[LoggedRun, float]) -> list[RunFiles]:
-        """Each traced run takes the log that fits it. A timeline of several trials is a run for each."""
+        """Pairs each traced run with the log that fits it. A timeline of several trials is a run for each."""
         found: list[RunFiles] = []
         stepless = [run for run in ended_s if not run.has_steps]
         is_only_pair = len(traced) == len(ended_s) - len(stepless) == 1
@@ -254,12 +257,12 @@ class Runs:
         return [each for each in lost if not self.homes.is_in_a_home(each.path)]
 
     def shown(self, path: str) -> str:
-        """An absolute path as the user would type it."""
+        """Returns an absolute path as the user would type it."""
         is_absolute = any(each.is_absolute() for each in self._loaded.paths)
         return path if is_absolute else os.path.relpath(path)
 
     def name_and_path(self, files: RunFiles) -> tuple[str, str]:
-        """What tells a run from the others, and the folder or file that holds it."""
+        """Returns what tells a run from the others, and the folder or file that holds it."""
         main = files.logged.main.held.source.shown_path if files.logged else files.paths[0]
         home, common, logged = self.homes.of(main), common_path(files.paths), files.logged
         is_folder, name = home != os.path.abspath(main), os.path.basename(home)
@@ -284,11 +287,11 @@ class Runs:
         return has_folder and place != os.path.abspath(problem.path) and names_an_experiment(place)
 
     def narrowed(self, **filters: Any) -> "Runs":
-        """The same runs under other filters."""
+        """Returns the same runs under other filters."""
         return Runs(self.name, self.loaded, replace(self._options, **filters))
 
     def chosen(self, number: int | None = None) -> Run:
-        """The run that `--run` numbers, from 1, or else the newest."""
+        """Returns the run that `--run` numbers, from 1, or else the newest."""
         number, count = number or self._options.run, len(self.found)
         if number is not None and number > max(count, 1):
             raise InputError("no_match", f"there is no run {number}: the paths hold {plural(count, 'run')}")
@@ -327,7 +330,7 @@ def _resumes(job: Job) -> list[str]:
 
 
 def _in_order(problems: list[Problem]) -> tuple[Problem, ...]:
-    """The gravest problems come first."""
+    """Sorts problems, the gravest first."""
     ranks = {severity: -rank for rank, severity in enumerate(Severity)}
     return tuple(
         sorted(problems, key=lambda each: (ranks[each.severity], natural_order(each.path), each.kind))
@@ -356,7 +359,7 @@ def require_data(
 def _aligned(
     name: str, loaded: Loaded, options: LoadOptions, captures: list[Capture], problems: list[Problem]
 ) -> tuple[Run, Run]:
-    """The run on the clocks that the options ask for, and the same without its filters."""
+    """Returns the run on the clocks that the options ask for, and the same without its filters."""
     # Filters would leave fewer collectives to measure by.
     unfiltered = replace(options, ranks=None, steps=None, phases=None)
     whole = assemble(name, loaded, unfiltered, captures, problems)

@@ -71,14 +71,18 @@ def has_resources(run: Run) -> bool:
 
 
 def resources(run: Run, scope: Scope | None = None) -> Resources:
-    """A scope narrows the pools, the hosts and the groups. Settings have no lane or time."""
+    """Returns the run's resources.
+
+    A scope narrows the pools, the hosts and the groups. Settings have no lane or time.
+    """
     scope = scope or Scope(run, run.lanes)
     ranks = {lane.rank for lane in scope.lanes}
     pools: defaultdict[str, list[Lane]] = defaultdict(list)
     hosts: defaultdict[str | None, list[Lane]] = defaultdict(list)
-    for lane in scope.lanes if run.lanes else ():
-        pools[lane.pool].append(lane)
-        hosts[lane.host].append(lane)
+    if run.lanes:
+        for lane in scope.lanes:
+            pools[lane.pool].append(lane)
+            hosts[lane.host].append(lane)
     trainers = [capture for capture in run.captures if capture.facts.replica is None]
     sizes = [capture.world_size for capture in trainers]
     timed = (

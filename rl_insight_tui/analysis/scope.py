@@ -57,7 +57,10 @@ class Scope:
         return spans
 
     def event_spans(self, lane: Lane) -> Spans:
-        """Where a lane's events count, whatever the range. They count where its state is unknown too."""
+        """Returns where a lane's events count, whatever the range.
+
+        They count where its state is unknown too.
+        """
         spans, unknown = lane.spans, lane.unknown_spans
         if len(unknown):
             order = np.concatenate([spans.starts, unknown.starts]).argsort(kind="stable")
@@ -76,11 +79,11 @@ class Scope:
 
 
 def unwatched(done: float) -> None:
-    """The `OnProgress` of a caller that shows no progress."""
+    """Does nothing, as the `OnProgress` of a caller that shows no progress."""
 
 
 def spans_in(scope: Scope) -> pl.DataFrame:
-    """SPANS rows, cut to the range."""
+    """Returns the SPANS rows, cut to the range."""
     if scope.range_ns is None and not scope.picks_spans:
         return scope.run.spans.filter(pl.col("lane").is_in([lane.label for lane in scope.lanes]))
     return spans_frame(scope.run, [(lane, scope.spans_of(lane)) for lane in scope.lanes])
@@ -97,7 +100,10 @@ def _cut(spans: Spans, start_ns: int, end_ns: int) -> Spans:
 
 
 def gaps_in(scope: Scope, top: int, report: OnProgress) -> pl.DataFrame:
-    """The longest GAPS rows, cut to the range. A lane at a time, so that only `top` are ever kept."""
+    """Returns the longest GAPS rows, cut to the range.
+
+    It takes a lane at a time, so that only `top` are ever kept.
+    """
 
     def longest(parts: list[pl.DataFrame]) -> pl.DataFrame:
         return (
@@ -119,7 +125,7 @@ def gaps_in(scope: Scope, top: int, report: OnProgress) -> pl.DataFrame:
 
 
 def captures_in(scope: Scope, report: OnProgress) -> Iterator[tuple[Lane, Capture, Spans]]:
-    """The captures that reach into the scope, each with its lane's `event_spans`."""
+    """Yields the captures that reach into the scope, each with its lane's `event_spans`."""
     origin_ns, count, done = scope.run.origin_ns, sum(len(lane.captures) for lane in scope.lanes), 0
     for lane in scope.lanes:
         chosen = scope.event_spans(lane)
@@ -145,7 +151,10 @@ def windows(run: Run, capture: Capture, bounds_ns: tuple[int, int] | None) -> li
 def pieces(
     scope: Scope, kinds: Collection[Kind], report: OnProgress
 ) -> Iterator[tuple[pl.DataFrame, tuple[int, int]]]:
-    """EVENTS rows, a window of a capture at a time. `is_new` is false for an event that came before."""
+    """Yields EVENTS rows, a window of a capture at a time.
+
+    `is_new` is false for an event that came before.
+    """
     captures = [(lane, capture) for lane in scope.lanes for capture in lane.captures]
     for number, (lane, capture) in enumerate(captures):
         parts = windows(scope.run, capture, scope.bounds_ns)

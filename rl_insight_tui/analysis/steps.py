@@ -15,7 +15,10 @@ from rl_insight_tui.store.schema import DURATION_NS
 
 
 def step_bounds(rows: pl.DataFrame, *keys: str, **more: pl.Expr) -> pl.DataFrame:
-    """A step runs from the first lane's start to the last lane's end. `rows` are spans or lanes' steps."""
+    """Returns each step's bounds, from the first lane's start to the last lane's end.
+
+    `rows` are spans or lanes' steps.
+    """
     bounds = rows.drop_nulls("step").group_by(*keys, "step").agg(pl.min("start_ns"), pl.max("end_ns"), **more)
     return bounds.sort("step", *keys)
 

@@ -83,7 +83,7 @@ def by_lane(run: Run) -> pl.DataFrame:
 
 
 def by_group(run: Run, key: str) -> pl.DataFrame:
-    """Lane-time by `host` or `pool`. The name is null where the traces give no host."""
+    """Returns lane-time by `host` or `pool`. The name is null where the traces give no host."""
     return (
         by_lane(run)
         .group_by(pl.col(key).alias("name"), maintain_order=True)
@@ -100,7 +100,10 @@ def step_bounds(spans: pl.DataFrame) -> pl.DataFrame:
 
 
 def by_step(spans: pl.DataFrame) -> pl.DataFrame:
-    """`phases` lists each phase's time on the lane where it took longest, since the step waits for that."""
+    """Returns a row for each step.
+
+    `phases` lists each phase's time on the lane where it took longest, since the step waits for that.
+    """
     longest = (
         phase_times(spans)
         .filter(pl.col("phase").is_not_null())
@@ -120,5 +123,5 @@ def by_step(spans: pl.DataFrame) -> pl.DataFrame:
 
 
 def state_totals(spans: pl.DataFrame) -> dict[str, int]:
-    """Lane-time in each state, by column name."""
+    """Returns lane-time in each state, by column name."""
     return spans.select(pl.col(*STATE_COLUMNS).sum()).row(0, named=True)

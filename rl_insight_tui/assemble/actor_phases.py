@@ -83,7 +83,10 @@ def _member_phases(actor: Facts, trains: list[TimedCall]) -> Iterator[RecordedRa
 
 
 def _algorithm_phases(trains: list[TimedCall], members: Ranges) -> Iterator[RecordedRange]:
-    """The algorithm is in the phase that it waits for, and does itself what no actor does."""
+    """Yields the algorithm's phases.
+
+    It is in the phase that it waits for, and does itself what no actor does.
+    """
     working = (each for c, own in members.items() if facts_of(c).role in MAIN_PHASES for each in own)
     calls = grouped(working, lambda each: (each.step, each.name))
     has_learner = any(facts_of(capture).role is Role.LEARNER for capture in members)
@@ -114,7 +117,7 @@ def _algorithm_phases(trains: list[TimedCall], members: Ranges) -> Iterator[Reco
 
 
 def _local_learning(sampling: Intervals, sync: Intervals, end_ns: int) -> Intervals:
-    """After each round of sampling, the longest stretch in which no runner has a call."""
+    """Returns the longest interval after each round of sampling in which no runner has a call."""
     rests = Intervals.of(sampling.starts[:1], [end_ns]) - sampling - sync
     longest: dict[int, tuple[int, int]] = {}
     rounds = sampling.ends.searchsorted(rests.starts, "right").tolist()

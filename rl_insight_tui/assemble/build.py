@@ -170,7 +170,7 @@ def _spans(captured: Intervals, lane: LanePhases, phase_numbers: dict[str, int])
 
 
 def filtered(lane: Lane, phases: tuple[str, ...], options: LoadOptions, origin_ns: int) -> Lane:
-    """What a filter on steps or phases leaves out counts as not captured."""
+    """Applies the filters on steps and phases to a lane. What they leave out counts as not captured."""
     if not options.steps and not options.phases:
         return lane
     wanted = phases_named(options.phases or phases)

@@ -26,17 +26,17 @@ PoolStep: TypeAlias = tuple[str, int]
 
 
 def cut_short(run: Run, lane: Lane) -> Intervals:
-    """The time of the lane's partial captures."""
+    """Returns the time of the lane's partial captures."""
     return extent((capture for capture in lane.captures if capture.summary.partial), run.origin_ns)
 
 
 def _pools(run: Run) -> dict[str, list[Lane]]:
-    """A log's steps are whole, and an actor may well have no call in one."""
+    """Returns the lanes of each pool, without Ray actors, which may well have no call in a step."""
     return grouped((a for a in run.lanes if not a.is_actor), lambda lane: lane.pool)
 
 
 def _stages(run: Run, lane: Lane) -> dict[int, set[str]]:
-    """The lane's steps, each with its RL stages. Other phases, such as validation, come and go."""
+    """Returns the lane's steps, each with its RL stages. Other phases, such as validation, come and go."""
     stages: dict[int, set[str]] = {}
     for spans in (lane.spans, lane.unknown_spans):
         for step, phase in set(zip(spans.step.tolist(), spans.phase.tolist(), strict=True)):
@@ -51,34 +51,37 @@ def _stages(run: Run, lane: Lane) -> dict[int, set[str]]:
 def unrecorded_generation(run: Run) -> dict[Lane, Counter[int]]:
     """Returns by step the time in which an engine had a lane's device and no capture of its own."""
     found: dict[Lane, Counter[int]] = {}
-    for lane in run.lanes if ROLLOUT in run.phases else ():
-        if not len(spans := lane.unknown_spans):
-            continue
-        engines = engines_of(lane.captures)
-        own = lane.spans.where(lane.spans.phase == run.phases.index(ROLLOUT))
-        # A process that generates by itself waits for no engine.
-        if len(engines) == len(lane.captures) or (
-            not engines and lane.timeline.compute.time_within(own.starts, own.ends).any()
-        ):
-            continue
-        # Records that were lost are unknown too, but they belong to a capture.
-        lost = Intervals.union(
-            c.unknown().shifted(c.offset_ns - run.origin_ns)
-            for c in lane.captures
-            if c.summary.unknown and c.summary.identity.export_origin is None
-        )
-        seen = Intervals.union([extent(engines, run.origin_ns), lost])
-        unseen = spans.where(spans.phase == run.phases.index(ROLLOUT))
-        times_ns = unseen.ends - unseen.starts - seen.time_within(unseen.starts, unseen.ends)
-        for step, time_ns in zip(unseen.step.tolist(), times_ns.tolist(), strict=True):
-            if time_ns and step != NONE:
-                found.setdefault(lane, Counter())[step] += time_ns
+    if ROLLOUT in run.phases:
+        for lane in run.lanes:
+            if not len(spans := lane.unknown_spans):
+                continue
+            engines = engines_of(lane.captures)
+            own = lane.spans.where(lane.spans.phase == run.phases.index(ROLLOUT))
+            # A process that generates by itself waits for no engine.
+            if len(engines) == len(lane.captures) or (
+                not engines and lane.timeline.compute.time_within(own.starts, own.ends).any()
+            ):
+                continue
+            # Records that were lost are unknown too, but they belong to a capture.
+            lost = Intervals.union(
+                c.unknown().shifted(c.offset_ns - run.origin_ns)
+                for c in lane.captures
+                if c.summary.unknown and c.summary.identity.export_origin is None
+            )
+            seen = Intervals.union([extent(engines, run.origin_ns), lost])
+            unseen = spans.where(spans.phase == run.phases.index(ROLLOUT))
+            times_ns = unseen.ends - unseen.starts - seen.time_within(unseen.starts, unseen.ends)
+            for step, time_ns in zip(unseen.step.tolist(), times_ns.tolist(), strict=True):
+                if time_ns and step != NONE:
+                    found.setdefault(lane, Counter())[step] += time_ns
     return found
 
 
 @memoize
 def unrecorded_rollouts(run: Run) -> dict[PoolStep, list[Lane]]:
-    """Lanes with no capture of their engine in a step, though it ran there or was profiled elsewhere."""
+    """Returns the lanes with no capture of their engine in a step, though it ran or was
+    profiled elsewhere.
+    """
     found, unrecorded = defaultdict(list), unrecorded_generation(run)
     pools = _pools(run)
     for pool, lanes in pools.items():
@@ -97,7 +100,7 @@ def unrecorded_rollouts(run: Run) -> dict[PoolStep, list[Lane]]:
 
 @memoize
 def cut_steps(run: Run) -> dict[PoolStep, float]:
-    """Last steps in which the profiler stopped, with their share of the usual work.
+    """Returns the last steps in which the profiler stopped, with their share of the usual work.
 
     RL steps vary too much for this; one that was cut lacks a stage.
     """
@@ -119,7 +122,7 @@ def cut_steps(run: Run) -> dict[PoolStep, float]:
 
 
 def incomplete_steps(run: Run) -> dict[PoolStep, str]:
-    """The steps that would falsify a mean, each with the reason. A pool always keeps one."""
+    """Returns the steps that would falsify a mean, each with the reason. A pool always keeps one."""
     found = dict.fromkeys(cut_steps(run), "the profiler stopped in it")
     for pool, lanes in _pools(run).items():
         stages: defaultdict[int, set[str]] = defaultdict(set)
@@ -153,7 +156,7 @@ def holes(run: Run, options: LoadOptions) -> Iterator[Problem]:
 
 
 def _missing_captures(run: Run, lanes: list[Lane], told: dict[PoolStep, list[Lane]]) -> Iterator[Problem]:
-    """What most lanes of a pool have, and some lack."""
+    """Reports the captures that most lanes of a pool have, and some lack."""
     stages = {lane: _stages(run, lane) for lane in lanes}
     counts = Counter((step, name) for own in stages.values() for step in own for name in {"", *own[step]})
     lacking: defaultdict[tuple[int, str], list[Lane]] = defaultdict(list)
@@ -173,7 +176,10 @@ def _missing_captures(run: Run, lanes: list[Lane], told: dict[PoolStep, list[Lan
 
 
 def _unmatched_filters(run: Run, options: LoadOptions) -> Iterator[Problem]:
-    """A misspelt name in a list would otherwise go unnoticed."""
+    """Reports the filters' values that match nothing.
+
+    A misspelt name in a list would otherwise go unnoticed.
+    """
     if not run.lanes or not options.filters:
         return
     shown = {run.phase_name(phase) for lane in run.lanes for phase in set(lane.spans.phase.tolist())}

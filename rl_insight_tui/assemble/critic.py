@@ -13,7 +13,7 @@ from rl_insight_tui.loader.capture import Capture
 
 
 def with_critic(phases: list[PhaseRange], origin_ns: int) -> list[PhaseRange]:
-    """`phases` are one lane's, in order."""
+    """Returns one lane's sorted phases with those of the critic told apart."""
     by_capture: dict[Capture, list[PhaseRange]] = {}
     for phase in phases:
         if phase.name in MINI_BATCH_STAGES:
@@ -62,7 +62,10 @@ def _stages(capture: Capture, known: list[PhaseRange], origin_ns: int) -> Iterat
 
 
 def _unmarked_values(before: PhaseRange, end_ns: int, origin_ns: int) -> Iterator[PhaseRange]:
-    """The forward pass may have no range at all, as under Megatron, but nothing else computes just then."""
+    """Yields the critic's forward pass where it has no range, as under Megatron.
+
+    Nothing else computes just then.
+    """
     if before.name in (VALUES, ROLLOUT):
         return
     capture, start_ns = before.capture, before.end_ns

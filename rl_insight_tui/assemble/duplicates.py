@@ -59,7 +59,7 @@ class _Export:
 
 
 def without_duplicates(loaded: Loaded, options: LoadOptions) -> Loaded:
-    """What was loaded, with each recording once and the captures in order of start."""
+    """Returns what was loaded, with each recording once and the captures in order of start."""
     loaded = _without_phase_tables(loaded)
     exports: defaultdict[Path, _Export] = defaultdict(_Export)
     kept, attachments, problems = _Recordings(), list[Attachments](), list(loaded.problems)
@@ -117,7 +117,10 @@ def _exported_twice(path: str, originals: list[Capture], only_there: int) -> Pro
 
 
 def _preference(capture: Capture) -> tuple[object, ...]:
-    """Whole files come first, then a database before its text, and then the path that says the most."""
+    """Returns the key that ranks copies.
+
+    Whole files come first, then a database before its text, and then the path that says the most.
+    """
     summary = capture.summary
     form = summary.partial, summary.format, -summary.events
     return *form, _named(capture).count(None), len(capture.path), natural_order(capture.path)
@@ -129,7 +132,7 @@ def _events(capture: Capture) -> object:
 
 
 def _profiler(capture: Capture) -> str:
-    """What the formats of one recording share, such as `ascend` in `ascend-db`."""
+    """Returns what the formats of one recording share, such as `ascend` in `ascend-db`."""
     return capture.summary.format.split("-")[0]
 
 
@@ -168,7 +171,10 @@ def _is_other_form(capture: Capture, better: Capture) -> bool:
 
 
 def _is_export_of(exported: Capture, other: Capture) -> bool:
-    """One process records one capture at a time. An export keeps the times of the file's own clock."""
+    """Whether an exported capture is a copy of another.
+
+    One process records one capture at a time. An export keeps the times of the file's own clock.
+    """
     one, two = exported.summary, other.summary
     shared_ns = min(one.end_ns, two.end_ns) - max(one.start_ns, two.start_ns)
     if shared_ns < min(one.end_ns - one.start_ns, two.end_ns - two.start_ns, 1):
@@ -187,7 +193,10 @@ def _is_export_of(exported: Capture, other: Capture) -> bool:
 
 
 def _without_phase_tables(loaded: Loaded) -> Loaded:
-    """A table of phases is a copy if the traces beside it are of the same time and have its names."""
+    """Drops each table of phases that is a copy.
+
+    It is one if the traces beside it are of the same time and have its names.
+    """
     tables: defaultdict[str, list[Capture]] = defaultdict(list)
     traced = []
     for capture in loaded.captures:
@@ -239,7 +248,10 @@ def _size(export: _Export) -> int:
 def _not_held(
     exported: list[Attachments], others: list[Attachments], options: LoadOptions
 ) -> list[Attachments]:
-    """An export adds kinds of its own, so only those that the others have are compared."""
+    """Returns the exported attachments that no other file holds.
+
+    An export adds kinds of its own, so only those that the others have are compared.
+    """
     if not exported or not others:
         return exported
     known = {part for each in others for part in _contents(each)}
@@ -256,7 +268,7 @@ def _steps(log: TimerLog) -> list[tuple[object, ...]]:
 
 
 def _contents(attachments: Attachments) -> list[tuple[object, ...]]:
-    """Its smallest parts, which a filter keeps or drops whole: a log's steps, or another file's values."""
+    """Returns the smallest parts that a filter keeps or drops whole: a log's steps, or a file's values."""
     if TIMERS in attachments.blocks:
         return [part for log in attachments.read(TIMERS, TimerLog) for part in _steps(log)]
     return [

@@ -27,7 +27,7 @@ def engines_of(captures: Iterable[Capture]) -> list[Capture]:
 
 
 def place_by_work(lanes: Sequence[LanePhases], origin_ns: int) -> None:
-    """An engine's capture that stays open during training is a rollout only while the engines work.
+    """Cuts an engine's capture that stays open during training down to the time in which the engines work.
 
     That holds for whole-step captures, and for replicas that sleep on the trainers' devices.
     """
@@ -53,7 +53,9 @@ def place_by_work(lanes: Sequence[LanePhases], origin_ns: int) -> None:
                 firsts_ns += inside.starts[:1].tolist()
                 lasts_ns += inside.ends[-1:].tolist()
     generating = Intervals.of(firsts_ns, lasts_ns)  # on any lane, since those that finish early wait
-    for lane in lanes if spanning else ():
+    if not spanning:
+        return
+    for lane in lanes:
         kept = []
         for phase in lane.phases:
             if not (phase.spans_capture and phase.capture in spanning):
@@ -74,9 +76,10 @@ class Engines:
 
 
 def stop_early(engines: Iterable[Capture]) -> bool:
-    """A window from the first token: every capture has as many iterations, from a prefill to a full batch.
+    """Whether the engines recorded only a window from the first token.
 
-    A rollout that was recorded to its end has drained, or was stopped by the clock and not by a count.
+    Then every capture has as many iterations, from a prefill to a full batch. A rollout that was recorded to
+    its end has drained, or was stopped by the clock and not by a count.
     """
     counts = set()
     for capture in engines:
@@ -94,7 +97,9 @@ def stop_early(engines: Iterable[Capture]) -> bool:
 def unrecorded_and_pauses(
     lane: LanePhases, timeline: Timeline, engines: Engines, origin_ns: int
 ) -> tuple[list[PhaseRange], Intervals]:
-    """A trainer's unrecorded generation, and its idle time while the engines' profilers start or export."""
+    """Returns a trainer's unrecorded generation, and its idle time while engines'
+    profilers start or export.
+    """
     own = extent(engines_of(lane.captures), origin_ns)
     generated = {phase.step for phase in lane.phases if phase.name == ROLLOUT}
     unrecorded: list[PhaseRange] = []
@@ -126,9 +131,10 @@ def unrecorded_and_pauses(
 def _validations(
     lane: LanePhases, timeline: Timeline, own: Intervals, origin_ns: int
 ) -> Iterator[PhaseRange]:
-    """The older trainer's capture goes on through the weight sync, which hands the device to the engines.
+    """Yields validation, found from captures that stay open.
 
-    Only validation keeps it open for long after that, and the engines are not profiled for it.
+    The older trainer's capture goes on through the weight sync, which hands the device to the engines. Only
+    validation keeps it open for long after that, and the engines are not profiled for it.
     """
     lasts = {phase.capture: phase for phase in lane.phases if phase.capture.facts.replica is None}
     for capture, last in lasts.items():
@@ -151,13 +157,14 @@ def _rounds(lane: LanePhases, origin_ns: int) -> Iterator[tuple[PhaseRange, Inte
     stages = (p for p in lane.phases if known_stage(p.name) and p.capture.facts.stage in (None, ROLLOUT))
     for capture, phases in by_capture(p for p in stages if p.capture.facts.replica is None).items():
         start_ns = capture.start_ns - origin_ns
-        for cycle in cycles(phases) if capture.summary.has_states else ():
-            first = cycle[0]
-            bounds_ns = (
-                (first.start_ns, first.end_ns) if first.name == ROLLOUT else (start_ns, first.start_ns)
-            )
-            yield first, Intervals.between(*bounds_ns), cycle[-1].end_ns - start_ns
-            start_ns = cycle[-1].end_ns
+        if capture.summary.has_states:
+            for cycle in cycles(phases):
+                first = cycle[0]
+                bounds_ns = (
+                    (first.start_ns, first.end_ns) if first.name == ROLLOUT else (start_ns, first.start_ns)
+                )
+                yield first, Intervals.between(*bounds_ns), cycle[-1].end_ns - start_ns
+                start_ns = cycle[-1].end_ns
 
 
 def _is_window(lead: Intervals, seen: Intervals, stop_early: bool) -> bool:

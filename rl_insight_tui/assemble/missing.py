@@ -116,9 +116,10 @@ def _partial_updates(run: Run) -> Iterator[Problem]:
 
 
 def _holds_part_of_an_update(capture: Capture) -> bool:
-    """A schedule leaves out the range of an update that began earlier, and cuts that of one that goes on.
+    """Whether a capture holds only part of an update.
 
-    The torch profiler ends a range that is still open just after its own span.
+    A schedule leaves out the range of an update that began earlier, and cuts that of one that goes on. The
+    torch profiler ends a range that is still open just after its own span.
     """
     if capture.facts.worker is None and not capture.facts.is_window:
         return False

@@ -51,7 +51,7 @@ class Placement:
 
 
 def place(captures: list[Capture], options: LoadOptions) -> Placement:
-    """`captures` are in order of start."""
+    """Puts captures, which come in order of start, on their lanes."""
     result = Placement([], [], [])
     unnamed = [capture for capture in captures if capture.summary.identity.lane is None]
     if unnamed:
@@ -67,7 +67,7 @@ def place(captures: list[Capture], options: LoadOptions) -> Placement:
 
 
 def _named_lanes(captures: list[Capture], taken: set[str]) -> list[PlacedLane]:
-    """The lanes that their formats have named."""
+    """Returns the lanes that their formats have named."""
     lanes: dict[str, PlacedLane] = {}
     repeats: Counter[str] = Counter()
     for capture in captures:
@@ -108,7 +108,7 @@ def _place_run(captures: list[Capture], options: LoadOptions, inferences: list[s
 
 
 def _pools_by_role(lanes: list[PlacedLane]) -> None:
-    """Workers that only generate, or that have one other role beside the actors, are a pool of their own."""
+    """Makes a pool of the workers that only generate, or that have one other role beside the actors."""
     roles = [{capture.facts.worker or "" for capture in lane.captures} for lane in lanes]
     has_actors = any(capture.facts.trains_policy for lane in lanes for capture in lane.captures)
     for lane, (role, *others) in zip(lanes, roles, strict=True):
@@ -161,7 +161,7 @@ def _join_trainers(
 
 
 def _family(capture: Capture) -> tuple[object, ...]:
-    """What the processes of one group tend to have in common."""
+    """Returns what the processes of one group tend to have in common."""
     folder = capture.source.path.parent
     folder = folder if capture.facts.replica is None else folder.parent
     return capture.facts.worker, capture.world_size, folder
@@ -170,7 +170,7 @@ def _family(capture: Capture) -> tuple[object, ...]:
 def _group_by_device(
     captures: list[Capture], ranks: dict[Capture, int | None], pool: str, inferences: list[str]
 ) -> list[PlacedLane]:
-    """Group by rank, then apart again wherever one rank number stands for several devices."""
+    """Groups captures by rank, and splits them again wherever one rank number stands for several devices."""
     by_process: defaultdict[object, list[Capture]] = defaultdict(list)
     for capture in captures:
         process = (capture.host, capture.pid)

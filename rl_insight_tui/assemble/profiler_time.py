@@ -45,7 +45,7 @@ def pauses_between_captures(pool: Sequence[LanePhases], origin_ns: int) -> list[
 
 
 def workers_export(lane: LanePhases, origin_ns: int) -> Intervals:
-    """An engine's capture that outlasts its worker's stays open while the worker writes its file."""
+    """Returns the time in which a worker writes its file, and its engine's capture stays open."""
     engines = extent(engines_of(lane.captures), origin_ns)
     workers = extent((c for c in lane.captures if c.facts.replica is None), origin_ns)
     if not len(engines) or not len(workers):

@@ -37,7 +37,10 @@ def _rank_in_engine(capture: Capture) -> int | None:
 
 
 def _relocated_ranks(engines: list[Capture], inferences: list[str]) -> dict[Capture, int]:
-    """A global rank in a name is the replica's first plus the name's own, which repeats between copies."""
+    """Returns new ranks for the engines, if the global ranks in their names repeat between copies.
+
+    A global rank in a name is the replica's first rank plus the name's own.
+    """
     claims = {(capture.facts.rank, capture.facts.engine_copy) for capture in engines}
     if len(claims) == len({rank for rank, _ in claims}):
         return {}
@@ -130,7 +133,7 @@ def split_concurrent(captures: list[Capture]) -> list[list[Capture]]:
 
 
 def evidence_apart(these: list[Capture], those: list[Capture]) -> str | None:
-    """What shows that two sets of captures ran on different devices."""
+    """Returns what shows that two sets of captures ran on different devices."""
     hosts = [{_short_host(c.host) for c in captures if c.host} for captures in (these, those)]
     if all(hosts) and hosts[0].isdisjoint(hosts[1]):
         return "they ran on other hosts"
@@ -141,7 +144,7 @@ def evidence_apart(these: list[Capture], those: list[Capture]) -> str | None:
 
 
 def _short_host(host: str) -> str:
-    """One producer may write a host's full name, and another only its first label."""
+    """Returns a host's first label, since one producer may write its full name and another only that."""
     return host if host[0].isdigit() else host.partition(".")[0].lower()
 
 

@@ -45,7 +45,10 @@ def _with_sleeping_replicas(loaded: Loaded) -> Loaded:
 
 
 def _with_true_name(capture: Capture) -> Capture:
-    """A name only looks like `host_pid` if the number is not the process id that the file holds."""
+    """Drops a host and a process id that were misread from a name.
+
+    A name only looks like `host_pid` if the number is not the process id that the file holds.
+    """
     facts, pid = capture.facts, capture.summary.identity.pid
     if facts.host is None or pid in (None, facts.pid):
         return capture
@@ -53,7 +56,7 @@ def _with_true_name(capture: Capture) -> Capture:
 
 
 def _copies_as_replicas(captures: list[Capture]) -> list[Capture]:
-    """An engine's data-parallel copies that each count their ranks from 0 are replicas in all but name."""
+    """Treats an engine's data-parallel copies as replicas, if each counts its ranks from 0."""
     copies = {c for c in captures if c.facts.engine_copy is not None and c.facts.replica is None}
     claims = {(own_rank(capture), capture.facts.engine_copy) for capture in copies}
     if len(claims) == len({rank for rank, _ in claims}):
@@ -67,7 +70,7 @@ def _copies_as_replicas(captures: list[Capture]) -> list[Capture]:
 
 
 def _with_bases(captures: list[Capture], problems: list[Problem]) -> list[Capture]:
-    """Older traces end with their base time, so a cut file loses it. Its siblings have the same."""
+    """Gives a cut file the base time of its siblings. Older traces end with it, so a cut loses it."""
     starts_by_base: defaultdict[int, list[int]] = defaultdict(list)
     for capture in sorted(captures, key=lambda capture: capture.start_ns):
         if capture.summary.base_ns:

@@ -48,7 +48,7 @@ def _recorded(capture: Capture, of_actors: Ranges, origin_ns: int) -> list[Phase
 
 
 def _take_steps(ruled: list[PhaseRange], numbered: list[PhaseRange]) -> None:
-    """The user's rules name phases, and the steps stay those of the file."""
+    """Gives the phases that the user's rules name the steps of the file's own."""
     starts_ns = [each.start_ns for each in numbered]
     for phase in ruled:
         index = bisect_right(starts_ns, phase.middle_ns) - 1
@@ -61,7 +61,7 @@ def has_steps(lane: LanePhases) -> bool:
 
 
 def phases_and_steps(ranges: Iterable[RecordedRange]) -> list[RecordedRange]:
-    """The outermost ranges as phases and, where they are numbered, a stretch for each step."""
+    """Returns the outermost ranges as phases and, where they are numbered, a range for each step."""
     phases: list[RecordedRange] = []
     bounds: list[tuple[int, int, int]] = []  # step, start and end
     open_until_ns = -1
@@ -87,7 +87,7 @@ def phases_and_steps(ranges: Iterable[RecordedRange]) -> list[RecordedRange]:
 
 
 def _inside_steps(phases: list[RecordedRange], steps: list[RecordedRange]) -> list[RecordedRange]:
-    """A phase with no number takes that of the step in which it starts."""
+    """Gives a phase with no number that of the step in which it starts."""
     result, index = [], 0
     for phase in phases:
         while index < len(steps) and steps[index].end_ns <= phase.start_ns:

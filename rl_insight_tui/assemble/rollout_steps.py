@@ -12,7 +12,7 @@ from rl_insight_tui.loader.capture import Capture
 
 
 class Calendar:
-    """Over the phases that have a step so far."""
+    """The times of the steps, from the phases that have a step so far."""
 
     def __init__(self, phases: Iterable[PhaseRange]) -> None:
         numbered = grouped(phases, lambda phase: phase.step).items()
@@ -39,7 +39,7 @@ class Calendar:
         return self.steps[index + closer_to_next]
 
     def consumer(self, time_ns: int) -> int:
-        """The first step whose training begins after this instant."""
+        """Returns the first step whose training begins after this instant."""
         index = bisect_left(self._training_ns, time_ns)
         return self.steps[index] if index < len(self.steps) else self.steps[-1] + 1
 
@@ -47,7 +47,10 @@ class Calendar:
         return self.steps[bisect_left(self._middles_ns, start_ns) : bisect_left(self._middles_ns, end_ns)]
 
     def opening_ns(self, step: int, origin_ns: int) -> int:
-        """A step begins with the wait before its first phase, where a capture opens for it."""
+        """Returns when a step begins.
+
+        That includes the wait before its first phase, where a capture opens for it.
+        """
         if step not in self._openings_ns:
             self._openings_ns[step] = min(
                 p.capture.start_ns - origin_ns if p.capture.facts.step == step else p.start_ns
@@ -101,17 +104,18 @@ def _trained_during(capture: Capture, calendar: Calendar, origin_ns: int) -> lis
 
 
 def _runs_beside_steps(engines: list[list[PhaseRange]], calendar: Calendar, origin_ns: int) -> bool:
-    """A pool of its own records either the batch for a step, or all that it does during the step.
+    """Whether a pool of its own recorded all that it did during a step, and not the batch for that step.
 
     Both pools are profiled for the same steps, so the reading that leaves fewer steps alone is right.
     """
     beside = consumed = 0
-    for own in engines if calendar.steps else ():
-        firsts = {phase.capture: phase for phase in reversed(own)}
-        beside += len({step for c in firsts for step in _trained_during(c, calendar, origin_ns)})
-        consumed += sum(
-            step in calendar for step in {_consumer(first, calendar) for first in firsts.values()}
-        )
+    if calendar.steps:
+        for own in engines:
+            firsts = {phase.capture: phase for phase in reversed(own)}
+            beside += len({step for c in firsts for step in _trained_during(c, calendar, origin_ns)})
+            consumed += sum(
+                step in calendar for step in {_consumer(first, calendar) for first in firsts.values()}
+            )
     return beside > consumed
 
 
@@ -143,7 +147,7 @@ def _join_consumers(by_capture: list[list[PhaseRange]], calendar: Calendar) -> N
 
 
 def _consuming_steps(by_capture: list[list[PhaseRange]], calendar: Calendar) -> list[int]:
-    """Each capture joins the step that consumes it. Surplus ones go to steps whose training is missing."""
+    """Returns the step that consumes each capture. Surplus ones go to steps whose training is missing."""
     if not calendar.steps:
         return list(range(1, len(by_capture) + 1))
     counts = Counter(_consumer(first, calendar) for first, *_ in by_capture)

@@ -46,13 +46,13 @@ def _role(capture: Capture) -> tuple[object, ...]:
 
 
 def _slot(capture: Capture) -> tuple[object, ...]:
-    """What verl's file names give to one process at a time, whichever stage it records."""
+    """Returns what verl's file names give to one process at a time, whichever stage it records."""
     facts = capture.facts
     return (facts.rank, facts.worker) if facts.worker and facts.rank is not None else _role(capture)
 
 
 def _repeats(old: Capture, new: Capture) -> bool:
-    """Another process holds the slot, and does a step that was done already."""
+    """Whether another process holds the slot, and does a step that was done already."""
     before, after = old.facts.step, new.facts.step
     is_other = new.facts.worker and None not in (old.pid, new.pid) and old.pid != new.pid
     return bool(is_other) and before is not None and after is not None and after <= before
@@ -86,7 +86,7 @@ class _Run:
         self.worlds |= _worlds(captures)
 
     def successions(self, captures: list[Capture]) -> list[tuple[Capture, Capture]]:
-        """For each role that both sides have, its last capture here and its first there."""
+        """Returns, for each role that both sides have, its last capture here and its first there."""
         firsts = {_role(capture): capture for capture in reversed(captures)}
         pairs = [(self.latest[role], first) for role, first in firsts.items() if role in self.latest]
         slots = ((self.latest.get(_slot(first)), first) for first in firsts.values())
@@ -94,9 +94,10 @@ class _Run:
 
 
 def traced_runs(captures: list[Capture], logged_s: Sequence[tuple[float, float]] = ()) -> list[TracedRun]:
-    """The runs that these captures are of, the oldest first. `captures` are in order of start.
+    """Returns the runs that these captures are of, the oldest first.
 
-    `logged_s` are the first and last epoch times of the runs that logs show to have been resumed.
+    `captures` are in order of start. `logged_s` are the first and last epoch times of the runs that logs show
+    to have been resumed.
     """
     runs = _split_runs([capture for capture in captures if capture.summary.identity.lane is None], logged_s)
     runs = _with_named_lanes(runs, [c for c in captures if c.summary.identity.lane is not None])
@@ -104,7 +105,10 @@ def traced_runs(captures: list[Capture], logged_s: Sequence[tuple[float, float]]
 
 
 def _with_named_lanes(runs: list[_Run], named: list[Capture]) -> list[_Run]:
-    """An export is one run, or a part of one. Other named lanes, such as a driver's, join by time."""
+    """Adds the captures with named lanes to the runs.
+
+    An export is one run, or a part of one. Other named lanes, such as a driver's, join by time.
+    """
     exported = (capture for capture in named if capture.summary.identity.export_origin)
     for own in grouped(exported, lambda capture: capture.shard).values():
         if run := next((run for run in runs if _is_part(own, run)), None):
@@ -166,7 +170,10 @@ def _split_runs(captures: list[Capture], logged_s: Sequence[tuple[float, float]]
 def _long_after(
     run: _Run, burst: list[Capture], pause_ns: int, logged_s: Sequence[tuple[float, float]]
 ) -> str | None:
-    """Only a log ties later steps to a job that stopped over a day before, whatever their process ids."""
+    """Says why captures after a very long pause are of another run, if they are.
+
+    Only a log ties later steps to a job that stopped over a day before, whatever their process ids.
+    """
     if pause_ns <= thresholds.MAX_CLOCK_ERROR_NS or not (pairs := run.successions(burst)):
         return None
     before, after = (capture.facts.step for capture in pairs[0])
@@ -178,7 +185,10 @@ def _long_after(
 
 
 def _new_run(run: _Run, burst: list[Capture], pause_ns: int, gone: set[tuple[object, ...]]) -> str | None:
-    """What shows that these captures are of another run. Lesser doubts become problems of this one."""
+    """Returns what shows that these captures are of another run.
+
+    Lesser doubts become problems of this one.
+    """
     pairs = run.successions(burst)
     is_long = max(pause_ns, run.open_pause_ns) > max(
         thresholds.REPEAT_PAUSE_NS, thresholds.REPEAT_PAUSE_FACTOR * run.longest_pause_ns
@@ -250,7 +260,10 @@ def _only_alike(run: _Run, pairs: list[tuple[Capture, Capture]], pause_ns: int) 
 
 
 def _other_size(run: _Run, burst: list[Capture]) -> tuple[int, int] | None:
-    """A smaller job overwrites only some files of a larger one, and so shares no rank with the rest."""
+    """Returns the old and the new world size, if they differ.
+
+    A smaller job overwrites only some files of a larger one, and so shares no rank with the rest.
+    """
     worlds = _worlds(burst)
     if not worlds.isdisjoint(run.worlds):
         return None
@@ -258,7 +271,7 @@ def _other_size(run: _Run, burst: list[Capture]) -> tuple[int, int] | None:
 
 
 def _bursts(captures: list[Capture]) -> list[tuple[int, list[Capture]]]:
-    """The stretches between long pauses, each with the pause before it."""
+    """Returns the groups of captures between long pauses, each with the pause before it."""
     bursts: list[tuple[int, list[Capture]]] = []
     end_ns, latest = 0, dict[tuple[object, ...], Capture]()
     for capture in captures:
@@ -277,7 +290,7 @@ def _bursts(captures: list[Capture]) -> list[tuple[int, list[Capture]]]:
 
 
 def _restart(old: Capture, new: Capture, after_long_pause: bool) -> str | None:
-    """Evidence that holds even where a container gives every run the same process ids."""
+    """Returns evidence of a restart that holds even where every run has the same process ids."""
     if _process(old) != _process(new) and old.facts.worker is None and old.facts.step is None:
         return None  # perhaps two groups
     sizes = [c.world_size for c in (old, new)]
@@ -296,7 +309,10 @@ def _restart(old: Capture, new: Capture, after_long_pause: bool) -> str | None:
 
 
 def _profiler_steps(capture: Capture) -> list[int]:
-    """None for an RL framework's captures, since it starts a new profiler, and a new count, for each."""
+    """Returns a capture's `ProfilerStep` numbers.
+
+    An RL framework's have none that count, since it starts a new profiler for each.
+    """
     facts, names = capture.facts, set(capture.ranges.names)
     if facts.framework or facts.stage or facts.replica is not None or any(map(known_stage, names)):
         return []

@@ -23,7 +23,7 @@ class LanePhases:
 
 
 def assign_steps(lanes: list[LanePhases], origin_ns: int) -> list[str]:
-    """Fill in each phase's step and each lane's `steps`. Returns what was inferred."""
+    """Fills in each phase's step and each lane's `steps`, and returns what was inferred."""
     is_rl = any(known_stage(phase.name) for lane in lanes for phase in lane.phases)
     captures = [capture for lane in lanes for capture in lane.captures]
     is_named = any(capture.facts.step is not None for capture in captures)
@@ -65,7 +65,7 @@ def _profiler_step_name(name: str) -> str | None:
 
 
 def cycles(phases: list[PhaseRange]) -> list[list[PhaseRange]]:
-    """Cut a lane's phases wherever their order starts over."""
+    """Cuts a lane's phases wherever their order starts over."""
     names = {phase.name for phase in phases}
     leaders = {name for name in names if known_stage(name)} - MINI_BATCH_STAGES
     if not leaders and phases and not known_stage(phases[0].name):
@@ -106,8 +106,11 @@ def _starts_over(
 
 
 def _number_named(lanes: list[list[PhaseRange]], recorded: Intervals, origin_ns: int) -> bool:
-    """A file with several updates holds continuous steps, and is named after the first; or the rounds of
-    one step. Returns whether any held rounds."""
+    """Numbers the phases of files that are named after a step, and returns whether any held rounds.
+
+    A file with several updates holds continuous steps, and is named after the first; or it holds the rounds
+    of one step.
+    """
     files: list[tuple[int, list[list[PhaseRange]]]] = []
     has_no_room = False
     for phases in lanes:
@@ -137,7 +140,10 @@ def _number_named(lanes: list[list[PhaseRange]], recorded: Intervals, origin_ns:
 
 
 def _are_rounds(found: list[list[PhaseRange]], engines_recorded: Intervals) -> bool:
-    """Steps have generation between them, and the engines' profilers stop within the first."""
+    """Whether the cycles are rounds of one step.
+
+    Steps have generation between them, and the engines' profilers stop within the first.
+    """
     return _is_spanned(found, engines_recorded) or not any(
         cycle[0].name == ROLLOUT
         or cycle[0].start_ns - before[-1].end_ns
@@ -147,7 +153,10 @@ def _are_rounds(found: list[list[PhaseRange]], engines_recorded: Intervals) -> b
 
 
 def _may_sync(found: list[list[PhaseRange]], origin_ns: int) -> bool:
-    """Every step ends with a weight sync, so updates with no device work between them are rounds."""
+    """Whether a weight sync may lie between the cycles.
+
+    Every step ends with a weight sync, so updates with no device work between them are rounds.
+    """
     capture = found[0][0].capture
     if capture.summary.host_only or any(cycle[0].name == ROLLOUT for cycle in found):
         return True
@@ -181,7 +190,10 @@ def _is_another_round(step: list[PhaseRange], cycle: list[PhaseRange], recorded:
 
 
 def _number_unnamed(lanes: list[list[PhaseRange]], recorded: Intervals = NO_TIME) -> bool:
-    """The fullest lane counts the steps. A lane that lacks some takes its numbers from the clock."""
+    """Numbers the phases that have no step yet.
+
+    The fullest lane counts the steps. A lane that lacks some takes its numbers from the clock.
+    """
     by_lane = [_whole_steps(cycles([p for p in phases if p.step is None]), recorded) for phases in lanes]
     if not any(by_lane):
         return False
@@ -207,7 +219,10 @@ def _count(found: list[list[PhaseRange]]) -> None:
 
 
 def step_stretches(lane: LanePhases, origin_ns: int) -> list[PhaseRange]:
-    """Time in no phase belongs to the step of the phase before it, or at a capture's start, after it."""
+    """Returns the spans of a lane's steps.
+
+    Time in no phase belongs to the step of the phase before it, or at a capture's start, after it.
+    """
     phases, stretches, calendar = by_capture(lane.phases), [], None
     for capture in lane.captures:
         start_ns, end_ns = capture.start_ns - origin_ns, capture.end_ns - origin_ns

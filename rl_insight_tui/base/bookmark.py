@@ -12,7 +12,10 @@ _Time: TypeAlias = Annotated[int, msgspec.Meta(ge=-(2**60), le=2**60)]
 
 
 class Bookmark(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Times are nanoseconds from the run's origin, and lanes go by label, so it suits any screen."""
+    """A view that can be shared.
+
+    Times are nanoseconds from the run's origin, and lanes go by label, so it suits any screen.
+    """
 
     v: int
     start: _Time

@@ -13,7 +13,7 @@ _Key = TypeVar("_Key", bound=Hashable)
 
 
 def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
-    """Keys and items keep their order."""
+    """Groups items by a key. Keys and items keep their order."""
     found: dict[_Key, list[_Item]] = {}
     for item in items:
         found.setdefault(key(item), []).append(item)
@@ -21,12 +21,14 @@ def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, 
 
 
 def runs_of(numbers: Ints) -> Iterator[tuple[int, slice]]:
-    """Each value of a sorted array, and where it is."""
+    """Yields each value of a sorted array, and where it is."""
     stops = [*(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist(), len(numbers)]
-    for first, stop in pairwise([0, *stops]) if len(numbers) else ():
+    if not len(numbers):
+        return
+    for first, stop in pairwise([0, *stops]):
         yield int(numbers[first]), slice(first, stop)
 
 
 def counting_from(firsts: Ints, counts: Ints) -> Ints:
-    """The ranges of these lengths, end to end."""
+    """Returns the ranges that begin at `firsts` and have these lengths, end to end."""
     return ints(np.arange(counts.sum()) + np.repeat(firsts - (counts.cumsum() - counts), counts))

@@ -22,7 +22,10 @@ def ints(values: ArrayLike) -> Ints:
 
 
 def packed_ints(values: list[int]) -> Ints:
-    """Three times as fast as `ints` for a list, but read-only. Raises struct.error for anything else."""
+    """Converts a list to a read-only array, three times as fast as `ints`.
+
+    Anything but integers raises struct.error.
+    """
     return np.frombuffer(struct.pack(f"{len(values)}q", *values), np.int64)
 
 
@@ -39,14 +42,17 @@ class Stretch(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Intervals:
-    """No interval is empty and no two touch. Build from unordered spans with `of`."""
+    """A set of sorted intervals of time.
+
+    No interval is empty and no two touch. Build from unordered spans with `of`.
+    """
 
     starts: Ints
     ends: Ints
 
     @staticmethod
     def of(starts: ArrayLike, ends: ArrayLike) -> "Intervals":
-        """The union of spans in any order."""
+        """Returns the union of spans in any order."""
         first, last = ints(starts), ints(ends)
         if not len(first):
             return NO_TIME
@@ -63,7 +69,7 @@ class Intervals:
 
     @staticmethod
     def covering(stretches: Iterable[Stretch]) -> "Intervals":
-        """The union of anything with a start and an end, such as captures or phases."""
+        """Returns the union of anything with a start and an end, such as captures or phases."""
         return Intervals.of(*ints([(each.start_ns, each.end_ns) for each in stretches]).reshape(-1, 2).T)
 
     @staticmethod
@@ -118,14 +124,14 @@ class Intervals:
         return self.where(self.lengths_ns >= length_ns)
 
     def bridged(self, hole_ns: int) -> "Intervals":
-        """With every hole of up to `hole_ns` filled."""
+        """Returns the intervals with every hole of up to `hole_ns` filled."""
         if len(self) < 2:
             return self
         is_open = self.starts[1:] - self.ends[:-1] > hole_ns
         return Intervals(self.starts[np.append(True, is_open)], self.ends[np.append(is_open, True)])
 
     def last(self, length_ns: int) -> "Intervals":
-        """The final `length_ns` of the covered time."""
+        """Returns the final `length_ns` of the covered time."""
         after_ns = self.total_ns - self.lengths_ns.cumsum()
         return Intervals.of(np.maximum(self.starts, self.ends - (length_ns - after_ns)), self.ends)
 
@@ -149,7 +155,7 @@ class Intervals:
         return np.concatenate((_ZERO, self.lengths_ns.cumsum()))
 
     def time_before(self, times_ns: Ints) -> Ints:
-        """The covered time before each instant: one binary search each, whatever the set's size."""
+        """Returns the covered time before each instant, by one binary search each."""
         if not len(self.starts):
             return np.zeros(times_ns.shape, np.int64)
         begun = self.starts.searchsorted(times_ns, "right")
@@ -171,7 +177,10 @@ NO_TIME = Intervals(ints([]), ints([]))
 
 
 def times_before(sets: Sequence[Intervals], times_ns: Ints) -> Ints:
-    """A row of `time_before` for each set, in half the calls to numpy, which are a frame's largest cost."""
+    """Returns a row of `time_before` for each set.
+
+    It takes half the calls to numpy, which are a frame's largest cost.
+    """
     ends_ns, before_ns = np.zeros((2, len(sets), len(times_ns)), np.int64)
     last = np.full(before_ns.shape, -1)
     for row, each in enumerate(sets):
@@ -185,7 +194,7 @@ def times_before(sets: Sequence[Intervals], times_ns: Ints) -> Ints:
 
 
 def locate(starts_ns: Ints, ends_ns: Ints, times_ns: Ints) -> Ints:
-    """The index of the span that holds each instant, or -1. Spans are sorted and may touch."""
+    """Returns the index of the span that holds each instant, or -1. Spans are sorted and may touch."""
     if not len(starts_ns):
         return np.full_like(times_ns, -1)
     index = starts_ns.searchsorted(times_ns, "right") - 1

@@ -17,7 +17,7 @@ def _numbers(path: Path) -> list[int]:
 
 
 def _cgroup_folders(root: Path, controller: str) -> list[Path]:
-    """Our control group and its ancestors, any of which may hold the limit."""
+    """Returns the folders of our control group and its ancestors, any of which may hold the limit."""
     folders = []
     try:
         lines = (root / "proc/self/cgroup").read_text().splitlines()
@@ -71,6 +71,9 @@ def default_workers(root: Path = Path("/")) -> int:
 
 
 def limit_threads() -> None:
-    """Call before importing polars or numpy, which size their pools at import."""
+    """Caps the threads of polars and numpy.
+
+    Call it before importing them, as they size their pools at import.
+    """
     os.environ.setdefault("POLARS_MAX_THREADS", str(min(usable_cores(), MAX_THREADS)))
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # we do no linear algebra

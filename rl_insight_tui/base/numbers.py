@@ -4,7 +4,7 @@ from decimal import Decimal
 
 
 def whole_number(value: object) -> int | None:
-    """A non-negative integer that a producer may have quoted or given a point, or None for anything else."""
+    """Returns a non-negative integer that a producer may have quoted or given a point, or else None."""
     if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 20:
         value = int(value)
     elif isinstance(value, float) and value.is_integer():

@@ -22,12 +22,12 @@ class Problem(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def line(self) -> str:
         return f"{self.severity}: {self.path}: {self.message}" + (
-            f" (count: {self.count:,})" * (self.count > 1)
+            f" (count: {self.count:,})" if self.count > 1 else ""
         )
 
 
 class InputError(Exception):
-    """Input that cannot be read. The message gives the cause, and the catcher adds the path."""
+    """An error for input that cannot be read. The message gives the cause, and the catcher adds the path."""
 
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)

@@ -17,7 +17,7 @@ def _known(values: ArrayLike) -> Floats:
 
 
 def median(values: ArrayLike) -> float:
-    """The median of the known values, or 0 if there is none."""
+    """Returns the median of the known values, or 0 if there is none."""
     if (count := len(known := _known(values))) > _SORTED_UP_TO:
         return float(np.median(known))
     known.sort()
@@ -25,22 +25,22 @@ def median(values: ArrayLike) -> float:
 
 
 def low_median(values: ArrayLike) -> float:
-    """The median that is itself one of the known values, or 0 if there is none."""
+    """Returns the median that is itself one of the known values, or 0 if there is none."""
     return float(np.quantile(known, 0.5, method="lower")) if len(known := _known(values)) else 0.0
 
 
 def mean(values: ArrayLike) -> float:
-    """The mean of the known values. It is NaN if there is none, which fails every comparison."""
+    """Returns the mean of the known values. It is NaN if there is none, which fails every comparison."""
     return float(known.mean()) if len(known := _known(values)) else np.nan
 
 
 def mad(values: ArrayLike) -> float:
-    """The median absolute deviation of the known values from their median."""
+    """Returns the median absolute deviation of the known values from their median."""
     return median(np.abs(np.asarray(values, np.float64) - median(values)))
 
 
 def low_mad(values: ArrayLike) -> float:
-    """The same by lower medians, so that of four values two far ones do not widen it."""
+    """Returns the MAD by lower medians, so that of four values two far ones do not widen it."""
     return low_median(np.abs(np.asarray(values, np.float64) - low_median(values)))
 
 
@@ -49,7 +49,7 @@ def column_low_medians(values: Floats) -> Floats:
 
 
 def chance_of_at_least(hits: int, trials: int, expected: float) -> float:
-    """Chernoff's upper bound on the chance of so many hits in independent trials."""
+    """Returns Chernoff's upper bound on the chance of so many hits in independent trials."""
     if hits <= expected:
         return 1.0
     misses = trials - hits
@@ -59,7 +59,7 @@ def chance_of_at_least(hits: int, trials: int, expected: float) -> float:
 
 
 def rolling_median(values: Floats, width: int) -> Floats:
-    """For each value, the median of the known ones among the `width` that lie around it."""
+    """Returns, for each value, the median of the known ones among the `width` that lie around it."""
     if not len(values):
         return values
     padded, rows = np.full(len(values) + width, np.nan), np.arange(len(values))
@@ -71,13 +71,13 @@ def rolling_median(values: Floats, width: int) -> Floats:
 
 
 def correlation(one: ArrayLike, other: ArrayLike) -> float:
-    """Pearson's correlation, which is 0 where either series is constant."""
+    """Returns Pearson's correlation, which is 0 where either series is constant."""
     both = np.array([one, other], np.float64)
     return float(np.asarray(np.corrcoef(both))[0, 1]) if both.std(axis=1).all() else 0.0
 
 
 def slope(causes: Floats, effects: Floats) -> tuple[float, float]:
-    """The slope by least squares, and its standard error."""
+    """Returns the slope by least squares, and its standard error."""
     causes, effects = causes - causes.mean(), effects - effects.mean()
     if not (spread := causes @ causes):
         return 0, np.inf
@@ -86,7 +86,9 @@ def slope(causes: Floats, effects: Floats) -> tuple[float, float]:
 
 
 def group_contrast(groups: NDArray[np.int64], values: Floats) -> tuple[float, float]:
-    """The variance between the groups' means and that within the groups, as an F-test compares them."""
+    """Returns the variance between the groups' means and that within the groups, as an
+    F-test compares them.
+    """
     counts = np.bincount(groups)
     filled = int(np.count_nonzero(counts))
     if filled < 2 or len(values) <= filled:

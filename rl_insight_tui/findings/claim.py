@@ -28,7 +28,7 @@ class Repair(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Claim(Generic[_Facts_co]):
-    """One cause striking once. The claims of a kind that have the same `cause` become one finding."""
+    """A cause that strikes once. The claims of a kind that have the same `cause` become one finding."""
 
     kind: str
     cause: Hashable
@@ -46,7 +46,7 @@ class Claim(Generic[_Facts_co]):
 
 
 class KnockOn(NamedTuple):
-    """Further time that an earlier claim cost, such as another pool's wait. It makes no new finding."""
+    """The further time that an earlier claim cost, such as another pool's wait. It makes no new finding."""
 
     claim: Claim[object]
     time: LaneTime

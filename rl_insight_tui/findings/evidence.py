@@ -34,7 +34,10 @@ class Evidence:
         self.charged: Mapping[Lane, Intervals] = dict.fromkeys(run.lanes, NO_TIME)
 
     def after(self, time: LaneTime, own_ns: Mapping[RankPhase, int] | None = None) -> "Evidence":
-        """`own_ns` is how much of its own time each rank is relieved of."""
+        """Returns the evidence with this time charged.
+
+        `own_ns` is how much of its own time each rank is relieved of.
+        """
         left, charged = copy(self), dict(self.charged)
         for number, rows in time.rows_by_lane():
             lane, new = self.run.lanes[number], Intervals.of(time.starts_ns[rows], time.ends_ns[rows])
@@ -79,7 +82,9 @@ class Evidence:
     def waits_for(
         self, group: PhaseGroup, late: list[RankPhase], held_up: Ints, at_most_ns: int | None = None
     ) -> Waits:
-        """Time that `late` cost the others: in these collectives, in idle waits, and after finishing."""
+        """Returns the time that `late` cost the others: in these collectives, in idle waits, and after
+        finishing.
+        """
         waits: Waits = {}
         calls = self.calls
         ends_ns, waits_ns = calls.end_ns[held_up], calls.wait_ns[held_up]
@@ -103,7 +108,10 @@ class Evidence:
         return {lane: time for lane, time in waits.items() if len(time)}
 
     def earlier_ns(self, rank: RankPhase, last: RankPhase) -> int:
-        """How much sooner a part finished. Durations decide, and a trusted clock can only lessen it."""
+        """Returns how much sooner a rank finished.
+
+        Durations decide, and a trusted clock can only lessen it.
+        """
         early_ns = last.took_ns - rank.took_ns
         if clocks_compare(self.run, rank.lane, last.lane):
             skew_ns = self.offset_ns(last.lane) - self.offset_ns(rank.lane)

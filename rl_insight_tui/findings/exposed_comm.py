@@ -34,7 +34,7 @@ def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Exposed]]
 
     @cache
     def exposed(lane: Lane) -> Intervals:
-        """A barrier moves no data, however long it takes."""
+        """Returns a lane's exposed transfers. A barrier moves no data, however long it takes."""
         time = without_queued(run, lane).times[TRANSFER] - evidence.charged[lane]
         return time - barriers.get(lane, NO_TIME)
 

@@ -39,7 +39,10 @@ def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Unevennes
 
 
 def _some_wait(evidence: Evidence) -> bool:
-    """Most runs have too little waiting for a finding, and that is known without a graph."""
+    """Whether there is enough waiting for a finding.
+
+    Most runs have too little, and that is known without a graph.
+    """
     waited_ns = evidence.calls.lost_ns.sum() + sum(
         rank.idle_waits.total_ns for group in evidence.groups for rank in group.ranks if rank.waited_for
     )

@@ -44,7 +44,7 @@ def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Gaps]]:
 
     @cache
     def behind_the_host(lane: Lane) -> Intervals:
-        """Longer stops are bubbles or stalls."""
+        """Returns a lane's short waits for the host. Longer stops are bubbles or stalls."""
         times, own = without_queued(evidence.run, lane)
         host = times[causes.HOST].where(
             times[causes.HOST].lengths_ns < pool_waits(evidence.run)[lane.pool].shortest_stop_ns

@@ -104,7 +104,7 @@ def _throughput(run: Run, stretch: slice) -> tuple[float | None, str | None]:
 
 
 def _clock(run: Run, files: RunFiles) -> tuple[float | None, int | None]:
-    """When a run began, and how long it lasted: as its job's account has it, or else as its traces do."""
+    """Returns when a run began and how long it lasted, by its job's account or else by its traces."""
     times_s = list(files.traced.bounds_s) if files.traced else []
     duration_ns = goodput(run.job).whole_ns or (run.end_ns - run.start_ns)
     if files.logged and (clock_s := files.logged.clock_s):
@@ -147,7 +147,10 @@ class Listing:
         return 0 < lasting == len(self._stored.keys) and self._stored.load == _load_key(loaded)
 
     def _still_true(self, key: str, files: RunFiles) -> Summary | None:
-        """A run that was running may be found silent now, with its files unchanged."""
+        """Returns a stored summary if it still holds.
+
+        A run that was running may be found silent now, with its files unchanged.
+        """
         summary = self._known.get(key)
         if summary and summary.state == State.RUNNING and files.logged:
             return summary if job_ending(files.logged.job).state is State.RUNNING else None
@@ -190,7 +193,7 @@ def _load_key(loaded: Loaded) -> str:
 
 
 def _key(files: RunFiles) -> str:
-    """It changes whenever one of the run's files does."""
+    """Returns a key that changes whenever one of the run's files does."""
     shards = [capture.shard.name for capture in files.traced.captures] if files.traced else []
     shards += [held.shard.name for held in files.logged.files] if files.logged else []
     # Several runs may have been written to one file.
@@ -214,7 +217,7 @@ def _summary_or_why_not(runs: Runs, files: RunFiles) -> Summary:
 
 
 def _unreadable(runs: Runs) -> list[Listed]:
-    """A row for each place at which files were lost, and no run was found."""
+    """Returns a row for each place at which files were lost, and no run was found."""
     rows: dict[str, Listed] = {}
     for problem in runs.losses_of_no_run:
         home = runs.homes.of(problem.path, 0)

@@ -18,7 +18,9 @@ _FACT = "The saving is for twice as many micro-batches."
 
 def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[PhaseLoss]]:
     bubbles, phases = pipeline_time(evidence.run), pipelines_of(evidence.run).phases
-    for group in evidence.groups if bubbles else ():
+    if not bubbles:
+        return
+    for group in evidence.groups:
         ranks = [rank for rank in group.ranks if rank.lane in bubbles]
         if not ranks or (group.pool, group.phase) not in phases:
             continue

@@ -70,7 +70,10 @@ class Settled(NamedTuple):
 
 @memoize
 def find(run: Run) -> list[Finding]:
-    """The greatest saving first. Where that is unknown, the share of the step stands in for it."""
+    """Returns the findings, the greatest saving first.
+
+    Where that is unknown, the share of the step stands in for it.
+    """
     if run.spans.is_empty():
         return []
     if run.log_lane:
@@ -83,7 +86,10 @@ def find(run: Run) -> list[Finding]:
 
 @memoize
 def together(run: Run) -> Replay | None:
-    """The replay with every finding repaired, which saves more or less than their sum. None: no replay."""
+    """Returns the replay with every finding repaired, if there is one.
+
+    It may save more or less than their sum.
+    """
     changes = [finding.change for finding in find(run) if finding.change]
     return replay(run, Change.joined(changes)) if changes else None
 
@@ -107,7 +113,7 @@ def settle(run: Run) -> Settled:
 
 
 def _fresh_ns(evidence: Evidence, claims: Sequence[Claim[object] | KnockOn], time: LaneTime) -> Ints:
-    """For each claim, its time that neither an earlier rule nor an earlier claim of this one has taken."""
+    """Returns each claim's time that neither an earlier rule nor an earlier claim of this one has taken."""
     owner = np.repeat(np.arange(len(claims)), [len(claim.time.lane) for claim in claims])
     fresh_ns = np.zeros(len(claims) + 1, np.int64)  # the last is for time between the claims
     for number, rows in time.rows_by_lane():

@@ -38,7 +38,10 @@ def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Transfers
 
 
 def _claims(evidence: Evidence, rows: pl.DataFrame, host: str | None) -> Iterator[Claim[_Transfers]]:
-    """The cost is the extra transfer that no compute hid, and the other ranks' waiting for it."""
+    """Yields the claims of slow transfers.
+
+    The cost is the extra transfer that no compute hid, and the other ranks' waiting for it.
+    """
     excess: dict[Lane, Intervals] = {}
     for (label,), own in rows.partition_by("lane", as_dict=True).items():
         lane = evidence.run.lane(label)

@@ -19,7 +19,7 @@ from rl_insight_tui.store.run import NONE, Lane
 
 
 class Slow(NamedTuple):
-    """Ranks that are slow for one reason, in one phase of one step."""
+    """A group of ranks that are slow for one reason, in one phase of one step."""
 
     ranks: list[RankPhase]
     own_ns: int
@@ -78,22 +78,23 @@ class SlowRanks:
         return len(self.groups) >= thresholds.HABIT_STEPS and self.is_always(slow)
 
     def are_twins(self, slow: Sequence[Slow]) -> bool:
-        """Always about as slow as each other, so that fixing one of them saves next to nothing."""
+        """Whether ranks are always about as slow as each other, so that fixing one saves next to nothing."""
         leads_ns = [self._leads_ns[each.ranks[0].lane] for each in slow]
         is_lasting = len(slow) > 1 and all(map(self.is_always, slow))
         return is_lasting and min(leads_ns) >= thresholds.TWIN_LEAD * max(leads_ns)
 
     def stands_out(self, group: PhaseGroup, slow: Slow) -> bool:
-        """Far beyond the scatter of all ranks, in every step."""
+        """Whether the ranks are far beyond the spread of all ranks, in every step."""
         if not self.is_always(slow):
             return False
         scatter_ns = low_mad([group.own_ns(rank) for rank in group.ranks])
         return slow.lead_ns >= thresholds.STANDS_OUT_DEVIATIONS * scatter_ns
 
     def is_no_accident(self, group: PhaseGroup, slow: Slow, beside: Sequence[Slow]) -> bool:
-        """Uneven batches also leave some rank with the most work, but another in each round or step.
+        """Whether the ranks are slow by more than chance.
 
-        `beside` are the other suspects, which set no norm.
+        Uneven batches also leave some rank with the most work, but another in each round or step. `beside`
+        are the other suspects, which set no norm.
         """
         numbers = self._evidence.calls.numbers
         lanes = frozenset(numbers([rank for each in (slow, *beside) for rank in each.ranks]))

@@ -43,7 +43,10 @@ def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[SlowRound]
 
 
 def _extra_time(slow: SlowRound) -> Waits:
-    """Where the others go on sampling, the loss is the slow runners' own extra time."""
+    """Returns the time lost to slow runners.
+
+    Where the others go on sampling, that is their own extra time.
+    """
     if not slow.is_async:
         return {}
     found = {}

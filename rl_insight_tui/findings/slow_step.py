@@ -32,7 +32,7 @@ class _Slow(NamedTuple):
 
 
 def _changes(times_ns: Floats, took_ns: Floats, noise_ns: int) -> Iterator[tuple[Course, Floats, Floats]]:
-    """Each change, with what it added to each step, and what the step would usually have taken.
+    """Yields each change, with what it added to each step, and what the step would usually have taken.
 
     `times_ns` is the part of `took_ns` that is still unexplained.
     """
@@ -85,7 +85,7 @@ def _in_phases(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Slow]]:
 
 
 def _of_iterations(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Slow]]:
-    """The outliers of Ray trials, whose step is the algorithm's `train` call."""
+    """Yields the outliers of Ray trials, whose step is the algorithm's `train` call."""
     run = evidence.run
     reported = {each.step for each in earlier if each.kind == KIND and each.step is not None}
     for number, trial in enumerate(ray.trials(run)):
@@ -130,7 +130,10 @@ def _own_time(evidence: Evidence, rank: RankPhase) -> Intervals:
 
 
 def _unexplained_ns(rank: RankPhase, explained: Intervals) -> int:
-    """Waiting in collectives is left out: a wait with no known culprit is not slow work."""
+    """Returns a rank's unexplained time.
+
+    Waiting in collectives is left out: a wait with no known culprit is not slow work.
+    """
     time = rank.working
     return (
         rank.took_ns

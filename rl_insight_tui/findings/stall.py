@@ -60,7 +60,10 @@ def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Stall]]:
 
 
 def _simultaneous(gaps: list[_Gap]) -> list[list[_Gap]]:
-    """The ranks of a replica stop together. Times count from the phase's start, so clocks do not matter."""
+    """Groups the gaps that happen together, as those of a replica's ranks do.
+
+    Times count from the phase's start, so clocks do not matter.
+    """
 
     def within_phase(gap: _Gap) -> tuple[int, int]:
         return gap.start_ns - gap.rank.start_ns, gap.end_ns - gap.rank.start_ns
@@ -107,7 +110,10 @@ def _stall(evidence: Evidence, group: PhaseGroup, gaps: list[_Gap]) -> Iterator[
 
 
 def _lone_stall(evidence: Evidence, group: PhaseGroup, gaps: list[_Gap]) -> Iterator[Claim[_Stall]]:
-    """Nobody waited, so the rank itself may have: it must stop in mid-work, while most of its peers work."""
+    """Yields a stall that nobody waited for.
+
+    The rank itself may have been waiting, so it must stop in mid-work, while most of its peers work.
+    """
     rank, start_ns, end_ns = gaps[0]
     gap_ns = end_ns - start_ns
 
@@ -133,8 +139,9 @@ def _claim(
 ) -> Claim[_Stall]:
     idle = {rank.lane: Intervals.between(first, last) for rank, first, last in gaps}
     own_ns: Counter[RankPhase] = Counter()
-    for gap in gaps if waiters else ():  # a lone stall did not lengthen the phase
-        own_ns[gap.rank] += gap.end_ns - gap.start_ns
+    if waiters:
+        for gap in gaps:  # a lone stall did not lengthen the phase
+            own_ns[gap.rank] += gap.end_ns - gap.start_ns
     culprits = _culprits(evidence, gaps)
     lanes = sorted(
         (gap.rank.lane for gap in culprits), key=lambda lane: evidence.run.lane_numbers[lane.label]

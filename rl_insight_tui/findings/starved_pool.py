@@ -62,12 +62,18 @@ def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Pools] | 
 
 
 def _replay_has_handovers(run: Run) -> bool:
-    """A pool that never pauses hands its work over at no visible moment, so the graph has no such edge."""
+    """Whether the replay's graph has hand-overs between pools.
+
+    A pool that never pauses hands its work over at no visible moment.
+    """
     return can_replay(run) and not pace_of(run).never_pausing and Kind.HANDOVER in graph_of(run).kind
 
 
 def _wait(evidence: Evidence, lane: Lane, start_ns: int, end_ns: int) -> Intervals:
-    """Time between captures counts only beyond twice what the profiler usually takes there."""
+    """Returns a lane's wait.
+
+    Time between captures counts only beyond twice what the profiler usually takes there.
+    """
     whole = Intervals.between(start_ns, end_ns).shifted(evidence.offset_ns(lane))
     unseen = whole - lane.timeline.captured
     waited = unseen.last(max(0, unseen.total_ns - 2 * usual_pause_ns(lane)))
@@ -97,7 +103,10 @@ def _explain(evidence: Evidence, claims: Sequence[Claim[_Pools]]) -> tuple[str, 
 
 
 def priced_by_split(run: Run, finding: Finding) -> Finding:
-    """A better split also speeds the slower pool up, so it may save more than taking the wait out does."""
+    """Prices a starved pool by a better split of the GPUs.
+
+    That also speeds the slower pool up, so it may save more than taking the wait out does.
+    """
     if finding.kind != KIND or finding.saves_ns is None or not (pools := traced_pools(run)):
         return finding
     saves_ns = pools.with_split(pools.split, pools.best(pools.split)).saves_ns or 0

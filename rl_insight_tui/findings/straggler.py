@@ -104,7 +104,10 @@ class _Phase(SlowRanks):
         return self._chances[lane]
 
     def in_pipeline(self, group: PhaseGroup) -> Iterator[Claim[_Lead]]:
-        """No rank is last in a pipeline, since each waits for both neighbours. Own time decides."""
+        """Yields the stragglers of a pipeline, by own time.
+
+        No rank is last there, since each waits for both neighbours.
+        """
         suspects, named = self.suspects[group], []
         plain = [each for each in suspects if self.stands_out(group, each)]
         for each in suspects:
@@ -130,7 +133,10 @@ class _Phase(SlowRanks):
         return stage.lead_ns >= group.noise_ns or self.is_habit(stage)
 
     def _has_longer_sequences(self, slow: Slow, suspects: list[Slow]) -> bool:
-        """Long sequences slow every stage that they pass through, and a slow device only its own."""
+        """Whether long sequences explain the slowness.
+
+        They slow every stage that they pass through, and a slow device only its own.
+        """
         heads = pipelines_of(self.evidence.run).heads
         head = heads.get(slow.ranks[0].lane.label)
         as_slow = (
@@ -169,13 +175,16 @@ def _take(left: dict[Lane, Intervals], at_most_ns: int, share: float = 1) -> Wai
 
 
 def _chance(calls: CallIndex, own: Ints, lanes: int) -> float:
-    """An upper bound on the chance that any of so many equal lanes is last this often (Chernoff)."""
+    """Returns Chernoff's upper bound on the chance that any of so many equal lanes is last this often."""
     count, last, expected = len(own), int(calls.is_last[own].sum()), float((1 / calls.members[own]).sum())
     return lanes * chance_of_at_least(last, count, expected) if 2 * last >= count else 1.0
 
 
 def _in_other_phases(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Lead]]:
-    """A slow device is as slow in a phase with no collectives, and that is no second cause."""
+    """Yields a known straggler's time in phases with no collectives.
+
+    A slow device is as slow there, and that is no second cause.
+    """
     known = {
         (claim.step, frozenset(claim.lanes)): (claim, claim.facts)
         for claim in earlier

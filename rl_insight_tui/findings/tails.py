@@ -44,7 +44,9 @@ def tails(evidence: Evidence) -> Iterator[Tail]:
 
 
 def _early_own_ns(group: PhaseGroup, worst: RankPhase) -> int | None:
-    """The own time of the quickest quarter, if the median rank is itself late for having more work."""
+    """Returns the own time of the quickest quarter, if the median rank is itself late for
+    having more work.
+    """
     by_time = sorted(group.ranks, key=group.own_ns)
     early, median = by_time[(len(by_time) - 1) // 4], by_time[(len(by_time) - 1) // 2]
     early_ns, median_ns = group.own_ns(early), group.own_ns(median)

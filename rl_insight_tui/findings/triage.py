@@ -69,7 +69,7 @@ def _notes(run: Run) -> list[str]:
 
 
 def log_notes(run: Run) -> Iterator[str]:
-    """What logs add that has no place on the timeline."""
+    """Yields what logs add that has no place on the timeline."""
     if not (log := run.log):
         return
     yield from log.timers.notes

@@ -27,7 +27,10 @@ _CULPRITS = {
 
 
 def run_verdict(run: Run) -> Verdict:
-    """Its `cause` and `share` are the account's largest, whatever its message leads with."""
+    """Returns the run's verdict.
+
+    Its `cause` and `share` are the account's largest, whatever its message leads with.
+    """
     of_a_step, log = verdict(run), run.log if run.log and run.log.kept else None
     if log and run.is_log_only and not run.options.phases:
         return replace(of_a_step, message=" ".join(_of_a_log(log, of_a_step.message)))
@@ -39,7 +42,7 @@ def run_verdict(run: Run) -> Verdict:
 
 
 def _sentence(log: Log, text: str) -> str:
-    """A timer's name keeps its letter case."""
+    """Makes a sentence of a text. A timer's name keeps its letter case."""
     is_name = text.split()[0] in {timer.name for timer in log.timers.timers}
     return f"{text if is_name else text[0].upper() + text[1:]}."
 

@@ -15,7 +15,10 @@ MAX_BYTES = 2**48  # no real size comes near, and sums of these stay within 64 b
 
 
 class Samples(msgspec.Struct, array_like=True, gc=False):
-    """Rows of time, allocated, reserved, change, address and label. The last three name one block."""
+    """An allocator's rows of time, allocated, reserved, change, address and label.
+
+    The last three name one block.
+    """
 
     device: str
     columns: bytes
@@ -23,7 +26,7 @@ class Samples(msgspec.Struct, array_like=True, gc=False):
 
 
 class Blocks(msgspec.Struct, array_like=True, gc=False):
-    """Rows of allocation time, release time and size, where the profiler has named their operators."""
+    """The rows of allocation time, release time and size, where the profiler has named their operators."""
 
     device: str
     columns: bytes

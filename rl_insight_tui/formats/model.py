@@ -74,7 +74,7 @@ class Collective(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
 @dataclass
 class Batch:
-    """Columns of a few thousand events, in any order. Times leave out `Recording.base_ns`."""
+    """The columns of a few thousand events, in any order. Times leave out `Recording.base_ns`."""
 
     start_ns: Ints
     duration_ns: Ints
@@ -140,9 +140,9 @@ class RecordedRange(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
 @dataclass(frozen=True)
 class Attachment:
-    """Data that is not events, such as a log's timers. It is read back only on demand.
+    """A piece of data that is not events, such as a log's timers.
 
-    Exports keep it, in the form that `exported/extras.py` defines.
+    It is read back only on demand. Exports keep it, in the form that `exported/extras.py` defines.
     """
 
     kind: str
@@ -192,7 +192,8 @@ class Helpers(Protocol):
     """Processes that help to read one large file."""
 
     def answers(self, path: Path, start: Callable[[], Preparing]) -> Iterator[tuple[int, Prepared] | None]:
-        """For each piece of the text, a helper's number and the run that ends there, if one prepared it.
+        """Yields, for each piece of the text, a helper's number and the run that ends there, if one prepared
+        it.
 
         `start` is a name in a module, which each helper calls once.
         """
@@ -210,7 +211,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 class Numbering(dict[Key, int], Generic[Key]):
-    """Numbers keys in order of first sight, at the speed of a dictionary lookup."""
+    """A dictionary that numbers its keys in order of first sight, at the speed of a lookup."""
 
     def __missing__(self, key: Key) -> int:
         self[key] = number = len(self)

@@ -25,7 +25,7 @@ _LOWEST, _HIGHEST = (
 
 
 def as_array(values: list[Any]) -> NDArray[Any]:
-    """`np.array(values)`, with a quicker way for the usual list of plain numbers."""
+    """Returns `np.array(values)`, with a quicker way for the usual list of plain numbers."""
     if values and type(values[0]) is str:
         return np.empty(0, str)  # texts are parsed from the list
     code = {int: "q", float: "d"}.get(type(values[0])) if values else None
@@ -43,7 +43,10 @@ def loses_digits(array_us: NDArray[Any]) -> bool:
 
 
 def micros_to_ns(values_us: list[Any], array_us: NDArray[Any]) -> Ints:
-    """`array_us` is `as_array(values_us)`, whose type says if they are integers, floats or text."""
+    """Converts microseconds to nanoseconds.
+
+    `array_us` is `as_array(values_us)`, whose type says if they are integers, floats or text.
+    """
     if array_us.dtype.kind not in "if":
         try:
             return texts_to_ns(values_us)

@@ -64,7 +64,10 @@ class Capture:
         return self.facts.world_size or self.summary.identity.world_size
 
     def work(self) -> list[Intervals]:
-        """Compute, comm and copy, which may overlap. Read anew each time, since its lane holds a copy."""
+        """Returns compute, comm and copy, which may overlap.
+
+        They are read anew each time, since the lane holds a copy.
+        """
         with self.stored() as shard:
             work = [Intervals(*shard.columns(block, IntervalColumns)) for block in self.summary.work]
         if self.max_holes is None:
@@ -73,7 +76,7 @@ class Capture:
         return [each - unknown for each in work]
 
     def unknown(self) -> Intervals:
-        """The time whose state the capture cannot tell, as where records were lost."""
+        """Returns the time whose state the capture cannot tell, as where records were lost."""
         if not self.summary.unknown:
             return NO_TIME
         with self.stored() as shard:
@@ -111,7 +114,10 @@ class Attachments:
 
 
 class _MendingReader(ShardReader):
-    """Loading checks only the overview, and any process may evict a shard. So it is made again on demand."""
+    """A reader that makes its shard again on demand.
+
+    Loading checks only the overview, and any process may evict a shard.
+    """
 
     def __init__(self, shard: Path, source: Source) -> None:
         self._shard, self._source = shard, source
@@ -132,7 +138,10 @@ class _MendingReader(ShardReader):
         self._file.close()
 
     def _rebuild(self) -> BinaryIO:
-        """The same source gives the same blocks, so the summaries in memory still fit."""
+        """Makes the shard again.
+
+        The same source gives the same blocks, so the summaries in memory still fit.
+        """
         source, shard = self._source, self._shard
         try:
             if source.shard_name() == shard.name:

@@ -65,7 +65,7 @@ class Follower:
         self._loader.close()
 
     def poll(self, on_progress: Callable[[Loaded], None] = lambda loaded: None) -> Loaded | None:
-        """Everything that there is now, or None if that is what the last poll gave."""
+        """Returns everything that there is now, or None if that is what the last poll gave."""
         self._remove_superseded()  # a poll late, when nobody is showing them any more
         is_first, began_s, loaded = self._told is None, self._clock(), Loaded()
         self._follow_rotations()
@@ -120,8 +120,11 @@ class Follower:
             self._watched[_key(each)] = watched
 
     def _due(self, now_s: float, is_first: bool) -> list[SourceVersion]:
-        """A log is read as it grows. Traces wait until they rest, and for each other, so that the ranks
-        of a step are compared together."""
+        """Returns the sources to read now.
+
+        A log is read as it grows. Traces wait until they rest, and for each other, so that the ranks of a
+        step are compared together.
+        """
         due = [watched for watched in self._watched.values() if watched.is_due]
         if is_first:
             return [watched.found for watched in due]
@@ -147,7 +150,7 @@ class Follower:
             loaded.add(replace(shown, problems=problems))
 
     def _follow_rotations(self) -> None:
-        """A named log that was renamed within its folder stays part of the run."""
+        """Keeps a named log in the run when it is renamed within its folder."""
         if self._options.ray:
             return
         for path, inode in list(self._inodes.items()):
@@ -184,7 +187,10 @@ def _pause_s(took_s: float) -> float:
 
 
 def _is_half_written(result: LoadedSource) -> bool:
-    """A log is never whole, and the steps reconstructed from its finished lines are good."""
+    """Whether a file is still being written.
+
+    A log is never whole, and the steps reconstructed from its finished lines are good.
+    """
     if any(problem.kind == OPEN_LINE for problem in result.problems):
         return True
     if result.captures or result.attachments:
@@ -193,7 +199,10 @@ def _is_half_written(result: LoadedSource) -> bool:
 
 
 def _adds_nothing(new: LoadedSource, old: LoadedSource) -> bool:
-    """Most lines of a log are no step, and must not have the run worked out anew."""
+    """Whether a file has grown by nothing of use.
+
+    Most lines of a log are no step, and must not have the run worked out anew.
+    """
 
     def content(result: LoadedSource) -> object:
         summaries = [capture.summary for capture in result.captures]

@@ -71,7 +71,7 @@ def load_captures(
     on_progress: Callable[[Loaded], None] = lambda loaded: None,
     checkpoint: Callable[[], None] = lambda: None,
 ) -> Loaded:
-    """`checkpoint` is called often, and may raise to abandon the load."""
+    """Loads the paths. `checkpoint` is called often, and may raise to abandon the load."""
     with closing(Loader(options, checkpoint)) as loader:
         loaded = Loaded()
         found, missing = loader.look(paths, loaded)
@@ -112,7 +112,7 @@ class Loader:
         self._backend.close()
 
     def look(self, paths: Sequence[Path], loaded: Loaded) -> tuple[list[SourceVersion], list[Path]]:
-        """The sources that may pass the filters, and the paths that do not exist."""
+        """Returns the sources that may pass the filters, and the paths that do not exist."""
         survey = self._backend.survey(paths)
         wanted = set(select([found.source for found in survey.found], self._options))
         chosen = [found for found in survey.found if found.source in wanted]
@@ -161,7 +161,10 @@ class Loader:
                         on_progress(loaded)
 
     def _make_room(self, pending: Sequence[SourceVersion]) -> int:
-        """How many sources the cache's disk can take. The shards of the rest last only for this process."""
+        """Returns how many sources the cache's disk can take.
+
+        The shards of the rest last only for this process.
+        """
         assert self._folder
         sizes_bytes = list(accumulate(_MAX_SHARD_FACTOR * found.size_bytes for found in pending))
         if sizes_bytes[-1] > cache.free_bytes(self._folder) // 2:
@@ -176,7 +179,7 @@ class Loader:
             cache.evict(self._folder.absolute(), max_bytes, self._needed)
 
     def in_use(self, results: Iterable[LoadedSource]) -> set[Path]:
-        """The shards that these results need."""
+        """Returns the shards that these results need."""
         return {result.shard.absolute() for result in results if result.shard}
 
     def trim_cache(self, results: Iterable[LoadedSource]) -> None:
@@ -220,7 +223,7 @@ class Loader:
         return LoadedSource(found, located, captures, attachments, shard)
 
     def _located(self, found: SourceVersion, problem: Problem) -> Problem:
-        """A shard may have been made through another path."""
+        """Gives a problem its source's path. A shard may have been made through another path."""
         message = printable(problem.message + self._backend.whereabouts(found))
         problem = as_expected(found.source, problem)
         return msgspec.structs.replace(problem, path=found.source.shown_path, message=message)
@@ -234,7 +237,10 @@ class Loader:
 
 
 def with_few_holes(captures: list[Capture]) -> tuple[list[Capture], list[Problem]]:
-    """Captures with fewer holes than their even share of the limit keep them all."""
+    """Limits the holes of all captures together.
+
+    Captures with fewer holes than their even share of the limit keep them all.
+    """
     counts = sorted(capture.summary.holes for capture in captures)
     left = MAX_HOLES
     for position, count in enumerate(counts):

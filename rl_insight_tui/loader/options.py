@@ -35,7 +35,7 @@ class Numbers:
 
     @cached_property
     def _sorted(self) -> tuple[list[int], list[int]]:
-        """The ranges' starts in order, and for each the farthest stop so far."""
+        """Returns the ranges' starts in order, and for each the farthest stop so far."""
         ranges = sorted(self.ranges, key=lambda each: each.start)
         return [each.start for each in ranges], list(accumulate((each.stop for each in ranges), max))
 
@@ -49,7 +49,10 @@ def is_host_and_port(text: str) -> bool:
 
 
 def ray_address(text: str) -> str:
-    """Only forms that join a cluster pass. Given `local` or nothing, Ray would start one."""
+    """Checks a Ray address.
+
+    Only forms that join a cluster pass. Given `local` or nothing, Ray would start one.
+    """
     if text == "auto" or is_host_and_port(text):
         return text
     why = "; Ray Client and dashboard addresses do not serve" if "://" in text else "; none is ever started"

@@ -34,7 +34,10 @@ class Tail:
 
     @staticmethod
     def of(path: Path) -> "Tail | None":
-        """None for any other file, and for a log that is compressed or not UTF-8."""
+        """Returns the tail of a log that can grow.
+
+        It is None for any other file, and for a log that is compressed or not UTF-8.
+        """
         new_reader = GROWING.get(detect(path).name)
         with path.open("rb") as file:
             is_plain = file.read(4) == read_head(path, 4)[:4]
@@ -46,7 +49,7 @@ class Tail:
         return os.fstat(file.fileno()).st_ino, first, last
 
     def read(self, found: SourceVersion, checkpoint: Callable[[], None]) -> LoadedSource | None:
-        """None if the file is no longer what was read, with more after it."""
+        """Reads the new lines. Returns None if the file is no longer what was read, with more after it."""
         with found.source.path.open("rb") as file:
             status = os.fstat(file.fileno())
             was_edited = status.st_size == self._read_bytes and status.st_mtime_ns != self._changed_ns
@@ -67,7 +70,10 @@ class Tail:
 
 
 def last_lines(found: SourceVersion) -> list[Attachments]:
-    """What a console's last few megabytes hold, as if they were all of it. Any other file gives nothing."""
+    """Returns what a console's last few megabytes hold, as if they were all of it.
+
+    Any other file gives nothing.
+    """
     path = found.source.files[0]
     if detect(path).name != CONSOLE or is_compressed(path):
         return []
@@ -82,7 +88,10 @@ def last_lines(found: SourceVersion) -> list[Attachments]:
 def read_on(
     tail: Tail | None, found: SourceVersion, checkpoint: Callable[[], None]
 ) -> tuple[Tail, LoadedSource] | None:
-    """None leaves the source to the loader, which also says what is wrong with it."""
+    """Reads on in a log that has grown.
+
+    None leaves the source to the loader, which also says what is wrong with it.
+    """
     try:
         if tail and (result := tail.read(found, checkpoint)):
             return tail, result
@@ -94,7 +103,10 @@ def read_on(
 
 
 class _ShardPath(PosixPath):
-    """Unlike a plain path it can be watched, so its file goes with the last run that uses it."""
+    """The path of a shard that is deleted with the last run that uses it.
+
+    Unlike a plain path, it can be watched.
+    """
 
 
 @contextmanager

@@ -45,7 +45,7 @@ _GATE_OUTCOMES = {"slower": "B is slower", "open": "B cannot be shown not to be 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """Two sides, what was asked about them, and who will read it, as for a `Subject`."""
+    """A comparison of two sides, with what was asked about them and who will read it, as for a `Subject`."""
 
     before: Side
     after: Side

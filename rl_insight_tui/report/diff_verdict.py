@@ -41,13 +41,13 @@ def _times(before_ns: int, after_ns: int) -> str:
 
 
 def _largest(frame: pl.DataFrame, sign: int) -> Row | None:
-    """The row that changed most in one direction, by more than noise."""
+    """Returns the row that changed most in one direction, by more than noise."""
     rows = frame.filter(pl.col("delta_ns") * sign > 0, ~pl.col("noise").fill_null(False))
     return rows.sort(-pl.col("delta_ns").abs(), maintain_order=True).row(0, named=True) if len(rows) else None
 
 
 def _where(before: Side, after: Side, tables: Tables) -> str:
-    """The phase with most of the change, and the timer inside it that has most of that."""
+    """Names the phase with most of the change, and the timer inside it that has most of that."""
     delta_ns = after.step_ns - before.step_ns
     sign = 1 if delta_ns > 0 else -1
     phases = tables("phase").frame.filter(pl.col("name").is_in([*before.run.phases, *after.run.phases]))
@@ -63,7 +63,7 @@ def _where(before: Side, after: Side, tables: Tables) -> str:
 
 
 def _by_call(tables: Tables) -> str:
-    """Captures with no common step are compared by what the same calls take."""
+    """Compares captures that have no common step, by what the same calls take."""
     ops = tables("op").frame.drop_nulls(["before_ns", "after_ns"])
     kernels = tables("class").frame.drop_nulls(["before_ns", "after_ns"])
     rows, what = (kernels, "the device's work") if len(kernels) else (ops, "the operators")
@@ -81,7 +81,7 @@ def _by_call(tables: Tables) -> str:
 
 
 def _other_work(before: Side, after: Side) -> list[str]:
-    """What makes the two steps unequal tasks."""
+    """Returns what makes the two steps unequal tasks."""
     one, other, found = work_of(before), work_of(after), []
     if one.tokens and other.tokens and abs(other.tokens / one.tokens - 1) >= OTHER_WORK_SHARE:
         found.append(f"{other.tokens / one.tokens:.2f} times the tokens a step")
@@ -93,7 +93,7 @@ def _other_work(before: Side, after: Side) -> list[str]:
 
 
 def _speed(before: Side, after: Side) -> tuple[float, float, str] | None:
-    """The logged throughput, or else the tokens over the time and the GPUs."""
+    """Returns both sides' logged throughput, or else their tokens over the time and the GPUs."""
     if logged := next((each for each in diff_measures(before, after) if each["name"] == THROUGHPUT), None):
         return (logged["before"], logged["after"], logged["unit"]) if logged["before"] > 0 else None
     one, other = work_of(before), work_of(after)
@@ -118,7 +118,9 @@ def _for_each_token(before: Side, after: Side, work: list[str]) -> str:
 
 
 def _hidden_training(before: Side, after: Side) -> str | None:
-    """The times of training, if it is slower while A's validation or checkpoints make A's step the longer."""
+    """Words the times of training, if it is slower while A's validation or checkpoints
+    make A's step longer.
+    """
     one, other = before.logged, after.logged
     if not (one and other and len(one.steps) and len(other.steps)) or after.step_ns > before.step_ns:
         return None
@@ -155,7 +157,7 @@ def verdict(before: Side, after: Side, tables: Tables) -> str:
 
 
 def details(before: Side, after: Side) -> Iterator[Sentence]:
-    """The settings, and the figures that the verdict has not given."""
+    """Yields the settings, and the figures that the verdict has not given."""
     if changed := changed_settings(before, after):
         short = short_keys({*before.whole.job.settings.values, *after.whole.job.settings.values})
         listed = (f"{short[each['name']]} {each['before']} → {each['after']}" for each in changed)

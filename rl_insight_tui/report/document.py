@@ -120,7 +120,7 @@ def off_scale(values: Floats) -> NDArray[np.bool_]:
 
 
 class Mark(NamedTuple):
-    """Something that happened to the job at a step."""
+    """An event of the job, such as a launch or an error, at a step."""
 
     step: int
     glyph: str
@@ -172,7 +172,10 @@ def far_values(values: Floats) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
 
 @dataclass(frozen=True, eq=False)
 class LineChart:
-    """One series over steps. The units "ns", "%" (a share) and "bytes" are worded, and others are named."""
+    """A chart of one series over steps.
+
+    The units "ns", "%" (a share) and "bytes" are worded, and others are named.
+    """
 
     title: str
     steps: Ints

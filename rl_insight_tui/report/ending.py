@@ -40,7 +40,10 @@ _LOSSES = (hours.REDONE, hours.UNSAVED, hours.HANG, hours.DOWN)
 
 
 def lead(subject: Subject) -> Iterator[Block]:
-    """A bad ending comes before all else. So does any other where there is no time to judge."""
+    """Yields the ending if it leads the report.
+
+    A bad one does, and so does any other where there is no time to judge.
+    """
     run = subject.run
     found = ending(run)
     if not found.state.is_bad:
@@ -62,13 +65,16 @@ def lead(subject: Subject) -> Iterator[Block]:
 
 
 def _has_errors_or_end(run: Run) -> bool:
-    """An engine's log and a healthy job's dumps have their own first words."""
+    """Whether the run has errors or an end to tell of.
+
+    An engine's log and a healthy job's dumps have their own first words.
+    """
     is_told = any(trail.signs or trail.milestones for launch in run.job.launches for trail in launch.trails)
     return is_told or ending(run).state is State.FINISHED
 
 
 def _cited(subject: Subject, evidence: Evidence) -> str:
-    """A line's own text leaves the user's terminal only if they ask for it."""
+    """Cites a piece of evidence. A line's own text leaves the user's terminal only if they ask for it."""
     text = line_text(evidence) if subject.quotes else None
     return (
         f"{_place(subject.run, evidence)}: {cut_short(text, _QUOTED_CHARACTERS) if text else evidence.what}"
@@ -203,7 +209,7 @@ def hour_rows(run: Run) -> list[dict[str, Any]]:
 
 
 def with_job(run: Run, verdict: dict[str, Any] | None) -> dict[str, Any]:
-    """The JSON of the job, with the verdict on time, if there is one, behind a bad ending."""
+    """Returns the JSON of the job, with the verdict on time, if there is one, behind a bad ending."""
     found, spent = ending(run), goodput(run.job)
     if verdict is None:
         verdict = {"cause": found.cause, "share": None, "message": found.message, "pool": None}

@@ -132,7 +132,10 @@ def extent_text(layers: pl.DataFrame) -> str:
 
 
 def experts_report(name: str, load: ExpertLoad, top: int, width: int | None) -> Report:
-    """With no `width`, as for a pipe, every expert gets a cell of its own."""
+    """Composes the report of the experts' load.
+
+    With no `width`, as for a pipe, every expert gets a cell of its own.
+    """
 
     def section(title: str, *blocks: Block) -> Section:
         return Section(title, [Heading(Styled(title, STRONG)), *blocks])

@@ -51,7 +51,7 @@ def run_line(run: Run, with_length: bool = True) -> Styled:
 
 
 def named_steps(run: Run, steps: Collection[int]) -> str:
-    """Such as `steps 6-10`. A log's row that stands for several steps is named by all of them."""
+    """Names steps, as in `steps 6-10`. A log's row that stands for several steps is named by all of them."""
     if not run.is_log_only or not (log := run.log) or (log.timers.covers == 1).all():
         return numbered("step", steps)
     rows = np.flatnonzero(np.isin(log.steps, list(steps)))
@@ -63,7 +63,10 @@ def named_steps(run: Run, steps: Collection[int]) -> str:
 
 
 def _strided_facts(log: Log, with_length: bool) -> list[str]:
-    """Such a log's lane has one step for each row, and so is shorter than the run."""
+    """Returns the steps and the length of a log whose rows stand for several steps.
+
+    Such a log's lane has one step for each row, and so is shorter than the run.
+    """
     shown = log.timers.only(log.shown_rows)
     last, count = shown.steps[-1], round(shown.covers.sum())
     first = int(log.first_steps[log.shown_rows[0]])

@@ -28,7 +28,7 @@ SERIES_ROWS = pl.Schema(
 
 
 def shown_series(log: Log | None) -> list[MemorySeries]:
-    """Those that have a value in the steps that pass the filters."""
+    """Returns the series of memory that have a value in the steps that pass the filters."""
     return [each for each in memory_series(log) if (each.values[ints(log.kept)] > 0).any()] if log else []
 
 
@@ -39,7 +39,9 @@ def _plot(series: MemorySeries) -> Plot:
 
 
 def memory_plots(log: Log) -> tuple[list[Plot], list[Plot]]:
-    """One chart for the host and one for the device: those that grow, and those that do not."""
+    """Returns a chart for the host and one for the device, split into those that grow and
+    those that do not.
+    """
     growing = [each.series for each in growths(log)]
     chosen = {each.place: each for each in reversed([*growing, *shown_series(log)])}
     ordered = [chosen[place] for place in ("host", "device") if place in chosen]

@@ -104,7 +104,10 @@ def _holders(found: Peaks, held: pl.DataFrame, top: int) -> Iterator[Block]:
 
 
 def memory_report(run: Run, found: Peaks, held: pl.DataFrame | None, top: int) -> Report:
-    """`held` are the allocations that were live at the highest peak, if the traces have one."""
+    """Composes the report of memory.
+
+    `held` are the allocations that were live at the highest peak, if the traces have one.
+    """
     sections = [Section("", [Heading(run_line(run))])]
     if held is not None:
         sections.append(Section("Peaks", list(_peaks(run, found))))

@@ -54,7 +54,7 @@ _FRAME = pl.Schema(
 
 
 def started(start_s: float | None) -> str:
-    """In the terminal's time zone, and with the year in place of the time if it is another."""
+    """Words a start in the terminal's time zone. In another year, the year takes the place of the time."""
     if start_s is None:
         return "-"
     start = datetime.fromtimestamp(start_s).astimezone()
@@ -62,14 +62,17 @@ def started(start_s: float | None) -> str:
 
 
 def _chart(times_ns: Sequence[int]) -> str:
-    """Its scale begins at 0 and has room above, so a steady run is a low, even band."""
+    """Draws a row's small chart of step times.
+
+    Its scale begins at 0 and has room above, so a steady run is a low, even band.
+    """
     top_ns = max(*times_ns, 3 * min(times_ns), 1) if times_ns else 1
     return "".join(_HEIGHTS[round(max(0, ns) / top_ns * (len(_HEIGHTS) - 1))] for ns in times_ns)
 
 
 @dataclass(frozen=True, eq=False)
 class RunList:
-    """Rows as they stand, and what they say together."""
+    """The rows of the list as they stand, and what they say together."""
 
     name: str
     rows: Sequence[Listed]
@@ -84,7 +87,7 @@ class RunList:
         return short_keys(self._counts)
 
     def settings(self, row: Listed) -> dict[str, Value]:
-        """Its values of the settings that differ between the runs."""
+        """Returns a row's values of the settings that differ between the runs."""
         return {key: value for key, value in (row.summary or _UNREAD).settings.items() if key in self._counts}
 
     def unusual(self, row: Listed, with_usual: bool = False) -> list[str]:
@@ -102,7 +105,7 @@ class RunList:
 
     @cached_property
     def frame(self) -> pl.DataFrame:
-        """`at` is the position of each among `rows`."""
+        """Returns the rows as a frame, in which `at` is the position of each among `rows`."""
         cells = []
         for at, row in enumerate(self.rows):
             own = row.summary or _UNREAD
@@ -178,7 +181,10 @@ class RunList:
         return Styled.of(Styled("Ended badly: ", ALERT), "; ".join(named + more), ".") if bad else None
 
     def _quickest(self) -> Styled | None:
-        """Among the most runs with one framework and model. Throughput decides, since batches may differ."""
+        """Names the quickest run of the largest group with one framework and model.
+
+        Throughput decides, since batches may differ.
+        """
         sound = [(r, s) for r in self.rows if (s := r.summary) and s.step_ns and s.state not in _BAD]
         groups = grouped(
             ((row, own) for row, own in sound if own.throughput or own.settings),
@@ -205,7 +211,7 @@ class RunList:
         )
 
     def facts(self, row: Listed, path_letters: int) -> str:
-        """All that a narrow screen has no columns for."""
+        """Words all that a narrow screen has no columns for."""
         own = row.summary or _UNREAD
         facts = (
             row.path if len(row.path) <= path_letters else f"…{row.path[-path_letters:]}",
@@ -238,7 +244,7 @@ class RunList:
 
     @property
     def origin_ns(self) -> int | None:
-        """The start of the earliest run."""
+        """Returns the start of the earliest run."""
         starts_s = [row.summary.start_s for row in self.rows if row.summary and row.summary.start_s]
         return round(min(starts_s) * 1e6) * 1000 if starts_s else None
 
@@ -248,7 +254,7 @@ def _short_unit(unit: str) -> str:
 
 
 def preview(run: Run) -> list[Block]:
-    """The sentences that a run's own report opens with, and the chart of its logged steps."""
+    """Returns the sentences that a run's own report opens with, and the chart of its logged steps."""
     subject = Subject(run)
     top = compose("", SECTIONS, subject, Place.TOP).blocks
     said: list[Block] = [each for each in top if isinstance(each, Sentence) and each.role == "verdict"]
@@ -270,6 +276,6 @@ def _line_charts(run: Run) -> Iterator[LineChart]:
 
 
 def overlaid_charts(runs: Sequence[Run]) -> list[list[LineChart | None]]:
-    """For each series that any of the runs has, its chart in each. Series in other units are kept apart."""
+    """Returns each run's chart of every series that any of them has. Series in other units are kept apart."""
     charts = [{(chart.title, chart.unit): chart for chart in _line_charts(run)} for run in runs]
     return [[own.get(key) for own in charts] for key in dict.fromkeys(key for own in charts for key in own)]

@@ -24,7 +24,7 @@ def _whole(run: Run, step_ns: int | None) -> str:
 
 
 def _speeds_up(log: Log, saves_ns: int, is_bound: bool) -> str:
-    """An environment step is too short to speak of, so this gives the run's time and its speed."""
+    """Words a saving as the run's time and speed, since an environment step is too short to speak of."""
     rows = counted_rows(log)
     count = float(log.timers.covers[rows].sum())
     step_ns = max(float(log.timers.whole.spent[rows] @ log.timers.covers[rows]) / count, 1)

@@ -42,7 +42,7 @@ class Subject:
 
     @property
     def log(self) -> Log | None:
-        """The run's log, if the filters left any of its steps."""
+        """Returns the run's log, if the filters left any of its steps."""
         return self.run.log if self.run.log and self.run.log.shown_rows else None
 
     @cached_property
@@ -51,7 +51,10 @@ class Subject:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        """The findings that touch the run. A stretch has the whole run's, since half a phase misleads."""
+        """Returns the findings that touch the run.
+
+        A stretch has the whole run's, since half a phase misleads.
+        """
         if self.whole is None:
             return self.triage.findings if self.has_times else []
         run, steps = self.run, set(self.run.spans["step"].unique())

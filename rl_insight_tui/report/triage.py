@@ -139,7 +139,10 @@ def _phases(subject: Subject) -> Iterator[Block]:
 
 
 def _timers(subject: Subject) -> Iterator[Block]:
-    """A screenful has the bar's shares alone, and a log's timers only if they say more than the bar."""
+    """Yields the table of a log's timers.
+
+    A screenful has it only if it says more than the bar, and without the bar's shares.
+    """
     if not (log := subject.log):
         return
     tree = timer_tree(subject.run, log)

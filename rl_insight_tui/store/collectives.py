@@ -14,7 +14,10 @@ from rl_insight_tui.store.schema import COLLECTIVES
 
 @memoize
 def read_collectives(run: Run) -> pl.DataFrame:
-    """COLLECTIVES rows by capture and start. A frame for each of thousands of captures would take seconds."""
+    """Returns COLLECTIVES rows by capture and start.
+
+    A frame for each of thousands of captures would take seconds.
+    """
     labels: Numbering[tuple[str, str]] = Numbering()
     details: Numbering[Collective] = Numbering()
     parts = []

@@ -30,7 +30,7 @@ def read_events(
     window_ns: tuple[int, int] | None = None,
     kinds: Collection[Kind] | None = None,
 ) -> pl.DataFrame:
-    """EVENTS rows that touch the window, in the order of the files."""
+    """Returns the EVENTS rows that touch the window, in the order of the files."""
     captures = (capture for lane in (run.lanes if lanes is None else lanes) for capture in lane.captures)
     return pl.concat([EVENTS.to_frame(), *event_frames(run, captures, window_ns, kinds)])
 
@@ -51,7 +51,10 @@ def event_frames(
     window_ns: tuple[int, int] | None = None,
     kinds: Collection[Kind] | None = None,
 ) -> Iterator[pl.DataFrame]:
-    """EVENTS rows in frames of whole captures. Small ones share a frame, which costs more than they do."""
+    """Yields EVENTS rows in frames of whole captures.
+
+    Small ones share a frame, which costs more than they do.
+    """
     parts: list[tuple[int, Columns]] = []
     rows = 0
     for capture in captures:
@@ -82,7 +85,7 @@ class Columns(NamedTuple):
 
     @staticmethod
     def join(parts: Sequence["Columns"]) -> "Columns":
-        """With the labels of one part after those of the other."""
+        """Joins parts, with the labels of one after those of the other."""
         if len(parts) == 1:
             return parts[0]
         joined = Columns(
@@ -98,7 +101,7 @@ NO_COLUMNS = Columns([], *np.empty((5, 0), np.int64))
 
 
 def timer_columns(log: Log, shown: Intervals) -> Columns:
-    """A log's timers as ranges on the lane that draws it, for exports and SQL."""
+    """Returns a log's timers as ranges on the lane that draws it, for exports and SQL."""
     placed = placed_timers(log.timers)
     starts_ns, took_ns = ints([[each.starts_ns for each in placed], [each.took_ns for each in placed]])
     is_shown = (took_ns > 0) & (
@@ -121,7 +124,10 @@ def capture_columns(
     window_ns: tuple[int, int] | None = None,
     keeps: Callable[[Columns], NDArray[np.bool_]] | None = None,
 ) -> Columns:
-    """`keeps` picks among the wanted events of each stored batch, so the rest are never held."""
+    """Returns a capture's wanted events.
+
+    `keeps` picks among those of each stored batch, so the rest are never held.
+    """
     shift_ns = capture.offset_ns - run.origin_ns
     summary = capture.summary
     low_ns, high_ns = summary.valid_ns if window_ns is None else (bound - shift_ns for bound in window_ns)
@@ -152,12 +158,12 @@ def capture_columns(
 
 
 def event_arguments(capture: Capture, event: int) -> dict[str, Any]:
-    """An event's arguments as the trace has them. Their text is not yet safe for a terminal."""
+    """Returns an event's arguments as the trace has them. Their text is not yet safe for a terminal."""
     return dict(each_event_arguments(capture, [event]))[event]
 
 
 def each_event_arguments(capture: Capture, events: Iterable[int]) -> Iterator[tuple[int, dict[str, Any]]]:
-    """In the order of the file, so that each stored batch is unpacked once."""
+    """Yields events' arguments in the order of the file, so that each stored batch is unpacked once."""
     wanted = np.unique(ints(list(events)))
     with capture.stored() as shard:
         for part, records, positions in stored_records(capture, shard, wanted):
@@ -169,7 +175,9 @@ def each_event_arguments(capture: Capture, events: Iterable[int]) -> Iterator[tu
 def stored_records(
     capture: Capture, shard: ShardReader, events: Ints
 ) -> Iterator[tuple[slice, bytes, list[int]]]:
-    """For rising event numbers, some at a time: the JSON array that has their records, and where in it."""
+    """Yields the records of rising event numbers in batches: the JSON array that has
+    them, and where in it.
+    """
     first = 0
     for group in shard.value(capture.summary.groups, list[EventGroup]):
         cuts = events.searchsorted(

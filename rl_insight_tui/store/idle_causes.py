@@ -32,13 +32,14 @@ def idle_causes(run: Run, lane: Lane, idle: Intervals | None = None) -> IdleCaus
     """Pass `idle` if the lane's gaps are at hand, or to ask about only some of them."""
     left = lane.timeline.idle if idle is None else idle
     parts = [np.empty((3, 0), np.int64)]
-    for capture in lane.captures if len(left) else ():
-        if capture.summary.states_lost and capture.summary.has_states:
-            continue  # a sleeping replica, which says nothing of the trainer on its device
-        with capture.stored() as shard:
-            columns = np.array(shard.columns(capture.summary.causes, CauseColumns))
-        columns[:2] += capture.offset_ns - run.origin_ns
-        parts.append(columns)
+    if len(left):
+        for capture in lane.captures:
+            if capture.summary.states_lost and capture.summary.has_states:
+                continue  # a sleeping replica, which says nothing of the trainer on its device
+            with capture.stored() as shard:
+                columns = np.array(shard.columns(capture.summary.causes, CauseColumns))
+            columns[:2] += capture.offset_ns - run.origin_ns
+            parts.append(columns)
     starts_ns, ends_ns, cause = np.concatenate(parts, axis=1)
     # One capture's stretches are disjoint and in order. Where two captures overlap, the first cause wins.
     between_ns = starts_ns[1:] - ends_ns[:-1]

@@ -65,6 +65,6 @@ class Job:
 
     @property
     def settings(self) -> Settings:
-        """Those of the latest launch that states any."""
+        """Returns the settings of the latest launch that states any."""
         stated = (each.settings for each in reversed(self.launches))
         return next((each for each in stated if each.values or each.host_gpus or each.problems), Settings())

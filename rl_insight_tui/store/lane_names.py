@@ -9,7 +9,7 @@ _LANES_NAMED = 3
 
 
 def name_lanes(lanes: Sequence[Lane]) -> str:
-    """`r2, r3`, or `ranks 0-15` when there are many."""
+    """Names lanes as `r2, r3`, or `ranks 0-15` when there are many."""
     if len(lanes) <= _LANES_NAMED:
         return ", ".join(lane.label for lane in lanes)
     ranks = number_ranges(lane.rank for lane in lanes if lane.rank is not None)

@@ -28,7 +28,7 @@ class LaneTime(NamedTuple):
         return LaneTime(*(concat(part[column] for part in parts) for column in range(3)))
 
     def split(self, keys: Ints, count: int) -> list["LaneTime"]:
-        """One part for each key below `count`."""
+        """Returns one part for each key below `count`."""
         order = keys.argsort(kind="stable")
         bounds = keys[order].searchsorted(np.arange(count + 1))
         parts = (order[bounds[key] : bounds[key + 1]] for key in range(count))
@@ -36,7 +36,9 @@ class LaneTime(NamedTuple):
 
     def rows_by_lane(self) -> Iterator[tuple[int, Ints]]:
         order = self.lane.argsort(kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(self.lane[order])) + 1) if len(order) else ():
+        if not len(order):
+            return
+        for rows in np.split(order, np.flatnonzero(np.diff(self.lane[order])) + 1):
             yield int(self.lane[rows[0]]), rows
 
 

@@ -48,7 +48,7 @@ class Log:
 
     @cached_property
     def shown_rows(self) -> list[int]:
-        """The rows that describe the run on screen."""
+        """Returns the rows that describe the run on screen."""
         return list(self.run_steps or self.kept)
 
     @cached_property
@@ -57,11 +57,11 @@ class Log:
 
     @cached_property
     def first_steps(self) -> Ints:
-        """By row, the first of the steps that it stands for."""
+        """Returns, for each row, the first of the steps that it stands for."""
         return np.maximum(self.steps - ints(self.timers.covers.round()) + 1, np.minimum(self.steps, 1))
 
     def logged(self, key: Key) -> Floats:
-        """By row, the value of the key that has this meaning. NaN where there is none."""
+        """Returns each row's value of the key that has this meaning, or NaN where there is none."""
         if key not in self._logged:
             column = self.framework.logs.column(self.series, key)
             values = self.series.at(column, self.steps) if column else np.full(len(self.steps), np.nan)
@@ -87,7 +87,7 @@ class Placed:
 
 
 def placed_timers(log: TimerLog) -> list[Placed]:
-    """The whole step first, and a parent before its children."""
+    """Places the timers in time, with the whole step first, and a parent before its children."""
     whole_ns = log.lengths_ns
     placed = [Placed(log.whole, whole_ns.cumsum() - whole_ns, whole_ns)]
     for parent in placed:

@@ -15,7 +15,10 @@ NOTHING = -(2**62)  # below every size, even one that counts from the capture's 
 
 @dataclass(frozen=True, eq=False)
 class Usage:
-    """One allocator in one capture. Each sample holds until the next, and the last until `end_ns`."""
+    """The memory use of one allocator in one capture.
+
+    Each sample holds until the next, and the last until `end_ns`.
+    """
 
     capture: Capture
     device: str
@@ -30,14 +33,17 @@ class Usage:
     outside: Ints  # allocated, in the samples that lie outside the capture
 
     def rows_in(self, start_ns: Ints, end_ns: Ints) -> tuple[Ints, Ints]:
-        """The first and one past the last sample in force during each stretch. Equal if there is none."""
+        """Returns the first and one past the last sample in force in each interval.
+
+        They are equal if there is none.
+        """
         begun = self.time_ns.searchsorted(start_ns)
         first = np.minimum(begun, self.time_ns.searchsorted(start_ns, "right") - 1).clip(0)
         stop = self.time_ns.searchsorted(end_ns)
         return first, np.where((start_ns < self.end_ns) & (start_ns < end_ns), stop, first)
 
     def highest(self, values: Ints, start_ns: Ints, end_ns: Ints) -> Ints:
-        """The most of `allocated` or `reserved` in each of some stretches in order, or NOTHING."""
+        """Returns the most of `allocated` or `reserved` in each of some sorted intervals, or NOTHING."""
         first, stop = self.rows_in(start_ns, end_ns)
         found = np.full(len(first), NOTHING)
         if len(rows := np.flatnonzero(stop > first)):
@@ -59,7 +65,7 @@ def has_memory(run: Run) -> bool:
 
 
 def read_usage(run: Run, capture: Capture) -> list[Usage]:
-    """One for each device. The host counts only in a capture that has no other."""
+    """Returns each device's memory use. The host counts only in a capture that has no other."""
     accounts: defaultdict[str, defaultdict[int, list[Ints]]] = defaultdict(lambda: defaultdict(list))
     for samples in capture.attachments.read(SAMPLES, Samples):
         accounts[samples.device][samples.precedence].append(unpacked(samples.columns, 6))

@@ -87,7 +87,7 @@ class Lane:
     unknown_spans: Spans = NO_SPANS  # `timeline.unknown`, cut as `spans` cuts the captured time
 
     def within(self, kept: Intervals) -> "Lane":
-        """The rest counts as not captured."""
+        """Returns the lane cut to these intervals. The rest counts as not captured."""
         return replace(
             self,
             timeline=self.timeline.within(kept),
@@ -102,7 +102,7 @@ class Lane:
 
     @property
     def bounds_ns(self) -> list[int]:
-        """Its first instant and its last, known or unknown. Empty if it has none."""
+        """Returns the lane's first and last instants, known or unknown, or an empty list."""
         filled = [spans for spans in (self.spans, self.unknown_spans) if len(spans)]
         times_ns = [int(time_ns) for spans in filled for time_ns in (spans.starts[0], spans.ends[-1])]
         return [min(times_ns), max(times_ns)] if filled else []
@@ -117,7 +117,7 @@ class Lane:
 
     @cached_property
     def is_actor(self) -> bool:
-        """A Ray actor, which idles by design whenever nobody calls it."""
+        """Whether the lane is a Ray actor, which idles by design whenever nobody calls it."""
         return any(ACTOR_FACTS in capture.summary.attachments for capture in self.captures)
 
     @property
@@ -150,7 +150,7 @@ class Run:
     is_one_run: bool = True  # False: captures far apart may be two runs, or one with a clock that is off
 
     def __post_init__(self) -> None:
-        """A reopened export has its lanes in their first order, which also settles ties between them."""
+        """Puts a reopened export's lanes in their first order, which also settles ties between them."""
         export_origins = {
             lane: lane.captures[0].summary.identity.export_origin for lane in self.lanes if lane.captures
         }
@@ -165,8 +165,10 @@ class Run:
             object.__setattr__(self, "lanes", tuple(sorted(positions, key=positions.__getitem__)))
 
     def noting(self, **changes: object) -> "Run":
-        """With another name, problems, inferences or attachments. Unlike `replace`, it keeps what was
-        worked out from the lanes."""
+        """Returns the run with another name, problems, inferences or attachments.
+
+        Unlike `replace`, it keeps what was worked out from the lanes.
+        """
         run = copy(self)
         vars(run).update(changes)
         return run
@@ -177,7 +179,7 @@ class Run:
 
     @property
     def drawn_lanes(self) -> tuple[Lane, ...]:
-        """The lanes that tables and drawings show: the traced ones, or else the log's."""
+        """Returns the lanes that tables and drawings show: the traced ones, or else the log's."""
         return (self.log_lane,) if self.log_lane else self.lanes
 
     @cached_property
@@ -202,7 +204,7 @@ class Run:
 
     @cached_property
     def start_ns(self) -> int:
-        """Later than 0 only when a filter has cut the run."""
+        """Returns the run's first instant, which is later than 0 only when a filter has cut the run."""
         return min((time_ns for lane in self.drawn_lanes for time_ns in lane.bounds_ns), default=0)
 
     @cached_property
@@ -215,7 +217,7 @@ class Run:
 
     @cached_property
     def lane_steps(self) -> pl.DataFrame:
-        """When each lane began and ended each step, by lane and step. Unknown time counts."""
+        """Returns when each lane began and ended each step, by lane and step. Unknown time counts."""
         return (
             self.step_spans.drop_nulls("step")
             .group_by("lane", "step")
@@ -238,7 +240,7 @@ class Run:
 
     @cached_property
     def step_spans(self) -> pl.DataFrame:
-        """`spans`, then the stretches whose state is unknown. A step lasts through both."""
+        """Returns `spans`, and then the spans whose state is unknown. A step lasts through both."""
         parts = [(lane, lane.unknown_spans) for lane in self.lanes if len(lane.unknown_spans)]
         if not parts:
             return self.spans
@@ -247,7 +249,7 @@ class Run:
 
 
 def spans_frame(run: Run, parts: list[tuple[Lane, Spans]]) -> pl.DataFrame:
-    """The SPANS rows of any stretches of any lanes, such as those in a marked range."""
+    """Returns the SPANS rows of any spans of any lanes, such as those in a marked range."""
     if not parts:
         return SPANS.to_frame()
     measured = np.concatenate([_measure(lane.timeline, spans) for lane, spans in parts], axis=1)

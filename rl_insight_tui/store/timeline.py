@@ -11,7 +11,10 @@ from rl_insight_tui.loader.capture import Capture
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """`compute`, `comm` and `copy` are disjoint and lie inside `captured`. The rest of it is idle."""
+    """The states of a lane over time.
+
+    `compute`, `comm` and `copy` are disjoint and lie inside `captured`. The rest of it is idle.
+    """
 
     captured: Intervals
     compute: Intervals
@@ -47,7 +50,7 @@ class Timeline:
         return timeline.without(unknown - timeline.compute - timeline.comm - timeline.copy)
 
     def without(self, time: Intervals) -> "Timeline":
-        """With that time unknown, where it was captured."""
+        """Returns the timeline with that time unknown, where it was captured."""
         if not len(time := time & self.captured):
             return self
         parts = (self.captured, self.compute, self.comm, self.copy, self.overlap)
@@ -63,7 +66,7 @@ class Timeline:
 
     @property
     def idle(self) -> Intervals:
-        """The lane's gaps. They are as many as its kernels, so they are worked out and not kept."""
+        """Returns the lane's gaps. They are as many as its kernels, so they are worked out and not kept."""
         # Work is disjoint, so a gap runs from each end or capture start to the next start or capture end.
         work = (self.compute, self.comm, self.copy)
         starts = np.sort(concat([self.captured.starts, *(part.ends for part in work)]), kind="stable")
@@ -72,7 +75,7 @@ class Timeline:
         return Intervals(starts, ends).where(keep)
 
     def states_before(self, times_ns: Ints) -> Ints:
-        """Rows of compute, comm, copy and idle time before each instant."""
+        """Returns rows of compute, comm, copy and idle time before each instant."""
         return ints(states_before([self], times_ns)[0])
 
     def states_within(self, starts_ns: Ints, ends_ns: Ints) -> Ints:
@@ -82,7 +85,7 @@ class Timeline:
         return list(np.diff(self.states_before(ints([start_ns, end_ns])))[:, 0].tolist())
 
     def work_bounds(self, starts_ns: Ints, ends_ns: Ints) -> tuple[Ints, Ints]:
-        """When work first begins and last ends in each stretch. With no work, first >= last."""
+        """Returns when work first begins and last ends in each interval. With no work, first >= last."""
         first_ns, last_ns = ends_ns, starts_ns
         for part in (self.compute, self.comm, self.copy):
             if len(part):
@@ -97,7 +100,7 @@ class Timeline:
 
 
 def states_before(timelines: Sequence[Timeline], times_ns: Ints) -> Ints:
-    """For each timeline, its rows of `Timeline.states_before`."""
+    """Returns each timeline's rows of `Timeline.states_before`."""
     sets = [part for each in timelines for part in (each.compute, each.comm, each.copy, each.captured)]
     before_ns = times_before(sets, times_ns).reshape(len(timelines), 4, len(times_ns))
     before_ns[:, 3] -= before_ns[:, :3].sum(axis=1)
@@ -105,7 +108,10 @@ def states_before(timelines: Sequence[Timeline], times_ns: Ints) -> Ints:
 
 
 def _unknown(captures: Sequence[Capture], origin_ns: int) -> Intervals:
-    """A lane with no states at all keeps its time, as a log does, so that its phases still show."""
+    """Returns the time whose state is unknown.
+
+    A lane with no states at all keeps its time, as a log does, so that its phases still show.
+    """
     if not any(capture.summary.has_states for capture in captures):
         return NO_TIME
     return Intervals.union(c.unknown().shifted(c.offset_ns - origin_ns) for c in captures)

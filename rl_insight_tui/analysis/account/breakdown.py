@@ -36,7 +36,7 @@ def step_breakdown(run: Run) -> pl.DataFrame:
 
 
 def _counted_steps(run: Run, pool: str) -> PoolSteps:
-    """A log's mean step holds no rare checkpoint or validation."""
+    """Returns the steps that make a pool's mean. A log's mean step holds no rare checkpoint or validation."""
     steps = mean_steps(run)[pool]
     if run.log and run.is_log_only and set_apart(run.log):
         return steps.where(run.log.steps[counted_rows(run.log)].tolist())
@@ -50,7 +50,7 @@ def _was_captured(run: Run) -> pl.Expr:
 
 
 def chosen_spans(run: Run) -> pl.DataFrame:
-    """The SPANS rows of the steps that make the mean, with their `pool`."""
+    """Returns the SPANS rows of the steps that make the mean, with their `pool`."""
     return _of_the_mean(run, run.spans.lazy())
 
 

@@ -49,7 +49,7 @@ def listed(timers: Iterable[DriverTimer]) -> str:
 
 
 def timers_of_the_step(run: Run, driver_ns: int) -> str:
-    """Such as `reward 2.00 s, adv 310 ms`. Empty without a log."""
+    """Lists the driver's timers, as in `reward 2.00 s, adv 310 ms`. It is empty without a log."""
     return listed(_fitting((timer for own in _timers_before(run).values() for timer in own), driver_ns))
 
 

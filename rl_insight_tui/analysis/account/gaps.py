@@ -40,7 +40,10 @@ _QUEUED = "launch delay: the next kernel was queued, and the device took this lo
 def longest_gaps(
     run: Run, min_ns: int = 0, top: int | None = None, lanes: Sequence[Lane] | None = None
 ) -> pl.DataFrame:
-    """GAPS rows. A gap that crosses phases is listed under the one at its middle. Ray's start-up has none."""
+    """Returns the longest gaps as GAPS rows.
+
+    A gap that crosses phases is listed under the one at its middle. Ray's start-up has none.
+    """
     lanes = [lane for lane in (run.lanes if lanes is None else lanes) if lane.has_states]
     if not lanes:
         return GAPS.to_frame()
@@ -91,7 +94,7 @@ def _lane_gaps(run: Run, lane: Lane, number: int, min_ns: int, top: int | None) 
 
 
 def gap_histogram(run: Run) -> pl.DataFrame:
-    """Every gap, by powers of ten of its length. The totals add up to the run's idle time."""
+    """Counts every gap, by powers of ten of its length. The totals add up to the run's idle time."""
     counts, totals_ns = np.zeros((2, len(_BUCKET_EDGES_NS)), np.int64)
     for lane in run.lanes:
         if lane.has_states:
@@ -104,7 +107,7 @@ def gap_histogram(run: Run) -> pl.DataFrame:
 
 
 def with_causes(run: Run, gaps: pl.DataFrame) -> pl.DataFrame:
-    """GAPS rows with `cause` in words, and as `cause_key` the cause that holds most of the gap."""
+    """Returns GAPS rows with `cause` in words, and as `cause_key` the cause of most of the gap."""
     words, keys = np.full((2, len(gaps)), None, object)
     by_lane = gaps.with_row_index("row").sort("start_ns").group_by("lane").agg("row")
     starts_ns, lengths_ns = ints(gaps["start_ns"]), ints(gaps["duration_ns"])
@@ -172,7 +175,7 @@ def _supplier(run: Run, lane: Lane, start_ns: int, end_ns: int) -> str:
 
 
 class _Peers:
-    """Who had more work than the others, in each phase of each step."""
+    """The ranks that had more work than the others, in each phase of each step."""
 
     def __init__(self, run: Run) -> None:
         self.groups = {(group.pool, group.step, group.phase): group for group in groups_of(run)}
@@ -183,7 +186,10 @@ class _Peers:
         self._own_ns: dict[PhaseGroup, tuple[dict[str, int], str, int]] = {}
 
     def culprit(self, lane: Lane, step: int, phase: str | None, last: str | None) -> str | None:
-        """The last to finish may only have waited itself, as a pipeline's last stage does."""
+        """Names the lane that another waited for.
+
+        The last to finish may only have waited itself, as a pipeline's last stage does.
+        """
         group = self.groups.get((lane.pool, known_step(step), phase))
         if group is None:
             return None

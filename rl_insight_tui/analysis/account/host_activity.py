@@ -43,7 +43,7 @@ def host_activities(run: Run, lane: Lane, gaps: Intervals) -> list[Activity | No
 
 
 def _stretches(gaps: Intervals, first: int, stop: int, capture: Capture) -> list[slice]:
-    """The gaps from `first` to `stop`, parted where they lie far apart."""
+    """Returns the gaps from `first` to `stop`, parted where they lie far apart."""
     apart_ns = np.diff(gaps.starts[first:stop])
     is_far = apart_ns * thresholds.WINDOWS_READ > capture.end_ns - capture.start_ns
     cuts = [first, *(first + 1 + np.flatnonzero(is_far)).tolist(), stop]
@@ -91,7 +91,7 @@ def _drives(labels: list[Label], counts: Ints) -> NDArray[np.bool_]:
     """Tells the labels of driving threads. With stacks, a helper thread's frame covers every gap."""
     calls = Counter[str]()
     for index in np.flatnonzero(counts).tolist():
-        calls[labels[index].track] += int(counts[index]) * (labels[index].kind is not Kind.PYTHON)
+        calls[labels[index].track] += 0 if labels[index].kind is Kind.PYTHON else int(counts[index])
     least = thresholds.DRIVING_SHARE * max(calls.values())
     return np.array([label.kind is not Kind.PYTHON or calls[label.track] >= least for label in labels])
 

@@ -34,7 +34,7 @@ class Recorded(NamedTuple):
     own: IdleCauses = IdleCauses()  # what the lane's records say by themselves, which is finer
 
     def size(self) -> int:
-        """The intervals that its lane does not hold anyway."""
+        """Counts the intervals that its lane does not hold anyway."""
         return sum(
             len(time) for cause, time in self.times.items() if cause not in (causes.COMPUTE, causes.COPY)
         )
@@ -64,13 +64,14 @@ def _recorded(run: Run, lane: Lane) -> Recorded:
         return Recorded(times)
 
     def divide(left: Intervals, evidence: Iterable[_Evidence], rest: str) -> None:
-        """Time goes to the first cause that has evidence for it."""
-        for cause, time in evidence if len(left) else ():
-            if len(own := left & time):
-                times[cause] = Intervals.union([times[cause], own])
-                if own.total_ns == left.total_ns:
-                    return
-                left -= time
+        """Gives time to the first cause that has evidence for it."""
+        if len(left):
+            for cause, time in evidence:
+                if len(own := left & time):
+                    times[cause] = Intervals.union([times[cause], own])
+                    if own.total_ns == left.total_ns:
+                        return
+                    left -= time
         times[rest] = left
 
     timeline, idle = lane.timeline, lane.timeline.idle
@@ -101,7 +102,10 @@ def _of_communication(run: Run, lane: Lane) -> Iterator[_Evidence]:
 
 
 def _of_a_device(run: Run, lane: Lane, own: IdleCauses) -> Iterator[_Evidence]:
-    """A host that waits is in some call too, so waits come first, unless they are mere jitter."""
+    """Yields the evidence for a device's idle time.
+
+    A host that waits is in some call too, so waits come first, unless they are mere jitter.
+    """
     offset_ns, pool = clock_offset_ns(run, lane), pool_waits(run).get(lane.pool, NO_WAITS)
     waits, all_idle = waiting(run, _IDLE_WAITS).get(lane, NO_TIME), pool.idle.shifted(offset_ns)
     between = all_idle & _time_in(lane, [NONE]) if run.phases and len(all_idle) else NO_TIME
@@ -135,7 +139,10 @@ def _of_a_device(run: Run, lane: Lane, own: IdleCauses) -> Iterator[_Evidence]:
 
 
 def _iteration_ns(lane: Lane) -> int:
-    """The usual length of its engine's iterations, or 0. A pause that is shorter only parts two of them."""
+    """Returns the usual length of its engine's iterations, or 0.
+
+    A pause that is shorter only parts two of them.
+    """
     ranges = (zip(c.ranges.names, c.ranges.starts_ns, c.ranges.ends_ns, strict=True) for c in lane.captures)
     lengths_ns = [end_ns - start_ns for own in ranges for name, start_ns, end_ns in own if is_iteration(name)]
     return median_low(lengths_ns or [0])
@@ -150,7 +157,7 @@ def _of_an_actor(run: Run, lane: Lane, idle: Intervals) -> Iterator[_Evidence]:
 
 @memoize
 def has_a_driver(run: Run) -> bool:
-    """Between the stages of an RL step another process has the say. Between other ranges, this one has."""
+    """Whether another process has the say between the phases, as it does between those of an RL step."""
     return any(map(known_stage, run.phases))
 
 

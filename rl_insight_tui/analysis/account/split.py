@@ -20,7 +20,7 @@ _IN_TURN_SHARE = 0.25  # of the quicker pool's work; if less of it runs beside t
 
 @dataclass(frozen=True, eq=False)
 class TracedPools:
-    """Each pool's work in the mean step."""
+    """The work of each pool in the mean step."""
 
     run: Run
     split: Split
@@ -47,7 +47,7 @@ class TracedPools:
 
 
 def traced_pools(run: Run) -> TracedPools | None:
-    """It is None unless the run has just two pools of devices, of which one only generates."""
+    """Returns the pools if the run has just two pools of devices, of which one only generates."""
     pools, rows = device_pools(run), account(run)
     if len(pools) != 2 or not can_replay(run) or not len(run.lane_steps):
         return None

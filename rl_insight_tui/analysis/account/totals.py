@@ -34,14 +34,17 @@ def _kept_cells(run: Run) -> dict[Lane, Cells]:
 
 
 def cells_of(run: Run, lane: Lane, found: Recorded | None = None) -> Cells:
-    """`found` are the lane's causes, if they are at hand."""
+    """Returns a lane's cells of the account. `found` are the lane's causes, if they are at hand."""
     if lane not in (kept := _kept_cells(run)):
         kept[lane] = _cells(run, lane, found or recorded(run, lane))
     return kept[lane]
 
 
 def _without_queued(run: Run, lane: Lane) -> Recorded:
-    """What the rules need. The gaps between queued kernels are as many as those, and no rule claims them."""
+    """Returns a lane's causes without the gaps between queued kernels.
+
+    Those are as many as the kernels, and no rule claims them.
+    """
     times, own = found = recorded(run, lane)
     cells_of(run, lane, found)  # now, or a large run would work out its causes twice
     return Recorded(
@@ -79,7 +82,7 @@ def _cells(run: Run, lane: Lane, found: Recorded) -> Cells:
 def account(
     run: Run, steps: Collection[int] | None = None, lanes: Iterable[Lane] | None = None
 ) -> pl.DataFrame:
-    """ACCOUNT rows. A pool's rows add up to the mean of `steps`, by default its whole steps."""
+    """Returns the ACCOUNT rows. A pool's rows add up to the mean of `steps`, by default its whole steps."""
     if run.log and run.is_log_only:
         return log_account(run, run.log, steps)
     if steps is None and lanes is None:
@@ -119,7 +122,10 @@ def _pool_rows(
 
 
 def by_cause(rows: pl.DataFrame) -> pl.DataFrame:
-    """ACCOUNT rows summed over phases, in the order of CAUSES. `phase` is the one with most of the time."""
+    """Returns ACCOUNT rows summed over phases, in the order of CAUSES.
+
+    `phase` is the one with most of the time.
+    """
     most = pl.col("time_ns").arg_max()
     return (
         rows.with_row_index("order")
@@ -138,7 +144,7 @@ def evidence_at(
     phases: Collection[str | None] | None = None,
     steps: Collection[int] | None = None,
 ) -> tuple[Lane, int, int] | None:
-    """The lane and the stretch of a phase that hold most of a row's time."""
+    """Returns the lane and the span of a phase that hold most of a row's time."""
     numbers: dict[str | None, int] = {None: NONE} | {name: number for number, name in enumerate(run.phases)}
     if phases is None and run.is_log_only:
         phases = account(run, steps).filter(pool=pool, cause=cause)["phase"].to_list()

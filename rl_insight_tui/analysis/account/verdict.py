@@ -86,7 +86,7 @@ def _whole(run: Run) -> str:
 
 
 def _without_work(run: Run) -> Verdict:
-    """A source with ranges only, or one whose records were all lost."""
+    """Returns the verdict on a source with ranges only, or one whose records were all lost."""
     rows = account(run)
     if rows.is_empty():
         return Verdict(causes.NOT_CAPTURED, 1.0, "Nothing was recorded that lasts any time.")
@@ -175,7 +175,9 @@ class _Sentence:
         return _WORDS[cause][1]
 
     def _waits_for_absent_ranks(self) -> bool:
-        """The vendor's timing shows waits that no loaded rank explains, since they all waited at once."""
+        """Whether the vendor's timing shows waits that no loaded rank explains, as they
+        all waited at once.
+        """
         if not (timed := waiting(self.run, (Kind.TRANSIT,))):
             return False
         moving = transferring(self.run, CALLS)
@@ -199,7 +201,7 @@ class _Sentence:
         return f"the {most} pool" if stands_out else "other pools"
 
     def _where(self, cause: str) -> str:
-        """The call, the timers or the phase that holds most of a cause."""
+        """Names the call, the timers or the phase that holds most of a cause."""
         row = self.rows[cause]
         if cause == causes.DRIVER and (timers := timers_of_the_step(self.run, row["time_ns"])):
             return f" ({timers})"
@@ -235,7 +237,10 @@ class _Sentence:
         return f"{'about ' if is_rough else ''}{parts[0][0]} of that is {parts[0][1]}{second}"
 
     def _other_pool(self) -> str:
-        """The one that waits longest, summed over its lanes. An actor that only coordinates always waits."""
+        """Names the pool that waits longest, summed over its lanes.
+
+        An actor that only coordinates always waits.
+        """
         roles = {lane: facts.role for lane in self.run.lanes if lane.is_actor and (facts := ray_facts(lane))}
         sizes = Counter(a.pool for a in self.run.lanes if roles.get(a) not in (Role.ALGORITHM, Role.DRIVER))
         rows = self.all_rows.filter(

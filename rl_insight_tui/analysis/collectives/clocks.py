@@ -147,7 +147,10 @@ def _changing(clock: Clock, offsets_ns: Collection[int]) -> Clock:
 
 
 def _carried(lanes: dict[str, list[Lane]]) -> _Measured:
-    """Captures carry their clocks once corrected, filtered or exported, when the run cannot tell."""
+    """Returns the clocks that captures carry.
+
+    They do so once corrected, filtered or exported, when the run cannot tell.
+    """
     result = _Measured([], {})
     for own in lanes.values():
         if own[0].clock:
@@ -161,9 +164,10 @@ def _carried(lanes: dict[str, list[Lane]]) -> _Measured:
 
 
 def may_be_off(run: Run) -> bool:
-    """Matching every collective would double the time to open a run, so two quick looks come first.
+    """Whether a clock may be off.
 
-    False only if they show the clocks of each pool to be level.
+    It is False only if two quick looks show the clocks of each pool to be level. Matching every collective
+    would double the time to open a run.
     """
     if any(lane.clock for lane in run.lanes):
         return True
@@ -208,7 +212,7 @@ def _last_ends_ns(lane: Lane, newest: bool) -> Ints:
 
 @memoize
 def offsets_ns(run: Run) -> dict[str, int]:
-    """What is still to subtract from the times of each lane whose clock is surely off."""
+    """Returns what is still to subtract from the times of each lane whose clock is surely off."""
     clocks = estimate_clocks(run)
     return {lane: c.offset_ns for c in clocks if c.is_off and not c.corrected for lane in c.lanes}
 

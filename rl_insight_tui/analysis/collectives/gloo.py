@@ -151,7 +151,10 @@ def _levelled(calls: pl.DataFrame) -> pl.DataFrame:
 
 
 def _in_the_only_group(events: pl.DataFrame, on_host: dict[int, Identity], ranks: _Ranks) -> pl.DataFrame:
-    """Timing still has to confirm the order, unless there are calls that ranks need not leave together."""
+    """Puts calls in a trace's only group.
+
+    Timing still has to confirm the order, unless there are calls that ranks need not leave together.
+    """
     listing = [number for number, each in on_host.items() if each.groups and each.rank in ranks]
     is_member = pl.col("capture").is_in(listing) & pl.col("group").is_null() & IS_GLOO
     named = _named(events.with_columns(found=pl.when(is_member).then(pl.lit(str(list(ranks))))))
@@ -161,13 +164,16 @@ def _in_the_only_group(events: pl.DataFrame, on_host: dict[int, Identity], ranks
 
 
 def _closest(fits: dict[_Ranks, float]) -> dict[_Ranks, float]:
-    """Ranks that wait at the same time in different groups fit a group too, but leave far apart."""
+    """Keeps the groups whose ranks leave closest together.
+
+    Ranks that wait at the same time in different groups fit a group too, but leave far apart.
+    """
     limit_ns = thresholds.CLOSING_FACTOR * max(0, min(fits.values(), default=0)) + thresholds.HELD_UP_NS
     return {ranks: closing_ns for ranks, closing_ns in fits.items() if closing_ns <= limit_ns}
 
 
 def _named(events: pl.DataFrame) -> pl.DataFrame:
-    """Where all members made as many calls, order pairs them."""
+    """Pairs the calls of named groups by order, where all members made as many."""
     own, size = ("capture", "found"), pl.col("found").str.count_matches(",") + 1
     is_whole = (pl.col("calls").n_unique() == 1).over("round", "found") & pl.col("found").is_not_null()
     return (
@@ -218,7 +224,10 @@ def _same_calls(rows: pl.DataFrame, ends_ns: Ints, kinds: Ints, is_rooted: Ints)
 
 
 def _likeliest(listed: list[_Ranks], threads: list[tuple[dict[_Ranks, float], set[int]]]) -> tuple[int, ...]:
-    """Threads are started group by group, so their numbers rise in the order in which groups are listed."""
+    """Returns the likeliest group of each thread.
+
+    Threads are started group by group, so their numbers rise in the order in which groups are listed.
+    """
     best = {(0, 0): _Reading(0, 0, 0, ())}  # by the latest group, and how many threads it has
     kinds_before: set[int] = set()
     for fits, kinds in threads:

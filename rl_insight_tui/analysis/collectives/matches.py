@@ -48,7 +48,10 @@ _NO_EVENT = -1
 
 
 def match_collectives(run: Run) -> pl.DataFrame:
-    """MATCHES rows, by lane and start. A collective or message whose peers are unsure has no row."""
+    """Returns the MATCHES rows, by lane and start.
+
+    A collective or message whose peers are unsure has no row.
+    """
     rows = match_communication(run)
     return rows.filter(pl.col("event") != _NO_EVENT) if _NO_EVENT in rows["event"] else rows
 
@@ -110,7 +113,7 @@ def match_communication(run: Run) -> pl.DataFrame:
 
 
 def _split_off_messages(run: Run, events: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The matched sends and receives, and the events that may be collectives."""
+    """Returns the matched sends and receives, and the events that may be collectives."""
     pairs = pair_messages(run, events)
     source, target = ints(pairs["source"]), ints(pairs["target"])
     lanes, both = ints(events["number"]), concat([source, target])
@@ -133,7 +136,10 @@ def _split_off_messages(run: Run, events: pl.DataFrame) -> tuple[pl.DataFrame, p
 
 
 def _with_unlisted(run: Run, events: pl.DataFrame) -> pl.DataFrame:
-    """A vendor's summary rows say when a rank communicated, but not in which call."""
+    """Adds the communication that only a vendor's summary rows show.
+
+    They say when a rank communicated, but not in which call.
+    """
     listed = set(events["capture"].unique())
     parts = []
     for lane in run.lanes:
@@ -263,7 +269,10 @@ def _candidates(
 
 
 def _lost_ns(run: Run, frame: pl.DataFrame) -> Ints:
-    """Had nobody been late, a collective would have ended `wait_ns` sooner. Its end is what costs."""
+    """Returns the time that each wait cost.
+
+    Had nobody been late, a collective would have ended `wait_ns` sooner. Its end is what costs.
+    """
     ends_ns, waits_ns = frame["end_ns"].to_numpy(), frame["wait_ns"].to_numpy()
     cuts = frame["number"].to_numpy().searchsorted(np.arange(len(run.lanes) + 1))
     return concat(

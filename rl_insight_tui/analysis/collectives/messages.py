@@ -39,7 +39,10 @@ def pair_messages(run: Run, events: pl.DataFrame) -> pl.DataFrame:
 
 
 def _by_peer(run: Run, events: pl.DataFrame) -> pl.DataFrame:
-    """The nth send is the nth receive. If records were lost, the counts differ and order says nothing."""
+    """Pairs the nth send with the nth receive.
+
+    If records were lost, the counts differ and order says nothing.
+    """
     sends = pl.col("direction") == "send"
     ranks = pl.Series([capture.summary.identity.rank for capture in run.captures], dtype=pl.Int64)
     lanes = pl.DataFrame(
@@ -99,7 +102,10 @@ class _LaneMessages(NamedTuple):
 
 
 def _by_timing(run: Run, calls: dict[int, _LaneMessages]) -> pl.DataFrame:
-    """Neighbouring stages are a fixed number of ranks apart: the number at which most pipelines fill."""
+    """Pairs messages by their timing.
+
+    Neighbouring stages are a fixed number of ranks apart: the number at which most pipelines fill.
+    """
     stated = (capture.world_size or 0 for own in calls.values() for capture in own.lane.captures)
     world = max(max(calls) + 1, *stated)
     strides = {rank - min(calls) for rank in calls} - {0}
@@ -133,7 +139,10 @@ def _by_timing(run: Run, calls: dict[int, _LaneMessages]) -> pl.DataFrame:
 
 
 def _filled(before: _LaneMessages, after: _LaneMessages) -> Ints:
-    """The phases in which `after` began by waiting for work that `before` did. All-to-alls never do."""
+    """Returns the phases in which `after` began by waiting for work that `before` did.
+
+    All-to-alls never do.
+    """
     first = after.firsts
     near = before.nearest(after.ends_ns[first])
     apart_ns = np.abs(before.ends_ns[near] - after.ends_ns[first])
@@ -146,7 +155,7 @@ def _filled(before: _LaneMessages, after: _LaneMessages) -> Ints:
 
 
 def _ending_together(one: _LaneMessages, other: _LaneMessages, phases: Ints) -> tuple[Ints, Ints, Ints]:
-    """The rows of calls that end closest to each other, and how far apart."""
+    """Returns the rows of calls that end closest to each other, and how far apart."""
     offset_ns = 0 if one.lane.host and one.lane.host == other.lane.host else _commonest_lead_ns(one, other)
     near = other.nearest(one.ends_ns + offset_ns)
     apart_ns = np.abs(other.ends_ns[near] - one.ends_ns - offset_ns)
@@ -160,7 +169,7 @@ def _ending_together(one: _LaneMessages, other: _LaneMessages, phases: Ints) -> 
 
 
 def _commonest_lead_ns(one: _LaneMessages, other: _LaneMessages) -> int:
-    """What is left of the difference between two clocks, which is more than a short call takes."""
+    """Returns what is left of the difference between two clocks, which is more than a short call takes."""
     near = other.nearest(one.ends_ns)
     here, there = np.tile(np.arange(len(near)), 3), concat([near - 1, near, near + 1])
     here, there = (each[(there >= 0) & (there < len(other.rows))] for each in (here, there))

@@ -44,7 +44,10 @@ PeerGroup = list[tuple[Series, Ints]]
 
 
 def peer_groups(candidates: Sequence[Series], is_one_group: bool) -> list[PeerGroup]:
-    """`is_one_group`: the trace vouches that all the candidates belong to one process group."""
+    """Groups the series that are peers.
+
+    With `is_one_group`, the trace vouches that all belong to one process group.
+    """
     if is_one_group and all(series.sequence is not None for series in candidates):
         return [[(s, s.sequence) for s in candidates if s.sequence is not None]]
     alike = grouped(candidates, lambda series: series.names.tobytes())
@@ -87,7 +90,10 @@ def _split_by_timing(same: list[Series], is_one_group: bool) -> Iterator[PeerGro
 
 
 def _split_siblings(peers: PeerGroup) -> list[PeerGroup]:
-    """Sibling groups that run in step show as equal clusters, each far tighter than the gaps between them."""
+    """Splits sibling groups that run in step.
+
+    They show as equal clusters, each far tighter than the gaps between them.
+    """
     if len(peers) < 4 or peers[0][0].on_host:
         return [peers]
     ahead_ns = np.diff([series.ends_ns for series, _ in peers], axis=0)
@@ -148,13 +154,19 @@ def _absorb(larger: PeerGroup, peers: PeerGroup, is_one_group: bool) -> bool:
 
 
 def _renumbered(calls: Ints, numbers: Ints) -> Ints:
-    """`numbers` has the new number of each of the calls 0, 1, 2 and so on. Calls beyond those count on."""
+    """Renumbers calls.
+
+    `numbers` has the new number of each of the calls 0, 1, 2 and so on. Calls beyond those count on.
+    """
     nearest = calls.clip(0, len(numbers) - 1)
     return ints(numbers[nearest] + calls - nearest)
 
 
 def _may_be_ahead(one: Series, other: Series, offset_ns: int) -> bool:
-    """Captures that open and close together as they were recorded rule out a much larger offset."""
+    """Whether a series may be this far ahead of another.
+
+    Captures that open and close together as they were recorded rule out a much larger offset.
+    """
     apart_ns = max(
         abs(theirs - ours) for ours, theirs in zip(one.captured_ns, other.captured_ns, strict=True)
     )

@@ -125,7 +125,10 @@ def without_false_offsets(peer_groups: Sequence[PeerGroup], vouched: Sequence[bo
 
 
 def _outvoted(claimed: dict[tuple[int, int], _Lead]) -> list[tuple[int, int]]:
-    """Two clocks have one offset. With no clear majority for it, no claim is believed."""
+    """Returns the claims of an offset that most others contradict.
+
+    Two clocks have one offset. With no clear majority for it, no claim is believed.
+    """
     usual = sorted(claimed.values())[len(claimed) // 2]
     against = [member for member, lead in claimed.items() if not lead.agrees(usual)]
     return (
@@ -161,9 +164,10 @@ class Families:
 
 
 def with_hidden_waits(frame: pl.DataFrame) -> pl.DataFrame:
-    """A call that took all of a peer group far longer than a sibling group was a wait for someone outside it.
+    """Marks the waits that sibling groups reveal.
 
-    If it ended with the sibling's, the two are one call. Otherwise it is `doubtful`.
+    A call that took all of a peer group far longer than a sibling group was a wait for someone outside it. If
+    it ended with the sibling's, the two are one call. Otherwise it is `doubtful`.
     """
     took_ns, siblings = pl.col("took_ns"), ("family", "call")
     calls = (

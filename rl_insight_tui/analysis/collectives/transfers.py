@@ -28,7 +28,10 @@ _CALL = ("name", "bytes")
 
 @memoize
 def collective_calls(run: Run) -> pl.DataFrame:
-    """Every communication event, by lane. What its peers would tell is null if they were not found."""
+    """Returns every communication event, by lane.
+
+    What its peers would tell is null if they were not found.
+    """
     waited_ns = pl.col("wait_ns").sum().over("match")
     matches = match_collectives(run).select(
         *("capture", "event", "match", "members", "complete"),
@@ -66,7 +69,7 @@ def _in_scope(scope: Scope) -> pl.DataFrame:
 
 
 def _bus_factor() -> pl.Expr:
-    """How many times its bytes each rank must send, as nccl-tests counts it."""
+    """Returns how many times its bytes each rank must send, as nccl-tests counts it."""
     name, size = pl.col("name").str.to_lowercase().str.replace_all("_", ""), pl.col("group_size")
     return (
         pl.when(name.str.contains("allreduce"))
@@ -83,7 +86,7 @@ def _rate(calls: pl.Expr, time_ns: pl.Expr) -> pl.Expr:
 
 
 def by_collective(scope: Scope, report: OnProgress = unwatched) -> Answer:
-    """A call counts once on each lane that made it, and counts whole."""
+    """Totals the collectives. A call counts once on each lane that made it, and counts whole."""
     calls = _in_scope(scope).with_columns(wait_ns=_TOOK_NS - pl.col("transfer_ns"))
     last = (
         calls.drop_nulls("last_lane")
@@ -170,7 +173,8 @@ def _layout(lanes: list[Lane]) -> Hashable:
 
 
 def slow_transfers(run: Run) -> pl.DataFrame:
-    """The slow groups' rows of `collective_calls`, with their `team` of lanes and the `usual_ns` of a call.
+    """Returns the slow groups' rows of `collective_calls`, with their `team` of lanes and the `usual_ns` of a
+    call.
 
     Only a call's shortest member is judged, and only if all were recorded: waiting never makes a link slow.
     """
@@ -213,7 +217,7 @@ def slow_transfers(run: Run) -> pl.DataFrame:
 
 
 def common_host(run: Run, slow: list[list[Lane]]) -> str | None:
-    """The one host that several slow groups share, if every one of its lanes is in such a group."""
+    """Returns the one host that several slow groups share, if every one of its lanes is in such a group."""
     shared = set.intersection(*({lane.host for lane in team} for team in slow))
     if len(slow) < 2 or len(shared) != 1 or (host := shared.pop()) is None:
         return None

@@ -32,7 +32,7 @@ class Aligned(NamedTuple):
 
 
 def _bounds(side: Side) -> list[tuple[int, int, int]]:
-    """A run with no steps counts as one."""
+    """Returns the bounds of a side's steps. A run with no steps counts as one."""
     return side.step_bounds.rows() if side.steps else [(NONE, side.run.start_ns, side.run.end_ns)]
 
 

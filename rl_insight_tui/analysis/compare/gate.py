@@ -79,7 +79,10 @@ def _grew(what: str, before_ns: float | None, after_ns: float | None, limit: Fra
 
 
 def _median_grew(what: str, before: StepTimes, after: StepTimes, limit: Fraction) -> list[str]:
-    """A few long steps in A raise its mean, and would hide that B is slower in all the others."""
+    """Reports a median that grew.
+
+    A few long steps in A raise its mean, and would hide that B is slower in all the others.
+    """
     if min(len(before.steps), len(after.steps)) < STEPS_FOR_USUAL:
         return []
     one_ns, other_ns = (float(np.median(each.parts[TRAINING])) for each in (before, after))
@@ -87,7 +90,10 @@ def _median_grew(what: str, before: StepTimes, after: StepTimes, limit: Fraction
 
 
 def _slower_parts(before: StepTimes, after: StepTimes, limit: Fraction) -> Iterator[str]:
-    """Training, validation and checkpoints are judged apart, so that none can hide another."""
+    """Reports the parts of a step that got slower.
+
+    Training, validation and checkpoints are judged apart, so that none can hide another.
+    """
     one_ns, other_ns = (float(each.usual(TRAINING).mean()) for each in (before, after))
     occasional = [part for part in after.parts if part != TRAINING]
     what = "the logged step time" if len(before.parts | after.parts) == 1 else "the logged time of training"
@@ -110,7 +116,7 @@ def _slower_parts(before: StepTimes, after: StepTimes, limit: Fraction) -> Itera
 
 
 def _new_parts(before: StepTimes, after: StepTimes, limit: Fraction) -> Iterator[str]:
-    """What B does again and again, and A never, has nothing to be compared with."""
+    """Reports what B does again and again and A never does, which has nothing to be compared with."""
     new = [part for part in after.parts if after.usual(part).any() and not np.any(before.parts.get(part, 0))]
     new_ns = sum(float(after.usual(part).mean()) for part in new)
     if new and after.mean_ns > (1 + limit) * sum(float(before.usual(part).mean()) for part in after.parts):
@@ -118,7 +124,10 @@ def _new_parts(before: StepTimes, after: StepTimes, limit: Fraction) -> Iterator
 
 
 def _bad_ending(before: Side, after: Side) -> Iterator[str]:
-    """A step that never ended is slower than any. It is not judged if the user chose other steps."""
+    """Reports a bad ending of B.
+
+    A step that never ended is slower than any. It is not judged if the user chose other steps.
+    """
     ends = [ending(side.whole) for side in (before, after)]
     if ends[1].state not in _BROKEN or before.whole is after.whole or after.asked.options.steps:
         return
@@ -128,7 +137,10 @@ def _bad_ending(before: Side, after: Side) -> Iterator[str]:
 
 
 def _too_few_steps(before: Side, after: Side, limit: Fraction) -> Iterator[str]:
-    """Among a few shared steps, one warm-up sets the mean, and they do not speak for B's other steps."""
+    """Reports that the sides share too few steps.
+
+    Among a few shared steps, one warm-up sets the mean, and they do not speak for B's other steps.
+    """
     if not before.logged or not after.logged:
         return
     if (count := min(len(before.logged.steps), len(after.logged.steps))) >= STEPS_FOR_USUAL:
@@ -142,7 +154,10 @@ def _too_few_steps(before: Side, after: Side, limit: Fraction) -> Iterator[str]:
 
 
 def _only_one_clock(before: Side, after: Side, limit: Fraction) -> Iterator[str]:
-    """A's clock adds what no timer covers. If B has no clock, that time is unknown there, and not gone."""
+    """Reports growth that a missing clock would hide.
+
+    A's clock adds what no timer covers. If B has no clock, that time is unknown there, and not gone.
+    """
     one, other = before.run.log, after.run.log
     if not (one and other and before.logged and after.logged) or other.timers.has_clock:
         return
@@ -154,7 +169,10 @@ def _only_one_clock(before: Side, after: Side, limit: Fraction) -> Iterator[str]
 
 
 def _less_work(before: Side, after: Side, limit: Fraction) -> Iterator[str]:
-    """A run whose responses collapse has quick steps, however slowly it works."""
+    """Reports that B is slower for each token.
+
+    A run whose responses collapse has quick steps, however slowly it works.
+    """
     one, other = work_of(before).tokens, work_of(after).tokens
     if (
         not (one and other and before.logged and after.logged)
@@ -172,7 +190,10 @@ def _captured_ns(side: Side) -> int:
 
 
 def _periods_ns(*sides: Side) -> list[int | None]:
-    """Weight sync and checkpoints often lie between the captures of two steps."""
+    """Returns each side's time from step to step.
+
+    Weight sync and checkpoints often lie between the captures of two steps.
+    """
     rest_ns = (pl.col("start_ns") - pl.col("end_ns").shift()).filter(pl.col("step").diff() == 1).mean()
     return [side.step_bounds.select(side.step_ns + rest_ns.round().cast(pl.Int64)).item() for side in sides]
 
@@ -184,7 +205,7 @@ def _losses(before: Side, after: Side) -> Iterator[str]:
 
 
 def _uneven_captures(side: Side) -> set[tuple[str, int]]:
-    """The stages and steps that fewer lanes recorded than in the side's other steps."""
+    """Returns the stages and steps that fewer lanes recorded than in the side's other steps."""
     spans = side.run.spans.drop_nulls("step")
     stages = [name for name in side.run.phases if known_stage(name)]
     counts = (
@@ -198,7 +219,7 @@ def _uneven_captures(side: Side) -> set[tuple[str, int]]:
 
 
 def _holes(before: Side, after: Side) -> Iterator[str]:
-    """What makes the traced steps unlike, which is mostly what B lacks and A has."""
+    """Yields what makes the traced steps unlike, which is mostly what B lacks and A has."""
     for letter, side in zip("AB", (before, after), strict=True):
         if any(problem.kind == "partial_update" for problem in side.run.problems):
             yield f"{letter} recorded only a part of its update, so its traced step is too short"

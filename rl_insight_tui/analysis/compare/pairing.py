@@ -17,13 +17,16 @@ Narrow = Callable[[int, Numbers], Run]  # gives the run of side 0 or 1 again, wi
 
 
 def sides_of_runs(runs: Runs, *numbers: int) -> tuple[Side, Side]:
-    """Two whole runs of one load, by the numbers that `--run` takes."""
+    """Returns two whole runs of one load, by the numbers that `--run` takes."""
     sides = [Side.of(run := runs.chosen(number), run) for number in numbers]
     return paired(sides, lambda at, steps: runs.narrowed(steps=steps).chosen(numbers[at]), by_number=True)
 
 
 def paired(sides: Sequence[Side], narrow: Narrow, by_number: bool) -> tuple[Side, Side]:
-    """`by_number` sets each step against the same step. Without it, the user chose each side's steps."""
+    """Makes two sides comparable.
+
+    `by_number` sets each step against the same step. Without it, the user chose each side's steps.
+    """
     times = [side.step_times for side in sides]
     logs = [side.logged for side in sides]
     if by_number and logs[0] and logs[1]:
@@ -75,7 +78,10 @@ def _shared(one: StepTimes, other: StepTimes) -> tuple[StepTimes, StepTimes]:
 
 
 def _as_ranges(kept: Collection[int], steps: Sequence[int]) -> Numbers:
-    """A range runs on over the numbers that the side lacks, so that a sparse log needs few."""
+    """Returns steps as ranges.
+
+    A range runs on over the numbers that the side lacks, so that a sparse log needs few.
+    """
     every: Ints = np.array(steps)
     edges = np.flatnonzero(np.diff(np.isin(every, list(kept)), prepend=False, append=False)).reshape(-1, 2)
     return Numbers(tuple(range(steps[first], steps[stop - 1] + 1) for first, stop in edges.tolist()))

@@ -19,7 +19,7 @@ class Pair(NamedTuple):
 
 
 def lane_totals(scope: Scope) -> pl.DataFrame:
-    """Each lane's states, and its own time against the median of its pool in the same steps and phases."""
+    """Returns each lane's states, and its own time against its pool's median in the same steps and phases."""
     pools = {lane.label: lane.pool for lane in scope.lanes}
     times = phase_times(spans_in(scope)).with_columns(
         pool=pl.col("lane").replace_strict(pools, return_dtype=pl.String)
@@ -36,7 +36,7 @@ def lane_totals(scope: Scope) -> pl.DataFrame:
 
 
 def pair_in(scope: Scope) -> Pair | None:
-    """The slowest of the scope's lanes, and the median one of the others in its pool."""
+    """Returns the slowest of the scope's lanes, and the median one of the others in its pool."""
     run = scope.run
     totals = lane_totals(replace(scope, lanes=run.drawn_lanes)).filter(pl.len().over("pool") > 1)
     own = totals.filter(pl.col("lane").is_in([lane.label for lane in scope.lanes]))
@@ -50,7 +50,7 @@ def pair_in(scope: Scope) -> Pair | None:
 
 
 def kernels_of(scope: Scope, pair: Pair, report: OnProgress) -> pl.DataFrame:
-    """Self times of the work on both, by how much longer it took on `pair.lane`."""
+    """Returns the self times of the work on both lanes, by how much longer it took on `pair.lane`."""
 
     def work(lane: Lane, done: float) -> pl.DataFrame:
         own = replace(scope, lanes=(lane,), steps=pair.steps)

@@ -19,7 +19,10 @@ _OP = ["name", "kind"]
 
 
 def missing_stages(side: Side, other: Side) -> list[str]:
-    """Those of `other` that this side's traces lack. A stage has files of its own, which may be lost."""
+    """Returns the stages of `other` that this side's traces lack.
+
+    A stage has files of its own, which may be lost.
+    """
     if side.run.is_log_only:  # a log times all that ran
         return []
     own, filed = set(side.spans["phase"]), {capture.facts.stage for capture in other.run.captures}
@@ -36,7 +39,7 @@ def _outside(phases: list[str]) -> pl.Expr:
 
 
 def diff_phases(before: Side, after: Side) -> pl.DataFrame:
-    """A phase is compared with itself even if it moved to another pool."""
+    """Compares the phases. A phase is compared with itself even if it moved to another pool."""
 
     def samples(side: Side) -> Samples:
         paces = pl.col("step_ns") >= thresholds.SAME_PACE_SHARE * pl.max("step_ns")
@@ -57,7 +60,10 @@ def diff_phases(before: Side, after: Side) -> pl.DataFrame:
 
 
 def diff_causes(before: Side, after: Side) -> pl.DataFrame:
-    """By the account of the pool that sets the pace. `phase` is where the cause changed most."""
+    """Compares the causes, by the account of the pool that sets the pace.
+
+    `phase` is where the cause changed most.
+    """
     is_known = _outside(_lacking(before, after))
 
     def times(side: Side, steps: list[int]) -> pl.DataFrame:
@@ -81,7 +87,7 @@ def _op_times(side: Side) -> pl.DataFrame:
 
 
 def diff_ops(before: Side, after: Side) -> pl.DataFrame:
-    """Self time. `phase` is where the operator changed most."""
+    """Compares the operators' self time. `phase` is where the operator changed most."""
     return _diff_events(before, after, _op_times, _OP)
 
 
@@ -125,7 +131,7 @@ def is_by_call(before: Side, after: Side) -> bool:
 
 
 def _for_a_mean_lane(side: Side, times: pl.DataFrame) -> pl.DataFrame:
-    """`times` are summed over each pool's lanes. Adds the number of that pool's `steps`."""
+    """Turns times that are summed over a pool's lanes into a mean lane's, and adds the pool's `steps`."""
     lanes = side.spans.group_by("pool", "step").agg(lanes=pl.col("lane").n_unique())
     lanes = lanes.with_columns(steps=pl.len().over("pool"))
     return times.join(lanes, on=["pool", "step"], nulls_equal=True).with_columns(
@@ -148,7 +154,7 @@ def _mean_step(side: Side, times: pl.DataFrame, keys: list[str]) -> pl.DataFrame
 def _diff_events(
     before: Side, after: Side, times_of: Callable[[Side], pl.DataFrame], keys: list[str]
 ) -> pl.DataFrame:
-    """`times_of` gives `time_ns` and `count` by pool, step, phase and `keys`."""
+    """Compares events. `times_of` gives `time_ns` and `count` by pool, step, phase and `keys`."""
 
     def samples(side: Side) -> Samples:
         times = times_of(side).filter(_outside(_lacking(before, after)))

@@ -18,7 +18,10 @@ class Samples(NamedTuple):
 
 
 def spread(times_ns: pl.Expr) -> pl.Expr:
-    """How much steps differ: the range of their middle half, or of all if they are few. Null for one."""
+    """Returns how much steps differ: the range of their middle half, or of all if they are few.
+
+    It is null for one step.
+    """
     middle_ns = times_ns.quantile(0.75, "higher") - times_ns.quantile(0.25, "lower")
     # What runs only now and then, such as validation, is 0 throughout the middle half.
     middle_ns = pl.max_horizontal(middle_ns, 2 * times_ns.std() / times_ns.len().sqrt())
@@ -35,7 +38,7 @@ def in_every_step(by_step: pl.DataFrame, keys: Sequence[str], steps: Sequence[in
 
 
 def compare(before: Samples, after: Samples, keys: Sequence[str]) -> pl.DataFrame:
-    """A row for each thing, in B's order, with each side's columns under `before_` and `after_`.
+    """Returns a row for each thing, in B's order, with each side's columns under `before_` and `after_`.
 
     `phase` becomes the one in which the thing changed most. `judged` turns the two spreads into `noise`.
     """

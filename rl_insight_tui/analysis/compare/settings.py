@@ -9,7 +9,7 @@ _LEAST_LETTERS = 6  # A last part that is shorter, such as `n` or `name`, needs 
 
 
 def differing(settings: Iterable[Mapping[str, Value]]) -> dict[str, Counter[Value]]:
-    """For each setting that has several values, how many runs have each."""
+    """Counts, for each setting that has several values, how many runs have each."""
     counts: defaultdict[str, Counter[Value]] = defaultdict(Counter)
     for own in settings:
         for key, value in own.items():
@@ -18,19 +18,19 @@ def differing(settings: Iterable[Mapping[str, Value]]) -> dict[str, Counter[Valu
 
 
 def usual_value(counts: Counter[Value]) -> list[Value]:
-    """The value that more runs have than any other, if there is one."""
+    """Returns the value that more runs have than any other, if there is one."""
     (value, most), (_, second) = counts.most_common(2)
     return [value] if most > second else []
 
 
 def unusual(own: Mapping[str, Value], counts: Mapping[str, Counter[Value]]) -> list[str]:
-    """The settings that set one run apart from most, the rarest first."""
+    """Returns the settings that set one run apart from most, the rarest first."""
     keys = [key for key, value in own.items() if key in counts and value not in usual_value(counts[key])]
     return sorted(keys, key=lambda key: counts[key][own[key]])
 
 
 def short_keys(keys: Iterable[str]) -> dict[str, str]:
-    """The shortest end of each dotted key that no other has."""
+    """Returns the shortest end of each dotted key that no other has."""
     ends = {key: [key.split(".", at)[-1] for at in range(key.count("."), -1, -1)] for key in keys}
     uses = Counter(end for own in ends.values() for end in own)
     return {

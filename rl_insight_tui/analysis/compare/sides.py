@@ -22,7 +22,10 @@ from rl_insight_tui.store.run import Lane, Run
 
 
 def has_many_steps(*sides: "Side") -> bool:
-    """Then the steadier side sets the spread, since the other's shifts and spikes may be the very change."""
+    """Whether the sides have enough steps for quartiles.
+
+    Then the steadier side sets the spread, since the other's shifts and spikes may be the very change.
+    """
     return all(len(side.steps) >= thresholds.STEPS_FOR_QUARTILES for side in sides)
 
 
@@ -45,7 +48,7 @@ class Side:
 
     @cached_property
     def spans(self) -> pl.DataFrame:
-        """SPANS rows with their `pool`, of the steps that make the mean."""
+        """Returns the SPANS rows with their `pool`, of the steps that make the mean."""
         return chosen_spans(self.run)
 
     @cached_property
@@ -58,7 +61,7 @@ class Side:
 
     @property
     def step_ns(self) -> int:
-        """As `triage` shows it. A run with no steps counts as one."""
+        """Returns the step's time as `triage` shows it. A run with no steps counts as one."""
         return step_time_ns(self.breakdown)
 
     @property
@@ -67,7 +70,7 @@ class Side:
         return str(self.breakdown.sort("step_ns", descending=True, maintain_order=True)["pool"][0])
 
     def account(self, steps: list[int]) -> pl.DataFrame:
-        """The ACCOUNT rows of that pool."""
+        """Returns the ACCOUNT rows of the pool that sets the pace."""
         rows = account(self.whole, steps or None, [self.whole.lane(lane.label) for lane in self.lanes])
         return rows.filter(pl.col("pool") == self.pacing_pool)
 
@@ -78,7 +81,7 @@ class Side:
 
     @cached_property
     def step_times(self) -> StepTimes:
-        """The steps that its tables describe."""
+        """Returns the steps that its tables describe."""
         if self.run.is_log_only and self.logged:
             return self.logged
         return traced_times(
@@ -103,7 +106,9 @@ class Side:
     @property
     def title(self) -> str:
         steps = (
-            "mean of " * (len(self.steps) > 1) + numbered("step", self.steps) if self.steps else "no steps"
+            ("mean of " if len(self.steps) > 1 else "") + numbered("step", self.steps)
+            if self.steps
+            else "no steps"
         )
         ranks = {lane.rank for lane in self.lanes if lane.rank is not None}
         is_some = ranks and len(self.lanes) < len(self.whole.drawn_lanes)
@@ -112,11 +117,11 @@ class Side:
 
     @property
     def logged_step_ns(self) -> int | None:
-        """The mean of the logged steps that are compared, traced or not, with no rare event in it."""
+        """Returns the mean of the logged steps that are compared, traced or not, without rare events."""
         return self.logged.mean_ns if self.logged and len(self.logged.steps) else None
 
     @cached_property
     def timers(self) -> tuple[pl.DataFrame, list[dict[str, Any]]] | None:
-        """The tree and the measures of its log."""
+        """Returns the tree and the measures of its log."""
         log = self.run.log
         return (timer_tree(self.run, log), measures(log)) if log and log.kept else None

@@ -9,7 +9,10 @@ from rl_insight_tui.analysis.compare.sides import Side, has_many_steps
 
 
 def diff_timers(before: Side, after: Side) -> pl.DataFrame | None:
-    """In the order of B's tree, then those that only A has. None unless both have a log of one kind."""
+    """Compares the timers, in the order of B's tree and then those that only A has.
+
+    It is None unless both have a log of one kind.
+    """
     if not before.timers or not after.timers or before.timers[0]["timer"][0] != after.timers[0]["timer"][0]:
         return None
     keys = ["timer", "name", "parent", "depth", "stacked"]
@@ -28,7 +31,7 @@ def diff_timers(before: Side, after: Side) -> pl.DataFrame | None:
 
 
 def diff_measures(before: Side, after: Side) -> list[dict[str, Any]]:
-    """The medians of throughput and the like, where both sides have them."""
+    """Compares the medians of throughput and the like, where both sides have them."""
     if not before.timers or not after.timers:
         return []
     return [
@@ -40,7 +43,7 @@ def diff_measures(before: Side, after: Side) -> list[dict[str, Any]]:
 
 
 def diff_parts(before: Side, after: Side) -> list[dict[str, Any]]:
-    """The logged step as training, validation and checkpoints, each for the mean step with no rare event."""
+    """Compares the mean logged step as training, validation and checkpoints, without rare events."""
     if not (before.logged and after.logged and before.logged_step_ns and after.logged_step_ns):
         return []
     rows = []

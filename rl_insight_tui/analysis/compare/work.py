@@ -40,7 +40,7 @@ def work_of(side: Side) -> Work:
 
 
 def _seconds(log: Log, phase: str) -> Floats:
-    """By row, the phase's own timer as it was logged, even where it runs beside the step."""
+    """Returns each row's timer of a phase as it was logged, even where it runs beside the step."""
     rules = log.framework.logs
     own = (
         column

@@ -63,7 +63,7 @@ class _Capture:
             yield nest, [(event, row) for event, row in pairs if row != NO_PARENT]
 
     def _operators(self, events: Ints) -> dict[int, tuple[int, str]]:
-        """The number and name of the operator that each event is, or that made it."""
+        """Returns the number and name of the operator that each event is, or that made it."""
         found = {
             event: (int(nest.events.event[row]), nest.name(row))
             for nest, pairs in self._around(events, Kind.OPERATOR)
@@ -108,7 +108,7 @@ class _Capture:
         return self._of_collectives("group")
 
     def stack_of(self, events: Ints) -> _Values:
-        """Innermost first: the Python frames around the event, or else the stack that its operator states."""
+        """Returns the Python frames around each event, innermost first, or else its operator's stack."""
         found: _Values = {}
         for nest, pairs in self._around(events, Kind.PYTHON):
             text = cache(partial(_frames, nest))
@@ -127,9 +127,9 @@ def _frames(nest: Nest, row: int) -> str:
 
 
 def detail_columns(run: Run) -> list[pl.Expr]:
-    """DETAILS, for a lazy frame with `capture` and `event`.
+    """Returns the DETAILS columns for a lazy frame with `capture` and `event`.
 
-    polars drops those that nothing uses and applies other conditions first, so few arguments are decoded.
+    Polars drops those that nothing uses and applies other conditions first, so few arguments are decoded.
     """
     opened = lru_cache(2)(lambda number: _Capture(run, run.captures[number]))
 
@@ -138,9 +138,10 @@ def detail_columns(run: Run) -> list[pl.Expr]:
         values = np.full(len(keys), None, object)
         order = captures.argsort(kind="stable")
         order = order[captures[order] != NONE]  # A log's timers belong to no capture, and have no details.
-        for rows in np.split(order, np.flatnonzero(np.diff(captures[order])) + 1) if len(order) else ():
-            found = getattr(opened(int(captures[rows[0]])), f"{name}_of")(events[rows])
-            values[rows] = [found.get(event) for event in events[rows].tolist()]
+        if len(order):
+            for rows in np.split(order, np.flatnonzero(np.diff(captures[order])) + 1):
+                found = getattr(opened(int(captures[rows[0]])), f"{name}_of")(events[rows])
+                values[rows] = [found.get(event) for event in events[rows].tolist()]
         return pl.Series(name, values.tolist(), DETAILS[name])
 
     keys = pl.struct("capture", "event")

@@ -16,7 +16,10 @@ NO_PARENT = -1
 
 
 def parents(track: Ints, end_ns: Ints) -> Ints:
-    """The innermost event that contains each one. Events are sorted by track, start and falling end."""
+    """Returns the innermost event that contains each one.
+
+    Events are sorted by track, start and falling end.
+    """
     parent = np.arange(len(end_ns), dtype=np.int64) - 1
     parent[1:][track[1:] != track[:-1]] = NO_PARENT
     open_rows = np.flatnonzero(parent != NO_PARENT)
@@ -40,7 +43,9 @@ def self_times(start_ns: Ints, end_ns: Ints, parent: Ints) -> Ints:
 
 
 def with_self_time(events: pl.DataFrame, window_ns: tuple[int, int] | None = None) -> pl.DataFrame:
-    """EVENTS rows by capture, track and start, with `parent`, and `total_ns` and `self_ns` in the window."""
+    """Returns EVENTS rows by capture, track and start, with `parent`, `total_ns` and
+    `self_ns` in the window.
+    """
     ordered = events.sort(
         "capture", "track", "start_ns", "end_ns", descending=[False, False, False, True], maintain_order=True
     )
@@ -61,7 +66,10 @@ class Nest:
     def __init__(
         self, events: Columns, track_key: Callable[[str], str] = str, parts: Iterable[int] = ()
     ) -> None:
-        """If the events were joined from several captures, `parts` says which one each label is of."""
+        """Nests events.
+
+        If the events were joined from several captures, `parts` says which one each label is of.
+        """
         tracks: Numbering[tuple[int, str]] = Numbering()
         owned = zip_longest(events.labels, parts)
         self._track_of_label = ints([tracks[part, track_key(label.track)] for label, part in owned])
@@ -95,7 +103,7 @@ class Nest:
         return self.events.labels[int(self.events.label[row])].name
 
     def outwards(self, row: int, most: int | None = None) -> list[int]:
-        """An event and those around it, innermost first."""
+        """Returns an event and those around it, innermost first."""
         rows: list[int] = []
         while row != NO_PARENT and len(rows) != most:
             rows.append(row)

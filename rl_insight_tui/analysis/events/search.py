@@ -17,7 +17,10 @@ _COLUMNS = ("start_ns", "end_ns", "capture", "event")
 
 
 def matching(names: pl.Series, query: str) -> pl.Series:
-    """Text in any case, or a regular expression after `re:`. Polars' engine takes linear time on any."""
+    """Returns which names match a text in any case, or a regular expression after `re:`.
+
+    Polars' engine takes linear time on any.
+    """
     if query.startswith(REGEX_PREFIX):
         return names.str.contains(query.removeprefix(REGEX_PREFIX))
     return names.str.to_lowercase().str.contains(query.lower(), literal=True)

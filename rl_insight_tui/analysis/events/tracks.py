@@ -36,7 +36,7 @@ class Event(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Level:
-    """One row of a track: the events from `first` on, by start."""
+    """A row of a track: the events from `first` on, by start."""
 
     track: str
     depth: int
@@ -49,7 +49,7 @@ class Level:
         return index < len(self.starts) and bool(self.starts[index] < end_ns)
 
     def near(self, time_ns: int, reach_ns: int) -> int | None:
-        """The event that holds an instant, else the nearest within reach."""
+        """Returns the event that holds an instant, else the nearest within reach."""
         after = int(self.starts.searchsorted(time_ns, "right"))
         distances = [(max(0, time_ns - int(self.ends[after - 1])), after - 1)] if after else []
         if after < len(self.starts):
@@ -84,7 +84,7 @@ class Tracks:
         return self._earliest((pl.col("capture") == capture) & (pl.col("event") == event))
 
     def counterpart(self, index: int) -> int | None:
-        """The call that launched a device event, or the first device event that a call launched."""
+        """Returns the call that launched a device event, or the first device event that a call launched."""
         event = self.event(index)
         in_capture, is_work = pl.col("capture") == event.capture, pl.col("kind") <= int(max(DEVICE_WORK))
         on_host = pl.col("kind") > int(max(ON_DEVICE))
@@ -102,14 +102,18 @@ class Tracks:
         )
 
     def _lasting(self, index: int) -> int:
-        """Ascend's text export marks a launch with an instant. The call is the innermost event around it."""
+        """Returns the call that a launch belongs to.
+
+        Ascend's text export marks a launch with an instant. The call is the innermost event around it.
+        """
         event, own = self.event(index), self.level_of(index)
-        for level in reversed(self.levels) if event.end_ns == event.start_ns else ():
-            around = level.near(event.start_ns, 0) if level.track == own.track else None
-            if around is not None and (found := self.event(around)).end_ns > max(
-                found.start_ns, event.start_ns
-            ):
-                return around
+        if event.end_ns == event.start_ns:
+            for level in reversed(self.levels):
+                around = level.near(event.start_ns, 0) if level.track == own.track else None
+                if around is not None and (found := self.event(around)).end_ns > max(
+                    found.start_ns, event.start_ns
+                ):
+                    return around
         return index
 
     def _earliest(self, condition: pl.Expr) -> int | None:
@@ -122,7 +126,10 @@ def lane_events(lane: Lane) -> int:
 
 
 def window_around(run: Run, lane: Lane, time_ns: int) -> tuple[int, int] | None:
-    """What to read of a lane. Windows overlap, so that an instant is never at the edge of its own."""
+    """Returns the window to read of a lane.
+
+    Windows overlap, so that an instant is never at the edge of its own.
+    """
     total = lane_events(lane)
     if total <= MAX_LANE_EVENTS:
         return None
@@ -202,13 +209,13 @@ def read_tracks(run: Run, lane: Lane, window_ns: tuple[int, int] | None = None) 
 
 
 def _title(track: str, tracks: Container[str]) -> str:
-    """A suffix is needed only beside the track's own work."""
+    """Returns a track's title. A suffix is needed only beside the track's own work."""
     plain = track.removesuffix(_SUFFIXES["device_other"])
     return track if plain in tracks else plain
 
 
 def spread(starts: Ints, ends: Ints) -> Ints:
-    """The lowest row for each event, by start, in which it overlaps no other and starts apart."""
+    """Returns the lowest row for each event, by start, in which it overlaps no other and starts apart."""
     ends = np.maximum(ends, starts + 1)
     overlaps = np.zeros(len(starts) + 1, bool)
     overlaps[1:-1] = starts[1:] < np.maximum.accumulate(ends)[:-1]

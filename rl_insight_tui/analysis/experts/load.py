@@ -82,7 +82,7 @@ def by_rank(layers: pl.DataFrame) -> pl.DataFrame:
 
 
 def hottest(layers: pl.DataFrame, top: int) -> pl.DataFrame:
-    """The experts furthest above their layer's mean, over all steps. A rank's experts are its own."""
+    """Returns the experts furthest above their layer's mean, over all steps. A rank's experts are its own."""
     loads, layer = pl.col("loads"), ("role", "rank", "layer")
     return (
         layers.select(*layer, "loads", expert=pl.int_ranges(loads.list.len()))

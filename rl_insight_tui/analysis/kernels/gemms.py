@@ -51,7 +51,7 @@ class _ProductCalls(NamedTuple):
 
 
 def _device_calls(scope: Scope, capture: Capture) -> Iterator[_ProductCalls]:
-    """The calls of operators, and then the products that were launched by none."""
+    """Yields the calls of operators, and then the products that were launched by none."""
     work, rows, launches = launched_work(scope.run, capture, scope.range_ns)
     took_ns = work.end_ns - work.start_ns
     is_gemm = are(
@@ -107,7 +107,10 @@ def _keys(tally: Tally, capture: Capture, events: Columns, device_name: str | No
 
 
 def by_gemm(scope: Scope, report: OnProgress = unwatched) -> Answer:
-    """A call counts whole, with all that it launched. With no device, the host's time counts."""
+    """Totals the matrix products.
+
+    A call counts whole, with all that it launched. With no device, the host's time counts.
+    """
     tally, unshaped_ns, unowned_ns = Tally(scope, _KEYS), 0, 0
     for _, capture, spans in captures_in(scope, report):
         on_host = capture.summary.host_only

@@ -105,7 +105,7 @@ def _graph_launches(run: Run, capture: Capture, ranges: Columns) -> Ints:
 
 
 def running_requests(run: Run, lane: Lane) -> Running:
-    """How many requests each of a lane's iterations served. It reads events."""
+    """Returns how many requests each of a lane's iterations served. It reads events."""
     parts = [np.empty((4, 0), np.int64)]
     for capture in lane.captures:
         if found := find_iterations(run, capture):

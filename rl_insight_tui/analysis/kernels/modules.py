@@ -52,7 +52,10 @@ def has_modules(run: Run) -> bool:
 
 
 def module_tree(scope: Scope, report: OnProgress = unwatched) -> pl.DataFrame:
-    """MODULES rows, summed over lanes: each module before its children, which are in order of first call."""
+    """Returns MODULES rows, summed over lanes.
+
+    Each module comes before its children, which are in order of first call.
+    """
     paths: Numbering[tuple[int, str]] = Numbering()  # a parent's number and a name
     nodes: dict[int, _Node] = {}
     for lane, capture, _ in captures_in(scope, report):
@@ -75,7 +78,10 @@ def module_tree(scope: Scope, report: OnProgress = unwatched) -> pl.DataFrame:
 def _add_capture(
     scope: Scope, lane: Lane, capture: Capture, paths: Numbering[tuple[int, str]], nodes: dict[int, _Node]
 ) -> None:
-    """A call counts where it starts. One that began earlier keeps its place in the tree, with no time."""
+    """Adds a capture's modules to the tree.
+
+    A call counts where it starts. One that began earlier keeps its place in the tree, with no time.
+    """
     nest = Nest(capture_columns(scope.run, capture, is_module))
     if (
         too_deep := depths(nest.parent) >= MAX_DEPTH
@@ -104,7 +110,9 @@ def _add_capture(
 
     rows = np.flatnonzero(listed)
     rows = rows[ints(path)[rows].argsort(kind="stable")]
-    for own in np.split(rows, np.flatnonzero(np.diff(ints(path)[rows])) + 1) if len(rows) else ():
+    if not len(rows):
+        return
+    for own in np.split(rows, np.flatnonzero(np.diff(ints(path)[rows])) + 1):
         row = own[totals[1, own].argmax()]
         key = (int(column[row]) for column in (calls.event, calls.start_ns, calls.end_ns))
         longest, first_ns = (lane.label, scope.run.capture_numbers[capture], *key), calls.start_ns[own].min()

@@ -72,8 +72,9 @@ def _row(scope: Scope, lane: Lane, step: int, parts: list[_Part]) -> dict[str, A
     crowded_until_ns = end_ns[running * thresholds.TAIL_ONE_IN >= running.max()].max()
     gaps = timeline.idle - Intervals.of(start_ns, end_ns)
     activity: Counter[str] = Counter()
-    for capture, iterations, _ in parts if len(gaps) else ():
-        activity += _gap_activity(scope.run, capture, iterations.ranges, gaps)
+    if len(gaps):
+        for capture, iterations, _ in parts:
+            activity += _gap_activity(scope.run, capture, iterations.ranges, gaps)
     main, main_ns = next(iter(activity.most_common(1)), (None, None))
     return {
         "lane": lane.label,
@@ -102,7 +103,7 @@ def _row(scope: Scope, lane: Lane, step: int, parts: list[_Part]) -> dict[str, A
 
 
 def _gap_activity(run: Run, capture: Capture, ranges: Columns, gaps: Intervals) -> Counter[str]:
-    """How much of the gaps each thing that the engine's thread did covers."""
+    """Returns how much of the gaps each activity of the engine's thread covers."""
     threads = {thread_of(ranges.labels[label].track) for label in np.unique(ranges.label).tolist()}
 
     def wants(label: Label) -> bool:

@@ -24,7 +24,7 @@ class Answer(NamedTuple):
 
 
 def span_of(scope: Scope, spans: Spans, start_ns: Ints, end_ns: Ints) -> Ints:
-    """The span in which each event starts, or enters the range. -1 if the scope leaves it out."""
+    """Returns the span in which each event starts or enters the range, or -1 if it is out of scope."""
     if scope.range_ns is None:
         return locate(spans.starts, spans.ends, start_ns)
     low_ns, high_ns = scope.range_ns
@@ -33,14 +33,14 @@ def span_of(scope: Scope, spans: Spans, start_ns: Ints, end_ns: Ints) -> Ints:
 
 
 def durations_ns(scope: Scope, start_ns: Ints, end_ns: Ints) -> Ints:
-    """A marked range cuts an event. Steps and phases take it whole."""
+    """Returns the events' lengths. A marked range cuts an event. Steps and phases take it whole."""
     if scope.range_ns is None:
         return end_ns - start_ns
     return ints(end_ns.clip(*scope.range_ns) - start_ns.clip(*scope.range_ns))
 
 
 class Tally:
-    """Rows of the keys, `count`, `total_ns`, further sums, `max_ns`, and the longest one's EVENT_KEY."""
+    """Totals by key: `count`, `total_ns`, further sums, `max_ns`, and the longest event's EVENT_KEY."""
 
     def __init__(
         self, scope: Scope, keys: pl.Schema, sums: Sequence[str] = (), by_place: bool = False
@@ -57,7 +57,10 @@ class Tally:
         self._totals: list[pl.DataFrame] = []
 
     def add(self, capture: Capture, spans: Spans, events: Columns, key: Ints, /, **sums: Ints) -> None:
-        """`key` numbers each event in `keys`. `sums` may replace the count of 1, or another column."""
+        """Adds events to the totals.
+
+        `key` numbers each event in `keys`. `sums` may replace the count of 1, or another column.
+        """
         span = span_of(self._scope, spans, events.start_ns, events.end_ns)
         number = self._scope.run.capture_numbers[capture]
         took_ns = durations_ns(self._scope, events.start_ns, events.end_ns)

@@ -40,7 +40,7 @@ class _Block(NamedTuple):
 
 
 def live_allocations(run: Run, peak: Mapping[str, Any]) -> pl.DataFrame:
-    """ALLOCATIONS rows for a row of PEAKS, largest first."""
+    """Returns the ALLOCATIONS rows for a row of PEAKS, largest first."""
     capture = run.captures[peak["capture"]]
     usage = next(each for each in read_usage(run, capture) if each.device == peak["device"])
     has_changes = bool(usage.change.any())
@@ -70,7 +70,7 @@ def live_allocations(run: Run, peak: Mapping[str, Any]) -> pl.DataFrame:
 
 
 def own_frames(stack: tuple[str, ...] | list[str]) -> list[str]:
-    """The frames outside torch, or all of them if there is none."""
+    """Returns the frames outside torch, or all of them if there is none."""
     return [frame for frame in stack if not LIBRARY_FRAME.match(frame)] or list(stack)
 
 
@@ -79,7 +79,7 @@ def _frames(call_stack: str) -> tuple[str, ...]:
 
 
 def _live_rows(usage: Usage, sample: int, by_size: bool) -> Ints:
-    """The allocations up to a sample that had not been freed by then."""
+    """Returns the allocations up to a sample that had not been freed by then."""
     change = pl.col("change")
     if by_size:  # a free takes the newest block of its size
         depth = change.sign().cum_sum()
@@ -123,7 +123,10 @@ def _traced_blocks(run: Run, usage: Usage, rows: Ints) -> list[_Block]:
 
 
 def _named_blocks(run: Run, usage: Usage, at_ns: int) -> list[_Block]:
-    """The profiler has named each block's operator. Its stack is that of the last call of that name."""
+    """Returns the live blocks whose operators the profiler has named.
+
+    A block's stack is that of the last call of that name.
+    """
     shift_ns, live = usage.capture.offset_ns - run.origin_ns, []
     for blocks in usage.capture.attachments.read(BLOCKS, Blocks):
         from_ns, to_ns, size = unpacked(blocks.columns, 3)

@@ -40,7 +40,7 @@ class MemorySeries:
 
 
 class Growth(NamedTuple):
-    """Memory that rose steadily up to the last step."""
+    """A series of memory that rose steadily up to the last step."""
 
     series: MemorySeries
     rows: Ints
@@ -58,7 +58,7 @@ class Growth(NamedTuple):
 
 
 def _samples(log: Log, measure: str) -> Iterator[tuple[Floats, Floats]]:
-    """The times and the values of one measure, for each host or GPU."""
+    """Yields the times and the values of one measure, for each host or GPU."""
     for column in log.samples.columns:
         if column.name.endswith(f"/{measure}"):
             yield log.samples.times_s[column.rows], column.values
@@ -83,7 +83,7 @@ def _sampled_host(log: Log) -> Floats:
 
 
 def _limits(log: Log) -> dict[str, float | None]:
-    """What an out-of-memory error states, or else the samples."""
+    """Returns the limits of memory that an out-of-memory error states, or else the samples."""
     devices = [
         100 * used.values.max() / share.values.max()
         for used in log.samples.columns
@@ -117,7 +117,10 @@ def memory_series(log: Log) -> list[MemorySeries]:
 
 
 def _last_launch_rows(log: Log) -> Ints:
-    """A restart frees all memory, so only the last launch's steps show a trend."""
+    """Returns the rows of the last launch.
+
+    A restart frees all memory, so only the last launch's steps show a trend.
+    """
     launches = [each for each in log.job.launches if len(each.steps)]
     rows = ints(log.kept)
     first = launches[-1].steps[0] if launches else log.steps[0]

@@ -43,7 +43,7 @@ class Peaks:
 
 
 def peaks(scope: Scope, report: OnProgress = lambda done: None) -> Peaks:
-    """A capture at a time, so that memory does not grow with the run."""
+    """Finds the peaks a capture at a time, so that memory does not grow with the run."""
     rows, outside, outside_bytes = list[tuple[object, ...]](), 0, 0
     for number, lane in enumerate(scope.lanes):
         for capture in lane.captures:

@@ -11,7 +11,7 @@ _Time = TypeVar("_Time", int, pl.Expr)
 
 
 def own_time_ns(until_finish_ns: _Time, comm_ns: _Time) -> _Time:
-    """Own time runs from a phase's start to the rank's last work in it, without exposed communication.
+    """Returns own time: from a phase's start to the rank's last work in it, without exposed communication.
 
     Idle waits for a busier peer are no own time either. `waits.inside_phases` finds those from the gaps, and
     `phase_times` estimates them from totals, which takes no pass over the lanes.

@@ -33,7 +33,7 @@ def long_gaps(lane: Lane) -> Intervals:
 
 
 def without(few: Intervals, many: Intervals) -> Intervals:
-    """`few - many`, at a cost that does not grow with the steps that `many` covers."""
+    """Returns `few - many`, at a cost that does not grow with the steps that `many` covers."""
     if not len(few):
         return few
     near = slice(many.ends.searchsorted(few.starts[0], "right"), many.starts.searchsorted(few.ends[-1]))
@@ -77,7 +77,7 @@ class RankPhase:
 
     @cached_property
     def working(self) -> Intervals:
-        """The time from each span's start to the end of its work. What follows is waiting."""
+        """Returns the time from each span's start to the end of its work. What follows is waiting."""
         if len(self.spans_ns) == 1:
             return Intervals.between(self.start_ns, self.finish_ns)
         bounds_ns = ints(self.spans_ns)
@@ -88,7 +88,7 @@ class RankPhase:
 
 
 def ahead_of_ns(run: Run, rank: RankPhase, other: RankPhase) -> int:
-    """What turns the other's times into this part's. Without a trusted clock, they began together."""
+    """Returns what turns the other's times into this rank's. Without a trusted clock, they began together."""
     if clocks_compare(run, rank.lane, other.lane):
         return clock_offset_ns(run, rank.lane) - clock_offset_ns(run, other.lane)
     return rank.start_ns - other.start_ns
@@ -107,12 +107,12 @@ class PhaseGroup:
         return max(noise_ns(rank.lane) for rank in self.ranks)
 
     def own_ns(self, rank: RankPhase) -> int:
-        """The part without its waiting. Between phases, idle time is waiting too."""
+        """Returns a rank's time without its waiting. Between phases, idle time is waiting too."""
         own_ns = rank.busy_ns if self.is_between_phases else own_time_ns(rank.took_ns, rank.comm_ns)
         return own_ns - rank.explained_ns - (rank.idle_waits.total_ns if rank.waited_for else 0)
 
     def relieved(self, own_ns: Mapping[RankPhase, int]) -> "PhaseGroup":
-        """The group once findings have explained this much of its ranks' own time."""
+        """Returns the group once findings have explained this much of its ranks' own time."""
         if not any(rank in own_ns for rank in self.ranks):
             return self
         ranks = [
@@ -129,7 +129,7 @@ class PhaseGroup:
         return {rank: self.own_ns(rank) - least_ns for rank in self.ranks}
 
     def lead_ns(self, late: list[RankPhase]) -> int:
-        """How much sooner the phase could end if these were as quick as the slowest of the rest."""
+        """Returns how much sooner the phase could end if these were as quick as the slowest of the rest."""
         chosen = set(late)
         rest_ns = max((self.own_ns(rank) for rank in self.ranks if rank not in chosen), default=0)
         return max(0, max(self.own_ns(rank) for rank in late) - rest_ns)

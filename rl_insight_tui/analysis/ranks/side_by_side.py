@@ -25,7 +25,7 @@ NOT_CAPTURED = "not captured"
 
 
 def state_bounds(lane: Lane, time_ns: int) -> tuple[str, int, int] | None:
-    """The state at an instant, and from when to when it holds, without listing the lane's gaps."""
+    """Returns the state at an instant, and from when to when it holds, without listing the lane's gaps."""
     timeline = lane.timeline
     state = timeline.state_at(time_ns) if lane.has_states else None
     if state is None:
@@ -33,10 +33,11 @@ def state_bounds(lane: Lane, time_ns: int) -> tuple[str, int, int] | None:
     own = timeline.captured if state == "idle" else getattr(timeline, state)
     index = own.ends.searchsorted(time_ns, "right")
     start_ns, end_ns = int(own.starts[index]), int(own.ends[index])
-    for work in (timeline.compute, timeline.comm, timeline.copy) if state == "idle" else ():
-        after = int(work.starts.searchsorted(time_ns, "right"))
-        start_ns = max(start_ns, int(work.ends[after - 1])) if after else start_ns
-        end_ns = min(end_ns, int(work.starts[after])) if after < len(work) else end_ns
+    if state == "idle":
+        for work in (timeline.compute, timeline.comm, timeline.copy):
+            after = int(work.starts.searchsorted(time_ns, "right"))
+            start_ns = max(start_ns, int(work.ends[after - 1])) if after else start_ns
+            end_ns = min(end_ns, int(work.starts[after])) if after < len(work) else end_ns
     return state, start_ns, end_ns
 
 

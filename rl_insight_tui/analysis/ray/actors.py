@@ -20,7 +20,7 @@ BETWEEN_ITERATIONS = "between_iterations"
 
 @dataclass(frozen=True)
 class Overhead:
-    """Lane-time, start-up and shut-down aside."""
+    """Ray's overhead as lane-time, without start-up and shut-down."""
 
     share: float
     total_ns: int
@@ -53,12 +53,12 @@ def ray_lanes(run: Run) -> dict[Lane, Facts]:
 
 
 def trials(run: Run) -> list[dict[Lane, Facts]]:
-    """The lanes that work for one algorithm, or all those of a plain program."""
+    """Returns the lanes that work for one algorithm, or all those of a plain program."""
     return [dict(own) for own in grouped(ray_lanes(run).items(), lambda item: item[1].trial).values()]
 
 
 def steady_time(run: Run, lane: Lane) -> Intervals:
-    """The lane's captured time without start-up and shut-down."""
+    """Returns the lane's captured time without start-up and shut-down."""
     aside = [number for number, name in enumerate(run.phases) if name in (START_UP, SHUT_DOWN)]
     spans = lane.spans.where(~np.isin(lane.spans.phase, aside))
     return spans.time - lane.timeline.unknown
@@ -87,7 +87,7 @@ def overhead(run: Run) -> Overhead | None:
 
 
 def _pauses(run: Run, algorithm: Lane) -> Intervals:
-    """When the algorithm waited for its next `train` call. Saving a checkpoint is not that."""
+    """Returns when the algorithm waited for its next `train` call. Saving a checkpoint is not that."""
     spans = algorithm.spans.where(algorithm.spans.step == NONE)
     return algorithm.timeline.idle_in(spans.time & steady_time(run, algorithm))
 

@@ -13,7 +13,7 @@ from rl_insight_tui.store.run import Lane, Run
 
 
 class SlowRunner(NamedTuple):
-    """One runner's calls in a round in which they took far longer than its peers'."""
+    """A runner's calls in a round in which they took far longer than its peers'."""
 
     lane: Lane
     start_ns: int
@@ -40,7 +40,9 @@ class SlowRound(NamedTuple):
 
     @property
     def held_up_ns(self) -> tuple[int, int]:
-        """The time in which the round waited for its last runner, beyond what a late start explains."""
+        """Returns the time in which the round waited for its last runner, beyond what a
+        late start explains.
+        """
         last = self.runners[-1]
         return min(max(self.rest_end_ns, last.end_ns - last.extra_ns), last.end_ns), last.end_ns
 

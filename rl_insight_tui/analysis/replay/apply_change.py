@@ -50,7 +50,7 @@ class _State:
 
     @property
     def _missing_ranks(self) -> int:
-        """The number of unrecorded ranks, or 0 with several pools, since nothing says whose they are."""
+        """Counts the unrecorded ranks. With several pools that is 0, since nothing says whose they are."""
         lanes = pace_of(self.graph.run).lanes
         return max(0, world_size(lanes[0]) - len(lanes)) if len({lane.pool for lane in lanes}) == 1 else 0
 

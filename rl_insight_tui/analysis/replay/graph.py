@@ -86,7 +86,10 @@ def _ordered(sources: Ints, targets: Ints, recorded_ns: Floats) -> tuple[Ints, N
 
 
 def can_replay(run: Run) -> bool:
-    """A log has no sync points, and those of Ray actors are not recorded."""
+    """Whether the run has lanes to replay.
+
+    A log has no sync points, and those of Ray actors are not recorded.
+    """
     return bool(pace_of(run).lanes)
 
 
@@ -185,11 +188,14 @@ class Graph:
         self._path = LongestPath(self.sources, self.targets, recorded_ns)
 
     def anchor(self, points: Ints, opens: NDArray[np.bool_] | bool) -> Ints:
-        """`opens`: at a point between two steps, the later step is meant."""
+        """Returns each point's anchor. With `opens`, a point between two steps belongs to the later."""
         return ints(self._anchors.searchsorted(2 * points + opens, "right") - 1).clip(0)
 
     def solve(self, own_ns: Floats, lags_ns: Floats, is_detached: NDArray[np.bool_] | None = None) -> "Times":
-        """`is_detached`: members that no longer wait for their sync point."""
+        """Works out all times from the own times and the lags.
+
+        `is_detached` marks the members that no longer wait for their sync point.
+        """
         before_ns = np.append(0.0, own_ns.cumsum())
         weights_ns = np.append(lags_ns, np.zeros(len(self._anchors)))[self.targets]
         weights_ns[: len(self.edge_to)] += before_ns[self.edge_to] - before_ns[self.edge_from]
@@ -198,7 +204,7 @@ class Graph:
         return Times(self, before_ns, weights_ns, self._path.times(weights_ns))
 
     def node_at(self, points: Ints, opens: NDArray[np.bool_] | bool) -> tuple[Ints, Ints]:
-        """The node of each point's anchor, and the anchor's own point."""
+        """Returns the node of each point's anchor, and the anchor's own point."""
         anchor = self.anchor(points, opens)
         return self._nodes[anchor], self._anchors[anchor] // 2
 
@@ -230,7 +236,7 @@ class Graph:
 
     @cached_property
     def _unlinked_waits_ns(self) -> Ints:
-        """For each of the lanes' steps, its waits for a step of another pool that was not recorded."""
+        """Returns each lane-step's waits for a step of another pool that was not recorded."""
         own, found = self.lane_steps, np.zeros_like(self.lane_steps.lane)
         for number, rows in runs_of(own.lane):
             waits = pool_waits(self.run).get(self.run.lanes[number].pool, NO_WAITS).handovers
@@ -261,7 +267,7 @@ class Times:
         return self.nodes_ns[nodes] + self._before_ns[points] - self._before_ns[anchors]
 
     def waited_ns(self, firsts: Ints, lasts: Ints, opens: NDArray[np.bool_]) -> Floats:
-        """Between two points of a lane, the time that is not its own."""
+        """Returns the time between two points of a lane that is not its own."""
         return self.at(lasts) - self.at(firsts, opens) - (self._before_ns[lasts] - self._before_ns[firsts])
 
     @cached_property

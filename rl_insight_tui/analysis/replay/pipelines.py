@@ -61,7 +61,10 @@ def _exposed(lane: Lane, starts_ns: Ints, ends_ns: Ints) -> Intervals:
 
 
 def micro_batches(run: Run, last_stage: Lane, step: int | None, phase: str | None) -> int:
-    """The last stage takes a micro-batch forward and back with no message in between."""
+    """Counts a pipeline's micro-batches.
+
+    The last stage takes a micro-batch forward and back with no message in between.
+    """
     place = (
         pl.col("step").eq_missing(step),
         pl.col("phase").eq_missing(phase),

@@ -40,7 +40,7 @@ class Replay:
 
     @property
     def error(self) -> float:
-        """How much longer the unchanged replay takes than the run did, as a share."""
+        """Returns how much longer the unchanged replay takes than the run did, as a share."""
         measured_ns, replayed_ns = (int(self.steps[name].sum()) for name in ("measured_ns", "replayed_ns"))
         return (replayed_ns - measured_ns) / max(measured_ns, 1)
 
@@ -50,13 +50,19 @@ class Replay:
 
     @property
     def saves_ns(self) -> int | None:
-        """Off the mean step. Two replays are compared, so that their common error is no saving."""
+        """Returns the saving on the mean step.
+
+        Two replays are compared, so that their common error is no saving.
+        """
         saved_ns = int((self.steps["replayed_ns"] - self.steps["predicted_ns"]).sum())
         return round(saved_ns / len(self.steps)) if self.is_trusted else None
 
 
 def replay(run: Run, change: Change = NO_CHANGE) -> Replay:
-    """The run must pass `can_replay`, and hold the lanes and phases that the change names."""
+    """Replays a run with a change.
+
+    The run must pass `can_replay`, and hold the lanes and phases that the change names.
+    """
     graph = graph_of(run)
     if change.overlap_rollout:
         whole_ns, rest_ns = _with_and_without_rollout(graph, change)
@@ -79,14 +85,15 @@ def replay(run: Run, change: Change = NO_CHANGE) -> Replay:
 
 
 def _may_hide_slower(graph: Graph, change: Change) -> bool:
-    """Once the recorded ranks are even, a rank that was not recorded may be the slowest."""
+    """Whether a rank that was not recorded may be the slowest, once the recorded ones are even."""
     return change.evens_ranks and lacks_ranks(graph.run, pace_of(graph.run).lanes[0])
 
 
 def _has_unseen_waits(graph: Graph, change: Change) -> bool:
-    """Unmatched calls keep their length. If some lanes spend longer in them than others, that may be waiting.
+    """Whether the saving depends on waits that cannot be seen.
 
-    No prediction is given if it depends on which of the two it is.
+    Unmatched calls keep their length. If some lanes spend longer in them than others, that may be waiting. No
+    prediction is given if it depends on which of the two it is.
     """
     if not change.evens_ranks:
         return False
@@ -106,14 +113,17 @@ def _has_unseen_waits(graph: Graph, change: Change) -> bool:
 
 
 def _incomplete(graph: Graph) -> list[int]:
-    """The steps that the mean step leaves out, unless they are all that there is."""
+    """Returns the steps that the mean step leaves out, unless they are all that there is."""
     pools = {lane.pool for lane in pace_of(graph.run).lanes}
     steps = {step for pool, step in incomplete_steps(graph.run) if pool in pools}
     return [] if steps.issuperset(graph.steps.tolist()) else list(steps)
 
 
 def times_of(graph: Graph, change: Change) -> Times:
-    """An overlapped rollout keeps only the part that the rest of the step cannot hide."""
+    """Returns the times under a change.
+
+    An overlapped rollout keeps only the part that the rest of the step cannot hide.
+    """
     if change.overlap_rollout:
         whole_ns, rest_ns = (int(each.sum()) for each in _with_and_without_rollout(graph, change))
         change = _with_rollout_scaled(graph, change, max(0, 1 - rest_ns / max(whole_ns - rest_ns, 1)))
@@ -131,7 +141,9 @@ def _with_and_without_rollout(graph: Graph, change: Change) -> tuple[Ints, Ints]
 
 
 def _may_hold_waits(graph: Graph) -> bool:
-    """Communication with ranks that were not recorded may be waiting, which no faster link removes."""
+    """Whether communication with ranks that were not recorded may be waiting, which no
+    faster link removes.
+    """
     unknown_ns = graph.segments.comm_ns.sum() + graph.members.filter(~pl.col("is_known"))["lag_ns"].sum()
     return bool(
         unknown_ns

@@ -33,7 +33,7 @@ class _OpeningCalls(NamedTuple):
 
 
 class Work:
-    """Lanes are counted by their position in `lanes`."""
+    """The work of some lanes, round by round. Lanes are counted by their position in `lanes`."""
 
     def __init__(self, graph: Graph, segments: Ints, calls: _OpeningCalls, stages: Ints | None) -> None:
         self.segments = segments
@@ -89,7 +89,7 @@ class Work:
         return np.bincount(self.round_of_segment, work_ns[self.segments]).astype(float)
 
     def grid(self, alike: Ints) -> Ints:
-        """The rounds of these lanes, a row for each."""
+        """Returns the rounds of these lanes, a row for each."""
         return ints(self._firsts[alike][:, None] + np.arange(self._rounds[alike[0]]))
 
     def of_segments(self, of_lanes: Floats) -> Floats:
@@ -99,7 +99,7 @@ class Work:
         return np.add.reduceat(rounds_ns, self._firsts)
 
     def _over_the_median(self, lane: int) -> tuple[Ints, Floats] | None:
-        """The lanes that compare with this one, and their extra time in each round."""
+        """Returns the lanes that compare with this one, and their extra time in each round."""
         alike = next((each for each in self.alike if lane in self.lanes[each]), None)
         if alike is None:
             return None
@@ -115,7 +115,10 @@ class Work:
         return bool(over_ns[lanes == lane].sum() >= others_ns.sum())
 
     def take_turns(self, lane: int, suspects: Collection[int]) -> bool:
-        """Slow devices are behind in the same rounds, and ranks with a heavy batch each in its own."""
+        """Whether the suspects are behind in different rounds.
+
+        Slow devices are behind in the same rounds, and ranks with a heavy batch each in its own.
+        """
         if not (found := self._over_the_median(lane)):
             return False
         over_ns = found[1][np.isin(found[0], [lane, *suspects])]
@@ -124,26 +127,27 @@ class Work:
         return bool(len(over_ns) > 1 and hidden_ns < thresholds.TOGETHER_SHARE * lesser_ns)
 
     def fixed(self, rounds_ns: Floats, lanes: Collection[int]) -> tuple[Floats, Floats]:
-        """The rounds once these lanes have their peers' times, and how many calls each would have."""
+        """Returns the rounds once these lanes have their peers' times, and how many calls each would have."""
         is_fixed = np.array([lane in lanes for lane in self.lanes.tolist()])
         totals_ns = self.totals_ns(rounds_ns)
         result_ns, counts = rounds_ns.copy(), self.calls.astype(float)
         others = ~is_fixed & (totals_ns > 0)
-        for alike in self.alike if others.any() else ():
-            own, peers = alike[is_fixed[alike]], alike[others[alike]]
-            if len(own) and len(peers):
-                usual_ns = column_low_medians(totals_ns[peers])
-                slow = own[totals_ns[own] > usual_ns]
-                typical_ns = np.sort(rounds_ns[self.grid(peers)], axis=0)
-                typical_ns = typical_ns[(len(peers) - 1) // 2] + typical_ns[len(peers) // 2]
-                if len(slow):
-                    result_ns[self.grid(slow)] = typical_ns * (usual_ns / max(typical_ns.sum(), 1))
-            elif len(own):
-                of_its_stage = others & (self.stages == self.stages[own[0]])
-                peers = np.flatnonzero(of_its_stage if of_its_stage.any() else others)
-                factors = np.minimum(1, column_low_medians(totals_ns[peers]) / totals_ns[own].clip(1))
-                result_ns[self.grid(own)] *= factors[:, None]
-                counts[own] = np.minimum(counts[own], column_low_medians(counts[peers]))
+        if others.any():
+            for alike in self.alike:
+                own, peers = alike[is_fixed[alike]], alike[others[alike]]
+                if len(own) and len(peers):
+                    usual_ns = column_low_medians(totals_ns[peers])
+                    slow = own[totals_ns[own] > usual_ns]
+                    typical_ns = np.sort(rounds_ns[self.grid(peers)], axis=0)
+                    typical_ns = typical_ns[(len(peers) - 1) // 2] + typical_ns[len(peers) // 2]
+                    if len(slow):
+                        result_ns[self.grid(slow)] = typical_ns * (usual_ns / max(typical_ns.sum(), 1))
+                elif len(own):
+                    of_its_stage = others & (self.stages == self.stages[own[0]])
+                    peers = np.flatnonzero(of_its_stage if of_its_stage.any() else others)
+                    factors = np.minimum(1, column_low_medians(totals_ns[peers]) / totals_ns[own].clip(1))
+                    result_ns[self.grid(own)] *= factors[:, None]
+                    counts[own] = np.minimum(counts[own], column_low_medians(counts[peers]))
         return result_ns, counts
 
     def balanced(self, rounds_ns: Floats, missing: int) -> tuple[Floats, Floats]:

@@ -67,7 +67,10 @@ def lane_steps_of(run: Run, members: pl.DataFrame) -> LaneSteps:
 
 
 def inside_lane_steps(members: pl.DataFrame, lane_steps: LaneSteps) -> pl.DataFrame:
-    """A wait for a lane that is in no step cannot be replayed, so it stays as the waiter's own time."""
+    """Keeps the waits that lie inside steps.
+
+    A wait for a lane that is in no step cannot be replayed, so it stays as the waiter's own time.
+    """
     starts_ns, need_ns, ends_ns = (ints(members[name]).copy() for name in ("start_ns", "need_ns", "end_ns"))
     is_call = ints(members["kind"]) <= Kind.MESSAGE
     arrives = members["arrives"].to_numpy()

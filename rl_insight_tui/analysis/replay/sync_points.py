@@ -40,7 +40,10 @@ def members_of(run: Run) -> pl.DataFrame:
 
 
 def _without_transfer(rows: pl.DataFrame) -> pl.DataFrame:
-    """Such sync points last a nanosecond, so that even the last lane arrives before it waits."""
+    """Makes sync points that move no data.
+
+    They last a nanosecond, so that even the last lane arrives before it waits.
+    """
     # Work goes on at the very instant at which a barrier on the host ends, so there it is the one before.
     end_ns = pl.col("end_ns") + (pl.col("kind") != Kind.HOST_BARRIER)
     start_ns = pl.min_horizontal("start_ns", end_ns - 1)

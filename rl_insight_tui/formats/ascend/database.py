@@ -44,7 +44,7 @@ Signature = tuple[str, Any, Any, Any]  # table, and a query's name, type and tra
 
 @dataclass(frozen=True)
 class _Query:
-    """SQL for each column of a table's events. The table is `t`."""
+    """The SQL for each column of a table's events. The table is `t`."""
 
     table: str
     name: str
@@ -102,14 +102,18 @@ def _queries(db: Database) -> Iterator[_Query]:
 
 
 def read(file: Path, problems: ProblemLog, original: Path | None = None) -> Reading:
-    """`original` is where the capture lies, if `file` is only an unpacked copy."""
+    """Reads a capture's database.
+
+    `original` is where the capture lies, if `file` is only an unpacked copy.
+    """
     path = original or file
     with open_database(file, problems) as db:
         reader, partial = _Reader(db, path, problems), bool(journals(file))
         for query in _queries(db):
             try:
-                for rows in db.batches(query.sql) if query.table in db.tables else ():
-                    yield reader.batch(query, rows)
+                if query.table in db.tables:
+                    for rows in db.batches(query.sql):
+                        yield reader.batch(query, rows)
             except sqlite3.Error as error:
                 partial = True
                 problems.add("corrupt_table", f"table {query.table} is unreadable: {error}", Severity.LOSS)
@@ -159,7 +163,10 @@ class _Reader:
         return batch
 
     def _peer(self, name: Any, group: Any) -> int | None:
-        """An operation's tasks name both ends by their place in the group."""
+        """Returns the peer of a send or a receive.
+
+        An operation's tasks name both ends by their place in the group.
+        """
         members = self._identity.groups.get(self.text(group), [])
         ends = {members[end] for end in self._ends.get((name, group), ()) if end < len(members)}
         others = ends - {self._identity.rank}

@@ -25,7 +25,10 @@ _DECODE_ARGUMENTS = msgspec.json.Decoder(_Arguments).decode
 
 
 class AsyncHalves(Generic[Event]):
-    """Any thread may end what another began, so these pair by time, once the whole file has been read."""
+    """The halves of asynchronous events.
+
+    Any thread may end what another began, so these pair by time, once the whole file has been read.
+    """
 
     def __init__(self) -> None:
         self._by_key: defaultdict[Hashable, tuple[list[Half[Event]], list[Half[Event]]]] = defaultdict(
@@ -54,7 +57,7 @@ def _time_ns(half: Half[Event]) -> int:
 
 
 def joined_record(begin: bytes, end: bytes) -> bytes:
-    """The record of a begin event, with the arguments that its end adds."""
+    """Returns the record of a begin event, with the arguments that its end adds."""
     if b'"args"' not in end:
         return begin
     try:

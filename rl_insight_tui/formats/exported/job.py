@@ -12,7 +12,7 @@ JOB = "job"  # This is a kind of attachment.
 
 class _Plain(msgspec.Struct):
     def __post_init__(self) -> None:
-        """An export is input like any other, so its texts stay text."""
+        """Makes the texts printable, since an export is input like any other."""
         for name in self.__struct_fields__:
             if isinstance(value := getattr(self, name), str):
                 setattr(self, name, printable(value))

@@ -148,14 +148,17 @@ def _safe(text: str | None) -> str | None:
 
 
 def _relative(origin: str) -> str:
-    """It only ever names things, but must still stay under the export's own path."""
+    """Returns an origin as a relative path.
+
+    It only ever names things, but must still stay under the export's own path.
+    """
     return "/".join(part for part in printable(origin).split("/") if part not in ("", ".", ".."))
 
 
 def read_rows(
     header: Header, frames: Iterable["pl.DataFrame"], problems: ProblemLog, is_cut: Callable[[], bool]
 ) -> Reading:
-    """`is_cut` says whether rows have been lost so far."""
+    """Reads an export's rows. `is_cut` says whether rows have been lost so far."""
     import polars as pl
 
     capture: _Capture | None = None

@@ -26,7 +26,7 @@ class Member(NamedTuple):
 
 
 def members(path: Path) -> Iterator[Member]:
-    """Reading may raise one of ERRORS, after all that precedes the damage."""
+    """Yields an archive's members. Reading may raise one of ERRORS, after all that precedes the damage."""
     return _zip_members(path) if is_zip(read_head(path, 4)) else _tar_members(path)
 
 

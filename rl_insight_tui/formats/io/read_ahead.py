@@ -26,7 +26,7 @@ _Event = TypeVar("_Event")
 
 
 def likely_runs(path: Path) -> Iterator[bytes]:
-    """For each piece of the text, the run that ends in it if the file is sound, or else nothing."""
+    """Yields, for each piece of the text, the run that ends in it if the file is sound, or else nothing."""
     carried = b""
     for piece in as_event_list(read_pieces(path)):
         carried = carried + piece if len(carried) < _MAX_CARRY_BYTES else piece
@@ -71,7 +71,10 @@ class ReadAhead:
     def decoder(
         self, decode: Callable[[bytes], list[_Event]], stand_in: _Event
     ) -> Callable[[bytes], list[_Event]]:
-        """A prepared run decodes to `stand_in` alone, and `batch` then gives it."""
+        """Returns a decoder that skips prepared runs.
+
+        A prepared run decodes to `stand_in` alone, and `batch` then gives it.
+        """
 
         def decode_unless_prepared(text: bytes) -> list[_Event]:
             self.is_prepared = self._due is not None and self._due[1].text == identity(text)

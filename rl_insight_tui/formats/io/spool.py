@@ -34,15 +34,19 @@ class Spool:
         self._labels: defaultdict[int, set[int]] = defaultdict(set)
 
     def add(self, owner: Ints, columns: Sequence[Ints], records: Sequence[bytes | msgspec.Raw]) -> None:
-        """`columns` are those of a Batch, and `records` holds each of its JSON objects."""
+        """Adds events under their owners.
+
+        `columns` are those of a Batch, and `records` holds each of its JSON objects.
+        """
         table, order = np.array(columns, np.int64), owner.argsort(kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(owner[order])) + 1) if len(order) else ():
-            part, number = table[:, rows], int(owner[rows[0]])
-            used, part[4] = np.unique(part[4], return_inverse=True)
-            text = b",".join([records[index] for index in used.tolist()])
-            self._parts[number].append(_Part(self._file.tell(), len(rows), len(used), len(text)))
-            self._labels[number].update(part[2].tolist())
-            self._file.write(part.tobytes() + text)
+        if len(order):
+            for rows in np.split(order, np.flatnonzero(np.diff(owner[order])) + 1):
+                part, number = table[:, rows], int(owner[rows[0]])
+                used, part[4] = np.unique(part[4], return_inverse=True)
+                text = b",".join([records[index] for index in used.tolist()])
+                self._parts[number].append(_Part(self._file.tell(), len(rows), len(used), len(text)))
+                self._labels[number].update(part[2].tolist())
+                self._file.write(part.tobytes() + text)
         if len(self._parts) > MAX_PROCESSES:
             raise InputError("over_limit", f"it holds more than the limit of {MAX_PROCESSES:,} processes")
 
@@ -50,7 +54,7 @@ class Spool:
         return sorted(set[int]().union(*(self._labels[owner] for owner in owners)))
 
     def batches(self, owners: Sequence[int]) -> Iterator[Batch]:
-        """Their `label` is an index into `labels(owners)`."""
+        """Yields the owners' batches. Their `label` is an index into `labels(owners)`."""
         labels = ints(self.labels(owners))
         parts = sorted(part for owner in owners for part in self._parts[owner])
         tables, texts, rows, records = [], [], 0, 0

@@ -35,14 +35,14 @@ class Database:
             yield rows
 
     def rows(self, table: str, *columns: str) -> list[Any]:
-        """The whole of a small table, or nothing if it lacks one of the columns."""
+        """Returns the whole of a small table, or nothing if it lacks one of the columns."""
         if not self.columns(table).issuperset(columns):
             return []
         return self._connection.execute(f"SELECT {', '.join(columns)} FROM {table}").fetchall()
 
 
 def journals(path: Path) -> list[Path]:
-    """The files in which a writer, alive or crashed, holds changes that the database lacks."""
+    """Returns the files in which a writer, alive or crashed, holds changes that the database lacks."""
     found, real = [], os.path.realpath(path) if os.path.islink(path) else str(path)
     for suffix in ("-wal", "-journal"):
         with suppress(OSError):
@@ -91,7 +91,7 @@ def _connect(path: Path, options: str) -> Iterator[Database]:
 
 
 def table_names(path: Path, head: bytes) -> set[str]:
-    """Empty for a file that is no database."""
+    """Returns a database's tables, or none for a file that is no database."""
     if not head.startswith(MAGIC):
         return set()
     with suppress(InputError), _connect(path, "mode=ro&immutable=1") as db:

@@ -28,7 +28,7 @@ _ZSTD_STEP_BYTES = 1 << 10  # inflates to 32 MB at most
 
 
 class DamagedStream(Exception):
-    """Raised after the last readable piece."""
+    """The error that a damaged stream raises after its last readable piece."""
 
     def __init__(self, message: str, kind: str = "truncated") -> None:
         super().__init__(message)
@@ -66,7 +66,7 @@ def is_compressed(path: Path) -> bool:
 
 
 def read_pieces(path: Path, piece_bytes: int = PIECE_BYTES) -> Generator[bytes, None, None]:
-    """The content, decompressed, and without a byte-order mark. One that says UTF-16 is obeyed."""
+    """Yields the content, decompressed and without a byte-order mark. A mark that says UTF-16 is obeyed."""
     with path.open("rb") as file:
         pieces = _unpacked(file, piece_bytes)
         first = next(pieces, b"")
@@ -207,7 +207,7 @@ class PieceStream(io.RawIOBase):
 
 @contextmanager
 def plain_copy(path: Path, problems: ProblemLog) -> Iterator[tuple[Path, bool]]:
-    """The copy, in a private folder that goes afterwards, and whether it is cut short."""
+    """Makes a plain copy in a private folder that goes afterwards, and says whether it is cut short."""
     import tempfile
 
     with tempfile.TemporaryDirectory(prefix="rl-insight-tui-") as folder:

@@ -15,7 +15,10 @@ Lose: TypeAlias = Callable[[str, str], None]  # is given the kind and the messag
 
 
 def lines(path: Path, lose: Lose, errors: str = "replace") -> Iterator[str]:
-    """Each with its line end, so that a last one that was cut shows. `errors` is as for `open`."""
+    """Yields a file's lines, each with its line end, so that a last one that was cut shows.
+
+    `errors` is as for `open`.
+    """
     with closing(read_pieces(path)) as pieces:
         text = io.TextIOWrapper(io.BufferedReader(PieceStream(pieces)), "utf-8", errors, newline="")
         try:
@@ -31,7 +34,7 @@ def lines(path: Path, lose: Lose, errors: str = "replace") -> Iterator[str]:
 
 
 def csv_reader(header: str, rest: Iterable[str] = ()) -> Any:
-    """The header's cells, and then each row's."""
+    """Returns a reader of the header's cells, and then each row's."""
     return csv_rows(chain([header], rest), delimiter_of(header))
 
 

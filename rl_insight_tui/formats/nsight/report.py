@@ -19,12 +19,13 @@ _MAGIC = b"NVIDIA Tegra Profiler Report"
 
 
 def export_beside(report: PurePath) -> str | None:
-    """The name of an export of this report that is not older than it."""
-    for suffix in EXPORT_SUFFIXES if report.suffix in SUFFIXES else ():
-        with suppress(OSError):
-            export = os.stat(report.with_suffix(suffix))
-            if export.st_size and export.st_mtime >= os.stat(report).st_mtime:
-                return report.with_suffix(suffix).name
+    """Returns the name of an export of this report that is not older than it."""
+    if report.suffix in SUFFIXES:
+        for suffix in EXPORT_SUFFIXES:
+            with suppress(OSError):
+                export = os.stat(report.with_suffix(suffix))
+                if export.st_size and export.st_mtime >= os.stat(report).st_mtime:
+                    return report.with_suffix(suffix).name
     return None
 
 
@@ -57,7 +58,10 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
 
 
 def _convert(report: Path, output: Path) -> Path:
-    """A failure is an OSError, which is not cached: a newer nsys, or more room, may mend it."""
+    """Converts a report with nsys.
+
+    A failure is an OSError, which is not cached: a newer nsys, or more room, may mend it.
+    """
     import subprocess
 
     command = ["nsys", "export", "--type", "sqlite", "--output", str(output), str(report.absolute())]

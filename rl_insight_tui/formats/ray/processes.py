@@ -97,7 +97,7 @@ def _is_call(span: Span) -> bool:
 
 
 def _target(span: Span) -> tuple[str | None, str]:
-    """The class and the method. A function has no class, and in 2019 nothing had."""
+    """Returns the class and the method. A function has no class, and in 2019 nothing had."""
     if span.category == "task":
         return None, span.name.rpartition(".")[2]
     text = span.category.removeprefix("task::")
@@ -109,7 +109,7 @@ def _target(span: Span) -> tuple[str | None, str]:
 
 
 def _nest(spans: list[Span]) -> tuple[list[Call], list[Span]]:
-    """Give each span to the latest call that holds it. Calls that overlap take separate tracks."""
+    """Gives each span to the latest call that holds it. Calls that overlap take separate tracks."""
     calls: list[Call] = []
     loose: list[Span] = []
     running: dict[int, tuple[Call, set[str]]] = {}  # by track, oldest first, with the parts seen
@@ -138,7 +138,7 @@ def _nest(spans: list[Span]) -> tuple[list[Call], list[Span]]:
 
 
 def between_waits(start_ns: int, end_ns: int, waits: list[Span]) -> Iterator[tuple[int, int]]:
-    """What is left of a stretch without these waits, which are in order of start."""
+    """Yields what is left of an interval without these waits, which are in order of start."""
     for wait in waits:
         if wait.start_ns >= end_ns:
             break

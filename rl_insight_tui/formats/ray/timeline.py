@@ -135,7 +135,10 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
 
 
 def _processes(trace: ChromeTrace, problems: ProblemLog) -> list[Process]:
-    """The file is in no order, so all of it is held. Ray caps the tasks that it keeps."""
+    """Reads the processes.
+
+    The file is in no order, so all of it is held. Ray caps the tasks that it keeps.
+    """
     found: defaultdict[tuple[Id, Id], list[Span]] = defaultdict(list)
     while True:
         for run in trace:
@@ -187,7 +190,10 @@ def _pool(process: Process) -> str:
 
 
 def _rows(process: Process) -> Iterator[_Row]:
-    """A lane works wherever an operator runs, so executing is cut into the pieces between its waits."""
+    """Yields a process's rows.
+
+    A lane works wherever an operator runs, so executing is cut into the pieces between its waits.
+    """
     for call in process.calls:
         span, title = call.span, printable(call.title)
         track = f"calls {call.track + 1}" if call.track else "calls"

@@ -41,7 +41,9 @@ class Collectives:
         self._calls: dict[tuple[str, str | None], tuple[int, int, int | None]] = {}  # each thread's latest
 
     def add_label(self, name: str, kind: Kind) -> None:
-        self._roles.append({Kind.COMM: _KERNEL, Kind.HOST_COMM: _GLOO}.get(kind, _CALL * (name in _CALLS)))
+        self._roles.append(
+            {Kind.COMM: _KERNEL, Kind.HOST_COMM: _GLOO}.get(kind, _CALL if name in _CALLS else 0)
+        )
 
     def of(self, run: EventRun, label: Ints) -> dict[int, Collective]:
         role = np.frombuffer(self._roles, np.uint8)[label]
@@ -64,7 +66,10 @@ class Collectives:
         self._calls[str(event.tid), _CALLS[event.name or ""]] = start_ns, end_ns, peer
 
     def _of_gloo(self, run: EventRun, row: int, inputs: _Inputs) -> Collective:
-        """The range of a send or receive opens inside the c10d call that names the peer."""
+        """Describes a gloo range.
+
+        The range of a send or receive opens inside the c10d call that names the peer.
+        """
         event = run.events[row]
         op = (event.name or "").removeprefix("gloo:")
         direction = _GLOO_DIRECTIONS.get(op)

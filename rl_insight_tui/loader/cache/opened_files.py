@@ -38,7 +38,7 @@ def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 @cache
 def _install_hook() -> None:
-    """It cannot be removed, so only a process that meets a plugin gets it."""
+    """Installs the audit hook. It cannot be removed, so only a process that meets a plugin gets it."""
     sys.addaudithook(_on_audit)
 
 

@@ -57,7 +57,7 @@ class IntervalColumns(NamedTuple):
 
 
 class IdleCause(IntEnum):
-    """store/idle_causes.py describes each."""
+    """The causes of idle time, which store/idle_causes.py describes."""
 
     PROFILER = 0
     LAUNCH = 1
@@ -81,7 +81,7 @@ Table = TypeVar("Table", EventColumns, CollectiveColumns, IntervalColumns, Cause
 
 
 class EventGroup(msgspec.Struct, array_like=True, gc=False):
-    """Some batches that are stored together. Their time bounds let a window skip them."""
+    """A group of batches that are stored together. Their time bounds let a window skip them."""
 
     columns: Block  # EventColumns
     records: list[tuple[Block, int]]  # of each batch, with its number of rows
@@ -102,7 +102,7 @@ class Ranges(msgspec.Struct):
     nested: bool = False
 
     def compact(self) -> "Ranges":
-        """The same in a sixth of the memory, since a run keeps the ranges of all its captures."""
+        """Returns the ranges in a sixth of the memory, since a run keeps those of all its captures."""
         times = (array("q", each) for each in (self.starts_ns, self.ends_ns, self.begins_ns, self.settled_ns))
         starts_ns, ends_ns, begins_ns, settled_ns = times
         names = list(map(sys.intern, self.names))
@@ -117,7 +117,7 @@ class Collectives(msgspec.Struct):
 
 
 class CaptureSummary(msgspec.Struct):
-    """One capture in a shard. Times leave out `base_ns`."""
+    """The summary of one capture in a shard. Times leave out `base_ns`."""
 
     format: str
     identity: Identity
@@ -155,7 +155,7 @@ class Header(msgspec.Struct):
 
 
 class _OfThread(threading.local):
-    """Making a decompressor takes longer than reading a small capture."""
+    """A thread's own decompressor. Making one takes longer than reading a small capture."""
 
     def __init__(self) -> None:
         self.decompress = zstandard.ZstdDecompressor().decompress
@@ -207,7 +207,7 @@ class ShardWriter:
         return self.packed(self._compress(data))
 
     def packed(self, data: builtins.bytes) -> Block:
-        """What a `compressor` has already made."""
+        """Writes what a `compressor` has already made."""
         return self._file.tell(), self._file.write(data)
 
     def columns(self, columns: Table) -> Block:

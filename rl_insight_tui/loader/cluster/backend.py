@@ -131,7 +131,7 @@ class Cluster:
         return Problem(f"node {self._names[node]}", "node_failed", 1, printable(message), severity)
 
     def _open_archives(self, archives: NodesBySource) -> list[Problem]:
-        """One node unpacks each, into its temporary folder."""
+        """Has one node unpack each archive, into its temporary folder."""
         self._members = {archive: own for archive, own in self._members.items() if archive in archives}
         waiting = [archive for archive in archives if archive not in self._members]
         problems = []
@@ -220,6 +220,6 @@ def _merged(answers: Iterable[tuple[str, list[NodeFile]]]) -> NodesBySource:
 
 
 def _as_given(path: Path, given: dict[Path, Path]) -> Path:
-    """The nodes were asked for absolute paths."""
+    """Returns a path as the user gave it. The nodes were asked for absolute paths."""
     root = next((root for root in (path, *path.parents) if root in given), None)
     return path if root is None else given[root] / path.relative_to(root)

@@ -62,7 +62,10 @@ class _Driver:
 
 
 def _switch_off_cloud_probe() -> None:
-    """Ray asks metadata services which cloud it is on, even with usage stats off, and has no switch."""
+    """Switches off Ray's cloud probe.
+
+    Ray asks metadata services which cloud it is on, even with usage stats off, and has no switch.
+    """
     for name in ("ray._common.usage.usage_lib", "ray._private.usage.usage_lib"):
         with suppress(ImportError):
             vars(import_module(name))["get_cloud_from_metadata_requests"] = lambda: "unknown"
@@ -82,7 +85,7 @@ def _nodes(described: list[dict[str, Any]]) -> list[Node]:
 
 
 def _store(first: bytes, rest: Iterable[bytes], places: list[bytes]) -> tuple[bytes, str | None]:
-    """The place that took the shard, and why an earlier one did not."""
+    """Stores a shard, and returns the place that took the shard, and why an earlier one did not."""
     failure = None
     for place in places:
         shard = Path(os.fsdecode(place))
@@ -104,7 +107,7 @@ def _store(first: bytes, rest: Iterable[bytes], places: list[bytes]) -> tuple[by
 
 
 def _cause(error: BaseException) -> str:
-    """Ray's own messages run to many lines."""
+    """Returns an error's cause on one line. Ray's own messages run to many lines."""
     known = {
         "WorkerCrashedError": "its Ray worker died",
         "OutOfMemoryError": "Ray ended its worker, as the node is low on memory",

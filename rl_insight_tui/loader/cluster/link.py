@@ -90,7 +90,7 @@ class Link:
         return request.number
 
     def receive(self, deadline_s: float | None = None) -> Reply:
-        """Every request gets exactly one reply, if need be a made-up failure."""
+        """Returns the next reply. Every request gets exactly one reply, if need be a made-up failure."""
         while not self._lost:
             self._checkpoint()
             try:

@@ -83,7 +83,10 @@ def search(message: bytes) -> Iterator[bytes]:
 
 
 def _members_folder(token: str) -> Path:
-    """It must outlive the Ray worker that fills it, so the load removes it with `clean_up`."""
+    """Returns the folder for an archive's members.
+
+    It must outlive the Ray worker that fills it, so the load removes it with `clean_up`.
+    """
     return Path(tempfile.gettempdir(), f"rl-insight-tui-{token}")
 
 

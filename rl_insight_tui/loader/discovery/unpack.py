@@ -32,7 +32,7 @@ class Unpacker:
         self._done: dict[Path, tuple[str, Path, list[Problem]]] = {}
 
     def __call__(self, archive: Path, named_by_user: bool) -> tuple[Path, list[Problem]]:
-        """The folder that holds the members, and what was wrong with the archive."""
+        """Unpacks an archive, and returns the folder of its members and what was wrong with it."""
         version = cache.shard_name([archive])
         if archive in self._done and self._done[archive][0] != version:
             shutil.rmtree(self._done.pop(archive)[1], ignore_errors=True)

@@ -62,13 +62,19 @@ class Source:
         return printable(str(self.path))
 
     def shard_name(self) -> str:
-        """It changes whenever the source does. An archive's members are new files in each process."""
+        """Returns a name that changes whenever the source does.
+
+        An archive's members are new files in each process.
+        """
         if self.archive:
             return cache.shard_name([self.archive], self.member + b"/" + os.fsencode(self.files[0].name))
         return cache.shard_name([*self.files, *self.side_files])
 
     def part(self, origin: str) -> "Source":
-        """What an export holds of another file. Like an archive's member, it has a path under ours."""
+        """Returns what an export holds of another file.
+
+        Like an archive's member, it has a path under ours.
+        """
         return replace(self, path=self.path / origin) if origin else self
 
 
@@ -80,7 +86,10 @@ def natural_order(name: str) -> list[tuple[int, str]]:
 def discover(
     paths: Iterable[Path], unpack: Unpack | None = None, searches: bool = False
 ) -> tuple[list[Source], list[Problem]]:
-    """With `searches`, it takes only what looks like a run's, and passes over environments and data."""
+    """Finds the sources under some paths.
+
+    With `searches`, it takes only what looks like a run's, and passes over environments and data.
+    """
     walk = _Walk(unpack, searches)
     return [source for path in paths for source in walk.sources(path)], walk.problems
 
@@ -147,7 +156,7 @@ class _Walk:
             yield Source(path, PathFacts(), (copy,), named_by_user=True)
 
     def _archive(self, archive: Path, file: Path, named_by_user: bool) -> Iterator[Source]:
-        """The members, known by their paths under the archive's own."""
+        """Yields the members, known by their paths under the archive's own."""
         if self._unpack is None:
             raise InputError(
                 "nested_archive", "an archive inside an archive is not opened; unpack the outer one"

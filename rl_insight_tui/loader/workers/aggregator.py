@@ -42,7 +42,10 @@ class Aggregator:
         self._times: defaultdict[Kind, list[Intervals]] = defaultdict(list)
 
     def _driving_tracks(self, labels: list[Label]) -> set[str]:
-        """With stacks, every helper thread is asleep in some frame that covers every gap."""
+        """Returns the threads that drive the device.
+
+        With stacks, every helper thread is asleep in some frame that covers every gap.
+        """
         calls = zip(labels, self.call_of_label.tolist(), strict=True)
         return (
             {label.track for label, call in calls if label.kind is Kind.OPERATOR or call == Call.LAUNCH}
@@ -74,7 +77,7 @@ class Aggregator:
 
     @cached_property
     def graph_captures(self) -> Intervals:
-        """When the host recorded its launches into a graph. The profiler may start or stop in one."""
+        """Returns when the host recorded its launches into a graph. The profiler may start or stop in one."""
         marks = [part.where(np.isin(self.call_of_label[part.label], _GRAPH_MARKS)) for part in self.calls]
         if not any(len(part.label) for part in marks):
             return NO_TIME
@@ -87,5 +90,5 @@ class Aggregator:
         return Intervals.of(starts_ns[is_open], np.append(calls.end_ns, max(self.bounds_ns))[is_open])
 
     def time_of(self, kind: Kind) -> Intervals:
-        """Of a stand-in, the profiler's span or its overhead."""
+        """Returns the time of a stand-in, of the profiler's span or of its overhead."""
         return Intervals.union(self._times[kind])

@@ -31,7 +31,7 @@ class Backend(Protocol):
     def survey(self, paths: Sequence[Path]) -> Survey: ...
 
     def refusal(self, found: SourceVersion) -> Problem | None:
-        """What can be said against a source without a worker."""
+        """Returns what can be said against a source without a worker."""
 
     def index(self, pending: Sequence[SourceVersion], folders: Sequence[Path]) -> Outcomes:
         """Puts each source's shard into the first of this machine's `folders` that takes it."""
@@ -47,7 +47,10 @@ def shard_places(found: SourceVersion, folders: Sequence[Path]) -> list[bytes]:
 
 
 def helpers_for(size_bytes: int, total_bytes: int, cores: int, is_packed: Callable[[], bool]) -> int:
-    """A file that would still be read long after the others gets its share of the cores, less its worker."""
+    """Returns how many helpers a file gets.
+
+    A file that would still be read long after the others gets its share of the cores, less its worker.
+    """
     if (share := round(cores * size_bytes / max(total_bytes, 1))) < 2:
         return 0
     text_bytes = size_bytes * (_USUAL_INFLATION if is_packed() else 1)

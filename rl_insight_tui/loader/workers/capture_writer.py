@@ -107,7 +107,7 @@ class CaptureWriter:
         self.attachments.setdefault(attachment.kind, []).append(self._shard.value(attachment.value))
 
     def finish(self, recording: Recording) -> CaptureSummary | None:
-        """None if the capture has no event with a usable time."""
+        """Finishes the capture and returns its summary, or None if it has no event with a usable time."""
         if self._waiting:
             self._store_group()
         kinds = ints([label.kind for label in recording.labels])
@@ -186,7 +186,7 @@ class CaptureWriter:
                 first_row, pending, pending_rows = first_row + pending_rows, [], 0
 
     def _times_of(self, is_wanted: NDArray[np.bool_]) -> Ints:
-        """The starts and ends of the events with a few rare labels."""
+        """Returns the starts and ends of the events with a few rare labels."""
         parts = [ints([[], []])]
         for index, labels in enumerate(self._labels):
             if is_wanted[labels].any():

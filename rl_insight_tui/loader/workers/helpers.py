@@ -36,7 +36,7 @@ class _Job(msgspec.Struct):
 
 
 def _turns(alone_pieces: int, helpers: int) -> Iterator[int]:
-    """Who parses the run that ends in each piece."""
+    """Yields who parses the run that ends in each piece."""
     rounds = [range(_WORKER if each >= helpers else 0, helpers) for each in range(_ROUNDS)]
     return chain(repeat(_WORKER, alone_pieces), cycle(chain(*rounds)))
 

@@ -56,7 +56,7 @@ def _stretches(parts: list[tuple[int, Intervals]]) -> CauseColumns:
 
 
 def _by_next_launch(gaps: Intervals, device: DeviceWork) -> tuple[Intervals, Intervals, Intervals]:
-    """Gaps with a late launch, tiny ones without, and the time that launched work did not begin."""
+    """Returns gaps with a late launch, tiny ones without, and the time that launched work did not begin."""
     starts_ns = device.events.start_ns
     if not len(starts_ns):
         return NO_TIME, NO_TIME, NO_TIME
@@ -102,7 +102,10 @@ def _host_ranges(
 
 
 def _steps_with_no_operator(ranges: Events, aggregator: Aggregator) -> Intervals:
-    """No step is made without operators, so the profiler did not record them."""
+    """Returns the steps that have no operator.
+
+    No step is made without operators, so the profiler did not record them.
+    """
     if not aggregator.host_only:
         return NO_TIME
     steps = ranges.where(aggregator.kind_of_label[ranges.label] == Kind.STEP)

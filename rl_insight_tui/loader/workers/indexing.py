@@ -23,11 +23,11 @@ from rl_insight_tui.loader.workers.capture_writer import CaptureWriter
 def write_shard(
     source: str, files: Sequence[Path], shard: Path, checkpoint: Callable[[], None], helpers: int = 0
 ) -> None:
-    """Index one of `files`, which are forms of the same capture, best first.
+    """Indexes one of `files`, which are forms of the same capture, best first.
 
-    Bad input ends up among the shard's problems. An OSError means that nothing was written.
-    `checkpoint` is called between batches, and may raise to abandon the work.
-    With `helpers`, that many further processes may parse a large file. The shard is the same.
+    Bad input ends up among the shard's problems. An OSError means that nothing was written. `checkpoint` is
+    called between batches, and may raise to abandon the work. With `helpers`, that many further processes may
+    parse a large file. The shard is the same.
     """
     descriptor, unfinished = tempfile.mkstemp(UNFINISHED_SUFFIX, f"{os.getpid()}-", shard.parent)
     try:
@@ -46,7 +46,7 @@ def write_shard(
 def _best_reading(
     source: str, files: Sequence[Path], writer: ShardWriter, checkpoint: Callable[[], None], helpers: int
 ) -> Header:
-    """The first whole form, or else the first that yields anything."""
+    """Reads the first whole form, or else the first that yields anything."""
     readings: list[Header] = []
     for file in files:
         problems, summaries, attachments = (
@@ -114,7 +114,7 @@ def _summary(
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Parsing makes millions of short-lived objects and no cycles."""
+    """Pauses the garbage collector. Parsing makes millions of short-lived objects and no cycles."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -35,7 +35,10 @@ class Events(NamedTuple):
 
 class LaunchTimes:
     def __init__(self, parts: list[Ints]) -> None:
-        """Each part has rows of links, starts and ends. The list is emptied, to free them."""
+        """Indexes the launches.
+
+        Each part has rows of links, starts and ends. The list is emptied, to free them.
+        """
         links, starts_ns, ends_ns = np.concatenate(parts, axis=1)
         parts.clear()
         order = links.argsort(kind="stable")
@@ -46,7 +49,7 @@ class LaunchTimes:
         self._ends_ns = np.append(np.maximum.reduceat(ends_ns[order], first), -1)
 
     def of(self, links: Ints) -> Ints:
-        """When each link was launched, or -1."""
+        """Returns when each link was launched, or -1."""
         return self._starts_ns[self._rows(links)]
 
     def device_work(self, events: Events) -> "DeviceWork":
@@ -56,7 +59,10 @@ class LaunchTimes:
         return DeviceWork(events, launch_ns, self._ends_ns[rows], self._backlog_end_ns(events, launch_ns))
 
     def _backlog_end_ns(self, events: Events, launch_ns: Ints) -> int:
-        """Work with no launch comes from before the capture if it leads the queue, or its link is older."""
+        """Returns when the work from before the capture ends.
+
+        Work with no launch comes from before the capture if it leads the queue, or its link is older.
+        """
         if (is_launched := launch_ns >= 0).all() or not is_launched.any():
             return 0
         # Links count up. Far into a capture, a low one is more likely counted by something else.
@@ -84,7 +90,7 @@ class DeviceWork(NamedTuple):
     backlog_end_ns: int  # when the work that was launched before the capture had ended, or 0
 
     def by_launch(self) -> Ints:
-        """The rows whose launch was recorded, in its order."""
+        """Returns the rows whose launch was recorded, in its order."""
         rows = np.flatnonzero(self.launch_ns >= 0)
         return rows[self.launch_ns[rows].argsort(kind="stable")]
 
@@ -109,7 +115,10 @@ def settled_ranges(events: Events, recording: Recording, work: DeviceWork) -> Ra
 
 
 def _launching_until_ns(ranges: Events, recording: Recording) -> Ints:
-    """Rounding makes a thread's ranges overlap a little. A launch inside two belongs to the later one."""
+    """Returns until when each range owns launches.
+
+    Rounding makes a thread's ranges overlap a little. A launch inside two belongs to the later one.
+    """
     ends_ns = ranges.end_ns.tolist()
     open_rows: defaultdict[str, list[int]] = defaultdict(list)
     for row, (start_ns, label) in enumerate(

@@ -117,7 +117,7 @@ def _states(aggregator: Aggregator, work: Events) -> list[Intervals]:
 
 
 def _overruns(work: Events, tracks: Ints, span: Intervals, problems: ProblemLog) -> tuple[Ints, Intervals]:
-    """Kernels that claim to outlast later launches of their stream, and when they may really have run."""
+    """Returns kernels that claim to outlast later launches of their stream, and when they may have run."""
     if not (work.end_ns - work.start_ns > thresholds.MIN_OVERRUN_NS).any():
         return ints([]), NO_TIME
     order = np.lexsort((work.start_ns, tracks[work.label]))
@@ -146,7 +146,10 @@ def _overruns(work: Events, tracks: Ints, span: Intervals, problems: ProblemLog)
 
 
 def _after_the_stop(known: Known, stop_ns: int, problems: ProblemLog) -> Intervals:
-    """Some threads are still traced when the device no longer is. The capture ends with its last work."""
+    """Returns the silent time after the profiler's stop.
+
+    Some threads are still traced when the device no longer is. The capture ends with its last work.
+    """
     silent = (Intervals.between(stop_ns, known.end_ns) - known.busy).at_least(thresholds.MIN_STRAY_NS)
     if len(silent):
         message = (
@@ -176,7 +179,7 @@ def _calls_with_no_work(calls: Events, wanted: Call, aggregator: Aggregator) -> 
 
 
 def _among(values: Ints, others: Ints) -> NDArray[np.bool_]:
-    """`np.isin` is several times slower on numbers that lie far apart."""
+    """Does what `np.isin` does, which is several times slower on numbers that lie far apart."""
     others = np.append(np.sort(others), NO_LINK)
     return np.asarray(others[others[:-1].searchsorted(values)] == values)
 
@@ -193,9 +196,9 @@ def _nested(some: Events, others: Events, aggregator: Aggregator) -> NDArray[np.
 
 
 def _where_they_ran(calls: Events, known: Known) -> tuple[Ints, Ints, Ints]:
-    """Work ran after its call and the work launched before it, and before the work launched next.
+    """Returns the bounds of each call's lost work, and whether any recorded work was launched after it.
 
-    Returns those bounds for each call, and whether any recorded work was launched after it.
+    Work ran after its call and the work launched before it, and before the work launched next.
     """
     device, order = known.device, known.device.by_launch()
     position = device.launch_ns[order].searchsorted(calls.start_ns)
@@ -210,9 +213,10 @@ def _matters(unknown: Intervals, known: Known) -> bool:
 
 
 def _lost_copies(calls: Events, aggregator: Aggregator, known: Known, problems: ProblemLog) -> Intervals:
-    """An empty copy leaves no record either, so a loss needs more evidence.
+    """Returns the time of copies whose records were lost.
 
-    Several calls in a row must lack their copy, or the host must have been blocked on the device meanwhile.
+    An empty copy leaves no record either, so a loss needs more evidence. Several calls in a row must lack
+    their copy, or the host must have been blocked on the device meanwhile.
     """
     lost = _calls_with_no_work(calls, Call.COPY, aggregator)
     lost = lost.where(lost.start_ns < known.end_ns)
@@ -261,7 +265,10 @@ def _lost_kernels(calls: Events, known: Known, busy: Intervals, problems: Proble
 
 
 def _backlog(known: Known, busy: Intervals, problems: ProblemLog) -> Intervals:
-    """First work that began long after its launch stood behind work from before the capture."""
+    """Returns the time spent on work from before the capture.
+
+    First work that began long after its launch stood behind work from before the capture.
+    """
     if not (known.device.events.start_ns - known.device.launched_ns > thresholds.BACKLOG_NS).any():
         return NO_TIME
     device, gaps = known.device, (known.extent - busy).at_least(thresholds.BACKLOG_NS)
@@ -284,5 +291,5 @@ def _backlog(known: Known, busy: Intervals, problems: ProblemLog) -> Intervals:
 
 
 def _after_the_cut(known: Known, busy: Intervals) -> Intervals:
-    """Files list the host's events before the device's, so a cut one goes on after its last work."""
+    """Returns a cut file's time after its last work. Files list the host's events before the device's."""
     return Intervals.between(int(busy.ends[-1]), known.end_ns) if len(busy) else NO_TIME

@@ -74,7 +74,7 @@ class _Worker:
 def run_jobs(
     jobs: Sequence[Job], workers: int, checkpoint: Callable[[], None], niceness: int = 0
 ) -> Generator[tuple[int, Outcome], None, None]:
-    """Yield each job's index and outcome as it finishes. With no workers, run in this process."""
+    """Yields each job's index and outcome as it finishes. With no workers, they run in this process."""
     if not workers:
         yield from ((index, run_job(job, checkpoint)) for index, job in enumerate(jobs))
         return
