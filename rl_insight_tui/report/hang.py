@@ -41,9 +41,7 @@ def run_hang(run: Run) -> Hang | None:
     end = ending(run)
     if not run.job.launches or end.state is State.FINISHED:
         return None
-    hang = hang_of(run.job.launches[-1], False)
-    is_hung_by_log = hang and end.state is State.HUNG and hang.blame.message not in end.message
-    return hang_of(run.job.launches[-1], True) if is_hung_by_log else hang
+    return hang_of(run.job.launches[-1], end.stood_still)
 
 
 def _depths(hang: Hang) -> dict[int | None, int]:

@@ -110,14 +110,15 @@ class _Judge:
         if first := errors_of.first_error(errors):
             return self._failed(first)
         if timeouts := errors.of_kind(Kind.TIMEOUT):
-            return self._timed_out(timeouts, hang.blame(launch, stood_still=True))
+            return replace(self._timed_out(timeouts, hang.blame(launch, stood_still=True)), stood_still=True)
         stops = errors.of_kind(Kind.TIME_LIMIT, Kind.PREEMPTED) or errors.of_kind(Kind.CANCELLED)
         if errors.ending and not stops:
             return self._failed(self._best_echo())
         quiet = progress.silence(launch)
         quiet = quiet if quiet and quiet.time_s > progress.hang_s(launch) and not errors.attempts else None
         found = self._silent(quiet) if quiet else self._told(State.HUNG, "collective", "", self._phase())
-        if (blame := hang.blame(launch, stood_still=quiet is not None)) and blame.is_stuck:
+        found = replace(found, stood_still=quiet is not None)
+        if (blame := hang.blame(launch, found.stood_still)) and blame.is_stuck:
             return self._blamed(found, blame)
         if quiet:
             return found

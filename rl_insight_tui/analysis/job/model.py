@@ -67,4 +67,5 @@ class Ending:
     survived: tuple[int, ...] = ()  # These steps printed an error and went on.
     memory_limit_bytes: int | None = None  # The memory that ran out has this size.
     waited_s: float = 0  # Ranks waited this long before they timed out.
+    stood_still: bool = False  # A timeout or a long silence shows the hang, whatever the dumps say.
     is_sure: bool = True  # It is false while a launcher may yet restart what has failed.
