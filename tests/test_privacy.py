@@ -18,8 +18,8 @@ from rl_insight_tui.base.privacy import plain_value, public_keys
 from sample_traces import log_writers as logs
 from sample_traces.dump_writers import Recorder, pickled
 from tests import traces as t
-from tests.formats.ascend.test_levels import capture as ascend_capture
-from tests.formats.nsight.test_nsight import worker as nsight_export
+from tests.formats.ascend.captures import capture as ascend_capture
+from tests.formats.nsight.exports import worker as nsight_export
 
 T0 = 1_800_000_000
 DATA_KEYS = (

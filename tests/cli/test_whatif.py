@@ -3,7 +3,7 @@
 import pytest
 
 from tests import traces as t
-from tests.findings.test_blame import at, call, phase, work
+from tests.findings.ranks import at, call, phase, work
 from tests.traces import SAMPLES, write_trace
 
 MS = 10**6

@@ -4,7 +4,7 @@ import pytest
 
 from rl_insight_tui.findings.rules import find
 from tests import traces as t
-from tests.analysis.kernels.test_views import all_reduce, call
+from tests.analysis.kernels.calls import all_reduce, call
 
 PAIRS = [[0, 1], [2, 3], [4, 5], [6, 7]]
 ACROSS = [[0, 2], [1, 5], [3, 6], [4, 7]]  # on hosts of two ranks each

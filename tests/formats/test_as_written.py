@@ -12,7 +12,7 @@ import zstandard
 
 from rl_insight_tui.formats.model import Kind
 from sample_traces.make_format_samples import NsightExport
-from tests.formats.nsight.test_nsight import phases, worker
+from tests.formats.nsight.exports import phases, worker
 from tests.formats.reading import read
 from tests.traces import (
     SAMPLES,

@@ -8,7 +8,7 @@ import pytest
 
 from rl_insight_tui.loader.cache.shard import ShardReader, open_shard
 from rl_insight_tui.loader.workers.indexing import write_shard
-from tests.formats.nsight.test_nsight import worker
+from tests.formats.nsight.exports import worker
 from tests.traces import SAMPLES, span
 
 TABLE = SAMPLES / "phase_table/phases.csv"

@@ -3,21 +3,9 @@
 import pytest
 
 from sample_traces import log_writers as write
-from tests.formats.logs.test_run_folders import T0, S, put
-from tests.frameworks.test_trl import CASES, slow_steps
+from tests.frameworks.sb3_rows import events, rollouts, speed
+from tests.logs import CASES, T0, S, put, slow_steps
 from tests.traces import SAMPLES, load, load_all
-
-
-def speed(run):
-    return run.log.timers.covers.sum() * S / run.log.timers.total_ns
-
-
-def rollouts(slow_from=99):
-    """Rows of 2,000 steps, which take 20 s and then 50 s."""
-    at_s = 0
-    for row in range(1, 31):
-        at_s += 50 if row >= slow_from else 20
-        yield at_s, 2000 * row, int(2000 * row / at_s)
 
 
 def tables(rows):
@@ -28,11 +16,6 @@ def tables(rows):
         f"|    time_elapsed    | {at_s:<8} |\n|    total_timesteps | {step:<8} |\n{rule}"
         for at_s, step, fps in rows
     )
-
-
-def events(folder, rows):
-    timed = [(T0 + at_s, step, {"time/fps": fps}) for at_s, step, fps in rows]
-    return put(folder / "PPO_1/events.out.tfevents.1.host", write.event_file(timed))
 
 
 def test_launches_keep_their_own_clocks(cli):

@@ -5,9 +5,8 @@ import pprint
 
 import pytest
 
-from tests.formats.logs.test_frameworks import CASES as TIMERS, steps
-from tests.formats.logs.test_run_folders import events, lengths, put
-from tests.frameworks.test_trl import CASES, mean_s
+from tests.frameworks.timer_rows import CASES as TIMERS, steps
+from tests.logs import CASES, events, lengths, mean_s, put
 from tests.traces import load_all, problem_kinds
 
 

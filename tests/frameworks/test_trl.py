@@ -1,30 +1,15 @@
 """TRL and the Hugging Face trainer, on simulated files whose true times are planted."""
 
 import json
-from pathlib import Path
 
 import pytest
 
 from sample_traces import log_writers as write
 from tests import traces as t
-from tests.formats.logs.test_run_folders import T0, S, lengths, put
+from tests.logs import CASES, T0, S, bar, lengths, mean_s, put, slow_steps
 from tests.traces import SAMPLES, load, load_all
 
-CASES = Path(__file__).parents[1] / "cases/logs"
 CALL = "profiling/Time taken: GRPOTrainer."
-
-
-def mean_s(path):
-    log = load(path).log.timers
-    return {timer.name: timer.spent.mean() / S for timer in (log.whole, *log.timers)}
-
-
-def slow_steps(cli, path):
-    return [each for each in cli.json("triage", path)["findings"] if each["kind"] == "slow_step"]
-
-
-def bar(done, elapsed_s, total=100):
-    return f"\r{done:3}%|#  | {done}/{total} [{elapsed_s // 60:02}:{elapsed_s % 60:02}<00:00, 1.00s/it]"
 
 
 def metrics(step, **more):

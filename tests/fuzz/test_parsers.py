@@ -24,8 +24,8 @@ from rl_insight_tui.formats.times import text_to_ns, texts_to_ns
 from rl_insight_tui.loader.cache.shard import ShardReader, open_shard
 from rl_insight_tui.loader.discovery.unpack import Unpacker
 from rl_insight_tui.loader.workers.indexing import write_shard
-from tests.formats.ascend.test_levels import capture
-from tests.formats.nsight.test_nsight import worker
+from tests.formats.ascend.captures import capture
+from tests.formats.nsight.exports import worker
 from tests.ray_timelines import ppo
 from tests.traces import BASE_NS, SAMPLES, kernel, launch, nccl, operator, span, trace_text, write
 

@@ -6,7 +6,7 @@ import pytest
 
 from sample_traces import log_writers as write
 from tests import traces as t
-from tests.cli.test_diff import write_run
+from tests.cli.runs import write_run
 
 S, T0 = 10**9, 1_800_000_000
 

@@ -16,6 +16,7 @@ from rl_insight_tui.formats.tensors import input_shapes, input_types
 from rl_insight_tui.frameworks.iterations import iteration_of
 from rl_insight_tui.report.views import VIEW_TABLES
 from tests import traces as t
+from tests.analysis.kernels.calls import all_reduce, call
 from tests.traces import US
 
 
@@ -114,17 +115,6 @@ def test_ascend_products_and_transit(cli, corpus, form):
         assert rows(cli, "collective", path)[0]["last_lane"] is None
 
 
-def all_reduce(start, end, ranks, elements=1_000_000):
-    facts = {
-        "Collective name": "allreduce",
-        "In msg nelems": elements,
-        "Out msg nelems": elements,
-        "dtype": "Float",
-    }
-    group = {"Process Group Name": str(ranks), "Process Group Ranks": str(ranks), "Group size": len(ranks)}
-    return t.nccl(start, end, **facts, **group)
-
-
 def test_transfer_against_waiting(cli, tmp_path):
     for rank, arrives in enumerate((100, 200, 700, 300)):
         calls = [all_reduce(at + arrives, at + 800, [0, 1, 2, 3]) for at in (0, 1000, 2000)]
@@ -145,10 +135,6 @@ def test_real_collectives_have_the_bytes_that_their_arguments_state(cli, corpus)
         stated[args["Collective name"], args["In msg nelems"] * {"Float": 4, "Long": 8}[args["dtype"]]] += 1
     assert {(row["name"], row["bytes"]): row["count"] for row in rows(cli, "collective", folder)} == stated
     assert stated.total() == 21
-
-
-def call(name, start, end, tid=7, **args):
-    return t.span("cuda_runtime", name, start, end, tid=tid, **args)
 
 
 def test_only_the_idle_time_after_a_sync_is_lost(cli, tmp_path):

@@ -3,8 +3,7 @@
 import pytest
 
 from sample_traces import log_writers as write
-from tests.formats.logs.test_run_folders import T0, S, events, lengths, put, timers
-from tests.frameworks.test_trl import CASES, bar, slow_steps
+from tests.logs import CASES, T0, S, bar, events, lengths, put, slow_steps, timers
 from tests.traces import load, load_all
 
 

@@ -7,11 +7,11 @@ import re
 
 import pytest
 
+from tests.logs import S, tree
 from tests.screens import explore, open_table, press, screen_text
 from tests.traces import SAMPLES, load, load_all, problem_kinds
 
 SAMPLE = SAMPLES / "verl_log"
-S = 10**9
 USUAL = {"gen": 6, "update_actor": 3, "step": 10}
 
 
@@ -27,13 +27,6 @@ def log(tmp_path):
         return tmp_path / name
 
     return write
-
-
-def tree(cli, *args):
-    rows = cli.json("triage", *args)["timers"][0]["rows"]
-    return {
-        row["name"] if row["timer"] or row["depth"] == 1 else f"rest of {row['parent']}": row for row in rows
-    }
 
 
 def steps(cli, path):

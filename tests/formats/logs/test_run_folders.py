@@ -7,27 +7,10 @@ import struct
 import pytest
 
 from sample_traces import log_writers as write
+from tests.logs import T0, S, events, lengths, put, timers, values
 from tests.traces import load, load_all, problem_kinds
 
-S, T0 = 10**9, 1_800_000_000
 SECRET = "s3cr3t-jane@example.org"
-
-
-def timers(step_s=10, **more):
-    return {
-        f"timing_s/{name}": s for name, s in ({"gen": 6, "update_actor": 3} | more | {"step": step_s}).items()
-    }
-
-
-def put(path, data):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(data.encode() if isinstance(data, str) else data)
-    return path
-
-
-def events(folder, rows, start_s=T0):
-    timed = [(start_s + 10 * number, step, values) for number, (step, values) in enumerate(rows.items(), 1)]
-    return put(folder / f"events.out.tfevents.{start_s}.host.1.0", write.event_file(timed))
 
 
 def wandb(root, rows, run_id="abc", start_s=T0, name="", more=()):
@@ -37,16 +20,6 @@ def wandb(root, rows, run_id="abc", start_s=T0, name="", more=()):
     folder = root / f"run-20260101_{start_s % 10**6:06}-{run_id}"
     put(folder / f"run-{run_id}.wandb", write.wandb_file([write.run(run_id, name), *records, *more]))
     return folder
-
-
-def lengths(*paths):
-    """For each log, the seconds of its steps."""
-    logs = (run.log.timers for run in load_all(*paths))
-    return [{s: round(ns / S, 3) for s, ns in zip(t.steps, t.whole.times_ns, strict=True)} for t in logs]
-
-
-def values(cli, path, name="*"):
-    return {(row["name"], row["step"]): row["value"] for row in cli.rows("metrics", path, "--name", name)}
 
 
 def test_every_form_gives_the_same_series_and_counts_once(cli, tmp_path):

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.formats.logs.test_run_folders import T0, S, events, lengths, put, timers
-from tests.frameworks import test_classic as sb3
+from tests.frameworks.sb3_rows import events as sb3_events, rollouts, speed
+from tests.logs import T0, S, events, lengths, put, timers
 from tests.traces import load, load_all
 
 STEPS = range(1, 6)
@@ -112,12 +112,12 @@ def test_the_monitors_of_parallel_environments_add_up(tmp_path):
     for number in range(4):
         monitor(tmp_path, f"{number}.monitor.csv", 0.04)
     (run,) = load_all(tmp_path)
-    assert sb3.speed(run) == pytest.approx(100, rel=0.02)
+    assert speed(run) == pytest.approx(100, rel=0.02)
 
 
 def test_all_files_of_stable_baselines3_are_one_run(tmp_path):
     keys = ("time/time_elapsed", "time/total_timesteps", "time/fps")
-    rows = list(sb3.rollouts())
+    rows = list(rollouts())
     put(tmp_path / "progress.csv", "".join(",".join(map(str, row)) + "\n" for row in (keys, *rows)))
     put(
         tmp_path / "progress.json",
@@ -126,5 +126,5 @@ def test_all_files_of_stable_baselines3_are_one_run(tmp_path):
     monitor(tmp_path, "monitor.csv", 0.01)
     for _ in range(2):
         (run,) = load_all(tmp_path)
-        assert sb3.speed(run) == 100
-        sb3.events(tmp_path, rows)
+        assert speed(run) == 100
+        sb3_events(tmp_path, rows)

@@ -7,7 +7,7 @@ from statistics import mean
 import pytest
 
 from rl_insight_tui.findings import glossary
-from tests.formats.logs.test_logs import S, tree
+from tests.logs import S, tree
 from tests.screens import explore, open_table, screen_text
 from tests.traces import load, load_all, problem_kinds
 

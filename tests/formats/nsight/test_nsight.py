@@ -11,32 +11,12 @@ import pytest
 import zstandard
 
 from rl_insight_tui.store.events import read_events
-from sample_traces.make_format_samples import ALL_REDUCE, MS, UTC_NS, NsightExport
+from sample_traces.make_format_samples import MS, UTC_NS, NsightExport
+from tests.formats.nsight.exports import SECRET, phases, worker
 from tests.traces import SAMPLES, lane_labels, load, problem_kinds
 
-SECRET = "hf_not_a_real_token"
 STATES = ("compute_ns", "comm_ns", "copy_ns", "idle_ns")
 both_forms = pytest.mark.parametrize("suffix", [".sqlite", ".jsonl"])
-
-
-def worker(**settings):
-    export = NsightExport(**{"LOCAL_RANK": 5, "RANK": 3, "NODE_RANK": 1, "HF_TOKEN": SECRET} | settings)
-    export.nvtx("compute_log_prob", 0, 20)
-    export.kernel("gemm", 10, 30, launched=5)
-    export.nvtx("update_actor", 40, 100, event_type=59)
-    export.work("GRAPH_TRACE", 40, 60, graphId=1)
-    export.kernel(ALL_REDUCE, 55, 70)
-    export.work("MEMCPY", 68, 75, copyKind=2, bytes=64)
-    export.work("MEMSET", 80, 81, bytes=4)
-    export.work("SYNCHRONIZATION", 82, 99, syncType=3)
-    return export
-
-
-def phases(run, lane=None):
-    rows = run.spans.select("lane", "step", "phase", "start_ns", "end_ns").rows()
-    return [
-        (step, phase, a // MS, b // MS) for own, step, phase, a, b in rows if phase and lane in (None, own)
-    ]
 
 
 def everything_in(folder):
