@@ -114,8 +114,9 @@ class _ByPath(Generic[_Item]):
     def __init__(self, items: Iterable[tuple[str | None, _Item]], of_runs: set[str]) -> None:
         self._items = grouped(enumerate(items), lambda each: each[1][0] if each[1][0] in of_runs else None)
 
-    def of(self, paths: Iterable[str]) -> list[_Item]:
-        found = (each for path in (None, *paths) for each in self._items.get(path, ()))
+    def of(self, paths: Iterable[str], with_others: bool = True) -> list[_Item]:
+        keys = (None, *paths) if with_others else paths
+        found = (each for path in keys for each in self._items.get(path, ()))
         return [item for _, (_, item) in sorted(found, key=itemgetter(0))]
 
 
@@ -209,7 +210,7 @@ class Runs:
         return trials or beside[-1:]
 
     def build(self, files: RunFiles) -> Run:
-        loaded, options, paths = self._loaded, self._options, set(files.paths)
+        options, paths = self._options, set(files.paths)
         if files.traced:
             run, whole = self._timeline(files.traced)
             if files.log and (numbered := numbered_as_logged(whole, files.log)):
@@ -220,7 +221,7 @@ class Runs:
         else:
             run = assemble(self.name, self._bare, options, [], [])
             if files.logged and (log := files.logged.read[0]):
-                drawn = (each.ranges.recorded for each in loaded.captures if each.source == log.source)
+                drawn = (each.ranges.recorded for each in self._drawings if each.source == log.source)
                 run = with_log_alone(run, log, {span.name for own in drawn for span in own if span.name})
         own = [*run.problems, *(files.logged.read[1] if files.logged else ())]
         problems = [*self._problems_by_path.of(paths), *own]
@@ -232,6 +233,26 @@ class Runs:
             is_one_run=not files.traced or files.traced.is_one_run,
         )
         return run.noting(problems=_in_order([*problems, *holes(run, options), *missing_data(run)]))
+
+    def apart(self, files: RunFiles) -> "Runs":
+        """One run of logs, with only its own problems. It is small enough to send to a worker."""
+        own, paths = object.__new__(Runs), set(files.paths)
+        own.name, own._options, own._problems, own._timelines = self.name, self._options, [], {}
+        own._bare = replace(self._bare, paths=(), captures=[])
+        own.loaded = own._loaded = replace(
+            own._bare,
+            captures=[each for each in self._drawings if each.source.shown_path in paths],
+            problems=self._problems_by_path.of(paths, with_others=False),
+            attachments=self._attachments_by_path.of(paths, with_others=False),
+        )
+        own.found = [replace(files, logged=files.logged and replace(files.logged))]
+        return own
+
+    @cached_property
+    def _drawings(self) -> list[Capture]:
+        """The captures that come from a file with a log in it, such as an export."""
+        logs = {each.source for each in self._loaded.attachments}
+        return [each for each in self._loaded.captures if each.source in logs]
 
     @cached_property
     def _all_paths(self) -> set[str]:

@@ -2,9 +2,12 @@
 
 import hashlib
 import os
+import pickle
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -17,6 +20,7 @@ from rl_insight_tui.analysis.opening import RunFiles, Runs
 from rl_insight_tui.analysis.series.costs import comparable_rows
 from rl_insight_tui.analysis.series.steps import TRAINING, step_times
 from rl_insight_tui.analysis.series.trends import steady_stretch
+from rl_insight_tui.base.machine import default_workers
 from rl_insight_tui.base.problems import InputError, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.findings.headline import headline
@@ -27,10 +31,12 @@ from rl_insight_tui.frameworks.timers import THROUGHPUT
 from rl_insight_tui.loader.cache import folder as cache
 from rl_insight_tui.loader.load import Loaded
 from rl_insight_tui.loader.options import LoadOptions
+from rl_insight_tui.loader.workers.pool import run_jobs
 from rl_insight_tui.store.run import Run
 
 UNREADABLE = "unreadable"  # It stands in the place of a state.
 CHART_POINTS = 12
+_RUNS_PER_WORKER = 200  # Fewer are judged sooner than a worker starts.
 
 
 class Summary(msgspec.Struct, frozen=True):
@@ -127,6 +133,7 @@ class Listing:
     """The rows of the runs under some paths, the newest first. They are filled in as `read` goes on."""
 
     def __init__(self, paths: Sequence[Path], options: LoadOptions) -> None:
+        self._options = options
         options = replace(options, jobs=None, niceness=0, run=None)
         self._file = cache.listing_file(paths, repr(options)) if options.use_cache else None
         self._stored = _Stored()
@@ -167,12 +174,14 @@ class Listing:
         rows += _unreadable(runs) if is_whole else []
         self.rows, self.runs = rows, runs
         yield
+        unread = [at for at, row in enumerate(rows[: len(found)]) if row.summary is None]
         # A log is summarised in milliseconds, and a large profile in seconds.
-        for at in sorted(range(len(found)), key=lambda at: found[at].traced is not None):
-            if rows[at].summary is None and (is_whole or not found[at].traced):
-                self._known[keys[at]] = summary = _summary_or_why_not(runs, found[at])
-                rows[at] = replace(rows[at], summary=summary)
-                yield
+        logs = {at: found[at] for at in unread if not found[at].traced}
+        traced = ((at, _summary_or_why_not(runs, found[at])) for at in unread if is_whole and at not in logs)
+        for at, summary in chain(_of_logs(runs, logs, self._options, is_whole), traced):
+            self._known[keys[at]] = summary
+            rows[at] = replace(rows[at], summary=summary)
+            yield
         if (
             is_whole
             and self._file
@@ -200,6 +209,21 @@ def _key(files: RunFiles) -> str:
     main = files.logged.main if files.logged else None
     part = (main.position, main.held.source.shown_path) if main else None
     return _digest(shards, part, sorted(files.paths))
+
+
+def _of_logs(
+    runs: Runs, logs: dict[int, RunFiles], options: LoadOptions, is_whole: bool
+) -> Iterator[tuple[int, Summary]]:
+    """The summaries of some runs that have no traces. Workers help once they have nothing left to index."""
+    places, calls = list(logs), [partial(_packed_summary, runs.apart(files)) for files in logs.values()]
+    workers = min((options.jobs or default_workers()) - 1, len(calls) // _RUNS_PER_WORKER) if is_whole else 0
+    with closing(run_jobs(calls, workers, lambda: None, options.niceness, joins_in=True)) as outcomes:
+        for index, outcome in outcomes:
+            yield places[index], pickle.loads(outcome.result or calls[index]())
+
+
+def _packed_summary(runs: Runs) -> bytes:
+    return pickle.dumps(_summary_or_why_not(runs, runs.found[0]))
 
 
 def _summary_or_why_not(runs: Runs, files: RunFiles) -> Summary:

@@ -1,5 +1,6 @@
 """The frameworks that we know, and the questions that are asked of all of them."""
 
+import copyreg
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import PurePath
@@ -45,6 +46,10 @@ _PHASE_OF_TIMER = {name: phase for each in FRAMEWORKS[::-1] for name, phase in e
 
 def framework_named(name: str | None) -> Framework:
     return next((each for each in FRAMEWORKS if each.name == name), UNKNOWN)
+
+
+# A framework holds lambdas, so it goes to a worker by its name.
+copyreg.pickle(Framework, lambda framework: (framework_named, (framework.name,)))
 
 
 def framework_of(stated: Iterable[str | None], phases: Iterable[str]) -> Framework:

@@ -177,3 +177,19 @@ def test_the_brief_form_is_small_agrees_with_the_full_one_and_its_commands_work(
     ]
     for each in brief["next"]:
         assert cli(*shlex.split(each["command"])[1:]).status == 0, each
+
+
+def test_workers_judge_runs_as_this_process_does(folder, cli, monkeypatch):
+    alone = cli.rows("runs", folder, "--no-cache")
+    results, run_jobs = [], listing.run_jobs
+
+    def watched(calls, workers, *more, **named):
+        assert workers == 1
+        for index, outcome in run_jobs(calls, workers, *more, **named):
+            results.append(outcome.result)
+            yield index, outcome
+
+    monkeypatch.setattr(listing, "_RUNS_PER_WORKER", 2)
+    monkeypatch.setattr(listing, "run_jobs", watched)
+    assert cli.rows("runs", folder, "--no-cache", "--jobs", "2") == alone
+    assert len(results) == len(alone) and all(results)

@@ -4,6 +4,7 @@ import errno
 import os
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -105,6 +106,14 @@ def test_the_job_of_a_killed_worker_is_tried_again(trace, monkeypatch):
     monkeypatch.setattr(pool._Worker, "send", kill_once)
     run = load(trace, jobs=2)
     assert (len(killed), names(run), run.problems) == (1, NAMES, ())
+
+
+def test_a_worker_that_dies_costs_only_the_job_that_it_was_on():
+    calls = [partial(bytes, count) for count in range(40)]
+    calls[3] = partial(os._exit, 9)
+    outcomes = dict(pool.run_jobs(calls, 1, lambda: None))
+    assert "status 9" in outcomes.pop(3).error
+    assert {at: each.result for at, each in outcomes.items()} == {n: bytes(n) for n in range(40) if n != 3}
 
 
 def test_two_processes_share_a_cache(cache_folder, cli):

@@ -1,10 +1,11 @@
-"""Runs indexing jobs in worker processes.
+"""Runs jobs in worker processes.
 
 Workers are plain subprocesses. multiprocessing would fork (which hangs polars), or import the
 caller's script again, and it cannot say which job a killed worker held.
 """
 
 import os
+import pickle
 import selectors
 import subprocess
 import sys
@@ -15,9 +16,11 @@ from contextlib import suppress
 import msgspec
 
 from rl_insight_tui.base.machine import usable_cores
-from rl_insight_tui.loader.workers.worker import Job, Outcome, run_job
+from rl_insight_tui.loader.workers.worker import Call, Job, Outcome, run_job
 
 _MAX_THREADS = 8
+_AHEAD = 16  # A worker holds so many small jobs, since it ends one sooner than the next could reach it.
+_PIPE_BYTES = 1 << 19
 _POLL_S = 0.05
 _EXIT_GRACE_S = 0.2
 # Otherwise glibc returns each run's buffers to the kernel, and faults them in again for the next.
@@ -41,22 +44,28 @@ class _Worker:
                 "POLARS_MAX_THREADS": str(threads),
                 **_KEEP_BUFFERS,
             },
+            pipesize=_PIPE_BYTES,
             process_group=0,  # Ctrl-C is the parent's to handle
         )
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, self.process.pid, os.nice(0) + niceness)
         assert self.process.stdin and self.process.stdout
         self.jobs, self.outcomes = self.process.stdin, self.process.stdout
+        self.held = deque[int]()  # These are the positions of the jobs that it has yet to answer.
+        self._open_line = b""
 
-    def send(self, job: Job) -> None:
+    def send(self, job: Job | Call) -> None:
         with suppress(BrokenPipeError):  # `receive` reports the death
-            self.jobs.write(msgspec.json.encode(job) + b"\n")
+            self.jobs.write(msgspec.json.encode(job if isinstance(job, Job) else pickle.dumps(job)) + b"\n")
             self.jobs.flush()
 
-    def receive(self) -> Outcome:
-        if line := self.outcomes.readline():
-            return msgspec.json.decode(line, type=Outcome)
-        return Outcome(error=f"its loader process died (status {self.process.wait()}), perhaps out of memory")
+    def receive(self) -> list[tuple[int, Outcome]]:
+        """The outcomes that have come. If the worker has died, that is the outcome of its first job."""
+        if not (data := os.read(self.outcomes.fileno(), _PIPE_BYTES)):
+            error = f"its loader process died (status {self.process.wait()}), perhaps out of memory"
+            return [(self.held.popleft(), Outcome(error=error))]
+        *lines, self._open_line = (self._open_line + data).split(b"\n")
+        return [(self.held.popleft(), msgspec.json.decode(line, type=Outcome)) for line in lines]
 
     def dismiss(self) -> None:
         with suppress(BrokenPipeError):
@@ -71,40 +80,60 @@ class _Worker:
         self.outcomes.close()
 
 
+def _is_small(job: Job | Call) -> bool:
+    return not isinstance(job, Job) or job.is_small
+
+
 def run_jobs(
-    jobs: Sequence[Job], workers: int, checkpoint: Callable[[], None], niceness: int = 0
+    jobs: Sequence[Job | Call],
+    workers: int,
+    checkpoint: Callable[[], None],
+    niceness: int = 0,
+    joins_in: bool = False,
 ) -> Generator[tuple[int, Outcome], None, None]:
-    """Yields each job's index and outcome as it finishes. With no workers, they run in this process."""
+    """Yields each job's index and outcome as it finishes. With no workers, they run in this process.
+
+    With `joins_in`, this process works from the first job on, and the workers from the last.
+    """
     if not workers:
         yield from ((index, run_job(job, checkpoint)) for index, job in enumerate(jobs))
         return
-    threads = max(
-        1, min(usable_cores() // workers, _MAX_THREADS)
-    )  # One long console then uses several cores.
-    waiting = deque(range(len(jobs)))
+    # One long console then uses several cores.
+    threads = max(1, min(usable_cores() // (workers + joins_in), _MAX_THREADS))
+    waiting = deque(reversed(range(len(jobs))) if joins_in else range(len(jobs)))
     started: list[_Worker] = []
     with selectors.DefaultSelector() as selector:
 
         def feed(worker: _Worker | None) -> None:
-            if not waiting:
-                return
-            if worker is None or worker.process.poll() is not None:
+            if worker and not worker.held and worker.process.poll() is not None:
+                worker = None
+            if not worker and waiting:
                 started.append(worker := _Worker(niceness, threads))
-            index = waiting.popleft()
-            worker.send(jobs[index])
-            selector.register(worker.outcomes, selectors.EVENT_READ, (worker, index))
+            while worker and waiting and (not worker.held or has_room(worker)):
+                worker.held.append(waiting.popleft())
+                worker.send(jobs[worker.held[-1]])
+            if worker and worker.held:
+                selector.register(worker.outcomes, selectors.EVENT_READ, worker)
+
+        def has_room(worker: _Worker) -> bool:
+            are_small = _is_small(jobs[worker.held[-1]]) and _is_small(jobs[waiting[0]])
+            return are_small and len(worker.held) < min(_AHEAD, len(waiting) // (workers + 1))
 
         try:
             for _ in range(workers):
                 feed(None)
             while selector.get_map():
                 checkpoint()
-                for key, _ in selector.select(_POLL_S):
-                    worker, index = key.data
-                    selector.unregister(worker.outcomes)
-                    outcome = worker.receive()
+                if joins_in and waiting:
+                    yield (index := waiting.pop()), run_job(jobs[index], checkpoint)
+                for key, _ in selector.select(0 if joins_in and waiting else _POLL_S):
+                    selector.unregister((worker := key.data).outcomes)
+                    outcomes = worker.receive()
+                    if worker.process.returncode is not None:
+                        waiting.extendleft(reversed(worker.held))
+                        worker.held.clear()
                     feed(worker)
-                    yield index, outcome
+                    yield from outcomes
         finally:
             for worker in started:
                 worker.dismiss()

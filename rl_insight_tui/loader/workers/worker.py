@@ -1,10 +1,12 @@
 """A worker process: one job per line of stdin, one outcome per line of stdout."""
 
 import os
+import pickle
 import queue
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeAlias
 
 import msgspec
 
@@ -19,19 +21,26 @@ class Job(msgspec.Struct, frozen=True):
     files: list[bytes]
     shards: list[bytes]  # where to write, best first
     helpers: int = 0  # further processes that it may use
+    is_small: bool = False  # It takes only milliseconds.
+
+
+Call: TypeAlias = Callable[[], bytes]  # This is any other small job. It travels as a pickle.
 
 
 class Outcome(msgspec.Struct, frozen=True):
     shard: bytes | None = None
     error: str | None = None  # why the job failed, or why a later place had to be used
     refusal: Problem | None = None  # the source turned out to be no profile
+    result: bytes | None = None  # of a `Call`
 
 
 class Abandoned(BaseException):
     """The load was cancelled."""
 
 
-def run_job(job: Job, checkpoint: Callable[[], None]) -> Outcome:
+def run_job(job: Job | Call, checkpoint: Callable[[], None]) -> Outcome:
+    if not isinstance(job, Job):
+        return Outcome(result=job())
     files = [Path(os.fsdecode(file)) for file in job.files]
     failure = None
     for shard in job.shards:
@@ -65,10 +74,12 @@ def main() -> None:
         if orphaned.is_set():
             raise Abandoned
 
+    decode = msgspec.json.Decoder(Job | bytes).decode
     threading.Thread(target=listen, daemon=True).start()
     try:
         while line := jobs.get():
-            outcome = run_job(msgspec.json.decode(line, type=Job), checkpoint)
+            job = decode(line)
+            outcome = run_job(job if isinstance(job, Job) else pickle.loads(job), checkpoint)
             os.write(outcomes, msgspec.json.encode(outcome) + b"\n")
     finally:
         os._exit(0)
