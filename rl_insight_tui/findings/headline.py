@@ -22,6 +22,7 @@ _LEADING_SHARE = 0.025  # of the lane-time. A smaller loss is not what a run's o
 _KINDS = {
     "collapse": "the policy collapsed",
     STARVED_POOL: "a pool is starved",
+    "no_signal": "the reward teaches nothing",
     "at_cap": "responses hit the length cap",
     "untimed": "time outside the timers",
     "memory_growth": "memory keeps growing",

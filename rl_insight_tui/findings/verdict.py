@@ -9,9 +9,10 @@ from rl_insight_tui.analysis.series.usual import set_apart
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.rules import find
-from rl_insight_tui.findings.steps.collapse import COLLAPSE
+from rl_insight_tui.findings.steps.collapse import COLLAPSE, NO_SIGNAL
 from rl_insight_tui.findings.steps.leading import largest_loss, leading_change, length_change, speed_up
 from rl_insight_tui.findings.steps.one_step import asked_step
+from rl_insight_tui.findings.steps.rules import losses
 from rl_insight_tui.store.lane_names import name_lanes
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
@@ -57,6 +58,7 @@ def _of_a_log(log: Log, usual_step: str) -> Iterator[str]:
     yield _sentence(log, lead.brief) if lead else usual_step
     if change and change.kind == COLLAPSE:  # How quickly it runs no longer matters.
         return
+    yield from (_sentence(log, each.brief) for each in losses(log) if each.kind == NO_SIGNAL)
     if not change and (harmless := speed_up(log) or length_change(log)):
         yield _sentence(log, harmless)
     if rare := max(set_apart(log), key=lambda event: event.time_ns, default=None):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from rl_insight_tui.frameworks.log_rules import LogRules
-from rl_insight_tui.frameworks.settings import Lever, Meaning
+from rl_insight_tui.frameworks.settings import Lever, Meaning, Settings, Value, plain_key
 from rl_insight_tui.frameworks.signs import JobRules
 
 NUMBER = r"\d{1,9}"  # in a file's name
@@ -61,3 +61,11 @@ class Framework:
     levers: Mapping[str, tuple[Lever, ...]] = field(default_factory=dict)
     # Advice that is the same for every run, by the topics of `registry.GENERAL_HINTS`.
     hints: Mapping[str, str] = field(default_factory=dict)
+
+    def settings_in(self, values: Mapping[str, Value]) -> Settings:
+        """Those of its settings that are in force, among values that go by their `plain_key`."""
+        own = {key: values[plain_key(key)] for key in self.settings if plain_key(key) in values}
+        for key, (other, wanted) in self.settings_need.items():
+            if own.get(other, wanted) != wanted:
+                own.pop(key, None)
+        return Settings(own, self.settings)

@@ -17,6 +17,8 @@ Fields: TypeAlias = dict[str, str]  # keys and their values, as they were printe
 LineReader: TypeAlias = Callable[[str], Iterable[tuple[int, Fields]]]
 _DICT_ITEM = regex(r"""['"]([^'"]+)['"]: '?([^,'}]+)""")
 _ENOUGH_ROWS = 40
+# The clock gives these timers to a framework that times no save, as its settings do or do not name the steps.
+SAVING, PAUSE = "checkpoint", "pause"
 _STATISTIC = regex(r"[/_](?:min|max|mean|avg|std|median|p\d\d|ratio|count|tps)$|(?:^|/)num_")
 
 
@@ -37,6 +39,8 @@ class Key(Enum):
     EXPLORATION = auto()  # the share of actions that are random, and so need no pass through the network
     MFU = auto()
     REWARD = auto()
+    REWARD_SPREAD = auto()  # among the responses to a prompt, where those are compared with each other
+    GRADIENT = auto()  # its norm
     LENGTH_MEAN = auto()  # of the responses
     LENGTH_MAX = auto()
     SEQUENCE_MEAN = auto()  # of prompts with their responses, where throughput counts only what was generated
@@ -77,7 +81,8 @@ class ConsoleStyle:
     new_reader: Callable[[], LineReader]
     json_mark: re.Pattern[bytes] | None = None  # the same, in the `{"step": …, "data": …}` of its file logger
     # Where lines name no step, the reader counts them. This gives the rows their steps, from their offsets.
-    numbers: Callable[[Series, Ints, Progress | None], Ints | None] | None = None
+    # Its last argument is the number of steps between two lines, if the settings state it.
+    numbers: Callable[[Series, Ints, Progress | None, int | None], Ints | None] | None = None
 
 
 @dataclass(frozen=True)
@@ -108,6 +113,7 @@ class LogRules:
     mark_key: re.Pattern[str] | None = None  # Such a key shows that a log is this framework's.
     pace_keys: tuple[str, ...] = ()  # One of these is in every row, with the same value in each form.
     printed_error: float = 0  # It is the relative error of that value on the console.
+    config_tag: str | None = None  # TensorBoard gets its settings under it, as JSON, when training begins.
     outside_step: str = ""  # It names what always runs between two of the step's timers.
     counts_env_steps: bool = False
     validation_key: re.Pattern[str] = regex(r"(?:e?val|validation|test)(?:[-_]\w+)?/")  # of its scores

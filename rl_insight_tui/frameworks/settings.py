@@ -28,6 +28,7 @@ class Meaning(Enum):
     PLANNED_STEPS = auto()
     CHECKPOINT_INTERVAL = auto()  # in steps
     VALIDATION_INTERVAL = auto()
+    LOG_INTERVAL = auto()
     PROMPTS = auto()  # in a step
     RESPONSES_PER_PROMPT = auto()
     MAX_RESPONSE_TOKENS = auto()

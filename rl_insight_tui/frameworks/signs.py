@@ -67,6 +67,7 @@ class Milestone(StrEnum):
     RESUMED = "resumed"  # Its value is the step of the checkpoint.
     LOOP = "loop"  # Start-up is over.
     IN_STEP = "in_step"  # Its value is the step that begins.
+    SAVED = "saved"  # Its value is the step whose checkpoint it begins to save, or with no line, has saved.
     CLOSING = "closing"
     IN_PHASE = "in_phase"  # A timer has begun, and the file does not have its end.
 
@@ -103,6 +104,7 @@ class JobRules:
         default_factory=dict
     )  # These are phases, by a part of a function's name.
     first_step: int = 1
+    saves_untimed: bool = False  # It saves after every nth step, as its settings say, and times no save.
     saves_after_logging: bool = False  # A step's timer of a checkpoint is then that of the step before.
     # This is what to change when device memory runs out, in training and in rollout.
     training_memory: str = "Use a smaller micro-batch, or fewer tokens in one."

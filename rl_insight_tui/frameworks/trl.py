@@ -1,7 +1,9 @@
 """TRL and the Hugging Face trainer: their keys, their printed dicts, and TRL's `profiling/` timers."""
 
+import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -9,14 +11,24 @@ from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.frameworks.framework import Framework
-from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules, dict_fields
-from rl_insight_tui.frameworks.phases import ACTOR_LOG_PROB, ACTOR_UPDATE, REWARD, ROLLOUT
+from rl_insight_tui.frameworks.log_rules import (
+    PAUSE,
+    SAVING,
+    ConsoleStyle,
+    Fields,
+    Key,
+    LogRules,
+    dict_fields,
+)
+from rl_insight_tui.frameworks.phases import ACTOR_LOG_PROB, ACTOR_UPDATE, REWARD, ROLLOUT, VALIDATION
 from rl_insight_tui.frameworks.places import Progress
 from rl_insight_tui.frameworks.series import ELAPSED, MAX_STEP, Column, Series
 from rl_insight_tui.frameworks.settings import CAP, Lever, Meaning, doubled
+from rl_insight_tui.frameworks.signs import CHECKPOINT, JobRules, Milestone
 from rl_insight_tui.frameworks.timers import Timer
 
 TRAIN_RUNTIME = "train/train_runtime"
+CHECKPOINT_FOLDER = regex(r"checkpoint-\d+")
 _EVAL_RUNTIME = regex(r"eval/(?:.*_)?runtime")
 _CALL = "profiling/Time taken: "
 _PREPARE, _REWARDS, _LOSS, _BACKWARD = "_prepare_inputs", "_calculate_rewards", "compute_loss", "backward"
@@ -25,6 +37,8 @@ _GENERATE = ("vLLM.generate", "transformers.generate", "transformers.generate_ba
 _SYNC = ("sync_weights", "_move_model_to_vllm")
 _LOG_PROBS = ("_get_per_token_logps_and_entropies", "_get_per_token_logps", "_get_last_hidden_state")
 _REWARD_KEY = regex(r"train/rewards/(.+?)(?:/mean|/std)?")
+_DICTS_FOR_A_LOST_ONE = 30
+_VAGUE_FACTOR = 1.3  # A closing dict that bounds the steps more widely may fit several strides.
 _REGULAR_SHARE = 0.9  # of the dicts. The first step and the last may be logged out of turn.
 
 
@@ -59,37 +73,74 @@ def _on_stride(steps: Ints) -> Ints | None:
     return steps[fits] if stride and fits.sum() >= _REGULAR_SHARE * len(steps) - 1 else None
 
 
-def _by_summary(series: Series, count: int) -> Ints | None:
-    """The closing dict gives the number of steps, though only to three decimals of a step a second."""
+def _total(series: Series) -> tuple[int, int]:
+    """The fewest and the most steps that the closing dict allows, whose speed has only three decimals."""
     runtime, speed = series.column(TRAIN_RUNTIME), series.column("train/train_steps_per_second")
     if not runtime or not speed or len(runtime.rows) > 1:
-        return None
+        return 0, 0
     total, error = runtime.values[0] * speed.values[0], runtime.values[0] * (0.0005 + speed.values[0] / 1e3)
-    if not (0 < total < MAX_STEP and error < count / 2) or not (stride := round(total / count)):
-        return None
-    return series.steps * stride if -error <= total - stride * count < stride + error else None
+    return (math.ceil(total - error), int(total + error)) if 0 < total + error < MAX_STEP else (0, 0)
 
 
-def _numbers(series: Series, offsets: Ints, bar: Progress | None) -> Ints | None:
-    """The step of each dict, by the progress bar. It is None where nothing tells."""
-    counts = series.steps
-    rows = np.flatnonzero(np.diff(counts, prepend=0) > 0)
-    if not len(rows):
-        return None
-    if not bar:
-        return _by_summary(series, len(rows))
-    done, at = ints([0, *bar.done, bar.done[-1]]), ints(bar.offsets).searchsorted(offsets)
-    for near in (done[at], done[at + 1]):
-        if near[rows].all() and np.diff(near[rows]).all() and _on_stride(near[rows]) is not None:
-            own = np.append(0, near[rows])[counts]
-            return np.where(np.isin(np.arange(len(counts)), rows), own, np.maximum(own, done[at]))
-    # Redirected output comes in bursts, long after the bar. The bar is still drawn again for each dict.
-    marked = ints(bar.done)[np.array(bar.is_redrawn) & (done[1:-1] > 0)]
-    if len(marked) >= len(rows) and (regular := _on_stride(marked)) is not None and len(regular) >= len(rows):
-        return np.append(0, regular)[counts]
-    if series.column(TRAIN_RUNTIME) and (stride := max(bar.done) // len(rows)):
-        return counts * stride
+def _fitting(least: int, most: int, count: int) -> tuple[int, int] | None:
+    """The roundest stride at which so many dicts fit so many steps, and how many dicts come out of turn.
+
+    `logging_first_step` adds a dict, and wandb's copy of a console may have lost a few.
+    """
+    for unit, early in product((100, 50, 10, 5, 1), (0, 1)):
+        stride = most // max(count - early, 1) // unit * unit
+        if stride > early < count and least < stride * (count - early + 1 + count // _DICTS_FOR_A_LOST_ONE):
+            return stride, early
     return None
+
+
+def _is_resumed(series: Series) -> bool:
+    """Whether the first dict is further into the epoch than the others' spacing allows."""
+    epochs = column.values if (column := series.column("train/epoch")) else np.zeros(0)
+    return len(epochs) > 2 and bool(
+        epochs[0] - 0.01 > 3 * (epochs[-1] - epochs[0] + 0.01) / (len(epochs) - 2)
+    )
+
+
+def _numbers(series: Series, offsets: Ints, bar: Progress | None, stride: int | None) -> Ints | None:
+    """The step of each dict, by the progress bar or the stated `stride`. It is None where nothing tells."""
+    paced = (ints(each.rows) for each in series.columns if each.name in _LOGS.pace_keys)
+    if not len(rows := np.unique(concat(paced))):
+        return None
+    counts = rows.searchsorted(np.arange(len(series.steps)), "right")
+    if bar:
+        done, at = ints([0, *bar.done, bar.done[-1]]), ints(bar.offsets).searchsorted(offsets)
+        for near in (done[at], done[at + 1]):
+            # Where wandb has overwritten the bar, its lone count may be far later than a lone dict.
+            is_dense = len(rows) > 1 or len(bar.done) > 2 or bar.done[-1] == 1
+            if (
+                is_dense
+                and near[rows].all()
+                and np.diff(near[rows]).all()
+                and _on_stride(near[rows]) is not None
+            ):
+                own = np.append(0, near[rows])[counts]
+                return np.where(np.isin(np.arange(len(counts)), rows), own, np.maximum(own, done[at]))
+        # Redirected output comes in bursts, long after the bar. The bar is still drawn again for each dict.
+        marked = ints(bar.done)[np.array(bar.is_redrawn) & (done[1:-1] > 0)]
+        if (
+            len(marked) >= len(rows)
+            and (regular := _on_stride(marked)) is not None
+            and len(regular) >= len(rows)
+        ):
+            return np.append(0, regular)[counts]
+    if _is_resumed(series):
+        return None
+    least, most = (max(bar.done),) * 2 if bar else _total(series)
+    fitting = _fitting(least, most, len(rows))
+    if stride and (not fitting or fitting[0] != stride):
+        fitting = stride, 0
+    if not fitting or (not stride and most > _VAGUE_FACTOR * least):
+        return None
+    numbers = np.maximum((counts - fitting[1]) * fitting[0], counts.clip(max=1))
+    if (closing := series.column(TRAIN_RUNTIME)) and numbers[-1] < least:
+        numbers[closing.rows[-1] :] = (least + most) // 2
+    return ints(numbers)
 
 
 def _gather(series: Series) -> Series:
@@ -99,8 +150,18 @@ def _gather(series: Series) -> Series:
     evaluations = [each for each in series.columns if _EVAL_RUNTIME.fullmatch(each.name)]
     for each in evaluations:  # TensorBoard's row ends with the evaluation that follows its step.
         times_s[each.rows] -= np.where(np.isin(each.rows, rows), np.nan_to_num(each.values), 0)
+    if (first := series.column(ELAPSED)) and (times_s < series.times_s)[first.rows].any():
+        first = Column.of(ELAPSED, first.rows, first.values - (series.times_s - times_s)[first.rows])
+        series = Series.of(
+            series.steps, series.times_s, [*(c for c in series.columns if c.name != ELAPSED), first]
+        )
     calls = [each for each in series.columns if each.name.startswith(_CALL)]
     others = [each for each in series.columns if not each.name.startswith(_CALL)]
+    if len(times_s) == 1:  # A summary has only the last of each call, which may be any part of a step.
+        whole = _LOGS.column(series, Key.RUNTIME)
+        return Series.of(
+            series.steps, times_s, (c for c in others if not (whole and _LOGS.timer_name(c.name)))
+        )
     if not calls or not len(rows) or np.isin(rows, concat(ints(each.rows) for each in calls)).all():
         return Series.of(series.steps, times_s, series.columns)
     steps = series.steps[rows]
@@ -118,6 +179,7 @@ def _gather(series: Series) -> Series:
     began_s = min(series.times_s[each.rows[0]] - each.values[0] for each in calls)
     if any(each.name.endswith(f".{_PREPARE}") for each in calls):  # Or untimed generation came before them.
         summed.append(Column.of(ELAPSED, rows, times_s[rows] - began_s))
+        others = [each for each in others if each.name != ELAPSED]
     # wandb repeats the last logged step in the row of every call, so that key says nothing.
     columns = [*(each for each in others if each.name != "train/global_step"), *summed]
     is_kept = np.isin(np.arange(len(times_s)), concat(ints(each.rows) for each in columns))
@@ -148,7 +210,7 @@ def _fitted(rules: LogRules, timers: Collection[str], keys: Collection[str]) -> 
     rewards = [name for name in timers if name in scored]
     inner = [*_SYNC, *_GENERATE, _REST_OF_PREPARE, _REWARDS, *_LOG_PROBS]
     evaluations = {name: "validation" for name in timers if name.endswith("runtime")}
-    rules = replace(rules, occasional=evaluations)
+    rules = replace(rules, occasional={**evaluations, **rules.occasional})
     if not rewards and not any(name in timers for name in inner):
         return replace(rules, phases={_PREPARE: ROLLOUT, **rules.phases})
     phases = dict.fromkeys(_SYNC, "update_weights") | dict.fromkeys((*_GENERATE, _REST_OF_PREPARE), ROLLOUT)
@@ -176,18 +238,22 @@ _LOGS = LogRules(
     statistic=regex("(?!)"),
     step=("step_time",),
     phases={_LOSS: ACTOR_UPDATE, _BACKWARD: ACTOR_UPDATE},
+    occasional={"eval/runtime": VALIDATION, SAVING: CHECKPOINT, PAUSE: PAUSE},
     keys={
         Key.REWARD: ("train/reward", "train/objective/scores"),
+        Key.REWARD_SPREAD: ("train/reward_std",),
+        Key.GRADIENT: ("train/grad_norm",),
         Key.LENGTH_MEAN: ("train/completions/mean_length", "train/completion_length"),
         Key.LENGTH_MAX: ("train/completions/max_length",),
         Key.AT_CAP: ("train/completions/clipped_ratio",),
         Key.TOKENS_SO_FAR: ("train/num_tokens",),
-        Key.RUNTIME: (TRAIN_RUNTIME,),
+        Key.RUNTIME: (TRAIN_RUNTIME, "train_runtime"),
     },
     step_keys=("train/global_step",),
     mark_key=regex(rf"train/(?:epoch|completions/mean_length|completion_length)$|{_CALL}"),
     pace_keys=("train/step_time", "train/grad_norm", "train/objective/kl", "train/loss"),
     printed_error=1e-3,
+    config_tag="args/text_summary",
     outside_step="optimizer and logging",
     console=ConsoleStyle(
         "trl-log",
@@ -204,24 +270,41 @@ _LOGS = LogRules(
 _OTHER_SETTINGS = (
     "learning_rate beta loss_type per_device_train_batch_size gradient_accumulation_steps "
     "steps_per_generation num_train_epochs gradient_checkpointing bf16 use_cpu use_vllm vllm_mode "
-    "vllm_gpu_memory_utilization vllm_tensor_parallel_size eval_strategy save_strategy save_only_model"
+    "vllm_gpu_memory_utilization vllm_tensor_parallel_size eval_strategy save_strategy save_only_model "
+    "logging_strategy"
 )
 
 TRL = Framework(
     "trl",
     logs=_LOGS,
+    job=JobRules(
+        milestones={Milestone.SAVED: r"Saving model checkpoint to \S*checkpoint-([0-9]+)"},
+        calls={
+            "evaluation_loop": VALIDATION,
+            "_move_model_to_vllm": "update_weights",
+            "generate": ROLLOUT,
+            "_calculate_rewards": REWARD,
+            "reward_func": REWARD,
+        },
+        saves_untimed=True,
+        training_memory="Lower per_device_train_batch_size and raise gradient_accumulation_steps to match, "
+        "or shorten the sequences.",
+        rollout_memory="Lower max_completion_length or per_device_train_batch_size, or with vLLM on the "
+        "trainer's GPUs, vllm_gpu_memory_utilization.",
+    ),
     settings={
         "_name_or_path": Meaning.MODEL,
         "model_name_or_path": Meaning.MODEL,
         "max_steps": Meaning.PLANNED_STEPS,
         "save_steps": Meaning.CHECKPOINT_INTERVAL,
         "eval_steps": Meaning.VALIDATION_INTERVAL,
+        "logging_steps": Meaning.LOG_INTERVAL,
         "num_generations": Meaning.RESPONSES_PER_PROMPT,
         "max_completion_length": Meaning.MAX_RESPONSE_TOKENS,
         "num_iterations": Meaning.EPOCHS,
         **dict.fromkeys(_OTHER_SETTINGS.split(), Meaning.OTHER),
     },
-    settings_need={"save_steps": ("save_strategy", "steps"), "eval_steps": ("eval_strategy", "steps")},
+    settings_need={f"{n}_steps": (f"{n}_strategy", "steps") for n in ("save", "eval", "logging")},
     levers={
         "validation": (
             Lever("Evaluate less often", "eval_steps", doubled, {"eval_strategy": ("steps", None)}),
@@ -245,5 +328,6 @@ TRL = Framework(
     },
     hints={
         "untimed": "step_time leaves out the optimizer, data loading, logging and saving. Profile one step.",
+        PAUSE: "That is how a checkpoint (save_steps) or a callback shows. Run it less often.",
     },
 )

@@ -12,6 +12,8 @@ from rl_insight_tui.analysis.job.goodput import Goodput, goodput
 from rl_insight_tui.analysis.job.model import Ending, Evidence, State
 from rl_insight_tui.base.privacy import public_path
 from rl_insight_tui.base.text import duration, percent, plural
+from rl_insight_tui.findings.steps.collapse import recorded
+from rl_insight_tui.formats.logs.console.detection import NO_TIMES
 from rl_insight_tui.frameworks.phases import START_UP, VALIDATION
 from rl_insight_tui.frameworks.signs import CHECKPOINT
 from rl_insight_tui.report import styled
@@ -49,6 +51,7 @@ def lead(subject: Subject) -> Iterator[Block]:
     if not found.state.is_bad:
         if not subject.has_times and _has_errors_or_end(run):
             yield Sentence(found.message, "verdict")
+        yield from map(Sentence, _without_times(run))
         return
     yield Sentence(found.message, "verdict")
     lines = [each for each in found.evidence if each.line]
@@ -62,6 +65,17 @@ def lead(subject: Subject) -> Iterator[Block]:
         yield Sentence(found.advice)
     if found.commands:
         yield Code(found.commands)
+    yield from map(Sentence, _without_times(run))
+
+
+def _without_times(run: Run) -> Iterator[str]:
+    """Yields what rows with no times do record, and where the times are."""
+    if run.drawn_lanes or not run.job.launches or not (launch := run.job.launches[-1]).untimed_rows:
+        return
+    noun = "step" if launch.last_untimed else "logged line"
+    if told := recorded(launch.framework.logs, launch.series, noun):
+        yield f"{told[0].upper()}{told[1:]}."
+    yield f"Nothing is known of its speed: {NO_TIMES}."
 
 
 def _has_errors_or_end(run: Run) -> bool:
@@ -70,6 +84,7 @@ def _has_errors_or_end(run: Run) -> bool:
     An engine's log and a healthy job's dumps have their own first words.
     """
     is_told = any(trail.signs or trail.milestones for launch in run.job.launches for trail in launch.trails)
+    is_told |= any(launch.untimed_rows for launch in run.job.launches)
     return is_told or ending(run).state is State.FINISHED
 
 
@@ -212,7 +227,8 @@ def with_job(run: Run, verdict: dict[str, Any] | None) -> dict[str, Any]:
     """Returns the JSON of the job, with the verdict on time, if there is one, behind a bad ending."""
     found, spent = ending(run), goodput(run.job)
     if verdict is None:
-        verdict = {"cause": found.cause, "share": None, "message": found.message, "pool": None}
+        message = " ".join([found.message, *_without_times(run)])
+        verdict = {"cause": found.cause, "share": None, "message": message, "pool": None}
     elif found.state.is_bad:
         verdict = verdict | {"message": f"{found.message} {verdict['message']}"}
     return {

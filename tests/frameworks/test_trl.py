@@ -93,7 +93,7 @@ def test_every_form_is_one_run(tmp_path):
     events(tmp_path / "out", [(20 * step, step, metrics(step)) for step in range(5, 61, 5)])
     (run,) = load_all(tmp_path)
     assert set(run.log.timers.whole.times_ns) == {20 * S}
-    assert len(run.job.launches[0].files) == 5
+    assert len(run.job.launches[0].files) == 6
 
 
 def test_checkpoints_alone_are_one_run(tmp_path):
@@ -123,9 +123,12 @@ def test_stdout_alone_gives_the_mean_step_of_a_run_that_finished(tmp_path):
     assert lengths(put(tmp_path / "job.out", "".join(f"{row}\n" for row in rows))) == [{75: 54}]
 
 
-def test_a_state_with_no_times_says_what_to_pass(cli, tmp_path):
-    assert cli("triage", state(tmp_path, range(1, 9))).status == 1
-    assert "TensorBoard" in cli.err
+def test_a_state_with_no_times_gives_its_course_and_says_what_to_pass(cli, tmp_path):
+    rows = [metrics(n, reward=n / 8, completion_length=10 * n) | {"step": n} for n in range(1, 9)]
+    text = json.dumps({"global_step": 8, "log_history": rows, "max_steps": 50})
+    found = cli.json("triage", put(tmp_path / "checkpoint-8/trainer_state.json", text))
+    for fact in ("8 of 50", "from 15 to 75 tokens", "TensorBoard"):
+        assert fact in found["verdict"]["message"]
 
 
 def test_an_evaluation_is_no_slow_step(cli, tmp_path):

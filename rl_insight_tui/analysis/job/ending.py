@@ -335,7 +335,7 @@ class _Judge:
                 None,
                 f"No checkpoint was logged, so a restart loses {plural(len(steps), 'finished step')}.",
             )
-        lost = int(steps[-1]) - checkpoint
+        lost = (self.last or 0) - checkpoint
         tail = f"a restart loses {plural(lost, 'finished step')}" if lost > 0 else "no finished step is lost"
         return checkpoint, f"The last good checkpoint is that of step {checkpoint:,}, so {tail}."
 

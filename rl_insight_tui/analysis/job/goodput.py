@@ -224,7 +224,7 @@ def _rest(launch: Launch, own: _Steps, found: Ending) -> tuple[int | None, int |
     if not left or not len(own.steps):
         return left, None
     if found.state.is_bad and found.checkpoint is not None:
-        left += max(int(launch.steps[-1]) - found.checkpoint, 0)
+        left += max((progress.last_step(launch) or 0) - found.checkpoint, 0)
     elif found.state.is_bad and progress.never_saved(launch):
         left = progress.planned_steps(launch) or left
     every_ns = (own.parts_ns[TRAINING] + own.parts_ns.get(UNTIMED, 0)) / own.covers

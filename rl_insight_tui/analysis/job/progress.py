@@ -7,9 +7,12 @@ import numpy as np
 
 from rl_insight_tui.analysis.job import thresholds
 from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.settings import Meaning
 from rl_insight_tui.frameworks.signs import CHECKPOINT, Milestone, Passed
 from rl_insight_tui.store.job import LATE_STEPS, Launch, Trail
+
+_MAX_SAVES = 100_000
 
 
 def passed(launch: Launch, milestone: Milestone) -> list[tuple[Trail, Passed]]:
@@ -30,6 +33,10 @@ def counts_steps(launch: Launch, trail: Trail) -> bool:
     if not len(launch.steps):
         return trail.bar[0] == 0 and bool(passed(launch, Milestone.LOOP))
     done = int(launch.steps[-1]) + 1 - launch.framework.job.first_step
+    if (style := launch.framework.logs.console) and style.numbers:
+        # Its series goes on with the bar's counts, and wandb's copy of the bar may have stopped early.
+        done = int(launch.series.steps[-1])
+        return trail.bar[0] <= done + stride(launch) and trail.bar[1] >= done
     return abs(trail.bar[0] - done) <= max(stride(launch), LATE_STEPS) and trail.bar[1] >= done
 
 
@@ -43,12 +50,14 @@ def planned_steps(launch: Launch) -> int | None:
 def last_step(launch: Launch) -> int | None:
     """The last finished step. The bar may be ahead of the lines, which are logged less often or buffered."""
     if not len(launch.steps):
-        return launch.last_untimed
+        saved = [int(each.value or 0) for _, each in passed(launch, Milestone.SAVED) if not each.line]
+        return max([*saved, *([] if launch.last_untimed is None else [launch.last_untimed])], default=None)
     first = launch.framework.job.first_step
     counts = [
         trail.bar[0] - 1 + first for trail in launch.trails if trail.bar and counts_steps(launch, trail)
     ]
-    return max([int(launch.steps[-1]), *counts])
+    closing = launch.framework.logs.column(launch.series, Key.RUNTIME)  # It comes with the last step.
+    return max([int(launch.steps[-1]), *counts, *(launch.series.steps[-1:].tolist() if closing else ())])
 
 
 def steps_left(launch: Launch) -> int | None:
@@ -68,6 +77,8 @@ def checkpoints(launch: Launch) -> Ints | None:
     rules, series = launch.framework.logs, launch.series
     names = {name for name, kind in rules.occasional.items() if kind == CHECKPOINT}
     columns = [each for each in series.columns if rules.timer_name(each.name) in names]
+    if launch.framework.job.saves_untimed:
+        return _untimed_saves(launch)
     if not columns:
         # A fork may save without timing it.
         interval = launch.settings.count(Meaning.CHECKPOINT_INTERVAL)
@@ -75,6 +86,14 @@ def checkpoints(launch: Launch) -> Ints | None:
         return ints([]) if names and not is_due and any(map(rules.timer_name, series.names)) else None
     steps = concat(series.steps[each.rows[each.values > 0]] for each in columns)
     return np.unique(steps) - launch.framework.job.saves_after_logging
+
+
+def _untimed_saves(launch: Launch) -> Ints | None:
+    """A save follows its step, so the next step shows that it was completed."""
+    last, interval = last_step(launch) or 0, launch.settings.count(Meaning.CHECKPOINT_INTERVAL)
+    told = [e.value for _, e in passed(launch, Milestone.SAVED) if e.value and (e.value < last or not e.line)]
+    due = range(interval, last, interval)[-_MAX_SAVES:] if interval else ()
+    return np.unique(ints([*told, *due])) if told or due else None
 
 
 def never_saved(launch: Launch) -> bool:

@@ -106,7 +106,7 @@ def _usual_step(run: Run, log: Log) -> str:
     if run.options.phases:
         lead = f"These phases take {duration(step_ns)} of a usual {noun}"
     if not any(part.phase for part in parts):
-        return f"{lead}; the log has no known timer inside it."
+        return f"{lead}{_about_rollout(Rollout(log, usual_rows(log)))}; the log has no known timer inside it."
     step_ns = max(step_ns, 1)
     named = [p for p in parts[:_PHASES_NAMED] if p.time_ns / step_ns >= thresholds.NOTABLE_SHARE] or parts[:1]
     listed = ", ".join(f"{part.name} {percent(part.time_ns / step_ns)}" for part in named)

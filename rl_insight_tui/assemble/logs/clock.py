@@ -18,6 +18,7 @@ from rl_insight_tui.frameworks.series import ELAPSED
 from rl_insight_tui.frameworks.timers import UNTIMED, Timer, TimerLog
 
 _UNITS = {"milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
+_ALIGNED_ROWS = 9
 CLOCK_MISFIT = "clock_misfit"  # This is a kind of problem.
 
 
@@ -86,7 +87,10 @@ def _clock_of(launch: LaunchFiles) -> tuple[Ints, Floats, float]:
     elapsed = series.column(ELAPSED)
     # A single event time times nothing, as where wandb has only the closing row.
     if launch.clock_s and not (elapsed and np.isfinite(series.times_s).sum() < min(2, len(elapsed.rows))):
-        return series.steps, series.times_s, 0
+        by_bar_s = series.at(elapsed, series.steps) if elapsed else np.full(len(series.steps), np.nan)
+        ahead_s = (series.times_s - by_bar_s)[np.isfinite(series.times_s - by_bar_s)][-_ALIGNED_ROWS:]
+        by_bar_s += np.median(ahead_s) if len(ahead_s) else np.nan  # It times the steps that logged nothing.
+        return series.steps, np.where(np.isnan(series.times_s), by_bar_s, series.times_s), 0
     if elapsed:
         return series.steps, series.at(elapsed, series.steps), float((elapsed.values % 1 == 0).all())
     part = launch.main

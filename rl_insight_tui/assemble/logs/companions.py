@@ -14,9 +14,12 @@ from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.formats.logs import tables, tensorboard, wandb
+from rl_insight_tui.formats.logs.folders import CONSOLE_COPY, SUMMARY
 from rl_insight_tui.frameworks.classic import EPISODE_LENGTH
-from rl_insight_tui.frameworks.registry import UNKNOWN
-from rl_insight_tui.frameworks.series import ELAPSED, Column, LoggedRows, Series
+from rl_insight_tui.frameworks.log_rules import Key
+from rl_insight_tui.frameworks.places import PLACES, PROGRESS, Progress
+from rl_insight_tui.frameworks.registry import UNKNOWN, framework_named
+from rl_insight_tui.frameworks.series import ELAPSED, MAX_STEP, Column, LoggedRows, Series
 from rl_insight_tui.loader.capture import Attachments
 
 _File = tuple[Attachments, LoggedRows]
@@ -48,6 +51,56 @@ def with_monitors_joined(files: Sequence[_File]) -> list[_File]:
         name = own[0][0].source.path.absolute().parent.name
         found.append((own[0][0], msgspec.structs.replace(own[0][1], series=series, name=name)))
     return found
+
+
+def with_bars_joined(files: Sequence[_File]) -> list[_File]:
+    """A trainer prints its rows to stdout and its bar to stderr, and a scheduler may keep the two apart."""
+    found = list(files)
+    bars = {
+        job_name(held.source.path.absolute())[:2]: held
+        for held, rows in files
+        if PROGRESS in held.blocks and rows.series.names == [ELAPSED]
+    }
+    for at, (held, rows) in enumerate(files if bars else ()):
+        style = (framework := framework_named(rows.framework)).logs.console
+        other = bars.get(job_name(held.source.path.absolute())[:2])
+        if not (other and style and style.numbers and PLACES in held.blocks) or rows.series.column(ELAPSED):
+            continue
+        from rl_insight_tui.formats.logs.console.clocked import Stepped, by_its_bar  # Few runs need it.
+
+        places = np.full(
+            (len(rows.series.steps), 2), MAX_STEP
+        )  # The rows count as coming after all of the bar.
+        timed = by_its_bar(Stepped(rows.series, places, framework), other.read(PROGRESS, Progress)[0])
+        if framework.logs.pace_column(rows.series) and not timed.is_unnumbered:
+            found[at] = held, msgspec.structs.replace(rows, series=timed.series, is_unnumbered=False)
+    return found
+
+
+def with_summaries_joined(files: Sequence[_File]) -> list[_File]:
+    """wandb's summary stands in for a missing `.wandb`, where the console beside it has no clock."""
+    places = {held.source.path.absolute(): at for at, (held, _) in enumerate(files)}
+    found: list[_File | None] = list(files)
+    for path, at in ((path, at) for path, at in places.items() if path.name == SUMMARY):
+        other = places.get(path.with_name(CONSOLE_COPY))
+        if other is None or not files[other][1].series.columns:
+            continue
+        (held, rows), summary, found[at] = files[other], files[at][1].series, None
+        series, rules, whole = rows.series, framework_named(rows.framework).logs, summary.column(ELAPSED)
+        # wandb stops updating a bar that has scrolled away.
+        timed = series.steps[own.rows[-1]] if (own := series.column(ELAPSED)) else 0
+        if not (whole and rules.outside_step and 2 * timed < summary.steps[0]) or rules.column(
+            series, Key.RUNTIME
+        ):
+            continue
+        if rows.is_unnumbered:
+            found[at], found[other] = files[at], (held, msgspec.structs.replace(rows, series=Series()))
+            continue
+        elapsed = Column.of(ELAPSED, ints([len(series.steps)]), whole.values)
+        columns = [*(each for each in series.columns if each is not own), elapsed]
+        series = Series.of(np.append(series.steps, summary.steps), np.append(series.times_s, np.nan), columns)
+        found[other] = held, msgspec.structs.replace(rows, series=series)
+    return list(filter(None, found))
 
 
 def _values(series: Series, name: str) -> np.ndarray:

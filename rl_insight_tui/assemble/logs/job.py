@@ -1,6 +1,7 @@
 """A launch as its job holds it: its steps, its settings, and the trail that it left in each file."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -42,22 +43,20 @@ def _settings(launch: LaunchFiles) -> Settings:
         problems.append(Problem(launch.main.held.source.shown_path, "bad_config", 1, message, Severity.NOTE))
     for each in stated:
         values |= each.values
-    # A launch that logged no timer is known by its settings.
-    keys = launch.framework.settings or max(
-        (each.settings for each in FRAMEWORKS), key=lambda own: sum(plain_key(key) in values for key in own)
-    )
-    own = {key: values[plain_key(key)] for key in keys if plain_key(key) in values}
-    for key, (other, wanted) in launch.framework.settings_need.items():
-        if own.get(other, wanted) != wanted:
-            own.pop(key, None)
+    framework = launch.framework
+    if not framework.settings and values:  # A launch that logged no timer is known by its settings.
+        framework = max(FRAMEWORKS, key=lambda own: sum(plain_key(key) in values for key in own.settings))
     host_gpus = next(filter(None, (each.host_gpus for each in stated)), None)
-    return Settings(own, keys, host_gpus, tuple(problems))
+    return replace(framework.settings_in(values), host_gpus=host_gpus, problems=tuple(problems))
 
 
 def has_steps(launch: LaunchFiles) -> bool:
     """Whether it logged any step whose length is known."""
     steps, times_s, _ = launch.pace
-    is_timed = launch.timer_keys or has_times(launch.framework.logs, launch.merged[0])
+    rules = launch.framework.logs
+    # An evaluation's length says nothing of a step's, and nor does a total whose steps are unknown.
+    has_timers = any(not (launch.is_strided and rules.validation_key.match(key)) for key in launch.timer_keys)
+    is_timed = has_timers or (has_times(rules, launch.merged[0]) and not launch.main.rows.is_unnumbered)
     return bool(len(steps) and (is_timed or np.ptp(times_s) > 0))
 
 

@@ -18,7 +18,7 @@ from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.logs import tensorboard, wandb
-from rl_insight_tui.formats.logs.folders import CONSOLE_COPY
+from rl_insight_tui.formats.logs.folders import CONSOLE_COPY, SUMMARY
 from rl_insight_tui.frameworks.registry import framework_named, framework_of_keys
 from rl_insight_tui.frameworks.series import LoggedRows, Series
 from rl_insight_tui.loader.capture import Attachments
@@ -84,6 +84,7 @@ def _restarts(steps: Ints, times: Floats | None) -> Ints:
 def _by_place(parts: Sequence[Part]) -> list[list[LaunchFiles]]:
     """The parts of each place. wandb's copy of the console is one with the `.wandb` beside it."""
     originals = {p.path.parent: p for p in parts if p.rows.format == wandb.NAME and not p.rows.is_excerpt}
+    originals |= {part.path.parent.parent: part for part in parts if part.path.name == SUMMARY}
     folders = {part.path.parent for part in parts if part.rows.format == tensorboard.NAME}
     copies: defaultdict[Part, list[Part]] = defaultdict(list)
     places: defaultdict[Hashable, list[Part]] = defaultdict(list)

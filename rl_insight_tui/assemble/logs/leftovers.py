@@ -36,7 +36,7 @@ _HOST_LEVELS = 3  # A host's dumps lie at most this many folders below that of a
 
 
 def tells_of_a_job(launch: LaunchFiles) -> bool:
-    return any(part.held.blocks.keys() - _SAY_NOTHING for part in launch.parts)
+    return launch.is_strided or any(part.held.blocks.keys() - _SAY_NOTHING for part in launch.parts)
 
 
 def is_stray(launch: LaunchFiles) -> bool:

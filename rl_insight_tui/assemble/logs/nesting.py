@@ -7,7 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rl_insight_tui.assemble.logs.clock import Clock, Clocks, checked, unit_of, with_time_between
-from rl_insight_tui.assemble.logs.strides import CLOCK, GENERATION, UPDATE, Rows, strided, validation_s
+from rl_insight_tui.assemble.logs.strides import (
+    CLOCK,
+    GENERATION,
+    UPDATE,
+    Rows,
+    strided,
+    validation_s,
+    with_pauses,
+)
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.stats import Floats, median
@@ -26,7 +34,12 @@ STEP = "step"  # as a phase in the user's map, it marks the timer of the whole s
 
 
 def timer_log(
-    framework: Framework, series: Series, own_phases: Mapping[str, str], clocks: Clocks, problems: ProblemLog
+    framework: Framework,
+    series: Series,
+    own_phases: Mapping[str, str],
+    clocks: Clocks,
+    problems: ProblemLog,
+    saves_every: int | None = None,
 ) -> TimerLog | None:
     """Returns the timers of a series with one row for each step, or None if no step's length is known."""
     rules, columns = _timer_columns(framework.logs, series, own_phases, problems)
@@ -39,6 +52,8 @@ def timer_log(
         if not (timed := strided(rules, series, columns, step_name, clocks)):
             return None
         rows, covers, steps = timed.rows, timed.covers, series.steps[timed.rows]
+        if framework.job.saves_untimed:
+            timed = with_pauses(timed, steps, saves_every, step_name or CLOCK, clocks.error_s)
         clock = Clock(timed.times_s[CLOCK] * 1e9, clocks.error_s * 1e9 / median(covers))
         rules, found = _strided_timers(rules, series, columns, timed, step_name, clocks.error_s, notes)
     else:

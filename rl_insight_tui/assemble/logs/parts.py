@@ -11,14 +11,14 @@ import numpy as np
 
 from rl_insight_tui.assemble.logs.merge import merged
 from rl_insight_tui.assemble.logs.trails import FILE_END, FILE_START, Border
-from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.logs import tables, tensorboard, trainer_state, wandb
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.registry import framework_named, framework_of_keys
-from rl_insight_tui.frameworks.series import Column, LoggedRows, Series
+from rl_insight_tui.frameworks.series import ELAPSED, Column, LoggedRows, Series
 from rl_insight_tui.loader.capture import Attachments
 
 _SUFFIXES = regex(r"(?:\.(?:log|out|txt|jsonl?|csv|gz|zst|wandb))+$")
@@ -110,6 +110,18 @@ def pace_column(series: Series, framework: Framework, timer_keys: frozenset[str]
     return of_a_step[0] if of_a_step else max(timers, key=lambda column: np.nanmax([0, *column.values[:9]]))
 
 
+def _beyond(worse: Series, best: Series) -> Series:
+    """What the best form lacks. Lines that were numbered by inference may put a value a row off."""
+
+    def cut(column: Column) -> Column:
+        own = best.column(column.name) if column.name != ELAPSED else None
+        keep = worse.steps[column.rows] > (best.steps.max() if own else -1)
+        return Column.of(column.name, column.rows[keep], column.values[keep])
+
+    found = Series.of(worse.steps, worse.times_s, map(cut, worse.columns))
+    return found.where(np.isin(np.arange(len(found.steps)), concat(ints(c.rows) for c in found.columns)))
+
+
 @dataclass(frozen=True, eq=False)
 class LaunchFiles:
     """The parts that one launch wrote, the earlier first."""
@@ -155,7 +167,13 @@ class LaunchFiles:
     def merged(self) -> tuple[Series, Ints]:
         """Returns its series, with one row for each step, and the steps that it logged twice."""
         parts = [part for part in self.parts if not part.is_fallback] or [self.main]
-        return merged([p.rows.series for p in parts], [p.trust for p in parts], self.framework.logs)
+        found = [part.rows.series for part in parts]
+        if (style := self.framework.logs.console) and style.numbers and len(parts) > 1:
+            found = [
+                _beyond(p.rows.series, self.main.rows.series) if p.trust < self.main.trust else p.rows.series
+                for p in parts
+            ]
+        return merged(found, [part.trust for part in parts], self.framework.logs)
 
     @cached_property
     def pace(self) -> Pace:

@@ -14,7 +14,12 @@ import numpy as np
 
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.logs.clock import clocks_of
-from rl_insight_tui.assemble.logs.companions import with_companions, with_monitors_joined
+from rl_insight_tui.assemble.logs.companions import (
+    with_bars_joined,
+    with_companions,
+    with_monitors_joined,
+    with_summaries_joined,
+)
 from rl_insight_tui.assemble.logs.engine_steps import with_engine_columns
 from rl_insight_tui.assemble.logs.job import has_steps, launch_of
 from rl_insight_tui.assemble.logs.launches import launches_of
@@ -30,6 +35,7 @@ from rl_insight_tui.frameworks.log_rules import Key, LogRules
 from rl_insight_tui.frameworks.registry import framework_named
 from rl_insight_tui.frameworks.rllib.settings import TRIAL_FILES
 from rl_insight_tui.frameworks.series import GPU_SAMPLES, ROWS, SERIES, Column, LoggedRows, Series
+from rl_insight_tui.frameworks.settings import Meaning
 from rl_insight_tui.frameworks.timers import ATTACHMENT as TIMERS, RESPONSE_LENGTH, TimerLog
 from rl_insight_tui.loader.capture import Attachments
 from rl_insight_tui.loader.discovery.walk import Source, natural_order
@@ -121,7 +127,8 @@ class LoggedRun:
         try:
             series = self._series(own)
             timers = self.timers or timer_log(
-                self.launches[-1].framework, series, dict(self.own_phases), clocks_of(self.launches), own
+                *(self.launches[-1].framework, series, dict(self.own_phases), clocks_of(self.launches), own),
+                self.job.settings.count(Meaning.CHECKPOINT_INTERVAL),
             )
             if not timers:
                 raise InputError("no_steps", why_no_times(series))
@@ -201,7 +208,7 @@ def logged_runs(
         else:
             files += [(held, rows) for rows in held.read(ROWS, LoggedRows)]
     launches, leftovers = [], []
-    for launch in launches_of(with_monitors_joined(files), problems):
+    for launch in launches_of(with_summaries_joined(with_bars_joined(with_monitors_joined(files))), problems):
         if has_steps(launch):
             launches.append(launch)
         elif tells_of_a_job(launch):

@@ -11,10 +11,10 @@ import numpy as np
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.logs.clock import Clocks
 from rl_insight_tui.base.intervals import Ints, concat, ints
-from rl_insight_tui.base.stats import Floats, mad, median
+from rl_insight_tui.base.stats import Floats, mad, median, rolling_median
 from rl_insight_tui.base.text import duration, plural
-from rl_insight_tui.frameworks.log_rules import Key, LogRules
-from rl_insight_tui.frameworks.series import Column, Series
+from rl_insight_tui.frameworks.log_rules import PAUSE, SAVING, Key, LogRules
+from rl_insight_tui.frameworks.series import ELAPSED, Column, Series
 from rl_insight_tui.frameworks.timers import MAX_TIME_NS
 
 CLOCK = "(wall clock)"
@@ -54,7 +54,10 @@ def strided(
     pace = columns[step_name] if step_name else rules.pace_column(series) or series.fullest_column
     if not pace:
         return None
-    steps = series.steps[pace.rows]
+    rows, by_bar = ints(pace.rows), series.column(ELAPSED) if rules.outside_step else None
+    if by_bar and columns.keys() <= rules.occasional.keys():
+        rows = np.union1d(rows, by_bar.rows)  # The bar also counts the steps that logged nothing.
+    steps = series.steps[rows]
     took_s, covers = clocks.spans(steps)
     times_s = {}
     for name, column in columns.items():
@@ -69,10 +72,14 @@ def strided(
     is_usable = (took_s >= 0 if clocks.error_s or rules.counts_env_steps else took_s > 0) & (
         took_s <= MAX_TIME_NS / 1e9
     )
-    found = Rows(ints(pace.rows), covers, times_s | {CLOCK: np.where(is_usable, took_s / covers, np.nan)})
+    found = Rows(rows, covers, times_s | {CLOCK: np.where(is_usable, took_s / covers, np.nan)})
     found = found if step_name else found.where(is_usable)
     if not len(found.rows) or not (step_name or found.times_s[CLOCK].any()):
         return _whole_run(rules, series)
+    # A summary is one row, and of wandb's copy of a bar only some counts remain.
+    is_summary = len(series.steps) == 1 and rules.column(series, Key.RUNTIME)
+    if not step_name and (is_summary or (by_bar and 2 * len(found.rows) < len(rows))):
+        return _whole_run(rules, series) or found
     found = _by_period(rules, series, found, step_name or CLOCK)
     is_irregular = rules.counts_env_steps or (
         median(found.covers) >= thresholds.IRREGULAR_STEPS and mad(found.covers) > 0
@@ -86,14 +93,17 @@ def strided(
 
 def _whole_run(rules: LogRules, series: Series) -> Rows | None:
     """A run that logged only how long it took in all is one row."""
-    total = rules.column(series, Key.RUNTIME)
-    if not total or not (steps := series.steps[total.rows[-1:]])[0] or not total.values[-1] > 0:
+    total = rules.column(series, Key.RUNTIME) or (series.column(ELAPSED) if rules.outside_step else None)
+    if not total or not total.values[-1] > 0:
+        return None
+    last = ints([len(series.steps) - 1] if total.name != ELAPSED else total.rows[-1:])
+    if not (steps := series.steps[last])[0]:
         return None
     note = (
-        f"Only the whole run was timed ({total.name}), so this is its mean step, with evaluation and saving "
+        "Only the whole run was timed, so this is its mean step, with evaluation and saving "
         "in it. It is too short if the run was resumed. TensorBoard or wandb has each step."
     )
-    return Rows(ints(total.rows[-1:]), steps.astype(np.float64), {CLOCK: total.values[-1:] / steps}, (note,))
+    return Rows(last, steps.astype(np.float64), {CLOCK: total.values[-1:] / steps}, (note,))
 
 
 def _in_windows(found: Rows, error_s: float, is_irregular: bool) -> Rows:
@@ -126,13 +136,16 @@ def _until_ticks(found: Rows) -> Ints:
 def _period(rules: LogRules, series: Series, found: Rows, times_s: Floats) -> int:
     """After how many rows the pattern of generating repeats. Only a step that generates logs a reward."""
     steps, reward = series.steps[found.rows], rules.column(series, Key.REWARD)
+    pace = rules.pace_column(series)
+    if not pace or not np.isin(found.rows[found.rows <= pace.rows[-1]], pace.rows).all():
+        return 1  # The bar's counts lie between the logged rows.
     if reward and len(gaps := np.diff(np.flatnonzero(np.isin(found.rows, reward.rows)))) and gaps.max() > 1:
         period = int(median(gaps.astype(np.float64)))
         if period > 1 and np.mean(gaps == period) >= thresholds.PERIODIC_SHARE:
             return period
     # Where every row holds a generation, some may hold one more, and then they also count more tokens.
     so_far = rules.column(series, Key.TOKENS_SO_FAR)
-    tokens = np.diff(series.at(so_far, steps)) if so_far else np.zeros(0)
+    tokens = np.diff(series.at(so_far, steps[found.rows <= pace.rows[-1]])) if so_far else np.zeros(0)
     for period in range(2, min(thresholds.MAX_PERIOD, len(tokens) // thresholds.LEAST_PERIODS) + 1):
         if _repeats(tokens, period) and _repeats(times_s, period):
             return period
@@ -154,22 +167,70 @@ def _by_period(rules: LogRules, series: Series, found: Rows, whole: str) -> Rows
         return found
     count, stride = len(found.rows) // period * period, round(median(found.covers))
     kept = found.where(np.arange(len(found.rows)) < count)
-    folded, table = kept.joined(np.arange(count) // period), times_s[:count].reshape(-1, period)
+    folded = kept.joined(np.arange(count) // period)
     note = f"Generating repeats every {period * stride} steps, so each row is the mean step of such a period."
     reward = rules.column(series, Key.REWARD)
     generates = np.isin(kept.rows, reward.rows if reward else []).reshape(-1, period)
-    if (generates.sum(axis=1) == 1).all():
-        long_s, short_s = table[generates], table[~generates].reshape(len(table), -1).mean(axis=1)
+    logs = generates.any(axis=1)  # The last periods may be known only from the bar.
+    if logs.any() and (generates[logs].sum(axis=1) == 1).all():
+        generates[~logs] = generates[logs][-1]
+
+        def extra_s(times_s: Floats) -> Floats:
+            """What the mean step of each period takes beyond those that do not generate."""
+            table = np.nan_to_num(times_s[:count]).reshape(-1, period)
+            return np.asarray(
+                table.mean(axis=1) - table[~generates].reshape(len(table), -1).mean(axis=1)
+            ).clip(0)
+
         folded = replace(folded, rows=kept.rows[generates.ravel()])
-        took, others = (duration(median(each) * 1e9) for each in (long_s, short_s))
+        took, others = (
+            duration(median(times_s[:count][own.ravel()]) * 1e9) for own in (generates, ~generates)
+        )
         which = "step" if stride == 1 else "row"
         note += f" The {which} that generates takes {took}, and the others {others}."
-        if folded.times_s.keys() <= {CLOCK, whole, *rules.occasional}:
-            update_s = np.minimum(short_s, folded.times_s[whole])
-            folded.times_s.update({GENERATION: folded.times_s[whole] - update_s, UPDATE: update_s})
+        inner = folded.times_s.keys() - {CLOCK, whole, *rules.occasional}
+        whole_s = extra_s(times_s)
+        untimed_s = (whole_s - sum(extra_s(found.times_s[name]) for name in inner)).clip(0)
+        if 2 * untimed_s.sum() > whole_s.sum():  # A fork may time the parts of a step, but not generation.
+            folded.times_s[GENERATION] = untimed_s
+        if not inner:
+            folded.times_s[UPDATE] = folded.times_s[whole] - untimed_s
     if left := round(found.covers[count:].sum()):
         note += f" That leaves out {plural(left, 'step')} at the end."
     return replace(folded, notes=(*folded.notes, note))
+
+
+def with_pauses(found: Rows, steps: Ints, interval: int | None, whole: str, error_s: float) -> Rows:
+    """Sets apart the time of saves that no timer covers, which the clock has in the row after each.
+
+    Where the settings give no `interval`, it is the period at which every such row is slow.
+    """
+    clock_s, begins = found.times_s[CLOCK], steps - found.covers
+    # A step's own timer varies with its work, so only what lies outside that timer is judged.
+    own_s = clock_s - (0 if whole == CLOCK else found.times_s[whole])
+    if (is_known := ~np.isnan(own_s)).sum() < thresholds.LEAST_ROWS_FOR_PAUSES:
+        return found
+    over_s = np.zeros(len(steps))
+    over_s[is_known] = own_s[is_known] - rolling_median(own_s[is_known], thresholds.LEAST_ROWS_FOR_PAUSES)
+    rough_s = max(np.median(np.abs(np.diff(own_s[is_known]))), 0.02 * median(clock_s), 0)
+    stands_out = over_s > np.maximum(
+        thresholds.PAUSE_DEVIATIONS * rough_s, max(2 * error_s, 1) / found.covers
+    )
+    candidates = [interval] if interval else np.unique(ints(begins[stands_out][:3])).tolist()
+    for each in (each for each in candidates if each >= 3 * median(found.covers)):
+        follows = is_known & ((steps - 1) // each > (begins - 1).clip(0) // each)
+        if interval:
+            is_it = follows.any() and 2 * stands_out[follows].sum() >= follows.sum()
+        else:
+            is_it = each % 5 == 0 and each >= 10 and follows.sum() >= 2 and stands_out[follows].all()
+        if is_it:
+            paused_s = np.where(follows, over_s.clip(0), 0)
+            times_s = found.times_s | {CLOCK: clock_s - paused_s, SAVING if interval else PAUSE: paused_s}
+            took = duration(median((paused_s * found.covers)[follows]) * 1e9)
+            note = f"After every {each:,} steps, the clock shows about {took} more than around them"
+            note += ", which is taken for the checkpoint that is due." if interval else "."
+            return replace(found, times_s=times_s, notes=(*found.notes, note))
+    return found
 
 
 def validation_s(rules: LogRules, series: Series, found: Rows, error_s: float) -> Floats:

@@ -9,14 +9,15 @@ from rl_insight_tui.analysis.series import thresholds
 from rl_insight_tui.analysis.series.costs import own_steps_ns
 from rl_insight_tui.analysis.series.metrics import amount
 from rl_insight_tui.base.intervals import Ints, ints
-from rl_insight_tui.base.stats import SIGMA, Floats, mad, median, rolling_median
-from rl_insight_tui.base.text import duration
+from rl_insight_tui.base.stats import SIGMA, Floats, mad, mean, median, rolling_median
+from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings.model import Course
 from rl_insight_tui.findings.steps.loss import Loss
-from rl_insight_tui.frameworks.log_rules import Key
+from rl_insight_tui.frameworks.log_rules import Key, LogRules
+from rl_insight_tui.frameworks.series import MAX_VALUE, Series
 from rl_insight_tui.store.log import Log
 
-COLLAPSE = "collapse"
+COLLAPSE, NO_SIGNAL = "collapse", "no_signal"
 
 
 class _Fall(NamedTuple):
@@ -77,25 +78,98 @@ def _collapse(lengths: Floats, rewards: Floats, rows: Ints) -> _Fall | None:
     return fall if moved <= -thresholds.COLLAPSE_DEVIATIONS and _run_away(lengths, fall) else None
 
 
-def _in_steps(log: Log, key: Key, steps: Ints) -> Floats:
-    column = log.framework.logs.column(log.series, key)
-    return log.series.at(column, steps) if column else np.full(len(steps), np.nan)
+def _in_steps(rules: LogRules, series: Series, key: Key) -> Floats:
+    column = rules.column(series, key)
+    values = series.at(column, series.steps) if column else np.full(len(series.steps), np.nan)
+    return np.where(np.abs(values) < MAX_VALUE, values, np.nan)
 
 
 def losses(log: Log) -> Iterator[Loss]:
+    rules, series, nothing_ns = log.framework.logs, log.series, np.zeros(len(log.steps))
     lengths, rewards, rows = log.logged(Key.LENGTH_MEAN), log.logged(Key.REWARD), ints(log.kept)
-    steps, times_ns = log.steps, own_steps_ns(log)
+    steps, times_ns, noun = log.steps, own_steps_ns(log), log.timers.whole.name
     if is_whole_run := len(rows) == len(steps) == 1:  # Only its total was timed, but each step was logged.
-        steps = np.unique(log.series.steps)
-        lengths, rewards = (_in_steps(log, key, steps) for key in (Key.LENGTH_MEAN, Key.REWARD))
+        steps = series.steps
+        lengths, rewards = (_in_steps(rules, series, key) for key in (Key.LENGTH_MEAN, Key.REWARD))
         rows, times_ns = np.arange(len(steps)), np.full(len(steps), times_ns[0])
+    kept, shown = ints(log.kept), series.where(np.isin(series.steps, steps[rows]))
+    found = _diverged(rules, shown, noun) or _collapsed(steps, lengths, rewards, times_ns, rows, noun)
+    if found:
+        message, step = found
+        advice = (
+            f"Read some responses from after {noun} {step}, and go back to a checkpoint from well before it."
+        )
+        since = kept if is_whole_run else kept[log.steps[kept] >= step]
+        yield Loss(COLLAPSE, nothing_ns, None, message, advice, course=Course.SHIFT, shown_in=since)
+    elif message := _without_signal(rules, shown):
+        advice = (
+            "Check the reward functions on some responses, and whether the prompts are too hard or too easy."
+        )
+        yield Loss(NO_SIGNAL, nothing_ns, None, message, advice, shown_in=kept)
+
+
+def recorded(rules: LogRules, series: Series, noun: str) -> str:
+    """What rows that have no times say of the policy, as a clause. It is empty if they say nothing."""
+    lengths, rewards, at_cap = (
+        _in_steps(rules, series, k) for k in (Key.LENGTH_MEAN, Key.REWARD, Key.AT_CAP)
+    )
+    rows = np.arange(len(lengths))
+    found = _diverged(rules, series, noun) or _collapsed(
+        series.steps, lengths, rewards, np.zeros(len(rows)), rows, noun
+    )
+    if told := found[0] if found else _without_signal(rules, series):
+        return told
+    facts = []
+    for name, values, unit in (("the reward", rewards, ""), ("responses", lengths, " tokens")):
+        if count := len(known := values[~np.isnan(values)]) // 4:
+            facts.append(
+                f"{name} went from {amount(mean(known[:count]))} to {amount(mean(known[-count:]))}{unit}"
+            )
+    text = f"from its first quarter to its last, {' and '.join(facts)}" if facts else ""
+    if text and mean(at_cap) >= thresholds.MANY_AT_CAP:
+        text += f"; {percent(mean(at_cap))} of responses run to the length cap"
+    return text
+
+
+def _diverged(rules: LogRules, series: Series, noun: str) -> tuple[str, int] | None:
+    """A gradient that was a number and then never again. Half precision overflows now and then by design."""
+    column = rules.column(series, Key.GRADIENT)
+    if not column or not len(numbers := np.flatnonzero(np.isfinite(column.values))):
+        return None
+    if len(column.rows) - numbers[-1] <= thresholds.LEAST_ROWS_WITHOUT_GRADIENT:
+        return None
+    # An overflow is certain only where there were numbers in nearly all rows before.
+    if len(numbers) < thresholds.NO_SIGNAL_SHARE * (numbers[-1] + 1):
+        return None
+    step = int(series.steps[column.rows[numbers[-1] + 1]])
+    return f"training diverged near {noun} {step}: the gradient's norm has been NaN or infinite since", step
+
+
+def _without_signal(rules: LogRules, series: Series) -> str:
+    """Responses that all earn the same have no advantage over each other."""
+    spread = rules.column(series, Key.REWARD_SPREAD)
+    if not spread or len(spread.values) < thresholds.LEAST_ROWS_WITHOUT_GRADIENT:
+        return ""
+    if (share := float(np.mean(spread.values == 0))) < thresholds.NO_SIGNAL_SHARE:
+        return ""
+    reward = median(_in_steps(rules, series, Key.REWARD))
+    usually = "" if np.isnan(reward) else f" (usually {amount(reward)})"
+    return (
+        f"in {percent(share)} of the logged steps, all responses to a prompt got the same reward{usually}, "
+        "so the reward taught nothing there"
+    )
+
+
+def _collapsed(
+    steps: Ints, lengths: Floats, rewards: Floats, times_ns: Floats, rows: Ints, noun: str
+) -> tuple[str, int] | None:
     # Where no length is logged the policy writes no responses, and such a reward rises and falls by nature.
     if np.isnan(lengths).all() or not (fall := _collapse(lengths, rewards, rows)):
-        return
+        return None
     (tokens, now), (high, low), (before_ns, after_ns) = (
         (median(each[fall.before]), median(each[fall.late])) for each in (lengths, rewards, times_ns)
     )
-    facts, noun, step = [], log.timers.whole.name, steps[fall.since[0]]
+    facts, step = [], int(steps[fall.since[0]])
     if is_shorter := now < tokens / thresholds.SHIFT_FACTOR:
         facts.append(f"responses fell from {tokens:,.0f} tokens to {now:,.0f}")
     if _change(rewards, fall) <= -thresholds.COLLAPSE_DEVIATIONS:
@@ -106,6 +180,4 @@ def losses(log: Log) -> Iterator[Loss]:
     is_slower = is_longer and after_ns > before_ns * thresholds.SHIFT_FACTOR
     if is_slower or (is_shorter and after_ns < before_ns / thresholds.SHIFT_FACTOR):
         message += f", which is why a {noun} went from {duration(before_ns)} to {duration(after_ns)}"
-    advice = f"Read some responses from after {noun} {step}, and go back to a checkpoint from well before it."
-    nothing_ns, since = np.zeros(len(log.steps)), rows[:1] if is_whole_run else fall.since
-    yield Loss(COLLAPSE, nothing_ns, None, message, advice, course=Course.SHIFT, shown_in=since)
+    return message, step

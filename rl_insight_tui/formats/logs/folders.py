@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from rl_insight_tui.base.memo import regex
 from rl_insight_tui.formats.logs import tune
+from rl_insight_tui.frameworks.registry import FRAMEWORKS
 
 CONSOLE_COPY = "output.log"  # wandb's, in `files/`
+SUMMARY, _SUMMARY_BYTES = "wandb-summary.json", 1_000_000
 _RUN_FOLDER = regex(r"(?:offline-)?run-\d{8}_\d{6}-.+")
 _BESIDE_RUNS = regex(r"latest-run|debug(?:-[\w.-]+)?\.log|settings|wandb-resume\.json|sweep-\w+")
 _IN_RUN = regex(r"logs|tmp|.*\.wandb\.\w+")
@@ -39,13 +42,26 @@ def without_clutter(folder: Path, entries: Sequence[os.DirEntry[str]]) -> list[o
     if any(_RUN_FOLDER.fullmatch(entry.name) for entry in entries):
         return [entry for entry in entries if not _BESIDE_RUNS.fullmatch(entry.name)]
     if wandb_beside(folder / CONSOLE_COPY) or (folder.name == "files" and _lacks_only_history(folder.parent)):
-        return [entry for entry in entries if not _IN_FILES.fullmatch(entry.name) and not _is_blank(entry)]
+        return [e for e in entries if _stands_in(e) or not (_IN_FILES.fullmatch(e.name) or _is_blank(e))]
     return list(entries)
 
 
+def _stands_in(entry: os.DirEntry[str]) -> bool:
+    """The summary is the last row of history. Beside a console, only a framework's own step is trusted."""
+    path = Path(entry.path)
+    if entry.name != SUMMARY or not entry.is_file() or wandb_beside(path):
+        return False
+    with suppress(OSError), path.open("rb") as file:
+        text = file.read(_SUMMARY_BYTES).decode("utf-8", "replace")
+        keys = (key for each in FRAMEWORKS for key in each.logs.step_keys)
+        is_alone = not path.with_name(CONSOLE_COPY).is_file()
+        return is_alone or ('"_runtime"' in text and any(f'"{key}"' in text for key in keys))
+    return False
+
+
 def _lacks_only_history(folder: Path) -> bool:
-    """Whether this is a run's folder with its console. A copy often leaves the large `.wandb` out."""
-    return bool(_RUN_FOLDER.fullmatch(folder.name)) and (folder / "files" / CONSOLE_COPY).is_file()
+    """Whether this is a run's folder. A copy often leaves the large `.wandb` out."""
+    return bool(_RUN_FOLDER.fullmatch(folder.name)) and (folder / "files").is_dir()
 
 
 def _names(folder: Path) -> Iterator[str]:

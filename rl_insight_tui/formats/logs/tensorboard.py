@@ -1,9 +1,11 @@
 """TensorBoard's event files: records with checksums, of which we keep the scalars."""
 
+import json
 import math
 import re
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import google_crc32c
@@ -13,8 +15,21 @@ from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.formats.logs.growing import copy_problems, fed
 from rl_insight_tui.formats.logs.protobuf import DAMAGE, fields, varint
+from rl_insight_tui.formats.logs.settings import listed
 from rl_insight_tui.formats.model import Attachment, Format, Reading
-from rl_insight_tui.frameworks.series import MAX_STEP, ROWS, LoggedRows, Row, SeriesBuilder
+from rl_insight_tui.frameworks.framework import Framework
+from rl_insight_tui.frameworks.registry import FRAMEWORKS
+from rl_insight_tui.frameworks.series import (
+    ELAPSED,
+    MAX_STEP,
+    ROWS,
+    Column,
+    LoggedRows,
+    Row,
+    Series,
+    SeriesBuilder,
+)
+from rl_insight_tui.frameworks.settings import SETTINGS, Meaning, Stated
 
 NAME = "tensorboard"
 MAX_RECORD_BYTES = 256_000_000
@@ -27,6 +42,7 @@ _USUAL = regex(rb"\x09(.{8})(?:\x10([\x80-\xff]{0,9}[\0-\x7f]))?(\x2a.{1,400}\x1
 _DOUBLE, _FLOAT = struct.Struct("<d").unpack, struct.Struct("<f").unpack
 # By a tensor's dtype: the field that may hold its value, and how its content is packed.
 _TENSORS = {1: (5, "<f"), 2: (6, "<d"), 3: (7, "<i"), 9: (10, "<q")}
+_CONFIG_TAGS = {each.logs.config_tag.encode(): each for each in FRAMEWORKS if each.logs.config_tag}
 
 
 def checksum(data: bytes) -> bytes:
@@ -64,6 +80,7 @@ class EventReader:
         self._is_lost = False  # in damage, until a header holds again
         self._step, self._time, self._row = 0, b"", dict[str, float]()
         self._packed_step: bytes | None = None
+        self._config: tuple[Framework, float, Stated] | None = None  # It has the time at which it was logged.
 
     def feed(self, data: bytes) -> None:
         self._rest += data
@@ -123,6 +140,22 @@ class EventReader:
             raise ValueError
         for tag, value in scalars:
             self._add(event.get(1, b""), event.get(2), tag, value)
+        if not scalars and 1 in event and 5 in event and not self._config:
+            parts = dict(fields(dict(fields(event[5])).get(1, b"")))
+            if framework := _CONFIG_TAGS.get(parts.get(1, b"")):
+                with suppress(ValueError, AttributeError, RecursionError):
+                    values = listed(json.loads(dict(fields(parts.get(8, b""))).get(8, b"")).items())
+                    self._config = framework, _DOUBLE(event[1])[0], Stated(values)
+
+    def _with_first_row_timed(self, series: Series) -> Series:
+        """The config is logged as training begins. A launch that resumes has an unknown first step."""
+        assert self._config
+        framework, began_s, stated = self._config
+        stride = framework.settings_in(stated.values).count(Meaning.LOG_INTERVAL)
+        if not (pace := framework.logs.pace_column(series)) or series.steps[pace.rows[0]] > (stride or 0):
+            return series
+        first = Column.of(ELAPSED, pace.rows[:1], series.times_s[pace.rows[:1]] - began_s)
+        return Series.of(series.steps, series.times_s, [*series.columns, first])
 
     def _add(self, time: bytes, packed_step: bytes | None, tag: str, value: float) -> None:
         """A row is the scalars of one step that follow each other."""
@@ -146,6 +179,9 @@ class EventReader:
             message = "it ends inside a record, as while a run goes on or after it was killed"
             problems.add("open_record", message, Severity.NOTE)
         series = self._rows.series([self._open_row()] if self._row else [])
+        if self._config:
+            series = self._with_first_row_timed(series)
+            yield Attachment(SETTINGS, self._config[2])
         yield Attachment(ROWS, LoggedRows(NAME, series, purge_step=min(self._purge_step, default=None)))
 
 

@@ -8,13 +8,18 @@ from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.formats.io.text import lines
+from rl_insight_tui.formats.logs.settings import listed
 from rl_insight_tui.formats.model import Attachment, Format, Reading
 from rl_insight_tui.frameworks.series import MAX_STEP, ROWS, LoggedRows, SeriesBuilder
-from rl_insight_tui.frameworks.trl import TRL, logged_key
+from rl_insight_tui.frameworks.settings import SETTINGS, Stated
+from rl_insight_tui.frameworks.signs import MILESTONES, Milestone, Passed
+from rl_insight_tui.frameworks.trl import CHECKPOINT_FOLDER, TRL, logged_key
 
 NAME = "trainer-state"
 _HISTORY = regex(r'"log_history"\s*:\s*\[')
 _BETWEEN = regex(r"[\s,]*")
+# Its other intervals have a value whether or not they are in force.
+_STATED = regex(r'"(global_step|max_steps|num_train_epochs)"\s*:\s*([0-9]{1,15})\s*[,}]')
 
 
 def _matches(path: Path, head: bytes) -> bool:
@@ -39,6 +44,14 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
         else:
             rows.add(step, math.nan, {logged_key(k): v for k, v in entry.items() if isinstance(v, float)})
     yield Attachment(ROWS, LoggedRows(NAME, rows.series(), TRL.name))
+    stated = dict(_STATED.findall(text[: start.start()] + text[at:]))
+    yield Attachment(SETTINGS, Stated(listed(stated.items())))
+    # Only a checkpoint's state says that it was saved, and the trainer writes it after the weights.
+    steps = {Milestone.PLANNED: stated.get("max_steps")}
+    steps[Milestone.SAVED] = (
+        stated.get("global_step") if CHECKPOINT_FOLDER.fullmatch(path.absolute().parent.name) else None
+    )
+    yield Attachment(MILESTONES, [Passed(k, 0, 0, math.nan, math.nan, int(n)) for k, n in steps.items() if n])
 
 
 FORMAT = Format(NAME, _matches, _read)

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from rl_insight_tui.base.intervals import Ints, concat
+from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.base.stats import Floats
@@ -30,6 +30,8 @@ from rl_insight_tui.formats.logs.wandb_history import by_key, history_numbers, k
 from rl_insight_tui.formats.model import Attachment, Format, Numbering, Reading
 from rl_insight_tui.frameworks import series
 from rl_insight_tui.frameworks.evident import by_own_counter
+from rl_insight_tui.frameworks.framework import Framework
+from rl_insight_tui.frameworks.places import PROGRESS, Progress
 from rl_insight_tui.frameworks.registry import FRAMEWORKS, UNKNOWN, framework_of_keys
 from rl_insight_tui.frameworks.series import MAX_STEP, LoggedRows, Row, SeriesBuilder
 from rl_insight_tui.frameworks.settings import SETTINGS, Stated
@@ -109,7 +111,7 @@ class WandbReader:
         self._latest_step, self._latest = -1, list[Ints]()  # with the keys of its records
         self._console = StepReader(with_strided=False)
         self._has_steps = False
-        self._bars = deque[str](maxlen=_MAX_BAR_LINES)  # They time a job that ended before it had history.
+        self._bars = deque[str](maxlen=_MAX_BAR_LINES)  # They time the steps that history does not.
         self._run_id = self._run_name = ""
         self._stated = Stated({})
 
@@ -246,8 +248,8 @@ class WandbReader:
 
     def _line(self, line: str) -> None:
         self._last_lines.append(line[:_LINE_CHARACTERS])
-        if "%|" in line and not self._keys:
-            self._bars.append(visible(line[:_LINE_CHARACTERS]))
+        if "%|" in line:
+            self._bars.append(line[:_LINE_CHARACTERS])
         for printed in self._console.read(visible(line)):
             step, row = printed.step, printed.values
             if printed.has_timers and printed.last_key and not printed.is_interrupted:
@@ -284,6 +286,26 @@ class WandbReader:
             ]
         return []
 
+    def _bar(self, rows: LoggedRows, framework: Framework) -> Progress | None:
+        """Adds the bar's times to rows that are logged only now and then, or that are missing."""
+        rules, open_lines = framework.logs, [each.open_line for each in self._streams.values()]
+        lines = [*self._bars, *(each[:_LINE_CHARACTERS] for each in open_lines if "%|" in each)]
+        if not lines or (rows.series.columns and not (rules.console and rules.console.numbers)):
+            return None
+        from rl_insight_tui.formats.logs.console import bars  # Traces load without polars.
+
+        pace = rules.pace_column(rows.series)
+        paced = ints(pace.rows if pace else [])
+        last = int(rows.series.steps[paced[-1]]) if len(paced) else 0
+        if not (bar := bars.bar_of_lines(visible("\n".join(lines)).split("\n"), last)):
+            return None
+        if len(paced):
+            rows.series = bars.with_bar_rows(rows.series, paced, 0 * paced, bar)[0]
+        else:
+            rows.series = bars.bar_rows(bar)[0]
+            rows.framework = None if framework is UNKNOWN else framework.name
+        return bar
+
     def reading(self, problems: ProblemLog) -> Reading:
         self._add_batch()
         copy_problems(self._problems, problems)
@@ -292,12 +314,10 @@ class WandbReader:
             problems.add("open_record", message, Severity.NOTE)
         printed = [row for rows in self._printed.values() for row in rows]
         rows = LoggedRows(NAME, self._history.series(printed), run_id=self._run_id, run_name=self._run_name)
-        if framework_of_keys(rows.series.names) is UNKNOWN:
+        if (framework := framework_of_keys(rows.series.names)) is UNKNOWN:
             rows.series = by_own_counter(rows.series)
-        if self._bars and not rows.series.columns:
-            from rl_insight_tui.formats.logs.console.bars import rows_of_lines  # Traces load without polars.
-
-            rows.series = rows_of_lines(list(self._bars))
+        if bar := self._bar(rows, framework):
+            yield Attachment(PROGRESS, bar)
         yield Attachment(series.ROWS, rows)
         yield Attachment(CLOCK_SPAN, ClockSpan(self._first_s, self._last_s, is_epoch=True))
         if self._signs:

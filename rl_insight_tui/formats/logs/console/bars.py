@@ -7,6 +7,7 @@ import polars as pl
 
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.problems import ProblemLog
+from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.formats.logs.console.clock import Clock
 from rl_insight_tui.formats.logs.console.line_kind import LineKind
 from rl_insight_tui.formats.model import Attachment
@@ -23,6 +24,7 @@ _NO_STEPS = (
     r"|valid|tokeniz|dataset|extract|resolving|warm[ -]?up|map|filter|\.safetensors|\.bin|\.json)"
     r"[ -'*-Z_-{]{0,50}(?:\([ -'*-~]{0,60}\))?[: 0-9]{0,7}%(?: Completed )?\|"
 )
+_FEW_ROWS = 5
 
 
 def _parse(lines: pl.DataFrame) -> pl.DataFrame:
@@ -56,10 +58,50 @@ def _finish(rows: pl.DataFrame, clock: Clock, problems: ProblemLog) -> Iterator[
     yield Attachment(PROGRESS, _main_bar(rows))
 
 
-def rows_of_lines(lines: list[str]) -> Series:
-    """The counts of the main bar among some lines that no console holds."""
+def bar_of_lines(lines: list[str], last_step: int) -> Progress | None:
+    """The main bar among some lines that no console holds. It has room for the last logged step."""
     rows = _parse(pl.DataFrame({"text": lines}).with_columns(offset=0, line=0))
-    return bar_rows(_main_bar(rows))[0] if len(rows) else Series()
+    rows = rows.filter(pl.col("total") >= last_step)
+    return _main_bar(rows) if len(rows) else None
+
+
+def with_bar_rows(series: Series, paced: Ints, offsets: Ints, bar: Progress) -> tuple[Series, Ints]:
+    """Gives the `paced` rows the bar's time, and appends the bar's counts of steps that they leave untimed.
+
+    Those are the steps after the last row, which was logged some steps before the end or is still in a
+    buffer, or all steps if the rows are too few to judge. It also returns the places of the new rows.
+    """
+    steps, done, all_s = series.steps[paced], ints(bar.done), np.array(bar.elapsed_s, np.float64)
+    own_s = elapsed_at(steps, offsets, bar)
+    is_new = np.arange(len(done)) >= np.flatnonzero(np.diff(done, prepend=MAX_STEP) < 0).max(initial=0)
+    is_new &= (
+        (done > 0)
+        & (done <= MAX_STEP)
+        & ~np.isin(done, steps)
+        & (done[is_new][0] <= steps[-1] or not is_new.sum() > 1)
+    )
+    if len(steps) >= _FEW_ROWS:
+        stride = max(int(np.median(np.diff(steps[-_FEW_ROWS:]))), 1)
+        is_new &= (done > steps[-1]) & ((done % stride == 0) | (done == done[-1]))
+    # A full bar that was drawn only once is the closed one, and so holds the last checkpoint too.
+    is_new[-1] &= done[-1] < bar.total or bar.is_redrawn[-1] or np.isnan(own_s).all()
+    rows = np.append(paced, len(series.steps) + np.arange(is_new.sum()))
+    times_s = np.append(own_s, all_s[is_new])
+    column = Column.of(ELAPSED, rows[~np.isnan(times_s)], times_s[~np.isnan(times_s)])
+    found = Series.of(
+        np.append(series.steps, done[is_new]),
+        np.append(series.times_s, np.full(is_new.sum(), np.nan)),
+        [*series.columns, column],
+    )
+    return found, ints([bar.lines, bar.offsets]).T[is_new]
+
+
+def elapsed_at(steps: Ints, offsets: Ints, bar: Progress) -> Floats:
+    """Two launches may count the same step, so each row takes the bar that is nearest in the text."""
+    rows = pl.DataFrame({"done": steps, "offset": offsets})
+    bars = pl.DataFrame({"done": bar.done, "offset": bar.offsets, "elapsed_s": bar.elapsed_s})
+    found = rows.join_asof(bars, on="offset", by="done", strategy="nearest", check_sortedness=False)
+    return found["elapsed_s"].cast(pl.Float64).to_numpy()
 
 
 def bar_rows(bar: Progress) -> tuple[Series, Ints]:

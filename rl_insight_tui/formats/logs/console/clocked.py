@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.problems import ProblemLog, Severity
-from rl_insight_tui.formats.logs.console.bars import bar_rows
+from rl_insight_tui.formats.logs.console.bars import bar_rows, with_bar_rows
 from rl_insight_tui.formats.logs.console.clock import Clock
 from rl_insight_tui.formats.logs.console.counters import MIN_STEPS, counted_rows, with_stamps
 from rl_insight_tui.formats.logs.console.rows import with_bar_clock
@@ -44,24 +44,40 @@ class Stepped(NamedTuple):
         return self.is_unnumbered or len(np.unique(self.series.steps)) >= MIN_STEPS
 
 
+def by_its_bar(own: Stepped, bar: Progress | None, stride: int | None = None) -> Stepped:
+    """Numbers and times the rows of a framework whose lines name no step."""
+    style = own.framework.logs.console if own.framework else None
+    assert own.framework and style and style.numbers
+    series, pace = own.series, own.framework.logs.pace_column(own.series)
+    if not pace:  # It ended before it logged a row, and printed only its total or an evaluation.
+        return Stepped(*bar_rows(bar), own.framework) if bar and any(bar.done) else own
+    if (numbers := style.numbers(series, own.places[:, 1], bar, stride)) is None:
+        return own._replace(is_unnumbered=True)
+    series, places = Series.of(numbers, series.times_s, series.columns), own.places[:0]
+    if bar:
+        series, places = with_bar_rows(series, ints(pace.rows), own.places[pace.rows, 1], bar)
+    return Stepped(series, np.concatenate([own.places, places]), own.framework)
+
+
 def clocked(
-    own: Stepped, bar: Progress | None, counters: pl.DataFrame | None, clock: Clock, problems: ProblemLog
+    own: Stepped,
+    bar: Progress | None,
+    counters: pl.DataFrame | None,
+    clock: Clock,
+    problems: ProblemLog,
+    stride: int | None = None,
 ) -> Stepped:
     """A framework's own rows come first, then lines that count and time steps, a bar, and timestamps."""
     rules = own.framework.logs if own.framework else None
     if rules and rules.console and rules.console.numbers:
-        numbers = rules.console.numbers(own.series, own.places[:, 1], bar)
-        if numbers is not None:
-            series = Series.of(numbers, own.series.times_s, own.series.columns)
-            return own._replace(series=with_bar_clock(series, own.places, bar))
-        own = own._replace(is_unnumbered=bool(rules.pace_column(own.series)))
-        if own.has_timers:
+        own = by_its_bar(own, bar, stride)
+        if own.is_unnumbered and own.has_timers:
             message = (
                 "no progress bar numbers its lines, so each counts as one step, whatever logging_steps was"
             )
             problems.add("unnumbered", message, Severity.NOTE)
-    if bar and rules and rules.column(own.series, Key.RUNTIME) and not rules.pace_column(own.series):
-        return Stepped(*bar_rows(bar), None)  # It ended before it logged a row, and printed only its total.
+        elif own.is_unnumbered and bar and len(own.places) > max(bar.done) + 2:
+            return own  # wandb's copy of the bar has stopped, so it would put the ending too early.
     if own.is_timed:
         return own
     if own.has_steps and not own.is_unnumbered:

@@ -22,9 +22,12 @@ from rl_insight_tui.formats.logs.console.rows import StepRows, step_places
 from rl_insight_tui.formats.logs.console.scan import Picked, Scanner, Wanted
 from rl_insight_tui.formats.logs.folders import CONSOLE_COPY
 from rl_insight_tui.formats.logs.growing import copy_problems
+from rl_insight_tui.formats.logs.settings import read_yaml
 from rl_insight_tui.formats.model import Attachment, Reading
+from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.places import PLACES, Progress
 from rl_insight_tui.frameworks.series import ROWS, LoggedRows
+from rl_insight_tui.frameworks.settings import Meaning
 from rl_insight_tui.frameworks.signs import CLOCK_SPAN, ClockSpan
 
 
@@ -91,6 +94,19 @@ class ConsoleReader:
             return self._path.stat().st_mtime
         return time.time()
 
+    def _stride(self, framework: Framework | None) -> int | None:
+        """The steps between two lines. wandb's copy keeps too little of the bar to tell, but has a config."""
+        if (
+            not framework
+            or self._path.name != CONSOLE_COPY
+            or Meaning.LOG_INTERVAL not in framework.settings.values()
+        ):
+            return None
+        with suppress(OSError, ValueError):
+            values = read_yaml(self._path.with_name("config.yaml"))
+            return framework.settings_in(values).count(Meaning.LOG_INTERVAL)
+        return None
+
     def reading(self, problems: ProblemLog) -> Reading:
         self._scanner.flush()
         (last, lacks_end), own = self._scanner.open_line(), ProblemLog("")
@@ -104,10 +120,11 @@ class ConsoleReader:
         progress = next((each.value for each in found if isinstance(each.value, Progress)), None)
         counted = [*self._counted, *([] if last.lines[-1] is None else [counters.parse(last.lines[-1])])]
         stepped = clocked(
-            Stepped(series, places, framework), progress, pl.concat(counted) if counted else None, clock, own
+            *(Stepped(series, places, framework), progress, pl.concat(counted) if counted else None),
+            *(clock, own, self._stride(framework)),
         )
         series, places, framework, is_unnumbered = stepped
-        is_log |= stepped.is_timed
+        is_log |= stepped.is_timed or bool(framework and framework.logs.pace_column(series))
         is_damaged = self._steps.cut_steps or any(each.kind in ("bad_line", "truncated") for each in own)
         if not is_log and not is_damaged:
             if stepped.has_steps:

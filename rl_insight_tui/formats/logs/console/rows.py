@@ -13,7 +13,7 @@ import polars as pl
 
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.problems import ProblemLog, Severity
-from rl_insight_tui.base.stats import Floats
+from rl_insight_tui.formats.logs.console.bars import elapsed_at
 from rl_insight_tui.formats.logs.console.clock import Clock
 from rl_insight_tui.formats.logs.console.steps import Cut, Printed, StepReader, has_timers, without_stump
 from rl_insight_tui.formats.logs.growing import note_open_line
@@ -165,7 +165,7 @@ def _note_broken(printed: Printed, line: int, problems: ProblemLog) -> None:
 
 def step_places(steps: Ints, places: Ints, clock: Clock, progress: Progress | None) -> StepPlaces:
     lines, offsets = places.T
-    elapsed_s = _elapsed_s(steps, offsets, progress) if progress else np.full(len(steps), np.nan)
+    elapsed_s = elapsed_at(steps, offsets, progress) if progress else np.full(len(steps), np.nan)
     columns = lines, offsets, clock.before_s(offsets), clock.after_s(offsets), elapsed_s
     return StepPlaces(*(each.tolist() for each in columns))
 
@@ -174,16 +174,8 @@ def with_bar_clock(series: Series, places: Ints, progress: Progress | None) -> S
     """The rows with the time at which the progress bar counted each."""
     if not progress:
         return series
-    elapsed_s = _elapsed_s(series.steps, places[:, 1], progress)
+    elapsed_s = elapsed_at(series.steps, places[:, 1], progress)
     rows = np.flatnonzero(~np.isnan(elapsed_s))
     return Series.of(
         series.steps, series.times_s, [*series.columns, Column.of(ELAPSED, rows, elapsed_s[rows])]
     )
-
-
-def _elapsed_s(steps: Ints, offsets: Ints, progress: Progress) -> Floats:
-    """Two launches may count the same step, so each row takes the bar that is nearest in the text."""
-    rows = pl.DataFrame({"done": steps, "offset": offsets})
-    bars = pl.DataFrame({"done": progress.done, "offset": progress.offsets, "elapsed_s": progress.elapsed_s})
-    found = rows.join_asof(bars, on="offset", by="done", strategy="nearest", check_sortedness=False)
-    return found["elapsed_s"].cast(pl.Float64).to_numpy()
