@@ -11,6 +11,7 @@ from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRu
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.series import Series
 from rl_insight_tui.frameworks.settings import Lever, Meaning
+from rl_insight_tui.frameworks.signs import JobRules, Milestone
 from rl_insight_tui.frameworks.timers import Timer, TimerLog
 
 _MOVES = ("actor_onload", "actor_offload", "rollout_onload", "rollout_offload")
@@ -53,6 +54,14 @@ def _take_turns(log: TimerLog, series: Series) -> None:
 
 AREAL = Framework(
     "areal",
+    job=JobRules(
+        milestones={
+            Milestone.PLANNED: r"Train step [0-9]+/([0-9]+) done",
+            Milestone.CLOSING: r"Training completes! Total time",
+        },
+        first_step=0,
+        training_memory="Put fewer tokens in a micro-batch (actor.mb_spec.max_tokens_per_mb).",
+    ),
     logs=LogRules(
         timer_key=regex(r"timeperf/(.+)"),
         phases={

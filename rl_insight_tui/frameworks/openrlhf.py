@@ -9,8 +9,10 @@ from rl_insight_tui.base.stats import median
 from rl_insight_tui.frameworks import thresholds
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules, dict_fields
-from rl_insight_tui.frameworks.phases import ROLLOUT
+from rl_insight_tui.frameworks.phases import ROLLOUT, START_UP
 from rl_insight_tui.frameworks.series import Series
+from rl_insight_tui.frameworks.settings import Meaning
+from rl_insight_tui.frameworks.signs import JobRules
 from rl_insight_tui.frameworks.timers import Timer, TimerLog
 
 _LINE = regex(r"Global step (\d{1,15}): (\{.*)\}")
@@ -41,11 +43,37 @@ def _add_wait(log: TimerLog, series: Series) -> None:
     )
 
 
+# Releases from 2026 on group their flags, and the earlier ones do not.
+_SETTINGS = {
+    Meaning.MODEL: "pretrain actor.model_name_or_path",
+    Meaning.CHECKPOINT_INTERVAL: "save_steps ckpt.save_steps",
+    Meaning.VALIDATION_INTERVAL: "eval_steps eval.steps",
+    Meaning.PROMPTS: "rollout_batch_size rollout.batch_size",
+    Meaning.RESPONSES_PER_PROMPT: "n_samples_per_prompt rollout.n_samples_per_prompt",
+    Meaning.MAX_RESPONSE_TOKENS: "generate_max_len rollout.max_new_tokens",
+    Meaning.ENGINE_GPUS: "vllm_tensor_parallel_size vllm.tensor_parallel_size",
+    Meaning.OTHER: "micro_train_batch_size train.micro_batch_size vllm_num_engines vllm.num_engines "
+    "zero_stage ds.zero_stage adam_offload ds.adam_offload packing_samples ds.packing_samples "
+    "num_episodes train.num_episodes vllm_gpu_memory_utilization vllm.gpu_memory_utilization",
+}
+
 OPENRLHF = Framework(
     "openrlhf",
+    job=JobRules(
+        calls={
+            "init_model_from_pretrained": START_UP,
+            "create_vllm_engines": START_UP,
+            "generate_samples": ROLLOUT,
+            "_generate_vllm": ROLLOUT,
+            "broadcast_to_vllm": "update_weights",
+        },
+        training_memory="Lower the training micro-batch, or use ZeRO stage 3 with Adam's state offloaded.",
+    ),
+    settings={f"--{flag}": meaning for meaning, flags in _SETTINGS.items() for flag in flags.split()},
     logs=LogRules(
         timer_key=regex(r"train/timing/(.+)"),
         step=("step_total",),
+        mark_key=regex(r"train/actor_lr$"),  # Most releases log no timer.
         phases={
             "generation": ROLLOUT,
             "make_experience": "make_experience",

@@ -8,6 +8,7 @@ from pathlib import PurePath
 from rl_insight_tui.frameworks import engines
 from rl_insight_tui.frameworks.areal import AREAL
 from rl_insight_tui.frameworks.classic import CLEANRL, SB3
+from rl_insight_tui.frameworks.easyr1 import EASYR1
 from rl_insight_tui.frameworks.framework import Framework, PathFacts
 from rl_insight_tui.frameworks.nemo_rl import NEMO_RL
 from rl_insight_tui.frameworks.openrlhf import OPENRLHF
@@ -21,7 +22,7 @@ from rl_insight_tui.frameworks.verl import VERL
 from rl_insight_tui.frameworks.verl.paths import own_name
 
 # The first naming rule that fits a file wins.
-FRAMEWORKS = (VERL, SLIME, NEMO_RL, RLLIB, AREAL, SKYRL, ROLL, OPENRLHF, TRL, SB3, CLEANRL)
+FRAMEWORKS = (VERL, EASYR1, SLIME, NEMO_RL, RLLIB, AREAL, SKYRL, ROLL, OPENRLHF, TRL, SB3, CLEANRL)
 UNKNOWN = Framework("unknown")
 # What is said where a framework has nothing more exact to say.
 GENERAL_HINTS = {
@@ -60,12 +61,14 @@ def framework_of(stated: Iterable[str | None], phases: Iterable[str]) -> Framewo
 
 
 def framework_of_keys(keys: Collection[str]) -> Framework:
-    """The one that knows most of a log's timers. Some share a prefix."""
-    best = max(FRAMEWORKS, key=lambda each: each.logs.known_timers(keys))
-    if best.logs.known_timers(keys):
-        return best
-    marked = (each for each in FRAMEWORKS if each.logs.mark_key and any(map(each.logs.mark_key.match, keys)))
-    return next(marked, UNKNOWN)
+    """The one that knows most of a log's timers. Among equals, a key that only one logs decides."""
+
+    def evidence(each: Framework) -> tuple[int, bool]:
+        return each.logs.known_timers(keys), bool(
+            each.logs.mark_key and any(map(each.logs.mark_key.match, keys))
+        )
+
+    return max((UNKNOWN, *FRAMEWORKS), key=evidence)
 
 
 def hint(framework: Framework, topic: str) -> str:

@@ -79,6 +79,16 @@ _BY_FORM = {
         "a Ray worker could not import its code",
         "The lines below that error name the module.",
     ),
+    "import": Words("import failed", "a module could not be imported", "Check the job's environment."),
+    "arguments": Words("bad arguments", "it did not accept its arguments or its config"),
+    "missing_file": Words(
+        "file not found", "a file or a model was not found", "Check the paths it was given."
+    ),
+    "no_hub": Words(
+        "hub unreachable",
+        "it could not reach Hugging Face's hub",
+        "Download the model and the data beforehand, and give their local paths.",
+    ),
     "no_gpus": Words("too few GPUs", "it found fewer GPUs than it asks for"),
     "shapes": Words("", "the shapes of two tensors did not fit"),
     "not_a_number": Words("NaN", "a tensor held NaN or infinity"),

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from rl_insight_tui.analysis.job.ending import job_ending
-from rl_insight_tui.analysis.job.progress import steps_left
+from rl_insight_tui.analysis.job.progress import last_step, steps_left
 from rl_insight_tui.analysis.series.gpus import run_gpus
 from rl_insight_tui.analysis.series.trends import climb
 from rl_insight_tui.base.intervals import Ints, ints
@@ -21,6 +21,7 @@ GIB = 2**30
 FULL_SHARE = 0.95  # Ray kills a worker here, and a device needs some room beside its tensors.
 _WARM_UP_STEPS = 1  # Optimizer states and caches appear in a launch's first step.
 _LEAST_GROWTH_SHARE = 0.02  # Below this, a steady rise is the noise of caches.
+_LEAST_RISING_STEPS = 4
 _RISING_SHARE = 0.25  # A leak raises an allocator's peak in many steps, and a long batch only in a few.
 _KEYS: dict[Key, tuple[str, Literal["host", "device"]]] = {
     Key.HOST_MEMORY: ("host memory", "host"),
@@ -140,13 +141,17 @@ def growth_of(log: Log, series: MemorySeries) -> Growth | None:
     first, rate = found
     if series.place == "device" and np.mean(np.diff(values[len(values) // 2 :]) > 0) < _RISING_SHARE:
         return None
+    # What came at once before the steady rise is no part of it.
+    first += int((values[-1] - values <= 2 * rate * (steps[-1] - steps))[first:].argmax())
+    if first > len(values) - _LEAST_RISING_STEPS:
+        return None
     if not first and values[0] - series.values[every[0]] <= 2 * rate * (steps[0] - log.steps[every[0]]):
         rows = every  # The first step lies on the line too.
     # The highest of the last values, carried forward, is what meets the limit first.
     now = float(np.max(values[-3:] + rate * (steps[-1] - steps[-3:])))
     full = series.limit and int(steps[-1] + max(1, np.ceil((FULL_SHARE * series.limit - now) / rate)))
     left = steps_left(log.job.launches[-1]) if log.job.launches else None
-    final = None if left is None else int(log.steps[-1]) + left
+    final = None if left is None else (last_step(log.job.launches[-1]) or 0) + left
     return Growth(series, rows[first:], rate, int(full) if full else None, final)
 
 

@@ -71,6 +71,12 @@ class Rollout:
         is_waited_for = slowest_ns <= thresholds.TAIL_FACTOR * mean(self.generation_ns + self.wait_ns)
         return is_waited_for and slowest_ns >= thresholds.TAIL_FACTOR * mean(self.engine_mean_ns) > 0
 
+    @property
+    def is_pinned(self) -> bool:
+        """Whether the longest response nearly always runs to the cap."""
+        longest = self.max_length[self.max_length > 0]
+        return bool(len(longest) and (longest == longest.max()).mean() >= thresholds.PINNED_SHARE)
+
     def tail_advice(self) -> str:
         """A lower cap is advised only where it would cut the longest responses and spare the usual ones."""
         log, longest = self._log, median(self.max_length)
@@ -105,7 +111,7 @@ class Rollout:
         took_ns, longest, usual = (
             each[known] for each in (self.generation_ns, self.max_length, self.mean_length)
         )
-        if (longest == longest.max()).mean() >= thresholds.PINNED_SHARE:
+        if self.is_pinned:
             return self._pinned_tail_ns(took_ns, usual)
         if longest.mean() < thresholds.TAIL_LENGTH_FACTOR * usual.mean() or not took_ns.std():
             return None

@@ -9,7 +9,7 @@ from rl_insight_tui.analysis.series import thresholds
 from rl_insight_tui.analysis.series.account import of_usual, plain_name, usual_share
 from rl_insight_tui.analysis.series.rollout import rollout_of
 from rl_insight_tui.analysis.series.usual import usual_rows
-from rl_insight_tui.base.stats import Floats, median
+from rl_insight_tui.base.stats import Floats, mean, median
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings.steps.loss import Loss, ceiling
 from rl_insight_tui.findings.steps.rollout import OVERLAP
@@ -91,12 +91,13 @@ def _noted(log: Log, kind: str, phase: str, message: str, hint: str) -> Loss:
 def at_cap(log: Log) -> Iterator[Loss]:
     """Many responses run to the cap. A tail or a starved pool says so itself."""
     rollout, rows = rollout_of(log), usual_rows(log)
-    if rollout.is_async or not rollout.at_cap >= thresholds.MANY_AT_CAP or rollout.tail_ns() is not None:
+    capped = mean(log.logged(Key.AT_CAP)[rows])
+    if rollout.is_async or not capped >= thresholds.MANY_AT_CAP or rollout.tail_ns() is not None:
         return
     if usual_share(log, generation_ns := _phase_ns(log, ROLLOUT)) >= thresholds.LARGE_PHASE_SHARE:
         longest = median(log.logged(Key.LENGTH_MAX)[rows])
         message = (
-            f"{percent(rollout.at_cap)} of responses run to the length cap"
+            f"{percent(capped)} of responses run to the length cap"
             f"{f' of {longest:,.0f} tokens' if longest else ''}, "
             f"and generation takes {of_usual(log, generation_ns)}"
         )

@@ -43,13 +43,14 @@ def outlook(log: Log, found: Growth) -> str:
     if end.cause == f"{series.place}_oom":
         return "until it ran out" + ("" if end.step is None else f" in step {end.step:,}")
     planned = "" if found.final_step is None else f" of {found.final_step:,}"
-    if found.full_step is not None and series.limit:
+    if series.limit and found.full_step is not None and found.full_step <= (found.final_step or np.inf):
         size = "" if series.is_share else f" of {amount(series, series.limit)}"
         return f"and would pass {percent(FULL_SHARE)}{size} near step {found.full_step:,}{planned}"
+    limit = f"the limit is {amount(series, series.limit)}" if series.limit else "the limit was not logged"
     if found.final_step is not None and found.final_step > last_step:
         then = amount(series, found.last + found.rate * (found.final_step - last_step))
-        return f"and would reach {then} by the last step, {found.final_step:,}; the limit was not logged"
-    return "and the limit was not logged"
+        return f"and would reach {then} by the last step, {found.final_step:,}; {limit}"
+    return f"and {limit}"
 
 
 def _is_threat(log: Log, found: Growth) -> bool | None:

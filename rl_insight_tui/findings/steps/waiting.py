@@ -52,7 +52,7 @@ def bubbles(log: Log) -> Iterator[Loss]:
         if median(spent_ns / _steps_ns(log)) >= thresholds.DRIVER_SHARE:
             message = f"training waits for {timer.name}, which takes {_of_a_step(log, spent_ns)}"
             short = f"training waits for {plain_name(log, timer.phase)} for {of_usual(log, timer.spent)}"
-            remedy = "Shorten it, or run it beside other work."
+            remedy = log.framework.hints.get(timer.phase, "Shorten it, or run it beside other work.")
             if timer.phase == "update_weights":
                 remedy = advice(log.framework, "weight_sync", log.settings)
             yield ceiling(log, BUBBLE, rows, spent_ns, [timer], message, remedy, short)
@@ -127,7 +127,11 @@ def starved_pool(log: Log) -> Iterator[Loss]:
         ):  # Only then is rollout held back.
             remedy = f"{advice(log.framework, 'run_ahead', log.settings)} {remedy}".lstrip()
         yield ceiling(log, STARVED_POOL, rollout.rows, wait_ns, rollout.waiting, message, remedy, short)
-    elif pools.side_by_side and 0 < rollout_ns < thresholds.HIDDEN_ROLLOUT_SHARE * training_ns:
+    elif (
+        pools.side_by_side
+        and 0 < rollout_ns < thresholds.HIDDEN_ROLLOUT_SHARE * training_ns
+        and 2 * training_ns > median(steps_ns)  # Otherwise something else sets the pace.
+    ):
         message = (
             f"training sets the pace: it takes {of_usual(log, pools.training_ns)}, "
             f"and the rollout beside it is done in about {duration(rollout_ns)}"

@@ -16,7 +16,7 @@ JOB = JobRules(
         Milestone.RESUMED: r"Setting global step to ([0-9]+)",
         Milestone.LOOP: r"Training Progress: [^\[]*\[00:00<\?",
         Milestone.IN_STEP: r"epoch [0-9]+, step ([0-9]+)",  # Early releases print it, and so do their forks.
-        Milestone.CLOSING: r"Final validation metrics: ",
+        Milestone.CLOSING: r"Final validation metrics:",
     },
     calls={
         "init_workers": START_UP,
@@ -24,6 +24,7 @@ JOB = JobRules(
         "create_rl_dataset": START_UP,
         "validate_config": START_UP,
         "_validate": VALIDATION,
+        "run_llm_loop": ROLLOUT,  # Search-R1 and its forks generate in it.
         "generate_sequences": ROLLOUT,
         "compute_reward": REWARD,
         "compute_ref_log_prob": "ref_compute_log_prob",

@@ -6,7 +6,7 @@ from rl_insight_tui.frameworks.settings import CAP, Lever, Meaning, Value, doubl
 ACTOR, ROLLOUT, MODEL = (f"actor_rollout_ref.{name}." for name in ("actor", "rollout", "model"))
 _OTHERS = {
     "": "algorithm.adv_estimator data.max_prompt_length data.gen_batch_size",
-    "trainer.": "balance_batch total_epochs val_before_train",
+    "trainer.": "balance_batch total_epochs val_before_train val_only",
     "async_training.": "trigger_parameter_sync_step partial_rollout",
     MODEL: "use_remove_padding enable_gradient_checkpointing enable_activation_offload lora_rank",
     ACTOR: "strategy optim.lr ppo_mini_batch_size ppo_micro_batch_size_per_gpu use_dynamic_bsz "

@@ -28,6 +28,7 @@ def _alone(name: str, kind: Kind, pattern: str, is_final: bool = False) -> Form:
 _SLURM = r"\*\*\* (?:JOB|STEP) \S+ ON \S+ CANCELLED"
 _CRASHES = "Segmentation fault|Aborted|Bus error|Illegal instruction|Floating point exception"
 
+COMPLETED = "JobState.COMPLETED"  # AReaL's launcher raises an error with this when its trainer is done.
 # The first that matches counts.
 FORMS = (
     _form(
@@ -101,6 +102,26 @@ FORMS = (
     _form("disk_full", Kind.EXCEPTION, r"No space left on device|Disk quota exceeded|OutOfDiskError"),
     _form("write_failed", Kind.EXCEPTION, r"file write failed|unexpected pos \d+ vs|failed writing file"),
     _form("actor_import", Kind.EXCEPTION, r"failed to import on the worker"),
+    _form(
+        "import",
+        Kind.EXCEPTION,
+        r"^(?:ModuleNotFound|Import)Error|Error while finding module specification",
+        r"Error while finding module spec",
+    ),
+    _form(
+        "arguments",
+        Kind.EXCEPTION,
+        r"^Could not (?:override|append to config|find) '|^Error parsing override|ConfigAttributeError"
+        r"|: error: (?:unrecognized arguments|the following arguments are required)",
+        r"Could not override '|Error parsing override|error: unrecognized arg|error: the following arg",
+    ),
+    _form(
+        "missing_file",
+        Kind.EXCEPTION,
+        r"^FileNotFoundError|RepositoryNotFoundError|Repo id must |is not a local folder and is not a valid"
+        r"|Incorrect path_or_model_id|does not appear to have a file named",
+    ),
+    _form("no_hub", Kind.EXCEPTION, r"couldn't connect to 'https://h|Pool\(host='huggingface\.co'"),
     _form("port_taken", Kind.EXCEPTION, r"[Aa]ddress already in use|EADDRINUSE"),
     _form("no_gpus", Kind.EXCEPTION, r"Total available GPUs [\d.]+ is less than|No CUDA GPUs are available"),
     _form(

@@ -33,9 +33,10 @@ _PATTERN = (
     rf'{_HEADER}|", line [0-9]+|ray::|Error: |Exception: |KeyboardInterrupt|{_CHAIN}|{_DETAILS}|{_ENGINE}'
     rf"|local_rank: |exitcode  : |closing signal SIG|{forms.ALONE}"
 )
-# Ray, torch, torchrun's --tee, mpirun, srun's --label and vLLM each put their own before a line.
+# Docker, Ray, torch, torchrun's --tee, mpirun, srun's --label and vLLM each put their own before a line.
 _PREFIX = (
-    r"^(?:\([\w.<> -]{0,80}pid=\d+[^)]{0,80}\) ?|\(raylet[^)]*\) |\[(?:rank|default)\d+\]: ?"
+    r"^(?:\d{4}-\d\d-\d\dT[\d:.]+Z )?"
+    r"(?:\([\w.<> -]{0,80}pid=\d+[^)]{0,80}\) ?|\(raylet[^)]*\) |\[(?:rank|default)\d+\]: ?"
     r"|\[\d+,\d+\]<std\w+>:| {0,4}\d{1,5}: "
     r"|(?:ERROR|WARNING|INFO|CRITICAL) \d\d-\d\d \d\d:\d\d:\d\d\S* \[?[\w./]+:\d+\] ?)*"
 )
@@ -54,6 +55,7 @@ _LIBRARY = regex(r"(?:site|dist)-packages/|/lib/python3|^<frozen|\.pyx$")
 # Code that a model wrote is run from a string or a temporary file.
 _SNIPPET = regex(r"^<(?:string|stdin|ipython|code|exec)|/tmp\w{6,}(?:\.py|/)|sandbox|(?:^|/)solution\.py")
 _OF_A_JOB = regex(r"torch|verl|slime|vllm|sglang|deepspeed|megatron|/ray/|/trl/|baselines|gymnasium")
+_NEVER_A_WORKERS = ("shell", "exit", "cgroup_memory", "import", "arguments")
 _REPEATED = regex(r"^(\w+?)\1+$")
 _DIGITS = regex(r"\d")
 _IS_HEADER, _IS_CHAIN, _IS_ENGINE = map(re.compile, (_HEADER, _CHAIN, _ENGINE))
@@ -205,7 +207,7 @@ class _Reader:
 
     def _raised(self, trace: _Trace, at: _Line, name: str, message: str) -> None:
         trace.is_open, trace.line = False, at.line
-        if trace.is_ignored or name == "SystemExit":
+        if trace.is_ignored or name == "SystemExit" or forms.COMPLETED in message:
             return
         name = _REPEATED.sub(r"\1", name)  # Ranks that write at once may put a word twice.
         sign = _sign(at, forms.form_of_error(message), name, message)
@@ -249,7 +251,7 @@ class _Reader:
                 last.form, last.figures = form.name, dict(forms.figures_in(message))
                 last.kind = last.kind if form.kind is Kind.EXCEPTION else form.kind
         elif form := forms.form_of_line(body):
-            if at.pid and (form.is_final or form.name in ("shell", "exit", "cgroup_memory")):
+            if at.pid and (form.is_final or form.name in _NEVER_A_WORKERS):
                 return  # No scheduler or shell of the job speaks through a worker, so it is a tool's output.
             sign = _exit(at, body) if form.kind is Kind.EXIT else _sign(at, form, "", body)
             sign.is_fatal = True

@@ -57,9 +57,12 @@ def _open_timers(rows: pl.DataFrame) -> pl.DataFrame:
 def _finish(rows: pl.DataFrame, clock: Clock, problems: ProblemLog) -> Iterator[Attachment]:
     columns = "milestone", "line", "offset", "value", pl.col("timer").fill_null("")
     found = pl.concat([rows.drop_nulls("milestone").select(columns), _open_timers(rows).select(columns)])
-    # Only the last step to begin matters, and the others would crowd the rest out.
-    is_begun = pl.col("milestone") == Milestone.IN_STEP.value
-    found = found.sort("offset").filter(~is_begun | ~is_begun.shift(-1, fill_value=False)).tail(_MAX_KEPT)
+    # Of those that come with each step only the last matters, and the others would crowd the rest out.
+    own = pl.col("milestone")
+    is_repeated = own.is_in([Milestone.IN_STEP.value, Milestone.PLANNED.value]) & own.eq_missing(
+        own.shift(-1)
+    )
+    found = found.sort("offset").filter(~is_repeated).tail(_MAX_KEPT)
     offsets = ints(found["offset"])
     times_s = zip(clock.before_s(offsets - 1).tolist(), clock.after_s(offsets).tolist(), strict=True)
     passed = [
