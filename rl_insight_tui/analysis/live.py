@@ -47,9 +47,10 @@ class LiveLoad:
         self.early_ending = ""  # This says how a long console ends, while it is read.
         self._has_looked_ahead = False
         self.on_change: Callable[[], object] = lambda: None
+        self.has_begun = threading.Event()  # It is set with the first state, or with an error.
         self._cancelled = threading.Event()
         self._thread = threading.Thread(target=self._load, daemon=True)
-        self._next_rebuild_s = 0.0
+        self._next_rebuild_s = self._next_news_s = 0.0
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -71,13 +72,14 @@ class LiveLoad:
             if self.follow:
                 self._follow()
             else:
-                loaded = load_captures(self.paths, self.options, self._publish, self._checkpoint)
+                loaded = load_captures(self.paths, self.options, self._publish, self._checkpoint, self._lists)
                 self._publish(loaded, finished=True)
         except Abandoned:
             pass
         except Exception as error:  # raised again by whoever waits
             self.error = error
             self.state = replace(self.state, finished=True)
+            self.has_begun.set()
             self.on_change()
 
     def _follow(self) -> None:
@@ -118,5 +120,10 @@ class LiveLoad:
             self._next_rebuild_s = time.monotonic() + max(
                 _MIN_REBUILD_INTERVAL_S, took_s / _REBUILD_TIME_SHARE
             )
+        # Files of a long list end many times as often as a screen is worth drawing.
+        is_news = finished or not runs or runs is not self.state.runs or time.monotonic() >= self._next_news_s
         self.state = LoadState(replace(loaded), run, finished, runs)
-        self.on_change()
+        self.has_begun.set()
+        if is_news:
+            self._next_news_s = time.monotonic() + _MIN_REBUILD_INTERVAL_S
+            self.on_change()

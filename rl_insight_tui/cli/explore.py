@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _OBJECTS_BETWEEN_COLLECTIONS = 5000  # more than a frame makes and frees again
 _WORKER_NICENESS = 10
+_CHOICE_WAIT_S = 0.4  # It is about what opening the explorer, only to leave it for the list, would cost.
 _SWITCH_INTERVAL_S = 0.0005  # a frame takes the interpreter's lock many times, and waits this long for each
 
 
@@ -179,13 +180,17 @@ def _run(args: argparse.Namespace) -> int:
     lists = not (args.run_number or args.follow or args.view or (options.filters and not args.searches))
     # Started first, so that captures load while Textual is being imported.
     with LiveLoad(args.paths, options, args.follow, lists) as load:
-        from rl_insight_tui.app.explorer import Explorer
+        import rl_insight_tui.app.themed  # noqa: F401  (both screens need it)
         from rl_insight_tui.findings.listing import Listing
 
         listing = Listing(args.paths, options)
+        if lists and not args.searches and len(listing.rows) < 2:
+            load.has_begun.wait(_CHOICE_WAIT_S)
         is_list = lists and (args.searches or load.state.runs or len(listing.rows) > 1)
         if is_list and (status := _choose(args, load, listing)) is not None:
             return status
+        from rl_insight_tui.app.explorer import Explorer
+
         command = same_run_command(args)
         app = Explorer(load, load_config(), only_ascii=_only_ascii(args), bookmark=args.view, command=command)
         _show(app)

@@ -39,6 +39,7 @@ GENERAL_HINTS = {
     "gen_batches": "Drop the prompts that are always or never solved beforehand, so fewer are filtered.",
     "checkpoint": "Save less often, or to faster storage.",
 }
+_BY_NAME = {each.name: each for each in FRAMEWORKS}
 _STAGE_OF_RANGE = {name: name for name in STAGES} | {
     name: phase for each in FRAMEWORKS for name, phase in each.range_phases.items()
 }
@@ -46,7 +47,7 @@ _PHASE_OF_TIMER = {name: phase for each in FRAMEWORKS[::-1] for name, phase in e
 
 
 def framework_named(name: str | None) -> Framework:
-    return next((each for each in FRAMEWORKS if each.name == name), UNKNOWN)
+    return _BY_NAME.get(name or "", UNKNOWN)
 
 
 # A framework holds lambdas, so it goes to a worker by its name.

@@ -24,10 +24,11 @@ from rl_insight_tui.loader.discovery.survey import (
     select,
 )
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.loader.workers.backend import Backend, LocalBackend
+from rl_insight_tui.loader.workers.backend import SMALL_BYTES, Backend, LocalBackend
 from rl_insight_tui.loader.workers.worker import Outcome
 
 _LONG_BYTES = 500_000_000
+_MANY_FILES, _FIRST_FEW = 100, 12
 _MAX_SHARD_FACTOR = 3  # of its source's size: a shard is packed less tightly than gzip
 
 MAX_HOLES = 10_000  # in a run
@@ -70,8 +71,12 @@ def load_captures(
     options: LoadOptions,
     on_progress: Callable[[Loaded], None] = lambda loaded: None,
     checkpoint: Callable[[], None] = lambda: None,
+    previews: bool = False,
 ) -> Loaded:
-    """Loads the paths. `checkpoint` is called often, and may raise to abandon the load."""
+    """Loads the paths. `checkpoint` is called often, and may raise to abandon the load.
+
+    With `previews`, a few of many small files are read first, so that a screen need not wait for the workers.
+    """
     with closing(Loader(options, checkpoint)) as loader:
         loaded = Loaded()
         found, missing = loader.look(paths, loaded)
@@ -81,8 +86,14 @@ def load_captures(
         loaded.problems += [
             Problem(printable(str(path)), "unreadable_file", 1, absent, Severity.LOSS) for path in missing
         ]
-        results = []
-        for result in loader.read(found, loaded, on_progress):
+        few = found[-_FIRST_FEW:] if previews and len(found) >= _MANY_FILES else []
+        few = few if all(each.size_bytes < SMALL_BYTES for each in few) else []
+        results = list(loader.read(few, loaded, lambda _: None))
+        for result in results:
+            loaded.add(result)
+        if loaded.indexed:
+            on_progress(replace(loaded, to_index=len(found)))
+        for result in loader.read(found[: len(found) - len(few)], loaded, on_progress):
             loaded.add(result)
             results.append(result)
         loaded.captures, limits = with_few_holes(loaded.captures)
@@ -145,7 +156,7 @@ class Loader:
             return
         cache.limit_bytes()  # a bad setting is reported before the work, not after
         folders = self._shard_folders()
-        loaded.to_index = len(pending)
+        loaded.to_index = loaded.indexed + len(pending)
         long = (each for each in pending if each.size_bytes >= _LONG_BYTES and not self._options.ray)
         loaded.long_file = max(long, key=lambda each: each.changed_s, default=None)
         on_progress(loaded)

@@ -284,7 +284,15 @@ class Benchmarks:
                     self.forget(path)
                 terminal = Terminal([*self.cached(path), path])
                 print(f"  {state}: the explorer's first rows in {terminal.seconds_until('gen takes'):.2f} s")
+                if state == "cold":
+                    print(
+                        f"    and all in {terminal.seconds_until_true(partial(self._is_listed, path)):.2f} s"
+                    )
                 terminal.quit()
+
+    def _is_listed(self, path):
+        """The list is stored once its last row has a verdict."""
+        return any(name.endswith(".runs") for name in os.listdir(self.work / "caches" / path.name))
 
     def ascend(self):
         torch, text = self.inputs.the_run(), self.inputs.ascend_text()

@@ -43,6 +43,16 @@ class Terminal:
             seen = seen[-100:] + more
         return time.perf_counter() - self._began_s
 
+    def seconds_until_true(self, test):
+        """From the start of the process until `test` holds. The screen is read meanwhile."""
+        while not test():
+            if self._process.poll() is not None:
+                raise RuntimeError("the program ended first")
+            until_s = time.perf_counter() + 0.1
+            while (left_s := until_s - time.perf_counter()) > 0:
+                self._read(left_s)
+        return time.perf_counter() - self._began_s
+
     def settle(self, quiet_s=QUIET_S, first_s=None):
         """Seconds until the last byte, and the number of bytes."""
         began_s = last_s = time.perf_counter()

@@ -149,9 +149,18 @@ def _logarithms(times_ns: Floats) -> tuple[Floats, float]:
     return logged, max(SIGMA * mad(np.diff(logged)) / np.sqrt(2), thresholds.LEAST_NOISE)
 
 
+def _may_differ(times_ns: Floats, factor: float) -> bool:
+    """Whether any two levels could lie this far apart. Most series are spared the search for them."""
+    if len(times_ns) < 2 * thresholds.MIN_LEVEL_STEPS or not median(times_ns):
+        return False
+    # A level's median lies no further out than the middle of the shortest level could.
+    ordered_ns, beyond = np.sort(times_ns), (thresholds.MIN_LEVEL_STEPS - 1) // 2
+    return not ordered_ns[-1 - beyond] < factor * ordered_ns[beyond]
+
+
 def steady_stretch(times_ns: Floats) -> slice:
     """The latest steps that stand at one level."""
-    if len(times_ns) < 2 * thresholds.MIN_LEVEL_STEPS or not median(times_ns):
+    if not _may_differ(times_ns, thresholds.RAISED_FACTOR):
         return slice(0, len(times_ns))
     logged, noise = _logarithms(times_ns)
     *earlier, last = _levels(rolling_median(logged, 5), noise)
@@ -174,7 +183,7 @@ def shifts(times_ns: Floats, loads: list[Floats]) -> list[Shift]:
 
     A run that begins slow and then speeds up has such a stretch too, against the level after it.
     """
-    if len(times_ns) < 2 * thresholds.MIN_LEVEL_STEPS or not median(times_ns):
+    if not _may_differ(times_ns, thresholds.SHIFT_FACTOR):
         return []
     logged, noise = _logarithms(times_ns)
     levels = _levels(rolling_median(logged, 5), noise)

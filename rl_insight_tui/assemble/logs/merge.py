@@ -42,14 +42,31 @@ def agree(one: Floats, other: Floats, rules: LogRules) -> NDArray[np.bool_]:
     return np.isclose(one, other, max(FLOAT32_ERROR, rules.printed_error), rules.precision_ns / 1e9, True)
 
 
+def _whole_form(parts: Sequence[Series], trust: Sequence[float], rules: LogRules) -> Series | None:
+    """The most trusted part, if it has each step once and the others add nothing to it."""
+    best = parts[trust.index(max(trust))]
+    if len(set(trust)) < len(parts) or not (best.steps[1:] > best.steps[:-1]).all():
+        return None
+    if len(parts) == 1:
+        return best
+    own = {column.name: column for column in best.columns}
+    is_whole = not (rules.pace_keys and np.isnan(best.times_s).any()) and all(
+        best.packed_steps.startswith(part.packed_steps)
+        and all(c.name in own and own[c.name].packed_rows.startswith(c.packed_rows) for c in part.columns)
+        for part in parts
+    )
+    names = dict.fromkeys(name for part in parts for name in part.names)
+    return Series(best.packed_steps, best.packed_times, [own[name] for name in names]) if is_whole else None
+
+
 def merged(parts: Sequence[Series], trust: Sequence[float], rules: LogRules) -> tuple[Series, Ints]:
     """The series, and the steps that were done again.
 
     Of two values, that of the more trusted part wins, and then the later. A row that loses a timer is
     an earlier attempt and goes whole, or its validation would pass for the later attempt's.
     """
-    if len(parts) == 1 and (np.diff(parts[0].steps) > 0).all():
-        return parts[0], ints([])
+    if best := _whole_form(parts, trust, rules):
+        return best, ints([])
     steps, times_s = concat(part.steps for part in parts), np.concatenate([part.times_s for part in parts])
     tiers = np.repeat(trust, [len(part.steps) for part in parts])
     place = np.lexsort((np.nan_to_num(times_s), tiers, steps)).argsort()

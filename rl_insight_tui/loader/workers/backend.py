@@ -20,7 +20,7 @@ from rl_insight_tui.loader.workers.worker import Job, Outcome
 
 # Less than this is indexed sooner than a worker process starts.
 _IN_PROCESS_BYTES = 1_500_000
-_SMALL_BYTES = 100_000
+SMALL_BYTES = 100_000
 _SHARED_BYTES = 100_000_000  # of text; a smaller file is nearly read before its helpers have started
 _USUAL_INFLATION = 15
 _MAX_HELPERS = 8  # with more, the worker's own inflating and storing set the pace
@@ -86,7 +86,7 @@ class LocalBackend:
                 [os.fsencode(file.absolute()) for file in found.source.files],
                 shard_places(found, folders),
                 helpers_for(found.size_bytes, total_bytes, cores, partial(_is_packed, found)),
-                found.size_bytes < _SMALL_BYTES,
+                found.size_bytes < SMALL_BYTES,
             )
             for found in pending
         ]

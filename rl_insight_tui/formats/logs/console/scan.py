@@ -14,7 +14,7 @@ from rl_insight_tui.formats.logs.console import clock
 from rl_insight_tui.formats.logs.console.chunk import Chunk
 from rl_insight_tui.formats.logs.growing import MAX_LINE_BYTES, note_long_line
 
-CHUNK_BYTES = 7_000_000  # Smaller ones cost more calls, and larger ones fresh pages from the kernel.
+CHUNK_BYTES = 4_000_000  # Smaller ones cost more calls, and larger ones fresh pages from the kernel.
 
 
 @dataclass(frozen=True, kw_only=True)
