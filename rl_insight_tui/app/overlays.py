@@ -20,6 +20,7 @@ from rl_insight_tui.base.text import percent
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.timeline.lanes import LanePainter
 from rl_insight_tui.render.timeline.navigation import step_marks
+from rl_insight_tui.report.names import with_short_names
 from rl_insight_tui.report.savings import prediction
 from rl_insight_tui.report.views.view import has_device
 from rl_insight_tui.store.run import Lane, Run
@@ -60,7 +61,9 @@ def _replayed(run: Run, change: Change | None, with_path: bool, report: OnProgre
         return _Replayed(
             run, path, Banner([Text.assemble((" CRITICAL PATH ", palette.MARKED), f" {run.name}")], lines)
         )
-    title = Text.assemble((" REPLAYED, NOT RECORDED ", palette.MATCH), f" {change.describe()}")
+    title = Text.assemble(
+        (" REPLAYED, NOT RECORDED ", palette.MATCH), f" {with_short_names(None, change.describe())}"
+    )
     return _Replayed(
         replayed_run(run, change), path, Banner([title], [_outcome(replay(run, change)), *lines])
     )

@@ -16,7 +16,7 @@ from rl_insight_tui.render.palette import INKS
 from rl_insight_tui.render.timeline.axis import Axis
 from rl_insight_tui.render.timeline.ruler import round_numbers
 from rl_insight_tui.report.document import Code, Findings, Heading, Place, Report, Section, Sentence
-from rl_insight_tui.report.names import undecorated
+from rl_insight_tui.report.names import short_name
 from rl_insight_tui.report.styled import PhaseColours, styled
 from rl_insight_tui.store.run import NONE, Lane, Run
 
@@ -165,7 +165,7 @@ def _lane_boxes(
 def _add_legend(picture: Picture, run: Run, inks: list[str]) -> None:
     shown = set(run.spans["phase"].unique())
     named = zip([*run.phases, None], inks, strict=True)
-    rows = [[(_cut(undecorated(name or "no phase"), 40), ink) for name, ink in named if name in shown][:40]]
+    rows = [[(_cut(short_name(name or "no phase"), 40), ink) for name, ink in named if name in shown][:40]]
     if run.has_states:
         shades = {"compute": COMPUTE_SHADE, "comm or copy": COMM_SHADE, "idle": IDLE_SHADE}
         rows.append([(name, _shade("#ffffff", strength)) for name, strength in shades.items()])

@@ -70,6 +70,7 @@ _STYLES = {
     styled.STRONG: STRONG,
     styled.DIM: DIM,
     styled.ALERT: ALERT,
+    styled.WORK: PLAIN,
     **{name: ink(slot) for inks in (styled.HUES, styled.PHASE_INKS) for slot, name in enumerate(inks)},
 }
 _FILLED = Style(reverse=True)

@@ -49,13 +49,7 @@ def lay_out(table: Table, width: int | None) -> "Layout":
         text_cells = min(text_cells, width)
         while total(text_cells) > width and text_cells > 6:
             text_cells -= 1
-    return Layout(table, [_narrowed(column, cells, text_cells) for column, cells in fields])
-
-
-def _narrowed(column: Column, cells: int, text_cells: int) -> tuple[Column, int]:
-    if not column.is_text or cells <= text_cells:
-        return column, cells
-    return replace(column, text=column.short or column.text), text_cells
+    return Layout(table, [(c, min(cells, text_cells) if c.is_text else cells) for c, cells in fields])
 
 
 @dataclass(frozen=True, eq=False)

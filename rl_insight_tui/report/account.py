@@ -13,13 +13,7 @@ from rl_insight_tui.findings.triage import Triage
 from rl_insight_tui.report.document import Bar, Column, Part, Row, Sentence, Table
 from rl_insight_tui.report.names import cut_short, short_name, with_short_names
 from rl_insight_tui.report.styled import CAUSE_MARKS, PhaseColours, Styled, keyed
-from rl_insight_tui.report.tables.common import (
-    name_column,
-    phase_column,
-    state_columns,
-    time_column,
-    with_short_text,
-)
+from rl_insight_tui.report.tables.common import name_column, phase_column, state_columns, time_column
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 from rl_insight_tui.store.schema import STATE_COLUMNS
@@ -145,7 +139,7 @@ def breakdown_table(result: Triage, colours: PhaseColours, most: int) -> Table:
 
     columns = [
         *_pool_column(frame),
-        with_short_text(phase_column(colours)),
+        phase_column(colours),
         time_column("per step" if result.step_ns else "time", "time_ns"),
         Column("of step" if result.step_ns else "share", lambda row: percent(row["share"])),
         Column("", bar, is_text=True, spare=4),

@@ -28,7 +28,7 @@ from rl_insight_tui.report.document import (
     Table,
     compose,
 )
-from rl_insight_tui.report.names import undecorated
+from rl_insight_tui.report.names import short_name, with_short_names
 from rl_insight_tui.report.styled import CAUSE_MARKS, PhaseColours
 from rl_insight_tui.report.subject import Subject
 from rl_insight_tui.report.tables.changes import changes_table, timer_changes_table
@@ -140,7 +140,7 @@ def _phase_bars(subject: Comparison) -> Iterator[Block]:
     bars = [
         Bar(
             letter + pool,
-            [Part(undecorated(r["name"]), r[key] or 0, subject.colours.ink(r["name"])) for r in own],
+            [Part(short_name(r["name"]), r[key] or 0, subject.colours.ink(r["name"])) for r in own],
         )
         for pool, own in groups.items()
         for letter, key in zip(LETTERS, ("before_ns", "after_ns"), strict=True)
@@ -189,7 +189,7 @@ _BARS = {"phase": _phase_bars, "cause": _cause_bars}
 def _timers(subject: Comparison) -> Iterator[Block]:
     is_wanted = subject.is_full or not (subject.by or subject.is_of_logs)  # Their phases are their timers.
     if is_wanted and (tree := diff_timers(subject.before, subject.after)) is not None:
-        yield timer_changes_table(tree, subject.before.step_ns)
+        yield timer_changes_table(tree, subject.before, subject.after)
 
 
 def _step_charts(subject: Comparison) -> Iterator[Block]:
@@ -213,7 +213,7 @@ def _side(letter: str) -> SectionSpec[Comparison]:
         own = Subject(side.run, None if side.run is side.whole else side.whole, is_full=True)
         yield Heading(side.title)
         if own.has_times:
-            yield Sentence(own.triage.verdict.message)
+            yield Sentence(with_short_names(own.run, own.triage.verdict.message))
             yield from triage.findings(own)
             yield from (Sentence(note, "caveat") for note in own.triage.notes if note not in side.notes)
 

@@ -11,7 +11,7 @@ from rl_insight_tui.base.text import instant, percent, plural, size_text
 from rl_insight_tui.report import logged_memory
 from rl_insight_tui.report.document import Block, Code, Column, Heading, Report, Row, Section, Sentence, Table
 from rl_insight_tui.report.heading import run_line
-from rl_insight_tui.report.names import short_event_name
+from rl_insight_tui.report.names import short_event_name, short_name
 from rl_insight_tui.report.styled import DIM, STRONG, PhaseColours, Styled
 from rl_insight_tui.report.tables.common import name_column, number_column, phase_column, step_column
 from rl_insight_tui.store.run import Run
@@ -73,7 +73,7 @@ def short_frame(frame: str) -> str:
 def peak_title(peak: Row) -> Styled:
     step = None if peak["step"] is None else f"step {peak['step']}"
     when = instant(peak["time_ns"], peak["time_ns"] // 10**4)
-    where = " · ".join(filter(None, (peak["lane"], step, peak["phase"], when)))
+    where = " · ".join(filter(None, (peak["lane"], step, short_name(peak["phase"] or ""), when)))
     return Styled.of(Styled(f"Held at the peak of {allocated_text(peak)}", STRONG), f" · {where}")
 
 

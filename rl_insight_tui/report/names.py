@@ -21,6 +21,7 @@ _GENERIC = regex(r"^(?:[AB]?Unary|Binary)Functor$|^gpu_|^func_wrapper|^TensorLis
 _DECORATED = regex(r"([#*=~-]+) +(.*?\w.*?)(?: +[#*=~-]+)?|([#*=~-]{2,})(\w.*?)[#*=~-]{2,}")
 _QUALIFIER = regex(r"^[\w.]+(?:::|\.(?=\w{5}))")  # `aten::` or `SingleAgentEnvRunner.`
 _DETAIL = regex(r"(?<=\w{3}) ?[#(\[].*")  # `#SGD.step` or ` (fp16)`
+_UNMISTAKABLE = {phase: short for phase, short in SHORT_NAMES.items() if "_" in phase}
 _WRAPPER = "_WrappedExecutable"  # Ray Train's class around an RLlib learner, whose name no user knows
 
 
@@ -71,12 +72,13 @@ def _other_names(run: Run) -> dict[str, str]:
     return {name: short for name, short in names.items() if name.lower() != short.lower()}
 
 
-def with_short_names(run: Run, sentence: str) -> str:
+def with_short_names(run: Run | None, sentence: str) -> str:
     """Returns a verdict or a finding with each phase named as the charts and lanes name it.
 
     A name stays as it is inside a key, a path or a command, and where it is a pool's or a common noun.
+    With no run, only the names that can be nothing but a phase's are shortened.
     """
-    if not (names := _other_names(run)):
+    if not (names := _other_names(run) if run else _UNMISTAKABLE):
         return sentence
     either = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
     pattern = rf"`[^`]*`|(?<![\w./=-])(?<!\ba )(?<!\bthe )(?:{either})(?![\w/=-]|\.\w| pool| GPUs| engine)"

@@ -178,7 +178,16 @@ class RunList:
         bad.sort(key=lambda pair: pair[1].state == State.STOPPED)
         named = [f"run {row.number}, {row.name} ({own.verdict})" for row, own in bad[:_BAD_NAMED]]
         more = [f"{len(bad) - _BAD_NAMED:,} more"] if len(bad) > _BAD_NAMED else []
-        return Styled.of(Styled("Ended badly: ", ALERT), "; ".join(named + more), ".") if bad else None
+        if not bad:
+            return None
+        differs = self._sets_apart(bad[0][0]) if len(bad) == 1 else ""
+        return Styled.of(Styled("Ended badly: ", ALERT), "; ".join(named + more), f".{differs}")
+
+    def _sets_apart(self, row: Listed) -> str:
+        """Words the settings in which a run differs from most, as a further sentence."""
+        settings = self.unusual(row)
+        more = f" and {len(settings) - _SETTINGS_NAMED} more" if len(settings) > _SETTINGS_NAMED else ""
+        return f" It has {', '.join(settings[:_SETTINGS_NAMED])}{more}." if settings else ""
 
     def _quickest(self) -> Styled | None:
         """Names the quickest run of the largest group with one framework and model.
@@ -203,9 +212,7 @@ class RunList:
         else:
             lead = f"{duration(own.step_ns)} a step against the others' {duration(1 / usual)}"
         among = "" if len(peers) == len(sound) else f" of {len(peers):,} alike"
-        settings = self.unusual(row)
-        more = f" and {len(settings) - _SETTINGS_NAMED} more" if len(settings) > _SETTINGS_NAMED else ""
-        differs = f" It has {', '.join(settings[:_SETTINGS_NAMED])}{more}." if settings else ""
+        differs = self._sets_apart(row)
         return Styled.of(
             Styled(f"Quickest{among}: ", STRONG), f"run {row.number}, {row.name}, at {lead}.{differs}"
         )

@@ -12,6 +12,8 @@ PLAIN, STRONG, DIM, ALERT = Ink(""), Ink("strong"), Ink("dim"), Ink("alert")
 # These are for all that is no phase. A medium with enough colours keeps them apart from the phases' inks.
 HUES = tuple(map(Ink, ("blue", "orange", "teal", "pink", "yellow", "red", "violet", "ice", "lime")))
 BLUE, ORANGE, TEAL, PINK, YELLOW, RED, VIOLET, ICE, LIME = HUES
+# This fills the work in a bar of causes. A terminal draws it grey, so that a solid colour is always a phase.
+WORK = Ink("work")
 
 NO_PHASE_SLOT = len(HUES)
 PHASE_INKS = tuple(Ink(f"phase{slot}") for slot in range(NO_PHASE_SLOT + 1))
@@ -28,7 +30,7 @@ _USUAL_SLOTS = {
 
 # The glyphs stay apart in ASCII too. Work and communication have those of the timeline.
 CAUSE_MARKS = {
-    causes.COMPUTE: ("█", TEAL),
+    causes.COMPUTE: ("█", WORK),
     causes.COPY: ("≡", ICE),
     causes.TRANSFER: ("▒", BLUE),
     causes.COMM: ("░", BLUE),

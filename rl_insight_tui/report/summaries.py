@@ -14,7 +14,7 @@ from rl_insight_tui.report.heading import run_heading
 from rl_insight_tui.report.styled import PhaseColours
 from rl_insight_tui.report.tables import common
 from rl_insight_tui.report.tables.common import modules_table
-from rl_insight_tui.report.tables.timers import timers_table
+from rl_insight_tui.report.tables.timers import named_as_phases, timers_table
 from rl_insight_tui.report.views import view_named
 from rl_insight_tui.store.run import Run
 
@@ -52,7 +52,7 @@ def _modules(run: Run) -> Table:
 def summary_report(run: Run, by: str, table: Table) -> Report:
     tables = [table]
     if by == "phase" and (log := run.log) and log.shown_rows:  # Phases are flat, and timers nest.
-        tables.append(timers_table(log, timer_tree(run, log), PhaseColours.of(run.phases)))
+        tables.append(timers_table(log, named_as_phases(timer_tree(run, log)), PhaseColours.of(run.phases)))
     return Report(run.name, [Section("", [run_heading(run)]), Section("Summary", tables)])
 
 

@@ -12,6 +12,7 @@ from rl_insight_tui.analysis.series.split import Split
 from rl_insight_tui.base.text import duration, plural, printable
 from rl_insight_tui.report import savings
 from rl_insight_tui.report.document import Block, Place, Report, SectionSpec, Sentence, Swimlanes, compose
+from rl_insight_tui.report.names import with_short_names
 from rl_insight_tui.store.run import Run
 
 _NO_CHANGE = "Name a change with --fix-rank, --balance, --scale, --free-comm, --overlap-rollout or --split."
@@ -60,7 +61,7 @@ def _outcome(subject: WhatIf) -> Iterator[Block]:
     else:
         yield Sentence(savings.prediction(result), "verdict")
     if result.is_trusted and not subject.is_empty:
-        yield Sentence(printable(f"That is {subject.describe()}."), "note")
+        yield Sentence(printable(f"That is {with_short_names(None, subject.describe())}."), "note")
         if subject.splits and subject.best:
             yield Sentence(f"The best split of the {sum(subject.best):,} GPUs is {subject.best}.")
         yield from (

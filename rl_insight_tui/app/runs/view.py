@@ -11,15 +11,15 @@ from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.widgets.line_widget import LineWidget
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.overlay import letter, overlay_lines
+from rl_insight_tui.render.charts.steps import printed_step_chart
 from rl_insight_tui.render.clipping import clip
 from rl_insight_tui.render.screen import TALL_LINES, WIDE_CELLS, scrolled
 from rl_insight_tui.render.table import Layout, lay_out
-from rl_insight_tui.render.terminal import block_lines
-from rl_insight_tui.report.document import Block, LineChart, Sentence
+from rl_insight_tui.report.document import Block, LineChart, Sentence, StepChart
 
 _GUTTER_CELLS = 2
 _LEAST_ROWS = 3
-_CHART_LINES = 9
+_CHART_LINES, _MOST_CHART_LINES = 9, 16
 
 
 class ListView(LineWidget):
@@ -112,13 +112,10 @@ class ListView(LineWidget):
             settings = self._paragraph(text, max(2, room // 3))
         verdict = " ".join(block.plain for block in self.about if isinstance(block, Sentence))
         lines = [_band(title, width), *self._paragraph(Text(verdict), room - 1 - len(settings)), *settings]
-        if room - len(lines) <= _CHART_LINES:
-            return lines
-        for block in self.about:
-            if not isinstance(block, Sentence):
-                chart = [Text(), *(Text(" ") + line for line in block_lines(block, width - 2))]
-                if len(lines) + len(chart) <= room:
-                    lines += chart
+        chart = next((block for block in self.about if isinstance(block, StepChart)), None)
+        if chart and (free := room - len(lines) - 1) >= _CHART_LINES:
+            drawn = printed_step_chart(chart, width - 2, min(free, _MOST_CHART_LINES), self.in_colour)
+            lines += [Text(), *(Text(" ") + line for line in drawn)]
         return lines
 
     def _overlay(self, room: int) -> Iterator[Text]:

@@ -60,7 +60,7 @@ def tabs(compared: Comparison, find_event: Callable[[Session, Row], None]) -> li
         )
 
     tree = diff_timers(before, after)
-    logged = [] if tree is None else [timer_changes_table(tree, before.step_ns)]
+    logged = [] if tree is None else [timer_changes_table(tree, before, after)]
     why = spec("phase", "Phases"), spec("cause", "Causes")
     # Ranks of one run share their phases' lengths, and differ in what fills them.
     is_of_ranks = before.whole is after.whole and before.steps == after.steps

@@ -15,16 +15,13 @@ from rl_insight_tui.base.text import percent
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.render.table import natural_widths
 from rl_insight_tui.report.document import Column, Table
-from rl_insight_tui.report.tables.common import with_short_text
 from rl_insight_tui.store.schema import STATE_COLUMNS
 
 
 def _build(spec: TableSpec, request: Request, report: OnProgress) -> tuple[Request, Table]:
     table = spec.build(request, report)
     ranks = {title: -place for place, own in enumerate(spec.gives_way, 1) for title in own.split("|")}
-    table = replace(
-        table, columns=[replace(with_short_text(c), spare=ranks.get(c.title, c.spare)) for c in table.columns]
-    )
+    table = replace(table, columns=[replace(c, spare=ranks.get(c.title, c.spare)) for c in table.columns])
     natural_widths(table)  # measured here, where keys do not wait for it
     return request, table
 

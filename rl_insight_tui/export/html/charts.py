@@ -11,7 +11,7 @@ from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.report.charts import unit_text, value_text
 from rl_insight_tui.report.document import LineChart, StepChart, far_values
-from rl_insight_tui.report.names import short_name, undecorated
+from rl_insight_tui.report.names import short_name
 from rl_insight_tui.report.styled import Ink
 
 HEIGHT = 1000  # of a figure's own units; its width is its number of columns
@@ -100,7 +100,7 @@ def step_figure(chart: StepChart) -> Figure:
     is_cut = chart.whole_ns > top_ns
     times_ns = columns.means(chart.times_ns, ~is_cut)
     edges = np.rint(HEIGHT * (1 - np.vstack([0 * times_ns[0], times_ns.cumsum(axis=0)]) / top_ns).clip(0))
-    names = [undecorated(phase or chart.rest) for phase in chart.phases]
+    names = [short_name(phase or chart.rest) for phase in chart.phases]
     wide, shapes = 0.85 if columns.count <= _MOST_COLUMNS // 4 else 1, []
     for at, phase in enumerate(chart.phases):
         boxes = enumerate(zip(ints(edges[at]).tolist(), ints(edges[at + 1]).tolist(), strict=True))
@@ -115,7 +115,7 @@ def step_figure(chart: StepChart) -> Figure:
     def reading(column: int) -> tuple[int, int, str]:
         own_ns = times_ns[:, column]
         parts = [
-            f"{short_name(names[at])} {duration(own_ns[at])} ({percent(own_ns[at], own_ns.sum())})"
+            f"{names[at]} {duration(own_ns[at])} ({percent(own_ns[at], own_ns.sum())})"
             for at in (-own_ns).argsort(kind="stable")[:8].tolist()
             if own_ns[at] > _LEAST_NAMED_SHARE * own_ns.sum()
         ]

@@ -16,7 +16,6 @@ from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.export.html import charts
 from rl_insight_tui.export.html.timeline import timeline_data
 from rl_insight_tui.report.document import Findings, Report, Section
-from rl_insight_tui.report.names import short_name
 from rl_insight_tui.report.styled import styled
 
 MOST_ROWS = 5000  # of a table
@@ -55,7 +54,6 @@ def _template() -> jinja2.Template:
         thousands="{:,}".format,
         anchor=lambda title: re.sub(r"\W+", "-", title.lower()),
         texture=_texture,
-        with_short_name=_with_short_name,
         by_kind=_by_kind,
         step_figure=charts.step_figure,
         line_figure=charts.line_figure,
@@ -67,10 +65,6 @@ def _template() -> jinja2.Template:
 def _texture(glyph: str) -> str:
     """Returns the class of the pattern that stands for a terminal's glyph."""
     return f"texture{ord(glyph[0]) % _TEXTURES}" if glyph.strip("█ ") else ""
-
-
-def _with_short_name(phase: str) -> str:
-    return phase if short_name(phase) == phase else f"{phase} ({short_name(phase)})"
 
 
 def _by_kind(section: Section) -> list[tuple[str, list[object]]]:

@@ -14,7 +14,7 @@ from rl_insight_tui.formats.model import ON_DEVICE, Kind, Label, Numbering
 from rl_insight_tui.render.timeline.axis import Axis
 from rl_insight_tui.report.document import Entry
 from rl_insight_tui.report.heading import worth_a_look
-from rl_insight_tui.report.names import cut_short, short_event_name, undecorated
+from rl_insight_tui.report.names import cut_short, short_event_name, short_name
 from rl_insight_tui.report.styled import PhaseColours
 from rl_insight_tui.store.events import NO_COLUMNS, Columns, capture_columns
 from rl_insight_tui.store.run import Lane, Run
@@ -82,7 +82,7 @@ def timeline_data(run: Run, entries: Sequence[Entry]) -> dict[str, Any]:
             "ratios": axis.ratios.tolist(),
         },
         "phases": [
-            {"name": undecorated(name or "no phase"), "ink": colours.ink(name), "isShown": name in shown}
+            {"name": short_name(name or "no phase"), "ink": colours.ink(name), "isShown": name in shown}
             for shown in [set(run.spans["phase"].unique())]
             for name in (*run.phases, None)
         ],

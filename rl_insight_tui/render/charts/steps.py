@@ -108,6 +108,8 @@ def _taking_turns(shares: Floats, heights: list[int], in_colour: bool) -> Floats
             owed[chosen] -= own.sum()
             turns[column] -= own
             turns[column, chosen] = own.sum()
+        elif height > _LOW_EIGHTHS:  # A low bar among tall ones has nobody to take turns with.
+            owed[:] = 0
     return turns
 
 
@@ -182,9 +184,7 @@ class StepColumns:
     def _legend(
         self, columns: Columns, height: int, swatches: dict[int, tuple[str, Style]], thin: tuple[str, Style]
     ) -> list[tuple[Text, str]]:
-        """Returns the largest phases, in the order of the stack, with their times at the cursor or their
-        means.
-        """
+        """Returns the largest phases in the order of the stack, with their times at the cursor or means."""
         means_ns = self._means_ns(columns)
         times_ns = means_ns if columns.cursor is None else self.times_ns[:, columns.cursor]
         sizes = np.maximum(means_ns / means_ns.sum(), times_ns / times_ns.sum())
@@ -199,47 +199,46 @@ class StepColumns:
         return [(Text(), "")] * (height - len(entries)) + entries
 
     def _marks(self, columns: Columns) -> Text:
-        """Marks each outlier and each resume, in words where they fit. The longest are named first."""
+        """Marks each outlier, launch and error, in words where they fit.
+
+        The longest outliers are named first, and each kind of event once.
+        """
         text, window = [" "] * columns.cells, slice(columns.first, columns.first + columns.count)
+        outliers: dict[int, float] = {}
         if self.is_outlier[window].any():
             longest_ns = np.maximum.reduceat(
                 (self.whole_ns * self.is_outlier)[window], columns.starts - columns.first
             )
             marked = np.flatnonzero((longest_ns > 0) & (np.diff(columns.starts, prepend=-1) > 0))
-            for cell in marked.tolist():
-                text[cell] = ABOVE
-            for cell in marked[(-longest_ns[marked]).argsort()].tolist():
-                label = duration(longest_ns[cell])
-                for at in (cell + 1, cell - len(label)):
-                    around = "".join(text[max(0, at - (at < cell)) : at + len(label) + (at > cell)])
-                    if 0 <= at <= columns.cells - len(label) and not around.strip():
-                        text[at : at + len(label)] = label
-                        break
-        self._mark_events(text, columns)
+            outliers = {cell: longest_ns[cell] for cell in marked[(-longest_ns[marked]).argsort()].tolist()}
+        events = {cell: mark for at, mark in self._marked if (cell := columns.cell_of(at)) is not None}
+        for cell in (*outliers, *events):
+            text[cell] = events[cell].glyph if cell in events else ABOVE
+        for cell, time_ns in outliers.items():
+            _write_beside(text, cell, duration(time_ns), 0)
+        named = set[str]()
+        for cell, mark in events.items():
+            if mark.label not in named and _write_beside(text, cell, mark.label, 1):
+                named.add(mark.label)
         return columns.line(text, [palette.ALERT] * columns.cells)
 
-    def _mark_events(self, text: list[str], columns: Columns) -> None:
-        """Adds the job's launches and errors to a line of marks. Each kind is named once, where that fits."""
-        shown = {cell: mark for at, mark in self._marked if (cell := columns.cell_of(at)) is not None}
-        shown = {cell: mark for cell, mark in shown.items() if text[cell] in (" ", ABOVE)}
-        for cell, mark in shown.items():
-            text[cell] = mark.glyph
-        named = set[str]()
-        for cell, mark in shown.items():
-            for at in (cell + 2, cell - len(mark.label) - 1):
-                around = text[max(0, at - 1) : at + len(mark.label) + 1]
-                fits = 0 <= at <= columns.cells - len(mark.label) and not "".join(around).strip()
-                if fits and mark.label not in named:
-                    text[at : at + len(mark.label)] = mark.label
-                    named.add(mark.label)
+
+def _write_beside(text: list[str], cell: int, label: str, gap: int) -> bool:
+    """Writes a label to the right of a mark, or else to its left, where it touches nothing else."""
+    for at in (cell + 1 + gap, cell - gap - len(label)):
+        around = range(max(0, at - 1), min(len(text), at + len(label) + 1))
+        if 0 <= at <= len(text) - len(label) and all(text[x] == " " or x == cell for x in around):
+            text[at : at + len(label)] = label
+            return True
+    return False
 
 
-def printed_step_chart(chart: StepChart, width: int, height: int = 8) -> list[Text]:
+def printed_step_chart(chart: StepChart, width: int, height: int = 8, in_colour: bool = False) -> list[Text]:
     """Draws all the steps, with each phase's mean."""
     if not len(chart.steps):
         return []
     drawn, columns = StepColumns(chart), printed_columns(len(chart.steps), width)
-    return [*drawn.lines(columns, width, height - 1, top_ns=chart.top_ns), drawn.axis(columns, width)]
+    return [*drawn.lines(columns, width, height - 1, in_colour, chart.top_ns), drawn.axis(columns, width)]
 
 
 def printed_columns(steps: int, width: int) -> Columns:

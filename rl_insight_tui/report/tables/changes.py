@@ -9,7 +9,7 @@ from rl_insight_tui.report.document import Column, Row, Table
 from rl_insight_tui.report.names import short_event_name, short_name, undecorated
 from rl_insight_tui.report.styled import DIM, PLAIN, Styled
 from rl_insight_tui.report.tables.common import time_column
-from rl_insight_tui.report.tables.timers import BASIS_MARKS
+from rl_insight_tui.report.tables.timers import BASIS_MARKS, named_as_phases
 from rl_insight_tui.report.views import view_named
 from rl_insight_tui.store.schema import WORK_KINDS
 
@@ -22,6 +22,10 @@ def _change_share(row: Row, step_ns: int) -> str:
     if row["delta_ns"] is None:
         return "-"
     return "noise" if row["noise"] and row["delta_ns"] else f"{row['delta_ns'] / step_ns:+.1%}"
+
+
+def _phase_name(row: Row) -> str:
+    return short_name(row["name"] or "-")
 
 
 def _name(row: Row) -> str:
@@ -63,19 +67,25 @@ def changes_table(by: str, before: Side, after: Side) -> Table:
         columns += [time_column("A", "before_ns"), time_column("B", "after_ns")]
     if "phase" in frame.columns and frame["phase"].count():
         columns.append(Column("most in", lambda row: short_name(row["phase"] or "-"), is_text=True, spare=1))
-    name = Column(_TITLES.get(by, by), _name, "name", is_text=True, least_cells=30)
+    text = _phase_name if by == "phase" else _name
+    name = Column(_TITLES.get(by, by), text, "name", is_text=True, least_cells=30)
     return Table(frame, [*columns, name], "One side or both recorded nothing of this kind.")
 
 
-def timer_changes_table(frame: pl.DataFrame, step_ns: int) -> Table:
+def timer_changes_table(frame: pl.DataFrame, before: Side, after: Side) -> Table:
+    trees = [named_as_phases(side.timers[0]) for side in (before, after) if side.timers]
+    names = {key: name for tree in trees for key, name in tree.select("timer", "name").rows() if key}
+
     def name(row: Row) -> str:
         notes = [basis for basis in BASIS_MARKS if basis in (row["before_basis"], row["after_basis"])]
         notes += [] if row["stacked"] else ["apart"]
-        return f"{'  ' * row['depth']}{row['name']}" + (f" ({', '.join(notes)})" if notes else "")
+        return f"{'  ' * row['depth']}{names.get(row['timer'], row['name'])}" + (
+            f" ({', '.join(notes)})" if notes else ""
+        )
 
     columns = [
         Column("change", lambda row: change(row["delta_ns"]), "delta_ns"),
-        Column("of A's step", lambda row: _change_share(row, step_ns), "delta_ns"),
+        Column("of A's step", lambda row: _change_share(row, before.step_ns), "delta_ns"),
         time_column("A", "before_ns"),
         time_column("B", "after_ns"),
     ]

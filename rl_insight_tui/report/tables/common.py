@@ -1,13 +1,12 @@
 """The tables of `summary` and `gaps`, and the columns that all tables share."""
 
 import re
-from dataclasses import replace
 
 import polars as pl
 
 from rl_insight_tui.base.text import duration, instant, percent
 from rl_insight_tui.report.document import Column, Row, Table
-from rl_insight_tui.report.names import short_name, undecorated
+from rl_insight_tui.report.names import short_name, with_short_names
 from rl_insight_tui.report.styled import ALERT, BLUE, DIM, PhaseColours, Styled
 from rl_insight_tui.store.run import Run
 from rl_insight_tui.store.schema import STATE_COLUMNS, STATES
@@ -52,17 +51,9 @@ def step_column(inferred_key: str | None = None) -> Column:
 
 def phase_column(colours: PhaseColours) -> Column:
     def text(row: Row) -> Styled:
-        return Styled(undecorated(row["phase"] or NO_PHASE), colours.ink(row["phase"]))
-
-    def short(row: Row) -> Styled:
         return Styled(short_name(row["phase"] or NO_PHASE), colours.ink(row["phase"]))
 
-    return Column("phase", text, "phase", is_text=True, short=short)
-
-
-def with_short_text(column: Column) -> Column:
-    """Returns a column of phases with the names that they have on the lanes and charts beside it."""
-    return replace(column, text=column.short) if column.short and column.sort_by == "phase" else column
+    return Column("phase", text, "phase", is_text=True)
 
 
 def state_columns(frame: pl.DataFrame) -> list[Column]:
@@ -169,13 +160,16 @@ def steps_table(frame: pl.DataFrame, colours: PhaseColours) -> Table:
 
 
 def gaps_table(frame: pl.DataFrame, colours: PhaseColours, empty_note: str = "No idle gaps.") -> Table:
+    def cause(row: Row) -> str:
+        return with_short_names(None, row["cause"] or "-")
+
     columns = [
         time_column("idle", "duration_ns"),
         name_column("lane", "lane"),
         step_column(),
         phase_column(colours),
         start_column(frame),
-        name_column("cause", "cause"),
+        Column("cause", cause, "cause", is_text=True),
     ]
     return Table(frame, columns, empty_note)
 

@@ -11,7 +11,7 @@ from rl_insight_tui.analysis.kernels.totals_by_key import Answer
 from rl_insight_tui.analysis.scope import EVENT_KEY, OnProgress, Scope, unwatched
 from rl_insight_tui.base.text import percent
 from rl_insight_tui.report.document import Column, Row, Sentence, Table
-from rl_insight_tui.report.names import cut_short, short_event_name
+from rl_insight_tui.report.names import cut_short, short_event_name, with_short_names
 from rl_insight_tui.store.run import Run
 
 _MAX_NAME_CHARACTERS = 80
@@ -56,7 +56,7 @@ class View:
 
     def table(self, answer: Answer) -> Table:
         if_empty = " ".join(answer.notes) or "No kernel or operator ran here."
-        notes = [Sentence(note, "note") for note in answer.notes]
+        notes = [Sentence(with_short_names(None, note), "note") for note in answer.notes]
         return Table(answer.rows, self.columns(answer.rows), if_empty, notes=notes)
 
     def diff(self, before: Side, after: Side) -> pl.DataFrame:
