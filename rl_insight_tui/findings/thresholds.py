@@ -1,4 +1,4 @@
-"""Every threshold of the rules, with its reason. docs/reference/findings.md gives an example of each rule."""
+"""Every threshold of the rules, with its reason. docs/reference/findings.md describes each rule."""
 
 from rl_insight_tui.analysis.ranks.thresholds import HOST_NOISE_NS
 

@@ -1,4 +1,4 @@
-"""The causes among which a step is divided. docs/reference/account.md gives an example of each."""
+"""The causes among which a step is divided. docs/guides/triage.md describes each."""
 
 import polars as pl
 
