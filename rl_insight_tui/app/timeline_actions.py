@@ -16,6 +16,7 @@ from rl_insight_tui.render.timeline import navigation
 from rl_insight_tui.render.timeline.arrangement import filtered, toggled
 from rl_insight_tui.render.timeline.rows import GroupRow, TrackRow
 from rl_insight_tui.render.timeline.viewport import Viewport
+from rl_insight_tui.report.names import short_name
 from rl_insight_tui.store.run import NONE
 
 _PAN_SHARE = 8
@@ -112,7 +113,7 @@ def slowest_rank(session: Session) -> None:
     phase = session.run.phases[spans.phase[index]]
     times = phase_by_lane(session.run, phase, None if spans.step[index] == NONE else int(spans.step[index]))
     if len(times) < 2:
-        session.say(f"Only {session.lane.label} has {phase} here.")
+        session.say(f"Only {session.lane.label} has {short_name(phase)} here.")
         return
     slowest = times.row(0, named=True)
     lead_ns = slowest["own_ns"] - times["own_ns"][len(times) // 2]
@@ -120,12 +121,13 @@ def slowest_rank(session: Session) -> None:
     if not slowest["start_ns"] <= view.cursor_ns < slowest["end_ns"]:
         view = view.move_cursor((slowest["start_ns"] + slowest["end_ns"]) // 2)
     session.jump(view, row_key="")
+    name = short_name(phase)
     if lead_ns >= clear_lead_ns(slowest["duration_ns"]):
         session.say(
-            f"{slowest['lane']} is slowest in {phase}: {duration(lead_ns)} over the median, waits left out."
+            f"{slowest['lane']} is slowest in {name}: {duration(lead_ns)} over the median, waits left out."
         )
     else:
-        session.say(f"{phase} is even here: {slowest['lane']} is only {duration(lead_ns)} over the median.")
+        session.say(f"{name} is even here: {slowest['lane']} is only {duration(lead_ns)} over the median.")
 
 
 def mark(session: Session) -> None:

@@ -46,9 +46,9 @@ async def test_x_goes_to_the_planted_slow_rank_of_each_phase():
     async with explore(FAULTS) as pilot:
         await answer(pilot, "g", "step 2")
         await press(pilot, ".", "x")
-        assert "r2 is slowest in rollout_generate" in screen_text(pilot.app)
+        assert "r2 is slowest in gen" in screen_text(pilot.app)
         await press(pilot, ".", ".", ".", "x")
-        assert "r1 is slowest in actor_update" in screen_text(pilot.app)
+        assert "r1 is slowest in update" in screen_text(pilot.app)
         assert pilot.app.session.lane.label == "r1"
 
 

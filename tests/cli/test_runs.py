@@ -47,7 +47,7 @@ def test_each_run_is_one_row_with_its_ending_its_step_and_the_settings_that_diff
 
 def test_the_text_names_the_run_that_died_and_the_quickest_with_its_setting(folder, cli):
     lines = cli("runs", folder).out.splitlines()
-    assert "bigger-batch" in lines[1] and "memory" in lines[1]
+    assert "bigger-batch" in lines[1] and "memory" in lines[1] and "train_batch_size=1024" in lines[1]
     assert "cuda-graphs" in lines[2] and "enforce_eager=False" in lines[2]  # half-batch only does less.
 
 

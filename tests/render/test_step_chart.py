@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.columns import EIGHTHS, Columns
 from rl_insight_tui.render.charts.steps import SCALE_CELLS, StepColumns
 from rl_insight_tui.report.charts import logged_step_chart
-from rl_insight_tui.report.document import StepChart
+from rl_insight_tui.report.document import Mark, StepChart
 from rl_insight_tui.report.styled import PhaseColours
 from tests.traces import load
 
@@ -78,3 +79,16 @@ def test_the_short_steps_of_a_real_run_keep_their_shares_at_every_size(corpus, l
     shares = shares_of(cell for cells in columns[50:] for cell in cells)
     logged = {"ref_compute_log_prob": 0.45, "actor_update": 0.32, "rollout_generate": 0.12}  # in step 59
     assert {phase: shares.get(phase, 0) for phase in logged} == pytest.approx(logged, abs=0.08)
+
+
+def test_a_lone_low_bar_has_the_colour_of_its_largest_phase():
+    steps = painted(chart_of([[40, 30, 20, 10], [2, 4.5, 2, 1.5]] * 10), 6)
+    assert all(set(shares_of(cells)) == {"b"} for cells in steps[1::2])
+
+
+@pytest.mark.parametrize("resume", [22, 24, 26, 27, 28, 35])
+def test_the_label_of_an_outlier_touches_no_other_mark(resume):
+    times = [[1002, 0, 0, 0] if step == 20 else [40, 30, 20, 10] for step in range(50)]
+    chart = replace(chart_of(times), marks=[Mark(resume, "^", "new launch")])
+    marks = StepColumns(chart).lines(Columns(0, 50, 50), 50 + SCALE_CELLS, 6)[0].plain
+    assert "1002 s" in marks and " ^ new launch" in marks

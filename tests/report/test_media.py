@@ -134,3 +134,13 @@ async def test_the_explorer_shows_a_new_section(with_new_section):
         assert "The job died." in screen_text(pilot.app) and "hang 100%" in screen_text(pilot.app)
         await press(pilot, "e")
         assert "train.py:12" in screen_text(pilot.app) and "rank 14" in screen_text(pilot.app)
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["summary", "summary --by span", "gaps", "diff --steps 1,2 --by phase", "whatif --balance actor_update"],
+)
+def test_text_has_the_short_name_of_a_phase_and_json_the_long_one(cli, command):
+    text = cli(*command.split(), FAULTS).out
+    assert "update" in text and not re.search("actor_update|rollout_generate", text)
+    assert "actor_update" in cli(*command.split(), FAULTS, "--json").out

@@ -58,7 +58,7 @@ def test_the_mouse_points_zooms_and_pans(write_page, visit):
     page = visit(write_page("export", GPU))
     whole, (x, y) = shown_seconds(page), lane_point(page, 4)
     page.mouse.move(x - 100, y)
-    assert re.match(r"r4 .*step 2 · rollout_generate", reading(page))
+    assert re.match(r"r4 .*step 2 · gen", reading(page))
     page.get_by_label("Zoom in").click()
     zoomed = shown_seconds(page)
     assert zoomed[1] - zoomed[0] == pytest.approx((whole[1] - whole[0]) / 2, abs=1)

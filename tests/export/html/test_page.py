@@ -69,7 +69,8 @@ def test_each_part_of_a_comparison_has_its_own_verdict(cli, write_page):
         cli.json("triage", LOG, "--steps", steps)["verdict"]["message"] for steps in ("1-30", "31-44")
     ]
     assert verdicts[0] != verdicts[1]
-    assert verdicts[0] in words(file, "a-alone") and verdicts[1] in words(file, "b-alone")
+    for verdict, section in zip(verdicts, ("a-alone", "b-alone"), strict=True):
+        assert verdict.replace("Generation", "gen") in words(file, section)
 
 
 def test_the_bars_of_two_pools_agree_with_the_table(cli, corpus, write_page):
