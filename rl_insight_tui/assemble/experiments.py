@@ -54,7 +54,7 @@ class _Folder:
 
     @cached_property
     def by_work(self) -> dict[tuple[object, ...], list[Capture]]:
-        """The captures of each rank, worker and stage."""
+        """Returns the captures of each rank, worker and stage."""
         found: dict[tuple[object, ...], list[Capture]] = {}
         for capture in self.trainers:
             stages = {capture.facts.stage, *map(known_stage, set(capture.ranges.names))} - {None}
@@ -79,7 +79,7 @@ class _Folder:
         return {(capture.summary.format, capture.world_size) for capture in self.trainers}
 
     def apart_ns(self, other: "_Folder") -> int:
-        """The time between the two, which is negative where they overlap."""
+        """Returns the time between two folders, which is negative where they overlap."""
         return max(self.start_ns, other.start_ns) - min(self.end_ns, other.end_ns)
 
 
@@ -131,7 +131,10 @@ def _shared_letters(one: str, other: str) -> int:
 
 
 def _families(folders: list[_Folder]) -> list[list[_Folder]]:
-    """Among experiments, a folder stands alone unless it completes another, as `exp-node1` does."""
+    """Groups folders into experiments.
+
+    A folder stands alone unless it completes another, as `exp-node1` does.
+    """
     families: list[list[_Folder]] = []
     for folder in sorted(folders, key=lambda each: (not each.trainers, natural_order(each.name))):
         fitting = (family for family in families[-_NEIGHBOURS:] if _may_complete(folder, family))
@@ -169,7 +172,10 @@ def _labelled(
 
 
 def experiments(captures: list[Capture]) -> list[list[Capture]]:
-    """The captures of each experiment, in their given order. One experiment may still be several runs."""
+    """Returns the captures of each experiment, in their given order.
+
+    One experiment may still be several runs.
+    """
     parts = {capture: PurePath(os.path.abspath(capture.source.path)).parts[:-1] for capture in captures}
     labels = {capture: label for label, own in _labelled(captures, parts, 0, ()) for capture in own}
     return list(grouped(captures, labels.__getitem__).values())

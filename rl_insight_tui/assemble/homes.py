@@ -15,7 +15,7 @@ _SAYS_NOTHING = regex(
 
 
 def folders_above(path: str) -> Iterator[str]:
-    """The folders that hold an absolute path, the nearest first."""
+    """Yields the folders that hold an absolute path, the nearest first."""
     while (parent := os.path.dirname(path)) != path:
         yield (path := parent)
 
@@ -28,7 +28,7 @@ class Homes:
     """A run's home is the highest folder that holds no other run, or else its own file."""
 
     def __init__(self, given: Sequence[str], places: Sequence[Sequence[str]]) -> None:
-        """`places` has the paths of each run's files. No home lies above the paths that were `given`."""
+        """Takes the paths of each run's files as `places`. No home lies above the paths that were `given`."""
         self._above = {folder for path in given for folder in folders_above(os.path.abspath(path))}
         self._runs_under = Counter(
             folder
@@ -37,7 +37,7 @@ class Homes:
         )
 
     def of(self, path: str, runs: int = 1) -> str:
-        """The home of the run that has this file. With `runs` of 0, of a file that is no run's."""
+        """Returns the home of the run that has this file. `runs` is 0 for a file that is no run's."""
         home = os.path.abspath(path)
         for folder in folders_above(home):
             if self._runs_under[folder] > runs or folder in self._above:
@@ -55,7 +55,7 @@ def names_an_experiment(folder: str) -> bool:
 
 
 def _below(folder: str, path: str) -> str:
-    """The name in a folder that leads to a path."""
+    """Returns the name in a folder that leads to a path."""
     return path.removeprefix(folder).lstrip(os.sep).partition(os.sep)[0]
 
 
@@ -72,14 +72,15 @@ class Nearness:
         self._meetings: dict[LoggedRun, str] = {}  # This is the nearest folder above a log that has traces.
         self._is_at_meeting: set[LoggedRun] = set()
         self._in_own_folder: set[LoggedRun] = set()
-        for run in logged if traced else ():
-            paths = [os.path.abspath(held.source.shown_path) for held in run.files]
-            met = (next((f for f in (path, *folders_above(path)) if f in holders), "") for path in paths)
-            self._meetings[run] = meeting = max(met, key=len)
-            if any(meeting in (path, os.path.dirname(path)) for path in paths):
-                self._is_at_meeting.add(run)
-            elif all(names_an_experiment(_below(meeting, path)) for path in paths):
-                self._in_own_folder.add(run)
+        if traced:
+            for run in logged:
+                paths = [os.path.abspath(held.source.shown_path) for held in run.files]
+                met = (next((f for f in (path, *folders_above(path)) if f in holders), "") for path in paths)
+                self._meetings[run] = meeting = max(met, key=len)
+                if any(meeting in (path, os.path.dirname(path)) for path in paths):
+                    self._is_at_meeting.add(run)
+                elif all(names_an_experiment(_below(meeting, path)) for path in paths):
+                    self._in_own_folder.add(run)
         self._logs_at = Counter(self._meetings.values())
 
     def is_nearest(self, traced: TracedRun, logged: LoggedRun) -> bool:

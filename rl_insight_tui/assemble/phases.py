@@ -50,7 +50,7 @@ def by_capture(phases: Iterable[PhaseRange]) -> dict[Capture, list[PhaseRange]]:
 
 
 def outermost(capture: Capture, origin_ns: int, rename: Callable[[str], str | None]) -> list[PhaseRange]:
-    """The ranges that `rename` accepts and no other accepted one contains, each until its work ends."""
+    """Returns the ranges that `rename` accepts and no accepted one contains, each until its work ends."""
     shift_ns = capture.offset_ns - origin_ns
     ranges = capture.ranges
     new_names = {name: rename(name) for name in set(ranges.names)}
@@ -99,7 +99,10 @@ def _named_phases(capture: Capture, origin_ns: int, rules: PhaseRules) -> list[P
 
 
 def _annotated_phases(capture: Capture, origin_ns: int) -> list[PhaseRange]:
-    """The top-level ranges. An engine's iterations, with whatever lies between them, are one rollout."""
+    """Returns the top-level ranges.
+
+    An engine's iterations, with whatever lies between them, are one rollout.
+    """
 
     def rename(name: str) -> str | None:
         return ROLLOUT if is_iteration(name) else name if name and profiler_step(name) is None else None
@@ -130,7 +133,10 @@ def _without_counts(phases: list[PhaseRange]) -> list[PhaseRange]:
 
 
 def lane_phases(captures: Sequence[Capture], origin_ns: int, rules: PhaseRules) -> list[PhaseRange]:
-    """Where the captures of two processes overlap, a range beats a file name, then the earlier wins."""
+    """Returns a lane's phases in order.
+
+    Where the captures of two processes overlap, a range beats a file name, then the earlier wins.
+    """
     found, annotated = list[PhaseRange](), list[PhaseRange]()
     for capture in captures:
         found += (own := _named_phases(capture, origin_ns, rules))

@@ -42,7 +42,10 @@ _FOLDERS = regex(r"""(?<![^\s'"(=:])/(?:[^/\s'"]+/)+""")  # of an absolute path 
 
 
 def public_keys(keys: Sequence[str]) -> list[str]:
-    """Logged keys with `~` for the folders of any path. Those that differ only there get a digest of them."""
+    """Returns logged keys with `~` for the folders of any path.
+
+    Those that differ only there get a digest of them.
+    """
     parts = [_split_at_folders(printable(key)) for key in keys]
     counts = Counter((before, after) for before, _, after in set(parts))
     names = []
@@ -60,7 +63,7 @@ def _digest(text: str) -> str:
 
 
 def _split_at_folders(key: str) -> tuple[str, str, str]:
-    """What precedes a path's folders, those folders, and its own name with any variable and statistic."""
+    """Splits a key into what precedes a path's folders, those folders, and all that follows them."""
     if not (start := _PATH_START.search(key)):
         return key, "", ""
     path = key[start.start() :]
@@ -78,7 +81,9 @@ def is_printed_key(text: str) -> bool:
 
 
 def plain_value(value: object, depth: int = 0) -> Any:
-    """A listed setting's value: a number, a short text with no folders, or a list of those. Else None."""
+    """Returns a listed setting's value if it is a number, a short text with no folders,
+    or a list of those.
+    """
     if isinstance(value, list | tuple) and depth < _MAX_DEPTH:
         return [plain_value(each, depth + 1) for each in value[:MAX_TEXT]]
     if isinstance(value, str) or (isinstance(value, int) and abs(value) >= 2**63):
@@ -87,12 +92,15 @@ def plain_value(value: object, depth: int = 0) -> Any:
 
 
 def code_name(text: str) -> str:
-    """The name of a function, a source file or a process group, with no folders."""
+    """Returns the name of a function, a source file or a process group, with no folders."""
     return printable(text[:MAX_TEXT].rpartition("/")[2])[:_MAX_NAME]
 
 
 def public_path(given: Sequence[Path], path: str) -> str:
-    """A path from the folder that the user gave. Among several, or for a file, it begins with their name."""
+    """Returns a path from the folder that the user gave.
+
+    Among several, or for a file, it begins with their name.
+    """
     whole = Path(os.path.abspath(path))
     for each in given:
         root = Path(printable(os.path.abspath(each)))
@@ -103,7 +111,7 @@ def public_path(given: Sequence[Path], path: str) -> str:
 
 
 def public_text(given: Sequence[Path], text: str) -> str:
-    """A message without the folders above the paths that the user gave, or those of any absolute path."""
+    """Returns a message without the folders above the paths that the user gave, or of any absolute path."""
     for each in given:
         for spelling in dict.fromkeys((os.path.abspath(each), str(each))):
             if "/" in spelling.strip("/"):  # the pattern below would stop at a space in it

@@ -18,12 +18,12 @@ _TIME = regex(r"(\d{1,19}(?:\.\d{0,12})?|\.\d{1,12})\s*([nuµm]?s|)")
 
 
 def printable(text: str) -> str:
-    """Input text with everything that could act on a terminal replaced."""
+    """Returns input text with everything that could act on a terminal replaced."""
     return text if text.isprintable() else _UNSAFE.sub("\ufffd", text)
 
 
 def duration(time_ns: float | None) -> str:
-    """Three significant digits, in the largest unit that fits."""
+    """Words a time with three significant digits, in the largest unit that fits."""
     if time_ns is None:
         return "-"
     for unit, unit_ns in _DURATION_UNITS_NS.items():
@@ -39,13 +39,13 @@ def change(delta_ns: int) -> str:
 
 
 def instant(time_ns: int, resolution_ns: int, largest_ns: int | None = None) -> str:
-    """A time with just the decimals that tell it from one `resolution_ns` away.
+    """Words a time with just the decimals that tell it from one `resolution_ns` away.
 
     The unit suits `largest_ns`, so that the labels of one ruler share it.
     """
     size_ns = abs(time_ns if largest_ns is None else largest_ns)
     if size_ns >= CLOCK_FROM_NS:
-        return "-" * (time_ns < 0) + _clock(abs(time_ns), resolution_ns, size_ns)
+        return ("-" if time_ns < 0 else "") + _clock(abs(time_ns), resolution_ns, size_ns)
     unit, unit_ns = next((item for item in TIME_UNITS_NS.items() if size_ns >= item[1]), ("s", 10**9))
     decimals = max(0, len(str(unit_ns)) - len(str(max(resolution_ns, 1)))) if size_ns else 0
     whole, part = divmod(abs(time_ns), unit_ns)
@@ -54,7 +54,7 @@ def instant(time_ns: int, resolution_ns: int, largest_ns: int | None = None) -> 
 
 
 def _clock(time_ns: int, resolution_ns: int, size_ns: int) -> str:
-    """`2h`, `1h20m` or `12m05.3s`."""
+    """Words a time as `2h`, `1h20m` or `12m05.3s`."""
     hours, minutes = divmod(time_ns // _MINUTE_NS, 60)
     if size_ns >= _HOUR_NS and resolution_ns % _HOUR_NS == 0 < resolution_ns:
         return f"{hours}h"
@@ -66,7 +66,7 @@ def _clock(time_ns: int, resolution_ns: int, size_ns: int) -> str:
 
 
 def parse_time_ns(text: str, default_unit: str = "") -> int | None:
-    """`1.5s`, `200 ms`, `50us` or `1h20m`."""
+    """Parses a time such as `1.5s`, `200 ms`, `50us` or `1h20m`."""
     hours, minutes, rest = clock.groups() if (clock := _CLOCK.fullmatch(text.strip())) else (None, None, "")
     time_ns = Decimal(hours or 0) * _HOUR_NS + Decimal(minutes or 0) * _MINUTE_NS
     if rest or not (hours or minutes):
@@ -79,7 +79,7 @@ def parse_time_ns(text: str, default_unit: str = "") -> int | None:
 
 
 def percent(part: float | None, whole: float | None = 1.0) -> str:
-    """A share that reads 0% or 100% only when it is exactly that."""
+    """Words a share that reads 0% or 100% only when it is exactly that."""
     if part is None or not whole:
         return "-"
     share = 100 * part / whole
@@ -110,7 +110,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def number_ranges(numbers: Iterable[int]) -> str:
-    """`0,4-7`, the spelling that --ranks and --steps take."""
+    """Words numbers as `0,4-7`, the spelling that --ranks and --steps take."""
     pieces = []
     for _, group in groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0]):
         run = [number for _, number in group]
@@ -119,13 +119,13 @@ def number_ranges(numbers: Iterable[int]) -> str:
 
 
 def numbered(noun: str, numbers: Collection[int]) -> str:
-    """`step 2` or `steps 1-3`. A long list gives its ends and its count."""
+    """Words numbers as `step 2` or `steps 1-3`. A long list gives its ends and its count."""
     text = number_ranges(numbers)
     if text.count(",") >= 6:
         text = f"{min(numbers)}…{max(numbers)} ({len(numbers):,})"
-    return f"{noun}{'s' * (len(numbers) > 1)} {text}" if noun else text
+    return f"{noun}{'s' if len(numbers) > 1 else ''} {text}" if noun else text
 
 
 def rate(per_second: float) -> str:
-    """A speed with three digits, or with all of its whole ones."""
+    """Words a speed with three digits, or with all of its whole ones."""
     return f"{per_second:,.0f}" if per_second >= 100 else f"{per_second:.3g}"

@@ -97,7 +97,7 @@ def _bubbles(evidence: Evidence, lanes: list[Lane], stops: Intervals) -> Iterato
 
 
 def _place(evidence: Evidence, lane: Lane, index: int) -> str:
-    """Where a span of no phase lies among the phases of its step."""
+    """Says where a span of no phase lies among the phases of its step."""
     spans = lane.spans
     for word, way in (("before", 1), ("after", -1)):
         near = index + way
@@ -128,7 +128,7 @@ def _interrupts_work(lane: Lane, start_ns: int, end_ns: int) -> bool:
 
 
 def _reason(run: Run, guide: Lane, worst: Claim[_Stop], is_a_part: bool) -> tuple[str, str]:
-    """What the account shows in the worst stop: the end of the message, and the hint."""
+    """Returns what the account shows in the worst stop: the end of the message, and the hint."""
     bounds_ns = worst.start_ns, worst.end_ns
     if timers := timers_at(run, guide, *bounds_ns):
         return (

@@ -41,7 +41,10 @@ class Entry(msgspec.Struct, frozen=True):
         return [(label, text) for label, text in named.items() if text]
 
     def paragraph(self, is_timer: bool = True) -> str:
-        """What matters most comes first, since a pane may cut it short. The rest is about a log's timer."""
+        """Returns the entry as a paragraph.
+
+        What matters most comes first, since a pane may cut it short. The rest is about a log's timer.
+        """
         rest = (
             ("If high", self.high),
             ("Unit", self.unit),
@@ -53,7 +56,7 @@ class Entry(msgspec.Struct, frozen=True):
 
 @cache
 def entries() -> list[Entry]:
-    """A group's `defaults` apply to each of its entries."""
+    """Returns all entries. A group's `defaults` apply to each of its entries."""
     found = []
     pages = sorted((files(__package__) / "words").iterdir(), key=lambda page: page.name)
     for group, own in (item for page in pages for item in tomllib.loads(page.read_text("utf-8")).items()):
@@ -82,7 +85,7 @@ def _by_spelling() -> dict[str, list[Entry]]:
 
 
 def look_up(name: str) -> list[Entry]:
-    """A short name may mean one thing to verl and another to RLlib."""
+    """Returns the entries for a name. A short name may mean one thing to verl and another to RLlib."""
     name, known = _plain(name), _by_spelling()
     if statistic := _STATISTICS.fullmatch(name):
         name = f"{statistic[1]}/*"
@@ -93,7 +96,7 @@ def look_up(name: str) -> list[Entry]:
 
 
 def paragraph(name: str, is_timer: bool = True) -> str:
-    """The text for a full key or a phase, or "" for one that we do not know."""
+    """Returns the text for a full key or a phase, or "" for one that we do not know."""
     found = look_up(name)
     exact = [entry for entry in found if name in (entry.name, *entry.also)]
     return (exact or found)[0].paragraph(is_timer) if found else ""

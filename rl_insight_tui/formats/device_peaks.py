@@ -15,7 +15,10 @@ _PEAKS = (
 
 
 def peak_tflops(device_name: str | None, dtype: str | None) -> float | None:
-    """None for float32, since a trace does not say whether it ran as TF32, and for a part of a device."""
+    """Returns a device's peak speed.
+
+    It is None for float32, since a trace does not say whether it ran as TF32, and for a part of a device.
+    """
     if not device_name or not dtype or "MIG" in device_name:
         return None
     for pattern, tflops, has_float8 in _PEAKS:

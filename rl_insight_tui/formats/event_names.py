@@ -43,7 +43,7 @@ def is_comm_kernel(name: str) -> bool:
 
 
 def function_name(name: str) -> str:
-    """With its namespaces, and without template arguments and parameters."""
+    """Returns a function's name with its namespaces, and without template arguments and parameters."""
     name = name[:_MAX_NAME_CHARACTERS]
     if mangled := _MANGLED.match(name):  # ROCm leaves some so: each part follows its length
         parts, at = [], mangled.end()
@@ -111,7 +111,7 @@ def is_async_copy(name: str) -> bool:
 
 
 def is_pageable(copy_name: str) -> bool:
-    """A copy to or from such memory holds up the host even when it is called asynchronously."""
+    """Whether a copy is to or from pageable memory, which holds up the host even in an asynchronous call."""
     return "Pageable" in copy_name
 
 
@@ -125,7 +125,10 @@ def profiler_step(name: str) -> int | None:
 
 
 def host_range_kind(name: str, default: Kind) -> Kind:
-    """Some producers file ranges under operators, so the name has the last word."""
+    """Returns a host range's kind.
+
+    Some producers file ranges under operators, so the name has the last word.
+    """
     if name.startswith("gloo:"):
         return Kind.HOST_COMM
     if name.startswith(("nccl:", "rccl:", "hccl:", "xccl:")):

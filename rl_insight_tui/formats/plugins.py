@@ -50,12 +50,14 @@ class _Event(msgspec.Struct, gc=False, forbid_unknown_fields=True):
 
 @cache
 def releases() -> list[str]:
-    """The name and version of each package that adds formats, and a checksum of each reader's module."""
+    """Returns the name and version of each package that adds formats, and a checksum of
+    its reader's module.
+    """
     return [f"{e.dist.name} {e.dist.version} {_checksum(e.module)}" for e in _entries() if e.dist]
 
 
 def _checksum(module: str) -> int:
-    """Found without importing it, which a load from the cache never needs."""
+    """Returns a module's checksum without importing it, which a load from the cache never needs."""
     top, *inner = module.split(".")
     spec = find_spec(top)
     for name in inner:
@@ -84,7 +86,7 @@ def _may_name_the_group(folder: str) -> bool:
 
 @cache
 def _plugins() -> dict[str, Any]:
-    """Each one's reader, or why it failed to import."""
+    """Returns each plugin's reader, or why it failed to import."""
 
     found: dict[str, Any] = {}
     for entry in _entries():
@@ -97,14 +99,14 @@ def _plugins() -> dict[str, Any]:
 
 @contextmanager
 def _prints_to_stderr() -> Iterator[None]:
-    """What a plugin prints must not end up inside our results."""
+    """Sends what a plugin prints to stderr, so that it does not end up inside our results."""
     with redirect_stdout(sys.stderr):
         yield
 
 
 @_prints_to_stderr()
 def detect(path: Path, head: bytes) -> Format | None:
-    """For a file that none of our own formats takes."""
+    """Returns the plugin's format for a file that none of our own formats takes."""
     failure = None
     for name, plugin in _plugins().items():
         try:

@@ -57,7 +57,7 @@ _WIDE_TEXT = regex(rb"\0{0,3}(?:[\t-~]\0{1,3}){16}")
 
 
 def detect(path: Path) -> Format:
-    """The format of a file, from its content alone."""
+    """Returns the format of a file, from its content alone."""
     if path.is_dir():  # discovery offers no other folder
         return expert_dump.FORMAT
     try:

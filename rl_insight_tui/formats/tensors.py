@@ -55,12 +55,15 @@ _ONE_BYTE_FLOAT = regex(r"(?:float8|fp8|hif8)\w{0,16}", re.ASCII)
 
 
 def stated_inputs(args: Mapping[str, Any]) -> str:
-    """Equal for calls with the same shapes and types, and far cheaper to get than those."""
+    """Returns a key that is equal for calls with the same shapes and types, and far cheaper than those."""
     return repr([args.get(key) for key in _KEYS])
 
 
 def input_shapes(args: Mapping[str, Any]) -> tuple[Shape, ...]:
-    """An input that is no tensor has an empty shape. With no shapes recorded, there are no inputs."""
+    """Returns the shapes of a call's inputs.
+
+    An input that is no tensor has an empty shape. With no shapes recorded, there are no inputs.
+    """
     # One schema of Ascend's database has the shapes and the types in each other's column.
     for key in _KEYS:
         value = args.get(key)
@@ -107,7 +110,7 @@ def _is_shape(value: object) -> bool:
 
 
 def element_type(written: object) -> tuple[str, int] | tuple[None, None]:
-    """The name and the bytes of a type as torch, C++ or HCCL spells it."""
+    """Returns the name and the bytes of a type as torch, C++ or HCCL spells it."""
     spelling = written.lower().replace("c10::", "").replace("torch.", "") if isinstance(written, str) else ""
     if _ONE_BYTE_FLOAT.fullmatch(spelling):
         return spelling, 1

@@ -27,7 +27,7 @@ from rl_insight_tui.store.run import Run
 
 JOB_BAR = "job"  # This labels the bar of the job's hours.
 _MARKS = {
-    hours.TRAINING: ("█", styled.TEAL),
+    hours.TRAINING: ("█", styled.WORK),
     hours.REDONE: ("≡", styled.ORANGE),
     hours.UNSAVED: ("×", styled.RED),
     START_UP: ("›", styled.VIOLET),

@@ -26,7 +26,7 @@ _BY_STACK = {"device": "waits for its device", "task": "waits for a Ray task", "
 
 
 class Stand(NamedTuple):
-    """Ranks that stand at one place, equally far from the culprit."""
+    """A group of ranks that stand at one place, equally far from the culprit."""
 
     processes: list[Process]
     depth: int  # It is 0 for the culprits, and for all if there is none.
@@ -37,7 +37,7 @@ class Stand(NamedTuple):
 
 
 def run_hang(run: Run) -> Hang | None:
-    """What the last launch's dumps show, unless the job is known to have gone on to its end."""
+    """Returns what the last launch's dumps show, unless the job is known to have gone on to its end."""
     end = ending(run)
     if not run.job.launches or end.state is State.FINISHED:
         return None
@@ -72,7 +72,10 @@ def _where(hang: Hang, process: Process) -> tuple[str, str, Frame | None]:
 
 
 def stands(hang: Hang) -> list[Stand]:
-    """The culprits come first, and then those who wait for them, the nearest first."""
+    """Groups the ranks by where they stand.
+
+    The culprits come first, and then those who wait for them, the nearest first.
+    """
     depths, blamed, found = _depths(hang), set(hang.blamed), []
 
     def key(process: Process) -> tuple[int, str, str, Frame | None]:
@@ -134,7 +137,7 @@ def stands_table(found: list[Stand], is_full: bool) -> Table:
 
 
 def _map(found: list[Stand]) -> Iterator[Block]:
-    """One cell for each rank, in which a whole host or a stage shows as a block."""
+    """Yields a map with one cell for each rank, in which a whole host or a stage shows as a block."""
     states = {own.rank: each.state for each in found for own in each.processes if own.rank is not None}
     if not _MAP_FROM <= len(states) <= (count := max(states, default=0) + 1) <= _MAP_UP_TO:
         return
@@ -155,13 +158,19 @@ def frames_of(process: Process) -> tuple[Frame, ...]:
 
 
 def telling_frames(frames: tuple[Frame, ...]) -> list[Frame]:
-    """Of a row of library frames, only the one that the job called says anything."""
+    """Returns the frames worth showing.
+
+    Of a row of library frames, only the one that the job called says anything.
+    """
     pairs = zip_longest(frames, frames[1:])
     return [each for each, outer in pairs if not (each.is_library and outer and outer.is_library)]
 
 
 def frames_title(hang: Hang, own: list[Process]) -> str:
-    """A flight recorder keeps the frames of calls, so of a rank in none it has only those of the last."""
+    """Returns the title above some ranks' frames.
+
+    A flight recorder keeps the frames of calls, so of a rank in none it has only those of the last.
+    """
     is_past = not own[0].looks and own[0].rank not in hang.meetings.standing
     return f"The {'last finished call' if is_past else 'stack'} of {named(own)}, innermost first:"
 

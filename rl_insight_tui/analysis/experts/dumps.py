@@ -29,7 +29,7 @@ Loads: TypeAlias = tuple[int, ...]
 
 
 class Form(msgspec.Struct, frozen=True):
-    """Inferred from all of a role's dumps, so that a filter changes no number."""
+    """The form of a role's dumps. It is inferred from all of them, so that a filter changes no number."""
 
     are_totals: bool = False
     calls_per_layer: Annotated[int, msgspec.Meta(ge=1)] = 1
@@ -60,7 +60,10 @@ class DumpFolder:
         return f"{self.role or 'No role'}: values read as {values}; {each} one layer."
 
     def layers(self) -> list[Loads]:
-        """In training, a routing that comes again is its layer being recomputed for the backward pass."""
+        """Returns each layer's loads.
+
+        In training, a routing that comes again is its layer being recomputed for the backward pass.
+        """
         found, seen, trains = [], set[Loads](), bool(_TRAINS.search(self.role or ""))
         for loads, equal in groupby(self.calls):
             for _ in range(max(1, round(len(list(equal)) / self.form.calls_per_layer))):

@@ -64,7 +64,7 @@ def _listed(part: str, name: str) -> str | None:
 
 
 def claimed_class(name: str) -> str | None:
-    """The class of everything that is launched inside this operator or range."""
+    """Returns the class of everything that is launched inside this operator or range."""
     return _listed("around", name)
 
 
@@ -72,7 +72,10 @@ def claimed_class(name: str) -> str | None:
 def kernel_class(
     name: str, kind: Kind, own_rules: PhaseRules = (), operator: str = "", claimed: str | None = None
 ) -> str:
-    """`operator` is the innermost that launched it, and `claimed` the `claimed_class` of any around that."""
+    """Returns a kernel's class.
+
+    `operator` is the innermost that launched it, and `claimed` the `claimed_class` of any around that.
+    """
     if found := _first_match(own_rules, name) or _CLASS_OF_KIND.get(kind) or claimed:
         return found
     name = name[:_READ_CHARACTERS].replace("(anonymous namespace)::", "").removeprefix("void ")
@@ -92,7 +95,7 @@ def _may_tell(label: Label) -> bool:
 def classed_work(
     run: Run, capture: Capture, window_ns: tuple[int, int] | None = None
 ) -> tuple[Columns, list[str], Ints]:
-    """A capture's device work, some classes, and each event's position among those."""
+    """Returns a capture's device work, some classes, and each event's position among those."""
     work, rows, calls = launched_work(run, capture, window_ns)
     operator, claimant = np.full((2, len(work.label)), -1)
     for part, nest, innermost in enclosing(run, capture, calls, _may_tell):
@@ -137,7 +140,7 @@ def by_class(scope: Scope, report: OnProgress = unwatched) -> Answer:
 
 
 def _phase_notes(placed: pl.DataFrame) -> list[str]:
-    """The leading classes of the phases with the most device time."""
+    """Words the leading classes of the phases with the most device time."""
     shares = (
         placed.drop_nulls("phase")
         .group_by("phase", "name")
@@ -157,12 +160,12 @@ def _phase_notes(placed: pl.DataFrame) -> list[str]:
 
 
 def class_times(run: Run) -> pl.DataFrame:
-    """The totals of each pool, step and phase."""
+    """Returns the totals of each pool, step and phase."""
     return _totals(Scope(run, run.lanes), unwatched).select(*PLACES, "name", "count", "total_ns")
 
 
 def class_intervals(run: Run, lane: Lane) -> dict[str, Intervals]:
-    """When a kernel of each class ran. Classes overlap where streams do."""
+    """Returns when a kernel of each class ran. Classes overlap where streams do."""
     found = defaultdict(list)
     for capture in (capture for capture in lane.captures if not capture.summary.host_only):
         work, classes, position = classed_work(run, capture)

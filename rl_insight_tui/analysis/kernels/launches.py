@@ -22,7 +22,7 @@ _THREAD_ID = regex(r"\d+")
 
 @lru_cache(maxsize=4096)
 def thread_of(track: str) -> str:
-    """A vendor's runtime may list the calls of a thread on a track of its own."""
+    """Returns a track's thread. A vendor's runtime may list the calls of a thread on a track of its own."""
     return match[0] if (match := _THREAD_ID.search(track)) else track
 
 
@@ -37,7 +37,7 @@ class Launched(NamedTuple):
 
 
 def launched_work(run: Run, capture: Capture, window_ns: tuple[int, int] | None = None) -> Launched:
-    """The work that touches the window, however long before it was launched."""
+    """Returns the work that touches the window, however long before it was launched."""
     until_ns = window_ns and (capture.start_ns - run.origin_ns, window_ns[1])
     is_work_label: list[NDArray[np.bool_]] = []
 
@@ -94,12 +94,12 @@ def _hold_any(times_ns: Ints, events: Columns) -> NDArray[np.bool_]:
 
 
 def labels_of(nest: Nest, rows: Ints) -> Ints:
-    """The label of each of a nest's rows, and -1 for NO_PARENT."""
+    """Returns the label of each of a nest's rows, and -1 for NO_PARENT."""
     return np.append(nest.events.label, -1)[rows]
 
 
 def distinct(*columns: Ints) -> tuple[list[tuple[int, ...]], Ints]:
-    """The distinct rows of some columns of small numbers from -1 up, and which of them each row is."""
+    """Returns the distinct rows of columns of small numbers from -1 up, and which of them each row is."""
     sizes = [int(column.max(initial=0)) + 2 for column in columns]
     found, position = np.unique(
         np.ravel_multi_index([column + 1 for column in columns], sizes), return_inverse=True

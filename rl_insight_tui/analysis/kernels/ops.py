@@ -40,7 +40,10 @@ class _Window(NamedTuple):
 
 
 def _windows(scope: Scope, report: OnProgress) -> Iterator[tuple[Spans, list[_Window]]]:
-    """A lane's small captures come together, since nesting each alone costs more than reading it."""
+    """Yields the windows to read.
+
+    A lane's small captures come together, since nesting each alone costs more than reading it.
+    """
     for spans, captures in groupby(captures_in(scope, report), itemgetter(2)):
         some, rows = [], 0
         for _, capture, _ in captures:
@@ -55,7 +58,10 @@ def _windows(scope: Scope, report: OnProgress) -> Iterator[tuple[Spans, list[_Wi
 
 
 def _totals(scope: Scope, report: OnProgress, by_place: bool) -> pl.DataFrame:
-    """A window at a time, so an event that crosses a cut is added in parts and counted in the first."""
+    """Totals the events a window at a time.
+
+    An event that crosses a cut is added in parts and counted in the first.
+    """
     tally, numbers = Tally(scope, _KEYS, ["self_ns"], by_place), scope.run.capture_numbers
     for spans, some in _windows(scope, report):
         window_of_label = np.arange(len(some)).repeat([len(each.events.labels) for each in some])
@@ -94,6 +100,6 @@ def ops_in(scope: Scope, report: OnProgress = unwatched) -> pl.DataFrame:
 
 
 def op_times(run: Run) -> pl.DataFrame:
-    """The totals of kernels and operators in each pool, step and phase."""
+    """Returns the totals of kernels and operators in each pool, step and phase."""
     rows = _totals(Scope(run, run.lanes), unwatched, by_place=True).filter(pl.col("kind") != "launch")
     return rows.select(*PLACES, *_KEYS, "count", "total_ns", "self_ns")

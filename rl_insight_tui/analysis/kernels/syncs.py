@@ -104,7 +104,7 @@ def _is_aten(label: Label) -> bool:
 
 
 def callers(run: Run, capture: Capture, calls: Columns) -> tuple[list[tuple[str | None, ...]], Ints]:
-    """Some rows of call, operator and frame, and which of them each call is."""
+    """Returns the distinct rows of call, operator and frame, and which of them each call is."""
     operator, frame = np.full((2, len(calls.event)), -1)
     for part, nest, innermost in enclosing(run, capture, calls, _is_caller):
         # The user wrote the outermost of aten::item and aten::_local_scalar_dense.

@@ -16,7 +16,7 @@ _NUMBERED = regex(r"([A-Z][A-Za-z\d]*[A-UW-Za-z])\d+")
 
 
 def mstx_range(message: str, is_communication: bool) -> tuple[str, Kind]:
-    """The range's name and kind. Those of collectives are no phases."""
+    """Returns the range's name and kind. Those of collectives are no phases."""
     if collective := _COLLECTIVE_RANGE.match(message):
         return collective[1], Kind.COMM_ANNOTATION
     return message, Kind.COMM_ANNOTATION if is_communication else host_range_kind(message, Kind.ANNOTATION)

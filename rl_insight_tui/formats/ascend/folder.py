@@ -27,12 +27,12 @@ def is_capture_folder(folder: Path) -> bool:
 
 
 def enclosing_folder(path: Path) -> Path | None:
-    """The capture folder of an output folder, or of a file inside one."""
+    """Returns the capture folder of an output folder, or of a file inside one."""
     return next((inner.parent for inner in (path, path.parent) if inner.name == OUTPUT_FOLDER), None)
 
 
 def trace_files(folder: Path) -> list[Path]:
-    """The forms in which the folder holds its capture, best first."""
+    """Returns the forms in which the folder holds its capture, best first."""
     output = folder / OUTPUT_FOLDER
     found = [file for pattern in (*_DATABASES, "trace_view.json*") for file in sorted(output.glob(pattern))]
     if not found:
@@ -50,7 +50,7 @@ def trace_files(folder: Path) -> list[Path]:
 
 
 def side_files(trace: Path) -> list[Path]:
-    """The other files that are read with a trace, so that a change to one outdates the cache."""
+    """Returns the other files that are read with a trace, so that a change to one outdates the cache."""
     return [*_identity_files(trace), *memory_files(trace), *transit_files(trace)]
 
 
@@ -84,11 +84,12 @@ def read_identity(trace: Path) -> Identity:
     groups: dict[str, list[int]] = {}
     world_size = None
     described = fields.get("parallel_group_info")
-    for key, group in described.items() if isinstance(described, dict) else ():
-        ranks = group.get("global_ranks") if isinstance(group, dict) else None
-        if isinstance(ranks, list) and all(type(r) is int and r >= 0 for r in ranks):
-            groups[printable(key)] = ranks
-            world_size = len(ranks) if group.get("group_name") == "default_group" else world_size
+    if isinstance(described, dict):
+        for key, group in described.items():
+            ranks = group.get("global_ranks") if isinstance(group, dict) else None
+            if isinstance(ranks, list) and all(type(r) is int and r >= 0 for r in ranks):
+                groups[printable(key)] = ranks
+                world_size = len(ranks) if group.get("group_name") == "default_group" else world_size
     return Identity(rank=rank, world_size=world_size, groups=groups)
 
 
@@ -103,5 +104,5 @@ def read_object(file: Path, max_bytes: int = _MAX_SIDE_FILE_BYTES) -> dict[str, 
 
 
 def is_comm_helper(kernel_name: str) -> bool:
-    """Kernels that carry out a collective, which the vendor keeps out of compute."""
+    """Whether a kernel carries out a collective, so that the vendor keeps it out of compute."""
     return kernel_name.endswith(("AicpuKernel", "AivKernel"))

@@ -40,7 +40,7 @@ class Hccl:
                 break
 
     def describe(self, name: str, count: object, data_type: object, group: str = "") -> Collective:
-        """`group` is the whole name, where the operation's has only a hash of it."""
+        """Describes a collective. `group` is the whole name, where the operation's has only a hash of it."""
         elements, (dtype, size_bytes) = whole_number(count), element_type(data_type)
         by_group = self._transit_ns.get(name, {})
         match = _NAME.match(name)
@@ -67,7 +67,10 @@ def _from_database(file: Path) -> Iterator[Any]:
 
 
 def _from_json(file: Path) -> Iterator[Any]:
-    """Steps hold "p2p" and "collective", which hold operations under `name@group`."""
+    """Yields the operations' transit times.
+
+    Steps hold "p2p" and "collective", which hold operations under `name@group`.
+    """
     for step in ascend_folder.read_object(file, _MAX_ANALYSIS_BYTES).values():
         for operations in _object(step).values():
             for key, operation in _object(operations).items():

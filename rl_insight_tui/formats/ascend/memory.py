@@ -40,7 +40,10 @@ _TITLE = regex(r"([^(]*)(?:\((\w+)\))?")
 
 
 class _Table(NamedTuple):
-    """Columns by plain name: lower case, with no unit or separator, which both exports then share."""
+    """A table of memory records.
+
+    Its columns go by plain names, which both exports share: lower case, with no unit or separator.
+    """
 
     file: str
     name: str
@@ -91,7 +94,7 @@ def from_database(db: Database, text: Callable[[Any], str], problems: ProblemLog
 
 
 def _plain(title: str) -> tuple[str, str]:
-    """A column's plain name and its unit."""
+    """Returns a column's plain name and its unit."""
     match = _TITLE.match(title.lower())
     assert match, "both parts are optional"
     name = re.sub("[^a-z]", "", match[1])

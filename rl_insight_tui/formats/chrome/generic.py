@@ -88,7 +88,10 @@ def _matches(path: Path, head: bytes) -> bool:
 
 
 def _read(path: Path, problems: ProblemLog) -> Reading:
-    """The start of a file cannot prove that torch did not write it, so nothing is yielded before the end."""
+    """Reads a Chrome trace.
+
+    The start of a file cannot prove that torch did not write it, so nothing is yielded before the end.
+    """
     own_problems = ProblemLog(problems.path)
     with open_spool() as spool:
         reader = _Reader(path, spool, own_problems)
@@ -116,7 +119,7 @@ class _Reader:
         )  # by owner and range
 
     def read(self) -> bool:
-        """False as soon as the trace turns out to be torch's."""
+        """Reads the events, and returns False as soon as the trace turns out to be torch's."""
         while True:
             if not all(map(self._add, self._trace)):
                 return False
@@ -179,7 +182,10 @@ class _Reader:
             yield Recording(NAME, labels, identity, base_ns, self._trace.array.partial, ranges, nested=True)
 
     def _processes(self) -> dict[_Owner, list[int]]:
-        """Events that name no rank or no role join the one owner of their pid that agrees with them."""
+        """Groups the events' owners into processes.
+
+        Events that name no rank or no role join the one owner of their pid that agrees with them.
+        """
         by_pid: defaultdict[Id, list[_Owner]] = defaultdict(list)
         processes: dict[_Owner, list[int]] = {}
         for owner in sorted(self._owners, key=lambda owner: owner[1:].count(None)):

@@ -183,7 +183,10 @@ class EventRun:
 
 
 class ChromeTrace:
-    """Iterate for the timed events; process and thread names are complete only afterwards."""
+    """A Chrome trace, which yields its timed events.
+
+    Process and thread names are complete only afterwards.
+    """
 
     def __init__(
         self,
@@ -264,7 +267,7 @@ class ChromeTrace:
                 self.thread_names[event.pid, event.tid] = event.args.name
 
     def _pair(self, run: EventRun) -> EventRun:
-        """Turn each end event into the span that it closes, and set the asynchronous ones aside."""
+        """Turns each end event into the span that it closes, and sets the asynchronous ones aside."""
         keep = np.ones(len(run.events), dtype=bool)
         records: list[bytes | msgspec.Raw] = list(split_records(run.records))
         for row, event in enumerate(run.events):
@@ -293,7 +296,10 @@ class ChromeTrace:
 
 
 def _async_key(event: Event) -> tuple[Id, ...]:
-    """An id counts within its process, unless it is a global `id2`."""
+    """Returns what pairs an asynchronous event's halves.
+
+    An id counts within its process, unless it is a global `id2`.
+    """
     ids = event.id2 if isinstance(event.id2, dict) else {}
     number = ids.get("global", ids.get("local", event.id))
     return None if "global" in ids else event.pid, event.cat, event.name, str(event.scope), str(number)
@@ -307,7 +313,7 @@ def links(values: list[Any]) -> Ints:
 
 
 def _coerce(fields: dict[str, Any]) -> dict[str, Any]:
-    """Give a repaired event's fields the types of `Event`, so that none costs it its timing."""
+    """Gives a repaired event's fields the types of `Event`, so that none costs it its timing."""
     event = dict(fields)
     for key in ("cat", "name", "pid", "tid"):
         value = event.get(key)

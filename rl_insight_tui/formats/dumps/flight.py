@@ -176,7 +176,10 @@ def _groups(
 def _unfinished(
     entries: list[_Entry], backend: str, groups: dict[str, Group], statuses: dict[int, tuple[int, int]]
 ) -> list[tuple[_Entry, Call]]:
-    """The calls that have not ended. It also lowers each group's `finished` to just before the first."""
+    """Returns the calls that have not ended.
+
+    It also lowers each group's `finished` to just before the first.
+    """
     # NCCL retires a call that timed out too. gloo has no device to ask, so its state never changes.
     ends_by_state = backend == "nccl"
     found, ended, ended_batches = [], dict[int, int](), set[tuple[int, int]]()

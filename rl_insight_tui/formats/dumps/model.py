@@ -70,7 +70,7 @@ class Group(msgspec.Struct, array_like=True):
 
 
 class FlightDump(msgspec.Struct):
-    """One rank's flight recorder, cut down to where the rank stands."""
+    """A rank's flight recorder, cut down to where the rank stands."""
 
     backend: str
     groups: dict[str, Group]
@@ -83,7 +83,7 @@ class FlightDump(msgspec.Struct):
 
 
 class Stack(msgspec.Struct):
-    """One look at one process: the thread that does its work, the innermost frame first."""
+    """A look at one process: the thread that does its work, the innermost frame first."""
 
     frames: list[Frame]
     process: str  # It tells the process from the others in its file.
@@ -118,7 +118,9 @@ def rank_in(text: str) -> int | None:
 
 
 def rank_of_file(path: PurePath, is_numbered: bool = False) -> int | None:
-    """The rank in a file's name or folder. torch numbers its dumps, but a stack's number may be a pid."""
+    """Returns the rank in a file's name or folder. torch numbers its dumps, but a stack's number may be a
+    pid.
+    """
     if (rank := rank_in(path.name)) is not None:
         return rank
     if is_numbered and (last := re.search(r"(?<![0-9])([0-9]{1,6})(?:\.[a-z]+)*$", path.name)):

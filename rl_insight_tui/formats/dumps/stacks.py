@@ -62,7 +62,7 @@ class _Look:
     is_left_out: bool = False  # It shows a crash, or a rank's child such as a data loader's worker.
 
     def finished(self) -> Iterator[Stack]:
-        """The stack of the thread that calls other ranks, as autograd's may, or else of the main one."""
+        """Yields the stack of the thread that calls other ranks, as autograd's may, or of the main one."""
         threads = [each for each in self.threads if each.frames]
         calling = [each for each in threads if any(own.wait == "peers" for own in each.frames)]
         main = [each for each in threads if each.is_main]
@@ -78,7 +78,10 @@ class _Look:
 
 
 def stacks_in(lines: Iterable[tuple[int, int | None, str]]) -> list[Stack]:
-    """The stacks among some lines, each with its number and offset. Prefixes tell their writers apart."""
+    """Returns the stacks among some lines, each with its number and offset.
+
+    Prefixes tell their writers apart.
+    """
     looks, open_looks, titled_rank = list[_Look](), dict[str, _Look](), None
     for number, offset, line in lines:
         prefix = _PREFIX.match(line := line[:_MAX_LINE].rstrip())

@@ -17,7 +17,7 @@ def has_decimal_commas(head: bytes, delimiter: str) -> bool:
 
 
 def cell_number(cell: object, has_commas: bool) -> float | None:
-    """A number, or the seconds of a duration or an ISO date. A date with no zone is read as UTC."""
+    """Returns a number, or the seconds of a duration or an ISO date. A date with no zone is read as UTC."""
     if not isinstance(cell, str):
         return cell if isinstance(cell, float) else None
     with suppress(ValueError):

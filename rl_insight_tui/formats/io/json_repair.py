@@ -31,7 +31,7 @@ class _Unfinished(Exception):
 
 
 def parse_object(text: str, start: int = 0) -> tuple[dict[str, Any], int | None]:
-    """The object that opens at `start`, and where it ends: None if it never closes."""
+    """Returns the object that opens at `start`, and where it ends, or None there if it never closes."""
     parser = _Parser(text, start + 1)
     found: dict[str, Any] = {}
     try:
@@ -42,7 +42,7 @@ def parse_object(text: str, start: int = 0) -> tuple[dict[str, Any], int | None]
 
 
 def dump(value: Any) -> str:
-    """Valid JSON for what `parse_object` returned."""
+    """Returns valid JSON for what `parse_object` returned."""
     if isinstance(value, dict):
         return "{" + ",".join(f"{dump(key)}:{dump(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):

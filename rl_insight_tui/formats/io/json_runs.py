@@ -39,7 +39,7 @@ _DAMAGED_TAIL_BYTES = 1 << 20
 
 
 def last_run(buffer: bytes) -> tuple[bytes, bytes] | None:
-    """The text up to what looks like the last boundary of two events, as an array, and the rest."""
+    """Returns the text up to what looks like the last boundary of two events, as an array, and the rest."""
     for reach_bytes in (1 << 11, 1 << 15, len(buffer)):
         if cuts := list(_BOUNDARY.finditer(buffer, max(0, len(buffer) - reach_bytes))):
             return b"".join((b"[", memoryview(buffer)[: cuts[-1].start() + 1], b"]")), buffer[
@@ -49,9 +49,10 @@ def last_run(buffer: bytes) -> tuple[bytes, bytes] | None:
 
 
 class EventArray(Generic[Event]):
-    """Iterate for (valid JSON array, its events). Afterwards, read `metadata` and `partial`.
+    """The event list of a trace, which yields runs of events, each with its valid JSON array.
 
-    A second writer may have put another trace in the file. While `has_more`, iterate again for it.
+    Afterwards, read `metadata` and `partial`. A second writer may have put another trace in the file. While
+    `has_more`, iterate again for it.
     """
 
     def __init__(
@@ -73,7 +74,7 @@ class EventArray(Generic[Event]):
         self.lost_metadata = False  # keys around the list may be missing
 
     def metadata(self) -> dict[str, Any]:
-        """The keys around the event list, which may lead or trail it."""
+        """Returns the keys around the event list, which may lead or trail it."""
         return self._metadata
 
     def __iter__(self) -> Iterator[tuple[bytes, list[Event]]]:
@@ -141,7 +142,7 @@ class EventArray(Generic[Event]):
         return True
 
     def _take_keys(self, text: bytes) -> int | None:
-        """Add an object's keys to the metadata. Returns its length, or None if it never closes."""
+        """Adds an object's keys to the metadata. Returns its length, or None if it never closes."""
         try:
             found, length = msgspec.json.decode(text, type=dict[str, Any]), len(text)
         except _DECODE_ERRORS:
@@ -154,7 +155,7 @@ class EventArray(Generic[Event]):
         return length
 
     def _read_tail(self) -> None:
-        """Take the keys after the list, and leave in the buffer whatever follows the trace."""
+        """Takes the keys after the list, and leaves in the buffer whatever follows the trace."""
         while True:
             keys = self._buffer.lstrip(b", \t\r\n")
             try:

@@ -52,7 +52,7 @@ class Incomplete(Exception):
 
 
 def strict_object(text: str, at: int) -> tuple[dict[str, Any], int] | None:
-    """The valid object at `at`, with numbers as text, and its end."""
+    """Returns the valid object at `at`, with numbers as text, and its end."""
     if text[at : at + 1] != "{":
         return None
     # A failure costs the scanner time in proportion to its offset, so it gets a slice.
@@ -77,7 +77,10 @@ def strict_object(text: str, at: int) -> tuple[dict[str, Any], int] | None:
 
 
 class Salvage:
-    """`text` has one character per byte. Unless it is `final`, the walk stops where it needs more."""
+    """A walk through damaged JSON that keeps what it can.
+
+    `text` has one character per byte. Unless it is `final`, the walk stops where it needs more.
+    """
 
     def __init__(self, text: str, final: bool) -> None:
         self._text, self._final = text, final
@@ -165,7 +168,7 @@ class Salvage:
         return Piece(Found.RUBBLE, at, end)
 
     def _resume(self, at: int) -> int | None:
-        """Where the next event or trace begins."""
+        """Returns where the next event or trace begins."""
         for tries, match in enumerate(_RESUME.finditer(self._text, at)):
             start = match.start()
             # So many false starts are one deep nest, and only a sibling can end it.
@@ -176,7 +179,7 @@ class Salvage:
         return None
 
     def _before_args(self, at: int) -> dict[str, Any] | None:
-        """The fields that precede an event's arguments, if they hold its timing."""
+        """Returns the fields that precede an event's arguments, if they hold its timing."""
         following = _EVENT.search(self._text, at + 1)
         args_at = self._text.find('"args"', at, following.start() if following else None)
         fields = self.fields(at, args_at) if args_at > at and self._text[at] == "{" else {}

@@ -30,7 +30,7 @@ def is_json(head: bytes) -> bool:
 
 
 def parquet_footer(path: Path) -> bytes:
-    """The start of the footer, which has the columns' names."""
+    """Returns the start of the footer, which has the columns' names."""
     with path.open("rb") as file:
         end = file.seek(0, os.SEEK_END) - 8
         file.seek(max(end, 0))
@@ -51,7 +51,10 @@ def is_csv_header(line: str, needed: str) -> bool:
 
 
 def read_rows(path: Path, needed: str, lose: Lose, warn: Lose) -> Iterator[Row]:
-    """`needed` is a column of numbers that tells the table from whatever surrounds it."""
+    """Reads a table's rows.
+
+    `needed` is a column of numbers that tells the table from whatever surrounds it.
+    """
     head = read_head(path)
     if head.startswith(PARQUET_MAGIC):
         return _json_rows(_parquet_as_json(path), needed, lose)
@@ -60,13 +63,16 @@ def read_rows(path: Path, needed: str, lose: Lose, warn: Lose) -> Iterator[Row]:
 
 
 def named_csv_rows(path: Path, needed: str, lose: Lose, warn: Lose) -> Iterator[Row]:
-    """The rows of a CSV, with its columns' names as it spells them."""
+    """Reads the rows of a CSV, with its columns' names as it spells them."""
     text = _with_bad_bytes_shown(lines(path, lose, "surrogateescape"), warn)
     return _csv_rows(text, needed, lose, warn, keeps_spelling=True)
 
 
 def _with_bad_bytes_shown(text: Iterator[str], warn: Lose) -> Iterator[str]:
-    """One mark for every bad byte would make different names the same."""
+    """Yields lines with their bad bytes spelt out.
+
+    One mark for every bad byte would make different names the same.
+    """
     for number, line in enumerate(text, 1):
         if not line.isascii() and _BAD_BYTE.search(line):
             warn(
@@ -126,13 +132,13 @@ def _csv_rows(
 def _records(
     numbered: Iterator[tuple[int, str]], delimiter: str, is_row: Callable[[list[str]], bool]
 ) -> Iterator[tuple[int, list[str], bool]]:
-    """Each one's line, its cells, and whether it had a stray quote.
+    """Yields each record's line, its cells, and whether it had a stray quote.
 
     A quoted cell may span lines, but not one that is a row itself.
     """
 
     def parse(text: list[str]) -> tuple[list[str], bool]:
-        """The first record's cells, and whether its quotes all close."""
+        """Returns the first record's cells, and whether its quotes all close."""
         reader = csv_rows([*text, ""], delimiter)
         return next(reader), reader.line_num <= len(text)
 
@@ -156,8 +162,9 @@ def _records(
                 if later.count('"') % 2:
                     cells, is_closed = parse(text)
                     break
-            for _ in text[1:] if is_closed else ():
-                ahead.popleft()
+            if is_closed:
+                for _ in text[1:]:
+                    ahead.popleft()
         yield number, cells if is_closed else unquoted(line), not is_closed
 
 

@@ -56,7 +56,7 @@ class Export:
         self.partial = False
 
     def add(self, table: str, rows: list[Any]) -> None:
-        """`rows` have the table's EVENT_COLUMNS or FACT_COLUMNS."""
+        """Adds rows, which have the table's EVENT_COLUMNS or FACT_COLUMNS."""
         if table in tables.FACT_COLUMNS:
             self._facts.add(table, rows)
         elif rows := self._nvtx_events(rows) if table == tables.NVTX else rows:
@@ -159,7 +159,10 @@ class Export:
         return found
 
     def _by_gpu(self, signatures: list[names.Signature]) -> dict[int, list[int]]:
-        """The processes of each capture, by the first. Apart, those that share a GPU would each look idle."""
+        """Returns the processes of each capture, by the first.
+
+        Apart, those that share a GPU would each look idle.
+        """
         gpus: dict[int, set[Any]] = {process: set() for process in sorted(self._processes)}
         for each in signatures:
             if each.table in tables.WORK_TABLES:
@@ -243,7 +246,10 @@ def _has_kind(labels: list[Label], *kinds: Kind) -> bool:
 
 
 def _ranked_process(members: dict[int, list[int]], path: Path) -> int | None:
-    """The stored environment is that of the process that nsys started, which may be only a launcher."""
+    """Returns the process that the stored rank belongs to.
+
+    The stored environment is that of the process that nsys started, which may be only a launcher.
+    """
     processes = list(members)
     if len(processes) > 1 and (named := _NAMED_PROCESS.search(path.name)):
         processes = [first for first, own in members.items() if int(named[1]) in {p & 0xFFFFFF for p in own}]
@@ -255,7 +261,10 @@ def _is_driver(labels: list[Label]) -> bool:
 
 
 def _timers(batch: Batch, labels: list[Label]) -> Iterator[RecordedRange]:
-    """Named apart from the workers' phases: the driver waits for them, and would always look slowest."""
+    """Yields the driver's timers.
+
+    They are named apart from the workers' phases: the driver waits for them, and would always look slowest.
+    """
     columns = (batch.start_ns, batch.start_ns + batch.duration_ns, batch.label)
     for start_ns, end_ns, number in zip(*(column.tolist() for column in columns), strict=True):
         if (label := labels[number]).kind is Kind.ANNOTATION:

@@ -47,7 +47,7 @@ _RANK = regex(r'\s*RANK="?(\d{1,9})"?\s*', re.ASCII)
 
 
 def unversioned(table: str) -> str:
-    """Some exports add `_V2` or `_V3` to a table's name."""
+    """Returns a table's name without the `_V2` or `_V3` that some exports add."""
     return _VERSION.sub("", table)
 
 
@@ -66,7 +66,7 @@ class Facts:
     is_absolute: bool = False
 
     def add(self, table: str, rows: list[Any]) -> None:
-        """`rows` have the table's FACT_COLUMNS."""
+        """Adds rows, which have the table's FACT_COLUMNS."""
         if table == "StringIds":
             self.strings.update(rows)
         elif table == "ThreadNames":

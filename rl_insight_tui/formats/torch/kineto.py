@@ -117,7 +117,7 @@ def _read_trace(trace: ChromeTrace, problems: ProblemLog) -> Reading:
 
 
 class _Labels:
-    """Numbers what events share, and so turns runs into batches."""
+    """The labels that events share, numbered so that runs of events become batches."""
 
     def __init__(self) -> None:
         self.numbering: Numbering[Signature] = Numbering()
@@ -178,7 +178,7 @@ class _Reader(_Labels):
 
 
 def _each_rank(reader: _Reader, batches: Iterator[Batch]) -> Reading:
-    """A merged file's base time comes last, so its ranks wait in a spool."""
+    """Yields each rank of a merged file. Its base time comes last, so the ranks wait in a spool."""
     tags: Numbering[str] = Numbering()
     owner_of_label: list[int] = []
     collectives: defaultdict[int, deque[Collective]] = defaultdict(deque)  # in the order of their events

@@ -12,13 +12,16 @@ _MERGED_NAME = regex(r"merged-(.+)\.trace\.json(?:\.\w+)?")
 
 
 def untagged(pid: Id) -> tuple[str, Id]:
-    """The tag, which is empty in any other trace, and the pid that the rank's own file had."""
+    """Returns the tag, which is empty in any other trace, and the pid that the rank's own file had."""
     match = _TAGGED.fullmatch(pid) if isinstance(pid, str) else None
     return (match[1], match[2]) if match else ("", pid)
 
 
 def ranks_of(tags: Iterable[str]) -> dict[str, int]:
-    """TP alone, unless pipeline stages or data-parallel copies each count it from 0."""
+    """Returns each tag's rank.
+
+    That is TP alone, unless pipeline stages or data-parallel copies each count it from 0.
+    """
     places = {tag: {part[:2]: int(part[2:]) for part in tag.split("-")} for tag in tags if tag}
     ranks = {tag: place["TP"] for tag, place in places.items()}
     for axis in ("PP", "DP"):
@@ -30,7 +33,7 @@ def ranks_of(tags: Iterable[str]) -> dict[str, int]:
 
 
 def repeated(paths: list[Path]) -> set[Path]:
-    """The merged files among these whose ranks' own files are among them too."""
+    """Returns the merged files among these whose ranks' own files are among them too."""
     merged = {path: match[1] for path in paths if (match := _MERGED_NAME.fullmatch(path.name))}
     if not merged:
         return set()

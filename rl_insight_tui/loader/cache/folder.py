@@ -46,7 +46,10 @@ class Entry:
 
 @cache
 def _code_version(folders: tuple[str, ...] = ("base", "frameworks", "formats", "loader")) -> bytes:
-    """Any change to the code that makes shards outdates them, with no number to remember to raise."""
+    """Returns a digest of the code that makes shards.
+
+    Any change to it outdates them, with no number to remember to raise.
+    """
     package = Path(__file__).parents[2]
     digest = hashlib.blake2b()
     for folder in folders:
@@ -58,7 +61,7 @@ def _code_version(folders: tuple[str, ...] = ("base", "frameworks", "formats", "
 
 
 def shard_name(files: Iterable[Path], member: bytes = b"") -> str:
-    """A name that changes whenever one of the files does. ctime catches a restored mtime."""
+    """Returns a name that changes whenever one of the files does. ctime catches a restored mtime."""
     digest = hashlib.blake2b(_code_version() + member, digest_size=16)
     for file in files:
         stat = file.stat()
@@ -68,7 +71,7 @@ def shard_name(files: Iterable[Path], member: bytes = b"") -> str:
 
 
 def listing_file(paths: Iterable[Path], options: str) -> Path:
-    """Where the summaries of the runs under some paths are kept. They also depend on the analyses."""
+    """Returns where the summaries of the runs under some paths are kept. They also depend on the analyses."""
     version = _code_version(("store", "assemble", "analysis", "findings"))
     asked = repr(([os.path.abspath(path) for path in paths], options)).encode()
     return cache_folder() / (hashlib.blake2b(version + asked, digest_size=16).hexdigest() + _LISTING_SUFFIX)
@@ -93,14 +96,17 @@ def prepare(folder: Path) -> None:
 
 @cache
 def scratch_folder() -> Path:
-    """A private folder that goes when this process ends. It holds what the cache must not or cannot."""
+    """Returns a private folder that goes when this process ends.
+
+    It holds what the cache must not or cannot.
+    """
     folder = tempfile.mkdtemp(prefix="rl-insight-tui-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)
 
 
 def limit_bytes(folder: Path | None = None) -> int:
-    """The user's cap, or else a share of the room that the disk would have without the cache."""
+    """Returns the user's cap, or else a share of the room that the disk would have without the cache."""
     if text := os.environ.get(LIMIT_VARIABLE):
         try:
             return max(0, int(float(text) * 1e9))
@@ -116,7 +122,7 @@ def limit_bytes(folder: Path | None = None) -> int:
 
 
 def free_bytes(folder: Path) -> int:
-    """On the disk that holds the folder, or would."""
+    """Returns the free bytes on the disk that holds the folder, or would."""
     for place in (folder.absolute(), *folder.absolute().parents):
         with suppress(OSError):
             return shutil.disk_usage(place).free
@@ -133,7 +139,7 @@ def mark_used(shard: Path) -> None:
 
 
 def entries(folder: Path) -> list[Entry]:
-    """Our files in the folder, least recently used first. It may hold other people's too."""
+    """Returns our files in the folder, least recently used first. It may hold other people's too."""
     found = []
     with suppress(OSError), os.scandir(folder) as listed:
         for each in (each for each in listed if _OURS.fullmatch(each.name)):
@@ -146,7 +152,7 @@ def entries(folder: Path) -> list[Entry]:
 
 
 def evict(folder: Path, max_bytes: int, keep: Collection[Path] = ()) -> None:
-    """Shrink to `max_bytes`, sparing `keep` (the open run) and files that are being written."""
+    """Shrinks the cache to `max_bytes`, sparing `keep` (the open run) and files that are being written."""
     found = entries(folder)
     total_bytes = sum(entry.size_bytes for entry in found)
     for entry in found:

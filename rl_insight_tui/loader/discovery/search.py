@@ -35,7 +35,7 @@ def _may_be_of_a_run(name: str) -> bool:
 
 
 def search(root: Path) -> tuple[list[Path], list[Problem]]:
-    """The files and Ascend folders that may be runs', the shallowest first."""
+    """Returns the files and Ascend folders that may be runs', the shallowest first."""
     found, pending, left = list[Path](), deque([root]), MAX_ENTRIES
     seen: set[tuple[int, int]] = set()
     while pending and left > 0:
@@ -76,7 +76,10 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def _entries(folder: Path, most: int) -> list[os.DirEntry[str]]:
-    """Listing a million images would take longer than all the rest."""
+    """Lists at most `most` entries of a folder.
+
+    Listing a million images would take longer than all the rest.
+    """
     entries: list[os.DirEntry[str]] = []
     with os.scandir(folder) as listed:
         for entry in listed:

@@ -33,7 +33,7 @@ _NO_RUNS_FILE = regex(
 
 @dataclass(frozen=True)
 class SourceVersion:
-    """One version of a source."""
+    """A version of a source."""
 
     source: Source
     shard_name: str = ""
@@ -80,7 +80,7 @@ def _version(source: Source, is_copy: bool) -> SourceVersion:
 
 
 def refusal(source: Source) -> Problem | None:
-    """Why a source is not worth indexing, from its first bytes: a checkpoint, say."""
+    """Says why a source, such as a checkpoint, is not worth indexing, from its first bytes."""
     try:
         if len(source.files) == 1:
             detect(source.files[0])
@@ -92,20 +92,29 @@ def refusal(source: Source) -> Problem | None:
 
 
 def as_expected(source: Source, problem: Problem) -> Problem:
-    """A long text is refused only after it was read, by a worker that does not know who asked for it."""
+    """Gives a late refusal its severity.
+
+    A long text is refused only after it was read, by a worker that does not know who asked for it.
+    """
     if problem.kind not in ("foreign_file", "no_step_yet"):
         return problem
     return msgspec.structs.replace(problem, severity=_severity_of_refusal(source, problem.kind))
 
 
 def is_worth_saying(source: Source, problem: Problem) -> bool:
-    """A file that is plainly no run's earns no note when it is refused."""
+    """Whether a problem is worth reporting.
+
+    A file that is plainly no run's earns no note when it is refused.
+    """
     is_refusal = problem.kind in ("foreign_file", "empty_file") and problem.severity is Severity.NOTE
     return not (is_refusal and _NO_RUNS_FILE.fullmatch(source.path.name))
 
 
 def _severity_of_refusal(source: Source, kind: str) -> Severity:
-    """A file that is of no use is a loss only if something was expected of it."""
+    """Returns how grave a refusal is.
+
+    A file that is of no use is a loss only if something was expected of it.
+    """
     expected = source.named_by_user or source.facts.looks_like_trace
     expected |= kind in ("unreadable_file", "corrupt_database")
     # A job that died before its first write leaves an empty trace under any name.
