@@ -21,7 +21,7 @@ _HEIGHTS = "▁▂▃▄▅▆▇"
 _MIN_SHOWN_SHARE = 0.01
 _BASES = {
     "recovered": "a running average, undone",
-    "smoothed": "RLlib's running average, which lags",
+    "smoothed": "the logged running average, which lags",
     "estimated": "the mean call × the number of calls",
 }
 BASIS_MARKS = {"smoothed": "~", "estimated": "≈"}
@@ -156,7 +156,7 @@ def _key_line(tree: pl.DataFrame) -> str:
     if not tree["stacked"].all():
         parts.append("apart: may overlap the others, so adds to nothing")
     if "recovered" in bases:
-        parts.append("RLlib's smoothing is undone in unmarked rows")
+        parts.append("the log's smoothing is undone in unmarked rows")
     return " · ".join(parts)
 
 
