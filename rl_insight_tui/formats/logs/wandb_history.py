@@ -1,7 +1,7 @@
 """The numbers in wandb's history records. A long run has millions, so they are parsed as columns."""
 
 import json
-from array import array
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -18,8 +18,9 @@ from rl_insight_tui.formats.logs.protobuf import DAMAGE, fields
 from rl_insight_tui.formats.model import Numbering
 
 _ITEM, _KEY_TAGS, _VALUE_TAG = 0x0A, (0x0A, 0x12), b"\x82\x01"
-_LEAST_BYTES, _LEAST_RECORDS = 30_000, 16  # Fewer are read sooner one by one.
+_LEAST_BYTES, _LEAST_RECORDS = 8000, 16  # Fewer are read sooner one by one.
 _MAX_KEY_PARTS, _PADDING = 8, bytes(256)
+_SLOT_BITS = 14
 _CELL_BYTES = 32  # A double prints in 24.
 # By a text's size, these keep its bytes of a cell, and fill the rest with a comma and blanks.
 _SIZES = range(_CELL_BYTES + 1)
@@ -113,11 +114,13 @@ def history_numbers(records: Sequence[bytes], keys: Numbering[str]) -> Numbers:
 
 def by_key(key: Ints, rows: Ints, values: Floats) -> Iterator[tuple[int, Ints, Floats]]:
     """Each key with its rows and its values. Of two in one row, the later counts."""
+    if not len(key):
+        return
     order = _stable_order(key)
     key, rows, values = key[order], rows[order], values[order]
-    is_last = (np.diff(key, append=-1) != 0) | (np.diff(rows, append=-1) != 0)
-    key, rows, values = key[is_last], rows[is_last], values[is_last]
-    for first, stop in pairwise([*np.flatnonzero(np.diff(key, prepend=-1)).tolist(), len(key)]):
+    if len(earlier := np.flatnonzero((key[1:] == key[:-1]) & (rows[1:] == rows[:-1]))):
+        key, rows, values = (np.delete(each, earlier) for each in (key, rows, values))
+    for first, stop in pairwise([0, *(np.flatnonzero(key[1:] != key[:-1]) + 1).tolist(), len(key)]):
         yield int(key[first]), rows[first:stop], values[first:stop]
 
 
@@ -163,19 +166,19 @@ def _together(records: Sequence[bytes], keys: Numbering[str]) -> tuple[Numbers, 
     is_other = np.array(
         [not _is_trailer(joined[a:b]) for a, b in zip(stops.tolist(), ends.tolist(), strict=True)]
     )
-    key_end, open_items = start.copy(), np.arange(len(start))
-    for _ in range(_MAX_KEY_PARTS):
-        at = key_end[open_items]
-        tag, size = data[at], data[at + 1]
-        is_part = ((tag == _KEY_TAGS[0]) | (tag == _KEY_TAGS[1])) & (size < 0x80) & (at < end[open_items])
-        open_items = open_items[is_part]
-        key_end[open_items] += ints(size[is_part]) + 2
-    size = data[key_end + 2]
-    is_plain = (data[key_end] == _VALUE_TAG[0]) & (data[key_end + 1] == _VALUE_TAG[1]) & (size < 0x80)
-    is_plain &= (key_end + 3 + size == end) & (data[key_end + 3] != ord("{"))
+    fours, key_end = np.ndarray(len(data) - 4, "<u4", data, strides=1), start
+    for parts in range(_MAX_KEY_PARTS + 1):
+        tag, second, size, opening = fours[key_end].view(np.uint8).reshape(-1, 4).T.copy()
+        is_part = ((tag == _KEY_TAGS[0]) | (tag == _KEY_TAGS[1])) & (second < 0x80) & (key_end < end)
+        if parts == _MAX_KEY_PARTS or not is_part.any():
+            break
+        key_end = key_end + (second + 2) * is_part
+    is_plain = (tag == _VALUE_TAG[0]) & (second == _VALUE_TAG[1]) & (size < 0x80)
+    is_plain &= (key_end + 3 + size == end) & (opening != ord("{"))
     is_other[record[~is_plain]] = True
     keep = ~is_other[record]
-    record, start, key_end, size = record[keep], start[keep], key_end[keep], size[keep]
+    if not keep.all():
+        record, start, key_end, size = record[keep], start[keep], key_end[keep], size[keep]
     if not len(record):
         return _NONE, np.flatnonzero(is_other).tolist()
     first, spelling = _distinct(data, start, key_end - start)
@@ -207,11 +210,18 @@ def _distinct(data: Bytes, start: Ints, size: Ints) -> tuple[Ints, Ints]:
             mixed = (mixed ^ word) * _ODD
             mixed ^= mixed >> 29
         hashes[own] = mixed
-    ordered = np.sort(hashes)
-    found = ordered[np.append(True, ordered[1:] != ordered[:-1])].searchsorted(hashes)
-    first = np.full(found.max() + 1, len(start))
-    np.minimum.at(first, found, np.arange(len(start)))
-    return np.sort(first), first.argsort().argsort()[found]
+    # The first text in each slot of a table is the first of its kind. Others that fell there try again.
+    leader, left, slots = np.zeros(len(start), np.int64), np.arange(len(start)), hashes
+    while len(left):
+        slot, table = (slots >> (64 - _SLOT_BITS)).view(np.int64), np.full(1 << _SLOT_BITS, len(start))
+        np.minimum.at(table, slot, left)
+        leader[left] = found = table[slot]
+        is_left = hashes[found] != hashes[left]
+        left, slots = left[is_left], slots[is_left] * _ODD
+    first = np.flatnonzero(leader == np.arange(len(start)))
+    position = np.zeros(len(start), np.int64)
+    position[first] = np.arange(len(first))
+    return first, position[leader]
 
 
 def _floats(data: Bytes, start: Ints, size: Ints) -> tuple[Floats, NDArray[np.bool_]]:
@@ -221,7 +231,8 @@ def _floats(data: Bytes, start: Ints, size: Ints) -> tuple[Floats, NDArray[np.bo
     cells = _cells(data, start[is_number], size[is_number])
     cells |= _FILLS.take(size[is_number], axis=0)
     try:
-        values[is_number] = array("d", _DECODE(b"".join([b"[", cells.data, b"0]"])))[:-1]
+        found = _DECODE(b"".join([b"[", cells.data, b"0]"]))
+        values[is_number] = np.frombuffer(struct.pack(f"{len(found)}d", *found))[:-1]
     except (msgspec.DecodeError, ValueError):
         is_number[:] = False
     for at in np.flatnonzero(~is_number & (data[start] != ord('"'))).tolist():
