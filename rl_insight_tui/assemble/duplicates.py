@@ -65,7 +65,7 @@ def without_duplicates(loaded: Loaded, options: LoadOptions) -> Loaded:
     kept, attachments, problems = _Recordings(), list[Attachments](), list(loaded.problems)
     for each in loaded.attachments:
         files = each.source.files  # What an export holds of another file has a path under the export's own.
-        is_exported = files and files[0] in each.source.path.parents
+        is_exported = files and files[0] != each.source.path and files[0] in each.source.path.parents
         (exports[files[0]].attachments if is_exported else attachments).append(each)
     for capture in loaded.captures:
         if capture.summary.identity.export_origin:

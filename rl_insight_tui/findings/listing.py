@@ -22,6 +22,7 @@ from rl_insight_tui.analysis.series.steps import TRAINING, step_times
 from rl_insight_tui.analysis.series.trends import steady_stretch
 from rl_insight_tui.base.machine import default_workers
 from rl_insight_tui.base.problems import InputError, Severity
+from rl_insight_tui.base.stats import median
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.findings.headline import headline
 from rl_insight_tui.formats.times import EARLIEST_EPOCH_NS
@@ -106,7 +107,7 @@ def _throughput(run: Run, stretch: slice) -> tuple[float | None, str | None]:
         return None, None
     values = np.array(measure.values)[comparable_rows(log, log.kept)][stretch]
     values = values[np.isfinite(values)]
-    return (float(np.median(values)), measure.unit) if len(values) else (None, None)
+    return (median(values), measure.unit) if len(values) else (None, None)
 
 
 def _clock(run: Run, files: RunFiles) -> tuple[float | None, int | None]:

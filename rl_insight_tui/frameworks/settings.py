@@ -1,6 +1,5 @@
 """A run's settings. A framework lists those that matter, and no other is ever kept."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -46,7 +45,7 @@ class Stated(msgspec.Struct):
 
 def plain_key(key: str) -> str:
     """A key as a config spells it: `--save-interval` is `save_interval`."""
-    return re.sub(r"^[-+]+", "", key).replace("-", "_")
+    return key.lstrip("-+").replace("-", "_")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What kind of work a timer holds, by its framework's declarations or else by the words of its name."""
 
 from enum import Enum, auto
+from functools import lru_cache
 
 from rl_insight_tui.base.memo import regex
 from rl_insight_tui.frameworks.log_rules import LogRules
@@ -32,6 +33,13 @@ def is_declared(rules: LogRules, timer: Timer) -> bool:
     return timer.name in rules.phases or timer.phase != timer.name or timer.phase in SHORT_NAMES
 
 
+@lru_cache(1024)
+def _words_in(phase: str) -> tuple[bool, bool]:
+    """Whether a name has a word of the driver's work, and one of a model's."""
+    words = [word.lower() for word in _WORD.findall(phase)]
+    return any(map(_DRIVER_WORDS.fullmatch, words)), any(map(_MODEL_WORDS.fullmatch, words))
+
+
 def work_of(rules: LogRules, timer: Timer) -> Work:
     if not timer.phase:
         return Work.UNKNOWN
@@ -39,8 +47,7 @@ def work_of(rules: LogRules, timer: Timer) -> Work:
         return Work.DRIVER
     if timer.name in (*rules.model_timers, *rules.generating):
         return Work.MODEL
-    words = [word.lower() for word in _WORD.findall(timer.phase)]
-    has_driver, has_model = (any(map(each.fullmatch, words)) for each in (_DRIVER_WORDS, _MODEL_WORDS))
+    has_driver, has_model = _words_in(timer.phase)
     if is_declared(rules, timer):
         return Work.DRIVER if has_driver else Work.MODEL
     if has_driver == has_model:

@@ -58,7 +58,7 @@ class StepTimes(NamedTuple):
             return np.zeros(len(self.steps))
         times_ns, is_rare = self.parts[part], self.is_rare(part)
         others_ns = times_ns[~is_rare & (times_ns > 0)]
-        return np.where(is_rare, np.median(others_ns) if len(others_ns) else 0, times_ns)
+        return np.where(is_rare, median(others_ns), times_ns)
 
     @property
     def mean_ns(self) -> int:
@@ -80,10 +80,11 @@ class StepTimes(NamedTuple):
 
     def outliers(self) -> list[RareEvent]:
         """The rare events that are long enough to bend a mean."""
-        least_ns = (thresholds.RARE_FACTOR - 1) * np.median(self.parts[TRAINING]) if len(self.steps) else 0
+        least_ns = (thresholds.RARE_FACTOR - 1) * median(self.parts[TRAINING])
         return [event for event in self.rare_events() if event.time_ns > least_ns]
 
 
+@memoize
 def logged_times(log: Log) -> StepTimes:
     """The steps of a log that pass the filters, without those in which a profiler ran."""
     rows, timers, rules = comparable_rows(log, log.kept), log.timers, log.framework.logs

@@ -32,5 +32,6 @@ def set_apart(log: Log) -> list[RareEvent]:
 def counted_rows(log: Log) -> Ints:
     """The rows of the mean step: those on screen, but for the steps with such an event."""
     rows = ints(log.shown_rows)
-    counted = rows[~np.isin(log.steps[rows], [event.step for event in set_apart(log)])]
+    apart = [event.step for event in set_apart(log)]
+    counted = rows[~np.isin(log.steps[rows], apart)] if apart else rows
     return counted if len(counted) else rows

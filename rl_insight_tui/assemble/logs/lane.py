@@ -26,7 +26,7 @@ def with_log_alone(run: Run, log: Log, exported: set[str]) -> Run:
             log.first_steps < min(each.stop, MAX_STEP + 1)
         )
     kept = tuple(np.flatnonzero(is_wanted).tolist())
-    keep = np.isin(spans.step, log.steps[list(kept)])
+    keep = is_wanted[log.steps.searchsorted(spans.step)]
     if options.phases:
         wanted = phases_named(options.phases)
         keep &= np.array([*(name in wanted for name in phases), False])[spans.phase]

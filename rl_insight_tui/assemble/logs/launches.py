@@ -50,7 +50,8 @@ def _split_at_restarts(held: Attachments, rows: LoggedRows) -> Iterator[Part]:
     cuts, edges = [0], [FILE_START, FILE_END]
     if column and not rows.is_excerpt:
         restarts = _restarts(series.steps[column.rows], column.values if timer_keys else None)
-        restarts = np.union1d(restarts, told_restarts(held, ints(column.rows)))
+        if len(told := told_restarts(held, ints(column.rows))):
+            restarts = np.union1d(restarts, told)
         edges = borders(held, ints(column.rows), restarts)
         for at in restarts.tolist():
             # Other keys of the new launch's first step may come before this one.
@@ -68,7 +69,8 @@ def _split_at_restarts(held: Attachments, rows: LoggedRows) -> Iterator[Part]:
 
 def _restarts(steps: Ints, times: Floats | None) -> Ints:
     """The positions at which the steps go back. `times` are a timer's values, if the log has one."""
-    moves = np.diff(steps)
+    if ((moves := steps[1:] - steps[:-1]) > 0).all():
+        return ints([])
     is_back = moves < 0
     if times is not None:  # The same step with another time was run again.
         is_back |= (moves == 0) & ~np.isclose(times[1:], times[:-1], FLOAT32_ERROR, thresholds.ROUNDING_S)
@@ -160,6 +162,8 @@ def _of_one_place(pieces: list[LaunchFiles]) -> list[LaunchFiles]:
 
 
 def _shared(one: LaunchFiles, other: LaunchFiles) -> tuple[Ints, Ints]:
+    if np.array_equal(one.pace.steps, other.pace.steps):
+        return np.arange(len(one.pace.steps)), np.arange(len(one.pace.steps))
     _, here, there = np.intersect1d(one.pace.steps, other.pace.steps, True, True)
     return here, there
 
@@ -213,7 +217,7 @@ def _is_same(one: LaunchFiles, other: LaunchFiles) -> bool:
 
 def _buckets(launch: LaunchFiles) -> list[tuple[int, float]]:
     """Returns each row's step and value, so coarsely that another form's is at worst the next."""
-    rules, values = launch.framework.logs, np.abs(np.nan_to_num(launch.pace.values)).clip(0, 1e12)
+    rules, values = launch.framework.logs, np.minimum(np.fmax(np.abs(launch.pace.values), 0), 1e12)
     if rules.printed_error:  # Its console may name no step.
         return [(0, each) for each in (np.log1p(values) // (2 * rules.printed_error)).tolist()]
     width_s = 2 * max(thresholds.ROUNDING_S, rules.precision_ns / 1e9)

@@ -1,5 +1,6 @@
 """The `*_ascend_pt` folder that torch_npu writes, and what its text and database forms share."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,9 @@ _RANK_IN_NAME = regex(r"(?:profiler_info|ascend_[a-z]+_profiler)_(\d{1,9})\.")
 
 
 def is_capture_folder(folder: Path) -> bool:
-    return folder.name.endswith((_TORCH_SUFFIX, _MINDSPORE_SUFFIX)) or (folder / OUTPUT_FOLDER).is_dir()
+    return folder.name.endswith((_TORCH_SUFFIX, _MINDSPORE_SUFFIX)) or os.path.isdir(
+        f"{folder}/{OUTPUT_FOLDER}"
+    )
 
 
 def enclosing_folder(path: Path) -> Path | None:

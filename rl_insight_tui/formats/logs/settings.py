@@ -1,6 +1,7 @@
 """Picks the listed settings out of a config, a command line or a YAML file."""
 
 import math
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -53,10 +54,13 @@ def _number_or_name(text: str) -> Value:
 
 def config_beside(path: Path) -> Path | None:
     """The config that wandb keeps beside its copy of the console, or that Hydra keeps in a run's folder."""
-    places = [folder / ".hydra/config.yaml" for folder in path.absolute().parents[:_HYDRA_LEVELS]]
-    if path.absolute().parent.name == "files":
-        places.insert(0, path.with_name("config.yaml"))
-    return next((each for each in places if each.is_file()), None)
+    places, folder = [], os.path.dirname(path.absolute())
+    if os.path.basename(folder) == "files":
+        places.append(os.path.join(folder, "config.yaml"))
+    for _ in range(_HYDRA_LEVELS):
+        places.append(os.path.join(folder, ".hydra/config.yaml"))
+        folder = os.path.dirname(folder)
+    return next(map(Path, filter(os.path.isfile, places)), None)
 
 
 def read_yaml(path: Path) -> dict[str, Value]:

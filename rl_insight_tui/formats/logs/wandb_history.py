@@ -119,7 +119,7 @@ def by_key(key: Ints, rows: Ints, values: Floats) -> Iterator[tuple[int, Ints, F
     order = _stable_order(key)
     key, rows, values = key[order], rows[order], values[order]
     if len(earlier := np.flatnonzero((key[1:] == key[:-1]) & (rows[1:] == rows[:-1]))):
-        key, rows, values = (np.delete(each, earlier) for each in (key, rows, values))
+        key, rows, values = np.delete(key, earlier), np.delete(rows, earlier), np.delete(values, earlier)
     for first, stop in pairwise([0, *(np.flatnonzero(key[1:] != key[:-1]) + 1).tolist(), len(key)]):
         yield int(key[first]), rows[first:stop], values[first:stop]
 

@@ -104,8 +104,8 @@ def read_folders(path: PurePath, facts: PathFacts) -> PathFacts:
         facts = replace(
             facts, replica=replica, rank=global_rank, local_rank=local_rank, stage=ROLLOUT, framework="verl"
         )
-    elif folders and not facts.stage:
-        facts = replace(facts, stage=_stage(folders[0].replace("-", "_")))
+    elif folders and not facts.stage and (stage := _stage(folders[0].replace("-", "_"))):
+        facts = replace(facts, stage=stage)
     if facts.step is None and folders[:1] == ["e2e"] and re.fullmatch(r"\d{1,6}", "".join(folders[1:2])):
         return replace(facts, step=int(folders[1]))  # verl 0.6.1 and 0.7.0 on Ascend
     return facts
