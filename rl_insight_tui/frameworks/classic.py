@@ -64,6 +64,8 @@ def _note_updates(log: TimerLog, series: Series) -> None:
     fps, loss = series.column(_FPS), SB3.logs.column(series, Key.LOSS)
     if not fps or not loss or not (count := int(fps.rows.searchsorted(loss.rows[0]))):
         return
+    if series.steps[fps.rows[0]] > 2 * np.diff(series.steps[fps.rows[:4]]).max(initial=0):
+        return  # It was resumed, and old releases then count the earlier steps in `fps`.
     step, alone = series.steps[fps.rows[count - 1]], fps.values[count - 1]
     own_ns = log.whole.spent - sum(timer.spent for timer in log.timers)
     after_ns = own_ns[np.array(log.steps) - log.covers >= step][:_ROWS_COMPARED]
@@ -116,7 +118,7 @@ SB3 = Framework(
             Key.EXPLORATION: ("rollout/exploration_rate",),
         },
         step_keys=(ENV_STEPS, "global_step"),
-        mark_key=regex(rf"(?:{_FPS}|rollout/ep_rew_mean|{EPISODE_REWARD})$"),
+        mark_key=regex(rf"(?:{_FPS}|rollout/ep_rew_mean)$"),
         pace_keys=(_FPS, EPISODE_LENGTH),
         counts_env_steps=True,
         console=ConsoleStyle(

@@ -1,69 +1,162 @@
-"""The timers of a framework that we do not know, as far as their names say that they are times."""
+"""What the keys of a program that we do not know mean, as far as their names say it."""
 
 import re
+from functools import lru_cache
 
 import numpy as np
 
-from rl_insight_tui.base.memo import regex
-from rl_insight_tui.frameworks.series import MAX_STEP, Column, Series
-from rl_insight_tui.frameworks.timers import MAX_TIME_NS, MAX_TIMERS
+from rl_insight_tui.base.stats import Floats
+from rl_insight_tui.frameworks.series import Column, Series
+from rl_insight_tui.frameworks.timers import ENV_STEP, EPISODE, MAX_TIME_NS, MAX_TIMERS
 
-_TIME = r"(?:time|duration|seconds|secs?)(?:_s|_sec|_seconds|_ms)?"
-_TIMER = regex(
-    rf"(?:^|/)(?:times?|timings?|timers?)(?:_s|_sec|_ms)?[/_]|(?:^|[/_ ]){_TIME}$|[a-z]{{3}}_(?:s|ms)$", re.I
+SUMMED = "(its timers together)"  # This key is ours. It times a step where only its parts were timed.
+# What a key may count, with its spellings. Of two that count alike, the earlier names the step.
+_UNITS = {
+    "iteration": "iter(?:ation)?s?|itr",
+    "update": "updates?",
+    "epoch": "epochs?",
+    "round": "round|cycle",
+    "generation": "generation|gen",
+    ENV_STEP: "(?:env|environment|agent)_?steps?|time_?steps?|(?:env_)?interact(?:ion)?s|transitions",
+    "step": "steps?",
+    "frame": "(?:env_)?frames?",
+    EPISODE: "episodes?|ep",
+    "game": "games?",
+    "batch": "batch",
+}
+UNITS = tuple(_UNITS)
+_COUNTER = (
+    r"(?:(?:total|tot|global|num|nb?|i|train|training|trainer|current|cum|cumulative|learning|ppo|grpo|rl)_)*"
+    r"(?:{})(?:_(?:total|so_far|idx|index|id|i|num|number|no|count|done|sampled|lifetime))*"
 )
-_NO_TIMER = regex(
-    r"per[_-]|_per|fps|tps|steps|iterations|episodes|elapsed|running|stamp|wall_time|remain|(?:^|[/_])eta|tok|^\("
-    r"|[/_](?:min|max|std|p\d\d|ratio|count|pct|percent|frac)$|(?:^|/)num_|(?:start|end)_time",
-    re.I,
+_LENGTH = r"(?:(?:ep|episode|episodic|num|n|total)_)*(?:len|length|steps?|time_?steps|moves)"
+_SPEED = r"(?:(?:total|train|env)_)?(?:[fs]ps|(?:steps?|frames)_(?:per_)?s(?:ec|econd)?)"
+_EVALUATES = r"(?:^|[/_])(?:eval|evaluation|evaluate|test|testing|val|valid|validation)(?:[/_]|$)"
+_SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "secs": 1, "seconds": 1, "mins": 60, "minutes": 60}
+_SECONDS |= {"h": 3600, "hr": 3600, "hrs": 3600, "hours": 3600}
+_TIME_WORDS = {"time", "times", "duration", "dur", "dt", "took", "sec"}
+_CLOCK_WORDS = {"elapsed", "walltime", "wallclock", "runtime"}
+_TOTAL_WORDS = {"total", "wall", "clock", "running", "cumulative"}
+_FILLERS = {*_TOTAL_WORDS, "mean", "avg", "average", "this", "last", "in", "real", "relative", "process"}
+_FILLERS |= {"taken", "cost", "spent", "used", "per"}
+_STEP_WORDS = {"step", "iter", "iteration", "it", "epoch", "episode", "ep", "game", "round", "cycle", "batch"}
+# An environment has times of its own, such as `waiting_time` or `lap_time`, so a timer must name some work.
+WORK = (
+    r"gen|generat(?:e|ion)|rollouts?|collect(?:ion|ing)?|sampl(?:e|ing)|infer(?:ence)?|env|act(?:ing|or)?"
+    r"|(?:self_?)?play|mcts|train(?:ing)?|learn(?:er|ing)?|updates?|opt|optim(?:ize|izer|ization)?|ppo|sgd"
+    r"|forward|fwd|backward|bwd|log_?probs?|logps?|ref|critic|rewards?|scor(?:e|ing)|data|load(?:ing)?|sync"
+    r"|sav(?:e|ing)|checkpoint|eval(?:uation)?|test|val(?:idation)?"
 )
-_STEP = regex(
-    rf"(?:\w+/)?(?:(?:step|iter|iteration)(?:[_ ]{_TIME}|_m?s)?|time_(?:step|iter))|(?:total_)?{_TIME}", re.I
+_TIMER_GROUP = r"(?:^|/)(?:times?|timings?|timers?)(?:_s|_sec|_ms)?/"
+_NO_TIMER = (
+    r"per_(?:s|sec|second|token|sample|action)|[fst]ps|steps|iterations|episodes|frames|updates|stamp|remain"
+    r"|(?:^|[/_])(?:eta|num|n)(?:_|$)|tok|[/_](?:max|std|p\d\d|ratio|count|pct|percent|frac)$"
+    r"|(?:start|end)_time|/.*/time$|throughput"
 )
-_COUNTER = regex(r"(?:train(?:ing)?/)?(?:step|iter|iteration|update)", re.I)
-_ROWS_PER_STEP = 8  # A counter that is logged more rarely counts something longer than a step.
+_RISING_SHARE, _ROWS_OF_A_CLOCK = 0.9, 12  # A clock goes back at a restart. Step times seldom rise so long.
 
 
-def may_be_timer(key: str) -> bool:
-    return bool(_TIMER.search(key) and not _NO_TIMER.search(key))
+def plain(key: str) -> str:
+    """A key in lower case with underscores, so that `TimeElapsed` and `Time elapsed (s)` read alike."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key).lower()
+    return re.sub(r"[\s_.()\[\]-]+", "_", spaced).strip("_#:")
+
+
+def _last_part(key: str) -> str:
+    return plain(key).rpartition("/")[2].strip("_")
+
+
+def is_evaluation(key: str) -> bool:
+    return re.search(_EVALUATES, plain(key)) is not None
+
+
+@lru_cache(4096)
+def unit_counted(key: str) -> str | None:
+    """What a key counts, if it is named as a counter is."""
+    name = _last_part(key)
+    if not re.fullmatch(_COUNTER.format("|".join(_UNITS.values())), name) or is_evaluation(key):
+        return None
+    return next(unit for unit, words in _UNITS.items() if re.fullmatch(_COUNTER.format(words), name))
+
+
+def is_length(key: str) -> bool:
+    """Whether a key may be the steps of one episode."""
+    return re.fullmatch(_LENGTH, _last_part(key)) is not None and not is_evaluation(key)
+
+
+def is_speed(key: str) -> bool:
+    return re.fullmatch(_SPEED, _last_part(key)) is not None and not is_evaluation(key)
+
+
+@lru_cache(4096)
+def _timed_words(key: str) -> tuple[str, ...] | None:
+    """What a key says beside the words for time, if it has any of those."""
+    name, words = plain(key), _last_part(key).split("_")
+    is_grouped = re.search(_TIMER_GROUP, name) is not None
+    has_unit = words[-1] in _SECONDS and (len(words) > 1 or len(words[0]) > 2)
+    says_time = has_unit or not (_TIME_WORDS | _CLOCK_WORDS).isdisjoint(words) or words == ["wall", "clock"]
+    if key.startswith("(") or re.search(_NO_TIMER, name) or not (is_grouped or says_time):
+        return None
+    if words[-1] == "min":  # It is a minimum, unless a clock counts minutes.
+        return (
+            () if not _CLOCK_WORDS.isdisjoint(words) or words[:-1] in (["time"], ["total", "time"]) else None
+        )
+    rest = tuple(word for word in words if word not in {*_TIME_WORDS, *_CLOCK_WORDS, *_FILLERS, *_SECONDS})
+    is_work = (
+        not rest or rest[-1] in _STEP_WORDS or re.fullmatch(WORK, rest[-1]) or re.fullmatch(WORK, rest[0])
+    )
+    if not rest and "/" in name and not is_grouped and re.fullmatch(WORK, group := name.split("/")[-2]):
+        return () if group.startswith("train") else (group,)
+    return rest if is_grouped or is_work else None
+
+
+def may_be_time(key: str) -> bool:
+    """Whether a key is named as a timer or a clock is."""
+    return _timed_words(key) is not None
 
 
 def is_step_timer(key: str) -> bool:
-    return may_be_timer(key) and _STEP.fullmatch(key) is not None
+    words = _timed_words(key)
+    return key == SUMMED or (words is not None and _STEP_WORDS.issuperset(words) and not is_evaluation(key))
 
 
-def is_clock(values: np.ndarray) -> bool:
-    """Whether some times only add up, and so are no lengths of steps."""
-    return len(values) > 2 and bool((np.diff(values) >= 0).all() and values[-1] > 2 * values[0])
+def seconds_of(column: Column) -> Floats:
+    unit = _last_part(column.name).rpartition("_")[2]
+    return column.values * (60 if unit == "min" else _SECONDS.get(unit, 1))
+
+
+def is_clock(column: Column) -> bool:
+    """Whether a key's times only add up, and so are no lengths of steps."""
+    if not may_be_time(column.name):
+        return False
+    values, words = column.values, _last_part(column.name).split("_")
+    moves, is_named = np.diff(values), not (_CLOCK_WORDS | _TOTAL_WORDS).isdisjoint(words)
+    if len(values) < 3:
+        return is_named and bool((moves > 0).all()) and (len(values) == 2 or "total" not in words)
+    if np.mean(moves >= 0) < (_RISING_SHARE if len(values) > _ROWS_OF_A_CLOCK else 1) or not np.ptp(values):
+        return False
+    is_long = len(values) > _ROWS_OF_A_CLOCK and np.mean(moves > 0) >= _RISING_SHARE
+    return bool(is_long or values.max() > 2 * values[0] or (is_named and (moves > 0).all()))
 
 
 def evident_timers(series: Series) -> dict[str, Column]:
     """They go by their keys, and are in seconds."""
     found = {}
     for column in series.columns:
-        if not may_be_timer(column.name) or is_clock(column.values):
+        if not (column.name == SUMMED or (may_be_time(column.name) and not is_clock(column))):
             continue
-        values = column.values / (1e3 if column.name.endswith("_ms") else 1)
+        values = seconds_of(column)
         is_usable = (values >= 0) & (values <= MAX_TIME_NS / 1e9)
         if values[is_usable].any():
             found[column.name] = Column.of(column.name, column.rows[is_usable], values[is_usable])
     return dict(list(found.items())[:MAX_TIMERS])
 
 
+def step_timer(timers: dict[str, Column]) -> str | None:
+    """The one that times a whole step. Of several, it is the longest."""
+    named = filter(is_step_timer, timers)
+    return max(named, key=lambda name: float(timers[name].values.sum()), default=None)
+
+
 def has_step_timer(series: Series) -> bool:
-    return any(map(is_step_timer, evident_timers(series)))
-
-
-def by_own_counter(series: Series) -> Series:
-    """Rows that a logger merely numbered in turn take the steps that the program itself counted."""
-    if len(series.steps) < 2 or (np.diff(series.steps) != 1).any():
-        return series
-    for column in (each for each in series.columns if _COUNTER.fullmatch(each.name)):
-        counts = column.values
-        is_count = ((counts % 1 == 0) & (counts >= 0) & (counts <= MAX_STEP)).all() and (
-            np.diff(counts) > 0
-        ).all()
-        if is_count and _ROWS_PER_STEP * len(counts) >= len(series.steps):
-            latest = (column.rows.searchsorted(np.arange(len(series.steps)), "right") - 1).clip(0)
-            return Series.of(counts[latest].astype(np.int64), series.times_s, series.columns)
-    return series
+    return step_timer(evident_timers(series)) is not None

@@ -113,6 +113,8 @@ class LoggedRows(msgspec.Struct):
     is_excerpt: bool = False  # some rows of another file, in place of those lines
     is_unnumbered: bool = False  # Nothing gave its rows their steps, so they are only counted.
     purge_step: int | None = None  # Its writer declared all earlier rows from this step on to be void.
+    unit: str = "step"  # It is what the steps of a program that we do not know count.
+    note: str = ""  # It says how they were counted, where that is not plain.
 
 
 class SeriesBuilder:

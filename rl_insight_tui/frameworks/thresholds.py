@@ -8,6 +8,8 @@ STEPS_FOR_AN_ODD_ONE = 4  # nor does it in a short log
 LOCKED_SHARE = 0.8  # of the wait for rollout; a weight sync that is this long holds that wait
 LAGGING_SLACK_SHARE = 0.1  # of the step, for a smoothed or estimated timer, which follows it late
 LEAST_UNTIMED_SHARE = 0.02  # of slime's wait; less is its jitter
+TIMED_FACTOR = 4  # A key that is this much shorter than the clock's step times only a part of it.
+OVER_CLOCK_FACTOR = 1.25  # One that is this much longer is simulated time, or in another unit.
 
 # RLlib
 MIN_RECOVERED_SHARE = 0.8  # of the rows; with fewer, the timer was not called once a row

@@ -21,6 +21,8 @@ THROUGHPUT, RESPONSE_LENGTH = "throughput", "response length"
 COVERS = "steps in a row"  # A log has this measure where its rows stand for several steps.
 MAX_TIME_NS = 3 * 24 * 3600 * 10**9  # of one timer, and about that of one capture
 MAX_TIMERS = 200
+# What a step may be called, besides "step" and "iteration". Episodes differ in length, and the others do not.
+ENV_STEP, EPISODE, EPISODES = "env step", "episode", ("episode", "game")
 
 
 class Timer(msgspec.Struct, dict=True):

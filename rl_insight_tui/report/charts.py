@@ -55,6 +55,7 @@ def logged_step_chart(log: Log, colours: PhaseColours) -> StepChart:
         colours,
         left_out=rare,
         marks=_job_marks(log.job),
+        covers=log.timers.covers[rows],
     )
 
 

@@ -141,6 +141,7 @@ class StepChart:
     top_ns: float = 0  # the end of a scale that several charts share
     left_out: Sequence[int] = ()  # the steps that no mean holds
     marks: Sequence[Mark] = ()  # Where two fall on one column, the later shows.
+    covers: Floats | None = None  # How many of the run's steps each stands for, which weighs it in a mean.
 
     @cached_property
     def whole_ns(self) -> Floats:

@@ -9,6 +9,7 @@ from rl_insight_tui.analysis.ray import actors as ray
 from rl_insight_tui.analysis.summary import DURATION_NS, state_totals, step_bounds
 from rl_insight_tui.base.text import duration, numbered, percent, plural, rate
 from rl_insight_tui.frameworks.phases import SHUT_DOWN, START_UP
+from rl_insight_tui.frameworks.timers import ENV_STEP
 from rl_insight_tui.report.document import Heading
 from rl_insight_tui.report.styled import STRONG, Styled
 from rl_insight_tui.store.log import Log
@@ -39,7 +40,7 @@ def run_line(run: Run, with_length: bool = True) -> Styled:
         facts.append("host-only" if all(lane.host_only for lane in lanes) else "some host-only")
     if len(hosts) > 1:
         facts.append(plural(len(hosts), "host"))
-    if (log := run.log) and run.is_log_only and (log.timers.covers != 1).any():
+    if (log := run.log) and run.is_log_only and (log.is_paced or (log.timers.covers != 1).any()):
         return Styled.joined(" · ", [Styled(run.name, STRONG), *_strided_facts(log, with_length)])
     if steps:
         facts.append(numbered("step", steps))
@@ -52,13 +53,16 @@ def run_line(run: Run, with_length: bool = True) -> Styled:
 
 def named_steps(run: Run, steps: Collection[int]) -> str:
     """Names steps, as in `steps 6-10`. A log's row that stands for several steps is named by all of them."""
-    if not run.is_log_only or not (log := run.log) or (log.timers.covers == 1).all():
+    if not run.is_log_only or not (log := run.log):
         return numbered("step", steps)
+    noun = log.timers.whole.name if log.is_paced and log.timers.whole.name != ENV_STEP else "step"
+    if (log.timers.covers == 1).all():
+        return numbered(noun, steps)
     rows = np.flatnonzero(np.isin(log.steps, list(steps)))
     stretches = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1) if len(rows) else []
     named = [f"{log.first_steps[each[0]]:,}-{log.steps[each[-1]]:,}" for each in stretches]
     return (
-        f"steps {', '.join(named[:_STRETCHES_NAMED])}{' and more' if len(named) > _STRETCHES_NAMED else ''}"
+        f"{noun}s {', '.join(named[:_STRETCHES_NAMED])}{' and more' if len(named) > _STRETCHES_NAMED else ''}"
     )
 
 
@@ -70,10 +74,11 @@ def _strided_facts(log: Log, with_length: bool) -> list[str]:
     shown = log.timers.only(log.shown_rows)
     last, count = shown.steps[-1], round(shown.covers.sum())
     first = int(log.first_steps[log.shown_rows[0]])
-    if log.framework.logs.counts_env_steps:
-        facts = [plural(count, "env step"), f"{rate(1e9 * count / shown.total_ns)} a second"]
+    noun = log.timers.whole.name
+    if log.is_quick:
+        facts = [plural(count, noun), f"{rate(1e9 * count / shown.total_ns)} a second"]
     else:
-        facts = [f"steps {first}-{max(last, first + count - 1)}"]
+        facts = [f"{noun}s {first}-{max(last, first + count - 1)}" if count > 1 else f"{noun} {last}"]
     return [*facts, duration(shown.total_ns)] if with_length else facts
 
 

@@ -3,7 +3,7 @@
 from rl_insight_tui.analysis.replay.result import Replay
 from rl_insight_tui.analysis.replay.thresholds import MAX_ERROR
 from rl_insight_tui.analysis.series.usual import counted_rows
-from rl_insight_tui.base.text import duration, percent, rate
+from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings.model import Finding
 from rl_insight_tui.findings.triage import Triage
 from rl_insight_tui.store.log import Log
@@ -28,7 +28,7 @@ def _speeds_up(log: Log, saves_ns: int, is_bound: bool) -> str:
     rows = counted_rows(log)
     count = float(log.timers.covers[rows].sum())
     step_ns = max(float(log.timers.whole.spent[rows] @ log.timers.covers[rows]) / count, 1)
-    speeds = f"{rate(1e9 / step_ns)} to {rate(1e9 / max(step_ns - saves_ns, 1))} env steps a second"
+    speeds = f"{log.pace(step_ns, is_bare=True)} to {log.pace(step_ns - saves_ns)}"
     return f"{_saves(round(saves_ns * count), is_bound, 'run')}, from {speeds}"
 
 
@@ -43,7 +43,7 @@ def saving(run: Run, finding: Finding, step_ns: int | None) -> str:
         if step_ns and any(lane.is_actor for lane in run.lanes):  # There, a share counts Ray's start-up too.
             lost_ns = min(step_ns, finding.lost_ns / len(run.lane_steps))
         return f"costs {duration(lost_ns)} of the {_whole(run, step_ns)} on average"
-    if run.is_log_only and run.log and run.log.framework.logs.counts_env_steps and step_ns:
+    if run.is_log_only and run.log and run.log.is_paced and step_ns:
         return f"a fix saves {_speeds_up(run.log, finding.saves_ns, finding.is_ceiling)}"
     text = f"a fix saves {_saves(finding.saves_ns, finding.is_ceiling, _whole(run, step_ns))}"
     if finding.step_ns is None or finding.estimated_step_ns is None:
@@ -61,7 +61,7 @@ def together(run: Run, result: Triage) -> str:
     replay, whole = result.together, _whole(run, result.step_ns)
     savings_ns = [finding.saves_ns for finding in result.findings if finding.saves_ns is not None]
     every = "Both" if len(savings_ns) == 2 else f"All {len(savings_ns)}"
-    if run.is_log_only and len(savings_ns) > 1 and run.log and run.log.framework.logs.counts_env_steps:
+    if run.is_log_only and len(savings_ns) > 1 and run.log and run.log.is_paced:
         return f"{every} fixes together save {_speeds_up(run.log, sum(savings_ns), True)}."
     if run.is_log_only and len(savings_ns) > 1:  # No two findings share a timer's time.
         return f"{every} fixes together save {_saves(sum(savings_ns), True, whole)}."

@@ -150,7 +150,11 @@ def _timers(subject: Subject) -> Iterator[Block]:
         yield timers.timers_table(log, tree, subject.colours)
         return
     tree = timers.pruned(tree, _TIMERS_SHOWN)
-    if subject.run.is_log_only and tree["phase"].count() and not timers.says_more_than_phases(tree):
+    if (
+        subject.run.is_log_only
+        and (log.is_paced or tree["phase"].count())
+        and not timers.says_more_than_phases(tree)
+    ):
         yield from map(Sentence, timers.measure_lines(log))
     else:
         table = timers.timers_table(log, timers.named_as_phases(tree), subject.colours)

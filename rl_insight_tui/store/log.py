@@ -8,16 +8,18 @@ import numpy as np
 
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.stats import Floats
+from rl_insight_tui.base.text import duration, rate
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key
-from rl_insight_tui.frameworks.registry import framework_named
+from rl_insight_tui.frameworks.registry import UNKNOWN, framework_named
 from rl_insight_tui.frameworks.series import MAX_VALUE, Series
 from rl_insight_tui.frameworks.settings import Settings
-from rl_insight_tui.frameworks.timers import RESPONSE_LENGTH, Timer, TimerLog
+from rl_insight_tui.frameworks.timers import ENV_STEP, EPISODES, RESPONSE_LENGTH, Timer, TimerLog
 from rl_insight_tui.loader.discovery.walk import Source
 from rl_insight_tui.store.job import Job
 
 LANE_MARK = "~"  # It begins the label of the lane that draws a log.
+_QUICK_STEP_NS = 100_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +61,26 @@ class Log:
     def first_steps(self) -> Ints:
         """Returns, for each row, the first of the steps that it stands for."""
         return np.maximum(self.steps - ints(self.timers.covers.round()) + 1, np.minimum(self.steps, 1))
+
+    @cached_property
+    def is_paced(self) -> bool:
+        """Whether it is judged by its pace alone, since its steps are too many or too bare to look into."""
+        timers = self.timers
+        is_bare = not any(timer.phase and not timer.occasional for timer in timers.timers)
+        return self.is_quick or (self.framework is UNKNOWN and (is_bare or timers.whole.name in EPISODES))
+
+    @cached_property
+    def is_quick(self) -> bool:
+        """Whether its steps are too short to speak of one."""
+        is_short = self.timers.total_ns < _QUICK_STEP_NS * self.timers.covers.sum()
+        return self.timers.whole.name == ENV_STEP or (self.framework is UNKNOWN and bool(is_short))
+
+    def pace(self, step_ns: float, is_bare: bool = False) -> str:
+        """Such as "250 env steps a second" or "4.00 s an iteration", or only the figure."""
+        noun = self.timers.whole.name
+        if self.is_quick:
+            return rate(1e9 / max(step_ns, 1)) + ("" if is_bare else f" {noun}s a second")
+        return duration(step_ns) + ("" if is_bare else f" {'an' if noun[0] in 'aeiou' else 'a'} {noun}")
 
     def logged(self, key: Key) -> Floats:
         """Returns each row's value of the key that has this meaning, or NaN where there is none."""

@@ -8,6 +8,7 @@ import numpy as np
 from rl_insight_tui.analysis.job import thresholds
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.frameworks.log_rules import Key
+from rl_insight_tui.frameworks.registry import UNKNOWN
 from rl_insight_tui.frameworks.settings import Meaning
 from rl_insight_tui.frameworks.signs import CHECKPOINT, Milestone, Passed
 from rl_insight_tui.store.job import LATE_STEPS, Launch, Trail
@@ -151,6 +152,9 @@ def _quiet_s(launch: Launch, trail: Trail, step_s: float) -> float:
     if trail.clock.is_epoch:
         return float(last_s - np.fmax.reduce(launch.logged_s))
     if not len(trail.steps) or trail.steps[-1] < launch.steps[-1]:
+        return 0
+    # An unknown program may have finished, and a later start may have added to its log.
+    if launch.framework is UNKNOWN and not steps_left(launch):
         return 0
     if last_s > trail.written_s + thresholds.WIDEST_ZONE_S:  # That date is not a clock's.
         return 0

@@ -17,7 +17,7 @@ from rl_insight_tui.analysis.series.rollout import Rollout
 from rl_insight_tui.analysis.series.usual import counted_rows, usual_rows
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.stats import Floats, median
-from rl_insight_tui.base.text import duration, percent, rate
+from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT, START_UP
 from rl_insight_tui.store.log import Log
@@ -48,7 +48,8 @@ def log_account(run: Run, log: Log, steps: Collection[int] | None = None) -> pl.
     """ACCOUNT rows that add up to the log's mean step."""
     rows = np.array(log.shown_rows, np.int64)
     rows = counted_rows(log) if steps is None else rows[np.isin(log.steps[rows], list(steps))]
-    sums_ns = {key: int(times_ns[rows].sum()) for key, times_ns in shown_costs(run, log).items()}
+    weights = log.timers.covers[rows] / log.timers.covers[rows].mean() if len(rows) else np.zeros(0)
+    sums_ns = {key: round(float(times_ns[rows] @ weights)) for key, times_ns in shown_costs(run, log).items()}
     # Rounding the running total keeps the sum whole.
     means_ns = np.diff(np.cumsum([0, *sums_ns.values()]) // max(1, len(rows))).tolist()
     found = [
@@ -101,18 +102,34 @@ def usual_parts(run: Run, log: Log) -> tuple[float, list[UsualPart]]:
 def _usual_step(run: Run, log: Log) -> str:
     noun, (step_ns, parts) = log.timers.whole.name, usual_parts(run, log)
     lead = f"A usual {noun} takes {duration(step_ns)}"
-    if log.framework.logs.counts_env_steps and not run.options.phases:
-        return f"It usually does {rate(1e9 / max(step_ns, 1))} env steps a second."
     if run.options.phases:
         lead = f"These phases take {duration(step_ns)} of a usual {noun}"
-    if not any(part.phase for part in parts):
-        return f"{lead}{_about_rollout(Rollout(log, usual_rows(log)))}; the log has no known timer inside it."
+    elif log.is_paced:
+        lead = _whole_pace(log)
+    if not any(
+        part.phase and (not log.is_paced or part.time_ns > thresholds.NOTABLE_SHARE * step_ns)
+        for part in parts
+    ):
+        return f"{lead}." if log.is_paced else f"{lead}{_about_rollout(Rollout(log, usual_rows(log)))}; the log has no known timer inside it."
     step_ns = max(step_ns, 1)
     named = [p for p in parts[:_PHASES_NAMED] if p.time_ns / step_ns >= thresholds.NOTABLE_SHARE] or parts[:1]
     listed = ", ".join(f"{part.name} {percent(part.time_ns / step_ns)}" for part in named)
     generates = any((part.phase, part.cause) == (ROLLOUT, causes.COMPUTE) for part in named)
     detail = _about_rollout(Rollout(log, usual_rows(log))) if generates else ""
     return f"{lead}: {listed}{detail}."
+
+
+def _whole_pace(log: Log) -> str:
+    """The mean over the whole run is certain, however its rows scatter."""
+    rows = list(log.kept)
+    times_ns, covers = log.timers.whole.spent[rows], log.timers.covers[rows]
+    total_ns, count = float(times_ns @ covers), min(thresholds.STEADY_PARTS, len(rows))
+    means_ns = [
+        np.average(times_ns[e], weights=covers[e]) for e in np.array_split(np.arange(len(rows)), count)
+    ]
+    is_steady = count >= thresholds.MIN_STEPS and max(means_ns) < thresholds.STEADY_FACTOR * min(means_ns)
+    pace, took = log.pace(total_ns / covers.sum()), duration(total_ns)
+    return f"It ran at a steady {pace} for {took}" if is_steady else f"It averaged {pace} over {took}"
 
 
 def plain_name(log: Log, phase: str) -> str:

@@ -12,7 +12,7 @@ from rl_insight_tui.analysis.series.usual import counted_rows
 from rl_insight_tui.analysis.summary import phase_times
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.stats import Floats
-from rl_insight_tui.frameworks.timers import Timer, TimerLog
+from rl_insight_tui.frameworks.timers import COVERS, Timer, TimerLog
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 
@@ -78,7 +78,8 @@ def timer_tree(run: Run, log: Log, rows: Sequence[int] | None = None) -> pl.Data
     counted = counted_rows(log) if rows is None else ints(rows)  # in the means
     rows = log.shown_rows if rows is None else rows
     timers, traced_ns, at, kept = log.timers, _traced_ns(run, log, rows), ints(rows), ints(log.kept)
-    whole_ns = max(timers.whole.spent[counted].sum(), 1)
+    covers = timers.covers[counted]
+    whole_ns = max(float(timers.whole.spent[counted] @ covers), 1)
     found: list[dict[str, Any]] = []
     adds_up: dict[str | None, bool] = {None: True}
     for timer, parent, depth in _walk(timers, timers.whole, None, 0):
@@ -97,8 +98,10 @@ def timer_tree(run: Run, log: Log, rows: Sequence[int] | None = None) -> pl.Data
                 "basis": timer.basis,
                 "stacked": stacked,
                 "count": len(ran_ns),
-                "mean_ns": round(timer.spent[counted].mean() if stacked else ran_ns.mean()),
-                "share": timer.spent[counted].sum() / whole_ns if stacked else None,
+                "mean_ns": round(
+                    float(timer.spent[counted] @ covers) / covers.sum() if stacked else ran_ns.mean()
+                ),
+                "share": float(timer.spent[counted] @ covers) / whole_ns if stacked else None,
                 "median_ns": round(np.median(ran_ns)),
                 "max_ns": round(ran_ns.max()),
                 "max_step": timers.steps[at[np.nanargmax(times_ns)]],
@@ -121,7 +124,7 @@ def measures(log: Log, rows: Sequence[int] | None = None) -> list[dict[str, Any]
     for measure in log.timers.measures:
         values = pl.Series(measure.values, dtype=pl.Float64).fill_nan(None)
         median = values.gather(log.shown_rows if rows is None else list(rows)).median()
-        if median is not None:
+        if median is not None and measure.name != COVERS:
             kept = values.gather(list(log.kept)).to_list()
             found.append({"name": measure.name, "unit": measure.unit, "median": median, "values": kept})
     return found

@@ -1,6 +1,7 @@
 """A log's series as a tree of timers, by its framework's rules and the user's own map."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -22,14 +23,23 @@ from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.base.text import numbered
 from rl_insight_tui.formats.logs.console.detection import NO_TIMES
 from rl_insight_tui.frameworks import thresholds, timers
-from rl_insight_tui.frameworks.evident import evident_timers, has_step_timer, is_step_timer
+from rl_insight_tui.frameworks.counting import counters
+from rl_insight_tui.frameworks.evident import (
+    evident_timers,
+    has_step_timer,
+    is_evaluation,
+    is_speed,
+    is_step_timer,
+    step_timer,
+)
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key, LogRules
 from rl_insight_tui.frameworks.phases import ACTOR_UPDATE, ROLLOUT, VALIDATION
+from rl_insight_tui.frameworks.registry import UNKNOWN
 from rl_insight_tui.frameworks.series import ELAPSED, MAX_VALUE, Column, Series
-from rl_insight_tui.frameworks.timers import Measure, Timer, TimerLog, fits, stack
+from rl_insight_tui.frameworks.signs import CHECKPOINT
+from rl_insight_tui.frameworks.timers import ENV_STEP, EPISODES, Measure, Timer, TimerLog, fits, stack
 
-ENV_STEP = "env step"
 STEP = "step"  # as a phase in the user's map, it marks the timer of the whole step
 
 
@@ -40,16 +50,17 @@ def timer_log(
     clocks: Clocks,
     problems: ProblemLog,
     saves_every: int | None = None,
+    unit: str = STEP,
 ) -> TimerLog | None:
     """Returns the timers of a series with one row for each step, or None if no step's length is known."""
     rules, columns = _timer_columns(framework.logs, series, own_phases, problems)
     rules = rules.fitted(rules, columns, series.names)
     step_name = next((name for name in rules.step if name in columns), None)
     is_strided, notes = bool(rules.pace_keys) or not columns, list[str]()
+    if not columns and not rules.pace_keys:
+        rules, columns, step_name = _evident(rules, series, clocks, unit)
     if is_strided:
-        columns = columns or (evident_timers(series) if not rules.pace_keys else {})
-        step_name = step_name or next(filter(is_step_timer, () if rules.pace_keys else columns), None)
-        if not (timed := strided(rules, series, columns, step_name, clocks)):
+        if not (timed := strided(rules, series, columns, step_name, clocks, unit in EPISODES)):
             return None
         rows, covers, steps = timed.rows, timed.covers, series.steps[timed.rows]
         if framework.job.saves_untimed:
@@ -62,11 +73,12 @@ def timer_log(
             return None
         steps, covers = series.steps[rows], np.ones(len(rows))
         clock, logged_ns = clocks.at(steps), {name: series.at(c, steps) * 1e9 for name, c in columns.items()}
-        unit = unit_of(logged_ns[step_name], clock, problems) if step_name else 1
-        found = {n: Timer(columns[n].name, n, (ns / unit).round().tolist()) for n, ns in logged_ns.items()}
+        factor = unit_of(logged_ns[step_name], clock, problems) if step_name else 1
+        found = {n: Timer(columns[n].name, n, (ns / factor).round().tolist()) for n, ns in logged_ns.items()}
     rules.correct(found, series, steps)
     rules.complete(rules, found)
     whole, nested = _nest(rules, found, step_name or (CLOCK if is_strided else None), len(steps), notes)
+    whole.name = ENV_STEP if rules.counts_env_steps else unit if framework is UNKNOWN else STEP
     if rules.is_async(series.names):
         for timer in nested:
             timer.waits |= timer.phase == ROLLOUT
@@ -86,7 +98,43 @@ def timer_log(
     if step_name or not is_strided:
         checked(log, clock, _validates(rules, series, steps), problems)
     log.measures = _measures(rules, series, steps, whole) + log.measures
+    if framework is UNKNOWN and unit not in (STEP, ENV_STEP):
+        log.measures += _counted_speed(series, log)
     return log
+
+
+def _evident(
+    rules: LogRules, series: Series, clocks: Clocks, unit: str
+) -> tuple[LogRules, dict[str, Column], str | None]:
+    """The rules, the timers and the step's timer of a program that we do not know."""
+    columns = evident_timers(series)
+    step_name = step_timer(columns)
+    # Another of that kind times a step of something else, as of one episode in an iteration.
+    columns = {name: each for name, each in columns.items() if name == step_name or not is_step_timer(name)}
+    if step_name and (pace := series.fullest_column):
+        took_s, covers = clocks.spans(series.steps[columns[step_name].rows])
+        timed_s, clocked_s = median(columns[step_name].values), median(took_s)
+        is_alike = clocked_s / thresholds.TIMED_FACTOR < timed_s * median(covers)
+        is_alike &= timed_s < thresholds.OVER_CLOCK_FACTOR * clocked_s + clocks.error_s
+        is_alike &= 2 * len(columns[step_name].rows) >= len(pace.rows)
+        if np.nansum(took_s) > 0 and (not is_alike or median(covers) > 1 or unit in EPISODES):
+            del columns[step_name]  # The clock says the same or better.
+            step_name = None
+    occasional = {name: VALIDATION for name in columns if is_evaluation(name)}
+    occasional |= {name: CHECKPOINT for name in columns if re.search("(?i)sav(?:e|ing)|checkpoint", name)}
+    return replace(rules, occasional=occasional, counts_env_steps=unit == ENV_STEP), columns, step_name
+
+
+def _counted_speed(series: Series, log: TimerLog) -> Iterator[Measure]:
+    """The speed in the smaller steps that such a program counts beside its own."""
+    steps, took_s = ints(log.steps), log.whole.spent * log.covers / 1e9
+    for unit, column in counters(series):
+        if unit in (ENV_STEP, STEP, "frame") and np.ptp(column.values) > 2 * np.ptp(steps) > 0:
+            speeds = np.diff(series.at(column, steps), prepend=np.nan) / np.maximum(took_s, 1e-9)
+            yield Measure(timers.THROUGHPUT, f"{unit}s/s", np.where(speeds > 0, speeds, np.nan).tolist())
+            return
+    for column in [each for each in series.columns if is_speed(each.name)][:1]:
+        yield Measure(timers.THROUGHPUT, "steps/s", series.at(column, steps).clip(0, MAX_VALUE).tolist())
 
 
 def has_times(rules: LogRules, series: Series) -> bool:
@@ -112,7 +160,13 @@ def _strided_timers(
 ) -> tuple[LogRules, dict[str, Timer]]:
     """The timers of such rows, and the rules with those in them that no log has."""
     times_s = {name: each for name, each in timed.times_s.items() if not (step_name and name == CLOCK)}
-    if rules.counts_env_steps and (validated_s := validation_s(rules, series, timed, error_s)).any():
+    is_untimed = rules.counts_env_steps or not (rules.pace_keys or columns)
+    if (
+        is_untimed
+        and not step_name
+        and not rules.occasional
+        and (validated_s := validation_s(rules, series, timed, error_s)).any()
+    ):
         times_s |= {CLOCK: times_s[CLOCK] - validated_s, VALIDATION: validated_s}
         rules = replace(rules, occasional={VALIDATION: VALIDATION})
     found = {}
@@ -122,12 +176,11 @@ def _strided_timers(
             columns[name].name if name in columns else name, name, (each * 1e9).round().tolist()
         )
     notes += timed.notes
-    if not timed.notes and not rules.counts_env_steps and (usual := round(median(timed.covers))) > 1:
+    if not timed.notes and not is_untimed and (usual := round(median(timed.covers))) > 1:
         notes.append(f"Each row is the mean of the {usual:,} steps up to its own.")
     if not rules.pace_keys and not columns:
         notes.append(
-            "No timer is known, so steps are timed by the log's clock. If it has timers, name them under "
-            "[timers] in the config to see phases."
+            "No timer inside a step is known. If it logs any, name them under [timers] in the config."
         )
     elif not rules.pace_keys:
         notes.append("The framework is unknown, so keys count as timers by their names. [timers] overrides.")
@@ -283,11 +336,7 @@ def _nest(
     listed = (timer.name for timer in outside if timer.spent.sum() >= 0.001 * step_ns.sum())
     if step and step_name != CLOCK and (names := ", ".join(listed)):
         notes.append(f"Added to each step, since `{key}` leaves them out: {names}.")
-    return Timer(
-        key,
-        ENV_STEP if rules.counts_env_steps else STEP,
-        (step_ns + sum(timer.spent for timer in outside)).tolist(),
-    ), nested
+    return Timer(key, STEP, (step_ns + sum(timer.spent for timer in outside)).tolist()), nested
 
 
 def _measures(rules: LogRules, series: Series, steps: Ints, whole: Timer) -> list[Measure]:

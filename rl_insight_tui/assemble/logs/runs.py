@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import accumulate
 
+import msgspec
 import numpy as np
 
 from rl_insight_tui.assemble import thresholds
@@ -32,8 +33,10 @@ from rl_insight_tui.base.problems import InputError, Problem, ProblemLog, Severi
 from rl_insight_tui.base.text import number_ranges, printable
 from rl_insight_tui.formats.logs import tensorboard
 from rl_insight_tui.frameworks.log_rules import Key, LogRules
+from rl_insight_tui.frameworks.places import PLACES
 from rl_insight_tui.frameworks.registry import framework_named
 from rl_insight_tui.frameworks.rllib.settings import TRIAL_FILES
+from rl_insight_tui.frameworks.rllib.timers import logged_trial
 from rl_insight_tui.frameworks.series import GPU_SAMPLES, ROWS, SERIES, Column, LoggedRows, Series
 from rl_insight_tui.frameworks.settings import Meaning
 from rl_insight_tui.frameworks.timers import ATTACHMENT as TIMERS, RESPONSE_LENGTH, TimerLog
@@ -129,9 +132,12 @@ class LoggedRun:
             timers = self.timers or timer_log(
                 *(self.launches[-1].framework, series, dict(self.own_phases), clocks_of(self.launches), own),
                 self.job.settings.count(Meaning.CHECKPOINT_INTERVAL),
+                self.main.rows.unit,
             )
             if not timers:
                 raise InputError("no_steps", why_no_times(series))
+            if not self.timers and self.main.rows.note:
+                timers.notes.append(self.main.rows.note)
             samples = merged_samples([each for held in self.files for each in held.read(GPU_SAMPLES, Series)])
             series = with_engine_columns(series, self.launches)
             log = Log(source, timers, self.name, series, samples, self.main.rows.format, self.job)
@@ -205,8 +211,13 @@ def logged_runs(
             continue
         if "tfevents" in held.source.path.name and (trial := trials.get(held.source.path.absolute().parent)):
             problems.append(_duplicate(held.source, trial))
-        else:
-            files += [(held, rows) for rows in held.read(ROWS, LoggedRows)]
+            continue
+        for rows in held.read(ROWS, LoggedRows):
+            if PLACES not in held.blocks and (copy := logged_trial(rows.series)):
+                part = Part(held, msgspec.structs.replace(rows, series=copy[1]))
+                runs.append(LoggedRun((LaunchFiles((part,)),), timers=copy[0]))
+            else:
+                files.append((held, rows))
     launches, leftovers = [], []
     for launch in launches_of(with_summaries_joined(with_bars_joined(with_monitors_joined(files))), problems):
         if has_steps(launch):

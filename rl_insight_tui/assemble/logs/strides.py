@@ -48,7 +48,12 @@ class Rows:
 
 
 def strided(
-    rules: LogRules, series: Series, columns: Mapping[str, Column], step_name: str | None, clocks: Clocks
+    rules: LogRules,
+    series: Series,
+    columns: Mapping[str, Column],
+    step_name: str | None,
+    clocks: Clocks,
+    is_by_episode: bool,
 ) -> Rows | None:
     """The rows that have a time. It is None if none has."""
     pace = columns[step_name] if step_name else rules.pace_column(series) or series.fullest_column
@@ -59,13 +64,21 @@ def strided(
         rows = np.union1d(rows, by_bar.rows)  # The bar also counts the steps that logged nothing.
     steps = series.steps[rows]
     took_s, covers = clocks.spans(steps)
-    times_s = {}
-    for name, column in columns.items():
-        if name not in rules.occasional:
-            times_s[name] = series.at(column, steps)
+    times_s = {name: series.at(c, steps) for name, c in columns.items() if name not in rules.occasional}
+    # An unknown program's timers are those of the whole row if one step has no room for them.
+    if (
+        not rules.pace_keys
+        and not step_name
+        and any(median(each) > median(took_s / covers) for each in times_s.values())
+    ):
+        times_s = {name: each / covers for name, each in times_s.items() if median(each) < 2 * median(took_s)}
+    for name in filter(rules.occasional.__contains__, columns):
+        column = columns[name]
+        own = series.steps[column.rows]
+        if not rules.pace_keys:  # It is logged when it has ended, so it lies in its own row.
+            times_s[name] = np.nan_to_num(series.at(column, steps)) / covers
             continue
         # An evaluation follows the row of its step, so the clock has it in the next one.
-        own = series.steps[column.rows]
         took_s = took_s - np.bincount(steps.searchsorted(own, "right"), column.values, len(steps) + 1)[:-1]
         owners = steps.searchsorted(own).clip(max=len(steps) - 1)
         times_s[name] = np.bincount(owners, column.values, len(steps)) / covers
@@ -88,7 +101,8 @@ def strided(
     error_s, apart_s = clocks.error_s, found.times_s[CLOCK] * found.covers
     if not step_name and not error_s and median(apart_s) < thresholds.BURST_S:
         error_s = float(np.quantile(apart_s, 0.999))  # The clock is only as fine as the bursts are frequent.
-    return found if step_name else _in_windows(found, error_s, is_irregular)
+    is_irregular |= not rules.pace_keys and median(apart_s) < thresholds.LEAST_WINDOW_S
+    return found if step_name else _in_windows(found, error_s, is_irregular, is_by_episode)
 
 
 def _whole_run(rules: LogRules, series: Series) -> Rows | None:
@@ -106,13 +120,13 @@ def _whole_run(rules: LogRules, series: Series) -> Rows | None:
     return Rows(last, steps.astype(np.float64), {CLOCK: total.values[-1:] / steps}, (note,))
 
 
-def _in_windows(found: Rows, error_s: float, is_irregular: bool) -> Rows:
+def _in_windows(found: Rows, error_s: float, is_irregular: bool, is_by_episode: bool) -> Rows:
     """Joins rows that are too short for their clock. Episodes also differ in length, and are evened out."""
-    if not error_s and not is_irregular:
+    if not (error_s or is_irregular or is_by_episode):
         return found
     total, step_s = found.covers.sum(), np.average(found.times_s[CLOCK], weights=found.covers)
     width = max(thresholds.WINDOW_ERRORS * error_s, thresholds.LEAST_WINDOW_S) / step_s
-    if is_irregular and mad(found.covers) + np.subtract(*np.quantile(found.covers, [0.9, 0.1])) > 0:
+    if is_by_episode or (is_irregular and np.subtract(*np.quantile(found.covers, [0.9, 0.1])) > 0):
         width = max(width, thresholds.WINDOW_EPISODES * np.quantile(found.covers, 0.9))
         width = max(min(width, total / thresholds.LEAST_WINDOWS), total / thresholds.MAX_WINDOWS)
         width = max(width, thresholds.WINDOW_ERRORS * error_s / step_s)
@@ -242,4 +256,9 @@ def validation_s(rules: LogRules, series: Series, found: Rows, error_s: float) -
         return np.zeros(len(times_s))
     others = np.flatnonzero(~validates)
     usual_s = np.interp(np.arange(len(times_s)), others, times_s[others])
+    # Noise alone makes half of the rows longer than their neighbours.
+    if validates.any() and median((times_s - usual_s)[validates]) <= 2 * median(
+        np.abs(np.diff(times_s[others]))
+    ):
+        return np.zeros(len(times_s))
     return np.where(validates & ((times_s - usual_s) * found.covers > 1.5 * error_s), times_s - usual_s, 0)

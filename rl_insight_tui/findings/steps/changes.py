@@ -37,7 +37,7 @@ _STRETCHES_NAMED = 3
 
 
 def losses(log: Log) -> Iterator[Loss]:
-    return iter(()) if log.framework.logs.counts_env_steps else _Changes(log).losses()
+    return iter(()) if log.is_paced else _Changes(log).losses()
 
 
 class _Changes:

@@ -14,12 +14,14 @@ from rl_insight_tui.findings.model import Course
 from rl_insight_tui.findings.steps.collapse import COLLAPSE
 from rl_insight_tui.findings.steps.loss import Loss
 from rl_insight_tui.findings.steps.rules import losses
+from rl_insight_tui.findings.steps.speed import harmless_change
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.store.log import Log
 
 
 def _share(log: Log, loss: Loss, rows: Ints) -> float:
-    return float(loss.lost_ns[rows].sum() / max(log.timers.whole.spent[rows].sum(), 1))
+    covers = log.timers.covers[rows]
+    return float(loss.lost_ns[rows] @ covers) / max(float(log.timers.whole.spent[rows] @ covers), 1)
 
 
 def leading_change(log: Log) -> Loss | None:
@@ -55,7 +57,9 @@ def leading_loss(log: Log) -> Loss | None:
 def speed_up(log: Log) -> str:
     """Says that the usual step is well below the early ones, which is no loss but is a change."""
     rows, usual = counted_rows(log), usual_rows(log)
-    if log.framework.logs.counts_env_steps or len(rows) < 4 * thresholds.MIN_LEVEL_STEPS or not len(usual):
+    if log.is_paced:
+        return harmless_change(log)
+    if len(rows) < 4 * thresholds.MIN_LEVEL_STEPS or not len(usual):
         return ""
     early, times_ns = rows[: len(rows) // 4], own_steps_ns(log)
     saved_ns = median(times_ns[early]) - median(times_ns[usual])

@@ -49,17 +49,17 @@ def _losses(log: Log, timer: Timer) -> Iterator[Loss]:
     kind = log.framework.logs.occasional.get(timer.name, VALIDATION if timer.phase == VALIDATION else None)
     if kind and spent_ns.sum() >= thresholds.OCCASIONAL_SHARE * whole_ns:
         took = f"usually for {duration(usual_ns)}" if has_usual else f"for {duration(times_ns.sum())}"
-        how, share = (
-            f"{count:,} of {plural(round(covers.sum()), noun)}, {took}",
-            percent(spent_ns.sum(), whole_ns),
+        when = (
+            plural(count, "time") if log.is_quick else f"in {count:,} of {plural(round(covers.sum()), noun)}"
         )
+        how, share = f"{when}, {took}", percent(spent_ns.sum(), whole_ns)
         message, hint = (
-            f"{timer.name} ran in {how}: {share} of the logged time",
+            f"{timer.name} ran {how}: {share} of the logged time",
             advice(log.framework, kind, log.settings),
         )
         yield Loss(
             *(kind, in_rows(log, rows, spent_ns / covers), timer.phase, message, hint),
             is_ceiling=True,
-            short=f"{plain_name(log, kind)} takes {share} of the time: it ran in {how}",
+            short=f"{plain_name(log, kind)} takes {share} of the time: it ran {how}",
             matters=not (ran.sum() == 1 and (ran[0] or ran[-1])),  # A run begins or ends with it only once.
         )

@@ -242,10 +242,8 @@ class _Steps:
             return found
         # The timers of a log run one after another, so a delay is a saving.
         step_ns, spared_ns = (int(each[struck].sum()) // int(struck.sum()) for each in (took_ns, delay_ns))
-        weights = np.ones(int(self._is_counted.sum()), np.int64)
-        if self._log.framework.logs.counts_env_steps:  # Its saving is given for the whole run.
-            covers = self._log.timers.covers[self._rows[self._is_counted]]
-            weights = covers / covers.mean()
+        covers = self._log.timers.covers[self._rows[self._is_counted]]
+        weights = covers / covers.mean()
         return replace(
             found,
             step_ns=step_ns,

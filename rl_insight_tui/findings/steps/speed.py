@@ -1,63 +1,113 @@
-"""Changes in the speed of a run that counts environment steps, said in such steps a second."""
+"""Changes in the pace of a run of which little more is known than its clock and its count of steps."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from rl_insight_tui.analysis.series import thresholds as series_thresholds
 from rl_insight_tui.analysis.series.costs import own_steps_ns
 from rl_insight_tui.analysis.series.metrics import amount
-from rl_insight_tui.analysis.series.trends import drift, is_gradual, outliers, shifts
-from rl_insight_tui.base.intervals import ints
-from rl_insight_tui.base.stats import Floats, median
-from rl_insight_tui.base.text import duration, plural, rate
+from rl_insight_tui.analysis.series.trends import Shift, drift, is_gradual, outliers, shifts
+from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.memo import memoize
+from rl_insight_tui.base.stats import Floats, mad, median
+from rl_insight_tui.base.text import duration, percent, plural
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.model import Course
+from rl_insight_tui.findings.steps.events import event_at, resumes
 from rl_insight_tui.findings.steps.loss import SLOW_STEP, Loss, in_rows
 from rl_insight_tui.frameworks.log_rules import Key
+from rl_insight_tui.frameworks.timers import ENV_STEP, EPISODES
 from rl_insight_tui.store.log import Log
 
-_PAUSE_FACTOR = 1.5  # The length of episodes alone moves the speed of a row by a third.
-_ELSEWHERE = "Look at the environment's `step`, at the callbacks, and at what else runs on the host."
+_PAUSE_FACTOR, _QUICK_FACTOR = 1.5, 2  # The length of episodes alone moves a row of quick steps by a half.
+_EPISODE_FACTOR = 10  # Where their lengths are unknown, only this much more is a pause.
+_LEAST_SHARE = 0.05  # A loss of less of the run is what any shared host does.
+_WARM_UP_SHARE = 0.1  # An agent that only collects, to fill its buffer, does so for less of its steps.
+_HABIT_COUNT, _HABIT_SCATTER = 4, 0.25  # So many pauses, whose distances differ by so little, are a habit.
+_CONSTANT_SHARE = 0.15  # So are pauses in this share of the rows, however they lie.
+_ODD_FACTOR = 3  # A pause that is this much longer than the habit's is something else.
 
 
-def losses(log: Log) -> Iterator[Loss]:
-    if log.framework.logs.counts_env_steps:
-        yield from _Speed(log).losses()
+class _Pace(NamedTuple):
+    losses: list[Loss]
+    remark: str  # It tells of a change that is no fault.
+
+
+@memoize
+def _pace(log: Log) -> _Pace:
+    return _Speed(log).judged() if log.is_paced and len(log.kept) > 1 else _Pace([], "")
+
+
+def losses(log: Log) -> list[Loss]:
+    return _pace(log).losses
+
+
+def harmless_change(log: Log) -> str:
+    return _pace(log).remark
 
 
 class _Speed:
     """Arrays have a value for each row that passes the filters, from the first in which the agent learns."""
 
     def __init__(self, log: Log) -> None:
-        self._log, rows = log, ints(log.kept)
-        self._rows = rows[log.steps[rows] - log.timers.covers[rows] >= _learns_from(log) - 1]
-        self._times_ns, self._covers = own_steps_ns(log)[self._rows], log.timers.covers[self._rows]
-        self._steps = log.steps[self._rows]
+        self._log, self._noun, rows = log, log.timers.whole.name, ints(log.kept)
+        self._total_ns = float(log.timers.whole.spent[rows] @ log.timers.covers[rows])
+        learning = rows[log.steps[rows] - log.timers.covers[rows] >= _learns_from(log) - 1]
+        self._keep(learning if len(learning) else rows)
 
-    def losses(self) -> Iterator[Loss]:
-        if not len(self._rows):
-            return
-        noise_ns = thresholds.LOG_NOISE_NS / median(self._covers)
-        spiked_ns = outliers(self._times_ns, noise_ns, _PAUSE_FACTOR).extra_ns
+    def _keep(self, rows: Ints) -> None:
+        self._rows, self._covers = rows, self._log.timers.covers[rows]
+        self._noise_ns = thresholds.LOG_NOISE_NS / median(self._covers)
+        self._times_ns = own_steps_ns(self._log)[rows]
+        factor = (
+            _EPISODE_FACTOR
+            if self._noun in EPISODES
+            else _QUICK_FACTOR
+            if self._log.is_quick
+            else _PAUSE_FACTOR
+        )
+        spiked_ns = outliers(self._times_ns, self._noise_ns, factor).extra_ns
         # Slow rows that last to the end are a change that has only just begun.
-        begun = len(spiked_ns) - int((spiked_ns[::-1] == 0).argmax())
-        late_ns = np.where((np.arange(len(spiked_ns)) >= begun) & (begun < len(spiked_ns) - 1), spiked_ns, 0)
-        times_ns, lost_ns, spiked_ns = self._times_ns - spiked_ns, late_ns.copy(), spiked_ns - late_ns
-        found = [each for each in shifts(times_ns, []) if not self._explores_less(*each)]
+        self._begun = len(rows) - int((spiked_ns[::-1] == 0).argmax())
+        is_late = (np.arange(len(rows)) >= self._begun) & (self._begun < len(rows) - 1)
+        self._late_ns, self._spiked_ns = spiked_ns * is_late, spiked_ns * ~is_late
+        self._level_ns = self._times_ns - spiked_ns
+
+    def judged(self) -> _Pace:
+        found, remark = shifts(self._level_ns, []), ""
+        if found and self._is_warm_up(found[0]):
+            start = found[0].base
+            remark = f"{self._named(start)} were quicker, at {self._pace(start)}"
+            self._keep(self._rows[found[0].raised.start :])
+            found = shifts(self._level_ns, [])
+        slow_start = next((each for each in found if each.raised.start == 0), None)
+        found = [each for each in found if each is not slow_start and not self._explores_less(*each)]
+        lost = [*(() if self._noun in EPISODES else self._slowdown(found)), *self._pauses()]
+        least_ns = _LEAST_SHARE * self._total_ns
+        kept = [each for each in lost if each.lost_ns @ self._log.timers.covers >= least_ns]
+        return _Pace(kept, self._other_change(slow_start) or remark)
+
+    def _is_warm_up(self, shift: Shift) -> bool:
+        """Whether a quick start may be the filling of a buffer, where no key says when that ended."""
+        is_short = self._covers[: shift.raised.start].sum() <= _WARM_UP_SHARE * self._covers.sum()
+        lasts = self._covers[shift.raised].sum() >= self._covers.sum() / 2
+        return bool(shift.raised.start and is_short and lasts and not _learns_from(self._log))
+
+    def _slowdown(self, found: list[Shift]) -> Iterator[Loss]:
+        times_ns, lost_ns = self._level_ns, self._late_ns.copy()
         for base, raised in found:
-            lost_ns[raised] += (times_ns[raised] - times_ns[base].mean()).clip(0)
-        if found:
-            worst = max(found, key=lambda shift: lost_ns[shift.raised] @ self._covers[shift.raised])
-            if not is_gradual(times_ns, worst):
-                yield self._change(lost_ns, *worst, Course.SHIFT)
-        rise = drift(times_ns, noise_ns) if not found or is_gradual(times_ns, worst) else None
+            lost_ns[raised] += (times_ns[raised] - self._mean_ns(base)).clip(0)
+        worst = max(found, key=lambda shift: lost_ns[shift.raised] @ self._covers[shift.raised], default=None)
+        is_jump = worst is not None and not is_gradual(times_ns, worst)
+        rise = None if is_jump else drift(times_ns, self._noise_ns)
         if rise and not self._explores_less(rise.early, rise.late):
-            yield self._change(rise.extra_ns + late_ns, rise.early, rise.late, Course.DRIFT)
-        elif not found and late_ns.any():
-            yield self._change(late_ns, slice(0, begun), slice(begun, None), Course.SHIFT)
-        if spiked_ns.any():
-            yield self._pauses(spiked_ns)
+            yield self._change(rise.extra_ns + self._late_ns, rise.early, rise.late, Course.DRIFT)
+        elif worst:
+            yield self._change(lost_ns, *worst, Course.SHIFT)
+        elif self._late_ns.any():
+            yield self._change(self._late_ns, slice(0, self._begun), slice(self._begun, None), Course.SHIFT)
 
     def _explores_less(self, base: slice, raised: slice) -> bool:
         """Whether fewer random actions explain a slowdown. That is the plan, and nothing to fix."""
@@ -66,55 +116,106 @@ class _Speed:
         # A pass through the network for one action costs no more than the rest of its step.
         return fall > 0 and median(self._times_ns[raised]) <= (1 + fall) * median(self._times_ns[base])
 
-    def _span(self, part: slice) -> str:
-        first = self._log.first_steps[self._rows[part][0]]
-        return f"{first:,}-{self._steps[part][-1]:,}"
+    def _named(self, part: slice) -> str:
+        first, last = self._log.first_steps[self._rows[part][0]], self._log.steps[self._rows[part][-1]]
+        noun = "step" if self._noun == ENV_STEP else self._noun
+        return f"{noun} {last:,}" if first == last else f"{noun}s {first:,}-{last:,}"
 
-    def _speed(self, part: slice) -> str:
-        return rate(1e9 / max(median(self._times_ns[part]), 1))
+    def _mean_ns(self, part: slice) -> float:
+        """The mean step of some rows, without the pauses that are no habit."""
+        times_ns = self._level_ns + self._late_ns + self._habit_ns()
+        return float(np.average(times_ns[part], weights=self._covers[part]))
+
+    def _pace(self, part: slice) -> str:
+        return self._log.pace(self._mean_ns(part))
+
+    def _from_to(self, before: slice, after: slice) -> str:
+        text = f"from {self._pace(before)} in {self._named(before)} to "
+        text += f"{self._log.pace(self._mean_ns(after), is_bare=True)} in {self._named(after)}"
+        first, then = self._episode_length(before), self._episode_length(after)
+        if max(first / then, then / first) >= series_thresholds.DRIFT_FACTOR:
+            text += f"; with it episodes went from {amount(first)} to {amount(then)} steps"
+        return text
+
+    def _other_change(self, slow_start: Shift | None) -> str:
+        """A run that got quicker has no fault to mend. Nor have episodes, which may only have grown."""
+        if len(self._rows) < series_thresholds.STEPS_OF_MEDIANS:
+            return ""
+        early, late = slice(0, len(self._rows) // 4), slice(-(len(self._rows) // 4), None)
+        factor = median(self._level_ns[early]) / max(median(self._level_ns[late]), 1)
+        if factor >= series_thresholds.SHIFT_FACTOR:
+            is_jump = slow_start and slow_start.raised.stop >= early.stop and self._noun not in EPISODES
+            if slow_start and is_jump:
+                early, late = slow_start.raised, slice(slow_start.raised.stop, None)
+        elif self._noun not in EPISODES or 1 / factor < series_thresholds.SHIFT_FACTOR:
+            return ""
+        if self._noun in EPISODES:
+            return f"it went {self._from_to(early, late)}, which may only be how long they were"
+        return f"it sped up {self._from_to(early, late)}"
 
     def _change(self, lost_ns: Floats, base: slice, raised: slice, course: Course) -> Loss:
-        fell = "fell steadily" if course is Course.DRIFT else "fell"
-        message = (
-            f"the speed {fell} from {self._speed(base)} env steps a second in steps {self._span(base)} "
-            f"to {self._speed(raised)} in {self._span(raised)}"
-        )
-        if raised.start == 0:
-            message = (
-                f"the speed was {self._speed(raised)} env steps a second in steps {self._span(raised)}, "
-                f"against {self._speed(base)} in {self._span(base)}"
-            )
-        advice = (
-            "Look for state that piles up, in the environment or a callback, and at the host's memory."
-            if course is Course.DRIFT
-            else _ELSEWHERE
-        )
-        before, after = (self._episode_length(part) for part in (base, raised))
-        if max(before / after, after / before) >= series_thresholds.DRIFT_FACTOR:
-            first, then = (after, before) if raised.start < base.start else (before, after)
-            message += f"; with it episodes went from {amount(first)} to {amount(then)} steps"
-            advice = (
-                "Shorter episodes reset more often. Time the environment's `reset`."
-                if after < before
-                else advice
-            )
-        return Loss(SLOW_STEP, in_rows(self._log, self._rows, lost_ns), None, message, advice, course=course)
+        message = f"it slowed {'steadily ' if course is Course.DRIFT else ''}{self._from_to(base, raised)}"
+        rest = slice(raised.stop, None)
+        if course is Course.SHIFT and raised.stop and len(self._rows[rest]) >= series_thresholds.MIN_STEPS:
+            message += f"; after that it ran at {self._pace(rest)}"
+        if self._episode_length(base) >= series_thresholds.DRIFT_FACTOR * self._episode_length(raised):
+            advice = "Shorter episodes reset more often. Time the environment's `reset`."
+        elif course is Course.DRIFT:
+            advice = "Look for state that piles up, in a buffer or a callback, and at the host's memory."
+        elif self._noun == ENV_STEP:
+            advice = "Look at the environment's `step`, at the callbacks, and at what else runs on the host."
+        else:
+            advice = "Look at what the program began to do there, and at what else runs on the host."
+        if course is Course.SHIFT and (event := event_at(self._log, self._rows[raised.start])):
+            message, advice = f"{message}; it began at {event.words}", event.hint
+        lost_ns = in_rows(self._log, self._rows, lost_ns)
+        # Nothing says that the later steps did no more work, unless they are steps of an environment.
+        is_ceiling = self._noun != ENV_STEP
+        return Loss(SLOW_STEP, lost_ns, None, message, advice, course=course, is_ceiling=is_ceiling)
 
     def _episode_length(self, part: slice) -> float:
         length = median(self._log.logged(Key.EPISODE_LENGTH)[self._rows][part])
         return length if length > 0 else np.nan
 
-    def _pauses(self, extra_ns: Floats) -> Loss:
-        at = int((extra_ns * self._covers).argmax())
-        here, usual_ns = slice(at, at + 1), self._times_ns[at] - extra_ns[at]
-        message = (
-            f"steps {self._span(here)} ran at {self._speed(here)} env steps a second against the usual "
-            f"{rate(1e9 / max(usual_ns, 1))}, and so lost {duration(extra_ns[at] * self._covers[at])}"
-        )
-        if more := int(np.count_nonzero(extra_ns)) - 1:
-            message += (
-                f"; {plural(more, 'other row')} lost {duration(np.delete(extra_ns * self._covers, at).sum())}"
+    def _habit_ns(self) -> Floats:
+        """What the pauses that come at intervals add to each row's step."""
+        slow = np.flatnonzero(self._spiked_ns)
+        if len(slow) < _HABIT_COUNT or np.ptp(slow) < len(self._rows) / 2:
+            return 0 * self._spiked_ns
+        apart = np.diff(self._log.steps[self._rows[slow]]).astype(np.float64)
+        if mad(apart) > _HABIT_SCATTER * median(apart) and len(slow) < _CONSTANT_SHARE * len(self._rows):
+            return 0 * self._spiked_ns
+        took_ns = self._spiked_ns * self._covers
+        return np.where(took_ns > _ODD_FACTOR * np.quantile(took_ns[slow], 0.8), 0, self._spiked_ns)
+
+    def _pauses(self) -> Iterator[Loss]:
+        habit_ns = self._habit_ns()
+        # The first step of a launch warms up.
+        is_first = np.isin(self._rows, [0, *resumes(self._log)])
+        if (extra_ns := (self._spiked_ns - habit_ns) * ~is_first).any():
+            yield self._pause(extra_ns)
+        if len(slow := np.flatnonzero(habit_ns)):
+            took_ns = (habit_ns * self._covers)[slow]
+            apart = round(np.ptp(self._log.steps[self._rows[slow]]) / (len(slow) - 1))
+            message = (
+                f"about every {plural(apart, self._noun)} it spends another {duration(took_ns.mean())}, "
+                f"which is {percent(took_ns.sum(), self._total_ns)} of its time"
             )
+            advice = "See what the program does at that interval: an update, an evaluation or a checkpoint."
+            lost_ns = in_rows(self._log, self._rows, habit_ns)
+            yield Loss(SLOW_STEP, lost_ns, None, message, advice, course=Course.SPIKE, is_ceiling=True)
+
+    def _pause(self, extra_ns: Floats) -> Loss:
+        took_ns = extra_ns * self._covers
+        slow = np.flatnonzero(took_ns)
+        pauses = np.split(slow, np.flatnonzero(np.diff(slow) > 1) + 1)
+        own = max(pauses, key=lambda rows: took_ns[rows].sum())
+        took, usual = (duration(each[own] @ self._covers[own]) for each in (self._times_ns, self._level_ns))
+        message = (
+            f"{self._named(slice(own[0], own[-1] + 1))} took {took}, against {usual} at the pace around there"
+        )
+        if more := len(pauses) - 1:
+            message += f"; {plural(more, 'other pause')} took {duration(took_ns.sum() - took_ns[own].sum())}"
         advice = "Look for an evaluation, a video or a checkpoint there, or for a pause of the host."
         lost_ns = in_rows(self._log, self._rows, extra_ns)
         return Loss(SLOW_STEP, lost_ns, None, message, advice, course=Course.SPIKE)

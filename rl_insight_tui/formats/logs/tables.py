@@ -24,7 +24,15 @@ from rl_insight_tui.formats.io.table_rows import column_name, named_csv_rows
 from rl_insight_tui.formats.io.text import csv_reader, delimiter_of, lines
 from rl_insight_tui.formats.model import Attachment, Format, Reading
 from rl_insight_tui.frameworks import classic, trl
-from rl_insight_tui.frameworks.evident import has_step_timer, is_clock, may_be_timer
+from rl_insight_tui.frameworks.counting import with_own_count
+from rl_insight_tui.frameworks.evident import (
+    UNITS,
+    has_step_timer,
+    is_clock,
+    is_speed,
+    may_be_time,
+    unit_counted,
+)
 from rl_insight_tui.frameworks.registry import FRAMEWORKS, UNKNOWN, framework_of_keys
 from rl_insight_tui.frameworks.series import (
     ELAPSED,
@@ -57,8 +65,9 @@ _RUNS, _KEYS = ("run", "run_id", "run_name", "dir_name", "experiment", "seed"), 
 _OF_A_RUN = regex(r"(.+) - (.+)")  # This is how wandb heads a chart's columns.
 _TAGGED = regex(r"run[-_](.*)[-_]tag[-_](.+)")  # This is how TensorBoard names a download.
 _TRIPLES = regex(rb"\s*\[\s*\[\s*\d{10}[.\d]*\s*,\s*\d+\s*,\s*[^,\]]+\]")
-_BLANKS, _DATES = ("", "null", "none", "n/a"), ("timestamp", "datetime", "ts")
+_BLANKS, _DATES = ("", "null", "none", "n/a"), ("timestamp", "datetime", "ts", "date", "time_stamp")
 _ARRAY = regex(rb"\s*\[\s*\{")
+_ALWAYS_CLOCKS = ("_runtime", "timestamp", "ts", "relative_time_(process)", "relative_time_(wall)")
 _EPOCH_S, _HEADER_LINES, _MAX_DEPTH = 1e9, 20, 4
 
 
@@ -105,7 +114,7 @@ def _as_logged(keys: list[str]) -> dict[str, str]:
     return lower if before is UNKNOWN and after is not UNKNOWN else {}
 
 
-def _step_column(keys: Iterable[str]) -> str | None:
+def _step_column(keys: list[str]) -> str | None:
     """The column that marks a table of metrics, if its header is that of one."""
     names = [column_name(key) for key in keys]
     if {"r", "l", "t"} <= set(names):
@@ -114,14 +123,23 @@ def _step_column(keys: Iterable[str]) -> str | None:
         return None
     if any(name.endswith("__step") for name in names):  # It is a chart over time.
         return names[0]
-    return next((name for name in _STEPS if name in names), None)
+    return next(iter(_step_columns(keys)), None)
+
+
+def _step_columns(keys: Iterable[str]) -> list[str]:
+    """The names of the columns that may number the rows, the best first."""
+    names = {column_name(key): unit_counted(key) for key in keys}
+    others = sorted((UNITS.index(unit), name) for name, unit in names.items() if unit and name not in _STEPS)
+    return [name for name in _STEPS if name in names] + [name for _, name in others]
 
 
 def _says_time(keys: list[str]) -> bool:
     names = set(map(column_name, keys))
     is_chart = any(map(_OF_A_RUN.fullmatch, keys))
     is_known = is_chart or framework_of_keys([*keys, *names]) is not UNKNOWN or {"r", "l", "t"} <= names
-    return is_known or not names.isdisjoint(_CLOCKS) or any(map(may_be_timer, keys))
+    return (
+        is_known or not names.isdisjoint(_CLOCKS) or any(map(may_be_time, keys)) or any(map(is_speed, keys))
+    )
 
 
 def _header(head: bytes) -> tuple[list[str], str] | None:
@@ -188,6 +206,7 @@ class _Table:
         self._is_chart = any(map(_OF_A_RUN.fullmatch, keys))
         self._is_trainers = {"grad_norm", "learning_rate", "epoch"} <= spelt.keys()
         self._names: dict[str, str] = {}
+        self._steps = list(dict.fromkeys([*_STEPS, *_step_columns(keys)]))
         self.numeric: set[str] = set()
         self.texts = Counter[str]()  # It counts each column's cells that are no number.
         self.runs: defaultdict[str, SeriesBuilder] = defaultdict(lambda: SeriesBuilder(problems))
@@ -219,13 +238,13 @@ class _Table:
         names = self._names
         names |= {key: column_name(key) for key in values.keys() - names.keys()}
         spelt = {names[key]: key for key in values}
-        step = whole_number(next((values[spelt[name]] for name in _STEPS if name in spelt), None))
+        step = whole_number(next((values[spelt[name]] for name in self._steps if name in spelt), None))
         if step is None or step > MAX_STEP:
             self._problems.add("bad_step", "rows with no step were left out", Severity.LOSS, bool(values))
             return
         time_s = math.nan
-        for key in (spelt[name] for name in _CLOCKS if name in spelt):
-            if _EPOCH_S <= values[key] < math.inf:
+        for key in (spelt[name] for name in (*_CLOCKS, *_DATES) if name in spelt):
+            if _EPOCH_S <= values.get(key, 0) < math.inf:
                 at = values.pop(key)  # It may count milliseconds, or less.
                 time_s = at / 1e3 ** (math.log10(at / _EPOCH_S) // 3) if math.isnan(time_s) else time_s
         own = {key: value for key, value in values.items() if names[key] not in ("step", "_step")}
@@ -242,7 +261,7 @@ def _with_elapsed(series: Series) -> Series:
         series = Series.of(series.steps[::-1], series.times_s[::-1], columns)
     for column in series.columns:
         name = column_name(column.name)
-        if name in _CLOCKS and name not in _DATES and (is_clock(column.values) or not may_be_timer(name)):
+        if name in _CLOCKS and (is_clock(column) or name in _ALWAYS_CLOCKS):
             others = [each for each in series.columns if each is not column]
             return Series.of(
                 series.steps, series.times_s, [*others, Column.of(ELAPSED, column.rows, column.values)]
@@ -299,19 +318,24 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
         table.add({spelt.get(key, key): cell for key, cell in row.items()})
     for key in table.numeric & table.texts.keys():
         problems.add("bad_value", "cells with no number were left out", Severity.LOSS, table.texts[key])
-    found = {
-        run or (tagged[1] if tagged else ""): _with_elapsed(rows.series()) for run, rows in table.runs.items()
-    }
-    if not any(map(_has_times, found.values())):
+    counter, found = _step_column(keys), []
+    unit = next((unit_counted(key) for key in keys if column_name(key) == counter), None)
+    for run, builder in table.runs.items():
+        run = run or (tagged[1] if tagged else "")
+        run_id = (
+            run and hashlib.blake2b(f"{path.absolute().parent}/{run}".encode(), digest_size=6).hexdigest()
+        )
+        rows = LoggedRows(
+            NAME, _with_elapsed(builder.series()), run_id=run_id, name=plain_value(run).strip(".")
+        )
+        is_numbered = counter == "_step" and bool((np.diff(rows.series.steps) == 1).all())
+        found.append(with_own_count(rows, "" if counter == "_step" else unit or "", is_numbered))
+    if not any(_has_times(rows.series) for rows in found):
         cause = NO_TIMES if found else "a table of metrics in which no row has a whole number as its step"
         if found and any(column_name(key) in _DATES for key in keys):
             cause = "its timestamps are neither seconds since 1970 nor dates such as 2026-01-31 09:00:00"
         raise InputError("foreign_file", cause)
-    for run, series in found.items():
-        run_id = (
-            run and hashlib.blake2b(f"{path.absolute().parent}/{run}".encode(), digest_size=6).hexdigest()
-        )
-        yield Attachment(ROWS, LoggedRows(NAME, series, run_id=run_id, name=plain_value(run).strip(".")))
+    yield from (Attachment(ROWS, rows) for rows in found)
 
 
 def _has_times(series: Series) -> bool:

@@ -17,6 +17,7 @@ from rl_insight_tui.formats.logs.growing import copy_problems, fed
 from rl_insight_tui.formats.logs.protobuf import DAMAGE, fields, varint
 from rl_insight_tui.formats.logs.settings import listed
 from rl_insight_tui.formats.model import Attachment, Format, Reading
+from rl_insight_tui.frameworks.counting import with_own_count
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.registry import FRAMEWORKS
 from rl_insight_tui.frameworks.series import (
@@ -182,7 +183,8 @@ class EventReader:
         if self._config:
             series = self._with_first_row_timed(series)
             yield Attachment(SETTINGS, self._config[2])
-        yield Attachment(ROWS, LoggedRows(NAME, series, purge_step=min(self._purge_step, default=None)))
+        rows = LoggedRows(NAME, series, purge_step=min(self._purge_step, default=None))
+        yield Attachment(ROWS, with_own_count(rows))
 
 
 def _matches(path: Path, head: bytes) -> bool:

@@ -29,7 +29,7 @@ from rl_insight_tui.formats.logs.settings import listed
 from rl_insight_tui.formats.logs.wandb_history import by_key, history_numbers, key_of, numbers_in
 from rl_insight_tui.formats.model import Attachment, Format, Numbering, Reading
 from rl_insight_tui.frameworks import series
-from rl_insight_tui.frameworks.evident import by_own_counter
+from rl_insight_tui.frameworks.counting import with_own_count
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.places import PROGRESS, Progress
 from rl_insight_tui.frameworks.registry import FRAMEWORKS, UNKNOWN, framework_of_keys
@@ -314,9 +314,8 @@ class WandbReader:
             problems.add("open_record", message, Severity.NOTE)
         printed = [row for rows in self._printed.values() for row in rows]
         rows = LoggedRows(NAME, self._history.series(printed), run_id=self._run_id, run_name=self._run_name)
-        if (framework := framework_of_keys(rows.series.names)) is UNKNOWN:
-            rows.series = by_own_counter(rows.series)
-        if bar := self._bar(rows, framework):
+        rows = with_own_count(rows, is_numbered=bool((np.diff(rows.series.steps) == 1).all()))
+        if bar := self._bar(rows, framework_of_keys(rows.series.names)):
             yield Attachment(PROGRESS, bar)
         yield Attachment(series.ROWS, rows)
         yield Attachment(CLOCK_SPAN, ClockSpan(self._first_s, self._last_s, is_epoch=True))

@@ -3,10 +3,12 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.problems import InputError
@@ -14,6 +16,7 @@ from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.base.text import number_ranges, printable
 from rl_insight_tui.frameworks import thresholds, timers
 from rl_insight_tui.frameworks.phases import LEARNING, SAMPLING, WEIGHT_SYNC
+from rl_insight_tui.frameworks.series import MAX_STEP, Column, Series
 from rl_insight_tui.frameworks.timers import Measure, Timer, TimerLog, stack
 
 WALL = "time_this_iter_s"
@@ -345,4 +348,31 @@ def timer_log(rows: dict[int, dict[str, float]], config: dict[str, Any]) -> Time
         trial.column("timestamp").tolist(),
         _own_callbacks(config),
         trial.runners,
+    )
+
+
+def logged_trial(series: Series) -> tuple[TimerLog, Series] | None:
+    """A trial from the copy of its results that Tune sends to TensorBoard or wandb."""
+    columns = {each.name.removeprefix("ray/tune/"): each for each in series.columns}
+    if not (wall := columns.get(WALL)):
+        return None
+    at = wall.rows[(wall.values > 0) & (wall.values * 1e9 <= timers.MAX_TIME_NS)]
+    rows: list[dict[str, float]] = [{"timestamp": time_s} for time_s in series.times_s[at].tolist()]
+    own = []
+    for key, column in columns.items():
+        is_kept = np.isin(column.rows, at)
+        own.append(Column.of(key, at.searchsorted(column.rows[is_kept]), column.values[is_kept]))
+        for row, value in (
+            zip(own[-1].rows.tolist(), own[-1].values.tolist(), strict=True) if WANTED.fullmatch(key) else ()
+        ):
+            rows[row][key] = value if math.isfinite(value) else math.nan
+    # TensorBoard's copy lacks the iteration.
+    steps = [whole_number(row.get("training_iteration", row.get(_SINCE_RESTORE))) for row in rows]
+    if not all(a is not None and b is not None and a < b for a, b in pairwise([0, *steps])):
+        steps = list(range(1, len(rows) + 1))
+    numbers = ints([step or 0 for step in steps])
+    if not rows or numbers[-1] > MAX_STEP:
+        return None
+    return timer_log(dict(zip(numbers.tolist(), rows, strict=True)), {}), Series.of(
+        numbers, series.times_s[at], own
     )

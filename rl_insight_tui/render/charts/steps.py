@@ -122,6 +122,7 @@ class StepColumns:
         self.longest_usual_ns = chart.longest_usual_ns
         self._marked = chart.marked()
         self._is_counted = ~np.isin(chart.steps, chart.left_out)
+        self._covers = np.ones(len(chart.steps)) if chart.covers is None else chart.covers
         self._is_occasional: list[bool] = ((self.times_ns > 0).mean(axis=1) <= _OCCASIONAL_SHARE).tolist()
         self._running_ns, self._running_usual = (
             running(self.times_ns * ~self.is_outlier),
@@ -179,7 +180,8 @@ class StepColumns:
     def _means_ns(self, columns: Columns) -> Floats:
         window = slice(columns.first, columns.first + columns.count)
         is_counted = self._is_counted[window]
-        return np.asarray(self.times_ns[:, window].mean(axis=1, where=is_counted | ~is_counted.any()))
+        weights = self._covers[window] * (is_counted | ~is_counted.any())
+        return np.asarray(self.times_ns[:, window] @ weights / weights.sum())
 
     def _legend(
         self, columns: Columns, height: int, swatches: dict[int, tuple[str, Style]], thin: tuple[str, Style]

@@ -23,6 +23,7 @@ class Stepped(NamedTuple):
     places: Ints  # It has the line and the offset of each row.
     framework: Framework | None
     is_unnumbered: bool = False
+    unit: str = "step"
 
     @property
     def has_timers(self) -> bool:
@@ -89,12 +90,13 @@ def clocked(
                 return own._replace(series=series)
     if own.series.columns and not own.has_steps:  # It has validated, and no more.
         return own
-    counted = None if counters is None else counted_rows(counters, clock, problems)
     by_bar = Stepped(*bar_rows(bar), None) if bar else None
-    if counted and (by_lines := Stepped(*counted[1:], None)).is_timed:
+    by_lines = None
+    if counters is not None and (counted := counted_rows(counters, clock)):
+        by_lines = Stepped(counted[0].series, counted[1], None, unit=counted[0].unit)
         is_better = by_lines.has_timers or not by_bar or len(by_lines.places) > len(by_bar.places)
-        if is_better:
-            message = f"its steps are the lines that count `{counted[0]} N`"
-            problems.add("counted_lines", message, Severity.NOTE)
+        if by_lines.is_timed and (is_better or not (by_bar and by_bar.is_timed)):
             return by_lines
-    return by_bar._replace(framework=own.framework) if by_bar and by_bar.is_timed else own
+    if by_bar and by_bar.is_timed:
+        return by_bar._replace(framework=own.framework)
+    return own._replace(is_unnumbered=True) if by_lines and not own.series.columns else own

@@ -1,92 +1,214 @@
-"""The lines in which a program that we do not know counts its steps, such as `… iteration 12: loss 0.3`."""
+"""The lines in which a program that we do not know counts its steps, such as `… iteration 12: loss 0.3`.
+
+A step's other counts and its times may stand on the same line, or on lines of their own around it.
+"""
+
+import re
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
 
 from rl_insight_tui.base.intervals import Ints, ints
-from rl_insight_tui.base.problems import ProblemLog
+from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.formats.logs.console.clock import Clock
 from rl_insight_tui.formats.logs.console.scan import Wanted
-from rl_insight_tui.frameworks.evident import evident_timers
-from rl_insight_tui.frameworks.series import ELAPSED, Column, Series, SeriesBuilder
+from rl_insight_tui.frameworks import evident
+from rl_insight_tui.frameworks.counting import Counted, counted, evened
+from rl_insight_tui.frameworks.series import ELAPSED, MAX_STEP, Column, Series
 
+_WORDS = "step iter episode epoch update frame game round generation time elapsed took fps sps"
+_SPELLINGS = "|".join(f"{word}|{word.title()}|{word.upper()}" for word in _WORDS.split())
 WANTED = Wanted(
-    pattern=r"""(?:[Ss]tep|STEP|[Ii]ter|[Ee]pisode|[Ee]poch|[Uu]pdate)[a-z]*["']?[ :=#\[]+[0-9]""", timed=True
+    pattern=rf"""(?:{_SPELLINGS}|Interacts|Ep|ep|Gen)[A-Za-z_]{{0,12}}(?: [A-Za-z()]{{2,7}}){{0,2}}"""
+    r"""["']?[ \t:=#\[|│]+[0-9]""",
+    timed=True,
 )
-_WORDS = {
-    "step": "(?:global|train|training|total|time|env)?_?steps?",
-    "iteration": "iter(?:ation)?",
-    "update": "update",
-    "episode": "episode",
-    "epoch": "epoch",
-}
-_COUNT = r"""["']?[ :=#\[]+([0-9]{1,3}(?:,[0-9]{3})+|[0-9]{1,15})(?:[^.0-9]|\.?$|\. )"""
-_HEAD_CHARACTERS, MIN_STEPS = 400, 3
+MIN_STEPS = 3
+_HEAD_CHARACTERS, _MAX_KEYS = 400, 2000
 _RISING_SHARE = 0.9  # A count may go back at a restart, but not as often as the steps in a model's answer do.
 _RISES_PER_RESTART = 2  # Lines with timestamps are no model's answer, so their count may go back more often.
-# Only a time's name leaves the text, as in `rollout_time=1.5` or `step time: 20ms`.
-_TIME = (
-    r"""(?i-u)((?:[a-z][a-z_/]{0,40}[_/]|(?:step|iter|iteration|rollout|gen|train|update|total"""
-    r"""|running|elapsed|remaining) )?"""
-    r"""(?:time|duration)(?:[_/][a-z_/]{1,40})?)["']? ?[:=] ?"""
-    r"([0-9]+(?:\.[0-9]+)?)( ?m?s\b|[ ,;|})]|$)"
+_DAY_S = 86_400
+_KEY = r"(?:[a-z][a-z_/-]{0,40} ){0,2}[a-z][a-z_/-]{0,40}(?: ?\([a-z]{1,7}\))?"
+_NUMBER = r"[0-9]{1,3}(?:,[0-9]{3})+(?:\.[0-9]+)?|[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?"
+_SPELT_OUT = r"[0-9]+:[0-9]{2}(?::[0-9]{2})?(?:\.[0-9]+)?|[0-9]+h ?[0-9]+m(?: ?[0-9.]+s)?|[0-9]+m ?[0-9.]+s"
+_UNIT = r"(?:steps|frames)/s(?:ec)?|[fs]ps|ms|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|k"
+_FIELD = (
+    rf"""(?i)(?:(?<key>{_KEY})["']?[ \t:=#\[|│]+|[(\[|,] *)(?<value>{_SPELT_OUT}|{_NUMBER})"""
+    rf"(?: ?(?<unit>{_UNIT})(?-u:\b))?(?<rest>[-%]|/[a-z])?"
 )
+_TIME_OF_DAY = r"^\W{0,2}(?:[A-Z]{4,7}\W{1,4})?([0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]{3})?)"
+_SECONDS = {"ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
+# A number after one of these words is a setting, a statistic or a forecast.
+_NOT_NOW = r"(?:^|[_/])(?:eta|est\w*|remain\w*|left|max|min|best|every|per|target|limit|start|end)(?:[_/]|$)"
+_CLOCK, _LENGTH, _SPEED = "(time of day)", "length", "fps"
 
 
 def parse(lines: pl.DataFrame) -> pl.DataFrame:
+    """A row for each number that may be a count or a time, with the words before it."""
     head = pl.col("text").str.head(_HEAD_CHARACTERS)
-    counts = {}
-    for word, spelling in _WORDS.items():
-        found = head.str.extract_groups(f"(?i)(?:^|[^a-z_/])((?:[a-z]+ )?{spelling}){_COUNT}").struct
-        counts[word] = found[1].str.replace_all(",", "").cast(pl.Int64, strict=False)
-        counts[f"{word}_form"] = found[0].hash()
-    return lines.select("line", "offset", times=head.str.extract_all(_TIME), **counts)
-
-
-def _rising(rows: pl.DataFrame, word: str) -> pl.DataFrame:
-    """The last line of each count, if the counts rise. One that starts again with each epoch goes on."""
-    count = pl.col("count")
-    own = rows.with_columns(count=pl.col(word), epoch=pl.col("epoch").forward_fill()).drop_nulls("count")
-    # A loop prints the same words each time. Other lines that count state a setting, or a save.
-    form = pl.col(f"{word}_form")
-    own = own.filter(form == form.get(count.n_unique().over(form).arg_max())) if len(own) else own
-    own = own.filter((count.diff(-1) != 0).fill_null(True), count < 10**15)
-    is_next_epoch = ((count.diff() < 0) & (pl.col("epoch").diff() > 0)).fill_null(False)
-    own = own.with_columns(count + (is_next_epoch * (count.shift(fill_value=0) + (count == 0))).cum_sum())
-    least = _RISES_PER_RESTART / (_RISES_PER_RESTART + 1) if own["is_stamped"].all() else _RISING_SHARE
-    is_rising = len(own) >= MIN_STEPS and (np.diff(ints(own["count"])) > 0).mean() >= least
-    return own if is_rising else own.clear()
-
-
-def counted_rows(rows: pl.DataFrame, clock: Clock, problems: ProblemLog) -> tuple[str, Series, Ints] | None:
-    """The word that counts the most steps, their rows, and the line and offset of each."""
-    offsets = ints(rows["offset"])
-    is_stamped = pl.Series(clock.before_s(offsets) == clock.after_s(offsets))
-    rows = rows.with_columns(is_stamped=is_stamped).filter(
-        pl.col("is_stamped") | (pl.col("times").list.len() > 0)
+    fields = lines.select("line", "offset", field=head.str.extract_all(_FIELD)).explode(
+        "field", empty_as_null=False
     )
-    word, own = max(((word, _rising(rows, word)) for word in _WORDS), key=lambda pair: len(pair[1]))
-    if not len(own):
+    is_wanted = pl.col("field").str.contains(
+        f"(?i){_WORDS.replace(' ', '|')}|interacts|ep|gen|len|dur|[shmcn]$"
+    )
+    fields = fields.filter(is_wanted).with_columns(pl.col("field").str.extract_groups(_FIELD)).unnest("field")
+    fields = fields.filter(pl.col("rest").is_null() | (pl.col("unit") == "s")).select(
+        "line", "offset", "value", key=pl.col("key").fill_null(""), unit=pl.col("unit").fill_null("")
+    )
+    stamps = lines.select(
+        "line", "offset", value=head.str.extract(_TIME_OF_DAY), key=pl.lit(_CLOCK), unit=pl.lit("")
+    )
+    return pl.concat([fields, stamps.drop_nulls()])
+
+
+@lru_cache(_MAX_KEYS)
+def _meaning(key: str, unit: str) -> tuple[str, float] | None:
+    """The name under which a number is kept, and its factor. Only words that we know leave the text."""
+    words, lower = key.split(), unit.lower()
+    if key == _CLOCK:
+        return key, 1
+    if "/" in unit or lower in ("fps", "sps"):
+        return _SPEED, 1
+    endings = [evident.plain(" ".join(words[at:])) for at in range(len(words))]
+    if endings and re.search(_NOT_NOW, re.sub(r"_per_(?=s|ep|it)|_min$", "_", endings[0])):
         return None
-    builder = SeriesBuilder(problems)
-    times = own["times"].list.eval(pl.element().str.extract_groups(_TIME))
-    for step, found in zip(own["count"], times.to_list(), strict=True):
-        values = {
-            each["1"].lower().replace(" ", "_"): float(each["2"]) / (1e3 if "m" in each["3"] else 1)
-            for each in found
-        }
-        builder.add(step, np.nan, values)
-    series, places = builder.series(), ints([own["line"], own["offset"]]).T
-    series = Series.of(series.steps, series.times_s, evident_timers(series).values())
-    return word, with_stamps(series, places, clock), places
+    seconds = _SECONDS.get("ms" if lower == "ms" else lower[:1])
+    is_of_all = not endings or not (
+        evident.is_evaluation(endings[0]) or re.search("avg|aver|mean", endings[0])
+    )
+    for name in endings:
+        if evident.is_speed(name):
+            return (_SPEED, 1) if is_of_all else None
+        if (counts := evident.unit_counted(name)) and not (seconds and lower[0] == "s"):
+            return (counts.replace(" ", "_"), {"k": 1e3, "M": 1e6}.get(unit, 1)) if is_of_all else None
+        if evident.is_length(name) and not unit:
+            return (_LENGTH, 1) if is_of_all else None
+    last = endings[-1] if endings else ""
+    if seconds and last in ("", "in", "t") and unit != "M":
+        return ("time", seconds) if is_of_all else None
+    # Only the two words next to the number count, since the one before them is seldom of the same phrase.
+    for name in endings[-2:][:1] if last in ("time", "duration") else endings:
+        if evident.may_be_time(name) and all(map(_is_known, words[endings.index(name) : -1])):
+            return re.sub(r"_(?:ms|mins?|minutes|h|hours)$", "", name) if seconds else name, seconds or 1
+    if seconds and re.fullmatch(f"{evident.WORK}|step|iter|iteration|epoch|episode", last):
+        return f"{last}_time", seconds
+    is_bare = last in ("time", "duration") and words[-2].isupper() if len(words) > 1 else False
+    return (last, seconds or 1) if is_bare else None  # It follows a logger's level, or the like.
+
+
+def _is_known(word: str) -> bool:
+    return evident.may_be_time(f"{evident.plain(word)}_time") and "/" not in word and "_" not in word
+
+
+def _numbers(fields: pl.DataFrame) -> pl.DataFrame:
+    """The fields that mean something, with their `name`, `number`, and the `tick` of their last digit."""
+    spellings = fields.group_by("key", "unit").len().top_k(_MAX_KEYS, by="len").select("key", "unit").rows()
+    known = [(*each, *found) for each in spellings if (found := _meaning(*each))]
+    schema = {"key": pl.String, "unit": pl.String, "name": pl.String, "factor": pl.Float64}
+    fields = fields.join(pl.DataFrame(known, schema, orient="row"), on=["key", "unit"], maintain_order="left")
+    text = pl.col("value")
+
+    def part(pattern: str) -> pl.Expr:
+        return text.str.extract(pattern).str.replace(",", ".").cast(pl.Float64, strict=False).fill_null(0)
+
+    spelt_s = (
+        part(r"^([0-9]+)(?:h|:[0-9]+:)") * 3600
+        + part(r"([0-9]+)(?:m|:[0-9.,]+$)") * 60
+        + part(r"[:m] ?([0-9.,]+)s?$")
+    )
+    digits = text.str.extract(r"\.([0-9]+)").str.len_bytes().fill_null(0).cast(pl.Float64)
+    is_spelt = text.str.contains("[:hm]")
+    return fields.with_columns(
+        number=pl.when(is_spelt)
+        .then(spelt_s)
+        .otherwise(text.str.replace_all(",", "").cast(pl.Float64, strict=False) * pl.col("factor")),
+        tick=pl.when(is_spelt)
+        .then(pl.when(text.str.ends_with("m")).then(60).otherwise(1))
+        .otherwise(10 ** (part(r"e\+?([0-9]{1,2})$") - digits) * pl.col("factor")),
+    ).filter(pl.col("number") <= MAX_STEP)
+
+
+def _rising(fields: pl.DataFrame, name: str) -> pl.DataFrame:
+    """The last line of each count, if the counts rise. One that starts again with each epoch goes on."""
+    count, form = pl.col("number"), pl.col("key")
+    epoch = pl.when(pl.col("name") == "epoch", count % 1 == 0).then(count).forward_fill()
+    own = fields.with_columns(epoch=epoch).filter(pl.col("name") == name, count % 1 == 0)
+    if len(own) < MIN_STEPS:
+        return own.clear()
+    # A loop prints the same words each time. Other lines that count state a setting, or a save.
+    forms = own.group_by(form).agg(count.n_unique(), pl.max("offset")).sort(count, "offset", descending=True)
+    for key in forms["key"].head(MIN_STEPS):
+        lines = own.filter(form == key).unique("offset", keep="first", maintain_order=True)
+        lines = lines.filter((count.diff(-1) != 0).fill_null(True))
+        is_next_epoch = ((count.diff() < 0) & (pl.col("epoch").diff() > 0)).fill_null(False)
+        lines = lines.with_columns(
+            count + (is_next_epoch * (count.shift(fill_value=0) + (count == 0))).cum_sum()
+        )
+        least = _RISES_PER_RESTART / (_RISES_PER_RESTART + 1) if lines["is_stamped"].all() else _RISING_SHARE
+        if len(lines) >= MIN_STEPS and (np.diff(lines["number"].to_numpy()) > 0).mean() >= least:
+            # A launch that printed one count has timed nothing.
+            return lines.filter((count.diff() > 0).fill_null(False) | (count.diff(-1) < 0).fill_null(False))
+    return own.clear()
+
+
+def _column(name: str, own: pl.DataFrame, offsets: Ints, steps: Ints) -> Column | None:
+    """A key's numbers by row. Those on lines of their own come before or after the count, as at first."""
+    is_beside = np.isin(ints(own["offset"]), offsets)
+    if 2 * is_beside.sum() >= len(offsets):
+        own = own.filter(is_beside).unique("offset", keep="first", maintain_order=True)
+    else:  # A loop prints the same words each time.
+        own = own.filter(pl.col("key") == pl.col("key").mode().min())
+    at = ints(own["offset"])
+    # The lines of one step lie nearer to each other than to the next step's, or else came in that order.
+    comes_first = np.count_nonzero(at < offsets[0]) > np.count_nonzero(at > offsets[-1])
+    rows = offsets.searchsorted(at) if comes_first else offsets.searchsorted(at, "right") - 1
+    is_kept = (rows >= 0) & (rows < len(offsets)) & (np.diff(rows, append=-1) != 0)
+    is_rare = 2 * is_kept.sum() < len(offsets) and not evident.is_evaluation(name)
+    # A time that is printed several times in a step is that of something smaller.
+    if is_rare or not is_kept.any() or (len(rows) > 1.5 * len(offsets) and not evident.unit_counted(name)):
+        return None
+    column = Column.of(name, rows[is_kept], own["number"].to_numpy()[is_kept])
+    tick_s = own["tick"].to_numpy()[is_kept]
+    if name != _CLOCK and tick_s.max() > 1 and evident.is_clock(column):
+        return Column.of(name, column.rows, evened(steps[column.rows], column.values, tick_s))
+    return column
+
+
+def counted_rows(fields: pl.DataFrame, clock: Clock) -> tuple[Counted, Ints] | None:
+    """The rows of the count that is printed most often, and the line and offset of each."""
+    fields = _numbers(fields).sort("offset", maintain_order=True)
+    offsets = ints(fields["offset"])
+    is_stamped = pl.Series(clock.before_s(offsets) == clock.after_s(offsets))
+    fields = fields.with_columns(is_stamped=is_stamped | (pl.col("name") == _CLOCK).any().over("offset"))
+    names = [unit.replace(" ", "_") for unit in evident.UNITS]
+    rising = [(name, _rising(fields, name)) for name in names if name in fields["name"]]
+    first = None
+    for name, own in sorted((each for each in rising if len(each[1])), key=lambda each: -len(each[1])):
+        places, steps = ints([own["line"], own["offset"]]).T, ints(own["number"])
+        others = fields.filter(pl.col("name") != name).partition_by("name", as_dict=True)
+        columns = [_column(str(key), each, places[:, 1], steps) for (key,), each in others.items()]
+        series = Series.of(steps, np.full(len(steps), np.nan), filter(None, columns))
+        found = counted(with_stamps(series, places, clock), name.replace("_", " "))
+        if found.series.column(ELAPSED) or evident.has_step_timer(found.series):
+            return found, places
+        first = first or (found, places)
+    return first
+
+
+def _unwrapped(times_s: Floats) -> Floats:
+    return np.asarray(times_s + _DAY_S * np.append(0, np.diff(times_s) < -_DAY_S / 2).cumsum())
 
 
 def with_stamps(series: Series, places: Ints, clock: Clock) -> Series:
     """The rows with their lines' timestamps. They name no zone, so they count from each launch's first."""
     times_s = clock.before_s(places[:, 1])
     rows = np.flatnonzero(times_s == clock.after_s(places[:, 1]))
-    if len(rows) < MIN_STEPS or not np.ptp(times_s[rows]):
-        return series
-    is_launch = np.append(True, np.diff(series.steps[rows]) < 0)
-    elapsed = Column.of(ELAPSED, rows, times_s[rows] - times_s[rows[is_launch]][is_launch.cumsum() - 1])
-    return Series.of(series.steps, series.times_s, [*series.columns, elapsed])
+    times_s, columns = times_s[rows], [each for each in series.columns if each.name != _CLOCK]
+    if (of_day := series.column(_CLOCK)) and len(of_day.rows) > len(rows):
+        rows, times_s = ints(of_day.rows), _unwrapped(of_day.values)
+    if len(rows) >= MIN_STEPS and np.ptp(times_s):
+        is_launch = np.append(True, np.diff(series.steps[rows]) < 0)
+        columns.append(Column.of(ELAPSED, rows, times_s - times_s[is_launch][is_launch.cumsum() - 1]))
+    return Series.of(series.steps, series.times_s, columns)

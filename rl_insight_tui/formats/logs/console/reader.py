@@ -123,7 +123,7 @@ class ConsoleReader:
             *(Stepped(series, places, framework), progress, pl.concat(counted) if counted else None),
             *(clock, own, self._stride(framework)),
         )
-        series, places, framework, is_unnumbered = stepped
+        series, places, framework, is_unnumbered, unit = stepped
         is_log |= stepped.is_timed or bool(framework and framework.logs.pace_column(series))
         is_damaged = self._steps.cut_steps or any(each.kind in ("bad_line", "truncated") for each in own)
         if not is_log and not is_damaged:
@@ -138,7 +138,8 @@ class ConsoleReader:
             raise InputError("no_events", f"the log holds no step with a usable timer{cut}")
         style = framework.logs.console if framework else None
         rows = LoggedRows(style.format if style else NAME, series, framework.name if framework else None)
-        rows.cut_steps, rows.is_unnumbered = list(self._steps.cut_steps), is_unnumbered
+        rows.cut_steps, rows.unit = list(self._steps.cut_steps), unit
+        rows.is_unnumbered = is_unnumbered and bool(series.columns)
         yield Attachment(ROWS, rows)
         yield Attachment(PLACES, step_places(series.steps, places, clock, progress))
         yield Attachment(CLOCK_SPAN, ClockSpan(clock.first_s, clock.last_s, clock.back_s))

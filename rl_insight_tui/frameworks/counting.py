@@ -1,0 +1,270 @@
+"""Gives the rows of a program that we do not know one count of steps, and a clock where its keys hold one.
+
+The rows keep their number and their order, so that they still match a console's lines.
+"""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.base.memo import regex
+from rl_insight_tui.base.stats import Floats, mad, median
+from rl_insight_tui.frameworks import evident
+from rl_insight_tui.frameworks.registry import UNKNOWN, framework_of_keys
+from rl_insight_tui.frameworks.rllib.timers import WALL
+from rl_insight_tui.frameworks.series import ELAPSED, MAX_STEP, Column, LoggedRows, Series
+from rl_insight_tui.frameworks.timers import ENV_STEP, EPISODE, EPISODES
+
+_RISING_SHARE = 0.9  # A count goes back only at a restart.
+_ALIKE_SHARE = 0.8  # A key with this share of another's rows, or of its time, is logged as widely.
+_ROWS_PER_STEP = 8  # A counter that is logged more rarely counts something longer than a step.
+_ENOUGH_ROWS = 10  # Fewer say little of how a run went.
+_MANY_STEPS = 100  # A time that is printed this seldom is that of all the steps since the last.
+_TICKS = 10  # A stretch lasts this many ticks of a coarse clock, so that rounding makes no slow step.
+_OF_AN_EPISODE = regex(
+    r"(?:^|/)(?:ep(?:isode|isodic)?[_/](?:total_)?(?:reward|return|score|len|length|steps)"
+    r"|(?:total_)?(?:reward|return|score)s?(?:_per_|/)episode)$"
+)
+
+
+class Counted(NamedTuple):
+    series: Series
+    unit: str = "step"
+    note: str = ""
+
+
+def with_own_count(rows: LoggedRows, unit: str = "", is_numbered: bool = False) -> LoggedRows:
+    """A file's rows as `counted` gives them, unless they are a framework's."""
+    names = rows.series.names
+    is_trial = any(name.endswith(WALL) for name in names)
+    if not is_trial and framework_of_keys(names) is UNKNOWN:
+        rows.series, rows.unit, rows.note = counted(rows.series, unit, is_numbered)
+    return rows
+
+
+def counted(series: Series, unit: str = "", is_numbered: bool = False) -> Counted:
+    """`unit` is what the steps count, if that is known. `is_numbered` says that a logger made them up."""
+    if len(series.steps) < 2 or not series.columns:
+        return Counted(_with_clock(series, unit), unit or "step")
+    found = _by_counter(series, unit, is_numbered) or _on_one_axis(series, is_numbered)
+    if found.unit in EPISODES:
+        found = _in_env_steps(found)
+    elif found.unit == "step" and any(_are_episodes_of(each, found.series) for each in series.columns):
+        found = found._replace(unit=ENV_STEP)
+    return found._replace(series=_with_clock(found.series, found.unit))
+
+
+def _rises(values: Floats | Ints) -> bool:
+    moves = np.diff(values)
+    return bool((moves > 0).any() and (moves > 0).sum() >= _RISING_SHARE * np.count_nonzero(moves))
+
+
+def _is_whole(values: Floats) -> bool:
+    return bool(((values >= 0) & (values <= MAX_STEP)).all() and (values % 1 == 0).all())
+
+
+def counters(series: Series) -> list[tuple[str, Column]]:
+    """The keys that count something, each with its unit."""
+    named = ((evident.unit_counted(each.name), each) for each in series.columns)
+    return [(unit, each) for unit, each in named if unit and _is_whole(each.values) and _rises(each.values)]
+
+
+def _at_every_row(series: Series, rows: np.ndarray, counts: np.ndarray) -> Series:
+    """The rows under new steps. One with no count of its own takes the latest."""
+    latest = (rows.searchsorted(np.arange(len(series.steps)), "right") - 1).clip(0)
+    return Series.of(ints(counts)[latest], series.times_s, series.columns)
+
+
+def _by_counter(series: Series, unit: str, is_numbered: bool) -> Counted | None:
+    """The program's loop has the counter that takes the most values, and of those the most even one."""
+    found = [(name, each.rows, each.values) for name, each in counters(series)]
+    if not unit and not is_numbered:  # The steps are the program's own, so a counter can only name them.
+        same = (name for name, rows, values in found if (np.abs(series.steps[rows] - values) <= 1).all())
+        name = next(same, None)
+        return _on_one_axis(series, False)._replace(unit=name) if name else None
+    if unit and (_rises(series.steps) or not found):
+        found.append((unit, np.arange(len(series.steps)), series.steps.astype(np.float64)))
+    sizes = [np.count_nonzero(np.diff(values)) + 1 for _, _, values in found]
+    if not found or not (unit or max(sizes) >= min(_ENOUGH_ROWS, len(series.steps) / _ROWS_PER_STEP)):
+        return None
+
+    def rank(counter: tuple[str, np.ndarray, Floats]) -> tuple[bool, float, int]:
+        strides = (moves := np.diff(counter[2]))[moves > 0]
+        return mad(strides) > 0, median(strides), evident.UNITS.index(counter[0])
+
+    widest = (each for each, size in zip(found, sizes, strict=True) if size >= _ALIKE_SHARE * max(sizes))
+    name, rows, counts = min(widest, key=rank)
+    if unit and name != unit and not any(evident.unit_counted(each) == unit for each in series.names):
+        own = Column.of(unit.replace(" ", "_"), np.arange(len(series.steps)), series.steps.astype(np.float64))
+        series = Series.of(series.steps, series.times_s, [*series.columns, own])
+    return Counted(_at_every_row(series, rows, counts), name)
+
+
+def _on_one_axis(series: Series, is_numbered: bool) -> Counted:
+    """A program may log some keys by episode and others by step. All take the count that goes furthest."""
+    steps, times_s = series.steps, np.nan_to_num(series.times_s)
+    own = [
+        each for each in series.columns if _rises(steps[each.rows]) and not evident.is_evaluation(each.name)
+    ]
+    if not own:
+        return Counted(series)
+    spans_s = [np.ptp(times_s[each.rows]) for each in own]
+    own = [each for each, span_s in zip(own, spans_s, strict=True) if span_s >= _ALIKE_SHARE * max(spans_s)]
+    own = [each for each in own if len(each.rows) >= min(_ENOUGH_ROWS, max(len(e.rows) for e in own))]
+    if is_numbered:
+        return _by_rows(series, own)
+    own = [each for each in own if not each.name.endswith("/time")] or own  # These go by the second.
+    last = max(steps[each.rows].max() for each in own)
+    own = [each for each in own if steps[each.rows].max() >= _ALIKE_SHARE * last]
+    rows = max(own, key=lambda each: len(each.rows)).rows
+    after = rows.searchsorted(np.arange(len(steps)))
+    before, after = steps[rows[(after - 1).clip(0)]], steps[rows[after.clip(max=len(rows) - 1)]]
+    is_off = (steps < np.minimum(before, after)) | (steps > np.maximum(before, after))
+    # A row from before or after all of them is on their axis if its keys mostly are.
+    is_inside = (np.arange(len(steps)) > rows[0]) & (np.arange(len(steps)) < rows[-1])
+    is_moved = is_off & is_inside
+    for column in series.columns if is_moved.any() else ():
+        if 2 * is_moved[column.rows].sum() > is_inside[column.rows].sum():
+            is_moved[column.rows] |= is_off[column.rows]
+    series = Series.of(np.where(is_moved, before, steps), series.times_s, series.columns)
+    if is_moved.any():  # A row of another axis does not say when that step ended.
+        series = Series.of(series.steps, np.where(is_moved, np.nan, series.times_s), series.columns)
+    return Counted(series, EPISODE if _is_by_episode(own, steps[rows]) else "step")
+
+
+def _by_rows(series: Series, own: list[Column]) -> Counted:
+    """Where a step writes several rows, it is counted by those that have its reward."""
+    rewards = [each for each in own if re.search("(?i)reward|return|score", each.name)]
+    pace = max(rewards or own, key=lambda each: len(each.rows))
+    counts = np.arange(1, len(pace.rows) + 1)
+    unit = (
+        EPISODE if _is_by_episode([e for e in own if e.packed_rows == pace.packed_rows], counts) else "step"
+    )
+    if median(np.diff(pace.rows).astype(np.float64)) == 1 and len(pace.rows) >= _ALIKE_SHARE * np.ptp(
+        pace.rows
+    ):
+        return Counted(series, unit)
+    note = f"Nothing counts its {unit}s, so each is one time that it logged `{pace.name}`."
+    is_timed = np.isin(np.arange(len(series.steps)), pace.rows)
+    series = Series.of(series.steps, np.where(is_timed, series.times_s, np.nan), series.columns)
+    return Counted(_at_every_row(series, pace.rows, counts), unit, note)
+
+
+def _is_by_episode(columns: list[Column], steps: Ints) -> bool:
+    """Whether rows follow one another by one, and hold the result of a single episode."""
+    is_named = any(_OF_AN_EPISODE.search(evident.plain(each.name)) for each in columns)
+    return is_named and bool(np.mean(np.diff(steps) == 1) > _RISING_SHARE)
+
+
+def _are_episodes_of(column: Column, series: Series) -> bool:
+    """Whether a key counts episodes that last several of the steps."""
+    if evident.unit_counted(column.name) not in EPISODES or not _rises(column.values):
+        return False
+    return bool(np.ptp(series.steps[column.rows]) >= 2 * np.ptp(column.values))
+
+
+def _in_env_steps(found: Counted) -> Counted:
+    """Episodes differ in length, so only the steps in them tell the speed."""
+    series = found.series
+    episodes = np.count_nonzero(np.diff(series.steps)) + 1
+    for unit, column in sorted(counters(series), key=lambda pair: evident.UNITS.index(pair[0])):
+        is_wide = len(column.rows) >= _ALIKE_SHARE * episodes and np.ptp(column.values) > np.ptp(series.steps)
+        if unit in (ENV_STEP, "step", "frame") and is_wide:
+            in_steps = _at_every_row(series, column.rows, column.values)
+            return Counted(in_steps, unit if unit == "frame" else ENV_STEP)
+    for column in (each for each in series.columns if evident.is_length(each.name)):
+        is_last = np.diff(series.steps[column.rows], append=-1) != 0
+        rows, lengths = column.rows[is_last], column.values[is_last]
+        numbers = series.steps[rows]
+        is_first = np.append(True, np.diff(numbers) < 0)
+        # With episodes that were not logged, as before a resume, the steps cannot be added up.
+        is_whole = (np.diff(numbers) <= 1).all() and (numbers[is_first] <= 1).all() and _is_whole(lengths)
+        if is_whole and len(rows) >= _ALIKE_SHARE * episodes and 0 < lengths.sum() <= MAX_STEP:
+            sums = lengths.cumsum()
+            return Counted(
+                _at_every_row(series, rows, sums - _since_launch(sums - lengths, is_first)), ENV_STEP
+            )
+    return found
+
+
+def _since_launch(values: Floats, is_first: np.ndarray) -> Floats:
+    """For each row, the value in the first row of its launch."""
+    return values[is_first][is_first.cumsum() - 1]
+
+
+def evened(steps: Ints, times_s: Floats, tick_s: Floats) -> Floats:
+    """A coarse clock as straight lines between readings that lie enough ticks apart."""
+    found, listed = times_s.copy(), times_s.tolist()
+    cuts = np.flatnonzero((np.diff(steps) < 0) | (np.diff(times_s) < -_TICKS * tick_s[1:])) + 1
+    for own in np.split(np.arange(len(steps)), cuts):
+        kept = [int(own[0])]
+        for at in own[1:].tolist():
+            if listed[at] - listed[kept[-1]] >= _TICKS * tick_s[at]:
+                kept.append(at)
+        kept = [*kept[: max(len(kept) - 1, 1)], int(own[-1])]
+        found[own] = np.interp(steps[own], steps[kept], times_s[kept])
+    return found
+
+
+def elapsed_by_speed(steps: Ints, speeds: Floats) -> Floats:
+    """A speed is the mean since the start if it gives a clock that never goes back, and else the latest."""
+    times_s = steps / speeds
+    tick_s = times_s / speeds * _is_whole(speeds)
+    is_first = np.append(True, np.diff(steps) < 0)
+    if ((np.diff(times_s) >= -2 * tick_s[1:]) | is_first[1:]).all():
+        return evened(steps, times_s, tick_s)
+    sums_s = (np.where(is_first, 0, np.diff(steps, prepend=0)) / speeds).cumsum()
+    return sums_s - _since_launch(sums_s, is_first)
+
+
+def _with_clock(series: Series, unit: str) -> Series:
+    """Rows with no times take them from a running total, from their timers, or from their speed."""
+    if series.column(ELAPSED) or np.isfinite(series.times_s).any():
+        return series
+
+    def with_column(name: str, rows: np.ndarray, values: Floats, without: str = "") -> Series:
+        others = (each for each in series.columns if each.name != without)
+        return Series.of(series.steps, series.times_s, [*others, Column.of(name, rows, values)])
+
+    clocks = [
+        each for each in series.columns if evident.is_clock(each) and not evident.is_evaluation(each.name)
+    ]
+    if clock := max(clocks, key=lambda each: float(np.ptp(evident.seconds_of(each))), default=None):
+        times_s, scale = (
+            evident.seconds_of(clock),
+            float(evident.seconds_of(clock).max() / clock.values.max()),
+        )
+        digits = next((n for n in range(3) if np.allclose(clock.values, clock.values.round(n), 0, 1e-9)), 9)
+        if (tick_s := scale / 10**digits) > 1:
+            times_s = evened(series.steps[clock.rows], times_s, np.full(len(times_s), tick_s))
+        return with_column(ELAPSED, clock.rows, times_s, clock.name)
+    timers = evident.evident_timers(series)
+    if not evident.step_timer(timers) and (
+        parts := [c for n, c in timers.items() if not evident.is_evaluation(n)]
+    ):
+        rows = np.unique(concat(ints(each.rows) for each in parts))
+        sums_s = sum(np.bincount(each.rows, each.values, len(series.steps)) for each in parts)
+        series = with_column(evident.SUMMED, rows, np.asarray(sums_s)[rows])
+        timers = evident.evident_timers(series)
+    if name := evident.step_timer(timers):
+        rows, times_s = timers[name].rows, timers[name].values
+        moves = np.diff(series.steps[rows])
+        stride = median(moves.astype(np.float64))
+        is_total = stride >= _MANY_STEPS and not re.search("(?i)step|iter|avg|mean|aver|per", name)
+        is_total |= stride == 0 or (unit == ENV_STEP and stride > 1) or (unit in EPISODES and stride == 1)
+        if not is_total:
+            return series
+        sums_s = times_s.cumsum()
+        return with_column(
+            ELAPSED, rows, sums_s - _since_launch(sums_s - times_s, np.append(True, moves < 0)), name
+        )
+    for column in series.columns if unit in (ENV_STEP, "step", "frame") else ():
+        if (
+            evident.is_speed(column.name)
+            and (is_known := (column.values > 0) & (column.values < np.inf)).any()
+        ):
+            rows = column.rows[is_known]
+            return with_column(ELAPSED, rows, elapsed_by_speed(series.steps[rows], column.values[is_known]))
+    return series
