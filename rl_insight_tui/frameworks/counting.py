@@ -79,7 +79,7 @@ def _at_every_row(series: Series, rows: np.ndarray, counts: np.ndarray) -> Serie
 
 def _by_counter(series: Series, unit: str, is_numbered: bool) -> Counted | None:
     """The program's loop has the counter that takes the most values, and of those the most even one."""
-    found = [(name, each.rows, each.values) for name, each in counters(series)]
+    found = [(name, ints(each.rows), each.values) for name, each in counters(series)]
     if not unit and not is_numbered:  # The steps are the program's own, so a counter can only name them.
         same = (name for name, rows, values in found if (np.abs(series.steps[rows] - values) <= 1).all())
         name = next(same, None)
@@ -191,7 +191,7 @@ def _in_env_steps(found: Counted) -> Counted:
 
 def _since_launch(values: Floats, is_first: np.ndarray) -> Floats:
     """For each row, the value in the first row of its launch."""
-    return values[is_first][is_first.cumsum() - 1]
+    return np.asarray(values[is_first][is_first.cumsum() - 1])
 
 
 def evened(steps: Ints, times_s: Floats, tick_s: Floats) -> Floats:
@@ -216,7 +216,7 @@ def elapsed_by_speed(steps: Ints, speeds: Floats) -> Floats:
     if ((np.diff(times_s) >= -2 * tick_s[1:]) | is_first[1:]).all():
         return evened(steps, times_s, tick_s)
     sums_s = (np.where(is_first, 0, np.diff(steps, prepend=0)) / speeds).cumsum()
-    return sums_s - _since_launch(sums_s, is_first)
+    return np.asarray(sums_s - _since_launch(sums_s, is_first))
 
 
 def _with_clock(series: Series, unit: str) -> Series:
@@ -249,7 +249,7 @@ def _with_clock(series: Series, unit: str) -> Series:
         series = with_column(evident.SUMMED, rows, np.asarray(sums_s)[rows])
         timers = evident.evident_timers(series)
     if name := evident.step_timer(timers):
-        rows, times_s = timers[name].rows, timers[name].values
+        rows, times_s = ints(timers[name].rows), timers[name].values
         moves = np.diff(series.steps[rows])
         stride = median(moves.astype(np.float64))
         is_total = stride >= _MANY_STEPS and not re.search("(?i)step|iter|avg|mean|aver|per", name)
@@ -265,6 +265,6 @@ def _with_clock(series: Series, unit: str) -> Series:
             evident.is_speed(column.name)
             and (is_known := (column.values > 0) & (column.values < np.inf)).any()
         ):
-            rows = column.rows[is_known]
+            rows = ints(column.rows[is_known])
             return with_column(ELAPSED, rows, elapsed_by_speed(series.steps[rows], column.values[is_known]))
     return series

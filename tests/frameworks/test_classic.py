@@ -100,14 +100,15 @@ def test_cleanrls_console_gives_the_mean_speed(tmp_path):
     assert (speed(run), run.log.timers.total_ns) == (250, 80 * S)
 
 
-def test_a_slow_start_tells_its_episodes_in_the_order_of_time(cli, tmp_path):
+def test_a_slow_start_is_no_fault_and_tells_its_episodes_in_the_order_of_time(cli, tmp_path):
     rows, at_s = [], 0
     for row in range(1, 31):
         at_s += 50 if row <= 12 else 20
         values = {"time/fps": 2000 * row // at_s, "rollout/ep_len_mean": 5 if row <= 12 else 40}
         rows.append((T0 + at_s, 2000 * row, values))
-    (finding,) = slow_steps(cli, put(tmp_path / "events.out.tfevents.1.host", write.event_file(rows)))
-    assert "from 5 to 40 steps" in finding["message"]
+    found = cli.json("triage", put(tmp_path / "events.out.tfevents.1.host", write.event_file(rows)))
+    assert "from 5 to 40 steps" in found["verdict"]["message"]
+    assert not found["findings"]
 
 
 def test_printed_tables_are_not_timed_by_a_history_of_something_else(tmp_path):
@@ -131,4 +132,4 @@ def test_a_steady_fall_in_speed_tells_the_episodes_that_grew_with_it(cli, tmp_pa
         values = {"time/fps": 2000 * row // at_s, "rollout/ep_len_mean": 10 * row}
         rows.append((T0 + at_s, 2000 * row, values))
     (finding,) = slow_steps(cli, put(tmp_path / "events.out.tfevents.1.host", write.event_file(rows)))
-    assert "fell steadily" in finding["message"] and "to 275 steps" in finding["message"]
+    assert "slowed steadily" in finding["message"] and "to 275 steps" in finding["message"]

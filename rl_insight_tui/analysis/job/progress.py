@@ -154,7 +154,7 @@ def _quiet_s(launch: Launch, trail: Trail, step_s: float) -> float:
     if not len(trail.steps) or trail.steps[-1] < launch.steps[-1]:
         return 0
     # An unknown program may have finished, and a later start may have added to its log.
-    if launch.framework is UNKNOWN and not steps_left(launch):
+    if launch.framework is UNKNOWN and not (counts_steps(launch, trail) and steps_left(launch)):
         return 0
     if last_s > trail.written_s + thresholds.WIDEST_ZONE_S:  # That date is not a clock's.
         return 0

@@ -106,11 +106,10 @@ def _usual_step(run: Run, log: Log) -> str:
         lead = f"These phases take {duration(step_ns)} of a usual {noun}"
     elif log.is_paced:
         lead = _whole_pace(log)
-    if not any(
-        part.phase and (not log.is_paced or part.time_ns > thresholds.NOTABLE_SHARE * step_ns)
-        for part in parts
-    ):
-        return f"{lead}." if log.is_paced else f"{lead}{_about_rollout(Rollout(log, usual_rows(log)))}; the log has no known timer inside it."
+    if log.is_paced and not any(p.phase and p.time_ns > thresholds.NOTABLE_SHARE * step_ns for p in parts):
+        return f"{lead}."
+    if not any(part.phase for part in parts):
+        return f"{lead}{_about_rollout(Rollout(log, usual_rows(log)))}; the log has no known timer inside it."
     step_ns = max(step_ns, 1)
     named = [p for p in parts[:_PHASES_NAMED] if p.time_ns / step_ns >= thresholds.NOTABLE_SHARE] or parts[:1]
     listed = ", ".join(f"{part.name} {percent(part.time_ns / step_ns)}" for part in named)

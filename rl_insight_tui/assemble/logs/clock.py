@@ -92,7 +92,11 @@ def _clock_of(launch: LaunchFiles) -> tuple[Ints, Floats, float]:
         by_bar_s += np.median(ahead_s) if len(ahead_s) else np.nan  # It times the steps that logged nothing.
         known_s = series.times_s[np.isfinite(series.times_s)]
         is_coarse = (known_s % 1 == 0).all() and median(np.diff(known_s)) < thresholds.WINDOW_ERRORS
-        return series.steps, np.where(np.isnan(series.times_s), by_bar_s, series.times_s), float(is_coarse and not launch.timer_keys)
+        return (
+            series.steps,
+            np.where(np.isnan(series.times_s), by_bar_s, series.times_s),
+            float(is_coarse and not launch.timer_keys),
+        )
     if elapsed:
         return series.steps, series.at(elapsed, series.steps), float((elapsed.values % 1 == 0).all())
     part = launch.main

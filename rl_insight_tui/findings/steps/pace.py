@@ -11,10 +11,17 @@ from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.steps.loss import Loss, in_rows
 from rl_insight_tui.frameworks.phases import LEARNING, SAMPLING, WEIGHT_SYNC
-from rl_insight_tui.frameworks.rllib.timers import ENV, INFERENCE, OBSERVATIONS, RUNNER_SAMPLE, WALL
+from rl_insight_tui.frameworks.rllib.timers import (
+    ENV,
+    INFERENCE,
+    LEARNER_THREAD,
+    OBSERVATIONS,
+    RUNNER_SAMPLE,
+    WALL,
+)
 from rl_insight_tui.store.log import Log
 
-CALLBACKS, UNEVEN = "callbacks", "uneven_runners"
+CALLBACKS, UNEVEN, STARVED = "callbacks", "uneven_runners", "starved_pool"
 _BOUNDS = {  # by the topic of its hint: the kind, its name in a sentence, and its phase
     "env": ("env_bound", "the environment", SAMPLING),
     "observations": ("env_bound", "the environment", SAMPLING),
@@ -63,6 +70,7 @@ class _Bounds:
         uneven = list(self._uneven())
         yield from uneven
         yield from self._callbacks()
+        yield from self._starved_learner()
         if not uneven:  # or one runner's delay would be taken for that of all
             yield from self._bound()
 
@@ -109,6 +117,20 @@ class _Bounds:
         if self._share(times_ns) >= thresholds.CALLBACKS_SHARE:
             message = f"{where} took {self._took(times_ns, 'estimated')}; the config names {name}"
             yield self._loss(CALLBACKS, times_ns, SAMPLING, message, CALLBACKS)
+
+    def _starved_learner(self) -> Iterator[Loss]:
+        """Ape-X and IMPALA learn in a thread, which times its wait for a batch and its work on one."""
+        wait, *work = (self._log.timer(*keys) for keys in LEARNER_THREAD)
+        if not wait or not work[0]:
+            return
+        shares = wait.spent / np.maximum(wait.spent + sum(timer.spent for timer in work if timer), 1)
+        if (share := median(shares[self._rows])) >= thresholds.BOUND_SHARE:
+            message = (
+                f"the learner waits for its next batch for {percent(share)} of its time, "
+                f"in a usual iteration of {duration(median(self._whole_ns))}"
+            )
+            loss = self._loss(STARVED, shares * self._log.whole.spent, None, message, "starved_trainer")
+            yield replace(loss, can_estimate=False)
 
     def _bound(self) -> Iterator[Loss]:
         log = self._log

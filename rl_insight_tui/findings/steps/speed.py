@@ -210,7 +210,9 @@ class _Speed:
         slow = np.flatnonzero(took_ns)
         pauses = np.split(slow, np.flatnonzero(np.diff(slow) > 1) + 1)
         own = max(pauses, key=lambda rows: took_ns[rows].sum())
-        took, usual = (duration(each[own] @ self._covers[own]) for each in (self._times_ns, self._level_ns))
+        took, usual = (
+            duration(float(each[own] @ self._covers[own])) for each in (self._times_ns, self._level_ns)
+        )
         message = (
             f"{self._named(slice(own[0], own[-1] + 1))} took {took}, against {usual} at the pace around there"
         )

@@ -67,7 +67,7 @@ _TAGGED = regex(r"run[-_](.*)[-_]tag[-_](.+)")  # This is how TensorBoard names 
 _TRIPLES = regex(rb"\s*\[\s*\[\s*\d{10}[.\d]*\s*,\s*\d+\s*,\s*[^,\]]+\]")
 _BLANKS, _DATES = ("", "null", "none", "n/a"), ("timestamp", "datetime", "ts", "date", "time_stamp")
 _ARRAY = regex(rb"\s*\[\s*\{")
-_ALWAYS_CLOCKS = ("_runtime", "timestamp", "ts", "relative_time_(process)", "relative_time_(wall)")
+_ALWAYS_CLOCKS = ("_runtime", "relative_time_(process)", "relative_time_(wall)")
 _EPOCH_S, _HEADER_LINES, _MAX_DEPTH = 1e9, 20, 4
 
 

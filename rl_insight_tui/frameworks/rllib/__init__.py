@@ -27,6 +27,7 @@ RLLIB = Framework(
         "inference": f"Batch it (num_envs_per_env_runner), or {_MORE_RUNNERS}.",
         LEARNING: "More runners will help little. Use fewer epochs, larger minibatches, or more GPUs.",
         WEIGHT_SYNC: "Sync less often with a larger batch, or use fewer runners.",
+        "starved_trainer": f"Feed it more quickly: {_MORE_RUNNERS}, or replay shards if it replays.",
         "uneven_runners": "Save ray.timeline() beside the trial and open both, to see which runner.",
         "callbacks": "on_episode_step runs at every env step and holds the runner up. "
         "Move work to on_episode_end.",

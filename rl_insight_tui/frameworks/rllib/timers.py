@@ -25,6 +25,11 @@ RUNNER_SAMPLE = "env_runners/sample"
 ENV = ("env_runners/env_step_timer", "sampler_perf/mean_env_wait_ms")
 INFERENCE = ("env_runners/rlmodule_inference_timer", "sampler_perf/mean_inference_ms")
 OBSERVATIONS = "sampler_perf/mean_raw_obs_processing_ms"
+# A learner's thread waits for a batch, computes its gradients, and may load it first.
+LEARNER_THREAD = [
+    tuple(f"{group}learner_{name}_time_ms" for group in ("timers/", "info/timing_breakdown/"))
+    for name in ("dequeue", "grad", "load")
+]
 
 WANTED = regex(
     r"timers/[\w/]{1,80}|(?:env_runners/|sampler_results/)?sampler_perf/mean_\w{1,80}"

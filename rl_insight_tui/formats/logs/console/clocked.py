@@ -1,5 +1,6 @@
 """Gives a console its steps where its lines lack their numbers, their times, or any form that we know."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.places import Progress
 from rl_insight_tui.frameworks.series import ELAPSED, Series
+from rl_insight_tui.frameworks.signs import Passed
 
 
 class Stepped(NamedTuple):
@@ -24,6 +26,7 @@ class Stepped(NamedTuple):
     framework: Framework | None
     is_unnumbered: bool = False
     unit: str = "step"
+    plans: Sequence[Passed] = ()
 
     @property
     def has_timers(self) -> bool:
@@ -93,7 +96,7 @@ def clocked(
     by_bar = Stepped(*bar_rows(bar), None) if bar else None
     by_lines = None
     if counters is not None and (counted := counted_rows(counters, clock)):
-        by_lines = Stepped(counted[0].series, counted[1], None, unit=counted[0].unit)
+        by_lines = Stepped(counted.rows.series, counted.places, None, False, counted.rows.unit, counted.plans)
         is_better = by_lines.has_timers or not by_bar or len(by_lines.places) > len(by_bar.places)
         if by_lines.is_timed and (is_better or not (by_bar and by_bar.is_timed)):
             return by_lines

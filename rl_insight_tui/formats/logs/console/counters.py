@@ -4,7 +4,9 @@ A step's other counts and its times may stand on the same line, or on lines of t
 """
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -16,6 +18,7 @@ from rl_insight_tui.formats.logs.console.scan import Wanted
 from rl_insight_tui.frameworks import evident
 from rl_insight_tui.frameworks.counting import Counted, counted, evened
 from rl_insight_tui.frameworks.series import ELAPSED, MAX_STEP, Column, Series
+from rl_insight_tui.frameworks.signs import Milestone, Passed
 
 _WORDS = "step iter episode epoch update frame game round generation time elapsed took fps sps"
 _SPELLINGS = "|".join(f"{word}|{word.title()}|{word.upper()}" for word in _WORDS.split())
@@ -35,13 +38,19 @@ _SPELT_OUT = r"[0-9]+:[0-9]{2}(?::[0-9]{2})?(?:\.[0-9]+)?|[0-9]+h ?[0-9]+m(?: ?[
 _UNIT = r"(?:steps|frames)/s(?:ec)?|[fs]ps|ms|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|k"
 _FIELD = (
     rf"""(?i)(?:(?<key>{_KEY})["']?[ \t:=#\[|│]+|[(\[|,] *)(?<value>{_SPELT_OUT}|{_NUMBER})"""
-    rf"(?: ?(?<unit>{_UNIT})(?-u:\b))?(?<rest>[-%]|/[a-z])?"
+    rf"(?: ?(?<unit>{_UNIT})(?-u:\b))?(?<rest>[-%]|/[a-z]|(?: ?/ ?| of )[0-9][0-9,]{{0,18}})?"
 )
 _TIME_OF_DAY = r"^\W{0,2}(?:[A-Z]{4,7}\W{1,4})?([0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]{3})?)"
 _SECONDS = {"ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
 # A number after one of these words is a setting, a statistic or a forecast.
 _NOT_NOW = r"(?:^|[_/])(?:eta|est\w*|remain\w*|left|max|min|best|every|per|target|limit|start|end)(?:[_/]|$)"
 _CLOCK, _LENGTH, _SPEED = "(time of day)", "length", "fps"
+
+
+class CountedLines(NamedTuple):
+    rows: Counted
+    places: Ints  # It has the line and the offset of each row.
+    plans: list[Passed]
 
 
 def parse(lines: pl.DataFrame) -> pl.DataFrame:
@@ -54,13 +63,19 @@ def parse(lines: pl.DataFrame) -> pl.DataFrame:
         f"(?i){_WORDS.replace(' ', '|')}|interacts|ep|gen|len|dur|[shmcn]$"
     )
     fields = fields.filter(is_wanted).with_columns(pl.col("field").str.extract_groups(_FIELD)).unnest("field")
-    fields = fields.filter(pl.col("rest").is_null() | (pl.col("unit") == "s")).select(
-        "line", "offset", "value", key=pl.col("key").fill_null(""), unit=pl.col("unit").fill_null("")
+    total = pl.col("rest").str.replace_all("[^0-9]", "").cast(pl.Int64, strict=False)
+    fields = fields.filter(pl.col("rest").is_null() | (total >= 0) | (pl.col("unit") == "s")).select(
+        "line",
+        "offset",
+        "value",
+        total.alias("total"),
+        key=pl.col("key").fill_null(""),
+        unit=pl.col("unit").fill_null(""),
     )
     stamps = lines.select(
         "line", "offset", value=head.str.extract(_TIME_OF_DAY), key=pl.lit(_CLOCK), unit=pl.lit("")
     )
-    return pl.concat([fields, stamps.drop_nulls()])
+    return pl.concat([fields, stamps.drop_nulls()], how="diagonal")
 
 
 @lru_cache(_MAX_KEYS)
@@ -135,8 +150,8 @@ def _rising(fields: pl.DataFrame, name: str) -> pl.DataFrame:
     count, form = pl.col("number"), pl.col("key")
     epoch = pl.when(pl.col("name") == "epoch", count % 1 == 0).then(count).forward_fill()
     own = fields.with_columns(epoch=epoch).filter(pl.col("name") == name, count % 1 == 0)
-    if len(own) < MIN_STEPS:
-        return own.clear()
+    if own["is_timed"].sum() >= MIN_STEPS:  # The other lines may be a model's answer.
+        own = own.filter("is_timed")
     # A loop prints the same words each time. Other lines that count state a setting, or a save.
     forms = own.group_by(form).agg(count.n_unique(), pl.max("offset")).sort(count, "offset", descending=True)
     for key in forms["key"].head(MIN_STEPS):
@@ -176,12 +191,14 @@ def _column(name: str, own: pl.DataFrame, offsets: Ints, steps: Ints) -> Column 
     return column
 
 
-def counted_rows(fields: pl.DataFrame, clock: Clock) -> tuple[Counted, Ints] | None:
-    """The rows of the count that is printed most often, and the line and offset of each."""
+def counted_rows(fields: pl.DataFrame, clock: Clock) -> CountedLines | None:
+    """The rows of the count that is printed most often."""
     fields = _numbers(fields).sort("offset", maintain_order=True)
     offsets = ints(fields["offset"])
     is_stamped = pl.Series(clock.before_s(offsets) == clock.after_s(offsets))
     fields = fields.with_columns(is_stamped=is_stamped | (pl.col("name") == _CLOCK).any().over("offset"))
+    is_time = pl.col("name").is_in([name for name in fields["name"].unique() if evident.may_be_time(name)])
+    fields = fields.with_columns(is_timed=pl.col("is_stamped") | is_time.any().over("offset"))
     names = [unit.replace(" ", "_") for unit in evident.UNITS]
     rising = [(name, _rising(fields, name)) for name in names if name in fields["name"]]
     first = None
@@ -191,10 +208,25 @@ def counted_rows(fields: pl.DataFrame, clock: Clock) -> tuple[Counted, Ints] | N
         columns = [_column(str(key), each, places[:, 1], steps) for (key,), each in others.items()]
         series = Series.of(steps, np.full(len(steps), np.nan), filter(None, columns))
         found = counted(with_stamps(series, places, clock), name.replace("_", " "))
+        lines = CountedLines(found, places, list(_plans(own, found.series.steps)))
         if found.series.column(ELAPSED) or evident.has_step_timer(found.series):
-            return found, places
-        first = first or (found, places)
+            return lines
+        first = first or lines
     return first
+
+
+def _plans(own: pl.DataFrame, steps: Ints) -> Iterator[Passed]:
+    """The last step that each launch planned, from lines such as `episode 7/500`."""
+    counts = ints(own["number"])
+    for rows in np.split(np.arange(len(own)), np.flatnonzero(np.diff(counts) < 0) + 1):
+        last, total = int(rows[-1]), own["total"][int(rows[-1])]
+        if not total or total < counts[last] or own["total"].gather(rows).n_unique() > 1:
+            continue
+        stride = counts[last] - counts[rows[-2:][0]]
+        is_done = counts[last] == total or (counts[rows[0]] == 0 and counts[last] + stride == total)
+        if is_done or counts[last] == steps[last]:
+            planned = float(steps[last] if is_done else total)
+            yield Passed(Milestone.PLANNED, own["line"][last], own["offset"][last], np.nan, np.nan, planned)
 
 
 def _unwrapped(times_s: Floats) -> Floats:

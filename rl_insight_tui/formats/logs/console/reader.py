@@ -28,7 +28,7 @@ from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.places import PLACES, Progress
 from rl_insight_tui.frameworks.series import ROWS, LoggedRows
 from rl_insight_tui.frameworks.settings import Meaning
-from rl_insight_tui.frameworks.signs import CLOCK_SPAN, ClockSpan
+from rl_insight_tui.frameworks.signs import CLOCK_SPAN, MILESTONES, ClockSpan
 
 
 def may_be_log(text: bytes) -> bool:
@@ -123,7 +123,7 @@ class ConsoleReader:
             *(Stepped(series, places, framework), progress, pl.concat(counted) if counted else None),
             *(clock, own, self._stride(framework)),
         )
-        series, places, framework, is_unnumbered, unit = stepped
+        series, places, framework, is_unnumbered, unit, plans = stepped
         is_log |= stepped.is_timed or bool(framework and framework.logs.pace_column(series))
         is_damaged = self._steps.cut_steps or any(each.kind in ("bad_line", "truncated") for each in own)
         if not is_log and not is_damaged:
@@ -144,3 +144,5 @@ class ConsoleReader:
         yield Attachment(PLACES, step_places(series.steps, places, clock, progress))
         yield Attachment(CLOCK_SPAN, ClockSpan(clock.first_s, clock.last_s, clock.back_s))
         yield from found
+        if plans:
+            yield Attachment(MILESTONES, list(plans))
