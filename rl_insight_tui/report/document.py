@@ -56,7 +56,6 @@ class Column:
     sort_by: str | None = None
     is_text: bool = False  # left-aligned, and cut short when space is tight; numbers never are
     spare: int = 0  # on a narrow screen the highest goes first, and 0 never does
-    short: Callable[[Row], Styled] | None = None  # used when the column has to be narrowed
     keeps_end: bool = False  # it is cut in the middle, since its end tells it from its peers
     least_cells: int = 24  # of text, which spare columns give way to
 

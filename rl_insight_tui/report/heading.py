@@ -44,11 +44,18 @@ def run_line(run: Run, with_length: bool = True) -> Styled:
         return Styled.joined(" · ", [Styled(run.name, STRONG), *_strided_facts(log, with_length)])
     if steps:
         facts.append(numbered("step", steps))
-    if with_length:
+    if with_length and run.is_log_only:
+        facts.append(_logged_length(run.end_ns - run.start_ns, len(steps)))
+    elif with_length:
         length_ns, (start_ns, end_ns) = run.end_ns - run.start_ns, worth_a_look(run)
         is_mostly_steps = end_ns - start_ns >= _MOSTLY_STEPS * length_ns
         facts.append(duration(length_ns) if is_mostly_steps else f"{duration(length_ns)} in all")
     return Styled.joined(" · ", [Styled(run.name, STRONG), *facts])
+
+
+def _logged_length(time_ns: int, steps: int) -> str:
+    """Words the sum of a log's steps, which may be far less than its job's wall clock."""
+    return f"{duration(time_ns)} of steps" if steps > 1 else duration(time_ns)
 
 
 def named_steps(run: Run, steps: Collection[int]) -> str:
@@ -79,7 +86,7 @@ def _strided_facts(log: Log, with_length: bool) -> list[str]:
         facts = [plural(count, noun), f"{rate(1e9 * count / shown.total_ns)} a second"]
     else:
         facts = [f"{noun}s {first}-{max(last, first + count - 1)}" if count > 1 else f"{noun} {last}"]
-    return [*facts, duration(shown.total_ns)] if with_length else facts
+    return [*facts, _logged_length(shown.total_ns, count)] if with_length else facts
 
 
 def _shares(times_ns: Iterable[int]) -> dict[str, str]:

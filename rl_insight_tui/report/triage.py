@@ -147,7 +147,7 @@ def _timers(subject: Subject) -> Iterator[Block]:
         return
     tree = timer_tree(subject.run, log)
     if subject.is_full:
-        yield timers.timers_table(log, tree, subject.colours)
+        yield timers.timers_table(log, timers.named_as_phases(tree), subject.colours)
         return
     tree = timers.pruned(tree, _TIMERS_SHOWN)
     if (
