@@ -35,8 +35,11 @@ from rl_insight_tui.app.widgets.table_pane import TablePane
 from rl_insight_tui.app.widgets.timeline import Timeline
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.base.config import Config
+from rl_insight_tui.base.machine import go_first
 from rl_insight_tui.loader.discovery.walk import Source
 from rl_insight_tui.render import palette
+
+_FRAME_S = 0.02
 
 
 class _Main(Screen[None], inherit_bindings=False):
@@ -138,6 +141,7 @@ class Explorer(ThemedApp[None], inherit_bindings=False):
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key | events.MouseDown | events.MouseScrollUp | events.MouseScrollDown):
             self.session.panes.is_in_use = True
+            go_first(_FRAME_S)
         is_typed = isinstance(event, events.Key | events.Paste) and not event.is_forwarded
         if is_typed and len(self.screen_stack) == 1:
             self._updates.is_untouched, self.session.notice = False, ""

@@ -10,6 +10,8 @@ from typing import Protocol, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from rl_insight_tui.base.machine import give_way
+
 Ints: TypeAlias = NDArray[np.int64]
 
 NEVER_NS = 2**61  # later than any instant of a run, and still safe to add to
@@ -31,6 +33,14 @@ def packed_ints(values: list[int]) -> Ints:
 
 def concat(parts: Iterable[Ints]) -> Ints:
     return np.concatenate([*parts, _NONE])
+
+
+def distinct_ints(values: Ints) -> Ints:
+    """Returns what `np.unique` does. That hashes, which takes ten times as long for times in sorted runs."""
+    ordered = np.sort(values, kind="stable")
+    is_first = np.ones(len(ordered), bool)
+    is_first[1:] = ordered[1:] != ordered[:-1]
+    return ordered[is_first]
 
 
 class Stretch(Protocol):
@@ -57,10 +67,14 @@ class Intervals:
         if not len(first):
             return NO_TIME
         keep = last > first
-        # Sorted apart, the i-th end precedes the next start only where nothing is open.
         first, last = first[keep], last[keep]
         first.sort()
         last.sort()
+        return Intervals._of_sorted(first, last)
+
+    @staticmethod
+    def _of_sorted(first: Ints, last: Ints) -> "Intervals":
+        """Sorted apart, the i-th end precedes the next start only where nothing is open."""
         if len(first) < 2:
             return Intervals(first, last)
         breaks = np.ones(len(first) + 1, dtype=bool)
@@ -84,12 +98,15 @@ class Intervals:
         starts, ends = concat(p.starts for p in filled), concat(p.ends for p in filled)
         if all(one.ends[-1] < other.starts[0] for one, other in pairwise(filled)):
             return Intervals(starts, ends)  # as the captures of a lane usually are
-        return Intervals.of(starts, ends)
+        starts.sort(kind="stable")  # This kind merges sorted runs, in an eighth of the time.
+        ends.sort(kind="stable")
+        return Intervals._of_sorted(starts, ends)
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def __and__(self, other: "Intervals") -> "Intervals":
+        give_way()
         few, many = (self, other) if len(self.starts) < len(other.starts) else (other, self)
         if not len(few.starts):
             return NO_TIME
@@ -156,6 +173,7 @@ class Intervals:
 
     def time_before(self, times_ns: Ints) -> Ints:
         """Returns the covered time before each instant, by one binary search each."""
+        give_way()
         if not len(self.starts):
             return np.zeros(times_ns.shape, np.int64)
         begun = self.starts.searchsorted(times_ns, "right")

@@ -2,11 +2,14 @@
 
 import math
 import os
+import threading
+import time
 from pathlib import Path
 
 MAX_DEFAULT_WORKERS = 16
 MAX_THREADS = 4
 WORKER_MEMORY_BYTES = 700_000_000
+_first_until_s = 0.0
 
 
 def _numbers(path: Path) -> list[int]:
@@ -77,3 +80,19 @@ def limit_threads() -> None:
     """
     os.environ.setdefault("POLARS_MAX_THREADS", str(min(usable_cores(), MAX_THREADS)))
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # we do no linear algebra
+
+
+def go_first(seconds: float) -> None:
+    """Lets the main thread run alone for a moment, as it must to draw a frame in time.
+
+    A frame gives up the interpreter's lock in hundreds of calls to numpy, and would wait for it after each.
+    """
+    global _first_until_s
+    _first_until_s = time.monotonic() + seconds
+
+
+def give_way() -> None:
+    """Pauses any other thread for that moment. The analyses pass here every few milliseconds."""
+    left_s = _first_until_s - time.monotonic()
+    if left_s > 0 and threading.current_thread() is not threading.main_thread():
+        time.sleep(left_s)

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import AnyStr, TypeVar, cast
 
+from rl_insight_tui.base.machine import give_way
+
 _Owner = TypeVar("_Owner")
 _Part = TypeVar("_Part")
 _Result = TypeVar("_Result")
@@ -17,6 +19,7 @@ def memoize(compute: Callable[[_Owner], _Result]) -> Callable[[_Owner], _Result]
 
     @wraps(compute)
     def lookup(owner: _Owner) -> _Result:
+        give_way()
         known = vars(owner)
         if key not in known:
             known[key] = compute(owner)
@@ -30,18 +33,23 @@ def memoize_by_key(
     size: Callable[[_Result], int] = lambda result: 0,
     budget: float = math.inf,
 ) -> Callable[[_Owner, _Part], _Result]:
-    """The same for each part of the owner, such as a run's lanes. Results past the budget are not kept."""
+    """The same for each part of the owner, such as a run's lanes. Past the budget, only the last stays."""
     key = f"{compute.__module__}.{compute.__qualname__}"
 
     @wraps(compute)
     def lookup(owner: _Owner, part: _Part) -> _Result:
+        give_way()
         kept: dict[_Part, _Result] = vars(owner).setdefault(key, {})
         if part in kept:
             return kept[part]
+        if part in (latest := vars(owner).get(f"{key}.latest", {})):
+            return cast(_Result, latest[part])
         result = compute(owner, part)
         used = vars(owner)[f"{key}.used"] = vars(owner).get(f"{key}.used", 0) + size(result)
         if used <= budget:
             kept[part] = result
+        else:
+            vars(owner)[f"{key}.latest"] = {part: result}
         return result
 
     return lookup

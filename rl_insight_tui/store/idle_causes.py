@@ -4,12 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rl_insight_tui.base.intervals import NO_TIME, Intervals
+from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints
 from rl_insight_tui.base.memo import memoize_by_key
 from rl_insight_tui.loader.cache.shard import CauseColumns, IdleCause
 from rl_insight_tui.store.run import Lane, Run
-
-KEPT_INTERVALS = 4_000_000  # 64 MB. The causes of further lanes are worked out again each time
 
 
 class IdleCauses(NamedTuple):
@@ -28,19 +26,33 @@ class IdleCauses(NamedTuple):
     graph_capture: Intervals = NO_TIME  # the part of `host` in which launches went into a graph, at start-up
 
 
+def _stored(run: Run, lane: Lane) -> Ints:
+    """Returns rows of starts, ends and causes."""
+    parts = [np.empty((3, 0), np.int64)]
+    for capture in lane.captures:
+        if capture.summary.states_lost and capture.summary.has_states:
+            continue  # a sleeping replica, which says nothing of the trainer on its device
+        with capture.stored() as shard:
+            columns = np.array(shard.columns(capture.summary.causes, CauseColumns))
+        columns[:2] += capture.offset_ns - run.origin_ns
+        parts.append(columns)
+    return np.concatenate(parts, axis=1)
+
+
+@memoize_by_key
+def idle_for_profiler(run: Run, lane: Lane) -> Intervals:
+    """Returns `IdleCauses.profiler` alone, which is needed of every lane before any lane's other causes."""
+    starts_ns, ends_ns, cause = _stored(run, lane)
+    own = cause == IdleCause.PROFILER.value
+    return lane.timeline.idle_in(Intervals.of(starts_ns[own], ends_ns[own])) if own.any() else NO_TIME
+
+
 def idle_causes(run: Run, lane: Lane, idle: Intervals | None = None) -> IdleCauses:
     """Pass `idle` if the lane's gaps are at hand, or to ask about only some of them."""
     left = lane.timeline.idle if idle is None else idle
-    parts = [np.empty((3, 0), np.int64)]
-    if len(left):
-        for capture in lane.captures:
-            if capture.summary.states_lost and capture.summary.has_states:
-                continue  # a sleeping replica, which says nothing of the trainer on its device
-            with capture.stored() as shard:
-                columns = np.array(shard.columns(capture.summary.causes, CauseColumns))
-            columns[:2] += capture.offset_ns - run.origin_ns
-            parts.append(columns)
-    starts_ns, ends_ns, cause = np.concatenate(parts, axis=1)
+    if not len(left):
+        return IdleCauses()
+    starts_ns, ends_ns, cause = _stored(run, lane)
     # One capture's stretches are disjoint and in order. Where two captures overlap, the first cause wins.
     between_ns = starts_ns[1:] - ends_ns[:-1]
     is_in_order = bool((between_ns >= (cause[1:] == cause[:-1])).all())  # two of one cause must not touch
@@ -54,7 +66,3 @@ def idle_causes(run: Run, lane: Lane, idle: Intervals | None = None) -> IdleCaus
     profiler, late, queued, unrecorded, calls, edges, unlaunched, graphs = found
     launch, host = Intervals.union([late, queued]), Intervals.union([calls, graphs])
     return IdleCauses(profiler, launch, queued, unrecorded, host, edges, unlaunched, graphs)
-
-
-# Read once for the account and the rules alike.
-kept_causes = memoize_by_key(idle_causes, lambda found: sum(map(len, found)), KEPT_INTERVALS)

@@ -19,11 +19,12 @@ from rl_insight_tui.base.memo import memoize, memoize_by_key
 from rl_insight_tui.frameworks.iterations import is_iteration
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.registry import known_stage
-from rl_insight_tui.store.idle_causes import KEPT_INTERVALS, IdleCauses, kept_causes
+from rl_insight_tui.store.idle_causes import IdleCauses, idle_causes, idle_for_profiler
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 # In these the driver does the work: it calls tools, scores responses and moves weights.
 DRIVEN_PHASES = (ROLLOUT, "reward", "update_weights")
+KEPT_INTERVALS = 2_000_000  # These take about 40 MB. The causes of further lanes are worked out each time.
 _ALWAYS = Intervals.between(-NEVER_NS, NEVER_NS)
 _IDLE_WAITS = (Kind.AFTER_PHASE, Kind.HOST_BARRIER)
 _Evidence = tuple[str, Intervals]
@@ -35,9 +36,8 @@ class Recorded(NamedTuple):
 
     def size(self) -> int:
         """Counts the intervals that its lane does not hold anyway."""
-        return sum(
-            len(time) for cause, time in self.times.items() if cause not in (causes.COMPUTE, causes.COPY)
-        )
+        times = [time for cause, time in self.times.items() if cause not in (causes.COMPUTE, causes.COPY)]
+        return sum(map(len, {*times, *self.own}))
 
 
 @memoize
@@ -45,7 +45,7 @@ def _held_by_a_profiler(run: Run) -> dict[str, Intervals]:
     """Returns by pool when the profiler held some rank, on the common clock. A wait for it is its cost."""
     return {
         pool: Intervals.union(
-            kept_causes(run, lane).profiler.at_least(noise_ns(lane)).shifted(-clock_offset_ns(run, lane))
+            idle_for_profiler(run, lane).at_least(noise_ns(lane)).shifted(-clock_offset_ns(run, lane))
             for lane in lanes
         )
         for pool, lanes in device_pools(run).items()
@@ -80,7 +80,7 @@ def _recorded(run: Run, lane: Lane) -> Recorded:
     if lane.is_actor:
         divide(idle, _of_an_actor(run, lane, idle), causes.UNEXPLAINED)
         return Recorded(times)
-    own = kept_causes(run, lane)
+    own = idle_causes(run, lane, idle)
     divide(idle, _of_a_device(run, lane, own), causes.UNEXPLAINED)
     if held := _held_by_a_profiler(run).get(lane.pool):
         held = held.shifted(clock_offset_ns(run, lane)) & times[causes.WAIT_RANK]

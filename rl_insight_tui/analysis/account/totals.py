@@ -7,14 +7,13 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.account.causes import ACCOUNT, CAUSES, LAUNCH, NOT_CAPTURED
-from rl_insight_tui.analysis.account.lane_causes import Recorded, recorded
+from rl_insight_tui.analysis.account.lane_causes import KEPT_INTERVALS, Recorded, recorded
 from rl_insight_tui.analysis.collectives.clocks import clock_offset_ns
 from rl_insight_tui.analysis.series.account import log_account
 from rl_insight_tui.analysis.steps import PoolSteps, all_steps, mean_steps
 from rl_insight_tui.base.grouping import counting_from, grouped
-from rl_insight_tui.base.intervals import NO_TIME, Ints, concat, ints, locate
+from rl_insight_tui.base.intervals import NO_TIME, Ints, concat, distinct_ints, ints, locate
 from rl_insight_tui.base.memo import memoize, memoize_by_key
-from rl_insight_tui.store.idle_causes import KEPT_INTERVALS
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 
@@ -60,8 +59,9 @@ def _cells(run: Run, lane: Lane, found: Recorded) -> Cells:
     offset_ns = clock_offset_ns(run, lane)
     begins_ns, closes_ns = steps.starts_ns + offset_ns, steps.ends_ns + offset_ns
     unknown = lane.unknown_spans
-    cuts_ns = np.sort(concat([begins_ns, closes_ns, spans.starts, spans.ends, unknown.starts, unknown.ends]))
-    cuts_ns = cuts_ns[np.diff(cuts_ns, prepend=cuts_ns[:1] - 1) > 0]
+    cuts_ns = distinct_ints(
+        concat([begins_ns, closes_ns, spans.starts, spans.ends, unknown.starts, unknown.ends])
+    )
     first = cuts_ns.searchsorted(begins_ns)
     counts = cuts_ns.searchsorted(closes_ns) - first
     piece = counting_from(first, counts)

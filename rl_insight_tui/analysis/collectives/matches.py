@@ -14,6 +14,7 @@ from rl_insight_tui.analysis.collectives.messages import IS_MESSAGE, MAY_BE_MESS
 from rl_insight_tui.analysis.collectives.peer_groups import Series, peer_groups
 from rl_insight_tui.analysis.collectives.siblings import Families, with_hidden_waits, without_false_offsets
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
+from rl_insight_tui.base.machine import give_way
 from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.formats.model import Numbering
 from rl_insight_tui.loader.capture import Capture
@@ -164,6 +165,7 @@ def _with_peers(
     """Adds each row's `match`, its group's `series` and `size`, and whether the group is `doubtful` there."""
     stretches, proposed, vouched = [], [], []
     for stretch, candidates in _candidates(run, events, owners, rounds).items():
+        give_way()
         _, _, group, ranks = stretch
         for peers in peer_groups(candidates, is_one_group=bool(group and ranks)):
             stretches.append(stretch)
@@ -259,6 +261,7 @@ def _candidates(
     for rows, (index, group, ranks, stream, counted) in zip(
         all_rows, grouped.drop("row").rows(), strict=True
     ):
+        give_way()
         number, lane, capture = owners[index]
         own = sequence[rows] if counted else None
         calls = names[rows], starts_ns[rows], ends_ns[rows], own

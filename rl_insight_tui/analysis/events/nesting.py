@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.intervals import Ints, distinct_ints, ints
 from rl_insight_tui.formats.model import Numbering
 from rl_insight_tui.store.events import Columns
 from rl_insight_tui.store.schema import WORK_KINDS
@@ -81,7 +81,7 @@ class Nest:
     def innermost(self, label: Ints, time_ns: Ints) -> Ints:
         """Returns for each instant on the track of a label the event that holds it, or NO_PARENT."""
         found = np.full(len(time_ns), NO_PARENT)
-        for track in np.unique(self._track).tolist():
+        for track in distinct_ints(self._track).tolist():
             first, stop = self._track.searchsorted([track, track + 1])
             own = self._track_of_label[label] == track
             begun = self.events.start_ns[first:stop].searchsorted(time_ns[own], "right")

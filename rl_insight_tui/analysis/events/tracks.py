@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from rl_insight_tui.analysis.events.nesting import depths, with_self_time
 from rl_insight_tui.analysis.scope import TIMED_KINDS
-from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.formats.model import DEVICE_WORK, ON_DEVICE, Kind, Numbering
 from rl_insight_tui.loader.discovery.walk import natural_order
 from rl_insight_tui.store.events import capture_events, timer_events
@@ -183,29 +184,34 @@ def read_tracks(run: Run, lane: Lane, window_ns: tuple[int, int] | None = None) 
 
     tracks = sorted(numbers, key=place)
     places = np.argsort([numbers[track] for track in tracks]).astype(np.int32)
+    order, dealt = _dealt(events, places)
+    # Each column goes as soon as it is in order, so that the events are never held twice.
+    frame = pl.DataFrame([events.drop_in_place(name).gather(order).rechunk() for name in Event._fields])
+    starts, ends = frame["start_ns"].to_numpy(), frame["end_ns"].to_numpy()
+    levels: list[Level] = []
+    for track, count in dealt:
+        title = _title(tracks[track], numbers)
+        first = levels[-1].first + len(levels[-1].starts) if levels else 0
+        row = levels[-1].depth + 1 if levels and levels[-1].track == title else 0
+        own = slice(first, first + count)
+        levels.append(Level(title, row, first, starts[own], ends[own]))
+    return Tracks(frame, pl.Series(list(names), dtype=pl.String), levels, window_ns)
+
+
+def _dealt(events: pl.DataFrame, places: NDArray[np.int32]) -> tuple[pl.Series, list[tuple[int, int]]]:
+    """Returns the events' positions by level and start, and each level's track and number of events."""
     track, depth = places[events["track"].to_numpy()], events["depth"].to_numpy()
     starts, ends = events["start_ns"].to_numpy(), events["end_ns"].to_numpy()
     order = np.lexsort((starts, depth, track))
-    # Where each level's events are in `events`, by start.
-    dealt: list[tuple[str, Ints]] = []
-    begins = np.flatnonzero(
-        (np.diff(track[order], prepend=-1) != 0) | (np.diff(depth[order], prepend=-1) != 0)
-    )
-    for first, last in pairwise([*begins.tolist(), len(order)]):
+    track, depth = track[order], depth[order]
+    changes = np.flatnonzero((track[1:] != track[:-1]) | (depth[1:] != depth[:-1])) + 1
+    dealt = []
+    for first, last in pairwise([0, *changes.tolist(), len(order)] if len(order) else []):
         rows = order[first:last]
         spill = spread(starts[rows], ends[rows])
-        by_row = np.split(rows[spill.argsort(kind="stable")], np.bincount(spill).cumsum()[:-1])
-        dealt += [(_title(tracks[track[rows[0]]], numbers), each) for each in by_row]
-    order = concat(rows for _, rows in dealt)
-    frame = pl.DataFrame([events[name].gather(order) for name in Event._fields]).rechunk()
-    starts, ends = frame["start_ns"].to_numpy(), frame["end_ns"].to_numpy()
-    levels: list[Level] = []
-    for title, rows in dealt:
-        first = levels[-1].first + len(levels[-1].starts) if levels else 0
-        row = levels[-1].depth + 1 if levels and levels[-1].track == title else 0
-        own = slice(first, first + len(rows))
-        levels.append(Level(title, row, first, starts[own], ends[own]))
-    return Tracks(frame, pl.Series(list(names), dtype=pl.String), levels, window_ns)
+        rows[:] = rows[spill.argsort(kind="stable")]
+        dealt += [(int(track[first]), count) for count in np.bincount(spill).tolist()]
+    return pl.Series(order, dtype=pl.UInt32), dealt
 
 
 def _title(track: str, tracks: Container[str]) -> str:

@@ -15,7 +15,7 @@ from rl_insight_tui.analysis.waits.pace import pace_of
 from rl_insight_tui.analysis.waits.pools import NO_WAITS, pool_waits
 from rl_insight_tui.analysis.waits.schema import Kind
 from rl_insight_tui.base.grouping import runs_of
-from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
+from rl_insight_tui.base.intervals import Intervals, Ints, concat, distinct_ints, ints
 from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.store.run import Run
@@ -165,7 +165,7 @@ class Graph:
         nodes[of_need[is_plain]] = self.sync[waiting[is_plain]]
         self._nodes = nodes
         self.released = waiting[~is_plain]  # the members that have an edge from their sync point
-        chained = np.unique(of_need[~is_plain])
+        chained = distinct_ints(of_need[~is_plain])
         direct, queued = np.flatnonzero(self.arrives & (behind < 0)), np.flatnonzero(behind >= 0)
         # A call's start may be a step's start, while finished work belongs to the step before.
         of_arrival = self.anchor(self.arrival[direct], self.kind[direct] <= Kind.MESSAGE)

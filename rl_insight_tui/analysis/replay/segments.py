@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from rl_insight_tui.analysis.waits.pace import pace_of
 from rl_insight_tui.analysis.waits.schema import Kind
 from rl_insight_tui.base.grouping import runs_of
-from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints, locate
+from rl_insight_tui.base.intervals import Intervals, Ints, concat, distinct_ints, ints, locate
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 
@@ -109,7 +109,7 @@ def cut(
         spans.ends,
         finishes_ns,
     )
-    at_ns = np.unique(concat([*edges_ns, unknown.starts, unknown.ends, starts_ns, ends_ns, need_ns]))
+    at_ns = distinct_ints(concat([*edges_ns, unknown.starts, unknown.ends, starts_ns, ends_ns, need_ns]))
 
     def within(time: Intervals) -> Ints:
         before_ns = time.time_before(at_ns)

@@ -24,7 +24,7 @@ from rl_insight_tui.analysis.waits.calls import CallIndex, call_index
 from rl_insight_tui.analysis.waits.schema import Kind, Member, members_frame
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
 from rl_insight_tui.base.memo import memoize, memoize_by_key
-from rl_insight_tui.store.idle_causes import kept_causes
+from rl_insight_tui.store.idle_causes import idle_for_profiler
 from rl_insight_tui.store.run import NONE, Lane, Run
 
 _SyncPoint = list[Member]  # their `sync` is not set yet
@@ -202,7 +202,7 @@ def _kept_waiting_ns(calls: CallIndex, rank: RankPhase, by_number: dict[int, Ran
 
 @memoize_by_key
 def _held_by_profiler(run: Run, lane: Lane) -> Intervals:
-    return Intervals.union([lane.profiler_time, kept_causes(run, lane).profiler & long_gaps(lane)])
+    return Intervals.union([lane.profiler_time, idle_for_profiler(run, lane) & long_gaps(lane)])
 
 
 def _excuse_the_profiler(run: Run, group: PhaseGroup) -> None:

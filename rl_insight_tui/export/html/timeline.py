@@ -7,7 +7,7 @@ import numpy as np
 
 from rl_insight_tui.analysis.account.gaps import longest_gaps, with_causes
 from rl_insight_tui.analysis.summary import step_bounds
-from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
+from rl_insight_tui.base.intervals import Intervals, Ints, concat, distinct_ints, ints
 from rl_insight_tui.base.privacy import public_text
 from rl_insight_tui.base.text import plural
 from rl_insight_tui.formats.model import ON_DEVICE, Kind, Label, Numbering
@@ -41,7 +41,7 @@ class _Quota(NamedTuple):
         for start_ns, end_ns in self.windows:
             inside = np.flatnonzero((starts_ns < end_ns) & (ends_ns > start_ns))
             picked.append(_longest(inside, lengths_ns, self.window_share * most))
-        return np.unique(concat(picked))
+        return distinct_ints(concat(picked))
 
 
 def _longest(rows: Ints, lengths_ns: Ints, count: float) -> Ints:
@@ -159,10 +159,10 @@ def _states(lane: Lane, most_cuts: int) -> dict[str, Any]:
     """Returns the lane as stretches that follow each other, each with its time in every state."""
     timeline, spans = lane.timeline, lane.spans
     work = (timeline.compute, timeline.comm, timeline.copy)
-    changes_ns = np.unique(concat(bounds for part in work for bounds in (part.starts, part.ends)))
+    changes_ns = distinct_ints(concat(bounds for part in work for bounds in (part.starts, part.ends)))
     is_exact = len(changes_ns) <= most_cuts
     kept_ns = changes_ns if is_exact else _thinned(changes_ns, most_cuts)
-    cuts_ns = np.unique(concat([spans.starts, spans.ends, kept_ns]))
+    cuts_ns = distinct_ints(concat([spans.starts, spans.ends, kept_ns]))
     compute, comm, copy, _ = np.diff(timeline.states_before(cuts_ns)).tolist()
     return {
         "label": lane.label,

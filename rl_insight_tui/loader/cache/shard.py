@@ -18,6 +18,7 @@ import numpy as np
 import zstandard
 
 from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.machine import give_way
 from rl_insight_tui.base.problems import Problem
 from rl_insight_tui.formats.model import Identity, RecordedRange
 
@@ -170,6 +171,7 @@ class ShardReader:
         self._file = file
 
     def bytes(self, block: Block) -> bytes:
+        give_way()
         try:
             return _THREAD.decompress(os.pread(self._file.fileno(), block[1], block[0]))
         except (zstandard.ZstdError, MemoryError, OverflowError) as error:
