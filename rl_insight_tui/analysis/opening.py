@@ -235,7 +235,7 @@ class Runs:
         return run.noting(problems=_in_order([*problems, *holes(run, options), *missing_data(run)]))
 
     def apart(self, files: RunFiles) -> "Runs":
-        """One run of logs, with only its own problems. It is small enough to send to a worker."""
+        """Returns one run of logs, with only its own problems. It is small enough to send to a worker."""
         own, paths = object.__new__(Runs), set(files.paths)
         own.name, own._options, own._problems, own._timelines = self.name, self._options, [], {}
         own._bare = replace(self._bare, paths=(), captures=[])
@@ -250,7 +250,7 @@ class Runs:
 
     @cached_property
     def _drawings(self) -> list[Capture]:
-        """The captures that come from a file with a log in it, such as an export."""
+        """Returns the captures that come from a file with a log in it, such as an export."""
         logs = {each.source for each in self._loaded.attachments}
         return [each for each in self._loaded.captures if each.source in logs]
 

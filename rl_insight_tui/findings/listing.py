@@ -215,7 +215,10 @@ def _key(files: RunFiles) -> str:
 def _of_logs(
     runs: Runs, logs: dict[int, RunFiles], options: LoadOptions, is_whole: bool
 ) -> Iterator[tuple[int, Summary]]:
-    """The summaries of some runs that have no traces. Workers help once they have nothing left to index."""
+    """Yields the summaries of some runs that have no traces.
+
+    Workers help once they have nothing left to index.
+    """
     places, calls = list(logs), [partial(_packed_summary, runs.apart(files)) for files in logs.values()]
     workers = min((options.jobs or default_workers()) - 1, len(calls) // _RUNS_PER_WORKER) if is_whole else 0
     with closing(run_jobs(calls, workers, lambda: None, options.niceness, joins_in=True)) as outcomes:

@@ -68,7 +68,10 @@ def _checksum(module: str) -> int:
 
 @cache
 def _entries() -> list["EntryPoint"]:
-    """Importing the library that lists them slows every start, and most users have no plugin."""
+    """Returns the plugins' entry points.
+
+    Importing the library that lists them slows every start, and most users have no plugin.
+    """
     if not any(map(_may_name_the_group, sys.path)):
         return []
     from importlib.metadata import entry_points

@@ -76,7 +76,7 @@ class Log:
         return self.timers.whole.name == ENV_STEP or (self.framework is UNKNOWN and bool(is_short))
 
     def pace(self, step_ns: float, is_bare: bool = False) -> str:
-        """Such as "250 env steps a second" or "4.00 s an iteration", or only the figure."""
+        """Words a pace, as in "250 env steps a second" or "4.00 s an iteration", or only its figure."""
         noun = self.timers.whole.name
         if self.is_quick:
             return rate(1e9 / max(step_ns, 1)) + ("" if is_bare else f" {noun}s a second")

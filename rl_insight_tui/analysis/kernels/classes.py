@@ -11,7 +11,7 @@ import polars as pl
 
 from rl_insight_tui.analysis.kernels import thresholds
 from rl_insight_tui.analysis.kernels.launches import are, distinct, enclosing, labels_of, launched_work
-from rl_insight_tui.analysis.kernels.totals_by_key import PLACES, Answer, Tally, share_of
+from rl_insight_tui.analysis.kernels.totals_by_key import PLACES, Answer, EventTotals, share_of
 from rl_insight_tui.analysis.scope import EVENT_KEY, OnProgress, Scope, captures_in, unwatched
 from rl_insight_tui.base.config import PhaseRules
 from rl_insight_tui.base.intervals import Intervals, Ints
@@ -114,12 +114,14 @@ def classed_work(
 
 
 def _totals(scope: Scope, report: OnProgress) -> pl.DataFrame:
-    tally = Tally(scope, pl.Schema({"name": pl.String()}), by_place=True)
+    event_totals = EventTotals(scope, pl.Schema({"name": pl.String()}), by_place=True)
     for _, capture, spans in captures_in(scope, report):
         if not capture.summary.host_only:
             work, classes, position = classed_work(scope.run, capture, scope.range_ns)
-            tally.add(capture, spans, work, tally.keys.numbers(zip(classes), len(classes))[position])
-    return tally.frame()
+            event_totals.add(
+                capture, spans, work, event_totals.keys.numbers(zip(classes), len(classes))[position]
+            )
+    return event_totals.frame()
 
 
 def by_class(scope: Scope, report: OnProgress = unwatched) -> Answer:

@@ -9,7 +9,7 @@ import polars as pl
 from rl_insight_tui.analysis.events.nesting import NO_PARENT
 from rl_insight_tui.analysis.kernels.classes import GEMM, kernel_class
 from rl_insight_tui.analysis.kernels.launches import are, enclosing, launched_work
-from rl_insight_tui.analysis.kernels.totals_by_key import Answer, Tally, span_of
+from rl_insight_tui.analysis.kernels.totals_by_key import Answer, EventTotals, span_of
 from rl_insight_tui.analysis.scope import EVENT_KEY, OnProgress, Scope, captures_in, unwatched
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.text import duration
@@ -87,7 +87,7 @@ def _may_have_shapes(label: Label) -> bool:
     return _is_product(label) or bool(TYPED_PRODUCT.fullmatch(operator_type(label.name) or ""))
 
 
-def _keys(tally: Tally, capture: Capture, events: Columns, device_name: str | None) -> Ints:
+def _keys(event_totals: EventTotals, capture: Capture, events: Columns, device_name: str | None) -> Ints:
     """Returns each event's key, or -1 if its arguments give no product. Only these are decoded."""
     key = np.full(len(events.event), -1)
     rows = np.flatnonzero(are(events, _may_have_shapes))
@@ -100,7 +100,7 @@ def _keys(tally: Tally, capture: Capture, events: Columns, device_name: str | No
             product = product_of(name, input_shapes(args))
             dtype = next(iter(input_types(args)[left_input(name) :]), None)
             known[stated] = (
-                tally.keys[name, *product, dtype, peak_tflops(device_name, dtype)] if product else -1
+                event_totals.keys[name, *product, dtype, peak_tflops(device_name, dtype)] if product else -1
             )
         key[row] = known[stated]
     return key
@@ -111,7 +111,7 @@ def by_gemm(scope: Scope, report: OnProgress = unwatched) -> Answer:
 
     A call counts whole, with all that it launched. With no device, the host's time counts.
     """
-    tally, unshaped_ns, unowned_ns = Tally(scope, _KEYS), 0, 0
+    event_totals, unshaped_ns, unowned_ns = EventTotals(scope, _KEYS), 0, 0
     for _, capture, spans in captures_in(scope, report):
         on_host = capture.summary.host_only
         device_name = None if on_host else capture.summary.identity.device_name
@@ -124,18 +124,18 @@ def by_gemm(scope: Scope, report: OnProgress = unwatched) -> Answer:
                 calls.total_ns[kept],
                 calls.described.where(kept),
             )
-            key = _keys(tally, capture, described, device_name)
+            key = _keys(event_totals, capture, described, device_name)
             if (key < 0).all():  # on Ascend a kernel may state the shapes that its operator lacks
-                key = _keys(tally, capture, longest, device_name)
+                key = _keys(event_totals, capture, longest, device_name)
             has_operator = are(described, _is_product)
             unshaped_ns += int(total_ns[(key < 0) & has_operator].sum())
             unowned_ns += int(total_ns[(key < 0) & ~has_operator].sum())
-            tally.add(
+            event_totals.add(
                 capture, spans, longest.where(key >= 0), key[key >= 0], total_ns=ints(total_ns[key >= 0])
             )
     flops = 2 * pl.fold(pl.col("count").cast(pl.Float64), lambda a, b: a * b, pl.col(_SIZES))
     rows = (
-        tally.frame()
+        event_totals.frame()
         .with_columns(tflops=pl.when(pl.col("total_ns") > 0).then(flops / pl.col("total_ns") / 1e3))
         .with_columns(peak_share=pl.col("tflops") / pl.col("peak_tflops"))
         .select(*list(_KEYS)[:-1], "count", "total_ns", "tflops", "peak_tflops", "peak_share", *EVENT_KEY)

@@ -10,7 +10,7 @@ import polars as pl
 
 from rl_insight_tui.analysis.events.nesting import Nest, self_times
 from rl_insight_tui.analysis.kernels.launches import are
-from rl_insight_tui.analysis.kernels.totals_by_key import PLACES, Tally, share_of
+from rl_insight_tui.analysis.kernels.totals_by_key import PLACES, EventTotals, share_of
 from rl_insight_tui.analysis.scope import OnProgress, Scope, captures_in, unwatched, windows
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.memo import regex
@@ -62,7 +62,7 @@ def _totals(scope: Scope, report: OnProgress, by_place: bool) -> pl.DataFrame:
 
     An event that crosses a cut is added in parts and counted in the first.
     """
-    tally, numbers = Tally(scope, _KEYS, ["self_ns"], by_place), scope.run.capture_numbers
+    event_totals, numbers = EventTotals(scope, _KEYS, ["self_ns"], by_place), scope.run.capture_numbers
     for spans, some in _windows(scope, report):
         window_of_label = np.arange(len(some)).repeat([len(each.events.labels) for each in some])
         nest = Nest(Columns.join([each.events for each in some]), parts=window_of_label.tolist())
@@ -72,8 +72,10 @@ def _totals(scope: Scope, report: OnProgress, by_place: bool) -> pl.DataFrame:
         start_ns, end_ns = events.start_ns.clip(low_ns, high_ns), events.end_ns.clip(low_ns, high_ns)
         # Kernels that overlap on a stream run side by side: one is never a part of the other.
         is_work = are(events, lambda label: label.kind in DEVICE_WORK)
-        key = ints([tally.keys[_key(label)] if label.kind in _OP_KINDS else -1 for label in events.labels])
-        tally.add(
+        key = ints(
+            [event_totals.keys[_key(label)] if label.kind in _OP_KINDS else -1 for label in events.labels]
+        )
+        event_totals.add(
             some[0].capture,
             spans,
             events,
@@ -83,7 +85,7 @@ def _totals(scope: Scope, report: OnProgress, by_place: bool) -> pl.DataFrame:
             total_ns=end_ns - start_ns,
             self_ns=np.where(is_work, end_ns - start_ns, self_times(start_ns, end_ns, nest.parent)),
         )
-    return tally.frame()
+    return event_totals.frame()
 
 
 def ops_in(scope: Scope, report: OnProgress = unwatched) -> pl.DataFrame:

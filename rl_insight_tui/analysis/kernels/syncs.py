@@ -15,7 +15,7 @@ from rl_insight_tui.analysis.kernels.launches import (
     launched_work,
     thread_of,
 )
-from rl_insight_tui.analysis.kernels.totals_by_key import Answer, Tally
+from rl_insight_tui.analysis.kernels.totals_by_key import Answer, EventTotals
 from rl_insight_tui.analysis.scope import OnProgress, Scope, captures_in, unwatched
 from rl_insight_tui.base.intervals import NEVER_NS, Intervals, Ints, locate
 from rl_insight_tui.base.memo import regex
@@ -119,7 +119,7 @@ def callers(run: Run, capture: Capture, calls: Columns) -> tuple[list[tuple[str 
 
 def by_sync(scope: Scope, report: OnProgress = unwatched) -> Answer:
     """Returns the blocking calls, the costliest first."""
-    tally = Tally(scope, _KEYS, ["idle_ns", "lost_ns"])
+    event_totals = EventTotals(scope, _KEYS, ["idle_ns", "lost_ns"])
     waits: defaultdict[Lane, list[Intervals]] = defaultdict(list)
     for lane, capture, spans in captures_in(scope, report):
         if capture.summary.host_only:
@@ -130,9 +130,11 @@ def by_sync(scope: Scope, report: OnProgress = unwatched) -> Answer:
                 idle_ns = np.minimum(idle_ns, (scope.range_ns[1] - calls.end_ns).clip(min=0))
             waits[lane].append(Intervals.of(calls.start_ns, calls.end_ns))
             cases, position = callers(scope.run, capture, calls)
-            key = tally.keys.numbers(cases, len(cases))[position]
-            tally.add(capture, spans, calls, key, idle_ns=idle_ns, lost_ns=np.minimum(lost_ns, idle_ns))
-    rows = tally.frame().sort("lost_ns", descending=True, maintain_order=True)
+            key = event_totals.keys.numbers(cases, len(cases))[position]
+            event_totals.add(
+                capture, spans, calls, key, idle_ns=idle_ns, lost_ns=np.minimum(lost_ns, idle_ns)
+            )
+    rows = event_totals.frame().sort("lost_ns", descending=True, maintain_order=True)
     if rows.is_empty():
         return Answer(rows, ["No call that blocks the host was recorded here."])
     times = {lane: scope.time_of(lane) for lane in scope.lanes if lane.has_states and not lane.host_only}

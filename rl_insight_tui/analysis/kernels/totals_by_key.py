@@ -39,7 +39,7 @@ def durations_ns(scope: Scope, start_ns: Ints, end_ns: Ints) -> Ints:
     return ints(end_ns.clip(*scope.range_ns) - start_ns.clip(*scope.range_ns))
 
 
-class Tally:
+class EventTotals:
     """Totals by key: `count`, `total_ns`, further sums, `max_ns`, and the longest event's EVENT_KEY."""
 
     def __init__(

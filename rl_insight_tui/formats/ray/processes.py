@@ -158,7 +158,7 @@ class Trial:
 
 
 def find_trials(processes: list[Process]) -> list[Trial]:
-    """Also gives the algorithms their role."""
+    """Finds the trials, and gives the algorithms their role."""
     algorithms = [process for process in processes if process.trains and process.role is Role.OTHER]
     if len(algorithms) > 1 and not any(process.role is Role.RUNNER for process in processes):
         algorithms = [each for each in algorithms if is_run_by_tune(each.methods)]  # or it is a plain pool

@@ -35,7 +35,10 @@ _STEP_FOLDER = re.compile(rf"(?:global_)?step[_-]?({NUMBER})")
 
 
 def read_path(path: PurePath) -> PathFacts:
-    """`path` is a trace file or an `*_ascend_pt` folder, and should be absolute."""
+    """Returns what a path says about its capture.
+
+    `path` is a trace file or an `*_ascend_pt` folder, and should be absolute.
+    """
     if export := export_beside(path):
         return PathFacts(skip_reason=f"its export, {printable(export)}, is read instead")
     facts = path_facts(path)

@@ -60,7 +60,10 @@ class _Worker:
             self.jobs.flush()
 
     def receive(self) -> list[tuple[int, Outcome]]:
-        """The outcomes that have come. If the worker has died, that is the outcome of its first job."""
+        """Returns the outcomes that have come.
+
+        If the worker has died, that is the outcome of its first job.
+        """
         if not (data := os.read(self.outcomes.fileno(), _PIPE_BYTES)):
             error = f"its loader process died (status {self.process.wait()}), perhaps out of memory"
             return [(self.held.popleft(), Outcome(error=error))]

@@ -143,7 +143,7 @@ class LanePainter:
 
     @property
     def margin_cells(self) -> int:
-        """The width left of printed bars."""
+        """Returns the width left of printed bars."""
         return self.label_cells + 6
 
 

@@ -146,7 +146,7 @@ _ALLOCATED, _RESERVED = palette.bar(palette.INKS.index("#af87ff")), palette.bar(
 
 @dataclass(frozen=True, eq=False)
 class MemoryRow(Row):
-    """One line of the track: the first charts reserved memory, and two more allocated."""
+    """A line of the memory track. The first charts reserved memory, and two more chart allocated memory."""
 
     usages: Sequence[Usage]
     spans: Spans
