@@ -121,6 +121,14 @@ def trl(folder):
     history = [row | {"step": n} for n, row in enumerate(rows, 1)]
     state = {"best_model_checkpoint": "/home/PLANTUSER/out", "log_history": history}
     t.write(folder / "checkpoint-8/trainer_state.json", json.dumps(state))
+    arguments = json.dumps({"output_dir": "/home/PLANTUSER/out", "hub_token": "PLANTTOKEN", "save_steps": 4})
+    text = logs.field(1, "args/text_summary") + logs.field(8, logs.field(1, 7) + logs.field(8, arguments))
+    spelt = [
+        (T0 + 20 * n, n, {f"train/{k}": row[k] for k in ("step_time", "epoch")})
+        for n, row in enumerate(rows, 1)
+    ]
+    events = logs.event_file(spelt) + logs.event(T0, 0, logs.field(5, logs.field(1, text)))
+    t.write(folder / f"runs/events.out.tfevents.{T0}.host.1.0", events)
     return "step_time"
 
 

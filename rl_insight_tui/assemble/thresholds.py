@@ -62,6 +62,7 @@ MIN_HABIT_REPEATS, HABIT_SHARE = (
     0.3,
 )  # of a file's steps; no job restarts that often, so it has several writers
 COPIED_WITHIN_S = 5  # files that last changed this close together were copied, and not written by two runs
+COPIED_AFTER_S = 86_400  # No time zone explains a file that is this much newer than its last date.
 MAX_LOGGED_FACTOR = 1.25  # steps cannot outlast the clock between them, but a phase's place in one is assumed
 STAMP_REACH_S = 2  # a console's stamps are whole seconds, and several processes write them
 MIN_CLOCKED_STEPS = 3  # fewer cannot outvote one line that was logged late

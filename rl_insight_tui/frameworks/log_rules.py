@@ -40,6 +40,7 @@ class Key(Enum):
     MFU = auto()
     REWARD = auto()
     REWARD_SPREAD = auto()  # among the responses to a prompt, where those are compared with each other
+    EQUAL_REWARDS = auto()  # the share of prompts for which that spread is zero
     GRADIENT = auto()  # its norm
     LENGTH_MEAN = auto()  # of the responses
     LENGTH_MAX = auto()

@@ -17,12 +17,12 @@ from rl_insight_tui.frameworks.rllib import RLLIB
 from rl_insight_tui.frameworks.roll import ROLL
 from rl_insight_tui.frameworks.skyrl import SKYRL
 from rl_insight_tui.frameworks.slime import SLIME
-from rl_insight_tui.frameworks.trl import TRL
+from rl_insight_tui.frameworks.trl import TRL, TRL_PPO
 from rl_insight_tui.frameworks.verl import VERL
 from rl_insight_tui.frameworks.verl.paths import own_name
 
 # The first naming rule that fits a file wins.
-FRAMEWORKS = (VERL, EASYR1, SLIME, NEMO_RL, RLLIB, AREAL, SKYRL, ROLL, OPENRLHF, TRL, SB3, CLEANRL)
+FRAMEWORKS = (VERL, EASYR1, SLIME, NEMO_RL, RLLIB, AREAL, SKYRL, ROLL, OPENRLHF, TRL, TRL_PPO, SB3, CLEANRL)
 UNKNOWN = Framework("unknown")
 # What is said where a framework has nothing more exact to say.
 GENERAL_HINTS = {

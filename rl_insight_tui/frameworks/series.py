@@ -111,6 +111,7 @@ class LoggedRows(msgspec.Struct):
     name: str = ""  # It is the heading under which a table has the run.
     cut_steps: list[int] = []  # those whose lines were cut
     is_excerpt: bool = False  # some rows of another file, in place of those lines
+    is_snapshot: bool = False  # A checkpoint keeps it, with the rows of all launches so far.
     is_unnumbered: bool = False  # Nothing gave its rows their steps, so they are only counted.
     purge_step: int | None = None  # Its writer declared all earlier rows from this step on to be void.
     unit: str = "step"  # It is what the steps of a program that we do not know count.

@@ -25,10 +25,10 @@ from rl_insight_tui.frameworks.places import Progress
 from rl_insight_tui.frameworks.series import ELAPSED, MAX_STEP, Column, Series
 from rl_insight_tui.frameworks.settings import CAP, Lever, Meaning, doubled
 from rl_insight_tui.frameworks.signs import CHECKPOINT, JobRules, Milestone
-from rl_insight_tui.frameworks.timers import Timer
+from rl_insight_tui.frameworks.timers import Timer, TimerLog
 
 TRAIN_RUNTIME = "train/train_runtime"
-CHECKPOINT_FOLDER = regex(r"checkpoint-\d+")
+STATE_FILE, CHECKPOINT_FOLDER = "trainer_state", regex(r"checkpoint-\d+")
 _EVAL_RUNTIME = regex(r"eval/(?:.*_)?runtime")
 _CALL = "profiling/Time taken: "
 _PREPARE, _REWARDS, _LOSS, _BACKWARD = "_prepare_inputs", "_calculate_rewards", "compute_loss", "backward"
@@ -233,15 +233,23 @@ def _complete(rules: LogRules, timers: dict[str, Timer]) -> None:
         timers[_BACKWARD] = Timer(f"{step.key} ({_BACKWARD})", _BACKWARD, rest_ns)
 
 
+def _note_the_parts(log: TimerLog, series: Series) -> None:
+    if _LOGS.column(series, Key.LENGTH_MEAN) and all(timer.occasional for timer in log.timers):
+        log.notes.append("Recent releases of TRL time the parts of a step, in wandb's history alone.")
+
+
 _LOGS = LogRules(
-    timer_key=regex(rf"(?:{_CALL}\w+\.|train/(?=step_time$)|(?={_EVAL_RUNTIME.pattern}$))(.+)"),
+    timer_key=regex(
+        rf"(?:{_CALL}\w+\.|train/(?=step_time$)|(?={_EVAL_RUNTIME.pattern}$))(eval(?=/runtime$)|.+)(?:/runtime)?"
+    ),
     statistic=regex("(?!)"),
     step=("step_time",),
     phases={_LOSS: ACTOR_UPDATE, _BACKWARD: ACTOR_UPDATE},
-    occasional={"eval/runtime": VALIDATION, SAVING: CHECKPOINT, PAUSE: PAUSE},
+    occasional={"eval": VALIDATION, SAVING: CHECKPOINT, PAUSE: PAUSE},
     keys={
         Key.REWARD: ("train/reward", "train/objective/scores"),
         Key.REWARD_SPREAD: ("train/reward_std",),
+        Key.EQUAL_REWARDS: ("train/frac_reward_zero_std",),
         Key.GRADIENT: ("train/grad_norm",),
         Key.LENGTH_MEAN: ("train/completions/mean_length", "train/completion_length"),
         Key.LENGTH_MAX: ("train/completions/max_length",),
@@ -265,6 +273,7 @@ _LOGS = LogRules(
     gather=_gather,
     fitted=_fitted,
     complete=_complete,
+    adjust=_note_the_parts,
 )
 
 _OTHER_SETTINGS = (
@@ -330,4 +339,29 @@ TRL = Framework(
         "untimed": "step_time leaves out the optimizer, data loading, logging and saving. Profile one step.",
         PAUSE: "That is how a checkpoint (save_steps) or a callback shows. Run it less often.",
     },
+)
+
+
+def _note_the_loop(log: TimerLog, series: Series) -> None:
+    log.notes.append("TRL times only PPOTrainer.step. The rest is your loop, which generates and scores.")
+
+
+_PPO_PHASES = {
+    "forward_pass": ACTOR_LOG_PROB,
+    "compute_rewards": "kl_penalty",
+    "compute_advantages": "advantages",
+    "optimize_step": ACTOR_UPDATE,
+    "calc_stats": "statistics",
+}
+
+# Up to release 0.11, PPO was a loop that the user wrote, with keys of its own.
+TRL_PPO = Framework(
+    "trl-ppo",
+    logs=LogRules(
+        timer_key=regex(r"time/ppo/(?!total$)(.+)"),
+        phases=_PPO_PHASES,
+        keys={Key.REWARD: ("env/reward_mean",), Key.LENGTH_MEAN: ("tokens/responses_len_mean",)},
+        pace_keys=("time/ppo/total",),
+        adjust=_note_the_loop,
+    ),
 )

@@ -104,6 +104,8 @@ def _usual_step(run: Run, log: Log) -> str:
     lead = f"A usual {noun} takes {duration(step_ns)}"
     if run.options.phases:
         lead = f"These phases take {duration(step_ns)} of a usual {noun}"
+    elif not log.is_paced and len(log.steps) == 1 < log.timers.covers[0] and not log.timers.timers:
+        lead = f"Its {round(log.timers.covers[0]):,} {noun}s took {duration(step_ns)} each on average"
     elif log.is_paced:
         lead = _whole_pace(log)
     if log.is_paced and not any(p.phase and p.time_ns > thresholds.NOTABLE_SHARE * step_ns for p in parts):

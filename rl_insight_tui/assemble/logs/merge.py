@@ -82,6 +82,7 @@ def merged(parts: Sequence[Series], trust: Sequence[float], rules: LogRules) -> 
         lost = np.flatnonzero(~_is_last(steps[rows]))
         is_kept[rows[lost]] = bool(rules.pace_keys)  # Its forms differ in what else such a row holds.
         is_echo = agree(values[lost], values[lost + 1], rules)
+        is_echo |= bool(rules.pace_keys and rules.validation_key.match(name))  # A script may evaluate again.
         again.append(steps[rows[lost[~is_echo & (tiers[rows[lost]] == tiers[rows[lost + 1]])]]])
 
     def winners(name: str) -> _Entries:

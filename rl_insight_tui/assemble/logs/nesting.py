@@ -184,8 +184,6 @@ def _strided_timers(
         )
     elif not rules.pace_keys:
         notes.append("The framework is unknown, so keys count as timers by their names. [timers] overrides.")
-    elif not rules.counts_env_steps and times_s.keys() <= {CLOCK, step_name, *rules.occasional}:
-        notes.append("TRL logs the parts of a step, such as each reward function, only to wandb.")
     return replace(rules, phases={GENERATION: ROLLOUT, **rules.phases, UPDATE: ACTOR_UPDATE}), found
 
 

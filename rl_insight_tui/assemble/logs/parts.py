@@ -15,7 +15,8 @@ from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.formats.logs import tables, tensorboard, trainer_state, wandb
+from rl_insight_tui.formats.logs import tables, tensorboard, wandb
+from rl_insight_tui.formats.logs.folders import CONSOLE_COPY, SUMMARY
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.registry import framework_named, framework_of_keys
 from rl_insight_tui.frameworks.series import ELAPSED, Column, LoggedRows, Series
@@ -68,13 +69,15 @@ class Part:
     @property
     def is_fallback(self) -> bool:
         """Whether any other form is used in its place. A checkpoint also repeats the earlier launches."""
-        return self.rows.format == trainer_state.NAME or self.rows.is_unnumbered
+        return self.rows.is_snapshot or self.rows.is_unnumbered
 
     @property
     def name(self) -> str:
         if self.rows.name:
             return printable(self.rows.name)
-        if self.rows.format not in (tensorboard.NAME, trainer_state.NAME):
+        if self.path.parent.name == "files" and self.path.name in (CONSOLE_COPY, SUMMARY):
+            return printable(self.path.parent.parent.name)
+        if self.rows.format != tensorboard.NAME and not self.rows.is_snapshot:
             return stem(self.path)
         folder = self.path.parent
         folder = folder.parent if _DATE.fullmatch(folder.name) else folder

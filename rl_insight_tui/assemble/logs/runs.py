@@ -31,7 +31,7 @@ from rl_insight_tui.assemble.logs.parts import LaunchFiles, Part, stem
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.problems import InputError, Problem, ProblemLog, Severity
 from rl_insight_tui.base.text import number_ranges, printable
-from rl_insight_tui.formats.logs import tensorboard
+from rl_insight_tui.formats.logs import folders, tensorboard
 from rl_insight_tui.frameworks.log_rules import Key, LogRules
 from rl_insight_tui.frameworks.places import PLACES
 from rl_insight_tui.frameworks.registry import framework_named
@@ -39,6 +39,7 @@ from rl_insight_tui.frameworks.rllib.settings import TRIAL_FILES
 from rl_insight_tui.frameworks.rllib.timers import logged_trial
 from rl_insight_tui.frameworks.series import GPU_SAMPLES, ROWS, SERIES, Column, LoggedRows, Series
 from rl_insight_tui.frameworks.settings import Meaning
+from rl_insight_tui.frameworks.signs import CLOCK_SPAN, ClockSpan
 from rl_insight_tui.frameworks.timers import ATTACHMENT as TIMERS, RESPONSE_LENGTH, TimerLog
 from rl_insight_tui.loader.capture import Attachments
 from rl_insight_tui.loader.discovery.walk import Source, natural_order
@@ -362,12 +363,24 @@ def _chained(launches: list[LaunchFiles]) -> list[list[LaunchFiles]]:
     return runs
 
 
+def _dated_s(run: LoggedRun) -> float | None:
+    """When a run whose rows have no clock ended, by its samples or its lines, or else when it began."""
+    spans = [span for held in run.files for span in held.read(CLOCK_SPAN, ClockSpan)]
+    dated = [span.last_s for span in spans if 0 < span.last_s <= run.written_s + thresholds.COPIED_AFTER_S]
+    return max(dated, default=None) or folders.began_s(run.main.path)
+
+
 def oldest_first(runs: list[LoggedRun]) -> list[tuple[float, LoggedRun]]:
     """Runs with the epoch time at which each ended, from their clock or else from their file."""
-    written_s = [run.written_s for run in runs if not run.clock_s]
-    families = {next(_names(run.launches[-1], False)) for run in runs if not run.clock_s}
+    ended_s = {run: run.clock_s[1] for run in runs if run.clock_s}
+    for run in (run for run in runs if not run.clock_s and len(runs) > 1):
+        # A date that names no zone says less than the file's own time, unless the file is a later copy.
+        if (at_s := _dated_s(run)) and at_s < run.written_s - thresholds.COPIED_AFTER_S:
+            ended_s[run] = at_s
+    written_s = [run.written_s for run in runs if run not in ended_s]
+    families = {next(_names(run.launches[-1], False)) for run in runs if run not in ended_s}
     # Files that were copied together have times that say nothing, and a job's number says more than they do.
     by_name = len(families) < 2 or max(written_s) - min(written_s) < thresholds.COPIED_WITHIN_S
     latest_s = max(written_s, default=0)
-    ended = [(r.clock_s[1] if r.clock_s else latest_s if by_name else r.written_s, r) for r in runs]
+    ended = [(ended_s.get(run, latest_s if by_name else run.written_s), run) for run in runs]
     return sorted(ended, key=lambda pair: pair[0])

@@ -75,7 +75,9 @@ def _collapse(lengths: Floats, rewards: Floats, rows: Ints) -> _Fall | None:
     is_large = before - after >= thresholds.COLLAPSED_REWARD_SHARE * max(abs(before), abs(after))
     if is_large and moved <= -thresholds.REWARD_ALONE_DEVIATIONS:
         return fall
-    return fall if moved <= -thresholds.COLLAPSE_DEVIATIONS and _run_away(lengths, fall) else None
+    is_gone = abs(after) <= thresholds.VANISHED_LENGTH_SHARE * before and len(fall.since) > len(fall.before)
+    is_clear = moved <= -thresholds.COLLAPSE_DEVIATIONS
+    return fall if is_clear and (is_gone or _run_away(lengths, fall)) else None
 
 
 def _in_steps(rules: LogRules, series: Series, key: Key) -> Floats:
@@ -147,17 +149,21 @@ def _diverged(rules: LogRules, series: Series, noun: str) -> tuple[str, int] | N
 
 def _without_signal(rules: LogRules, series: Series) -> str:
     """Responses that all earn the same have no advantage over each other."""
-    spread = rules.column(series, Key.REWARD_SPREAD)
-    if not spread or len(spread.values) < thresholds.LEAST_ROWS_WITHOUT_GRADIENT:
+    equal, spread = (rules.column(series, key) for key in (Key.EQUAL_REWARDS, Key.REWARD_SPREAD))
+    shares = equal.values if equal else 1.0 * (spread.values == 0) if spread else np.zeros(0)
+    if (
+        len(shares) < thresholds.LEAST_ROWS_WITHOUT_GRADIENT
+        or not thresholds.NO_SIGNAL_SHARE <= shares.mean() <= 1
+    ):
         return ""
-    if (share := float(np.mean(spread.values == 0))) < thresholds.NO_SIGNAL_SHARE:
-        return ""
-    reward = median(_in_steps(rules, series, Key.REWARD))
-    usually = "" if np.isnan(reward) else f" (usually {amount(reward)})"
-    return (
-        f"in {percent(share)} of the logged steps, all responses to a prompt got the same reward{usually}, "
-        "so the reward taught nothing there"
+    where = (
+        f"for {percent(shares.mean())} of the prompts"
+        if equal
+        else f"in {percent(shares.mean())} of the steps"
     )
+    reward = median(_in_steps(rules, series, Key.REWARD))
+    usually = "" if np.isnan(reward) else f" (the usual mean is {amount(reward)})"
+    return f"{where}, all responses got the same reward{usually}, which teaches nothing"
 
 
 def _collapsed(

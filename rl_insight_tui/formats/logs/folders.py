@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 from rl_insight_tui.base.memo import regex
@@ -25,6 +26,19 @@ def wandb_beside(path: Path) -> Path | None:
     folder = Path(os.path.abspath(path)).parent
     found = sorted(folder.parent.glob("*.wandb")) if folder.name == "files" else []
     return next((each for each in found if each.is_file()), None)
+
+
+def began_s(path: Path) -> float | None:
+    """The time in the name of the run's folder that holds a file. It names no zone, and is read as UTC."""
+    for folder in path.absolute().parents[:2]:
+        with suppress(ValueError):
+            if _RUN_FOLDER.fullmatch(folder.name):
+                return (
+                    datetime.strptime(folder.name.partition("run-")[2][:15], "%Y%m%d_%H%M%S")
+                    .replace(tzinfo=UTC)
+                    .timestamp()
+                )
+    return None
 
 
 def side_files(path: Path) -> list[Path]:

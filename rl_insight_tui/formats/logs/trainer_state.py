@@ -43,7 +43,7 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
             problems.add("bad_step", "entries with no step were left out", Severity.LOSS)
         else:
             rows.add(step, math.nan, {logged_key(k): v for k, v in entry.items() if isinstance(v, float)})
-    yield Attachment(ROWS, LoggedRows(NAME, rows.series(), TRL.name))
+    yield Attachment(ROWS, LoggedRows(NAME, rows.series(), TRL.name, is_snapshot=True))
     stated = dict(_STATED.findall(text[: start.start()] + text[at:]))
     yield Attachment(SETTINGS, Stated(listed(stated.items())))
     # Only a checkpoint's state says that it was saved, and the trainer writes it after the weights.

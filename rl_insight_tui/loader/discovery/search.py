@@ -9,6 +9,7 @@ from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.ascend import folder as ascend_folder
 from rl_insight_tui.formats.logs.folders import without_clutter
+from rl_insight_tui.frameworks.trl import STATE_FILE
 
 MAX_ENTRIES = 200_000  # The search ends after this many names, with the deepest folders unseen.
 _FIRST_ENTRIES = 1000  # A folder is data if no run's file or folder is among so many of its names.
@@ -24,7 +25,9 @@ _RUN_MARK = regex(r"tfevents|nccl_trace|trace_rank_?\d+$|^std(?:out|err)$")
 _RUN_WORDS = {
     "txt": regex("log|train|output|console|slurm|stack|spy"),
     "csv": regex("progress|metric|monitor|history|wandb_export|log"),
-    **dict.fromkeys(("json", "jsonl"), regex("trace|rank|prof|timeline|result|trainer_state|metric|log")),
+    **dict.fromkeys(
+        ("json", "jsonl"), regex(f"trace|rank|prof|timeline|result|metric|log|wandb-summary|{STATE_FILE}")
+    ),
 }
 
 

@@ -1,0 +1,199 @@
+"""What the Hugging Face trainer leaves behind in part, late or twice. The files are simulated."""
+
+import json
+import math
+import os
+
+import pytest
+
+from sample_traces import log_writers as write
+from tests.logs import T0, S, bar, lengths, mean_s, put, slow_steps
+from tests.traces import load
+
+INTERRUPT = write.field(18, write.field(1, 255))
+FILES = "run-20260101_090000-abc/files"
+
+
+def metrics(step, **more):
+    return {"loss": 0.0, "grad_norm": 1 + step / 7, **more, "epoch": step / 100}
+
+
+def logged(step, **more):
+    return {f"train/{key}": value for key, value in metrics(step, **more).items()}
+
+
+def dicts(steps, more=lambda step: {}):
+    return "".join(f"{metrics(step, **more(step))}\n" for step in steps)
+
+
+def drawn(last, stride, at_s=lambda step: 20 * step, more=None, total=100):
+    """The bar is drawn again after each dict. Without `more`, the dicts go to another file."""
+    text = bar(0, 0, total)
+    for step in range(1, last + 1):
+        text += bar(step, at_s(step), total)
+        if step % stride == 0:
+            text += "\r  \r" + (dicts([step], more) if more else "") + bar(step, at_s(step), total)
+    return text
+
+
+def wandb_run(folder, last, stride, at_s=lambda step: 20 * step, config=None):
+    records = [write.run("abc", config=config), write.printed(T0, bar(0, 0))]
+    for step in range(1, last + 1):
+        records.append(write.printed(T0 + at_s(step), bar(step, at_s(step))))
+        if step % stride == 0:
+            records.append(write.history(T0 + at_s(step), step, logged(step, global_step=step)))
+    return put(folder / "run-abc.wandb", write.wandb_file([*records, INTERRUPT]))
+
+
+@pytest.mark.parametrize("last", [7, 12, 63])
+def test_wandbs_own_bar_times_the_steps_before_the_first_row_and_after_the_last(cli, tmp_path, last):
+    path = wandb_run(tmp_path, last, 10)
+    assert load(path).log.timers.total_ns == 20 * last * S
+    found = cli.json("triage", path)
+    assert (found["ending"]["step"], found["planned"]["steps"]) == (last + 1, 100)
+
+
+def test_steps_whose_dicts_died_in_a_buffer_still_count(cli, tmp_path):
+    error = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\nValueError: bad\n'
+    path = put(tmp_path / "job.out", drawn(48, 1) + "\n" + dicts(range(1, 31)) + error)
+    assert lengths(path) == [dict.fromkeys(range(1, 49), 20)]
+    assert cli.json("triage", path)["ending"]["step"] == 49
+
+
+def test_the_bar_in_stderr_times_the_dicts_in_stdout(tmp_path):
+    put(tmp_path / "job-7.err", drawn(60, 5))
+    put(tmp_path / "job-7.out", dicts(range(5, 61, 5), lambda step: {"completion_length": step}))
+    assert lengths(tmp_path) == [dict.fromkeys(range(5, 61, 5), 20)]
+    assert load(tmp_path).log.timers.measure("response length").values == list(range(5, 61, 5))
+
+
+def saving(step):
+    return 20 * step + 90 * ((step - 1) // 25)
+
+
+def test_a_save_is_no_slow_step_and_gives_the_last_good_checkpoint(cli, tmp_path):
+    path = wandb_run(tmp_path, 83, 1, saving, {"save_steps": 25, "save_strategy": "steps"})
+    assert not slow_steps(cli, path)
+    assert mean_s(path)["checkpoint"] * 83 == pytest.approx(3 * 90)
+    ending = cli.json("triage", path)["ending"]
+    assert ending["checkpoint"] == 75 and "loses 8 " in ending["message"]
+
+
+def test_an_interval_that_is_not_in_force_names_no_checkpoint(cli, tmp_path):
+    path = wandb_run(tmp_path, 83, 1, config={"save_steps": 25, "save_strategy": "no"})
+    assert cli.json("triage", path)["ending"]["checkpoint"] is None
+
+
+def test_without_settings_only_a_regular_pause_is_set_apart(cli, tmp_path):
+    path = put(tmp_path / "a.log", drawn(83, 1, saving, lambda step: {}))
+    assert not slow_steps(cli, path)
+    assert mean_s(path)["pause"] * 83 == pytest.approx(3 * 90)
+    path = put(tmp_path / "b.log", drawn(83, 1, lambda n: 20 * n + 90 * (n > 25), lambda step: {}))
+    assert [each["steps"] for each in slow_steps(cli, path)] == [[26]]
+
+
+def test_tensorboards_arguments_give_the_settings_and_the_start(cli, tmp_path):
+    arguments = json.dumps({"logging_steps": 10, "max_steps": 200, "hub_token": "secret"})
+    text = write.field(1, "args/text_summary") + write.field(8, write.field(1, 7) + write.field(8, arguments))
+    data = write.event_file([]) + write.event(T0, 0, write.field(5, write.field(1, text)))
+    data += b"".join(write.scalar_events(T0 + 3 * step, step, logged(step)) for step in (10, 20))
+    path = put(tmp_path / "events.out.tfevents.1.host", data)
+    assert lengths(path) == [{10: 3, 20: 3}]
+    assert load(path).job.settings.values == {"logging_steps": 10, "max_steps": 200}
+
+
+def test_a_fork_that_does_not_time_generation_has_it_by_the_period(tmp_path):
+    records, at_s = [], T0
+    for step in range(1, 26):
+        generates = step % 4 == 1
+        at_s += 2 + 40 * generates
+        records.append(write.history(at_s, step, {"profiling/Time taken: Fork.compute_loss": 1}))
+        records.append(
+            write.history(at_s, step, logged(step, global_step=step, **{"reward": 1} if generates else {}))
+        )
+    times_s = mean_s(put(tmp_path / "run-a.wandb", write.wandb_file(records)))
+    assert times_s == pytest.approx({"step": 12, "compute_loss": 1, "generation (by the period)": 10})
+
+
+def summary(folder, step, **more):
+    row = logged(step, global_step=step) | {"_runtime": 10.0 * step, "_timestamp": T0, **more}
+    return put(folder / FILES / "wandb-summary.json", json.dumps(row))
+
+
+def test_a_summary_has_the_mean_step_and_its_last_calls_say_nothing(cli, tmp_path):
+    summary(tmp_path, 80, train_runtime=720.0, **{"profiling/Time taken: GRPOTrainer._prepare_inputs": 4})
+    put(tmp_path / FILES / "wandb-metadata.json", "{}")
+    assert mean_s(tmp_path) == {"step": 9}
+    cli("triage", tmp_path)
+    assert not cli.err
+
+
+def test_a_copy_whose_bar_has_stopped_is_numbered_by_the_config(cli, tmp_path):
+    put(tmp_path / FILES / "output.log", bar(7, 75) + "\n" + dicts(range(2, 61, 2)))
+    put(tmp_path / FILES / "config.yaml", "logging_steps:\n  value: 2\n")
+    summary(tmp_path, 60)
+    assert lengths(tmp_path) == [{60: 10}]
+    assert cli.json("triage", tmp_path)["planned"] | {"left_ns": 0} == {
+        "steps": 100,
+        "steps_left": 40,
+        "left_ns": 0,
+    }
+
+
+@pytest.mark.parametrize("steps", [[1, *range(10, 481, 10)], range(50, 481, 50)])
+def test_the_closing_dict_counts_the_steps_that_logged_nothing(tmp_path, steps):
+    closing = {"train_runtime": 960.0, "train_steps_per_second": 0.5, "epoch": 4.8}
+    assert lengths(put(tmp_path / "job.out", f"{dicts(steps)}{closing}\n")) == [{480: 2}]
+
+
+def test_a_resumed_runs_total_gives_no_step_time(cli, tmp_path):
+    closing = {"train_runtime": 200.0, "train_steps_per_second": 0.5, "epoch": 1}
+    path = put(tmp_path / "job.out", f"{dicts(range(81, 101))}{closing}\n")
+    assert cli.json("triage", path)["step_ns"] is None
+
+
+def test_a_last_state_with_only_evaluations_timed_has_finished(cli, tmp_path):
+    rows = [metrics(10) | {"step": 10}, {"eval_runtime": 30.0, "step": 10}]
+    text = json.dumps({"global_step": 14, "log_history": rows, "max_steps": 14})
+    found = cli.json("triage", put(tmp_path / "checkpoint-14/trainer_state.json", text))
+    assert (found["ending"]["state"], found["step_ns"]) == ("finished", None)
+
+
+@pytest.mark.parametrize("is_timed", [True, False])
+@pytest.mark.parametrize(
+    ("more", "fact"),
+    [
+        (lambda n: {"grad_norm": math.nan} if n > 40 else {}, "diverged near"),
+        (lambda n: {"reward": 0, "reward_std": 0.1 * (n % 10 == 0)}, "90% of the steps"),
+        (lambda n: {"reward": 0, "frac_reward_zero_std": 0.95}, "95% of the prompts"),
+        (lambda n: {"reward": (0.8 + n % 3 / 10) * (n < 20), "completion_length": 99}, "collapsed near"),
+    ],
+)
+def test_a_policy_that_learns_nothing_is_told_with_or_without_times(cli, tmp_path, more, fact, is_timed):
+    text = drawn(60, 1, more=more) if is_timed else dicts(range(1, 61), more)
+    assert fact in cli.json("triage", put(tmp_path / "job.out", text))["verdict"]["message"]
+
+
+def test_overflows_that_pass_are_no_divergence(cli, tmp_path):
+    text = drawn(60, 1, more=lambda n: {"grad_norm": math.nan} if n < 12 or n > 57 else {})
+    assert not cli.json("triage", put(tmp_path / "job.out", text))["findings"]
+
+
+def test_a_last_evaluation_by_the_script_is_no_restart(cli, tmp_path):
+    rows = [(T0 + 10 * step, step, logged(step)) for step in range(1, 9)]
+    rows += [(T0 + 85, 8, {"eval/runtime": 5}), (T0 + 99, 8, {"eval/runtime": 6})]
+    cli("triage", put(tmp_path / "events.out.tfevents.1.host", write.event_file(rows)))
+    assert not cli.err
+
+
+def test_copied_runs_with_no_clock_go_by_their_folders_dates(cli, tmp_path):
+    for name, last in (("b/run-20250101_090000-x", 5), ("a/run-20250301_090000-y", 9)):
+        os.utime(put(tmp_path / name / "files/output.log", drawn(last, 1, more=lambda n: {})), (T0, T0))
+    assert cli.json("triage", tmp_path)["ending"]["step"] == 10
+
+
+def test_the_early_ppo_trainers_timers_lie_inside_the_clocks_step(tmp_path):
+    row = {"time/ppo/forward_pass": 1, "time/ppo/optimize_step": 3, "time/ppo/total": 4.5}
+    records = [write.history(T0 + 12 * step, step, row) for step in range(9)]
+    times_s = mean_s(put(tmp_path / "run-a.wandb", write.wandb_file(records)))
+    assert times_s == {"step": 12, "forward_pass": 1, "optimize_step": 3}
