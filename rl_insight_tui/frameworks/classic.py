@@ -20,6 +20,7 @@ _CELLS = regex(r"\| (   )?(\S+) +\| (\S*) *\|$")
 _GLOBAL_STEP, _SPEED = regex(r"global_step=([0-9]{1,15})\b"), regex(r"\bSPS: ([0-9]{1,15})\b")
 _RUNTIME = "global_step / SPS"
 _ROWS_COMPARED, _CLEARLY_SLOWER = 5, 0.9  # Later rows have other episodes, and one row alone is noisy.
+_LEAST_FPS = 50  # It is cut to a whole number, so a lower one is too coarse to compare.
 _FINE_S = 0.1  # A clock that is worked out from `fps` is used in place of whole seconds if it is this fine.
 
 
@@ -69,7 +70,11 @@ def _note_updates(log: TimerLog, series: Series) -> None:
     step, alone = series.steps[fps.rows[count - 1]], fps.values[count - 1]
     own_ns = log.whole.spent - sum(timer.spent for timer in log.timers)
     after_ns = own_ns[np.array(log.steps) - log.covers >= step][:_ROWS_COMPARED]
-    if len(after_ns) and 0 < (usual := 1e9 / max(median(after_ns), 1)) < _CLEARLY_SLOWER * alone < np.inf:
+    if (
+        len(after_ns)
+        and alone >= _LEAST_FPS
+        and 0 < (usual := 1e9 / max(median(after_ns), 1)) < _CLEARLY_SLOWER * alone < np.inf
+    ):
         # An off-policy agent acts at random until it learns, so its first rows time the environment alone.
         is_random = not series.column("train/value_loss")
         work, rest = ("acting and updates", "the environment") if is_random else ("updates", "collecting")

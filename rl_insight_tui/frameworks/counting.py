@@ -4,6 +4,7 @@ The rows keep their number and their order, so that they still match a console's
 """
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ _ROWS_PER_STEP = 8  # A counter that is logged more rarely counts something long
 _ENOUGH_ROWS = 10  # Fewer say little of how a run went.
 _MANY_STEPS = 100  # A time that is printed this seldom is that of all the steps since the last.
 _TICKS = 10  # A stretch lasts this many ticks of a coarse clock, so that rounding makes no slow step.
+_SMALL_STEPS = (ENV_STEP, "step", "frame")  # A speed counts these.
 _OF_AN_EPISODE = regex(
     r"(?:^|/)(?:ep(?:isode|isodic)?[_/](?:total_)?(?:reward|return|score|len|length|steps)"
     r"|(?:total_)?(?:reward|return|score)s?(?:_per_|/)episode)$"
@@ -77,9 +79,22 @@ def _at_every_row(series: Series, rows: np.ndarray, counts: np.ndarray) -> Serie
     return Series.of(ints(counts)[latest], series.times_s, series.columns)
 
 
+def unrolled(counts: Ints, outer: Iterable[Ints]) -> Ints:
+    """A count that starts again with each episode or epoch, as one that goes on."""
+    is_back = np.diff(counts, prepend=0) < 0
+    for each in outer if is_back.any() else ():
+        moves = np.diff(each, prepend=each[:1])
+        if 2 * np.count_nonzero(moves) < len(counts) and (is_next := is_back & (moves > 0)).any():
+            return ints(counts + (is_next * (np.roll(counts, 1) + (counts == 0))).cumsum())
+    return counts
+
+
 def _by_counter(series: Series, unit: str, is_numbered: bool) -> Counted | None:
     """The program's loop has the counter that takes the most values, and of those the most even one."""
     found = [(name, ints(each.rows), each.values) for name, each in counters(series)]
+    if unit:
+        outer = [_at_every_row(series, rows, values).steps for name, rows, values in found if name != unit]
+        series = Series.of(unrolled(series.steps, outer), series.times_s, series.columns)
     if not unit and not is_numbered:  # The steps are the program's own, so a counter can only name them.
         same = (name for name, rows, values in found if (np.abs(series.steps[rows] - values) <= 1).all())
         name = next(same, None)
@@ -90,9 +105,15 @@ def _by_counter(series: Series, unit: str, is_numbered: bool) -> Counted | None:
     if not found or not (unit or max(sizes) >= min(_ENOUGH_ROWS, len(series.steps) / _ROWS_PER_STEP)):
         return None
 
-    def rank(counter: tuple[str, np.ndarray, Floats]) -> tuple[bool, float, int]:
+    def rank(counter: tuple[str, Ints, Floats]) -> tuple[bool, bool, bool, int]:
         strides = (moves := np.diff(counter[2]))[moves > 0]
-        return mad(strides) > 0, median(strides), evident.UNITS.index(counter[0])
+        is_one = median(strides) == 1
+        return (
+            mad(strides) > 0,
+            not is_one,
+            not is_one and "step" not in counter[0],
+            evident.UNITS.index(counter[0]),
+        )
 
     widest = (each for each, size in zip(found, sizes, strict=True) if size >= _ALIKE_SHARE * max(sizes))
     name, rows, counts = min(widest, key=rank)
@@ -171,7 +192,7 @@ def _in_env_steps(found: Counted) -> Counted:
     episodes = np.count_nonzero(np.diff(series.steps)) + 1
     for unit, column in sorted(counters(series), key=lambda pair: evident.UNITS.index(pair[0])):
         is_wide = len(column.rows) >= _ALIKE_SHARE * episodes and np.ptp(column.values) > np.ptp(series.steps)
-        if unit in (ENV_STEP, "step", "frame") and is_wide:
+        if unit in _SMALL_STEPS and is_wide:
             in_steps = _at_every_row(series, column.rows, column.values)
             return Counted(in_steps, unit if unit == "frame" else ENV_STEP)
     for column in (each for each in series.columns if evident.is_length(each.name)):
@@ -260,11 +281,14 @@ def _with_clock(series: Series, unit: str) -> Series:
         return with_column(
             ELAPSED, rows, sums_s - _since_launch(sums_s - times_s, np.append(True, moves < 0)), name
         )
-    for column in series.columns if unit in (ENV_STEP, "step", "frame") else ():
-        if (
-            evident.is_speed(column.name)
-            and (is_known := (column.values > 0) & (column.values < np.inf)).any()
-        ):
-            rows = ints(column.rows[is_known])
-            return with_column(ELAPSED, rows, elapsed_by_speed(series.steps[rows], column.values[is_known]))
+    speed = next((each for each in series.columns if evident.is_speed(each.name)), None)
+    in_steps = series if unit in _SMALL_STEPS else _in_small_steps(series)
+    if speed and in_steps and (is_known := (speed.values > 0) & (speed.values < np.inf)).any():
+        rows = ints(speed.rows[is_known])
+        return with_column(ELAPSED, rows, elapsed_by_speed(in_steps.steps[rows], speed.values[is_known]))
     return series
+
+
+def _in_small_steps(series: Series) -> Series | None:
+    found = (_at_every_row(series, c.rows, c.values) for unit, c in counters(series) if unit in _SMALL_STEPS)
+    return next(found, None)

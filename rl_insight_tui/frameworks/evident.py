@@ -30,7 +30,7 @@ _COUNTER = (
     r"(?:{})(?:_(?:total|so_far|idx|index|id|i|num|number|no|count|done|sampled|lifetime))*"
 )
 _LENGTH = r"(?:(?:ep|episode|episodic|num|n|total)_)*(?:len|length|steps?|time_?steps|moves)"
-_SPEED = r"(?:(?:total|train|env)_)?(?:[fs]ps|(?:steps?|frames)_(?:per_)?s(?:ec|econd)?)"
+_SPEED = r"(?:(?:total|train|env)_)?(?:[fs]ps(?:_total)?|(?:steps?|frames)_(?:per_)?s(?:ec|econd)?)"
 _EVALUATES = r"(?:^|[/_])(?:eval|evaluation|evaluate|test|testing|val|valid|validation)(?:[/_]|$)"
 _SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "secs": 1, "seconds": 1, "mins": 60, "minutes": 60}
 _SECONDS |= {"h": 3600, "hr": 3600, "hrs": 3600, "hours": 3600}

@@ -67,7 +67,8 @@ def named_steps(run: Run, steps: Collection[int]) -> str:
         return numbered(noun, steps)
     rows = np.flatnonzero(np.isin(log.steps, list(steps)))
     stretches = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1) if len(rows) else []
-    named = [f"{log.first_steps[each[0]]:,}-{log.steps[each[-1]]:,}" for each in stretches]
+    ends = (dict.fromkeys([log.first_steps[each[0]], log.steps[each[-1]]]) for each in stretches)
+    named = ["-".join(f"{step:,}" for step in each) for each in ends]
     return (
         f"{noun}s {', '.join(named[:_STRETCHES_NAMED])}{' and more' if len(named) > _STRETCHES_NAMED else ''}"
     )

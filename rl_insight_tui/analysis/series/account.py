@@ -17,9 +17,10 @@ from rl_insight_tui.analysis.series.rollout import Rollout
 from rl_insight_tui.analysis.series.usual import counted_rows, usual_rows
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.stats import Floats, median
-from rl_insight_tui.base.text import duration, percent
+from rl_insight_tui.base.text import duration, percent, rate
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT, START_UP
+from rl_insight_tui.frameworks.timers import THROUGHPUT
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 
@@ -130,6 +131,10 @@ def _whole_pace(log: Log) -> str:
     ]
     is_steady = count >= thresholds.MIN_STEPS and max(means_ns) < thresholds.STEADY_FACTOR * min(means_ns)
     pace, took = log.pace(total_ns / covers.sum()), duration(total_ns)
+    if not log.is_quick and (speed := log.timers.measure(THROUGHPUT)):
+        speeds, weights = np.array(speed.values)[rows], times_ns * covers
+        if (is_known := (speeds > 0) & (weights > 0)).any():
+            pace += f" ({rate(np.average(speeds[is_known], weights=weights[is_known]))} {speed.unit})"
     return f"It ran at a steady {pace} for {took}" if is_steady else f"It averaged {pace} over {took}"
 
 

@@ -14,7 +14,7 @@ from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.formats.dumps.model import rank_of_file
 from rl_insight_tui.formats.logs.settings import config_beside, read_yaml
 from rl_insight_tui.frameworks.places import PLACES, StepPlaces
-from rl_insight_tui.frameworks.registry import FRAMEWORKS
+from rl_insight_tui.frameworks.registry import FRAMEWORKS, UNKNOWN
 from rl_insight_tui.frameworks.series import ELAPSED
 from rl_insight_tui.frameworks.settings import SETTINGS, Settings, Stated, Value, plain_key
 from rl_insight_tui.frameworks.signs import SIGNS
@@ -98,6 +98,8 @@ def launch_of(
         steps, logged_s = pace.steps, pace.times_s
         took_s = pace.values if files.timer_keys and not files.is_strided else _apart_s(files)
     untimed = None if len(steps) else files.framework.logs.pace_column(files.merged[0])
+    if not len(steps) and files.framework is UNKNOWN:
+        untimed = files.merged[0].fullest_column
     return Launch(
         tuple(dict.fromkeys(part.held for part in files.every_part)),
         files.merged[0],

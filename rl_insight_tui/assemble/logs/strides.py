@@ -57,6 +57,8 @@ def strided(
 ) -> Rows | None:
     """The rows that have a time. It is None if none has."""
     pace = columns[step_name] if step_name else rules.pace_column(series) or series.fullest_column
+    if not (step_name or rules.pace_keys or np.isfinite(series.times_s).any()):
+        pace = series.column(ELAPSED) or pace  # It may be printed only now and then.
     if not pace:
         return None
     rows, by_bar = ints(pace.rows), series.column(ELAPSED) if rules.outside_step else None
@@ -64,6 +66,8 @@ def strided(
         rows = np.union1d(rows, by_bar.rows)  # The bar also counts the steps that logged nothing.
     steps = series.steps[rows]
     took_s, covers = clocks.spans(steps)
+    if step_name and not rules.pace_keys:  # Its first rows may be missing.
+        covers[0] = covers[:2].min()
     times_s = {name: series.at(c, steps) for name, c in columns.items() if name not in rules.occasional}
     # An unknown program's timers are those of the whole row if one step has no room for them.
     if (

@@ -26,7 +26,10 @@ _EPISODE_FACTOR = 10  # Where their lengths are unknown, only this much more is 
 _LEAST_SHARE = 0.05  # A loss of less of the run is what any shared host does.
 _WARM_UP_SHARE = 0.1  # An agent that only collects, to fill its buffer, does so for less of its steps.
 _HABIT_COUNT, _HABIT_SCATTER = 4, 0.25  # So many pauses, whose distances differ by so little, are a habit.
-_CONSTANT_SHARE = 0.15  # So are pauses in this share of the rows, however they lie.
+_CONSTANT_COUNT, _CONSTANT_SHARE = (
+    25,
+    0.15,
+)  # So are this many, or those in this share of the rows, however they lie.
 _ODD_FACTOR = 3  # A pause that is this much longer than the habit's is something else.
 
 
@@ -73,17 +76,17 @@ class _Speed:
         self._begun = len(rows) - int((spiked_ns[::-1] == 0).argmax())
         is_late = (np.arange(len(rows)) >= self._begun) & (self._begun < len(rows) - 1)
         self._late_ns, self._spiked_ns = spiked_ns * is_late, spiked_ns * ~is_late
-        self._level_ns = self._times_ns - spiked_ns
+        self._level_ns, self._habit_ns = self._times_ns - spiked_ns, self._habit()
 
     def judged(self) -> _Pace:
         found, remark = shifts(self._level_ns, []), ""
-        if found and self._is_warm_up(found[0]):
-            start = found[0].base
+        if warm_up := next(filter(self._is_warm_up, found), None):
+            start = slice(0, warm_up.raised.start)
             remark = f"{self._named(start)} were quicker, at {self._pace(start)}"
-            self._keep(self._rows[found[0].raised.start :])
+            self._keep(self._rows[start.stop :])
             found = shifts(self._level_ns, [])
         slow_start = next((each for each in found if each.raised.start == 0), None)
-        found = [each for each in found if each is not slow_start and not self._explores_less(*each)]
+        found = [own for each in found if each.raised.start and (own := self._against_the_past(each))]
         lost = [*(() if self._noun in EPISODES else self._slowdown(found)), *self._pauses()]
         least_ns = _LEAST_SHARE * self._total_ns
         kept = [each for each in lost if each.lost_ns @ self._log.timers.covers >= least_ns]
@@ -95,10 +98,20 @@ class _Speed:
         lasts = self._covers[shift.raised].sum() >= self._covers.sum() / 2
         return bool(shift.raised.start and is_short and lasts and not _learns_from(self._log))
 
+    def _against_the_past(self, shift: Shift) -> Shift | None:
+        """A short stretch that happened to be quick sets no standard."""
+        base, raised = shift
+        if self._covers[base].sum() < self._covers[: raised.start].sum() / 2:
+            base = slice(0, raised.start)
+        is_slower = self._mean_ns(raised) >= series_thresholds.SHIFT_FACTOR * self._mean_ns(base)
+        return Shift(base, raised) if is_slower and not self._explores_less(base, raised) else None
+
     def _slowdown(self, found: list[Shift]) -> Iterator[Loss]:
         times_ns, lost_ns = self._level_ns, self._late_ns.copy()
         for base, raised in found:
-            lost_ns[raised] += (times_ns[raised] - self._mean_ns(base)).clip(0)
+            lost_ns[raised] += (
+                times_ns[raised] - np.average(times_ns[base], weights=self._covers[base])
+            ).clip(0)
         worst = max(found, key=lambda shift: lost_ns[shift.raised] @ self._covers[shift.raised], default=None)
         is_jump = worst is not None and not is_gradual(times_ns, worst)
         rise = None if is_jump else drift(times_ns, self._noise_ns)
@@ -123,7 +136,7 @@ class _Speed:
 
     def _mean_ns(self, part: slice) -> float:
         """The mean step of some rows, without the pauses that are no habit."""
-        times_ns = self._level_ns + self._late_ns + self._habit_ns()
+        times_ns = self._level_ns + self._late_ns + self._habit_ns
         return float(np.average(times_ns[part], weights=self._covers[part]))
 
     def _pace(self, part: slice) -> str:
@@ -177,19 +190,20 @@ class _Speed:
         length = median(self._log.logged(Key.EPISODE_LENGTH)[self._rows][part])
         return length if length > 0 else np.nan
 
-    def _habit_ns(self) -> Floats:
+    def _habit(self) -> Floats:
         """What the pauses that come at intervals add to each row's step."""
         slow = np.flatnonzero(self._spiked_ns)
         if len(slow) < _HABIT_COUNT or np.ptp(slow) < len(self._rows) / 2:
             return 0 * self._spiked_ns
         apart = np.diff(self._log.steps[self._rows[slow]]).astype(np.float64)
-        if mad(apart) > _HABIT_SCATTER * median(apart) and len(slow) < _CONSTANT_SHARE * len(self._rows):
+        is_constant = len(slow) >= min(_CONSTANT_COUNT, _CONSTANT_SHARE * len(self._rows))
+        if mad(apart) > _HABIT_SCATTER * median(apart) and not is_constant:
             return 0 * self._spiked_ns
         took_ns = self._spiked_ns * self._covers
         return np.where(took_ns > _ODD_FACTOR * np.quantile(took_ns[slow], 0.8), 0, self._spiked_ns)
 
     def _pauses(self) -> Iterator[Loss]:
-        habit_ns = self._habit_ns()
+        habit_ns = self._habit_ns
         # The first step of a launch warms up.
         is_first = np.isin(self._rows, [0, *resumes(self._log)])
         if (extra_ns := (self._spiked_ns - habit_ns) * ~is_first).any():

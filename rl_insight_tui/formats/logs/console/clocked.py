@@ -102,4 +102,4 @@ def clocked(
             return by_lines
     if by_bar and by_bar.is_timed:
         return by_bar._replace(framework=own.framework)
-    return own._replace(is_unnumbered=True) if by_lines and not own.series.columns else own
+    return by_lines if by_lines and not own.series.columns else own

@@ -16,11 +16,13 @@ from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.formats.logs.console.clock import Clock
 from rl_insight_tui.formats.logs.console.scan import Wanted
 from rl_insight_tui.frameworks import evident
-from rl_insight_tui.frameworks.counting import Counted, counted, evened
+from rl_insight_tui.frameworks.counting import Counted, counted, evened, unrolled
 from rl_insight_tui.frameworks.series import ELAPSED, MAX_STEP, Column, Series
 from rl_insight_tui.frameworks.signs import Milestone, Passed
 
-_WORDS = "step iter episode epoch update frame game round generation time elapsed took fps sps"
+_WORDS = (
+    "step iter episode epoch update frame game round generation time elapsed took duration collection fps sps"
+)
 _SPELLINGS = "|".join(f"{word}|{word.title()}|{word.upper()}" for word in _WORDS.split())
 WANTED = Wanted(
     pattern=rf"""(?:{_SPELLINGS}|Interacts|Ep|ep|Gen)[A-Za-z_]{{0,12}}(?: [A-Za-z()]{{2,7}}){{0,2}}"""
@@ -31,19 +33,28 @@ MIN_STEPS = 3
 _HEAD_CHARACTERS, _MAX_KEYS = 400, 2000
 _RISING_SHARE = 0.9  # A count may go back at a restart, but not as often as the steps in a model's answer do.
 _RISES_PER_RESTART = 2  # Lines with timestamps are no model's answer, so their count may go back more often.
+_UNTIMED_STEPS = 10  # With no time beside them, fewer counts may be the steps in one answer of a model.
 _DAY_S = 86_400
 _KEY = r"(?:[a-z][a-z_/-]{0,40} ){0,2}[a-z][a-z_/-]{0,40}(?: ?\([a-z]{1,7}\))?"
 _NUMBER = r"[0-9]{1,3}(?:,[0-9]{3})+(?:\.[0-9]+)?|[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?"
-_SPELT_OUT = r"[0-9]+:[0-9]{2}(?::[0-9]{2})?(?:\.[0-9]+)?|[0-9]+h ?[0-9]+m(?: ?[0-9.]+s)?|[0-9]+m ?[0-9.]+s"
-_UNIT = r"(?:steps|frames)/s(?:ec)?|[fs]ps|ms|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|k"
+_SPELT_OUT = (
+    r"(?:[0-9]+ days?, )?[0-9]+:[0-9]{2}(?::[0-9]{2})?(?:\.[0-9]+)?"
+    r"|[0-9]+h ?[0-9]+m(?: ?[0-9.]+s)?|[0-9]+m ?[0-9.]+s"
+)
+_UNIT = (
+    r"(?:(?:steps|frames)/s(?:ec)?|ms|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|k)(?-u:\b)"
+    r"|[fs]ps(?: ?[,)|]|$)"  # Elsewhere this word names the next number.
+)
 _FIELD = (
     rf"""(?i)(?:(?<key>{_KEY})["']?[ \t:=#\[|│]+|[(\[|,] *)(?<value>{_SPELT_OUT}|{_NUMBER})"""
-    rf"(?: ?(?<unit>{_UNIT})(?-u:\b))?(?<rest>[-%]|/[a-z]|(?: ?/ ?| of )[0-9][0-9,]{{0,18}})?"
+    rf"(?: ?(?<unit>{_UNIT}))?(?<rest>[-%]|/[a-z]|(?: ?/ ?| of )[0-9][0-9,]{{0,18}})?"
 )
 _TIME_OF_DAY = r"^\W{0,2}(?:[A-Z]{4,7}\W{1,4})?([0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]{3})?)"
 _SECONDS = {"ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
 # A number after one of these words is a setting, a statistic or a forecast.
 _NOT_NOW = r"(?:^|[_/])(?:eta|est\w*|remain\w*|left|max|min|best|every|per|target|limit|start|end)(?:[_/]|$)"
+_IN_ALL = r"total_train(?:ing)?_time$|train(?:ing)?_(?:completed?|finished|done)_(?:in|after)$"
+_OUTER = ("epoch", "episode", "game", "iteration")  # A count of steps may start again with each of these.
 _CLOCK, _LENGTH, _SPEED = "(time of day)", "length", "fps"
 
 
@@ -60,7 +71,7 @@ def parse(lines: pl.DataFrame) -> pl.DataFrame:
         "field", empty_as_null=False
     )
     is_wanted = pl.col("field").str.contains(
-        f"(?i){_WORDS.replace(' ', '|')}|interacts|ep|gen|len|dur|[shmcn]$"
+        f"(?i){_WORDS.replace(' ', '|')}|interacts|ep|gen|len|ps|[shmcn]$"
     )
     fields = fields.filter(is_wanted).with_columns(pl.col("field").str.extract_groups(_FIELD)).unnest("field")
     total = pl.col("rest").str.replace_all("[^0-9]", "").cast(pl.Int64, strict=False)
@@ -84,7 +95,7 @@ def _meaning(key: str, unit: str) -> tuple[str, float] | None:
     words, lower = key.split(), unit.lower()
     if key == _CLOCK:
         return key, 1
-    if "/" in unit or lower in ("fps", "sps"):
+    if "/" in unit or lower.startswith(("fps", "sps")):
         return _SPEED, 1
     endings = [evident.plain(" ".join(words[at:])) for at in range(len(words))]
     if endings and re.search(_NOT_NOW, re.sub(r"_per_(?=s|ep|it)|_min$", "_", endings[0])):
@@ -101,6 +112,8 @@ def _meaning(key: str, unit: str) -> tuple[str, float] | None:
         if evident.is_length(name) and not unit:
             return (_LENGTH, 1) if is_of_all else None
     last = endings[-1] if endings else ""
+    if endings and re.search(_IN_ALL, endings[0]) and (seconds or "time" in last):
+        return "total_time", seconds or 1
     if seconds and last in ("", "in", "t") and unit != "M":
         return ("time", seconds) if is_of_all else None
     # Only the two words next to the number count, since the one before them is seldom of the same phrase.
@@ -129,7 +142,8 @@ def _numbers(fields: pl.DataFrame) -> pl.DataFrame:
         return text.str.extract(pattern).str.replace(",", ".").cast(pl.Float64, strict=False).fill_null(0)
 
     spelt_s = (
-        part(r"^([0-9]+)(?:h|:[0-9]+:)") * 3600
+        part(r"^([0-9]+) day") * _DAY_S
+        + part(r"([0-9]+)(?:h|:[0-9]+:)") * 3600
         + part(r"([0-9]+)(?:m|:[0-9.,]+$)") * 60
         + part(r"[:m] ?([0-9.,]+)s?$")
     )
@@ -148,8 +162,7 @@ def _numbers(fields: pl.DataFrame) -> pl.DataFrame:
 def _rising(fields: pl.DataFrame, name: str) -> pl.DataFrame:
     """The last line of each count, if the counts rise. One that starts again with each epoch goes on."""
     count, form = pl.col("number"), pl.col("key")
-    epoch = pl.when(pl.col("name") == "epoch", count % 1 == 0).then(count).forward_fill()
-    own = fields.with_columns(epoch=epoch).filter(pl.col("name") == name, count % 1 == 0)
+    own = fields.filter(pl.col("name") == name, count % 1 == 0)
     if own["is_timed"].sum() >= MIN_STEPS:  # The other lines may be a model's answer.
         own = own.filter("is_timed")
     # A loop prints the same words each time. Other lines that count state a setting, or a save.
@@ -157,10 +170,8 @@ def _rising(fields: pl.DataFrame, name: str) -> pl.DataFrame:
     for key in forms["key"].head(MIN_STEPS):
         lines = own.filter(form == key).unique("offset", keep="first", maintain_order=True)
         lines = lines.filter((count.diff(-1) != 0).fill_null(True))
-        is_next_epoch = ((count.diff() < 0) & (pl.col("epoch").diff() > 0)).fill_null(False)
-        lines = lines.with_columns(
-            count + (is_next_epoch * (count.shift(fill_value=0) + (count == 0))).cum_sum()
-        )
+        outer = (ints(lines[each].fill_null(0)) for each in _OUTER if each != name and each in lines)
+        lines = lines.with_columns(number=unrolled(ints(lines["number"]), outer))
         least = _RISES_PER_RESTART / (_RISES_PER_RESTART + 1) if lines["is_stamped"].all() else _RISING_SHARE
         if len(lines) >= MIN_STEPS and (np.diff(lines["number"].to_numpy()) > 0).mean() >= least:
             # A launch that printed one count has timed nothing.
@@ -177,14 +188,18 @@ def _column(name: str, own: pl.DataFrame, offsets: Ints, steps: Ints) -> Column 
         own = own.filter(pl.col("key") == pl.col("key").mode().min())
     at = ints(own["offset"])
     # The lines of one step lie nearer to each other than to the next step's, or else came in that order.
-    comes_first = np.count_nonzero(at < offsets[0]) > np.count_nonzero(at > offsets[-1])
+    is_rare = 2 * len(at) < len(offsets)
+    comes_first = not is_rare and np.count_nonzero(at < offsets[0]) > np.count_nonzero(at > offsets[-1])
     rows = offsets.searchsorted(at) if comes_first else offsets.searchsorted(at, "right") - 1
     is_kept = (rows >= 0) & (rows < len(offsets)) & (np.diff(rows, append=-1) != 0)
-    is_rare = 2 * is_kept.sum() < len(offsets) and not evident.is_evaluation(name)
-    # A time that is printed several times in a step is that of something smaller.
-    if is_rare or not is_kept.any() or (len(rows) > 1.5 * len(offsets) and not evident.unit_counted(name)):
-        return None
     column = Column.of(name, rows[is_kept], own["number"].to_numpy()[is_kept])
+    # A time that is printed several times in a step is that of something smaller.
+    if not is_kept.any() or (len(rows) > 1.5 * len(offsets) and not evident.unit_counted(name)):
+        return None
+    if name == "total_time" and len(at) == 1 and at[0] > offsets[-1]:
+        return Column.of("elapsed", column.rows, column.values)
+    if is_rare and not (evident.is_evaluation(name) or evident.is_speed(name) or evident.is_clock(column)):
+        return None
     tick_s = own["tick"].to_numpy()[is_kept]
     if name != _CLOCK and tick_s.max() > 1 and evident.is_clock(column):
         return Column.of(name, column.rows, evened(steps[column.rows], column.values, tick_s))
@@ -200,18 +215,26 @@ def counted_rows(fields: pl.DataFrame, clock: Clock) -> CountedLines | None:
     is_time = pl.col("name").is_in([name for name in fields["name"].unique() if evident.may_be_time(name)])
     fields = fields.with_columns(is_timed=pl.col("is_stamped") | is_time.any().over("offset"))
     names = [unit.replace(" ", "_") for unit in evident.UNITS]
-    rising = [(name, _rising(fields, name)) for name in names if name in fields["name"]]
+    names = [name for name in names if name in fields["name"]]
+    number = pl.col("number")
+    latest = {
+        n: pl.when(pl.col("name") == n, number % 1 == 0).then(number).forward_fill()
+        for n in _OUTER
+        if n in names
+    }
+    rising = [(name, _rising(fields.with_columns(**latest), name)) for name in names]
     first = None
     for name, own in sorted((each for each in rising if len(each[1])), key=lambda each: -len(each[1])):
         places, steps = ints([own["line"], own["offset"]]).T, ints(own["number"])
         others = fields.filter(pl.col("name") != name).partition_by("name", as_dict=True)
         columns = [_column(str(key), each, places[:, 1], steps) for (key,), each in others.items()]
+        columns.append(Column.of(name, np.arange(len(steps)), steps.astype(np.float64)))
         series = Series.of(steps, np.full(len(steps), np.nan), filter(None, columns))
         found = counted(with_stamps(series, places, clock), name.replace("_", " "))
         lines = CountedLines(found, places, list(_plans(own, found.series.steps)))
         if found.series.column(ELAPSED) or evident.has_step_timer(found.series):
             return lines
-        first = first or lines
+        first = first or (lines if len(steps) >= _UNTIMED_STEPS else None)
     return first
 
 

@@ -139,7 +139,7 @@ class ConsoleReader:
         style = framework.logs.console if framework else None
         rows = LoggedRows(style.format if style else NAME, series, framework.name if framework else None)
         rows.cut_steps, rows.unit = list(self._steps.cut_steps), unit
-        rows.is_unnumbered = is_unnumbered and bool(series.columns)
+        rows.is_unnumbered = is_unnumbered
         yield Attachment(ROWS, rows)
         yield Attachment(PLACES, step_places(series.steps, places, clock, progress))
         yield Attachment(CLOCK_SPAN, ClockSpan(clock.first_s, clock.last_s, clock.back_s))
