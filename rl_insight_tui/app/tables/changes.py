@@ -11,7 +11,7 @@ from rl_insight_tui.app.tables.spec import Tab, TableSpec, show_on_lane
 from rl_insight_tui.base.text import change, duration
 from rl_insight_tui.report.diff import Comparison
 from rl_insight_tui.report.document import Row
-from rl_insight_tui.report.names import short_event_name
+from rl_insight_tui.report.names import short_event_name, short_name
 from rl_insight_tui.report.tables.changes import timer_changes_table
 from rl_insight_tui.report.views import all_views
 
@@ -19,9 +19,9 @@ _ELSEWHERE = "This describes one run. Enter on a lane opens its own run, and Bac
 
 
 def _explain(row: Row) -> Text:
+    name = short_name(short_event_name(row["name"] or "-").strip())
     if row["delta_ns"] is None:
-        return Text(f"{row['name']}: one side did not record this, so its change is unknown.")
-    name = short_event_name(row["name"] or "-").strip()
+        return Text(f"{name}: one side did not record this, so its change is unknown.")
     text = f"{name}: {duration(row['before_ns'])} in A and {duration(row['after_ns'])} in B"
     text += f", a change of {change(row['delta_ns'])}." if row["delta_ns"] else "."
     if row.get("spread_ns") is not None and row["delta_ns"]:
