@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 from rl_insight_tui.analysis.account.verdict import Verdict, verdict
 from rl_insight_tui.analysis.series.account import plain_name
@@ -17,6 +18,7 @@ from rl_insight_tui.store.lane_names import name_lanes
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 
+_SENTENCES = 2  # The findings below say the rest.
 # What the ranks that a finding blames do, as one and as several.
 _CULPRITS = {
     "straggler": ("holds the others up", "hold the others up"),
@@ -34,8 +36,10 @@ def run_verdict(run: Run) -> Verdict:
     """
     of_a_step, log = verdict(run), run.log if run.log and run.log.kept else None
     if log and run.is_log_only and not run.options.phases:
-        return replace(of_a_step, message=" ".join(_of_a_log(log, of_a_step.message)))
-    if log and not run.is_log_only and (change := leading_change(log)):
+        return replace(of_a_step, message=" ".join(islice(_of_a_log(log, of_a_step.message), _SENTENCES)))
+    if log and not run.is_log_only and (asked := asked_step(log)):
+        sentences = [_sentence(log, asked.message), _culprit(run) or of_a_step.message]
+    elif log and not run.is_log_only and (change := leading_change(log)):
         sentences = [_sentence(log, change.brief), _culprit(run) or of_a_step.message]
     else:
         sentences = [_culprit(run), of_a_step.message]
@@ -66,6 +70,8 @@ def _of_a_log(log: Log, usual_step: str) -> Iterator[str]:
         yield f"Apart from that, {name} took {duration(rare.time_ns)} in step {rare.step}."
     elif change and loss and loss.lost_ns.sum() > change.lost_ns.sum():
         yield _sentence(log, loss.brief)
+    elif change and not change.lost_ns.any():  # Growing memory says nothing of the time.
+        yield usual_step
 
 
 def _culprit(run: Run) -> str:

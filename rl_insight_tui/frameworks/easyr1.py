@@ -70,6 +70,7 @@ EASYR1 = Framework(
     job=replace(
         VERL.job,
         milestones={Milestone.RESUMED: r"Load from checkpoint: \S*global_step_([0-9]+)"},
+        bar="Running step",
         training_memory=f"Lower {_ACTOR}micro_batch_size_per_device_for_update, or data.max_pixels.",
         rollout_memory=f"Lower {_ROLLOUT}gpu_memory_utilization, or set {_ACTOR}offload.offload_params=true.",
     ),

@@ -67,6 +67,7 @@ OPENRLHF = Framework(
             "_generate_vllm": ROLLOUT,
             "broadcast_to_vllm": "update_weights",
         },
+        bar=r"Episode \[[0-9]+/[0-9]+\]",
         training_memory="Lower the training micro-batch, or use ZeRO stage 3 with Adam's state offloaded.",
     ),
     settings={f"--{flag}": meaning for meaning, flags in _SETTINGS.items() for flag in flags.split()},

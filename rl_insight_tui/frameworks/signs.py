@@ -103,6 +103,10 @@ class JobRules:
     calls: Mapping[str, str] = field(
         default_factory=dict
     )  # These are phases, by a part of a function's name.
+    bar: str | None = None  # This is the title of the progress bar that counts its steps.
+    always_exits_well: bool = False  # It gives wandb exit code 0 even when it crashes.
+    validates_first: str = ""  # With this setting on, it validates before its first step.
+    only_validates: str = ""  # With this setting on, it ends after its first validation.
     first_step: int = 1
     saves_untimed: bool = False  # It saves after every nth step, as its settings say, and times no save.
     saves_after_logging: bool = False  # A step's timer of a checkpoint is then that of the step before.

@@ -10,6 +10,7 @@ from rl_insight_tui.analysis.job.console_text import line_text
 from rl_insight_tui.analysis.job.ending import ending, endings
 from rl_insight_tui.analysis.job.goodput import Goodput, goodput
 from rl_insight_tui.analysis.job.model import Ending, Evidence, State
+from rl_insight_tui.analysis.job.progress import planned_steps
 from rl_insight_tui.base.privacy import public_path
 from rl_insight_tui.base.text import duration, percent, plural
 from rl_insight_tui.findings.steps.collapse import recorded
@@ -44,11 +45,11 @@ _LOSSES = (hours.REDONE, hours.UNSAVED, hours.HANG, hours.DOWN)
 def lead(subject: Subject) -> Iterator[Block]:
     """Yields the ending if it leads the report.
 
-    A bad one does, and so does any other where there is no time to judge.
+    A bad or an odd one does, and so does any other where there is no time to judge.
     """
     run = subject.run
     found = ending(run)
-    if not found.state.is_bad:
+    if not found.leads:
         if not subject.has_times and _has_errors_or_end(run):
             yield Sentence(found.message, "verdict")
         yield from map(Sentence, _without_times(run))
@@ -84,7 +85,9 @@ def _has_errors_or_end(run: Run) -> bool:
     An engine's log and a healthy job's dumps have their own first words.
     """
     is_told = any(trail.signs or trail.milestones for launch in run.job.launches for trail in launch.trails)
-    is_told |= any(launch.untimed_rows for launch in run.job.launches)
+    is_told |= any(
+        launch.untimed_rows or any(t.clock.is_epoch for t in launch.trails) for launch in run.job.launches
+    )
     return is_told or ending(run).state is State.FINISHED
 
 
@@ -147,14 +150,23 @@ def launches(subject: Subject) -> Iterator[Block]:
         yield _launch_table(run, None if subject.is_full else _LAUNCHES_SHOWN)
     said = list(last.notes)
     if found.steps_left and found.left_ns and found.planned_steps:
-        rest = f"The other {plural(found.steps_left, 'step')} of the planned {found.planned_steps:,}"
+        rest = f"The other {plural(found.steps_left, 'step')}"
         if found.steps_left == found.planned_steps:
             rest = f"All {found.planned_steps:,} planned steps"
         said.insert(0, f"{rest} would take {duration(found.left_ns)} at the latest pace.")
-    if last.state is State.FINISHED and subject.has_times and (said or subject.is_full):
+    if subject.has_times and not last.leads and (last.state is State.FINISHED or _could_show_end(run)):
         said.insert(0, last.message)
     if said:
         yield Sentence(" ".join(said), "note")
+
+
+def _could_show_end(run: Run) -> bool:
+    """Whether it means anything that the files show no ending. A table of numbers never has one."""
+    return any(
+        planned_steps(launch)
+        or (launch.framework.job.calls and any(len(t.steps) or t.clock.is_epoch for t in launch.trails))
+        for launch in run.job.launches[-1:]
+    )
 
 
 def _launch_table(run: Run, most: int | None) -> Table:
@@ -231,7 +243,7 @@ def with_job(run: Run, verdict: dict[str, Any] | None) -> dict[str, Any]:
     if verdict is None:
         message = " ".join([found.message, *_without_times(run)])
         verdict = {"cause": found.cause, "share": None, "message": message, "pool": None}
-    elif found.state.is_bad:
+    elif found.leads:
         verdict = verdict | {"message": f"{found.message} {verdict['message']}"}
     return {
         "verdict": verdict,

@@ -10,8 +10,9 @@ from rl_insight_tui.analysis.job.stored import stored_endings
 from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.text import duration, numbered, plural
 from rl_insight_tui.frameworks.phases import START_UP
-from rl_insight_tui.frameworks.registry import FRAMEWORKS
-from rl_insight_tui.frameworks.signs import CHECKPOINT, Kind, Milestone, Passed, Sign
+from rl_insight_tui.frameworks.registry import FRAMEWORKS, UNKNOWN
+from rl_insight_tui.frameworks.settings import Meaning
+from rl_insight_tui.frameworks.signs import CHECKPOINT, JobRules, Kind, Milestone, Passed, Sign
 from rl_insight_tui.store.job import Job, Launch, Trail
 from rl_insight_tui.store.run import Run
 
@@ -59,6 +60,13 @@ def _sentence(clause: str) -> str:
     return f"{clause[:1].upper()}{clause[1:]}."
 
 
+def _job_rules(launch: Launch) -> JobRules:
+    """A launch that logged no timer is known by its settings, if they are those of a model's rollout."""
+    stated = (each for each in FRAMEWORKS if each.settings is launch.settings.meanings)
+    is_known = launch.framework is UNKNOWN and launch.settings.count(Meaning.MAX_RESPONSE_TOKENS)
+    return (next(stated, UNKNOWN) if is_known else launch.framework).job
+
+
 class _Judge:
     """Weighs the evidence on one launch."""
 
@@ -67,6 +75,10 @@ class _Judge:
         self.errors: Errors = errors_of.sorted_errors(launch)
         self.last, self.planned = progress.last_step(launch), progress.planned_steps(launch)
         self.resumed_at = progress.resumed_from(launch) or resumed_at
+        self.rules, self.exits = (
+            _job_rules(launch),
+            [e for e in self.errors.caught if e.sign.figures.get("code") == 0],
+        )
 
     def ending(self) -> Ending:
         found = self._finished() or self._bad() or self._open()
@@ -76,7 +88,7 @@ class _Judge:
     def _finished(self) -> Ending | None:
         launch, errors = self.launch, self.errors
         closings = progress.passed(launch, Milestone.CLOSING)
-        exits = [each for each in errors.caught if each.sign.figures.get("code") == 0]
+        has_exited_well = self.exits and not errors.ending
         left = progress.steps_left(launch)
         first = errors_of.first_error(errors)
         # A bare bar may count one epoch, or the job's preparation.
@@ -90,11 +102,23 @@ class _Judge:
         elif closings:
             trail, closing = closings[-1]
             evidence = (Evidence(trail.source, "the closing line", closing.line, closing.offset),)
-        # verl tells wandb that all went well whenever its logger is collected, even as the job crashes.
-        elif exits and not left and not errors.ending and not (self.planned and self.last is None):
-            evidence = (_evidence(exits[0], "exit code 0"),)
+        elif has_exited_well and launch.settings.values.get(self.rules.only_validates):
+            message = f"It only validated, as {self.rules.only_validates} asks, and finished."
+            return Ending(State.FINISHED, message=message, brief="finished")
+        elif has_exited_well and not (
+            self.rules.always_exits_well or left or (self.planned and not self.last)
+        ):
+            evidence = (_evidence(self.exits[0], "exit code 0"),)
         else:
             return None
+        message = "It finished" + ("" if self.last is None else f" at step {self.last:,}")
+        if first and first.sign.is_fatal and first.sign.function and not first.sign.is_relayed:
+            words = wording.words_of(first.sign)  # The script went on after training, as to save the model.
+            message, evidence = (
+                f"{message}, but then {words.clause}.",
+                (_evidence(first, words.clause), *evidence),
+            )
+            return Ending(State.FINISHED, message=message, brief="finished", evidence=evidence, is_odd=True)
         notes: tuple[str, ...] = ()
         late = errors_of.at_shutdown(errors)
         self.errors = replace(errors, survived=errors.survived[: len(errors.survived) - len(late)])
@@ -102,8 +126,7 @@ class _Judge:
             what = wording.words_of(noise.sign).brief
             notes = (f"It printed errors as it shut down ({what}), which cost no step.",)
             evidence += (_evidence(noise, f"{what} at shutdown"),)
-        message = "It finished" + ("." if self.last is None else f" at step {self.last:,}.")
-        return Ending(State.FINISHED, message=message, brief="finished", evidence=evidence, notes=notes)
+        return Ending(State.FINISHED, message=f"{message}.", brief="finished", evidence=evidence, notes=notes)
 
     def _bad(self) -> Ending | None:
         errors, launch = self.errors, self.launch
@@ -150,11 +173,7 @@ class _Judge:
         words = wording.words_of(sign, _named(errors_of.ranks_of(same)))
         advice = words.advice
         if sign.form == "device_memory":
-            stated = (each for each in FRAMEWORKS if each.settings is self.launch.settings.meanings)
-            framework = (
-                self.launch.framework if len(self.launch.steps) else next(stated, self.launch.framework)
-            )
-            advice = wording.device_memory_advice(sign, phase, framework)
+            advice = wording.device_memory_advice(sign, phase, self.rules)
         vanished = sign.form in ("worker_dead", "node_dead")
         cause = sign.kind if is_own else Kind.KILLED if vanished else Kind.EXCEPTION
         evidence = [_evidence(first, words.clause)]
@@ -246,21 +265,48 @@ class _Judge:
             return Ending(message="The dumps do not show a hang, and no log says how the job ended.")
         is_live = self.is_last and time.time() - progress.moved_at_s(launch) < progress.stall_s(launch)
         state = State.RUNNING if is_live and (launch.trails or len(launch.steps)) else State.UNKNOWN
+        evidence, brief = (
+            self._last_step_line("the last step"),
+            f"{plural(left, 'step')} left" if left else "",
+        )
+        found = Ending(state, None, self._step(None), None, (), "", brief, evidence, self._loss()[0])
         if self.errors.attempts:
-            message = "It was started again after it had ended, and has finished no step since."
-        elif self.last is None and any(each.sign.figures.get("code") == 0 for each in self.errors.caught):
-            message, state = "It exited with no error shown, but it had finished no step.", State.UNKNOWN
-        elif self.last is None and launch.untimed_rows:
-            message = f"It has logged {plural(launch.untimed_rows, 'line')} of metrics, with no times."
-        elif self.last is None:
-            message = "It has finished no step, and nothing says that it has ended."
-        else:
+            return replace(
+                found, message="It was started again after it had ended, and has finished no step since."
+            )
+        if self.exits:
+            return self._exited(found)
+        if self.last is not None:
             message = (
                 f"It has reached step {self._of_planned(self.last)}, and nothing says that it has ended."
             )
-        evidence = self._last_step_line("the last step")
-        brief = f"{plural(left, 'step')} left" if left else ""
-        return Ending(state, None, self._step(None), None, (), message, brief, evidence, self._loss()[0])
+        elif launch.untimed_rows:
+            message = f"It has logged {plural(launch.untimed_rows, 'line')} of metrics, with no times."
+        else:
+            message = f"Its log stops {self._before_steps()}, and nothing says that it has ended."
+        return replace(found, message=message)
+
+    def _before_steps(self) -> str:
+        """Says where a launch with no step stands. Only wandb's record begins after the start-up."""
+        launch, step = self.launch, self._step(None)
+        if step is not None:
+            return f"in step {self._of_planned(step)}"
+        is_started = any(each.clock.is_epoch for each in launch.trails)
+        if is_started and launch.settings.values.get(self.rules.validates_first):
+            if not any(map(launch.framework.logs.validation_key.match, launch.series.names)):
+                return "before its first validation was done"
+            return "after its first validation, with no step logged"
+        return "before any step was logged"
+
+    def _exited(self, found: Ending) -> Ending:
+        """It gave exit code 0, which does not show that it was done."""
+        when = self._before_steps() if self.last is None else f"after step {self._of_planned(self.last)}"
+        advice = ""
+        if self.rules.always_exits_well:
+            advice = "Its framework gives wandb that code even when it crashes, so see the job's console."
+        message = f"It exited {when}, with code 0 and no error shown."
+        is_early = self.last is None or bool(progress.steps_left(self.launch))
+        return replace(found, state=State.UNKNOWN, step=None, message=message, advice=advice, is_odd=is_early)
 
     def _told(self, state: State, cause: str, clause: str, phase: str | None) -> Ending:
         step, (checkpoint, loss) = self._step(phase), self._loss()
@@ -272,6 +318,10 @@ class _Judge:
             place = f" after step {self.last:,}" + (f", {wording.during(phase)}" if phase else "")
         elif rows := self.launch.untimed_rows:
             place = f" after {plural(rows, 'line')} of metrics" + (
+                f", {wording.during(phase)}" if phase else ""
+            )
+        elif self.resumed_at:
+            place = f" after it resumed from step {self.resumed_at:,}" + (
                 f", {wording.during(phase)}" if phase else ""
             )
         elif phase:
@@ -361,7 +411,7 @@ class _Judge:
         caught = [
             e.sign
             for e in self.errors.caught
-            if e.sign.function and (e.trail.source.shown_path, e.sign.line) not in shown
+            if e.sign.function and e.sign.line and (e.trail.source.shown_path, e.sign.line) not in shown
         ]
         if caught and found.state is not State.FINISHED and not self.errors.ending:
             last = caught[-1]

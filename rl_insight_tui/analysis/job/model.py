@@ -68,4 +68,9 @@ class Ending:
     memory_limit_bytes: int | None = None  # The memory that ran out has this size.
     waited_s: float = 0  # Ranks waited this long before they timed out.
     stood_still: bool = False  # A timeout or a long silence shows the hang, whatever the dumps say.
+    is_odd: bool = False  # It is not bad, and yet its owner needs to know it first.
     is_sure: bool = True  # It is false while a launcher may yet restart what has failed.
+
+    @property
+    def leads(self) -> bool:
+        return self.state.is_bad or self.is_odd

@@ -178,5 +178,6 @@ def moved_at_s(launch: Launch) -> float:
     quiet = silence(launch)
     written_s = max((trail.written_s for trail in own), default=0) - (quiet.time_s if quiet else 0)
     # A copy of an old log is a new file, but its lines still have their dates.
-    dated_s = np.fmax.reduce([math.nan, *(trail.clock.last_s for trail in own)])
+    clocks = (trail.clock for trail in launch.trails if trail in own or trail.clock.is_epoch)
+    dated_s = np.fmax.reduce([math.nan, *(clock.last_s for clock in clocks), *launch.logged_s[-LATE_STEPS:]])
     return float(np.fmin(written_s, dated_s + thresholds.WIDEST_ZONE_S + stall_s(launch)))

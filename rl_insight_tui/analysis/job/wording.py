@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rl_insight_tui.base.text import duration
-from rl_insight_tui.frameworks.framework import Framework
-from rl_insight_tui.frameworks.phases import ROLLOUT, START_UP, VALIDATION
-from rl_insight_tui.frameworks.signs import CHECKPOINT, Kind, Sign
+from rl_insight_tui.frameworks.phases import ROLLOUT, SHORT_NAMES, START_UP, VALIDATION
+from rl_insight_tui.frameworks.signs import CHECKPOINT, JobRules, Kind, Sign
 
 RECORDING = (
     "export TORCH_FR_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1",
@@ -115,7 +114,7 @@ _DURING = {CHECKPOINT: "while writing a checkpoint", VALIDATION: "in validation"
 
 
 def during(phase: str) -> str:
-    return _DURING.get(phase, f"in {phase}")
+    return _DURING.get(phase, f"in {SHORT_NAMES.get(phase, phase)}")
 
 
 def _gib(size_bytes: float) -> str:
@@ -143,7 +142,7 @@ def words_of(sign: Sign, who: str = "") -> Words:
     if known and (sign.kind.is_stop or sign.kind is Kind.ECHO):
         return known
     if known:
-        is_raised = where and sign.form != "ray_memory"
+        is_raised = where and sign.form not in ("ray_memory", "import")
         what = sign.name if sign.kind in (Kind.EXCEPTION, Kind.CRASH) else ""
         facts = filter(None, (_figures(sign), f"{what} in {where}".strip() if is_raised else what))
         detail = f" ({listed})" if (listed := "; ".join(facts)) else ""
@@ -165,10 +164,10 @@ def words_of(sign: Sign, who: str = "") -> Words:
     return Words(sign.name, f"{subject} raised {sign.name}{f' in {where}' if where else ''}")
 
 
-def device_memory_advice(sign: Sign, phase: str | None, framework: Framework) -> str:
+def device_memory_advice(sign: Sign, phase: str | None, rules: JobRules) -> str:
     has = sign.figures
     is_rollout = phase in (ROLLOUT, VALIDATION, "update_weights")
-    advice = framework.job.rollout_memory if is_rollout else framework.job.training_memory
+    advice = rules.rollout_memory if is_rollout else rules.training_memory
     own_bytes = has.get("allocated_bytes", math.inf) + has.get("unused_bytes", 0)
     if 2 * own_bytes < has.get("total_bytes", 0) - has.get("free_bytes", math.inf):
         held = f"PyTorch held only {_gib(own_bytes)} in this process, so see what else uses that device."

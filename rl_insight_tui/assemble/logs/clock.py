@@ -118,7 +118,8 @@ def _clock_of(launch: LaunchFiles) -> tuple[Ints, Floats, float]:
 
 def unit_of(step_ns: Floats, clock: Clock, problems: ProblemLog) -> float:
     """What a log's timers must be divided by to be seconds. `step_ns` takes them for seconds."""
-    if not clock.is_usable:
+    # Rows that were written in a burst, as when a log is copied into wandb, have no clock to judge by.
+    if not clock.is_usable or median(clock.took_ns) < thresholds.BURST_S * 1e9:
         return 1
     ratio = median(step_ns / np.where(clock.took_ns > 0, clock.took_ns, np.nan))
     for name, factor in _UNITS.items():
@@ -171,6 +172,8 @@ def checked(log: TimerLog, clock: Clock, validates: NDArray[np.bool_], problems:
     untimed_ns = np.where(is_long | (steady_ns > 0), np.where(np.isnan(over_ns), steady_ns, over_ns), 0).clip(
         0
     )
+    # Scores that are printed after their step's own line leave the time in the next step.
+    validates = validates | np.append(False, (validates & ~is_long)[:-1])
     validated_ns = np.where(is_long & validates, untimed_ns - steady_ns, 0)
     if any(
         timer.occasional and timer.stacked and timer.spent[validated_ns > 0].any() for timer in log.timers

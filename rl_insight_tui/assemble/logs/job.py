@@ -13,6 +13,7 @@ from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.formats.dumps.model import rank_of_file
 from rl_insight_tui.formats.logs.settings import config_beside, read_yaml
+from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.places import PLACES, StepPlaces
 from rl_insight_tui.frameworks.registry import FRAMEWORKS, UNKNOWN
 from rl_insight_tui.frameworks.series import ELAPSED
@@ -97,9 +98,11 @@ def launch_of(
     else:
         steps, logged_s = pace.steps, pace.times_s
         took_s = pace.values if files.timer_keys and not files.is_strided else _apart_s(files)
-    untimed = None if len(steps) else files.framework.logs.pace_column(files.merged[0])
+    rules, series = files.framework.logs, files.merged[0]
+    untimed = None if len(steps) else rules.pace_column(series) or rules.column(series, Key.REWARD)
     if not len(steps) and files.framework is UNKNOWN:
-        untimed = files.merged[0].fullest_column
+        trained = (each for each in series.columns if not rules.validation_key.match(each.name))
+        untimed = max(trained, key=lambda each: len(each.rows), default=None)
     return Launch(
         tuple(dict.fromkeys(part.held for part in files.every_part)),
         files.merged[0],

@@ -15,7 +15,7 @@ from rl_insight_tui.formats.logs.console.detection import NAME as CONSOLE
 from rl_insight_tui.frameworks.engines import SAMPLES
 from rl_insight_tui.frameworks.places import PLACES
 from rl_insight_tui.frameworks.series import GPU_SAMPLES, ROWS
-from rl_insight_tui.frameworks.settings import SETTINGS
+from rl_insight_tui.frameworks.settings import SETTINGS, Stated
 from rl_insight_tui.frameworks.signs import CLOCK_SPAN, SIGNS, Signs
 
 _SAY_NOTHING = {
@@ -36,6 +36,10 @@ _HOST_LEVELS = 3  # A host's dumps lie at most this many folders below that of a
 
 
 def tells_of_a_job(launch: LaunchFiles) -> bool:
+    if launch.main.rows.format == wandb.NAME and any(
+        e.values for e in launch.main.held.read(SETTINGS, Stated)
+    ):
+        return True
     return launch.is_strided or any(part.held.blocks.keys() - _SAY_NOTHING for part in launch.parts)
 
 

@@ -149,6 +149,8 @@ class _Changes:
             step = self._steps[at]
             is_first = bool(self._rows[at] == 0 and step <= (2 if self._whole_log.timers.global_steps else 1))
             is_first |= self._rows[at] in self._resumes
+            # An asynchronous trainer's last step also holds what was left over.
+            is_first |= at == len(self._rows) - 1 and any(timer.waits for timer in self._parts)
             cause = (grown and grown.key, by_length, is_first)
             if cause not in groups:
                 where = ""
@@ -350,11 +352,13 @@ class _Changes:
         if not (found := drift(own_ns, self._noise_ns)):
             return
         early, late, first, lost_ns = found
+        before_ns, after_ns = median(self._own_ns[early]), median(self._own_ns[late])
+        if after_ns < log_thresholds.RAISED_FACTOR * before_ns:  # It rose only against a mended slow start.
+            return
         phases = [*(timer.phase for timer in self._parts), None]
         parts_ns = [*map(self._spent, self._parts), self._untimed_ns]
         free_ns = [each - self._taken_ns[phase] for phase, each in zip(phases, parts_ns, strict=True)]
         by_phase = self._take(lost_ns, [each - median(each[early]) for each in free_ns])
-        before_ns, after_ns = median(self._own_ns[early]), median(self._own_ns[late])
         grown = sorted(
             ((median(self._spent(t)[late]) - median(self._spent(t)[early]), t) for t in self._parts),
             key=lambda pair: -pair[0],

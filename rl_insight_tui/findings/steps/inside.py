@@ -102,7 +102,7 @@ def at_cap(log: Log) -> Iterator[Loss]:
             f"and generation takes {of_usual(log, generation_ns)}"
         )
         hint = f"{advice(log.framework, AT_CAP, log.settings)} {OVERLAP}"
-        yield _noted(log, AT_CAP, ROLLOUT, message, hint)
+        yield replace(_noted(log, AT_CAP, ROLLOUT, message, hint), shown_in=rows)
 
 
 def settings(log: Log) -> Iterator[Loss]:

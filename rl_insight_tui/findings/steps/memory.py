@@ -86,4 +86,6 @@ def losses(log: Log) -> Iterator[Loss]:
             hint = _LONGER if place == "device" else hint
         course = Course.STEADY if is_threat is False else Course.DRIFT
         no_time = np.zeros(len(log.steps))
-        yield Loss(KIND, no_time, None, message, hint, course=course, short=f"{rate}, {ahead}", shown_in=rows)
+        yield Loss(
+            KIND, no_time, None, message, hint, course=course, short=f"{rate}, {span}, {ahead}", shown_in=rows
+        )

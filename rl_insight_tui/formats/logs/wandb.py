@@ -35,7 +35,17 @@ from rl_insight_tui.frameworks.places import PROGRESS, Progress
 from rl_insight_tui.frameworks.registry import FRAMEWORKS, UNKNOWN, framework_of_keys
 from rl_insight_tui.frameworks.series import MAX_STEP, LoggedRows, Row, SeriesBuilder
 from rl_insight_tui.frameworks.settings import SETTINGS, Stated
-from rl_insight_tui.frameworks.signs import CLOCK_SPAN, SIGNS, ClockSpan, Kind, Sign, Signs
+from rl_insight_tui.frameworks.signs import (
+    CLOCK_SPAN,
+    MILESTONES,
+    SIGNS,
+    ClockSpan,
+    Kind,
+    Milestone,
+    Passed,
+    Sign,
+    Signs,
+)
 
 NAME = "wandb"
 MAGIC = b":W&B\xe1\xbe"  # and a version
@@ -87,6 +97,15 @@ def _host_memory(items: dict[str, float]) -> Iterator[tuple[str, float]]:
         host = f"{_digest(label.removeprefix('/l:').encode())}:host"
         yield f"{host}/{series.HOST_TOTAL}", total_mib * 2**20
         yield f"{host}/{series.HOST_USED}", (total_mib - free_mib) * 2**20
+
+
+def _last_count(title: str | None, lines: list[str]) -> Progress | None:
+    """The last state of a framework's own bar, which tells how many steps were planned."""
+    if not title:
+        return None
+    bar = regex(title + r"[ 0-9]*: *\d+%\|[^|]*\| *(\d{1,15})/(\d{1,15}) \[")
+    found = next(filter(None, map(bar.findall, reversed(lines))), None)
+    return Progress(int(found[-1][1]), [0], [0], [int(found[-1][0])], [0]) if found else None
 
 
 class WandbReader:
@@ -254,6 +273,7 @@ class WandbReader:
             step, row = printed.step, printed.values
             if printed.has_timers and printed.last_key and not printed.is_interrupted:
                 self._console.last_keys.add(printed.last_key)
+                self._last_lines.clear()  # The job outlived whatever it had printed before.
             if row and printed.last_key and not printed.cut:
                 self._among.append((len(self._batch), (step, self._printed_s, row)))
 
@@ -271,27 +291,33 @@ class WandbReader:
         if row := row | dict(_host_memory(items)):
             self._samples.add(0, time_s, row)
 
-    def _printed_errors(self) -> list[Sign]:
-        """What a job that failed printed last. Those lines have no place in this file to point at."""
-        if not self._last_lines or not self._signs[-1].figures.get("code"):
-            return []
+    def _printed_ending(self) -> tuple[list[Sign], list[Passed]]:
+        """The errors and the closing line that a job printed last. They have no place here to point at."""
+        if not self._last_lines or not (
+            self._signs or any("Traceback (" in each for each in self._last_lines)
+        ):
+            return [], []
         from rl_insight_tui.formats.logs.console.reader import ConsoleReader
 
-        console = ConsoleReader(Path())
+        console, found = ConsoleReader(Path()), list[object]()
         console.feed("".join(f"{line}\n" for line in self._last_lines).encode())
         with suppress(InputError):
-            found = (each.value for each in console.reading(ProblemLog("")) if isinstance(each, Attachment))
-            return [
-                replace(s, line=None, offset=0) for own in found if isinstance(own, Signs) for s in own.signs
-            ]
-        return []
+            found = [each.value for each in console.reading(ProblemLog("")) if isinstance(each, Attachment)]
+        has_failed = any(each.figures.get("code") for each in self._signs)
+        signs = (s for own in found if isinstance(own, Signs) for s in own.signs if has_failed or s.is_fatal)
+        passed = (
+            p for own in found if isinstance(own, list) for p in own if p.milestone is Milestone.CLOSING
+        )
+        return [replace(s, line=None, offset=0) for s in signs], [
+            replace(p, line=0, offset=0) for p in passed
+        ]
 
     def _bar(self, rows: LoggedRows, framework: Framework) -> Progress | None:
         """Adds the bar's times to rows that are logged only now and then, or that are missing."""
         rules, open_lines = framework.logs, [each.open_line for each in self._streams.values()]
         lines = [*self._bars, *(each[:_LINE_CHARACTERS] for each in open_lines if "%|" in each)]
         if not lines or (rows.series.columns and not (rules.console and rules.console.numbers)):
-            return None
+            return _last_count(framework.job.bar, lines)
         from rl_insight_tui.formats.logs.console import bars  # Traces load without polars.
 
         pace = rules.pace_column(rows.series)
@@ -319,8 +345,13 @@ class WandbReader:
             yield Attachment(PROGRESS, bar)
         yield Attachment(series.ROWS, rows)
         yield Attachment(CLOCK_SPAN, ClockSpan(self._first_s, self._last_s, is_epoch=True))
-        if self._signs:
-            yield Attachment(SIGNS, Signs([*self._printed_errors(), *self._signs[-2:]]))
+        errors, passed = self._printed_ending()
+        if errors or self._signs:
+            yield Attachment(SIGNS, Signs([*errors, *self._signs[-2:]]))
+        if bar and not any(bar.done) and any(_last_count(e.job.bar, [*self._bars]) for e in FRAMEWORKS):
+            passed.append(Passed(Milestone.LOOP, 0, 0, math.nan, math.nan))
+        if passed:
+            yield Attachment(MILESTONES, passed)
         if self._stated != Stated({}):
             yield Attachment(SETTINGS, self._stated)
         if (samples := self._samples.series()).columns:

@@ -35,6 +35,10 @@ JOB = JobRules(
         "update_actor": ACTOR_UPDATE,
         "update_weights": "update_weights",
     },
+    bar="Training Progress",
+    always_exits_well=True,  # Its logger says so whenever it is collected.
+    validates_first="trainer.val_before_train",
+    only_validates="trainer.val_only",
     training_memory="Put fewer tokens in a micro-batch (ppo_max_token_len_per_gpu or "
     "ppo_micro_batch_size_per_gpu), or offload the optimizer.",
     rollout_memory="Lower actor_rollout_ref.rollout.gpu_memory_utilization, or offload the actor's "

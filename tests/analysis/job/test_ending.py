@@ -283,8 +283,8 @@ def test_a_stray_traceback_beside_a_run_is_not_its_ending(tmp_path):
     assert run.log and not ending(run).state.is_bad
 
 
-@pytest.mark.parametrize(("code", "state"), [(0, "finished"), (1, "failed"), (255, "stopped")])
-def test_wandb_gives_the_exit_code(tmp_path, code, state):
+@pytest.mark.parametrize(("code", "state"), [(0, "unknown"), (1, "failed"), (255, "stopped")])
+def test_wandb_gives_the_exit_code_but_verls_0_shows_nothing(tmp_path, code, state):
     rows = [logs.history(1_800_000_000 + 60 * n, n, {"timing_s/step": 60}) for n in range(1, 4)]
     t.write(tmp_path / "run-a.wandb", logs.wandb_file([*rows, logs.field(18, logs.field(1, code))]))
     assert ending(t.load(tmp_path)).state == state

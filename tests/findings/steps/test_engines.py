@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from sample_traces.log_writers import verl_line
-from tests.traces import write
+from tests.traces import load, write
 
 S, START = 10**9, datetime(2026, 3, 1, 10)
 FORMS = {
@@ -114,3 +114,9 @@ def test_a_servers_log_with_no_steps(cli, tmp_path):
     assert by_key(cli, path, 200)["engine/waiting"] == 2
     write(path, "".join(status("sglang", n, 8, 0, 0.5, 240) for n in range(9)))
     assert cli.json("triage", path)["findings"] == [] and "240" in cli.out
+
+
+def test_a_benchmarks_bar_in_a_servers_log_counts_no_steps(tmp_path):
+    status = "Decode batch, #running-req: 9, token usage: 0.2, gen throughput (token/s): 90.0, #queue-req: 0"
+    lines = (f"[2026-03-02 09:00:{n:02}] {status}\n{n}%|#| {n}/100 [00:{n:02}<01:00]\n" for n in range(1, 50))
+    assert load(write(tmp_path / "a.log", "".join(lines))).log is None

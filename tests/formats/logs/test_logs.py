@@ -249,7 +249,7 @@ def test_a_real_log_equals_its_own_numbers(cli, corpus):
         ("update_actor", "actor_update"),
     ):
         assert [own[phase] for _, own in found.values() if phase in own] == logged_ns(name)
-    drift, validation, shift, checkpoint, setting = cli.json("triage", path)["findings"]
+    drift, validation, shift, checkpoint, setting, _ = cli.json("triage", path)["findings"]
     assert checkpoint["saves_ns"] is None and "rollout.enforce_eager=True" in setting["message"]
     assert (checkpoint["steps"], checkpoint["phase"]) == ([160], "save_checkpoint")
     assert "longer responses explain it" in drift["message"]

@@ -12,6 +12,7 @@ from rl_insight_tui.formats.logs.console.clock import Clock
 from rl_insight_tui.formats.logs.console.line_kind import LineKind
 from rl_insight_tui.formats.model import Attachment
 from rl_insight_tui.frameworks.places import PROGRESS, Progress
+from rl_insight_tui.frameworks.registry import FRAMEWORKS
 from rl_insight_tui.frameworks.series import ELAPSED, MAX_STEP, Column, Series
 
 _COUNT = (
@@ -21,9 +22,11 @@ _TITLE = r"([A-Za-z]*):? *[0-9]{1,3}%\|"  # Its last word is enough to tell bars
 # These bars count files, prompts or graphs, and never a job's steps.
 _NO_STEPS = (
     r"(?i-u:loading|fetching|writing|saving|shards|captur|compil|process|adding req|render|generat|eval"
-    r"|valid|tokeniz|dataset|extract|resolving|warm[ -]?up|map|filter|\.safetensors|\.bin|\.json)"
+    r"|valid|tokeniz|dataset|extract|resolving|warm[ -]?up|map|filter|\.safetensors|\.bin|\.json"
+    r"|\btest(?:ing)?\b|log probs|compute values|update (?:policy|critic)|mini-batches|make_experience)"
     r"[ -'*-Z_-{]{0,50}(?:\([ -'*-~]{0,60}\))?[: 0-9]{0,7}%(?: Completed )?\|"
 )
+_KNOWN_TITLE = f"(?:{'|'.join(each.job.bar for each in FRAMEWORKS if each.job.bar)})[ 0-9]*: *[0-9]+%"
 _FEW_ROWS = 5
 
 
@@ -32,19 +35,24 @@ def _parse(lines: pl.DataFrame) -> pl.DataFrame:
     return (
         lines.filter(~text.str.contains(_NO_STEPS))
         .select(
-            "offset", "line", title=text.str.extract(_TITLE).hash(), count=text.str.extract_groups(_COUNT)
+            *("offset", "line"),
+            title=text.str.extract(_TITLE).hash(),
+            is_known=text.str.contains(_KNOWN_TITLE),
+            count=text.str.extract_groups(_COUNT),
         )
         .unnest("count")
         .cast(dict.fromkeys(("done", "total", "h", "m", "s"), pl.Int64))
         .drop_nulls("done")
         .select(
-            *("offset", "line", "title", "done", "total"),
+            *("offset", "line", "title", "is_known", "done", "total"),
             elapsed_s=pl.col("h").fill_null(0) * 3600 + pl.col("m") * 60 + pl.col("s"),
         )
     )
 
 
 def _main_bar(rows: pl.DataFrame) -> Progress:
+    # Until a framework's own bar has moved, those inside its first step last longer.
+    rows = rows.filter("is_known") if rows["is_known"].any() else rows
     longest = rows.row(rows["elapsed_s"].arg_max() or 0, named=True)
     own = rows.filter(pl.col("title") == longest["title"], pl.col("total") == longest["total"])
     # A bar is drawn again with the same count, and the first time is when the step ended.

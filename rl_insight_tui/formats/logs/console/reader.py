@@ -24,11 +24,13 @@ from rl_insight_tui.formats.logs.folders import CONSOLE_COPY
 from rl_insight_tui.formats.logs.growing import copy_problems
 from rl_insight_tui.formats.logs.settings import read_yaml
 from rl_insight_tui.formats.model import Attachment, Reading
+from rl_insight_tui.frameworks.engines import SAMPLES
 from rl_insight_tui.frameworks.framework import Framework
-from rl_insight_tui.frameworks.places import PLACES, Progress
+from rl_insight_tui.frameworks.log_rules import Key
+from rl_insight_tui.frameworks.places import PLACES, PROGRESS, Progress
 from rl_insight_tui.frameworks.series import ROWS, LoggedRows
 from rl_insight_tui.frameworks.settings import Meaning
-from rl_insight_tui.frameworks.signs import CLOCK_SPAN, MILESTONES, ClockSpan
+from rl_insight_tui.frameworks.signs import CLOCK_SPAN, MILESTONES, ClockSpan, Milestone, Passed
 
 
 def may_be_log(text: bytes) -> bool:
@@ -117,6 +119,10 @@ class ConsoleReader:
         for parsed, lines in zip(self._kinds, last.lines[1:-1], strict=True):
             found += (attachments := parsed.attachments(lines, clock, own))
             is_log |= parsed.kind.makes_log and bool(attachments)
+        passed = (each for own in found if isinstance(own.value, list) for each in own.value)
+        is_a_job = any(isinstance(each, Passed) and each.milestone is not Milestone.START for each in passed)
+        if not (framework or is_a_job) and any(each.kind == SAMPLES for each in found):
+            found = [each for each in found if each.kind != PROGRESS]  # A server's bar counts requests.
         progress = next((each.value for each in found if isinstance(each.value, Progress)), None)
         counted = [*self._counted, *([] if last.lines[-1] is None else [counters.parse(last.lines[-1])])]
         stepped = clocked(
@@ -125,6 +131,8 @@ class ConsoleReader:
         )
         series, places, framework, is_unnumbered, unit, plans = stepped
         is_log |= stepped.is_timed or bool(framework and framework.logs.pace_column(series))
+        is_log |= bool(framework and framework.logs.column(series, Key.REWARD))
+        is_log |= is_a_job and not stepped.has_steps  # It has said what it plans, although no step has ended.
         is_damaged = self._steps.cut_steps or any(each.kind in ("bad_line", "truncated") for each in own)
         if not is_log and not is_damaged:
             if stepped.has_steps:

@@ -1,0 +1,87 @@
+"""Jobs that show no error: those that finished, exited early, or whose log only stops."""
+
+import pytest
+
+from rl_insight_tui.analysis.job.ending import ending
+from sample_traces import log_writers as logs
+from tests import traces as t
+from tests.analysis.job.consoles import DRIVER, steps, traceback, write_old
+from tests.logs import T0, lengths
+
+EXIT = logs.field(18, logs.field(1, 0))
+CONFIG = {"data": {"max_response_length": 512}, "actor_rollout_ref": {"rollout": {"n": 4}}}
+ROWS = [logs.history(T0 + 60 * n, n, {"timing_s/gen": 40, "timing_s/step": 60}) for n in range(1, 4)]
+
+
+def bar(title, done, total, seconds=0):
+    return f"{title}: {100 * done // total}%|#| {done}/{total} [00:{seconds:02}<?, ?it/s]\n"
+
+
+def wandb_run(tmp_path, *records, **trainer):
+    head = logs.run("a", config=CONFIG | {"trainer": trainer})
+    return t.write(tmp_path / "run-a.wandb", logs.wandb_file([head, logs.stats(T0, {}), *records]))
+
+
+@pytest.mark.parametrize(
+    ("printed", "state", "words"),
+    [
+        (bar("Training Progress", 3, 3), "finished", "at step 3"),
+        ("Final validation metrics: None\n", "finished", "at step 3"),
+        (bar("Training Progress", 3, 50), "unknown", "exited after step 3 of 50"),
+        (traceback("KeyError: 'a'", "fit"), "failed", "KeyError in fit"),
+    ],
+)
+def test_a_lone_wandb_file_ends_as_its_last_lines_say(cli, tmp_path, printed, state, words):
+    path = wandb_run(tmp_path, *ROWS, logs.printed(T0 + 200, printed), EXIT)
+    assert ending(t.load(path)).state == state and words in " ".join(cli("triage", path).out.split())
+
+
+@pytest.mark.parametrize(
+    ("trainer", "state", "words"),
+    [
+        ({"val_before_train": True}, "unknown", "before its first validation"),
+        ({"val_before_train": False}, "unknown", "before any step"),
+        ({"val_only": True}, "finished", "only validated"),
+    ],
+)
+def test_exit_code_0_with_no_step_is_no_finished_training(tmp_path, trainer, state, words):
+    found = ending(t.load(wandb_run(tmp_path, EXIT, **trainer)))
+    assert found.state == state and words in found.message
+
+
+def test_exit_code_0_finishes_any_other_program(tmp_path):
+    rows = [logs.history(T0 + 60 * n, n, {"loss": 1}) for n in range(1, 4)]
+    assert (
+        ending(t.load(t.write(tmp_path / "run-a.wandb", logs.wandb_file([*rows, EXIT])))).state == "finished"
+    )
+
+
+def test_the_bars_inside_a_first_step_are_not_its_steps(cli, tmp_path):
+    text = f"{DRIVER}Total training steps: 58\n" + bar("Training Progress", 0, 58)
+    path = write_old(tmp_path / "a.log", text + "".join(bar("Turns", n, 9, 5 * n) for n in range(9)))
+    found = cli.json("triage", path)["ending"]
+    assert (found["state"], found["step"]) == ("unknown", 1) and t.load(path).log is None
+
+
+def test_an_error_after_the_last_step_leads_the_answer(cli, tmp_path):
+    text = f"{DRIVER}Total training steps: 5\n" + steps(1, 5) + traceback("KeyError: 'a'", "upload")
+    found = cli.json("triage", write_old(tmp_path / "a.log", text))
+    assert found["ending"]["state"] == "finished" and "KeyError in upload" in found["verdict"]["message"]
+
+
+def test_a_job_of_no_known_framework_gets_no_frameworks_keys(tmp_path):
+    text = traceback("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.")
+    advice = ending(t.load(write_old(tmp_path / "a.log", text))).advice
+    assert advice and "ppo_" not in advice
+
+
+def test_a_log_that_was_copied_into_wandb_at_once_keeps_its_seconds(tmp_path):
+    rows = [logs.history(T0 + n / 2000, n, {"timing_s/gen": 300, "timing_s/step": 500}) for n in range(1, 20)]
+    assert set(lengths(wandb_run(tmp_path, *rows))[0].values()) == {500}
+
+
+def test_a_fresh_copy_of_an_old_run_is_not_running(tmp_path):
+    rows = [logs.history(10**9 + 60 * n, n, {"timing_s/step": 60}) for n in range(1, 4)]
+    t.write(tmp_path / "files/output.log", steps(1, 4))
+    wandb_run(tmp_path, *rows).write_bytes(logs.wandb_file(rows))
+    assert ending(t.load(tmp_path)).state == "unknown"
