@@ -16,6 +16,7 @@ def test_a_framework_and_a_finding_each_take_one_module_and_one_registration(tmp
     ):
         exec(code, names)
     monkeypatch.setattr(registry, "FRAMEWORKS", (*registry.FRAMEWORKS, names["EXAMPLE"]))
+    monkeypatch.setitem(registry._BY_NAME, "example", names["EXAMPLE"])
     monkeypatch.setattr(rules, "STEP_RULES", (names["losses"], *rules.STEP_RULES))
     row = {"clock/sample": 10, "clock/grade": 25, "clock/learn": 5, "clock/iteration": 40}
     rows = [(1_800_000_000 + 40 * step, step, row) for step in range(1, 9)]
