@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _MIN_REBUILD_INTERVAL_S = 0.3
 _EARLY_RUNS = 3  # In the middle of a load, two may be a log and traces that have yet to meet.
 _REBUILD_TIME_SHARE = 0.1  # of the load, however large the run grows
+_RELIST_TIME_SHARE = 0.03  # A screen of rows is soon full, and each listing takes far longer than the last.
 
 
 @dataclass(frozen=True)
@@ -117,9 +118,8 @@ class LiveLoad:
                 run = found.chosen()
                 _ = run.spans  # computed here, where keys do not wait for it
             took_s = time.monotonic() - began_s
-            self._next_rebuild_s = time.monotonic() + max(
-                _MIN_REBUILD_INTERVAL_S, took_s / _REBUILD_TIME_SHARE
-            )
+            share = _RELIST_TIME_SHARE if runs else _REBUILD_TIME_SHARE
+            self._next_rebuild_s = time.monotonic() + max(_MIN_REBUILD_INTERVAL_S, took_s / share)
         # Files of a long list end many times as often as a screen is worth drawing.
         is_news = finished or not runs or runs is not self.state.runs or time.monotonic() >= self._next_news_s
         self.state = LoadState(replace(loaded), run, finished, runs)

@@ -146,10 +146,10 @@ class _MendingReader(ShardReader):
         try:
             if source.shard_name() == shard.name:
                 try:
-                    write_shard(source.shown_path, source.files, shard, lambda: None)
+                    write_shard(source.shown_path, source.readable_files(), shard, lambda: None)
                 except OSError:
                     shard = cache.scratch_folder() / shard.name
-                    write_shard(source.shown_path, source.files, shard, lambda: None)
+                    write_shard(source.shown_path, source.readable_files(), shard, lambda: None)
                     _mended[self._shard] = shard
                 return open_shard(shard)
             cause = "the file has changed since"

@@ -117,7 +117,7 @@ class Loader:
 
             self._backend = Cluster(options.ray, options.jobs, checkpoint)
         else:
-            self._backend = LocalBackend(options.jobs, checkpoint, options.niceness, options.searches)
+            self._backend = LocalBackend(options, checkpoint)
 
     def close(self) -> None:
         self._backend.close()

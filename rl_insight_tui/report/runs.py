@@ -83,6 +83,10 @@ class RunList:
         return differing(row.summary.settings for row in self.among or self.rows if row.summary)
 
     @cached_property
+    def _usual(self) -> dict[str, list[Value]]:
+        return {key: usual_value(counts) for key, counts in self._counts.items()}
+
+    @cached_property
     def _short(self) -> dict[str, str]:
         return short_keys(self._counts)
 
@@ -92,8 +96,8 @@ class RunList:
 
     def unusual(self, row: Listed, with_usual: bool = False) -> list[str]:
         own, found = (row.summary or _UNREAD).settings, []
-        for key in unusual(own, self._counts):
-            usual = usual_value(self._counts[key]) if with_usual else []
+        for key in unusual(own, self._counts, self._usual):
+            usual = self._usual[key] if with_usual else []
             found.append(f"{self._short[key]}={own[key]}" + (f" (most have {usual[0]})" if usual else ""))
         return found
 

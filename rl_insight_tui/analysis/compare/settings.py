@@ -23,9 +23,11 @@ def usual_value(counts: Counter[Value]) -> list[Value]:
     return [value] if most > second else []
 
 
-def unusual(own: Mapping[str, Value], counts: Mapping[str, Counter[Value]]) -> list[str]:
+def unusual(
+    own: Mapping[str, Value], counts: Mapping[str, Counter[Value]], usual: Mapping[str, list[Value]]
+) -> list[str]:
     """Returns the settings that set one run apart from most, the rarest first."""
-    keys = [key for key, value in own.items() if key in counts and value not in usual_value(counts[key])]
+    keys = [key for key, value in own.items() if key in counts and value not in usual[key]]
     return sorted(keys, key=lambda key: counts[key][own[key]])
 
 

@@ -100,7 +100,7 @@ class ConsoleText:
     """Each method may raise OSError. `checkpoint` is called between chunks, and may raise to give up."""
 
     def __init__(self, source: Source, checkpoint: Callable[[], None] = lambda: None) -> None:
-        path = source.files[0]
+        path = source.readable_files(checkpoint)[0]
         self._file: IO[bytes] = path.open("rb")
         mark = self._file.read(len(codecs.BOM_UTF8))
         self._skipped = len(mark) if mark == codecs.BOM_UTF8 else 0

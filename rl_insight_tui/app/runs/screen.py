@@ -1,5 +1,6 @@
 """The application that lists runs. It ends with what the user chose: a run to open, or two to compare."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import ClassVar, NamedTuple
@@ -32,6 +33,7 @@ from rl_insight_tui.store.run import Run
 
 _OWN_KEYS = {"mark_run": ("space", "m"), "diff": ("d",)}  # The others are the explorer's.
 _WHEEL_ROWS = 3
+_PAUSE_S_PER_ROW = 0.001
 _HELP = (
     ("row_up row_down", "Choose a run"),
     ("open_row", "Open it. Backspace then leads back here"),
@@ -61,8 +63,9 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
         super().__init__(config, only_ascii)
         self._load, self.state = load, state
         self._redraw_due, self._is_untouched = False, not state.shown.rows
+        self._drawn_s = 0.0
         self._keys = {name: action.keys for name, action in Keymap(config.keys).actions.items()} | _OWN_KEYS
-        self.session = Session(self.call_later, self._changed)
+        self.session = Session(self.call_later, self._progressed)
         self.view, self.prompt = ListView(self.session, state), Prompt(self._changed)
         self.view.in_colour = not only_ascii and self.appearance.colours == "many"
         jobs = self.session.jobs
@@ -98,7 +101,7 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
 
     def on_mount(self) -> None:
         self.session.set_size(*self.size)
-        self._load.on_change = self._changed
+        self._load.on_change = self._progressed
         self._redraw()
 
     @property
@@ -113,6 +116,15 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
         if not self._redraw_due:
             self._redraw_due = True
             self.call_later(self._redraw)
+
+    def _progressed(self) -> None:
+        """Asks for a redraw, but seldom while a long list fills, since each one words all its rows."""
+        load, listing = self._load.state, self.state.listing
+        is_filling = self._reading.pending and (listing.runs is load.runs or not load.finished)
+        if not is_filling or time.monotonic() >= self._drawn_s + _PAUSE_S_PER_ROW * len(
+            self.state.shown.rows
+        ):
+            self._changed()
 
     def _redraw(self) -> None:
         self._redraw_due = False
@@ -134,6 +146,7 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
             self._open()
         view.about, view.hints = self._blocks(state.selected), self._hints()
         view.redraw()
+        self._drawn_s = time.monotonic()
 
     def _read(self, runs: Runs, is_whole: bool, report: OnProgress) -> bool:
         for count, _ in enumerate(self.state.listing.read(runs, is_whole)):

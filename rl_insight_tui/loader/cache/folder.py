@@ -26,9 +26,10 @@ MAX_DEFAULT_BYTES = 20 * 10**9
 _SHARE_OF_ROOM = 0.25  # a home folder is small, and has other uses
 _SUFFIX, UNFINISHED_SUFFIX = ".shard", ".shard-part"
 _UNPACKED_SUFFIX = ".unpacked"  # a folder in which an earlier release left an archive's members
-_LISTING_SUFFIX = ".runs"
+_LISTING_SUFFIX, _MEMBERS_SUFFIX = ".runs", ".members"
 _OURS = regex(
-    rf"[0-9a-f]{{32}}(?:\{_SUFFIX}|\{_LISTING_SUFFIX}|\{_UNPACKED_SUFFIX})|[0-9].*-.*\{UNFINISHED_SUFFIX}"
+    rf"[0-9a-f]{{32}}(?:\{_SUFFIX}|\{_LISTING_SUFFIX}|\{_MEMBERS_SUFFIX}|\{_UNPACKED_SUFFIX})"
+    rf"|[0-9].*-.*\{UNFINISHED_SUFFIX}"
 )
 _ABANDONED_AFTER_S = 3600
 
@@ -77,9 +78,15 @@ def listing_file(paths: Iterable[Path], options: str) -> Path:
     return cache_folder() / (hashlib.blake2b(version + asked, digest_size=16).hexdigest() + _LISTING_SUFFIX)
 
 
+def members_file(archive: Path, named_by_user: bool) -> Path:
+    """Returns the file that keeps the names and sizes of an archive's members."""
+    return (cache_folder() / shard_name([archive], bytes([named_by_user]))).with_suffix(_MEMBERS_SUFFIX)
+
+
 def store(file: Path, content: bytes) -> None:
     """Writes a small file whole, or not at all. A cache that cannot be written has its own warning."""
     with suppress(OSError):
+        prepare(file.parent)
         descriptor, unfinished = tempfile.mkstemp(UNFINISHED_SUFFIX, f"{os.getpid()}-", file.parent)
         with open(descriptor, "wb") as written:
             written.write(content)

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -79,10 +79,10 @@ def _version(source: Source, is_copy: bool) -> SourceVersion:
     return SourceVersion(source, name, status.st_size, status.st_mtime)
 
 
-def refusal(source: Source) -> Problem | None:
+def refusal(source: Source, checkpoint: Callable[[], None] = lambda: None) -> Problem | None:
     """Says why a source, such as a checkpoint, is not worth indexing, from its first bytes."""
     try:
-        if len(source.files) == 1:
+        if len(source.readable_files(checkpoint)) == 1:
             detect(source.files[0])
     except InputError as error:
         return problem_of(source, error.kind, str(error), _severity_of_refusal(source, error.kind))
@@ -116,7 +116,7 @@ def _severity_of_refusal(source: Source, kind: str) -> Severity:
     A file that is of no use is a loss only if something was expected of it.
     """
     expected = source.named_by_user or source.facts.looks_like_trace
-    expected |= kind in ("unreadable_file", "corrupt_database")
+    expected |= kind in ("unreadable_file", "corrupt_database", "no_space")
     # A job that died before its first write leaves an empty trace under any name.
     expected |= kind == "empty_file" and source.path.suffix == ".json"
     return Severity.LOSS if expected else Severity.NOTE

@@ -59,6 +59,7 @@ class Source:
     named_by_user: bool = False
     archive: Path | None = None  # the file that `files` were unpacked from
     member: bytes = b""  # its path in there
+    unpacked: Path | None = None  # the folder of all the members
 
     @property
     def shown_path(self) -> str:
@@ -72,6 +73,14 @@ class Source:
         if self.archive:
             return cache.shard_name([self.archive], self.member + b"/" + os.fsencode(self.files[0].name))
         return cache.shard_name([*self.files, *self.side_files])
+
+    def readable_files(self, checkpoint: Callable[[], None] = lambda: None) -> tuple[Path, ...]:
+        """Returns `files`. Those of an archive that the cache knows are hollow until this is called."""
+        if self.archive and self.unpacked:
+            from rl_insight_tui.loader.discovery.unpack import fill
+
+            fill(self.archive, self.unpacked, checkpoint)
+        return self.files
 
     def part(self, origin: str) -> "Source":
         """Returns what an export holds of another file.
@@ -169,7 +178,14 @@ class _Walk:
         for source in inner.sources(folder):
             member = source.path.relative_to(folder)
             facts = read_path(Path(os.path.abspath(archive / member)))
-            yield replace(source, path=archive / member, facts=facts, archive=file, member=bytes(member))
+            yield replace(
+                source,
+                path=archive / member,
+                facts=facts,
+                archive=file,
+                member=bytes(member),
+                unpacked=folder,
+            )
         self.problems += [msgspec.structs.replace(each, path=printable(str(archive))) for each in problems]
         for problem in inner.problems:
             shown = problem.path.replace(printable(str(folder)), str(archive), 1)

@@ -12,9 +12,11 @@ from rl_insight_tui.base.machine import default_workers
 from rl_insight_tui.base.problems import Problem
 from rl_insight_tui.formats.io.streams import DamagedStream, is_compressed, read_head
 from rl_insight_tui.formats.io.table_rows import PARQUET_MAGIC
-from rl_insight_tui.loader.cache.folder import scratch_folder
+from rl_insight_tui.loader.cache.folder import cache_folder, scratch_folder
 from rl_insight_tui.loader.discovery.survey import SourceVersion, Survey, refusal, survey
 from rl_insight_tui.loader.discovery.walk import Unpack
+from rl_insight_tui.loader.options import LoadOptions
+from rl_insight_tui.loader.workers.indexing import write_refusal
 from rl_insight_tui.loader.workers.pool import run_jobs
 from rl_insight_tui.loader.workers.worker import Job, Outcome
 
@@ -22,6 +24,7 @@ from rl_insight_tui.loader.workers.worker import Job, Outcome
 _IN_PROCESS_BYTES = 1_500_000
 SMALL_BYTES = 100_000
 _SHARED_BYTES = 100_000_000  # of text; a smaller file is nearly read before its helpers have started
+_LASTING_REFUSALS = ("foreign_file", "empty_file")
 _USUAL_INFLATION = 15
 _MAX_HELPERS = 8  # with more, the worker's own inflating and storing set the pace
 
@@ -59,11 +62,9 @@ def helpers_for(size_bytes: int, total_bytes: int, cores: int, is_packed: Callab
 
 
 class LocalBackend:
-    def __init__(
-        self, jobs: int | None, checkpoint: Callable[[], None], niceness: int = 0, searches: bool = False
-    ) -> None:
-        self._searches = searches
-        self._jobs, self._checkpoint, self._niceness = jobs, checkpoint, niceness
+    def __init__(self, options: LoadOptions, checkpoint: Callable[[], None]) -> None:
+        self._searches, self._use_cache = options.searches, options.use_cache
+        self._jobs, self._checkpoint, self._niceness = options.jobs, checkpoint, options.niceness
         self._unpacker: Unpack | None = None
 
     def survey(self, paths: Sequence[Path]) -> Survey:
@@ -72,11 +73,15 @@ class LocalBackend:
     def _unpack(self, archive: Path, named_by_user: bool) -> tuple[Path, list[Problem]]:
         from rl_insight_tui.loader.discovery.unpack import Unpacker
 
-        self._unpacker = self._unpacker or Unpacker(scratch_folder(), self._checkpoint)
+        self._unpacker = self._unpacker or Unpacker(scratch_folder(), self._checkpoint, self._use_cache)
         return self._unpacker(archive, named_by_user)
 
     def refusal(self, found: SourceVersion) -> Problem | None:
-        return refusal(found.source)
+        problem = refusal(found.source, self._checkpoint)
+        # Or a README in an archive would have it unpacked on every load.
+        if problem and found.source.archive and self._use_cache and problem.kind in _LASTING_REFUSALS:
+            write_refusal(problem, cache_folder() / found.shard_name)
+        return problem
 
     def index(self, pending: Sequence[SourceVersion], folders: Sequence[Path]) -> Outcomes:
         cores, total_bytes = self._jobs or default_workers(), sum(found.size_bytes for found in pending)

@@ -3,10 +3,12 @@ import random
 import shutil
 import tarfile
 import zipfile
+from contextlib import closing
 
 import pytest
 import zstandard
 
+from rl_insight_tui.analysis.job.console_text import ConsoleText
 from rl_insight_tui.formats.io import streams
 from rl_insight_tui.loader.cache.folder import scratch_folder
 from rl_insight_tui.loader.discovery import unpack
@@ -40,6 +42,26 @@ def test_an_archive_equals_its_folder(tmp_path, cache_folder, sample, form):
     assert all(capture.path.startswith(f"{archive}/profile/") for capture in run.captures)
     assert load_captures([archive], LoadOptions()).indexed == 0
     assert list(tmp_path.iterdir()) == [archive]
+
+
+def test_a_cached_archive_is_unpacked_only_to_read_a_member(tmp_path, cache_folder, cli, monkeypatch):
+    error = b'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\nKeyError: 7\n'
+    log = b"step:1 - timing_s/gen:2.0 - timing_s/step:3.0\n" + error
+    members = {"a/rank0.json": TRACE, "a/train.log": log, "notes.txt": b"hello", "empty.json": b""}
+    archive, opened, listed = tar_of(tmp_path / "run.tar.gz", members), [], unpack.archives.members
+    monkeypatch.setattr(unpack.archives, "members", lambda path: opened.append(path) or listed(path))
+    cold, cached = cli.json("info", archive), cli.json("info", archive)
+    assert len(opened) == 1 and cold["captures"]
+    assert all(cached[key] == cold[key] for key in ("lanes", "captures", "problems"))
+
+    loaded = load_captures([archive], LoadOptions())
+    for shard in cache_folder.glob("*.shard"):
+        shard.unlink()
+    assert [len(each) for each in loaded.captures[0].work()] == [1, 0, 0] and len(opened) == 2
+    assert cli.json("info", archive)["captures"] == cold["captures"] and len(opened) == 3
+    source = load_captures([archive], LoadOptions()).attachments[0].source
+    with closing(ConsoleText(source)) as console:
+        assert [line.text for line in console.lines(0, 1, is_backward=False)][-1] == "KeyError: 7"
 
 
 def test_no_member_is_written_outside_the_cache(tmp_path, cache_folder, cli):
