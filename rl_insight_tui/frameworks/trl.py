@@ -37,6 +37,7 @@ _GENERATE = ("vLLM.generate", "transformers.generate", "transformers.generate_ba
 _SYNC = ("sync_weights", "_move_model_to_vllm")
 _LOG_PROBS = ("_get_per_token_logps_and_entropies", "_get_per_token_logps", "_get_last_hidden_state")
 _REWARD_KEY = regex(r"train/rewards/(.+?)(?:/mean|/std)?")
+_PRINTED_STEPS = ("train/global_step", "train/step", "train/global_step/max_steps")
 _DICTS_FOR_A_LOST_ONE = 30
 _VAGUE_FACTOR = 1.3  # A closing dict that bounds the steps more widely may fit several strides.
 _REGULAR_SHARE = 0.9  # of the dicts. The first step and the last may be logged out of turn.
@@ -108,6 +109,10 @@ def _numbers(series: Series, offsets: Ints, bar: Progress | None, stride: int | 
     if not len(rows := np.unique(concat(paced))):
         return None
     counts = rows.searchsorted(np.arange(len(series.steps)), "right")
+    # A callback may print the step with its dict.
+    told = next(filter(None, map(series.column, _PRINTED_STEPS)), None)
+    if told and np.isin(rows, told.rows).all() and ((told.values >= 0) & (told.values <= MAX_STEP)).all():
+        return ints(np.append(0, told.values))[told.rows.searchsorted(np.arange(len(counts)), "right")]
     if bar:
         done, at = ints([0, *bar.done, bar.done[-1]]), ints(bar.offsets).searchsorted(offsets)
         for near in (done[at], done[at + 1]):

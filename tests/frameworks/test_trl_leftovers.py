@@ -124,8 +124,45 @@ def test_a_summary_has_the_mean_step_and_its_last_calls_say_nothing(cli, tmp_pat
     summary(tmp_path, 80, train_runtime=720.0, **{"profiling/Time taken: GRPOTrainer._prepare_inputs": 4})
     put(tmp_path / FILES / "wandb-metadata.json", "{}")
     assert mean_s(tmp_path) == {"step": 9}
-    cli("triage", tmp_path)
+    assert cli.json("triage", tmp_path)["ending"]["state"] == "finished"
     assert not cli.err
+
+
+def closed(runtime_s):
+    return f"\n{ {'train_runtime': runtime_s, 'epoch': 1} }\n"
+
+
+def evaluation():
+    return "".join(bar(done, 50 * done, 90) for done in range(91)) + "\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (evaluation(), ""),
+        (evaluation(), closed(201.5)),
+        ("", closed(201.5) + evaluation()),
+        (drawn(40, 5, lambda n: 99 * n, lambda n: {}, 40) + closed(3961), ""),
+        (drawn(40, 5, lambda n: 99 * n, lambda n: {}, 40) + closed(3961), closed(201.5)),
+    ],
+    ids=range(5),
+)
+def test_the_last_training_is_shown_though_another_bar_lasts_longer(tmp_path, before, after):
+    path = put(tmp_path / "job.out", before + drawn(10, 1, more=lambda n: {}, total=10) + after)
+    assert lengths(path) == [dict.fromkeys(range(1, 11), 20)]
+
+
+def test_a_later_bar_in_wandb_adds_no_steps(tmp_path):
+    records = [write.history(T0 + 20 * n, n, logged(n, global_step=n)) for n in range(1, 11)]
+    records.append(write.printed(T0, drawn(10, 1, total=10) + "\n" + evaluation()))
+    assert lengths(put(tmp_path / "run-a.wandb", write.wandb_file(records))) == [
+        dict.fromkeys(range(1, 11), 20)
+    ]
+
+
+def test_dicts_that_name_their_step_are_timed_by_their_stamps(tmp_path):
+    lines = (f"2026-01-01 09:{n:02}:00 INFO { {'step': n} | metrics(n) }\n" for n in range(5, 41, 5))
+    assert set(lengths(put(tmp_path / "train.log", "".join(lines)))[0].values()) == {60}
 
 
 def test_a_copy_whose_bar_has_stopped_is_numbered_by_the_config(cli, tmp_path):

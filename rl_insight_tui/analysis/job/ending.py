@@ -9,6 +9,7 @@ from rl_insight_tui.analysis.job.model import Blame, Ending, Evidence, State
 from rl_insight_tui.analysis.job.stored import stored_endings
 from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.text import duration, numbered, plural
+from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import START_UP
 from rl_insight_tui.frameworks.registry import FRAMEWORKS, UNKNOWN
 from rl_insight_tui.frameworks.settings import Meaning
@@ -99,6 +100,8 @@ class _Judge:
             return None
         if left == 0:
             evidence = self._last_step_line("the planned last step")
+        elif launch.framework.logs.column(launch.series, Key.RUNTIME) and not closings:
+            evidence = self._last_step_line("the last step before its total")
         elif closings:
             trail, closing = closings[-1]
             evidence = (Evidence(trail.source, "the closing line", closing.line, closing.offset),)

@@ -85,8 +85,11 @@ def _clock_of(launch: LaunchFiles) -> tuple[Ints, Floats, float]:
     """A launch's steps, when each was logged, and how coarse those seconds are."""
     series = launch.merged[0]
     elapsed = series.column(ELAPSED)
-    # A single event time times nothing, as where wandb has only the closing row.
-    if launch.clock_s and not (elapsed and np.isfinite(series.times_s).sum() < min(2, len(elapsed.rows))):
+    # A single event time times nothing, and a few say less than a bar that counts the steps between them.
+    dated = int(np.isfinite(series.times_s).sum())
+    if launch.clock_s and not (
+        elapsed and (dated < min(2, len(elapsed.rows)) or 2 * dated < len(elapsed.rows))
+    ):
         by_bar_s = series.at(elapsed, series.steps) if elapsed else np.full(len(series.steps), np.nan)
         ahead_s = (series.times_s - by_bar_s)[np.isfinite(series.times_s - by_bar_s)][-_ALIGNED_ROWS:]
         by_bar_s += np.median(ahead_s) if len(ahead_s) else np.nan  # It times the steps that logged nothing.

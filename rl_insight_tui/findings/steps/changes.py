@@ -147,7 +147,10 @@ class _Changes:
             near = self._around(at, log_thresholds.NEIGHBOURS // 2)
             by_length, responses = self._by_responses(grown, factor, near, here)
             step = self._steps[at]
-            is_first = bool(self._rows[at] == 0 and step <= (2 if self._whole_log.timers.global_steps else 1))
+            since = self._whole_log.first_steps[self._rows[at]]
+            is_first = bool(
+                self._rows[at] == 0 and since <= (2 if self._whole_log.timers.global_steps else 1)
+            )
             is_first |= self._rows[at] in self._resumes
             # An asynchronous trainer's last step also holds what was left over.
             is_first |= at == len(self._rows) - 1 and any(timer.waits for timer in self._parts)
@@ -166,10 +169,10 @@ class _Changes:
                 against = f"the usual {duration(self._usual_ns[at])}"
                 if levels_ns[1] > log_thresholds.RAISED_FACTOR * levels_ns[0]:
                     against = f"{duration(self._usual_ns[at])} in the {self._noun}s around it"
-                short = (
-                    f"{self._noun} {step} took {duration(self._own_ns[at])}{without}, "
-                    f"against {against}{where}"
-                )
+                took = f"{self._noun} {step} took {duration(self._own_ns[at])}"
+                if since < step:
+                    took = f"{self._noun}s {since}-{step} took {duration(self._own_ns[at])} on average"
+                short = f"{took}{without}, against {against}{where}"
                 message = short + responses + moved
                 whole_ns = self._spent(self._log.whole)[near]  # so that one with a validation is passed over
                 usual_step = self._steps[near[np.abs(whole_ns - self._usual_ns[at]).argmin()]]
@@ -189,7 +192,8 @@ class _Changes:
         for loss in groups.values():
             others, by_phase = "", self._take(loss.lost_ns, [*grown_ns, rest_grown_ns])
             if more := int(np.count_nonzero(loss.lost_ns)) - 1:
-                others = f"; {plural(more, f'other {self._noun}')} {'were' if more > 1 else 'was'} slow too"
+                which = self._noun if (self._log.covers == 1).all() else "row"
+                others = f"; {plural(more, f'other {which}')} {'were' if more > 1 else 'was'} slow too"
             yield replace(
                 loss,
                 lost_ns=self._in_rows(loss.lost_ns),

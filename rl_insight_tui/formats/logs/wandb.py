@@ -322,8 +322,7 @@ class WandbReader:
 
         pace = rules.pace_column(rows.series)
         paced = ints(pace.rows if pace else [])
-        last = int(rows.series.steps[paced[-1]]) if len(paced) else 0
-        if not (bar := bars.bar_of_lines(visible("\n".join(lines)).split("\n"), last)):
+        if not (bar := bars.bar_of_lines(visible("\n".join(lines)).split("\n"), rows.series.steps[paced])):
             return None
         if len(paced):
             rows.series = bars.with_bar_rows(rows.series, paced, 0 * paced, bar)[0]

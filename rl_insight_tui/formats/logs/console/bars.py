@@ -28,6 +28,7 @@ _NO_STEPS = (
 )
 _KNOWN_TITLE = f"(?:{'|'.join(each.job.bar for each in FRAMEWORKS if each.job.bar)})[ 0-9]*: *[0-9]+%"
 _FEW_ROWS = 5
+_CLOSING_S, _CLOSING_SHARE = 5, 0.02  # A trainer's own clock starts a little before its bar.
 
 
 def _parse(lines: pl.DataFrame) -> pl.DataFrame:
@@ -66,11 +67,43 @@ def _finish(rows: pl.DataFrame, clock: Clock, problems: ProblemLog) -> Iterator[
     yield Attachment(PROGRESS, _main_bar(rows))
 
 
-def bar_of_lines(lines: list[str], last_step: int) -> Progress | None:
-    """The main bar among some lines that no console holds. It has room for the last logged step."""
+def _spans(rows: pl.DataFrame) -> pl.DataFrame:
+    """Has a row for each bar, with the offsets between which it is drawn, and how far it came."""
+    own = {"first": pl.min("offset"), "last": pl.max("offset")}
+    return rows.group_by("title", "total", maintain_order=True).agg(pl.max("done", "elapsed_s"), **own)
+
+
+def _among(rows: pl.DataFrame, spans: pl.DataFrame) -> Progress | None:
+    return (
+        _main_bar(rows.join(spans, on=["title", "total"], how="semi", maintain_order="left"))
+        if len(spans)
+        else None
+    )
+
+
+def bar_of_lines(lines: list[str], steps: Ints) -> Progress | None:
+    """The main bar among some lines that no console holds. It ends near the last of the logged `steps`."""
     rows = _parse(pl.DataFrame({"text": lines}).with_columns(offset=0, line=0))
-    rows = rows.filter(pl.col("total") >= last_step)
-    return _main_bar(rows) if len(rows) else None
+    if not len(steps) or not len(rows):
+        return _main_bar(rows) if len(rows) else None
+    most = 3 * steps[-1] - 2 * (steps[-2] if len(steps) > 1 else 0) + 2
+    return _among(rows, _spans(rows).filter(pl.col("total") >= steps[-1], pl.col("done") <= most))
+
+
+def trainers_bar(rows: pl.DataFrame, first_offset: int, runtime_s: float | None) -> Progress | None:
+    """The bar of a training whose first row has this offset. A script's own evaluation may last longer.
+
+    A training that has closed has the bar of its own length. One that has not is the last thing to have run.
+    """
+    spans, took_s = _spans(rows), pl.col("elapsed_s")
+    if runtime_s is not None:
+        slack_s = _CLOSING_S + _CLOSING_SHARE * runtime_s
+        return _among(
+            rows, rows.filter((took_s - runtime_s).abs() <= slack_s, pl.col("done") == pl.col("total"))
+        ) or _among(rows, spans.filter(took_s <= runtime_s + slack_s))
+    # Buffered rows come after all bars, and the last bar may be that of an evaluation inside the training.
+    since = min(first_offset, spans.sort("last")["first"][-1])
+    return _among(rows, spans.filter(pl.col("last") >= since))
 
 
 def with_bar_rows(series: Series, paced: Ints, offsets: Ints, bar: Progress) -> tuple[Series, Ints]:

@@ -8,7 +8,7 @@ import polars as pl
 
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.problems import ProblemLog, Severity
-from rl_insight_tui.formats.logs.console.bars import bar_rows, with_bar_rows
+from rl_insight_tui.formats.logs.console.bars import bar_rows, trainers_bar, with_bar_rows
 from rl_insight_tui.formats.logs.console.clock import Clock
 from rl_insight_tui.formats.logs.console.counters import MIN_STEPS, counted_rows, with_stamps
 from rl_insight_tui.formats.logs.console.rows import with_bar_clock
@@ -48,6 +48,34 @@ class Stepped(NamedTuple):
         return self.is_unnumbered or len(np.unique(self.series.steps)) >= MIN_STEPS
 
 
+def last_training(
+    own: Stepped, bars: pl.DataFrame | None, problems: ProblemLog
+) -> tuple[Stepped, Progress | None]:
+    """The rows and the bar of a trainer. Of several trainings with other lengths, it is the last."""
+    assert own.framework
+    rules, count = own.framework.logs, len(own.places)
+    pace, closing = rules.pace_column(own.series), rules.column(own.series, Key.RUNTIME)
+    # A script may print the closing dict again.
+    ends = closing.rows[np.diff(closing.values, prepend=0) != 0].tolist() if closing else []
+    is_closed = bool(ends) and not (pace and pace.rows[-1] > ends[-1])
+    earlier = ends[:-1] if is_closed else ends
+    first, bar = earlier[-1] + 1 if earlier else 0, None
+    if pace and earlier:
+        first = (
+            int(pace.rows[min(pace.rows.searchsorted(first), len(pace.rows) - 1)])
+            if pace.rows[-1] >= first
+            else first
+        )
+    if bars is not None and first < count:
+        runtime_s = float(closing.values[-1]) if closing and is_closed else None
+        bar = trainers_bar(bars, int(own.places[first, 1]), runtime_s)
+    if not first or (bar and (np.diff(bar.done) < 0).any()):  # A bar that starts again numbers each launch.
+        return own, bar
+    message = f"it holds {len(earlier) + 1:,} trainings, and the last is shown"
+    problems.add("several_trainings", message, Severity.WARNING)
+    return own._replace(series=own.series.between(first, count), places=own.places[first:]), bar
+
+
 def by_its_bar(own: Stepped, bar: Progress | None, stride: int | None = None) -> Stepped:
     """Numbers and times the rows of a framework whose lines name no step."""
     style = own.framework.logs.console if own.framework else None
@@ -82,6 +110,8 @@ def clocked(
             problems.add("unnumbered", message, Severity.NOTE)
         elif own.is_unnumbered and bar and len(own.places) > max(bar.done) + 2:
             return own  # wandb's copy of the bar has stopped, so it would put the ending too early.
+        if not (own.is_unnumbered or own.series.column(ELAPSED)) and own.has_steps:
+            own = own._replace(series=with_stamps(own.series, own.places, clock))
     if own.is_timed:
         return own
     if own.has_steps and not own.is_unnumbered:

@@ -8,8 +8,9 @@ import polars as pl
 
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.formats.logs.console import counters, kinds, steps
+from rl_insight_tui.formats.logs.console.bars import BARS
 from rl_insight_tui.formats.logs.console.clock import Clock
-from rl_insight_tui.formats.logs.console.clocked import Stepped, clocked
+from rl_insight_tui.formats.logs.console.clocked import Stepped, clocked, last_training
 from rl_insight_tui.formats.logs.console.detection import (
     NAME,
     NO_STEP_YET,
@@ -55,13 +56,14 @@ class _Parsed:
             self._frames = [rows.head(most // 2), rows.tail(most - most // 2)]
             self._count, self._left_out = most, self._left_out + self._count - most
 
-    def attachments(self, last: pl.DataFrame | None, clock: Clock, problems: ProblemLog) -> list[Attachment]:
+    def rows(self, last: pl.DataFrame | None) -> pl.DataFrame | None:
         frames = self._frames if last is None else [*self._frames, self.kind.parse(last)]
+        return pl.concat(frames) if any(map(len, frames)) else None
+
+    def attachments(self, last: pl.DataFrame | None, clock: Clock, problems: ProblemLog) -> list[Attachment]:
         message = f"only the first and last {self._count // 2:,} lines of one kind, such as errors, were read"
         problems.add("many_lines", message, Severity.NOTE, self._left_out)
-        if not any(map(len, frames)):
-            return []
-        return list(self.kind.finish(pl.concat(frames), clock, problems))
+        return [] if (rows := self.rows(last)) is None else list(self.kind.finish(rows, clock, problems))
 
 
 class ConsoleReader:
@@ -117,6 +119,11 @@ class ConsoleReader:
         series, places, framework = self._steps.finished(last.lines[0], lacks_end, own)
         found, is_log = list[Attachment](), is_wandb_copy(self._path)
         for parsed, lines in zip(self._kinds, last.lines[1:-1], strict=True):
+            if parsed.kind is BARS and framework and framework.logs.outside_step:
+                stepped, bar = last_training(Stepped(series, places, framework), parsed.rows(lines), own)
+                series, places = stepped[:2]
+                found += [Attachment(PROGRESS, bar)] if bar else []
+                continue
             found += (attachments := parsed.attachments(lines, clock, own))
             is_log |= parsed.kind.makes_log and bool(attachments)
         passed = (each for own in found if isinstance(own.value, list) for each in own.value)
