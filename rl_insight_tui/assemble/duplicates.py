@@ -4,7 +4,7 @@ The best form of each recording is kept. Logs that repeat each other are joined 
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -52,10 +52,9 @@ class _Recordings:
         return next((other for other in alike if _is_other_form(capture, other)), None)
 
 
-@dataclass
-class _Export:
-    captures: list[Capture] = field(default_factory=list)
-    attachments: list[Attachments] = field(default_factory=list)
+class _Export(msgspec.Struct):
+    captures: list[Capture] = []
+    attachments: list[Attachments] = []
 
 
 def without_duplicates(loaded: Loaded, options: LoadOptions) -> Loaded:

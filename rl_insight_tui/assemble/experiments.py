@@ -7,10 +7,11 @@ do the same work as the same rank at once, and the folders of two experiments do
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from pathlib import PurePath
+
+import msgspec
 
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.ranks import own_rank
@@ -32,8 +33,7 @@ _ROLE_FOLDER = regex(
 _NEIGHBOURS = 64  # A folder is compared with this many that began before it, which keeps the search linear.
 
 
-@dataclass(frozen=True, eq=False)
-class _Folder:
+class _Folder(msgspec.Struct, frozen=True, eq=False, dict=True):
     """The captures under one subfolder. Those that lie beside the subfolders have the name ""."""
 
     name: str

@@ -5,7 +5,8 @@ where the engine was recorded too. Elsewhere it is unknown, or spent on writing 
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+
+import msgspec
 
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.phases import PhaseRange, by_capture
@@ -65,8 +66,7 @@ def place_by_work(lanes: Sequence[LanePhases], origin_ns: int) -> None:
         lane.phases = kept
 
 
-@dataclass(frozen=True)
-class Engines:
+class Engines(msgspec.Struct, frozen=True):
     """What a run shows of generation."""
 
     recorded: Intervals  # when any engine on the trainers' devices was being profiled

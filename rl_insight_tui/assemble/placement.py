@@ -1,8 +1,9 @@
 """Decides which captures ran on the same device, and so share a lane."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
 from itertools import compress
+
+import msgspec
 
 from rl_insight_tui.assemble.ranks import (
     by_engine,
@@ -27,13 +28,12 @@ TRAIN_POOL, ROLLOUT_POOL = "train", "rollout"
 MISSING_RANKS = "missing_ranks"  # a kind of problem
 
 
-@dataclass
-class PlacedLane:
+class PlacedLane(msgspec.Struct):
     """The captures of one lane, in order of start."""
 
     pool: str
     rank: int | None
-    captures: list[Capture] = field(default_factory=list)
+    captures: list[Capture] = []
     label: str = ""
 
     @property
@@ -43,8 +43,7 @@ class PlacedLane:
         return next(filter(None, stated), None) or next(filter(None, named), None)
 
 
-@dataclass
-class Placement:
+class Placement(msgspec.Struct):
     lanes: list[PlacedLane]
     inferences: list[str]
     problems: list[Problem]

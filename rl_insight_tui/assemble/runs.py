@@ -6,8 +6,9 @@ off. A new run shows when, after a pause, the same rank is another process or co
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import pairwise
+
+import msgspec
 
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.ranks import own_rank
@@ -23,8 +24,7 @@ _SECOND_NS = 10**9
 _HOUR_NS = 3600 * _SECOND_NS
 
 
-@dataclass(frozen=True, eq=False)
-class TracedRun:
+class TracedRun(msgspec.Struct, frozen=True, eq=False):
     """The captures of one run, in order of start."""
 
     captures: list[Capture]
@@ -66,15 +66,14 @@ def _worlds(captures: list[Capture]) -> set[tuple[str | None, int]]:
     return {(c.facts.worker, c.world_size) for c in captures if c.world_size and c.facts.replica is None}
 
 
-@dataclass
-class _Run:
+class _Run(msgspec.Struct):
     evidence: str = ""  # that it is not the run before it
-    captures: list[Capture] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
-    latest: dict[tuple[object, ...], Capture] = field(default_factory=dict)  # by role
-    processes: set[tuple[object, ...]] = field(default_factory=set)
-    hosts: set[str] = field(default_factory=set)
-    worlds: set[tuple[str | None, int]] = field(default_factory=set)
+    captures: list[Capture] = []
+    problems: list[Problem] = []
+    latest: dict[tuple[object, ...], Capture] = {}  # by role
+    processes: set[tuple[object, ...]] = set()
+    hosts: set[str] = set()
+    worlds: set[tuple[str | None, int]] = set()
     longest_pause_ns: int = 0  # before a worker's capture
     open_pause_ns: int = 0  # the longest since the last worker's capture
 

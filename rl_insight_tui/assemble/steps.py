@@ -2,8 +2,9 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import groupby, pairwise
+
+import msgspec
 
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.phases import PhaseRange, by_capture, in_sequence, outermost
@@ -15,11 +16,10 @@ from rl_insight_tui.frameworks.registry import known_stage
 from rl_insight_tui.loader.capture import Capture
 
 
-@dataclass
-class LanePhases:
+class LanePhases(msgspec.Struct):
     captures: Sequence[Capture]
     phases: list[PhaseRange]
-    steps: list[PhaseRange] = field(default_factory=list)  # gives a step to the time between phases
+    steps: list[PhaseRange] = []  # gives a step to the time between phases
 
 
 def assign_steps(lanes: list[LanePhases], origin_ns: int) -> list[str]:

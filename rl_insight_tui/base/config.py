@@ -2,7 +2,6 @@
 
 import os
 import re
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -17,11 +16,10 @@ PhaseRules: TypeAlias = tuple[tuple[re.Pattern[str], str], ...]
 Theme: TypeAlias = Literal["dark", "light"]
 
 
-@dataclass(frozen=True)
-class Config:
+class Config(msgspec.Struct, frozen=True):
     phase_rules: PhaseRules = ()
     theme: Theme | None = None  # None: as the terminal suggests
-    keys: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by action
+    keys: dict[str, tuple[str, ...]] = {}  # by action
     kernel_classes: PhaseRules = ()  # a kernel whose name holds the pattern is of that class
     timer_phases: tuple[tuple[str, str], ...] = ()  # a logged key, and the phase that it times
 

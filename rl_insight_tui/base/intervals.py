@@ -2,11 +2,11 @@
 
 import struct
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import Protocol, TypeAlias
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -50,8 +50,7 @@ class Stretch(Protocol):
     def end_ns(self) -> int: ...
 
 
-@dataclass(frozen=True, eq=False)
-class Intervals:
+class Intervals(msgspec.Struct, frozen=True, eq=False, dict=True):
     """A set of sorted intervals of time.
 
     No interval is empty and no two touch. Build from unordered spans with `of`.

@@ -4,8 +4,9 @@ import argparse
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from rl_insight_tui.base.config import load_config
 from rl_insight_tui.base.text import parse_time_ns
@@ -16,8 +17,7 @@ JOB_FAILED, JOB_STALLED, JOB_STOPPED = 4, 5, 6  # With --exit-at-end, these say 
 _SHARED = ("ranks", "steps", "phases", "placement", "ray")  # what changes a colleague's view
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(msgspec.Struct, frozen=True):
     """A command of the program.
 
     `--help` must stay quick, so a command's module imports what is heavy inside `run`.

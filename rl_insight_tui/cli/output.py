@@ -8,6 +8,7 @@ from itertools import islice
 from json import dumps
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import orjson
 
 from rl_insight_tui.base.memo import regex
@@ -23,9 +24,13 @@ _NOT_ASCII = regex(r"[^\x00-\x7e]+")
 _MIN_WIDTH, _PASTE_WIDTH, _MAX_WIDTH = 40, 100, 140
 
 
+def _plain(value: object) -> object:
+    return msgspec.structs.asdict(value) if isinstance(value, msgspec.Struct) else str(value)
+
+
 def print_json(origin_ns: int | None, **content: Any) -> None:
     document = {"schema_version": SCHEMA_VERSION, "origin_ns": origin_ns, **content}
-    text = orjson.dumps(document, default=str, option=orjson.OPT_INDENT_2).decode()
+    text = orjson.dumps(document, default=_plain, option=orjson.OPT_INDENT_2).decode()
     # In ASCII, so that the document survives any locale and no name can act on a terminal.
     print(_NOT_ASCII.sub(lambda found: dumps(found[0])[1:-1], text))
 

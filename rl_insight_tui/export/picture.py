@@ -2,10 +2,10 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from html import escape
 from typing import BinaryIO, NamedTuple
 
+import msgspec
 import numpy as np
 
 from rl_insight_tui.analysis.summary import step_bounds
@@ -34,12 +34,11 @@ class Text(NamedTuple):
     colour: str = INK
 
 
-@dataclass
-class Picture:
+class Picture(msgspec.Struct):
     width: int
     height: int = 0
-    boxes: list[tuple[str, list[list[int]]]] = field(default_factory=list)  # a colour; x, y, width, height
-    texts: list[Text] = field(default_factory=list)
+    boxes: list[tuple[str, list[list[int]]]] = []  # a colour; x, y, width, height
+    texts: list[Text] = []
 
     def add_line(self, text: str, colour: str = INK) -> None:
         for line in textwrap.wrap(text, int((self.width - 2 * _MARGIN_PX) / _CHAR_PX), max_lines=6):

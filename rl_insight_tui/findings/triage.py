@@ -1,8 +1,8 @@
 """Everything that the triage report says: the verdict, the account, the findings and what was left out."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+import msgspec
 import polars as pl
 
 from rl_insight_tui.analysis.account.breakdown import mean_step_notes, step_breakdown, step_time_ns
@@ -25,8 +25,7 @@ from rl_insight_tui.store.run import Run
 _LOSSES_NOTED, _PHASES_NOTED = 3, 5
 
 
-@dataclass(frozen=True, eq=False)
-class Triage:
+class Triage(msgspec.Struct, frozen=True, eq=False):
     findings: list[Finding]
     breakdown: pl.DataFrame
     step_ns: int | None

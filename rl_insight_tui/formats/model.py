@@ -1,7 +1,6 @@
 """What every reader yields: batches of events, then the recording that they belong to."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import islice
 from pathlib import Path
@@ -72,8 +71,7 @@ class Collective(msgspec.Struct, array_like=True, frozen=True, gc=False):
     transit_ns: int | None = None  # the part in which data moved, by the vendor's own analysis
 
 
-@dataclass
-class Batch:
+class Batch(msgspec.Struct):
     """The columns of a few thousand events, in any order. Times leave out `Recording.base_ns`."""
 
     start_ns: Ints
@@ -82,9 +80,9 @@ class Batch:
     link: Ints  # shared by a device event and the host event that launched it, or NO_LINK
     record: Ints  # the event's index in `records`
     records: bytes  # a JSON array of objects, whose "args" are the events' arguments
-    collectives: dict[int, Collective] = field(default_factory=dict)  # by row
+    collectives: dict[int, Collective] = {}  # by row
     packed: bytes = b""  # `records` as the cache stores them, if a helper process has done that
-    answered: list[int] = field(default_factory=list)  # further links of launches whose work is in this batch
+    answered: list[int] = []  # further links of launches whose work is in this batch
 
 
 class MeasuredClock(msgspec.Struct, frozen=True):
@@ -138,8 +136,7 @@ class RecordedRange(msgspec.Struct, array_like=True, frozen=True, gc=False):
     step_inferred: bool = False
 
 
-@dataclass(frozen=True)
-class Attachment:
+class Attachment(msgspec.Struct, frozen=True):
     """A piece of data that is not events, such as a log's timers.
 
     It is read back only on demand. Exports keep it, in the form that `exported/extras.py` defines.
@@ -151,8 +148,7 @@ class Attachment:
     origin: str = ""
 
 
-@dataclass
-class Recording:
+class Recording(msgspec.Struct):
     """Closes a capture: it owns the batches since the previous recording."""
 
     format: str
@@ -160,13 +156,13 @@ class Recording:
     identity: Identity
     base_ns: int | None = None  # None: the times are absolute, or the base was lost
     partial: bool = False
-    recorded: list[RecordedRange] = field(
+    recorded: list[RecordedRange] = msgspec.field(
         default_factory=list
     )  # replaces the search for phases in ranges and paths
     nested: bool = False  # `recorded` are raw ranges, of which the outermost become phases and steps
     reconstructed: bool = False  # laid out from durations alone, so on no real clock
     # Starts and ends of the stretches whose state the file cannot tell, whatever events lie in them.
-    unknown: list[tuple[int, int]] = field(default_factory=list)
+    unknown: list[tuple[int, int]] = []
     zero_is_unplaced: bool = False  # the producer writes 0 for a time that it could not place
 
 
@@ -199,8 +195,7 @@ class Helpers(Protocol):
         """
 
 
-@dataclass(frozen=True)
-class Format:
+class Format(msgspec.Struct, frozen=True):
     name: str
     matches: Callable[[Path, bytes], bool]  # given the start of the content, decompressed
     read: Callable[[Path, ProblemLog], Reading]

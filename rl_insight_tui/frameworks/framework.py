@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import PurePath
+
+import msgspec
 
 from rl_insight_tui.frameworks.log_rules import LogRules
 from rl_insight_tui.frameworks.settings import Lever, Meaning, Settings, Value, plain_key
@@ -39,28 +41,27 @@ class PathFacts:
         return (self.worker or "").startswith("actor")
 
 
-@dataclass(frozen=True)
-class Framework:
+class Framework(msgspec.Struct, frozen=True):
     name: str
     # Its profiler ranges, and the phases that they are. A pattern must match the whole name.
-    range_phases: Mapping[str, str] = field(default_factory=dict)
-    range_patterns: Mapping[re.Pattern[str], str] = field(default_factory=dict)
+    range_phases: Mapping[str, str] = {}
+    range_patterns: Mapping[re.Pattern[str], str] = {}
     # What a file's name says, or None for a name that it does not write.
     read_name: Callable[[str], PathFacts | None] = lambda name: None
     # Adds what its folders say to that, whoever named the file.
     read_folders: Callable[[PurePath, PathFacts], PathFacts] = lambda path, facts: facts
     # Whether its log and its profiles give a step the same number. Otherwise clocks pair them.
     numbers_steps_alike: bool = True
-    logs: LogRules = field(default_factory=LogRules)
-    job: JobRules = field(default_factory=JobRules)
+    logs: LogRules = msgspec.field(default_factory=LogRules)
+    job: JobRules = msgspec.field(default_factory=JobRules)
     # The settings that matter, as its user types them. No other is ever cached, shown or exported.
-    settings: Mapping[str, Meaning] = field(default_factory=dict)
+    settings: Mapping[str, Meaning] = {}
     # A setting that is in force only where another, if it is known, has a certain value.
-    settings_need: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    settings_need: Mapping[str, tuple[str, str]] = {}
     # By topic, what to try, the best first. frameworks/advice.py words them for a run's own settings.
-    levers: Mapping[str, tuple[Lever, ...]] = field(default_factory=dict)
+    levers: Mapping[str, tuple[Lever, ...]] = {}
     # Advice that is the same for every run, by the topics of `registry.GENERAL_HINTS`.
-    hints: Mapping[str, str] = field(default_factory=dict)
+    hints: Mapping[str, str] = {}
 
     def settings_in(self, values: Mapping[str, Value]) -> Settings:
         """Those of its settings that are in force, among values that go by their `plain_key`."""

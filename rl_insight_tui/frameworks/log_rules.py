@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TypeAlias
 
+import msgspec
+
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.memo import regex
 from rl_insight_tui.frameworks.places import Progress
@@ -69,8 +71,7 @@ class Key(Enum):
     ROLLOUT_IDLE = auto()  # the share of time in which the rollout pool was paused
 
 
-@dataclass(frozen=True)
-class ConsoleStyle:
+class ConsoleStyle(msgspec.Struct, frozen=True):
     """How a framework prints a step."""
 
     format: str

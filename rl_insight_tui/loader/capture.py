@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+import msgspec
 import numpy as np
 
 from rl_insight_tui.base.intervals import NO_TIME, Intervals
@@ -98,8 +99,7 @@ class Capture:
         return Attachments(self.source, self.shard, self.summary.attachments)
 
 
-@dataclass(frozen=True, eq=False)
-class Attachments:
+class Attachments(msgspec.Struct, frozen=True, eq=False):
     """What a source holds besides captures."""
 
     source: Source

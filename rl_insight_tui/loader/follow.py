@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -26,8 +26,7 @@ _LIVE_S = 6 * 3600  # a log that has rested longer comes from the cache, until i
 _LASTING = ("load_failed", "unreadable_file")  # problems that are no sign of a write in progress
 
 
-@dataclass
-class _Watched:
+class _Watched(msgspec.Struct):
     found: SourceVersion
     changed_s: float
     latest: LoadedSource | None = None

@@ -7,11 +7,12 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Literal
 
+import msgspec
+
 from rl_insight_tui.base.config import PhaseRules
 
 
-@dataclass(frozen=True)
-class Numbers:
+class Numbers(msgspec.Struct, frozen=True, dict=True):
     """A set such as `0,4-7`, kept as ranges because one may be vast."""
 
     ranges: tuple[range, ...]

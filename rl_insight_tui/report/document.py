@@ -6,6 +6,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
+import msgspec
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -22,8 +23,7 @@ _OUTLIER_FACTOR = 2.5
 _FAR_RANGES, _LEAST_RANGE, _LEAST_VALUES = 3, 0.25, 5
 
 
-@dataclass(frozen=True)
-class Sentence:
+class Sentence(msgspec.Struct, frozen=True):
     """A paragraph. A caveat limits what the report shows, and a note only helps to read it."""
 
     text: str | Styled
@@ -34,16 +34,14 @@ class Sentence:
         return styled(self.text).plain
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(msgspec.Struct, frozen=True):
     """A line that names what follows, with figures beside it where they fit."""
 
     text: str | Styled
     aside: str = ""
 
 
-@dataclass(frozen=True)
-class Code:
+class Code(msgspec.Struct, frozen=True):
     """Lines that keep their spacing and are never wrapped, such as commands or the frames of a stack."""
 
     lines: Sequence[str | Styled]
@@ -103,8 +101,7 @@ class Bar(NamedTuple):
         return sum(part.time_ns for part in self.parts)
 
 
-@dataclass(frozen=True)
-class Bars:
+class Bars(msgspec.Struct, frozen=True):
     """Stacked bars. Each fills the width, unless they share one scale."""
 
     bars: Sequence[Bar]
@@ -170,8 +167,7 @@ def far_values(values: Floats) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     return values < low - reach, values > high + reach
 
 
-@dataclass(frozen=True, eq=False)
-class LineChart:
+class LineChart(msgspec.Struct, frozen=True, eq=False):
     """A chart of one series over steps.
 
     The units "ns", "%" (a share) and "bytes" are worded, and others are named.
@@ -207,8 +203,7 @@ class Entry(NamedTuple):
     steps: Sequence[int] = ()
 
 
-@dataclass(frozen=True)
-class Findings:
+class Findings(msgspec.Struct, frozen=True):
     entries: Sequence[Entry]
 
 
@@ -243,8 +238,7 @@ class Report(NamedTuple):
 _Subject = TypeVar("_Subject")
 
 
-@dataclass(frozen=True)
-class SectionSpec(Generic[_Subject]):
+class SectionSpec(msgspec.Struct, Generic[_Subject], frozen=True):
     """The registration of a section. A section that yields no block is left out."""
 
     title: str

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from statistics import median
 
+import msgspec
 import polars as pl
 
 from rl_insight_tui.analysis.compare.settings import differing, short_keys, unusual, usual_value
@@ -70,8 +70,7 @@ def _chart(times_ns: Sequence[int]) -> str:
     return "".join(_HEIGHTS[round(max(0, ns) / top_ns * (len(_HEIGHTS) - 1))] for ns in times_ns)
 
 
-@dataclass(frozen=True, eq=False)
-class RunList:
+class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
     """The rows of the list as they stand, and what they say together."""
 
     name: str

@@ -1,8 +1,9 @@
 """Text in inks that each medium maps to its own colours, and the inks of phases and causes."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, NewType
+
+import msgspec
 
 from rl_insight_tui.analysis.account import causes
 
@@ -94,8 +95,7 @@ def keyed(glyph: str, name: str, ink: Ink) -> Styled:
     return Styled.of(Span(f"{glyph} ", ink, is_swatch=True), Span(name, ink))
 
 
-@dataclass(frozen=True)
-class PhaseColours:
+class PhaseColours(msgspec.Struct, frozen=True):
     """The colour of each phase. A known phase has the same one in every run, and others take the rest."""
 
     slots: dict[str | None, int]

@@ -1,8 +1,9 @@
 """What the sections of a run's report are given."""
 
 import threading
-from dataclasses import dataclass
 from functools import cached_property
+
+import msgspec
 
 from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.findings.model import Finding
@@ -21,8 +22,7 @@ def triage_of(run: Run) -> Triage:
         return _triage_once(run)
 
 
-@dataclass(frozen=True, eq=False)
-class Subject:
+class Subject(msgspec.Struct, frozen=True, eq=False, dict=True):
     """A run, and who will read about it. The run may have no lanes, and no steps either."""
 
     run: Run

@@ -1,8 +1,8 @@
 """A run's job: each start of its processes, in order."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
+import msgspec
 import numpy as np
 
 from rl_insight_tui.base.intervals import Ints
@@ -19,8 +19,7 @@ from rl_insight_tui.loader.discovery.walk import Source
 LATE_STEPS = 3  # Ray and pipes hold lines back, so this many steps may be printed after the job's last word.
 
 
-@dataclass(frozen=True, eq=False)
-class Trail:
+class Trail(msgspec.Struct, frozen=True, eq=False):
     """What one launch left in one file, in the order of that file."""
 
     source: Source
@@ -38,27 +37,25 @@ class Trail:
     written_s: float  # The file last changed at this epoch time.
 
 
-@dataclass(frozen=True, eq=False)
-class Launch:
+class Launch(msgspec.Struct, frozen=True, eq=False, dict=True):
     """One start of a run's processes, with all that it logged, even what a later launch did again."""
 
     files: tuple[Attachments, ...]
     series: Series  # It has one row for each step.
     steps: Ints  # These are the steps that it finished, in rising order.
-    settings: Settings = field(default_factory=Settings)
+    settings: Settings = msgspec.field(default_factory=Settings)
     framework: Framework = UNKNOWN
     trails: tuple[Trail, ...] = ()
     # For each of its steps, these have its length and the epoch time at which it was logged, or NaN.
-    took_s: Floats = field(default_factory=lambda: np.zeros(0))
-    logged_s: Floats = field(default_factory=lambda: np.zeros(0))
+    took_s: Floats = msgspec.field(default_factory=lambda: np.zeros(0))
+    logged_s: Floats = msgspec.field(default_factory=lambda: np.zeros(0))
     timers: Callable[[], TimerLog | None] = lambda: None  # They are nested only when asked for.
     # Where no step has a time: how many rows of training it logged, and the last one's step if that is known.
     untimed_rows: int = 0
     last_untimed: int | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Job:
+class Job(msgspec.Struct, frozen=True, eq=False, dict=True):
     """The launches of a run, the oldest first. Traces alone tell of none."""
 
     launches: tuple[Launch, ...] = ()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import msgspec
 import numpy as np
 
 from rl_insight_tui.base.intervals import Ints, ints
@@ -98,8 +99,7 @@ class Log:
         return {}
 
 
-@dataclass(frozen=True, eq=False)
-class Placed:
+class Placed(msgspec.Struct, frozen=True, eq=False):
     """A timer, or what its children leave of it, in every step of the log."""
 
     timer: Timer

@@ -1,8 +1,8 @@
 """A capture's memory over time, read from its shard on demand."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
 from rl_insight_tui.base.intervals import Ints
@@ -13,8 +13,7 @@ from rl_insight_tui.store.run import Lane, Run
 NOTHING = -(2**62)  # below every size, even one that counts from the capture's start
 
 
-@dataclass(frozen=True, eq=False)
-class Usage:
+class Usage(msgspec.Struct, frozen=True, eq=False):
     """The memory use of one allocator in one capture.
 
     Each sample holds until the next, and the last until `end_ns`.

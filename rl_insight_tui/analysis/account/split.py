@@ -1,7 +1,6 @@
 """Another split of the devices between a traced rollout pool and its trainers, from their accounts."""
 
-from dataclasses import dataclass
-
+import msgspec
 import polars as pl
 
 from rl_insight_tui.analysis.account import causes
@@ -18,8 +17,7 @@ _NO_WORK = (causes.WAIT_POOL, causes.DRIVER, causes.PROFILER)
 _IN_TURN_SHARE = 0.25  # of the quicker pool's work; if less of it runs beside the other's, they take turns
 
 
-@dataclass(frozen=True, eq=False)
-class TracedPools:
+class TracedPools(msgspec.Struct, frozen=True, eq=False):
     """The work of each pool in the mean step."""
 
     run: Run

@@ -1,8 +1,8 @@
 """Finds events by name on every lane."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -37,8 +37,7 @@ def query_error(query: str) -> str | None:
     return None
 
 
-@dataclass(frozen=True, eq=False)
-class Matches:
+class Matches(msgspec.Struct, frozen=True, eq=False):
     """The events that were found, in order of lane and then of start."""
 
     count: int

@@ -2,11 +2,11 @@
 
 import heapq
 from collections.abc import Container
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -35,8 +35,7 @@ class Event(NamedTuple):
     self_ns: int
 
 
-@dataclass(frozen=True, eq=False)
-class Level:
+class Level(msgspec.Struct, frozen=True, eq=False):
     """A row of a track: the events from `first` on, by start."""
 
     track: str
@@ -59,8 +58,7 @@ class Level:
         return self.first + index if distance_ns <= reach_ns else None
 
 
-@dataclass(frozen=True, eq=False)
-class Tracks:
+class Tracks(msgspec.Struct, frozen=True, eq=False, dict=True):
     frame: pl.DataFrame  # Event's columns, level after level; `name` is a position in `names`
     names: pl.Series
     levels: list[Level]

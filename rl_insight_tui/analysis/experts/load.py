@@ -1,8 +1,8 @@
 """How evenly tokens went to the experts of each MoE layer, from dumps of the grouped matmuls."""
 
-from dataclasses import dataclass
 from itertools import zip_longest
 
+import msgspec
 import polars as pl
 
 from rl_insight_tui.analysis.experts.dumps import Loads, dump_folders
@@ -22,8 +22,7 @@ _LAYERS = pl.Schema(
 )
 
 
-@dataclass(frozen=True, eq=False)
-class ExpertLoad:
+class ExpertLoad(msgspec.Struct, frozen=True, eq=False):
     layers: pl.DataFrame  # one row per step, role, rank and layer
     dumps: int
     inferences: list[str]

@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -42,8 +42,7 @@ class Lifetime(NamedTuple):
     duration_ns: int | None
 
 
-@dataclass(frozen=True)
-class Goodput:
+class Goodput(msgspec.Struct, frozen=True):
     rows: tuple[Hours, ...] = ()  # They are in the order of `CAUSES`, and none is empty.
     launches: tuple[Lifetime, ...] = ()
     has_clock: bool = False  # If not, some launch counts only with its timed steps.

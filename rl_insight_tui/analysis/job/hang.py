@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Literal
+
+import msgspec
 
 from rl_insight_tui.analysis.job.meetings import Meeting, Meetings
 from rl_insight_tui.analysis.job.model import Blame, Evidence
@@ -34,12 +36,11 @@ class _Verdict:
     is_stuck: bool = True
 
 
-@dataclass(frozen=True, eq=False)
-class Hang:
+class Hang(msgspec.Struct, frozen=True, eq=False):
     processes: list[Process]  # A rank that left nothing is among them if a group lists it.
     meetings: Meetings
     blame: Blame
-    blamed: Sequence[Process] = field(default=())
+    blamed: Sequence[Process] = msgspec.field(default=())
 
 
 def named(processes: Collection[Process]) -> str:

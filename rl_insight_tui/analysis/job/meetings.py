@@ -2,8 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
+
+import msgspec
 
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.formats.dumps.model import MAX_RANK, Call, FlightDump
@@ -17,12 +18,11 @@ def _needs_all(call: Call) -> bool:
     return not call.batch and call.op.startswith(("all", "barrier", "reduce_scatter"))
 
 
-@dataclass(eq=False)
-class Meeting:
+class Meeting(msgspec.Struct, eq=False):
     """A call that is the oldest unfinished one of some ranks. With NCCL, later ones queue behind it."""
 
     calls: dict[int, Call]  # They are keyed by the rank that waits.
-    absent: set[int] = field(default_factory=set)
+    absent: set[int] = set()
 
     @property
     def call(self) -> Call:

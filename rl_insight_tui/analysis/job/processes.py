@@ -1,8 +1,8 @@
 """The processes that a launch's dumps and stacks show, each with all that was recorded of it."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
 
+import msgspec
 import numpy as np
 
 from rl_insight_tui.formats.dumps.model import FLIGHT, STACKS, FlightDump, Frame, Stack, Wait, rank_of_file
@@ -14,14 +14,13 @@ from rl_insight_tui.store.job import Launch
 _CLOCK_ERROR_S = 60
 
 
-@dataclass(eq=False)
-class Process:
+class Process(msgspec.Struct, eq=False):
     rank: int | None
     name: str = ""  # It stands in for an unknown rank, as in "pid 1960".
     dump: FlightDump | None = None
     dump_source: Source | None = None
     dumped_s: float | None = None  # This is its file's time, so a copy makes it later.
-    looks: list[Stack] = field(default_factory=list)  # The oldest comes first.
+    looks: list[Stack] = []  # The oldest comes first.
     stack_source: Source | None = None
 
     @property

@@ -1,9 +1,9 @@
 """The `nn.Module` tree of a trace with stacks: calls, host time and device time."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -38,8 +38,7 @@ TOTALS = MODULES.names()[:8]
 MAX_DEPTH = 100  # a row's name is its whole path, so a deeper tree would grow with the square of its depth
 
 
-@dataclass
-class _Node:
+class _Node(msgspec.Struct):
     totals: Ints  # calls, host time, self host time, device time and self device time
     on_device: bool
     first_ns: int

@@ -1,9 +1,9 @@
 """Host and device memory by step, from a log's keys and its system samples, and whether it keeps growing."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import msgspec
 import numpy as np
 
 from rl_insight_tui.analysis.job.ending import job_ending
@@ -30,8 +30,7 @@ _KEYS: dict[Key, tuple[str, Literal["host", "device"]]] = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class MemorySeries:
+class MemorySeries(msgspec.Struct, frozen=True, eq=False):
     name: str
     place: Literal["host", "device"]
     values: Floats  # It has one for each row of the log, or NaN. They are bytes, unless it `is_share`.

@@ -1,9 +1,9 @@
 """The most memory that each lane held in each phase."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -31,8 +31,7 @@ PEAKS = pl.Schema(
 PEAK_KEY = ("capture", "sample")
 
 
-@dataclass(frozen=True, eq=False)
-class Peaks:
+class Peaks(msgspec.Struct, frozen=True, eq=False):
     rows: pl.DataFrame  # PEAKS, by lane, and in each the phases in the run's order
     outside: int  # samples that lie outside their capture
     outside_bytes: int  # the most that one of them had allocated

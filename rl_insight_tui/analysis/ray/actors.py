@@ -1,8 +1,8 @@
 """What is particular to Ray lanes: their roles, the time that is worth judging, and Ray's own overhead."""
 
 from collections import Counter
-from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
 from rl_insight_tui.assemble.actor_phases import facts_of
@@ -18,8 +18,7 @@ from rl_insight_tui.store.run import NONE, Lane, Run
 BETWEEN_ITERATIONS = "between_iterations"
 
 
-@dataclass(frozen=True)
-class Overhead:
+class Overhead(msgspec.Struct, frozen=True):
     """Ray's overhead as lane-time, without start-up and shut-down."""
 
     share: float

@@ -1,7 +1,8 @@
 """A run's steps as measured, as replayed unchanged, and as predicted with a change."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -17,8 +18,7 @@ from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.store.run import NONE, Run
 
 
-@dataclass(frozen=True, eq=False)
-class Replay:
+class Replay(msgspec.Struct, frozen=True, eq=False):
     steps: pl.DataFrame  # step, measured_ns, replayed_ns, predicted_ns. A run with no steps has one null
     bound: bool = False  # the real step would be this long at least
     has_unseen_waits: bool = False  # the change would move waits that the graph does not hold

@@ -3,9 +3,9 @@
 They cover every GPU of the host, other jobs' too. So they describe, and no finding rests on them.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -30,8 +30,7 @@ GPU_USE_ROWS = pl.Schema(
 )
 
 
-@dataclass(frozen=True, eq=False)
-class Gpu:
+class Gpu(msgspec.Struct, frozen=True, eq=False, dict=True):
     """Its samples that fall inside a step, in order."""
 
     label: str

@@ -1,10 +1,10 @@
 """The logged series of a run: as rows for `metrics`, by step for the charts, and as leads to a change."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -37,8 +37,7 @@ class Move(NamedTuple):
     after: float
 
 
-@dataclass(frozen=True, eq=False)
-class Plot:
+class Plot(msgspec.Struct, frozen=True, eq=False):
     title: str
     values: Floats  # by row of the log; NaN where there is none
     unit: str = ""

@@ -1,11 +1,11 @@
 """When a whole pool was idle, and whether it was waiting for another pool. Times are on the common clock."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from statistics import median_low
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -34,8 +34,7 @@ class Handover(NamedTuple):
     end_ns: int
 
 
-@dataclass(frozen=True)
-class PoolWaits:
+class PoolWaits(msgspec.Struct, frozen=True):
     handovers: list[Handover]
     # No lane worked, and no other pool can be the cause.
     stops: Intervals  # long enough for a finding

@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from rl_insight_tui.assemble.logs.merge import merged
@@ -125,8 +126,7 @@ def _beyond(worse: Series, best: Series) -> Series:
     return found.where(np.isin(np.arange(len(found.steps)), concat(ints(c.rows) for c in found.columns)))
 
 
-@dataclass(frozen=True, eq=False)
-class LaunchFiles:
+class LaunchFiles(msgspec.Struct, frozen=True, eq=False, dict=True):
     """The parts that one launch wrote, the earlier first."""
 
     parts: tuple[Part, ...]

@@ -2,7 +2,6 @@
 
 import sqlite3
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -42,8 +41,7 @@ _COLLECTIVE_RANGE = -1  # our own type, for a range in torch_npu's domain
 Signature = tuple[str, Any, Any, Any]  # table, and a query's name, type and track
 
 
-@dataclass(frozen=True)
-class _Query:
+class _Query(msgspec.Struct, frozen=True):
     """The SQL for each column of a table's events. The table is `t`."""
 
     table: str

@@ -3,7 +3,6 @@
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import reduce
 from itertools import compress, islice
 from operator import or_
@@ -170,8 +169,7 @@ def event_array(
     return EventArray(pieces, decode, _coerce, problems, may_stay_open)
 
 
-@dataclass
-class EventRun:
+class EventRun(msgspec.Struct):
     """The spans, instants and counters of one run of the file."""
 
     events: list[Event]

@@ -5,7 +5,6 @@ A file may hold many processes, and several looks at each. The same lines are re
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -37,11 +36,10 @@ _START = regex(
 _JSON_START = regex(rb'\s*\[\s*\{\s*"pid"\s*:\s*\d+\s*,\s*"thread_id"')
 
 
-@dataclass
-class _Thread:
+class _Thread(msgspec.Struct):
     name: str = ""
     is_running: bool | None = None
-    frames: list[Frame] = field(default_factory=list)
+    frames: list[Frame] = []
 
     @property
     def is_main(self) -> bool:
@@ -55,10 +53,9 @@ class _Thread:
         return is_of_ray and not all(each.is_library for each in self.frames)
 
 
-@dataclass
-class _Look:
+class _Look(msgspec.Struct):
     stack: Stack
-    threads: list[_Thread] = field(default_factory=list)
+    threads: list[_Thread] = []
     is_left_out: bool = False  # It shows a crash, or a rank's child such as a data loader's worker.
 
     def finished(self) -> Iterator[Stack]:

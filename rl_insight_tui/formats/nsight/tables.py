@@ -1,8 +1,9 @@
 """The tables of an Nsight Systems export that we read. SQLite and JSON lines have the same ones."""
 
 import re
-from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
 
 from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.numbers import whole_number
@@ -51,13 +52,12 @@ def unversioned(table: str) -> str:
     return _VERSION.sub("", table)
 
 
-@dataclass
-class Facts:
+class Facts(msgspec.Struct):
     """What the small tables say. Of the stored environment, which may hold secrets, only RANK is kept."""
 
-    strings: dict[Any, Any] = field(default_factory=dict)
-    thread_names: dict[Any, Any] = field(default_factory=dict)
-    gpus: dict[tuple[Any, Any], Any] = field(default_factory=dict)  # by pid and its own number for the GPU
+    strings: dict[Any, Any] = {}
+    thread_names: dict[Any, Any] = {}
+    gpus: dict[tuple[Any, Any], Any] = {}  # by pid and its own number for the GPU
     rank: int | None = None
     host: str | None = None
     device_name: str | None = None

@@ -44,8 +44,7 @@ class Facts(msgspec.Struct, frozen=True):
     calls: list[TimedCall] = []  # an export has its phases instead
 
 
-@dataclass(slots=True)
-class Span:
+class Span(msgspec.Struct):
     category: str
     name: str
     start_ns: int
@@ -53,13 +52,12 @@ class Span:
     record: msgspec.Raw
 
 
-@dataclass(slots=True)
-class Call:
+class Call(msgspec.Struct):
     span: Span
     class_name: str | None
     method: str
     track: int
-    parts: list[Span] = field(default_factory=list)
+    parts: list[Span] = []
 
     @property
     def title(self) -> str:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
 from rl_insight_tui.base.privacy import MAX_TEXT
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.frameworks.rllib.settings import (
@@ -16,8 +18,7 @@ from rl_insight_tui.frameworks.rllib.settings import (
 _DEFAULT_HIDDENS = [256, 256]
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(msgspec.Struct, frozen=True):
     name: str  # today's spelling
     key: str  # as the file has it
     value: int | float | str
@@ -25,8 +26,7 @@ class Setting:
     no_effect: str | None = None  # why
 
 
-@dataclass(frozen=True)
-class Model:
+class Model(msgspec.Struct, frozen=True):
     layers: dict[str, Any]  # as configured: no file lists the layers that were built
     custom: str | None
     parameters: int | None

@@ -9,11 +9,11 @@ import tempfile
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from stat import S_ISDIR
 
+import msgspec
 import platformdirs
 
 from rl_insight_tui.base.memo import regex
@@ -34,8 +34,7 @@ _OURS = regex(
 _ABANDONED_AFTER_S = 3600
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(msgspec.Struct, frozen=True):
     place: str  # thousands are listed in each load, and a Path costs more than its stat
     size_bytes: int
     used_s: float

@@ -1,7 +1,6 @@
 """Finds the time that a capture cannot speak for. Lost records would otherwise pass for idleness."""
 
-from dataclasses import dataclass
-
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,8 +14,7 @@ from rl_insight_tui.loader.workers.aggregator import Aggregator
 from rl_insight_tui.loader.workers.launches import DeviceWork, Events, LaunchTimes
 
 
-@dataclass
-class Known:
+class Known(msgspec.Struct):
     """What a capture can be trusted for."""
 
     start_ns: int

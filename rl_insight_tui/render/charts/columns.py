@@ -1,10 +1,10 @@
 """Which steps each column of a chart shows. All the charts of a screen share it, and so line up."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from rich.style import Style
@@ -19,8 +19,7 @@ ABOVE, BELOW = "▲", "▼"
 _CELLS_FOR_A_GAP = 4  # of a step, before one of them is left blank to part it from the next
 
 
-@dataclass(frozen=True, eq=False)
-class Columns:
+class Columns(msgspec.Struct, frozen=True, eq=False, dict=True):
     """The steps that each column of a chart shows. `first` and `cursor` are positions among the steps."""
 
     first: int

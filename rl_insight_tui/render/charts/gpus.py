@@ -1,8 +1,8 @@
 """A row for each sampled GPU."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
+import msgspec
 import numpy as np
 from rich.style import Style
 
@@ -20,8 +20,7 @@ from rl_insight_tui.store.log import Log
 _UNUSED = "·"
 
 
-@dataclass(frozen=True, eq=False)
-class GpuRow:
+class GpuRow(msgspec.Struct, frozen=True, eq=False, dict=True):
     log: Log
     gpu: Gpu
     is_ours: bool  # by its use. The log does not say which GPUs the run had

@@ -1,7 +1,6 @@
 """Where each instant lies along the screen, once long stretches that no lane captured are folded."""
 
-from dataclasses import dataclass
-
+import msgspec
 import numpy as np
 
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
@@ -11,8 +10,7 @@ _BREAK_SHARE = 24  # a break is at most this part of the captured time wide
 _MIN_RATIO = 2
 
 
-@dataclass(frozen=True, eq=False)
-class Axis:
+class Axis(msgspec.Struct, frozen=True, eq=False):
     """An axis of straight pieces and folds, by turns. Before the first fold, a place is a time."""
 
     times_ns: Ints  # where each piece begins

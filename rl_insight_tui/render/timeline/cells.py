@@ -2,8 +2,8 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,8 +21,7 @@ COMM, SPARSE_COMM, COPY, IDLE, NO_STATES = "▒", "░", "≡", "·", "━"
 _EIGHTHS = 8
 
 
-@dataclass(frozen=True, eq=False)
-class Cells:
+class Cells(msgspec.Struct, frozen=True, eq=False):
     states_ns: Ints  # rows of compute, comm, copy and idle time
     slot: Ints  # the colour of the phase that fills most of the cell
 

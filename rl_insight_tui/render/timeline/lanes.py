@@ -1,10 +1,10 @@
 """Draws a lane's bars and phase names as runs of styled text."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from rich.cells import cell_len
 from rich.segment import Segment
@@ -41,8 +41,7 @@ class Bars(NamedTuple):
     compute_share: str
 
 
-@dataclass(frozen=True, eq=False)
-class LanePainter:
+class LanePainter(msgspec.Struct, frozen=True, eq=False, dict=True):
     run: Run
     path: Mapping[str, Intervals] | None = None  # by lane; all else is drawn faint
     classes: Mapping[str, Mapping[str, Intervals]] | None = None  # by lane; they take the phases' colours

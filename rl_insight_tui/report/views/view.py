@@ -1,8 +1,8 @@
 """What a view consists of, and the columns that several views share."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
+import msgspec
 import polars as pl
 
 from rl_insight_tui.analysis.compare.rows import diff_totals
@@ -25,8 +25,7 @@ def full_name(row: Row) -> str:
     return "" if short_event_name(row["name"]) == row["name"] else str(row["name"])
 
 
-@dataclass(frozen=True)
-class View:
+class View(msgspec.Struct, frozen=True):
     """A table of what ran inside the phases. Each row ends in EVENT_KEY, which finds its longest event."""
 
     title: str

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import msgspec
 import polars as pl
 
 from rl_insight_tui.base.intervals import ints
@@ -92,8 +92,7 @@ def _parse(lines: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-@dataclass
-class _Trace:
+class _Trace(msgspec.Struct):
     """One writer's traceback, with those that are chained to it."""
 
     line: int = 0  # This is the last that belongs to it so far.
@@ -112,13 +111,12 @@ class _Trace:
     expected: tuple[_Line, str] | None = None
 
 
-@dataclass
-class _Reader:
-    signs: list[Sign] = field(default_factory=list)
-    traces: dict[object, _Trace] = field(default_factory=dict)
-    ranks: dict[int, int] = field(default_factory=dict)  # They go by process.
+class _Reader(msgspec.Struct):
+    signs: list[Sign] = []
+    traces: dict[object, _Trace] = {}
+    ranks: dict[int, int] = {}  # They go by process.
     member: int | None = None  # torchrun's summary is describing this rank.
-    closed: set[int] = field(default_factory=set)  # torchrun itself has ended these processes.
+    closed: set[int] = set()  # torchrun itself has ended these processes.
     is_of_a_job: bool = False
 
     def read(self, at: _Line) -> None:
