@@ -28,20 +28,26 @@ _NOTES_NAMED_PER_KIND = 3
 def load(
     args: argparse.Namespace,
     paths: Sequence[Path] | None = None,
-    while_parsing: Callable[[], None] = lambda: None,
+    needed_next: Sequence[str] = (),
 ) -> "Loaded":
+    """Loads a command's paths. The modules `needed_next` are imported while the workers start and parse."""
     from rl_insight_tui.loader.load import load_captures
 
+    importer = threading.Thread(target=lambda: list(map(import_module, needed_next)))
     with _progress_bar() as show_progress:
 
         def on_progress(loaded: "Loaded") -> None:
             show_progress(loaded)
             if not loaded.indexed:
-                while_parsing()
+                importer.start()
                 if loaded.long_file and sys.stderr.isatty():
                     threading.Thread(target=_print_early_ending, args=[loaded.long_file], daemon=True).start()
 
-        return load_captures(paths or args.paths, load_options(args), on_progress)
+        try:
+            return load_captures(paths or args.paths, load_options(args), on_progress)
+        finally:  # After a signal, an import that went on into the shutdown would fail with a traceback.
+            if importer.ident:
+                importer.join()
 
 
 def _print_early_ending(found: "SourceVersion") -> None:
@@ -58,13 +64,7 @@ def open_run(
     takes_dumps: bool = False,
     needs_steps: bool = True,
 ) -> "Run":
-    # polars and the rest are imported while the workers start and parse, rather than after them.
-    importer = threading.Thread(target=lambda: list(map(import_module, _NEEDED_NEXT)))
-    try:
-        loaded = load(args, paths, importer.start)
-    finally:  # After a signal, an import that went on into the shutdown would fail with a traceback.
-        if importer.ident:
-            importer.join()
+    loaded = load(args, paths, _NEEDED_NEXT)
     from rl_insight_tui.analysis.opening import build_run, require_data, run_name
 
     run = build_run(run_name(paths or args.paths), loaded, load_options(args))

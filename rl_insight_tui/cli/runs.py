@@ -33,7 +33,9 @@ def _run(args: argparse.Namespace) -> int:
     from rl_insight_tui.cli import loading, output
 
     # Runs are numbered over all the files, as for `--run`, whatever the filters say.
-    loaded = loading.load(argparse.Namespace(**vars(args) | {"run_number": 1}))
+    loaded = loading.load(
+        argparse.Namespace(**vars(args) | {"run_number": 1}), needed_next=["rl_insight_tui.report.runs"]
+    )
 
     from rl_insight_tui.analysis.opening import Runs, run_name
     from rl_insight_tui.findings.listing import Listing

@@ -12,7 +12,7 @@ from rl_insight_tui.frameworks.verl import VERL
 
 _ACTOR, _ROLLOUT = "worker.actor.", "worker.rollout."
 # Only these are searched for, which keeps the pass over a console to plain words.
-_SECTIONS = "timing_s|timing_per_token_ms|response_length|prompt_length|reward|perf|val"
+_SECTIONS = "_s|_ms|_length|reward|perf|val"  # These are their ends, since any line may begin as they do.
 _ITEMS = (
     "gen|old|ref|values|adv|reward|step|update_actor|update_critic|validation|save_checkpoint"
     "|mean|max|clip_ratio|overall|throughput|cpu_memory_used_gb"

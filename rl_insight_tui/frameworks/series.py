@@ -30,7 +30,7 @@ class Column(msgspec.Struct):
 
     @staticmethod
     def of(name: str, rows: NDArray[Any], values: Floats) -> "Column":
-        return Column(name, rows.astype("<i4").tobytes(), values.astype("<f8").tobytes())
+        return Column(name, np.asarray(rows, "<i4").tobytes(), np.asarray(values, "<f8").tobytes())
 
     @property
     def rows(self) -> NDArray[np.int32]:
@@ -75,7 +75,8 @@ class Series(msgspec.Struct):
 
     def at(self, column: Column, steps: Ints) -> Floats:
         """A key's value in each of some steps, or NaN. The rows must have rising steps."""
-        own = self.steps[column.rows]
+        if (own := self.steps[column.rows]).tobytes() == steps.tobytes():
+            return column.values.copy()
         found = own.searchsorted(steps).clip(max=len(own) - 1)
         return np.where(own[found] == steps, column.values[found], np.nan)
 
@@ -163,8 +164,8 @@ class SeriesBuilder:
         columns = []
         keys = list(dict.fromkeys([*self._columns, *tail._columns]))
         for key, name in zip(keys, public_keys(keys), strict=True):
-            (rows, values), (more_rows, more) = (each._columns.get(key, ((), ())) for each in (self, tail))
-            columns.append(
-                Column.of(name, np.append(rows, ints(more_rows) + kept), np.append(values, np.asarray(more)))
-            )
+            rows, values = map(np.asarray, self._columns.get(key, ((), ())))
+            if more := tail._columns.get(key):
+                rows, values = np.append(rows, ints(more[0]) + kept), np.append(values, more[1])
+            columns.append(Column.of(name, rows, values))
         return Series.of(ints(self._steps + tail._steps), np.asarray(self._times_s + tail._times_s), columns)

@@ -51,7 +51,10 @@ class Timer(msgspec.Struct, dict=True):
     def spent(self) -> Floats:
         values, known = self.values, vars(self)
         if known.get("spent_of") is not known["array"]:
-            known["spent_ns"], known["spent_of"] = np.nan_to_num(values), known["array"]
+            known["spent_ns"], known["spent_of"] = (
+                values if np.isfinite(values).all() else np.nan_to_num(values),
+                known["array"],
+            )
         return np.array(known["spent_ns"])
 
 

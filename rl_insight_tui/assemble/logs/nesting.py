@@ -238,7 +238,7 @@ def _timed_rows(
     for column in columns.values():
         is_timed[column.rows] = True
     rows = np.flatnonzero(is_timed)
-    if not step_name:
+    if not step_name or len(rows) == len(columns[step_name].rows):
         return rows
     is_open = rows > columns[step_name].rows[-1]
     is_partial = ~np.isin(rows, columns[step_name].rows) & ~is_open & bool(rules.groups)

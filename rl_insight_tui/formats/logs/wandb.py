@@ -7,7 +7,6 @@ import hashlib
 import json
 import math
 import struct
-import zlib
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +14,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+from isal.isal_zlib import crc32
 from msgspec.structs import replace
 
 from rl_insight_tui.base.intervals import Ints, concat, ints
@@ -142,7 +142,7 @@ class WandbReader:
             end = at + _FRAGMENT.size + length
             if length <= room and end > len(data):
                 break
-            if length > room or zlib.crc32(data[at + _FRAGMENT.size - 1 : end]) != crc:
+            if length > room or crc32(data[at + _FRAGMENT.size - 1 : end]) != crc:
                 if room >= 0 and (crc or length or kind or self._record is not None):  # or it is padding
                     self._note_damage()
                 self._next += room + _FRAGMENT.size
@@ -162,7 +162,10 @@ class WandbReader:
     def _fragment(self, kind: int, data: bytes) -> None:
         if (kind in (_WHOLE, _FIRST)) != (self._record is None):
             self._note_damage()
-        if kind in (_WHOLE, _FIRST):
+        if kind == _WHOLE:
+            self._is_lost = False
+            self._parse(data)
+        elif kind == _FIRST:
             self._record, self._is_lost = bytearray(), False
         if self._record is None:
             return
@@ -171,13 +174,16 @@ class WandbReader:
             message = f"a record over the limit of {MAX_RECORD_BYTES // 10**6} MB was left out"
             self._problems.add("over_limit", message, Severity.LOSS)
             self._record, self._is_lost = None, True
-        elif kind in (_WHOLE, _LAST):
+        elif kind == _LAST:
             record, self._record = bytes(self._record), None
-            try:
-                for number, content in fields(record):
-                    self._content(number, content)
-            except DAMAGE:
-                self._problems.add("bad_record", _UNPARSED, Severity.LOSS)
+            self._parse(record)
+
+    def _parse(self, record: bytes) -> None:
+        try:
+            for number, content in fields(record):
+                self._content(number, content)
+        except DAMAGE:
+            self._problems.add("bad_record", _UNPARSED, Severity.LOSS)
 
     def _content(self, number: int, content: bytes) -> None:
         if number == _HISTORY:
@@ -229,8 +235,10 @@ class WandbReader:
         bounds = record.searchsorted(np.arange(count + 1)).tolist()
         steps = self._steps_of(stated, [key[a:b] for a, b in pairwise(bounds)], set(found.damaged))
         has_step = steps >= 0
-        rows = (has_step.cumsum() - 1)[record]
-        columns = by_key(*(each[has_step[record]] for each in (key, rows, value)))
+        if not has_step.all():
+            is_kept = has_step[record]
+            key, value, record = key[is_kept], value[is_kept], (has_step.cumsum() - 1)[record[is_kept]]
+        columns = by_key(key, record, value)
         named = ((names[number], own_rows, values) for number, own_rows, values in columns)
         self._history.add_many(steps[has_step], own("_timestamp")[has_step], named)
         self._batch, self._batch_bytes, self._among = [], 0, []

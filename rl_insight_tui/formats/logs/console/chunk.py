@@ -12,12 +12,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.formats.logs.console.steps import INVISIBLE, visible
 
 _BLOCK_LINES = 32
 _FEW_LINES = 4000  # Up to so many, each line is a block, since a call costs more than their strings do.
+_FEW_ROWS = 100  # So many lines are cut out of the bytes sooner than polars finds them.
 _NO_TEXT = pl.Series(dtype=pl.String)
 _NEWLINE, _RETURN = b"\n\r"
-_INVISIBLE = r"\x1b\[[0-9;?]*[A-Za-z]|\x00"
 # The columns of the picked lines. What `\r` ends counts as a line too, as each state of a progress bar does.
 LINES = pl.Schema(
     {
@@ -70,13 +71,26 @@ class Chunk:
     def text(self, rows: Ints) -> pl.Series:
         if self._block_lines == 1:
             return _taken(self._blocks, rows)
+        if len(rows) <= _FEW_ROWS:
+            return pl.Series(self._decoded(rows), dtype=pl.String)
         if (known := self._known_text(rows)) is not None:
             return known
         split_rows, text = self._split(_distinct(rows // self._block_lines))
         return _taken(text, split_rows.searchsorted(rows))
 
-    def matches(self, patterns: tuple[str, ...]) -> list[Ints]:
-        """For each pattern, the rows that it matches.
+    def _decoded(self, rows: Ints) -> list[str]:
+        bounds = zip(self._starts[rows].tolist(), self._ends[rows].tolist(), strict=True)
+        return [self._data[start:end].decode("utf-8", "replace") for start, end in bounds]
+
+    def _visible_text(self, rows: Ints) -> pl.Series:
+        if b"\x1b" not in self._data and b"\0" not in self._data:
+            return self.text(rows)
+        if len(rows) <= _FEW_ROWS:
+            return pl.Series(list(map(visible, self._decoded(rows))), dtype=pl.String)
+        return self.text(rows).str.replace_all(INVISIBLE.pattern, "")
+
+    def matches(self, patterns: tuple[str, ...]) -> dict[str, Ints]:
+        """Returns the rows of each pattern that matches any.
 
         Each is searched alone. One with a literal word then skips along at memory speed, which their union
         cannot do.
@@ -85,9 +99,8 @@ class Chunk:
         in_block = select(self._blocks.to_frame(), _tests(patterns)).to_numpy().T
         if self._block_lines > 1 and in_block.any():
             self._split(np.flatnonzero(in_block.any(axis=0)))
-        return [
-            self._matches_in(np.flatnonzero(own), each) for own, each in zip(in_block, patterns, strict=True)
-        ]
+        found = zip(patterns, in_block, strict=True)
+        return {each: self._matches_in(np.flatnonzero(own), each) for each, own in found if own.any()}
 
     def _matches_in(self, blocks: Ints, pattern: str) -> Ints:
         if not len(blocks) or self._block_lines == 1:
@@ -123,13 +136,10 @@ class Chunk:
         """The LINES of some rows."""
         following = self._bytes[(self._ends[rows] + 1).clip(max=len(self._data) - 1)]
         is_last = self._ends[rows] == len(self._data) - 1
-        text = self.text(rows)
-        if not is_raw and (b"\x1b" in self._data or b"\0" in self._data):
-            text = text.str.replace_all(_INVISIBLE, "")
         columns = (
             self.offsets[rows],
             (self._is_newline.cumsum() - self._is_newline)[rows] + self._line,
-            text,
+            self.text(rows) if is_raw else self._visible_text(rows),
             matches.take(matches.searchsorted(rows), mode="clip") == rows,
             ~self._is_newline[rows] & (is_last | ((following != _NEWLINE) & (following != _RETURN))),
         )

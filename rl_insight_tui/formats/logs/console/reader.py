@@ -33,6 +33,8 @@ from rl_insight_tui.frameworks.series import ROWS, LoggedRows
 from rl_insight_tui.frameworks.settings import Meaning
 from rl_insight_tui.frameworks.signs import CLOCK_SPAN, MILESTONES, ClockSpan, Milestone, Passed
 
+_PARSED_TOGETHER = 100  # To parse fewer lines costs as much.
+
 
 def may_be_log(text: bytes) -> bool:
     """Whether the whole text of a small file has any line that a reader wants."""
@@ -47,9 +49,18 @@ class _Parsed:
 
     def __init__(self, kind: LineKind) -> None:
         self.kind, self._frames, self._count, self._left_out = kind, list[pl.DataFrame](), 0, 0
+        self._waiting: list[pl.DataFrame] = []
 
     def add(self, lines: pl.DataFrame) -> None:
-        self._frames.append(rows := self.kind.parse(lines))
+        self._waiting.append(lines)
+        if sum(map(len, self._waiting)) >= _PARSED_TOGETHER:
+            self._parse()
+
+    def _parse(self) -> None:
+        if not self._waiting:
+            return
+        self._frames.append(rows := self.kind.parse(pl.concat(self._waiting)))
+        self._waiting = []
         self._count += len(rows)
         if (most := self.kind.max_rows) and self._count > most:
             rows = pl.concat(self._frames)
@@ -57,6 +68,7 @@ class _Parsed:
             self._count, self._left_out = most, self._left_out + self._count - most
 
     def rows(self, last: pl.DataFrame | None) -> pl.DataFrame | None:
+        self._parse()
         frames = self._frames if last is None else [*self._frames, self.kind.parse(last)]
         return pl.concat(frames) if any(map(len, frames)) else None
 
@@ -88,9 +100,11 @@ class ConsoleReader:
                 add(lines)
         if picked.stamps is not None:
             self._stamps.append(picked.stamps)
+        if self._steps.framework:  # Its own timers say more.
+            self._scanner.drop(counters.WANTED)
 
     def _count(self, lines: pl.DataFrame) -> None:
-        if not self._steps.framework:  # A framework's own timers say more.
+        if not self._steps.framework:
             self._counted.append(counters.parse(lines))
 
     def _written_s(self) -> float:

@@ -44,7 +44,7 @@ class Scanner:
         self._carried = b""  # A chunk starts with the last few lines again, for the matches near its edge.
         self._picked_to: dict[int, int] = {}  # By pattern, it has the offset of the last line.
         self._searcher = ThreadPoolExecutor(1)
-        self._ahead: tuple[Chunk, Future[list[Ints]]] | None = None
+        self._ahead: tuple[Chunk, Future[dict[str, Ints]]] | None = None
         self._whole_bytes = 0  # of the buffer, up to its last line end
         self._is_skipping = False  # the rest of a line that is over the limit
 
@@ -59,7 +59,8 @@ class Scanner:
         searched_from = max(len(self._buffer) - 1, 0)
         self._buffer += data
         # A last `\r` may be the first half of `\r\n`.
-        last = max(self._buffer.rfind(b"\n", searched_from), self._buffer.rfind(b"\r", searched_from, -1))
+        last = self._buffer.rfind(b"\n", searched_from)
+        last = max(last, self._buffer.rfind(b"\r", max(last, searched_from), -1))
         self._whole_bytes = max(self._whole_bytes, last + 1)
         if self._whole_bytes >= CHUNK_BYTES:
             self._search_ahead()
@@ -68,6 +69,10 @@ class Scanner:
             note_long_line(self._problems)
             self._offset, self._carried = self._offset + len(self._buffer), b""
             self._buffer, self._is_skipping = bytearray(), True
+
+    def drop(self, wanted: Wanted) -> None:
+        """Searches no further chunk for these lines."""
+        self._patterns = tuple(each for each in self._patterns if each != wanted.pattern)
 
     def _skip(self, data: bytes, count: int) -> bytes:
         self._offset, self._carried = self._offset + count, b""
@@ -114,13 +119,15 @@ class Scanner:
         picked = self._pick(chunk, chunk.matches(self._patterns), dict(self._picked_to))
         return picked, not self._buffer.endswith(b"\r")
 
-    def _pick(self, chunk: Chunk, found: list[Ints], picked_to: dict[int, int]) -> Picked:
+    def _pick(self, chunk: Chunk, found: dict[str, Ints], picked_to: dict[int, int]) -> Picked:
         """Leaves out the lines up to `picked_to`, and moves that on."""
         frames: list[pl.DataFrame | None] = [None] * len(self._wanted)
         timed = []
-        for at, (wanted, matches) in enumerate(zip(self._wanted, found, strict=True)):
+        for at, wanted in enumerate(self._wanted):
+            if (matches := found.get(wanted.pattern)) is None:
+                continue
             rows = chunk.around(matches, wanted.before, wanted.after)
-            if len(rows) and len(rows := rows[chunk.offsets[rows] > picked_to.get(at, -1)]):
+            if len(rows := rows[chunk.offsets[rows] > picked_to.get(at, -1)]):
                 frames[at] = chunk.frame(rows, matches, wanted.is_raw)
                 picked_to[at] = int(chunk.offsets[rows[-1]])
                 timed += [rows] if wanted.timed else []

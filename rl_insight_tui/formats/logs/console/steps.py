@@ -18,7 +18,7 @@ from rl_insight_tui.frameworks.series import MAX_STEP
 
 CONSOLES = [(each, each.logs.console) for each in FRAMEWORKS if each.logs.console]
 PATTERN = "|".join([*(f"(?:{style.lines})" for _, style in CONSOLES), r'"data"\s*:\s*\{'])
-_INVISIBLE = regex(r"\x1b\[[0-9;?]*[A-Za-z]|\0")
+INVISIBLE = regex(r"\x1b\[[0-9;?]*[A-Za-z]|\x00")
 _VALUE = regex(
     r"\s*(?:(?:np\.\w+|tensor)\()?([-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\d.]|,\d)|(?:nan|inf)\b))"
 )
@@ -43,7 +43,7 @@ class Printed(NamedTuple):
 
 
 def visible(line: str) -> str:
-    return _INVISIBLE.sub("", line)
+    return INVISIBLE.sub("", line) if "\x1b" in line or "\0" in line else line
 
 
 def has_timers(line: str) -> bool:
