@@ -1,7 +1,8 @@
 """What each timer, phase and term means.
 
 The texts are the TOML files in words/, listed in the order of their names. An entry's `also` has its other
-spellings, and the phase that a timer measures. A rule brings the text for its own kind of finding.
+spellings, and the phase that a timer measures. A group's `respelt` has patterns that turn further keys into
+its entries' names. A rule brings the text for its own kind of finding.
 """
 
 import difflib
@@ -10,14 +11,11 @@ import tomllib
 from functools import cache
 from importlib.resources import files
 from itertools import islice, product
+from typing import Any
 
 import msgspec
 
-from rl_insight_tui.base.memo import regex
 from rl_insight_tui.findings.rules import RULES
-
-_PREFIX = regex(r"^(?:timing(?:_s)?|timers|sampler_perf|(?:env_runners|sampler_results)/sampler_perf)/")
-_STATISTICS = regex(r"(?:timing_s/)?(agent_loop|generation_timing|timing_per_token_ms)/.*")
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -55,16 +53,20 @@ class Entry(msgspec.Struct, frozen=True):
 
 
 @cache
+def _groups() -> dict[str, dict[str, Any]]:
+    pages = sorted((files(__package__) / "words").iterdir(), key=lambda page: page.name)
+    return {name: own for page in pages for name, own in tomllib.loads(page.read_text("utf-8")).items()}
+
+
+@cache
 def entries() -> list[Entry]:
     """Returns all entries. A group's `defaults` apply to each of its entries."""
-    found = []
-    pages = sorted((files(__package__) / "words").iterdir(), key=lambda page: page.name)
-    for group, own in (item for page in pages for item in tomllib.loads(page.read_text("utf-8")).items()):
-        defaults = own.pop("defaults", {})
-        found += [
-            msgspec.convert({"group": group, "name": name} | defaults | each, Entry)
-            for name, each in own.items()
-        ]
+    found = [
+        msgspec.convert({"group": group, "name": name} | own.get("defaults", {}) | each, Entry)
+        for group, own in _groups().items()
+        for name, each in own.items()
+        if name not in ("defaults", "respelt")
+    ]
     meanings = (each for rule in RULES for each in rule.meanings.items())
     return found + [Entry("Findings", kind, text) for kind, text in meanings]
 
@@ -87,12 +89,8 @@ def _by_spelling() -> dict[str, list[Entry]]:
 def look_up(name: str) -> list[Entry]:
     """Returns the entries for a name. A short name may mean one thing to verl and another to RLlib."""
     name, known = _plain(name), _by_spelling()
-    if statistic := _STATISTICS.fullmatch(name):
-        name = f"{statistic[1]}/*"
-    elif "/timers/connectors/" in name:
-        name = "timers/connectors/*"
-    respelt = re.sub(r"^timing/", "timing_s/", re.sub(r"^\w+/(?=sampler_perf/)", "", name))
-    return known.get(name) or known.get(respelt) or []
+    respelt = (re.sub(old, new, name) for own in _groups().values() for old, new in own.get("respelt", ()))
+    return next(filter(None, map(known.get, (name, *respelt))), [])
 
 
 def paragraph(name: str, is_timer: bool = True) -> str:
@@ -103,7 +101,7 @@ def paragraph(name: str, is_timer: bool = True) -> str:
 
 
 def suggestions(name: str) -> list[str]:
-    name, known = _PREFIX.sub("", _plain(name)), _by_spelling()
+    name, known = _plain(name).rpartition("/")[2], _by_spelling()
     close = difflib.get_close_matches(name[:200], known, 8, 0.6)
     holding = [spelling for spelling in known if len(name) > 2 and name in spelling]
     words = {word for spelling in known for word in re.split("[_/]", spelling)}

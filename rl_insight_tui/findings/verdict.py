@@ -11,7 +11,13 @@ from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.rules import find
 from rl_insight_tui.findings.steps.collapse import COLLAPSE, NO_SIGNAL
-from rl_insight_tui.findings.steps.leading import largest_loss, leading_change, length_change, speed_up
+from rl_insight_tui.findings.steps.leading import (
+    largest_loss,
+    leading_change,
+    leading_loss,
+    length_change,
+    speed_up,
+)
 from rl_insight_tui.findings.steps.one_step import asked_step
 from rl_insight_tui.findings.steps.rules import losses
 from rl_insight_tui.store.lane_names import name_lanes
@@ -44,6 +50,12 @@ def run_verdict(run: Run) -> Verdict:
     else:
         sentences = [_culprit(run), of_a_step.message]
     return replace(of_a_step, message=" ".join(filter(None, sentences)))
+
+
+def leading_finding(run: Run) -> int:
+    """Returns the position of the finding that a log's verdict leads with, which need not save the most."""
+    lead = leading_loss(run.log) if run.log and run.is_log_only else None
+    return next((at for at, each in enumerate(find(run)) if lead and each.message == lead.message), 0)
 
 
 def _sentence(log: Log, text: str) -> str:

@@ -9,18 +9,18 @@ from rl_insight_tui.analysis.job.ending import ending
 from sample_traces import log_writers as write
 from tests import traces as t
 from tests.analysis.job.consoles import traceback, write_old
-from tests.logs import T0, events, lengths, mean_s, put, values
+from tests.logs import T0, events, lengths, mean_s, put, timers, values
 
 
 def easy_step(step):
-    timers = {"adv": 1.5, "gen": 60.0 + step, "old": 10.0, "step": 100.0 + step, "update_actor": 28.0}
+    own = {"adv": 1.5, "gen": 60.0 + step, "old": 10.0, "step": 100.0 + step, "update_actor": 28.0}
     return {
         "critic": {"score": {"max": 1.0, "mean": 0.4}},
         "prompt_length": {"mean": 90.0},
         "response_length": {"clip_ratio": 0.0, "max": 900.0, "mean": 300.0},
         "reward": {"overall": 0.4},
-        "timing_per_token_ms": dict.fromkeys(timers, 0.01),
-        "timing_s": timers,
+        "timing_per_token_ms": dict.fromkeys(own, 0.01),
+        "timing_s": own,
         "tools": {"gen": 7.0},
     }
 
@@ -82,3 +82,53 @@ def test_areals_launcher_raises_an_error_when_its_trainer_is_done(tmp_path):
 def test_a_job_that_cannot_start_says_why(tmp_path, text, brief):
     found = ending(t.load(write_old(tmp_path / "a.log", text)))
     assert (found.state, found.brief) == ("failed", brief)
+
+
+def test_a_validation_that_the_next_wait_holds_counts_once(tmp_path):
+    def line(n):
+        wait_s = 100 + (900 if n % 5 == 1 and n > 1 else 0)
+        own = {"timing_s/gen": wait_s, "timing_s/update_actor": 50, "timing_s/step": wait_s + 50}
+        own |= {"fully_async/count": 1} | ({} if n % 5 else {"rollouter/validate_time": 900})
+        return write.verl_line(n, own)
+
+    text = "Total training steps: 7500\n" + "".join(map(line, range(1, 14)))
+    path = put(tmp_path / "a.log", text + "Training Progress: 100%|#| 12/12 [1:02:30<00:00]\n")
+    assert sum(lengths(path)[0].values()) == 13 * 150 + 2 * 900 and ending(t.load(path)).state == "finished"
+
+
+def test_two_jobs_that_write_to_one_folder_at_once_are_two_runs(tmp_path):
+    events(tmp_path, dict.fromkeys(range(1, 100), timers(10)))
+    events(tmp_path, dict.fromkeys(range(1, 9), timers(9.5)), T0 + 500)
+    assert sorted(map(len, lengths(tmp_path))) == [8, 99]
+
+
+def test_openrlhfs_full_bar_of_a_first_episode_is_no_finished_job(cli, tmp_path):
+    lines = (f"Episode [1/3]: {25 * n}%|#| {n}/4 [0{n}:00<01:00, 60s/it]\n" for n in range(5))
+    found = cli.json("triage", write_old(tmp_path / "a.log", "".join(lines)))
+    assert (found["ending"]["state"], found["planned"]["steps"]) == ("unknown", 12)
+
+
+def kinds_found(cli, tmp_path, row):
+    events(tmp_path, {n: timers() | row(n) for n in range(1, 41)})
+    return [each["kind"] for each in cli.json("triage", tmp_path)["findings"]]
+
+
+@pytest.mark.parametrize(("late_reward", "is_collapse"), [(0.05, True), (0.5, False)])
+def test_responses_that_all_run_to_the_cap_and_earn_less_are_a_collapse(
+    cli, tmp_path, late_reward, is_collapse
+):
+    def row(n):
+        capped, reward = (0.05, 0.2 + n % 4 / 10) if n < 25 else (1, late_reward)
+        return {
+            "response_length/clip_ratio": capped,
+            "response_length/mean": 400,
+            "critic/score/mean": reward,
+        }
+
+    assert ("collapse" in kinds_found(cli, tmp_path, row)) == is_collapse
+
+
+def test_verls_gradient_that_stays_nan_is_a_collapse(cli, tmp_path):
+    assert "collapse" in kinds_found(
+        cli, tmp_path, lambda n: {"actor/grad_norm": 1 if n < 20 else float("nan")}
+    )

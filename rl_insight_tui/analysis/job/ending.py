@@ -152,8 +152,11 @@ class _Judge:
             return None
         words = wording.words_of(stops[0].sign)
         found = self._told(State.STOPPED, stops[0].sign.kind.value, words.clause, self._phase())
-        evidence = (_evidence(stops[0], words.clause),)
-        return replace(found, brief=words.brief, advice=words.advice, evidence=evidence)
+        evidence, advice = (_evidence(stops[0], words.clause),), words.advice
+        # A scheduler's own stamp may be in another time zone.
+        if stops[0].sign.form in ("terminated", "interrupt") and (over_s := progress.unexplained_s(launch)):
+            advice = f"Its clock shows {duration(over_s * 1e9)} in which no step ended, so it may have hung."
+        return replace(found, brief=words.brief, advice=advice, evidence=evidence)
 
     def _best_echo(self) -> Seen:
         """With no first error in the files, this is what comes nearest to it."""

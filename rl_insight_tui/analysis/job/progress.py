@@ -38,6 +38,7 @@ def counts_steps(launch: Launch, trail: Trail) -> bool:
         # Its series goes on with the bar's counts, and wandb's copy of the bar may have stopped early.
         done = int(launch.series.steps[-1])
         return trail.bar[0] <= done + stride(launch) and trail.bar[1] >= done
+    done -= launch.framework.logs.is_async(launch.series.names)  # Such a trainer logs under the next number.
     return abs(trail.bar[0] - done) <= max(stride(launch), LATE_STEPS) and trail.bar[1] >= done
 
 
@@ -45,6 +46,8 @@ def planned_steps(launch: Launch) -> int | None:
     """What the job says of itself comes before its settings, which epochs may override."""
     stated = [int(each.value) for _, each in passed(launch, Milestone.PLANNED) if each.value]
     totals = [trail.bar[1] for trail in launch.trails if trail.bar and counts_steps(launch, trail)]
+    if totals and launch.framework.logs.is_async(launch.series.names):  # Its rollouter states its prompts.
+        return totals[0]
     return next(iter(stated[-1:] + totals), None) or launch.settings.count(Meaning.PLANNED_STEPS)
 
 
@@ -131,6 +134,17 @@ def hang_s(launch: Launch) -> float:
         return math.inf
     longest_s = thresholds.HANG_LONGEST_STEPS * _longest_s(launch)
     return max(thresholds.HANG_STEPS * step_s, longest_s, thresholds.HANG_LEAST_S)
+
+
+def unexplained_s(launch: Launch) -> float:
+    """How long a console's clock ran beyond its steps, from the last stamp before them, if that was long."""
+    trail = max(launch.trails, key=lambda each: len(each.steps), default=None)
+    if not trail or not len(trail.steps) or trail.clock.back_s >= thresholds.CLOCK_BACK_S:
+        return 0
+    timers = launch.timers()
+    steps_s = timers.total_ns / 1e9 if timers else math.inf
+    over_s = float(trail.clock.last_s - trail.before_s[0] - steps_s)
+    return over_s if over_s > max(hang_s(launch), steps_s) else 0
 
 
 class Silence(NamedTuple):

@@ -65,6 +65,7 @@ NO_SIGNAL_SHARE = 0.8  # In this share of the rows, no prompt's responses differ
 COLLAPSED_LENGTH_SHARE = 0.25  # of the earlier length, if the reward fell too
 VANISHED_LENGTH_SHARE = 0.1  # the same, if the reward only did not rise
 REWARD_ALONE_DEVIATIONS = 8  # more, since a reward wanders with the prompts
+ALL_AT_CAP = 0.95  # of responses; a policy that still works ends more than the rest by itself
 RUNAWAY_FACTOR = 2  # by which responses grew while the reward fell; a healthy policy earns more for length
 COLLAPSED_REWARD_SHARE = 0.6  # of the reward's size; harder prompts cost less than that
 

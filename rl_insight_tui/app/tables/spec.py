@@ -61,6 +61,7 @@ class TableSpec:
     enrich: Callable[[Run, pl.DataFrame], pl.DataFrame] | None = None  # off the UI thread, for rows on screen
     terms: Callable[[Row], Iterable[str | None]] = lambda row: ()  # of a row, for the glossary to explain
     identity: str | None = None  # a column by which the selection stays on its row when the scope changes
+    first_identity: Callable[[Run], int] | None = None  # that column's value in the row selected at first
     leads_to: str = ""  # what Enter does, after "enter "
     hints: tuple[tuple[str, str], ...] = ()  # the words and actions of keys that matter on this table
     unscoped: str = ""  # what the scope cannot narrow, said after the breadcrumb

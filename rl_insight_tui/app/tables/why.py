@@ -17,6 +17,7 @@ from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.text import duration, numbered, percent, plural
 from rl_insight_tui.findings.model import Finding, findings_frame
 from rl_insight_tui.findings.triage import Triage
+from rl_insight_tui.findings.verdict import leading_finding
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.clipping import clip_label
 from rl_insight_tui.report import savings
@@ -188,6 +189,7 @@ FINDINGS = TableSpec(
     explain=_explain_findings,
     terms=lambda row: (row["kind"], row["phase"]),
     identity="number",
+    first_identity=leading_finding,
     leads_to="shows the evidence, and narrows every table to it",
     hints=(("evidence", "open_row"), ("replay", "replay"), ("path", "critical_path"), ("peers", "peers")),
     unscoped="savings are of the whole run",

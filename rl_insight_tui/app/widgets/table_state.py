@@ -74,6 +74,8 @@ class TableState:
         if (table := built and built[1]) is not self.table:
             if spec.identity and self.row < len(self.frame):
                 self.identity = self.frame[self.row, spec.identity]
+            elif built and spec.first_identity and self.identity is None:
+                self.identity = spec.first_identity(built[0].run)
             self.table = table
             self._sort_rows()
             if built:

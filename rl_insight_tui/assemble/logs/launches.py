@@ -138,6 +138,15 @@ def _apart_s(one: LaunchFiles, other: LaunchFiles) -> float:
     return max(one.clock_s[0], other.clock_s[0]) - min(one.clock_s[1], other.clock_s[1])
 
 
+def _are_two_jobs(one: LaunchFiles, other: LaunchFiles) -> bool:
+    """Jobs that share a folder may run at once. Unlike the ranks of one job, they log a step far apart."""
+    here, there = _shared(one, other)
+    if one.is_strided or not (one.timer_keys & other.timer_keys and len(here)):
+        return False
+    apart_s = np.median(np.abs(one.pace.times_s[here] - other.pace.times_s[there]))
+    return bool(apart_s > np.median(one.pace.values[here]) + thresholds.WRITERS_SLACK_S)
+
+
 def _of_one_place(pieces: list[LaunchFiles]) -> list[LaunchFiles]:
     """Files that were written at the same time are one launch. One with no timer joins the nearest."""
     leading = [each for each in pieces if each.timer_keys] or [e for e in pieces if len(e.pace.steps)]
@@ -149,7 +158,7 @@ def _of_one_place(pieces: list[LaunchFiles]) -> list[LaunchFiles]:
         is_other_chart = last and piece.main.rows.name and last.timer_keys.isdisjoint(piece.timer_keys)
         if (
             last
-            and (_apart_s(last, piece) < 0 or is_other_chart)
+            and ((_apart_s(last, piece) < 0 and not _are_two_jobs(last, piece)) or is_other_chart)
             and all(p.path != piece.main.path for p in last.parts)
         ):
             launches[-1] = last + piece

@@ -104,7 +104,8 @@ def trail_of(
     bar = None
     for progress in held.read(PROGRESS, Progress):
         own = [at for at, offset in enumerate(progress.offsets) if begin.offset <= offset < end.offset]
-        bar = (progress.done[own[-1]], progress.total, progress.offsets[own[-1]]) if own else None
+        earlier, total = progress.epochs_done * progress.total, progress.epochs * progress.total
+        bar = (earlier + progress.done[own[-1]], total, progress.offsets[own[-1]]) if own else None
     written_s = 0.0
     with suppress(OSError):
         written_s = os.stat(held.source.archive or held.source.files[0]).st_mtime

@@ -96,6 +96,7 @@ def losses(log: Log) -> Iterator[Loss]:
         rows, times_ns = np.arange(len(steps)), np.full(len(steps), times_ns[0])
     kept, shown = ints(log.kept), series.where(np.isin(series.steps, steps[rows]))
     found = _diverged(rules, shown, noun) or _collapsed(steps, lengths, rewards, times_ns, rows, noun)
+    found = found or (None if is_whole_run else _never_stopping(log, rewards))
     if found:
         message, step = found
         advice = (
@@ -145,6 +146,30 @@ def _diverged(rules: LogRules, series: Series, noun: str) -> tuple[str, int] | N
         return None
     step = int(series.steps[column.rows[numbers[-1] + 1]])
     return f"training diverged near {noun} {step}: the gradient's norm has been NaN or infinite since", step
+
+
+def _never_stopping(log: Log, rewards: Floats) -> tuple[str, int] | None:
+    """Since some step nearly every response runs to the cap, as few did before, and earns less for it."""
+    rows, least = ints(log.kept), thresholds.MIN_LEVEL_STEPS
+    capped = log.logged(Key.AT_CAP)[rows]
+    at = int(np.flatnonzero(~(capped >= thresholds.ALL_AT_CAP)).max(initial=-1)) + 1
+    if min(at, len(rows) - at) < least or not median(capped[:at]) < thresholds.MANY_AT_CAP:
+        return None
+    early, since, own_ns = (
+        rows[:at][capped[:at] < thresholds.MANY_AT_CAP][-2 * least :],
+        rows[at:],
+        own_steps_ns(log),
+    )
+    high, low, step = median(rewards[early]), median(rewards[since]), int(log.steps[rows[at]])
+    if not high - low > thresholds.COLLAPSED_REWARD_SHARE * abs(high):
+        return None
+    message = (
+        f"the policy collapsed near step {step}: since then nearly every response runs to the length cap, "
+        f"and the reward fell from {amount(high)} to {amount(low)}"
+    )
+    if (after_ns := median(own_ns[since])) > thresholds.SHIFT_FACTOR * (before_ns := median(own_ns[early])):
+        message += f"; a step went from {duration(before_ns)} to {duration(after_ns)}"
+    return message, step
 
 
 def _without_signal(rules: LogRules, series: Series) -> str:

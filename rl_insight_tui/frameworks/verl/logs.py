@@ -1,13 +1,16 @@
 """verl's logged keys, how its timers nest, and its console's `step:N - key:value - …` lines."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.memo import regex
+from rl_insight_tui.base.stats import median
 from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.series import Column, Series
+from rl_insight_tui.frameworks.timers import Timer
 
 _STEP = regex(r"(?<![\w/])step: ?(\d{1,15})(?= - )")
 _LOOP = "timing_s/agent_loop/"
@@ -35,6 +38,21 @@ def _with_last_update(series: Series) -> Series:
     if not LOGS.is_async(series.names):
         return series
     return Series.of(series.steps, series.times_s, map(joined, series.columns))
+
+
+def _correct(timers: Mapping[str, Timer], series: Series, steps: Ints) -> None:
+    """Some asynchronous trainers sit a validation out in their next wait, which must not count twice."""
+    validation, wait, whole = (timers.get(name) for name in ("validate_time", "gen", "step"))
+    if not (validation and wait and whole):
+        return
+    before_ns = np.append(0, validation.spent[:-1])
+    follows = before_ns > 0
+    if not follows.any() or follows.all():
+        return
+    inside_ns = np.where(follows, (wait.spent - median(wait.spent[~follows])).clip(0, before_ns), 0)
+    if 2 * inside_ns.sum() > before_ns.sum():
+        for timer in (wait, whole):
+            timer.times_ns = (timer.values - inside_ns).tolist()
 
 
 LOGS = LogRules(
@@ -81,6 +99,8 @@ LOGS = LogRules(
         Key.TOKENS: ("perf/total_num_tokens",),
         Key.MFU: ("perf/mfu/actor", "mfu/actor"),
         Key.REWARD: ("critic/score/mean", "critic/rewards/mean"),
+        Key.GRADIENT: ("actor/grad_norm",),
+        Key.REWARD_SPREAD: ("critic/advantages/max",),  # It is 0 where no response beats its prompt's others.
         Key.LENGTH_MEAN: ("response_length/mean",),
         Key.LENGTH_MAX: ("response_length/max",),
         Key.AT_CAP: ("response_length/clip_ratio",),
@@ -105,6 +125,7 @@ LOGS = LogRules(
         Key.DEVICE_RESERVED: ("perf/max_memory_reserved_gb", "actor/perf/max_memory_reserved_gb"),
         Key.ROLLOUT_IDLE: ("fully_async/rollouter/idle_ratio",),
     },
+    correct=_correct,
     gather=_with_last_update,
     precision_ns=2_000_000,
     console=ConsoleStyle(

@@ -5,7 +5,7 @@ import pytest
 from rl_insight_tui.analysis.job.ending import ending
 from sample_traces import log_writers as logs
 from tests import traces as t
-from tests.analysis.job.consoles import DRIVER, steps, traceback, write_old
+from tests.analysis.job.consoles import DRIVER, stamp, start, steps, traceback, write_old
 from tests.logs import T0, lengths
 
 EXIT = logs.field(18, logs.field(1, 0))
@@ -85,3 +85,10 @@ def test_a_fresh_copy_of_an_old_run_is_not_running(tmp_path):
     t.write(tmp_path / "files/output.log", steps(1, 4))
     wandb_run(tmp_path, *rows).write_bytes(logs.wandb_file(rows))
     assert ending(t.load(tmp_path)).state == "unknown"
+
+
+@pytest.mark.parametrize(("stopped_s", "may_have_hung"), [(400, False), (7500, True)])
+def test_a_stop_long_after_the_steps_says_so(tmp_path, stopped_s, may_have_hung):
+    stop = f"[{stamp(stopped_s)},000 E 1 1] logging.cc:474: *** SIGTERM received at time=1 on cpu 1 ***\n"
+    found = ending(t.load(write_old(tmp_path / "a.log", start() + steps(1, 5) + stop)))
+    assert found.state == "stopped" and ("may have hung" in found.advice) == may_have_hung

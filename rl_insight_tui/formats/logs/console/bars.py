@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import ProblemLog
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.formats.logs.console.clock import Clock
@@ -26,6 +27,7 @@ _NO_STEPS = (
     r"|\btest(?:ing)?\b|log probs|compute values|update (?:policy|critic)|mini-batches|make_experience)"
     r"[ -'*-Z_-{]{0,50}(?:\([ -'*-~]{0,60}\))?[: 0-9]{0,7}%(?: Completed )?\|"
 )
+_EPOCH = regex(r"Ep(?:och|isode) \[?([0-9]{1,6})/([0-9]{1,6})\]?: *[0-9]+%")
 _KNOWN_TITLE = f"(?:{'|'.join(each.job.bar for each in FRAMEWORKS if each.job.bar)})[ 0-9]*: *[0-9]+%"
 _FEW_ROWS = 5
 _CLOSING_S, _CLOSING_SHARE = 5, 0.02  # A trainer's own clock starts a little before its bar.
@@ -40,12 +42,13 @@ def _parse(lines: pl.DataFrame) -> pl.DataFrame:
             title=text.str.extract(_TITLE).hash(),
             is_known=text.str.contains(_KNOWN_TITLE),
             count=text.str.extract_groups(_COUNT),
+            epoch=text.str.extract(_EPOCH.pattern, 0),
         )
         .unnest("count")
         .cast(dict.fromkeys(("done", "total", "h", "m", "s"), pl.Int64))
         .drop_nulls("done")
         .select(
-            *("offset", "line", "title", "is_known", "done", "total"),
+            *("offset", "line", "title", "is_known", "epoch", "done", "total"),
             elapsed_s=pl.col("h").fill_null(0) * 3600 + pl.col("m") * 60 + pl.col("s"),
         )
     )
@@ -60,7 +63,10 @@ def _main_bar(rows: pl.DataFrame) -> Progress:
     is_new = (pl.col("done").diff() != 0).fill_null(True) | (pl.col("elapsed_s").diff() < 0)
     own = own.with_columns(is_redrawn=~is_new.shift(-1).fill_null(True)).filter(is_new)
     columns = (own[name].to_list() for name in ("offset", "line", "done", "elapsed_s", "is_redrawn"))
-    return Progress(longest["total"], *columns)
+    bar = Progress(longest["total"], *columns)
+    if epoch := _EPOCH.search(own["epoch"][-1] or ""):
+        bar.epochs_done, bar.epochs = int(epoch[1]) - (" 0/" not in (own["epoch"][0] or "")), int(epoch[2])
+    return bar
 
 
 def _finish(rows: pl.DataFrame, clock: Clock, problems: ProblemLog) -> Iterator[Attachment]:
