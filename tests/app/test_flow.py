@@ -69,6 +69,7 @@ async def check_first_screens(path):
             result = triage_of(app.session.run)
             assert words(with_short_names(run, result.verdict.message)) in words(" ".join(lines[1:6]))
             assert not any("…" in line or " more" in line for line in lines if line.startswith(" ■"))
+            await press(pilot, *["up"] * app.tables.state.row)
             for finding in result.findings:
                 advice = f"{finding_message(run, finding)}. {finding.hint}".lstrip(". ")
                 assert "".join(advice.split()) in details_text(app).replace(" ", "")  # A long key may wrap.
@@ -327,9 +328,8 @@ async def test_findings_and_now_follow_the_scope_and_keep_the_chosen_finding():
 async def test_timers_and_steps_follow_the_steps_and_phase_of_a_finding():
     async with explore(t.SAMPLES / "verl_wandb", size=(160, 45)) as pilot:
         tables = pilot.app.tables
-        await press(
-            pilot, *["down"] * tables.state.frame["phase"].to_list().index("save_checkpoint"), "enter"
-        )
+        row = tables.state.frame["phase"].to_list().index("save_checkpoint")
+        await press(pilot, *["up"] * tables.state.row, *["down"] * row, "enter")
         await open_table(pilot, "Timers")
         means_ns = {row["name"]: row["mean_ns"] for row in tables.state.frame.to_dicts() if not row["unit"]}
         assert list(means_ns) == ["step", "save_checkpoint"]
@@ -342,6 +342,8 @@ async def test_timers_and_steps_follow_the_steps_and_phase_of_a_finding():
 
 async def test_a_logs_bar_is_by_phase_and_a_ceiling_says_so():
     async with explore(t.SAMPLES / "verl_wandb", size=(160, 45)) as pilot:
+        assert pilot.app.tables.selected_row["kind"] == "slow_step"  # The verdict leads with it.
+        await press(pilot, "up")
         text = words(screen_text(pilot.app))
         assert re.search(r"usual step [\d.]+ s ▏gen \d+% ▏update \d+% ▏logp", text)
         assert re.search(r"long tail ≤[\d.]+ s ≤\d+%", text) and re.search(r"at most.*17.0 s", text)

@@ -3,7 +3,9 @@
 import time
 from dataclasses import replace
 
-from rl_insight_tui.analysis.job import first_error as errors_of, hang, progress, wording
+import numpy as np
+
+from rl_insight_tui.analysis.job import first_error as errors_of, hang, progress, thresholds, wording
 from rl_insight_tui.analysis.job.first_error import Errors, Seen
 from rl_insight_tui.analysis.job.model import Blame, Ending, Evidence, State
 from rl_insight_tui.analysis.job.stored import stored_endings
@@ -108,9 +110,7 @@ class _Judge:
         elif has_exited_well and launch.settings.values.get(self.rules.only_validates):
             message = f"It only validated, as {self.rules.only_validates} asks, and finished."
             return Ending(State.FINISHED, message=message, brief="finished")
-        elif has_exited_well and not (
-            self.rules.always_exits_well or left or (self.planned and not self.last)
-        ):
+        elif has_exited_well and not self.rules.always_exits_well and not self._is_short_of_plan():
             evidence = (_evidence(self.exits[0], "exit code 0"),)
         else:
             return None
@@ -130,6 +130,14 @@ class _Judge:
             notes = (f"It printed errors as it shut down ({what}), which cost no step.",)
             evidence += (_evidence(noise, f"{what} at shutdown"),)
         return Ending(State.FINISHED, message=f"{message}.", brief="finished", evidence=evidence, notes=notes)
+
+    def _is_short_of_plan(self) -> bool:
+        """A job that logs only now and then, as at an episode's end, leaves its last steps unlogged."""
+        left = progress.steps_left(self.launch)
+        if left is None:
+            return bool(self.planned)
+        unlogged = int(np.diff(self.launch.steps).max(initial=1)) - 1
+        return left > max(2 * unlogged, thresholds.UNLOGGED_SHARE * (self.planned or 0))
 
     def _bad(self) -> Ending | None:
         errors, launch = self.errors, self.launch
@@ -311,7 +319,7 @@ class _Judge:
         if self.rules.always_exits_well:
             advice = "Its framework gives wandb that code even when it crashes, so see the job's console."
         message = f"It exited {when}, with code 0 and no error shown."
-        is_early = self.last is None or bool(progress.steps_left(self.launch))
+        is_early = self.last is None or self._is_short_of_plan()
         return replace(found, state=State.UNKNOWN, step=None, message=message, advice=advice, is_odd=is_early)
 
     def _told(self, state: State, cause: str, clause: str, phase: str | None) -> Ending:

@@ -12,6 +12,7 @@ from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables import ending, why
 from rl_insight_tui.app.widgets.line_widget import LineWidget
 from rl_insight_tui.findings.steps.one_step import step_sentence
+from rl_insight_tui.findings.verdict import leading_finding
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.bars import bar_lines
 from rl_insight_tui.render.screen import TALL_LINES, WIDE_CELLS
@@ -47,7 +48,12 @@ def _top(run: Run) -> _Top:
     bars = [each for each in blocks if isinstance(each, Bars)]
     if job_ending(run.job).state.is_bad and run.is_log_only and not triage_of(run).findings:
         verdicts = verdicts[:1]  # The other would only say how a step divides, as the bar does.
-    return _Top(of_ending or of_findings[:1], of_ending + of_findings, verdicts, bars)
+    return _Top(
+        of_ending or of_findings[leading_finding(run) if run.drawn_lanes else 0 :][:1],
+        of_ending + of_findings,
+        verdicts,
+        bars,
+    )
 
 
 class Summary(LineWidget):

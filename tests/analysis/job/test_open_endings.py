@@ -92,3 +92,15 @@ def test_a_stop_long_after_the_steps_says_so(tmp_path, stopped_s, may_have_hung)
     stop = f"[{stamp(stopped_s)},000 E 1 1] logging.cc:474: *** SIGTERM received at time=1 on cpu 1 ***\n"
     found = ending(t.load(write_old(tmp_path / "a.log", start() + steps(1, 5) + stop)))
     assert found.state == "stopped" and ("may have hung" in found.advice) == may_have_hung
+
+
+@pytest.mark.parametrize(("last", "state"), [(99_933, "finished"), (60_000, "unknown")])
+def test_an_exit_after_the_last_episode_is_a_finished_job(tmp_path, last, state):
+    rows = [
+        logs.history(
+            T0 + n, n, {"global_step": last - 300 * (9 - n), "charts/episodic_return": 1.0, "charts/SPS": 300}
+        )
+        for n in range(10)
+    ]
+    records = [logs.run("a", config={"total_timesteps": 100_000}), *rows, EXIT]
+    assert ending(t.load(t.write(tmp_path / "run-a.wandb", logs.wandb_file(records)))).state == state

@@ -62,8 +62,10 @@ def _main_bar(rows: pl.DataFrame) -> Progress:
     # A bar is drawn again with the same count, and the first time is when the step ended.
     is_new = (pl.col("done").diff() != 0).fill_null(True) | (pl.col("elapsed_s").diff() < 0)
     own = own.with_columns(is_redrawn=~is_new.shift(-1).fill_null(True)).filter(is_new)
-    columns = (own[name].to_list() for name in ("offset", "line", "done", "elapsed_s", "is_redrawn"))
-    bar = Progress(longest["total"], *columns)
+    offsets, lines, done, elapsed_s = (
+        own[name].to_list() for name in ("offset", "line", "done", "elapsed_s")
+    )
+    bar = Progress(longest["total"], offsets, lines, done, elapsed_s, own["is_redrawn"].to_list())
     if epoch := _EPOCH.search(own["epoch"][-1] or ""):
         bar.epochs_done, bar.epochs = int(epoch[1]) - (" 0/" not in (own["epoch"][0] or "")), int(epoch[2])
     return bar
