@@ -92,8 +92,12 @@ def unrolled(counts: Ints, outer: Iterable[Ints]) -> Ints:
 def _by_counter(series: Series, unit: str, is_numbered: bool) -> Counted | None:
     """The program's loop has the counter that takes the most values, and of those the most even one."""
     found = [(name, ints(each.rows), each.values) for name, each in counters(series)]
+    outer = [_at_every_row(series, rows, values).steps for _, rows, values in found]
+    found = [
+        (name, rows, unrolled(ints(values), (o[rows] for o in outer)).astype(np.float64))
+        for name, rows, values in found
+    ]
     if unit:
-        outer = [_at_every_row(series, rows, values).steps for name, rows, values in found if name != unit]
         series = Series.of(unrolled(series.steps, outer), series.times_s, series.columns)
     if not unit and not is_numbered:  # The steps are the program's own, so a counter can only name them.
         same = (name for name, rows, values in found if (np.abs(series.steps[rows] - values) <= 1).all())

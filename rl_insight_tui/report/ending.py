@@ -10,7 +10,7 @@ from rl_insight_tui.analysis.job.console_text import line_text
 from rl_insight_tui.analysis.job.ending import ending, endings
 from rl_insight_tui.analysis.job.goodput import Goodput, goodput
 from rl_insight_tui.analysis.job.model import Ending, Evidence, State
-from rl_insight_tui.analysis.job.progress import planned_steps
+from rl_insight_tui.analysis.job.progress import planned_steps, silence
 from rl_insight_tui.base.privacy import public_path
 from rl_insight_tui.base.text import duration, percent, plural
 from rl_insight_tui.findings.steps.collapse import recorded
@@ -39,6 +39,7 @@ _MARKS = {
     hours.UNTIMED: ("?", DIM),
 }
 _LAUNCHES_SHOWN, _PLACES_SHOWN, _QUOTED_CHARACTERS = 4, 4, 200
+_LONG_AFTER_NS = 60e9  # Closing a logger takes less.
 _LOSSES = (hours.REDONE, hours.UNSAVED, hours.HANG, hours.DOWN)
 
 
@@ -118,6 +119,12 @@ def job_bar(subject: Subject) -> Iterator[Block]:
         yield Sentence(_goodput_sentence(subject.run, found))
         parts = [Part(row.cause, row.time_ns, *_MARKS[row.cause][::-1]) for row in found.rows]
         yield Bars([Bar(JOB_BAR, parts)])
+    elif not subject.whole and subject.log and subject.log.is_paced and subject.run.job.launches:
+        quiet = silence(subject.run.job.launches[-1])
+        if quiet and quiet.time_s * 1e9 > max(subject.log.timers.total_ns, _LONG_AFTER_NS):
+            yield Sentence(
+                f"The process went on for {duration(quiet.time_s * 1e9)} after its last logged step."
+            )
 
 
 def _gpu_hours(run: Run, time_ns: int) -> float | None:

@@ -84,7 +84,10 @@ def _strided_facts(log: Log, with_length: bool) -> list[str]:
     first = int(log.first_steps[log.shown_rows[0]])
     noun = log.timers.whole.name
     if log.is_quick:
-        facts = [plural(count, noun), f"{rate(1e9 * count / shown.total_ns)} a second"]
+        facts = [
+            plural(count, noun) if first <= 1 else f"{noun}s {first:,}-{last:,}",
+            f"{rate(1e9 * count / shown.total_ns)} a second",
+        ]
     else:
         facts = [f"{noun}s {first}-{max(last, first + count - 1)}" if count > 1 else f"{noun} {last}"]
     return [*facts, _logged_length(shown.total_ns, count)] if with_length else facts

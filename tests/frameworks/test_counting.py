@@ -247,3 +247,22 @@ def test_rllibs_tensorboard_alone_is_a_trial_with_its_starved_learner(cli, tmp_p
     (finding,) = cli.json("triage", path)["findings"]
     assert (finding["kind"], finding["lost_ns"]) == ("starved_pool", pytest.approx(0.8 * 1200 * S))
     assert len(load_all(tmp_path)) == 1
+
+
+def test_a_habit_that_begins_late_keeps_its_own_interval(cli, tmp_path):
+    path = timed(tmp_path, lambda n: 10 + (20 if n > 50 and n % 5 == 0 else 0) + {4: 600, 5: 20}.get(n, 0))
+    pause, habit = slow_steps(cli, path)
+    assert (pause["steps"], habit["steps"]) == ([4, 5], list(range(55, 101, 5)))
+    assert "every 5 iterations from 55 on" in habit["message"]
+
+
+def test_counted_lines_leave_wandbs_history_its_steps(tmp_path):
+    records = [write.history(T0 + 60 * n, n, {"reward": n}) for n in ROWS]
+    put(tmp_path / "run-a.wandb", write.wandb_file(records))
+    put(tmp_path / "files/output.log", "".join(f"Iter {n}/900: reward 1\n" for n in range(1, 60)))
+    assert pace(tmp_path) == ("step", 60)
+
+
+def test_a_trial_that_tune_marked_done_has_finished(cli, tmp_path):
+    text = "done,training_iteration,time_this_iter_s\n" + "".join(f"{n == 40},{n},3\n" for n in ROWS)
+    assert cli.json("triage", put(tmp_path / "progress.csv", text))["ending"]["state"] == "finished"

@@ -60,7 +60,7 @@ class Clocks(NamedTuple):
         took_s, gaps = self._between_s(steps), np.diff(steps, prepend=0).astype(np.float64)
         # The first row of a launch has none before it, unless the run began there.
         usual = np.max(gaps[1:4]) if len(steps) > 1 else max(gaps[0], 1)
-        if 0 < gaps[0] <= 2 * usual and steps[0] in self.steps:
+        if gaps[0] > 0 and steps[0] in self.steps and self.steps[0] <= 2 * usual:
             # A clock that begins at the first row does not tell how long that took.
             took_s[0] = (self.times_s[self.steps.searchsorted(steps[0])] - self.start_s) or np.nan
         else:

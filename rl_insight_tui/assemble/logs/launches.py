@@ -20,7 +20,7 @@ from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.logs import tensorboard, wandb
 from rl_insight_tui.formats.logs.folders import CONSOLE_COPY, SUMMARY
 from rl_insight_tui.frameworks.registry import framework_named, framework_of_keys
-from rl_insight_tui.frameworks.series import LoggedRows, Series
+from rl_insight_tui.frameworks.series import ELAPSED, LoggedRows, Series
 from rl_insight_tui.loader.capture import Attachments
 from rl_insight_tui.loader.discovery.walk import natural_order
 
@@ -103,11 +103,14 @@ def _by_place(parts: Sequence[Part]) -> list[list[LaunchFiles]]:
 
 
 def _if_counted_alike(copy: Part, original: Part) -> Part:
-    """A few printed tables of env steps keep no rows beside a longer history that counts something else."""
-    history, stated = original.rows.series, copy.rows.framework
-    if not stated or not framework_named(stated).logs.counts_env_steps:
-        return copy
-    if framework_of_keys(history.names).name == stated or len(history.steps) <= len(copy.rows.series.steps):
+    """Printed tables and counted lines keep no rows beside a history that may count something else."""
+    history, own, stated = original.rows.series, copy.rows.series, copy.rows.framework
+    if not stated:
+        is_other = own.names != [ELAPSED] and len(history.steps) > 1
+    else:
+        is_other = framework_named(stated).logs.counts_env_steps and len(history.steps) > len(own.steps)
+        is_other &= framework_of_keys(history.names).name != stated
+    if not is_other:
         return copy
     return replace(copy, rows=msgspec.structs.replace(copy.rows, series=Series(), framework=None))
 

@@ -205,14 +205,13 @@ def logged_runs(
 ) -> list[LoggedRun]:
     """The runs that these files logged, each once, in the order of their paths."""
     runs = _with_own_timers(attachments, problems)
-    trials = {run.main.path.parent: run for run in runs if run.main.path.name.startswith(TRIAL_FILES)}
+    trials = {run.main.path.parent for run in runs if run.main.path.name.startswith(TRIAL_FILES)}
     files = []
     for held in attachments:
         if TIMERS in held.blocks or ROWS not in held.blocks:
             continue
-        if "tfevents" in held.source.path.name and (trial := trials.get(held.source.path.absolute().parent)):
-            problems.append(_duplicate(held.source, trial))
-            continue
+        if "tfevents" in held.source.path.name and held.source.path.absolute().parent in trials:
+            continue  # Tune always writes this copy of its results.
         for rows in held.read(ROWS, LoggedRows):
             if PLACES not in held.blocks and (copy := logged_trial(rows.series)):
                 part = Part(held, msgspec.structs.replace(rows, series=copy[1]))

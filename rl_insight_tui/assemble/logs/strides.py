@@ -13,6 +13,7 @@ from rl_insight_tui.assemble.logs.clock import Clocks
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.stats import Floats, mad, median, rolling_median
 from rl_insight_tui.base.text import duration, plural
+from rl_insight_tui.frameworks.evident import is_evaluation
 from rl_insight_tui.frameworks.log_rules import PAUSE, SAVING, Key, LogRules
 from rl_insight_tui.frameworks.series import ELAPSED, Column, Series
 from rl_insight_tui.frameworks.timers import MAX_TIME_NS
@@ -253,7 +254,8 @@ def with_pauses(found: Rows, steps: Ints, interval: int | None, whole: str, erro
 
 def validation_s(rules: LogRules, series: Series, found: Rows, error_s: float) -> Floats:
     """Returns by how much the rows in which a validation's scores were logged outlast the others."""
-    scored = [series.steps[each.rows] for each in series.columns if rules.validation_key.match(each.name)]
+    is_score = rules.validation_key.match if rules.pace_keys else is_evaluation
+    scored = [series.steps[each.rows] for each in series.columns if is_score(each.name)]
     at = series.steps[found.rows].searchsorted(concat([found.rows[:0], *scored]))
     validates, times_s = np.isin(np.arange(len(found.rows)), at), found.times_s[CLOCK]
     if validates.all():

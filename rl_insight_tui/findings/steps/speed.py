@@ -25,6 +25,7 @@ _PAUSE_FACTOR, _QUICK_FACTOR = 1.5, 2  # The length of episodes alone moves a ro
 _EPISODE_FACTOR = 10  # Where their lengths are unknown, only this much more is a pause.
 _LEAST_SHARE = 0.05  # A loss of less of the run is what any shared host does.
 _WARM_UP_SHARE = 0.1  # An agent that only collects, to fill its buffer, does so for less of its steps.
+_LEAST_BASE_SHARE = 0.02  # A pace that held for less of the run says nothing of what the rest should do.
 _HABIT_COUNT, _HABIT_SCATTER = 4, 0.25  # So many pauses, whose distances differ by so little, are a habit.
 _CONSTANT_COUNT, _CONSTANT_SHARE = (
     25,
@@ -71,6 +72,7 @@ class _Speed:
             if self._log.is_quick
             else _PAUSE_FACTOR
         )
+        factor = max(factor, _ODD_FACTOR) if len(rows) < series_thresholds.STEPS_OF_MEDIANS else factor
         spiked_ns = outliers(self._times_ns, self._noise_ns, factor).extra_ns
         # Slow rows that last to the end are a change that has only just begun.
         self._begun = len(rows) - int((spiked_ns[::-1] == 0).argmax())
@@ -80,10 +82,9 @@ class _Speed:
 
     def judged(self) -> _Pace:
         found, remark = shifts(self._level_ns, []), ""
-        if warm_up := next(filter(self._is_warm_up, found), None):
-            start = slice(0, warm_up.raised.start)
-            remark = f"{self._named(start)} were quicker, at {self._pace(start)}"
-            self._keep(self._rows[start.stop :])
+        if count := self._warm_up_rows(found):
+            remark = f"{self._named(slice(0, count))} were quicker, at {self._pace(slice(0, count))}"
+            self._keep(self._rows[count:])
             found = shifts(self._level_ns, [])
         slow_start = next((each for each in found if each.raised.start == 0), None)
         found = [own for each in found if each.raised.start and (own := self._against_the_past(each))]
@@ -92,11 +93,17 @@ class _Speed:
         kept = [each for each in lost if each.lost_ns @ self._log.timers.covers >= least_ns]
         return _Pace(kept, self._other_change(slow_start) or remark)
 
-    def _is_warm_up(self, shift: Shift) -> bool:
-        """Whether a quick start may be the filling of a buffer, where no key says when that ended."""
-        is_short = self._covers[: shift.raised.start].sum() <= _WARM_UP_SHARE * self._covers.sum()
-        lasts = self._covers[shift.raised].sum() >= self._covers.sum() / 2
-        return bool(shift.raised.start and is_short and lasts and not _learns_from(self._log))
+    def _warm_up_rows(self, found: list[Shift]) -> int:
+        """The rows of a quick start. It may fill a buffer, where no key says when learning began."""
+        shares = np.append(0, self._covers.cumsum()) / self._covers.sum()
+        starts = [each.raised.start for each in found if shares[each.raised.start] <= _WARM_UP_SHARE]
+        count = 0 if _learns_from(self._log) else max(starts, default=0)
+        rest_ns = self._mean_ns(slice(count, None))
+        return (
+            count
+            if count and rest_ns >= series_thresholds.SHIFT_FACTOR * self._mean_ns(slice(0, count))
+            else 0
+        )
 
     def _against_the_past(self, shift: Shift) -> Shift | None:
         """A short stretch that happened to be quick sets no standard."""
@@ -104,6 +111,7 @@ class _Speed:
         if self._covers[base].sum() < self._covers[: raised.start].sum() / 2:
             base = slice(0, raised.start)
         is_slower = self._mean_ns(raised) >= series_thresholds.SHIFT_FACTOR * self._mean_ns(base)
+        is_slower &= self._covers[base].sum() >= _LEAST_BASE_SHARE * self._covers.sum()
         return Shift(base, raised) if is_slower and not self._explores_less(base, raised) else None
 
     def _slowdown(self, found: list[Shift]) -> Iterator[Loss]:
@@ -155,7 +163,8 @@ class _Speed:
         if len(self._rows) < series_thresholds.STEPS_OF_MEDIANS:
             return ""
         early, late = slice(0, len(self._rows) // 4), slice(-(len(self._rows) // 4), None)
-        factor = median(self._level_ns[early]) / max(median(self._level_ns[late]), 1)
+        by_median = median(self._level_ns[early]) / max(median(self._level_ns[late]), 1)
+        factor = sorted([by_median, 1, self._mean_ns(early) / max(self._mean_ns(late), 1)])[1]
         if factor >= series_thresholds.SHIFT_FACTOR:
             is_jump = slow_start and slow_start.raised.stop >= early.stop and self._noun not in EPISODES
             if slow_start and is_jump:
@@ -192,15 +201,22 @@ class _Speed:
 
     def _habit(self) -> Floats:
         """What the pauses that come at intervals add to each row's step."""
-        slow = np.flatnonzero(self._spiked_ns)
-        if len(slow) < _HABIT_COUNT or np.ptp(slow) < len(self._rows) / 2:
-            return 0 * self._spiked_ns
-        apart = np.diff(self._log.steps[self._rows[slow]]).astype(np.float64)
-        is_constant = len(slow) >= min(_CONSTANT_COUNT, _CONSTANT_SHARE * len(self._rows))
-        if mad(apart) > _HABIT_SCATTER * median(apart) and not is_constant:
-            return 0 * self._spiked_ns
-        took_ns = self._spiked_ns * self._covers
-        return np.where(took_ns > _ODD_FACTOR * np.quantile(took_ns[slow], 0.8), 0, self._spiked_ns)
+        found, took_ns = np.zeros(len(self._rows)), self._spiked_ns * self._covers
+        if len(pauses := _stretches(took_ns)) < _HABIT_COUNT:
+            return found
+        sums_ns = np.array([took_ns[rows].sum() for rows in pauses])
+        longest_ns = _ODD_FACTOR * np.quantile(sums_ns, 0.75)
+        pauses = [rows for rows, sum_ns in zip(pauses, sums_ns, strict=True) if sum_ns <= longest_ns]
+        apart = self._apart(pauses)
+        pauses = pauses[int((apart <= _ODD_FACTOR * median(apart)).argmax()) :]  # It may have begun late.
+        is_constant = len(pauses) >= min(_CONSTANT_COUNT, _CONSTANT_SHARE * len(self._rows))
+        is_even = mad(apart) <= _HABIT_SCATTER * median(apart)
+        if len(pauses) >= _HABIT_COUNT and (is_constant or is_even):
+            found[np.concatenate(pauses)] = self._spiked_ns[np.concatenate(pauses)]
+        return found
+
+    def _apart(self, pauses: list[Ints]) -> Floats:
+        return np.diff(self._log.steps[self._rows[[rows[0] for rows in pauses]]]).astype(np.float64)
 
     def _pauses(self) -> Iterator[Loss]:
         habit_ns = self._habit_ns
@@ -208,12 +224,15 @@ class _Speed:
         is_first = np.isin(self._rows, [0, *resumes(self._log)])
         if (extra_ns := (self._spiked_ns - habit_ns) * ~is_first).any():
             yield self._pause(extra_ns)
-        if len(slow := np.flatnonzero(habit_ns)):
-            took_ns = (habit_ns * self._covers)[slow]
-            apart = round(np.ptp(self._log.steps[self._rows[slow]]) / (len(slow) - 1))
+        if pauses := _stretches(habit_ns):
+            took_ns, apart = float(habit_ns @ self._covers), self._apart(pauses)
+            every = median(apart) if mad(apart) <= _HABIT_SCATTER * median(apart) else apart.mean()
+            first = self._log.steps[self._rows[pauses[0][0]]]
+            is_late = first - self._log.steps[self._rows[0]] > _ODD_FACTOR * every
             message = (
-                f"about every {plural(apart, self._noun)} it spends another {duration(took_ns.mean())}, "
-                f"which is {percent(took_ns.sum(), self._total_ns)} of its time"
+                f"about every {plural(round(every), self._noun)}{f' from {first:,} on' if is_late else ''} "
+                f"it spends another {duration(took_ns / len(pauses))}, "
+                f"which is {percent(took_ns, self._total_ns)} of its time"
             )
             advice = "See what the program does at that interval: an update, an evaluation or a checkpoint."
             lost_ns = in_rows(self._log, self._rows, habit_ns)
@@ -221,8 +240,7 @@ class _Speed:
 
     def _pause(self, extra_ns: Floats) -> Loss:
         took_ns = extra_ns * self._covers
-        slow = np.flatnonzero(took_ns)
-        pauses = np.split(slow, np.flatnonzero(np.diff(slow) > 1) + 1)
+        pauses = _stretches(took_ns)
         own = max(pauses, key=lambda rows: took_ns[rows].sum())
         took, usual = (
             duration(float(each[own] @ self._covers[own])) for each in (self._times_ns, self._level_ns)
@@ -231,10 +249,16 @@ class _Speed:
             f"{self._named(slice(own[0], own[-1] + 1))} took {took}, against {usual} at the pace around there"
         )
         if more := len(pauses) - 1:
-            message += f"; {plural(more, 'other pause')} took {duration(took_ns.sum() - took_ns[own].sum())}"
+            message += f"; {plural(more, 'other pause')} lost {duration(took_ns.sum() - took_ns[own].sum())}"
         advice = "Look for an evaluation, a video or a checkpoint there, or for a pause of the host."
         lost_ns = in_rows(self._log, self._rows, extra_ns)
         return Loss(SLOW_STEP, lost_ns, None, message, advice, course=Course.SPIKE)
+
+
+def _stretches(values: Floats) -> list[Ints]:
+    """The rows that have a value, with neighbours together."""
+    rows = np.flatnonzero(values)
+    return np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1) if len(rows) else []
 
 
 def _learns_from(log: Log) -> int:

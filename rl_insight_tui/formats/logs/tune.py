@@ -21,6 +21,7 @@ from rl_insight_tui.frameworks import timers
 from rl_insight_tui.frameworks.rllib.settings import CONFIG, TrialConfig, used_settings
 from rl_insight_tui.frameworks.rllib.timers import WALL, WANTED, timer_log
 from rl_insight_tui.frameworks.series import MAX_STEP, ROWS, LoggedRows, SeriesBuilder
+from rl_insight_tui.frameworks.signs import MILESTONES, Milestone, Passed
 
 NAME, CSV_NAME = "tune", "tune-csv"
 _RESULT = regex(rb'\s*\{.*"time_this_iter_s" ?: ?"?\d')
@@ -103,6 +104,7 @@ class TrialReader:
         self._lines = Lines(self._line, self._problems)
         self._number, self._config = 0, dict[str, Any]()
         self._header: list[str] = []
+        self._is_done = False  # Tune marks the result at which a trial met its stopping rule.
         self._dialect: Any = None
         self._quoted: list[str] = []  # the lines of a row whose quote is still open
         self._rows: list[tuple[int, dict[str, float]]] = []
@@ -121,6 +123,7 @@ class TrialReader:
             line, self._quoted = " ".join(self._quoted), []
         if (fields := self._fields(line, self._problems)) and (found := self._row(fields, self._problems)):
             self._rows.append(found)
+            self._is_done = str(fields.get("done")).lower() == "true"
             row = _series_row(fields)
             self._series.add(found[0], found[1].get("timestamp", math.nan), row)
             for key in fields.keys() - row.keys() if self._form == "csv" else ():
@@ -209,6 +212,8 @@ class TrialReader:
         yield Attachment(
             ROWS, LoggedRows(CSV_NAME if self._form == "csv" else NAME, self._series.series(last))
         )
+        if self._is_done and not last:
+            yield Attachment(MILESTONES, [Passed(Milestone.PLANNED, 0, 0, math.nan, math.nan, rows[-1][0])])
         if self._form == "json" or self._parameters:
             yield _config_attachment(config, self._parameters)
 

@@ -67,7 +67,8 @@ class CountedLines(NamedTuple):
 def parse(lines: pl.DataFrame) -> pl.DataFrame:
     """A row for each number that may be a count or a time, with the words before it."""
     head = pl.col("text").str.head(_HEAD_CHARACTERS)
-    fields = lines.select("line", "offset", field=head.str.extract_all(_FIELD)).explode(
+    is_dated = head.str.contains("[0-9]{2}:[0-9]{2}:[0-9]{2}").alias("is_dated")
+    fields = lines.select("line", "offset", is_dated, field=head.str.extract_all(_FIELD)).explode(
         "field", empty_as_null=False
     )
     is_wanted = pl.col("field").str.contains(
@@ -79,6 +80,7 @@ def parse(lines: pl.DataFrame) -> pl.DataFrame:
         "line",
         "offset",
         "value",
+        "is_dated",
         total.alias("total"),
         key=pl.col("key").fill_null(""),
         unit=pl.col("unit").fill_null(""),
@@ -172,7 +174,7 @@ def _rising(fields: pl.DataFrame, name: str) -> pl.DataFrame:
         lines = lines.filter((count.diff(-1) != 0).fill_null(True))
         outer = (ints(lines[each].fill_null(0)) for each in _OUTER if each != name and each in lines)
         lines = lines.with_columns(number=unrolled(ints(lines["number"]), outer))
-        least = _RISES_PER_RESTART / (_RISES_PER_RESTART + 1) if lines["is_stamped"].all() else _RISING_SHARE
+        least = _RISES_PER_RESTART / (_RISES_PER_RESTART + 1) if lines["is_dated"].all() else _RISING_SHARE
         if len(lines) >= MIN_STEPS and (np.diff(lines["number"].to_numpy()) > 0).mean() >= least:
             # A launch that printed one count has timed nothing.
             return lines.filter((count.diff() > 0).fill_null(False) | (count.diff(-1) < 0).fill_null(False))
@@ -218,7 +220,7 @@ def counted_rows(fields: pl.DataFrame, clock: Clock) -> CountedLines | None:
     names = [name for name in names if name in fields["name"]]
     number = pl.col("number")
     latest = {
-        n: pl.when(pl.col("name") == n, number % 1 == 0).then(number).forward_fill()
+        n: pl.when(pl.col("name") == n, number % 1 == 0).then(number).max().over("offset").forward_fill()
         for n in _OUTER
         if n in names
     }

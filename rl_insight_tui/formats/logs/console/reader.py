@@ -173,5 +173,5 @@ class ConsoleReader:
         yield Attachment(PLACES, step_places(series.steps, places, clock, progress))
         yield Attachment(CLOCK_SPAN, ClockSpan(clock.first_s, clock.last_s, clock.back_s))
         yield from found
-        if plans:
+        if plans and not is_wandb_copy(self._path):  # Its history may count other steps.
             yield Attachment(MILESTONES, list(plans))
