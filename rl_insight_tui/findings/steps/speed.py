@@ -226,7 +226,7 @@ class _Speed:
             yield self._pause(extra_ns)
         if pauses := _stretches(habit_ns):
             took_ns, apart = float(habit_ns @ self._covers), self._apart(pauses)
-            every = median(apart) if mad(apart) <= _HABIT_SCATTER * median(apart) else apart.mean()
+            every = median(apart) if np.quantile(apart, 0.2) == np.quantile(apart, 0.8) else apart.mean()
             first = self._log.steps[self._rows[pauses[0][0]]]
             is_late = first - self._log.steps[self._rows[0]] > _ODD_FACTOR * every
             message = (
