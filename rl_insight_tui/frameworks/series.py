@@ -80,6 +80,12 @@ class Series(msgspec.Struct):
         found = own.searchsorted(steps).clip(max=len(own) - 1)
         return np.where(own[found] == steps, column.values[found], np.nan)
 
+    def latest(self, column: Column, steps: Ints, covers: Floats) -> Floats:
+        """A key's last value in each of some stretches, which end at `steps` and have `covers` steps."""
+        own = self.steps[column.rows]
+        found = (own.searchsorted(steps, "right") - 1).clip(0)
+        return np.where((own[found] <= steps) & (own[found] > steps - covers), column.values[found], np.nan)
+
     def between(self, first: int, stop: int) -> "Series":
         """The rows from `first` up to `stop`."""
 

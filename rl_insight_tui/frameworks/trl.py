@@ -10,6 +10,7 @@ import numpy as np
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.stats import Floats
+from rl_insight_tui.base.text import duration
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import (
     PAUSE,
@@ -39,6 +40,7 @@ _LOG_PROBS = ("_get_per_token_logps_and_entropies", "_get_per_token_logps", "_ge
 _REWARD_KEY = regex(r"train/rewards/(.+?)(?:/mean|/std)?")
 _PRINTED_STEPS = ("train/global_step", "train/step", "train/global_step/max_steps")
 _DICTS_FOR_A_LOST_ONE = 30
+_RESUMED_FACTOR = 1.1  # The steps of one launch cannot add up to more than its whole time.
 _VAGUE_FACTOR = 1.3  # A closing dict that bounds the steps more widely may fit several strides.
 _REGULAR_SHARE = 0.9  # of the dicts. The first step and the last may be logged out of turn.
 
@@ -105,9 +107,22 @@ def _is_resumed(series: Series) -> bool:
 
 def _numbers(series: Series, offsets: Ints, bar: Progress | None, stride: int | None) -> Ints | None:
     """The step of each dict, by the progress bar or the stated `stride`. It is None where nothing tells."""
-    paced = (ints(each.rows) for each in series.columns if each.name in _LOGS.pace_keys)
-    if not len(rows := np.unique(concat(paced))):
-        return None
+    paced = concat(ints(each.rows) for each in series.columns if each.name in _LOGS.pace_keys)
+    # The closing dict holds the metrics of the steps since the last row, and lies on no stride.
+    closing = ints(column.rows if (column := series.column(TRAIN_RUNTIME)) else [])
+    least, most = (max(bar.done),) * 2 if bar else _total(series)
+    if len(rows := np.setdiff1d(paced, closing)):
+        numbers = _numbers_of_rows(series, rows, offsets, bar, stride)
+    else:
+        numbers = np.zeros(len(series.steps), np.int64) if 0 < most <= _VAGUE_FACTOR * least else None
+    if numbers is not None and len(closing) and closing[-1] > rows.max(initial=-1) and numbers[-1] < least:
+        numbers[closing[-1] :] = (least + most) // 2
+    return numbers
+
+
+def _numbers_of_rows(
+    series: Series, rows: Ints, offsets: Ints, bar: Progress | None, stride: int | None
+) -> Ints | None:
     counts = rows.searchsorted(np.arange(len(series.steps)), "right")
     # A callback may print the step with its dict.
     told = next(filter(None, map(series.column, _PRINTED_STEPS)), None)
@@ -142,10 +157,7 @@ def _numbers(series: Series, offsets: Ints, bar: Progress | None, stride: int | 
         fitting = stride, 0
     if not fitting or (not stride and most > _VAGUE_FACTOR * least):
         return None
-    numbers = np.maximum((counts - fitting[1]) * fitting[0], counts.clip(max=1))
-    if (closing := series.column(TRAIN_RUNTIME)) and numbers[-1] < least:
-        numbers[closing.rows[-1] :] = (least + most) // 2
-    return ints(numbers)
+    return ints(np.maximum((counts - fitting[1]) * fitting[0], counts.clip(max=1)))
 
 
 def _gather(series: Series) -> Series:
@@ -239,6 +251,12 @@ def _complete(rules: LogRules, timers: dict[str, Timer]) -> None:
 
 
 def _note_the_parts(log: TimerLog, series: Series) -> None:
+    runtime = _LOGS.column(series, Key.RUNTIME)
+    if runtime and not log.has_clock and 0 < _RESUMED_FACTOR * runtime.values[-1] < log.total_ns / 1e9:
+        took = duration(runtime.values[-1] * 1e9)
+        log.notes.append(
+            f"train_runtime is only {took}. It counts the last launch, so the run was probably resumed."
+        )
     if _LOGS.column(series, Key.LENGTH_MEAN) and all(timer.occasional for timer in log.timers):
         log.notes.append("Recent releases of TRL time the parts of a step, in wandb's history alone.")
 

@@ -120,13 +120,15 @@ def gpu_chart(log: Log) -> LineChart:
 
 
 def gpu_sentences(log: Log, colours: PhaseColours) -> Iterator[Sentence]:
-    if not (gpus := gpus_of(log)):
+    # A row of several steps does not say when each phase ran, and a trainer's evaluation follows its row.
+    has_later = log.framework.logs.outside_step and any(timer.occasional for timer in log.timers.timers)
+    if has_later or (log.timers.covers != 1).any() or not (gpus := gpus_of(log)):
         return
     lead = f"GPU use, {sampling(log)}: "
     if not (ours := [gpu.label for gpu in run_gpus(log)]):
         yield Sentence(f"{lead}none of the {len(gpus)} GPUs of the logging host was in use.")
         return
-    if not any(timer.phase for timer in log.timers.timers):
+    if not use_by_phase(log):
         return
     named = ", ".join(ours) if len(ours) <= _GPUS_NAMED else f"{len(ours)} GPUs"
     host = f" The host has {len(gpus)} GPUs." if len(gpus) > len(ours) else ""

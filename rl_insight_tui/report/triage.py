@@ -152,7 +152,7 @@ def _timers(subject: Subject) -> Iterator[Block]:
     tree = timers.pruned(tree, _TIMERS_SHOWN)
     if (
         subject.run.is_log_only
-        and (log.is_paced or tree["phase"].count())
+        and (log.is_paced or tree["phase"].count() or not log.timers.timers)
         and not timers.says_more_than_phases(tree)
     ):
         yield from map(Sentence, timers.measure_lines(log))
@@ -196,6 +196,8 @@ def findings(subject: Subject) -> Iterator[Block]:
     if not shown:
         if job_ending(subject.run.job).ranks:
             yield Sentence("The finished steps have no findings.")
+        elif subject.run.is_log_only:
+            yield Sentence("No findings.")
         else:
             yield Sentence(_BALANCED if _is_balanced(subject) else NO_FINDINGS)
         return

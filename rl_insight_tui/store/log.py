@@ -13,7 +13,7 @@ from rl_insight_tui.base.text import duration, rate
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.registry import UNKNOWN, framework_named
-from rl_insight_tui.frameworks.series import MAX_VALUE, Series
+from rl_insight_tui.frameworks.series import MAX_VALUE, Column, Series
 from rl_insight_tui.frameworks.settings import Settings
 from rl_insight_tui.frameworks.timers import ENV_STEP, EPISODES, RESPONSE_LENGTH, Timer, TimerLog
 from rl_insight_tui.loader.discovery.walk import Source
@@ -83,11 +83,15 @@ class Log:
             return rate(1e9 / max(step_ns, 1)) + ("" if is_bare else f" {noun}s a second")
         return duration(step_ns) + ("" if is_bare else f" {'an' if noun[0] in 'aeiou' else 'a'} {noun}")
 
+    def values(self, column: Column) -> Floats:
+        """By row, the last value that a key had in its steps. NaN where there is none."""
+        return self.series.latest(column, self.steps, self.timers.covers)
+
     def logged(self, key: Key) -> Floats:
         """Returns each row's value of the key that has this meaning, or NaN where there is none."""
         if key not in self._logged:
             column = self.framework.logs.column(self.series, key)
-            values = self.series.at(column, self.steps) if column else np.full(len(self.steps), np.nan)
+            values = self.values(column) if column else np.full(len(self.steps), np.nan)
             if not column and key is Key.LENGTH_MEAN and (stored := self.timers.measure(RESPONSE_LENGTH)):
                 values = np.array(stored.values, np.float64)  # An early export has it, and no logged keys.
             values = np.where(np.abs(values) < 1 / MAX_VALUE, 0, values)  # A ratio to less would overflow.

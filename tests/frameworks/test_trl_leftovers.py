@@ -152,6 +152,28 @@ def test_the_last_training_is_shown_though_another_bar_lasts_longer(tmp_path, be
     assert lengths(path) == [dict.fromkeys(range(1, 11), 20)]
 
 
+@pytest.mark.parametrize("has_bar", [True, False])
+def test_a_closing_dict_that_holds_the_last_steps_metrics_lies_on_no_stride(tmp_path, has_bar):
+    closing = {"train_runtime": 280.0, "train_steps_per_second": 0.05, "step_time": 20, "epoch": 1}
+    more = {"step_time": 20}
+    text = drawn(14, 10, more=lambda n: more, total=14) if has_bar else dicts([10], lambda n: more)
+    path = put(tmp_path / "job.out", f"{text}\n{closing}\n{bar(14, 280, 14) if has_bar else ''}")
+    timers = load(path).log.timers
+    assert (timers.steps, timers.total_ns) == (list(range(1, 15)) if has_bar else [10, 14], 280 * S)
+
+
+def test_a_few_last_steps_join_the_row_before_and_keep_its_metrics(tmp_path):
+    path = put(tmp_path / "job.out", drawn(92, 10, more=lambda n: {"completion_length": n}))
+    timers = load(path).log.timers
+    assert (timers.steps[-1], timers.covers[-1], timers.measure("response length").values[-1]) == (92, 12, 90)
+
+
+def test_responses_at_the_cap_are_a_finding_though_nothing_times_generation(cli, tmp_path):
+    more = {"completions/mean_length": 512, "completions/clipped_ratio": 1}
+    found = cli.json("triage", put(tmp_path / "job.out", drawn(9, 1, more=lambda n: more)))
+    assert [each["kind"] for each in found["findings"]] == ["at_cap"]
+
+
 def test_a_later_bar_in_wandb_adds_no_steps(tmp_path):
     records = [write.history(T0 + 20 * n, n, logged(n, global_step=n)) for n in range(1, 11)]
     records.append(write.printed(T0, drawn(10, 1, total=10) + "\n" + evaluation()))

@@ -92,7 +92,7 @@ def metric_rows(run: Run, patterns: Sequence[str] = ()) -> pl.DataFrame:
 def plot_of(log: Log, key: str) -> Plot | None:
     if not (column := log.series.column(key)):
         return None
-    values = log.series.at(column, log.steps)
+    values = log.values(column)
     if _is_by_update(log, column):  # a step has several updates, and gets their mean
         updates = log.series.steps[column.rows]
         steps = updates // max(1, round((updates[-1] + 1) / (log.steps[-1] + 1)))

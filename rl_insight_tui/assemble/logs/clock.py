@@ -60,9 +60,15 @@ class Clocks(NamedTuple):
         took_s, gaps = self._between_s(steps), np.diff(steps, prepend=0).astype(np.float64)
         # The first row of a launch has none before it, unless the run began there.
         usual = np.max(gaps[1:4]) if len(steps) > 1 else max(gaps[0], 1)
-        if gaps[0] > 0 and steps[0] in self.steps and self.steps[0] <= 2 * usual:
+        is_clocked = gaps[0] > 0 and steps[0] in self.steps
+        first_s = self.times_s[self.steps.searchsorted(steps[0])] - self.start_s if is_clocked else np.nan
+        # The second row may be a short last one. Then the first shows by its pace that it has all its steps.
+        is_whole = len(steps) == 2 and (
+            first_s * gaps[1] > took_s[1] * gaps[0] / 2 or np.isnan(self.times_s).all()
+        )
+        if is_clocked and (is_whole or self.steps[0] <= 2 * usual):
             # A clock that begins at the first row does not tell how long that took.
-            took_s[0] = (self.times_s[self.steps.searchsorted(steps[0])] - self.start_s) or np.nan
+            took_s[0] = first_s or np.nan
         else:
             gaps[0] = gaps[1] if len(steps) > 1 else 1
         return took_s, gaps

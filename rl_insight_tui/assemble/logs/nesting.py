@@ -59,6 +59,13 @@ def timer_log(
     is_strided, notes = bool(rules.pace_keys) or not columns, list[str]()
     if not columns and not rules.pace_keys:
         rules, columns, step_name = _evident(rules, series, clocks, unit)
+    if rules.outside_step and step_name and columns.keys() <= {step_name, *rules.occasional}:
+        by_bar, own = series.column(ELAPSED), columns[step_name]
+        if by_bar and len(by_bar.rows) > 2 * len(
+            own.rows
+        ):  # The bar times each step, and the timer only a few.
+            del columns[step_name]
+            step_name = None
     if is_strided:
         if not (timed := strided(rules, series, columns, step_name, clocks, unit in EPISODES)):
             return None
@@ -97,7 +104,7 @@ def timer_log(
         with_time_between(log, clock, rules.outside_step)
     if step_name or not is_strided:
         checked(log, clock, _validates(rules, series, steps), problems)
-    log.measures = _measures(rules, series, steps, whole) + log.measures
+    log.measures = _measures(rules, series, steps, covers, whole) + log.measures
     if framework is UNKNOWN and unit not in (STEP, ENV_STEP):
         log.measures += _counted_speed(series, log)
     return log
@@ -337,7 +344,7 @@ def _nest(
     return Timer(key, STEP, (step_ns + sum(timer.spent for timer in outside)).tolist()), nested
 
 
-def _measures(rules: LogRules, series: Series, steps: Ints, whole: Timer) -> list[Measure]:
+def _measures(rules: LogRules, series: Series, steps: Ints, covers: Floats, whole: Timer) -> list[Measure]:
     def usable(values: Floats) -> list[float]:
         return [float(each) for each in np.where((values >= 0) & (values < MAX_VALUE), values, np.nan)]
 
@@ -350,5 +357,7 @@ def _measures(rules: LogRules, series: Series, steps: Ints, whole: Timer) -> lis
         rates = series.at(column, steps).clip(-1, MAX_VALUE) / np.maximum(whole.spent / 1e9, 1e-9)
         measures.append(Measure(timers.THROUGHPUT, "tokens/s", usable(rates)))
     if column := rules.column(series, Key.LENGTH_MEAN):
-        measures.append(Measure(timers.RESPONSE_LENGTH, "tokens", usable(series.at(column, steps))))
+        measures.append(
+            Measure(timers.RESPONSE_LENGTH, "tokens", usable(series.latest(column, steps, covers)))
+        )
     return measures

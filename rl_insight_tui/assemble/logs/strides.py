@@ -99,6 +99,13 @@ def strided(
     if not step_name and (is_summary or (by_bar and 2 * len(found.rows) < len(rows))):
         return _whole_run(rules, series) or found
     found = _by_period(rules, series, found, step_name or CLOCK)
+    if (
+        by_bar
+        and len(found.rows) > thresholds.LEAST_ROWS_FOR_PAUSES
+        and 2 * found.covers[-1] < found.covers[-2]
+    ):
+        # A few last steps would weigh as much as a whole row.
+        found = found.joined(np.arange(len(found.rows)).clip(max=len(found.rows) - 2))
     is_irregular = rules.counts_env_steps or (
         median(found.covers) >= thresholds.IRREGULAR_STEPS and mad(found.covers) > 0
     )
@@ -201,7 +208,6 @@ def _by_period(rules: LogRules, series: Series, found: Rows, whole: str) -> Rows
                 table.mean(axis=1) - table[~generates].reshape(len(table), -1).mean(axis=1)
             ).clip(0)
 
-        folded = replace(folded, rows=kept.rows[generates.ravel()])
         took, others = (
             duration(median(times_s[:count][own.ravel()]) * 1e9) for own in (generates, ~generates)
         )
@@ -217,6 +223,15 @@ def _by_period(rules: LogRules, series: Series, found: Rows, whole: str) -> Rows
     if left := round(found.covers[count:].sum()):
         note += f" That leaves out {plural(left, 'step')} at the end."
     return replace(folded, notes=(*folded.notes, note))
+
+
+def _roundest(begins: Ints, ends: Ints) -> list[int]:
+    """For each of some rows, the step in it after which a script is most likely to pause."""
+    lasts = [[last - last % unit for unit in (500, 100, 50, 10, 5, 1)] for last in (ends - 1).tolist()]
+    return [
+        next((step for step in own if step >= begin), 0)
+        for begin, own in zip(begins.tolist(), lasts, strict=True)
+    ]
 
 
 def with_pauses(found: Rows, steps: Ints, interval: int | None, whole: str, error_s: float) -> Rows:
@@ -235,7 +250,7 @@ def with_pauses(found: Rows, steps: Ints, interval: int | None, whole: str, erro
     stands_out = over_s > np.maximum(
         thresholds.PAUSE_DEVIATIONS * rough_s, max(2 * error_s, 1) / found.covers
     )
-    candidates = [interval] if interval else np.unique(ints(begins[stands_out][:3])).tolist()
+    candidates = [interval] if interval else _roundest(ints(begins[stands_out][:3]), steps[stands_out][:3])
     for each in (each for each in candidates if each >= 3 * median(found.covers)):
         follows = is_known & ((steps - 1) // each > (begins - 1).clip(0) // each)
         if interval:

@@ -94,7 +94,8 @@ def losses(log: Log) -> Iterator[Loss]:
         steps = series.steps
         lengths, rewards = (_in_steps(rules, series, key) for key in (Key.LENGTH_MEAN, Key.REWARD))
         rows, times_ns = np.arange(len(steps)), np.full(len(steps), times_ns[0])
-    kept, shown = ints(log.kept), series.where(np.isin(series.steps, steps[rows]))
+    kept = ints(log.kept)
+    shown = series.where((series.steps >= log.first_steps[kept[0]]) & (series.steps <= log.steps[kept[-1]]))
     found = _diverged(rules, shown, noun) or _collapsed(steps, lengths, rewards, times_ns, rows, noun)
     found = found or (None if is_whole_run else _never_stopping(log, rewards))
     if found:

@@ -94,11 +94,21 @@ def at_cap(log: Log) -> Iterator[Loss]:
     capped = mean(log.logged(Key.AT_CAP)[rows])
     if rollout.is_async or not capped >= thresholds.MANY_AT_CAP or rollout.tail_ns() is not None:
         return
-    if usual_share(log, generation_ns := _phase_ns(log, ROLLOUT)) >= thresholds.LARGE_PHASE_SHARE:
-        longest = median(log.logged(Key.LENGTH_MAX)[rows])
+    generation_ns = _phase_ns(log, ROLLOUT)
+    if not generation_ns.any() and capped >= 1 - thresholds.MANY_AT_CAP:  # Nothing times its generation.
+        message = f"{percent(capped)} of responses run to the length cap"
+        hint = "Read some: the cap may be too low for the task, or the policy may never stop."
+        yield replace(_noted(log, AT_CAP, ROLLOUT, message, hint), phase=None, shown_in=rows)
+    elif usual_share(log, generation_ns) >= thresholds.LARGE_PHASE_SHARE:
+        # A row may hold the mean of several batches' longest, which is less than the cap.
+        longest = (
+            log.settings.count(Meaning.MAX_RESPONSE_TOKENS)
+            if log.framework.logs.pace_keys
+            else median(log.logged(Key.LENGTH_MAX)[rows])
+        )
         message = (
             f"{percent(capped)} of responses run to the length cap"
-            f"{f' of {longest:,.0f} tokens' if longest else ''}, "
+            f"{f' of {longest:,.0f} tokens' if longest and longest > 0 else ''}, "
             f"and generation takes {of_usual(log, generation_ns)}"
         )
         hint = f"{advice(log.framework, AT_CAP, log.settings)} {OVERLAP}"

@@ -65,7 +65,8 @@ FORMS = (
     _form(
         "device_memory",
         Kind.DEVICE_OOM,
-        r"(?:CUDA|NPU|HIP|XPU|MLU)(?: [Ee]rror:)? out of memory|Cuda failure (?:2 )?'out of memory'"
+        r"(?:CUDA|NPU|HIP|XPU|MLU|MPS backend)(?: [Ee]rror:)? out of memory"
+        r"|Cuda failure (?:2 )?'out of memory'"
         r"|CUBLAS_STATUS_ALLOC_FAILED|CUDA_ERROR_OUT_OF_MEMORY|Failed to CUDA (?:c|m)alloc|EL0004"
         r"|^torch\.(?:cuda\.)?OutOfMemoryError|\[CUDA\]: out of memory"
         r"|Ran out of memory in memory space|RESOURCE_EXHAUSTED: Out of memory",
