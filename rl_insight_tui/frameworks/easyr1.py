@@ -97,5 +97,4 @@ EASYR1 = Framework(
             Lever("Enlarge micro-batches", _ACTOR + "micro_batch_size_per_device_for_update", doubled),
         ),
     },
-    hints={"adv": VERL.hints["adv"]},
 )

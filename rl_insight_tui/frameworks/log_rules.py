@@ -99,6 +99,8 @@ class LogRules:
     generating: tuple[str, ...] = ()  # those that generate, besides the rollout's own
     groups: tuple[str, ...] = ()  # timers that only hold others
     parents: Mapping[str, str] = field(default_factory=dict)  # besides `a`, which holds `a/b`
+    # Forks move the reward, and other phases, into this timer.
+    catch_all: str = ""
     background: tuple[str, ...] = ()  # timers that overlap others
     # Timers that run now and then, each with the kind of finding that it raises if it is dear.
     occasional: Mapping[str, str] = field(default_factory=dict)

@@ -113,4 +113,8 @@ def halved(value: float) -> float | None:
     return value // 2 if value >= 2 else None
 
 
+def lowered(share: float) -> float | None:
+    return round(0.75 * share, 2) if share > 0.25 else None
+
+
 CAP = Lever("Cap the longest responses", Meaning.MAX_RESPONSE_TOKENS, halved)

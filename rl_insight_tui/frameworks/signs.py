@@ -47,6 +47,7 @@ class Sign(msgspec.Struct, omit_defaults=True):
     rank: int | None = None
     pid: int | None = None
     function: str = ""  # The error was raised in it.
+    place: str = ""  # It has the name of that function's file and the line, as `train.py:75`.
     call: str = ""  # This is the method of a Ray actor that was running.
     phase: str | None = None
     figures: dict[str, float] = {}

@@ -3,6 +3,7 @@
 # Timers
 LEAST_RUN_NS = 50_000_000  # an occasional timer with less only checked whether it was due
 SLACK_SHARE, SLACK_NS = 0.01, 5e6  # by which parts may overfill their whole; logs round to a millisecond
+NESTED_SLACK_SHARE = 0.02  # of the step; timers that add up to it so closely do not by chance
 MIN_FITTING_SHARE = 0.9  # of the steps; one odd step does not make a timer run in the background
 STEPS_FOR_AN_ODD_ONE = 4  # nor does it in a short log
 LOCKED_SHARE = 0.8  # of the wait for rollout; a weight sync that is this long holds that wait

@@ -1,6 +1,7 @@
 """Nested timers for each step, as training logs hold them."""
 
 from collections.abc import Sequence
+from itertools import combinations
 from typing import Literal, TypeAlias
 
 import msgspec
@@ -138,6 +139,41 @@ def fits(part_ns: Floats, room_ns: Floats, whole_ns: Floats) -> bool:
         (1 - thresholds.MIN_FITTING_SHARE) * len(inside), len(inside) >= thresholds.STEPS_FOR_AN_ODD_ONE
     )
     return bool(len(inside) - inside.sum() <= odd_steps + 1e-9)
+
+
+def take_out_nested(known: Sequence[Timer], others: Sequence[Timer], catch_all: str, whole_ns: Floats) -> str:
+    """Finds phases that a fork runs inside another timer, and takes their time out of it.
+
+    That is believed only where the timers then add up to the step, as they otherwise do not. It returns
+    a note on what it did. Of the known timers, only the `catch_all` is taken to hold any.
+    """
+    step_ns, over_ns = median(whole_ns), sum((timer.spent for timer in known), -whole_ns)
+    slack_ns = thresholds.NESTED_SLACK_SHARE * step_ns
+    parts = [timer for timer in known if median(timer.spent) > slack_ns]
+    if median(over_ns) > slack_ns:
+        holders = [(timer, over_ns) for timer in parts if timer.name == catch_all]
+    else:  # A timer of the fork's own may hold phases and all that they leave of the step.
+        left_ns = -median(over_ns)
+        large = (timer for timer in others if slack_ns < left_ns < median(timer.spent) - slack_ns)
+        holders = [(timer, over_ns + timer.spent) for timer in large]
+    fitting = []
+    for holder, twice_ns in holders:
+        for count in (1, 2, 3):
+            for inner in combinations((timer for timer in parts if timer is not holder), count):
+                inner_ns = np.sum([timer.spent for timer in inner], axis=0)
+                if (
+                    abs(median(twice_ns - inner_ns)) < slack_ns
+                    and (inner_ns <= holder.spent + thresholds.SLACK_NS).all()
+                ):
+                    # Of several timers that could hold them, the one that they fill best does.
+                    fitting.append((median(holder.spent - inner_ns), holder, inner, inner_ns))
+    if not fitting:
+        return ""
+    _, holder, inner, inner_ns = min(fitting, key=lambda each: each[0])
+    holder.times_ns = (holder.values - inner_ns).clip(0).tolist()
+    return (
+        f"`{holder.name}` holds {' and '.join(f'`{t.name}`' for t in inner)}, whose time is taken out of it."
+    )
 
 
 def stack(timers: Sequence[Timer], whole_ns: Floats) -> Floats:

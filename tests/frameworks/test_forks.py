@@ -8,7 +8,7 @@ import yaml
 from rl_insight_tui.analysis.job.ending import ending
 from sample_traces import log_writers as write
 from tests import traces as t
-from tests.analysis.job.consoles import traceback, write_old
+from tests.analysis.job.consoles import from_ray, traceback, write_old
 from tests.logs import T0, events, lengths, mean_s, put, timers, values
 
 
@@ -132,3 +132,29 @@ def test_verls_gradient_that_stays_nan_is_a_collapse(cli, tmp_path):
     assert "collapse" in kinds_found(
         cli, tmp_path, lambda n: {"actor/grad_norm": 1 if n < 20 else float("nan")}
     )
+
+
+@pytest.mark.parametrize(
+    ("own", "expected"),
+    [
+        ({"gen": 150, "old_log_prob": 19, "adv": 20, "update_actor": 77}, {"gen": 150, "adv": 1}),
+        ({"gen": 150, "old_log_prob": 19, "ref": 15, "adv": 40, "update_actor": 57}, {"gen": 150, "adv": 6}),
+        ({"gen": 100, "episode": 170, "update_actor": 77}, {"gen": 100, "episode": 70}),
+    ],
+)
+def test_phases_that_a_fork_runs_inside_another_timer_count_once(tmp_path, own, expected):
+    events(tmp_path, dict.fromkeys(range(1, 9), timers(247, **own)))
+    assert all(timer.stacked for timer in t.load(tmp_path).log.timers.timers)
+    assert {name: mean_s(tmp_path)[name] for name in expected} == expected
+
+
+def test_advice_on_memory_has_the_present_value_and_one_to_try(tmp_path):
+    text = "main_ppo actor_rollout_ref.rollout.gpu_memory_utilization=0.8 data.max_response_length=512\n"
+    text += from_ray("torch.OutOfMemoryError: CUDA out of memory.", "actor_rollout_generate_sequences")
+    advice = ending(t.load(write_old(tmp_path / "a.log", text))).advice
+    assert "gpu_memory_utilization=0.6 (now 0.8)" in advice
+
+
+def test_an_error_names_its_file_and_line_but_no_folder(tmp_path):
+    message = ending(t.load(write_old(tmp_path / "a.log", traceback("TypeError: x", "main")))).message
+    assert "main at train.py:9" in message and "/job" not in message

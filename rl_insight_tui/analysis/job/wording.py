@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rl_insight_tui.base.text import duration
-from rl_insight_tui.frameworks.phases import ROLLOUT, SHORT_NAMES, START_UP, VALIDATION
-from rl_insight_tui.frameworks.signs import CHECKPOINT, JobRules, Kind, Sign
+from rl_insight_tui.frameworks.advice import advice as advice_on
+from rl_insight_tui.frameworks.framework import Framework
+from rl_insight_tui.frameworks.phases import ACTOR_UPDATE, ROLLOUT, SHORT_NAMES, START_UP, VALIDATION
+from rl_insight_tui.frameworks.settings import Settings
+from rl_insight_tui.frameworks.signs import CHECKPOINT, Kind, Sign
 
 RECORDING = (
     "export TORCH_FR_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1",
@@ -138,7 +141,10 @@ def _figures(sign: Sign) -> str:
 def words_of(sign: Sign, who: str = "") -> Words:
     """`who` names the ranks that have the error, such as "rank 2"."""
     known = _BY_FORM.get(sign.form)
-    where = ", under ".join(dict.fromkeys(filter(None, (sign.function, sign.call))))
+    call = "" if sign.call == sign.function else sign.call
+    where = ", under ".join(
+        filter(None, (f"{sign.function} at {sign.place}" if sign.place else sign.function, call))
+    )
     if known and (sign.kind.is_stop or sign.kind is Kind.ECHO):
         return known
     if known:
@@ -164,13 +170,20 @@ def words_of(sign: Sign, who: str = "") -> Words:
     return Words(sign.name, f"{subject} raised {sign.name}{f' in {where}' if where else ''}")
 
 
-def device_memory_advice(sign: Sign, phase: str | None, rules: JobRules) -> str:
+def device_memory_advice(sign: Sign, phase: str | None, framework: Framework, settings: Settings) -> str:
     has = sign.figures
     is_rollout = phase in (ROLLOUT, VALIDATION, "update_weights")
-    advice = rules.rollout_memory if is_rollout else rules.training_memory
+    topic = "rollout_memory" if is_rollout else "training_memory"
+    advice = framework.job.rollout_memory if is_rollout else framework.job.training_memory
+    # The levers of training are the actor's.
+    if settings.values and topic in framework.levers and (is_rollout or phase == ACTOR_UPDATE):
+        advice = advice_on(framework, topic, settings) or advice
     own_bytes = has.get("allocated_bytes", math.inf) + has.get("unused_bytes", 0)
-    if 2 * own_bytes < has.get("total_bytes", 0) - has.get("free_bytes", math.inf):
-        held = f"PyTorch held only {_gib(own_bytes)} in this process, so see what else uses that device."
+    if 2 * own_bytes < (used_bytes := has.get("total_bytes", 0) - has.get("free_bytes", math.inf)):
+        held = (
+            f"PyTorch held only {_gib(own_bytes)} in this process, of {_gib(used_bytes)} in use, so see what "
+        )
+        held += "else uses that device."
         return f"{held} {advice}" if is_rollout else held
     least_bytes = max(has.get("asked_bytes", 0), _FRAGMENTED_SHARE * has.get("total_bytes", 0))
     if has.get("unused_bytes", 0) > least_bytes:

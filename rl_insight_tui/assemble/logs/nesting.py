@@ -38,7 +38,16 @@ from rl_insight_tui.frameworks.phases import ACTOR_UPDATE, ROLLOUT, VALIDATION
 from rl_insight_tui.frameworks.registry import UNKNOWN
 from rl_insight_tui.frameworks.series import ELAPSED, MAX_VALUE, Column, Series
 from rl_insight_tui.frameworks.signs import CHECKPOINT
-from rl_insight_tui.frameworks.timers import ENV_STEP, EPISODES, Measure, Timer, TimerLog, fits, stack
+from rl_insight_tui.frameworks.timers import (
+    ENV_STEP,
+    EPISODES,
+    Measure,
+    Timer,
+    TimerLog,
+    fits,
+    stack,
+    take_out_nested,
+)
 
 STEP = "step"  # as a phase in the user's map, it marks the timer of the whole step
 
@@ -324,6 +333,9 @@ def _nest(
     step_ns = summed_ns if step is None else np.where(np.isnan(step.values), summed_ns, step.values)
     if step is None or np.isnan(step.values).any():
         notes.append("Where no `step` timer was logged, a step is the sum of its phases.")
+    if step and rules.catch_all:
+        others = [timer for timer in usual if all(timer is not each for each in known)]
+        notes += filter(None, [take_out_nested(known, others, rules.catch_all, step_ns)])
     outside = _stack(rules, children[None], step_ns, is_top=True)
     nested = list(children[None])
     for parent in nested:  # grows as it goes

@@ -15,9 +15,12 @@ from rl_insight_tui.findings.model import Course
 from rl_insight_tui.findings.steps.loss import SLOW_STEP, Loss, in_rows
 from rl_insight_tui.frameworks.advice import advice
 from rl_insight_tui.frameworks.phases import VALIDATION
+from rl_insight_tui.frameworks.settings import Meaning
 from rl_insight_tui.frameworks.thresholds import LEAST_RUN_NS
 from rl_insight_tui.frameworks.timers import Timer
 from rl_insight_tui.store.log import Log
+
+_INTERVALS = {VALIDATION: Meaning.VALIDATION_INTERVAL, "checkpoint": Meaning.CHECKPOINT_INTERVAL}
 
 
 def losses(log: Log) -> Iterator[Loss]:
@@ -57,9 +60,11 @@ def _losses(log: Log, timer: Timer) -> Iterator[Loss]:
             f"{timer.name} ran {how}: {share} of the logged time",
             advice(log.framework, kind, log.settings),
         )
+        is_always = kind in _INTERVALS and log.settings.count(_INTERVALS[kind]) == 1
         yield Loss(
             *(kind, in_rows(log, rows, spent_ns / covers), timer.phase, message, hint),
             is_ceiling=True,
             short=f"{plain_name(log, kind)} takes {share} of the time: it ran {how}",
-            matters=not (ran.sum() == 1 and (ran[0] or ran[-1])),  # A run begins or ends with it only once.
+            # A run begins or ends with it only once, unless it is due in every step.
+            matters=is_always or not (ran.sum() == 1 and (ran[0] or ran[-1])),
         )

@@ -17,6 +17,7 @@ from rl_insight_tui.base.text import duration, percent
 from rl_insight_tui.findings.steps.loss import Loss, ceiling
 from rl_insight_tui.frameworks.advice import advice
 from rl_insight_tui.frameworks.log_rules import Key
+from rl_insight_tui.frameworks.phases import REWARD
 from rl_insight_tui.frameworks.registry import hint
 from rl_insight_tui.frameworks.rllib.timers import WALL
 from rl_insight_tui.frameworks.settings import Meaning
@@ -52,7 +53,13 @@ def bubbles(log: Log) -> Iterator[Loss]:
         if median(spent_ns / _steps_ns(log)) >= thresholds.DRIVER_SHARE:
             message = f"training waits for {timer.name}, which takes {_of_a_step(log, spent_ns)}"
             short = f"training waits for {plain_name(log, timer.phase)} for {of_usual(log, timer.spent)}"
-            remedy = log.framework.hints.get(timer.phase, "Shorten it, or run it beside other work.")
+            remedy = "Shorten it, or run it beside other work."
+            scoring_ns = sum(median(each.spent) for each in log.timers.timers if each.phase == REWARD)
+            if timer.name == log.framework.logs.catch_all and scoring_ns < thresholds.WAITED_SHARE * median(
+                spent_ns
+            ):
+                short += "; no other timer has the reward function, so it is probably that"
+                remedy = "Speed the reward function up, or score in parallel."
             if timer.phase == "update_weights":
                 remedy = advice(log.framework, "weight_sync", log.settings)
             yield ceiling(log, BUBBLE, rows, spent_ns, [timer], message, remedy, short)

@@ -14,8 +14,6 @@ VERL = Framework(
     levers=settings.LEVERS,
     hints={
         "driver": "They wait for the driver: time its reward, advantage, weight sync and checkpoint work.",
-        "adv": "Unless the `reward` timer has that time, the reward function runs inside `adv`. "
-        "Speed it up, or score in parallel.",
         "no_rollout": "To record it, set actor_rollout_ref.rollout.profiler.tool_config.torch.discrete=True "
         "(npu.discrete on Ascend). The one-step-off trainer never records it.",
         "no_rollout_nsight": "Nsight cannot record verl's engines; global_profiler.tool=torch can.",

@@ -82,6 +82,7 @@ LOGS = LogRules(
     },
     generating=("switch_wait", "gen_max"),  # the trainers generate in `switch_wait`
     parents={"generate_sequences": "gen", "reshard": "gen"},
+    catch_all="adv",
     background=("wait_for_enough_samples", "generate_async", "sync_rollout_weights"),
     occasional={
         "testing": "validation",

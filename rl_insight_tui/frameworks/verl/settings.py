@@ -1,7 +1,7 @@
 """verl's settings that bear on time, as its Hydra config spells them, and the advice that turns them."""
 
 from rl_insight_tui.frameworks import phases
-from rl_insight_tui.frameworks.settings import CAP, Lever, Meaning, Value, doubled, halved
+from rl_insight_tui.frameworks.settings import CAP, Lever, Meaning, Value, doubled, halved, lowered
 
 ACTOR, ROLLOUT, MODEL = (f"actor_rollout_ref.{name}." for name in ("actor", "rollout", "model"))
 _OTHERS = {
@@ -27,6 +27,7 @@ SETTINGS = {
     "rollout.n_gpus_per_node": Meaning.ROLLOUT_GPUS,
     ROLLOUT + "tensor_model_parallel_size": Meaning.ENGINE_GPUS,
     "trainer.total_training_steps": Meaning.PLANNED_STEPS,
+    ACTOR + "optim.total_training_steps": Meaning.PLANNED_STEPS,  # The trainer fills it in from the epochs.
     "trainer.save_freq": Meaning.CHECKPOINT_INTERVAL,
     "trainer.test_freq": Meaning.VALIDATION_INTERVAL,
     "data.train_batch_size": Meaning.PROMPTS,
@@ -43,6 +44,23 @@ _FIXED_BATCHES: dict[str, tuple[Value, ...]] = {ACTOR + "use_dynamic_bsz": (Fals
 _BALANCE = Lever("Even out the ranks' tokens", "trainer.balance_batch", True)
 _BY_TOKENS = Lever("Fill micro-batches by tokens", ACTOR + "use_dynamic_bsz", True)
 LEVERS = {
+    "training_memory": (
+        Lever("Halve the micro-batch", ACTOR + "ppo_micro_batch_size_per_gpu", halved, _FIXED_BATCHES),
+        Lever(
+            "Put fewer tokens in a micro-batch",
+            ACTOR + "ppo_max_token_len_per_gpu",
+            halved,
+            {ACTOR + "use_dynamic_bsz": (True,)},
+        ),
+        Lever("Recompute activations", MODEL + "enable_gradient_checkpointing", True, _FSDP),
+        Lever("Offload the optimizer", ACTOR + "fsdp_config.optimizer_offload", True, _FSDP),
+        Lever("Shorten the sequences", Meaning.MAX_RESPONSE_TOKENS, halved),
+    ),
+    "rollout_memory": (
+        Lever("Give the engine less of the device", ROLLOUT + "gpu_memory_utilization", lowered),
+        Lever("Offload the actor's parameters", ACTOR + "fsdp_config.param_offload", True, _FSDP),
+        Lever("Offload the optimizer", ACTOR + "fsdp_config.optimizer_offload", True, _FSDP),
+    ),
     "rollout_launches": (
         Lever(
             "Let the engine replay graphs",

@@ -9,6 +9,7 @@ import polars as pl
 
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.memo import regex
+from rl_insight_tui.base.privacy import code_name
 from rl_insight_tui.base.problems import ProblemLog
 from rl_insight_tui.formats.logs.console import error_forms as forms
 from rl_insight_tui.formats.logs.console.clock import Clock
@@ -41,7 +42,7 @@ _PREFIX = (
     r"|(?:ERROR|WARNING|INFO|CRITICAL) \d\d-\d\d \d\d:\d\d:\d\d\S* \[?[\w./]+:\d+\] ?)*"
 )
 _FOLDED = r" ?\[repeated \d+x across cluster\].*"
-_FRAME = regex(r'(.{0,200}?)  File "([^"]+)", line \d+(?:, in ([\w<>.]{1,100}))?\s*$')
+_FRAME = regex(r'(.{0,200}?)  File "([^"]+)", line (\d+)(?:, in ([\w<>.]{1,100}))?\s*$')
 _ERROR = regex(r"((?:[A-Za-z_]\w*\.)*(_?[A-Z]\w{0,60}[a-z]\w{0,20}))(?:\(\w+\))?(?::|\s*$)")
 _PLAIN_ERROR = regex(r"Error|Exception|Interrupt|Timeout")
 _RAY_CALL = regex(r"ray::(?:\w+\.)?(\w{1,100})\(\) \(pid=(\d{1,10})")
@@ -105,6 +106,7 @@ class _Trace(msgspec.Struct):
     pid: int | None = None
     function: str = ""
     own_function: str = ""  # This is the innermost outside any library.
+    place: str = ""  # It is that function's.
     phase: str | None = None
     sign: Sign | None = None
     # Ray names the cause before its frames, which it may then fold away.
@@ -133,7 +135,7 @@ class _Reader(msgspec.Struct):
             trace = trace if trace and trace.is_open else self._begin(writer)
             trace.call, trace.pid, trace.is_new, trace.line = call[1], int(call[2]), False, at.line
             trace.phase = trace.phase or phase_of_call(call[1])
-            trace.function = trace.own_function = ""  # The frames so far were its caller's.
+            trace.function = trace.own_function = trace.place = ""  # The frames so far were its caller's.
             trace.is_fatal |= at.pid is None or "Unhandled error" in body
             if cause := _RAY_CAUSE.search(body):
                 trace.expected = at, cause[1]
@@ -163,7 +165,9 @@ class _Reader(msgspec.Struct):
         if trace.expected and not trace.sign:
             self._raised(trace, trace.expected[0], trace.expected[1], trace.expected[1])
 
-    def _frame(self, trace: _Trace, at: _Line, prefix: str, path: str, function: str | None) -> None:
+    def _frame(
+        self, trace: _Trace, at: _Line, prefix: str, path: str, line: str, function: str | None
+    ) -> None:
         if trace.is_new:
             is_main = function == "_run_module_as_main" or (
                 function == "<module>" and not _LIBRARY.search(path)
@@ -184,7 +188,8 @@ class _Reader(msgspec.Struct):
         self.is_of_a_job = self.is_of_a_job or bool(_OF_A_JOB.search(path))
         if function and not function.startswith("<"):
             trace.function, trace.phase = function, trace.phase or phase_of_call(function)
-            trace.own_function = trace.own_function if _LIBRARY.search(path) else function
+            if not _LIBRARY.search(path):
+                trace.own_function, trace.place = function, f"{code_name(path)}:{line[:9]}"
 
     def _in_trace(self, trace: _Trace, at: _Line) -> bool:
         """Takes a line of source or the error that ends a traceback, and says whether this was one."""
@@ -210,6 +215,7 @@ class _Reader(msgspec.Struct):
         name = _REPEATED.sub(r"\1", name)  # Ranks that write at once may put a word twice.
         sign = _sign(at, forms.form_of_error(message), name, message)
         sign.function, sign.call, sign.phase = trace.own_function or trace.function, trace.call, trace.phase
+        sign.place = "" if sign.form else trace.place  # A known fault is seldom that line's.
         if sign.kind is not Kind.ECHO:  # A dead actor is not the one that reports it.
             sign.pid = trace.pid or sign.pid
         earlier = trace.sign
