@@ -150,12 +150,13 @@ def take_out_nested(known: Sequence[Timer], others: Sequence[Timer], catch_all: 
     step_ns, over_ns = median(whole_ns), sum((timer.spent for timer in known), -whole_ns)
     slack_ns = thresholds.NESTED_SLACK_SHARE * step_ns
     parts = [timer for timer in known if median(timer.spent) > slack_ns]
+    loose = [timer for timer in parts if timer.name == catch_all]
     if median(over_ns) > slack_ns:
-        holders = [(timer, over_ns) for timer in parts if timer.name == catch_all]
+        holders = [(timer, over_ns) for timer in loose]
     else:  # A timer of the fork's own may hold phases and all that they leave of the step.
         left_ns = -median(over_ns)
         large = (timer for timer in others if slack_ns < left_ns < median(timer.spent) - slack_ns)
-        holders = [(timer, over_ns + timer.spent) for timer in large]
+        holders = [(holder, over_ns + timer.spent) for timer in large for holder in (timer, *loose)]
     fitting = []
     for holder, twice_ns in holders:
         for count in (1, 2, 3):

@@ -33,6 +33,7 @@ from rl_insight_tui.report.document import (
 )
 from rl_insight_tui.report.heading import named_steps, run_line
 from rl_insight_tui.report.names import cut_short, short_name, with_short_names
+from rl_insight_tui.report.styled import Styled
 from rl_insight_tui.report.subject import Subject, triage_of
 from rl_insight_tui.report.tables import timers
 from rl_insight_tui.store.run import Run
@@ -58,7 +59,8 @@ def _verdict(subject: Subject) -> Iterator[Block]:
 
 
 def _heading(subject: Subject) -> Iterator[Block]:
-    yield Heading(run_line(subject.run))
+    line = run_line(subject.run)
+    yield Heading(line if subject.run.drawn_lanes else Styled.joined(" · ", [line, "no timed step"]))
 
 
 def _picture(subject: Subject) -> Iterator[Block]:

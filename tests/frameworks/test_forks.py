@@ -139,6 +139,10 @@ def test_verls_gradient_that_stays_nan_is_a_collapse(cli, tmp_path):
     [
         ({"gen": 150, "old_log_prob": 19, "adv": 20, "update_actor": 77}, {"gen": 150, "adv": 1}),
         ({"gen": 150, "old_log_prob": 19, "ref": 15, "adv": 40, "update_actor": 57}, {"gen": 150, "adv": 6}),
+        (
+            {"gen": 0, "collect": 150, "old_log_prob": 19, "adv": 20, "update_actor": 77},
+            {"collect": 150, "adv": 1},
+        ),
         ({"gen": 100, "episode": 170, "update_actor": 77}, {"gen": 100, "episode": 70}),
     ],
 )

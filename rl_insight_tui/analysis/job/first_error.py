@@ -1,7 +1,9 @@
 """Tells the error that ended a launch from its echoes, from what it survived, and from later noise."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import msgspec
@@ -50,11 +52,20 @@ def _habit(sign: Sign) -> tuple[object, ...]:
     return sign.kind, sign.form, sign.name, sign.function
 
 
+def _unannounced_starts(trail: Trail) -> Iterator[int]:
+    """A job that prints no start began again if its clock ran on from a last word to a new fault."""
+    for last, later in pairwise(each for each in trail.signs if each.is_final or each.is_fatal):
+        is_own = later.kind in (Kind.EXCEPTION, Kind.DEVICE_OOM) and later.form != "communication"
+        if last.is_final and is_own and later.time_s - last.next_s >= thresholds.LEAST_ATTEMPT_S:
+            yield last.offset + 1
+
+
 def _tail_start(launch: Launch, trail: Trail) -> tuple[int, int]:
     """The offset of a file's last progress, and the number of fruitless starts up to there."""
     moves = trail.offsets.tolist() + [m.offset for m in trail.milestones if m.milestone is Milestone.LOOP]
     moves += [trail.bar[2]] if trail.bar and trail.bar[0] and counts_steps(launch, trail) else []
     starts = [m.offset for m in trail.milestones if m.milestone is Milestone.START]
+    starts = starts if len(starts) > 1 else sorted([*starts, *_unannounced_starts(trail)])
     last_step = int(trail.offsets[-1]) if len(trail.offsets) else -1
     finals = [each.offset for each in trail.signs if each.is_final]
     # Where all that went to stderr comes first, the bar shows that the steps below were already done.

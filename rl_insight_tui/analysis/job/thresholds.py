@@ -7,6 +7,7 @@ HANG_STEPS, HANG_LONGEST_STEPS, HANG_LEAST_S = 10, 3, 900
 STALL_STEPS, STALL_LONGEST_STEPS, STALL_LEAST_S = 3, 1.5, 60
 START_UP_S = 1800  # A job with no step yet is given this long.
 UNLOGGED_SHARE = 0.01  # of the planned steps. A job that exits well with fewer left has done them.
+LEAST_ATTEMPT_S = 30  # The hosts of one launch print their own errors closer together than this.
 RECENT_STEPS = 50  # The usual step of a launch is the median of its last ones.
 ZONE_S, WIDEST_ZONE_S = 1800, 14 * 3600  # Time zones differ by multiples of the first.
 CLOCK_BACK_S = 600  # A clock that steps back further is several clocks.

@@ -80,6 +80,9 @@ MANY_TURNS, FEW_SUCCEED = 3, 0.95  # A prompt and its answer count as two turns.
 
 # The verdict
 STEADY_PARTS, STEADY_FACTOR = 5, 1.15  # A run is steady if the paces of so many parts of it lie this close.
+SPED_UP_FACTOR = (
+    1.15  # of the early steps over the usual one. It accuses nothing, so less than a shift will do
+)
 LEADING_SHARE = 0.1  # of the step; with no greater loss, the main thing is how the step divides
 
 # The account

@@ -63,7 +63,7 @@ def speed_up(log: Log) -> str:
         return ""
     early, times_ns = rows[: len(rows) // 4], own_steps_ns(log)
     saved_ns = median(times_ns[early]) - median(times_ns[usual])
-    if early[-1] >= usual[0] or saved_ns < (thresholds.SHIFT_FACTOR - 1) * median(times_ns[usual]):
+    if early[-1] >= usual[0] or saved_ns < (thresholds.SPED_UP_FACTOR - 1) * median(times_ns[usual]):
         return ""
     text = (
         f"steps {log.first_steps[early[0]]}-{log.steps[early[-1]]} took {duration(median(times_ns[early]))}"
@@ -74,7 +74,7 @@ def speed_up(log: Log) -> str:
             text += f"; {plain_name(log, part.phase)} fell from {duration(before_ns)} to {duration(after_ns)}"
             break
     before, after = (median(log.logged(Key.LENGTH_MEAN)[each]) for each in (early, usual))
-    if before >= thresholds.SHIFT_FACTOR * after > 0:
+    if before >= thresholds.SPED_UP_FACTOR * after > 0:
         text += f"; responses went from {amount(before)} to {amount(after)} tokens"
     return f"it has sped up: {text}"
 

@@ -104,3 +104,16 @@ def test_an_exit_after_the_last_episode_is_a_finished_job(tmp_path, last, state)
     ]
     records = [logs.run("a", config={"total_timesteps": 100_000}), *rows, EXIT]
     assert ending(t.load(t.write(tmp_path / "run-a.wandb", logs.wandb_file(records)))).state == state
+
+
+@pytest.mark.parametrize(("later_s", "name"), [(300, "TypeError"), (5, "KeyError")])
+def test_of_attempts_that_print_no_start_the_last_counts(tmp_path, later_s, name):
+    """Errors that come together are those of one launch's hosts, and then the first counts."""
+    last_word = traceback("torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ")
+
+    def attempt(began_s, took_s, error):
+        lines = (f"{stamp(began_s + each)} INFO loading\n" for each in (0, took_s))
+        return "".join(lines) + traceback(f"{error}: x", "main", prefix="[rank0]: ") + last_word
+
+    text = attempt(0, 60, "KeyError") + attempt(61, later_s, "TypeError")
+    assert ending(t.load(write_old(tmp_path / "a.log", text))).brief == name
