@@ -110,7 +110,10 @@ def _with_start(series: Series) -> Series:
     return Series.of(series.steps, series.times_s, [*series.columns, elapsed])
 
 
-_SB3_SETTINGS = "algo n_envs n_steps batch_size n_epochs gradient_steps buffer_size learning_rate device seed"
+_SB3_SETTINGS = (
+    "algo n_envs n_steps batch_size n_epochs gradient_steps buffer_size learning_starts "
+    "learning_rate device seed"
+)
 _CLEANRL_SETTINGS = "env_id num_envs num_steps num_minibatches update_epochs batch_size learning_rate seed"
 
 SB3 = Framework(
@@ -137,6 +140,7 @@ SB3 = Framework(
     ),
     settings={
         "total_timesteps": Meaning.PLANNED_STEPS,
+        "_total_timesteps": Meaning.PLANNED_STEPS,  # wandb's callback logs the model's attributes.
         **dict.fromkeys(_SB3_SETTINGS.split(), Meaning.OTHER),
     },
     hints={"validation": "Evaluate less often (eval_freq), or on fewer episodes (n_eval_episodes)."},

@@ -23,6 +23,8 @@ _ALIKE_SHARE = 0.8  # A key with this share of another's rows, or of its time, i
 _ROWS_PER_STEP = 8  # A counter that is logged more rarely counts something longer than a step.
 _ENOUGH_ROWS = 10  # Fewer say little of how a run went.
 _MANY_STEPS = 100  # A time that is printed this seldom is that of all the steps since the last.
+_AT_ONCE_S = 1  # Rows that all lie within this time were written afterwards, and it timed only that.
+_START_ROWS = 20  # A clock that is this many rows ahead at its first did not start with the run.
 _TICKS = 10  # A stretch lasts this many ticks of a coarse clock, so that rounding makes no slow step.
 _SMALL_STEPS = (ENV_STEP, "step", "frame")  # A speed counts these.
 _OF_AN_EPISODE = regex(
@@ -39,9 +41,14 @@ class Counted(NamedTuple):
 
 def with_own_count(rows: LoggedRows, unit: str = "", is_numbered: bool = False) -> LoggedRows:
     """A file's rows as `counted` gives them, unless they are a framework's."""
-    names = rows.series.names
-    is_trial = any(name.endswith(WALL) for name in names)
-    if not is_trial and framework_of_keys(names) is UNKNOWN:
+    if any(name.endswith(WALL) for name in rows.series.names):  # It is a copy of a trial's results.
+        return rows
+    rules = (framework := framework_of_keys(rows.series.names)).logs
+    pace = rules.pace_column(rows.series) if rules.counts_env_steps else None
+    # A program may borrow the keys, and log them by episode or with no step at all.
+    if pace and (is_numbered or median(np.diff(rows.series.steps[pace.rows]).astype(np.float64)) == 1):
+        framework, rows.framework = UNKNOWN, UNKNOWN.name
+    if framework is UNKNOWN:
         rows.series, rows.unit, rows.note = counted(rows.series, unit, is_numbered)
     return rows
 
@@ -50,12 +57,15 @@ def counted(series: Series, unit: str = "", is_numbered: bool = False) -> Counte
     """`unit` is what the steps count, if that is known. `is_numbered` says that a logger made them up."""
     if len(series.steps) < 2 or not series.columns:
         return Counted(_with_clock(series, unit), unit or "step")
+    known_s = series.times_s[np.isfinite(series.times_s)]
+    if len(known_s) >= _ENOUGH_ROWS and np.ptp(known_s) < _AT_ONCE_S:
+        series = Series.of(series.steps, series.times_s * np.nan, series.columns)
     found = _by_counter(series, unit, is_numbered) or _on_one_axis(series, is_numbered)
     if found.unit in EPISODES:
         found = _in_env_steps(found)
     elif found.unit == "step" and any(_are_episodes_of(each, found.series) for each in series.columns):
         found = found._replace(unit=ENV_STEP)
-    return found._replace(series=_with_clock(found.series, found.unit))
+    return found._replace(series=_from_its_start(_with_clock(found.series, found.unit)))
 
 
 def _rises(values: Floats | Ints) -> bool:
@@ -291,6 +301,20 @@ def _with_clock(series: Series, unit: str) -> Series:
         rows = ints(speed.rows[is_known])
         return with_column(ELAPSED, rows, elapsed_by_speed(in_steps.steps[rows], speed.values[is_known]))
     return series
+
+
+def _from_its_start(series: Series) -> Series:
+    """A clock such as the time of day does not tell how long the first row took."""
+    clock = series.column(ELAPSED)
+    if not clock or len(clock.rows) < 2:
+        return series
+    moves_s = np.diff(clock.values)
+    if clock.values[0] <= _START_ROWS * max(moves_s[moves_s > 0][:_START_ROWS], default=0):
+        return series
+    own = Column.of(ELAPSED, clock.rows, clock.values - clock.values[0])
+    return Series.of(
+        series.steps, series.times_s, (own if each is clock else each for each in series.columns)
+    )
 
 
 def _in_small_steps(series: Series) -> Series | None:

@@ -130,6 +130,14 @@ def _hidden_training(before: Side, after: Side) -> str | None:
     return _times(one_ns, other_ns) if other_ns > (1 + _SAME_SHARE) * one_ns else None
 
 
+def _paces(before: Side, after: Side) -> str:
+    """Words both steps as speeds, if they are too short to speak of."""
+    one, other = (side.run.log if side.run.is_log_only else None for side in (before, after))
+    if not (one and other and one.is_quick and other.is_quick):
+        return ""
+    return f"{one.pace(before.step_ns, is_bare=True)} → {other.pace(after.step_ns)}"
+
+
 def verdict(before: Side, after: Side, tables: Tables) -> str:
     if is_by_call(before, after):
         return _by_call(tables)
@@ -153,6 +161,8 @@ def verdict(before: Side, after: Side, tables: Tables) -> str:
     else:
         where = _where(before, after, tables)
         text = f"B is {'slower' if is_longer else 'faster'}: {step} takes {times}{where}."
+    if paces := _paces(before, after):
+        return f"{text} That is {paces}."
     return f"{text} {_for_each_token(before, after, work)}" if work else text
 
 
@@ -173,7 +183,7 @@ def details(before: Side, after: Side) -> Iterator[Sentence]:
     if logged_ns[0] and logged_ns[1] and not (before.run.is_log_only and after.run.is_log_only):
         figures.append(f"logged step time {_times(logged_ns[0], logged_ns[1])}")
     for each in diff_measures(before, after):
-        is_said = each["name"] == THROUGHPUT and _other_work(before, after)
+        is_said = each["name"] == THROUGHPUT and (_other_work(before, after) or _paces(before, after))
         if not is_said and abs(each["after"] - each["before"]) >= _SAME_SHARE * abs(each["before"]):
             figures.append(
                 f"{each['name']} {amount(each['before'])} → {amount(each['after'])} {each['unit']}"

@@ -62,6 +62,10 @@ def _outcome(subject: WhatIf) -> Iterator[Block]:
         yield Sentence(savings.prediction(result), "verdict")
     if result.is_trusted and not subject.is_empty:
         yield Sentence(printable(f"That is {with_short_names(None, subject.describe())}."), "note")
+        if run.is_log_only and (log := run.log) and log.is_quick and result.saves_ns:
+            step_ns = savings.mean_ns(result, "replayed_ns")
+            paces = f"{log.pace(step_ns, is_bare=True)} to {log.pace(step_ns - result.saves_ns)}"
+            yield Sentence(f"The run would go from {paces}.")
         if subject.splits and subject.best:
             yield Sentence(f"The best split of the {sum(subject.best):,} GPUs is {subject.best}.")
         yield from (

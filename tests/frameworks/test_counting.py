@@ -1,7 +1,7 @@
 """Programs and libraries that have no module: their counters, their clocks and their pace."""
 
 import json
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -266,3 +266,44 @@ def test_counted_lines_leave_wandbs_history_its_steps(tmp_path):
 def test_a_trial_that_tune_marked_done_has_finished(cli, tmp_path):
     text = "done,training_iteration,time_this_iter_s\n" + "".join(f"{n == 40},{n},3\n" for n in ROWS)
     assert cli.json("triage", put(tmp_path / "progress.csv", text))["ending"]["state"] == "finished"
+
+
+@pytest.mark.parametrize(
+    "spelling", ["%H:%M:%S", "%Y%m%d_%H%M%S", "%Y-%m-%d_%H-%M-%S", "%a %b %d %H:%M:%S %Y"]
+)
+def test_a_tables_dates_are_read_as_scripts_spell_them(tmp_path, spelling):
+    dates = (f"{n},{datetime(2026, 1, 5, 9) + timedelta(seconds=70 * n):{spelling}}\n" for n in ROWS)
+    assert pace(put(tmp_path / "a.csv", "iteration,timestamp\n" + "".join(dates))) == ("iteration", 70)
+
+
+def test_a_date_that_we_cannot_read_still_has_its_time_of_day(tmp_path):
+    text = "".join(f"01/05/2026 09:{n:02}:00 - INFO - step {n} reward 1\n" for n in ROWS)
+    assert pace(put(tmp_path / "a.log", text)) == ("step", 60)
+
+
+def test_rows_under_a_key_of_a_json_file_are_a_table(tmp_path):
+    rows = [{"update": n, "seconds": 4} for n in ROWS]
+    text = json.dumps(
+        {"config": {"name": "é"}, "history": rows, "final": {"reward": 1}}, indent=1, ensure_ascii=False
+    )
+    path = put(tmp_path / "a.json", text)
+    assert pace(path) == ("update", 4)
+    assert not load(path).problems
+
+
+def test_rows_that_were_written_at_once_have_no_times(cli, tmp_path):
+    assert cli("triage", tensorboard(tmp_path, [(T0 + n / 1000, n, {"reward": n}) for n in ROWS])).status == 1
+
+
+def test_borrowed_keys_that_wandb_numbered_are_no_env_steps(tmp_path):
+    records = [write.history(T0 + 5 * n, n, {"charts/episodic_return": n}) for n in ROWS]
+    assert pace(put(tmp_path / "run-a.wandb", write.wandb_file(records))) == ("episode", 5)
+
+
+def test_quick_steps_are_compared_as_speeds(cli, tmp_path):
+    def run(name, row_s):
+        return put(tmp_path / name, "timestep,elapsed\n" + "".join(f"{1000 * n},{row_s * n}\n" for n in ROWS))
+
+    assert "100 → 50 env steps a second" in " ".join(
+        cli("diff", run("a.csv", 10), run("b.csv", 20)).out.split()
+    )

@@ -33,7 +33,8 @@ def with_monitors_joined(files: Sequence[_File]) -> list[_File]:
     by_name = grouped(
         monitors, lambda each: (each[0].source.path.parent, re.sub(r"\d+", "", each[0].source.path.name))
     )
-    for own in by_name.values():
+    for named in by_name.values():
+        own = [copies[0] for copies in grouped(named, lambda each: msgspec.msgpack.encode(each[1])).values()]
         starts_s = [rows.series.times_s[0] - _values(rows.series, ELAPSED)[0] for _, rows in own]
         ends_s = [rows.series.times_s[-1] for _, rows in own]
         are_parallel = max(np.ptp(starts_s), np.ptp(ends_s)) < (min(ends_s) - max(starts_s)) / 2

@@ -188,6 +188,8 @@ class _Speed:
             advice = "Look at the environment's `step`, at the callbacks, and at what else runs on the host."
         else:
             advice = "Look at what the program began to do there, and at what else runs on the host."
+        if self._noun == "step" and not self._log.is_quick and not self._log.timers.timers:
+            advice += " If a step is an episode or a batch of responses, those may only have grown longer."
         if course is Course.SHIFT and (event := event_at(self._log, self._rows[raised.start])):
             message, advice = f"{message}; it began at {event.words}", event.hint
         lost_ns = in_rows(self._log, self._rows, lost_ns)

@@ -19,7 +19,7 @@ from rl_insight_tui.base.numbers import whole_number
 from rl_insight_tui.base.privacy import plain_value
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.formats.io.cells import cell_number, has_decimal_commas
-from rl_insight_tui.formats.io.streams import read_head
+from rl_insight_tui.formats.io.streams import HEAD_BYTES, read_head
 from rl_insight_tui.formats.io.table_rows import column_name, named_csv_rows
 from rl_insight_tui.formats.io.text import csv_reader, delimiter_of, lines
 from rl_insight_tui.formats.model import Attachment, Format, Reading
@@ -66,7 +66,12 @@ _OF_A_RUN = regex(r"(.+) - (.+)")  # This is how wandb heads a chart's columns.
 _TAGGED = regex(r"run[-_](.*)[-_]tag[-_](.+)")  # This is how TensorBoard names a download.
 _TRIPLES = regex(rb"\s*\[\s*\[\s*\d{10}[.\d]*\s*,\s*\d+\s*,\s*[^,\]]+\]")
 _BLANKS, _DATES = ("", "null", "none", "n/a"), ("timestamp", "datetime", "ts", "date", "time_stamp")
-_ARRAY = regex(rb"\s*\[\s*\{")
+# An array of rows is the whole file, or else has a key of its own beside the settings and the results.
+_ARRAY = regex(
+    rb"(?:\s*|\s*\{(?:[ \r]*\n[^\0]*?|\s*)"
+    rb'"(?:\w*history|metrics|logs?|episodes|steps|iterations|records)"\s*:\s*)'
+    rb"\[\s*(?=\{)"
+)
 _ALWAYS_CLOCKS = ("_runtime", "relative_time_(process)", "relative_time_(wall)")
 _EPOCH_S, _HEADER_LINES, _MAX_DEPTH = 1e9, 20, 4
 
@@ -92,7 +97,8 @@ def _json_row(line: str) -> Cells | None:
 
 def _array_rows(text: str) -> Iterator[Cells | None]:
     """The objects of an array, up to any damage, for which None stands."""
-    at, decoder = text.find("{"), json.JSONDecoder(parse_int=float)
+    start = _ARRAY.match(head := text[:HEAD_BYTES].encode())
+    at, decoder = len(head[: start.end()].decode()) if start else -1, json.JSONDecoder(parse_int=float)
     while at >= 0:
         try:
             row, end = decoder.raw_decode(text, at)
@@ -101,6 +107,7 @@ def _array_rows(text: str) -> Iterator[Cells | None]:
             return
         yield _flat(row)
         at = text.find("{", end)
+        at = -1 if "]" in text[end:at] else at
 
 
 def _as_logged(keys: list[str]) -> dict[str, str]:
@@ -261,7 +268,13 @@ def _with_elapsed(series: Series) -> Series:
         series = Series.of(series.steps[::-1], series.times_s[::-1], columns)
     for column in series.columns:
         name = column_name(column.name)
-        if name in _CLOCKS and (is_clock(column) or name in _ALWAYS_CLOCKS):
+        # Under a date's name, only seconds from the start or a time of day are plain. A spreadsheet has days.
+        is_seconds = name in _DATES and (
+            column.values[0] < np.ptp(column.values) or not (column.values % 1).any()
+        )
+        if (name in _CLOCKS and (is_clock(column) or name in _ALWAYS_CLOCKS)) or (
+            is_seconds and name != "date"
+        ):
             others = [each for each in series.columns if each is not column]
             return Series.of(
                 series.steps, series.times_s, [*others, Column.of(ELAPSED, column.rows, column.values)]

@@ -175,7 +175,9 @@ class StepColumns:
         ]
 
     def axis(self, columns: Columns, width: int) -> Text:
-        return labelled(width, Text(), "", self.noun[:4], columns.axis(self.steps))
+        return labelled(
+            width, Text(), "", self.noun.split()[0].replace("iteration", "iter")[:7], columns.axis(self.steps)
+        )
 
     def _means_ns(self, columns: Columns) -> Floats:
         window = slice(columns.first, columns.first + columns.count)

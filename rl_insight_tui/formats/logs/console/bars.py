@@ -31,6 +31,7 @@ _EPOCH = regex(r"Ep(?:och|isode) \[?([0-9]{1,6})/([0-9]{1,6})\]?: *[0-9]+%")
 _KNOWN_TITLE = f"(?:{'|'.join(each.job.bar for each in FRAMEWORKS if each.job.bar)})[ 0-9]*: *[0-9]+%"
 _FEW_ROWS = 5
 _CLOSING_S, _CLOSING_SHARE = 5, 0.02  # A trainer's own clock starts a little before its bar.
+_FULL_SHARE = 0.9  # A bar that is wiped, or that overshoots and loses its total, never shows its last count.
 
 
 def _parse(lines: pl.DataFrame) -> pl.DataFrame:
@@ -157,7 +158,7 @@ def bar_rows(bar: Progress) -> tuple[Series, Ints]:
     """The counts of a bar as the rows of a log that has no others, with the line and offset of each."""
     done, elapsed_s = ints(bar.done), np.array(bar.elapsed_s, np.float64)
     # A bar that fills and starts again counts the steps of one epoch.
-    is_next_epoch = np.append(False, (done[:-1] == bar.total) & (np.diff(done) < 0))
+    is_next_epoch = np.append(False, (done[:-1] >= _FULL_SHARE * bar.total) & (np.diff(done) < 0))
     done = done + bar.total * is_next_epoch.cumsum()
     elapsed_s = elapsed_s + np.where(is_next_epoch, np.roll(elapsed_s, 1), 0).cumsum()
     # A bar shows its first count before any step has ended.

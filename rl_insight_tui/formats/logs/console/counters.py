@@ -49,7 +49,10 @@ _FIELD = (
     rf"""(?i)(?:(?<key>{_KEY})["']?[ \t:=#\[|│]+|[(\[|,] *)(?<value>{_SPELT_OUT}|{_NUMBER})"""
     rf"(?: ?(?<unit>{_UNIT}))?(?<rest>[-%]|/[a-z]|(?: ?/ ?| of )[0-9][0-9,]{{0,18}})?"
 )
-_TIME_OF_DAY = r"^\W{0,2}(?:[A-Z]{4,7}\W{1,4})?([0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]{3})?)"
+_TIME_OF_DAY = (  # Whatever date stands before it is passed over.
+    r"^\W{0,2}(?:[A-Z]{4,8}\W{1,4})?(?:[0-9./-]{6,10}[ _T]|(?:[A-Z][a-z]{2} +){1,2}[0-9]{1,2} )?"
+    r"([0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]{3})?)"
+)
 _SECONDS = {"ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
 # A number after one of these words is a setting, a statistic or a forecast.
 _NOT_NOW = r"(?:^|[_/])(?:eta|est\w*|remain\w*|left|max|min|best|every|per|target|limit|start|end)(?:[_/]|$)"
