@@ -82,6 +82,11 @@ def limit_threads() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # we do no linear algebra
 
 
+def return_freed_memory() -> None:
+    """Call before importing polars, whose allocator would keep what it frees for over a second."""
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:0,muzzy_decay_ms:0")
+
+
 def go_first(seconds: float) -> None:
     """Lets the main thread run alone for a moment, as it must to draw a frame in time.
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from rl_insight_tui.base.bookmark import Bookmark
 from rl_insight_tui.base.config import load_config
+from rl_insight_tui.base.machine import return_freed_memory
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.cli import triage
@@ -173,6 +174,7 @@ def _run(args: argparse.Namespace) -> int:
             argparse.Namespace(**vars(args), json=False, brief=False, markdown=False, quote=False)
         )
 
+    return_freed_memory()
     from rl_insight_tui.analysis.live import LiveLoad
 
     options = replace(load_options(args), niceness=_WORKER_NICENESS)

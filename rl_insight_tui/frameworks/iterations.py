@@ -1,6 +1,7 @@
 """The ranges in which vLLM and SGLang run one forward pass. They are iterations, not phases."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from rl_insight_tui.base.memo import regex
@@ -40,5 +41,6 @@ def iteration_of(name: str) -> Iteration | None:
     return Iteration(prefills, requests - prefills, fields.get("toks", fields.get("c_sq")))
 
 
+@lru_cache(maxsize=4096)  # Every rank repeats the same few names, and several analyses ask.
 def is_iteration(name: str) -> bool:
     return name.startswith(("execute_", "step[")) and iteration_of(name) is not None

@@ -16,7 +16,7 @@ from rl_insight_tui.base.privacy import public_problem
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import duration, instant, plural
 from rl_insight_tui.findings.model import Finding
-from rl_insight_tui.report import account, charts, details, ending, engines, hang, savings
+from rl_insight_tui.report import account, charts, ending, engines, hang, savings
 from rl_insight_tui.report.document import (
     Bars,
     Block,
@@ -283,12 +283,15 @@ SECTIONS: tuple[SectionSpec[Subject], ...] = (
     SectionSpec("The engines", engines.details),
     SectionSpec("Findings", findings, Place.MAIN),
     SectionSpec("Caveats", _caveats, Place.TOP, is_joined=True),
-    *details.SECTIONS,
 )
 
 
 def run_report(subject: Subject) -> Report:
-    return compose(subject.run.name, SECTIONS, subject, Place.DETAIL if subject.is_full else Place.BODY)
+    if not subject.is_full:
+        return compose(subject.run.name, SECTIONS, subject)
+    from rl_insight_tui.report import details  # It brings every view, which a screenful needs none of.
+
+    return compose(subject.run.name, (*SECTIONS, *details.SECTIONS), subject, Place.DETAIL)
 
 
 def top_of_report(run: Run) -> Report:

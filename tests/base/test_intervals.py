@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 from hypothesis import given, strategies as st
 
-from rl_insight_tui.base.intervals import Intervals, ints
+from rl_insight_tui.base.intervals import Intervals, distinct_ints, ints
 from rl_insight_tui.render.timeline.cells import NOT_CAPTURED, busy_levels, glyph_rows, joined_cells
 from rl_insight_tui.store.run import Spans
 from rl_insight_tui.store.timeline import Timeline
@@ -110,3 +110,10 @@ def test_glyphs():
     }
     assert glyph_rows(ints(list(cells.values())).T, 1) == ["".join(cells)]
     assert glyph_rows(ints([(1, 0, 0, 0), (8, 0, 0, 7), (0, 0, 0, 1)]).T, 2) == ["▇  ", "██·"]
+
+
+def test_distinct_ints_are_those_of_a_set():
+    chance = np.random.default_rng(0)
+    for count in (0, 1, 2, 500):
+        values = chance.integers(-50, 50, count)
+        assert distinct_ints(values).tolist() == sorted(set(values.tolist()))

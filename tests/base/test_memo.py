@@ -3,9 +3,19 @@ import importlib
 import pickle
 import pkgutil
 import re
+from types import SimpleNamespace
 
 import rl_insight_tui
-from rl_insight_tui.base.memo import regex
+from rl_insight_tui.base.memo import memoize_by_key, regex
+
+
+def test_past_its_budget_a_memo_keeps_only_the_last_result():
+    computed = []
+    lookup = memoize_by_key(lambda owner, part: computed.append(part) or part, len, budget=4)
+    owner = SimpleNamespace()
+    asked = ["aa", "bb", "cc", "cc", "dd", "aa", "bb", "cc"]
+    assert [lookup(owner, part) for part in asked] == asked
+    assert computed == ["aa", "bb", "cc", "dd", "cc"]
 
 
 def test_a_lazy_pattern_acts_as_a_compiled_one():

@@ -89,7 +89,8 @@ def _recorded(run: Run, lane: Lane) -> Recorded:
     return Recorded(times, own)
 
 
-recorded = memoize_by_key(_recorded, Recorded.size, KEPT_INTERVALS)
+# Once the rules have their part of every lane, only the few lanes that a verdict cites are asked about again.
+recorded = memoize_by_key(_recorded, Recorded.size, KEPT_INTERVALS // 2)
 
 
 def _of_communication(run: Run, lane: Lane) -> Iterator[_Evidence]:

@@ -182,9 +182,10 @@ def read_tracks(run: Run, lane: Lane, window_ns: tuple[int, int] | None = None) 
 
     tracks = sorted(numbers, key=place)
     places = np.argsort([numbers[track] for track in tracks]).astype(np.int32)
+    # Each column goes as soon as it has been copied, so that the events are never held twice.
+    events = pl.DataFrame([events.drop_in_place(name).rechunk() for name in events.columns])
     order, dealt = _dealt(events, places)
-    # Each column goes as soon as it is in order, so that the events are never held twice.
-    frame = pl.DataFrame([events.drop_in_place(name).gather(order).rechunk() for name in Event._fields])
+    frame = pl.DataFrame([events.drop_in_place(name).gather(order) for name in Event._fields])
     starts, ends = frame["start_ns"].to_numpy(), frame["end_ns"].to_numpy()
     levels: list[Level] = []
     for track, count in dealt:
