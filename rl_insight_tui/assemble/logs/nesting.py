@@ -133,6 +133,7 @@ def _evident(
         is_alike = clocked_s / thresholds.TIMED_FACTOR < timed_s * median(covers)
         is_alike &= timed_s < thresholds.OVER_CLOCK_FACTOR * clocked_s + clocks.error_s
         is_alike &= 2 * len(columns[step_name].rows) >= len(pace.rows)
+        is_alike &= not re.search("(?i)avg|aver|mean", step_name)  # It may be the mean of all steps so far.
         if np.nansum(took_s) > 0 and (not is_alike or median(covers) > 1 or unit in EPISODES):
             del columns[step_name]  # The clock says the same or better.
             step_name = None
