@@ -27,6 +27,7 @@ _AT_ONCE_S = 1  # Rows that all lie within this time were written afterwards, an
 _START_ROWS = 20  # A clock that is this many rows ahead at its first did not start with the run.
 _TICKS = 10  # A stretch lasts this many ticks of a coarse clock, so that rounding makes no slow step.
 _SMALL_STEPS = (ENV_STEP, "step", "frame")  # A speed counts these.
+_OTHER_CLOCK = r"eval|test|val|game|sim"  # Such a clock stands still while the run trains, or is not real.
 _OF_AN_EPISODE = regex(
     r"(?:^|/)(?:ep(?:isode|isodic)?[_/](?:total_)?(?:reward|return|score|len|length|steps)"
     r"|(?:total_)?(?:reward|return|score)s?(?:_per_|/)episode)$"
@@ -95,7 +96,9 @@ def unrolled(counts: Ints, outer: Iterable[Ints]) -> Ints:
     for each in outer if is_back.any() else ():
         moves = np.diff(each, prepend=each[:1])
         if 2 * np.count_nonzero(moves) < len(counts) and (is_next := is_back & (moves > 0)).any():
-            return ints(counts + (is_next * (np.roll(counts, 1) + (counts == 0))).cumsum())
+            added = (is_next * (np.roll(counts, 1) + (counts == 0))).cumsum().astype(np.float64)
+            is_launch = np.append(True, (is_back & ~is_next)[1:])
+            return counts + ints(added - _since_launch(added, is_launch))
     return counts
 
 
@@ -264,7 +267,9 @@ def _with_clock(series: Series, unit: str) -> Series:
         return Series.of(series.steps, series.times_s, [*others, Column.of(name, rows, values)])
 
     clocks = [
-        each for each in series.columns if evident.is_clock(each) and not evident.is_evaluation(each.name)
+        each
+        for each in series.columns
+        if evident.is_clock(each) and not re.search(_OTHER_CLOCK, evident.plain(each.name))
     ]
     if clock := max(clocks, key=lambda each: float(np.ptp(evident.seconds_of(each))), default=None):
         times_s, scale = (

@@ -108,9 +108,9 @@ def _is_notable(run: Run) -> bool:
     """Whether the job's hours say more than its steps do."""
     found = goodput(run.job)
     least_ns = thresholds.NOTABLE_SHARE * found.whole_ns
-    # A clock alone does not time the first step, which then passes for start-up.
-    starts_slowly = found.time_ns(START_UP) >= least_ns and not (run.log and run.log.is_paced)
-    return len(found.rows) > 1 and (found.time_ns(*_LOSSES) > 0 or starts_slowly)
+    if run.log and run.log.is_paced:  # A clock alone times neither the first step nor the last.
+        return found.time_ns(*_LOSSES) > (0 if len(found.launches) > 1 else least_ns)
+    return len(found.rows) > 1 and (found.time_ns(*_LOSSES) > 0 or found.time_ns(START_UP) >= least_ns)
 
 
 def job_bar(subject: Subject) -> Iterator[Block]:

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from sample_traces import log_writers as write
-from tests.logs import T0, S, put, slow_steps
+from tests.logs import T0, S, bar, put, slow_steps
 from tests.traces import load, load_all
 
 ROWS = range(1, 41)
@@ -307,3 +307,13 @@ def test_quick_steps_are_compared_as_speeds(cli, tmp_path):
     assert "100 → 50 env steps a second" in " ".join(
         cli("diff", run("a.csv", 10), run("b.csv", 20)).out.split()
     )
+
+
+def test_a_count_of_times_is_no_clock(cli, tmp_path):
+    text = "".join(f"TIMESTEP {50 * n}\nGAME_TIMES:{n}\n" for n in ROWS)
+    assert cli("summary", put(tmp_path / "a.log", text)).status == 1
+
+
+def test_a_bar_that_keeps_its_clock_through_its_epochs_is_not_added_up(tmp_path):
+    text = "".join(bar(n % 4 + 1, 30 * (n + 1), 4) for n in range(12))
+    assert pace(put(tmp_path / "a.log", text)) == ("step", 30)

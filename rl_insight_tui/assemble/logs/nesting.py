@@ -145,9 +145,12 @@ def _evident(
 def _counted_speed(series: Series, log: TimerLog) -> Iterator[Measure]:
     """The speed in the smaller steps that such a program counts beside its own."""
     steps, took_s = ints(log.steps), log.whole.spent * log.covers / 1e9
+    before = (
+        0 if steps[0] <= log.covers[0] else np.nan
+    )  # It is the count before the first row, if that is known.
     for unit, column in counters(series):
         if unit in (ENV_STEP, STEP, "frame") and np.ptp(column.values) > 2 * np.ptp(steps) > 0:
-            speeds = np.diff(series.at(column, steps), prepend=np.nan) / np.maximum(took_s, 1e-9)
+            speeds = np.diff(series.at(column, steps), prepend=before) / np.maximum(took_s, 1e-9)
             yield Measure(timers.THROUGHPUT, f"{unit}s/s", np.where(speeds > 0, speeds, np.nan).tolist())
             return
     for column in [each for each in series.columns if is_speed(each.name)][:1]:

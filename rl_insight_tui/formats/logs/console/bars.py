@@ -23,7 +23,7 @@ _TITLE = r"([A-Za-z]*):? *[0-9]{1,3}%\|"  # Its last word is enough to tell bars
 # These bars count files, prompts or graphs, and never a job's steps.
 _NO_STEPS = (
     r"(?i-u:loading|fetching|writing|saving|shards|captur|compil|process|adding req|render|generat|eval"
-    r"|valid|tokeniz|dataset|extract|resolving|warm[ -]?up|map|filter|\.safetensors|\.bin|\.json"
+    r"|valid|predict|tokeniz|dataset|extract|resolving|warm[ -]?up|map|filter|\.safetensors|\.bin|\.json"
     r"|\btest(?:ing)?\b|log probs|compute values|update (?:policy|critic)|mini-batches|make_experience)"
     r"[ -'*-Z_-{]{0,50}(?:\([ -'*-~]{0,60}\))?[: 0-9]{0,7}%(?: Completed )?\|"
 )
@@ -159,8 +159,9 @@ def bar_rows(bar: Progress) -> tuple[Series, Ints]:
     done, elapsed_s = ints(bar.done), np.array(bar.elapsed_s, np.float64)
     # A bar that fills and starts again counts the steps of one epoch.
     is_next_epoch = np.append(False, (done[:-1] >= _FULL_SHARE * bar.total) & (np.diff(done) < 0))
+    is_reset = np.diff(elapsed_s, prepend=0) < 0  # A bar that is kept for the next epoch keeps its clock.
     done = done + bar.total * is_next_epoch.cumsum()
-    elapsed_s = elapsed_s + np.where(is_next_epoch, np.roll(elapsed_s, 1), 0).cumsum()
+    elapsed_s = elapsed_s + np.where(is_next_epoch & is_reset, np.roll(elapsed_s, 1), 0).cumsum()
     # A bar shows its first count before any step has ended.
     is_step = (ints(bar.done) > 0) & (done <= MAX_STEP) & elapsed_s.any()
     rows = np.arange(is_step.sum())
