@@ -25,6 +25,7 @@ class Progress(msgspec.Struct):
     done: list[int]
     elapsed_s: list[int]  # It starts again with each launch.
     is_redrawn: list[bool] = []  # A bar is drawn again after each line that is printed through it.
+    last_s: int = 0  # It shows this when it is last drawn.
     # A title such as `Episode [2/20]` says that the bar counts only one pass over the data.
     epochs: int = 1
     epochs_done: int = 0  # These came before its last count.

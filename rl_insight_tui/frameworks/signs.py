@@ -4,11 +4,14 @@ Nothing here is console text. An error keeps its type, function and figures, and
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 import msgspec
+
+from rl_insight_tui.frameworks.series import Series
+from rl_insight_tui.frameworks.settings import Settings
 
 SIGNS, MILESTONES, CLOCK_SPAN = "signs", "milestones", "clock_span"  # These are kinds of attachment.
 CHECKPOINT = "checkpoint"  # This is the phase in which a job saves.
@@ -109,7 +112,8 @@ class JobRules:
     validates_first: str = ""  # With this setting on, it validates before its first step.
     only_validates: str = ""  # With this setting on, it ends after its first validation.
     first_step: int = 1
-    saves_untimed: bool = False  # It saves after every nth step, as its settings say, and times no save.
+    # Where it times no save, this gives the steps between two, if they are known.
+    save_interval: Callable[[Settings, Series], int | None] | None = None
     saves_after_logging: bool = False  # A step's timer of a checkpoint is then that of the step before.
     # This is what to change when device memory runs out, in training and in rollout.
     training_memory: str = "Use a smaller micro-batch, or fewer tokens in one."

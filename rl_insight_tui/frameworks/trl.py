@@ -24,7 +24,7 @@ from rl_insight_tui.frameworks.log_rules import (
 from rl_insight_tui.frameworks.phases import ACTOR_LOG_PROB, ACTOR_UPDATE, REWARD, ROLLOUT, VALIDATION
 from rl_insight_tui.frameworks.places import Progress
 from rl_insight_tui.frameworks.series import ELAPSED, MAX_STEP, Column, Series
-from rl_insight_tui.frameworks.settings import CAP, Lever, Meaning, doubled
+from rl_insight_tui.frameworks.settings import CAP, Lever, Meaning, Settings, doubled
 from rl_insight_tui.frameworks.signs import CHECKPOINT, JobRules, Milestone
 from rl_insight_tui.frameworks.timers import Timer, TimerLog
 
@@ -38,7 +38,8 @@ _GENERATE = ("vLLM.generate", "transformers.generate", "transformers.generate_ba
 _SYNC = ("sync_weights", "_move_model_to_vllm")
 _LOG_PROBS = ("_get_per_token_logps_and_entropies", "_get_per_token_logps", "_get_last_hidden_state")
 _REWARD_KEY = regex(r"train/rewards/(.+?)(?:/mean|/std)?")
-_PRINTED_STEPS = ("train/global_step", "train/step", "train/global_step/max_steps")
+_STEP = "train/global_step"
+_PRINTED_STEPS = (_STEP, "train/step", "train/global_step/max_steps")
 _DICTS_FOR_A_LOST_ONE = 30
 _RESUMED_FACTOR = 1.1  # The steps of one launch cannot add up to more than its whole time.
 _VAGUE_FACTOR = 1.3  # A closing dict that bounds the steps more widely may fit several strides.
@@ -162,6 +163,18 @@ def _numbers_of_rows(
 
 def _gather(series: Series) -> Series:
     """Gives each row the time at which its training ended, and the calls that led up to it."""
+    if (
+        (own := series.column(_STEP))
+        and len(own.rows) < len(series.steps)
+        and np.isfinite(series.times_s[own.rows]).all()
+    ):
+        # wandb numbers a row that lacks the trainer's step by its own count. The bar's rows have no time.
+        latest = np.append(0, series.steps[own.rows])[
+            own.rows.searchsorted(np.arange(len(series.steps)), "right")
+        ]
+        series = Series.of(
+            np.where(np.isnan(series.times_s), series.steps, latest), series.times_s, series.columns
+        )
     pace, times_s = _LOGS.pace_column(series), series.times_s.copy()
     rows = ints(pace.rows if pace else [])
     evaluations = [each for each in series.columns if _EVAL_RUNTIME.fullmatch(each.name)]
@@ -198,7 +211,7 @@ def _gather(series: Series) -> Series:
         summed.append(Column.of(ELAPSED, rows, times_s[rows] - began_s))
         others = [each for each in others if each.name != ELAPSED]
     # wandb repeats the last logged step in the row of every call, so that key says nothing.
-    columns = [*(each for each in others if each.name != "train/global_step"), *summed]
+    columns = [*(each for each in others if each.name != _STEP), *summed]
     is_kept = np.isin(np.arange(len(times_s)), concat(ints(each.rows) for each in columns))
     return Series.of(series.steps, times_s, columns).where(is_kept)
 
@@ -280,7 +293,7 @@ _LOGS = LogRules(
         Key.TOKENS_SO_FAR: ("train/num_tokens",),
         Key.RUNTIME: (TRAIN_RUNTIME, "train_runtime"),
     },
-    step_keys=("train/global_step",),
+    step_keys=(_STEP,),
     mark_key=regex(rf"train/(?:epoch|completions/mean_length|completion_length)$|{_CALL}"),
     pace_keys=("train/step_time", "train/grad_norm", "train/objective/kl", "train/loss"),
     printed_error=1e-3,
@@ -298,6 +311,18 @@ _LOGS = LogRules(
     complete=_complete,
     adjust=_note_the_parts,
 )
+
+
+def _save_interval(settings: Settings, series: Series) -> int | None:
+    """An epoch's steps follow from a row's epoch, unless that was rounded or the epoch has a rest."""
+    if settings.values.get("save_strategy") != "epoch":
+        return settings.count(Meaning.CHECKPOINT_INTERVAL)
+    if not (column := series.column("train/epoch")) or not 0 < (epoch := column.values[-1]) < MAX_STEP:
+        return None
+    steps = series.steps[column.rows[-1]] / epoch
+    is_exact = epoch % 1 == 0 or abs(epoch - round(epoch, 2)) > 1e-5
+    return round(steps) if is_exact and 1 <= steps < MAX_STEP and abs(steps - round(steps)) < 0.01 else None
+
 
 _OTHER_SETTINGS = (
     "learning_rate beta loss_type per_device_train_batch_size gradient_accumulation_steps "
@@ -318,7 +343,7 @@ TRL = Framework(
             "_calculate_rewards": REWARD,
             "reward_func": REWARD,
         },
-        saves_untimed=True,
+        save_interval=_save_interval,
         training_memory="Lower per_device_train_batch_size and raise gradient_accumulation_steps to match, "
         "or shorten the sequences.",
         rollout_memory="Lower max_completion_length or per_device_train_batch_size, or with vLLM on the "

@@ -79,6 +79,36 @@ def test_a_save_is_no_slow_step_and_gives_the_last_good_checkpoint(cli, tmp_path
     assert ending["checkpoint"] == 75 and "loses 8 " in ending["message"]
 
 
+def test_saves_at_each_epochs_end_are_known_by_a_rows_epoch(cli, tmp_path):
+    records = [write.run("abc", config={"save_strategy": "epoch", "save_steps": 500})]
+    for step in range(1, 40):
+        row = logged(step, global_step=step) | {"train/epoch": step / 23}
+        records.append(write.history(T0 + 10 * step + 200 * (step > 23), step, row))
+    path = put(tmp_path / "run-abc.wandb", write.wandb_file([*records, INTERRUPT]))
+    assert not slow_steps(cli, path)
+    assert cli.json("triage", path)["ending"]["checkpoint"] == 23
+
+
+def test_a_long_last_save_is_counted_and_the_scripts_own_rows_are_no_steps(cli, tmp_path):
+    records = [
+        write.history(T0, 400, {"own": 1}),
+        write.printed(T0, drawn(10, 1, total=10) + bar(10, 800, 10)),
+    ]
+    records += [write.history(T0 + 20 * n, 400 + n, logged(n, global_step=n)) for n in range(1, 11)]
+    path = put(tmp_path / "run-a.wandb", write.wandb_file(records))
+    assert mean_s(path) == pytest.approx({"step": 80, "checkpoint": 60})
+    assert "at step 10." in cli.json("triage", path)["ending"]["message"]
+    console = drawn(10, 1, more=lambda n: {}, total=10) + closed(800) + bar(10, 800, 10)
+    assert mean_s(put(tmp_path / "job.out", console)) == pytest.approx({"step": 80, "checkpoint": 60})
+
+
+def test_an_error_that_the_copy_lacks_is_read_from_wandbs_own_file(cli, tmp_path):
+    error = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\nValueError: bad\n'
+    folder = put(tmp_path / FILES / "output.log", "Loading\n").parents[1]
+    put(folder / "run-abc.wandb", write.wandb_file([write.printed(T0, error)]))
+    assert "ValueError" in cli.json("triage", folder)["ending"]["message"]
+
+
 def test_an_interval_that_is_not_in_force_names_no_checkpoint(cli, tmp_path):
     path = wandb_run(tmp_path, 83, 1, config={"save_steps": 25, "save_strategy": "no"})
     assert cli.json("triage", path)["ending"]["checkpoint"] is None

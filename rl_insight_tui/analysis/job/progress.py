@@ -61,7 +61,13 @@ def last_step(launch: Launch) -> int | None:
         trail.bar[0] - 1 + first for trail in launch.trails if trail.bar and counts_steps(launch, trail)
     ]
     closing = launch.framework.logs.column(launch.series, Key.RUNTIME)  # It comes with the last step.
-    return max([int(launch.steps[-1]), *counts, *(launch.series.steps[-1:].tolist() if closing else ())])
+    return max(
+        [
+            int(launch.steps[-1]),
+            *counts,
+            *(launch.series.steps[closing.rows[-1:]].tolist() if closing else ()),
+        ]
+    )
 
 
 def steps_left(launch: Launch) -> int | None:
@@ -81,8 +87,8 @@ def checkpoints(launch: Launch) -> Ints | None:
     rules, series = launch.framework.logs, launch.series
     names = {name for name, kind in rules.occasional.items() if kind == CHECKPOINT}
     columns = [each for each in series.columns if rules.timer_name(each.name) in names]
-    if launch.framework.job.saves_untimed:
-        return _untimed_saves(launch)
+    if interval_of := launch.framework.job.save_interval:
+        return _untimed_saves(launch, interval_of(launch.settings, series))
     if not columns:
         # A fork may save without timing it.
         interval = launch.settings.count(Meaning.CHECKPOINT_INTERVAL)
@@ -92,9 +98,9 @@ def checkpoints(launch: Launch) -> Ints | None:
     return np.unique(steps) - launch.framework.job.saves_after_logging
 
 
-def _untimed_saves(launch: Launch) -> Ints | None:
+def _untimed_saves(launch: Launch, interval: int | None) -> Ints | None:
     """A save follows its step, so the next step shows that it was completed."""
-    last, interval = last_step(launch) or 0, launch.settings.count(Meaning.CHECKPOINT_INTERVAL)
+    last = last_step(launch) or 0
     told = [e.value for _, e in passed(launch, Milestone.SAVED) if e.value and (e.value < last or not e.line)]
     due = range(interval, last, interval)[-_MAX_SAVES:] if interval else ()
     return np.unique(ints([*told, *due])) if told or due else None

@@ -15,6 +15,7 @@ from rl_insight_tui.assemble.logs.strides import (
     Rows,
     strided,
     validation_s,
+    with_last_save,
     with_pauses,
 )
 from rl_insight_tui.base.intervals import Ints, concat, ints
@@ -37,6 +38,7 @@ from rl_insight_tui.frameworks.log_rules import Key, LogRules
 from rl_insight_tui.frameworks.phases import ACTOR_UPDATE, ROLLOUT, VALIDATION
 from rl_insight_tui.frameworks.registry import UNKNOWN
 from rl_insight_tui.frameworks.series import ELAPSED, MAX_VALUE, Column, Series
+from rl_insight_tui.frameworks.settings import Settings
 from rl_insight_tui.frameworks.signs import CHECKPOINT
 from rl_insight_tui.frameworks.timers import (
     ENV_STEP,
@@ -58,7 +60,7 @@ def timer_log(
     own_phases: Mapping[str, str],
     clocks: Clocks,
     problems: ProblemLog,
-    saves_every: int | None = None,
+    settings: Settings,
     unit: str = STEP,
 ) -> TimerLog | None:
     """Returns the timers of a series with one row for each step, or None if no step's length is known."""
@@ -79,8 +81,11 @@ def timer_log(
         if not (timed := strided(rules, series, columns, step_name, clocks, unit in EPISODES)):
             return None
         rows, covers, steps = timed.rows, timed.covers, series.steps[timed.rows]
-        if framework.job.saves_untimed:
-            timed = with_pauses(timed, steps, saves_every, step_name or CLOCK, clocks.error_s)
+        if interval_of := framework.job.save_interval:
+            timed = with_pauses(
+                timed, steps, interval_of(settings, series), step_name or CLOCK, clocks.error_s
+            )
+            timed = with_last_save(rules, series, timed, clocks)
         clock = Clock(timed.times_s[CLOCK] * 1e9, clocks.error_s * 1e9 / median(covers))
         rules, found = _strided_timers(rules, series, columns, timed, step_name, clocks.error_s, notes)
     else:

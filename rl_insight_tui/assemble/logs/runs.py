@@ -38,7 +38,6 @@ from rl_insight_tui.frameworks.registry import framework_named
 from rl_insight_tui.frameworks.rllib.settings import TRIAL_FILES
 from rl_insight_tui.frameworks.rllib.timers import logged_trial
 from rl_insight_tui.frameworks.series import GPU_SAMPLES, ROWS, SERIES, Column, LoggedRows, Series
-from rl_insight_tui.frameworks.settings import Meaning
 from rl_insight_tui.frameworks.signs import CLOCK_SPAN, ClockSpan
 from rl_insight_tui.frameworks.timers import ATTACHMENT as TIMERS, RESPONSE_LENGTH, TimerLog
 from rl_insight_tui.loader.capture import Attachments
@@ -132,7 +131,7 @@ class LoggedRun:
             series = self._series(own)
             timers = self.timers or timer_log(
                 *(self.launches[-1].framework, series, dict(self.own_phases), clocks_of(self.launches), own),
-                self.job.settings.count(Meaning.CHECKPOINT_INTERVAL),
+                self.job.settings,
                 self.main.rows.unit,
             )
             if not timers:

@@ -65,6 +65,8 @@ def strided(
     rows, by_bar = ints(pace.rows), series.column(ELAPSED) if rules.outside_step else None
     if by_bar and columns.keys() <= rules.occasional.keys():
         rows = np.union1d(rows, by_bar.rows)  # The bar also counts the steps that logged nothing.
+        is_clocked = np.isin(series.steps[rows], clocks.steps[~np.isnan(clocks.times_s)])
+        rows = rows[is_clocked] if 2 * is_clocked.sum() > len(rows) else rows
     steps = series.steps[rows]
     took_s, covers = clocks.spans(steps)
     if step_name and not rules.pace_keys:  # Its first rows may be missing.
@@ -122,7 +124,7 @@ def _whole_run(rules: LogRules, series: Series) -> Rows | None:
     total = rules.column(series, Key.RUNTIME) or (series.column(ELAPSED) if rules.outside_step else None)
     if not total or not total.values[-1] > 0:
         return None
-    last = ints([len(series.steps) - 1] if total.name != ELAPSED else total.rows[-1:])
+    last = ints(total.rows[-1:])
     if not (steps := series.steps[last])[0]:
         return None
     note = (
@@ -265,6 +267,29 @@ def with_pauses(found: Rows, steps: Ints, interval: int | None, whole: str, erro
             note += ", which is taken for the checkpoint that is due." if interval else "."
             return replace(found, times_s=times_s, notes=(*found.notes, note))
     return found
+
+
+def with_last_save(rules: LogRules, series: Series, found: Rows, clocks: Clocks) -> Rows:
+    """Adds the time between the last step and the trainer's own end, in which it saves."""
+    total, step = rules.column(series, Key.RUNTIME), series.steps[found.rows[-1]]
+    if not total or series.steps[total.rows[-1]] != step or clocks.launches.any() or step not in clocks.steps:
+        return found
+    after_s = total.values[-1] - (clocks.times_s[clocks.steps.searchsorted(step)] - clocks.start_s)
+    later = (
+        each
+        for each in series.columns
+        if rules.timer_name(each.name) and rules.validation_key.match(each.name)
+    )
+    after_s -= sum(each.values[-1] for each in later if series.steps[each.rows[-1]] == step)
+    after_s = min(after_s, total.values[-1] - np.nansum(found.times_s[CLOCK] * found.covers))
+    if not after_s > max(thresholds.LEAST_LAST_SAVE_S, thresholds.LAST_SAVE_SHARE * total.values[-1]):
+        return found
+    saved_s = found.times_s.get(SAVING, np.zeros(len(found.rows))).copy()
+    saved_s[-1] += after_s / found.covers[-1]
+    note = (
+        f"The trainer ended {duration(after_s * 1e9)} after its last step, which is taken for a checkpoint."
+    )
+    return replace(found, times_s=found.times_s | {SAVING: saved_s}, notes=(*found.notes, note))
 
 
 def validation_s(rules: LogRules, series: Series, found: Rows, error_s: float) -> Floats:

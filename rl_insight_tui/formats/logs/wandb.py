@@ -31,9 +31,10 @@ from rl_insight_tui.formats.model import Attachment, Format, Numbering, Reading
 from rl_insight_tui.frameworks import series
 from rl_insight_tui.frameworks.counting import with_own_count
 from rl_insight_tui.frameworks.framework import Framework
+from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.places import PROGRESS, Progress
 from rl_insight_tui.frameworks.registry import FRAMEWORKS, UNKNOWN, framework_of_keys
-from rl_insight_tui.frameworks.series import MAX_STEP, LoggedRows, Row, SeriesBuilder
+from rl_insight_tui.frameworks.series import MAX_STEP, Column, LoggedRows, Row, Series, SeriesBuilder
 from rl_insight_tui.frameworks.settings import SETTINGS, Stated
 from rl_insight_tui.frameworks.signs import (
     CLOCK_SPAN,
@@ -110,7 +111,7 @@ def _last_count(title: str | None, lines: list[str]) -> Progress | None:
 
 class WandbReader:
     def __init__(self, with_errors: bool = False) -> None:
-        """`with_errors` is for a run that has no copy of its console, where its errors would be read."""
+        """`with_errors` is for a run whose errors are in no copy of its console."""
         self._problems = ProblemLog("")
         self._last_lines = deque[str](maxlen=_LINES_OF_ERRORS if with_errors else 0)
         self._history, self._samples = SeriesBuilder(self._problems), SeriesBuilder(self._problems)
@@ -337,6 +338,13 @@ class WandbReader:
         else:
             rows.series = bars.bar_rows(bar)[0]
             rows.framework = None if framework is UNKNOWN else framework.name
+        # The trainer's own total goes to wandb's summary, but a full bar is closed at the same time.
+        keys, found = rules.keys.get(Key.RUNTIME), rows.series
+        if keys and bar.done[-1] == bar.total in found.steps and bar.last_s > bar.elapsed_s[-1]:
+            total = Column.of(keys[0], np.flatnonzero(found.steps == bar.total)[-1:], np.array([bar.last_s]))
+            rows.series = Series.of(
+                found.steps, found.times_s, [*(c for c in found.columns if c.name != keys[0]), total]
+            )
         return bar
 
     def reading(self, problems: ProblemLog) -> Reading:
@@ -369,8 +377,17 @@ def _matches(path: Path, head: bytes) -> bool:
     return head.startswith(MAGIC)
 
 
+def _has_an_error(copy: Path) -> bool:
+    """The copy of the console is written late, so a job that dies may leave its error out of it."""
+    if copy.is_file():
+        with suppress(OSError), copy.open("rb") as file:
+            file.seek(max(copy.stat().st_size - _LINES_OF_ERRORS * _LINE_CHARACTERS, 0))
+            return b"Traceback (" in file.read()
+    return False
+
+
 def _read(path: Path, problems: ProblemLog) -> Reading:
-    return fed(WandbReader(not (path.parent / "files" / CONSOLE_COPY).is_file()), path, problems)
+    return fed(WandbReader(not _has_an_error(path.parent / "files" / CONSOLE_COPY)), path, problems)
 
 
 FORMAT = Format(NAME, _matches, _read)

@@ -62,11 +62,12 @@ def _main_bar(rows: pl.DataFrame) -> Progress:
     own = rows.filter(pl.col("title") == longest["title"], pl.col("total") == longest["total"])
     # A bar is drawn again with the same count, and the first time is when the step ended.
     is_new = (pl.col("done").diff() != 0).fill_null(True) | (pl.col("elapsed_s").diff() < 0)
+    last_s = own["elapsed_s"][-1]
     own = own.with_columns(is_redrawn=~is_new.shift(-1).fill_null(True)).filter(is_new)
     offsets, lines, done, elapsed_s = (
         own[name].to_list() for name in ("offset", "line", "done", "elapsed_s")
     )
-    bar = Progress(longest["total"], offsets, lines, done, elapsed_s, own["is_redrawn"].to_list())
+    bar = Progress(longest["total"], offsets, lines, done, elapsed_s, own["is_redrawn"].to_list(), last_s)
     if epoch := _EPOCH.search(own["epoch"][-1] or ""):
         bar.epochs_done, bar.epochs = int(epoch[1]) - (" 0/" not in (own["epoch"][0] or "")), int(epoch[2])
     return bar
