@@ -18,9 +18,11 @@ def _known(values: ArrayLike) -> Floats:
 
 def median(values: ArrayLike) -> float:
     """Returns the median of the known values, or 0 if there is none."""
-    if (count := len(known := _known(values))) > _SORTED_UP_TO:
-        return float(np.median(known))
+    if (count := (known := np.array(values, np.float64).ravel()).size) > _SORTED_UP_TO:
+        return float(np.median(known)) if len(known := _known(known)) else 0.0
     known.sort()
+    if count and math.isnan(known.item(-1)):
+        count = int(known.searchsorted(np.nan))
     return (known.item((count - 1) // 2) + known.item(count // 2)) / 2 if count else 0.0
 
 
@@ -31,7 +33,7 @@ def low_median(values: ArrayLike) -> float:
 
 def mean(values: ArrayLike) -> float:
     """Returns the mean of the known values. It is NaN if there is none, which fails every comparison."""
-    return float(known.mean()) if len(known := _known(values)) else np.nan
+    return float(known.sum()) / len(known) if len(known := _known(values)) else np.nan
 
 
 def mad(values: ArrayLike) -> float:

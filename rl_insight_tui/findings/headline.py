@@ -9,15 +9,14 @@ from rl_insight_tui.analysis.series.costs import step_costs
 from rl_insight_tui.analysis.series.usual import counted_rows
 from rl_insight_tui.base.text import numbered, percent
 from rl_insight_tui.findings.model import Course
-from rl_insight_tui.findings.rules import find
-from rl_insight_tui.findings.steps.leading import leading_loss
+from rl_insight_tui.findings.steps.leading import leading_change, leading_loss
 from rl_insight_tui.findings.steps.loss import SLOW_STEP, Loss
 from rl_insight_tui.findings.steps.waiting import STARVED_POOL
+from rl_insight_tui.findings.verdict import has_culprit, main_finding
 from rl_insight_tui.frameworks.phases import SHORT_NAMES
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 
-_LEADING_SHARE = 0.025  # of the lane-time. A smaller loss is not what a run's owner first needs to know.
 # Other kinds of finding read well as they are spelt.
 _KINDS = {
     "collapse": "the policy collapsed",
@@ -62,8 +61,10 @@ def _named(kind: str, phase: str | None) -> str:
 
 
 def _of_traces(run: Run) -> str:
-    if (found := find(run)) and (top := found[0]).share >= _LEADING_SHARE:
-        is_culprit = 0 < len(top.ranks) < len(run.lanes) and top.kind != STARVED_POOL
+    if run.log and run.log.kept and (change := leading_change(run.log)):
+        return _of_loss(run.log, change)
+    if top := main_finding(run):
+        is_culprit = top.ranks and has_culprit(run, top)
         return _named(top.kind, top.phase) + (f", {_ranks(top.ranks)}" if is_culprit else "")
     judged = verdict(run)
     words = _CAUSES.get(judged.cause)

@@ -9,6 +9,7 @@ from rl_insight_tui.analysis.series.account import plain_name
 from rl_insight_tui.analysis.series.usual import set_apart
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings import thresholds
+from rl_insight_tui.findings.model import Finding
 from rl_insight_tui.findings.rules import find
 from rl_insight_tui.findings.steps.collapse import COLLAPSE, NO_SIGNAL
 from rl_insight_tui.findings.steps.leading import (
@@ -86,25 +87,35 @@ def _of_a_log(log: Log, usual_step: str) -> Iterator[str]:
         yield usual_step
 
 
+def _saved_share(finding: Finding) -> float | None:
+    """Returns the share of the steps that it struck which a fix would save, if the replay can tell."""
+    if not finding.step_ns or finding.estimated_step_ns is None:
+        return None
+    return 1 - finding.estimated_step_ns / finding.step_ns
+
+
+def has_culprit(run: Run, finding: Finding) -> bool:
+    """Whether a finding blames some ranks of a pool, and not the others."""
+    if finding.kind not in _CULPRITS or not finding.lanes:
+        return False
+    peers = len(run.pools[run.lane(finding.lanes[0]).pool])
+    # A tail that falls on other ranks in each step has no culprit.
+    return 2 * len(finding.lanes) <= peers if finding.kind == "long_tail" else len(finding.lanes) < peers
+
+
+def main_finding(run: Run) -> Finding | None:
+    """Returns the costliest finding with a culprit, or else the costliest, of those that are news."""
+    shares = ((each, each.share if (saved := _saved_share(each)) is None else saved) for each in find(run))
+    large = [each for each, share in shares if share >= thresholds.CULPRIT_SHARE]
+    return next((each for each in large if has_culprit(run, each)), large[0] if large else None)
+
+
 def _culprit(run: Run) -> str:
-    """Names the ranks that the costliest finding with a culprit blames."""
-    for finding in find(run):
-        lanes = [run.lane(label) for label in finding.lanes]
-        if finding.kind not in _CULPRITS or not lanes or len(lanes) >= len(run.pools[lanes[0].pool]):
-            continue
-        # A tail that falls on other ranks in each step has no culprit.
-        if finding.kind == "long_tail" and 2 * len(lanes) > len(run.pools[lanes[0].pool]):
-            continue
-        saved = None
-        if finding.step_ns and finding.estimated_step_ns is not None:
-            saved = 1 - finding.estimated_step_ns / finding.step_ns
-        if (finding.share if saved is None else saved) < thresholds.CULPRIT_SHARE:
-            continue
-        where = f" in {finding.phase}" if finding.phase else ""
-        cost = (
-            f", which adds {duration(finding.saves_ns)} to the mean step"
-            if finding.saves_ns and saved
-            else ""
-        )
-        return f"{name_lanes(lanes)} {_CULPRITS[finding.kind][len(lanes) > 1]}{where}{cost}."
-    return ""
+    """Names the ranks that the main finding blames, if it blames any."""
+    if not (finding := main_finding(run)) or not has_culprit(run, finding):
+        return ""
+    lanes = [run.lane(label) for label in finding.lanes]
+    where = f" in {finding.phase}" if finding.phase else ""
+    adds = finding.saves_ns and _saved_share(finding)
+    cost = f", which adds {duration(finding.saves_ns)} to the mean step" if adds else ""
+    return f"{name_lanes(lanes)} {_CULPRITS[finding.kind][len(lanes) > 1]}{where}{cost}."

@@ -91,6 +91,8 @@ class Log:
         """Returns each row's value of the key that has this meaning, or NaN where there is none."""
         if key not in self._logged:
             column = self.framework.logs.column(self.series, key)
+            if not column and key is not Key.LENGTH_MEAN:
+                return self._logged.setdefault(key, np.full(len(self.steps), np.nan)).copy()
             values = self.values(column) if column else np.full(len(self.steps), np.nan)
             if not column and key is Key.LENGTH_MEAN and (stored := self.timers.measure(RESPONSE_LENGTH)):
                 values = np.array(stored.values, np.float64)  # An early export has it, and no logged keys.

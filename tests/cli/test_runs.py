@@ -1,6 +1,7 @@
 """`runs`, the search under the current folder, `diff` within one folder, and `triage --brief`."""
 
 import json
+import re
 import shlex
 import shutil
 
@@ -193,3 +194,12 @@ def test_workers_judge_runs_as_this_process_does(folder, cli, monkeypatch):
     monkeypatch.setattr(listing, "run_jobs", watched)
     assert cli.rows("runs", folder, "--no-cache", "--jobs", "2") == alone
     assert len(results) == len(alone) and all(results)
+
+
+@pytest.mark.parametrize(("sample", "ranks"), [("verl_gpu", "45"), ("verl_faults", "1")])
+def test_a_row_blames_the_ranks_that_the_verdict_does(cli, sample, ranks):
+    (row,) = cli.rows("runs", t.SAMPLES / sample / "profile")
+    verdict = cli.json("triage", t.SAMPLES / sample / "profile")["verdict"]["message"]
+    assert (
+        re.findall(r"\d", row["verdict"]) == re.findall(r"\br(\d)", verdict.partition(".")[0]) == list(ranks)
+    )

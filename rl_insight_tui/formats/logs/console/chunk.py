@@ -9,7 +9,6 @@ from itertools import pairwise
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.formats.logs.console.steps import INVISIBLE, visible
@@ -46,6 +45,7 @@ class Chunk:
         )
         self._line, self.next_line = line, line + int(np.count_nonzero(self._is_newline))
         self._split_rows, self._split_text = ints([]), _NO_TEXT
+        self._hint, self._hinted = "", ints([])  # The second has the blocks that match the first.
 
     @cached_property
     def _blocks(self) -> pl.Series:
@@ -89,32 +89,32 @@ class Chunk:
             return pl.Series(list(map(visible, self._decoded(rows))), dtype=pl.String)
         return self.text(rows).str.replace_all(INVISIBLE.pattern, "")
 
-    def matches(self, patterns: tuple[str, ...]) -> dict[str, Ints]:
+    def matches(self, patterns: tuple[str, ...], hint: str) -> dict[str, Ints]:
         """Returns the rows of each pattern that matches any.
 
         Each is searched alone. One with a literal word then skips along at memory speed, which their union
-        cannot do.
+        cannot do. The `hint` is for `nearest`.
         """
         select = pl.DataFrame.select if self._block_lines > 1 else pl.DataFrame.select_seq
-        in_block = select(self._blocks.to_frame(), _tests(patterns)).to_numpy().T
+        found = select(self._blocks.to_frame(), _tests((*patterns, hint))).to_numpy().T
+        in_block, self._hint, self._hinted = found[:-1], hint, np.flatnonzero(found[-1])
         if self._block_lines > 1 and in_block.any():
             self._split(np.flatnonzero(in_block.any(axis=0)))
-        found = zip(patterns, in_block, strict=True)
-        return {each: self._matches_in(np.flatnonzero(own), each) for each, own in found if own.any()}
+        matched = np.flatnonzero(in_block.any(axis=1)).tolist()
+        return {patterns[at]: self._matches_in(np.flatnonzero(in_block[at]), patterns[at]) for at in matched}
 
     def _matches_in(self, blocks: Ints, pattern: str) -> Ints:
         if not len(blocks) or self._block_lines == 1:
             return blocks
         rows, text = self._split(blocks)
-        return rows.compress(_where(text, pattern))
+        return rows.compress(text.to_frame().select_seq(_tests((pattern,))).to_series().to_numpy())
 
-    def nearest(self, pattern: str, rows: Ints) -> Ints:
-        """The first and the last row that a pattern matches, and those on or next to the given rows."""
-        if not len(blocks := np.flatnonzero(_where(self._blocks, pattern))):
-            return blocks
-        return _next_to(
-            self._matches_in(_next_to(blocks, _distinct(rows // self._block_lines)), pattern), rows
-        )
+    def nearest(self, rows: Ints) -> Ints:
+        """Returns the first and last row that the hint matches, and those on or next to the given rows."""
+        if not len(self._hinted):
+            return self._hinted
+        blocks = _next_to(self._hinted, _distinct(rows // self._block_lines))
+        return _next_to(self._matches_in(blocks, self._hint), rows)
 
     @cached_property
     def _filled(self) -> Ints:
@@ -149,10 +149,6 @@ class Chunk:
 @cache
 def _tests(patterns: tuple[str, ...]) -> list[pl.Expr]:
     return [pl.first().str.contains(f"(?m){each}").alias(str(at)) for at, each in enumerate(patterns)]
-
-
-def _where(text: pl.Series, pattern: str) -> NDArray[np.bool_]:
-    return text.to_frame().select_seq(_tests((pattern,))).to_series().to_numpy()
 
 
 def _taken(series: pl.Series, positions: Ints) -> pl.Series:

@@ -11,21 +11,26 @@ from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.formats.logs.console.chunk import Chunk
 
 _HEAD_CHARACTERS = 120  # A date further into a line belongs to its message.
-_HINT = r"[0-9][ T][0-9]{2}:[0-9]{2}:[0-9]{2}"
+HINT = r"[0-9][ T][0-9]{2}:[0-9]{2}:[0-9]{2}"
 # Python's logging and ISO 8601, then vLLM's `01-31 09:00:00`, then glog's and torch's `E0131` or `E131`.
 _STAMP = (
     r"(?:[0-9]{4}[-/][0-9]{2}[-/]|[0-9]{2}[-/]|[IWEF][0-9]{1,2})[0-9]{2}[ T]"
     r"[0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]{3})?"
 )
+_MANY_STAMPS = 1000
 _NO_YEAR = 1904  # stands in for a missing year. It has a 29 February
 _HALF_A_YEAR_S, _DAY_S = 183 * 86_400, 86_400
 
 
 def stamps_near(lines: Chunk, rows: Ints) -> pl.DataFrame | None:
     """The first and the last timestamp of a chunk, and those on or next to the given rows."""
-    if not len(kept := lines.nearest(_HINT, rows)):
+    if not len(kept := lines.nearest(rows)):
         return None
     found = lines.text(kept).str.slice(0, _HEAD_CHARACTERS).str.extract(_STAMP, 0)
+    if len(kept) > _MANY_STAMPS:  # The first and the last line of a second tell the time of those between.
+        is_new = found.slice(1).ne_missing(found.slice(0, len(kept) - 1)).to_numpy()
+        is_edge = np.append(True, is_new) | np.append(is_new, True)
+        kept, found = kept[is_edge], found.filter(is_edge)
     return pl.DataFrame({"offset": lines.offsets[kept], "stamp": found.cast(pl.Categorical)})
 
 

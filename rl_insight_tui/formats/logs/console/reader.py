@@ -94,18 +94,20 @@ class ConsoleReader:
 
     def _take(self, picked: Picked) -> None:
         for add, lines in zip(
-            [self._steps.add, *(each.add for each in self._kinds), self._count], picked.lines, strict=True
+            [self._add_steps, *(each.add for each in self._kinds), self._count], picked.lines, strict=True
         ):
             if lines is not None:
                 add(lines)
         if picked.stamps is not None:
             self._stamps.append(picked.stamps)
+
+    def _add_steps(self, lines: pl.DataFrame) -> None:
+        self._steps.add(lines)
         if self._steps.framework:  # Its own timers say more.
             self._scanner.drop(counters.WANTED)
 
     def _count(self, lines: pl.DataFrame) -> None:
-        if not self._steps.framework:
-            self._counted.append(counters.parse(lines))
+        self._counted.append(counters.parse(lines))
 
     def _written_s(self) -> float:
         with suppress(OSError):
@@ -129,10 +131,11 @@ class ConsoleReader:
         self._scanner.flush()
         (last, lacks_end), own = self._scanner.open_line(), ProblemLog("")
         copy_problems(self._problems, own)
+        last_lines = list(last.lines)
         clock = Clock([*self._stamps, *([] if last.stamps is None else [last.stamps])], self._written_s())
-        series, places, framework = self._steps.finished(last.lines[0], lacks_end, own)
+        series, places, framework = self._steps.finished(last_lines[0], lacks_end, own)
         found, is_log = list[Attachment](), is_wandb_copy(self._path)
-        for parsed, lines in zip(self._kinds, last.lines[1:-1], strict=True):
+        for parsed, lines in zip(self._kinds, last_lines[1:-1], strict=True):
             if parsed.kind is BARS and framework and framework.logs.outside_step:
                 stepped, bar = last_training(Stepped(series, places, framework), parsed.rows(lines), own)
                 series, places = stepped[:2]
@@ -145,7 +148,7 @@ class ConsoleReader:
         if not (framework or is_a_job) and any(each.kind == SAMPLES for each in found):
             found = [each for each in found if each.kind != PROGRESS]  # A server's bar counts requests.
         progress = next((each.value for each in found if isinstance(each.value, Progress)), None)
-        counted = [*self._counted, *([] if last.lines[-1] is None else [counters.parse(last.lines[-1])])]
+        counted = [*self._counted, *([] if last_lines[-1] is None else [counters.parse(last_lines[-1])])]
         stepped = clocked(
             *(Stepped(series, places, framework), progress, pl.concat(counted) if counted else None),
             *(clock, own, self._stride(framework)),

@@ -1,6 +1,6 @@
 """The one pass over a console's bytes. It picks the lines that some patterns want, a chunk at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -29,7 +29,8 @@ class Wanted:
 
 
 class Picked(NamedTuple):
-    lines: list[pl.DataFrame | None]  # `chunk.LINES`, for each that is wanted. None in place of no rows
+    # These are the `chunk.LINES` of each that is wanted, or None. Each frame is made when its turn comes.
+    lines: Iterable[pl.DataFrame | None]
     stamps: pl.DataFrame | None  # for `clock.Clock`
 
 
@@ -71,7 +72,7 @@ class Scanner:
             self._buffer, self._is_skipping = bytearray(), True
 
     def drop(self, wanted: Wanted) -> None:
-        """Searches no further chunk for these lines."""
+        """Hands on no more of these lines."""
         self._patterns = tuple(each for each in self._patterns if each != wanted.pattern)
 
     def _skip(self, data: bytes, count: int) -> bytes:
@@ -95,7 +96,7 @@ class Scanner:
     def _search_ahead(self) -> None:
         """Other cores search a chunk while this thread parses the one before, and reads the next."""
         chunk = self._next_chunk()
-        ahead = chunk, self._searcher.submit(chunk.matches, self._patterns)
+        ahead = chunk, self._searcher.submit(chunk.matches, self._patterns, clock.HINT)
         self._catch_up()
         self._ahead = ahead
 
@@ -109,26 +110,29 @@ class Scanner:
         self._catch_up()
         if self._whole_bytes:
             chunk = self._next_chunk()
-            self._take(self._pick(chunk, chunk.matches(self._patterns), self._picked_to))
+            self._take(self._pick(chunk, chunk.matches(self._patterns, clock.HINT), self._picked_to))
 
     def open_line(self) -> tuple[Picked, bool]:
         """After `flush`: the last line, which stays for the next time, and whether it lacks a line end."""
         if not self._buffer:
             return Picked([None] * len(self._wanted), None), False
         chunk = self._chunk(bytes(self._buffer) + b"\n")
-        picked = self._pick(chunk, chunk.matches(self._patterns), dict(self._picked_to))
+        picked = self._pick(chunk, chunk.matches(self._patterns, clock.HINT), dict(self._picked_to))
         return picked, not self._buffer.endswith(b"\r")
 
     def _pick(self, chunk: Chunk, found: dict[str, Ints], picked_to: dict[int, int]) -> Picked:
         """Leaves out the lines up to `picked_to`, and moves that on."""
-        frames: list[pl.DataFrame | None] = [None] * len(self._wanted)
-        timed = []
+        picked: dict[int, Ints] = {}
         for at, wanted in enumerate(self._wanted):
-            if (matches := found.get(wanted.pattern)) is None:
-                continue
-            rows = chunk.around(matches, wanted.before, wanted.after)
-            if len(rows := rows[chunk.offsets[rows] > picked_to.get(at, -1)]):
-                frames[at] = chunk.frame(rows, matches, wanted.is_raw)
-                picked_to[at] = int(chunk.offsets[rows[-1]])
-                timed += [rows] if wanted.timed else []
-        return Picked(frames, clock.stamps_near(chunk, np.sort(concat(timed))))
+            if (matches := found.get(wanted.pattern)) is not None:
+                rows = chunk.around(matches, wanted.before, wanted.after)
+                if len(rows := rows[chunk.offsets[rows] > picked_to.get(at, -1)]):
+                    picked[at], picked_to[at] = rows, int(chunk.offsets[rows[-1]])
+        frames = (
+            chunk.frame(picked[at], found[each.pattern], each.is_raw)
+            if at in picked and each.pattern in self._patterns
+            else None
+            for at, each in enumerate(self._wanted)
+        )
+        timed = concat(rows for at, rows in picked.items() if self._wanted[at].timed)
+        return Picked(frames, clock.stamps_near(chunk, np.sort(timed)))
