@@ -29,6 +29,8 @@ _MEMBER = re.compile(
     r"(?i)[-_.]?(?<![a-z])(?<!lora[-_.])(?:(?:local_?|global_?)?rank|node|worker|host|proc|task)[-_.]?\d+"
 )
 _STREAM = re.compile(r"(?i)[-_.]?(?:std(?:out|err)|(?<=[-_.])(?:err|error|out))$")
+_STREAM_FIRST = re.compile(r"(?i)^(?:std)?(?:out(?:put)?|err(?:or)?)s?(?:[-_.]|$)")
+_JOB_ID = re.compile(r"\d{4}")
 _ATTEMPT = re.compile(r"attempt_\d+")  # torchrun's --log-dir has attempt_N/LOCAL_RANK/stderr.log.
 _SERVER = re.compile(r"(?i)serve|vllm|sglang|engine|rollout|infer")  # An engine's own log is named so.
 _LEVELS = 3  # A job's dumps lie at most this many folders below its console.
@@ -54,6 +56,9 @@ def is_stray(launch: LaunchFiles) -> bool:
 def job_name(path: Path) -> tuple[Path, str, bool]:
     """The folder and the name that the files of one job share, and whether this is one member's file."""
     folder, name = path.parent, _STREAM.sub("", stem(path))
+    if _JOB_ID.search(name):  # Only a job's number shows that `err/error_123` belongs to `out/output_123`.
+        name = _STREAM_FIRST.sub("", name, 1)
+        folder = folder.parent if _STREAM_FIRST.fullmatch(folder.name) else folder
     is_member = _MEMBER.search(name) is not None
     if _MEMBER.fullmatch(folder.name) or (folder.name.isdigit() and _ATTEMPT.fullmatch(folder.parent.name)):
         folder, is_member = folder.parent, True

@@ -107,6 +107,8 @@ def is_worth_saying(source: Source, problem: Problem) -> bool:
     A file that is plainly no run's earns no note when it is refused.
     """
     is_refusal = problem.kind in ("foreign_file", "empty_file") and problem.severity is Severity.NOTE
+    if is_refusal and problem.kind == "empty_file" and source.path.with_name(".hydra").is_dir():
+        return False  # Hydra opens a log for every run, and most programs print elsewhere.
     return not (is_refusal and _NO_RUNS_FILE.fullmatch(source.path.name))
 
 

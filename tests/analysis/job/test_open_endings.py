@@ -5,7 +5,7 @@ import pytest
 from rl_insight_tui.analysis.job.ending import ending
 from sample_traces import log_writers as logs
 from tests import traces as t
-from tests.analysis.job.consoles import DRIVER, stamp, start, steps, traceback, write_old
+from tests.analysis.job.consoles import DRIVER, from_ray, stamp, start, steps, traceback, write_old
 from tests.logs import T0, lengths
 
 EXIT = logs.field(18, logs.field(1, 0))
@@ -117,3 +117,11 @@ def test_of_attempts_that_print_no_start_the_last_counts(tmp_path, later_s, name
 
     text = attempt(0, 60, "KeyError") + attempt(61, later_s, "TypeError")
     assert ending(t.load(write_old(tmp_path / "a.log", text))).brief == name
+
+
+def test_a_jobs_two_streams_find_each_other_by_its_number(tmp_path):
+    write_old(tmp_path / "outputs/output_4711.log", steps(1, 5))
+    write_old(tmp_path / "errors/error_4711.log", from_ray("KeyError: 'a'"))
+    t.write(tmp_path / "hydra/.hydra/config.yaml", "a: 1\n").parent.with_name("main.log").touch()
+    (run,) = t.load_all(tmp_path)
+    assert (ending(run).state, ending(run).step) == ("failed", 6) and not run.problems
