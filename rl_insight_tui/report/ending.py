@@ -11,6 +11,7 @@ from rl_insight_tui.analysis.job.ending import ending, endings
 from rl_insight_tui.analysis.job.goodput import Goodput, goodput
 from rl_insight_tui.analysis.job.model import Ending, Evidence, State
 from rl_insight_tui.analysis.job.progress import planned_steps, silence
+from rl_insight_tui.analysis.series.engines import unplaced_samples
 from rl_insight_tui.base.privacy import public_path
 from rl_insight_tui.base.text import duration, percent, plural
 from rl_insight_tui.findings.steps.collapse import recorded
@@ -85,7 +86,9 @@ def _has_errors_or_end(run: Run) -> bool:
 
     An engine's log and a healthy job's dumps have their own first words.
     """
-    is_told = any(trail.signs or trail.milestones for launch in run.job.launches for trail in launch.trails)
+    is_server = unplaced_samples(run) is not None
+    trails = (trail for launch in run.job.launches for trail in launch.trails)
+    is_told = any(trail.milestones or (trail.signs and not is_server) for trail in trails)
     is_told |= any(
         launch.untimed_rows or any(t.clock.is_epoch for t in launch.trails) for launch in run.job.launches
     )

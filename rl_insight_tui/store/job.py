@@ -8,9 +8,9 @@ import numpy as np
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.frameworks.framework import Framework
-from rl_insight_tui.frameworks.registry import UNKNOWN
+from rl_insight_tui.frameworks.registry import FRAMEWORKS, UNKNOWN
 from rl_insight_tui.frameworks.series import Series
-from rl_insight_tui.frameworks.settings import Settings
+from rl_insight_tui.frameworks.settings import Meaning, Settings
 from rl_insight_tui.frameworks.signs import ClockSpan, Passed, Sign
 from rl_insight_tui.frameworks.timers import TimerLog
 from rl_insight_tui.loader.capture import Attachments
@@ -53,6 +53,13 @@ class Launch(msgspec.Struct, frozen=True, eq=False, dict=True):
     # Where no step has a time: how many rows of training it logged, and the last one's step if that is known.
     untimed_rows: int = 0
     last_untimed: int | None = None
+
+    @property
+    def likely_framework(self) -> Framework:
+        """A launch that logged no timer is known by its settings, if they are those of a model's rollout."""
+        if self.framework is UNKNOWN and self.settings.count(Meaning.MAX_RESPONSE_TOKENS):
+            return next((each for each in FRAMEWORKS if each.settings is self.settings.meanings), UNKNOWN)
+        return self.framework
 
 
 class Job(msgspec.Struct, frozen=True, eq=False, dict=True):

@@ -11,11 +11,8 @@ from rl_insight_tui.analysis.job.model import Blame, Ending, Evidence, State
 from rl_insight_tui.analysis.job.stored import stored_endings
 from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.text import duration, numbered, plural
-from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import START_UP
-from rl_insight_tui.frameworks.registry import FRAMEWORKS, UNKNOWN
-from rl_insight_tui.frameworks.settings import Meaning
 from rl_insight_tui.frameworks.signs import CHECKPOINT, Kind, Milestone, Passed, Sign
 from rl_insight_tui.store.job import Job, Launch, Trail
 from rl_insight_tui.store.run import Run
@@ -64,13 +61,6 @@ def _sentence(clause: str) -> str:
     return f"{clause[:1].upper()}{clause[1:]}."
 
 
-def _framework(launch: Launch) -> Framework:
-    """A launch that logged no timer is known by its settings, if they are those of a model's rollout."""
-    stated = (each for each in FRAMEWORKS if each.settings is launch.settings.meanings)
-    is_known = launch.framework is UNKNOWN and launch.settings.count(Meaning.MAX_RESPONSE_TOKENS)
-    return next(stated, UNKNOWN) if is_known else launch.framework
-
-
 class _Judge:
     """Weighs the evidence on one launch."""
 
@@ -80,7 +70,7 @@ class _Judge:
         self.last, self.planned = progress.last_step(launch), progress.planned_steps(launch)
         self.resumed_at = progress.resumed_from(launch) or resumed_at
         self.rules, self.exits = (
-            _framework(launch).job,
+            launch.likely_framework.job,
             [e for e in self.errors.caught if e.sign.figures.get("code") == 0],
         )
 
@@ -188,7 +178,9 @@ class _Judge:
         words = wording.words_of(sign, _named(errors_of.ranks_of(same)))
         advice = words.advice
         if sign.form == "device_memory":
-            advice = wording.device_memory_advice(sign, phase, _framework(self.launch), self.launch.settings)
+            advice = wording.device_memory_advice(
+                sign, phase, self.launch.likely_framework, self.launch.settings
+            )
         vanished = sign.form in ("worker_dead", "node_dead")
         cause = sign.kind if is_own else Kind.KILLED if vanished else Kind.EXCEPTION
         evidence = [_evidence(first, words.clause)]

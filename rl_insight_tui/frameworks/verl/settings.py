@@ -10,7 +10,7 @@ _OTHERS = {
     "async_training.": "trigger_parameter_sync_step partial_rollout",
     MODEL: "use_remove_padding enable_gradient_checkpointing enable_activation_offload lora_rank",
     ACTOR: "strategy optim.lr ppo_mini_batch_size ppo_micro_batch_size_per_gpu use_dynamic_bsz "
-    "ppo_max_token_len_per_gpu ulysses_sequence_parallel_size checkpoint.async_save "
+    "ppo_micro_batch_size ppo_max_token_len_per_gpu ulysses_sequence_parallel_size checkpoint.async_save "
     "fsdp_config.param_offload fsdp_config.optimizer_offload fsdp_config.offload_policy "
     "megatron.param_offload megatron.optimizer_offload megatron.tensor_model_parallel_size "
     "megatron.pipeline_model_parallel_size megatron.virtual_pipeline_model_parallel_size "
@@ -45,7 +45,16 @@ _BALANCE = Lever("Even out the ranks' tokens", "trainer.balance_batch", True)
 _BY_TOKENS = Lever("Fill micro-batches by tokens", ACTOR + "use_dynamic_bsz", True)
 LEVERS = {
     "training_memory": (
-        Lever("Halve the micro-batch", ACTOR + "ppo_micro_batch_size_per_gpu", halved, _FIXED_BATCHES),
+        Lever(
+            "Halve the micro-batch",
+            ACTOR + "ppo_micro_batch_size_per_gpu",
+            halved,
+            _FIXED_BATCHES | {ACTOR + "ppo_micro_batch_size": (None,)},
+        ),
+        Lever(  # Early releases count a micro-batch over all GPUs.
+            "Lower ppo_micro_batch_size, at most to one sequence for each GPU",
+            needs=_FIXED_BATCHES | {ACTOR + "ppo_micro_batch_size_per_gpu": (None,)},
+        ),
         Lever(
             "Put fewer tokens in a micro-batch",
             ACTOR + "ppo_max_token_len_per_gpu",
