@@ -219,8 +219,8 @@ def counted_rows(fields: pl.DataFrame, clock: Clock) -> CountedLines | None:
     fields = fields.with_columns(is_stamped=is_stamped | (pl.col("name") == _CLOCK).any().over("offset"))
     is_time = pl.col("name").is_in([name for name in fields["name"].unique() if evident.may_be_time(name)])
     fields = fields.with_columns(is_timed=pl.col("is_stamped") | is_time.any().over("offset"))
-    names = [unit.replace(" ", "_") for unit in evident.UNITS]
-    names = [name for name in names if name in fields["name"]]
+    present = set(fields["name"].unique())
+    names = [name for unit in evident.UNITS if (name := unit.replace(" ", "_")) in present]
     number = pl.col("number")
     latest = {
         n: pl.when(pl.col("name") == n, number % 1 == 0).then(number).max().over("offset").forward_fill()
