@@ -53,6 +53,7 @@ _NO_TIMER = (
     r"|(?:^|[/_])(?:eta|num|n)(?:_|$)|tok|[/_](?:max|std|p\d\d|ratio|count|pct|percent|frac)$"
     r"|(?:start|end)_time|/.*/time$|throughput"
 )
+_TICKS_OF_A_CLOCK = 5
 _RISING_SHARE, _ROWS_OF_A_CLOCK = 0.9, 12  # A clock goes back at a restart. Step times seldom rise so long.
 
 
@@ -134,6 +135,8 @@ def is_clock(column: Column) -> bool:
     if len(values) < 3:
         return is_named and bool((moves > 0).all()) and (len(values) == 2 or "total" not in words)
     if np.mean(moves >= 0) < (_RISING_SHARE if len(values) > _ROWS_OF_A_CLOCK else 1) or not np.ptp(values):
+        return False
+    if np.count_nonzero(moves > 0) < min(len(moves) / 2, _TICKS_OF_A_CLOCK):  # A timer may jump once.
         return False
     is_long = len(values) > _ROWS_OF_A_CLOCK and np.mean(moves > 0) >= _RISING_SHARE
     return bool(is_long or values.max() > 2 * values[0] or (is_named and (moves > 0).all()))

@@ -112,7 +112,7 @@ def _is_notable(run: Run) -> bool:
     found = goodput(run.job)
     least_ns = thresholds.NOTABLE_SHARE * found.whole_ns
     if run.log and run.log.is_paced:  # A clock alone times neither the first step nor the last.
-        return found.time_ns(*_LOSSES) > (0 if len(found.launches) > 1 else least_ns)
+        return found.time_ns(*(_LOSSES if len(found.launches) > 1 else [hours.HANG])) > 0
     return len(found.rows) > 1 and (found.time_ns(*_LOSSES) > 0 or found.time_ns(START_UP) >= least_ns)
 
 

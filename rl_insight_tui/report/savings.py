@@ -37,7 +37,9 @@ def saving(run: Run, finding: Finding, step_ns: int | None) -> str:
     if not finding.lost_ns and not finding.saves_ns:
         return "no time lost" if finding.lanes else ""  # A log cannot tell what such a one costs.
     if finding.is_rare:
-        return f"a rare event, which cost {duration(finding.lost_ns)} in all"
+        log = run.log if run.is_log_only else None
+        covers = log.timers.covers[log.steps.searchsorted(finding.steps)].mean() if log else 1
+        return f"a rare event, which cost {duration(finding.lost_ns * covers)} in all"
     if finding.saves_ns is None:
         lost_ns = finding.share * (step_ns or run.end_ns - run.start_ns)
         if step_ns and any(lane.is_actor for lane in run.lanes):  # There, a share counts Ray's start-up too.

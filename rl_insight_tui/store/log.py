@@ -15,7 +15,7 @@ from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.registry import UNKNOWN, framework_named
 from rl_insight_tui.frameworks.series import MAX_VALUE, Column, Series
 from rl_insight_tui.frameworks.settings import Settings
-from rl_insight_tui.frameworks.timers import ENV_STEP, EPISODES, RESPONSE_LENGTH, Timer, TimerLog
+from rl_insight_tui.frameworks.timers import ENV_STEP, RESPONSE_LENGTH, Timer, TimerLog
 from rl_insight_tui.loader.discovery.walk import Source
 from rl_insight_tui.store.job import Job
 
@@ -65,10 +65,11 @@ class Log:
 
     @cached_property
     def is_paced(self) -> bool:
-        """Whether it is judged by its pace alone, since its steps are too many or too bare to look into."""
-        timers = self.timers
-        is_bare = not any(timer.phase and not timer.occasional for timer in timers.timers)
-        return self.is_quick or (self.framework is UNKNOWN and (is_bare or timers.whole.name in EPISODES))
+        """Whether it is judged by its pace, as its steps are too quick or nobody said what is in them."""
+        is_guessed = all(
+            timer.occasional or timer.phase in (None, timer.name) for timer in self.timers.timers
+        )
+        return self.is_quick or (self.framework is UNKNOWN and is_guessed)
 
     @cached_property
     def is_quick(self) -> bool:

@@ -3,8 +3,10 @@
 import json
 from datetime import datetime, timedelta
 
+import numpy as np
 import pytest
 
+from rl_insight_tui.analysis.series.trends import shifts
 from sample_traces import log_writers as write
 from tests.logs import T0, S, bar, put, slow_steps
 from tests.traces import load, load_all
@@ -317,3 +319,18 @@ def test_a_count_of_times_is_no_clock(cli, tmp_path):
 def test_a_bar_that_keeps_its_clock_through_its_epochs_is_not_added_up(tmp_path):
     text = "".join(bar(n % 4 + 1, 30 * (n + 1), 4) for n in range(12))
     assert pace(put(tmp_path / "a.log", text)) == ("step", 30)
+
+
+def test_a_slowdown_names_the_timer_that_has_it(cli, tmp_path):
+    rows = (f"{n},{13 + 9 * (n > 20)},{3 + 9 * (n > 20)},10\n" for n in ROWS)
+    path = put(tmp_path / "a.csv", "step,step_time,reward_time,train_time\n" + "".join(rows))
+    (finding,) = slow_steps(cli, path)
+    assert (finding["phase"], finding["steps"], finding["lost_ns"]) == (
+        "reward_time",
+        list(range(21, 41)),
+        180 * S,
+    )
+
+
+def test_a_short_quick_stretch_does_not_make_the_rest_slow():
+    assert not shifts(np.array([20e9] * 60 + [13e9] * 7 + [20e9] * 60), [])

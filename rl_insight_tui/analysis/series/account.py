@@ -4,6 +4,7 @@ A log shows how long a phase took, and not how busy the devices were in it. So `
 whole time of the phases in which a model runs.
 """
 
+from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -108,9 +109,7 @@ def _usual_step(run: Run, log: Log) -> str:
     elif not log.is_paced and len(log.steps) == 1 < log.timers.covers[0] and not log.timers.timers:
         lead = f"Its {round(log.timers.covers[0]):,} {noun}s took {duration(step_ns)} each on average"
     elif log.is_paced:
-        lead = _whole_pace(log)
-    if log.is_paced and not any(p.phase and p.time_ns > thresholds.NOTABLE_SHARE * step_ns for p in parts):
-        return f"{lead}."
+        return f"{_whole_pace(log)}{_whole_shares(log)}."
     if not any(part.phase for part in parts):
         return f"{lead}{_about_rollout(Rollout(log, usual_rows(log)))}; the log has no known timer inside it."
     step_ns = max(step_ns, 1)
@@ -136,6 +135,18 @@ def _whole_pace(log: Log) -> str:
         if (is_known := (speeds > 0) & (weights > 0)).any():
             pace += f" ({rate(np.average(speeds[is_known], weights=weights[is_known]))} {speed.unit})"
     return f"It ran at a steady {pace} for {took}" if is_steady else f"It averaged {pace} over {took}"
+
+
+def _whole_shares(log: Log) -> str:
+    """How all of that time divides, if a timer has a notable share of it."""
+    rows, spent_ns = list(log.kept), Counter[str | None]()
+    for (phase, _), times_ns in step_costs(log).items():
+        spent_ns[phase] += round(float(times_ns[rows] @ log.timers.covers[rows]))
+    least_ns = thresholds.NOTABLE_SHARE * spent_ns.total()
+    named = [(phase, ns) for phase, ns in spent_ns.most_common(_PHASES_NAMED) if ns >= least_ns]
+    if not any(phase for phase, _ in named):
+        return ""
+    return ": " + ", ".join(f"{_name(log, phase, '')} {percent(ns, spent_ns.total())}" for phase, ns in named)
 
 
 def plain_name(log: Log, phase: str) -> str:

@@ -30,6 +30,7 @@ SPLIT_DEVIATIONS = 6  # the best split of pure noise reaches about 4
 LEAST_NOISE = 0.02  # relative; a run with less would be split at every ripple
 RAISED_FACTOR = 1.1  # a level within this of the last is the new normal
 SHIFT_FACTOR = 1.2  # between medians, after longer responses have explained what they can
+SHORT_BASE_PARTS = 5  # A level that held for less than one such part of the time before is no standard.
 SHIFT_SHARE = 0.05  # of the step; a small timer may double and matter to nobody
 SHIFT_DEVIATIONS = 2.5  # of single steps, since real noise wanders and so fools the split
 KEPT_TIME_SHARE = 0.9  # a time that fell further did follow its tokens, and the rest is its fixed cost

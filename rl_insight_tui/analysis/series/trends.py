@@ -210,11 +210,19 @@ def shifts(times_ns: Floats, loads: list[Floats]) -> list[Shift]:
                     yield Shift(base, slice(whole.start + first, whole.start + last + 1))
             base, raised = level or base, []
 
-    found = list(scan(levels))
+    def stands_out(shift: Shift) -> bool:
+        """A short stretch that happened to be quick does not make the run's usual level a raised one."""
+        base, raised = shift
+        side = slice(0, raised.start) if base.start < raised.start else slice(raised.stop, len(times_ns))
+        is_short = thresholds.SHORT_BASE_PARTS * (base.stop - base.start) < side.stop - side.start
+        return not is_short or excess(side, raised) >= np.log(thresholds.RAISED_FACTOR)
+
+    found = list(filter(stands_out, scan(levels)))
     first_rise = found[0].raised.start if found else len(times_ns)
-    return [
+    at_first = (
         each for each in scan(levels[::-1]) if each.raised.start == 0 and each.raised.stop < first_rise
-    ] + found
+    )
+    return [*filter(stands_out, at_first), *found]
 
 
 def token_shifts(times_ns: Floats, loads: list[Floats]) -> Iterator[Shift]:

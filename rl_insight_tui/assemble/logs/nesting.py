@@ -119,7 +119,7 @@ def timer_log(
     if step_name or not is_strided:
         checked(log, clock, _validates(rules, series, steps), problems)
     log.measures = _measures(rules, series, steps, covers, whole) + log.measures
-    if framework is UNKNOWN and unit not in (STEP, ENV_STEP):
+    if framework is UNKNOWN and unit != ENV_STEP:
         log.measures += _counted_speed(series, log)
     return log
 
@@ -144,7 +144,8 @@ def _evident(
             step_name = None
     occasional = {name: VALIDATION for name in columns if is_evaluation(name)}
     occasional |= {name: CHECKPOINT for name in columns if re.search("(?i)sav(?:e|ing)|checkpoint", name)}
-    return replace(rules, occasional=occasional, counts_env_steps=unit == ENV_STEP), columns, step_name
+    rules = replace(rules, occasional=occasional, phases=occasional, counts_env_steps=unit == ENV_STEP)
+    return rules, columns, step_name
 
 
 def _counted_speed(series: Series, log: TimerLog) -> Iterator[Measure]:

@@ -16,6 +16,7 @@ from rl_insight_tui.findings.steps.loss import SLOW_STEP, Loss, in_rows
 from rl_insight_tui.frameworks.advice import advice
 from rl_insight_tui.frameworks.phases import VALIDATION
 from rl_insight_tui.frameworks.settings import Meaning
+from rl_insight_tui.frameworks.signs import CHECKPOINT
 from rl_insight_tui.frameworks.thresholds import LEAST_RUN_NS
 from rl_insight_tui.frameworks.timers import Timer
 from rl_insight_tui.store.log import Log
@@ -49,7 +50,9 @@ def _losses(log: Log, timer: Timer) -> Iterator[Loss]:
     spent_ns, whole_ns = times_ns - extra_ns, float(log.timers.whole.spent[rows] @ covers)
     # A rare event is no part of what the usual ones are measured against.
     whole_ns -= sum(event.time_ns for event in set_apart(log)) if has_usual else 0
-    kind = log.framework.logs.occasional.get(timer.name, VALIDATION if timer.phase == VALIDATION else None)
+    kind = log.framework.logs.occasional.get(
+        timer.name, timer.phase if timer.phase in (VALIDATION, CHECKPOINT) else None
+    )
     if kind and spent_ns.sum() >= thresholds.OCCASIONAL_SHARE * whole_ns:
         took = f"usually for {duration(usual_ns)}" if has_usual else f"for {duration(times_ns.sum())}"
         when = (

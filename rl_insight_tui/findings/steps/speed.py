@@ -156,7 +156,21 @@ class _Speed:
         first, then = self._episode_length(before), self._episode_length(after)
         if max(first / then, then / first) >= series_thresholds.DRIFT_FACTOR:
             text += f"; with it episodes went from {amount(first)} to {amount(then)} steps"
-        return text
+        return text + self._grown(self._rows[before], self._rows[after])[1]
+
+    def _grown(self, usual: Ints, changed: Ints) -> tuple[str | None, str]:
+        """The phase that has most of the change between some rows of the log, and that in words."""
+        covers, own_ns = self._log.timers.covers, own_steps_ns(self._log)
+
+        def levels(times_ns: Floats) -> list[float]:
+            return [float(np.average(times_ns[rows], weights=covers[rows])) for rows in (usual, changed)]
+
+        whole_ns = np.diff(levels(own_ns))[0]
+        for timer in (each for each in self._log.timers.timers if each.phase and not each.occasional):
+            before_ns, after_ns = levels(timer.spent)
+            if whole_ns and (after_ns - before_ns) / whole_ns >= thresholds.MAIN_CAUSE_SHARE:
+                return timer.phase, f"; {timer.name} went from {duration(before_ns)} to {duration(after_ns)}"
+        return None, ""
 
     def _other_change(self, slow_start: Shift | None) -> str:
         """A run that got quicker has no fault to mend. Nor have episodes, which may only have grown."""
@@ -195,7 +209,8 @@ class _Speed:
         lost_ns = in_rows(self._log, self._rows, lost_ns)
         # Nothing says that the later steps did no more work, unless they are steps of an environment.
         is_ceiling = self._noun != ENV_STEP
-        return Loss(SLOW_STEP, lost_ns, None, message, advice, course=course, is_ceiling=is_ceiling)
+        phase = self._grown(self._rows[base], self._rows[raised])[0]
+        return Loss(SLOW_STEP, lost_ns, phase, message, advice, course=course, is_ceiling=is_ceiling)
 
     def _episode_length(self, part: slice) -> float:
         length = median(self._log.logged(Key.EPISODE_LENGTH)[self._rows][part])
@@ -236,9 +251,18 @@ class _Speed:
                 f"it spends another {duration(took_ns / len(pauses))}, "
                 f"which is {percent(took_ns, self._total_ns)} of its time"
             )
+            slow = np.flatnonzero(habit_ns)
+            message += self._grown(self._usual_rows(slow), self._rows[slow])[1]
             advice = "See what the program does at that interval: an update, an evaluation or a checkpoint."
             lost_ns = in_rows(self._log, self._rows, habit_ns)
             yield Loss(SLOW_STEP, lost_ns, None, message, advice, course=Course.SPIKE, is_ceiling=True)
+
+    def _usual_rows(self, slow: Ints) -> Ints:
+        """The rows of the log that lie around some slow ones, and have no pause."""
+        reach = series_thresholds.NEIGHBOURS // 2
+        around = slice(max(slow[0] - reach, 0), slow[-1] + reach + 1)
+        usual = self._rows[around][self._spiked_ns[around] == 0]
+        return usual if len(usual) else self._rows[around]
 
     def _pause(self, extra_ns: Floats) -> Loss:
         took_ns = extra_ns * self._covers
@@ -250,6 +274,7 @@ class _Speed:
         message = (
             f"{self._named(slice(own[0], own[-1] + 1))} took {took}, against {usual} at the pace around there"
         )
+        message += self._grown(self._usual_rows(own), self._rows[own])[1]
         if more := len(pauses) - 1:
             message += f"; {plural(more, 'other pause')} lost {duration(took_ns.sum() - took_ns[own].sum())}"
         advice = "Look for an evaluation, a video or a checkpoint there, or for a pause of the host."
