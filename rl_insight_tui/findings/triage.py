@@ -74,7 +74,7 @@ def log_notes(run: Run) -> Iterator[str]:
     yield from log.timers.notes
     for launch in log.job.launches[-1:]:
         if (likely := launch.likely_framework) is not launch.framework and not likely.logs.pace_keys:
-            yield f"Its settings are {likely.name}'s, so give its wandb or TensorBoard folder too."
+            yield f"Its settings are {likely.name}'s, whose wandb or TensorBoard folder may have timers."
     if run.is_log_only and (rare := set_apart(log)):
         steps = numbered(log.timers.whole.name, {event.step for event in rare})
         yield f"The mean step leaves out {steps}, for a rare {' and '.join(sorted({e.part for e in rare}))}."

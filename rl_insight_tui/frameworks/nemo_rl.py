@@ -7,6 +7,7 @@ from rl_insight_tui.base.text import printable
 from rl_insight_tui.frameworks.framework import NUMBER, Framework, PathFacts
 from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules
 from rl_insight_tui.frameworks.phases import ROLLOUT
+from rl_insight_tui.frameworks.signs import JobRules, Milestone
 
 _NAME = regex(
     rf"(?P<worker>\w+_worker(?:_v\d)?)_(?P<step>{NUMBER})[:_-]{NUMBER}_\d+\.(?:nsys-rep|sqlite|jsonl)"
@@ -105,4 +106,10 @@ _LOGS = LogRules(
     },
 )
 
-NEMO_RL = Framework("nemo-rl", range_patterns=_STAGES, read_name=_read_name, logs=_LOGS)
+NEMO_RL = Framework(
+    "nemo-rl",
+    range_patterns=_STAGES,
+    read_name=_read_name,
+    logs=_LOGS,
+    job=JobRules({Milestone.CLOSING: "Max number of steps has been reached"}),
+)

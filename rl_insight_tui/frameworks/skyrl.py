@@ -6,6 +6,7 @@ from rl_insight_tui.base.memo import regex
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules, dict_fields
 from rl_insight_tui.frameworks.phases import ROLLOUT
+from rl_insight_tui.frameworks.signs import JobRules
 
 _HEADING = regex(r"\bStep (\d{1,15}):$")
 
@@ -28,6 +29,7 @@ class _DictReader:
 
 SKYRL = Framework(
     "skyrl",
+    job=JobRules(bar="Training Batches Processed"),
     logs=LogRules(
         timer_key=regex(r"timing/(.+)"),
         step=("step",),

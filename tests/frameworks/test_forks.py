@@ -162,3 +162,14 @@ def test_advice_on_memory_has_the_present_value_and_one_to_try(tmp_path):
 def test_an_error_names_its_file_and_line_but_no_folder(tmp_path):
     message = ending(t.load(write_old(tmp_path / "a.log", traceback("TypeError: x", "main")))).message
     assert "main at train.py:9" in message and "/job" not in message
+
+
+@pytest.mark.parametrize("count", [2, 7])
+def test_openrlhfs_lines_are_timed_by_a_bar_that_starts_again_with_each_episode(tmp_path, count):
+    def lines(n):
+        episode, done = divmod(n, 4)
+        bar = f"Episode [{episode + 1}/3]: 9%|#| {done + 1}/4 [0{done + 1}:00<01:00, 60s/it]\n"
+        return f"Global step {n + 1}: {{'actor_lr': 1e-06, 'reward': 0.5}}\n{bar}"
+
+    path = put(tmp_path / "a.log", "".join(map(lines, range(count))))
+    assert lengths(path) == [dict.fromkeys(range(1, count + 1), 60)]

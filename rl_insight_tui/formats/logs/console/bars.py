@@ -37,7 +37,7 @@ _FULL_SHARE = 0.9  # A bar that is wiped, or that overshoots and loses its total
 def _parse(lines: pl.DataFrame) -> pl.DataFrame:
     text = pl.col("text")
     return (
-        lines.filter(~text.str.contains(_NO_STEPS))
+        lines.filter(~text.str.contains(_NO_STEPS) | text.str.contains(_KNOWN_TITLE))
         .select(
             *("offset", "line"),
             title=text.str.extract(_TITLE).hash(),
@@ -170,6 +170,16 @@ def bar_rows(bar: Progress) -> tuple[Series, Ints]:
         done[is_step], np.full(len(rows), np.nan), [Column.of(ELAPSED, rows, elapsed_s[is_step])]
     )
     return series, ints([bar.lines, bar.offsets]).T[is_step]
+
+
+def over_all_epochs(bar: Progress) -> Progress:
+    """A bar that starts again with each epoch, as one that counts on."""
+    series, places = bar_rows(bar)
+    if bar.epochs == 1 or not series.columns:
+        return bar
+    lines, offsets = places.T.tolist()
+    elapsed_s = ints(series.columns[0].values).tolist()
+    return Progress(bar.total * bar.epochs, offsets, lines, series.steps.tolist(), elapsed_s)
 
 
 BARS = LineKind(pattern=r"\| *[0-9]+/[0-9]+ \[[0-9:]+<", parse=_parse, finish=_finish)

@@ -8,7 +8,7 @@ import polars as pl
 
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.problems import ProblemLog, Severity
-from rl_insight_tui.formats.logs.console.bars import bar_rows, trainers_bar, with_bar_rows
+from rl_insight_tui.formats.logs.console.bars import bar_rows, over_all_epochs, trainers_bar, with_bar_rows
 from rl_insight_tui.formats.logs.console.clock import Clock
 from rl_insight_tui.formats.logs.console.counters import MIN_STEPS, counted_rows, with_stamps
 from rl_insight_tui.formats.logs.console.rows import with_bar_clock
@@ -114,10 +114,11 @@ def clocked(
             own = own._replace(series=with_stamps(own.series, own.places, clock))
     if own.is_timed:
         return own
-    if own.has_steps and not own.is_unnumbered:
+    has_trained = own.has_steps or bool(rules and rules.column(own.series, Key.REWARD))
+    if has_trained and not own.is_unnumbered:
         for series in (
             with_stamps(own.series, own.places, clock),
-            with_bar_clock(own.series, own.places, bar),
+            with_bar_clock(own.series, own.places, bar and over_all_epochs(bar)),
         ):
             if series.column(ELAPSED):
                 return own._replace(series=series)
