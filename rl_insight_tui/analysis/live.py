@@ -48,6 +48,7 @@ class LiveLoad:
         self.early_ending = ""  # This says how a long console ends, while it is read.
         self._has_looked_ahead = False
         self.on_change: Callable[[], object] = lambda: None
+        self.on_indexed: Callable[[Loaded], None] = lambda loaded: None  # A list's last rebuild follows.
         self.has_begun = threading.Event()  # It is set with the first state, or with an error.
         self._cancelled = threading.Event()
         self._thread = threading.Thread(target=self._load, daemon=True)
@@ -74,6 +75,8 @@ class LiveLoad:
                 self._follow()
             else:
                 loaded = load_captures(self.paths, self.options, self._publish, self._checkpoint, self._lists)
+                if self.state.runs:
+                    self.on_indexed(loaded)
                 self._publish(loaded, finished=True)
         except Abandoned:
             pass

@@ -186,6 +186,7 @@ def _run(args: argparse.Namespace) -> int:
         from rl_insight_tui.findings.listing import Listing
 
         listing = Listing(args.paths, options)
+        load.on_indexed = listing.expect
         if lists and not args.searches and len(listing.rows) < 2:
             load.has_begun.wait(_CHOICE_WAIT_S)
         is_list = lists and (args.searches or load.state.runs or len(listing.rows) > 1)

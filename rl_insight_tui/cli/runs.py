@@ -46,6 +46,7 @@ def _run(args: argparse.Namespace) -> int:
     options = replace(load_options(args), run=None)
     name, listing = run_name(args.paths), Listing(args.paths, options)
     if not listing.is_current(loaded):
+        listing.expect(loaded)
         if not (runs := Runs(name, loaded, options)).found:
             raise no_runs(args, runs)
         for _ in listing.read(runs):

@@ -32,11 +32,12 @@ from rl_insight_tui.frameworks.timers import THROUGHPUT
 from rl_insight_tui.loader.cache import folder as cache
 from rl_insight_tui.loader.load import Loaded
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.loader.workers.pool import run_jobs
+from rl_insight_tui.loader.workers.pool import run_jobs, start_early
 from rl_insight_tui.store.run import Run
 
 UNREADABLE = "unreadable"  # It stands in the place of a state.
 CHART_POINTS = 12
+_FILES_PER_RUN = 3  # This is a guess, for as long as the runs are not known.
 _RUNS_PER_WORKER = 200  # Fewer are judged sooner than a worker starts.
 
 
@@ -149,6 +150,13 @@ class Listing:
         self.rows = self._stored.rows  # Until `read`, they are those of the last time.
         self.runs: Runs | None = None  # The rows are of these.
 
+    def expect(self, loaded: Loaded) -> None:
+        """Starts the workers that will judge a new load, which then get ready while its runs are found."""
+        if not loaded.captures:
+            start_early(
+                _workers(loaded.indexed // _FILES_PER_RUN, self._options), __name__, self._options.niceness
+            )
+
     def is_current(self, loaded: Loaded) -> bool:
         """Whether the rows of the last time still hold, which spares finding the runs again."""
         lasting = sum(summary.state != State.RUNNING for summary in self._known.values())
@@ -212,6 +220,10 @@ def _key(files: RunFiles) -> str:
     return _digest(shards, part, sorted(files.paths))
 
 
+def _workers(runs: int, options: LoadOptions) -> int:
+    return min((options.jobs or default_workers()) - 1, runs // _RUNS_PER_WORKER)
+
+
 def _of_logs(
     runs: Runs, logs: dict[int, RunFiles], options: LoadOptions, is_whole: bool
 ) -> Iterator[tuple[int, Summary]]:
@@ -220,7 +232,7 @@ def _of_logs(
     Workers help once they have nothing left to index.
     """
     places, calls = list(logs), [partial(_packed_summary, runs.apart(files)) for files in logs.values()]
-    workers = min((options.jobs or default_workers()) - 1, len(calls) // _RUNS_PER_WORKER) if is_whole else 0
+    workers = _workers(len(calls), options) if is_whole else 0
     with closing(run_jobs(calls, workers, lambda: None, options.niceness, joins_in=True)) as outcomes:
         for index, outcome in outcomes:
             yield places[index], pickle.loads(outcome.result or calls[index]())

@@ -148,7 +148,7 @@ class LogRules:
 
     def known_timers(self, keys: Iterable[str]) -> int:
         known = {*self.step, *self.phases, *self.groups}
-        return sum(self.timer_name(key) in known for key in keys)
+        return sum(self.timer_name(key) in known for key in filter(self.timer_key.fullmatch, keys))
 
     def column(self, series: Series, key: Key) -> Column | None:
         return next(filter(None, map(series.column, self.keys.get(key, ()))), None)

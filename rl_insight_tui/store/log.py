@@ -88,15 +88,19 @@ class Log:
         """By row, the last value that a key had in its steps. NaN where there is none."""
         return self.series.latest(column, self.steps, self.timers.covers)
 
+    def has(self, *keys: Key) -> bool:
+        """Whether it logged a key with any of these meanings."""
+        return any(self.framework.logs.column(self.series, key) for key in keys)
+
     def logged(self, key: Key) -> Floats:
         """Returns each row's value of the key that has this meaning, or NaN where there is none."""
         if key not in self._logged:
-            column = self.framework.logs.column(self.series, key)
-            if not column and key is not Key.LENGTH_MEAN:
-                return self._logged.setdefault(key, np.full(len(self.steps), np.nan)).copy()
-            values = self.values(column) if column else np.full(len(self.steps), np.nan)
-            if not column and key is Key.LENGTH_MEAN and (stored := self.timers.measure(RESPONSE_LENGTH)):
+            if column := self.framework.logs.column(self.series, key):
+                values = self.values(column)
+            elif key is Key.LENGTH_MEAN and (stored := self.timers.measure(RESPONSE_LENGTH)):
                 values = np.array(stored.values, np.float64)  # An early export has it, and no logged keys.
+            else:
+                return np.full(len(self.steps), np.nan)
             values = np.where(np.abs(values) < 1 / MAX_VALUE, 0, values)  # A ratio to less would overflow.
             self._logged[key] = np.where(np.abs(values) < MAX_VALUE, values, np.nan)
         return self._logged[key].copy()

@@ -9,6 +9,7 @@ import pytest
 
 from rl_insight_tui.findings import listing
 from rl_insight_tui.loader.discovery import search
+from rl_insight_tui.loader.workers import pool
 from sample_traces import make_sweep as sweep
 from tests import traces as t
 
@@ -193,7 +194,7 @@ def test_workers_judge_runs_as_this_process_does(folder, cli, monkeypatch):
     monkeypatch.setattr(listing, "_RUNS_PER_WORKER", 2)
     monkeypatch.setattr(listing, "run_jobs", watched)
     assert cli.rows("runs", folder, "--no-cache", "--jobs", "2") == alone
-    assert len(results) == len(alone) and all(results)
+    assert len(results) == len(alone) and all(results) and not pool._early
 
 
 @pytest.mark.parametrize(("sample", "ranks"), [("verl_gpu", "45"), ("verl_faults", "1")])

@@ -137,6 +137,10 @@ class Rollout:
         above_mean = 1 - self.mean_length / np.where(self.max_length > 0, self.max_length, np.nan)
         return self._within(self.generation_ns * above_mean * (1 - max(0, elasticity)))
 
+    @property
+    def has_pauses(self) -> bool:
+        return any(self._log.has(usual, slowest) for _, usual, slowest in _PAUSES)
+
     def pauses(self) -> Iterator[Pause]:
         """The waits of a trajectory outside the engine. Without them the engine's slowest would remain."""
         room_ns = self.generation_ns - np.nan_to_num(self.engine_max_ns)

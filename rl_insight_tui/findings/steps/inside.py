@@ -32,7 +32,7 @@ def _phase_ns(log: Log, phase: str) -> Floats:
 def not_generating(log: Log) -> Iterator[Loss]:
     """The weight sync inside generation, and the time there in which the engine did neither."""
     rollout, rows = rollout_of(log), usual_rows(log)
-    if not rollout.generating:
+    if not rollout.generating or not log.has(Key.ENGINE_SYNC, Key.GENERATING):
         return
     name, whole_ns = rollout.generating[0].name, _phase_ns(log, ROLLOUT)
     sync_ns, engine_ns = (log.logged(key).clip(0) * 1e9 for key in (Key.ENGINE_SYNC, Key.GENERATING))

@@ -51,7 +51,7 @@ def long_tail(log: Log) -> Iterator[Loss]:
 
 def pauses(log: Log) -> Iterator[Loss]:
     rollout = rollout_of(log)
-    if rollout.is_async:
+    if rollout.is_async or not rollout.has_pauses:
         return
     generation_ns = mean(rollout.generation_ns)
     for name, usual_ns, slowest_ns, gain_ns in rollout.pauses():

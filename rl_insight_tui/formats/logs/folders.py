@@ -23,8 +23,8 @@ _IN_FILES = regex(
 
 def wandb_beside(path: Path) -> Path | None:
     """The `.wandb` of the run whose `files/` holds this path."""
-    folder = Path(os.path.abspath(path)).parent
-    found = sorted(folder.parent.glob("*.wandb")) if folder.name == "files" else []
+    run, name = os.path.split(os.path.dirname(os.path.abspath(path)))
+    found = sorted(Path(run).glob("*.wandb")) if name == "files" else []
     return next((each for each in found if each.is_file()), None)
 
 

@@ -26,15 +26,15 @@ _EXIT_GRACE_S = 0.2
 # Otherwise glibc returns each run's buffers to the kernel, and faults them in again for the next.
 _KEEP_BUFFERS = {"MALLOC_TRIM_THRESHOLD_": str(32 << 20), "MALLOC_MMAP_THRESHOLD_": str(8 << 20)}
 _START = (
-    "import gc, sys; gc.set_threshold(50_000); sys.path[:] = sys.argv[1:]; "
+    "import gc, sys; gc.set_threshold(50_000); sys.path[:] = sys.argv[1:]; import {}; "
     "from rl_insight_tui.loader.workers.worker import main; main()"
 )
 
 
 class _Worker:
-    def __init__(self, niceness: int, threads: int) -> None:
+    def __init__(self, niceness: int, threads: int, module: str = "sys") -> None:
         self.process = subprocess.Popen(
-            [sys.executable, "-c", _START, *sys.path],
+            [sys.executable, "-c", _START.format(module), *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -83,6 +83,14 @@ class _Worker:
         self.outcomes.close()
 
 
+_early: list[_Worker] = []  # Those that no job reaches end with this process.
+
+
+def start_early(workers: int, module: str, niceness: int) -> None:
+    """Starts workers for the next `run_jobs`, which import a module while this process is still busy."""
+    _early.extend(_Worker(niceness, 1, module) for _ in range(workers - len(_early)))
+
+
 def _is_small(job: Job | Call) -> bool:
     return not isinstance(job, Job) or job.is_small
 
@@ -111,7 +119,7 @@ def run_jobs(
             if worker and not worker.held and worker.process.poll() is not None:
                 worker = None
             if not worker and waiting:
-                started.append(worker := _Worker(niceness, threads))
+                started.append(worker := _early.pop() if _early else _Worker(niceness, threads))
             while worker and waiting and (not worker.held or has_room(worker)):
                 worker.held.append(waiting.popleft())
                 worker.send(jobs[worker.held[-1]])
@@ -138,6 +146,8 @@ def run_jobs(
                     feed(worker)
                     yield from outcomes
         finally:
+            while _early:
+                started.append(_early.pop())
             for worker in started:
                 worker.dismiss()
             for worker in started:
