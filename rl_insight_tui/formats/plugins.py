@@ -70,7 +70,7 @@ def _checksum(module: str) -> int:
 def _entries() -> list["EntryPoint"]:
     """Returns the plugins' entry points.
 
-    Importing the library that lists them slows every start, and most users have no plugin.
+    Importing the library that lists them slows each worker's start, and few users have a plugin.
     """
     if not any(map(_may_name_the_group, sys.path)):
         return []

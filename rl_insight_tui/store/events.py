@@ -1,6 +1,7 @@
 """Events, read from the shards on demand for the lanes and the window that are asked for."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
 from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.formats.io import json_repair
 from rl_insight_tui.formats.model import NO_LINK, Kind, Label
-from rl_insight_tui.loader.cache.shard import EventColumns, EventGroup, ShardReader
+from rl_insight_tui.loader.cache.shard import Block, EventColumns, EventGroup, ShardReader
 from rl_insight_tui.loader.capture import Capture
 from rl_insight_tui.loader.workers.capture_writer import valid_rows
 from rl_insight_tui.store.log import Log, placed_timers
@@ -117,6 +118,20 @@ def timer_columns(log: Log, shown: Intervals) -> Columns:
     )
 
 
+# A view reads each capture two or three times in a row, for its kernels and for the calls around them.
+@lru_cache(maxsize=1)
+def _contents(capture: Capture) -> tuple[list[Label], list[EventGroup]]:
+    with capture.stored() as shard:
+        labels = shard.value(capture.summary.labels, list[Label])
+        return labels, shard.value(capture.summary.groups, list[EventGroup])
+
+
+@lru_cache(maxsize=1)
+def _stored_columns(capture: Capture, block: Block) -> EventColumns:
+    with capture.stored() as shard:
+        return shard.columns(block, EventColumns)
+
+
 def capture_columns(
     run: Run,
     capture: Capture,
@@ -134,26 +149,24 @@ def capture_columns(
     parts, first_row = [np.empty((5, 0), np.int64)], 0
     if low_ns > summary.end_ns or high_ns < summary.start_ns:
         return NO_COLUMNS
-    with capture.stored() as shard:
-        labels = shard.value(summary.labels, list[Label])
-        wanted = np.array([wants(label) for label in labels])
-        groups = shard.value(summary.groups, list[EventGroup])
-        is_sound = summary.events == sum(group.rows for group in groups)
-        for group in groups:
-            if group.start_ns <= high_ns and group.end_ns >= low_ns:
-                start_ns, duration_ns, label, link, _ = shard.columns(group.columns, EventColumns)
-                end_ns, keep = start_ns + duration_ns, wanted[label]
-                if group.start_ns < low_ns or group.end_ns > high_ns:
-                    keep &= (start_ns <= high_ns) & (end_ns >= low_ns)
-                if not is_sound:
-                    keep &= valid_rows(start_ns, end_ns, summary.valid_ns)
-                rows = keep.nonzero()[0]
-                if summary.left_out:
-                    rows = rows[~np.isin(first_row + rows, summary.left_out)]
-                times_ns = start_ns[rows] + shift_ns, end_ns[rows] + shift_ns
-                part = np.array([*times_ns, label[rows], link[rows], first_row + rows])
-                parts.append(part[:, keeps(Columns(labels, *part))] if keeps else part)
-            first_row += group.rows
+    labels, groups = _contents(capture)
+    wanted = np.array([wants(label) for label in labels])
+    is_sound = summary.events == sum(group.rows for group in groups)
+    for group in groups:
+        if group.start_ns <= high_ns and group.end_ns >= low_ns:
+            start_ns, duration_ns, label, link, _ = _stored_columns(capture, group.columns)
+            end_ns, keep = start_ns + duration_ns, wanted[label]
+            if group.start_ns < low_ns or group.end_ns > high_ns:
+                keep &= (start_ns <= high_ns) & (end_ns >= low_ns)
+            if not is_sound:
+                keep &= valid_rows(start_ns, end_ns, summary.valid_ns)
+            rows = keep.nonzero()[0]
+            if summary.left_out:
+                rows = rows[~np.isin(first_row + rows, summary.left_out)]
+            times_ns = start_ns[rows] + shift_ns, end_ns[rows] + shift_ns
+            part = np.array([*times_ns, label[rows], link[rows], first_row + rows])
+            parts.append(part[:, keeps(Columns(labels, *part))] if keeps else part)
+        first_row += group.rows
     return Columns(labels, *(parts[1] if len(parts) == 2 else np.concatenate(parts, axis=1)))
 
 

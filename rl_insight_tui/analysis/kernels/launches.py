@@ -27,7 +27,12 @@ def thread_of(track: str) -> str:
 
 
 def are(events: Columns, test: Callable[[Label], object]) -> NDArray[np.bool_]:
-    return np.array([bool(test(label)) for label in events.labels], bool)[events.label]
+    """Returns which events pass. Only their own labels are tested, which are few of the capture's."""
+    passes = np.zeros(len(events.labels), bool)
+    passes[events.label] = True
+    used = passes.nonzero()[0]
+    passes[used] = [bool(test(events.labels[number])) for number in used.tolist()]
+    return passes[events.label]
 
 
 class Launched(NamedTuple):

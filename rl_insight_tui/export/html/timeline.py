@@ -1,16 +1,18 @@
 """What a page's timeline is drawn from: each lane's states, and the gaps and events that are evidence."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rl_insight_tui.analysis.account.gaps import longest_gaps, with_causes
+from rl_insight_tui.analysis.kernels.launches import are
 from rl_insight_tui.analysis.summary import step_bounds
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, distinct_ints, ints
 from rl_insight_tui.base.privacy import public_text
 from rl_insight_tui.base.text import plural
-from rl_insight_tui.formats.model import ON_DEVICE, Kind, Label, Numbering
+from rl_insight_tui.formats.model import ON_DEVICE, Kind, Numbering
 from rl_insight_tui.render.timeline.axis import Axis
 from rl_insight_tui.report.document import Entry
 from rl_insight_tui.report.heading import worth_a_look
@@ -65,11 +67,13 @@ def timeline_data(run: Run, entries: Sequence[Entry]) -> dict[str, Any]:
     labels: Numbering[tuple[str, str, bool]] = Numbering()
     most_cuts = max(_LEAST_CUTS_PER_LANE, MOST_CUTS // len(run.drawn_lanes))
     lanes, recorded = [], 0
+    worded = cache(lambda name: cut_short(public_text(run.paths, short_event_name(name)), _NAME_CHARACTERS))
     for lane in run.drawn_lanes:
         events, count = _events(run, lane, quotas[lane.label])
         recorded += count
         used, label = np.unique(events.label, return_inverse=True)
-        numbers = ints([labels[_worded(run, events.labels[at])] for at in used.tolist()])
+        own = (events.labels[at] for at in used.tolist())
+        numbers = ints([labels[worded(each.name), each.track, each.kind in ON_DEVICE] for each in own])
         packed = [*_packed(events.start_ns, events.end_ns), numbers[label].tolist()]
         lanes.append(_states(lane, most_cuts) | {"gaps": _gaps(lane, quotas[lane.label]), "events": packed})
     gaps = with_causes(run, longest_gaps(run, top=_GAPS_WITH_A_CAUSE)) if run.has_states else None
@@ -108,11 +112,6 @@ def _left_out(lanes: list[dict[str, Any]], recorded: int) -> str:
     return " ".join(notes)
 
 
-def _worded(run: Run, label: Label) -> tuple[str, str, bool]:
-    name = public_text(run.paths, short_event_name(label.name))
-    return cut_short(name, _NAME_CHARACTERS), label.track, label.kind in ON_DEVICE
-
-
 def _packed(starts_ns: Ints, ends_ns: Ints) -> list[list[int]]:
     """Returns each start's distance from the one before, and each length. Both take few digits."""
     return [np.diff(starts_ns, prepend=0).tolist(), (ends_ns - starts_ns).tolist()]
@@ -123,7 +122,7 @@ def _events(run: Run, lane: Lane, quota: _Quota) -> tuple[Columns, int]:
 
     def longest(events: Columns) -> Columns:
         # The host's calls are far longer than kernels, and would crowd them out.
-        on_device = np.array([label.kind in ON_DEVICE for label in events.labels], bool)[events.label]
+        on_device = are(events, lambda label: label.kind in ON_DEVICE)
         sides = [rows for rows in map(np.flatnonzero, (on_device, ~on_device)) if len(rows)]
         most = MOST_EVENTS // max(len(sides), 1)
         return events.where(

@@ -53,9 +53,10 @@ def _code_version(folders: tuple[str, ...] = ("base", "frameworks", "formats", "
     package = Path(__file__).parents[2]
     digest = hashlib.blake2b()
     for folder in folders:
-        for file in sorted((package / folder).rglob("*")):
-            if file.suffix in (".py", ".toml"):
-                digest.update(file.read_bytes())
+        for parent, _, names in sorted(os.walk(package / folder)):
+            for name in sorted(name for name in names if name.endswith((".py", ".toml"))):
+                with open(os.path.join(parent, name), "rb", buffering=0) as file:
+                    digest.update(file.read())
     digest.update(repr(plugins.releases()).encode())
     return digest.digest()
 
