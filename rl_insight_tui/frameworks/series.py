@@ -75,7 +75,7 @@ class Series(msgspec.Struct):
 
     def at(self, column: Column, steps: Ints) -> Floats:
         """A key's value in each of some steps, or NaN. The rows must have rising steps."""
-        if (own := self.steps[column.rows]).tobytes() == steps.tobytes():
+        if (own := self.steps[column.rows]).tobytes() == ints(steps).tobytes():
             return column.values.copy()
         found = own.searchsorted(steps).clip(max=len(own) - 1)
         return np.where(own[found] == steps, column.values[found], np.nan)
