@@ -12,7 +12,7 @@ from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.series import Column, Series
 from rl_insight_tui.frameworks.timers import Timer
 
-_STEP = regex(r"(?<![\w/])step: ?(\d{1,15})(?= - )")
+_STEP = regex(r"step:(?<![\w/]step:) ?(\d{1,15})(?= - )")  # A search is quick if it begins with a literal.
 _LOOP = "timing_s/agent_loop/"
 
 
