@@ -271,11 +271,10 @@ def _with_clock(series: Series, unit: str) -> Series:
         for each in series.columns
         if evident.is_clock(each) and not re.search(_OTHER_CLOCK, evident.plain(each.name))
     ]
-    if clock := max(clocks, key=lambda each: float(np.ptp(evident.seconds_of(each))), default=None):
-        times_s, scale = (
-            evident.seconds_of(clock),
-            float(evident.seconds_of(clock).max() / clock.values.max()),
-        )
+    if clock := max(
+        clocks, key=lambda each: float(np.ptp(each.values)) * evident.unit_s(each.name), default=None
+    ):
+        times_s = clock.values * (scale := evident.unit_s(clock.name))
         digits = next((n for n in range(3) if np.allclose(clock.values, clock.values.round(n), 0, 1e-9)), 9)
         if (tick_s := scale / 10**digits) > 1:
             times_s = evened(series.steps[clock.rows], times_s, np.full(len(times_s), tick_s))

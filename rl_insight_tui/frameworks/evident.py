@@ -5,8 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from rl_insight_tui.base.stats import Floats
-from rl_insight_tui.frameworks.series import Column, Series
+from rl_insight_tui.frameworks.series import MAX_VALUE, Column, Series
 from rl_insight_tui.frameworks.timers import ENV_STEP, EPISODE, MAX_TIME_NS, MAX_TIMERS
 
 SUMMED = "(its timers together)"  # This key is ours. It times a step where only its parts were timed.
@@ -121,14 +120,15 @@ def is_step_timer(key: str) -> bool:
     return key == SUMMED or (words is not None and _STEP_WORDS.issuperset(words) and not is_evaluation(key))
 
 
-def seconds_of(column: Column) -> Floats:
-    unit = _last_part(column.name).rpartition("_")[2]
-    return column.values * (60 if unit == "min" else _SECONDS.get(unit, 1))
+def unit_s(key: str) -> float:
+    """The seconds in one of a key's units."""
+    unit = _last_part(key).rpartition("_")[2]
+    return 60 if unit == "min" else _SECONDS.get(unit, 1)
 
 
 def is_clock(column: Column) -> bool:
     """Whether a key's times only add up, and so are no lengths of steps."""
-    if not may_be_time(column.name):
+    if not may_be_time(column.name) or not (np.abs(column.values) < MAX_VALUE).all():
         return False
     values, words = column.values, _last_part(column.name).split("_")
     moves, is_named = np.diff(values), not (_CLOCK_WORDS | _TOTAL_WORDS).isdisjoint(words)
@@ -148,7 +148,7 @@ def evident_timers(series: Series) -> dict[str, Column]:
     for column in series.columns:
         if not (column.name == SUMMED or (may_be_time(column.name) and not is_clock(column))):
             continue
-        values = seconds_of(column)
+        values = column.values * unit_s(column.name)
         is_usable = (values >= 0) & (values <= MAX_TIME_NS / 1e9)
         if values[is_usable].any():
             found[column.name] = Column.of(column.name, column.rows[is_usable], values[is_usable])

@@ -159,8 +159,11 @@ def _counted_speed(series: Series, log: TimerLog) -> Iterator[Measure]:
             speeds = np.diff(series.at(column, steps), prepend=before) / np.maximum(took_s, 1e-9)
             yield Measure(timers.THROUGHPUT, f"{unit}s/s", np.where(speeds > 0, speeds, np.nan).tolist())
             return
-    for column in [each for each in series.columns if is_speed(each.name)][:1]:
-        yield Measure(timers.THROUGHPUT, "steps/s", series.at(column, steps).clip(0, MAX_VALUE).tolist())
+    for column in (each for each in series.columns if is_speed(each.name)):
+        speeds = series.at(column, steps).clip(0, MAX_VALUE)
+        if median(speeds * log.whole.spent / 1e9) > 2:  # It is not merely the speed of these steps.
+            yield Measure(timers.THROUGHPUT, "env steps/s", speeds.tolist())
+            return
 
 
 def has_times(rules: LogRules, series: Series) -> bool:
