@@ -7,6 +7,7 @@ import platform
 import shutil
 import statistics
 import sys
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
@@ -24,6 +25,7 @@ import sys
 from hta.trace_analysis import TraceAnalysis
 TraceAnalysis(trace_dir=sys.argv[1]).get_temporal_breakdown(visualize=False)
 """
+SAMPLES = Path(__file__).parents[2] / "sample_traces"
 FLOORS = Path(__file__).with_name("floors.py")
 EXPORT = "export --format parquet --output -"
 ON_ANY_RUN = (
@@ -135,10 +137,15 @@ class Benchmarks:
         path = self.inputs.the_run()
         self.warm(path)
         imports = [sys.executable, "-c", "import polars, textual.app"]
-        seconds = {"imports": [], "cached triage": [], "cached first frame": [], "--help": []}
+        samples = {f"cached triage of {name}": SAMPLES / name for name in ("verl_log", "verl_gpu")}
+        for sample in samples.values():
+            self.warm(sample)
+        seconds = defaultdict(list)
         for _ in range(3 * self.repeats):
             seconds["imports"].append(run(imports).seconds)
             seconds["cached triage"].append(self.warm(path, "triage").seconds)
+            for name, sample in samples.items():
+                seconds[name].append(self.warm(sample, "triage").seconds)
             seconds["--help"].append(run([PROGRAM, "--help"]).seconds)
             terminal = Terminal([*self.cached(path), path])
             seconds["cached first frame"].append(terminal.seconds_until("16 ranks"))
