@@ -15,6 +15,7 @@ from typing import Any
 
 import msgspec
 
+from rl_insight_tui.base.machine import give_way
 from rl_insight_tui.findings.rules import RULES
 
 
@@ -55,7 +56,11 @@ class Entry(msgspec.Struct, frozen=True):
 @cache
 def _groups() -> dict[str, dict[str, Any]]:
     pages = sorted((files(__package__) / "words").iterdir(), key=lambda page: page.name)
-    return {name: own for page in pages for name, own in tomllib.loads(page.read_text("utf-8")).items()}
+    groups: dict[str, dict[str, Any]] = {}
+    for page in pages:
+        give_way()
+        groups |= tomllib.loads(page.read_text("utf-8"))
+    return groups
 
 
 @cache

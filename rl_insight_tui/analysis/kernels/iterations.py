@@ -43,7 +43,7 @@ def has_iterations(run: Run) -> bool:
     """Whether an engine may have been recorded. It reads no events."""
     return run.has_states and (
         ROLLOUT in run.phases
-        or any(is_iteration(name) for each in run.captures for name in each.ranges.names[:50])
+        or any(map(is_iteration, set().union(*(each.ranges.names[:50] for each in run.captures))))
     )
 
 

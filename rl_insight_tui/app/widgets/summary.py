@@ -11,6 +11,7 @@ from rl_insight_tui.app.jobs import Job
 from rl_insight_tui.app.session import Session
 from rl_insight_tui.app.tables import ending, why
 from rl_insight_tui.app.widgets.line_widget import LineWidget
+from rl_insight_tui.findings import glossary
 from rl_insight_tui.findings.steps.one_step import step_sentence
 from rl_insight_tui.findings.verdict import leading_finding
 from rl_insight_tui.render import palette
@@ -42,6 +43,7 @@ class _Top(NamedTuple):
 
 
 def _top(run: Run) -> _Top:
+    glossary.look_up("")  # Its files are read here, and not in the frame that shows the first finding.
     of_ending, of_findings = ending.advice_of(run), why.advice_of(run) if run.drawn_lanes else []
     blocks = top_of_report(run).blocks
     verdicts = [each.plain for each in blocks if isinstance(each, Sentence) and each.role == "verdict"]
