@@ -79,6 +79,7 @@ LEAST_WINDOWS, MAX_WINDOWS = 24, 500  # Fewer show no shift, and more show only 
 LEAST_ROWS_FOR_PAUSES = 7  # A row is held against the median of this many.
 PAUSE_DEVIATIONS = 3  # A row with a save exceeds that by so many of the usual differences between two rows.
 LEAST_LAST_SAVE_S, LAST_SAVE_SHARE = 10, 0.02  # A trainer's own total also holds a little of its start.
+GENERATING_FACTOR = 2  # Where only times show a period, each step that generates outlasts the others by this.
 PERIODIC_SHARE = 0.8  # This share of generations must keep the period. A resume breaks it once.
 MAX_PERIOD, LEAST_PERIODS = 16, 4  # A pattern of rows that is seen less often may be chance.
 PERIOD_DEVIATIONS, PERIOD_CONTRAST = 4, 0.1  # A pattern stands this far above its noise, and its mean.

@@ -106,6 +106,26 @@ def _is_resumed(series: Series) -> bool:
     )
 
 
+def _without_echoes(series: Series, rows: Ints) -> Ints:
+    """A callback or another host may print each dict again, perhaps with other digits."""
+    is_new = np.arange(len(rows)) == 0
+    for column in series.columns:
+        values = np.full(len(series.steps), np.nan)
+        values[column.rows] = column.values
+        own = np.nan_to_num(values[rows], nan=np.inf)
+        is_new[1:] |= (
+            ~np.isclose(own[1:], own[:-1], _LOGS.printed_error, 0)
+            & np.isfinite(own[1:])
+            & np.isfinite(own[:-1])
+        )
+    copies = np.diff(np.flatnonzero(is_new), append=len(rows))
+    return (
+        rows[is_new]
+        if len(copies) > 1 and np.mean(copies == copies[0]) >= _REGULAR_SHARE and copies[0] > 1
+        else rows
+    )
+
+
 def _numbers(series: Series, offsets: Ints, bar: Progress | None, stride: int | None) -> Ints | None:
     """The step of each dict, by the progress bar or the stated `stride`. It is None where nothing tells."""
     paced = concat(ints(each.rows) for each in series.columns if each.name in _LOGS.pace_keys)
@@ -113,11 +133,14 @@ def _numbers(series: Series, offsets: Ints, bar: Progress | None, stride: int | 
     closing = ints(column.rows if (column := series.column(TRAIN_RUNTIME)) else [])
     least, most = (max(bar.done),) * 2 if bar else _total(series)
     if len(rows := np.setdiff1d(paced, closing)):
-        numbers = _numbers_of_rows(series, rows, offsets, bar, stride)
+        numbers = _numbers_of_rows(series, _without_echoes(series, rows), offsets, bar, stride)
     else:
         numbers = np.zeros(len(series.steps), np.int64) if 0 < most <= _VAGUE_FACTOR * least else None
-    if numbers is not None and len(closing) and closing[-1] > rows.max(initial=-1) and numbers[-1] < least:
-        numbers[closing[-1] :] = (least + most) // 2
+    is_last = len(closing) and closing[-1] > rows.max(initial=-1)
+    if numbers is not None and is_last and numbers[-1] < least <= most:
+        numbers[closing[-1] :] = next(
+            most - most % n for n in (100, 50, 10, 5, 1) if most - most % n >= least
+        )
     return numbers
 
 
@@ -335,7 +358,10 @@ TRL = Framework(
     "trl",
     logs=_LOGS,
     job=JobRules(
-        milestones={Milestone.SAVED: r"Saving model checkpoint to \S*checkpoint-([0-9]+)"},
+        milestones={
+            Milestone.SAVED: r"Saving model checkpoint to \S*checkpoint-([0-9]+)",
+            Milestone.RESUMED: r"Continuing training from global step ([0-9]+)",
+        },
         calls={
             "evaluation_loop": VALIDATION,
             "_move_model_to_vllm": "update_weights",

@@ -67,6 +67,24 @@ def test_the_bar_in_stderr_times_the_dicts_in_stdout(tmp_path):
     assert load(tmp_path).log.timers.measure("response length").values == list(range(5, 61, 5))
 
 
+def test_a_callback_that_prints_each_dict_again_adds_no_steps(cli, tmp_path):
+    text = bar(0, 0)
+    for step in range(1, 21):
+        row = metrics(step, completion_length=10 * step)
+        rounded = {key: f"{value:.4g}" for key, value in row.items()}
+        text += f"{bar(step, 20 * step)}\nINFO {row}\n{rounded}\n{bar(step, 20 * step)}"
+    path = put(tmp_path / "job.out", text)
+    assert load(path).log.timers.measure("response length").values == list(range(10, 201, 10))
+    assert lengths(path) == [dict.fromkeys(range(1, 21), 20)]
+
+
+def test_a_resumed_bar_times_only_its_own_steps(tmp_path):
+    steps = "".join(f"{bar(n, 20 * (n - 60))}\n{dicts([n])}" for n in range(61, 71))
+    assert lengths(put(tmp_path / "a.out", bar(0, 0) + steps)) == [dict.fromkeys(range(62, 71), 20)]
+    copy = put(tmp_path / "b.out", f"{bar(0, 0)}\n{bar(70, 200)}\n{dicts(range(61, 71))}")
+    assert load(copy).log is None
+
+
 def saving(step):
     return 20 * step + 90 * ((step - 1) // 25)
 
@@ -143,6 +161,28 @@ def test_a_fork_that_does_not_time_generation_has_it_by_the_period(tmp_path):
         )
     times_s = mean_s(put(tmp_path / "run-a.wandb", write.wandb_file(records)))
     assert times_s == pytest.approx({"step": 12, "compute_loss": 1, "generation (by the period)": 10})
+
+
+def test_times_alone_show_a_period_of_generating(cli, tmp_path):
+    path = put(tmp_path / "job.out", drawn(24, 1, lambda n: 2 * n + 40 * ((n + 3) // 4), lambda n: {}))
+    assert not slow_steps(cli, path)
+    assert list(mean_s(path).values()) == pytest.approx([12, 10, 2])
+
+
+def test_slow_steps_that_keep_coming_count_in_the_time_that_is_left(cli, tmp_path):
+    slow = [3, 4, 9, 15, 17, 22, 23, 30, 34, 38]
+    path = put(
+        tmp_path / "a.out", drawn(40, 1, lambda n: 10 * n + 40 * sum(e <= n for e in slow), lambda n: {})
+    )
+    assert cli.json("triage", path)["planned"]["left_ns"] == pytest.approx(60 * 20 * S, rel=0.15)
+
+
+def test_printed_arguments_number_the_dicts_and_give_the_last_checkpoint(cli, tmp_path):
+    text = "GRPOConfig(\nlogging_steps=2,\nsave_steps=20,\nsave_strategy=SaveStrategy.STEPS,\n)\n"
+    text += dicts(range(2, 51, 2), lambda n: {"step_time": 9})
+    text += "slurmstepd: error: *** JOB 7 ON a CANCELLED AT 2026-01-01T09:00:00 DUE TO TIME LIMIT ***\n"
+    ending = cli.json("triage", put(tmp_path / "job.out", text))["ending"]
+    assert (ending["step"], ending["checkpoint"]) == (51, 40)
 
 
 def summary(folder, step, **more):

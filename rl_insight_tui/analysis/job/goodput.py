@@ -228,7 +228,10 @@ def _rest(launch: Launch, own: _Steps, found: Ending) -> tuple[int | None, int |
         left = progress.planned_steps(launch) or left
     every_ns = (own.parts_ns[TRAINING] + own.parts_ns.get(UNTIMED, 0)) / own.covers
     rare_ns = sum(own.parts_ns[cause].sum() for cause in (VALIDATION, CHECKPOINT) if cause in own.parts_ns)
-    return left, round(left * (np.median(every_ns[steady_stretch(every_ns)]) + rare_ns / own.covers.sum()))
+    # Slow steps that keep coming will come again, and a single one will not.
+    recent_ns = every_ns[steady_stretch(every_ns)]
+    each_ns = recent_ns.clip(max=np.quantile(recent_ns, thresholds.RECURRING_QUANTILE, method="lower")).mean()
+    return left, round(left * (each_ns + rare_ns / own.covers.sum()))
 
 
 def _interval_advice(job: Job, all_steps: list[_Steps], times_ns: Counter[str]) -> str:

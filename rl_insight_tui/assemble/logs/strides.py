@@ -166,7 +166,7 @@ def _period(rules: LogRules, series: Series, found: Rows, times_s: Floats) -> in
     steps, reward = series.steps[found.rows], rules.column(series, Key.REWARD)
     pace = rules.pace_column(series)
     if not pace or not np.isin(found.rows[found.rows <= pace.rows[-1]], pace.rows).all():
-        return 1  # The bar's counts lie between the logged rows.
+        return _by_times(found, times_s)  # The bar's counts lie between the logged rows.
     if reward and len(gaps := np.diff(np.flatnonzero(np.isin(found.rows, reward.rows)))) and gaps.max() > 1:
         period = int(median(gaps.astype(np.float64)))
         if period > 1 and np.mean(gaps == period) >= thresholds.PERIODIC_SHARE:
@@ -176,6 +176,17 @@ def _period(rules: LogRules, series: Series, found: Rows, times_s: Floats) -> in
     tokens = np.diff(series.at(so_far, steps[found.rows <= pace.rows[-1]])) if so_far else np.zeros(0)
     for period in range(2, min(thresholds.MAX_PERIOD, len(tokens) // thresholds.LEAST_PERIODS) + 1):
         if _repeats(tokens, period) and _repeats(times_s, period):
+            return period
+    return _by_times(found, times_s)
+
+
+def _by_times(found: Rows, times_s: Floats) -> int:
+    """The period, where the first step and every nth after it far outlast all the others."""
+    if (found.covers != 1).any():
+        return 1
+    for period in range(2, min(thresholds.MAX_PERIOD, len(times_s) // thresholds.LEAST_PERIODS) + 1):
+        table = times_s[: len(times_s) // period * period].reshape(-1, period)
+        if (table[:, 0] > thresholds.GENERATING_FACTOR * np.maximum(table[:, 1:].max(axis=1), 1)).all():
             return period
     return 1
 
@@ -199,6 +210,8 @@ def _by_period(rules: LogRules, series: Series, found: Rows, whole: str) -> Rows
     note = f"Generating repeats every {period * stride} steps, so each row is the mean step of such a period."
     reward = rules.column(series, Key.REWARD)
     generates = np.isin(kept.rows, reward.rows if reward else []).reshape(-1, period)
+    if (generates.all() or not generates.any()) and _by_times(found, times_s) == period:
+        generates = np.broadcast_to(np.arange(period) == 0, generates.shape).copy()
     logs = generates.any(axis=1)  # The last periods may be known only from the bar.
     if logs.any() and (generates[logs].sum(axis=1) == 1).all():
         generates[~logs] = generates[logs][-1]

@@ -108,8 +108,12 @@ def clocked(
                 "no progress bar numbers its lines, so each counts as one step, whatever logging_steps was"
             )
             problems.add("unnumbered", message, Severity.NOTE)
-        elif own.is_unnumbered and bar and len(own.places) > max(bar.done) + 2:
-            return own  # wandb's copy of the bar has stopped, so it would put the ending too early.
+        elif (
+            own.is_unnumbered
+            and bar
+            and (len(bar.done) <= 2 or len(bar.done) < max(bar.done) < len(own.places))
+        ):
+            return own  # So little remains of wandb's copy of the bar that it would misplace the end.
         if not (own.is_unnumbered or own.series.column(ELAPSED)) and own.has_steps:
             own = own._replace(series=with_stamps(own.series, own.places, clock))
     if own.is_timed:

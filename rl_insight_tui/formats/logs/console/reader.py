@@ -30,7 +30,7 @@ from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.places import PLACES, PROGRESS, Progress
 from rl_insight_tui.frameworks.series import ROWS, LoggedRows
-from rl_insight_tui.frameworks.settings import Meaning
+from rl_insight_tui.frameworks.settings import Meaning, Stated
 from rl_insight_tui.frameworks.signs import CLOCK_SPAN, MILESTONES, ClockSpan, Milestone, Passed
 
 _PARSED_TOGETHER = 100  # To parse fewer lines costs as much.
@@ -114,18 +114,16 @@ class ConsoleReader:
             return self._path.stat().st_mtime
         return time.time()
 
-    def _stride(self, framework: Framework | None) -> int | None:
-        """The steps between two lines. wandb's copy keeps too little of the bar to tell, but has a config."""
-        if (
-            not framework
-            or self._path.name != CONSOLE_COPY
-            or Meaning.LOG_INTERVAL not in framework.settings.values()
-        ):
+    def _stride(self, framework: Framework | None, found: list[Attachment]) -> int | None:
+        """The steps between two lines, by the printed settings or by the config beside wandb's copy."""
+        if not framework or Meaning.LOG_INTERVAL not in framework.settings.values():
             return None
-        with suppress(OSError, ValueError):
-            values = read_yaml(self._path.with_name("config.yaml"))
-            return framework.settings_in(values).count(Meaning.LOG_INTERVAL)
-        return None
+        stated = (each.value for each in found if isinstance(each.value, Stated))
+        values = {key: value for each in stated for key, value in each.values.items()}
+        if self._path.name == CONSOLE_COPY:
+            with suppress(OSError, ValueError):
+                values |= read_yaml(self._path.with_name("config.yaml"))
+        return framework.settings_in(values).count(Meaning.LOG_INTERVAL)
 
     def reading(self, problems: ProblemLog) -> Reading:
         self._scanner.flush()
@@ -151,7 +149,7 @@ class ConsoleReader:
         counted = [*self._counted, *([] if last_lines[-1] is None else [counters.parse(last_lines[-1])])]
         stepped = clocked(
             *(Stepped(series, places, framework), progress, pl.concat(counted) if counted else None),
-            *(clock, own, self._stride(framework)),
+            *(clock, own, self._stride(framework, found)),
         )
         series, places, framework, is_unnumbered, unit, plans = stepped
         is_log |= stepped.is_timed or bool(framework and framework.logs.pace_column(series))

@@ -1,4 +1,4 @@
-"""The settings in a console: on a command line, in a config that `pprint` printed, or in Megatron's list."""
+"""The settings in a console: on a command line, in a printed config or dataclass, or in Megatron's list."""
 
 import re
 from collections.abc import Iterator
@@ -14,11 +14,15 @@ from rl_insight_tui.formats.model import Attachment
 from rl_insight_tui.frameworks.settings import SETTINGS, Stated
 
 _PRINTED = r"(?:^ |  |\{)'[a-z_][A-Za-z0-9_]*': "
-_PATTERN = r"': |--[a-z]+[-_][a-z]|(?:trainer|data|rollout|_ref)\.[a-z_.]+=|\.\.\. [^ ]"
+_PATTERN = (
+    r"': |--[a-z]+[-_][a-z]|(?:trainer|data|rollout|_ref)\.[a-z_.]+=|\.\.\. [^ ]|_steps=[0-9]+,|_strategy="
+)
 _ARGUMENT = re.compile(
     r"(?<![\w./-])(?:(?P<key>[\w.]+)=|(?P<flag>--[\w-]+)(?:=| +(?!--)|(?= |$))|(?P<name>\w+) \.{3,} )"
     r"(?P<value>[^\s,]*)"
 )
+# A dataclass may print a line for each field, and an enum with its class's name.
+_FIELD = re.compile(r"(\w+)=(?:[A-Z]\w+\.)?([\w.-]+),\s*")
 _TOKEN = re.compile(r"'(?P<key>[^']*)': (?P<value>'[^']*'|[^\s,{}]*)|[{}]")
 _PROCESS = re.compile(r"pid=\d+")
 _LAST_WORDS = sorted({key.rpartition(".")[2] for key in LISTED})
@@ -70,6 +74,8 @@ class _Printout:
 
 
 def _arguments(text: str) -> Iterator[tuple[str, str]]:
+    if field := _FIELD.fullmatch(text):
+        yield field[1], field[2].lower()
     for match in _ARGUMENT.finditer(text):
         if match["flag"]:
             yield match["flag"], match["value"].rstrip("\\") or "true"
