@@ -281,6 +281,17 @@ def test_a_resumed_runs_total_gives_no_step_time(cli, tmp_path):
     assert cli.json("triage", path)["step_ns"] is None
 
 
+@pytest.mark.parametrize(("speed", "expected"), [(0.1, [{40: 10}]), (0.3, None)])
+def test_the_totals_above_a_last_checkpoint_time_it_if_they_are_its_own(tmp_path, speed, expected):
+    state = {"global_step": 40, "log_history": [metrics(30) | {"step": 30}], "max_steps": 40}
+    path = put(tmp_path / "checkpoint-40/trainer_state.json", json.dumps(state))
+    put(
+        tmp_path / "all_results.json",
+        json.dumps({"train_runtime": 400, "train_steps_per_second": speed}, indent=2),
+    )
+    assert (load(path).log and lengths(path)) == expected
+
+
 def test_a_last_state_with_only_evaluations_timed_has_finished(cli, tmp_path):
     rows = [metrics(10) | {"step": 10}, {"eval_runtime": 30.0, "step": 10}]
     text = json.dumps({"global_step": 14, "log_history": rows, "max_steps": 14})

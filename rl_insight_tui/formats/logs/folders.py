@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from rl_insight_tui.base.memo import regex
-from rl_insight_tui.formats.logs import tune
+from rl_insight_tui.formats.logs import trainer_state, tune
 from rl_insight_tui.frameworks.registry import FRAMEWORKS
 
 CONSOLE_COPY = "output.log"  # wandb's, in `files/`
@@ -43,7 +43,7 @@ def began_s(path: Path) -> float | None:
 
 def side_files(path: Path) -> list[Path]:
     whole = wandb_beside(path) if path.name == CONSOLE_COPY else None
-    return [whole] if whole else tune.side_files(path)
+    return [whole] if whole else trainer_state.side_files(path) or tune.side_files(path)
 
 
 def without_clutter(folder: Path, entries: Sequence[os.DirEntry[str]]) -> list[os.DirEntry[str]]:
