@@ -138,3 +138,19 @@ def test_workers_respect_the_limits_of_a_200_core_node(tmp_path, monkeypatch, fi
     for name, text in {"proc/self/cgroup": "3:cpu,cpuacct:/\n0::/user/job", **files}.items():
         write(tmp_path / name, text)
     assert machine.default_workers(tmp_path) == workers
+
+
+def test_a_few_of_many_small_files_are_offered_before_the_rest_are_looked_into(tmp_path, monkeypatch):
+    for number in range(7):
+        write(tmp_path / f"{number}.log", f"step:1 - timing_s/gen:{number + 1} - timing_s/step:9\n")
+    monkeypatch.setattr("rl_insight_tui.loader.load._MANY_FILES", 5)
+    monkeypatch.setattr("rl_insight_tui.loader.load._FIRST_FEW", 3)
+    seen = []
+    loaded = load_captures(
+        [tmp_path],
+        LoadOptions(),
+        lambda so_far: seen.append((so_far.indexed, so_far.to_index)),
+        previews=True,
+    )
+    assert (seen[0], seen[-1]) == ((3, 7), (7, 7))
+    assert sorted(each.source.path for each in loaded.attachments) == sorted(tmp_path.glob("*.log"))
