@@ -423,7 +423,14 @@ class _Judge:
         if caught and found.state is not State.FINISHED and not self.errors.ending:
             last = caught[-1]
             notes.append(f"Its last error, {last.name} in {last.function} at line {last.line:,}, was caught.")
-        if survived := [each.sign for each in self.errors.survived if each.sign.kind is not Kind.EXIT]:
+        placed = [each for each in self.errors.survived if each.sign.kind is not Kind.EXIT and each.sign.line]
+        earlier = [
+            s for s, trail in placed if s.is_final and len(trail.offsets) and s.offset < trail.offsets[0]
+        ]
+        if earlier:
+            what = f"{wording.words_of(earlier[-1]).brief} at line {earlier[-1].line:,}"
+            notes.append(f"An earlier start in the same file ended badly ({what}).")
+        if survived := [sign for sign, _ in placed if not earlier or sign.offset > earlier[-1].offset]:
             first = survived[0]
             what = f"{wording.words_of(first).brief or 'a timeout'} at line {first.line:,}"
             what = what if len(survived) == 1 else f"the first is {what}"

@@ -38,6 +38,11 @@ def counts_steps(launch: Launch, trail: Trail) -> bool:
         # Its series goes on with the bar's counts, and wandb's copy of the bar may have stopped early.
         done = int(launch.series.steps[-1])
         return trail.bar[0] <= done + stride(launch) and trail.bar[1] >= done
+    if (
+        any(each.value == trail.bar[1] for _, each in passed(launch, Milestone.PLANNED))
+        and trail.bar[0] > done
+    ):
+        return True  # It counts to the stated plan, and the steps' own lines are still in a buffer.
     done -= launch.framework.logs.is_async(launch.series.names)  # Such a trainer logs under the next number.
     return abs(trail.bar[0] - done) <= max(stride(launch), LATE_STEPS) and trail.bar[1] >= done
 

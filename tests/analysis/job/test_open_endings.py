@@ -125,3 +125,14 @@ def test_a_jobs_two_streams_find_each_other_by_its_number(tmp_path):
     t.write(tmp_path / "hydra/.hydra/config.yaml", "a: 1\n").parent.with_name("main.log").touch()
     (run,) = t.load_all(tmp_path)
     assert (ending(run).state, ending(run).step) == ("failed", 6) and not run.problems
+
+
+def test_a_bar_that_counts_to_the_plan_outruns_buffered_lines(tmp_path):
+    text = f"{DRIVER}Total training steps: 50\n{steps(1, 2)}{bar('Training Progress', 9, 50, 59)}"
+    assert ending(t.load(write_old(tmp_path / "a.log", text + from_ray("KeyError: 'a'")))).step == 10
+
+
+def test_an_earlier_starts_error_was_not_survived(tmp_path):
+    text = start() + from_ray("KeyError: 'a'") + start(600) + steps(1, 9)
+    (note,) = ending(t.load(write_old(tmp_path / "a.log", text))).notes
+    assert "earlier start" in note and "KeyError" in note
