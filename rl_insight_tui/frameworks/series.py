@@ -86,6 +86,16 @@ class Series(msgspec.Struct):
         found = (own.searchsorted(steps, "right") - 1).clip(0)
         return np.where((own[found] <= steps) & (own[found] > steps - covers), column.values[found], np.nan)
 
+    def means(self, column: Column, steps: Ints, covers: Floats) -> Floats:
+        """The mean of a key's finite values in each such stretch."""
+        if (covers == 1).all():
+            return self.at(column, steps)
+        is_usable = np.abs(column.values) < MAX_VALUE
+        own, sums = self.steps[column.rows][is_usable], np.append(0, column.values[is_usable].cumsum())
+        first, stop = own.searchsorted(steps - covers, "right"), own.searchsorted(steps, "right")
+        means = (sums[stop] - sums[first]) / np.where(stop > first, stop - first, np.nan)
+        return np.where(stop - first > 1, means, self.latest(column, steps, covers))
+
     def between(self, first: int, stop: int) -> "Series":
         """The rows from `first` up to `stop`."""
 

@@ -211,10 +211,9 @@ def _gather(series: Series) -> Series:
     calls = [each for each in series.columns if each.name.startswith(_CALL)]
     others = [each for each in series.columns if not each.name.startswith(_CALL)]
     if len(times_s) == 1:  # A summary has only the last of each call, which may be any part of a step.
-        whole = _LOGS.column(series, Key.RUNTIME)
-        return Series.of(
-            series.steps, times_s, (c for c in others if not (whole and _LOGS.timer_name(c.name)))
-        )
+        if _LOGS.column(series, Key.RUNTIME):  # The total says more than the last row's timers and lengths.
+            others = [c for c in others if not (_LOGS.timer_name(c.name) or "completion" in c.name)]
+        return Series.of(series.steps, times_s, others)
     if not calls or not len(rows) or np.isin(rows, concat(ints(each.rows) for each in calls)).all():
         return Series.of(series.steps, times_s, series.columns)
     steps = series.steps[rows]

@@ -96,7 +96,14 @@ class Log:
         """Returns each row's value of the key that has this meaning, or NaN where there is none."""
         if key not in self._logged:
             if column := self.framework.logs.column(self.series, key):
-                values = self.values(column)
+                is_mean = (
+                    key in (Key.LENGTH_MEAN, Key.AT_CAP, Key.REWARD) and self.framework.logs.outside_step
+                )
+                values = (
+                    self.series.means(column, self.steps, self.timers.covers)
+                    if is_mean
+                    else self.values(column)
+                )
             elif key is Key.LENGTH_MEAN and (stored := self.timers.measure(RESPONSE_LENGTH)):
                 values = np.array(stored.values, np.float64)  # An early export has it, and no logged keys.
             else:

@@ -275,6 +275,17 @@ def test_the_closing_dict_counts_the_steps_that_logged_nothing(tmp_path, steps):
     assert lengths(put(tmp_path / "job.out", f"{dicts(steps)}{closing}\n")) == [{480: 2}]
 
 
+def test_a_run_that_was_timed_as_a_whole_is_not_judged_by_its_last_row(cli, tmp_path):
+    text = dicts(
+        range(1, 21), lambda n: {"completions/mean_length": 100, "completions/clipped_ratio": int(n == 20)}
+    )
+    path = put(
+        tmp_path / "job.out",
+        f"{text}{ {'train_runtime': 200.0, 'train_steps_per_second': 0.1, 'epoch': 1} }\n",
+    )
+    assert "cap" not in cli.json("triage", path)["verdict"]["message"]
+
+
 def test_a_resumed_runs_total_gives_no_step_time(cli, tmp_path):
     closing = {"train_runtime": 200.0, "train_steps_per_second": 0.5, "epoch": 1}
     path = put(tmp_path / "job.out", f"{dicts(range(81, 101))}{closing}\n")

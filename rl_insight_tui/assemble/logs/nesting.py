@@ -383,6 +383,6 @@ def _measures(rules: LogRules, series: Series, steps: Ints, covers: Floats, whol
         measures.append(Measure(timers.THROUGHPUT, "tokens/s", usable(rates)))
     if column := rules.column(series, Key.LENGTH_MEAN):
         measures.append(
-            Measure(timers.RESPONSE_LENGTH, "tokens", usable(series.latest(column, steps, covers)))
+            Measure(timers.RESPONSE_LENGTH, "tokens", usable(series.means(column, steps, covers)))
         )
     return measures

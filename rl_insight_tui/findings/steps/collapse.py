@@ -123,16 +123,23 @@ def recorded(rules: LogRules, series: Series, noun: str) -> str:
     )
     if told := found[0] if found else _without_signal(rules, series):
         return told
-    facts = []
+    text, capped = course(rules, series), mean(at_cap)
+    return (
+        f"{text}; {percent(capped)} of responses run to the length cap"
+        if text and capped >= thresholds.MANY_AT_CAP
+        else text
+    )
+
+
+def course(rules: LogRules, series: Series) -> str:
+    """How reward and length moved, as a clause. It is empty for too few rows."""
+    facts, (lengths, rewards) = [], (_in_steps(rules, series, key) for key in (Key.LENGTH_MEAN, Key.REWARD))
     for name, values, unit in (("the reward", rewards, ""), ("responses", lengths, " tokens")):
         if count := len(known := values[~np.isnan(values)]) // 4:
             facts.append(
                 f"{name} went from {amount(mean(known[:count]))} to {amount(mean(known[-count:]))}{unit}"
             )
-    text = f"from its first quarter to its last, {' and '.join(facts)}" if facts else ""
-    if text and mean(at_cap) >= thresholds.MANY_AT_CAP:
-        text += f"; {percent(mean(at_cap))} of responses run to the length cap"
-    return text
+    return f"from its first quarter to its last, {' and '.join(facts)}" if facts else ""
 
 
 def _diverged(rules: LogRules, series: Series, noun: str) -> tuple[str, int] | None:

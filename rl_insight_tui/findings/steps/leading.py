@@ -11,7 +11,7 @@ from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.stats import median
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.findings.model import Course
-from rl_insight_tui.findings.steps.collapse import COLLAPSE
+from rl_insight_tui.findings.steps.collapse import COLLAPSE, course
 from rl_insight_tui.findings.steps.loss import Loss
 from rl_insight_tui.findings.steps.rules import losses
 from rl_insight_tui.findings.steps.speed import harmless_change
@@ -80,12 +80,7 @@ def speed_up(log: Log) -> str:
 
 
 def length_change(log: Log) -> str:
-    """Says that responses became far longer or shorter, where the steps' own times cannot show it."""
-    column = log.framework.logs.column(log.series, Key.LENGTH_MEAN)
-    if len(log.steps) > 1 or not column or len(column.values) < 2 * thresholds.MIN_LEVEL_STEPS:
+    """Says how reward and responses moved, where only the whole run was timed and no row can show it."""
+    if len(log.steps) > 1 or not log.has(Key.LENGTH_MEAN):
         return ""
-    count = max(thresholds.MIN_LEVEL_STEPS, len(column.values) // 10)
-    before, after = median(column.values[:count]), median(column.values[-count:])
-    if not max(before, after) >= thresholds.TAIL_LENGTH_FACTOR * min(before, after) > 0:
-        return ""
-    return f"responses went from {amount(before)} to {amount(after)} tokens during the run"
+    return course(log.framework.logs, log.series)
