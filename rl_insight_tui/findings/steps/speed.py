@@ -183,7 +183,7 @@ class _Speed:
             is_jump = slow_start and slow_start.raised.stop >= early.stop and self._noun not in EPISODES
             if slow_start and is_jump:
                 early, late = slow_start.raised, slice(slow_start.raised.stop, None)
-        elif self._noun not in EPISODES or 1 / factor < series_thresholds.SHIFT_FACTOR:
+        elif self._noun not in EPISODES or factor * series_thresholds.SHIFT_FACTOR > 1:
             return ""
         if self._noun in EPISODES:
             return f"it went {self._from_to(early, late)}, which may only be how long they were"

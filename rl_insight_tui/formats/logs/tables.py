@@ -276,9 +276,10 @@ def _with_elapsed(series: Series) -> Series:
             is_seconds and name != "date"
         ):
             others = [each for each in series.columns if each is not column]
-            return Series.of(
-                series.steps, series.times_s, [*others, Column.of(ELAPSED, column.rows, column.values)]
+            clock = Column.of(
+                ELAPSED, *(each[np.isfinite(column.values)] for each in (column.rows, column.values))
             )
+            return Series.of(series.steps, series.times_s, [*others, clock])
     return series
 
 
