@@ -71,6 +71,7 @@ UNIT_SLACK_FACTOR = 4  # in the right unit, timers cover at least a quarter of t
 UNTIMED_SHARE, UNTIMED_LEAST_NS = 0.05, 1e9  # of a step; loading a batch and logging always take something
 UNTIMED_ONCE_SHARE = 0.25  # of a step; a writer may hold one line back for less
 SAME_CLOCK_SHARE, SAME_MONITOR_SHARE = 0.002, 0.05  # Two files of one launch differ by less of its length.
+FROM_START_SHARE = 0.1  # A count whose first value is less than this of its last began with its run.
 IRREGULAR_STEPS = 20  # Rows that lie this far apart, and unevenly, are episodes.
 WINDOW_ERRORS = 6  # A row lasts this many ticks of a coarse clock, so that rounding never makes a slow step.
 LEAST_WINDOW_S = 0.25  # A host's scheduler alone bends a shorter row.

@@ -334,3 +334,13 @@ def test_a_slowdown_names_the_timer_that_has_it(cli, tmp_path):
 
 def test_a_short_quick_stretch_does_not_make_the_rest_slow():
     assert not shifts(np.array([20e9] * 60 + [13e9] * 7 + [20e9] * 60), [])
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"), [("Iteration {}: reward 1", ("iteration", 30)), ("Done.", ("step", 10))]
+)
+def test_wandbs_summary_times_a_console_that_has_no_clock(tmp_path, line, expected):
+    folder = tmp_path / "run-20260101_090000-abc"
+    put(folder / "files/output.log", "".join(line.format(n) + "\n" for n in ROWS))
+    put(folder / "files/wandb-summary.json", json.dumps({"_step": 120, "_runtime": 1200.0, "reward": 1}))
+    assert pace(folder) == expected

@@ -9,6 +9,7 @@ import numpy as np
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.logs.clock import clocks_of
 from rl_insight_tui.assemble.logs.leftovers import job_name
+from rl_insight_tui.assemble.logs.nesting import has_times
 from rl_insight_tui.assemble.logs.parts import LaunchFiles
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import ints
@@ -88,6 +89,18 @@ def with_summaries_joined(files: Sequence[_File]) -> list[_File]:
             continue
         (held, rows), summary, found[at] = files[other], files[at][1].series, None
         series, rules, whole = rows.series, framework_named(rows.framework).logs, summary.column(ELAPSED)
+        if (
+            whole
+            and not rows.framework
+            and not has_times(rules, series)
+            and (np.diff(series.steps) >= 0).all()
+        ):
+            elapsed = Column.of(ELAPSED, ints([len(series.steps) - 1]), whole.values)
+            series = Series.of(series.steps, series.times_s, [*series.columns, elapsed])
+            # A count that begins late went on from an earlier run, whose time the summary may lack.
+            if series.steps[0] <= thresholds.FROM_START_SHARE * series.steps[-1]:
+                found[other] = held, msgspec.structs.replace(rows, series=series)
+            continue
         # wandb stops updating a bar that has scrolled away.
         timed = series.steps[own.rows[-1]] if (own := series.column(ELAPSED)) else 0
         if not (whole and rules.outside_step and 2 * timed < summary.steps[0]) or rules.column(

@@ -1,6 +1,7 @@
 """The files that lie around a log: those that it is read with, and those that hold nothing for us."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -8,7 +9,8 @@ from pathlib import Path
 
 from rl_insight_tui.base.memo import regex
 from rl_insight_tui.formats.logs import trainer_state, tune
-from rl_insight_tui.frameworks.registry import FRAMEWORKS
+from rl_insight_tui.frameworks.evident import is_evaluation
+from rl_insight_tui.frameworks.registry import FRAMEWORKS, UNKNOWN, framework_of_keys
 
 CONSOLE_COPY = "output.log"  # wandb's, in `files/`
 SUMMARY, _SUMMARY_BYTES = "wandb-summary.json", 1_000_000
@@ -61,7 +63,7 @@ def without_clutter(folder: Path, entries: Sequence[os.DirEntry[str]]) -> list[o
 
 
 def _stands_in(entry: os.DirEntry[str]) -> bool:
-    """The summary is the last row of history. Beside a console, only a framework's own step is trusted."""
+    """The summary is the last row of history. A framework's is trusted only with its own step."""
     path = Path(entry.path)
     if entry.name != SUMMARY or not entry.is_file() or wandb_beside(path):
         return False
@@ -69,7 +71,9 @@ def _stands_in(entry: os.DirEntry[str]) -> bool:
         text = file.read(_SUMMARY_BYTES).decode("utf-8", "replace")
         keys = (key for each in FRAMEWORKS for key in each.logs.step_keys)
         is_alone = not path.with_name(CONSOLE_COPY).is_file()
-        return is_alone or ('"_runtime"' in text and any(f'"{key}"' in text for key in keys))
+        logged = [key for key in re.findall(r'"([^"_][^"]*)": ?-?[0-9]', text) if not is_evaluation(key)]
+        is_unknown = any(key != "runtime" for key in logged) and framework_of_keys(logged) is UNKNOWN
+        return is_alone or ('"_runtime"' in text and (is_unknown or any(f'"{key}"' in text for key in keys)))
     return False
 
 

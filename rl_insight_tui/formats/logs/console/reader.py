@@ -21,7 +21,7 @@ from rl_insight_tui.formats.logs.console.detection import (
 from rl_insight_tui.formats.logs.console.line_kind import LineKind
 from rl_insight_tui.formats.logs.console.rows import StepRows, step_places
 from rl_insight_tui.formats.logs.console.scan import Picked, Scanner, Wanted
-from rl_insight_tui.formats.logs.folders import CONSOLE_COPY
+from rl_insight_tui.formats.logs.folders import CONSOLE_COPY, SUMMARY
 from rl_insight_tui.formats.logs.growing import copy_problems
 from rl_insight_tui.formats.logs.settings import read_yaml
 from rl_insight_tui.formats.model import Attachment, Reading
@@ -155,6 +155,8 @@ class ConsoleReader:
         is_log |= stepped.is_timed or bool(framework and framework.logs.pace_column(series))
         is_log |= bool(framework and framework.logs.column(series, Key.REWARD))
         is_log |= is_a_job and not stepped.has_steps  # It has said what it plans, although no step has ended.
+        if stepped.has_steps and self._path.name == CONSOLE_COPY:  # wandb's summary has the run's length.
+            is_log |= self._path.with_name(SUMMARY).is_file()
         is_damaged = self._steps.cut_steps or any(each.kind in ("bad_line", "truncated") for each in own)
         if not is_log and not is_damaged:
             if stepped.has_steps:
