@@ -110,6 +110,7 @@ CONSOLES = {
         ("update", 60),
     ),
     "bare seconds": (lambda n: f"[iter {n:4}/100] reward=0.5 kl=0.01 (12.5s)\n", ("iteration", 12.5)),
+    "a bare count": (lambda n: f"[{n}/100] reward=0.5 time=7.0s\n", ("step", 7)),
     "minutes": (
         lambda n: f"step {n} | reward 0.5 | elapsed {0.71 * n:.1f}min | eta 3.0min\n",
         ("step", 42.6),

@@ -276,9 +276,8 @@ def _with_elapsed(series: Series) -> Series:
             is_seconds and name != "date"
         ):
             others = [each for each in series.columns if each is not column]
-            clock = Column.of(
-                ELAPSED, *(each[np.isfinite(column.values)] for each in (column.rows, column.values))
-            )
+            is_finite = np.isfinite(column.values)
+            clock = Column.of(ELAPSED, column.rows[is_finite], column.values[is_finite])
             return Series.of(series.steps, series.times_s, [*others, clock])
     return series
 

@@ -71,11 +71,11 @@ def parse(lines: pl.DataFrame) -> pl.DataFrame:
     """A row for each number that may be a count or a time, with the words before it."""
     head = pl.col("text").str.head(_HEAD_CHARACTERS)
     is_dated = head.str.contains("[0-9]{2}:[0-9]{2}:[0-9]{2}").alias("is_dated")
-    fields = lines.select("line", "offset", is_dated, field=head.str.extract_all(_FIELD)).explode(
-        "field", empty_as_null=False
-    )
+    fields = lines.select(
+        "line", "offset", is_dated, is_bar=head.str.contains(r"%\|"), field=head.str.extract_all(_FIELD)
+    ).explode("field", empty_as_null=False)
     is_wanted = pl.col("field").str.contains(
-        f"(?i){_WORDS.replace(' ', '|')}|interacts|ep|gen|len|ps|[shmcn]$"
+        rf"(?i){_WORDS.replace(' ', '|')}|interacts|ep|gen|len|ps|[shmcn]$|^\[ *[0-9]+/"
     )
     fields = fields.filter(is_wanted).with_columns(pl.col("field").str.extract_groups(_FIELD)).unnest("field")
     total = pl.col("rest").str.replace_all("[^0-9]", "").cast(pl.Int64, strict=False)
@@ -85,7 +85,8 @@ def parse(lines: pl.DataFrame) -> pl.DataFrame:
         "value",
         "is_dated",
         total.alias("total"),
-        key=pl.col("key").fill_null(""),
+        # A count with no word before it, as in `[7/100]`, is of steps.
+        key=pl.coalesce("key", pl.when(total > 0, ~pl.col("is_bar")).then(pl.lit("Step")), pl.lit("")),
         unit=pl.col("unit").fill_null(""),
     )
     stamps = lines.select(
