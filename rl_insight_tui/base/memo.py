@@ -14,7 +14,10 @@ _Result = TypeVar("_Result")
 
 
 def memoize(compute: Callable[[_Owner], _Result]) -> Callable[[_Owner], _Result]:
-    """Unlike `functools.cache`, this lets go of the runs that `--follow` replaces."""
+    """Keeps a function's result on its argument.
+
+    Unlike `functools.cache`, this lets go of the runs that `--follow` replaces.
+    """
     key = f"{compute.__module__}.{compute.__qualname__}"
 
     @wraps(compute)
@@ -33,7 +36,10 @@ def memoize_by_key(
     size: Callable[[_Result], int] = lambda result: 0,
     budget: float = math.inf,
 ) -> Callable[[_Owner, _Part], _Result]:
-    """The same for each part of the owner, such as a run's lanes. Past the budget, only the last stays."""
+    """Keeps a result for each part of the owner, such as a run's lanes.
+
+    Past the budget, only the last stays.
+    """
     key = f"{compute.__module__}.{compute.__qualname__}"
 
     @wraps(compute)
