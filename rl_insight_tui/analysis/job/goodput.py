@@ -181,6 +181,13 @@ def goodput(job: Job) -> Goodput:
             is_job = len(steps.steps) or found.state.is_bad  # An engine's own log has no start-up to tell.
             waited_ns = min(round(found.waited_s * 1e9), before_ns) if not len(steps.steps) else 0
             spent_ns[START_UP] += before_ns - waited_ns if is_job else 0
+            if (
+                len(steps.steps) and not found.state.is_bad
+            ):  # The bar may count steps whose lines are missing.
+                ahead = (progress.last_step(launch) or 0) - int(launch.steps[-1])
+                usual_ns = np.median(steps.parts_ns[TRAINING] / steps.covers)
+                trained_ns = min(after_ns, round(ahead * usual_ns))
+                spent_ns[TRAINING], after_ns = spent_ns[TRAINING] + trained_ns, after_ns - trained_ns
             spent_ns[_after_last_step(found, not later)] += after_ns + waited_ns if is_job else 0
         elif len(steps.steps):
             spent_ns[HANG] += round(found.waited_s * 1e9)

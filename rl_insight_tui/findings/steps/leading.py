@@ -59,7 +59,7 @@ def speed_up(log: Log) -> str:
     rows, usual = counted_rows(log), usual_rows(log)
     if log.is_paced:
         return harmless_change(log)
-    if len(rows) < 4 * thresholds.MIN_LEVEL_STEPS or not len(usual):
+    if len(rows) < 2 * thresholds.MIN_LEVEL_STEPS or not len(usual):
         return ""
     early, times_ns = rows[: len(rows) // 4], own_steps_ns(log)
     saved_ns = median(times_ns[early]) - median(times_ns[usual])

@@ -136,3 +136,13 @@ def test_an_earlier_starts_error_was_not_survived(tmp_path):
     text = start() + from_ray("KeyError: 'a'") + start(600) + steps(1, 9)
     (note,) = ending(t.load(write_old(tmp_path / "a.log", text))).notes
     assert "earlier start" in note and "KeyError" in note
+
+
+def test_steps_that_only_the_bar_counted_are_training(cli, tmp_path):
+    text = (
+        start() + steps(1, 2, began_s=0) + bar("Training Progress", 4, 50, 59) + f"{stamp(250)} INFO alive\n"
+    )
+    hours = {
+        row["cause"]: row["time_ns"] for row in cli.json("triage", write_old(tmp_path / "a.log", text))["job"]
+    }
+    assert hours == {"training": 240 * 10**9, "untimed": 10 * 10**9}
