@@ -154,7 +154,7 @@ class Listing:
         """Starts the workers that will judge a new load, which then get ready while its runs are found."""
         if not loaded.captures:
             start_early(
-                _workers(loaded.indexed // _FILES_PER_RUN, self._options), __name__, self._options.niceness
+                _workers(loaded.indexed // _FILES_PER_RUN, self._options), self._options.niceness, __name__
             )
 
     def is_current(self, loaded: Loaded) -> bool:

@@ -17,12 +17,13 @@ from rl_insight_tui.loader.discovery.survey import SourceVersion, Survey, refusa
 from rl_insight_tui.loader.discovery.walk import Unpack
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.loader.workers.indexing import write_refusal
-from rl_insight_tui.loader.workers.pool import run_jobs
+from rl_insight_tui.loader.workers.pool import run_jobs, start_early
 from rl_insight_tui.loader.workers.worker import Job, Outcome
 
 # Less than this is indexed sooner than a worker process starts.
 _IN_PROCESS_BYTES = 1_500_000
 SMALL_BYTES = 100_000
+_MANY_SOURCES = 100
 _SHARED_BYTES = 100_000_000  # of text; a smaller file is nearly read before its helpers have started
 _LASTING_REFUSALS = ("foreign_file", "empty_file")
 _USUAL_INFLATION = 15
@@ -66,6 +67,7 @@ class LocalBackend:
         self._searches, self._use_cache = options.searches, options.use_cache
         self._jobs, self._checkpoint, self._niceness = options.jobs, checkpoint, options.niceness
         self._unpacker: Unpack | None = None
+        self._accepted = self._accepted_bytes = 0  # These count the sources that `index` will get next.
 
     def survey(self, paths: Sequence[Path]) -> Survey:
         return survey(paths, self._unpack, self._searches)
@@ -81,6 +83,11 @@ class LocalBackend:
         # Or a README in an archive would have it unpacked on every load.
         if problem and found.source.archive and self._use_cache and problem.kind in _LASTING_REFUSALS:
             write_refusal(problem, cache_folder() / found.shard_name)
+        if not problem:
+            self._accepted, self._accepted_bytes = self._accepted + 1, self._accepted_bytes + found.size_bytes
+            # Workers start in about the time that it takes to look into the other files.
+            if self._accepted % _MANY_SOURCES == 0 and self._accepted_bytes >= _IN_PROCESS_BYTES:
+                start_early(self._jobs or default_workers(), self._niceness)
         return problem
 
     def index(self, pending: Sequence[SourceVersion], folders: Sequence[Path]) -> Outcomes:
@@ -95,7 +102,7 @@ class LocalBackend:
             )
             for found in pending
         ]
-        workers = min(cores, len(jobs))
+        workers, self._accepted, self._accepted_bytes = min(cores, len(jobs)), 0, 0
         if self._jobs is None and total_bytes < _IN_PROCESS_BYTES:
             # Damaged Parquet and a hostile pickle can end a process, which must only be a worker.
             workers = int(any(_may_abort(found) for found in pending))

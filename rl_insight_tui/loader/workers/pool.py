@@ -86,9 +86,14 @@ class _Worker:
 _early: list[_Worker] = []  # Those that no job reaches end with this process.
 
 
-def start_early(workers: int, module: str, niceness: int) -> None:
+def _threads(processes: int) -> int:
+    """Returns the threads of each process. One long console then uses several cores."""
+    return max(1, min(usable_cores() // processes, _MAX_THREADS))
+
+
+def start_early(workers: int, niceness: int, module: str = "sys") -> None:
     """Starts workers for the next `run_jobs`, which import a module while this process is still busy."""
-    _early.extend(_Worker(niceness, 1, module) for _ in range(workers - len(_early)))
+    _early.extend(_Worker(niceness, _threads(workers + 1), module) for _ in range(workers - len(_early)))
 
 
 def _is_small(job: Job | Call) -> bool:
@@ -109,8 +114,7 @@ def run_jobs(
     if not workers:
         yield from ((index, run_job(job, checkpoint)) for index, job in enumerate(jobs))
         return
-    # One long console then uses several cores.
-    threads = max(1, min(usable_cores() // (workers + joins_in), _MAX_THREADS))
+    threads = _threads(workers + joins_in)
     waiting = deque(reversed(range(len(jobs))) if joins_in else range(len(jobs)))
     started: list[_Worker] = []
     with selectors.DefaultSelector() as selector:
