@@ -39,7 +39,8 @@ class _Worker:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env={
-                **os.environ,
+                # The explorer tells polars to return memory at once, which would only slow a worker.
+                **{name: value for name, value in os.environ.items() if name != "_RJEM_MALLOC_CONF"},
                 "OPENBLAS_NUM_THREADS": "1",
                 "POLARS_MAX_THREADS": str(threads),
                 **_KEEP_BUFFERS,

@@ -36,13 +36,14 @@ _IS_WHOLE = _TEXT.str.contains(r"^[^']*\{'") & (
     _TEXT.str.count_matches("{", literal=True) == _TEXT.str.count_matches("}", literal=True)
 )
 _NAMES_ONE = _TEXT.str.contains("|".join(pl.escape_regex(word).replace("_", "[-_]") for word in _LAST_WORDS))
-_TESTS = {"is_printed": _TEXT.str.contains(_PRINTED), "is_whole": _IS_WHOLE, "names_one": _NAMES_ONE}
+_TESTS = {"is_printed": _TEXT.str.contains(_PRINTED), "is_whole": _IS_WHOLE}
 _COLUMNS = pl.col("offset", "line"), _TEXT.str.head(_MAX_LINE_CHARACTERS)
 
 
 def _parse(lines: pl.DataFrame) -> pl.DataFrame:
     rows = lines.select_seq(*_COLUMNS, **_TESTS)
-    is_printed, is_whole, names_one = (rows[name].to_numpy() for name in _TESTS)
+    is_printed, is_whole = (rows[name].to_numpy() for name in _TESTS)
+    names_one = False if is_printed.all() else lines.select_seq(_NAMES_ONE).to_series().to_numpy()
     is_kept = np.where(is_printed, ~is_whole, names_one)
     return rows if is_kept.all() else rows.filter(is_kept)
 
