@@ -150,14 +150,14 @@ CLEANRL = Framework(
     "cleanrl",
     logs=LogRules(
         keys={
-            Key.REWARD: ("charts/episodic_return",),
+            Key.REWARD: ("charts/episodic_return", "charts/episode_reward"),
             Key.EPISODE_LENGTH: ("charts/episodic_length",),
             Key.LOSS: ("losses/td_loss", "losses/qf1_loss", "losses/loss", "losses/value_loss"),
             Key.EXPLORATION: ("charts/epsilon",),
             Key.RUNTIME: (_RUNTIME,),
         },
-        mark_key=regex(r"charts/(?:SPS|episodic_return)$"),
-        pace_keys=("charts/SPS", "charts/episodic_return"),
+        mark_key=regex(r"charts/(?:SPS|episodic_return|episode_reward)$"),
+        pace_keys=("charts/SPS", "charts/episodic_return", "charts/episode_reward"),
         counts_env_steps=True,
         console=ConsoleStyle(
             "cleanrl-log", regex(rb"\nSPS: \d+\r?\n"), r"global_step=[0-9]|SPS: [0-9]", _SpeedReader

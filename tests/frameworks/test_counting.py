@@ -345,3 +345,15 @@ def test_wandbs_summary_times_a_console_that_has_no_clock(tmp_path, line, expect
     put(folder / "files/output.log", "".join(line.format(n) + "\n" for n in ROWS))
     put(folder / "files/wandb-summary.json", json.dumps({"_step": 120, "_runtime": 1200.0, "reward": 1}))
     assert pace(folder) == expected
+
+
+def test_slow_steps_that_keep_no_interval_are_only_scatter(cli, tmp_path):
+    slow = {7, 15, 18, 30, 43, 46, 58, 66, 83, 90, 94}
+    assert not slow_steps(cli, timed(tmp_path, lambda n: 450 if n in slow else 200))
+
+
+def test_a_time_that_a_verb_names_is_a_part_and_the_verdict_says_so(cli, tmp_path):
+    text = "".join(f"Step {n}: start\n  Generated 2 candidates in 200.0s, rendering\n" for n in ROWS)
+    path = put(tmp_path / "a.log", text)
+    assert [timer.name for timer in load(path).log.timers.timers] == ["generation_time"]
+    assert "no clock" in cli.json("triage", path)["verdict"]["message"]

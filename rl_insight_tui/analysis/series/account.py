@@ -19,6 +19,7 @@ from rl_insight_tui.analysis.series.usual import counted_rows, usual_rows
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.base.text import duration, percent, rate
+from rl_insight_tui.frameworks.evident import SUMMED
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT, START_UP
 from rl_insight_tui.frameworks.timers import THROUGHPUT
@@ -134,7 +135,18 @@ def _whole_pace(log: Log) -> str:
         speeds, weights = np.array(speed.values)[rows], times_ns * covers
         if (is_known := (speeds > 0) & (weights > 0)).any():
             pace += f" ({rate(np.average(speeds[is_known], weights=weights[is_known]))} {speed.unit})"
-    return f"It ran at a steady {pace} for {took}" if is_steady else f"It averaged {pace} over {took}"
+    short_ns, long_ns = np.quantile(own_steps_ns(log)[rows], [0.1, 0.9])
+    is_uneven = long_ns > thresholds.UNEVEN_FACTOR * short_ns and len(rows) >= thresholds.NEIGHBOURS
+    is_uneven &= is_steady and not log.is_quick and (covers == 1).all()
+    if is_uneven:
+        took += f", with no trend, and mostly between {duration(short_ns)} and {duration(long_ns)}"
+    if log.timers.whole.key == SUMMED:
+        return f"It has no clock, and what it timed averaged {pace} over {took}"
+    return (
+        f"It ran at a steady {pace} for {took}"
+        if is_steady and not is_uneven
+        else f"It averaged {pace} over {took}"
+    )
 
 
 def _whole_shares(log: Log) -> str:

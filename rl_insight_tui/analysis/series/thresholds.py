@@ -80,6 +80,7 @@ HIDDEN_ROLLOUT_SHARE = 0.8  # of training; a rollout that ends sooner leaves its
 MANY_TURNS, FEW_SUCCEED = 3, 0.95  # A prompt and its answer count as two turns.
 
 # The verdict
+UNEVEN_FACTOR = 1.5  # Steps are uneven if the slowest tenth takes this much longer than the quickest.
 STEADY_PARTS, STEADY_FACTOR = 5, 1.15  # A run is steady if the paces of so many parts of it lie this close.
 SPED_UP_FACTOR = (
     1.15  # of the early steps over the usual one. It accuses nothing, so less than a shift will do

@@ -1,6 +1,7 @@
 """Changes in the pace of a run of which little more is known than its clock and its count of steps."""
 
 from collections.abc import Iterator
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from rl_insight_tui.analysis.series.metrics import amount
 from rl_insight_tui.analysis.series.trends import Shift, drift, is_gradual, outliers, shifts
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.memo import memoize
-from rl_insight_tui.base.stats import Floats, mad, median
+from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.base.text import duration, percent, plural
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.model import Course
@@ -26,11 +27,9 @@ _EPISODE_FACTOR = 10  # Where their lengths are unknown, only this much more is 
 _LEAST_SHARE = 0.05  # A loss of less of the run is what any shared host does.
 _WARM_UP_SHARE = 0.1  # An agent that only collects, to fill its buffer, does so for less of its steps.
 _LEAST_BASE_SHARE = 0.02  # A pace that held for less of the run says nothing of what the rest should do.
-_HABIT_COUNT, _HABIT_SCATTER = 4, 0.25  # So many pauses, whose distances differ by so little, are a habit.
-_CONSTANT_COUNT, _CONSTANT_SHARE = (
-    25,
-    0.15,
-)  # So are this many, or those in this share of the rows, however they lie.
+_HABIT_COUNT, _ON_TIME_SHARE = 4, 0.85  # So many pauses, of which so many keep an interval, are a habit.
+_INTERVAL_SLACK, _LONG_INTERVAL_ROWS = 0.1, 8  # In a shorter interval, any row lies near some multiple of it.
+_SCATTER_COUNT = 8  # So many slow rows with no interval are only how much the steps differ.
 _ODD_FACTOR = 3  # A pause that is this much longer than the habit's is something else.
 
 
@@ -78,7 +77,12 @@ class _Speed:
         self._begun = len(rows) - int((spiked_ns[::-1] == 0).argmax())
         is_late = (np.arange(len(rows)) >= self._begun) & (self._begun < len(rows) - 1)
         self._late_ns, self._spiked_ns = spiked_ns * is_late, spiked_ns * ~is_late
-        self._level_ns, self._habit_ns = self._times_ns - spiked_ns, self._habit()
+        self._habit_ns = self._habit()
+        others_ns = self._spiked_ns - self._habit_ns
+        if len(_stretches(others_ns)) >= _SCATTER_COUNT:
+            is_modest = self._times_ns < _ODD_FACTOR * (self._times_ns - others_ns)
+            self._spiked_ns = self._spiked_ns - others_ns * is_modest
+        self._level_ns = self._times_ns - self._spiked_ns - self._late_ns
 
     def judged(self) -> _Pace:
         found, remark = shifts(self._level_ns, []), ""
@@ -222,15 +226,25 @@ class _Speed:
         if len(pauses := _stretches(took_ns)) < _HABIT_COUNT:
             return found
         sums_ns = np.array([took_ns[rows].sum() for rows in pauses])
-        longest_ns = _ODD_FACTOR * np.quantile(sums_ns, 0.75)
-        pauses = [rows for rows, sum_ns in zip(pauses, sums_ns, strict=True) if sum_ns <= longest_ns]
+        is_alike = (sums_ns >= median(sums_ns) / 2) & (sums_ns <= _ODD_FACTOR * np.quantile(sums_ns, 0.75))
+        if len(pauses := list(compress(pauses, is_alike))) < _HABIT_COUNT:
+            return found
         apart = self._apart(pauses)
         pauses = pauses[int((apart <= _ODD_FACTOR * median(apart)).argmax()) :]  # It may have begun late.
-        is_constant = len(pauses) >= min(_CONSTANT_COUNT, _CONSTANT_SHARE * len(self._rows))
-        is_even = mad(apart) <= _HABIT_SCATTER * median(apart)
-        if len(pauses) >= _HABIT_COUNT and (is_constant or is_even):
+        if len(pauses) >= _HABIT_COUNT and self._interval(pauses):
             found[np.concatenate(pauses)] = self._spiked_ns[np.concatenate(pauses)]
         return found
+
+    def _interval(self, pauses: list[Ints]) -> float | None:
+        """The steps from one pause to the next, if they keep that. A few may have been too short to see."""
+        apart, row = self._apart(pauses), median(self._covers)
+        slack = max(_INTERVAL_SLACK * median(apart), 1.1 * row if row > 1 else 0)
+        may_skip = slack < row or median(apart) >= _LONG_INTERVAL_ROWS * row
+        turns = (apart / median(apart)).round().clip(1, _ODD_FACTOR if may_skip else 1)
+        is_on_time = np.abs(apart - turns * median(apart)) <= slack
+        if is_on_time.mean() < _ON_TIME_SHARE or np.mean(turns == 1) < 1 / 2:
+            return None
+        return float(apart[is_on_time].sum() / turns[is_on_time].sum())
 
     def _apart(self, pauses: list[Ints]) -> Floats:
         return np.diff(self._log.steps[self._rows[[rows[0] for rows in pauses]]]).astype(np.float64)
@@ -242,8 +256,7 @@ class _Speed:
         if (extra_ns := (self._spiked_ns - habit_ns) * ~is_first).any():
             yield self._pause(extra_ns)
         if pauses := _stretches(habit_ns):
-            took_ns, apart = float(habit_ns @ self._covers), self._apart(pauses)
-            every = median(apart) if np.quantile(apart, 0.2) == np.quantile(apart, 0.8) else apart.mean()
+            took_ns, every = float(habit_ns @ self._covers), self._interval(pauses) or 0
             first = self._log.steps[self._rows[pauses[0][0]]]
             is_late = first - self._log.steps[self._rows[0]] > _ODD_FACTOR * every
             message = (
@@ -277,9 +290,16 @@ class _Speed:
         message += self._grown(self._usual_rows(own), self._rows[own])[1]
         if more := len(pauses) - 1:
             message += f"; {plural(more, 'other pause')} lost {duration(took_ns.sum() - took_ns[own].sum())}"
-        advice = "Look for an evaluation, a video or a checkpoint there, or for a pause of the host."
+        is_many = len(pauses) >= _SCATTER_COUNT and 2 * took_ns[own].sum() < took_ns.sum()
+        if is_many:  # They may be its updates, at an interval that its rows do not show.
+            message = (
+                f"it paused {len(pauses):,} times, for {duration(took_ns.sum() / len(pauses))} on average, "
+                f"which is {percent(took_ns.sum(), self._total_ns)} of its time; "
+                f"the longest was in {self._named(slice(own[0], own[-1] + 1))}"
+            )
+        advice = "Look for an evaluation, an update or a checkpoint there, or for a pause of the host."
         lost_ns = in_rows(self._log, self._rows, extra_ns)
-        return Loss(SLOW_STEP, lost_ns, None, message, advice, course=Course.SPIKE)
+        return Loss(SLOW_STEP, lost_ns, None, message, advice, course=Course.SPIKE, is_ceiling=is_many)
 
 
 def _stretches(values: Floats) -> list[Ints]:

@@ -30,7 +30,7 @@ from rl_insight_tui.frameworks.series import (
     Series,
     SeriesBuilder,
 )
-from rl_insight_tui.frameworks.settings import SETTINGS, Meaning, Stated
+from rl_insight_tui.frameworks.settings import SETTINGS, Meaning, Stated, Value
 
 NAME = "tensorboard"
 MAX_RECORD_BYTES = 256_000_000
@@ -40,6 +40,8 @@ _SESSION_LOG, _SESSION_START = 7, b"\x08\x01"
 _ANY_HEADER = regex(rb"(?=.{4}\0{4}.{4}\x09)", re.DOTALL)  # an event begins with its time
 # Nearly every event is a time, a step, and one tag with one float.
 _USUAL = regex(rb"\x09(.{8})(?:\x10([\x80-\xff]{0,9}[\0-\x7f]))?(\x2a.{1,400}\x15)(.{4})", re.DOTALL)
+# CleanRL and its many descendants log their arguments as a table in Markdown.
+_TABLE_TAG, _TABLE_ROW = b"hyperparameters/text_summary", regex(r"(?m)^\|(\w{1,80})\|([^|\n]{1,200})\|$")
 _DOUBLE, _FLOAT = struct.Struct("<d").unpack, struct.Struct("<f").unpack
 # By a tensor's dtype: the field that may hold its value, and how its content is packed.
 _TENSORS = {1: (5, "<f"), 2: (6, "<d"), 3: (7, "<i"), 9: (10, "<q")}
@@ -81,6 +83,7 @@ class EventReader:
         self._is_lost = False  # in damage, until a header holds again
         self._step, self._time, self._row = 0, b"", dict[str, float]()
         self._packed_step: bytes | None = None
+        self._table: dict[str, Value] = {}
         self._config: tuple[Framework, float, Stated] | None = None  # It has the time at which it was logged.
 
     def feed(self, data: bytes) -> None:
@@ -147,6 +150,9 @@ class EventReader:
                 with suppress(ValueError, AttributeError, RecursionError):
                     values = listed(json.loads(dict(fields(parts.get(8, b""))).get(8, b"")).items())
                     self._config = framework, _DOUBLE(event[1])[0], Stated(values)
+            elif parts.get(1) == _TABLE_TAG:
+                text = dict(fields(parts.get(8, b""))).get(8, b"").decode("utf-8", "replace")
+                self._table = listed(_TABLE_ROW.findall(text))
 
     def _with_first_row_timed(self, series: Series) -> Series:
         """The config is logged as training begins. A launch that resumes has an unknown first step."""
@@ -183,6 +189,8 @@ class EventReader:
         if self._config:
             series = self._with_first_row_timed(series)
             yield Attachment(SETTINGS, self._config[2])
+        elif self._table:
+            yield Attachment(SETTINGS, Stated(self._table))
         rows = LoggedRows(NAME, series, purge_step=min(self._purge_step, default=None))
         yield Attachment(ROWS, with_own_count(rows))
 

@@ -58,6 +58,8 @@ _SECONDS = {"ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
 _NOT_NOW = r"(?:^|[_/])(?:eta|est\w*|remain\w*|left|max|min|best|every|per|target|limit|start|end)(?:[_/]|$)"
 _IN_ALL = r"total_train(?:ing)?_time$|train(?:ing)?_(?:completed?|finished|done)_(?:in|after)$"
 _OUTER = ("epoch", "episode", "game", "iteration")  # A count of steps may start again with each of these.
+_VERBS = {"generat": "generation", "sampl": "sampling", "collect": "collection", "scor": "scoring"}
+_VERBS |= {"evaluat": "evaluation", "validat": "validation", "sav": "saving", "load": "loading"}
 _CLOCK, _LENGTH, _SPEED = "(time of day)", "length", "fps"
 
 
@@ -72,13 +74,23 @@ def parse(lines: pl.DataFrame) -> pl.DataFrame:
     head = pl.col("text").str.head(_HEAD_CHARACTERS)
     is_dated = head.str.contains("[0-9]{2}:[0-9]{2}:[0-9]{2}").alias("is_dated")
     fields = lines.select(
-        "line", "offset", is_dated, is_bar=head.str.contains(r"%\|"), field=head.str.extract_all(_FIELD)
+        "line",
+        "offset",
+        is_dated,
+        is_bar=head.str.contains(r"%\|"),
+        head=head,
+        field=head.str.extract_all(_FIELD),
     ).explode("field", empty_as_null=False)
     is_wanted = pl.col("field").str.contains(
         rf"(?i){_WORDS.replace(' ', '|')}|interacts|ep|gen|len|ps|[shmcn]$|^\[ *[0-9]+/"
     )
     fields = fields.filter(is_wanted).with_columns(pl.col("field").str.extract_groups(_FIELD)).unnest("field")
     total = pl.col("rest").str.replace_all("[^0-9]", "").cast(pl.Int64, strict=False)
+    # In `generated 8 answers in 30s`, the verb says what was timed.
+    is_bare = pl.col("key").str.contains(r"(?i)(?:^| )(?:in|took)$")
+    verb = pl.when(is_bare).then("head").str.extract(f"(?i)({'|'.join(_VERBS)})(?:ed|ing)").str.to_lowercase()
+    named = verb.replace_strict(_VERBS, default=None, return_dtype=pl.String) + " time"
+    fields = fields.with_columns(key=pl.coalesce(named, "key"))
     fields = fields.filter(pl.col("rest").is_null() | (total >= 0) | (pl.col("unit") == "s")).select(
         "line",
         "offset",
