@@ -357,3 +357,16 @@ def test_a_time_that_a_verb_names_is_a_part_and_the_verdict_says_so(cli, tmp_pat
     path = put(tmp_path / "a.log", text)
     assert [timer.name for timer in load(path).log.timers.timers] == ["generation_time"]
     assert "no clock" in cli.json("triage", path)["verdict"]["message"]
+
+
+@pytest.mark.parametrize(("planned", "is_finished"), [(41_000, True), (90_000, False)])
+def test_cleanrls_table_of_arguments_gives_the_plan(cli, tmp_path, planned, is_finished):
+    text = write.field(
+        8, write.field(1, 7) + write.field(8, f"|param|value|\n|-|-|\n|total_timesteps|{planned}|")
+    )
+    table = write.event(
+        T0, 0, write.field(5, write.field(1, write.field(1, "hyperparameters/text_summary") + text))
+    )
+    rows = [(T0 + n, 1024 * n, {"charts/episode_reward": n}) for n in ROWS]
+    path = put(tmp_path / "events.out.tfevents.1.host", write.event_file(rows) + table)
+    assert (cli.json("triage", path)["ending"]["state"] == "finished") is is_finished

@@ -79,7 +79,10 @@ def steps_left(launch: Launch) -> int | None:
     planned, last = planned_steps(launch), last_step(launch)
     if planned is None or last is None:
         return None
-    return max(planned - 1 + launch.framework.job.first_step - last, 0)
+    left = max(planned - 1 + launch.framework.job.first_step - last, 0)
+    # Env steps are logged at the end of an episode or a rollout, so the very last seldom are.
+    unlogged = np.diff(launch.steps[-thresholds.RECENT_STEPS :]).max(initial=0)
+    return 0 if launch.framework.logs.counts_env_steps and left <= unlogged else left
 
 
 def resumed_from(launch: Launch) -> int | None:
