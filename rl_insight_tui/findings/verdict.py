@@ -85,6 +85,10 @@ def _of_a_log(log: Log, usual_step: str) -> Iterator[str]:
         yield _sentence(log, loss.brief)
     elif change and not change.lost_ns.any():  # Growing memory says nothing of the time.
         yield usual_step
+    elif not change and loss and loss.within:
+        phases = (timer for timer in log.timers.timers if timer.phase and not timer.occasional)
+        if max(phases, key=lambda timer: timer.spent.sum()).phase not in {each.phase for each in loss.within}:
+            yield usual_step  # The loss does not lie in the largest phase.
 
 
 def _saved_share(finding: Finding) -> float | None:

@@ -8,7 +8,7 @@ import yaml
 from rl_insight_tui.analysis.job.ending import ending
 from sample_traces import log_writers as write
 from tests import traces as t
-from tests.analysis.job.consoles import from_ray, traceback, write_old
+from tests.analysis.job.consoles import from_ray, steps, traceback, write_old
 from tests.logs import T0, events, lengths, mean_s, put, timers, values
 
 
@@ -173,3 +173,37 @@ def test_openrlhfs_lines_are_timed_by_a_bar_that_starts_again_with_each_episode(
 
     path = put(tmp_path / "a.log", "".join(map(lines, range(count))))
     assert lengths(path) == [dict.fromkeys(range(1, count + 1), 60)]
+
+
+def test_halved_responses_that_earn_a_quarter_are_a_collapse(cli, tmp_path):
+    def row(n):
+        tokens, reward = (450, 0.1) if n < 10 else (380, 0.32) if n < 26 else (135, 0.08)
+        return {"response_length/mean": tokens + n % 3, "critic/score/mean": reward + n % 3 / 25}
+
+    assert "collapse" in kinds_found(cli, tmp_path, row)
+
+
+def test_a_time_that_only_does_not_follow_its_tokens_down_leads_nothing(cli, tmp_path):
+    def row(n):
+        tokens = {
+            "response_length/mean": 400 if n < 21 else 200,
+            "perf/total_num_tokens": 9000 if n < 21 else 4500,
+        }
+        return timers(10, gen=1, update_actor=8, **({"save_checkpoint": 0.5} if n == 20 else {})) | tokens
+
+    events(tmp_path, {n: row(n) for n in range(1, 41)})
+    found = cli.json("triage", tmp_path)
+    assert found["verdict"]["message"].startswith("A usual step") and "saving" not in str(found["findings"])
+
+
+def test_swanlabs_console_goes_on_in_a_new_file_at_midnight(tmp_path):
+    put(tmp_path / "console/2026-03-02.log", steps(1, 4))
+    put(tmp_path / "console/2026-03-03.log", steps(5, 9))
+    put(tmp_path / "files/config.yaml", "trainer:\n  desc: ''\n  value:\n    total_training_steps: 9\n")
+    run = t.load(tmp_path)
+    assert len(run.job.launches) == 1 and ending(run).state == "finished"
+
+
+def test_an_error_while_a_process_tidies_up_is_none_of_the_jobs(tmp_path):
+    noise = traceback("OSError: [Errno 16] Device or resource busy", "rmtree", outermost="_run_finalizers")
+    assert not ending(t.load(write_old(tmp_path / "a.log", steps(1, 2) + noise + steps(3, 4)))).survived

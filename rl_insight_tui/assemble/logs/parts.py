@@ -17,7 +17,7 @@ from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.logs import tables, tensorboard, wandb
-from rl_insight_tui.formats.logs.folders import CONSOLE_COPY, SUMMARY
+from rl_insight_tui.formats.logs.folders import CONSOLE_COPY, SUMMARY, is_daily
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.registry import framework_named, framework_of_keys
 from rl_insight_tui.frameworks.series import ELAPSED, Column, LoggedRows, Series
@@ -76,7 +76,8 @@ class Part:
     def name(self) -> str:
         if self.rows.name:
             return printable(self.rows.name)
-        if self.path.parent.name == "files" and self.path.name in (CONSOLE_COPY, SUMMARY):
+        is_wandbs = self.path.parent.name == "files" and self.path.name in (CONSOLE_COPY, SUMMARY)
+        if is_wandbs or (self.path.parent.name == "console" and is_daily(self.path)):
             return printable(self.path.parent.parent.name)
         if self.rows.format != tensorboard.NAME and not self.rows.is_snapshot:
             return stem(self.path)

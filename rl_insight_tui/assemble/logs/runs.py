@@ -32,13 +32,14 @@ from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.problems import InputError, Problem, ProblemLog, Severity
 from rl_insight_tui.base.text import number_ranges, printable
 from rl_insight_tui.formats.logs import folders, tensorboard
+from rl_insight_tui.formats.logs.folders import is_daily
 from rl_insight_tui.frameworks.log_rules import Key, LogRules
 from rl_insight_tui.frameworks.places import PLACES
 from rl_insight_tui.frameworks.registry import framework_named
 from rl_insight_tui.frameworks.rllib.settings import TRIAL_FILES
 from rl_insight_tui.frameworks.rllib.timers import logged_trial
 from rl_insight_tui.frameworks.series import GPU_SAMPLES, ROWS, SERIES, Column, LoggedRows, Series
-from rl_insight_tui.frameworks.signs import CLOCK_SPAN, ClockSpan
+from rl_insight_tui.frameworks.signs import CLOCK_SPAN, MILESTONES, ClockSpan, Milestone, Passed
 from rl_insight_tui.frameworks.timers import ATTACHMENT as TIMERS, RESPONSE_LENGTH, TimerLog
 from rl_insight_tui.loader.capture import Attachments
 from rl_insight_tui.loader.discovery.walk import Source, natural_order
@@ -325,6 +326,12 @@ def _steps_redone(run: list[LaunchFiles], new: LaunchFiles, shares_place: bool) 
 def _is_rotation(old: LaunchFiles, new: LaunchFiles) -> bool:
     """Whether a launch only went on in another file."""
     one, other = old.parts[-1].path, new.parts[0].path
+    if one.parent == other.parent and one != other and all(map(is_daily, (one, other))):
+        passed = (each for own in new.parts[0].held.read(MILESTONES, list[Passed]) for each in own)
+        has_start = any(
+            each.milestone in (Milestone.START, Milestone.RESUMED, Milestone.LOOP) for each in passed
+        )
+        return new.pace.steps[0] == old.pace.steps[-1] + _stride(old) and not has_start
     is_next = new.pace.steps[0] > old.pace.steps[-1] and _ROTATION.search(one.name) is not None
     return is_next and one != other and len({_ROTATION.sub("", path.name) for path in (one, other)}) == 1
 

@@ -329,14 +329,15 @@ class _Changes:
         is_told = (
             timer is None or timer.waits or is_model(self._whole_log, timer)
         )  # Only then do tokens matter.
-        is_rise = base.start < raised.start
+        # A time that only did not follow its tokens down may be a fixed cost, as padding is.
+        is_rise, has_risen = base.start < raised.start, after_ns >= log_thresholds.RAISED_FACTOR * before_ns
         usual, changed = (np.arange(part.start, part.stop) for part in worst)
         edge = (usual[-_WINDOW:], changed[:_WINDOW]) if is_rise else (usual[:_WINDOW], changed[-_WINDOW:])
         step = self._steps[raised.start if is_rise else raised.stop]
         hint = f"Look for what changed near {self._noun} {step}, on the hosts too: {self._diff(*worst)}."
         if course is Course.DRIFT:
             hint = f"Look for a leak, or for state that piles up: {self._diff(*worst)}."
-        elif is_rise and (event := event_at(self._whole_log, self._rows[raised.start])):
+        elif is_rise and has_risen and (event := event_at(self._whole_log, self._rows[raised.start])):
             why, hint = f"; it began at {event.words}", f"{event.hint} {self._diff(*worst)} shows each timer."
             is_told = True
         message += why + ("" if course is Course.DRIFT else self._moved(*edge))
@@ -349,6 +350,7 @@ class _Changes:
             hint,
             course=course,
             is_ceiling=min(factors) < 1,
+            may_lead=has_risen,
             short=short + (why if is_told else ""),
         )
 

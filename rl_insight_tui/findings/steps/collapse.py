@@ -58,6 +58,11 @@ def _run_away(lengths: Floats, fall: _Fall) -> bool:
     return is_longer and _change(lengths, fall) >= thresholds.COLLAPSE_DEVIATIONS
 
 
+def _is_large(rewards: Floats, fall: _Fall) -> bool:
+    before, after = median(rewards[fall.before]), median(rewards[fall.late])
+    return before - after >= thresholds.COLLAPSED_REWARD_SHARE * max(abs(before), abs(after))
+
+
 def _collapse(lengths: Floats, rewards: Floats, rows: Ints) -> _Fall | None:
     if (fall := _fall(lengths, rows)) and _change(lengths, fall) <= -thresholds.COLLAPSE_DEVIATIONS:
         left, moved = (
@@ -69,11 +74,19 @@ def _collapse(lengths: Floats, rewards: Floats, rows: Ints) -> _Fall | None:
             return fall
         if left <= thresholds.VANISHED_LENGTH_SHARE and not moved > 0:
             return fall
+        # The longest responses may have come early, before the policy earned much.
+        last = fall._replace(before=rows[rows < fall.since[0]][-len(fall.late) :])
+        is_halved = 2 * median(lengths[last.late]) <= median(lengths[last.before])
+        if (
+            is_halved
+            and _is_large(rewards, last)
+            and _change(rewards, last) <= -thresholds.COLLAPSE_DEVIATIONS
+        ):
+            return last
     if not (fall := _fall(rewards, rows)) or not (moved := _change(rewards, fall)) < 0:
         return None
     before, after = median(rewards[fall.before]), median(rewards[fall.late])
-    is_large = before - after >= thresholds.COLLAPSED_REWARD_SHARE * max(abs(before), abs(after))
-    if is_large and moved <= -thresholds.REWARD_ALONE_DEVIATIONS:
+    if _is_large(rewards, fall) and moved <= -thresholds.REWARD_ALONE_DEVIATIONS:
         return fall
     is_gone = abs(after) <= thresholds.VANISHED_LENGTH_SHARE * before and len(fall.since) > len(fall.before)
     is_clear = moved <= -thresholds.COLLAPSE_DEVIATIONS

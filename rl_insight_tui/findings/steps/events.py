@@ -7,6 +7,7 @@ import numpy as np
 
 from rl_insight_tui.analysis.series import thresholds
 from rl_insight_tui.base.stats import SIGMA, Floats, mad, median
+from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.thresholds import LEAST_RUN_NS
 from rl_insight_tui.store.log import Log
 
@@ -41,6 +42,10 @@ def event_at(log: Log, row: int) -> Event | None:
     """The resume at this row, or else the checkpoint, if it is the first or too few are there by chance."""
     if near := [event for at, event in resumes(log).items() if abs(at - row) <= _NEAR_ROWS]:
         return near[0]
+    lengths, reach = log.logged(Key.LENGTH_MEAN), thresholds.MIN_LEVEL_STEPS
+    shorter, longer = sorted((median(lengths[max(row - reach, 0) : row]), median(lengths[row : row + reach])))
+    if longer > thresholds.TAIL_FACTOR * shorter > 0:  # The policy changed there, which no save does.
+        return None
     kinds = log.framework.logs.occasional
     saving_ns = sum((t.spent for t in log.timers.timers if kinds.get(t.name) == "checkpoint"), np.zeros(1))
     saved = np.flatnonzero(saving_ns >= LEAST_RUN_NS)

@@ -27,6 +27,7 @@ def _share(log: Log, loss: Loss, rows: Ints) -> float:
 def leading_change(log: Log) -> Loss | None:
     """A collapse; else the largest slowdown that lasts or that cost much; else what grows, such as memory."""
     changes = [each for each in losses(log) if each.course in (Course.SHIFT, Course.DRIFT) and each.matters]
+    changes = [each for each in changes if each.may_lead]
     rows, last = counted_rows(log), usual_rows(log)[-thresholds.MIN_LEVEL_STEPS :]
 
     def weight(loss: Loss) -> tuple[bool, float]:

@@ -35,6 +35,7 @@ class Loss:
     by_phase: Mapping[str | None, Floats] = field(default_factory=dict)
     short: str = ""  # It is the verdict's sentence, where the message is too long for that.
     shown_in: Ints | None = None  # With these rows it is a finding although it loses no known time.
+    may_lead: bool = True  # If not, its evidence is too weak for the verdict.
     matters: bool = True  # If not, as with a warm-up, it only keeps its time from the other rules.
 
     @property

@@ -25,6 +25,10 @@ from rl_insight_tui.frameworks.work import is_declared
 from rl_insight_tui.store.log import Log
 
 IMBALANCE, STARVED_POOL, BUBBLE = "imbalance", "starved_pool", "bubble"
+_SCORE_FASTER = (
+    "Score more responses at once, or each as soon as it is generated. If a model judges them, give it more "
+    "capacity."
+)
 _EXAMPLE_SPLIT = Split(8, 8)
 
 
@@ -59,7 +63,9 @@ def bubbles(log: Log) -> Iterator[Loss]:
                 spent_ns
             ):
                 short += "; no other timer has the reward function, so it is probably that"
-                remedy = "Speed the reward function up, or score in parallel."
+                remedy = _SCORE_FASTER
+            if timer.phase == REWARD:
+                remedy = _SCORE_FASTER
             if timer.phase == "update_weights":
                 remedy = advice(log.framework, "weight_sync", log.settings)
             yield ceiling(log, BUBBLE, rows, spent_ns, [timer], message, remedy, short)

@@ -90,3 +90,8 @@ def _names(folder: Path) -> Iterator[str]:
 
 def _is_blank(entry: os.DirEntry[str]) -> bool:
     return entry.name == CONSOLE_COPY and entry.is_file() and not entry.stat().st_size
+
+
+def is_daily(path: Path) -> bool:
+    """Whether a console is begun anew each midnight, as SwanLab's `console/2026-03-02.log` is."""
+    return re.fullmatch(r"\d{4}-\d\d-\d\d\.log", path.name) is not None

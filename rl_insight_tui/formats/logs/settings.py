@@ -57,6 +57,8 @@ def config_beside(path: Path) -> Path | None:
     places, folder = [], os.path.dirname(path.absolute())
     if os.path.basename(folder) == "files":
         places.append(os.path.join(folder, "config.yaml"))
+    elif os.path.basename(folder) == "console":  # SwanLab keeps one of the same form.
+        places.append(os.path.join(os.path.dirname(folder), "files/config.yaml"))
     for _ in range(_HYDRA_LEVELS):
         places.append(os.path.join(folder, ".hydra/config.yaml"))
         folder = os.path.dirname(folder)

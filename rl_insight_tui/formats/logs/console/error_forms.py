@@ -28,7 +28,8 @@ def _alone(name: str, kind: Kind, pattern: str, is_final: bool = False) -> Form:
 _SLURM = r"\*\*\* (?:JOB|STEP) \S+ ON \S+ CANCELLED"
 _CRASHES = "Segmentation fault|Aborted|Bus error|Illegal instruction|Floating point exception"
 
-COMPLETED = "JobState.COMPLETED"  # AReaL's launcher raises an error with this when its trainer is done.
+# AReaL's launcher raises the first when its trainer is done. NFS gives the second to whoever tidies up.
+HARMLESS = regex(r"JobState\.COMPLETED|Device or resource busy: '\.nfs")
 # The first that matches counts.
 FORMS = (
     _form(

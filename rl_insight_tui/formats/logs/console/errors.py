@@ -181,6 +181,7 @@ class _Reader(msgspec.Struct):
                 function is None and not trace.line and at.pid is None and not _SNIPPET.search(path)
             )
             trace.is_fatal |= (function or "").endswith("task_execution_handler")  # A Ray worker dies of it.
+        trace.is_ignored |= function == "_run_finalizers"  # It only tidies up after a process has ended.
         if function == "spawn_main":  # This is how multiprocessing begins, in a module with no file.
             trace.is_ignored = False
         trace.is_new, trace.line, trace.shape = False, at.line, _DIGITS.sub("0", prefix)
@@ -210,7 +211,7 @@ class _Reader(msgspec.Struct):
 
     def _raised(self, trace: _Trace, at: _Line, name: str, message: str) -> None:
         trace.is_open, trace.line = False, at.line
-        if trace.is_ignored or name == "SystemExit" or forms.COMPLETED in message:
+        if trace.is_ignored or name == "SystemExit" or forms.HARMLESS.search(message):
             return
         name = _REPEATED.sub(r"\1", name)  # Ranks that write at once may put a word twice.
         sign = _sign(at, forms.form_of_error(message), name, message)
