@@ -75,9 +75,9 @@ def _of_a_log(log: Log, usual_step: str) -> Iterator[str]:
     yield _sentence(log, lead.brief) if lead else usual_step
     if change and change.kind == COLLAPSE:  # How quickly it runs no longer matters.
         return
-    yield from (_sentence(log, each.brief) for each in losses(log) if each.kind == NO_SIGNAL)
     if not change and (harmless := speed_up(log) or length_change(log)):
         yield _sentence(log, harmless)
+    yield from (_sentence(log, each.brief) for each in losses(log) if each.kind == NO_SIGNAL)
     if rare := max(set_apart(log), key=lambda event: event.time_ns, default=None):
         name = plain_name(log, rare.part)
         yield f"Apart from that, {name} took {duration(rare.time_ns)} in step {rare.step}."

@@ -16,6 +16,7 @@ from rl_insight_tui.base.privacy import public_path
 from rl_insight_tui.base.text import duration, percent, plural
 from rl_insight_tui.findings.steps.collapse import recorded
 from rl_insight_tui.formats.logs.console.detection import NO_TIMES
+from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import START_UP, VALIDATION
 from rl_insight_tui.frameworks.signs import CHECKPOINT
 from rl_insight_tui.report import styled
@@ -174,6 +175,7 @@ def _could_show_end(run: Run) -> bool:
     """Whether it means anything that the files show no ending. A table of numbers never has one."""
     return any(
         planned_steps(launch)
+        or launch.framework.logs.keys.get(Key.RUNTIME)
         or (launch.framework.job.calls and any(len(t.steps) or t.clock.is_epoch for t in launch.trails))
         for launch in run.job.launches[-1:]
     )

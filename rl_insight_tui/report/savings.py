@@ -54,7 +54,9 @@ def saving(run: Run, finding: Finding, step_ns: int | None) -> str:
     if struck_ns < _LEAST_SAVING * finding.step_ns:
         return "off the critical path: a fix saves next to nothing"
     if finding.saves_ns < _ALL_STEPS_SHARE * struck_ns:
-        text += f" ({duration(struck_ns)} in {'that step' if len(finding.steps) == 1 else 'each of those'})"
+        text += (
+            f" ({duration(struck_ns)} in {'that step' if len(finding.steps) == 1 else 'those, on average'})"
+        )
     return text
 
 

@@ -152,11 +152,12 @@ def _timers(subject: Subject) -> Iterator[Block]:
         yield timers.timers_table(log, timers.named_as_phases(tree), subject.colours)
         return
     tree = timers.pruned(tree, _TIMERS_SHOWN)
-    if (
-        subject.run.is_log_only
-        and (log.is_paced or tree["phase"].count() or not log.timers.timers)
-        and not timers.says_more_than_phases(tree)
-    ):
+    # A trainer's step may have no part but the little that lies between two.
+    is_bare = bool(log.framework.logs.outside_step) and not any(
+        t.phase and not t.occasional for t in log.timers.timers
+    )
+    has_bar = log.is_paced or tree["phase"].count() or not log.timers.timers
+    if subject.run.is_log_only and (is_bare or (has_bar and not timers.says_more_than_phases(tree))):
         yield from map(Sentence, timers.measure_lines(log))
     else:
         table = timers.timers_table(log, timers.named_as_phases(tree), subject.colours)

@@ -325,6 +325,11 @@ def test_a_policy_that_learns_nothing_is_told_with_or_without_times(cli, tmp_pat
     assert fact in cli.json("triage", put(tmp_path / "job.out", text))["verdict"]["message"]
 
 
+def test_responses_that_vanish_after_the_first_row_are_told(cli, tmp_path):
+    text = drawn(90, 3, more=lambda n: {"completion_length": 60 if n == 3 else 4})
+    assert "from 60 tokens" in cli.json("triage", put(tmp_path / "job.out", text))["verdict"]["message"]
+
+
 def test_overflows_that_pass_are_no_divergence(cli, tmp_path):
     text = drawn(60, 1, more=lambda n: {"grad_norm": math.nan} if n < 12 or n > 57 else {})
     assert not cli.json("triage", put(tmp_path / "job.out", text))["findings"]

@@ -236,7 +236,7 @@ def _rest(launch: Launch, own: _Steps, found: Ending) -> tuple[int | None, int |
     every_ns = (own.parts_ns[TRAINING] + own.parts_ns.get(UNTIMED, 0)) / own.covers
     rare_ns = sum(own.parts_ns[cause].sum() for cause in (VALIDATION, CHECKPOINT) if cause in own.parts_ns)
     # Slow steps that keep coming will come again, and a single one will not.
-    recent_ns = every_ns[steady_stretch(every_ns)]
+    recent_ns = every_ns[steady_stretch(every_ns)][-max(thresholds.FORECAST_ROWS, len(every_ns) // 4) :]
     each_ns = recent_ns.clip(max=np.quantile(recent_ns, thresholds.RECURRING_QUANTILE, method="lower")).mean()
     return left, round(left * (each_ns + rare_ns / own.covers.sum()))
 

@@ -15,4 +15,5 @@ CLOCK_ERROR_NS = 10**9  # Timestamps are in whole seconds.
 LEAST_RANKS_FOR_A_SILENT_ONE = 3
 OTHER_INTERVAL_FACTOR = 1.5  # A checkpoint interval that differs less is not worth a word.
 NOTABLE_SHARE = 0.05  # of the wall clock
+FORECAST_ROWS = 40  # A forecast goes by the last quarter of the rows, but by no fewer than these.
 RECURRING_QUANTILE = 0.95  # Steps that are slower than this share of them count as that slow, in a forecast.

@@ -63,6 +63,7 @@ CHANCE_SHARE = 0.1  # of the steps; if more lie near a checkpoint, a change does
 COLLAPSE_DEVIATIONS = 4  # of a single step, by which the last steps lie below the earlier level
 LEAST_ROWS_WITHOUT_GRADIENT = 8  # A loss scale finds its level, and a batch of hard prompts passes, in fewer.
 NO_SIGNAL_SHARE = 0.8  # In this share of the rows, no prompt's responses differ in reward.
+EARLY_FALL_FACTOR = 5  # No choice of prompts makes the first row's responses this much longer than the rest.
 COLLAPSED_LENGTH_SHARE = 0.25  # of the earlier length, if the reward fell too
 VANISHED_LENGTH_SHARE = 0.1  # the same, if the reward only did not rise
 REWARD_ALONE_DEVIATIONS = 8  # more, since a reward wanders with the prompts

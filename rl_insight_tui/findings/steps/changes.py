@@ -172,6 +172,9 @@ class _Changes:
                 took = f"{self._noun} {step} took {duration(self._own_ns[at])}"
                 if since < step:
                     took = f"{self._noun}s {since}-{step} took {duration(self._own_ns[at])} on average"
+                spent_ns = self._spent(self._log.whole) * self._log.covers[self._rows]
+                if len(spent_ns) > log_thresholds.NEIGHBOURS and 3 * spent_ns[at] > spent_ns.sum():
+                    took += f" ({percent(spent_ns[at], spent_ns.sum())} of all steps' time)"
                 short = f"{took}{without}, against {against}{where}"
                 message = short + responses + moved
                 whole_ns = self._spent(self._log.whole)[near]  # so that one with a validation is passed over

@@ -81,7 +81,16 @@ def speed_up(log: Log) -> str:
 
 
 def length_change(log: Log) -> str:
-    """Says how reward and responses moved, where only the whole run was timed and no row can show it."""
-    if len(log.steps) > 1 or not log.has(Key.LENGTH_MEAN):
+    """Says how responses moved, where the whole run is one row or they shrank too early to show a fall."""
+    if not log.has(Key.LENGTH_MEAN):
         return ""
-    return course(log.framework.logs, log.series)
+    if len(log.steps) == 1:
+        return course(log.framework.logs, log.series)
+    rows, lengths = counted_rows(log), log.logged(Key.LENGTH_MEAN)
+    if len(rows) < 2 * thresholds.MIN_LEVEL_STEPS:
+        return ""
+    first, later = lengths[rows[0]], lengths[rows[thresholds.MIN_LEVEL_STEPS :]]
+    if not 0 < thresholds.EARLY_FALL_FACTOR * median(later) <= first or (later > first / 2).any():
+        return ""
+    step, now = log.steps[rows[0]], amount(median(later))
+    return f"responses fell from {amount(first)} tokens to {now} soon after step {step}"
