@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from rl_insight_tui.store.run import Run
 
 _MIN_REBUILD_INTERVAL_S = 0.3
+_FIRST_ROWS_S = 0.2  # The load pauses for so long, since the list would take twice as long to open beside it.
 _EARLY_RUNS = 3  # In the middle of a load, two may be a log and traces that have yet to meet.
 _REBUILD_TIME_SHARE = 0.1  # of the load, however large the run grows
 _RELIST_TIME_SHARE = 0.03  # A screen of rows is soon full, and each listing takes far longer than the last.
@@ -125,8 +126,11 @@ class LiveLoad:
             self._next_rebuild_s = time.monotonic() + max(_MIN_REBUILD_INTERVAL_S, took_s / share)
         # Files of a long list end many times as often as a screen is worth drawing.
         is_news = finished or not runs or runs is not self.state.runs or time.monotonic() >= self._next_news_s
+        begins_list = runs and not self.state.runs and not finished
         self.state = LoadState(replace(loaded), run, finished, runs)
         self.has_begun.set()
         if is_news:
             self._next_news_s = time.monotonic() + _MIN_REBUILD_INTERVAL_S
             self.on_change()
+        if begins_list:
+            self._cancelled.wait(_FIRST_ROWS_S)
