@@ -8,6 +8,7 @@ import numpy as np
 from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.stats import median
 from rl_insight_tui.base.text import percent, rate
+from rl_insight_tui.frameworks.evident import evened
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules
 from rl_insight_tui.frameworks.series import ELAPSED, Column, Series
@@ -18,7 +19,6 @@ ENV_STEPS, EPISODE_REWARD, EPISODE_LENGTH = "time/total_timesteps", "episode/rew
 _FPS, _ELAPSED = "time/fps", "time/time_elapsed"
 _CELLS = regex(r"\| (   )?(\S+) +\| (\S*) *\|$")
 _GLOBAL_STEP, _SPEED = regex(r"global_step=([0-9]{1,15})\b"), regex(r"\bSPS: ([0-9]{1,15})\b")
-_RUNTIME = "global_step / SPS"
 _ROWS_COMPARED, _CLEARLY_SLOWER = 5, 0.9  # Later rows have other episodes, and one row alone is noisy.
 _LEAST_FPS = 50  # It is cut to a whole number, so a lower one is too coarse to compare.
 _FINE_S = 0.1  # A clock that is worked out from `fps` is used in place of whole seconds if it is this fine.
@@ -101,10 +101,12 @@ def _with_start(series: Series) -> Series:
     """CleanRL's `SPS` is such a mean too, and its first value tells when the run began."""
     if not (rate := series.column("charts/SPS")) or not rate.values[[0, -1]].all():
         return series
-    if np.isnan(series.times_s[0]):  # A console's steps and speeds are too coarse to time anything shorter.
-        last = rate.rows[-1:]
-        whole = Column.of(_RUNTIME, last, series.steps[last] / rate.values[-1:])
-        return Series.of(series.steps, series.times_s, [*series.columns, whole])
+    if np.isnan(series.times_s[0]):  # A console's speed is rounded, and its step is that of the last episode.
+        rows = rate.rows[rate.values > 0]
+        steps, speeds = series.steps[rows], rate.values[rate.values > 0]
+        tick_s = (steps / speeds + np.abs(np.diff(steps)).max(initial=0)) / speeds
+        elapsed = Column.of(ELAPSED, rows, evened(steps, steps / speeds, tick_s))
+        return Series.of(series.steps, series.times_s, [*series.columns, elapsed])
     began_s = series.times_s[rate.rows[0]] - series.steps[rate.rows[0]] / rate.values[0]
     elapsed = Column.of(ELAPSED, np.arange(len(series.steps)), series.times_s - began_s)
     return Series.of(series.steps, series.times_s, [*series.columns, elapsed])
@@ -154,7 +156,6 @@ CLEANRL = Framework(
             Key.EPISODE_LENGTH: ("charts/episodic_length",),
             Key.LOSS: ("losses/td_loss", "losses/qf1_loss", "losses/loss", "losses/value_loss"),
             Key.EXPLORATION: ("charts/epsilon",),
-            Key.RUNTIME: (_RUNTIME,),
         },
         mark_key=regex(r"charts/(?:SPS|episodic_return|episode_reward)$"),
         pace_keys=("charts/SPS", "charts/episodic_return", "charts/episode_reward"),

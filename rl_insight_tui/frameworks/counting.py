@@ -25,7 +25,7 @@ _ENOUGH_ROWS = 10  # Fewer say little of how a run went.
 _MANY_STEPS = 100  # A time that is printed this seldom is that of all the steps since the last.
 _AT_ONCE_S = 1  # Rows that all lie within this time were written afterwards, and it timed only that.
 _START_ROWS = 20  # A clock that is this many rows ahead at its first did not start with the run.
-_TICKS = 10  # A stretch lasts this many ticks of a coarse clock, so that rounding makes no slow step.
+OUTER_UNITS = ("epoch", "episode", "game", "iteration")  # A count may start again with each of these.
 _SMALL_STEPS = (ENV_STEP, "step", "frame")  # A speed counts these.
 _OTHER_CLOCK = r"eval|test|val|game|sim"  # Such a clock stands still while the run trains, or is not real.
 _OF_AN_EPISODE = regex(
@@ -95,7 +95,7 @@ def unrolled(counts: Ints, outer: Iterable[Ints]) -> Ints:
     is_back = np.diff(counts, prepend=0) < 0
     for each in outer if is_back.any() else ():
         moves = np.diff(each, prepend=each[:1])
-        if 2 * np.count_nonzero(moves) < len(counts) and (is_next := is_back & (moves > 0)).any():
+        if 2 * np.count_nonzero(moves) < len(counts) and (is_next := is_back & (moves == 1)).any():
             added = (is_next * (np.roll(counts, 1) + (counts == 0))).cumsum().astype(np.float64)
             is_launch = np.append(True, (is_back & ~is_next)[1:])
             return counts + ints(added - _since_launch(added, is_launch))
@@ -105,7 +105,7 @@ def unrolled(counts: Ints, outer: Iterable[Ints]) -> Ints:
 def _by_counter(series: Series, unit: str, is_numbered: bool) -> Counted | None:
     """The program's loop has the counter that takes the most values, and of those the most even one."""
     found = [(name, ints(each.rows), each.values) for name, each in counters(series)]
-    outer = [_at_every_row(series, rows, values).steps for _, rows, values in found]
+    outer = [_at_every_row(series, rows, values).steps for name, rows, values in found if name in OUTER_UNITS]
     found = [
         (name, rows, unrolled(ints(values), (o[rows] for o in outer)).astype(np.float64))
         for name, rows, values in found
@@ -232,27 +232,13 @@ def _since_launch(values: Floats, is_first: np.ndarray) -> Floats:
     return np.asarray(values[is_first][is_first.cumsum() - 1])
 
 
-def evened(steps: Ints, times_s: Floats, tick_s: Floats) -> Floats:
-    """A coarse clock as straight lines between readings that lie enough ticks apart."""
-    found, listed = times_s.copy(), times_s.tolist()
-    cuts = np.flatnonzero((np.diff(steps) < 0) | (np.diff(times_s) < -_TICKS * tick_s[1:])) + 1
-    for own in np.split(np.arange(len(steps)), cuts):
-        kept = [int(own[0])]
-        for at in own[1:].tolist():
-            if listed[at] - listed[kept[-1]] >= _TICKS * tick_s[at]:
-                kept.append(at)
-        kept = [*kept[: max(len(kept) - 1, 1)], int(own[-1])]
-        found[own] = np.interp(steps[own], steps[kept], times_s[kept])
-    return found
-
-
 def elapsed_by_speed(steps: Ints, speeds: Floats) -> Floats:
     """A speed is the mean since the start if it gives a clock that never goes back, and else the latest."""
     times_s = steps / speeds
     tick_s = times_s / speeds * _is_whole(speeds)
     is_first = np.append(True, np.diff(steps) < 0)
     if ((np.diff(times_s) >= -2 * tick_s[1:]) | is_first[1:]).all():
-        return evened(steps, times_s, tick_s)
+        return evident.evened(steps, times_s, tick_s)
     sums_s = (np.where(is_first, 0, np.diff(steps, prepend=0)) / speeds).cumsum()
     return np.asarray(sums_s - _since_launch(sums_s, is_first))
 
@@ -277,7 +263,7 @@ def _with_clock(series: Series, unit: str) -> Series:
         times_s = clock.values * (scale := evident.unit_s(clock.name))
         digits = next((n for n in range(3) if np.allclose(clock.values, clock.values.round(n), 0, 1e-9)), 9)
         if (tick_s := scale / 10**digits) > 1:
-            times_s = evened(series.steps[clock.rows], times_s, np.full(len(times_s), tick_s))
+            times_s = evident.evened(series.steps[clock.rows], times_s, np.full(len(times_s), tick_s))
         return with_column(ELAPSED, clock.rows, times_s, clock.name)
     timers = evident.evident_timers(series)
     if not evident.step_timer(timers) and (

@@ -5,6 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.frameworks.series import MAX_VALUE, Column, Series
 from rl_insight_tui.frameworks.timers import ENV_STEP, EPISODE, MAX_TIME_NS, MAX_TIMERS
 
@@ -53,6 +55,7 @@ _NO_TIMER = (
     r"|(?:start|end)_time|/.*/time$|throughput"
 )
 _TICKS_OF_A_CLOCK = 5
+_TICKS = 10  # A stretch lasts this many ticks of a coarse clock, so that rounding makes no slow step.
 _RISING_SHARE, _ROWS_OF_A_CLOCK = 0.9, 12  # A clock goes back at a restart. Step times seldom rise so long.
 
 
@@ -140,6 +143,20 @@ def is_clock(column: Column) -> bool:
         return False
     is_long = len(values) > _ROWS_OF_A_CLOCK and np.mean(moves > 0) >= _RISING_SHARE
     return bool(is_long or values.max() > 2 * values[0] or (is_named and (moves > 0).all()))
+
+
+def evened(steps: Ints, times_s: Floats, tick_s: Floats) -> Floats:
+    """A coarse clock as straight lines between readings that lie enough ticks apart."""
+    found, listed = times_s.copy(), times_s.tolist()
+    cuts = np.flatnonzero((np.diff(steps) < 0) | (np.diff(times_s) < -_TICKS * tick_s[1:])) + 1
+    for own in np.split(np.arange(len(steps)), cuts):
+        kept = [int(own[0])]
+        for at in own[1:].tolist():
+            if listed[at] - listed[kept[-1]] >= _TICKS * tick_s[at]:
+                kept.append(at)
+        kept = [*kept[: max(len(kept) - 1, 1)], int(own[-1])]
+        found[own] = np.interp(steps[own], steps[kept], times_s[kept])
+    return found
 
 
 def evident_timers(series: Series) -> dict[str, Column]:

@@ -370,3 +370,13 @@ def test_cleanrls_table_of_arguments_gives_the_plan(cli, tmp_path, planned, is_f
     rows = [(T0 + n, 1024 * n, {"charts/episode_reward": n}) for n in ROWS]
     path = put(tmp_path / "events.out.tfevents.1.host", write.event_file(rows) + table)
     assert (cli.json("triage", path)["ending"]["state"] == "finished") is is_finished
+
+
+def test_cleanrls_console_shows_a_slowdown_and_no_ending(cli, tmp_path):
+    def lines(n):
+        return f"global_step={2000 * n}, episodic_return=1\nSPS: {int(2000 * n / (n + max(n - 100, 0)))}\n"
+
+    found = cli.json("triage", put(tmp_path / "a.log", "".join(map(lines, range(1, 201)))))
+    (finding,) = found["findings"]
+    assert finding["steps"][0] == pytest.approx(200_000, rel=0.1)
+    assert found["ending"]["state"] != "finished"

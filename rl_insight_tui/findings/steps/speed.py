@@ -114,9 +114,13 @@ class _Speed:
         base, raised = shift
         if self._covers[base].sum() < self._covers[: raised.start].sum() / 2:
             base = slice(0, raised.start)
-        is_slower = self._mean_ns(raised) >= series_thresholds.SHIFT_FACTOR * self._mean_ns(base)
-        is_slower &= self._covers[base].sum() >= _LEAST_BASE_SHARE * self._covers.sum()
-        return Shift(base, raised) if is_slower and not self._explores_less(base, raised) else None
+        has_held = self._covers[base].sum() >= _LEAST_BASE_SHARE * self._covers.sum()
+        return Shift(base, raised) if has_held and self._is_slower(base, raised) else None
+
+    def _is_slower(self, base: slice, raised: slice) -> bool:
+        """The detectors compare medians, so the means that we print must bear them out."""
+        is_clear = self._mean_ns(raised) >= series_thresholds.SHIFT_FACTOR * self._mean_ns(base)
+        return is_clear and not self._explores_less(base, raised)
 
     def _slowdown(self, found: list[Shift]) -> Iterator[Loss]:
         times_ns, lost_ns = self._level_ns, self._late_ns.copy()
@@ -127,11 +131,11 @@ class _Speed:
         worst = max(found, key=lambda shift: lost_ns[shift.raised] @ self._covers[shift.raised], default=None)
         is_jump = worst is not None and not is_gradual(times_ns, worst)
         rise = None if is_jump else drift(times_ns, self._noise_ns)
-        if rise and not self._explores_less(rise.early, rise.late):
+        if rise and self._is_slower(rise.early, rise.late):
             yield self._change(rise.extra_ns + self._late_ns, rise.early, rise.late, Course.DRIFT)
         elif worst:
             yield self._change(lost_ns, *worst, Course.SHIFT)
-        elif self._late_ns.any():
+        elif self._late_ns.any() and self._is_slower(slice(0, self._begun), slice(self._begun, None)):
             yield self._change(self._late_ns, slice(0, self._begun), slice(self._begun, None), Course.SHIFT)
 
     def _explores_less(self, base: slice, raised: slice) -> bool:
@@ -257,10 +261,12 @@ class _Speed:
             yield self._pause(extra_ns)
         if pauses := _stretches(habit_ns):
             took_ns, every = float(habit_ns @ self._covers), self._interval(pauses) or 0
-            first = self._log.steps[self._rows[pauses[0][0]]]
-            is_late = first - self._log.steps[self._rows[0]] > _ODD_FACTOR * every
+            steps = self._log.steps[self._rows]
+            first, last = steps[pauses[0][0]], steps[pauses[-1][-1]]
+            when = f" from {first:,} on" if first - steps[0] > _ODD_FACTOR * every else ""
+            when = f" from {first:,} to {last:,}" if steps[-1] - last > _ODD_FACTOR * every else when
             message = (
-                f"about every {plural(round(every), self._noun)}{f' from {first:,} on' if is_late else ''} "
+                f"about every {plural(round(every), self._noun)}{when} "
                 f"it spends another {duration(took_ns / len(pauses))}, "
                 f"which is {percent(took_ns, self._total_ns)} of its time"
             )

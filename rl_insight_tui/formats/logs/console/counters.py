@@ -16,7 +16,7 @@ from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.formats.logs.console.clock import Clock
 from rl_insight_tui.formats.logs.console.scan import Wanted
 from rl_insight_tui.frameworks import evident
-from rl_insight_tui.frameworks.counting import Counted, counted, evened, unrolled
+from rl_insight_tui.frameworks.counting import OUTER_UNITS, Counted, counted, unrolled
 from rl_insight_tui.frameworks.series import ELAPSED, MAX_STEP, Column, Series
 from rl_insight_tui.frameworks.signs import Milestone, Passed
 
@@ -57,7 +57,6 @@ _SECONDS = {"ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
 # A number after one of these words is a setting, a statistic or a forecast.
 _NOT_NOW = r"(?:^|[_/])(?:eta|est\w*|remain\w*|left|max|min|best|every|per|target|limit|start|end)(?:[_/]|$)"
 _IN_ALL = r"total_train(?:ing)?_time$|train(?:ing)?_(?:completed?|finished|done)_(?:in|after)$"
-_OUTER = ("epoch", "episode", "game", "iteration")  # A count of steps may start again with each of these.
 _VERBS = {"generat": "generation", "sampl": "sampling", "collect": "collection", "scor": "scoring"}
 _VERBS |= {"evaluat": "evaluation", "validat": "validation", "sav": "saving", "load": "loading"}
 _CLOCK, _LENGTH, _SPEED = "(time of day)", "length", "fps"
@@ -188,7 +187,7 @@ def _rising(fields: pl.DataFrame, name: str) -> pl.DataFrame:
     for key in forms["key"].head(MIN_STEPS):
         lines = own.filter(form == key).unique("offset", keep="first", maintain_order=True)
         lines = lines.filter((count.diff(-1) != 0).fill_null(True))
-        outer = (ints(lines[each].fill_null(0)) for each in _OUTER if each != name and each in lines)
+        outer = (ints(lines[each].fill_null(0)) for each in OUTER_UNITS if each != name and each in lines)
         lines = lines.with_columns(number=unrolled(ints(lines["number"]), outer))
         least = _RISES_PER_RESTART / (_RISES_PER_RESTART + 1) if lines["is_dated"].all() else _RISING_SHARE
         if len(lines) >= MIN_STEPS and (np.diff(lines["number"].to_numpy()) > 0).mean() >= least:
@@ -220,7 +219,7 @@ def _column(name: str, own: pl.DataFrame, offsets: Ints, steps: Ints) -> Column 
         return None
     tick_s = own["tick"].to_numpy()[is_kept]
     if name != _CLOCK and tick_s.max() > 1 and evident.is_clock(column):
-        return Column.of(name, column.rows, evened(steps[column.rows], column.values, tick_s))
+        return Column.of(name, column.rows, evident.evened(steps[column.rows], column.values, tick_s))
     return column
 
 
@@ -237,7 +236,7 @@ def counted_rows(fields: pl.DataFrame, clock: Clock) -> CountedLines | None:
     number = pl.col("number")
     latest = {
         n: pl.when(pl.col("name") == n, number % 1 == 0).then(number).max().over("offset").forward_fill()
-        for n in _OUTER
+        for n in OUTER_UNITS
         if n in names
     }
     rising = [(name, _rising(fields.with_columns(**latest), name)) for name in names]
