@@ -18,6 +18,7 @@ ROWS, SERIES, GPU_SAMPLES = "logged_rows", "series", "gpu_samples"  # kinds of a
 GPU_USE, GPU_MEMORY, GPU_POWER = "use", "memory", "power"  # a sample's key is `GPU/measure`
 GPU_MEMORY_BYTES, HOST_USED, HOST_TOTAL = "memory_bytes", "used_bytes", "total_bytes"
 ELAPSED = "(elapsed seconds)"  # This key is ours. It counts from the start of the launch's training.
+AFTER_STEPS = "(seconds after the last step)"  # This one is ours too, and counts to the trainer's own end.
 MAX_KEYS, MAX_KEY_CHARACTERS, MAX_STEP = 50_000, 1000, 10**15
 MAX_VALUE = 1e30  # beyond it a value is taken for infinite, so that no sum or ratio overflows
 Row: TypeAlias = tuple[int, float, dict[str, float]]  # a step, its time, and its values

@@ -23,7 +23,7 @@ from rl_insight_tui.frameworks.log_rules import (
 )
 from rl_insight_tui.frameworks.phases import ACTOR_LOG_PROB, ACTOR_UPDATE, REWARD, ROLLOUT, VALIDATION
 from rl_insight_tui.frameworks.places import Progress
-from rl_insight_tui.frameworks.series import ELAPSED, MAX_STEP, Column, Series
+from rl_insight_tui.frameworks.series import AFTER_STEPS, ELAPSED, MAX_STEP, Column, Series
 from rl_insight_tui.frameworks.settings import CAP, Lever, Meaning, Settings, doubled
 from rl_insight_tui.frameworks.signs import CHECKPOINT, JobRules, Milestone
 from rl_insight_tui.frameworks.timers import Timer, TimerLog
@@ -208,6 +208,14 @@ def _gather(series: Series) -> Series:
         series = Series.of(
             series.steps, series.times_s, [*(c for c in series.columns if c.name != ELAPSED), first]
         )
+    if (
+        (total := series.column(TRAIN_RUNTIME))
+        and len(rows)
+        and series.steps[rows[-1]] == series.steps[total.rows[-1]]
+    ):
+        after_s = times_s[total.rows[-1:]] - times_s[rows[-1]]
+        more = [Column.of(AFTER_STEPS, total.rows[-1:], after_s)] if after_s[0] > 0 else []
+        series = Series.of(series.steps, series.times_s, [*series.columns, *more])
     calls = [each for each in series.columns if each.name.startswith(_CALL)]
     others = [each for each in series.columns if not each.name.startswith(_CALL)]
     if len(times_s) == 1:  # A summary has only the last of each call, which may be any part of a step.

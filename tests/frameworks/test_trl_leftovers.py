@@ -120,6 +120,21 @@ def test_a_long_last_save_is_counted_and_the_scripts_own_rows_are_no_steps(cli, 
     assert mean_s(put(tmp_path / "job.out", console)) == pytest.approx({"step": 80, "checkpoint": 60})
 
 
+def test_tensorboards_last_step_does_not_hold_the_last_save(cli, tmp_path):
+    rows = [(T0 + 20 * step, step, logged(step)) for step in range(1, 11)]
+    rows.append((T0 + 290, 10, {"train/train_runtime": 290, "train/epoch": 1}))
+    path = put(tmp_path / "events.out.tfevents.1.host", write.event_file(rows))
+    assert not slow_steps(cli, path)
+    assert mean_s(path) == pytest.approx({"step": 30, "checkpoint": 10})
+
+
+def test_a_slow_start_within_the_trainers_total_is_no_save(tmp_path):
+    path = put(
+        tmp_path / "job.out", drawn(10, 1, more=lambda n: {}, total=10) + closed(290) + bar(10, 200, 10)
+    )
+    assert mean_s(path) == {"step": 20}
+
+
 def test_an_error_that_the_copy_lacks_is_read_from_wandbs_own_file(cli, tmp_path):
     error = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\nValueError: bad\n'
     folder = put(tmp_path / FILES / "output.log", "Loading\n").parents[1]

@@ -85,7 +85,7 @@ def timer_log(
             timed = with_pauses(
                 timed, steps, interval_of(settings, series), step_name or CLOCK, clocks.error_s
             )
-            timed = with_last_save(rules, series, timed, clocks)
+            timed = with_last_save(rules, series, timed) if len(rows) > 1 else timed
         clock = Clock(timed.times_s[CLOCK] * 1e9, clocks.error_s * 1e9 / median(covers))
         rules, found = _strided_timers(rules, series, columns, timed, step_name, clocks.error_s, notes)
     else:

@@ -15,7 +15,7 @@ from rl_insight_tui.base.stats import Floats, mad, median, rolling_median
 from rl_insight_tui.base.text import duration, plural
 from rl_insight_tui.frameworks.evident import is_evaluation
 from rl_insight_tui.frameworks.log_rules import PAUSE, SAVING, Key, LogRules
-from rl_insight_tui.frameworks.series import ELAPSED, Column, Series
+from rl_insight_tui.frameworks.series import AFTER_STEPS, ELAPSED, Column, Series
 from rl_insight_tui.frameworks.timers import MAX_TIME_NS
 
 CLOCK = "(wall clock)"
@@ -284,20 +284,15 @@ def with_pauses(found: Rows, steps: Ints, interval: int | None, whole: str, erro
     return found
 
 
-def with_last_save(rules: LogRules, series: Series, found: Rows, clocks: Clocks) -> Rows:
+def with_last_save(rules: LogRules, series: Series, found: Rows) -> Rows:
     """Adds the time between the last step and the trainer's own end, in which it saves."""
-    total, step = rules.column(series, Key.RUNTIME), series.steps[found.rows[-1]]
-    if not total or series.steps[total.rows[-1]] != step or clocks.launches.any() or step not in clocks.steps:
+    after, step = series.column(AFTER_STEPS), series.steps[found.rows[-1]]
+    if not after or series.steps[after.rows[-1]] != step:
         return found
-    after_s = total.values[-1] - (clocks.times_s[clocks.steps.searchsorted(step)] - clocks.start_s)
-    later = (
-        each
-        for each in series.columns
-        if rules.timer_name(each.name) and rules.validation_key.match(each.name)
-    )
-    after_s -= sum(each.values[-1] for each in later if series.steps[each.rows[-1]] == step)
-    after_s = min(after_s, total.values[-1] - np.nansum(found.times_s[CLOCK] * found.covers))
-    if not after_s > max(thresholds.LEAST_LAST_SAVE_S, thresholds.LAST_SAVE_SHARE * total.values[-1]):
+    later = (c for c in series.columns if rules.timer_name(c.name) and rules.validation_key.match(c.name))
+    after_s = after.values[-1] - sum(each.values[-1] for each in later if series.steps[each.rows[-1]] == step)
+    least_s = thresholds.LAST_SAVE_SHARE * np.nansum(found.times_s[CLOCK] * found.covers)
+    if not max(thresholds.LEAST_LAST_SAVE_S, least_s) < after_s < MAX_TIME_NS / 1e9:
         return found
     saved_s = found.times_s.get(SAVING, np.zeros(len(found.rows))).copy()
     saved_s[-1] += after_s / found.covers[-1]

@@ -19,6 +19,7 @@ from rl_insight_tui.formats.logs.settings import listed
 from rl_insight_tui.formats.model import Attachment, Format, Reading
 from rl_insight_tui.frameworks.counting import with_own_count
 from rl_insight_tui.frameworks.framework import Framework
+from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.registry import FRAMEWORKS
 from rl_insight_tui.frameworks.series import (
     ELAPSED,
@@ -46,6 +47,8 @@ _DOUBLE, _FLOAT = struct.Struct("<d").unpack, struct.Struct("<f").unpack
 # By a tensor's dtype: the field that may hold its value, and how its content is packed.
 _TENSORS = {1: (5, "<f"), 2: (6, "<d"), 3: (7, "<i"), 9: (10, "<q")}
 _CONFIG_TAGS = {each.logs.config_tag.encode(): each for each in FRAMEWORKS if each.logs.config_tag}
+# A run's total is logged under its last step, but only after the last checkpoint.
+_TOTALS = {key for each in FRAMEWORKS for key in each.logs.keys.get(Key.RUNTIME, ())}
 
 
 def checksum(data: bytes) -> bytes:
@@ -166,12 +169,12 @@ class EventReader:
 
     def _add(self, time: bytes, packed_step: bytes | None, tag: str, value: float) -> None:
         """A row is the scalars of one step that follow each other."""
-        if packed_step != self._packed_step or tag in self._row:
+        if packed_step != self._packed_step or tag in self._row or tag in _TOTALS:
             step = varint(packed_step)[0] if packed_step else 0
             if step > MAX_STEP:  # negative, as some loggers number what comes before training
                 self._problems.add("bad_step", "scalars with a negative step were left out", Severity.NOTE)
                 return
-            if self._row and (step != self._step or tag in self._row):
+            if self._row and (step != self._step or tag in self._row or tag in _TOTALS):
                 self._rows.add(*self._open_row())
                 self._row = {}
             self._step, self._packed_step = step, packed_step

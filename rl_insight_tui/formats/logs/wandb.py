@@ -31,10 +31,9 @@ from rl_insight_tui.formats.model import Attachment, Format, Numbering, Reading
 from rl_insight_tui.frameworks import series
 from rl_insight_tui.frameworks.counting import with_own_count
 from rl_insight_tui.frameworks.framework import Framework
-from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.places import PROGRESS, Progress
 from rl_insight_tui.frameworks.registry import FRAMEWORKS, UNKNOWN, framework_of_keys
-from rl_insight_tui.frameworks.series import MAX_STEP, Column, LoggedRows, Row, Series, SeriesBuilder
+from rl_insight_tui.frameworks.series import MAX_STEP, LoggedRows, Row, SeriesBuilder
 from rl_insight_tui.frameworks.settings import SETTINGS, Stated
 from rl_insight_tui.frameworks.signs import (
     CLOCK_SPAN,
@@ -338,13 +337,6 @@ class WandbReader:
         else:
             rows.series = bars.bar_rows(bar)[0]
             rows.framework = None if framework is UNKNOWN else framework.name
-        # The trainer's own total goes to wandb's summary, but a full bar is closed at the same time.
-        keys, found = rules.keys.get(Key.RUNTIME), rows.series
-        if keys and bar.done[-1] == bar.total in found.steps and bar.last_s > bar.elapsed_s[-1]:
-            total = Column.of(keys[0], np.flatnonzero(found.steps == bar.total)[-1:], np.array([bar.last_s]))
-            rows.series = Series.of(
-                found.steps, found.times_s, [*(c for c in found.columns if c.name != keys[0]), total]
-            )
         return bar
 
     def reading(self, problems: ProblemLog) -> Reading:

@@ -14,7 +14,7 @@ from rl_insight_tui.formats.logs.console.line_kind import LineKind
 from rl_insight_tui.formats.model import Attachment
 from rl_insight_tui.frameworks.places import PROGRESS, Progress
 from rl_insight_tui.frameworks.registry import FRAMEWORKS
-from rl_insight_tui.frameworks.series import ELAPSED, MAX_STEP, Column, Series
+from rl_insight_tui.frameworks.series import AFTER_STEPS, ELAPSED, MAX_STEP, Column, Series
 
 _COUNT = (
     r"\| *(?<done>[0-9]{1,15})/(?<total>[0-9]{1,15}) \[(?:(?<h>[0-9]{1,6}):)?(?<m>[0-9]{2}):(?<s>[0-9]{2})<"
@@ -144,6 +144,9 @@ def with_bar_rows(series: Series, paced: Ints, offsets: Ints, bar: Progress) -> 
         np.append(series.times_s, np.full(is_new.sum(), np.nan)),
         [*series.columns, column],
     )
+    if done[-1] == bar.total in found.steps and bar.last_s > all_s[-1]:  # It is drawn once more as it closes.
+        last = np.flatnonzero(found.steps == bar.total)[-1:]
+        found.columns.append(Column.of(AFTER_STEPS, last, bar.last_s - all_s[-1:]))
     return found, ints([bar.lines, bar.offsets]).T[is_new]
 
 
