@@ -1,5 +1,6 @@
 """What the explorer and the list of runs share: a session, the theme, and how much the terminal can draw."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -28,6 +29,15 @@ class ThemedApp(App[_Result], inherit_bindings=False):
         appearance = Appearance(config.theme or terminal_theme(), self._colours(), only_ascii)
         self.set_reactive(ThemedApp.appearance, appearance)
         self._apply_appearance()
+
+    def on_ready(self) -> None:
+        if not self.is_headless:
+            self.set_interval(1, self._leave_a_closed_terminal)
+
+    def _leave_a_closed_terminal(self) -> None:
+        """A detached process gets no SIGHUP, and Textual would read the closed terminal in a busy loop."""
+        if not os.isatty(0):
+            self.exit(return_code=1)
 
     def on_unmount(self) -> None:
         self.session.jobs.close()

@@ -227,3 +227,19 @@ def test_in_a_real_terminal(monkeypatch, environment, colours):
         "true": rb"[34]8;2;\d+;\d+;\d+",
     }
     assert {name for name, code in codes.items() if re.search(code, output)} == colours
+
+
+def test_a_detached_explorer_ends_when_its_terminal_closes():
+    master, slave = pty.openpty()
+    command = [sys.executable, "-m", "rl_insight_tui", GPU]
+    process = subprocess.Popen(command, stdin=slave, stdout=slave, stderr=slave, start_new_session=True)
+    os.close(slave)
+    try:
+        seen = b""
+        while b"rollout" not in seen or select.select([master], [], [], 0.5)[0]:
+            assert select.select([master], [], [], 60)[0], seen[-2000:]
+            seen += os.read(master, 1 << 16)
+        os.close(master)
+        assert process.wait(60) != 0
+    finally:
+        process.kill()
