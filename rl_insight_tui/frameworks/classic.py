@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.stats import median
@@ -43,26 +44,51 @@ class _TableReader:
                 yield int(step), fields
 
 
+def _learns_again(series: Series, elapsed: Column) -> NDArray[np.bool_]:
+    """Where a script has called `learn` once more. The steps go on, and the clock starts again."""
+    is_back, count = np.diff(elapsed.values) < 0, series.column("time/iterations")
+    if count and count.packed_rows == elapsed.packed_rows:
+        is_back |= np.diff(count.values) <= 0
+    return np.append(False, is_back & (np.diff(series.steps[elapsed.rows]) > 0))
+
+
 def _with_elapsed(series: Series) -> Series:
     """`fps` is the mean since `learn` began, cut to a whole number. So it is a clock, not a speed."""
     fps, elapsed = series.column(_FPS), series.column(_ELAPSED)
     if not fps or (not elapsed and np.isnan(series.times_s).all()):
         return series
     rates = np.where(fps.values > 0, fps.values, np.nan)
-    by_rate_s = series.steps[fps.rows] / (rates + 0.5)
     if not elapsed:  # TensorBoard has a clock of its own, which lacks only the start.
         first = Column.of(ELAPSED, fps.rows[:1], series.steps[fps.rows[:1]] / rates[:1])
         return Series.of(series.steps, series.times_s, [*series.columns, first])
-    is_fine = len(elapsed.rows) == len(fps.rows) and bool(
-        ((by_rate_s / rates < _FINE_S) & (np.abs(by_rate_s - elapsed.values - 0.5) < 0.5 + _FINE_S)).all()
-    )
-    own = Column.of(ELAPSED, elapsed.rows, by_rate_s if is_fine else elapsed.values)
+    times_s = elapsed.values
+    if fps.packed_rows == elapsed.packed_rows:
+        steps, is_again = series.steps[fps.rows], _learns_again(series, elapsed)
+        is_launch = np.append(True, np.diff(steps) < 0)
+        call = (is_again | is_launch).cumsum() - 1
+        by_rate_s = (steps - (np.roll(steps, 1) * is_again)[is_again | is_launch][call]) / (rates + 0.5)
+        is_fine = ((by_rate_s / rates < _FINE_S) & (np.abs(by_rate_s - times_s - 0.5) < 0.5 + _FINE_S)).all()
+        best_s = np.fmin(np.fmax(by_rate_s, times_s), times_s + 1)
+        earlier_s = (np.roll(best_s, 1) * is_again).cumsum()
+        earlier_s -= earlier_s[is_launch][is_launch.cumsum() - 1]
+        times_s = by_rate_s + earlier_s if is_fine else times_s + earlier_s.round()
+    own = Column.of(ELAPSED, elapsed.rows, times_s)
     return Series.of(series.steps, series.times_s, [*series.columns, own])
 
 
 def _note_updates(log: TimerLog, series: Series) -> None:
     """Nothing times the updates. But the rows before the first loss only collect, and so give an estimate."""
     fps, loss = series.column(_FPS), SB3.logs.column(series, Key.LOSS)
+    if (
+        (own := series.column(_ELAPSED))
+        and not log.ends_s
+        and (again := int(_learns_again(series, own).sum()))
+    ):
+        log.notes.append(
+            f"It called `learn` {again + 1:,} times. Its clock lacks the last update of each call, "
+            "and whatever ran between them; TensorBoard has those."
+        )
+        return
     if not fps or not loss or not (count := int(fps.rows.searchsorted(loss.rows[0]))):
         return
     if series.steps[fps.rows[0]] > 2 * np.diff(series.steps[fps.rows[:4]]).max(initial=0):

@@ -133,3 +133,19 @@ def test_a_steady_fall_in_speed_tells_the_episodes_that_grew_with_it(cli, tmp_pa
         rows.append((T0 + at_s, 2000 * row, values))
     (finding,) = slow_steps(cli, put(tmp_path / "events.out.tfevents.1.host", write.event_file(rows)))
     assert "slowed steadily" in finding["message"] and "to 275 steps" in finding["message"]
+
+
+@pytest.mark.parametrize("rows", [1, 4])
+def test_learn_in_a_loop_is_one_clock(tmp_path, rows):
+    header = "time/iterations,time/total_timesteps,time/time_elapsed,time/fps\n"
+    text = "".join(f"{n % rows + 1},{2000 * (n + 1)},{8 * (n % rows + 1)},250\n" for n in range(24))
+    timers = load(put(tmp_path / "progress.csv", header + text)).log.timers
+    assert (timers.covers.sum(), timers.total_ns / S) == pytest.approx((48_000, 192), rel=0.01)
+
+
+def test_the_event_files_of_one_process_are_one_launch(tmp_path):
+    for call in range(6):
+        rows = [(T0 + 8 * n, 2000 * n, {"time/fps": 250}) for n in range(2 * call + 1, 2 * call + 3)]
+        put(tmp_path / f"events.out.tfevents.{T0 + 16 * call}.host.77.{call}", write.event_file(rows))
+    run = load(tmp_path)
+    assert (len(run.job.launches), run.log.timers.total_ns) == (1, 96 * S)

@@ -14,6 +14,7 @@ from rl_insight_tui.assemble.logs.parts import LaunchFiles, Part, pace_column, v
 from rl_insight_tui.assemble.logs.trails import FILE_END, FILE_START, borders, told_restarts
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import printable
@@ -24,6 +25,7 @@ from rl_insight_tui.frameworks.series import ELAPSED, LoggedRows, Series
 from rl_insight_tui.loader.capture import Attachments
 from rl_insight_tui.loader.discovery.walk import natural_order
 
+_EVENT_FILE = regex(r"tfevents\.\d+\.(.+\.\d+)\.(\d{1,9})$")  # It has the host and process, and a count.
 _NEIGHBOURS = 16  # A launch is compared with this many earlier ones, which keeps the search linear.
 
 
@@ -161,7 +163,11 @@ def _of_one_place(pieces: list[LaunchFiles]) -> list[LaunchFiles]:
         is_other_chart = last and piece.main.rows.name and last.timer_keys.isdisjoint(piece.timer_keys)
         if (
             last
-            and ((_apart_s(last, piece) < 0 and not _are_two_jobs(last, piece)) or is_other_chart)
+            and (
+                (_apart_s(last, piece) < 0 and not _are_two_jobs(last, piece))
+                or is_other_chart
+                or _goes_on(last, piece)
+            )
             and all(p.path != piece.main.path for p in last.parts)
         ):
             launches[-1] = last + piece
@@ -171,6 +177,14 @@ def _of_one_place(pieces: list[LaunchFiles]) -> list[LaunchFiles]:
         at = min(range(len(launches))[::-1], key=lambda at: _apart_s(launches[at], piece))
         launches[at] = piece + launches[at]
     return launches
+
+
+def _goes_on(old: LaunchFiles, new: LaunchFiles) -> bool:
+    """Whether one process only opened a new event file, as Stable-Baselines3 does in each `learn`."""
+    one, other = (_EVENT_FILE.search(part.path.name) for part in (old.parts[-1], new.parts[0]))
+    if not (one and other and one[1] == other[1] and int(one[2]) < int(other[2])):
+        return False
+    return bool(new.parts[0].rows.series.steps.min() > old.parts[-1].rows.series.steps[-1:].max(initial=0))
 
 
 def _shared(one: LaunchFiles, other: LaunchFiles) -> tuple[Ints, Ints]:
