@@ -23,7 +23,7 @@ from rl_insight_tui.formats.io.streams import HEAD_BYTES, read_head
 from rl_insight_tui.formats.io.table_rows import column_name, named_csv_rows
 from rl_insight_tui.formats.io.text import csv_reader, delimiter_of, lines
 from rl_insight_tui.formats.model import Attachment, Format, Reading
-from rl_insight_tui.frameworks import classic, trl
+from rl_insight_tui.frameworks import classic
 from rl_insight_tui.frameworks.counting import with_own_count
 from rl_insight_tui.frameworks.evident import (
     UNITS,
@@ -43,6 +43,7 @@ from rl_insight_tui.frameworks.series import (
     Series,
     SeriesBuilder,
 )
+from rl_insight_tui.frameworks.trl.console import logged_key
 
 NAME, MONITOR = "metrics-table", "sb3-monitor"
 NO_TIMES = (
@@ -256,7 +257,7 @@ class _Table:
                 time_s = at / 1e3 ** (math.log10(at / _EPOCH_S) // 3) if math.isnan(time_s) else time_s
         own = {key: value for key, value in values.items() if names[key] not in ("step", "_step")}
         if self._is_trainers:
-            own = {key if names[key] in _CLOCKS else trl.logged_key(key): value for key, value in own.items()}
+            own = {key if names[key] in _CLOCKS else logged_key(key): value for key, value in own.items()}
         self.runs[run].add(step, time_s, own or {"step": step})
 
 

@@ -15,7 +15,8 @@ from rl_insight_tui.formats.model import Attachment, Format, Reading
 from rl_insight_tui.frameworks.series import MAX_STEP, ROWS, LoggedRows, Row, SeriesBuilder
 from rl_insight_tui.frameworks.settings import SETTINGS, Stated
 from rl_insight_tui.frameworks.signs import MILESTONES, Milestone, Passed
-from rl_insight_tui.frameworks.trl import CHECKPOINT_FOLDER, STATE_FILE, TRAIN_RUNTIME, TRL, logged_key
+from rl_insight_tui.frameworks.trl import CHECKPOINT_FOLDER, STATE_FILE, TRL
+from rl_insight_tui.frameworks.trl.console import TRAIN_RUNTIME, logged_key
 
 NAME = "trainer-state"
 _RESULTS = ("train_results.json", "all_results.json")
