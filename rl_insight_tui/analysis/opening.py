@@ -367,7 +367,7 @@ def require_data(
     if run.job.launches and not any(len(launch.steps) for launch in run.job.launches):
         if not needs_steps:
             return
-        message = f"{run.name} holds no finished step and no profile; `triage` says how the job ended"
+        message = f"{run.name} holds no timed step and no profile; `triage` says how the job ended"
         raise InputError("no_steps", message)
     if has_experts(run) and not takes_dumps:
         message = f"{run.name} holds only expert dumps, which have no times; `experts` shows them"

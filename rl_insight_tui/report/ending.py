@@ -55,7 +55,7 @@ def lead(subject: Subject) -> Iterator[Block]:
     if not found.leads:
         if not subject.has_times and _has_errors_or_end(run):
             yield Sentence(found.message, "verdict")
-        yield from map(Sentence, _without_times(run))
+        yield from (Sentence(each, "verdict") for each in _without_times(run))
         return
     yield Sentence(found.message, "verdict")
     lines = [each for each in found.evidence if each.line]
@@ -69,7 +69,7 @@ def lead(subject: Subject) -> Iterator[Block]:
         yield Sentence(found.advice)
     if found.commands:
         yield Code(found.commands)
-    yield from map(Sentence, _without_times(run))
+    yield from (Sentence(each, "verdict") for each in _without_times(run))
 
 
 def _without_times(run: Run) -> Iterator[str]:
