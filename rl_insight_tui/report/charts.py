@@ -120,9 +120,7 @@ def gpu_chart(log: Log) -> LineChart:
 
 
 def gpu_sentences(log: Log, colours: PhaseColours) -> Iterator[Sentence]:
-    # A row of several steps does not say when each phase ran, and a trainer's evaluation follows its row.
-    has_later = log.framework.logs.outside_step and any(timer.occasional for timer in log.timers.timers)
-    if has_later or (log.timers.covers != 1).any() or not (gpus := gpus_of(log)):
+    if (log.timers.covers != 1).any() or not (gpus := gpus_of(log)):  # Such a row has only some samples.
         return
     lead = f"GPU use, {sampling(log)}: "
     if not (ours := [gpu.label for gpu in run_gpus(log)]):

@@ -120,6 +120,10 @@ def run_gpus(log: Log) -> list[Gpu]:
 
 def use_by_phase(log: Log) -> list[tuple[str, float]]:
     """Of the run's GPUs together. A phase with few samples gets no figure."""
+    # A row of several steps does not say when each phase ran, and a trainer's evaluation follows its row.
+    has_later = log.framework.logs.outside_step and any(timer.occasional for timer in log.timers.timers)
+    if has_later or (log.timers.covers != 1).any():
+        return []
     own = gpu_use(log).filter(pl.col("gpu").is_in([gpu.label for gpu in run_gpus(log)])).drop_nulls("phase")
     use = (pl.col("use") * pl.col("samples")).sum() / pl.sum("samples")
     by_phase = own.group_by("phase", maintain_order=True).agg(use, pl.max("samples"))
