@@ -17,6 +17,7 @@ from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.formats.logs import tables, tensorboard, wandb
 from rl_insight_tui.formats.logs.folders import CONSOLE_COPY, SUMMARY
 from rl_insight_tui.frameworks.classic import EPISODE_LENGTH
+from rl_insight_tui.frameworks.evident import is_evaluation
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.places import PLACES, PROGRESS, Progress
 from rl_insight_tui.frameworks.registry import UNKNOWN, framework_named
@@ -150,8 +151,36 @@ def _keep_time(one: LaunchFiles, other: LaunchFiles) -> bool:
     return bool(np.subtract(*np.quantile(apart_s, [0.9, 0.1])) <= slack_s)
 
 
+def _without_evaluations(launches: Sequence[LaunchFiles], problems: list[Problem]) -> list[LaunchFiles]:
+    """An evaluation may have a monitor, a table or a folder of its own. Beside the training, it is no run."""
+
+    def evaluates(launch: LaunchFiles) -> bool:
+        main, formats = launch.main, (tables.MONITOR, tables.NAME, tensorboard.NAME)
+        if main.rows.format not in formats or main.held.source.named_by_user:
+            return False
+        is_bare = launch.framework is UNKNOWN or main.rows.format == tables.MONITOR
+        return is_bare and is_evaluation(f"{main.path.parent.name}/{main.path.name}")
+
+    def is_beside(own: LaunchFiles, other: LaunchFiles) -> bool:
+        if own.clock_s and other.clock_s:
+            return own.clock_s[0] <= other.clock_s[1] and other.clock_s[0] <= own.clock_s[1]
+        return own.main.path.parent == other.main.path.parent
+
+    others, kept = [each for each in launches if not evaluates(each)], []
+    for launch in launches:
+        if evaluates(launch) and any(is_beside(launch, other) for other in others):
+            message = "it logs only the evaluations of the run beside it; name it to read it as a run"
+            problems.append(
+                Problem(launch.main.held.source.shown_path, "foreign_file", 1, message, Severity.NOTE)
+            )
+        else:
+            kept.append(launch)
+    return kept
+
+
 def with_companions(launches: Sequence[LaunchFiles], problems: list[Problem]) -> list[LaunchFiles]:
     """Each such file joins the launch whose name or whose clock it shares."""
+    launches = _without_evaluations(launches, problems)
     main, others = [each for each in launches if not _says_less(each)], list[LaunchFiles]()
     named = {job_name(part.path)[:2]: at for at, each in enumerate(main) for part in each.parts}
     for launch in filter(_says_less, launches):

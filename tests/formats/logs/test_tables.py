@@ -128,3 +128,10 @@ def test_all_files_of_stable_baselines3_are_one_run(tmp_path):
         (run,) = load_all(tmp_path)
         assert speed(run) == 100
         sb3_events(tmp_path, rows)
+
+
+def test_an_evaluations_monitor_is_no_run_beside_the_training(tmp_path):
+    monitor(tmp_path, "monitor.csv", 0.04)
+    monitor(tmp_path / "eval", "monitor.csv", 0.5)
+    (run,) = load_all(tmp_path)
+    assert speed(run) == pytest.approx(25, rel=0.02)
