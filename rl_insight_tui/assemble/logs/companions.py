@@ -1,5 +1,6 @@
 """Files that time a run's steps but say less than its main log: a monitor, a table, or stderr with a bar."""
 
+import os
 import re
 from collections.abc import Sequence
 
@@ -154,21 +155,25 @@ def _keep_time(one: LaunchFiles, other: LaunchFiles) -> bool:
 def _without_evaluations(launches: Sequence[LaunchFiles], problems: list[Problem]) -> list[LaunchFiles]:
     """An evaluation may have a monitor, a table or a folder of its own. Beside the training, it is no run."""
 
-    def evaluates(launch: LaunchFiles) -> bool:
-        main, formats = launch.main, (tables.MONITOR, tables.NAME, tensorboard.NAME)
-        if main.rows.format not in formats or main.held.source.named_by_user:
-            return False
-        is_bare = launch.framework is UNKNOWN or main.rows.format == tables.MONITOR
-        return is_bare and is_evaluation(f"{main.path.parent.name}/{main.path.name}")
+    def may_evaluate(launch: LaunchFiles) -> bool:
+        main, form = launch.main, launch.main.rows.format
+        is_bare = form == tables.MONITOR or (
+            launch.framework is UNKNOWN and form in (tables.NAME, tensorboard.NAME)
+        )
+        is_named = is_evaluation(f"{main.path.parent.name}/{main.path.name}")
+        return is_bare and is_named and not main.held.source.named_by_user
 
-    def is_beside(own: LaunchFiles, other: LaunchFiles) -> bool:
-        if own.clock_s and other.clock_s:
+    def evaluates(own: LaunchFiles, other: LaunchFiles) -> bool:
+        paths = own.main.path, other.main.path
+        is_own, is_other = (is_evaluation(os.path.relpath(each, os.path.commonpath(paths))) for each in paths)
+        if is_own and not is_other and own.clock_s and other.clock_s:
             return own.clock_s[0] <= other.clock_s[1] and other.clock_s[0] <= own.clock_s[1]
-        return own.main.path.parent == other.main.path.parent
+        return is_own and not is_other and paths[0].parent == paths[1].parent
 
-    others, kept = [each for each in launches if not evaluates(each)], []
-    for launch in launches:
-        if evaluates(launch) and any(is_beside(launch, other) for other in others):
+    kept = []
+    for at, launch in enumerate(launches):
+        near = launches[max(at - _NEAREST, 0) : at + _NEAREST]
+        if may_evaluate(launch) and any(evaluates(launch, other) for other in near):
             message = "it logs only the evaluations of the run beside it; name it to read it as a run"
             problems.append(
                 Problem(launch.main.held.source.shown_path, "foreign_file", 1, message, Severity.NOTE)

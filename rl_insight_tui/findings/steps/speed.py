@@ -100,7 +100,9 @@ class _Speed:
     def _warm_up_rows(self, found: list[Shift]) -> int:
         """The rows of a quick start. It may fill a buffer, where no key says when learning began."""
         shares = np.append(0, self._covers.cumsum()) / self._covers.sum()
-        starts = [each.raised.start for each in found if shares[each.raised.start] <= _WARM_UP_SHARE]
+        spent_ns = np.append(0, (self._level_ns * self._covers).cumsum())
+        is_early = (shares <= _WARM_UP_SHARE) | (spent_ns <= _LEAST_SHARE * spent_ns[-1])
+        starts = [each.raised.start for each in found if is_early[each.raised.start]]
         count = 0 if _learns_from(self._log) else max(starts, default=0)
         rest_ns = self._mean_ns(slice(count, None))
         return (
@@ -212,6 +214,8 @@ class _Speed:
             advice = "Look at what the program began to do there, and at what else runs on the host."
         if self._noun == "step" and not self._log.is_quick and not self._log.timers.timers:
             advice += " If a step is an episode or a batch of responses, those may only have grown longer."
+        if course is Course.SHIFT and not base.start and self._log.is_quick and not _learns_from(self._log):
+            advice += " If it only began to learn there, that is to be expected."
         if course is Course.SHIFT and (event := event_at(self._log, self._rows[raised.start])):
             message, advice = f"{message}; it began at {event.words}", event.hint
         lost_ns = in_rows(self._log, self._rows, lost_ns)
