@@ -380,3 +380,9 @@ def test_cleanrls_console_shows_a_slowdown_and_no_ending(cli, tmp_path):
     (finding,) = found["findings"]
     assert finding["steps"][0] == pytest.approx(200_000, rel=0.1)
     assert found["ending"]["state"] != "finished"
+
+
+def test_a_console_that_counts_episodes_joins_the_tensorboard_that_lasts_as_long(tmp_path):
+    tensorboard(tmp_path / "runs", [(T0 + 60 * n, 5000 * n, {"loss": 1}) for n in ROWS])
+    put(tmp_path / "train.log", "".join(f"2026-01-01 09:{n:02}:00 Episode {n}\n" for n in ROWS))
+    assert len(load_all(tmp_path)) == 1

@@ -152,6 +152,18 @@ def _keep_time(one: LaunchFiles, other: LaunchFiles) -> bool:
     return bool(np.subtract(*np.quantile(apart_s, [0.9, 0.1])) <= slack_s)
 
 
+def _last_as_long(one: LaunchFiles, other: LaunchFiles) -> bool:
+    """An unknown program may count episodes in one file and steps in another, so only lengths agree."""
+    if one.framework is not UNKNOWN or (one.clock_s and other.clock_s):
+        return False
+    clocks_s = [each.times_s[np.isfinite(each.times_s)] for each in (clocks_of([one]), clocks_of([other]))]
+    if min(map(len, clocks_s)) < thresholds.MIN_CLOCKED_STEPS:
+        return False
+    own_s, other_s = map(np.ptp, clocks_s)
+    slack_s = sum(np.median(np.diff(each)) for each in clocks_s) + thresholds.STAMP_REACH_S
+    return bool(abs(own_s - other_s) <= min(slack_s, thresholds.SAME_MONITOR_SHARE * own_s))
+
+
 def _without_evaluations(launches: Sequence[LaunchFiles], problems: list[Problem]) -> list[LaunchFiles]:
     """An evaluation may have a monitor, a table or a folder of its own. Beside the training, it is no run."""
 
@@ -195,6 +207,8 @@ def with_companions(launches: Sequence[LaunchFiles], problems: list[Problem]) ->
         at = named.get(job_name(path)[:2])
         if at is None or any(part.path == path for part in main[at].parts):
             at = next((at for at in near[:_NEAREST] if _keep_time(main[at], launch)), None)
+        if at is None and len(near) == 1 and _last_as_long(main[near[0]], launch):
+            at = near[0]
         source = launch.main.held.source
         if at is not None:
             main[at] = main[at].beside(launch)
