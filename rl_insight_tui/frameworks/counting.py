@@ -198,9 +198,9 @@ def _is_by_episode(columns: list[Column], steps: Ints) -> bool:
 
 def _are_episodes_of(column: Column, series: Series) -> bool:
     """Whether a key counts episodes that last several of the steps."""
-    if evident.unit_counted(column.name) not in EPISODES or not _rises(column.values):
+    if evident.unit_counted(column.name) not in EPISODES or not _is_whole(column.values):
         return False
-    return bool(np.ptp(series.steps[column.rows]) >= 2 * np.ptp(column.values))
+    return _rises(column.values) and bool(np.ptp(series.steps[column.rows]) >= 2 * np.ptp(column.values))
 
 
 def _in_env_steps(found: Counted) -> Counted:

@@ -270,8 +270,10 @@ def _with_elapsed(series: Series) -> Series:
     for column in series.columns:
         name = column_name(column.name)
         # Under a date's name, only seconds from the start or a time of day are plain. A spreadsheet has days.
-        is_seconds = name in _DATES and (
-            column.values[0] < np.ptp(column.values) or not (column.values % 1).any()
+        is_seconds = (
+            name in _DATES
+            and np.isfinite(column.values).all()
+            and (column.values[0] < np.ptp(column.values) or not (column.values % 1).any())
         )
         if (name in _CLOCKS and (is_clock(column) or name in _ALWAYS_CLOCKS)) or (
             is_seconds and name != "date"

@@ -361,7 +361,7 @@ def logged_trial(series: Series) -> tuple[TimerLog, Series] | None:
     columns = {each.name.removeprefix("ray/tune/"): each for each in series.columns}
     if not (wall := columns.get(WALL)):
         return None
-    at = wall.rows[(wall.values > 0) & (wall.values * 1e9 <= timers.MAX_TIME_NS)]
+    at = wall.rows[(wall.values > 0) & (wall.values <= timers.MAX_TIME_NS / 1e9)]
     rows: list[dict[str, float]] = [{"timestamp": time_s} for time_s in series.times_s[at].tolist()]
     own = []
     for key, column in columns.items():
