@@ -9,7 +9,6 @@ from pathlib import Path
 MAX_DEFAULT_WORKERS = 16
 MAX_THREADS = 4
 WORKER_MEMORY_BYTES = 700_000_000
-_M_ARENA_MAX = -8  # from malloc.h
 _first_until_s = 0.0
 
 
@@ -84,14 +83,7 @@ def limit_threads() -> None:
 
 
 def return_freed_memory() -> None:
-    """Keeps the allocators from hoarding. Call it before importing polars or starting a thread.
-
-    polars would keep what it frees for over a second, and glibc would give each thread a heap of its own.
-    """
-    import ctypes
-
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_ARENA_MAX, 1)
+    """Call before importing polars, whose allocator would keep what it frees for over a second."""
     os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:0,muzzy_decay_ms:0")
 
 
