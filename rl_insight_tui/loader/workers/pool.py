@@ -4,6 +4,7 @@ Workers are plain subprocesses. multiprocessing would fork (which hangs polars),
 caller's script again, and it cannot say which job a killed worker held.
 """
 
+import fcntl
 import os
 import pickle
 import selectors
@@ -45,13 +46,16 @@ class _Worker:
                 "POLARS_MAX_THREADS": str(threads),
                 **_KEEP_BUFFERS,
             },
-            pipesize=_PIPE_BYTES,
             process_group=0,  # Ctrl-C is the parent's to handle
         )
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, self.process.pid, os.nice(0) + niceness)
         assert self.process.stdin and self.process.stdout
         self.jobs, self.outcomes = self.process.stdin, self.process.stdout
+        # Roomy pipes only save waiting. A user's quota may forbid them, and only Linux can resize one.
+        with suppress(OSError, AttributeError):
+            for pipe in (self.jobs, self.outcomes):
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         self.held = deque[int]()  # These are the positions of the jobs that it has yet to answer.
         self._open_line = b""
 
