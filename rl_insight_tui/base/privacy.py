@@ -93,7 +93,7 @@ def plain_value(value: object, depth: int = 0) -> Any:
 
 def code_name(text: str) -> str:
     """Returns the name of a function, a source file or a process group, with no folders."""
-    return printable(text[:MAX_TEXT].rpartition("/")[2])[:_MAX_NAME]
+    return printable(text[:MAX_TEXT].replace("\\", "/").rpartition("/")[2])[:_MAX_NAME]
 
 
 def public_path(given: Sequence[Path], path: str) -> str:

@@ -207,3 +207,22 @@ def test_swanlabs_console_goes_on_in_a_new_file_at_midnight(tmp_path):
 def test_an_error_while_a_process_tidies_up_is_none_of_the_jobs(tmp_path):
     noise = traceback("OSError: [Errno 16] Device or resource busy", "rmtree", outermost="_run_finalizers")
     assert not ending(t.load(write_old(tmp_path / "a.log", steps(1, 2) + noise + steps(3, 4)))).survived
+
+
+def test_responses_that_reach_the_cap_are_not_the_checkpoints_doing(cli, tmp_path):
+    def row(n):
+        gen, saved = 2 if n < 21 else 20, {"save_checkpoint": 0.5} if n == 20 else {}
+        return timers(gen + 9, gen=gen, update_actor=8, **saved) | {
+            "response_length/mean": 400,
+            "response_length/clip_ratio": 0.1 if n < 21 else 0.9,
+        }
+
+    events(tmp_path, {n: row(n) for n in range(1, 41)})
+    found = str(cli.json("triage", tmp_path)["findings"])
+    assert "gen took 20" in found and "it began at" not in found
+
+
+def test_a_windows_path_in_a_traceback_is_shown_by_its_files_name(cli, tmp_path):
+    text = steps(1, 2) + traceback("TypeError: no", "process", path=r"C:\Users\someone\train.py")
+    out = " ".join(cli("triage", write_old(tmp_path / "a.log", text)).out.split())
+    assert "at train.py:9" in out and "someone" not in out

@@ -340,6 +340,9 @@ class _Changes:
         hint = f"Look for what changed near {self._noun} {step}, on the hosts too: {self._diff(*worst)}."
         if course is Course.DRIFT:
             hint = f"Look for a leak, or for state that piles up: {self._diff(*worst)}."
+        elif fall < 1 and not has_risen:
+            message = f"{name} did not fall with its tokens: it{message.removeprefix(name)}"
+            hint = f"Look for a fixed cost, such as padding to the longest: {self._diff(*worst)}."
         elif is_rise and has_risen and (event := event_at(self._whole_log, self._rows[raised.start])):
             why, hint = f"; it began at {event.words}", f"{event.hint} {self._diff(*worst)} shows each timer."
             is_told = True

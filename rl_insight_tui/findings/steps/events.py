@@ -44,8 +44,10 @@ def event_at(log: Log, row: int) -> Event | None:
         return near[0]
     lengths, reach = log.logged(Key.LENGTH_MEAN), thresholds.MIN_LEVEL_STEPS
     shorter, longer = sorted((median(lengths[max(row - reach, 0) : row]), median(lengths[row : row + reach])))
-    if longer > thresholds.TAIL_FACTOR * shorter > 0:  # The policy changed there, which no save does.
-        return None
+    capped = log.logged(Key.AT_CAP)
+    newly_capped = median(capped[row : row + reach]) - median(capped[max(row - reach, 0) : row])
+    if longer > thresholds.TAIL_FACTOR * shorter > 0 or newly_capped >= thresholds.MANY_AT_CAP:
+        return None  # The policy changed there, which no save does.
     kinds = log.framework.logs.occasional
     saving_ns = sum((t.spent for t in log.timers.timers if kinds.get(t.name) == "checkpoint"), np.zeros(1))
     saved = np.flatnonzero(saving_ns >= LEAST_RUN_NS)

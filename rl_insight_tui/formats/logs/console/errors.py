@@ -52,7 +52,7 @@ _MEMBER = regex(r"rank +: (\d{1,7}) \(local_rank: \d")
 _PID = regex(r"\(pid: (\d{1,10})\)|Worker PID: (\d{1,10})")
 _CLOSED = regex(r"Sending process (\d{1,10}) closing signal")
 _GROUP_RANK = regex(r"\[Rank (\d{1,7})\]")
-_LIBRARY = regex(r"(?:site|dist)-packages/|/lib/python3|^<frozen|\.pyx$")
+_LIBRARY = regex(r"(?:site|dist)-packages[/\\]|/lib/python3|^<frozen|\.pyx$")
 # Code that a model wrote is run from a string or a temporary file.
 _SNIPPET = regex(r"^<(?:string|stdin|ipython|code|exec)|/tmp\w{6,}(?:\.py|/)|sandbox|(?:^|/)solution\.py")
 _OF_A_JOB = regex(r"torch|verl|slime|vllm|sglang|deepspeed|megatron|/ray/|/trl/|baselines|gymnasium")
