@@ -318,6 +318,30 @@ def test_the_totals_above_a_last_checkpoint_time_it_if_they_are_its_own(tmp_path
     assert (load(path).log and lengths(path)) == expected
 
 
+def states(folder, lasts):
+    for last in lasts:
+        rows = [metrics(n, step_time=9 + n / 10) | {"step": n} for n in range(1, last + 1)]
+        put(
+            folder / f"checkpoint-{last}/trainer_state.json",
+            json.dumps({"global_step": last, "log_history": rows}),
+        )
+
+
+def test_early_checkpoints_belong_to_the_run_whose_log_begins_after_them(tmp_path):
+    states(tmp_path, (10, 20, 30))
+    rows = [(T0 + 20 * n, n, logged(n, step_time=9 + n / 10)) for n in range(21, 31)]
+    put(tmp_path / "runs/events.out.tfevents.1.host", write.event_file(rows))
+    assert len(lengths(tmp_path)) == 1
+
+
+def test_a_console_of_two_trainings_at_once_is_left_out_with_that_cause(cli, tmp_path):
+    states(tmp_path, (30,))
+    text = "".join(f"{bar(n, 9 * n)}{bar(n + 40, 9 * n)}\n{dicts([n])}" for n in range(1, 31))
+    put(tmp_path / "train.log", text)
+    assert cli.json("triage", tmp_path)["ending"]["step"] == 31
+    assert "at once" in cli.err
+
+
 def test_a_last_state_with_only_evaluations_timed_has_finished(cli, tmp_path):
     rows = [metrics(10) | {"step": 10}, {"eval_runtime": 30.0, "step": 10}]
     text = json.dumps({"global_step": 14, "log_history": rows, "max_steps": 14})

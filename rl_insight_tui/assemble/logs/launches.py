@@ -39,7 +39,12 @@ def launches_of(
     timed = _with_writers_joined([launch for launch in launches if launch.timer_keys])
     timed += [launch for launch in launches if not launch.timer_keys and launch.is_strided]
     others = [launch for launch in launches if not launch.timer_keys and not launch.is_strided]
-    return _with_forms_joined(timed, problems) + others
+    # Checkpoints first join each other, since an early one may share no step with the log of a later launch.
+    saved = _with_forms_joined([each for each in timed if each.main.rows.is_snapshot], problems)
+    return (
+        _with_forms_joined([each for each in timed if not each.main.rows.is_snapshot] + saved, problems)
+        + others
+    )
 
 
 def _split_at_restarts(held: Attachments, rows: LoggedRows) -> Iterator[Part]:

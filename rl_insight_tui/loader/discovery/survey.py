@@ -24,6 +24,7 @@ from rl_insight_tui.loader.options import LoadOptions
 _NO_RUNS_FILE = regex(
     r"(?:README|LICEN[CS]E|NOTICE|COPYING|CHANGELOG|AUTHORS|Makefile|Dockerfile|requirements).*|\..*"
     r"|(?:\w*config|params|tokenizer|vocab|merges|special_tokens_map|added_tokens|chat_template)\.\w+"
+    r"|completions_\d+\.parquet"
     r"|latest(?:_checkpointed_iteration\.txt)?|.*(?:\.index|-metadata)\.json"
     r"|.*\.(?:md|rst|pdf|py[ci]?|ipynb|sh|sbatch|slurm|ya?ml|toml|ini|cfg|lock|patch|diff|png|jpe?g|gif|svg"
     r"|mp4|safetensors|bin|pth?|ckpt|distcp|gguf|onnx|model|np[yz]|arrow)",

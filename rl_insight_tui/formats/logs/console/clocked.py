@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.base.intervals import Ints, ints
-from rl_insight_tui.base.problems import ProblemLog, Severity
+from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.formats.logs.console.bars import bar_rows, over_all_epochs, trainers_bar, with_bar_rows
 from rl_insight_tui.formats.logs.console.clock import Clock
 from rl_insight_tui.formats.logs.console.counters import MIN_STEPS, counted_rows, with_stamps
@@ -18,6 +18,8 @@ from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.places import Progress
 from rl_insight_tui.frameworks.series import ELAPSED, Series
 from rl_insight_tui.frameworks.signs import Passed
+
+_FRESH_BAR_S = 60  # A count that goes back on a bar older than this is another writer's, and no restart.
 
 
 class Stepped(NamedTuple):
@@ -69,6 +71,12 @@ def last_training(
     if bars is not None and first < count:
         runtime_s = float(closing.values[-1]) if closing and is_closed else None
         bar = trainers_bar(bars, int(own.places[first, 1]), runtime_s)
+    if bar and ((np.diff(bar.done) < -2) & (ints(bar.elapsed_s[1:]) > _FRESH_BAR_S)).sum() > 1:
+        message = (
+            "several trainings wrote to it at once, so its steps cannot be told apart; "
+            "give a run's checkpoints, or its wandb or TensorBoard folder"
+        )
+        raise InputError("foreign_file", message)
     if not first or (bar and (np.diff(bar.done) < 0).any()):  # A bar that starts again numbers each launch.
         return own, bar
     message = f"it holds {len(earlier) + 1:,} trainings, and the last is shown"
