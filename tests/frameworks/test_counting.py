@@ -386,3 +386,9 @@ def test_a_console_that_counts_episodes_joins_the_tensorboard_that_lasts_as_long
     tensorboard(tmp_path / "runs", [(T0 + 60 * n, 5000 * n, {"loss": 1}) for n in ROWS])
     put(tmp_path / "train.log", "".join(f"2026-01-01 09:{n:02}:00 Episode {n}\n" for n in ROWS))
     assert len(load_all(tmp_path)) == 1
+
+
+def test_a_bar_times_a_run_whose_history_has_only_a_few_rows(tmp_path):
+    records = [write.history(T0 + 150 * n, n, {"Episode Reward": n}) for n in range(3)]
+    records += [write.printed(T0 + 10 * n, bar(n, 10 * n, 900) + "\r") for n in range(50)]
+    assert pace(put(tmp_path / "run-a.wandb", write.wandb_file(records))) == ("step", 10)

@@ -66,6 +66,7 @@ _GPU_MEASURES = {
     "powerWatts": series.GPU_POWER,
 }
 _MAX_BAR_LINES, _LINES_OF_ERRORS, _LINE_CHARACTERS = 50_000, 1000, 1000
+_FEW_ROWS = 10  # A history with fewer says little of a run's pace.
 _BATCH_BYTES = 4_000_000  # of history, which are parsed together
 
 
@@ -324,7 +325,10 @@ class WandbReader:
         """Adds the bar's times to rows that are logged only now and then, or that are missing."""
         rules, open_lines = framework.logs, [each.open_line for each in self._streams.values()]
         lines = [*self._bars, *(each[:_LINE_CHARACTERS] for each in open_lines if "%|" in each)]
-        if not lines or (rows.series.columns and not (rules.console and rules.console.numbers)):
+        is_sparse = framework is UNKNOWN and 0 < len(rows.series.steps) < _FEW_ROWS
+        if not lines or (
+            rows.series.columns and not (is_sparse or (rules.console and rules.console.numbers))
+        ):
             return _last_count(framework.job.bar, lines)
         from rl_insight_tui.formats.logs.console import bars  # Traces load without polars.
 
@@ -332,6 +336,14 @@ class WandbReader:
         paced = ints(pace.rows if pace else [])
         if not (bar := bars.bar_of_lines(visible("\n".join(lines)).split("\n"), rows.series.steps[paced])):
             return None
+        if is_sparse:  # Its bar says more if it counts far more often, and for as long.
+            span_s = np.ptp(rows.series.times_s[rows.series.times_s > 0].tolist() or [0])
+            if len(bar.done) < _FEW_ROWS * len(rows.series.steps) or bar.elapsed_s[-1] < span_s:
+                return None
+            rows.unit, rows.note = (
+                "step",
+                "Its few logged rows are left out for its progress bar, which times it better.",
+            )
         if len(paced):
             rows.series = bars.with_bar_rows(rows.series, paced, 0 * paced, bar)[0]
         else:
