@@ -65,8 +65,10 @@ def _holds_data(file: Path) -> bool:
         found = detect(file)
     except InputError as error:
         named = file.resolve()
-        if error.kind == "empty_file":  # Our own exports end in .gz too, and a script may create one first.
-            named = named.with_name(named.name.removesuffix(".gz"))
+        with file.open("rb") as content:
+            # Our Perfetto exports end in .json.gz too, so that suffix counts only on packed data.
+            if content.read(2) != b"\x1f\x8b":
+                named = named.with_name(named.name.removesuffix(".gz"))
         return (
             error.kind not in ("foreign_file", "empty_file")
             or is_archive(read_head(file))

@@ -226,3 +226,9 @@ def test_a_windows_path_in_a_traceback_is_shown_by_its_files_name(cli, tmp_path)
     text = steps(1, 2) + traceback("TypeError: no", "process", path=r"C:\Users\someone\train.py")
     out = " ".join(cli("triage", write_old(tmp_path / "a.log", text)).out.split())
     assert "at train.py:9" in out and "someone" not in out
+
+
+def test_a_fork_of_verl_prints_its_metrics_as_a_dict(tmp_path):
+    rows = {n: {"actor/lr": 1e-6, **timers(10 + n, gen=6 + n)} for n in (1, 2, 3)}
+    path = put(tmp_path / "a.log", "".join(f"[main] - Step {n}: {row}\n" for n, row in rows.items()))
+    assert lengths(path) == [{1: 11, 2: 12, 3: 13}] and mean_s(path)["gen"] == 8

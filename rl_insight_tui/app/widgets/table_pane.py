@@ -104,7 +104,8 @@ class TablePane(Tables):
         """Whether a finding is chosen that is not the row on which the explorer opens."""
         if self.spec is not why.FINDINGS or self.state.table is None:
             return False
-        return self.state.row > 0 or any(self.session.focus) or self.specs[:1] != [why.FINDINGS]
+        has_moved = self.state.row != self.state.opened_on  # A finding's identity is its place in the list.
+        return has_moved or any(self.session.focus) or self.specs[:1] != [why.FINDINGS]
 
     @property
     def note_lines(self) -> int:

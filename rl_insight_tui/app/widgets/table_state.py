@@ -49,6 +49,7 @@ class TableState:
         self._scope_key: Hashable = None
         self._rows_left: dict[Hashable, int] = {}
         self.identity: Hashable = None  # of the row that was selected before the last rebuild
+        self.opened_on: object = 0  # This is the identity of the row that was chosen at first.
 
     @property
     def waiting_note(self) -> str:
@@ -75,7 +76,7 @@ class TableState:
             if spec.identity and self.row < len(self.frame):
                 self.identity = self.frame[self.row, spec.identity]
             elif built and spec.first_identity and self.identity is None:
-                self.identity = spec.first_identity(built[0].run)
+                self.identity = self.opened_on = spec.first_identity(built[0].run)
             self.table = table
             self._sort_rows()
             if built:

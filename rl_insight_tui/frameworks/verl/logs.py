@@ -7,17 +7,22 @@ import numpy as np
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.stats import median
-from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules
+from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules, dict_fields
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.frameworks.series import Column, Series
 from rl_insight_tui.frameworks.timers import Timer
 
 _STEP = regex(r"step:(?<![\w/]step:) ?(\d{1,15})(?= - )")  # A search is quick if it begins with a literal.
+# Some forks print the step's metrics as a dict instead.
+_STEP_DICT = regex(r"[Ss]tep:? ?(\d{1,15})\W{1,4}(\{.*)\}")
 _LOOP = "timing_s/agent_loop/"
 
 
 def _read_line(line: str) -> Iterator[tuple[int, Fields]]:
     """Processes that share a console may put two steps on a line."""
+    if "'timing_s/" in line and (match := _STEP_DICT.search(line)):
+        yield int(match[1]), dict_fields(match[2])
+        return
     _, *pieces = _STEP.split(line) if "step:" in line else [line]
     for number, text in zip(pieces[::2], pieces[1::2], strict=True):
         fields = (each.partition(":") for each in text.split(" - "))
@@ -131,8 +136,8 @@ LOGS = LogRules(
     precision_ns=2_000_000,
     console=ConsoleStyle(
         "verl-log",
-        regex(rb" - timing(?:_s)?/[\w/]{1,80}: ?(?:np\.float\d\d\()?\d"),
-        r"step: ?[0-9]+ - | - timing(?:_s)?/",
+        regex(rb" - timing(?:_s)?/[\w/]{1,80}: ?(?:np\.float\d\d\()?\d|, 'timing_s/gen': \d"),
+        r"step: ?[0-9]+ - | - timing(?:_s)?/|'timing_s/",
         lambda: _read_line,
         regex(rb'"timing(?:_s)?\\?/'),
     ),
