@@ -126,7 +126,7 @@ def _hidden_training(before: Side, after: Side) -> str | None:
         return None
     if not (before.run.is_log_only and after.run.is_log_only):
         return None
-    one_ns, other_ns = (round(float(each.usual(TRAINING).mean())) for each in (one, other))
+    one_ns, other_ns = (round(each.usual_mean_ns(TRAINING)) for each in (one, other))
     return _times(one_ns, other_ns) if other_ns > (1 + _SAME_SHARE) * one_ns else None
 
 

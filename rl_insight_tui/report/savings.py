@@ -88,17 +88,13 @@ def replayed_noun(result: Replay) -> str:
     return "The mean step" if len(result.steps) > 1 else "The step"
 
 
-def mean_ns(result: Replay, column: str) -> int:
-    return round(int(result.steps[column].sum()) / len(result.steps))
-
-
 def prediction(result: Replay) -> str:
     """Says how long the steps would take with a change."""
     if result.has_unseen_waits:
         return f"No prediction: {_UNSEEN_WAITS}."
     if result.saves_ns is None:
         return f"No prediction: the replay misses the measured time by more than {percent(MAX_ERROR)}."
-    before_ns, saves_ns = mean_ns(result, "replayed_ns"), result.saves_ns
+    before_ns, saves_ns = result.mean_ns("replayed_ns"), result.saves_ns
     at_least = "at least " if result.bound else ""
     would = f"{replayed_noun(result)} would take {at_least}{duration(before_ns - saves_ns)}"
     if abs(saves_ns) < _NO_DIFFERENCE * before_ns:

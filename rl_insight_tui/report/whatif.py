@@ -55,7 +55,7 @@ def assumptions(subject: WhatIf) -> Iterator[str]:
 
 def _outcome(subject: WhatIf) -> Iterator[Block]:
     run, result = subject.run, subject.result
-    measured, replayed = (duration(savings.mean_ns(result, key)) for key in ("measured_ns", "replayed_ns"))
+    measured, replayed = (duration(result.mean_ns(key)) for key in ("measured_ns", "replayed_ns"))
     if subject.is_empty and result.is_trusted:
         yield Sentence(f"{savings.replayed_noun(result)} takes {measured}. {_NO_CHANGE}", "verdict")
     else:
@@ -63,7 +63,7 @@ def _outcome(subject: WhatIf) -> Iterator[Block]:
     if result.is_trusted and not subject.is_empty:
         yield Sentence(printable(f"That is {with_short_names(None, subject.describe())}."), "note")
         if run.is_log_only and (log := run.log) and log.is_quick and result.saves_ns:
-            step_ns = savings.mean_ns(result, "replayed_ns")
+            step_ns = result.mean_ns("replayed_ns")
             paces = f"{log.pace(step_ns, is_bare=True)} to {log.pace(step_ns - result.saves_ns)}"
             yield Sentence(f"The run would go from {paces}.")
         if subject.splits and subject.best:

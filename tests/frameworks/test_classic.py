@@ -149,3 +149,13 @@ def test_the_event_files_of_one_process_are_one_launch(tmp_path):
         put(tmp_path / f"events.out.tfevents.{T0 + 16 * call}.host.77.{call}", write.event_file(rows))
     run = load(tmp_path)
     assert (len(run.job.launches), run.log.timers.total_ns) == (1, 96 * S)
+
+
+@pytest.mark.parametrize(("later_length", "is_named"), [(50, True), (800, False)])
+def test_episodes_are_named_beside_a_slowdown_only_if_they_got_shorter(cli, tmp_path, later_length, is_named):
+    rows = [
+        (T0 + at_s, step, {"time/fps": fps, "rollout/ep_len_mean": 200 if step < 32_000 else later_length})
+        for at_s, step, fps in rollouts(slow_from=16)
+    ]
+    (found,) = slow_steps(cli, put(tmp_path / "events.out.tfevents.1.host", write.event_file(rows)))
+    assert ("episodes" in found["message"]) == is_named

@@ -94,7 +94,7 @@ def _slower_parts(before: StepTimes, after: StepTimes, limit: Fraction) -> Itera
 
     Training, validation and checkpoints are judged apart, so that none can hide another.
     """
-    one_ns, other_ns = (float(each.usual(TRAINING).mean()) for each in (before, after))
+    one_ns, other_ns = (each.usual_mean_ns(TRAINING) for each in (before, after))
     occasional = [part for part in after.parts if part != TRAINING]
     what = "the logged step time" if len(before.parts | after.parts) == 1 else "the logged time of training"
     slower = _grew(what, one_ns, other_ns, limit)
@@ -107,7 +107,7 @@ def _slower_parts(before: StepTimes, after: StepTimes, limit: Fraction) -> Itera
         # What A did only once is all that is known of it, and B's several times are set against that.
         ran_ns = (one if one.any() else before.parts[part]), other
         one_ran, other_ran = (each[each > 0] for each in ran_ns)
-        one_ns, other_ns = one_ns + ran_ns[0].mean(), other_ns + other.mean()
+        one_ns, other_ns = one_ns + before.mean_of(ran_ns[0]), other_ns + after.mean_of(other)
         added_ns = (other_ran.mean() - one_ran.mean()) * len(other_ran) / len(other)
         if other_ran.min() > one_ran.max() and added_ns > least_ns:
             slower += _grew(f"each {part}", one_ran.mean(), other_ran.mean(), limit)
@@ -118,8 +118,8 @@ def _slower_parts(before: StepTimes, after: StepTimes, limit: Fraction) -> Itera
 def _new_parts(before: StepTimes, after: StepTimes, limit: Fraction) -> Iterator[str]:
     """Reports what B does again and again and A never does, which has nothing to be compared with."""
     new = [part for part in after.parts if after.usual(part).any() and not np.any(before.parts.get(part, 0))]
-    new_ns = sum(float(after.usual(part).mean()) for part in new)
-    if new and after.mean_ns > (1 + limit) * sum(float(before.usual(part).mean()) for part in after.parts):
+    new_ns = sum(after.usual_mean_ns(part) for part in new)
+    if new and after.mean_ns > (1 + limit) * sum(before.usual_mean_ns(part) for part in after.parts):
         yield f"only B has {' and '.join(new)}, which adds {duration(new_ns)} to its mean step"
 
 
@@ -163,8 +163,8 @@ def _only_one_clock(before: Side, after: Side, limit: Fraction) -> Iterator[str]
         return
     if (untimed := one.timers.timer(UNTIMED)) and not other.timers.timer(UNTIMED):
         untimed_ns = untimed.spent[one.steps.searchsorted(before.logged.steps)]
-        timed_ns = float((before.logged.usual(TRAINING) - untimed_ns).clip(0).mean())
-        grew = _grew("what the timers cover", timed_ns, float(after.logged.usual(TRAINING).mean()), limit)
+        timed_ns = before.logged.mean_of((before.logged.usual(TRAINING) - untimed_ns).clip(0))
+        grew = _grew("what the timers cover", timed_ns, after.logged.usual_mean_ns(TRAINING), limit)
         yield from (f"{text}, and only A has a clock for the rest" for text in grew)
 
 
@@ -179,7 +179,7 @@ def _less_work(before: Side, after: Side, limit: Fraction) -> Iterator[str]:
         or other / one > 1 - thresholds.OTHER_WORK_SHARE
     ):
         return
-    one_ns, other_ns = (float(each.usual(TRAINING).mean()) for each in (before.logged, after.logged))
+    one_ns, other_ns = (each.usual_mean_ns(TRAINING) for each in (before.logged, after.logged))
     for text in _grew("its time for A's tokens", one_ns, other_ns * one / other, limit):
         yield f"B has {other / one:.2f} times the tokens a step, and {text}"
 

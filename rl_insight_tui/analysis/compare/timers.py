@@ -48,7 +48,7 @@ def diff_parts(before: Side, after: Side) -> list[dict[str, Any]]:
         return []
     rows = []
     for name in before.logged.parts | after.logged.parts:
-        one, other = (round(float(each.usual(name).mean())) for each in (before.logged, after.logged))
+        one, other = (round(each.usual_mean_ns(name)) for each in (before.logged, after.logged))
         if one or other:
             rows.append({"name": name, "before_ns": one, "after_ns": other, "delta_ns": other - one})
     return rows

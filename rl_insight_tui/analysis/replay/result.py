@@ -14,6 +14,7 @@ from rl_insight_tui.analysis.waits.pace import pace_of
 from rl_insight_tui.analysis.waits.pools import lacks_ranks
 from rl_insight_tui.assemble.coverage import incomplete_steps
 from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.frameworks.phases import ROLLOUT
 from rl_insight_tui.store.run import NONE, Run
 
@@ -22,6 +23,15 @@ class Replay(msgspec.Struct, frozen=True, eq=False):
     steps: pl.DataFrame  # step, measured_ns, replayed_ns, predicted_ns. A run with no steps has one null
     bound: bool = False  # the real step would be this long at least
     has_unseen_waits: bool = False  # the change would move waits that the graph does not hold
+    covers: Floats | None = None  # how many steps each row stands for, where a log's rows have several
+
+    def _mean_ns(self, times_ns: pl.Series) -> int:
+        if self.covers is None:
+            return round(int(times_ns.sum()) / len(times_ns))
+        return round(float(np.average(ints(times_ns), weights=self.covers)))
+
+    def mean_ns(self, column: str) -> int:
+        return self._mean_ns(self.steps[column])
 
     def _median_ns(self, column: str) -> int:
         return round(float(np.median(ints(self.steps[column]))))
@@ -54,8 +64,8 @@ class Replay(msgspec.Struct, frozen=True, eq=False):
 
         Two replays are compared, so that their common error is no saving.
         """
-        saved_ns = int((self.steps["replayed_ns"] - self.steps["predicted_ns"]).sum())
-        return round(saved_ns / len(self.steps)) if self.is_trusted else None
+        saved_ns = self.steps["replayed_ns"] - self.steps["predicted_ns"]
+        return self._mean_ns(saved_ns) if self.is_trusted else None
 
 
 def replay(run: Run, change: Change = NO_CHANGE) -> Replay:

@@ -32,10 +32,16 @@ class RareEvent(NamedTuple):
 class StepTimes(NamedTuple):
     steps: Ints
     parts: dict[str, Floats]  # by part, its time in each step: 0 where it did not run
-    stride: float = 1.0  # how many of the run's steps each covers. The times are for one of those
+    covers: Floats  # how many of the run's steps each stands for. The times are for one of those
+
+    @property
+    def stride(self) -> float:
+        return float(self.covers.mean()) if len(self.covers) else 1.0
 
     def where(self, keep: NDArray[np.bool_]) -> "StepTimes":
-        return StepTimes(self.steps[keep], {name: ns[keep] for name, ns in self.parts.items()}, self.stride)
+        return StepTimes(
+            self.steps[keep], {name: ns[keep] for name, ns in self.parts.items()}, self.covers[keep]
+        )
 
     def among(self, steps: Collection[int] | Ints) -> "StepTimes":
         return self.where(np.isin(self.steps, list(steps)))
@@ -60,10 +66,17 @@ class StepTimes(NamedTuple):
         others_ns = times_ns[~is_rare & (times_ns > 0)]
         return np.where(is_rare, median(others_ns), times_ns)
 
+    def mean_of(self, times_ns: Floats) -> float:
+        """Returns the mean over the run's steps of a time that each row has."""
+        return float(np.average(times_ns, weights=self.covers)) if len(times_ns) else np.nan
+
+    def usual_mean_ns(self, part: str) -> float:
+        return self.mean_of(self.usual(part))
+
     @property
     def mean_ns(self) -> int:
         """The mean step, with no rare event in it."""
-        return round(sum(float(self.usual(part).mean()) for part in self.parts))
+        return round(sum(map(self.usual_mean_ns, self.parts)))
 
     @property
     def usual_ns(self) -> int | None:
@@ -95,12 +108,13 @@ def logged_times(log: Log) -> StepTimes:
             if timer.name not in (rules.profiler or ()):
                 kind = rules.occasional.get(timer.name, timer.name)
                 parts[kind] = parts.get(kind, 0) + timer.spent[rows]
-    return StepTimes(log.steps[rows], parts, float(timers.covers[rows].mean()) if len(rows) else 1.0)
+    return StepTimes(log.steps[rows], parts, timers.covers[rows])
 
 
 def traced_times(took_ns: Mapping[int, int]) -> StepTimes:
     """Traced steps, by their number. A trace has no timer that sets validation apart."""
-    return StepTimes(ints(list(took_ns)), {TRAINING: np.array(list(took_ns.values()), np.float64)})
+    times_ns = np.array(list(took_ns.values()), np.float64)
+    return StepTimes(ints(list(took_ns)), {TRAINING: times_ns}, np.ones(len(times_ns)))
 
 
 @memoize

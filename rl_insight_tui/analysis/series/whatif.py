@@ -105,7 +105,7 @@ def changed_steps(log: Log, change: Change, splits: tuple[Split, Split] | None =
     is_bound = change.overlap_rollout or bool(change.balance) or (pools.side_by_side and bool(change.scale))
     if splits and pools.side_by_side:
         is_bound |= is_split_bound(*splits, *pools.usual_ns)
-    return Replay(steps, is_bound)
+    return Replay(steps, is_bound, covers=log.timers.covers[rows])
 
 
 def _check(log: Log, pools: Pools, change: Change, splits: tuple[Split, Split] | None) -> None:

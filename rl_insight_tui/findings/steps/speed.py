@@ -164,7 +164,9 @@ class _Speed:
         text = f"from {self._pace(before)} in {self._named(before)} to "
         text += f"{self._log.pace(self._mean_ns(after), is_bare=True)} in {self._named(after)}"
         first, then = self._episode_length(before), self._episode_length(after)
-        if max(first / then, then / first) >= series_thresholds.DRIFT_FACTOR:
+        # Shorter episodes reset more often, which slows a run. A change the other way explains nothing.
+        is_slower = self._mean_ns(after) > self._mean_ns(before)
+        if (first / then if is_slower else then / first) >= series_thresholds.DRIFT_FACTOR:
             text += f"; with it episodes went from {amount(first)} to {amount(then)} steps"
         return text + self._grown(self._rows[before], self._rows[after])[1]
 

@@ -135,3 +135,19 @@ def test_an_evaluations_monitor_is_no_run_beside_the_training(tmp_path):
     monitor(tmp_path / "eval", "monitor.csv", 0.5)
     (run,) = load_all(tmp_path)
     assert speed(run) == pytest.approx(25, rel=0.02)
+
+
+def test_diff_and_whatif_weigh_a_row_by_the_steps_that_it_covers(cli, tmp_path):
+    def run(name, factor):
+        """Short episodes spend more of their time in `reset`, so each of their steps takes longer."""
+        rows, steps, time_s = ["step,timestamp,gen_time"], 0, T0
+        for length, step_s in [(10, 3 * factor), (90, 2 * factor)] * 10:
+            steps, time_s = steps + length, time_s + length * step_s
+            rows.append(f"{steps},{time_s},{step_s / 2}")
+        return put(tmp_path / name / "metrics.csv", "\n".join([rows[0], f"0,{T0},", *rows[1:]]) + "\n")
+
+    before, after = run("before", 1), run("after", 2)
+    step = cli.json("diff", before, after)["logged_step"]
+    assert (step["before_ns"], step["after_ns"]) == pytest.approx((2.1 * S, 4.2 * S), rel=0.01)
+    saving_ns = cli.json("whatif", before, "--scale", "gen_time=0")["saves_ns"]
+    assert saving_ns == pytest.approx(1.05 * S, rel=0.01)
