@@ -374,7 +374,7 @@ def require_data(
         raise InputError("only_experts", message)
     if options.filters and (loaded.captures or loaded.attachments or loaded.filtered_out):
         raise InputError("no_match", f"nothing in {run.name} matches the filters; `info` lists what it holds")
-    raise InputError("nothing_readable", f"no readable profile was found in {run.name}")
+    raise InputError("nothing_readable", f"no readable profile or log was found in {run.name}")
 
 
 def _aligned(

@@ -18,7 +18,7 @@ def _index(args: argparse.Namespace) -> int:
     loaded = loading.load(args)
     loading.report_problems(loaded.problems)
     if not (loaded.captures or loaded.attachments):
-        raise InputError("nothing_readable", "no readable profile was found")
+        raise InputError("nothing_readable", "no readable profile or log was found")
     events = sum(capture.summary.events for capture in loaded.captures)
     if args.json:
         counts = {"captures": len(loaded.captures), "parsed": loaded.indexed, "cached": loaded.from_cache}

@@ -125,14 +125,14 @@ def test_a_real_runs_table_and_monitor_are_one_run_of_its_own_length():
     )
 
 
-def test_a_steady_fall_in_speed_tells_the_episodes_that_grew_with_it(cli, tmp_path):
+def test_a_steady_fall_in_speed_is_not_blamed_on_episodes_that_grew(cli, tmp_path):
     rows, at_s = [], 0
     for row in range(1, 31):
         at_s += 20 + row
         values = {"time/fps": 2000 * row // at_s, "rollout/ep_len_mean": 10 * row}
         rows.append((T0 + at_s, 2000 * row, values))
     (finding,) = slow_steps(cli, put(tmp_path / "events.out.tfevents.1.host", write.event_file(rows)))
-    assert "slowed steadily" in finding["message"] and "to 275 steps" in finding["message"]
+    assert "slowed steadily" in finding["message"] and "episodes" not in finding["message"]
 
 
 @pytest.mark.parametrize("rows", [1, 4])
