@@ -13,6 +13,7 @@ import numpy as np
 from rl_insight_tui.analysis.collectives import thresholds
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.machine import give_way
 
 _NO_PEER = -(2**40)  # as a call's number; below any that a shift gives
 
@@ -66,6 +67,7 @@ def _split_by_timing(same: list[Series], is_one_group: bool) -> Iterator[PeerGro
     """Members leave each call together, so sorting by the rhythm of their ends makes them neighbours."""
 
     def rhythm(series: Series) -> float:
+        give_way()
         if len(series.rows) < thresholds.CALLS_TO_FIT_A_CLOCK:
             return float(series.ends_ns[-1])
         return float((series.ends_ns - series.ends_ns[0]).mean())
@@ -76,6 +78,7 @@ def _split_by_timing(same: list[Series], is_one_group: bool) -> Iterator[PeerGro
     anchor = same[0]
     # In a perfectly regular run every group has the same rhythm.
     for series in sorted(same, key=lambda each: (rhythm(each), each.channel or "", each.ends_ns[-1])):
+        give_way()
         if peers and (series.lane in lanes or not _together(anchor, series, is_one_group)):
             yield peers
             peers, lanes = [], set()

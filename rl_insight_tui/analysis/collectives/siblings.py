@@ -15,6 +15,7 @@ import polars as pl
 from rl_insight_tui.analysis.collectives import thresholds
 from rl_insight_tui.analysis.collectives.peer_groups import PeerGroup, Series
 from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.machine import give_way
 
 
 class _Lead(NamedTuple):
@@ -46,6 +47,7 @@ def _share_a_host(one: Series, other: Series) -> bool:
 def _leads(peers: PeerGroup) -> Iterator[_Lead]:
     first, first_calls = peers[0]
     for series, calls in peers:
+        give_way()
         _, here, there = np.intersect1d(first_calls, calls, assume_unique=True, return_indices=True)
         if not len(here):
             yield _Lead(0, 0, 0, False)
