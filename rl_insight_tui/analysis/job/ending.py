@@ -69,10 +69,8 @@ class _Judge:
         self.errors: Errors = errors_of.sorted_errors(launch)
         self.last, self.planned = progress.last_step(launch), progress.planned_steps(launch)
         self.resumed_at = progress.resumed_from(launch) or resumed_at
-        self.rules, self.exits = (
-            launch.likely_framework.job,
-            [e for e in self.errors.caught if e.sign.figures.get("code") == 0],
-        )
+        self.rules = launch.likely_framework.job
+        self.exits = [each for each in self.errors.caught if each.sign.figures.get("code") == 0]
 
     def ending(self) -> Ending:
         found = self._finished() or self._bad() or self._open()

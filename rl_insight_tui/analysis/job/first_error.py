@@ -30,10 +30,6 @@ class Seen(NamedTuple):
         """Only the lines of one file have a sure order."""
         return self.trail is other.trail and self.sign.offset < other.sign.offset
 
-    def is_by_writer_of(self, other: "Seen") -> bool:
-        own, theirs = self.sign, other.sign
-        return (own.rank is not None and own.rank == theirs.rank) or (bool(own.pid) and own.pid == theirs.pid)
-
 
 @dataclass(frozen=True)
 class Errors:

@@ -89,34 +89,38 @@ def with_summaries_joined(files: Sequence[_File]) -> list[_File]:
         other = places.get(path.with_name(CONSOLE_COPY))
         if other is None or not files[other][1].series.columns:
             continue
-        (held, rows), summary, found[at] = files[other], files[at][1].series, None
-        series, rules, whole = rows.series, framework_named(rows.framework).logs, summary.column(ELAPSED)
-        if (
-            whole
-            and not rows.framework
-            and not has_times(rules, series)
-            and (np.diff(series.steps) >= 0).all()
-        ):
-            elapsed = Column.of(ELAPSED, ints([len(series.steps) - 1]), whole.values)
-            series = Series.of(series.steps, series.times_s, [*series.columns, elapsed])
-            # A count that begins late went on from an earlier run, whose time the summary may lack.
-            if series.steps[0] <= thresholds.FROM_START_SHARE * series.steps[-1]:
-                found[other] = held, msgspec.structs.replace(rows, series=series)
-            continue
-        # wandb stops updating a bar that has scrolled away.
-        timed = series.steps[own.rows[-1]] if (own := series.column(ELAPSED)) else 0
-        if not (whole and rules.outside_step and 2 * timed < summary.steps[0]) or rules.column(
-            series, Key.RUNTIME
-        ):
-            continue
-        if rows.is_unnumbered:
-            found[at], found[other] = files[at], (held, msgspec.structs.replace(rows, series=Series()))
-            continue
-        elapsed = Column.of(ELAPSED, ints([len(series.steps)]), whole.values)
-        columns = [*(each for each in series.columns if each is not own), elapsed]
-        series = Series.of(np.append(series.steps, summary.steps), np.append(series.times_s, np.nan), columns)
-        found[other] = held, msgspec.structs.replace(rows, series=series)
+        held, rows = files[other]
+        series = _timed_by_summary(rows, files[at][1].series)
+        if series is None or series.columns:  # Otherwise the summary is read in the console's place.
+            found[at] = None
+        if series is not None:
+            found[other] = held, msgspec.structs.replace(rows, series=series)
     return list(filter(None, found))
+
+
+def _timed_by_summary(rows: LoggedRows, summary: Series) -> Series | None:
+    """Returns a console's rows with the summary's length as their clock, or None if that adds nothing.
+
+    They are empty if they have no numbers by which the two could be joined.
+    """
+    series, rules = rows.series, framework_named(rows.framework).logs
+    if not (whole := summary.column(ELAPSED)):
+        return None
+    if not rows.framework and not has_times(rules, series) and (np.diff(series.steps) >= 0).all():
+        # A count that begins late went on from an earlier run, whose time the summary may lack.
+        if series.steps[0] > thresholds.FROM_START_SHARE * series.steps[-1]:
+            return None
+        elapsed = Column.of(ELAPSED, ints([len(series.steps) - 1]), whole.values)
+        return Series.of(series.steps, series.times_s, [*series.columns, elapsed])
+    # wandb stops updating a bar that has scrolled away.
+    timed = series.steps[own.rows[-1]] if (own := series.column(ELAPSED)) else 0
+    if not rules.outside_step or 2 * timed >= summary.steps[0] or rules.column(series, Key.RUNTIME):
+        return None
+    if rows.is_unnumbered:
+        return Series()
+    elapsed = Column.of(ELAPSED, ints([len(series.steps)]), whole.values)
+    columns = [*(each for each in series.columns if each is not own), elapsed]
+    return Series.of(np.append(series.steps, summary.steps), np.append(series.times_s, np.nan), columns)
 
 
 def _values(series: Series, name: str) -> np.ndarray:
