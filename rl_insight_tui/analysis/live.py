@@ -12,6 +12,8 @@ from rl_insight_tui.loader.discovery.survey import SourceVersion
 from rl_insight_tui.loader.follow import Follower
 from rl_insight_tui.loader.load import Loaded, load_captures
 from rl_insight_tui.loader.options import LoadOptions
+from rl_insight_tui.loader.workers.backend import FIRST_FEW, MANY_SOURCES
+from rl_insight_tui.loader.workers.pool import keep_ready
 from rl_insight_tui.loader.workers.worker import Abandoned
 
 if TYPE_CHECKING:
@@ -78,6 +80,8 @@ class LiveLoad:
                 loaded = load_captures(self.paths, self.options, self._publish, self._checkpoint, self._lists)
                 if self.state.runs:
                     self.on_indexed(loaded)
+                else:
+                    keep_ready(0)
                 self._publish(loaded, finished=True)
         except Abandoned:
             pass
@@ -109,7 +113,8 @@ class LiveLoad:
             self._has_looked_ahead = True
             threading.Thread(target=self._look_ahead, args=[loaded.long_file], daemon=True).start()
         run, runs = self.state.run, self.state.runs
-        is_worth_building = loaded.captures or (self._lists and len(loaded.attachments) >= _EARLY_RUNS)
+        least = FIRST_FEW if loaded.to_index >= MANY_SOURCES else _EARLY_RUNS
+        is_worth_building = loaded.captures or (self._lists and len(loaded.attachments) >= least)
         if finished or (is_worth_building and time.monotonic() >= self._next_rebuild_s):
             from rl_insight_tui.analysis.opening import Runs, run_name
 

@@ -29,6 +29,7 @@ def load(
     args: argparse.Namespace,
     paths: Sequence[Path] | None = None,
     needed_next: Sequence[str] = (),
+    is_list: bool = False,
 ) -> "Loaded":
     """Loads a command's paths. The modules `needed_next` are imported while the workers start and parse."""
     from rl_insight_tui.loader.load import load_captures
@@ -44,7 +45,7 @@ def load(
                     threading.Thread(target=_print_early_ending, args=[loaded.long_file], daemon=True).start()
 
         try:
-            return load_captures(paths or args.paths, load_options(args), on_progress)
+            return load_captures(paths or args.paths, load_options(args), on_progress, is_list=is_list)
         finally:  # After a signal, an import that went on into the shutdown would fail with a traceback.
             if importer.ident:
                 importer.join()

@@ -34,7 +34,9 @@ def _run(args: argparse.Namespace) -> int:
 
     # Runs are numbered over all the files, as for `--run`, whatever the filters say.
     loaded = loading.load(
-        argparse.Namespace(**vars(args) | {"run_number": 1}), needed_next=["rl_insight_tui.report.runs"]
+        argparse.Namespace(**vars(args) | {"run_number": 1}),
+        needed_next=["rl_insight_tui.report.runs"],
+        is_list=True,
     )
 
     from rl_insight_tui.analysis.opening import Runs, run_name

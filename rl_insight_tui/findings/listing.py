@@ -32,7 +32,7 @@ from rl_insight_tui.frameworks.timers import THROUGHPUT
 from rl_insight_tui.loader.cache import folder as cache
 from rl_insight_tui.loader.load import Loaded
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.loader.workers.pool import run_jobs, start_early
+from rl_insight_tui.loader.workers.pool import keep_ready, run_jobs
 from rl_insight_tui.store.run import Run
 
 UNREADABLE = "unreadable"  # It stands in the place of a state.
@@ -149,13 +149,12 @@ class Listing:
         }
         self.rows = self._stored.rows  # Until `read`, they are those of the last time.
         self.runs: Runs | None = None  # The rows are of these.
+        self._is_indexed = False
 
     def expect(self, loaded: Loaded) -> None:
-        """Starts the workers that will judge a new load, which then get ready while its runs are found."""
-        if not loaded.captures:
-            start_early(
-                _workers(loaded.indexed // _FILES_PER_RUN, self._options), self._options.niceness, __name__
-            )
+        """Readies the workers that will judge a new load, while its runs are found."""
+        self._is_indexed, runs = True, 0 if loaded.captures else loaded.indexed // _FILES_PER_RUN
+        keep_ready(_workers(runs, self._options), self._options.niceness, (__name__,))
 
     def is_current(self, loaded: Loaded) -> bool:
         """Whether the rows of the last time still hold, which spares finding the runs again."""
@@ -191,6 +190,8 @@ class Listing:
             self._known[keys[at]] = summary
             rows[at] = replace(rows[at], summary=summary)
             yield
+            if self._is_indexed and not is_whole:
+                return  # The workers wait for all the runs to be found, and this would only slow that.
         if (
             is_whole
             and self._file
@@ -231,9 +232,17 @@ def _of_logs(
 
     Workers help once they have nothing left to index.
     """
-    places, calls = list(logs), [partial(_packed_summary, runs.apart(files)) for files in logs.values()]
-    workers = _workers(len(calls), options) if is_whole else 0
-    with closing(run_jobs(calls, workers, lambda: None, options.niceness, joins_in=True)) as outcomes:
+    workers = _workers(len(logs), options) if is_whole else 0
+    if is_whole:
+        keep_ready(workers, options.niceness)
+    if not workers:
+        for at, files in logs.items():
+            alone = runs.apart(files)
+            yield at, _summary_or_why_not(alone, alone.found[0])
+        return
+    places = list(reversed(logs))  # This process takes the last jobs, and they are the rows on screen.
+    calls = [partial(_packed_summary, runs.apart(logs[at])) for at in places]
+    with closing(run_jobs(calls, workers, lambda: None, options.niceness, own=len(calls))) as outcomes:
         for index, outcome in outcomes:
             yield places[index], pickle.loads(outcome.result or calls[index]())
 

@@ -21,14 +21,14 @@ from rl_insight_tui.loader.discovery.survey import (
     as_expected,
     is_worth_saying,
     problem_of,
+    refusal_of,
     select,
 )
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.loader.workers.backend import SMALL_BYTES, Backend, LocalBackend
+from rl_insight_tui.loader.workers.backend import Backend, LocalBackend
 from rl_insight_tui.loader.workers.worker import Outcome
 
 _LONG_BYTES = 500_000_000
-_MANY_FILES, _FIRST_FEW = 100, 12
 _MAX_SHARD_FACTOR = 3  # of its source's size: a shard is packed less tightly than gzip
 
 MAX_HOLES = 10_000  # in a run
@@ -71,13 +71,13 @@ def load_captures(
     options: LoadOptions,
     on_progress: Callable[[Loaded], None] = lambda loaded: None,
     checkpoint: Callable[[], None] = lambda: None,
-    previews: bool = False,
+    is_list: bool = False,
 ) -> Loaded:
     """Loads the paths. `checkpoint` is called often, and may raise to abandon the load.
 
-    With `previews`, a few of many small files are read first, so that a screen need not wait for the workers.
+    For a list of many files, the first few do not wait for the workers, and those stay for `Listing`.
     """
-    with closing(Loader(options, checkpoint)) as loader:
+    with closing(Loader(options, checkpoint, is_list)) as loader:
         loaded = Loaded()
         found, missing = loader.look(paths, loaded)
         absent = (
@@ -86,14 +86,8 @@ def load_captures(
         loaded.problems += [
             Problem(printable(str(path)), "unreadable_file", 1, absent, Severity.LOSS) for path in missing
         ]
-        few = found[-_FIRST_FEW:] if previews and len(found) >= _MANY_FILES else []
-        few = few if all(each.size_bytes < SMALL_BYTES for each in few) else []
-        results = list(loader.read(few, loaded, lambda _: None))
-        for result in results:
-            loaded.add(result)
-        if loaded.indexed:
-            on_progress(replace(loaded, to_index=len(found)))
-        for result in loader.read(found[: len(found) - len(few)], loaded, on_progress):
+        results = []
+        for result in loader.read(found, loaded, on_progress):
             loaded.add(result)
             results.append(result)
         loaded.captures, limits = with_few_holes(loaded.captures)
@@ -106,7 +100,7 @@ def load_captures(
 class Loader:
     """The steps of a load, which `--follow` takes again and again."""
 
-    def __init__(self, options: LoadOptions, checkpoint: Callable[[], None]) -> None:
+    def __init__(self, options: LoadOptions, checkpoint: Callable[[], None], is_list: bool = False) -> None:
         self._options, self._checkpoint = options, checkpoint
         self._folder = cache.cache_folder() if options.use_cache else None
         self.cache_problems: list[Problem] = []
@@ -117,7 +111,7 @@ class Loader:
 
             self._backend = Cluster(options.ray, options.jobs, checkpoint)
         else:
-            self._backend = LocalBackend(options, checkpoint)
+            self._backend = LocalBackend(options, checkpoint, is_list)
 
     def close(self) -> None:
         self._backend.close()
@@ -221,7 +215,8 @@ class Loader:
                 self._warn_of_cache(outcome.error)
             return result
         if outcome.refusal:
-            return LoadedSource(found, [self._located(found, outcome.refusal)])
+            problem = refusal_of(found.source, outcome.refusal.kind, outcome.refusal.message)
+            return LoadedSource(found, [self._located(found, problem)])
         message = f"not loaded: {outcome.error or 'its index could not be read back'}"
         return LoadedSource(found, [problem_of(found.source, "load_failed", message)])
 

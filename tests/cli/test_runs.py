@@ -194,7 +194,7 @@ def test_workers_judge_runs_as_this_process_does(folder, cli, monkeypatch):
     monkeypatch.setattr(listing, "_RUNS_PER_WORKER", 2)
     monkeypatch.setattr(listing, "run_jobs", watched)
     assert cli.rows("runs", folder, "--no-cache", "--jobs", "2") == alone
-    assert len(results) == len(alone) and all(results) and not pool._early
+    assert len(results) == len(alone) and all(results) and not pool._ready
 
 
 @pytest.mark.parametrize(("sample", "ranks"), [("verl_gpu", "45"), ("verl_faults", "1")])

@@ -11,8 +11,10 @@ import pytest
 from simulator import Scenario, simulate
 
 from rl_insight_tui.base import machine
+from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.loader.load import load_captures
 from rl_insight_tui.loader.options import LoadOptions
+from rl_insight_tui.loader.workers import backend, pool
 from rl_insight_tui.loader.workers.worker import Abandoned
 from tests import traces as t
 from tests.traces import SAMPLES, load, write, write_trace
@@ -140,17 +142,25 @@ def test_workers_respect_the_limits_of_a_200_core_node(tmp_path, monkeypatch, fi
     assert machine.default_workers(tmp_path) == workers
 
 
-def test_a_few_of_many_small_files_are_offered_before_the_rest_are_looked_into(tmp_path, monkeypatch):
+def test_many_small_files_load_as_they_do_when_each_is_looked_into_first(tmp_path, monkeypatch):
     for number in range(7):
         write(tmp_path / f"{number}.log", f"step:1 - timing_s/gen:{number + 1} - timing_s/step:9\n")
-    monkeypatch.setattr("rl_insight_tui.loader.load._MANY_FILES", 5)
-    monkeypatch.setattr("rl_insight_tui.loader.load._FIRST_FEW", 3)
-    seen = []
-    loaded = load_captures(
-        [tmp_path],
-        LoadOptions(),
-        lambda so_far: seen.append((so_far.indexed, so_far.to_index)),
-        previews=True,
-    )
-    assert (seen[0], seen[-1]) == ((3, 7), (7, 7))
+    for name, text in {"4-notes.txt": "No step.\n", "4-empty.json": "", "4-README": "Nothing.\n"}.items():
+        write(tmp_path / name, text)
+    options = LoadOptions(jobs=2, use_cache=False)
+    plain = load_captures([tmp_path], options)
+    monkeypatch.setattr(backend, "MANY_SOURCES", 2)
+    monkeypatch.setattr(backend, "FIRST_FEW", 2)
+    loaded = load_captures([tmp_path], options, is_list=True)
+    kept = [worker.process for worker in pool._ready]
+    pool.keep_ready(0)
+    assert len(kept) == 2 and all(process.returncode is not None for process in kept)
+    # This process read the last two while the workers started.
+    assert [each.source.path.name for each in loaded.attachments[:2]] == ["6.log", "5.log"]
     assert sorted(each.source.path for each in loaded.attachments) == sorted(tmp_path.glob("*.log"))
+    assert (loaded.indexed, loaded.to_index) == (7, 7)
+    assert sorted(loaded.problems, key=repr) == sorted(plain.problems, key=repr)
+    assert {(each.kind, each.severity) for each in loaded.problems} == {
+        ("foreign_file", Severity.NOTE),
+        ("empty_file", Severity.LOSS),
+    }

@@ -12,13 +12,13 @@ import msgspec
 from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import InputError, Problem, Severity
 from rl_insight_tui.base.text import printable
-from rl_insight_tui.formats.registry import detect
 from rl_insight_tui.formats.torch import merged
 from rl_insight_tui.frameworks.framework import PathFacts
 from rl_insight_tui.frameworks.phases import MINI_BATCH_STAGES
 from rl_insight_tui.frameworks.registry import known_stage, phases_named
 from rl_insight_tui.loader.discovery.walk import STDIN, Source, Unpack, discover
 from rl_insight_tui.loader.options import LoadOptions
+from rl_insight_tui.loader.workers.indexing import format_or_refusal
 
 # Nobody expects these to be read: documents, source code, a model's own files, checkpoints and data.
 _NO_RUNS_FILE = regex(
@@ -83,13 +83,18 @@ def _version(source: Source, is_copy: bool) -> SourceVersion:
 def refusal(source: Source, checkpoint: Callable[[], None] = lambda: None) -> Problem | None:
     """Says why a source, such as a checkpoint, is not worth indexing, from its first bytes."""
     try:
-        if len(source.readable_files(checkpoint)) == 1:
-            detect(source.files[0])
+        files = source.readable_files(checkpoint)
     except InputError as error:
-        return problem_of(source, error.kind, str(error), _severity_of_refusal(source, error.kind))
+        return refusal_of(source, error.kind, str(error))
     except OSError as error:
-        return problem_of(source, "unreadable_file", error.strerror or str(error))
+        return refusal_of(source, "unreadable_file", error.strerror or str(error))
+    if len(files) == 1 and isinstance(found := format_or_refusal(files[0]), Problem):
+        return refusal_of(source, found.kind, found.message)
     return None
+
+
+def refusal_of(source: Source, kind: str, message: str) -> Problem:
+    return problem_of(source, kind, message, _severity_of_refusal(source, kind))
 
 
 def as_expected(source: Source, problem: Problem) -> Problem:

@@ -17,13 +17,14 @@ from rl_insight_tui.loader.discovery.survey import SourceVersion, Survey, refusa
 from rl_insight_tui.loader.discovery.walk import Unpack
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.loader.workers.indexing import write_refusal
-from rl_insight_tui.loader.workers.pool import run_jobs, start_early
+from rl_insight_tui.loader.workers.pool import keep_ready, run_jobs
 from rl_insight_tui.loader.workers.worker import Job, Outcome
 
 # Less than this is indexed sooner than a worker process starts.
 _IN_PROCESS_BYTES = 1_500_000
-SMALL_BYTES = 100_000
-_MANY_SOURCES = 100
+_SMALL_BYTES = 100_000
+MANY_SOURCES = 100
+FIRST_FEW = 12  # Of a list's many files, this process reads so many itself, while the workers start.
 _SHARED_BYTES = 100_000_000  # of text; a smaller file is nearly read before its helpers have started
 _LASTING_REFUSALS = ("foreign_file", "empty_file")
 _USUAL_INFLATION = 15
@@ -48,7 +49,11 @@ class Backend(Protocol):
 
 
 def shard_places(found: SourceVersion, folders: Sequence[Path]) -> list[bytes]:
-    return [os.fsencode(folder.absolute() / found.shard_name) for folder in folders]
+    return [_absolute(folder, found.shard_name) for folder in folders]
+
+
+def _absolute(path: Path, *names: str) -> bytes:
+    return os.fsencode(os.path.join(path.absolute(), *names))
 
 
 def helpers_for(size_bytes: int, total_bytes: int, cores: int, is_packed: Callable[[], bool]) -> int:
@@ -63,11 +68,11 @@ def helpers_for(size_bytes: int, total_bytes: int, cores: int, is_packed: Callab
 
 
 class LocalBackend:
-    def __init__(self, options: LoadOptions, checkpoint: Callable[[], None]) -> None:
-        self._searches, self._use_cache = options.searches, options.use_cache
+    def __init__(self, options: LoadOptions, checkpoint: Callable[[], None], is_list: bool = False) -> None:
+        self._searches, self._use_cache, self._is_list = options.searches, options.use_cache, is_list
         self._jobs, self._checkpoint, self._niceness = options.jobs, checkpoint, options.niceness
         self._unpacker: Unpack | None = None
-        self._accepted = self._accepted_bytes = 0  # These count the sources that `index` will get next.
+        self._accepted = 0  # It counts the sources that `index` will get next.
 
     def survey(self, paths: Sequence[Path]) -> Survey:
         return survey(paths, self._unpack, self._searches)
@@ -79,15 +84,13 @@ class LocalBackend:
         return self._unpacker(archive, named_by_user)
 
     def refusal(self, found: SourceVersion) -> Problem | None:
+        if self._accepted >= MANY_SOURCES and _is_small_file(found):
+            return None  # So many are worth workers, which can look into the rest themselves.
         problem = refusal(found.source, self._checkpoint)
         # Or a README in an archive would have it unpacked on every load.
         if problem and found.source.archive and self._use_cache and problem.kind in _LASTING_REFUSALS:
             write_refusal(problem, cache_folder() / found.shard_name)
-        if not problem:
-            self._accepted, self._accepted_bytes = self._accepted + 1, self._accepted_bytes + found.size_bytes
-            # Workers start in about the time that it takes to look into the other files.
-            if self._accepted % _MANY_SOURCES == 0 and self._accepted_bytes >= _IN_PROCESS_BYTES:
-                start_early(self._jobs or default_workers(), self._niceness)
+        self._accepted += not problem
         return problem
 
     def index(self, pending: Sequence[SourceVersion], folders: Sequence[Path]) -> Outcomes:
@@ -95,25 +98,32 @@ class LocalBackend:
         jobs = [
             Job(
                 found.source.shown_path,
-                [os.fsencode(file.absolute()) for file in found.source.files],
+                [_absolute(file) for file in found.source.files],
                 shard_places(found, folders),
                 helpers_for(found.size_bytes, total_bytes, cores, partial(_is_packed, found)),
-                found.size_bytes < SMALL_BYTES,
+                found.size_bytes < _SMALL_BYTES,
+                self._accepted >= MANY_SOURCES and _is_small_file(found),
             )
             for found in pending
         ]
-        workers, self._accepted, self._accepted_bytes = min(cores, len(jobs)), 0, 0
+        workers, self._accepted = min(cores, len(jobs)), 0
         if self._jobs is None and total_bytes < _IN_PROCESS_BYTES:
             # Damaged Parquet and a hostile pickle can end a process, which must only be a worker.
             workers = int(any(_may_abort(found) for found in pending))
         failed = []
-        with closing(run_jobs(jobs, workers, self._checkpoint, self._niceness)) as outcomes:
+        is_long_list = self._is_list and len(jobs) >= MANY_SOURCES
+        is_quick = is_long_list and all(_is_small_file(f) and not _may_abort(f) for f in pending[-FIRST_FEW:])
+        own = FIRST_FEW if is_quick else 0
+        with closing(
+            run_jobs(jobs, workers, self._checkpoint, self._niceness, own, is_long_list)
+        ) as outcomes:
             for index, outcome in outcomes:
-                if outcome.shard or not workers:
+                if outcome.shard or outcome.refusal or not workers:
                     yield index, outcome
                 else:
                     failed.append(index)
         if failed:  # a worker that was killed for want of memory may well succeed alone
+            keep_ready(0)
             with closing(run_jobs([jobs[index] for index in failed], 1, self._checkpoint)) as outcomes:
                 yield from ((failed[index], outcome) for index, outcome in outcomes)
 
@@ -122,6 +132,10 @@ class LocalBackend:
 
     def close(self) -> None:
         pass
+
+
+def _is_small_file(found: SourceVersion) -> bool:
+    return found.size_bytes < _SMALL_BYTES and len(found.source.files) == 1 and not found.source.archive
 
 
 def _is_packed(found: SourceVersion) -> bool:

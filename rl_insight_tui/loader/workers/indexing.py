@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from rl_insight_tui.base.problems import InputError, Problem, ProblemLog, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats import plugins
-from rl_insight_tui.formats.model import Attachment, Batch, Reading
+from rl_insight_tui.formats.model import Attachment, Batch, Format, Reading
 from rl_insight_tui.formats.registry import detect
 from rl_insight_tui.loader.cache.folder import UNFINISHED_SUFFIX, store
 from rl_insight_tui.loader.cache.opened_files import Versions, watching
@@ -21,14 +21,29 @@ from rl_insight_tui.loader.cache.shard import BlocksByKind, CaptureSummary, Head
 from rl_insight_tui.loader.workers.capture_writer import CaptureWriter
 
 
+def format_or_refusal(file: Path) -> Format | Problem:
+    """Tells from a file's first bytes how to read it, or why it is not worth indexing."""
+    try:
+        return detect(file)
+    except InputError as error:
+        return Problem("", error.kind, 1, str(error), Severity.LOSS)
+    except OSError as error:
+        return Problem("", "unreadable_file", 1, error.strerror or str(error), Severity.LOSS)
+
+
 def write_shard(
-    source: str, files: Sequence[Path], shard: Path, checkpoint: Callable[[], None], helpers: int = 0
+    source: str,
+    files: Sequence[Path],
+    shard: Path,
+    checkpoint: Callable[[], None],
+    helpers: int = 0,
+    found: Format | None = None,
 ) -> None:
     """Indexes one of `files`, which are forms of the same capture, best first.
 
     Bad input ends up among the shard's problems. An OSError means that nothing was written. `checkpoint` is
     called between batches, and may raise to abandon the work. With `helpers`, that many further processes may
-    parse a large file. The shard is the same.
+    parse a large file. The shard is the same. `found` is the format of a lone file, if that is known.
     """
     descriptor, unfinished = tempfile.mkstemp(UNFINISHED_SUFFIX, f"{os.getpid()}-", shard.parent)
     try:
@@ -36,12 +51,13 @@ def write_shard(
             writer = ShardWriter(file)
             opened: Versions = {}
             with watching(opened) if plugins.releases() else nullcontext():
-                header = _best_reading(source, files, writer, checkpoint, helpers)
+                header = _best_reading(source, files, writer, checkpoint, helpers, found)
             writer.finish(replace(header, opened=opened))
         os.replace(unfinished, shard)
-    finally:
+    except BaseException:
         with suppress(FileNotFoundError):
             os.unlink(unfinished)
+        raise
 
 
 def write_refusal(problem: Problem, shard: Path) -> None:
@@ -51,7 +67,12 @@ def write_refusal(problem: Problem, shard: Path) -> None:
 
 
 def _best_reading(
-    source: str, files: Sequence[Path], writer: ShardWriter, checkpoint: Callable[[], None], helpers: int
+    source: str,
+    files: Sequence[Path],
+    writer: ShardWriter,
+    checkpoint: Callable[[], None],
+    helpers: int,
+    found: Format | None,
 ) -> Header:
     """Reads the first whole form, or else the first that yields anything."""
     readings: list[Header] = []
@@ -62,7 +83,7 @@ def _best_reading(
             dict[str, BlocksByKind](),
         )
         try:
-            with _reading(file, problems, helpers) as items:
+            with _reading(found or detect(file), file, problems, helpers) as items:
                 summaries, attachments = _summary(items, writer, problems, checkpoint)
         except InputError as error:
             problems.add(error.kind, str(error), Severity.LOSS)
@@ -85,8 +106,7 @@ def _best_reading(
 
 
 @contextmanager
-def _reading(file: Path, problems: ProblemLog, helpers: int) -> Iterator[Reading]:
-    found = detect(file)
+def _reading(found: Format, file: Path, problems: ProblemLog, helpers: int) -> Iterator[Reading]:
     if not helpers or not found.read_with_helpers:
         yield found.read(file, problems)
         return

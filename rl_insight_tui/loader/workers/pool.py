@@ -17,25 +17,25 @@ from contextlib import suppress
 import msgspec
 
 from rl_insight_tui.base.machine import usable_cores
-from rl_insight_tui.loader.workers.worker import Call, Job, Outcome, run_job
+from rl_insight_tui.loader.workers.worker import Call, Imports, Job, Outcome, run_job
 
 _MAX_THREADS = 8
-_AHEAD = 16  # A worker holds so many small jobs, since it ends one sooner than the next could reach it.
+_AHEAD = 64  # A worker holds so many small jobs, since it ends one sooner than the next could reach it.
 _PIPE_BYTES = 1 << 19
 _POLL_S = 0.05
 _EXIT_GRACE_S = 0.2
 # Otherwise glibc returns each run's buffers to the kernel, and faults them in again for the next.
 _KEEP_BUFFERS = {"MALLOC_TRIM_THRESHOLD_": str(32 << 20), "MALLOC_MMAP_THRESHOLD_": str(8 << 20)}
 _START = (
-    "import gc, sys; gc.set_threshold(50_000); sys.path[:] = sys.argv[1:]; import {}; "
+    "import gc, sys; gc.set_threshold(50_000); sys.path[:] = sys.argv[1:]; "
     "from rl_insight_tui.loader.workers.worker import main; main()"
 )
 
 
 class _Worker:
-    def __init__(self, niceness: int, threads: int, module: str = "sys") -> None:
+    def __init__(self, niceness: int, threads: int) -> None:
         self.process = subprocess.Popen(
-            [sys.executable, "-c", _START.format(module), *sys.path],
+            [sys.executable, "-c", _START, *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -59,9 +59,9 @@ class _Worker:
         self.held = deque[int]()  # These are the positions of the jobs that it has yet to answer.
         self._open_line = b""
 
-    def send(self, job: Job | Call) -> None:
+    def send(self, job: Job | Call | Imports) -> None:
         with suppress(BrokenPipeError):  # `receive` reports the death
-            self.jobs.write(msgspec.json.encode(job if isinstance(job, Job) else pickle.dumps(job)) + b"\n")
+            self.jobs.write(msgspec.json.encode(pickle.dumps(job) if callable(job) else job) + b"\n")
             self.jobs.flush()
 
     def receive(self) -> list[tuple[int, Outcome]]:
@@ -88,7 +88,7 @@ class _Worker:
         self.outcomes.close()
 
 
-_early: list[_Worker] = []  # Those that no job reaches end with this process.
+_ready: list[_Worker] = []  # They wait for the next `run_jobs`.
 
 
 def _threads(processes: int) -> int:
@@ -96,9 +96,20 @@ def _threads(processes: int) -> int:
     return max(1, min(usable_cores() // processes, _MAX_THREADS))
 
 
-def start_early(workers: int, niceness: int, module: str = "sys") -> None:
-    """Starts workers for the next `run_jobs`, which import a module while this process is still busy."""
-    _early.extend(_Worker(niceness, _threads(workers + 1), module) for _ in range(workers - len(_early)))
+def _end(workers: Sequence[_Worker]) -> None:
+    for worker in workers:
+        worker.dismiss()
+    for worker in workers:
+        worker.reap()
+
+
+def keep_ready(workers: int, niceness: int = 0, modules: Imports = ()) -> None:
+    """Leaves so many workers waiting for the next `run_jobs`. They import while this process is busy."""
+    spare, _ready[workers:] = _ready[workers:], []
+    _end(spare)
+    _ready.extend(_Worker(niceness, _threads(workers)) for _ in range(workers - len(_ready)))
+    for worker in _ready if modules else ():
+        worker.send(modules)
 
 
 def _is_small(job: Job | Call) -> bool:
@@ -110,17 +121,18 @@ def run_jobs(
     workers: int,
     checkpoint: Callable[[], None],
     niceness: int = 0,
-    joins_in: bool = False,
+    own: int = 0,
+    keeps_workers: bool = False,
 ) -> Generator[tuple[int, Outcome], None, None]:
     """Yields each job's index and outcome as it finishes. With no workers, they run in this process.
 
-    With `joins_in`, this process works from the first job on, and the workers from the last.
+    The workers begin at the first job. This process does up to `own` of them too, from the last one back.
+    With `keeps_workers`, they stay for the next call, until `keep_ready` dismisses them.
     """
     if not workers:
         yield from ((index, run_job(job, checkpoint)) for index, job in enumerate(jobs))
         return
-    threads = _threads(workers + joins_in)
-    waiting = deque(reversed(range(len(jobs))) if joins_in else range(len(jobs)))
+    threads, waiting = _threads(workers), deque(range(len(jobs)))
     started: list[_Worker] = []
     with selectors.DefaultSelector() as selector:
 
@@ -128,7 +140,7 @@ def run_jobs(
             if worker and not worker.held and worker.process.poll() is not None:
                 worker = None
             if not worker and waiting:
-                started.append(worker := _early.pop() if _early else _Worker(niceness, threads))
+                started.append(worker := _ready.pop() if _ready else _Worker(niceness, threads))
             while worker and waiting and (not worker.held or has_room(worker)):
                 worker.held.append(waiting.popleft())
                 worker.send(jobs[worker.held[-1]])
@@ -144,9 +156,10 @@ def run_jobs(
                 feed(None)
             while selector.get_map():
                 checkpoint()
-                if joins_in and waiting:
+                if own and waiting:
+                    own -= 1
                     yield (index := waiting.pop()), run_job(jobs[index], checkpoint)
-                for key, _ in selector.select(0 if joins_in and waiting else _POLL_S):
+                for key, _ in selector.select(0 if own and waiting else _POLL_S):
                     selector.unregister((worker := key.data).outcomes)
                     outcomes = worker.receive()
                     if worker.process.returncode is not None:
@@ -154,10 +167,7 @@ def run_jobs(
                         worker.held.clear()
                     feed(worker)
                     yield from outcomes
+            if keeps_workers:
+                _ready.extend(worker for worker in started if worker.process.poll() is None)
         finally:
-            while _early:
-                started.append(_early.pop())
-            for worker in started:
-                worker.dismiss()
-            for worker in started:
-                worker.reap()
+            _end([worker for worker in started if worker not in _ready])

@@ -5,13 +5,14 @@ import pickle
 import queue
 import threading
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import TypeAlias
 
 import msgspec
 
 from rl_insight_tui.base.problems import Problem
-from rl_insight_tui.loader.workers.indexing import write_shard
+from rl_insight_tui.loader.workers.indexing import format_or_refusal, write_shard
 
 
 class Job(msgspec.Struct, frozen=True):
@@ -22,9 +23,11 @@ class Job(msgspec.Struct, frozen=True):
     shards: list[bytes]  # where to write, best first
     helpers: int = 0  # further processes that it may use
     is_small: bool = False  # It takes only milliseconds.
+    is_unseen: bool = False  # Nobody has checked that its one file is of any format.
 
 
 Call: TypeAlias = Callable[[], bytes]  # This is any other small job. It travels as a pickle.
+Imports: TypeAlias = tuple[str, ...]  # A worker imports these modules ahead of its jobs, and does not answer.
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -45,7 +48,10 @@ def run_job(job: Job | Call, checkpoint: Callable[[], None]) -> Outcome:
     failure = None
     for shard in job.shards:
         try:
-            write_shard(job.source, files, Path(os.fsdecode(shard)), checkpoint, job.helpers)
+            found = format_or_refusal(files[0]) if job.is_unseen else None
+            if isinstance(found, Problem):
+                return Outcome(refusal=found)
+            write_shard(job.source, files, Path(os.fsdecode(shard)), checkpoint, job.helpers, found)
         except OSError as error:
             failure = error.strerror or str(error)
         except Exception as error:  # a fault of ours on one file must not cost the user the others
@@ -74,11 +80,14 @@ def main() -> None:
         if orphaned.is_set():
             raise Abandoned
 
-    decode = msgspec.json.Decoder(Job | bytes).decode
+    decode = msgspec.json.Decoder(Job | bytes | Imports).decode
     threading.Thread(target=listen, daemon=True).start()
     try:
         while line := jobs.get():
-            job = decode(line)
+            if isinstance(job := decode(line), tuple):
+                for module in job:
+                    import_module(module)
+                continue
             outcome = run_job(job if isinstance(job, Job) else pickle.loads(job), checkpoint)
             os.write(outcomes, msgspec.json.encode(outcome) + b"\n")
     finally:
