@@ -12,7 +12,6 @@ from rl_insight_tui.loader.discovery.survey import SourceVersion
 from rl_insight_tui.loader.follow import Follower
 from rl_insight_tui.loader.load import Loaded, load_captures
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.loader.workers.backend import FIRST_FEW, MANY_SOURCES
 from rl_insight_tui.loader.workers.pool import keep_ready
 from rl_insight_tui.loader.workers.worker import Abandoned
 
@@ -112,9 +111,10 @@ class LiveLoad:
         if loaded.long_file and not self._has_looked_ahead:
             self._has_looked_ahead = True
             threading.Thread(target=self._look_ahead, args=[loaded.long_file], daemon=True).start()
+        if loaded.indexed < loaded.first_few and not finished:
+            return  # They will tell whether this is a list.
         run, runs = self.state.run, self.state.runs
-        least = FIRST_FEW if loaded.to_index >= MANY_SOURCES else _EARLY_RUNS
-        is_worth_building = loaded.captures or (self._lists and len(loaded.attachments) >= least)
+        is_worth_building = loaded.captures or (self._lists and len(loaded.attachments) >= _EARLY_RUNS)
         if finished or (is_worth_building and time.monotonic() >= self._next_rebuild_s):
             from rl_insight_tui.analysis.opening import Runs, run_name
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _OBJECTS_BETWEEN_COLLECTIONS = 5000  # more than a frame makes and frees again
 _WORKER_NICENESS = 10
-_CHOICE_WAIT_S = 0.4  # It is about what opening the explorer, only to leave it for the list, would cost.
+_CHOICE_WAIT_S = 1  # Thousands of files are found in this time, and the first few tell which screen to open.
 _SWITCH_INTERVAL_S = 0.0005  # a frame takes the interpreter's lock many times, and waits this long for each
 
 

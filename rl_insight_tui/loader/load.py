@@ -25,7 +25,7 @@ from rl_insight_tui.loader.discovery.survey import (
     select,
 )
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.loader.workers.backend import Backend, LocalBackend
+from rl_insight_tui.loader.workers.backend import Backend, LocalBackend, first_few
 from rl_insight_tui.loader.workers.worker import Outcome
 
 _LONG_BYTES = 500_000_000
@@ -45,6 +45,7 @@ class Loaded:
     problems: list[Problem] = field(default_factory=list)
     to_index: int = 0
     indexed: int = 0
+    first_few: int = 0  # So many are indexed at once, ahead of the rest.
     from_cache: int = 0
     filtered_out: int = 0
     long_file: SourceVersion | None = None  # the newest of those that take seconds to index
@@ -101,7 +102,7 @@ class Loader:
     """The steps of a load, which `--follow` takes again and again."""
 
     def __init__(self, options: LoadOptions, checkpoint: Callable[[], None], is_list: bool = False) -> None:
-        self._options, self._checkpoint = options, checkpoint
+        self._options, self._checkpoint, self._is_list = options, checkpoint, is_list and not options.ray
         self._folder = cache.cache_folder() if options.use_cache else None
         self.cache_problems: list[Problem] = []
         self._needed: set[Path] = set()  # the shards of the load in progress
@@ -151,6 +152,7 @@ class Loader:
         cache.limit_bytes()  # a bad setting is reported before the work, not after
         folders = self._shard_folders()
         loaded.to_index = loaded.indexed + len(pending)
+        loaded.first_few = first_few(pending) if self._is_list else 0
         long = (each for each in pending if each.size_bytes >= _LONG_BYTES and not self._options.ray)
         loaded.long_file = max(long, key=lambda each: each.changed_s, default=None)
         on_progress(loaded)

@@ -149,8 +149,8 @@ def test_many_small_files_load_as_they_do_when_each_is_looked_into_first(tmp_pat
         write(tmp_path / name, text)
     options = LoadOptions(jobs=2, use_cache=False)
     plain = load_captures([tmp_path], options)
-    monkeypatch.setattr(backend, "MANY_SOURCES", 2)
-    monkeypatch.setattr(backend, "FIRST_FEW", 2)
+    monkeypatch.setattr(backend, "_MANY_SOURCES", 2)
+    monkeypatch.setattr(backend, "_FIRST_FEW", 2)
     loaded = load_captures([tmp_path], options, is_list=True)
     kept = [worker.process for worker in pool._ready]
     pool.keep_ready(0)

@@ -23,8 +23,8 @@ from rl_insight_tui.loader.workers.worker import Job, Outcome
 # Less than this is indexed sooner than a worker process starts.
 _IN_PROCESS_BYTES = 1_500_000
 _SMALL_BYTES = 100_000
-MANY_SOURCES = 100
-FIRST_FEW = 12  # Of a list's many files, this process reads so many itself, while the workers start.
+_MANY_SOURCES = 100
+_FIRST_FEW = 12
 _SHARED_BYTES = 100_000_000  # of text; a smaller file is nearly read before its helpers have started
 _LASTING_REFUSALS = ("foreign_file", "empty_file")
 _USUAL_INFLATION = 15
@@ -67,6 +67,15 @@ def helpers_for(size_bytes: int, total_bytes: int, cores: int, is_packed: Callab
     return min(share - 1, _MAX_HELPERS) if text_bytes >= _SHARED_BYTES else 0
 
 
+def first_few(pending: Sequence[SourceVersion]) -> int:
+    """Returns how many of a list's files this process reads itself, so that its first rows come at once."""
+    is_many = len(pending) >= _MANY_SOURCES
+    is_quick = is_many and all(
+        _is_small_file(each) and not _may_abort(each) for each in pending[-_FIRST_FEW:]
+    )
+    return _FIRST_FEW if is_quick else 0
+
+
 class LocalBackend:
     def __init__(self, options: LoadOptions, checkpoint: Callable[[], None], is_list: bool = False) -> None:
         self._searches, self._use_cache, self._is_list = options.searches, options.use_cache, is_list
@@ -84,7 +93,7 @@ class LocalBackend:
         return self._unpacker(archive, named_by_user)
 
     def refusal(self, found: SourceVersion) -> Problem | None:
-        if self._accepted >= MANY_SOURCES and _is_small_file(found):
+        if self._accepted >= _MANY_SOURCES and _is_small_file(found):
             return None  # So many are worth workers, which can look into the rest themselves.
         problem = refusal(found.source, self._checkpoint)
         # Or a README in an archive would have it unpacked on every load.
@@ -102,7 +111,7 @@ class LocalBackend:
                 shard_places(found, folders),
                 helpers_for(found.size_bytes, total_bytes, cores, partial(_is_packed, found)),
                 found.size_bytes < _SMALL_BYTES,
-                self._accepted >= MANY_SOURCES and _is_small_file(found),
+                self._accepted >= _MANY_SOURCES and _is_small_file(found),
             )
             for found in pending
         ]
@@ -111,12 +120,8 @@ class LocalBackend:
             # Damaged Parquet and a hostile pickle can end a process, which must only be a worker.
             workers = int(any(_may_abort(found) for found in pending))
         failed = []
-        is_long_list = self._is_list and len(jobs) >= MANY_SOURCES
-        is_quick = is_long_list and all(_is_small_file(f) and not _may_abort(f) for f in pending[-FIRST_FEW:])
-        own = FIRST_FEW if is_quick else 0
-        with closing(
-            run_jobs(jobs, workers, self._checkpoint, self._niceness, own, is_long_list)
-        ) as outcomes:
+        own = first_few(pending) if self._is_list else 0
+        with closing(run_jobs(jobs, workers, self._checkpoint, self._niceness, own, own > 0)) as outcomes:
             for index, outcome in outcomes:
                 if outcome.shard or outcome.refusal or not workers:
                     yield index, outcome
