@@ -19,6 +19,7 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +63,7 @@ def _digest(text: str) -> str:
     return hashlib.blake2b(text.encode(), digest_size=3).hexdigest()
 
 
+@lru_cache(4096)  # The runs of a sweep log the same keys.
 def _split_at_folders(key: str) -> tuple[str, str, str]:
     """Splits a key into what precedes a path's folders, those folders, and all that follows them."""
     if not (start := _PATH_START.search(key)):

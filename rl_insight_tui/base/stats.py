@@ -64,12 +64,15 @@ def rolling_median(values: Floats, width: int) -> Floats:
     """Returns, for each value, the median of the known ones among the `width` that lie around it."""
     if not len(values):
         return values
-    padded, rows = np.full(len(values) + width, np.nan), np.arange(len(values))
+    padded = np.full(len(values) + width, np.nan)
     padded[width // 2 : width // 2 + len(values)] = values
-    windows = padded[rows[:, None] + np.arange(width)]
-    windows.sort()
-    counts = width - np.isnan(windows).sum(axis=1)
-    return np.asarray((windows[rows, np.maximum(counts - 1, 0) // 2] + windows[rows, counts // 2]) / 2)
+    windows = np.ndarray((len(values), width), np.float64, padded, strides=padded.strides * 2).copy()
+    windows.sort()  # The unknown ones come last.
+    known = np.zeros(len(padded) + 1, np.int64)
+    (~np.isnan(padded)).cumsum(out=known[1:])
+    counts, firsts = known[width:-1] - known[: len(values)], np.arange(0, windows.size, width)
+    low, high = firsts + np.maximum(counts - 1, 0) // 2, firsts + counts // 2
+    return np.asarray((windows.take(low) + windows.take(high)) / 2)
 
 
 def correlation(one: ArrayLike, other: ArrayLike) -> float:

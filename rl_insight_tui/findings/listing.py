@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
+from statistics import median_high
 
 import msgspec
 import numpy as np
@@ -91,7 +92,6 @@ def summary_of(run: Run, files: RunFiles) -> Summary:
     if not run.drawn_lanes or not len((times := step_times(run)).steps):
         return found
     took_ns = times.parts[TRAINING]
-    parts = np.array_split(took_ns, min(CHART_POINTS, len(took_ns)))
     throughput, unit = _throughput(run, steady_stretch(took_ns))
     return msgspec.structs.replace(
         found,
@@ -99,8 +99,14 @@ def summary_of(run: Run, files: RunFiles) -> Summary:
         step_ns=times.usual_ns,
         throughput=throughput,
         throughput_unit=unit,
-        chart_ns=tuple(round(np.sort(part)[len(part) // 2]) for part in parts),
+        chart_ns=_chart_ns(took_ns.tolist()),
     )
+
+
+def _chart_ns(took_ns: list[float]) -> tuple[int, ...]:
+    points = min(CHART_POINTS, len(took_ns))
+    bounds = pairwise(len(took_ns) * at // points for at in range(points + 1))
+    return tuple(round(median_high(took_ns[first:stop])) for first, stop in bounds)
 
 
 def _throughput(run: Run, stretch: slice) -> tuple[float | None, str | None]:

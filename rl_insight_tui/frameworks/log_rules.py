@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 import msgspec
@@ -18,7 +19,7 @@ Fields: TypeAlias = dict[str, str]  # keys and their values, as they were printe
 # The steps that a line completes, with their fields in order. A last key of "" says that the line broke off.
 LineReader: TypeAlias = Callable[[str], Iterable[tuple[int, Fields]]]
 _DICT_ITEM = regex(r"""['"]([^'"]+)['"]: '?([^,'}]+)""")
-_ENOUGH_ROWS = 40
+_ENOUGH_ROWS, _KNOWN_KEYS = 40, 4096
 # The clock gives these timers to a framework that times no save, as its settings do or do not name the steps.
 SAVING, PAUSE = "checkpoint", "pause"
 _STATISTIC = regex(r"[/_](?:min|max|mean|avg|std|median|p\d\d|ratio|count|tps)$|(?:^|/)num_")
@@ -137,7 +138,12 @@ class LogRules:
         found = list(filter(None, map(series.column, self.pace_keys)))
         return max(found, key=lambda column: min(len(column.rows), _ENOUGH_ROWS), default=None)
 
-    def timer_name(self, key: str) -> str | None:
+    @cached_property
+    def timer_name(self) -> Callable[[str], str | None]:
+        """Gives the name of the timer that a key is, or None. Each log asks many times of each key."""
+        return lru_cache(_KNOWN_KEYS)(self._timer_name)
+
+    def _timer_name(self, key: str) -> str | None:
         match = self.timer_key.fullmatch(key)
         if match and (match[1] in self.phases or not self.statistic.search(match[1])):
             return match[1][:80]
@@ -151,4 +157,7 @@ class LogRules:
         return sum(self.timer_name(key) in known for key in filter(self.timer_key.fullmatch, keys))
 
     def column(self, series: Series, key: Key) -> Column | None:
-        return next(filter(None, map(series.column, self.keys.get(key, ()))), None)
+        for name in self.keys.get(key, ()):
+            if column := series.column(name):
+                return column
+        return None

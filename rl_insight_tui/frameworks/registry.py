@@ -3,6 +3,7 @@
 import copyreg
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import PurePath
 
 from rl_insight_tui.frameworks import engines
@@ -63,7 +64,11 @@ def framework_of(stated: Iterable[str | None], phases: Iterable[str]) -> Framewo
 
 def framework_of_keys(keys: Collection[str]) -> Framework:
     """The one that knows most of a log's timers. Among equals, a key that only one logs decides."""
+    return _framework_of_keys(frozenset(keys))
 
+
+@lru_cache(16)  # The runs of a sweep log the same keys.
+def _framework_of_keys(keys: frozenset[str]) -> Framework:
     def evidence(each: Framework) -> tuple[int, bool]:
         return each.logs.known_timers(keys), bool(
             each.logs.mark_key and any(map(each.logs.mark_key.match, keys))

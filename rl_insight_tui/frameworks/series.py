@@ -68,7 +68,10 @@ class Series(msgspec.Struct):
         return [column.name for column in self.columns]
 
     def column(self, name: str) -> Column | None:
-        return next((column for column in self.columns if column.name == name), None)
+        for column in self.columns:
+            if column.name == name:
+                return column
+        return None
 
     @property
     def fullest_column(self) -> Column | None:
@@ -83,7 +86,8 @@ class Series(msgspec.Struct):
 
     def latest(self, column: Column, steps: Ints, covers: Floats) -> Floats:
         """A key's last value in each of some stretches, which end at `steps` and have `covers` steps."""
-        own = self.steps[column.rows]
+        if (own := self.steps[column.rows]).tobytes() == ints(steps).tobytes():
+            return column.values.copy()
         found = (own.searchsorted(steps, "right") - 1).clip(0)
         return np.where((own[found] <= steps) & (own[found] > steps - covers), column.values[found], np.nan)
 

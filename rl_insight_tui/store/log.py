@@ -136,6 +136,8 @@ def placed_timers(log: TimerLog) -> list[Placed]:
             timer for timer in log.children(None if parent.timer is log.whole else key) if timer.stacked
         ]
         # Rounding and smoothing can make the parts a little longer than their whole.
+        if not children:
+            continue
         end_ns, scale = from_ns + room_ns, np.ones(1)
         if any(timer.basis != "exact" for timer in children):
             scale = np.minimum(1, room_ns / np.maximum(sum(timer.spent for timer in children), 1))
@@ -157,7 +159,7 @@ def step_parts(log: TimerLog, phase_of: Callable[[Timer], str | None] = lambda t
         if all(part.phase == phase for part in inner) and (phase or key):
             inner = []
         yield from inner
-        used_ns = sum((part.took_ns for part in inner), np.zeros_like(own.took_ns))
+        used_ns = sum(part.took_ns for part in inner)
         yield Placed(own.timer, own.starts_ns + used_ns, own.took_ns - used_ns, phase)
 
     return list(parts(placed[0], None))

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from rl_insight_tui.analysis.job import progress, thresholds
 from rl_insight_tui.analysis.job.ending import endings
@@ -15,7 +14,7 @@ from rl_insight_tui.analysis.job.stored import stored_job
 from rl_insight_tui.analysis.series.trends import steady_stretch
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.memo import memoize
-from rl_insight_tui.base.stats import Floats
+from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.base.text import duration, plural
 from rl_insight_tui.frameworks.phases import EVALUATION, START_UP, VALIDATION
 from rl_insight_tui.frameworks.settings import Meaning
@@ -164,13 +163,13 @@ def goodput(job: Job) -> Goodput:
     times_ns, counts, lifetimes = Counter[str](), Counter[str](), []
     for number, (launch, steps, wall) in enumerate(zip(job.launches, all_steps, walls, strict=True)):
         found, later = endings(job)[number], job.launches[number + 1 :]
-        fates = _fates(launch, steps.steps, found, later)
+        fate, first_lost = _lost_steps(launch, steps.steps, found, later)
         spent_ns = Counter(
             {cause: round(ns.sum()) for cause, ns in steps.parts_ns.items() if cause != TRAINING}
         )
-        for fate in (TRAINING, REDONE, UNSAVED):
-            spent_ns[fate] += round(steps.parts_ns[TRAINING][fates == fate].sum())
-            counts[fate] += round(steps.covers[fates == fate].sum())
+        for cause, part in ((TRAINING, slice(first_lost)), (fate, slice(first_lost, None))):
+            spent_ns[cause] += round(steps.parts_ns[TRAINING][part].sum())
+            counts[cause] += round(steps.covers[part].sum())
         if wall:
             over_ns = round((wall.done_s - wall.loop_s) * 1e9) - spent_ns.total()
             spent_ns[UNTIMED] += over_ns if over_ns >= thresholds.CLOCK_ERROR_NS else 0
@@ -185,7 +184,7 @@ def goodput(job: Job) -> Goodput:
                 len(steps.steps) and not found.state.is_bad
             ):  # The bar may count steps whose lines are missing.
                 ahead = (progress.last_step(launch) or 0) - int(launch.steps[-1])
-                usual_ns = np.median(steps.parts_ns[TRAINING] / steps.covers)
+                usual_ns = median(steps.parts_ns[TRAINING] / steps.covers)
                 trained_ns = min(after_ns, round(ahead * usual_ns))
                 spent_ns[TRAINING], after_ns = spent_ns[TRAINING] + trained_ns, after_ns - trained_ns
             spent_ns[_after_last_step(found, not later)] += after_ns + waited_ns if is_job else 0
@@ -196,14 +195,14 @@ def goodput(job: Job) -> Goodput:
         times_ns.update(spent_ns)
         ends = (int(launch.steps[0]), int(launch.steps[-1])) if len(launch.steps) else (None, None)
         lifetimes.append(Lifetime(ends[0], ends[1], spent_ns.total() or None))
-    rows = tuple(
+    hours = tuple(
         Hours(cause, times_ns[cause], counts[cause] if cause in (TRAINING, REDONE, UNSAVED) else None)
         for cause in CAUSES
         if times_ns[cause]
     )
     last = job.launches[-1]
     return Goodput(
-        rows,
+        hours,
         tuple(lifetimes),
         all(walls),
         progress.planned_steps(last),
@@ -212,14 +211,13 @@ def goodput(job: Job) -> Goodput:
     )
 
 
-def _fates(launch: Launch, steps: Ints, found: Ending, later: tuple[Launch, ...]) -> NDArray[np.object_]:
-    """What became of each step: whether it was kept, run again, or lost."""
-    fates = np.full(len(steps), TRAINING, object)
-    if later:
-        fates[steps >= min((each.steps[0] for each in later if len(each.steps)), default=math.inf)] = REDONE
-    elif found.state.is_bad and (found.checkpoint is not None or progress.never_saved(launch)):
-        fates[steps > (-1 if found.checkpoint is None else found.checkpoint)] = UNSAVED
-    return fates
+def _lost_steps(launch: Launch, steps: Ints, found: Ending, later: tuple[Launch, ...]) -> tuple[str, int]:
+    """Whether the steps that were not kept were run again or lost, and the position of the first."""
+    if firsts := [each.steps[0] for each in later if len(each.steps)]:
+        return REDONE, int(steps.searchsorted(min(firsts)))
+    if not later and found.state.is_bad and (found.checkpoint is not None or progress.never_saved(launch)):
+        return UNSAVED, int(steps.searchsorted(-1 if found.checkpoint is None else found.checkpoint, "right"))
+    return UNSAVED, len(steps)
 
 
 def _rest(launch: Launch, own: _Steps, found: Ending) -> tuple[int | None, int | None]:

@@ -80,9 +80,10 @@ def steps_left(launch: Launch) -> int | None:
     if planned is None or last is None:
         return None
     left = max(planned - 1 + launch.framework.job.first_step - last, 0)
+    if not launch.framework.logs.counts_env_steps:
+        return left
     # Env steps are logged at the end of an episode or a rollout, so the very last seldom are.
-    unlogged = np.diff(launch.steps[-thresholds.RECENT_STEPS :]).max(initial=0)
-    return 0 if launch.framework.logs.counts_env_steps and left <= unlogged else left
+    return 0 if left <= np.diff(launch.steps[-thresholds.RECENT_STEPS :]).max(initial=0) else left
 
 
 def resumed_from(launch: Launch) -> int | None:

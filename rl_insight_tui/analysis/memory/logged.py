@@ -102,6 +102,8 @@ def _limits(log: Log) -> dict[str, float | None]:
 def memory_series(log: Log) -> list[MemorySeries]:
     limits, found = _limits(log), []
     for key, (name, place) in _KEYS.items():
+        if not log.has(key):
+            continue
         values, limit = log.logged(key) * GIB, limits[place]
         values = np.where((values >= 0) & (values < 2**62), values, np.nan)
         # A key may be of other hosts than the sampled one, or count memory that an engine has unmapped.

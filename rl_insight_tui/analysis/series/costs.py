@@ -37,8 +37,8 @@ def profiled(log: Log) -> NDArray[np.bool_]:
 
 def comparable_rows(log: Log, rows: Sequence[int]) -> Ints:
     """Without the profiled ones, unless all are."""
-    found = ints(rows)
-    return found if profiled(log)[found].all() else found.compress(~profiled(log)[found])
+    was_profiled = profiled(log)[found := ints(rows)]
+    return found if was_profiled.all() else found.compress(~was_profiled)
 
 
 def own_steps_ns(log: Log) -> Floats:

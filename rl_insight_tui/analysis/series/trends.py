@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterator
 from itertools import pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -122,17 +123,19 @@ def is_gradual(times_ns: Floats, shift: Shift) -> bool:
 def _levels(values: Floats, noise: float) -> list[slice]:
     """Splits where the two sides differ most, for as long as noise cannot account for it."""
     least, sums = thresholds.MIN_LEVEL_STEPS, np.append(0, values.cumsum())
+    rises = np.abs((sums[2 * least :] - 2 * sums[least:-least] + sums[: -2 * least]) / np.sqrt(2 * least))
 
     def best_split(first: int, stop: int) -> Iterator[tuple[float, int, int, int]]:
-        if len(at := np.arange(first + least, stop - least + 1)):
-            left, right = at - first, stop - at
-            apart = (sums[at] - sums[first]) / left - (sums[stop] - sums[at]) / right
-            gain = np.abs(apart) * np.sqrt(left * right / (stop - first))
-            # A short rise in a long run hardly moves either side's mean, so its own start is tried too.
-            rise = np.abs((sums[at + least] - 2 * sums[at] + sums[at - least]) / np.sqrt(2 * least))
-            best = gain if gain.max() >= rise.max() else rise
-            if best.max() >= thresholds.SPLIT_DEVIATIONS * noise:
-                yield -float(best.max()), first, int(at[best.argmax()]), stop
+        if (size := stop - first) < 2 * least:
+            return
+        left, here = np.arange(least, size - least + 1), sums[first + least : stop - least + 1]
+        apart = (here - sums[first]) / left - (sums[stop] - here) / (right := left[::-1])
+        gain = np.abs(apart) * np.sqrt(left * right / size)
+        # A short rise in a long run hardly moves either side's mean, so its own start is tried too.
+        rise = rises[first : stop - 2 * least + 1]
+        best, at = max(((each.item(at := each.argmax()), at) for each in (gain, rise)), key=itemgetter(0))
+        if best >= thresholds.SPLIT_DEVIATIONS * noise:
+            yield -best, first, first + least + int(at), stop
 
     cuts, waiting = [0, len(values)], list(best_split(0, len(values)))
     while waiting and len(cuts) <= thresholds.MAX_LEVELS:

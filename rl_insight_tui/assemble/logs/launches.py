@@ -266,15 +266,15 @@ def _with_forms_joined(launches: list[LaunchFiles], problems: list[Problem]) -> 
         return launches
     joined: list[LaunchFiles] = []
     by_step: list[dict[int, float]] = []  # It has the buckets of each, which rule most pairs out at once.
-    index: defaultdict[tuple[str, int, float], list[int]] = defaultdict(list)
+    indexes: defaultdict[str, dict[tuple[int, float], tuple[int, ...]]] = defaultdict(dict)
     for launch in sorted(launches, key=_best_first):
-        name, buckets = launch.framework.name, _buckets(launch)
+        index, buckets = indexes[launch.framework.name], _buckets(launch)
         probes = {0, len(buckets) // 2, len(buckets) - 1}
         alike = {
             at
             for row in probes
             for near in (-1, 0, 1)
-            for at in index.get((name, buckets[row][0], buckets[row][1] + near), ())[-_NEIGHBOURS:]
+            for at in index.get((buckets[row][0], buckets[row][1] + near), ())
         }
         own = [] if launch.framework.logs.printed_error else [buckets[row] for row in probes]
         alike = {
@@ -282,8 +282,8 @@ def _with_forms_joined(launches: list[LaunchFiles], problems: list[Problem]) -> 
         }
         same = [at for at in sorted(alike) if _is_same(joined[at], launch)]
         if not same:
-            for key in set(buckets):
-                index[name, *key].append(len(joined))
+            # Unlike lists, tuples of numbers cost the garbage collector nothing.
+            index.update({key: (*index.get(key, ())[1 - _NEIGHBOURS :], len(joined)) for key in buckets})
             joined.append(launch)
             by_step.append(dict(buckets))
             continue

@@ -218,8 +218,8 @@ def _strided_timers(
 
 def _validates(rules: LogRules, series: Series, steps: Ints) -> NDArray[np.bool_]:
     """Whether each step logged the scores of a validation."""
-    scored = (series.steps[each.rows] for each in series.columns if rules.validation_key.match(each.name))
-    return np.isin(steps, concat([steps[:0], *scored]))
+    scored = [series.steps[each.rows] for each in series.columns if rules.validation_key.match(each.name)]
+    return np.isin(steps, concat(scored)) if scored else np.zeros(len(steps), bool)
 
 
 def profiled_rows(log: TimerLog, rules: LogRules) -> NDArray[np.bool_]:
@@ -240,16 +240,18 @@ def _timer_columns(
             step, value = series.steps[column.rows[~usable][0]], column.values[~usable][0]
             message = f"step {step}: {column.name} is {value:g}, which is no usable time"
             problems.add("bad_time", message, Severity.LOSS, int((~usable).sum()))
-        if usable.any():
+            column = Column.of(column.name, column.rows[usable], column.values[usable])
+        if column.packed_rows:
             name = column.name if name in columns else name
-            columns[name] = Column.of(column.name, column.rows[usable], column.values[usable])
+            columns[name] = column
             own[column.name] = name
     if len(columns) > timers.MAX_TIMERS:
         message = f"the log has more than the limit of {timers.MAX_TIMERS} timers; the shortest were left out"
         problems.add("over_limit", message, Severity.LOSS, len(columns) - timers.MAX_TIMERS)
         longest = set(sorted(columns, key=lambda name: -columns[name].values.sum())[: timers.MAX_TIMERS])
         columns = {name: column for name, column in columns.items() if name in longest}
-    mapped = {own[key]: phase for key, phase in own_phases.items() if key in own}
+    if not (mapped := {own[key]: phase for key, phase in own_phases.items() if key in own}):
+        return rules, columns
     return replace(
         rules,
         step=(*(name for name, phase in mapped.items() if phase == STEP), *rules.step),
@@ -371,7 +373,7 @@ def _nest(
 
 def _measures(rules: LogRules, series: Series, steps: Ints, covers: Floats, whole: Timer) -> list[Measure]:
     def usable(values: Floats) -> list[float]:
-        return [float(each) for each in np.where((values >= 0) & (values < MAX_VALUE), values, np.nan)]
+        return list(np.where((values >= 0) & (values < MAX_VALUE), values, np.nan).tolist())
 
     measures = []
     if rules.counts_env_steps:

@@ -1,6 +1,5 @@
 """The rows that a launch wrote to one file, and all such parts of a launch together."""
 
-import os
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -22,6 +21,7 @@ from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.registry import framework_named, framework_of_keys
 from rl_insight_tui.frameworks.series import ELAPSED, Column, LoggedRows, Series
 from rl_insight_tui.loader.capture import Attachments
+from rl_insight_tui.loader.discovery.walk import absolute
 
 _SUFFIXES = regex(r"(?:\.(?:log|out|txt|jsonl?|csv|gz|zst|wandb))+$")
 # Such a folder only says when a process began, or saved.
@@ -45,7 +45,7 @@ class Part:
 
     @cached_property
     def path(self) -> Path:
-        return Path(os.path.abspath(self.held.source.path))
+        return absolute(self.held.source.path)
 
     @property
     def timed_rows(self) -> Ints:

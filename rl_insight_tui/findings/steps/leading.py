@@ -31,7 +31,7 @@ def leading_change(log: Log) -> Loss | None:
     rows, last = counted_rows(log), usual_rows(log)[-thresholds.MIN_LEVEL_STEPS :]
 
     def weight(loss: Loss) -> tuple[bool, float]:
-        now = float(np.median(loss.lost_ns[last] / np.maximum(own_steps_ns(log)[last], 1)))
+        now = median(loss.lost_ns[last] / np.maximum(own_steps_ns(log)[last], 1))
         return loss.kind == COLLAPSE, max(now, _share(log, loss, rows))
 
     large = [e for e in changes if e.shown_in is not None or weight(e)[1] >= thresholds.LEADING_SHARE]
@@ -40,9 +40,11 @@ def leading_change(log: Log) -> Loss | None:
 
 def largest_loss(log: Log) -> Loss | None:
     """The largest avoidable loss that is no lasting change. A steady one is judged in the usual steps."""
-    rows, usual = counted_rows(log), np.intersect1d(counted_rows(log), usual_rows(log))
+    rows = counted_rows(log)
     shares = {
-        loss: _share(log, loss, usual if loss.course is Course.STEADY else rows)
+        loss: _share(
+            log, loss, np.intersect1d(rows, usual_rows(log)) if loss.course is Course.STEADY else rows
+        )
         for loss in losses(log)
         if loss.matters and loss.course in (Course.STEADY, Course.SPIKE)
     }

@@ -31,7 +31,9 @@ def is_capture_folder(folder: Path) -> bool:
 
 def enclosing_folder(path: Path) -> Path | None:
     """Returns the capture folder of an output folder, or of a file inside one."""
-    return next((inner.parent for inner in (path, path.parent) if inner.name == OUTPUT_FOLDER), None)
+    if OUTPUT_FOLDER not in path.parts[-2:]:
+        return None
+    return path.parent if path.name == OUTPUT_FOLDER else path.parent.parent
 
 
 def trace_files(folder: Path) -> list[Path]:

@@ -32,7 +32,7 @@ from rl_insight_tui.formats.times import BAD_TIME, text_to_ns
 NAME = "phase-table"
 
 _START, _END = "start_time_ms", "end_time_ms"
-_END_NAME = regex(rb"end[_ -]time[_ -]ms", re.IGNORECASE)
+_END_NAME = regex(rb"end[_ -]time[_ -]ms")  # Lower-cased text is searched far sooner than any case.
 _END_KEY = regex(rb'"end_time_ms"\s*[:,\]]', re.IGNORECASE)
 _FIRST_COLUMN = regex(
     rb'\W{0,9}\{\s*"(?:name|role|domain|rank_id|step|start_time_ms|duration_ms)"\s*:\s*[\[{]'
@@ -64,13 +64,13 @@ class _Row(NamedTuple):
 
 def _matches(path: Path, head: bytes) -> bool:
     if head.startswith(table_rows.PARQUET_MAGIC):
-        return bool(_END_NAME.search(table_rows.parquet_footer(path)))
+        return bool(_END_NAME.search(table_rows.parquet_footer(path).lower()))
     if table_rows.is_json(head):
         # Written column by column, the one that we know it by may come late.
         is_late = _FIRST_COLUMN.match(head) and contains(path, _END_KEY, _COLUMN_REACH_BYTES)
         return bool(_END_KEY.search(head) or is_late)
     first_lines = (
-        head[:8192].decode("utf-8", "replace").splitlines() if _END_NAME.search(head, 0, 8192) else []
+        head[:8192].decode("utf-8", "replace").splitlines() if _END_NAME.search(head[:8192].lower()) else []
     )
     return any(table_rows.is_csv_header(line, _END) for line in first_lines)
 

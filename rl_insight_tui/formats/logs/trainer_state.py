@@ -32,8 +32,7 @@ def _matches(path: Path, head: bytes) -> bool:
 
 def side_files(path: Path) -> list[Path]:
     """The totals that a script saved above its checkpoints, whose own states were written too early."""
-    folder = path.absolute().parent
-    if path.stem != STATE_FILE or not CHECKPOINT_FOLDER.fullmatch(folder.name):
+    if path.stem != STATE_FILE or not CHECKPOINT_FOLDER.fullmatch((folder := path.absolute().parent).name):
         return []
     return [each for name in _RESULTS if (each := folder.with_name(name)).is_file()][:1]
 

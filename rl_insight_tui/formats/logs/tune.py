@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -84,8 +85,8 @@ def _config_attachment(config: dict[str, Any], parameters: dict[str, int]) -> At
 
 def side_files(path: Path) -> list[Path]:
     """progress.csv has no config, and is read with the one beside it. It may go by any name."""
-    beside = path.with_name("params.json")
-    return [beside] if ".json" not in path.name and beside.is_file() else []
+    beside = str(path).removesuffix(path.name) + "params.json"  # A Path costs more than the look does.
+    return [Path(beside)] if ".json" not in path.name and os.path.isfile(beside) else []
 
 
 def _series_row(fields: dict[str, object]) -> dict[str, float]:

@@ -90,6 +90,11 @@ class Source:
         return replace(self, path=self.path / origin) if origin else self
 
 
+def absolute(path: Path) -> Path:
+    """Returns the path from the root, with no `..` in it. Its links stay as they are."""
+    return Path(os.path.abspath(path)) if ".." in path.parts else path.absolute()
+
+
 def natural_order(name: str) -> list[tuple[int, str]]:
     """Puts rank2 before rank10."""
     return [(len(part), part) if part.isdigit() else (0, part) for part in _NUMBER.split(name)]
@@ -177,7 +182,7 @@ class _Walk:
         inner = _Walk(None)
         for source in inner.sources(folder):
             member = source.path.relative_to(folder)
-            facts = read_path(Path(os.path.abspath(archive / member)))
+            facts = read_path(absolute(archive / member))
             yield replace(
                 source,
                 path=archive / member,
@@ -197,7 +202,7 @@ class _Walk:
         if folder := ascend_folder.enclosing_folder(path.absolute()):
             return _ascend_source(folder, [path.absolute()])
         side_files = (*_journals(path), *log_folders.side_files(path))
-        return Source(path, read_path(Path(os.path.abspath(path))), (path,), side_files, named_by_user)
+        return Source(path, read_path(absolute(path)), (path,), side_files, named_by_user)
 
     def _note(self, path: Path, kind: str, message: str, severity: Severity) -> None:
         self.problems.append(Problem(printable(str(path)), kind, 1, printable(message), severity))
@@ -217,6 +222,4 @@ def _journals(file: Path) -> tuple[Path, ...]:
 
 def _ascend_source(folder: Path, files: list[Path]) -> Source:
     side_files = (*ascend_folder.side_files(files[0]), *_journals(files[0]))
-    return Source(
-        folder, read_path(Path(os.path.abspath(folder))), tuple(files), side_files, named_by_user=True
-    )
+    return Source(folder, read_path(absolute(folder)), tuple(files), side_files, named_by_user=True)

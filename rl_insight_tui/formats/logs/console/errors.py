@@ -76,7 +76,8 @@ def _parse(lines: pl.DataFrame) -> pl.DataFrame:
     text = pl.col("text").str.replace(r"^.*(?:it/s|s/it)[^\]]*\](.)", "$1").str.head(_CHARACTERS)
     prefix, body = pl.col("text").str.extract(_PREFIX, 0), pl.col("body")
     return (
-        lines.with_columns(text, is_folded=pl.col("text").str.contains("x across cluster]", literal=True))
+        lines.lazy()
+        .with_columns(text, is_folded=pl.col("text").str.contains("x across cluster]", literal=True))
         .with_columns(prefix=prefix)
         .select(
             "offset",
@@ -90,6 +91,7 @@ def _parse(lines: pl.DataFrame) -> pl.DataFrame:
         .filter(~body.str.contains(r"^[\s^~]*$"))
         # Of a frame's source line, only a call that names a phase is of use.
         .filter(~body.str.starts_with("    ") | body.str.contains(f"{CALLS_PATTERN}|{_PATTERN}"))
+        .collect(optimizations=pl.QueryOptFlags.none())
     )
 
 

@@ -3,7 +3,6 @@
 import copy
 import math
 import re
-from array import array
 from collections import Counter
 from collections.abc import Iterator
 from typing import TypeAlias
@@ -56,18 +55,19 @@ class StepRows:
         words, last_numbers = pieces[::2], slice(-2 * width, None, 2)
         if len(words) <= width or [*map(float, pieces[last_numbers])] != [model.step, *model.values.values()]:
             return first
-        numbers, stop = array("d"), first
+        numbers, stop = list[str](), first
         while stop < len(rows) and not _may_be_cut(rows[stop]):
             pieces = _NUMBER.split(rows[stop][2])
             if pieces[::2] != words or not _STEP.fullmatch(pieces[-2 * width]):
                 break
-            numbers.extend(map(float, pieces[last_numbers]))
+            numbers += pieces[last_numbers]
             stop += 1
         if stop - first < _LEAST_ALIKE:
             for row in rows[first:stop]:
                 self._add_line(row)
             return stop
-        (steps, *values), at = np.reshape(numbers, (-1, width)).T, np.arange(stop - first)
+        steps, *values = np.fromiter(map(float, numbers), float, len(numbers)).reshape(-1, width).T
+        at = np.arange(stop - first)
         columns = ((key, at, own) for key, own in zip(model.values, values, strict=True))
         self._rows.add_many(ints(steps), np.full(len(at), np.nan), columns)
         self._places += [(line, offset) for offset, line, *_ in rows[first:stop]]
