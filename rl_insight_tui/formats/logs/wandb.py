@@ -3,12 +3,10 @@
 The file also holds the environment and the account. Of those, only the count of GPUs is read.
 """
 
-import hashlib
 import json
 import math
 import struct
 from collections import deque
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -26,7 +24,14 @@ from rl_insight_tui.formats.logs.folders import CONSOLE_COPY
 from rl_insight_tui.formats.logs.growing import Lines, copy_problems, fed
 from rl_insight_tui.formats.logs.protobuf import DAMAGE, fields, seconds, varint
 from rl_insight_tui.formats.logs.settings import listed
-from rl_insight_tui.formats.logs.wandb_history import by_key, history_numbers, key_of, numbers_in
+from rl_insight_tui.formats.logs.wandb_history import (
+    BATCH_BYTES,
+    by_key,
+    key_of,
+    note_unparsed,
+    record_numbers,
+)
+from rl_insight_tui.formats.logs.wandb_samples import Samples, digest
 from rl_insight_tui.formats.model import Attachment, Format, Numbering, Reading
 from rl_insight_tui.frameworks import series
 from rl_insight_tui.frameworks.counting import with_own_count
@@ -39,7 +44,6 @@ from rl_insight_tui.frameworks.signs import (
     CLOCK_SPAN,
     MILESTONES,
     SIGNS,
-    ClockSpan,
     Kind,
     Milestone,
     Passed,
@@ -56,22 +60,8 @@ _HISTORY, _OUTPUT, _STATS, _RAW_OUTPUT, _RUN, _EXIT, _PREEMPTING = 2, 4, 7, 13, 
 _INTERRUPTED = 255  # wandb gives this exit code for Ctrl-C.
 _CONFIG, _ENVIRONMENT, _GPU_COUNT = 5, 26, 19
 _STEP_KEYS = (*(key for each in FRAMEWORKS for key in each.logs.step_keys), "_step")
-_UNPARSED = "records that do not parse were left out"
-_AVAILABLE = "proc.memory.availableMB"  # It is of the whole host, despite its name.
-_GPU_KEY = regex(r"gpu\.(\d{1,3})\.(gpu|memoryAllocated(?:Bytes)?|powerWatts)(?:/l:(.*))?")
-_GPU_MEASURES = {
-    "gpu": series.GPU_USE,
-    "memoryAllocated": series.GPU_MEMORY,
-    "memoryAllocatedBytes": series.GPU_MEMORY_BYTES,
-    "powerWatts": series.GPU_POWER,
-}
 _MAX_BAR_LINES, _LINES_OF_ERRORS, _LINE_CHARACTERS = 50_000, 1000, 1000
 _FEW_ROWS = 10  # A history with fewer says little of a run's pace.
-_BATCH_BYTES = 4_000_000  # of history, which are parsed together
-
-
-def _digest(text: bytes) -> str:
-    return hashlib.blake2b(text, digest_size=6).hexdigest() if text else ""
 
 
 def _exit(content: bytes) -> Sign:
@@ -80,24 +70,6 @@ def _exit(content: bytes) -> Sign:
     if code == _INTERRUPTED:
         return Sign(Kind.CANCELLED, "interrupt", is_fatal=True)
     return Sign(Kind.EXIT, "exit", figures={"code": code}, is_fatal=code != 0)
-
-
-def _host_memory(items: dict[str, float]) -> Iterator[tuple[str, float]]:
-    """The host's size follows from a process's share of it, or else from the share that is in use."""
-    for label in (key[len(_AVAILABLE) :] for key in items if key.startswith(_AVAILABLE)):
-        free_mib, own_mib = items[_AVAILABLE + label], items.get(f"proc.memory.rssMB{label}", 0)
-        own = items.get(f"proc.memory.percent{label}", 0)
-        used = items.get(f"memory_percent{label}", items.get(f"memory{label}", 100))
-        # An old wandb rounds its shares to two decimals, which is too coarse for a small process.
-        if own > 0 and own != round(own, 2):
-            total_mib = 100 * own_mib / own
-        elif used < 100:
-            total_mib = 100 * free_mib / (100 - used)
-        else:
-            continue
-        host = f"{_digest(label.removeprefix('/l:').encode())}:host"
-        yield f"{host}/{series.HOST_TOTAL}", total_mib * 2**20
-        yield f"{host}/{series.HOST_USED}", (total_mib - free_mib) * 2**20
 
 
 def _last_count(title: str | None, lines: list[str]) -> Progress | None:
@@ -114,7 +86,7 @@ class WandbReader:
         """`with_errors` is for a run whose errors are in no copy of its console."""
         self._problems = ProblemLog("")
         self._last_lines = deque[str](maxlen=_LINES_OF_ERRORS if with_errors else 0)
-        self._history, self._samples = SeriesBuilder(self._problems), SeriesBuilder(self._problems)
+        self._history, self._samples = SeriesBuilder(self._problems), Samples(self._problems)
         self._rest, self._place = b"", 0  # in the file, of what is not yet used
         self._next = _FRAGMENT.size  # the file's header is as long as a fragment's
         self._record: bytearray | None = None
@@ -124,7 +96,6 @@ class WandbReader:
         self._batch, self._batch_bytes, self._among = list[bytes](), 0, list[tuple[int, Row]]()
         self._streams: dict[bytes, Lines] = {}
         self._printed_s = math.nan
-        self._first_s = self._last_s = math.nan  # Samples go on for as long as the process lives.
         self._signs: list[Sign] = []
         # History holds a step back until the next is logged, so a printed one waits here for it.
         self._printed: dict[int, list[Row]] = {}
@@ -184,16 +155,16 @@ class WandbReader:
             for number, content in fields(record):
                 self._content(number, content)
         except DAMAGE:
-            self._problems.add("bad_record", _UNPARSED, Severity.LOSS)
+            note_unparsed(self._problems, 1)
 
     def _content(self, number: int, content: bytes) -> None:
         if number == _HISTORY:
             self._batch.append(content)
             self._batch_bytes += len(content)
-            if self._batch_bytes >= _BATCH_BYTES:
+            if self._batch_bytes >= BATCH_BYTES:
                 self._add_batch()
         elif number == _STATS:
-            self._sample(content)
+            self._samples.add(content)
         elif number == _EXIT:
             self._signs.append(_exit(content))
         elif number == _PREEMPTING:
@@ -206,8 +177,8 @@ class WandbReader:
             self._streams[stream].feed(parts.get(3, b""))
         elif number == _RUN:
             parts = dict(fields(content))
-            self._run_id = _digest(parts.get(1, b"")) or self._run_id
-            self._run_name = _digest(parts.get(8, b"")) or self._run_name
+            self._run_id = digest(parts.get(1, b"")) or self._run_id
+            self._run_name = digest(parts.get(8, b"")) or self._run_name
             self._config(parts.get(4, b""))
         elif number == _CONFIG:
             self._config(content)
@@ -219,8 +190,8 @@ class WandbReader:
             self._stated.values |= listed([(key_of(parts), json.loads(dict(parts).get(16, b"[]")))])
 
     def _add_batch(self) -> None:
-        found, count = history_numbers(self._batch, self._keys), len(self._batch)
-        self._problems.add("bad_record", _UNPARSED, Severity.LOSS, len(found.damaged))
+        found, count = record_numbers(self._batch, self._keys), len(self._batch)
+        note_unparsed(self._problems, len(found.damaged))
         names = list(self._keys)
 
         def own(key: str) -> Floats:
@@ -286,20 +257,6 @@ class WandbReader:
             if row and printed.last_key and not printed.cut:
                 self._among.append((len(self._batch), (step, self._printed_s, row)))
 
-    def _sample(self, content: bytes) -> None:
-        items = numbers_in(content, 3)
-        matches = ((_GPU_KEY.fullmatch(key), value) for key, value in items.items())
-        # A label tells the hosts of a shared run apart, and may be a host's name.
-        row = {
-            f"{_digest((match[3] or '').encode())}:{int(match[1])}/{_GPU_MEASURES[match[2]]}": value
-            for match, value in matches
-            if match
-        }
-        if time_s := seconds(dict(fields(content)).get(2, b"")):
-            self._first_s, self._last_s = min(time_s, self._first_s), max(time_s, self._last_s)
-        if row := row | dict(_host_memory(items)):
-            self._samples.add(0, time_s, row)
-
     def _printed_ending(self) -> tuple[list[Sign], list[Passed]]:
         """The errors and the closing line that a job printed last. They have no place here to point at."""
         if not self._last_lines or not (
@@ -353,6 +310,7 @@ class WandbReader:
 
     def reading(self, problems: ProblemLog) -> Reading:
         self._add_batch()
+        samples = self._samples.series()
         copy_problems(self._problems, problems)
         if self._record is not None or len(self._rest.strip(b"\0")):
             message = "it ends inside a record, as while a run goes on or after it was killed"
@@ -363,7 +321,7 @@ class WandbReader:
         if bar := self._bar(rows, framework_of_keys(rows.series.names)):
             yield Attachment(PROGRESS, bar)
         yield Attachment(series.ROWS, rows)
-        yield Attachment(CLOCK_SPAN, ClockSpan(self._first_s, self._last_s, is_epoch=True))
+        yield Attachment(CLOCK_SPAN, self._samples.span)
         errors, passed = self._printed_ending()
         if errors or self._signs:
             yield Attachment(SIGNS, Signs([*errors, *self._signs[-2:]]))
@@ -373,7 +331,7 @@ class WandbReader:
             yield Attachment(MILESTONES, passed)
         if self._stated != Stated({}):
             yield Attachment(SETTINGS, self._stated)
-        if (samples := self._samples.series()).columns:
+        if samples.columns:
             yield Attachment(series.GPU_SAMPLES, samples)
 
 

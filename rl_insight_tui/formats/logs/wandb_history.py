@@ -1,4 +1,4 @@
-"""The numbers in wandb's history records. A long run has millions, so they are parsed as columns."""
+"""The numbers in wandb's history and samples. A long run has millions, so they are parsed as columns."""
 
 import json
 import struct
@@ -13,11 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.formats.logs.protobuf import DAMAGE, fields
 from rl_insight_tui.formats.model import Numbering
 
-_ITEM, _KEY_TAGS, _VALUE_TAG = 0x0A, (0x0A, 0x12), b"\x82\x01"
+BATCH_BYTES = 4_000_000  # of records, which are parsed together
+_KEY_TAGS, _VALUE_TAG = (0x0A, 0x12), b"\x82\x01"
 _LEAST_BYTES, _LEAST_RECORDS = 8000, 16  # Fewer are read sooner one by one.
 _MAX_KEY_PARTS, _PADDING = 8, bytes(256)
 _SLOT_BITS = 14
@@ -65,7 +67,7 @@ def _key_before(lead: bytes) -> str:
     return ""
 
 
-def numbers_in(content: bytes, wanted: int = 1) -> dict[str, float]:
+def _numbers_in(content: bytes, wanted: int) -> dict[str, float]:
     """The numbers in the items of one record, which are its fields of number `wanted`."""
     row, media = {}, list[str]()
     for item in (item for number, item in fields(content) if number == wanted):
@@ -90,15 +92,22 @@ def numbers_in(content: bytes, wanted: int = 1) -> dict[str, float]:
     return {key: value for key, value in row.items() if not key.startswith(tuple(media))} if media else row
 
 
-def history_numbers(records: Sequence[bytes], keys: Numbering[str]) -> Numbers:
-    """Plain records are parsed together. Those with media, nested values or damage go one by one."""
+def note_unparsed(problems: ProblemLog, count: int) -> None:
+    problems.add("bad_record", "records that do not parse were left out", Severity.LOSS, count)
+
+
+def record_numbers(records: Sequence[bytes], keys: Numbering[str], field: int = 1) -> Numbers:
+    """Returns the numbers in the items of some records, which are their fields of one number.
+
+    Plain records are parsed together. Those with media, nested values or damage go one by one.
+    """
     plain, others = _NONE, list(range(len(records)))
     if len(records) >= _LEAST_RECORDS and sum(map(len, records)) >= _LEAST_BYTES:
-        plain, others = _together(records, keys)
+        plain, others = _together(records, keys, field)
     places, names, values, damaged = list[int](), list[str](), list[float](), list[int]()
     for at in others:
         try:
-            row = numbers_in(records[at])
+            row = _numbers_in(records[at], field)
         except DAMAGE:
             damaged.append(at)
             continue
@@ -129,7 +138,7 @@ def _stable_order(numbers: Ints) -> Ints:
     return (numbers.astype(np.uint16) if numbers.max(initial=0) < 2**16 else numbers).argsort(kind="stable")
 
 
-def _items(data: Bytes, ends: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+def _items(data: Bytes, ends: Ints, field: int) -> tuple[Ints, Ints, Ints, Ints]:
     """The record, start and end of each item, and where each record's items stop.
 
     All the records are walked side by side, an item at a time. wandb writes its keys in a new order in each.
@@ -145,7 +154,7 @@ def _items(data: Bytes, ends: Ints) -> tuple[Ints, Ints, Ints, Ints]:
             start += is_long
             size[size >= 1 << 14] = len(data)  # A length of three bytes is left to the other way.
         end = start + size
-        is_item = (data[at] == _ITEM) & (end <= ends[live])
+        is_item = (data[at] == field << 3 | 2) & (end <= ends[live])
         if is_item.all():
             stops[live] = end
             found.append((live, start, end))
@@ -158,13 +167,13 @@ def _items(data: Bytes, ends: Ints) -> tuple[Ints, Ints, Ints, Ints]:
     return record[order], start[order], end[order], stops
 
 
-def _together(records: Sequence[bytes], keys: Numbering[str]) -> tuple[Numbers, list[int]]:
+def _together(records: Sequence[bytes], keys: Numbering[str], field: int) -> tuple[Numbers, list[int]]:
     """The numbers of the plain records, and which records are not."""
     joined = b"".join([*records, _PADDING])
     data, ends = np.frombuffer(joined, np.uint8), ints([len(each) for each in records]).cumsum()
-    record, start, end, stops = _items(data, ends)
+    record, start, end, stops = _items(data, ends, field)
     is_other = np.array(
-        [not _is_trailer(joined[a:b]) for a, b in zip(stops.tolist(), ends.tolist(), strict=True)]
+        [not _is_trailer(joined[a:b], field) for a, b in zip(stops.tolist(), ends.tolist(), strict=True)]
     )
     fours, key_end = np.ndarray(len(data) - 4, "<u4", data, strides=1), start
     for parts in range(_MAX_KEY_PARTS + 1):
@@ -241,9 +250,9 @@ def _floats(data: Bytes, start: Ints, size: Ints) -> tuple[Floats, NDArray[np.bo
     return values, is_number
 
 
-def _is_trailer(rest: bytes) -> bool:
+def _is_trailer(rest: bytes, field: int) -> bool:
     """Whether what follows a record's items is whole, and holds no more of them."""
     try:
-        return not rest or all(number != 1 for number, _ in fields(rest))
+        return not rest or all(number != field for number, _ in fields(rest))
     except DAMAGE:
         return False

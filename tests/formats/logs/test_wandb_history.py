@@ -1,10 +1,12 @@
-"""History that is parsed as columns, against what was planted and against the reading of single records."""
+"""Records that are parsed as columns, against what was planted and against the reading of single ones."""
 
 import random
 
 import pytest
 
-from rl_insight_tui.formats.logs import wandb_history
+from rl_insight_tui.base.problems import ProblemLog
+from rl_insight_tui.formats.logs import wandb_history, wandb_samples
+from rl_insight_tui.formats.logs.protobuf import fields
 from rl_insight_tui.formats.model import Numbering
 from sample_traces import log_writers as write
 
@@ -15,7 +17,7 @@ def read(monkeypatch):
 
     def numbers(records, together):
         monkeypatch.setattr(wandb_history, "_LEAST_BYTES", 0 if together else 10**9)
-        found = wandb_history.history_numbers(records, keys := Numbering())
+        found = wandb_history.record_numbers(records, keys := Numbering())
         names, rows = list(keys), [{} for _ in records]
         for record, key, value in zip(*(each.tolist() for each in found[:3]), strict=True):
             rows[record][names[key]] = repr(value)
@@ -58,3 +60,26 @@ def test_damaged_records_read_as_they_do_alone(read):
             data[rng.randrange(len(data))] = rng.choice([0, 1, 0x0A, 0x12, 0x7F, 0x82, ord("{")])
             records.append(bytes(data))
         assert read(records, True) == read(records, False)
+
+
+@pytest.mark.parametrize("batch_bytes", [1, 20_000, 10**6])
+def test_samples_are_the_planted_ones_in_batches_of_any_size(monkeypatch, batch_bytes):
+    monkeypatch.setattr(wandb_samples, "BATCH_BYTES", batch_bytes)
+    samples = wandb_samples.Samples(problems := ProblemLog(""))
+    for at in range(200):
+        values = {"cpu": 3, "gpu.0.temp": 60, "gpu.0.gpu": at % 100} | ({"gpu.1.gpu": 7} if at % 2 else {})
+        # A quarter of 1,024 MiB is in use. Some samples say so by the process's own share.
+        values |= {"proc.memory.availableMB": 768, "proc.memory.rssMB": 1}
+        values |= {"memory_percent": 25} if at % 3 else {"proc.memory.percent": 100 / 1024}
+        ((_, record),) = fields(write.stats(1e9 + at, values if at != 50 else {"cpu": 3}))
+        samples.add(record + b"\xff" * (at == 70))
+    found, kept = samples.series(), [at for at in range(200) if at not in (50, 70)]
+    assert (found.times_s - 1e9).tolist() == kept
+    assert {each.name: each.values.tolist() for each in found.columns} == {
+        ":0/use": [at % 100 for at in kept],
+        ":1/use": [7] * 100,
+        ":host/total_bytes": [2**30] * 198,
+        ":host/used_bytes": [2**28] * 198,
+    }
+    assert (found.times_s[found.column(":1/use").rows] % 2 == 1).all()
+    assert [(each.kind, each.count) for each in problems] == [("bad_record", 1)]
