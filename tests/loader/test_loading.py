@@ -164,3 +164,16 @@ def test_many_small_files_load_as_they_do_when_each_is_looked_into_first(tmp_pat
         ("foreign_file", Severity.NOTE),
         ("empty_file", Severity.LOSS),
     }
+
+
+def test_a_file_of_no_format_is_looked_into_again_only_once_it_has_changed(tmp_path, monkeypatch):
+    monkeypatch.setattr(backend, "_MANY_SOURCES", 1)
+    write(tmp_path / "a.log", "step:1 - timing_s/gen:1 - timing_s/step:9\n")
+    notes, first = write(tmp_path / "notes.txt", "No step.\n"), load_captures([tmp_path], LoadOptions())
+    opened, refusal = [], backend.refusal
+    monkeypatch.setattr(backend, "refusal", lambda own, *more: opened.append(own.path) or refusal(own, *more))
+    again = load_captures([tmp_path], LoadOptions())
+    assert (opened, again.problems) == ([], first.problems) and len(first.problems) == 1
+    write(notes, "step:1 - timing_s/gen:2 - timing_s/step:9\n")
+    changed = load_captures([tmp_path], LoadOptions())
+    assert (opened, changed.problems, len(changed.attachments)) == ([notes], [], 2)

@@ -26,10 +26,10 @@ MAX_DEFAULT_BYTES = 20 * 10**9
 _SHARE_OF_ROOM = 0.25  # a home folder is small, and has other uses
 _SUFFIX, UNFINISHED_SUFFIX = ".shard", ".shard-part"
 _UNPACKED_SUFFIX = ".unpacked"  # a folder in which an earlier release left an archive's members
-_LISTING_SUFFIX, _MEMBERS_SUFFIX = ".runs", ".members"
+_LISTING_SUFFIX, _MEMBERS_SUFFIX, _REFUSALS_SUFFIX = ".runs", ".members", ".refused"
 _OURS = regex(
-    rf"[0-9a-f]{{32}}(?:\{_SUFFIX}|\{_LISTING_SUFFIX}|\{_MEMBERS_SUFFIX}|\{_UNPACKED_SUFFIX})"
-    rf"|[0-9].*-.*\{UNFINISHED_SUFFIX}"
+    rf"[0-9a-f]{{32}}(?:\{_SUFFIX}|\{_LISTING_SUFFIX}|\{_MEMBERS_SUFFIX}|\{_UNPACKED_SUFFIX}"
+    rf"|\{_REFUSALS_SUFFIX})|[0-9].*-.*\{UNFINISHED_SUFFIX}"
 )
 _ABANDONED_AFTER_S = 3600
 
@@ -74,8 +74,17 @@ def shard_name(files: Iterable[Path], member: bytes = b"") -> str:
 def listing_file(paths: Iterable[Path], options: str) -> Path:
     """Returns where the summaries of the runs under some paths are kept. They also depend on the analyses."""
     version = _code_version(("store", "assemble", "analysis", "findings"))
-    asked = repr(([os.path.abspath(path) for path in paths], options)).encode()
-    return cache_folder() / (hashlib.blake2b(version + asked, digest_size=16).hexdigest() + _LISTING_SUFFIX)
+    return _file_of(paths, version + options.encode(), _LISTING_SUFFIX)
+
+
+def refusals_file(paths: Iterable[Path]) -> Path:
+    """Returns the file that keeps which of the files under some paths are of no format, by `shard_name`."""
+    return _file_of(paths, b"", _REFUSALS_SUFFIX)
+
+
+def _file_of(paths: Iterable[Path], more: bytes, suffix: str) -> Path:
+    asked = repr([os.path.abspath(path) for path in paths]).encode()
+    return cache_folder() / (hashlib.blake2b(more + asked, digest_size=16).hexdigest() + suffix)
 
 
 def members_file(archive: Path, named_by_user: bool) -> Path:

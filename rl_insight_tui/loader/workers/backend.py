@@ -3,20 +3,23 @@
 import os
 import pickle
 from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeAlias
+
+import msgspec
 
 from rl_insight_tui.base.machine import default_workers
 from rl_insight_tui.base.problems import Problem
+from rl_insight_tui.base.text import printable
+from rl_insight_tui.formats import plugins
 from rl_insight_tui.formats.io.streams import DamagedStream, is_compressed, read_head
 from rl_insight_tui.formats.io.table_rows import PARQUET_MAGIC
-from rl_insight_tui.loader.cache.folder import cache_folder, scratch_folder
-from rl_insight_tui.loader.discovery.survey import SourceVersion, Survey, refusal, survey
+from rl_insight_tui.loader.cache import folder as cache
+from rl_insight_tui.loader.discovery.survey import SourceVersion, Survey, refusal, refusal_of, survey
 from rl_insight_tui.loader.discovery.walk import Unpack
 from rl_insight_tui.loader.options import LoadOptions
-from rl_insight_tui.loader.workers.indexing import write_refusal
 from rl_insight_tui.loader.workers.pool import keep_ready, run_jobs
 from rl_insight_tui.loader.workers.worker import Job, Outcome
 
@@ -31,6 +34,7 @@ _USUAL_INFLATION = 15
 _MAX_HELPERS = 8  # with more, the worker's own inflating and storing set the pace
 
 Outcomes = Generator[tuple[int, Outcome], None, None]  # by position, as they finish
+_Causes: TypeAlias = dict[str, tuple[str, str]]  # It has a kind and a message for each shard's name.
 
 
 class Backend(Protocol):
@@ -76,29 +80,59 @@ def first_few(pending: Sequence[SourceVersion]) -> int:
     return _FIRST_FEW if is_quick else 0
 
 
+class _Refusals:
+    """The files that are of no format. The cache keeps them, as a project's folder has thousands.
+
+    Otherwise a README in an archive would also have it unpacked on every load.
+    """
+
+    def __init__(self, file: Path) -> None:
+        self._file, self._stored, self._found = file, _Causes(), _Causes()
+        self._has_member = False
+        with suppress(OSError, msgspec.DecodeError):
+            self._stored = msgspec.msgpack.decode(file.read_bytes(), type=_Causes)
+
+    def known(self, found: SourceVersion) -> Problem | None:
+        cause = self._stored.get(found.shard_name)
+        return refusal_of(found.source, *cause) if cause else None
+
+    def add(self, found: SourceVersion, problem: Problem) -> None:
+        # A plugin may judge a file by another, which can change.
+        if problem.kind in _LASTING_REFUSALS and (found.source.archive or not plugins.releases()):
+            self._found[found.shard_name] = problem.kind, printable(problem.message)
+            self._has_member |= bool(found.source.archive)
+
+    def store(self) -> None:
+        if (self._has_member or len(self._found) >= _MANY_SOURCES) and self._found != self._stored:
+            cache.store(self._file, msgspec.msgpack.encode(self._found))
+
+
 class LocalBackend:
     def __init__(self, options: LoadOptions, checkpoint: Callable[[], None], is_list: bool = False) -> None:
         self._searches, self._use_cache, self._is_list = options.searches, options.use_cache, is_list
         self._jobs, self._checkpoint, self._niceness = options.jobs, checkpoint, options.niceness
         self._unpacker: Unpack | None = None
+        self._refusals: _Refusals | None = None
         self._accepted = 0  # It counts the sources that `index` will get next.
 
     def survey(self, paths: Sequence[Path]) -> Survey:
+        if self._use_cache and not self._refusals:
+            self._refusals = _Refusals(cache.refusals_file(paths))
         return survey(paths, self._unpack, self._searches)
 
     def _unpack(self, archive: Path, named_by_user: bool) -> tuple[Path, list[Problem]]:
         from rl_insight_tui.loader.discovery.unpack import Unpacker
 
-        self._unpacker = self._unpacker or Unpacker(scratch_folder(), self._checkpoint, self._use_cache)
+        self._unpacker = self._unpacker or Unpacker(cache.scratch_folder(), self._checkpoint, self._use_cache)
         return self._unpacker(archive, named_by_user)
 
     def refusal(self, found: SourceVersion) -> Problem | None:
-        if self._accepted >= _MANY_SOURCES and _is_small_file(found):
-            return None  # So many are worth workers, which can look into the rest themselves.
-        problem = refusal(found.source, self._checkpoint)
-        # Or a README in an archive would have it unpacked on every load.
-        if problem and found.source.archive and self._use_cache and problem.kind in _LASTING_REFUSALS:
-            write_refusal(problem, cache_folder() / found.shard_name)
+        problem = self._refusals.known(found) if self._refusals else None
+        # So many files are worth workers, which can look into the further small ones themselves.
+        if not problem and not (self._accepted >= _MANY_SOURCES and _is_small_file(found)):
+            problem = refusal(found.source, self._checkpoint)
+        if problem and self._refusals:
+            self._refusals.add(found, problem)
         self._accepted += not problem
         return problem
 
@@ -123,6 +157,8 @@ class LocalBackend:
         own = first_few(pending) if self._is_list else 0
         with closing(run_jobs(jobs, workers, self._checkpoint, self._niceness, own, own > 0)) as outcomes:
             for index, outcome in outcomes:
+                if outcome.refusal and self._refusals:
+                    self._refusals.add(pending[index], outcome.refusal)
                 if outcome.shard or outcome.refusal or not workers:
                     yield index, outcome
                 else:
@@ -136,7 +172,8 @@ class LocalBackend:
         return ""
 
     def close(self) -> None:
-        pass
+        if self._refusals:
+            self._refusals.store()
 
 
 def _is_small_file(found: SourceVersion) -> bool:

@@ -1,7 +1,6 @@
 """Turns one source into one shard. This is all that a worker process does."""
 
 import gc
-import io
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +14,7 @@ from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats import plugins
 from rl_insight_tui.formats.model import Attachment, Batch, Format, Reading
 from rl_insight_tui.formats.registry import detect
-from rl_insight_tui.loader.cache.folder import UNFINISHED_SUFFIX, store
+from rl_insight_tui.loader.cache.folder import UNFINISHED_SUFFIX
 from rl_insight_tui.loader.cache.opened_files import Versions, watching
 from rl_insight_tui.loader.cache.shard import BlocksByKind, CaptureSummary, Header, ShardWriter
 from rl_insight_tui.loader.workers.capture_writer import CaptureWriter
@@ -58,12 +57,6 @@ def write_shard(
         with suppress(FileNotFoundError):
             os.unlink(unfinished)
         raise
-
-
-def write_refusal(problem: Problem, shard: Path) -> None:
-    """Writes the shard of a source that is not worth indexing."""
-    ShardWriter(content := io.BytesIO()).finish(Header(problem.path, [], [problem]))
-    store(shard, content.getvalue())
 
 
 def _best_reading(
