@@ -18,7 +18,7 @@ from rl_insight_tui.assemble.build import assemble, with_filters
 from rl_insight_tui.assemble.coverage import holes
 from rl_insight_tui.assemble.duplicates import without_duplicates
 from rl_insight_tui.assemble.experiments import experiments
-from rl_insight_tui.assemble.homes import Homes, Nearness, common_path, names_an_experiment
+from rl_insight_tui.assemble.homes import Homes, Nearness, common_path, logged_name, names_an_experiment
 from rl_insight_tui.assemble.logs.joining import (
     NOT_JOINED,
     contradiction,
@@ -273,8 +273,12 @@ class Runs:
         return Homes([str(path) for path in self._loaded.paths], [files.paths for files in self.found])
 
     @property
+    def problems_of_no_run(self) -> list[Problem]:
+        return self._problems_by_path.of(())
+
+    @property
     def losses_of_no_run(self) -> list[Problem]:
-        lost = (each for each in self._problems_by_path.of(()) if each.severity is Severity.LOSS)
+        lost = (each for each in self.problems_of_no_run if each.severity is Severity.LOSS)
         return [each for each in lost if not self.homes.is_in_a_home(each.path)]
 
     def shown(self, path: str) -> str:
@@ -292,7 +296,7 @@ class Runs:
         elif not (is_folder and names_an_experiment(home)) or (
             logged.timers and name.startswith(logged.name)
         ):
-            name = logged.name
+            name = logged_name(logged)
         return name, self.shown(max(home, common, key=len) if logged else common)
 
     def _is_elsewhere(self, problem: Problem, files: RunFiles) -> bool:

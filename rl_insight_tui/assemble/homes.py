@@ -6,11 +6,14 @@ from collections.abc import Iterator, Sequence
 
 from rl_insight_tui.assemble.logs.runs import LoggedRun
 from rl_insight_tui.assemble.runs import TracedRun
+from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.memo import regex
+from rl_insight_tui.formats.logs.folders import run_folder, run_name
 
 # These say what a folder holds or when it began, and so name no experiment.
 _SAYS_NOTHING = regex(
     r"(?:offline-)?run-\d{8}_\d{6}-.+|wandb|files|logs?|outputs?|prof(?:ile[rs]?|iling)?|traces?|tensorboard(?:_log)?|tb"
+    r"|checkpoint[-_]\d+"
 )
 
 
@@ -52,6 +55,35 @@ class Homes:
 
 def names_an_experiment(folder: str) -> bool:
     return not _SAYS_NOTHING.fullmatch(os.path.basename(folder))
+
+
+def logged_name(logged: LoggedRun) -> str:
+    """Returns the name that a run's owner gave to one of its files. wandb's id serves where there is none."""
+    if not (folder := run_folder(logged.main.path)):
+        return logged.name
+    for part in logged.launches[-1].parts:
+        if not run_folder(part.path) and names_an_experiment(part.name):
+            return part.name
+    return run_name(folder)
+
+
+def told_apart(places: Sequence[tuple[str, str]]) -> list[str]:
+    """Takes names with their paths, and puts before each name that repeats the folder that differs."""
+    names = [name for name, _ in places]
+    for name, own in grouped(range(len(places)), names.__getitem__).items():
+        if len(own) > 1:
+            folders = {at: _folders_around(*places[at]) for at in own}
+            shared = set.intersection(*map(set, folders.values()))
+            for at in own:
+                if folder := next((each for each in reversed(folders[at]) if each not in shared), None):
+                    names[at] = f"{folder}/{name}"
+    return names
+
+
+def _folders_around(name: str, path: str) -> list[str]:
+    """Returns the folders of a path that come before a run's name, or before its file."""
+    parts = path.split(os.sep)
+    return parts[: max((at for at, each in enumerate(parts) if each == name), default=-1)]
 
 
 def _below(folder: str, path: str) -> str:

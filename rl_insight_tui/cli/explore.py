@@ -187,9 +187,9 @@ def _run(args: argparse.Namespace) -> int:
 
         listing = Listing(args.paths, options)
         load.on_indexed = listing.expect
-        if lists and not args.searches and len(listing.rows) < 2:
+        if lists and not args.searches and listing.count < 2:
             load.has_begun.wait(_CHOICE_WAIT_S)
-        is_list = lists and (args.searches or load.state.runs or len(listing.rows) > 1)
+        is_list = lists and (args.searches or load.state.runs or listing.count > 1)
         if is_list and (status := _choose(args, load, listing)) is not None:
             return status
         from rl_insight_tui.app.explorer import Explorer

@@ -5,21 +5,28 @@ import numpy as np
 from rl_insight_tui.analysis.account import causes
 from rl_insight_tui.analysis.account.verdict import verdict
 from rl_insight_tui.analysis.job.model import Ending
-from rl_insight_tui.analysis.series.costs import step_costs
-from rl_insight_tui.analysis.series.usual import counted_rows
+from rl_insight_tui.analysis.series.account import plain_name
+from rl_insight_tui.analysis.series.costs import own_steps_ns, step_costs
+from rl_insight_tui.analysis.series.metrics import amount
+from rl_insight_tui.analysis.series.thresholds import MIN_STEPS
+from rl_insight_tui.analysis.series.usual import counted_rows, usual_rows
 from rl_insight_tui.base.text import numbered, percent
 from rl_insight_tui.findings.model import Course
 from rl_insight_tui.findings.steps.leading import leading_change, leading_loss
 from rl_insight_tui.findings.steps.loss import SLOW_STEP, Loss
 from rl_insight_tui.findings.steps.waiting import STARVED_POOL
 from rl_insight_tui.findings.verdict import has_culprit, main_finding
+from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import SHORT_NAMES
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 
+COLLAPSED = "the policy collapsed"
+_LEAST_SHARE = 0.1  # A phase that takes less is not what a run is about.
+_STEADY_FACTOR = 1.25  # Most steps of a steady run lie within this factor of each other.
 # Other kinds of finding read well as they are spelt.
 _KINDS = {
-    "collapse": "the policy collapsed",
+    "collapse": COLLAPSED,
     STARVED_POOL: "a pool is starved",
     "no_signal": "the reward teaches nothing",
     "at_cap": "responses hit the length cap",
@@ -45,10 +52,21 @@ _CAUSES = {
 
 
 def headline(run: Run, ending: Ending) -> str:
-    if ending.state.is_bad or not run.drawn_lanes:
+    if ending.state.is_bad:
         culprit = f", {_ranks(ending.ranks)}" if ending.ranks and "rank" not in ending.brief else ""
-        return (ending.brief or "no step finished") + culprit
+        return ending.brief + culprit
+    if not run.drawn_lanes:
+        return _of_no_steps(run)
     return _of_log(run.log) if run.log and run.is_log_only else _of_traces(run)
+
+
+def _of_no_steps(run: Run) -> str:
+    if not (launches := run.job.launches):
+        return "no step logged"
+    last = launches[-1]
+    if last.settings.values.get(last.likely_framework.job.only_validates):
+        return "only validated"
+    return "steps with no times" if last.untimed_rows else "no step logged"
 
 
 def _ranks(ranks: tuple[int, ...]) -> str:
@@ -73,17 +91,34 @@ def _of_traces(run: Run) -> str:
 
 def _of_log(log: Log) -> str:
     rows = counted_rows(log)
-    whole_ns = float(log.timers.whole.spent[rows].sum())
+    whole_ns = float(log.timers.whole.spent[rows] @ log.timers.covers[rows])
     if loss := leading_loss(log):
         return _of_loss(log, loss)
     by_phase: dict[str, float] = {}
     for (phase, _), times_ns in step_costs(log).items():
         if phase:
-            by_phase[phase] = by_phase.get(phase, 0) + float(times_ns[rows].sum())
-    if not by_phase:
-        return "no timer divides the step"
-    longest = max(by_phase, key=by_phase.__getitem__)
-    return f"{SHORT_NAMES.get(longest, longest)} takes {percent(by_phase[longest], whole_ns)}"
+            by_phase[phase] = by_phase.get(phase, 0) + float(times_ns[rows] @ log.timers.covers[rows])
+    longest = max(by_phase, key=by_phase.__getitem__, default=None)
+    if longest is None or by_phase[longest] < _LEAST_SHARE * whole_ns:
+        return _of_undivided(log)
+    return f"{_phase_name(log, longest)} takes {percent(by_phase[longest], whole_ns)}"
+
+
+def _phase_name(log: Log, phase: str) -> str:
+    is_occasional = any(timer.occasional and timer.phase == phase for timer in log.timers.timers)
+    return plain_name(log, phase) if is_occasional else SHORT_NAMES.get(phase, phase)
+
+
+def _of_undivided(log: Log) -> str:
+    """Where no timer divides a step, what tells runs apart is how the reward went, or else the pace."""
+    rewards = log.logged(Key.REWARD)[list(log.kept)]
+    if count := len(known := rewards[np.isfinite(rewards)]) // 4:
+        return f"reward {amount(known[:count].mean())} to {amount(known[-count:].mean())}"
+    times_ns = np.sort(own_steps_ns(log)[usual_rows(log)])
+    if len(times_ns) < MIN_STEPS:
+        return "only a total is timed" if log.timers.covers.max() > 1 and len(log.steps) == 1 else "few steps"
+    is_steady = times_ns[-1 - len(times_ns) // 4] <= _STEADY_FACTOR * times_ns[len(times_ns) // 4]
+    return "steady pace" if is_steady else "uneven pace"
 
 
 def _of_loss(log: Log, loss: Loss) -> str:
@@ -92,9 +127,9 @@ def _of_loss(log: Log, loss: Loss) -> str:
     if loss.kind != SLOW_STEP:
         if loss.phase and any(t.occasional and t.phase == loss.phase for t in log.timers.timers):
             rows = counted_rows(log)
-            return (
-                f"{loss.kind} takes {percent(loss.lost_ns[rows].sum(), log.timers.whole.spent[rows].sum())}"
-            )
+            covers = log.timers.covers[rows]
+            share = percent(float(loss.lost_ns[rows] @ covers), float(log.timers.whole.spent[rows] @ covers))
+            return f"{loss.kind} takes {share}"
         return _named(loss.kind, loss.phase)
     if not loss.lost_ns.any():
         return _named(loss.kind, loss.phase)
@@ -103,5 +138,7 @@ def _of_loss(log: Log, loss: Loss) -> str:
         return f"{what or 'the step'} keeps growing"
     slow = f"slow {what}" if what else "slow"
     if loss.course is Course.SHIFT:
+        if steps[-1] == log.steps[log.kept[-1]]:
+            return f"{slow} since step {steps[0]:,}"
         return f"{slow} in steps {steps[0]}-{steps[-1]}"
     return f"{slow} in step {steps[0]}" if len(steps) == 1 else f"{slow} in {len(steps):,} steps"

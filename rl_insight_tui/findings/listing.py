@@ -26,6 +26,7 @@ from rl_insight_tui.base.problems import InputError, Severity
 from rl_insight_tui.base.stats import median
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.findings.headline import headline
+from rl_insight_tui.formats.logs.folders import began_s, run_folder, run_name
 from rl_insight_tui.formats.times import EARLIEST_EPOCH_NS
 from rl_insight_tui.frameworks.registry import UNKNOWN
 from rl_insight_tui.frameworks.settings import Meaning, Value
@@ -36,7 +37,7 @@ from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.loader.workers.pool import keep_ready, run_jobs
 from rl_insight_tui.store.run import Run
 
-UNREADABLE = "unreadable"  # It stands in the place of a state.
+UNREADABLE, EMPTY = "unreadable", "empty"  # They stand in the place of a state.
 CHART_POINTS = 12
 _FILES_PER_RUN = 3  # This is a guess, for as long as the runs are not known.
 _RUNS_PER_WORKER = 200  # Fewer are judged sooner than a worker starts.
@@ -60,6 +61,7 @@ class Summary(msgspec.Struct, frozen=True):
     model: Value = None
     chart_ns: tuple[int, ...] = ()  # These are the median steps of equal parts of the run.
     settings: dict[str, Value] = {}
+    has_zone: bool = True  # If not, `start_s` is a time as it was written, read as UTC.
 
 
 @dataclass(frozen=True)
@@ -75,16 +77,20 @@ class Listed:
 def summary_of(run: Run, files: RunFiles) -> Summary:
     end, launches = ending(run), run.job.launches
     framework = run.log.framework if run.log else run.framework
+    if framework is UNKNOWN and launches and not run.log:
+        framework = launches[-1].likely_framework
     settings = run.job.settings
     start_s, duration_ns = _clock(run, files)
+    written_s = files.logged.began_s if files.logged and start_s is None else None
     found = Summary(
         end.state.value,
         headline(run, end),
         end.cause,
         None if framework is UNKNOWN else framework.name,
         len(launches),
-        start_s,
+        start_s or written_s,
         duration_ns,
+        has_zone=written_s is None,
         gpus=settings.gpus,
         model=settings.get(Meaning.MODEL),
         settings=dict(settings.values),
@@ -157,6 +163,11 @@ class Listing:
         self.runs: Runs | None = None  # The rows are of these.
         self._is_indexed = False
 
+    @property
+    def count(self) -> int:
+        """Counts the rows that there is something to say of."""
+        return sum(not row.summary or row.summary.state != EMPTY for row in self.rows)
+
     def expect(self, loaded: Loaded) -> None:
         """Readies the workers that will judge a new load, while its runs are found."""
         self._is_indexed, runs = True, 0 if loaded.captures else loaded.indexed // _FILES_PER_RUN
@@ -185,7 +196,7 @@ class Listing:
             Listed(number, *runs.name_and_path(files), self._still_true(key, files))
             for number, files, key in zip(numbers, found, keys, strict=True)
         ]
-        rows += _unreadable(runs) if is_whole else []
+        rows += [*_unreadable(runs), *_empty(runs)] if is_whole else []
         self.rows, self.runs = rows, runs
         yield
         unread = [at for at, row in enumerate(rows[: len(found)]) if row.summary is None]
@@ -279,3 +290,22 @@ def _unreadable(runs: Runs) -> list[Listed]:
         name = printable(os.path.basename(home))
         rows.setdefault(home, Listed(None, name, runs.shown(home), Summary(UNREADABLE, problem.message)))
     return list(rows.values())
+
+
+def _empty(runs: Runs) -> list[Listed]:
+    """Returns a row for each folder of wandb in which nothing was logged, as after an early kill."""
+    unused = {run_folder(Path(each.path)): each.path for each in runs.problems_of_no_run}
+    if unused.keys() - {None}:
+        paths = (path for files in runs.found for path in files.paths)
+        for path in chain(paths, (each.path for each in runs.losses_of_no_run)):
+            unused.pop(run_folder(Path(path)), None)
+    found = Summary(EMPTY, "no step or error logged", has_zone=False)
+    return [
+        Listed(
+            None,
+            run_name(folder),
+            runs.shown(str(folder)),
+            msgspec.structs.replace(found, start_s=began_s(Path(unused[folder]))),
+        )
+        for folder in sorted(filter(None, unused), reverse=True)
+    ]

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import msgspec
 
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import Problem
 
 SETTINGS = "settings"  # a kind of attachment
@@ -33,6 +34,24 @@ class Meaning(Enum):
     MAX_RESPONSE_TOKENS = auto()
     EPOCHS = auto()  # passes of the update over a step's batch
     STALENESS = auto()  # how far rollout may run ahead of training. 0 allows no overlap
+
+
+# A usual step is without checkpoints and validation, so none of these settings can explain its length.
+_PACELESS = {
+    Meaning.PLANNED_STEPS,
+    Meaning.CHECKPOINT_INTERVAL,
+    Meaning.VALIDATION_INTERVAL,
+    Meaning.LOG_INTERVAL,
+}
+_PACELESS_KEY = regex(
+    r"(?:.*\.)?(?:lr|learning_rate|seed|gamma|lambda_?|clip_param|entropy_coeff|(?:total|num_train)_epochs"
+    r"|val_before_train|async_save|save_only_model|(?:eval|save|logging)_strategy)"
+)
+
+
+def is_paceless(key: str, meaning: Meaning) -> bool:
+    """Whether a setting bears only on what is learnt, on the length of the run, or on its rare work."""
+    return meaning in _PACELESS or _PACELESS_KEY.fullmatch(plain_key(key)) is not None
 
 
 class Stated(msgspec.Struct):

@@ -95,6 +95,7 @@ class ClockSpan(msgspec.Struct):
     last_s: float
     back_s: float = 0  # Its longest step back shows that its writers are in different time zones.
     is_epoch: bool = False  # A console's timestamps name no zone, so only their differences are exact.
+    has_year: bool = True  # If not, the year is taken from the time at which the file was written.
 
 
 @dataclass(frozen=True)

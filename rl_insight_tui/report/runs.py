@@ -2,21 +2,31 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 from statistics import median
 
 import msgspec
 import polars as pl
 
-from rl_insight_tui.analysis.compare.settings import differing, short_keys, unusual, usual_value
+from rl_insight_tui.analysis.compare.settings import (
+    CLEAR_LEAD,
+    behind_lead,
+    differing,
+    only_its,
+    short_keys,
+    unusual,
+    usual_value,
+)
 from rl_insight_tui.analysis.job.ending import ending
 from rl_insight_tui.analysis.job.model import State
 from rl_insight_tui.analysis.series.metrics import Plot, amount, usual_plots
 from rl_insight_tui.analysis.series.steps import TRAINING, step_times
+from rl_insight_tui.assemble.homes import told_apart
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.text import duration, plural
-from rl_insight_tui.findings.listing import UNREADABLE, Listed, Summary
+from rl_insight_tui.findings.headline import COLLAPSED
+from rl_insight_tui.findings.listing import EMPTY, UNREADABLE, Listed, Summary
 from rl_insight_tui.frameworks.phases import ACTOR_UPDATE, ROLLOUT
 from rl_insight_tui.frameworks.settings import Value
 from rl_insight_tui.report.charts import logged_step_chart
@@ -38,26 +48,38 @@ from rl_insight_tui.report.triage import SECTIONS
 from rl_insight_tui.store.run import Run
 
 _BAD = tuple(state.value for state in State if state.is_bad)
-_STATES = (*_BAD, UNREADABLE, State.RUNNING.value, State.FINISHED.value, State.UNKNOWN.value)
-_STATE_INKS = dict.fromkeys((*_BAD, UNREADABLE), ALERT) | {State.RUNNING: TEAL, State.UNKNOWN: DIM}
+_STATES = (*_BAD, UNREADABLE, State.RUNNING.value, State.FINISHED.value, State.UNKNOWN.value, EMPTY)
+_STATE_INKS = dict.fromkeys((*_BAD, UNREADABLE), ALERT) | {
+    State.RUNNING: TEAL,
+    State.UNKNOWN: DIM,
+    EMPTY: DIM,
+}
 _UNREAD = Summary("", "reading…")
 _HEIGHTS = "▁▂▃▄▅▆▇"
-_BAD_NAMED, _SETTINGS_NAMED = 3, 3
-_CLEAR_LEAD = 1.03  # A smaller lead over the median run is within what two runs of one config differ by.
+_BAD_NAMED, _CAUSES_NAMED, _SETTINGS_NAMED = 2, 3, 3
+_NAME_LETTERS = 44  # A longer name would push the verdict off the screen.
+_UNEXPLAINED_LEAD = 1.2  # With no setting behind it, a smaller lead may be that of a quieter host.
+_LEAST_STEPS = 3  # The first steps are a warm-up, so a shorter run has no pace to compare.
 _FRAME = pl.Schema(
     {
         **dict.fromkeys(("at", "run", "gravity", "last_step", "step_ns"), pl.Int64()),
         **dict.fromkeys(("start_s", "throughput"), pl.Float64()),
-        **dict.fromkeys(("name", "framework", "state", "verdict", "settings", "chart", "unit"), pl.String()),
+        **dict.fromkeys(
+            ("name", "framework", "state", "start", "verdict", "settings", "chart", "unit"), pl.String()
+        ),
     }
 )
 
 
-def started(start_s: float | None) -> str:
-    """Words a start in the terminal's time zone. In another year, the year takes the place of the time."""
-    if start_s is None:
+def _started(own: Summary) -> str:
+    """Words a start in the terminal's time zone, or as it was written if that names no zone.
+
+    In another year, the year takes the place of the time.
+    """
+    if own.start_s is None:
         return "-"
-    start = datetime.fromtimestamp(start_s).astimezone()
+    start = datetime.fromtimestamp(own.start_s, UTC)
+    start = start.astimezone() if own.has_zone else start
     return f"{start:%b %d %H:%M}" if start.year == datetime.now().astimezone().year else f"{start:%b %d  %Y}"
 
 
@@ -89,6 +111,17 @@ class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
     def _short(self) -> dict[str, str]:
         return short_keys(self._counts)
 
+    @cached_property
+    def _names(self) -> dict[tuple[str, str], str]:
+        places = [(row.name, row.path) for row in self.among or self.rows]
+        return dict(zip(places, told_apart(places), strict=True))
+
+    def name_of(self, row: Listed) -> str:
+        """Returns a row's name, with the folder that tells it from others of that name."""
+        name = self._names[row.name, row.path]
+        head = _NAME_LETTERS // 2
+        return name if len(name) <= _NAME_LETTERS else f"{name[:head]}…{name[head + 1 - _NAME_LETTERS :]}"
+
     def settings(self, row: Listed) -> dict[str, Value]:
         """Returns a row's values of the settings that differ between the runs."""
         return {key: value for key, value in (row.summary or _UNREAD).settings.items() if key in self._counts}
@@ -114,8 +147,9 @@ class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
             own = row.summary or _UNREAD
             gravity = _STATES.index(own.state) if row.summary else None
             numbers = at, row.number, gravity, own.last_step, own.step_ns, own.start_s, own.throughput
-            words = row.name, own.framework, own.state, own.verdict, " ".join(self.unusual(row))
-            cells.append((*numbers, *words, _chart(own.chart_ns), own.throughput_unit))
+            words = self.name_of(row), own.framework, own.state, _started(own), own.verdict
+            settings = " ".join(self.unusual(row))
+            cells.append((*numbers, *words, settings, _chart(own.chart_ns), own.throughput_unit))
         return pl.DataFrame(cells, _FRAME, orient="row")
 
     @cached_property
@@ -140,7 +174,7 @@ class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
             Column(
                 "state", lambda r: Styled(r["state"], _STATE_INKS.get(r["state"], PLAIN)), "gravity", True
             ),
-            Column("start", lambda row: Styled(started(row["start_s"]), DIM), "start_s", spare=5),
+            Column("start", lambda row: Styled(row["start"], DIM), "start_s", spare=5),
             Column(
                 "steps",
                 lambda r: "-" if r["last_step"] is None else f"{r['last_step']:,}",
@@ -163,7 +197,7 @@ class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
 
     @property
     def heading(self) -> Heading:
-        states = Counter(row.summary.state for row in self.rows if row.summary)
+        states = Counter(own.state for _, own in self._read)
         counts = [
             Styled(f"{states[state]:,} {state}", ALERT if _STATE_INKS.get(state) == ALERT else PLAIN)
             for state in _STATES
@@ -176,49 +210,70 @@ class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
     def highlights(self) -> list[Sentence]:
         return [Sentence(text) for text in (self._ended_badly(), self._quickest()) if text]
 
+    @cached_property
+    def _read(self) -> list[tuple[Listed, Summary]]:
+        return [(row, row.summary) for row in self.rows if row.summary]
+
     def _ended_badly(self) -> Styled | None:
-        bad = [(row, row.summary) for row in self.rows if row.summary and row.summary.state in _BAD]
-        bad.sort(key=lambda pair: pair[1].state == State.STOPPED)
-        named = [f"run {row.number}, {row.name} ({own.verdict})" for row, own in bad[:_BAD_NAMED]]
-        more = [f"{len(bad) - _BAD_NAMED:,} more"] if len(bad) > _BAD_NAMED else []
+        """Names the newest runs that ended badly, and counts the causes of the rest."""
+        bad = [(row, own) for row, own in self._read if own.state in _BAD]
         if not bad:
             return None
-        differs = self._sets_apart(bad[0][0]) if len(bad) == 1 else ""
-        return Styled.of(Styled("Ended badly: ", ALERT), "; ".join(named + more), f".{differs}")
+        bad.sort(key=lambda pair: pair[1].state == State.STOPPED)
+        count = len(bad) if len(bad) <= _BAD_NAMED else 1
+        text = "; ".join(f"run {r.number}, {self.name_of(r)} ({own.verdict})" for r, own in bad[:count])
+        if rest := Counter(own.verdict for _, own in bad[count:]):
+            causes = [f"{times:,} {cause}" for cause, times in rest.most_common(_CAUSES_NAMED)]
+            causes += ["…"] if len(rest) > _CAUSES_NAMED else []
+            text += (
+                f", and {rest.total():,} more ({', '.join(causes) if len(rest) > 1 else next(iter(rest))})"
+            )
+        differs, first = "", bad[0][1]
+        if all(own.state == State.STOPPED for _, own in bad[1:]) and first.state != State.STOPPED:
+            others = [own.settings for _, own in self._read if own.model == first.model and own is not first]
+            differs = self._having("Only it has", first, only_its(first.settings, others))
+        return Styled.of(Styled("Ended badly: ", ALERT), f"{text}.{differs}")
 
-    def _sets_apart(self, row: Listed) -> str:
-        """Words the settings in which a run differs from most, as a further sentence."""
-        settings = self.unusual(row)
-        more = f" and {len(settings) - _SETTINGS_NAMED} more" if len(settings) > _SETTINGS_NAMED else ""
-        return f" It has {', '.join(settings[:_SETTINGS_NAMED])}{more}." if settings else ""
+    def _having(self, lead: str, own: Summary, keys: Sequence[str]) -> str:
+        """Words some settings of a run as a further sentence."""
+        settings = [f"{self._short[key]}={own.settings[key]}" for key in keys[:_SETTINGS_NAMED]]
+        more = f" and {len(keys) - _SETTINGS_NAMED} more" if len(keys) > _SETTINGS_NAMED else ""
+        return f" {lead} {', '.join(settings)}{more}." if settings else ""
 
     def _quickest(self) -> Styled | None:
         """Names the quickest run of the largest group with one framework and model.
 
-        Throughput decides, since batches may differ.
+        Throughput decides, since batches may differ. A collapsed policy is quick because it says little.
         """
-        sound = [(r, s) for r in self.rows if (s := r.summary) and s.step_ns and s.state not in _BAD]
+        timed = [(row, own) for row, own in self._read if own.step_ns]
         groups = grouped(
-            ((row, own) for row, own in sound if own.throughput or own.settings),
+            (
+                (row, own)
+                for row, own in timed
+                if (own.throughput or own.settings) and (own.last_step or 0) >= _LEAST_STEPS
+                if own.state not in (State.FAILED, State.HUNG) and own.verdict != COLLAPSED
+            ),
             lambda pair: (pair[1].framework, pair[1].throughput_unit, pair[1].model, bool(pair[1].settings)),
         )
         if not groups:
             return None
-        (_, unit, _, _), peers = max(groups.items(), key=lambda each: len(each[1]))
+        (_, unit, _, has_settings), peers = max(groups.items(), key=lambda each: len(each[1]))
         speeds = [(own.throughput or 0) if unit else 1 / (own.step_ns or 1) for _, own in peers]
-        if len(peers) < 2 or max(speeds) < _CLEAR_LEAD * median(sorted(speeds)[:-1]):
+        if len(peers) < 2 or not 0 < CLEAR_LEAD * (usual := median(sorted(speeds)[:-1])) <= max(speeds):
             return None
         row, own = peers[speeds.index(max(speeds))]
-        usual = median(sorted(speeds)[:-1])
         if unit:
             lead = f"{amount(max(speeds))} {unit} against the others' {amount(usual)}"
         else:
             lead = f"{duration(own.step_ns)} a step against the others' {duration(1 / usual)}"
-        among = "" if len(peers) == len(sound) else f" of {len(peers):,} alike"
-        differs = self._sets_apart(row)
-        return Styled.of(
-            Styled(f"Quickest{among}: ", STRONG), f"run {row.number}, {row.name}, at {lead}.{differs}"
-        )
+        among = "" if len(peers) == len(timed) else f" of {len(peers):,} alike"
+        differs = self._having("It has", own, behind_lead([each.settings for _, each in peers], speeds))
+        if not differs and max(speeds) < _UNEXPLAINED_LEAD * usual:
+            return None
+        if has_settings and not differs:
+            differs = " No known setting explains that."
+        title = Styled(f"{'Quickest' if unit else 'Shortest step'}{among}: ", STRONG)
+        return Styled.of(title, f"run {row.number}, {self.name_of(row)}, at {lead}.{differs}")
 
     def facts(self, row: Listed, path_letters: int) -> str:
         """Words all that a narrow screen has no columns for."""
@@ -227,7 +282,7 @@ class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
             row.path if len(row.path) <= path_letters else f"…{row.path[-path_letters:]}",
             own.framework,
             own.gpus and plural(own.gpus, "GPU"),
-            own.start_s and " ".join(started(own.start_s).split()),
+            own.start_s and " ".join(_started(own).split()),
             own.duration_ns and f"ran {duration(own.duration_ns)}",
             own.last_step is not None and f"to step {own.last_step:,}",
             own.launches > 1 and f"{own.launches:,} launches",
@@ -244,7 +299,8 @@ class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
         for row in self.rows:
             own = row.summary or _UNREAD
             keys = "framework state cause launches last_step step_ns duration_ns throughput throughput_unit"
-            start_ns = None if own.start_s is None else round(own.start_s * 1e6) * 1000 - (origin_ns or 0)
+            start_s = own.start_s if own.has_zone else None
+            start_ns = None if start_s is None else round(start_s * 1e6) * 1000 - (origin_ns or 0)
             found.append(
                 {"run": row.number, "name": row.name, "path": row.path, "start_ns": start_ns}
                 | {key: getattr(own, key) for key in (*keys.split(), "gpus", "verdict")}
@@ -255,7 +311,7 @@ class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
     @property
     def origin_ns(self) -> int | None:
         """Returns the start of the earliest run."""
-        starts_s = [row.summary.start_s for row in self.rows if row.summary and row.summary.start_s]
+        starts_s = [own.start_s for row in self.rows if (own := row.summary) and own.start_s and own.has_zone]
         return round(min(starts_s) * 1e6) * 1000 if starts_s else None
 
 

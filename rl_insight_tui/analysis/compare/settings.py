@@ -1,10 +1,14 @@
 """The settings in which runs differ. One that a run did not state is unknown, and so no difference."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from statistics import median
 
-from rl_insight_tui.frameworks.settings import Value
+from rl_insight_tui.frameworks.registry import FRAMEWORKS
+from rl_insight_tui.frameworks.settings import Meaning, Value, is_paceless
 
+CLEAR_LEAD = 1.05  # A smaller lead over the median run is within what two runs of one config differ by.
 _LEAST_LETTERS = 6  # A last part that is shorter, such as `n` or `name`, needs the one before it.
 
 
@@ -26,9 +30,38 @@ def usual_value(counts: Counter[Value]) -> list[Value]:
 def unusual(
     own: Mapping[str, Value], counts: Mapping[str, Counter[Value]], usual: Mapping[str, list[Value]]
 ) -> list[str]:
-    """Returns the settings that set one run apart from most, the rarest first."""
+    """Returns the settings that set one run apart from most: those of pace first, and the rarest first."""
     keys = [key for key, value in own.items() if key in counts and value not in usual[key]]
-    return sorted(keys, key=lambda key: counts[key][own[key]])
+    return sorted(keys, key=lambda key: (not bears_on_pace(key), counts[key][own[key]]))
+
+
+@cache
+def bears_on_pace(key: str) -> bool:
+    return not any(is_paceless(key, each.settings.get(key, Meaning.OTHER)) for each in FRAMEWORKS)
+
+
+def only_its(own: Mapping[str, Value], others: Sequence[Mapping[str, Value]]) -> list[str]:
+    """Returns the settings in which a run differs from every other that states them."""
+    stated = {key: [each[key] for each in others if key in each] for key in own}
+    keys = [key for key, values in stated.items() if values and own[key] not in values]
+    return sorted(keys, key=lambda key: (not bears_on_pace(key), len(set(stated[key]))))
+
+
+def behind_lead(settings: Sequence[Mapping[str, Value]], speeds: Sequence[float]) -> list[str]:
+    """Returns the settings that may explain the lead of the quickest run, the likeliest first.
+
+    Such a value is not that of most runs, and the runs that have it are clearly quicker than the rest.
+    """
+    leads = {}
+    for key, value in settings[speeds.index(max(speeds))].items():
+        stated = [(own[key], speed) for own, speed in zip(settings, speeds, strict=True) if key in own]
+        same, rest = ([s for v, s in stated if (v == value) is wanted] for wanted in (True, False))
+        if bears_on_pace(key) and len(same) <= len(rest) and median(same) >= CLEAR_LEAD * median(rest):
+            leads[key] = median(same) / median(rest)
+    # Where one setting goes with the whole lead, another that goes with a small part of it is chance.
+    return [
+        key for key in sorted(leads, key=lambda key: -leads[key]) if leads[key] ** 2 > max(leads.values())
+    ]
 
 
 def short_keys(keys: Iterable[str]) -> dict[str, str]:

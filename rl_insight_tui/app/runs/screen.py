@@ -24,7 +24,7 @@ from rl_insight_tui.app.themed import ThemedApp
 from rl_insight_tui.app.widgets.prompt import Prompt
 from rl_insight_tui.base.config import Config
 from rl_insight_tui.base.problems import InputError
-from rl_insight_tui.findings.listing import UNREADABLE, Listed
+from rl_insight_tui.findings.listing import EMPTY, UNREADABLE, Listed
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.overlay import MOST_LINES
 from rl_insight_tui.report.document import Block, LineChart, Sentence
@@ -32,6 +32,9 @@ from rl_insight_tui.report.runs import overlaid_charts, preview
 from rl_insight_tui.store.run import Run
 
 _OWN_KEYS = {"mark_run": ("space", "m"), "diff": ("d",)}  # The others are the explorer's.
+_NOTHING_LOGGED = (
+    "Its files hold no step and no error. It may be starting, or have been killed before it wrote any."
+)
 _WHEEL_ROWS = 3
 _PAUSE_S_PER_ROW = 0.001
 _HELP = (
@@ -141,7 +144,7 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
         if not load.finished:
             done, files = load.loaded.indexed, load.loaded.to_index
             view.progress = f"reading {done:,} of {files:,} files" if files else "looking for changes…"
-        elif self._is_untouched and state.listing.runs is load.runs and len(state.shown.rows) == 1:
+        elif self._is_untouched and state.listing.runs is load.runs and state.listing.count == 1:
             self._is_untouched = False
             self._open()
         view.about, view.hints = self._blocks(state.selected), self._hints()
@@ -158,6 +161,8 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
     def _blocks(self, row: Listed | None) -> list[Block]:
         if not row or not row.summary or not (runs := self._whole_runs):
             return []
+        if row.summary.state == EMPTY:
+            return [Sentence(_NOTHING_LOGGED)]
         if row.number is None or row.summary.state == UNREADABLE:
             return [Sentence(f"It cannot be read: {row.summary.verdict}.")]
         files = runs.found[row.number - 1]
@@ -259,6 +264,8 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
         if not (runs := self._whole_runs):
             raise InputError("not_loaded", "Wait until every file has loaded.")
         for row in rows:
+            if row.summary and row.summary.state == EMPTY:
+                raise InputError("no_steps", f"{row.name} has logged nothing to show.")
             if row.summary and row.summary.state == UNREADABLE:
                 raise InputError("unreadable_file", f"{row.name} cannot be read: {row.summary.verdict}.")
         return runs, [row.number or 0 for row in rows]

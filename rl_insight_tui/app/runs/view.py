@@ -68,7 +68,7 @@ class ListView(LineWidget):
     def _list(self, room: int) -> Iterator[Text]:
         state, is_tall = self.state, self.session.panes.height >= TALL_LINES
         said = [
-            line for each in state.shown.highlights for line in self._paragraph(palette.as_text(each.text), 2)
+            line for each in state.shown.highlights for line in self._paragraph(palette.as_text(each.text), 3)
         ]
         said += [Text()] if said and is_tall else []
         below = max(7 if is_tall else 6, room - len(said) - 1 - max(1, len(state.frame)))
@@ -121,7 +121,7 @@ class ListView(LineWidget):
     def _overlay(self, room: int) -> Iterator[Text]:
         state, width = self.state, self.session.panes.width
         for at, row in enumerate(state.marked):
-            line = Text(f" {letter(at)} run {row.number}, {row.name}  ", palette.ink(at))
+            line = Text(f" {letter(at)} run {row.number}, {state.shown.name_of(row)}  ", palette.ink(at))
             line.append(" ".join(state.shown.unusual(row)), palette.DIM)
             line.truncate(width - 1, overflow="ellipsis")
             yield line

@@ -16,6 +16,7 @@ from rl_insight_tui.formats.logs.settings import config_beside, read_yaml
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.places import PLACES, StepPlaces
 from rl_insight_tui.frameworks.registry import FRAMEWORKS, UNKNOWN
+from rl_insight_tui.frameworks.rllib.settings import CONFIG, TrialConfig, trial_settings
 from rl_insight_tui.frameworks.series import ELAPSED
 from rl_insight_tui.frameworks.settings import SETTINGS, Settings, Stated, Value, plain_key
 from rl_insight_tui.frameworks.signs import SIGNS
@@ -33,6 +34,8 @@ def _stated(part: Part) -> list[Stated]:
 
 
 def _settings(launch: LaunchFiles) -> Settings:
+    if trials := launch.main.held.read(CONFIG, TrialConfig):
+        return trial_settings(trials[0].config)
     stated = [each for part in launch.every_part for each in _stated(part)]
     values: dict[str, Value] = {}
     problems = []

@@ -241,9 +241,22 @@ def _is_same(one: LaunchFiles, other: LaunchFiles) -> bool:
     is_rotated |= other.main.is_fallback
     if not (is_new_form or is_rotated or len(here) == len(one.pace.steps) == len(other.pace.steps)):
         return False
-    return len(here) > 0 and bool(
-        agree(one.pace.values[here], other.pace.values[there], one.framework.logs).all()
-    )
+    if not len(here) or not agree(one.pace.values[here], other.pace.values[there], one.framework.logs).all():
+        return False
+    return not (one.is_strided and _ran_apart(one, other, one.pace.steps[here]))
+
+
+def _ran_apart(one: LaunchFiles, other: LaunchFiles, steps: Ints) -> bool:
+    """Whether two files of one form counted other times for the same steps."""
+    series = one.merged[0], other.merged[0]
+    elapsed_s = [each.at(column, steps) for each in series if (column := each.column(ELAPSED))]
+    if len(elapsed_s) < 2 or one.main.rows.format != other.main.rows.format:
+        return False
+    apart_s = elapsed_s[0] - elapsed_s[1]
+    if not (is_known := np.isfinite(apart_s)).any():
+        return False
+    slack_s = max(thresholds.STAMP_REACH_S, thresholds.SAME_CLOCK_SHARE * np.ptp(elapsed_s[0][is_known]))
+    return bool(np.ptp(apart_s[is_known]) > slack_s)
 
 
 def _buckets(launch: LaunchFiles) -> list[tuple[int, float]]:

@@ -14,6 +14,7 @@ from rl_insight_tui.formats.logs import wandb
 from rl_insight_tui.formats.logs.console.detection import NAME as CONSOLE
 from rl_insight_tui.frameworks.engines import SAMPLES
 from rl_insight_tui.frameworks.places import PLACES
+from rl_insight_tui.frameworks.rllib.settings import is_trials_error
 from rl_insight_tui.frameworks.series import GPU_SAMPLES, ROWS
 from rl_insight_tui.frameworks.settings import SETTINGS, Stated
 from rl_insight_tui.frameworks.signs import CLOCK_SPAN, SIGNS, Signs
@@ -48,7 +49,7 @@ def tells_of_a_job(launch: LaunchFiles) -> bool:
 def is_stray(launch: LaunchFiles) -> bool:
     """Whether only some errors, of no program that trains, set its files apart from any other text."""
     files = [part.held for part in launch.every_part]
-    if any(held.blocks.keys() - _SAY_NOTHING != {SIGNS} for held in files):
+    if is_trials_error(launch.main.path) or any(e.blocks.keys() - _SAY_NOTHING != {SIGNS} for e in files):
         return False
     return not any(each.is_of_a_job for held in files for each in held.read(SIGNS, Signs))
 

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate
 
@@ -36,7 +36,7 @@ from rl_insight_tui.formats.logs.folders import is_daily
 from rl_insight_tui.frameworks.log_rules import Key, LogRules
 from rl_insight_tui.frameworks.places import PLACES
 from rl_insight_tui.frameworks.registry import framework_named
-from rl_insight_tui.frameworks.rllib.settings import TRIAL_FILES
+from rl_insight_tui.frameworks.rllib.settings import TRIAL_FILES, is_trials_error
 from rl_insight_tui.frameworks.rllib.timers import logged_trial
 from rl_insight_tui.frameworks.series import GPU_SAMPLES, ROWS, SERIES, Column, LoggedRows, Series
 from rl_insight_tui.frameworks.signs import CLOCK_SPAN, MILESTONES, ClockSpan, Milestone, Passed
@@ -52,6 +52,8 @@ _ATTEMPT = re.compile(r"/attempt_\d+(?=/\d+$)")  # torchrun's --log-dir has a fo
 _WORD_END = re.compile(r"[-_. ]")
 _TRIAL_FOLDER = re.compile(r"(.+?_[0-9a-f]{5}_\d{5})_.*")
 _STEPS_NAMED, _RUNS_TRIED = 200, 16
+_LONGEST_LAUNCH_S = 30 * 86_400
+_WENT_ON_S = 10  # Tune flushes the results of a trial that fails within this time.
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +104,21 @@ class LoggedRun:
         times_s = [time_s for launch in self.launches for time_s in launch.clock_s or ()]
         times_s += [time_s for time_s in self.timers.ends_s if time_s > 0] if self.timers else []
         return (min(times_s), max(times_s)) if times_s else None
+
+    @property
+    def began_s(self) -> float | None:
+        """Its start as its folder's name or its console's first line gives it. It is read as UTC."""
+        first = self.launches[0].main
+        if first.position:
+            return None
+        if began_s := folders.began_s(first.path):
+            return began_s
+        for span in first.held.read(CLOCK_SPAN, ClockSpan):
+            # A console may begin with some other date. A missing year is the file's, unless that is a copy.
+            is_dated = span.has_year or abs(self.written_s - span.last_s) < thresholds.COPIED_AFTER_S
+            if is_dated and not span.is_epoch and span.last_s - span.first_s < _LONGEST_LAUNCH_S:
+                return span.first_s
+        return None
 
     @cached_property
     def written_s(self) -> float:
@@ -205,7 +222,8 @@ def logged_runs(
 ) -> list[LoggedRun]:
     """The runs that these files logged, each once, in the order of their paths."""
     runs = _with_own_timers(attachments, problems)
-    trials = {run.main.path.parent for run in runs if run.main.path.name.startswith(TRIAL_FILES)}
+    timed = (held.source.path for held in attachments if TIMERS in held.blocks)
+    trials = {path.absolute().parent for path in timed if path.name.startswith(TRIAL_FILES)}
     files = []
     for held in attachments:
         if TIMERS in held.blocks or ROWS not in held.blocks:
@@ -226,6 +244,7 @@ def logged_runs(
             leftovers.append(launch)
         else:
             problems += LoggedRun((launch,), own_phases).read[1]
+    runs, leftovers = _with_trials_errors(runs, leftovers, problems)
     launches, without_steps = with_leftovers(
         with_companions(launches, problems), with_hosts_joined(leftovers)
     )
@@ -235,6 +254,27 @@ def logged_runs(
     runs += [LoggedRun(tuple(own), own_phases) for own in _chained(launches)]
     runs += [LoggedRun((launch,), own_phases) for launch in without_steps]
     return sorted(runs, key=lambda run: _name_order(run.launches[-1]))
+
+
+def _with_trials_errors(
+    runs: list[LoggedRun], leftovers: list[LaunchFiles], problems: list[Problem]
+) -> tuple[list[LoggedRun], list[LaunchFiles]]:
+    """Gives each trial of Tune the files that tell of its errors, and returns the other leftovers too."""
+    runs, others = list(runs), []
+    trials = {r.main.path.parent: at for at, r in enumerate(runs) if r.main.path.name.startswith(TRIAL_FILES)}
+    for each in leftovers:
+        if (at := trials.get(each.main.path.parent)) is None:
+            others.append(each)
+        elif LoggedRun((each,)).written_s < runs[at].written_s - _WENT_ON_S and is_trials_error(
+            each.main.path
+        ):
+            message = "the trial was restarted after this error, and went on"
+            problems.append(
+                Problem(each.main.held.source.shown_path, "foreign_file", 1, message, Severity.NOTE)
+            )
+        else:
+            runs[at] = replace(runs[at], launches=(runs[at].launches[0].beside(each),))
+    return runs, others
 
 
 def _stray(launch: LaunchFiles) -> Problem:
@@ -315,7 +355,9 @@ def _stride(launch: LaunchFiles) -> int:
 def _steps_redone(run: list[LaunchFiles], new: LaunchFiles, shares_place: bool) -> int | None:
     """How far a launch lies from the end of the run that it resumes. It is None if it cannot resume it."""
     old, first = run[-1], int(new.pace.steps[0])
-    if old.framework is not new.framework or first <= max(run[0].pace.steps[0], _stride(new)):
+    # An asynchronous trainer logs step 2 first, which does not make it go on from a trial run elsewhere.
+    least = _stride(new) * (1 if shares_place else 2)
+    if old.framework is not new.framework or first <= max(run[0].pace.steps[0], least):
         return None
     if old.clock_s and new.clock_s and new.clock_s[0] <= old.clock_s[1]:
         return None

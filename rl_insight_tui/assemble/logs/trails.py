@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.frameworks.places import PLACES, PROGRESS, Progress, StepPlaces
+from rl_insight_tui.frameworks.rllib.settings import is_trials_error
 from rl_insight_tui.frameworks.signs import (
     CLOCK_SPAN,
     MILESTONES,
@@ -36,7 +38,10 @@ FILE_START, FILE_END = Border(-1), Border(math.inf)
 
 
 def _signs(held: Attachments) -> list[Sign]:
-    return [sign for each in held.read(SIGNS, Signs) for sign in each.signs]
+    signs = [sign for each in held.read(SIGNS, Signs) for sign in each.signs]
+    if signs and is_trials_error(held.source.path):  # Tune caught it, and ended the trial for it.
+        signs[-1] = msgspec.structs.replace(signs[-1], is_fatal=True, is_final=True)
+    return signs
 
 
 def _milestones(held: Attachments) -> list[Passed]:

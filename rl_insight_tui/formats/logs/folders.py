@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from rl_insight_tui.base.memo import regex
+from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.logs import trainer_state, tune
 from rl_insight_tui.frameworks.evident import is_evaluation
 from rl_insight_tui.frameworks.registry import FRAMEWORKS, UNKNOWN, framework_of_keys
@@ -30,16 +31,22 @@ def wandb_beside(path: Path) -> Path | None:
     return next((each for each in found if each.is_file()), None)
 
 
+def run_folder(path: Path) -> Path | None:
+    """The folder of the wandb run that holds a file."""
+    return next((each for each in path.absolute().parents[:2] if _RUN_FOLDER.fullmatch(each.name)), None)
+
+
+def run_name(folder: Path) -> str:
+    """A run's folder goes by its id, as its `.wandb` does."""
+    return printable(f"run-{folder.name.partition('run-')[2].partition('-')[2]}")
+
+
 def began_s(path: Path) -> float | None:
     """The time in the name of the run's folder that holds a file. It names no zone, and is read as UTC."""
-    for folder in path.absolute().parents[:2]:
+    if folder := run_folder(path):
         with suppress(ValueError):
-            if _RUN_FOLDER.fullmatch(folder.name):
-                return (
-                    datetime.strptime(folder.name.partition("run-")[2][:15], "%Y%m%d_%H%M%S")
-                    .replace(tzinfo=UTC)
-                    .timestamp()
-                )
+            written = folder.name.partition("run-")[2][:15]
+            return datetime.fromisoformat(written.replace("_", "T")).replace(tzinfo=UTC).timestamp()
     return None
 
 
@@ -79,7 +86,7 @@ def _stands_in(entry: os.DirEntry[str]) -> bool:
 
 def _lacks_only_history(folder: Path) -> bool:
     """Whether this is a run's folder. A copy often leaves the large `.wandb` out."""
-    return bool(_RUN_FOLDER.fullmatch(folder.name)) and (folder / "files").is_dir()
+    return bool(_RUN_FOLDER.fullmatch(folder.name)) and any((folder / e).is_dir() for e in ("files", "logs"))
 
 
 def _names(folder: Path) -> Iterator[str]:

@@ -215,7 +215,7 @@ class TrialReader:
         )
         if self._is_done and not last:
             yield Attachment(MILESTONES, [Passed(Milestone.PLANNED, 0, 0, math.nan, math.nan, rows[-1][0])])
-        if self._form == "json" or self._parameters:
+        if self._form == "json" or config or self._parameters:
             yield _config_attachment(config, self._parameters)
 
 

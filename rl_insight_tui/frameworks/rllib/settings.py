@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ import msgspec
 from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.privacy import MAX_TEXT, plain_value
 from rl_insight_tui.base.text import printable
+from rl_insight_tui.frameworks.settings import Meaning, Settings
 
 CONFIG = "tune_config"  # an attachment
 TRIAL_FILES = ("result.json", "progress.csv")  # the folder of such a file names its trial
@@ -31,6 +33,18 @@ SETTINGS = {
     ("minibatch_size", "sgd_minibatch_size"): BATCH,
     ("num_epochs", "num_sgd_iter"): BATCH,
 }
+# These are what a sweep mostly varies, besides the resources above.
+_SWEPT = (
+    "env",
+    "framework",
+    "rollout_fragment_length",
+    "lr",
+    "gamma",
+    "lambda",
+    "clip_param",
+    "entropy_coeff",
+    "seed",
+)
 NEW_STACK_FLAGS = ("enable_rl_module_and_learner", "_enable_new_api_stack", "_enable_learner_api")
 LAYER_KEYS = (
     "conv_filters",
@@ -44,6 +58,7 @@ LAYER_KEYS = (
 )
 # One argument in the repr of a dataclass: nested lists of numbers, or a plain value.
 _ARGUMENT = regex(r"(\w+)=([\[(][\d, \[\]()]*[\])]|[^,()]*)")
+_ENV_NAME = regex(r"[\w./-]+")
 _MODEL_KEYS = ("model", "model_config", "_model_config")
 _MODULE_KEYS = ("rl_module_spec", "_rl_module_spec")
 _CLASS_NAME = regex(r"module_class=<class '([\w.]+)'>|^<class '([\w.]+)'>|^<?([\w.]+)(?:$|[( ])")
@@ -54,15 +69,35 @@ class TrialConfig(msgspec.Struct):
     parameters: dict[str, int] = {}  # trainable ones, by module
 
 
+def is_trials_error(path: Path) -> bool:
+    """Whether Tune wrote this file because a trial failed."""
+    return path.name == "error.txt" and any(path.with_name(e).exists() for e in (*TRIAL_FILES, "params.json"))
+
+
 def used_settings(config: Config) -> Config:
-    names = (*(name for spellings in SETTINGS for name in spellings), *NEW_STACK_FLAGS)
+    names = (*(name for spellings in SETTINGS for name in spellings), *NEW_STACK_FLAGS, *_SWEPT)
     kept = {name: plain_value(config[name]) for name in names if name in config}
+    if (env := config.get("env")) and not _ENV_NAME.fullmatch(str(env)):  # It may list its arguments.
+        kept["env"] = _class_name(env).rpartition(".")[2]
     for key in _MODEL_KEYS:
         if options := model_options(config.get(key)):
             kept[key] = {name: plain_value(options[name]) for name in LAYER_KEYS if name in options}
             if custom := options.get("custom_model"):
                 kept[key]["custom_model"] = _class_name(custom)
     return kept | {key: _class_name(config[key]) for key in _MODULE_KEYS if config.get(key)}
+
+
+def trial_settings(config: Config) -> Settings:
+    """Returns what tells a trial from the others of its sweep. -1 marks a retired option."""
+    names = (*(name for spellings in SETTINGS for name in spellings), *_SWEPT)
+    values = {name: config.get(name) for name in names}
+    for key in _MODEL_KEYS:
+        layers = model_options(config.get(key)).items()
+        values |= {
+            name: str(each).replace(" ", "") if isinstance(each, list) else each for name, each in layers
+        }
+    kept = {name: each for name, each in values.items() if isinstance(each, str | int | float) and each != -1}
+    return Settings(kept, {"env": Meaning.MODEL})
 
 
 def _class_name(value: object) -> str:

@@ -23,7 +23,7 @@ _RUN_SUFFIX = regex(r"\.(?:log|out|err|wandb|sqlite|nsys-rep|[oe]\d+)(?:[.-]\d[\
 _RUN_MARK = regex(r"tfevents|nccl_trace|trace_rank_?\d+$|^std(?:out|err)$")
 # Files with these suffixes are mostly something else, so their names must have one of these words.
 _RUN_WORDS = {
-    "txt": regex("log|train|output|console|slurm|stack|spy"),
+    "txt": regex("log|train|output|console|slurm|stack|spy|^error"),
     "csv": regex("progress|metric|monitor|history|wandb_export|log"),
     **dict.fromkeys(
         ("json", "jsonl"), regex(f"trace|rank|prof|timeline|result|metric|log|wandb-summary|{STATE_FILE}")

@@ -30,6 +30,8 @@ _NO_RUNS_FILE = regex(
     r"|mp4|safetensors|bin|pth?|ckpt|distcp|gguf|onnx|model|np[yz]|arrow)",
     re.IGNORECASE,
 )
+# A manual or a test may quote a log, as verl's own do.
+_MAY_QUOTE = regex(r"README(?:\.\w+)?|.*\.(?:md|rst|py|sh)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,8 @@ def _version(source: Source, is_copy: bool) -> SourceVersion:
         reason = "a merged copy of the ranks' own files, which are read instead"
         message = f"skipped: {reason if is_copy else source.facts.skip_reason}"
         return SourceVersion(source, unread=problem_of(source, "skipped_file", message, Severity.NOTE))
+    if not source.named_by_user and _MAY_QUOTE.fullmatch(source.path.name):
+        return SourceVersion(source, unread=refusal_of(source, "foreign_file", "a document or a program"))
     try:
         status = source.files[0].stat()
         name = source.shard_name()

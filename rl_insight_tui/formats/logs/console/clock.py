@@ -50,6 +50,7 @@ class Clock:
 
     def __init__(self, stamps: Sequence[pl.DataFrame], written_s: float) -> None:
         self._offsets, self._times_s = ints([]), np.array([np.nan])
+        self.has_year = False  # Some line names its year.
         if not stamps or (found := pl.concat(stamps).drop_nulls()).is_empty():
             return
         if not found["offset"].is_sorted():
@@ -57,7 +58,8 @@ class Clock:
         spellings = found["stamp"].unique()  # Busy logs repeat each second many times.
         own = spellings.to_physical().to_numpy()
         by_code = np.full(own.max() + 1, np.nan)
-        by_code[own] = _with_years(_parsed_ms(spellings.cast(pl.String)).to_numpy() / 1e3, written_s)
+        parsed_s = _parsed_ms(spellings.cast(pl.String)).to_numpy() / 1e3
+        by_code[own], self.has_year = _with_years(parsed_s, written_s), bool((parsed_s >= 0).any())
         self._offsets, times_s = ints(found["offset"]), by_code[found["stamp"].to_physical().to_numpy()]
         if np.isnan(by_code[own]).any():
             self._offsets, times_s = self._offsets[~np.isnan(times_s)], times_s[~np.isnan(times_s)]

@@ -158,8 +158,8 @@ FORMS = (
         "worker_dead",
         Kind.ECHO,
         r"^(?:\S*\.)?(?:ActorDied|RayActor|ActorUnavailable|WorkerCrashed|OwnerDied|LocalRayletDied)Error"
-        r"|A worker died or was killed while executing|BrokenProcessPool",
-        "A worker died or was killed",
+        r"|A worker died or was killed while executing|BrokenProcessPool|^The actor died unexpectedly before",
+        "A worker died or was killed|The actor died unexpectedly before",
     ),
     _form(
         "lost_peer",

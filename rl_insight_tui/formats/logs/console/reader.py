@@ -174,7 +174,9 @@ class ConsoleReader:
         rows.is_unnumbered = is_unnumbered
         yield Attachment(ROWS, rows)
         yield Attachment(PLACES, step_places(series.steps, places, clock, progress))
-        yield Attachment(CLOCK_SPAN, ClockSpan(clock.first_s, clock.last_s, clock.back_s))
+        yield Attachment(
+            CLOCK_SPAN, ClockSpan(clock.first_s, clock.last_s, clock.back_s, has_year=clock.has_year)
+        )
         yield from found
         if plans and not is_wandb_copy(self._path):  # Its history may count other steps.
             yield Attachment(MILESTONES, list(plans))

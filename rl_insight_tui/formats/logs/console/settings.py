@@ -32,8 +32,10 @@ _NEAR_LINES = 50  # Settings that are printed closer together than this belong t
 
 _TEXT = pl.col("text")
 # A dictionary that ends on its own line is a step's metrics, or some other message.
-_IS_WHOLE = _TEXT.str.contains(r"^[^']*\{'") & (
-    _TEXT.str.count_matches("{", literal=True) == _TEXT.str.count_matches("}", literal=True)
+# So is one that has a second key there and was then cut short, which `pprint` would have put on the next.
+_IS_WHOLE = _TEXT.str.contains(r"^[^']*\{'[^{}]*, '[^']*': ") | (
+    _TEXT.str.contains(r"^[^']*\{'")
+    & (_TEXT.str.count_matches("{", literal=True) == _TEXT.str.count_matches("}", literal=True))
 )
 _NAMES_ONE = _TEXT.str.contains("|".join(pl.escape_regex(word).replace("_", "[-_]") for word in _LAST_WORDS))
 _TESTS = {"is_printed": _TEXT.str.contains(_PRINTED), "is_whole": _IS_WHOLE}

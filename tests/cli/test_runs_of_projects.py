@@ -1,0 +1,185 @@
+"""The list of runs on folders as projects really leave them. Each test plants its truth."""
+
+import json
+import os
+from datetime import UTC, datetime
+
+import pytest
+
+from rl_insight_tui.analysis.compare.settings import behind_lead
+from sample_traces import log_writers as write, make_sweep as sweep
+from tests.logs import T0, events, put, timers
+
+ERROR = (
+    "Failure # 1 (occurred at 2026-01-01_09-00-00)\nTraceback (most recent call last):\n"
+    '  File "/ray/rllib/algorithms/algorithm.py", line 10, in step\n    x = y()\nValueError: no\n'
+)
+
+
+def console(path, step_s=10, count=8, head="", tail=""):
+    lines = (write.verl_line(step, timers(step_s + step / 100)) for step in range(1, count + 1))
+    return put(path, head + "".join(lines) + tail)
+
+
+def trial(folder, step_s, count=6, **config):
+    config = {"env": "Pong", "num_workers": 2, "lr": 0.001, "train_batch_size": 4000} | config
+    rows = (
+        {"training_iteration": n, "time_this_iter_s": step_s, "timestamp": T0 + n * step_s}
+        | {"timesteps_total": 4000 * n, "done": n == 6, "config": config}
+        for n in range(1, count + 1)
+    )
+    put(folder / "result.json", "".join(json.dumps(row) + "\n" for row in rows))
+    return folder
+
+
+def by_name(cli, *args):
+    return {row["name"]: row for row in cli.rows("runs", *args)}
+
+
+def test_a_sweep_of_tune_shows_its_settings_and_the_trial_that_failed(tmp_path, cli, monkeypatch):
+    trial(tmp_path / "usual", 20)
+    trial(tmp_path / "rate", 20.2, lr=0.01)
+    trial(tmp_path / "workers", 9, num_workers=8, lr=0.1)
+    put(trial(tmp_path / "died", 20.4, 3, train_batch_size=9000) / "error.txt", ERROR)
+    os.utime(put(trial(tmp_path / "recovered", 20.6, 4) / "error.txt", ERROR), (10**9, 10**9))
+    monkeypatch.chdir(tmp_path)
+    for paths in ((), (".",)):
+        rows = by_name(cli, *paths)
+        assert len(rows) == 5 and [name for name, row in rows.items() if row["state"] == "failed"] == ["died"]
+        assert rows["workers"]["settings"] == {"num_workers": 8, "train_batch_size": 4000, "lr": 0.1}
+    _, died, quickest, *_ = cli("runs").out.splitlines()
+    assert "ValueError" in died and "train_batch_size=9000" in died
+    assert "num_workers=8" in quickest and "lr" not in quickest
+
+
+def test_the_event_file_of_a_copied_trial_is_no_run(tmp_path, cli):
+    for name in ("original", "copy"):
+        rows = {
+            4000 * n: {"ray/tune/time_this_iter_s": 20, "ray/tune/timesteps_total": 4000 * n}
+            for n in (1, 2, 3)
+        }
+        events(trial(tmp_path / name, 20), rows)
+    assert len(cli.rows("runs", tmp_path)) == 1
+
+
+@pytest.mark.parametrize(
+    ("eager", "speeds", "expected"),
+    [
+        ([False, True, True, True], [2, 1, 1, 1], [sweep.EAGER]),
+        ([False, False, True, True], [2, 1.9, 1, 1], [sweep.EAGER]),
+        ([False, False, True, True], [2, 0.1, 1.1, 1.1], []),  # Another run with the value is the slowest.
+        ([False, False, False, True], [2, 1.5, 1.5, 1], []),  # Most runs have it.
+    ],
+)
+def test_a_lead_is_laid_only_to_a_setting_of_pace_that_goes_with_it(eager, speeds, expected):
+    rare = [{sweep.RATE: 2e-6, "trainer.save_freq": 5}] + [{sweep.RATE: 1e-6, "trainer.save_freq": 9}] * 3
+    assert (
+        behind_lead([own | {sweep.EAGER: each} for own, each in zip(rare, eager, strict=True)], speeds)
+        == expected
+    )
+
+
+def test_many_bad_endings_are_counted_by_cause(tmp_path, cli):
+    for number in range(6):
+        tail = sweep.OUT_OF_MEMORY if number < 4 else ERROR.replace("in step", "in <module>")
+        console(tmp_path / f"job{number}.log", 10 + number, tail=tail)
+    line = cli("runs", tmp_path).out.splitlines()[1]
+    assert "job5" in line and "4 out of device memory" in line and "1 ValueError" in line
+
+
+def test_runs_of_one_name_are_told_apart_by_their_folders(tmp_path, cli):
+    for number, name in enumerate(("first/easy", "first/hard", "second/easy", "second/other")):
+        console(tmp_path / f"{name}.log", 10 + number)
+    names = {line.split()[1] for line in cli("runs", tmp_path).out.splitlines() if " 8 " in line}
+    assert names == {"first/easy", "second/easy", "hard", "other"}
+
+
+def test_every_folder_of_wandb_is_a_row_with_its_id_and_its_start(tmp_path, cli, monkeypatch):
+    console(tmp_path / "wandb/run-20240305_101500-abc/files/output.log")
+    put(tmp_path / "wandb/run-20240306_101500-def/files/output.log", sweep.OUT_OF_MEMORY)
+    put(tmp_path / "wandb/run-20240307_101500-ghi/run-ghi.wandb", b"")
+    put(tmp_path / "wandb/run-20240308_101500-jkl/logs/debug.log", ERROR)
+    rows = by_name(cli, tmp_path)
+    assert {name: row["state"] for name, row in rows.items() if name != "run-abc"} == {
+        "run-def": "failed",
+        "run-ghi": "empty",
+    }
+    assert rows["run-abc"]["start_ns"] is None  # The folder's name has no zone.
+    lines = cli("runs", tmp_path).out.splitlines()[2:]
+    for name, day in (("abc", 5), ("def", 6), ("ghi", 7)):
+        assert any(f"run-{name}" in line and f"Mar 0{day}  2024" in line for line in lines)
+
+
+def test_a_console_gives_its_start_unless_its_year_would_be_a_guess(tmp_path, cli):
+    console(tmp_path / "dated.log", 10, head="2024-03-05 23:59:00,000 INFO Started\n")
+    copied = console(tmp_path / "copied.log", 20, head="INFO 04-06 10:15:00 Started\n")
+    os.utime(copied, (at_s := datetime(2025, 9, 1, tzinfo=UTC).timestamp(), at_s))
+    text = cli("runs", tmp_path).out
+    assert "Mar 05  2024" in text and "Apr" not in text
+
+
+def test_a_run_goes_by_the_name_of_its_console_and_not_by_its_id(tmp_path, cli):
+    for number, name in enumerate(("long-prompts", "short-prompts")):
+        sweep.write_run(own := tmp_path / name, {}, number)
+        (own / "train.log").rename(tmp_path / f"{name}.log")
+        os.renames(next((own / "wandb").iterdir()), tmp_path / f"wandb/run-20260921_140000-id{number}")
+    assert by_name(cli, tmp_path).keys() == {"long-prompts", "short-prompts"}
+
+
+def test_a_manual_that_quotes_a_log_is_no_run(tmp_path, cli):
+    console(tmp_path / "train.log")
+    manual = console(tmp_path / "docs/quickstart.rst", 20)
+    assert len(cli.rows("runs", tmp_path)) == 1 and not cli.json("info", tmp_path)["problems"]
+    assert cli.rows("runs", manual)[0]["last_step"] == 8
+
+
+def test_a_run_that_logs_step_2_first_does_not_resume_a_trial_of_one_step(tmp_path, cli):
+    events(tmp_path / "grpo", {1: timers(50)})
+    events(tmp_path / "grpo_async", {step: timers(10 + step) for step in range(2, 9)}, T0 + 10**6)
+    assert [row["launches"] for row in cli.rows("runs", tmp_path)] == [1, 1]
+
+
+def trainers_console(path, step_s, tail=""):
+    lines = (
+        f"{{'loss': 0.{n}, 'grad_norm': 1.0, 'learning_rate': 1e-06, 'epoch': 0.{n}}}\n"
+        f"{10 * n}%|█| {n}/10 [00:{step_s * n:02}<00:10,  {step_s}.00s/it]\n"
+        for n in range(1, 9)
+    )
+    put(path, "".join(lines) + tail)
+
+
+def test_runs_with_one_seed_are_told_apart_by_their_bars_and_a_copy_is_not(tmp_path, cli):
+    for name, step_s in (("quick", 4), ("slow", 7), ("slow-copy", 7)):
+        trainers_console(tmp_path / f"{name}.log", step_s)
+    assert sorted(row["step_ns"] for row in cli.rows("runs", tmp_path)) == [4e9, 7e9]
+
+
+def test_metrics_that_were_cut_short_are_no_settings(tmp_path, cli):
+    for n in (4, 7):
+        trainers_console(tmp_path / f"{n}.log", n, f"{{'loss': 0.1, 'learning_rate': {n}e-06, 'reward': 0.\n")
+    assert [row["settings"] for row in cli.rows("runs", tmp_path)] == [{}, {}]
+
+
+@pytest.mark.parametrize("count", [0, 3])
+@pytest.mark.parametrize(
+    "error", [ERROR, f"{ERROR.splitlines()[0]}\nThe actor died unexpectedly before finishing this task.\n"]
+)
+def test_a_trial_with_an_error_has_failed_whenever_it_came(tmp_path, cli, count, error):
+    trial(tmp_path / "fine", 20)
+    put(trial(tmp_path / "died", 30, count) / "error.txt", error)
+    assert {name: row["state"] for name, row in by_name(cli, tmp_path).items()} == {
+        "fine": "finished",
+        "died": "failed",
+    }
+
+
+def test_a_run_with_no_timer_is_judged_by_its_reward_or_else_its_pace(tmp_path, cli):
+    events(
+        tmp_path / "learns",
+        {n: {"rollout/ep_rew_mean": 1 if n < 1000 else 5, "time/fps": 10} for n in range(100, 2100, 100)},
+    )
+    events(tmp_path / "plain", {n: {"loss": 1 / n} for n in range(1, 21)}, T0 + 10**6)
+    assert {name: row["verdict"] for name, row in by_name(cli, tmp_path).items()} == {
+        "learns": "reward 1 to 5",
+        "plain": "steady pace",
+    }
