@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 _OBJECTS_BETWEEN_COLLECTIONS = 5000  # more than a frame makes and frees again
 _WORKER_NICENESS = 10
-_CHOICE_WAIT_S = 1  # Thousands of files are found in this time, and the first few tell which screen to open.
+_HEAD_START_S = 0.6  # Thousands of files are found in this time.
+_CHOICE_WAIT_S = 0.4  # It is about what opening the explorer, only to leave it for the list, would cost.
 _SWITCH_INTERVAL_S = 0.0005  # a frame takes the interpreter's lock many times, and waits this long for each
 
 
@@ -182,6 +183,8 @@ def _run(args: argparse.Namespace) -> int:
     lists = not (args.run_number or args.follow or args.view or (options.filters and not args.searches))
     # Started first, so that captures load while Textual is being imported.
     with LiveLoad(args.paths, options, args.follow, lists) as load:
+        # The workers get their files sooner if no import holds the interpreter's lock meanwhile.
+        load.has_begun.wait(_HEAD_START_S)
         import rl_insight_tui.app.themed  # noqa: F401  (both screens need it)
         from rl_insight_tui.findings.listing import Listing
 

@@ -38,6 +38,8 @@ def load(
     with _progress_bar() as show_progress:
 
         def on_progress(loaded: "Loaded") -> None:
+            if not loaded.to_index:
+                return
             show_progress(loaded)
             if not loaded.indexed:
                 importer.start()

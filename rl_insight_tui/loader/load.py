@@ -140,6 +140,8 @@ class Loader:
             if found.unread:
                 yield LoadedSource(found, [found.unread])
             elif self._folder and (result := self._take(found, self._folder / found.shard_name, is_old=True)):
+                if not loaded.from_cache:
+                    on_progress(loaded)
                 loaded.from_cache += 1
                 cache.mark_used(self._folder / found.shard_name)
                 yield result
