@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -56,10 +57,20 @@ def _flat(row: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]
             yield from _flat(value, f"{prefix}{key}/")
 
 
+@lru_cache(4096)  # Every row has the same keys.
+def _is_wanted(key: str) -> bool:
+    return bool(WANTED.fullmatch(key) or _PARAMETERS.fullmatch(key))
+
+
+@lru_cache(4096)
+def _is_series(key: str) -> bool:
+    return not _NO_SERIES.match(key)
+
+
 def _numbers(row: dict[str, object], problems: ProblemLog) -> dict[str, float]:
     numbers = {}
     for key, value in row.items():
-        if isinstance(value, str | int | float) and (WANTED.fullmatch(key) or _PARAMETERS.fullmatch(key)):
+        if _is_wanted(key) and isinstance(value, str | int | float):
             try:
                 number = math.nan if value == "" else float(value)
             except (ValueError, OverflowError):
@@ -92,9 +103,11 @@ def side_files(path: Path) -> list[Path]:
 def _series_row(fields: dict[str, object]) -> dict[str, float]:
     row = {}
     for key, value in fields.items():
-        if type(value) in (str, int, float) and value != "" and not _NO_SERIES.match(key):
-            with suppress(ValueError, OverflowError):
+        if type(value) in (str, int, float) and value != "" and _is_series(key):
+            try:  # `suppress` would cost more than the rest of the loop.
                 row[key] = float(value)  # type: ignore[arg-type]
+            except (ValueError, OverflowError):
+                continue
     return row
 
 
@@ -128,7 +141,7 @@ class TrialReader:
             row = _series_row(fields)
             self._series.add(found[0], found[1].get("timestamp", math.nan), row)
             for key in fields.keys() - row.keys() if self._form == "csv" else ():
-                if not _NO_SERIES.match(key) and _GROUPED.fullmatch(text := str(fields[key])):
+                if _is_series(key) and _GROUPED.fullmatch(text := str(fields[key])):
                     message = f"line {self._number}: {key[:80]} is {text!r}; save numbers with no grouping"
                     self._problems.add("bad_value", message, Severity.LOSS)
 

@@ -101,10 +101,8 @@ def _own_callbacks(config: dict[str, Any]) -> str | None:
 
 class _Trial:
     def __init__(self, rows: dict[int, dict[str, float]], config: dict[str, Any]) -> None:
-        self._rows = [
-            {re.sub(r"^\w+/(?=sampler_perf/)", "", key): value for key, value in row.items()}
-            for row in rows.values()
-        ]
+        plain = {key: re.sub(r"^\w+/(?=sampler_perf/)", "", key) for key in set[str]().union(*rows.values())}
+        self._rows = [{plain[key]: value for key, value in row.items()} for row in rows.values()]
         self.keys = dict.fromkeys(key for row in self._rows for key in row)
         self.steps, self.config = np.array(list(rows)), config
         self.wall_ns = self.column(WALL) * 1e9
