@@ -8,16 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rl_insight_tui.assemble.logs.clock import Clock, Clocks, checked, unit_of, with_time_between
-from rl_insight_tui.assemble.logs.strides import (
-    CLOCK,
-    GENERATION,
-    UPDATE,
-    Rows,
-    strided,
-    validation_s,
-    with_last_save,
-    with_pauses,
-)
+from rl_insight_tui.assemble.logs.pauses import validation_s, with_last_save, with_pauses
+from rl_insight_tui.assemble.logs.strides import CLOCK, GENERATION, UPDATE, Rows, strided
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.stats import Floats, median

@@ -15,12 +15,7 @@ import numpy as np
 
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.logs.clock import clocks_of
-from rl_insight_tui.assemble.logs.companions import (
-    with_bars_joined,
-    with_companions,
-    with_monitors_joined,
-    with_summaries_joined,
-)
+from rl_insight_tui.assemble.logs.companions import with_companions
 from rl_insight_tui.assemble.logs.engine_steps import with_engine_columns
 from rl_insight_tui.assemble.logs.job import has_steps, launch_of
 from rl_insight_tui.assemble.logs.launches import launches_of
@@ -28,6 +23,7 @@ from rl_insight_tui.assemble.logs.leftovers import is_stray, tells_of_a_job, wit
 from rl_insight_tui.assemble.logs.merge import merged, merged_samples
 from rl_insight_tui.assemble.logs.nesting import timer_log, why_no_times
 from rl_insight_tui.assemble.logs.parts import LaunchFiles, Part, stem
+from rl_insight_tui.assemble.logs.pieces import with_bars_joined, with_monitors_joined, with_summaries_joined
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.problems import InputError, Problem, ProblemLog, Severity
 from rl_insight_tui.base.text import number_ranges, printable

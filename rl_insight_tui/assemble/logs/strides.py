@@ -10,12 +10,11 @@ import numpy as np
 
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.logs.clock import Clocks
-from rl_insight_tui.base.intervals import Ints, concat, ints
-from rl_insight_tui.base.stats import Floats, mad, median, rolling_median
+from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.stats import Floats, mad, median
 from rl_insight_tui.base.text import duration, plural
-from rl_insight_tui.frameworks.evident import is_evaluation
-from rl_insight_tui.frameworks.log_rules import PAUSE, SAVING, Key, LogRules
-from rl_insight_tui.frameworks.series import AFTER_STEPS, ELAPSED, Column, Series
+from rl_insight_tui.frameworks.log_rules import Key, LogRules
+from rl_insight_tui.frameworks.series import ELAPSED, Column, Series
 from rl_insight_tui.frameworks.timers import MAX_TIME_NS
 
 CLOCK = "(wall clock)"
@@ -116,7 +115,7 @@ def strided(
     # Rows that follow one another at once were written in a burst, long after their steps.
     error_s, apart_s = clocks.error_s, found.times_s[CLOCK] * found.covers
     if not step_name and not error_s and median(apart_s) < thresholds.BURST_S:
-        error_s = float(np.quantile(apart_s, 0.999))  # The clock is only as fine as the bursts are frequent.
+        error_s = float(np.quantile(apart_s, thresholds.BURST_QUANTILE))
     is_irregular |= not rules.pace_keys and median(apart_s) < thresholds.LEAST_WINDOW_S
     return found if step_name else _in_windows(found, error_s, is_irregular, is_by_episode)
 
@@ -142,8 +141,9 @@ def _in_windows(found: Rows, error_s: float, is_irregular: bool, is_by_episode: 
         return found
     total, step_s = found.covers.sum(), np.average(found.times_s[CLOCK], weights=found.covers)
     width = max(thresholds.WINDOW_ERRORS * error_s, thresholds.LEAST_WINDOW_S) / step_s
-    if is_by_episode or (is_irregular and np.subtract(*np.quantile(found.covers, [0.9, 0.1])) > 0):
-        width = max(width, thresholds.WINDOW_EPISODES * np.quantile(found.covers, 0.9))
+    short, long = np.quantile(found.covers, thresholds.USUAL_RANGE)
+    if is_by_episode or (is_irregular and long > short):
+        width = max(width, thresholds.WINDOW_EPISODES * long)
         width = max(min(width, total / thresholds.LEAST_WINDOWS), total / thresholds.MAX_WINDOWS)
         width = max(width, thresholds.WINDOW_ERRORS * error_s / step_s)
     elif is_irregular:
@@ -197,7 +197,7 @@ def _repeats(values: Floats, period: int) -> bool:
     table = values[: len(values) // period * period].reshape(-1, period)
     table = table / np.maximum(table.mean(axis=1, keepdims=True), 1e-9)
     pattern = np.median(table, axis=0)
-    noise = np.quantile(np.abs(table - pattern), 0.8)
+    noise = np.quantile(np.abs(table - pattern), thresholds.PERIOD_NOISE_QUANTILE)
     return bool(np.ptp(pattern) > max(thresholds.PERIOD_DEVIATIONS * noise, thresholds.PERIOD_CONTRAST))
 
 
@@ -240,81 +240,3 @@ def _by_period(rules: LogRules, series: Series, found: Rows, whole: str) -> Rows
     if left := round(found.covers[count:].sum()):
         note += f" That leaves out {plural(left, 'step')} at the end."
     return replace(folded, notes=(*folded.notes, note))
-
-
-def _roundest(begins: Ints, ends: Ints) -> list[int]:
-    """For each of some rows, the step in it after which a script is most likely to pause."""
-    lasts = [[last - last % unit for unit in (500, 100, 50, 10, 5, 1)] for last in (ends - 1).tolist()]
-    return [
-        next((step for step in own if step >= begin), 0)
-        for begin, own in zip(begins.tolist(), lasts, strict=True)
-    ]
-
-
-def with_pauses(found: Rows, steps: Ints, interval: int | None, whole: str, error_s: float) -> Rows:
-    """Sets apart the time of saves that no timer covers, which the clock has in the row after each.
-
-    Where the settings give no `interval`, it is the period at which every such row is slow.
-    """
-    clock_s, begins = found.times_s[CLOCK], steps - found.covers
-    # A step's own timer varies with its work, so only what lies outside that timer is judged.
-    own_s = clock_s - (0 if whole == CLOCK else found.times_s[whole])
-    if (is_known := ~np.isnan(own_s)).sum() < thresholds.LEAST_ROWS_FOR_PAUSES:
-        return found
-    over_s = np.zeros(len(steps))
-    over_s[is_known] = own_s[is_known] - rolling_median(own_s[is_known], thresholds.LEAST_ROWS_FOR_PAUSES)
-    rough_s = max(np.median(np.abs(np.diff(own_s[is_known]))), 0.02 * median(clock_s), 0)
-    stands_out = over_s > np.maximum(
-        thresholds.PAUSE_DEVIATIONS * rough_s, max(2 * error_s, 1) / found.covers
-    )
-    candidates = [interval] if interval else _roundest(ints(begins[stands_out][:3]), steps[stands_out][:3])
-    for each in (each for each in candidates if each >= 3 * median(found.covers)):
-        follows = is_known & ((steps - 1) // each > (begins - 1).clip(0) // each)
-        if interval:
-            is_it = follows.any() and 2 * stands_out[follows].sum() >= follows.sum()
-        else:
-            is_it = each % 5 == 0 and each >= 10 and follows.sum() >= 2 and stands_out[follows].all()
-        if is_it:
-            paused_s = np.where(follows, over_s.clip(0), 0)
-            times_s = found.times_s | {CLOCK: clock_s - paused_s, SAVING if interval else PAUSE: paused_s}
-            took = duration(median((paused_s * found.covers)[follows]) * 1e9)
-            note = f"After every {each:,} steps, the clock shows about {took} more than around them"
-            note += ", which is taken for the checkpoint that is due." if interval else "."
-            return replace(found, times_s=times_s, notes=(*found.notes, note))
-    return found
-
-
-def with_last_save(rules: LogRules, series: Series, found: Rows) -> Rows:
-    """Adds the time between the last step and the trainer's own end, in which it saves."""
-    after, step = series.column(AFTER_STEPS), series.steps[found.rows[-1]]
-    if not after or series.steps[after.rows[-1]] != step:
-        return found
-    later = (c for c in series.columns if rules.timer_name(c.name) and rules.validation_key.match(c.name))
-    after_s = after.values[-1] - sum(each.values[-1] for each in later if series.steps[each.rows[-1]] == step)
-    least_s = thresholds.LAST_SAVE_SHARE * np.nansum(found.times_s[CLOCK] * found.covers)
-    if not max(thresholds.LEAST_LAST_SAVE_S, least_s) < after_s < MAX_TIME_NS / 1e9:
-        return found
-    saved_s = found.times_s.get(SAVING, np.zeros(len(found.rows))).copy()
-    saved_s[-1] += after_s / found.covers[-1]
-    note = (
-        f"The trainer ended {duration(after_s * 1e9)} after its last step, which is taken for a checkpoint."
-    )
-    return replace(found, times_s=found.times_s | {SAVING: saved_s}, notes=(*found.notes, note))
-
-
-def validation_s(rules: LogRules, series: Series, found: Rows, error_s: float) -> Floats:
-    """Returns by how much the rows in which a validation's scores were logged outlast the others."""
-    is_score = rules.validation_key.match if rules.pace_keys else is_evaluation
-    scored = [series.steps[each.rows] for each in series.columns if is_score(each.name)]
-    at = series.steps[found.rows].searchsorted(concat([found.rows[:0], *scored]))
-    validates, times_s = np.isin(np.arange(len(found.rows)), at), found.times_s[CLOCK]
-    if validates.all():
-        return np.zeros(len(times_s))
-    others = np.flatnonzero(~validates)
-    usual_s = np.interp(np.arange(len(times_s)), others, times_s[others])
-    # Noise alone makes half of the rows longer than their neighbours.
-    if validates.any() and median((times_s - usual_s)[validates]) <= 2 * median(
-        np.abs(np.diff(times_s[others]))
-    ):
-        return np.zeros(len(times_s))
-    return np.where(validates & ((times_s - usual_s) * found.covers > 1.5 * error_s), times_s - usual_s, 0)
