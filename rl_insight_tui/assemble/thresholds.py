@@ -89,6 +89,7 @@ PAUSES_TRIED = 3  # An interval that no setting names ends in one of the first s
 INTERVAL_UNIT, LEAST_INTERVAL = 5, 10  # ...is as round and as long as those that people choose...
 LEAST_PAUSES = 2  # ...and has come again.
 VALIDATION_DEVIATIONS = 2  # Noise alone makes half of all rows longer than their neighbours, but by less.
+OCCASIONAL_SHARE = 0.5  # What runs in more of the steps may be a part of training, whatever its name.
 VALIDATION_TICKS = 1.5  # Rounding alone may add one tick to a row.
 LEAST_LAST_SAVE_S, LAST_SAVE_SHARE = 10, 0.02  # Any trainer takes a moment to close.
 GENERATING_FACTOR = 2  # Where only times show a period, each step that generates outlasts the others by this.

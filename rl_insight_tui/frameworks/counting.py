@@ -54,6 +54,34 @@ def with_own_count(rows: LoggedRows, unit: str = "", is_numbered: bool = False) 
     return rows
 
 
+def is_only_numbered(rows: LoggedRows) -> bool:
+    """Whether rows from `with_own_count` have no count, reward or timer to show that each is a step."""
+    names = rows.series.names
+    return (
+        bool(rows.note)
+        and not any(map(evident.is_reward, names))
+        and not any(map(evident.may_be_time, names))
+    )
+
+
+def under_count(logged: Series, count: Series) -> Series | None:
+    """Puts logged rows under the steps of a count that ran for as long, by when each was written."""
+    own_s, ends_s = (each.times_s[np.isfinite(each.times_s)] for each in (logged, count))
+    if not len(own_s) or (np.diff(count.steps) < 0).any() or np.ptp(ends_s) < _ALIKE_SHARE * np.ptp(own_s):
+        return None
+    steps = count.steps[np.isfinite(count.times_s)]
+    steps = steps[
+        ends_s.searchsorted(np.fmax.accumulate(np.nan_to_num(logged.times_s))).clip(max=len(steps) - 1)
+    ]
+    others = (
+        Column.of(each.name, each.rows + len(count.steps), each.values)
+        for each in logged.columns
+        if each.name not in count.names
+    )
+    times_s = np.append(count.times_s, np.full(len(steps), np.nan))
+    return Series.of(np.append(count.steps, steps), times_s, [*count.columns, *others])
+
+
 def counted(series: Series, unit: str = "", is_numbered: bool = False) -> Counted:
     """`unit` is what the steps count, if that is known. `is_numbered` says that a logger made them up."""
     if len(series.steps) < 2 or not series.columns:
@@ -174,17 +202,16 @@ def _on_one_axis(series: Series, is_numbered: bool) -> Counted:
 
 def _by_rows(series: Series, own: list[Column]) -> Counted:
     """Where a step writes several rows, it is counted by those that have its reward."""
-    rewards = [each for each in own if re.search("(?i)reward|return|score", each.name)]
+    rewards = [each for each in own if evident.is_reward(each.name)]
     pace = max(rewards or own, key=lambda each: len(each.rows))
     counts = np.arange(1, len(pace.rows) + 1)
     unit = (
         EPISODE if _is_by_episode([e for e in own if e.packed_rows == pace.packed_rows], counts) else "step"
     )
-    if median(np.diff(pace.rows).astype(np.float64)) == 1 and len(pace.rows) >= _ALIKE_SHARE * np.ptp(
-        pace.rows
-    ):
-        return Counted(series, unit)
     note = f"Nothing counts its {unit}s, so each is one time that it logged `{pace.name}`."
+    is_dense = len(pace.rows) >= _ALIKE_SHARE * np.ptp(pace.rows)
+    if is_dense and median(np.diff(pace.rows).astype(np.float64)) == 1:
+        return Counted(series, unit, "" if rewards else note)
     is_timed = np.isin(np.arange(len(series.steps)), pace.rows)
     series = Series.of(series.steps, np.where(is_timed, series.times_s, np.nan), series.columns)
     return Counted(_at_every_row(series, pace.rows, counts), unit, note)
@@ -255,14 +282,16 @@ def _with_clock(series: Series, unit: str) -> Series:
     clocks = [
         each
         for each in series.columns
-        if evident.is_clock(each) and not re.search(_OTHER_CLOCK, evident.plain(each.name))
+        if evident.is_clock(each)
+        and not re.search(_OTHER_CLOCK, evident.plain(each.name))
+        and not evident.is_simulated(each, series)
     ]
+    clocks = [each for each in clocks if not evident.is_bare_time(each.name)] or clocks
     if clock := max(
         clocks, key=lambda each: float(np.ptp(each.values)) * evident.unit_s(each.name), default=None
     ):
         times_s = clock.values * (scale := evident.unit_s(clock.name))
-        digits = next((n for n in range(3) if np.allclose(clock.values, clock.values.round(n), 0, 1e-9)), 9)
-        if (tick_s := scale / 10**digits) > 1:
+        if (tick_s := scale / 10 ** evident.decimals(clock.values)) > 1:
             times_s = evident.evened(series.steps[clock.rows], times_s, np.full(len(times_s), tick_s))
         return with_column(ELAPSED, clock.rows, times_s, clock.name)
     timers = evident.evident_timers(series)
@@ -279,12 +308,11 @@ def _with_clock(series: Series, unit: str) -> Series:
         stride = median(moves.astype(np.float64))
         is_total = stride >= _MANY_STEPS and not re.search("(?i)step|iter|avg|mean|aver|per", name)
         is_total |= stride == 0 or (unit == ENV_STEP and stride > 1) or (unit in EPISODES and stride == 1)
-        if not is_total:
+        if is_total:
+            sums_s, is_first = times_s.cumsum(), np.append(True, moves < 0)
+            return with_column(ELAPSED, rows, sums_s - _since_launch(sums_s - times_s, is_first), name)
+        if not evident.steps_in_doubt(timers[name], series):
             return series
-        sums_s = times_s.cumsum()
-        return with_column(
-            ELAPSED, rows, sums_s - _since_launch(sums_s - times_s, np.append(True, moves < 0)), name
-        )
     speed = next((each for each in series.columns if evident.is_speed(each.name)), None)
     in_steps = series if unit in _SMALL_STEPS else _in_small_steps(series)
     if speed and in_steps and (is_known := (speed.values > 0) & (speed.values < np.inf)).any():

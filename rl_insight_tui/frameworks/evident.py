@@ -6,7 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from rl_insight_tui.base.intervals import Ints
-from rl_insight_tui.base.stats import Floats
+from rl_insight_tui.base.stats import Floats, median
+from rl_insight_tui.base.text import duration
 from rl_insight_tui.frameworks.series import MAX_VALUE, Column, Series
 from rl_insight_tui.frameworks.timers import ENV_STEP, EPISODE, MAX_TIME_NS, MAX_TIMERS
 
@@ -54,6 +55,9 @@ _NO_TIMER = (
     r"|(?:^|[/_])(?:eta|num|n)(?:_|$)|tok|[/_](?:max|std|p\d\d|ratio|count|pct|percent|frac)$"
     r"|(?:start|end)_time|/.*/time$|throughput"
 )
+_BARE_TIME = r"(?:(?:ep|episode)_)?time(?:_s|_secs?|_seconds)?"  # An environment may call its own time so.
+# Rounding may make a real clock look exact, but not for so many rows, nor over so many of its ticks.
+_EXACT_ROWS, _EXACT_TICKS, _EXACT_ERROR = 100, 1000, 1e-4
 _TICKS_OF_A_CLOCK = 5
 _TICKS = 10  # A stretch lasts this many ticks of a coarse clock, so that rounding makes no slow step.
 _RISING_SHARE, _ROWS_OF_A_CLOCK = 0.9, 12  # A clock goes back at a restart. Step times seldom rise so long.
@@ -71,6 +75,10 @@ def _last_part(key: str) -> str:
 
 def is_evaluation(key: str) -> bool:
     return re.search(_EVALUATES, plain(key)) is not None
+
+
+def is_saving(key: str) -> bool:
+    return re.search("(?i)sav(?:e|ing)|checkpoint|ckpt", key) is not None
 
 
 @lru_cache(4096)
@@ -145,6 +153,33 @@ def is_clock(column: Column) -> bool:
     return bool(is_long or values.max() > 2 * values[0] or (is_named and (moves > 0).all()))
 
 
+def is_bare_time(key: str) -> bool:
+    return re.fullmatch(_BARE_TIME, _last_part(key)) is not None
+
+
+def decimals(values: Floats) -> int:
+    """How many digits after the point some numbers were written with. It is 9 for more than two."""
+    return next((n for n in range(3) if np.allclose(values, values.round(n), 0, 1e-9)), 9)
+
+
+def is_simulated(column: Column, series: Series) -> bool:
+    """Whether a bare `time` is exactly some count times a constant, which no host's clock is."""
+    if not is_bare_time(column.name) or len(column.rows) < _TICKS or not np.isfinite(column.values).all():
+        return False
+    moves = np.diff(column.values)
+    if len(column.rows) < _EXACT_ROWS and np.abs(moves).sum() < _EXACT_TICKS / 10 ** decimals(column.values):
+        return False
+    alike = (each for each in series.columns if each.packed_rows == column.packed_rows)
+    counts = [each.values for each in alike if unit_counted(each.name) or is_length(each.name)]
+    for own in map(np.diff, (series.steps[column.rows], *filter(lambda c: np.isfinite(c).all(), counts))):
+        # It may start again with each episode, so only its rises are judged.
+        ticks_s = moves[own > 0] / own[own > 0]
+        is_exact = np.isclose(ticks_s, median(ticks_s), _EXACT_ERROR, 0) & (ticks_s > 0)
+        if is_exact.sum() >= max(_RISING_SHARE * np.count_nonzero(moves > 0), _TICKS - 1):
+            return True
+    return False
+
+
 def evened(steps: Ints, times_s: Floats, tick_s: Floats) -> Floats:
     """A coarse clock as straight lines between readings that lie enough ticks apart."""
     found, listed = times_s.copy(), times_s.tolist()
@@ -165,6 +200,8 @@ def evident_timers(series: Series) -> dict[str, Column]:
     for column in series.columns:
         if not (column.name == SUMMED or (may_be_time(column.name) and not is_clock(column))):
             continue
+        if is_simulated(column, series):
+            continue
         values = column.values * unit_s(column.name)
         is_usable = (values >= 0) & (values <= MAX_TIME_NS / 1e9)
         if values[is_usable].any():
@@ -178,5 +215,38 @@ def step_timer(timers: dict[str, Column]) -> str | None:
     return max(named, key=lambda name: float(timers[name].values.sum()), default=None)
 
 
+def steps_in_doubt(timer: Column, series: Series) -> int:
+    """The steps between two values of a timer, if its name does not say whether it is of one or of all."""
+    if _timed_words(timer.name) != () or re.search("(?i)avg|mean|aver|per|last", timer.name):
+        return 0
+    stride = median(np.diff(series.steps[timer.rows]).astype(np.float64))
+    return round(stride) if stride > 1 else 0
+
+
 def has_step_timer(series: Series) -> bool:
-    return step_timer(evident_timers(series)) is not None
+    """Whether some key tells how long a step took, with no clock to check it against."""
+    name = step_timer(timers := evident_timers(series))
+    return name is not None and not steps_in_doubt(timers[name], series)
+
+
+def why_untimed(series: Series) -> str | None:
+    """Why a key that is named as a time gives the steps none, if there is such a key."""
+    remedy = "or give the run's wandb or TensorBoard folder"
+    if simulated := next((each for each in series.columns if is_simulated(each, series)), None):
+        return (
+            f"its `{simulated.name}` is exactly in step with its count, as simulated time is; "
+            f"if that is real time, call it `wall_time`, {remedy}"
+        )
+    name = step_timer(timers := evident_timers(series))
+    if name and (count := steps_in_doubt(timers[name], series)):
+        usual = duration(median(timers[name].values) * 1e9)
+        return (
+            f"its `{name}` of about {usual} comes every {count:,} steps, "
+            f"and no clock tells whether that is one step's or that of all {count:,}; "
+            f"log `step_time` or a timestamp, {remedy}"
+        )
+    return None
+
+
+def is_reward(key: str) -> bool:
+    return re.search("(?i)reward|return|score", key) is not None

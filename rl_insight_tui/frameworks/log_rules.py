@@ -149,6 +149,10 @@ class LogRules:
             return match[1][:80]
         return None
 
+    def occasion(self, timer: Timer) -> str:
+        """The kind of an occasional timer. One that the framework does not know has it as its phase."""
+        return self.occasional.get(timer.name) or timer.phase or timer.name
+
     def is_async(self, keys: Iterable[str]) -> bool:
         return self.async_key is not None and any(map(self.async_key.match, keys))
 

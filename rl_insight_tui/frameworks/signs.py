@@ -67,6 +67,7 @@ class Signs(msgspec.Struct):
 
 class Milestone(StrEnum):
     START = "start"  # A launcher starts a job's processes.
+    AGAIN = "again"  # After its last step, a console shows its opening lines or its first count again.
     PLANNED = "planned"  # Its value is the number of steps that the run is to have.
     RESUMED = "resumed"  # Its value is the step of the checkpoint.
     LOOP = "loop"  # Start-up is over.

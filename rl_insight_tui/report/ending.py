@@ -16,6 +16,7 @@ from rl_insight_tui.base.privacy import public_path
 from rl_insight_tui.base.text import duration, percent, plural
 from rl_insight_tui.findings.steps.collapse import recorded
 from rl_insight_tui.formats.logs.console.detection import NO_TIMES
+from rl_insight_tui.frameworks.evident import why_untimed
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import START_UP, VALIDATION
 from rl_insight_tui.frameworks.signs import CHECKPOINT
@@ -79,7 +80,7 @@ def _without_times(run: Run) -> Iterator[str]:
     noun = "step" if launch.last_untimed else "logged line"
     if told := recorded(launch.framework.logs, launch.series, noun):
         yield f"{told[0].upper()}{told[1:]}."
-    yield f"Nothing is known of its speed: {NO_TIMES}."
+    yield f"Nothing is known of its speed: {why_untimed(launch.series) or NO_TIMES}."
 
 
 def _has_errors_or_end(run: Run) -> bool:

@@ -60,3 +60,51 @@ def test_nemo_rls_console():
 def test_nemo_rls_steps_are_counted_where_no_heading_numbers_them(tmp_path):
     text = "".join(f"  • Total step time: {s}.00s\n  • policy_training: 5.00s\n" for s in (20, 18))
     assert lengths(put(tmp_path / "driver.log", text)) == [{1: 20, 2: 18}]
+
+
+def skyrl_timer(name, seconds, inside=""):
+    head = "2026-01-05 09:00:00.000 | INFO | skyrl.train.trainer:train:210 -"
+    return f"{head} Started: '{name}'\n{inside}{head} Finished: '{name}', time cost: {seconds:.2f}s\n"
+
+
+def skyrl_step(generate_s):
+    parts = skyrl_timer("generate", generate_s) + skyrl_timer("postprocess_generator_output", 0)
+    parts += skyrl_timer("train_critic_and_policy", 30, skyrl_timer("policy_train", 30))
+    return skyrl_timer("step", generate_s + 35, parts + skyrl_timer("sync_weights", 5))
+
+
+SKYRL_START = skyrl_timer("init_weight_sync_state", 9) + skyrl_timer("sync_weights", 7)
+
+
+@pytest.mark.parametrize(
+    ("resume", "first"),
+    [
+        ("", 1),
+        ("Resuming from global_step: 36\n", 37),
+        ("Training Batches Processed:  10%|#  | 20/200 [00:00<?, ?it/s]\n", 21),
+    ],
+)
+def test_skyrls_timers_print_its_steps(cli, tmp_path, resume, first):
+    sampled = skyrl_timer("step", 40, skyrl_timer("generate", 40))
+    validated = skyrl_timer("eval", 200, skyrl_timer("dump_eval_results", 1))
+    text = skyrl_step(60) + sampled + skyrl_step(70) + skyrl_step(80) + validated + "Training done!\n"
+    path = put(tmp_path / "train.log", SKYRL_START + resume + validated + text)
+    assert lengths(path) == [{first: 95, first + 1: 145, first + 2: 315}]
+    assert mean_s(path)["generate"] == pytest.approx(250 / 3)
+
+
+@pytest.mark.parametrize("other", ["dict", "events"])
+def test_skyrls_steps_count_once_where_a_logger_has_them_too(tmp_path, other):
+    rows = {n: {"timing/step": 35.0071 + n, "timing/generate": n + 0.0071} for n in range(1, 5)}
+    text = "".join(skyrl_step(n) + (skyrl(n, rows[n]) if other == "dict" else "") for n in rows)
+    put(tmp_path / "train.log", SKYRL_START + text + "Training done!\n")
+    if other == "events":
+        events(tmp_path / "tb", rows, 1)
+    (run,) = load_all(tmp_path)
+    assert run.log.timers.whole.values / 1e9 == pytest.approx([35.0071 + n for n in rows])
+    assert len(run.job.launches) == 1
+
+
+def test_a_second_launch_of_skyrl_counts_from_its_own_start(tmp_path):
+    text = "".join(SKYRL_START + skyrl_step(each) * 2 for each in (60, 70)) + "Training done!\n"
+    assert lengths(put(tmp_path / "a.log", text)) == [{1: 95, 2: 95}, {1: 105, 2: 105}]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from rl_insight_tui.analysis.job import thresholds
-from rl_insight_tui.analysis.job.progress import counts_steps, silence, stall_s
+from rl_insight_tui.analysis.job.progress import counts_steps, silence, stall_s, steps_left
 from rl_insight_tui.frameworks.signs import Kind, Milestone, Sign
 from rl_insight_tui.store.job import LATE_STEPS, Launch, Trail
 
@@ -56,6 +56,19 @@ def _unannounced_starts(trail: Trail) -> Iterator[int]:
             yield last.offset + 1
 
 
+def _start_after_silent_end(launch: Launch, trail: Trail, last_move: int) -> int | None:
+    """Where a later launch with an error begins, although nothing says that the one before had ended."""
+    found = [m.offset for m in trail.milestones if m.milestone is Milestone.AGAIN]
+    starts = [m.offset for m in trail.milestones if m.milestone is Milestone.START]
+    # A launcher's line counts if it opened this launch too, and no helper printed it among the steps.
+    # After the last planned step it may start another program, such as an evaluation.
+    places = set(trail.offsets.searchsorted(starts).tolist())
+    if places == {0, len(trail.offsets)} and steps_left(launch) != 0:
+        found += starts
+    last_error = max((each.offset for each in trail.signs if each.is_fatal or each.is_final), default=-1)
+    return min((at for at in found if last_move < at < last_error), default=None)
+
+
 def _tail_start(launch: Launch, trail: Trail) -> tuple[int, int]:
     """The offset of a file's last progress, and the number of fruitless starts up to there."""
     moves = trail.offsets.tolist() + [m.offset for m in trail.milestones if m.milestone is Milestone.LOOP]
@@ -73,6 +86,8 @@ def _tail_start(launch: Launch, trail: Trail) -> tuple[int, int]:
     ]
     # Each start that follows a last word is a new attempt.
     attempts, begin = 0, -1
+    if len(trail.offsets) and (again := _start_after_silent_end(launch, trail, last_step)) is not None:
+        attempts, begin = 1, again
     for start in starts:
         if start > last_step and any(begin < at < start for at in finals):
             attempts, begin = attempts + 1, start

@@ -73,7 +73,7 @@ def _steps_of(launch: Launch) -> _Steps:
         return _Steps(ints([]), np.zeros(0), {TRAINING: np.zeros(0)})
     rules, parts_ns = launch.framework.logs, {TRAINING: timers.whole.spent}
     for timer in timers.timers:
-        cause = _OCCASIONS.get(rules.occasional.get(timer.name, timer.name)) if timer.occasional else None
+        cause = _OCCASIONS.get(rules.occasion(timer)) if timer.occasional else None
         if timer.stacked and (cause := UNTIMED if timer.key == UNTIMED_TIMER else cause):
             spent_ns = np.minimum(timer.spent, parts_ns[TRAINING])
             parts_ns[TRAINING] = parts_ns[TRAINING] - spent_ns

@@ -7,6 +7,7 @@ import numpy as np
 
 from rl_insight_tui.analysis.job import thresholds
 from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.frameworks.evident import is_saving
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.registry import UNKNOWN
 from rl_insight_tui.frameworks.settings import Meaning
@@ -100,6 +101,8 @@ def checkpoints(launch: Launch) -> Ints | None:
         return _untimed_saves(launch, interval_of(launch.settings, series))
     if not columns:
         # A fork may save without timing it.
+        if any(is_saving(name) for name in map(rules.timer_name, series.names) if name):
+            return None  # It may also time it under a name of its own.
         interval = launch.settings.count(Meaning.CHECKPOINT_INTERVAL)
         is_due = interval and len(launch.steps) and np.ptp(launch.steps) >= interval
         return ints([]) if names and not is_due and any(map(rules.timer_name, series.names)) else None

@@ -106,7 +106,7 @@ def logged_times(log: Log) -> StepTimes:
         if timer.occasional and timer.stacked:
             parts[TRAINING] = parts[TRAINING] - timer.spent[rows]
             if timer.name not in (rules.profiler or ()):
-                kind = rules.occasional.get(timer.name, timer.name)
+                kind = rules.occasion(timer)
                 parts[kind] = parts.get(kind, 0) + timer.spent[rows]
     return StepTimes(log.steps[rows], parts, timers.covers[rows])
 

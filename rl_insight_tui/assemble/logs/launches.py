@@ -16,12 +16,11 @@ from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import Problem, Severity
-from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.logs import tensorboard, wandb
 from rl_insight_tui.formats.logs.folders import CONSOLE_COPY, SUMMARY
-from rl_insight_tui.frameworks.registry import framework_named, framework_of_keys
-from rl_insight_tui.frameworks.series import ELAPSED, LoggedRows, Series
+from rl_insight_tui.frameworks.registry import UNKNOWN, framework_named, framework_of_keys
+from rl_insight_tui.frameworks.series import ELAPSED, Column, LoggedRows, Series
 from rl_insight_tui.loader.capture import Attachments
 from rl_insight_tui.loader.discovery.walk import natural_order
 
@@ -56,7 +55,9 @@ def _split_at_restarts(held: Attachments, rows: LoggedRows) -> Iterator[Part]:
     column = pace_column(series, framework, timer_keys)
     cuts, edges = [0], [FILE_START, FILE_END]
     if column and not rows.is_excerpt:
-        restarts = _restarts(series.steps[column.rows], column.values if timer_keys else None)
+        # An unknown program may log many rows under one step, and so may one that counts env steps.
+        is_once = framework is not UNKNOWN and not framework.logs.counts_env_steps
+        restarts = _restarts(series, column, bool(timer_keys), is_once)
         if len(told := told_restarts(held, ints(column.rows))):
             restarts = np.union1d(restarts, told)
         edges = borders(held, ints(column.rows), restarts)
@@ -74,20 +75,25 @@ def _split_at_restarts(held: Attachments, rows: LoggedRows) -> Iterator[Part]:
         yield Part(held, own, position, first, edges[position], edges[position + 1])
 
 
-def _restarts(steps: Ints, times: Floats | None) -> Ints:
-    """The positions at which the steps go back. `times` are a timer's values, if the log has one."""
+def _restarts(series: Series, pace: Column, is_timer: bool, is_once: bool) -> Ints:
+    """The positions in `pace` at which the steps go back. `is_once` says that a launch logs a step once."""
+    steps = series.steps[pace.rows]
     if ((moves := steps[1:] - steps[:-1]) > 0).all():
         return ints([])
-    is_back = moves < 0
-    if times is not None:  # The same step with another time was run again.
+    is_back, times = moves < 0, pace.values
+    if is_timer:  # The same step with another time was run again.
         is_back |= (moves == 0) & ~np.isclose(times[1:], times[:-1], FLOAT32_ERROR, thresholds.ROUNDING_S)
+    # The first step again, long after the last row, is no other writer's, however often it comes.
+    is_later = np.diff(series.times_s[pace.rows]) > thresholds.WRITERS_SLACK_S
+    is_start = (steps[1:] == steps.min()) & is_later & (is_back | (not is_timer)) & is_once
     if not is_back.any():
-        return ints([])
+        return np.flatnonzero(is_start) + 1
     strides = np.diff(np.sort(steps))
     is_only_unsorted = strides.min() == strides.max() > 0
     # Where it happens all the time, several processes are writing the same steps.
-    is_habit = is_back.sum() >= max(thresholds.MIN_HABIT_REPEATS, thresholds.HABIT_SHARE * len(steps))
-    return ints([]) if is_only_unsorted or is_habit else np.flatnonzero(is_back) + 1
+    most = max(thresholds.MIN_HABIT_REPEATS, thresholds.HABIT_SHARE * len(steps))
+    is_habit = (is_back & ~is_start).sum() >= most
+    return ints([]) if is_only_unsorted or is_habit else np.flatnonzero(is_back | is_start) + 1
 
 
 def _by_place(parts: Sequence[Part]) -> list[list[LaunchFiles]]:
@@ -162,7 +168,7 @@ def _of_one_place(pieces: list[LaunchFiles]) -> list[LaunchFiles]:
     leading = [each for each in pieces if each.timer_keys] or [e for e in pieces if len(e.pace.steps)]
     if len(pieces) == 1 or not leading:
         return [sum(pieces[1:], pieces[0])]
-    launches: list[LaunchFiles] = []
+    launches, leaders = list[LaunchFiles](), set(leading)
     for piece in sorted(leading, key=lambda each: each.clock_s or (0, 0)):
         last = launches[-1] if launches else None
         is_other_chart = last and piece.main.rows.name and last.timer_keys.isdisjoint(piece.timer_keys)
@@ -178,7 +184,7 @@ def _of_one_place(pieces: list[LaunchFiles]) -> list[LaunchFiles]:
             launches[-1] = last + piece
         else:
             launches.append(piece)
-    for piece in set(pieces) - set(leading):
+    for piece in (each for each in pieces if each not in leaders):
         at = min(range(len(launches))[::-1], key=lambda at: _apart_s(launches[at], piece))
         launches[at] = piece + launches[at]
     return launches

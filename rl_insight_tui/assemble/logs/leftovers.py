@@ -81,7 +81,12 @@ def with_leftovers(
     stepped: Sequence[LaunchFiles], leftovers: Sequence[LaunchFiles]
 ) -> tuple[list[LaunchFiles], list[LaunchFiles]]:
     """The launches with steps, each with the files that lie beside it, and the launches that have none."""
-    groups = grouped(leftovers, lambda each: _group(each.main))
+    # In a file with several starts from the first step, one that ended too soon to be timed is a launch too.
+    firsts = {each.main.held: each.pace.steps[0] for each in reversed(stepped)} if leftovers else {}
+    short = {
+        e: None for e in leftovers if len(e.pace.steps) and e.pace.steps[0] <= firsts.get(e.main.held, -1)
+    }
+    groups = grouped((each for each in leftovers if each not in short), lambda each: _group(each.main))
     launches, count = list(stepped), len(stepped)
     named = {job_name(part.path)[:2]: at for at, each in enumerate(launches) for part in each.parts}
     shares = []
@@ -103,7 +108,7 @@ def with_leftovers(
             launches.append(group)
         else:
             launches[at] = launches[at].beside(group)
-    return launches[:count], launches[count:]
+    return launches[:count], [*launches[count:], *short]
 
 
 def _nearest(launches: Sequence[LaunchFiles], part: Part) -> int | None:

@@ -8,7 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rl_insight_tui.assemble.logs.clock import Clock, Clocks, checked, unit_of, with_time_between
-from rl_insight_tui.assemble.logs.pauses import validation_s, with_last_save, with_pauses
+from rl_insight_tui.assemble.logs.pauses import (
+    validation_s,
+    with_hidden_validation,
+    with_last_save,
+    with_own_occasions,
+    with_pauses,
+)
 from rl_insight_tui.assemble.logs.strides import CLOCK, GENERATION, UPDATE, Rows, strided
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.problems import ProblemLog, Severity
@@ -21,6 +27,7 @@ from rl_insight_tui.frameworks.evident import (
     evident_timers,
     has_step_timer,
     is_evaluation,
+    is_saving,
     is_speed,
     is_step_timer,
     step_timer,
@@ -88,6 +95,8 @@ def timer_log(
         clock, logged_ns = clocks.at(steps), {name: series.at(c, steps) * 1e9 for name, c in columns.items()}
         factor = unit_of(logged_ns[step_name], clock, problems) if step_name else 1
         found = {n: Timer(columns[n].name, n, (ns / factor).round().tolist()) for n, ns in logged_ns.items()}
+    validates = _validates(rules, series, steps)
+    rules = rules if is_strided else with_own_occasions(rules, found, validates)
     rules.correct(found, series, steps)
     rules.complete(rules, found)
     whole, nested = _nest(rules, found, step_name or (CLOCK if is_strided else None), len(steps), notes)
@@ -108,8 +117,10 @@ def timer_log(
     rules.adjust(log, series)
     if step_name and rules.outside_step:
         with_time_between(log, clock, rules.outside_step)
+    if step_name and not is_strided:
+        with_hidden_validation(log, validates)
     if step_name or not is_strided:
-        checked(log, clock, _validates(rules, series, steps), problems)
+        checked(log, clock, validates, problems)
     log.measures = _measures(rules, series, steps, covers, whole) + log.measures
     if framework is UNKNOWN and unit != ENV_STEP:
         log.measures += _counted_speed(series, log)
@@ -135,7 +146,7 @@ def _evident(
             del columns[step_name]  # The clock says the same or better.
             step_name = None
     occasional = {name: VALIDATION for name in columns if is_evaluation(name)}
-    occasional |= {name: CHECKPOINT for name in columns if re.search("(?i)sav(?:e|ing)|checkpoint", name)}
+    occasional |= {name: CHECKPOINT for name in columns if is_saving(name)}
     rules = replace(rules, occasional=occasional, phases=occasional, counts_env_steps=unit == ENV_STEP)
     return rules, columns, step_name
 

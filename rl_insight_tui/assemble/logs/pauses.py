@@ -1,5 +1,6 @@
-"""The saves, validations and pauses that no timer covers, and that only a log's clock shows."""
+"""The saves, validations and pauses that no known timer covers, as a log's clock or other keys show them."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +10,13 @@ from rl_insight_tui.assemble.logs.strides import CLOCK, Rows
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.stats import Floats, median, rolling_median
 from rl_insight_tui.base.text import duration
-from rl_insight_tui.frameworks.evident import is_evaluation
+from rl_insight_tui.frameworks.evident import is_evaluation, is_saving
 from rl_insight_tui.frameworks.log_rules import PAUSE, SAVING, LogRules
+from rl_insight_tui.frameworks.phases import VALIDATION
 from rl_insight_tui.frameworks.series import AFTER_STEPS, Series
-from rl_insight_tui.frameworks.timers import MAX_TIME_NS
+from rl_insight_tui.frameworks.signs import CHECKPOINT
+from rl_insight_tui.frameworks.thresholds import LEAST_RUN_NS
+from rl_insight_tui.frameworks.timers import MAX_TIME_NS, Timer, TimerLog
 
 
 def _roundest(begins: Ints, ends: Ints) -> list[int]:
@@ -24,9 +28,9 @@ def _roundest(begins: Ints, ends: Ints) -> list[int]:
     ]
 
 
-def _roughness_s(times_s: Floats) -> float:
+def _roughness(times: Floats) -> float:
     """The usual difference between a row and the next."""
-    return median(np.abs(np.diff(times_s)))
+    return median(np.abs(np.diff(times)))
 
 
 def with_pauses(found: Rows, steps: Ints, interval: int | None, whole: str, error_s: float) -> Rows:
@@ -41,7 +45,7 @@ def with_pauses(found: Rows, steps: Ints, interval: int | None, whole: str, erro
         return found
     over_s = np.zeros(len(steps))
     over_s[is_known] = own_s[is_known] - rolling_median(own_s[is_known], thresholds.LEAST_ROWS_FOR_PAUSES)
-    rough_s = max(_roughness_s(own_s[is_known]), thresholds.LEAST_ROUGHNESS * median(clock_s), 0)
+    rough_s = max(_roughness(own_s[is_known]), thresholds.LEAST_ROUGHNESS * median(clock_s), 0)
     least_s = max(thresholds.PAUSE_TICKS * error_s, thresholds.LEAST_PAUSE_S)
     stands_out = over_s > np.maximum(thresholds.PAUSE_DEVIATIONS * rough_s, least_s / found.covers)
     first = np.flatnonzero(stands_out)[: thresholds.PAUSES_TRIED]
@@ -91,6 +95,49 @@ def validation_s(rules: LogRules, series: Series, found: Rows, error_s: float) -
         return np.zeros(len(times_s))
     others = np.flatnonzero(~validates)
     over_s = times_s - np.interp(np.arange(len(times_s)), others, times_s[others])
-    if median(over_s[validates]) <= thresholds.VALIDATION_DEVIATIONS * _roughness_s(times_s[others]):
+    if median(over_s[validates]) <= thresholds.VALIDATION_DEVIATIONS * _roughness(times_s[others]):
         return np.zeros(len(times_s))
     return np.where(validates & (over_s * found.covers > thresholds.VALIDATION_TICKS * error_s), over_s, 0)
+
+
+def with_own_occasions(rules: LogRules, found: Mapping[str, Timer], validates: np.ndarray) -> LogRules:
+    """The rules with a validation or a save that a fork times under its own name, or that the user mapped.
+
+    Such a timer runs only now and then, and has a telling name or runs where scores are logged.
+    """
+    kinds = {name: phase for name, phase in rules.phases.items() if phase in (VALIDATION, CHECKPOINT)}
+    known = {*rules.step, *rules.phases, *rules.occasional, *rules.groups, *rules.parents, *rules.background}
+    known.update(rules.waits, rules.profiler or ())
+    others = (name for name in found if name not in known and "/" not in name)
+    ran = {name: found[name].values >= LEAST_RUN_NS for name in others}
+    rare = [name for name in ran if 0 < ran[name].sum() <= thresholds.OCCASIONAL_SHARE * len(validates)]
+    for name in sorted(rare, key=lambda name: -found[name].spent.sum()):
+        is_validation = is_evaluation(name) or validates[ran[name]].all()
+        kind = CHECKPOINT if is_saving(name) else VALIDATION if is_validation else None
+        # One that runs with another of its kind may be a part of that.
+        alike = (found[n] for n, own in {**rules.occasional, **kinds}.items() if own == kind and n in found)
+        if kind and not any((timer.spent[ran[name]] >= LEAST_RUN_NS).any() for timer in alike):
+            kinds[name] = kind
+    if not kinds:
+        return rules
+    return replace(rules, occasional={**rules.occasional, **kinds}, phases={**rules.phases, **kinds})
+
+
+def with_hidden_validation(log: TimerLog, validates: np.ndarray) -> None:
+    """Adds a validation that lies inside the step's timer, and has none of its own."""
+    if not validates.any() or validates.mean() > thresholds.OCCASIONAL_SHARE:
+        return
+    timed = [timer for timer in log.children(None) if timer.stacked]
+    if any(
+        t.occasional and (t.spent[validates] >= LEAST_RUN_NS).any() and not is_saving(t.name) for t in timed
+    ):
+        return
+    rest_ns = log.whole.spent - sum(timer.spent for timer in timed)
+    over_ns = rest_ns - median(rest_ns[~validates])
+    least_ns = thresholds.UNTIMED_ONCE_SHARE * median(log.whole.values)
+    if median(over_ns[validates]) > max(
+        least_ns, thresholds.VALIDATION_DEVIATIONS * _roughness(rest_ns[~validates])
+    ):
+        times_ns = np.where(validates & (over_ns > 0), np.minimum(over_ns, rest_ns).round(), np.nan).tolist()
+        key = f"{log.whole.key} ({VALIDATION})"
+        log.timers.append(Timer(key, VALIDATION, times_ns, None, VALIDATION, "estimated", occasional=True))

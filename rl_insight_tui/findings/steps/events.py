@@ -48,8 +48,8 @@ def event_at(log: Log, row: int) -> Event | None:
     newly_capped = median(capped[row : row + reach]) - median(capped[max(row - reach, 0) : row])
     if longer > thresholds.TAIL_FACTOR * shorter > 0 or newly_capped >= thresholds.MANY_AT_CAP:
         return None  # The policy changed there, which no save does.
-    kinds = log.framework.logs.occasional
-    saving_ns = sum((t.spent for t in log.timers.timers if kinds.get(t.name) == "checkpoint"), np.zeros(1))
+    saves = (t for t in log.timers.timers if t.occasional and log.framework.logs.occasion(t) == "checkpoint")
+    saving_ns = sum((timer.spent for timer in saves), np.zeros(1))
     saved = np.flatnonzero(saving_ns >= LEAST_RUN_NS)
     own = saved[(saved >= row - _NEAR_ROWS - 1) & (saved <= row)]
     is_first = len(own) > 0 and own[0] == saved[0]

@@ -28,10 +28,13 @@ from rl_insight_tui.frameworks.counting import with_own_count
 from rl_insight_tui.frameworks.evident import (
     UNITS,
     has_step_timer,
+    is_bare_time,
     is_clock,
+    is_simulated,
     is_speed,
     may_be_time,
     unit_counted,
+    why_untimed,
 )
 from rl_insight_tui.frameworks.registry import FRAMEWORKS, UNKNOWN, framework_of_keys
 from rl_insight_tui.frameworks.series import (
@@ -269,6 +272,11 @@ def _with_elapsed(series: Series) -> Series:
         series = Series.of(series.steps[::-1], series.times_s[::-1], columns)
     for column in series.columns:
         name = column_name(column.name)
+        # A bare `time` may be the environment's, so any other clock comes first.
+        if is_bare_time(column.name) and (
+            is_simulated(column, series) or any(is_clock(c) for c in series.columns if c is not column)
+        ):
+            continue
         # Under a date's name, only seconds from the start or a time of day are plain. A spreadsheet has days.
         is_seconds = (
             name in _DATES
@@ -350,7 +358,7 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
         cause = NO_TIMES if found else "a table of metrics in which no row has a whole number as its step"
         if found and any(column_name(key) in _DATES for key in keys):
             cause = "its timestamps are neither seconds since 1970 nor dates such as 2026-01-31 09:00:00"
-        raise InputError("foreign_file", cause)
+        raise InputError("foreign_file", (why_untimed(found[-1].series) if found else None) or cause)
     yield from (Attachment(ROWS, rows) for rows in found)
 
 

@@ -34,7 +34,7 @@ from rl_insight_tui.formats.logs.wandb_history import (
 from rl_insight_tui.formats.logs.wandb_samples import Samples, digest
 from rl_insight_tui.formats.model import Attachment, Format, Numbering, Reading
 from rl_insight_tui.frameworks import series
-from rl_insight_tui.frameworks.counting import with_own_count
+from rl_insight_tui.frameworks.counting import is_only_numbered, under_count, with_own_count
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.places import PROGRESS, Progress
 from rl_insight_tui.frameworks.registry import FRAMEWORKS, UNKNOWN, framework_of_keys
@@ -61,6 +61,7 @@ _INTERRUPTED = 255  # wandb gives this exit code for Ctrl-C.
 _CONFIG, _ENVIRONMENT, _GPU_COUNT = 5, 26, 19
 _STEP_KEYS = (*(key for each in FRAMEWORKS for key in each.logs.step_keys), "_step")
 _MAX_BAR_LINES, _LINES_OF_ERRORS, _LINE_CHARACTERS = 50_000, 1000, 1000
+_MAX_COUNTED_LINES, _COUNTED_CHARACTERS = 200_000, 200
 _FEW_ROWS = 10  # A history with fewer says little of a run's pace.
 
 
@@ -103,6 +104,7 @@ class WandbReader:
         self._console = StepReader(with_strided=False)
         self._has_steps = False
         self._bars = deque[str](maxlen=_MAX_BAR_LINES)  # They time the steps that history does not.
+        self._lines = deque[tuple[float, str]](maxlen=_MAX_COUNTED_LINES)  # They may count what it does not.
         self._run_id = self._run_name = ""
         self._stated = Stated({})
 
@@ -249,6 +251,8 @@ class WandbReader:
         self._last_lines.append(line[:_LINE_CHARACTERS])
         if "%|" in line:
             self._bars.append(line[:_LINE_CHARACTERS])
+        elif self._printed_s > 0 and not self._console.last_keys:
+            self._lines.append((self._printed_s, line[:_COUNTED_CHARACTERS]))
         for printed in self._console.read(visible(line)):
             step, row = printed.step, printed.values
             if printed.has_timers and printed.last_key and not printed.is_interrupted:
@@ -308,6 +312,20 @@ class WandbReader:
             rows.framework = None if framework is UNKNOWN else framework.name
         return bar
 
+    def _count_as_printed(self, rows: LoggedRows) -> list[Passed]:
+        """A program may log many times in a step, so the count that it prints beats wandb's own."""
+        if not self._lines or not is_only_numbered(rows):
+            return []
+        from rl_insight_tui.formats.logs.console.counters import printed_rows  # Traces load without polars.
+
+        times_s, lines = zip(*self._lines, strict=True)
+        found = printed_rows(list(map(visible, lines)), np.array(times_s))
+        if not found or not (own := under_count(rows.series, found.rows.series)):
+            return []
+        rows.series, rows.unit = own, found.rows.unit
+        rows.note = "Its logged rows count no steps, so the lines that it printed do."
+        return [replace(each, line=0, offset=0) for each in found.milestones if each.value]
+
     def reading(self, problems: ProblemLog) -> Reading:
         self._add_batch()
         samples = self._samples.series()
@@ -318,6 +336,7 @@ class WandbReader:
         printed = [row for rows in self._printed.values() for row in rows]
         rows = LoggedRows(NAME, self._history.series(printed), run_id=self._run_id, run_name=self._run_name)
         rows = with_own_count(rows, is_numbered=bool((np.diff(rows.series.steps) == 1).all()))
+        plans = self._count_as_printed(rows)
         if bar := self._bar(rows, framework_of_keys(rows.series.names)):
             yield Attachment(PROGRESS, bar)
         yield Attachment(series.ROWS, rows)
@@ -327,8 +346,8 @@ class WandbReader:
             yield Attachment(SIGNS, Signs([*errors, *self._signs[-2:]]))
         if bar and not any(bar.done) and any(_last_count(e.job.bar, [*self._bars]) for e in FRAMEWORKS):
             passed.append(Passed(Milestone.LOOP, 0, 0, math.nan, math.nan))
-        if passed:
-            yield Attachment(MILESTONES, passed)
+        if plans or passed:
+            yield Attachment(MILESTONES, plans + passed)
         if self._stated != Stated({}):
             yield Attachment(SETTINGS, self._stated)
         if samples.columns:

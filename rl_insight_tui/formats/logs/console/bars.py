@@ -158,14 +158,24 @@ def elapsed_at(steps: Ints, offsets: Ints, bar: Progress) -> Floats:
     return found["elapsed_s"].cast(pl.Float64).to_numpy()
 
 
+def _epochs(bar: Progress) -> tuple[np.ndarray, np.ndarray]:
+    """The counts at which a bar that was full starts again, and those of them at which its clock does too."""
+    done = ints(bar.done)
+    is_next_epoch = np.append(False, (done[:-1] >= _FULL_SHARE * bar.total) & (np.diff(done) < 0))
+    return is_next_epoch, is_next_epoch & (np.diff(bar.elapsed_s, prepend=0) < 0)
+
+
+def separate_bars(bar: Progress) -> int:
+    """How many bars, each with a clock of its own, `bar_rows` lays end to end."""
+    return int(_epochs(bar)[1].sum()) + 1
+
+
 def bar_rows(bar: Progress) -> tuple[Series, Ints]:
     """The counts of a bar as the rows of a log that has no others, with the line and offset of each."""
     done, elapsed_s = ints(bar.done), np.array(bar.elapsed_s, np.float64)
-    # A bar that fills and starts again counts the steps of one epoch.
-    is_next_epoch = np.append(False, (done[:-1] >= _FULL_SHARE * bar.total) & (np.diff(done) < 0))
-    is_reset = np.diff(elapsed_s, prepend=0) < 0  # A bar that is kept for the next epoch keeps its clock.
+    is_next_epoch, is_reset = _epochs(bar)
     done = done + bar.total * is_next_epoch.cumsum()
-    elapsed_s = elapsed_s + np.where(is_next_epoch & is_reset, np.roll(elapsed_s, 1), 0).cumsum()
+    elapsed_s = elapsed_s + np.where(is_reset, np.roll(elapsed_s, 1), 0).cumsum()
     # A bar shows its first count before any step has ended.
     is_step = (ints(bar.done) > 0) & (done <= MAX_STEP) & elapsed_s.any()
     rows = np.arange(is_step.sum())

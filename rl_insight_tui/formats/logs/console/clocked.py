@@ -8,7 +8,14 @@ import polars as pl
 
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
-from rl_insight_tui.formats.logs.console.bars import bar_rows, over_all_epochs, trainers_bar, with_bar_rows
+from rl_insight_tui.base.stats import median
+from rl_insight_tui.formats.logs.console.bars import (
+    bar_rows,
+    over_all_epochs,
+    separate_bars,
+    trainers_bar,
+    with_bar_rows,
+)
 from rl_insight_tui.formats.logs.console.clock import Clock
 from rl_insight_tui.formats.logs.console.counters import MIN_STEPS, counted_rows, with_stamps
 from rl_insight_tui.formats.logs.console.rows import with_bar_clock
@@ -28,7 +35,8 @@ class Stepped(NamedTuple):
     framework: Framework | None
     is_unnumbered: bool = False
     unit: str = "step"
-    plans: Sequence[Passed] = ()
+    milestones: Sequence[Passed] = ()
+    note: str = ""
 
     @property
     def has_timers(self) -> bool:
@@ -137,12 +145,26 @@ def clocked(
     if own.series.columns and not own.has_steps:  # It has validated, and no more.
         return own
     by_bar = Stepped(*bar_rows(bar), None) if bar else None
-    by_lines = None
+    by_lines, bar_count = None, separate_bars(bar) if bar else 0
     if counters is not None and (counted := counted_rows(counters, clock)):
-        by_lines = Stepped(counted.rows.series, counted.places, None, False, counted.rows.unit, counted.plans)
+        by_lines = Stepped(
+            counted.rows.series, counted.places, None, False, counted.rows.unit, counted.milestones
+        )
         is_better = by_lines.has_timers or not by_bar or len(by_lines.places) > len(by_bar.places)
+        # Bars that each start from zero lack the time between them, which a clock has.
+        is_better |= bar_count > 1 and _took_s(by_lines) > _took_s(by_bar)
         if by_lines.is_timed and (is_better or not (by_bar and by_bar.is_timed)):
             return by_lines
     if by_bar and by_bar.is_timed:
-        return by_bar._replace(framework=own.framework)
+        note = f"Only its {bar_count:,} progress bars time it, so the time between two of them is left out."
+        return by_bar._replace(framework=own.framework, note=note if bar_count > 1 else "")
     return by_lines if by_lines and not own.series.columns else own
+
+
+def _took_s(own: Stepped | None) -> float:
+    """The time that the rows' clock covers, with one more row's for what came before its first reading."""
+    clock = own.series.column(ELAPSED) if own else None
+    if not clock:
+        return 0
+    moves_s = np.diff(clock.values).clip(0)
+    return float(moves_s.sum() + (clock.values[0] or median(moves_s)))

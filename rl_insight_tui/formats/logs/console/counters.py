@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.base.intervals import Ints, ints
-from rl_insight_tui.base.stats import Floats
+from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.formats.logs.console.clock import Clock
 from rl_insight_tui.formats.logs.console.scan import Wanted
 from rl_insight_tui.frameworks import evident
@@ -26,7 +26,7 @@ _WORDS = (
 _SPELLINGS = "|".join(f"{word}|{word.title()}|{word.upper()}" for word in _WORDS.split())
 WANTED = Wanted(
     pattern=rf"""(?:{_SPELLINGS}|Interacts|Ep|ep|Gen)[A-Za-z_]{{0,12}}(?: [A-Za-z()]{{2,7}}){{0,2}}"""
-    r"""["']?[ \t:=#\[|│]+[0-9]""",
+    r"""["']?[ \t:=#\[|│]+[0-9]|(?:时间|耗时|用时|回合|迭代|轮次)(?:[ :=]|：)*[0-9]""",
     timed=True,
 )
 MIN_STEPS = 3
@@ -59,23 +59,51 @@ _NOT_NOW = r"(?:^|[_/])(?:eta|est\w*|remain\w*|left|max|min|best|every|per|targe
 _IN_ALL = r"total_train(?:ing)?_time$|train(?:ing)?_(?:completed?|finished|done)_(?:in|after)$"
 _VERBS = {"generat": "generation", "sampl": "sampling", "collect": "collection", "scor": "scoring"}
 _VERBS |= {"evaluat": "evaluation", "validat": "validation", "sav": "saving", "load": "loading"}
+_A_STEP = "(?:step|iter|iteration|episode|epoch|update|game|round|generation)"
+_STARTS = (  # A line that announces its step, as `Starting iteration 3` or `Step 3: start` does.
+    rf"(?i)(?:(?:start|starting|begin|beginning|entering)(?: of)?(?: [a-z]+)?|running) {_A_STEP}[ :#\[]+[0-9]"
+    rf"|{_A_STEP}[ :#\[]+[0-9][0-9/]*[ :\]|-]+(?:start(?:s|ed|ing)?|begin(?:s|ning)?)(?:[ a-z]*)[ .!=*-]*$"
+)
+_HEADING = (
+    rf"(?i){_A_STEP}[ :#\[]+[0-9]+(?:(?: ?/ ?| of )[0-9]+)?[ :\].=*#-]*$"  # It has a count and no more.
+)
+_AT_ONCE_SHARE = 0.05  # Lines that lie within this share of a step were printed together.
+# Many programs print their times in Chinese. Any other word stays unknown, and so times nothing.
+_CHINESE = {
+    "时间": "time",
+    "耗时": "time",
+    "用时": "time",
+    "秒": "s",
+    "毫秒": "ms",
+    "分钟": "min",
+    "小时": "h",
+}
+_CHINESE |= {"回合": "episode", "迭代": "iteration", "轮次": "epoch", "本轮": "this", "训练": "train"}
+_CHINESE |= {"生成": "generation", "评估": "eval", "验证": "eval", "总": "total", "累计": "total"}
+_CHINESE |= {"平均": "mean", "剩余": "remaining", "预计": "estimated", "：": ":", "，": ","}
 _CLOCK, _LENGTH, _SPEED = "(time of day)", "length", "fps"
 
 
 class CountedLines(NamedTuple):
     rows: Counted
     places: Ints  # It has the line and the offset of each row.
-    plans: list[Passed]
+    milestones: list[Passed]
 
 
 def parse(lines: pl.DataFrame) -> pl.DataFrame:
     """A row for each number that may be a count or a time, with the words before it."""
     head = pl.col("text").str.head(_HEAD_CHARACTERS)
+    if lines["text"].str.contains_any(list(_CHINESE)).any():
+        words = [f" {word} " for word in _CHINESE.values()]
+        head = head.str.replace_many(list(_CHINESE), words).str.replace_all("[一-鿿]+", " other ")
+        head = head.str.replace_all("  +", " ")
     is_dated = head.str.contains("[0-9]{2}:[0-9]{2}:[0-9]{2}").alias("is_dated")
     fields = lines.select(
         "line",
         "offset",
         is_dated,
+        is_start=head.str.contains(_STARTS),
+        is_heading=head.str.contains(_HEADING),
         is_bar=head.str.contains(r"%\|"),
         head=head,
         field=head.str.extract_all(_FIELD),
@@ -89,12 +117,14 @@ def parse(lines: pl.DataFrame) -> pl.DataFrame:
     is_bare = pl.col("key").str.contains(r"(?i)(?:^| )(?:in|took)$")
     verb = pl.when(is_bare).then("head").str.extract(f"(?i)({'|'.join(_VERBS)})(?:ed|ing)").str.to_lowercase()
     named = verb.replace_strict(_VERBS, default=None, return_dtype=pl.String) + " time"
-    fields = fields.with_columns(key=pl.coalesce(named, "key"))
+    # Elsewhere, a count after `start` is a setting.
+    begun = pl.when("is_start").then(pl.col("key").str.replace("(?i)start ", "starting "))
+    fields = fields.with_columns(key=pl.coalesce(named, begun, "key"))
     fields = fields.filter(pl.col("rest").is_null() | (total >= 0) | (pl.col("unit") == "s")).select(
         "line",
         "offset",
         "value",
-        "is_dated",
+        *("is_dated", "is_start", "is_heading"),
         total.alias("total"),
         # A count with no word before it, as in `[7/100]`, is of steps.
         key=pl.coalesce("key", pl.when(total > 0, ~pl.col("is_bar")).then(pl.lit("Step")), pl.lit("")),
@@ -182,6 +212,9 @@ def _rising(fields: pl.DataFrame, name: str) -> pl.DataFrame:
     own = fields.filter(pl.col("name") == name, count % 1 == 0)
     if own["is_timed"].sum() >= MIN_STEPS:  # The other lines may be a model's answer.
         own = own.filter("is_timed")
+    starts = own.filter("is_start")
+    if starts["number"].n_unique() >= max(_RISING_SHARE * own["number"].n_unique(), MIN_STEPS):
+        own = starts  # They also show a launch that ended no step.
     # A loop prints the same words each time. Other lines that count state a setting, or a save.
     forms = own.group_by(form).agg(count.n_unique(), pl.max("offset")).sort(count, "offset", descending=True)
     for key in forms["key"].head(MIN_STEPS):
@@ -247,12 +280,84 @@ def counted_rows(fields: pl.DataFrame, clock: Clock) -> CountedLines | None:
         columns = [_column(str(key), each, places[:, 1], steps) for (key,), each in others.items()]
         columns.append(Column.of(name, np.arange(len(steps)), steps.astype(np.float64)))
         series = Series.of(steps, np.full(len(steps), np.nan), filter(None, columns))
-        found = counted(with_stamps(series, places, clock), name.replace("_", " "))
-        lines = CountedLines(found, places, list(_plans(own, found.series.steps)))
+        series, again = with_stamps(series, places, clock), list(_counted_again(fields, own))
+        if own["is_start"].all() or own["is_heading"].all():
+            series, has_ended = _when_ended(series, own, fields, clock)
+            series, places, own = series.where(has_ended), places[has_ended], own.filter(has_ended)
+        found = counted(series, name.replace("_", " "))
+        lines = CountedLines(found, places, [*_plans(own, found.series.steps), *again])
         if found.series.column(ELAPSED) or evident.has_step_timer(found.series):
             return lines
         first = first or (lines if len(steps) >= _UNTIMED_STEPS else None)
     return first
+
+
+def printed_rows(lines: list[str], times_s: Floats) -> CountedLines | None:
+    """The rows among some lines that no console holds, with the epoch time at which each was printed."""
+    stamp = pl.Series(ints(times_s * 1e3)).cast(pl.Datetime("ms")).dt.to_string("%Y-%m-%d %H:%M:%S%.3f")
+    every = pl.DataFrame({"text": lines, "stamp": stamp.cast(pl.Categorical)}).with_columns(
+        offset=pl.int_range(pl.len()), line=0
+    )
+    if (own := every.filter(pl.col("text").str.contains(WANTED.pattern))).is_empty():
+        return None
+    found = counted_rows(parse(own), Clock([every.select("offset", "stamp")], times_s[-1]))
+    if not found or not (clock := (series := found.rows.series).column(ELAPSED)):
+        return None
+    ends_s = np.full(len(series.steps), np.nan)
+    ends_s[clock.rows] = times_s[found.places[0, 1]] + clock.values
+    series = Series.of(series.steps, ends_s, (each for each in series.columns if each is not clock))
+    return found._replace(rows=found.rows._replace(series=series))
+
+
+def _comes_before_its_work(own: pl.DataFrame, clock: Clock) -> bool:
+    """Whether a line announces its step. A heading does if it comes at once, and a wait follows it."""
+    if own["is_start"].all():
+        return True
+    offsets = ints(own["offset"])
+    at_s = clock.before_s(offsets)
+    least_s = _AT_ONCE_SHARE * median(np.diff(at_s))
+    return median(at_s - clock.before_s(offsets - 1)) < least_s < median(clock.after_s(offsets + 1) - at_s)
+
+
+def _when_ended(
+    series: Series, own: pl.DataFrame, fields: pl.DataFrame, clock: Clock
+) -> tuple[Series, np.ndarray]:
+    """Takes rows whose lines may come before their steps. Returns them as at their ends, and which did end.
+
+    What a line shows as a step begins is how the step before ended.
+    """
+    offsets, is_last = ints(own["offset"]), np.diff(series.steps, append=-1) < 0
+    is_beside = np.isin(ints(fields["offset"]), offsets)
+    beside = set(fields.filter(is_beside)["name"])
+    # A launch's last step has ended if as many numbers follow it as follow the others.
+    later = fields.filter(~pl.Series(is_beside), pl.col("name") != _CLOCK)
+    numbers = np.bincount(offsets.searchsorted(ints(later["offset"])), minlength=len(own) + 1)[1:]
+    usual = median(numbers[~is_last].astype(np.float64))
+    has_ended = ~is_last | (numbers >= usual)
+    shows_restart = np.append(np.diff(series.steps) == -1, False)  # Without this row, no count goes back.
+    if not _comes_before_its_work(own, clock):
+        return series, has_ended | (numbers > 0) | shows_restart
+    has_ended = (has_ended & (~is_last | (numbers > 0))) | shows_restart
+    at_s = clock.before_s(offsets)
+    is_planned_last = own["number"][-1] - own["number"][0] + 1 == own["total"][-1]
+    has_ended[-1] |= is_planned_last and clock.last_s - at_s[-1] >= median(np.diff(at_s)) / 2
+
+    def moved(column: Column) -> Column:
+        if column.name not in {*beside, ELAPSED} - {own["name"][0], *OUTER_UNITS}:
+            return column
+        is_kept = ~np.roll(is_last, 1)[column.rows]
+        return Column.of(column.name, column.rows[is_kept] - 1, column.values[is_kept])
+
+    return Series.of(series.steps, series.times_s, map(moved, series.columns)), has_ended
+
+
+def _counted_again(fields: pl.DataFrame, own: pl.DataFrame) -> Iterator[Passed]:
+    """A later launch that printed only its first count."""
+    last = own.row(-1, named=True)
+    alike = (pl.col(each) == last[each] for each in ("key", "is_timed"))
+    later = fields.filter(*alike, pl.col("offset") > last["offset"], pl.col("number") <= own["number"].min())
+    for line, offset in later.select("line", "offset").head(1).rows():
+        yield Passed(Milestone.AGAIN, line, offset, np.nan, np.nan)
 
 
 def _plans(own: pl.DataFrame, steps: Ints) -> Iterator[Passed]:

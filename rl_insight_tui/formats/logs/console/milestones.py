@@ -1,10 +1,12 @@
 """The lines that tell how far a job has come: that it starts, resumes, enters a phase or closes."""
 
+import math
 from collections.abc import Iterator
 
 import polars as pl
 
 from rl_insight_tui.base.intervals import ints
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import ProblemLog
 from rl_insight_tui.formats.logs.console.clock import Clock
 from rl_insight_tui.formats.logs.console.line_kind import LineKind
@@ -20,6 +22,9 @@ _OF_LAUNCHERS = {
 _PATTERNS = [*_OF_LAUNCHERS.items(), *(pair for each in FRAMEWORKS for pair in each.job.milestones.items())]
 _TIMER = "|".join(each.job.timer_line for each in FRAMEWORKS if each.job.timer_line)
 _MAX_KEPT = 2000
+_OPENING_LINES, _OPENING_LETTERS = 3, 12  # Less text than this may come again by chance.
+# Two launches differ in their dates, their times and their process ids.
+_OF_ONE_LAUNCH = regex(rb"[0-9]+(?:[-/:][0-9]+){2}(?:[.,][0-9]+)?|[0-9]{4,}")
 
 
 def _parse(lines: pl.DataFrame) -> pl.DataFrame:
@@ -71,6 +76,22 @@ def _finish(rows: pl.DataFrame, clock: Clock, problems: ProblemLog) -> Iterator[
     ]
     if passed:
         yield Attachment(MILESTONES, passed)
+
+
+def opened_again(opening: bytes, during: bytes, after: bytes, line: int, offset: int) -> Iterator[Passed]:
+    """A program that prints no start shows one by printing its `opening` lines again `after` its last step.
+
+    Lines that it also printed `during` its steps show nothing. `after` begins at this line and offset.
+    """
+    first = [each for each in _OF_ONE_LAUNCH.sub(b"", opening).splitlines()[:-1] if each.strip()]
+    first, earlier = first[:_OPENING_LINES], _OF_ONE_LAUNCH.sub(b"", during)
+    if len(regex(rb"[^\W\d]|[\x80-\xff]").findall(b"".join(first))) < _OPENING_LETTERS:
+        return
+    lines = after.splitlines(keepends=True)
+    later = [_OF_ONE_LAUNCH.sub(b"", each).rstrip(b"\r\n") for each in lines]
+    if set(first) <= set(later) and not all(each in earlier for each in first):
+        before = b"".join(lines[: later.index(first[0])])
+        yield Passed(Milestone.AGAIN, line + before.count(b"\n"), offset + len(before), math.nan, math.nan)
 
 
 MILESTONE_LINES = LineKind(

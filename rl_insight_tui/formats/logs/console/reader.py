@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
@@ -19,6 +20,7 @@ from rl_insight_tui.formats.logs.console.detection import (
     why_no_log,
 )
 from rl_insight_tui.formats.logs.console.line_kind import LineKind
+from rl_insight_tui.formats.logs.console.milestones import opened_again
 from rl_insight_tui.formats.logs.console.rows import StepRows, step_places
 from rl_insight_tui.formats.logs.console.scan import Picked, Scanner, Wanted
 from rl_insight_tui.formats.logs.folders import CONSOLE_COPY, SUMMARY
@@ -26,13 +28,15 @@ from rl_insight_tui.formats.logs.growing import copy_problems
 from rl_insight_tui.formats.logs.settings import read_yaml
 from rl_insight_tui.formats.model import Attachment, Reading
 from rl_insight_tui.frameworks.engines import SAMPLES
+from rl_insight_tui.frameworks.evident import why_untimed
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.places import PLACES, PROGRESS, Progress
-from rl_insight_tui.frameworks.series import ROWS, LoggedRows
+from rl_insight_tui.frameworks.series import MAX_STEP, ROWS, LoggedRows
 from rl_insight_tui.frameworks.settings import Meaning, Stated
-from rl_insight_tui.frameworks.signs import CLOCK_SPAN, MILESTONES, ClockSpan, Milestone, Passed
+from rl_insight_tui.frameworks.signs import CLOCK_SPAN, MILESTONES, ClockSpan, Milestone, Passed, Signs
 
+_TAIL_BYTES = 250_000  # A launch that finishes no step seldom prints more.
 _PARSED_TOGETHER = 100  # To parse fewer lines costs as much.
 
 
@@ -81,6 +85,7 @@ class _Parsed:
 class ConsoleReader:
     def __init__(self, path: Path) -> None:
         self._path, self._problems, self._head = path, ProblemLog(""), b""
+        self._tail, self._size = b"", 0
         self._steps = StepRows(path.name.startswith(CONSOLE_COPY), self._problems)
         self._kinds = [_Parsed(kind) for kind in kinds.KINDS]
         self._counted: list[pl.DataFrame] = []
@@ -90,6 +95,7 @@ class ConsoleReader:
 
     def feed(self, data: bytes) -> None:
         self._head = self._head or data[:4096]
+        self._tail, self._size = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:], self._size + len(data)
         self._scanner.feed(data)
 
     def _take(self, picked: Picked) -> None:
@@ -125,6 +131,19 @@ class ConsoleReader:
                 values |= read_yaml(self._path.with_name("config.yaml"))
         return framework.settings_in(values).count(Meaning.LOG_INTERVAL)
 
+    def _later_start(self, stepped: Stepped, found: list[Attachment]) -> list[Passed]:
+        """Where an error follows the last step, the opening of a later launch may lie between the two."""
+        signs = [sign for each in found if isinstance(each.value, Signs) for sign in each.value.signs[-1:]]
+        if not signs or not len(stepped.places):
+            return []
+        offsets, begin = stepped.places[:, 1], self._size - len(self._tail)
+        line, last = stepped.places[offsets.argmax()].tolist()
+        if not begin <= last < signs[0].offset:
+            return []
+        first = offsets[np.flatnonzero(np.diff(stepped.series.steps, prepend=MAX_STEP) < 0).max(initial=0)]
+        during, after = self._tail[max(first - begin, 0) : last - begin], self._tail[last - begin :]
+        return list(opened_again(self._head[: offsets.min() + 1], during, after, line, last))
+
     def reading(self, problems: ProblemLog) -> Reading:
         self._scanner.flush()
         (last, lacks_end), own = self._scanner.open_line(), ProblemLog("")
@@ -151,7 +170,7 @@ class ConsoleReader:
             *(Stepped(series, places, framework), progress, pl.concat(counted) if counted else None),
             *(clock, own, self._stride(framework, found)),
         )
-        series, places, framework, is_unnumbered, unit, plans = stepped
+        series, places, framework, is_unnumbered, unit, counted_milestones, note = stepped
         is_log |= stepped.is_timed or bool(framework and framework.logs.pace_column(series))
         is_log |= bool(framework and framework.logs.column(series, Key.REWARD))
         is_log |= is_a_job and not stepped.has_steps  # It has said what it plans, although no step has ended.
@@ -160,7 +179,7 @@ class ConsoleReader:
         is_damaged = self._steps.cut_steps or any(each.kind in ("bad_line", "truncated") for each in own)
         if not is_log and not is_damaged:
             if stepped.has_steps:
-                raise InputError("foreign_file", NO_TIMES)
+                raise InputError("foreign_file", why_untimed(series) or NO_TIMES)
             if series.columns or (progress and not any(progress.done)):
                 raise InputError("no_step_yet", NO_STEP_YET)
             raise InputError("foreign_file", why_no_log(self._head))
@@ -171,12 +190,15 @@ class ConsoleReader:
         style = framework.logs.console if framework else None
         rows = LoggedRows(style.format if style else NAME, series, framework.name if framework else None)
         rows.cut_steps, rows.unit = list(self._steps.cut_steps), unit
-        rows.is_unnumbered = is_unnumbered
+        rows.is_unnumbered, rows.note = is_unnumbered, note
         yield Attachment(ROWS, rows)
         yield Attachment(PLACES, step_places(series.steps, places, clock, progress))
         yield Attachment(
             CLOCK_SPAN, ClockSpan(clock.first_s, clock.last_s, clock.back_s, has_year=clock.has_year)
         )
         yield from found
-        if plans and not is_wandb_copy(self._path):  # Its history may count other steps.
-            yield Attachment(MILESTONES, list(plans))
+        # The history beside wandb's copy may count other steps, and it is of one launch.
+        if not is_wandb_copy(self._path) and (
+            told := [*counted_milestones, *self._later_start(stepped, found)]
+        ):
+            yield Attachment(MILESTONES, told)

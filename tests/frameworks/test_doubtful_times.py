@@ -1,0 +1,260 @@
+"""Logs whose counts or times are not what they first seem to be."""
+
+import json
+import random
+from datetime import datetime, timedelta
+
+import pytest
+
+from sample_traces import log_writers as write
+from tests.logs import T0, S, bar, events, lengths, put, slow_steps, timers, values
+from tests.traces import load
+
+ERROR = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\nValueError: nan\n'
+
+
+def stamp(seconds):
+    return f"{datetime(2026, 1, 5, 9) + timedelta(seconds=seconds):%Y-%m-%d %H:%M:%S},250"
+
+
+def mean_step_s(path):
+    timers = load(path).log.timers
+    return pytest.approx(timers.total_ns / timers.covers.sum() / S, rel=0.02)
+
+
+def ending(cli, path):
+    return cli.json("triage", path)["ending"]
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "row"),
+    [
+        ("a.csv", "step,time,reward\n", lambda n: f"{n},{0.02 * n:.2f},1"),
+        ("a.csv", "step,time,reward\n", lambda n: f"{n},{n % 50 / 60},1"),
+        ("a.csv", "episode,length,time\n", lambda n: f"{n},{n * n % 97 + 5},{(n * n % 97 + 5) / 20}"),
+        ("a.log", "", lambda n: f"step {n} time {5 * n} reward 1"),
+    ],
+)
+def test_simulated_time_is_no_clock(cli, tmp_path, name, header, row):
+    found = cli("triage", put(tmp_path / name, header + "".join(f"{row(n)}\n" for n in range(1, 301))))
+    assert found.status == 1
+    assert "simulated time" in found.err
+
+
+@pytest.mark.parametrize("clock", ["wall_time", "elapsed_minutes"])
+def test_a_named_clock_beats_a_bare_time(tmp_path, clock):
+    unit_s = 60 if "minutes" in clock else 1
+    rows = "".join(f"{n},{900 * n + n * n % 7},{30 * n / unit_s}\n" for n in range(1, 41))
+    assert mean_step_s(put(tmp_path / "a.csv", f"step,time,{clock}\n{rows}")) == 30
+
+
+def test_a_bare_time_with_a_hosts_jitter_is_a_clock(tmp_path):
+    jitter = random.Random(1)
+    rows = "".join(f"{n},{2 * n + jitter.uniform(0, 0.01):.3f}\n" for n in range(1, 301))
+    assert mean_step_s(put(tmp_path / "a.csv", f"step,time\n{rows}")) == 2
+
+
+def every_tenth(line):
+    return "".join(f"iteration {n} reward 1 {line(n)}\n" for n in range(10, 401, 10))
+
+
+def test_a_bare_time_every_few_steps_is_in_doubt(cli, tmp_path):
+    found = cli("triage", put(tmp_path / "a.log", every_tenth(lambda n: "time 5.0s")))
+    assert found.status == 1
+    assert "5.00 s comes every 10 steps" in found.err
+
+
+@pytest.mark.parametrize(
+    ("line", "step_s"),
+    [
+        (lambda n: "step_time 5.0s", 5),
+        (lambda n: f"time 5.0s elapsed {5 * n}s", 5),
+        (lambda n: f"time 5.0s elapsed {n // 2}s", 0.5),
+        (lambda n: f"time 5.0s env_steps {100 * n} fps 200", 0.005),
+        (lambda n: "time 5.0s\n" + bar(n, n // 2, 400), 0.5),
+    ],
+)
+def test_a_name_or_any_clock_settles_that_doubt(tmp_path, line, step_s):
+    assert mean_step_s(put(tmp_path / "a.log", every_tenth(line))) == step_s
+
+
+def began_s(n):
+    """Each step takes a minute, but the seventh takes ten."""
+    return 60 * (n - 1) + 540 * (n > 7)
+
+
+ANNOUNCED = {
+    "before": lambda n: f"{stamp(began_s(n))} Starting iteration {n}/50\n",
+    "plain": lambda n: f"{stamp(began_s(n))} Start of training epoch {n}\n",
+    "after": lambda n: f"{stamp(began_s(n))} Step {n}: starting rollout...\n",
+    "elapsed": lambda n: f"Running iteration {n}, elapsed {began_s(n)}.0s\n",
+    "heading": lambda n: f"{stamp(began_s(n))} reward 1\n{stamp(began_s(n))} === Iteration {n}/50 ===\n",
+    "both": lambda n: (
+        (f"{stamp(began_s(n))} Step {n - 1}: reward 1\n" if n > 1 else "")
+        + f"{stamp(began_s(n))} Step {n}: start\n"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ANNOUNCED)
+def test_a_line_that_announces_a_step_times_the_one_before(cli, tmp_path, name):
+    path = put(tmp_path / "a.log", "".join(map(ANNOUNCED[name], range(1, 21))) + ERROR)
+    assert lengths(path) == [{n: 600 if n == 7 else 60 for n in range(1, 20)}]
+    assert [each["steps"] for each in slow_steps(cli, path)] == [[7]]
+    assert ending(cli, path)["step"] == 20
+
+
+@pytest.mark.parametrize("result", ["Step {} done", "step time 60.0s"])
+def test_an_announced_step_with_its_result_has_ended(cli, tmp_path, result):
+    text = "".join(f"{stamp(60 * n)} Starting step {n}/9\n{result.format(n)}\n" for n in range(1, 10))
+    assert ending(cli, put(tmp_path / "a.log", text))["state"] == "finished"
+
+
+def test_a_heading_over_the_results_of_its_step_is_not_moved(tmp_path):
+    lines = ("-----", "Iteration {}", "reward 1")
+    text = "".join(f"{stamp(began_s(n + 1))} {line.format(n)}\n" for n in range(1, 21) for line in lines)
+    assert lengths(put(tmp_path / "a.log", text)) == [{n: 600 if n == 7 else 60 for n in range(2, 21)}]
+
+
+def test_a_heading_with_no_results_under_it_is_the_step_in_progress(cli, tmp_path):
+    text = "".join(f"Epoch {n}/50\nepoch time: 30.0s\n" for n in range(1, 9)) + "Epoch 9/50\n"
+    assert ending(cli, put(tmp_path / "a.log", text + ERROR))["step"] == 9
+
+
+@pytest.mark.parametrize(("more", "is_finished"), [("", False), (f"{stamp(began_s(51))} Saved.\n", True)])
+def test_the_last_announced_step_ends_only_if_the_log_goes_on(cli, tmp_path, more, is_finished):
+    path = put(tmp_path / "a.log", "".join(map(ANNOUNCED["before"], range(1, 51))) + more)
+    assert (ending(cli, path)["state"] == "finished") is is_finished
+
+
+def epochs(line):
+    """Each epoch has a bar of 200 s, and takes 240 s."""
+    bars = "".join(bar(n, 10 * n, 20) for n in range(21))
+    return "".join(f"{bars}\n{line(n)}\n" for n in range(1, 11))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        lambda n: f"{stamp(240 * n)} epoch {n} reward 1",
+        lambda n: f"epoch:{n}\n本轮训练时间:240.00秒\n预计剩余时间：{9 - n % 3}分钟",
+        lambda n: f"回合 {n}，耗时：4.0分钟，等待时间：3秒",
+    ],
+)
+def test_the_time_between_two_bars_counts_where_the_log_has_it(tmp_path, line):
+    assert mean_step_s(put(tmp_path / "a.log", epochs(line))) == 240
+
+
+def test_bars_alone_say_that_they_lack_the_time_between_them(tmp_path):
+    notes = load(put(tmp_path / "a.log", epochs(lambda n: "saved"))).log.timers.notes
+    assert any("10 progress bars" in each for each in notes)
+
+
+def opening(at_s):
+    return f"{stamp(at_s)} Loading the environment\nUsing device cuda, pid {7000 + at_s}\n"
+
+
+STEPS = "".join(f"iteration {n}/50 time 3.0s\n" for n in range(1, 13))
+RAY = "INFO worker.py:1 -- Started a local Ray instance.\n"
+VERL = "".join(f"step:{n} - timing_s/gen:6.0 - timing_s/step:10.0\n" for n in range(1, 13))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        opening(0) + STEPS + opening(900),
+        STEPS + "iteration 1/50 time 3.0s\n",
+        opening(0) + VERL + opening(900),
+        RAY + VERL + "Resolving data\n" + RAY.replace("INFO", "WARNING"),
+    ],
+    ids=["opening", "first count", "a framework's opening", "launcher"],
+)
+def test_a_later_launchs_error_is_not_that_of_the_step_before(cli, tmp_path, text):
+    found = ending(cli, put(tmp_path / "a.log", text + ERROR))
+    assert (found["state"], found["step"]) == ("failed", None)
+    assert "started again" in found["message"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        opening(0) + STEPS + "Using device cuda, pid 7001\n",
+        "".join(f"Collecting new rollouts\n{line}\n" for line in STEPS.splitlines())
+        + "Collecting new rollouts\n",
+        "Training on shard 1\n" + STEPS + "Training on shard 2\n",
+        VERL + RAY,
+    ],
+    ids=["one line of it", "a line of each step", "another number", "stderr after stdout"],
+)
+def test_other_lines_show_no_later_launch(cli, tmp_path, text):
+    assert ending(cli, put(tmp_path / "a.log", text + ERROR))["step"] == 13
+
+
+def searching_run(tmp_path, says):
+    """Each update takes 2 s, and logs the three to six tries of its line search."""
+    records, count = [], 0
+    for n in range(1, 101):
+        for k in range(3 + n % 4):
+            records.append(write.history(T0 + 2 * n - 0.5 + k / 100, count, {"Iteration": k, "Loss": n}))
+            count += 1
+        records += [] if n % 5 else [write.printed(T0 + 2 * n, says(n))]
+    return put(tmp_path / "run-a.wandb", write.wandb_file(records))
+
+
+def test_a_printed_count_beats_rows_that_wandb_only_numbered(cli, tmp_path):
+    path = searching_run(tmp_path, lambda n: f"updates {n}/500, reward 1\n")
+    assert (load(path).log.timers.whole.name, mean_step_s(path)) == ("update", 2)
+    assert "100 of 500" in ending(cli, path)["message"]
+    assert values(cli, path, "Loss")["Loss", 50] == 50
+
+
+def test_rows_that_nothing_counts_say_so(tmp_path):
+    notes = load(searching_run(tmp_path, lambda n: "hello\n")).log.timers.notes
+    assert any("Nothing counts its steps" in each for each in notes)
+
+
+def trainer_rows(*lengths):
+    """A callback's table, to which launches of so many steps of 300 s have added, one each hour."""
+    rows = (
+        {"ts": T0 + 3600 * at + 300 * n, "step": n, "loss": 0, "grad_norm": 1, "learning_rate": 1, "epoch": n}
+        for at, length in enumerate(lengths)
+        for n in range(1, length + 1)
+    )
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def test_each_start_from_the_first_step_is_a_run_however_short(cli, tmp_path):
+    path = put(tmp_path / "metrics.jsonl", trainer_rows(3, 1, 1, 2, 2, 1, 4, 1))
+    assert [row["last_step"] for row in cli.rows("runs", path)] == [None, 4, None, 2, 2, None, None, 3]
+    assert "run 7, the newest with a timed step" in cli("triage", path).err
+
+
+@pytest.mark.parametrize("is_inside", [True, False])
+@pytest.mark.parametrize(
+    ("name", "scores", "kind"),
+    [
+        ("val_rollout", {}, "validation"),
+        ("bench", {"val/acc": 1}, "validation"),
+        ("save_ckpt", {}, "checkpoint"),
+    ],
+)
+def test_a_forks_own_validation_or_save_is_no_slow_step(cli, tmp_path, name, scores, kind, is_inside):
+    rows = {
+        n: timers() if n % 10 else timers(10 + 50 * is_inside, **{name: 50}) | scores for n in range(1, 41)
+    }
+    text = "".join(f"step:{n} - " + " - ".join(f"{k}:{v}" for k, v in rows[n].items()) + "\n" for n in rows)
+    found = cli.json("triage", put(tmp_path / "a.log", text))
+    assert [(each["kind"], each["lost_ns"]) for each in found["findings"]] == [(kind, 200 * S)]
+    assert {row["cause"]: row["time_ns"] for row in found["job"]}[kind] == 200 * S
+
+
+def test_a_validation_that_only_the_steps_own_timer_holds_is_no_slow_step(cli, tmp_path):
+    rows = {n: timers() if n % 10 else timers(60) | {"val/acc": 1} for n in range(1, 41)}
+    text = "".join(f"step:{n} - " + " - ".join(f"{k}:{v}" for k, v in rows[n].items()) + "\n" for n in rows)
+    found = cli.json("triage", put(tmp_path / "a.log", text))["findings"]
+    assert [(each["kind"], each["lost_ns"]) for each in found] == [("validation", 200 * S)]
+
+
+def test_a_timer_of_each_step_is_no_validation_whatever_its_name(cli, tmp_path):
+    path = events(tmp_path, {n: timers(10, run_tests=1, eval_reward=1, gen=4) for n in range(1, 41)})
+    assert not any(timer.occasional for timer in load(path).log.timers.timers)
