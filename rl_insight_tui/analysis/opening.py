@@ -89,7 +89,7 @@ class RunFiles:
             what, began_s = f"has {plural(len(self.traced.captures), 'capture')}", self.traced.bounds_s[0]
             what += f" and the log {self.logged.name}" if self.logged else ""
         elif self.logged and not self.logged.has_steps:
-            return f"is {self.logged.name}, with no step"
+            return f"is {self.logged.name}, with no timed step"
         else:
             assert self.logged
             first, last = self.logged.steps
@@ -333,9 +333,10 @@ class Runs:
         listed = ["…", *listed] if first else listed
         traced = self.found[-1].traced
         evidence = f" ({traced.evidence})" if traced and traced.evidence else ""
+        which = "the newest" if newest == count else "the newest with a timed step"
         message = (
             f"the paths hold {count:,} unrelated runs{evidence}: {'; '.join(listed)}. "
-            f"Showing run {number or f'{newest}, the newest'}; --run N shows another, and `runs` lists them"
+            f"Showing run {number or f'{newest}, {which}'}; --run N shows another, and `runs` lists them"
         )
         problem = Problem(
             files.paths[0], UNRELATED, 1, message, Severity.NOTE if number else Severity.WARNING

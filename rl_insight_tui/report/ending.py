@@ -38,7 +38,7 @@ _MARKS = {
     VALIDATION: ("▒", styled.BLUE),
     CHECKPOINT: ("+", styled.YELLOW),
     hours.HANG: ("≈", styled.PINK),
-    hours.DOWN: ("_", DIM),
+    hours.DOWN: ("↓", DIM),
     hours.UNTIMED: ("?", DIM),
 }
 _LAUNCHES_SHOWN, _PLACES_SHOWN, _QUOTED_CHARACTERS = 4, 4, 200

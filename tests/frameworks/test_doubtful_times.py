@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from sample_traces import log_writers as write
-from tests.logs import T0, S, bar, events, lengths, put, slow_steps, timers, values
+from tests.logs import T0, S, bar, events, lengths, mean_s, put, slow_steps, timers, values
 from tests.traces import load
 
 ERROR = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\nValueError: nan\n'
@@ -258,3 +258,16 @@ def test_a_validation_that_only_the_steps_own_timer_holds_is_no_slow_step(cli, t
 def test_a_timer_of_each_step_is_no_validation_whatever_its_name(cli, tmp_path):
     path = events(tmp_path, {n: timers(10, run_tests=1, eval_reward=1, gen=4) for n in range(1, 41)})
     assert not any(timer.occasional for timer in load(path).log.timers.timers)
+
+
+@pytest.mark.parametrize(
+    ("keys", "cells", "expected_s"),
+    [
+        ("forward_time_ms", lambda n, k: 1000 * k, {"step": 15, "forward_time_ms": 15}),
+        ("forward_time,elapsed", lambda n, k: f"{k},{20 * n - 5 + k}", {"step": 20, "forward_time": 15}),
+        ("step_time,gen_time", lambda n, k: "20,12", {"step": 20, "gen_time": 12}),
+    ],
+)
+def test_many_rows_of_a_step_add_up_unless_they_repeat_its_timer(tmp_path, keys, cells, expected_s):
+    rows = "".join(f"{n},{cells(n, k)}\n" for n in range(1, 13) for k in range(1, 6))
+    assert mean_s(put(tmp_path / "a.csv", f"global_step,{keys}\n{rows}")) == expected_s

@@ -8,6 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -77,7 +78,7 @@ _ARRAY = regex(
     rb"\[\s*(?=\{)"
 )
 _ALWAYS_CLOCKS = ("_runtime", "relative_time_(process)", "relative_time_(wall)")
-_EPOCH_S, _HEADER_LINES, _MAX_DEPTH = 1e9, 20, 4
+_EPOCH_S, _HEADER_LINES, _MAX_DEPTH, _LAYOUTS = 1e9, 20, 4, 1000
 
 
 def _flat(row: Cells, prefix: str = "", depth: int = 0) -> Cells:
@@ -216,7 +217,7 @@ class _Table:
         self._run, self._key = (next((spelt[n] for n in own if n in spelt), None) for own in (_RUNS, _KEYS))
         self._is_chart = any(map(_OF_A_RUN.fullmatch, keys))
         self._is_trainers = {"grad_norm", "learning_rate", "epoch"} <= spelt.keys()
-        self._names: dict[str, str] = {}
+        self._layout = lru_cache(_LAYOUTS)(self._layout_of)
         self._steps = list(dict.fromkeys([*_STEPS, *_step_columns(keys)]))
         self.numeric: set[str] = set()
         self.texts = Counter[str]()  # It counts each column's cells that are no number.
@@ -245,22 +246,30 @@ class _Table:
         for name, own in by_run.items():
             self._add_row(name, own | shared)
 
+    def _layout_of(self, keys: tuple[str, ...]) -> tuple[str, list[str], dict[str, str]]:
+        """Of a row's keys: its step, those that may be its clock, and the names under which they are kept."""
+        names = {key: column_name(key) for key in keys}
+        spelt = {name: key for key, name in names.items()}
+        kept = {
+            key: logged_key(key) if self._is_trainers and name not in _CLOCKS else key
+            for key, name in names.items()
+            if name not in ("step", "_step")
+        }
+        step_key = next((spelt[name] for name in self._steps if name in spelt), "")
+        return step_key, [spelt[name] for name in (*_CLOCKS, *_DATES) if name in spelt], kept
+
     def _add_row(self, run: str, values: dict[str, float]) -> None:
-        names = self._names
-        names |= {key: column_name(key) for key in values.keys() - names.keys()}
-        spelt = {names[key]: key for key in values}
-        step = whole_number(next((values[spelt[name]] for name in self._steps if name in spelt), None))
+        step_key, clock_keys, kept = self._layout(tuple(values))
+        step = whole_number(values.get(step_key))
         if step is None or step > MAX_STEP:
             self._problems.add("bad_step", "rows with no step were left out", Severity.LOSS, bool(values))
             return
         time_s = math.nan
-        for key in (spelt[name] for name in (*_CLOCKS, *_DATES) if name in spelt):
+        for key in clock_keys:
             if _EPOCH_S <= values.get(key, 0) < math.inf:
                 at = values.pop(key)  # It may count milliseconds, or less.
                 time_s = at / 1e3 ** (math.log10(at / _EPOCH_S) // 3) if math.isnan(time_s) else time_s
-        own = {key: value for key, value in values.items() if names[key] not in ("step", "_step")}
-        if self._is_trainers:
-            own = {key if names[key] in _CLOCKS else logged_key(key): value for key, value in own.items()}
+        own = {kept[key]: value for key, value in values.items() if key in kept}
         self.runs[run].add(step, time_s, own or {"step": step})
 
 

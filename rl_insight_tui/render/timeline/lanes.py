@@ -92,7 +92,9 @@ class LanePainter(msgspec.Struct, frozen=True, eq=False, dict=True):
         begins = np.ones(len(cells.slot) + 1, bool)
         begins[1:-1], begins[::columns] = cells.slot[1:] != cells.slot[:-1], True
         cuts = np.flatnonzero(begins).tolist()
-        painted = [Bars([[] for _ in texts], percent(each[0], sum(each))) for each in totals_ns]
+        # Beside a lane's name, `>99%` would read as a comparison, so that share is rounded down.
+        shares = (percent(each[0], sum(each)).removeprefix(">") for each in totals_ns)
+        painted = [Bars([[] for _ in texts], share) for share in shares]
         for first, last, slot in zip(cuts, cuts[1:], cells.slot[cuts[:-1]].tolist(), strict=False):
             style = palette.PLAIN if slot == NOT_CAPTURED else palette.bar(slot)
             has_no_states = slot != NOT_CAPTURED and not any(totals_ns[first // columns])
