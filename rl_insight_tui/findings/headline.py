@@ -5,11 +5,13 @@ import numpy as np
 from rl_insight_tui.analysis.account import causes
 from rl_insight_tui.analysis.account.verdict import verdict
 from rl_insight_tui.analysis.job.model import Ending
-from rl_insight_tui.analysis.series.account import plain_name
+from rl_insight_tui.analysis.series.account import plain_name, whole_pace
 from rl_insight_tui.analysis.series.costs import own_steps_ns, step_costs
 from rl_insight_tui.analysis.series.metrics import amount
 from rl_insight_tui.analysis.series.thresholds import MIN_STEPS
 from rl_insight_tui.analysis.series.usual import counted_rows, usual_rows
+from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.stats import median
 from rl_insight_tui.base.text import numbered, percent
 from rl_insight_tui.findings.model import Course
 from rl_insight_tui.findings.steps.leading import leading_change, leading_loss
@@ -23,7 +25,6 @@ from rl_insight_tui.store.run import Run
 
 COLLAPSED = "the policy collapsed"
 _LEAST_SHARE = 0.1  # A phase that takes less is not what a run is about.
-_STEADY_FACTOR = 1.25  # Most steps of a steady run lie within this factor of each other.
 # Other kinds of finding read well as they are spelt.
 _KINDS = {
     "collapse": COLLAPSED,
@@ -90,18 +91,30 @@ def _of_traces(run: Run) -> str:
 
 
 def _of_log(log: Log) -> str:
-    rows = counted_rows(log)
-    whole_ns = float(log.timers.whole.spent[rows] @ log.timers.covers[rows])
     if loss := leading_loss(log):
         return _of_loss(log, loss)
-    by_phase: dict[str, float] = {}
-    for (phase, _), times_ns in step_costs(log).items():
-        if phase:
-            by_phase[phase] = by_phase.get(phase, 0) + float(times_ns[rows] @ log.timers.covers[rows])
-    longest = max(by_phase, key=by_phase.__getitem__, default=None)
-    if longest is None or by_phase[longest] < _LEAST_SHARE * whole_ns:
+    shares = _phase_shares(log)
+    longest = max(shares, key=shares.__getitem__, default=None)
+    if longest is None or shares[longest] < _LEAST_SHARE:
         return _of_undivided(log)
-    return f"{_phase_name(log, longest)} takes {percent(by_phase[longest], whole_ns)}"
+    return f"{_phase_name(log, longest)} takes {percent(shares[longest])}"
+
+
+def _phase_shares(log: Log) -> dict[str, float]:
+    """Returns the shares that the verdict gives: those of a usual step, or of all the time of a paced log."""
+    by_phase: dict[str, Ints] = {}
+    apart = () if log.is_paced else {timer.phase for timer in log.timers.timers if timer.occasional}
+    for (phase, _), times_ns in step_costs(log).items():
+        if phase and phase not in apart:
+            by_phase[phase] = by_phase[phase] + times_ns if phase in by_phase else times_ns
+    if not log.is_paced:
+        rows = usual_rows(log)
+        step_ns = max(median(own_steps_ns(log)[rows]), 1)
+        return {phase: median(times_ns[rows]) / step_ns for phase, times_ns in by_phase.items()}
+    rows = ints(log.kept)
+    covers = log.timers.covers[rows]
+    whole_ns = max(float(log.timers.whole.spent[rows] @ covers), 1)
+    return {phase: float(times_ns[rows] @ covers) / whole_ns for phase, times_ns in by_phase.items()}
 
 
 def _phase_name(log: Log, phase: str) -> str:
@@ -114,11 +127,9 @@ def _of_undivided(log: Log) -> str:
     rewards = log.logged(Key.REWARD)[list(log.kept)]
     if count := len(known := rewards[np.isfinite(rewards)]) // 4:
         return f"reward {amount(known[:count].mean())} to {amount(known[-count:].mean())}"
-    times_ns = np.sort(own_steps_ns(log)[usual_rows(log)])
-    if len(times_ns) < MIN_STEPS:
-        return "only a total is timed" if log.timers.covers.max() > 1 and len(log.steps) == 1 else "few steps"
-    is_steady = times_ns[-1 - len(times_ns) // 4] <= _STEADY_FACTOR * times_ns[len(times_ns) // 4]
-    return "steady pace" if is_steady else "uneven pace"
+    if len(log.kept) < MIN_STEPS:
+        return "only a total is timed" if len(log.kept) == 1 < log.timers.covers[0] else "too short to judge"
+    return "steady pace" if whole_pace(log).is_steady else "uneven pace"
 
 
 def _of_loss(log: Log, loss: Loss) -> str:
@@ -139,6 +150,8 @@ def _of_loss(log: Log, loss: Loss) -> str:
     slow = f"slow {what}" if what else "slow"
     if loss.course is Course.SHIFT:
         if steps[-1] == log.steps[log.kept[-1]]:
-            return f"{slow} since step {steps[0]:,}"
+            return f"{slow} since step {log.first_steps[loss.lost_ns > 0][0]:,}"
         return f"{slow} in steps {steps[0]}-{steps[-1]}"
+    if log.timers.covers[loss.lost_ns > 0].max() > 1:  # Its rows do not say which of their steps was slow.
+        return f"{slow} near step {steps[0]:,}" if len(steps) == 1 else f"{slow} {len(steps):,} times"
     return f"{slow} in step {steps[0]}" if len(steps) == 1 else f"{slow} in {len(steps):,} steps"

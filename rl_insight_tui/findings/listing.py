@@ -18,6 +18,7 @@ from rl_insight_tui.analysis.job.ending import ending, job_ending
 from rl_insight_tui.analysis.job.goodput import goodput
 from rl_insight_tui.analysis.job.model import State
 from rl_insight_tui.analysis.opening import RunFiles, Runs
+from rl_insight_tui.analysis.series.account import told_step_ns, whole_pace
 from rl_insight_tui.analysis.series.costs import comparable_rows
 from rl_insight_tui.analysis.series.steps import TRAINING, step_times
 from rl_insight_tui.analysis.series.trends import steady_stretch
@@ -102,7 +103,7 @@ def summary_of(run: Run, files: RunFiles) -> Summary:
     return msgspec.structs.replace(
         found,
         last_step=int(run.log.steps[-1] if run.log and run.log.kept else times.steps[-1]),
-        step_ns=times.usual_ns,
+        step_ns=told_step_ns(run),
         throughput=throughput,
         throughput_unit=unit,
         chart_ns=_chart_ns(took_ns.tolist()),
@@ -118,6 +119,9 @@ def _chart_ns(took_ns: list[float]) -> tuple[int, ...]:
 def _throughput(run: Run, stretch: slice) -> tuple[float | None, str | None]:
     if not (log := run.log) or not log.kept or not (measure := log.timers.measure(THROUGHPUT)):
         return None, None
+    if run.is_log_only and log.is_paced:
+        throughput = whole_pace(log).throughput
+        return throughput, measure.unit if throughput else None
     values = np.array(measure.values)[comparable_rows(log, log.kept)][stretch]
     values = values[np.isfinite(values)]
     return (median(values), measure.unit) if len(values) else (None, None)

@@ -37,19 +37,24 @@ def lay_out(table: Table, width: int | None) -> "Layout":
     """Drops spare columns, and then narrows those of text, until the table fits."""
     fields = list(zip(table.columns, natural_widths(table), strict=True))
 
-    def total(text_cells: int | None) -> int:
-        widths = (min(w, text_cells or c.least_cells) if c.is_text else w for c, w in fields)
-        return sum(widths) + GAP_CELLS * (len(fields) - 1)
+    def fitted(text_cells: int, keeps_least: bool = True) -> list[tuple[Column, int]]:
+        return [
+            (c, min(w, max(text_cells, c.least_cells if keeps_least else 0)) if c.is_text else w)
+            for c, w in fields
+        ]
 
-    text_cells = max(natural_widths(table), default=0)
-    if width is not None:
-        while total(None) > width and any(column.spare for column, _ in fields):
-            most = max(column.spare for column, _ in fields if column.spare)
-            fields = [(column, cells) for column, cells in fields if column.spare != most]
-        text_cells = min(text_cells, width)
-        while total(text_cells) > width and text_cells > 6:
-            text_cells -= 1
-    return Layout(table, [(c, min(cells, text_cells) if c.is_text else cells) for c, cells in fields])
+    def total(text_cells: int, keeps_least: bool = True) -> int:
+        return sum(cells for _, cells in fitted(text_cells, keeps_least)) + GAP_CELLS * (len(fields) - 1)
+
+    if width is None:
+        return Layout(table, fields)
+    while total(0) > width and any(column.spare for column, _ in fields):
+        most = max(column.spare for column, _ in fields if column.spare)
+        fields = [(column, cells) for column, cells in fields if column.spare != most]
+    text_cells, keeps_least = min(max(natural_widths(table), default=0), width), total(0) <= width
+    while total(text_cells, keeps_least) > width and text_cells > 6:
+        text_cells -= 1
+    return Layout(table, fitted(text_cells, keeps_least))
 
 
 @dataclass(frozen=True, eq=False)

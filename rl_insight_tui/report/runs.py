@@ -1,10 +1,12 @@
 """The list of runs: a row for each, and what stands out among them."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
+from os.path import commonprefix
 from statistics import median
+from typing import NamedTuple
 
 import msgspec
 import polars as pl
@@ -24,6 +26,7 @@ from rl_insight_tui.analysis.series.metrics import Plot, amount, usual_plots
 from rl_insight_tui.analysis.series.steps import TRAINING, step_times
 from rl_insight_tui.assemble.homes import told_apart
 from rl_insight_tui.base.grouping import grouped
+from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.text import duration, plural
 from rl_insight_tui.findings.headline import COLLAPSED
 from rl_insight_tui.findings.listing import EMPTY, UNREADABLE, Listed, Summary
@@ -57,6 +60,7 @@ _STATE_INKS = dict.fromkeys((*_BAD, UNREADABLE), ALERT) | {
 _UNREAD = Summary("", "reading…")
 _HEIGHTS = "▁▂▃▄▅▆▇"
 _BAD_NAMED, _CAUSES_NAMED, _SETTINGS_NAMED = 2, 3, 3
+_LAST_WORD = regex(r"[^\W_]*$")
 _NAME_LETTERS = 44  # A longer name would push the verdict off the screen.
 _UNEXPLAINED_LEAD = 1.2  # With no setting behind it, a smaller lead may be that of a quieter host.
 _LEAST_STEPS = 3  # The first steps are a warm-up, so a shorter run has no pace to compare.
@@ -92,6 +96,49 @@ def _chart(times_ns: Sequence[int]) -> str:
     return "".join(_HEIGHTS[round(max(0, ns) / top_ns * (len(_HEIGHTS) - 1))] for ns in times_ns)
 
 
+def _cut_apart(names: Iterable[str], letters: int) -> dict[str, str]:
+    """Cuts long names in the middle. Those that would then look alike begin with the word that differs."""
+    head = letters // 3
+    long_names = (name for name in names if len(name) > letters)
+    found = {}
+    for cut, alike in grouped(long_names, lambda name: f"{name[:head]}…{name[head + 1 - letters :]}").items():
+        shared = _LAST_WORD.sub("", commonprefix(alike))  # noqa: RUF071  (these are no paths)
+        for name in alike:
+            rest = f"…{name[len(shared) :]}" if shared else name
+            found[name] = (
+                cut if len(alike) == 1 else rest if len(rest) <= letters else f"{rest[: letters - 1]}…"
+            )
+    return found
+
+
+def _setting(key: str, value: Value) -> str:
+    return f"{key}={float(f'{value:.4g}') if isinstance(value, float) and abs(value) < 1000 else value}"
+
+
+class _Lead(NamedTuple):
+    """The quickest of some runs that are alike."""
+
+    row: Listed
+    own: Summary
+    among: int  # It counts those runs.
+    usual: float  # This is the median speed of the others.
+    keys: list[str]  # These settings may explain the lead.
+
+
+def _speed(own: Summary) -> float:
+    return (own.throughput or 0) if own.throughput_unit else 1 / (own.step_ns or 1)
+
+
+def _lead(peers: Sequence[tuple[Listed, Summary]]) -> _Lead | None:
+    speeds = [_speed(own) for _, own in peers]
+    if len(peers) < 2 or (usual := median(sorted(speeds)[:-1])) <= 0:
+        return None
+    keys = behind_lead([own.settings for _, own in peers], speeds)
+    if max(speeds) < (CLEAR_LEAD if keys else _UNEXPLAINED_LEAD) * usual:
+        return None
+    return _Lead(*peers[speeds.index(max(speeds))], len(peers), usual, keys)
+
+
 class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
     """The rows of the list as they stand, and what they say together."""
 
@@ -116,11 +163,16 @@ class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
         places = [(row.name, row.path) for row in self.among or self.rows]
         return dict(zip(places, told_apart(places), strict=True))
 
-    def name_of(self, row: Listed) -> str:
-        """Returns a row's name, with the folder that tells it from others of that name."""
+    @cached_property
+    def _fitted(self) -> dict[int, dict[str, str]]:
+        return {}
+
+    def name_of(self, row: Listed, letters: int = _NAME_LETTERS) -> str:
+        """Returns a row's name, with what tells it from others even where it has to be cut."""
+        if letters not in self._fitted:
+            self._fitted[letters] = _cut_apart(set(self._names.values()), letters)
         name = self._names[row.name, row.path]
-        head = _NAME_LETTERS // 2
-        return name if len(name) <= _NAME_LETTERS else f"{name[:head]}…{name[head + 1 - _NAME_LETTERS :]}"
+        return self._fitted[letters].get(name, name)
 
     def settings(self, row: Listed) -> dict[str, Value]:
         """Returns a row's values of the settings that differ between the runs."""
@@ -130,14 +182,16 @@ class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
         own, found = (row.summary or _UNREAD).settings, []
         for key in unusual(own, self._counts, self._usual):
             usual = self._usual[key] if with_usual else []
-            found.append(f"{self._short[key]}={own[key]}" + (f" (most have {usual[0]})" if usual else ""))
+            found.append(_setting(self._short[key], own[key]) + (f" (most have {usual[0]})" if usual else ""))
         return found
 
     def matches(self, row: Listed, words: Sequence[str]) -> bool:
+        """A word is sought in the names of settings only with a value, or `ppo` would match any run."""
         own = row.summary or _UNREAD
-        settings = (f"{key}={value}" for key, value in own.settings.items())
-        text = " ".join((row.name, row.path, own.state, own.framework or "", own.verdict, *settings)).lower()
-        return all(word.lower() in text for word in words)
+        facts = row.name, row.path, own.state, own.framework or "", own.verdict, *self.unusual(row)
+        text = " ".join((*facts, *map(str, own.settings.values()))).lower()
+        settings = " ".join(f"{key}={value}" for key, value in own.settings.items()).lower()
+        return all(word in text or ("=" in word and word in settings) for word in map(str.lower, words))
 
     @cached_property
     def frame(self) -> pl.DataFrame:
@@ -169,7 +223,7 @@ class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
 
         columns = [
             Column("run", lambda row: Styled(str(row["run"] or "-"), DIM), "run"),
-            Column("name", lambda row: row["name"], "name", is_text=True, keeps_end=True, least_cells=14),
+            Column("name", lambda row: row["name"], "name", is_text=True, least_cells=16),
             Column("by", lambda row: Styled(row["framework"] or "-", DIM), "framework", True, spare=6),
             Column(
                 "state", lambda r: Styled(r["state"], _STATE_INKS.get(r["state"], PLAIN)), "gravity", True
@@ -185,7 +239,9 @@ class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
             Column(_short_unit(units[0]) if units else "", throughput, "throughput", spare=1),
             Column("step time", lambda row: Styled(row["chart"], BLUE), is_text=True, spare=4),
             Column("verdict", verdict, "verdict", is_text=True, least_cells=24),
-            Column("settings that differ", lambda row: row["settings"], "settings", is_text=True, spare=3),
+            Column(
+                "settings that differ", lambda row: row["settings"], "settings", True, spare=3, least_cells=26
+            ),
         ]
         is_empty = {
             "framework": frame["framework"].n_unique() < 2,
@@ -222,7 +278,7 @@ class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
         bad.sort(key=lambda pair: pair[1].state == State.STOPPED)
         count = len(bad) if len(bad) <= _BAD_NAMED else 1
         text = "; ".join(f"run {r.number}, {self.name_of(r)} ({own.verdict})" for r, own in bad[:count])
-        if rest := Counter(own.verdict for _, own in bad[count:]):
+        if rest := Counter(own.verdict.partition(", ")[0] for _, own in bad[count:]):
             causes = [f"{times:,} {cause}" for cause, times in rest.most_common(_CAUSES_NAMED)]
             causes += ["…"] if len(rest) > _CAUSES_NAMED else []
             text += (
@@ -236,12 +292,12 @@ class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
 
     def _having(self, lead: str, own: Summary, keys: Sequence[str]) -> str:
         """Words some settings of a run as a further sentence."""
-        settings = [f"{self._short[key]}={own.settings[key]}" for key in keys[:_SETTINGS_NAMED]]
+        settings = [_setting(self._short[key], own.settings[key]) for key in keys[:_SETTINGS_NAMED]]
         more = f" and {len(keys) - _SETTINGS_NAMED} more" if len(keys) > _SETTINGS_NAMED else ""
         return f" {lead} {', '.join(settings)}{more}." if settings else ""
 
     def _quickest(self) -> Styled | None:
-        """Names the quickest run of the largest group with one framework and model.
+        """Names the quickest run of a group with one framework and model, and the setting behind that.
 
         Throughput decides, since batches may differ. A collapsed policy is quick because it says little.
         """
@@ -250,27 +306,23 @@ class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
             (
                 (row, own)
                 for row, own in timed
-                if (own.throughput or own.settings) and (own.last_step or 0) >= _LEAST_STEPS
+                if (own.throughput or own.settings) and len(own.chart_ns) >= _LEAST_STEPS
                 if own.state not in (State.FAILED, State.HUNG) and own.verdict != COLLAPSED
             ),
             lambda pair: (pair[1].framework, pair[1].throughput_unit, pair[1].model, bool(pair[1].settings)),
         )
-        if not groups:
+        leads = list(filter(None, map(_lead, groups.values())))
+        if not leads:
             return None
-        (_, unit, _, has_settings), peers = max(groups.items(), key=lambda each: len(each[1]))
-        speeds = [(own.throughput or 0) if unit else 1 / (own.step_ns or 1) for _, own in peers]
-        if len(peers) < 2 or not 0 < CLEAR_LEAD * (usual := median(sorted(speeds)[:-1])) <= max(speeds):
-            return None
-        row, own = peers[speeds.index(max(speeds))]
-        if unit:
-            lead = f"{amount(max(speeds))} {unit} against the others' {amount(usual)}"
+        # Of two runs, any setting that differs goes with the lead.
+        row, own, count, usual, keys = max(leads, key=lambda e: (bool(e.keys) and e.among > 2, e.among))
+        if unit := own.throughput_unit:
+            lead = f"{amount(_speed(own))} {unit} against the others' {amount(usual)}"
         else:
             lead = f"{duration(own.step_ns)} a step against the others' {duration(1 / usual)}"
-        among = "" if len(peers) == len(timed) else f" of {len(peers):,} alike"
-        differs = self._having("It has", own, behind_lead([each.settings for _, each in peers], speeds))
-        if not differs and max(speeds) < _UNEXPLAINED_LEAD * usual:
-            return None
-        if has_settings and not differs:
+        among = "" if count == len(timed) else f" of {count:,} alike"
+        differs = self._having("It has", own, keys)
+        if own.settings and not differs:
             differs = " No known setting explains that."
         title = Styled(f"{'Quickest' if unit else 'Shortest step'}{among}: ", STRONG)
         return Styled.of(title, f"run {row.number}, {self.name_of(row)}, at {lead}.{differs}")

@@ -3,6 +3,7 @@
 import json
 import os
 from datetime import UTC, datetime
+from itertools import accumulate
 
 import pytest
 
@@ -183,3 +184,33 @@ def test_a_run_with_no_timer_is_judged_by_its_reward_or_else_its_pace(tmp_path, 
         "learns": "reward 1 to 5",
         "plain": "steady pace",
     }
+
+
+def test_updates_in_every_fourth_row_count_towards_a_step(tmp_path, cli):
+    ends_s = accumulate(50 if n % 4 == 0 else 10 for n in range(41))
+    rows = [(T0 + at_s, 10_000 * n, {"loss": 1 / n}) for n, at_s in enumerate(ends_s, 1)]
+    put(tmp_path / f"events.out.tfevents.{T0}.host.1.0", write.event_file(rows))
+    (row,) = cli.rows("runs", tmp_path)
+    assert row["step_ns"] == pytest.approx(2e6, rel=0.03) and row["verdict"] == "slow 10 times"
+    assert cli.json("triage", tmp_path, "--brief")["usual_step_ns"] == row["step_ns"]
+
+
+def test_long_names_keep_the_word_in_which_they_differ(tmp_path, cli):
+    for number, engine in enumerate(("sglang", "vllm")):
+        console(
+            tmp_path / f"qwen3_4b_grpo_n16_resp8192_{engine}_megatron_one_step_off_policy_on_b300.log",
+            10 + number,
+        )
+    lines = cli("runs", tmp_path).out.splitlines()
+    assert "vllm" in lines[2] and "sglang" in lines[3] and "b300" in lines[3]
+
+
+def test_a_row_has_the_share_that_the_verdict_has(tmp_path, cli):
+    rows = {
+        step: timers(10)
+        | {"timing_s/gen": 2 if step == 1 else 6, "timing_s/update_actor": 7 if step == 1 else 3}
+        for step in range(1, 6)
+    }
+    events(tmp_path, rows)
+    assert "60%" in cli.rows("runs", tmp_path)[0]["verdict"]
+    assert "60%" in cli.json("triage", tmp_path)["verdict"]["message"]

@@ -56,7 +56,7 @@ def behind_lead(settings: Sequence[Mapping[str, Value]], speeds: Sequence[float]
     for key, value in settings[speeds.index(max(speeds))].items():
         stated = [(own[key], speed) for own, speed in zip(settings, speeds, strict=True) if key in own]
         same, rest = ([s for v, s in stated if (v == value) is wanted] for wanted in (True, False))
-        if bears_on_pace(key) and len(same) <= len(rest) and median(same) >= CLEAR_LEAD * median(rest):
+        if bears_on_pace(key) and len(same) <= len(rest) and median(same) >= CLEAR_LEAD * median(rest) > 0:
             leads[key] = median(same) / median(rest)
     # Where one setting goes with the whole lead, another that goes with a small part of it is chance.
     return [

@@ -15,6 +15,7 @@ from rl_insight_tui.analysis.account import causes
 from rl_insight_tui.analysis.series import thresholds
 from rl_insight_tui.analysis.series.costs import own_steps_ns, step_costs
 from rl_insight_tui.analysis.series.rollout import Rollout
+from rl_insight_tui.analysis.series.steps import step_times
 from rl_insight_tui.analysis.series.usual import counted_rows, usual_rows
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.stats import Floats, median
@@ -22,7 +23,7 @@ from rl_insight_tui.base.text import duration, percent, rate
 from rl_insight_tui.frameworks.evident import SUMMED
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT, START_UP
-from rl_insight_tui.frameworks.timers import THROUGHPUT
+from rl_insight_tui.frameworks.timers import ENV_STEP, THROUGHPUT
 from rl_insight_tui.store.log import Log
 from rl_insight_tui.store.run import Run
 
@@ -121,32 +122,58 @@ def _usual_step(run: Run, log: Log) -> str:
     return f"{lead}: {listed}{detail}."
 
 
-def _whole_pace(log: Log) -> str:
-    """The mean over the whole run is certain, however its rows scatter."""
-    rows = list(log.kept)
+class WholePace(NamedTuple):
+    """The mean over the whole run is certain, however its rows scatter, so a paced log is told by it."""
+
+    step_ns: float
+    throughput: float | None  # It is in the unit of the log's measure.
+    is_steady: bool  # No part of the run is much slower than another.
+    spread_ns: tuple[float, float] | None  # Most steps lie between these, if they differ widely all along.
+
+
+def whole_pace(log: Log) -> WholePace:
+    rows, throughput = list(log.kept), None
     times_ns, covers = log.timers.whole.spent[rows], log.timers.covers[rows]
-    total_ns, count = float(times_ns @ covers), min(thresholds.STEADY_PARTS, len(rows))
+    step_ns, count = float(times_ns @ covers / covers.sum()), min(thresholds.STEADY_PARTS, len(rows))
     means_ns = [
-        np.average(times_ns[e], weights=covers[e]) for e in np.array_split(np.arange(len(rows)), count)
+        times_ns[e] @ covers[e] / covers[e].sum() for e in np.array_split(np.arange(len(rows)), count)
     ]
-    is_steady = count >= thresholds.MIN_STEPS and max(means_ns) < thresholds.STEADY_FACTOR * min(means_ns)
-    pace, took = log.pace(total_ns / covers.sum()), duration(total_ns)
-    if not log.is_quick and (speed := log.timers.measure(THROUGHPUT)):
+    is_steady = bool(
+        count >= thresholds.MIN_STEPS and max(means_ns) < thresholds.STEADY_FACTOR * min(means_ns)
+    )
+    if speed := log.timers.measure(THROUGHPUT):
         speeds, weights = np.array(speed.values)[rows], times_ns * covers
-        if (is_known := (speeds > 0) & (weights > 0)).any():
-            pace += f" ({rate(np.average(speeds[is_known], weights=weights[is_known]))} {speed.unit})"
-    short_ns, long_ns = np.quantile(own_steps_ns(log)[rows], [0.1, 0.9])
-    is_uneven = long_ns > thresholds.UNEVEN_FACTOR * short_ns and len(rows) >= thresholds.NEIGHBOURS
-    is_uneven &= is_steady and not log.is_quick and (covers == 1).all()
-    if is_uneven:
-        took += f", with no trend, and mostly between {duration(short_ns)} and {duration(long_ns)}"
+        if log.timers.whole.name == ENV_STEP:
+            throughput = 1e9 / max(step_ns, 1)
+        elif (is_known := (speeds > 0) & (weights > 0)).any():
+            throughput = float(np.average(speeds[is_known], weights=weights[is_known]))
+    if is_steady and not log.is_quick and (covers == 1).all() and len(rows) >= thresholds.NEIGHBOURS:
+        short_ns, long_ns = np.quantile(own_steps_ns(log)[rows], [0.1, 0.9])
+        if long_ns > thresholds.UNEVEN_FACTOR * short_ns:
+            return WholePace(step_ns, throughput, False, (short_ns, long_ns))
+    return WholePace(step_ns, throughput, is_steady, None)
+
+
+def told_step_ns(run: Run) -> int | None:
+    """The length of a step as the verdict gives it: the usual one, or the mean of a paced log.
+
+    The median row of such a log may lack the updates, if they come only in every few.
+    """
+    if run.is_log_only and run.log and run.log.kept and run.log.is_paced:
+        return round(whole_pace(run.log).step_ns)
+    return step_times(run).usual_ns
+
+
+def _whole_pace(log: Log) -> str:
+    found = whole_pace(log)
+    pace, took = log.pace(found.step_ns), duration(found.step_ns * log.timers.covers[list(log.kept)].sum())
+    if found.throughput and not log.is_quick and (speed := log.timers.measure(THROUGHPUT)):
+        pace += f" ({rate(found.throughput)} {speed.unit})"
+    if found.spread_ns:
+        took += f", with no trend, and mostly between {' and '.join(map(duration, found.spread_ns))}"
     if log.timers.whole.key == SUMMED:
         return f"It has no clock, and what it timed averaged {pace} over {took}"
-    return (
-        f"It ran at a steady {pace} for {took}"
-        if is_steady and not is_uneven
-        else f"It averaged {pace} over {took}"
-    )
+    return f"It ran at a steady {pace} for {took}" if found.is_steady else f"It averaged {pace} over {took}"
 
 
 def _whole_shares(log: Log) -> str:

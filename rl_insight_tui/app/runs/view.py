@@ -89,8 +89,10 @@ class ListView(LineWidget):
             width - _GUTTER_CELLS
         )
         lines = [Text(" " * _GUTTER_CELLS) + fields.header(state.sort)]
+        name_cells = next((cells for column, cells in fields.fields if column.sort_by == "name"), width)
         for index, row in enumerate(state.frame.slice(state.top, self.page_rows).to_dicts(), state.top):
             listed, mark = state.shown.rows[row["at"]], Text(" ")
+            row["name"] = state.shown.name_of(listed, name_cells)
             if listed in state.marked:
                 mark = Text(letter(state.marked.index(listed)), palette.MARKED)
             lines.append(line := Text.assemble("▶" if index == state.row else " ", mark, fields.line(row)))
