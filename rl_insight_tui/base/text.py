@@ -105,8 +105,12 @@ def size_text(size_bytes: int | None, sign: str = "") -> str:
     return f"{size_bytes:{sign if size_bytes else ''}} B"
 
 
+def many(noun: str) -> str:
+    return f"{noun}es" if noun.endswith("tch") else f"{noun}s"
+
+
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun if count == 1 else many(noun)}"
 
 
 def number_ranges(numbers: Iterable[int]) -> str:
@@ -123,7 +127,7 @@ def numbered(noun: str, numbers: Collection[int]) -> str:
     text = number_ranges(numbers)
     if text.count(",") >= 6:
         text = f"{min(numbers)}…{max(numbers)} ({len(numbers):,})"
-    return f"{noun}{'s' if len(numbers) > 1 else ''} {text}" if noun else text
+    return f"{many(noun) if len(numbers) > 1 else noun} {text}" if noun else text
 
 
 def rate(per_second: float) -> str:

@@ -7,7 +7,7 @@ import polars as pl
 
 from rl_insight_tui.analysis.ray import actors as ray
 from rl_insight_tui.analysis.summary import DURATION_NS, state_totals, step_bounds
-from rl_insight_tui.base.text import duration, numbered, percent, plural, rate
+from rl_insight_tui.base.text import duration, many, numbered, percent, plural, rate
 from rl_insight_tui.frameworks.phases import SHUT_DOWN, START_UP
 from rl_insight_tui.frameworks.timers import ENV_STEP
 from rl_insight_tui.report.document import Heading
@@ -69,9 +69,8 @@ def named_steps(run: Run, steps: Collection[int]) -> str:
     stretches = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1) if len(rows) else []
     ends = (dict.fromkeys([log.first_steps[each[0]], log.steps[each[-1]]]) for each in stretches)
     named = ["-".join(f"{step:,}" for step in each) for each in ends]
-    return (
-        f"{noun}s {', '.join(named[:_STRETCHES_NAMED])}{' and more' if len(named) > _STRETCHES_NAMED else ''}"
-    )
+    more = " and more" if len(named) > _STRETCHES_NAMED else ""
+    return f"{many(noun)} {', '.join(named[:_STRETCHES_NAMED])}{more}"
 
 
 def _strided_facts(log: Log, with_length: bool) -> list[str]:
@@ -85,11 +84,11 @@ def _strided_facts(log: Log, with_length: bool) -> list[str]:
     noun = log.timers.whole.name
     if log.is_quick:
         facts = [
-            plural(count, noun) if first <= 1 else f"{noun}s {first:,}-{last:,}",
+            plural(count, noun) if first <= 1 else f"{many(noun)} {first:,}-{last:,}",
             f"{rate(1e9 * count / shown.total_ns)} a second",
         ]
     else:
-        facts = [f"{noun}s {first}-{max(last, first + count - 1)}" if count > 1 else f"{noun} {last}"]
+        facts = [f"{many(noun)} {first}-{max(last, first + count - 1)}" if count > 1 else f"{noun} {last}"]
     return [*facts, _logged_length(shown.total_ns, count)] if with_length else facts
 
 

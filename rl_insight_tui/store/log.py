@@ -9,7 +9,7 @@ import numpy as np
 
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.stats import Floats
-from rl_insight_tui.base.text import duration, rate
+from rl_insight_tui.base.text import duration, many, rate
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.registry import UNKNOWN, framework_named
@@ -81,7 +81,7 @@ class Log:
         """Words a pace, as in "250 env steps a second" or "4.00 s an iteration", or only its figure."""
         noun = self.timers.whole.name
         if self.is_quick:
-            return rate(1e9 / max(step_ns, 1)) + ("" if is_bare else f" {noun}s a second")
+            return rate(1e9 / max(step_ns, 1)) + ("" if is_bare else f" {many(noun)} a second")
         return duration(step_ns) + ("" if is_bare else f" {'an' if noun[0] in 'aeiou' else 'a'} {noun}")
 
     def values(self, column: Column) -> Floats:

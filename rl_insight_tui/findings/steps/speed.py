@@ -13,7 +13,7 @@ from rl_insight_tui.analysis.series.trends import Shift, drift, is_gradual, outl
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.stats import Floats, median
-from rl_insight_tui.base.text import duration, percent, plural
+from rl_insight_tui.base.text import duration, many, percent, plural
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.model import Course
 from rl_insight_tui.findings.steps.events import event_at, resumes
@@ -150,7 +150,7 @@ class _Speed:
     def _named(self, part: slice) -> str:
         first, last = self._log.first_steps[self._rows[part][0]], self._log.steps[self._rows[part][-1]]
         noun = "step" if self._noun == ENV_STEP else self._noun
-        return f"{noun} {last:,}" if first == last else f"{noun}s {first:,}-{last:,}"
+        return f"{noun} {last:,}" if first == last else f"{many(noun)} {first:,}-{last:,}"
 
     def _mean_ns(self, part: slice) -> float:
         """The mean step of some rows, without the pauses that are no habit."""

@@ -10,7 +10,7 @@ import polars as pl
 from rl_insight_tui.analysis.series.metrics import amount as amount
 from rl_insight_tui.analysis.series.tree import measures
 from rl_insight_tui.base.stats import Floats
-from rl_insight_tui.base.text import duration, numbered, percent, plural
+from rl_insight_tui.base.text import duration, many, numbered, percent, plural
 from rl_insight_tui.report.document import Column, Row, Sentence, Table, off_scale
 from rl_insight_tui.report.names import short_name
 from rl_insight_tui.report.styled import ALERT, DIM, PLAIN, STRONG, PhaseColours, Styled
@@ -137,7 +137,7 @@ def _heading(log: Log) -> Styled:
     shown = [steps[row] for row in log.shown_rows]
     text = f" · {numbered(noun, shown)}"
     if shown and (log.timers.covers != 1).any():
-        text = f" · {noun}s {log.first_steps[log.shown_rows[0]]:,}-{shown[-1]:,}"
+        text = f" · {many(noun)} {log.first_steps[log.shown_rows[0]]:,}-{shown[-1]:,}"
     if len(shown) < len(log.kept):
         text += f" · trends over {plural(len(log.kept), noun)}"
     return Styled.of("Timers of ", Styled(log.name, STRONG), text)
