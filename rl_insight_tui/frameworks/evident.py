@@ -70,7 +70,8 @@ def plain(key: str) -> str:
 
 
 def _last_part(key: str) -> str:
-    return plain(key).rpartition("/")[2].strip("_")
+    """The name in a key's last part. A unit that leads it, as in `hours_training`, is put at its end."""
+    return re.sub(r"^(seconds|secs|minutes|hours)_(.+)", r"\2_\1", plain(key).rpartition("/")[2].strip("_"))
 
 
 def is_evaluation(key: str) -> bool:

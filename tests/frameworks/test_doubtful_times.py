@@ -271,3 +271,31 @@ def test_a_timer_of_each_step_is_no_validation_whatever_its_name(cli, tmp_path):
 def test_many_rows_of_a_step_add_up_unless_they_repeat_its_timer(tmp_path, keys, cells, expected_s):
     rows = "".join(f"{n},{cells(n, k)}\n" for n in range(1, 13) for k in range(1, 6))
     assert mean_s(put(tmp_path / "a.csv", f"global_step,{keys}\n{rows}")) == expected_s
+
+
+@pytest.mark.parametrize("has_copy", [False, True])
+@pytest.mark.parametrize(("run_s", "state"), [(60, "finished"), (900, "unknown")])
+def test_a_bar_that_took_little_of_the_run_counts_no_steps(cli, tmp_path, has_copy, run_s, state):
+    text = "".join(bar(n, n, 40) for n in range(41)) + "\nTraining...\n"
+    samples = [write.stats(1e9 + at_s, {"cpu": 1}) for at_s in (0, run_s)]
+    put(tmp_path / "run-a.wandb", write.wandb_file([write.printed(1e9, text), *samples]))
+    if has_copy:
+        put(tmp_path / "files/output.log", text)
+    assert ending(cli, tmp_path)["state"] == state
+    assert (load(tmp_path).log is not None) is (state == "finished")
+
+
+def test_a_running_total_that_starts_again_loses_no_step(tmp_path):
+    rows = "".join(f"{n},{100 * ((n - 1) % 20 + 1)}\n" for n in range(1, 141))
+    path = put(tmp_path / "a.csv", "iteration,elapsed_s\n" + rows)
+    assert lengths(path) == [dict.fromkeys(range(1, 141), 100)]
+
+
+def test_a_unit_may_lead_a_clocks_name(tmp_path):
+    rows = "".join(f"{n},{n / 20}\n" for n in range(1, 41))
+    assert mean_step_s(put(tmp_path / "a.csv", "Epoch,Hours training\n" + rows)) == 180
+
+
+def test_a_bar_that_stopped_early_is_not_the_whole_run(cli, tmp_path):
+    text = bar(30, 210, 900) + "\n" + "".join(f"step:{n} - train/loss:0.5\n" for n in range(1, 901))
+    assert "first 30 steps" in cli.json("triage", put(tmp_path / "a.log", text))["verdict"]["message"]

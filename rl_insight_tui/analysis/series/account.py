@@ -19,7 +19,7 @@ from rl_insight_tui.analysis.series.steps import step_times
 from rl_insight_tui.analysis.series.usual import counted_rows, usual_rows
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.stats import Floats, median
-from rl_insight_tui.base.text import duration, percent, rate
+from rl_insight_tui.base.text import duration, percent, plural, rate
 from rl_insight_tui.frameworks.evident import SUMMED
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ROLLOUT, START_UP
@@ -109,7 +109,10 @@ def _usual_step(run: Run, log: Log) -> str:
     if run.options.phases:
         lead = f"These phases take {duration(step_ns)} of a usual {noun}"
     elif not log.is_paced and len(log.steps) == 1 < log.timers.covers[0] and not log.timers.timers:
-        lead = f"Its {round(log.timers.covers[0]):,} {noun}s took {duration(step_ns)} each on average"
+        first = "first " if log.steps[0] < log.series.steps.max(initial=0) else ""
+        lead = (
+            f"Its {first}{plural(round(log.timers.covers[0]), noun)} took {duration(step_ns)} each on average"
+        )
     elif log.is_paced:
         return f"{_whole_pace(log)}{_whole_shares(log)}."
     if not any(part.phase for part in parts):

@@ -14,7 +14,7 @@ from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.base.text import duration
 from rl_insight_tui.frameworks.phases import VALIDATION
 from rl_insight_tui.frameworks.places import PLACES, StepPlaces
-from rl_insight_tui.frameworks.series import ELAPSED
+from rl_insight_tui.frameworks.series import ELAPSED, Column
 from rl_insight_tui.frameworks.timers import UNTIMED, Timer, TimerLog
 
 _UNITS = {"milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
@@ -87,6 +87,15 @@ def clocks_of(launches: Sequence[LaunchFiles]) -> Clocks:
     return Clocks(steps[last], times_s[last], numbers[last], max(each[2] for each in found), start_s)
 
 
+def _going_on(elapsed_s: Floats) -> Floats:
+    """A running total that starts again while the steps go on, as after a resume, as one that does not."""
+    if not (is_back := (moves_s := np.diff(elapsed_s, prepend=0)) < 0).any():
+        return elapsed_s
+    is_reset = is_back & (elapsed_s > 0) & (elapsed_s < thresholds.RESET_ROWS * median(moves_s))
+    is_reset &= elapsed_s < -moves_s + median(moves_s) / 2  # A line that came late goes back by less.
+    return np.asarray(elapsed_s + np.where(is_reset, np.roll(elapsed_s, 1), 0).cumsum())
+
+
 def _clock_of(launch: LaunchFiles) -> tuple[Ints, Floats, float]:
     """A launch's steps, when each was logged, and how coarse those seconds are."""
     series = launch.merged[0]
@@ -107,7 +116,8 @@ def _clock_of(launch: LaunchFiles) -> tuple[Ints, Floats, float]:
             float(is_coarse and not launch.timer_keys),
         )
     if elapsed:
-        return series.steps, series.at(elapsed, series.steps), float((elapsed.values % 1 == 0).all())
+        times_s = series.at(Column.of(ELAPSED, elapsed.rows, _going_on(elapsed.values)), series.steps)
+        return series.steps, times_s, float((elapsed.values % 1 == 0).all())
     part = launch.main
     places = next(iter(part.held.read(PLACES, StepPlaces)), None)
     keys = launch.framework.logs.pace_keys or launch.timer_keys

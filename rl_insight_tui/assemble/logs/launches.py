@@ -19,8 +19,10 @@ from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.logs import tensorboard, wandb
 from rl_insight_tui.formats.logs.folders import CONSOLE_COPY, SUMMARY
+from rl_insight_tui.frameworks.places import PROGRESS, Progress
 from rl_insight_tui.frameworks.registry import UNKNOWN, framework_named, framework_of_keys
 from rl_insight_tui.frameworks.series import ELAPSED, Column, LoggedRows, Series
+from rl_insight_tui.frameworks.signs import CLOCK_SPAN, ClockSpan
 from rl_insight_tui.loader.capture import Attachments
 from rl_insight_tui.loader.discovery.walk import natural_order
 
@@ -98,6 +100,7 @@ def _restarts(series: Series, pace: Column, is_timer: bool, is_once: bool) -> In
 
 def _by_place(parts: Sequence[Part]) -> list[list[LaunchFiles]]:
     """The parts of each place. wandb's copy of the console is one with the `.wandb` beside it."""
+    parts = [_without_preparation(p, p) if p.rows.format == wandb.NAME else p for p in parts]
     originals = {p.path.parent: p for p in parts if p.rows.format == wandb.NAME and not p.rows.is_excerpt}
     originals |= {part.path.parent.parent: part for part in parts if part.path.name == SUMMARY}
     folders = {part.path.parent for part in parts if part.rows.format == tensorboard.NAME}
@@ -106,7 +109,7 @@ def _by_place(parts: Sequence[Part]) -> list[list[LaunchFiles]]:
     for part in parts:
         is_copy = part.path.name == CONSOLE_COPY and part.path.parent.name == "files"
         if is_copy and (original := originals.get(part.path.parent.parent)):
-            copies[original].append(_if_counted_alike(part, original))
+            copies[original].append(_without_preparation(_if_counted_alike(part, original), original))
         elif part.rows.is_excerpt:  # It fills the cut lines of the text that was read just before it.
             copies[places[part.path][-1]].append(part)
         else:
@@ -126,6 +129,18 @@ def _if_counted_alike(copy: Part, original: Part) -> Part:
     if not is_other:
         return copy
     return replace(copy, rows=msgspec.structs.replace(copy.rows, series=Series(), framework=None))
+
+
+def _without_preparation(part: Part, record: Part) -> Part:
+    """A bare bar that filled in a small part of wandb's `record` counted a data set or the like."""
+    series = part.rows.series
+    if part.rows.framework or len(series.columns) != 1 or not (clock := series.column(ELAPSED)):
+        return part
+    is_full = any(bar.done[-1] == bar.total for bar in part.held.read(PROGRESS, Progress))
+    spans_s = (each.last_s - each.first_s for each in record.held.read(CLOCK_SPAN, ClockSpan))
+    if not is_full or not clock.values.max() < thresholds.PREPARATION_SHARE * max(spans_s, default=0):
+        return part
+    return replace(part, rows=msgspec.structs.replace(part.rows, series=Series(), note=""))
 
 
 def _under_its_own_name(part: Part, folders: set[Path]) -> tuple[Hashable, Part]:

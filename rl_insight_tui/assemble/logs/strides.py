@@ -94,7 +94,12 @@ def strided(
     found = Rows(rows, covers, times_s | {CLOCK: np.where(is_usable, took_s / covers, np.nan)})
     found = found if step_name else found.where(is_usable)
     if len(pace.rows) == 1 and covers[0] > 1 and not (step_name or rules.pace_keys):
-        found = replace(found, notes=("Only the whole run was timed, so its start-up is in this mean.",))
+        note = "Only the whole run was timed, so its start-up is in this mean."
+        if steps[0] < series.steps[-1]:
+            note = (
+                f"Of its {series.steps[-1]:,} steps, only the first {steps[0]:,} were timed, and as a whole."
+            )
+        found = replace(found, notes=(note,))
     if not len(found.rows) or not (step_name or found.times_s[CLOCK].any()):
         return _whole_run(rules, series)
     # A summary is one row, and of wandb's copy of a bar only some counts remain.
