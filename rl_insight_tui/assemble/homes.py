@@ -8,7 +8,7 @@ from rl_insight_tui.assemble.logs.runs import LoggedRun
 from rl_insight_tui.assemble.runs import TracedRun
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.memo import regex
-from rl_insight_tui.formats.logs.folders import run_folder, run_name
+from rl_insight_tui.formats.logs.folders import WANDB_FOLDER, run_folder, run_name
 
 # These say what a folder holds or when it began, and so name no experiment.
 _SAYS_NOTHING = regex(
@@ -59,10 +59,12 @@ def names_an_experiment(folder: str) -> bool:
 
 def logged_name(logged: LoggedRun) -> str:
     """Returns the name that a run's owner gave to one of its files. wandb's id serves where there is none."""
-    if not (folder := run_folder(logged.main.path)):
+    parts = logged.launches[-1].every_part
+    if not (folder := next(filter(None, (run_folder(part.path) for part in parts)), None)):
         return logged.name
-    for part in logged.launches[-1].parts:
-        if not run_folder(part.path) and names_an_experiment(part.name):
+    for part in parts:
+        is_whole_job = part in logged.launches[-1].parts or WANDB_FOLDER in part.held.blocks
+        if is_whole_job and not run_folder(part.path) and names_an_experiment(part.name):
             return part.name
     return run_name(folder)
 

@@ -22,6 +22,7 @@ from rl_insight_tui.analysis.series.account import told_step_ns, whole_pace
 from rl_insight_tui.analysis.series.costs import comparable_rows
 from rl_insight_tui.analysis.series.steps import TRAINING, step_times
 from rl_insight_tui.analysis.series.trends import steady_stretch
+from rl_insight_tui.assemble.logs.parts import folder_digest
 from rl_insight_tui.base.machine import default_workers
 from rl_insight_tui.base.problems import InputError, Severity
 from rl_insight_tui.base.stats import median
@@ -303,6 +304,8 @@ def _empty(runs: Runs) -> list[Listed]:
         paths = (path for files in runs.found for path in files.paths)
         for path in chain(paths, (each.path for each in runs.losses_of_no_run)):
             unused.pop(run_folder(Path(path)), None)
+        named = {each.wandb_folder for files in runs.found if files.logged for each in files.logged.launches}
+        unused = {folder: path for folder, path in unused.items() if folder_digest(Path(path)) not in named}
     found = Summary(EMPTY, "no step or error logged", has_zone=False)
     return [
         Listed(

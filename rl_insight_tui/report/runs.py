@@ -1,7 +1,7 @@
 """The list of runs: a row for each, and what stands out among them."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 from os.path import commonprefix
@@ -68,9 +68,7 @@ _FRAME = pl.Schema(
     {
         **dict.fromkeys(("at", "run", "gravity", "last_step", "step_ns"), pl.Int64()),
         **dict.fromkeys(("start_s", "throughput"), pl.Float64()),
-        **dict.fromkeys(
-            ("name", "framework", "state", "start", "verdict", "settings", "chart", "unit"), pl.String()
-        ),
+        **dict.fromkeys(("name", "framework", "state", "verdict", "settings", "chart", "unit"), pl.String()),
     }
 )
 
@@ -129,11 +127,11 @@ def _speed(own: Summary) -> float:
     return (own.throughput or 0) if own.throughput_unit else 1 / (own.step_ns or 1)
 
 
-def _lead(peers: Sequence[tuple[Listed, Summary]]) -> _Lead | None:
+def _lead(peers: Sequence[tuple[Listed, Summary]], differ: Collection[str]) -> _Lead | None:
     speeds = [_speed(own) for _, own in peers]
     if len(peers) < 2 or (usual := median(sorted(speeds)[:-1])) <= 0:
         return None
-    keys = behind_lead([own.settings for _, own in peers], speeds)
+    keys = behind_lead([own.settings for _, own in peers], speeds, differ)
     if max(speeds) < (CLEAR_LEAD if keys else _UNEXPLAINED_LEAD) * usual:
         return None
     return _Lead(*peers[speeds.index(max(speeds))], len(peers), usual, keys)
@@ -201,7 +199,7 @@ class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
             own = row.summary or _UNREAD
             gravity = _STATES.index(own.state) if row.summary else None
             numbers = at, row.number, gravity, own.last_step, own.step_ns, own.start_s, own.throughput
-            words = self.name_of(row), own.framework, own.state, _started(own), own.verdict
+            words = self.name_of(row), own.framework, own.state, own.verdict
             settings = " ".join(self.unusual(row))
             cells.append((*numbers, *words, settings, _chart(own.chart_ns), own.throughput_unit))
         return pl.DataFrame(cells, _FRAME, orient="row")
@@ -228,7 +226,12 @@ class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
             Column(
                 "state", lambda r: Styled(r["state"], _STATE_INKS.get(r["state"], PLAIN)), "gravity", True
             ),
-            Column("start", lambda row: Styled(row["start"], DIM), "start_s", spare=5),
+            Column(
+                "start",
+                lambda row: Styled(_started(self.rows[row["at"]].summary or _UNREAD), DIM),
+                "start_s",
+                spare=5,
+            ),
             Column(
                 "steps",
                 lambda r: "-" if r["last_step"] is None else f"{r['last_step']:,}",
@@ -311,7 +314,7 @@ class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
             ),
             lambda pair: (pair[1].framework, pair[1].throughput_unit, pair[1].model, bool(pair[1].settings)),
         )
-        leads = list(filter(None, map(_lead, groups.values())))
+        leads = list(filter(None, (_lead(peers, self._counts) for peers in groups.values())))
         if not leads:
             return None
         # Of two runs, any setting that differs goes with the lead.

@@ -75,7 +75,11 @@ def test_the_event_file_of_a_copied_trial_is_no_run(tmp_path, cli):
 def test_a_lead_is_laid_only_to_a_setting_of_pace_that_goes_with_it(eager, speeds, expected):
     rare = [{sweep.RATE: 2e-6, "trainer.save_freq": 5}] + [{sweep.RATE: 1e-6, "trainer.save_freq": 9}] * 3
     assert (
-        behind_lead([own | {sweep.EAGER: each} for own, each in zip(rare, eager, strict=True)], speeds)
+        behind_lead(
+            [own | {sweep.EAGER: each} for own, each in zip(rare, eager, strict=True)],
+            speeds,
+            [*rare[0], sweep.EAGER],
+        )
         == expected
     )
 
@@ -214,3 +218,35 @@ def test_a_row_has_the_share_that_the_verdict_has(tmp_path, cli):
     events(tmp_path, rows)
     assert "60%" in cli.rows("runs", tmp_path)[0]["verdict"]
     assert "60%" in cli.json("triage", tmp_path)["verdict"]["message"]
+
+
+@pytest.mark.parametrize("count", [None, 0, 6])
+@pytest.mark.parametrize("bar", ["", "Training Progress"])
+def test_a_console_joins_the_folder_of_wandb_that_it_names(tmp_path, cli, count, bar):
+    """With wandb as verl's only logger, the steps are in one place and the error is in the other."""
+    for job in (1, 2):
+        folder = tmp_path / f"wandb/run-20240305_10150{job}-id{job}"
+        rows = [write.history(T0 + 10 * job * n, n, timers(10 * job)) for n in range(1, (count or 0) + 1)]
+        records = [write.run(f"id{job}", "", {"trainer": {"nnodes": job}}), *rows]
+        put(folder / f"run-id{job}.wandb", b"" if count is None else write.wandb_file(records))
+        text = f"wandb: Run data is saved locally in /scratch/jane/wandb/{folder.name}\n"
+        if bar:
+            text += "".join(
+                f"{bar}: {n}%|█| {n}/100 [00:{n * job:02}<00:10,  1.00s/it]\n" for n in range(1, 7)
+            )
+        error = sweep.OUT_OF_MEMORY if job == 1 else ERROR.replace("in step", "in <module>")
+        put(tmp_path / f"slurm-400{job}.out", text + error)
+    rows = by_name(cli, tmp_path)
+    assert {name: row["cause"] for name, row in rows.items()} == {
+        "slurm-4001": "device_oom",
+        "slurm-4002": "exception",
+    }
+    if count:
+        assert rows["slurm-4002"]["step_ns"] == 20e9
+
+
+def test_a_table_of_forward_passes_is_no_run_beside_a_log(tmp_path, cli):
+    console(tmp_path / "logs/train.log")
+    rows = (f"{n},{20 + n % 7},{1 + n // 300}\n" for n in range(900))
+    table = put(tmp_path / "plots/mfu/passes.csv", "pass_id,forward_time_ms,global_step\n" + "".join(rows))
+    assert len(cli.rows("runs", tmp_path)) == 1 and cli.rows("runs", table)[0]["last_step"] == 3

@@ -1,7 +1,7 @@
 """The settings in which runs differ. One that a run did not state is unknown, and so no difference."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from statistics import median
 
@@ -47,16 +47,20 @@ def only_its(own: Mapping[str, Value], others: Sequence[Mapping[str, Value]]) ->
     return sorted(keys, key=lambda key: (not bears_on_pace(key), len(set(stated[key]))))
 
 
-def behind_lead(settings: Sequence[Mapping[str, Value]], speeds: Sequence[float]) -> list[str]:
-    """Returns the settings that may explain the lead of the quickest run, the likeliest first.
+def behind_lead(
+    settings: Sequence[Mapping[str, Value]], speeds: Sequence[float], differ: Collection[str]
+) -> list[str]:
+    """Returns which of the settings that `differ` may explain the lead of the quickest run.
 
     Such a value is not that of most runs, and the runs that have it are clearly quicker than the rest.
     """
     leads = {}
     for key, value in settings[speeds.index(max(speeds))].items():
+        if key not in differ or not bears_on_pace(key):
+            continue
         stated = [(own[key], speed) for own, speed in zip(settings, speeds, strict=True) if key in own]
         same, rest = ([s for v, s in stated if (v == value) is wanted] for wanted in (True, False))
-        if bears_on_pace(key) and len(same) <= len(rest) and median(same) >= CLEAR_LEAD * median(rest) > 0:
+        if len(same) <= len(rest) and median(same) >= CLEAR_LEAD * median(rest) > 0:
             leads[key] = median(same) / median(rest)
     # Where one setting goes with the whole lead, another that goes with a small part of it is chance.
     return [

@@ -18,6 +18,7 @@ from rl_insight_tui.analysis.series.rollout import Rollout
 from rl_insight_tui.analysis.series.steps import step_times
 from rl_insight_tui.analysis.series.usual import counted_rows, usual_rows
 from rl_insight_tui.base.intervals import Ints
+from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.base.text import duration, percent, plural, rate
 from rl_insight_tui.frameworks.evident import SUMMED
@@ -134,6 +135,7 @@ class WholePace(NamedTuple):
     spread_ns: tuple[float, float] | None  # Most steps lie between these, if they differ widely all along.
 
 
+@memoize
 def whole_pace(log: Log) -> WholePace:
     rows, throughput = list(log.kept), None
     times_ns, covers = log.timers.whole.spent[rows], log.timers.covers[rows]

@@ -7,7 +7,7 @@ import numpy as np
 
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.logs.clock import clocks_of
-from rl_insight_tui.assemble.logs.leftovers import job_name
+from rl_insight_tui.assemble.logs.leftovers import by_wandb_folder, job_name
 from rl_insight_tui.assemble.logs.parts import LaunchFiles
 from rl_insight_tui.base.problems import Problem, Severity
 from rl_insight_tui.formats.logs import tables, tensorboard, wandb
@@ -15,6 +15,7 @@ from rl_insight_tui.frameworks.evident import is_evaluation
 from rl_insight_tui.frameworks.registry import UNKNOWN
 from rl_insight_tui.frameworks.series import ELAPSED
 
+_EVENTS_PER_STEP = 100
 _NEAREST = 16  # A file is tried against this many launches, which keeps the search linear.
 
 
@@ -22,6 +23,12 @@ def _says_less(launch: LaunchFiles) -> bool:
     rows = launch.main.rows
     is_bare = launch.framework is UNKNOWN or launch.merged[0].names == [ELAPSED]
     return rows.format == tables.MONITOR or (is_bare and rows.format not in (wandb.NAME, tensorboard.NAME))
+
+
+def _is_of_events(launch: LaunchFiles) -> bool:
+    """Whether a table has a row for each of many things in a step, such as requests or forward passes."""
+    rows = max((len(each.rows) for each in launch.main.rows.series.columns), default=0)
+    return rows > _EVENTS_PER_STEP * len(launch.pace.steps)
 
 
 def _keep_time(one: LaunchFiles, other: LaunchFiles) -> bool:
@@ -95,11 +102,12 @@ def with_companions(launches: Sequence[LaunchFiles], problems: list[Problem]) ->
     launches = _without_evaluations(launches, problems)
     main, others = [each for each in launches if not _says_less(each)], list[LaunchFiles]()
     named = {job_name(part.path)[:2]: at for at, each in enumerate(main) for part in each.parts}
+    of_wandb = by_wandb_folder(main) if len(main) < len(launches) else {}
     for launch in filter(_says_less, launches):
         path = launch.main.path
         near = [at for at, each in enumerate(main) if each.main.path.is_relative_to(path.parent.parent)]
         near.sort(key=lambda at: not main[at].main.path.is_relative_to(path.parent))
-        at = named.get(job_name(path)[:2])
+        at = named.get(job_name(path)[:2], of_wandb.get(launch.wandb_folder or ""))
         if at is None or any(part.path == path for part in main[at].parts):
             at = next((at for at in near[:_NEAREST] if _keep_time(main[at], launch)), None)
         if at is None and len(near) == 1 and _last_as_long(main[near[0]], launch):
@@ -107,7 +115,11 @@ def with_companions(launches: Sequence[LaunchFiles], problems: list[Problem]) ->
         source = launch.main.held.source
         if at is not None:
             main[at] = main[at].beside(launch)
-        elif near and launch.main.rows.format == tables.NAME and not source.named_by_user:
+        elif (
+            launch.main.rows.format == tables.NAME
+            and not source.named_by_user
+            and (near or (main and _is_of_events(launch)))
+        ):
             message = "a table of steps that fits no log beside it; name it to read it as a run"
             problems.append(Problem(source.shown_path, "foreign_file", 1, message, Severity.NOTE))
         else:

@@ -12,6 +12,7 @@ from rl_insight_tui.formats.dumps import flight, stacks
 from rl_insight_tui.formats.dumps.model import rank_of_file
 from rl_insight_tui.formats.logs import wandb
 from rl_insight_tui.formats.logs.console.detection import NAME as CONSOLE
+from rl_insight_tui.formats.logs.folders import WANDB_FOLDER
 from rl_insight_tui.frameworks.engines import SAMPLES
 from rl_insight_tui.frameworks.places import PLACES
 from rl_insight_tui.frameworks.rllib.settings import is_trials_error
@@ -25,6 +26,7 @@ _SAY_NOTHING = {
     GPU_SAMPLES,
     CLOCK_SPAN,
     SETTINGS,
+    WANDB_FOLDER,
 }  # A file with no step needs some other attachment to be kept.
 _MEMBER = re.compile(
     r"(?i)[-_.]?(?<![a-z])(?<!lora[-_.])(?:(?:local_?|global_?)?rank|node|worker|host|proc|task)[-_.]?\d+"
@@ -77,6 +79,10 @@ def _group(part: Part) -> Hashable:
     return (folder, name) if part.rows.format in (CONSOLE, wandb.NAME) else folder
 
 
+def by_wandb_folder(launches: Sequence[LaunchFiles]) -> dict[str, int]:
+    return {each.wandb_folder: at for at, each in enumerate(launches) if each.wandb_folder}
+
+
 def with_leftovers(
     stepped: Sequence[LaunchFiles], leftovers: Sequence[LaunchFiles]
 ) -> tuple[list[LaunchFiles], list[LaunchFiles]]:
@@ -89,12 +95,15 @@ def with_leftovers(
     groups = grouped((each for each in leftovers if each not in short), lambda each: _group(each.main))
     launches, count = list(stepped), len(stepped)
     named = {job_name(part.path)[:2]: at for at, each in enumerate(launches) for part in each.parts}
-    shares = []
+    shares, of_wandb = [], by_wandb_folder(launches) if groups else {}
     for key, own in groups.items():
         group = LaunchFiles(tuple(part for each in own for part in each.parts))
         if isinstance(key, tuple) and key in named:
             launches[named[key]] = launches[named[key]].beside(group)
+        elif (same := of_wandb.get(group.wandb_folder or "")) is not None:
+            launches[same] = launches[same].beside(group)
         elif _is_whole_job(group.main):
+            of_wandb |= {group.wandb_folder: len(launches)} if group.wandb_folder else {}
             launches.append(group)
         else:
             shares.append(group)

@@ -1,5 +1,6 @@
 """The rows that a launch wrote to one file, and all such parts of a launch together."""
 
+import os
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -16,7 +17,8 @@ from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.logs import tables, tensorboard, wandb
-from rl_insight_tui.formats.logs.folders import CONSOLE_COPY, SUMMARY, is_daily
+from rl_insight_tui.formats.logs.folders import CONSOLE_COPY, SUMMARY, WANDB_FOLDER, is_daily, run_folder
+from rl_insight_tui.formats.logs.wandb_samples import digest
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.registry import framework_named, framework_of_keys
 from rl_insight_tui.frameworks.series import ELAPSED, Column, LoggedRows, Series
@@ -30,6 +32,10 @@ _DATE = regex(r"\d{4}[\d_T:.-]{6,}|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.*|checkpoin
 
 def stem(path: Path) -> str:
     return printable(_SUFFIXES.sub("", path.name) or path.name)
+
+
+def folder_digest(path: Path) -> str | None:
+    return digest(os.fsencode(folder.name)) if (folder := run_folder(path)) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +154,16 @@ class LaunchFiles(msgspec.Struct, frozen=True, eq=False, dict=True):
         """The latest file of the best form."""
         whole = [part for part in self.parts if not part.rows.is_excerpt] or list(self.parts)
         return max(reversed(whole), key=lambda part: (len(part.rows.series.steps) > 0, part.trust))
+
+    @cached_property
+    def wandb_folder(self) -> str | None:
+        """The digest of the name of its folder of wandb, which a console prints as the job begins."""
+        for part in self.parts:
+            if found := folder_digest(part.path):
+                return found
+            if part.begin is FILE_START and part.end is FILE_END and WANDB_FOLDER in part.held.blocks:
+                return part.held.read(WANDB_FOLDER, str)[0]
+        return None
 
     @cached_property
     def _words(self) -> tuple[Framework, frozenset[str]]:

@@ -13,6 +13,7 @@ from rl_insight_tui.formats.logs import trainer_state, tune
 from rl_insight_tui.frameworks.evident import is_evaluation
 from rl_insight_tui.frameworks.registry import FRAMEWORKS, UNKNOWN, framework_of_keys
 
+WANDB_FOLDER = "wandb_folder"  # This attachment is the digest of the one run's folder that a console names.
 CONSOLE_COPY = "output.log"  # wandb's, in `files/`
 SUMMARY, _SUMMARY_BYTES = "wandb-summary.json", 1_000_000
 _RUN_FOLDER = regex(r"(?:offline-)?run-\d{8}_\d{6}-.+")

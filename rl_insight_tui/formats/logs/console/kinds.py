@@ -4,7 +4,7 @@ from rl_insight_tui.formats.logs.console.bars import BARS
 from rl_insight_tui.formats.logs.console.engines import ENGINES
 from rl_insight_tui.formats.logs.console.errors import ERRORS
 from rl_insight_tui.formats.logs.console.line_kind import LineKind
-from rl_insight_tui.formats.logs.console.milestones import MILESTONE_LINES
+from rl_insight_tui.formats.logs.console.milestones import MILESTONE_LINES, WANDB_LINES
 from rl_insight_tui.formats.logs.console.settings import SETTING_LINES
 from rl_insight_tui.formats.logs.console.stacks import PRINTED_STACKS
 
@@ -12,6 +12,7 @@ KINDS: tuple[LineKind, ...] = (
     BARS,
     ERRORS,
     MILESTONE_LINES,
+    WANDB_LINES,
     ENGINES,
     SETTING_LINES,
     PRINTED_STACKS,

@@ -10,6 +10,8 @@ from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import ProblemLog
 from rl_insight_tui.formats.logs.console.clock import Clock
 from rl_insight_tui.formats.logs.console.line_kind import LineKind
+from rl_insight_tui.formats.logs.folders import WANDB_FOLDER
+from rl_insight_tui.formats.logs.wandb_samples import digest
 from rl_insight_tui.formats.model import Attachment
 from rl_insight_tui.frameworks.registry import FRAMEWORKS
 from rl_insight_tui.frameworks.signs import MILESTONES, Milestone, Passed
@@ -21,6 +23,7 @@ _OF_LAUNCHERS = {
 }
 _PATTERNS = [*_OF_LAUNCHERS.items(), *(pair for each in FRAMEWORKS for pair in each.job.milestones.items())]
 _TIMER = "|".join(each.job.timer_line for each in FRAMEWORKS if each.job.timer_line)
+_RUN_FOLDER = regex(r"(?:offline-)?run-\d{8}_\d{6}-[\w.-]+")
 _MAX_KEPT = 2000
 _OPENING_LINES, _OPENING_LETTERS = 3, 12  # Less text than this may come again by chance.
 # Two launches differ in their dates, their times and their process ids.
@@ -100,3 +103,13 @@ MILESTONE_LINES = LineKind(
     parse=_parse,
     finish=_finish,
 )
+
+
+def _wandb_folder(rows: pl.DataFrame, clock: Clock, problems: ProblemLog) -> Iterator[Attachment]:
+    """A console that names several is of a script that ran several jobs, and so is none's alone."""
+    names = {match[0] for text in rows["text"] if (match := _RUN_FOLDER.search(text))}
+    if len(names) == 1:
+        yield Attachment(WANDB_FOLDER, digest(names.pop().encode()))
+
+
+WANDB_LINES = LineKind(pattern="Run data is saved locally in", finish=_wandb_folder, max_rows=_MAX_KEPT)
