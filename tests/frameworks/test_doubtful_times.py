@@ -299,3 +299,9 @@ def test_a_unit_may_lead_a_clocks_name(tmp_path):
 def test_a_bar_that_stopped_early_is_not_the_whole_run(cli, tmp_path):
     text = bar(30, 210, 900) + "\n" + "".join(f"step:{n} - train/loss:0.5\n" for n in range(1, 901))
     assert "first 30 steps" in cli.json("triage", put(tmp_path / "a.log", text))["verdict"]["message"]
+
+
+def test_the_turns_of_agents_are_no_steps(cli, tmp_path):
+    turns = "".join(f"{stamp(n // 4)} Step {n % 20 + 1} - action: craft\n" for n in range(200))
+    found = cli.json("triage", put(tmp_path / "a.log", "Total training steps: 50\n" + turns))
+    assert [each["last_step"] for each in found["launches"]] == [None]

@@ -175,6 +175,8 @@ def device_memory_advice(sign: Sign, phase: str | None, framework: Framework, se
     is_rollout = phase in (ROLLOUT, VALIDATION, "update_weights")
     topic = "rollout_memory" if is_rollout else "training_memory"
     advice = framework.job.rollout_memory if is_rollout else framework.job.training_memory
+    if phase == START_UP:  # No batch has run, so its size is not the cause.
+        advice = "Split the model over more devices, offload it, or give a rollout engine less of the device."
     # The levers of training are the actor's.
     if settings.values and topic in framework.levers and (is_rollout or phase == ACTOR_UPDATE):
         advice = advice_on(framework, topic, settings) or advice

@@ -146,3 +146,11 @@ def test_steps_that_only_the_bar_counted_are_training(cli, tmp_path):
         row["cause"]: row["time_ns"] for row in cli.json("triage", write_old(tmp_path / "a.log", text))["job"]
     }
     assert hours == {"training": 240 * 10**9, "untimed": 10 * 10**9}
+
+
+def test_memory_that_runs_out_at_start_up_is_not_blamed_on_the_batch(cli, tmp_path):
+    frames = '  File "a.py", line 1, in <module>\n  File "b.py", line 9, in init_model\n'
+    error = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 9.00 GiB.\n"
+    (path := tmp_path / "a.log").write_text(f"Traceback (most recent call last):\n{frames}{error}")
+    assert cli.json("triage", path)["ending"]["phase"] == "start_up"
+    assert "batch" not in cli("triage", path).out.replace(str(tmp_path), "")

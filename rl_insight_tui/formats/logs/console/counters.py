@@ -34,6 +34,7 @@ _HEAD_CHARACTERS, _MAX_KEYS = 400, 2000
 _RISING_SHARE = 0.9  # A count may go back at a restart, but not as often as the steps in a model's answer do.
 _RISES_PER_RESTART = 2  # Lines with timestamps are no model's answer, so their count may go back more often.
 _UNTIMED_STEPS = 10  # With no time beside them, fewer counts may be the steps in one answer of a model.
+_LEAST_RESTART_S = 2  # Python needs longer to start and to import a trainer.
 _DAY_S = 86_400
 _KEY = r"(?:[a-z][a-z_/-]{0,40} ){0,2}[a-z][a-z_/-]{0,40}(?: ?\([a-z]{1,7}\))?"
 _NUMBER = r"[0-9]{1,3}(?:,[0-9]{3})+(?:\.[0-9]+)?|[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?"
@@ -256,6 +257,14 @@ def _column(name: str, own: pl.DataFrame, offsets: Ints, steps: Ints) -> Column 
     return column
 
 
+def _is_inner(steps: Ints, times_s: Floats) -> bool:
+    """Whether a count goes back sooner than a program restarts, as the turns of an agent's episodes do."""
+    apart_s = np.diff(times_s)[np.diff(steps) < 0]
+    return len(apart_s) >= MIN_STEPS and bool(
+        np.ptp(times_s) > 0 and np.mean(apart_s < _LEAST_RESTART_S) > 1 / 2
+    )
+
+
 def counted_rows(fields: pl.DataFrame, clock: Clock) -> CountedLines | None:
     """The rows of the count that is printed most often."""
     fields = _numbers(fields).sort("offset", maintain_order=True)
@@ -276,6 +285,8 @@ def counted_rows(fields: pl.DataFrame, clock: Clock) -> CountedLines | None:
     first = None
     for name, own in sorted((each for each in rising if len(each[1])), key=lambda each: -len(each[1])):
         places, steps = ints([own["line"], own["offset"]]).T, ints(own["number"])
+        if _is_inner(steps, clock.before_s(places[:, 1])):
+            continue
         others = fields.filter(pl.col("name") != name).partition_by("name", as_dict=True)
         columns = [_column(str(key), each, places[:, 1], steps) for (key,), each in others.items()]
         columns.append(Column.of(name, np.arange(len(steps)), steps.astype(np.float64)))
