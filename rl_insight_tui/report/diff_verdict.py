@@ -14,7 +14,7 @@ from rl_insight_tui.analysis.compare.work import work_of
 from rl_insight_tui.analysis.series.metrics import amount
 from rl_insight_tui.analysis.series.steps import TRAINING
 from rl_insight_tui.base.text import change, duration, plural
-from rl_insight_tui.frameworks.timers import THROUGHPUT
+from rl_insight_tui.frameworks.timers import ENV_STEP, THROUGHPUT
 from rl_insight_tui.report.document import Row, Sentence, Table
 from rl_insight_tui.report.names import cut_short, short_event_name, short_name
 
@@ -85,6 +85,8 @@ def _other_work(before: Side, after: Side) -> list[str]:
     one, other, found = work_of(before), work_of(after), []
     if one.tokens and other.tokens and abs(other.tokens / one.tokens - 1) >= OTHER_WORK_SHARE:
         found.append(f"{other.tokens / one.tokens:.2f} times the tokens a step")
+    elif one.env_steps and other.env_steps and abs(other.env_steps / one.env_steps - 1) >= OTHER_WORK_SHARE:
+        found.append(f"{other.env_steps / one.env_steps:.2f} times the env steps in each")
     if one.gpus and other.gpus and one.gpus != other.gpus:
         found.append(f"{plural(other.gpus, 'GPU')} against A's {one.gpus:,}")
     elif one.rollout_gpus and other.rollout_gpus and one.rollout_gpus != other.rollout_gpus:
@@ -109,6 +111,7 @@ def _for_each_token(before: Side, after: Side, work: list[str]) -> str:
     text = f"B has {' and '.join(work)}."
     if speed := _speed(before, after):
         share, each = speed[1] / speed[0] - 1, "token and GPU" if speed[2].endswith("/GPU") else "token"
+        each = ENV_STEP if speed[2].startswith(ENV_STEP) else each
         how = "as fast" if abs(share) < _SAME_SHARE else "faster" if share > 0 else "slower"
         speeds = f"{amount(speed[0])} → {amount(speed[1])} {speed[2]}"
         text += f" For each {each} it is {how}: {speeds} ({share:+.1%})."

@@ -26,7 +26,7 @@ def trial(folder, step_s, count=6, **config):
     config = {"env": "Pong", "num_workers": 2, "lr": 0.001, "train_batch_size": 4000} | config
     rows = (
         {"training_iteration": n, "time_this_iter_s": step_s, "timestamp": T0 + n * step_s}
-        | {"timesteps_total": 4000 * n, "done": n == 6, "config": config}
+        | {"timesteps_total": config["train_batch_size"] * n, "done": n == 6, "config": config}
         for n in range(1, count + 1)
     )
     put(folder / "result.json", "".join(json.dumps(row) + "\n" for row in rows))
@@ -250,3 +250,18 @@ def test_a_table_of_forward_passes_is_no_run_beside_a_log(tmp_path, cli):
     rows = (f"{n},{20 + n % 7},{1 + n // 300}\n" for n in range(900))
     table = put(tmp_path / "plots/mfu/passes.csv", "pass_id,forward_time_ms,global_step\n" + "".join(rows))
     assert len(cli.rows("runs", tmp_path)) == 1 and cli.rows("runs", table)[0]["last_step"] == 3
+
+
+def test_a_longer_iteration_with_more_env_steps_is_not_called_slower(tmp_path, cli):
+    before, after = trial(tmp_path / "a", 20), trial(tmp_path / "b", 25, train_batch_size=8000)
+    verdict = cli.json("diff", before, after)["verdict"]
+    assert "2.00 times the env steps" in verdict and "+60.0%" in verdict and "slower" not in verdict
+
+
+def test_steps_that_a_known_framework_printed_with_no_timer_are_not_called_none(tmp_path, cli):
+    folder = tmp_path / "run-20240305_101500-abc"
+    put(folder / "run-abc.wandb", write.wandb_file([write.run("abc", "", {"trainer": {"nnodes": 1}})]))
+    lines = (f"step:{n} - train/loss:1.{n} - train/lr(1e-3):0.001\n" for n in range(9))
+    put(folder / "files/output.log", "Total training steps: 129\n" + "".join(lines))
+    assert "step 8 of 129" in cli.json("triage", tmp_path)["ending"]["message"]
+    assert cli.rows("runs", tmp_path)[0]["verdict"] == "steps with no times"

@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rl_insight_tui.analysis.compare.sides import Side
+from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.phases import ACTOR_UPDATE, ROLLOUT
+from rl_insight_tui.frameworks.timers import ENV_STEP, THROUGHPUT
 from rl_insight_tui.store.log import Log
 
 _WHOLE_NUMBER_SLACK = 0.02  # A count that is worked out from logged ratios is this near to a whole number.
@@ -19,6 +21,7 @@ class Work(NamedTuple):
     tokens: float | None = None  # in the mean step, of prompts and responses
     gpus: int | None = None
     rollout_gpus: int | None = None  # Those that generate, where a framework's throughput counts only them.
+    env_steps: float | None = None  # in the usual iteration
 
 
 def work_of(side: Side) -> Work:
@@ -36,7 +39,15 @@ def work_of(side: Side) -> Work:
         elif not gpus and log.framework.logs.throughput_unit.endswith("/GPU"):
             step_s = log.series.column(log.timers.whole.key)
             gpus = _count((tokens / log.series.at(step_s, log.steps) / throughput)[rows]) if step_s else None
-    return Work(float(known.mean()) if len(known) else None, gpus, rollout_gpus)
+    return Work(float(known.mean()) if len(known) else None, gpus, rollout_gpus, _env_steps(log, rows))
+
+
+def _env_steps(log: Log, rows: Ints) -> float | None:
+    speed = log.timers.measure(THROUGHPUT)
+    if not speed or not speed.unit.startswith(ENV_STEP) or log.is_quick:
+        return None
+    count = median((np.array(speed.values) * log.timers.whole.spent / 1e9)[rows])
+    return count if count > 0 else None
 
 
 def _seconds(log: Log, phase: str) -> Floats:

@@ -103,7 +103,7 @@ def launch_of(
         took_s = pace.values if files.timer_keys and not files.is_strided else _apart_s(files)
     rules, series = files.framework.logs, files.merged[0]
     untimed = None if len(steps) else rules.pace_column(series) or rules.column(series, Key.REWARD)
-    if not len(steps) and files.framework is UNKNOWN:
+    if not len(steps) and (files.framework is UNKNOWN or not untimed):
         trained = (each for each in series.columns if not rules.validation_key.match(each.name))
         untimed = max(trained, key=lambda each: len(each.rows), default=None)
     return Launch(
