@@ -19,6 +19,7 @@ WITHOUT_LANES = (
     "read_report",
     "console",
     "save_report",
+    "back",
     "clear",
     "switch_pane",
     *(f"table_{number}" for number in range(1, 10)),

@@ -8,7 +8,7 @@ from rl_insight_tui.analysis.job.model import Ending
 from rl_insight_tui.analysis.series.account import plain_name, whole_pace
 from rl_insight_tui.analysis.series.costs import own_steps_ns, step_costs
 from rl_insight_tui.analysis.series.metrics import amount
-from rl_insight_tui.analysis.series.thresholds import MIN_STEPS
+from rl_insight_tui.analysis.series.thresholds import MIN_STEPS, UNEVEN_FACTOR
 from rl_insight_tui.analysis.series.usual import counted_rows, usual_rows
 from rl_insight_tui.base.intervals import Ints, ints
 from rl_insight_tui.base.stats import median
@@ -129,7 +129,11 @@ def _of_undivided(log: Log) -> str:
         return f"reward {amount(known[:count].mean())} to {amount(known[-count:].mean())}"
     if len(log.kept) < MIN_STEPS:
         return "only a total is timed" if len(log.kept) == 1 < log.timers.covers[0] else "too short to judge"
-    return "steady pace" if whole_pace(log).is_steady else "uneven pace"
+    if log.is_paced:
+        return "steady pace" if whole_pace(log).is_steady else "uneven pace"
+    times_ns = np.sort(own_steps_ns(log)[usual_rows(log)])
+    is_uneven = times_ns[-1 - len(times_ns) // 10] > UNEVEN_FACTOR * times_ns[len(times_ns) // 10]
+    return "uneven pace" if is_uneven else "steady pace"
 
 
 def _of_loss(log: Log, loss: Loss) -> str:

@@ -17,6 +17,7 @@ import numpy as np
 from rl_insight_tui.analysis.job.ending import ending, job_ending
 from rl_insight_tui.analysis.job.goodput import goodput
 from rl_insight_tui.analysis.job.model import State
+from rl_insight_tui.analysis.job.progress import last_step
 from rl_insight_tui.analysis.opening import RunFiles, Runs
 from rl_insight_tui.analysis.series.account import told_step_ns, whole_pace
 from rl_insight_tui.analysis.series.costs import comparable_rows
@@ -98,7 +99,7 @@ def summary_of(run: Run, files: RunFiles) -> Summary:
         settings=dict(settings.values),
     )
     if not run.drawn_lanes or not len((times := step_times(run)).steps):
-        return found
+        return msgspec.structs.replace(found, last_step=last_step(launches[-1])) if launches else found
     took_ns = times.parts[TRAINING]
     throughput, unit = _throughput(run, steady_stretch(took_ns))
     return msgspec.structs.replace(

@@ -94,6 +94,13 @@ async def test_backspace_leads_back_to_the_list_only_from_a_runs_first_view():
         assert pilot.app.goes_back
 
 
+async def test_backspace_leads_back_from_a_run_that_died_before_its_first_step(tmp_path):
+    async with explore(t.write(tmp_path / "train.log", sweep.OUT_OF_MEMORY)) as pilot:
+        pilot.app.is_from_list = True
+        await pilot.press("backspace")
+        assert pilot.app.goes_back
+
+
 async def test_the_explorer_gives_way_to_the_list_and_one_run_needs_none(folder):
     with LiveLoad([folder], LoadOptions(), lists=True) as load:
         load.wait()

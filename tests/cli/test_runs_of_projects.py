@@ -264,4 +264,5 @@ def test_steps_that_a_known_framework_printed_with_no_timer_are_not_called_none(
     lines = (f"step:{n} - train/loss:1.{n} - train/lr(1e-3):0.001\n" for n in range(9))
     put(folder / "files/output.log", "Total training steps: 129\n" + "".join(lines))
     assert "step 8 of 129" in cli.json("triage", tmp_path)["ending"]["message"]
-    assert cli.rows("runs", tmp_path)[0]["verdict"] == "steps with no times"
+    (row,) = cli.rows("runs", tmp_path)
+    assert (row["verdict"], row["last_step"], row["step_ns"]) == ("steps with no times", 8, None)
