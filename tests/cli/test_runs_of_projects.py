@@ -266,3 +266,12 @@ def test_steps_that_a_known_framework_printed_with_no_timer_are_not_called_none(
     assert "step 8 of 129" in cli.json("triage", tmp_path)["ending"]["message"]
     (row,) = cli.rows("runs", tmp_path)
     assert (row["verdict"], row["last_step"], row["step_ns"]) == ("steps with no times", 8, None)
+
+
+def test_the_default_layers_differ_from_any_others(tmp_path, cli):
+    trial(tmp_path / "default", 10, model={"conv_filters": None})
+    trial(tmp_path / "larger", 20, model={"conv_filters": [[16, [8, 8], 4]]})
+    assert {name: row["settings"]["conv_filters"] for name, row in by_name(cli, tmp_path).items()} == {
+        "default": None,
+        "larger": "[[16,[8,8],4]]",
+    }

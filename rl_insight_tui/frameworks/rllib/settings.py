@@ -90,14 +90,12 @@ def used_settings(config: Config) -> Config:
 def trial_settings(config: Config) -> Settings:
     """Returns what tells a trial from the others of its sweep. -1 marks a retired option."""
     names = (*(name for spellings in SETTINGS for name in spellings), *_SWEPT)
-    values = {name: config.get(name) for name in names}
-    for key in _MODEL_KEYS:
-        layers = model_options(config.get(key)).items()
-        values |= {
-            name: str(each).replace(" ", "") if isinstance(each, list) else each for name, each in layers
-        }
-    kept = {name: each for name, each in values.items() if isinstance(each, str | int | float) and each != -1}
-    return Settings(kept, {"env": Meaning.MODEL})
+    values = {name: config[name] for name in names if config.get(name) not in (None, -1)}
+    for key in _MODEL_KEYS:  # Here None asks for the default layers, which differs from any others.
+        values |= model_options(config.get(key))
+    for name, each in values.items():
+        values[name] = str(each).replace(" ", "") if isinstance(each, list | dict) else each
+    return Settings(values, {"env": Meaning.MODEL})
 
 
 def _class_name(value: object) -> str:
