@@ -72,10 +72,11 @@ class _Reader:
 
 SKYRL = Framework(
     "skyrl",
-    job=JobRules({Milestone.RESUMED: _RESUMED}, bar=_BAR),
+    job=JobRules({Milestone.RESUMED: _RESUMED}, bar=_BAR, always_exits_well=True),
     logs=LogRules(
         timer_key=regex(r"timing/(.+)"),
         step=("step",),
+        mark_key=regex(r"eval/all/avg_score$"),  # It is all that a run logs before its first step.
         phases={
             "generate": ROLLOUT,
             "wait_for_generation_buffer": ROLLOUT,

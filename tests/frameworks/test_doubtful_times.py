@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
+from rl_insight_tui.analysis.job.goodput import goodput
 from sample_traces import log_writers as write
 from tests.logs import T0, S, bar, events, lengths, mean_s, put, slow_steps, timers, values
 from tests.traces import load
@@ -305,3 +306,8 @@ def test_the_turns_of_agents_are_no_steps(cli, tmp_path):
     turns = "".join(f"{stamp(n // 4)} Step {n % 20 + 1} - action: craft\n" for n in range(200))
     found = cli.json("triage", put(tmp_path / "a.log", "Total training steps: 50\n" + turns))
     assert [each["last_step"] for each in found["launches"]] == [None]
+
+
+def test_a_forecast_from_two_rows_does_not_go_by_the_quicker(tmp_path):
+    text = "".join(f"iteration {n}/1000 elapsed {at_s}.5s\n" for n, at_s in ((0, 0), (100, 100), (200, 400)))
+    assert goodput(load(put(tmp_path / "a.log", text)).job).left_ns >= 2 * 799 * S

@@ -234,8 +234,12 @@ def _rest(launch: Launch, own: _Steps, found: Ending) -> tuple[int | None, int |
     every_ns = (own.parts_ns[TRAINING] + own.parts_ns.get(UNTIMED, 0)) / own.covers
     rare_ns = sum(own.parts_ns[cause].sum() for cause in (VALIDATION, CHECKPOINT) if cause in own.parts_ns)
     # Slow steps that keep coming will come again, and a single one will not.
-    recent_ns = every_ns[steady_stretch(every_ns)][-max(thresholds.FORECAST_ROWS, len(every_ns) // 4) :]
-    each_ns = recent_ns.clip(max=np.quantile(recent_ns, thresholds.RECURRING_QUANTILE, method="lower")).mean()
+    rows = np.arange(len(every_ns))[steady_stretch(every_ns)]
+    rows = rows[-max(thresholds.FORECAST_ROWS, len(every_ns) // 4) :]
+    most_ns = np.quantile(every_ns[rows], thresholds.RECURRING_QUANTILE, method="lower")
+    if len(rows) < thresholds.FEW_FORECAST_ROWS and own.covers[-1] > 1:
+        most_ns = max(most_ns, every_ns[-1])
+    each_ns = np.average(every_ns[rows].clip(max=most_ns), weights=own.covers[rows])
     return left, round(left * (each_ns + rare_ns / own.covers.sum()))
 
 

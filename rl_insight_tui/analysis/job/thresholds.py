@@ -17,3 +17,4 @@ OTHER_INTERVAL_FACTOR = 1.5  # A checkpoint interval that differs less is not wo
 NOTABLE_SHARE = 0.05  # of the wall clock
 FORECAST_ROWS = 40  # A forecast goes by the last quarter of the rows, but by no fewer than these.
 RECURRING_QUANTILE = 0.95  # Steps that are slower than this share of them count as that slow, in a forecast.
+FEW_FORECAST_ROWS = 10  # Among fewer, a slow last row of many steps is the latest pace, and no odd one.

@@ -154,3 +154,9 @@ def test_memory_that_runs_out_at_start_up_is_not_blamed_on_the_batch(cli, tmp_pa
     (path := tmp_path / "a.log").write_text(f"Traceback (most recent call last):\n{frames}{error}")
     assert cli.json("triage", path)["ending"]["phase"] == "start_up"
     assert "batch" not in cli("triage", path).out.replace(str(tmp_path), "")
+
+
+def test_skyrls_exit_code_does_not_show_that_it_finished(cli, tmp_path):
+    records = [logs.history(1.7e9, 0, {"eval/all/avg_score": 0.5}), EXIT]
+    (path := tmp_path / "run-a.wandb").write_bytes(logs.wandb_file(records))
+    assert cli.json("triage", path)["ending"]["state"] == "unknown"
