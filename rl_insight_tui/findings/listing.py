@@ -307,7 +307,7 @@ def _empty(runs: Runs) -> list[Listed]:
             unused.pop(run_folder(Path(path)), None)
         named = {each.wandb_folder for files in runs.found if files.logged for each in files.logged.launches}
         unused = {folder: path for folder, path in unused.items() if folder_digest(Path(path)) not in named}
-    found = Summary(EMPTY, "no step or error logged", has_zone=False)
+    found = Summary(EMPTY, "no timed step, no error", has_zone=False)
     return [
         Listed(
             None,
