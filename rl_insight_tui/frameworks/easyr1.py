@@ -12,12 +12,15 @@ from rl_insight_tui.frameworks.verl import VERL
 
 _ACTOR, _ROLLOUT = "worker.actor.", "worker.rollout."
 # Only these are searched for, which keeps the pass over a console to plain words.
-_SECTIONS = "_s|_ms|_length|reward|perf|val"  # These are their ends, since any line may begin as they do.
+# The sections go by their ends, since any line may begin as they do.
+_SECTIONS = "_s|_ms|_length|reward|perf|val|ctor|antages"
 _ITEMS = (
     "gen|old|ref|values|adv|reward|step|update_actor|update_critic|validation|save_checkpoint"
-    "|mean|max|clip_ratio|overall|throughput|cpu_memory_used_gb"
+    "|mean|max|clip_ratio|overall|throughput|cpu_memory_used_gb|grad_norm"
 )
-_LINE = regex(r"(?:\(\w+ pid=[^)]*\) )?(?:Step (\d{1,15})|(\w+):|(?:  )?(\w+): ([-+.\de]+))")
+_LINE = regex(
+    r"(?:\(\w+ pid=[^)]*\) )?(?:Step (\d{1,15})|(?:  (?=advantages))?(\w+):| {0,4}(\w+): ([-+.\de]+|\.nan))"
+)
 
 
 class _YamlReader:
@@ -33,13 +36,13 @@ class _YamlReader:
         if match[1]:
             self._step, self._section, self._seen = int(match[1]), "", set()
         elif match[2]:
-            self._section = match[2]
+            self._section = match[2].replace("advantages", "critic/advantages")
         elif self._step is not None and self._section:
             # A line with no prefix has lost its indent. A name that comes again is another section's.
             key = f"{self._section}/{match[3]}"
             if key not in self._seen:
                 self._seen.add(key)
-                yield self._step, {key: match[4]}
+                yield self._step, {key: match[4].replace(".nan", "nan")}
 
 
 _OTHER_SETTINGS = (
@@ -48,7 +51,10 @@ _OTHER_SETTINGS = (
     f"{_ACTOR}padding_free {_ACTOR}dynamic_batching {_ACTOR}ulysses_size {_ACTOR}offload.offload_params "
     f"{_ACTOR}offload.offload_optimizer {_ROLLOUT}gpu_memory_utilization {_ROLLOUT}enforce_eager"
 )
-_BY_TOKENS = Lever("Fill micro-batches by tokens", _ACTOR + "dynamic_batching", True)
+_DYNAMIC = (
+    _ACTOR + "dynamic_batching"
+)  # It is on by default, so it is advised only where it is known to be off.
+_BY_TOKENS = Lever("Fill micro-batches by tokens", _DYNAMIC, True, needs={_DYNAMIC: (False,)})
 
 EASYR1 = Framework(
     "easyr1",
@@ -63,7 +69,7 @@ EASYR1 = Framework(
         console=ConsoleStyle(
             "easyr1-log",
             regex(rb"timing_s:\r?\n[^\n]{0,80}  adv: \d"),
-            rf"Step [0-9]+\r?$|(?:{_SECTIONS}):\r?$|  (?:{_ITEMS}): [-0-9]",
+            rf"Step [0-9]+\r?$|(?:{_SECTIONS}):\r?$|  (?:{_ITEMS}): [-.0-9]",
             _YamlReader,
         ),
     ),
@@ -95,6 +101,11 @@ EASYR1 = Framework(
         "slow_update": (
             _BY_TOKENS,
             Lever("Enlarge micro-batches", _ACTOR + "micro_batch_size_per_device_for_update", doubled),
+            Lever(
+                "If memory allows, keep the optimizer on the GPUs",
+                _ACTOR + "offload.offload_optimizer",
+                False,
+            ),
         ),
     },
 )

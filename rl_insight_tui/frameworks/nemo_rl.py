@@ -6,7 +6,8 @@ from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.frameworks.framework import NUMBER, Framework, PathFacts
 from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules
-from rl_insight_tui.frameworks.phases import ROLLOUT
+from rl_insight_tui.frameworks.phases import BOTH_LOG_PROBS, ROLLOUT
+from rl_insight_tui.frameworks.settings import Meaning
 from rl_insight_tui.frameworks.signs import JobRules, Milestone
 
 _NAME = regex(
@@ -29,7 +30,7 @@ def _read_name(name: str) -> PathFacts | None:
     return PathFacts(worker=printable(match["worker"]), step=int(match["step"]), looks_like_trace=True)
 
 
-_HEADING = regex(r"={5} (Step|Epoch) (\d{1,15})(?:/\d+)? ={5}")
+_HEADING = regex(r"={5} (Step|Epoch) (\d{1,15})(?:/(\d{1,15}))? ={5}")
 _ITEM = regex(r"(?:•|  -|^-) ([^:]{1,80}): ([-+.\deE]+|nan)(s?)(?: \(.*|%| tokens)?$")
 _PRINTED = {
     "Total step time": "timing/train/total_step_time",
@@ -54,6 +55,8 @@ class _ListReader:
         if "=====" in line and (heading := _HEADING.search(line)):
             number = int(heading[2])
             if heading[1] == "Step":
+                if self._step is None and self._epoch > 1:  # It resumed in a later epoch.
+                    self._earlier = (self._epoch - 1) * int(heading[3] or 0)
                 self._step, self._is_timing = self._earlier + number, False
                 return
             if number != self._epoch:
@@ -74,20 +77,25 @@ class _ListReader:
 
 
 _LOGS = LogRules(
-    timer_key=regex(r"timing/(?:train/|validation/(?=total_validation_time))(.+)"),
-    statistic=regex(r"per_sec|/(?:min|max|mean|p\d\d)$"),
+    timer_key=regex(r"timing/(?:train/|validation/total_(?=validation_time$))(.+?)(?:(?<=validation)_time)?"),
+    # Those under `idle/` count the time of other timers again, and `init/` lies before the first step.
+    statistic=regex(r"^(?:idle|init)/|per_sec|/(?:min|max|mean|p\d\d)$"),
     step=("total_step_time",),
     phases={
         "prepare_for_generation/total": "update_weights",
+        "prepare_for_generation": "update_weights",  # Early releases and distillation spell it so.
         "generation": ROLLOUT,
         "exposed_generation": ROLLOUT,
         "reward_calculation": "reward",
-        "policy_and_reference_logprobs": "policy_and_reference_logprobs",
+        "value_inference": "compute_values",
+        "policy_and_reference_logprobs": BOTH_LOG_PROBS,
+        "teacher_logprob_inference": "teacher_logprob_inference",
+        "value_training": "critic_update",
         "policy_training": "actor_update",
         "weight_sync": "update_weights",
     },
     parents={"prepare_for_generation/transfer_and_update_weights": "prepare_for_generation/total"},
-    occasional={"checkpointing": "checkpoint", "total_validation_time": "validation"},
+    occasional={"checkpointing": "checkpoint", "validation": "validation"},
     waits=("exposed_generation",),
     precision_ns=5_000_000,
     console=ConsoleStyle(
@@ -100,6 +108,8 @@ _LOGS = LogRules(
         Key.THROUGHPUT: ("performance/tokens_per_sec_per_gpu",),
         Key.MFU: ("performance/train_fp_utilization", "train/train_fp_utilization"),
         Key.REWARD: ("train/reward",),
+        Key.REWARD_SPREAD: ("train/advantages/max",),
+        Key.GRADIENT: ("train/grad_norm",),
         Key.LENGTH_MEAN: ("train/mean_gen_tokens_per_sample",),
         Key.LENGTH_MAX: ("train/max_gen_tokens_per_sample",),
         Key.AT_CAP: ("train/truncation_rate",),
@@ -111,5 +121,23 @@ NEMO_RL = Framework(
     range_patterns=_STAGES,
     read_name=_read_name,
     logs=_LOGS,
-    job=JobRules({Milestone.CLOSING: "Max number of steps has been reached"}),
+    job=JobRules(
+        {Milestone.CLOSING: "Max number of steps has been reached"},
+        training_memory="Lower policy.train_micro_batch_size, or turn on activation checkpointing.",
+        rollout_memory="Lower policy.generation.vllm_cfg.gpu_memory_utilization.",
+    ),
+    # `grpo.max_num_steps` is no plan, since the epochs usually end first.
+    settings={
+        "policy.model_name": Meaning.MODEL,
+        "checkpointing.save_period": Meaning.CHECKPOINT_INTERVAL,
+        "grpo.val_period": Meaning.VALIDATION_INTERVAL,
+        "grpo.num_prompts_per_step": Meaning.PROMPTS,
+        "grpo.num_generations_per_prompt": Meaning.RESPONSES_PER_PROMPT,
+        "policy.generation.max_new_tokens": Meaning.MAX_RESPONSE_TOKENS,
+        **dict.fromkeys(("cluster.num_nodes", "policy.train_micro_batch_size"), Meaning.OTHER),
+    },
+    hints={
+        "untimed": "NeMo-RL writes each step's responses and metrics after its timer stops. "
+        "If logger.log_dir is on a network or bucket mount, try a local disk."
+    },
 )

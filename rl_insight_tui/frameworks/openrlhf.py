@@ -8,19 +8,30 @@ from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.stats import median
 from rl_insight_tui.frameworks import thresholds
 from rl_insight_tui.frameworks.framework import Framework
-from rl_insight_tui.frameworks.log_rules import ConsoleStyle, Fields, Key, LogRules, dict_fields
+from rl_insight_tui.frameworks.log_rules import (
+    PAUSE,
+    SAVING,
+    ConsoleStyle,
+    Fields,
+    Key,
+    LogRules,
+    dict_fields,
+)
 from rl_insight_tui.frameworks.phases import ROLLOUT, START_UP
 from rl_insight_tui.frameworks.series import Series
 from rl_insight_tui.frameworks.settings import Meaning
-from rl_insight_tui.frameworks.signs import JobRules
+from rl_insight_tui.frameworks.signs import CHECKPOINT, JobRules
 from rl_insight_tui.frameworks.timers import Timer, TimerLog
 
 _LINE = regex(r"Global step (\d{1,15}): (\{.*)\}")
+_SCORES = regex(r"global_step (\d{1,15}), eval_metrics: (\{.*)\}")
 
 
 def _read_line(line: str) -> Iterator[tuple[int, Fields]]:
     if "Global step " in line and (match := _LINE.search(line)):
         yield int(match[1]), {f"train/{key}": value for key, value in dict_fields(match[2]).items()}
+    elif "eval_metrics" in line and (match := _SCORES.search(line)):
+        yield int(match[1]), {f"eval/{key}": value for key, value in dict_fields(match[2]).items()}
 
 
 def _add_wait(log: TimerLog, series: Series) -> None:
@@ -68,6 +79,7 @@ OPENRLHF = Framework(
             "broadcast_to_vllm": "update_weights",
         },
         bar=r"Episode \[[0-9]+/[0-9]+\]",
+        save_interval=lambda settings, series: settings.count(Meaning.CHECKPOINT_INTERVAL),
         training_memory="Lower the training micro-batch, or use ZeRO stage 3 with Adam's state offloaded.",
     ),
     settings={f"--{flag}": meaning for meaning, flags in _SETTINGS.items() for flag in flags.split()},
@@ -81,8 +93,11 @@ OPENRLHF = Framework(
             "ppo_train": "actor_update",
             "broadcast": "update_weights",
         },
+        occasional={SAVING: CHECKPOINT, PAUSE: PAUSE},
         keys={
             Key.REWARD: ("train/reward",),
+            Key.REWARD_SPREAD: ("train/group_reward_std",),
+            Key.GRADIENT: ("train/actor_grad_norm",),
             Key.LENGTH_MEAN: ("train/response_length",),
             Key.AT_CAP: ("train/response_clip_ratio",),
         },
@@ -90,7 +105,7 @@ OPENRLHF = Framework(
         console=ConsoleStyle(
             "openrlhf-log",
             regex(rb"Global step \d{1,15}: \{[^{}\n]{0,8000}?'timing/"),
-            r"Global step [0-9]+: \{",
+            r"Global step [0-9]+: \{|Evaluation completed in ",
             lambda: _read_line,
         ),
         adjust=_add_wait,

@@ -2,6 +2,7 @@
 
 ROLLOUT, REWARD, ACTOR_UPDATE = "rollout_generate", "reward", "actor_update"
 ACTOR_LOG_PROB, VALIDATION = "actor_compute_log_prob", "validation"
+BOTH_LOG_PROBS = "policy_and_reference_logprobs"
 # Of Ray runs.
 SAMPLING, LEARNING, WEIGHT_SYNC = "sampling", "learning", "weight_sync"
 START_UP, SHUT_DOWN, EVALUATION = "start_up", "shut_down", "evaluation"
@@ -22,4 +23,9 @@ STAGES = {
     ACTOR_UPDATE: "update",
     "update_weights": "sync",
 }
-SHORT_NAMES = STAGES | {SAMPLING: "sample", LEARNING: "learn", WEIGHT_SYNC: "sync"}
+SHORT_NAMES = STAGES | {
+    SAMPLING: "sample",
+    LEARNING: "learn",
+    WEIGHT_SYNC: "sync",
+    BOTH_LOG_PROBS: "logp+ref",
+}

@@ -47,6 +47,10 @@ _SETTINGS = {
     "--rollout-max-response-len": Meaning.MAX_RESPONSE_TOKENS,
     **{f"--{name}": Meaning.OTHER for name in _OTHER_SETTINGS.split()},
 }
+_OFFLOAD_LESS = (
+    "`sleep` and `wake_up` move the trainer off the GPUs and back for each rollout. Take more prompts in a "
+    "step (--rollout-batch-size), or give rollout GPUs of its own instead of --colocate."
+)
 _BY_TOKENS = Lever("Fill micro-batches by tokens", "--use-dynamic-batch-size", True)
 _LEVERS = {
     "rollout_launches": (
@@ -154,7 +158,7 @@ SLIME = Framework(
     ),
     logs=LogRules(
         timer_key=regex(r"perf/(\w+)_time"),
-        step=("step",),
+        step=("step", "total_train"),  # The second is how releases of 2025 spell it.
         phases={
             "rollout": ROLLOUT,
             "wake_up": "wake_up",
@@ -174,13 +178,14 @@ SLIME = Framework(
             Key.MFU: ("perf/actor_train_mfu", "perf/actor_train_tflops"),
             Key.TRAINING_SPEED: ("perf/actor_train_tok_per_s",),
             Key.REWARD: ("rollout/raw_reward",),
+            Key.GRADIENT: ("train/grad_norm",),
             Key.LENGTH_MEAN: ("rollout/response_len/mean", "rollout/response_lengths"),
             Key.LENGTH_MAX: ("rollout/response_len/max",),
             Key.SEQUENCE_MEAN: ("rollout/total_lengths",),
             Key.AT_CAP: ("rollout/truncated_ratio", "rollout/truncated"),
         },
         throughput_unit="generated tokens/s/GPU",
-        step_keys=("rollout/step", "eval/step", "train/step"),
+        step_keys=("rollout/step", "eval/step", "train/step", "rollout_id"),
         update_prefix="train/",
         console=ConsoleStyle(
             "slime-log",
@@ -193,4 +198,5 @@ SLIME = Framework(
     ),
     settings=_SETTINGS,
     levers=_LEVERS,
+    hints=dict.fromkeys(("sleep", "wake_up"), _OFFLOAD_LESS),
 )

@@ -163,7 +163,9 @@ def launches(subject: Subject) -> Iterator[Block]:
     said = list(last.notes)
     if found.steps_left and found.left_ns and found.planned_steps:
         rest = f"The other {plural(found.steps_left, 'step')}"
-        if found.steps_left == found.planned_steps:
+        if found.steps_left == 1:
+            rest = "The last step"
+        elif found.steps_left == found.planned_steps:
             rest = f"All {found.planned_steps:,} planned steps"
         said.insert(0, f"{rest} would take {duration(found.left_ns)} at the latest pace.")
     if subject.has_times and not last.leads and (last.state is State.FINISHED or _could_show_end(run)):

@@ -12,6 +12,7 @@ from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.problems import ProblemLog, Severity
 from rl_insight_tui.base.stats import Floats, median
 from rl_insight_tui.base.text import duration
+from rl_insight_tui.frameworks.log_rules import SAVING
 from rl_insight_tui.frameworks.phases import VALIDATION
 from rl_insight_tui.frameworks.places import PLACES, StepPlaces
 from rl_insight_tui.frameworks.series import ELAPSED, Column
@@ -164,8 +165,13 @@ def with_time_between(log: TimerLog, clock: Clock, name: str) -> None:
         log.whole.times_ns = (log.whole.spent + times_ns).tolist()
 
 
-def checked(log: TimerLog, clock: Clock, validates: NDArray[np.bool_], problems: ProblemLog) -> None:
-    """Adds to each step what the clock shows and no timer covers. `validates` marks those that validated."""
+def checked(
+    log: TimerLog, clock: Clock, validates: NDArray[np.bool_], save_interval: int | None, problems: ProblemLog
+) -> None:
+    """Adds to each step what the clock shows and no timer covers.
+
+    `validates` marks the steps that validated. With a `save_interval`, saves are due that no timer covers.
+    """
     whole_ns, usual_ns = log.whole.spent, median(log.whole.values)
     if not clock.is_usable or not usual_ns:
         return
@@ -198,13 +204,21 @@ def checked(log: TimerLog, clock: Clock, validates: NDArray[np.bool_], problems:
         timer.occasional and timer.stacked and timer.spent[validated_ns > 0].any() for timer in log.timers
     ):
         validated_ns = np.zeros_like(validated_ns)  # The log times its validation, so this is something else.
+    saved_ns = np.zeros_like(validated_ns)
+    if save_interval:  # A save follows its step's line. Beside a validation, it takes what it takes alone.
+        follows = is_long & ((ints(log.steps) - 1) % save_interval == 0)
+        saved_ns = np.where(follows, untimed_ns - steady_ns, 0)
+        alone_ns = np.nan_to_num(median(saved_ns[follows & (validated_ns == 0)]))
+        saved_ns = np.where(validated_ns > 0, saved_ns.clip(max=alone_ns), saved_ns)
+        validated_ns = (validated_ns - saved_ns).clip(0)
     added = [
-        Timer(
-            f"{UNTIMED} ({VALIDATION})", VALIDATION, [], phase=VALIDATION, basis="estimated", occasional=True
-        ),
-        Timer(UNTIMED, "outside all timers", []),
+        Timer(f"{UNTIMED} ({name})", name, [], phase=name, basis="estimated", occasional=True)
+        for name in (VALIDATION, SAVING)
     ]
-    for timer, times_ns in zip(added, (validated_ns, untimed_ns - validated_ns), strict=True):
+    added.append(Timer(UNTIMED, "outside all timers", []))
+    for timer, times_ns in zip(
+        added, (validated_ns, saved_ns, untimed_ns - validated_ns - saved_ns), strict=True
+    ):
         if times_ns.any():
             timer.times_ns = np.where(times_ns > 0, times_ns.round(), np.nan).tolist()
             log.timers.append(timer)

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from rl_insight_tui.assemble.logs.clock import Clock, Clocks, checked, unit_of, with_time_between
 from rl_insight_tui.assemble.logs.pauses import (
-    validation_s,
     with_hidden_validation,
     with_last_save,
     with_own_occasions,
     with_pauses,
+    with_validation,
 )
 from rl_insight_tui.assemble.logs.strides import CLOCK, GENERATION, UPDATE, Rows, strided
 from rl_insight_tui.base.intervals import Ints, concat, ints
@@ -33,7 +33,7 @@ from rl_insight_tui.frameworks.evident import (
     step_timer,
 )
 from rl_insight_tui.frameworks.framework import Framework
-from rl_insight_tui.frameworks.log_rules import Key, LogRules
+from rl_insight_tui.frameworks.log_rules import PAUSE, SAVING, Key, LogRules
 from rl_insight_tui.frameworks.phases import ACTOR_UPDATE, ROLLOUT, VALIDATION
 from rl_insight_tui.frameworks.registry import UNKNOWN
 from rl_insight_tui.frameworks.series import ELAPSED, MAX_VALUE, Column, Series
@@ -76,17 +76,19 @@ def timer_log(
         ):  # The bar times each step, and the timer only a few.
             del columns[step_name]
             step_name = None
+    save_interval = framework.job.save_interval(settings, series) if framework.job.save_interval else None
     if is_strided:
         if not (timed := strided(rules, series, columns, step_name, clocks, unit in EPISODES)):
             return None
         rows, covers, steps = timed.rows, timed.covers, series.steps[timed.rows]
-        if interval_of := framework.job.save_interval:
-            timed = with_pauses(
-                timed, steps, interval_of(settings, series), step_name or CLOCK, clocks.error_s
-            )
+        if not (step_name or rules.occasional.keys() - {SAVING, PAUSE}) and _is_untimed(rules, columns):
+            timed = with_validation(rules, series, timed, clocks.error_s)
+            rules = replace(rules, occasional={**rules.occasional, VALIDATION: VALIDATION})
+        if framework.job.save_interval:
+            timed = with_pauses(timed, steps, save_interval, step_name or CLOCK, clocks.error_s)
             timed = with_last_save(rules, series, timed) if len(rows) > 1 else timed
         clock = Clock(timed.times_s[CLOCK] * 1e9, clocks.error_s * 1e9 / median(covers))
-        rules, found = _strided_timers(rules, series, columns, timed, step_name, clocks.error_s, notes)
+        rules, found = _strided_timers(rules, series, columns, timed, step_name, notes)
     else:
         rows = _timed_rows(rules, series, columns, step_name, problems)
         if not len(rows):
@@ -120,7 +122,7 @@ def timer_log(
     if step_name and not is_strided:
         with_hidden_validation(log, validates)
     if step_name or not is_strided:
-        checked(log, clock, validates, problems)
+        checked(log, clock, validates, None if is_strided else save_interval, problems)
     log.measures = _measures(rules, series, steps, covers, whole) + log.measures
     if framework is UNKNOWN and unit != ENV_STEP:
         log.measures += _counted_speed(series, log)
@@ -181,26 +183,20 @@ def why_no_times(series: Series) -> str:
     return NO_TIMES
 
 
+def _is_untimed(rules: LogRules, columns: Mapping[str, Column]) -> bool:
+    return rules.counts_env_steps or not (rules.pace_keys or columns)
+
+
 def _strided_timers(
     rules: LogRules,
     series: Series,
     columns: Mapping[str, Column],
     timed: Rows,
     step_name: str | None,
-    error_s: float,
     notes: list[str],
 ) -> tuple[LogRules, dict[str, Timer]]:
     """The timers of such rows, and the rules with those in them that no log has."""
     times_s = {name: each for name, each in timed.times_s.items() if not (step_name and name == CLOCK)}
-    is_untimed = rules.counts_env_steps or not (rules.pace_keys or columns)
-    if (
-        is_untimed
-        and not step_name
-        and not rules.occasional
-        and (validated_s := validation_s(rules, series, timed, error_s)).any()
-    ):
-        times_s |= {CLOCK: times_s[CLOCK] - validated_s, VALIDATION: validated_s}
-        rules = replace(rules, occasional={VALIDATION: VALIDATION})
     found = {}
     for name, each in times_s.items():
         each = np.where(each > 0, each, np.nan) if name in rules.occasional else each
@@ -208,7 +204,7 @@ def _strided_timers(
             columns[name].name if name in columns else name, name, (each * 1e9).round().tolist()
         )
     notes += timed.notes
-    if not timed.notes and not is_untimed and (usual := round(median(timed.covers))) > 1:
+    if not timed.notes and not _is_untimed(rules, columns) and (usual := round(median(timed.covers))) > 1:
         notes.append(f"Each row is the mean of the {usual:,} steps up to its own.")
     if not rules.pace_keys and not columns:
         notes.append(

@@ -48,6 +48,9 @@ def with_pauses(found: Rows, steps: Ints, interval: int | None, whole: str, erro
     rough_s = max(_roughness(own_s[is_known]), thresholds.LEAST_ROUGHNESS * median(clock_s), 0)
     least_s = max(thresholds.PAUSE_TICKS * error_s, thresholds.LEAST_PAUSE_S)
     stands_out = over_s > np.maximum(thresholds.PAUSE_DEVIATIONS * rough_s, least_s / found.covers)
+    # A save beside a validation cannot be told from it.
+    validated = found.times_s.get(VALIDATION, np.zeros(len(steps))) > 0
+    is_known &= ~(validated | np.append(False, validated[:-1]))
     first = np.flatnonzero(stands_out)[: thresholds.PAUSES_TRIED]
     candidates = [interval] if interval else _roundest(ints(begins[first]), steps[first])
     for each in (each for each in candidates if each >= thresholds.ROWS_PER_PAUSE * median(found.covers)):
@@ -85,19 +88,25 @@ def with_last_save(rules: LogRules, series: Series, found: Rows) -> Rows:
     return replace(found, times_s=found.times_s | {SAVING: saved_s}, notes=(*found.notes, note))
 
 
-def validation_s(rules: LogRules, series: Series, found: Rows, error_s: float) -> Floats:
-    """Returns by how much the rows in which a validation's scores were logged outlast the others."""
+def with_validation(rules: LogRules, series: Series, found: Rows, error_s: float) -> Rows:
+    """Sets apart by how much the rows in which a validation's scores were logged outlast the others."""
     is_score = rules.validation_key.match if rules.pace_keys else is_evaluation
     scored = [series.steps[each.rows] for each in series.columns if is_score(each.name)]
     at = series.steps[found.rows].searchsorted(concat([found.rows[:0], *scored]))
-    validates, times_s = np.isin(np.arange(len(found.rows)), at), found.times_s[CLOCK]
-    if validates.all() or not validates.any():
-        return np.zeros(len(times_s))
-    others = np.flatnonzero(~validates)
-    over_s = times_s - np.interp(np.arange(len(times_s)), others, times_s[others])
-    if median(over_s[validates]) <= thresholds.VALIDATION_DEVIATIONS * _roughness(times_s[others]):
-        return np.zeros(len(times_s))
-    return np.where(validates & (over_s * found.covers > thresholds.VALIDATION_TICKS * error_s), over_s, 0)
+    times_s = found.times_s[CLOCK]
+    for rows in (at, at + 1):  # Scores that follow their step's own line leave the time in the next step.
+        validates = np.isin(np.arange(len(times_s)), rows)
+        if validates.all() or not validates.any():
+            continue
+        others = np.flatnonzero(~validates)
+        usual_s = rolling_median(times_s[others], 3)  # A neighbour may hold a save.
+        over_s = times_s - np.interp(np.arange(len(times_s)), others, usual_s)
+        over_s[~validates] = 0
+        took_s = np.where(over_s * found.covers > thresholds.VALIDATION_TICKS * error_s, over_s, 0)
+        is_clear = median(over_s[validates]) > thresholds.VALIDATION_DEVIATIONS * _roughness(times_s[others])
+        if is_clear and took_s.any():
+            return replace(found, times_s=found.times_s | {CLOCK: times_s - took_s, VALIDATION: took_s})
+    return found
 
 
 def with_own_occasions(rules: LogRules, found: Mapping[str, Timer], validates: np.ndarray) -> LogRules:

@@ -158,7 +158,9 @@ def course(rules: LogRules, series: Series) -> str:
 def _diverged(rules: LogRules, series: Series, noun: str) -> tuple[str, int] | None:
     """A gradient that was a number and then never again. Half precision overflows now and then by design."""
     column = rules.column(series, Key.GRADIENT)
-    if not column or not len(numbers := np.flatnonzero(np.isfinite(column.values))):
+    if not column or (rules.update_prefix and column.name.startswith(rules.update_prefix)):
+        return None  # An update's number would be taken for a step's.
+    if not len(numbers := np.flatnonzero(np.isfinite(column.values))):
         return None
     if len(column.rows) - numbers[-1] <= thresholds.LEAST_ROWS_WITHOUT_GRADIENT:
         return None
@@ -196,6 +198,8 @@ def _never_stopping(log: Log, rewards: Floats) -> tuple[str, int] | None:
 def _without_signal(rules: LogRules, series: Series) -> str:
     """Responses that all earn the same have no advantage over each other."""
     equal, spread = (rules.column(series, key) for key in (Key.EQUAL_REWARDS, Key.REWARD_SPREAD))
+    if not (equal or spread):
+        return _without_reward(rules, series)
     shares = equal.values if equal else 1.0 * (spread.values == 0) if spread else np.zeros(0)
     if (
         len(shares) < thresholds.LEAST_ROWS_WITHOUT_GRADIENT
@@ -210,6 +214,19 @@ def _without_signal(rules: LogRules, series: Series) -> str:
     reward = median(_in_steps(rules, series, Key.REWARD))
     usually = "" if np.isnan(reward) else f" (the usual mean is {amount(reward)})"
     return f"{where}, all responses got the same reward{usually}, which teaches nothing"
+
+
+def _without_reward(rules: LogRules, series: Series) -> str:
+    """Where no spread is logged, a mean of exactly 0 in most steps says as much of a policy that writes."""
+    reward, gradient = (rules.column(series, key) for key in (Key.REWARD, Key.GRADIENT))
+    if not reward or not rules.column(series, Key.LENGTH_MEAN):
+        return ""
+    # Distillation has no reward, and learns all the same.
+    if len(reward.rows) < thresholds.MIN_LEVEL_STEPS or (gradient and median(gradient.values) > 0):
+        return ""
+    if (share := (reward.values == 0).mean()) < thresholds.NO_SIGNAL_SHARE:
+        return ""
+    return f"in {percent(share)} of the steps the mean reward was exactly 0, so it teaches nothing"
 
 
 def _collapsed(

@@ -57,7 +57,7 @@ def bubbles(log: Log) -> Iterator[Loss]:
         if median(spent_ns / _steps_ns(log)) >= thresholds.DRIVER_SHARE:
             message = f"training waits for {timer.name}, which takes {_of_a_step(log, spent_ns)}"
             short = f"training waits for {plain_name(log, timer.phase)} for {of_usual(log, timer.spent)}"
-            remedy = "Shorten it, or run it beside other work."
+            remedy = log.framework.hints.get(timer.name, "Shorten it, or run it beside other work.")
             scoring_ns = sum(median(each.spent) for each in log.timers.timers if each.phase == REWARD)
             if timer.name == log.framework.logs.catch_all and scoring_ns < thresholds.WAITED_SHARE * median(
                 spent_ns

@@ -53,12 +53,14 @@ def _number_or_name(text: str) -> Value:
 
 
 def config_beside(path: Path) -> Path | None:
-    """The config that wandb keeps beside its copy of the console, or that Hydra keeps in a run's folder."""
+    """The config that wandb keeps beside its copy of the console, EasyR1 beside its log, or Hydra above."""
     places, folder = [], os.path.dirname(path.absolute())
     if os.path.basename(folder) == "files":
         places.append(os.path.join(folder, "config.yaml"))
     elif os.path.basename(folder) == "console":  # SwanLab keeps one of the same form.
         places.append(os.path.join(os.path.dirname(folder), "files/config.yaml"))
+    elif path.name == "experiment_log.jsonl":
+        places.append(os.path.join(folder, "experiment_config.json"))  # JSON is YAML too.
     for _ in range(_HYDRA_LEVELS):
         places.append(os.path.join(folder, ".hydra/config.yaml"))
         folder = os.path.dirname(folder)
