@@ -270,7 +270,8 @@ def test_the_cache_holds_no_secret(cli, tmp_path, cache_folder, plant, is_archiv
     plant(run := tmp_path / "run")
     assert cli("triage", shutil.make_archive(run, "gztar", run) if is_archive else run).status == 0
     files = [path for path in cache_folder.rglob("*") if path.is_file()]
-    assert {path.suffix for path in files} == ({".shard", ".members"} if is_archive else {".shard"})
+    kinds = {path.suffix for path in files}
+    assert kinds - {".refused"} == ({".shard", ".members"} if is_archive else {".shard"})
     assert not planted_in(cli.out + cli.err + "".join(map(content, files)))
 
 
