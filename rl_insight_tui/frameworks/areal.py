@@ -88,7 +88,11 @@ AREAL = Framework(
         adjust=_take_turns,
         occasional={"save": "checkpoint", "checkpoint_for_recover": "checkpoint", "eval": "validation"},
         waits=("rollout",),
-        keys={Key.REWARD: ("ppo_actor/task_reward/avg", "grpo_actor/task_reward/avg", "rollout/reward")},
+        keys={
+            Key.REWARD: ("ppo_actor/task_reward/avg", "grpo_actor/task_reward/avg", "rollout/reward"),
+            Key.REWARD_SPREAD: ("ppo_actor/advantages/max", "grpo_actor/advantages/max"),
+            Key.GRADIENT: ("ppo_actor/update/grad_norm", "grpo_actor/grad_norm"),
+        },
     ),
     settings={
         "actor.path": Meaning.MODEL,

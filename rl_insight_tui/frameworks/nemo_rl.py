@@ -109,6 +109,7 @@ _LOGS = LogRules(
         Key.MFU: ("performance/train_fp_utilization", "train/train_fp_utilization"),
         Key.REWARD: ("train/reward",),
         Key.REWARD_SPREAD: ("train/advantages/max",),
+        Key.LOSS: ("train/loss",),
         Key.GRADIENT: ("train/grad_norm",),
         Key.LENGTH_MEAN: ("train/mean_gen_tokens_per_sample",),
         Key.LENGTH_MAX: ("train/max_gen_tokens_per_sample",),

@@ -56,9 +56,11 @@ ROLL = Framework(
             "step_old_log_probs_values": "actor_compute_log_prob",
             "step_train": "actor_update",
         },
+        parents={"get_batch_cost_train": "step_rollout", "get_batch_cost_val": "step_val"},
         keys={
             Key.THROUGHPUT: ("system/tps", "system/tps/tps"),
             Key.REWARD: ("critic/score/mean",),
+            Key.REWARD_SPREAD: ("critic/advantages/max",),
             Key.LENGTH_MEAN: ("token/response_length/mean", "tokens/response_length/mean"),
             Key.LENGTH_MAX: ("token/response_length/max", "tokens/response_length/max"),
         },

@@ -6,8 +6,12 @@ from datetime import datetime, timedelta
 import pytest
 import yaml
 
+from rl_insight_tui.analysis.job.ending import ending
+from rl_insight_tui.analysis.job.progress import checkpoints, last_step
 from sample_traces import log_writers as write
+from tests.analysis.job.consoles import traceback, write_old
 from tests.logs import T0, events, lengths, mean_s, put
+from tests.traces import load
 
 
 def findings(cli, path):
@@ -40,16 +44,17 @@ def test_easyr1_is_told_to_batch_by_tokens_only_where_its_config_says_it_does_no
     assert ("dynamic_batching" in findings(cli, path)["slow_update"]["hint"]) == (is_on is False)
 
 
-def nemo_step(heading, reward=0.5, **seconds):
+def nemo_step(heading, reward=0.5, loss=0.0, **seconds):
     items = [f"Avg Reward: {reward:.4f}", "Mean Generation Length: 170.0", "Total step time: 20.00s"]
+    items[:0] = [] if loss is None else [f"Loss: {loss:.4f}"]
     items += [f"{name}: {each:.2f}s (1.0%)" for name, each in ({"policy_training": 8} | seconds).items()]
     return f"{'=' * 25} Step {heading} {'=' * 25}\n" + "".join(f"  • {item}\n" for item in items)
 
 
-@pytest.mark.parametrize("reward", [0, 0.01])
-def test_a_reward_of_nothing_is_no_signal(cli, tmp_path, reward):
-    path = put(tmp_path / "a.log", "".join(nemo_step(f"{n}/10", reward) for n in range(4, 11)))
-    assert ("no_signal" in findings(cli, path)) == (reward == 0)
+@pytest.mark.parametrize(("reward", "loss"), [(0, 0), (0.01, 0), (0, 0.3), (0, None)])
+def test_a_reward_of_zero_is_no_signal_only_where_nothing_is_learnt_otherwise(cli, tmp_path, reward, loss):
+    path = put(tmp_path / "a.log", "".join(nemo_step(f"{n}/10", reward, loss) for n in range(4, 11)))
+    assert ("no_signal" in findings(cli, path)) == (reward == 0 and loss == 0)
 
 
 def test_nemo_rls_idle_timers_count_nothing_twice(tmp_path):
@@ -84,9 +89,10 @@ def test_early_releases_of_slime_spell_the_step_otherwise(tmp_path):
     assert lengths(path) == [{1: 10, 2: 10, 3: 10}] and "total_train" not in mean_s(path)
 
 
-@pytest.mark.parametrize("gradient", [0.0, 0.3])
+@pytest.mark.parametrize("gradient", [0.0, 0.3, None])
 def test_slime_needs_no_reward_where_it_has_a_gradient(cli, tmp_path, gradient):
-    more = {"rollout/raw_reward": 0.0, "rollout/response_len/mean": 500.0, "train/grad_norm": gradient}
+    more = {"rollout/raw_reward": 0.0, "rollout/response_len/mean": 500.0, "rollout/rewards": 0.0}
+    more |= {} if gradient is None else {"train/grad_norm": gradient}
     events(tmp_path, dict.fromkeys(range(1, 11), slime_row(**more, **{"perf/rollout_time": 4})))
     found = findings(cli, tmp_path)
     assert ("no_signal" in found) == (gradient == 0) and "--colocate" in found["bubble"]["hint"]
@@ -128,3 +134,52 @@ def test_openrlhfs_evaluations_show_in_its_event_file(tmp_path, has_timers):
     ]
     path = put(tmp_path / "events.out.tfevents.1.host.1.0", write.event_file(rows))
     assert mean_s(path)["validation"] * len(lengths(path)[0]) == pytest.approx(600, rel=0.1)
+
+
+def test_nemo_rls_validation_before_training_is_no_step(tmp_path):
+    validated, rows, at_s = {"timing/validation/total_validation_time": 30}, [], T0
+    for step in range(1, 13):
+        at_s += (took_s := 40 if step % 4 else 70)
+        own = {"timing/train/total_step_time": took_s, "timing/train/generation": 39}
+        rows.append((at_s, step, own if step % 4 else own | validated))
+    path = put(tmp_path / "events.out.tfevents.1.host.1.0", write.event_file([(T0, 0, validated), *rows]))
+    assert lengths(path) == [{step: 40 if step % 4 else 70 for step in range(1, 13)}]
+
+
+def test_slimes_first_rollout_is_no_finished_step(tmp_path):
+    text = (
+        "[2026-03-24 06:00:00] timer.py:24 - Timer train_wait start\n"
+        "[2026-03-24 06:02:00] rollout.py:7 - perf 0: {'perf/rollout_time': 120.5}\n"
+        "[2026-03-24 06:02:03] data.py:2 - rollout 0: {'rollout/raw_reward': 0.3}\n"
+        "[2026-03-24 06:02:03] timer.py:24 - Timer actor_train start\n"
+    )
+    run = load(write_old(tmp_path / "a.log", text + traceback("RuntimeError: no kernel")))
+    assert run.log is None and last_step(run.job.launches[0]) is None
+    later = '[2026-03-24 08:02:03] INFO: "GET /health HTTP/1.1" 200 OK\n'
+    message = ending(load(write_old(tmp_path / "b.log", text + later))).message
+    assert "actor_train" in message and "2.00 h" in message
+
+
+def areal_rows(count, **more):
+    own = {"timeperf/rollout": 0.1, "timeperf/train_step": 9.8, "timeperf/save": 0.0002}
+    return dict.fromkeys(range(count), own | more)
+
+
+def test_areals_check_whether_a_save_is_due_saves_nothing(tmp_path):
+    rows = areal_rows(6)
+    rows[2] = rows[2] | {"timeperf/save": 4}
+    events(tmp_path, rows)
+    assert checkpoints(load(tmp_path).job.launches[0]).tolist() == [2]
+
+
+def test_areals_advantages_show_that_it_learns_nothing(cli, tmp_path):
+    events(tmp_path, areal_rows(10, **{"ppo_actor/advantages/max": 0.0}))
+    assert "no_signal" in findings(cli, tmp_path)
+
+
+@pytest.mark.parametrize("waits", [0, 1])
+def test_the_wait_for_the_very_first_rollout_is_no_starved_pool(cli, tmp_path, waits):
+    rows = areal_rows(2)
+    rows[waits] = rows[waits] | {"timeperf/rollout": 30}
+    events(tmp_path, rows)
+    assert ("starved_pool" in findings(cli, tmp_path)) == bool(waits)

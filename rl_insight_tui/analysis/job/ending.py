@@ -289,6 +289,8 @@ class _Judge:
             message = f"It has logged {plural(launch.untimed_rows, 'line')} of metrics, with no times."
         else:
             message = f"Its log stops {self._before_steps()}, and nothing says that it has ended."
+            if (begun := self._open_timer()) and (open_s := begun[0].clock.last_s - begun[1].after_s) > 0:
+                message += f" Its {begun[1].name} began and had not ended {duration(open_s * 1e9)} later."
         return replace(found, message=message)
 
     def _before_steps(self) -> str:

@@ -12,6 +12,7 @@ from rl_insight_tui.frameworks.log_rules import Key
 from rl_insight_tui.frameworks.registry import UNKNOWN
 from rl_insight_tui.frameworks.settings import Meaning
 from rl_insight_tui.frameworks.signs import CHECKPOINT, Milestone, Passed
+from rl_insight_tui.frameworks.thresholds import LEAST_RUN_NS
 from rl_insight_tui.store.job import LATE_STEPS, Launch, Trail
 
 _MAX_SAVES = 100_000
@@ -106,7 +107,8 @@ def checkpoints(launch: Launch) -> Ints | None:
         interval = launch.settings.count(Meaning.CHECKPOINT_INTERVAL)
         is_due = interval and len(launch.steps) and np.ptp(launch.steps) >= interval
         return ints([]) if names and not is_due and any(map(rules.timer_name, series.names)) else None
-    steps = concat(series.steps[each.rows[each.values > 0]] for each in columns)
+    # Some frameworks also time the check whether a save is due.
+    steps = concat(series.steps[each.rows[each.values >= LEAST_RUN_NS / 1e9]] for each in columns)
     return np.unique(steps) - launch.framework.job.saves_after_logging
 
 

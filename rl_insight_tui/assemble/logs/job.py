@@ -23,6 +23,8 @@ from rl_insight_tui.frameworks.signs import SIGNS
 from rl_insight_tui.frameworks.timers import TimerLog
 from rl_insight_tui.store.job import Launch, Trail
 
+_STEPS_AHEAD = 2  # An asynchronous rollout logs this many before the trainer has ended one.
+
 
 def _stated(part: Part) -> list[Stated]:
     """What a file stated up to the end of a launch. A later launch in the same file may have changed it."""
@@ -54,6 +56,14 @@ def _settings(launch: LaunchFiles) -> Settings:
     return replace(framework.settings_in(values), host_gpus=host_gpus, problems=tuple(problems))
 
 
+def _has_only_begun(launch: LaunchFiles) -> bool:
+    """Where timers have several writers, one may log its part of the first steps, which then never end."""
+    rules = launch.framework.logs
+    names = set(map(rules.timer_name, launch.timer_keys))
+    is_short = bool(names) and len(launch.pace.steps) <= _STEPS_AHEAD
+    return bool(rules.groups) and is_short and names.isdisjoint((*rules.step, *rules.groups))
+
+
 def has_steps(launch: LaunchFiles) -> bool:
     """Whether it logged any step whose length is known."""
     steps, times_s, _ = launch.pace
@@ -61,7 +71,7 @@ def has_steps(launch: LaunchFiles) -> bool:
     # An evaluation's length says nothing of a step's, and nor does a total whose steps are unknown.
     has_timers = any(not (launch.is_strided and rules.validation_key.match(key)) for key in launch.timer_keys)
     is_timed = has_timers or (has_times(rules, launch.merged[0]) and not launch.main.rows.is_unnumbered)
-    return bool(len(steps) and (is_timed or np.ptp(times_s) > 0))
+    return bool(len(steps) and (is_timed or np.ptp(times_s) > 0)) and not _has_only_begun(launch)
 
 
 def _rank(part: Part, files: LaunchFiles) -> int | None:
@@ -106,6 +116,7 @@ def launch_of(
     if not len(steps) and (files.framework is UNKNOWN or not untimed):
         trained = (each for each in series.columns if not rules.validation_key.match(each.name))
         untimed = max(trained, key=lambda each: len(each.rows), default=None)
+    untimed = None if _has_only_begun(files) else untimed
     return Launch(
         tuple(dict.fromkeys(part.held for part in files.every_part)),
         files.merged[0],

@@ -271,12 +271,14 @@ def _timed_rows(
     if not step_name or len(rows) == len(columns[step_name].rows):
         return rows
     is_open = rows > columns[step_name].rows[-1]
-    is_partial = ~np.isin(rows, columns[step_name].rows) & ~is_open & bool(rules.groups)
     # An evaluation before training has a row of its own, and is no step.
     of_steps = (
         c.rows for name, c in columns.items() if rules.parents.get(name, name) not in rules.occasional
     )
-    is_lost = is_partial & np.isin(rows, concat([rows[:0], *map(ints, of_steps)]))
+    is_of_a_step = np.isin(rows, concat([rows[:0], *map(ints, of_steps)]))
+    is_early = ~is_of_a_step & (rows < columns[step_name].rows[0])
+    is_partial = ~np.isin(rows, columns[step_name].rows) & ~is_open & (is_early | bool(rules.groups))
+    is_lost = is_partial & is_of_a_step
     for kind, own, severity in (
         ("open_step", is_open, Severity.NOTE),
         ("partial_step", is_lost, Severity.LOSS),

@@ -218,11 +218,11 @@ def _without_signal(rules: LogRules, series: Series) -> str:
 
 def _without_reward(rules: LogRules, series: Series) -> str:
     """Where no spread is logged, a mean of exactly 0 in most steps says as much of a policy that writes."""
-    reward, gradient = (rules.column(series, key) for key in (Key.REWARD, Key.GRADIENT))
-    if not reward or not rules.column(series, Key.LENGTH_MEAN):
+    reward, gradient, loss = (rules.column(series, key) for key in (Key.REWARD, Key.GRADIENT, Key.LOSS))
+    if not reward or not (learnt := gradient or loss) or not rules.column(series, Key.LENGTH_MEAN):
         return ""
-    # Distillation has no reward, and learns all the same.
-    if len(reward.rows) < thresholds.MIN_LEVEL_STEPS or (gradient and median(gradient.values) > 0):
+    # Distillation has no reward, and centred rewards have that mean, and both learn all the same.
+    if len(reward.rows) < thresholds.MIN_LEVEL_STEPS or median(learnt.values) != 0:
         return ""
     if (share := (reward.values == 0).mean()) < thresholds.NO_SIGNAL_SHARE:
         return ""

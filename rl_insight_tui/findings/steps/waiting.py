@@ -115,6 +115,7 @@ def starved_pool(log: Log) -> Iterator[Loss]:
     wait_ns, steps_ns, idle = rollout.wait_ns, _steps_ns(log), rollout.logged(Key.ROLLOUT_IDLE).clip(0, 1)
     share, pools = wait_ns.sum() / steps_ns.sum(), Pools(log)
     rollout_ns, training_ns = pools.usual_ns
+    is_later = (log.steps[rollout.rows] > log.framework.job.first_step) | (len(log.steps) > len(rollout.rows))
     if mean(idle) >= max(2 * thresholds.STARVED_SHARE, share):
         message = (
             f"the rollout pool is paused for {percent(mean(idle))} of its time, and the trainer waits "
@@ -124,7 +125,8 @@ def starved_pool(log: Log) -> Iterator[Loss]:
             log, STARVED_POOL, rollout.rows, idle * steps_ns, [], message, _split_advice(log, pools)
         )
         yield replace(loss, can_estimate=False)  # A step does not wait for an idle pool.
-    elif median(wait_ns / steps_ns) >= thresholds.STARVED_SHARE:
+    # The first step always waits for a whole rollout, so it says nothing of the pools.
+    elif median((wait_ns / steps_ns)[is_later]) >= thresholds.STARVED_SHARE:
         message = f"the trainer waits for rollout for {_of_a_step(log, wait_ns)}"
         short = f"the trainer waits for rollout for {of_usual(log, pools.roles.wait_ns)}"
         if mean(idle) >= 0:
