@@ -13,13 +13,13 @@ from rl_insight_tui.frameworks.verl import VERL
 _ACTOR, _ROLLOUT = "worker.actor.", "worker.rollout."
 # Only these are searched for, which keeps the pass over a console to plain words.
 # The sections go by their ends, since any line may begin as they do.
-_SECTIONS = "_s|_ms|_length|reward|perf|val|ctor|antages"
+_SECTIONS = "_s|_ms|_length|reward|perf|val"
 _ITEMS = (
     "gen|old|ref|values|adv|reward|step|update_actor|update_critic|validation|save_checkpoint"
-    "|mean|max|clip_ratio|overall|throughput|cpu_memory_used_gb|grad_norm"
+    "|mean|max|clip_ratio|overall|throughput|cpu_memory_used_gb"
 )
 _LINE = regex(
-    r"(?:\(\w+ pid=[^)]*\) )?(?:Step (\d{1,15})|(?:  (?=advantages))?(\w+):| {0,4}(\w+): ([-+.\de]+|\.nan))"
+    r"(?:\(\w+ pid=[^)]*\) )?(?:Step (\d{1,15})|(?:  (?=advantages))?(\w+):| {0,4}(\w+): ([-+.\de]+))"
 )
 
 
@@ -42,7 +42,7 @@ class _YamlReader:
             key = f"{self._section}/{match[3]}"
             if key not in self._seen:
                 self._seen.add(key)
-                yield self._step, {key: match[4].replace(".nan", "nan")}
+                yield self._step, {key: match[4]}
 
 
 _OTHER_SETTINGS = (
@@ -69,7 +69,7 @@ EASYR1 = Framework(
         console=ConsoleStyle(
             "easyr1-log",
             regex(rb"timing_s:\r?\n[^\n]{0,80}  adv: \d"),
-            rf"Step [0-9]+\r?$|(?:{_SECTIONS}):\r?$|  (?:{_ITEMS}): [-.0-9]",
+            rf"Step [0-9]+\r?$|(?:{_SECTIONS}):\r?$|  advantages:|  (?:{_ITEMS}): [-0-9]",
             _YamlReader,
         ),
     ),
