@@ -226,7 +226,7 @@ def trainer_rows(*lengths):
 
 def test_each_start_from_the_first_step_is_a_run_however_short(cli, tmp_path):
     path = put(tmp_path / "metrics.jsonl", trainer_rows(3, 1, 1, 2, 2, 1, 4, 1))
-    assert [row["last_step"] for row in cli.rows("runs", path)] == [None, 4, None, 2, 2, None, None, 3]
+    assert [row["last_step"] for row in cli.rows("runs", path)] == [1, 4, 1, 2, 2, 1, 1, 3]
     assert "run 7, the newest with a timed step" in cli("triage", path).err
 
 
