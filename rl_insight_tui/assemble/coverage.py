@@ -12,10 +12,10 @@ import numpy as np
 from rl_insight_tui.assemble import thresholds
 from rl_insight_tui.assemble.generation import engines_of, extent
 from rl_insight_tui.base.grouping import grouped
-from rl_insight_tui.base.intervals import Intervals
+from rl_insight_tui.base.intervals import Intervals, ints
 from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.base.problems import Problem, Severity
-from rl_insight_tui.base.text import printable
+from rl_insight_tui.base.text import duration, printable
 from rl_insight_tui.frameworks.phases import MINI_BATCH_STAGES, ROLLOUT
 from rl_insight_tui.frameworks.registry import known_stage, phases_named
 from rl_insight_tui.loader.options import LoadOptions
@@ -121,9 +121,32 @@ def cut_steps(run: Run) -> dict[PoolStep, float]:
     return found
 
 
+@memoize
+def warm_up_steps(run: Run) -> dict[PoolStep, int]:
+    """Returns the first steps that hold a program's start-up, such as its compiling, each with its length.
+
+    RL steps vary too much for this, and a profile that begins at a later step has no start-up.
+    """
+    found: dict[PoolStep, int] = {}
+    for pool, lanes in ({} if any(map(known_stage, run.phases)) else _pools(run)).items():
+        times_ns = Counter[int]()
+        for lane in (lane for lane in lanes if lane.has_states):
+            spans = lane.spans.where(lane.spans.step != NONE)
+            steps, position = np.unique(spans.step, return_inverse=True)
+            own_ns = ints(np.bincount(position, spans.ends - spans.starts))
+            times_ns |= Counter(dict(zip(steps.tolist(), own_ns.tolist(), strict=True)))
+        if len(times_ns) > thresholds.WARM_UP_STEPS and (first := min(times_ns)) <= 1:
+            first_ns = times_ns.pop(first)
+            del times_ns[max(times_ns)]  # The last step may hold the program's end.
+            if first_ns >= thresholds.WARM_UP_FACTOR * max(times_ns.values()):
+                found[pool, first] = first_ns
+    return found
+
+
 def incomplete_steps(run: Run) -> dict[PoolStep, str]:
     """Returns the steps that would falsify a mean, each with the reason. A pool always keeps one."""
     found = dict.fromkeys(cut_steps(run), "the profiler stopped in it")
+    found |= {key: f"a warm-up of {duration(time_ns)}" for key, time_ns in warm_up_steps(run).items()}
     for pool, lanes in _pools(run).items():
         stages: defaultdict[int, set[str]] = defaultdict(set)
         lanes_in, cut_in = Counter[int](), Counter[int]()

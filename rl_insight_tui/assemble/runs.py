@@ -216,6 +216,8 @@ def _new_run(run: _Run, burst: list[Capture], pause_ns: int, gone: set[tuple[obj
         doubt = "resumed_run", "new processes go on with later steps, as after a restart"
     elif not pairs and (sizes := _other_size(run, burst)) and _process(run.captures[-1]) in gone:
         return "the world size changes from {} to {}".format(*sizes)
+    elif _is_lone_rerun(run, burst, gone):
+        return "a process with no rank follows another"
     elif pause_ns > thresholds.REPEAT_PAUSE_NS:
         hosts, last = {capture.host for capture in burst if capture.host}, run.captures[-1]
         # On one host the clock is no excuse for a pause between processes of the same kind.
@@ -234,6 +236,17 @@ def _new_run(run: _Run, burst: list[Capture], pause_ns: int, gone: set[tuple[obj
         message = f"starts after a pause of {_pause(pause_ns)}; {doubt[1]}"
         run.problems.append(Problem(burst[0].path, doubt[0], 1, message, Severity.WARNING))
     return None
+
+
+def _is_lone_rerun(run: _Run, burst: list[Capture], gone: set[tuple[object, ...]]) -> bool:
+    """Whether a program with one process was started again. No rank or file name ties it to the last one."""
+    old, new = run.captures[-1], burst[0]
+    is_plain = all(
+        c.pid is not None and not c.facts.framework and _role(c) == (None,) * len(_role(c))
+        for c in (old, new)
+    )
+    is_alone = all(_process(c) == _process(new) for c in burst) and run.processes == {_process(old)}
+    return is_plain and is_alone and old.host == new.host and _process(old) in gone
 
 
 def _only_alike(run: _Run, pairs: list[tuple[Capture, Capture]], pause_ns: int) -> str | None:

@@ -47,6 +47,8 @@ MIN_VALUES_BUSY = 0.2  # of the time before the critic's update, which also hold
 # A profiler that stops in mid-step leaves a last step whose time and count of kernels are both below this
 # share of every other step's. A step that is merely quick has as many kernels.
 CUT_STEP_SHARE = 0.9
+WARM_UP_FACTOR = 3  # A first step that is this many times as long as any other holds the start-up...
+WARM_UP_STEPS = 3  # ...if so many others show what is usual.
 LATE_CAPTURE_SHARE = 0.1  # of its peers' length; profilers that start together are far closer
 
 # Ray actors

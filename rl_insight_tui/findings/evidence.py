@@ -9,7 +9,7 @@ from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, wi
 from rl_insight_tui.analysis.replay.pipelines import avoidable_waits
 from rl_insight_tui.analysis.steps import steps_ns, usual_step_ns
 from rl_insight_tui.analysis.waits.calls import call_index
-from rl_insight_tui.analysis.waits.inside_phases import groups_of
+from rl_insight_tui.analysis.waits.inside_phases import groups_of, meets_only_in_calls
 from rl_insight_tui.analysis.waits.pools import device_pools
 from rl_insight_tui.base.grouping import runs_of
 from rl_insight_tui.base.intervals import NO_TIME, Intervals, Ints
@@ -116,4 +116,6 @@ class Evidence:
         if clocks_compare(self.run, rank.lane, last.lane):
             skew_ns = self.offset_ns(last.lane) - self.offset_ns(rank.lane)
             early_ns = min(early_ns, last.finish_ns - rank.finish_ns - skew_ns)
+        elif meets_only_in_calls(self.run):
+            return 0  # Nothing shows that they began together.
         return max(0, early_ns)

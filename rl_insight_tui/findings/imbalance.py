@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rl_insight_tui.analysis.account.lane_causes import has_a_driver
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, by_phase
 from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.replay.rounds import Place, works_of
@@ -16,6 +17,7 @@ from rl_insight_tui.findings.claim import Claim, Ledger, Rule
 from rl_insight_tui.findings.evidence import Evidence
 from rl_insight_tui.frameworks.advice import advice
 from rl_insight_tui.frameworks.phases import ROLLOUT
+from rl_insight_tui.store.run import Lane
 
 KIND = "imbalance"
 _MEANING = "Ranks wait for one another, but the last to arrive keeps changing, so no rank is to blame."
@@ -30,11 +32,14 @@ def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Unevennes
     if evidence.matches.is_empty() or not _some_wait(evidence):
         return
     # Responses always differ in length, and that is a tail.
-    judged = (
-        g for g in evidence.groups if g.phase != ROLLOUT and not g.is_between_phases and len(g.ranks) > 1
-    )
+    judged = (g for g in evidence.groups if g.phase != ROLLOUT and len(g.ranks) > 1)
+    behind: set[tuple[Lane, int | None]] = set()
+    if has_a_driver(evidence.run):
+        judged = (group for group in judged if not group.is_between_phases)
+    else:  # The time in no phase may be the whole backward pass, and a delay lasts into the next phases.
+        behind = {(rank.lane, claim.step) for claim in earlier for rank in claim.own_ns}
     for groups in by_phase(judged).values():
-        if found := _unevenness(evidence, groups):
+        if found := _unevenness(evidence, groups, behind):
             yield from _claims(evidence, groups, found)
 
 
@@ -51,7 +56,9 @@ def _some_wait(evidence: Evidence) -> bool:
     )
 
 
-def _unevenness(evidence: Evidence, groups: list[PhaseGroup]) -> _Unevenness | None:
+def _unevenness(
+    evidence: Evidence, groups: list[PhaseGroup], behind: set[tuple[Lane, int | None]]
+) -> _Unevenness | None:
     """Returns None if the phase's rounds are even, or if one rank or one round makes them uneven."""
     works, numbers = works_of(evidence.run), evidence.run.lane_numbers
     leads_ns = np.zeros(len(numbers))  # of each lane over the mean, in all its rounds
@@ -63,7 +70,8 @@ def _unevenness(evidence: Evidence, groups: list[PhaseGroup]) -> _Unevenness | N
         if (place := Place(group.pool, group.step, group.phase)) not in works.places:
             continue
         work = works[place]
-        unexplained = {numbers[rank.lane.label] for rank in group.ranks if not rank.explained_ns}
+        ranks = (rank for rank in group.ranks if (rank.lane, group.step) not in behind)
+        unexplained = {numbers[rank.lane.label] for rank in ranks if not rank.explained_ns}
         judged = np.array([lane in unexplained for lane in work.lanes.tolist()])
         for alike in (each[judged[each]] for each in work.alike):
             if len(alike) > 1:

@@ -17,13 +17,15 @@ _FACT = "The saving is for twice as many micro-batches."
 
 
 def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[PhaseLoss]]:
-    bubbles, phases = pipeline_time(evidence.run), pipelines_of(evidence.run).phases
+    bubbles, pipelines = pipeline_time(evidence.run), pipelines_of(evidence.run)
     if not bubbles:
         return
     for group in evidence.groups:
         ranks = [rank for rank in group.ranks if rank.lane in bubbles]
-        if not ranks or (group.pool, group.phase) not in phases:
+        if not ranks or (group.pool, group.phase) not in pipelines.phases:
             continue
+        if any(rank.lane.label not in pipelines.stages for rank in group.ranks):
+            continue  # Only a part of the pipeline was matched, so its depth is unknown.
         windows = evidence.phase_window(group, ranks)
         waits = {lane: window & bubbles[lane] for lane, window in windows.items()}
         waited_ns, took_ns = (

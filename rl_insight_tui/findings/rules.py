@@ -9,6 +9,7 @@ import numpy as np
 from rl_insight_tui.analysis.ranks.phase_groups import RankPhase
 from rl_insight_tui.analysis.replay.change import Change
 from rl_insight_tui.analysis.replay.result import Replay, replay
+from rl_insight_tui.assemble.coverage import warm_up_steps
 from rl_insight_tui.base.grouping import counting_from, grouped
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.memo import memoize
@@ -41,6 +42,7 @@ from rl_insight_tui.store.run import Run
 # Time goes to the first rule that claims it, so the more specific explanations come first.
 RULES: tuple[Rule[Any], ...] = (
     stall.RULE,
+    stall.IN_WHOLE_STEPS,
     host_sync.RULE,
     launch_bound.RULE,
     slow_link.RULE,
@@ -130,7 +132,8 @@ def _fresh_ns(evidence: Evidence, claims: Sequence[Claim[object] | KnockOn], tim
 
 def _findings(settled: Settled) -> list[Finding]:
     evidence, ledger, rules = settled
-    worst_first = sorted(ledger, key=lambda claim: -ledger[claim])
+    warm_ups = {step for _, step in warm_up_steps(evidence.run)}  # Their losses are paid only once.
+    worst_first = sorted((c for c in ledger if c.step not in warm_ups), key=lambda claim: -ledger[claim])
     captured_ns = sum(lane.timeline.captured.total_ns for lane in evidence.run.lanes)
     # A rank may wait after its capture has closed. Counting that keeps the shares within 100%.
     whole_ns = captured_ns + sum(

@@ -56,6 +56,7 @@ class SlowRanks:
             self._leads_ns[each.ranks[0].lane] += 0 if each.is_stage else each.lead_ns
         alone = ([each for each in own if not each.is_stage] for own in self.suspects.values())
         uneven = [own for own in alone if own and own[0].is_clear]
+        self._times_slowest = Counter(own[0].ranks[0].lane for own in uneven)
         # Within one step, several slow ranks may be one host. Others in the next step are taking turns.
         self._slowest = {
             each.ranks[0].lane
@@ -106,7 +107,9 @@ class SlowRanks:
             return False
         if self.is_habit(slow):
             return True
-        is_rare = all(2 * self._times_slow[rank.lane, False] <= len(self.groups) for rank in slow.ranks)
+        # Half of the ranks are above the median in any step, so only being the slowest counts.
+        times = sum(self._times_slowest[rank.lane] for rank in slow.ranks)
+        is_rare = not self.is_always(slow) and 2 * times <= len(self.groups)
         are_many = len(self._slowest) > thresholds.STRAGGLERS_NAMED_APART
         if slow.lead_ns < group.noise_ns or (is_rare and are_many):
             return False

@@ -2,13 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
 from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
 
 from rl_insight_tui.analysis.account.host_activity import host_activity
-from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, ahead_of_ns
+from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, ahead_of_ns, by_phase
+from rl_insight_tui.analysis.waits.inside_phases import meets_only_in_calls, whole_step_groups
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.claim import Claim, Ledger, Rule, how_long
@@ -32,7 +35,36 @@ class _Stall(NamedTuple):
 
 
 def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Stall]]:
-    for group in evidence.groups:
+    return _stalls(evidence, evidence.groups)
+
+
+def _in_whole_steps(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Stall]]:
+    """Yields the stalls that the others felt only at a collective of a later phase."""
+    if meets_only_in_calls(evidence.run):
+        known = {(lane, claim.step) for claim in earlier for lane in claim.lanes}
+        for claim in _stalls(evidence, whole_step_groups(evidence.run)):
+            if claim.facts.waiters and known.isdisjoint((lane, claim.step) for lane in claim.lanes):
+                yield replace(claim, own_ns={**claim.own_ns, **_in_its_phases(evidence, claim)})
+
+
+def _in_its_phases(evidence: Evidence, claim: Claim[_Stall]) -> dict[RankPhase, int]:
+    """Returns how much of a stall lies in each phase, whose rank is then not slow a second time."""
+    groups = (group for group in evidence.groups if group.step == claim.step and not group.is_between_phases)
+    ranks = (rank for group in groups for rank in group.ranks if rank.lane in claim.lanes)
+    return {rank: rank.working.time_between(claim.start_ns, claim.end_ns) for rank in ranks}
+
+
+def _stalls(evidence: Evidence, groups: list[PhaseGroup]) -> Iterator[Claim[_Stall]]:
+    of_phase = by_phase(groups)
+
+    @cache
+    def in_a_usual_step_ns(pool: str, phase: str | None) -> int:
+        """Where every rank often stops, as for a slow loader, one step's luck singles out no rank."""
+        steps = [each for each in of_phase[pool, phase] if each.step is not None] or of_phase[pool, phase]
+        sampled = steps[:: 1 + (len(steps) - 1) // thresholds.STALL_STEPS_SAMPLED]
+        return _usual_longest_ns({rank: own for each in sampled for rank, own in _own_gaps(each).items()})
+
+    for group in groups:
         if group.is_between_phases or len(group.ranks) < 2:
             continue
         usual_ns = group.usual_own_ns()
@@ -43,8 +75,8 @@ def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Stall]]:
         suspects = [rank for rank in group.ranks if min(rank.idle_ns, reach_ns[rank]) >= min_ns]
         if not suspects:
             continue
-        gaps = {rank: rank.gaps() - rank.idle_waits - rank.profiler_time for rank in group.ranks}
-        peers_ns = median_low([int(own.lengths_ns.max(initial=0)) for own in gaps.values()])
+        gaps = _own_gaps(group)
+        peers_ns = max(_usual_longest_ns(gaps), in_a_usual_step_ns(group.pool, group.phase))
         min_ns = max(min_ns, thresholds.STALL_TIMES_PEERS_GAP * peers_ns)
         long = [
             _Gap(rank, start_ns, end_ns)
@@ -57,6 +89,14 @@ def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Stall]]:
             yield from _stall(evidence, group, together)
         for together in _simultaneous([gap for gap in long if gap not in delaying]):
             yield from _lone_stall(evidence, group, together)
+
+
+def _own_gaps(group: PhaseGroup) -> dict[RankPhase, Intervals]:
+    return {rank: rank.gaps() - rank.idle_waits - rank.profiler_time for rank in group.ranks}
+
+
+def _usual_longest_ns(gaps: dict[RankPhase, Intervals]) -> int:
+    return median_low([int(own.lengths_ns.max(initial=0)) for own in gaps.values()])
 
 
 def _simultaneous(gaps: list[_Gap]) -> list[list[_Gap]]:
@@ -180,3 +220,4 @@ def _explain(evidence: Evidence, claims: Sequence[Claim[_Stall]]) -> tuple[str, 
 
 
 RULE = Rule(_claims_of, _explain, {KIND: _MEANING})
+IN_WHOLE_STEPS = Rule(_in_whole_steps, _explain)

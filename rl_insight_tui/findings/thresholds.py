@@ -8,6 +8,7 @@ ONE_PHASE_SHARE = 0.9  # of its loss in one phase, for a finding to name that ph
 
 # stall
 STALL_TIMES_PEERS_GAP = 4  # every rank has some longest gap, and those vary twofold
+STALL_STEPS_SAMPLED = 8  # for the usual longest gap, since each step takes a pass over every rank
 STALL_SHARE_OF_PHASE = 0.05  # a shorter gap is within the jitter of a phase
 STALL_SAME_GAP_SHARE = 0.7  # gaps that overlap this much are one stop of a replica
 STALL_WORK_AFTER = 0.25  # of a gap that nobody waited for; with less, the rank had run out of work

@@ -66,6 +66,13 @@ class Spans:
             self.step_inferred[own],
         )
 
+    def without_phases(self) -> "Spans":
+        """Returns the same time, cut only where the step changes."""
+        is_cut = np.ones(len(self) + 1, dtype=bool)
+        is_cut[1:-1] = (self.starts[1:] > self.ends[:-1]) | (self.step[1:] != self.step[:-1])
+        firsts = self.where(is_cut[:-1])
+        return replace(firsts, ends=self.ends[is_cut[1:]], phase=np.full_like(firsts.phase, NONE))
+
     def index_at(self, time_ns: int) -> int | None:
         index = int(locate(self.starts, self.ends, ints([time_ns]))[0])
         return None if index < 0 else index

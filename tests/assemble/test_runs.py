@@ -46,3 +46,12 @@ def test_a_log_that_was_resumed_a_week_on_keeps_its_traces_together(tmp_path):
         t.write(tmp_path / f"events.out.tfevents.{start_s}.host", event_file(rows))
     run = t.load(tmp_path)
     assert run.lane_steps["step"].to_list() == [1, 3] and len(run.job.launches) == 2
+
+
+@pytest.mark.parametrize(("pause_s", "runs"), [(0, 1), (60, 3)], ids=["side by side", "one after another"])
+def test_a_program_with_no_rank_that_is_started_again_is_another_run(tmp_path, pause_s, runs):
+    for number in range(3):
+        start = 1000 + number * pause_s * 10**6
+        events = [t.span("cpu_op", "aten::mm", start, start + 500, pid=100 + number)]
+        t.write_trace(tmp_path / f"batch_{2**number}.json", events, rank=None)
+    assert [len(run.lanes) for run in t.load_all(tmp_path)] == [3 // runs] * runs

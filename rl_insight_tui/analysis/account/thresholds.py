@@ -14,7 +14,8 @@ TIMER_FACTOR = 2  # a timer whose mean is longer than this many times a pause di
 # The verdict
 BOUND_SHARE = 0.5  # of the step, for one cause to be said to bind it
 ROOM_SHARE = 0.15  # of the job's time in other causes: with so much to gain, it is not bound by compute
-MOSTLY_SHARE = 0.7  # of a wait, for the one pool that is named
+MOSTLY_SHARE = 0.7  # of a wait, for the one pool or call that is named
+SAMPLED_GAPS = 15  # looked into for that call, since each may take a read of events
 WORTH_SAYING = 0.1  # of the step, or of the work
 EVENTS_SAMPLED = 400_000  # events read to class the work, so that a cached report stays quick
 SAMPLED_WINDOWS = 8  # spread over a longer step, so that each of its phases has a part

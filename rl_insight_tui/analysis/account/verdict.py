@@ -6,12 +6,13 @@ from functools import reduce
 from operator import and_
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from rl_insight_tui.analysis.account import causes, thresholds
 from rl_insight_tui.analysis.account.breakdown import step_breakdown
 from rl_insight_tui.analysis.account.driver_timers import timers_of_the_step
-from rl_insight_tui.analysis.account.host_activity import host_activity
+from rl_insight_tui.analysis.account.host_activity import host_activities
 from rl_insight_tui.analysis.account.lane_causes import has_a_driver, recorded
 from rl_insight_tui.analysis.account.totals import account, by_cause, evidence_at
 from rl_insight_tui.analysis.collectives.clocks import clock_offset_ns
@@ -205,15 +206,25 @@ class _Sentence:
         row = self.rows[cause]
         if cause == causes.DRIVER and (timers := timers_of_the_step(self.run, row["time_ns"])):
             return f" ({timers})"
-        if cause == causes.HOST and (found := evidence_at(self.run, self.pool, cause)):
-            time = recorded(self.run, found[0]).times[cause]
-            longest = time.where(2 * time.lengths_ns > time.total_ns) & Intervals.between(*found[1:])
-            if len(longest) and (
-                call := host_activity(self.run, found[0], int(longest.starts[0]), int(longest.ends[0]))
-            ):
-                is_long = len(call.name) > _NAME_CHARACTERS
-                return f", mostly in {_short(call.name.rpartition(' > ')[2] if is_long else call.name)}"
+        if cause == causes.HOST and (call := self._main_call()):
+            return (
+                f", mostly in {_short(call.rpartition(' > ')[2] if len(call) > _NAME_CHARACTERS else call)}"
+            )
         return f", mostly in {phase}" if (phase := self._main_phase(cause)) else ""
+
+    def _main_call(self) -> str | None:
+        """Names the call that holds most of the time behind host work, by instants spread over that time."""
+        if not (found := evidence_at(self.run, self.pool, causes.HOST)):
+            return None
+        lane, count = found[0], thresholds.SAMPLED_GAPS
+        steps = Intervals.of(*mean_steps(self.run)[self.pool][1:]).shifted(clock_offset_ns(self.run, lane))
+        time = recorded(self.run, lane).times[causes.HOST] & steps
+        instants_ns = (np.arange(count) + 0.5) * time.total_ns / count
+        rows, hits = np.unique(time.lengths_ns.cumsum().searchsorted(instants_ns), return_counts=True)
+        names = Counter[str]()
+        for call, own in zip(host_activities(self.run, lane, time.where(rows)), hits.tolist(), strict=True):
+            names.update({call.name: own} if call else {})
+        return next((name for name, own in names.items() if own >= thresholds.MOSTLY_SHARE * count), None)
 
     def _main_phase(self, cause: str) -> str | None:
         row = self.rows[cause]

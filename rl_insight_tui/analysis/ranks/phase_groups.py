@@ -18,7 +18,7 @@ from rl_insight_tui.base.intervals import NO_TIME, Intervals, ints
 from rl_insight_tui.base.memo import memoize
 from rl_insight_tui.frameworks.registry import known_stage
 from rl_insight_tui.loader.capture import Capture
-from rl_insight_tui.store.run import Lane, Run, known_step
+from rl_insight_tui.store.run import Lane, Run, known_step, spans_frame
 from rl_insight_tui.store.schema import STATE_COLUMNS
 
 
@@ -146,8 +146,13 @@ def _opens_with_a_stage(capture: Capture) -> bool:
     return any(known_stage(name) for name in ranges.names[:count])
 
 
-def phase_groups(run: Run) -> list[PhaseGroup]:
-    """Parts that a capture cut short are left out: they would make the whole ones look slow."""
+def phase_groups(run: Run, whole_steps: bool = False) -> list[PhaseGroup]:
+    """Returns the groups of each phase, or with `whole_steps` those of a run that had no phases.
+
+    Parts that a capture cut short are left out: they would make the whole ones look slow.
+    """
+    spans = spans_frame(run, [(a, a.spans.without_phases()) for a in run.lanes]) if whole_steps else run.spans
+    has_phases = bool(run.phases) and not whole_steps
     by_key: defaultdict[tuple[str, int | None, str | None], dict[str, RankPhase]] = defaultdict(dict)
     partial = {lane.label: cut_short(run, lane) for lane in run.lanes if lane.partial}
     cut: set[RankPhase] = set()
@@ -155,7 +160,7 @@ def phase_groups(run: Run) -> list[PhaseGroup]:
     times = ("start_ns", "end_ns", "first_work_ns", "last_work_ns", *STATE_COLUMNS[:3])
     # Ray actors have their own rules, since an actor with no task is no fault.
     others = [lane.label for lane in run.lanes if lane.is_actor]
-    rows = run.spans.filter(~pl.col("lane").is_in(others)).select("lane", "step", "phase", *times).rows()
+    rows = spans.filter(~pl.col("lane").is_in(others)).select("lane", "step", "phase", *times).rows()
     for label, step, phase, start_ns, end_ns, first_ns, finish_ns, *states_ns in rows:
         lead_in_ns = 0
         if (capture := opened_ns[label].get(start_ns)) and first_ns is not None:
@@ -179,7 +184,7 @@ def phase_groups(run: Run) -> list[PhaseGroup]:
         for step, number in zip(
             lane.unknown_spans.step.tolist(), lane.unknown_spans.phase.tolist(), strict=True
         ):
-            key = lane.pool, known_step(step), run.phase_name(number)
+            key = lane.pool, known_step(step), run.phase_name(number) if has_phases else None
             if lost := by_key.get(key, {}).get(lane.label):
                 cut.add(lost)
     groups = []
@@ -190,5 +195,5 @@ def phase_groups(run: Run) -> list[PhaseGroup]:
             usual = max(calls, key=lambda count: (calls[count], count))
             whole = [rank for rank in whole if len(rank.spans_ns) == usual]
         if whole:
-            groups.append(PhaseGroup(pool, step, phase, phase is None and bool(run.phases), whole))
+            groups.append(PhaseGroup(pool, step, phase, phase is None and has_phases, whole))
     return groups

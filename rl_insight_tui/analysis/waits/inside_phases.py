@@ -3,6 +3,7 @@
 They are no part of a rank's own time, so the groups in which ranks are compared are completed here.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from statistics import median_low
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from rl_insight_tui.analysis.ranks.phase_groups import (
     PhaseGroup,
     RankPhase,
     ahead_of_ns,
+    by_phase,
     long_gaps,
     noise_ns,
     phase_groups,
@@ -24,6 +26,7 @@ from rl_insight_tui.analysis.waits.calls import CallIndex, call_index
 from rl_insight_tui.analysis.waits.schema import Kind, Member, members_frame
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
 from rl_insight_tui.base.memo import memoize, memoize_by_key
+from rl_insight_tui.frameworks.registry import known_stage
 from rl_insight_tui.store.idle_causes import idle_for_profiler
 from rl_insight_tui.store.run import NONE, Lane, Run
 
@@ -40,17 +43,34 @@ def groups_of(run: Run) -> list[PhaseGroup]:
     return _found(run).groups
 
 
+@memoize
+def meets_only_in_calls(run: Run) -> bool:
+    """Whether ranks pass from phase to phase on their own, with no driver to start each for all of them."""
+    return bool(run.phases) and not any(map(known_stage, run.phases)) and bool(call_index(run).lost_ns.any())
+
+
+def whole_step_groups(run: Run) -> list[PhaseGroup]:
+    """Returns the same for whole steps, whatever phases they hold."""
+    return _completed(run, phase_groups(run, whole_steps=True)).groups
+
+
 def inside_phases(run: Run) -> pl.DataFrame:
     return _found(run).waits
 
 
 @memoize
 def _found(run: Run) -> _Found:
-    groups, points = phase_groups(run), list[_SyncPoint]()
+    return _completed(run, phase_groups(run))
+
+
+def _completed(run: Run, groups: list[PhaseGroup]) -> _Found:
+    points = list[_SyncPoint]()
     for group in groups:
         catching_up = list(_catching_up(run, group))
         points += [*_host_barriers(run, group), *catching_up]
-        _count_late_starts(run, call_index(run), group)
+    for steps in by_phase(groups).values():
+        _count_late_starts(run, steps)
+    for group in groups:
         _excuse_the_profiler(run, group)
     members = [member._replace(sync=sync) for sync, point in enumerate(points) for member in point]
     return _Found(groups, members_frame(members, Kind.HOST_BARRIER))
@@ -158,8 +178,20 @@ def _barrier(
     yield members
 
 
-def _count_late_starts(run: Run, calls: CallIndex, group: PhaseGroup) -> None:
-    """Moves the start of each late part back, over idle time only, to when its peers began to work."""
+def _count_late_starts(run: Run, steps: list[PhaseGroup]) -> None:
+    """Counts a late start as a part of the phase.
+
+    With no driver some rank is always the last to start, so only one that is late in every step counts.
+    """
+    late = [dict(_late_starts(run, call_index(run), group)) for group in steps]
+    times = Counter(rank.lane for own in late for rank in own)
+    least = sum(group.step is not None for group in steps) if times and meets_only_in_calls(run) else 1
+    for group, own in zip(steps, late, strict=True):
+        group.ranks = [own.get(rank, rank) if times[rank.lane] >= least else rank for rank in group.ranks]
+
+
+def _late_starts(run: Run, calls: CallIndex, group: PhaseGroup) -> Iterator[tuple[RankPhase, RankPhase]]:
+    """Yields each late part, and the same moved back over idle time to when its peers began to work."""
     ranks = [rank for rank in group.ranks if rank.lane.has_states and rank.took_ns]
     if group.is_between_phases or len(ranks) < 2:
         return
@@ -183,7 +215,7 @@ def _count_late_starts(run: Run, calls: CallIndex, group: PhaseGroup) -> None:
             Intervals.between(rank.first_work_ns - late_ns, rank.first_work_ns)
         )
         if len(before) and before.ends[-1] == rank.first_work_ns:
-            group.ranks[group.ranks.index(rank)] = rank.starting_at(int(before.starts[-1]))
+            yield rank, rank.starting_at(int(before.starts[-1]))
 
 
 def _kept_waiting_ns(calls: CallIndex, rank: RankPhase, by_number: dict[int, RankPhase]) -> int:

@@ -147,3 +147,16 @@ class SlowInOneStep(Schedule):
 @pytest.mark.parametrize(("factor", "found"), [(1.15, []), (1.5, [("straggler", (1,))])])
 def test_a_stage_that_is_slow_in_one_step_needs_a_larger_lead(tmp_path, factor, found):
     assert blamed(SlowInOneStep(slow={1: factor}).run(tmp_path)) == found
+
+
+def test_a_pipeline_that_was_matched_in_part_gets_no_bubble_of_the_wrong_depth(tmp_path):
+    Schedule(3, 1, named=True).run(tmp_path)
+    first = min(tmp_path.glob("*.json"))
+    first.write_text(
+        first.read_text()
+        .replace("ncclDevKernel_SendRecv", "ncclDevKernel_Generic")
+        .replace('"Collective name"', '"x"')
+    )
+    run = t.load(tmp_path)
+    assert set(pipelines_of(run).stages) == {"r1", "r2"}
+    assert "pipeline_bubble" not in [each.kind for each in find(run)]
