@@ -82,9 +82,14 @@ def _bubbles(evidence: Evidence, lanes: list[Lane], stops: Intervals) -> Iterato
         ):
             continue
         place = "" if phase else _place(evidence, guide, index)
+        # Where no phase tells stops apart, those with no sign of why would hide the others' cause.
+        unexplained = without_queued(evidence.run, guide).times[causes.UNEXPLAINED]
+        blank_ns = (
+            0 if evidence.run.phases else unexplained.time_between(start_ns + offset_ns, end_ns + offset_ns)
+        )
         yield Claim(
             KIND,
-            (guide.pool, phase, place),
+            (guide.pool, phase, place, 2 * blank_ns > end_ns - start_ns),
             _Stop(guide, place),
             lanes=lanes,
             step=known_step(own.step[index]),

@@ -129,3 +129,14 @@ def test_only_a_first_step_is_left_out_as_a_warm_up(tmp_path, slow_step, step_ms
     assert result.verdict.share == pytest.approx(120 / step_ms, rel=0.05)
     assert bool(result.findings) == (slow_step != 1)
     assert any("step 1 (a warm-up of 2.12 s)" in note for note in result.notes) == (slow_step == 1)
+
+
+def test_one_long_stop_with_no_cause_does_not_hide_the_call_behind_the_others(tmp_path):
+    events = [work(600, 610), work(810, 820)]
+    for start in range(0, 600, 100):
+        events += [at(t.operator, start, start + 70, "aten::stack"), work(start + 70, start + 100)]
+    found = triage(t.load(t.write_trace(tmp_path / "0.json", events))).findings
+    assert [("aten::stack" in each.message, each.saves_ns) for each in found] == [
+        (True, 420e6),
+        (False, 200e6),
+    ]

@@ -221,8 +221,8 @@ class _Sentence:
         time = recorded(self.run, lane).times[causes.HOST] & steps
         instants_ns = (np.arange(count) + 0.5) * time.total_ns / count
         rows, hits = np.unique(time.lengths_ns.cumsum().searchsorted(instants_ns), return_counts=True)
-        names = Counter[str]()
-        for call, own in zip(host_activities(self.run, lane, time.where(rows)), hits.tolist(), strict=True):
+        gaps, names = Intervals(time.starts[rows], time.ends[rows]), Counter[str]()
+        for call, own in zip(host_activities(self.run, lane, gaps), hits.tolist(), strict=True):
             names.update({call.name: own} if call else {})
         return next((name for name, own in names.items() if own >= thresholds.MOSTLY_SHARE * count), None)
 
