@@ -144,6 +144,9 @@ class _Bounds:
         if not shares:
             return
         share, timer, topic = max(shares, key=lambda each: each[0])
+        # Sampling competes by its parts, which may all be shorter than learning although the whole is not.
+        if topic == LEARNING and (sampling := timers.get(SAMPLING)) and self._share(sampling.values) > share:
+            return
         kind, what, phase = _BOUNDS[topic]
         if share >= (thresholds.SYNC_SHARE if phase == WEIGHT_SYNC else thresholds.BOUND_SHARE):
             each = f", at {duration(timer.call_ns)} a call" if timer.call_ns else ""

@@ -128,6 +128,7 @@ def test_a_sampling_timer_that_fits_in_no_way_is_not_stacked(cli, tmp_path):
     [
         ({}, {}, []),
         ({"learn": 5}, {}, ["learner_bound"]),
+        ({"sample": 6, "learn": 5}, {}, []),  # More runners would help, although learning takes over 40%.
         ({"sync": 5}, {}, ["sync_bound"]),
         ({"sample": 5}, {"env": 0.04}, ["env_bound"]),
         ({"sample": 5}, {"inference": 0.04}, ["inference_bound"]),
