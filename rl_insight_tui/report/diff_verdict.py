@@ -8,7 +8,7 @@ import polars as pl
 from rl_insight_tui.analysis.compare.rows import is_by_call, missing_stages
 from rl_insight_tui.analysis.compare.settings import differing, short_keys
 from rl_insight_tui.analysis.compare.sides import Side, has_many_steps
-from rl_insight_tui.analysis.compare.thresholds import OTHER_WORK_SHARE
+from rl_insight_tui.analysis.compare.thresholds import OTHER_WORK_SHARE, STEPS_APART
 from rl_insight_tui.analysis.compare.timers import diff_measures, diff_parts, diff_timers
 from rl_insight_tui.analysis.compare.work import work_of
 from rl_insight_tui.analysis.series.metrics import amount
@@ -26,6 +26,9 @@ Tables = Callable[[str], Table]  # gives the table of a way to compare
 
 
 def is_step_noise(before: Side, after: Side) -> bool | None:
+    quicker_ns, slower_ns = sorted((before.steps_ns, after.steps_ns))
+    if min(len(quicker_ns), len(slower_ns)) >= STEPS_APART and max(quicker_ns) < min(slower_ns):
+        return False  # One side's validation or spike may widen the spread beyond any change.
     spreads_ns = [ns for ns in (before.step_spread_ns, after.step_spread_ns) if ns is not None]
     choose = min if has_many_steps(before, after) else max
     return abs(after.step_ns - before.step_ns) <= choose(spreads_ns) if spreads_ns else None

@@ -97,6 +97,15 @@ def test_a_side_that_turned_erratic_does_not_hide_its_own_slowdown(cli, tmp_path
         assert (abs(found["rows"][0]["delta_ns"]), found["rows"][0]["noise"]) == (60e6, False)
 
 
+def test_one_long_step_does_not_make_noise_of_a_change_in_every_step(cli, tmp_path):
+    for name, times_s in (("a", [150, 155, 480, 160, 150, 470]), ("b", [17, 18, 17, 16, 17, 17])):
+        lines = (f"step:{at} - timing_s/gen:{s - 1} - timing_s/step:{s}\n" for at, s in enumerate(times_s, 1))
+        t.write(tmp_path / name / "train.log", "".join(lines))
+    for sides, word in (("ab", "faster"), ("ba", "slower")):
+        found = cli.json("diff", *(tmp_path / name for name in sides))
+        assert found["step"]["noise"] is False and found["verdict"].startswith(f"B is {word}")
+
+
 def test_a_change_within_the_spread_is_noise(cli, tmp_path):
     write_run(tmp_path / "a", slow=lambda step, rank: 1 + step / 10)
     write_run(tmp_path / "b", slow=lambda step, rank: 1.05 + step / 10)

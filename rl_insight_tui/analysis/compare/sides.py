@@ -100,6 +100,10 @@ class Side:
         return found
 
     @property
+    def steps_ns(self) -> list[int]:
+        return self.step_bounds.select(pl.col("end_ns") - pl.col("start_ns")).to_series().to_list()
+
+    @property
     def notes(self) -> list[str]:
         return [*mean_step_notes(self.asked), *self.remarks]
 

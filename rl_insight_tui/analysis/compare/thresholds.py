@@ -1,6 +1,7 @@
 """Every threshold of a comparison, with its reason."""
 
 STEPS_FOR_QUARTILES = 8  # fewer steps have no middle half to speak of, so their whole range is the spread
+STEPS_APART = 4  # By chance, so many steps of one side all lie beyond as many of the other 3 times in 100.
 SAME_CALLS_SHARE = 0.95  # of operator time with equal call counts, for two captures to hold the same work
 STEPS_SAMPLED = 16  # for the spread of a cause, which takes an account of each; enough for quartiles
 CALLS_TO_BE_NEW = 3  # with fewer, a call that one window lacks may only have missed it
