@@ -212,9 +212,8 @@ class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
         def throughput(row: Row) -> str:
             if row["throughput"] is None:
                 return "-"
-            return amount(row["throughput"]) + (
-                "" if row["unit"] == units[0] else f" {_short_unit(row['unit'])}".partition("/")[0]
-            )
+            counted = f" {_short_unit(row['unit'])}".replace("/s", "")
+            return amount(row["throughput"]) + (counted if len(units) > 1 else "")
 
         def verdict(row: Row) -> Styled:
             return Styled(row["verdict"], ALERT if row["state"] in _BAD else PLAIN if row["state"] else DIM)
@@ -239,7 +238,9 @@ class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
                 spare=2,
             ),
             Column("a step", lambda row: duration(row["step_ns"]), "step_ns"),
-            Column(_short_unit(units[0]) if units else "", throughput, "throughput", spare=1),
+            Column(
+                _short_unit(units[0]) if len(units) == 1 else "a second", throughput, "throughput", spare=1
+            ),
             Column("step time", lambda row: Styled(row["chart"], BLUE), is_text=True, spare=4),
             Column("verdict", verdict, "verdict", is_text=True, least_cells=24),
             Column(
@@ -323,7 +324,8 @@ class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
             lead = f"{amount(_speed(own))} {unit} against the others' {amount(usual)}"
         else:
             lead = f"{duration(own.step_ns)} a step against the others' {duration(1 / usual)}"
-        among = "" if count == len(timed) else f" of {count:,} alike"
+        alike = "" if count == sum(each.framework == own.framework for _, each in timed) else " alike"
+        among = "" if count == len(timed) else f" of {count:,} {own.framework or 'other'} runs{alike}"
         differs = self._having("It has", own, keys)
         if own.settings and not differs:
             differs = " No known setting explains that."

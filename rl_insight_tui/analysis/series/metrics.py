@@ -111,8 +111,9 @@ def _time_a_token(log: Log) -> Plot:
     if (tokens > 0).any():
         return Plot("time a token", own_ns / np.where(tokens > 0, tokens, np.nan), "ns")
     lengths = log.logged(Key.LENGTH_MEAN)
-    rollout_ns = next((t.values for t in log.timers.timers if t.phase == ROLLOUT and not t.waits), own_ns)
-    return Plot("gen time a token", rollout_ns / np.where(lengths > 0, lengths, np.nan), "ns")
+    rollout = next((t for t in log.timers.timers if t.phase == ROLLOUT and not t.waits), None)
+    title, times_ns = ("gen time a token", rollout.values) if rollout else ("step time a token", own_ns)
+    return Plot(title, times_ns / np.where(lengths > 0, lengths, np.nan), "ns")
 
 
 def usual_plots(log: Log) -> list[Plot]:

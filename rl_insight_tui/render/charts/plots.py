@@ -40,8 +40,10 @@ class SmallChart:
     ) -> list[Text]:
         """Draws the chart with its name and its value at the cursor on the left."""
         name = Text(self.plot.title if title is None else title, ink)
-        value = self.value(columns.cursor)
-        lefts = [(name, value), (Text(unit_text(self.plot), palette.DIM), ""), *[(Text(), "")] * height]
+        value, unit = self.value(columns.cursor), unit_text(self.plot)
+        if height == 1 and unit == "GiB":  # No line is left for the unit, and the name does not tell it.
+            value += f" {unit}"
+        lefts = [(name, value), (Text(unit, palette.DIM), ""), *[(Text(), "")] * height]
         rows = self._rows(columns, height, ink)
         return [labelled(width, *left, *row) for left, row in zip(lefts, rows, strict=False)]
 
