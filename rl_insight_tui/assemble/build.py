@@ -51,8 +51,6 @@ def assemble(
     for own in traced:
         own.phases = with_critic(own.phases, origin_ns)
     inferences = placement.inferences + assign_steps(traced, origin_ns)
-    for own in traced:
-        own.phases = [phase for phase in own.phases if not phase.is_call]
     problems = [*problems, *_hidden_stages(found)]
 
     timed = _timelines(placement.lanes, found, origin_ns)

@@ -10,7 +10,7 @@ from rl_insight_tui.base.config import PhaseRules
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.base.memo import regex
-from rl_insight_tui.formats.event_names import is_added_by_torch, profiler_step
+from rl_insight_tui.formats.event_names import profiler_step
 from rl_insight_tui.frameworks.iterations import is_iteration
 from rl_insight_tui.frameworks.phases import MINI_BATCH_STAGES, ROLLOUT
 from rl_insight_tui.frameworks.registry import known_stage
@@ -36,7 +36,6 @@ class PhaseRange:
     spans_capture: bool = False
     step: int | None = None
     step_inferred: bool = False
-    is_call: bool = False  # A range that torch adds by itself shows where steps begin, but is no phase.
 
     @property
     def middle_ns(self) -> int:
@@ -112,7 +111,6 @@ def _annotated_phases(capture: Capture, origin_ns: int) -> list[PhaseRange]:
     rollout = None  # its position
     for each in outermost(capture, origin_ns, rename):
         if each.name != ROLLOUT:
-            each.is_call = is_added_by_torch(each.name)
             found.append(each)
         elif rollout is not None and each.start_ns - found[rollout].end_ns < thresholds.ENGINE_PAUSE_NS:
             found[rollout].end_ns = each.end_ns

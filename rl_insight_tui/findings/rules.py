@@ -47,6 +47,7 @@ RULES: tuple[Rule[Any], ...] = (
     launch_bound.RULE,
     slow_link.RULE,
     pipeline_bubble.RULE,
+    straggler.IN_WHOLE_STEPS,
     straggler.RULE,
     imbalance.RULE,
     straggler.IN_OTHER_PHASES,

@@ -1,6 +1,7 @@
 """The same ranks keep the others waiting, in collectives or in a pipeline, since their work takes longer."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, by_phase
@@ -8,6 +9,7 @@ from rl_insight_tui.analysis.replay.change import Change, Fix
 from rl_insight_tui.analysis.replay.stages import pipelines_of
 from rl_insight_tui.analysis.series.thresholds import SLOW_FACTOR
 from rl_insight_tui.analysis.waits.calls import CallIndex
+from rl_insight_tui.analysis.waits.inside_phases import meets_only_in_calls, whole_step_groups
 from rl_insight_tui.base.intervals import Intervals, Ints
 from rl_insight_tui.base.stats import chance_of_at_least
 from rl_insight_tui.base.text import duration
@@ -42,6 +44,39 @@ def _claims_of(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Lead]]:
         phase = _Phase(evidence, groups, pipelines.stages if key in pipelines.phases else {})
         for group in groups:
             yield from phase.in_pipeline(group) if phase.stages else phase.in_collectives(group)
+
+
+def _in_whole_steps(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Lead]]:
+    """Yields the ranks that are slow in every step, in several phases or in one that has no collective.
+
+    With no driver, the others feel such a delay only at the next collective, in whatever phase that is.
+    """
+    if not meets_only_in_calls(evidence.run) or pipelines_of(evidence.run).stages:
+        return
+    known = {rank.lane for claim in earlier for rank in claim.own_ns}
+    for groups in by_phase(
+        each for each in whole_step_groups(evidence.run) if each.step is not None
+    ).values():
+        steps = _Phase(evidence, groups, {})
+        for group in groups:
+            habitual = {each.ranks[0].lane for each in steps.suspects[group] if steps.is_habit(each)} - known
+            for claim in steps.in_collectives(group) if habitual else ():
+                leads_ns = _leads_by_phase(evidence, claim)
+                most = max(leads_ns, key=leads_ns.__getitem__)
+                is_one_phase = leads_ns[most] >= thresholds.ONE_PHASE_SHARE * sum(leads_ns.values())
+                if habitual.issuperset(claim.lanes) and not (is_one_phase and most.comm_ns):
+                    yield replace(claim, own_ns=leads_ns)
+
+
+def _leads_by_phase(evidence: Evidence, claim: Claim[_Lead]) -> dict[RankPhase, int]:
+    """Returns the lead in each phase of the step, in which the rank is then not slow a second time."""
+    groups = (group for group in evidence.groups if group.step == claim.step)
+    return {
+        rank: max(0, group.own_ns(rank) - group.usual_own_ns())
+        for group in groups
+        for rank in group.ranks
+        if rank.lane in claim.lanes
+    }
 
 
 class _Phase(SlowRanks):
@@ -264,4 +299,5 @@ def _explain_stage(evidence: Evidence, is_stage: bool, claims: Sequence[Claim[_L
 
 
 RULE = Rule(_claims_of, _explain, {KIND: _MEANING})
+IN_WHOLE_STEPS = Rule(_in_whole_steps, _explain)
 IN_OTHER_PHASES = Rule(_in_other_phases, _explain)

@@ -124,15 +124,9 @@ def profiler_step(name: str) -> int | None:
     return int(match[1]) if match else None
 
 
-_TORCH_RANGE = regex(
-    r"enumerate\(Data(?:Loader|Pipe)\)#|Optimizer\.\w+#|(?:Distributed|FullySharded)?DataParallel\.|FSDP::"
-    r"|## Call CompiledFxGraph |Torch-Compiled Region|Pregraph bytecode|.* \(dynamo_timed\)$"
-)
-
-
-def is_added_by_torch(name: str) -> bool:
-    """Whether torch itself puts a range of this name around one of its calls."""
-    return bool(_TORCH_RANGE.match(name))
+def is_data_loader(name: str) -> bool:
+    """Whether this is the range that torch puts around the fetching of a batch."""
+    return name.startswith("enumerate(DataLoader)#")
 
 
 def host_range_kind(name: str, default: Kind) -> Kind:

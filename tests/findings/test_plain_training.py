@@ -4,7 +4,6 @@ import random
 
 import pytest
 
-from rl_insight_tui.cli.main import main
 from rl_insight_tui.findings.triage import triage
 from rl_insight_tui.findings.verdict import has_culprit
 from tests import traces as t
@@ -65,17 +64,17 @@ def about_ranks(result):
 
 
 @styles
-def test_torchs_own_ranges_are_no_phases_but_show_the_steps(tmp_path, style):
+def test_a_healthy_job_has_its_steps_and_no_culprit(tmp_path, style):
     run = job(tmp_path, style, has_schedule=False)
-    assert run.phases == tuple(STYLES[style])
     assert run.lane_steps["step"].n_unique() == STEPS
     assert about_ranks(triage(run)) == []
 
 
-def test_steps_with_no_phases_survive_an_export(tmp_path):
-    run = job(tmp_path / "traces", "none", has_schedule=False)
-    assert main(["export", str(tmp_path / "traces"), "-o", str(tmp_path / "run.parquet")]) == 0
-    assert t.load(tmp_path / "run.parquet").lane_steps.equals(run.lane_steps)
+@styles
+def test_a_slow_device_is_priced_in_every_phase_that_it_slows(tmp_path, style):
+    result = triage(job(tmp_path, style, scale=lambda rank, _: 1.5 if rank == 1 else 1))
+    assert about_ranks(result) == [("straggler", (1,))]
+    assert result.findings[0].saves_ns == pytest.approx((40 + 75) / 2 * 1e6, rel=0.03)
 
 
 @styles

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from rl_insight_tui.analysis.account import thresholds
 from rl_insight_tui.base.intervals import Intervals, Ints, concat, ints
+from rl_insight_tui.formats.event_names import is_data_loader
 from rl_insight_tui.formats.model import Kind, Label
 from rl_insight_tui.frameworks.registry import known_stage
 from rl_insight_tui.loader.capture import Capture
@@ -54,8 +55,9 @@ def _in_capture(run: Run, capture: Capture, gaps: Intervals) -> list[Activity | 
     counts: list[Ints] = []
 
     def wants(label: Label) -> bool:
-        if label.kind is Kind.ANNOTATION:  # a phase covers any gap in it, which says nothing
-            return label.name not in run.phases and not known_stage(label.name)
+        # A phase covers any gap in it, which says nothing, unless it only loads data.
+        if label.kind is Kind.ANNOTATION:
+            return is_data_loader(label.name) or not (label.name in run.phases or known_stage(label.name))
         return label.kind in _CALLS
 
     def covers_any(events: Columns) -> NDArray[np.bool_]:
