@@ -65,7 +65,7 @@ class Framework(msgspec.Struct, frozen=True):
 
     def settings_in(self, values: Mapping[str, Value]) -> Settings:
         """Those of its settings that are in force, among values that go by their `plain_key`."""
-        own = {key: values[plain_key(key)] for key in self.settings if plain_key(key) in values}
+        own = {key: values[plain] for key in self.settings if (plain := plain_key(key)) in values}
         for key, (other, wanted) in self.settings_need.items():
             if own.get(other, wanted) != wanted:
                 own.pop(key, None)

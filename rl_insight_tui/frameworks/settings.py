@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 from typing import TypeAlias
 
 import msgspec
@@ -78,8 +79,13 @@ class Settings:
 
     def key(self, meaning: Meaning) -> str | None:
         """The first key with this meaning that has a value."""
-        own = (key for key, each in self.meanings.items() if each is meaning)
-        return next((key for key in own if self.values.get(key) is not None), None)
+        return self._keys.get(meaning)
+
+    @cached_property
+    def _keys(self) -> dict[Meaning, str]:
+        return {
+            self.meanings[key]: key for key in reversed([*self.meanings]) if self.values.get(key) is not None
+        }
 
     def get(self, meaning: Meaning) -> Value:
         return self.values.get(self.key(meaning) or "")

@@ -154,11 +154,11 @@ def _logarithms(times_ns: Floats) -> tuple[Floats, float]:
 
 def _may_differ(times_ns: Floats, factor: float) -> bool:
     """Whether any two levels could lie this far apart. Most series are spared the search for them."""
-    if len(times_ns) < 2 * thresholds.MIN_LEVEL_STEPS or not median(times_ns):
+    if len(times_ns) < 2 * thresholds.MIN_LEVEL_STEPS:
         return False
     # A level's median lies no further out than the middle of the shortest level could.
     ordered_ns, beyond = np.sort(times_ns), (thresholds.MIN_LEVEL_STEPS - 1) // 2
-    return not ordered_ns[-1 - beyond] < factor * ordered_ns[beyond]
+    return not ordered_ns[-1 - beyond] < factor * ordered_ns[beyond] and bool(median(times_ns))
 
 
 def steady_stretch(times_ns: Floats) -> slice:

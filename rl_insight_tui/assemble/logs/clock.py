@@ -47,14 +47,17 @@ class Clocks(NamedTuple):
         """Returns the time from each of these steps to the one before it among them."""
         if not len(self.steps):
             return np.full(len(steps), np.nan)
-        at = self.steps.searchsorted(steps).clip(max=len(self.steps) - 1)
-        times_s = np.where(self.steps[at] == steps, self.times_s[at], np.nan)
-        return np.where(np.diff(self.launches[at], prepend=-1) == 0, np.diff(times_s, prepend=np.nan), np.nan)
+        at = np.minimum(self.steps.searchsorted(steps), len(self.steps) - 1)
+        times_s, launches = np.where(self.steps[at] == steps, self.times_s[at], np.nan), self.launches[at]
+        between_s = np.full(len(steps), np.nan)
+        between_s[1:] = np.where(launches[1:] == launches[:-1], times_s[1:] - times_s[:-1], np.nan)
+        return between_s
 
     def at(self, steps: Ints) -> Clock:
         """The clock of timed steps. A timer covers one step, so it says nothing where steps were skipped."""
-        is_next = np.diff(steps, prepend=steps[:1]) == 1
-        return Clock(np.where(is_next, self._between_s(steps) * 1e9, np.nan), self.error_s * 1e9)
+        took_ns = self._between_s(steps) * 1e9
+        took_ns[1:][steps[1:] - steps[:-1] != 1] = np.nan
+        return Clock(took_ns, self.error_s * 1e9)
 
     def spans(self, steps: Ints) -> tuple[Floats, Floats]:
         """Returns the seconds and the steps from each of these rows to the one before it."""
@@ -188,15 +191,16 @@ def checked(
         else:
             _without_impossible_steps(log, clock, slack_ns, problems)
         return
+    if not (over_ns >= slack_ns).any():
+        return
     steady_ns = median(over_ns[~validates])
     steady_ns = steady_ns if steady_ns >= slack_ns else 0
     # A line that was logged late makes one step look long, and the next as much shorter.
-    early_ns = np.nan_to_num(over_ns - steady_ns).clip(max=0)
+    early_ns = np.fmin(over_ns - steady_ns, 0)
     over_ns = over_ns + np.append(early_ns[1:], 0) + np.append(0, early_ns[:-1])
     is_long = over_ns - steady_ns >= max(slack_ns, thresholds.UNTIMED_ONCE_SHARE * usual_ns)
-    untimed_ns = np.where(is_long | (steady_ns > 0), np.where(np.isnan(over_ns), steady_ns, over_ns), 0).clip(
-        0
-    )
+    known_ns = np.where(np.isnan(over_ns), steady_ns, over_ns)
+    untimed_ns = np.where(is_long | (steady_ns > 0), known_ns, 0).clip(0)
     # Scores that are printed after their step's own line leave the time in the next step.
     validates = validates | np.append(False, (validates & ~is_long)[:-1])
     validated_ns = np.where(is_long & validates, untimed_ns - steady_ns, 0)

@@ -24,7 +24,7 @@ from rl_insight_tui.assemble.logs.merge import merged, merged_samples
 from rl_insight_tui.assemble.logs.nesting import timer_log, why_no_times
 from rl_insight_tui.assemble.logs.parts import LaunchFiles, Part, stem
 from rl_insight_tui.assemble.logs.pieces import with_bars_joined, with_monitors_joined, with_summaries_joined
-from rl_insight_tui.base.intervals import Ints, concat, ints
+from rl_insight_tui.base.intervals import Ints, concat, distinct_ints, ints
 from rl_insight_tui.base.problems import InputError, Problem, ProblemLog, Severity
 from rl_insight_tui.base.text import number_ranges, printable
 from rl_insight_tui.formats.logs import folders, tensorboard
@@ -173,7 +173,7 @@ class LoggedRun:
             redone = launch.pace.steps[launch.pace.steps >= stop]
             kept.append(_before(series, stop, rules) if len(redone) else series)
             again += [twice, redone]
-        if len(steps := np.unique(concat(again))):
+        if len(steps := distinct_ints(concat(again))):
             message = (
                 f"step {steps[0]} comes again, as after a restart; the last attempt of such steps is used"
             )

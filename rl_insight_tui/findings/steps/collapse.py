@@ -64,7 +64,12 @@ def _is_large(rewards: Floats, fall: _Fall) -> bool:
 
 
 def _collapse(lengths: Floats, rewards: Floats, rows: Ints) -> _Fall | None:
-    if (fall := _fall(lengths, rows)) and _change(lengths, fall) <= -thresholds.COLLAPSE_DEVIATIONS:
+    may_have_halved = 2 * np.fmin.reduce(lengths) <= max(np.fmax.reduce(lengths), 1)
+    if (
+        may_have_halved
+        and (fall := _fall(lengths, rows))
+        and _change(lengths, fall) <= -thresholds.COLLAPSE_DEVIATIONS
+    ):
         left, moved = (
             median(lengths[fall.late]) / max(median(lengths[fall.before]), 1),
             _change(rewards, fall),
