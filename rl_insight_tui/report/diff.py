@@ -222,6 +222,9 @@ def _side(letter: str) -> SectionSpec[Comparison]:
 
 SECTIONS: tuple[SectionSpec[Comparison], ...] = (
     SectionSpec("", _verdict, Place.TOP),
+    SectionSpec(
+        "", lambda subject: diff_verdict.more_settings(subject.before, subject.after), is_joined=True
+    ),
     SectionSpec("", _gate, Place.TOP, is_joined=True),
     SectionSpec("", _titles, Place.TOP),
     SectionSpec("Caveats", _caveats, Place.TOP, is_joined=True),

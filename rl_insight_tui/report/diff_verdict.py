@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from rl_insight_tui.analysis.compare.rows import is_by_call, missing_stages
-from rl_insight_tui.analysis.compare.settings import differing, short_keys
+from rl_insight_tui.analysis.compare.settings import bears_on_pace, differing, short_keys
 from rl_insight_tui.analysis.compare.sides import Side, has_many_steps
 from rl_insight_tui.analysis.compare.thresholds import OTHER_WORK_SHARE, STEPS_APART
 from rl_insight_tui.analysis.compare.timers import diff_measures, diff_parts, diff_timers
@@ -21,6 +21,7 @@ from rl_insight_tui.report.names import cut_short, short_event_name, short_name
 _SAME_SHARE = 0.02  # A smaller change of a speed or a length is not worth a word.
 _MOSTLY_SHARE = 0.5
 _NAME_CHARACTERS = 48
+_SETTINGS_FIRST = 5  # More would crowd the table out of a small screen.
 
 Tables = Callable[[str], Table]  # gives the table of a way to compare
 
@@ -172,12 +173,23 @@ def verdict(before: Side, after: Side, tables: Tables) -> str:
     return f"{text} {_for_each_token(before, after, work)}" if work else text
 
 
+def _worded_settings(before: Side, after: Side) -> list[str]:
+    """Words each setting that changed, with those that bear on pace first."""
+    short = short_keys({*before.whole.job.settings.values, *after.whole.job.settings.values})
+    changed = sorted(changed_settings(before, after), key=lambda each: not bears_on_pace(each["name"]))
+    return [f"{short[each['name']]} {each['before']} → {each['after']}" for each in changed]
+
+
+def more_settings(before: Side, after: Side) -> Iterator[Sentence]:
+    if rest := _worded_settings(before, after)[_SETTINGS_FIRST:]:
+        yield Sentence(f"The other settings that changed: {', '.join(rest)}.")
+
+
 def details(before: Side, after: Side) -> Iterator[Sentence]:
-    """Yields the settings, and the figures that the verdict has not given."""
-    if changed := changed_settings(before, after):
-        short = short_keys({*before.whole.job.settings.values, *after.whole.job.settings.values})
-        listed = (f"{short[each['name']]} {each['before']} → {each['after']}" for each in changed)
-        yield Sentence(f"Settings that changed: {', '.join(listed)}.")
+    """Yields the first settings, and the figures that the verdict has not given."""
+    if changed := _worded_settings(before, after):
+        more = f" and {len(changed) - _SETTINGS_FIRST} more" if changed[_SETTINGS_FIRST:] else ""
+        yield Sentence(f"Settings that changed: {', '.join(changed[:_SETTINGS_FIRST])}{more}.")
     figures = []
     if len(parts := diff_parts(before, after)) > 1:  # Validation or checkpoints may hide what training did.
         training, *others = parts

@@ -147,6 +147,13 @@ def test_two_runs_of_one_folder_compare_with_their_settings(folder, cli):
     assert text.startswith(found["verdict"][:40]) and text.count("of A's step") == 1
 
 
+def test_settings_beyond_the_first_few_are_listed_after_them(folder, cli, monkeypatch):
+    monkeypatch.setattr("rl_insight_tui.report.diff_verdict._SETTINGS_FIRST", 1)
+    sides = "--before", f"run={number_of('two-nodes')}", "--after", f"run={number_of('cuda-graphs')}"
+    first, _, rest = cli("diff", folder, *sides).out.partition(" and 1 more.")
+    assert "nnodes 2 → 1" in first and "enforce_eager True → False" in rest
+
+
 @pytest.mark.parametrize(
     ("name", "work"), [("half-batch", "0.50 times the tokens"), ("two-nodes", "16 GPUs")]
 )
