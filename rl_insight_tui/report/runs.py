@@ -324,8 +324,8 @@ class RunList(msgspec.Struct, frozen=True, eq=False, dict=True):
             lead = f"{amount(_speed(own))} {unit} against the others' {amount(usual)}"
         else:
             lead = f"{duration(own.step_ns)} a step against the others' {duration(1 / usual)}"
-        alike = "" if count == sum(each.framework == own.framework for _, each in timed) else " alike"
-        among = "" if count == len(timed) else f" of {count:,} {own.framework or 'other'} runs{alike}"
+        kind = f"{own.framework} " if len({each.framework for _, each in timed}) > 1 and own.framework else ""
+        among = "" if count == len(timed) else f" of {count:,} similar {kind}runs"
         differs = self._having("It has", own, keys)
         if own.settings and not differs:
             differs = " No known setting explains that."
