@@ -14,6 +14,7 @@ from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.stats import Floats, mad, median
 from rl_insight_tui.frameworks import evident
 from rl_insight_tui.frameworks.registry import UNKNOWN, framework_of_keys
+from rl_insight_tui.frameworks.repeats import once_a_step
 from rl_insight_tui.frameworks.rllib.timers import WALL
 from rl_insight_tui.frameworks.series import ELAPSED, MAX_STEP, Column, LoggedRows, Series
 from rl_insight_tui.frameworks.timers import ENV_STEP, EPISODE, EPISODES
@@ -94,7 +95,8 @@ def counted(series: Series, unit: str = "", is_numbered: bool = False) -> Counte
         found = _in_env_steps(found)
     elif found.unit == "step" and any(_are_episodes_of(each, found.series) for each in series.columns):
         found = found._replace(unit=ENV_STEP)
-    return found._replace(series=_from_its_start(_with_clock(_once_a_step(found.series), found.unit)))
+    series = _with_clock(once_a_step(found.series, found.unit), found.unit)
+    return found._replace(series=_from_its_start(series))
 
 
 def _rises(values: Floats | Ints) -> bool:
@@ -268,26 +270,6 @@ def elapsed_by_speed(steps: Ints, speeds: Floats) -> Floats:
         return evident.evened(steps, times_s, tick_s)
     sums_s = (np.where(is_first, 0, np.diff(steps, prepend=0)) / speeds).cumsum()
     return np.asarray(sums_s - _since_launch(sums_s, is_first))
-
-
-def _once_a_step(series: Series) -> Series:
-    """A timer of single calls gets their sum. One that each row of a step repeats counts once."""
-    if np.diff(series.steps).all():
-        return series
-    timers = evident.evident_timers(series)
-
-    def once(column: Column) -> Column:
-        is_last = np.diff(series.steps[column.rows], append=-1) != 0
-        if column.name not in timers or is_last.mean() > _ALIKE_SHARE:  # A restart may repeat a few steps.
-            return column
-        if not np.diff(column.values)[~is_last[:-1]].any():
-            return Column.of(column.name, column.rows[is_last], column.values[is_last])
-        if evident.is_step_timer(column.name):  # It times something smaller, and adds up to a clock.
-            return column
-        sums = np.bincount(is_last.cumsum() - is_last, np.nan_to_num(column.values))
-        return Column.of(column.name, column.rows[is_last], sums.astype(np.float64))
-
-    return Series.of(series.steps, series.times_s, map(once, series.columns))
 
 
 def _with_clock(series: Series, unit: str) -> Series:

@@ -32,6 +32,10 @@ _COUNTER = (
     r"(?:{})(?:_(?:total|so_far|idx|index|id|i|num|number|no|count|done|sampled|lifetime))*"
 )
 _LENGTH = r"(?:(?:ep|episode|episodic|num|n|total)_)*(?:len|length|steps?|time_?steps|moves)"
+_RANK = (
+    r"(?:(?:global|local|dp|node)_)?(?:rank|worker|process|proc|pid|gpu|device|node|host(?:name)?|replica)"
+    r"(?:_(?:id|idx|index|name))?"
+)
 _SPEED = r"(?:(?:total|train|env)_)?(?:[fs]ps(?:_total)?|(?:steps?|frames)_(?:per_)?s(?:ec|econd)?)"
 _EVALUATES = r"(?:^|[/_])(?:eval|evaluation|evaluate|test|testing|val|valid|validation)(?:[/_]|$)"
 _SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "secs": 1, "seconds": 1, "mins": 60, "minutes": 60}
@@ -96,6 +100,10 @@ def is_length(key: str) -> bool:
     return re.fullmatch(_LENGTH, _last_part(key)) is not None and not is_evaluation(key)
 
 
+def names_a_rank(key: str) -> bool:
+    return re.fullmatch(_RANK, _last_part(key)) is not None
+
+
 def is_speed(key: str) -> bool:
     return re.fullmatch(_SPEED, _last_part(key)) is not None and not is_evaluation(key)
 
@@ -130,6 +138,11 @@ def may_be_time(key: str) -> bool:
 def is_step_timer(key: str) -> bool:
     words = _timed_words(key)
     return key == SUMMED or (words is not None and _STEP_WORDS.issuperset(words) and not is_evaluation(key))
+
+
+def times_one(key: str, unit: str) -> bool:
+    """Whether a key is named as the time of one such unit, as `step_time` is for a step."""
+    return [unit_counted(word) for word in _timed_words(key) or ()] == [unit]
 
 
 def unit_s(key: str) -> float:
@@ -251,3 +264,7 @@ def why_untimed(series: Series) -> str | None:
 
 def is_reward(key: str) -> bool:
     return re.search("(?i)reward|return|score", key) is not None
+
+
+def is_result(key: str) -> bool:
+    return (is_reward(key) or "loss" in key.lower()) and not may_be_time(key)

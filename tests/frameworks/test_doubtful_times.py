@@ -274,6 +274,38 @@ def test_many_rows_of_a_step_add_up_unless_they_repeat_its_timer(tmp_path, keys,
     assert mean_s(put(tmp_path / "a.csv", f"global_step,{keys}\n{rows}")) == expected_s
 
 
+RANK_ROWS = {
+    "rank": ("rank,gen_time,update_time", lambda n, r: f"{r},{9 + r},{8 - r / 2}"),
+    "named worker": ("Worker ID,gen_time,update_time", lambda n, r: f"w{r},{9 + r},{8 - r / 2}"),
+    "node and GPU": ("host,gpu,gen_time,update_time", lambda n, r: f"h{r // 2},{r % 2},{9 + r},{8 - r / 2}"),
+    "step timer": ("step_time,gen_time", lambda n, r: f"{18.2 + r / 10},{9 + r}"),
+    "clock": ("timestamp,gen_time", lambda n, r: f"{T0 + 18.5 * n},{9 + r}"),
+    "each rank's clock": ("rank,elapsed,gen_time", lambda n, r: f"{r},{18.5 * n - r % 2 / 100},{12 - r % 2}"),
+    "reduced loss": ("loss,gen_time,update_time", lambda n, r: f"{1 / n},{9 + r},{8 - r / 2}"),
+}
+
+
+@pytest.mark.parametrize("name", RANK_ROWS)
+def test_ranks_run_side_by_side_and_the_slowest_counts(tmp_path, name):
+    keys, cells = RANK_ROWS[name]
+    rows = "".join(f"{n},{cells(n, rank)}\n" for n in range(1, 13) for rank in range(4))
+    found = mean_s(put(tmp_path / "a.csv", f"step,{keys}\n{rows}"))
+    assert (found["step"], found["gen_time"]) == pytest.approx((18.5, 12))
+
+
+@pytest.mark.parametrize("prefix", ["[rank{}]: ", "[Rank {}] ", "rank={} ", "(Worker pid=70{}) ", ""])
+def test_a_line_of_each_rank_does_not_multiply_the_step(tmp_path, prefix):
+    line = prefix + "step {n} loss {loss} step_time {took_s}s\n"
+    lines = (line.format(r, n=n, loss=n + r, took_s=5 + r / 100) for n in range(1, 21) for r in range(4))
+    assert mean_step_s(put(tmp_path / "a.log", "".join(lines))) == 5
+
+
+@pytest.mark.parametrize(("gpu", "step_s"), [(lambda n, k: k % 2, 12), (lambda n, k: 6 * n + k, 21)])
+def test_calls_add_up_on_each_gpu_and_a_gpus_load_is_no_rank(tmp_path, gpu, step_s):
+    rows = "".join(f"{n},{gpu(n, k)},{k}\n" for n in range(1, 13) for k in range(1, 7))
+    assert mean_step_s(put(tmp_path / "a.csv", f"step,gpu,forward_time\n{rows}")) == step_s
+
+
 @pytest.mark.parametrize("has_copy", [False, True])
 @pytest.mark.parametrize(("run_s", "state"), [(60, "finished"), (900, "unknown")])
 def test_a_bar_that_took_little_of_the_run_counts_no_steps(cli, tmp_path, has_copy, run_s, state):

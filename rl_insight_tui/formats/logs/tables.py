@@ -34,6 +34,7 @@ from rl_insight_tui.frameworks.evident import (
     is_simulated,
     is_speed,
     may_be_time,
+    names_a_rank,
     unit_counted,
     why_untimed,
 )
@@ -217,6 +218,7 @@ class _Table:
         self._run, self._key = (next((spelt[n] for n in own if n in spelt), None) for own in (_RUNS, _KEYS))
         self._is_chart = any(map(_OF_A_RUN.fullmatch, keys))
         self._is_trainers = {"grad_norm", "learning_rate", "epoch"} <= spelt.keys()
+        self._ranks: dict[str, dict[str, int]] = {key: {} for key in keys if names_a_rank(key)}
         self._layout = lru_cache(_LAYOUTS)(self._layout_of)
         self._steps = list(dict.fromkeys([*_STEPS, *_step_columns(keys)]))
         self.numeric: set[str] = set()
@@ -233,7 +235,10 @@ class _Table:
                 values[key] = value
                 self.numeric.add(key)
             elif isinstance(cell, str) and cell.strip(" -").lower() not in _BLANKS:
-                self.texts[key] += 1
+                if (names := self._ranks.get(key)) is not None and key not in self.numeric:
+                    values[key] = names.setdefault(cell, len(names))  # Such a name as `cuda:0` is not kept.
+                else:
+                    self.texts[key] += 1
         if not self._is_chart:
             self._add_row(run, values)
             return
