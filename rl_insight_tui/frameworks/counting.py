@@ -288,7 +288,8 @@ def _with_clock(series: Series, unit: str) -> Series:
         and not re.search(_OTHER_CLOCK, evident.plain(each.name))
         and not evident.is_simulated(each, series)
     ]
-    clocks = [each for each in clocks if not evident.is_bare_time(each.name)] or clocks
+    if evident.has_named_clock(clocks):
+        clocks = [each for each in clocks if not evident.is_bare_time(each.name)]
     if clock := max(
         clocks, key=lambda each: float(np.ptp(each.values)) * evident.unit_s(each.name), default=None
     ):

@@ -1,6 +1,7 @@
 """What the keys of a program that we do not know mean, as far as their names say it."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
@@ -171,6 +172,12 @@ def is_bare_time(key: str) -> bool:
     return re.fullmatch(_BARE_TIME, _last_part(key)) is not None
 
 
+def has_named_clock(columns: Iterable[Column]) -> bool:
+    """Whether a clock beats a bare `time`. A total of some part of the work, such as rollout, does not."""
+    named = (each for each in columns if not is_bare_time(each.name) and is_clock(each))
+    return any({"train", "training"}.issuperset(_timed_words(each.name) or ()) for each in named)
+
+
 def decimals(values: Floats) -> int:
     """How many digits after the point some numbers were written with. It is 9 for more than two."""
     return next((n for n in range(3) if np.allclose(values, values.round(n), 0, 1e-9)), 9)
@@ -186,10 +193,11 @@ def is_simulated(column: Column, series: Series) -> bool:
     alike = (each for each in series.columns if each.packed_rows == column.packed_rows)
     counts = [each.values for each in alike if unit_counted(each.name) or is_length(each.name)]
     for own in map(np.diff, (series.steps[column.rows], *filter(lambda c: np.isfinite(c).all(), counts))):
-        # It may start again with each episode, so only its rises are judged.
         ticks_s = moves[own > 0] / own[own > 0]
         is_exact = np.isclose(ticks_s, median(ticks_s), _EXACT_ERROR, 0) & (ticks_s > 0)
-        if is_exact.sum() >= max(_RISING_SHARE * np.count_nonzero(moves > 0), _TICKS - 1):
+        # It may start again with each episode. Otherwise one odd tick shows a real clock that was rounded.
+        is_even = is_exact.all() or (ticks_s < 0).any()
+        if is_even and is_exact.sum() >= max(_RISING_SHARE * np.count_nonzero(moves > 0), _TICKS - 1):
             return True
     return False
 

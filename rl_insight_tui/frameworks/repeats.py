@@ -18,7 +18,7 @@ def once_a_step(series: Series, unit: str) -> Series:
     places = (np.diff(series.steps, prepend=-1) != 0).cumsum() - 1  # A step that is done again is another.
 
     def lasts(column: Column) -> np.ndarray:
-        return np.diff(places[column.rows], append=-1) != 0
+        return np.asarray(np.diff(places[column.rows], append=-1) != 0)
 
     timers = evident.evident_timers(series)
     timers = {name: each for name, each in timers.items() if lasts(each).mean() <= _MOST}

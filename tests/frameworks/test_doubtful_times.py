@@ -55,6 +55,24 @@ def test_a_bare_time_with_a_hosts_jitter_is_a_clock(tmp_path):
     assert mean_step_s(put(tmp_path / "a.csv", f"step,time\n{rows}")) == 2
 
 
+@pytest.mark.parametrize("step_s", [0.7, 0.98, 3.03])
+def test_a_bare_time_in_whole_seconds_is_a_clock(tmp_path, step_s):
+    rows = "".join(f"{n},{int(step_s * n)}\n" for n in range(1, 301))
+    assert mean_step_s(put(tmp_path / "a.csv", f"step,time\n{rows}")) == step_s
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "row"),
+    [
+        ("a.csv", "step,time,total_update_time\n", "{},{},{}\n"),
+        ("a.log", "", "step {} time {}s total_update_time {}s\n"),
+    ],
+)
+def test_the_running_total_of_one_phase_does_not_beat_a_bare_time(tmp_path, name, header, row):
+    rows = "".join(row.format(n, 10 * n + n * n % 7 / 10, 3 * n) for n in range(1, 41))
+    assert mean_step_s(put(tmp_path / name, header + rows)) == 10
+
+
 def every_tenth(line):
     return "".join(f"iteration {n} reward 1 {line(n)}\n" for n in range(10, 401, 10))
 
@@ -338,6 +356,11 @@ def test_the_turns_of_agents_are_no_steps(cli, tmp_path):
     turns = "".join(f"{stamp(n // 4)} Step {n % 20 + 1} - action: craft\n" for n in range(200))
     found = cli.json("triage", put(tmp_path / "a.log", "Total training steps: 50\n" + turns))
     assert [each["last_step"] for each in found["launches"]] == [None]
+
+
+def test_late_lines_of_another_rank_are_no_turns_of_an_agent(tmp_path):
+    counts = ((n, each) for n in range(1, 201) for each in (n, n - (n % 40 == 0)))
+    assert load(put(tmp_path / "a.log", "".join(f"{stamp(n)} step {k} loss 1\n" for n, k in counts))).log
 
 
 def test_a_forecast_from_two_rows_does_not_go_by_the_quicker(tmp_path):

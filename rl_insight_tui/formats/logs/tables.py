@@ -28,6 +28,7 @@ from rl_insight_tui.frameworks import classic
 from rl_insight_tui.frameworks.counting import with_own_count
 from rl_insight_tui.frameworks.evident import (
     UNITS,
+    has_named_clock,
     has_step_timer,
     is_bare_time,
     is_clock,
@@ -286,10 +287,8 @@ def _with_elapsed(series: Series) -> Series:
         series = Series.of(series.steps[::-1], series.times_s[::-1], columns)
     for column in series.columns:
         name = column_name(column.name)
-        # A bare `time` may be the environment's, so any other clock comes first.
-        if is_bare_time(column.name) and (
-            is_simulated(column, series) or any(is_clock(c) for c in series.columns if c is not column)
-        ):
+        # A bare `time` may be the environment's, so a named clock comes first.
+        if is_bare_time(column.name) and (is_simulated(column, series) or has_named_clock(series.columns)):
             continue
         # Under a date's name, only seconds from the start or a time of day are plain. A spreadsheet has days.
         is_seconds = (

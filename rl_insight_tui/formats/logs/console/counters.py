@@ -258,8 +258,8 @@ def _column(name: str, own: pl.DataFrame, offsets: Ints, steps: Ints) -> Column 
 
 
 def _is_inner(steps: Ints, times_s: Floats) -> bool:
-    """Whether a count goes back sooner than a program restarts, as the turns of an agent's episodes do."""
-    apart_s = np.diff(times_s)[np.diff(steps) < 0]
+    """Whether a count starts again sooner than a program does, as the turns of an agent's episodes do."""
+    apart_s = np.diff(times_s)[2 * steps[1:] <= steps[:-1]]  # A late line of another rank goes back by less.
     return len(apart_s) >= MIN_STEPS and bool(
         np.ptp(times_s) > 0 and np.mean(apart_s < _LEAST_RESTART_S) > 1 / 2
     )
