@@ -12,6 +12,7 @@ import numpy as np
 from rl_insight_tui.analysis.account.host_activity import host_activity
 from rl_insight_tui.analysis.ranks.phase_groups import PhaseGroup, RankPhase, ahead_of_ns, by_phase
 from rl_insight_tui.analysis.waits.inside_phases import meets_only_in_calls, whole_step_groups
+from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.intervals import Intervals
 from rl_insight_tui.findings import thresholds
 from rl_insight_tui.findings.claim import Claim, Ledger, Rule, how_long
@@ -42,7 +43,7 @@ def _in_whole_steps(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Stal
     """Yields the stalls that the others felt only at a collective of a later phase."""
     if meets_only_in_calls(evidence.run):
         known = {(lane, claim.step) for claim in earlier for lane in claim.lanes}
-        for claim in _stalls(evidence, whole_step_groups(evidence.run)):
+        for claim in _stalls(evidence, whole_step_groups(evidence.run), whole_steps=True):
             if claim.facts.waiters and known.isdisjoint((lane, claim.step) for lane in claim.lanes):
                 yield replace(claim, own_ns={**claim.own_ns, **_in_its_phases(evidence, claim)})
 
@@ -54,21 +55,29 @@ def _in_its_phases(evidence: Evidence, claim: Claim[_Stall]) -> dict[RankPhase, 
     return {rank: rank.working.time_between(claim.start_ns, claim.end_ns) for rank in ranks}
 
 
-def _stalls(evidence: Evidence, groups: list[PhaseGroup]) -> Iterator[Claim[_Stall]]:
+def _stalls(
+    evidence: Evidence, groups: list[PhaseGroup], whole_steps: bool = False
+) -> Iterator[Claim[_Stall]]:
     of_phase = by_phase(groups)
+    share = thresholds.STALL_SHARE_OF_STEP if whole_steps else thresholds.STALL_SHARE_OF_PHASE
 
     @cache
     def in_a_usual_step_ns(pool: str, phase: str | None) -> int:
         """Where every rank often stops, as for a slow loader, one step's luck singles out no rank."""
         steps = [each for each in of_phase[pool, phase] if each.step is not None] or of_phase[pool, phase]
         sampled = steps[:: 1 + (len(steps) - 1) // thresholds.STALL_STEPS_SAMPLED]
-        return _usual_longest_ns({rank: own for each in sampled for rank, own in _own_gaps(each).items()})
+        gaps = {rank: own for each in sampled for rank, own in _own_gaps(each).items()}
+        if not whole_steps:
+            return _usual_longest_ns(gaps)
+        # A whole step holds the loader, which is now and then far slower on any rank.
+        of_lanes = grouped(gaps, lambda rank: rank.lane).values()
+        return median_low([max(_longest_ns(gaps[rank]) for rank in own) for own in of_lanes])
 
     for group in groups:
         if group.is_between_phases or len(group.ranks) < 2:
             continue
         usual_ns = group.usual_own_ns()
-        min_ns = max(group.noise_ns, int(thresholds.STALL_SHARE_OF_PHASE * usual_ns))
+        min_ns = max(group.noise_ns, int(share * usual_ns))
         busy_ns = median_low([rank.busy_ns for rank in group.ranks])
         # A gap either made its rank late, or took the place of work that the peers did.
         reach_ns = {t: 2 * max(group.own_ns(t) - usual_ns, busy_ns - t.busy_ns) for t in group.ranks}
@@ -96,7 +105,11 @@ def _own_gaps(group: PhaseGroup) -> dict[RankPhase, Intervals]:
 
 
 def _usual_longest_ns(gaps: dict[RankPhase, Intervals]) -> int:
-    return median_low([int(own.lengths_ns.max(initial=0)) for own in gaps.values()])
+    return median_low(map(_longest_ns, gaps.values()))
+
+
+def _longest_ns(gaps: Intervals) -> int:
+    return int(gaps.lengths_ns.max(initial=0))
 
 
 def _simultaneous(gaps: list[_Gap]) -> list[list[_Gap]]:

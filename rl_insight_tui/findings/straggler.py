@@ -61,7 +61,8 @@ def _in_whole_steps(evidence: Evidence, earlier: Ledger) -> Iterator[Claim[_Lead
         for group in groups:
             habitual = {each.ranks[0].lane for each in steps.suspects[group] if steps.is_habit(each)} - known
             for claim in steps.in_collectives(group) if habitual else ():
-                leads_ns = _leads_by_phase(evidence, claim)
+                if not (leads_ns := _leads_by_phase(evidence, claim)):
+                    continue  # Its capture cut every phase of this step short.
                 most = max(leads_ns, key=leads_ns.__getitem__)
                 is_one_phase = leads_ns[most] >= thresholds.ONE_PHASE_SHARE * sum(leads_ns.values())
                 if habitual.issuperset(claim.lanes) and not (is_one_phase and most.comm_ns):

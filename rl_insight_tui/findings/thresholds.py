@@ -10,6 +10,7 @@ ONE_PHASE_SHARE = 0.9  # of its loss in one phase, for a finding to name that ph
 STALL_TIMES_PEERS_GAP = 4  # every rank has some longest gap, and those vary twofold
 STALL_STEPS_SAMPLED = 8  # for the usual longest gap, since each step takes a pass over every rank
 STALL_SHARE_OF_PHASE = 0.05  # a shorter gap is within the jitter of a phase
+STALL_SHARE_OF_STEP = 0.1  # a whole step also holds chores, such as the logging that rank 0 does for all
 STALL_SAME_GAP_SHARE = 0.7  # gaps that overlap this much are one stop of a replica
 STALL_WORK_AFTER = 0.25  # of a gap that nobody waited for; with less, the rank had run out of work
 STALL_HOSTS_READ = 16  # more ranks that stop together share a cause, and reading each would be slow

@@ -102,6 +102,21 @@ def test_a_loader_that_is_erratic_on_every_rank_blames_none(tmp_path, style, see
     assert not any(has_culprit(run, each) for each in triage(run).findings)
 
 
+@pytest.mark.parametrize("style", ["none", "all"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_loader_with_a_long_tail_on_every_rank_is_no_stall(tmp_path, style, seed):
+    chance = random.Random(seed)
+    run = job(tmp_path, style, load=lambda *_: 8 * chance.lognormvariate(0, 1))
+    assert not any(has_culprit(run, each) for each in triage(run).findings)
+
+
+@styles
+def test_a_little_logging_on_rank_0_is_no_stall(tmp_path, style):
+    chance = random.Random(0)
+    run = job(tmp_path, style, pause=lambda rank, _: 5 * (rank == 0), scale=lambda *_: chance.gauss(1, 0.02))
+    assert about_ranks(triage(run)) == []
+
+
 @styles
 def test_uneven_batches_are_found_wherever_the_collectives_lie(tmp_path, style):
     run = job(tmp_path, style, scale=lambda rank, step: 1.5 if rank == step % RANKS else 1)
