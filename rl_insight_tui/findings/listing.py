@@ -291,7 +291,7 @@ def _summary_or_why_not(runs: Runs, files: RunFiles) -> Summary:
 def _unreadable(runs: Runs) -> list[Listed]:
     """Returns a row for each place at which files were lost, and no run was found."""
     rows: dict[str, Listed] = {}
-    for problem in runs.losses_of_no_run:
+    for problem in sorted(runs.losses_of_no_run, key=lambda each: each.path):  # Workers end in any order.
         home = runs.homes.of(problem.path, 0)
         name = printable(os.path.basename(home))
         rows.setdefault(home, Listed(None, name, runs.shown(home), Summary(UNREADABLE, problem.message)))

@@ -275,3 +275,12 @@ def test_the_default_layers_differ_from_any_others(tmp_path, cli):
         "default": None,
         "larger": "[[16,[8,8],4]]",
     }
+
+
+def test_unreadable_rows_keep_their_order_whatever_the_cache_holds(cli, tmp_path):
+    put(tmp_path / "a/trace.json", '{"traceEvents": [')
+    put(tmp_path / "b/trace.json", "")
+    console(tmp_path / "c/train.log")
+    console(tmp_path / "d/train.log", 20)
+    for _ in range(2):
+        assert [row["name"] for row in cli.rows("runs", tmp_path) if row["run"] is None] == ["a", "b"]
