@@ -4,9 +4,11 @@ import json
 import random
 from datetime import datetime, timedelta
 
+import polars as pl
 import pytest
 
 from rl_insight_tui.analysis.job.goodput import goodput
+from rl_insight_tui.formats.logs.console.counters import parse
 from sample_traces import log_writers as write
 from tests.logs import T0, S, bar, events, lengths, mean_s, put, slow_steps, timers, values
 from tests.traces import load
@@ -162,6 +164,15 @@ def epochs(line):
 )
 def test_the_time_between_two_bars_counts_where_the_log_has_it(tmp_path, line):
     assert mean_step_s(put(tmp_path / "a.log", epochs(line))) == 240
+
+
+@pytest.mark.parametrize("line", ["当前 step 3 time 2.0s", "epoch  step 3  time 2.0s"])
+def test_a_line_reads_the_same_whatever_is_parsed_with_it(line):
+    def keys(*texts):
+        lines = pl.DataFrame({"text": texts}).with_columns(line=pl.int_range(pl.len()), offset=0)
+        return parse(lines).filter(line=0)["key"].to_list()
+
+    assert keys(line) == keys(line, "耗时: 12秒") != []
 
 
 def test_bars_alone_say_that_they_lack_the_time_between_them(tmp_path):

@@ -94,10 +94,10 @@ class CountedLines(NamedTuple):
 def parse(lines: pl.DataFrame) -> pl.DataFrame:
     """A row for each number that may be a count or a time, with the words before it."""
     head = pl.col("text").str.head(_HEAD_CHARACTERS)
-    if lines["text"].str.contains_any(list(_CHINESE)).any():
+    if (is_chinese := lines["text"].str.contains("[一-鿿：，]")).any():
         words = [f" {word} " for word in _CHINESE.values()]
-        head = head.str.replace_many(list(_CHINESE), words).str.replace_all("[一-鿿]+", " other ")
-        head = head.str.replace_all("  +", " ")
+        known = head.str.replace_many(list(_CHINESE), words).str.replace_all("[一-鿿]+", " other ")
+        head = pl.when(is_chinese).then(known.str.replace_all("  +", " ")).otherwise(head)
     is_dated = head.str.contains("[0-9]{2}:[0-9]{2}:[0-9]{2}").alias("is_dated")
     fields = lines.select(
         "line",
