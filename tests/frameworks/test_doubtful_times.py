@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from rl_insight_tui.analysis.job.goodput import goodput
-from rl_insight_tui.formats.logs.console.counters import parse
+from rl_insight_tui.formats.logs.console.fields import parse
 from sample_traces import log_writers as write
 from tests.logs import T0, S, bar, events, lengths, mean_s, put, slow_steps, timers, values
 from tests.traces import load

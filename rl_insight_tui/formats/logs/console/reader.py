@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
-from rl_insight_tui.formats.logs.console import counters, kinds, steps
+from rl_insight_tui.formats.logs.console import fields, kinds, steps
 from rl_insight_tui.formats.logs.console.bars import BARS
 from rl_insight_tui.formats.logs.console.clock import Clock
 from rl_insight_tui.formats.logs.console.clocked import Stepped, clocked, last_training
@@ -43,7 +43,7 @@ _PARSED_TOGETHER = 100  # To parse fewer lines costs as much.
 def may_be_log(text: bytes) -> bool:
     """Whether the whole text of a small file has any line that a reader wants."""
     patterns = "|".join(
-        f"(?:{each})" for each in (steps.PATTERN, *(kind.pattern for kind in (*kinds.KINDS, counters.WANTED)))
+        f"(?:{each})" for each in (steps.PATTERN, *(kind.pattern for kind in (*kinds.KINDS, fields.WANTED)))
     )
     return bool(pl.Series([text.decode("utf-8", "replace")]).str.contains(patterns).item())
 
@@ -90,7 +90,7 @@ class ConsoleReader:
         self._kinds = [_Parsed(kind) for kind in kinds.KINDS]
         self._counted: list[pl.DataFrame] = []
         self._stamps: list[pl.DataFrame] = []
-        wanted = [Wanted(pattern=steps.PATTERN, timed=True), *kinds.KINDS, counters.WANTED]
+        wanted = [Wanted(pattern=steps.PATTERN, timed=True), *kinds.KINDS, fields.WANTED]
         self._scanner = Scanner(wanted, self._take, self._problems)
 
     def feed(self, data: bytes) -> None:
@@ -110,10 +110,10 @@ class ConsoleReader:
     def _add_steps(self, lines: pl.DataFrame) -> None:
         self._steps.add(lines)
         if self._steps.framework:  # Its own timers say more.
-            self._scanner.drop(counters.WANTED)
+            self._scanner.drop(fields.WANTED)
 
     def _count(self, lines: pl.DataFrame) -> None:
-        self._counted.append(counters.parse(lines))
+        self._counted.append(fields.parse(lines))
 
     def _written_s(self) -> float:
         with suppress(OSError):
@@ -165,7 +165,7 @@ class ConsoleReader:
         if not (framework or is_a_job) and any(each.kind == SAMPLES for each in found):
             found = [each for each in found if each.kind != PROGRESS]  # A server's bar counts requests.
         progress = next((each.value for each in found if isinstance(each.value, Progress)), None)
-        counted = [*self._counted, *([] if last_lines[-1] is None else [counters.parse(last_lines[-1])])]
+        counted = [*self._counted, *([] if last_lines[-1] is None else [fields.parse(last_lines[-1])])]
         stepped = clocked(
             *(Stepped(series, places, framework), progress, pl.concat(counted) if counted else None),
             *(clock, own, self._stride(framework, found)),
