@@ -8,11 +8,11 @@ from rl_insight_tui.assemble.logs.runs import LoggedRun
 from rl_insight_tui.assemble.runs import TracedRun
 from rl_insight_tui.base.grouping import grouped
 from rl_insight_tui.base.memo import regex
-from rl_insight_tui.formats.logs.folders import WANDB_FOLDER, run_folder, run_name
+from rl_insight_tui.formats.logs.folders import RUN_PREFIX, WANDB_FOLDER, run_folder, run_name
 
 # These say what a folder holds or when it began, and so name no experiment.
 _SAYS_NOTHING = regex(
-    r"(?:offline-)?run-\d{8}_\d{6}-.+|wandb|files|logs?|outputs?|prof(?:ile[rs]?|iling)?|traces?|tensorboard(?:_log)?|tb"
+    rf"{RUN_PREFIX}.+|wandb|files|logs?|outputs?|prof(?:ile[rs]?|iling)?|traces?|tensorboard(?:_log)?|tb"
     r"|checkpoint[-_]\d+"
 )
 

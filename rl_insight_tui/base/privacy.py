@@ -53,14 +53,15 @@ def public_keys(keys: Sequence[str]) -> list[str]:
     for before, folders, after in parts:
         mark = "~" if folders else ""
         if folders and counts[before, after] > 1:
-            mark += _digest(folders)
+            mark += digest(folders.encode(), 3)
         name = f"{before}{mark}{after}"
-        names.append(name if len(name) <= MAX_TEXT else f"{name[: MAX_TEXT - 7]}…{_digest(name)}")
+        names.append(name if len(name) <= MAX_TEXT else f"{name[: MAX_TEXT - 7]}…{digest(name.encode(), 3)}")
     return names
 
 
-def _digest(text: str) -> str:
-    return hashlib.blake2b(text.encode(), digest_size=3).hexdigest()
+def digest(text: bytes, size: int = 6) -> str:
+    """Returns what stands in for a name that must not be kept."""
+    return hashlib.blake2b(text, digest_size=size).hexdigest() if text else ""
 
 
 @lru_cache(4096)  # The runs of a sweep log the same keys.

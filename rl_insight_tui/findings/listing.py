@@ -167,7 +167,7 @@ class Listing:
         }
         self.rows = self._stored.rows  # Until `read`, they are those of the last time.
         self.runs: Runs | None = None  # The rows are of these.
-        self._is_indexed = False
+        self._is_indexed = False  # It is set once a load has read all its files.
 
     @property
     def count(self) -> int:

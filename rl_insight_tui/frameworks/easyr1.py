@@ -51,9 +51,8 @@ _OTHER_SETTINGS = (
     f"{_ACTOR}padding_free {_ACTOR}dynamic_batching {_ACTOR}ulysses_size {_ACTOR}offload.offload_params "
     f"{_ACTOR}offload.offload_optimizer {_ROLLOUT}gpu_memory_utilization {_ROLLOUT}enforce_eager"
 )
-_DYNAMIC = (
-    _ACTOR + "dynamic_batching"
-)  # It is on by default, so it is advised only where it is known to be off.
+# It is on by default, so it is advised only where it is known to be off.
+_DYNAMIC = _ACTOR + "dynamic_batching"
 _BY_TOKENS = Lever("Fill micro-batches by tokens", _DYNAMIC, True, needs={_DYNAMIC: (False,)})
 
 EASYR1 = Framework(

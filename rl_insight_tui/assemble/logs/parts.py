@@ -14,11 +14,11 @@ from rl_insight_tui.assemble.logs.merge import merged
 from rl_insight_tui.assemble.logs.trails import FILE_END, FILE_START, Border
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.memo import regex
+from rl_insight_tui.base.privacy import digest
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.logs import tables, tensorboard, wandb
 from rl_insight_tui.formats.logs.folders import CONSOLE_COPY, SUMMARY, WANDB_FOLDER, is_daily, run_folder
-from rl_insight_tui.formats.logs.wandb_samples import digest
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.registry import framework_named, framework_of_keys
 from rl_insight_tui.frameworks.series import ELAPSED, Column, LoggedRows, Series

@@ -16,7 +16,8 @@ from rl_insight_tui.frameworks.registry import FRAMEWORKS, UNKNOWN, framework_of
 WANDB_FOLDER = "wandb_folder"  # This attachment is the digest of the one run's folder that a console names.
 CONSOLE_COPY = "output.log"  # wandb's, in `files/`
 SUMMARY, _SUMMARY_BYTES = "wandb-summary.json", 1_000_000
-_RUN_FOLDER = regex(r"(?:offline-)?run-\d{8}_\d{6}-.+")
+RUN_PREFIX = r"(?:offline-)?run-\d{8}_\d{6}-"  # The run's id follows it in a folder's name.
+_RUN_FOLDER = regex(RUN_PREFIX + ".+")
 _BESIDE_RUNS = regex(r"latest-run|debug(?:-[\w.-]+)?\.log|settings|wandb-resume\.json|sweep-\w+")
 _IN_RUN = regex(r"logs|tmp|.*\.wandb\.\w+")
 _IN_FILES = regex(

@@ -1,9 +1,9 @@
 """Metrics as a table: the CSVs of wandb and TensorBoard, Stable-Baselines3's files, and any CSV or JSONL."""
 
 import csv
-import hashlib
 import json
 import math
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -17,8 +17,9 @@ import numpy as np
 
 from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.numbers import whole_number
-from rl_insight_tui.base.privacy import plain_value
+from rl_insight_tui.base.privacy import digest, plain_value
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
+from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.io.cells import cell_number, has_decimal_commas
 from rl_insight_tui.formats.io.streams import HEAD_BYTES, read_head
 from rl_insight_tui.formats.io.table_rows import column_name, named_csv_rows
@@ -359,9 +360,7 @@ def _read(path: Path, problems: ProblemLog) -> Reading:
     unit = next((unit_counted(key) for key in keys if column_name(key) == counter), None)
     for run, builder in table.runs.items():
         run = run or (tagged[1] if tagged else "")
-        run_id = (
-            run and hashlib.blake2b(f"{path.absolute().parent}/{run}".encode(), digest_size=6).hexdigest()
-        )
+        run_id = run and digest(os.fsencode(path.absolute().parent) + f"/{printable(run)}".encode())
         rows = LoggedRows(
             NAME, _with_elapsed(builder.series()), run_id=run_id, name=plain_value(run).strip(".")
         )

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from rl_insight_tui.base.intervals import Ints, concat, ints
 from rl_insight_tui.base.memo import regex
+from rl_insight_tui.base.privacy import digest
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.formats.logs.console.steps import StepReader, visible
@@ -31,7 +32,7 @@ from rl_insight_tui.formats.logs.wandb_history import (
     note_unparsed,
     record_numbers,
 )
-from rl_insight_tui.formats.logs.wandb_samples import Samples, digest
+from rl_insight_tui.formats.logs.wandb_samples import Samples
 from rl_insight_tui.formats.model import Attachment, Format, Numbering, Reading
 from rl_insight_tui.frameworks import series
 from rl_insight_tui.frameworks.counting import is_only_numbered, under_count, with_own_count

@@ -1,6 +1,5 @@
 """wandb's samples of the GPUs and of the host's memory. They are most of a long run's file."""
 
-import hashlib
 import math
 from collections.abc import Iterator
 from typing import TypeAlias
@@ -9,6 +8,7 @@ import numpy as np
 
 from rl_insight_tui.base.intervals import Ints, concat, distinct_ints, ints
 from rl_insight_tui.base.memo import regex
+from rl_insight_tui.base.privacy import digest
 from rl_insight_tui.base.problems import ProblemLog
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.formats.logs.protobuf import fields, seconds
@@ -29,11 +29,6 @@ _GPU_MEASURES = {
     "powerWatts": series.GPU_POWER,
 }
 _Columns: TypeAlias = dict[str, tuple[Ints, Floats]]  # By key, they have some records and their values.
-
-
-def digest(text: bytes) -> str:
-    """Stands in for a name that must not be kept."""
-    return hashlib.blake2b(text, digest_size=6).hexdigest() if text else ""
 
 
 def _own_key(key: str) -> str | None:

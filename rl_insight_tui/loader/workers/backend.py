@@ -1,4 +1,4 @@
-"""Where sources are found and indexed: on this machine, or else on a Ray cluster (cluster.py)."""
+"""Where sources are found and indexed: on this machine, or else on a Ray cluster (loader/cluster)."""
 
 import os
 import pickle

@@ -7,11 +7,11 @@ import polars as pl
 
 from rl_insight_tui.base.intervals import ints
 from rl_insight_tui.base.memo import regex
+from rl_insight_tui.base.privacy import digest
 from rl_insight_tui.base.problems import ProblemLog
 from rl_insight_tui.formats.logs.console.clock import Clock
 from rl_insight_tui.formats.logs.console.line_kind import LineKind
-from rl_insight_tui.formats.logs.folders import WANDB_FOLDER
-from rl_insight_tui.formats.logs.wandb_samples import digest
+from rl_insight_tui.formats.logs.folders import RUN_PREFIX, WANDB_FOLDER
 from rl_insight_tui.formats.model import Attachment
 from rl_insight_tui.frameworks.registry import FRAMEWORKS
 from rl_insight_tui.frameworks.signs import MILESTONES, Milestone, Passed
@@ -23,7 +23,7 @@ _OF_LAUNCHERS = {
 }
 _PATTERNS = [*_OF_LAUNCHERS.items(), *(pair for each in FRAMEWORKS for pair in each.job.milestones.items())]
 _TIMER = "|".join(each.job.timer_line for each in FRAMEWORKS if each.job.timer_line)
-_RUN_FOLDER = regex(r"(?:offline-)?run-\d{8}_\d{6}-[\w.-]+")
+_RUN_FOLDER = regex(RUN_PREFIX + r"[\w.-]+")
 _MAX_KEPT = 2000
 _OPENING_LINES, _OPENING_LETTERS = 3, 12  # Less text than this may come again by chance.
 # Two launches differ in their dates, their times and their process ids.
