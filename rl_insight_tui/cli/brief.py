@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rl_insight_tui.analysis.job.ending import ending
-from rl_insight_tui.analysis.series.account import told_step_ns
-from rl_insight_tui.analysis.series.steps import step_times
+from rl_insight_tui.analysis.series.steps import pooled_step_ns, step_times
 from rl_insight_tui.assemble.runs import UNRELATED
 from rl_insight_tui.base.problems import Severity
 from rl_insight_tui.base.text import number_ranges
@@ -37,7 +36,7 @@ def brief(args: argparse.Namespace, run: Run, full: dict[str, Any]) -> dict[str,
     return {
         "name": run.name,
         "framework": None if framework is UNKNOWN else framework.name,
-        "usual_step_ns": told_step_ns(run) if run.drawn_lanes else None,
+        "usual_step_ns": (pooled_step_ns(run) or step_times(run).usual_ns) if run.drawn_lanes else None,
         "verdict": full["verdict"],
         "ending": end | _with_few_ranks(end) | {"evidence": end["evidence"][:_MOST_EVIDENCE]},
         "findings": [

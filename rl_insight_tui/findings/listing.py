@@ -19,9 +19,9 @@ from rl_insight_tui.analysis.job.goodput import goodput
 from rl_insight_tui.analysis.job.model import State
 from rl_insight_tui.analysis.job.progress import last_step
 from rl_insight_tui.analysis.opening import RunFiles, Runs
-from rl_insight_tui.analysis.series.account import told_step_ns, whole_pace
+from rl_insight_tui.analysis.series.account import whole_pace
 from rl_insight_tui.analysis.series.costs import comparable_rows
-from rl_insight_tui.analysis.series.steps import TRAINING, step_times
+from rl_insight_tui.analysis.series.steps import TRAINING, pooled_step_ns, step_times
 from rl_insight_tui.analysis.series.trends import steady_stretch
 from rl_insight_tui.assemble.logs.parts import folder_digest
 from rl_insight_tui.base.machine import default_workers
@@ -33,7 +33,7 @@ from rl_insight_tui.formats.logs.folders import began_s, run_folder, run_name
 from rl_insight_tui.formats.times import EARLIEST_EPOCH_NS
 from rl_insight_tui.frameworks.registry import UNKNOWN
 from rl_insight_tui.frameworks.settings import Meaning, Value
-from rl_insight_tui.frameworks.timers import THROUGHPUT
+from rl_insight_tui.frameworks.timers import ENV_STEP, THROUGHPUT
 from rl_insight_tui.loader.cache import folder as cache
 from rl_insight_tui.loader.load import Loaded
 from rl_insight_tui.loader.options import LoadOptions
@@ -100,12 +100,12 @@ def summary_of(run: Run, files: RunFiles) -> Summary:
     )
     if not run.drawn_lanes or not len((times := step_times(run)).steps):
         return msgspec.structs.replace(found, last_step=last_step(launches[-1])) if launches else found
-    took_ns = times.parts[TRAINING]
-    throughput, unit = _throughput(run, steady_stretch(took_ns))
+    took_ns, pooled_ns = times.parts[TRAINING], pooled_step_ns(run)
+    throughput, unit = _throughput(run, steady_stretch(took_ns), pooled_ns)
     return msgspec.structs.replace(
         found,
         last_step=int(run.log.steps[-1] if run.log and run.log.kept else times.steps[-1]),
-        step_ns=told_step_ns(run),
+        step_ns=pooled_ns or times.usual_ns,
         throughput=throughput,
         throughput_unit=unit,
         chart_ns=_chart_ns(took_ns.tolist()),
@@ -118,11 +118,11 @@ def _chart_ns(took_ns: list[float]) -> tuple[int, ...]:
     return tuple(round(median_high(took_ns[first:stop])) for first, stop in bounds)
 
 
-def _throughput(run: Run, stretch: slice) -> tuple[float | None, str | None]:
+def _throughput(run: Run, stretch: slice, pooled_ns: int | None) -> tuple[float | None, str | None]:
     if not (log := run.log) or not log.kept or not (measure := log.timers.measure(THROUGHPUT)):
         return None, None
-    if run.is_log_only and log.is_paced:
-        throughput = whole_pace(log).throughput
+    if pooled_ns:
+        throughput = 1e9 / pooled_ns if log.timers.whole.name == ENV_STEP else whole_pace(log).throughput
         return throughput, measure.unit if throughput else None
     values = np.array(measure.values)[comparable_rows(log, log.kept)][stretch]
     values = values[np.isfinite(values)]

@@ -199,6 +199,13 @@ def test_updates_in_every_fourth_row_count_towards_a_step(tmp_path, cli):
     assert cli.json("triage", tmp_path, "--brief")["usual_step_ns"] == row["step_ns"]
 
 
+def test_one_pause_is_not_averaged_into_the_usual_step_of_an_unknown_program(tmp_path, cli):
+    ends_s = accumulate(4000 if n == 20 else 10 for n in range(41))
+    rows = [(T0 + at_s, n, {"loss": 1 / n}) for n, at_s in enumerate(ends_s, 1)]
+    put(tmp_path / f"events.out.tfevents.{T0}.host.1.0", write.event_file(rows))
+    assert cli.rows("runs", tmp_path)[0]["step_ns"] == 10e9
+
+
 def test_long_names_keep_the_word_in_which_they_differ(tmp_path, cli):
     for number, engine in enumerate(("sglang", "vllm")):
         console(

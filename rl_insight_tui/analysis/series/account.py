@@ -15,7 +15,6 @@ from rl_insight_tui.analysis.account import causes
 from rl_insight_tui.analysis.series import thresholds
 from rl_insight_tui.analysis.series.costs import own_steps_ns, step_costs
 from rl_insight_tui.analysis.series.rollout import Rollout
-from rl_insight_tui.analysis.series.steps import step_times
 from rl_insight_tui.analysis.series.usual import counted_rows, usual_rows
 from rl_insight_tui.base.intervals import Ints
 from rl_insight_tui.base.memo import memoize
@@ -157,16 +156,6 @@ def whole_pace(log: Log) -> WholePace:
         if long_ns > thresholds.UNEVEN_FACTOR * short_ns:
             return WholePace(step_ns, throughput, False, (short_ns, long_ns))
     return WholePace(step_ns, throughput, is_steady, None)
-
-
-def told_step_ns(run: Run) -> int | None:
-    """The length of a step as the verdict gives it: the usual one, or the mean of a paced log.
-
-    The median row of such a log may lack the updates, if they come only in every few.
-    """
-    if run.is_log_only and run.log and run.log.kept and run.log.is_paced:
-        return round(whole_pace(run.log).step_ns)
-    return step_times(run).usual_ns
 
 
 def _whole_pace(log: Log) -> str:

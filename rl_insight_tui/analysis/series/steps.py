@@ -84,6 +84,20 @@ class StepTimes(NamedTuple):
         times_ns = self.parts[TRAINING]
         return round(median(times_ns[steady_stretch(times_ns)])) if len(times_ns) else None
 
+    @property
+    def pooled_ns(self) -> int | None:
+        """The usual step where updates come only in every few rows, so that the median row lacks them.
+
+        It is then the median of a few parts of that stretch, and otherwise None.
+        """
+        stretch = steady_stretch(self.parts[TRAINING])
+        times_ns, covers = self.parts[TRAINING][stretch], self.covers[stretch]
+        if len(times_ns) < thresholds.STEADY_PARTS * thresholds.MIN_STEPS:
+            return None
+        parts = np.array_split(np.arange(len(times_ns)), thresholds.STEADY_PARTS)
+        found_ns = median([times_ns[rows] @ covers[rows] / covers[rows].sum() for rows in parts])
+        return round(found_ns) if found_ns >= thresholds.RAISED_FACTOR * median(times_ns) else None
+
     def rare_events(self) -> list[RareEvent]:
         return sorted(
             RareEvent(int(self.steps[row]), part, float(times_ns[row]))
@@ -121,3 +135,8 @@ def traced_times(took_ns: Mapping[int, int]) -> StepTimes:
 def step_times(run: Run) -> StepTimes:
     """A log has every step and traces only a few, so the log's are taken where there is one."""
     return logged_times(run.log) if run.log and run.log.kept else traced_times(steps_ns(run))
+
+
+def pooled_step_ns(run: Run) -> int | None:
+    """Returns `StepTimes.pooled_ns` for a log that is judged by its pace."""
+    return step_times(run).pooled_ns if run.is_log_only and run.log and run.log.is_paced else None

@@ -313,7 +313,6 @@ class RunsApp(ThemedApp[Choice], inherit_bindings=False):
             "",
             "A step is the usual one: the median of the latest steady stretch, without",
             "validation and checkpoints. Throughput is the median of the same steps.",
-            "Env steps, and the steps of an unknown program, get the whole run's mean.",
             "The small chart is step time over the whole run, on a scale from 0.",
             "A row names the settings in which it differs from most runs.",
         )
