@@ -108,4 +108,5 @@ MAX_TRACED_FACTOR = 1.5  # a timer holds its phase, so one that is this much sho
 MAX_LOG_LAG_S = 600  # a step is logged within this of its captures, unless a clock is wrong...
 SAME_TIMER_SHARE = 0.05  # ...and then only timers that agree this well show it to be the same run
 BURST_S = 0.005  # Writing a row takes about as long, so rows that lie closer time only the logger.
+TIED_SHARE = 0.1  # If more rows have the time of the one before, they too came in bursts.
 BURST_QUANTILE = 0.999  # Such a clock is only as fine as its longest gaps, which lie between bursts.

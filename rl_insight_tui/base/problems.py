@@ -5,6 +5,8 @@ from enum import StrEnum
 
 import msgspec
 
+REFUSALS = ("foreign_file", "no_step_yet")  # These are kinds of problem.
+
 
 class Severity(StrEnum):
     NOTE = "note"  # something was assumed or passed over; the numbers are whole
@@ -21,9 +23,10 @@ class Problem(msgspec.Struct, frozen=True, omit_defaults=True):
     is_inherited: bool = False  # An export repeats it from the run that it was made of.
 
     def line(self) -> str:
-        return f"{self.severity}: {self.path}: {self.message}" + (
-            f" (count: {self.count:,})" if self.count > 1 else ""
-        )
+        """A file that holds nothing for us has lost nothing, although it fails `--strict` if it was named."""
+        is_refusal = self.severity is Severity.LOSS and self.kind in REFUSALS
+        text = f"{'refused' if is_refusal else self.severity}: {self.path}: {self.message}"
+        return text + (f" (count: {self.count:,})" if self.count > 1 else "")
 
 
 class InputError(Exception):

@@ -17,7 +17,7 @@ from rl_insight_tui.findings.steps.leading import (
     leading_change,
     leading_loss,
     length_change,
-    speed_up,
+    pace_change,
 )
 from rl_insight_tui.findings.steps.one_step import asked_step
 from rl_insight_tui.findings.steps.rules import losses
@@ -75,7 +75,7 @@ def _of_a_log(log: Log, usual_step: str) -> Iterator[str]:
     yield _sentence(log, lead.brief) if lead else usual_step
     if change and change.kind == COLLAPSE:  # How quickly it runs no longer matters.
         return
-    if not change and (harmless := speed_up(log) or length_change(log)):
+    if not change and (harmless := pace_change(log) or length_change(log)):
         yield _sentence(log, harmless)
     yield from (_sentence(log, each.brief) for each in losses(log) if each.kind == NO_SIGNAL)
     if rare := max(set_apart(log), key=lambda event: event.time_ns, default=None):

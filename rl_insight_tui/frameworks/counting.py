@@ -57,12 +57,8 @@ def with_own_count(rows: LoggedRows, unit: str = "", is_numbered: bool = False) 
 
 def is_only_numbered(rows: LoggedRows) -> bool:
     """Whether rows from `with_own_count` have no count, reward or timer to show that each is a step."""
-    names = rows.series.names
-    return (
-        bool(rows.note)
-        and not any(map(evident.is_reward, names))
-        and not any(map(evident.may_be_time, names))
-    )
+    names = (name for name in rows.series.names if not evident.is_evaluation(name))
+    return bool(rows.note) and not any(evident.is_reward(each) or evident.may_be_time(each) for each in names)
 
 
 def under_count(logged: Series, count: Series) -> Series | None:
@@ -177,7 +173,10 @@ def _on_one_axis(series: Series, is_numbered: bool) -> Counted:
         each for each in series.columns if _rises(steps[each.rows]) and not evident.is_evaluation(each.name)
     ]
     if not own:
-        return Counted(series)
+        is_evaluated = is_numbered and all(map(evident.is_evaluation, series.names))
+        return Counted(
+            series, note="Nothing counts its steps, so each is one evaluation." if is_evaluated else ""
+        )
     spans_s = [np.ptp(times_s[each.rows]) for each in own]
     own = [each for each, span_s in zip(own, spans_s, strict=True) if span_s >= _ALIKE_SHARE * max(spans_s)]
     own = [each for each in own if len(each.rows) >= min(_ENOUGH_ROWS, max(len(e.rows) for e in own))]

@@ -285,6 +285,16 @@ def test_a_speed_up_is_told_with_its_phase(log, early_s, is_said):
     assert ("from 90.0 s to 50.0 s" in message) == ("sped up" in message) == is_said
 
 
+@pytest.mark.parametrize(("early_s", "is_said"), [(40, True), (48, False)])
+def test_a_usual_step_above_the_early_ones_is_told(log, early_s, is_said):
+    def changes(step):
+        gen_s = early_s if step <= 20 else 50
+        return {"gen": gen_s, "response_length/mean": 10 * gen_s}
+
+    message, _ = said(log(changes))
+    assert ("from 40.0 s to 50.0 s" in message) == ("has slowed" in message) == is_said
+
+
 @pytest.mark.parametrize(("reward", "is_collapse"), [(0.4, True), (0.9, False)])
 def test_responses_that_run_away_as_the_reward_falls_are_a_collapse(log, reward, is_collapse):
     early = {"response_length/mean": 300, "critic/rewards/mean": 0.8, "critic/score/mean": 0.8}

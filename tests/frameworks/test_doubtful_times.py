@@ -377,3 +377,87 @@ def test_late_lines_of_another_rank_are_no_turns_of_an_agent(tmp_path):
 def test_a_forecast_from_two_rows_does_not_go_by_the_quicker(tmp_path):
     text = "".join(f"iteration {n}/1000 elapsed {at_s}.5s\n" for n, at_s in ((0, 0), (100, 100), (200, 400)))
     assert goodput(load(put(tmp_path / "a.log", text)).job).left_ns >= 2 * 799 * S
+
+
+def evaluating_run(tmp_path, says, burst):
+    """It logs only its evaluations. An episode takes 0.5 s, and `burst` lines leave the buffer at once."""
+    records = []
+    for n in range(burst, 601, burst):
+        records.append(write.printed(T0 + n / 2, "".join(map(says, range(n - burst + 1, n + 1)))))
+        records += [] if n % 60 else [write.history(T0 + n / 2, n // 60 - 1, {"eval_return": n})]
+    return put(tmp_path / "run-a.wandb", write.wandb_file(records))
+
+
+@pytest.mark.parametrize("burst", [1, 2, 10])
+def test_printed_episodes_beat_logged_evaluations(tmp_path, burst):
+    path = evaluating_run(tmp_path, lambda n: f"Episode Num: {n} Reward: 1\n", burst)
+    assert (load(path).log.timers.whole.name, mean_step_s(path)) == ("episode", 0.5)
+
+
+def test_evaluations_that_pass_for_steps_say_so(tmp_path):
+    notes = load(evaluating_run(tmp_path, lambda n: "hello\n", 20)).log.timers.notes
+    assert any("each is one evaluation" in each for each in notes)
+
+
+def full_bar(title="", unit="it", each_s=2):
+    counts = ((5 * n, 100 * n, *divmod(each_s * n, 60)) for n in range(21))
+    return "".join(f"\r{title}{p}%|#| {n}/2000 [{m:02}:{s:02}<00:01, 50.0{unit}/s]" for p, n, m, s in counts)
+
+
+@pytest.mark.parametrize(
+    ("title", "unit"),
+    [
+        ("Applying chat template: ", "it"),
+        ("Preparing prompts: ", "it"),
+        ("Loading [train]: ", "it"),
+        ("Loading safetensors weights using some streamer that has a very long name: ", "it"),
+        ("Any title: ", " examples"),
+        ("", "ba"),
+    ],
+)
+def test_a_bar_that_prepares_data_has_no_steps(cli, tmp_path, title, unit):
+    found = cli("triage", put(tmp_path / "a.log", full_bar(title, unit)))
+    assert found.status == 1
+    assert found.err.startswith("refused: ")
+
+
+@pytest.mark.parametrize(("title", "unit"), [("Training the encoder: ", "it"), ("", "batch")])
+def test_a_bar_with_like_words_has_steps(tmp_path, title, unit):
+    assert mean_step_s(put(tmp_path / "a.log", full_bar(title, unit))) == 0.02
+
+
+@pytest.mark.parametrize(("each_s", "total", "step_s"), [(2, 500, 9), (2, 10, 0.02), (100, 5000, 1)])
+def test_a_short_full_bar_yields_to_the_long_one_that_began_after_it(tmp_path, each_s, total, step_s):
+    later = "".join(bar(n, 9 * n, total) for n in range(5))
+    assert mean_step_s(put(tmp_path / "a.log", f"{full_bar(each_s=each_s)}\n{later}")) == step_s
+
+
+def test_a_refusal_is_still_a_loss_to_scripts(cli, tmp_path):
+    paths = put(tmp_path / "a.log", full_bar()), put(tmp_path / "b.txt", "hello\n")
+    found = cli("triage", *paths, "--strict")
+    assert (found.status, found.err.split(":")[0]) == (3, "refused")
+    problems = cli.json("info", *paths)["problems"]
+    assert [(each["kind"], each["severity"]) for each in problems] == [("foreign_file", "loss")]
+
+
+@pytest.mark.parametrize("trainings", [1, 3])
+def test_trainings_that_only_wandbs_console_holds_are_told(tmp_path, trainings):
+    steps = range(2048, 20481, 2048)
+    table = "| time/              |          |\n|    fps             | 512      |\n"
+    table += "|    time_elapsed    | {:<8} |\n|    total_timesteps | {:<8} |\n"
+    text = "".join(f"{'-' * 33}\n{table.format(n // 512, n)}{'-' * 33}\n" for n in steps)
+    rows = [write.history(T0 + n / 512, n // 2048, {"global_step": n, "time/fps": 512}) for n in steps]
+    folder = put(tmp_path / "run-20260101_090000-a/run-a.wandb", write.wandb_file(rows)).parent
+    put(folder / "files/output.log", text * trainings)
+    told = [each.message for each in load(folder).problems if each.kind == "several_trainings"]
+    assert ["3 trainings" in each for each in told] == ([True] if trainings == 3 else [])
+
+
+def test_no_validation_is_guessed_where_a_window_holds_several(tmp_path):
+    """Episodes grow longer and evaluations take no time, and only the first episodes have none."""
+    records = []
+    for n in range(20, 601, 20):
+        at_s = T0 + n / 2 + n * n / 1000
+        records.append(write.printed(at_s, "".join(f"Episode Num: {k}\n" for k in range(n - 19, n + 1))))
+        records += [write.history(at_s, (n - 220) // 20, {"eval_return": n})] if n >= 220 else []
+    assert not load(put(tmp_path / "run-a.wandb", write.wandb_file(records))).log.timers.timers

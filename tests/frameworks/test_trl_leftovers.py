@@ -6,6 +6,7 @@ import os
 
 import pytest
 
+from rl_insight_tui.analysis.series.steps import step_times
 from sample_traces import log_writers as write
 from tests.logs import T0, S, bar, lengths, mean_s, put, slow_steps
 from tests.traces import load
@@ -392,3 +393,46 @@ def test_the_early_ppo_trainers_timers_lie_inside_the_clocks_step(tmp_path):
     records = [write.history(T0 + 12 * step, step, row) for step in range(9)]
     times_s = mean_s(put(tmp_path / "run-a.wandb", write.wandb_file(records)))
     assert times_s == {"step": 12, "forward_pass": 1, "optimize_step": 3}
+
+
+def state_with(tmp_path, own):
+    """Steps take 40 s, and an evaluation of 100 s follows every 20th. A row has `own(step, elapsed_s)`."""
+    rows = []
+    for step in range(5, 101, 5):
+        elapsed_s = 40 * step + 100 * ((step - 1) // 20)
+        rows.append({**metrics(step, **own(step, elapsed_s)), "step": step})
+        if step % 20 == 0:
+            rows.append(
+                {"eval_runtime": 100, "epoch": step / 100, "step": step, **own(step, elapsed_s + 100)}
+            )
+    return put(tmp_path / "trainer_state.json", json.dumps({"global_step": 100, "log_history": rows}))
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        lambda step, elapsed_s: {"train_speed(iter/s)": round(step / elapsed_s, 6)},
+        lambda step, elapsed_s: {"train_speed(s/it)": round(elapsed_s / step, 6)},
+        lambda step, elapsed_s: {"step_time_sec": 40},
+        lambda step, elapsed_s: {"step_time_ms": 40_000},
+    ],
+)
+def test_a_speed_or_a_callbacks_timer_times_a_state(tmp_path, own):
+    times = step_times(load(state_with(tmp_path, own)))
+    assert times.parts["training"] / S == pytest.approx([40] * 20, rel=0.01)
+    assert times.parts["validation"] @ times.covers / S == pytest.approx(500)
+
+
+def test_a_speed_that_counts_from_a_resume_times_nothing(tmp_path):
+    path = state_with(tmp_path, lambda step, _: {"train_speed(s/it)": 90 if step == 55 else 40})
+    assert load(path).log is None
+
+
+@pytest.mark.parametrize("timer", ["step_time_sec", "memory"])
+def test_a_callbacks_table_beside_the_state_keeps_the_runs_time(tmp_path, timer):
+    rows = [{**metrics(step), "learning_rate": 1, "step": step} for step in range(1, 31)]
+    history = [*rows, {"train_runtime": 1200, "epoch": 0.3, "step": 30}]
+    put(tmp_path / "trainer_state.json", json.dumps({"global_step": 30, "log_history": history}))
+    lines = [[*rows[0], timer], *([*row.values(), 40] for row in rows)]
+    put(tmp_path / "steps.csv", "".join(",".join(map(str, line)) + "\n" for line in lines))
+    assert step_times(load(tmp_path)).usual_ns / S == pytest.approx(40)

@@ -100,6 +100,14 @@ def _going_on(elapsed_s: Floats) -> Floats:
     return np.asarray(elapsed_s + np.where(is_reset, np.roll(elapsed_s, 1), 0).cumsum())
 
 
+def _between_bursts_s(launch: LaunchFiles, times_s: Floats) -> float:
+    """Lines that left a buffer together share one time, so their clock ticks only with each burst."""
+    moves_s = np.diff(times_s)
+    if launch.is_strided or np.count_nonzero(moves_s == 0) <= thresholds.TIED_SHARE * len(moves_s):
+        return 0
+    return median(moves_s[moves_s > 0])
+
+
 def _clock_of(launch: LaunchFiles) -> tuple[Ints, Floats, float]:
     """A launch's steps, when each was logged, and how coarse those seconds are."""
     series = launch.merged[0]
@@ -114,11 +122,8 @@ def _clock_of(launch: LaunchFiles) -> tuple[Ints, Floats, float]:
         by_bar_s += np.median(ahead_s) if len(ahead_s) else np.nan  # It times the steps that logged nothing.
         known_s = series.times_s[np.isfinite(series.times_s)]
         is_coarse = (known_s % 1 == 0).all() and median(np.diff(known_s)) < thresholds.WINDOW_ERRORS
-        return (
-            series.steps,
-            np.where(np.isnan(series.times_s), by_bar_s, series.times_s),
-            float(is_coarse and not launch.timer_keys),
-        )
+        error_s = 0 if launch.timer_keys else 1 if is_coarse else _between_bursts_s(launch, known_s)
+        return series.steps, np.where(np.isnan(series.times_s), by_bar_s, series.times_s), error_s
     if elapsed:
         times_s = series.at(Column.of(ELAPSED, elapsed.rows, _going_on(elapsed.values)), series.steps)
         return series.steps, times_s, float((elapsed.values % 1 == 0).all())

@@ -37,6 +37,7 @@ def launches_of(
     parts = [part for held, rows in files for part in _split_at_restarts(held, rows)]
     parts.sort(key=lambda part: natural_order(str(part.path)))
     launches = [launch for own in _by_place(parts) for launch in _of_one_place(own)]
+    problems += (problem for launch in launches for problem in _trainings_left_out(launch))
     timed = _with_writers_joined([launch for launch in launches if launch.timer_keys])
     timed += [launch for launch in launches if not launch.timer_keys and launch.is_strided]
     others = [launch for launch in launches if not launch.timer_keys and not launch.is_strided]
@@ -116,6 +117,18 @@ def _by_place(parts: Sequence[Part]) -> list[list[LaunchFiles]]:
             place, part = _under_its_own_name(part, folders)
             places[place].append(part)
     return [[LaunchFiles((part, *copies[part])) for part in own] for own in places.values()]
+
+
+def _trainings_left_out(launch: LaunchFiles) -> Iterator[Problem]:
+    """A script may train several times, as with several seeds, and wandb's history may hold only one."""
+    history, *copies = launch.parts
+    if len(copies) < 2 or history.rows.format != wandb.NAME or history.position:
+        return
+    own = (each for each in copies if each.path.name == CONSOLE_COPY and each.rows.framework)
+    steps = [each.rows.series.steps for each in own if len(each.timed_rows) > 1]
+    if (count := sum(each[0] == steps[0][0] for each in steps)) > 1:
+        message = f"it holds {count:,} trainings, and only one is shown; give this file alone to see each"
+        yield Problem(copies[0].held.source.shown_path, "several_trainings", 1, message, Severity.WARNING)
 
 
 def _if_counted_alike(copy: Part, original: Part) -> Part:

@@ -92,7 +92,9 @@ def with_validation(rules: LogRules, series: Series, found: Rows, error_s: float
     """Sets apart by how much the rows in which a validation's scores were logged outlast the others."""
     is_score = rules.validation_key.match if rules.pace_keys else is_evaluation
     scored = [series.steps[each.rows] for each in series.columns if is_score(each.name)]
-    at = series.steps[found.rows].searchsorted(concat([found.rows[:0], *scored]))
+    at = series.steps[found.rows].searchsorted(np.unique(concat([found.rows[:0], *scored])))
+    if error_s and len(at) > 2 * len(np.unique(at)):
+        return found  # A coarse clock's window holds several, which it cannot tell from a change of pace.
     times_s = found.times_s[CLOCK]
     for rows in (at, at + 1):  # Scores that follow their step's own line leave the time in the next step.
         validates = np.isin(np.arange(len(times_s)), rows)

@@ -57,29 +57,34 @@ def leading_loss(log: Log) -> Loss | None:
     return (leading_change(log) or largest_loss(log)) if log.kept else None
 
 
-def speed_up(log: Log) -> str:
-    """Says that the usual step is well below the early ones, which is no loss but is a change."""
+def pace_change(log: Log) -> str:
+    """Says that the usual step is well apart from the early ones, which is no loss but is a change."""
     rows, usual = counted_rows(log), usual_rows(log)
     if log.is_paced:
         return harmless_change(log)
     if len(rows) < 2 * thresholds.MIN_LEVEL_STEPS or not len(usual):
         return ""
     early, times_ns = rows[: len(rows) // 4], own_steps_ns(log)
-    saved_ns = median(times_ns[early]) - median(times_ns[usual])
-    if early[-1] >= usual[0] or saved_ns < (thresholds.SPED_UP_FACTOR - 1) * median(times_ns[usual]):
+    early_ns, usual_ns = median(times_ns[early]), median(times_ns[usual])
+    if early[-1] >= usual[0] or max(early_ns, usual_ns) <= thresholds.SPED_UP_FACTOR * min(
+        early_ns, usual_ns
+    ):
         return ""
-    text = (
-        f"steps {log.first_steps[early[0]]}-{log.steps[early[-1]]} took {duration(median(times_ns[early]))}"
-    )
+    is_quicker = usual_ns < early_ns
+    if not is_quicker and largest_loss(log):  # The verdict then names no usual step.
+        return ""
+    text = f"steps {log.first_steps[early[0]]}-{log.steps[early[-1]]} took {duration(early_ns)}"
     for part in parts_of(log):
         before_ns, after_ns = median(part.took_ns[early]), median(part.took_ns[usual])
-        if part.phase and before_ns - after_ns > saved_ns / 2:
-            text += f"; {plain_name(log, part.phase)} fell from {duration(before_ns)} to {duration(after_ns)}"
+        if part.phase and (before_ns - after_ns) / (early_ns - usual_ns) > 1 / 2:
+            moved = f"{'fell' if is_quicker else 'rose'} from {duration(before_ns)} to {duration(after_ns)}"
+            text += f"; {plain_name(log, part.phase)} {moved}"
             break
     before, after = (median(log.logged(Key.LENGTH_MEAN)[each]) for each in (early, usual))
-    if before >= thresholds.SPED_UP_FACTOR * after > 0:
+    longer, shorter = (before, after) if is_quicker else (after, before)
+    if longer >= thresholds.SPED_UP_FACTOR * shorter > 0:
         text += f"; responses went from {amount(before)} to {amount(after)} tokens"
-    return f"it has sped up: {text}"
+    return f"it has {'sped up' if is_quicker else 'slowed'}: {text}"
 
 
 def length_change(log: Log) -> str:

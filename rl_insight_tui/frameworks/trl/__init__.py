@@ -9,10 +9,11 @@ from rl_insight_tui.base.intervals import concat, ints
 from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.stats import Floats
 from rl_insight_tui.base.text import duration
+from rl_insight_tui.frameworks import evident
 from rl_insight_tui.frameworks.framework import Framework
 from rl_insight_tui.frameworks.log_rules import PAUSE, SAVING, ConsoleStyle, Key, LogRules
 from rl_insight_tui.frameworks.phases import ACTOR_LOG_PROB, ACTOR_UPDATE, REWARD, ROLLOUT, VALIDATION
-from rl_insight_tui.frameworks.series import AFTER_STEPS, ELAPSED, MAX_STEP, Column, Series
+from rl_insight_tui.frameworks.series import AFTER_STEPS, ELAPSED, MAX_STEP, MAX_VALUE, Column, Series
 from rl_insight_tui.frameworks.settings import CAP, Lever, Meaning, Settings, doubled
 from rl_insight_tui.frameworks.signs import CHECKPOINT, JobRules, Milestone
 from rl_insight_tui.frameworks.timers import Timer, TimerLog
@@ -34,11 +35,41 @@ _GENERATE = ("vLLM.generate", "transformers.generate", "transformers.generate_ba
 _SYNC = ("sync_weights", "_move_model_to_vllm")
 _LOG_PROBS = ("_get_per_token_logps_and_entropies", "_get_per_token_logps", "_get_last_hidden_state")
 _REWARD_KEY = regex(r"train/rewards/(.+?)(?:/mean|/std)?")
+# Each of ms-swift's speeds has the power that makes it seconds a step. It is rounded to six decimals.
+_SPEEDS, _SPEED_ERROR = {"train/train_speed(iter/s)": -1, "train/train_speed(s/it)": 1}, 1e-6
 _RESUMED_FACTOR = 1.1  # The steps of one launch cannot add up to more than its whole time.
+
+
+def _with_own_clock(series: Series) -> Series:
+    """Rows with no times take them from ms-swift's mean speed so far, or from a callback's step timer."""
+    pace = _LOGS.pace_column(series)
+    if not pace or pace.name == PACE_KEYS[0] or series.column(ELAPSED) or np.isfinite(series.times_s).any():
+        return series
+    own = next((c for c in series.columns if c.name in _SPEEDS or evident.times_one(c.name, "step")), None)
+    if (
+        not own
+        or not (is_own := np.isin(own.rows, pace.rows) & (own.values > 0) & (own.values < MAX_VALUE)).any()
+    ):
+        return series
+    rows, values = own.rows[is_own], own.values[is_own]
+    steps = series.steps[rows]
+    if own.name in _SPEEDS:
+        times_s = steps * values ** _SPEEDS[own.name]
+        times_s = evident.evened(steps, times_s, times_s / values * _SPEED_ERROR)
+    else:  # A clock has each evaluation in the row after it.
+        took_s = values * evident.unit_s(own.name) * np.diff(steps, prepend=0)
+        for each in (c for c in series.columns if EVAL_RUNTIME.fullmatch(c.name)):
+            after = steps.searchsorted(series.steps[each.rows], "right")
+            took_s += np.bincount(after, each.values, len(steps) + 1)[:-1]
+        times_s = took_s.cumsum()
+    if not (np.diff(times_s) > 0).all():  # A resumed run counts its speed from a step that it does not name.
+        return series
+    return Series.of(series.steps, series.times_s, [*series.columns, Column.of(ELAPSED, rows, times_s)])
 
 
 def _gather(series: Series) -> Series:
     """Gives each row the time at which its training ended, and the calls that led up to it."""
+    series = _with_own_clock(series)
     if (
         (own := series.column(STEP))
         and len(own.rows) < len(series.steps)

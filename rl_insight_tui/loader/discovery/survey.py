@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from rl_insight_tui.base.memo import regex
-from rl_insight_tui.base.problems import InputError, Problem, Severity
+from rl_insight_tui.base.problems import REFUSALS, InputError, Problem, Severity
 from rl_insight_tui.base.text import printable
 from rl_insight_tui.formats.torch import merged
 from rl_insight_tui.frameworks.framework import PathFacts
@@ -106,7 +106,7 @@ def as_expected(source: Source, problem: Problem) -> Problem:
 
     A long text is refused only after it was read, by a worker that does not know who asked for it.
     """
-    if problem.kind not in ("foreign_file", "no_step_yet"):
+    if problem.kind not in REFUSALS:
         return problem
     return msgspec.structs.replace(problem, severity=_severity_of_refusal(source, problem.kind))
 

@@ -160,3 +160,48 @@ def test_skyrls_exit_code_does_not_show_that_it_finished(cli, tmp_path):
     records = [logs.history(1.7e9, 0, {"eval/all/avg_score": 0.5}), EXIT]
     (path := tmp_path / "run-a.wandb").write_bytes(logs.wandb_file(records))
     assert cli.json("triage", path)["ending"]["state"] == "unknown"
+
+
+def frames(outermost, source):
+    return f'  File "a.py", line 9, in {outermost}\n    go()\n  File "a.py", line 4, in go\n    {source}\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "state"),
+    [
+        (frames("<module>", "raise ValueError(") + "no input_ids\n", "failed"),
+        (frames("<module>", "traceback.print_stack()"), "finished"),
+        (frames("worker", "raise ValueError("), "finished"),
+    ],
+)
+def test_a_traceback_that_lost_its_error_is_named_by_its_raise(tmp_path, text, state):
+    rows = [logs.history(T0 + 60 * n, n, {"loss": 1}) for n in range(1, 4)]
+    path = t.write(tmp_path / "run-a.wandb", logs.wandb_file([*rows, logs.printed(T0 + 200, text), EXIT]))
+    found = ending(t.load(path))
+    assert (found.state, "ValueError in go" in found.message) == (state, state == "failed")
+
+
+def counted(first, last):
+    return "".join(f"step {n} step_time {30 + n % 3}\n" for n in range(first, last + 1))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "trainer.py:724: UserWarning: Detected KeyboardInterrupt, attempting...\n",
+        "Training interrupted by user\n",
+    ],
+)
+def test_a_caught_ctrl_c_ends_a_job_if_it_is_the_last_word(tmp_path, line):
+    def state(name, rest):
+        return ending(t.load(write_old(tmp_path / name, counted(1, 20) + line + rest))).state
+
+    assert state("a.log", "") == "stopped"
+    assert state("b.log", counted(21, 40)) == "unknown"
+
+
+def test_chains_that_begin_with_no_frames_are_counted_apart(tmp_path):
+    chain = "ValueError: a\n\nDuring handling of the above exception, another exception occurred:\n\n"
+    chain += "Traceback (most recent call last):\n" + frames("score", "parse()") + "KeyError: b\n"
+    text = "".join(counted(20 * n + 1, 20 * n + 20) + chain for n in range(5)) + counted(101, 110)
+    assert "after 5 errors" in " ".join(ending(t.load(write_old(tmp_path / "a.log", text))).notes)

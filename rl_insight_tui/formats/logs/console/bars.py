@@ -24,12 +24,16 @@ _TITLE = r"([A-Za-z]*):? *[0-9]{1,3}%\|"  # Its last word is enough to tell bars
 _NO_STEPS = (
     r"(?i-u:loading|fetching|writing|saving|shards|captur|compil|process|adding req|render|generat|eval"
     r"|valid|predict|tokeniz|dataset|extract|resolving|warm[ -]?up|map|filter|\.safetensors|\.bin|\.json"
-    r"|\btest(?:ing)?\b|log probs|compute values|update (?:policy|critic)|mini-batches|make_experience)"
-    r"[ -'*-Z_-{]{0,50}(?:\([ -'*-~]{0,60}\))?[: 0-9]{0,7}%(?: Completed )?\|"
+    r"|\btest(?:ing)?\b|log probs|compute values|update (?:policy|critic)|mini-batches|make_experience"
+    r"|preparing|encoding|building|converting|chat template|\breading|parsing|formatting|\bpacking|indexing)"
+    r"[ -'*-Z_-{]{0,80}(?:[(\[][ -'*-~]{0,60}[)\]])?[: 0-9]{0,7}%(?: Completed )?\|"
+    r"|[0-9?](?: examples|ba|files?|shards?)/s[,\]]|[0-9]s/(?: examples|ba|files?|shards?)[,\]]"
 )
 _EPOCH = regex(r"Ep(?:och|isode) \[?([0-9]{1,6})/([0-9]{1,6})\]?: *[0-9]+%")
 _KNOWN_TITLE = f"(?:{'|'.join(each.job.bar for each in FRAMEWORKS if each.job.bar)})[ 0-9]*: *[0-9]+%"
 _FEW_ROWS = 5
+# A full bar only prepared the job if it was this short, and the next one will last so many times as long.
+_PREPARATION_S, _PREPARATION_FACTOR = 300, 10
 _CLOSING_S, _CLOSING_SHARE = 5, 0.02  # A trainer's own clock starts a little before its bar.
 _FULL_SHARE = 0.9  # A bar that is wiped, or that overshoots and loses its total, never shows its last count.
 
@@ -55,9 +59,20 @@ def _parse(lines: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def _after_preparation(rows: pl.DataFrame) -> pl.DataFrame:
+    """A job that has only begun its steps may have spent longer on a bar that prepared them."""
+    longest, last = (rows.row(at, named=True) for at in (rows["elapsed_s"].arg_max() or 0, -1))
+    if longest["done"] < longest["total"] or not 0 < last["done"] < last["total"] != longest["total"]:
+        return rows
+    own = rows.filter(pl.col("title") == last["title"], pl.col("total") == last["total"])
+    forecast_s = last["elapsed_s"] * last["total"] / last["done"]
+    is_short = longest["elapsed_s"] < min(_PREPARATION_S, forecast_s / _PREPARATION_FACTOR)
+    return own if is_short and own["offset"][0] > longest["offset"] else rows
+
+
 def _main_bar(rows: pl.DataFrame) -> Progress:
     # Until a framework's own bar has moved, those inside its first step last longer.
-    rows = rows.filter("is_known") if rows["is_known"].any() else rows
+    rows = rows.filter("is_known") if rows["is_known"].any() else _after_preparation(rows)
     longest = rows.row(rows["elapsed_s"].arg_max() or 0, named=True)
     own = rows.filter(pl.col("title") == longest["title"], pl.col("total") == longest["total"])
     # A bar is drawn again with the same count, and the first time is when the step ended.

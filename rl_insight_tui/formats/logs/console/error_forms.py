@@ -134,6 +134,8 @@ FORMS = (
     ),
     _form("not_a_number", Kind.EXCEPTION, r"contains either `inf`, `nan`|found NaN|[Ll]oss is (?:NaN|nan)"),
     _form("interrupt", Kind.CANCELLED, r"^KeyboardInterrupt"),
+    # Lightning and many scripts catch Ctrl-C, and print no traceback.
+    _alone("interrupt", Kind.CANCELLED, r"Detected KeyboardInterrupt|Training interrupted by user"),
     _form(
         "terminated",
         Kind.CANCELLED,

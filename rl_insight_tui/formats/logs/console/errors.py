@@ -21,6 +21,7 @@ from rl_insight_tui.frameworks.signs import SIGNS, Kind, Sign, Signs
 _MAX_ROWS, _FIRST_SIGNS, _LAST_SIGNS = 120_000, 500, 20_000
 _CHARACTERS = 900  # No form lies further into a line, but for what a progress bar has put before it.
 _REACH_LINES = 200  # An error follows its last frame within this, however many others write between them.
+_MESSAGE_LINES = 10  # Another error within this is still part of the message of the one before.
 _HEADER, _CHAIN = (
     r"Traceback \(most recent call",
     "During handling of the above|was the direct cause of|Original Traceback",
@@ -47,6 +48,7 @@ _ERROR = regex(r"((?:[A-Za-z_]\w*\.)*(_?[A-Z]\w{0,60}[a-z]\w{0,20}))(?:\(\w+\))?
 _PLAIN_ERROR = regex(r"Error|Exception|Interrupt|Timeout")
 _RAY_CALL = regex(r"ray::(?:\w+\.)?(\w{1,100})\(\) \(pid=(\d{1,10})")
 _RAY_CAUSE = regex(r"RayTaskError\((\w{1,80})\)")
+_RAISE = regex(r"^ {4,}raise (?:\w+\.)*([A-Z]\w{0,60}(?:Error|Exception))\b")
 _CALLED = regex(r"(\w{1,100})(?:\.remote)?\(")
 _MEMBER = regex(r"rank +: (\d{1,7}) \(local_rank: \d")
 _PID = regex(r"\(pid: (\d{1,10})\)|Worker PID: (\d{1,10})")
@@ -89,8 +91,8 @@ def _parse(lines: pl.DataFrame) -> pl.DataFrame:
             pl.col("text").str.strip_prefix(pl.col("prefix")).str.replace(_FOLDED, "").alias("body"),
         )
         .filter(~body.str.contains(r"^[\s^~]*$"))
-        # Of a frame's source line, only a call that names a phase is of use.
-        .filter(~body.str.starts_with("    ") | body.str.contains(f"{CALLS_PATTERN}|{_PATTERN}"))
+        # Of a frame's source line, only a call that names a phase, or a `raise`, is of use.
+        .filter(~body.str.starts_with("    ") | body.str.contains(f"{CALLS_PATTERN}|{_PATTERN}|  raise "))
         .collect(optimizations=pl.QueryOptFlags.none())
     )
 
@@ -113,6 +115,8 @@ class _Trace(msgspec.Struct):
     sign: Sign | None = None
     # Ray names the cause before its frames, which it may then fold away.
     expected: tuple[_Line, str] | None = None
+    # The latest frame raises this. A tool that wraps stderr, as SwanLab does, may lose the error's own line.
+    raises: tuple[_Line, str] | None = None
 
 
 class _Reader(msgspec.Struct):
@@ -164,8 +168,10 @@ class _Reader(msgspec.Struct):
         return self.traces[writer]
 
     def _close(self, trace: _Trace) -> None:
-        if trace.expected and not trace.sign:
-            self._raised(trace, trace.expected[0], trace.expected[1], trace.expected[1])
+        if not trace.sign and (
+            named := trace.expected or (trace.is_fatal and trace.is_open and trace.raises)
+        ):
+            self._raised(trace, named[0], named[1], named[1])
 
     def _frame(
         self, trace: _Trace, at: _Line, prefix: str, path: str, line: str, function: str | None
@@ -187,6 +193,7 @@ class _Reader(msgspec.Struct):
         if function == "spawn_main":  # This is how multiprocessing begins, in a module with no file.
             trace.is_ignored = False
         trace.is_new, trace.line, trace.shape = False, at.line, _DIGITS.sub("0", prefix)
+        trace.raises = None
         trace.is_ignored |= "│" in prefix  # A table of completions quotes it.
         self.is_of_a_job = self.is_of_a_job or bool(_OF_A_JOB.search(path))
         if function and not function.startswith("<"):
@@ -202,6 +209,8 @@ class _Reader(msgspec.Struct):
         if body.startswith("    ") and not trace.is_new:
             if not trace.phase:
                 trace.phase = next(filter(None, map(phase_of_call, _CALLED.findall(body))), None)
+            if raised := _RAISE.match(body):
+                trace.raises = at, raised[1]
             return True
         error = _ERROR.match(body)
         if not error or not (
@@ -265,6 +274,9 @@ class _Reader(msgspec.Struct):
             self.signs.append(sign)
         elif (error := _ERROR.match(body)) and _PLAIN_ERROR.search(error[2]):
             form = forms.form_of_error(body)
+            if trace and not trace.is_open and not form and at.line - trace.line > _MESSAGE_LINES:
+                # An error that was never raised has no frames, so a chain may begin with this line.
+                del self.traces[at.pid, at.rank, at.label]
             # Ray has folded its frames away, or another writer took them for its own.
             if form and form.kind is not Kind.EXCEPTION:
                 sign = _sign(at, form, error[2], body)
@@ -277,7 +289,9 @@ class _Reader(msgspec.Struct):
         for sign in self.signs:
             if sign.rank is None and sign.pid:
                 sign.rank = self.ranks.get(sign.pid)
-        return sorted(self.signs, key=lambda sign: sign.offset)
+        signs = sorted(self.signs, key=lambda sign: sign.offset)
+        # A program that caught Ctrl-C may go on, so its own word counts only as the last.
+        return [each for each in signs if each.name or each.form != "interrupt" or each is signs[-1]]
 
 
 def _weight(sign: Sign) -> int:
