@@ -177,6 +177,7 @@ def _run(args: argparse.Namespace) -> int:
 
     return_freed_memory()
     from rl_insight_tui.analysis.live import LiveLoad
+    from rl_insight_tui.loader.cache.folder import listing_file
 
     options = replace(load_options(args), niceness=_WORKER_NICENESS)
     # A filter leaves files unread, and runs are numbered over all of them.
@@ -184,7 +185,8 @@ def _run(args: argparse.Namespace) -> int:
     # Started first, so that captures load while Textual is being imported.
     with LiveLoad(args.paths, options, args.follow, lists) as load:
         # The workers get their files sooner if no import holds the interpreter's lock meanwhile.
-        load.has_begun.wait(_HEAD_START_S)
+        if not listing_file(args.paths, options).exists():  # Stored rows need not wait for them.
+            load.has_begun.wait(_HEAD_START_S)
         import rl_insight_tui.app.themed  # noqa: F401  (both screens need it)
         from rl_insight_tui.findings.listing import Listing
 

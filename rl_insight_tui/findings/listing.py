@@ -154,8 +154,7 @@ class Listing:
 
     def __init__(self, paths: Sequence[Path], options: LoadOptions) -> None:
         self._options = options
-        options = replace(options, jobs=None, niceness=0, run=None)
-        self._file = cache.listing_file(paths, repr(options)) if options.use_cache else None
+        self._file = cache.listing_file(paths, options) if options.use_cache else None
         self._stored = _Stored()
         with suppress(OSError, msgspec.DecodeError):
             if self._file:

@@ -34,7 +34,7 @@ from rl_insight_tui.store.run import Run
 _OWN_KEYS = {"mark_run": ("space", "m"), "diff": ("d",)}  # The others are the explorer's.
 _NOTHING_LOGGED = "Its files hold no timed step and no error. It may be starting, or have been killed early."
 _WHEEL_ROWS = 3
-_PAUSE_S_PER_ROW = 0.001
+_PAUSE_S_PER_ROW = 0.002
 _HELP = (
     ("row_up row_down", "Choose a run"),
     ("open_row", "Open it. Backspace then leads back here"),

@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from stat import S_ISDIR
@@ -19,6 +20,7 @@ import platformdirs
 from rl_insight_tui.base.memo import regex
 from rl_insight_tui.base.problems import InputError
 from rl_insight_tui.formats import plugins
+from rl_insight_tui.loader.options import LoadOptions
 
 FOLDER_VARIABLE = "RL_INSIGHT_TUI_CACHE"
 LIMIT_VARIABLE = "RL_INSIGHT_TUI_CACHE_GB"
@@ -71,10 +73,11 @@ def shard_name(files: Iterable[Path], member: bytes = b"") -> str:
     return digest.hexdigest() + _SUFFIX
 
 
-def listing_file(paths: Iterable[Path], options: str) -> Path:
+def listing_file(paths: Iterable[Path], options: LoadOptions) -> Path:
     """Returns where the summaries of the runs under some paths are kept. They also depend on the analyses."""
     version = _code_version(("store", "assemble", "analysis", "findings"))
-    return _file_of(paths, version + options.encode(), _LISTING_SUFFIX)
+    asked = repr(replace(options, jobs=None, niceness=0, run=None))
+    return _file_of(paths, version + asked.encode(), _LISTING_SUFFIX)
 
 
 def refusals_file(paths: Iterable[Path]) -> Path:
