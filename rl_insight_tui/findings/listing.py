@@ -3,11 +3,12 @@
 import hashlib
 import os
 import pickle
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, pairwise
+from itertools import chain, pairwise, takewhile
 from pathlib import Path
 from statistics import median_high
 
@@ -35,15 +36,19 @@ from rl_insight_tui.frameworks.registry import UNKNOWN
 from rl_insight_tui.frameworks.settings import Meaning, Value
 from rl_insight_tui.frameworks.timers import ENV_STEP, THROUGHPUT
 from rl_insight_tui.loader.cache import folder as cache
+from rl_insight_tui.loader.capture import Attachments
 from rl_insight_tui.loader.load import Loaded
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.loader.workers.pool import keep_ready, run_jobs
+from rl_insight_tui.loader.workers.worker import Call, Outcome
 from rl_insight_tui.store.run import Run
 
 UNREADABLE, EMPTY = "unreadable", "empty"  # They stand in the place of a state.
 CHART_POINTS = 12
 _FILES_PER_RUN = 3  # This is a guess, for as long as the runs are not known.
 _RUNS_PER_WORKER = 200  # Fewer are judged sooner than a worker starts.
+_GROUPING_S_PER_FILE = 0.0005  # It takes about so long to find the runs among the files.
+_SHARES_AHEAD = 6  # In that time, a worker judges at most one such part of them.
 
 
 class Summary(msgspec.Struct, frozen=True):
@@ -166,6 +171,7 @@ class Listing:
         }
         self.rows = self._stored.rows  # Until `read`, they are those of the last time.
         self.runs: Runs | None = None  # The rows are of these.
+        self._ahead: Iterator[tuple[int, Outcome]] = iter(())  # These are the answers to `expect`.
         self._is_indexed = False  # It is set once a load has read all its files.
 
     @property
@@ -174,9 +180,19 @@ class Listing:
         return sum(not row.summary or row.summary.state != EMPTY for row in self.rows)
 
     def expect(self, loaded: Loaded) -> None:
-        """Readies the workers that will judge a new load, while its runs are found."""
+        """Gives the workers some of a new load's files to judge, while this process finds the runs in all."""
         self._is_indexed, runs = True, 0 if loaded.captures else loaded.indexed // _FILES_PER_RUN
-        keep_ready(_workers(runs, self._options), self._options.niceness, (__name__,))
+        keep_ready(workers := _workers(runs, self._options), self._options.niceness)
+        if not workers:
+            return
+        newest, count = loaded.attachments[::-1], loaded.indexed // max(workers, _SHARES_AHEAD)
+        budget_s = _GROUPING_S_PER_FILE * len(newest)
+        calls: list[Call] = [
+            partial(_packed_summaries, _only(loaded, newest[at * count :][:count]), self._options, budget_s)
+            for at in range(workers)
+        ]
+        self._ahead = run_jobs([*calls, bytes], workers, lambda: None, self._options.niceness, 1, True)
+        next(self._ahead)  # The calls are sent before this process does its own job, which is empty.
 
     def is_current(self, loaded: Loaded) -> bool:
         """Whether the rows of the last time still hold, which spares finding the runs again."""
@@ -204,11 +220,16 @@ class Listing:
         rows += [*_unreadable(runs), *_empty(runs)] if is_whole else []
         self.rows, self.runs = rows, runs
         yield
+        ahead = (pickle.loads(each.result) for _, each in (self._ahead if is_whole else ()) if each.result)
+        judged: dict[str, Summary] = {key: summary for own in ahead for key, summary in own.items()}
         unread = [at for at, row in enumerate(rows[: len(found)]) if row.summary is None]
+        early = [(at, judged[keys[at]]) for at in unread if keys[at] in judged]
         # A log is summarised in milliseconds, and a large profile in seconds.
-        logs = {at: found[at] for at in unread if not found[at].traced}
-        traced = ((at, _summary_or_why_not(runs, found[at])) for at in unread if is_whole and at not in logs)
-        for at, summary in chain(_of_logs(runs, logs, self._options, is_whole), traced):
+        logs = {at: found[at] for at in unread if not found[at].traced and keys[at] not in judged}
+        traced = (
+            (at, _summary_or_why_not(runs, found[at])) for at in unread if is_whole and found[at].traced
+        )
+        for at, summary in chain(early, _of_logs(runs, logs, self._options, is_whole), traced):
             self._known[keys[at]] = summary
             rows[at] = replace(rows[at], summary=summary)
             yield
@@ -267,6 +288,18 @@ def _of_logs(
     with closing(run_jobs(calls, workers, lambda: None, options.niceness, own=len(calls))) as outcomes:
         for index, outcome in outcomes:
             yield places[index], pickle.loads(outcome.result or calls[index]())
+
+
+def _only(loaded: Loaded, attachments: list[Attachments]) -> Loaded:
+    paths = {each.source.shown_path for each in attachments}
+    return Loaded(attachments=attachments, problems=[each for each in loaded.problems if each.path in paths])
+
+
+def _packed_summaries(loaded: Loaded, options: LoadOptions, budget_s: float) -> bytes:
+    """Judges the runs of some files for a while. A run that lacks one of its files has another key."""
+    until_s, runs = time.monotonic() + budget_s, Runs("", loaded, options)
+    in_time = takewhile(lambda _: time.monotonic() < until_s, runs.found)
+    return pickle.dumps({_key(files): _summary_or_why_not(runs, files) for files in in_time})
 
 
 def _packed_summary(runs: Runs) -> bytes:

@@ -1,6 +1,7 @@
 """`runs`, the search under the current folder, `diff` within one folder, and `triage --brief`."""
 
 import json
+import pickle
 import re
 import shlex
 import shutil
@@ -195,13 +196,18 @@ def test_workers_judge_runs_as_this_process_does(folder, cli, monkeypatch):
     def watched(calls, workers, *more, **named):
         assert workers == 1
         for index, outcome in run_jobs(calls, workers, *more, **named):
-            results.append(outcome.result)
+            results.append(outcome.result and pickle.loads(outcome.result))
             yield index, outcome
 
     monkeypatch.setattr(listing, "_RUNS_PER_WORKER", 2)
+    monkeypatch.setattr(listing, "_SHARES_AHEAD", 2)
+    monkeypatch.setattr(listing, "_GROUPING_S_PER_FILE", 10)
     monkeypatch.setattr(listing, "run_jobs", watched)
     assert cli.rows("runs", folder, "--no-cache", "--jobs", "2") == alone
-    assert len(results) == len(alone) and all(results) and not pool._ready
+    # One answer has the runs that were judged while all were still being found.
+    (early,) = (each for each in results if isinstance(each, dict))
+    later = [each for each in results if isinstance(each, listing.Summary)]
+    assert early and len(alone) - len(early) <= len(later) < len(alone) and not pool._ready
 
 
 @pytest.mark.parametrize(("sample", "ranks"), [("verl_gpu", "45"), ("verl_faults", "1")])

@@ -17,7 +17,7 @@ from contextlib import suppress
 import msgspec
 
 from rl_insight_tui.base.machine import usable_cores
-from rl_insight_tui.loader.workers.worker import Call, Imports, Job, Outcome, run_job
+from rl_insight_tui.loader.workers.worker import Call, Job, Outcome, run_job
 
 _MAX_THREADS = 8
 _AHEAD = 64  # A worker holds so many small jobs, since it ends one sooner than the next could reach it.
@@ -59,7 +59,7 @@ class _Worker:
         self.held = deque[int]()  # These are the positions of the jobs that it has yet to answer.
         self._open_line = b""
 
-    def send(self, job: Job | Call | Imports) -> None:
+    def send(self, job: Job | Call) -> None:
         with suppress(BrokenPipeError):  # `receive` reports the death
             self.jobs.write(msgspec.json.encode(pickle.dumps(job) if callable(job) else job) + b"\n")
             self.jobs.flush()
@@ -103,13 +103,11 @@ def _end(workers: Sequence[_Worker]) -> None:
         worker.reap()
 
 
-def keep_ready(workers: int, niceness: int = 0, modules: Imports = ()) -> None:
-    """Leaves so many workers waiting for the next `run_jobs`. They import while this process is busy."""
+def keep_ready(workers: int, niceness: int = 0) -> None:
+    """Leaves so many workers waiting for the next `run_jobs`."""
     spare, _ready[workers:] = _ready[workers:], []
     _end(spare)
     _ready.extend(_Worker(niceness, _threads(workers)) for _ in range(workers - len(_ready)))
-    for worker in _ready if modules else ():
-        worker.send(modules)
 
 
 def _is_small(job: Job | Call) -> bool:

@@ -5,7 +5,6 @@ import pickle
 import queue
 import threading
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from typing import TypeAlias
 
@@ -27,7 +26,6 @@ class Job(msgspec.Struct, frozen=True):
 
 
 Call: TypeAlias = Callable[[], bytes]  # This is any other small job. It travels as a pickle.
-Imports: TypeAlias = tuple[str, ...]  # A worker imports these modules ahead of its jobs, and does not answer.
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -80,14 +78,11 @@ def main() -> None:
         if orphaned.is_set():
             raise Abandoned
 
-    decode = msgspec.json.Decoder(Job | bytes | Imports).decode
+    decode = msgspec.json.Decoder(Job | bytes).decode
     threading.Thread(target=listen, daemon=True).start()
     try:
         while line := jobs.get():
-            if isinstance(job := decode(line), tuple):
-                for module in job:
-                    import_module(module)
-                continue
+            job = decode(line)
             outcome = run_job(job if isinstance(job, Job) else pickle.loads(job), checkpoint)
             os.write(outcomes, msgspec.json.encode(outcome) + b"\n")
     finally:

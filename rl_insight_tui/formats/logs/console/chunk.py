@@ -69,10 +69,10 @@ class Chunk:
         return _taken(self._split_text, at) if is_known else None
 
     def text(self, rows: Ints) -> pl.Series:
-        if self._block_lines == 1:
-            return _taken(self._blocks, rows)
         if len(rows) <= _FEW_ROWS:
             return pl.Series(self._decoded(rows), dtype=pl.String)
+        if self._block_lines == 1:
+            return _taken(self._blocks, rows)
         if (known := self._known_text(rows)) is not None:
             return known
         split_rows, text = self._split(_distinct(rows // self._block_lines))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from rl_insight_tui.base.intervals import Ints, ints
+from rl_insight_tui.base.intervals import Ints, distinct_ints, ints
 from rl_insight_tui.base.problems import InputError, ProblemLog, Severity
 from rl_insight_tui.base.stats import median
 from rl_insight_tui.formats.logs.console.bars import (
@@ -55,7 +55,7 @@ class Stepped(NamedTuple):
 
     @property
     def has_steps(self) -> bool:
-        return self.is_unnumbered or len(np.unique(self.series.steps)) >= MIN_STEPS
+        return self.is_unnumbered or len(distinct_ints(self.series.steps)) >= MIN_STEPS
 
 
 def last_training(
