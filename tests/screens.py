@@ -122,6 +122,7 @@ async def hammer(pilot, seed, count):
             )
             await settle(pilot)
         if rng.random() < 0.03:
+            await pilot.pause()  # The pilot cannot click on a screen that has yet to be laid out.
             await pilot.click(offset=(rng.randrange(app.size.width), rng.randrange(app.size.height)))
         if rng.random() < 0.4:
             await settle(pilot)
