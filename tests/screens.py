@@ -122,7 +122,9 @@ async def hammer(pilot, seed, count):
             )
             await settle(pilot)
         if rng.random() < 0.03:
-            await pilot.pause()  # The pilot cannot click on a screen that has yet to be laid out.
+            # A job may be about to open a screen, and the pilot cannot click on one that is not laid out.
+            await settle(pilot)
+            await pilot.pause()
             await pilot.click(offset=(rng.randrange(app.size.width), rng.randrange(app.size.height)))
         if rng.random() < 0.4:
             await settle(pilot)
