@@ -3,21 +3,18 @@
 import os
 import pickle
 from collections.abc import Callable, Generator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Protocol, TypeAlias
-
-import msgspec
+from typing import Protocol
 
 from rl_insight_tui.base.machine import default_workers
 from rl_insight_tui.base.problems import Problem
-from rl_insight_tui.base.text import printable
-from rl_insight_tui.formats import plugins
 from rl_insight_tui.formats.io.streams import DamagedStream, is_compressed, read_head
 from rl_insight_tui.formats.io.table_rows import PARQUET_MAGIC
 from rl_insight_tui.loader.cache import folder as cache
-from rl_insight_tui.loader.discovery.survey import SourceVersion, Survey, refusal, refusal_of, survey
+from rl_insight_tui.loader.discovery.refusals import Refusals
+from rl_insight_tui.loader.discovery.survey import SourceVersion, Survey, refusal, survey
 from rl_insight_tui.loader.discovery.walk import Unpack
 from rl_insight_tui.loader.options import LoadOptions
 from rl_insight_tui.loader.workers.pool import keep_ready, run_jobs
@@ -29,12 +26,10 @@ _SMALL_BYTES = 100_000
 _MANY_SOURCES = 100
 _FIRST_FEW = 12
 _SHARED_BYTES = 100_000_000  # of text; a smaller file is nearly read before its helpers have started
-_LASTING_REFUSALS = ("foreign_file", "empty_file")
 _USUAL_INFLATION = 15
 _MAX_HELPERS = 8  # with more, the worker's own inflating and storing set the pace
 
 Outcomes = Generator[tuple[int, Outcome], None, None]  # by position, as they finish
-_Causes: TypeAlias = dict[str, tuple[str, str]]  # It has a kind and a message for each shard's name.
 
 
 class Backend(Protocol):
@@ -80,44 +75,17 @@ def first_few(pending: Sequence[SourceVersion]) -> int:
     return _FIRST_FEW if is_quick else 0
 
 
-class _Refusals:
-    """The files that are of no format. The cache keeps them, as a project's folder has thousands.
-
-    Otherwise a README in an archive would also have it unpacked on every load.
-    """
-
-    def __init__(self, file: Path) -> None:
-        self._file, self._stored, self._found = file, _Causes(), _Causes()
-        self._has_member = False
-        with suppress(OSError, msgspec.DecodeError):
-            self._stored = msgspec.msgpack.decode(file.read_bytes(), type=_Causes)
-
-    def known(self, found: SourceVersion) -> Problem | None:
-        cause = self._stored.get(found.shard_name)
-        return refusal_of(found.source, *cause) if cause else None
-
-    def add(self, found: SourceVersion, problem: Problem) -> None:
-        # A plugin may judge a file by another, which can change.
-        if problem.kind in _LASTING_REFUSALS and (found.source.archive or not plugins.releases()):
-            self._found[found.shard_name] = problem.kind, printable(problem.message)
-            self._has_member |= bool(found.source.archive)
-
-    def store(self) -> None:
-        if (self._has_member or len(self._found) >= _MANY_SOURCES) and self._found != self._stored:
-            cache.store(self._file, msgspec.msgpack.encode(self._found))
-
-
 class LocalBackend:
     def __init__(self, options: LoadOptions, checkpoint: Callable[[], None], is_list: bool = False) -> None:
         self._searches, self._use_cache, self._is_list = options.searches, options.use_cache, is_list
         self._jobs, self._checkpoint, self._niceness = options.jobs, checkpoint, options.niceness
         self._unpacker: Unpack | None = None
-        self._refusals: _Refusals | None = None
+        self._refusals: Refusals | None = None
         self._accepted = 0  # It counts the sources that `index` will get next.
 
     def survey(self, paths: Sequence[Path]) -> Survey:
         if self._use_cache and not self._refusals:
-            self._refusals = _Refusals(cache.refusals_file(paths))
+            self._refusals = Refusals(cache.refusals_file(paths), _MANY_SOURCES)
         return survey(paths, self._unpack, self._searches)
 
     def _unpack(self, archive: Path, named_by_user: bool) -> tuple[Path, list[Problem]]:
