@@ -28,7 +28,7 @@ from rl_insight_tui.findings.listing import EMPTY, UNREADABLE, Listed
 from rl_insight_tui.render import palette
 from rl_insight_tui.render.charts.overlay import MOST_LINES
 from rl_insight_tui.report.document import Block, LineChart, Sentence
-from rl_insight_tui.report.runs import overlaid_charts, preview
+from rl_insight_tui.report.previews import overlaid_charts, preview
 from rl_insight_tui.store.run import Run
 
 _OWN_KEYS = {"mark_run": ("space", "m"), "diff": ("d",)}  # The others are the explorer's.
